@@ -1,0 +1,114 @@
+//! The bundles that this replica has been given and has not seen executed. The leader proposes
+//! from them. A follower forwards them, and so notices a leader that censors.
+
+use std::collections::BTreeMap;
+
+use troika_wire::NodeId;
+use troika_wire::bundle::{Bundle, BundleSeal};
+use troika_wire::limits::{BATCH_BYTES_MAX, BUNDLE_WINDOW, TROXY_BYTES_IN_FLIGHT_MAX};
+
+/// Each source has its own quota, so none can crowd out another. Troxy resends what is dropped.
+const SOURCE_BUNDLES_MAX: u64 = 2 * BUNDLE_WINDOW;
+const SOURCE_BYTES_MAX: usize = 2 * TROXY_BYTES_IN_FLIGHT_MAX;
+const FORWARD_EVERY_TICKS: u64 = 4;
+const FORWARD_BYTES_PER_TICK: usize = 2 * 1024 * 1024;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Source {
+    /// Checked by this node's trusted part.
+    Troxy(NodeId),
+    Follower(NodeId),
+}
+
+#[derive(Default)]
+pub struct Backlog {
+    by_arrival: BTreeMap<u64, Waiting>,
+    arrivals: BTreeMap<BundleSeal, u64>,
+    usage: BTreeMap<Source, (u64, usize)>,
+    next_arrival: u64,
+    /// Everything that arrived before it has been proposed in this view.
+    next_to_propose: u64,
+    ticks: u64,
+}
+
+struct Waiting {
+    bundle: Bundle,
+    source: Source,
+    since_tick: u64,
+}
+
+impl Backlog {
+    pub fn add(&mut self, source: Source, bundle: Bundle) {
+        let (bundles, bytes) = self.usage.entry(source).or_default();
+        let over_quota = *bundles == SOURCE_BUNDLES_MAX || *bytes > SOURCE_BYTES_MAX;
+        let unfit = bundle.size_bytes() > BATCH_BYTES_MAX;
+        if over_quota || unfit || self.arrivals.contains_key(bundle.seal()) {
+            return;
+        }
+        *bundles += 1;
+        *bytes += bundle.size_bytes();
+        self.arrivals.insert(*bundle.seal(), self.next_arrival);
+        self.by_arrival.insert(self.next_arrival, Waiting { bundle, source, since_tick: self.ticks });
+        self.next_arrival += 1;
+    }
+
+    pub fn settle(&mut self, seal: &BundleSeal) {
+        if let Some(arrival) = self.arrivals.remove(seal)
+            && let Some(waiting) = self.by_arrival.remove(&arrival)
+            && let Some((bundles, bytes)) = self.usage.get_mut(&waiting.source)
+        {
+            *bundles -= 1;
+            *bytes -= waiting.bundle.size_bytes();
+        }
+    }
+
+    /// Takes the oldest bundles that are not yet proposed.
+    pub fn next_batch(&mut self, bundles_max: usize, only_if_full: bool) -> Option<Vec<Bundle>> {
+        let unproposed = || self.by_arrival.range(self.next_to_propose..);
+        let mut bytes = 0;
+        let fitting = unproposed().take(bundles_max).take_while(|(_, waiting)| {
+            bytes += waiting.bundle.size_bytes();
+            bytes <= BATCH_BYTES_MAX
+        });
+        let (count, last) = fitting.fold((0, 0), |(count, _), (arrival, _)| (count + 1, *arrival));
+        let full = count == bundles_max || bytes > BATCH_BYTES_MAX;
+        if count == 0 || (only_if_full && !full) {
+            return None;
+        }
+        let batch = unproposed().take(count).map(|(_, waiting)| waiting.bundle.clone()).collect();
+        self.next_to_propose = last + 1;
+        Some(batch)
+    }
+
+    /// Gives a new leader a clean slate. Followers forward theirs again.
+    pub fn restart(&mut self) {
+        let forwarded = self.by_arrival.values().filter(|w| matches!(w.source, Source::Follower(_)));
+        let forwarded: Vec<BundleSeal> = forwarded.map(|waiting| *waiting.bundle.seal()).collect();
+        forwarded.iter().for_each(|seal| self.settle(seal));
+        self.by_arrival.values_mut().for_each(|waiting| waiting.since_tick = self.ticks);
+        self.next_to_propose = 0;
+    }
+
+    pub fn tick(&mut self) {
+        self.ticks += 1;
+    }
+
+    pub fn longest_wait_ticks(&self) -> u64 {
+        self.by_arrival.values().next().map_or(0, |oldest| self.ticks - oldest.since_tick)
+    }
+
+    pub fn due_for_forwarding(&self) -> impl Iterator<Item = &Bundle> {
+        let mut bytes = 0;
+        (self.by_arrival.values())
+            .filter(|waiting| (self.ticks - waiting.since_tick) % FORWARD_EVERY_TICKS == 1)
+            .map(|waiting| &waiting.bundle)
+            .take_while(move |bundle| {
+                bytes += bundle.size_bytes();
+                bytes <= FORWARD_BYTES_PER_TICK
+            })
+    }
+
+    pub fn len(&self) -> usize {
+        self.by_arrival.len()
+    }
+}

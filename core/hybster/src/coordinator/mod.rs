@@ -1,0 +1,158 @@
+//! The coordinator: the little of a replica that concerns all of its pillars at once.
+
+mod assembly;
+mod backlog;
+mod succession;
+mod watch;
+mod window;
+
+use troika_wire::ordering::{FromOrdering, LaneOutput, ToOrdering};
+use troika_wire::{NodeId, Order, Seat, View};
+
+use self::backlog::{Backlog, Source};
+use self::succession::Succession;
+use self::watch::Watch;
+use self::window::Window;
+use crate::internal::{Command, Out, Report};
+use crate::messages::{CheckpointProof, Message};
+use crate::roles::Roles;
+
+pub struct Coordinator {
+    seat: Seat,
+    view: View,
+    established: bool,
+    next_order: Order,
+    backlog: Backlog,
+    window: Window,
+    watch: Watch,
+    succession: Succession,
+    commands: Vec<(u8, Command)>,
+}
+
+impl Coordinator {
+    pub fn new(seat: Seat) -> Self {
+        Self {
+            view: 0,
+            established: true,
+            next_order: 1,
+            backlog: Backlog::default(),
+            window: Window::default(),
+            watch: Watch::new(&seat),
+            succession: Succession::new(&seat),
+            commands: Vec::new(),
+            seat,
+        }
+    }
+
+    pub fn handle_input(&mut self, input: ToOrdering, out: &mut Out) {
+        match input {
+            ToOrdering::Submit(bundle) => self.backlog.add(Source::Troxy(bundle.id().origin), bundle),
+            ToOrdering::Executed { order, bundles } => {
+                bundles.iter().for_each(|seal| self.backlog.settle(seal));
+                self.window.executed(order);
+                self.follow_execution(out);
+            }
+            ToOrdering::Checkpoint(checkpoint) => {
+                let pillar = self.seat.pillar_of_checkpoint(checkpoint.order);
+                self.commands.push((pillar, Command::VoteForCheckpoint(checkpoint)));
+            }
+        }
+    }
+
+    pub fn handle_report(&mut self, report: Report, out: &mut Out) {
+        match report {
+            Report::Forwarded(from, bundle) => {
+                if self.leads() {
+                    self.backlog.add(Source::Follower(from), bundle);
+                }
+                return;
+            }
+            Report::Checkpoint(proof) => {
+                self.window.add_proof(proof);
+                return self.follow_execution(out);
+            }
+            Report::Suspicions(suspicions) => self.succession.add_suspicions(suspicions),
+            Report::Part { from, pillar, held } => self.add_part(from, pillar, *held),
+            Report::Ack(start, by) => self.add_ack(start, by),
+            Report::Established(proof) => self.add_view_proof(proof),
+        }
+        self.advance_view(out);
+    }
+
+    pub fn heard_from(&mut self, peer: NodeId) {
+        self.watch.heard_from(peer);
+    }
+
+    pub fn lost(&mut self, peer: NodeId) {
+        self.watch.lost(peer);
+    }
+
+    pub fn tick(&mut self, out: &mut Out) {
+        self.backlog.tick();
+        self.watch.tick(self.established);
+        if let Some(proof) = self.window.tick() {
+            self.stabilize(proof, out);
+        }
+        if self.established && !self.leads() {
+            for bundle in self.backlog.due_for_forwarding() {
+                out.send(self.seat.leader(self.view), Message::Forward(bundle.clone()));
+            }
+        }
+        self.tick_view(out);
+    }
+
+    pub fn end_turn(&mut self) {
+        if self.watch.is_lost(self.seat.leader(self.view)) {
+            self.suspect("the link to it is down");
+        }
+        if self.established && self.leads() {
+            self.propose();
+        }
+    }
+
+    pub fn take_commands(&mut self) -> Vec<(u8, Command)> {
+        std::mem::take(&mut self.commands)
+    }
+
+    pub fn retained(&self) -> usize {
+        self.backlog.len() + self.window.retained() + self.succession.retained()
+    }
+
+    fn leads(&self) -> bool {
+        self.seat.leader(self.view) == self.seat.me
+    }
+
+    /// Batching adapts without a timer: an idle pipeline takes a lone bundle at once, and while
+    /// it is busy bundles gather, unless they fill a batch. Order numbers are given out one after
+    /// the other, so an idle pillar leaves no gap.
+    fn propose(&mut self) {
+        let settings = self.seat.settings;
+        let depth = u64::from(settings.pillars).max(2);
+        while self.next_order <= self.window.stable() + settings.window {
+            let busy = self.next_order > self.window.last_executed() + depth;
+            let Some(bundles) = self.backlog.next_batch(settings.batch_bundles_max(), busy) else {
+                return;
+            };
+            let order = self.next_order;
+            self.next_order += 1;
+            self.commands.push((self.seat.pillar_of(order), Command::Propose(order, bundles)));
+        }
+    }
+
+    fn follow_execution(&mut self, out: &mut Out) {
+        if let Some(proof) = self.window.reached() {
+            self.stabilize(proof, out);
+        }
+    }
+
+    fn stabilize(&mut self, proof: CheckpointProof, out: &mut Out) {
+        if !self.window.advance(proof.order()) {
+            return;
+        }
+        self.next_order = self.next_order.max(proof.order() + 1);
+        out.output(LaneOutput::Execution(FromOrdering::Stable(proof.checkpoint)));
+        for pillar in 0..self.seat.settings.pillars {
+            self.commands.push((pillar, Command::Stabilize(proof.clone())));
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! When to move the window to a proven checkpoint.
+//!
+//! Moving it gives up the batches below. So a replica waits until it has executed them, and
+//! jumps ahead, at the price of a state transfer, only when execution has stalled.
+
+use std::collections::BTreeMap;
+
+use troika_wire::Order;
+
+use crate::messages::CheckpointProof;
+
+/// Long enough for lost messages to be sent again.
+const STALL_TICKS: u32 = 4;
+const PROOFS_MAX: usize = 16;
+
+#[derive(Default)]
+pub struct Window {
+    stable: Order,
+    executed: Order,
+    proven: BTreeMap<Order, CheckpointProof>,
+    stalled_ticks: u32,
+}
+
+impl Window {
+    pub fn stable(&self) -> Order {
+        self.stable
+    }
+
+    pub fn last_executed(&self) -> Order {
+        self.executed
+    }
+
+    pub fn executed(&mut self, order: Order) {
+        self.executed = order;
+        self.stalled_ticks = 0;
+    }
+
+    /// Keeps the nearest proofs and the furthest.
+    pub fn add_proof(&mut self, proof: CheckpointProof) {
+        if proof.order() > self.stable {
+            self.proven.insert(proof.order(), proof);
+        }
+        if self.proven.len() > PROOFS_MAX
+            && let Some(&second_highest) = self.proven.keys().nth_back(1)
+        {
+            self.proven.remove(&second_highest);
+        }
+    }
+
+    /// The highest proven checkpoint that execution has reached.
+    pub fn reached(&self) -> Option<CheckpointProof> {
+        self.proven.range(..=self.executed).next_back().map(|(_, proof)| proof.clone())
+    }
+
+    /// The checkpoint to jump to, if it is time.
+    pub fn tick(&mut self) -> Option<CheckpointProof> {
+        let (_, highest) = self.proven.last_key_value()?;
+        self.stalled_ticks += 1;
+        (self.stalled_ticks >= STALL_TICKS).then(|| highest.clone())
+    }
+
+    pub fn advance(&mut self, order: Order) -> bool {
+        let rises = order > self.stable;
+        if rises {
+            self.stable = order;
+            self.proven = self.proven.split_off(&(order + 1));
+            self.stalled_ticks = 0;
+        }
+        rises
+    }
+
+    pub fn retained(&self) -> usize {
+        self.proven.len()
+    }
+}

@@ -1,0 +1,89 @@
+//! What a pillar says to the same pillar of another replica.
+
+use serde::{Deserialize, Serialize};
+use troika_wire::bundle::{Batch, Bundle};
+use troika_wire::ordering::Checkpoint;
+use troika_wire::{Digest, NodeId, Order, Tag, View};
+
+use crate::view_change::{Part, ViewProof, ViewStart};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Message {
+    Prepare(Prepare, Batch),
+    Commit(Proposal, Endorsement),
+    Decision(Decision),
+    CheckpointVote(Checkpoint, Endorsement),
+    CheckpointProof(CheckpointProof),
+    /// A bundle that a follower has not seen ordered.
+    Forward(Bundle),
+    Suspicions(Vec<Suspicion>),
+    Part(Box<Part>),
+    NewViewAck(ViewStart, Endorsement),
+    ViewProof(ViewProof),
+    /// The heartbeat. Two equal ones in a row ask for whatever the sender lacks.
+    Progress(Progress),
+    /// Asks at once, because a later PREPARE has shown that one was lost.
+    Gap(Progress),
+    FetchPayloads(Vec<(Order, Digest)>),
+    Payload(Batch),
+}
+
+/// A batch's claim to an order number in one view.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Proposal {
+    pub view: View,
+    pub order: Order,
+    pub batch: Digest,
+}
+
+/// A proposal with the independent certificate of its view's leader, which is also its vote.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Prepare {
+    pub proposal: Proposal,
+    pub tag: Tag,
+}
+
+/// One replica's certificate on a statement that the context gives.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Endorsement {
+    pub node: NodeId,
+    pub tag: Tag,
+}
+
+/// The commit certificate: a PREPARE and f COMMITs. It can be executed in any view.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Decision {
+    pub prepare: Prepare,
+    pub commits: Vec<Endorsement>,
+    pub batch: Batch,
+}
+
+/// A quorum's votes for a checkpoint. The default is the empty state, which needs none.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CheckpointProof {
+    pub checkpoint: Checkpoint,
+    pub votes: Vec<Endorsement>,
+}
+
+impl CheckpointProof {
+    pub fn order(&self) -> Order {
+        self.checkpoint.order
+    }
+}
+
+/// A replica wants to leave `view` and all before it. Unlike a VIEW-CHANGE it moves no counter,
+/// so a replica that is alone in its doubt goes on voting.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Suspicion {
+    pub view: View,
+    pub by: Endorsement,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Progress {
+    pub view: View,
+    pub established: bool,
+    pub stable: Order,
+    pub next_vote: Order,
+    pub next_decision: Order,
+}

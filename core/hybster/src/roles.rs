@@ -1,0 +1,41 @@
+//! Which replica leads a view, and which pillar owns an order number or a checkpoint.
+
+use troika_wire::{NodeId, Order, Seat, View};
+
+pub trait Roles {
+    fn leader(&self, view: View) -> NodeId;
+
+    fn pillar_of(&self, order: Order) -> u8;
+
+    /// Checkpoints go to the pillars in turn.
+    fn pillar_of_checkpoint(&self, order: Order) -> u8;
+
+    /// The first order number above `order` that `pillar` owns.
+    fn next_order(&self, pillar: u8, order: Order) -> Order;
+
+    /// All order numbers above `order` that `pillar` owns.
+    fn orders_after(&self, pillar: u8, order: Order) -> impl Iterator<Item = Order> + use<Self>;
+}
+
+impl Roles for Seat {
+    fn leader(&self, view: View) -> NodeId {
+        NodeId((view % self.members.size() as u64) as u8)
+    }
+
+    fn pillar_of(&self, order: Order) -> u8 {
+        (order % u64::from(self.settings.pillars)) as u8
+    }
+
+    fn pillar_of_checkpoint(&self, order: Order) -> u8 {
+        self.pillar_of(order / self.settings.checkpoint_interval)
+    }
+
+    fn next_order(&self, pillar: u8, order: Order) -> Order {
+        let pillars = self.settings.pillars;
+        order + 1 + u64::from((pillar + pillars - self.pillar_of(order + 1)) % pillars)
+    }
+
+    fn orders_after(&self, pillar: u8, order: Order) -> impl Iterator<Item = Order> + use<> {
+        (self.next_order(pillar, order)..).step_by(self.settings.pillars.into())
+    }
+}

@@ -1,0 +1,106 @@
+use troika_wire::Digest;
+use troika_wire::counters::Kind;
+
+use super::*;
+
+fn instance(epoch: Epoch, node: u8, incarnation: u8) -> Trinx {
+    let members = Membership::new(epoch, (0..3).map(|i| Incarnation([i; 16])).collect()).unwrap();
+    Trinx::new(&MacKey::new(&[7; 32]), members, NodeId(node), Incarnation([incarnation; 16]), 0)
+}
+
+fn at(view: u64, order: u64) -> CounterValue {
+    CounterValue { epoch: 1, view, order }
+}
+
+fn independent(counter: u8, to: CounterValue) -> Step {
+    Step { counter, from: None, to }
+}
+
+fn continuing(from: CounterValue, to: CounterValue) -> Step {
+    Step { counter: 0, from: Some(from), to }
+}
+
+fn statement(steps: &[Step]) -> Statement {
+    Statement { kind: Kind::Prepare, steps: steps.into(), message: Digest::of_bytes(b"batch") }
+}
+
+fn issue(trinx: &mut Trinx, steps: &[Step]) -> Option<Certificate> {
+    let statement = statement(steps);
+    let tag = trinx.certify(&statement)?;
+    Some(Certificate { issuer: trinx.node, pillar: 0, statement, tag })
+}
+
+#[test]
+fn an_independent_value_is_certified_once() {
+    let mut trinx = instance(1, 0, 0);
+    assert!(issue(&mut trinx, &[independent(0, at(0, 5))]).is_some());
+    assert!(issue(&mut trinx, &[independent(0, at(0, 5))]).is_none());
+    assert!(issue(&mut trinx, &[independent(0, at(0, 4))]).is_none());
+    assert!(issue(&mut trinx, &[independent(0, at(1, 1))]).is_some());
+    assert!(issue(&mut trinx, &[independent(0, at(0, 6))]).is_none());
+}
+
+#[test]
+fn a_continuing_certificate_cannot_hide_where_the_counter_was() {
+    let mut trinx = instance(1, 0, 0);
+    issue(&mut trinx, &[independent(0, at(0, 51))]).unwrap();
+    assert!(issue(&mut trinx, &[continuing(at(0, 50), at(1, 0))]).is_none());
+    assert!(issue(&mut trinx, &[continuing(at(0, 51), at(0, 50))]).is_none());
+    assert!(issue(&mut trinx, &[continuing(at(0, 51), at(0, 51))]).is_some());
+    assert!(issue(&mut trinx, &[continuing(at(0, 51), at(1, 0))]).is_some());
+    assert!(issue(&mut trinx, &[independent(0, at(0, 52))]).is_none());
+}
+
+#[test]
+fn a_multi_counter_certificate_moves_all_counters_or_none() {
+    let mut trinx = instance(1, 0, 0);
+    issue(&mut trinx, &[independent(1, at(0, 9))]).unwrap();
+    assert!(issue(&mut trinx, &[independent(0, at(0, 3)), independent(1, at(0, 9))]).is_none());
+    let both = issue(&mut trinx, &[independent(0, at(0, 3)), independent(1, at(0, 10))]).unwrap();
+    assert!(instance(1, 1, 1).verify(&both));
+    assert!(issue(&mut trinx, &[independent(0, at(0, 3))]).is_none());
+    assert!(issue(&mut trinx, &[independent(1, at(0, 10))]).is_none());
+}
+
+#[test]
+fn a_trusted_mac_moves_nothing() {
+    let mut trinx = instance(1, 0, 0);
+    assert!(instance(1, 1, 1).verify(&issue(&mut trinx, &[]).unwrap()));
+    assert!(issue(&mut trinx, &[continuing(at(0, 0), at(0, 1))]).is_some());
+}
+
+#[test]
+fn refuses_unknown_counters_and_other_epochs() {
+    let mut trinx = instance(1, 0, 0);
+    assert!(issue(&mut trinx, &[independent(COUNTERS as u8, at(0, 1))]).is_none());
+    assert!(issue(&mut trinx, &[independent(0, CounterValue { epoch: 2, ..at(0, 1) })]).is_none());
+}
+
+#[test]
+fn a_certificate_covers_everything_that_it_says() {
+    let genuine = issue(&mut instance(1, 0, 0), &[independent(0, at(0, 1))]).unwrap();
+    let mut verifier = instance(1, 1, 1);
+    assert_eq!(verifier.answer(&Call::Verify(vec![genuine.clone()])), Answer::Verified);
+
+    let forgeries: [fn(&mut Certificate); 7] = [
+        |c| c.issuer = NodeId(2),
+        |c| c.issuer = NodeId(200),
+        |c| c.pillar = 1,
+        |c| c.statement.kind = Kind::Commit,
+        |c| c.statement.message = Digest::default(),
+        |c| c.statement.steps[0].to.order = 2,
+        |c| c.statement.steps[0].from = Some(at(0, 0)),
+    ];
+    for forge in forgeries {
+        let mut forged = genuine.clone();
+        forge(&mut forged);
+        assert_eq!(verifier.answer(&Call::Verify(vec![genuine.clone(), forged])), Answer::Refused);
+    }
+}
+
+#[test]
+fn a_restarted_instance_or_another_epoch_has_no_say() {
+    let verifier = instance(1, 1, 1);
+    assert!(!verifier.verify(&issue(&mut instance(1, 0, 99), &[]).unwrap()));
+    assert!(!verifier.verify(&issue(&mut instance(2, 0, 0), &[]).unwrap()));
+}

@@ -1,0 +1,170 @@
+//! Bundles, which Troxy makes of its clients' requests, and batches, which the leader makes of
+//! bundles.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use crate::limits::{BATCH_BUNDLES_MAX, BATCH_BYTES_MAX};
+use crate::{Digest, Hasher, Incarnation, NodeId, Tag};
+
+/// An upper bound on what a bundle's header and tag add to its body.
+pub const BUNDLE_OVERHEAD_BYTES: usize = 80;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct BundleId {
+    pub origin: NodeId,
+    pub incarnation: Incarnation,
+    pub sequence: u64,
+}
+
+/// All that a bundle's tag covers. It is enough to check a bundle or to tell two apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct BundleHeader {
+    pub id: BundleId,
+    /// The origin's lowest unanswered sequence number. Nothing below it will be asked again.
+    pub lowest: u64,
+    pub body: Digest,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct BundleSeal {
+    pub header: BundleHeader,
+    pub tag: Tag,
+}
+
+/// An encoded list of [`crate::envelope::Request`]s. The body's digest is never taken on trust:
+/// decoding computes it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Bundle {
+    seal: BundleSeal,
+    body: Bytes,
+}
+
+impl Bundle {
+    pub fn new(
+        id: BundleId,
+        lowest: u64,
+        body: Bytes,
+        tag: impl FnOnce(&BundleHeader) -> Tag,
+    ) -> Self {
+        let header = BundleHeader { id, lowest, body: Digest::of_bytes(&body) };
+        Self { seal: BundleSeal { header, tag: tag(&header) }, body }
+    }
+
+    pub fn id(&self) -> BundleId {
+        self.seal.header.id
+    }
+
+    pub fn seal(&self) -> &BundleSeal {
+        &self.seal
+    }
+
+    pub fn body(&self) -> &Bytes {
+        &self.body
+    }
+
+    pub fn size_bytes(&self) -> usize {
+        self.body.len() + BUNDLE_OVERHEAD_BYTES
+    }
+}
+
+impl Serialize for Bundle {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        (self.id(), self.seal.header.lowest, &self.body, self.seal.tag).serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Bundle {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let (id, lowest, body, tag) = Deserialize::deserialize(deserializer)?;
+        Ok(Self::new(id, lowest, body, |_| tag))
+    }
+}
+
+/// What one order number decides. Immutable, so a clone costs a pointer.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Batch(Arc<(Digest, Vec<Bundle>)>);
+
+impl Batch {
+    pub fn new(bundles: Vec<Bundle>) -> Self {
+        let digest = bundles.iter().fold(Hasher::new("batch"), |hasher, bundle| {
+            let BundleSeal { header, tag } = bundle.seal();
+            hasher
+                .with(&[header.id.origin.0])
+                .with(&header.id.incarnation.0)
+                .with(&header.id.sequence.to_be_bytes())
+                .with(&header.lowest.to_be_bytes())
+                .with(&header.body.0)
+                .with(&tag.0)
+        });
+        Self(Arc::new((digest.finish(), bundles)))
+    }
+
+    pub fn empty() -> Self {
+        Self::new(Vec::new())
+    }
+
+    pub fn digest(&self) -> Digest {
+        self.0.0
+    }
+
+    pub fn bundles(&self) -> &[Bundle] {
+        &self.0.1
+    }
+
+    pub fn seals(&self) -> Vec<BundleSeal> {
+        self.bundles().iter().map(|bundle| *bundle.seal()).collect()
+    }
+
+    pub fn size_bytes(&self) -> usize {
+        self.bundles().iter().map(Bundle::size_bytes).sum()
+    }
+
+    pub fn is_within_limits(&self) -> bool {
+        self.bundles().len() <= BATCH_BUNDLES_MAX && self.size_bytes() <= BATCH_BYTES_MAX
+    }
+}
+
+impl Serialize for Batch {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.bundles().serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Batch {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Vec::deserialize(deserializer).map(Self::new)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+    use crate::codec::{decode, encode};
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn no_changed_byte_keeps_a_batch_digest(
+            body in proptest::collection::vec(any::<u8>(), 0..64),
+            sequence: u64,
+            position: prop::sample::Index,
+            flip in 1u8..,
+        ) {
+            let id = BundleId { origin: NodeId(1), incarnation: Incarnation([2; 16]), sequence };
+            let batch = Batch::new(vec![Bundle::new(id, sequence, body.into(), |_| Tag([3; 32]))]);
+            let mut bytes = encode(&batch);
+            prop_assert!(bytes.len() <= batch.size_bytes() + 1);
+            prop_assert_eq!(&decode::<Batch>(&bytes).unwrap(), &batch);
+
+            *position.get_mut(&mut bytes) ^= flip;
+            prop_assert_ne!(decode::<Batch>(&bytes).ok().map(|b| b.digest()), Some(batch.digest()));
+        }
+    }
+}

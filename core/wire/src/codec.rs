@@ -1,0 +1,97 @@
+//! The one binary encoding: postcard, with nothing allowed after the value.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+/// Sent in every peer handshake. Nodes that differ in it do not talk.
+pub const WIRE_FORMAT: u16 = 1;
+
+#[derive(Debug, thiserror::Error)]
+pub enum DecodeError {
+    #[error("malformed message: {0}")]
+    Malformed(#[from] postcard::Error),
+    #[error("malformed message: {0} bytes follow its end")]
+    Trailing(usize),
+}
+
+pub fn encode<T: Serialize + ?Sized>(value: &T) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    encode_into(value, &mut bytes);
+    bytes
+}
+
+pub fn encode_into<T: Serialize + ?Sized>(value: &T, bytes: &mut Vec<u8>) {
+    // Writing to memory fails only for a sequence of unknown length, and no message has one.
+    let written = postcard::to_io(value, bytes);
+    debug_assert!(written.is_ok());
+}
+
+pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, DecodeError> {
+    match postcard::take_from_bytes(bytes)? {
+        (value, []) => Ok(value),
+        (_, rest) => Err(DecodeError::Trailing(rest.len())),
+    }
+}
+
+/// Fixed-size byte arrays: hex in JSON, one run of bytes on the wire.
+pub mod byte_array {
+    use serde::de::{Error, Visitor};
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    pub fn serialize<S: Serializer, const N: usize>(
+        bytes: &[u8; N],
+        serializer: S,
+    ) -> Result<S::Ok, S::Error> {
+        if serializer.is_human_readable() {
+            serializer.serialize_str(&hex::encode(bytes))
+        } else {
+            serializer.serialize_bytes(bytes)
+        }
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>, const N: usize>(
+        deserializer: D,
+    ) -> Result<[u8; N], D::Error> {
+        if !deserializer.is_human_readable() {
+            return deserializer.deserialize_bytes(Exactly::<N>);
+        }
+        let mut bytes = [0; N];
+        hex::decode_to_slice(String::deserialize(deserializer)?, &mut bytes)
+            .map_err(|_| Error::custom(format_args!("expected {} hex digits", 2 * N)))?;
+        Ok(bytes)
+    }
+
+    struct Exactly<const N: usize>;
+
+    impl<const N: usize> Visitor<'_> for Exactly<N> {
+        type Value = [u8; N];
+
+        fn expecting(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+            write!(formatter, "{N} bytes")
+        }
+
+        fn visit_bytes<E: Error>(self, bytes: &[u8]) -> Result<[u8; N], E> {
+            bytes.try_into().map_err(|_| E::invalid_length(bytes.len(), &self))
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Digest;
+
+    #[test]
+    fn refuses_truncated_and_padded_messages() {
+        let mut bytes = encode(&(7u64, Digest::of_bytes(b"page")));
+        assert_eq!(decode::<(u64, Digest)>(&bytes).unwrap(), (7, Digest::of_bytes(b"page")));
+        assert!(matches!(decode::<(u64, Digest)>(&bytes[..20]), Err(DecodeError::Malformed(_))));
+        bytes.push(0);
+        assert!(matches!(decode::<(u64, Digest)>(&bytes), Err(DecodeError::Trailing(1))));
+    }
+
+    #[test]
+    fn a_claimed_length_allocates_nothing() {
+        assert!(decode::<Vec<Digest>>(&encode(&(u64::MAX >> 1))).is_err());
+    }
+}

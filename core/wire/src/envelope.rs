@@ -1,0 +1,60 @@
+//! The one shape of request and reply that Troxy's core knows, whatever the service.
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use crate::Tag;
+
+/// The keyed hash of a client's token. Replicas compare these and never see a token.
+pub type Credential = Tag;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Request {
+    pub credential: Option<Credential>,
+    pub operation: Bytes,
+}
+
+impl Request {
+    /// An upper bound on its encoded size.
+    pub fn size_bytes(&self) -> usize {
+        self.operation.len() + if self.credential.is_some() { 40 } else { 8 }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Reply {
+    pub body: Bytes,
+    /// The keys that were read to make it, missing ones included.
+    pub depends_on: Vec<KeyRange>,
+    /// The request headers that it would differ by.
+    pub varies_by: Vec<String>,
+    pub continuation: Option<Continuation>,
+}
+
+impl Reply {
+    pub fn new(body: impl Into<Bytes>) -> Self {
+        Self { body: body.into(), ..Self::default() }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum KeyRange {
+    Key(Bytes),
+    /// From `start` up to but without `end`.
+    Span { start: Bytes, end: Bytes },
+}
+
+/// The operation that yields the next part of an answer.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Continuation {
+    AtOnce(Bytes),
+    WhenWritten(Bytes),
+}
+
+/// What execution says about one request. A bundle's replies are an encoded list of these.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Outcome {
+    Replied(Reply),
+    /// The request has had no effect and never will under this bundle.
+    AskAgain,
+}

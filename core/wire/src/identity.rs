@@ -1,0 +1,77 @@
+//! Who takes part, and the numbers that place an event in history.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::codec;
+
+/// A stretch of history with one fixed membership.
+pub type Epoch = u64;
+/// A stretch of an epoch with one leader.
+pub type View = u64;
+/// A batch's place in the total order, from 1.
+pub type Order = u64;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct NodeId(pub u8);
+
+impl NodeId {
+    pub fn index(self) -> usize {
+        usize::from(self.0)
+    }
+}
+
+impl fmt::Display for NodeId {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        self.0.fmt(formatter)
+    }
+}
+
+/// One life of a node's trusted part, drawn at random when it starts. Counters are never stored,
+/// so a vote belongs to an incarnation and not to a node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Incarnation(#[serde(with = "codec::byte_array")] pub [u8; 16]);
+
+#[derive(Debug, thiserror::Error)]
+#[error("a cluster has 3, 5 or 7 nodes, not {0}")]
+pub struct MembershipError(pub usize);
+
+/// The incarnations that vote in an epoch, one for each node.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Membership {
+    epoch: Epoch,
+    incarnations: Vec<Incarnation>,
+}
+
+impl Membership {
+    pub fn new(epoch: Epoch, incarnations: Vec<Incarnation>) -> Result<Self, MembershipError> {
+        Self::check_size(incarnations.len())?;
+        Ok(Self { epoch, incarnations })
+    }
+
+    pub fn check_size(nodes: usize) -> Result<(), MembershipError> {
+        if matches!(nodes, 3 | 5 | 7) { Ok(()) } else { Err(MembershipError(nodes)) }
+    }
+
+    pub fn epoch(&self) -> Epoch {
+        self.epoch
+    }
+
+    pub fn size(&self) -> usize {
+        self.incarnations.len()
+    }
+
+    /// f+1 of 2f+1: any two such sets meet, and each holds a correct replica.
+    pub fn quorum(&self) -> usize {
+        self.size() / 2 + 1
+    }
+
+    pub fn incarnation(&self, node: NodeId) -> Option<Incarnation> {
+        self.incarnations.get(node.index()).copied()
+    }
+
+    pub fn nodes(&self) -> impl Iterator<Item = NodeId> + use<> {
+        (0..self.size() as u8).map(NodeId)
+    }
+}

@@ -1,0 +1,23 @@
+//! What Troika's parts say to each other: message types, their encoding and their digests.
+
+pub mod boundary;
+pub mod bundle;
+pub mod codec;
+pub mod counters;
+mod digest;
+pub mod envelope;
+mod identity;
+pub mod limits;
+mod mac;
+pub mod ordering;
+pub mod receipt;
+mod seat;
+mod settings;
+pub mod site;
+pub mod stage;
+
+pub use digest::{Digest, Hasher};
+pub use identity::{Epoch, Incarnation, Membership, MembershipError, NodeId, Order, View};
+pub use mac::{MacKey, Tag};
+pub use seat::Seat;
+pub use settings::{SettingError, Settings, TICKS_PER_TIMEOUT};

@@ -1,0 +1,32 @@
+//! What a replica says about a batch that it executed. Troxy votes on these.
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use crate::bundle::BundleId;
+use crate::{Digest, Epoch, Order};
+
+/// Names no view and no node, so all correct replicas make the same one.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Receipt {
+    pub epoch: Epoch,
+    pub order: Order,
+    /// The digest of each executed bundle's replies.
+    pub replies: Vec<(BundleId, Digest)>,
+    pub written: Written,
+    /// The digest of the receipt before it, and so a running hash of all earlier ones.
+    pub previous: Digest,
+}
+
+impl Receipt {
+    pub fn digest(&self) -> Digest {
+        Digest::of("receipt", self)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Written {
+    Keys(Vec<Bytes>),
+    /// Too many to list: any key may have changed.
+    Any,
+}
