@@ -1,0 +1,52 @@
+//! The interface between execution and what it runs.
+
+use bytes::Bytes;
+use troika_store::{State, Table};
+use troika_wire::Order;
+use troika_wire::envelope::{KeyRange, Reply, Request};
+
+const SERVICE: Table = Table(0);
+
+/// A deterministic function of a request and the state. It keeps nothing between requests.
+///
+/// A request that wrote nothing may be run again, so its reply need not be saved.
+pub trait Service {
+    /// `depends_on` is filled in from what the transaction read.
+    fn execute(&self, request: &Request, transaction: &mut Transaction) -> Reply;
+}
+
+/// One request's access to the state. It notes the keys read and written.
+pub struct Transaction<'a> {
+    state: &'a mut State,
+    order: Order,
+    pub(crate) read: Vec<KeyRange>,
+    pub(crate) written: Vec<Bytes>,
+}
+
+impl<'a> Transaction<'a> {
+    pub fn new(state: &'a mut State, order: Order) -> Self {
+        Self { state, order, read: Vec::new(), written: Vec::new() }
+    }
+
+    /// The order number of the batch that holds the request.
+    pub fn order(&self) -> Order {
+        self.order
+    }
+
+    pub fn get(&mut self, key: Bytes) -> Option<Bytes> {
+        let value = self.state.get(SERVICE, &key).cloned();
+        self.read.push(KeyRange::Key(key));
+        value
+    }
+
+    pub fn put(&mut self, key: Bytes, value: Bytes) {
+        self.state.put(SERVICE, &key, value);
+        self.written.push(key);
+    }
+
+    pub fn delete(&mut self, key: Bytes) {
+        if self.state.delete(SERVICE, &key) {
+            self.written.push(key);
+        }
+    }
+}

@@ -1,0 +1,14 @@
+//! Troxy (Li and others, DSN 2018): the BFT client, moved into a trusted part of each server so
+//! that real clients need none.
+//!
+//! It makes authenticated bundles of its clients' requests, stamps its own replica's receipts,
+//! and lets a reply out only when f+1 stamped receipts agree on it. It knows no service.
+
+mod flight;
+mod keys;
+mod messages;
+mod troxy;
+
+pub use keys::{BundleChecker, Credentials};
+pub use messages::{Input, Output, PeerMessage, Status, Ticket, Unavailable};
+pub use troxy::Troxy;

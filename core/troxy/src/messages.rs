@@ -1,0 +1,69 @@
+//! What goes in and out of Troxy's core.
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use troika_wire::boundary::{FromReplica, OrderingStatus, ToReplica};
+use troika_wire::bundle::Bundle;
+use troika_wire::envelope::{Reply, Request};
+use troika_wire::receipt::Receipt;
+use troika_wire::stage::{Effects, Weigh};
+use troika_wire::{Digest, Order, Tag};
+
+pub(crate) type Out = Effects<PeerMessage, Output>;
+
+/// Pairs an answer with its request. The caller picks it.
+pub type Ticket = u64;
+
+#[derive(Debug)]
+pub enum Input {
+    /// Gets exactly one [`Output::Answer`].
+    Request(Ticket, Request),
+    Replica(FromReplica),
+}
+
+#[derive(Debug)]
+pub enum Output {
+    Answer(Ticket, Result<Reply, Unavailable>),
+    Replica(ToReplica),
+    Status(Status),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unavailable {
+    /// No vote came in time. The request may have been executed, or may yet be.
+    NoQuorum,
+    /// Too many requests are waiting. This one was not sent.
+    Overloaded,
+    TooLarge,
+}
+
+/// What this node's replica says of itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Status {
+    pub ordering: OrderingStatus,
+    pub executed: Order,
+}
+
+/// Between the Troxies of two nodes.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum PeerMessage {
+    /// For the receiver's replica to order.
+    Bundle(Bundle),
+    /// With the stamp of the sender's Troxy.
+    Receipt(Receipt, Tag),
+    FetchReplies { sequence: u64, digest: Digest },
+    Replies { sequence: u64, bytes: Bytes },
+}
+
+impl Weigh for Input {
+    fn payload_bytes(&self) -> usize {
+        match self {
+            Self::Request(_, request) => request.size_bytes(),
+            Self::Replica(FromReplica::Executed { own_replies, .. }) => {
+                own_replies.iter().map(Bytes::len).sum()
+            }
+            Self::Replica(FromReplica::Replies(_, bytes)) => bytes.len(),
+            Self::Replica(FromReplica::Status(_)) => 0,
+        }
+    }
+}

@@ -1,0 +1,335 @@
+//! The Troxy stage.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use bytes::Bytes;
+use troika_wire::boundary::{FromReplica, OrderingStatus, RepliesWanted, ToReplica};
+use troika_wire::bundle::{BUNDLE_OVERHEAD_BYTES, Bundle, BundleId};
+use troika_wire::codec::{decode, encode_into};
+use troika_wire::envelope::{Outcome, Request};
+use troika_wire::limits::{
+    BATCH_BYTES_MAX, BUNDLE_WINDOW, OPERATION_BYTES_MAX, TROXY_BYTES_IN_FLIGHT_MAX,
+};
+use troika_wire::receipt::Receipt;
+use troika_wire::stage::{Stage, Time};
+use troika_wire::{Digest, Incarnation, MacKey, NodeId, Seat};
+
+use crate::flight::{Ballot, Flight, Pending, Verdict};
+use crate::keys::{BundleChecker, Stamps};
+use crate::messages::{Input, Out, Output, PeerMessage, Status, Ticket, Unavailable};
+
+const WAITING_REQUESTS_MAX: usize = 16 * 1024;
+const WAITING_BYTES_MAX: usize = 64 * 1024 * 1024;
+const FIRST_RESEND_TICKS: u32 = 2;
+const RESEND_DOUBLINGS_MAX: u32 = 2;
+/// The share of a tick that this node's own replica may lag before replies are fetched.
+const GRACE_PER_TICK: u32 = 4;
+/// Timers are looked at in one pass over all bundles, at most this often in a tick.
+const SWEEPS_PER_TICK_MAX: u32 = 16;
+
+pub struct Troxy {
+    seat: Seat,
+    incarnation: Incarnation,
+    bundle_tags: BundleChecker,
+    stamps: Stamps,
+    status: Status,
+    published: Option<Status>,
+    waiting: VecDeque<Pending>,
+    waiting_bytes: usize,
+    flights: BTreeMap<u64, Flight>,
+    flying_bytes: usize,
+    next_sequence: u64,
+    sweep_at: Option<Time>,
+    /// The last replies had to be fetched, so the next are fetched without waiting.
+    own_replica_lags: bool,
+    outvoted_own_replica: bool,
+}
+
+impl Troxy {
+    pub fn new(seat: &Seat, incarnation: Incarnation, cluster_key: &MacKey) -> Self {
+        let ordering = OrderingStatus { view: 0, leader: NodeId(0), established: true };
+        Self {
+            seat: seat.clone(),
+            incarnation,
+            bundle_tags: BundleChecker::new(cluster_key, &seat.members),
+            stamps: Stamps::new(cluster_key, &seat.members),
+            status: Status { ordering, executed: 0 },
+            published: None,
+            waiting: VecDeque::new(),
+            waiting_bytes: 0,
+            flights: BTreeMap::new(),
+            flying_bytes: 0,
+            next_sequence: 0,
+            sweep_at: None,
+            own_replica_lags: false,
+            outvoted_own_replica: false,
+        }
+    }
+
+    fn enqueue(&mut self, now: Time, ticket: Ticket, request: Request, out: &mut Out) {
+        if request.operation.len() > OPERATION_BYTES_MAX {
+            return out.output(Output::Answer(ticket, Err(Unavailable::TooLarge)));
+        }
+        if self.waiting.len() >= WAITING_REQUESTS_MAX || self.waiting_bytes >= WAITING_BYTES_MAX {
+            return out.output(Output::Answer(ticket, Err(Unavailable::Overloaded)));
+        }
+        self.waiting_bytes += request.size_bytes();
+        let expires = now + self.seat.settings.request_timeout();
+        self.waiting.push_back(Pending { ticket, request, expires });
+    }
+
+    /// Bundles whatever has arrived in this turn, as far as the window allows.
+    fn launch(&mut self, now: Time, out: &mut Out) {
+        loop {
+            let lowest = self.flights.keys().next().copied().unwrap_or(self.next_sequence);
+            let has_room = self.next_sequence - lowest < BUNDLE_WINDOW
+                && self.flying_bytes < TROXY_BYTES_IN_FLIGHT_MAX;
+            if self.waiting.is_empty() || !has_room {
+                return;
+            }
+            let (requests, body) = self.take_bundle_of_requests();
+            let sequence = self.next_sequence;
+            self.next_sequence += 1;
+            let id = BundleId { origin: self.seat.me, incarnation: self.incarnation, sequence };
+            let bundle = Bundle::new(id, lowest, body, |header| self.bundle_tags.tag(header));
+            submit(self.seat.me, self.status.ordering.leader, &bundle, out);
+
+            self.flying_bytes += bundle.size_bytes();
+            let resend_at = now + FIRST_RESEND_TICKS * self.seat.settings.tick();
+            let flight = Flight::new(bundle, requests, resend_at);
+            self.sweep_by(flight.deadline());
+            self.flights.insert(sequence, flight);
+        }
+    }
+
+    fn take_bundle_of_requests(&mut self) -> (Vec<Option<Pending>>, Bytes) {
+        let (mut count, mut bytes) = (0usize, 0);
+        for pending in self.waiting.iter().take(self.seat.settings.bundle_requests_max()) {
+            if bytes + pending.request.size_bytes() > BATCH_BYTES_MAX - 2 * BUNDLE_OVERHEAD_BYTES {
+                break;
+            }
+            count += 1;
+            bytes += pending.request.size_bytes();
+        }
+        self.waiting_bytes -= bytes;
+        let mut body = Vec::with_capacity(bytes + 2);
+        encode_into(&count, &mut body);
+        let taken = self.waiting.drain(..count).inspect(|one| encode_into(&one.request, &mut body));
+        (taken.map(Some).collect(), body.into())
+    }
+
+    fn handle_replica(&mut self, now: Time, message: FromReplica, out: &mut Out) {
+        match message {
+            FromReplica::Executed { receipt, own_replies } => {
+                self.status.executed = receipt.order;
+                let digest = receipt.digest();
+                let stamp = self.stamps.stamp(self.seat.me, digest);
+                for node in self.seat.others() {
+                    if receipt.replies.iter().any(|(id, _)| id.origin == node) {
+                        out.send(node, PeerMessage::Receipt(receipt.clone(), stamp));
+                    }
+                }
+                self.count(now, self.seat.me, &receipt, digest, own_replies, out);
+            }
+            FromReplica::Replies(RepliesWanted { origin, sequence, .. }, bytes) => {
+                out.send(origin, PeerMessage::Replies { sequence, bytes });
+            }
+            FromReplica::Status(status) => {
+                let is_news = std::mem::replace(&mut self.status.ordering, status) != status;
+                if is_news && status.established {
+                    for flight in self.flights.values() {
+                        submit(self.seat.me, status.leader, &flight.bundle, out);
+                    }
+                }
+            }
+        }
+    }
+
+    /// Counts a receipt as one node's ballot for each of this Troxy's bundles in it.
+    fn count(
+        &mut self,
+        now: Time,
+        node: NodeId,
+        receipt: &Receipt,
+        digest: Digest,
+        own_replies: Vec<Bytes>,
+        out: &mut Out,
+    ) {
+        let (me, quorum) = (self.seat.me, self.seat.quorum());
+        let mut own_replies = own_replies.into_iter();
+        for (id, replies) in receipt.replies.iter().filter(|(id, _)| id.origin == me) {
+            let bytes = own_replies.next();
+            let Some(flight) = self.flights.get_mut(&id.sequence) else { continue };
+            if id.incarnation != self.incarnation || receipt.epoch != self.seat.members.epoch() {
+                continue;
+            }
+            let bytes = bytes.filter(|bytes| Digest::of_bytes(bytes) == *replies);
+            let ballot = Ballot { node, order: receipt.order, receipt: digest, replies: *replies, bytes };
+            if let Some(mut holders) = flight.cast(ballot, quorum) {
+                holders.retain(|holder| *holder != me);
+                let fetch_at = now + self.seat.settings.tick() / GRACE_PER_TICK;
+                flight.verdict = Some(Verdict { order: receipt.order, replies: *replies, holders, fetch_at });
+            }
+            self.conclude(now, id.sequence, out);
+        }
+    }
+
+    /// Answers the clients if the vote is won and its bytes are here, or else sees to the bytes.
+    fn conclude(&mut self, now: Time, sequence: u64, out: &mut Out) {
+        let Some(flight) = self.flights.get_mut(&sequence) else { return };
+        if let Some(bytes) = flight.voted_bytes() {
+            self.own_replica_lags = false;
+            return self.answer(sequence, &bytes, out);
+        }
+        let outvoted = flight.has_voted_on_verdict(self.seat.me);
+        let Some(verdict) = &mut flight.verdict else { return };
+        if outvoted || self.own_replica_lags {
+            fetch(sequence, verdict, now + self.seat.settings.tick(), out);
+        }
+        let fetch_at = verdict.fetch_at;
+        if outvoted && !std::mem::replace(&mut self.outvoted_own_replica, true) {
+            tracing::warn!("this node's replica gave replies that lost the vote");
+        }
+        self.sweep_by(fetch_at);
+    }
+
+    fn accept_fetched(&mut self, sequence: u64, bytes: &Bytes, out: &mut Out) {
+        let verdict = self.flights.get(&sequence).and_then(|flight| flight.verdict.as_ref());
+        if verdict.is_some_and(|verdict| verdict.replies == Digest::of_bytes(bytes)) {
+            self.own_replica_lags = true;
+            self.answer(sequence, bytes, out);
+        }
+    }
+
+    fn answer(&mut self, sequence: u64, voted: &Bytes, out: &mut Out) {
+        let Some(flight) = self.flights.remove(&sequence) else { return };
+        self.flying_bytes -= flight.bundle.size_bytes();
+        let mut outcomes = decode::<Vec<Outcome>>(voted).unwrap_or_default().into_iter();
+        let mut again = Vec::new();
+        for (pending, outcome) in flight.requests.into_iter().map(|one| (one, outcomes.next())) {
+            let Some(pending) = pending else { continue };
+            match outcome {
+                Some(Outcome::Replied(reply)) => out.output(Output::Answer(pending.ticket, Ok(reply))),
+                Some(Outcome::AskAgain) => again.push(pending),
+                None => out.output(Output::Answer(pending.ticket, Err(Unavailable::NoQuorum))),
+            }
+        }
+        for pending in again.into_iter().rev() {
+            self.waiting_bytes += pending.request.size_bytes();
+            self.waiting.push_front(pending);
+        }
+    }
+
+    fn sweep(&mut self, now: Time, out: &mut Out) {
+        let (me, tick) = (self.seat.me, self.seat.settings.tick());
+        let give_up = |pending: &Pending, out: &mut Out| {
+            out.output(Output::Answer(pending.ticket, Err(Unavailable::NoQuorum)));
+        };
+        self.waiting.retain(|pending| {
+            if now >= pending.expires {
+                self.waiting_bytes -= pending.request.size_bytes();
+                give_up(pending, out);
+            }
+            now < pending.expires
+        });
+
+        self.flights.retain(|sequence, flight| {
+            for request in &mut flight.requests {
+                if let Some(pending) = request.take_if(|pending| now >= pending.expires) {
+                    give_up(&pending, out);
+                }
+            }
+            if flight.requests.iter().all(Option::is_none) {
+                self.flying_bytes -= flight.bundle.size_bytes();
+                return false;
+            }
+            if let Some(verdict) = flight.verdict.as_mut().filter(|one| now >= one.fetch_at) {
+                fetch(*sequence, verdict, now + tick, out);
+            }
+            // To every replica, so that all of them watch the leader order it.
+            if now >= flight.resend_at {
+                out.broadcast(PeerMessage::Bundle(flight.bundle.clone()));
+                submit(me, me, &flight.bundle, out);
+                flight.resends += 1;
+                let ticks = FIRST_RESEND_TICKS << flight.resends.min(RESEND_DOUBLINGS_MAX);
+                flight.resend_at = now + ticks * tick;
+            }
+            true
+        });
+
+        let expiries = self.waiting.iter().map(|pending| pending.expires);
+        let next = self.flights.values().map(Flight::deadline).chain(expiries).min();
+        self.sweep_at = next.map(|next| next.max(now + tick / SWEEPS_PER_TICK_MAX));
+    }
+
+    fn sweep_by(&mut self, time: Time) {
+        self.sweep_at = Some(self.sweep_at.map_or(time, |planned| planned.min(time)));
+    }
+}
+
+fn submit(me: NodeId, to: NodeId, bundle: &Bundle, out: &mut Out) {
+    match to == me {
+        true => out.output(Output::Replica(ToReplica::Submit(bundle.clone()))),
+        false => out.send(to, PeerMessage::Bundle(bundle.clone())),
+    }
+}
+
+fn fetch(sequence: u64, verdict: &mut Verdict, again_at: Time, out: &mut Out) {
+    if let Some(&holder) = verdict.holders.first() {
+        out.send(holder, PeerMessage::FetchReplies { sequence, digest: verdict.replies });
+        verdict.holders.rotate_left(1);
+    }
+    verdict.fetch_at = again_at;
+}
+
+impl Stage for Troxy {
+    type Peer = PeerMessage;
+    type Input = Input;
+    type Output = Output;
+
+    fn handle_peer(&mut self, now: Time, from: NodeId, message: PeerMessage, out: &mut Out) {
+        match message {
+            PeerMessage::Bundle(bundle) => {
+                if self.bundle_tags.is_genuine(bundle.seal()) {
+                    out.output(Output::Replica(ToReplica::Submit(bundle)));
+                }
+            }
+            PeerMessage::Receipt(receipt, stamp) => {
+                let digest = receipt.digest();
+                if self.stamps.is_genuine(from, digest, &stamp) {
+                    self.count(now, from, &receipt, digest, Vec::new(), out);
+                }
+            }
+            PeerMessage::FetchReplies { sequence, digest } => {
+                let wanted = RepliesWanted { origin: from, sequence, digest };
+                out.output(Output::Replica(ToReplica::FindReplies(wanted)));
+            }
+            PeerMessage::Replies { sequence, bytes } => self.accept_fetched(sequence, &bytes, out),
+        }
+    }
+
+    fn handle_input(&mut self, now: Time, input: Input, out: &mut Out) {
+        match input {
+            Input::Request(ticket, request) => self.enqueue(now, ticket, request, out),
+            Input::Replica(message) => self.handle_replica(now, message, out),
+        }
+    }
+
+    fn end_turn(&mut self, now: Time, out: &mut Out) {
+        if self.sweep_at.is_some_and(|time| now >= time) {
+            self.sweep(now, out);
+        }
+        self.launch(now, out);
+        if self.published.replace(self.status) != Some(self.status) {
+            out.output(Output::Status(self.status));
+        }
+    }
+
+    fn deadline(&self) -> Option<Time> {
+        self.sweep_at
+    }
+
+    fn retained(&self) -> usize {
+        self.waiting.len() + self.flights.len()
+    }
+}
