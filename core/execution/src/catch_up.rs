@@ -100,7 +100,8 @@ impl CatchUp {
     }
 
     fn ask(&mut self, now: Time, out: &mut Out) {
-        let places: Vec<Place> = self.transfer.wanted().take(PLACES_PER_FETCH_MAX).cloned().collect();
+        let places: Vec<Place> =
+            self.transfer.wanted().take(PLACES_PER_FETCH_MAX).cloned().collect();
         self.asked = places.len();
         self.deadline = now + PATIENCE_TICKS * self.seat.settings.tick();
         if !places.is_empty() {

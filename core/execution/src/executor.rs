@@ -88,7 +88,10 @@ impl<S: Service> Executor<S> {
         let own = self.snapshots.get(checkpoint.order);
         let diverged = own.is_some_and(|state| state.digest() != checkpoint.state);
         if diverged && !self.diverged {
-            tracing::error!(order = checkpoint.order, "this replica's state differs from the quorum's");
+            tracing::error!(
+                order = checkpoint.order,
+                "this replica's state differs from the quorum's"
+            );
         }
         self.diverged = diverged;
 

@@ -32,7 +32,13 @@ pub struct Machine<S> {
 
 impl<S: Service> Machine<S> {
     pub fn new(service: S, epoch: Epoch) -> Self {
-        Self { service, epoch, state: State::default(), executed: 0, running_hash: Digest::default() }
+        Self {
+            service,
+            epoch,
+            state: State::default(),
+            executed: 0,
+            running_hash: Digest::default(),
+        }
     }
 
     pub fn executed(&self) -> Order {

@@ -52,8 +52,8 @@ mod tests {
         let mut recent = RecentReplies::default();
         let half = Bytes::from(vec![0; BYTES_MAX / 2]);
         for name in [1, 2, 1, 3] {
- recent.add(Digest([name; 32]), half.clone());
-}
+            recent.add(Digest([name; 32]), half.clone());
+        }
         let held = [1, 2, 3].map(|name| recent.get(&Digest([name; 32])).is_some());
         assert_eq!(held, [true, false, true]);
 

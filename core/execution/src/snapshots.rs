@@ -30,7 +30,9 @@ impl Snapshots {
     }
 
     pub fn trim(&mut self, now: Time, stable: Order) {
-        if let Some((&newest_dropped, _)) = self.by_order.range(..stable).nth_back(KEPT_BELOW_STABLE) {
+        if let Some((&newest_dropped, _)) =
+            self.by_order.range(..stable).nth_back(KEPT_BELOW_STABLE)
+        {
             self.by_order = self.by_order.split_off(&(newest_dropped + 1));
         }
         self.lent.retain(|_, (_, _, until)| *until > now);

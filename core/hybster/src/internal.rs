@@ -41,9 +41,15 @@ pub(crate) enum Command {
     Suspect(View),
     Acknowledge(ViewStart),
     /// Stop voting, learn from the certificate, and send a VIEW-CHANGE.
-    Leave { to: View, certificate: Option<Box<Held<ViewCertificate>>> },
+    Leave {
+        to: View,
+        certificate: Option<Box<Held<ViewCertificate>>>,
+    },
     /// Send a NEW-VIEW that proposes up to `top`.
-    Announce { certificate: Box<Held<ViewCertificate>>, top: Order },
+    Announce {
+        certificate: Box<Held<ViewCertificate>>,
+        top: Order,
+    },
     Enter(Box<Held<NewView>>, ViewProof),
 }
 

@@ -48,7 +48,9 @@ impl HybsterLane {
             for (pillar, command) in commands {
                 match pillar {
                     0 => self.pillar.handle_command(command, out),
-                    _ => out.output(LaneOutput::Sibling(pillar, Sibling(Internal::Command(command)))),
+                    _ => {
+                        out.output(LaneOutput::Sibling(pillar, Sibling(Internal::Command(command))))
+                    }
                 }
             }
         }

@@ -90,9 +90,9 @@ impl Scrutiny<'_> {
             }
             Message::Suspicions(suspicions) => {
                 require(suspicions.len() <= self.seat.members.size(), Flaw::OutOfRange)?;
-                suspicions
-                    .iter()
-                    .try_for_each(|one| self.endorsement(0, statements::suspicion(one.view), &one.by))
+                suspicions.iter().try_for_each(|one| {
+                    self.endorsement(0, statements::suspicion(one.view), &one.by)
+                })
             }
             Message::Part(part) => match &**part {
                 Part::ViewChange(view_change) => {

@@ -37,7 +37,9 @@ impl State {
         })?;
         match node {
             Node::Empty => None,
-            Node::Leaf(leaf) => Some(Piece::Leaf { key: leaf.key.clone(), value: leaf.value.clone() }),
+            Node::Leaf(leaf) => {
+                Some(Piece::Leaf { key: leaf.key.clone(), value: leaf.value.clone() })
+            }
             Node::Branch(branch) => Some(Piece::Branch(Box::new(branch.child_digests()))),
         }
     }

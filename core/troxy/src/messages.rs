@@ -51,8 +51,14 @@ pub enum PeerMessage {
     Bundle(Bundle),
     /// With the stamp of the sender's Troxy.
     Receipt(Receipt, Tag),
-    FetchReplies { sequence: u64, digest: Digest },
-    Replies { sequence: u64, bytes: Bytes },
+    FetchReplies {
+        sequence: u64,
+        digest: Digest,
+    },
+    Replies {
+        sequence: u64,
+        bytes: Bytes,
+    },
 }
 
 impl Weigh for Input {

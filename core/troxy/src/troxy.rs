@@ -164,11 +164,13 @@ impl Troxy {
                 continue;
             }
             let bytes = bytes.filter(|bytes| Digest::of_bytes(bytes) == *replies);
-            let ballot = Ballot { node, order: receipt.order, receipt: digest, replies: *replies, bytes };
+            let ballot =
+                Ballot { node, order: receipt.order, receipt: digest, replies: *replies, bytes };
             if let Some(mut holders) = flight.cast(ballot, quorum) {
                 holders.retain(|holder| *holder != me);
                 let fetch_at = now + self.seat.settings.tick() / GRACE_PER_TICK;
-                flight.verdict = Some(Verdict { order: receipt.order, replies: *replies, holders, fetch_at });
+                flight.verdict =
+                    Some(Verdict { order: receipt.order, replies: *replies, holders, fetch_at });
             }
             self.conclude(now, id.sequence, out);
         }
@@ -209,7 +211,9 @@ impl Troxy {
         for (pending, outcome) in flight.requests.into_iter().map(|one| (one, outcomes.next())) {
             let Some(pending) = pending else { continue };
             match outcome {
-                Some(Outcome::Replied(reply)) => out.output(Output::Answer(pending.ticket, Ok(reply))),
+                Some(Outcome::Replied(reply)) => {
+                    out.output(Output::Answer(pending.ticket, Ok(reply)))
+                }
                 Some(Outcome::AskAgain) => again.push(pending),
                 None => out.output(Output::Answer(pending.ticket, Err(Unavailable::NoQuorum))),
             }

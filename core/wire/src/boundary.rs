@@ -27,7 +27,10 @@ pub enum ToReplica {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum FromReplica {
     /// To be stamped, with the replies of this node's own bundles in the receipt's order.
-    Executed { receipt: Receipt, own_replies: Vec<Bytes> },
+    Executed {
+        receipt: Receipt,
+        own_replies: Vec<Bytes>,
+    },
     Replies(RepliesWanted, Bytes),
     Status(OrderingStatus),
 }

@@ -41,7 +41,10 @@ impl Reply {
 pub enum KeyRange {
     Key(Bytes),
     /// From `start` up to but without `end`.
-    Span { start: Bytes, end: Bytes },
+    Span {
+        start: Bytes,
+        end: Bytes,
+    },
 }
 
 /// The operation that yields the next part of an answer.

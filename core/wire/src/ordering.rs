@@ -21,7 +21,10 @@ pub struct Checkpoint {
 pub enum ToOrdering {
     Submit(Bundle),
     /// Execution has reached `order`, and is done with `bundles`.
-    Executed { order: Order, bundles: Vec<BundleSeal> },
+    Executed {
+        order: Order,
+        bundles: Vec<BundleSeal>,
+    },
     Checkpoint(Checkpoint),
 }
 

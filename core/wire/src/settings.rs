@@ -50,7 +50,11 @@ impl Default for Settings {
 impl Settings {
     pub fn validate(&self) -> Result<(), SettingError> {
         let check = |name, value, allowed: RangeInclusive<u64>| {
-            if allowed.contains(&value) { Ok(()) } else { Err(SettingError { name, value, allowed }) }
+            if allowed.contains(&value) {
+                Ok(())
+            } else {
+                Err(SettingError { name, value, allowed })
+            }
         };
         check("pillars", self.pillars.into(), 1..=16)?;
         check("checkpoint_interval", self.checkpoint_interval, 1..=512)?;

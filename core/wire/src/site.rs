@@ -17,22 +17,44 @@ pub type BlobId = u64;
 pub enum Operation {
     /// Does nothing, but only a working quorum can answer it.
     Ping,
-    Get { path: String, with_body: bool },
+    Get {
+        path: String,
+        with_body: bool,
+    },
     /// The continuation of a `Get`.
-    GetChunk { blob: BlobId, index: u32 },
+    GetChunk {
+        blob: BlobId,
+        index: u32,
+    },
     /// Adds a chunk to an upload, or begins one.
-    Stage { blob: Option<BlobId>, chunk: Bytes },
+    Stage {
+        blob: Option<BlobId>,
+        chunk: Bytes,
+    },
     /// Makes a page of the staged chunks and `tail`.
-    Put { path: String, content_type: String, blob: Option<BlobId>, tail: Bytes },
-    Abandon { blob: BlobId },
-    Delete { path: String },
+    Put {
+        path: String,
+        content_type: String,
+        blob: Option<BlobId>,
+        tail: Bytes,
+    },
+    Abandon {
+        blob: BlobId,
+    },
+    Delete {
+        path: String,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Answer {
     Done,
     Created,
-    Page { content_type: String, length: u64, first: Bytes },
+    Page {
+        content_type: String,
+        length: u64,
+        first: Bytes,
+    },
     Chunk(Bytes),
     Staged(BlobId),
     /// The path names a folder with an index page, but lacks the final slash.

@@ -48,7 +48,8 @@ impl Backlog {
         *bundles += 1;
         *bytes += bundle.size_bytes();
         self.arrivals.insert(*bundle.seal(), self.next_arrival);
-        self.by_arrival.insert(self.next_arrival, Waiting { bundle, source, since_tick: self.ticks });
+        self.by_arrival
+            .insert(self.next_arrival, Waiting { bundle, source, since_tick: self.ticks });
         self.next_arrival += 1;
     }
 
@@ -82,7 +83,8 @@ impl Backlog {
 
     /// Gives a new leader a clean slate. Followers forward theirs again.
     pub fn restart(&mut self) {
-        let forwarded = self.by_arrival.values().filter(|w| matches!(w.source, Source::Follower(_)));
+        let forwarded =
+            self.by_arrival.values().filter(|w| matches!(w.source, Source::Follower(_)));
         let forwarded: Vec<BundleSeal> = forwarded.map(|waiting| *waiting.bundle.seal()).collect();
         forwarded.iter().for_each(|seal| self.settle(seal));
         self.by_arrival.values_mut().for_each(|waiting| waiting.since_tick = self.ticks);

@@ -46,7 +46,9 @@ impl Coordinator {
 
     pub fn handle_input(&mut self, input: ToOrdering, out: &mut Out) {
         match input {
-            ToOrdering::Submit(bundle) => self.backlog.add(Source::Troxy(bundle.id().origin), bundle),
+            ToOrdering::Submit(bundle) => {
+                self.backlog.add(Source::Troxy(bundle.id().origin), bundle)
+            }
             ToOrdering::Executed { order, bundles } => {
                 bundles.iter().for_each(|seal| self.backlog.settle(seal));
                 self.window.executed(order);

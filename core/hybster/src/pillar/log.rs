@@ -63,8 +63,11 @@ impl Slot {
         self.prepares().find_map(|(prepare, batch)| {
             let matching = self.commits.iter().filter(|(for_, _)| *for_ == prepare.proposal);
             let commits: Vec<_> = matching.map(|(_, by)| *by).take(commits_needed).collect();
-            (commits.len() == commits_needed)
-                .then(|| Decision { prepare: *prepare, commits, batch: batch.clone() })
+            (commits.len() == commits_needed).then(|| Decision {
+                prepare: *prepare,
+                commits,
+                batch: batch.clone(),
+            })
         })
     }
 }

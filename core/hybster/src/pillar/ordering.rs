@@ -23,7 +23,13 @@ impl Pillar {
         self.certify(statement, Certifying::Prepare(proposal, batch));
     }
 
-    pub(super) fn send_prepare(&mut self, proposal: Proposal, batch: Batch, tag: Tag, out: &mut Out) {
+    pub(super) fn send_prepare(
+        &mut self,
+        proposal: Proposal,
+        batch: Batch,
+        tag: Tag,
+        out: &mut Out,
+    ) {
         let prepare = Prepare { proposal, tag };
         out.broadcast(Message::Prepare(prepare, batch.clone()));
         self.log.carry(Carried { prepare, batch, proof: self.transition.proof.clone() });

@@ -61,13 +61,16 @@ impl Pillar {
     /// Links keep their order, so a PREPARE that overtakes another shows a loss.
     pub(super) fn report_gap_before(&mut self, order: Order, out: &mut Out) {
         let progress = self.progress();
-        let next_is_here = self.log.slot(progress.next_vote).is_some_and(|one| one.offered.is_some());
+        let next_is_here =
+            self.log.slot(progress.next_vote).is_some_and(|one| one.offered.is_some());
         if !self.established || order < progress.next_vote || next_is_here {
             return;
         }
         let leader = self.seat.leader(self.view);
         let asked = self.peers[leader.index()].progress.gap.replace(progress);
-        if asked.is_none_or(|asked| (asked.view, asked.next_vote) != (self.view, progress.next_vote)) {
+        if asked
+            .is_none_or(|asked| (asked.view, asked.next_vote) != (self.view, progress.next_vote))
+        {
             out.send(leader, Message::Gap(progress));
         }
     }
@@ -92,7 +95,8 @@ impl Pillar {
         let mut bytes = 0;
         for order in orders.take_while(|order| *order <= last) {
             let lacks_prepare = votes_with_us && order >= theirs.next_vote;
-            bytes += self.repair_order(to, order, order >= theirs.next_decision, lacks_prepare, out);
+            bytes +=
+                self.repair_order(to, order, order >= theirs.next_decision, lacks_prepare, out);
             if bytes >= REPAIR_BYTES_MAX {
                 return;
             }

@@ -53,7 +53,8 @@ impl Pillar {
             prepares: self.log.carried().map(|carried| carried.prepare).collect(),
             proofs,
         };
-        let statement = statements::view_change(self.seat.members.epoch(), &testimony, self.counter);
+        let statement =
+            statements::view_change(self.seat.members.epoch(), &testimony, self.counter);
         self.certify(statement, Certifying::ViewChange(Box::new(testimony), self.counter));
     }
 
@@ -127,7 +128,8 @@ impl Pillar {
             let filler = (digest == empty.digest()).then_some(&empty);
             let Some(batch) = payloads.get(&digest).or(filler).cloned() else { continue };
             if self.leads() {
-                self.log.next_vote = self.log.next_vote.max(self.seat.next_order(self.index, order));
+                self.log.next_vote =
+                    self.log.next_vote.max(self.seat.next_order(self.index, order));
             } else if let Some(slot) = self.log.slot_mut(order) {
                 slot.offered = Some((*prepare, batch.clone()));
             }

@@ -75,7 +75,12 @@ fn cost(path: &str, page: &Page) -> u64 {
     PAGE_OVERHEAD_BYTES + (path.len() + page.content_type.len()) as u64 + page.length
 }
 
-fn trim(blobs: &mut VecDeque<Blob>, count_max: usize, bytes_max: u64, transaction: &mut Transaction) {
+fn trim(
+    blobs: &mut VecDeque<Blob>,
+    count_max: usize,
+    bytes_max: u64,
+    transaction: &mut Transaction,
+) {
     while (blobs.len() > count_max || blobs.iter().map(|blob| blob.bytes).sum::<u64>() > bytes_max)
         && let Some(oldest) = blobs.pop_front()
     {

@@ -49,14 +49,12 @@ impl Site {
             Operation::Get { path, with_body } => get(&path, with_body, transaction),
             Operation::GetChunk { blob, index } => get_chunk(blob, index, transaction),
             _ if request.credential != Some(self.writer) => Err(Refusal::Unauthorized),
-            Operation::Stage { blob, chunk } => self.change(transaction, |ledger, transaction| {
-                stage(blob, chunk, ledger, transaction)
-            }),
-            Operation::Put { path, content_type, blob, tail } => {
-                self.change(transaction, |ledger, transaction| {
+            Operation::Stage { blob, chunk } => self
+                .change(transaction, |ledger, transaction| stage(blob, chunk, ledger, transaction)),
+            Operation::Put { path, content_type, blob, tail } => self
+                .change(transaction, |ledger, transaction| {
                     put(&path, content_type, blob, tail, ledger, transaction)
-                })
-            }
+                }),
             Operation::Abandon { blob } => self.change(transaction, |ledger, transaction| {
                 ledger.abandon(blob, transaction).map(|()| Answer::Done)
             }),

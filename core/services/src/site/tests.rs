@@ -20,7 +20,11 @@ impl Fixture {
         Self::with_capacity(SITE_BYTES_MAX)
     }
 
-    fn send(&mut self, credential: Option<Credential>, operation: Bytes) -> (Answer, Option<Bytes>) {
+    fn send(
+        &mut self,
+        credential: Option<Credential>,
+        operation: Bytes,
+    ) -> (Answer, Option<Bytes>) {
         let mut transaction = Transaction::new(&mut self.state, 1);
         let reply = self.site.execute(&Request { credential, operation }, &mut transaction);
         let next = reply.continuation.map(|next| match next {

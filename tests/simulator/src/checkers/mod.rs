@@ -1,0 +1,23 @@
+//! The judges. They see only what passes between stages and what clients are told.
+
+mod agreement;
+mod exactly_once;
+mod linearizability;
+mod memory;
+
+pub use agreement::Agreement;
+pub use exactly_once::{Executions, WitnessedSite};
+pub use linearizability::{Access, Value, check_linearizable};
+pub(crate) use memory::check_memory;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Violation {
+    pub property: &'static str,
+    pub detail: String,
+}
+
+impl Violation {
+    pub fn new(property: &'static str, detail: impl Into<String>) -> Self {
+        Self { property, detail: detail.into() }
+    }
+}

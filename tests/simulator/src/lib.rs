@@ -1,0 +1,18 @@
+//! A deterministic simulator. One seed gives a cluster's configuration, its clients and its
+//! faults; the production stages run in it unchanged, and checkers that know none of their
+//! insides judge the run.
+
+pub mod checkers;
+mod clients;
+pub mod forger;
+mod network;
+mod node;
+mod run;
+pub mod traitor;
+mod world;
+
+pub use network::Weather;
+pub use run::{Coverage, Failure, run_seed};
+pub use world::World;
+
+pub type Rng = rand_chacha::ChaCha8Rng;

@@ -1,0 +1,79 @@
+//! Runs a range of seeds, or replays one.
+
+use std::process::ExitCode;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::thread;
+
+use clap::Parser;
+use troika_simulator::{Coverage, Failure, run_seed};
+
+#[derive(Parser)]
+#[command(about = "Runs Troika's protocol code through seeded faults")]
+struct Arguments {
+    /// The first seed
+    #[arg(long, default_value_t = 0)]
+    seed: u64,
+    /// How many seeds to run
+    #[arg(long, default_value_t = 1)]
+    count: u64,
+    /// `info` shows faults and view changes, `trace` every message
+    #[arg(long)]
+    log: Option<tracing::Level>,
+}
+
+fn main() -> ExitCode {
+    let Arguments { seed, count, log } = Arguments::parse();
+    if let Some(level) = log {
+        tracing_subscriber::fmt().with_max_level(level).without_time().with_target(false).init();
+    }
+    let runs = match run_all(seed, seed.saturating_add(count)) {
+        Ok(runs) => runs,
+        Err(failure) => {
+            eprintln!("{failure}");
+            return ExitCode::FAILURE;
+        }
+    };
+
+    let answered: usize = runs.iter().map(|run| run.answered).sum();
+    let changed_view = runs.iter().filter(|run| run.views > 0).count();
+    let transferred = runs.iter().filter(|run| run.state_transfers > 0).count();
+    println!(
+        "{} seeds passed: {answered} requests answered, {changed_view} runs changed view, \
+         {transferred} transferred state",
+        runs.len()
+    );
+    if runs.len() as u64 != count {
+        eprintln!("not every seed ran");
+        return ExitCode::FAILURE;
+    }
+    if count >= 20 && (changed_view == 0 || transferred == 0) {
+        eprintln!("the faults never reached a view change, or never a state transfer");
+        return ExitCode::FAILURE;
+    }
+    ExitCode::SUCCESS
+}
+
+/// Returns the failure with the lowest seed, if there is one.
+fn run_all(first: u64, end: u64) -> Result<Vec<Coverage>, Failure> {
+    let next = AtomicU64::new(first);
+    let work = || {
+        let seeds = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
+        let runs = seeds.take_while(|seed| *seed < end).map(run_seed);
+        let stop_on_failure = |run: &Result<Coverage, Failure>| {
+            if run.is_err() {
+                next.store(end, Ordering::Relaxed);
+            }
+        };
+        runs.inspect(stop_on_failure).collect()
+    };
+    let threads = thread::available_parallelism().map_or(1, usize::from);
+    let mut runs: Vec<Result<Coverage, Failure>> = thread::scope(|scope| {
+        let workers: Vec<_> = (0..threads).map(|_| scope.spawn(work)).collect();
+        workers
+            .into_iter()
+            .flat_map(|worker| -> Vec<_> { worker.join().unwrap_or_default() })
+            .collect()
+    });
+    runs.sort_by_key(|run| run.as_ref().err().map(|failure| failure.seed));
+    runs.into_iter().collect()
+}

@@ -1,0 +1,231 @@
+//! One simulated node: the production stages, wired as the replica program wires them.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use troika_execution::{self as execution, Executor, TransferMessage};
+use troika_hybster::messages::Message;
+use troika_hybster::{HybsterLane, Sibling};
+use troika_troxy::{self as troxy, BundleChecker, Troxy};
+use troika_wire::boundary::{CheckBundles, FromReplica, ToReplica};
+use troika_wire::codec::{decode, encode};
+use troika_wire::counters::{Answer, Call};
+use troika_wire::ordering::{LaneInput, LaneOutput, ToOrdering};
+use troika_wire::stage::{Effects, Recipient, Stage, Time};
+use troika_wire::{Incarnation, MacKey, NodeId, Seat};
+
+use crate::checkers::WitnessedSite;
+use crate::forger::Forger;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Port {
+    Troxy,
+    Executor,
+    Lane(u8),
+    Trinx(u8),
+    Checker,
+    Client,
+}
+
+#[derive(Clone, Debug)]
+pub enum Packet {
+    Troxy(troxy::PeerMessage),
+    Executor(TransferMessage),
+    Lane(u8, Message),
+}
+
+impl Packet {
+    pub fn port_and_bytes(&self) -> (Port, Vec<u8>) {
+        match self {
+            Self::Troxy(message) => (Port::Troxy, encode(message)),
+            Self::Executor(message) => (Port::Executor, encode(message)),
+            Self::Lane(lane, message) => (Port::Lane(*lane), encode(message)),
+        }
+    }
+
+    pub fn decode(port: Port, bytes: &[u8]) -> Option<Self> {
+        match port {
+            Port::Troxy => decode(bytes).ok().map(Self::Troxy),
+            Port::Executor => decode(bytes).ok().map(Self::Executor),
+            Port::Lane(lane) => decode(bytes).ok().map(|message| Self::Lane(lane, message)),
+            _ => None,
+        }
+    }
+}
+
+/// A message inside a node.
+#[derive(Debug)]
+pub enum Local {
+    Troxy(troxy::Input),
+    Executor(execution::Input),
+    Lane(u8, LaneInput<Sibling, Answer>),
+    Trinx(u8, Vec<Call>),
+    Checker(CheckBundles),
+    Client(troxy::Output),
+}
+
+impl Local {
+    pub fn port(&self) -> Port {
+        match self {
+            Self::Troxy(_) => Port::Troxy,
+            Self::Executor(_) => Port::Executor,
+            Self::Lane(lane, _) => Port::Lane(*lane),
+            Self::Trinx(lane, _) => Port::Trinx(*lane),
+            Self::Checker(_) => Port::Checker,
+            Self::Client(_) => Port::Client,
+        }
+    }
+}
+
+pub enum Stimulus {
+    Packet(NodeId, Packet),
+    Local(Local),
+    EndTurn(Port),
+}
+
+pub type Reaction = Effects<Packet, Local>;
+
+pub struct Node {
+    pub forger: Forger,
+    pub crashed: bool,
+    pub turn_ends: BTreeMap<Port, Time>,
+    troxy: Troxy,
+    checker: BundleChecker,
+    executor: Executor<WitnessedSite>,
+    lanes: Vec<HybsterLane>,
+}
+
+impl Node {
+    pub fn new(seat: &Seat, incarnation: Incarnation, key: &MacKey, site: WitnessedSite) -> Self {
+        Self {
+            forger: Forger::new(seat, incarnation, key),
+            crashed: false,
+            turn_ends: BTreeMap::new(),
+            troxy: Troxy::new(seat, incarnation, key),
+            checker: BundleChecker::new(key, &seat.members),
+            executor: Executor::new(seat, site),
+            lanes: (0..seat.settings.pillars).map(|lane| HybsterLane::new(seat, lane)).collect(),
+        }
+    }
+
+    pub fn react(&mut self, now: Time, stimulus: Stimulus) -> Reaction {
+        match stimulus {
+            Stimulus::Packet(from, Packet::Troxy(message)) => {
+                self.on_troxy(|stage, out| stage.handle_peer(now, from, message, out))
+            }
+            Stimulus::Packet(from, Packet::Executor(message)) => {
+                self.on_executor(|stage, out| stage.handle_peer(now, from, message, out))
+            }
+            Stimulus::Packet(from, Packet::Lane(lane, message)) => {
+                self.on_lane(lane, |stage, out| stage.handle_peer(now, from, message, out))
+            }
+            Stimulus::Local(Local::Troxy(input)) => {
+                self.on_troxy(|stage, out| stage.handle_input(now, input, out))
+            }
+            Stimulus::Local(Local::Executor(input)) => {
+                self.on_executor(|stage, out| stage.handle_input(now, input, out))
+            }
+            Stimulus::Local(Local::Lane(lane, input)) => {
+                self.on_lane(lane, |stage, out| stage.handle_input(now, input, out))
+            }
+            Stimulus::Local(Local::Trinx(lane, calls)) => {
+                let answers = calls.iter().map(|call| self.forger.answer(lane, call)).collect();
+                only(Local::Lane(lane, LaneInput::Trusted(across_boundary(&answers))))
+            }
+            Stimulus::Local(Local::Checker(check)) => {
+                let verdicts = across_boundary(&self.checker.check(&check));
+                only(Local::Executor(execution::Input::Verdicts(verdicts)))
+            }
+            Stimulus::EndTurn(Port::Troxy) => self.on_troxy(|stage, out| stage.end_turn(now, out)),
+            Stimulus::EndTurn(Port::Executor) => {
+                self.on_executor(|stage, out| stage.end_turn(now, out))
+            }
+            Stimulus::EndTurn(Port::Lane(lane)) => {
+                self.on_lane(lane, |stage, out| stage.end_turn(now, out))
+            }
+            Stimulus::Local(Local::Client(_)) | Stimulus::EndTurn(_) => Reaction::default(),
+        }
+    }
+
+    pub fn link_lost(&mut self, peer: NodeId) {
+        self.lanes.iter_mut().for_each(|lane| lane.handle_link_lost(peer));
+    }
+
+    /// The deadline of the stage at `port`, and how much it holds.
+    pub fn inspect(&self, port: Port) -> Option<(Option<Time>, usize)> {
+        fn of(stage: &impl Stage) -> (Option<Time>, usize) {
+            (stage.deadline(), stage.retained())
+        }
+        match port {
+            Port::Troxy => Some(of(&self.troxy)),
+            Port::Executor => Some(of(&self.executor)),
+            Port::Lane(lane) => Some(of(&self.lanes[usize::from(lane)])),
+            _ => None,
+        }
+    }
+
+    fn on_troxy(&mut self, act: impl Act<Troxy>) -> Reaction {
+        run(&mut self.troxy, act, Packet::Troxy, |output| match output {
+            troxy::Output::Replica(message) => match across_boundary(&message) {
+                ToReplica::Submit(bundle) => to_ordering(ToOrdering::Submit(bundle)),
+                ToReplica::FindReplies(wanted) => {
+                    Local::Executor(execution::Input::FindReplies(wanted))
+                }
+            },
+            for_client => Local::Client(for_client),
+        })
+    }
+
+    fn on_executor(&mut self, act: impl Act<Executor<WitnessedSite>>) -> Reaction {
+        run(&mut self.executor, act, Packet::Executor, |output| match output {
+            execution::Output::Ordering(message) => to_ordering(message),
+            execution::Output::Check(check) => Local::Checker(across_boundary(&check)),
+            execution::Output::Troxy(message) => to_troxy(&message),
+        })
+    }
+
+    fn on_lane(&mut self, lane: u8, act: impl Act<HybsterLane>) -> Reaction {
+        let packet = |message| Packet::Lane(lane, message);
+        run(&mut self.lanes[usize::from(lane)], act, packet, |output| match output {
+            LaneOutput::Execution(message) => Local::Executor(execution::Input::Ordering(message)),
+            LaneOutput::Status(status) => to_troxy(&FromReplica::Status(status)),
+            LaneOutput::Sibling(other, message) => Local::Lane(other, LaneInput::Sibling(message)),
+            LaneOutput::Trusted(calls) => Local::Trinx(lane, across_boundary(&calls)),
+        })
+    }
+}
+
+trait Act<S: Stage>: FnOnce(&mut S, &mut Effects<S::Peer, S::Output>) {}
+impl<S: Stage, F: FnOnce(&mut S, &mut Effects<S::Peer, S::Output>)> Act<S> for F {}
+
+fn run<S: Stage>(
+    stage: &mut S,
+    act: impl Act<S>,
+    packet: impl Fn(S::Peer) -> Packet,
+    route: impl Fn(S::Output) -> Local,
+) -> Reaction {
+    let mut out = Effects::default();
+    act(stage, &mut out);
+    let sends: Vec<(Recipient, Packet)> =
+        out.sends.into_iter().map(|(to, message)| (to, packet(message))).collect();
+    Reaction { sends, outputs: out.outputs.into_iter().map(route).collect() }
+}
+
+fn only(message: Local) -> Reaction {
+    Reaction { sends: Vec::new(), outputs: vec![message] }
+}
+
+pub fn to_ordering(message: ToOrdering) -> Local {
+    Local::Lane(0, LaneInput::Node(message))
+}
+
+pub fn to_troxy(message: &FromReplica) -> Local {
+    Local::Troxy(troxy::Input::Replica(across_boundary(message)))
+}
+
+/// The trusted part and the replica share no memory, so what passes between them is serialized.
+#[expect(clippy::expect_used, reason = "a failure here is a finding, and prints its seed")]
+fn across_boundary<T: Serialize + DeserializeOwned>(message: &T) -> T {
+    decode(&encode(message)).expect("a boundary message must survive its encoding")
+}

@@ -1,0 +1,76 @@
+//! Wrong things for a faulty replica to say.
+
+use bytes::Bytes;
+use rand::RngExt;
+use troika_wire::boundary::FromReplica;
+use troika_wire::bundle::Bundle;
+use troika_wire::codec::{decode, encode};
+use troika_wire::envelope::{Outcome, Reply, Request};
+use troika_wire::ordering::{Checkpoint, LaneInput, ToOrdering};
+use troika_wire::site::{Answer, Operation};
+use troika_wire::{Digest, NodeId};
+
+use crate::Rng;
+use crate::node::{Local, Packet, Reaction, to_ordering};
+
+/// The same message with one byte changed, if that still decodes.
+pub fn garble(packet: &Packet, rng: &mut Rng) -> Option<Packet> {
+    let (port, mut bytes) = packet.port_and_bytes();
+    let position = rng.random_range(0..bytes.len());
+    bytes[position] ^= 1 << rng.random_range(0..8);
+    Packet::decode(port, &bytes)
+}
+
+pub fn mislead_troxy(message: &mut FromReplica, rng: &mut Rng) {
+    match message {
+        FromReplica::Executed { receipt, own_replies } => {
+            let consistently = rng.random_bool(0.5);
+            for bytes in own_replies {
+                let (true_digest, false_bytes) = (Digest::of_bytes(bytes), falsify(bytes));
+                let named = receipt.replies.iter_mut().filter(|(_, named)| *named == true_digest);
+                named
+                    .filter(|_| consistently)
+                    .for_each(|(_, named)| *named = Digest::of_bytes(&false_bytes));
+                *bytes = false_bytes;
+            }
+        }
+        FromReplica::Replies(_, bytes) => *bytes = falsify(bytes),
+        FromReplica::Status(status) => status.leader = NodeId(rng.random_range(0..10)),
+    }
+}
+
+/// Has its own pillars vote for a wrong checkpoint, or order a write that no client made.
+pub fn mislead_ordering(message: &Local, out: &mut Reaction, rng: &mut Rng) {
+    match message {
+        Local::Lane(_, LaneInput::Node(ToOrdering::Checkpoint(real))) => {
+            let order = real.order + rng.random_range(0..2) * 1024;
+            let wrong = Checkpoint { order, state: Digest([1; 32]) };
+            out.output(to_ordering(ToOrdering::Checkpoint(wrong)));
+        }
+        Local::Executor(troika_execution::Input::Ordering(
+            troika_wire::ordering::FromOrdering::Committed(_, batch),
+        )) => {
+            let forged = batch.bundles().first().and_then(deface);
+            out.outputs.extend(forged.map(|bundle| to_ordering(ToOrdering::Submit(bundle))));
+        }
+        _ => {}
+    }
+}
+
+/// Well-formed replies in which every page has a value that nobody wrote.
+fn falsify(replies: &Bytes) -> Bytes {
+    let first = Bytes::from(encode(&u64::MAX));
+    let page = encode(&Answer::Page { content_type: String::new(), length: 10, first });
+    let count = decode::<Vec<Outcome>>(replies).map_or(1, |outcomes| outcomes.len());
+    encode(&vec![Outcome::Replied(Reply::new(page)); count]).into()
+}
+
+/// Borrows a real bundle's credential and tag for a write under the origin's next number.
+fn deface(real: &Bundle) -> Option<Bundle> {
+    let credential = decode::<Vec<Request>>(real.body()).ok()?.first()?.credential;
+    let tail = encode(&u64::MAX).into();
+    let put = Operation::Put { path: "/0".into(), content_type: String::new(), blob: None, tail };
+    let body = encode(&vec![Request { credential, operation: encode(&put).into() }]);
+    let id = troika_wire::bundle::BundleId { sequence: real.id().sequence + 1, ..real.id() };
+    Some(Bundle::new(id, id.sequence, body.into(), |_| real.seal().tag))
+}

@@ -1,0 +1,122 @@
+//! Behaviour that the general checkers allow either way, but that the design promises.
+
+#![cfg(test)]
+
+use std::time::Duration;
+
+use troika_hybster::messages::Message;
+use troika_simulator::{World, run_seed};
+use troika_wire::{NodeId, Settings};
+
+const LEADER: NodeId = NodeId(0);
+const NODES: [NodeId; 3] = [LEADER, NodeId(1), NodeId(2)];
+
+fn cluster(faulty: &[NodeId]) -> World {
+    World::new(1, 3, Settings::default(), faulty).unwrap()
+}
+
+fn wait_ms(world: &mut World, milliseconds: u64) {
+    world.run_for(Duration::from_millis(milliseconds)).unwrap();
+}
+
+fn views(world: &World) -> [u64; 3] {
+    NODES.map(|node| world.status(node).unwrap().ordering.view)
+}
+
+#[test]
+fn a_seed_replays_exactly() {
+    assert_eq!(run_seed(7).unwrap(), run_seed(7).unwrap());
+    assert_ne!(run_seed(7).unwrap().trace, run_seed(8).unwrap().trace);
+}
+
+#[test]
+fn a_lone_request_waits_for_no_timer_and_a_crowd_shares_batches() {
+    let mut world = cluster(&[]);
+    let lone = world.write(NODES[1], 0);
+    wait_ms(&mut world, 10);
+    assert!(world.result(lone).is_some());
+
+    let mut crowd = Vec::new();
+    for _ in 0..2000 {
+        crowd.extend(NODES.map(|node| world.write(node, 0)));
+        world.run_for(Duration::from_micros(50)).unwrap();
+    }
+    wait_ms(&mut world, 50);
+    assert!(crowd.iter().all(|ticket| world.result(*ticket).is_some()));
+    assert!(world.status(LEADER).unwrap().executed < 200);
+}
+
+#[test]
+fn a_request_under_way_when_the_leader_dies_is_answered() {
+    for delay_us in (0..6000).step_by(250) {
+        let mut world = cluster(&[]);
+        let write = world.write(NODES[2], 0);
+        world.run_for(Duration::from_micros(delay_us)).unwrap();
+        world.crash(LEADER);
+        wait_ms(&mut world, 1500);
+        assert_eq!(world.result(write), Some(Some(write)), "crash after {delay_us} µs");
+    }
+}
+
+#[test]
+fn a_leader_that_censors_one_troxy_is_replaced() {
+    let mut world = cluster(&[LEADER]);
+    world.traitor(LEADER).tactics.censor = Some(NODES[2]);
+    let censored = world.write(NODES[2], 0);
+    for _ in 0..30 {
+        world.write(NODES[1], 1);
+        wait_ms(&mut world, 50);
+    }
+    assert!(world.result(censored).is_some());
+    assert_eq!(views(&world)[1..], [1, 1]);
+}
+
+#[test]
+fn a_replica_that_doubts_alone_keeps_its_vote() {
+    let mut world = cluster(&[]);
+    world.block(|_, to, _| to == NODES[2]);
+    wait_ms(&mut world, 5000);
+    world.block(|_, _, _| false);
+    wait_ms(&mut world, 300);
+    world.crash(NODES[1]);
+    let write = world.write(LEADER, 0);
+    wait_ms(&mut world, 20);
+    assert!(world.result(write).is_some());
+    assert_eq!(views(&world), [0, 0, 0]);
+}
+
+#[test]
+fn without_a_stable_checkpoint_nothing_is_ordered_past_the_window() {
+    let mut world = cluster(&[]);
+    let window = Settings::default().window;
+    world.block(|_, _, message| matches!(message, Message::CheckpointVote(..)));
+    for _ in 0..window + 20 {
+        world.write(LEADER, 0);
+        wait_ms(&mut world, 10);
+    }
+    assert_eq!(NODES.map(|node| world.status(node).unwrap().executed), [window; 3]);
+
+    world.block(|_, _, _| false);
+    let write = world.write(LEADER, 0);
+    wait_ms(&mut world, 300);
+    assert!(world.result(write).is_some());
+}
+
+#[test]
+fn a_replica_far_behind_catches_up_and_then_makes_the_quorum() {
+    let mut world = cluster(&[]);
+    world.cut(LEADER, NODES[2]);
+    world.cut(NODES[1], NODES[2]);
+    let mut last = 0;
+    // Far more batches than the memory checker allows a replica to hold.
+    for page in (0..200).cycle().take(10_000) {
+        last = world.write(LEADER, page);
+        wait_ms(&mut world, 5);
+    }
+    world.heal();
+    wait_ms(&mut world, 1500);
+    world.crash(LEADER);
+    let read = world.read(NODES[2], 199);
+    wait_ms(&mut world, 2000);
+    assert!(world.result(read).is_some_and(|value| value == Some(last)));
+}
