@@ -1,4 +1,8 @@
 //! Fetching the state at a stable checkpoint whose batches this replica never saw.
+//!
+//! Under load the peers keep a checkpoint only briefly, unless it is asked for. So the first
+//! question goes to all of them as soon as the checkpoint is known, and the first to answer
+//! becomes the source.
 
 use troika_store::{Piece, Place, State, Transfer};
 use troika_wire::ordering::Checkpoint;
@@ -14,9 +18,9 @@ pub struct CatchUp {
     seat: Seat,
     transfer: Transfer,
     target: Checkpoint,
-    /// Becomes the target when a source fails. Until then the one under way is finished.
+    /// Becomes the target when nobody delivers. Until then the one under way is finished.
     newest: Checkpoint,
-    source: NodeId,
+    source: Option<NodeId>,
     asked: usize,
     failures_in_a_row: usize,
     deadline: Time,
@@ -29,7 +33,7 @@ impl CatchUp {
             transfer: Transfer::new(from, target.state),
             target,
             newest: target,
-            source: seat.other_after(seat.me),
+            source: None,
             asked: 0,
             failures_in_a_row: 0,
             deadline: now,
@@ -38,8 +42,11 @@ impl CatchUp {
         catch_up
     }
 
-    pub fn note_stable(&mut self, checkpoint: Checkpoint) {
+    pub fn note_stable(&mut self, now: Time, checkpoint: Checkpoint, out: &mut Out) {
         self.newest = checkpoint;
+        if self.source.is_none() {
+            self.start_over(now, out);
+        }
     }
 
     pub fn accept(
@@ -50,7 +57,7 @@ impl CatchUp {
         pieces: Vec<(Place, Piece)>,
         out: &mut Out,
     ) {
-        let (mut count, mut bytes) = (0, 0);
+        let (offered, mut count, mut bytes) = (pieces.len(), 0, 0);
         for (place, piece) in pieces {
             let size = piece.size_bytes();
             if self.transfer.accept(&place, piece) {
@@ -58,22 +65,21 @@ impl CatchUp {
                 bytes += size;
             }
         }
-        if from != self.source || order != self.target.order {
+        if order != self.target.order || self.source.is_some_and(|source| source != from) {
             return;
         }
-        // A source that lies or trickles is dropped like one that is silent.
         if count >= self.asked || bytes >= PIECES_BYTES {
+            self.source = Some(from);
             self.failures_in_a_row = 0;
             self.ask(now, out);
-        } else if self.failures_in_a_row < self.seat.members.size() {
-            self.failures_in_a_row += 1;
+        } else if self.source.is_some() && (offered == 0 || count > 0) {
+            // It lacks the checkpoint, or trickles. An answer of no use at all may be an old one.
             self.try_another(now, out);
         }
     }
 
     pub fn end_turn(&mut self, now: Time, out: &mut Out) {
         if now >= self.deadline {
-            self.failures_in_a_row = 0;
             self.try_another(now, out);
         }
     }
@@ -91,11 +97,20 @@ impl CatchUp {
     }
 
     fn try_another(&mut self, now: Time, out: &mut Out) {
-        if self.newest != self.target {
-            self.target = self.newest;
-            self.transfer.aim_at(self.target.state);
+        self.failures_in_a_row += 1;
+        match self.source.filter(|_| self.failures_in_a_row < self.seat.members.size() - 1) {
+            Some(failed) => {
+                self.source = Some(self.seat.other_after(failed));
+                self.ask(now, out);
+            }
+            None => self.start_over(now, out),
         }
-        self.source = self.seat.other_after(self.source);
+    }
+
+    fn start_over(&mut self, now: Time, out: &mut Out) {
+        self.source = None;
+        self.target = self.newest;
+        self.transfer.aim_at(self.target.state);
         self.ask(now, out);
     }
 
@@ -104,8 +119,11 @@ impl CatchUp {
             self.transfer.wanted().take(PLACES_PER_FETCH_MAX).cloned().collect();
         self.asked = places.len();
         self.deadline = now + PATIENCE_TICKS * self.seat.settings.tick();
-        if !places.is_empty() {
-            out.send(self.source, TransferMessage::Fetch(self.target.order, places));
+        let fetch = TransferMessage::Fetch(self.target.order, places);
+        match self.source {
+            _ if self.asked == 0 => {}
+            Some(source) => out.send(source, fetch),
+            None => out.broadcast(fetch),
         }
     }
 }

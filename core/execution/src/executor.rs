@@ -82,7 +82,7 @@ impl<S: Service> Executor<S> {
         }
     }
 
-    fn stabilize(&mut self, now: Time, checkpoint: Checkpoint) {
+    fn stabilize(&mut self, now: Time, checkpoint: Checkpoint, out: &mut Out) {
         self.stable = checkpoint;
         self.snapshots.trim(now, checkpoint.order);
         let own = self.snapshots.get(checkpoint.order);
@@ -98,7 +98,7 @@ impl<S: Service> Executor<S> {
         let too_old = checkpoint.order.saturating_sub(2 * self.seat.settings.window);
         self.committed = self.committed.split_off(&too_old);
         if let Some(catch_up) = &mut self.catch_up {
-            catch_up.note_stable(checkpoint);
+            catch_up.note_stable(now, checkpoint, out);
         }
     }
 
@@ -154,7 +154,9 @@ impl<S: Service> Stage for Executor<S> {
                     self.committed.insert(order, Committed { batch, genuine: None });
                 }
             }
-            Input::Ordering(FromOrdering::Stable(checkpoint)) => self.stabilize(now, checkpoint),
+            Input::Ordering(FromOrdering::Stable(checkpoint)) => {
+                self.stabilize(now, checkpoint, out)
+            }
             Input::Verdicts(BundleVerdicts { order, genuine }) => {
                 if let Some(committed) = self.committed.get_mut(&order) {
                     committed.genuine = Some(genuine);

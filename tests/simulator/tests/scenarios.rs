@@ -120,3 +120,22 @@ fn a_replica_far_behind_catches_up_and_then_makes_the_quorum() {
     wait_ms(&mut world, 2000);
     assert!(world.result(read).is_some_and(|value| value == Some(last)));
 }
+
+#[test]
+fn a_transfer_finishes_while_checkpoints_race_by_and_a_peer_is_dead() {
+    for dead in 1..4 {
+        let settings = Settings { checkpoint_interval: 2, window: 8, ..Settings::default() };
+        let (mut world, laggard) = (World::new(1, 5, settings, &[]).unwrap(), NodeId(4));
+        world.crash(NodeId(dead));
+        (0..4).for_each(|peer| world.cut(NodeId(peer), laggard));
+        for step in 0..600 {
+            if step == 200 {
+                world.heal();
+            }
+            world.write(LEADER, step as u8);
+            wait_ms(&mut world, 5);
+        }
+        let [head, reached] = [LEADER, laggard].map(|node| world.status(node).unwrap().executed);
+        assert!(reached + settings.window >= head, "{reached} of {head} with node {dead} dead");
+    }
+}
