@@ -52,7 +52,7 @@ impl Coordinator {
             ToOrdering::Executed { order, bundles } => {
                 bundles.iter().for_each(|seal| self.backlog.settle(seal));
                 self.window.executed(order);
-                self.follow_execution(out);
+                self.move_window(out);
             }
             ToOrdering::Checkpoint(checkpoint) => {
                 let pillar = self.seat.pillar_of_checkpoint(checkpoint.order);
@@ -71,7 +71,7 @@ impl Coordinator {
             }
             Report::Checkpoint(proof) => {
                 self.window.add_proof(proof);
-                return self.follow_execution(out);
+                return self.move_window(out);
             }
             Report::Suspicions(suspicions) => self.succession.add_suspicions(suspicions),
             Report::Part { from, pillar, held } => self.add_part(from, pillar, *held),
@@ -141,8 +141,8 @@ impl Coordinator {
         }
     }
 
-    fn follow_execution(&mut self, out: &mut Out) {
-        if let Some(proof) = self.window.reached() {
+    fn move_window(&mut self, out: &mut Out) {
+        if let Some(proof) = self.window.destination() {
             self.stabilize(proof, out);
         }
     }

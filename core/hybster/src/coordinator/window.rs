@@ -10,7 +10,7 @@ use troika_wire::Order;
 use crate::messages::CheckpointProof;
 
 /// Long enough for lost messages to be sent again.
-const STALL_TICKS: u32 = 4;
+const STALL_TICKS: u32 = 3;
 const PROOFS_MAX: usize = 16;
 
 #[derive(Default)]
@@ -47,16 +47,18 @@ impl Window {
         }
     }
 
-    /// The highest proven checkpoint that execution has reached.
-    pub fn reached(&self) -> Option<CheckpointProof> {
-        self.proven.range(..=self.executed).next_back().map(|(_, proof)| proof.clone())
+    /// The highest proven checkpoint that execution has reached or, if that has stalled, the
+    /// highest of all. A jump is best made just as a proof arrives, while peers have its state.
+    pub fn destination(&self) -> Option<CheckpointProof> {
+        let limit = if self.stalled_ticks >= STALL_TICKS { Order::MAX } else { self.executed };
+        self.proven.range(..=limit).next_back().map(|(_, proof)| proof.clone())
     }
 
-    /// The checkpoint to jump to, if it is time.
+    /// The checkpoint to jump to, if no further proof comes.
     pub fn tick(&mut self) -> Option<CheckpointProof> {
         let (_, highest) = self.proven.last_key_value()?;
         self.stalled_ticks += 1;
-        (self.stalled_ticks >= STALL_TICKS).then(|| highest.clone())
+        (self.stalled_ticks > STALL_TICKS + 1).then(|| highest.clone())
     }
 
     pub fn advance(&mut self, order: Order) -> bool {

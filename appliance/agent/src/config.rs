@@ -1,0 +1,43 @@
+//! `node.toml`: what the operator says about one node.
+
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+use serde::{Deserialize, Serialize};
+use troika_api::PublicKey;
+
+use crate::files;
+
+const FILE: &str = "node.toml";
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NodeConfig {
+    pub format: u32,
+    pub https: SocketAddr,
+    pub console: SocketAddr,
+    pub peer: SocketAddr,
+    /// Whose commands a new node takes.
+    pub administrator: PublicKey,
+    /// The replica program, if it is not `troika-replica` beside `troika`.
+    pub program: Option<PathBuf>,
+}
+
+impl NodeConfig {
+    pub const FORMAT: u32 = 1;
+
+    pub fn load(dir: &Path) -> anyhow::Result<Self> {
+        let missing =
+            || format!("there is no {FILE} in {}; `troika dev` makes nodes", dir.display());
+        Self::load_if_present(dir)?.with_context(missing)
+    }
+
+    pub fn load_if_present(dir: &Path) -> anyhow::Result<Option<Self>> {
+        files::read_settings(&dir.join(FILE), Self::FORMAT)
+    }
+
+    pub fn save(&self, dir: &Path) -> anyhow::Result<()> {
+        files::write_atomically(&dir.join(FILE), toml::to_string(self)?.as_bytes(), files::PUBLIC)
+    }
+}

@@ -1,0 +1,72 @@
+//! A node's folder, held by one agent at a time.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, bail};
+use openssl::pkey::PKey;
+use openssl::x509::X509;
+use troika_api::control::Sealed;
+use troika_attest::certificates::{KeyAndChain, Purpose, generate_tls_key, self_signed};
+
+use crate::files;
+
+pub const CONSOLE_CERTIFICATE: &str = "console.pem";
+pub const CONSOLE_KEY: &str = "console-key.pem";
+const HOST_SECRET: &str = "host-secret";
+const HOST_SECRET_HEADER: &[u8] = b"TROIKA\x00\x01";
+const SEALED: &str = "identity.sealed";
+
+pub struct Folder {
+    pub dir: PathBuf,
+    _lock: File,
+}
+
+impl Folder {
+    pub fn lock(dir: &Path) -> anyhow::Result<Self> {
+        Ok(Self { dir: dir.to_owned(), _lock: files::lock(dir, "`troika node`")? })
+    }
+
+    pub fn sealed(&self) -> anyhow::Result<Option<Sealed>> {
+        Ok(files::read_if_present(&self.dir.join(SEALED))?.map(Sealed))
+    }
+
+    pub fn store_sealed(&self, Sealed(bytes): &Sealed) -> anyhow::Result<()> {
+        files::write_atomically(&self.dir.join(SEALED), bytes, files::PRIVATE)
+    }
+
+    pub fn host_secret(&self) -> anyhow::Result<[u8; 32]> {
+        let path = self.dir.join(HOST_SECRET);
+        if let Some(bytes) = files::read_if_present(&path)? {
+            let secret =
+                bytes.strip_prefix(HOST_SECRET_HEADER).and_then(|rest| rest.try_into().ok());
+            return secret
+                .with_context(|| format!("{} is damaged, or of a newer format", path.display()));
+        }
+        if self.sealed()?.is_some() {
+            bail!("{} is missing, and {SEALED} cannot be read without it", path.display());
+        }
+        let secret = troika_attest::random()?;
+        files::write_atomically(&path, &[HOST_SECRET_HEADER, &secret].concat(), files::PRIVATE)?;
+        Ok(secret)
+    }
+
+    /// Self-signed if the folder has none. Commands are signed, so nothing rests on it.
+    pub fn console_certificate(&self) -> anyhow::Result<KeyAndChain> {
+        let Some(chain) = files::read_if_present(&self.dir.join(CONSOLE_CERTIFICATE))? else {
+            return Ok(self_signed(
+                Purpose::LoopbackServer,
+                "Troika console",
+                generate_tls_key()?,
+            )?);
+        };
+        let chain = X509::stack_from_pem(&chain).ok().filter(|chain| !chain.is_empty());
+        let key = files::read_if_present(&self.dir.join(CONSOLE_KEY))?;
+        let key = key.and_then(|pem| PKey::private_key_from_pem_passphrase(&pem, b"").ok());
+        Ok(KeyAndChain {
+            chain: chain
+                .with_context(|| format!("{CONSOLE_CERTIFICATE} has no certificate in PEM"))?,
+            key: key.with_context(|| format!("{CONSOLE_KEY} has no unencrypted key in PEM"))?,
+        })
+    }
+}

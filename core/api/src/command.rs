@@ -1,0 +1,70 @@
+//! What an administrator signs.
+
+use serde::{Deserialize, Serialize};
+use troika_wire::{Digest, Epoch, Settings};
+
+use crate::{Evidence, Mode, Signature};
+
+/// Defines a cluster. It names each member's incarnation, so no node can take it twice.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Charter {
+    pub epoch: Epoch,
+    pub mode: Mode,
+    /// A member's position is its node id.
+    pub members: Vec<Member>,
+    pub settings: Settings,
+    /// SHA-256 of the token that may write.
+    pub token_digest: Digest,
+}
+
+impl Charter {
+    pub fn digest(&self) -> Digest {
+        Digest::of("charter", self)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Member {
+    pub evidence: Evidence,
+    /// `host:port`
+    pub peer_address: String,
+}
+
+/// The cluster's secret, encrypted by the first member for one member under one charter.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct WrappedSecret(#[serde(with = "hex")] pub Vec<u8>);
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Command {
+    /// Has the first member draw the cluster's secret, so that the administrator never knows it.
+    Found {
+        charter: Charter,
+    },
+    Join {
+        charter: Charter,
+        secret: WrappedSecret,
+        certificate_chain_pem: String,
+    },
+}
+
+impl Command {
+    pub fn digest(&self) -> Digest {
+        Digest::of("command", self)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SignedCommand {
+    pub command: Command,
+    /// The administrator's, on the command's digest.
+    pub signature: Signature,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum CommandResult {
+    /// One for each member.
+    Founded(Vec<WrappedSecret>),
+    Joined,
+}

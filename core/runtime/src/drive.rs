@@ -1,0 +1,75 @@
+//! The loop that runs one stage.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep_until};
+use troika_wire::stage::{Effects, Stage, Weigh};
+
+use crate::links::{Arrival, Links};
+use crate::{Gauge, Mailbox};
+
+const NO_DEADLINE: Duration = Duration::from_secs(3600);
+
+/// Each turn takes all that has arrived, reads the clock once, and writes once to each link.
+///
+/// `route` disposes of an output, and returns the answer if it has one at once. The stages in
+/// `wakes` are woken after each turn, and while one in `yields_to` is behind, no link is read.
+pub async fn drive<S: Stage<Input: Weigh>>(
+    mut stage: S,
+    inbox: Mailbox<S::Input>,
+    links: Links<S::Peer>,
+    wakes: Vec<Gauge>,
+    yields_to: Vec<Gauge>,
+    mut route: impl FnMut(S::Output) -> Option<S::Input>,
+) -> anyhow::Result<()> {
+    let start = Instant::now();
+    let mut timer = pin!(sleep_until(start));
+    let (mut inputs, mut arrivals, mut out) = (Vec::new(), Vec::new(), Effects::default());
+    loop {
+        let behind = yields_to.iter().find(|gauge| gauge.is_full());
+        let network = async {
+            match behind {
+                Some(gauge) => gauge.room().await,
+                None => links.arrived().await,
+            }
+        };
+        tokio::select! {
+            biased;
+            () = inbox.rung() => {}
+            () = network => {}
+            () = &mut timer => {}
+        }
+
+        let now = start.elapsed();
+        inbox.take(&mut inputs);
+        inputs.drain(..).for_each(|input| stage.handle_input(now, input, &mut out));
+        if behind.is_none() {
+            links.take(&mut arrivals);
+        }
+        for arrival in arrivals.drain(..) {
+            match arrival {
+                Arrival::Message(from, message) => stage.handle_peer(now, from, message, &mut out),
+                Arrival::Lost(peer) => stage.handle_link_lost(peer),
+            }
+        }
+        loop {
+            stage.end_turn(now, &mut out);
+            inputs.extend(out.outputs.drain(..).filter_map(&mut route));
+            if inputs.is_empty() {
+                break;
+            }
+            inputs.drain(..).for_each(|input| stage.handle_input(now, input, &mut out));
+        }
+        out.sends.drain(..).for_each(|(recipient, message)| links.send(recipient, &message));
+
+        let deadline = start + stage.deadline().unwrap_or(now + NO_DEADLINE);
+        // Waking early is harmless, so the timer is moved only when it must be.
+        if deadline < timer.deadline() || timer.deadline() <= start + now {
+            timer.as_mut().reset(deadline);
+        }
+        wakes.iter().for_each(Gauge::ring);
+        // Under steady load nothing above waits, and the links' tasks need their turn.
+        tokio::task::yield_now().await;
+    }
+}

@@ -1,0 +1,155 @@
+//! One stage's connection to one peer, through all of its breaks.
+
+use std::cell::{Cell, RefCell};
+use std::convert::Infallible;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::ensure;
+use bytes::BytesMut;
+use serde::de::DeserializeOwned;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::sync::{Notify, mpsc};
+use tokio::time::{Instant, sleep, timeout};
+use troika_wire::NodeId;
+
+use super::handshake::{Connection, Mesh};
+use super::{Arrival, Inbound, frames};
+use crate::throttle;
+
+const UNSENT_BYTES_MAX: usize = 16 * 1024 * 1024;
+const READ_BYTES: usize = 16 * 1024;
+/// What one peer can put into one turn, so that it neither fills memory nor starves the others.
+const BYTES_PER_TURN: usize = 32 * 1024;
+/// A buffer that a burst has grown past this is given back.
+const SPARE_BYTES_MAX: usize = 1024 * 1024;
+const REDIAL_MIN: Duration = Duration::from_millis(10);
+const REDIAL_MAX: Duration = Duration::from_millis(500);
+
+pub struct Link<M> {
+    pub peer: NodeId,
+    channel: u8,
+    inbound: Rc<Inbound<M>>,
+    is_up: Cell<bool>,
+    unsent: RefCell<Vec<u8>>,
+    has_unsent: Notify,
+    broke: Notify,
+}
+
+impl<M: DeserializeOwned> Link<M> {
+    pub fn new(peer: NodeId, channel: u8, inbound: Rc<Inbound<M>>) -> Self {
+        let (has_unsent, broke) = (Notify::new(), Notify::new());
+        Self {
+            peer,
+            channel,
+            inbound,
+            is_up: Cell::new(false),
+            unsent: RefCell::default(),
+            has_unsent,
+            broke,
+        }
+    }
+
+    pub fn enqueue(&self, frame: &[u8]) {
+        let mut unsent = self.unsent.borrow_mut();
+        if self.is_up.get() && unsent.len() < UNSENT_BYTES_MAX {
+            if unsent.is_empty() {
+                self.has_unsent.notify_one();
+            }
+            unsent.extend_from_slice(frame);
+        }
+    }
+
+    pub async fn dial(self: Rc<Self>, mesh: Arc<Mesh>, connected: mpsc::Sender<Connection>) {
+        let (mut pause, mut reported) = (Duration::ZERO, false);
+        loop {
+            let began = Instant::now();
+            match mesh.dial(self.peer, self.channel).await {
+                Ok(connection) => {
+                    connected.send(connection).await.ok();
+                    self.broke.notified().await;
+                    reported = false;
+                    if began.elapsed() > REDIAL_MAX {
+                        pause = Duration::ZERO;
+                    }
+                }
+                // Peers that start a moment later are not worth a line.
+                Err(error) if pause == REDIAL_MAX && !reported => {
+                    reported = true;
+                    tracing::warn!(peer = %self.peer, channel = self.channel, "cannot link to {error:#}");
+                }
+                Err(_) => {}
+            }
+            sleep(pause).await;
+            pause = (2 * pause).clamp(REDIAL_MIN, REDIAL_MAX);
+        }
+    }
+
+    /// A newer connection replaces the current one, which may be dead without having said so.
+    pub async fn maintain(
+        self: Rc<Self>,
+        mut connections: mpsc::Receiver<Connection>,
+        tick: Duration,
+    ) {
+        let mut next = connections.recv().await;
+        while let Some(connection) = next {
+            let (reader, writer) = tokio::io::split(connection);
+            self.is_up.set(true);
+            let Err(error) = tokio::select! {
+                newer = connections.recv() => {
+                    next = newer;
+                    continue;
+                }
+                ending = self.write(writer) => ending,
+                ending = self.read(reader) => ending,
+            };
+            self.is_up.set(false);
+            self.unsent.take();
+            self.broke.notify_one();
+            let Self { peer, channel, .. } = *self;
+            throttle::warn(format_args!("lost channel {channel} to node {peer}: {error:#}"));
+
+            next = match timeout(tick / 2, connections.recv()).await {
+                Ok(again) => again,
+                Err(_) => {
+                    self.inbound.push(Arrival::Lost(peer));
+                    connections.recv().await
+                }
+            };
+        }
+    }
+
+    async fn write(&self, mut writer: impl AsyncWrite + Unpin) -> anyhow::Result<Infallible> {
+        let mut sending = Vec::new();
+        loop {
+            std::mem::swap(&mut *self.unsent.borrow_mut(), &mut sending);
+            if sending.is_empty() {
+                self.has_unsent.notified().await;
+            }
+            writer.write_all(&sending).await?;
+            sending.clear();
+            sending.shrink_to(SPARE_BYTES_MAX);
+        }
+    }
+
+    async fn read(&self, mut reader: impl AsyncRead + Unpin) -> anyhow::Result<Infallible> {
+        let mut buffer = BytesMut::new();
+        let (mut turn, mut bytes_in_turn) = (0, 0);
+        loop {
+            buffer.reserve(READ_BYTES);
+            ensure!(reader.read_buf(&mut buffer).await? > 0, "it closed the connection");
+            if std::mem::replace(&mut turn, self.inbound.turn.get()) != turn {
+                bytes_in_turn = 0;
+            }
+            let before = buffer.len();
+            while let Some(message) = frames::decode(&mut buffer)? {
+                self.inbound.push(Arrival::Message(self.peer, message));
+            }
+            bytes_in_turn += before - buffer.len();
+            if bytes_in_turn >= BYTES_PER_TURN {
+                self.inbound.drained.notified().await;
+            }
+        }
+    }
+}

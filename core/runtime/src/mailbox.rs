@@ -1,0 +1,138 @@
+//! The queue into a stage from the other stages of its node.
+//!
+//! Posting never waits, so two stages cannot deadlock. The queue is bounded at its source
+//! instead: while it is full, the stages that feed it stop reading from the network.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use tokio::sync::Notify;
+use troika_wire::stage::Weigh;
+
+/// What a message counts for besides its payload, which makes the byte limits limit numbers too.
+const MESSAGE_WEIGHT: usize = 4 * 1024;
+const FULL_WEIGHT: usize = 4 * 1024 * 1024;
+const SHEDDING_WEIGHT: usize = 64 * 1024 * 1024;
+
+pub struct Mailbox<T> {
+    messages: Arc<Mutex<Vec<T>>>,
+    gauge: Gauge,
+}
+
+/// How full a mailbox is, for those who feed it.
+#[derive(Clone, Default)]
+pub struct Gauge(Arc<Level>);
+
+#[derive(Default)]
+struct Level {
+    weight: AtomicUsize,
+    filled: Notify,
+    drained: Notify,
+}
+
+impl<T> Default for Mailbox<T> {
+    fn default() -> Self {
+        Self { messages: Arc::default(), gauge: Gauge::default() }
+    }
+}
+
+impl<T> Clone for Mailbox<T> {
+    fn clone(&self) -> Self {
+        Self { messages: self.messages.clone(), gauge: self.gauge.clone() }
+    }
+}
+
+impl<T: Weigh> Mailbox<T> {
+    /// The receiver sleeps on until [`Gauge::ring`], so that one wake-up serves many messages.
+    pub fn post(&self, message: T) {
+        let mut messages = self.messages.lock().unwrap_or_else(PoisonError::into_inner);
+        self.gauge.0.weight.fetch_add(MESSAGE_WEIGHT + message.payload_bytes(), Ordering::Relaxed);
+        messages.push(message);
+    }
+
+    /// For a message that its sender will repeat: drops it if the receiver is far behind.
+    pub fn offer(&self, message: T) {
+        if self.gauge.weight() < SHEDDING_WEIGHT {
+            self.post(message);
+        }
+    }
+
+    pub fn gauge(&self) -> &Gauge {
+        &self.gauge
+    }
+
+    /// Swaps the waiting messages with an empty vector.
+    pub(crate) fn take(&self, into: &mut Vec<T>) {
+        let mut messages = self.messages.lock().unwrap_or_else(PoisonError::into_inner);
+        std::mem::swap(&mut *messages, into);
+        if self.gauge.0.weight.swap(0, Ordering::Relaxed) >= FULL_WEIGHT {
+            self.gauge.0.drained.notify_waiters();
+        }
+    }
+
+    pub(crate) async fn rung(&self) {
+        self.gauge.0.filled.notified().await;
+    }
+}
+
+impl PartialEq for Gauge {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Gauge {
+    pub fn ring(&self) {
+        if self.weight() > 0 {
+            self.0.filled.notify_one();
+        }
+    }
+
+    pub(crate) fn is_full(&self) -> bool {
+        self.weight() >= FULL_WEIGHT
+    }
+
+    pub(crate) async fn room(&self) {
+        let drained = self.0.drained.notified();
+        if self.is_full() {
+            drained.await;
+        }
+    }
+
+    fn weight(&self) -> usize {
+        self.0.weight.load(Ordering::Relaxed)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    struct Megabyte;
+
+    impl Weigh for Megabyte {
+        fn payload_bytes(&self) -> usize {
+            1024 * 1024 - MESSAGE_WEIGHT
+        }
+    }
+
+    #[tokio::test]
+    async fn a_full_mailbox_holds_its_feeders_back_and_sheds_offers() {
+        let (mailbox, mut taken) = (Mailbox::default(), Vec::new());
+        (0..100).for_each(|_| mailbox.offer(Megabyte));
+        mailbox.post(Megabyte);
+
+        let drained_first = std::cell::Cell::new(false);
+        let feeder = async {
+            mailbox.gauge().room().await;
+            assert!(drained_first.get());
+        };
+        let receiver = async {
+            tokio::task::yield_now().await;
+            mailbox.take(&mut taken);
+            drained_first.set(true);
+        };
+        tokio::join!(feeder, receiver);
+        assert_eq!(taken.len(), 65);
+    }
+}

@@ -1,0 +1,49 @@
+//! A thread with an event loop of its own.
+
+use std::io;
+use std::thread::JoinHandle;
+
+use tokio::runtime::Builder;
+use tokio::sync::oneshot;
+use tokio::task::{LocalSet, spawn_local};
+
+/// Spawns a task on this thread. If it fails, the process exits.
+pub fn spawn_vital(task: impl Future<Output = anyhow::Result<()>> + 'static) {
+    spawn_local(async {
+        if let Err(error) = task.await {
+            tracing::error!("{error:#}");
+            std::process::exit(1);
+        }
+    });
+}
+
+/// Dropping it ends the thread's tasks and closes its sockets.
+#[must_use]
+pub struct Thread(Option<(oneshot::Sender<()>, JoinHandle<()>)>);
+
+impl Thread {
+    pub fn spawn<F>(name: &str, main: impl FnOnce() -> F + Send + 'static) -> io::Result<Self>
+    where
+        F: Future<Output = anyhow::Result<()>> + 'static,
+    {
+        // An enclave has a fixed number of threads. The blocking one resolves host names.
+        let runtime = Builder::new_current_thread().enable_all().max_blocking_threads(1).build()?;
+        let (stop, stopped) = oneshot::channel::<()>();
+        let handle = std::thread::Builder::new().name(name.to_owned()).spawn(move || {
+            LocalSet::new().block_on(&runtime, async {
+                spawn_vital(main());
+                stopped.await.ok();
+            });
+        })?;
+        Ok(Self(Some((stop, handle))))
+    }
+}
+
+impl Drop for Thread {
+    fn drop(&mut self) {
+        if let Some((stop, handle)) = self.0.take() {
+            drop(stop);
+            handle.join().ok();
+        }
+    }
+}

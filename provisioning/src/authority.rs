@@ -1,0 +1,81 @@
+//! The keys of whoever runs a cluster: the administrator's, the certificate authority's, and the
+//! token. No node gets any of them.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+use openssl::pkey::{HasPublic, PKey, PKeyRef, Private};
+use openssl::x509::X509;
+use troika_agent::files::{self, PRIVATE, PUBLIC};
+use troika_attest::certificates::{Purpose, generate_tls_key, issue};
+use troika_attest::{SigningKey, random};
+
+pub struct Authority {
+    pub administrator: SigningKey,
+    pub token: String,
+    pub ca_path: PathBuf,
+    ca: X509,
+    ca_key: PKey<Private>,
+}
+
+impl Authority {
+    /// Makes the files only for a new cluster. In an old one a missing key is a loss to report.
+    pub fn open(dir: &Path, is_new: bool) -> anyhow::Result<Self> {
+        let file = |name: &str, mode| KeptFile { path: dir.join(name), mode, is_new };
+        let administrator = file("administrator-key.pem", PRIVATE)
+            .load(|| Ok(SigningKey::generate()?.to_pem()?), |pem| Ok(SigningKey::from_pem(pem)?))?;
+        let ca_key = file("ca-key.pem", PRIVATE).load(
+            || Ok(generate_tls_key()?.private_key_to_pem_pkcs8()?),
+            |pem| {
+                PKey::private_key_from_pem_passphrase(pem, b"").ok().context("it has no key in PEM")
+            },
+        )?;
+        let ca_file = file("ca.pem", PUBLIC);
+        // Browsers get confused by two authorities of one name.
+        let name = format!("Troika development CA {}", hex::encode(random::<4>()?));
+        let ca = ca_file.load(
+            || Ok(issue(Purpose::LoopbackAuthority, &name, &ca_key, &ca_key, None)?.to_pem()?),
+            |pem| X509::from_pem(pem).ok().context("it has no certificate in PEM"),
+        )?;
+        let token =
+            file("token", PRIVATE).load(|| Ok(hex::encode(random::<32>()?).into()), parse_token)?;
+        Ok(Self { administrator, token, ca_path: ca_file.path, ca, ca_key })
+    }
+
+    /// A certificate for `localhost`, in PEM.
+    pub fn certify(&self, name: &str, key: &PKeyRef<impl HasPublic>) -> anyhow::Result<String> {
+        let certificate = issue(Purpose::LoopbackServer, name, key, &self.ca_key, Some(&self.ca))?;
+        Ok(String::from_utf8(certificate.to_pem()?)?)
+    }
+}
+
+fn parse_token(bytes: &[u8]) -> anyhow::Result<String> {
+    let token = files::decode_text(bytes).trim().to_owned();
+    let is_word = !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic());
+    is_word.then_some(token).context("a token is one word of printable ASCII")
+}
+
+struct KeptFile {
+    path: PathBuf,
+    mode: u32,
+    is_new: bool,
+}
+
+impl KeptFile {
+    fn load<T>(
+        &self,
+        make: impl FnOnce() -> anyhow::Result<Vec<u8>>,
+        parse: impl FnOnce(&[u8]) -> anyhow::Result<T>,
+    ) -> anyhow::Result<T> {
+        let bytes = match files::read_if_present(&self.path)? {
+            Some(bytes) => bytes,
+            None if self.is_new => {
+                let bytes = make()?;
+                files::write_atomically(&self.path, &bytes, self.mode)?;
+                bytes
+            }
+            None => anyhow::bail!("{} is missing", self.path.display()),
+        };
+        parse(&bytes).with_context(|| format!("cannot use {}", self.path.display()))
+    }
+}

@@ -1,0 +1,106 @@
+//! The running nodes of a local cluster.
+
+use std::path::Path;
+use std::process::ExitStatus;
+use std::time::Duration;
+
+use anyhow::{Context, bail, ensure};
+use hyper::Method;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+
+use super::Plan;
+use super::node_process::NodeProcess;
+use crate::https::Client;
+use crate::{ClusterFile, NodeEntry, formation};
+
+const START_TIMEOUT: Duration = Duration::from_secs(30);
+const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(5);
+const RETRY_PAUSE: Duration = Duration::from_millis(20);
+
+pub struct LocalCluster {
+    pub file: ClusterFile,
+    pub client: Client,
+    plan: Plan,
+    processes: Vec<NodeProcess>,
+}
+
+impl LocalCluster {
+    /// `troika` is the command to run each node with.
+    pub fn spawn(plan: Plan, troika: &Path) -> anyhow::Result<Self> {
+        let (mut nodes, mut processes) = (Vec::new(), Vec::new());
+        for (id, (dir, config)) in (0..).zip(&plan.nodes) {
+            let process = NodeProcess::spawn(troika, dir)?;
+            nodes.push(NodeEntry {
+                id,
+                url: format!("https://localhost:{}", config.https.port()),
+                console: format!("https://localhost:{}", config.console.port()),
+                peer: config.peer.to_string(),
+                dir: dir.clone(),
+                pid: process.pid().context("a node has no process id")?,
+            });
+            processes.push(process);
+        }
+        let (ca, token) = (plan.authority.ca_path.clone(), plan.authority.token.clone());
+        let client = Client::trusting(&ca)?;
+        Ok(Self {
+            file: ClusterFile { format: ClusterFile::FORMAT, ca, token, nodes },
+            client,
+            plan,
+            processes,
+        })
+    }
+
+    pub async fn form(&mut self) -> anyhow::Result<()> {
+        self.await_each("start", async |client, node| {
+            formation::evidence(client, node).await.map(drop)
+        })
+        .await?;
+        let Plan { authority, epoch, settings, .. } = &self.plan;
+        let forming = formation::form(&self.client, authority, &self.file.nodes, *epoch, *settings);
+        timeout(START_TIMEOUT, forming).await.context("forming the cluster took too long")?
+    }
+
+    pub async fn await_ready(&mut self) -> anyhow::Result<()> {
+        self.await_each("become ready", async |client, node| {
+            let mut connection = client.connect(&node.url, None).await?;
+            let response = connection.send(Method::GET, "/_troika/ready", "").await?;
+            ensure!(response.status().is_success(), "{}", String::from_utf8_lossy(response.body()));
+            Ok(())
+        })
+        .await
+    }
+
+    /// Reports each ending once.
+    pub fn newly_ended(&mut self) -> Vec<(usize, ExitStatus)> {
+        let running = self.processes.iter_mut().enumerate().filter(|(_, one)| one.pid().is_some());
+        running.filter_map(|(id, process)| Some((id, process.ended()?))).collect()
+    }
+
+    pub async fn stop(mut self) {
+        for process in &mut self.processes {
+            process.stop().await;
+        }
+    }
+
+    async fn await_each(
+        &mut self,
+        goal: &str,
+        attempt: impl AsyncFn(&Client, &NodeEntry) -> anyhow::Result<()>,
+    ) -> anyhow::Result<()> {
+        let deadline = Instant::now() + START_TIMEOUT;
+        for (node, process) in self.file.nodes.iter().zip(&mut self.processes) {
+            loop {
+                let limit = deadline.min(Instant::now() + ATTEMPT_TIMEOUT);
+                let outcome = timeout_at(limit, attempt(&self.client, node)).await;
+                let Err(error) = outcome.context("it does not answer").flatten() else { break };
+                if let Some(status) = process.ended() {
+                    let why = status.code().and_then(|_| process.last_words());
+                    bail!("node {} did not {goal}: {}", node.id, why.unwrap_or(status.to_string()));
+                }
+                ensure!(Instant::now() < deadline, "node {} did not {goal}: {error:#}", node.id);
+                sleep(RETRY_PAUSE).await;
+            }
+        }
+        Ok(())
+    }
+}

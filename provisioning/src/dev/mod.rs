@@ -1,0 +1,91 @@
+//! `troika dev`: a whole cluster on this machine.
+
+mod local_cluster;
+mod node_process;
+mod options;
+mod plan;
+mod sample_site;
+
+use std::io::Write;
+use std::path::Path;
+use std::time::Duration;
+
+use troika_agent::Termination;
+
+pub use self::local_cluster::LocalCluster;
+pub use self::options::Options;
+pub use self::plan::Plan;
+use crate::ClusterFile;
+
+const WATCH_INTERVAL: Duration = Duration::from_millis(250);
+
+pub async fn run(options: Options) -> anyhow::Result<()> {
+    let mut termination = Termination::watch()?;
+    let plan = Plan::prepare(&options)?;
+    let dir = plan.dir.clone();
+    let mut cluster = LocalCluster::spawn(plan, &std::env::current_exe()?)?;
+    let ending = tokio::select! {
+        () = termination.requested() => Ok(()),
+        failed = serve(&mut cluster, &dir, !options.no_sample_site) => failed,
+    };
+    cluster.stop().await;
+    ending
+}
+
+async fn serve(
+    cluster: &mut LocalCluster,
+    dir: &Path,
+    with_sample_site: bool,
+) -> anyhow::Result<()> {
+    cluster.form().await?;
+    cluster.await_ready().await?;
+    if with_sample_site {
+        sample_site::upload(&cluster.client, &cluster.file).await?;
+    }
+    cluster.file.save(dir)?;
+    say(&welcome(&cluster.file, dir));
+    loop {
+        tokio::time::sleep(WATCH_INTERVAL).await;
+        for (node, status) in cluster.newly_ended() {
+            say(&format!("Node {node} has stopped ({status}). The others go on without it."));
+        }
+    }
+}
+
+/// A closed terminal or pipe is no reason to stop the cluster.
+fn say(text: &str) {
+    writeln!(std::io::stdout(), "{text}").ok();
+}
+
+fn welcome(cluster: &ClusterFile, dir: &Path) -> String {
+    let nodes: Vec<String> = cluster
+        .nodes
+        .iter()
+        .map(|node| format!("  node {}  {}/  (pid {})", node.id, node.url, node.pid))
+        .collect();
+    let url = |index: usize| cluster.nodes.get(index).map_or("", |node| &node.url);
+    let (ca, token) = (quoted(&cluster.ca), quoted(&dir.join("token")));
+    format!(
+        "Troika is serving, in native mode: no enclave, and nothing is attested.\n\n{}\n\n\
+         A browser warns until it trusts {ca}, which can vouch for localhost only.\n\
+         Store a page through one node, and read it from another:\n\n  \
+         echo hello | curl --cacert {ca} -u \":$(cat {token})\" -T - {}/hello.txt\n  \
+         curl --cacert {ca} {}/hello.txt\n\n\
+         Pages are kept in memory, and are gone when the cluster stops. Each node logs to node.log\n\
+         in its folder. Ctrl-C stops the cluster.",
+        nodes.join("\n"),
+        url(0),
+        url(1),
+    )
+}
+
+/// As short as it can be, and safe to paste into a shell.
+fn quoted(path: &Path) -> String {
+    let here = std::env::current_dir().unwrap_or_default();
+    let near = path.strip_prefix(here).map(|near| Path::new(".").join(near));
+    let text = near.as_deref().unwrap_or(path).display().to_string();
+    match text.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c)) {
+        true => text,
+        false => format!("'{}'", text.replace('\'', r"'\''")),
+    }
+}

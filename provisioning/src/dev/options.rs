@@ -1,0 +1,42 @@
+//! The flags of `troika dev`.
+
+use std::path::PathBuf;
+
+use clap::{Args, ValueEnum};
+
+#[derive(Args, Clone, Debug, Default)]
+pub struct Options {
+    /// The cluster's folder. Flags that are left out keep the value they last had there
+    #[arg(long)]
+    pub dir: PathBuf,
+    /// Node i listens on loopback at P+10i (HTTPS), +1 (console) and +2 (peers) [default: 8443]
+    #[arg(long, value_name = "P", value_parser = clap::value_parser!(u16).range(1..=65436))]
+    pub base_port: Option<u16>,
+    /// 3, 5 or 7, which tolerate 1, 2 or 3 faulty nodes [default: 3]
+    #[arg(long, value_name = "N")]
+    pub replicas: Option<u8>,
+    /// Ordering threads in each replica, 1 to 16 [default: 2]
+    #[arg(long, value_name = "N")]
+    pub pillars: Option<u8>,
+    /// The ordering protocol
+    #[arg(long, value_enum, default_value_t)]
+    pub protocol: Protocol,
+    /// Whether the trusted part shares a process with the replica
+    #[arg(long, value_enum, default_value_t)]
+    pub isolation: Isolation,
+    /// Start with no pages
+    #[arg(long)]
+    pub no_sample_site: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, ValueEnum)]
+pub enum Protocol {
+    #[default]
+    Hybster,
+}
+
+#[derive(Clone, Copy, Debug, Default, ValueEnum)]
+pub enum Isolation {
+    #[default]
+    Single,
+}

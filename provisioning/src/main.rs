@@ -1,0 +1,43 @@
+//! The `troika` command.
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::Parser;
+use troika_provisioning::dev;
+
+/// A Byzantine-fault-tolerant HTTPS service.
+#[derive(Parser)]
+#[command(name = "troika", version)]
+enum Command {
+    /// Run a cluster on this machine, creating it if need be
+    Dev(dev::Options),
+    /// Run one node in the foreground
+    Node {
+        /// The node's folder, with its node.toml
+        #[arg(long)]
+        dir: PathBuf,
+    },
+}
+
+fn main() -> ExitCode {
+    match run(Command::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            writeln!(std::io::stderr(), "troika: {error:#}").ok();
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(command: Command) -> anyhow::Result<()> {
+    troika_runtime::process::prepare();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    tokio::task::LocalSet::new().block_on(&runtime, async {
+        match command {
+            Command::Dev(options) => dev::run(options).await,
+            Command::Node { dir } => troika_agent::run(&dir).await,
+        }
+    })
+}
