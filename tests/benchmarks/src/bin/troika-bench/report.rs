@@ -1,0 +1,95 @@
+//! The table and the JSON.
+
+use std::path::Path;
+
+use serde::Serialize;
+
+use crate::ordering::{BATCHED, TARGET_CPU_US};
+
+pub struct Sample {
+    pub requests_per_second: f64,
+    pub p50_ms: f64,
+    pub p99_ms: f64,
+    /// Per request, on each node.
+    pub cpu_us: Vec<f64>,
+}
+
+#[derive(Serialize)]
+pub struct Report {
+    processor: String,
+    cores: usize,
+    seconds_per_run: u64,
+    rows: Vec<Row>,
+}
+
+#[derive(Serialize)]
+struct Row {
+    work: String,
+    system: String,
+    requests_per_second: f64,
+    p50_ms: f64,
+    p99_ms: f64,
+    cpu_us_busiest_node: f64,
+    cpu_us_all_nodes: f64,
+}
+
+impl Report {
+    pub fn begin(seconds_per_run: u64) -> Self {
+        let cpuinfo = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
+        let model =
+            cpuinfo.lines().find_map(|line| line.strip_prefix("model name")?.split_once(": "));
+        let processor = model.map_or("an unknown processor", |(_, name)| name).to_owned();
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        println!(
+            "{cores} cores of {processor}, shared by servers and load; medians of 3 runs of {seconds_per_run} s\n"
+        );
+        println!(
+            "| {:<25} | {:<27} | Requests/s |  p50 ms |  p99 ms | CPU µs, busiest node | All nodes |",
+            "Work", "System"
+        );
+        println!(
+            "|{:-<27}|{:-<29}|-----------:|--------:|--------:|---------------------:|----------:|",
+            "", ""
+        );
+        Self { processor, cores, seconds_per_run, rows: Vec::new() }
+    }
+
+    pub fn add(&mut self, work: &str, system: &str, samples: [Sample; 3]) {
+        let median = |figure: fn(&Sample) -> f64| {
+            let mut figures = samples.each_ref().map(figure);
+            figures.sort_by(f64::total_cmp);
+            figures[1]
+        };
+        let row = Row {
+            work: work.to_owned(),
+            system: system.to_owned(),
+            requests_per_second: median(|sample| sample.requests_per_second),
+            p50_ms: median(|sample| sample.p50_ms),
+            p99_ms: median(|sample| sample.p99_ms),
+            cpu_us_busiest_node: median(|sample| sample.cpu_us.iter().copied().fold(0.0, f64::max)),
+            cpu_us_all_nodes: median(|sample| sample.cpu_us.iter().sum()),
+        };
+        println!(
+            "| {work:<25} | {system:<27} | {:>10.0} | {:>7.2} | {:>7.2} | {:>20.2} | {:>9.2} |",
+            row.requests_per_second,
+            row.p50_ms,
+            row.p99_ms,
+            row.cpu_us_busiest_node,
+            row.cpu_us_all_nodes
+        );
+        self.rows.push(row);
+    }
+
+    pub fn finish(self, json: &Path) -> anyhow::Result<()> {
+        let batched = self.rows.iter().filter(|row| row.work == BATCHED);
+        if let Some(worst) = batched.map(|row| row.cpu_us_busiest_node).max_by(f64::total_cmp) {
+            let verdict = if worst <= TARGET_CPU_US { "within" } else { "ABOVE" };
+            println!(
+                "\nBatched ordering costs a replica {worst:.2} µs a request: {verdict} the paper's {TARGET_CPU_US} µs."
+            );
+        }
+        std::fs::write(json, serde_json::to_string_pretty(&self)? + "\n")?;
+        println!("The figures are also in {}.", json.display());
+        Ok(())
+    }
+}

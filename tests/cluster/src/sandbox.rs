@@ -1,0 +1,84 @@
+//! A folder and a range of ports for one test, and ways to watch its processes.
+
+use std::fs::{self, File};
+use std::net::{Ipv4Addr, TcpListener};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use tempfile::TempDir;
+use tokio::time::{Instant, sleep};
+use troika_provisioning::dev::Options;
+
+const PATIENCE: Duration = Duration::from_secs(60);
+
+pub struct Sandbox {
+    pub dir: TempDir,
+    pub base_port: u16,
+    _ports: File,
+}
+
+impl Sandbox {
+    /// The ports lie below those that the kernel hands out, and a lock keeps other tests off them.
+    pub fn new() -> anyhow::Result<Self> {
+        let claim = |base_port: u16| {
+            let lock = File::create(std::env::temp_dir().join(format!("troika-ports-{base_port}")))
+                .ok()?;
+            lock.try_lock().ok()?;
+            let is_free = |port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok();
+            (base_port..base_port + 100).all(is_free).then_some((base_port, lock))
+        };
+        let (base_port, _ports) =
+            (21_000..32_000).step_by(100).find_map(claim).context("no free ports")?;
+        Ok(Self { dir: tempfile::tempdir()?, base_port, _ports })
+    }
+
+    /// `TROIKA_TEST_REPLICAS` and `TROIKA_TEST_PILLARS` change the cluster under test.
+    pub fn options(&self) -> Options {
+        let setting = |name| std::env::var(name).ok().and_then(|value| value.parse().ok());
+        Options {
+            dir: self.dir.path().join("a cluster"),
+            base_port: Some(self.base_port),
+            replicas: setting("TROIKA_TEST_REPLICAS"),
+            pillars: setting("TROIKA_TEST_PILLARS"),
+            ..Options::default()
+        }
+    }
+}
+
+/// A program of this workspace, from the profile that the caller was built in.
+pub fn built(name: &str) -> anyhow::Result<PathBuf> {
+    let caller = std::env::current_exe()?;
+    let mut beside = caller.ancestors().skip(1).take(2).map(|dir| dir.join(name));
+    beside
+        .find(|path| path.is_file())
+        .with_context(|| format!("no {name}; run `cargo build` first"))
+}
+
+/// Tries until `check` succeeds.
+pub async fn eventually<T>(mut check: impl AsyncFnMut() -> anyhow::Result<T>) -> anyhow::Result<T> {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        match check().await {
+            Ok(value) => return Ok(value),
+            Err(error) => ensure!(Instant::now() < deadline, "gave up waiting: {error:#}"),
+        }
+        sleep(Duration::from_millis(25)).await;
+    }
+}
+
+/// The fields of `/proc/PID/stat` after the name: state, parent, group and so on.
+pub fn stat(pid: u32) -> Option<Vec<String>> {
+    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+    Some(stat.rsplit_once(')')?.1.split_whitespace().map(str::to_owned).collect())
+}
+
+pub fn is_running(pid: u32) -> bool {
+    stat(pid).is_some_and(|fields| fields[0] != "Z")
+}
+
+pub fn children(parent: u32) -> Vec<u32> {
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    pids.filter(|pid| stat(*pid).is_some_and(|fields| fields[1] == parent.to_string())).collect()
+}

@@ -1,0 +1,157 @@
+//! Nodes that die, freeze, restart and lie.
+
+use std::process::Stdio;
+use std::time::{Duration, Instant};
+
+use anyhow::ensure;
+use hyper::Method;
+use nix::sys::signal::Signal::{SIGCONT, SIGKILL, SIGSTOP};
+use troika_cluster_tests::{Cluster, Sandbox, built, eventually, is_running};
+use troika_provisioning::dev::Plan;
+
+use crate::Outcome;
+use crate::load::Load;
+
+#[tokio::test]
+async fn writes_resume_within_two_seconds_of_killing_the_leader() -> Outcome {
+    let cluster = Cluster::start().await?;
+    let last = cluster.nodes().len() - 1;
+    let mut load = Load::start(&cluster, cluster.nodes().skip(cluster.tolerated())).await?;
+    for expected in 0..cluster.tolerated() {
+        load.await_more(500).await?;
+        assert_eq!(cluster.leader(last).await?, expected);
+        cluster.signal(expected, SIGKILL)?;
+    }
+    load.await_more(500).await?;
+    assert_eq!(cluster.leader(last).await?, cluster.tolerated());
+    let longest_wait = load.finish(&cluster, last).await?;
+    assert!(longest_wait < Duration::from_secs(2), "a write took {longest_wait:?}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_leader_that_freezes_is_replaced_and_follows_when_it_thaws() -> Outcome {
+    let cluster = Cluster::start().await?;
+    let mut load = Load::start(&cluster, cluster.nodes().skip(1)).await?;
+    load.await_more(200).await?;
+    cluster.signal(0, SIGSTOP)?;
+    load.await_more(500).await?;
+    cluster.signal(0, SIGCONT)?;
+    load.finish(&cluster, 0).await?;
+    assert_eq!(cluster.leader(0).await?, 1);
+    Ok(())
+}
+
+#[tokio::test]
+async fn without_a_quorum_requests_get_503_within_five_seconds() -> Outcome {
+    let cluster = Cluster::start().await?;
+    assert_eq!(cluster.put(0, "/page", "old").await?, 201);
+    let majority = || cluster.nodes().skip(cluster.tolerated());
+    majority().try_for_each(|node| cluster.signal(node, SIGSTOP))?;
+
+    let (mut writer, asked) = (cluster.connect(0).await?, Instant::now());
+    let (write, read, ready) = tokio::try_join!(
+        writer.send(Method::PUT, "/other", "new"),
+        cluster.get(0, "/page"),
+        cluster.get(0, "/_troika/ready"),
+    )?;
+    assert!(asked.elapsed() < Duration::from_secs(5));
+    for response in [write, read, ready] {
+        assert_eq!(response.status(), 503);
+        assert!(response.headers().contains_key("retry-after"));
+        assert!(String::from_utf8_lossy(response.body()).contains("quorum"));
+    }
+    assert!(cluster.status(0).await?.voting);
+
+    majority().try_for_each(|node| cluster.signal(node, SIGCONT))?;
+    assert_eq!(cluster.get(0, "/page").await?.body(), "old");
+    Ok(())
+}
+
+#[tokio::test]
+async fn no_client_sees_the_bytes_of_a_lying_replica() -> Outcome {
+    // Node 0 is the leader.
+    for first_liar in [0, 1] {
+        let sandbox = Sandbox::new()?;
+        let nodes = Plan::prepare(&sandbox.options())?.nodes;
+        let liars = first_liar..first_liar + nodes.len() / 2;
+        for (dir, mut config) in nodes[liars.clone()].iter().cloned() {
+            config.program = Some(built("troika-lying-replica")?);
+            config.save(&dir)?;
+        }
+        let cluster = Cluster::start_in(sandbox).await?;
+
+        for (path, page) in [("/short", "genuine".to_owned()), ("/long", "genuine ".repeat(80_000))]
+        {
+            assert_eq!(cluster.put(first_liar, path, page.clone()).await?, 201);
+            for node in cluster.nodes().flat_map(|node| [node; 6]) {
+                assert!(*cluster.get(node, path).await?.body() == page, "node {node} served a lie");
+            }
+        }
+        for node in cluster.nodes() {
+            assert_eq!(cluster.log(node)?.contains("lost the vote"), liars.contains(&node));
+        }
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_restarted_node_does_not_vote_and_says_so() -> Outcome {
+    let cluster = Cluster::start().await?;
+    let restarted = &cluster.file.nodes[1];
+    cluster.signal(1, SIGKILL)?;
+    eventually(async || {
+        ensure!(
+            !is_running(restarted.pid) && cluster.connect(1).await.is_err(),
+            "it is still there"
+        );
+        Ok(())
+    })
+    .await?;
+    let mut command = tokio::process::Command::new(built("troika")?);
+    command.arg("node").arg("--dir").arg(&restarted.dir).stderr(Stdio::null());
+    let _node = command.kill_on_drop(true).spawn()?;
+
+    let status = eventually(async || cluster.status(1).await).await?;
+    assert_eq!((status.node.index(), status.voting, status.leader), (1, false, None));
+    for path in ["/", "/_troika/ready"] {
+        let response = cluster.get(1, path).await?;
+        assert_eq!(response.status(), 503);
+        assert!(String::from_utf8_lossy(response.body()).contains("restarted"));
+    }
+    assert_eq!(cluster.put(0, "/page", "f+1 are left").await?, 201);
+
+    // With f more gone, it would be needed for a quorum.
+    cluster
+        .nodes()
+        .rev()
+        .take(cluster.tolerated())
+        .try_for_each(|node| cluster.signal(node, SIGKILL))?;
+    assert_eq!(cluster.get(0, "/page").await?.status(), 503);
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "a long run, for `make test-full`"]
+async fn nodes_freeze_in_turn_under_load_and_nothing_is_lost() -> Outcome {
+    let cluster = Cluster::start().await?;
+    let steady = cluster.nodes().len() - 1;
+    let mut load = Load::start(&cluster, steady..steady + 1).await?;
+    for node in (0..steady).cycle().take(8) {
+        cluster.signal(node, SIGSTOP)?;
+        load.await_more(6000).await?;
+        cluster.signal(node, SIGCONT)?;
+        // Long enough for a doubled timeout to come down again.
+        let thawed = Instant::now();
+        while thawed.elapsed() < Duration::from_secs(4) {
+            load.await_more(500).await?;
+        }
+        let head = cluster.status(steady).await?.executed;
+        eventually(async || {
+            ensure!(cluster.status(node).await?.executed >= head, "node {node} has not caught up");
+            Ok(())
+        })
+        .await?;
+    }
+    load.finish(&cluster, 0).await.map(drop)
+}

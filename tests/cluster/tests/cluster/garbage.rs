@@ -1,0 +1,111 @@
+//! Nonsense on each of a node's ports.
+
+use std::io::{Read, Write};
+use std::net::{Shutdown, TcpStream};
+
+use hyper::Method;
+use openssl::ssl::{SslConnector, SslMethod, SslVerifyMode};
+use troika_api::{COMMANDS_ROUTE, Charter, Command, Mode};
+use troika_attest::SigningKey;
+use troika_attest::certificates::{Purpose, generate_tls_key, self_signed};
+use troika_cluster_tests::Cluster;
+use troika_wire::{Digest, Settings};
+
+use crate::{Outcome, converse, noise};
+
+const PREAMBLE: &[u8] = b"TROIKA\x00\x01\x02";
+
+/// Returns once the other side has closed the connection.
+fn throw(address: &str, bytes: &[u8]) -> Outcome {
+    let mut stream = TcpStream::connect(address.trim_start_matches("https://"))?;
+    stream.write_all(bytes).ok();
+    stream.shutdown(Shutdown::Write).ok();
+    stream.read_to_end(&mut Vec::new()).ok();
+    Ok(())
+}
+
+async fn assert_unharmed(cluster: &Cluster) -> Outcome {
+    for node in cluster.nodes() {
+        assert_eq!(cluster.put(node, &format!("/after-{node}"), "fine").await?, 201);
+        assert_eq!(cluster.status(node).await?.view, 0);
+        assert!(!cluster.log(node)?.contains("panicked"));
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn garbage_on_the_client_port_is_dropped_and_logged() -> Outcome {
+    let cluster = Cluster::start().await?;
+    let url = &cluster.file.nodes[0].url;
+    throw(url, b"GET / HTTP/1.1\r\n\r\n")?;
+    cluster.await_log(0, "bad TLS handshake: http request").await?;
+
+    let oversized = format!("GET / HTTP/1.1\r\nX: {}\r\n\r\n", "x".repeat(200_000));
+    let ambiguous = "PUT /a HTTP/1.1\r\nContent-Length: 1\r\nContent-Length: 2\r\n\r\nab";
+    for (request, status) in [("\0\0\0\r\n\r\n", 400), (ambiguous, 400), (&oversized, 431)] {
+        let answer = converse(&cluster, 0, request.as_bytes()).await?;
+        assert!(answer.starts_with(&format!("HTTP/1.1 {status}")), "{answer:?}");
+    }
+    cluster.await_log(0, "bad HTTP").await?;
+
+    for seed in 0..200 {
+        throw(url, &noise(seed, 1 + 97 * seed as usize))?;
+    }
+    assert!(cluster.log(0)?.lines().count() < 150, "a flood must not flood the log");
+    assert_unharmed(&cluster).await
+}
+
+#[tokio::test]
+async fn garbage_and_strangers_on_the_peer_port_are_dropped_and_logged() -> Outcome {
+    let cluster = Cluster::start().await?;
+    let peer = &cluster.file.nodes[1].peer;
+    let cases: [(&[u8], &str); 4] = [
+        (b"GET / HTTP/1.1\r\n\r\n", "does not speak Troika's peer protocol"),
+        (b"TROIKA\x00\x09\x00", "wire format 9"),
+        (b"TROIKA\x00\x01\xff", "unknown channel"),
+        (&[PREAMBLE, &noise(0, 500)].concat(), "bad TLS handshake"),
+    ];
+    for (bytes, complaint) in cases {
+        throw(peer, bytes)?;
+        cluster.await_log(1, complaint).await?;
+    }
+
+    let stranger = self_signed(Purpose::PeerLink, "link", generate_tls_key()?)?;
+    let mut tls = SslConnector::builder(SslMethod::tls_client())?;
+    tls.set_verify(SslVerifyMode::NONE);
+    tls.set_certificate(&stranger.chain[0])?;
+    tls.set_private_key(&stranger.key)?;
+    let mut socket = TcpStream::connect(peer)?;
+    socket.write_all(PREAMBLE)?;
+    let mut heard = Vec::new();
+    tls.build().connect("link", socket)?.read_to_end(&mut heard).ok();
+    assert_eq!(heard, b"");
+    cluster.await_log(1, "not signed by a member").await?;
+
+    for seed in 0..200 {
+        throw(peer, &[&PREAMBLE[..seed as usize % 10], &noise(seed, 97 * seed as usize)].concat())?;
+    }
+    assert_unharmed(&cluster).await
+}
+
+#[tokio::test]
+async fn the_agent_refuses_malformed_and_foreign_commands() -> Outcome {
+    let cluster = Cluster::start().await?;
+    let (settings, token_digest) = (Settings::default(), Digest::default());
+    let charter = Charter { epoch: 9, mode: Mode::Native, members: vec![], settings, token_digest };
+    let foreign =
+        serde_json::to_vec(&SigningKey::generate()?.sign_command(Command::Found { charter })?)?;
+
+    let cases = [
+        (noise(0, 99), 400, "malformed"),
+        (noise(0, 2 << 20), 400, "1 MiB"),
+        (foreign.into(), 403, "administrator"),
+    ];
+    for (body, status, reason) in cases {
+        let mut console = cluster.client.connect(&cluster.file.nodes[0].console, None).await?;
+        let response = console.send(Method::POST, COMMANDS_ROUTE, body).await?;
+        assert_eq!(response.status(), status);
+        assert!(String::from_utf8_lossy(response.body()).contains(reason));
+    }
+    assert_unharmed(&cluster).await
+}

@@ -1,0 +1,118 @@
+//! Starting and stopping, and what an operator is told when that fails.
+
+use std::net::TcpListener;
+use std::os::unix::fs::PermissionsExt;
+
+use anyhow::ensure;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use tokio::process::Command;
+use troika_api::Mode;
+use troika_cluster_tests::{Cluster, Sandbox, built, children, eventually, is_running, stat};
+
+use crate::Outcome;
+
+async fn complaint(command: &mut Command) -> anyhow::Result<String> {
+    let output = command.output().await?;
+    ensure!(output.status.code().is_some_and(|code| code != 0), "it ended with {}", output.status);
+    Ok(String::from_utf8(output.stderr)?)
+}
+
+#[tokio::test]
+async fn dev_stops_its_nodes_on_a_signal_and_starts_again_in_its_folder() -> Outcome {
+    let (mut sandbox, mut tokens) = (Sandbox::new()?, Vec::new());
+    for (signal, epoch) in [(Signal::SIGINT, 1), (Signal::SIGTERM, 2)] {
+        let cluster = Cluster::start_in(sandbox).await?;
+        let mode = cluster.options.dir.join("cluster.json").metadata()?.permissions().mode();
+        assert_eq!(mode & 0o777, 0o600);
+        tokens.push((cluster.file.token.clone(), std::fs::read(&cluster.file.ca)?));
+
+        let mut processes = Vec::new();
+        for (node, entry) in cluster.file.nodes.iter().enumerate() {
+            let status = cluster.status(node).await?;
+            assert_eq!(
+                (status.node.index(), status.mode, status.epoch),
+                (node, Mode::Native, epoch)
+            );
+            assert_eq!(cluster.get(node, "/_troika/ready").await?.status(), 200);
+            let group = [vec![entry.pid], children(entry.pid)].concat();
+            let leaders: Vec<String> =
+                group.iter().map(|pid| stat(*pid).unwrap()[2].clone()).collect();
+            assert_eq!(leaders, [entry.pid.to_string(), entry.pid.to_string()]);
+            processes.extend(group);
+        }
+        cluster.signal(1, Signal::SIGSTOP)?;
+        let status;
+        (status, sandbox) = cluster.stop(signal).await?;
+        assert!(status.success());
+        assert!(!processes.into_iter().any(is_running));
+    }
+    assert_eq!(tokens[0], tokens[1]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn agent_and_replica_die_together_and_dev_goes_on() -> Outcome {
+    for victim in 0..2 {
+        let cluster = Cluster::start().await?;
+        let agent = cluster.file.nodes[2].pid;
+        let pair = [agent, children(agent)[0]];
+        kill(Pid::from_raw(pair[victim].cast_signed()), Signal::SIGKILL)?;
+        eventually(async || {
+            ensure!(!pair.into_iter().any(is_running), "one of them lives");
+            Ok(())
+        })
+        .await?;
+        assert_eq!(cluster.put(0, "/page", "text").await?, 201);
+        assert!(cluster.stop(Signal::SIGTERM).await?.0.success());
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_folder_in_use_is_refused() -> Outcome {
+    let cluster = Cluster::start().await?;
+    assert!(
+        complaint(&mut Cluster::command(&cluster.options)?).await?.contains("in use by another")
+    );
+    let mut node = Command::new(built("troika")?);
+    node.arg("node").arg("--dir").arg(&cluster.file.nodes[0].dir);
+    assert!(complaint(&mut node).await?.contains("in use by another"));
+    assert!(cluster.options.dir.join("cluster.json").exists());
+    assert_eq!(cluster.put(0, "/page", "text").await?, 201);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_start_that_fails_names_its_cause() -> Outcome {
+    let sandbox = Sandbox::new()?;
+    let mut options = sandbox.options();
+    (options.replicas, options.pillars) = (None, None);
+    let dev = async |flags: &[&str]| complaint(Cluster::command(&options)?.args(flags)).await;
+    assert!(dev(&["--replicas=4"]).await?.contains("3, 5 or 7"));
+    assert!(dev(&["--pillars=0"]).await?.contains("pillars must be from 1 to 16"));
+    assert!(!options.dir.exists());
+
+    let port = sandbox.base_port + 10;
+    let taken = TcpListener::bind(("127.0.0.1", port))?;
+    assert!(
+        dev(&[])
+            .await?
+            .contains(&format!("node 1 did not start: cannot listen on 127.0.0.1:{port}"))
+    );
+    drop(taken);
+    TcpListener::bind(("127.0.0.1", sandbox.base_port))?;
+    assert!(dev(&["--replicas=5"]).await?.contains("has 3 replicas"));
+
+    let sealed = options.dir.join("node-0/identity.sealed");
+    std::fs::write(&sealed, "junk")?;
+    assert!(dev(&[]).await?.contains("node 0 did not start: the sealed state is damaged"));
+    assert_eq!(std::fs::read(&sealed)?, b"junk");
+    std::fs::remove_file(options.dir.join("administrator-key.pem"))?;
+    assert!(dev(&[]).await?.contains("administrator-key.pem is missing"));
+
+    let mut node = Command::new(built("troika")?);
+    node.arg("node").arg("--dir").arg(sandbox.dir.path());
+    assert!(complaint(&mut node).await?.contains("there is no node.toml"));
+    Ok(())
+}
