@@ -21,19 +21,29 @@ pub struct CatchUp {
     /// Becomes the target when nobody delivers. Until then the one under way is finished.
     newest: Checkpoint,
     source: Option<NodeId>,
+    /// The source of the last transfer, if that was too slow to end at the stable checkpoint.
+    passed_over: Option<NodeId>,
     asked: usize,
     failures_in_a_row: usize,
     deadline: Time,
 }
 
 impl CatchUp {
-    pub fn start(seat: &Seat, from: State, target: Checkpoint, now: Time, out: &mut Out) -> Self {
+    pub fn start(
+        seat: &Seat,
+        from: State,
+        target: Checkpoint,
+        passed_over: Option<NodeId>,
+        now: Time,
+        out: &mut Out,
+    ) -> Self {
         let mut catch_up = Self {
             seat: seat.clone(),
             transfer: Transfer::new(from, target.state),
             target,
             newest: target,
             source: None,
+            passed_over,
             asked: 0,
             failures_in_a_row: 0,
             deadline: now,
@@ -57,6 +67,11 @@ impl CatchUp {
         pieces: Vec<(Place, Piece)>,
         out: &mut Out,
     ) {
+        // Even genuine pieces from anyone else would make the source's answer look short.
+        let is_asked = self.source.map_or(self.passed_over != Some(from), |source| source == from);
+        if order != self.target.order || !is_asked {
+            return;
+        }
         let (offered, mut count, mut bytes) = (pieces.len(), 0, 0);
         for (place, piece) in pieces {
             let size = piece.size_bytes();
@@ -64,9 +79,6 @@ impl CatchUp {
                 count += 1;
                 bytes += size;
             }
-        }
-        if order != self.target.order || self.source.is_some_and(|source| source != from) {
-            return;
         }
         if count >= self.asked || bytes >= PIECES_BYTES {
             self.source = Some(from);
@@ -92,12 +104,17 @@ impl CatchUp {
         self.target.order
     }
 
+    pub fn source(&self) -> Option<NodeId> {
+        self.source
+    }
+
     pub fn finished(&self) -> Option<State> {
         self.transfer.finished()
     }
 
     fn try_another(&mut self, now: Time, out: &mut Out) {
         self.failures_in_a_row += 1;
+        self.passed_over = None;
         match self.source.filter(|_| self.failures_in_a_row < self.seat.members.size() - 1) {
             Some(failed) => {
                 self.source = Some(self.seat.other_after(failed));
@@ -109,8 +126,9 @@ impl CatchUp {
 
     fn start_over(&mut self, now: Time, out: &mut Out) {
         self.source = None;
-        self.target = self.newest;
-        self.transfer.aim_at(self.target.state);
+        if std::mem::replace(&mut self.target, self.newest) != self.newest {
+            self.transfer.aim_at(self.target.state);
+        }
         self.ask(now, out);
     }
 
@@ -125,5 +143,37 @@ impl CatchUp {
             Some(source) => out.send(source, fetch),
             None => out.broadcast(fetch),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use troika_store::Table;
+    use troika_wire::{Incarnation, Membership, Settings};
+
+    use super::*;
+
+    #[test]
+    fn a_faulty_peer_cannot_get_the_correct_source_blamed() {
+        let (faulty, correct) = (NodeId(1), NodeId(2));
+        let members = Membership::new(0, vec![Incarnation([0; 16]); 3]).unwrap();
+        let seat = Seat { me: NodeId(0), members, settings: Settings::default() };
+        let mut state = State::default();
+        (0..=255).for_each(|key| state.put(Table(0), &[key], "value".into()));
+        let target = Checkpoint { order: 64, state: state.digest() };
+
+        let (now, mut out) = (Time::ZERO, Out::default());
+        let mut catch_up = CatchUp::start(&seat, State::default(), target, None, now, &mut out);
+        for _ in 0..20 {
+            let Some((to, TransferMessage::Fetch(order, places))) = out.sends.pop() else { break };
+            let pieces: Vec<_> =
+                places.into_iter().map(|at| (at.clone(), state.piece(&at).unwrap())).collect();
+            // It is always first, and never gives more than one piece.
+            catch_up.accept(now, faulty, order, pieces[..1].to_vec(), &mut out);
+            if to.includes(correct) {
+                catch_up.accept(now, correct, order, pieces, &mut out);
+            }
+        }
+        assert_eq!(catch_up.finished().map(|copy| copy.digest()), Some(target.state));
     }
 }

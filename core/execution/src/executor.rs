@@ -108,12 +108,13 @@ impl<S: Service> Executor<S> {
         loop {
             self.execute_ready(out);
             let executed = self.machine.executed();
-            self.catch_up.take_if(|catch_up| catch_up.target() <= executed);
+            let ended = self.catch_up.take_if(|catch_up| catch_up.target() <= executed);
             if executed >= self.stable.order {
                 return;
             }
             let catch_up = self.catch_up.get_or_insert_with(|| {
-                CatchUp::start(&self.seat, self.machine.state(), self.stable, now, out)
+                let too_slow = ended.and_then(|ended| ended.source());
+                CatchUp::start(&self.seat, self.machine.state(), self.stable, too_slow, now, out)
             });
             catch_up.end_turn(now, out);
             let Some(state) = catch_up.finished() else { return };
@@ -134,10 +135,7 @@ impl<S: Service> Stage for Executor<S> {
 
     fn handle_peer(&mut self, now: Time, from: NodeId, message: TransferMessage, out: &mut Out) {
         match message {
-            TransferMessage::Fetch(order, places) => {
-                let pieces = self.snapshots.serve(now, from, order, places);
-                out.send(from, TransferMessage::Pieces(order, pieces));
-            }
+            TransferMessage::Fetch(order, places) => self.snapshots.ask(from, order, places),
             TransferMessage::Pieces(order, pieces) => {
                 if let Some(catch_up) = &mut self.catch_up {
                     catch_up.accept(now, from, order, pieces, out);
@@ -172,6 +170,7 @@ impl<S: Service> Stage for Executor<S> {
 
     fn end_turn(&mut self, now: Time, out: &mut Out) {
         self.keep_up(now, out);
+        self.snapshots.answer(now, self.seat.settings.tick(), out);
         let order = self.machine.executed();
         if std::mem::replace(&mut self.reported, order) < order {
             let bundles = std::mem::take(&mut self.settled);
@@ -180,7 +179,7 @@ impl<S: Service> Stage for Executor<S> {
     }
 
     fn deadline(&self) -> Option<Time> {
-        self.catch_up.as_ref().map(CatchUp::deadline)
+        self.catch_up.iter().map(CatchUp::deadline).chain(self.snapshots.deadline()).min()
     }
 
     fn retained(&self) -> usize {

@@ -86,6 +86,7 @@ impl Scrutiny<'_> {
             }
             Message::CheckpointProof(proof) => self.checkpoint_proof(proof),
             Message::Forward(bundle) => {
+                require(self.pillar == 0, Flaw::WrongPillar)?;
                 require(bundle.size_bytes() <= BATCH_BYTES_MAX, Flaw::BadBatch)
             }
             Message::Suspicions(suspicions) => {

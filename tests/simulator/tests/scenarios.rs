@@ -139,3 +139,57 @@ fn a_transfer_finishes_while_checkpoints_race_by_and_a_peer_is_dead() {
         assert!(reached + settings.window >= head, "{reached} of {head} with node {dead} dead");
     }
 }
+
+#[test]
+fn a_follower_that_the_leader_leaves_out_is_helped_by_the_other() {
+    let mut world = cluster(&[LEADER]);
+    world.traitor(LEADER).tactics.stamps_nothing = true;
+    world.block(|from, to, message| {
+        (from, to) == (LEADER, NODES[2]) && !matches!(message, Message::Progress(_))
+    });
+    let write = world.write(NODES[1], 0);
+    wait_ms(&mut world, 400);
+    assert!(world.result(write).is_some());
+    assert_eq!(views(&world)[1..], [0, 0]);
+}
+
+#[test]
+fn a_leader_that_commits_but_leaves_every_vote_short_is_replaced() {
+    let mut world = cluster(&[LEADER]);
+    world.traitor(LEADER).tactics.stamps_nothing = true;
+    // As if the leader outran all repair: the last node gets no batch of view 0.
+    world.block(|_, to, message| match message {
+        Message::Prepare(prepare, _) => to == NODES[2] && prepare.proposal.view == 0,
+        Message::Decision(decision) => to == NODES[2] && decision.prepare.proposal.view == 0,
+        _ => false,
+    });
+    let write = world.write(NODES[1], 0);
+    wait_ms(&mut world, 2000);
+    assert!(world.result(write).is_some());
+    assert_eq!(views(&world)[1..], [1, 1]);
+}
+
+#[test]
+fn a_peer_cannot_draw_an_answer_to_every_question() {
+    let mut world = cluster(&[NODES[2]]);
+    world.write(LEADER, 0);
+    wait_ms(&mut world, 20);
+    let prepared =
+        world.traitor(NODES[2]).overheard.iter().find_map(|(pillar, message)| match message {
+            Message::Prepare(prepare, _) => Some((*pillar, prepare.proposal)),
+            _ => None,
+        });
+    let (pillar, proposal) = prepared.unwrap();
+    for _ in 0..100 {
+        world.send(
+            NODES[2],
+            LEADER,
+            pillar,
+            Message::FetchPayloads(vec![(proposal.order, proposal.batch)]),
+        );
+    }
+    wait_ms(&mut world, 20);
+    let overheard = &world.traitor(NODES[2]).overheard;
+    let answers = overheard.iter().filter(|(_, message)| matches!(message, Message::Payload(_)));
+    assert!((1..10).contains(&answers.count()));
+}

@@ -53,14 +53,13 @@ impl Backlog {
         self.next_arrival += 1;
     }
 
-    pub fn settle(&mut self, seal: &BundleSeal) {
-        if let Some(arrival) = self.arrivals.remove(seal)
-            && let Some(waiting) = self.by_arrival.remove(&arrival)
-            && let Some((bundles, bytes)) = self.usage.get_mut(&waiting.source)
-        {
-            *bundles -= 1;
-            *bytes -= waiting.bundle.size_bytes();
-        }
+    /// Returns where the bundle came from, if it was here.
+    pub fn settle(&mut self, seal: &BundleSeal) -> Option<Source> {
+        let waiting = self.by_arrival.remove(&self.arrivals.remove(seal)?)?;
+        let (bundles, bytes) = self.usage.get_mut(&waiting.source)?;
+        *bundles -= 1;
+        *bytes -= waiting.bundle.size_bytes();
+        Some(waiting.source)
     }
 
     /// Takes the oldest bundles that are not yet proposed.
@@ -86,17 +85,29 @@ impl Backlog {
         let forwarded =
             self.by_arrival.values().filter(|w| matches!(w.source, Source::Follower(_)));
         let forwarded: Vec<BundleSeal> = forwarded.map(|waiting| *waiting.bundle.seal()).collect();
-        forwarded.iter().for_each(|seal| self.settle(seal));
+        for seal in &forwarded {
+            self.settle(seal);
+        }
         self.by_arrival.values_mut().for_each(|waiting| waiting.since_tick = self.ticks);
+        self.propose_all_again();
+    }
+
+    pub fn propose_all_again(&mut self) {
         self.next_to_propose = 0;
+    }
+
+    pub fn ticks(&self) -> u64 {
+        self.ticks
     }
 
     pub fn tick(&mut self) {
         self.ticks += 1;
     }
 
+    /// What a follower forwards is unchecked, and so is no ground for suspicion.
     pub fn longest_wait_ticks(&self) -> u64 {
-        self.by_arrival.values().next().map_or(0, |oldest| self.ticks - oldest.since_tick)
+        let mut checked = self.by_arrival.values().filter(|w| matches!(w.source, Source::Troxy(_)));
+        checked.next().map_or(0, |oldest| self.ticks - oldest.since_tick)
     }
 
     pub fn due_for_forwarding(&self) -> impl Iterator<Item = &Bundle> {

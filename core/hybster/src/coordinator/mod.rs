@@ -2,14 +2,17 @@
 
 mod assembly;
 mod backlog;
+mod grievances;
 mod succession;
 mod watch;
 mod window;
 
+use troika_wire::bundle::BundleSeal;
 use troika_wire::ordering::{FromOrdering, LaneOutput, ToOrdering};
 use troika_wire::{NodeId, Order, Seat, View};
 
 use self::backlog::{Backlog, Source};
+use self::grievances::Grievances;
 use self::succession::Succession;
 use self::watch::Watch;
 use self::window::Window;
@@ -23,6 +26,7 @@ pub struct Coordinator {
     established: bool,
     next_order: Order,
     backlog: Backlog,
+    grievances: Grievances,
     window: Window,
     watch: Watch,
     succession: Succession,
@@ -36,6 +40,7 @@ impl Coordinator {
             established: true,
             next_order: 1,
             backlog: Backlog::default(),
+            grievances: Grievances::default(),
             window: Window::default(),
             watch: Watch::new(&seat),
             succession: Succession::new(&seat),
@@ -50,7 +55,7 @@ impl Coordinator {
                 self.backlog.add(Source::Troxy(bundle.id().origin), bundle)
             }
             ToOrdering::Executed { order, bundles } => {
-                bundles.iter().for_each(|seal| self.backlog.settle(seal));
+                bundles.iter().for_each(|seal| self.settle(seal));
                 self.window.executed(order);
                 self.move_window(out);
             }
@@ -120,6 +125,16 @@ impl Coordinator {
         self.backlog.len() + self.window.retained() + self.succession.retained()
     }
 
+    fn settle(&mut self, seal: &BundleSeal) {
+        let (tick, timeout) = (self.backlog.ticks(), self.watch.timeout_ticks());
+        if let Some(Source::Troxy(_)) = self.backlog.settle(seal)
+            && self.established
+            && self.grievances.executed(&seal.header, tick, timeout)
+        {
+            self.suspect("executed bundles go unanswered");
+        }
+    }
+
     fn leads(&self) -> bool {
         self.seat.leader(self.view) == self.seat.me
     }
@@ -152,6 +167,10 @@ impl Coordinator {
             return;
         }
         self.next_order = self.next_order.max(proof.order() + 1);
+        if proof.order() > self.window.last_executed() {
+            // Execution will skip batches, and never report the bundles in them.
+            self.backlog.propose_all_again();
+        }
         out.output(LaneOutput::Execution(FromOrdering::Stable(proof.checkpoint)));
         for pillar in 0..self.seat.settings.pillars {
             self.commands.push((pillar, Command::Stabilize(proof.clone())));

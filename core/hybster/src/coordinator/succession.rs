@@ -258,6 +258,7 @@ impl Coordinator {
         tracing::info!(view = self.view, leader = %self.seat.leader(self.view), "entered view");
         self.established = true;
         self.backlog.restart();
+        self.grievances.forgive();
         self.stabilize(parts[0].part.certificate.base(), out);
         for (pillar, part) in (0..).zip(parts) {
             self.commands.push((pillar, Command::Enter(Box::new(part), proof.clone())));

@@ -1,7 +1,7 @@
 //! When to move the window to a proven checkpoint.
 //!
 //! Moving it gives up the batches below. So a replica waits until it has executed them, and
-//! jumps ahead, at the price of a state transfer, only when execution has stalled.
+//! jumps ahead, at the price of a state transfer, only when execution has stalled or crawls.
 
 use std::collections::BTreeMap;
 
@@ -11,6 +11,8 @@ use crate::messages::CheckpointProof;
 
 /// Long enough for lost messages to be sent again.
 const STALL_TICKS: u32 = 3;
+/// A faulty leader could otherwise keep a follower far behind by feeding it slowly.
+const CRAWL_TICKS: u32 = 8;
 const PROOFS_MAX: usize = 16;
 
 #[derive(Default)]
@@ -19,6 +21,8 @@ pub struct Window {
     executed: Order,
     proven: BTreeMap<Order, CheckpointProof>,
     stalled_ticks: u32,
+    /// A proven checkpoint that execution has yet to reach, and for how many ticks it has not.
+    goal: Option<(Order, u32)>,
 }
 
 impl Window {
@@ -32,7 +36,10 @@ impl Window {
 
     pub fn executed(&mut self, order: Order) {
         self.executed = order;
-        self.stalled_ticks = 0;
+        self.goal.take_if(|(goal, _)| *goal <= order);
+        if self.goal.is_none_or(|(_, ticks)| ticks < CRAWL_TICKS) {
+            self.stalled_ticks = 0;
+        }
     }
 
     /// Keeps the nearest proofs and the furthest.
@@ -58,6 +65,7 @@ impl Window {
     pub fn tick(&mut self) -> Option<CheckpointProof> {
         let (_, highest) = self.proven.last_key_value()?;
         self.stalled_ticks += 1;
+        self.goal.get_or_insert((highest.order(), 0)).1 += 1;
         (self.stalled_ticks > STALL_TICKS + 1).then(|| highest.clone())
     }
 
@@ -65,6 +73,7 @@ impl Window {
         let rises = order > self.stable;
         if rises {
             self.stable = order;
+            self.goal.take_if(|(goal, _)| *goal <= order);
             self.proven = self.proven.split_off(&(order + 1));
             self.stalled_ticks = 0;
         }

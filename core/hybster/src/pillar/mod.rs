@@ -13,12 +13,12 @@ use std::mem;
 use troika_wire::bundle::Batch;
 use troika_wire::counters::{Answer, Call, CounterValue, Statement};
 use troika_wire::ordering::{Checkpoint, LaneOutput};
-use troika_wire::{NodeId, Seat, Tag, View};
+use troika_wire::{NodeId, Order, Seat, Tag, View};
 
 use self::checkpoints::Tally;
 use self::log::Log;
 use self::parts::Incomplete;
-use self::repair::PeerProgress;
+use self::repair::{LAG_TICKS, PeerProgress};
 use self::views::Transition;
 use crate::internal::{Command, Out, Report};
 use crate::messages::{CheckpointProof, Endorsement, Message, Proposal, Suspicion};
@@ -40,6 +40,8 @@ pub struct Pillar {
     transition: Transition,
     incomplete: Incomplete,
     peers: Vec<PeerState>,
+    /// The next undecided order number at each of the last ticks, oldest first.
+    earlier_decisions: [Order; LAG_TICKS],
     commands: VecDeque<Command>,
     calls: Vec<Call>,
     awaiting: VecDeque<Awaiting>,
@@ -84,6 +86,7 @@ impl Pillar {
             transition: Transition::default(),
             incomplete: Incomplete::default(),
             peers: vec![PeerState::default(); seat.members.size()],
+            earlier_decisions: [0; LAG_TICKS],
             commands: VecDeque::new(),
             calls: Vec::new(),
             awaiting: VecDeque::new(),
@@ -134,6 +137,8 @@ impl Pillar {
             peer.complained = false;
             peer.progress.tick();
         }
+        self.earlier_decisions[0] = self.log.next_decision();
+        self.earlier_decisions.rotate_left(1);
         out.broadcast(Message::Progress(self.progress()));
         self.resend_checkpoint_votes(out);
         self.refetch_payloads(out);
@@ -176,6 +181,8 @@ impl Pillar {
             Message::Decision(decision) => self.accept_decision(decision, out),
             Message::CheckpointVote(checkpoint, by) => self.accept_checkpoint_vote(checkpoint, by),
             Message::Part(part) => self.accept_part(from, *part, out),
+            Message::Progress(_) | Message::Gap(_) | Message::FetchPayloads(_)
+                if !self.peers[from.index()].progress.may_be_answered() => {}
             Message::Progress(progress) => self.accept_progress(from, progress, out),
             Message::Gap(progress) => self.repair(from, progress, out),
             Message::FetchPayloads(wanted) => self.serve_payloads(from, &wanted, out),

@@ -12,19 +12,26 @@ use crate::view_change::Part;
 /// The batches in one answer to a peer.
 pub const REPAIR_BYTES_MAX: usize = 2 * 1024 * 1024;
 /// Bounds the work that a peer can cause by asking.
-const REPAIRS_PER_TICK_MAX: u8 = 4;
+const ANSWERS_PER_TICK_MAX: u8 = 6;
+/// A peer is helped when it lacks what was decided here this long ago, even if it is moving.
+pub const LAG_TICKS: usize = 3;
 
 #[derive(Clone, Default)]
 pub struct PeerProgress {
     last: Option<Progress>,
-    repairs: u8,
+    answers: u8,
     /// The missing PREPARE that this peer was last asked for.
     gap: Option<Progress>,
 }
 
 impl PeerProgress {
     pub fn tick(&mut self) {
-        self.repairs = 0;
+        self.answers = 0;
+    }
+
+    pub fn may_be_answered(&mut self) -> bool {
+        self.answers = self.answers.saturating_add(1);
+        self.answers <= ANSWERS_PER_TICK_MAX
     }
 }
 
@@ -46,7 +53,7 @@ impl Pillar {
             (earlier.next_vote, earlier.view) == (theirs.next_vote, theirs.view)
                 || earlier.next_decision == theirs.next_decision
         });
-        if stuck {
+        if stuck || theirs.next_decision < self.earlier_decisions[0] {
             self.repair(from, theirs, out);
         }
         // The NEW-VIEW of a leader needs acknowledging even by those who have moved on.
@@ -75,12 +82,7 @@ impl Pillar {
         }
     }
 
-    pub(super) fn repair(&mut self, to: NodeId, theirs: Progress, out: &mut Out) {
-        let repairs = &mut self.peers[to.index()].progress.repairs;
-        if *repairs == REPAIRS_PER_TICK_MAX {
-            return;
-        }
-        *repairs += 1;
+    pub(super) fn repair(&self, to: NodeId, theirs: Progress, out: &mut Out) {
         if self.index == 0 && theirs.stable < self.stable.order() {
             out.send(to, Message::CheckpointProof(self.stable.clone()));
         }

@@ -31,6 +31,8 @@ pub struct Tactics {
     pub burn: f64,
     /// It never orders this Troxy's bundles.
     pub censor: Option<NodeId>,
+    /// It gives its Troxy no receipts, so every vote needs all correct replicas.
+    pub stamps_nothing: bool,
     pub conceal: Option<Concealment>,
     /// Its pillars say nothing and certify nothing, and a script acts in their place.
     pub scripted: bool,
@@ -48,6 +50,7 @@ impl Tactics {
             withhold: sometimes(1.0),
             replay: sometimes(0.2),
             burn: sometimes(0.002),
+            stamps_nothing: rng.random_bool(0.3),
             censor: rng.random_bool(0.3).then(|| NodeId(rng.random_range(0..nodes))),
             ..Self::default()
         }
@@ -131,7 +134,7 @@ impl Traitor {
         }
         for mut message in honest.outputs {
             if let Local::Troxy(troxy::Input::Replica(said)) = &mut message {
-                if rng.random_bool(self.tactics.withhold) {
+                if self.tactics.stamps_nothing || rng.random_bool(self.tactics.withhold) {
                     continue;
                 }
                 if rng.random_bool(self.tactics.lie) {
