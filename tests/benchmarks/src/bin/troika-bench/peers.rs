@@ -1,7 +1,6 @@
 //! The servers that Troika is compared with, on loopback and with TLS.
 
 use std::fs;
-use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
 use anyhow::{Context, ensure};
@@ -31,7 +30,7 @@ impl Peer {
             dir.join("nginx.conf"),
             include_str!("nginx.conf").replace("PORT", &port.to_string()),
         )?;
-        let mut nginx = Command::new(find("nginx"));
+        let mut nginx = Command::new("nginx");
         nginx.arg("-p").arg(dir).args(["-c", "nginx.conf", "-e", "stderr", "-g", user]);
         let name = format!("nginx {}, one worker", version("nginx", "-v").await?);
         Self { name, ports: vec![port], processes: vec![spawn(&mut nginx)?], sandbox }
@@ -47,7 +46,7 @@ impl Peer {
         let members: Vec<String> =
             ports.iter().map(|port| format!("{port}={}", url(port + 1))).collect();
         let member = |port: &u16| {
-            let mut etcd = Command::new(find("etcd"));
+            let mut etcd = Command::new("etcd");
             etcd.current_dir(sandbox.dir.path()).args([
                 "--name",
                 &port.to_string(),
@@ -112,15 +111,8 @@ fn spawn(command: &mut Command) -> anyhow::Result<Child> {
         .with_context(|| format!("cannot start {:?}", command.as_std().get_program()))
 }
 
-/// Debian puts servers where only root's PATH looks.
-fn find(program: &str) -> PathBuf {
-    Some(Path::new("/usr/sbin").join(program))
-        .filter(|path| path.exists())
-        .unwrap_or(program.into())
-}
-
 async fn version(program: &str, flag: &str) -> anyhow::Result<String> {
-    let output = Command::new(find(program)).arg(flag).output().await?;
+    let output = Command::new(program).arg(flag).output().await?;
     let text = String::from_utf8([output.stdout, output.stderr].concat())?;
     let mut words = text.split([' ', '/', '\n']);
     words
