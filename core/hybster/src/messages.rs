@@ -22,7 +22,7 @@ pub enum Message {
     ViewProof(ViewProof),
     /// The heartbeat. Two equal ones in a row ask for whatever the sender lacks.
     Progress(Progress),
-    /// Asks at once, because a later PREPARE has shown that one was lost.
+    /// Asks at once, because a later vote has shown that a PREPARE is missing.
     Gap(Progress),
     FetchPayloads(Vec<(Order, Digest)>),
     Payload(Batch),

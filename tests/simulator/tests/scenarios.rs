@@ -193,3 +193,19 @@ fn a_peer_cannot_draw_an_answer_to_every_question() {
     let answers = overheard.iter().filter(|(_, message)| matches!(message, Message::Payload(_)));
     assert!((1..10).contains(&answers.count()));
 }
+
+#[test]
+fn a_follower_that_the_leader_leaves_out_keeps_up_between_ticks() {
+    let settings = Settings { checkpoint_interval: 3, window: 9, ..Settings::default() };
+    let mut world = World::new(1, 3, settings, &[LEADER]).unwrap();
+    world.block(|from, to, message| {
+        (from, to) == (LEADER, NODES[2])
+            && matches!(message, Message::Prepare(..) | Message::Decision(_))
+    });
+    for _ in 0..400 {
+        world.write(NODES[1], 0);
+        wait_ms(&mut world, 5);
+        let [head, reached] = [NODES[1], NODES[2]].map(|node| world.status(node).unwrap().executed);
+        assert!(reached + 2 * settings.window >= head, "{reached} of {head}");
+    }
+}

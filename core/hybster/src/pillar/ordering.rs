@@ -50,7 +50,8 @@ impl Pillar {
             slot.offered = Some((prepare, batch));
             self.vote();
             self.try_to_decide(order, out);
-            self.report_gap_before(order, out);
+            // Links keep their order, so a PREPARE that overtakes another shows a loss.
+            self.report_gap_before(order, self.seat.leader(self.view), out);
         }
     }
 
@@ -58,6 +59,13 @@ impl Pillar {
         if let Some(slot) = self.log.slot_mut(proposal.order) {
             slot.add_commit(proposal, by);
             self.try_to_decide(proposal.order, out);
+            // The leader may be leaving this replica out. By the next tick, the others could have
+            // dropped what it lacks.
+            if by.node != self.seat.me
+                && proposal.order > self.log.next_vote + self.seat.settings.window / 4
+            {
+                self.report_gap_before(proposal.order, by.node, out);
+            }
         }
     }
 

@@ -65,20 +65,18 @@ impl Pillar {
         }
     }
 
-    /// Links keep their order, so a PREPARE that overtakes another shows a loss.
-    pub(super) fn report_gap_before(&mut self, order: Order, out: &mut Out) {
+    pub(super) fn report_gap_before(&mut self, order: Order, to: NodeId, out: &mut Out) {
         let progress = self.progress();
         let next_is_here =
             self.log.slot(progress.next_vote).is_some_and(|one| one.offered.is_some());
         if !self.established || order < progress.next_vote || next_is_here {
             return;
         }
-        let leader = self.seat.leader(self.view);
-        let asked = self.peers[leader.index()].progress.gap.replace(progress);
+        let asked = self.peers[to.index()].progress.gap.replace(progress);
         if asked
             .is_none_or(|asked| (asked.view, asked.next_vote) != (self.view, progress.next_vote))
         {
-            out.send(leader, Message::Gap(progress));
+            out.send(to, Message::Gap(progress));
         }
     }
 
