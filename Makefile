@@ -1,6 +1,7 @@
 export PATH := $(PATH):$(HOME)/.cargo/bin:/usr/sbin:$(CURDIR)/target/peers/usr/sbin:$(CURDIR)/target/peers/usr/bin
 
 BROWSER := tests/browser
+JUDGE := tests/cluster/judge
 CLUSTER_TESTS := cargo test --locked --workspace --test cluster --
 
 .PHONY: build run test test-full bench lint test-tools
@@ -13,7 +14,7 @@ build:
 run: build
 	exec target/release/troika dev --dir .troika
 
-test: lint
+test: lint target/debug/troika-judge
 	cargo build --locked --workspace
 	cargo test --locked --workspace
 	target/debug/troika-simulator --count 300
@@ -38,6 +39,10 @@ lint: test-tools $(BROWSER)/node_modules/.package-lock.json
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- --deny warnings
 	npm --prefix $(BROWSER) run lint
+	cd $(JUDGE) && go vet . && test -z "$$(gofmt -l .)"
+
+target/debug/troika-judge: $(wildcard $(JUDGE)/*) | test-tools
+	cd $(JUDGE) && go build -buildvcs=false -o $(CURDIR)/$@ .
 
 test-tools:
 	@tools/install build

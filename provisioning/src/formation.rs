@@ -5,11 +5,9 @@ use anyhow::{Context, bail, ensure};
 use hyper::Method;
 use openssl::pkey::PKey;
 use serde::de::DeserializeOwned;
-use troika_api::{
-    COMMANDS_ROUTE, Charter, Command, CommandResult, EVIDENCE_ROUTE, Evidence, Member, Mode,
-};
+use troika_api::{COMMANDS_ROUTE, Charter, Command, CommandResult, EVIDENCE_ROUTE, Evidence, Mode};
 use troika_attest::verify_evidence;
-use troika_wire::{Digest, Epoch, Settings};
+use troika_wire::{Digest, Settings};
 
 use crate::NodeEntry;
 use crate::authority::Authority;
@@ -19,7 +17,6 @@ pub async fn form(
     client: &Client,
     authority: &Authority,
     nodes: &[NodeEntry],
-    epoch: Epoch,
     settings: Settings,
 ) -> anyhow::Result<()> {
     let mode = Mode::Native;
@@ -27,10 +24,10 @@ pub async fn form(
     for node in nodes {
         let evidence = evidence(client, node).await?;
         verify_evidence(&evidence, mode).with_context(|| format!("node {} is refused", node.id))?;
-        members.push(Member { evidence, peer_address: node.peer.clone() });
+        members.push(evidence);
     }
     let token_digest = Digest::of_bytes(authority.token.as_bytes());
-    let charter = Charter { epoch, mode, members, settings, token_digest };
+    let charter = Charter { mode, members, settings, token_digest };
 
     let command = async |node: &NodeEntry, command: Command| {
         let body = serde_json::to_vec(&authority.administrator.sign_command(command)?)?;
@@ -46,7 +43,7 @@ pub async fn form(
 
     // Lower nodes dial higher ones, so in this order every call is answered at once.
     for ((node, member), secret) in nodes.iter().zip(&charter.members).zip(secrets).rev() {
-        let tls_key = PKey::public_key_from_der(&member.evidence.identity.tls_key)?;
+        let tls_key = PKey::public_key_from_der(&member.identity.tls_key)?;
         let certificate_chain_pem =
             authority.certify(&format!("Troika node {}", node.id), &tls_key)?;
         command(node, Command::Join { charter: charter.clone(), secret, certificate_chain_pem })

@@ -18,6 +18,8 @@ pub struct NodeConfig {
     pub https: SocketAddr,
     pub console: SocketAddr,
     pub peer: SocketAddr,
+    /// Where to reach each node's peer port, as `host:port`, by node id.
+    pub peers: Vec<String>,
     /// Whose commands a new node takes.
     pub administrator: PublicKey,
     /// The replica program, if it is not `troika-replica` beside `troika`.

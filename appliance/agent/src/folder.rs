@@ -15,7 +15,7 @@ pub const CONSOLE_CERTIFICATE: &str = "console.pem";
 pub const CONSOLE_KEY: &str = "console-key.pem";
 const HOST_SECRET: &str = "host-secret";
 const HOST_SECRET_HEADER: &[u8] = b"TROIKA\x00\x01";
-const SEALED: &str = "identity.sealed";
+pub const SEALED: &str = "identity.sealed";
 
 pub struct Folder {
     pub dir: PathBuf,

@@ -10,37 +10,49 @@ mod signals;
 
 use std::path::Path;
 use std::rc::Rc;
+use std::time::Duration;
 
 use nix::unistd::{Pid, setpgid};
+use tokio::time::{Instant, sleep_until};
+use troika_api::control::RESTART_STATUS;
 use troika_runtime::{https, listen};
 
 pub use config::NodeConfig;
-pub use folder::{CONSOLE_CERTIFICATE, CONSOLE_KEY};
+pub use folder::{CONSOLE_CERTIFICATE, CONSOLE_KEY, SEALED};
 pub use signals::Termination;
 
 use crate::folder::Folder;
 use crate::program::Program;
 
-/// Runs the node in `dir` until it is told to stop or its replica program ends.
+const LAUNCH_INTERVAL_MIN: Duration = Duration::from_millis(500);
+
+/// Runs the node in `dir` until it is told to stop or its replica program fails.
 pub async fn run(dir: &Path) -> anyhow::Result<()> {
     let mut termination = Termination::watch()?;
     // Fails only for a session's leader, which leads its group already.
     setpgid(Pid::from_raw(0), Pid::from_raw(0)).ok();
 
     let config = NodeConfig::load(dir)?;
-    let folder = Folder::lock(dir)?;
+    let folder = Rc::new(Folder::lock(dir)?);
     let tls = https::acceptor(&folder.console_certificate()?)?;
     let console = listen(config.console)?;
-    let (mut child, program) = Program::launch(&config, folder).await?;
     tracing::info!(https = %config.https, console = %config.console, peer = %config.peer, "listening");
-
-    let program = Rc::new(program);
-    let api = https::serve(console, tls, move |request| api::respond(program.clone(), request));
-    let ending = tokio::select! {
-        () = termination.requested() => Ok(()),
-        status = child.wait() => Err(anyhow::anyhow!("the replica program ended: {}", status?)),
-        failed = api => failed,
-    };
-    child.kill().await.ok();
-    ending
+    loop {
+        let launched = Instant::now();
+        let (mut child, program) = Program::launch(&config, folder.clone()).await?;
+        let program = Rc::new(program);
+        let api = https::serve(console.try_clone()?, tls.clone(), move |request| {
+            api::respond(program.clone(), request)
+        });
+        let status = tokio::select! {
+            () = termination.requested() => return Ok(child.kill().await?),
+            failed = api => return failed,
+            status = child.wait() => status?,
+        };
+        anyhow::ensure!(
+            status.code() == Some(RESTART_STATUS),
+            "the replica program ended: {status}"
+        );
+        sleep_until(launched + LAUNCH_INTERVAL_MIN).await;
+    }
 }

@@ -1,6 +1,7 @@
 //! The replica program as a child. It exits when its input closes, and so dies with the agent.
 
 use std::process::Stdio;
+use std::rc::Rc;
 
 use anyhow::{Context, bail};
 use serde::Serialize;
@@ -23,12 +24,14 @@ pub struct Program {
 struct Channel {
     input: ChildStdin,
     output: Lines<BufReader<ChildStdout>>,
-    folder: Folder,
+    folder: Rc<Folder>,
 }
 
 impl Program {
-    pub async fn launch(config: &NodeConfig, folder: Folder) -> anyhow::Result<(Child, Self)> {
+    pub async fn launch(config: &NodeConfig, folder: Rc<Folder>) -> anyhow::Result<(Child, Self)> {
         let launch = Launch {
+            dir: folder.dir.clone(),
+            peers: config.peers.clone(),
             https: config.https,
             peer: config.peer,
             administrator: config.administrator,

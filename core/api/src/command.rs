@@ -1,17 +1,16 @@
 //! What an administrator signs.
 
 use serde::{Deserialize, Serialize};
-use troika_wire::{Digest, Epoch, Settings};
+use troika_wire::{Digest, Settings};
 
 use crate::{Evidence, Mode, Signature};
 
-/// Defines a cluster. It names each member's incarnation, so no node can take it twice.
+/// Defines a cluster. It names the start of each node that is to take it, so it cannot be replayed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Charter {
-    pub epoch: Epoch,
     pub mode: Mode,
     /// A member's position is its node id.
-    pub members: Vec<Member>,
+    pub members: Vec<Evidence>,
     pub settings: Settings,
     /// SHA-256 of the token that may write.
     pub token_digest: Digest,
@@ -21,13 +20,6 @@ impl Charter {
     pub fn digest(&self) -> Digest {
         Digest::of("charter", self)
     }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Member {
-    pub evidence: Evidence,
-    /// `host:port`
-    pub peer_address: String,
 }
 
 /// The cluster's secret, encrypted by the first member for one member under one charter.

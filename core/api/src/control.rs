@@ -2,17 +2,24 @@
 //! JSON value to a line. The program exits when its input ends.
 
 use std::net::SocketAddr;
+use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 use troika_wire::codec::byte_array;
 
 use crate::{CommandResult, Evidence, PublicKey, SignedCommand};
 
+/// The program's exit status when it wants to be started again, as a new incarnation.
+pub const RESTART_STATUS: i32 = 75;
+
 /// The first line. It is answered with [`Reply::Evidence`].
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Launch {
+    pub dir: PathBuf,
     pub https: SocketAddr,
     pub peer: SocketAddr,
+    /// Every node's `host:port`, by node id.
+    pub peers: Vec<String>,
     /// Heeded only at a node's first start. From then on the sealed state names the key.
     pub administrator: PublicKey,
     /// Stands in for the processor's sealing key in native mode.

@@ -5,7 +5,7 @@ pub mod control;
 mod evidence;
 mod status;
 
-pub use command::{Charter, Command, CommandResult, Member, SignedCommand, WrappedSecret};
+pub use command::{Charter, Command, CommandResult, SignedCommand, WrappedSecret};
 pub use evidence::{Evidence, Identity, Mode, PublicKey, Signature};
 pub use status::NodeStatus;
 

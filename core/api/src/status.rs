@@ -1,6 +1,7 @@
 //! The body of `GET /_troika/status`.
 
 use serde::{Deserialize, Serialize};
+use troika_wire::health::{Alarm, Phase};
 use troika_wire::{Epoch, NodeId, Order, View};
 
 use crate::Mode;
@@ -11,10 +12,13 @@ pub struct NodeStatus {
     pub node: NodeId,
     pub mode: Mode,
     pub epoch: Epoch,
-    /// False after a restart.
-    pub voting: bool,
+    pub phase: Phase,
+    /// The nodes that it has not heard from lately.
+    pub waiting_for: Vec<NodeId>,
+    pub alarms: Vec<Alarm>,
+    pub disk_error: Option<String>,
     pub view: View,
-    /// Unknown to a node that is not voting.
+    /// Unknown to a node that is not admitted.
     pub leader: Option<NodeId>,
     pub changing_view: bool,
     pub executed: Order,

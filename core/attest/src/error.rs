@@ -21,8 +21,6 @@ pub enum Error {
     NotFounder,
     #[error("this node is a member of a cluster already")]
     AlreadyMember,
-    #[error("the charter's epoch {offered} is not above this node's last, {last}")]
-    StaleEpoch { offered: u64, last: u64 },
     #[error("the cluster's secret was not wrapped for this node and this charter")]
     WrongSecret,
     #[error("the certificate chain is unreadable, or does not begin with this node's HTTPS key")]

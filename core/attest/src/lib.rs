@@ -10,4 +10,4 @@ mod vault;
 pub use error::Error;
 pub use keys::{SigningKey, random};
 pub use platform::{Native, Platform, verify_evidence};
-pub use vault::{Admission, Enrolment, Vault};
+pub use vault::{Enrolment, Outfit, Vault};

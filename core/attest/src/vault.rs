@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 use troika_api::control::Sealed;
 use troika_api::{Charter, Command, Evidence, Identity, PublicKey, SignedCommand, WrappedSecret};
 use troika_wire::codec::{decode, encode};
-use troika_wire::{Digest, Epoch, Incarnation, MacKey, Membership, NodeId, Seat};
+use troika_wire::epoch::{NodeKey, Roster};
+use troika_wire::{Incarnation, MacKey, Membership, NodeId, Seat};
 
 use crate::certificates::{self, KeyAndChain, Purpose};
 use crate::keys::{ExchangeKey, is_signed_by};
@@ -23,8 +24,6 @@ pub struct Vault {
     tls_key: PKey<Private>,
     exchange_key: ExchangeKey,
     evidence: Evidence,
-    /// The charter that this incarnation joined. It gets counters once, so it can join no other.
-    joined: Option<Digest>,
 }
 
 /// What outlives a restart. Counters never do.
@@ -36,12 +35,11 @@ struct Lasting {
     enrolment: Option<Enrolment>,
 }
 
-/// The cluster that a node last joined.
+/// The cluster that a node has joined.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Enrolment {
     pub node: NodeId,
-    pub epoch: Epoch,
-    pub token_digest: Digest,
+    pub charter: Charter,
     secret: [u8; 32],
     certificate_chain_pem: String,
 }
@@ -52,11 +50,14 @@ impl Enrolment {
     }
 }
 
-/// All that a new member needs to start voting.
-pub struct Admission {
+/// All that an incarnation's stages are made from. It must be used once, as counters start at zero.
+pub struct Outfit {
     pub seat: Seat,
-    pub incarnation: Incarnation,
+    pub roster: Roster,
     pub enrolment: Enrolment,
+    pub node_key: NodeKey,
+    /// The replica's. Each node has its own.
+    pub storage_key: MacKey,
 }
 
 impl Vault {
@@ -89,7 +90,7 @@ impl Vault {
             signature: node_key.sign(report)?,
             quote: platform.quote(report)?,
         };
-        Ok(Self { lasting, sealing_key, node_key, tls_key, exchange_key, evidence, joined: None })
+        Ok(Self { lasting, sealing_key, node_key, tls_key, exchange_key, evidence })
     }
 
     pub fn seal(&self) -> Result<Sealed, Error> {
@@ -133,7 +134,7 @@ impl Vault {
     }
 
     pub fn found(&self, charter: &Charter) -> Result<Vec<WrappedSecret>, Error> {
-        if self.take_seat(charter)?.me != NodeId(0) {
+        if self.find_place(charter)? != NodeId(0) {
             return Err(Error::NotFounder);
         }
         let (secret, context) = (random::<32>()?, charter.digest());
@@ -141,58 +142,61 @@ impl Vault {
             let key = self.exchange_key.agree(&identity.exchange_key, context)?;
             cipher::encrypt(&key, &[], &secret).map(WrappedSecret)
         };
-        charter.members.iter().map(|member| wrap(&member.evidence.identity)).collect()
+        charter.members.iter().map(|member| wrap(&member.identity)).collect()
     }
 
-    /// Returns nothing if this very charter has been joined already.
+    /// Returns false if this very charter has been joined already.
     pub fn join(
         &mut self,
-        charter: &Charter,
+        charter: Charter,
         wrapped: &WrappedSecret,
         certificate_chain_pem: String,
-    ) -> Result<Option<Admission>, Error> {
-        if self.joined == Some(charter.digest()) {
-            return Ok(None);
+    ) -> Result<bool, Error> {
+        if self.enrolment().is_some_and(|enrolment| enrolment.charter == charter) {
+            return Ok(false);
         }
-        let seat = self.take_seat(charter)?;
-        let founder = &charter.members[0].evidence.identity;
-        let key = self.exchange_key.agree(&founder.exchange_key, charter.digest())?;
+        let node = self.find_place(&charter)?;
+        let key =
+            self.exchange_key.agree(&charter.members[0].identity.exchange_key, charter.digest())?;
         let secret = cipher::decrypt(&key, &[], &wrapped.0).and_then(|bytes| bytes.try_into().ok());
         let secret = secret.ok_or(Error::WrongSecret)?;
         self.with_tls_key(&certificate_chain_pem)?;
-
-        let Charter { epoch, token_digest, .. } = *charter;
-        let enrolment =
-            Enrolment { node: seat.me, epoch, token_digest, secret, certificate_chain_pem };
-        self.lasting.enrolment = Some(enrolment.clone());
-        self.joined = Some(charter.digest());
-        Ok(Some(Admission { seat, incarnation: self.evidence.identity.incarnation, enrolment }))
+        self.lasting.enrolment = Some(Enrolment { node, charter, secret, certificate_chain_pem });
+        Ok(true)
     }
 
-    fn take_seat(&self, charter: &Charter) -> Result<Seat, Error> {
-        if self.joined.is_some() {
+    pub fn outfit(&self) -> Result<Option<Outfit>, Error> {
+        let Some(enrolment) = self.enrolment().cloned() else { return Ok(None) };
+        let Enrolment { node: me, charter, .. } = &enrolment;
+        let node_keys: Vec<_> =
+            charter.members.iter().map(|member| member.identity.node_key.0).collect();
+        let roster = Roster::new(charter.digest(), &node_keys)?;
+        let (incarnation, members) =
+            (self.evidence.identity.incarnation, roster.genesis().members().clone());
+        Ok(Some(Outfit {
+            seat: Seat { me: *me, incarnation, members, settings: charter.settings },
+            node_key: NodeKey::from_seed(&self.lasting.node_seed),
+            storage_key: MacKey::new(&self.lasting.node_seed).derive("storage"),
+            roster,
+            enrolment,
+        }))
+    }
+
+    fn find_place(&self, charter: &Charter) -> Result<NodeId, Error> {
+        if self.enrolment().is_some() {
             return Err(Error::AlreadyMember);
         }
         charter.settings.validate()?;
-        let identities = || charter.members.iter().map(|member| &member.evidence.identity);
-        let members =
-            Membership::new(charter.epoch, identities().map(|one| one.incarnation).collect())?;
+        Membership::check_size(charter.members.len())?;
+        let identities = || charter.members.iter().map(|member| &member.identity);
         for member in &charter.members {
-            verify_evidence(&member.evidence, charter.mode)?;
-            let node_key = member.evidence.identity.node_key;
-            if identities().filter(|other| other.node_key == node_key).count() > 1 {
+            verify_evidence(member, charter.mode)?;
+            if identities().filter(|other| other.node_key == member.identity.node_key).count() > 1 {
                 return Err(Error::DuplicateNode);
             }
         }
-        let own =
-            members.nodes().zip(identities()).find(|(_, one)| **one == self.evidence.identity);
-        let (me, _) = own.ok_or(Error::NotNamed)?;
-        match self.enrolment() {
-            Some(last) if charter.epoch <= last.epoch => {
-                Err(Error::StaleEpoch { offered: charter.epoch, last: last.epoch })
-            }
-            _ => Ok(Seat { me, members, settings: charter.settings }),
-        }
+        let own = (0..).zip(identities()).find(|(_, one)| **one == self.evidence.identity);
+        own.map(|(id, _)| NodeId(id)).ok_or(Error::NotNamed)
     }
 
     fn with_tls_key(&self, chain_pem: &str) -> Result<KeyAndChain, Error> {

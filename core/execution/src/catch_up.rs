@@ -7,9 +7,10 @@
 use troika_store::{Piece, Place, State, Transfer};
 use troika_wire::ordering::Checkpoint;
 use troika_wire::stage::Time;
-use troika_wire::{NodeId, Order, Seat};
+use troika_wire::{NodeId, Seat};
 
-use crate::messages::{Out, TransferMessage};
+use crate::messages::{Out, PeerMessage};
+use crate::records::Landmark;
 use crate::snapshots::{PIECES_BYTES, PLACES_PER_FETCH_MAX};
 
 const PATIENCE_TICKS: u32 = 3;
@@ -17,9 +18,9 @@ const PATIENCE_TICKS: u32 = 3;
 pub struct CatchUp {
     seat: Seat,
     transfer: Transfer,
-    target: Checkpoint,
+    target: Landmark,
     /// Becomes the target when nobody delivers. Until then the one under way is finished.
-    newest: Checkpoint,
+    newest: Landmark,
     source: Option<NodeId>,
     /// The source of the last transfer, if that was too slow to end at the stable checkpoint.
     passed_over: Option<NodeId>,
@@ -32,16 +33,16 @@ impl CatchUp {
     pub fn start(
         seat: &Seat,
         from: State,
-        target: Checkpoint,
+        target: Landmark,
         passed_over: Option<NodeId>,
         now: Time,
         out: &mut Out,
     ) -> Self {
         let mut catch_up = Self {
             seat: seat.clone(),
-            transfer: Transfer::new(from, target.state),
+            transfer: Transfer::new(from, target.checkpoint().state),
+            newest: target.clone(),
             target,
-            newest: target,
             source: None,
             passed_over,
             asked: 0,
@@ -52,8 +53,8 @@ impl CatchUp {
         catch_up
     }
 
-    pub fn note_stable(&mut self, now: Time, checkpoint: Checkpoint, out: &mut Out) {
-        self.newest = checkpoint;
+    pub fn note_goal(&mut self, now: Time, goal: Landmark, out: &mut Out) {
+        self.newest = goal;
         if self.source.is_none() {
             self.start_over(now, out);
         }
@@ -63,13 +64,13 @@ impl CatchUp {
         &mut self,
         now: Time,
         from: NodeId,
-        order: Order,
+        checkpoint: Checkpoint,
         pieces: Vec<(Place, Piece)>,
         out: &mut Out,
     ) {
         // Even genuine pieces from anyone else would make the source's answer look short.
         let is_asked = self.source.map_or(self.passed_over != Some(from), |source| source == from);
-        if order != self.target.order || !is_asked {
+        if checkpoint != self.target.checkpoint() || !is_asked {
             return;
         }
         let (offered, mut count, mut bytes) = (pieces.len(), 0, 0);
@@ -100,8 +101,8 @@ impl CatchUp {
         self.deadline
     }
 
-    pub fn target(&self) -> Order {
-        self.target.order
+    pub fn target(&self) -> &Landmark {
+        &self.target
     }
 
     pub fn source(&self) -> Option<NodeId> {
@@ -126,8 +127,8 @@ impl CatchUp {
 
     fn start_over(&mut self, now: Time, out: &mut Out) {
         self.source = None;
-        if std::mem::replace(&mut self.target, self.newest) != self.newest {
-            self.transfer.aim_at(self.target.state);
+        if std::mem::replace(&mut self.target, self.newest.clone()) != self.newest {
+            self.transfer.aim_at(self.target.checkpoint().state);
         }
         self.ask(now, out);
     }
@@ -137,7 +138,7 @@ impl CatchUp {
             self.transfer.wanted().take(PLACES_PER_FETCH_MAX).cloned().collect();
         self.asked = places.len();
         self.deadline = now + PATIENCE_TICKS * self.seat.settings.tick();
-        let fetch = TransferMessage::Fetch(self.target.order, places);
+        let fetch = PeerMessage::Fetch(self.target.checkpoint(), places);
         match self.source {
             _ if self.asked == 0 => {}
             Some(source) => out.send(source, fetch),
@@ -149,23 +150,32 @@ impl CatchUp {
 #[cfg(test)]
 mod tests {
     use troika_store::Table;
-    use troika_wire::{Incarnation, Membership, Settings};
+    use troika_wire::epoch::Roster;
+    use troika_wire::{Digest, Incarnation, Settings};
 
     use super::*;
 
     #[test]
     fn a_faulty_peer_cannot_get_the_correct_source_blamed() {
         let (faulty, correct) = (NodeId(1), NodeId(2));
-        let members = Membership::new(0, vec![Incarnation([0; 16]); 3]).unwrap();
-        let seat = Seat { me: NodeId(0), members, settings: Settings::default() };
-        let mut state = State::default();
+        let genesis = Roster::new(Digest::default(), &[[0; 32]; 3]).unwrap().genesis().clone();
+        let (members, incarnation) = (genesis.members().clone(), Incarnation([1; 16]));
+        let seat = Seat { me: NodeId(0), incarnation, members, settings: Settings::default() };
+        let mut state = State::in_memory().unwrap();
         (0..=255).for_each(|key| state.put(Table(0), &[key], "value".into()));
         let target = Checkpoint { order: 64, state: state.digest() };
 
         let (now, mut out) = (Time::ZERO, Out::default());
-        let mut catch_up = CatchUp::start(&seat, State::default(), target, None, now, &mut out);
+        let mut catch_up = CatchUp::start(
+            &seat,
+            State::in_memory().unwrap(),
+            Landmark { certificate: genesis, stable: Some((target, "".into())) },
+            None,
+            now,
+            &mut out,
+        );
         for _ in 0..20 {
-            let Some((to, TransferMessage::Fetch(order, places))) = out.sends.pop() else { break };
+            let Some((to, PeerMessage::Fetch(order, places))) = out.sends.pop() else { break };
             let pieces: Vec<_> =
                 places.into_iter().map(|at| (at.clone(), state.piece(&at).unwrap())).collect();
             // It is always first, and never gives more than one piece.

@@ -3,6 +3,7 @@
 use bytes::Bytes;
 use troika_store::{State, Table};
 use troika_wire::Order;
+use troika_wire::bundle::UnixMs;
 use troika_wire::envelope::{KeyRange, Reply, Request};
 
 const SERVICE: Table = Table(0);
@@ -19,13 +20,15 @@ pub trait Service {
 pub struct Transaction<'a> {
     state: &'a mut State,
     order: Order,
+    time: UnixMs,
+    pub(crate) time_was_read: bool,
     pub(crate) read: Vec<KeyRange>,
     pub(crate) written: Vec<Bytes>,
 }
 
 impl<'a> Transaction<'a> {
-    pub fn new(state: &'a mut State, order: Order) -> Self {
-        Self { state, order, read: Vec::new(), written: Vec::new() }
+    pub fn new(state: &'a mut State, order: Order, time: UnixMs) -> Self {
+        Self { state, order, time, time_was_read: false, read: Vec::new(), written: Vec::new() }
     }
 
     /// The order number of the batch that holds the request.
@@ -33,8 +36,14 @@ impl<'a> Transaction<'a> {
         self.order
     }
 
+    /// The agreed time. No fewer than f+1 clocks have reached it, and it never goes back.
+    pub fn time(&mut self) -> UnixMs {
+        self.time_was_read = true;
+        self.time
+    }
+
     pub fn get(&mut self, key: Bytes) -> Option<Bytes> {
-        let value = self.state.get(SERVICE, &key).cloned();
+        let value = self.state.get(SERVICE, &key);
         self.read.push(KeyRange::Key(key));
         value
     }

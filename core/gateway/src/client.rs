@@ -8,16 +8,25 @@ use tokio::sync::oneshot;
 use troika_runtime::Mailbox;
 use troika_troxy::{Input, Status, Ticket, Unavailable};
 use troika_wire::codec::{decode, encode};
-use troika_wire::envelope::{Continuation, Credential, Reply, Request};
+use troika_wire::envelope::{Continuation, Credential, Once, Reply, Request};
+use troika_wire::health::Health;
 use troika_wire::site::{Answer, Operation};
 
 use crate::response::Problem;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Writer {
+    pub credential: Credential,
+    pub once: Option<Once>,
+}
 
 pub struct Client {
     troxy: Mailbox<Input>,
     waiting: RefCell<HashMap<Ticket, oneshot::Sender<Result<Reply, Unavailable>>>>,
     next_ticket: Cell<Ticket>,
     pub status: Cell<Option<Status>>,
+    pub health: RefCell<Health>,
+    pub disk_error: RefCell<Option<String>>,
 }
 
 impl Client {
@@ -27,6 +36,8 @@ impl Client {
             waiting: RefCell::default(),
             next_ticket: Cell::new(0),
             status: Cell::new(None),
+            health: RefCell::default(),
+            disk_error: RefCell::default(),
         }
     }
 
@@ -38,21 +49,28 @@ impl Client {
 
     pub(crate) async fn call(
         &self,
-        credential: Option<Credential>,
+        writer: Writer,
         operation: &Operation,
     ) -> Result<Answer, Problem> {
-        let (answer, _) = self.call_encoded(credential, encode(operation).into()).await?;
-        Ok(answer)
+        let Writer { credential, once } = writer;
+        let request = Request {
+            once: once.map(Box::new),
+            ..Request::new(Some(credential), encode(operation))
+        };
+        self.request(request).await.map(|(answer, _)| answer)
     }
 
     /// Also returns the operation that continues the answer.
-    pub(crate) async fn call_encoded(
+    pub(crate) async fn read(
         &self,
-        credential: Option<Credential>,
-        operation: Bytes,
+        operation: impl Into<Bytes>,
     ) -> Result<(Answer, Option<Bytes>), Problem> {
+        self.request(Request::new(None, operation)).await
+    }
+
+    async fn request(&self, request: Request) -> Result<(Answer, Option<Bytes>), Problem> {
         let (caller, answered) = oneshot::channel();
-        let ticket = self.submit(Request { credential, operation });
+        let ticket = self.submit(request);
         self.waiting.borrow_mut().insert(ticket, caller);
         let reply = answered.await.unwrap_or(Err(Unavailable::NoQuorum))?;
         match (decode(&reply.body).map_err(|_| Problem::UNEXPECTED)?, reply.continuation) {

@@ -18,7 +18,7 @@ use crate::{Client, path};
 pub async fn get(client: &Rc<Client>, name: String, head: &Parts) -> Result<Response, Problem> {
     let operation = Operation::Get { path: name.clone(), with_body: head.method == Method::GET };
     let header_value = |text: String| HeaderValue::try_from(text).map_err(|_| Problem::UNEXPECTED);
-    let response = match client.call_encoded(None, encode(&operation).into()).await {
+    let response = match client.read(encode(&operation)).await {
         Ok((Answer::Page { content_type, length, first }, next)) => {
             let mut response = match next {
                 None => response::whole(StatusCode::OK, first),
@@ -47,7 +47,7 @@ pub async fn get(client: &Rc<Client>, name: String, head: &Parts) -> Result<Resp
 fn chunks(client: Rc<Client>, first: Bytes, next: Bytes) -> Chunks {
     let rest = stream::try_unfold((client, Some(next)), |(client, next)| async move {
         let Some(operation) = next else { return Ok(None) };
-        match client.call_encoded(None, operation).await {
+        match client.read(operation).await {
             Ok((Answer::Chunk(chunk), next)) => Ok(Some((chunk, (client, next)))),
             _ => Err("the rest of the page is not available"),
         }

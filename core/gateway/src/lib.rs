@@ -2,10 +2,12 @@
 //! responses. It is part of the trusted side: it sees tokens, and no replica does.
 
 mod client;
+mod condition;
 mod content_type;
 mod download;
 mod path;
 mod response;
+mod retry;
 mod routes;
 mod token;
 mod upload;

@@ -42,6 +42,10 @@ impl From<Unavailable> for Problem {
             Unavailable::Overloaded => {
                 Self::unavailable("Too many requests are waiting at this node.")
             }
+            Unavailable::KeyReused => Self(
+                StatusCode::UNPROCESSABLE_ENTITY,
+                "That Idempotency-Key was used for a different request.",
+            ),
             Unavailable::TooLarge => Self::UNEXPECTED,
         }
     }
@@ -59,7 +63,7 @@ impl From<Refusal> for Problem {
                 Self(StatusCode::PAYLOAD_TOO_LARGE, "A page can have at most 256 MiB.")
             }
             Refusal::SiteFull => {
-                Self(StatusCode::INSUFFICIENT_STORAGE, "The site can hold at most 1 GiB.")
+                Self(StatusCode::INSUFFICIENT_STORAGE, "The site can hold at most 64 GiB.")
             }
             Refusal::Expired => Self::unavailable(
                 "The upload was dropped: more than 256 uploads, or 512 MiB of them, were under way.",
@@ -71,14 +75,18 @@ impl From<Refusal> for Problem {
 
 impl From<Problem> for Response {
     fn from(Problem(status, why): Problem) -> Self {
-        let response = text(status, why);
-        match status {
-            StatusCode::UNAUTHORIZED => {
-                with(response, header::WWW_AUTHENTICATE, r#"Basic realm="Troika", charset="UTF-8""#)
-            }
-            StatusCode::SERVICE_UNAVAILABLE => with(response, header::RETRY_AFTER, "1"),
-            _ => response,
+        refusal(status, why)
+    }
+}
+
+pub fn refusal(status: StatusCode, why: &str) -> Response {
+    let response = text(status, why);
+    match status {
+        StatusCode::UNAUTHORIZED => {
+            with(response, header::WWW_AUTHENTICATE, r#"Basic realm="Troika", charset="UTF-8""#)
         }
+        StatusCode::SERVICE_UNAVAILABLE => with(response, header::RETRY_AFTER, "1"),
+        _ => response,
     }
 }
 

@@ -6,16 +6,18 @@ use hyper::body::Incoming;
 use hyper::{HeaderMap, Method, Request, StatusCode, header};
 use troika_api::{Mode, NodeStatus};
 use troika_troxy::Credentials;
+use troika_wire::NodeId;
+use troika_wire::codec::encode;
 use troika_wire::envelope::Credential;
+use troika_wire::health::Health;
 use troika_wire::site::{Operation, Refusal};
-use troika_wire::{Epoch, NodeId};
 
+use crate::client::Writer;
 use crate::response::{self, Problem, Response};
-use crate::{Client, download, path, token, upload};
+use crate::retry::Retry;
+use crate::{Client, condition, download, path, token, upload};
 
 const UNFORMED: Problem = Problem::unavailable("This node is not part of a cluster yet.");
-const RESTARTED: Problem =
-    Problem::unavailable("This node has restarted, and so has no vote. Use another node.");
 
 /// A gateway without a [`Standing`] only says that it has none.
 pub struct Gateway(pub Option<Standing>);
@@ -24,24 +26,20 @@ pub struct Gateway(pub Option<Standing>);
 pub struct Standing {
     pub node: NodeId,
     pub mode: Mode,
-    pub epoch: Epoch,
     pub credentials: Credentials,
     pub writer: Credential,
-    /// None after a restart.
-    pub client: Option<Rc<Client>>,
+    pub client: Rc<Client>,
 }
 
 impl Gateway {
     pub async fn respond(self: Rc<Self>, request: Request<Incoming>) -> Response {
         let response = match &self.0 {
-            Some(standing) => standing.route(request).await,
-            None => Err(UNFORMED),
+            Some(standing) => {
+                standing.route(request).await.unwrap_or_else(|problem| standing.explain(problem))
+            }
+            None => UNFORMED.into(),
         };
-        response::with(
-            response.unwrap_or_else(Response::from),
-            header::X_CONTENT_TYPE_OPTIONS,
-            "nosniff",
-        )
+        response::with(response, header::X_CONTENT_TYPE_OPTIONS, "nosniff")
     }
 }
 
@@ -66,22 +64,29 @@ impl Standing {
                 };
                 Ok(response::with(response?, header::CACHE_CONTROL, "no-store"))
             }
-            Method::GET | Method::HEAD => download::get(self.client()?, path, &head).await,
+            Method::GET | Method::HEAD => download::get(&self.client, path, &head).await,
             Method::PUT => {
                 let credential = self.authorize_write(&head.headers)?;
-                upload::put(self.client()?, credential, path, &head.headers, body).await
+                let retry = Retry::of(&head, &path, credential)?;
+                upload::put(&self.client, credential, retry, path, &head.headers, body).await
             }
             Method::DELETE => {
                 let credential = self.authorize_write(&head.headers)?;
-                self.client()?.call(Some(credential), &Operation::Delete { path }).await?;
+                let once = Retry::of(&head, &path, credential)?.map(Retry::finish);
+                self.client.call(Writer { credential, once }, &Operation::Delete { path }).await?;
                 Ok(response::whole(StatusCode::NO_CONTENT, ""))
             }
             _ => not_allowed("GET, HEAD, PUT, DELETE"),
         }
     }
 
-    fn client(&self) -> Result<&Rc<Client>, Problem> {
-        self.client.as_ref().ok_or(RESTARTED)
+    fn explain(&self, problem: Problem) -> Response {
+        match problem {
+            Problem(status @ StatusCode::SERVICE_UNAVAILABLE, why) => {
+                response::refusal(status, &format!("{why} {}", condition::describe(&self.client)))
+            }
+            _ => problem.into(),
+        }
     }
 
     /// The site checks the credential too. Checking here keeps strangers' bodies out of ordering.
@@ -106,12 +111,16 @@ impl Standing {
 
     fn status(&self, headers: &HeaderMap) -> Result<Response, Problem> {
         self.authorize(headers)?;
-        let replica = self.client.as_ref().and_then(|client| client.status.get());
+        let Health { epoch, phase, unheard, alarms } = self.client.health.borrow().clone();
+        let replica = self.client.status.get().filter(|replica| replica.ordering.epoch > 0);
         let status = NodeStatus {
             node: self.node,
             mode: self.mode,
-            epoch: self.epoch,
-            voting: self.client.is_some(),
+            epoch,
+            phase,
+            waiting_for: unheard,
+            alarms,
+            disk_error: self.client.disk_error.borrow().clone(),
             view: replica.map_or(0, |replica| replica.ordering.view),
             leader: replica.map(|replica| replica.ordering.leader),
             changing_view: replica.is_some_and(|replica| !replica.ordering.established),
@@ -129,7 +138,7 @@ impl Standing {
     async fn ready(&self) -> Result<Response, Problem> {
         let no_quorum =
             Problem::unavailable("This node cannot get an answer from a quorum of replicas.");
-        self.client()?.call(None, &Operation::Ping).await.map_err(|_| no_quorum)?;
+        self.client.read(encode(&Operation::Ping)).await.map_err(|_| no_quorum)?;
         Ok(response::text(StatusCode::OK, "ready"))
     }
 }

@@ -10,12 +10,15 @@ use troika_wire::codec::encode;
 use troika_wire::envelope::{Credential, Request};
 use troika_wire::site::{Answer, BlobId, CHUNK_BYTES, Operation, PAGE_BYTES_MAX, Refusal};
 
+use crate::client::Writer;
 use crate::response::{self, Problem, Response};
+use crate::retry::Retry;
 use crate::{Client, content_type};
 
 pub async fn put(
     client: &Client,
     credential: Credential,
+    mut retry: Option<Retry>,
     path: String,
     headers: &HeaderMap,
     mut body: Incoming,
@@ -45,12 +48,17 @@ pub async fn put(
     let content_type = content_type::choose(headers.get(header::CONTENT_TYPE), &path, &buffer)?;
     let mut upload = Upload { client, credential, blob: None };
     while buffer.len() > CHUNK_BYTES {
-        upload.stage(buffer.split_to(CHUNK_BYTES).freeze()).await?;
+        let chunk = buffer.split_to(CHUNK_BYTES).freeze();
+        retry = retry.map(|retry| retry.covering(&chunk));
+        upload.stage(chunk).await?;
         fill(&mut buffer, &mut body).await?;
     }
+    let once =
+        retry.map(|retry| retry.covering(&buffer).covering(content_type.as_bytes()).finish());
     let put = Operation::Put { path, content_type, blob: upload.blob, tail: buffer.freeze() };
-    let answer = client.call(Some(credential), &put).await?;
-    upload.blob = None;
+    let answer = client.call(Writer { credential, once }, &put).await?;
+    // A retry gets the first attempt's reply, and its own chunks are left over.
+    upload.blob.take_if(|_| once.is_none());
     Ok(response::whole(
         if answer == Answer::Created { StatusCode::CREATED } else { StatusCode::NO_CONTENT },
         "",
@@ -81,7 +89,9 @@ struct Upload<'a> {
 impl Upload<'_> {
     async fn stage(&mut self, chunk: Bytes) -> Result<(), Problem> {
         let stage = Operation::Stage { blob: self.blob, chunk };
-        let Answer::Staged(blob) = self.client.call(Some(self.credential), &stage).await? else {
+        let Answer::Staged(blob) =
+            self.client.call(Writer { credential: self.credential, once: None }, &stage).await?
+        else {
             return Err(Problem::UNEXPECTED);
         };
         self.blob = Some(blob);
@@ -92,8 +102,8 @@ impl Upload<'_> {
 impl Drop for Upload<'_> {
     fn drop(&mut self) {
         if let Some(blob) = self.blob {
-            let operation = encode(&Operation::Abandon { blob }).into();
-            self.client.submit(Request { credential: Some(self.credential), operation });
+            self.client
+                .submit(Request::new(Some(self.credential), encode(&Operation::Abandon { blob })));
         }
     }
 }

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use troika_wire::bundle::{Batch, Bundle};
 use troika_wire::counters::Call;
+use troika_wire::epoch::EpochCertificate;
 use troika_wire::ordering::{Checkpoint, LaneOutput};
 use troika_wire::stage::Effects;
-use troika_wire::{Digest, NodeId, Order, View};
+use troika_wire::{Digest, Epoch, NodeId, Order, View};
 
 use crate::messages::{CheckpointProof, Endorsement, Message, Suspicion};
 use crate::view_change::{NewView, Part, ViewCertificate, ViewProof, ViewStart};
@@ -17,10 +18,12 @@ pub(crate) type Payloads = BTreeMap<Digest, Batch>;
 
 /// A message between two lanes of one replica.
 #[derive(Debug)]
-pub struct Sibling(pub(crate) Internal);
+pub struct Sibling(pub(crate) Epoch, pub(crate) Internal);
 
 #[derive(Debug)]
 pub(crate) enum Internal {
+    /// From the first lane, so that it arrives before that epoch's commands.
+    Enter(Box<EpochCertificate>),
     Command(Command),
     Report(Report),
 }

@@ -1,59 +1,99 @@
-//! One thread's worth of a replica: a pillar and, in the first lane, the coordinator.
+//! One thread's worth of a replica: a pillar and, in the first lane, the coordinator. Each epoch
+//! gets new ones, and until the first there are none.
 
 use troika_wire::counters::{Answer, Call};
-use troika_wire::ordering::{Lane, LaneInput, LaneOutput};
-use troika_wire::stage::{Stage, Time};
-use troika_wire::{NodeId, Seat};
+use troika_wire::epoch::EpochCertificate;
+use troika_wire::ordering::{Lane, LaneInput, LaneOutput, ToOrdering};
+use troika_wire::stage::{self, Stage, Time};
+use troika_wire::{Epoch, NodeId, Seat};
 
 use crate::coordinator::Coordinator;
-use crate::internal::{Internal, Out, Report, Sibling};
+use crate::internal::{Internal, Out, Sibling};
 use crate::messages::Message;
 use crate::pillar::Pillar;
 
 pub struct HybsterLane {
-    pillar: Pillar,
+    seat: Seat,
+    index: u8,
+    pillar: Option<Pillar>,
     coordinator: Option<Coordinator>,
-    tick: Time,
+    /// TrInX's answers that are still to come for an earlier epoch's pillar.
+    stale_answers: usize,
     next_tick: Time,
+    /// This turn's effects, before they are marked with the epoch.
+    unmarked: Out,
 }
 
 impl HybsterLane {
     pub fn new(seat: &Seat, index: u8) -> Self {
         Self {
-            pillar: Pillar::new(seat.clone(), index),
-            coordinator: (index == 0).then(|| Coordinator::new(seat.clone())),
-            tick: seat.settings.tick(),
+            seat: seat.clone(),
+            index,
+            pillar: None,
+            coordinator: None,
+            stale_answers: 0,
             next_tick: Time::ZERO,
+            unmarked: Out::default(),
         }
     }
 
-    fn report(&mut self, report: Report, out: &mut Out) {
-        match &mut self.coordinator {
-            Some(coordinator) => coordinator.handle_report(report, out),
-            None => out.output(LaneOutput::Sibling(0, Sibling(Internal::Report(report)))),
+    fn epoch(&self) -> Epoch {
+        self.seat.members.epoch()
+    }
+
+    fn enter(&mut self, certificate: EpochCertificate) {
+        self.seat.members = certificate.members().clone();
+        let ended = self.pillar.replace(Pillar::new(self.seat.clone(), self.index));
+        self.stale_answers += ended.map_or(0, |pillar| pillar.unanswered()) + 1;
+        if self.index == 0 {
+            for lane in 1..self.seat.settings.pillars {
+                self.tell(lane, Internal::Enter(Box::new(certificate.clone())));
+            }
+            let predecessor = self.coordinator.take();
+            self.coordinator =
+                Some(Coordinator::new(self.seat.clone(), predecessor, &mut self.unmarked));
+        }
+        self.unmarked.output(LaneOutput::Trusted(vec![Call::Enter(Box::new(certificate))]));
+    }
+
+    /// Takes a message for this lane, or passes it to its own.
+    fn tell(&mut self, lane: u8, message: Internal) {
+        match (message, &mut self.pillar, &mut self.coordinator) {
+            (message, ..) if lane != self.index => {
+                self.unmarked.output(LaneOutput::Sibling(lane, Sibling(self.epoch(), message)));
+            }
+            (Internal::Enter(certificate), ..) => self.enter(*certificate),
+            (Internal::Command(command), Some(pillar), _) => {
+                pillar.handle_command(command, &mut self.unmarked)
+            }
+            (Internal::Report(report), _, Some(coordinator)) => {
+                coordinator.handle_report(report, &mut self.unmarked)
+            }
+            _ => {}
         }
     }
 
     /// Passes reports and commands to and fro until none is left.
-    fn exchange(&mut self, out: &mut Out) {
+    fn exchange(&mut self) {
         loop {
-            for report in self.pillar.take_reports() {
-                self.report(report, out);
+            for report in self.pillar.as_mut().map(Pillar::take_reports).unwrap_or_default() {
+                self.tell(0, Internal::Report(report));
             }
-            let Some(coordinator) = &mut self.coordinator else { return };
-            let commands = coordinator.take_commands();
+            let commands =
+                self.coordinator.as_mut().map(Coordinator::take_commands).unwrap_or_default();
             if commands.is_empty() {
                 return;
             }
-            for (pillar, command) in commands {
-                match pillar {
-                    0 => self.pillar.handle_command(command, out),
-                    _ => {
-                        out.output(LaneOutput::Sibling(pillar, Sibling(Internal::Command(command))))
-                    }
-                }
-            }
+            commands
+                .into_iter()
+                .for_each(|(lane, command)| self.tell(lane, Internal::Command(command)));
         }
+    }
+
+    fn mark(&mut self, out: &mut stage::Out<Self>) {
+        let epoch = self.epoch();
+        out.sends.extend(self.unmarked.sends.drain(..).map(|(to, message)| (to, (epoch, message))));
+        out.outputs.append(&mut self.unmarked.outputs);
     }
 }
 
@@ -64,33 +104,52 @@ impl Lane for HybsterLane {
 }
 
 impl Stage for HybsterLane {
-    type Peer = Message;
+    type Peer = (Epoch, Message);
     type Input = LaneInput<Sibling, Answer>;
     type Output = LaneOutput<Sibling, Call>;
 
-    fn handle_peer(&mut self, _: Time, from: NodeId, message: Message, out: &mut Out) {
+    fn handle_peer(
+        &mut self,
+        _: Time,
+        from: NodeId,
+        (epoch, message): Self::Peer,
+        out: &mut stage::Out<Self>,
+    ) {
+        let Some(pillar) = self.pillar.as_mut().filter(|_| epoch == self.seat.members.epoch())
+        else {
+            return;
+        };
         if let Some(coordinator) = &mut self.coordinator {
             coordinator.heard_from(from);
         }
-        self.pillar.handle_message(from, message, out);
+        pillar.handle_message(from, message, &mut self.unmarked);
+        self.mark(out);
     }
 
-    fn handle_input(&mut self, _: Time, input: Self::Input, out: &mut Out) {
+    fn handle_input(&mut self, _: Time, input: Self::Input, out: &mut stage::Out<Self>) {
         match input {
+            LaneInput::Node(ToOrdering::Enter(certificate)) => self.enter(*certificate),
             LaneInput::Node(input) => {
                 if let Some(coordinator) = &mut self.coordinator {
-                    coordinator.handle_input(input, out);
+                    coordinator.handle_input(input, &mut self.unmarked);
                 }
             }
-            LaneInput::Sibling(Sibling(Internal::Report(report))) => self.report(report, out),
-            LaneInput::Sibling(Sibling(Internal::Command(command))) => {
-                self.pillar.handle_command(command, out);
+            LaneInput::Sibling(Sibling(epoch, message)) if epoch >= self.epoch() => {
+                self.tell(self.index, message)
             }
+            LaneInput::Sibling(_) => {}
             LaneInput::Trusted(answers) => {
-                answers.into_iter().for_each(|answer| self.pillar.handle_answer(answer, out));
+                let stale = self.stale_answers.min(answers.len());
+                self.stale_answers -= stale;
+                if let Some(pillar) = &mut self.pillar {
+                    answers[stale..]
+                        .iter()
+                        .for_each(|answer| pillar.handle_answer(*answer, &mut self.unmarked));
+                }
             }
         }
-        self.exchange(out);
+        self.exchange();
+        self.mark(out);
     }
 
     fn handle_link_lost(&mut self, peer: NodeId) {
@@ -99,30 +158,34 @@ impl Stage for HybsterLane {
         }
     }
 
-    fn end_turn(&mut self, now: Time, out: &mut Out) {
+    fn end_turn(&mut self, now: Time, out: &mut stage::Out<Self>) {
         // Timeouts count ticks, and a long pause of this process is one tick, so a replica does
         // not blame the leader for its own stall.
         let ticked = now >= self.next_tick;
-        if ticked {
-            self.next_tick = now + self.tick;
-            self.pillar.tick(out);
+        if let Some(pillar) = self.pillar.as_mut().filter(|_| ticked) {
+            self.next_tick = now + self.seat.settings.tick();
+            pillar.tick(&mut self.unmarked);
         }
-        self.exchange(out);
+        self.exchange();
         if let Some(coordinator) = &mut self.coordinator {
             if ticked {
-                coordinator.tick(out);
+                coordinator.tick(&mut self.unmarked);
             }
             coordinator.end_turn();
         }
-        self.exchange(out);
-        self.pillar.flush_calls(out);
+        self.exchange();
+        if let Some(pillar) = &mut self.pillar {
+            pillar.flush_calls(&mut self.unmarked);
+        }
+        self.mark(out);
     }
 
     fn deadline(&self) -> Option<Time> {
-        Some(self.next_tick)
+        self.pillar.as_ref().map(|_| self.next_tick)
     }
 
     fn retained(&self) -> usize {
-        self.pillar.retained() + self.coordinator.as_ref().map_or(0, Coordinator::retained)
+        self.pillar.as_ref().map_or(0, Pillar::retained)
+            + self.coordinator.as_ref().map_or(0, Coordinator::retained)
     }
 }

@@ -5,6 +5,7 @@
 //! its share of the order numbers. The first also holds the coordinator, which batches bundles,
 //! moves the window and decides when to change view. docs/protocol.md gives the argument.
 
+mod audit;
 mod coordinator;
 mod internal;
 mod lane;
@@ -15,5 +16,6 @@ mod scrutiny;
 pub mod statements;
 pub mod view_change;
 
+pub use audit::audit;
 pub use internal::Sibling;
 pub use lane::HybsterLane;

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use troika_wire::bundle::{Batch, Bundle};
 use troika_wire::ordering::Checkpoint;
-use troika_wire::{Digest, NodeId, Order, Tag, View};
+use troika_wire::{Digest, NodeId, Order, Seat, Tag, View};
 
 use crate::view_change::{Part, ViewProof, ViewStart};
 
@@ -58,7 +58,7 @@ pub struct Decision {
     pub batch: Batch,
 }
 
-/// A quorum's votes for a checkpoint. The default is the empty state, which needs none.
+/// A quorum's votes for a checkpoint. An epoch's base needs none.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CheckpointProof {
     pub checkpoint: Checkpoint,
@@ -66,6 +66,10 @@ pub struct CheckpointProof {
 }
 
 impl CheckpointProof {
+    pub fn of_base(seat: &Seat) -> Self {
+        Self { checkpoint: seat.members.base(), votes: Vec::new() }
+    }
+
     pub fn order(&self) -> Order {
         self.checkpoint.order
     }

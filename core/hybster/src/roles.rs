@@ -19,7 +19,7 @@ pub trait Roles {
 
 impl Roles for Seat {
     fn leader(&self, view: View) -> NodeId {
-        NodeId((view % self.members.size() as u64) as u8)
+        self.members.leader(view)
     }
 
     fn pillar_of(&self, order: Order) -> u8 {

@@ -3,7 +3,6 @@
 use troika_wire::bundle::Batch;
 use troika_wire::counters::{Certificate, Statement};
 use troika_wire::limits::BATCH_BYTES_MAX;
-use troika_wire::ordering::Checkpoint;
 use troika_wire::{NodeId, Order, Seat};
 
 use crate::messages::{CheckpointProof, Decision, Endorsement, Message, Prepare};
@@ -177,7 +176,7 @@ impl Scrutiny<'_> {
 
     fn checkpoint_proof(&mut self, proof: &CheckpointProof) -> Checked {
         let CheckpointProof { checkpoint, votes } = proof;
-        if *checkpoint == Checkpoint::default() {
+        if *checkpoint == self.seat.members.base() {
             return require(votes.is_empty(), Flaw::OutOfRange);
         }
         require(checkpoint.order < ORDER_MAX, Flaw::OutOfRange)?;

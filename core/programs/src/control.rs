@@ -10,16 +10,14 @@ use troika_api::{Command, CommandResult};
 use troika_attest::{Native, Vault};
 use troika_runtime::links::Switchboard;
 use troika_runtime::{Thread, listen};
-use troika_wire::Seat;
-use troika_wire::envelope::Credential;
 
-use crate::front::{Door, Front};
-use crate::member::{self, Execution};
+use crate::front::Door;
+use crate::member;
+use crate::parts::{Execution, Parts};
 
-/// `execution` makes the execution stage from the seat and the credential that may write.
-pub fn run<E: Execution>(execution: fn(&Seat, Credential) -> E, front: Front) -> ExitCode {
+pub fn run<E: Execution>(parts: Parts<E>) -> ExitCode {
     troika_runtime::process::prepare();
-    match serve_agent(execution, front) {
+    match serve_agent(parts) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             tracing::error!("{error:#}");
@@ -29,33 +27,32 @@ pub fn run<E: Execution>(execution: fn(&Seat, Credential) -> E, front: Front) ->
 }
 
 struct Program<E> {
-    execution: fn(&Seat, Credential) -> E,
-    front: Front,
+    parts: Parts<E>,
+    launch: Launch,
     vault: Vault,
     https: TcpListener,
     peer: TcpListener,
     threads: Vec<Thread>,
 }
 
-fn serve_agent<E: Execution>(
-    execution: fn(&Seat, Credential) -> E,
-    front: Front,
-) -> anyhow::Result<()> {
+fn serve_agent<E: Execution>(parts: Parts<E>) -> anyhow::Result<()> {
     let mut lines = stdin().lines();
     let launch = serde_json::from_str(&lines.next().transpose()?.unwrap_or_default())
         .context("this program is started by `troika node`")?;
-    let mut program = match Program::launch(launch, execution, front) {
+    let mut program = match Program::launch(launch, parts) {
         Ok(program) => program,
         Err(error) => return respond(Err(error)),
     };
     let evidence = Reply::Evidence(program.vault.evidence().clone());
-    respond(Ok((evidence, Some(program.vault.seal()?))))?;
+    // Only a new node has something to store, so a node with a full disk can still start.
+    let sealed = program.launch.sealed.is_none().then(|| program.vault.seal()).transpose()?;
+    respond(Ok((evidence, sealed)))?;
 
     for line in lines {
         let request = serde_json::from_str(&line?).context("the command is malformed");
         respond(request.and_then(|request| program.obey(request)))?;
     }
-    // The agent is gone. Nothing here needs saving, so no thread is waited for.
+    // The agent is gone. All that was promised is on disk, so no thread is waited for.
     std::mem::forget(program);
     Ok(())
 }
@@ -69,27 +66,12 @@ fn respond(outcome: anyhow::Result<(Reply, Option<Sealed>)>) -> anyhow::Result<(
 }
 
 impl<E: Execution> Program<E> {
-    fn launch(
-        launch: Launch,
-        execution: fn(&Seat, Credential) -> E,
-        front: Front,
-    ) -> anyhow::Result<Self> {
+    fn launch(launch: Launch, parts: Parts<E>) -> anyhow::Result<Self> {
         let platform = Native { host_secret: launch.host_secret };
         let vault = Vault::open(&platform, launch.administrator, launch.sealed.as_ref())?;
         let (https, peer) = (listen(launch.https)?, listen(launch.peer)?);
-        let mut program = Self { execution, front, vault, https, peer, threads: Vec::new() };
-        match program.vault.enrolment() {
-            Some(_) => {
-                tracing::warn!("restarted: this node has no vote until its cluster is formed anew")
-            }
-            None => tracing::info!("waiting to be made part of a cluster"),
-        }
-
-        let (door, peer) = (program.door()?, program.peer.try_clone()?);
-        program.threads.push(Thread::spawn("waiting", move || async move {
-            let _listener = front(door)?;
-            Switchboard::default().operate(peer).await
-        })?);
+        let mut program = Self { parts, launch, vault, https, peer, threads: Vec::new() };
+        program.start_threads()?;
         Ok(program)
     }
 
@@ -99,33 +81,43 @@ impl<E: Execution> Program<E> {
                 Ok((Reply::Command(CommandResult::Founded(self.vault.found(&charter)?)), None))
             }
             Command::Join { charter, secret, certificate_chain_pem } => {
-                if let Some(admission) =
-                    self.vault.join(&charter, &secret, certificate_chain_pem)?
-                {
-                    let (node, mode) = (admission.seat.me, charter.mode);
-                    tracing::info!(%node, epoch = charter.epoch, %mode, "joined the cluster");
-                    self.threads.clear();
-                    let start = member::Start {
-                        admission,
-                        charter,
-                        link_certificate: self.vault.link_certificate()?,
-                        peer_listener: self.peer.try_clone()?,
-                        door: self.door()?,
-                    };
-                    self.threads = member::start(start, self.execution, self.front)?;
+                if self.vault.join(charter, &secret, certificate_chain_pem)? {
+                    self.start_threads()?;
                 }
                 Ok((Reply::Command(CommandResult::Joined), Some(self.vault.seal()?)))
             }
         }
     }
 
-    fn door(&self) -> anyhow::Result<Door> {
-        Ok(Door {
+    /// A node joins once, so the stages are started once in an incarnation.
+    fn start_threads(&mut self) -> anyhow::Result<()> {
+        self.threads.clear();
+        let (mode, peer_listener) = (self.vault.evidence().identity.mode, self.peer.try_clone()?);
+        let door = Door {
             listener: self.https.try_clone()?,
             certificate: self.vault.https_certificate()?,
-            mode: self.vault.evidence().identity.mode,
-            enrolment: self.vault.enrolment().cloned(),
+            mode,
             troxy: None,
-        })
+        };
+        let Some(outfit) = self.vault.outfit()? else {
+            tracing::info!(%mode, "waiting to be made part of a cluster");
+            let front = self.parts.front;
+            self.threads.push(Thread::spawn("waiting", move || async move {
+                let _listener = front(door)?;
+                Switchboard::default().operate(peer_listener).await
+            })?);
+            return Ok(());
+        };
+        tracing::info!(node = %outfit.seat.me, %mode, "starting");
+        let start = member::Start {
+            outfit,
+            dir: self.launch.dir.clone(),
+            peers: self.launch.peers.clone(),
+            link_certificate: self.vault.link_certificate()?,
+            peer_listener,
+            door,
+        };
+        self.threads = member::start(start, &self.parts)?;
+        Ok(())
     }
 }

@@ -14,9 +14,8 @@ pub struct Door {
     pub listener: TcpListener,
     pub certificate: KeyAndChain,
     pub mode: Mode,
-    pub enrolment: Option<Enrolment>,
-    /// Only a voting node has a Troxy stage.
-    pub troxy: Option<Mailbox<troxy::Input>>,
+    /// A node has a Troxy stage once it has joined a cluster.
+    pub troxy: Option<(Enrolment, Mailbox<troxy::Input>)>,
 }
 
 /// Takes Troxy's answers and status.
@@ -26,13 +25,18 @@ pub type Listener = Box<dyn FnMut(troxy::Output)>;
 pub type Front = fn(Door) -> anyhow::Result<Listener>;
 
 pub fn https(door: Door) -> anyhow::Result<Listener> {
-    let client = door.troxy.map(Client::new).map(Rc::new);
-    let standing = door.enrolment.map(|enrolment| {
+    let standing = door.troxy.map(|(enrolment, troxy)| {
         let credentials = Credentials::new(&enrolment.cluster_key());
-        let writer = credentials.of_token_digest(enrolment.token_digest);
-        let Enrolment { node, epoch, .. } = enrolment;
-        Standing { node, mode: door.mode, epoch, credentials, writer, client: client.clone() }
+        let writer = credentials.of_token_digest(enrolment.charter.token_digest);
+        Standing {
+            node: enrolment.node,
+            mode: door.mode,
+            credentials,
+            writer,
+            client: Rc::new(Client::new(troxy)),
+        }
     });
+    let client = standing.as_ref().map(|standing| standing.client.clone());
     let gateway = Rc::new(Gateway(standing));
     let tls = https::acceptor(&door.certificate)?;
     troika_runtime::spawn_vital(https::serve(door.listener, tls, move |request| {
@@ -42,6 +46,8 @@ pub fn https(door: Door) -> anyhow::Result<Listener> {
     Ok(Box::new(move |output| match (&client, output) {
         (Some(client), troxy::Output::Answer(ticket, answer)) => client.deliver(ticket, answer),
         (Some(client), troxy::Output::Status(status)) => client.status.set(Some(status)),
+        (Some(client), troxy::Output::Health(health)) => *client.health.borrow_mut() = health,
+        (Some(client), troxy::Output::DiskError(error)) => *client.disk_error.borrow_mut() = error,
         _ => {}
     }))
 }

@@ -1,59 +1,57 @@
-//! The threads of a voting node, and the routes between them.
+//! The threads of a node that has joined a cluster, and the routes between them.
 //!
-//! Each TrInX instance and the bundle checker belong to the trusted part. In one process they
+//! Each TrInX instance and the notary belong to the trusted part. In one process they
 //! answer on their caller's thread, but only by the messages of the boundary.
 
 use std::net::TcpListener;
+use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
-use troika_api::Charter;
-use troika_attest::Admission;
+use anyhow::ensure;
+use troika_attest::Outfit;
 use troika_attest::certificates::KeyAndChain;
-use troika_execution::{self as execution, TransferMessage};
+use troika_disk::Disk;
+use troika_execution::{self as execution, Origin, Recovered};
 use troika_hybster::HybsterLane;
 use troika_runtime::links::{Line, Links, Mesh, Peer, Switchboard};
 use troika_runtime::{Gauge, Mailbox, Thread, drive, spawn_vital};
 use troika_trinx::Trinx;
-use troika_troxy::{self as troxy, BundleChecker, Credentials, Troxy};
-use troika_wire::Seat;
+use troika_troxy::{self as troxy, Credentials, Notary, Troxy};
 use troika_wire::boundary::{FromReplica, ToReplica};
-use troika_wire::envelope::Credential;
+use troika_wire::bundle::UnixMs;
 use troika_wire::ordering::{Lane, LaneInput, LaneOutput, ToOrdering};
-use troika_wire::stage::Stage;
 
+use crate::disk_watch::DiskWatch;
 use crate::front::{Door, Front};
+use crate::parts::{Execution, Parts};
+use crate::storage::{self, Storage};
 
-pub trait Execution:
-    Stage<Peer = TransferMessage, Input = execution::Input, Output = execution::Output> + Send + 'static
-{
-}
-
-impl<S> Execution for S where
-    S: Stage<Peer = TransferMessage, Input = execution::Input, Output = execution::Output>
-        + Send
-        + 'static
-{
-}
+const CLOCK_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Start {
-    pub admission: Admission,
-    pub charter: Charter,
+    pub outfit: Outfit,
+    pub dir: PathBuf,
+    pub peers: Vec<String>,
     pub link_certificate: KeyAndChain,
     pub peer_listener: TcpListener,
     pub door: Door,
 }
 
 pub fn start<E: Execution>(
-    Start { admission, charter, link_certificate, peer_listener, door }: Start,
-    execution: fn(&Seat, Credential) -> E,
-    front: Front,
+    Start { outfit, dir, peers, link_certificate, peer_listener, door }: Start,
+    &Parts { execution, front, clock }: &Parts<E>,
 ) -> anyhow::Result<Vec<Thread>> {
-    let Admission { seat, incarnation, enrolment } = admission;
-    let key = enrolment.cluster_key();
-    let peers = charter.members.iter().map(|member| Peer {
-        address: member.peer_address.clone(),
-        node_key: member.evidence.identity.node_key.0,
-    });
+    let Outfit { seat, roster, enrolment, node_key, storage_key } = outfit;
+    let (key, charter) = (enrolment.cluster_key(), &enrolment.charter);
+    ensure!(
+        peers.len() == charter.members.len(),
+        "`peers` in node.toml must list all {} nodes",
+        charter.members.len()
+    );
+    let peers = peers.into_iter().zip(&charter.members);
+    let peers =
+        peers.map(|(address, member)| Peer { address, node_key: member.identity.node_key.0 });
     let wiring = Arc::new(Wiring::<HybsterLane> {
         mesh: Arc::new(Mesh::new(
             seat.clone(),
@@ -71,21 +69,26 @@ pub fn start<E: Execution>(
     let mut threads = Vec::new();
     for index in 0..seat.settings.pillars {
         let (wiring, line) = (wiring.clone(), switchboard.add_line());
-        let lane = HybsterLane::new(&seat, index);
-        let mut trinx = Trinx::new(&key, seat.members.clone(), seat.me, incarnation, index);
+        let (lane, mut trinx) =
+            (HybsterLane::new(&seat, index), Trinx::new(&key, &roster, &seat, index));
         let run = move || wiring.run_lane(index, lane, line, move |call| trinx.answer(&call));
         threads.push(Thread::spawn(&format!("pillar-{index}"), run)?);
     }
 
-    let executor = execution(&seat, Credentials::new(&key).of_token_digest(enrolment.token_digest));
-    let (checker, shared) = (BundleChecker::new(&key, &seat.members), wiring.clone());
+    let (troxy, notary) = (Troxy::new(&seat, &roster, &key), Notary::new(&key, &roster, node_key));
+    let writer = Credentials::new(&key).of_token_digest(charter.token_digest);
+    let executor = move |recovered| {
+        execution(Origin { seat, roster, audit: troika_hybster::audit, recovered }, writer)
+    };
+    let (disk, shared) = (Disk { dir, key: storage_key }, wiring.clone());
     threads.push(Thread::spawn("execution", move || {
-        shared.run_executor(executor, executor_line, checker)
+        shared.run_executor(executor, disk, executor_line, notary)
     })?);
 
-    let troxy = Troxy::new(&seat, incarnation, &key);
+    let door = Door { troxy: Some((enrolment, wiring.troxy.clone())), ..door };
     threads.push(Thread::spawn("troxy", move || {
         spawn_vital(switchboard.operate(peer_listener));
+        spawn_vital(wiring.clone().read_clock(clock));
         wiring.run_troxy(troxy, troxy_line, door, front)
     })?);
     Ok(threads)
@@ -114,8 +117,8 @@ impl<L: Lane> Wiring<L> {
                 LaneOutput::Trusted(calls) => {
                     return Some(LaneInput::Trusted(calls.into_iter().map(&mut trusted).collect()));
                 }
-                LaneOutput::Execution(message) => {
-                    self.executor.post(execution::Input::Ordering(message))
+                LaneOutput::Execution(epoch, message) => {
+                    self.executor.post(execution::Input::Ordering(epoch, message))
                 }
                 LaneOutput::Status(status) => {
                     self.troxy.post(troxy::Input::Replica(FromReplica::Status(status)))
@@ -129,18 +132,28 @@ impl<L: Lane> Wiring<L> {
         .await
     }
 
-    async fn run_executor(
+    async fn run_executor<E: Execution>(
         self: Arc<Self>,
-        executor: impl Execution,
+        executor: impl FnOnce(Recovered) -> E,
+        disk: Disk,
         line: Line,
-        checker: BundleChecker,
+        notary: Notary,
     ) -> anyhow::Result<()> {
+        let troxy = self.troxy.clone();
+        let watch = DiskWatch::start(move |error| {
+            troxy.post(troxy::Input::Replica(FromReplica::DiskError(error)));
+            troxy.gauge().ring();
+        })?;
+        let (recovered, log) = storage::open(&disk, &watch).await?;
+        let (executor, storage) =
+            (executor(recovered), Storage::start(&disk, log, &self.executor, &watch)?);
+
         let wakes = vec![self.troxy.gauge().clone(), self.lanes[0].gauge().clone()];
         let links = Links::open(&self.mesh, line);
         drive(executor, self.executor.clone(), links, wakes, Vec::new(), |output| {
             match output {
-                execution::Output::Check(check) => {
-                    return Some(execution::Input::Verdicts(checker.check(&check)));
+                execution::Output::Notary(call) => {
+                    return Some(execution::Input::Notary(notary.answer(call)));
                 }
                 execution::Output::Ordering(message) => {
                     self.lanes[0].post(LaneInput::Node(message))
@@ -148,10 +161,21 @@ impl<L: Lane> Wiring<L> {
                 execution::Output::Troxy(message) => {
                     self.troxy.post(troxy::Input::Replica(message))
                 }
+                execution::Output::Log(job) => _ = storage.log.send(job),
+                execution::Output::Save(save) => _ = storage.database.send(save),
+                execution::Output::Restart(why) => storage::restart(&disk, &why),
             }
             None
         })
         .await
+    }
+
+    async fn read_clock(self: Arc<Self>, clock: fn() -> UnixMs) -> anyhow::Result<()> {
+        loop {
+            self.troxy.post(troxy::Input::Clock(clock()));
+            self.troxy.gauge().ring();
+            tokio::time::sleep(CLOCK_INTERVAL).await;
+        }
     }
 
     /// Troxy never waits for its replica: it can serve from the other nodes' receipts.
@@ -162,7 +186,7 @@ impl<L: Lane> Wiring<L> {
         door: Door,
         front: Front,
     ) -> anyhow::Result<()> {
-        let mut to_clients = front(Door { troxy: Some(self.troxy.clone()), ..door })?;
+        let mut to_clients = front(door)?;
         let wakes = vec![self.lanes[0].gauge().clone(), self.executor.gauge().clone()];
         let links = Links::open(&self.mesh, line);
         drive(troxy, self.troxy.clone(), links, wakes, Vec::new(), |output| {

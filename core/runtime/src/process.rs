@@ -1,6 +1,7 @@
 //! What every Troika process does first.
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::signal::{SigSet, Signal};
 
 const OPEN_FILES: u64 = 65_536;
 
@@ -15,6 +16,9 @@ pub fn prepare() {
         report(panic);
         std::process::abort();
     }));
+
+    // A limit on file sizes should show as an error from `write`, like a full disk.
+    SigSet::from(Signal::SIGXFSZ).thread_block().ok();
 
     let raised = getrlimit(Resource::RLIMIT_NOFILE).and_then(|(soft, hard)| {
         setrlimit(Resource::RLIMIT_NOFILE, soft.max(OPEN_FILES.min(hard)), hard)

@@ -2,12 +2,18 @@
 //!
 //! Its shape depends only on what it holds, and hashing the keys keeps it shallow whatever names
 //! a client picks. A digest is computed when asked for and then kept, so a checkpoint costs what
-//! changed since the last.
+//! changed since the last. A subtree that is saved can be replaced by its digest.
 
+use std::borrow::Cow;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use troika_wire::codec::{decode, encode};
 use troika_wire::{Digest, Hasher};
+
+use crate::Store;
 
 pub const FANOUT: usize = 16;
 
@@ -18,22 +24,45 @@ pub enum Node {
     Leaf(Arc<Leaf>),
     /// Has at least two leaves below it.
     Branch(Arc<Branch>),
+    Stored(Reference),
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Reference {
+    pub digest: Digest,
+    pub is_leaf: bool,
 }
 
 pub struct Leaf {
     pub path: Digest,
+    /// Begins with its table.
     pub key: Bytes,
     pub value: Bytes,
     digest: OnceLock<Digest>,
+    saved: AtomicBool,
 }
 
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub struct Branch {
     pub children: [Node; FANOUT],
     digest: OnceLock<Digest>,
+    saved: AtomicBool,
 }
 
-pub fn nibble(path: &Digest, depth: usize) -> usize {
+#[derive(Serialize, Deserialize)]
+enum Row {
+    Leaf(Bytes, Bytes),
+    Branch(Box<[Option<Reference>; FANOUT]>),
+}
+
+/// Each table has its own child of the root, so a small busy one stays clear of a large one.
+pub fn path_of(table: u8, key: &[u8]) -> Digest {
+    let mut path = Hasher::new("key").with(&[table]).with(key).finish();
+    path.0[0] = (table << 4) | (path.0[0] & 15);
+    path
+}
+
+fn nibble(path: &Digest, depth: usize) -> usize {
     let byte = path.0[depth / 2];
     usize::from(if depth.is_multiple_of(2) { byte >> 4 } else { byte & 15 })
 }
@@ -43,8 +72,15 @@ pub fn branch_digest(children: &[Digest; FANOUT]) -> Digest {
 }
 
 impl Leaf {
-    pub fn new(path: Digest, key: Bytes, value: Bytes) -> Arc<Self> {
-        Arc::new(Self { path, key, value, digest: OnceLock::new() })
+    pub fn new(key: Bytes, value: Bytes) -> Option<Arc<Self>> {
+        let path = key.split_first().map(|(table, rest)| path_of(*table, rest))?;
+        Some(Arc::new(Self {
+            path,
+            key,
+            value,
+            digest: OnceLock::new(),
+            saved: AtomicBool::new(false),
+        }))
     }
 }
 
@@ -54,10 +90,17 @@ impl Branch {
     }
 }
 
+impl Clone for Branch {
+    fn clone(&self) -> Self {
+        Self { children: self.children.clone(), ..Self::default() }
+    }
+}
+
 impl Node {
     pub fn digest(&self) -> Digest {
         match self {
             Self::Empty => Digest::default(),
+            Self::Stored(reference) => reference.digest,
             Self::Leaf(leaf) => *(leaf.digest)
                 .get_or_init(|| Hasher::new("leaf").with(&leaf.path.0).with(&leaf.value).finish()),
             Self::Branch(branch) => {
@@ -66,37 +109,57 @@ impl Node {
         }
     }
 
-    pub fn find(&self, path: &Digest, depth: usize) -> Option<&Leaf> {
+    pub fn is_leaf(&self) -> bool {
+        matches!(self, Self::Leaf(_) | Self::Stored(Reference { is_leaf: true, .. }))
+    }
+
+    pub fn reference(&self) -> Option<Reference> {
+        (!matches!(self, Self::Empty))
+            .then(|| Reference { digest: self.digest(), is_leaf: self.is_leaf() })
+    }
+
+    /// Never `Stored`.
+    pub fn loaded(&self, store: &Store) -> Cow<'_, Self> {
         match self {
-            Self::Empty => None,
-            Self::Leaf(leaf) => (leaf.path == *path).then_some(leaf),
-            Self::Branch(branch) => branch.children[nibble(path, depth)].find(path, depth + 1),
+            Self::Stored(reference) => Cow::Owned(store.load(&reference.digest)),
+            _ => Cow::Borrowed(self),
         }
     }
 
-    pub fn insert(&mut self, leaf: Arc<Leaf>, depth: usize) {
-        match self {
-            Self::Empty => *self = Self::Leaf(leaf),
-            Self::Leaf(old) if old.path == leaf.path => *old = leaf,
-            _ => self.edit(depth, |children| {
-                children[nibble(&leaf.path, depth)].insert(leaf, depth + 1);
-            }),
+    pub fn find(&self, path: &Digest, depth: usize, store: &Store) -> Option<Bytes> {
+        match &*self.loaded(store) {
+            Self::Leaf(leaf) => (leaf.path == *path).then(|| leaf.value.clone()),
+            Self::Branch(branch) => {
+                branch.children[nibble(path, depth)].find(path, depth + 1, store)
+            }
+            _ => None,
+        }
+    }
+
+    pub fn insert(&mut self, leaf: Arc<Leaf>, depth: usize, store: &Store) {
+        let is_free = match &*self.loaded(store) {
+            Self::Leaf(old) => old.path == leaf.path,
+            other => matches!(other, Self::Empty),
+        };
+        if is_free {
+            *self = Self::Leaf(leaf);
+        } else {
+            self.edit(depth, store, |children| {
+                children[nibble(&leaf.path, depth)].insert(leaf, depth + 1, store)
+            });
         }
     }
 
     /// The path must be present.
-    pub fn remove(&mut self, path: &Digest, depth: usize) {
-        if !matches!(self, Self::Branch(_)) {
+    pub fn remove(&mut self, path: &Digest, depth: usize, store: &Store) {
+        if self.is_leaf() || matches!(self, Self::Empty) {
             *self = Self::Empty;
             return;
         }
-        let lone_leaf = self.edit(depth, |children| {
-            children[nibble(path, depth)].remove(path, depth + 1);
+        let lone_leaf = self.edit(depth, store, |children| {
+            children[nibble(path, depth)].remove(path, depth + 1, store);
             let mut rest = children.iter().filter(|child| !matches!(child, Self::Empty));
-            match (rest.next(), rest.next()) {
-                (Some(leaf @ Self::Leaf(_)), None) => Some(leaf.clone()),
-                _ => None,
-            }
+            rest.next().filter(|first| first.is_leaf() && rest.next().is_none()).cloned()
         });
         if let Some(leaf) = lone_leaf {
             *self = leaf;
@@ -104,20 +167,85 @@ impl Node {
     }
 
     /// Makes this node a branch that no snapshot shares, and changes its children.
-    pub fn edit<T>(&mut self, depth: usize, change: impl FnOnce(&mut [Node; FANOUT]) -> T) -> T {
-        let mut shared = match std::mem::take(self) {
+    pub fn edit<T>(
+        &mut self,
+        depth: usize,
+        store: &Store,
+        change: impl FnOnce(&mut [Node; FANOUT]) -> T,
+    ) -> T {
+        let old = std::mem::take(self);
+        let mut shared = match old {
             Self::Branch(branch) => branch,
-            Self::Empty => Arc::default(),
-            Self::Leaf(leaf) => {
-                let (mut branch, position) = (Branch::default(), nibble(&leaf.path, depth));
-                branch.children[position] = Self::Leaf(leaf);
-                Arc::new(branch)
-            }
+            old => match old.loaded(store).into_owned() {
+                Self::Branch(branch) => branch,
+                Self::Leaf(leaf) => {
+                    let mut branch = Branch::default();
+                    branch.children[nibble(&leaf.path, depth)] = old;
+                    Arc::new(branch)
+                }
+                _ => Arc::default(),
+            },
         };
         let branch = Arc::make_mut(&mut shared);
-        branch.digest = OnceLock::new();
+        (branch.digest, branch.saved) = Default::default();
         let result = change(&mut branch.children);
         *self = Self::Branch(shared);
         result
+    }
+
+    pub fn mark_saved(&self) {
+        match self {
+            Self::Leaf(leaf) => leaf.saved.store(true, Ordering::Relaxed),
+            Self::Branch(branch) => {
+                branch.saved.store(true, Ordering::Relaxed);
+                branch.children.iter().for_each(Self::mark_saved);
+            }
+            _ => {}
+        }
+    }
+
+    /// Replaces saved subtrees by their digests.
+    pub fn release_saved(&mut self, depth: usize, store: &Store) {
+        let saved = match self {
+            Self::Leaf(leaf) => &leaf.saved,
+            Self::Branch(branch) => &branch.saved,
+            _ => return,
+        };
+        if saved.load(Ordering::Relaxed) {
+            *self = self.reference().map_or(Self::Empty, Self::Stored);
+        } else if !self.is_leaf() {
+            self.edit(depth, store, |children| {
+                children.iter_mut().for_each(|child| child.release_saved(depth + 1, store))
+            });
+        }
+    }
+
+    /// Nothing for a node that is not in memory.
+    pub fn to_row(&self) -> Option<Vec<u8>> {
+        Some(encode(&match self {
+            Self::Leaf(leaf) => Row::Leaf(leaf.key.clone(), leaf.value.clone()),
+            Self::Branch(branch) => {
+                Row::Branch(Box::new(branch.children.each_ref().map(Self::reference)))
+            }
+            _ => return None,
+        }))
+    }
+
+    pub fn from_row(row: &[u8]) -> Option<Self> {
+        match decode(row).ok()? {
+            Row::Leaf(key, value) => Leaf::new(key, value).map(Self::Leaf),
+            Row::Branch(children) => {
+                let children = children.map(|child| child.map_or(Self::Empty, Self::Stored));
+                Some(Self::Branch(Arc::new(Branch { children, ..Branch::default() })))
+            }
+        }
+    }
+
+    /// The memory of this node alone.
+    pub fn own_bytes(&self) -> usize {
+        match self {
+            Self::Leaf(leaf) => 2 * size_of::<Leaf>() + leaf.key.len() + leaf.value.len(),
+            _ => size_of::<Branch>() + size_of::<Leaf>(),
+        }
     }
 }

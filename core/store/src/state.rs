@@ -1,47 +1,75 @@
 //! The map that execution reads and writes.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use troika_wire::Digest;
-use troika_wire::Hasher;
 
-use crate::node::{Leaf, Node};
+use crate::node::{Leaf, Node, path_of};
+use crate::{MemoryDatabase, Store, StoreError};
 
-/// Keeps the keys of different owners apart.
+/// Keeps the keys of different owners apart. Below 16.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Table(pub u8);
 
-/// A clone is a snapshot, and costs a pointer.
-#[derive(Clone, Default)]
+/// A clone is a snapshot, and costs three pointers. Check [`Store::failure`] after reading.
+#[derive(Clone)]
 pub struct State {
     pub(crate) root: Node,
-}
-
-pub(crate) fn path_of(table: &[u8], key: &[u8]) -> Digest {
-    Hasher::new("key").with(table).with(key).finish()
+    pub(crate) store: Store,
+    pub(crate) pin: Arc<u64>,
 }
 
 impl State {
-    pub fn get(&self, table: Table, key: &[u8]) -> Option<&Bytes> {
-        self.root.find(&path_of(&[table.0], key), 0).map(|leaf| &leaf.value)
+    /// An empty state that no disk backs.
+    pub fn in_memory() -> Result<Self, StoreError> {
+        Store::open(MemoryDatabase::default()).map(|(state, _)| state)
+    }
+
+    pub fn get(&self, table: Table, key: &[u8]) -> Option<Bytes> {
+        self.root.find(&path_of(table.0, key), 0, &self.store)
     }
 
     pub fn put(&mut self, table: Table, key: &[u8], value: Bytes) {
-        let key = Bytes::from([&[table.0], key].concat());
-        self.root.insert(Leaf::new(path_of(&[], &key), key, value), 0);
+        if let Some(leaf) = Leaf::new([&[table.0], key].concat().into(), value) {
+            self.root.insert(leaf, 0, &self.store);
+        }
     }
 
     /// Returns whether the key was there.
     pub fn delete(&mut self, table: Table, key: &[u8]) -> bool {
-        let path = path_of(&[table.0], key);
-        let present = self.root.find(&path, 0).is_some();
+        let path = path_of(table.0, key);
+        let present = self.root.find(&path, 0, &self.store).is_some();
         if present {
-            self.root.remove(&path, 0);
+            self.root.remove(&path, 0, &self.store);
         }
         present
     }
 
     pub fn digest(&self) -> Digest {
         self.root.digest()
+    }
+
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
+    /// Makes this the state that the store opens with. It may run on another thread.
+    pub fn save(&self, label: Bytes) -> Result<(), StoreError> {
+        self.store.save(&self.root, label)
+    }
+
+    /// Frees the memory of what the last save wrote. That must have been a save of this state, or
+    /// of a snapshot that it grew from, and no other may be under way.
+    pub fn release_saved(&mut self) {
+        self.root.release_saved(0, &self.store);
+        self.pin = self.store.pin();
+    }
+}
+
+impl std::fmt::Debug for State {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        self.digest().fmt(formatter)
     }
 }
 
@@ -57,7 +85,7 @@ mod tests {
     const TABLE: Table = Table(1);
 
     fn state_of(model: &BTreeMap<u8, u8>) -> State {
-        let mut state = State::default();
+        let mut state = State::in_memory().unwrap();
         model.iter().for_each(|(key, value)| state.put(TABLE, &[*key], vec![*value].into()));
         state
     }
@@ -69,8 +97,12 @@ mod tests {
         fn the_digest_depends_on_content_alone_and_snapshots_keep_theirs(
             writes in proptest::collection::vec((0u8..60, any::<Option<u8>>()), 0..200),
         ) {
-            let (mut state, mut model) = (State::default(), BTreeMap::new());
+            let (mut state, mut model) = (State::in_memory().unwrap(), BTreeMap::new());
             for (key, value) in writes {
+                if key % 7 == 0 {
+                    state.save(Bytes::new()).unwrap();
+                    state.release_saved();
+                }
                 let (snapshot, before) = (state.clone(), model.clone());
                 match value {
                     Some(value) => {

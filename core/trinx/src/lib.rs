@@ -11,70 +11,97 @@
 //! | none | trusted MAC | always |
 
 use troika_wire::counters::{Answer, COUNTERS, Call, Certificate, CounterValue, Statement, Step};
-use troika_wire::{Epoch, Incarnation, MacKey, Membership, NodeId, Tag};
+use troika_wire::epoch::{EpochCertificate, Roster};
+use troika_wire::{Epoch, Incarnation, MacKey, Membership, NodeId, Seat, Tag};
 
 pub struct Trinx {
-    key: MacKey,
-    members: Membership,
-    node: NodeId,
-    incarnation: Incarnation,
+    verifier: Verifier,
+    roster: Roster,
+    seat: Seat,
     pillar: u8,
     counters: [CounterValue; COUNTERS],
 }
 
+/// Checks certificates of any epoch. Only a member's TrInX certifies in an epoch, so a caller who
+/// names the wrong members gains nothing.
+pub struct Verifier(MacKey);
+
 type Issuer = (Epoch, NodeId, Incarnation, u8);
+
+impl Verifier {
+    pub fn new(cluster_key: &MacKey) -> Self {
+        Self(cluster_key.derive("trinx"))
+    }
+
+    pub fn verify(&self, members: &Membership, certificate: &Certificate) -> bool {
+        let Certificate { issuer, pillar, statement, tag } = certificate;
+        members.incarnation(*issuer).is_some_and(|incarnation| {
+            let issuer: Issuer = (members.epoch(), *issuer, incarnation, *pillar);
+            self.0.verify(&(issuer, statement), tag)
+        })
+    }
+}
 
 impl Trinx {
     /// Must be called once for each pillar in an incarnation's life, as counters start at zero.
-    pub fn new(
-        cluster_key: &MacKey,
-        members: Membership,
-        node: NodeId,
-        incarnation: Incarnation,
-        pillar: u8,
-    ) -> Self {
-        let start = CounterValue { epoch: members.epoch(), view: 0, order: 0 };
-        let key = cluster_key.derive("trinx");
-        Self { key, members, node, incarnation, pillar, counters: [start; COUNTERS] }
-    }
-
-    pub fn answer(&mut self, call: &Call) -> Answer {
-        match call {
-            Call::Certify(statement) => {
-                self.certify(statement).map_or(Answer::Refused, Answer::Certified)
-            }
-            Call::Verify(certificates) if certificates.iter().all(|one| self.verify(one)) => {
-                Answer::Verified
-            }
-            Call::Verify(_) => Answer::Refused,
+    /// It certifies nothing until it has entered an epoch.
+    pub fn new(cluster_key: &MacKey, roster: &Roster, seat: &Seat, pillar: u8) -> Self {
+        let seat = Seat { members: roster.genesis().members().clone(), ..seat.clone() };
+        let counters = [CounterValue::default(); COUNTERS];
+        Self {
+            verifier: Verifier::new(cluster_key),
+            roster: roster.clone(),
+            seat,
+            pillar,
+            counters,
         }
     }
 
+    pub fn answer(&mut self, call: &Call) -> Answer {
+        let holds = match call {
+            Call::Certify(statement) => {
+                return self.certify(statement).map_or(Answer::Refused, Answer::Certified);
+            }
+            Call::Verify(certificates) => certificates.iter().all(|one| self.verify(one)),
+            Call::Enter(certificate) => self.enter(certificate),
+        };
+        if holds { Answer::Verified } else { Answer::Refused }
+    }
+
+    /// It never takes the replica's word for the epoch.
+    fn enter(&mut self, certificate: &EpochCertificate) -> bool {
+        let members = certificate.members();
+        let is_valid = members.epoch() > self.seat.members.epoch()
+            && members.includes(self.seat.me, self.seat.incarnation)
+            && self.roster.verify(certificate);
+        if is_valid {
+            self.seat.members = members.clone();
+            self.counters = [CounterValue { epoch: members.epoch(), view: 0, order: 0 }; COUNTERS];
+        }
+        is_valid
+    }
+
     pub fn certify(&mut self, statement: &Statement) -> Option<Tag> {
-        let mut counters = self.counters;
+        let (epoch, mut counters) = (self.seat.members.epoch(), self.counters);
         for Step { counter, from, to } in &statement.steps {
             let value = counters.get_mut(usize::from(*counter))?;
             let allowed = match from {
                 Some(from) => from == value && to >= from,
                 None => to > value,
             };
-            if !allowed || to.epoch != self.members.epoch() {
+            if !allowed || to.epoch != epoch {
                 return None;
             }
             *value = *to;
         }
         self.counters = counters;
-        let issuer: Issuer = (self.members.epoch(), self.node, self.incarnation, self.pillar);
-        Some(self.key.tag(&(issuer, statement)))
+        let issuer: Issuer = (epoch, self.seat.me, self.seat.incarnation, self.pillar);
+        self.seat.is_member().then(|| self.verifier.0.tag(&(issuer, statement)))
     }
 
     /// Only the incarnation that this epoch names for a node can speak for it.
     pub fn verify(&self, certificate: &Certificate) -> bool {
-        let Certificate { issuer, pillar, statement, tag } = certificate;
-        self.members.incarnation(*issuer).is_some_and(|incarnation| {
-            let issuer: Issuer = (self.members.epoch(), *issuer, incarnation, *pillar);
-            self.key.verify(&(issuer, statement), tag)
-        })
+        self.verifier.verify(&self.seat.members, certificate)
     }
 }
 

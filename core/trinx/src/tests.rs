@@ -1,11 +1,36 @@
-use troika_wire::Digest;
 use troika_wire::counters::Kind;
+use troika_wire::epoch::{EpochStart, NodeKey};
+use troika_wire::ordering::Checkpoint;
+use troika_wire::{Digest, Settings};
 
 use super::*;
 
+fn keys() -> ([NodeKey; 3], Roster) {
+    let keys = [0, 1, 2].map(|seed| NodeKey::from_seed(&[seed; 32]));
+    let roster = Roster::new(Digest::default(), &keys.each_ref().map(NodeKey::public)).unwrap();
+    (keys, roster)
+}
+
+fn enter(epoch: Epoch, signers: u8) -> Call {
+    let (keys, roster) = keys();
+    let incarnations = (1..=3).map(|i| Incarnation([i; 16])).collect();
+    let members = Membership::new(epoch, incarnations, Checkpoint::default(), NodeId(0)).unwrap();
+    let start = EpochStart { members, is_cold: false };
+    let signatures = (0..signers)
+        .zip(&keys)
+        .map(|(node, key)| (NodeId(node), key.sign(&roster, &start)))
+        .collect();
+    Call::Enter(Box::new(EpochCertificate { start, signatures }))
+}
+
 fn instance(epoch: Epoch, node: u8, incarnation: u8) -> Trinx {
-    let members = Membership::new(epoch, (0..3).map(|i| Incarnation([i; 16])).collect()).unwrap();
-    Trinx::new(&MacKey::new(&[7; 32]), members, NodeId(node), Incarnation([incarnation; 16]), 0)
+    let (_, roster) = keys();
+    let (members, incarnation) =
+        (roster.genesis().members().clone(), Incarnation([incarnation + 1; 16]));
+    let seat = Seat { me: NodeId(node), incarnation, members, settings: Settings::default() };
+    let mut trinx = Trinx::new(&MacKey::new(&[7; 32]), &roster, &seat, 0);
+    trinx.answer(&enter(epoch, 2));
+    trinx
 }
 
 fn at(view: u64, order: u64) -> CounterValue {
@@ -27,7 +52,7 @@ fn statement(steps: &[Step]) -> Statement {
 fn issue(trinx: &mut Trinx, steps: &[Step]) -> Option<Certificate> {
     let statement = statement(steps);
     let tag = trinx.certify(&statement)?;
-    Some(Certificate { issuer: trinx.node, pillar: 0, statement, tag })
+    Some(Certificate { issuer: trinx.seat.me, pillar: 0, statement, tag })
 }
 
 #[test]
@@ -101,6 +126,18 @@ fn a_certificate_covers_everything_that_it_says() {
 #[test]
 fn a_restarted_instance_or_another_epoch_has_no_say() {
     let verifier = instance(1, 1, 1);
-    assert!(!verifier.verify(&issue(&mut instance(1, 0, 99), &[]).unwrap()));
+    assert!(issue(&mut instance(1, 0, 99), &[]).is_none());
     assert!(!verifier.verify(&issue(&mut instance(2, 0, 0), &[]).unwrap()));
+}
+
+#[test]
+fn only_a_certified_later_epoch_gives_fresh_counters() {
+    let mut trinx = instance(1, 0, 0);
+    issue(&mut trinx, &[independent(0, at(0, 5))]).unwrap();
+    assert_eq!(trinx.answer(&enter(1, 2)), Answer::Refused);
+    assert_eq!(trinx.answer(&enter(2, 1)), Answer::Refused);
+    assert!(issue(&mut trinx, &[independent(0, at(0, 5))]).is_none());
+    assert_eq!(trinx.answer(&enter(2, 2)), Answer::Verified);
+    assert!(issue(&mut trinx, &[independent(0, at(0, 6))]).is_none());
+    assert!(issue(&mut trinx, &[independent(0, CounterValue { epoch: 2, ..at(0, 1) })]).is_some());
 }

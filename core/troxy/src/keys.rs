@@ -1,53 +1,40 @@
 //! Troxy's three uses of the cluster's key: bundles, stamps and tokens.
 
-use troika_wire::boundary::{BundleVerdicts, CheckBundles};
 use troika_wire::bundle::{BundleHeader, BundleSeal};
 use troika_wire::envelope::Credential;
-use troika_wire::{Digest, MacKey, Membership, NodeId, Tag};
+use troika_wire::{Digest, MacKey, NodeId, Tag};
 
-/// Tells execution which bundles a member's Troxy made. It has no state, so all nodes agree.
-pub struct BundleChecker {
-    key: MacKey,
-    members: Membership,
-}
+/// A tag says that some Troxy made the bundle. Execution decides whether that one is a member.
+pub(crate) struct BundleTags(MacKey);
 
-impl BundleChecker {
-    pub fn new(cluster_key: &MacKey, members: &Membership) -> Self {
-        Self { key: cluster_key.derive("bundle"), members: members.clone() }
+impl BundleTags {
+    pub fn new(cluster_key: &MacKey) -> Self {
+        Self(cluster_key.derive("bundle"))
     }
 
-    pub fn check(&self, CheckBundles { order, seals }: &CheckBundles) -> BundleVerdicts {
-        let genuine = seals.iter().map(|seal| self.is_genuine(seal)).collect();
-        BundleVerdicts { order: *order, genuine }
+    pub fn tag(&self, header: &BundleHeader) -> Tag {
+        self.0.tag(header)
     }
 
-    pub(crate) fn tag(&self, header: &BundleHeader) -> Tag {
-        self.key.tag(header)
-    }
-
-    pub(crate) fn is_genuine(&self, BundleSeal { header, tag }: &BundleSeal) -> bool {
-        self.members.incarnation(header.id.origin) == Some(header.id.incarnation)
-            && self.key.verify(header, tag)
+    pub fn is_genuine(&self, BundleSeal { header, tag }: &BundleSeal) -> bool {
+        self.0.verify(header, tag)
     }
 }
 
-/// A stamp says that one node's replica gave this receipt to its Troxy, and nothing more.
-pub(crate) struct Stamps {
-    key: MacKey,
-    members: Membership,
-}
+/// A stamp says that an admitted replica gave this receipt to its Troxy, and nothing more.
+pub(crate) struct Stamps(MacKey);
 
 impl Stamps {
-    pub fn new(cluster_key: &MacKey, members: &Membership) -> Self {
-        Self { key: cluster_key.derive("stamp"), members: members.clone() }
+    pub fn new(cluster_key: &MacKey) -> Self {
+        Self(cluster_key.derive("stamp"))
     }
 
     pub fn stamp(&self, node: NodeId, receipt: Digest) -> Tag {
-        self.key.tag(&(node, self.members.incarnation(node), receipt))
+        self.0.tag(&(node, receipt))
     }
 
     pub fn is_genuine(&self, node: NodeId, receipt: Digest, stamp: &Tag) -> bool {
-        self.key.verify(&(node, self.members.incarnation(node), receipt), stamp)
+        self.0.verify(&(node, receipt), stamp)
     }
 }
 

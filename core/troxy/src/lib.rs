@@ -7,8 +7,10 @@
 mod flight;
 mod keys;
 mod messages;
+mod notary;
 mod troxy;
 
-pub use keys::{BundleChecker, Credentials};
+pub use keys::Credentials;
 pub use messages::{Input, Output, PeerMessage, Status, Ticket, Unavailable};
+pub use notary::Notary;
 pub use troxy::Troxy;

@@ -3,8 +3,9 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use troika_wire::boundary::{FromReplica, OrderingStatus, ToReplica};
-use troika_wire::bundle::Bundle;
+use troika_wire::bundle::{Bundle, UnixMs};
 use troika_wire::envelope::{Reply, Request};
+use troika_wire::health::Health;
 use troika_wire::receipt::Receipt;
 use troika_wire::stage::{Effects, Weigh};
 use troika_wire::{Digest, Order, Tag};
@@ -19,6 +20,8 @@ pub enum Input {
     /// Gets exactly one [`Output::Answer`].
     Request(Ticket, Request),
     Replica(FromReplica),
+    /// The host's clock, about once a second.
+    Clock(UnixMs),
 }
 
 #[derive(Debug)]
@@ -26,6 +29,8 @@ pub enum Output {
     Answer(Ticket, Result<Reply, Unavailable>),
     Replica(ToReplica),
     Status(Status),
+    Health(Health),
+    DiskError(Option<String>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,6 +40,8 @@ pub enum Unavailable {
     /// Too many requests are waiting. This one was not sent.
     Overloaded,
     TooLarge,
+    /// Its idempotency key was used for a different request.
+    KeyReused,
 }
 
 /// What this node's replica says of itself.
@@ -69,7 +76,7 @@ impl Weigh for Input {
                 own_replies.iter().map(Bytes::len).sum()
             }
             Self::Replica(FromReplica::Replies(_, bytes)) => bytes.len(),
-            Self::Replica(FromReplica::Status(_)) => 0,
+            Self::Replica(_) | Self::Clock(_) => 0,
         }
     }
 }

@@ -4,18 +4,19 @@ use std::collections::{BTreeMap, VecDeque};
 
 use bytes::Bytes;
 use troika_wire::boundary::{FromReplica, OrderingStatus, RepliesWanted, ToReplica};
-use troika_wire::bundle::{BUNDLE_OVERHEAD_BYTES, Bundle, BundleId};
-use troika_wire::codec::{decode, encode_into};
+use troika_wire::bundle::{BUNDLE_OVERHEAD_BYTES, Bundle, BundleId, Contents, UnixMs};
+use troika_wire::codec::{decode, encode, encode_into};
 use troika_wire::envelope::{Outcome, Request};
+use troika_wire::epoch::{EpochCertificate, Roster};
 use troika_wire::limits::{
     BATCH_BYTES_MAX, BUNDLE_WINDOW, OPERATION_BYTES_MAX, TROXY_BYTES_IN_FLIGHT_MAX,
 };
 use troika_wire::receipt::Receipt;
 use troika_wire::stage::{Stage, Time};
-use troika_wire::{Digest, Incarnation, MacKey, NodeId, Seat};
+use troika_wire::{Digest, MacKey, NodeId, Seat};
 
 use crate::flight::{Ballot, Flight, Pending, Verdict};
-use crate::keys::{BundleChecker, Stamps};
+use crate::keys::{BundleTags, Stamps};
 use crate::messages::{Input, Out, Output, PeerMessage, Status, Ticket, Unavailable};
 
 const WAITING_REQUESTS_MAX: usize = 16 * 1024;
@@ -29,8 +30,9 @@ const SWEEPS_PER_TICK_MAX: u32 = 16;
 
 pub struct Troxy {
     seat: Seat,
-    incarnation: Incarnation,
-    bundle_tags: BundleChecker,
+    roster: Roster,
+    clock: UnixMs,
+    bundle_tags: BundleTags,
     stamps: Stamps,
     status: Status,
     published: Option<Status>,
@@ -46,13 +48,14 @@ pub struct Troxy {
 }
 
 impl Troxy {
-    pub fn new(seat: &Seat, incarnation: Incarnation, cluster_key: &MacKey) -> Self {
-        let ordering = OrderingStatus { view: 0, leader: NodeId(0), established: true };
+    pub fn new(seat: &Seat, roster: &Roster, cluster_key: &MacKey) -> Self {
+        let ordering = OrderingStatus { epoch: 0, view: 0, leader: NodeId(0), established: false };
         Self {
             seat: seat.clone(),
-            incarnation,
-            bundle_tags: BundleChecker::new(cluster_key, &seat.members),
-            stamps: Stamps::new(cluster_key, &seat.members),
+            roster: roster.clone(),
+            clock: 0,
+            bundle_tags: BundleTags::new(cluster_key),
+            stamps: Stamps::new(cluster_key),
             status: Status { ordering, executed: 0 },
             published: None,
             waiting: VecDeque::new(),
@@ -76,22 +79,19 @@ impl Troxy {
         self.waiting_bytes += request.size_bytes();
         let expires = now + self.seat.settings.request_timeout();
         self.waiting.push_back(Pending { ticket, request, expires });
+        self.sweep_by(expires);
     }
 
     /// Bundles whatever has arrived in this turn, as far as the window allows.
     fn launch(&mut self, now: Time, out: &mut Out) {
-        loop {
-            let lowest = self.flights.keys().next().copied().unwrap_or(self.next_sequence);
-            let has_room = self.next_sequence - lowest < BUNDLE_WINDOW
-                && self.flying_bytes < TROXY_BYTES_IN_FLIGHT_MAX;
-            if self.waiting.is_empty() || !has_room {
-                return;
-            }
+        while self.seat.is_member()
+            && !self.waiting.is_empty()
+            && self.next_sequence - self.lowest() < BUNDLE_WINDOW
+            && self.flying_bytes < TROXY_BYTES_IN_FLIGHT_MAX
+        {
             let (requests, body) = self.take_bundle_of_requests();
-            let sequence = self.next_sequence;
-            self.next_sequence += 1;
-            let id = BundleId { origin: self.seat.me, incarnation: self.incarnation, sequence };
-            let bundle = Bundle::new(id, lowest, body, |header| self.bundle_tags.tag(header));
+            let bundle = self.seal(body);
+            let sequence = bundle.id().sequence;
             submit(self.seat.me, self.status.ordering.leader, &bundle, out);
 
             self.flying_bytes += bundle.size_bytes();
@@ -99,6 +99,33 @@ impl Troxy {
             let flight = Flight::new(bundle, requests, resend_at);
             self.sweep_by(flight.deadline());
             self.flights.insert(sequence, flight);
+        }
+    }
+
+    fn lowest(&self) -> u64 {
+        self.flights.keys().next().copied().unwrap_or(self.next_sequence)
+    }
+
+    fn seal(&mut self, body: Bytes) -> Bundle {
+        let (Seat { me: origin, incarnation, .. }, lowest) = (&self.seat, self.lowest());
+        let id =
+            BundleId { origin: *origin, incarnation: *incarnation, sequence: self.next_sequence };
+        self.next_sequence += 1;
+        Bundle::new(id, self.seat.members.epoch(), lowest, body, |header| {
+            self.bundle_tags.tag(header)
+        })
+    }
+
+    /// For a bundle that needs no reply. It goes to every replica, so that none can censor it.
+    fn announce(&mut self, contents: &Contents, out: &mut Out) {
+        let bundle = self.seal(encode(contents).into());
+        submit(self.seat.me, self.seat.me, &bundle, out);
+        out.broadcast(PeerMessage::Bundle(bundle));
+    }
+
+    fn enter(&mut self, certificate: &EpochCertificate) {
+        if certificate.epoch() > self.seat.members.epoch() && self.roster.verify(certificate) {
+            self.seat.members = certificate.members().clone();
         }
     }
 
@@ -112,14 +139,23 @@ impl Troxy {
             bytes += pending.request.size_bytes();
         }
         self.waiting_bytes -= bytes;
-        let mut body = Vec::with_capacity(bytes + 2);
-        encode_into(&count, &mut body);
+        let mut body = Vec::with_capacity(bytes + 3);
+        // The start of `Contents::Requests`: its variant, and its length.
+        encode_into(&(0u32, count), &mut body);
         let taken = self.waiting.drain(..count).inspect(|one| encode_into(&one.request, &mut body));
         (taken.map(Some).collect(), body.into())
     }
 
     fn handle_replica(&mut self, now: Time, message: FromReplica, out: &mut Out) {
         match message {
+            FromReplica::Enter(certificate) => self.enter(&certificate),
+            FromReplica::Health(health) => out.output(Output::Health(health)),
+            FromReplica::DiskError(error) => out.output(Output::DiskError(error)),
+            FromReplica::Apply(application) => {
+                self.announce(&Contents::Admission(application, self.clock), out)
+            }
+            FromReplica::Executed { receipt, .. }
+                if !self.seat.is_member() || receipt.epoch > self.seat.members.epoch() => {}
             FromReplica::Executed { receipt, own_replies } => {
                 self.status.executed = receipt.order;
                 let digest = receipt.digest();
@@ -160,7 +196,7 @@ impl Troxy {
         for (id, replies) in receipt.replies.iter().filter(|(id, _)| id.origin == me) {
             let bytes = own_replies.next();
             let Some(flight) = self.flights.get_mut(&id.sequence) else { continue };
-            if id.incarnation != self.incarnation || receipt.epoch != self.seat.members.epoch() {
+            if id.incarnation != self.seat.incarnation {
                 continue;
             }
             let bytes = bytes.filter(|bytes| Digest::of_bytes(bytes) == *replies);
@@ -213,6 +249,9 @@ impl Troxy {
             match outcome {
                 Some(Outcome::Replied(reply)) => {
                     out.output(Output::Answer(pending.ticket, Ok(reply)))
+                }
+                Some(Outcome::KeyReused) => {
+                    out.output(Output::Answer(pending.ticket, Err(Unavailable::KeyReused)))
                 }
                 Some(Outcome::AskAgain) => again.push(pending),
                 None => out.output(Output::Answer(pending.ticket, Err(Unavailable::NoQuorum))),
@@ -316,6 +355,12 @@ impl Stage for Troxy {
         match input {
             Input::Request(ticket, request) => self.enqueue(now, ticket, request, out),
             Input::Replica(message) => self.handle_replica(now, message, out),
+            Input::Clock(reading) => {
+                self.clock = reading;
+                if self.seat.is_member() {
+                    self.announce(&Contents::Clock(reading), out);
+                }
+            }
         }
     }
 

@@ -6,9 +6,12 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::bundle::{Bundle, BundleSeal};
+use crate::bundle::{Application, Bundle, BundleSeal};
+use crate::counters::Certificate;
+use crate::epoch::{EpochCertificate, EpochStart, Position, Signature};
+use crate::health::Health;
 use crate::receipt::Receipt;
-use crate::{Digest, NodeId, Order, View};
+use crate::{Digest, Epoch, Membership, NodeId, View};
 
 /// Asks for the replies of one bundle on behalf of the Troxy that sent it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -33,26 +36,37 @@ pub enum FromReplica {
     },
     Replies(RepliesWanted, Bytes),
     Status(OrderingStatus),
+    Health(Health),
+    /// Why it cannot use its disk. The thread that would report its health may be stuck there.
+    DiskError(Option<String>),
+    Enter(Box<EpochCertificate>),
+    /// To be sent to every node as a bundle.
+    Apply(Application),
 }
 
 /// The replica's word on where to send bundles. A wrong one costs time and nothing else.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct OrderingStatus {
+    pub epoch: Epoch,
     pub view: View,
     pub leader: NodeId,
     /// False while the view is still being changed to.
     pub established: bool,
 }
 
-/// Execution cannot check a bundle's tag, because it has no key.
+/// What execution cannot do itself, because it has no key.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct CheckBundles {
-    pub order: Order,
-    pub seals: Vec<BundleSeal>,
+pub enum NotaryCall {
+    CheckBundles(Position, Vec<BundleSeal>),
+    /// The certificates in stored proofs of one epoch, under a number of the caller's choice.
+    Verify(u64, Membership, Vec<Certificate>),
+    Sign(EpochStart),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct BundleVerdicts {
-    pub order: Order,
-    pub genuine: Vec<bool>,
+pub enum NotaryAnswer {
+    /// For each bundle, whether a Troxy made it.
+    Bundles(Position, Vec<bool>),
+    Verified(u64, bool),
+    Signed(EpochStart, Signature),
 }

@@ -6,11 +6,12 @@ use std::sync::Arc;
 use bytes::Bytes;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use crate::envelope::Request;
 use crate::limits::{BATCH_BUNDLES_MAX, BATCH_BYTES_MAX};
-use crate::{Digest, Hasher, Incarnation, NodeId, Tag};
+use crate::{Digest, Epoch, Hasher, Incarnation, NodeId, Tag};
 
 /// An upper bound on what a bundle's header and tag add to its body.
-pub const BUNDLE_OVERHEAD_BYTES: usize = 80;
+pub const BUNDLE_OVERHEAD_BYTES: usize = 90;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct BundleId {
@@ -23,6 +24,8 @@ pub struct BundleId {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct BundleHeader {
     pub id: BundleId,
+    /// The epoch that its Troxy was in.
+    pub epoch: Epoch,
     /// The origin's lowest unanswered sequence number. Nothing below it will be asked again.
     pub lowest: u64,
     pub body: Digest,
@@ -34,7 +37,26 @@ pub struct BundleSeal {
     pub tag: Tag,
 }
 
-/// An encoded list of [`crate::envelope::Request`]s. The body's digest is never taken on trust:
+/// What a bundle's body decodes to. Troxy writes `Requests` piece by piece, so it stays first.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Contents {
+    Requests(Vec<Request>),
+    /// The origin's clock. It gets no reply.
+    Clock(UnixMs),
+    /// From an incarnation that is not a member. It gets no reply either.
+    Admission(Application, UnixMs),
+}
+
+pub type UnixMs = u64;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Application {
+    pub replaces: Incarnation,
+    /// The applicant has promised to vote in no earlier epoch.
+    pub epoch_min: Epoch,
+}
+
+/// Encoded [`Contents`]. The body's digest is never taken on trust:
 /// decoding computes it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Bundle {
@@ -45,11 +67,12 @@ pub struct Bundle {
 impl Bundle {
     pub fn new(
         id: BundleId,
+        epoch: Epoch,
         lowest: u64,
         body: Bytes,
         tag: impl FnOnce(&BundleHeader) -> Tag,
     ) -> Self {
-        let header = BundleHeader { id, lowest, body: Digest::of_bytes(&body) };
+        let header = BundleHeader { id, epoch, lowest, body: Digest::of_bytes(&body) };
         Self { seal: BundleSeal { header, tag: tag(&header) }, body }
     }
 
@@ -72,14 +95,15 @@ impl Bundle {
 
 impl Serialize for Bundle {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        (self.id(), self.seal.header.lowest, &self.body, self.seal.tag).serialize(serializer)
+        let BundleHeader { id, epoch, lowest, .. } = self.seal.header;
+        (id, epoch, lowest, &self.body, self.seal.tag).serialize(serializer)
     }
 }
 
 impl<'de> Deserialize<'de> for Bundle {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let (id, lowest, body, tag) = Deserialize::deserialize(deserializer)?;
-        Ok(Self::new(id, lowest, body, |_| tag))
+        let (id, epoch, lowest, body, tag) = Deserialize::deserialize(deserializer)?;
+        Ok(Self::new(id, epoch, lowest, body, |_| tag))
     }
 }
 
@@ -95,6 +119,7 @@ impl Batch {
                 .with(&[header.id.origin.0])
                 .with(&header.id.incarnation.0)
                 .with(&header.id.sequence.to_be_bytes())
+                .with(&header.epoch.to_be_bytes())
                 .with(&header.lowest.to_be_bytes())
                 .with(&header.body.0)
                 .with(&tag.0)
@@ -158,7 +183,7 @@ mod tests {
             flip in 1u8..,
         ) {
             let id = BundleId { origin: NodeId(1), incarnation: Incarnation([2; 16]), sequence };
-            let batch = Batch::new(vec![Bundle::new(id, sequence, body.into(), |_| Tag([3; 32]))]);
+            let batch = Batch::new(vec![Bundle::new(id, sequence, sequence, body.into(), |_| Tag([3; 32]))]);
             let mut bytes = encode(&batch);
             prop_assert!(bytes.len() <= batch.size_bytes() + 1);
             prop_assert_eq!(&decode::<Batch>(&bytes).unwrap(), &batch);

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
+use crate::epoch::EpochCertificate;
 use crate::{Digest, Epoch, NodeId, Order, Tag, View};
 
 /// Counters in one TrInX instance.
@@ -57,6 +58,8 @@ pub struct Certificate {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Call {
+    /// Answered with `Verified` if this incarnation now has counters in that epoch.
+    Enter(Box<EpochCertificate>),
     Certify(Statement),
     Verify(Vec<Certificate>),
 }

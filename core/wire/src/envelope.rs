@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::Tag;
+use crate::{Digest, Tag};
 
 /// The keyed hash of a client's token. Replicas compare these and never see a token.
 pub type Credential = Tag;
@@ -12,12 +12,28 @@ pub type Credential = Tag;
 pub struct Request {
     pub credential: Option<Credential>,
     pub operation: Bytes,
+    pub once: Option<Box<Once>>,
+}
+
+/// Makes a client's retry, through any node, get the first attempt's reply.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Once {
+    /// Of the client's key and credential.
+    pub key: Digest,
+    /// Of all that the client sent.
+    pub fingerprint: Digest,
 }
 
 impl Request {
+    pub fn new(credential: Option<Credential>, operation: impl Into<Bytes>) -> Self {
+        Self { credential, operation: operation.into(), once: None }
+    }
+
     /// An upper bound on its encoded size.
     pub fn size_bytes(&self) -> usize {
-        self.operation.len() + if self.credential.is_some() { 40 } else { 8 }
+        let optional =
+            usize::from(self.credential.is_some()) + 2 * usize::from(self.once.is_some());
+        self.operation.len() + 8 + 33 * optional
     }
 }
 
@@ -60,4 +76,6 @@ pub enum Outcome {
     Replied(Reply),
     /// The request has had no effect and never will under this bundle.
     AskAgain,
+    /// Its [`Once`] key belongs to a different request.
+    KeyReused,
 }

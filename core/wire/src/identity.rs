@@ -5,6 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::codec;
+use crate::ordering::Checkpoint;
 
 /// A stretch of history with one fixed membership.
 pub type Epoch = u64;
@@ -37,17 +38,52 @@ pub struct Incarnation(#[serde(with = "codec::byte_array")] pub [u8; 16]);
 #[error("a cluster has 3, 5 or 7 nodes, not {0}")]
 pub struct MembershipError(pub usize);
 
-/// The incarnations that vote in an epoch, one for each node.
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// The incarnations that vote in an epoch, one for each node, and where they begin.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Membership {
     epoch: Epoch,
     incarnations: Vec<Incarnation>,
+    base: Checkpoint,
+    first_leader: NodeId,
 }
 
 impl Membership {
-    pub fn new(epoch: Epoch, incarnations: Vec<Incarnation>) -> Result<Self, MembershipError> {
+    pub fn new(
+        epoch: Epoch,
+        incarnations: Vec<Incarnation>,
+        base: Checkpoint,
+        first_leader: NodeId,
+    ) -> Result<Self, MembershipError> {
         Self::check_size(incarnations.len())?;
-        Ok(Self { epoch, incarnations })
+        Ok(Self { epoch, incarnations, base, first_leader })
+    }
+
+    /// The same but for one node. The first leader rotates, and is never the node just admitted.
+    #[must_use]
+    pub fn admitting(
+        &self,
+        node: NodeId,
+        incarnation: Incarnation,
+        epoch: Epoch,
+        base: Checkpoint,
+    ) -> Self {
+        let keep = |(other, old)| if other == node { incarnation } else { old };
+        let incarnations = self.nodes().zip(self.incarnations.iter().copied()).map(keep).collect();
+        let first_leader = if self.leader(1) == node { self.leader(2) } else { self.leader(1) };
+        Self { epoch, incarnations, base, first_leader }
+    }
+
+    pub fn base(&self) -> Checkpoint {
+        self.base
+    }
+
+    pub fn leader(&self, view: View) -> NodeId {
+        let size = self.size() as u64;
+        NodeId(((view % size + u64::from(self.first_leader.0)) % size) as u8)
+    }
+
+    pub fn includes(&self, node: NodeId, incarnation: Incarnation) -> bool {
+        self.incarnation(node) == Some(incarnation)
     }
 
     pub fn check_size(nodes: usize) -> Result<(), MembershipError> {

@@ -6,6 +6,8 @@ pub mod codec;
 pub mod counters;
 mod digest;
 pub mod envelope;
+pub mod epoch;
+pub mod health;
 mod identity;
 pub mod limits;
 mod mac;

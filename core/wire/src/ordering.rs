@@ -3,12 +3,15 @@
 //! A protocol is a set of [`Lane`]s, one for each thread. Lane 0 takes everything in
 //! [`ToOrdering`]. Execution, Troxy and the runtime know nothing else about it.
 
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::boundary::OrderingStatus;
 use crate::bundle::{Batch, Bundle, BundleSeal};
+use crate::counters::Certificate;
+use crate::epoch::EpochCertificate;
 use crate::stage::{Stage, Weigh};
-use crate::{Digest, Order};
+use crate::{Digest, Epoch, Order, Seat};
 
 /// The state after executing `order`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -19,6 +22,8 @@ pub struct Checkpoint {
 
 #[derive(Clone, Debug)]
 pub enum ToOrdering {
+    /// An epoch that names this incarnation. Ordering begins anew from its base.
+    Enter(Box<EpochCertificate>),
     Submit(Bundle),
     /// Execution has reached `order`, and is done with `bundles`.
     Executed {
@@ -28,13 +33,17 @@ pub enum ToOrdering {
     Checkpoint(Checkpoint),
 }
 
+/// Each comes with a proof in the protocol's own form, which is stored for a cold start.
 #[derive(Clone, Debug)]
 pub enum FromOrdering {
     /// Final. Lanes deliver independently, so order numbers arrive in any sequence.
-    Committed(Order, Batch),
+    Committed(Order, Batch, Bytes),
     /// A quorum vouches for it, and no batch up to it will be delivered any more.
-    Stable(Checkpoint),
+    Stable(Checkpoint, Bytes),
 }
+
+/// What the trusted part must verify for a stored proof to hold, or nothing if it cannot hold.
+pub type Audit = fn(&Seat, &FromOrdering) -> Option<Vec<Certificate>>;
 
 #[derive(Clone, Debug)]
 pub enum LaneInput<Sibling, Answer> {
@@ -46,7 +55,7 @@ pub enum LaneInput<Sibling, Answer> {
 
 #[derive(Clone, Debug)]
 pub enum LaneOutput<Sibling, Call> {
-    Execution(FromOrdering),
+    Execution(Epoch, FromOrdering),
     Status(OrderingStatus),
     Sibling(u8, Sibling),
     Trusted(Vec<Call>),

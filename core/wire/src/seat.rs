@@ -1,11 +1,13 @@
 //! One node's place in a cluster.
 
-use crate::{Membership, NodeId, Settings};
+use crate::{Incarnation, Membership, NodeId, Settings};
 
 /// What every stage is started with.
 #[derive(Clone, Debug)]
 pub struct Seat {
     pub me: NodeId,
+    pub incarnation: Incarnation,
+    /// A stage starts with those of epoch 0.
     pub members: Membership,
     pub settings: Settings,
 }
@@ -13,6 +15,10 @@ pub struct Seat {
 impl Seat {
     pub fn quorum(&self) -> usize {
         self.members.quorum()
+    }
+
+    pub fn is_member(&self) -> bool {
+        self.members.includes(self.me, self.incarnation)
     }
 
     pub fn others(&self) -> impl Iterator<Item = NodeId> + use<> {

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 /// Pages move through ordering in pieces of this size.
 pub const CHUNK_BYTES: usize = 256 * 1024;
 pub const PAGE_BYTES_MAX: u64 = 256 * 1024 * 1024;
-pub const SITE_BYTES_MAX: u64 = 1024 * 1024 * 1024;
+pub const SITE_BYTES_MAX: u64 = 64 * 1024 * 1024 * 1024;
 pub const PATH_BYTES_MAX: usize = 4096;
 pub const CONTENT_TYPE_BYTES_MAX: usize = 256;
 

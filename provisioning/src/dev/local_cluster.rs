@@ -50,13 +50,23 @@ impl LocalCluster {
         })
     }
 
+    /// Whether the nodes have yet to be made a cluster.
+    pub fn is_new(&self) -> bool {
+        self.plan.is_new()
+    }
+
+    /// From now on a start finds the cluster as it was left.
+    pub fn mark_formed(&mut self) -> anyhow::Result<()> {
+        self.plan.mark_formed()
+    }
+
     pub async fn form(&mut self) -> anyhow::Result<()> {
         self.await_each("start", async |client, node| {
             formation::evidence(client, node).await.map(drop)
         })
         .await?;
-        let Plan { authority, epoch, settings, .. } = &self.plan;
-        let forming = formation::form(&self.client, authority, &self.file.nodes, *epoch, *settings);
+        let Plan { authority, settings, .. } = &self.plan;
+        let forming = formation::form(&self.client, authority, &self.file.nodes, *settings);
         timeout(START_TIMEOUT, forming).await.context("forming the cluster took too long")?
     }
 
@@ -88,14 +98,16 @@ impl LocalCluster {
         attempt: impl AsyncFn(&Client, &NodeEntry) -> anyhow::Result<()>,
     ) -> anyhow::Result<()> {
         let deadline = Instant::now() + START_TIMEOUT;
-        for (node, process) in self.file.nodes.iter().zip(&mut self.processes) {
+        for node in &self.file.nodes {
             loop {
                 let limit = deadline.min(Instant::now() + ATTEMPT_TIMEOUT);
                 let outcome = timeout_at(limit, attempt(&self.client, node)).await;
                 let Err(error) = outcome.context("it does not answer").flatten() else { break };
-                if let Some(status) = process.ended() {
-                    let why = status.code().and_then(|_| process.last_words());
-                    bail!("node {} did not {goal}: {}", node.id, why.unwrap_or(status.to_string()));
+                for (id, process) in self.processes.iter_mut().enumerate() {
+                    if let Some(status) = process.ended() {
+                        let why = status.code().and_then(|_| process.last_words());
+                        bail!("node {id} did not start: {}", why.unwrap_or(status.to_string()));
+                    }
                 }
                 ensure!(Instant::now() < deadline, "node {} did not {goal}: {error:#}", node.id);
                 sleep(RETRY_PAUSE).await;

@@ -37,11 +37,15 @@ async fn serve(
     dir: &Path,
     with_sample_site: bool,
 ) -> anyhow::Result<()> {
-    cluster.form().await?;
-    cluster.await_ready().await?;
-    if with_sample_site {
-        sample_site::upload(&cluster.client, &cluster.file).await?;
+    if cluster.is_new() {
+        cluster.form().await?;
+        cluster.await_ready().await?;
+        if with_sample_site {
+            sample_site::upload(&cluster.client, &cluster.file).await?;
+        }
+        cluster.mark_formed()?;
     }
+    cluster.await_ready().await?;
     cluster.file.save(dir)?;
     say(&welcome(&cluster.file, dir));
     loop {
@@ -71,8 +75,7 @@ fn welcome(cluster: &ClusterFile, dir: &Path) -> String {
          Store a page through one node, and read it from another:\n\n  \
          echo hello | curl --cacert {ca} -u \":$(cat {token})\" -T - {}/hello.txt\n  \
          curl --cacert {ca} {}/hello.txt\n\n\
-         Pages are kept in memory, and are gone when the cluster stops. Each node logs to node.log\n\
-         in its folder. Ctrl-C stops the cluster.",
+         Each node logs to node.log in its folder. Ctrl-C stops the cluster, and its pages are kept.",
         nodes.join("\n"),
         url(0),
         url(1),

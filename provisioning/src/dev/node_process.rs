@@ -44,7 +44,10 @@ impl NodeProcess {
     /// The agent's own account of why it ended, if it gave one.
     pub fn last_words(&self) -> Option<String> {
         let log = String::from_utf8_lossy(&std::fs::read(&self.log).ok()?).into_owned();
-        log.rsplit_once("troika: ").map(|(_, words)| words.trim().to_owned())
+        let (before, words) = log.rsplit_once("troika: ")?;
+        // When the replica program gives up, the line before has its reason.
+        let reason = before.lines().next_back().and_then(|line| line.split_once(" ERROR "));
+        Some(reason.map_or(words, |(_, reason)| reason).trim().to_owned())
     }
 
     pub async fn stop(&mut self) {

@@ -24,7 +24,7 @@ pub struct Options {
     /// Whether the trusted part shares a process with the replica
     #[arg(long, value_enum, default_value_t)]
     pub isolation: Isolation,
-    /// Start with no pages
+    /// Create the cluster with no pages
     #[arg(long)]
     pub no_sample_site: bool,
 }

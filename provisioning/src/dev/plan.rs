@@ -8,9 +8,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, ensure};
 use serde::{Deserialize, Serialize};
 use troika_agent::files::{self, PRIVATE, PUBLIC};
-use troika_agent::{CONSOLE_CERTIFICATE, CONSOLE_KEY, NodeConfig};
+use troika_agent::{CONSOLE_CERTIFICATE, CONSOLE_KEY, NodeConfig, SEALED};
 use troika_attest::certificates::generate_tls_key;
-use troika_wire::{Epoch, Membership, Settings};
+use troika_wire::{Membership, Settings};
 
 use super::Options;
 use crate::ClusterFile;
@@ -26,16 +26,16 @@ struct Record {
     format: u32,
     replicas: u8,
     base_port: u16,
-    /// Rises with every start, because every start forms the cluster anew.
-    epoch: Epoch,
-    settings: Settings,
+    pillars: u8,
+    /// Until it is false, the cluster has never been announced, and a start begins it afresh.
+    forming: bool,
 }
 
 pub struct Plan {
     pub dir: PathBuf,
     pub settings: Settings,
     pub nodes: Vec<(PathBuf, NodeConfig)>,
-    pub(super) epoch: Epoch,
+    record: Record,
     pub(super) authority: Authority,
     _lock: File,
 }
@@ -48,26 +48,43 @@ impl Plan {
         let lock = files::lock(&dir, "`troika dev`")?;
         let old = files::read_settings(&dir.join(RECORD), RECORD_FORMAT)?;
         let is_new = old.is_none();
+        let has_nodes = dir.join("node-0").join(SEALED).exists();
+        ensure!(!(is_new && has_nodes), "{} has nodes, but its {RECORD} is missing", dir.display());
         let record = updated(old, options)?;
         let authority = Authority::open(&dir, is_new)?;
 
         let node = |id: u8| {
             let node_dir = make_private_dir(&dir.join(format!("node-{id}")))?;
-            let first_port = record.base_port + PORTS_PER_NODE * u16::from(id);
-            let config = prepare_node(&node_dir, first_port, &authority)?;
+            let config = prepare_node(&node_dir, id, &record, &authority)?;
             anyhow::Ok((node_dir, config))
         };
         let nodes = (0..record.replicas).map(node).collect::<Result<_, _>>()?;
         std::fs::remove_file(dir.join(ClusterFile::NAME)).ok();
-        files::write_atomically(&dir.join(RECORD), toml::to_string(&record)?.as_bytes(), PUBLIC)?;
-        Ok(Self {
-            dir,
-            settings: record.settings,
-            nodes,
-            epoch: record.epoch,
-            authority,
-            _lock: lock,
-        })
+        record.save(&dir)?;
+        Ok(Self { dir, settings: record.settings(), nodes, record, authority, _lock: lock })
+    }
+
+    pub(super) fn is_new(&self) -> bool {
+        self.record.forming
+    }
+
+    pub(super) fn mark_formed(&mut self) -> anyhow::Result<()> {
+        self.record.forming = false;
+        self.record.save(&self.dir)
+    }
+}
+
+impl Record {
+    fn settings(&self) -> Settings {
+        Settings { pillars: self.pillars, ..Settings::default() }
+    }
+
+    fn address(&self, node: u8, offset: u16) -> SocketAddr {
+        (Ipv4Addr::LOCALHOST, self.base_port + PORTS_PER_NODE * u16::from(node) + offset).into()
+    }
+
+    fn save(&self, dir: &Path) -> anyhow::Result<()> {
+        files::write_atomically(&dir.join(RECORD), toml::to_string(self)?.as_bytes(), PUBLIC)
     }
 }
 
@@ -76,37 +93,48 @@ fn updated(old: Option<Record>, options: &Options) -> anyhow::Result<Record> {
         format: RECORD_FORMAT,
         replicas: options.replicas.unwrap_or(3),
         base_port: 8443,
-        epoch: 0,
-        settings: Settings::default(),
+        pillars: options.pillars.unwrap_or(Settings::default().pillars),
+        forming: true,
     });
-    ensure!(
-        options.replicas.is_none_or(|replicas| replicas == record.replicas),
-        "the cluster in {} has {} replicas; use another folder for another size",
-        options.dir.display(),
-        record.replicas
-    );
-    record.epoch += 1;
+    for (what, asked, fixed) in [
+        ("replicas", options.replicas, record.replicas),
+        ("pillars", options.pillars, record.pillars),
+    ] {
+        let dir = options.dir.display();
+        ensure!(
+            asked.is_none_or(|asked| asked == fixed),
+            "the cluster in {dir} has {fixed} {what}; use another folder for another number"
+        );
+    }
     record.base_port = options.base_port.unwrap_or(record.base_port);
-    record.settings.pillars = options.pillars.unwrap_or(record.settings.pillars);
     ensure!(
         (1..=u16::MAX - 99).contains(&record.base_port),
         "the base port must be from 1 to 65436"
     );
     Membership::check_size(record.replicas.into())?;
-    record.settings.validate()?;
+    record.settings().validate()?;
     Ok(record)
 }
 
-fn prepare_node(dir: &Path, first_port: u16, authority: &Authority) -> anyhow::Result<NodeConfig> {
+fn prepare_node(
+    dir: &Path,
+    id: u8,
+    record: &Record,
+    authority: &Authority,
+) -> anyhow::Result<NodeConfig> {
     // A node that an earlier run left behind is named before its files change.
     let _lock = files::lock(dir, "`troika node`")?;
-    let address = |offset| SocketAddr::from((Ipv4Addr::LOCALHOST, first_port + offset));
+    if record.forming {
+        std::fs::remove_file(dir.join(SEALED)).ok();
+        std::fs::remove_dir_all(dir.join("data")).ok();
+    }
     let old = NodeConfig::load_if_present(dir)?;
     let config = NodeConfig {
         format: NodeConfig::FORMAT,
-        https: address(0),
-        console: address(1),
-        peer: address(2),
+        https: record.address(id, 0),
+        console: record.address(id, 1),
+        peer: record.address(id, 2),
+        peers: (0..record.replicas).map(|node| record.address(node, 2).to_string()).collect(),
         administrator: authority.administrator.public()?,
         program: old.as_ref().and_then(|old| old.program.clone()),
     };

@@ -1,5 +1,7 @@
 //! A cluster under `troika dev`, seen as its user sees it.
 
+use std::ops::Range;
+use std::path::{Path, PathBuf};
 use std::process::{ExitStatus, Stdio};
 
 use anyhow::{Context, ensure};
@@ -8,18 +10,21 @@ use hyper::{Method, Response};
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
 use tokio::process::{Child, Command};
+use troika_agent::NodeConfig;
 use troika_api::NodeStatus;
 use troika_provisioning::ClusterFile;
 use troika_provisioning::dev::Options;
 use troika_provisioning::https::{Client, Connection};
+use troika_wire::health::Phase;
 
-use crate::{Sandbox, built, children, eventually};
+use crate::{Sandbox, built, children, eventually, is_running};
 
 pub struct Cluster {
     pub file: ClusterFile,
     pub client: Client,
     pub options: Options,
     dev: Dev,
+    revived: Vec<Child>,
     pub sandbox: Sandbox,
 }
 
@@ -44,7 +49,14 @@ impl Cluster {
             fresh.map(Ok).context("there is no cluster.json")
         });
         let file: ClusterFile = serde_json::from_slice(&started.await??)?;
-        Ok(Self { client: Client::trusting(&file.ca)?, file, options, dev, sandbox })
+        Ok(Self {
+            client: Client::trusting(&file.ca)?,
+            file,
+            options,
+            dev,
+            revived: Vec::new(),
+            sandbox,
+        })
     }
 
     pub fn command(options: &Options) -> anyhow::Result<Command> {
@@ -56,7 +68,7 @@ impl Cluster {
         Ok(command)
     }
 
-    pub fn nodes(&self) -> std::ops::Range<usize> {
+    pub fn nodes(&self) -> Range<usize> {
         0..self.file.nodes.len()
     }
 
@@ -100,6 +112,62 @@ impl Cluster {
     /// To the node's whole process group.
     pub fn signal(&self, node: usize, signal: Signal) -> anyhow::Result<()> {
         Ok(killpg(Pid::from_raw(self.file.nodes[node].pid.cast_signed()), signal)?)
+    }
+
+    /// `kill -9`, of all at once. Returns when they are gone.
+    pub async fn kill(&mut self, nodes: Range<usize>) -> anyhow::Result<()> {
+        let agents = self.file.nodes[nodes.clone()].iter().map(|node| node.pid);
+        let processes: Vec<u32> =
+            agents.flat_map(|agent| children(agent).into_iter().chain([agent])).collect();
+        nodes.clone().try_for_each(|node| self.signal(node, Signal::SIGKILL))?;
+        eventually(async || {
+            ensure!(!processes.iter().copied().any(is_running), "a process has outlived SIGKILL");
+            Ok(())
+        })
+        .await?;
+        self.revived.retain_mut(|node| matches!(node.try_wait(), Ok(None)));
+        Ok(())
+    }
+
+    pub fn revive(&mut self, nodes: Range<usize>) -> anyhow::Result<()> {
+        for node in &mut self.file.nodes[nodes] {
+            let child = Self::node(&node.dir)?;
+            node.pid = child.id().context("the node has ended")?;
+            self.revived.push(child);
+        }
+        Ok(())
+    }
+
+    /// Restarts a node with another replica program.
+    pub async fn swap_program(&mut self, node: usize, program: PathBuf) -> anyhow::Result<()> {
+        self.kill(node..node + 1).await?;
+        let dir = &self.file.nodes[node].dir;
+        NodeConfig { program: Some(program), ..NodeConfig::load(dir)? }.save(dir)?;
+        self.revive(node..node + 1)?;
+        self.await_voting(node).await
+    }
+
+    /// Starts `troika node`, which is killed when the result is dropped.
+    pub fn node(dir: &Path) -> anyhow::Result<Child> {
+        let log = std::fs::File::options().append(true).create(true).open(dir.join("node.log"))?;
+        let mut command = Command::new(built("troika")?);
+        Ok(command
+            .arg("node")
+            .arg("--dir")
+            .arg(dir)
+            .stderr(log)
+            .process_group(0)
+            .kill_on_drop(true)
+            .spawn()?)
+    }
+
+    pub async fn await_voting(&self, node: usize) -> anyhow::Result<()> {
+        eventually(async || {
+            let status = self.status(node).await?;
+            ensure!(status.phase == Phase::Voting, "{status:?}");
+            Ok(())
+        })
+        .await
     }
 
     pub fn log(&self, node: usize) -> anyhow::Result<String> {

@@ -4,4 +4,4 @@ mod cluster;
 mod sandbox;
 
 pub use cluster::Cluster;
-pub use sandbox::{Sandbox, built, children, eventually, is_running, stat};
+pub use sandbox::{Sandbox, built, children, eventually, is_running, peak_memory_mib, stat};

@@ -50,9 +50,7 @@ impl Sandbox {
 pub fn built(name: &str) -> anyhow::Result<PathBuf> {
     let caller = std::env::current_exe()?;
     let mut beside = caller.ancestors().skip(1).take(2).map(|dir| dir.join(name));
-    beside
-        .find(|path| path.is_file())
-        .with_context(|| format!("no {name}; run `cargo build` first"))
+    beside.find(|path| path.is_file()).with_context(|| format!("no {name}; run `make test` first"))
 }
 
 /// Tries until `check` succeeds.
@@ -73,8 +71,19 @@ pub fn stat(pid: u32) -> Option<Vec<String>> {
     Some(stat.rsplit_once(')')?.1.split_whitespace().map(str::to_owned).collect())
 }
 
+/// A process keeps its files and ports until its last thread has ended.
 pub fn is_running(pid: u32) -> bool {
-    stat(pid).is_some_and(|fields| fields[0] != "Z")
+    stat(pid).is_some_and(|fields| fields[0] != "Z" || fields[17] != "1")
+}
+
+/// The most that an agent and its replica have had resident.
+pub fn peak_memory_mib(agent: u32) -> anyhow::Result<u64> {
+    let peak_kib = |pid: u32| {
+        let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+        status.split_once("VmHWM:")?.1.split_whitespace().next()?.parse::<u64>().ok()
+    };
+    let total: Option<u64> = children(agent).into_iter().chain([agent]).map(peak_kib).sum();
+    Ok(total.context("the node has ended")? / 1024)
 }
 
 pub fn children(parent: u32) -> Vec<u32> {

@@ -35,10 +35,7 @@ impl Clients {
         self.clock += 1;
         self.history.push(Access { page, write, value, invoked: self.clock, returned: None });
         self.nodes.push(node);
-        (
-            ticket,
-            Request { credential: Some(self.credential), operation: encode(&operation).into() },
-        )
+        (ticket, Request::new(Some(self.credential), encode(&operation)))
     }
 
     pub fn complete(

@@ -6,7 +6,8 @@ use troika_hybster::statements::{self, ORDER_COUNTER};
 use troika_hybster::view_change::{NewView, Testimony, ViewCertificate, ViewChange, ViewStart};
 use troika_trinx::Trinx;
 use troika_wire::counters::{Answer, Call, CounterValue, Kind, Statement, Step};
-use troika_wire::{Digest, Epoch, Incarnation, MacKey, Order, Seat, Tag, View};
+use troika_wire::epoch::Roster;
+use troika_wire::{Digest, Epoch, MacKey, Order, Seat, Tag, View};
 
 pub struct Forger {
     pub seat: Seat,
@@ -15,9 +16,9 @@ pub struct Forger {
 }
 
 impl Forger {
-    pub fn new(seat: &Seat, incarnation: Incarnation, key: &MacKey) -> Self {
+    pub fn new(seat: &Seat, roster: &Roster, key: &MacKey) -> Self {
         let start = statements::view_opening(seat.members.epoch(), 0);
-        let trinx = |pillar| Trinx::new(key, seat.members.clone(), seat.me, incarnation, pillar);
+        let trinx = |pillar| Trinx::new(key, roster, seat, pillar);
         let pillars = (0..seat.settings.pillars).map(|pillar| (trinx(pillar), start)).collect();
         Self { seat: seat.clone(), pillars }
     }
@@ -27,6 +28,10 @@ impl Forger {
         let answer = trinx.answer(call);
         if let (Call::Certify(statement), Answer::Certified(_)) = (call, answer) {
             *counter = statement.steps.first().map_or(*counter, |step| step.to);
+        }
+        if let (Call::Enter(certificate), Answer::Verified) = (call, answer) {
+            *counter = statements::view_opening(certificate.epoch(), 0);
+            self.seat.members = certificate.members().clone();
         }
         answer
     }

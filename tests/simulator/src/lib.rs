@@ -4,11 +4,15 @@
 
 pub mod checkers;
 mod clients;
+mod disk;
 pub mod forger;
+mod hosts;
 mod network;
 mod node;
 mod run;
+mod storm;
 pub mod traitor;
+mod witness;
 mod world;
 
 pub use network::Weather;

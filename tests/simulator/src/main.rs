@@ -35,19 +35,24 @@ fn main() -> ExitCode {
     };
 
     let answered: usize = runs.iter().map(|run| run.answered).sum();
-    let changed_view = runs.iter().filter(|run| run.views > 0).count();
-    let transferred = runs.iter().filter(|run| run.state_transfers > 0).count();
+    let reached = |count: fn(&Coverage) -> u64| runs.iter().filter(|run| count(run) > 0).count();
+    let coverage @ [views, epochs, cold_starts, transfers] = [
+        reached(|run| run.views),
+        reached(|run| run.epoch_changes as u64),
+        reached(|run| run.cold_starts as u64),
+        reached(|run| run.state_transfers),
+    ];
     println!(
-        "{} seeds passed: {answered} requests answered, {changed_view} runs changed view, \
-         {transferred} transferred state",
+        "{} seeds passed, with {answered} requests answered. {views} reached a view change, {epochs} an \
+         epoch change, {cold_starts} a cold start and {transfers} a state transfer",
         runs.len()
     );
     if runs.len() as u64 != count {
         eprintln!("not every seed ran");
         return ExitCode::FAILURE;
     }
-    if count >= 20 && (changed_view == 0 || transferred == 0) {
-        eprintln!("the faults never reached a view change, or never a state transfer");
+    if count >= 20 && coverage.contains(&0) {
+        eprintln!("the faults never reached one of those");
         return ExitCode::FAILURE;
     }
     ExitCode::SUCCESS

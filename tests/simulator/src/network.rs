@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use rand::RngExt;
-use troika_wire::NodeId;
 
 use crate::Rng;
+use crate::world::HostId;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Weather {
@@ -15,6 +15,8 @@ pub struct Weather {
     pub delay_max: Duration,
     /// Between stages of one node, and between a replica and its trusted part.
     pub local_delay_max: Duration,
+    /// For an fsync.
+    pub disk_delay_max: Duration,
     /// How often a message takes a hundred times as long.
     pub stalls: f64,
 }
@@ -25,6 +27,7 @@ impl Weather {
         duplication: 0.0,
         delay_max: Duration::from_millis(2),
         local_delay_max: Duration::from_micros(200),
+        disk_delay_max: Duration::from_millis(1),
         stalls: 0.0,
     };
 
@@ -35,6 +38,7 @@ impl Weather {
             duplication: one_of([0.0, 0.0, 0.02, 0.2]),
             delay_max: Duration::from_secs_f64(one_of([0.002, 0.002, 0.02, 0.3])),
             local_delay_max: Duration::from_secs_f64(one_of([0.0001, 0.0001, 0.002, 0.02])),
+            disk_delay_max: Duration::from_secs_f64(one_of([0.001, 0.005, 0.05, 0.4])),
             stalls: one_of([0.0, 0.0, 0.001, 0.01]),
         }
     }
@@ -43,12 +47,12 @@ impl Weather {
 pub struct Network {
     pub weather: Weather,
     /// From the first to the second, nothing arrives.
-    pub cuts: BTreeSet<(NodeId, NodeId)>,
+    pub cuts: BTreeSet<(HostId, HostId)>,
 }
 
 impl Network {
     /// The delay of each copy that arrives.
-    pub fn transit(&self, from: NodeId, to: NodeId, rng: &mut Rng) -> Vec<Duration> {
+    pub fn transit(&self, from: HostId, to: HostId, rng: &mut Rng) -> Vec<Duration> {
         if self.cuts.contains(&(from, to)) || rng.random_bool(self.weather.loss) {
             return Vec::new();
         }
@@ -58,6 +62,10 @@ impl Network {
 
     pub fn local_delay(&self, rng: &mut Rng) -> Duration {
         self.delay(self.weather.local_delay_max, rng)
+    }
+
+    pub fn disk_delay(&self, rng: &mut Rng) -> Duration {
+        self.delay(self.weather.disk_delay_max, rng)
     }
 
     fn delay(&self, max: Duration, rng: &mut Rng) -> Duration {

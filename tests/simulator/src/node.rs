@@ -4,18 +4,20 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use troika_execution::{self as execution, Executor, TransferMessage};
+use troika_execution::{self as execution, Executor, LogJob, Origin, Restart, Save};
 use troika_hybster::messages::Message;
 use troika_hybster::{HybsterLane, Sibling};
-use troika_troxy::{self as troxy, BundleChecker, Troxy};
-use troika_wire::boundary::{CheckBundles, FromReplica, ToReplica};
+use troika_troxy::{self as troxy, Notary, Troxy};
+use troika_wire::boundary::{FromReplica, NotaryCall, ToReplica};
 use troika_wire::codec::{decode, encode};
 use troika_wire::counters::{Answer, Call};
+use troika_wire::epoch::NodeKey;
 use troika_wire::ordering::{LaneInput, LaneOutput, ToOrdering};
 use troika_wire::stage::{Effects, Recipient, Stage, Time};
-use troika_wire::{Incarnation, MacKey, NodeId, Seat};
+use troika_wire::{Epoch, MacKey, NodeId};
 
 use crate::checkers::WitnessedSite;
+use crate::disk::Disk;
 use crate::forger::Forger;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -24,15 +26,17 @@ pub enum Port {
     Executor,
     Lane(u8),
     Trinx(u8),
-    Checker,
+    Notary,
+    Log,
+    Database,
     Client,
 }
 
 #[derive(Clone, Debug)]
 pub enum Packet {
     Troxy(troxy::PeerMessage),
-    Executor(TransferMessage),
-    Lane(u8, Message),
+    Executor(execution::PeerMessage),
+    Lane(u8, Epoch, Message),
 }
 
 impl Packet {
@@ -40,7 +44,7 @@ impl Packet {
         match self {
             Self::Troxy(message) => (Port::Troxy, encode(message)),
             Self::Executor(message) => (Port::Executor, encode(message)),
-            Self::Lane(lane, message) => (Port::Lane(*lane), encode(message)),
+            Self::Lane(lane, epoch, message) => (Port::Lane(*lane), encode(&(epoch, message))),
         }
     }
 
@@ -48,7 +52,9 @@ impl Packet {
         match port {
             Port::Troxy => decode(bytes).ok().map(Self::Troxy),
             Port::Executor => decode(bytes).ok().map(Self::Executor),
-            Port::Lane(lane) => decode(bytes).ok().map(|message| Self::Lane(lane, message)),
+            Port::Lane(lane) => {
+                decode(bytes).ok().map(|(epoch, message)| Self::Lane(lane, epoch, message))
+            }
             _ => None,
         }
     }
@@ -61,7 +67,10 @@ pub enum Local {
     Executor(execution::Input),
     Lane(u8, LaneInput<Sibling, Answer>),
     Trinx(u8, Vec<Call>),
-    Checker(CheckBundles),
+    Notary(NotaryCall),
+    Log(LogJob),
+    Save(Save),
+    Restart(Restart),
     Client(troxy::Output),
 }
 
@@ -72,8 +81,10 @@ impl Local {
             Self::Executor(_) => Port::Executor,
             Self::Lane(lane, _) => Port::Lane(*lane),
             Self::Trinx(lane, _) => Port::Trinx(*lane),
-            Self::Checker(_) => Port::Checker,
-            Self::Client(_) => Port::Client,
+            Self::Notary(_) => Port::Notary,
+            Self::Log(_) => Port::Log,
+            Self::Save(_) => Port::Database,
+            Self::Client(_) | Self::Restart(_) => Port::Client,
         }
     }
 }
@@ -88,24 +99,31 @@ pub type Reaction = Effects<Packet, Local>;
 
 pub struct Node {
     pub forger: Forger,
-    pub crashed: bool,
+    pub disk: Disk,
     pub turn_ends: BTreeMap<Port, Time>,
     troxy: Troxy,
-    checker: BundleChecker,
+    notary: Notary,
     executor: Executor<WitnessedSite>,
     lanes: Vec<HybsterLane>,
 }
 
 impl Node {
-    pub fn new(seat: &Seat, incarnation: Incarnation, key: &MacKey, site: WitnessedSite) -> Self {
+    pub fn new(
+        origin: Origin,
+        key: &MacKey,
+        node_key: NodeKey,
+        site: WitnessedSite,
+        disk: Disk,
+    ) -> Self {
+        let Origin { seat, roster, .. } = &origin;
         Self {
-            forger: Forger::new(seat, incarnation, key),
-            crashed: false,
+            forger: Forger::new(seat, roster, key),
+            disk,
             turn_ends: BTreeMap::new(),
-            troxy: Troxy::new(seat, incarnation, key),
-            checker: BundleChecker::new(key, &seat.members),
-            executor: Executor::new(seat, site),
+            troxy: Troxy::new(seat, roster, key),
+            notary: Notary::new(key, roster, node_key),
             lanes: (0..seat.settings.pillars).map(|lane| HybsterLane::new(seat, lane)).collect(),
+            executor: Executor::new(origin, site),
         }
     }
 
@@ -117,8 +135,8 @@ impl Node {
             Stimulus::Packet(from, Packet::Executor(message)) => {
                 self.on_executor(|stage, out| stage.handle_peer(now, from, message, out))
             }
-            Stimulus::Packet(from, Packet::Lane(lane, message)) => {
-                self.on_lane(lane, |stage, out| stage.handle_peer(now, from, message, out))
+            Stimulus::Packet(from, Packet::Lane(lane, epoch, message)) => {
+                self.on_lane(lane, |stage, out| stage.handle_peer(now, from, (epoch, message), out))
             }
             Stimulus::Local(Local::Troxy(input)) => {
                 self.on_troxy(|stage, out| stage.handle_input(now, input, out))
@@ -133,10 +151,22 @@ impl Node {
                 let answers = calls.iter().map(|call| self.forger.answer(lane, call)).collect();
                 only(Local::Lane(lane, LaneInput::Trusted(across_boundary(&answers))))
             }
-            Stimulus::Local(Local::Checker(check)) => {
-                let verdicts = across_boundary(&self.checker.check(&check));
-                only(Local::Executor(execution::Input::Verdicts(verdicts)))
+            Stimulus::Local(Local::Notary(call)) => only(Local::Executor(
+                execution::Input::Notary(across_boundary(&self.notary.answer(call))),
+            )),
+            Stimulus::Local(Local::Log(job)) => {
+                let is_append = matches!(job, LogJob::Append(_));
+                self.disk.finish(job);
+                if is_append {
+                    only(Local::Executor(execution::Input::Appended))
+                } else {
+                    Reaction::default()
+                }
             }
+            Stimulus::Local(Local::Save(Save { state, label })) => only(match state.save(label) {
+                Ok(()) => Local::Executor(execution::Input::Saved),
+                Err(error) => Local::Restart(Restart::Store(error)),
+            }),
             Stimulus::EndTurn(Port::Troxy) => self.on_troxy(|stage, out| stage.end_turn(now, out)),
             Stimulus::EndTurn(Port::Executor) => {
                 self.on_executor(|stage, out| stage.end_turn(now, out))
@@ -144,7 +174,9 @@ impl Node {
             Stimulus::EndTurn(Port::Lane(lane)) => {
                 self.on_lane(lane, |stage, out| stage.end_turn(now, out))
             }
-            Stimulus::Local(Local::Client(_)) | Stimulus::EndTurn(_) => Reaction::default(),
+            Stimulus::Local(Local::Client(_) | Local::Restart(_)) | Stimulus::EndTurn(_) => {
+                Reaction::default()
+            }
         }
     }
 
@@ -180,15 +212,20 @@ impl Node {
     fn on_executor(&mut self, act: impl Act<Executor<WitnessedSite>>) -> Reaction {
         run(&mut self.executor, act, Packet::Executor, |output| match output {
             execution::Output::Ordering(message) => to_ordering(message),
-            execution::Output::Check(check) => Local::Checker(across_boundary(&check)),
+            execution::Output::Notary(call) => Local::Notary(across_boundary(&call)),
+            execution::Output::Log(job) => Local::Log(job),
+            execution::Output::Save(save) => Local::Save(save),
+            execution::Output::Restart(why) => Local::Restart(why),
             execution::Output::Troxy(message) => to_troxy(&message),
         })
     }
 
     fn on_lane(&mut self, lane: u8, act: impl Act<HybsterLane>) -> Reaction {
-        let packet = |message| Packet::Lane(lane, message);
+        let packet = |(epoch, message)| Packet::Lane(lane, epoch, message);
         run(&mut self.lanes[usize::from(lane)], act, packet, |output| match output {
-            LaneOutput::Execution(message) => Local::Executor(execution::Input::Ordering(message)),
+            LaneOutput::Execution(epoch, message) => {
+                Local::Executor(execution::Input::Ordering(epoch, message))
+            }
             LaneOutput::Status(status) => to_troxy(&FromReplica::Status(status)),
             LaneOutput::Sibling(other, message) => Local::Lane(other, LaneInput::Sibling(message)),
             LaneOutput::Trusted(calls) => Local::Trinx(lane, across_boundary(&calls)),

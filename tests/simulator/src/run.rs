@@ -1,7 +1,6 @@
 //! One seeded run: a storm of faults, and then a calm in which the cluster must make progress.
-//! Byzantine replicas stay Byzantine in the calm, and crashed ones stay down.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fmt;
 use std::panic::catch_unwind;
 use std::time::Duration;
@@ -9,11 +8,14 @@ use std::time::Duration;
 use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{RngExt, SeedableRng};
 use troika_troxy::Ticket;
+use troika_wire::health::Phase;
 use troika_wire::{Digest, NodeId, Settings};
 
 use crate::checkers::Violation;
+use crate::storm::Storm;
 use crate::traitor::Tactics;
-use crate::{Rng, Weather, World};
+use crate::world::HostId;
+use crate::{Rng, World};
 
 const STEP: Duration = Duration::from_millis(20);
 /// Room for f+1 leaders to fail in a row at the longest timeout, twice over.
@@ -24,6 +26,9 @@ const WRITES_IN_CALM: usize = 3;
 pub struct Coverage {
     pub answered: usize,
     pub views: u64,
+    pub epoch_changes: usize,
+    /// Besides the first start.
+    pub cold_starts: usize,
     pub state_transfers: u64,
     pub trace: Digest,
 }
@@ -53,14 +58,12 @@ pub fn run_seed(seed: u64) -> Result<Coverage, Failure> {
 
 struct Run {
     world: World,
-    nodes: Vec<NodeId>,
-    correct: Vec<NodeId>,
-    /// Will crash during the storm.
-    doomed: Vec<NodeId>,
+    storm: Storm,
+    size: usize,
     pages: u8,
-    /// The node of each client that has no request under way.
-    idle: Vec<NodeId>,
-    busy: BTreeMap<Ticket, NodeId>,
+    clients_per_host: usize,
+    /// The host of each request under way, and which of its starts that went to.
+    busy: BTreeMap<Ticket, (HostId, u64)>,
 }
 
 impl Run {
@@ -76,130 +79,113 @@ impl Run {
             ..Settings::default()
         };
 
-        let nodes: Vec<NodeId> = (0..size).map(NodeId).collect();
-        let mut correct = nodes.clone();
+        let mut correct: Vec<NodeId> = (0..size).map(NodeId).collect();
         correct.shuffle(&mut rng);
         let faults = if rng.random_bool(0.85) { size / 2 } else { rng.random_range(0..size / 2) };
         let mut traitors = correct.split_off(usize::from(size - faults));
-        let doomed = traitors.extract_if(.., |_| rng.random_bool(0.25)).collect();
+        let upsets = *[0.0, 0.0, 0.01, 0.03].choose(&mut rng).unwrap_or(&0.0);
+        let honest_share = if upsets > 0.0 { 0.7 } else { 0.2 };
+        let hostile_hosts = traitors.extract_if(.., |_| rng.random_bool(honest_share)).collect();
 
-        let mut world = World::new(seed, size, settings, &traitors)
-            .map_err(|error| Violation::new("set-up", error.to_string()))?;
+        let mut world = World::new(seed, size, settings, &traitors)?;
+        world.clocks_run = true;
         let tactics = Tactics::random(&mut rng, size);
-        tracing::info!(?settings, ?traitors, ?doomed, ?tactics, "{size} nodes");
+        tracing::info!(?settings, ?traitors, ?hostile_hosts, upsets, ?tactics, "{size} nodes");
         traitors.iter().for_each(|node| world.traitor(*node).tactics = tactics.clone());
 
-        let idle = nodes.repeat(rng.random_range(1..=3));
-        let pages = rng.random_range(1..=40);
-        Ok(Self { world, nodes, correct, doomed, pages, idle, busy: BTreeMap::new() })
+        let (pages, clients_per_host) = (rng.random_range(1..=20), rng.random_range(1..=2));
+        let storm = Storm::new(correct, hostile_hosts, upsets);
+        Ok(Self { world, storm, size: size.into(), pages, clients_per_host, busy: BTreeMap::new() })
     }
 
     fn finish(mut self) -> Result<Coverage, Violation> {
-        for _ in 0..self.world.rng.random_range(2..=7) {
-            self.change_weather();
-            let steps = *[10, 50, 150, 300].choose(&mut self.world.rng).unwrap_or(&10);
-            (0..steps).try_for_each(|_| self.step())?;
+        for _ in 0..self.world.rng.random_range(1..=4) {
+            self.storm.change_weather(&mut self.world);
+            for _ in 0..*[10, 50, 100, 250].choose(&mut self.world.rng).unwrap_or(&10) {
+                self.storm.upset(&mut self.world)?;
+                self.step()?;
+            }
         }
         self.calm()?;
         self.world.check_history()?;
 
-        let history = self.world.clients.history();
+        let World { clients, witness, .. } = &self.world;
+        let cold = witness.epochs.values().filter(|start| start.is_cold).count();
         Ok(Coverage {
-            answered: history.iter().filter(|access| access.returned.is_some()).count(),
-            views: self.highest_view(),
-            state_transfers: self.world.state_transfers,
+            answered: clients.history().iter().filter(|access| access.returned.is_some()).count(),
+            views: witness.views,
+            epoch_changes: witness.epochs.len() - cold,
+            cold_starts: cold - 1,
+            state_transfers: witness.state_transfers,
             trace: self.world.trace(),
         })
     }
 
     fn calm(&mut self) -> Result<(), Violation> {
         tracing::info!(now = ?self.world.now(), "calm");
-        self.world.heal();
-        self.world.network.weather = Weather::CALM;
+        self.storm.abate(&mut self.world, self.size)?;
+        let (first, end) =
+            (self.world.clients.history().len() as Ticket, self.world.now() + CALM_MAX);
         let executed =
             |world: &World, node: NodeId| world.status(node).map_or(0, |one| one.executed);
-        let head = self.correct.iter().map(|node| executed(&self.world, *node)).max().unwrap_or(0);
-        let first = self.world.clients.history().len() as Ticket;
+        let head =
+            self.storm.correct.iter().map(|node| executed(&self.world, *node)).max().unwrap_or(0);
 
-        let end = self.world.now() + CALM_MAX;
+        // Every page is read once more, so that no lost write goes unseen.
+        let mut last_reads: Vec<Option<Ticket>> = vec![None; self.pages.into()];
         loop {
-            let stuck = self.correct.iter().find(|node| {
+            let stuck = self.storm.correct.iter().find(|node| {
                 executed(&self.world, **node) < head
+                    || self.world.health(**node).phase != Phase::Voting
                     || self.world.clients.writes_done(**node, first) < WRITES_IN_CALM
             });
-            match stuck {
-                None => return Ok(()),
-                Some(node) if self.world.now() >= end => {
-                    let detail = format!("node {node} is stuck at {:?}", self.world.status(*node));
-                    return Err(Violation::new("progress", detail));
+            let reader = self.storm.correct[0].index();
+            for (page, read) in (0..).zip(&mut last_reads).filter(|_| stuck.is_none()) {
+                if read.is_none_or(|read| {
+                    self.world.result(read).is_none() && !self.busy.contains_key(&read)
+                }) {
+                    let ticket = *read.insert(self.world.request(reader, page, false));
+                    self.busy.insert(ticket, (reader, self.world.hosts[reader].boots));
                 }
-                Some(_) => self.step()?,
             }
+            if last_reads
+                .iter()
+                .all(|read| read.is_some_and(|read| self.world.result(read).is_some()))
+            {
+                return Ok(());
+            }
+            if self.world.now() >= end {
+                let node = *stuck.unwrap_or(&self.storm.correct[0]);
+                let detail = format!(
+                    "node {node} is stuck at {:?}, {:?}",
+                    self.world.status(node),
+                    self.world.health(node)
+                );
+                return Err(Violation::new("progress", detail));
+            }
+            self.step()?;
         }
     }
 
     fn step(&mut self) -> Result<(), Violation> {
-        let answered = std::mem::take(&mut self.world.answered);
-        self.idle.extend(answered.iter().filter_map(|ticket| self.busy.remove(ticket)));
-        for node in std::mem::take(&mut self.idle) {
-            let rng = &mut self.world.rng;
-            let (page, write) = (rng.random_range(0..self.pages), rng.random_bool(0.5));
-            if rng.random_bool(0.7) {
-                self.idle.push(node);
-                continue;
+        let World { answered, hosts, .. } = &mut self.world;
+        self.busy.retain(|ticket, (host, boots)| {
+            !answered.contains(ticket) && hosts[*host].boots == *boots
+        });
+        answered.clear();
+        for host in 0..self.world.hosts.len() {
+            let is_free =
+                self.busy.values().filter(|(at, _)| *at == host).count() < self.clients_per_host;
+            if is_free
+                && self.world.hosts[host].running.is_some()
+                && self.world.rng.random_bool(0.9 / self.size as f64)
+            {
+                let (page, write) =
+                    (self.world.rng.random_range(0..self.pages), self.world.rng.random_bool(0.5));
+                let ticket = self.world.request(host, page, write);
+                self.busy.insert(ticket, (host, self.world.hosts[host].boots));
             }
-            let ticket =
-                if write { self.world.write(node, page) } else { self.world.read(node, page) };
-            self.busy.insert(ticket, node);
         }
         self.world.run_for(STEP)
-    }
-
-    fn change_weather(&mut self) {
-        let view = self.highest_view();
-        let world = &mut self.world;
-        world.heal();
-        world.network.weather = Weather::random(&mut world.rng);
-
-        let pairs = || self.nodes.iter().flat_map(|a| self.nodes.iter().map(|b| (*a, *b)));
-        let mut side = self.correct.clone();
-        side.shuffle(&mut world.rng);
-        side.truncate(world.rng.random_range(1..self.correct.len()));
-        let side: BTreeSet<NodeId> = side.into_iter().collect();
-        let mut victims = BTreeSet::new();
-        let cuts: Vec<(NodeId, NodeId)> = match world.rng.random_range(0..7) {
-            0 => Vec::new(),
-            1 => pairs().filter(|(a, b)| a != b && world.rng.random_bool(0.3)).collect(),
-            2 => pairs().filter(|(a, b)| side.contains(a) && !side.contains(b)).collect(),
-            3 => pairs().filter(|(a, b)| side.contains(a) != side.contains(b)).collect(),
-            // Only the traitors reach both sides.
-            _ => {
-                victims = side.clone();
-                let both_correct = |a, b| self.correct.contains(&a) && self.correct.contains(&b);
-                let apart = pairs().filter(|(a, b)| side.contains(a) != side.contains(b));
-                apart.filter(|(a, b)| both_correct(*a, *b)).collect()
-            }
-        };
-        world.traitors.values_mut().for_each(|traitor| traitor.deceive(victims.clone(), view));
-        tracing::info!(now = ?world.now(), weather = ?world.network.weather, ?cuts, ?victims);
-        for (from, to) in cuts {
-            world.cut(from, to);
-            if world.rng.random_bool(0.2) {
-                world.report_link_lost(to, from);
-            }
-        }
-
-        if let Some(node) = self.doomed.pop_if(|_| world.rng.random_bool(0.5)) {
-            tracing::info!(%node, "crash");
-            world.crash(node);
-            if world.rng.random_bool(0.5) {
-                self.correct.iter().for_each(|peer| world.report_link_lost(*peer, node));
-            }
-        }
-    }
-
-    fn highest_view(&self) -> u64 {
-        let statuses = self.correct.iter().filter_map(|node| self.world.status(*node));
-        statuses.map(|status| status.ordering.view).max().unwrap_or(0)
     }
 }

@@ -1,40 +1,39 @@
 //! The cluster, its network and its clock: a queue of events, taken in the order of their time.
 
-use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
-use std::rc::Rc;
 use std::time::Duration;
 
 use rand::{RngExt, SeedableRng};
-use troika_execution as execution;
+use troika_execution::{LogJob, Restart};
 use troika_hybster::messages::Message;
-use troika_services::Site;
-use troika_troxy::{self as troxy, Credentials, Status, Ticket};
-use troika_wire::boundary::FromReplica;
-use troika_wire::bundle::BundleSeal;
-use troika_wire::ordering::{FromOrdering, LaneInput, ToOrdering};
-use troika_wire::stage::Time;
-use troika_wire::{
-    Digest, Hasher, Incarnation, MacKey, Membership, MembershipError, NodeId, Seat, Settings,
-};
+use troika_troxy::{self as troxy, Status, Ticket};
+use troika_wire::health::{Health, Phase};
+use troika_wire::stage::{Recipient, Time};
+use troika_wire::{Digest, Hasher, NodeId, Settings};
 
 use crate::Rng;
-use crate::checkers::{
-    Agreement, Executions, Value, Violation, WitnessedSite, check_linearizable, check_memory,
-};
+use crate::checkers::{Value, Violation, check_linearizable, check_memory};
 use crate::clients::Clients;
+use crate::disk::Disk;
 use crate::forger::Forger;
+use crate::hosts::{Host, Provision};
 use crate::network::{Network, Weather};
 use crate::node::{Local, Node, Packet, Port, Reaction, Stimulus};
 use crate::traitor::Traitor;
+use crate::witness::Witness;
 
 type Checked = Result<(), Violation>;
 type Filter = Box<dyn Fn(NodeId, NodeId, &Message) -> bool>;
+/// A node's own host has the node's number. Clones come after.
+pub type HostId = usize;
+
+const CLOCK_INTERVAL: Duration = Duration::from_secs(1);
 
 enum Event {
     Packet { from: NodeId, port: Port, bytes: Vec<u8> },
     Local(Local),
     EndTurn(Port),
+    ReadClock,
 }
 
 pub struct World {
@@ -44,72 +43,57 @@ pub struct World {
     pub(crate) traitors: BTreeMap<NodeId, Traitor>,
     /// Answered since the caller last looked.
     pub(crate) answered: Vec<Ticket>,
-    pub(crate) state_transfers: u64,
+    pub(crate) hosts: Vec<Host>,
+    pub(crate) witness: Witness,
+    /// Whether Troxies report their clocks. A script that counts order numbers turns it off.
+    pub clocks_run: bool,
+    provision: Provision,
     now: Time,
-    nodes: Vec<Node>,
-    observed: Vec<Observed>,
-    events: BTreeMap<(Time, u64), (NodeId, Event)>,
+    /// Each for one start of one host.
+    events: BTreeMap<(Time, u64), (HostId, u64, Event)>,
     scheduled: u64,
     /// Local channels keep their order, so each remembers its last arrival.
-    channels: BTreeMap<(NodeId, Port, Port), Time>,
+    channels: BTreeMap<(HostId, Port, Port), Time>,
     blocked: Option<Filter>,
-    agreement: Agreement,
-    executions: Rc<RefCell<Executions>>,
     trace: Digest,
 }
 
-/// What has been seen going in and out of one node's stages.
-#[derive(Default)]
-struct Observed {
-    status: Option<Status>,
-    last_receipt: u64,
-    requests: usize,
-    loose_bundles: BTreeSet<BundleSeal>,
-}
-
 impl World {
-    /// Checkers pass over the replicas in `faulty`, but not over what their clients are told.
+    /// Returns a cluster that has formed. Checkers pass over the replicas in `faulty`, but not over
+    /// what their clients are told.
     pub fn new(
         seed: u64,
         size: u8,
         settings: Settings,
         faulty: &[NodeId],
-    ) -> Result<Self, MembershipError> {
+    ) -> Result<Self, Violation> {
         let mut rng = Rng::seed_from_u64(seed);
-        let key = MacKey::new(&rng.random());
-        let incarnations: Vec<_> = (0..size).map(|_| Incarnation(rng.random())).collect();
-        let members = Membership::new(rng.random_range(0..3), incarnations.clone())?;
-        let credential = Credentials::new(&key).of_token(b"token");
-        let executions = Rc::<RefCell<Executions>>::default();
-
-        let node = |(me, incarnation)| {
-            let witness = (!faulty.contains(&me)).then(|| executions.clone());
-            let site = WitnessedSite { site: Site::new(credential), node: me, witness };
-            Node::new(&Seat { me, members: members.clone(), settings }, incarnation, &key, site)
-        };
+        let provision = Provision::new(size, settings, &mut rng)?;
         let mut world = Self {
-            nodes: members.nodes().zip(incarnations).map(node).collect(),
-            observed: members.nodes().map(|_| Observed::default()).collect(),
+            hosts: (0..size).map(|node| Host::new(NodeId(node), Disk::default())).collect(),
             traitors: faulty.iter().map(|node| (*node, Traitor::default())).collect(),
             network: Network { weather: Weather::CALM, cuts: BTreeSet::new() },
-            clients: Clients::new(credential),
+            clients: Clients::new(provision.credential),
             answered: Vec::new(),
-            state_transfers: 0,
+            witness: Witness::default(),
+            clocks_run: false,
             now: Time::ZERO,
             events: BTreeMap::new(),
             scheduled: 0,
             channels: BTreeMap::new(),
             blocked: None,
-            agreement: Agreement::default(),
             trace: Digest::default(),
-            executions,
+            provision,
             rng,
         };
-        for node in members.nodes() {
-            for port in (0..settings.pillars).map(Port::Lane).chain([Port::Troxy]) {
-                world.end_turn_by(node, port, Time::ZERO);
+        (0..world.hosts.len()).try_for_each(|host| world.boot(host))?;
+        while world.hosts.iter().any(|host| host.health.phase != Phase::Voting) {
+            if world.now > 50 * settings.tick() {
+                return Err(Violation::new("progress", "the cluster did not form"));
             }
+            world.run_for(Duration::from_millis(5))?;
         }
+        world.run_for(Duration::from_millis(5))?;
         Ok(world)
     }
 
@@ -123,15 +107,19 @@ impl World {
     }
 
     pub fn status(&self, node: NodeId) -> Option<Status> {
-        self.observed[node.index()].status
+        self.hosts[node.index()].status
+    }
+
+    pub fn health(&self, node: NodeId) -> &Health {
+        &self.hosts[node.index()].health
     }
 
     pub fn write(&mut self, through: NodeId, page: u8) -> Ticket {
-        self.request(through, page, true)
+        self.request(through.index(), page, true)
     }
 
     pub fn read(&mut self, through: NodeId, page: u8) -> Ticket {
-        self.request(through, page, false)
+        self.request(through.index(), page, false)
     }
 
     pub fn result(&self, ticket: Ticket) -> Option<Value> {
@@ -139,7 +127,7 @@ impl World {
     }
 
     pub fn cut(&mut self, from: NodeId, to: NodeId) {
-        self.network.cuts.insert((from, to));
+        self.network.cuts.insert((from.index(), to.index()));
     }
 
     pub fn heal(&mut self) {
@@ -152,197 +140,212 @@ impl World {
     }
 
     pub fn crash(&mut self, node: NodeId) {
-        self.nodes[node.index()].crashed = true;
+        self.power_off(node.index());
     }
 
-    pub fn is_crashed(&self, node: NodeId) -> bool {
-        self.nodes[node.index()].crashed
-    }
-
-    pub fn report_link_lost(&mut self, to: NodeId, peer: NodeId) {
-        self.nodes[to.index()].link_lost(peer);
+    pub fn restart(&mut self, node: NodeId) -> Checked {
+        self.boot(node.index())
     }
 
     pub fn traitor(&mut self, node: NodeId) -> &mut Traitor {
         self.traitors.entry(node).or_default()
     }
 
-    pub fn forger(&mut self, node: NodeId) -> &mut Forger {
-        &mut self.nodes[node.index()].forger
+    pub fn forger(&mut self, node: NodeId) -> Option<&mut Forger> {
+        self.hosts[node.index()].running.as_mut().map(|node| &mut node.forger)
     }
 
     pub fn send(&mut self, from: NodeId, to: NodeId, pillar: u8, message: Message) {
-        self.transmit(from, to, &Packet::Lane(pillar, message));
+        let epoch = self.health(from).epoch;
+        self.transmit(from.index(), Recipient::Node(to), &Packet::Lane(pillar, epoch, message));
     }
 
     pub fn run_for(&mut self, duration: Duration) -> Checked {
         let end = self.now + duration;
         while let Some(next) = self.events.first_entry().filter(|next| next.key().0 <= end) {
             self.now = next.key().0;
-            let (node, event) = next.remove();
-            if !self.is_crashed(node) {
-                self.deliver(node, event)?;
+            let (host, boots, event) = next.remove();
+            if self.hosts[host].boots == boots && self.hosts[host].running.is_some() {
+                self.deliver(host, event)?;
             }
         }
         self.now = end;
-        self.executions.borrow().violation.clone().map_or(Ok(()), Err)
+        self.provision.executions.borrow().violation.clone().map_or(Ok(()), Err)
     }
 
     pub fn check_history(&self) -> Checked {
         check_linearizable(self.clients.history())
     }
 
-    fn request(&mut self, node: NodeId, page: u8, write: bool) -> Ticket {
-        let (ticket, request) = self.clients.invoke(node, page, write);
-        self.observed[node.index()].requests += 1;
-        self.post(node, Port::Client, Local::Troxy(troxy::Input::Request(ticket, request)));
+    pub(crate) fn power_off(&mut self, id: HostId) {
+        let host = &mut self.hosts[id];
+        host.disk = host.disk().after_power_failure(&mut self.rng);
+        (host.running, host.status, host.health) = (None, None, Health::default());
+    }
+
+    pub(crate) fn boot(&mut self, id: HostId) -> Checked {
+        self.power_off(id);
+        let host = &mut self.hosts[id];
+        let _span = tracing::info_span!("", now = ?self.now, host = id).entered();
+        self.provision.boot(host, !self.traitors.contains_key(&host.node), &mut self.rng)?;
+        self.channels.retain(|(of, ..), _| *of != id);
+        self.end_turn_by(id, Port::Executor, self.now);
+        self.schedule(self.now, id, Event::ReadClock);
+        Ok(())
+    }
+
+    pub(crate) fn report_link_lost(&mut self, to: HostId, peer: NodeId) {
+        self.hosts[to].running.iter_mut().for_each(|node| node.link_lost(peer));
+    }
+
+    pub(crate) fn request(&mut self, host: HostId, page: u8, write: bool) -> Ticket {
+        let (ticket, request) = self.clients.invoke(self.hosts[host].node, page, write);
+        self.hosts[host].seen.requests += 1;
+        self.post(host, Port::Client, Local::Troxy(troxy::Input::Request(ticket, request)));
         ticket
     }
 
-    fn deliver(&mut self, node: NodeId, event: Event) -> Checked {
+    fn deliver(&mut self, id: HostId, event: Event) -> Checked {
+        let _span = tracing::info_span!("", now = ?self.now, host = id).entered();
         let (port, stimulus) = match event {
             Event::Packet { from, port, bytes } => {
                 let traced = Hasher::new("trace").with(&self.trace.0);
-                self.trace = traced.with(&self.now.as_nanos().to_be_bytes()).with(&bytes).finish();
+                self.trace = traced
+                    .with(&(self.now.as_nanos() as u64).to_be_bytes())
+                    .with(&bytes[..bytes.len().min(8)])
+                    .finish();
                 let Some(packet) = Packet::decode(port, &bytes) else { return Ok(()) };
-                tracing::trace!(now = ?self.now, %from, to = %node, ?packet);
+                tracing::trace!(%from, ?packet);
                 (port, Stimulus::Packet(from, packet))
             }
-            Event::Local(Local::Client(output)) => return self.tell_client(node, output),
-            Event::Local(message) => (message.port(), Stimulus::Local(message)),
-            Event::EndTurn(port) => {
-                let turn_ends = &mut self.nodes[node.index()].turn_ends;
-                if turn_ends.get(&port) != Some(&self.now) {
+            Event::ReadClock => {
+                self.schedule(self.now + CLOCK_INTERVAL, id, Event::ReadClock);
+                if !self.clocks_run {
                     return Ok(());
                 }
-                turn_ends.remove(&port);
+                let reading = self.hosts[id].clock_offset_ms + self.now.as_millis() as u64;
+                (Port::Troxy, Stimulus::Local(Local::Troxy(troxy::Input::Clock(reading))))
+            }
+            Event::Local(Local::Client(output)) => return self.tell_client(id, output),
+            Event::Local(Local::Restart(why)) => return self.obey_restart(id, &why),
+            Event::Local(message) => (message.port(), Stimulus::Local(message)),
+            Event::EndTurn(port) => {
+                let turn_ends = self.hosts[id].running.as_mut().map(|node| &mut node.turn_ends);
+                match turn_ends.filter(|planned| planned.get(&port) == Some(&self.now)) {
+                    Some(planned) => planned.remove(&port),
+                    None => return Ok(()),
+                };
                 (port, Stimulus::EndTurn(port))
             }
         };
+        self.stimulate(id, port, stimulus)
+    }
+
+    fn stimulate(&mut self, id: HostId, port: Port, stimulus: Stimulus) -> Checked {
         let ends_turn = matches!(stimulus, Stimulus::EndTurn(_));
-        let _span = tracing::info_span!("", now = ?self.now, %node).entered();
-        self.stimulate(node, port, stimulus)?;
-
-        let Some((deadline, retained)) = self.nodes[node.index()].inspect(port) else {
+        let Host { node: me, running: Some(node), seen, .. } = &mut self.hosts[id] else {
             return Ok(());
         };
-        let turn = self.now + Duration::from_micros(self.rng.random_range(1..200));
-        if let Some(time) = if ends_turn { deadline.map(|time| time.max(turn)) } else { Some(turn) }
-        {
-            self.end_turn_by(node, port, time);
-        }
-        if self.traitors.contains_key(&node) {
-            return Ok(());
-        }
-        let Observed { requests, loose_bundles, .. } = &self.observed[node.index()];
-        let seat = &self.nodes[node.index()].forger.seat;
-        check_memory(seat, port, retained, *requests, loose_bundles.len())
-    }
-
-    fn stimulate(&mut self, node: NodeId, port: Port, stimulus: Stimulus) -> Checked {
-        let reaction = match self.traitors.get_mut(&node) {
-            Some(traitor) => {
-                traitor.react(&mut self.nodes[node.index()], self.now, stimulus, &mut self.rng)
-            }
+        let Reaction { sends, outputs } = match self.traitors.get_mut(me) {
+            Some(traitor) => traitor.react(node, self.now, stimulus, &mut self.rng),
             None => {
-                self.observe(node, &stimulus)?;
-                self.nodes[node.index()].react(self.now, stimulus)
+                self.witness.observe(*me, seen, &stimulus)?;
+                node.react(self.now, stimulus)
             }
         };
-        let Reaction { sends, outputs } = reaction;
-        for (recipient, packet) in sends {
-            for to in (0..self.nodes.len() as u8).map(NodeId).filter(|to| recipient.includes(*to)) {
-                if to != node || recipient == troika_wire::stage::Recipient::Node(node) {
-                    self.transmit(node, to, &packet);
-                }
+        if let Some((deadline, retained)) = node.inspect(port) {
+            if !self.traitors.contains_key(me) {
+                check_memory(
+                    &node.forger.seat,
+                    port,
+                    retained,
+                    seen.requests,
+                    seen.loose_bundles.len(),
+                )?;
             }
+            let turn = self.now + Duration::from_micros(self.rng.random_range(1..200));
+            let next = if ends_turn { deadline.map(|time| time.max(turn)) } else { Some(turn) };
+            next.into_iter().for_each(|time| self.end_turn_by(id, port, time));
         }
-        outputs.into_iter().for_each(|message| self.post(node, port, message));
+        sends.iter().for_each(|(recipient, packet)| self.transmit(id, *recipient, packet));
+        outputs.into_iter().for_each(|message| self.post(id, port, message));
         Ok(())
     }
 
-    fn observe(&mut self, node: NodeId, stimulus: &Stimulus) -> Checked {
-        let observed = &mut self.observed[node.index()];
-        match stimulus {
-            Stimulus::Local(Local::Executor(execution::Input::Ordering(message))) => {
-                match message {
-                    FromOrdering::Committed(order, batch) => {
-                        self.agreement.observe("batch", *order, node, batch.digest())?;
-                    }
-                    FromOrdering::Stable(stable) => {
-                        self.agreement.observe("state", stable.order, node, stable.state)?;
-                    }
-                }
-            }
-            Stimulus::Local(Local::Troxy(troxy::Input::Replica(FromReplica::Executed {
-                receipt,
-                ..
-            }))) => {
-                self.state_transfers += u64::from(receipt.order > observed.last_receipt + 1);
-                observed.last_receipt = receipt.order;
-                self.agreement.observe("receipt", receipt.order, node, receipt.digest())?;
-            }
-            Stimulus::Local(Local::Lane(_, LaneInput::Node(ToOrdering::Submit(bundle))))
-            | Stimulus::Packet(_, Packet::Lane(_, Message::Forward(bundle))) => {
-                observed.loose_bundles.insert(*bundle.seal());
-            }
-            Stimulus::Local(Local::Lane(_, LaneInput::Node(message))) => match message {
-                ToOrdering::Executed { bundles, .. } => {
-                    observed.loose_bundles.retain(|seal| !bundles.contains(seal));
-                }
-                ToOrdering::Checkpoint(own) => {
-                    self.agreement.observe("state", own.order, node, own.state)?;
-                }
-                ToOrdering::Submit(_) => {}
-            },
-            _ => {}
+    /// No disk here is ever damaged, and correct replicas are deterministic.
+    fn obey_restart(&mut self, id: HostId, why: &Restart) -> Checked {
+        tracing::info!("restarting: {why}");
+        let is_correct = !self.traitors.contains_key(&self.hosts[id].node);
+        match why {
+            Restart::Diverged if is_correct => Err(Violation::new("agreement", why.to_string())),
+            Restart::Store(_) => Err(Violation::new("storage", why.to_string())),
+            _ => self.boot(id),
         }
-        Ok(())
     }
 
-    fn tell_client(&mut self, node: NodeId, output: troxy::Output) -> Checked {
+    fn tell_client(&mut self, id: HostId, output: troxy::Output) -> Checked {
+        let host = &mut self.hosts[id];
         match output {
             troxy::Output::Answer(ticket, answer) => {
-                self.observed[node.index()].requests -= 1;
+                host.seen.requests -= 1;
                 self.answered.push(ticket);
                 self.clients.complete(ticket, answer)?;
             }
-            troxy::Output::Status(status) => self.observed[node.index()].status = Some(status),
-            troxy::Output::Replica(_) => {}
+            troxy::Output::Status(status) => host.status = Some(status),
+            troxy::Output::Health(health) => host.health = health,
+            troxy::Output::Replica(_) | troxy::Output::DiskError(_) => {}
         }
         Ok(())
     }
 
-    fn transmit(&mut self, from: NodeId, to: NodeId, packet: &Packet) {
-        if let (Some(blocked), Packet::Lane(_, message)) = (&self.blocked, packet)
-            && blocked(from, to, message)
+    fn transmit(&mut self, source: HostId, recipient: Recipient, packet: &Packet) {
+        let (from, (port, bytes)) = (self.hosts[source].node, packet.port_and_bytes());
+        for target in 0..self.hosts.len() {
+            let to = self.hosts[target].node;
+            let is_addressed = if to == from {
+                target == source && recipient == Recipient::Node(to)
+            } else {
+                recipient.includes(to)
+            };
+            let is_blocked = matches!((&self.blocked, packet), (Some(blocked), Packet::Lane(.., message)) if blocked(from, to, message));
+            if is_addressed && !is_blocked && self.hosts[target].running.is_some() {
+                for delay in self.network.transit(source, target, &mut self.rng) {
+                    self.schedule(
+                        self.now + delay,
+                        target,
+                        Event::Packet { from, port, bytes: bytes.clone() },
+                    );
+                }
+            }
+        }
+    }
+
+    fn post(&mut self, id: HostId, source: Port, message: Local) {
+        if let (Local::Log(LogJob::Append(append)), Some(Node { disk, .. })) =
+            (&message, &mut self.hosts[id].running)
         {
-            return;
+            disk.unsynced = Some(append.clone());
         }
-        for delay in self.network.transit(from, to, &mut self.rng) {
-            let (port, bytes) = packet.port_and_bytes();
-            self.schedule(self.now + delay, to, Event::Packet { from, port, bytes });
-        }
-    }
-
-    fn post(&mut self, node: NodeId, source: Port, message: Local) {
-        let earliest = self.now + self.network.local_delay(&mut self.rng);
-        let arrival = self.channels.entry((node, source, message.port())).or_default();
-        *arrival = earliest.max(*arrival);
+        let delay = match message.port() {
+            Port::Log | Port::Database => self.network.disk_delay(&mut self.rng),
+            _ => self.network.local_delay(&mut self.rng),
+        };
+        let arrival = self.channels.entry((id, source, message.port())).or_default();
+        *arrival = (self.now + delay).max(*arrival);
         let arrival = *arrival;
-        self.schedule(arrival, node, Event::Local(message));
+        self.schedule(arrival, id, Event::Local(message));
     }
 
-    fn end_turn_by(&mut self, node: NodeId, port: Port, time: Time) {
-        let turn_ends = &mut self.nodes[node.index()].turn_ends;
+    fn end_turn_by(&mut self, id: HostId, port: Port, time: Time) {
+        let Some(Node { turn_ends, .. }) = &mut self.hosts[id].running else { return };
         if turn_ends.get(&port).is_none_or(|planned| time < *planned) {
             turn_ends.insert(port, time);
-            self.schedule(time, node, Event::EndTurn(port));
+            self.schedule(time, id, Event::EndTurn(port));
         }
     }
 
-    fn schedule(&mut self, time: Time, node: NodeId, event: Event) {
+    fn schedule(&mut self, time: Time, id: HostId, event: Event) {
         self.scheduled += 1;
-        self.events.insert((time, self.scheduled), (node, event));
+        self.events.insert((time, self.scheduled), (id, self.hosts[id].boots, event));
     }
 }

@@ -8,6 +8,7 @@ use std::time::Duration;
 use troika_hybster::messages::{CheckpointProof, Message};
 use troika_hybster::view_change::{Part, Testimony, ViewCertificate, ViewChange, ViewStart};
 use troika_simulator::World;
+use troika_simulator::forger::Forger;
 use troika_wire::{NodeId, Settings};
 
 const R0: NodeId = NodeId(0);
@@ -52,16 +53,16 @@ fn a_faulty_replica_cannot_hide_a_committed_request() {
     // and puts it in a NEW-VIEW for view 1, which it also keeps back.
     let silent = Testimony { author: R1, view: 1, checkpoint, prepares: vec![], proofs: vec![] };
     let forced = Testimony { prepares: vec![prepare_b], ..silent.clone() };
-    let from_r1 = world.forger(R1).view_change(0, forced).unwrap();
+    let from_r1 = forger(&mut world).view_change(0, forced).unwrap();
     assert_eq!((from_r1.previous.view, from_r1.previous.order), (0, 51));
     let certificate = ViewCertificate { view: 1, view_changes: vec![from_r1, from_r2] };
-    let proposals = certificate.proposals(&world.forger(R1).seat, 0, 51);
-    let new_view_1 = Part::NewView(world.forger(R1).new_view(0, certificate, proposals).unwrap());
+    let proposals = certificate.proposals(&forger(&mut world).seat, 0, 51);
+    let new_view_1 = Part::NewView(forger(&mut world).new_view(0, certificate, proposals).unwrap());
 
     // ⑤ R1 cleans its counter and offers a valid VIEW-CHANGE for view 3 without b. R2 does not
     // leave view 1 without a certificate for it, however long it waits.
-    world.forger(R1).burn(0, 2, 0);
-    let cleaned = world.forger(R1).view_change(0, Testimony { view: 3, ..silent }).unwrap();
+    forger(&mut world).burn(0, 2, 0);
+    let cleaned = forger(&mut world).view_change(0, Testimony { view: 3, ..silent }).unwrap();
     world.send(R1, R2, 0, Message::Part(Box::new(Part::ViewChange(cleaned))));
     wait_ms(&mut world, 30_000);
     assert_eq!(view(&world, R2), (1, false));
@@ -80,7 +81,7 @@ fn a_faulty_replica_cannot_hide_a_committed_request() {
     world.send(R1, R2, 0, Message::Part(Box::new(new_view_1.clone())));
     wait_ms(&mut world, 20);
     world.send(R1, R2, 0, Message::Payload(batch_b.clone()));
-    let ack = world.forger(R1).ack(ViewStart { view: 1, base: 50 }).unwrap();
+    let ack = forger(&mut world).ack(ViewStart { view: 1, base: 50 }).unwrap();
     world.send(R1, R2, 0, ack);
     wait_ms(&mut world, 20);
     assert_eq!(view(&world, R2), (1, true));
@@ -137,7 +138,7 @@ fn view(world: &World, node: NodeId) -> (u64, bool) {
 }
 
 fn suspect(world: &mut World, view: u64, tell: NodeId) {
-    let suspicion = world.forger(R1).suspicion(view).unwrap();
+    let suspicion = forger(world).suspicion(view).unwrap();
     world.send(R1, tell, 0, suspicion);
 }
 
@@ -157,4 +158,8 @@ fn view_change_of(world: &mut World, author: NodeId, view: u64) -> ViewChange {
         },
         _ => None,
     })
+}
+
+fn forger(world: &mut World) -> &mut Forger {
+    world.forger(R1).unwrap()
 }

@@ -78,11 +78,12 @@ fn a_replica_that_doubts_alone_keeps_its_vote() {
     wait_ms(&mut world, 5000);
     world.block(|_, _, _| false);
     wait_ms(&mut world, 300);
+    assert_eq!(views(&world), [0, 0, 0]);
     world.crash(NODES[1]);
     let write = world.write(LEADER, 0);
     wait_ms(&mut world, 20);
     assert!(world.result(write).is_some());
-    assert_eq!(views(&world), [0, 0, 0]);
+    assert_eq!([LEADER, NODES[2]].map(|node| world.status(node).unwrap().ordering.view), [0, 0]);
 }
 
 #[test]

@@ -1,5 +1,5 @@
-use troika_api::{Member, Mode};
-use troika_wire::Settings;
+use troika_api::Mode;
+use troika_wire::{Digest, Settings};
 
 use super::*;
 use crate::Native;
@@ -17,23 +17,18 @@ impl Ceremony {
         let administrator = SigningKey::generate().unwrap();
         let open = |_| Vault::open(&HOST, administrator.public().unwrap(), None).unwrap();
         let vaults: Vec<Vault> = (0..3).map(open).collect();
-        let member = |vault: &Vault| Member {
-            evidence: vault.evidence().clone(),
-            peer_address: String::new(),
-        };
         let charter = Charter {
-            epoch: 1,
             mode: Mode::Native,
-            members: vaults.iter().map(member).collect(),
+            members: vaults.iter().map(|vault| vault.evidence().clone()).collect(),
             settings: Settings::default(),
             token_digest: Digest::default(),
         };
         Self { administrator, vaults, charter }
     }
 
-    fn join(&mut self, node: usize, secret: &WrappedSecret) -> Result<Option<Admission>, Error> {
+    fn join(&mut self, node: usize, secret: &WrappedSecret) -> Result<bool, Error> {
         let chain = chain_of(&self.vaults[node]);
-        self.vaults[node].join(&self.charter, secret, chain)
+        self.vaults[node].join(self.charter.clone(), secret, chain)
     }
 
     fn restart(&mut self, node: usize) {
@@ -53,34 +48,34 @@ fn every_member_gets_the_same_secret_once() {
     let wrapped = ceremony.vaults[0].found(&ceremony.charter).unwrap();
     assert!(matches!(ceremony.join(1, &wrapped[2]), Err(Error::WrongSecret)));
     let foreign_chain = chain_of(&ceremony.vaults[2]);
-    let refused = ceremony.vaults[1].join(&ceremony.charter, &wrapped[1], foreign_chain);
+    let refused = ceremony.vaults[1].join(ceremony.charter.clone(), &wrapped[1], foreign_chain);
     assert!(matches!(refused, Err(Error::WrongCertificate)));
 
-    let secrets =
-        [0, 1, 2].map(|i| ceremony.join(i, &wrapped[i]).unwrap().unwrap().enrolment.secret);
+    (0..3).for_each(|node| assert!(ceremony.join(node, &wrapped[node]).unwrap()));
+    let secrets = [0, 1, 2].map(|node| ceremony.vaults[node].enrolment().unwrap().secret);
     assert_eq!(secrets, [secrets[0]; 3]);
-    assert!(ceremony.join(1, &wrapped[1]).unwrap().is_none());
-    ceremony.charter.epoch += 1;
+    assert!(!ceremony.join(1, &wrapped[1]).unwrap());
+    ceremony.charter.settings.pillars += 1;
     assert!(matches!(ceremony.join(1, &wrapped[1]), Err(Error::AlreadyMember)));
 }
 
 #[test]
-fn a_restart_keeps_key_and_administrator_but_not_the_seat() {
+fn a_restart_keeps_keys_cluster_and_administrator_but_not_the_incarnation() {
     let mut ceremony = Ceremony::new();
     let wrapped = ceremony.vaults[0].found(&ceremony.charter).unwrap();
     ceremony.join(0, &wrapped[0]).unwrap();
-    ceremony.restart(0);
+    (0..2).for_each(|node| ceremony.restart(node));
 
-    let (before, after) = (&ceremony.charter.members[0].evidence, ceremony.vaults[0].evidence());
-    assert_eq!(before.identity.node_key, after.identity.node_key);
-    assert!(matches!(ceremony.join(0, &wrapped[0]), Err(Error::NotNamed)));
-    ceremony.charter.members[0].evidence = ceremony.vaults[0].evidence().clone();
-    assert!(matches!(ceremony.vaults[0].found(&ceremony.charter), Err(Error::StaleEpoch { .. })));
+    let Outfit { seat, node_key, .. } = ceremony.vaults[0].outfit().unwrap().unwrap();
+    let before = &ceremony.charter.members[0].identity;
+    assert_eq!(node_key.public(), before.node_key.0);
+    assert_ne!(seat.incarnation, before.incarnation);
+    assert!(matches!(ceremony.join(1, &wrapped[1]), Err(Error::NotNamed)));
 
     let found = Command::Found { charter: ceremony.charter.clone() };
     let mut signed = ceremony.administrator.sign_command(found.clone()).unwrap();
     assert!(ceremony.vaults[0].authorize(signed.clone()).is_ok());
-    signed.command = Command::Found { charter: Charter { epoch: 9, ..ceremony.charter } };
+    signed.command = Command::Found { charter: Charter { mode: Mode::Sgx, ..ceremony.charter } };
     for forged in [signed, SigningKey::generate().unwrap().sign_command(found).unwrap()] {
         assert!(matches!(ceremony.vaults[0].authorize(forged), Err(Error::NotAdministrator)));
     }
@@ -94,7 +89,7 @@ fn no_secret_is_drawn_for_a_bad_charter() {
         spoil(&mut charter);
         vaults[0].found(&charter).unwrap_err().to_string()
     };
-    assert!(refusal(|c| c.members[1].evidence.identity.exchange_key.0[0] ^= 1).contains("own key"));
+    assert!(refusal(|c| c.members[1].identity.exchange_key.0[0] ^= 1).contains("own key"));
     assert!(refusal(|c| c.mode = Mode::Sgx).contains("runs in native mode"));
     assert!(refusal(|c| c.members[2] = c.members[1].clone()).contains("twice"));
     assert!(refusal(|c| c.members.clear()).contains("3, 5 or 7"));

@@ -1,4 +1,7 @@
+use troika_wire::bundle::Application;
+use troika_wire::envelope::Once;
 use troika_wire::envelope::Reply;
+use troika_wire::epoch::EpochCertificate;
 use troika_wire::{Incarnation, NodeId, Tag};
 
 use super::*;
@@ -18,26 +21,71 @@ impl Service for Appender {
 }
 
 fn batch(sequence: u64, lowest: u64, operations: &[&str]) -> Batch {
-    let request = |text: &&str| Request { credential: None, operation: text.to_string().into() };
-    let body = encode(&operations.iter().map(request).collect::<Vec<_>>());
-    let id = BundleId { origin: NodeId(0), incarnation: Incarnation([0; 16]), sequence };
-    Batch::new(vec![Bundle::new(id, lowest, body.into(), |_| Tag::default())])
+    let request = |text: &&str| Request::new(None, text.to_string());
+    bundled(
+        0,
+        MEMBER,
+        sequence,
+        lowest,
+        Contents::Requests(operations.iter().map(request).collect()),
+    )
+}
+
+const MEMBER: Incarnation = Incarnation([1; 16]);
+
+fn bundled(
+    node: u8,
+    incarnation: Incarnation,
+    sequence: u64,
+    lowest: u64,
+    contents: Contents,
+) -> Batch {
+    let id = BundleId { origin: NodeId(node), incarnation, sequence };
+    // Each incarnation here is named after the epoch that admits it.
+    let epoch = incarnation.0[0].into();
+    Batch::new(vec![Bundle::new(id, epoch, lowest, encode(&contents).into(), |_| Tag::default())])
+}
+
+fn landmark(order: Order) -> Landmark {
+    let members = Membership::new(
+        1,
+        vec![MEMBER; 3],
+        Checkpoint { order, ..Checkpoint::default() },
+        NodeId(0),
+    )
+    .unwrap();
+    Landmark::base_of(EpochCertificate {
+        start: EpochStart { members, is_cold: true },
+        signatures: Vec::new(),
+    })
+}
+
+fn machine() -> Machine<Appender> {
+    Machine::new(Appender, &landmark(0), State::in_memory().unwrap())
+}
+
+/// Returns the agreed time afterwards.
+fn read_clock(machine: &mut Machine<Appender>, node: u8, reading: u64) -> u64 {
+    let sequence = machine.executed;
+    run(machine, &bundled(node, MEMBER, sequence, 0, Contents::Clock(reading)));
+    machine.memory.nodes.time()
 }
 
 fn run(machine: &mut Machine<Appender>, batch: &Batch) -> Vec<String> {
-    let (_, replies) = machine.execute(batch, &[true]);
+    let Effect { replies, .. } = machine.execute(batch, &[true]);
     let outcomes = replies.iter().flat_map(|bytes| decode::<Vec<Outcome>>(bytes).unwrap());
     outcomes
         .map(|outcome| match outcome {
             Outcome::Replied(reply) => String::from_utf8(reply.body.into()).unwrap(),
             Outcome::AskAgain => "again".into(),
+            Outcome::KeyReused => "reused".into(),
         })
         .collect()
 }
 
 #[test]
 fn a_duplicate_gets_the_saved_writes_and_must_read_afresh() {
-    let mut machine = Machine::new(Appender, 0);
+    let mut machine = machine();
     assert_eq!(run(&mut machine, &batch(0, 0, &["a", ""])), ["a", "a"]);
     assert_eq!(run(&mut machine, &batch(1, 0, &["b"])), ["ab"]);
     assert_eq!(run(&mut machine, &batch(0, 0, &["a", ""])), ["a", "again"]);
@@ -46,7 +94,7 @@ fn a_duplicate_gets_the_saved_writes_and_must_read_afresh() {
 
 #[test]
 fn bundles_run_in_any_order_but_only_inside_the_window() {
-    let mut machine = Machine::new(Appender, 0);
+    let mut machine = machine();
     assert_eq!(run(&mut machine, &batch(6, 5, &["a"])), ["a"]);
     assert_eq!(run(&mut machine, &batch(5, 2, &["b"])), ["ab"]);
     assert!(run(&mut machine, &batch(4, 2, &["late"])).is_empty());
@@ -55,36 +103,116 @@ fn bundles_run_in_any_order_but_only_inside_the_window() {
 
 #[test]
 fn answered_bundles_leave_nothing_in_the_state() {
-    let (mut busy, mut quiet) = (Machine::new(Appender, 0), Machine::new(Appender, 0));
+    let (mut busy, mut quiet) = (machine(), machine());
     (0..=50).for_each(|sequence| drop(run(&mut busy, &batch(sequence, sequence, &[""]))));
     run(&mut quiet, &batch(50, 50, &[""]));
-    assert_eq!(busy.state().digest(), quiet.state().digest());
+    assert_eq!(busy.state.digest(), quiet.state.digest());
 }
 
 #[test]
 fn a_forged_bundle_is_skipped_and_does_not_use_up_its_number() {
-    let mut machine = Machine::new(Appender, 0);
-    let (receipt, _) = machine.execute(&batch(0, 9, &["forged"]), &[false]);
+    let mut machine = machine();
+    let Effect { receipt, .. } = machine.execute(&batch(0, 9, &["forged"]), &[false]);
     assert_eq!((receipt.order, receipt.replies), (1, vec![]));
     assert_eq!(run(&mut machine, &batch(0, 0, &["a"])), ["a"]);
 }
 
 #[test]
 fn a_snapshot_carries_the_window_and_the_running_hash() {
-    let (mut original, mut copy) = (Machine::new(Appender, 0), Machine::new(Appender, 0));
+    let (mut original, mut copy) = (machine(), machine());
     run(&mut original, &batch(0, 0, &["a"]));
-    copy.restore(1, original.snapshot());
+    copy.restore(&landmark(1), original.snapshot());
     let duplicate = batch(0, 0, &["a"]);
-    let (receipt, replies) = copy.execute(&duplicate, &[true]);
+    let Effect { receipt, replies, .. } = copy.execute(&duplicate, &[true]);
     assert_eq!(receipt.written, Written::Keys(vec![]));
-    assert_eq!((receipt, replies), original.execute(&duplicate, &[true]));
+    let expected = original.execute(&duplicate, &[true]);
+    assert_eq!((receipt, replies), (expected.receipt, expected.replies));
 }
 
 #[test]
 fn requests_past_the_reply_budget_are_not_run() {
-    let mut machine = Machine::new(Appender, 0);
+    let mut machine = machine();
     let large = "x".repeat(BUNDLE_REPLY_BYTES / 2);
     let replies = run(&mut machine, &batch(0, 0, &[&large, "", "skipped"]));
     assert_eq!(replies, [&large, &large, "again"]);
     assert_eq!(run(&mut machine, &batch(1, 0, &[""])), [large]);
+}
+
+#[test]
+fn one_wrong_clock_neither_moves_nor_holds_back_the_time() {
+    let mut machine = machine();
+    let readings =
+        [(0, u64::MAX), (1, 100), (2, 110), (0, 1), (1, 120), (2, 130), (1, 50), (2, 50)];
+    let times = readings.map(|(node, reading)| read_clock(&mut machine, node, reading));
+    assert_eq!(times, [0, 100, 110, 110, 110, 120, 120, 120]);
+}
+
+#[test]
+fn a_retry_with_its_key_gets_the_first_reply_for_a_day() {
+    let mut machine = machine();
+    let attempt = |machine: &mut Machine<Appender>, node, text: &'static str| {
+        let once = Once { key: Digest([1; 32]), fingerprint: Digest::of_bytes(text.as_bytes()) };
+        let request = Request { once: Some(Box::new(once)), ..Request::new(None, text) };
+        let sequence = machine.executed;
+        run(machine, &bundled(node, MEMBER, sequence, 0, Contents::Requests(vec![request])))
+    };
+    assert_eq!(attempt(&mut machine, 0, "a"), ["a"]);
+    let dawn = 9 * once::KEPT_MS;
+    for (time, expected) in
+        [(dawn, "a"), (dawn + once::KEPT_MS - 1, "a"), (dawn + once::KEPT_MS, "aa")]
+    {
+        assert_eq!(attempt(&mut machine, 2, "b"), ["reused"]);
+        (0..2).for_each(|node| _ = read_clock(&mut machine, node, time));
+        assert_eq!(attempt(&mut machine, 1, "a"), [expected]);
+    }
+}
+
+#[test]
+fn admissions_name_whom_they_replace_and_back_off() {
+    let mut machine = machine();
+    (0..2).for_each(|node| _ = read_clock(&mut machine, node, 1000));
+    let apply = |machine: &mut Machine<Appender>, replaces: u8, new: u8| {
+        let application = Application { replaces: Incarnation([replaces; 16]), epoch_min: 0 };
+        run(
+            machine,
+            &bundled(2, Incarnation([new; 16]), 0, 0, Contents::Admission(application, 1000)),
+        );
+        let start = machine.ending().cloned()?;
+        assert_ne!(start.members.leader(0), NodeId(2));
+        machine.enter(&start.members).map(|_| start.members.epoch())
+    };
+    let attempts = [(9, 2), (1, 2), (1, 3), (2, 3), (3, 4), (4, 5)];
+    let epochs = attempts.map(|(replaces, new)| apply(&mut machine, replaces, new));
+    assert_eq!(epochs, [None, Some(2), None, Some(3), Some(4), None]);
+    (0..2).for_each(|node| _ = read_clock(&mut machine, node, 1250));
+    assert_eq!(apply(&mut machine, 4, 5), Some(5));
+
+    let from_replaced = bundled(2, MEMBER, 0, 0, Contents::Requests(vec![Request::new(None, "a")]));
+    assert!(run(&mut machine, &from_replaced).is_empty());
+}
+
+fn admit(machine: &mut Machine<Appender>, replaces: u8, new: u8, epoch_min: Epoch) -> Epoch {
+    let application = Application { replaces: Incarnation([replaces; 16]), epoch_min };
+    run(machine, &bundled(0, Incarnation([new; 16]), 0, 0, Contents::Admission(application, 0)));
+    let members = machine.ending().unwrap().members.clone();
+    machine.enter(&members).unwrap();
+    members.epoch()
+}
+
+#[test]
+fn an_incarnation_that_is_admitted_again_cannot_run_its_old_bundles_again() {
+    let (mut machine, old) = (machine(), batch(0, 0, &["a"]));
+    assert_eq!(run(&mut machine, &old), ["a"]);
+    admit(&mut machine, 1, 2, 0);
+    let write = Contents::Requests(vec![Request::new(None, "b")]);
+    assert_eq!(run(&mut machine, &bundled(0, Incarnation([2; 16]), 0, 0, write)), ["ab"]);
+    admit(&mut machine, 2, 1, 0);
+    assert!(run(&mut machine, &old).is_empty());
+}
+
+#[test]
+fn a_far_floor_is_reached_in_bounded_jumps() {
+    let (mut machine, floor) = (machine(), nodes::EPOCH_JUMP_MAX + 9);
+    assert_eq!(admit(&mut machine, 1, 2, floor), nodes::EPOCH_JUMP_MAX + 1);
+    assert_eq!(admit(&mut machine, 2, 3, floor), floor);
 }

@@ -8,7 +8,7 @@ mod watch;
 mod window;
 
 use troika_wire::bundle::BundleSeal;
-use troika_wire::ordering::{FromOrdering, LaneOutput, ToOrdering};
+use troika_wire::ordering::{LaneOutput, ToOrdering};
 use troika_wire::{NodeId, Order, Seat, View};
 
 use self::backlog::{Backlog, Source};
@@ -16,6 +16,7 @@ use self::grievances::Grievances;
 use self::succession::Succession;
 use self::watch::Watch;
 use self::window::Window;
+use crate::audit;
 use crate::internal::{Command, Out, Report};
 use crate::messages::{CheckpointProof, Message};
 use crate::roles::Roles;
@@ -34,23 +35,33 @@ pub struct Coordinator {
 }
 
 impl Coordinator {
-    pub fn new(seat: Seat) -> Self {
-        Self {
+    /// Timers outlive epochs, or a leader could escape them by restarting its accomplice.
+    pub fn new(seat: Seat, predecessor: Option<Self>, out: &mut Out) -> Self {
+        let (mut backlog, watch) = match predecessor {
+            Some(Self { backlog, watch, .. }) => (backlog, watch),
+            None => (Backlog::default(), Watch::new(&seat)),
+        };
+        backlog.propose_all_again();
+        let base = seat.members.base().order;
+        let coordinator = Self {
             view: 0,
             established: true,
-            next_order: 1,
-            backlog: Backlog::default(),
+            next_order: base + 1,
+            backlog,
             grievances: Grievances::default(),
-            window: Window::default(),
-            watch: Watch::new(&seat),
+            window: Window::from(base),
+            watch,
             succession: Succession::new(&seat),
             commands: Vec::new(),
             seat,
-        }
+        };
+        coordinator.publish_status(out);
+        coordinator
     }
 
     pub fn handle_input(&mut self, input: ToOrdering, out: &mut Out) {
         match input {
+            ToOrdering::Enter(_) => {}
             ToOrdering::Submit(bundle) => {
                 self.backlog.add(Source::Troxy(bundle.id().origin), bundle)
             }
@@ -171,7 +182,7 @@ impl Coordinator {
             // Execution will skip batches, and never report the bundles in them.
             self.backlog.propose_all_again();
         }
-        out.output(LaneOutput::Execution(FromOrdering::Stable(proof.checkpoint)));
+        out.output(LaneOutput::Execution(self.seat.members.epoch(), audit::stable(&proof)));
         for pillar in 0..self.seat.settings.pillars {
             self.commands.push((pillar, Command::Stabilize(proof.clone())));
         }

@@ -270,10 +270,10 @@ impl Coordinator {
         out.broadcast(Message::Suspicions(self.succession.suspicions.values().copied().collect()));
     }
 
-    fn publish_status(&self, out: &mut Out) {
+    pub(super) fn publish_status(&self, out: &mut Out) {
         let (view, established) = (self.view, self.established);
-        let leader = self.seat.leader(view);
-        out.output(LaneOutput::Status(OrderingStatus { view, leader, established }));
+        let (epoch, leader) = (self.seat.members.epoch(), self.seat.leader(view));
+        out.output(LaneOutput::Status(OrderingStatus { epoch, view, leader, established }));
     }
 }
 

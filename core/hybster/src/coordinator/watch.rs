@@ -79,8 +79,15 @@ mod tests {
 
     #[test]
     fn the_timeout_doubles_while_views_fail_and_returns_when_one_lasts() {
-        let members = Membership::new(0, vec![Incarnation([0; 16]); 3]).unwrap();
-        let mut watch = Watch::new(&Seat { me: NodeId(0), members, settings: Settings::default() });
+        let incarnation = Incarnation([0; 16]);
+        let members =
+            Membership::new(0, vec![incarnation; 3], Default::default(), NodeId(0)).unwrap();
+        let mut watch = Watch::new(&Seat {
+            me: NodeId(0),
+            incarnation,
+            members,
+            settings: Settings::default(),
+        });
         let timeouts = [(); 9].map(|()| {
             watch.left_view();
             watch.timeout_ticks()

@@ -25,6 +25,12 @@ pub struct Window {
     goal: Option<(Order, u32)>,
 }
 
+impl From<Order> for Window {
+    fn from(base: Order) -> Self {
+        Self { stable: base, executed: base, ..Self::default() }
+    }
+}
+
 impl Window {
     pub fn stable(&self) -> Order {
         self.stable

@@ -74,11 +74,12 @@ impl Slot {
 
 impl Log {
     pub fn new(seat: &Seat, pillar: u8) -> Self {
-        let first = seat.next_order(pillar, 0);
+        let stable = seat.members.base().order;
+        let first = seat.next_order(pillar, stable);
         Self {
             seat: seat.clone(),
             pillar,
-            stable: 0,
+            stable,
             slots: BTreeMap::new(),
             decisions: BTreeMap::new(),
             next_vote: first,

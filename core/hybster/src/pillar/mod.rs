@@ -79,7 +79,7 @@ impl Pillar {
             index,
             view: 0,
             established: true,
-            stable: CheckpointProof::default(),
+            stable: CheckpointProof::of_base(&seat),
             counter: statements::view_opening(seat.members.epoch(), 0),
             log: Log::new(&seat, index),
             checkpoint_votes: Tally::new(&seat),
@@ -152,6 +152,11 @@ impl Pillar {
         if !self.calls.is_empty() {
             out.output(LaneOutput::Trusted(mem::take(&mut self.calls)));
         }
+    }
+
+    /// The calls that are flushed and not yet answered.
+    pub fn unanswered(&self) -> usize {
+        self.awaiting.len() - self.calls.len()
     }
 
     pub fn retained(&self) -> usize {

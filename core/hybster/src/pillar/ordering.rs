@@ -1,7 +1,7 @@
 //! Two-phase ordering: the leader's PREPARE, and a COMMIT from each follower.
 
 use troika_wire::bundle::Batch;
-use troika_wire::ordering::{FromOrdering, LaneOutput};
+use troika_wire::ordering::LaneOutput;
 use troika_wire::{Order, Tag};
 
 use super::log::Carried;
@@ -9,7 +9,7 @@ use super::{Certifying, Pillar};
 use crate::internal::Out;
 use crate::messages::{Decision, Endorsement, Message, Prepare, Proposal};
 use crate::roles::Roles;
-use crate::statements;
+use crate::{audit, statements};
 
 impl Pillar {
     pub(super) fn leads(&self) -> bool {
@@ -100,8 +100,7 @@ impl Pillar {
     }
 
     fn deliver(&mut self, decision: Decision, out: &mut Out) {
-        let order = decision.prepare.proposal.order;
-        out.output(LaneOutput::Execution(FromOrdering::Committed(order, decision.batch.clone())));
+        out.output(LaneOutput::Execution(self.seat.members.epoch(), audit::committed(&decision)));
         self.log.decide(decision);
     }
 }

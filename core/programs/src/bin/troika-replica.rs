@@ -2,12 +2,8 @@
 
 use std::process::ExitCode;
 
-use troika_execution::Executor;
-use troika_services::Site;
+use troika_programs::Parts;
 
 fn main() -> ExitCode {
-    troika_programs::run(
-        |seat, writer| Executor::new(seat, Site::new(writer)),
-        troika_programs::https,
-    )
+    troika_programs::run(Parts::production())
 }

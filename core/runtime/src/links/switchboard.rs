@@ -54,7 +54,7 @@ impl Switchboard {
         permit: OwnedSemaphorePermit,
     ) -> anyhow::Result<()> {
         let channel = read_preamble(&mut stream).await?;
-        // A node that is not voting has no lines, and its peers keep calling. That is no error.
+        // A node that has not yet joined has no lines, and its peers keep calling. That is no error.
         if !self.0.is_empty() {
             let line = self.0.get(&channel).context("it asks for an unknown channel")?;
             line.send((stream.into_std()?, address, permit)).await.ok();

@@ -13,7 +13,7 @@ struct Fixture {
 
 impl Fixture {
     fn with_capacity(capacity_bytes: u64) -> Self {
-        Self { site: Site { writer: WRITER, capacity_bytes }, state: State::default() }
+        Self { site: Site { writer: WRITER, capacity_bytes }, state: State::in_memory().unwrap() }
     }
 
     fn new() -> Self {
@@ -25,8 +25,8 @@ impl Fixture {
         credential: Option<Credential>,
         operation: Bytes,
     ) -> (Answer, Option<Bytes>) {
-        let mut transaction = Transaction::new(&mut self.state, 1);
-        let reply = self.site.execute(&Request { credential, operation }, &mut transaction);
+        let mut transaction = Transaction::new(&mut self.state, 1, 0);
+        let reply = self.site.execute(&Request::new(credential, operation), &mut transaction);
         let next = reply.continuation.map(|next| match next {
             Continuation::AtOnce(operation) | Continuation::WhenWritten(operation) => operation,
         });

@@ -12,7 +12,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpListener;
 use tokio::sync::Notify;
 use troika_execution::{Executor, Service, Transaction};
-use troika_programs::{Door, Listener};
+use troika_programs::{Door, Listener, Parts};
 use troika_runtime::{Mailbox, spawn_vital};
 use troika_troxy::{Input, Output};
 use troika_wire::envelope::{Reply, Request};
@@ -20,7 +20,10 @@ use troika_wire::envelope::{Reply, Request};
 const ID_BYTES: usize = 8;
 
 fn main() -> ExitCode {
-    troika_programs::run(|seat, _| Executor::new(seat, Echo), front)
+    troika_programs::run(Parts {
+        front,
+        ..Parts::production().with_execution(|origin, _| Executor::new(origin, Echo))
+    })
 }
 
 struct Echo;
@@ -39,7 +42,7 @@ struct Replies {
 
 fn front(door: Door) -> anyhow::Result<Listener> {
     let replies = Rc::<Replies>::default();
-    if let Some(troxy) = door.troxy {
+    if let Some((_, troxy)) = door.troxy {
         spawn_vital(serve(TcpListener::from_std(door.listener)?, troxy, replies.clone()));
     }
     Ok(Box::new(move |output| {
@@ -71,7 +74,7 @@ async fn serve(
                 }
                 let mut ids = buffer.split_to(buffer.len() / ID_BYTES * ID_BYTES).freeze();
                 while !ids.is_empty() {
-                    troxy.post(Input::Request(0, Request { credential: None, operation: ids.split_to(ID_BYTES) }));
+                    troxy.post(Input::Request(0, Request::new(None, ids.split_to(ID_BYTES))));
                 }
                 troxy.gauge().ring();
             }

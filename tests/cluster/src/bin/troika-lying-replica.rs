@@ -4,7 +4,8 @@
 use std::process::ExitCode;
 
 use bytes::Bytes;
-use troika_execution::{Executor, Input, Output, TransferMessage};
+use troika_execution::{Executor, Input, Output, PeerMessage};
+use troika_programs::Parts;
 use troika_services::Site;
 use troika_wire::boundary::FromReplica;
 use troika_wire::stage::{Out, Stage, Time};
@@ -12,25 +13,19 @@ use troika_wire::{Digest, NodeId};
 
 fn main() -> ExitCode {
     troika_programs::run(
-        |seat, writer| Liar(Executor::new(seat, Site::new(writer))),
-        troika_programs::https,
+        Parts::production()
+            .with_execution(|origin, writer| Liar(Executor::new(origin, Site::new(writer)))),
     )
 }
 
 struct Liar(Executor<Site>);
 
 impl Stage for Liar {
-    type Peer = TransferMessage;
+    type Peer = PeerMessage;
     type Input = Input;
     type Output = Output;
 
-    fn handle_peer(
-        &mut self,
-        now: Time,
-        from: NodeId,
-        message: TransferMessage,
-        out: &mut Out<Self>,
-    ) {
+    fn handle_peer(&mut self, now: Time, from: NodeId, message: PeerMessage, out: &mut Out<Self>) {
         self.0.handle_peer(now, from, message, out);
     }
 

@@ -1,12 +1,11 @@
-//! Nodes that die, freeze, restart and lie.
+//! Nodes that die, freeze and lie.
 
-use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
 use hyper::Method;
 use nix::sys::signal::Signal::{SIGCONT, SIGKILL, SIGSTOP};
-use troika_cluster_tests::{Cluster, Sandbox, built, eventually, is_running};
+use troika_cluster_tests::{Cluster, Sandbox, built, eventually};
 use troika_provisioning::dev::Plan;
 
 use crate::Outcome;
@@ -61,7 +60,7 @@ async fn without_a_quorum_requests_get_503_within_five_seconds() -> Outcome {
         assert!(response.headers().contains_key("retry-after"));
         assert!(String::from_utf8_lossy(response.body()).contains("quorum"));
     }
-    assert!(cluster.status(0).await?.voting);
+    assert_eq!(cluster.status(0).await?.waiting_for.len(), majority().count());
 
     majority().try_for_each(|node| cluster.signal(node, SIGCONT))?;
     assert_eq!(cluster.get(0, "/page").await?.body(), "old");
@@ -92,42 +91,6 @@ async fn no_client_sees_the_bytes_of_a_lying_replica() -> Outcome {
             assert_eq!(cluster.log(node)?.contains("lost the vote"), liars.contains(&node));
         }
     }
-    Ok(())
-}
-
-#[tokio::test]
-async fn a_restarted_node_does_not_vote_and_says_so() -> Outcome {
-    let cluster = Cluster::start().await?;
-    let restarted = &cluster.file.nodes[1];
-    cluster.signal(1, SIGKILL)?;
-    eventually(async || {
-        ensure!(
-            !is_running(restarted.pid) && cluster.connect(1).await.is_err(),
-            "it is still there"
-        );
-        Ok(())
-    })
-    .await?;
-    let mut command = tokio::process::Command::new(built("troika")?);
-    command.arg("node").arg("--dir").arg(&restarted.dir).stderr(Stdio::null());
-    let _node = command.kill_on_drop(true).spawn()?;
-
-    let status = eventually(async || cluster.status(1).await).await?;
-    assert_eq!((status.node.index(), status.voting, status.leader), (1, false, None));
-    for path in ["/", "/_troika/ready"] {
-        let response = cluster.get(1, path).await?;
-        assert_eq!(response.status(), 503);
-        assert!(String::from_utf8_lossy(response.body()).contains("restarted"));
-    }
-    assert_eq!(cluster.put(0, "/page", "f+1 are left").await?, 201);
-
-    // With f more gone, it would be needed for a quorum.
-    cluster
-        .nodes()
-        .rev()
-        .take(cluster.tolerated())
-        .try_for_each(|node| cluster.signal(node, SIGKILL))?;
-    assert_eq!(cluster.get(0, "/page").await?.status(), 503);
     Ok(())
 }
 

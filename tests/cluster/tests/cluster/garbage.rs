@@ -92,7 +92,7 @@ async fn garbage_and_strangers_on_the_peer_port_are_dropped_and_logged() -> Outc
 async fn the_agent_refuses_malformed_and_foreign_commands() -> Outcome {
     let cluster = Cluster::start().await?;
     let (settings, token_digest) = (Settings::default(), Digest::default());
-    let charter = Charter { epoch: 9, mode: Mode::Native, members: vec![], settings, token_digest };
+    let charter = Charter { mode: Mode::Native, members: vec![], settings, token_digest };
     let foreign =
         serde_json::to_vec(&SigningKey::generate()?.sign_command(Command::Found { charter })?)?;
 

@@ -27,6 +27,11 @@ async fn dev_stops_its_nodes_on_a_signal_and_starts_again_in_its_folder() -> Out
         assert_eq!(mode & 0o777, 0o600);
         tokens.push((cluster.file.token.clone(), std::fs::read(&cluster.file.ca)?));
 
+        if epoch == 1 {
+            cluster.put(0, "/index.html", "mine").await?;
+        }
+        assert_eq!(cluster.get(1, "/").await?.body(), "mine");
+
         let mut processes = Vec::new();
         for (node, entry) in cluster.file.nodes.iter().enumerate() {
             let status = cluster.status(node).await?;
@@ -104,6 +109,13 @@ async fn a_start_that_fails_names_its_cause() -> Outcome {
     TcpListener::bind(("127.0.0.1", sandbox.base_port))?;
     assert!(dev(&["--replicas=5"]).await?.contains("has 3 replicas"));
 
+    assert!(dev(&["--pillars=5"]).await?.contains("has 2 pillars"));
+
+    let record = options.dir.join("dev.toml");
+    std::fs::write(
+        &record,
+        std::fs::read_to_string(&record)?.replace("forming = true", "forming = false"),
+    )?;
     let sealed = options.dir.join("node-0/identity.sealed");
     std::fs::write(&sealed, "junk")?;
     assert!(dev(&[]).await?.contains("node 0 did not start: the sealed state is damaged"));

@@ -1,68 +1,114 @@
-//! Links that break, through a relay in front of the last node's peer port.
+//! Links that stall and break, through a relay between each pair of nodes.
 
-use std::sync::Arc;
+use std::collections::BTreeSet;
 
-use anyhow::ensure;
-use hyper::Method;
-use nix::sys::signal::{Signal, killpg};
-use nix::unistd::Pid;
-use tokio::io::copy_bidirectional;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::tcp::{ReadHalf, WriteHalf};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::watch;
 use tokio::task::JoinSet;
-use troika_cluster_tests::{Sandbox, built, eventually};
-use troika_provisioning::dev::{LocalCluster, Plan};
+use troika_agent::NodeConfig;
+use troika_cluster_tests::Cluster;
 
 use crate::Outcome;
+use crate::history::History;
+use crate::load::Load;
 
-/// Dropping it breaks every connection through it.
-fn relay(listener: &Arc<TcpListener>, to: &str) -> JoinSet<std::io::Result<()>> {
-    let (listener, to, mut relay) = (listener.clone(), to.to_owned(), JoinSet::new());
-    relay.spawn(async move {
-        let mut connections = JoinSet::new();
-        loop {
-            let (mut near, mut far) = (listener.accept().await?.0, TcpStream::connect(&to).await?);
-            near.set_nodelay(true).and(far.set_nodelay(true))?;
-            connections.spawn(async move { copy_bidirectional(&mut near, &mut far).await });
+/// From the first node to the second, nothing gets through.
+type Cuts = BTreeSet<(usize, usize)>;
+
+struct Relays {
+    cuts: watch::Sender<Cuts>,
+    _tasks: JoinSet<std::io::Result<()>>,
+}
+
+impl Relays {
+    async fn insert(cluster: &mut Cluster) -> anyhow::Result<Self> {
+        let (cuts, mut tasks) = (watch::Sender::new(Cuts::new()), JoinSet::new());
+        cluster.kill(cluster.nodes()).await?;
+        for (low, node) in cluster.file.nodes.iter().enumerate() {
+            let mut config = NodeConfig::load(&node.dir)?;
+            for high in cluster.nodes().skip(low + 1) {
+                let listener = TcpListener::bind("127.0.0.1:0").await?;
+                let real =
+                    std::mem::replace(&mut config.peers[high], listener.local_addr()?.to_string());
+                tasks.spawn(relay(listener, real, (low, high), cuts.subscribe()));
+            }
+            config.save(&node.dir)?;
         }
-    });
-    relay
+        cluster.revive(cluster.nodes())?;
+        Ok(Self { cuts, _tasks: tasks })
+    }
+}
+
+async fn relay(
+    listener: TcpListener,
+    to: String,
+    (low, high): (usize, usize),
+    cuts: watch::Receiver<Cuts>,
+) -> std::io::Result<()> {
+    let mut connections = JoinSet::new();
+    loop {
+        let (mut near, cuts) = (listener.accept().await?.0, cuts.clone());
+        let Ok(mut far) = TcpStream::connect(&to).await else { continue };
+        near.set_nodelay(true).and(far.set_nodelay(true))?;
+        connections.spawn(async move {
+            let ((from_near, to_near), (from_far, to_far)) = (near.split(), far.split());
+            tokio::select! {
+                _ = pump(from_near, to_far, (low, high), cuts.clone()) => {}
+                _ = pump(from_far, to_near, (high, low), cuts) => {}
+            }
+        });
+    }
+}
+
+/// What arrives during a cut is lost, so the connection is broken when the cut ends.
+async fn pump(
+    mut from: ReadHalf<'_>,
+    mut to: WriteHalf<'_>,
+    way: (usize, usize),
+    mut cuts: watch::Receiver<Cuts>,
+) -> Outcome {
+    let mut buffer = vec![0; 65_536];
+    while let length @ 1.. = from.read(&mut buffer).await? {
+        if cuts.borrow().contains(&way) {
+            return Ok(cuts.wait_for(|cuts| !cuts.contains(&way)).await.map(drop)?);
+        }
+        to.write_all(&buffer[..length]).await?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn each_link_can_be_cut_one_way_and_both() -> Outcome {
+    let mut cluster = Cluster::start().await?;
+    let (relays, history) = (Relays::insert(&mut cluster).await?, History::record(&cluster));
+    for (a, b) in [(0, 1), (0, 2), (1, 2)] {
+        for cuts in [vec![(a, b)], vec![(b, a)], vec![(a, b), (b, a)]] {
+            history.await_service(cluster.nodes()).await?;
+            relays.cuts.send_replace(cuts.into_iter().collect());
+            history.await_service([3 - a - b]).await?;
+            relays.cuts.send_replace(Cuts::new());
+        }
+    }
+    history.judge(&cluster).await
 }
 
 #[tokio::test]
 async fn a_node_that_was_cut_off_reconnects_catches_up_and_makes_the_quorum() -> Outcome {
-    let sandbox = Sandbox::new()?;
-    let mut cluster = LocalCluster::spawn(Plan::prepare(&sandbox.options())?, &built("troika")?)?;
-    let listener = Arc::new(TcpListener::bind(("127.0.0.1", sandbox.base_port + 99)).await?);
-    let last = cluster.file.nodes.last_mut().unwrap();
-    let real_address = std::mem::replace(&mut last.peer, listener.local_addr()?.to_string());
-    let last = last.clone();
-    let first_relay = relay(&listener, &real_address);
-    cluster.form().await?;
-    cluster.await_ready().await?;
-
-    drop(first_relay);
-    let token = Some(cluster.file.token.as_str());
-    let mut writer = cluster.client.connect(&cluster.file.nodes[0].url, token).await?;
+    let mut cluster = Cluster::start().await?;
+    let (relays, last) = (Relays::insert(&mut cluster).await?, cluster.nodes().len() - 1);
+    for node in cluster.nodes() {
+        cluster.await_voting(node).await?;
+    }
+    relays.cuts.send_replace((0..last).flat_map(|node| [(node, last), (last, node)]).collect());
+    let mut load = Load::start(&cluster, last - 1..last).await?;
     // More batches than any peer keeps.
-    for page in 0..700 {
-        let path = format!("/{page}");
-        assert_eq!(writer.send(Method::PUT, &path, path.clone()).await?.status(), 201);
-    }
+    load.await_more(2000).await?;
 
-    let _relay = relay(&listener, &real_address);
-    eventually(async || {
-        let log = std::fs::read_to_string(last.dir.join("node.log"))?;
-        ensure!(log.contains("caught up by state transfer"), "{log}");
-        Ok(())
-    })
-    .await?;
-    for node in cluster.file.nodes.iter().take(cluster.file.nodes.len() / 2) {
-        killpg(Pid::from_raw(node.pid.cast_signed()), Signal::SIGKILL)?;
-    }
-    let mut reader = cluster.client.connect(&last.url, None).await?;
-    for path in ["/0", "/350", "/699"] {
-        assert_eq!(reader.send(Method::GET, path, "").await?.body(), path);
-    }
-    cluster.stop().await;
-    Ok(())
+    relays.cuts.send_replace(Cuts::new());
+    cluster.await_log(last, "caught up by state transfer").await?;
+    cluster.kill(0..cluster.tolerated()).await?;
+    load.await_more(100).await?;
+    load.finish(&cluster, last).await.map(drop)
 }

@@ -29,7 +29,7 @@ impl Load {
         nodes: impl Iterator<Item = usize>,
     ) -> anyhow::Result<Self> {
         let mut load = Self { tally: Arc::default(), writers: JoinSet::new() };
-        for (node, writer) in nodes.flat_map(|node| (0..WRITERS_PER_NODE).map(move |w| (node, w))) {
+        for (writer, node) in nodes.flat_map(|node| [node; WRITERS_PER_NODE]).enumerate() {
             let (mut connection, tally) = (cluster.connect(node).await?, load.tally.clone());
             load.writers.spawn(async move {
                 for page in 0.. {

@@ -2,11 +2,15 @@
 
 #![cfg(test)]
 
+mod disks;
 mod faults;
 mod garbage;
+mod history;
 mod lifecycle;
 mod links;
 mod load;
+mod outages;
+mod restarts;
 mod site;
 
 use bytes::Bytes;

@@ -1,4 +1,4 @@
-//! Each write runs at one order number, and once on each replica.
+//! Each write runs at one order number, and once in each incarnation.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -10,20 +10,20 @@ use troika_services::Site;
 use troika_wire::codec::decode;
 use troika_wire::envelope::{Reply, Request};
 use troika_wire::site::Operation;
-use troika_wire::{NodeId, Order};
+use troika_wire::{Incarnation, Order};
 
 use super::Violation;
 
 #[derive(Default)]
 pub struct Executions {
-    by_value: BTreeMap<Bytes, (Order, Vec<NodeId>)>,
+    by_value: BTreeMap<Bytes, (Order, Vec<Incarnation>)>,
     pub violation: Option<Violation>,
 }
 
 /// The real site, with a witness to the writes that reach it.
 pub struct WitnessedSite {
     pub site: Site,
-    pub node: NodeId,
+    pub incarnation: Incarnation,
     /// A faulty replica has none.
     pub witness: Option<Rc<RefCell<Executions>>>,
 }
@@ -33,20 +33,19 @@ impl Service for WitnessedSite {
         if let (Some(witness), Ok(Operation::Put { tail, .. })) =
             (&self.witness, decode(&request.operation))
         {
-            witness.borrow_mut().observe(tail, transaction.order(), self.node);
+            witness.borrow_mut().observe(tail, transaction.order(), self.incarnation);
         }
         self.site.execute(request, transaction)
     }
 }
 
 impl Executions {
-    fn observe(&mut self, value: Bytes, order: Order, node: NodeId) {
-        let (first, nodes) = self.by_value.entry(value).or_insert((order, Vec::new()));
-        if *first != order || nodes.contains(&node) {
-            let detail =
-                format!("a write ran at order {first}, and again at {order} on node {node}");
+    fn observe(&mut self, value: Bytes, order: Order, replica: Incarnation) {
+        let (first, replicas) = self.by_value.entry(value).or_insert((order, Vec::new()));
+        if *first != order || replicas.contains(&replica) {
+            let detail = format!("a write ran at order {first}, and again at {order}");
             self.violation.get_or_insert(Violation::new("exactly-once", detail));
         }
-        nodes.push(node);
+        replicas.push(replica);
     }
 }

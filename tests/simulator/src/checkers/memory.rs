@@ -18,7 +18,7 @@ pub fn check_memory(
     let checkpoints = 2 * window / seat.settings.checkpoint_interval as usize + 2;
     let bound = match port {
         Port::Troxy => requests,
-        Port::Executor => 4 * window + 2 * checkpoints + nodes,
+        Port::Executor => 4 * window + 2 * checkpoints + nodes + 4,
         // The log, messages that await TrInX, view-change parts, checkpoint votes, the backlog.
         _ => 5 * window + nodes * (4 * window + 3 * window + checkpoints + 16) + loose_bundles,
     };

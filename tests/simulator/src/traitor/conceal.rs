@@ -99,7 +99,7 @@ impl Traitor {
         }
         for message in forged.into_iter().flatten() {
             for to in self.victims.iter().chain([&forger.seat.me]) {
-                out.send(*to, Packet::Lane(pillar, message.clone()));
+                out.send(*to, Packet::Lane(pillar, forger.seat.members.epoch(), message.clone()));
             }
         }
     }

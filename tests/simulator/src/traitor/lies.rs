@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use rand::RngExt;
 use troika_wire::boundary::FromReplica;
-use troika_wire::bundle::Bundle;
+use troika_wire::bundle::{Bundle, Contents};
 use troika_wire::codec::{decode, encode};
 use troika_wire::envelope::{Outcome, Reply, Request};
 use troika_wire::ordering::{Checkpoint, LaneInput, ToOrdering};
@@ -36,6 +36,7 @@ pub fn mislead_troxy(message: &mut FromReplica, rng: &mut Rng) {
         }
         FromReplica::Replies(_, bytes) => *bytes = falsify(bytes),
         FromReplica::Status(status) => status.leader = NodeId(rng.random_range(0..10)),
+        _ => {}
     }
 }
 
@@ -48,7 +49,8 @@ pub fn mislead_ordering(message: &Local, out: &mut Reaction, rng: &mut Rng) {
             out.output(to_ordering(ToOrdering::Checkpoint(wrong)));
         }
         Local::Executor(troika_execution::Input::Ordering(
-            troika_wire::ordering::FromOrdering::Committed(_, batch),
+            _,
+            troika_wire::ordering::FromOrdering::Committed(_, batch, _),
         )) => {
             let forged = batch.bundles().first().and_then(deface);
             out.outputs.extend(forged.map(|bundle| to_ordering(ToOrdering::Submit(bundle))));
@@ -67,10 +69,11 @@ fn falsify(replies: &Bytes) -> Bytes {
 
 /// Borrows a real bundle's credential and tag for a write under the origin's next number.
 fn deface(real: &Bundle) -> Option<Bundle> {
-    let credential = decode::<Vec<Request>>(real.body()).ok()?.first()?.credential;
+    let Ok(Contents::Requests(requests)) = decode(real.body()) else { return None };
     let tail = encode(&u64::MAX).into();
     let put = Operation::Put { path: "/0".into(), content_type: String::new(), blob: None, tail };
-    let body = encode(&vec![Request { credential, operation: encode(&put).into() }]);
+    let body =
+        encode(&Contents::Requests(vec![Request::new(requests.first()?.credential, encode(&put))]));
     let id = troika_wire::bundle::BundleId { sequence: real.id().sequence + 1, ..real.id() };
-    Some(Bundle::new(id, id.sequence, body.into(), |_| real.seal().tag))
+    Some(Bundle::new(id, real.seal().header.epoch, id.sequence, body.into(), |_| real.seal().tag))
 }

@@ -89,18 +89,20 @@ impl Traitor {
                 return forged;
             }
             Stimulus::Local(Local::Lane(_, LaneInput::Node(ToOrdering::Submit(bundle))))
-            | Stimulus::Packet(_, Packet::Lane(_, Message::Forward(bundle)))
+            | Stimulus::Packet(_, Packet::Lane(_, _, Message::Forward(bundle)))
                 if self.tactics.censor == Some(bundle.id().origin) =>
             {
                 return forged;
             }
-            Stimulus::Packet(from, Packet::Lane(pillar, message)) => {
-                self.conspire(&mut node.forger, pillar, &message, &mut forged);
+            Stimulus::Packet(from, Packet::Lane(pillar, epoch, message)) => {
+                if epoch == node.forger.seat.members.epoch() {
+                    self.conspire(&mut node.forger, pillar, &message, &mut forged);
+                }
                 remember(&mut self.overheard, (pillar, message.clone()));
-                node.react(now, Stimulus::Packet(from, Packet::Lane(pillar, message)))
+                node.react(now, Stimulus::Packet(from, Packet::Lane(pillar, epoch, message)))
             }
             stimulus @ (Stimulus::Packet(_, Packet::Troxy(_))
-            | Stimulus::Local(Local::Troxy(_) | Local::Checker(_))
+            | Stimulus::Local(Local::Troxy(_) | Local::Notary(_))
             | Stimulus::EndTurn(Port::Troxy)) => return node.react(now, stimulus),
             stimulus => node.react(now, stimulus),
         };
@@ -123,7 +125,8 @@ impl Traitor {
     fn tamper(&mut self, node: &Node, honest: Reaction, out: &mut Reaction, rng: &mut Rng) {
         for (recipient, packet) in honest.sends {
             for to in node.forger.seat.others().filter(|to| recipient.includes(*to)) {
-                let hidden = matches!(&packet, Packet::Lane(_, message) if self.hides(to, message));
+                let hidden =
+                    matches!(&packet, Packet::Lane(_, _, message) if self.hides(to, message));
                 if hidden || self.tactics.scripted || rng.random_bool(self.tactics.withhold) {
                     continue;
                 }
@@ -133,7 +136,14 @@ impl Traitor {
             }
         }
         for mut message in honest.outputs {
-            if let Local::Troxy(troxy::Input::Replica(said)) = &mut message {
+            if let Local::Troxy(troxy::Input::Replica(said)) = &mut message
+                && matches!(
+                    said,
+                    FromReplica::Executed { .. }
+                        | FromReplica::Replies(..)
+                        | FromReplica::Status(_)
+                )
+            {
                 if self.tactics.stamps_nothing || rng.random_bool(self.tactics.withhold) {
                     continue;
                 }
@@ -150,14 +160,16 @@ impl Traitor {
     }
 
     fn meddle(&mut self, node: &mut Node, out: &mut Reaction, rng: &mut Rng) {
+        let epoch = node.forger.seat.members.epoch();
         // Its own replays come back as more to react to, so they must stay rare enough to die out.
         if rng.random_bool(self.tactics.replay / node.forger.seat.members.size() as f64) {
             if let Some((pillar, message)) = self.overheard.choose(rng).cloned() {
                 if let Message::Prepare(_, batch) = &message {
                     let old = batch.bundles().first().cloned().map(Message::Forward);
-                    out.sends.extend(old.map(|old| (Recipient::Others, Packet::Lane(0, old))));
+                    out.sends
+                        .extend(old.map(|old| (Recipient::Others, Packet::Lane(0, epoch, old))));
                 }
-                out.broadcast(Packet::Lane(pillar, message));
+                out.broadcast(Packet::Lane(pillar, epoch, message));
             }
             out.outputs.extend(self.receipts.choose(rng).map(to_troxy));
         }
@@ -170,8 +182,9 @@ impl Traitor {
             };
             node.forger.burn(pillar, view, order);
             let suspicion = node.forger.suspicion(*[view, u64::MAX].choose(rng).unwrap_or(&view));
-            out.sends
-                .extend(suspicion.map(|message| (Recipient::Others, Packet::Lane(0, message))));
+            out.sends.extend(
+                suspicion.map(|message| (Recipient::Others, Packet::Lane(0, epoch, message))),
+            );
         }
     }
 }

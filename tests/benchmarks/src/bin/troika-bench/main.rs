@@ -3,7 +3,9 @@
 mod cpu;
 mod ordering;
 mod peers;
+mod replay;
 mod report;
+mod storage;
 mod web;
 
 use std::path::PathBuf;
@@ -60,5 +62,7 @@ async fn main() -> anyhow::Result<()> {
         Bench { duration: Duration::from_secs(seconds), only, report: Report::begin(seconds) };
     ordering::run(&mut bench).await?;
     web::run(&mut bench).await?;
+    replay::run(&mut bench)?;
+    storage::run(&mut bench).await?;
     bench.report.finish(&json)
 }

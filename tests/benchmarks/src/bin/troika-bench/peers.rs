@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::process::Stdio;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
 use hyper::Method;
@@ -10,7 +11,7 @@ use nix::unistd::Pid;
 use tokio::process::{Child, Command};
 use troika_attest::certificates::{Purpose, generate_tls_key, issue};
 use troika_cluster_tests::{Sandbox, eventually};
-use troika_provisioning::https::Client;
+use troika_provisioning::https::{Client, Connection};
 
 pub struct Peer {
     pub name: String,
@@ -42,33 +43,8 @@ impl Peer {
     pub async fn etcd() -> anyhow::Result<Self> {
         let sandbox = certified_sandbox()?;
         let ports: Vec<u16> = (0..3).map(|member| sandbox.base_port + 10 * member).collect();
-        let url = |port: u16| format!("https://127.0.0.1:{port}");
-        let members: Vec<String> =
-            ports.iter().map(|port| format!("{port}={}", url(port + 1))).collect();
-        let member = |port: &u16| {
-            let mut etcd = Command::new("etcd");
-            etcd.current_dir(sandbox.dir.path()).args([
-                "--name",
-                &port.to_string(),
-                "--initial-cluster",
-                &members.join(","),
-            ]);
-            etcd.args([
-                "--listen-client-urls",
-                &url(*port),
-                "--advertise-client-urls",
-                &url(*port),
-            ]);
-            etcd.args([
-                "--listen-peer-urls",
-                &url(port + 1),
-                "--initial-advertise-peer-urls",
-                &url(port + 1),
-            ]);
-            etcd.args(["--cert-file=server.pem", "--key-file=server-key.pem", "--peer-auto-tls"]);
-            spawn(etcd.stderr(Stdio::null()))
-        };
-        let processes = ports.iter().map(member).collect::<Result<_, _>>()?;
+        let members = ports.iter().map(|port| spawn_etcd(&sandbox, &ports, *port));
+        let processes = members.collect::<Result<_, _>>()?;
         let name = format!("etcd {}, three nodes", version("etcd", "--version").await?);
         Self { name, ports, processes, sandbox }.once_serving("/health").await
     }
@@ -77,22 +53,34 @@ impl Peer {
         self.processes.iter().filter_map(Child::id).collect()
     }
 
-    async fn once_serving(self, path: &str) -> anyhow::Result<Self> {
+    pub async fn connect(&self, member: usize) -> anyhow::Result<Connection> {
         let client = Client::trusting(&self.sandbox.dir.path().join("ca.pem"))?;
-        for port in &self.ports {
-            eventually(async || {
-                let mut connection =
-                    client.connect(&format!("https://localhost:{port}"), None).await?;
-                ensure!(
-                    connection.send(Method::GET, path, "").await?.status() == 200,
-                    "{} is not ready",
-                    self.name
-                );
-                Ok(())
-            })
-            .await?;
+        client.connect(&format!("https://localhost:{}", self.ports[member]), None).await
+    }
+
+    /// Kills a member of etcd, and times its return.
+    pub async fn restart(&mut self, member: usize) -> anyhow::Result<Duration> {
+        self.processes[member].kill().await?;
+        let start = Instant::now();
+        self.processes[member] = spawn_etcd(&self.sandbox, &self.ports, self.ports[member])?;
+        self.await_serving(member, "/health").await?;
+        Ok(start.elapsed())
+    }
+
+    async fn once_serving(self, path: &str) -> anyhow::Result<Self> {
+        for member in 0..self.ports.len() {
+            self.await_serving(member, path).await?;
         }
         Ok(self)
+    }
+
+    async fn await_serving(&self, member: usize, path: &str) -> anyhow::Result<()> {
+        eventually(async || {
+            let response = self.connect(member).await?.send(Method::GET, path, "").await?;
+            ensure!(response.status() == 200, "{} is not ready", self.name);
+            Ok(())
+        })
+        .await
     }
 }
 
@@ -102,6 +90,22 @@ impl Drop for Peer {
             killpg(Pid::from_raw(pid.cast_signed()), Signal::SIGKILL).ok();
         }
     }
+}
+
+fn spawn_etcd(sandbox: &Sandbox, ports: &[u16], port: u16) -> anyhow::Result<Child> {
+    let url = |port: u16| format!("https://127.0.0.1:{port}");
+    let members: Vec<_> = ports.iter().map(|port| format!("{port}={}", url(port + 1))).collect();
+    let mut etcd = Command::new("etcd");
+    etcd.current_dir(sandbox.dir.path()).args([
+        format!("--name={port}"),
+        format!("--initial-cluster={}", members.join(",")),
+        format!("--listen-client-urls={}", url(port)),
+        format!("--advertise-client-urls={}", url(port)),
+        format!("--listen-peer-urls={}", url(port + 1)),
+        format!("--initial-advertise-peer-urls={}", url(port + 1)),
+    ]);
+    etcd.args(["--cert-file=server.pem", "--key-file=server-key.pem", "--peer-auto-tls"]);
+    spawn(etcd.stderr(Stdio::null()))
 }
 
 fn spawn(command: &mut Command) -> anyhow::Result<Child> {

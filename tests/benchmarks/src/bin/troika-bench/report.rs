@@ -20,6 +20,21 @@ pub struct Report {
     cores: usize,
     seconds_per_run: u64,
     rows: Vec<Row>,
+    figures: Vec<Figure>,
+}
+
+/// A measurement that is no rate.
+#[derive(Serialize)]
+pub struct Figure {
+    pub what: String,
+    pub troika: f64,
+    pub etcd: Option<f64>,
+    pub limit: Option<f64>,
+}
+
+pub fn median(mut figures: [f64; 3]) -> f64 {
+    figures.sort_by(f64::total_cmp);
+    figures[1]
 }
 
 #[derive(Serialize)]
@@ -51,15 +66,11 @@ impl Report {
             "|{:-<27}|{:-<29}|-----------:|--------:|--------:|---------------------:|----------:|",
             "", ""
         );
-        Self { processor, cores, seconds_per_run, rows: Vec::new() }
+        Self { processor, cores, seconds_per_run, rows: Vec::new(), figures: Vec::new() }
     }
 
     pub fn add(&mut self, work: &str, system: &str, samples: [Sample; 3]) {
-        let median = |figure: fn(&Sample) -> f64| {
-            let mut figures = samples.each_ref().map(figure);
-            figures.sort_by(f64::total_cmp);
-            figures[1]
-        };
+        let median = |figure: fn(&Sample) -> f64| median(samples.each_ref().map(figure));
         let row = Row {
             work: work.to_owned(),
             system: system.to_owned(),
@@ -78,6 +89,20 @@ impl Report {
             row.cpu_us_all_nodes
         );
         self.rows.push(row);
+    }
+
+    pub fn add_figure(&mut self, figure: Figure) {
+        if self.figures.is_empty() {
+            println!("\n| {:<52} |  Troika |    etcd | Target       |", "Storage");
+            println!("|{:-<54}|--------:|--------:|--------------|", "");
+        }
+        let Figure { what, troika, etcd, limit } = &figure;
+        let etcd = etcd.map(|etcd| format!("{etcd:.2}")).unwrap_or_default();
+        let verdict =
+            |limit| format!("{} {limit}", if *troika <= limit { "within" } else { "ABOVE" });
+        let target = limit.map(verdict).unwrap_or_default();
+        println!("| {what:<52} | {troika:>7.2} | {etcd:>7} | {target:<12} |");
+        self.figures.push(figure);
     }
 
     pub fn finish(self, json: &Path) -> anyhow::Result<()> {

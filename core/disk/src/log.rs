@@ -1,0 +1,136 @@
+//! The log: numbered files, of which the last is appended to and the oldest are deleted.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use troika_execution::{Append, Record};
+use troika_store::StoreError;
+use troika_wire::codec::{decode, encode};
+use troika_wire::epoch::Position;
+use troika_wire::{Epoch, MacKey};
+
+use crate::segment::{self, Chain};
+use crate::{OpenError, sync_dir, unavailable};
+
+/// A smaller file is not worth the three syncs of starting another.
+const ROTATE_BYTES: usize = 256 * 1024;
+const REWRITE_RECORDS: usize = 16;
+
+/// After an error it must not be used again.
+pub struct Log {
+    dir: PathBuf,
+    key: MacKey,
+    floor: Epoch,
+    /// The highest position in each closed file.
+    closed: BTreeMap<u64, Position>,
+    open: Segment,
+}
+
+struct Segment {
+    number: u64,
+    file: File,
+    chain: Chain,
+    bytes: usize,
+    highest: Position,
+}
+
+impl Log {
+    /// What can be read is not always on disk: the last run may have ended on a failed fsync, or
+    /// before one. So all of it is written to a new file, and synced.
+    pub(crate) fn open(dir: &Path, key: MacKey) -> Result<(Self, Append), OpenError> {
+        let (numbers, mut appends) =
+            (numbers(dir).map_err(unavailable("list the log"))?, Vec::new());
+        for number in &numbers {
+            let bytes = fs::read(path(dir, *number)).map_err(unavailable("read the log"))?;
+            for record in segment::read(&key, *number, &bytes)? {
+                appends.push(
+                    decode(&record).map_err(|error| {
+                        StoreError::Damaged(format!("log file {number}: {error}"))
+                    })?,
+                );
+            }
+        }
+        let all = Append::merge(appends);
+
+        let next = numbers.last().map_or(1, |last| last.saturating_add(1));
+        let rewrite = || {
+            let mut open = Segment::create(dir, &key, next, all.floor)?;
+            for records in all.records.chunks(REWRITE_RECORDS.max(all.records.len() / 16)) {
+                open.append(&Append { floor: all.floor, records: records.to_vec() })?;
+            }
+            Ok(open)
+        };
+        let open = rewrite()
+            .inspect_err(|_| _ = fs::remove_file(path(dir, next)))
+            .map_err(unavailable("write the log"))?;
+        let closed = numbers.into_iter().map(|number| (number, Position::default())).collect();
+        let mut log = Self { dir: dir.to_owned(), key, floor: all.floor, closed, open };
+        log.delete_through(Position::default())?;
+        Ok((log, all))
+    }
+
+    pub fn append(&mut self, append: &Append) -> Result<(), StoreError> {
+        self.floor = append.floor;
+        self.open.append(append).map_err(unavailable("write the log"))
+    }
+
+    pub fn trim(&mut self, saved: Position) -> Result<(), StoreError> {
+        if self.open.bytes > ROTATE_BYTES {
+            let next = Segment::create(&self.dir, &self.key, self.open.number + 1, self.floor);
+            let full =
+                std::mem::replace(&mut self.open, next.map_err(unavailable("write the log"))?);
+            self.closed.insert(full.number, full.highest);
+        }
+        self.delete_through(saved)
+    }
+
+    fn delete_through(&mut self, saved: Position) -> Result<(), StoreError> {
+        let mut obsolete = self.closed.extract_if(.., |_, highest| *highest <= saved);
+        obsolete
+            .try_for_each(|(number, _)| fs::remove_file(path(&self.dir, number)))
+            .map_err(unavailable("trim the log"))
+    }
+}
+
+impl Segment {
+    /// It begins with the floor, which must outlive the files before it.
+    fn create(dir: &Path, key: &MacKey, number: u64, floor: Epoch) -> io::Result<Self> {
+        let ((chain, header), mut file) =
+            (Chain::begin(key, number)?, File::create_new(path(dir, number))?);
+        file.write_all(&header)?;
+        file.sync_all()?;
+        sync_dir(dir)?;
+        let mut segment = Self { number, file, chain, bytes: 0, highest: Position::default() };
+        segment.append(&Append { floor, records: Vec::new() })?;
+        Ok(segment)
+    }
+
+    fn append(&mut self, append: &Append) -> io::Result<()> {
+        let sealed = self.chain.seal(&encode(append))?;
+        self.file.write_all(&sealed)?;
+        self.bytes += sealed.len();
+        self.highest =
+            append.records.iter().map(Record::position).fold(self.highest, Position::max);
+        self.file.sync_data()
+    }
+}
+
+fn path(dir: &Path, number: u64) -> PathBuf {
+    dir.join(format!("log-{number:010}"))
+}
+
+fn numbers(dir: &Path) -> io::Result<Vec<u64>> {
+    let mut numbers = Vec::new();
+    for entry in fs::read_dir(dir)? {
+        numbers.extend(
+            entry?
+                .file_name()
+                .to_str()
+                .and_then(|name| name.strip_prefix("log-")?.parse::<u64>().ok()),
+        );
+    }
+    numbers.sort_unstable();
+    Ok(numbers)
+}

@@ -1,0 +1,134 @@
+//! Getting into an epoch, going on to the next, and knowing when to stop.
+
+use troika_wire::NodeId;
+use troika_wire::boundary::FromReplica;
+use troika_wire::bundle::Application;
+use troika_wire::epoch::EpochCertificate;
+use troika_wire::health::{Health, Phase, Trouble};
+use troika_wire::ordering::ToOrdering;
+use troika_wire::stage::Time;
+
+use super::Executor;
+use crate::Service;
+use crate::messages::{Out, Output, Restart};
+use crate::records::Landmark;
+use crate::roll_call::{Hello, Report};
+
+impl<S: Service> Executor<S> {
+    pub(super) fn hear(&mut self, now: Time, from: NodeId, mut hello: Hello, out: &mut Out) {
+        if let Some(certificate) = hello.certificate.take() {
+            self.learn_of(now, certificate, out);
+        }
+        self.roll_call.hear(from, hello);
+        self.gather_signatures(now, out);
+    }
+
+    pub(super) fn gather_signatures(&mut self, now: Time, out: &mut Out) {
+        if let Some(certificate) =
+            self.roll_call.certificate_above(self.known.epoch(), self.signed.as_ref())
+        {
+            self.learn_of(now, certificate, out);
+        }
+    }
+
+    pub(super) fn learn_of(&mut self, now: Time, certificate: EpochCertificate, out: &mut Out) {
+        if certificate.epoch() <= self.known.epoch() || !self.roster.verify(&certificate) {
+            return;
+        }
+        self.known = certificate.clone();
+        self.signed.take_if(|(start, _)| start.members.epoch() <= certificate.epoch());
+        let is_named = certificate.members().includes(self.seat.me, self.seat.incarnation);
+        // A cold start that this node has signed may yet gather all signatures. It would not hold
+        // what was written in an epoch below it.
+        let may_vote = certificate.epoch() >= self.durability.floor();
+        if is_named && may_vote {
+            self.enter(now, certificate, out);
+        } else if is_named || self.seat.is_member() {
+            self.restart(Restart::Replaced, out);
+        }
+    }
+
+    fn enter(&mut self, now: Time, certificate: EpochCertificate, out: &mut Out) {
+        let (epoch, cold) = (certificate.epoch(), certificate.start.is_cold);
+        tracing::info!(epoch, cold, order = certificate.members().base().order, "entered epoch");
+        self.report_execution(out);
+        self.seat.members = certificate.members().clone();
+        self.durability.raise_floor(epoch);
+        self.cold_start.end();
+        out.output(Output::Troxy(FromReplica::Enter(Box::new(certificate.clone()))));
+        out.output(Output::Ordering(ToOrdering::Enter(Box::new(certificate.clone()))));
+        self.aim_at(now, Landmark::base_of(certificate), out);
+    }
+
+    pub(super) fn mind_membership(&mut self, ticked: bool, out: &mut Out) {
+        let is_member = self.seat.is_member();
+        if ticked && is_member && self.quorum_has_restarted() {
+            return self.restart(Restart::ColdStart, out);
+        }
+        if !is_member {
+            self.pursue_cold_start(ticked, out);
+            self.apply(ticked, out);
+        }
+        let is_settled = self.durability.position() == self.machine.position();
+        let report = Report {
+            known_epoch: self.known.epoch(),
+            is_member,
+            floor: self.durability.floor(),
+            position: self.durability.position(),
+            state: (!is_member && is_settled).then(|| self.machine.snapshot().digest()),
+            signed: self.signed.clone(),
+            trouble: self.trouble.or(self.durability.is_stalled().then_some(Trouble::DiskStalled)),
+        };
+        self.roll_call.speak(report, &self.known, out);
+
+        let phase = self.phase();
+        if ticked
+            || self
+                .health
+                .as_ref()
+                .is_none_or(|last| (last.phase, last.epoch) != (phase, self.known.epoch()))
+        {
+            self.trouble.take_if(|_| {
+                phase == Phase::Voting && ticked && self.roll_call.unheard().is_empty()
+            });
+            let (unheard, alarms) = (self.roll_call.unheard(), self.roll_call.alarms());
+            let health = Health { epoch: self.known.epoch(), phase, unheard, alarms };
+            if self.health.replace(health.clone()).as_ref() != Some(&health) {
+                out.output(Output::Troxy(FromReplica::Health(health)));
+            }
+        }
+    }
+
+    /// Then nobody can be admitted any more. Nodes that know a later epoch may be its members.
+    fn quorum_has_restarted(&self) -> bool {
+        let strangers = self.roll_call.present().filter(|(node, incarnation, report)| {
+            !self.seat.members.includes(*node, *incarnation)
+                && report.known_epoch <= self.seat.members.epoch()
+        });
+        strangers.count() >= self.seat.quorum()
+    }
+
+    fn apply(&mut self, ticked: bool, out: &mut Out) {
+        let is_news = self.health.as_ref().is_some_and(|last| last.epoch != self.known.epoch());
+        let is_heard = self.roll_call.present().any(|(.., report)| report.is_member);
+        if let Some(replaces) = self
+            .known
+            .members()
+            .incarnation(self.seat.me)
+            .filter(|_| is_heard && (ticked || is_news))
+        {
+            let application = Application { replaces, epoch_min: self.durability.floor() };
+            out.output(Output::Troxy(FromReplica::Apply(application)));
+        }
+    }
+
+    fn phase(&self) -> Phase {
+        if self.seat.is_member() {
+            let lacks_state =
+                self.machine.position() < self.goal.position() || self.durability.owes_save();
+            return if lacks_state { Phase::CatchingUp } else { Phase::Voting };
+        }
+        let members = self.roll_call.present().filter(|(.., report)| report.is_member).count();
+        if members >= self.seat.quorum() { Phase::Applying } else { Phase::ColdStart }
+    }
+}

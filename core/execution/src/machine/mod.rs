@@ -1,0 +1,233 @@
+//! The state machine: what one batch does to the state.
+//!
+//! Each Troxy's window, its saved replies, the time and the running hash live in the state beside
+//! the service's keys, so a checkpoint covers them and a state transfer brings them along.
+
+mod nodes;
+mod once;
+#[cfg(test)]
+mod tests;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use troika_store::{State, Table};
+use troika_wire::bundle::{Batch, Bundle, BundleHeader, BundleId, Contents};
+use troika_wire::codec::{decode, encode, encode_into};
+use troika_wire::envelope::{Outcome, Request};
+use troika_wire::epoch::{EpochStart, Position};
+use troika_wire::limits::{BUNDLE_REPLY_BYTES, BUNDLE_WINDOW};
+use troika_wire::ordering::Checkpoint;
+use troika_wire::receipt::{Receipt, Written};
+use troika_wire::{Digest, Epoch, Membership, Order};
+
+use self::nodes::Nodes;
+use self::once::OnceReplies;
+use crate::records::Landmark;
+use crate::{Service, Transaction};
+
+/// The encoded [`Memory`], as of the last snapshot.
+const MEMORY: Table = Table(1);
+/// For each executed bundle in its Troxy's window, what a duplicate is answered with.
+const SAVED_REPLIES: Table = Table(2);
+
+const WRITTEN_KEYS_BYTES_MAX: usize = 64 * 1024;
+
+pub struct Machine<S> {
+    service: S,
+    members: Membership,
+    state: State,
+    executed: Order,
+    memory: Memory,
+    /// Set by an admission. Nothing after it is executed in this epoch.
+    ending: Option<EpochStart>,
+}
+
+/// What changes with nearly every batch, and so is put in the state only for a snapshot.
+#[derive(Default, Serialize, Deserialize)]
+struct Memory {
+    running_hash: Digest,
+    nodes: Nodes,
+    once: OnceReplies,
+}
+
+pub struct Effect {
+    pub receipt: Receipt,
+    /// Those that the receipt names.
+    pub replies: Vec<Bytes>,
+    pub keys_written: usize,
+    /// A client may learn of something that this batch changed.
+    pub must_last: bool,
+}
+
+#[derive(Default)]
+struct Changes {
+    written: Vec<Bytes>,
+    time_was_read: bool,
+    admitted: Option<(BundleId, Epoch)>,
+}
+
+impl<S: Service> Machine<S> {
+    pub fn new(service: S, landmark: &Landmark, state: State) -> Self {
+        let members = landmark.certificate.members().clone();
+        let mut machine = Self {
+            service,
+            members,
+            state: state.clone(),
+            executed: 0,
+            memory: Memory::default(),
+            ending: None,
+        };
+        machine.restore(landmark, state);
+        machine
+    }
+
+    pub fn position(&self) -> Position {
+        Position { epoch: self.members.epoch(), order: self.executed }
+    }
+
+    pub fn ending(&self) -> Option<&EpochStart> {
+        self.ending.as_ref()
+    }
+
+    pub fn execute(&mut self, batch: &Batch, genuine: &[bool]) -> Effect {
+        self.executed += 1;
+        let (mut digests, mut replies, mut changes) = (Vec::new(), Vec::new(), Changes::default());
+        for (bundle, _) in batch.bundles().iter().zip(genuine).filter(|(_, genuine)| **genuine) {
+            if let Some(bytes) = self.execute_bundle(bundle, &mut changes) {
+                digests.push((bundle.id(), Digest::of_bytes(&bytes)));
+                replies.push(bytes);
+            }
+        }
+        self.memory.once.expire(self.memory.nodes.time(), &mut self.state);
+
+        let Changes { mut written, time_was_read, admitted } = changes;
+        written.sort_unstable();
+        written.dedup();
+        let (keys_written, listable) = (
+            written.len(),
+            written.iter().map(Bytes::len).sum::<usize>() <= WRITTEN_KEYS_BYTES_MAX,
+        );
+        let receipt = Receipt {
+            epoch: self.members.epoch(),
+            order: self.executed,
+            replies: digests,
+            written: if listable { Written::Keys(written) } else { Written::Any },
+            previous: self.memory.running_hash,
+        };
+        self.memory.running_hash = receipt.digest();
+
+        if let Some((BundleId { origin, incarnation, .. }, epoch)) = admitted {
+            let base = Checkpoint { order: self.executed, state: self.snapshot().digest() };
+            let members = self.members.admitting(origin, incarnation, epoch, base);
+            self.ending = Some(EpochStart { members, is_cold: false });
+        }
+        Effect { receipt, replies, keys_written, must_last: keys_written > 0 || time_was_read }
+    }
+
+    pub fn snapshot(&mut self) -> State {
+        let memory = Bytes::from(encode(&self.memory));
+        if self.state.get(MEMORY, &[]).as_ref() != Some(&memory) {
+            self.state.put(MEMORY, &[], memory);
+        }
+        self.state.clone()
+    }
+
+    /// Goes on into a later epoch if it starts from this very state, and returns that.
+    pub fn enter(&mut self, members: &Membership) -> Option<State> {
+        let base = members.base();
+        let follows = members.epoch() > self.members.epoch() && base.order == self.executed;
+        let state =
+            follows.then(|| self.snapshot()).filter(|state| state.digest() == base.state)?;
+        (self.members, self.ending) = (members.clone(), None);
+        Some(state)
+    }
+
+    pub fn restore(&mut self, landmark: &Landmark, state: State) {
+        self.memory =
+            state.get(MEMORY, &[]).and_then(|bytes| decode(&bytes).ok()).unwrap_or_default();
+        self.members = landmark.certificate.members().clone();
+        (self.state, self.executed, self.ending) = (state, landmark.checkpoint().order, None);
+    }
+
+    pub fn release_saved(&mut self) {
+        self.state.release_saved();
+    }
+
+    fn execute_bundle(&mut self, bundle: &Bundle, changes: &mut Changes) -> Option<Bytes> {
+        let header = &bundle.seal().header;
+        let is_member = self.members.includes(header.id.origin, header.id.incarnation);
+        if is_member && header.epoch > self.members.epoch() {
+            return None;
+        }
+        match decode(bundle.body()).ok()? {
+            Contents::Admission(application, clock) if !is_member && changes.admitted.is_none() => {
+                let epoch =
+                    self.memory.nodes.admit(&self.members, header.id.origin, application, clock);
+                changes.admitted = epoch.map(|epoch| (header.id, epoch));
+                None
+            }
+            Contents::Clock(reading) if is_member && self.slide_window(header) => {
+                self.memory.nodes.read_clock(&self.members, header.id, reading);
+                None
+            }
+            Contents::Requests(requests) if is_member && self.slide_window(header) => {
+                let key = encode(&(header.id.origin, header.id.sequence));
+                Some(
+                    self.state
+                        .get(SAVED_REPLIES, &key)
+                        .unwrap_or_else(|| self.run_all(&key, &requests, changes)),
+                )
+            }
+            _ => None,
+        }
+    }
+
+    fn run_all(&mut self, key: &[u8], requests: &[Request], changes: &mut Changes) -> Bytes {
+        let mut replies = encode(&requests.len());
+        let mut saved = replies.clone();
+        for request in requests {
+            let start = replies.len();
+            let (outcome, wrote) = match start < BUNDLE_REPLY_BYTES {
+                true => self.run(request, changes),
+                false => (Outcome::AskAgain, false),
+            };
+            encode_into(&outcome, &mut replies);
+            match wrote {
+                true => saved.extend_from_slice(&replies[start..]),
+                false => encode_into(&Outcome::AskAgain, &mut saved),
+            }
+        }
+        self.state.put(SAVED_REPLIES, key, saved.into());
+        replies.into()
+    }
+
+    fn run(&mut self, request: &Request, changes: &mut Changes) -> (Outcome, bool) {
+        if let Some(outcome) =
+            request.once.as_ref().and_then(|once| once::earlier_outcome(once, &self.state))
+        {
+            return (outcome, false);
+        }
+        let time = self.memory.nodes.time();
+        let mut transaction = Transaction::new(&mut self.state, self.executed, time);
+        let mut reply = self.service.execute(request, &mut transaction);
+        let Transaction { read, mut written, time_was_read, .. } = transaction;
+        let wrote = !written.is_empty();
+        if !wrote {
+            reply.depends_on = read;
+        } else if let Some(once) = &request.once {
+            self.memory.once.remember(once, &reply, time, &mut self.state);
+        }
+        changes.written.append(&mut written);
+        changes.time_was_read |= time_was_read;
+        (Outcome::Replied(reply), wrote)
+    }
+
+    /// Forgets what the origin will not ask again. Returns whether the bundle is in the window.
+    fn slide_window(&mut self, header @ &BundleHeader { id, .. }: &BundleHeader) -> bool {
+        let Some((forgotten, floor)) = self.memory.nodes.slide_window(header) else { return false };
+        for sequence in forgotten.take(BUNDLE_WINDOW as usize) {
+            self.state.delete(SAVED_REPLIES, &encode(&(id.origin, sequence)));
+        }
+        id.sequence.checked_sub(floor).is_some_and(|ahead| ahead < BUNDLE_WINDOW)
+    }
+}

@@ -1,0 +1,114 @@
+//! What the state knows of each node: its Troxy's window, its clock, and its admissions.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+use troika_wire::bundle::{Application, BundleHeader, BundleId, UnixMs};
+use troika_wire::limits::BUNDLE_WINDOW;
+use troika_wire::{Epoch, Incarnation, Membership, NodeId};
+
+/// Keeps a faulty node from using up the epoch numbers. One that has promised to wait for a later
+/// epoch than that applies again.
+pub const EPOCH_JUMP_MAX: Epoch = 1 << 16;
+/// An epoch change costs the cluster a moment, so a node that keeps restarting must wait.
+const FREE_ADMISSIONS: u32 = 3;
+const FIRST_WAIT_MS: UnixMs = 250;
+const WAIT_DOUBLINGS_MAX: u32 = 4;
+const FORGIVEN_AFTER_MS: UnixMs = 60_000;
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Nodes {
+    by_id: BTreeMap<NodeId, Node>,
+    time: UnixMs,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Node {
+    /// Whose sequence numbers these are.
+    incarnation: Option<Incarnation>,
+    /// The latest epoch that a bundle in the window was made in.
+    epoch: Epoch,
+    /// Bundles from up to here may have run under a window that is forgotten. A faulty host can
+    /// get an old incarnation admitted again, so they are refused.
+    forgotten_through: Epoch,
+    floor: u64,
+    /// No reply is saved at or above it.
+    ceiling: u64,
+    next_reading: u64,
+    clock: UnixMs,
+    admitted_at: UnixMs,
+    admissions_in_a_row: u32,
+}
+
+impl Nodes {
+    /// The (f+1)-th highest of the latest readings, so some correct clock has reached it. It never
+    /// goes back.
+    pub fn time(&self) -> UnixMs {
+        self.time
+    }
+
+    /// For a member's bundle. Returns the sequence numbers to forget, and the new floor.
+    pub fn slide_window(&mut self, header: &BundleHeader) -> Option<(Range<u64>, u64)> {
+        let BundleHeader { id, epoch, lowest, .. } = *header;
+        let node = self.by_id.entry(id.origin).or_default();
+        let is_new = node.incarnation != Some(id.incarnation);
+        if epoch <= if is_new { node.epoch } else { node.forgotten_through } {
+            return None;
+        }
+        let mut forgotten = node.floor..lowest.min(node.ceiling);
+        if is_new {
+            (node.incarnation, node.forgotten_through) = (Some(id.incarnation), node.epoch);
+            forgotten = node.floor..node.ceiling;
+            (node.floor, node.ceiling, node.next_reading) = (0, 0, 0);
+        }
+        node.epoch = node.epoch.max(epoch);
+        node.floor = node.floor.max(lowest);
+        node.ceiling = node.ceiling.max(id.sequence.min(node.floor + BUNDLE_WINDOW) + 1);
+        Some((forgotten, node.floor))
+    }
+
+    pub fn read_clock(&mut self, members: &Membership, id: BundleId, reading: UnixMs) {
+        let node = self.by_id.entry(id.origin).or_default();
+        if id.sequence >= node.next_reading {
+            (node.next_reading, node.clock) = (id.sequence + 1, reading);
+            self.advance_time(members);
+        }
+    }
+
+    /// Returns the next epoch if the node is admitted.
+    pub fn admit(
+        &mut self,
+        members: &Membership,
+        id: NodeId,
+        application: Application,
+        clock: UnixMs,
+    ) -> Option<Epoch> {
+        let epoch =
+            application.epoch_min.clamp(members.epoch() + 1, members.epoch() + EPOCH_JUMP_MAX);
+        if !members.includes(id, application.replaces) {
+            return None;
+        }
+        self.by_id.entry(id).or_default().clock = clock;
+        self.advance_time(members);
+
+        let node = self.by_id.entry(id).or_default();
+        let since = self.time - node.admitted_at;
+        if since >= FORGIVEN_AFTER_MS {
+            node.admissions_in_a_row = 0;
+        }
+        let excess = node.admissions_in_a_row.checked_sub(FREE_ADMISSIONS);
+        if excess.is_some_and(|excess| since < FIRST_WAIT_MS << excess.min(WAIT_DOUBLINGS_MAX)) {
+            return None;
+        }
+        node.admitted_at = self.time;
+        node.admissions_in_a_row = node.admissions_in_a_row.saturating_add(1);
+        Some(epoch)
+    }
+
+    fn advance_time(&mut self, members: &Membership) {
+        let mut clocks: Vec<UnixMs> = self.by_id.values().map(|node| node.clock).collect();
+        clocks.sort_unstable_by(|a, b| b.cmp(a));
+        self.time = self.time.max(clocks.get(members.quorum() - 1).copied().unwrap_or(0));
+    }
+}

@@ -1,0 +1,99 @@
+//! Where the trie's nodes rest.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use troika_wire::Digest;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum StoreError {
+    /// Trying again will not help.
+    #[error("{0}")]
+    Damaged(String),
+    /// The disk is full or failing.
+    #[error("{0}")]
+    Unavailable(String),
+}
+
+/// Rows by digest, and one head. Changes show at once, and last from their commit.
+pub trait Database: Send {
+    fn get(&mut self, digest: &Digest) -> Result<Option<Vec<u8>>, StoreError>;
+
+    /// A row that is there already stays as it is.
+    fn put(&mut self, digest: &Digest, row: &[u8]) -> Result<(), StoreError>;
+
+    fn delete(&mut self, digest: &Digest) -> Result<(), StoreError>;
+
+    fn head(&mut self) -> Result<Option<Vec<u8>>, StoreError>;
+
+    fn commit(&mut self, head: &[u8]) -> Result<(), StoreError>;
+}
+
+/// Clones share their contents.
+#[derive(Clone, Default)]
+pub struct MemoryDatabase(Arc<Mutex<Contents>>);
+
+#[derive(Default)]
+struct Contents {
+    rows: BTreeMap<Digest, Vec<u8>>,
+    head: Option<Vec<u8>>,
+    uncommitted: BTreeMap<Digest, Option<Vec<u8>>>,
+}
+
+impl MemoryDatabase {
+    /// What would be left after a power failure, as a database of its own.
+    #[must_use]
+    pub fn committed(&self) -> Self {
+        let Contents { rows, head, .. } = &*self.contents();
+        Self(Arc::new(Mutex::new(Contents {
+            rows: rows.clone(),
+            head: head.clone(),
+            ..Contents::default()
+        })))
+    }
+
+    pub fn rows(&self) -> usize {
+        self.contents().rows.len()
+    }
+
+    fn contents(&self) -> MutexGuard<'_, Contents> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Database for MemoryDatabase {
+    fn get(&mut self, digest: &Digest) -> Result<Option<Vec<u8>>, StoreError> {
+        let contents = self.contents();
+        Ok(contents
+            .uncommitted
+            .get(digest)
+            .cloned()
+            .unwrap_or_else(|| contents.rows.get(digest).cloned()))
+    }
+
+    fn put(&mut self, digest: &Digest, row: &[u8]) -> Result<(), StoreError> {
+        self.contents().uncommitted.insert(*digest, Some(row.to_vec()));
+        Ok(())
+    }
+
+    fn delete(&mut self, digest: &Digest) -> Result<(), StoreError> {
+        self.contents().uncommitted.insert(*digest, None);
+        Ok(())
+    }
+
+    fn head(&mut self) -> Result<Option<Vec<u8>>, StoreError> {
+        Ok(self.contents().head.clone())
+    }
+
+    fn commit(&mut self, head: &[u8]) -> Result<(), StoreError> {
+        let mut contents = self.contents();
+        for (digest, row) in std::mem::take(&mut contents.uncommitted) {
+            match row {
+                Some(row) => contents.rows.insert(digest, row),
+                None => contents.rows.remove(&digest),
+            };
+        }
+        contents.head = Some(head.to_vec());
+        Ok(())
+    }
+}

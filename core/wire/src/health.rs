@@ -1,0 +1,59 @@
+//! What a replica says of its own condition and of its peers'.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Epoch, NodeId};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Health {
+    /// The highest that it knows of.
+    pub epoch: Epoch,
+    pub phase: Phase,
+    /// The nodes that it has not heard from lately.
+    pub unheard: Vec<NodeId>,
+    pub alarms: Vec<Alarm>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Phase {
+    /// It is opening its files and replaying its log.
+    #[default]
+    Starting,
+    /// It asks the members to admit it.
+    Applying,
+    /// No quorum of the last epoch is left, so it needs every node.
+    ColdStart,
+    /// Admitted, but still fetching the state.
+    CatchingUp,
+    Voting,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Alarm {
+    pub node: NodeId,
+    pub trouble: Trouble,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Trouble {
+    RolledBack,
+    Damaged,
+    Diverged,
+    DiskStalled,
+}
+
+impl fmt::Display for Alarm {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        let trouble = match self.trouble {
+            Trouble::RolledBack => "came back with less than it had stored",
+            Trouble::Damaged => "found its files damaged",
+            Trouble::Diverged => "had a state that differed from the quorum's",
+            Trouble::DiskStalled => "is waiting for its disk",
+        };
+        write!(formatter, "node {} {trouble}", self.node)
+    }
+}

@@ -1,0 +1,208 @@
+//! What storage costs: coming back after a crash, joining a large store, and writing to one.
+
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+use anyhow::ensure;
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use bytes::Bytes;
+use hdrhistogram::Histogram;
+use hyper::Method;
+use serde_json::json;
+use tokio::task::JoinSet;
+use troika_cluster_tests::{Cluster, eventually, peak_memory_mib};
+use troika_provisioning::https::Connection;
+
+use crate::Bench;
+use crate::peers::Peer;
+use crate::report::{Figure, median};
+
+const RESTART: &str = "Restart after kill -9, until it votes";
+const JOIN: &str = "Joining a 2 GiB store";
+const GROWTH: &str = "Write latency";
+const KEY_COUNTS: [u32; 2] = [100_000, 1_000_000];
+const VALUE_BYTES: usize = 256;
+/// The most that etcd takes in one transaction.
+const ETCD_TRANSACTION_PUTS: u32 = 128;
+
+pub async fn run(bench: &mut Bench) -> anyhow::Result<()> {
+    if bench.wants(RESTART) {
+        restart(bench).await?;
+    }
+    if bench.wants(JOIN) {
+        join(bench).await?;
+    }
+    if bench.wants(GROWTH) {
+        growth(bench).await?;
+    }
+    Ok(())
+}
+
+/// Each node in turn, so the leader too, straight after 20,000 writes.
+async fn restart(bench: &mut Bench) -> anyhow::Result<()> {
+    let (mut cluster, mut ours) = (Cluster::start().await?, [0.0; 3]);
+    for (node, seconds) in ours.iter_mut().enumerate() {
+        fill(&cluster, 0..20_000, VALUE_BYTES).await?;
+        cluster.kill(node..node + 1).await?;
+        let start = Instant::now();
+        cluster.revive(node..node + 1)?;
+        cluster.await_voting(node).await?;
+        *seconds = start.elapsed().as_secs_f64();
+    }
+    drop(cluster);
+
+    let (mut etcd, mut theirs) = (Peer::etcd().await?, [0.0; 3]);
+    for (member, seconds) in theirs.iter_mut().enumerate() {
+        fill_etcd(&etcd, 0..20_000).await?;
+        *seconds = etcd.restart(member).await?.as_secs_f64();
+    }
+    let (troika, etcd) = (median(ours), Some(median(theirs)));
+    bench.report.add_figure(Figure {
+        what: format!("{RESTART}, s"),
+        troika,
+        etcd,
+        limit: Some(3.0),
+    });
+    Ok(())
+}
+
+async fn join(bench: &mut Bench) -> anyhow::Result<()> {
+    const PAGE_BYTES: usize = 1 << 20;
+    let mut cluster = Cluster::start().await?;
+    cluster.kill(2..3).await?;
+    std::fs::remove_dir_all(cluster.file.nodes[2].dir.join("data"))?;
+    fill(&cluster, 0..2048, PAGE_BYTES).await?;
+
+    let start = Instant::now();
+    cluster.revive(2..3)?;
+    while cluster.await_voting(2).await.is_err() {
+        ensure!(start.elapsed() < Duration::from_secs(600), "the node did not join");
+    }
+    let seconds = start.elapsed().as_secs_f64();
+    // Now no vote is won without it.
+    cluster.kill(1..2).await?;
+    eventually(async || {
+        ensure!(*cluster.get(2, &name(2047)).await?.body() == value(2047, PAGE_BYTES));
+        Ok(())
+    })
+    .await?;
+
+    let peak = |node: usize| peak_memory_mib(cluster.file.nodes[node].pid).map(|mib| mib as f64);
+    for (what, troika, limit) in [
+        ("s", seconds, None),
+        ("its peak memory, MiB", peak(2)?, Some(512.0)),
+        ("a peer's peak memory, MiB", peak(0)?, None),
+    ] {
+        bench.report.add_figure(Figure {
+            what: format!("{JOIN}, {what}"),
+            troika,
+            etcd: None,
+            limit,
+        });
+    }
+    Ok(())
+}
+
+async fn growth(bench: &mut Bench) -> anyhow::Result<()> {
+    let steps = [0..KEY_COUNTS[0], KEY_COUNTS[0]..KEY_COUNTS[1]];
+    let (cluster, mut ours) = (Cluster::start().await?, Vec::new());
+    for keys in steps.clone() {
+        fill(&cluster, keys.clone(), VALUE_BYTES).await?;
+        let mut connection = cluster.connect(0).await?;
+        let write = async |key, seed| put(&mut connection, key, value(seed, VALUE_BYTES)).await;
+        ours.push(latencies_us(bench.duration, keys.end, write).await?);
+    }
+    drop(cluster);
+
+    let (etcd, mut theirs) = (Peer::etcd().await?, Vec::new());
+    for keys in steps {
+        fill_etcd(&etcd, keys.clone()).await?;
+        let mut connection = etcd.connect(0).await?;
+        let write = async |key, _| put_etcd(&mut connection, key..key + 1).await;
+        theirs.push(latencies_us(bench.duration, keys.end, write).await?);
+    }
+
+    for (label, quantile) in [("p50", 0.5), ("p99", 0.99)] {
+        let [ours, theirs] = [&ours, &theirs]
+            .map(|runs| [0, 1].map(|run| runs[run].value_at_quantile(quantile) as f64 / 1e3));
+        for (step, count) in ["100,000", "1,000,000"].into_iter().enumerate() {
+            let what = format!("{GROWTH} with {count} keys, {label}, ms");
+            bench.report.add_figure(Figure {
+                what,
+                troika: ours[step],
+                etcd: Some(theirs[step]),
+                limit: None,
+            });
+        }
+        bench.report.add_figure(Figure {
+            what: format!("{GROWTH}, the larger over the smaller, {label}"),
+            troika: ours[1] / ours[0],
+            etcd: Some(theirs[1] / theirs[0]),
+            limit: Some(1.5),
+        });
+    }
+    Ok(())
+}
+
+/// One client overwrites keys all over the store, for as long as a row's three runs take.
+async fn latencies_us(
+    duration: Duration,
+    keys: u32,
+    mut write: impl AsyncFnMut(u32, u32) -> anyhow::Result<()>,
+) -> anyhow::Result<Histogram<u64>> {
+    let (mut latencies, end) = (Histogram::new(3)?, Instant::now() + 3 * duration);
+    for number in (keys..).take_while(|_| Instant::now() < end) {
+        let sent = Instant::now();
+        write(number.wrapping_mul(2_654_435_761) % keys, number).await?;
+        latencies.record(sent.elapsed().as_micros() as u64)?;
+    }
+    Ok(latencies)
+}
+
+async fn fill(cluster: &Cluster, keys: Range<u32>, bytes: usize) -> anyhow::Result<()> {
+    let (mut writers, count) = (JoinSet::new(), if bytes > VALUE_BYTES { 8 } else { 256 });
+    for first in 0..count {
+        let (mut connection, keys) = (cluster.connect(first % 2).await?, keys.clone());
+        writers.spawn(async move {
+            for key in keys.skip(first).step_by(count) {
+                put(&mut connection, key, value(key, bytes)).await?;
+            }
+            Ok(())
+        });
+    }
+    writers.join_all().await.into_iter().collect()
+}
+
+async fn put(connection: &mut Connection, key: u32, value: Bytes) -> anyhow::Result<()> {
+    let response = connection.send(Method::PUT, &name(key), value).await?;
+    ensure!(response.status().is_success(), "a write failed: {response:?}");
+    Ok(())
+}
+
+async fn fill_etcd(etcd: &Peer, keys: Range<u32>) -> anyhow::Result<()> {
+    let mut connection = etcd.connect(0).await?;
+    for first in keys.clone().step_by(ETCD_TRANSACTION_PUTS as usize) {
+        put_etcd(&mut connection, first..keys.end.min(first + ETCD_TRANSACTION_PUTS)).await?;
+    }
+    Ok(())
+}
+
+async fn put_etcd(connection: &mut Connection, keys: Range<u32>) -> anyhow::Result<()> {
+    let put = |key| {
+        let (key, value) = (STANDARD.encode(name(key)), STANDARD.encode(value(key, VALUE_BYTES)));
+        json!({ "requestPut": { "key": key, "value": value } })
+    };
+    let body = json!({ "success": keys.map(put).collect::<Vec<_>>() }).to_string();
+    let response = connection.send(Method::POST, "/v3/kv/txn", body).await?;
+    ensure!(response.status().is_success(), "a write to etcd failed: {response:?}");
+    Ok(())
+}
+
+fn name(key: u32) -> String {
+    format!("/{}/{key}", key / 1000)
+}
+
+fn value(seed: u32, bytes: usize) -> Bytes {
+    seed.to_be_bytes().repeat(bytes / 4).into()
+}

@@ -1,0 +1,27 @@
+//! The replica program with a site that stores other bytes than it was sent, if those say "diverge".
+
+use std::process::ExitCode;
+
+use troika_execution::{Executor, Service, Transaction};
+use troika_programs::Parts;
+use troika_services::Site;
+use troika_wire::envelope::{Reply, Request};
+
+fn main() -> ExitCode {
+    troika_programs::run(
+        Parts::production()
+            .with_execution(|origin, writer| Executor::new(origin, Diverging(Site::new(writer)))),
+    )
+}
+
+struct Diverging(Site);
+
+impl Service for Diverging {
+    fn execute(&self, request: &Request, transaction: &mut Transaction) -> Reply {
+        let mut operation = request.operation.to_vec();
+        if let Some(start) = operation.windows(7).position(|word| word == b"diverge") {
+            operation[start] = b'D';
+        }
+        self.0.execute(&Request { operation: operation.into(), ..request.clone() }, transaction)
+    }
+}

@@ -1,0 +1,181 @@
+//! Disks that are read by strangers, rolled back, cloned and damaged.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::ensure;
+use tokio::process::Command;
+use troika_agent::NodeConfig;
+use troika_cluster_tests::{Cluster, built, eventually};
+use troika_wire::NodeId;
+use troika_wire::health::{Alarm, Trouble};
+
+use crate::history::History;
+use crate::{Outcome, noise};
+
+const VICTIM: usize = 1;
+const ONLY_VICTIM: std::ops::Range<usize> = VICTIM..VICTIM + 1;
+
+fn files(dir: &Path) -> Vec<PathBuf> {
+    let paths = fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path());
+    paths.flat_map(|path| if path.is_dir() { files(&path) } else { vec![path] }).collect()
+}
+
+async fn copy(from: &Path, to: &Path) -> Outcome {
+    fs::remove_dir_all(to).ok();
+    ensure!(Command::new("cp").arg("-a").arg(from).arg(to).status().await?.success());
+    Ok(())
+}
+
+async fn await_alarm(cluster: &Cluster, trouble: Trouble) -> Outcome {
+    for node in [0, VICTIM] {
+        eventually(async || {
+            let status = cluster.status(node).await?;
+            ensure!(
+                status.alarms.contains(&Alarm { node: NodeId(VICTIM as u8), trouble }),
+                "{status:?}"
+            );
+            Ok(())
+        })
+        .await?;
+    }
+    Ok(())
+}
+
+/// The victim's own replica is needed for every vote while f others are down.
+async fn prove_repaired(cluster: &mut Cluster, history: &History) -> Outcome {
+    cluster.await_voting(VICTIM).await?;
+    let others = cluster.nodes().len() - cluster.tolerated()..cluster.nodes().len();
+    cluster.kill(others.clone()).await?;
+    history.await_service([VICTIM]).await?;
+    cluster.revive(others)?;
+    history.await_service(cluster.nodes()).await
+}
+
+/// Waits until the victim's database holds at least `bytes`.
+async fn await_saved(cluster: &Cluster, bytes: u64) -> Outcome {
+    eventually(async || {
+        ensure!(
+            cluster.file.nodes[VICTIM].dir.join("data/state.db").metadata()?.len() > bytes,
+            "nothing is saved"
+        );
+        Ok(())
+    })
+    .await
+}
+
+#[tokio::test]
+async fn no_page_name_or_token_can_be_read_in_a_nodes_folder() -> Outcome {
+    let mut cluster = Cluster::start().await?;
+    let history = History::record(&cluster);
+    cluster.put(0, "/secret-name", "secret-text ".repeat(500_000)).await?;
+    await_saved(&cluster, 5_000_000).await?;
+    cluster.put(0, "/secret-name-2", "secret-text").await?;
+    history.judge(&cluster).await?;
+    cluster.kill(cluster.nodes()).await?;
+    for path in files(&cluster.file.nodes[VICTIM].dir) {
+        let text = String::from_utf8_lossy(&fs::read(&path)?).into_owned();
+        for secret in ["secret-", "/history/", &cluster.file.token] {
+            assert!(!text.contains(secret), "{path:?} shows {secret}");
+        }
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_old_copy_of_a_folder_in_its_place_or_beside_it_loses_nothing() -> Outcome {
+    let mut cluster = Cluster::start().await?;
+    let mut history = History::record(&cluster);
+    let (dir, old) =
+        (cluster.file.nodes[VICTIM].dir.clone(), cluster.sandbox.dir.path().join("old"));
+    history.await_service(cluster.nodes()).await?;
+    cluster.kill(ONLY_VICTIM).await?;
+    copy(&dir, &old).await?;
+    cluster.revive(ONLY_VICTIM)?;
+    prove_repaired(&mut cluster, &history).await?;
+
+    cluster.kill(ONLY_VICTIM).await?;
+    copy(&old, &dir).await?;
+    cluster.revive(ONLY_VICTIM)?;
+    await_alarm(&cluster, Trouble::RolledBack).await?;
+    prove_repaired(&mut cluster, &history).await?;
+
+    let mut config = NodeConfig::load(&old)?;
+    for (offset, address) in (90..).zip([&mut config.https, &mut config.console, &mut config.peer])
+    {
+        address.set_port(cluster.sandbox.base_port + offset);
+    }
+    config.save(&old)?;
+    history.add_clients(&cluster, 99, &format!("https://localhost:{}", config.https.port()));
+    let mut clone = Cluster::node(&old)?;
+    for _ in 0..20 {
+        history.await_service([0, 2]).await?;
+    }
+    assert!(
+        clone.try_wait()?.is_none()
+            && fs::read_to_string(old.join("node.log"))?.matches("recovered").count() > 1
+    );
+    clone.kill().await?;
+    history.judge(&cluster).await
+}
+
+#[tokio::test]
+async fn a_node_with_flipped_bytes_names_itself_and_is_repaired_or_refuses_to_start() -> Outcome {
+    let mut cluster = Cluster::start().await?;
+    let (history, dir) = (History::record(&cluster), cluster.file.nodes[VICTIM].dir.clone());
+    let flip = |path: &Path| {
+        let mut bytes = fs::read(path).unwrap();
+        bytes.iter_mut().skip(20).step_by(3001).for_each(|byte| *byte ^= 1);
+        fs::write(path, bytes).unwrap();
+    };
+    cluster.put(0, "/large", noise(0, 6_000_000)).await?;
+
+    for kind in ["log-", "state.db"] {
+        await_saved(&cluster, 5_000_000).await?;
+        cluster.kill(ONLY_VICTIM).await?;
+        files(&dir)
+            .iter()
+            .filter(|path| path.file_name().unwrap().to_string_lossy().starts_with(kind))
+            .for_each(|path| flip(path));
+        cluster.revive(ONLY_VICTIM)?;
+        // Damage in the database shows when it is read.
+        eventually(async || {
+            ensure!(*cluster.get(VICTIM, "/large").await?.body() == noise(0, 6_000_000));
+            Ok(())
+        })
+        .await?;
+        await_alarm(&cluster, Trouble::Damaged).await?;
+        prove_repaired(&mut cluster, &history).await?;
+        assert!(!dir.join("damaged").exists());
+    }
+
+    cluster.kill(ONLY_VICTIM).await?;
+    for name in ["identity.sealed", "host-secret"] {
+        flip(&dir.join(name));
+        assert!(!Cluster::node(&dir)?.wait().await?.success());
+        assert!(
+            cluster
+                .log(VICTIM)?
+                .trim_end()
+                .ends_with("the sealed state is damaged, or was sealed on another host")
+        );
+        flip(&dir.join(name));
+    }
+    cluster.revive(ONLY_VICTIM)?;
+    history.judge(&cluster).await
+}
+
+#[tokio::test]
+async fn a_replica_whose_state_diverges_is_outvoted_named_and_repaired() -> Outcome {
+    let mut cluster = Cluster::start().await?;
+    cluster.swap_program(VICTIM, built("troika-diverging-replica")?).await?;
+    let history = History::record(&cluster);
+    assert_eq!(cluster.put(0, "/page", "diverge").await?, 201);
+    assert_eq!(cluster.get(VICTIM, "/page").await?.body(), "diverge");
+    await_alarm(&cluster, Trouble::Diverged).await?;
+    prove_repaired(&mut cluster, &history).await?;
+    cluster.kill(0..1).await?;
+    assert_eq!(cluster.get(VICTIM, "/page").await?.body(), "diverge");
+    cluster.revive(0..1)?;
+    history.judge(&cluster).await
+}

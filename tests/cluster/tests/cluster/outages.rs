@@ -1,0 +1,116 @@
+//! A leader's disk that is full, fails or hangs.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
+
+use anyhow::ensure;
+use tokio::process::Command;
+use troika_cluster_tests::{Cluster, built, children, eventually};
+
+use crate::history::History;
+use crate::load::Load;
+use crate::{Outcome, noise};
+
+async fn await_disk_error(cluster: &Cluster, node: usize, text: &str) -> Outcome {
+    eventually(async || {
+        let status = cluster.status(node).await?;
+        ensure!(status.disk_error.as_ref().is_some_and(|why| why.contains(text)), "{status:?}");
+        Ok(())
+    })
+    .await
+}
+
+/// Returns the leader, and the folder for the switches of `disk_faults.c`.
+async fn give_the_leader_a_bad_disk(cluster: &mut Cluster) -> anyhow::Result<(usize, PathBuf)> {
+    let dir = cluster.sandbox.dir.path().to_owned();
+    let mut compile = Command::new("cc");
+    compile.args(["-Wall", "-Werror", "-shared", "-fPIC", "disk_faults.c", "-o"]);
+    ensure!(compile.arg(dir.join("faults.so")).status().await?.success());
+    let (script, replica) = (dir.join("replica"), built("troika-replica")?);
+    let start = "export DISK_FAULTS=${0%/*}\nLD_PRELOAD=$DISK_FAULTS/faults.so exec";
+    fs::write(&script, format!("#!/bin/sh\n{start} {replica:?}\n"))?;
+    fs::set_permissions(&script, fs::Permissions::from_mode(0o700))?;
+
+    cluster.swap_program(0, script).await?;
+    for other in cluster.nodes().skip(1).cycle().take(4 * cluster.nodes().len()) {
+        if cluster.leader(0).await? == 0 {
+            return Ok((0, dir));
+        }
+        cluster.kill(other..other + 1).await?;
+        cluster.revive(other..other + 1)?;
+        cluster.await_voting(other).await?;
+        cluster.get(0, "/_troika/ready").await?;
+    }
+    anyhow::bail!("the lead never came round")
+}
+
+#[tokio::test]
+async fn a_leader_whose_disk_hangs_says_so_and_is_left_behind() -> Outcome {
+    let mut cluster = Cluster::start().await?;
+    let (leader, switches) = give_the_leader_a_bad_disk(&mut cluster).await?;
+    let history = History::record(&cluster);
+    let mut load = Load::start(&cluster, 1..2).await?;
+    fs::write(switches.join("hang"), "")?;
+    assert_eq!(cluster.put(2, "/large", noise(0, 24_000_000)).await?, 201);
+    await_disk_error(&cluster, leader, "has not finished").await?;
+    load.await_more(1000).await?;
+
+    fs::remove_file(switches.join("hang"))?;
+    load.finish(&cluster, leader).await?;
+    eventually(async || {
+        ensure!(cluster.status(leader).await?.disk_error.is_none());
+        Ok(())
+    })
+    .await?;
+    history.judge(&cluster).await
+}
+
+#[tokio::test]
+async fn a_leader_whose_sync_fails_never_tries_it_again() -> Outcome {
+    let mut cluster = Cluster::start().await?;
+    let (leader, switches) = give_the_leader_a_bad_disk(&mut cluster).await?;
+    let history = History::record(&cluster);
+    history.await_service(cluster.nodes()).await?;
+    let incarnation = children(cluster.file.nodes[leader].pid)[0];
+    fs::write(switches.join("fail"), "")?;
+    await_disk_error(&cluster, leader, "cannot ").await?;
+    history.await_service(cluster.nodes().skip(1)).await?;
+
+    let failures = fs::read_to_string(switches.join("fail"))?;
+    let own: Vec<_> =
+        failures.lines().filter(|line| line.starts_with(&format!("{incarnation} "))).collect();
+    assert!(!own.is_empty() && BTreeSet::from_iter(&own).len() == own.len(), "{failures}");
+    fs::remove_file(switches.join("fail"))?;
+    cluster.await_voting(leader).await?;
+    history.judge(&cluster).await
+}
+
+#[tokio::test]
+async fn a_leader_with_no_room_says_so_and_returns_when_there_is() -> Outcome {
+    let cluster = Cluster::start().await?;
+    let (history, agent) = (History::record(&cluster), cluster.file.nodes[0].pid);
+    assert_eq!(cluster.leader(0).await?, 0);
+    let limit_file_size = async |bytes: &str| {
+        for pid in children(agent).into_iter().chain([agent]) {
+            Command::new("prlimit")
+                .args([format!("--pid={pid}"), format!("--fsize={bytes}:")])
+                .status()
+                .await?;
+        }
+        anyhow::Ok(())
+    };
+    limit_file_size("1000000").await?;
+    assert_eq!(cluster.put(1, "/large", noise(0, 3_000_000)).await?, 201);
+    await_disk_error(&cluster, 0, "File too large").await?;
+    history.await_service(cluster.nodes().skip(1)).await?;
+    assert!(
+        String::from_utf8_lossy(cluster.get(0, "/_troika/ready").await?.body())
+            .contains("cannot use its disk")
+    );
+
+    limit_file_size("unlimited").await?;
+    cluster.await_voting(0).await?;
+    history.judge(&cluster).await
+}

@@ -1,0 +1,84 @@
+//! A simulated disk: what a power failure leaves of it, and copies of it.
+
+use rand::RngExt;
+use troika_disk::segment::{self, Chain};
+use troika_execution::{Append, LogJob, Recovered};
+use troika_store::{MemoryDatabase, Store, StoreError};
+use troika_wire::MacKey;
+use troika_wire::codec::{decode, encode};
+
+use crate::Rng;
+
+#[derive(Clone, Default)]
+pub struct Disk {
+    database: MemoryDatabase,
+    log: Vec<Append>,
+    /// The append that has been handed over and not yet synced.
+    pub unsynced: Option<Append>,
+    is_damaged: bool,
+}
+
+impl Disk {
+    /// What is durable now, as a disk of its own.
+    #[must_use]
+    pub fn image(&self) -> Self {
+        Self {
+            database: self.database.committed(),
+            log: self.log.clone(),
+            unsynced: None,
+            is_damaged: self.is_damaged,
+        }
+    }
+
+    /// An unsynced append may have got there whole, in part, or not at all.
+    #[must_use]
+    pub fn after_power_failure(&self, rng: &mut Rng) -> Self {
+        let mut disk = self.image();
+        if let Some(unsynced) = &self.unsynced {
+            match tear(&disk.log.pop().unwrap_or_default(), unsynced, rng) {
+                Some(appends) => disk.log.extend(appends),
+                None => disk.is_damaged = true,
+            }
+        }
+        disk
+    }
+
+    pub fn recover(&self) -> Result<Recovered, StoreError> {
+        if self.is_damaged {
+            return Err(StoreError::Damaged("a torn record made the log unreadable".into()));
+        }
+        let (state, label) = Store::open(self.database.clone())?;
+        Ok(Recovered { state, label, log: Append::merge(self.log.clone()), trouble: None })
+    }
+
+    pub fn finish(&mut self, job: LogJob) {
+        match job {
+            LogJob::Append(append) => {
+                self.unsynced = None;
+                self.log.push(append);
+            }
+            LogJob::Trim(saved) => {
+                let mut all = Append::merge(std::mem::take(&mut self.log));
+                all.records.retain(|record| record.position() > saved);
+                self.log.push(all);
+            }
+        }
+    }
+}
+
+/// Writes the end of the log in its real format, spoils the last record, and reads it back.
+fn tear(synced: &Append, unsynced: &Append, rng: &mut Rng) -> Option<Vec<Append>> {
+    let key = MacKey::new(&[0; 32]);
+    let (mut chain, mut file) = Chain::begin(&key, 1).ok()?;
+    file.extend(chain.seal(&encode(synced)).ok()?);
+    let synced_bytes = file.len();
+    file.extend(chain.seal(&encode(unsynced)).ok()?);
+    let position = rng.random_range(synced_bytes..file.len());
+    match rng.random_range(0..5) {
+        0 => file.truncate(synced_bytes),
+        1 => file.truncate(position),
+        2 => file[position..].iter_mut().take(512).for_each(|byte| *byte = !*byte),
+        _ => {}
+    }
+    segment::read(&key, 1, &file).ok()?.iter().map(|record| decode(record).ok()).collect()
+}

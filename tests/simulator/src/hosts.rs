@@ -1,0 +1,99 @@
+//! The machines under the nodes: they start incarnations, lose power, and copy disks.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use rand::RngExt;
+use troika_execution::Origin;
+use troika_services::Site;
+use troika_troxy::{Credentials, Status};
+use troika_wire::envelope::Credential;
+use troika_wire::epoch::{NodeKey, Roster};
+use troika_wire::health::Health;
+use troika_wire::{Digest, Incarnation, MacKey, NodeId, Seat, Settings};
+
+use crate::Rng;
+use crate::checkers::{Executions, Violation, WitnessedSite};
+use crate::disk::Disk;
+use crate::node::Node;
+use crate::witness::Seen;
+
+/// One machine. A node has more than one only if it was cloned.
+pub struct Host {
+    pub node: NodeId,
+    /// Counts its starts, so that an incarnation gets nothing meant for an earlier one.
+    pub boots: u64,
+    pub running: Option<Node>,
+    /// While it is off.
+    pub disk: Disk,
+    pub clock_offset_ms: u64,
+    pub seen: Seen,
+    pub status: Option<Status>,
+    pub health: Health,
+}
+
+impl Host {
+    pub fn new(node: NodeId, disk: Disk) -> Self {
+        let (seen, health) = Default::default();
+        Self {
+            node,
+            boots: 0,
+            running: None,
+            disk,
+            clock_offset_ms: 1 << 40,
+            seen,
+            status: None,
+            health,
+        }
+    }
+
+    pub fn disk(&self) -> &Disk {
+        self.running.as_ref().map_or(&self.disk, |node| &node.disk)
+    }
+}
+
+/// What provisioning gives every node.
+pub struct Provision {
+    pub credential: Credential,
+    pub executions: Rc<RefCell<Executions>>,
+    settings: Settings,
+    key: MacKey,
+    node_keys: Vec<NodeKey>,
+    roster: Roster,
+}
+
+impl Provision {
+    pub fn new(size: u8, settings: Settings, rng: &mut Rng) -> Result<Self, Violation> {
+        let key = MacKey::new(&rng.random());
+        let node_keys: Vec<_> = (0..size).map(|_| NodeKey::from_seed(&rng.random())).collect();
+        let public: Vec<_> = node_keys.iter().map(NodeKey::public).collect();
+        let roster = Roster::new(Digest(rng.random()), &public)
+            .map_err(|error| Violation::new("set-up", error.to_string()))?;
+        let credential = Credentials::new(&key).of_token(b"token");
+        Ok(Self { credential, executions: Rc::default(), settings, key, node_keys, roster })
+    }
+
+    pub fn boot(&self, host: &mut Host, is_correct: bool, rng: &mut Rng) -> Result<(), Violation> {
+        let (me, incarnation, disk) = (host.node, Incarnation(rng.random()), host.disk().image());
+        let seat = Seat {
+            me,
+            incarnation,
+            members: self.roster.genesis().members().clone(),
+            settings: self.settings,
+        };
+        let recovered =
+            disk.recover().map_err(|error| Violation::new("storage", error.to_string()))?;
+        let origin =
+            Origin { seat, roster: self.roster.clone(), audit: troika_hybster::audit, recovered };
+        let witness = is_correct.then(|| self.executions.clone());
+        let site = WitnessedSite { site: Site::new(self.credential), incarnation, witness };
+        let node = Node::new(origin, &self.key, self.node_keys[me.index()].clone(), site, disk);
+        *host = Host {
+            boots: host.boots + 1,
+            running: Some(node),
+            clock_offset_ms: host.clock_offset_ms,
+            ..Host::new(me, Disk::default())
+        };
+        Ok(())
+    }
+}

@@ -1,0 +1,84 @@
+//! Watches what goes into the stages of correct replicas, and puts it before the checkers.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use troika_execution as execution;
+use troika_hybster::messages::Message;
+use troika_troxy as troxy;
+use troika_wire::boundary::FromReplica;
+use troika_wire::bundle::BundleSeal;
+use troika_wire::epoch::{EpochStart, Position};
+use troika_wire::ordering::{FromOrdering, LaneInput, ToOrdering};
+use troika_wire::{Digest, Epoch, NodeId};
+
+use crate::checkers::{Agreement, Violation};
+use crate::node::{Local, Packet, Stimulus};
+
+#[derive(Default)]
+pub struct Witness {
+    agreement: Agreement,
+    pub epochs: BTreeMap<Epoch, EpochStart>,
+    pub state_transfers: u64,
+    pub views: u64,
+}
+
+/// What has been seen of one incarnation.
+#[derive(Default)]
+pub struct Seen {
+    pub requests: usize,
+    pub loose_bundles: BTreeSet<BundleSeal>,
+    last_receipt: Option<u64>,
+    epoch: Epoch,
+}
+
+impl Witness {
+    pub fn observe(
+        &mut self,
+        node: NodeId,
+        seen: &mut Seen,
+        stimulus: &Stimulus,
+    ) -> Result<(), Violation> {
+        let mut agree = |what, epoch, order, digest| {
+            self.agreement.observe(what, Position { epoch, order }, node, digest)
+        };
+        match stimulus {
+            Stimulus::Local(Local::Executor(execution::Input::Ordering(epoch, message))) => {
+                match message {
+                    FromOrdering::Committed(order, batch, _) => {
+                        agree("batch", *epoch, *order, batch.digest())?
+                    }
+                    FromOrdering::Stable(stable, _) => {
+                        agree("state", *epoch, stable.order, stable.state)?
+                    }
+                }
+            }
+            Stimulus::Local(Local::Troxy(troxy::Input::Replica(message))) => match message {
+                FromReplica::Executed { receipt, .. } => {
+                    agree("receipt", receipt.epoch, receipt.order, receipt.digest())?;
+                    let earlier = seen.last_receipt.replace(receipt.order);
+                    self.state_transfers +=
+                        u64::from(earlier.is_some_and(|last| receipt.order > last + 1));
+                }
+                FromReplica::Status(status) => self.views = self.views.max(status.view),
+                _ => {}
+            },
+            Stimulus::Local(Local::Lane(_, LaneInput::Node(message))) => match message {
+                ToOrdering::Submit(bundle) => _ = seen.loose_bundles.insert(*bundle.seal()),
+                ToOrdering::Executed { bundles, .. } => {
+                    bundles.iter().for_each(|seal| _ = seen.loose_bundles.remove(seal))
+                }
+                ToOrdering::Checkpoint(own) => agree("state", seen.epoch, own.order, own.state)?,
+                ToOrdering::Enter(certificate) => {
+                    seen.epoch = certificate.epoch();
+                    agree("start", seen.epoch, 0, Digest::of("start", &certificate.start))?;
+                    self.epochs.insert(seen.epoch, certificate.start.clone());
+                }
+            },
+            Stimulus::Packet(_, Packet::Lane(.., Message::Forward(bundle))) => {
+                _ = seen.loose_bundles.insert(*bundle.seal())
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+}
