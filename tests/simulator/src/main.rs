@@ -16,17 +16,20 @@ struct Arguments {
     /// How many seeds to run
     #[arg(long, default_value_t = 1)]
     count: u64,
+    /// Passes over violations of any other property, to find what a planted bug leads to
+    #[arg(long)]
+    seek: Option<String>,
     /// `info` shows faults and view changes, `trace` every message
     #[arg(long)]
     log: Option<tracing::Level>,
 }
 
 fn main() -> ExitCode {
-    let Arguments { seed, count, log } = Arguments::parse();
+    let Arguments { seed, count, seek, log } = Arguments::parse();
     if let Some(level) = log {
         tracing_subscriber::fmt().with_max_level(level).without_time().with_target(false).init();
     }
-    let runs = match run_all(seed, seed.saturating_add(count)) {
+    let runs = match run_all(seed, seed.saturating_add(count), seek.as_deref()) {
         Ok(runs) => runs,
         Err(failure) => {
             eprintln!("{failure}");
@@ -48,7 +51,7 @@ fn main() -> ExitCode {
         runs.len()
     );
     if runs.len() as u64 != count {
-        eprintln!("not every seed ran");
+        eprintln!("not every seed passed");
         return ExitCode::FAILURE;
     }
     if count >= 20 && coverage.contains(&0) {
@@ -59,11 +62,15 @@ fn main() -> ExitCode {
 }
 
 /// Returns the failure with the lowest seed, if there is one.
-fn run_all(first: u64, end: u64) -> Result<Vec<Coverage>, Failure> {
+fn run_all(first: u64, end: u64, sought: Option<&str>) -> Result<Vec<Coverage>, Failure> {
     let next = AtomicU64::new(first);
     let work = || {
         let seeds = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
-        let runs = seeds.take_while(|seed| *seed < end).map(run_seed);
+        let runs =
+            seeds.take_while(|seed| *seed < end).map(run_seed).filter(|run| match (run, sought) {
+                (Err(failure), Some(property)) => failure.violation.property == property,
+                _ => true,
+            });
         let stop_on_failure = |run: &Result<Coverage, Failure>| {
             if run.is_err() {
                 next.store(end, Ordering::Relaxed);

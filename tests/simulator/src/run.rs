@@ -84,12 +84,12 @@ impl Run {
         let faults = if rng.random_bool(0.85) { size / 2 } else { rng.random_range(0..size / 2) };
         let mut traitors = correct.split_off(usize::from(size - faults));
         let upsets = *[0.0, 0.0, 0.01, 0.03].choose(&mut rng).unwrap_or(&0.0);
-        let honest_share = if upsets > 0.0 { 0.7 } else { 0.2 };
+        let honest_share = if upsets > 0.0 { 0.7 } else { 0.1 };
         let hostile_hosts = traitors.extract_if(.., |_| rng.random_bool(honest_share)).collect();
 
         let mut world = World::new(seed, size, settings, &traitors)?;
         world.clocks_run = true;
-        let tactics = Tactics::random(&mut rng, size);
+        let tactics = Tactics::random(&mut rng, size, traitors.contains(&NodeId(1)));
         tracing::info!(?settings, ?traitors, ?hostile_hosts, upsets, ?tactics, "{size} nodes");
         traitors.iter().for_each(|node| world.traitor(*node).tactics = tactics.clone());
 
@@ -100,8 +100,10 @@ impl Run {
 
     fn finish(mut self) -> Result<Coverage, Violation> {
         for _ in 0..self.world.rng.random_range(1..=4) {
-            self.storm.change_weather(&mut self.world);
-            for _ in 0..*[10, 50, 100, 250].choose(&mut self.world.rng).unwrap_or(&10) {
+            // A deception may take two view changes.
+            let deceives = self.storm.change_weather(&mut self.world);
+            let lengths = if deceives { [50, 100, 250, 250] } else { [10, 50, 100, 250] };
+            for _ in 0..*lengths.choose(&mut self.world.rng).unwrap_or(&10) {
                 self.storm.upset(&mut self.world)?;
                 self.step()?;
             }

@@ -30,7 +30,8 @@ impl Storm {
         Self { correct, hostile_hosts, upsets, needs_everyone: false, old_images: Vec::new() }
     }
 
-    pub fn change_weather(&mut self, world: &mut World) {
+    /// Returns whether traitors now hide what they commit from some correct nodes.
+    pub fn change_weather(&mut self, world: &mut World) -> bool {
         world.heal();
         world.network.weather = Weather::random(&mut world.rng);
         let hosts = world.hosts.len();
@@ -78,6 +79,7 @@ impl Storm {
         {
             self.cut_power(world, node.index());
         }
+        !victims.is_empty() && world.traitors.values().any(|one| one.tactics.conceal.is_some())
     }
 
     /// Called at every step, so an upset can land inside an epoch change or a cold start.
@@ -89,11 +91,11 @@ impl Storm {
                 world.boot(host)?;
             }
         }
-        if !world.rng.random_bool(self.upsets) {
+        if world.ambush_after.is_some() || !world.rng.random_bool(self.upsets) {
             return Ok(());
         }
         let hostile = self.hostile_hosts.choose(&mut world.rng).copied();
-        match (world.rng.random_range(0..8), hostile) {
+        match (world.rng.random_range(0..10), hostile) {
             (0 | 1, _) => (0..world.hosts.len()).for_each(|host| self.cut_power(world, host)),
             (2, Some(node)) => {
                 self.old_images.push((node, world.hosts[node.index()].disk().image()));
@@ -104,11 +106,20 @@ impl Storm {
                 world.power_off(node.index());
                 world.hosts[node.index()].disk = self.old_image(world, node);
             }
-            (5, Some(node)) if world.hosts.iter().filter(|host| host.node == node).count() == 1 => {
+            (5..=7, Some(node))
+                if world.hosts.iter().filter(|host| host.node == node).count() == 1 =>
+            {
                 tracing::info!(now = ?world.now(), %node, "clone");
                 let disk = self.old_image(world, node);
                 world.hosts.push(Host::new(node, disk));
                 self.change_weather(world);
+                if world.rng.random_bool(0.7) {
+                    world.lay_ambush(node.index());
+                    let restarted = self.correct.choose(&mut world.rng).map(|node| node.index());
+                    if let Some(host) = restarted.filter(|_| world.rng.random_bool(0.7)) {
+                        self.cut_power(world, host);
+                    }
+                }
             }
             _ => {
                 let host = world.rng.random_range(0..world.hosts.len());

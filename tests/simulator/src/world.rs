@@ -8,8 +8,9 @@ use troika_execution::{LogJob, Restart};
 use troika_hybster::messages::Message;
 use troika_troxy::{self as troxy, Status, Ticket};
 use troika_wire::health::{Health, Phase};
+use troika_wire::ordering::{LaneInput, ToOrdering};
 use troika_wire::stage::{Recipient, Time};
-use troika_wire::{Digest, Hasher, NodeId, Settings};
+use troika_wire::{Digest, Epoch, Hasher, NodeId, Settings};
 
 use crate::Rng;
 use crate::checkers::{Value, Violation, check_linearizable, check_memory};
@@ -45,6 +46,8 @@ pub struct World {
     pub(crate) answered: Vec<Ticket>,
     pub(crate) hosts: Vec<Host>,
     pub(crate) witness: Witness,
+    /// An ambush waits for an epoch above this one.
+    pub(crate) ambush_after: Option<Epoch>,
     /// Whether Troxies report their clocks. A script that counts order numbers turns it off.
     pub clocks_run: bool,
     provision: Provision,
@@ -76,6 +79,7 @@ impl World {
             clients: Clients::new(provision.credential),
             answered: Vec::new(),
             witness: Witness::default(),
+            ambush_after: None,
             clocks_run: false,
             now: Time::ZERO,
             events: BTreeMap::new(),
@@ -132,6 +136,7 @@ impl World {
 
     pub fn heal(&mut self) {
         self.network.cuts.clear();
+        self.ambush_after = None;
     }
 
     /// Loses the pillars' messages for which `filter(from, to, message)` holds.
@@ -192,6 +197,16 @@ impl World {
         self.end_turn_by(id, Port::Executor, self.now);
         self.schedule(self.now, id, Event::ReadClock);
         Ok(())
+    }
+
+    /// Cuts `side` off from the other hosts, and loses what is on its way to it.
+    pub(crate) fn divide(&mut self, side: &[HostId]) {
+        let others = (0..self.hosts.len()).filter(|host| !side.contains(host));
+        let pairs = others.flat_map(|a| side.iter().flat_map(move |b| [(a, *b), (*b, a)]));
+        self.network.cuts = pairs.collect();
+        self.events.retain(|_, (to, _, event)| {
+            !side.contains(to) || !matches!(event, Event::Packet { .. })
+        });
     }
 
     pub(crate) fn report_link_lost(&mut self, to: HostId, peer: NodeId) {
@@ -267,8 +282,8 @@ impl World {
             let next = if ends_turn { deadline.map(|time| time.max(turn)) } else { Some(turn) };
             next.into_iter().for_each(|time| self.end_turn_by(id, port, time));
         }
-        sends.iter().for_each(|(recipient, packet)| self.transmit(id, *recipient, packet));
         outputs.into_iter().for_each(|message| self.post(id, port, message));
+        sends.iter().for_each(|(recipient, packet)| self.transmit(id, *recipient, packet));
         Ok(())
     }
 
@@ -325,6 +340,9 @@ impl World {
             (&message, &mut self.hosts[id].running)
         {
             disk.unsynced = Some(append.clone());
+        }
+        if let Local::Lane(_, LaneInput::Node(ToOrdering::Enter(certificate))) = &message {
+            self.spring_ambush(id, certificate.epoch());
         }
         let delay = match message.port() {
             Port::Log | Port::Database => self.network.disk_delay(&mut self.rng),

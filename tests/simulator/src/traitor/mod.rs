@@ -39,9 +39,13 @@ pub struct Tactics {
 }
 
 impl Tactics {
-    pub fn random(rng: &mut Rng, nodes: u8) -> Self {
+    pub fn random(rng: &mut Rng, nodes: u8, leads_next_view: bool) -> Self {
         if rng.random_bool(0.5) {
-            return Self { conceal: Concealment::ALL.choose(rng).copied(), ..Self::default() };
+            let tricks = match leads_next_view && rng.random_bool(0.7) {
+                true => &[Concealment::InventPrepares, Concealment::FalseNewView][..],
+                false => &Concealment::ALL,
+            };
+            return Self { conceal: tricks.choose(rng).copied(), ..Self::default() };
         }
         let mut sometimes =
             |rate: f64| if rng.random_bool(0.5) { rng.random_range(0.0..rate) } else { 0.0 };
