@@ -1,5 +1,6 @@
 export PATH := $(PATH):$(HOME)/.cargo/bin:/usr/sbin:$(CURDIR)/target/peers/usr/sbin:$(CURDIR)/target/peers/usr/bin
 
+SEEDS := 10000
 BROWSER := tests/browser
 JUDGE := tests/cluster/judge
 CLUSTER_TESTS := cargo test --locked --workspace --test cluster --
@@ -18,7 +19,6 @@ test: lint target/debug/troika-judge
 	cargo build --locked --workspace
 	cargo test --locked --workspace
 	target/debug/troika-simulator --count 300
-	tests/planted/run tests/planted/0*.patch
 	npm --prefix $(BROWSER) test
 
 test-full: test
@@ -27,7 +27,7 @@ test-full: test
 	TROIKA_TEST_REPLICAS=7 TROIKA_TEST_PILLARS=3 $(CLUSTER_TESTS) --test-threads 1
 	tests/planted/run
 	cargo build --locked --release --bin troika-simulator
-	target/release/troika-simulator --seed 300 --count 5000
+	target/release/troika-simulator --seed 300 --count $(SEEDS)
 
 bench:
 	@tools/install build
