@@ -15,5 +15,5 @@ mod snapshots;
 
 pub use executor::{Executor, Origin};
 pub use messages::{Input, LogJob, Output, PeerMessage, Restart, Save};
-pub use records::{Append, Executed, Record, Recovered};
+pub use records::{Append, Executed, Landmark, Record, Recovered};
 pub use service::{Service, Transaction};

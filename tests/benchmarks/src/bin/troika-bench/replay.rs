@@ -8,7 +8,9 @@ use std::time::Instant;
 
 use anyhow::{anyhow, ensure};
 use troika_disk::Disk;
-use troika_execution::{Append, Executed, Executor, Origin, Record, Service, Transaction};
+use troika_execution::{
+    Append, Executed, Executor, Landmark, Origin, Record, Service, Transaction,
+};
 use troika_services::Site;
 use troika_wire::bundle::{Batch, Bundle, BundleId, Contents};
 use troika_wire::codec::{decode, encode};
@@ -24,7 +26,6 @@ const REPLAY: &str = "Replaying 800,000 log records";
 const RECORDS: u64 = 800_000;
 const KEYS: u64 = 10_000;
 const WRITER: Credential = Tag([1; 32]);
-/// That of every node in epoch 0.
 const INCARNATION: Incarnation = Incarnation([0; 16]);
 /// About two certificates.
 const PROOF: &[u8] = &[0; 160];
@@ -58,7 +59,7 @@ fn record(order: u64) -> Record {
     let body = encode(&Contents::Requests(vec![Request::new(Some(WRITER), encode(&put))]));
     let id = BundleId { origin: NodeId(0), incarnation: INCARNATION, sequence: order };
     let batch = Batch::new(vec![Bundle::new(id, 1, order, body.into(), |_| Tag([0; 32]))]);
-    let position = Position { epoch: 0, order };
+    let position = Position { epoch: 1, order };
     Record::Batch(Executed { position, batch, proof: PROOF.into(), genuine: vec![true] })
 }
 
@@ -66,9 +67,13 @@ fn replay(disk: &Disk) -> anyhow::Result<f64> {
     let roster = Roster::new(Digest::default(), &[[0; 32]; 3])?;
     let (members, settings) = (roster.genesis().members().clone(), Settings::default());
     let seat = Seat { me: NodeId(0), incarnation: Incarnation([1; 16]), members, settings };
+    let mut first_epoch = roster.genesis().clone();
+    first_epoch.start.members =
+        seat.members.admitting(seat.me, INCARNATION, 1, seat.members.base());
     let (stored, start) = (Rc::new(Cell::new(0)), Instant::now());
 
-    let (recovered, _log) = disk.open().map_err(|error| anyhow!("{error:?}"))?;
+    let (mut recovered, _log) = disk.open().map_err(|error| anyhow!("{error:?}"))?;
+    recovered.label = Some(encode(&Landmark::base_of(first_epoch)).into());
     let origin = Origin { seat, roster, audit: |_, _| None, recovered };
     let _executor = Executor::new(origin, Counting(Site::new(WRITER), stored.clone()));
     let seconds = start.elapsed().as_secs_f64();
