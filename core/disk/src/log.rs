@@ -16,7 +16,6 @@ use crate::{OpenError, sync_dir, unavailable};
 
 /// A smaller file is not worth the three syncs of starting another.
 const ROTATE_BYTES: usize = 256 * 1024;
-const REWRITE_RECORDS: usize = 16;
 
 /// After an error it must not be used again.
 pub struct Log {
@@ -38,34 +37,31 @@ struct Segment {
 
 impl Log {
     /// What can be read is not always on disk: the last run may have ended on a failed fsync, or
-    /// before one. So all of it is written to a new file, and synced.
+    /// before one. Only its last append can be in that state, so that is copied to a new file.
     pub(crate) fn open(dir: &Path, key: MacKey) -> Result<(Self, Append), OpenError> {
-        let (numbers, mut appends) =
-            (numbers(dir).map_err(unavailable("list the log"))?, Vec::new());
-        for number in &numbers {
-            let bytes = fs::read(path(dir, *number)).map_err(unavailable("read the log"))?;
-            for record in segment::read(&key, *number, &bytes)? {
-                appends.push(
-                    decode(&record).map_err(|error| {
-                        StoreError::Damaged(format!("log file {number}: {error}"))
-                    })?,
-                );
+        let (mut closed, mut appends) = (BTreeMap::new(), Vec::<Append>::new());
+        for number in numbers(dir).map_err(unavailable("list the log"))? {
+            let bytes = fs::read(path(dir, number)).map_err(unavailable("read the log"))?;
+            let mut highest = Position::default();
+            for record in segment::read(&key, number, &bytes)? {
+                let append: Append = decode(&record)
+                    .map_err(|error| StoreError::Damaged(format!("log file {number}: {error}")))?;
+                highest = append.records.iter().map(Record::position).fold(highest, Position::max);
+                appends.push(append);
             }
+            closed.insert(number, highest);
         }
+        let last = appends.iter().rfind(|append| !append.records.is_empty()).cloned();
         let all = Append::merge(appends);
 
-        let next = numbers.last().map_or(1, |last| last.saturating_add(1));
-        let rewrite = || {
+        let next = closed.keys().last().map_or(1, |last| last.saturating_add(1));
+        let begin = || {
             let mut open = Segment::create(dir, &key, next, all.floor)?;
-            for records in all.records.chunks(REWRITE_RECORDS.max(all.records.len() / 16)) {
-                open.append(&Append { floor: all.floor, records: records.to_vec() })?;
-            }
-            Ok(open)
+            last.iter().try_for_each(|last| open.append(last)).map(|()| open)
         };
-        let open = rewrite()
+        let open = begin()
             .inspect_err(|_| _ = fs::remove_file(path(dir, next)))
             .map_err(unavailable("write the log"))?;
-        let closed = numbers.into_iter().map(|number| (number, Position::default())).collect();
         let mut log = Self { dir: dir.to_owned(), key, floor: all.floor, closed, open };
         log.delete_through(Position::default())?;
         Ok((log, all))

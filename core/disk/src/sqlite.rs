@@ -10,6 +10,7 @@ use crate::{FORMAT, OpenError};
 
 /// An enclave has no coherent shared memory, so the connection holds the file alone.
 const SETTINGS: &str = "
+    PRAGMA cipher_hmac_algorithm = HMAC_SHA256;
     PRAGMA locking_mode = EXCLUSIVE;
     PRAGMA auto_vacuum = INCREMENTAL;
     PRAGMA journal_mode = WAL;

@@ -21,6 +21,8 @@ const HELD_MAX: usize = 4096;
 const SAVE_BYTES: usize = 16 * 1024 * 1024;
 const SAVE_TICKS: u32 = 20;
 const UNSAVED_BYTES_MAX: usize = 64 * 1024 * 1024;
+/// In a large store each key costs a save several pages. A short save is a short wait.
+const UNSAVED_KEYS_MAX: usize = 8 * 1024;
 /// The memory that a changed key takes besides its value.
 const KEY_BYTES: usize = 1024;
 const STALL_TICKS: u32 = 50;
@@ -31,6 +33,7 @@ pub struct Durability {
     unsynced: Vec<Record>,
     unsynced_bytes: usize,
     unsaved_bytes: usize,
+    unsaved_keys: usize,
     appends: Jobs,
     saves: Jobs,
     /// Each with the numbers of the append and the save that it waits for.
@@ -97,6 +100,7 @@ impl Durability {
     pub fn log(&mut self, record: Record, keys_written: usize, must_last: bool) {
         self.unsynced_bytes += record.size_bytes();
         self.unsaved_bytes += record.size_bytes() + keys_written * KEY_BYTES;
+        self.unsaved_keys += keys_written;
         self.unsynced.push(record);
         if must_last {
             self.appends.need_next();
@@ -145,9 +149,10 @@ impl Durability {
         }
         let is_due = self.saves.are_owed()
             || self.unsaved_bytes > SAVE_BYTES
+            || self.unsaved_keys > UNSAVED_KEYS_MAX
             || self.saves.ticks > SAVE_TICKS;
         if self.saves.under_way.is_none() && is_due && landmark.position() > self.saves.reached {
-            self.unsaved_bytes = 0;
+            (self.unsaved_bytes, self.unsaved_keys) = (0, 0);
             self.saves.begin(landmark.position());
             out.output(Output::Save(Save { state: state.clone(), label: encode(landmark).into() }));
         }
@@ -163,7 +168,8 @@ impl Durability {
     pub fn is_congested(&self) -> bool {
         self.unsynced_bytes > UNSYNCED_BYTES_MAX
             || self.held.len() > HELD_MAX
-            || (self.saves.under_way.is_some() && self.unsaved_bytes > UNSAVED_BYTES_MAX)
+            || (self.saves.under_way.is_some()
+                && (self.unsaved_bytes > UNSAVED_BYTES_MAX || self.unsaved_keys > UNSAVED_KEYS_MAX))
     }
 
     pub fn is_stalled(&self) -> bool {

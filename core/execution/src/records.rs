@@ -1,7 +1,5 @@
 //! What a replica keeps on disk: a saved state at a landmark, and a log of what came after.
 
-use std::collections::BTreeMap;
-
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use troika_store::State;
@@ -76,12 +74,16 @@ pub struct Append {
 impl Append {
     /// Puts a log's appends together, with each position once and in order.
     pub fn merge(appends: impl IntoIterator<Item = Self>) -> Self {
-        let (mut floor, mut records) = (0, BTreeMap::new());
+        let (mut floor, mut records) = (0, Vec::new());
         for append in appends {
             floor = append.floor.max(floor);
-            records.extend(append.records.into_iter().map(|record| (record.position(), record)));
+            records.extend(append.records);
         }
-        Self { floor, records: records.into_values().collect() }
+        if !records.is_sorted_by_key(Record::position) {
+            records.sort_by_key(Record::position);
+        }
+        records.dedup_by_key(|record| record.position());
+        Self { floor, records }
     }
 }
 

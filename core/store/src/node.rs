@@ -68,7 +68,16 @@ fn nibble(path: &Digest, depth: usize) -> usize {
 }
 
 pub fn branch_digest(children: &[Digest; FANOUT]) -> Digest {
-    children.iter().fold(Hasher::new("branch"), |hasher, child| hasher.with(&child.0)).finish()
+    let hash = children.iter().fold(Hasher::new("branch"), |hasher, child| hasher.with(&child.0));
+    let first = children.iter().find(|child| **child != Digest::default());
+    placed_near(first.unwrap_or(&children[0]), hash.finish())
+}
+
+/// A digest begins as the path of its first leaf does, and keeps 232 bits of its hash. The rows
+/// that one write changes then lie together in the database's index, and share its pages.
+fn placed_near(path: &Digest, mut hash: Digest) -> Digest {
+    hash.0[..3].copy_from_slice(&path.0[..3]);
+    hash
 }
 
 impl Leaf {
@@ -101,8 +110,12 @@ impl Node {
         match self {
             Self::Empty => Digest::default(),
             Self::Stored(reference) => reference.digest,
-            Self::Leaf(leaf) => *(leaf.digest)
-                .get_or_init(|| Hasher::new("leaf").with(&leaf.path.0).with(&leaf.value).finish()),
+            Self::Leaf(leaf) => *(leaf.digest).get_or_init(|| {
+                placed_near(
+                    &leaf.path,
+                    Hasher::new("leaf").with(&leaf.path.0).with(&leaf.value).finish(),
+                )
+            }),
             Self::Branch(branch) => {
                 *branch.digest.get_or_init(|| branch_digest(&branch.child_digests()))
             }

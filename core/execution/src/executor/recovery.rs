@@ -84,7 +84,7 @@ impl<S: Service> Executor<S> {
 }
 
 /// Drops batches that a later epoch has left behind. Replaying one would miss that epoch's base.
-fn without_dead_ends(records: Vec<Record>) -> impl Iterator<Item = Record> {
+fn without_dead_ends(mut records: Vec<Record>) -> impl Iterator<Item = Record> {
     let mut base = Order::MAX;
     let is_live = |record: &Record| {
         let order = record.position().order;
@@ -94,7 +94,9 @@ fn without_dead_ends(records: Vec<Record>) -> impl Iterator<Item = Record> {
         }
         order <= base
     };
-    records.into_iter().rev().filter(is_live).collect::<Vec<_>>().into_iter().rev()
+    records.reverse();
+    records.retain(is_live);
+    records.into_iter().rev()
 }
 
 #[cfg(test)]
