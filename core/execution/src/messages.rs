@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use troika_store::{Piece, Place, State, StoreError};
 use troika_wire::boundary::{FromReplica, NotaryAnswer, NotaryCall, RepliesWanted};
 use troika_wire::bundle::Batch;
-use troika_wire::epoch::Position;
+use troika_wire::epoch::{EpochStart, Position, Signature};
 use troika_wire::ordering::{Checkpoint, FromOrdering, ToOrdering};
 use troika_wire::stage::{Effects, Weigh};
 use troika_wire::{Epoch, Order};
@@ -20,6 +20,7 @@ pub enum Input {
     Ordering(Epoch, FromOrdering),
     Notary(NotaryAnswer),
     FindReplies(RepliesWanted),
+    Signed(Box<EpochStart>, Signature),
     /// The [`LogJob::Append`] under way is on disk.
     Appended,
     /// The [`Save`] under way is on disk.

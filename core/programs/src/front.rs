@@ -44,7 +44,7 @@ pub fn https(door: Door) -> anyhow::Result<Listener> {
     }));
 
     Ok(Box::new(move |output| match (&client, output) {
-        (Some(client), troxy::Output::Answer(ticket, answer)) => client.deliver(ticket, answer),
+        (Some(client), troxy::Output::Answer(ticket, answer, _)) => client.deliver(ticket, answer),
         (Some(client), troxy::Output::Status(status)) => client.status.set(Some(status)),
         (Some(client), troxy::Output::Health(health)) => *client.health.borrow_mut() = health,
         (Some(client), troxy::Output::DiskError(error)) => *client.disk_error.borrow_mut() = error,

@@ -75,7 +75,7 @@ pub fn start<E: Execution>(
         threads.push(Thread::spawn(&format!("pillar-{index}"), run)?);
     }
 
-    let (troxy, notary) = (Troxy::new(&seat, &roster, &key), Notary::new(&key, &roster, node_key));
+    let (troxy, notary) = (Troxy::new(&seat, &roster, &key, node_key), Notary::new(&key));
     let writer = Credentials::new(&key).of_token_digest(charter.token_digest);
     let executor = move |recovered| {
         execution(Origin { seat, roster, audit: troika_hybster::audit, recovered }, writer)
@@ -196,6 +196,9 @@ impl<L: Lane> Wiring<L> {
                 }
                 troxy::Output::Replica(ToReplica::FindReplies(wanted)) => {
                     self.executor.offer(execution::Input::FindReplies(wanted));
+                }
+                troxy::Output::Replica(ToReplica::Signed(start, signature)) => {
+                    self.executor.post(execution::Input::Signed(start, signature));
                 }
                 for_clients => to_clients(for_clients),
             }

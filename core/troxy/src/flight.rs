@@ -3,11 +3,13 @@
 use bytes::Bytes;
 use smallvec::SmallVec;
 use troika_wire::bundle::Bundle;
+use troika_wire::cache::Via;
 use troika_wire::envelope::Request;
+use troika_wire::epoch::Position;
 use troika_wire::stage::Time;
 use troika_wire::{Digest, NodeId, Order};
 
-use crate::Ticket;
+use crate::messages::{Out, Output, Ticket, Unavailable};
 
 /// A bundle that is sent again is executed, as a duplicate, under several order numbers. Each
 /// node's first ballot and its latest ones are kept.
@@ -17,6 +19,16 @@ pub struct Pending {
     pub ticket: Ticket,
     pub request: Request,
     pub expires: Time,
+    /// When it began to wait for a probe, or for ordering.
+    pub since: Time,
+    pub via: Via,
+    pub cache_key: Option<Digest>,
+}
+
+impl Pending {
+    pub fn fail(&self, why: Unavailable, out: &mut Out) {
+        out.output(Output::Answer(self.ticket, Err(why), self.via));
+    }
 }
 
 pub struct Flight {
@@ -41,7 +53,7 @@ pub struct Ballot {
 
 /// The vote is won, but the bytes are not here.
 pub struct Verdict {
-    pub order: Order,
+    pub position: Position,
     pub replies: Digest,
     /// The nodes to fetch them from, in turn.
     pub holders: SmallVec<[NodeId; 4]>,
@@ -72,7 +84,7 @@ impl Flight {
     }
 
     pub fn has_voted_on_verdict(&self, node: NodeId) -> bool {
-        let order = self.verdict.as_ref().map(|verdict| verdict.order);
+        let order = self.verdict.as_ref().map(|verdict| verdict.position.order);
         self.ballots.iter().any(|cast| cast.node == node && Some(cast.order) == order)
     }
 

@@ -1,8 +1,10 @@
-//! Troxy's three uses of the cluster's key: bundles, stamps and tokens.
+//! Troxy's uses of the cluster's key: bundles, stamps, marks and tokens.
 
 use troika_wire::bundle::{BundleHeader, BundleSeal};
 use troika_wire::envelope::Credential;
 use troika_wire::{Digest, MacKey, NodeId, Tag};
+
+use crate::messages::Mark;
 
 /// A tag says that some Troxy made the bundle. Execution decides whether that one is a member.
 pub(crate) struct BundleTags(MacKey);
@@ -35,6 +37,23 @@ impl Stamps {
 
     pub fn is_genuine(&self, node: NodeId, receipt: Digest, stamp: &Tag) -> bool {
         self.0.verify(&(node, receipt), stamp)
+    }
+}
+
+/// A tag says that a node's Troxy gave this answer to a probe.
+pub(crate) struct Marks(MacKey);
+
+impl Marks {
+    pub fn new(cluster_key: &MacKey) -> Self {
+        Self(cluster_key.derive("mark"))
+    }
+
+    pub fn tag(&self, node: NodeId, mark: &Mark) -> Tag {
+        self.0.tag(&(node, mark))
+    }
+
+    pub fn is_genuine(&self, node: NodeId, mark: &Mark, tag: &Tag) -> bool {
+        self.0.verify(&(node, mark), tag)
     }
 }
 

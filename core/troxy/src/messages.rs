@@ -4,11 +4,13 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use troika_wire::boundary::{FromReplica, OrderingStatus, ToReplica};
 use troika_wire::bundle::{Bundle, UnixMs};
+use troika_wire::cache::{CacheCondition, CacheSettings, Via};
 use troika_wire::envelope::{Reply, Request};
+use troika_wire::epoch::Position;
 use troika_wire::health::Health;
 use troika_wire::receipt::Receipt;
 use troika_wire::stage::{Effects, Weigh};
-use troika_wire::{Digest, Order, Tag};
+use troika_wire::{Digest, Incarnation, Order, Tag};
 
 pub(crate) type Out = Effects<PeerMessage, Output>;
 
@@ -19,6 +21,10 @@ pub type Ticket = u64;
 pub enum Input {
     /// Gets exactly one [`Output::Answer`].
     Request(Ticket, Request),
+    /// The same for a request that the cache may answer. Its operation must say all that the
+    /// reply could differ by.
+    Read(Ticket, Request),
+    Configure(CacheSettings),
     Replica(FromReplica),
     /// The host's clock, about once a second.
     Clock(UnixMs),
@@ -26,10 +32,12 @@ pub enum Input {
 
 #[derive(Debug)]
 pub enum Output {
-    Answer(Ticket, Result<Reply, Unavailable>),
+    Answer(Ticket, Result<Reply, Unavailable>, Via),
     Replica(ToReplica),
     Status(Status),
     Health(Health),
+    /// With each reading of the clock.
+    Cache(CacheCondition),
     DiskError(Option<String>),
 }
 
@@ -66,17 +74,30 @@ pub enum PeerMessage {
         sequence: u64,
         bytes: Bytes,
     },
+    Probe(Nonce),
+    Mark(Mark, Tag),
+}
+
+/// The asker, and the number of its probe.
+pub type Nonce = (Incarnation, u64);
+
+/// The answer to a probe.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Mark {
+    pub nonce: Nonce,
+    pub incarnation: Incarnation,
+    pub position: Position,
 }
 
 impl Weigh for Input {
     fn payload_bytes(&self) -> usize {
         match self {
-            Self::Request(_, request) => request.size_bytes(),
+            Self::Request(_, request) | Self::Read(_, request) => request.size_bytes(),
             Self::Replica(FromReplica::Executed { own_replies, .. }) => {
                 own_replies.iter().map(Bytes::len).sum()
             }
             Self::Replica(FromReplica::Replies(_, bytes)) => bytes.len(),
-            Self::Replica(_) | Self::Clock(_) => 0,
+            Self::Replica(_) | Self::Clock(_) | Self::Configure(_) => 0,
         }
     }
 }

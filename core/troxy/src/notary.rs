@@ -3,22 +3,19 @@
 use troika_trinx::Verifier;
 use troika_wire::MacKey;
 use troika_wire::boundary::{NotaryAnswer, NotaryCall};
-use troika_wire::epoch::{NodeKey, Roster};
 
 use crate::keys::BundleTags;
 
 pub struct Notary {
     bundle_tags: BundleTags,
     certificates: Verifier,
-    roster: Roster,
-    node_key: NodeKey,
 }
 
 impl Notary {
-    pub fn new(cluster_key: &MacKey, roster: &Roster, node_key: NodeKey) -> Self {
+    pub fn new(cluster_key: &MacKey) -> Self {
         let (bundle_tags, certificates) =
             (BundleTags::new(cluster_key), Verifier::new(cluster_key));
-        Self { bundle_tags, certificates, roster: roster.clone(), node_key }
+        Self { bundle_tags, certificates }
     }
 
     pub fn answer(&self, call: NotaryCall) -> NotaryAnswer {
@@ -31,11 +28,6 @@ impl Notary {
                 let genuine =
                     certificates.iter().all(|one| self.certificates.verify(&members, one));
                 NotaryAnswer::Verified(number, genuine)
-            }
-            // A signature is one replica's word. Only a quorum of them moves anything.
-            NotaryCall::Sign(start) => {
-                let signature = self.node_key.sign(&self.roster, &start);
-                NotaryAnswer::Signed(start, signature)
             }
         }
     }

@@ -5,9 +5,10 @@ use std::collections::{BTreeMap, VecDeque};
 use bytes::Bytes;
 use troika_wire::boundary::{FromReplica, OrderingStatus, RepliesWanted, ToReplica};
 use troika_wire::bundle::{BUNDLE_OVERHEAD_BYTES, Bundle, BundleId, Contents, UnixMs};
+use troika_wire::cache::Via;
 use troika_wire::codec::{decode, encode, encode_into};
 use troika_wire::envelope::{Outcome, Request};
-use troika_wire::epoch::{EpochCertificate, Roster};
+use troika_wire::epoch::{EpochCertificate, EpochStart, NodeKey, Position, Roster};
 use troika_wire::limits::{
     BATCH_BYTES_MAX, BUNDLE_WINDOW, OPERATION_BYTES_MAX, TROXY_BYTES_IN_FLIGHT_MAX,
 };
@@ -15,6 +16,7 @@ use troika_wire::receipt::Receipt;
 use troika_wire::stage::{Stage, Time};
 use troika_wire::{Digest, MacKey, NodeId, Seat};
 
+use crate::fast_reads::FastReads;
 use crate::flight::{Ballot, Flight, Pending, Verdict};
 use crate::keys::{BundleTags, Stamps};
 use crate::messages::{Input, Out, Output, PeerMessage, Status, Ticket, Unavailable};
@@ -31,6 +33,8 @@ const SWEEPS_PER_TICK_MAX: u32 = 16;
 pub struct Troxy {
     seat: Seat,
     roster: Roster,
+    node_key: NodeKey,
+    fast_reads: FastReads,
     clock: UnixMs,
     bundle_tags: BundleTags,
     stamps: Stamps,
@@ -48,11 +52,13 @@ pub struct Troxy {
 }
 
 impl Troxy {
-    pub fn new(seat: &Seat, roster: &Roster, cluster_key: &MacKey) -> Self {
+    pub fn new(seat: &Seat, roster: &Roster, cluster_key: &MacKey, node_key: NodeKey) -> Self {
         let ordering = OrderingStatus { epoch: 0, view: 0, leader: NodeId(0), established: false };
         Self {
             seat: seat.clone(),
             roster: roster.clone(),
+            node_key,
+            fast_reads: FastReads::new(cluster_key),
             clock: 0,
             bundle_tags: BundleTags::new(cluster_key),
             stamps: Stamps::new(cluster_key),
@@ -69,17 +75,34 @@ impl Troxy {
         }
     }
 
-    fn enqueue(&mut self, now: Time, ticket: Ticket, request: Request, out: &mut Out) {
-        if request.operation.len() > OPERATION_BYTES_MAX {
-            return out.output(Output::Answer(ticket, Err(Unavailable::TooLarge)));
-        }
-        if self.waiting.len() >= WAITING_REQUESTS_MAX || self.waiting_bytes >= WAITING_BYTES_MAX {
-            return out.output(Output::Answer(ticket, Err(Unavailable::Overloaded)));
-        }
-        self.waiting_bytes += request.size_bytes();
+    fn accept(
+        &self,
+        now: Time,
+        ticket: Ticket,
+        request: Request,
+        out: &mut Out,
+    ) -> Option<Pending> {
         let expires = now + self.seat.settings.request_timeout();
-        self.waiting.push_back(Pending { ticket, request, expires });
-        self.sweep_by(expires);
+        let pending =
+            Pending { ticket, request, expires, since: now, via: Via::Bypass, cache_key: None };
+        if pending.request.operation.len() > OPERATION_BYTES_MAX {
+            pending.fail(Unavailable::TooLarge, out);
+        } else if self.waiting.len() + self.fast_reads.waiting() >= WAITING_REQUESTS_MAX
+            || self.waiting_bytes >= WAITING_BYTES_MAX
+        {
+            pending.fail(Unavailable::Overloaded, out);
+        } else {
+            return Some(pending);
+        }
+        None
+    }
+
+    fn enqueue(&mut self, requests: impl IntoIterator<Item = Pending>) {
+        for pending in requests {
+            self.waiting_bytes += pending.request.size_bytes();
+            self.sweep_by(pending.expires);
+            self.waiting.push_back(pending);
+        }
     }
 
     /// Bundles whatever has arrived in this turn, as far as the window allows.
@@ -123,10 +146,33 @@ impl Troxy {
         out.broadcast(PeerMessage::Bundle(bundle));
     }
 
-    fn enter(&mut self, certificate: &EpochCertificate) {
+    fn announce_clock(&mut self, out: &mut Out) {
+        if self.seat.is_member() && self.clock > 0 {
+            self.announce(&Contents::Clock(self.clock), out);
+        }
+    }
+
+    fn enter(&mut self, now: Time, certificate: &EpochCertificate, out: &mut Out) {
         if certificate.epoch() > self.seat.members.epoch() && self.roster.verify(certificate) {
             self.seat.members = certificate.members().clone();
+            self.fast_reads.enter(now, &self.seat.members);
+            // The agreed time has stood still since the last epoch.
+            self.announce_clock(out);
         }
+    }
+
+    /// A signature is one replica's word, and only a quorum of them moves anything. But an epoch
+    /// is ended only by its own members, so any f+1 of their marks show that it is over.
+    fn sign(&mut self, start: Box<EpochStart>, out: &mut Out) {
+        match start.follows {
+            None => {}
+            Some(epoch) if epoch == self.seat.members.epoch() && self.seat.is_member() => {
+                self.fast_reads.end_epoch(epoch)
+            }
+            Some(_) => return,
+        }
+        let signature = self.node_key.sign(&self.roster, &start);
+        out.output(Output::Replica(ToReplica::Signed(start, signature)));
     }
 
     fn take_bundle_of_requests(&mut self) -> (Vec<Option<Pending>>, Bytes) {
@@ -148,7 +194,8 @@ impl Troxy {
 
     fn handle_replica(&mut self, now: Time, message: FromReplica, out: &mut Out) {
         match message {
-            FromReplica::Enter(certificate) => self.enter(&certificate),
+            FromReplica::Sign(start) => self.sign(start, out),
+            FromReplica::Enter(certificate) => self.enter(now, &certificate, out),
             FromReplica::Health(health) => out.output(Output::Health(health)),
             FromReplica::DiskError(error) => out.output(Output::DiskError(error)),
             FromReplica::Apply(application) => {
@@ -160,12 +207,9 @@ impl Troxy {
                 self.status.executed = receipt.order;
                 let digest = receipt.digest();
                 let stamp = self.stamps.stamp(self.seat.me, digest);
-                for node in self.seat.others() {
-                    if receipt.replies.iter().any(|(id, _)| id.origin == node) {
-                        out.send(node, PeerMessage::Receipt(receipt.clone(), stamp));
-                    }
-                }
+                self.fast_reads.raise_mark(receipt.position());
                 self.count(now, self.seat.me, &receipt, digest, own_replies, out);
+                out.broadcast(PeerMessage::Receipt(receipt, stamp));
             }
             FromReplica::Replies(RepliesWanted { origin, sequence, .. }, bytes) => {
                 out.send(origin, PeerMessage::Replies { sequence, bytes });
@@ -191,6 +235,8 @@ impl Troxy {
         own_replies: Vec<Bytes>,
         out: &mut Out,
     ) {
+        // First, so that the cache has dropped what a write changed before that is acknowledged.
+        self.fast_reads.hear_receipt(&self.seat, node, receipt, digest);
         let (me, quorum) = (self.seat.me, self.seat.quorum());
         let mut own_replies = own_replies.into_iter();
         for (id, replies) in receipt.replies.iter().filter(|(id, _)| id.origin == me) {
@@ -205,8 +251,12 @@ impl Troxy {
             if let Some(mut holders) = flight.cast(ballot, quorum) {
                 holders.retain(|holder| *holder != me);
                 let fetch_at = now + self.seat.settings.tick() / GRACE_PER_TICK;
-                flight.verdict =
-                    Some(Verdict { order: receipt.order, replies: *replies, holders, fetch_at });
+                flight.verdict = Some(Verdict {
+                    position: receipt.position(),
+                    replies: *replies,
+                    holders,
+                    fetch_at,
+                });
             }
             self.conclude(now, id.sequence, out);
         }
@@ -217,7 +267,7 @@ impl Troxy {
         let Some(flight) = self.flights.get_mut(&sequence) else { return };
         if let Some(bytes) = flight.voted_bytes() {
             self.own_replica_lags = false;
-            return self.answer(sequence, &bytes, out);
+            return self.answer(now, sequence, &bytes, out);
         }
         let outvoted = flight.has_voted_on_verdict(self.seat.me);
         let Some(verdict) = &mut flight.verdict else { return };
@@ -231,30 +281,30 @@ impl Troxy {
         self.sweep_by(fetch_at);
     }
 
-    fn accept_fetched(&mut self, sequence: u64, bytes: &Bytes, out: &mut Out) {
+    fn accept_fetched(&mut self, now: Time, sequence: u64, bytes: &Bytes, out: &mut Out) {
         let verdict = self.flights.get(&sequence).and_then(|flight| flight.verdict.as_ref());
         if verdict.is_some_and(|verdict| verdict.replies == Digest::of_bytes(bytes)) {
             self.own_replica_lags = true;
-            self.answer(sequence, bytes, out);
+            self.answer(now, sequence, bytes, out);
         }
     }
 
-    fn answer(&mut self, sequence: u64, voted: &Bytes, out: &mut Out) {
+    fn answer(&mut self, now: Time, sequence: u64, voted: &Bytes, out: &mut Out) {
         let Some(flight) = self.flights.remove(&sequence) else { return };
         self.flying_bytes -= flight.bundle.size_bytes();
         let mut outcomes = decode::<Vec<Outcome>>(voted).unwrap_or_default().into_iter();
+        let position = flight.verdict.map_or(Position::default(), |verdict| verdict.position);
         let mut again = Vec::new();
         for (pending, outcome) in flight.requests.into_iter().map(|one| (one, outcomes.next())) {
             let Some(pending) = pending else { continue };
             match outcome {
-                Some(Outcome::Replied(reply)) => {
-                    out.output(Output::Answer(pending.ticket, Ok(reply)))
+                Some(Outcome::Replied(mut reply)) => {
+                    self.fast_reads.learn(now, &pending, position, &mut reply);
+                    out.output(Output::Answer(pending.ticket, Ok(reply), pending.via));
                 }
-                Some(Outcome::KeyReused) => {
-                    out.output(Output::Answer(pending.ticket, Err(Unavailable::KeyReused)))
-                }
+                Some(Outcome::KeyReused) => pending.fail(Unavailable::KeyReused, out),
                 Some(Outcome::AskAgain) => again.push(pending),
-                None => out.output(Output::Answer(pending.ticket, Err(Unavailable::NoQuorum))),
+                None => pending.fail(Unavailable::NoQuorum, out),
             }
         }
         for pending in again.into_iter().rev() {
@@ -265,13 +315,11 @@ impl Troxy {
 
     fn sweep(&mut self, now: Time, out: &mut Out) {
         let (me, tick) = (self.seat.me, self.seat.settings.tick());
-        let give_up = |pending: &Pending, out: &mut Out| {
-            out.output(Output::Answer(pending.ticket, Err(Unavailable::NoQuorum)));
-        };
+
         self.waiting.retain(|pending| {
             if now >= pending.expires {
                 self.waiting_bytes -= pending.request.size_bytes();
-                give_up(pending, out);
+                pending.fail(Unavailable::NoQuorum, out);
             }
             now < pending.expires
         });
@@ -279,7 +327,7 @@ impl Troxy {
         self.flights.retain(|sequence, flight| {
             for request in &mut flight.requests {
                 if let Some(pending) = request.take_if(|pending| now >= pending.expires) {
-                    give_up(&pending, out);
+                    pending.fail(Unavailable::NoQuorum, out);
                 }
             }
             if flight.requests.iter().all(Option::is_none) {
@@ -343,28 +391,41 @@ impl Stage for Troxy {
                     self.count(now, from, &receipt, digest, Vec::new(), out);
                 }
             }
+            PeerMessage::Probe(nonce) => self.fast_reads.answer_probe(&self.seat, from, nonce, out),
+            PeerMessage::Mark(mark, tag) => {
+                self.fast_reads.hear_mark(&self.seat, from, &mark, &tag)
+            }
             PeerMessage::FetchReplies { sequence, digest } => {
                 let wanted = RepliesWanted { origin: from, sequence, digest };
                 out.output(Output::Replica(ToReplica::FindReplies(wanted)));
             }
-            PeerMessage::Replies { sequence, bytes } => self.accept_fetched(sequence, &bytes, out),
+            PeerMessage::Replies { sequence, bytes } => {
+                self.accept_fetched(now, sequence, &bytes, out)
+            }
         }
     }
 
     fn handle_input(&mut self, now: Time, input: Input, out: &mut Out) {
         match input {
-            Input::Request(ticket, request) => self.enqueue(now, ticket, request, out),
+            Input::Request(ticket, request) => self.enqueue(self.accept(now, ticket, request, out)),
+            Input::Read(ticket, request) => {
+                let read = self.accept(now, ticket, request, out);
+                let missed = read.and_then(|read| self.fast_reads.read(now, read));
+                self.enqueue(missed);
+            }
+            Input::Configure(settings) => self.fast_reads.configure(settings),
             Input::Replica(message) => self.handle_replica(now, message, out),
             Input::Clock(reading) => {
                 self.clock = reading;
-                if self.seat.is_member() {
-                    self.announce(&Contents::Clock(reading), out);
-                }
+                self.announce_clock(out);
+                out.output(Output::Cache(self.fast_reads.condition()));
             }
         }
     }
 
     fn end_turn(&mut self, now: Time, out: &mut Out) {
+        let missed = self.fast_reads.end_turn(now, &self.seat, out);
+        self.enqueue(missed);
         if self.sweep_at.is_some_and(|time| now >= time) {
             self.sweep(now, out);
         }
@@ -375,10 +436,10 @@ impl Stage for Troxy {
     }
 
     fn deadline(&self) -> Option<Time> {
-        self.sweep_at
+        self.sweep_at.into_iter().chain(self.fast_reads.deadline()).min()
     }
 
     fn retained(&self) -> usize {
-        self.waiting.len() + self.flights.len()
+        self.waiting.len() + self.flights.len() + self.fast_reads.waiting()
     }
 }

@@ -25,6 +25,7 @@ pub struct RepliesWanted {
 pub enum ToReplica {
     Submit(Bundle),
     FindReplies(RepliesWanted),
+    Signed(Box<EpochStart>, Signature),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -39,6 +40,7 @@ pub enum FromReplica {
     Health(Health),
     /// Why it cannot use its disk. The thread that would report its health may be stuck there.
     DiskError(Option<String>),
+    Sign(Box<EpochStart>),
     Enter(Box<EpochCertificate>),
     /// To be sent to every node as a bundle.
     Apply(Application),
@@ -60,7 +62,6 @@ pub enum NotaryCall {
     CheckBundles(Position, Vec<BundleSeal>),
     /// The certificates in stored proofs of one epoch, under a number of the caller's choice.
     Verify(u64, Membership, Vec<Certificate>),
-    Sign(EpochStart),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -68,5 +69,4 @@ pub enum NotaryAnswer {
     /// For each bundle, whether a Troxy made it.
     Bundles(Position, Vec<bool>),
     Verified(u64, bool),
-    Signed(EpochStart, Signature),
 }

@@ -40,7 +40,7 @@ impl Request {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Reply {
     pub body: Bytes,
-    /// The keys that were read to make it, missing ones included.
+    /// The keys that were read to make it, missing ones included. Empty if it must not be cached.
     pub depends_on: Vec<KeyRange>,
     /// The request headers that it would differ by.
     pub varies_by: Vec<String>,

@@ -21,7 +21,8 @@ pub struct Position {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct EpochStart {
     pub members: Membership,
-    pub is_cold: bool,
+    /// The epoch whose members sign it. A cold start has none.
+    pub follows: Option<Epoch>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -35,8 +36,12 @@ pub struct EpochCertificate {
 }
 
 impl EpochStart {
+    pub fn is_cold(&self) -> bool {
+        self.follows.is_none()
+    }
+
     pub fn signatures_needed(&self) -> usize {
-        if self.is_cold { self.members.size() } else { self.members.quorum() }
+        if self.is_cold() { self.members.size() } else { self.members.quorum() }
     }
 }
 
@@ -63,7 +68,7 @@ impl Roster {
         let nobody = vec![Incarnation([0; 16]); node_keys.len()];
         let members = Membership::new(0, nobody, Checkpoint::default(), NodeId(0))?;
         let genesis = EpochCertificate {
-            start: EpochStart { members, is_cold: true },
+            start: EpochStart { members, follows: None },
             signatures: Vec::new(),
         };
         let keys = node_keys.iter().map(|key| VerifyingKey::from_bytes(key).ok()).collect();
@@ -129,8 +134,8 @@ mod tests {
         let members =
             Membership::new(5, vec![Incarnation([1; 16]); 3], Checkpoint::default(), NodeId(0))
                 .unwrap();
-        let signed = |is_cold, signers: &[u8]| {
-            let start = EpochStart { members: members.clone(), is_cold };
+        let signed = |is_cold: bool, signers: &[u8]| {
+            let start = EpochStart { members: members.clone(), follows: (!is_cold).then_some(4) };
             let sign = |node: &u8| (NodeId(*node), keys[usize::from(*node)].sign(&roster, &start));
             EpochCertificate { signatures: signers.iter().map(sign).collect(), start }
         };
@@ -142,10 +147,10 @@ mod tests {
         }
         let five =
             Membership::new(5, vec![Incarnation([1; 16]); 5], Checkpoint::default(), NodeId(0));
-        let misfit = EpochStart { members: five.unwrap(), is_cold: false };
+        let misfit = EpochStart { members: five.unwrap(), follows: Some(4) };
         assert!(!roster.is_signed_by(NodeId(0), &misfit, &keys[0].sign(&roster, &misfit)));
         let mut warmed = signed(true, &[0, 2]);
-        warmed.start.is_cold = false;
+        warmed.start.follows = Some(4);
         assert!(!roster.verify(&warmed));
         assert!(!Roster::new(Digest([2; 32]), &public).unwrap().verify(&signed(false, &[0, 2])));
     }

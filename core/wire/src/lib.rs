@@ -2,6 +2,7 @@
 
 pub mod boundary;
 pub mod bundle;
+pub mod cache;
 pub mod codec;
 pub mod counters;
 mod digest;

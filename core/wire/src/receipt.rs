@@ -4,6 +4,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::bundle::BundleId;
+use crate::epoch::Position;
 use crate::{Digest, Epoch, Order};
 
 /// Names no view and no node, so all correct replicas make the same one.
@@ -19,6 +20,10 @@ pub struct Receipt {
 }
 
 impl Receipt {
+    pub fn position(&self) -> Position {
+        Position { epoch: self.epoch, order: self.order }
+    }
+
     pub fn digest(&self) -> Digest {
         Digest::of("receipt", self)
     }
@@ -26,6 +31,7 @@ impl Receipt {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Written {
+    /// Sorted.
     Keys(Vec<Bytes>),
     /// Too many to list: any key may have changed.
     Any,

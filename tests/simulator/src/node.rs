@@ -120,8 +120,8 @@ impl Node {
             forger: Forger::new(seat, roster, key),
             disk,
             turn_ends: BTreeMap::new(),
-            troxy: Troxy::new(seat, roster, key),
-            notary: Notary::new(key, roster, node_key),
+            troxy: Troxy::new(seat, roster, key, node_key),
+            notary: Notary::new(key),
             lanes: (0..seat.settings.pillars).map(|lane| HybsterLane::new(seat, lane)).collect(),
             executor: Executor::new(origin, site),
         }
@@ -201,6 +201,9 @@ impl Node {
         run(&mut self.troxy, act, Packet::Troxy, |output| match output {
             troxy::Output::Replica(message) => match across_boundary(&message) {
                 ToReplica::Submit(bundle) => to_ordering(ToOrdering::Submit(bundle)),
+                ToReplica::Signed(start, signature) => {
+                    Local::Executor(execution::Input::Signed(start, signature))
+                }
                 ToReplica::FindReplies(wanted) => {
                     Local::Executor(execution::Input::FindReplies(wanted))
                 }

@@ -25,6 +25,7 @@ const WRITES_IN_CALM: usize = 3;
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Coverage {
     pub answered: usize,
+    pub fast_reads: usize,
     pub views: u64,
     pub epoch_changes: usize,
     /// Besides the first start.
@@ -62,6 +63,9 @@ struct Run {
     size: usize,
     pages: u8,
     clients_per_host: usize,
+    write_share: f64,
+    /// The chance that an idle client asks something in a step.
+    eagerness: f64,
     /// The host of each request under way, and which of its starts that went to.
     busy: BTreeMap<Ticket, (HostId, u64)>,
 }
@@ -93,9 +97,14 @@ impl Run {
         tracing::info!(?settings, ?traitors, ?hostile_hosts, upsets, ?tactics, "{size} nodes");
         traitors.iter().for_each(|node| world.traitor(*node).tactics = tactics.clone());
 
-        let (pages, clients_per_host) = (rng.random_range(1..=20), rng.random_range(1..=2));
+        // Half of the runs are crowds that read a few pages, which is when the cache is at work.
+        let (pages, clients_per_host, write_share, eagerness) = match rng.random_bool(0.5) {
+            true => (rng.random_range(1..=20), rng.random_range(1..=2), 0.5, 0.9),
+            false => (rng.random_range(1..=4), rng.random_range(2..=6), 0.2, 2.0),
+        };
         let storm = Storm::new(correct, hostile_hosts, upsets);
-        Ok(Self { world, storm, size: size.into(), pages, clients_per_host, busy: BTreeMap::new() })
+        let (size, eagerness, busy) = (size.into(), eagerness / f64::from(size), BTreeMap::new());
+        Ok(Self { world, storm, size, pages, clients_per_host, write_share, eagerness, busy })
     }
 
     fn finish(mut self) -> Result<Coverage, Violation> {
@@ -112,9 +121,10 @@ impl Run {
         self.world.check_history()?;
 
         let World { clients, witness, .. } = &self.world;
-        let cold = witness.epochs.values().filter(|start| start.is_cold).count();
+        let cold = witness.epochs.values().filter(|start| start.is_cold()).count();
         Ok(Coverage {
             answered: clients.history().iter().filter(|access| access.returned.is_some()).count(),
+            fast_reads: witness.fast_reads,
             views: witness.views,
             epoch_changes: witness.epochs.len() - cold,
             cold_starts: cold - 1,
@@ -180,10 +190,12 @@ impl Run {
                 self.busy.values().filter(|(at, _)| *at == host).count() < self.clients_per_host;
             if is_free
                 && self.world.hosts[host].running.is_some()
-                && self.world.rng.random_bool(0.9 / self.size as f64)
+                && self.world.rng.random_bool(self.eagerness)
             {
-                let (page, write) =
-                    (self.world.rng.random_range(0..self.pages), self.world.rng.random_bool(0.5));
+                let (page, write) = (
+                    self.world.rng.random_range(0..self.pages),
+                    self.world.rng.random_bool(self.write_share),
+                );
                 let ticket = self.world.request(host, page, write);
                 self.busy.insert(ticket, (host, self.world.hosts[host].boots));
             }

@@ -8,6 +8,7 @@ use std::collections::BTreeSet;
 use rand::RngExt;
 use rand::seq::{IndexedRandom, SliceRandom};
 use troika_wire::NodeId;
+use troika_wire::cache::{CacheMode, CacheSettings};
 
 use crate::checkers::Violation;
 use crate::disk::Disk;
@@ -35,6 +36,9 @@ impl Storm {
         world.heal();
         world.network.weather = Weather::random(&mut world.rng);
         let hosts = world.hosts.len();
+        if world.rng.random_bool(0.3) {
+            retune_cache(world);
+        }
         let pairs =
             || (0..hosts).flat_map(|a| (0..hosts).map(move |b| (a, b))).filter(|(a, b)| a != b);
         let is_correct = |host: &HostId| self.correct.iter().any(|node| node.index() == *host);
@@ -169,4 +173,17 @@ impl Storm {
                 .for_each(|peer| world.report_link_lost(peer, node));
         }
     }
+}
+
+/// One host's, because each learns of a change in its own time.
+fn retune_cache(world: &mut World) {
+    let rng = &mut world.rng;
+    let settings = CacheSettings {
+        mode: [CacheMode::Auto, CacheMode::On, CacheMode::Off][rng.random_range(0..3)],
+        threshold_percent: rng.random_range(0..=100),
+        window_ms: rng.random_range(100..5000),
+        bytes: rng.random_range(0..8000),
+    };
+    let host = rng.random_range(0..world.hosts.len());
+    world.configure_cache(host, settings);
 }

@@ -20,6 +20,7 @@ pub struct Witness {
     pub epochs: BTreeMap<Epoch, EpochStart>,
     pub state_transfers: u64,
     pub views: u64,
+    pub fast_reads: usize,
 }
 
 /// What has been seen of one incarnation.

@@ -7,6 +7,7 @@ use rand::{RngExt, SeedableRng};
 use troika_execution::{LogJob, Restart};
 use troika_hybster::messages::Message;
 use troika_troxy::{self as troxy, Status, Ticket};
+use troika_wire::cache::{CacheSettings, Via};
 use troika_wire::health::{Health, Phase};
 use troika_wire::ordering::{LaneInput, ToOrdering};
 use troika_wire::stage::{Recipient, Time};
@@ -216,8 +217,13 @@ impl World {
     pub(crate) fn request(&mut self, host: HostId, page: u8, write: bool) -> Ticket {
         let (ticket, request) = self.clients.invoke(self.hosts[host].node, page, write);
         self.hosts[host].seen.requests += 1;
-        self.post(host, Port::Client, Local::Troxy(troxy::Input::Request(ticket, request)));
+        let input = if write { troxy::Input::Request } else { troxy::Input::Read };
+        self.post(host, Port::Client, Local::Troxy(input(ticket, request)));
         ticket
+    }
+
+    pub(crate) fn configure_cache(&mut self, host: HostId, settings: CacheSettings) {
+        self.post(host, Port::Client, Local::Troxy(troxy::Input::Configure(settings)));
     }
 
     fn deliver(&mut self, id: HostId, event: Event) -> Checked {
@@ -301,14 +307,15 @@ impl World {
     fn tell_client(&mut self, id: HostId, output: troxy::Output) -> Checked {
         let host = &mut self.hosts[id];
         match output {
-            troxy::Output::Answer(ticket, answer) => {
+            troxy::Output::Answer(ticket, answer, via) => {
+                self.witness.fast_reads += usize::from(via == Via::Cache);
                 host.seen.requests -= 1;
                 self.answered.push(ticket);
                 self.clients.complete(ticket, answer)?;
             }
             troxy::Output::Status(status) => host.status = Some(status),
             troxy::Output::Health(health) => host.health = health,
-            troxy::Output::Replica(_) | troxy::Output::DiskError(_) => {}
+            troxy::Output::Replica(_) | troxy::Output::DiskError(_) | troxy::Output::Cache(_) => {}
         }
         Ok(())
     }

@@ -4,7 +4,7 @@
 //! position that is on its own disk, and a start needs all n signatures, so it holds that write.
 //! To get there, each replica learns from whoever is further along, and checks the proofs.
 
-use troika_wire::boundary::NotaryCall;
+use troika_wire::boundary::{FromReplica, NotaryCall};
 use troika_wire::epoch::{EpochStart, Position};
 use troika_wire::ordering::{Audit, Checkpoint, FromOrdering};
 use troika_wire::stage::Time;
@@ -107,7 +107,7 @@ impl<S: Service> Executor<S> {
         let start_in = |epoch: Epoch| {
             let first_leader = NodeId((epoch.saturating_sub(1) % incarnations.len() as u64) as u8);
             let members = Membership::new(epoch, incarnations.clone(), base, first_leader).ok()?;
-            Some(EpochStart { members, is_cold: true })
+            Some(EpochStart { members, follows: None })
         };
         // A node is content with the epoch at its floor if that is for this very start.
         let lowest_for = |floor: Epoch, promised: Option<&EpochStart>| {
@@ -136,7 +136,7 @@ impl<S: Service> Executor<S> {
             self.cold_start.promised_in_tick = true;
             self.cold_start.promised = Some(start.clone());
             self.durability.raise_floor(epoch);
-            self.durability.hold(Output::Notary(NotaryCall::Sign(start)));
+            self.durability.hold(Output::Troxy(FromReplica::Sign(Box::new(start))));
         }
     }
 

@@ -49,7 +49,7 @@ impl<S: Service> Executor<S> {
     }
 
     fn enter(&mut self, now: Time, certificate: EpochCertificate, out: &mut Out) {
-        let (epoch, cold) = (certificate.epoch(), certificate.start.is_cold);
+        let (epoch, cold) = (certificate.epoch(), certificate.start.is_cold());
         tracing::info!(epoch, cold, order = certificate.members().base().order, "entered epoch");
         self.report_execution(out);
         self.seat.members = certificate.members().clone();

@@ -97,11 +97,6 @@ impl<S: Service> Executor<S> {
                 }
             }
             NotaryAnswer::Verified(number, holds) => self.take_lesson(now, number, holds, out),
-            NotaryAnswer::Signed(start, signature) => {
-                self.signed = Some((start, signature))
-                    .filter(|(start, _)| start.members.epoch() > self.known.epoch());
-                self.gather_signatures(now, out);
-            }
         }
     }
 }
@@ -138,6 +133,11 @@ impl<S: Service> Stage for Executor<S> {
                 self.aim_at(now, Landmark { certificate, stable: Some((checkpoint, proof)) }, out);
             }
             Input::Notary(answer) => self.handle_notary(now, answer, out),
+            Input::Signed(start, signature) => {
+                self.signed = Some((*start, signature))
+                    .filter(|(start, _)| start.members.epoch() > self.known.epoch());
+                self.gather_signatures(now, out);
+            }
             Input::FindReplies(wanted) => {
                 if let Some(replies) = self.recent_replies.get(&wanted.digest) {
                     out.output(Output::Troxy(FromReplica::Replies(wanted, replies.clone())));

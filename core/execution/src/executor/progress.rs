@@ -171,7 +171,7 @@ impl<S: Service> Executor<S> {
             self.snapshots.add(order, self.machine.snapshot());
             self.durability.raise_floor(start.members.epoch());
             if is_member {
-                self.durability.hold(Output::Notary(NotaryCall::Sign(start)));
+                self.durability.hold(Output::Troxy(FromReplica::Sign(Box::new(start))));
             }
         } else if is_member
             && order.is_multiple_of(self.seat.settings.checkpoint_interval)

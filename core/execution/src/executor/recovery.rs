@@ -117,7 +117,7 @@ mod tests {
         };
         let base = Checkpoint { order: 8, ..Checkpoint::default() };
         let members = Membership::new(2, vec![Incarnation([1; 16]); 3], base, NodeId(0)).unwrap();
-        let start = EpochStart { members, is_cold: true };
+        let start = EpochStart { members, follows: None };
         let epoch = Record::Epoch(Box::new(EpochCertificate { start, signatures: vec![] }));
         let live = without_dead_ends(vec![batch(1, 8), batch(1, 9), epoch, batch(2, 9)]);
         let positions = live.map(|record| (record.position().epoch, record.position().order));

@@ -119,7 +119,7 @@ impl<S: Service> Machine<S> {
         if let Some((BundleId { origin, incarnation, .. }, epoch)) = admitted {
             let base = Checkpoint { order: self.executed, state: self.snapshot().digest() };
             let members = self.members.admitting(origin, incarnation, epoch, base);
-            self.ending = Some(EpochStart { members, is_cold: false });
+            self.ending = Some(EpochStart { members, follows: Some(self.members.epoch()) });
         }
         Effect { receipt, replies, keys_written, must_last: keys_written > 0 || time_was_read }
     }
@@ -212,9 +212,8 @@ impl<S: Service> Machine<S> {
         let mut reply = self.service.execute(request, &mut transaction);
         let Transaction { read, mut written, time_was_read, .. } = transaction;
         let wrote = !written.is_empty();
-        if !wrote {
-            reply.depends_on = read;
-        } else if let Some(once) = &request.once {
+        reply.depends_on = if wrote || time_was_read { Vec::new() } else { read };
+        if let Some(once) = request.once.as_ref().filter(|_| wrote) {
             self.memory.once.remember(once, &reply, time, &mut self.state);
         }
         changes.written.append(&mut written);

@@ -55,7 +55,7 @@ fn landmark(order: Order) -> Landmark {
     )
     .unwrap();
     Landmark::base_of(EpochCertificate {
-        start: EpochStart { members, is_cold: true },
+        start: EpochStart { members, follows: None },
         signatures: Vec::new(),
     })
 }

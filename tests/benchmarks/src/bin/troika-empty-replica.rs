@@ -46,7 +46,7 @@ fn front(door: Door) -> anyhow::Result<Listener> {
         spawn_vital(serve(TcpListener::from_std(door.listener)?, troxy, replies.clone()));
     }
     Ok(Box::new(move |output| {
-        let Output::Answer(_, answer) = output else { return };
+        let Output::Answer(_, answer, _) = output else { return };
         let mut bytes = replies.bytes.borrow_mut();
         if bytes.is_empty() {
             replies.added.notify_one();

@@ -1,0 +1,134 @@
+//! Voted replies, bounded in bytes, each until a key that it depends on is written.
+
+use std::collections::{HashMap, HashSet};
+
+use bytes::Bytes;
+use hashlink::LinkedHashMap;
+use troika_wire::Digest;
+use troika_wire::cache::Miss;
+use troika_wire::envelope::Reply;
+use troika_wire::receipt::Written;
+
+const ENTRY_OVERHEAD_BYTES: usize = 256;
+const KEY_OVERHEAD_BYTES: usize = 192;
+/// Beyond so many, a miss on an entry that is gone counts as cold.
+const DEPARTED_MAX: usize = 16 * 1024;
+
+#[derive(Default)]
+pub struct Cache {
+    /// By the digest of their request, least recently used first.
+    entries: LinkedHashMap<Digest, Entry>,
+    dependents: HashMap<Bytes, HashSet<Digest>>,
+    departed: LinkedHashMap<Digest, Miss>,
+    bytes: usize,
+    bytes_max: usize,
+}
+
+struct Entry {
+    reply: Reply,
+    keys: Vec<Bytes>,
+    bytes: usize,
+}
+
+impl Cache {
+    pub fn get(&mut self, request: &Digest) -> Result<&Reply, Miss> {
+        let entry = self.entries.to_back(request);
+        entry
+            .map(|entry| &entry.reply)
+            .ok_or_else(|| self.departed.get(request).copied().unwrap_or(Miss::Cold))
+    }
+
+    pub fn insert(&mut self, request: Digest, reply: Reply, keys: Vec<Bytes>) {
+        let key_bytes: usize = keys.iter().map(|key| key.len() + KEY_OVERHEAD_BYTES).sum();
+        let bytes = ENTRY_OVERHEAD_BYTES + reply.body.len() + key_bytes;
+        if self.entries.contains_key(&request) {
+            return;
+        }
+        if bytes > self.bytes_max {
+            return self.note_departure(request, Miss::Evicted);
+        }
+        for key in &keys {
+            self.dependents.entry(key.clone()).or_default().insert(request);
+        }
+        self.bytes += bytes;
+        self.entries.insert(request, Entry { reply, keys, bytes });
+        self.shrink_to(self.bytes_max, Miss::Evicted);
+    }
+
+    pub fn invalidate(&mut self, written: &Written) {
+        let Written::Keys(keys) = written else { return self.clear(Miss::Invalidated) };
+        for key in keys {
+            for request in self.dependents.remove(key).unwrap_or_default() {
+                self.remove(request, Miss::Invalidated);
+            }
+        }
+    }
+
+    pub fn clear(&mut self, why: Miss) {
+        self.shrink_to(0, why);
+    }
+
+    pub fn resize(&mut self, bytes_max: usize) {
+        self.bytes_max = bytes_max;
+        self.shrink_to(bytes_max, Miss::Evicted);
+    }
+
+    pub fn entries_and_bytes(&self) -> (usize, usize) {
+        (self.entries.len(), self.bytes)
+    }
+
+    fn shrink_to(&mut self, bytes: usize, why: Miss) {
+        while self.bytes > bytes
+            && let Some((&oldest, _)) = self.entries.front()
+        {
+            self.remove(oldest, why);
+        }
+    }
+
+    fn remove(&mut self, request: Digest, why: Miss) {
+        let Some(entry) = self.entries.remove(&request) else { return };
+        self.bytes -= entry.bytes;
+        for key in entry.keys {
+            let Some(dependents) = self.dependents.get_mut(&key) else { continue };
+            dependents.remove(&request);
+            if dependents.is_empty() {
+                self.dependents.remove(&key);
+            }
+        }
+        self.note_departure(request, why);
+    }
+
+    fn note_departure(&mut self, request: Digest, why: Miss) {
+        self.departed.insert(request, why);
+        if self.departed.len() > DEPARTED_MAX {
+            self.departed.pop_front();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn it_keeps_to_its_size_and_knows_why_an_entry_is_gone() {
+        let mut cache = Cache::default();
+        cache.resize(35_000);
+        let add = |cache: &mut Cache, name: u8| {
+            let keys = vec!["site".into(), vec![name].into()];
+            cache.insert(Digest([name; 32]), Reply::new(vec![0; 10_000]), keys);
+        };
+        (1..=3).for_each(|name| add(&mut cache, name));
+        cache.get(&Digest([1; 32])).unwrap();
+        add(&mut cache, 4);
+        cache.invalidate(&Written::Keys(vec![vec![3].into()]));
+        let misses = [1, 2, 3, 4, 5].map(|name| cache.get(&Digest([name; 32])).err());
+        assert_eq!(
+            misses,
+            [None, Some(Miss::Evicted), Some(Miss::Invalidated), None, Some(Miss::Cold)]
+        );
+
+        cache.invalidate(&Written::Keys(vec!["site".into()]));
+        assert_eq!((cache.entries_and_bytes(), cache.dependents.len()), ((0, 0), 0));
+    }
+}
