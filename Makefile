@@ -26,6 +26,7 @@ test-full: test
 	TROIKA_TEST_REPLICAS=5 TROIKA_TEST_PILLARS=1 $(CLUSTER_TESTS) --test-threads 1
 	TROIKA_TEST_REPLICAS=7 TROIKA_TEST_PILLARS=3 $(CLUSTER_TESTS) --test-threads 1
 	tests/planted/run
+	tests/fuzz/run
 	cargo build --locked --release --bin troika-simulator
 	target/release/troika-simulator --seed 300 --count $(SEEDS)
 

@@ -2,6 +2,7 @@
 
 mod authority;
 mod cluster_file;
+pub mod commands;
 pub mod dev;
 mod formation;
 pub mod https;

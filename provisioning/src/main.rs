@@ -4,12 +4,21 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::Parser;
-use troika_provisioning::dev;
+use clap::{Parser, Subcommand};
+use troika_provisioning::{commands, dev};
 
 /// A Byzantine-fault-tolerant HTTPS service.
 #[derive(Parser)]
 #[command(name = "troika", version)]
+struct Arguments {
+    /// The cluster to work on
+    #[arg(long, global = true, value_name = "FILE", default_value = ".troika/cluster.json")]
+    cluster: PathBuf,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
 enum Command {
     /// Run a cluster on this machine, creating it if need be
     Dev(dev::Options),
@@ -19,10 +28,12 @@ enum Command {
         #[arg(long)]
         dir: PathBuf,
     },
+    #[command(flatten)]
+    OnCluster(commands::Command),
 }
 
 fn main() -> ExitCode {
-    match run(Command::parse()) {
+    match run(Arguments::parse()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             writeln!(std::io::stderr(), "troika: {error:#}").ok();
@@ -31,12 +42,13 @@ fn main() -> ExitCode {
     }
 }
 
-fn run(command: Command) -> anyhow::Result<()> {
+fn run(Arguments { cluster, command }: Arguments) -> anyhow::Result<()> {
     troika_runtime::process::prepare();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     tokio::task::LocalSet::new().block_on(&runtime, async {
         match command {
             Command::Dev(options) => dev::run(options).await,
+            Command::OnCluster(command) => command.run(&cluster).await,
             Command::Node { dir } => troika_agent::run(&dir).await,
         }
     })

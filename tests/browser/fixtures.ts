@@ -9,7 +9,7 @@ import { fileURLToPath } from "node:url";
 
 import { test as base, expect, type Page } from "@playwright/test";
 
-const TROIKA = fileURLToPath(new URL("../../target/debug/troika", import.meta.url));
+export const TROIKA = fileURLToPath(new URL("../../target/debug/troika", import.meta.url));
 const BASE_PORT = "20900";
 
 export interface Cluster {

@@ -6,7 +6,7 @@ test("the sample site loads through every node", async ({ cluster, tab }) => {
   expect(cluster.nodes).toHaveLength(3);
   for (const { url } of cluster.nodes) {
     const response = await tab.goto(url);
-    expect(response?.headers()["cache-status"]).toBe("troika; fwd=bypass");
+    expect(response?.headers()["cache-status"]).toMatch(/^troika; fwd=/);
     await expect(tab.getByRole("heading")).toHaveText("This page won a vote");
     await expect(tab.getByRole("main")).toHaveCSS("max-width", "680px");
     await expect(tab.getByRole("img")).toHaveJSProperty("naturalWidth", 96);

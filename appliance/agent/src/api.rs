@@ -1,6 +1,8 @@
 //! The agent's HTTPS API, on the console's address. Every body is JSON.
 
+use std::net::IpAddr;
 use std::rc::Rc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full, Limited};
@@ -11,15 +13,28 @@ use serde_json::{Value, json};
 use tokio::task::spawn_local;
 use tokio::time::timeout;
 use troika_api::{COMMANDS_ROUTE, EVIDENCE_ROUTE};
-use troika_runtime::https::IDLE_TIMEOUT;
+use troika_runtime::https::Respond;
 
 use crate::program::Program;
 
 const COMMAND_BYTES_MAX: usize = 1024 * 1024;
 
+const COMMAND_TIMEOUT: Duration = Duration::from_secs(60);
+
 type Refusal = (StatusCode, String);
 
-pub async fn respond(program: Rc<Program>, request: Request<Incoming>) -> Response<Full<Bytes>> {
+#[derive(Clone)]
+pub struct Api(pub Rc<Program>);
+
+impl Respond for Api {
+    type Body = Full<Bytes>;
+
+    async fn respond(self, request: Request<Incoming>, _: IpAddr) -> Response<Full<Bytes>> {
+        route(self.0, request).await
+    }
+}
+
+async fn route(program: Rc<Program>, request: Request<Incoming>) -> Response<Full<Bytes>> {
     let outcome = match (request.method(), request.uri().path()) {
         (&Method::GET, EVIDENCE_ROUTE) => Ok(json!(program.evidence)),
         (&Method::POST, COMMANDS_ROUTE) => command(program, request.into_body()).await,
@@ -40,7 +55,8 @@ pub async fn respond(program: Rc<Program>, request: Request<Incoming>) -> Respon
 
 async fn command(program: Rc<Program>, body: Incoming) -> Result<Value, Refusal> {
     let bad = |why: String| (StatusCode::BAD_REQUEST, why);
-    let Ok(Ok(body)) = timeout(IDLE_TIMEOUT, Limited::new(body, COMMAND_BYTES_MAX).collect()).await
+    let Ok(Ok(body)) =
+        timeout(COMMAND_TIMEOUT, Limited::new(body, COMMAND_BYTES_MAX).collect()).await
     else {
         return Err(bad("the command is cut short, or longer than 1 MiB".into()));
     };

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use serde::{Deserialize, Serialize};
-use troika_api::PublicKey;
+use troika_api::{Clients, PublicKey};
 
 use crate::files;
 
@@ -24,6 +24,12 @@ pub struct NodeConfig {
     pub administrator: PublicKey,
     /// The replica program, if it is not `troika-replica` beside `troika`.
     pub program: Option<PathBuf>,
+    /// A plain port that only redirects.
+    pub http: Option<SocketAddr>,
+    /// The HTTPS port as clients see it, if a load balancer's differs from this node's.
+    pub public_https_port: Option<u16>,
+    #[serde(default)]
+    pub clients: Clients,
 }
 
 impl NodeConfig {

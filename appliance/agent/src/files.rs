@@ -52,7 +52,7 @@ pub fn read_settings<T: DeserializeOwned>(path: &Path, format: u32) -> anyhow::R
         format: u32,
     }
     let parse = |bytes: Vec<u8>| {
-        let text = decode_text(&bytes).replace("\r\n", "\n").replace('\r', "\n");
+        let text = decode_text(&bytes);
         let Versioned { format: found } = toml::from_str(&text)?;
         anyhow::ensure!(found <= format, "it has format {found}, which is newer than this program");
         Ok(toml::from_str(&text)?)
@@ -61,9 +61,9 @@ pub fn read_settings<T: DeserializeOwned>(path: &Path, format: u32) -> anyhow::R
     parsed.with_context(|| format!("cannot use {}", path.display()))
 }
 
-/// UTF-8, unless a byte order mark says otherwise.
+/// UTF-8, unless a byte order mark says otherwise, and with any kind of line end.
 pub fn decode_text(bytes: &[u8]) -> String {
-    encoding_rs::UTF_8.decode(bytes).0.into_owned()
+    encoding_rs::UTF_8.decode(bytes).0.replace("\r\n", "\n").replace('\r', "\n")
 }
 
 #[cfg(test)]

@@ -6,6 +6,7 @@ mod config;
 pub mod files;
 mod folder;
 mod program;
+mod redirect;
 mod signals;
 
 use std::path::Path;
@@ -14,15 +15,19 @@ use std::time::Duration;
 
 use nix::unistd::{Pid, setpgid};
 use tokio::time::{Instant, sleep_until};
+use troika_api::Clients;
 use troika_api::control::RESTART_STATUS;
-use troika_runtime::{https, listen};
+use troika_runtime::https::{self, HostCertificates};
+use troika_runtime::{listen, spawn_vital};
 
 pub use config::NodeConfig;
 pub use folder::{CONSOLE_CERTIFICATE, CONSOLE_KEY, SEALED};
 pub use signals::Termination;
 
+use crate::api::Api;
 use crate::folder::Folder;
 use crate::program::Program;
+use crate::redirect::Redirect;
 
 const LAUNCH_INTERVAL_MIN: Duration = Duration::from_millis(500);
 
@@ -34,16 +39,18 @@ pub async fn run(dir: &Path) -> anyhow::Result<()> {
 
     let config = NodeConfig::load(dir)?;
     let folder = Rc::new(Folder::lock(dir)?);
-    let tls = https::acceptor(&folder.console_certificate()?)?;
+    let tls = https::acceptor(&folder.console_certificate()?, HostCertificates::default())?;
     let console = listen(config.console)?;
+    if let Some(address) = config.http {
+        let https_port = config.public_https_port.unwrap_or(config.https.port());
+        spawn_vital(https::serve(listen(address)?, None, config.clients, Redirect { https_port }));
+    }
     tracing::info!(https = %config.https, console = %config.console, peer = %config.peer, "listening");
     loop {
         let launched = Instant::now();
         let (mut child, program) = Program::launch(&config, folder.clone()).await?;
-        let program = Rc::new(program);
-        let api = https::serve(console.try_clone()?, tls.clone(), move |request| {
-            api::respond(program.clone(), request)
-        });
+        let api = Api(Rc::new(program));
+        let api = https::serve(console.try_clone()?, Some(tls.clone()), Clients::default(), api);
         let status = tokio::select! {
             () = termination.requested() => return Ok(child.kill().await?),
             failed = api => return failed,

@@ -33,6 +33,7 @@ impl Program {
             dir: folder.dir.clone(),
             peers: config.peers.clone(),
             https: config.https,
+            clients: config.clients,
             peer: config.peer,
             administrator: config.administrator,
             host_secret: folder.host_secret()?,

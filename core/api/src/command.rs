@@ -12,7 +12,7 @@ pub struct Charter {
     /// A member's position is its node id.
     pub members: Vec<Evidence>,
     pub settings: Settings,
-    /// SHA-256 of the token that may write.
+    /// SHA-256 of the owner's token, which may do everything.
     pub token_digest: Digest,
 }
 

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 use troika_wire::codec::byte_array;
 
-use crate::{CommandResult, Evidence, PublicKey, SignedCommand};
+use crate::{Clients, CommandResult, Evidence, PublicKey, SignedCommand};
 
 /// The program's exit status when it wants to be started again, as a new incarnation.
 pub const RESTART_STATUS: i32 = 75;
@@ -17,6 +17,7 @@ pub const RESTART_STATUS: i32 = 75;
 pub struct Launch {
     pub dir: PathBuf,
     pub https: SocketAddr,
+    pub clients: Clients,
     pub peer: SocketAddr,
     /// Every node's `host:port`, by node id.
     pub peers: Vec<String>,

@@ -17,6 +17,14 @@ pub enum Error {
     NotNamed,
     #[error("the charter names one node twice")]
     DuplicateNode,
+    #[error("there is no unencrypted private key in PEM")]
+    NoKey,
+    #[error("there is no certificate in PEM that matches the key")]
+    KeyNotCertified,
+    #[error("the certificate is for other names: {0:?}")]
+    OtherNames(Vec<String>),
+    #[error("the certificate expired on {at}, and this node's clock says {now}")]
+    Expired { at: String, now: String },
     #[error("only the first member of a charter can found its cluster")]
     NotFounder,
     #[error("this node is a member of a cluster already")]

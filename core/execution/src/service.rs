@@ -14,6 +14,10 @@ const SERVICE: Table = Table(0);
 pub trait Service {
     /// `depends_on` is filled in from what the transaction read.
     fn execute(&self, request: &Request, transaction: &mut Transaction) -> Reply;
+
+    /// A bounded piece of housekeeping. It is called when a clock has been read, so a few times a
+    /// second.
+    fn tend(&self, _transaction: &mut Transaction) {}
 }
 
 /// One request's access to the state. It notes the keys read and written.
@@ -50,6 +54,12 @@ impl<'a> Transaction<'a> {
 
     pub fn put(&mut self, key: Bytes, value: Bytes) {
         self.state.put(SERVICE, &key, value);
+        self.written.push(key);
+    }
+
+    /// Cheaper for a large value. The key must be there.
+    pub fn delete_present(&mut self, key: Bytes) {
+        self.state.delete_present(SERVICE, &key);
         self.written.push(key);
     }
 

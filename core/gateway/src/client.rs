@@ -6,86 +6,81 @@ use std::collections::HashMap;
 use bytes::Bytes;
 use tokio::sync::oneshot;
 use troika_runtime::Mailbox;
-use troika_troxy::{Input, Status, Ticket, Unavailable};
+use troika_troxy::{Input, Ticket, Unavailable};
+use troika_wire::cache::Via;
 use troika_wire::codec::{decode, encode};
-use troika_wire::envelope::{Continuation, Credential, Once, Reply, Request};
-use troika_wire::health::Health;
+use troika_wire::envelope::{Continuation, Credential, Reply, Request};
 use troika_wire::site::{Answer, Operation};
 
-use crate::response::Problem;
+use crate::problem::Problem;
 
-#[derive(Clone, Copy)]
-pub(crate) struct Writer {
-    pub credential: Credential,
-    pub once: Option<Once>,
-}
+type Delivery = (Result<Reply, Unavailable>, Via);
 
 pub struct Client {
     troxy: Mailbox<Input>,
-    waiting: RefCell<HashMap<Ticket, oneshot::Sender<Result<Reply, Unavailable>>>>,
+    waiting: RefCell<HashMap<Ticket, oneshot::Sender<Delivery>>>,
     next_ticket: Cell<Ticket>,
-    pub status: Cell<Option<Status>>,
-    pub health: RefCell<Health>,
-    pub disk_error: RefCell<Option<String>>,
+}
+
+pub struct Voted {
+    pub answer: Result<Answer, Problem>,
+    pub via: Via,
+    /// The operation that continues the answer.
+    pub next: Option<Bytes>,
 }
 
 impl Client {
     pub fn new(troxy: Mailbox<Input>) -> Self {
-        Self {
-            troxy,
-            waiting: RefCell::default(),
-            next_ticket: Cell::new(0),
-            status: Cell::new(None),
-            health: RefCell::default(),
-            disk_error: RefCell::default(),
-        }
+        Self { troxy, waiting: RefCell::default(), next_ticket: Cell::new(0) }
     }
 
-    pub fn deliver(&self, ticket: Ticket, answer: Result<Reply, Unavailable>) {
+    pub fn deliver(&self, ticket: Ticket, answer: Result<Reply, Unavailable>, via: Via) {
         if let Some(caller) = self.waiting.borrow_mut().remove(&ticket) {
-            caller.send(answer).ok();
+            caller.send((answer, via)).ok();
         }
     }
 
-    pub(crate) async fn call(
+    pub async fn order(
         &self,
-        writer: Writer,
+        credential: Option<Credential>,
         operation: &Operation,
     ) -> Result<Answer, Problem> {
-        let Writer { credential, once } = writer;
-        let request = Request {
-            once: once.map(Box::new),
-            ..Request::new(Some(credential), encode(operation))
-        };
-        self.request(request).await.map(|(answer, _)| answer)
+        self.ask(Input::Request, Request::new(credential, encode(operation))).await.answer
     }
 
-    /// Also returns the operation that continues the answer.
-    pub(crate) async fn read(
-        &self,
-        operation: impl Into<Bytes>,
-    ) -> Result<(Answer, Option<Bytes>), Problem> {
-        self.request(Request::new(None, operation)).await
+    /// From the cache if it can be.
+    pub async fn read(&self, credential: Option<Credential>, operation: &Operation) -> Voted {
+        self.ask(Input::Read, Request::new(credential, encode(operation))).await
     }
 
-    async fn request(&self, request: Request) -> Result<(Answer, Option<Bytes>), Problem> {
-        let (caller, answered) = oneshot::channel();
-        let ticket = self.submit(request);
+    pub async fn ask(&self, input: fn(Ticket, Request) -> Input, request: Request) -> Voted {
+        let ((caller, answered), ticket) = (oneshot::channel(), self.new_ticket());
         self.waiting.borrow_mut().insert(ticket, caller);
-        let reply = answered.await.unwrap_or(Err(Unavailable::NoQuorum))?;
-        match (decode(&reply.body).map_err(|_| Problem::UNEXPECTED)?, reply.continuation) {
-            (Answer::Refused(refusal), _) => Err(refusal.into()),
-            (answer, None) => Ok((answer, None)),
-            (answer, Some(Continuation::AtOnce(next))) => Ok((answer, Some(next))),
-            (_, Some(Continuation::WhenWritten(_))) => Err(Problem::UNEXPECTED),
-        }
+        self.tell(input(ticket, request));
+        let (reply, via) = answered.await.unwrap_or((Err(Unavailable::NoQuorum), Via::Bypass));
+        let Reply { body, continuation, .. } = match reply {
+            Ok(reply) => reply,
+            Err(why) => return Voted { answer: Err(why.into()), via, next: None },
+        };
+        let (answer, next) = match (decode(&body), continuation) {
+            (Ok(Answer::Refused(refusal)), _) => (Err(refusal.into()), None),
+            (Ok(answer), None) => (Ok(answer), None),
+            (Ok(answer), Some(Continuation::AtOnce(next))) => (Ok(answer), Some(next)),
+            _ => (Err(Problem::UNEXPECTED), None),
+        };
+        Voted { answer, via, next }
     }
 
-    /// Nobody waits for the answer unless the ticket is registered.
-    pub(crate) fn submit(&self, request: Request) -> Ticket {
-        let ticket = self.next_ticket.replace(self.next_ticket.get() + 1);
-        self.troxy.post(Input::Request(ticket, request));
+    pub fn order_and_forget(&self, operation: &Operation) {
+        self.tell(Input::Request(self.new_ticket(), Request::new(None, encode(operation))));
+    }
+
+    pub fn tell(&self, input: Input) {
+        self.troxy.post(input);
         self.troxy.gauge().ring();
-        ticket
+    }
+
+    fn new_ticket(&self) -> Ticket {
+        self.next_ticket.replace(self.next_ticket.get() + 1)
     }
 }

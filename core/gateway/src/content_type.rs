@@ -5,7 +5,7 @@
 use hyper::header::HeaderValue;
 use troika_wire::site::CONTENT_TYPE_BYTES_MAX;
 
-use crate::response::Problem;
+use crate::problem::Problem;
 
 const UNKNOWN: &str = "application/octet-stream";
 /// What clients send when they were told no type.

@@ -1,16 +1,29 @@
 //! Troxy's HTTP adapter. It turns requests into the site's operations, and voted replies into
-//! responses. It is part of the trusted side: it sees tokens, and no replica does.
+//! responses. It is part of the trusted side: it sees tokens and TLS keys, and no replica does.
 
+mod access_log;
+mod admin;
+mod body;
 mod client;
-mod condition;
+mod compression;
+mod conditions;
+mod configuration;
 mod content_type;
+mod dav;
 mod download;
+mod listing;
+mod markup;
 mod path;
+mod problem;
+mod ranges;
 mod response;
-mod retry;
 mod routes;
+mod standing;
+mod status;
+mod tally;
 mod token;
 mod upload;
+mod visit;
 
-pub use client::Client;
-pub use routes::{Gateway, Standing};
+pub use routes::Gateway;
+pub use standing::Standing;

@@ -2,9 +2,9 @@
 
 use hyper::StatusCode;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
-use troika_wire::site::PATH_BYTES_MAX;
+use troika_wire::site::{PATH_BYTES_MAX, is_within};
 
-use crate::response::Problem;
+use crate::problem::Problem;
 
 const ESCAPED: &AsciiSet =
     &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'.').remove(b'_').remove(b'~');
@@ -13,8 +13,13 @@ const ESCAPED: &AsciiSet =
 pub fn normalize(path: &str) -> Result<String, Problem> {
     let decoded = percent_decode_str(path).decode_utf8();
     let decoded = decoded.map_err(|_| Problem::bad_request("The path is not UTF-8."))?;
+    check(&decoded)
+}
+
+/// The same for a name that is not escaped.
+pub fn check(decoded: &str) -> Result<String, Problem> {
     if decoded.len() > PATH_BYTES_MAX {
-        return Err(Problem(StatusCode::URI_TOO_LONG, "A path can have at most 4,096 bytes."));
+        return Err(Problem::new(StatusCode::URI_TOO_LONG, "A path can have at most 4,096 bytes."));
     }
     if !decoded.starts_with('/') || decoded.contains(|c: char| c.is_ascii_control()) {
         return Err(Problem::bad_request(
@@ -32,6 +37,10 @@ pub fn normalize(path: &str) -> Result<String, Problem> {
         name.push('/');
     }
     Ok(name)
+}
+
+pub fn is_reserved(name: &str) -> bool {
+    is_within(name, "/_troika")
 }
 
 pub fn escape(name: &str) -> String {

@@ -1,96 +1,98 @@
 //! PUT. A long body is staged chunk by chunk, and becomes the page only when all of it is there.
 
 use bytes::{Bytes, BytesMut};
-use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
-use hyper::{HeaderMap, StatusCode, header};
-use tokio::time::timeout;
-use troika_runtime::https::IDLE_TIMEOUT;
-use troika_wire::codec::encode;
-use troika_wire::envelope::{Credential, Request};
-use troika_wire::site::{Answer, BlobId, CHUNK_BYTES, Operation, PAGE_BYTES_MAX, Refusal};
+use hyper::{StatusCode, header};
+use troika_wire::StreamDigest;
+use troika_wire::site::{
+    Answer, BlobId, CHUNK_BYTES, Change, Content, Operation, PAGE_BYTES_MAX, Refusal, etag,
+};
 
-use crate::client::Writer;
-use crate::response::{self, Problem, Response};
-use crate::retry::Retry;
-use crate::{Client, content_type};
+use crate::body::fill;
+use crate::content_type;
+use crate::problem::Problem;
+use crate::response::{self, Response};
+use crate::visit::Visit;
 
-pub async fn put(
-    client: &Client,
-    credential: Credential,
-    mut retry: Option<Retry>,
-    path: String,
-    headers: &HeaderMap,
-    mut body: Incoming,
-) -> Result<Response, Problem> {
-    if path.ends_with('/') {
+/// A shorter body takes too little memory to be counted.
+const TRANSFER_BYTES_MIN: u64 = 16 * 1024;
+
+pub async fn put(visit: &Visit<'_>, body: &mut Incoming) -> Result<Response, Problem> {
+    visit.require_writer().await?;
+    refuse_early(visit, body.size_hint().lower()).await?;
+    let is_short = body.size_hint().upper().is_some_and(|length| length < TRANSFER_BYTES_MIN);
+    let _share = (!is_short).then(|| visit.node.admit_transfer(visit.client)).transpose()?;
+
+    let (mut buffer, mut digest) = (BytesMut::new(), StreamDigest::default());
+    fill(visit, &mut buffer, body, CHUNK_BYTES).await?;
+    let content_type = content_type::choose(
+        visit.head.headers.get(header::CONTENT_TYPE),
+        &visit.target.path,
+        &buffer,
+    )?;
+    let mut upload = Upload { visit, blob: None };
+    while buffer.len() > CHUNK_BYTES {
+        let chunk = buffer.split_to(CHUNK_BYTES).freeze();
+        digest.add(&chunk);
+        upload.stage(chunk).await?;
+        fill(visit, &mut buffer, body, CHUNK_BYTES).await?;
+    }
+    digest.add(&buffer);
+    let digest = digest.finish();
+
+    let (etag, tail) = (etag(digest, &content_type), buffer.freeze());
+    let _turn = if is_short { None } else { visit.node.turn_for_chunk(tail.len()).await };
+    let write =
+        visit.write_of(Change::Put(Content { content_type, digest, blob: upload.blob, tail }))?;
+    let once = visit.once(&(&write.conditions, &etag))?;
+    let answer = visit.order(&Operation::Write(write), once).await?;
+    // A retry gets the first attempt's reply, and its own chunks are left over.
+    upload.blob.take_if(|_| once.is_none());
+    let mut response = response::written(answer == Answer::Created);
+    response.headers_mut().insert(header::ETAG, response::value(format!("\"{etag}\""))?);
+    Ok(response)
+}
+
+/// Before the body is read, so a client that sent `Expect: 100-continue` never sends it.
+async fn refuse_early(visit: &Visit<'_>, length: u64) -> Result<(), Problem> {
+    if visit.target.path.ends_with('/') {
         return Err(Problem::bad_request(
             "A page's name cannot end in a slash. Store index.html there.",
         ));
     }
-    if headers.contains_key(header::CONTENT_RANGE) {
+    if visit.header(header::CONTENT_RANGE).is_some() {
         return Err(Problem::bad_request(
             "A PUT replaces the whole page, and takes no Content-Range.",
         ));
     }
-    if headers.get(header::CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity") {
-        return Err(Problem(
+    if visit.header(header::CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity") {
+        return Err(Problem::new(
             StatusCode::UNSUPPORTED_MEDIA_TYPE,
             "Send the page without Content-Encoding.",
         ));
     }
-    if body.size_hint().lower() > PAGE_BYTES_MAX {
+    if length > PAGE_BYTES_MAX {
         return Err(Refusal::PageTooLarge.into());
     }
-
-    let mut buffer = BytesMut::new();
-    fill(&mut buffer, &mut body).await?;
-    let content_type = content_type::choose(headers.get(header::CONTENT_TYPE), &path, &buffer)?;
-    let mut upload = Upload { client, credential, blob: None };
-    while buffer.len() > CHUNK_BYTES {
-        let chunk = buffer.split_to(CHUNK_BYTES).freeze();
-        retry = retry.map(|retry| retry.covering(&chunk));
-        upload.stage(chunk).await?;
-        fill(&mut buffer, &mut body).await?;
-    }
-    let once =
-        retry.map(|retry| retry.covering(&buffer).covering(content_type.as_bytes()).finish());
-    let put = Operation::Put { path, content_type, blob: upload.blob, tail: buffer.freeze() };
-    let answer = client.call(Writer { credential, once }, &put).await?;
-    // A retry gets the first attempt's reply, and its own chunks are left over.
-    upload.blob.take_if(|_| once.is_none());
-    Ok(response::whole(
-        if answer == Answer::Created { StatusCode::CREATED } else { StatusCode::NO_CONTENT },
-        "",
-    ))
-}
-
-/// Reads until the body ends or `buffer` holds more than a chunk.
-async fn fill(buffer: &mut BytesMut, body: &mut Incoming) -> Result<(), Problem> {
-    while buffer.len() <= CHUNK_BYTES && !body.is_end_stream() {
-        let stalled = Problem(StatusCode::REQUEST_TIMEOUT, "The body stalled for 60 seconds.");
-        let Some(frame) = timeout(IDLE_TIMEOUT, body.frame()).await.map_err(|_| stalled)? else {
-            break;
-        };
-        let frame =
-            frame.map_err(|_| Problem::bad_request("The body is cut short or badly framed."))?;
-        buffer.extend_from_slice(frame.data_ref().map_or(&[], |data| data));
+    // A retry would fail the conditions that its first attempt met.
+    if length > CHUNK_BYTES as u64 && visit.once(&())?.is_none() {
+        let empty = visit.write_of(Change::Put(Content::whole("", Bytes::new())))?;
+        visit.order(&Operation::Rehearse(empty, length), None).await?;
     }
     Ok(())
 }
 
 /// Gives its chunks up when dropped, which is also what happens when the client hangs up.
 struct Upload<'a> {
-    client: &'a Client,
-    credential: Credential,
+    visit: &'a Visit<'a>,
     blob: Option<BlobId>,
 }
 
 impl Upload<'_> {
     async fn stage(&mut self, chunk: Bytes) -> Result<(), Problem> {
-        let stage = Operation::Stage { blob: self.blob, chunk };
+        let _turn = self.visit.node.turn_for_chunk(chunk.len()).await;
         let Answer::Staged(blob) =
-            self.client.call(Writer { credential: self.credential, once: None }, &stage).await?
+            self.visit.order(&Operation::Stage { blob: self.blob, chunk }, None).await?
         else {
             return Err(Problem::UNEXPECTED);
         };
@@ -102,8 +104,7 @@ impl Upload<'_> {
 impl Drop for Upload<'_> {
     fn drop(&mut self) {
         if let Some(blob) = self.blob {
-            self.client
-                .submit(Request::new(Some(self.credential), encode(&Operation::Abandon { blob })));
+            self.visit.node.client.order_and_forget(&Operation::Abandon { blob });
         }
     }
 }

@@ -97,6 +97,7 @@ impl<E: Execution> Program<E> {
             listener: self.https.try_clone()?,
             certificate: self.vault.https_certificate()?,
             mode,
+            clients: self.launch.clients,
             troxy: None,
         };
         let Some(outfit) = self.vault.outfit()? else {

@@ -1,19 +1,19 @@
 //! What faces the clients, on Troxy's thread.
 
 use std::net::TcpListener;
-use std::rc::Rc;
 
-use troika_api::Mode;
+use troika_api::{Clients, Mode};
 use troika_attest::Enrolment;
 use troika_attest::certificates::KeyAndChain;
-use troika_gateway::{Client, Gateway, Standing};
-use troika_runtime::{Mailbox, https};
-use troika_troxy::{self as troxy, Credentials};
+use troika_gateway::{Gateway, Standing};
+use troika_runtime::{Mailbox, https, spawn_vital};
+use troika_troxy as troxy;
 
 pub struct Door {
     pub listener: TcpListener,
     pub certificate: KeyAndChain,
     pub mode: Mode,
+    pub clients: Clients,
     /// A node has a Troxy stage once it has joined a cluster.
     pub troxy: Option<(Enrolment, Mailbox<troxy::Input>)>,
 }
@@ -24,30 +24,17 @@ pub type Listener = Box<dyn FnMut(troxy::Output)>;
 /// Spawns the tasks that serve a [`Door`].
 pub type Front = fn(Door) -> anyhow::Result<Listener>;
 
-pub fn https(door: Door) -> anyhow::Result<Listener> {
-    let standing = door.troxy.map(|(enrolment, troxy)| {
-        let credentials = Credentials::new(&enrolment.cluster_key());
-        let writer = credentials.of_token_digest(enrolment.charter.token_digest);
-        Standing {
-            node: enrolment.node,
-            mode: door.mode,
-            credentials,
-            writer,
-            client: Rc::new(Client::new(troxy)),
+pub fn https(
+    Door { listener, certificate, mode, clients, troxy }: Door,
+) -> anyhow::Result<Listener> {
+    let standing =
+        troxy.map(|(enrolment, troxy)| Standing::begin(&enrolment, mode, clients, troxy));
+    let hosts = standing.as_ref().map(|standing| standing.certificates()).unwrap_or_default();
+    let tls = https::acceptor(&certificate, hosts)?;
+    spawn_vital(https::serve(listener, Some(tls), clients, Gateway(standing.clone())));
+    Ok(Box::new(move |output| {
+        if let Some(standing) = &standing {
+            standing.hear(output);
         }
-    });
-    let client = standing.as_ref().map(|standing| standing.client.clone());
-    let gateway = Rc::new(Gateway(standing));
-    let tls = https::acceptor(&door.certificate)?;
-    troika_runtime::spawn_vital(https::serve(door.listener, tls, move |request| {
-        gateway.clone().respond(request)
-    }));
-
-    Ok(Box::new(move |output| match (&client, output) {
-        (Some(client), troxy::Output::Answer(ticket, answer, _)) => client.deliver(ticket, answer),
-        (Some(client), troxy::Output::Status(status)) => client.status.set(Some(status)),
-        (Some(client), troxy::Output::Health(health)) => *client.health.borrow_mut() = health,
-        (Some(client), troxy::Output::DiskError(error)) => *client.disk_error.borrow_mut() = error,
-        _ => {}
     }))
 }

@@ -76,9 +76,9 @@ pub fn start<E: Execution>(
     }
 
     let (troxy, notary) = (Troxy::new(&seat, &roster, &key, node_key), Notary::new(&key));
-    let writer = Credentials::new(&key).of_token_digest(charter.token_digest);
+    let owner = Credentials::new(&key).of_token_digest(charter.token_digest);
     let executor = move |recovered| {
-        execution(Origin { seat, roster, audit: troika_hybster::audit, recovered }, writer)
+        execution(Origin { seat, roster, audit: troika_hybster::audit, recovered }, owner)
     };
     let (disk, shared) = (Disk { dir, key: storage_key }, wiring.clone());
     threads.push(Thread::spawn("execution", move || {

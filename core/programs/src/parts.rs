@@ -22,7 +22,7 @@ impl<S> Execution for S where
 }
 
 pub struct Parts<E> {
-    /// Also takes the credential that may write.
+    /// Also takes the owner's credential.
     pub execution: fn(Origin, Credential) -> E,
     pub front: Front,
     pub clock: fn() -> UnixMs,
@@ -31,7 +31,7 @@ pub struct Parts<E> {
 impl Parts<Executor<Site>> {
     pub fn production() -> Self {
         Self {
-            execution: |origin, writer| Executor::new(origin, Site::new(writer)),
+            execution: |origin, owner| Executor::new(origin, Site::new(owner)),
             front: front::https,
             clock: || {
                 SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis()

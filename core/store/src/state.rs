@@ -46,6 +46,11 @@ impl State {
         present
     }
 
+    /// Deletes a key that must be there, without reading its value from disk.
+    pub fn delete_present(&mut self, table: Table, key: &[u8]) {
+        self.root.remove(&path_of(table.0, key), 0, &self.store);
+    }
+
     pub fn digest(&self) -> Digest {
         self.root.digest()
     }

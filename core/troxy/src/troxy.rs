@@ -202,7 +202,9 @@ impl Troxy {
                 self.announce(&Contents::Admission(application, self.clock), out)
             }
             FromReplica::Executed { receipt, .. }
-                if !self.seat.is_member() || receipt.epoch > self.seat.members.epoch() => {}
+                if !self.seat.is_member()
+                    || receipt.epoch > self.seat.members.epoch()
+                    || !receipt.written.is_within_limit() => {}
             FromReplica::Executed { receipt, own_replies } => {
                 self.status.executed = receipt.order;
                 let digest = receipt.digest();

@@ -30,6 +30,20 @@ impl fmt::Debug for Digest {
     }
 }
 
+/// Plain SHA-256 of bytes that come in pieces.
+#[derive(Default)]
+pub struct StreamDigest(Sha256);
+
+impl StreamDigest {
+    pub fn add(&mut self, bytes: &[u8]) {
+        self.0.update(bytes);
+    }
+
+    pub fn finish(self) -> Digest {
+        Digest(self.0.finalize().into())
+    }
+}
+
 /// Builds a digest without copying its input. At most one part may vary in length.
 pub struct Hasher(Sha256);
 

@@ -19,7 +19,7 @@ mod settings;
 pub mod site;
 pub mod stage;
 
-pub use digest::{Digest, Hasher};
+pub use digest::{Digest, Hasher, StreamDigest};
 pub use identity::{Epoch, Incarnation, Membership, MembershipError, NodeId, Order, View};
 pub use mac::{MacKey, Tag};
 pub use seat::Seat;

@@ -14,3 +14,5 @@ pub const BUNDLE_REPLY_BYTES: usize = 2 * 1024 * 1024;
 pub const TROXY_BYTES_IN_FLIGHT_MAX: usize = 8 * 1024 * 1024;
 /// The largest message between two nodes.
 pub const FRAME_BYTES_MAX: usize = 4 * 1024 * 1024;
+/// Beyond this a receipt does not list the keys written.
+pub const WRITTEN_BYTES_MAX: usize = 512 * 1024;

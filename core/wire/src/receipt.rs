@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::bundle::BundleId;
 use crate::epoch::Position;
+use crate::limits::WRITTEN_BYTES_MAX;
 use crate::{Digest, Epoch, Order};
 
 /// Names no view and no node, so all correct replicas make the same one.
@@ -35,4 +36,12 @@ pub enum Written {
     Keys(Vec<Bytes>),
     /// Too many to list: any key may have changed.
     Any,
+}
+
+impl Written {
+    /// Each key counts with the memory that it takes to hold, because Troxies keep receipts.
+    pub fn is_within_limit(&self) -> bool {
+        let Self::Keys(keys) = self else { return true };
+        keys.iter().map(|key| 64 + key.len()).sum::<usize>() <= WRITTEN_BYTES_MAX
+    }
 }

@@ -137,6 +137,9 @@ fn prepare_node(
         peers: (0..record.replicas).map(|node| record.address(node, 2).to_string()).collect(),
         administrator: authority.administrator.public()?,
         program: old.as_ref().and_then(|old| old.program.clone()),
+        http: old.as_ref().and_then(|old| old.http),
+        public_https_port: old.as_ref().and_then(|old| old.public_https_port),
+        clients: old.as_ref().map(|old| old.clients).unwrap_or_default(),
     };
     if old.as_ref() != Some(&config) {
         config.save(dir)?;

@@ -6,15 +6,16 @@ use std::process::{ExitStatus, Stdio};
 
 use anyhow::{Context, ensure};
 use bytes::Bytes;
-use hyper::{Method, Response};
+use hyper::{Method, Request, Response};
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
 use tokio::process::{Child, Command};
 use troika_agent::NodeConfig;
 use troika_api::NodeStatus;
+use troika_api::site::CacheReport;
 use troika_provisioning::ClusterFile;
 use troika_provisioning::dev::Options;
-use troika_provisioning::https::{Client, Connection};
+use troika_provisioning::https::{Client, Connection, whole};
 use troika_wire::health::Phase;
 
 use crate::{Sandbox, built, children, eventually, is_running};
@@ -91,6 +92,47 @@ impl Cluster {
             .await
     }
 
+    /// `line` is a method and a path. It has a token only if `headers` do.
+    pub async fn ask(
+        &self,
+        node: usize,
+        line: &str,
+        headers: &[(&str, &str)],
+        body: impl Into<Bytes>,
+    ) -> anyhow::Result<Response<Bytes>> {
+        let (method, path) = line.split_once(' ').context("no path")?;
+        let request = headers
+            .iter()
+            .fold(Request::builder(), |request, (name, value)| request.header(*name, *value));
+        let request = request.method(method).uri(path).body(whole(body))?;
+        self.client.connect(&self.file.nodes[node].url, None).await?.exchange(request).await
+    }
+
+    pub fn bearer(&self) -> String {
+        format!("Bearer {}", self.file.token)
+    }
+
+    pub async fn cache(&self, node: usize) -> anyhow::Result<CacheReport> {
+        let response = self.connect(node).await?.send(Method::GET, "/_troika/cache", "").await?;
+        Ok(serde_json::from_slice(response.body())?)
+    }
+
+    /// Changes settings, and returns once every node follows them.
+    pub async fn set(&self, flags: &[&str]) -> anyhow::Result<()> {
+        self.troika(&[&["settings"], flags].concat()).await?;
+        for node in self.nodes() {
+            self.connect(node)
+                .await?
+                .send(Method::GET, "/_troika/settings", "")
+                .await?
+                .status()
+                .is_success()
+                .then_some(())
+                .context("a node has no settings")?;
+        }
+        Ok(())
+    }
+
     pub async fn put(
         &self,
         node: usize,
@@ -140,11 +182,34 @@ impl Cluster {
 
     /// Restarts a node with another replica program.
     pub async fn swap_program(&mut self, node: usize, program: PathBuf) -> anyhow::Result<()> {
+        self.reconfigure(node, |config| config.program = Some(program)).await?;
+        self.await_voting(node).await
+    }
+
+    /// Restarts a node with a changed `node.toml`.
+    pub async fn reconfigure(
+        &mut self,
+        node: usize,
+        change: impl FnOnce(&mut NodeConfig),
+    ) -> anyhow::Result<()> {
         self.kill(node..node + 1).await?;
         let dir = &self.file.nodes[node].dir;
-        NodeConfig { program: Some(program), ..NodeConfig::load(dir)? }.save(dir)?;
-        self.revive(node..node + 1)?;
-        self.await_voting(node).await
+        let mut config = NodeConfig::load(dir)?;
+        change(&mut config);
+        config.save(dir)?;
+        self.revive(node..node + 1)
+    }
+
+    /// Runs a `troika` command in the sandbox. Returns what it prints, or fails with its complaint.
+    pub async fn troika(&self, arguments: &[&str]) -> anyhow::Result<String> {
+        let mut command = Command::new(built("troika")?);
+        command
+            .current_dir(self.sandbox.dir.path())
+            .arg("--cluster")
+            .arg(self.options.dir.join(ClusterFile::NAME));
+        let output = command.args(arguments).kill_on_drop(true).output().await?;
+        ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        Ok(String::from_utf8(output.stdout)?.trim_end().to_owned())
     }
 
     /// Starts `troika node`, which is killed when the result is dropped.

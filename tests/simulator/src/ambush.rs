@@ -19,6 +19,8 @@ impl World {
             let others = (0..self.hosts.len()).filter(|host| *host != first);
             let behind: Vec<_> =
                 others.filter(|host| self.hosts[*host].health.phase == Phase::Voting).collect();
+            let deaf: Vec<_> = self.network.deaf.iter().map(|(host, _)| *host).collect();
+            let behind = if deaf.is_empty() { behind } else { deaf };
             tracing::info!(?behind, "ambush sprung");
             self.divide(&behind);
         }

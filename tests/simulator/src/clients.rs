@@ -2,11 +2,12 @@
 
 use troika_troxy::{Ticket, Unavailable};
 use troika_wire::NodeId;
-use troika_wire::codec::{decode, encode};
+use troika_wire::codec::decode;
 use troika_wire::envelope::{Credential, Reply, Request};
-use troika_wire::site::{Answer, Operation, Refusal};
+use troika_wire::site::{Answer, Refusal};
 
 use crate::checkers::{Access, Value, Violation};
+use crate::pages;
 
 pub struct Clients {
     credential: Credential,
@@ -24,18 +25,12 @@ impl Clients {
 
     pub fn invoke(&mut self, node: NodeId, page: u8, write: bool) -> (Ticket, Request) {
         let ticket = self.history.len() as Ticket;
-        let (path, value) = (format!("/{page}"), write.then_some(ticket));
-        let operation = match write {
-            true => {
-                let tail = encode(&ticket).into();
-                Operation::Put { path, content_type: String::new(), blob: None, tail }
-            }
-            false => Operation::Get { path, with_body: true },
-        };
+        let value = write.then_some(ticket);
+        let operation = if write { pages::put(page, ticket) } else { pages::get(page) };
         self.clock += 1;
         self.history.push(Access { page, write, value, invoked: self.clock, returned: None });
         self.nodes.push(node);
-        (ticket, Request::new(Some(self.credential), encode(&operation)))
+        (ticket, Request::new(Some(self.credential), operation))
     }
 
     pub fn complete(
@@ -49,8 +44,8 @@ impl Clients {
         match (access.write, decode(&reply.body).map_err(|_| nonsense())?) {
             (true, Answer::Created | Answer::Done)
             | (false, Answer::Refused(Refusal::NotFound)) => {}
-            (false, Answer::Page { first, .. }) => {
-                access.value = Some(decode(&first).map_err(|_| nonsense())?);
+            (false, Answer::Page(served)) => {
+                access.value = Some(pages::value_served(&served).ok_or_else(nonsense)?);
             }
             _ => return Err(nonsense()),
         }

@@ -10,6 +10,7 @@ pub mod forger;
 mod hosts;
 mod network;
 mod node;
+mod pages;
 mod run;
 mod storm;
 pub mod traitor;
@@ -17,6 +18,7 @@ mod witness;
 mod world;
 
 pub use network::Weather;
+pub use node::Port;
 pub use run::{Coverage, Failure, run_seed};
 pub use world::World;
 

@@ -7,6 +7,10 @@ use std::thread;
 use clap::Parser;
 use troika_simulator::{Coverage, Failure, run_seed};
 
+/// A run is mostly small messages that come and go.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 #[derive(Parser)]
 #[command(about = "Runs Troika's protocol code through seeded faults")]
 struct Arguments {

@@ -6,6 +6,7 @@ use std::time::Duration;
 use rand::RngExt;
 
 use crate::Rng;
+use crate::node::Port;
 use crate::world::HostId;
 
 #[derive(Clone, Copy, Debug)]
@@ -48,6 +49,8 @@ pub struct Network {
     pub weather: Weather,
     /// From the first to the second, nothing arrives.
     pub cuts: BTreeSet<(HostId, HostId)>,
+    /// Each stage has links of its own, and these receive nothing.
+    pub deaf: BTreeSet<(HostId, Port)>,
 }
 
 impl Network {

@@ -73,7 +73,12 @@ struct Run {
 impl Run {
     fn new(seed: u64) -> Result<Self, Violation> {
         let mut rng = Rng::seed_from_u64(!seed);
-        let size = *[3, 3, 3, 3, 5, 5, 7].choose(&mut rng).unwrap_or(&3);
+        // A run costs about the square of the size, so each size gets a like share of the time.
+        let size = match rng.random_range(0..20) {
+            0 => 7,
+            1..4 => 5,
+            _ => 3,
+        };
         let checkpoint_interval = rng.random_range(1..=12);
         let settings = Settings {
             pillars: rng.random_range(1..=3),
@@ -117,6 +122,9 @@ impl Run {
                 self.step()?;
             }
         }
+        if let Some(node) = self.storm.pick_ambusher(&mut self.world) {
+            self.ambush(node)?;
+        }
         self.calm()?;
         self.world.check_history()?;
 
@@ -131,6 +139,21 @@ impl Run {
             state_transfers: witness.state_transfers,
             trace: self.world.trace(),
         })
+    }
+
+    /// After a lull, in which the cluster forms again and its caches fill.
+    fn ambush(&mut self, node: NodeId) -> Result<(), Violation> {
+        self.storm.abate(&mut self.world, self.size)?;
+        if self.world.hosts[node.index()].running.is_none() {
+            self.world.boot(node.index())?;
+        }
+        (0..40).try_for_each(|_| self.step())?;
+        self.storm.ambush(&mut self.world, node)?;
+        // Clients that all wait for a stranded node would never see a stale page there.
+        let patient = std::mem::replace(&mut self.clients_per_host, usize::MAX);
+        (0..100).try_for_each(|_| self.step())?;
+        self.clients_per_host = patient;
+        Ok(())
     }
 
     fn calm(&mut self) -> Result<(), Violation> {

@@ -13,6 +13,7 @@ use troika_wire::cache::{CacheMode, CacheSettings};
 use crate::checkers::Violation;
 use crate::disk::Disk;
 use crate::hosts::Host;
+use crate::node::Port;
 use crate::world::HostId;
 use crate::{Weather, World};
 
@@ -95,11 +96,11 @@ impl Storm {
                 world.boot(host)?;
             }
         }
-        if world.ambush_after.is_some() || !world.rng.random_bool(self.upsets) {
+        if !world.rng.random_bool(self.upsets) {
             return Ok(());
         }
         let hostile = self.hostile_hosts.choose(&mut world.rng).copied();
-        match (world.rng.random_range(0..10), hostile) {
+        match (world.rng.random_range(0..8), hostile) {
             (0 | 1, _) => (0..world.hosts.len()).for_each(|host| self.cut_power(world, host)),
             (2, Some(node)) => {
                 self.old_images.push((node, world.hosts[node.index()].disk().image()));
@@ -110,25 +111,35 @@ impl Storm {
                 world.power_off(node.index());
                 world.hosts[node.index()].disk = self.old_image(world, node);
             }
-            (5..=7, Some(node))
-                if world.hosts.iter().filter(|host| host.node == node).count() == 1 =>
-            {
-                tracing::info!(now = ?world.now(), %node, "clone");
-                let disk = self.old_image(world, node);
-                world.hosts.push(Host::new(node, disk));
+            (5, Some(node)) if !is_cloned(world, node) => {
+                self.clone_node(world, node);
                 self.change_weather(world);
-                if world.rng.random_bool(0.7) {
-                    world.lay_ambush(node.index());
-                    let restarted = self.correct.choose(&mut world.rng).map(|node| node.index());
-                    if let Some(host) = restarted.filter(|_| world.rng.random_bool(0.7)) {
-                        self.cut_power(world, host);
-                    }
-                }
             }
             _ => {
                 let host = world.rng.random_range(0..world.hosts.len());
                 self.cut_power(world, host);
             }
+        }
+        Ok(())
+    }
+
+    pub fn pick_ambusher(&self, world: &mut World) -> Option<NodeId> {
+        let chance = if self.correct.len() == 2 { 0.7 } else { 0.2 };
+        self.hostile_hosts.choose(&mut world.rng).copied().filter(|_| world.rng.random_bool(chance))
+    }
+
+    /// See [`World::lay_ambush`].
+    pub fn ambush(&mut self, world: &mut World, node: NodeId) -> Result<(), Violation> {
+        self.clone_node(world, node);
+        world.boot(world.hosts.len() - 1)?;
+        world.lay_ambush(node.index());
+        let victim = self.correct[world.rng.random_range(0..self.correct.len())];
+        if world.rng.random_bool(0.5) {
+            self.cut_power(world, victim.index());
+            world.boot(victim.index())?;
+        } else {
+            // Neither hears of the next epoch, though both may help to end this one.
+            world.network.deaf.extend([node, victim].map(|one| (one.index(), Port::Executor)));
         }
         Ok(())
     }
@@ -150,6 +161,12 @@ impl Storm {
             }
         }
         Ok(())
+    }
+
+    fn clone_node(&self, world: &mut World, node: NodeId) {
+        tracing::info!(now = ?world.now(), %node, "clone");
+        let disk = self.old_image(world, node);
+        world.hosts.push(Host::new(node, disk));
     }
 
     /// Any earlier state of its disk, the empty one included.
@@ -186,4 +203,8 @@ fn retune_cache(world: &mut World) {
     };
     let host = rng.random_range(0..world.hosts.len());
     world.configure_cache(host, settings);
+}
+
+fn is_cloned(world: &World, node: NodeId) -> bool {
+    world.hosts.iter().filter(|host| host.node == node).count() > 1
 }

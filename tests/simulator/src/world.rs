@@ -26,6 +26,8 @@ use crate::witness::Witness;
 
 type Checked = Result<(), Violation>;
 type Filter = Box<dyn Fn(NodeId, NodeId, &Message) -> bool>;
+/// An event for one start of one host.
+type Planned = Box<(HostId, u64, Event)>;
 /// A node's own host has the node's number. Clones come after.
 pub type HostId = usize;
 
@@ -53,8 +55,7 @@ pub struct World {
     pub clocks_run: bool,
     provision: Provision,
     now: Time,
-    /// Each for one start of one host.
-    events: BTreeMap<(Time, u64), (HostId, u64, Event)>,
+    events: BTreeMap<(Time, u64), Planned>,
     scheduled: u64,
     /// Local channels keep their order, so each remembers its last arrival.
     channels: BTreeMap<(HostId, Port, Port), Time>,
@@ -76,7 +77,11 @@ impl World {
         let mut world = Self {
             hosts: (0..size).map(|node| Host::new(NodeId(node), Disk::default())).collect(),
             traitors: faulty.iter().map(|node| (*node, Traitor::default())).collect(),
-            network: Network { weather: Weather::CALM, cuts: BTreeSet::new() },
+            network: Network {
+                weather: Weather::CALM,
+                cuts: BTreeSet::new(),
+                deaf: BTreeSet::new(),
+            },
             clients: Clients::new(provision.credential),
             answered: Vec::new(),
             witness: Witness::default(),
@@ -137,6 +142,7 @@ impl World {
 
     pub fn heal(&mut self) {
         self.network.cuts.clear();
+        self.network.deaf.clear();
         self.ambush_after = None;
     }
 
@@ -166,11 +172,16 @@ impl World {
         self.transmit(from.index(), Recipient::Node(to), &Packet::Lane(pillar, epoch, message));
     }
 
+    /// Bytes on a link, whether or not they are a message.
+    pub fn inject(&mut self, from: NodeId, to: NodeId, port: Port, bytes: &[u8]) {
+        self.schedule(self.now, to.index(), Event::Packet { from, port, bytes: bytes.into() });
+    }
+
     pub fn run_for(&mut self, duration: Duration) -> Checked {
         let end = self.now + duration;
         while let Some(next) = self.events.first_entry().filter(|next| next.key().0 <= end) {
             self.now = next.key().0;
-            let (host, boots, event) = next.remove();
+            let (host, boots, event) = *next.remove();
             if self.hosts[host].boots == boots && self.hosts[host].running.is_some() {
                 self.deliver(host, event)?;
             }
@@ -205,9 +216,9 @@ impl World {
         let others = (0..self.hosts.len()).filter(|host| !side.contains(host));
         let pairs = others.flat_map(|a| side.iter().flat_map(move |b| [(a, *b), (*b, a)]));
         self.network.cuts = pairs.collect();
-        self.events.retain(|_, (to, _, event)| {
-            !side.contains(to) || !matches!(event, Event::Packet { .. })
-        });
+        self.events.retain(
+            |_, event| !matches!(**event, (to, _, Event::Packet { .. }) if side.contains(&to)),
+        );
     }
 
     pub(crate) fn report_link_lost(&mut self, to: HostId, peer: NodeId) {
@@ -330,7 +341,8 @@ impl World {
                 recipient.includes(to)
             };
             let is_blocked = matches!((&self.blocked, packet), (Some(blocked), Packet::Lane(.., message)) if blocked(from, to, message));
-            if is_addressed && !is_blocked && self.hosts[target].running.is_some() {
+            let is_deaf = self.network.deaf.contains(&(target, port));
+            if is_addressed && !is_blocked && !is_deaf && self.hosts[target].running.is_some() {
                 for delay in self.network.transit(source, target, &mut self.rng) {
                     self.schedule(
                         self.now + delay,
@@ -371,6 +383,6 @@ impl World {
 
     fn schedule(&mut self, time: Time, id: HostId, event: Event) {
         self.scheduled += 1;
-        self.events.insert((time, self.scheduled), (id, self.hosts[id].boots, event));
+        self.events.insert((time, self.scheduled), Box::new((id, self.hosts[id].boots, event)));
     }
 }

@@ -30,8 +30,6 @@ const MEMORY: Table = Table(1);
 /// For each executed bundle in its Troxy's window, what a duplicate is answered with.
 const SAVED_REPLIES: Table = Table(2);
 
-const WRITTEN_KEYS_BYTES_MAX: usize = 64 * 1024;
-
 pub struct Machine<S> {
     service: S,
     members: Membership,
@@ -63,6 +61,7 @@ pub struct Effect {
 struct Changes {
     written: Vec<Bytes>,
     time_was_read: bool,
+    clock_was_read: bool,
     admitted: Option<(BundleId, Epoch)>,
 }
 
@@ -98,20 +97,25 @@ impl<S: Service> Machine<S> {
                 replies.push(bytes);
             }
         }
-        self.memory.once.expire(self.memory.nodes.time(), &mut self.state);
+        let time = self.memory.nodes.time();
+        self.memory.once.expire(time, &mut self.state);
+        if changes.clock_was_read {
+            let mut transaction = Transaction::new(&mut self.state, self.executed, time);
+            self.service.tend(&mut transaction);
+            changes.written.append(&mut transaction.written);
+        }
 
-        let Changes { mut written, time_was_read, admitted } = changes;
+        let Changes { mut written, time_was_read, admitted, .. } = changes;
         written.sort_unstable();
         written.dedup();
-        let (keys_written, listable) = (
-            written.len(),
-            written.iter().map(Bytes::len).sum::<usize>() <= WRITTEN_KEYS_BYTES_MAX,
-        );
+        let keys_written = written.len();
         let receipt = Receipt {
             epoch: self.members.epoch(),
             order: self.executed,
             replies: digests,
-            written: if listable { Written::Keys(written) } else { Written::Any },
+            written: Some(Written::Keys(written))
+                .filter(Written::is_within_limit)
+                .unwrap_or(Written::Any),
             previous: self.memory.running_hash,
         };
         self.memory.running_hash = receipt.digest();
@@ -167,7 +171,9 @@ impl<S: Service> Machine<S> {
                 None
             }
             Contents::Clock(reading) if is_member && self.slide_window(header) => {
-                self.memory.nodes.read_clock(&self.members, header.id, reading);
+                changes.clock_was_read |=
+                    self.memory.nodes.read_clock(&self.members, header.id, reading);
+
                 None
             }
             Contents::Requests(requests) if is_member && self.slide_window(header) => {

@@ -68,12 +68,15 @@ impl Nodes {
         Some((forgotten, node.floor))
     }
 
-    pub fn read_clock(&mut self, members: &Membership, id: BundleId, reading: UnixMs) {
+    /// Returns whether the reading is new.
+    pub fn read_clock(&mut self, members: &Membership, id: BundleId, reading: UnixMs) -> bool {
         let node = self.by_id.entry(id.origin).or_default();
-        if id.sequence >= node.next_reading {
+        let is_new = id.sequence >= node.next_reading;
+        if is_new {
             (node.next_reading, node.clock) = (id.sequence + 1, reading);
             self.advance_time(members);
         }
+        is_new
     }
 
     /// Returns the next epoch if the node is admitted.

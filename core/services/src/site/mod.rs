@@ -1,164 +1,124 @@
-//! The site: pages by path, which anyone may read and the holder of the token may change.
+//! The sites: for each host name a tree of pages, which anyone may read and tokens may change.
 
-mod ledger;
+mod administration;
+mod blobs;
+mod copying;
+mod deadline;
+mod garbage;
+mod locks;
+mod reading;
 mod records;
+mod releases;
+mod scope;
 #[cfg(test)]
 mod tests;
+mod tree;
+mod writing;
 
-use bytes::Bytes;
 use troika_execution::{Service, Transaction};
 use troika_wire::codec::{decode, encode};
 use troika_wire::envelope::{Continuation, Credential, Reply, Request};
-use troika_wire::site::{
-    Answer, BlobId, CHUNK_BYTES, CONTENT_TYPE_BYTES_MAX, Operation, PAGE_BYTES_MAX, PATH_BYTES_MAX,
-    Refusal, SITE_BYTES_MAX,
-};
+use troika_wire::site::{Access, Answer, Configuration, Operation, Refusal};
 
-use self::ledger::Ledger;
-use self::records::{Page, chunk_key, page_key};
+use self::records::{Key, Records};
+use self::scope::{Caller, Scope};
 
-const INDEX: &str = "index.html";
+/// Requests wait while housekeeping runs.
+const CHORES_PER_TENDING_MAX: usize = 256;
+const CHUNKS_PER_TENDING: usize = 1024;
 
 pub struct Site {
-    writer: Credential,
-    capacity_bytes: u64,
-}
-
-/// An answer, and the chunk that follows it.
-type Answered = Result<(Answer, Option<(BlobId, u32)>), Refusal>;
-
-impl Service for Site {
-    fn execute(&self, request: &Request, transaction: &mut Transaction) -> Reply {
-        let (answer, next) = (self.answer(request, transaction))
-            .unwrap_or_else(|refusal| (Answer::Refused(refusal), None));
-        let continuation = next.map(|(blob, index)| {
-            Continuation::AtOnce(encode(&Operation::GetChunk { blob, index }).into())
-        });
-        Reply { continuation, ..Reply::new(encode(&answer)) }
-    }
+    owner: Credential,
 }
 
 impl Site {
-    pub fn new(writer: Credential) -> Self {
-        Self { writer, capacity_bytes: SITE_BYTES_MAX }
+    pub fn new(owner: Credential) -> Self {
+        Self { owner }
+    }
+}
+
+impl Service for Site {
+    fn execute(&self, request: &Request, transaction: &mut Transaction) -> Reply {
+        let caller = Caller {
+            credential: request.credential,
+            is_owner: request.credential == Some(self.owner),
+        };
+        let operation = decode(&request.operation).map_err(|_| Refusal::Malformed);
+        let (answer, next) = operation
+            .and_then(|operation| run(Records::new(transaction), caller, operation))
+            .unwrap_or_else(|refusal| (Answer::Refused(refusal), None));
+        let continuation = next.map(|next| Continuation::AtOnce(encode(&next).into()));
+        Reply { continuation, ..Reply::new(encode(&answer)) }
     }
 
-    fn answer(&self, request: &Request, transaction: &mut Transaction) -> Answered {
-        match decode(&request.operation).map_err(|_| Refusal::Malformed)? {
-            Operation::Ping => Ok((Answer::Done, None)),
-            Operation::Get { path, with_body } => get(&path, with_body, transaction),
-            Operation::GetChunk { blob, index } => get_chunk(blob, index, transaction),
-            _ if request.credential != Some(self.writer) => Err(Refusal::Unauthorized),
-            Operation::Stage { blob, chunk } => self
-                .change(transaction, |ledger, transaction| stage(blob, chunk, ledger, transaction)),
-            Operation::Put { path, content_type, blob, tail } => self
-                .change(transaction, |ledger, transaction| {
-                    put(&path, content_type, blob, tail, ledger, transaction)
-                }),
-            Operation::Abandon { blob } => self.change(transaction, |ledger, transaction| {
-                ledger.abandon(blob, transaction).map(|()| Answer::Done)
-            }),
-            Operation::Delete { path } => self.change(transaction, |ledger, transaction| {
-                let page = Page::load(&path, transaction).ok_or(Refusal::NotFound)?;
-                transaction.delete(page_key(&path));
-                ledger.retire(&path, &page);
-                Ok(Answer::Done)
-            }),
+    fn tend(&self, transaction: &mut Transaction) {
+        let mut records = Records::new(transaction);
+        blobs::drop_idlest_upload(&mut records);
+        releases::drop_old_drafts(&mut records);
+        for _ in 0..CHORES_PER_TENDING_MAX {
+            let (folders, blobs) =
+                (garbage::collect_one(&mut records), blobs::free_oldest_retired(&mut records));
+            if !(folders || blobs) || records.freed_chunks() > CHUNKS_PER_TENDING {
+                break;
+            }
         }
-    }
-
-    /// `apply` must refuse before it writes.
-    fn change(
-        &self,
-        transaction: &mut Transaction,
-        apply: impl FnOnce(&mut Ledger, &mut Transaction) -> Result<Answer, Refusal>,
-    ) -> Answered {
-        let mut ledger = Ledger::load(self.capacity_bytes, transaction);
-        let answer = apply(&mut ledger, transaction)?;
-        ledger.tidy_and_save(transaction);
-        Ok((answer, None))
+        records.commit();
     }
 }
 
-fn get(path: &str, with_body: bool, transaction: &mut Transaction) -> Answered {
-    let is_folder = path.ends_with('/');
-    let name = if is_folder { format!("{path}{INDEX}") } else { path.to_owned() };
-    let Some(Page { content_type, length, blob, inline }) = Page::load(&name, transaction) else {
-        let has_index = !is_folder && Page::load(&format!("{path}/{INDEX}"), transaction).is_some();
-        return if has_index { Ok((Answer::Folder, None)) } else { Err(Refusal::NotFound) };
+/// Returns the answer, and the operation that continues it.
+fn run(
+    mut view: Records,
+    caller: Caller,
+    operation: Operation,
+) -> Result<(Answer, Option<Operation>), Refusal> {
+    let records = &mut view;
+    let answer = match operation {
+        Operation::Ping => Answer::Done,
+        Operation::Get(target) => {
+            let scope = Scope::of(records, caller, &target)?;
+            reading::get(records, &scope, &target.path)?
+        }
+        Operation::GetChunk { blob, index } => {
+            if caller.credential.is_some() {
+                caller.grant(records, Access::Read)?;
+            }
+            Answer::Chunk(records.load_bytes(Key::Chunk(blob, index)).ok_or(Refusal::Expired)?)
+        }
+        Operation::Describe(target) => {
+            let scope = Scope::of(records, caller, &target)?;
+            reading::describe(records, &scope, &target.path)?
+        }
+        Operation::List { target, below } => {
+            let scope = Scope::of(records, caller, &target)?;
+            let (listing, below) = reading::list(records, &scope, &target.path, below)?;
+            return Ok((listing, below.map(|_| Operation::List { target, below })));
+        }
+        Operation::Authorize => caller.grant(records, Access::Write).map(|_| Answer::Done)?,
+        Operation::Stage { blob, chunk } => {
+            caller.grant(records, Access::Write)?;
+            Answer::Staged(blobs::stage(records, blob, chunk)?)
+        }
+        // Only the Troxy that staged the chunks names them, and its client's token may be revoked.
+        Operation::Abandon { blob } => blobs::abandon(records, blob).map(|()| Answer::Done)?,
+        Operation::Write(write) => writing::write(records, caller, *write)?,
+        Operation::Rehearse(write, more_bytes) => {
+            writing::write(records, caller, *write)?;
+            let ledger = records.ledger();
+            ledger.used_bytes = ledger.used_bytes.saturating_add(more_bytes);
+            return records.check_room().map(|()| (Answer::Done, None));
+        }
+        Operation::Release(target, step) => releases::take_step(records, caller, &target, step)?,
+        Operation::Configuration => Answer::Configuration(Configuration {
+            settings: records.load_or_default(Key::Settings),
+            hosts: records.load_or_default(Key::Hosts),
+        }),
+        Operation::Certificate(host) => {
+            Answer::Chunk(records.load_bytes(Key::Certificate(&host)).ok_or(Refusal::NoSuchName)?)
+        }
+        Operation::Administer(order) => administration::administer(records, caller, order)?,
     };
-    let (first, next) = match blob {
-        _ if !with_body => (Bytes::new(), None),
-        None => (inline, None),
-        Some(blob) => read_chunk(blob.id, 0, transaction)?,
-    };
-    Ok((Answer::Page { content_type, length, first }, next))
-}
-
-fn get_chunk(blob: BlobId, index: u32, transaction: &mut Transaction) -> Answered {
-    read_chunk(blob, index, transaction).map(|(chunk, next)| (Answer::Chunk(chunk), next))
-}
-
-fn read_chunk(
-    blob: BlobId,
-    index: u32,
-    transaction: &mut Transaction,
-) -> Result<(Bytes, Option<(BlobId, u32)>), Refusal> {
-    let chunk = transaction.get(chunk_key(blob, index)).ok_or(Refusal::Expired)?;
-    let has_next = transaction.get(chunk_key(blob, index + 1)).is_some();
-    Ok((chunk, has_next.then_some((blob, index + 1))))
-}
-
-fn stage(
-    blob: Option<BlobId>,
-    chunk: Bytes,
-    ledger: &mut Ledger,
-    transaction: &mut Transaction,
-) -> Result<Answer, Refusal> {
-    let mut upload = ledger.take_upload(blob)?;
-    check_size(upload.bytes, &chunk)?;
-    upload.append(chunk, transaction);
-    ledger.keep_upload(upload);
-    Ok(Answer::Staged(upload.id))
-}
-
-fn put(
-    path: &str,
-    content_type: String,
-    blob: Option<BlobId>,
-    tail: Bytes,
-    ledger: &mut Ledger,
-    transaction: &mut Transaction,
-) -> Result<Answer, Refusal> {
-    let is_page = path.starts_with('/') && !path.ends_with('/') && path.len() <= PATH_BYTES_MAX;
-    if !is_page || content_type.len() > CONTENT_TYPE_BYTES_MAX {
-        return Err(Refusal::Malformed);
-    }
-    let blob = blob.map(|id| ledger.take_upload(Some(id))).transpose()?;
-    let staged = blob.map_or(0, |blob| blob.bytes);
-    check_size(staged, &tail)?;
-    let mut page = Page { content_type, length: staged + tail.len() as u64, blob, inline: tail };
-
-    let old = Page::load(path, transaction);
-    if let Some(old) = &old {
-        ledger.retire(path, old);
-    }
-    ledger.admit(path, &page)?;
-    if let Some(blob) = &mut page.blob
-        && !page.inline.is_empty()
-    {
-        blob.append(std::mem::take(&mut page.inline), transaction);
-    }
-    transaction.put(page_key(path), encode(&page).into());
-    Ok(if old.is_some() { Answer::Done } else { Answer::Created })
-}
-
-fn check_size(staged_bytes: u64, chunk: &Bytes) -> Result<(), Refusal> {
-    if chunk.len() > CHUNK_BYTES {
-        Err(Refusal::Malformed)
-    } else if staged_bytes + chunk.len() as u64 > PAGE_BYTES_MAX {
-        Err(Refusal::PageTooLarge)
-    } else {
-        Ok(())
-    }
+    view.check_room()?;
+    view.commit();
+    Ok((answer, None))
 }

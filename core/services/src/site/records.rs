@@ -1,52 +1,160 @@
-//! How pages lie in the state.
+//! How the sites lie in the state, and one operation's view of it. Nothing is written before
+//! `commit`, so a refusal at any point changes nothing.
+
+use std::collections::BTreeMap;
 
 use bytes::Bytes;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use troika_execution::Transaction;
-use troika_wire::codec::decode;
-use troika_wire::site::BlobId;
+use troika_wire::bundle::UnixMs;
+use troika_wire::codec::{decode, encode};
+use troika_wire::envelope::Credential;
+use troika_wire::site::{BlobId, FolderId, Refusal, SiteSettings};
 
-pub const LEDGER_KEY: Bytes = Bytes::from_static(b"l");
-
-pub fn page_key(path: &str) -> Bytes {
-    [b"p", path.as_bytes()].concat().into()
+/// Its encoding is the key, so new variants go at the end.
+#[derive(Clone, Copy, Serialize)]
+pub enum Key<'a> {
+    Ledger,
+    Settings,
+    Hosts,
+    Certificate(&'a str),
+    TokenNames,
+    Token(Credential),
+    Site(&'a str),
+    Locks(&'a str),
+    Drafts,
+    Rules(FolderId),
+    Entry(FolderId, &'a str),
+    EntryCount(FolderId),
+    Names(FolderId, u32),
+    Uploads,
+    Blob(BlobId),
+    Chunk(BlobId, u32),
+    Discarded(u64),
+    Retired(u64),
 }
 
-pub fn chunk_key(blob: BlobId, index: u32) -> Bytes {
-    [&b"c"[..], &blob.to_be_bytes(), &index.to_be_bytes()].concat().into()
+/// The space in use, and the ends of the two queues of what is no longer.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ledger {
+    pub used_bytes: u64,
+    last_id: u64,
+    pub discarded: Queue,
+    pub retired: Queue,
+    pub retired_bytes: u64,
 }
 
-/// A body of up to one chunk is `inline`, and a longer one is all in its `blob`.
-#[derive(Serialize, Deserialize)]
-pub struct Page {
-    pub content_type: String,
-    pub length: u64,
-    pub blob: Option<Blob>,
-    pub inline: Bytes,
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Queue {
+    first: u64,
+    end: u64,
 }
 
-impl Page {
-    pub fn load(path: &str, transaction: &mut Transaction) -> Option<Self> {
-        decode(&transaction.get(page_key(path))?).ok()
+impl Queue {
+    pub fn push(&mut self) -> u64 {
+        self.end += 1;
+        self.end - 1
+    }
+
+    pub fn front(&self) -> Option<u64> {
+        (self.first < self.end).then_some(self.first)
+    }
+
+    pub fn pop(&mut self) {
+        self.first += 1;
     }
 }
 
-/// A run of chunks. Once it is a page's body it never changes, so a download cannot mix versions.
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Blob {
-    pub id: BlobId,
-    pub chunks: u32,
-    pub bytes: u64,
+pub struct Records<'a, 'state> {
+    transaction: &'a mut Transaction<'state>,
+    changed: BTreeMap<Bytes, Option<Bytes>>,
+    freed_chunks: Vec<Bytes>,
+    /// As it was, and as it is.
+    ledger: Option<(Ledger, Ledger)>,
 }
 
-impl Blob {
-    pub fn append(&mut self, chunk: Bytes, transaction: &mut Transaction) {
-        self.bytes += chunk.len() as u64;
-        transaction.put(chunk_key(self.id, self.chunks), chunk);
-        self.chunks += 1;
+impl<'a, 'state> Records<'a, 'state> {
+    pub fn new(transaction: &'a mut Transaction<'state>) -> Self {
+        Self { transaction, changed: BTreeMap::new(), freed_chunks: Vec::new(), ledger: None }
     }
 
-    pub fn delete(self, transaction: &mut Transaction) {
-        (0..self.chunks).for_each(|index| transaction.delete(chunk_key(self.id, index)));
+    /// A reply that has asked for it is not cached.
+    pub fn time(&mut self) -> UnixMs {
+        self.transaction.time()
+    }
+
+    pub fn load_bytes(&mut self, key: Key) -> Option<Bytes> {
+        let key = Bytes::from(encode(&key));
+        self.changed.get(&key).cloned().unwrap_or_else(|| self.transaction.get(key))
+    }
+
+    pub fn load<T: DeserializeOwned>(&mut self, key: Key) -> Option<T> {
+        decode(&self.load_bytes(key)?).ok()
+    }
+
+    pub fn load_or_default<T: DeserializeOwned + Default>(&mut self, key: Key) -> T {
+        self.load(key).unwrap_or_default()
+    }
+
+    pub fn store_bytes(&mut self, key: Key, value: Bytes) {
+        self.changed.insert(encode(&key).into(), Some(value));
+    }
+
+    pub fn store(&mut self, key: Key, value: &impl Serialize) {
+        self.store_bytes(key, encode(value).into());
+    }
+
+    /// An empty list takes no key.
+    pub fn store_list<T: Serialize>(&mut self, key: Key, list: &[T]) {
+        if list.is_empty() { self.delete(key) } else { self.store(key, &list) }
+    }
+
+    pub fn delete(&mut self, key: Key) {
+        self.changed.insert(encode(&key).into(), None);
+    }
+
+    /// The chunk must exist.
+    pub fn free_chunk(&mut self, blob: BlobId, index: u32) {
+        self.freed_chunks.push(encode(&Key::Chunk(blob, index)).into());
+    }
+
+    pub fn freed_chunks(&self) -> usize {
+        self.freed_chunks.len()
+    }
+
+    pub fn ledger(&mut self) -> &mut Ledger {
+        let ledger = self.ledger.unwrap_or_else(|| {
+            let stored = self.load_or_default(Key::Ledger);
+            (stored, stored)
+        });
+        &mut self.ledger.insert(ledger).1
+    }
+
+    pub fn new_id(&mut self) -> u64 {
+        let ledger = self.ledger();
+        ledger.last_id += 1;
+        ledger.last_id
+    }
+
+    /// A full site still takes whatever does not make it fuller.
+    pub fn check_room(&mut self) -> Result<(), Refusal> {
+        let grown = self.ledger.filter(|(before, after)| after.used_bytes > before.used_bytes);
+        let Some((_, Ledger { used_bytes, .. })) = grown else { return Ok(()) };
+        let limit_bytes = self.load_or_default::<SiteSettings>(Key::Settings).storage_bytes;
+        if used_bytes > limit_bytes { Err(Refusal::StorageFull { limit_bytes }) } else { Ok(()) }
+    }
+
+    pub fn commit(mut self) {
+        if let Some((_, ledger)) = self.ledger.filter(|(before, after)| before != after) {
+            self.store(Key::Ledger, &ledger);
+        }
+        for (key, value) in self.changed {
+            match value {
+                Some(value) => self.transaction.put(key, value),
+                None => self.transaction.delete(key),
+            }
+        }
+        self.freed_chunks.into_iter().for_each(|key| self.transaction.delete_present(key));
     }
 }

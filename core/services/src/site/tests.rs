@@ -1,138 +1,341 @@
-use troika_store::State;
-use troika_wire::Tag;
+use std::collections::BTreeSet;
 
-use super::ledger::{RETIRED_MAX, UPLOADS_MAX};
+use bytes::Bytes;
+use troika_store::State;
+use troika_wire::site::*;
+use troika_wire::{Digest, Tag};
+
 use super::*;
 
-const WRITER: Credential = Tag([1; 32]);
+const OWNER: Credential = Tag([1; 32]);
+const MINUTE_MS: u64 = 60_000;
 
 struct Fixture {
-    site: Site,
     state: State,
+    time: u64,
+    caller: Option<Credential>,
 }
 
 impl Fixture {
-    fn with_capacity(capacity_bytes: u64) -> Self {
-        Self { site: Site { writer: WRITER, capacity_bytes }, state: State::in_memory().unwrap() }
-    }
-
     fn new() -> Self {
-        Self::with_capacity(SITE_BYTES_MAX)
+        Self { state: State::in_memory().unwrap(), time: 1_000_000, caller: Some(OWNER) }
     }
 
-    fn send(
-        &mut self,
-        credential: Option<Credential>,
-        operation: Bytes,
-    ) -> (Answer, Option<Bytes>) {
-        let mut transaction = Transaction::new(&mut self.state, 1, 0);
-        let reply = self.site.execute(&Request::new(credential, operation), &mut transaction);
-        let next = reply.continuation.map(|next| match next {
-            Continuation::AtOnce(operation) | Continuation::WhenWritten(operation) => operation,
-        });
-        (decode(&reply.body).unwrap(), next)
+    fn send(&mut self, operation: Bytes) -> (Answer, Option<Bytes>) {
+        let before = self.state.digest();
+        let mut transaction = Transaction::new(&mut self.state, 1, self.time);
+        let reply =
+            Site::new(OWNER).execute(&Request::new(self.caller, operation), &mut transaction);
+        let answer = decode(&reply.body).unwrap();
+        assert!(
+            !matches!(answer, Answer::Refused(_)) || self.state.digest() == before,
+            "a refusal wrote"
+        );
+        (
+            answer,
+            reply
+                .continuation
+                .map(|(Continuation::AtOnce(next) | Continuation::WhenWritten(next))| next),
+        )
     }
 
     fn run(&mut self, operation: Operation) -> Answer {
-        self.send(Some(WRITER), encode(&operation).into()).0
+        self.send(encode(&operation).into()).0
     }
 
-    fn stage(&mut self, blob: Option<BlobId>, chunk: &'static str) -> Option<BlobId> {
-        match self.run(Operation::Stage { blob, chunk: chunk.into() }) {
-            Answer::Staged(blob) => Some(blob),
-            other => panic!("{other:?}"),
+    fn change(&mut self, path: &str, change: Change) -> Answer {
+        self.run(Operation::Write(Write::unconditional(Target::at(path), change)))
+    }
+
+    fn put(&mut self, path: &str, body: impl Into<Bytes>) -> Answer {
+        self.change(path, Change::Put(Content::whole("text/plain", body.into())))
+    }
+
+    fn transfer(&mut self, how: Transfer, from: &str, to: &str) -> Answer {
+        self.change(from, Change::Transfer { to: to.into(), overwrite: true, how })
+    }
+
+    fn stage(&mut self, blob: Option<BlobId>) -> Answer {
+        self.run(Operation::Stage { blob, chunk: vec![7; CHUNK_BYTES].into() })
+    }
+
+    fn body(&mut self, path: &str) -> Option<Body> {
+        if let Answer::Page(served) = self.run(Operation::Get(Target::at(path))) {
+            Some(served.page.body)
+        } else {
+            None
         }
     }
 
-    fn put(&mut self, path: &str, blob: Option<BlobId>, tail: &str) -> Answer {
-        self.run(put_of(path, blob, tail))
+    fn step(&mut self, draft: Option<FolderId>, step: Step) -> Answer {
+        self.run(Operation::Release(Target { draft, ..Target::at("/") }, step))
     }
 
-    fn get(&mut self, path: &str) -> (Answer, Option<Bytes>) {
-        self.send(None, encode(&Operation::Get { path: path.into(), with_body: true }).into())
+    fn wait(&mut self, milliseconds: u64) {
+        self.time += milliseconds;
+        for _ in 0..9 {
+            Site::new(OWNER).tend(&mut Transaction::new(&mut self.state, 1, self.time));
+        }
+    }
+
+    /// Whether the state is as a new one, apart from the ledger's counters.
+    fn is_empty(&self) -> bool {
+        let mut state = self.state.clone();
+        let mut transaction = Transaction::new(&mut state, 1, 0);
+        let ledger = *Records::new(&mut transaction).ledger();
+        transaction.delete(encode(&Key::Ledger).into());
+        (ledger.used_bytes, ledger.retired_bytes, state.digest()) == (0, 0, Digest::default())
     }
 }
 
-fn put_of(path: &str, blob: Option<BlobId>, tail: &str) -> Operation {
-    let tail = tail.to_owned().into();
-    Operation::Put { path: path.into(), content_type: "text/plain".into(), blob, tail }
-}
-
-fn page(length: u64, first: &'static str) -> Answer {
-    Answer::Page { content_type: "text/plain".into(), length, first: first.into() }
+fn refused(refusal: Refusal) -> Answer {
+    Answer::Refused(refusal)
 }
 
 #[test]
-fn a_folder_is_served_by_its_index_page() {
+fn whatever_is_deleted_leaves_nothing_behind() {
     let mut site = Fixture::new();
-    assert_eq!(site.put("/docs/index.html", None, "hi"), Answer::Created);
-    assert_eq!(site.get("/docs/"), (page(2, "hi"), None));
-    assert_eq!(site.get("/docs").0, Answer::Folder);
-    assert_eq!(site.get("/").0, Answer::Refused(Refusal::NotFound));
-}
-
-#[test]
-fn a_refusal_changes_nothing() {
-    let mut site = Fixture::with_capacity(600);
-    site.put("/kept", None, "page");
-    let blob = site.stage(None, "chunk");
-    let before = site.state.digest();
-
-    let writes = [
-        put_of("/kept", None, "defaced"),
-        Operation::Delete { path: "/kept".into() },
-        Operation::Stage { blob, chunk: "more".into() },
-        Operation::Abandon { blob: blob.unwrap() },
-    ];
-    for (write, credential) in writes.iter().flat_map(|w| [(w, None), (w, Some(Tag([2; 32])))]) {
-        let (answer, _) = site.send(credential, encode(write).into());
-        assert_eq!(answer, Answer::Refused(Refusal::Unauthorized));
+    for page in 0..100 {
+        assert_eq!(
+            site.put(&format!("/a/{}/{page}", page % 2), vec![1; 300 * page]),
+            Answer::Created
+        );
     }
-    assert_eq!(site.put("/kept", blob, &"x".repeat(400)), Answer::Refused(Refusal::SiteFull));
-    assert_eq!(site.put("/kept", Some(99), ""), Answer::Refused(Refusal::Expired));
-    assert_eq!(site.put("/folder/", None, ""), Answer::Refused(Refusal::Malformed));
-    assert_eq!(site.send(None, "garbage".into()).0, Answer::Refused(Refusal::Malformed));
-    assert_eq!(site.state.digest(), before);
+    assert_eq!(site.transfer(Transfer::Copy, "/a", "/b"), Answer::Created);
+    assert_eq!(site.transfer(Transfer::Move, "/b/0", "/a/1"), Answer::Done);
+    assert_eq!(site.change("/a/0", Change::Delete), Answer::Done);
+    site.wait(10 * MINUTE_MS);
+    site.wait(10 * MINUTE_MS);
+    let Some(Body::Blob(blob)) = site.body("/a/1/98") else { panic!("the copy is gone") };
+    assert_eq!(
+        site.run(Operation::GetChunk { blob, index: 0 }),
+        Answer::Chunk(vec![1; 300 * 98].into())
+    );
+
+    for folder in ["/a", "/b/"] {
+        assert_eq!(site.change(folder, Change::Delete), Answer::Done);
+    }
+    site.wait(0);
+    assert!(!site.is_empty());
+    site.wait(2 * MINUTE_MS);
+    assert!(site.is_empty());
 }
 
 #[test]
-fn replacing_and_deleting_give_space_back() {
-    let mut site = Fixture::with_capacity(1000);
-    let large = "x".repeat(700);
-    assert_eq!(site.put("/a", None, &large), Answer::Created);
-    assert_eq!(site.put("/a", None, &large), Answer::Done);
-    assert_eq!(site.put("/b", None, ""), Answer::Refused(Refusal::SiteFull));
-    assert_eq!(site.run(Operation::Delete { path: "/a".into() }), Answer::Done);
-    assert_eq!(site.put("/b", None, &large), Answer::Created);
-}
-
-#[test]
-fn a_download_keeps_its_version_until_that_is_dropped() {
+fn a_listing_misses_nothing_that_stays_while_others_go() {
     let mut site = Fixture::new();
-    let blob = site.stage(None, "old ");
-    assert_eq!(site.get("/big").0, Answer::Refused(Refusal::NotFound));
-    site.put("/big", blob, "version");
-    let (first, next) = site.get("/big");
-    assert_eq!(first, page(11, "old "));
+    (0..1000).for_each(|page| _ = site.put(&format!("/{page}"), ""));
+    let (mut listed, mut doomed) = (BTreeSet::new(), (0..1000).step_by(7));
+    let mut next = Some(encode(&Operation::List { target: Target::at("/"), below: None }).into());
+    while let Some(operation) = next {
+        let (Answer::Listing(entries), then) = site.send(operation) else { panic!("no listing") };
+        listed.extend(entries.into_iter().map(|(name, _)| name));
+        for page in doomed.by_ref().take(40) {
+            assert_eq!(site.change(&format!("/{page}"), Change::Delete), Answer::Done);
+        }
+        next = then;
+    }
+    assert!((0..1000).all(|page| page % 7 == 0 || listed.contains(&page.to_string())));
+}
 
-    let replace = |site: &mut Fixture| {
-        let blob = site.stage(None, "new ");
-        site.put("/big", blob, "text");
+#[test]
+fn a_full_site_refuses_only_what_would_add_to_it() {
+    let mut site = Fixture::new();
+    site.put("/a", "x".repeat(700));
+    let limit = SettingsChange { storage_bytes: Some(500), ..SettingsChange::default() };
+    site.run(Operation::Administer(Administration::ChangeSettings(limit)));
+    let full = refused(Refusal::StorageFull { limit_bytes: 500 });
+    assert_eq!([site.put("/b", ""), site.stage(None)], [full.clone(), full]);
+    assert_eq!(site.put("/a", "x".repeat(600)), Answer::Done);
+    assert_eq!(site.change("/a", Change::Delete), Answer::Done);
+    assert_eq!(site.put("/b", ""), Answer::Created);
+}
+
+#[test]
+fn a_replaced_body_outlasts_a_slow_download() {
+    let mut site = Fixture::new();
+    site.put("/big", vec![1; CHUNK_BYTES]);
+    let Some(Body::Blob(blob)) = site.body("/big") else { panic!("no blob") };
+    site.put("/big", vec![2; CHUNK_BYTES]);
+    site.wait(MINUTE_MS);
+    assert_eq!(
+        site.run(Operation::GetChunk { blob, index: 0 }),
+        Answer::Chunk(vec![1; CHUNK_BYTES].into())
+    );
+    site.wait(MINUTE_MS);
+    assert_eq!(site.run(Operation::GetChunk { blob, index: 0 }), refused(Refusal::Expired));
+}
+
+#[test]
+fn forgotten_uploads_and_drafts_are_cleaned_up() {
+    let mut site = Fixture::new();
+    let (Answer::Staged(forgotten), Answer::Staged(slow)) = (site.stage(None), site.stage(None))
+    else {
+        panic!("not staged")
     };
-    (0..RETIRED_MAX).for_each(|_| replace(&mut site));
-    assert_eq!(site.send(None, next.clone().unwrap()), (Answer::Chunk("version".into()), None));
-    replace(&mut site);
-    assert_eq!(site.send(None, next.unwrap()).0, Answer::Refused(Refusal::Expired));
+    assert!(matches!(site.step(None, Step::Begin), Answer::Draft(_)));
+    for _ in 0..3 {
+        site.wait(4 * MINUTE_MS);
+        assert_eq!(site.stage(Some(slow)), Answer::Staged(slow));
+    }
+    assert_eq!(site.stage(Some(forgotten)), refused(Refusal::Expired));
+    (0..2).for_each(|_| site.wait(12 * 60 * MINUTE_MS));
+    assert!(site.is_empty());
 }
 
 #[test]
-fn forgotten_uploads_make_way_for_live_ones() {
+fn the_leap_of_time_after_a_start_ends_no_upload_or_draft() {
     let mut site = Fixture::new();
-    let (forgotten, live) = (site.stage(None, "a"), site.stage(None, "b"));
-    for _ in 0..2 * UPLOADS_MAX {
-        site.stage(None, "forgotten");
-        site.stage(live, "b");
+    let (Answer::Staged(upload), Answer::Draft(draft)) =
+        (site.stage(None), site.step(None, Step::Begin))
+    else {
+        panic!("not begun")
+    };
+    site.wait(365 * 24 * 60 * MINUTE_MS);
+    assert_eq!(site.stage(Some(upload)), Answer::Staged(upload));
+    assert_eq!(site.step(Some(draft), Step::Publish), Answer::Done);
+}
+
+#[test]
+fn a_lock_holds_off_other_tokens_until_it_runs_out() {
+    let mut site = Fixture::new();
+    let other = Tag([2; 32]);
+    let grant =
+        Grant { name: "other".into(), access: Access::Write, prefix: "/".into(), host: None };
+    site.run(Operation::Administer(Administration::AddToken(other, grant)));
+    site.put("/folder/page", "");
+    let (token, path) = ("urn:a".to_owned(), "/folder/page".to_owned());
+    let claims =
+        vec![Claim { path: path.clone(), facts: vec![(Fact::LockedBy(token.clone()), true)] }];
+    let lock =
+        Lock { token, path, is_exclusive: true, is_deep: false, owner_xml: "".into(), seconds: 60 };
+    assert!(matches!(site.change("/folder/page", Change::Lock(lock)), Answer::Locked { .. }));
+
+    site.caller = Some(other);
+    let conditions = Conditions { claims, ..Conditions::default() };
+    let with_stolen_token =
+        Write { target: Target::at("/folder"), conditions, change: Change::Delete };
+    assert_eq!(site.run(Operation::Write(Box::new(with_stolen_token))), refused(Refusal::Locked));
+    site.wait(MINUTE_MS - 1);
+    assert_eq!(site.transfer(Transfer::Move, "/folder", "/away"), refused(Refusal::Locked));
+    site.wait(1);
+    assert_eq!(site.transfer(Transfer::Move, "/folder", "/away"), Answer::Created);
+}
+
+#[test]
+fn a_second_draft_ends_the_first_and_a_rollback_is_news() {
+    let mut site = Fixture::new();
+    site.put("/kept", "same");
+    site.put("/dropped", "old");
+    assert_eq!(site.step(None, Step::RollBack), refused(Refusal::NoPreviousRelease));
+    let (Answer::Draft(first), Answer::Draft(second)) =
+        (site.step(None, Step::Begin), site.step(None, Step::Begin))
+    else {
+        panic!("no draft")
+    };
+    assert_eq!(site.step(Some(first), Step::Publish), refused(Refusal::NoSuchDraft));
+    let pages = ["/kept", "/dropped"].map(|path| (path.to_owned(), Digest::of_bytes(b"same")));
+    assert_eq!(
+        site.step(Some(second), Step::Keep(pages.into())),
+        Answer::Missing(vec!["/dropped".into()])
+    );
+    assert!(site.body("/dropped").is_some());
+    assert_eq!(site.step(Some(second), Step::Publish), Answer::Done);
+    assert_eq!(
+        (site.body("/kept"), site.body("/dropped")),
+        (Some(Body::Inline("same".into())), None)
+    );
+
+    site.wait(MINUTE_MS);
+    assert_eq!(site.step(None, Step::RollBack), Answer::Done);
+    let Answer::Page(served) = site.run(Operation::Get(Target::at("/dropped"))) else {
+        panic!("not back")
+    };
+    assert_eq!(served.modified, site.time);
+}
+
+#[test]
+fn what_cannot_be_done_changes_nothing() {
+    let mut site = Fixture::new();
+    site.put("/folder/page", "");
+    assert_eq!(site.put("/folder", ""), refused(Refusal::IsFolder));
+    assert_eq!(site.put("/folder/page/below/it", ""), refused(Refusal::NoParent));
+    assert_eq!(
+        site.transfer(Transfer::Move, "/folder", "/folder/inside"),
+        refused(Refusal::Overlaps)
+    );
+    assert_eq!(site.transfer(Transfer::Move, "/folder", "/no/parent"), refused(Refusal::NoParent));
+    assert_eq!(site.change("/", Change::Delete), refused(Refusal::IsRoot));
+    assert_eq!(site.send("garbage".into()).0, refused(Refusal::Malformed));
+    (0..copying::COPIED_ENTRIES_MAX).for_each(|page| _ = site.put(&format!("/folder/{page}"), ""));
+    assert_eq!(
+        site.transfer(Transfer::Copy, "/folder", "/copy"),
+        refused(Refusal::TooMany(Counted::CopiedEntries))
+    );
+    for stranger in [None, Some(Tag([2; 32]))] {
+        site.caller = stranger;
+        let answers = [
+            site.put("/new", ""),
+            site.stage(None),
+            site.step(None, Step::Begin),
+            site.run(Operation::Administer(Administration::ListTokens)),
+        ];
+        assert!(answers.iter().all(|answer| *answer == refused(Refusal::Unauthorized)));
     }
-    assert_eq!(site.put("/forgotten", forgotten, ""), Answer::Refused(Refusal::Expired));
-    assert_eq!(site.put("/live", live, ""), Answer::Created);
+}
+
+#[test]
+fn nothing_private_is_served_by_another_name() {
+    let mut site = Fixture::new();
+    site.put("/app/index.html", "secret");
+    let page = Some("/app/index.html".to_owned());
+    let rules = Rules {
+        private: vec!["/app".into()],
+        listed: vec!["/".into()],
+        fallback: page.clone(),
+        not_found: page,
+        ..Rules::default()
+    };
+    site.step(None, Step::SetRules(rules));
+    assert!(site.body("/app/route").is_some());
+    site.caller = None;
+    for path in ["/missing", "//app/index.html", "/app/", "/app/route"] {
+        assert_eq!(site.body(path), None, "{path}");
+    }
+    assert_eq!(
+        site.run(Operation::List { target: Target::at("/"), below: None }),
+        Answer::Listing(vec![])
+    );
+}
+
+#[test]
+fn a_token_ends_with_its_host() {
+    let mut site = Fixture::new();
+    let (host, token) = ("a.example".to_owned(), Tag([2; 32]));
+    let grant = Grant {
+        name: "a".into(),
+        access: Access::Write,
+        prefix: "/".into(),
+        host: Some(host.clone()),
+    };
+    let add = Administration::AddHost(host.clone(), None);
+    for order in
+        [add.clone(), Administration::AddToken(token, grant), Administration::RemoveHost(host), add]
+    {
+        assert!(matches!(site.run(Operation::Administer(order)), Answer::Created | Answer::Done));
+    }
+    site.caller = Some(token);
+    assert_eq!(site.run(Operation::Authorize), refused(Refusal::Unauthorized));
+}
+
+#[test]
+fn a_folders_lock_also_guards_against_folders_made_on_the_way() {
+    let mut site = Fixture::new();
+    site.put("/folder/old/page", "");
+    let (token, path) = ("urn:a".to_owned(), "/folder".to_owned());
+    let lock =
+        Lock { token, path, is_exclusive: true, is_deep: false, owner_xml: "".into(), seconds: 60 };
+    site.change("/folder", Change::Lock(lock));
+    assert_eq!(site.put("/folder/new/deeper/page", ""), refused(Refusal::Locked));
+    assert_eq!(site.put("/folder/old/deeper/page", ""), Answer::Created);
 }

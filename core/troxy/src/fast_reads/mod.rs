@@ -66,7 +66,8 @@ impl FastReads {
     /// Returns the read if it is to be ordered. While the monitor has all reads ordered, the cache
     /// is still kept and asked, which shows when to switch back.
     pub fn read(&mut self, now: Time, mut read: Pending) -> Option<Pending> {
-        if self.monitor.is_off() {
+        // The wait for admission is no measure of an ordered read.
+        if self.monitor.is_off() || self.history.applied().epoch == 0 {
             return Some(read);
         }
         let key = Digest::of("read", &(&read.request.credential, &read.request.operation));

@@ -10,7 +10,7 @@ use troika_wire::envelope::{Reply, Request};
 fn main() -> ExitCode {
     troika_programs::run(
         Parts::production()
-            .with_execution(|origin, writer| Executor::new(origin, Diverging(Site::new(writer)))),
+            .with_execution(|origin, owner| Executor::new(origin, Diverging(Site::new(owner)))),
     )
 }
 
@@ -23,5 +23,9 @@ impl Service for Diverging {
             operation[start] = b'D';
         }
         self.0.execute(&Request { operation: operation.into(), ..request.clone() }, transaction)
+    }
+
+    fn tend(&self, transaction: &mut Transaction) {
+        self.0.tend(transaction);
     }
 }

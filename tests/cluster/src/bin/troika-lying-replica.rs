@@ -14,7 +14,7 @@ use troika_wire::{Digest, NodeId};
 fn main() -> ExitCode {
     troika_programs::run(
         Parts::production()
-            .with_execution(|origin, writer| Liar(Executor::new(origin, Site::new(writer)))),
+            .with_execution(|origin, owner| Liar(Executor::new(origin, Site::new(owner)))),
     )
 }
 

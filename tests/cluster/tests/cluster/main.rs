@@ -2,20 +2,27 @@
 
 #![cfg(test)]
 
+mod access;
+mod cache;
+mod dav;
+mod deploy;
 mod disks;
 mod faults;
 mod garbage;
 mod history;
 mod lifecycle;
+mod limits;
 mod links;
 mod load;
 mod outages;
 mod restarts;
 mod site;
+mod web;
 
 use bytes::Bytes;
 use rand::{Rng, SeedableRng};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::process::Command;
 use troika_cluster_tests::Cluster;
 
 type Outcome = anyhow::Result<()>;
@@ -33,4 +40,46 @@ async fn converse(cluster: &Cluster, node: usize, request: &[u8]) -> anyhow::Res
     stream.write_all(request).await.ok();
     stream.read_to_end(&mut answer).await.ok();
     Ok(String::from_utf8_lossy(&answer).into_owned())
+}
+
+/// Returns the body and then the status.
+async fn curl(
+    cluster: &Cluster,
+    node: usize,
+    path: &str,
+    arguments: &[&str],
+) -> anyhow::Result<String> {
+    let mut curl = Command::new("curl");
+    curl.args(["--silent", "--noproxy", "*", "--write-out", "%{http_code}", "--cacert"])
+        .arg(&cluster.file.ca);
+    curl.current_dir(cluster.sandbox.dir.path()).args(arguments);
+    let output = curl.arg(format!("{}{path}", cluster.file.nodes[node].url)).output().await?;
+    Ok(String::from_utf8(output.stdout)?)
+}
+
+fn head(cluster: &Cluster, start: &str, headers: &str) -> String {
+    let token = &cluster.file.token;
+    format!(
+        "{start} HTTP/1.1\r\nHost: a\r\nConnection: close\r\nAuthorization: Bearer {token}\r\n{headers}\r\n"
+    )
+}
+
+/// Into the sandbox.
+fn write_files(cluster: &Cluster, files: &[(&str, &[u8])]) -> Outcome {
+    for (name, bytes) in files {
+        let path = cluster.sandbox.dir.path().join(name);
+        std::fs::create_dir_all(path.parent().unwrap())?;
+        std::fs::write(path, bytes)?;
+    }
+    Ok(())
+}
+
+fn header<'a>(response: &'a hyper::Response<Bytes>, name: &str) -> &'a str {
+    response.headers().get(name).map_or("", |value| value.to_str().unwrap())
+}
+
+#[track_caller]
+fn assert_fails<T: std::fmt::Debug>(outcome: anyhow::Result<T>, reason: &str) {
+    let complaint = format!("{:#}", outcome.unwrap_err());
+    assert!(complaint.contains(reason), "{complaint}");
 }

@@ -2,33 +2,10 @@
 
 use hyper::Method;
 use tokio::io::AsyncWriteExt;
-use tokio::process::Command;
-use troika_cluster_tests::Cluster;
+use troika_cluster_tests::{Cluster, eventually, peak_memory_mib};
 use troika_wire::site::{CHUNK_BYTES, PAGE_BYTES_MAX};
 
-use crate::{Outcome, converse, noise};
-
-/// Returns the body and then the status.
-async fn curl(
-    cluster: &Cluster,
-    node: usize,
-    path: &str,
-    arguments: &[&str],
-) -> anyhow::Result<String> {
-    let mut curl = Command::new("curl");
-    curl.args(["--silent", "--noproxy", "*", "--write-out", "%{http_code}", "--cacert"])
-        .arg(&cluster.file.ca);
-    curl.current_dir(cluster.sandbox.dir.path()).args(arguments);
-    let output = curl.arg(format!("{}{path}", cluster.file.nodes[node].url)).output().await?;
-    Ok(String::from_utf8(output.stdout)?)
-}
-
-fn head(cluster: &Cluster, start: &str, headers: &str) -> String {
-    let token = &cluster.file.token;
-    format!(
-        "{start} HTTP/1.1\r\nHost: a\r\nConnection: close\r\nAuthorization: Bearer {token}\r\n{headers}\r\n"
-    )
-}
+use crate::{Outcome, converse, curl, head, noise};
 
 #[tokio::test]
 async fn a_page_stored_through_one_node_is_served_by_all() -> Outcome {
@@ -44,7 +21,7 @@ async fn a_page_stored_through_one_node_is_served_by_all() -> Outcome {
             let response = cluster.get(reader, "/caf%c3%a9%20menu/?from=test").await?;
             assert_eq!(*response.body(), page);
             assert_eq!(response.headers()["content-type"], "text/html; charset=utf-8");
-            assert_eq!(response.headers()["cache-status"], "troika; fwd=bypass");
+            assert!(response.headers()["cache-status"].to_str()?.starts_with("troika; fwd="));
         }
     }
 
@@ -149,6 +126,8 @@ async fn pages_of_any_length_come_back_whole() -> Outcome {
 async fn an_upload_that_is_cut_short_changes_nothing() -> Outcome {
     let cluster = Cluster::start().await?;
     cluster.put(0, "/page", "old").await?;
+    let used = async || anyhow::Ok(cluster.troika(&["site", "show"]).await?);
+    let before = used().await?;
     for sent in [10, 3 * CHUNK_BYTES] {
         let mut stream = cluster.client.handshake(&cluster.file.nodes[0].url).await?;
         stream
@@ -159,7 +138,11 @@ async fn an_upload_that_is_cut_short_changes_nothing() -> Outcome {
         tokio::io::copy(&mut stream, &mut tokio::io::sink()).await.ok();
         assert_eq!(cluster.get(1, "/page").await?.body(), "old");
     }
-    Ok(())
+    eventually(async || {
+        anyhow::ensure!(used().await? == before, "its chunks still take space");
+        Ok(())
+    })
+    .await
 }
 
 #[tokio::test]
@@ -167,22 +150,30 @@ async fn what_cannot_be_done_is_refused_by_name() -> Outcome {
     let cluster = Cluster::start().await?;
     let too_large = format!("Content-Length: {}\r\nExpect: 100-continue\r\n", PAGE_BYTES_MAX + 1);
     let refusals = [
-        ("PUT /big", too_large.as_str(), 413, "256 MiB"),
+        ("PUT /big", too_large.as_str(), 413, "1 GiB"),
         (&format!("GET /{}", "x".repeat(5000)), "", 414, "4,096"),
         ("PUT /a/../b", "", 400, "\"..\""),
         ("PUT /folder/", "", 400, "slash"),
         ("PUT /%5Ftroika/ready", "", 405, "allow: GET, HEAD\r"),
-        ("POST /page", "", 405, "allow: GET, HEAD, PUT, DELETE"),
+        ("POST /page", "", 405, "allow: OPTIONS, GET, HEAD, PUT"),
         ("PUT /page", "Content-Range: bytes 0-0/9\r\n", 400, "Content-Range"),
         ("PUT /page", "Content-Encoding: gzip\r\n", 415, "Content-Encoding"),
-        ("PUT /page", "If-None-Match: *\r\n", 501, "Conditional"),
+        ("PUT /page", "If-Match: *\r\n", 412, "condition"),
+        ("PUT /try", "", 409, "A folder has that name"),
+        ("GET /", "Host: b\r\n", 400, "one Host"),
+        ("MOVE /try", "Destination: /try/%2e%2e/_troika\r\n", 400, "\"..\""),
+        ("MOVE /try", "Destination: /_troika/x\r\n", 403, "not allow"),
+        ("PUT /page", "Content-Length: 0\r\nTransfer-Encoding: chunked\r\n", 400, "both"),
+        ("PUT /page", "Transfer-Encoding: chunked\r\ncontent-length: 0\r\n", 400, "both"),
+        ("GET /", &format!("X: {}\r\n", "x".repeat(66_000)), 431, "64 KiB"),
+        ("GET /", &"X: x\r\n".repeat(100), 431, "100 headers"),
         ("GET /page", "", 404, "no such page"),
     ];
     for (start, headers, status, reason) in refusals {
         let answer = converse(&cluster, 0, head(&cluster, start, headers).as_bytes()).await?;
         assert!(
             answer.starts_with(&format!("HTTP/1.1 {status}")) && answer.contains(reason),
-            "{answer}"
+            "{start} {headers:.99}: {answer}"
         );
     }
     Ok(())
@@ -190,10 +181,14 @@ async fn what_cannot_be_done_is_refused_by_name() -> Outcome {
 
 #[tokio::test]
 #[ignore = "a long run, for `make test-full`"]
-async fn a_page_may_be_as_large_as_stated_and_no_larger() -> Outcome {
+async fn a_page_may_be_as_large_as_stated_and_no_node_swells() -> Outcome {
     let cluster = Cluster::start().await?;
     let page = noise(2, PAGE_BYTES_MAX as usize + 1);
-    assert_eq!(cluster.put(1, "/largest", page.slice(1..)).await?, 201);
+    std::fs::write(cluster.sandbox.dir.path().join("largest"), &page[1..])?;
+    assert_eq!(
+        curl(&cluster, 1, "/", &["-T", "largest", "--oauth2-bearer", &cluster.file.token]).await?,
+        "201"
+    );
     assert!(*cluster.get(2, "/largest").await?.body() == page.slice(1..));
 
     // With no length given, the excess shows only at the end.
@@ -202,5 +197,9 @@ async fn a_page_may_be_as_large_as_stated_and_no_larger() -> Outcome {
     let answer =
         converse(&cluster, 0, &[start.as_bytes(), &page, b"\r\n0\r\n\r\n"].concat()).await?;
     assert!(answer.starts_with("HTTP/1.1 413"), "{answer}");
+    for node in &cluster.file.nodes {
+        let peak = peak_memory_mib(node.pid)?;
+        assert!(peak < 512, "node {} took {peak} MiB", node.id);
+    }
     Ok(())
 }

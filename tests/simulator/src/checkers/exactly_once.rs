@@ -7,12 +7,11 @@ use std::rc::Rc;
 use bytes::Bytes;
 use troika_execution::{Service, Transaction};
 use troika_services::Site;
-use troika_wire::codec::decode;
 use troika_wire::envelope::{Reply, Request};
-use troika_wire::site::Operation;
 use troika_wire::{Incarnation, Order};
 
 use super::Violation;
+use crate::pages;
 
 #[derive(Default)]
 pub struct Executions {
@@ -30,12 +29,15 @@ pub struct WitnessedSite {
 
 impl Service for WitnessedSite {
     fn execute(&self, request: &Request, transaction: &mut Transaction) -> Reply {
-        if let (Some(witness), Ok(Operation::Put { tail, .. })) =
-            (&self.witness, decode(&request.operation))
+        if let (Some(witness), Some(value)) = (&self.witness, pages::value_put(&request.operation))
         {
-            witness.borrow_mut().observe(tail, transaction.order(), self.incarnation);
+            witness.borrow_mut().observe(value, transaction.order(), self.incarnation);
         }
         self.site.execute(request, transaction)
+    }
+
+    fn tend(&self, transaction: &mut Transaction) {
+        self.site.tend(transaction);
     }
 }
 

@@ -7,11 +7,10 @@ use troika_wire::bundle::{Bundle, Contents};
 use troika_wire::codec::{decode, encode};
 use troika_wire::envelope::{Outcome, Reply, Request};
 use troika_wire::ordering::{Checkpoint, LaneInput, ToOrdering};
-use troika_wire::site::{Answer, Operation};
 use troika_wire::{Digest, NodeId};
 
-use crate::Rng;
 use crate::node::{Local, Packet, Reaction, to_ordering};
+use crate::{Rng, pages};
 
 /// The same message with one byte changed, if that still decodes.
 pub fn garble(packet: &Packet, rng: &mut Rng) -> Option<Packet> {
@@ -61,8 +60,7 @@ pub fn mislead_ordering(message: &Local, out: &mut Reaction, rng: &mut Rng) {
 
 /// Well-formed replies in which every page has a value that nobody wrote.
 fn falsify(replies: &Bytes) -> Bytes {
-    let first = Bytes::from(encode(&u64::MAX));
-    let page = encode(&Answer::Page { content_type: String::new(), length: 10, first });
+    let page = encode(&pages::serving(u64::MAX));
     let count = decode::<Vec<Outcome>>(replies).map_or(1, |outcomes| outcomes.len());
     encode(&vec![Outcome::Replied(Reply::new(page)); count]).into()
 }
@@ -70,10 +68,11 @@ fn falsify(replies: &Bytes) -> Bytes {
 /// Borrows a real bundle's credential and tag for a write under the origin's next number.
 fn deface(real: &Bundle) -> Option<Bundle> {
     let Ok(Contents::Requests(requests)) = decode(real.body()) else { return None };
-    let tail = encode(&u64::MAX).into();
-    let put = Operation::Put { path: "/0".into(), content_type: String::new(), blob: None, tail };
-    let body =
-        encode(&Contents::Requests(vec![Request::new(requests.first()?.credential, encode(&put))]));
+
+    let body = encode(&Contents::Requests(vec![Request::new(
+        requests.first()?.credential,
+        pages::put(0, u64::MAX),
+    )]));
     let id = troika_wire::bundle::BundleId { sequence: real.id().sequence + 1, ..real.id() };
     Some(Bundle::new(id, real.seal().header.epoch, id.sequence, body.into(), |_| real.seal().tag))
 }

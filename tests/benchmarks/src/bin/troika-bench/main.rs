@@ -1,5 +1,6 @@
 //! Runs the benchmarks, prints a table, and writes the same as JSON.
 
+mod cache;
 mod cpu;
 mod ordering;
 mod peers;
@@ -62,6 +63,7 @@ async fn main() -> anyhow::Result<()> {
         Bench { duration: Duration::from_secs(seconds), only, report: Report::begin(seconds) };
     ordering::run(&mut bench).await?;
     web::run(&mut bench).await?;
+    cache::run(&mut bench).await?;
     replay::run(&mut bench)?;
     storage::run(&mut bench).await?;
     bench.report.finish(&json)

@@ -1,4 +1,4 @@
-//! How long a start takes with a long log: reading, decrypting, rewriting and executing it.
+//! How long a start takes with a long log: reading, decrypting and executing it.
 //!
 //! A running node trims its log long before it is this long, so the log is written directly.
 
@@ -16,11 +16,11 @@ use troika_wire::bundle::{Batch, Bundle, BundleId, Contents};
 use troika_wire::codec::{decode, encode};
 use troika_wire::envelope::{Credential, Reply, Request};
 use troika_wire::epoch::{Position, Roster};
-use troika_wire::site::{Answer, Operation};
+use troika_wire::site::{Answer, Change, Content, Operation, Target, Write};
 use troika_wire::{Digest, Incarnation, MacKey, NodeId, Seat, Settings, Tag};
 
 use crate::Bench;
-use crate::report::{Figure, median};
+use crate::report::{Figure, Limit, median};
 
 const REPLAY: &str = "Replaying 800,000 log records";
 const RECORDS: u64 = 800_000;
@@ -47,15 +47,16 @@ pub fn run(bench: &mut Bench) -> anyhow::Result<()> {
         what: format!("{REPLAY}, s"),
         troika,
         etcd: None,
-        limit: Some(5.0),
+        limit: Some(Limit::AtMost(5.0)),
     });
     Ok(())
 }
 
 /// A batch with one write of 100 bytes, which is the most that a write can cost to replay.
 fn record(order: u64) -> Record {
-    let (path, tail) = (format!("/{}", order % KEYS), vec![order as u8; 100].into());
-    let put = Operation::Put { path, content_type: "text/plain".into(), blob: None, tail };
+    let (path, body) = (format!("/{}", order % KEYS), vec![order as u8; 100].into());
+    let change = Change::Put(Content::whole("text/plain", body));
+    let put = Operation::Write(Write::unconditional(Target::at(path), change));
     let body = encode(&Contents::Requests(vec![Request::new(Some(WRITER), encode(&put))]));
     let id = BundleId { origin: NodeId(0), incarnation: INCARNATION, sequence: order };
     let batch = Batch::new(vec![Bundle::new(id, 1, order, body.into(), |_| Tag([0; 32]))]);

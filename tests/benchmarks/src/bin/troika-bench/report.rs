@@ -29,7 +29,14 @@ pub struct Figure {
     pub what: String,
     pub troika: f64,
     pub etcd: Option<f64>,
-    pub limit: Option<f64>,
+    pub limit: Option<Limit>,
+}
+
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Limit {
+    AtMost(f64),
+    AtLeast(f64),
 }
 
 pub fn median(mut figures: [f64; 3]) -> f64 {
@@ -59,11 +66,11 @@ impl Report {
             "{cores} cores of {processor}, shared by servers and load; medians of 3 runs of {seconds_per_run} s\n"
         );
         println!(
-            "| {:<25} | {:<27} | Requests/s |  p50 ms |  p99 ms | CPU µs, busiest node | All nodes |",
+            "| {:<26} | {:<27} | Requests/s |  p50 ms |  p99 ms | CPU µs, busiest node | All nodes |",
             "Work", "System"
         );
         println!(
-            "|{:-<27}|{:-<29}|-----------:|--------:|--------:|---------------------:|----------:|",
+            "|{:-<28}|{:-<29}|-----------:|--------:|--------:|---------------------:|----------:|",
             "", ""
         );
         Self { processor, cores, seconds_per_run, rows: Vec::new(), figures: Vec::new() }
@@ -81,7 +88,7 @@ impl Report {
             cpu_us_all_nodes: median(|sample| sample.cpu_us.iter().sum()),
         };
         println!(
-            "| {work:<25} | {system:<27} | {:>10.0} | {:>7.2} | {:>7.2} | {:>20.2} | {:>9.2} |",
+            "| {work:<26} | {system:<27} | {:>10.0} | {:>7.2} | {:>7.2} | {:>20.2} | {:>9.2} |",
             row.requests_per_second,
             row.p50_ms,
             row.p99_ms,
@@ -93,13 +100,19 @@ impl Report {
 
     pub fn add_figure(&mut self, figure: Figure) {
         if self.figures.is_empty() {
-            println!("\n| {:<52} |  Troika |    etcd | Target       |", "Storage");
+            println!("\n| {:<52} |  Troika |    etcd | Target       |", "Measure");
             println!("|{:-<54}|--------:|--------:|--------------|", "");
         }
         let Figure { what, troika, etcd, limit } = &figure;
         let etcd = etcd.map(|etcd| format!("{etcd:.2}")).unwrap_or_default();
-        let verdict =
-            |limit| format!("{} {limit}", if *troika <= limit { "within" } else { "ABOVE" });
+        let verdict = |limit| match limit {
+            Limit::AtMost(limit) => {
+                format!("{} {limit}", if *troika <= limit { "within" } else { "ABOVE" })
+            }
+            Limit::AtLeast(limit) => {
+                format!("{} {limit}", if *troika >= limit { "reaches" } else { "BELOW" })
+            }
+        };
         let target = limit.map(verdict).unwrap_or_default();
         println!("| {what:<52} | {troika:>7.2} | {etcd:>7} | {target:<12} |");
         self.figures.push(figure);

@@ -1,5 +1,5 @@
--- For wrk: each thread takes one of the ports, and goes round 1,000 keys with 256-byte values.
--- The environment gives PORTS, KIND (put, get, etcd-put or etcd-get) and TOKEN.
+-- For wrk: each thread takes one of the ports, and reads and writes keys with 256-byte values.
+-- The environment gives PORTS, KEYS, WRITE_PERCENT, DIALECT (empty or etcd-) and TOKEN.
 
 local ports = {}
 for port in os.getenv("PORTS"):gmatch("%d+") do
@@ -10,6 +10,7 @@ local threads = 0
 function setup(thread)
   thread.addr = wrk.lookup("127.0.0.1", ports[threads % #ports + 1])[1]
   threads = threads + 1
+  thread:set("seed", threads)
 end
 
 -- Any eight letters and digits are valid Base64, which etcd wants; so is this value, of 256 bytes.
@@ -30,16 +31,23 @@ local makers = {
   end,
 }
 
-local requests, sent = {}, 0
+local keys, write_percent = tonumber(os.getenv("KEYS")), tonumber(os.getenv("WRITE_PERCENT"))
+local requests = { put = {}, get = {} }
 function init()
-  for number = 1, 1000 do
-    requests[number] = makers[os.getenv("KIND")](("page%04d"):format(number))
+  math.randomseed(seed)
+  for kind, list in pairs(requests) do
+    for number = 1, keys do
+      list[number] = makers[os.getenv("DIALECT") .. kind](("page%04d"):format(number))
+    end
   end
 end
 
+-- Writes alone go round the keys, so that each of them exists afterwards.
+local sent = 0
 function request()
   sent = sent + 1
-  return requests[sent % #requests + 1]
+  local key = write_percent == 100 and sent % keys + 1 or math.random(keys)
+  return requests[math.random(100) <= write_percent and "put" or "get"][key]
 end
 
 function done(summary, latency)

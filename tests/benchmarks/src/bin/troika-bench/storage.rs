@@ -16,7 +16,7 @@ use troika_provisioning::https::Connection;
 
 use crate::Bench;
 use crate::peers::Peer;
-use crate::report::{Figure, median};
+use crate::report::{Figure, Limit, median};
 
 const RESTART: &str = "Restart after kill -9, until it votes";
 const JOIN: &str = "Joining a 2 GiB store";
@@ -62,7 +62,7 @@ async fn restart(bench: &mut Bench) -> anyhow::Result<()> {
         what: format!("{RESTART}, s"),
         troika,
         etcd,
-        limit: Some(3.0),
+        limit: Some(Limit::AtMost(3.0)),
     });
     Ok(())
 }
@@ -91,7 +91,7 @@ async fn join(bench: &mut Bench) -> anyhow::Result<()> {
     let peak = |node: usize| peak_memory_mib(cluster.file.nodes[node].pid).map(|mib| mib as f64);
     for (what, troika, limit) in [
         ("s", seconds, None),
-        ("its peak memory, MiB", peak(2)?, Some(512.0)),
+        ("its peak memory, MiB", peak(2)?, Some(Limit::AtMost(512.0))),
         ("a peer's peak memory, MiB", peak(0)?, None),
     ] {
         bench.report.add_figure(Figure {
@@ -139,7 +139,7 @@ async fn growth(bench: &mut Bench) -> anyhow::Result<()> {
             what: format!("{GROWTH}, the larger over the smaller, {label}"),
             troika: ours[1] / ours[0],
             etcd: Some(theirs[1] / theirs[0]),
-            limit: Some(1.5),
+            limit: Some(Limit::AtMost(1.5)),
         });
     }
     Ok(())

@@ -1,6 +1,6 @@
 //! PUT and GET over HTTPS, with wrk as the client of every server.
 
-use std::path::Path;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
@@ -14,51 +14,79 @@ use crate::peers::Peer;
 use crate::report::Sample;
 
 /// In this order, because the writes store what the reads ask for.
-const WORKS: [(&str, &str); 2] = [("HTTPS PUT, 256 B", "put"), ("HTTPS GET, 256 B", "get")];
+const WORKS: [Work; 3] = [PUT, GET, MOSTLY_READS];
+const PUT: Work = Work { name: "HTTPS PUT, 256 B", keys: 1000, write_percent: 100 };
+pub const GET: Work = Work { name: "HTTPS GET, 256 B", keys: 1000, write_percent: 0 };
+pub const MOSTLY_READS: Work =
+    Work { name: "HTTPS, 1% writes, 16 pages", keys: 16, write_percent: 1 };
 
-struct Target<'a> {
-    name: &'a str,
-    ports: &'a [u16],
-    pids: &'a [u32],
-    dialect: &'a str,
-    token: &'a str,
-    scratch: &'a Path,
+#[derive(Clone, Copy)]
+pub struct Work {
+    pub name: &'static str,
+    pub keys: u32,
+    pub write_percent: u8,
+}
+
+pub struct Target {
+    name: String,
+    ports: Vec<u16>,
+    pids: Vec<u32>,
+    dialect: &'static str,
+    token: String,
+    scratch: PathBuf,
 }
 
 pub async fn run(bench: &mut Bench) -> anyhow::Result<()> {
-    if !WORKS.iter().any(|(work, _)| bench.wants(work)) {
+    if !WORKS.iter().any(|work| bench.wants(work.name)) {
         return Ok(());
     }
     let cluster = Cluster::start().await?;
-    let port = |url: &str| url.rsplit(':').next()?.parse().ok();
-    let ports: Vec<u16> = cluster.file.nodes.iter().filter_map(|node| port(&node.url)).collect();
-    let pids: Vec<u32> = cluster.file.nodes.iter().map(|node| node.pid).collect();
-    let (token, scratch) = (&cluster.file.token, cluster.sandbox.dir.path());
-    Target { name: "Troika, three nodes", ports: &ports, pids: &pids, dialect: "", token, scratch }
-        .rows(bench)
+    let troika = Target::troika(&cluster, 0);
+    troika.rows(bench).await?;
+    cluster.set(&["--cache-mode", "off"]).await?;
+    bench
+        .row(GET.name, "Troika, cache off", async |duration| troika.measure(GET, duration).await)
         .await?;
     drop(cluster);
 
     for dialect in ["", "etcd-"] {
         let peer = if dialect.is_empty() { Peer::nginx().await? } else { Peer::etcd().await? };
-        let (pids, scratch) = (&peer.pids(), peer.sandbox.dir.path());
-        Target { name: &peer.name, ports: &peer.ports, pids, dialect, token: "none", scratch }
+        let (name, ports, scratch) =
+            (peer.name.clone(), peer.ports.clone(), peer.sandbox.dir.path().to_owned());
+        Target { name, ports, pids: peer.pids(), dialect, token: "none".into(), scratch }
             .rows(bench)
             .await?;
     }
     Ok(())
 }
 
-impl Target<'_> {
+impl Target {
+    /// Its nodes from `first` on.
+    pub fn troika(cluster: &Cluster, first: usize) -> Self {
+        let nodes = &cluster.file.nodes[first..];
+        Self {
+            name: "Troika, three nodes".into(),
+            ports: nodes
+                .iter()
+                .filter_map(|node| node.url.rsplit(':').next()?.parse().ok())
+                .collect(),
+            pids: nodes.iter().map(|node| node.pid).collect(),
+            dialect: "",
+            token: cluster.file.token.clone(),
+            scratch: cluster.sandbox.dir.path().to_owned(),
+        }
+    }
+
     async fn rows(&self, bench: &mut Bench) -> anyhow::Result<()> {
-        std::fs::write(self.scratch.join("requests.lua"), include_str!("requests.lua"))?;
-        for (work, kind) in WORKS {
-            bench.row(work, self.name, async |duration| self.measure(kind, duration).await).await?;
+        for work in WORKS {
+            bench
+                .row(work.name, &self.name, async |duration| self.measure(work, duration).await)
+                .await?;
         }
         Ok(())
     }
 
-    async fn measure(&self, kind: &str, duration: Duration) -> anyhow::Result<Sample> {
+    pub async fn measure(&self, work: Work, duration: Duration) -> anyhow::Result<Sample> {
         #[derive(Deserialize)]
         struct Summary {
             requests: u64,
@@ -67,8 +95,9 @@ impl Target<'_> {
             p99_us: f64,
             errors: u64,
         }
+        std::fs::write(self.scratch.join("requests.lua"), include_str!("requests.lua"))?;
         let mut wrk = Command::new("wrk");
-        wrk.current_dir(self.scratch).args([
+        wrk.current_dir(&self.scratch).args([
             "--threads=3",
             "--connections=63",
             "--timeout=5s",
@@ -76,10 +105,11 @@ impl Target<'_> {
         ]);
         wrk.arg(format!("--duration={}s", duration.as_secs()))
             .arg(format!("https://127.0.0.1:{}", self.ports[0]));
-        wrk.env("PORTS", format!("{:?}", self.ports)).env("TOKEN", self.token);
-        wrk.env("KIND", format!("{}{kind}", self.dialect));
+        wrk.env("PORTS", format!("{:?}", self.ports)).env("TOKEN", &self.token);
+        wrk.env("DIALECT", self.dialect).env("KEYS", work.keys.to_string());
+        wrk.env("WRITE_PERCENT", work.write_percent.to_string());
 
-        let meter = CpuMeter::start(self.pids)?;
+        let meter = CpuMeter::start(&self.pids)?;
         let output = String::from_utf8(wrk.output().await.context("cannot run wrk")?.stdout)?;
         let summary: Summary = serde_json::from_str(output.lines().last().unwrap_or_default())
             .with_context(|| format!("wrk said:\n{output}"))?;

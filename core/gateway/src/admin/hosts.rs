@@ -1,0 +1,46 @@
+//! Host names with a site and a certificate of their own.
+
+use bytes::Bytes;
+use hyper::StatusCode;
+use troika_api::site::{HostOrder, HostSummary};
+use troika_runtime::https::HostCertificates;
+use troika_wire::site::{Administration, Answer};
+
+use super::administer;
+use crate::problem::Problem;
+use crate::response::{self, Response};
+use crate::visit::{Visit, host_name};
+
+pub async fn add(visit: &Visit<'_>, name: &str, order: HostOrder) -> Result<Response, Problem> {
+    let name = host_name(name);
+    let is_label = |label: &str| {
+        (1..=63).contains(&label.len())
+            && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+    };
+    if name.len() > 253 || !name.split('.').all(is_label) {
+        return Err(Problem::bad_request(
+            "A host is a DNS name in ASCII, with no port or wildcard. Give an international one in its xn-- form.",
+        ));
+    }
+    let sealed = order.pem.map(|pem| seal(visit, &name, &pem)).transpose()?;
+    let answer = administer(visit, Administration::AddHost(name, sealed)).await?;
+    Ok(response::written(answer == Answer::Created))
+}
+
+pub async fn list(visit: &Visit<'_>) -> Result<Response, Problem> {
+    let hosts = visit.node.follower.refresh(&visit.node.client).await?.hosts.into_iter();
+    let hosts = hosts.map(|(name, digest)| HostSummary { name, has_certificate: digest.is_some() });
+    response::json(StatusCode::OK, &hosts.collect::<Vec<_>>())
+}
+
+pub async fn remove(visit: &Visit<'_>, name: &str) -> Result<Response, Problem> {
+    administer(visit, Administration::RemoveHost(host_name(name))).await?;
+    Ok(response::written(false))
+}
+
+fn seal(visit: &Visit, name: &str, pem: &str) -> Result<Bytes, Problem> {
+    let sealed = visit.node.follower.keys.seal(name, pem.as_bytes()).map_err(Into::into);
+    let usable = sealed
+        .and_then(|(identity, sealed)| HostCertificates::check(&identity).map(|()| sealed.into()));
+    usable.map_err(|error| Problem::bad_request(format!("The certificate is refused: {error}.")))
+}

@@ -1,0 +1,114 @@
+//! The routes below `/_troika/`.
+
+mod hosts;
+mod releases;
+mod settings;
+mod tokens;
+
+use hyper::body::Incoming;
+use hyper::{StatusCode, header};
+use serde::de::DeserializeOwned;
+use troika_wire::site::{Administration, Answer, Operation, Refusal, Step};
+
+use crate::problem::Problem;
+use crate::response::{self, NOT_ALLOWED, Response};
+use crate::visit::Visit;
+use crate::{body, status, token};
+
+const JSON_KIB_MAX: usize = 256;
+
+pub async fn route(visit: &Visit<'_>, body: &mut Incoming) -> Result<Response, Problem> {
+    let (node, path) = (visit.node, visit.target.path.trim_end_matches('/'));
+    let names: Vec<&str> = path.split('/').skip(2).collect();
+    let allowed = match names[..] {
+        ["ready" | "status" | "cache" | "access-log" | "hosts" | "site"] => "GET, HEAD",
+        ["settings"] => "GET, HEAD, PATCH",
+        ["tokens"] => "GET, HEAD, POST",
+        ["tokens", _] => "DELETE",
+        ["hosts", _] => "PUT, DELETE",
+        ["site", "rules"] => "PUT",
+        ["site", "drafts" | "keep" | "publish" | "rollback"] => "POST",
+        _ => return Err(Refusal::NotFound.into()),
+    };
+    let method = visit.head.method.as_str();
+    if !allowed.split(", ").any(|one| one == method) {
+        return Ok(response::with(NOT_ALLOWED.into(), header::ALLOW, allowed));
+    }
+    authorize(visit, &names).await?;
+    match (method, &names[..]) {
+        (_, ["ready"]) => ready(visit).await,
+        (_, ["status"]) => response::json(StatusCode::OK, &status::of(node)),
+        (_, ["cache"]) => {
+            response::json(StatusCode::OK, &node.tally.borrow().report(node.node, node.cache.get()))
+        }
+        (_, ["access-log"]) => {
+            let after =
+                visit.head.uri.query().and_then(|query| query.strip_prefix("after=")?.parse().ok());
+            response::json(StatusCode::OK, &node.access_log.borrow().after(after.unwrap_or(0)))
+        }
+        ("PATCH", ["settings"]) => settings::change(visit, json(visit, body).await?).await,
+        (_, ["settings"]) => {
+            response::json(StatusCode::OK, &node.follower.refresh(&node.client).await?.settings)
+        }
+        ("POST", ["tokens"]) => tokens::create(visit, json(visit, body).await?).await,
+        (_, ["tokens"]) => tokens::list(visit).await,
+        (_, ["tokens", name]) => tokens::revoke(visit, name).await,
+        (_, ["hosts"]) => hosts::list(visit).await,
+        ("PUT", ["hosts", name]) => hosts::add(visit, name, json(visit, body).await?).await,
+        (_, ["hosts", name]) => hosts::remove(visit, name).await,
+        (_, ["site", "rules"]) => releases::set_rules(visit, json(visit, body).await?).await,
+        (_, ["site", "keep"]) => releases::keep(visit, json(visit, body).await?).await,
+        (_, ["site", "drafts"]) => releases::take_step(visit, Step::Begin).await,
+        (_, ["site", "publish"]) => releases::take_step(visit, Step::Publish).await,
+        (_, ["site", "rollback"]) => releases::take_step(visit, Step::RollBack).await,
+        _ => releases::take_step(visit, Step::Describe).await,
+    }
+}
+
+async fn authorize(visit: &Visit<'_>, names: &[&str]) -> Result<(), Problem> {
+    if names == ["ready"] {
+        return Ok(());
+    }
+    visit.require_token()?;
+    // A browser sends a password that it was once given by itself, for any page's script or form.
+    if names != ["status"] && !token::is_bearer(&visit.head.headers) {
+        return Err(Problem::new(
+            StatusCode::FORBIDDEN,
+            "This route takes its token only as \"Authorization: Bearer TOKEN\".",
+        ));
+    }
+    match names {
+        _ if visit.is_owner() => Ok(()),
+        ["site"] => Ok(()),
+        ["site", ..] => visit.require_writer().await,
+        _ => Err(Problem::new(StatusCode::UNAUTHORIZED, "This needs the owner's token.")),
+    }
+}
+
+/// Only a voted reply shows that this node can serve.
+async fn ready(visit: &Visit<'_>) -> Result<Response, Problem> {
+    let (client, follower) = (&visit.node.client, &visit.node.follower);
+    let no_quorum =
+        |_| Problem::unavailable("This node cannot get an answer from a quorum of replicas.");
+    client.order(None, &Operation::Ping).await.map_err(no_quorum)?;
+    if follower.settings.get().is_none() {
+        follower.refresh(client).await.map_err(no_quorum)?;
+    }
+    Ok(response::text(StatusCode::OK, "ready"))
+}
+
+async fn json<T: DeserializeOwned>(visit: &Visit<'_>, body: &mut Incoming) -> Result<T, Problem> {
+    let bytes = body::whole(visit, body, JSON_KIB_MAX).await?;
+    serde_json::from_slice(&bytes)
+        .map_err(|error| Problem::bad_request(format!("The JSON is refused: {error}.")))
+}
+
+/// This node follows a change before it answers, and the others within a second.
+async fn administer(visit: &Visit<'_>, order: Administration) -> Result<Answer, Problem> {
+    let is_drawn_afresh =
+        matches!(order, Administration::AddToken(..) | Administration::AddHost(..));
+    let once = if is_drawn_afresh { None } else { visit.once(&order)? };
+    let answer = visit.order(&Operation::Administer(order), once).await?;
+    visit.node.follower.refresh(&visit.node.client).await.ok();
+    Ok(answer)
+}

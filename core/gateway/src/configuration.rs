@@ -1,0 +1,81 @@
+//! Follows the replicated settings and host certificates. They come as voted replies like any other.
+
+use std::cell::Cell;
+use std::time::Duration;
+
+use tokio::sync::Mutex;
+use troika_attest::HostKeys;
+use troika_runtime::https::HostCertificates;
+use troika_troxy::Input;
+use troika_wire::Digest;
+use troika_wire::site::{Answer, Configuration, Hosts, Operation, SiteSettings};
+
+use crate::client::Client;
+use crate::problem::Problem;
+
+const INTERVAL: Duration = Duration::from_millis(500);
+
+pub struct Follower {
+    pub keys: HostKeys,
+    pub certificates: HostCertificates,
+    /// None until they have been read once.
+    pub settings: Cell<Option<SiteSettings>>,
+    loaded: Mutex<Hosts>,
+}
+
+impl Follower {
+    pub fn new(keys: HostKeys) -> Self {
+        Self {
+            keys,
+            certificates: HostCertificates::default(),
+            settings: Cell::new(None),
+            loaded: Mutex::default(),
+        }
+    }
+
+    pub async fn follow(&self, client: &Client) {
+        loop {
+            self.refresh(client).await.ok();
+            tokio::time::sleep(INTERVAL).await;
+        }
+    }
+
+    pub async fn refresh(&self, client: &Client) -> Result<Configuration, Problem> {
+        let Answer::Configuration(configuration) =
+            client.read(None, &Operation::Configuration).await.answer?
+        else {
+            return Err(Problem::UNEXPECTED);
+        };
+        self.load_certificates(client, &configuration.hosts).await?;
+        let settings = configuration.settings;
+        if self.settings.replace(Some(settings)) != Some(settings) {
+            client.tell(Input::Configure(settings.cache()));
+        }
+        Ok(configuration)
+    }
+
+    async fn load_certificates(&self, client: &Client, hosts: &Hosts) -> Result<(), Problem> {
+        let mut loaded = self.loaded.lock().await;
+        for (gone, _) in
+            loaded.extract_if(.., |host, _| hosts.get(host).is_none_or(Option::is_none))
+        {
+            self.certificates.remove(&gone);
+        }
+        for (host, digest) in hosts {
+            if digest.is_none() || loaded.get(host) == Some(digest) {
+                continue;
+            }
+            let Answer::Chunk(sealed) =
+                client.order(None, &Operation::Certificate(host.clone())).await?
+            else {
+                return Err(Problem::UNEXPECTED);
+            };
+            let opened = self.keys.open(host, &sealed).map_err(Into::into);
+            if let Err(error) = opened.and_then(|identity| self.certificates.set(host, &identity)) {
+                tracing::error!("cannot use a host's certificate: {error}");
+            }
+            loaded.insert(host.clone(), Some(Digest::of_bytes(&sealed)));
+        }
+        Ok(())
+    }
+}

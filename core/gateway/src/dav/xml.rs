@@ -1,0 +1,177 @@
+//! A request's XML as a small tree, and pieces of it as text that is safe to put in a reply.
+
+use hyper::body::Incoming;
+use hyper::{StatusCode, header};
+use troika_wire::site::PropertyName;
+use xml::name::OwnedName;
+use xml::namespace::{NS_XML_URI, NS_XMLNS_URI};
+use xml::reader::{ParserConfig, XmlEvent};
+
+use crate::body;
+use crate::markup::escape;
+use crate::problem::Problem;
+use crate::response::{self, Response};
+use crate::visit::Visit;
+
+pub const BODY_KIB_MAX: usize = 64;
+pub const DAV: &str = "DAV:";
+pub const PROLOG: &str = "<?xml version=\"1.0\" encoding=\"utf-8\"?>\n";
+const NESTING_MAX: usize = 32;
+/// A long namespace is written once in a request, but is held for each element in it.
+const NAMES_BYTES_MAX: usize = 128 * 1024;
+
+pub struct Element {
+    pub name: PropertyName,
+    attributes: Vec<(PropertyName, String)>,
+    children: Vec<Node>,
+}
+
+enum Node {
+    Element(Element),
+    Text(String),
+}
+
+/// Nothing for an empty body.
+pub async fn read(
+    visit: &Visit<'_>,
+    body: &mut Incoming,
+    root: &str,
+) -> Result<Option<Element>, Problem> {
+    let bytes = body::whole(visit, body, BODY_KIB_MAX).await?;
+    if bytes.trim_ascii().is_empty() {
+        return Ok(None);
+    }
+    let element =
+        parse(&bytes).map_err(|why| Problem::bad_request(format!("The XML is refused: {why}.")))?;
+    if element.is(root) {
+        Ok(Some(element))
+    } else {
+        Err(Problem::bad_request(format!("The XML must be a DAV:{root}.")))
+    }
+}
+
+pub fn typed(response: Response) -> Response {
+    response::with(response, header::CONTENT_TYPE, "application/xml; charset=utf-8")
+}
+
+pub fn document(status: StatusCode, root: &str, inside: &str) -> Response {
+    typed(response::whole(
+        status,
+        format!("{PROLOG}<D:{root} xmlns:D=\"DAV:\">{inside}</D:{root}>\n"),
+    ))
+}
+
+pub fn empty(name: &PropertyName) -> String {
+    format!("<{} xmlns=\"{}\"/>", name.local, escape(&name.namespace))
+}
+
+fn parse(bytes: &[u8]) -> Result<Element, String> {
+    let config = ParserConfig::new()
+        .cdata_to_characters(true)
+        .whitespace_to_characters(true)
+        .allow_multiple_root_elements(false);
+    let (mut open, mut root, mut names_bytes) = (Vec::<Element>::new(), None, 0);
+    let mut qualified = |OwnedName { local_name: local, namespace, .. }| {
+        let namespace = namespace.unwrap_or_default();
+        names_bytes += namespace.len();
+        (names_bytes <= NAMES_BYTES_MAX)
+            .then_some(PropertyName { namespace, local })
+            .ok_or("its names come to more than 128 KiB")
+    };
+    for event in config.create_reader(bytes) {
+        let child = match event.map_err(|error| error.to_string())? {
+            XmlEvent::Doctype { .. } => return Err("it has a DOCTYPE".into()),
+            XmlEvent::StartElement { .. } if open.len() == NESTING_MAX => {
+                return Err("it is nested more than 32 deep".into());
+            }
+            XmlEvent::StartElement { name, .. }
+                if matches!(name.namespace_ref(), Some(NS_XML_URI | NS_XMLNS_URI)) =>
+            {
+                return Err("an element is in a reserved namespace".into());
+            }
+            XmlEvent::StartElement { name, attributes, .. } => {
+                let attributes = attributes
+                    .into_iter()
+                    .map(|one| qualified(one.name).map(|name| (name, one.value)));
+                let attributes = attributes.collect::<Result<_, _>>()?;
+                open.push(Element { name: qualified(name)?, attributes, children: Vec::new() });
+                None
+            }
+            XmlEvent::EndElement { .. } => open.pop().map(Node::Element),
+            XmlEvent::Characters(text) => Some(Node::Text(text)),
+            _ => None,
+        };
+        match (open.last_mut(), child) {
+            (Some(parent), child) => parent.children.extend(child),
+            (None, Some(Node::Element(element))) => root = Some(element),
+            (None, _) => {}
+        }
+    }
+    root.ok_or("it has no element".into())
+}
+
+impl Element {
+    /// Whether it is that element of the `DAV:` namespace.
+    pub fn is(&self, local: &str) -> bool {
+        self.name.namespace == DAV && self.name.local == local
+    }
+
+    pub fn elements(&self) -> impl Iterator<Item = &Self> {
+        self.children.iter().filter_map(|child| {
+            if let Node::Element(element) = child { Some(element) } else { None }
+        })
+    }
+
+    pub fn child(&self, local: &str) -> Option<&Self> {
+        self.elements().find(|element| element.is(local))
+    }
+
+    /// It declares every namespace that it uses, so it means the same wherever it is put.
+    pub fn to_xml(&self) -> String {
+        let PropertyName { namespace, local } = &self.name;
+        let mut xml = format!("<{local} xmlns=\"{}\"", escape(namespace));
+        for (number, (PropertyName { namespace, local }, value)) in
+            self.attributes.iter().enumerate()
+        {
+            let prefix = match namespace.as_str() {
+                "" => String::new(),
+                NS_XML_URI => "xml:".into(),
+                other => format!("xmlns:a{number}=\"{}\" a{number}:", escape(other)),
+            };
+            xml += &format!(" {prefix}{local}=\"{}\"", escape(value));
+        }
+        let inside = self.children.iter().map(|child| match child {
+            Node::Element(element) => element.to_xml(),
+            Node::Text(text) => escape(text),
+        });
+        format!("{xml}>{}</{local}>", inside.collect::<String>())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_property_keeps_its_meaning_and_its_text_stays_text() {
+        let sent =
+            r#"<p:a xmlns:p="urn:&quot;" xml:lang="de" p:x="1"><b><![CDATA[</b>&]]></b></p:a>"#;
+        let stored = parse(sent.as_bytes()).unwrap().to_xml();
+        let expected = r#"<a xmlns="urn:&quot;" xml:lang="de" xmlns:a1="urn:&quot;" a1:x="1"><b xmlns="">&lt;/b&gt;&amp;</b></a>"#;
+        assert_eq!(
+            (stored.as_str(), parse(stored.as_bytes()).unwrap().to_xml().as_str()),
+            (expected, expected)
+        );
+    }
+
+    #[test]
+    fn what_could_swell_is_refused() {
+        let entities = r#"<!DOCTYPE a [<!ENTITY e "text">]><a>&e;</a>"#.to_owned();
+        let names = format!("<a xmlns=\"{}\">{}</a>", "n".repeat(9000), "<b/>".repeat(99));
+        for (xml, why) in
+            [(entities, "DOCTYPE"), ("<a>".repeat(20_000), "nested"), (names, "names")]
+        {
+            assert!(parse(xml.as_bytes()).is_err_and(|error| error.contains(why)), "{why}");
+        }
+    }
+}

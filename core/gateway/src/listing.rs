@@ -1,0 +1,80 @@
+//! The entries of a folder, and the page that shows them.
+
+use std::collections::HashSet;
+use std::future::ready;
+
+use bytes::Bytes;
+use futures_util::stream::{self, LocalBoxStream};
+use futures_util::{StreamExt, TryStreamExt};
+use hyper::{StatusCode, header};
+use troika_troxy::Input;
+use troika_wire::Digest;
+use troika_wire::codec::encode;
+use troika_wire::envelope::Request;
+use troika_wire::site::{Answer, CHUNK_BYTES, Operation, Resource};
+
+use crate::markup::escape;
+use crate::problem::Problem;
+use crate::response::{self, Response};
+use crate::visit::Visit;
+use crate::{conditions, path};
+
+/// About 10,000 entries. WebDAV lists any number.
+const PAGE_BYTES_MAX: usize = 1024 * 1024;
+
+/// In no order. It has each entry that stays in the folder meanwhile, once.
+pub fn entries(visit: &Visit) -> LocalBoxStream<'static, Result<(String, Resource), Problem>> {
+    let (node, credential) = (visit.node.clone(), visit.credential);
+    let first = Bytes::from(encode(&Operation::List { target: visit.target.clone(), below: None }));
+    let groups = stream::try_unfold(Some(first), move |next| {
+        let node = node.clone();
+        async move {
+            let Some(operation) = next else { return Ok(None) };
+            let _turn = node.turn_for_chunk(CHUNK_BYTES).await;
+            let voted = node.client.ask(Input::Request, Request::new(credential, operation)).await;
+            let Answer::Listing(entries) = voted.answer? else { return Err(Problem::UNEXPECTED) };
+            Ok(Some((stream::iter(entries).map(Ok), voted.next)))
+        }
+    });
+    let mut seen = HashSet::new();
+    groups
+        .try_flatten()
+        .try_filter(move |(name, _)| ready(seen.insert(Digest::of_bytes(name.as_bytes()))))
+        .boxed_local()
+}
+
+pub async fn page(visit: &Visit<'_>) -> Result<Response, Problem> {
+    let share = visit.node.admit_transfer(visit.client)?;
+    let (mut entries, mut rows, mut bytes) = (entries(visit), Vec::new(), 0);
+    while bytes < PAGE_BYTES_MAX
+        && let Some((name, resource)) = entries.try_next().await?
+    {
+        let row = row(&name, &resource);
+        bytes += row.len();
+        rows.push((resource.page().is_some(), name, row));
+    }
+    rows.sort();
+    let rows: String = rows.into_iter().map(|(.., row)| row).collect();
+    let note = if bytes < PAGE_BYTES_MAX {
+        ""
+    } else {
+        "<p>This list stops at 1 MiB. WebDAV shows the whole folder.</p>"
+    };
+    let up = if visit.target.path == "/" { "" } else { "<tr><td><a href=\"../\">../</a>\n" };
+    let title = escape(&visit.target.path);
+    let html = format!(
+        "<!doctype html>\n<meta name=\"viewport\" content=\"width=device-width\">\n<title>{title}</title>\n\
+         <h1>{title}</h1>\n<table cellpadding=\"4\">\n{up}{rows}</table>\n{note}"
+    );
+    let response = response::streamed(StatusCode::OK, share, stream::iter([Ok(html.into())]));
+    let response = response::with(response, header::CONTENT_TYPE, "text/html; charset=utf-8");
+    Ok(response::with(response, header::CACHE_CONTROL, "private, no-cache"))
+}
+
+fn row(name: &str, resource: &Resource) -> String {
+    let (slash, length) =
+        resource.page().map_or(("/", String::new()), |page| ("", page.length.to_string()));
+    let (link, name) = (path::escape(name), escape(name));
+    let modified = httpdate::fmt_http_date(conditions::time(resource.modified));
+    format!("<tr><td><a href=\"{link}{slash}\">{name}{slash}</a><td>{length}<td>{modified}\n")
+}

@@ -1,0 +1,114 @@
+//! All that the requests of a node in a cluster share.
+
+use std::cell::{Cell, RefCell};
+use std::net::IpAddr;
+use std::rc::Rc;
+
+use tokio::sync::{Semaphore, SemaphorePermit};
+use troika_api::{Clients, Mode};
+use troika_attest::{Enrolment, HostKeys};
+use troika_runtime::Mailbox;
+use troika_runtime::https::{HostCertificates, Share, Shares};
+use troika_troxy::{Credentials, Input, Output, Status};
+use troika_wire::NodeId;
+use troika_wire::cache::CacheCondition;
+use troika_wire::envelope::Credential;
+use troika_wire::health::Health;
+
+use crate::access_log::AccessLog;
+use crate::client::Client;
+use crate::compression::Compressed;
+use crate::configuration::Follower;
+use crate::problem::Problem;
+use crate::tally::Tally;
+
+/// Half of what Troxy lets wait, so the owner always finds room.
+const REQUESTS_MAX: usize = 8192;
+const TRANSFERS_MAX: usize = 2048;
+/// Chunks take turns, so that a small request is never behind more than this.
+const CHUNK_BYTES_IN_FLIGHT_MAX: usize = 4 * 1024 * 1024;
+
+pub struct Standing {
+    pub(crate) node: NodeId,
+    pub(crate) mode: Mode,
+    pub(crate) clients: Clients,
+    pub(crate) credentials: Credentials,
+    pub(crate) owner: Credential,
+    pub(crate) client: Client,
+    pub(crate) follower: Follower,
+    pub(crate) status: Cell<Option<Status>>,
+    pub(crate) health: RefCell<Health>,
+    pub(crate) disk_error: RefCell<Option<String>>,
+    pub(crate) cache: Cell<CacheCondition>,
+    pub(crate) tally: RefCell<Tally>,
+    pub(crate) access_log: RefCell<AccessLog>,
+    pub(crate) compressed: RefCell<Compressed>,
+    requests: Shares,
+    transfers: Shares,
+    chunk_bytes: Semaphore,
+}
+
+impl Standing {
+    pub fn begin(
+        enrolment: &Enrolment,
+        mode: Mode,
+        clients: Clients,
+        troxy: Mailbox<Input>,
+    ) -> Rc<Self> {
+        let credentials = Credentials::new(&enrolment.cluster_key());
+        let standing = Rc::new(Self {
+            node: enrolment.node,
+            mode,
+            clients,
+            owner: credentials.of_token_digest(enrolment.charter.token_digest),
+            credentials,
+            client: Client::new(troxy),
+            follower: Follower::new(HostKeys::new(&enrolment.cluster_key())),
+            status: Cell::default(),
+            health: RefCell::default(),
+            disk_error: RefCell::default(),
+            cache: Cell::default(),
+            tally: RefCell::default(),
+            access_log: RefCell::default(),
+            compressed: RefCell::default(),
+            requests: Shares::new(REQUESTS_MAX),
+            transfers: Shares::new(TRANSFERS_MAX),
+            chunk_bytes: Semaphore::new(CHUNK_BYTES_IN_FLIGHT_MAX),
+        });
+        let shared = standing.clone();
+        tokio::task::spawn_local(async move { shared.follower.follow(&shared.client).await });
+        standing
+    }
+
+    pub fn certificates(&self) -> HostCertificates {
+        self.follower.certificates.clone()
+    }
+
+    pub fn hear(&self, output: Output) {
+        match output {
+            Output::Answer(ticket, answer, via) => self.client.deliver(ticket, answer, via),
+            Output::Status(status) => self.status.set(Some(status)),
+            Output::Health(health) => *self.health.borrow_mut() = health,
+            Output::DiskError(error) => *self.disk_error.borrow_mut() = error,
+            Output::Cache(condition) => self.cache.set(condition),
+            Output::Replica(_) => {}
+        }
+    }
+
+    pub(crate) fn admit_request(&self, client: IpAddr) -> Result<Share, Problem> {
+        let why =
+            "This node works on 8,192 requests at once, and has no more room for this address.";
+        self.requests.take(client).ok_or(Problem::unavailable(why))
+    }
+
+    /// For a body that holds a chunk's worth of memory for as long as its client takes.
+    pub(crate) fn admit_transfer(&self, client: IpAddr) -> Result<Share, Problem> {
+        let why =
+            "This node moves 2,048 long bodies at once, and has no more room for this address.";
+        self.transfers.take(client).ok_or(Problem::unavailable(why))
+    }
+
+    pub(crate) async fn turn_for_chunk(&self, bytes: usize) -> Option<SemaphorePermit<'_>> {
+        self.chunk_bytes.acquire_many(bytes as u32).await.ok()
+    }
+}

@@ -1,0 +1,48 @@
+//! A node's own view of things. Nothing in it is voted on.
+
+use troika_api::NodeStatus;
+use troika_wire::health::{Health, Phase};
+
+use crate::Standing;
+
+pub fn of(node: &Standing) -> NodeStatus {
+    let Health { epoch, phase, unheard, alarms } = node.health.borrow().clone();
+    let replica = node.status.get().filter(|replica| replica.ordering.epoch > 0);
+    NodeStatus {
+        node: node.node,
+        mode: node.mode,
+        epoch,
+        phase,
+        waiting_for: unheard,
+        alarms,
+        disk_error: node.disk_error.borrow().clone(),
+        view: replica.map_or(0, |replica| replica.ordering.view),
+        leader: replica.map(|replica| replica.ordering.leader),
+        changing_view: replica.is_some_and(|replica| !replica.ordering.established),
+        executed: replica.map_or(0, |replica| replica.executed),
+    }
+}
+
+/// For the body of a 503.
+pub fn in_words(node: &Standing) -> String {
+    let NodeStatus { phase, waiting_for, disk_error, .. } = of(node);
+    let names: Vec<String> = waiting_for.iter().map(|node| format!("node {node}")).collect();
+    let waiting = if names.is_empty() {
+        String::new()
+    } else {
+        format!(" It is waiting for {}.", names.join(" and "))
+    };
+    let condition = match (disk_error, phase) {
+        (Some(error), _) => {
+            return format!("This node cannot use its disk: {error}. It keeps trying.");
+        }
+        (None, Phase::Starting) => "This node is reading its files.",
+        (None, Phase::Applying) => "This node has restarted, and is asking to be admitted.",
+        (None, Phase::ColdStart) => {
+            "This node sees no quorum that could admit it. A cold start needs every node."
+        }
+        (None, Phase::CatchingUp) => "This node is fetching the state from its peers.",
+        (None, Phase::Voting) => "This node is admitted.",
+    };
+    format!("{condition}{waiting}")
+}

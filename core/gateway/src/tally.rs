@@ -1,0 +1,58 @@
+//! How clients' reads were answered, and which paths miss the cache most.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashMap};
+
+use troika_api::site::{CacheReport, MissedPath};
+use troika_wire::NodeId;
+use troika_wire::cache::{CacheCondition, Miss, Via};
+use troika_wire::site::Target;
+
+const PATHS_MAX: usize = 1024;
+const PATHS_SHOWN: usize = 20;
+
+#[derive(Default)]
+pub struct Tally {
+    hits: u64,
+    bypassed: u64,
+    misses: BTreeMap<Miss, u64>,
+    /// Misra and Gries: when it is full every count loses one, so the frequent paths stay.
+    by_path: HashMap<(String, String), u64>,
+}
+
+impl Tally {
+    pub fn count(&mut self, via: Via, target: &Target) {
+        match via {
+            Via::Cache => self.hits += 1,
+            Via::Bypass => self.bypassed += 1,
+            Via::Miss(why) => {
+                *self.misses.entry(why).or_default() += 1;
+                *self.by_path.entry((target.host.clone(), target.path.clone())).or_default() += 1;
+                if self.by_path.len() > PATHS_MAX {
+                    self.by_path.values_mut().for_each(|count| *count -= 1);
+                    self.by_path.retain(|_, count| *count > 0);
+                }
+            }
+        }
+    }
+
+    pub fn report(&self, node: NodeId, condition: CacheCondition) -> CacheReport {
+        let mut paths: Vec<_> = self.by_path.iter().collect();
+        paths.sort_by_key(|(name, misses)| (Reverse(**misses), *name));
+        let shown = paths.into_iter().take(PATHS_SHOWN);
+        CacheReport {
+            node,
+            hits: self.hits,
+            misses: Miss::ALL.map(|why| (why, self.misses.get(&why).copied().unwrap_or(0))).into(),
+            bypassed: self.bypassed,
+            most_missed: shown
+                .map(|((host, path), misses)| MissedPath {
+                    host: host.clone(),
+                    path: path.clone(),
+                    misses: *misses,
+                })
+                .collect(),
+            condition,
+        }
+    }
+}

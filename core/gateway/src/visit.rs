@@ -1,0 +1,144 @@
+//! One request: who asks, of which site, and how it reaches the replicas.
+
+use std::cell::Cell;
+use std::net::IpAddr;
+use std::rc::Rc;
+
+use hyper::Version;
+use hyper::header::{AsHeaderName, HOST};
+use hyper::http::request::Parts;
+use hyper::http::uri::Authority;
+use serde::Serialize;
+use troika_api::site::DRAFT_HEADER;
+use troika_troxy::Input;
+use troika_wire::Digest;
+use troika_wire::cache::Via;
+use troika_wire::codec::encode;
+use troika_wire::envelope::{Credential, Once, Request};
+use troika_wire::site::{Answer, Change, Operation, Refusal, Target, Write};
+
+use crate::problem::Problem;
+use crate::{Standing, conditions, path, token};
+
+const IDEMPOTENCY_KEY_BYTES_MAX: usize = 255;
+
+pub struct Visit<'a> {
+    pub node: &'a Rc<Standing>,
+    pub head: &'a Parts,
+    pub client: IpAddr,
+    pub target: Target,
+    pub credential: Option<Credential>,
+    /// Of the read that decides the response.
+    pub via: Cell<Option<Via>>,
+}
+
+impl<'a> Visit<'a> {
+    pub fn new(node: &'a Rc<Standing>, head: &'a Parts, client: IpAddr) -> Result<Self, Problem> {
+        let draft = head.headers.get(DRAFT_HEADER).map(|draft| {
+            let number = draft.to_str().ok().and_then(|draft| draft.parse().ok());
+            number.ok_or(Problem::bad_request("Troika-Draft must be a draft's number."))
+        });
+        let target = Target {
+            host: host(head)?,
+            draft: draft.transpose()?,
+            path: path::normalize(head.uri.path())?,
+        };
+        let credential = token::of(&head.headers).map(|token| node.credentials.of_token(&token));
+        Ok(Self { node, head, client, target, credential, via: Cell::new(None) })
+    }
+
+    pub fn header(&self, name: impl AsHeaderName) -> Option<&'a str> {
+        self.head
+            .headers
+            .get(name)
+            .map(|value| str::from_utf8(value.as_bytes()).unwrap_or("\u{fffd}"))
+    }
+
+    pub fn is_owner(&self) -> bool {
+        self.credential == Some(self.node.owner)
+    }
+
+    pub fn require_token(&self) -> Result<(), Problem> {
+        self.credential.map(drop).ok_or(Refusal::Unauthorized.into())
+    }
+
+    /// The site checks the token at each step. Asking first keeps strangers' bodies out of ordering.
+    pub async fn require_writer(&self) -> Result<(), Problem> {
+        self.require_token()?;
+        if !self.is_owner() {
+            self.node.client.read(self.credential, &Operation::Authorize).await.answer?;
+        }
+        Ok(())
+    }
+
+    pub async fn read(&self, operation: &Operation) -> Result<Answer, Problem> {
+        let voted = self.node.client.read(self.credential, operation).await;
+        self.via.set(Some(voted.via));
+        self.node.tally.borrow_mut().count(voted.via, &self.target);
+        voted.answer
+    }
+
+    pub fn write_of(&self, change: Change) -> Result<Box<Write>, Problem> {
+        Ok(Box::new(Write {
+            target: self.target.clone(),
+            conditions: conditions::of(self)?,
+            change,
+        }))
+    }
+
+    pub async fn write(&self, change: Change) -> Result<Answer, Problem> {
+        let write = self.write_of(change)?;
+        let once = self.once(&(&write.conditions, &write.change))?;
+        self.order(&Operation::Write(write), once).await
+    }
+
+    pub async fn order(
+        &self,
+        operation: &Operation,
+        once: Option<Once>,
+    ) -> Result<Answer, Problem> {
+        let request = Request {
+            once: once.map(Box::new),
+            ..Request::new(self.credential, encode(operation))
+        };
+        self.node.client.ask(Input::Request, request).await.answer
+    }
+
+    /// `Idempotency-Key`: a write that may be sent again, through any node, and still runs once.
+    /// `meaning` is what must be the same each time, besides the method and the path. The host is
+    /// not part of it, because each node may go by another name.
+    pub fn once(&self, meaning: &impl Serialize) -> Result<Option<Once>, Problem> {
+        let mut keys = self.head.headers.get_all("idempotency-key").iter();
+        let Some(key) = keys.next().map(|key| key.as_bytes()) else { return Ok(None) };
+        // The draft standard quotes the key, and most clients do not.
+        let key = key.strip_prefix(b"\"").and_then(|key| key.strip_suffix(b"\"")).unwrap_or(key);
+        if !(1..=IDEMPOTENCY_KEY_BYTES_MAX).contains(&key.len()) || keys.next().is_some() {
+            return Err(Problem::bad_request(
+                "There can be one Idempotency-Key, of 1 to 255 bytes.",
+            ));
+        }
+        let Target { draft, path, .. } = &self.target;
+        Ok(Some(Once {
+            key: Digest::of("idempotency-key", &(self.credential, key)),
+            fingerprint: Digest::of("request", &(self.head.method.as_str(), draft, path, meaning)),
+        }))
+    }
+}
+
+pub fn host(head: &Parts) -> Result<String, Problem> {
+    let mut headers = head.headers.get_all(HOST).iter();
+    let name = match (head.uri.host(), headers.next(), headers.next()) {
+        (_, _, Some(_)) => None,
+        (Some(name), ..) => Some(host_name(name)),
+        (None, Some(header), _) => {
+            Authority::try_from(header.as_bytes()).ok().map(|it| host_name(it.host()))
+        }
+        (None, None, _) => (head.version < Version::HTTP_11).then(String::new),
+    };
+    name.filter(|name| name.len() <= 253)
+        .ok_or(Problem::bad_request("A request needs one Host, with a valid name."))
+}
+
+pub fn host_name(spelling: &str) -> String {
+    spelling.trim_end_matches('.').to_ascii_lowercase()
+}

@@ -1,0 +1,153 @@
+//! Watches one connection: whether it is getting anywhere, and each HTTP/1 head as it was sent.
+//!
+//! hyper refuses a long head without a word, and hides a `Content-Length` that comes with a
+//! `Transfer-Encoding`. So the bytes that arrive between requests are looked at here too.
+
+use std::cell::{Cell, RefCell};
+use std::io;
+use std::pin::Pin;
+use std::rc::Rc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use httparse::Status;
+use hyper::body::{Body, Frame, SizeHint};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::time::{Instant, sleep_until};
+
+pub const HEAD_BYTES_MAX: usize = 64 * 1024;
+const HEADERS_MAX: usize = 100;
+
+pub struct Watch {
+    handlers: Cell<usize>,
+    progress: Cell<Instant>,
+    head: RefCell<Vec<u8>>,
+    pub head_is_too_large: Cell<bool>,
+}
+
+/// While it lives, the connection waits for this server and not for its client.
+pub struct Handling(Rc<Watch>);
+
+/// A stream or a body whose movement counts as progress.
+pub struct Watched<T>(pub T, pub Rc<Watch>);
+
+impl Watch {
+    pub fn new() -> Rc<Self> {
+        Rc::new(Self {
+            handlers: Cell::new(0),
+            progress: Cell::new(Instant::now()),
+            head: RefCell::default(),
+            head_is_too_large: Cell::new(false),
+        })
+    }
+
+    pub fn handle(self: &Rc<Self>) -> Handling {
+        self.handlers.update(|count| count + 1);
+        self.head.take();
+        Handling(self.clone())
+    }
+
+    /// A head that trickles in is no progress.
+    pub async fn idle_for(&self, patience: Duration) {
+        loop {
+            let since = if self.handlers.get() > 0 { Instant::now() } else { self.progress.get() };
+            if since.elapsed() >= patience {
+                return;
+            }
+            sleep_until(since + patience).await;
+        }
+    }
+
+    pub fn has_part_of_a_head(&self) -> bool {
+        !self.head.borrow().trim_ascii().is_empty()
+    }
+
+    pub fn head_has_content_length(&self) -> bool {
+        let (head, mut headers) = (self.head.borrow(), [httparse::EMPTY_HEADER; HEADERS_MAX]);
+        let is_parsed = httparse::Request::new(&mut headers).parse(&head).is_ok();
+        is_parsed && headers.iter().any(|header| header.name.eq_ignore_ascii_case("content-length"))
+    }
+
+    fn note_progress(&self) {
+        self.progress.set(Instant::now());
+    }
+
+    fn record(&self, bytes: &[u8]) -> io::Result<()> {
+        let mut head = self.head.borrow_mut();
+        if self.handlers.get() > 0 || head.len() > HEAD_BYTES_MAX {
+            return Ok(());
+        }
+        head.extend_from_slice(bytes);
+        // A header takes at least three bytes.
+        let is_too_large = head.len() > 3 * HEADERS_MAX
+            && match httparse::Request::new(&mut [httparse::EMPTY_HEADER; HEADERS_MAX]).parse(&head)
+            {
+                Ok(Status::Complete(length)) => length > HEAD_BYTES_MAX,
+                Ok(Status::Partial) => head.len() > HEAD_BYTES_MAX,
+                Err(error) => error == httparse::Error::TooManyHeaders,
+            };
+        self.head_is_too_large.set(is_too_large);
+        if is_too_large { Err(io::Error::other("the head is too large")) } else { Ok(()) }
+    }
+}
+
+impl Drop for Handling {
+    fn drop(&mut self) {
+        self.0.handlers.update(|count| count - 1);
+        self.0.note_progress();
+    }
+}
+
+impl<T: AsyncRead + Unpin> AsyncRead for Watched<T> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context,
+        buffer: &mut ReadBuf,
+    ) -> Poll<io::Result<()>> {
+        let start = buffer.filled().len();
+        ready!(Pin::new(&mut self.0).poll_read(context, buffer))?;
+        Poll::Ready(self.1.record(&buffer.filled()[start..]))
+    }
+}
+
+impl<T: AsyncWrite + Unpin> AsyncWrite for Watched<T> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        context: &mut Context,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        let written = ready!(Pin::new(&mut self.0).poll_write(context, bytes));
+        self.1.note_progress();
+        Poll::Ready(written)
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.0).poll_flush(context)
+    }
+
+    /// The stream's owner may still have a refusal to send.
+    fn poll_shutdown(self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
+        self.poll_flush(context)
+    }
+}
+
+impl<T: Body + Unpin> Body for Watched<T> {
+    type Data = T::Data;
+    type Error = T::Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        context: &mut Context,
+    ) -> Poll<Option<Result<Frame<T::Data>, T::Error>>> {
+        self.1.note_progress();
+        Pin::new(&mut self.0).poll_frame(context)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.0.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.0.size_hint()
+    }
+}

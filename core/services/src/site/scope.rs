@@ -1,0 +1,84 @@
+//! Which site a request is for, and what its client may do there.
+
+use serde::{Deserialize, Serialize};
+use troika_wire::bundle::UnixMs;
+use troika_wire::envelope::Credential;
+use troika_wire::site::{Access, FolderId, Grant, PATH_BYTES_MAX, Refusal, Target, is_within};
+
+use super::records::{Key, Records};
+use super::releases;
+
+#[derive(Clone, Copy)]
+pub struct Caller {
+    pub credential: Option<Credential>,
+    pub is_owner: bool,
+}
+
+impl Caller {
+    /// Nothing for the owner, who may do all.
+    pub fn grant(&self, records: &mut Records, access: Access) -> Result<Option<Grant>, Refusal> {
+        if self.is_owner {
+            return Ok(None);
+        }
+        let grant =
+            self.credential.and_then(|credential| records.load::<Grant>(Key::Token(credential)));
+        let grant = grant.ok_or(Refusal::Unauthorized)?;
+        if grant.access >= access { Ok(Some(grant)) } else { Err(Refusal::Forbidden) }
+    }
+}
+
+/// The default site begins with root 0.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Releases {
+    pub live: FolderId,
+    pub previous: Option<FolderId>,
+    /// No page is shown as older, or a client that asks by date would keep the newer one.
+    pub rolled_back_at: UnixMs,
+}
+
+pub struct Scope<'a> {
+    pub caller: Caller,
+    /// Empty for the default site.
+    pub site: &'a str,
+    pub releases: Releases,
+    pub root: FolderId,
+}
+
+impl<'a> Scope<'a> {
+    pub fn of(records: &mut Records, caller: Caller, target: &'a Target) -> Result<Self, Refusal> {
+        check_path(&target.path)?;
+        let (site, releases) = match records.load(Key::Site(&target.host)) {
+            Some(releases) => (target.host.as_str(), releases),
+            None if target.host.is_empty() => ("", Releases::default()),
+            None => ("", records.load_or_default(Key::Site(""))),
+        };
+        let scope = Self { caller, site, releases, root: target.draft.unwrap_or(releases.live) };
+        if let Some(draft) = target.draft {
+            scope.require(records, "/", Access::Write)?;
+            releases::check_draft(records, site, draft)?;
+        }
+        Ok(scope)
+    }
+
+    pub fn require(
+        &self,
+        records: &mut Records,
+        path: &str,
+        access: Access,
+    ) -> Result<(), Refusal> {
+        let is_allowed = self.caller.grant(records, access)?.is_none_or(|grant| {
+            is_within(path, &grant.prefix) && grant.host.is_none_or(|host| host == self.site)
+        });
+        if is_allowed { Ok(()) } else { Err(Refusal::Forbidden) }
+    }
+
+    pub fn is_live(&self) -> bool {
+        self.root == self.releases.live
+    }
+}
+
+/// Rules, locks and prefixes compare paths as text, so a resource must have only one.
+pub fn check_path(path: &str) -> Result<(), Refusal> {
+    let is_plain = path.starts_with('/') && path.len() <= PATH_BYTES_MAX && !path.contains("//");
+    if is_plain { Ok(()) } else { Err(Refusal::Malformed) }
+}

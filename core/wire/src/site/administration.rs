@@ -1,0 +1,115 @@
+//! What only the owner's token may change: tokens, hosts and settings.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use crate::Digest;
+use crate::cache::{CacheMode, CacheSettings};
+use crate::envelope::Credential;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Administration {
+    ListTokens,
+    AddToken(Credential, Grant),
+    RevokeToken(String),
+    /// Gives a name a site of its own. A sealed certificate replaces the one that it has.
+    AddHost(String, Option<Bytes>),
+    RemoveHost(String),
+    ChangeSettings(SettingsChange),
+}
+
+/// What a token may do.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Grant {
+    pub name: String,
+    pub access: Access,
+    #[serde(default = "whole_site")]
+    pub prefix: String,
+    /// Without one it works for every site.
+    pub host: Option<String>,
+}
+
+fn whole_site() -> String {
+    "/".into()
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Access {
+    Read,
+    Write,
+}
+
+/// What every Troxy follows.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Configuration {
+    pub settings: SiteSettings,
+    pub hosts: Hosts,
+}
+
+/// Each with the digest of its sealed certificate.
+pub type Hosts = BTreeMap<String, Option<Digest>>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SiteSettings {
+    pub cache_mode: CacheMode,
+    pub cache_threshold_percent: u8,
+    pub cache_window_ms: u32,
+    pub cache_bytes: u64,
+    pub access_log: bool,
+    /// For all sites together.
+    pub storage_bytes: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SettingsChange {
+    pub cache_mode: Option<CacheMode>,
+    pub cache_threshold_percent: Option<u8>,
+    pub cache_window_ms: Option<u32>,
+    pub cache_bytes: Option<u64>,
+    pub access_log: Option<bool>,
+    pub storage_bytes: Option<u64>,
+}
+
+impl Default for SiteSettings {
+    fn default() -> Self {
+        let CacheSettings { mode, threshold_percent, window_ms, bytes } = CacheSettings::default();
+        Self {
+            cache_mode: mode,
+            cache_threshold_percent: threshold_percent,
+            cache_window_ms: window_ms,
+            cache_bytes: bytes,
+            access_log: false,
+            storage_bytes: 64 << 30,
+        }
+    }
+}
+
+impl SiteSettings {
+    pub fn cache(&self) -> CacheSettings {
+        CacheSettings {
+            mode: self.cache_mode,
+            threshold_percent: self.cache_threshold_percent,
+            window_ms: self.cache_window_ms,
+            bytes: self.cache_bytes,
+        }
+    }
+
+    #[must_use]
+    pub fn with(self, change: SettingsChange) -> Self {
+        Self {
+            cache_mode: change.cache_mode.unwrap_or(self.cache_mode),
+            cache_threshold_percent: change
+                .cache_threshold_percent
+                .unwrap_or(self.cache_threshold_percent),
+            cache_window_ms: change.cache_window_ms.unwrap_or(self.cache_window_ms),
+            cache_bytes: change.cache_bytes.unwrap_or(self.cache_bytes),
+            access_log: change.access_log.unwrap_or(self.access_log),
+            storage_bytes: change.storage_bytes.unwrap_or(self.storage_bytes),
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! Pages and folders.
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::{BlobId, FolderId};
+use crate::Digest;
+use crate::bundle::UnixMs;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Resource {
+    pub kind: Kind,
+    pub created: UnixMs,
+    pub modified: UnixMs,
+    pub properties: Vec<Property>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Kind {
+    Folder(FolderId),
+    Page(Page),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Page {
+    pub content_type: String,
+    pub length: u64,
+    /// SHA-256 of the body.
+    pub digest: Digest,
+    pub body: Body,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Body {
+    Inline(Bytes),
+    /// It never changes, so a download cannot mix versions. All chunks but the last are full.
+    Blob(BlobId),
+}
+
+/// A WebDAV client's own property.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Property {
+    pub name: PropertyName,
+    pub xml: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PropertyName {
+    pub namespace: String,
+    pub local: String,
+}
+
+impl Resource {
+    pub fn new(kind: Kind, now: UnixMs) -> Self {
+        Self { kind, created: now, modified: now, properties: Vec::new() }
+    }
+
+    pub fn page(&self) -> Option<&Page> {
+        if let Kind::Page(page) = &self.kind { Some(page) } else { None }
+    }
+
+    pub fn folder(&self) -> Option<FolderId> {
+        if let Kind::Folder(id) = self.kind { Some(id) } else { None }
+    }
+}
+
+impl Page {
+    pub fn etag(&self) -> String {
+        etag(self.digest, &self.content_type)
+    }
+}
+
+/// Without its quotes.
+pub fn etag(body: Digest, content_type: &str) -> String {
+    hex::encode(&Digest::of("etag", &(body, content_type)).0[..16])
+}

@@ -1,0 +1,60 @@
+//! `troika cache`.
+
+use anyhow::ensure;
+use bytesize::ByteSize;
+use troika_api::site::CacheReport;
+use troika_wire::cache::Miss;
+
+use super::{Session, remark, say};
+
+const PATHS_SHOWN: usize = 5;
+
+pub async fn run(session: &Session) -> anyhow::Result<()> {
+    let mut answered = false;
+    for (url, mut node) in session.for_each_node() {
+        match node.get("cache").await {
+            Ok(report) => {
+                answered = true;
+                show(&report)?;
+            }
+            Err(error) => remark(format_args!("{url}: {error:#}")),
+        }
+    }
+    ensure!(answered, "no node answered");
+    Ok(())
+}
+
+fn show(
+    CacheReport { node, hits, misses, bypassed, most_missed, condition }: &CacheReport,
+) -> anyhow::Result<()> {
+    let state = if condition.serving { "serving fast reads" } else { "ordering all reads" };
+    let (entries, bytes, switches) =
+        (condition.entries, ByteSize(condition.bytes as u64), condition.switches);
+    say(format_args!("node {node}: {state}; {entries} entries, {bytes}; {switches} switches"))?;
+    let causes: Vec<String> =
+        misses.iter().map(|(why, count)| format!("{count} {}", cause(*why))).collect();
+    say(format_args!("  {hits} hits, {bypassed} bypassed; misses: {}", causes.join(", ")))?;
+    if let Some(percent) = condition.miss_percent {
+        say(format_args!("  {percent}% missed in the last window"))?;
+    }
+    if let (Some(fast), Some(ordered), Some(percent)) =
+        (condition.fast_read_us, condition.ordered_read_us, condition.suggested_threshold_percent)
+    {
+        say(format_args!(
+            "  a fast read takes {fast} µs and an ordered one {ordered} µs; suggested threshold {percent}%"
+        ))?;
+    }
+    most_missed.iter().take(PATHS_SHOWN).try_for_each(|one| {
+        say(format_args!("  {:>8} misses  {}{}", one.misses, one.host, one.path.escape_debug()))
+    })
+}
+
+fn cause(why: Miss) -> &'static str {
+    match why {
+        Miss::Cold => "cold",
+        Miss::Evicted => "evicted",
+        Miss::Invalidated => "invalidated",
+        Miss::ProbeTimedOut => "probe timed out",
+        Miss::EpochChange => "epoch change",
+    }
+}

@@ -1,0 +1,65 @@
+//! `troika host`.
+
+use std::path::PathBuf;
+
+use anyhow::Context;
+use clap::Subcommand;
+use hyper::Method;
+use troika_agent::files::decode_text;
+use troika_api::site::{HostOrder, HostSummary};
+
+use super::session::escape;
+use super::{Session, say};
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Give a name an empty site, or replace the certificate of one that has a site
+    Add {
+        name: String,
+        /// Its certificate and those of the issuers, in PEM. Without one, nodes show their own
+        #[arg(long, value_name = "FILE")]
+        cert: Option<PathBuf>,
+        /// Its private key in PEM, unless that is in the certificate's file
+        #[arg(long, value_name = "FILE", requires = "cert")]
+        key: Option<PathBuf>,
+    },
+    /// List the names that have a site
+    List,
+    /// Delete a name's site, with all its pages, its certificate and its tokens
+    Remove { name: String },
+}
+
+pub async fn run(mut session: Session, command: Command) -> anyhow::Result<()> {
+    match command {
+        Command::Add { name, cert, key } => {
+            let read = |path: &PathBuf| {
+                let bytes = std::fs::read(path)
+                    .with_context(|| format!("cannot read {}", path.display()))?;
+                let text = decode_text(&bytes);
+                anyhow::ensure!(text.contains("-----BEGIN "), "{} is not in PEM", path.display());
+                Ok(text
+                    .lines()
+                    .map(str::trim)
+                    .filter(|line| !line.is_empty())
+                    .flat_map(|line| [line, "\n"])
+                    .collect::<String>())
+            };
+            let pem = cert.iter().chain(&key).map(read).collect::<anyhow::Result<String>>()?;
+            let order = HostOrder { pem: cert.map(|_| pem) };
+            session.call::<()>(Method::PUT, &format!("hosts/{}", escape(&name)), &order).await?;
+            say(format_args!(
+                "{name} has a site of its own. `troika site deploy FOLDER --host {name}` fills it."
+            ))
+        }
+        Command::List => {
+            session.get::<Vec<HostSummary>>("hosts").await?.iter().try_for_each(|host| {
+                let whose = if host.has_certificate { "its own" } else { "the nodes'" };
+                say(format_args!("{}\t{whose} certificate", host.name))
+            })
+        }
+        Command::Remove { name } => {
+            session.call::<()>(Method::DELETE, &format!("hosts/{}", escape(&name)), &()).await?;
+            say(format_args!("The site of {name} is deleted."))
+        }
+    }
+}

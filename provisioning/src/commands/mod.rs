@@ -1,0 +1,63 @@
+//! The commands that work on a running cluster, through its HTTPS endpoint.
+
+mod access_log;
+mod cache;
+mod deploy;
+mod folder;
+mod host;
+mod session;
+mod settings;
+mod site;
+mod token;
+
+use std::fmt::Display;
+use std::io::{ErrorKind, Write};
+use std::path::Path;
+
+use clap::Subcommand;
+
+use self::session::Session;
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Deploy a site, roll it back, or set its rules
+    Site(site::Arguments),
+    /// Give host names a site and a certificate of their own
+    #[command(subcommand)]
+    Host(host::Command),
+    /// Create, list and revoke tokens
+    #[command(subcommand)]
+    Token(token::Command),
+    /// Show the settings, or change them while the cluster runs
+    Settings(settings::Arguments),
+    /// Show how each node's fast-read cache is doing
+    Cache,
+    /// Show the latest requests to all nodes
+    AccessLog(access_log::Arguments),
+}
+
+impl Command {
+    pub async fn run(self, cluster: &Path) -> anyhow::Result<()> {
+        let session = Session::open(cluster)?;
+        match self {
+            Self::Site(arguments) => site::run(session, arguments).await,
+            Self::Host(command) => host::run(session, command).await,
+            Self::Token(command) => token::run(session, command).await,
+            Self::Settings(arguments) => settings::run(session, arguments).await,
+            Self::Cache => cache::run(&session).await,
+            Self::AccessLog(arguments) => access_log::run(session, arguments).await,
+        }
+    }
+}
+
+/// A reader that has seen enough, such as `head`, ends the command.
+fn say(line: impl Display) -> anyhow::Result<()> {
+    match writeln!(std::io::stdout(), "{line}") {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => std::process::exit(0),
+        written => Ok(written?),
+    }
+}
+
+fn remark(line: impl Display) {
+    writeln!(std::io::stderr(), "{line}").ok();
+}

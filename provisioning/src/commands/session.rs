@@ -1,0 +1,158 @@
+//! Requests to a cluster. When a node fails one, the next node gets it under the same
+//! `Idempotency-Key`, so it still runs once.
+
+use std::path::Path;
+use std::rc::Rc;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, ensure};
+use bytes::Bytes;
+use hyper::header::{CONTENT_TYPE, HOST};
+use hyper::http::request::Builder;
+use hyper::{Method, Request, Response, StatusCode};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::time::{sleep, timeout};
+use troika_api::site::DRAFT_HEADER;
+use troika_wire::site::FolderId;
+
+use crate::ClusterFile;
+use crate::https::{Body, Client, Connection, whole};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// Above the 5 s in which a node without a quorum says so.
+pub const ANSWER_TIMEOUT: Duration = Duration::from_secs(15);
+const ROUNDS: usize = 2;
+const PAUSE: Duration = Duration::from_millis(200);
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'_').remove(b'-').remove(b'.');
+
+pub struct Session {
+    pub host: Option<String>,
+    pub draft: Option<FolderId>,
+    cluster: Rc<(ClusterFile, Client)>,
+    urls: Vec<String>,
+    connection: Option<Connection>,
+}
+
+impl Session {
+    pub fn open(path: &Path) -> anyhow::Result<Self> {
+        let file = ClusterFile::load(path)?;
+        let (client, urls) =
+            (Client::trusting(&file.ca)?, file.nodes.iter().map(|node| node.url.clone()).collect());
+        Ok(Self {
+            host: None,
+            draft: None,
+            cluster: Rc::new((file, client)),
+            urls,
+            connection: None,
+        })
+    }
+
+    /// With a connection of its own.
+    pub fn another(&self) -> Self {
+        self.through(self.urls.clone())
+    }
+
+    /// Each node's URL, with a session that stays with it.
+    pub fn for_each_node(&self) -> Vec<(String, Self)> {
+        self.urls.iter().map(|url| (url.clone(), self.through(vec![url.clone()]))).collect()
+    }
+
+    pub async fn get<T: DeserializeOwned>(&mut self, route: &str) -> anyhow::Result<T> {
+        self.call(Method::GET, route, &()).await
+    }
+
+    /// `route` is below `/_troika/`. An empty body stands for `()`, both ways.
+    pub async fn call<T: DeserializeOwned>(
+        &mut self,
+        method: Method,
+        route: &str,
+        body: &impl Serialize,
+    ) -> anyhow::Result<T> {
+        let json =
+            Some(serde_json::to_vec(body)?).filter(|json| json != b"null").unwrap_or_default();
+        let key = hex::encode(troika_attest::random::<16>()?);
+        let request = |builder: Builder| {
+            let builder = builder.method(&method).uri(format!("/_troika/{route}"));
+            Ok(builder
+                .header("idempotency-key", &key)
+                .header(CONTENT_TYPE, "application/json")
+                .body(whole(json.clone()))?)
+        };
+        let answer = self.send(ANSWER_TIMEOUT, request).await?;
+        serde_json::from_slice(if answer.is_empty() { b"null" } else { &answer })
+            .context("the node answered nonsense")
+    }
+
+    /// `request` is called for each attempt.
+    pub async fn send(
+        &mut self,
+        patience: Duration,
+        request: impl Fn(Builder) -> anyhow::Result<Request<Body>>,
+    ) -> anyhow::Result<Bytes> {
+        let mut failure = anyhow!("there are no nodes");
+        for _ in 0..ROUNDS * self.urls.len() {
+            let mut builder = Request::builder();
+            if let Some(host) = &self.host {
+                builder = builder.header(HOST, host);
+            }
+            if let Some(draft) = self.draft {
+                builder = builder.header(DRAFT_HEADER, draft);
+            }
+            let why = |response: &Response<Bytes>| {
+                format!(
+                    "{} ({})",
+                    String::from_utf8_lossy(response.body()).trim(),
+                    response.status()
+                )
+            };
+            failure = match self.attempt(patience, request(builder)?).await {
+                Ok(response) if response.status() == StatusCode::SERVICE_UNAVAILABLE => {
+                    anyhow!(why(&response))
+                }
+                Ok(response) => {
+                    ensure!(response.status().is_success(), why(&response));
+                    return Ok(response.into_body());
+                }
+                Err(error) => error,
+            };
+            self.connection = None;
+            self.urls.rotate_left(1);
+            sleep(PAUSE).await;
+        }
+        Err(failure)
+    }
+
+    async fn attempt(
+        &mut self,
+        patience: Duration,
+        request: Request<Body>,
+    ) -> anyhow::Result<Response<Bytes>> {
+        let ((file, client), url) = (&*self.cluster, &self.urls[0]);
+        let silent = || format!("{url} does not answer");
+        let connection = match &mut self.connection {
+            Some(connection) => connection,
+            none => none.insert(
+                timeout(CONNECT_TIMEOUT, client.connect(url, Some(&file.token)))
+                    .await
+                    .with_context(silent)??,
+            ),
+        };
+        timeout(patience, connection.exchange(request)).await.with_context(silent)?
+    }
+
+    fn through(&self, urls: Vec<String>) -> Self {
+        Self {
+            host: self.host.clone(),
+            draft: self.draft,
+            cluster: self.cluster.clone(),
+            urls,
+            connection: None,
+        }
+    }
+}
+
+pub fn escape(path: &str) -> String {
+    utf8_percent_encode(path, ESCAPED).to_string()
+}

@@ -1,0 +1,49 @@
+//! `troika settings`.
+
+use bytesize::ByteSize;
+use clap::Args;
+use clap::builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser};
+use hyper::Method;
+use troika_wire::cache::CacheMode;
+use troika_wire::site::{SettingsChange, SiteSettings};
+
+use super::{Session, say};
+
+#[derive(Args)]
+pub struct Arguments {
+    /// `auto` orders all reads while the miss rate is above the threshold
+    #[arg(long, value_name = "MODE", value_parser = PossibleValuesParser::new(["auto", "on", "off"])
+        .try_map(|mode| serde_json::from_value::<CacheMode>(mode.into())))]
+    cache_mode: Option<CacheMode>,
+    /// That threshold, from 0 to 100
+    #[arg(long, value_name = "N")]
+    cache_threshold_percent: Option<u8>,
+    /// How long the miss rate is measured for
+    #[arg(long, value_name = "N")]
+    cache_window_ms: Option<u32>,
+    /// Each node's cache, such as 64MiB
+    #[arg(long, value_name = "SIZE")]
+    cache_bytes: Option<ByteSize>,
+    /// Whether each node keeps its last 10,000 requests
+    #[arg(long, value_name = "on|off", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    access_log: Option<bool>,
+    /// What all sites may hold together, such as 64GiB
+    #[arg(long, value_name = "SIZE")]
+    storage_bytes: Option<ByteSize>,
+}
+
+pub async fn run(mut session: Session, arguments: Arguments) -> anyhow::Result<()> {
+    let change = SettingsChange {
+        cache_mode: arguments.cache_mode,
+        cache_threshold_percent: arguments.cache_threshold_percent,
+        cache_window_ms: arguments.cache_window_ms,
+        cache_bytes: arguments.cache_bytes.map(|size| size.0),
+        access_log: arguments.access_log,
+        storage_bytes: arguments.storage_bytes.map(|size| size.0),
+    };
+    let settings: SiteSettings = match change == SettingsChange::default() {
+        true => session.get("settings").await?,
+        false => session.call(Method::PATCH, "settings", &change).await?,
+    };
+    say(toml::to_string(&settings)?.trim_end())
+}

@@ -1,0 +1,71 @@
+//! How many reads are fast, and what the monitor makes of heavy contention.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use troika_cluster_tests::Cluster;
+
+use crate::Bench;
+use crate::report::{Figure, Limit, median};
+use crate::web::{MOSTLY_READS, Target, Work};
+
+const CONTENDED: Work = Work { name: "Cache: 50% writes to 2 pages", keys: 2, write_percent: 50 };
+const MODES: [&str; 3] = ["on", "off", "auto"];
+/// The monitor's window, and as long again.
+const SETTLING: Duration = Duration::from_secs(2);
+
+pub async fn run(bench: &mut Bench) -> anyhow::Result<()> {
+    if !bench.wants(CONTENDED.name) {
+        return Ok(());
+    }
+    let mut cluster = Cluster::start().await?;
+    let all = Target::troika(&cluster, 0);
+    all.measure(Work { write_percent: 100, ..MOSTLY_READS }, Duration::from_secs(1)).await?;
+    let healthy = fast_percent(bench, &cluster, 0..3).await?;
+
+    // The modes take turns, so that a machine that slows down slows them all.
+    let mut rates = [[0.0; 3]; MODES.len()];
+    for run in 0..3 {
+        for (mode, rates) in MODES.into_iter().zip(&mut rates) {
+            cluster.set(&["--cache-mode", mode]).await?;
+            all.measure(CONTENDED, SETTLING).await?;
+            rates[run] = all.measure(CONTENDED, bench.duration).await?.requests_per_second;
+        }
+    }
+    cluster.kill(0..1).await?;
+    let degraded = fast_percent(bench, &cluster, 1..3).await?;
+
+    let mut add = |what: &str, troika, limit| {
+        bench.report.add_figure(Figure { what: what.into(), troika, etcd: None, limit })
+    };
+    add("Fast reads with 1% writes to 16 pages, %", healthy, Some(Limit::AtLeast(90.0)));
+    add("The same with the first leader dead, %", degraded, Some(Limit::AtLeast(90.0)));
+    let rates @ [on, off, auto] = rates.map(median);
+    for (mode, rate) in MODES.into_iter().zip(rates) {
+        add(&format!("{}, {mode}, 1,000 requests/s", CONTENDED.name), rate / 1e3, None);
+    }
+    add("Auto over the better of on and off", auto / on.max(off), Some(Limit::AtLeast(0.9)));
+    Ok(())
+}
+
+async fn fast_percent(
+    bench: &Bench,
+    cluster: &Cluster,
+    nodes: Range<usize>,
+) -> anyhow::Result<f64> {
+    let hits_and_reads = async || {
+        let (mut hits, mut reads) = (0, 0);
+        for node in nodes.clone() {
+            let report = cluster.cache(node).await?;
+            hits += report.hits;
+            reads += report.hits + report.bypassed + report.misses.values().sum::<u64>();
+        }
+        anyhow::Ok((hits as f64, reads as f64))
+    };
+    let target = Target::troika(cluster, nodes.start);
+    target.measure(MOSTLY_READS, SETTLING).await?;
+    let before = hits_and_reads().await?;
+    target.measure(MOSTLY_READS, bench.duration).await?;
+    let after = hits_and_reads().await?;
+    Ok(100.0 * (after.0 - before.0) / (after.1 - before.1))
+}

@@ -1,0 +1,24 @@
+//! The operations inside a bundle.
+
+use troika_execution::{Service, Transaction};
+use troika_services::Site;
+use troika_store::State;
+use troika_wire::Tag;
+use troika_wire::codec::decode;
+use troika_wire::envelope::Request;
+use troika_wire::site::Answer;
+
+const OWNER: Tag = Tag([1; 32]);
+
+/// Each operation ends at a 0xFE. A minute passes between two.
+pub fn operations(bytes: &[u8]) {
+    let (site, mut state) = (Site::new(OWNER), State::in_memory().expect("memory works"));
+    for (step, operation) in (1..).zip(bytes.split(|byte| *byte == 0xfe)) {
+        let (before, request) = (state.digest(), Request::new(Some(OWNER), operation.to_vec()));
+        let reply = site.execute(&request, &mut Transaction::new(&mut state, step, 60_000 * step));
+        if let Answer::Refused(_) = decode(&reply.body).expect("the answer decodes") {
+            assert_eq!(state.digest(), before);
+        }
+        site.tend(&mut Transaction::new(&mut state, step, 60_000 * step));
+    }
+}
