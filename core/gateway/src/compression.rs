@@ -56,11 +56,8 @@ pub fn suits(page: &Page) -> bool {
 }
 
 pub fn is_accepted(visit: &Visit) -> bool {
-    let values = visit.head.headers.get_all(ACCEPT_ENCODING);
     let weight = |wanted: &str| {
-        let mut codings =
-            values.iter().flat_map(|value| value.to_str().unwrap_or_default().split(','));
-        codings.find_map(|coding| {
+        visit.header_items(&ACCEPT_ENCODING).find_map(|coding| {
             let (name, weight) = coding.split_once(';').unwrap_or((coding, "q=1"));
             let weight =
                 weight.split_once('=').and_then(|(_, number)| number.trim().parse::<f32>().ok());

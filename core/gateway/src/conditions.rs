@@ -44,11 +44,8 @@ pub fn opaque(etag: &str) -> Option<String> {
 
 /// No tag of ours has a comma, so one that a split breaks could not have matched.
 fn etags(visit: &Visit, name: HeaderName, weak_ones_count: bool) -> Option<Etags> {
-    let values = visit.head.headers.get_all(name);
-    values.iter().next()?;
-    let items = || {
-        values.iter().flat_map(|value| value.to_str().unwrap_or_default().split(',')).map(str::trim)
-    };
+    let items = || visit.header_items(&name);
+    items().next()?;
     if items().eq(["*"]) {
         return Some(Etags::Any);
     }

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::rc::Rc;
 
 use hyper::Version;
-use hyper::header::{AsHeaderName, HOST};
+use hyper::header::{AsHeaderName, HOST, HeaderName};
 use hyper::http::request::Parts;
 use hyper::http::uri::Authority;
 use serde::Serialize;
@@ -52,6 +52,12 @@ impl<'a> Visit<'a> {
             .headers
             .get(name)
             .map(|value| str::from_utf8(value.as_bytes()).unwrap_or("\u{fffd}"))
+    }
+
+    /// The items of a header that is a list, however many lines it takes.
+    pub fn header_items(&self, name: &HeaderName) -> impl Iterator<Item = &'a str> + use<'a> {
+        let lines = self.head.headers.get_all(name).into_iter();
+        lines.flat_map(|line| line.to_str().unwrap_or_default().split(',')).map(str::trim)
     }
 
     pub fn is_owner(&self) -> bool {

@@ -1,5 +1,8 @@
 //! Troxy's uses of the cluster's key: bundles, stamps, marks and tokens.
 
+use std::marker::PhantomData;
+
+use serde::Serialize;
 use troika_wire::bundle::{BundleHeader, BundleSeal};
 use troika_wire::envelope::Credential;
 use troika_wire::{Digest, MacKey, NodeId, Tag};
@@ -23,37 +26,25 @@ impl BundleTags {
     }
 }
 
+/// Tags by which a node's Troxy vouches for one kind of value.
+pub(crate) struct Vouchers<T>(MacKey, PhantomData<T>);
+
 /// A stamp says that an admitted replica gave this receipt to its Troxy, and nothing more.
-pub(crate) struct Stamps(MacKey);
-
-impl Stamps {
-    pub fn new(cluster_key: &MacKey) -> Self {
-        Self(cluster_key.derive("stamp"))
-    }
-
-    pub fn stamp(&self, node: NodeId, receipt: Digest) -> Tag {
-        self.0.tag(&(node, receipt))
-    }
-
-    pub fn is_genuine(&self, node: NodeId, receipt: Digest, stamp: &Tag) -> bool {
-        self.0.verify(&(node, receipt), stamp)
-    }
+pub(crate) fn stamps(cluster_key: &MacKey) -> Vouchers<Digest> {
+    Vouchers(cluster_key.derive("stamp"), PhantomData)
 }
 
-/// A tag says that a node's Troxy gave this answer to a probe.
-pub(crate) struct Marks(MacKey);
+pub(crate) fn marks(cluster_key: &MacKey) -> Vouchers<Mark> {
+    Vouchers(cluster_key.derive("mark"), PhantomData)
+}
 
-impl Marks {
-    pub fn new(cluster_key: &MacKey) -> Self {
-        Self(cluster_key.derive("mark"))
+impl<T: Serialize> Vouchers<T> {
+    pub fn tag(&self, node: NodeId, value: &T) -> Tag {
+        self.0.tag(&(node, value))
     }
 
-    pub fn tag(&self, node: NodeId, mark: &Mark) -> Tag {
-        self.0.tag(&(node, mark))
-    }
-
-    pub fn is_genuine(&self, node: NodeId, mark: &Mark, tag: &Tag) -> bool {
-        self.0.verify(&(node, mark), tag)
+    pub fn is_genuine(&self, node: NodeId, value: &T, tag: &Tag) -> bool {
+        self.0.verify(&(node, value), tag)
     }
 }
 

@@ -18,7 +18,7 @@ use troika_wire::{Digest, MacKey, NodeId, Seat};
 
 use crate::fast_reads::FastReads;
 use crate::flight::{Ballot, Flight, Pending, Verdict};
-use crate::keys::{BundleTags, Stamps};
+use crate::keys::{self, BundleTags, Vouchers};
 use crate::messages::{Input, Out, Output, PeerMessage, Status, Ticket, Unavailable};
 
 const WAITING_REQUESTS_MAX: usize = 16 * 1024;
@@ -37,7 +37,7 @@ pub struct Troxy {
     fast_reads: FastReads,
     clock: UnixMs,
     bundle_tags: BundleTags,
-    stamps: Stamps,
+    stamps: Vouchers<Digest>,
     status: Status,
     published: Option<Status>,
     waiting: VecDeque<Pending>,
@@ -61,7 +61,7 @@ impl Troxy {
             fast_reads: FastReads::new(cluster_key),
             clock: 0,
             bundle_tags: BundleTags::new(cluster_key),
-            stamps: Stamps::new(cluster_key),
+            stamps: keys::stamps(cluster_key),
             status: Status { ordering, executed: 0 },
             published: None,
             waiting: VecDeque::new(),
@@ -208,7 +208,7 @@ impl Troxy {
             FromReplica::Executed { receipt, own_replies } => {
                 self.status.executed = receipt.order;
                 let digest = receipt.digest();
-                let stamp = self.stamps.stamp(self.seat.me, digest);
+                let stamp = self.stamps.tag(self.seat.me, &digest);
                 self.fast_reads.raise_mark(receipt.position());
                 self.count(now, self.seat.me, &receipt, digest, own_replies, out);
                 out.broadcast(PeerMessage::Receipt(receipt, stamp));
@@ -389,7 +389,7 @@ impl Stage for Troxy {
             }
             PeerMessage::Receipt(receipt, stamp) => {
                 let digest = receipt.digest();
-                if self.stamps.is_genuine(from, digest, &stamp) {
+                if self.stamps.is_genuine(from, &digest, &stamp) {
                     self.count(now, from, &receipt, digest, Vec::new(), out);
                 }
             }

@@ -34,6 +34,14 @@ pub struct SettingError {
     allowed: RangeInclusive<u64>,
 }
 
+pub(crate) fn check(
+    name: &'static str,
+    value: u64,
+    allowed: RangeInclusive<u64>,
+) -> Result<(), SettingError> {
+    if allowed.contains(&value) { Ok(()) } else { Err(SettingError { name, value, allowed }) }
+}
+
 impl Default for Settings {
     fn default() -> Self {
         Self {
@@ -49,13 +57,6 @@ impl Default for Settings {
 
 impl Settings {
     pub fn validate(&self) -> Result<(), SettingError> {
-        let check = |name, value, allowed: RangeInclusive<u64>| {
-            if allowed.contains(&value) {
-                Ok(())
-            } else {
-                Err(SettingError { name, value, allowed })
-            }
-        };
         check("pillars", self.pillars.into(), 1..=16)?;
         check("checkpoint_interval", self.checkpoint_interval, 1..=512)?;
         check("window", self.window, 2 * self.checkpoint_interval..=1024)?;

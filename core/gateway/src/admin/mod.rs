@@ -103,12 +103,20 @@ async fn json<T: DeserializeOwned>(visit: &Visit<'_>, body: &mut Incoming) -> Re
         .map_err(|error| Problem::bad_request(format!("The JSON is refused: {error}.")))
 }
 
-/// This node follows a change before it answers, and the others within a second.
+/// This node follows a change of hosts or settings before it answers, and the others within a second.
 async fn administer(visit: &Visit<'_>, order: Administration) -> Result<Answer, Problem> {
     let is_drawn_afresh =
         matches!(order, Administration::AddToken(..) | Administration::AddHost(..));
     let once = if is_drawn_afresh { None } else { visit.once(&order)? };
+    let is_followed = matches!(
+        order,
+        Administration::AddHost(..)
+            | Administration::RemoveHost(_)
+            | Administration::ChangeSettings(_)
+    );
     let answer = visit.order(&Operation::Administer(order), once).await?;
-    visit.node.follower.refresh(&visit.node.client).await.ok();
+    if is_followed {
+        visit.node.follower.refresh(&visit.node.client).await.ok();
+    }
     Ok(answer)
 }

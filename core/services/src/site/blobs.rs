@@ -12,7 +12,7 @@ use super::deadline::Deadline;
 use super::records::{Key, Records};
 
 const INLINE_BYTES_MAX: usize = 16 * 1024;
-pub const UPLOADS_MAX: usize = 1024;
+const UPLOADS_MAX: usize = 1024;
 /// A Troxy gives up its own stalled uploads sooner. This is for one that has died.
 const UPLOAD_IDLE_MS: UnixMs = 5 * 60 * 1000;
 /// A retired blob is kept long enough for a download at this rate, and a minute more.

@@ -22,10 +22,10 @@ pub fn get(records: &mut Records, scope: &Scope, path: &str) -> Result<Answer, R
     if is_private {
         scope.require(records, path, Access::Read)?;
     }
-    let serve = |name: &str, role, Resource { kind, modified, .. }| {
-        let Kind::Page(page) = kind else { return None };
-        let (modified, headers) =
-            (modified.max(scope.releases.rolled_back_at), rules.headers_for(name));
+    let serve = |name: &str, role, resource: Resource| {
+        let modified = scope.modified(&resource);
+        let Kind::Page(page) = resource.kind else { return None };
+        let headers = rules.headers_for(name);
         Some(Answer::Page(Served { page, modified, role, is_private, headers }))
     };
 
@@ -104,7 +104,7 @@ fn is_in_any(path: &str, folders: &[String]) -> bool {
 }
 
 fn outline(scope: &Scope, mut resource: Resource) -> Resource {
-    resource.modified = resource.modified.max(scope.releases.rolled_back_at);
+    resource.modified = scope.modified(&resource);
     if let Kind::Page(page) = &mut resource.kind {
         page.body = Body::Inline(Bytes::new());
     }

@@ -3,7 +3,9 @@
 use serde::{Deserialize, Serialize};
 use troika_wire::bundle::UnixMs;
 use troika_wire::envelope::Credential;
-use troika_wire::site::{Access, FolderId, Grant, PATH_BYTES_MAX, Refusal, Target, is_within};
+use troika_wire::site::{
+    Access, FolderId, Grant, PATH_BYTES_MAX, Refusal, Resource, Target, is_within,
+};
 
 use super::records::{Key, Records};
 use super::releases;
@@ -70,6 +72,11 @@ impl<'a> Scope<'a> {
             is_within(path, &grant.prefix) && grant.host.is_none_or(|host| host == self.site)
         });
         if is_allowed { Ok(()) } else { Err(Refusal::Forbidden) }
+    }
+
+    /// When clients are told that it was modified.
+    pub fn modified(&self, resource: &Resource) -> UnixMs {
+        resource.modified.max(self.releases.rolled_back_at)
     }
 
     pub fn is_live(&self) -> bool {

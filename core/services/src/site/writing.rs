@@ -188,9 +188,7 @@ impl<'a> Writer<'a> {
         records: &mut Records,
         current: Option<&Resource>,
     ) -> Result<(), Refusal> {
-        let rolled_back_at = self.scope.releases.rolled_back_at;
-        let current =
-            current.map(|resource| (resource.page(), resource.modified.max(rolled_back_at)));
+        let current = current.map(|resource| (resource.page(), self.scope.modified(resource)));
         let claims = &self.conditions.claims;
         let hold = self.conditions.is_as_expected(current)
             && !self.conditions.is_known(current)

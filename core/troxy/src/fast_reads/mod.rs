@@ -19,14 +19,14 @@ use self::history::History;
 use self::monitor::Monitor;
 use self::probes::Probes;
 use crate::flight::Pending;
-use crate::keys::Marks;
+use crate::keys::{self, Vouchers};
 use crate::messages::{Mark, Nonce, Out, Output, PeerMessage};
 
 const PROBE_PATIENCE_TICKS: u32 = 2;
 
 pub struct FastReads {
     mark: Position,
-    marks: Marks,
+    marks: Vouchers<Mark>,
     cache: Cache,
     history: History,
     monitor: Monitor,
@@ -39,7 +39,7 @@ impl FastReads {
     pub fn new(cluster_key: &MacKey) -> Self {
         let mut fast_reads = Self {
             mark: Position::default(),
-            marks: Marks::new(cluster_key),
+            marks: keys::marks(cluster_key),
             cache: Cache::default(),
             history: History::default(),
             monitor: Monitor::default(),

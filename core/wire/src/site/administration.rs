@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::Digest;
 use crate::cache::{CacheMode, CacheSettings};
 use crate::envelope::Credential;
+use crate::settings::check;
+use crate::{Digest, SettingError};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Administration {
@@ -97,6 +98,12 @@ impl SiteSettings {
             window_ms: self.cache_window_ms,
             bytes: self.cache_bytes,
         }
+    }
+
+    pub fn validate(&self) -> Result<(), SettingError> {
+        check("cache_threshold_percent", self.cache_threshold_percent.into(), 0..=100)?;
+        check("cache_window_ms", self.cache_window_ms.into(), 100..=3_600_000)?;
+        check("cache_bytes", self.cache_bytes, 0..=16 << 30)
     }
 
     #[must_use]
