@@ -63,6 +63,10 @@ impl Snapshots {
         }
     }
 
+    pub fn forget_between(&mut self, low: Order, high: Order) {
+        self.by_order.retain(|order, _| *order <= low || *order >= high);
+    }
+
     pub fn ask(&mut self, peer: NodeId, checkpoint: Checkpoint, mut places: Vec<Place>) {
         places.truncate(PLACES_PER_FETCH_MAX);
         self.asked.insert(peer, (checkpoint, places));

@@ -151,6 +151,11 @@ impl World {
         self.blocked = Some(Box::new(filter));
     }
 
+    /// Holds up what one stage of a node tells another.
+    pub fn stall(&mut self, node: NodeId, from: Port, to: Port, duration: Duration) {
+        self.channels.insert((node.index(), from, to), self.now + duration);
+    }
+
     pub fn crash(&mut self, node: NodeId) {
         self.power_off(node.index());
     }

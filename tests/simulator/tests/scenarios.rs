@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 use troika_hybster::messages::Message;
-use troika_simulator::{World, run_seed};
+use troika_simulator::{Port, World, run_seed};
 use troika_wire::{NodeId, Settings};
 
 const LEADER: NodeId = NodeId(0);
@@ -208,5 +208,23 @@ fn a_follower_that_the_leader_leaves_out_keeps_up_between_ticks() {
         wait_ms(&mut world, 5);
         let [head, reached] = [NODES[1], NODES[2]].map(|node| world.status(node).unwrap().executed);
         assert!(reached + 2 * settings.window >= head, "{reached} of {head}");
+    }
+}
+
+#[test]
+fn execution_that_hears_only_one_pillar_holds_no_more_for_it_and_catches_up() {
+    let settings =
+        Settings { pillars: 2, checkpoint_interval: 2, window: 8, ..Settings::default() };
+    for silent in 0..2 {
+        let mut world = World::new(1, 3, settings, &[]).unwrap();
+        world.stall(NODES[2], Port::Lane(silent), Port::Executor, Duration::from_secs(8));
+        for _ in 0..1000 {
+            world.write(NODES[1], 0);
+            wait_ms(&mut world, 10);
+        }
+        world.crash(NODES[1]);
+        let write = world.write(NODES[2], 0);
+        wait_ms(&mut world, 3000);
+        assert!(world.result(write).is_some());
     }
 }

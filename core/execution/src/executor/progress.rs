@@ -29,14 +29,27 @@ impl<S: Service> Executor<S> {
             out.output(Output::Notary(NotaryCall::CheckBundles(position, batch.seals())));
             self.committed.insert(order, Committed { batch, proof, genuine: None });
         }
+        // Ordering decides within two windows of its stable checkpoint, so a goal at least that
+        // near is on its way, however late.
+        if let Some((newest, _)) = self.committed.last_key_value() {
+            self.forget_far_below(newest.saturating_sub(2 * self.seat.settings.window));
+        }
+    }
+
+    /// A state transfer will bridge what is dropped here.
+    fn forget_far_below(&mut self, goal: Order) {
+        let oldest = goal.saturating_sub(2 * self.seat.settings.window);
+        while let Some(first) = self.committed.first_entry().filter(|first| *first.key() < oldest) {
+            first.remove();
+        }
+        self.snapshots.forget_between(self.resting.0.checkpoint().order, oldest);
     }
 
     pub(super) fn aim_at(&mut self, now: Time, goal: Landmark, out: &mut Out) {
         if goal.position().epoch != self.goal.position().epoch {
             self.committed.clear();
         }
-        let too_old = goal.checkpoint().order.saturating_sub(2 * self.seat.settings.window);
-        self.committed = self.committed.split_off(&too_old);
+        self.forget_far_below(goal.checkpoint().order);
         self.catch_up.take_if(|_| self.snapshots.find(goal.checkpoint()).is_some());
         if let Some(catch_up) = &mut self.catch_up {
             catch_up.note_goal(now, goal.clone(), out);
