@@ -1,28 +1,37 @@
 export PATH := $(PATH):$(HOME)/.cargo/bin:/usr/sbin:$(CURDIR)/target/peers/usr/sbin:$(CURDIR)/target/peers/usr/bin
 
 SEEDS := 10000
+MODE = $(if $(filter SIM,$(SGX_MODE)),sgx-sim,sgx)
+ALTERED := troika-lying-replica troika-diverging-replica troika-wrong-clock-replica
+PROGRAMS := --bin troika --bin troika-single --bin troika-trusted --bin troika-replica
 BROWSER := tests/browser
 JUDGE := tests/cluster/judge
 CLUSTER_TESTS := cargo test --locked --workspace --test cluster --
 
-.PHONY: build run test test-full bench lint test-tools
+.PHONY: build run enclave test test-full test-enclave bench lint test-tools
 .NOTPARALLEL:
 
 build:
 	@tools/install build
-	cargo build --locked --release --bin troika --bin troika-replica
+	cargo build --locked --release $(PROGRAMS)
 
 run: build
 	exec target/release/troika dev --dir .troika
+
+enclave: SGX_MODE ?= HW
+enclave: build
+	SGX_MODE=$(SGX_MODE) occlum-image/build dist/enclave-$(MODE)
 
 test: lint target/debug/troika-judge
 	cargo build --locked --workspace
 	cargo test --locked --workspace
 	target/debug/troika-simulator --count 300
 	npm --prefix $(BROWSER) test
+	@echo "Skipped all that needs Occlum, which \`make test-enclave\` runs."
 
 test-full: test
 	$(CLUSTER_TESTS) --ignored --test-threads 1
+	TROIKA_TEST_ISOLATION=split $(CLUSTER_TESTS)
 	TROIKA_TEST_REPLICAS=5 TROIKA_TEST_PILLARS=1 $(CLUSTER_TESTS) --test-threads 1
 	TROIKA_TEST_REPLICAS=7 TROIKA_TEST_PILLARS=3 $(CLUSTER_TESTS) --test-threads 1
 	tests/planted/run
@@ -30,10 +39,24 @@ test-full: test
 	cargo build --locked --release --bin troika-simulator
 	target/release/troika-simulator --seed 300 --count $(SEEDS)
 
+# On hardware: make test-enclave SGX_MODE=HW PCCS=https://HOST:8081 [POLICY=FILE]
+test-enclave: SGX_MODE ?= SIM
+test-enclave: export TROIKA_TEST_MODE = $(MODE)
+test-enclave: export TROIKA_TEST_BUNDLE = $(CURDIR)/dist/enclave-$(MODE)
+test-enclave: export TROIKA_TEST_ALTERED = $(CURDIR)/target/altered-$(MODE)
+test-enclave: export TROIKA_TEST_PCCS = $(PCCS)
+test-enclave: export TROIKA_TEST_POLICY = $(abspath $(POLICY))
+test-enclave: enclave target/debug/troika-judge
+	SGX_MODE=$(SGX_MODE) occlum-image/build "$$TROIKA_TEST_ALTERED" $(ALTERED)
+	target/release/troika doctor --mode $(MODE) $(addprefix --pccs ,$(PCCS)) $(addprefix --policy ,$(POLICY))
+	cargo build --locked --workspace
+	TROIKA_TEST_ISOLATION=split $(CLUSTER_TESTS) --test-threads 1
+	TROIKA_TEST_ISOLATION=single $(CLUSTER_TESTS) --test-threads 1
+
 bench:
 	@tools/install build
 	@tools/install bench
-	cargo build --locked --release --bin troika --bin troika-replica --bin troika-empty-replica --bin troika-bench
+	cargo build --locked --release $(PROGRAMS) --bin troika-empty-replica --bin troika-bench
 	target/release/troika-bench --json target/bench.json
 
 lint: test-tools $(BROWSER)/node_modules/.package-lock.json

@@ -7,8 +7,10 @@ use anyhow::Context;
 use openssl::pkey::{HasPublic, PKey, PKeyRef, Private};
 use openssl::x509::X509;
 use troika_agent::files::{self, PRIVATE, PUBLIC};
-use troika_attest::certificates::{Purpose, generate_tls_key, issue};
-use troika_attest::{SigningKey, random};
+use troika_platform::certificates::{Purpose, generate_tls_key, issue};
+use troika_platform::{SigningKey, random};
+
+pub const ADMINISTRATOR_KEY: &str = "administrator-key.pem";
 
 pub struct Authority {
     pub administrator: SigningKey,
@@ -22,7 +24,7 @@ impl Authority {
     /// Makes the files only for a new cluster. In an old one a missing key is a loss to report.
     pub fn open(dir: &Path, is_new: bool) -> anyhow::Result<Self> {
         let file = |name: &str, mode| KeptFile { path: dir.join(name), mode, is_new };
-        let administrator = file("administrator-key.pem", PRIVATE)
+        let administrator = file(ADMINISTRATOR_KEY, PRIVATE)
             .load(|| Ok(SigningKey::generate()?.to_pem()?), |pem| Ok(SigningKey::from_pem(pem)?))?;
         let ca_key = file("ca-key.pem", PRIVATE).load(
             || Ok(generate_tls_key()?.private_key_to_pem_pkcs8()?),
@@ -47,6 +49,12 @@ impl Authority {
         let certificate = issue(Purpose::LoopbackServer, name, key, &self.ca_key, Some(&self.ca))?;
         Ok(String::from_utf8(certificate.to_pem()?)?)
     }
+}
+
+pub fn read_administrator(path: &Path) -> anyhow::Result<SigningKey> {
+    let pem = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+    let key = SigningKey::from_pem(files::decode_text(&pem).as_bytes());
+    key.with_context(|| format!("cannot use {}", path.display()))
 }
 
 fn parse_token(bytes: &[u8]) -> anyhow::Result<String> {

@@ -1,37 +1,48 @@
 //! Forming a cluster: check each node's evidence, sign a charter, have the first node draw the
 //! cluster's secret, and bring every node its copy.
 
+use std::time::{Duration, SystemTime};
+
 use anyhow::{Context, bail, ensure};
 use hyper::Method;
 use openssl::pkey::PKey;
 use serde::de::DeserializeOwned;
-use troika_api::{COMMANDS_ROUTE, Charter, Command, CommandResult, EVIDENCE_ROUTE, Evidence, Mode};
-use troika_attest::verify_evidence;
+use tokio::time::timeout;
+use troika_api::{
+    COMMANDS_ROUTE, Charter, Command, CommandResult, EVIDENCE_ROUTE, Evidence, SignedCommand,
+};
+use troika_attest::{Terms, Verifier};
 use troika_wire::{Digest, Settings};
 
 use crate::NodeEntry;
 use crate::authority::Authority;
-use crate::https::Client;
+use troika_agent::client::Client;
+
+const CALL_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub async fn form(
     client: &Client,
     authority: &Authority,
     nodes: &[NodeEntry],
     settings: Settings,
+    terms: Terms<'_>,
+    verifier: &Verifier,
 ) -> anyhow::Result<()> {
-    let mode = Mode::Native;
+    let Terms { mode, isolation, policy } = terms;
     let mut members = Vec::new();
     for node in nodes {
         let evidence = evidence(client, node).await?;
-        verify_evidence(&evidence, mode).with_context(|| format!("node {} is refused", node.id))?;
+        verifier
+            .examine(&evidence, terms, SystemTime::now())
+            .with_context(|| format!("node {} is refused", node.id))?;
         members.push(evidence);
     }
     let token_digest = Digest::of_bytes(authority.token.as_bytes());
-    let charter = Charter { mode, members, settings, token_digest };
+    let charter =
+        Charter { mode, isolation, policy: policy.clone(), members, settings, token_digest };
 
-    let command = async |node: &NodeEntry, command: Command| {
-        let body = serde_json::to_vec(&authority.administrator.sign_command(command)?)?;
-        call::<CommandResult>(client, node, Method::POST, COMMANDS_ROUTE, body).await
+    let command = async |node: &NodeEntry, unsigned: Command| {
+        command(client, node, &authority.administrator.sign_command(unsigned)?).await
     };
     let founder = nodes.first().context("there are no nodes")?;
     let CommandResult::Founded(secrets) =
@@ -56,6 +67,14 @@ pub async fn evidence(client: &Client, node: &NodeEntry) -> anyhow::Result<Evide
     call(client, node, Method::GET, EVIDENCE_ROUTE, Vec::new()).await
 }
 
+pub async fn command(
+    client: &Client,
+    node: &NodeEntry,
+    signed: &SignedCommand,
+) -> anyhow::Result<CommandResult> {
+    call(client, node, Method::POST, COMMANDS_ROUTE, serde_json::to_vec(signed)?).await
+}
+
 async fn call<T: DeserializeOwned>(
     client: &Client,
     node: &NodeEntry,
@@ -63,7 +82,11 @@ async fn call<T: DeserializeOwned>(
     route: &str,
     body: Vec<u8>,
 ) -> anyhow::Result<T> {
-    let response = client.connect(&node.console, None).await?.send(method, route, body).await?;
+    let exchange =
+        async { client.connect(&node.console, None).await?.send(method, route, body).await };
+    let response = timeout(CALL_TIMEOUT, exchange)
+        .await
+        .with_context(|| format!("node {} does not answer", node.id))??;
     if !response.status().is_success() {
         let body: serde_json::Value = serde_json::from_slice(response.body()).unwrap_or_default();
         bail!(

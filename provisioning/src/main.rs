@@ -1,55 +1,9 @@
 //! The `troika` command.
 
-use std::io::Write;
-use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
-use troika_provisioning::{commands, dev};
-
-/// A Byzantine-fault-tolerant HTTPS service.
-#[derive(Parser)]
-#[command(name = "troika", version)]
-struct Arguments {
-    /// The cluster to work on
-    #[arg(long, global = true, value_name = "FILE", default_value = ".troika/cluster.json")]
-    cluster: PathBuf,
-    #[command(subcommand)]
-    command: Command,
-}
-
-#[derive(Subcommand)]
-enum Command {
-    /// Run a cluster on this machine, creating it if need be
-    Dev(dev::Options),
-    /// Run one node in the foreground
-    Node {
-        /// The node's folder, with its node.toml
-        #[arg(long)]
-        dir: PathBuf,
-    },
-    #[command(flatten)]
-    OnCluster(commands::Command),
-}
+use troika_attest::Verifier;
 
 fn main() -> ExitCode {
-    match run(Arguments::parse()) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            writeln!(std::io::stderr(), "troika: {error:#}").ok();
-            ExitCode::FAILURE
-        }
-    }
-}
-
-fn run(Arguments { cluster, command }: Arguments) -> anyhow::Result<()> {
-    troika_runtime::process::prepare();
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    tokio::task::LocalSet::new().block_on(&runtime, async {
-        match command {
-            Command::Dev(options) => dev::run(options).await,
-            Command::OnCluster(command) => command.run(&cluster).await,
-            Command::Node { dir } => troika_agent::run(&dir).await,
-        }
-    })
+    troika_provisioning::cli::main(&Verifier::INTEL)
 }

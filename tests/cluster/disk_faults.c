@@ -1,4 +1,4 @@
-// Preloaded into a replica. While $DISK_FAULTS/hang exists every sync waits, and while
+// Preloaded into a node. While $DISK_FAULTS/hang exists every sync waits, and while
 // $DISK_FAULTS/fail exists every sync fails, and adds its process and file to that file.
 
 #define _GNU_SOURCE

@@ -13,9 +13,9 @@ use serde_json::{Value, json};
 use tokio::task::spawn_local;
 use tokio::time::timeout;
 use troika_api::{COMMANDS_ROUTE, EVIDENCE_ROUTE};
-use troika_runtime::https::Respond;
+use troika_https::Respond;
 
-use crate::program::Program;
+use crate::node::Node;
 
 const COMMAND_BYTES_MAX: usize = 1024 * 1024;
 
@@ -24,7 +24,7 @@ const COMMAND_TIMEOUT: Duration = Duration::from_secs(60);
 type Refusal = (StatusCode, String);
 
 #[derive(Clone)]
-pub struct Api(pub Rc<Program>);
+pub struct Api(pub Rc<Node>);
 
 impl Respond for Api {
     type Body = Full<Bytes>;
@@ -34,10 +34,10 @@ impl Respond for Api {
     }
 }
 
-async fn route(program: Rc<Program>, request: Request<Incoming>) -> Response<Full<Bytes>> {
+async fn route(node: Rc<Node>, request: Request<Incoming>) -> Response<Full<Bytes>> {
     let outcome = match (request.method(), request.uri().path()) {
-        (&Method::GET, EVIDENCE_ROUTE) => Ok(json!(program.evidence)),
-        (&Method::POST, COMMANDS_ROUTE) => command(program, request.into_body()).await,
+        (&Method::GET, EVIDENCE_ROUTE) => Ok(json!(node.evidence())),
+        (&Method::POST, COMMANDS_ROUTE) => command(node, request.into_body()).await,
         _ => Err((
             StatusCode::NOT_FOUND,
             format!("the routes are GET {EVIDENCE_ROUTE} and POST {COMMANDS_ROUTE}"),
@@ -53,7 +53,7 @@ async fn route(program: Rc<Program>, request: Request<Incoming>) -> Response<Ful
     response
 }
 
-async fn command(program: Rc<Program>, body: Incoming) -> Result<Value, Refusal> {
+async fn command(node: Rc<Node>, body: Incoming) -> Result<Value, Refusal> {
     let bad = |why: String| (StatusCode::BAD_REQUEST, why);
     let Ok(Ok(body)) =
         timeout(COMMAND_TIMEOUT, Limited::new(body, COMMAND_BYTES_MAX).collect()).await
@@ -64,7 +64,7 @@ async fn command(program: Rc<Program>, body: Incoming) -> Result<Value, Refusal>
     let command = command.map_err(|error| bad(format!("the command is malformed: {error}")))?;
 
     // In a task of its own, so that a client that hangs up cannot leave an exchange half done.
-    let exchange = spawn_local(async move { program.command(command).await });
+    let exchange = spawn_local(async move { node.command(command).await });
     match exchange.await.map_err(anyhow::Error::from).flatten() {
         Ok(Ok(result)) => Ok(json!(result)),
         Ok(Err(refusal)) => Err((StatusCode::FORBIDDEN, refusal)),

@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use serde::{Deserialize, Serialize};
-use troika_api::{Clients, PublicKey};
+use troika_api::{Clients, Isolation, Mode, PublicKey};
 
-use crate::files;
+use crate::{CollateralSource, files};
 
 const FILE: &str = "node.toml";
 
@@ -22,7 +22,14 @@ pub struct NodeConfig {
     pub peers: Vec<String>,
     /// Whose commands a new node takes.
     pub administrator: PublicKey,
-    /// The replica program, if it is not `troika-replica` beside `troika`.
+    #[serde(default)]
+    pub mode: Mode,
+    pub isolation: Option<Isolation>,
+    /// What `make enclave` made. The `sgx` modes run its enclaves.
+    pub bundle: Option<PathBuf>,
+    pub collateral: Option<CollateralSource>,
+    /// Runs in place of each compartment's own program, and gets the role as its argument. With a
+    /// bundle, it is a path inside the enclave.
     pub program: Option<PathBuf>,
     /// A plain port that only redirects.
     pub http: Option<SocketAddr>,
@@ -34,6 +41,10 @@ pub struct NodeConfig {
 
 impl NodeConfig {
     pub const FORMAT: u32 = 1;
+
+    pub fn isolation(&self) -> Isolation {
+        self.isolation.unwrap_or(self.mode.default_isolation())
+    }
 
     pub fn load(dir: &Path) -> anyhow::Result<Self> {
         let missing =

@@ -1,13 +1,16 @@
 //! A node's folder, held by one agent at a time.
 
 use std::fs::File;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
 use openssl::pkey::PKey;
 use openssl::x509::X509;
+use troika_api::Role;
 use troika_api::control::Sealed;
-use troika_attest::certificates::{KeyAndChain, Purpose, generate_tls_key, self_signed};
+use troika_platform::certificates::{KeyAndChain, Purpose, generate_tls_key, self_signed};
+use troika_wire::Digest;
 
 use crate::files;
 
@@ -16,6 +19,8 @@ pub const CONSOLE_KEY: &str = "console-key.pem";
 const HOST_SECRET: &str = "host-secret";
 const HOST_SECRET_HEADER: &[u8] = b"TROIKA\x00\x01";
 pub const SEALED: &str = "identity.sealed";
+pub const REPLICA_SEALED: &str = "replica.sealed";
+pub const DATA: &str = "data";
 
 pub struct Folder {
     pub dir: PathBuf,
@@ -27,15 +32,24 @@ impl Folder {
         Ok(Self { dir: dir.to_owned(), _lock: files::lock(dir, "`troika node`")? })
     }
 
-    pub fn sealed(&self) -> anyhow::Result<Option<Sealed>> {
-        Ok(files::read_if_present(&self.dir.join(SEALED))?.map(Sealed))
+    pub fn sealed(&self, role: Role) -> anyhow::Result<Option<Sealed>> {
+        Ok(files::read_if_present(&self.sealed_path(role))?.map(Sealed))
     }
 
-    pub fn store_sealed(&self, Sealed(bytes): &Sealed) -> anyhow::Result<()> {
-        files::write_atomically(&self.dir.join(SEALED), bytes, files::PRIVATE)
+    pub fn store_sealed(&self, role: Role, Sealed(bytes): &Sealed) -> anyhow::Result<()> {
+        files::write_atomically(&self.sealed_path(role), bytes, files::PRIVATE)
     }
 
-    pub fn host_secret(&self) -> anyhow::Result<[u8; 32]> {
+    /// Stands in for the processor's key where there is no enclave.
+    pub fn sealing_key(&self, role: Role) -> anyhow::Result<[u8; 32]> {
+        Ok(Digest::of("sealing", &(self.host_secret()?, role)).0)
+    }
+
+    fn sealed_path(&self, role: Role) -> PathBuf {
+        self.dir.join(if role == Role::Replica { REPLICA_SEALED } else { SEALED })
+    }
+
+    fn host_secret(&self) -> anyhow::Result<[u8; 32]> {
         let path = self.dir.join(HOST_SECRET);
         if let Some(bytes) = files::read_if_present(&path)? {
             let secret =
@@ -43,10 +57,13 @@ impl Folder {
             return secret
                 .with_context(|| format!("{} is damaged, or of a newer format", path.display()));
         }
-        if self.sealed()?.is_some() {
-            bail!("{} is missing, and {SEALED} cannot be read without it", path.display());
+        if self.sealed(Role::Trusted)?.is_some() {
+            bail!(
+                "{} is missing, and {SEALED} cannot be read without it; or the node was not created in native mode",
+                path.display()
+            );
         }
-        let secret = troika_attest::random()?;
+        let secret = troika_platform::random()?;
         files::write_atomically(&path, &[HOST_SECRET_HEADER, &secret].concat(), files::PRIVATE)?;
         Ok(secret)
     }
@@ -69,4 +86,13 @@ impl Folder {
             key: key.with_context(|| format!("{CONSOLE_KEY} has no unencrypted key in PEM"))?,
         })
     }
+}
+
+/// Makes the names in a node's folder and in its data folder last.
+pub fn sync(dir: &Path) -> std::io::Result<()> {
+    match File::open(dir.join(DATA)) {
+        Err(error) if error.kind() == ErrorKind::NotFound => {}
+        data => data?.sync_all()?,
+    }
+    File::open(dir)?.sync_all()
 }

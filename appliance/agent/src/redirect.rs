@@ -8,7 +8,7 @@ use hyper::body::Incoming;
 use hyper::header::{HOST, HeaderValue, LOCATION};
 use hyper::http::uri::Authority;
 use hyper::{Method, Request, Response, StatusCode};
-use troika_runtime::https::Respond;
+use troika_https::Respond;
 
 #[derive(Clone)]
 pub struct Redirect {

@@ -3,12 +3,14 @@
 use serde::{Deserialize, Serialize};
 use troika_wire::{Digest, Settings};
 
-use crate::{Evidence, Mode, Signature};
+use crate::{Evidence, Isolation, Mode, Policy, PolicyOrder, Signature};
 
 /// Defines a cluster. It names the start of each node that is to take it, so it cannot be replayed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Charter {
     pub mode: Mode,
+    pub isolation: Isolation,
+    pub policy: Policy,
     /// A member's position is its node id.
     pub members: Vec<Evidence>,
     pub settings: Settings,
@@ -38,6 +40,7 @@ pub enum Command {
         secret: WrappedSecret,
         certificate_chain_pem: String,
     },
+    SetPolicy(PolicyOrder),
 }
 
 impl Command {
@@ -59,4 +62,5 @@ pub enum CommandResult {
     /// One for each member.
     Founded(Vec<WrappedSecret>),
     Joined,
+    PolicySet,
 }

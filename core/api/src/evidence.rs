@@ -1,30 +1,10 @@
 //! What a node shows about itself before it is trusted with a secret.
 
-use std::fmt;
-
 use serde::{Deserialize, Serialize};
 use troika_wire::Incarnation;
 use troika_wire::codec::byte_array;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Mode {
-    /// In a hardware enclave. The only mode that is attested.
-    Sgx,
-    SgxSim,
-    /// In no enclave: it tolerates crashes and corruption, but not a hostile host.
-    Native,
-}
-
-impl fmt::Display for Mode {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.write_str(match self {
-            Self::Sgx => "sgx",
-            Self::SgxSim => "sgx-sim",
-            Self::Native => "native",
-        })
-    }
-}
+use crate::{Enclave, Isolation, Mode};
 
 /// Ed25519 for signing, X25519 for exchange.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -44,6 +24,23 @@ pub struct Identity {
     /// The public half of the HTTPS key, in DER.
     #[serde(with = "hex")]
     pub tls_key: Vec<u8>,
+    /// Stands for the program in its links to other nodes.
+    pub link_key: PublicKey,
+    /// In `split`, where the rest is the trusted part's.
+    pub replica: Option<Sibling>,
+}
+
+impl Identity {
+    pub fn isolation(&self) -> Isolation {
+        if self.replica.is_some() { Isolation::Split } else { Isolation::Single }
+    }
+}
+
+/// One start of another compartment of the same node, as the processor reported it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Sibling {
+    pub enclave: Option<Enclave>,
+    pub link_key: PublicKey,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -51,7 +48,35 @@ pub struct Evidence {
     pub identity: Identity,
     /// By the node key.
     pub signature: Signature,
-    /// The platform's word on the identity. Empty in native mode.
+    /// The platform's word on the identity: a DCAP quote in `sgx`, a report that proves nothing in
+    /// `sgx-sim`, and empty in `native`.
     #[serde(with = "hex")]
     pub quote: Vec<u8>,
+    pub collateral: Option<Collateral>,
+}
+
+/// What Intel says of a platform and its quoting enclave. It is signed, so anyone may carry it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Collateral {
+    pub pck_crl_issuer_chain: String,
+    #[serde(with = "hex")]
+    pub root_ca_crl: Vec<u8>,
+    #[serde(with = "hex")]
+    pub pck_crl: Vec<u8>,
+    pub tcb_info_issuer_chain: String,
+    pub tcb_info: String,
+    #[serde(with = "hex")]
+    pub tcb_info_signature: Vec<u8>,
+    pub qe_identity_issuer_chain: String,
+    pub qe_identity: String,
+    #[serde(with = "hex")]
+    pub qe_identity_signature: Vec<u8>,
+}
+
+/// The body of `GET /_troika/evidence`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SiteEvidence {
+    pub evidence: Evidence,
+    /// For a host name with a certificate of its own: the node key's word that it holds its key.
+    pub imported_key: Option<Signature>,
 }

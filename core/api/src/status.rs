@@ -1,10 +1,12 @@
 //! The body of `GET /_troika/status`.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use troika_wire::health::{Alarm, Phase};
 use troika_wire::{Epoch, NodeId, Order, View};
 
-use crate::Mode;
+use crate::{Isolation, Makeup, Mode, PolicyOrder};
 
 /// One node's own view of things. Nothing in it is voted on.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -22,4 +24,17 @@ pub struct NodeStatus {
     pub leader: Option<NodeId>,
     pub changing_view: bool,
     pub executed: Order,
+    pub attestation: AttestationStatus,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AttestationStatus {
+    pub isolation: Isolation,
+    pub in_force: PolicyOrder,
+    pub makeup: Makeup,
+    pub collateral_alarm: Option<String>,
+    /// The nodes whose evidence this one last refused, and why.
+    pub refused: BTreeMap<NodeId, String>,
+    /// The nodes that last refused this one's, in their own words.
+    pub refused_by: BTreeMap<NodeId, String>,
 }

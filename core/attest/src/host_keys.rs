@@ -3,10 +3,11 @@
 use openssl::asn1::Asn1Time;
 use openssl::pkey::PKey;
 use openssl::x509::X509;
+use troika_platform::certificates::KeyAndChain;
+use troika_platform::{Error::Unsealable, cipher};
 use troika_wire::MacKey;
 
-use crate::certificates::KeyAndChain;
-use crate::{Error, cipher};
+use crate::Error;
 
 pub struct HostKeys([u8; 32]);
 
@@ -34,7 +35,7 @@ impl HostKeys {
     }
 
     pub fn open(&self, host: &str, sealed: &[u8]) -> Result<KeyAndChain, Error> {
-        parse(&cipher::decrypt(&self.0, host.as_bytes(), sealed).ok_or(Error::Unsealable)?)
+        parse(&cipher::decrypt(&self.0, host.as_bytes(), sealed).ok_or(Unsealable)?)
     }
 }
 

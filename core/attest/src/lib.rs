@@ -1,15 +1,19 @@
-//! Who a node is, how it shows that, and how secrets reach it and rest with it.
+//! Who a node is, how it shows that, whom it believes, and how secrets reach it.
 
-pub mod certificates;
-mod cipher;
+mod collateral;
 mod error;
+mod examination;
 mod host_keys;
-mod keys;
-mod platform;
+mod keeper;
+mod peers;
+pub mod policy;
+mod quotes;
 mod vault;
 
-pub use error::Error;
+pub use collateral::ALARM_BEFORE_EXPIRY;
+pub use error::{Error, Refusal};
+pub use examination::Terms;
 pub use host_keys::HostKeys;
-pub use keys::{SigningKey, random};
-pub use platform::{Native, Platform, verify_evidence};
-pub use vault::{Enrolment, Outfit, Vault};
+pub use keeper::Keeper;
+pub use quotes::{Genuine, Verifier, platform_of, validity};
+pub use vault::{Enrolment, Vault, is_imported_key};

@@ -4,9 +4,8 @@ mod log;
 pub mod segment;
 mod sqlite;
 
-use std::fs::{self, File};
-use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+use std::{fs, io};
 
 use troika_execution::Recovered;
 use troika_store::{Store, StoreError};
@@ -22,6 +21,8 @@ const SET_ASIDE: [(&str, Trouble); 2] =
     [("damaged", Trouble::Damaged), ("diverged", Trouble::Diverged)];
 /// A node with less room would be admitted only to fail again at once.
 const ROOM_BYTES: usize = 8 * 1024 * 1024;
+
+type SyncFolders = fn() -> io::Result<()>;
 
 #[derive(Debug)]
 pub enum OpenError {
@@ -40,6 +41,8 @@ impl From<StoreError> for OpenError {
 pub struct Disk {
     pub dir: PathBuf,
     pub key: MacKey,
+    /// Makes the names in `dir` and in its data folder last.
+    pub sync_folders: SyncFolders,
 }
 
 impl Disk {
@@ -66,7 +69,7 @@ impl Disk {
             Some(_) => fs::remove_dir_all(&data),
             None => fs::rename(&data, self.dir.join(name)),
         };
-        moved.and_then(|()| sync_dir(&self.dir)).map_err(unavailable("set the data aside"))
+        moved.and_then(|()| (self.sync_folders)()).map_err(unavailable("set the data aside"))
     }
 
     /// Call it once a state from the peers is saved.
@@ -83,7 +86,7 @@ impl Disk {
     fn open_data(&self) -> Result<(Recovered, Log), OpenError> {
         let data = self.dir.join(DATA);
         fs::create_dir_all(&data)
-            .and_then(|()| sync_dir(&self.dir))
+            .and_then(|()| (self.sync_folders)())
             .map_err(unavailable("make the data folder"))?;
         let probe = data.join("room");
         let has_room = fs::write(&probe, vec![0; ROOM_BYTES]);
@@ -92,13 +95,9 @@ impl Disk {
 
         let (state, label) =
             Store::open(Sqlite::open(&data.join("state.db"), &self.key.derive("database"))?)?;
-        let (log, appended) = Log::open(&data, self.key.derive("log"))?;
+        let (log, appended) = Log::open(&data, self.key.derive("log"), self.sync_folders)?;
         Ok((Recovered { state, label, log: appended, trouble: self.trouble() }, log))
     }
-}
-
-fn sync_dir(dir: &Path) -> io::Result<()> {
-    File::open(dir)?.sync_all()
 }
 
 fn unavailable(action: &str) -> impl Fn(io::Error) -> StoreError {

@@ -12,7 +12,7 @@ use troika_wire::epoch::Position;
 use troika_wire::{Epoch, MacKey};
 
 use crate::segment::{self, Chain};
-use crate::{OpenError, sync_dir, unavailable};
+use crate::{OpenError, SyncFolders, unavailable};
 
 /// A smaller file is not worth the three syncs of starting another.
 const ROTATE_BYTES: usize = 256 * 1024;
@@ -21,6 +21,7 @@ const ROTATE_BYTES: usize = 256 * 1024;
 pub struct Log {
     dir: PathBuf,
     key: MacKey,
+    sync_folders: SyncFolders,
     floor: Epoch,
     /// The highest position in each closed file.
     closed: BTreeMap<u64, Position>,
@@ -38,7 +39,11 @@ struct Segment {
 impl Log {
     /// What can be read is not always on disk: the last run may have ended on a failed fsync, or
     /// before one. Only its last append can be in that state, so that is copied to a new file.
-    pub(crate) fn open(dir: &Path, key: MacKey) -> Result<(Self, Append), OpenError> {
+    pub(crate) fn open(
+        dir: &Path,
+        key: MacKey,
+        sync_folders: SyncFolders,
+    ) -> Result<(Self, Append), OpenError> {
         let (mut closed, mut appends) = (BTreeMap::new(), Vec::<Append>::new());
         for number in numbers(dir).map_err(unavailable("list the log"))? {
             let bytes = fs::read(path(dir, number)).map_err(unavailable("read the log"))?;
@@ -56,13 +61,14 @@ impl Log {
 
         let next = closed.keys().last().map_or(1, |last| last.saturating_add(1));
         let begin = || {
-            let mut open = Segment::create(dir, &key, next, all.floor)?;
+            let mut open = Segment::create(dir, &key, next, all.floor, sync_folders)?;
             last.iter().try_for_each(|last| open.append(last)).map(|()| open)
         };
         let open = begin()
             .inspect_err(|_| _ = fs::remove_file(path(dir, next)))
             .map_err(unavailable("write the log"))?;
-        let mut log = Self { dir: dir.to_owned(), key, floor: all.floor, closed, open };
+        let mut log =
+            Self { dir: dir.to_owned(), key, sync_folders, floor: all.floor, closed, open };
         log.delete_through(Position::default())?;
         Ok((log, all))
     }
@@ -74,7 +80,13 @@ impl Log {
 
     pub fn trim(&mut self, saved: Position) -> Result<(), StoreError> {
         if self.open.bytes > ROTATE_BYTES {
-            let next = Segment::create(&self.dir, &self.key, self.open.number + 1, self.floor);
+            let next = Segment::create(
+                &self.dir,
+                &self.key,
+                self.open.number + 1,
+                self.floor,
+                self.sync_folders,
+            );
             let full =
                 std::mem::replace(&mut self.open, next.map_err(unavailable("write the log"))?);
             self.closed.insert(full.number, full.highest);
@@ -92,12 +104,18 @@ impl Log {
 
 impl Segment {
     /// It begins with the floor, which must outlive the files before it.
-    fn create(dir: &Path, key: &MacKey, number: u64, floor: Epoch) -> io::Result<Self> {
+    fn create(
+        dir: &Path,
+        key: &MacKey,
+        number: u64,
+        floor: Epoch,
+        sync_folders: SyncFolders,
+    ) -> io::Result<Self> {
         let ((chain, header), mut file) =
             (Chain::begin(key, number)?, File::create_new(path(dir, number))?);
         file.write_all(&header)?;
         file.sync_all()?;
-        sync_dir(dir)?;
+        sync_folders()?;
         let mut segment = Self { number, file, chain, bytes: 0, highest: Position::default() };
         segment.append(&Append { floor, records: Vec::new() })?;
         Ok(segment)

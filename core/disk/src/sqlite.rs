@@ -30,7 +30,7 @@ impl Sqlite {
     pub fn open(path: &Path, key: &MacKey) -> Result<Self, OpenError> {
         let connection = Connection::open(path).map_err(explain)?;
         let key = format!(
-            "PRAGMA key = \"x'{}'\"; PRAGMA cipher_log_level = NONE;",
+            "PRAGMA cipher_log_level = NONE; PRAGMA key = \"x'{}'\";",
             hex::encode(key.tag("key").0)
         );
         connection.execute_batch(&(key + SETTINGS)).map_err(explain)?;

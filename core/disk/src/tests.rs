@@ -8,7 +8,8 @@ use super::*;
 
 fn disk() -> (TempDir, Disk) {
     let dir = tempfile::tempdir().unwrap();
-    let disk = Disk { dir: dir.path().to_owned(), key: MacKey::new(&[1; 32]) };
+    let disk =
+        Disk { dir: dir.path().to_owned(), key: MacKey::new(&[1; 32]), sync_folders: || Ok(()) };
     (dir, disk)
 }
 

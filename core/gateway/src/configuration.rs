@@ -1,15 +1,19 @@
-//! Follows the replicated settings and host certificates. They come as voted replies like any other.
+//! Follows the replicated settings, policy and host certificates. They come as voted replies.
 
 use std::cell::Cell;
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::Mutex;
-use troika_attest::HostKeys;
-use troika_runtime::https::HostCertificates;
+use troika_attest::{HostKeys, Keeper};
+use troika_https::HostCertificates;
 use troika_troxy::Input;
 use troika_wire::Digest;
-use troika_wire::site::{Answer, Configuration, Hosts, Operation, SiteSettings};
+use troika_wire::cache::CacheSettings;
+use troika_wire::codec::decode;
+use troika_wire::site::{Answer, Configuration, Hosts, Operation, SiteSettings, StoredPolicy};
 
+use crate::Budget;
 use crate::client::Client;
 use crate::problem::Problem;
 
@@ -17,19 +21,25 @@ const INTERVAL: Duration = Duration::from_millis(500);
 
 pub struct Follower {
     pub keys: HostKeys,
+    pub keeper: Arc<Keeper>,
+    pub budget: Budget,
     pub certificates: HostCertificates,
     /// None until they have been read once.
     pub settings: Cell<Option<SiteSettings>>,
     loaded: Mutex<Hosts>,
+    policy_serial: Cell<u64>,
 }
 
 impl Follower {
-    pub fn new(keys: HostKeys) -> Self {
+    pub fn new(keys: HostKeys, keeper: Arc<Keeper>, budget: Budget) -> Self {
         Self {
             keys,
+            keeper,
+            budget,
             certificates: HostCertificates::default(),
             settings: Cell::new(None),
             loaded: Mutex::default(),
+            policy_serial: Cell::new(0),
         }
     }
 
@@ -46,12 +56,23 @@ impl Follower {
         else {
             return Err(Problem::UNEXPECTED);
         };
+        configuration.policy.iter().for_each(|policy| self.adopt(policy));
         self.load_certificates(client, &configuration.hosts).await?;
         let settings = configuration.settings;
         if self.settings.replace(Some(settings)) != Some(settings) {
-            client.tell(Input::Configure(settings.cache()));
+            let bytes = self.budget.cache_bytes(settings.cache_bytes);
+            client.tell(Input::Configure(CacheSettings { bytes, ..settings.cache() }));
         }
         Ok(configuration)
+    }
+
+    fn adopt(&self, StoredPolicy { serial, signed_order }: &StoredPolicy) {
+        if self.policy_serial.replace(*serial) != *serial
+            && let Ok(signed) = decode(signed_order)
+            && let Err(error) = self.keeper.set_policy(&signed)
+        {
+            tracing::warn!("not following the cluster's policy: {error}");
+        }
     }
 
     async fn load_certificates(&self, client: &Client, hosts: &Hosts) -> Result<(), Problem> {

@@ -4,6 +4,7 @@
 mod access_log;
 mod admin;
 mod body;
+mod budget;
 mod client;
 mod compression;
 mod conditions;
@@ -25,5 +26,6 @@ mod token;
 mod upload;
 mod visit;
 
+pub use budget::Budget;
 pub use routes::Gateway;
 pub use standing::Standing;

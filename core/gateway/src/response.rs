@@ -8,7 +8,7 @@ use hyper::StatusCode;
 use hyper::body::Frame;
 use hyper::header::{self, HeaderName, HeaderValue};
 use serde::Serialize;
-use troika_runtime::https::Share;
+use troika_https::Share;
 
 use crate::problem::Problem;
 

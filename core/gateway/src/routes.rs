@@ -9,7 +9,7 @@ use hyper::body::{Body as _, Incoming};
 use hyper::header::{self, HeaderName};
 use hyper::http::request::Parts;
 use hyper::{Method, Request, StatusCode, Version};
-use troika_runtime::https::Respond;
+use troika_https::Respond;
 use troika_wire::cache::{Miss, Via};
 use troika_wire::site::Change;
 

@@ -3,18 +3,21 @@
 use std::cell::{Cell, RefCell};
 use std::net::IpAddr;
 use std::rc::Rc;
+use std::sync::Arc;
 
+use hyper::StatusCode;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use troika_api::{Clients, Mode};
-use troika_attest::{Enrolment, HostKeys};
+use troika_attest::{Enrolment, HostKeys, Keeper};
+use troika_https::{HostCertificates, Share, Shares};
 use troika_runtime::Mailbox;
-use troika_runtime::https::{HostCertificates, Share, Shares};
 use troika_troxy::{Credentials, Input, Output, Status};
 use troika_wire::NodeId;
 use troika_wire::cache::CacheCondition;
 use troika_wire::envelope::Credential;
 use troika_wire::health::Health;
 
+use crate::Budget;
 use crate::access_log::AccessLog;
 use crate::client::Client;
 use crate::compression::Compressed;
@@ -24,7 +27,6 @@ use crate::tally::Tally;
 
 /// Half of what Troxy lets wait, so the owner always finds room.
 const REQUESTS_MAX: usize = 8192;
-const TRANSFERS_MAX: usize = 2048;
 /// Chunks take turns, so that a small request is never behind more than this.
 const CHUNK_BYTES_IN_FLIGHT_MAX: usize = 4 * 1024 * 1024;
 
@@ -51,19 +53,20 @@ pub struct Standing {
 impl Standing {
     pub fn begin(
         enrolment: &Enrolment,
-        mode: Mode,
+        keeper: Arc<Keeper>,
+        budget: Budget,
         clients: Clients,
         troxy: Mailbox<Input>,
     ) -> Rc<Self> {
         let credentials = Credentials::new(&enrolment.cluster_key());
         let standing = Rc::new(Self {
             node: enrolment.node,
-            mode,
+            mode: enrolment.charter.mode,
             clients,
             owner: credentials.of_token_digest(enrolment.charter.token_digest),
             credentials,
             client: Client::new(troxy),
-            follower: Follower::new(HostKeys::new(&enrolment.cluster_key())),
+            follower: Follower::new(HostKeys::new(&enrolment.cluster_key()), keeper, budget),
             status: Cell::default(),
             health: RefCell::default(),
             disk_error: RefCell::default(),
@@ -72,7 +75,7 @@ impl Standing {
             access_log: RefCell::default(),
             compressed: RefCell::default(),
             requests: Shares::new(REQUESTS_MAX),
-            transfers: Shares::new(TRANSFERS_MAX),
+            transfers: Shares::new(budget.transfers()),
             chunk_bytes: Semaphore::new(CHUNK_BYTES_IN_FLIGHT_MAX),
         });
         let shared = standing.clone();
@@ -103,9 +106,11 @@ impl Standing {
 
     /// For a body that holds a chunk's worth of memory for as long as its client takes.
     pub(crate) fn admit_transfer(&self, client: IpAddr) -> Result<Share, Problem> {
-        let why =
-            "This node moves 2,048 long bodies at once, and has no more room for this address.";
-        self.transfers.take(client).ok_or(Problem::unavailable(why))
+        self.transfers.take(client).ok_or_else(|| {
+            let limit = self.follower.budget.transfers();
+            let why = format!("This node moves {limit} long bodies at once, and has no more room for this address.");
+            Problem(StatusCode::SERVICE_UNAVAILABLE, why.into())
+        })
     }
 
     pub(crate) async fn turn_for_chunk(&self, bytes: usize) -> Option<SemaphorePermit<'_>> {

@@ -4,11 +4,12 @@ use troika_api::NodeStatus;
 use troika_wire::health::{Health, Phase};
 
 use crate::Standing;
+use crate::problem::Problem;
 
-pub fn of(node: &Standing) -> NodeStatus {
+pub fn of(node: &Standing) -> Result<NodeStatus, Problem> {
     let Health { epoch, phase, unheard, alarms } = node.health.borrow().clone();
     let replica = node.status.get().filter(|replica| replica.ordering.epoch > 0);
-    NodeStatus {
+    Ok(NodeStatus {
         node: node.node,
         mode: node.mode,
         epoch,
@@ -20,12 +21,15 @@ pub fn of(node: &Standing) -> NodeStatus {
         leader: replica.map(|replica| replica.ordering.leader),
         changing_view: replica.is_some_and(|replica| !replica.ordering.established),
         executed: replica.map_or(0, |replica| replica.executed),
-    }
+        attestation: node.follower.keeper.vault().status().ok_or(Problem::UNEXPECTED)?,
+    })
 }
 
 /// For the body of a 503.
 pub fn in_words(node: &Standing) -> String {
-    let NodeStatus { phase, waiting_for, disk_error, .. } = of(node);
+    let Ok(NodeStatus { phase, waiting_for, disk_error, attestation, .. }) = of(node) else {
+        return String::new();
+    };
     let names: Vec<String> = waiting_for.iter().map(|node| format!("node {node}")).collect();
     let waiting = if names.is_empty() {
         String::new()
@@ -44,5 +48,7 @@ pub fn in_words(node: &Standing) -> String {
         (None, Phase::CatchingUp) => "This node is fetching the state from its peers.",
         (None, Phase::Voting) => "This node is admitted.",
     };
-    format!("{condition}{waiting}")
+    let is_refusal = !(attestation.refused.is_empty() && attestation.refused_by.is_empty());
+    let refusal = if is_refusal { " Evidence has been refused; the status says why." } else { "" };
+    format!("{condition}{waiting}{refusal}")
 }

@@ -1,15 +1,20 @@
 //! Threads, sockets and timers. It drives any [`troika_wire::stage::Stage`] and knows none.
 
+pub mod agent;
 mod drive;
-pub mod https;
+pub mod ducts;
+mod frames;
 pub mod links;
 mod mailbox;
 pub mod process;
-mod sockets;
+pub mod sockets;
+mod switchboard;
 mod thread;
-mod throttle;
+pub mod throttle;
+pub mod tls;
 
 pub use drive::drive;
-pub use mailbox::{Gauge, Mailbox};
+pub use mailbox::{Gauge, Mailbox, Outlet};
 pub use sockets::listen;
+pub use switchboard::{Line, Switchboard};
 pub use thread::{Thread, spawn_vital};

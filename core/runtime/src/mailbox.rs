@@ -19,6 +19,12 @@ pub struct Mailbox<T> {
     gauge: Gauge,
 }
 
+/// A way into a mailbox for a sender that does not know the receiver's kinds of input.
+pub struct Outlet<T> {
+    post: Arc<dyn Fn(T) + Send + Sync>,
+    pub gauge: Gauge,
+}
+
 /// How full a mailbox is, for those who feed it.
 #[derive(Clone, Default)]
 pub struct Gauge(Arc<Level>);
@@ -72,6 +78,26 @@ impl<T: Weigh> Mailbox<T> {
 
     pub(crate) async fn rung(&self) {
         self.gauge.0.filled.notified().await;
+    }
+}
+
+impl<T> Outlet<T> {
+    pub fn to<U: Weigh + Send + 'static>(mailbox: &Mailbox<U>, wrap: fn(T) -> U) -> Self
+    where
+        T: 'static,
+    {
+        let (gauge, mailbox) = (mailbox.gauge.clone(), mailbox.clone());
+        Self { post: Arc::new(move |message| mailbox.post(wrap(message))), gauge }
+    }
+
+    pub fn post(&self, message: T) {
+        (self.post)(message);
+    }
+}
+
+impl<T> Clone for Outlet<T> {
+    fn clone(&self) -> Self {
+        Self { post: self.post.clone(), gauge: self.gauge.clone() }
     }
 }
 

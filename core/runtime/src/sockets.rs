@@ -27,7 +27,7 @@ pub fn listen(address: SocketAddr) -> anyhow::Result<TcpListener> {
 }
 
 /// Accepts for ever. While `connections_max` permits are out, newcomers wait in the backlog.
-pub(crate) async fn accept(
+pub async fn accept(
     listener: TcpListener,
     connections_max: usize,
     mut handle: impl FnMut(TcpStream, SocketAddr, OwnedSemaphorePermit),
@@ -48,7 +48,7 @@ pub(crate) async fn accept(
 
 /// Has the kernel close the connection when the other end takes nothing for `patience`. Not every
 /// platform has these options, and none is needed for correctness.
-pub(crate) fn tune(stream: &TcpStream, patience: Duration) {
+pub fn tune(stream: &TcpStream, patience: Duration) {
     let socket = SockRef::from(stream);
     socket.set_tcp_nodelay(true).ok();
     socket.set_tcp_user_timeout(Some(patience)).ok();

@@ -93,11 +93,8 @@ impl Weigh for Input {
     fn payload_bytes(&self) -> usize {
         match self {
             Self::Request(_, request) | Self::Read(_, request) => request.size_bytes(),
-            Self::Replica(FromReplica::Executed { own_replies, .. }) => {
-                own_replies.iter().map(Bytes::len).sum()
-            }
-            Self::Replica(FromReplica::Replies(_, bytes)) => bytes.len(),
-            Self::Replica(_) | Self::Clock(_) | Self::Configure(_) => 0,
+            Self::Replica(message) => message.payload_bytes(),
+            Self::Clock(_) | Self::Configure(_) => 0,
         }
     }
 }

@@ -11,6 +11,7 @@ use crate::counters::Certificate;
 use crate::epoch::{EpochCertificate, EpochStart, Position, Signature};
 use crate::health::Health;
 use crate::receipt::Receipt;
+use crate::stage::Weigh;
 use crate::{Digest, Epoch, Membership, NodeId, View};
 
 /// Asks for the replies of one bundle on behalf of the Troxy that sent it.
@@ -69,4 +70,23 @@ pub enum NotaryAnswer {
     /// For each bundle, whether a Troxy made it.
     Bundles(Position, Vec<bool>),
     Verified(u64, bool),
+}
+
+impl Weigh for ToReplica {
+    fn payload_bytes(&self) -> usize {
+        match self {
+            Self::Submit(bundle) => bundle.size_bytes(),
+            _ => 0,
+        }
+    }
+}
+
+impl Weigh for FromReplica {
+    fn payload_bytes(&self) -> usize {
+        match self {
+            Self::Executed { own_replies, .. } => own_replies.iter().map(Bytes::len).sum(),
+            Self::Replies(_, bytes) => bytes.len(),
+            _ => 0,
+        }
+    }
 }

@@ -23,4 +23,4 @@ pub use digest::{Digest, Hasher, StreamDigest};
 pub use identity::{Epoch, Incarnation, Membership, MembershipError, NodeId, Order, View};
 pub use mac::{MacKey, Tag};
 pub use seat::Seat;
-pub use settings::{SettingError, Settings, TICKS_PER_TIMEOUT};
+pub use settings::{PILLARS_MAX, SettingError, Settings, TICKS_PER_TIMEOUT};

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::limits::{BATCH_BUNDLES_MAX, BUNDLE_REQUESTS_MAX};
 
+pub const PILLARS_MAX: u8 = 16;
 /// Ticks in the first timeout of a view.
 pub const TICKS_PER_TIMEOUT: u32 = 8;
 
@@ -57,7 +58,7 @@ impl Default for Settings {
 
 impl Settings {
     pub fn validate(&self) -> Result<(), SettingError> {
-        check("pillars", self.pillars.into(), 1..=16)?;
+        check("pillars", self.pillars.into(), 1..=PILLARS_MAX.into())?;
         check("checkpoint_interval", self.checkpoint_interval, 1..=512)?;
         check("window", self.window, 2 * self.checkpoint_interval..=1024)?;
         check("leader_timeout_ms", self.leader_timeout_ms, 80..=600_000)?;

@@ -16,7 +16,7 @@ use std::path::Path;
 
 use clap::Subcommand;
 
-use self::session::Session;
+pub(crate) use self::session::Session;
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -51,13 +51,13 @@ impl Command {
 }
 
 /// A reader that has seen enough, such as `head`, ends the command.
-fn say(line: impl Display) -> anyhow::Result<()> {
+pub(crate) fn say(line: impl Display) -> anyhow::Result<()> {
     match writeln!(std::io::stdout(), "{line}") {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => std::process::exit(0),
         written => Ok(written?),
     }
 }
 
-fn remark(line: impl Display) {
+pub(crate) fn remark(line: impl Display) {
     writeln!(std::io::stderr(), "{line}").ok();
 }

@@ -18,7 +18,7 @@ use troika_api::site::DRAFT_HEADER;
 use troika_wire::site::FolderId;
 
 use crate::ClusterFile;
-use crate::https::{Body, Client, Connection, whole};
+use troika_agent::client::{Body, Client, Connection, whole};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Above the 5 s in which a node without a quorum says so.
@@ -72,7 +72,7 @@ impl Session {
     ) -> anyhow::Result<T> {
         let json =
             Some(serde_json::to_vec(body)?).filter(|json| json != b"null").unwrap_or_default();
-        let key = hex::encode(troika_attest::random::<16>()?);
+        let key = hex::encode(troika_platform::random::<16>()?);
         let request = |builder: Builder| {
             let builder = builder.method(&method).uri(format!("/_troika/{route}"));
             Ok(builder

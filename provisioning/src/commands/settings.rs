@@ -2,18 +2,18 @@
 
 use bytesize::ByteSize;
 use clap::Args;
-use clap::builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser};
+use clap::builder::BoolishValueParser;
 use hyper::Method;
 use troika_wire::cache::CacheMode;
 use troika_wire::site::{SettingsChange, SiteSettings};
 
 use super::{Session, say};
+use crate::enclave_flags::one_of;
 
 #[derive(Args)]
 pub struct Arguments {
     /// `auto` orders all reads while the miss rate is above the threshold
-    #[arg(long, value_name = "MODE", value_parser = PossibleValuesParser::new(["auto", "on", "off"])
-        .try_map(|mode| serde_json::from_value::<CacheMode>(mode.into())))]
+    #[arg(long, value_name = "MODE", value_parser = one_of::<CacheMode>(&["auto", "on", "off"]))]
     cache_mode: Option<CacheMode>,
     /// That threshold, from 0 to 100
     #[arg(long, value_name = "N")]

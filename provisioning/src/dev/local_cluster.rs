@@ -6,14 +6,17 @@ use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use hyper::Method;
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::time::{Instant, sleep, timeout_at};
+use troika_api::Mode;
+use troika_attest::Verifier;
 
 use super::Plan;
 use super::node_process::NodeProcess;
-use crate::https::Client;
 use crate::{ClusterFile, NodeEntry, formation};
+use troika_agent::client::Client;
 
 const START_TIMEOUT: Duration = Duration::from_secs(30);
+const ENCLAVES_START_TIMEOUT: Duration = Duration::from_secs(180);
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(5);
 const RETRY_PAUSE: Duration = Duration::from_millis(20);
 
@@ -50,6 +53,10 @@ impl LocalCluster {
         })
     }
 
+    pub fn mode(&self) -> Mode {
+        self.plan.terms().mode
+    }
+
     /// Whether the nodes have yet to be made a cluster.
     pub fn is_new(&self) -> bool {
         self.plan.is_new()
@@ -60,14 +67,21 @@ impl LocalCluster {
         self.plan.mark_formed()
     }
 
-    pub async fn form(&mut self) -> anyhow::Result<()> {
+    pub async fn form(&mut self, verifier: &Verifier) -> anyhow::Result<()> {
         self.await_each("start", async |client, node| {
             formation::evidence(client, node).await.map(drop)
         })
         .await?;
         let Plan { authority, settings, .. } = &self.plan;
-        let forming = formation::form(&self.client, authority, &self.file.nodes, *settings);
-        timeout(START_TIMEOUT, forming).await.context("forming the cluster took too long")?
+        formation::form(
+            &self.client,
+            authority,
+            &self.file.nodes,
+            *settings,
+            self.plan.terms(),
+            verifier,
+        )
+        .await
     }
 
     pub async fn await_ready(&mut self) -> anyhow::Result<()> {
@@ -97,7 +111,8 @@ impl LocalCluster {
         goal: &str,
         attempt: impl AsyncFn(&Client, &NodeEntry) -> anyhow::Result<()>,
     ) -> anyhow::Result<()> {
-        let deadline = Instant::now() + START_TIMEOUT;
+        let deadline = Instant::now()
+            + if self.mode() == Mode::Native { START_TIMEOUT } else { ENCLAVES_START_TIMEOUT };
         for node in &self.file.nodes {
             loop {
                 let limit = deadline.min(Instant::now() + ATTEMPT_TIMEOUT);

@@ -11,6 +11,8 @@ use std::path::Path;
 use std::time::Duration;
 
 use troika_agent::Termination;
+use troika_api::Mode;
+use troika_attest::Verifier;
 
 pub use self::local_cluster::LocalCluster;
 pub use self::options::Options;
@@ -19,14 +21,14 @@ use crate::ClusterFile;
 
 const WATCH_INTERVAL: Duration = Duration::from_millis(250);
 
-pub async fn run(options: Options) -> anyhow::Result<()> {
+pub async fn run(options: Options, verifier: &Verifier) -> anyhow::Result<()> {
     let mut termination = Termination::watch()?;
     let plan = Plan::prepare(&options)?;
     let dir = plan.dir.clone();
     let mut cluster = LocalCluster::spawn(plan, &std::env::current_exe()?)?;
     let ending = tokio::select! {
         () = termination.requested() => Ok(()),
-        failed = serve(&mut cluster, &dir, !options.no_sample_site) => failed,
+        failed = serve(&mut cluster, &dir, !options.no_sample_site, verifier) => failed,
     };
     cluster.stop().await;
     ending
@@ -36,9 +38,10 @@ async fn serve(
     cluster: &mut LocalCluster,
     dir: &Path,
     with_sample_site: bool,
+    verifier: &Verifier,
 ) -> anyhow::Result<()> {
     if cluster.is_new() {
-        cluster.form().await?;
+        cluster.form(verifier).await?;
         cluster.await_ready().await?;
         if with_sample_site {
             sample_site::upload(&cluster.client, &cluster.file).await?;
@@ -47,7 +50,7 @@ async fn serve(
     }
     cluster.await_ready().await?;
     cluster.file.save(dir)?;
-    say(&welcome(&cluster.file, dir));
+    say(&welcome(&cluster.file, cluster.mode(), dir));
     loop {
         tokio::time::sleep(WATCH_INTERVAL).await;
         for (node, status) in cluster.newly_ended() {
@@ -61,7 +64,12 @@ fn say(text: &str) {
     writeln!(std::io::stdout(), "{text}").ok();
 }
 
-fn welcome(cluster: &ClusterFile, dir: &Path) -> String {
+fn welcome(cluster: &ClusterFile, mode: Mode, dir: &Path) -> String {
+    let meaning = match mode {
+        Mode::Sgx => "its nodes have attested each other",
+        Mode::SgxSim => "the enclaves are simulated, and nothing is attested",
+        Mode::Native => "no enclave, and nothing is attested",
+    };
     let nodes: Vec<String> = cluster
         .nodes
         .iter()
@@ -70,7 +78,7 @@ fn welcome(cluster: &ClusterFile, dir: &Path) -> String {
     let url = |index: usize| cluster.nodes.get(index).map_or("", |node| &node.url);
     let (ca, token) = (quoted(&cluster.ca), quoted(&dir.join("token")));
     format!(
-        "Troika is serving, in native mode: no enclave, and nothing is attested.\n\n{}\n\n\
+        "Troika is serving, in {mode} mode: {meaning}.\n\n{}\n\n\
          A browser warns until it trusts {ca}, which can vouch for localhost only.\n\
          Store a page through one node, and read it from another:\n\n  \
          echo hello | curl --cacert {ca} -u \":$(cat {token})\" -T - {}/hello.txt\n  \

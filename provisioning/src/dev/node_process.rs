@@ -45,8 +45,8 @@ impl NodeProcess {
     pub fn last_words(&self) -> Option<String> {
         let log = String::from_utf8_lossy(&std::fs::read(&self.log).ok()?).into_owned();
         let (before, words) = log.rsplit_once("troika: ")?;
-        // When the replica program gives up, the line before has its reason.
-        let reason = before.lines().next_back().and_then(|line| line.split_once(" ERROR "));
+        // When a compartment gives up, its reason comes just before, and then its sibling's.
+        let reason = before.lines().rev().map_while(|line| line.split_once(" ERROR ")).last();
         Some(reason.map_or(words, |(_, reason)| reason).trim().to_owned())
     }
 

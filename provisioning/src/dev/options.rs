@@ -3,8 +3,12 @@
 use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
+use troika_api::Isolation;
+
+use crate::enclave_flags::{EnclaveFlags, one_of};
 
 #[derive(Args, Clone, Debug, Default)]
+#[command(after_help = "Without --mode a new cluster is native.")]
 pub struct Options {
     /// The cluster's folder. Flags that are left out keep the value they last had there
     #[arg(long)]
@@ -21,9 +25,14 @@ pub struct Options {
     /// The ordering protocol
     #[arg(long, value_enum, default_value_t)]
     pub protocol: Protocol,
-    /// Whether the trusted part shares a process with the replica
-    #[arg(long, value_enum, default_value_t)]
-    pub isolation: Isolation,
+    /// Whether the trusted part shares a program with the replica [default: split in an enclave]
+    #[arg(long, value_parser = one_of::<Isolation>(&["single", "split"]))]
+    pub isolation: Option<Isolation>,
+    #[command(flatten)]
+    pub enclave: EnclaveFlags,
+    /// The policy of a new cluster [default: the bundle's signer, from its version on]
+    #[arg(long, value_name = "FILE")]
+    pub policy: Option<PathBuf>,
     /// Create the cluster with no pages
     #[arg(long)]
     pub no_sample_site: bool,
@@ -33,10 +42,4 @@ pub struct Options {
 pub enum Protocol {
     #[default]
     Hybster,
-}
-
-#[derive(Clone, Copy, Debug, Default, ValueEnum)]
-pub enum Isolation {
-    #[default]
-    Single,
 }

@@ -8,13 +8,19 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, ensure};
 use serde::{Deserialize, Serialize};
 use troika_agent::files::{self, PRIVATE, PUBLIC};
-use troika_agent::{CONSOLE_CERTIFICATE, CONSOLE_KEY, NodeConfig, SEALED};
-use troika_attest::certificates::generate_tls_key;
+use troika_agent::{
+    Bundle, CONSOLE_CERTIFICATE, CONSOLE_KEY, DATA, NodeConfig, REPLICA_SEALED, SEALED,
+};
+use troika_api::{Isolation, Mode, Policy};
+use troika_attest::Terms;
+use troika_platform::certificates::generate_tls_key;
 use troika_wire::{Membership, Settings};
 
 use super::Options;
 use crate::ClusterFile;
+use crate::attest::read_policy;
 use crate::authority::Authority;
+use crate::enclave_flags::{EnclaveFlags, default_bundle};
 
 const RECORD: &str = "dev.toml";
 const RECORD_FORMAT: u32 = 1;
@@ -27,6 +33,8 @@ struct Record {
     replicas: u8,
     base_port: u16,
     pillars: u8,
+    mode: Mode,
+    isolation: Isolation,
     /// Until it is false, the cluster has never been announced, and a start begins it afresh.
     forming: bool,
 }
@@ -36,6 +44,7 @@ pub struct Plan {
     pub settings: Settings,
     pub nodes: Vec<(PathBuf, NodeConfig)>,
     record: Record,
+    policy: Policy,
     pub(super) authority: Authority,
     _lock: File,
 }
@@ -44,6 +53,7 @@ impl Plan {
     pub fn prepare(options: &Options) -> anyhow::Result<Self> {
         // Bad flags are refused before anything is created.
         updated(None, options)?;
+        let policy = options.policy.as_deref().map(read_policy).transpose()?;
         let dir = make_private_dir(&options.dir)?;
         let lock = files::lock(&dir, "`troika dev`")?;
         let old = files::read_settings(&dir.join(RECORD), RECORD_FORMAT)?;
@@ -51,17 +61,41 @@ impl Plan {
         let has_nodes = dir.join("node-0").join(SEALED).exists();
         ensure!(!(is_new && has_nodes), "{} has nodes, but its {RECORD} is missing", dir.display());
         let record = updated(old, options)?;
+        let EnclaveFlags { bundle, pccs, collateral, .. } = &options.enclave;
+        ensure!(
+            record.mode != Mode::Native || bundle.is_none(),
+            "--bundle needs --mode sgx or sgx-sim"
+        );
+        ensure!(
+            record.mode == Mode::Sgx || (pccs.is_none() && collateral.is_none()),
+            "only sgx mode has a use for collateral"
+        );
+        ensure!(
+            record.forming || policy.is_none(),
+            "the cluster has a policy; `troika attest set-policy` replaces it"
+        );
         let authority = Authority::open(&dir, is_new)?;
 
         let node = |id: u8| {
             let node_dir = make_private_dir(&dir.join(format!("node-{id}")))?;
-            let config = prepare_node(&node_dir, id, &record, &authority)?;
+            let config = prepare_node(&node_dir, id, &record, &authority, &options.enclave)?;
             anyhow::Ok((node_dir, config))
         };
-        let nodes = (0..record.replicas).map(node).collect::<Result<_, _>>()?;
+        let nodes: Vec<_> = (0..record.replicas).map(node).collect::<Result<_, _>>()?;
+        let bundle = nodes[0]
+            .1
+            .bundle
+            .as_ref()
+            .map(|bundle| Bundle::open(&nodes[0].0.join(bundle), record.mode));
+        let policy =
+            policy.or(bundle.transpose()?.map(|bundle| bundle.policy())).unwrap_or_default();
         std::fs::remove_file(dir.join(ClusterFile::NAME)).ok();
         record.save(&dir)?;
-        Ok(Self { dir, settings: record.settings(), nodes, record, authority, _lock: lock })
+        Ok(Self { dir, settings: record.settings(), nodes, record, policy, authority, _lock: lock })
+    }
+
+    pub fn terms(&self) -> Terms<'_> {
+        Terms { mode: self.record.mode, isolation: self.record.isolation, policy: &self.policy }
     }
 
     pub(super) fn is_new(&self) -> bool {
@@ -89,11 +123,14 @@ impl Record {
 }
 
 fn updated(old: Option<Record>, options: &Options) -> anyhow::Result<Record> {
+    let mode = options.enclave.mode.unwrap_or_default();
     let mut record = old.unwrap_or(Record {
         format: RECORD_FORMAT,
         replicas: options.replicas.unwrap_or(3),
         base_port: 8443,
         pillars: options.pillars.unwrap_or(Settings::default().pillars),
+        mode,
+        isolation: options.isolation.unwrap_or(mode.default_isolation()),
         forming: true,
     });
     for (what, asked, fixed) in [
@@ -106,6 +143,13 @@ fn updated(old: Option<Record>, options: &Options) -> anyhow::Result<Record> {
             "the cluster in {dir} has {fixed} {what}; use another folder for another number"
         );
     }
+    let Record { mode, isolation, .. } = record;
+    ensure!(
+        options.enclave.mode.is_none_or(|asked| asked == mode)
+            && options.isolation.is_none_or(|asked| asked == isolation),
+        "the cluster in {} runs in {mode} mode with {isolation} isolation; use another folder for another",
+        options.dir.display()
+    );
     record.base_port = options.base_port.unwrap_or(record.base_port);
     ensure!(
         (1..=u16::MAX - 99).contains(&record.base_port),
@@ -121,14 +165,22 @@ fn prepare_node(
     id: u8,
     record: &Record,
     authority: &Authority,
+    flags: &EnclaveFlags,
 ) -> anyhow::Result<NodeConfig> {
     // A node that an earlier run left behind is named before its files change.
     let _lock = files::lock(dir, "`troika node`")?;
     if record.forming {
         std::fs::remove_file(dir.join(SEALED)).ok();
-        std::fs::remove_dir_all(dir.join("data")).ok();
+        std::fs::remove_file(dir.join(REPLICA_SEALED)).ok();
+        std::fs::remove_dir_all(dir.join(DATA)).ok();
     }
     let old = NodeConfig::load_if_present(dir)?;
+    let (program, old_bundle) =
+        old.clone().map(|old| (old.program, old.bundle)).unwrap_or_default();
+    let usual =
+        (record.mode != Mode::Native && program.is_none()).then(|| default_bundle(record.mode));
+    let [named, usual] =
+        [flags.bundle.clone(), usual].map(|path| path.map(std::path::absolute).transpose());
     let config = NodeConfig {
         format: NodeConfig::FORMAT,
         https: record.address(id, 0),
@@ -136,7 +188,13 @@ fn prepare_node(
         peer: record.address(id, 2),
         peers: (0..record.replicas).map(|node| record.address(node, 2).to_string()).collect(),
         administrator: authority.administrator.public()?,
-        program: old.as_ref().and_then(|old| old.program.clone()),
+        mode: record.mode,
+        isolation: Some(record.isolation),
+        bundle: named?.or(old_bundle).or(usual?),
+        collateral: flags
+            .collateral_source()?
+            .or(old.as_ref().and_then(|old| old.collateral.clone())),
+        program,
         http: old.as_ref().and_then(|old| old.http),
         public_https_port: old.as_ref().and_then(|old| old.public_https_port),
         clients: old.as_ref().map(|old| old.clients).unwrap_or_default(),

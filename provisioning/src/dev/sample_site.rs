@@ -4,7 +4,7 @@ use anyhow::{Context, ensure};
 use hyper::Method;
 
 use crate::ClusterFile;
-use crate::https::Client;
+use troika_agent::client::Client;
 
 const PAGES: [(&str, &str); 4] = [
     ("/index.html", include_str!("../../sample-site/index.html")),

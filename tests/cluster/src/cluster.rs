@@ -1,7 +1,7 @@
 //! A cluster under `troika dev`, seen as its user sees it.
 
 use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{ExitStatus, Stdio};
 
 use anyhow::{Context, ensure};
@@ -11,14 +11,14 @@ use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
 use tokio::process::{Child, Command};
 use troika_agent::NodeConfig;
+use troika_agent::client::{Client, Connection, whole};
 use troika_api::NodeStatus;
 use troika_api::site::CacheReport;
-use troika_provisioning::ClusterFile;
 use troika_provisioning::dev::Options;
-use troika_provisioning::https::{Client, Connection, whole};
+use troika_provisioning::{ClusterFile, EnclaveFlags};
 use troika_wire::health::Phase;
 
-use crate::{Sandbox, built, children, eventually, is_running};
+use crate::{Sandbox, alter, built, children, eventually, is_running};
 
 pub struct Cluster {
     pub file: ClusterFile,
@@ -38,10 +38,21 @@ impl Cluster {
     }
 
     pub async fn start_in(sandbox: Sandbox) -> anyhow::Result<Self> {
-        let options = sandbox.options();
+        Self::start_by("troika", sandbox.options(), sandbox).await
+    }
+
+    /// `program` stands in for the command.
+    pub async fn start_by(
+        program: &str,
+        options: Options,
+        sandbox: Sandbox,
+    ) -> anyhow::Result<Self> {
         let path = options.dir.join(ClusterFile::NAME);
         let stale = std::fs::read(&path).ok();
-        let mut dev = Dev(Self::command(&options)?.stdout(Stdio::null()).spawn()?);
+        let mut dev = Dev(Self::command_of(program, &options)?
+            .envs(sandbox.environment.clone())
+            .stdout(Stdio::null())
+            .spawn()?);
         let started = eventually(async || {
             if let Some(status) = dev.0.try_wait()? {
                 return Ok(Err(anyhow::anyhow!("troika dev ended: {status}")));
@@ -61,11 +72,24 @@ impl Cluster {
     }
 
     pub fn command(options: &Options) -> anyhow::Result<Command> {
-        let mut command = Command::new(built("troika")?);
+        Self::command_of("troika", options)
+    }
+
+    fn command_of(program: &str, options: &Options) -> anyhow::Result<Command> {
+        let mut command = Command::new(built(program)?);
         command.arg("dev").arg("--dir").arg(&options.dir).kill_on_drop(true);
         command.args(options.base_port.map(|port| format!("--base-port={port}")));
         command.args(options.replicas.map(|replicas| format!("--replicas={replicas}")));
         command.args(options.pillars.map(|pillars| format!("--pillars={pillars}")));
+        command.args(options.isolation.map(|isolation| format!("--isolation={isolation}")));
+        let EnclaveFlags { mode, bundle, pccs, collateral } = &options.enclave;
+        command.args(mode.map(|mode| format!("--mode={mode}")));
+        command.args(pccs.as_ref().map(|url| format!("--pccs={url}")));
+        for (flag, path) in
+            [("bundle", bundle), ("collateral", collateral), ("policy", &options.policy)]
+        {
+            command.args(path.as_ref().map(|path| format!("--{flag}={}", path.display())));
+        }
         Ok(command)
     }
 
@@ -172,17 +196,27 @@ impl Cluster {
     }
 
     pub fn revive(&mut self, nodes: Range<usize>) -> anyhow::Result<()> {
+        self.revive_with(nodes, &[])
+    }
+
+    pub fn revive_with(
+        &mut self,
+        nodes: Range<usize>,
+        environment: &[(&str, &Path)],
+    ) -> anyhow::Result<()> {
         for node in &mut self.file.nodes[nodes] {
-            let child = Self::node(&node.dir)?;
+            let child = Self::node_with(&node.dir, environment)?;
             node.pid = child.id().context("the node has ended")?;
             self.revived.push(child);
         }
         Ok(())
     }
 
-    /// Restarts a node with another replica program.
-    pub async fn swap_program(&mut self, node: usize, program: PathBuf) -> anyhow::Result<()> {
-        self.reconfigure(node, |config| config.program = Some(program)).await?;
+    /// Restarts a node with an altered program.
+    pub async fn swap_program(&mut self, node: usize, program: &str) -> anyhow::Result<()> {
+        let mut altered = NodeConfig::load(&self.file.nodes[node].dir)?;
+        alter(&mut altered, program)?;
+        self.reconfigure(node, |config| *config = altered).await?;
         self.await_voting(node).await
     }
 
@@ -214,12 +248,17 @@ impl Cluster {
 
     /// Starts `troika node`, which is killed when the result is dropped.
     pub fn node(dir: &Path) -> anyhow::Result<Child> {
+        Self::node_with(dir, &[])
+    }
+
+    fn node_with(dir: &Path, environment: &[(&str, &Path)]) -> anyhow::Result<Child> {
         let log = std::fs::File::options().append(true).create(true).open(dir.join("node.log"))?;
         let mut command = Command::new(built("troika")?);
         Ok(command
             .arg("node")
             .arg("--dir")
             .arg(dir)
+            .envs(environment.iter().copied())
             .stderr(log)
             .process_group(0)
             .kill_on_drop(true)

@@ -1,7 +1,10 @@
 //! Starts real clusters for tests and benchmarks.
 
+mod altered;
 mod cluster;
+pub mod mock_sgx;
 mod sandbox;
 
+pub use altered::{alter, run_altered};
 pub use cluster::Cluster;
 pub use sandbox::{Sandbox, built, children, eventually, is_running, peak_memory_mib, stat};

@@ -6,8 +6,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
+use serde::de::DeserializeOwned;
 use tempfile::TempDir;
 use tokio::time::{Instant, sleep};
+use troika_provisioning::EnclaveFlags;
 use troika_provisioning::dev::Options;
 
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -15,6 +17,8 @@ const PATIENCE: Duration = Duration::from_secs(60);
 pub struct Sandbox {
     pub dir: TempDir,
     pub base_port: u16,
+    /// For `troika dev`, and so for its nodes.
+    pub environment: Vec<(&'static str, PathBuf)>,
     _ports: File,
 }
 
@@ -30,20 +34,33 @@ impl Sandbox {
         };
         let (base_port, _ports) =
             (21_000..32_000).step_by(100).find_map(claim).context("no free ports")?;
-        Ok(Self { dir: tempfile::tempdir()?, base_port, _ports })
+        Ok(Self { dir: tempfile::tempdir()?, base_port, environment: Vec::new(), _ports })
     }
 
-    /// `TROIKA_TEST_REPLICAS` and `TROIKA_TEST_PILLARS` change the cluster under test.
+    /// Variables such as `TROIKA_TEST_REPLICAS` stand for the flags of those names.
     pub fn options(&self) -> Options {
-        let setting = |name| std::env::var(name).ok().and_then(|value| value.parse().ok());
         Options {
             dir: self.dir.path().join("a cluster"),
             base_port: Some(self.base_port),
-            replicas: setting("TROIKA_TEST_REPLICAS"),
-            pillars: setting("TROIKA_TEST_PILLARS"),
+            replicas: setting("REPLICAS"),
+            pillars: setting("PILLARS"),
+            isolation: setting("ISOLATION"),
+            policy: setting("POLICY"),
+            enclave: EnclaveFlags {
+                mode: setting("MODE"),
+                bundle: setting("BUNDLE"),
+                pccs: setting("PCCS"),
+                collateral: None,
+            },
             ..Options::default()
         }
     }
+}
+
+#[expect(clippy::expect_used, reason = "a misspelt setting must not pass as the default")]
+fn setting<T: DeserializeOwned>(name: &str) -> Option<T> {
+    let text = std::env::var(format!("TROIKA_TEST_{name}")).ok().filter(|text| !text.is_empty())?;
+    Some(serde_json::from_str(&text).or_else(|_| serde_json::from_value(text.into())).expect(name))
 }
 
 /// A program of this workspace, from the profile that the caller was built in.
@@ -76,7 +93,7 @@ pub fn is_running(pid: u32) -> bool {
     stat(pid).is_some_and(|fields| fields[0] != "Z" || fields[17] != "1")
 }
 
-/// The most that an agent and its replica have had resident.
+/// The most that an agent and its compartments have had resident.
 pub fn peak_memory_mib(agent: u32) -> anyhow::Result<u64> {
     let peak_kib = |pid: u32| {
         let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;

@@ -1,10 +1,11 @@
 //! What a node reads from its folder.
 
-use troika_api::PublicKey;
-use troika_api::control::Sealed;
-use troika_attest::{Native, Vault};
+use troika_api::Role;
+use troika_api::control::{HostSecrets, Sealed};
 use troika_disk::segment::{self, Chain};
 use troika_execution::{Append, Executor, Origin, Recovered};
+use troika_platform::Native;
+use troika_platform::sealing::unseal;
 use troika_services::Site;
 use troika_store::{Database, State, Store, StoreError, Table};
 use troika_wire::codec::decode;
@@ -44,8 +45,9 @@ pub fn database(bytes: &[u8]) {
 }
 
 pub fn sealed_identity(bytes: &[u8]) {
-    let (platform, sealed) = (Native { host_secret: [1; 32] }, Sealed(bytes.into()));
-    assert!(Vault::open(&platform, PublicKey([0; 32]), Some(&sealed)).is_err());
+    let secrets = HostSecrets { sealing: [1; 32], siblings: [2; 32] };
+    let platform = Native { role: Role::Single, secrets };
+    assert!(unseal::<Vec<u8>>(&platform, &Sealed(bytes.into())).is_err());
 }
 
 struct Spoilt {

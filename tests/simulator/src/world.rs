@@ -37,7 +37,7 @@ enum Event {
     Packet { from: NodeId, port: Port, bytes: Vec<u8> },
     Local(Local),
     EndTurn(Port),
-    ReadClock,
+    ReadClock { is_first: bool },
 }
 
 pub struct World {
@@ -51,7 +51,8 @@ pub struct World {
     pub(crate) witness: Witness,
     /// An ambush waits for an epoch above this one.
     pub(crate) ambush_after: Option<Epoch>,
-    /// Whether Troxies report their clocks. A script that counts order numbers turns it off.
+    /// Whether clocks are read after a node's start too, which a script that counts order numbers
+    /// could not bear.
     pub clocks_run: bool,
     provision: Provision,
     now: Time,
@@ -103,7 +104,8 @@ impl World {
             }
             world.run_for(Duration::from_millis(5))?;
         }
-        world.run_for(Duration::from_millis(5))?;
+        // Long enough for the first readings of the clocks to be forwarded and ordered.
+        world.run_for(3 * settings.tick())?;
         Ok(world)
     }
 
@@ -212,7 +214,7 @@ impl World {
         self.provision.boot(host, !self.traitors.contains_key(&host.node), &mut self.rng)?;
         self.channels.retain(|(of, ..), _| *of != id);
         self.end_turn_by(id, Port::Executor, self.now);
-        self.schedule(self.now, id, Event::ReadClock);
+        self.schedule(self.now, id, Event::ReadClock { is_first: true });
         Ok(())
     }
 
@@ -255,9 +257,9 @@ impl World {
                 tracing::trace!(%from, ?packet);
                 (port, Stimulus::Packet(from, packet))
             }
-            Event::ReadClock => {
-                self.schedule(self.now + CLOCK_INTERVAL, id, Event::ReadClock);
-                if !self.clocks_run {
+            Event::ReadClock { is_first } => {
+                self.schedule(self.now + CLOCK_INTERVAL, id, Event::ReadClock { is_first: false });
+                if !(is_first || self.clocks_run) {
                     return Ok(());
                 }
                 let reading = self.hosts[id].clock_offset_ms + self.now.as_millis() as u64;

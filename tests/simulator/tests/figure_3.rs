@@ -23,7 +23,7 @@ fn a_faulty_replica_cannot_hide_a_committed_request() {
     let mut world = World::new(3, 3, settings, &[R1]).unwrap();
 
     // ① ② Request a gets order number 50, and the checkpoint there becomes stable.
-    for _ in 1..=50 {
+    for _ in executed(&world, R0)..50 {
         world.write(R0, PAGE);
         wait_ms(&mut world, 20);
     }

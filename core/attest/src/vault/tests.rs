@@ -1,10 +1,18 @@
-use troika_api::Mode;
+use troika_api::briefing::{Finding, Inquiry};
+use troika_api::control::HostSecrets;
+use troika_api::{Isolation, Mode, Policy, Role, WrappedSecret};
+use troika_platform::Native;
 use troika_wire::{Digest, Settings};
 
 use super::*;
-use crate::Native;
+use crate::Refusal;
 
-const HOST: Native = Native { host_secret: [1; 32] };
+fn open(administrator: &SigningKey, sealed: Option<&Sealed>) -> Vault {
+    let secrets = HostSecrets { sealing: [1; 32], siblings: [2; 32] };
+    let (host, key) =
+        (Arc::new(Native { role: Role::Single, secrets }), administrator.public().unwrap());
+    Vault::open(host, Verifier::INTEL, key, sealed, PublicKey([0; 32]), None).unwrap()
+}
 
 struct Ceremony {
     administrator: SigningKey,
@@ -15,10 +23,11 @@ struct Ceremony {
 impl Ceremony {
     fn new() -> Self {
         let administrator = SigningKey::generate().unwrap();
-        let open = |_| Vault::open(&HOST, administrator.public().unwrap(), None).unwrap();
-        let vaults: Vec<Vault> = (0..3).map(open).collect();
+        let vaults: Vec<Vault> = (0..3).map(|_| open(&administrator, None)).collect();
         let charter = Charter {
             mode: Mode::Native,
+            isolation: Isolation::Single,
+            policy: Policy::default(),
             members: vaults.iter().map(|vault| vault.evidence().clone()).collect(),
             settings: Settings::default(),
             token_digest: Digest::default(),
@@ -28,13 +37,13 @@ impl Ceremony {
 
     fn join(&mut self, node: usize, secret: &WrappedSecret) -> Result<bool, Error> {
         let chain = chain_of(&self.vaults[node]);
-        self.vaults[node].join(self.charter.clone(), secret, chain)
+        self.vaults[node].join(&self.charter, secret, &chain)
     }
 
     fn restart(&mut self, node: usize) {
-        let stranger = SigningKey::generate().unwrap().public().unwrap();
+        let stranger = SigningKey::generate().unwrap();
         let sealed = self.vaults[node].seal().unwrap();
-        self.vaults[node] = Vault::open(&HOST, stranger, Some(&sealed)).unwrap();
+        self.vaults[node] = open(&stranger, Some(&sealed));
     }
 }
 
@@ -48,7 +57,7 @@ fn every_member_gets_the_same_secret_once() {
     let wrapped = ceremony.vaults[0].found(&ceremony.charter).unwrap();
     assert!(matches!(ceremony.join(1, &wrapped[2]), Err(Error::WrongSecret)));
     let foreign_chain = chain_of(&ceremony.vaults[2]);
-    let refused = ceremony.vaults[1].join(ceremony.charter.clone(), &wrapped[1], foreign_chain);
+    let refused = ceremony.vaults[1].join(&ceremony.charter, &wrapped[1], &foreign_chain);
     assert!(matches!(refused, Err(Error::WrongCertificate)));
 
     (0..3).for_each(|node| assert!(ceremony.join(node, &wrapped[node]).unwrap()));
@@ -66,18 +75,19 @@ fn a_restart_keeps_keys_cluster_and_administrator_but_not_the_incarnation() {
     ceremony.join(0, &wrapped[0]).unwrap();
     (0..2).for_each(|node| ceremony.restart(node));
 
-    let Outfit { seat, node_key, .. } = ceremony.vaults[0].outfit().unwrap().unwrap();
+    let vault = &ceremony.vaults[0];
+    assert_eq!(vault.enrolment().unwrap().charter, ceremony.charter);
     let before = &ceremony.charter.members[0].identity;
-    assert_eq!(node_key.public(), before.node_key.0);
-    assert_ne!(seat.incarnation, before.incarnation);
+    assert_eq!(vault.node_key().public(), before.node_key.0);
+    assert_ne!(vault.evidence().identity.incarnation, before.incarnation);
     assert!(matches!(ceremony.join(1, &wrapped[1]), Err(Error::NotNamed)));
 
     let found = Command::Found { charter: ceremony.charter.clone() };
     let mut signed = ceremony.administrator.sign_command(found.clone()).unwrap();
-    assert!(ceremony.vaults[0].authorize(signed.clone()).is_ok());
+    assert!(ceremony.vaults[0].authorize(&signed).is_ok());
     signed.command = Command::Found { charter: Charter { mode: Mode::Sgx, ..ceremony.charter } };
     for forged in [signed, SigningKey::generate().unwrap().sign_command(found).unwrap()] {
-        assert!(matches!(ceremony.vaults[0].authorize(forged), Err(Error::NotAdministrator)));
+        assert!(matches!(ceremony.vaults[0].authorize(&forged), Err(Error::NotAdministrator)));
     }
 }
 
@@ -91,6 +101,7 @@ fn no_secret_is_drawn_for_a_bad_charter() {
     };
     assert!(refusal(|c| c.members[1].identity.exchange_key.0[0] ^= 1).contains("own key"));
     assert!(refusal(|c| c.mode = Mode::Sgx).contains("runs in native mode"));
+    assert!(refusal(|c| c.isolation = Isolation::Split).contains("its isolation is single"));
     assert!(refusal(|c| c.members[2] = c.members[1].clone()).contains("twice"));
     assert!(refusal(|c| c.members.clear()).contains("3, 5 or 7"));
     assert!(refusal(|c| c.members.swap(0, 1)).contains("first member"));
@@ -101,27 +112,43 @@ fn no_secret_is_drawn_for_a_bad_charter() {
 fn a_claim_to_be_an_enclave_is_not_taken_on_trust() {
     let Ceremony { vaults, .. } = Ceremony::new();
     let identity = Identity { mode: Mode::Sgx, ..vaults[0].evidence().identity.clone() };
-    let signature = vaults[0].node_key.sign(report_of(&identity)).unwrap();
-    let boast = Evidence { identity, signature, quote: vec![1] };
-    assert!(matches!(verify_evidence(&boast, Mode::Sgx), Err(Error::UnsupportedMode(_))));
+    let signature = vaults[0].node_key.sign(digest_of(&identity)).unwrap();
+    let boast = Evidence { identity, signature, quote: vec![1], collateral: None };
+    let read = Verifier::INTEL.read(&boast, std::time::SystemTime::now());
+    assert_eq!(read.unwrap_err(), Refusal::NoCollateral);
 }
 
 #[test]
-fn damaged_or_newer_sealed_state_is_refused() {
-    let Ceremony { vaults, administrator, .. } = Ceremony::new();
-    let Sealed(bytes) = vaults[0].seal().unwrap();
-    let open = |host: &Native, bytes: &[u8]| {
-        Vault::open(host, administrator.public().unwrap(), Some(&Sealed(bytes.to_vec()))).err()
-    };
-    assert!(open(&HOST, &bytes).is_none());
-    assert!(matches!(open(&Native { host_secret: [2; 32] }, &bytes), Some(Error::Unsealable)));
-    for position in 0..bytes.len() {
-        let mut flipped = bytes.clone();
-        flipped[position] ^= 2;
-        assert_eq!(
-            matches!(open(&HOST, &flipped).unwrap(), Error::NewerFormat(_)),
-            (6..8).contains(&position)
-        );
-        assert!(matches!(open(&HOST, &bytes[..position]), Some(Error::Unsealable)));
+fn a_peer_must_show_its_own_evidence() {
+    let mut ceremony = Ceremony::new();
+    let wrapped = ceremony.vaults[0].found(&ceremony.charter).unwrap();
+    ceremony.join(0, &wrapped[0]).unwrap();
+    for (peer, is_accepted) in [(1, true), (2, false), (9, false)] {
+        let inquiry = Inquiry::Examine(NodeId(peer), Box::new(ceremony.charter.members[1].clone()));
+        let finding = ceremony.vaults[0].answer(inquiry);
+        assert_eq!(matches!(finding, Finding::Examined(Ok(()))), is_accepted);
     }
+}
+
+#[test]
+fn a_policy_needs_the_administrator_this_cluster_and_a_higher_serial_and_outlives_a_restart() {
+    let mut ceremony = Ceremony::new();
+    let wrapped = ceremony.vaults[0].found(&ceremony.charter).unwrap();
+    ceremony.join(0, &wrapped[0]).unwrap();
+    let (key, cluster) = (ceremony.administrator.clone(), ceremony.charter.digest());
+    let order = |key: &SigningKey, cluster, serial, version_min| {
+        let policy = Policy { version_min, ..Policy::default() };
+        key.sign_command(Command::SetPolicy(PolicyOrder { cluster, serial, policy })).unwrap()
+    };
+    assert!(ceremony.vaults[0].set_policy(&order(&key, cluster, 2, 7)).unwrap());
+    ceremony.restart(0);
+
+    let mut set = |signed| ceremony.vaults[0].set_policy(&signed);
+    assert!(!set(order(&key, cluster, 2, 7)).unwrap());
+    assert!(matches!(set(order(&key, cluster, 2, 1)), Err(Error::StalePolicy { .. })));
+    assert!(matches!(set(order(&key, cluster, 1, 1)), Err(Error::StalePolicy { .. })));
+    assert!(matches!(set(order(&key, Digest::default(), 3, 1)), Err(Error::ForeignPolicy)));
+    let stranger = SigningKey::generate().unwrap();
+    assert!(matches!(set(order(&stranger, cluster, 3, 1)), Err(Error::NotAdministrator)));
+    assert_eq!(ceremony.vaults[0].status().unwrap().in_force.policy.version_min, 7);
 }

@@ -57,7 +57,7 @@ impl<S: Service> Executor<S> {
         self.goal = goal;
 
         if self.goal.stable.is_none()
-            && let Some(state) = self.machine.enter(self.goal.certificate.members())
+            && let Some(state) = self.machine.enter(&self.goal.certificate.start)
         {
             self.durability.log(Record::Epoch(Box::new(self.goal.certificate.clone())), 0, true);
             self.rest_at(self.goal.clone(), state);

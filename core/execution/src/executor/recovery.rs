@@ -40,7 +40,7 @@ impl<S: Service> Executor<S> {
                     }
                 }
                 Record::Epoch(certificate) => {
-                    if let Some(state) = machine.enter(certificate.members()) {
+                    if let Some(state) = machine.enter(&certificate.start) {
                         resting = (Landmark::base_of(*certificate), state);
                         journal.clear();
                     }

@@ -33,6 +33,7 @@ const SAVED_REPLIES: Table = Table(2);
 pub struct Machine<S> {
     service: S,
     members: Membership,
+    began_cold: bool,
     state: State,
     executed: Order,
     memory: Memory,
@@ -71,6 +72,7 @@ impl<S: Service> Machine<S> {
         let mut machine = Self {
             service,
             members,
+            began_cold: false,
             state: state.clone(),
             executed: 0,
             memory: Memory::default(),
@@ -99,7 +101,7 @@ impl<S: Service> Machine<S> {
         }
         let time = self.memory.nodes.time();
         self.memory.once.expire(time, &mut self.state);
-        if changes.clock_was_read {
+        if changes.clock_was_read && self.knows_the_time() {
             let mut transaction = Transaction::new(&mut self.state, self.executed, time);
             self.service.tend(&mut transaction);
             changes.written.append(&mut transaction.written);
@@ -137,12 +139,12 @@ impl<S: Service> Machine<S> {
     }
 
     /// Goes on into a later epoch if it starts from this very state, and returns that.
-    pub fn enter(&mut self, members: &Membership) -> Option<State> {
-        let base = members.base();
+    pub fn enter(&mut self, start: &EpochStart) -> Option<State> {
+        let (members, base) = (&start.members, start.members.base());
         let follows = members.epoch() > self.members.epoch() && base.order == self.executed;
         let state =
             follows.then(|| self.snapshot()).filter(|state| state.digest() == base.state)?;
-        (self.members, self.ending) = (members.clone(), None);
+        (self.members, self.began_cold, self.ending) = (members.clone(), start.is_cold(), None);
         Some(state)
     }
 
@@ -150,11 +152,18 @@ impl<S: Service> Machine<S> {
         self.memory =
             state.get(MEMORY, &[]).and_then(|bytes| decode(&bytes).ok()).unwrap_or_default();
         self.members = landmark.certificate.members().clone();
+        self.began_cold = landmark.certificate.start.is_cold();
         (self.state, self.executed, self.ending) = (state, landmark.checkpoint().order, None);
     }
 
     pub fn release_saved(&mut self) {
         self.state.release_saved();
+    }
+
+    /// The agreed time stands still while a cluster is down. Until it has caught up nothing runs,
+    /// and nobody is admitted, so no later epoch begins with a stale time.
+    fn knows_the_time(&self) -> bool {
+        !self.began_cold || self.memory.nodes.has_fresh_readings(&self.members)
     }
 
     fn execute_bundle(&mut self, bundle: &Bundle, changes: &mut Changes) -> Option<Bytes> {
@@ -164,7 +173,9 @@ impl<S: Service> Machine<S> {
             return None;
         }
         match decode(bundle.body()).ok()? {
-            Contents::Admission(application, clock) if !is_member && changes.admitted.is_none() => {
+            Contents::Admission(application, clock)
+                if !is_member && changes.admitted.is_none() && self.knows_the_time() =>
+            {
                 let epoch =
                     self.memory.nodes.admit(&self.members, header.id.origin, application, clock);
                 changes.admitted = epoch.map(|epoch| (header.id, epoch));
@@ -172,8 +183,7 @@ impl<S: Service> Machine<S> {
             }
             Contents::Clock(reading) if is_member && self.slide_window(header) => {
                 changes.clock_was_read |=
-                    self.memory.nodes.read_clock(&self.members, header.id, reading);
-
+                    self.memory.nodes.read_clock(&self.members, header, reading);
                 None
             }
             Contents::Requests(requests) if is_member && self.slide_window(header) => {
@@ -190,10 +200,10 @@ impl<S: Service> Machine<S> {
 
     fn run_all(&mut self, key: &[u8], requests: &[Request], changes: &mut Changes) -> Bytes {
         let mut replies = encode(&requests.len());
-        let mut saved = replies.clone();
+        let (mut saved, may_run) = (replies.clone(), self.knows_the_time());
         for request in requests {
             let start = replies.len();
-            let (outcome, wrote) = match start < BUNDLE_REPLY_BYTES {
+            let (outcome, wrote) = match may_run && start < BUNDLE_REPLY_BYTES {
                 true => self.run(request, changes),
                 false => (Outcome::AskAgain, false),
             };

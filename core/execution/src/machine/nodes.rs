@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
-use troika_wire::bundle::{Application, BundleHeader, BundleId, UnixMs};
+use troika_wire::bundle::{Application, BundleHeader, UnixMs};
 use troika_wire::limits::BUNDLE_WINDOW;
 use troika_wire::{Epoch, Incarnation, Membership, NodeId};
 
@@ -37,6 +37,8 @@ struct Node {
     ceiling: u64,
     next_reading: u64,
     clock: UnixMs,
+    /// The epoch that the reading was taken in.
+    clock_epoch: Epoch,
     admitted_at: UnixMs,
     admissions_in_a_row: u32,
 }
@@ -46,6 +48,11 @@ impl Nodes {
     /// goes back.
     pub fn time(&self) -> UnixMs {
         self.time
+    }
+
+    pub fn has_fresh_readings(&self, members: &Membership) -> bool {
+        self.by_id.values().filter(|node| node.clock_epoch == members.epoch()).count()
+            >= members.quorum()
     }
 
     /// For a member's bundle. Returns the sequence numbers to forget, and the new floor.
@@ -69,11 +76,17 @@ impl Nodes {
     }
 
     /// Returns whether the reading is new.
-    pub fn read_clock(&mut self, members: &Membership, id: BundleId, reading: UnixMs) -> bool {
+    pub fn read_clock(
+        &mut self,
+        members: &Membership,
+        header: &BundleHeader,
+        reading: UnixMs,
+    ) -> bool {
+        let BundleHeader { id, epoch, .. } = *header;
         let node = self.by_id.entry(id.origin).or_default();
         let is_new = id.sequence >= node.next_reading;
         if is_new {
-            (node.next_reading, node.clock) = (id.sequence + 1, reading);
+            (node.next_reading, node.clock, node.clock_epoch) = (id.sequence + 1, reading, epoch);
             self.advance_time(members);
         }
         is_new

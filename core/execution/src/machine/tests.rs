@@ -55,7 +55,7 @@ fn landmark(order: Order) -> Landmark {
     )
     .unwrap();
     Landmark::base_of(EpochCertificate {
-        start: EpochStart { members, follows: None },
+        start: EpochStart { members, follows: Some(0) },
         signatures: Vec::new(),
     })
 }
@@ -179,7 +179,7 @@ fn admissions_name_whom_they_replace_and_back_off() {
         );
         let start = machine.ending().cloned()?;
         assert_ne!(start.members.leader(0), NodeId(2));
-        machine.enter(&start.members).map(|_| start.members.epoch())
+        machine.enter(&start).map(|_| start.members.epoch())
     };
     let attempts = [(9, 2), (1, 2), (1, 3), (2, 3), (3, 4), (4, 5)];
     let epochs = attempts.map(|(replaces, new)| apply(&mut machine, replaces, new));
@@ -194,9 +194,9 @@ fn admissions_name_whom_they_replace_and_back_off() {
 fn admit(machine: &mut Machine<Appender>, replaces: u8, new: u8, epoch_min: Epoch) -> Epoch {
     let application = Application { replaces: Incarnation([replaces; 16]), epoch_min };
     run(machine, &bundled(0, Incarnation([new; 16]), 0, 0, Contents::Admission(application, 0)));
-    let members = machine.ending().unwrap().members.clone();
-    machine.enter(&members).unwrap();
-    members.epoch()
+    let start = machine.ending().unwrap().clone();
+    machine.enter(&start).unwrap();
+    start.members.epoch()
 }
 
 #[test]
@@ -215,4 +215,32 @@ fn a_far_floor_is_reached_in_bounded_jumps() {
     let (mut machine, floor) = (machine(), nodes::EPOCH_JUMP_MAX + 9);
     assert_eq!(admit(&mut machine, 1, 2, floor), nodes::EPOCH_JUMP_MAX + 1);
     assert_eq!(admit(&mut machine, 2, 3, floor), floor);
+}
+
+#[test]
+fn after_a_cold_start_nothing_runs_until_a_quorum_has_told_the_time() {
+    const RESTARTED: Incarnation = Incarnation([2; 16]);
+    let mut machine = machine();
+    (0..3).for_each(|node| _ = read_clock(&mut machine, node, 1000));
+    let base = Checkpoint { order: machine.executed, state: machine.snapshot().digest() };
+    let members = Membership::new(2, vec![RESTARTED; 3], base, NodeId(0)).unwrap();
+    machine.enter(&EpochStart { members, follows: None }).unwrap();
+
+    let write = |sequence| {
+        bundled(0, RESTARTED, sequence, 0, Contents::Requests(vec![Request::new(None, "a")]))
+    };
+    let application = Application { replaces: RESTARTED, epoch_min: 0 };
+    for node in 0..2 {
+        assert_eq!(run(&mut machine, &write(5 + u64::from(node))), ["again"]);
+        run(
+            &mut machine,
+            &bundled(2, Incarnation([3; 16]), 0, 0, Contents::Admission(application, 9000)),
+        );
+        assert!(machine.ending().is_none());
+        run(&mut machine, &bundled(node, RESTARTED, 0, 0, Contents::Clock(9000)));
+    }
+    assert_eq!(
+        (run(&mut machine, &write(7)), machine.memory.nodes.time()),
+        (vec!["a".into()], 9000)
+    );
 }

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use hyper::StatusCode;
 use troika_api::site::{HostOrder, HostSummary};
-use troika_runtime::https::HostCertificates;
+use troika_https::HostCertificates;
 use troika_wire::site::{Administration, Answer};
 
 use super::administer;

@@ -1,5 +1,6 @@
 //! The routes below `/_troika/`.
 
+mod attestation;
 mod hosts;
 mod releases;
 mod settings;
@@ -21,12 +22,14 @@ pub async fn route(visit: &Visit<'_>, body: &mut Incoming) -> Result<Response, P
     let (node, path) = (visit.node, visit.target.path.trim_end_matches('/'));
     let names: Vec<&str> = path.split('/').skip(2).collect();
     let allowed = match names[..] {
-        ["ready" | "status" | "cache" | "access-log" | "hosts" | "site"] => "GET, HEAD",
+        ["ready" | "evidence" | "status" | "cache" | "access-log" | "hosts" | "site"] => {
+            "GET, HEAD"
+        }
         ["settings"] => "GET, HEAD, PATCH",
         ["tokens"] => "GET, HEAD, POST",
         ["tokens", _] => "DELETE",
         ["hosts", _] => "PUT, DELETE",
-        ["site", "rules"] => "PUT",
+        ["policy"] | ["site", "rules"] => "PUT",
         ["site", "drafts" | "keep" | "publish" | "rollback"] => "POST",
         _ => return Err(Refusal::NotFound.into()),
     };
@@ -37,7 +40,9 @@ pub async fn route(visit: &Visit<'_>, body: &mut Incoming) -> Result<Response, P
     authorize(visit, &names).await?;
     match (method, &names[..]) {
         (_, ["ready"]) => ready(visit).await,
-        (_, ["status"]) => response::json(StatusCode::OK, &status::of(node)),
+        (_, ["status"]) => response::json(StatusCode::OK, &status::of(node)?),
+        (_, ["evidence"]) => attestation::evidence(visit),
+        (_, ["policy"]) => attestation::set_policy(visit, json(visit, body).await?).await,
         (_, ["cache"]) => {
             response::json(StatusCode::OK, &node.tally.borrow().report(node.node, node.cache.get()))
         }
@@ -66,7 +71,7 @@ pub async fn route(visit: &Visit<'_>, body: &mut Incoming) -> Result<Response, P
 }
 
 async fn authorize(visit: &Visit<'_>, names: &[&str]) -> Result<(), Problem> {
-    if names == ["ready"] {
+    if let ["ready" | "evidence"] = names {
         return Ok(());
     }
     visit.require_token()?;
@@ -103,7 +108,7 @@ async fn json<T: DeserializeOwned>(visit: &Visit<'_>, body: &mut Incoming) -> Re
         .map_err(|error| Problem::bad_request(format!("The JSON is refused: {error}.")))
 }
 
-/// This node follows a change of hosts or settings before it answers, and the others within a second.
+/// This node follows a change of its configuration before it answers, and the others within a second.
 async fn administer(visit: &Visit<'_>, order: Administration) -> Result<Answer, Problem> {
     let is_drawn_afresh =
         matches!(order, Administration::AddToken(..) | Administration::AddHost(..));
@@ -113,6 +118,7 @@ async fn administer(visit: &Visit<'_>, order: Administration) -> Result<Answer, 
         Administration::AddHost(..)
             | Administration::RemoveHost(_)
             | Administration::ChangeSettings(_)
+            | Administration::SetPolicy(_)
     );
     let answer = visit.order(&Operation::Administer(order), once).await?;
     if is_followed {

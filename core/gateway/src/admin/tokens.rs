@@ -27,7 +27,7 @@ pub async fn create(visit: &Visit<'_>, grant: Grant) -> Result<Response, Problem
         host: grant.host.as_deref().map(host_name),
         ..grant
     };
-    let token = hex::encode(troika_attest::random::<32>().map_err(|_| Problem::UNEXPECTED)?);
+    let token = hex::encode(troika_platform::random::<32>().map_err(|_| Problem::UNEXPECTED)?);
     let credential = visit.node.credentials.of_token(token.as_bytes());
     administer(visit, Administration::AddToken(credential, grant)).await?;
     response::json(StatusCode::CREATED, &NewToken { token })

@@ -77,7 +77,7 @@ fn new_lock(info: &Element, path: &str, is_deep: bool, seconds: u32) -> Result<L
             "A lock's owner can have at most 4 KiB.",
         ));
     }
-    let random = troika_attest::random().map_err(|_| Problem::UNEXPECTED)?;
+    let random = troika_platform::random().map_err(|_| Problem::UNEXPECTED)?;
     Ok(Lock {
         token: uuid::Builder::from_random_bytes(random).into_uuid().urn().to_string(),
         path: path.trim_end_matches('/').to_owned(),

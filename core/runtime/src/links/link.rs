@@ -13,17 +13,16 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::{Notify, mpsc};
 use tokio::time::{Instant, sleep, timeout};
 use troika_wire::NodeId;
+use troika_wire::limits::FRAME_BYTES_MAX;
 
-use super::handshake::{Connection, Mesh};
-use super::{Arrival, Inbound, frames};
+use super::{Arrival, Inbound, Mesh};
+use crate::frames::{self, READ_BYTES, SPARE_BYTES_MAX};
 use crate::throttle;
+use crate::tls::Connection;
 
 const UNSENT_BYTES_MAX: usize = 16 * 1024 * 1024;
-const READ_BYTES: usize = 16 * 1024;
 /// What one peer can put into one turn, so that it neither fills memory nor starves the others.
 const BYTES_PER_TURN: usize = 32 * 1024;
-/// A buffer that a burst has grown past this is given back.
-const SPARE_BYTES_MAX: usize = 1024 * 1024;
 const REDIAL_MIN: Duration = Duration::from_millis(10);
 const REDIAL_MAX: Duration = Duration::from_millis(500);
 
@@ -143,7 +142,7 @@ impl<M: DeserializeOwned> Link<M> {
                 bytes_in_turn = 0;
             }
             let before = buffer.len();
-            while let Some(message) = frames::decode(&mut buffer)? {
+            while let Some(message) = frames::take(&mut buffer, FRAME_BYTES_MAX)? {
                 self.inbound.push(Arrival::Message(self.peer, message));
             }
             bytes_in_turn += before - buffer.len();

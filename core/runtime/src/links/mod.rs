@@ -3,25 +3,34 @@
 //!
 //! A link promises nothing: it drops what it cannot send, and the stages send it again.
 
-mod frames;
+mod gate;
 mod handshake;
 mod link;
-mod switchboard;
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 
+use anyhow::Context;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tokio::net::TcpStream;
 use tokio::sync::{Notify, mpsc};
 use tokio::task::spawn_local;
 use troika_wire::NodeId;
+use troika_wire::limits::FRAME_BYTES_MAX;
 use troika_wire::stage::Recipient;
 
-pub use self::handshake::{Mesh, Peer};
+pub use self::gate::{Gate, Inquiries};
+pub use self::handshake::Mesh;
 use self::link::Link;
-pub use self::switchboard::{Line, Switchboard};
+use crate::switchboard::{Call, dropped};
+use crate::tls::Connection;
+use crate::{Line, frames};
+
+pub const TROXY_CHANNEL: u8 = 0;
+pub const EXECUTION_CHANNEL: u8 = 1;
+pub const FIRST_PILLAR_CHANNEL: u8 = 2;
 
 pub(crate) enum Arrival<M> {
     Message(NodeId, M),
@@ -62,13 +71,14 @@ impl<M: Serialize + DeserializeOwned + 'static> Links<M> {
             }
             links.push(link);
         }
-        spawn_local(line.answer(mesh.clone(), callers));
+        spawn_local(answer(line, mesh.clone(), callers));
         Self { links, inbound, frame: RefCell::default() }
     }
 
     pub(crate) fn send(&self, recipient: Recipient, message: &M) {
         let mut frame = self.frame.borrow_mut();
-        frames::encode(message, &mut frame);
+        frame.clear();
+        frames::append(message, FRAME_BYTES_MAX, &mut frame);
         let addressed = self.links.iter().filter(|link| recipient.includes(link.peer));
         addressed.for_each(|link| link.enqueue(&frame));
     }
@@ -84,6 +94,24 @@ impl<M: Serialize + DeserializeOwned + 'static> Links<M> {
         std::mem::swap(&mut *self.inbound.arrivals.borrow_mut(), into);
         self.inbound.turn.set(self.inbound.turn.get() + 1);
         self.inbound.drained.notify_waiters();
+    }
+}
+
+/// `callers` has a receiver of connections for each lower node.
+async fn answer(mut line: Line, mesh: Arc<Mesh>, callers: Vec<mpsc::Sender<Connection>>) {
+    let (callers, channel) = (Rc::new(callers), line.channel);
+    while let Some(Call { stream, address, permit }) = line.calls.recv().await {
+        let (mesh, callers) = (mesh.clone(), callers.clone());
+        let admit = async move {
+            let (peer, connection) = mesh.answer(TcpStream::from_std(stream)?, channel).await?;
+            let link = callers.get(peer.index()).context("it is this node's turn to dial")?;
+            link.send(connection).await.ok();
+            anyhow::Ok(())
+        };
+        spawn_local(async move {
+            admit.await.unwrap_or_else(|error| dropped(address, &error));
+            drop(permit);
+        });
     }
 }
 

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use troika_wire::bundle::UnixMs;
 
-/// The agreed time stands still while a cluster is down, and leaps just after it starts. So a
+/// The agreed time stands still while a cluster is down, and leaps as it starts. So a
 /// deadline runs in two halves, and a leap can use up only the first.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Deadline {

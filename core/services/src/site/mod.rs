@@ -112,6 +112,7 @@ fn run(
         Operation::Configuration => Answer::Configuration(Configuration {
             settings: records.load_or_default(Key::Settings),
             hosts: records.load_or_default(Key::Hosts),
+            policy: records.load(Key::Policy),
         }),
         Operation::Certificate(host) => {
             Answer::Chunk(records.load_bytes(Key::Certificate(&host)).ok_or(Refusal::NoSuchName)?)

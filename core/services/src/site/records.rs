@@ -33,6 +33,7 @@ pub enum Key<'a> {
     Chunk(BlobId, u32),
     Discarded(u64),
     Retired(u64),
+    Policy,
 }
 
 /// The space in use, and the ends of the two queues of what is no longer.

@@ -11,19 +11,18 @@ use bytes::BytesMut;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpListener;
 use tokio::sync::Notify;
+use troika_cluster_tests::run_altered;
 use troika_execution::{Executor, Service, Transaction};
-use troika_programs::{Door, Listener, Parts};
 use troika_runtime::{Mailbox, spawn_vital};
 use troika_troxy::{Input, Output};
+use troika_trusted::{Door, Listener, Parts};
 use troika_wire::envelope::{Reply, Request};
 
 const ID_BYTES: usize = 8;
 
 fn main() -> ExitCode {
-    troika_programs::run(Parts {
-        front,
-        ..Parts::production().with_execution(|origin, _| Executor::new(origin, Echo))
-    })
+    let replica = troika_replica::Parts { execution: |origin, _| Executor::new(origin, Echo) };
+    run_altered(Parts { front, ..Parts::PRODUCTION }, replica)
 }
 
 struct Echo;

@@ -2,15 +2,16 @@
 
 use std::process::ExitCode;
 
+use troika_cluster_tests::run_altered;
 use troika_execution::{Executor, Service, Transaction};
-use troika_programs::Parts;
+use troika_replica::Parts;
 use troika_services::Site;
 use troika_wire::envelope::{Reply, Request};
 
 fn main() -> ExitCode {
-    troika_programs::run(
-        Parts::production()
-            .with_execution(|origin, owner| Executor::new(origin, Diverging(Site::new(owner)))),
+    run_altered(
+        troika_trusted::Parts::PRODUCTION,
+        Parts { execution: |origin, owner| Executor::new(origin, Diverging(Site::new(owner))) },
     )
 }
 

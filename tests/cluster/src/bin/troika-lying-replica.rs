@@ -4,17 +4,18 @@
 use std::process::ExitCode;
 
 use bytes::Bytes;
+use troika_cluster_tests::run_altered;
 use troika_execution::{Executor, Input, Output, PeerMessage};
-use troika_programs::Parts;
+use troika_replica::Parts;
 use troika_services::Site;
 use troika_wire::boundary::FromReplica;
 use troika_wire::stage::{Out, Stage, Time};
 use troika_wire::{Digest, NodeId};
 
 fn main() -> ExitCode {
-    troika_programs::run(
-        Parts::production()
-            .with_execution(|origin, owner| Liar(Executor::new(origin, Site::new(owner)))),
+    run_altered(
+        troika_trusted::Parts::PRODUCTION,
+        Parts { execution: |origin, owner| Liar(Executor::new(origin, Site::new(owner))) },
     )
 }
 

@@ -2,13 +2,12 @@
 
 use std::process::ExitCode;
 
-use troika_programs::Parts;
+use troika_cluster_tests::run_altered;
+use troika_trusted::Parts;
 
 const YEAR_MS: u64 = 365 * 24 * 60 * 60 * 1000;
 
 fn main() -> ExitCode {
-    troika_programs::run(Parts {
-        clock: || (Parts::production().clock)() + YEAR_MS,
-        ..Parts::production()
-    })
+    let clock = || (Parts::PRODUCTION.clock)() + YEAR_MS;
+    run_altered(Parts { clock, ..Parts::PRODUCTION }, troika_replica::Parts::production())
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::ensure;
 use tokio::process::Command;
 use troika_agent::NodeConfig;
-use troika_cluster_tests::{Cluster, built, eventually};
+use troika_cluster_tests::{Cluster, eventually};
 use troika_wire::NodeId;
 use troika_wire::health::{Alarm, Trouble};
 
@@ -150,7 +150,8 @@ async fn a_node_with_flipped_bytes_names_itself_and_is_repaired_or_refuses_to_st
     }
 
     cluster.kill(ONLY_VICTIM).await?;
-    for name in ["identity.sealed", "host-secret"] {
+    let small = ["identity.sealed", "replica.sealed", "host-secret"];
+    for name in small.into_iter().filter(|name| *name == small[0] || dir.join(name).exists()) {
         flip(&dir.join(name));
         assert!(!Cluster::node(&dir)?.wait().await?.success());
         assert!(
@@ -168,7 +169,7 @@ async fn a_node_with_flipped_bytes_names_itself_and_is_repaired_or_refuses_to_st
 #[tokio::test]
 async fn a_replica_whose_state_diverges_is_outvoted_named_and_repaired() -> Outcome {
     let mut cluster = Cluster::start().await?;
-    cluster.swap_program(VICTIM, built("troika-diverging-replica")?).await?;
+    cluster.swap_program(VICTIM, "troika-diverging-replica").await?;
     let history = History::record(&cluster);
     assert_eq!(cluster.put(0, "/page", "diverge").await?, 201);
     assert_eq!(cluster.get(VICTIM, "/page").await?.body(), "diverge");

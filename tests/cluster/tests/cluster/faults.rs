@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::ensure;
 use hyper::Method;
 use nix::sys::signal::Signal::{SIGCONT, SIGKILL, SIGSTOP};
-use troika_cluster_tests::{Cluster, Sandbox, built, eventually};
+use troika_cluster_tests::{Cluster, Sandbox, alter, eventually};
 use troika_provisioning::dev::Plan;
 
 use crate::Outcome;
@@ -75,7 +75,7 @@ async fn no_client_sees_the_bytes_of_a_lying_replica() -> Outcome {
         let nodes = Plan::prepare(&sandbox.options())?.nodes;
         let liars = first_liar..first_liar + nodes.len() / 2;
         for (dir, mut config) in nodes[liars.clone()].iter().cloned() {
-            config.program = Some(built("troika-lying-replica")?);
+            alter(&mut config, "troika-lying-replica")?;
             config.save(&dir)?;
         }
         let cluster = Cluster::start_in(sandbox).await?;

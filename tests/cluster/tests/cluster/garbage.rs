@@ -5,10 +5,10 @@ use std::net::{Shutdown, TcpStream};
 
 use hyper::Method;
 use openssl::ssl::{SslConnector, SslMethod, SslVerifyMode};
-use troika_api::{COMMANDS_ROUTE, Charter, Command, Mode};
-use troika_attest::SigningKey;
-use troika_attest::certificates::{Purpose, generate_tls_key, self_signed};
+use troika_api::{COMMANDS_ROUTE, Charter, Command, Isolation, Mode, Policy};
 use troika_cluster_tests::Cluster;
+use troika_platform::SigningKey;
+use troika_platform::certificates::{Purpose, generate_tls_key, self_signed};
 use troika_wire::{Digest, Settings};
 
 use crate::{Outcome, converse, noise};
@@ -92,7 +92,14 @@ async fn garbage_and_strangers_on_the_peer_port_are_dropped_and_logged() -> Outc
 async fn the_agent_refuses_malformed_and_foreign_commands() -> Outcome {
     let cluster = Cluster::start().await?;
     let (settings, token_digest) = (Settings::default(), Digest::default());
-    let charter = Charter { mode: Mode::Native, members: vec![], settings, token_digest };
+    let charter = Charter {
+        mode: Mode::Native,
+        isolation: Isolation::Single,
+        policy: Policy::default(),
+        members: vec![],
+        settings,
+        token_digest,
+    };
     let foreign =
         serde_json::to_vec(&SigningKey::generate()?.sign_command(Command::Found { charter })?)?;
 

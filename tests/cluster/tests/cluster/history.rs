@@ -14,8 +14,8 @@ use serde_json::json;
 use tokio::io::AsyncWriteExt;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
+use troika_agent::client::Connection;
 use troika_cluster_tests::{Cluster, built, eventually};
-use troika_provisioning::https::Connection;
 
 use crate::Outcome;
 

@@ -7,7 +7,7 @@ use anyhow::ensure;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use tokio::process::Command;
-use troika_api::Mode;
+use troika_api::Isolation;
 use troika_cluster_tests::{Cluster, Sandbox, built, children, eventually, is_running, stat};
 
 use crate::Outcome;
@@ -37,13 +37,14 @@ async fn dev_stops_its_nodes_on_a_signal_and_starts_again_in_its_folder() -> Out
             let status = cluster.status(node).await?;
             assert_eq!(
                 (status.node.index(), status.mode, status.epoch),
-                (node, Mode::Native, epoch)
+                (node, cluster.options.enclave.mode.unwrap_or_default(), epoch)
             );
             assert_eq!(cluster.get(node, "/_troika/ready").await?.status(), 200);
             let group = [vec![entry.pid], children(entry.pid)].concat();
             let leaders: Vec<String> =
                 group.iter().map(|pid| stat(*pid).unwrap()[2].clone()).collect();
-            assert_eq!(leaders, [entry.pid.to_string(), entry.pid.to_string()]);
+            let compartments = if status.attestation.isolation == Isolation::Split { 2 } else { 1 };
+            assert_eq!(leaders, vec![entry.pid.to_string(); 1 + compartments]);
             processes.extend(group);
         }
         cluster.signal(1, Signal::SIGSTOP)?;
@@ -57,19 +58,22 @@ async fn dev_stops_its_nodes_on_a_signal_and_starts_again_in_its_folder() -> Out
 }
 
 #[tokio::test]
-async fn agent_and_replica_die_together_and_dev_goes_on() -> Outcome {
-    for victim in 0..2 {
+async fn a_nodes_processes_die_together_and_dev_goes_on() -> Outcome {
+    for victim in 0.. {
         let cluster = Cluster::start().await?;
         let agent = cluster.file.nodes[2].pid;
-        let pair = [agent, children(agent)[0]];
-        kill(Pid::from_raw(pair[victim].cast_signed()), Signal::SIGKILL)?;
+        let group = [vec![agent], children(agent)].concat();
+        kill(Pid::from_raw(group[victim].cast_signed()), Signal::SIGKILL)?;
         eventually(async || {
-            ensure!(!pair.into_iter().any(is_running), "one of them lives");
+            ensure!(!group.iter().copied().any(is_running), "one of them lives");
             Ok(())
         })
         .await?;
         assert_eq!(cluster.put(0, "/page", "text").await?, 201);
         assert!(cluster.stop(Signal::SIGTERM).await?.0.success());
+        if victim + 1 == group.len() {
+            break;
+        }
     }
     Ok(())
 }

@@ -9,8 +9,8 @@ use openssl::ssl::{SslConnector, SslMethod};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio_openssl::SslStream;
+use troika_agent::client::whole;
 use troika_cluster_tests::{Cluster, eventually, peak_memory_mib};
-use troika_provisioning::https::whole;
 
 use crate::{Outcome, converse, head, noise};
 

@@ -3,10 +3,13 @@
 #![cfg(test)]
 
 mod access;
+mod attestation;
 mod cache;
+mod compartments;
 mod dav;
 mod deploy;
 mod disks;
+mod doctor;
 mod faults;
 mod garbage;
 mod history;
@@ -15,15 +18,18 @@ mod limits;
 mod links;
 mod load;
 mod outages;
+mod quotes;
 mod restarts;
 mod site;
 mod web;
+
+use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 use rand::{Rng, SeedableRng};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::Command;
-use troika_cluster_tests::Cluster;
+use troika_cluster_tests::{Cluster, built};
 
 type Outcome = anyhow::Result<()>;
 
@@ -62,6 +68,26 @@ fn head(cluster: &Cluster, start: &str, headers: &str) -> String {
     format!(
         "{start} HTTP/1.1\r\nHost: a\r\nConnection: close\r\nAuthorization: Bearer {token}\r\n{headers}\r\n"
     )
+}
+
+/// Compiles a C file of this crate into a library to preload.
+async fn preload(source: &str, dir: &Path) -> anyhow::Result<PathBuf> {
+    let (mut compile, library) = (Command::new("cc"), dir.join(source).with_extension("so"));
+    compile.args(["-Wall", "-Werror", "-shared", "-fPIC", source, "-o"]).arg(&library);
+    anyhow::ensure!(compile.status().await?.success());
+    Ok(library)
+}
+
+/// Returns what a program of the workspace prints, or fails with that and its complaint.
+async fn run(program: &str, arguments: &[&str]) -> anyhow::Result<String> {
+    let output = Command::new(built(program)?).args(arguments).kill_on_drop(true).output().await?;
+    let printed = String::from_utf8(output.stdout)?;
+    anyhow::ensure!(
+        output.status.success(),
+        "{printed}{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
+    Ok(printed)
 }
 
 /// Into the sandbox.

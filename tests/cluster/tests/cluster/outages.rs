@@ -2,16 +2,15 @@
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
 use anyhow::ensure;
 use tokio::process::Command;
-use troika_cluster_tests::{Cluster, built, children, eventually};
+use troika_cluster_tests::{Cluster, children, eventually};
 
 use crate::history::History;
 use crate::load::Load;
-use crate::{Outcome, noise};
+use crate::{Outcome, noise, preload};
 
 async fn await_disk_error(cluster: &Cluster, node: usize, text: &str) -> Outcome {
     eventually(async || {
@@ -25,15 +24,10 @@ async fn await_disk_error(cluster: &Cluster, node: usize, text: &str) -> Outcome
 /// Returns the leader, and the folder for the switches of `disk_faults.c`.
 async fn give_the_leader_a_bad_disk(cluster: &mut Cluster) -> anyhow::Result<(usize, PathBuf)> {
     let dir = cluster.sandbox.dir.path().to_owned();
-    let mut compile = Command::new("cc");
-    compile.args(["-Wall", "-Werror", "-shared", "-fPIC", "disk_faults.c", "-o"]);
-    ensure!(compile.arg(dir.join("faults.so")).status().await?.success());
-    let (script, replica) = (dir.join("replica"), built("troika-replica")?);
-    let start = "export DISK_FAULTS=${0%/*}\nLD_PRELOAD=$DISK_FAULTS/faults.so exec";
-    fs::write(&script, format!("#!/bin/sh\n{start} {replica:?}\n"))?;
-    fs::set_permissions(&script, fs::Permissions::from_mode(0o700))?;
-
-    cluster.swap_program(0, script).await?;
+    let library = preload("disk_faults.c", &dir).await?;
+    cluster.kill(0..1).await?;
+    cluster.revive_with(0..1, &[("LD_PRELOAD", &library), ("DISK_FAULTS", &dir)])?;
+    cluster.await_voting(0).await?;
     for other in cluster.nodes().skip(1).cycle().take(4 * cluster.nodes().len()) {
         if cluster.leader(0).await? == 0 {
             return Ok((0, dir));
@@ -73,14 +67,17 @@ async fn a_leader_whose_sync_fails_never_tries_it_again() -> Outcome {
     let (leader, switches) = give_the_leader_a_bad_disk(&mut cluster).await?;
     let history = History::record(&cluster);
     history.await_service(cluster.nodes()).await?;
-    let incarnation = children(cluster.file.nodes[leader].pid)[0];
+    let incarnation: Vec<_> =
+        children(cluster.file.nodes[leader].pid).iter().map(|pid| format!("{pid} ")).collect();
     fs::write(switches.join("fail"), "")?;
     await_disk_error(&cluster, leader, "cannot ").await?;
     history.await_service(cluster.nodes().skip(1)).await?;
 
     let failures = fs::read_to_string(switches.join("fail"))?;
-    let own: Vec<_> =
-        failures.lines().filter(|line| line.starts_with(&format!("{incarnation} "))).collect();
+    let own: Vec<_> = failures
+        .lines()
+        .filter(|line| incarnation.iter().any(|pid| line.starts_with(pid)))
+        .collect();
     assert!(!own.is_empty() && BTreeSet::from_iter(&own).len() == own.len(), "{failures}");
     fs::remove_file(switches.join("fail"))?;
     cluster.await_voting(leader).await?;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::ensure;
 use nix::sys::signal::Signal::{SIGCONT, SIGSTOP};
 use troika_agent::NodeConfig;
-use troika_cluster_tests::{Cluster, built, eventually, peak_memory_mib};
+use troika_cluster_tests::{Cluster, alter, eventually, peak_memory_mib};
 use troika_wire::health::Phase;
 
 use crate::history::History;
@@ -105,8 +105,9 @@ async fn a_retry_runs_once_through_any_node_after_a_power_failure_and_under_a_wr
     // If the cluster believed this clock, the key would expire.
     cluster.kill(cluster.nodes()).await?;
     let dir = &cluster.file.nodes[0].dir;
-    NodeConfig { program: Some(built("troika-wrong-clock-replica")?), ..NodeConfig::load(dir)? }
-        .save(dir)?;
+    let mut config = NodeConfig::load(dir)?;
+    alter(&mut config, "troika-wrong-clock-replica")?;
+    config.save(dir)?;
     cluster.revive(cluster.nodes())?;
     history.await_service(cluster.nodes()).await?;
     tokio::time::sleep(Duration::from_millis(2500)).await;

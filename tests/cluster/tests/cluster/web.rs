@@ -8,8 +8,8 @@ use http_body_util::BodyExt;
 use hyper::Request;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::Command;
+use troika_agent::client::whole;
 use troika_cluster_tests::Cluster;
-use troika_provisioning::https::whole;
 use troika_wire::site::CHUNK_BYTES;
 
 use crate::{Outcome, converse, curl, head, header, noise, write_files};

@@ -2,6 +2,7 @@
 
 mod cache;
 mod cpu;
+mod isolation;
 mod ordering;
 mod peers;
 mod replay;
@@ -63,7 +64,9 @@ async fn main() -> anyhow::Result<()> {
         Bench { duration: Duration::from_secs(seconds), only, report: Report::begin(seconds) };
     ordering::run(&mut bench).await?;
     web::run(&mut bench).await?;
+    let split = isolation::run(&mut bench).await?;
     cache::run(&mut bench).await?;
+    split.into_iter().for_each(|figure| bench.report.add_figure(figure));
     replay::run(&mut bench)?;
     storage::run(&mut bench).await?;
     bench.report.finish(&json)

@@ -8,6 +8,7 @@ use bytes::{Buf, BufMut, BytesMut};
 use hdrhistogram::Histogram;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
+use troika_attest::Verifier;
 use troika_cluster_tests::{Sandbox, built};
 use troika_provisioning::dev::{LocalCluster, Options, Plan};
 
@@ -36,7 +37,7 @@ pub async fn run(bench: &mut Bench) -> anyhow::Result<()> {
         }
         let addresses: Vec<_> = plan.nodes.iter().map(|(_, config)| config.https).collect();
         let mut cluster = LocalCluster::spawn(plan, &built("troika")?)?;
-        cluster.form().await?;
+        cluster.form(&Verifier::INTEL).await?;
 
         let connect = async |node: usize| {
             anyhow::Ok(Clients::new(TcpStream::connect(addresses[node]).await?)?)

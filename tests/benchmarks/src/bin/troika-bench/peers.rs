@@ -9,9 +9,9 @@ use hyper::Method;
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 use tokio::process::{Child, Command};
-use troika_attest::certificates::{Purpose, generate_tls_key, issue};
+use troika_agent::client::{Client, Connection};
 use troika_cluster_tests::{Sandbox, eventually};
-use troika_provisioning::https::{Client, Connection};
+use troika_platform::certificates::{Purpose, generate_tls_key, issue};
 
 pub struct Peer {
     pub name: String,

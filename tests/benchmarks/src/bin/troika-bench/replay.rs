@@ -35,7 +35,8 @@ pub fn run(bench: &mut Bench) -> anyhow::Result<()> {
         return Ok(());
     }
     let dir = tempfile::tempdir()?;
-    let disk = Disk { dir: dir.path().to_owned(), key: MacKey::new(&[2; 32]) };
+    let disk =
+        Disk { dir: dir.path().to_owned(), key: MacKey::new(&[2; 32]), sync_folders: || Ok(()) };
     let (_, mut log) = disk.open().map_err(|error| anyhow!("{error:?}"))?;
     for first in (1..=RECORDS).step_by(1000) {
         log.append(&Append { floor: 0, records: (first..first + 1000).map(record).collect() })?;
@@ -71,6 +72,7 @@ fn replay(disk: &Disk) -> anyhow::Result<f64> {
     let mut first_epoch = roster.genesis().clone();
     first_epoch.start.members =
         seat.members.admitting(seat.me, INCARNATION, 1, seat.members.base());
+    first_epoch.start.follows = Some(0);
     let (stored, start) = (Rc::new(Cell::new(0)), Instant::now());
 
     let (mut recovered, _log) = disk.open().map_err(|error| anyhow!("{error:?}"))?;

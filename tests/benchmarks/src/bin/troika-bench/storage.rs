@@ -11,8 +11,8 @@ use hdrhistogram::Histogram;
 use hyper::Method;
 use serde_json::json;
 use tokio::task::JoinSet;
+use troika_agent::client::Connection;
 use troika_cluster_tests::{Cluster, eventually, peak_memory_mib};
-use troika_provisioning::https::Connection;
 
 use crate::Bench;
 use crate::peers::Peer;

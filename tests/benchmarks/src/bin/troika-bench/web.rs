@@ -15,7 +15,7 @@ use crate::report::Sample;
 
 /// In this order, because the writes store what the reads ask for.
 const WORKS: [Work; 3] = [PUT, GET, MOSTLY_READS];
-const PUT: Work = Work { name: "HTTPS PUT, 256 B", keys: 1000, write_percent: 100 };
+pub const PUT: Work = Work { name: "HTTPS PUT, 256 B", keys: 1000, write_percent: 100 };
 pub const GET: Work = Work { name: "HTTPS GET, 256 B", keys: 1000, write_percent: 0 };
 pub const MOSTLY_READS: Work =
     Work { name: "HTTPS, 1% writes, 16 pages", keys: 16, write_percent: 1 };

@@ -1,0 +1,128 @@
+//! An HTTPS client.
+
+use std::path::Path;
+use std::pin::Pin;
+
+use anyhow::Context;
+use bytes::Bytes;
+use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, Full, Limited};
+use hyper::body::Incoming;
+use hyper::client::conn::http1::{self, SendRequest};
+use hyper::header::{AUTHORIZATION, HOST};
+use hyper::{Method, Request, Response, Uri};
+use hyper_util::rt::TokioIo;
+use openssl::ssl::{SslConnector, SslMethod, SslVerifyMode};
+use openssl::x509::X509;
+use openssl::x509::store::X509StoreBuilder;
+use tokio::net::TcpStream;
+use tokio_openssl::SslStream;
+
+const SHORT_BYTES_MAX: usize = 256 * 1024;
+
+pub type Body = UnsyncBoxBody<Bytes, std::io::Error>;
+
+#[derive(Clone)]
+pub struct Client(SslConnector);
+
+pub struct Connection {
+    /// The public key that the server holds, in DER.
+    pub server_key: Vec<u8>,
+    sender: SendRequest<Body>,
+    authority: String,
+    token: Option<String>,
+}
+
+impl Client {
+    pub fn trusting(ca: &Path) -> anyhow::Result<Self> {
+        let pem = std::fs::read(ca).with_context(|| format!("cannot read {}", ca.display()))?;
+        let mut store = X509StoreBuilder::new()?;
+        let authorities = X509::stack_from_pem(&pem).ok().filter(|all| !all.is_empty());
+        for authority in
+            authorities.with_context(|| format!("{} has no certificate in PEM", ca.display()))?
+        {
+            store.add_cert(authority)?;
+        }
+        let mut tls = SslConnector::builder(SslMethod::tls_client())?;
+        tls.set_cert_store(store.build());
+        Ok(Self(tls.build()))
+    }
+
+    /// For an answer that proves itself, whoever gives it.
+    pub fn unauthenticated() -> anyhow::Result<Self> {
+        let mut tls = SslConnector::builder(SslMethod::tls_client())?;
+        tls.set_verify(SslVerifyMode::NONE);
+        Ok(Self(tls.build()))
+    }
+
+    pub async fn handshake(&self, url: &str) -> anyhow::Result<SslStream<TcpStream>> {
+        let uri: Uri = url.parse()?;
+        let host = uri.host().filter(|_| uri.scheme_str() == Some("https"));
+        let host = host.context("the URL must begin with https://")?.trim_matches(['[', ']']);
+        let socket = TcpStream::connect((host, uri.port_u16().unwrap_or(443))).await?;
+        socket.set_nodelay(true)?;
+        let mut stream = SslStream::new(self.0.configure()?.into_ssl(host)?, socket)?;
+        Pin::new(&mut stream).connect().await?;
+        Ok(stream)
+    }
+
+    /// `token` goes with every request.
+    pub async fn connect(&self, url: &str, token: Option<&str>) -> anyhow::Result<Connection> {
+        let stream = self.handshake(url).await.with_context(|| format!("cannot reach {url}"))?;
+        let certificate =
+            stream.ssl().peer_certificate().context("the server has no certificate")?;
+        let server_key = certificate.public_key()?.public_key_to_der()?;
+        let (sender, connection) =
+            http1::Builder::new().writev(false).handshake(TokioIo::new(stream)).await?;
+        tokio::spawn(connection);
+        let authority =
+            url.parse::<Uri>()?.authority().map(ToString::to_string).unwrap_or_default();
+        Ok(Connection {
+            server_key,
+            sender,
+            authority,
+            token: token.map(|token| format!("Bearer {token}")),
+        })
+    }
+}
+
+impl Connection {
+    pub async fn send(
+        &mut self,
+        method: Method,
+        path: &str,
+        body: impl Into<Bytes>,
+    ) -> anyhow::Result<Response<Bytes>> {
+        self.exchange(Request::builder().method(method).uri(path).body(whole(body))?).await
+    }
+
+    /// From a server that is not trusted to be brief.
+    pub async fn get_short(&mut self, path: &str) -> anyhow::Result<Response<Bytes>> {
+        let (head, body) = self.begin(Request::get(path).body(whole(""))?).await?.into_parts();
+        let body = Limited::new(body, SHORT_BYTES_MAX).collect().await;
+        let body = body.ok().context("the answer is cut short, or longer than 256 KiB")?;
+        Ok(Response::from_parts(head, body.to_bytes()))
+    }
+
+    pub async fn exchange(&mut self, request: Request<Body>) -> anyhow::Result<Response<Bytes>> {
+        let (head, body) = self.begin(request).await?.into_parts();
+        Ok(Response::from_parts(head, body.collect().await?.to_bytes()))
+    }
+
+    /// Adds the host and the token, unless the request has its own.
+    pub async fn begin(
+        &mut self,
+        mut request: Request<Body>,
+    ) -> anyhow::Result<Response<Incoming>> {
+        request.headers_mut().entry(HOST).or_insert(self.authority.parse()?);
+        if let Some(token) = &self.token {
+            request.headers_mut().entry(AUTHORIZATION).or_insert(token.parse()?);
+        }
+        self.sender.ready().await?;
+        Ok(self.sender.send_request(request).await?)
+    }
+}
+
+pub fn whole(bytes: impl Into<Bytes>) -> Body {
+    Full::new(bytes.into()).map_err(|never| match never {}).boxed_unsync()
+}

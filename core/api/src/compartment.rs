@@ -1,0 +1,79 @@
+//! How and where a node's programs run.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use troika_wire::Digest;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Mode {
+    /// In a hardware enclave. The only mode that is attested.
+    Sgx,
+    SgxSim,
+    /// In no enclave: it tolerates crashes and corruption, but not a hostile host.
+    #[default]
+    Native,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Isolation {
+    Single,
+    /// The trusted part and the replica each have a program of their own.
+    Split,
+}
+
+/// What a compartment runs. The number is its enclave's product id, so each seals under its own key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Role {
+    Single = 1,
+    Trusted = 2,
+    Replica = 3,
+}
+
+/// An enclave, in the terms of SGX.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Enclave {
+    /// MRENCLAVE.
+    pub measurement: Digest,
+    /// MRSIGNER.
+    pub signer: Digest,
+    pub product: u16,
+    /// The security version, ISVSVN.
+    pub version: u16,
+    /// Its host can read and change its memory.
+    pub is_debug: bool,
+}
+
+impl Mode {
+    pub fn default_isolation(self) -> Isolation {
+        if self == Self::Native { Isolation::Single } else { Isolation::Split }
+    }
+}
+
+impl Isolation {
+    /// The compartment that holds the node's keys.
+    pub fn trusted_role(self) -> Role {
+        if self == Self::Single { Role::Single } else { Role::Trusted }
+    }
+}
+
+impl fmt::Display for Mode {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        self.serialize(formatter)
+    }
+}
+
+impl fmt::Display for Isolation {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        self.serialize(formatter)
+    }
+}
+
+impl fmt::Display for Role {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        self.serialize(formatter)
+    }
+}

@@ -1,0 +1,59 @@
+//! Which enclaves and platforms are accepted. A debug enclave never is.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use troika_wire::Digest;
+
+use crate::{Enclave, Role};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Policy {
+    /// If there are none, any. An `sgx` cluster must name some, because a signer can unseal.
+    pub signers: Vec<Digest>,
+    pub version_min: u16,
+    /// If there are none, all that an allowed signer has signed.
+    pub measurements: Vec<Digest>,
+    /// Besides `UpToDate`.
+    pub tcb_statuses: Vec<TcbStatus>,
+    /// If given, a platform that any other of Intel's advisories applies to is refused.
+    pub advisories: Option<Vec<String>>,
+}
+
+/// What a policy is held against. Only with a `tcb` is any of it attested.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Makeup {
+    pub enclaves: BTreeMap<Role, Enclave>,
+    pub tcb: Option<Tcb>,
+}
+
+/// What the collateral says of a quote's platform.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tcb {
+    pub status: TcbStatus,
+    pub advisories: Vec<String>,
+    /// RFC 3339.
+    pub collateral_expires: String,
+}
+
+/// Intel's verdict on a platform's microcode and settings, under Intel's names. A revoked platform
+/// has none here, because no policy can allow it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum TcbStatus {
+    UpToDate,
+    SWHardeningNeeded,
+    ConfigurationNeeded,
+    ConfigurationAndSWHardeningNeeded,
+    OutOfDate,
+    OutOfDateConfigurationNeeded,
+}
+
+/// Replaces any policy of a lower serial. The charter's has serial 0.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PolicyOrder {
+    /// The charter's digest.
+    pub cluster: Digest,
+    pub serial: u64,
+    pub policy: Policy,
+}

@@ -1,0 +1,122 @@
+//! A web server: OpenSSL for TLS, hyper for HTTP/1.1 and HTTP/2.
+
+mod conversation;
+mod proxy;
+mod shares;
+mod tls;
+mod watch;
+
+use std::error::Error;
+use std::net::{IpAddr, TcpListener};
+use std::pin::Pin;
+use std::rc::Rc;
+use std::time::Duration;
+
+use anyhow::Context;
+use bytes::Bytes;
+use hyper::body::{Body, Incoming};
+use hyper::{Request, Response};
+use openssl::ssl::{Ssl, SslAcceptor};
+use tokio::net::TcpStream;
+use tokio::task::spawn_local;
+use tokio::time::{Instant, timeout_at};
+use tokio_openssl::SslStream;
+use troika_api::Clients;
+use troika_runtime::tls::brief;
+use troika_runtime::{sockets, throttle};
+
+use self::conversation::Conversation;
+pub use self::shares::{Share, Shares};
+pub use self::tls::{HostCertificates, acceptor};
+use self::watch::Watch;
+
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+/// So many connections beyond the limit are told why. Any more are closed.
+const REFUSALS_MAX: usize = 512;
+const REFUSAL_PATIENCE: Duration = Duration::from_secs(2);
+/// The kernel takes little more than it can send, so a slow reader's progress shows.
+const UNSENT_BYTES_MAX: u32 = 128 * 1024;
+
+/// Answers a request from the client at an address.
+pub trait Respond: Clone + 'static {
+    type Body: Body<Data = Bytes, Error: Into<Box<dyn Error + Send + Sync>>> + Unpin + 'static;
+
+    fn respond(
+        self,
+        request: Request<Incoming>,
+        client: IpAddr,
+    ) -> impl Future<Output = Response<Self::Body>>;
+}
+
+struct Server<R> {
+    tls: Option<SslAcceptor>,
+    clients: Clients,
+    connections: Shares,
+    refusals: Shares,
+    respond: R,
+}
+
+/// Without `tls` it speaks plain HTTP/1.1.
+pub async fn serve(
+    listener: TcpListener,
+    tls: Option<SslAcceptor>,
+    clients: Clients,
+    respond: impl Respond,
+) -> anyhow::Result<()> {
+    let connections_max = clients.connections_max.get() as usize;
+    let (connections, refusals) = (Shares::new(connections_max), Shares::new(REFUSALS_MAX));
+    let server = Rc::new(Server { tls, clients, connections, refusals, respond });
+    sockets::accept(listener, connections_max + 2 * REFUSALS_MAX, |stream, address, permit| {
+        let server = server.clone();
+        spawn_local(async move {
+            if let Err(error) = server.receive(stream, address.ip()).await {
+                throttle::warn(format_args!("dropped client {address}: {error:#}"));
+            }
+            drop(permit);
+        });
+    })
+    .await
+}
+
+impl<R: Respond> Server<R> {
+    async fn receive(&self, mut stream: TcpStream, mut client: IpAddr) -> anyhow::Result<()> {
+        let deadline = Instant::now() + HANDSHAKE_TIMEOUT;
+        sockets::tune(&stream, self.clients.idle_timeout());
+        socket2::SockRef::from(&stream).set_tcp_notsent_lowat(UNSENT_BYTES_MAX).ok();
+        // Load balancers connect and hang up to see whether the port is open. That is no error.
+        let speaks = async |stream: &TcpStream| {
+            matches!(timeout_at(deadline, stream.peek(&mut [0])).await, Ok(Ok(1)))
+        };
+        if self.clients.proxy_protocol && speaks(&stream).await {
+            let named = timeout_at(deadline, proxy::read_client(&mut stream)).await;
+            client = named
+                .context("it is late")
+                .flatten()
+                .context("bad PROXY header")?
+                .unwrap_or(client);
+        }
+
+        let (_share, connections_max, patience) = match self.connections.take(client) {
+            Some(share) => (share, None, self.clients.idle_timeout()),
+            None => {
+                let share = self.refusals.take(client).context("too many connections")?;
+                (share, Some(self.clients.connections_max.get() as usize), REFUSAL_PATIENCE)
+            }
+        };
+        if !speaks(&stream).await {
+            return Ok(());
+        }
+        let (respond, client) = (self.respond.clone(), client.to_canonical());
+        let begin =
+            || Conversation { respond, client, patience, connections_max, watch: Watch::new() };
+        let Some(tls) = &self.tls else { return Box::pin(begin().over_http1(stream)).await };
+
+        let mut stream = SslStream::new(Ssl::new(tls.context())?, stream)?;
+        let handshake = timeout_at(deadline, Pin::new(&mut stream).accept()).await;
+        handshake.context("no TLS handshake")?.map_err(brief).context("bad TLS handshake")?;
+        match stream.ssl().selected_alpn_protocol() {
+            Some(b"h2") => Box::pin(begin().over_http2(stream)).await,
+            _ => Box::pin(begin().over_http1(stream)).await,
+        }
+    }
+}

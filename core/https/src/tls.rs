@@ -1,0 +1,69 @@
+//! TLS 1.2 and 1.3 for clients, with a certificate for each host name.
+
+use std::collections::HashMap;
+use std::sync::{Arc, PoisonError, RwLock};
+
+use openssl::ssl::{
+    AlpnError, NameType, SniError, SslAcceptor, SslAcceptorBuilder, SslContext, SslMethod,
+    select_next_proto,
+};
+use troika_platform::certificates::KeyAndChain;
+use troika_runtime::tls::present;
+
+const PROTOCOLS: &[u8] = b"\x02h2\x08http/1.1";
+
+/// A change holds from the next handshake on.
+#[derive(Clone, Default)]
+pub struct HostCertificates(Arc<RwLock<HashMap<String, SslContext>>>);
+
+impl HostCertificates {
+    pub fn set(&self, host: &str, identity: &KeyAndChain) -> anyhow::Result<()> {
+        let context = builder(identity)?.build().into_context();
+        self.0.write().unwrap_or_else(PoisonError::into_inner).insert(host.to_owned(), context);
+        Ok(())
+    }
+
+    pub fn remove(&self, host: &str) {
+        self.0.write().unwrap_or_else(PoisonError::into_inner).remove(host);
+    }
+
+    /// Whether TLS can be served with it at all.
+    pub fn check(identity: &KeyAndChain) -> anyhow::Result<()> {
+        builder(identity).map(drop)
+    }
+
+    /// The public half, in DER, of the key that `host` is served with if it has its own.
+    pub fn key_of(&self, host: &str) -> Option<Vec<u8>> {
+        self.get(host)?.private_key()?.public_key_to_der().ok()
+    }
+
+    fn get(&self, host: &str) -> Option<SslContext> {
+        self.0
+            .read()
+            .unwrap_or_else(PoisonError::into_inner)
+            .get(&host.to_ascii_lowercase())
+            .cloned()
+    }
+}
+
+/// `identity` is for every name that `hosts` lacks. Sessions resume by tickets, whose key lasts as
+/// long as the acceptor.
+pub fn acceptor(identity: &KeyAndChain, hosts: HostCertificates) -> anyhow::Result<SslAcceptor> {
+    let mut tls = builder(identity)?;
+    tls.set_servername_callback(move |session, _| {
+        match session.servername(NameType::HOST_NAME).and_then(|name| hosts.get(name)) {
+            Some(context) => session.set_ssl_context(&context).map_err(|_| SniError::ALERT_FATAL),
+            None => Ok(()),
+        }
+    });
+    Ok(tls.build())
+}
+
+fn builder(identity: &KeyAndChain) -> anyhow::Result<SslAcceptorBuilder> {
+    let mut tls = SslAcceptor::mozilla_intermediate_v5(SslMethod::tls_server())?;
+    present(&mut tls, identity)?;
+    tls.set_alpn_select_callback(|_, offered| {
+        select_next_proto(PROTOCOLS, offered).ok_or(AlpnError::NOACK)
+    });
+    Ok(tls)
+}

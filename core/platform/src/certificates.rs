@@ -1,0 +1,124 @@
+//! Issuing X.509 certificates.
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use openssl::asn1::Asn1Time;
+use openssl::bn::BigNum;
+use openssl::ec::{EcGroup, EcKey};
+use openssl::hash::MessageDigest;
+use openssl::nid::Nid;
+use openssl::pkey::{HasPublic, Id, PKey, PKeyRef, Private};
+use openssl::x509::extension::{
+    AuthorityKeyIdentifier, BasicConstraints, ExtendedKeyUsage, KeyUsage, SubjectAlternativeName,
+    SubjectKeyIdentifier,
+};
+use openssl::x509::{X509, X509Builder, X509Extension, X509NameBuilder};
+use troika_api::PublicKey;
+
+use crate::{Error, SigningKey, random};
+
+const DAY_SECONDS: i64 = 24 * 60 * 60;
+
+/// A private key, and the certificates to present with it, its own first.
+#[derive(Clone)]
+pub struct KeyAndChain {
+    pub key: PKey<Private>,
+    pub chain: Vec<X509>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    /// Can vouch for loopback names only, so a browser that trusts it risks nothing else.
+    LoopbackAuthority,
+    LoopbackServer,
+    PeerLink,
+}
+
+/// P-256, because browsers do not accept Ed25519.
+pub fn generate_tls_key() -> Result<PKey<Private>, Error> {
+    let curve = EcGroup::from_curve_name(Nid::X9_62_PRIME256V1)?;
+    Ok(PKey::from_ec_key(EcKey::generate(&curve)?)?)
+}
+
+pub fn self_signed(purpose: Purpose, name: &str, key: PKey<Private>) -> Result<KeyAndChain, Error> {
+    Ok(KeyAndChain { chain: vec![issue(purpose, name, &key, &key, None)?], key })
+}
+
+/// The node key's word, in DER, that `link_key` is one of its programs'.
+pub fn certify_link(node_key: &SigningKey, link_key: PublicKey) -> Result<Vec<u8>, Error> {
+    let link_key = PKey::public_key_from_raw_bytes(&link_key.0, Id::ED25519)?;
+    Ok(issue(Purpose::PeerLink, "link", &link_key, &node_key.0, None)?.to_der()?)
+}
+
+impl KeyAndChain {
+    pub fn of_link(link_key: &SigningKey, certificate_der: &[u8]) -> Result<Self, Error> {
+        Ok(Self { key: link_key.0.clone(), chain: vec![X509::from_der(certificate_der)?] })
+    }
+}
+
+/// Without `issuer` the certificate names itself as its issuer.
+pub fn issue(
+    purpose: Purpose,
+    name: &str,
+    subject_key: &PKeyRef<impl HasPublic>,
+    signing_key: &PKeyRef<Private>,
+    issuer: Option<&X509>,
+) -> Result<X509, Error> {
+    let mut subject = X509NameBuilder::new()?;
+    subject.append_entry_by_nid(Nid::COMMONNAME, name)?;
+    let subject = subject.build();
+
+    let mut builder = X509Builder::new()?;
+    builder.set_version(2)?;
+    builder.set_serial_number(&*BigNum::from_slice(&random::<16>()?)?.to_asn1_integer()?)?;
+    builder.set_subject_name(&subject)?;
+    builder.set_issuer_name(issuer.map_or(&subject, |issuer| issuer.subject_name()))?;
+    builder.set_pubkey(subject_key)?;
+
+    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs() as i64;
+    let days = if purpose == Purpose::LoopbackAuthority { 3650 } else { 365 };
+    builder.set_not_before(&*Asn1Time::from_unix(now - DAY_SECONDS)?)?;
+    builder.set_not_after(&*Asn1Time::from_unix(now + days * DAY_SECONDS)?)?;
+
+    for extension in extensions(purpose, &builder, issuer)? {
+        builder.append_extension(extension)?;
+    }
+    let is_edwards = signing_key.id() == Id::ED25519;
+    builder.sign(
+        signing_key,
+        if is_edwards { MessageDigest::null() } else { MessageDigest::sha256() },
+    )?;
+    Ok(builder.build())
+}
+
+fn extensions(
+    purpose: Purpose,
+    builder: &X509Builder,
+    issuer: Option<&X509>,
+) -> Result<Vec<X509Extension>, Error> {
+    let context = builder.x509v3_context(issuer.map(|issuer| &**issuer), None);
+    let mut all = vec![SubjectKeyIdentifier::new().build(&context)?];
+    if issuer.is_some() {
+        all.push(AuthorityKeyIdentifier::new().keyid(true).build(&context)?);
+    }
+    match purpose {
+        Purpose::LoopbackAuthority => {
+            let loopback = "critical,permitted;DNS:localhost,permitted;IP:127.0.0.0/255.0.0.0";
+            #[expect(deprecated, reason = "name constraints have no builder")]
+            let constraints = X509Extension::new_nid(None, None, Nid::NAME_CONSTRAINTS, loopback)?;
+            all.push(constraints);
+            all.push(BasicConstraints::new().critical().ca().pathlen(0).build()?);
+            all.push(KeyUsage::new().critical().key_cert_sign().build()?);
+        }
+        Purpose::LoopbackServer => {
+            all.push(BasicConstraints::new().critical().build()?);
+            all.push(KeyUsage::new().critical().digital_signature().build()?);
+            all.push(ExtendedKeyUsage::new().server_auth().build()?);
+            all.push(
+                SubjectAlternativeName::new().dns("localhost").ip("127.0.0.1").build(&context)?,
+            );
+        }
+        Purpose::PeerLink => {}
+    }
+    Ok(all)
+}

@@ -1,0 +1,35 @@
+//! Why the platform, or sealed state, cannot be used.
+
+use troika_api::{Mode, Role};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{0} mode needs an enclave, but this program does not run inside Occlum")]
+    NoEnclave(Mode),
+    #[error("the agent gave no secrets, which native mode needs")]
+    NoHostSecrets,
+    #[error("the enclave was signed as product {product}, but the {role} compartment is {}", *role as u16)]
+    WrongProduct { role: Role, product: u16 },
+    #[error("the processor would not {0}")]
+    Processor(&'static str),
+    #[error("the platform made no quote; `troika doctor` looks for the cause")]
+    NoQuote,
+    #[error("it is no program of this node")]
+    NotVouched,
+    #[error("the sealed state is damaged, or was sealed on another host")]
+    Unsealable,
+    #[error("the sealed state has format {0}, which is newer than this program")]
+    NewerFormat(u16),
+    #[error("the node was created in {sealed} mode, and cannot run in {asked} mode")]
+    SealedInOtherMode { sealed: Mode, asked: Mode },
+    #[error("the node was created with another isolation: its state is the {0} compartment's")]
+    SealedInOtherRole(Role),
+    #[error("the state was sealed by an enclave of signer {0}; sign this one with the same key")]
+    SealedByOtherSigner(String),
+    #[error("the state was sealed at security version {sealed}, and this enclave has only {own}")]
+    SealedByLaterVersion { sealed: u16, own: u16 },
+    #[error("the key is not an Ed25519 private key in PEM")]
+    WrongKeyType,
+    #[error("OpenSSL failed: {0}")]
+    OpenSsl(#[from] openssl::error::ErrorStack),
+}

@@ -1,0 +1,11 @@
+//! Puts a replica together from its stages.
+
+mod compartment;
+mod disk_watch;
+mod parts;
+mod stages;
+mod storage;
+
+pub use compartment::serve;
+pub use parts::{Execution, Parts};
+pub use stages::{Inbox, Start, start};

@@ -1,0 +1,170 @@
+//! A replica's threads, and the routes between them and to the trusted part.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use troika_api::briefing::Briefing;
+use troika_disk::Disk;
+use troika_execution::{self as execution, Origin, Recovered};
+use troika_hybster::HybsterLane;
+use troika_runtime::ducts::Callee;
+use troika_runtime::links::{EXECUTION_CHANNEL, FIRST_PILLAR_CHANNEL, Links, Mesh};
+use troika_runtime::{Gauge, Line, Mailbox, Outlet, Switchboard, Thread, agent, drive};
+use troika_wire::MacKey;
+use troika_wire::boundary::{FromReplica, NotaryAnswer, NotaryCall, ToReplica};
+use troika_wire::counters::{Answer, Call};
+use troika_wire::ordering::{LaneInput, LaneOutput, ToOrdering};
+use troika_wire::stage::Stage;
+
+use crate::disk_watch::DiskWatch;
+use crate::parts::{Execution, Parts};
+use crate::storage::{self, Storage};
+
+type Counters = Callee<Vec<Call>, Vec<Answer>>;
+type Notary = Callee<NotaryCall, NotaryAnswer>;
+
+pub struct Start<'a> {
+    pub briefing: &'a Briefing,
+    pub dir: PathBuf,
+    pub storage_key: MacKey,
+    pub mesh: Arc<Mesh>,
+    pub switchboard: &'a mut Switchboard,
+    pub troxy: Outlet<FromReplica>,
+    /// For each pillar.
+    pub counters: Vec<Counters>,
+    pub notary: Notary,
+    /// May spawn tasks on the thread where Troxy's bundles are wanted.
+    pub beside_first_pillar: Box<dyn FnOnce(Inbox) + Send>,
+}
+
+/// Where Troxy's messages go.
+#[derive(Clone)]
+pub struct Inbox {
+    lanes: Vec<Mailbox<<HybsterLane as Stage>::Input>>,
+    executor: Mailbox<execution::Input>,
+}
+
+impl Inbox {
+    pub fn deliver(&self, message: ToReplica) {
+        match message {
+            ToReplica::Submit(bundle) => {
+                self.lanes[0].offer(LaneInput::Node(ToOrdering::Submit(bundle)))
+            }
+            ToReplica::FindReplies(wanted) => {
+                self.executor.offer(execution::Input::FindReplies(wanted))
+            }
+            ToReplica::Signed(start, signature) => {
+                self.executor.post(execution::Input::Signed(start, signature))
+            }
+        }
+    }
+
+    /// To be rung after delivering.
+    pub fn gauges(&self) -> Vec<Gauge> {
+        vec![self.lanes[0].gauge().clone(), self.executor.gauge().clone()]
+    }
+}
+
+pub fn start<E: Execution>(
+    start: Start,
+    &Parts { execution }: &Parts<E>,
+) -> anyhow::Result<(Inbox, Vec<Thread>)> {
+    let Start { briefing, mesh, switchboard, troxy, counters, notary, .. } = start;
+    let ((seat, roster), owner) = (briefing.seat_and_roster()?, briefing.owner);
+    let lanes = counters.iter().map(|_| Mailbox::default()).collect();
+    let inbox = Inbox { lanes, executor: Mailbox::default() };
+    let wiring = Wiring { mesh, troxy, inbox: inbox.clone() };
+
+    let (mut threads, mut beside) = (Vec::new(), Some(start.beside_first_pillar));
+    for (index, counters) in (0..).zip(counters) {
+        let (wiring, beside) = (wiring.clone(), beside.take());
+        let (lane, line) =
+            (HybsterLane::new(&seat, index), switchboard.add_line(FIRST_PILLAR_CHANNEL + index));
+        threads.push(Thread::spawn(&format!("pillar-{index}"), move || {
+            beside.into_iter().for_each(|beside| beside(wiring.inbox.clone()));
+            wiring.run_lane(index, lane, line, counters)
+        })?);
+    }
+
+    let executor = move |recovered| {
+        execution(Origin { seat, roster, audit: troika_hybster::audit, recovered }, owner)
+    };
+    let disk = Disk { dir: start.dir, key: start.storage_key, sync_folders: agent::sync_folders };
+    let line = switchboard.add_line(EXECUTION_CHANNEL);
+    threads.push(Thread::spawn("execution", move || {
+        wiring.run_executor(executor, disk, line, notary)
+    })?);
+    Ok((inbox, threads))
+}
+
+#[derive(Clone)]
+struct Wiring {
+    mesh: Arc<Mesh>,
+    troxy: Outlet<FromReplica>,
+    inbox: Inbox,
+}
+
+impl Wiring {
+    /// All of a replica's work begins at a lane's links, so that is where it is held back.
+    async fn run_lane(
+        self,
+        index: u8,
+        lane: HybsterLane,
+        line: Line,
+        counters: Counters,
+    ) -> anyhow::Result<()> {
+        let Self { mesh, troxy, inbox: Inbox { lanes, executor } } = self;
+        let own = lanes[usize::from(index)].clone();
+        let all = lanes.iter().map(Mailbox::gauge).chain([executor.gauge(), &troxy.gauge]);
+        let others: Vec<Gauge> = all.filter(|gauge| *gauge != own.gauge()).cloned().collect();
+        let mut ask_counters = counters.open(Outlet::to(&own, LaneInput::Trusted));
+        drive(lane, own, Links::open(&mesh, line), others.clone(), others, |output| {
+            match output {
+                LaneOutput::Trusted(calls) => return ask_counters(calls).map(LaneInput::Trusted),
+                LaneOutput::Execution(epoch, message) => {
+                    executor.post(execution::Input::Ordering(epoch, message))
+                }
+                LaneOutput::Status(status) => troxy.post(FromReplica::Status(status)),
+                LaneOutput::Sibling(other, message) => {
+                    lanes[usize::from(other)].post(LaneInput::Sibling(message))
+                }
+            }
+            None
+        })
+        .await
+    }
+
+    async fn run_executor<E: Execution>(
+        self,
+        executor: impl FnOnce(Recovered) -> E,
+        disk: Disk,
+        line: Line,
+        notary: Notary,
+    ) -> anyhow::Result<()> {
+        let Self { mesh, troxy, inbox: Inbox { lanes, executor: own } } = self;
+        let told = troxy.clone();
+        let watch = DiskWatch::start(move |error| {
+            told.post(FromReplica::DiskError(error));
+            told.gauge.ring();
+        })?;
+        let (recovered, log) = storage::open(&disk, &watch).await?;
+        let (executor, storage) = (executor(recovered), Storage::start(&disk, log, &own, &watch)?);
+
+        let wakes = vec![troxy.gauge.clone(), lanes[0].gauge().clone()];
+        let mut ask_notary = notary.open(Outlet::to(&own, execution::Input::Notary));
+        drive(executor, own, Links::open(&mesh, line), wakes, Vec::new(), |output| {
+            match output {
+                execution::Output::Notary(call) => {
+                    return ask_notary(call).map(execution::Input::Notary);
+                }
+                execution::Output::Ordering(message) => lanes[0].post(LaneInput::Node(message)),
+                execution::Output::Troxy(message) => troxy.post(message),
+                execution::Output::Log(job) => _ = storage.log.send(job),
+                execution::Output::Save(save) => _ = storage.database.send(save),
+                execution::Output::Restart(why) => storage::restart(&disk, &why),
+            }
+            None
+        })
+        .await
+    }
+}

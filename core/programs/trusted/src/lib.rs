@@ -1,0 +1,14 @@
+//! Puts a node's trusted part together. It knows its replica only by the messages of the boundary.
+
+mod control;
+mod front;
+mod member;
+mod parts;
+mod replica;
+mod sibling;
+
+pub use control::serve_with;
+pub use front::{Door, Front, Listener};
+pub use parts::Parts;
+pub use replica::{Attached, Attachment, Replica};
+pub use sibling::serve;

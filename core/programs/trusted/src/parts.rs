@@ -1,0 +1,26 @@
+//! What a test or a benchmark may replace in the trusted part, in a program of its own.
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use troika_attest::Verifier;
+use troika_wire::bundle::UnixMs;
+
+use crate::front::{self, Front};
+
+pub struct Parts {
+    pub platform: troika_platform::Open,
+    pub verifier: Verifier,
+    pub front: Front,
+    pub clock: fn() -> UnixMs,
+}
+
+impl Parts {
+    pub const PRODUCTION: Self = Self {
+        platform: troika_platform::open,
+        verifier: Verifier::INTEL,
+        front: front::https,
+        clock: || {
+            SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as UnixMs
+        },
+    };
+}

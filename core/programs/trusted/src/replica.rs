@@ -1,0 +1,46 @@
+//! What the trusted part and its replica need of each other, wherever that runs.
+
+use std::sync::Arc;
+
+use troika_api::Sibling;
+use troika_api::briefing::Briefing;
+use troika_api::control::Launch;
+use troika_attest::Keeper;
+use troika_runtime::links::{Gate, Mesh};
+use troika_runtime::{Gauge, Outlet, Switchboard, Thread};
+use troika_wire::boundary::{FromReplica, NotaryAnswer, NotaryCall, ToReplica};
+use troika_wire::counters::{Answer, Call};
+
+pub type Desk<Q, A> = Box<dyn FnMut(Q) -> A + Send>;
+
+pub trait Replica {
+    /// For the node's evidence, if the replica is another program.
+    fn sibling(&self) -> Option<Sibling>;
+
+    /// Called once, when the node is a member of a cluster.
+    fn attach(&mut self, attachment: Attachment) -> anyhow::Result<Attached>;
+}
+
+pub struct Attachment<'a> {
+    pub launch: &'a Launch,
+    pub keeper: &'a Keeper,
+    pub briefing: &'a Briefing,
+    pub gate: Gate,
+    pub mesh: Arc<Mesh>,
+    /// Of the peer port.
+    pub switchboard: &'a mut Switchboard,
+    pub troxy: Outlet<FromReplica>,
+    /// One TrInX instance for each pillar.
+    pub counters: Vec<Desk<Vec<Call>, Vec<Answer>>>,
+    pub notary: Desk<NotaryCall, NotaryAnswer>,
+}
+
+pub struct Attached {
+    /// Never waits: Troxy can serve from the other nodes' receipts.
+    pub deliver: Box<dyn Fn(ToReplica) + Send>,
+    /// To be rung after delivering.
+    pub gauges: Vec<Gauge>,
+    /// May spawn tasks on Troxy's thread.
+    pub beside_troxy: Box<dyn FnOnce() + Send>,
+    pub threads: Vec<Thread>,
+}

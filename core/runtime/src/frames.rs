@@ -1,0 +1,82 @@
+//! A frame is a message's length in four bytes, big-endian, and then the message.
+
+use anyhow::{Context, ensure};
+use bytes::{Buf, BytesMut};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use troika_wire::codec;
+
+use crate::tls::Connection;
+
+const LENGTH_BYTES: usize = 4;
+/// Room for evidence with its collateral, many times over.
+const LONE_BYTES_MAX: usize = 512 * 1024;
+pub const READ_BYTES: usize = 16 * 1024;
+/// A buffer that a burst has grown past this is given back.
+pub const SPARE_BYTES_MAX: usize = 1024 * 1024;
+
+pub fn append(message: &impl Serialize, bytes_max: usize, frames: &mut Vec<u8>) {
+    let start = frames.len();
+    frames.extend_from_slice(&[0; LENGTH_BYTES]);
+    codec::encode_into(message, frames);
+    let length = frames.len() - start - LENGTH_BYTES;
+    frames[start..][..LENGTH_BYTES].copy_from_slice(&(length as u32).to_be_bytes());
+    if length > bytes_max {
+        tracing::error!("not sending a message of {length} bytes");
+        frames.truncate(start);
+    }
+}
+
+/// Takes the first message out of `buffer`, if all of it is there.
+pub fn take<M: DeserializeOwned>(
+    buffer: &mut BytesMut,
+    bytes_max: usize,
+) -> anyhow::Result<Option<M>> {
+    let Some((length, rest)) = buffer.split_first_chunk::<LENGTH_BYTES>() else { return Ok(None) };
+    let length = u32::from_be_bytes(*length) as usize;
+    ensure!(length <= bytes_max, "a frame of {length} bytes is too large");
+    let Some(bytes) = rest.get(..length) else { return Ok(None) };
+    let message = codec::decode(bytes)?;
+    buffer.advance(LENGTH_BYTES + length);
+    Ok(Some(message))
+}
+
+/// One message of a handshake.
+pub async fn send(connection: &mut Connection, message: &impl Serialize) -> anyhow::Result<()> {
+    let mut frame = Vec::new();
+    append(message, LONE_BYTES_MAX, &mut frame);
+    connection.write_all(&frame).await.context("it hung up")
+}
+
+/// Reads nothing beyond that message.
+pub async fn receive<M: DeserializeOwned>(connection: &mut Connection) -> anyhow::Result<M> {
+    let length = connection.read_u32().await.ok().context("it hung up")? as usize;
+    ensure!(length <= LONE_BYTES_MAX, "a frame of {length} bytes is too large");
+    let mut bytes = vec![0; length];
+    connection.read_exact(&mut bytes).await.context("it hung up")?;
+    Ok(codec::decode(&bytes)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_message_is_taken_only_when_whole() {
+        let (mut frames, mut buffer) = (Vec::new(), BytesMut::new());
+        ["hello", "far too long", "again"].iter().for_each(|text| append(text, 9, &mut frames));
+        let taken = frames.iter().map(|byte| {
+            buffer.extend_from_slice(&[*byte]);
+            take::<String>(&mut buffer, 9).unwrap()
+        });
+        assert_eq!(taken.flatten().collect::<Vec<_>>(), ["hello", "again"]);
+        assert!(buffer.is_empty());
+    }
+
+    #[test]
+    fn an_oversized_or_malformed_frame_is_an_error() {
+        assert!(take::<String>(&mut BytesMut::from(&[0, 0, 0, 10][..]), 9).is_err());
+        assert!(take::<String>(&mut BytesMut::from(&[0, 0, 0, 1, 9][..]), 9).is_err());
+    }
+}

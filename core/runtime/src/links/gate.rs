@@ -1,0 +1,59 @@
+//! How links on any thread reach the one judge of evidence, in the trusted part.
+
+use anyhow::{Context, bail};
+use tokio::sync::{mpsc, oneshot};
+use troika_api::Evidence;
+use troika_api::briefing::{Finding, Inquiry};
+use troika_wire::NodeId;
+
+const WAITING_MAX: usize = 64;
+
+type Asked = (Inquiry, oneshot::Sender<Finding>);
+
+#[derive(Clone)]
+pub struct Gate(mpsc::Sender<Asked>);
+
+pub struct Inquiries(mpsc::Receiver<Asked>);
+
+impl Gate {
+    pub fn new() -> (Self, Inquiries) {
+        let (sender, receiver) = mpsc::channel(WAITING_MAX);
+        (Self(sender), Inquiries(receiver))
+    }
+
+    pub async fn ask(&self, inquiry: Inquiry) -> anyhow::Result<Finding> {
+        let (sender, finding) = oneshot::channel();
+        self.0.send((inquiry, sender)).await.ok();
+        finding.await.context("the trusted part has ended")
+    }
+
+    pub(super) async fn own_evidence(&self) -> anyhow::Result<Box<Evidence>> {
+        match self.ask(Inquiry::OwnEvidence).await? {
+            Finding::OwnEvidence(evidence) => Ok(evidence),
+            _ => bail!("the trusted part gave no evidence"),
+        }
+    }
+
+    pub(super) async fn examine(
+        &self,
+        peer: NodeId,
+        evidence: Box<Evidence>,
+    ) -> anyhow::Result<Result<(), String>> {
+        match self.ask(Inquiry::Examine(peer, evidence)).await? {
+            Finding::Examined(verdict) => Ok(verdict),
+            _ => bail!("the trusted part gave no verdict"),
+        }
+    }
+}
+
+impl Inquiries {
+    pub async fn answer(
+        mut self,
+        mut find: impl AsyncFnMut(Inquiry) -> anyhow::Result<Finding>,
+    ) -> anyhow::Result<()> {
+        while let Some((inquiry, asker)) = self.0.recv().await {
+            asker.send(find(inquiry).await?).ok();
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,112 @@
+//! A port that hands each connection to the thread that it asks for. The dialer asks by a preamble
+//! in the clear, and repeats that once the connection is secure.
+
+use std::collections::BTreeMap;
+use std::net::{SocketAddr, TcpListener};
+use std::rc::Rc;
+use std::time::Duration;
+
+use anyhow::{bail, ensure};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, copy_bidirectional_with_sizes};
+use tokio::net::{TcpStream, ToSocketAddrs};
+use tokio::sync::{OwnedSemaphorePermit, mpsc};
+use tokio::task::spawn_local;
+use tokio::time::timeout;
+use troika_wire::codec::WIRE_FORMAT;
+
+use crate::{sockets, throttle};
+
+const MAGIC: &[u8; 6] = b"TROIKA";
+const PREAMBLE_BYTES: usize = 9;
+const HANDSHAKES_MAX: usize = 1024;
+const RELAY_BYTES: usize = 64 * 1024;
+pub(crate) const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
+/// For the other end of a connection between nodes to take anything.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(10);
+
+pub(crate) struct Call {
+    pub stream: std::net::TcpStream,
+    pub address: SocketAddr,
+    pub permit: OwnedSemaphorePermit,
+}
+
+#[derive(Default)]
+pub struct Switchboard {
+    lines: BTreeMap<u8, mpsc::Sender<Call>>,
+    /// Gets the calls for which there is no line here. Their TLS ends there.
+    pub relay: Option<SocketAddr>,
+}
+
+/// One channel's incoming connections.
+pub struct Line {
+    pub(crate) channel: u8,
+    pub(crate) calls: mpsc::Receiver<Call>,
+}
+
+pub(crate) async fn dial(address: impl ToSocketAddrs, channel: u8) -> std::io::Result<TcpStream> {
+    let mut stream = TcpStream::connect(address).await?;
+    stream.set_nodelay(true)?;
+    stream.write_all(&[&MAGIC[..], &WIRE_FORMAT.to_be_bytes(), &[channel]].concat()).await?;
+    Ok(stream)
+}
+
+impl Switchboard {
+    pub fn add_line(&mut self, channel: u8) -> Line {
+        let (sender, calls) = mpsc::channel(HANDSHAKES_MAX);
+        self.lines.insert(channel, sender);
+        Line { channel, calls }
+    }
+
+    pub async fn operate(self, listener: TcpListener) -> anyhow::Result<()> {
+        let switchboard = Rc::new(self);
+        sockets::accept(listener, HANDSHAKES_MAX, |stream, address, permit| {
+            let switchboard = switchboard.clone();
+            spawn_local(async move {
+                if let Err(error) = switchboard.connect(stream, address, permit).await {
+                    dropped(address, &error);
+                }
+            });
+        })
+        .await
+    }
+
+    async fn connect(
+        &self,
+        mut stream: TcpStream,
+        address: SocketAddr,
+        permit: OwnedSemaphorePermit,
+    ) -> anyhow::Result<()> {
+        let channel = read_preamble(&mut stream).await?;
+        match (self.lines.get(&channel), self.relay) {
+            (Some(line), _) => {
+                _ = line.send(Call { stream: stream.into_std()?, address, permit }).await
+            }
+            (None, Some(relay)) => {
+                sockets::tune(&stream, PATIENCE);
+                let mut onward = dial(relay, channel).await?;
+                // The ends say why a link broke.
+                copy_bidirectional_with_sizes(&mut stream, &mut onward, RELAY_BYTES, RELAY_BYTES)
+                    .await
+                    .ok();
+            }
+            // A node that has not yet joined has no lines, and its peers keep calling.
+            (None, None) => ensure!(self.lines.is_empty(), "it asks for an unknown channel"),
+        }
+        Ok(())
+    }
+}
+
+async fn read_preamble(stream: &mut TcpStream) -> anyhow::Result<u8> {
+    let mut bytes = [0; PREAMBLE_BYTES];
+    let read = timeout(HANDSHAKE_TIMEOUT, stream.read_exact(&mut bytes)).await;
+    let (Ok(Ok(_)), Some(&[high, low, channel])) = (read, bytes.strip_prefix(MAGIC)) else {
+        bail!("it does not speak Troika's peer protocol");
+    };
+    let format = u16::from_be_bytes([high, low]);
+    ensure!(format == WIRE_FORMAT, "it speaks wire format {format}, and this node {WIRE_FORMAT}");
+    Ok(channel)
+}
+
+pub(crate) fn dropped(address: SocketAddr, error: &anyhow::Error) {
+    throttle::warn(format_args!("dropped a call from {address}: {error:#}"));
+}

@@ -1,0 +1,116 @@
+//! The commands that take a quote in a file.
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use anyhow::Context;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use clap::Args;
+use troika_agent::{CollateralSource, files, read_collateral};
+use troika_api::Evidence;
+use troika_attest::{Genuine, Verifier, policy};
+
+use super::requirements::{Requirements, caveat, refused};
+use super::{show_enclave, show_platform};
+use crate::commands::say;
+
+#[derive(Args)]
+pub struct Verify {
+    /// Raw, in hex, in base64, or a node's evidence in JSON
+    #[arg(long, value_name = "FILE")]
+    quote: PathBuf,
+    #[arg(long, value_name = "FILE")]
+    collateral: PathBuf,
+    /// The time to verify at [default: now]
+    #[arg(long, value_name = "RFC3339", value_parser = time)]
+    at: Option<SystemTime>,
+    #[command(flatten)]
+    requirements: Requirements,
+}
+
+#[derive(Args)]
+pub struct Fetch {
+    /// Raw, in hex, in base64, or a node's evidence in JSON
+    #[arg(long, value_name = "FILE")]
+    quote: PathBuf,
+    #[arg(long, value_name = "URL")]
+    pccs: String,
+}
+
+pub fn verify(arguments: Verify, verifier: &Verifier) -> anyhow::Result<()> {
+    let (quote, collateral) =
+        (read_quote(&arguments.quote)?, read_collateral(&arguments.collateral)?);
+    let (required, now) =
+        (arguments.requirements.policy()?, arguments.at.unwrap_or_else(SystemTime::now));
+    let Genuine { report, tcb, .. } = verifier.verify(&quote, &collateral, now).map_err(refused)?;
+    show_enclave("Enclave", &report.enclave)?;
+    say(format_args!("  its data    {}", hex::encode(report.data)))?;
+    show_platform(&tcb)?;
+    policy::check_enclave(&required, &report.enclave)
+        .and(policy::check_tcb(&required, &tcb))
+        .map_err(refused)?;
+    say(format_args!("The quote is genuine, and accepted.{}", caveat(&required)))
+}
+
+pub async fn fetch_collateral(Fetch { quote, pccs }: Fetch) -> anyhow::Result<()> {
+    let collateral =
+        CollateralSource::Pccs(pccs).fetch(Path::new(""), &read_quote(&quote)?).await?;
+    say(serde_json::to_string_pretty(&collateral)?)
+}
+
+fn read_quote(path: &Path) -> anyhow::Result<Vec<u8>> {
+    let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+    let text = files::decode_text(&bytes);
+    let word: String = text.split_whitespace().collect();
+    let in_evidence = serde_json::from_str(&text).ok().map(|evidence: Evidence| evidence.quote);
+    let spelt = hex::decode(word.trim_start_matches("0x"))
+        .ok()
+        .or_else(|| BASE64_STANDARD.decode(&word).ok());
+    Ok(in_evidence.or(spelt).unwrap_or(bytes))
+}
+
+/// `humantime` knows only UTC, so an offset is applied here.
+fn time(text: &str) -> Result<SystemTime, &'static str> {
+    let parse = || {
+        let text = text.to_ascii_uppercase();
+        let Some(at) = text.rfind(['+', '-']).filter(|at| *at > "0000-00-00".len()) else {
+            return humantime::parse_rfc3339_weak(&text).ok();
+        };
+        let (local, (hours, minutes)) =
+            (humantime::parse_rfc3339_weak(&text[..at]).ok()?, text[at + 1..].split_once(':')?);
+        let offset = Duration::from_secs(
+            60 * (60 * u64::from(hours.parse::<u8>().ok()?)
+                + u64::from(minutes.parse::<u8>().ok()?)),
+        );
+        if text[at..].starts_with('+') {
+            local.checked_sub(offset)
+        } else {
+            local.checked_add(offset)
+        }
+    };
+    // `humantime` prints no year after 9999.
+    let latest = humantime::parse_rfc3339("9999-01-01T00:00:00Z").ok();
+    parse()
+        .filter(|time| Some(*time) < latest)
+        .ok_or("expected a time such as 2025-07-01T12:00:00Z")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_time_may_have_any_offset() {
+        let noon = time("2025-07-01T12:00:00Z").unwrap();
+        for same in
+            ["2025-07-01t12:00:00z", "2025-07-01T17:30:00+05:30", "2025-07-01 04:00:00.0-08:00"]
+        {
+            assert_eq!(time(same), Ok(noon));
+        }
+        for bad in
+            ["", "2025-07-01", "2025-07-01T12:00:00+2", "é-é-é-é-é-é", "9999-12-31T23:59:59-23:00"]
+        {
+            assert!(time(bad).is_err(), "{bad}");
+        }
+    }
+}

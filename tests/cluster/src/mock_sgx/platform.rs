@@ -1,0 +1,107 @@
+//! A platform that says what a file in the node's folder tells it to.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use troika_api::control::Launch;
+use troika_api::{Enclave, Mode, Role};
+use troika_platform::sealing::Level;
+use troika_platform::{Error, Native, Platform};
+use troika_wire::Digest;
+use troika_wire::codec::{decode, encode};
+
+use super::pki::{Pki, UP_TO_DATE_SVN};
+use super::quote::report_body;
+
+pub const SIGNER: Digest = Digest([0x51; 32]);
+const FILE: &str = "mock-sgx.json";
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Machine {
+    pub trusted: Enclave,
+    pub replica: Enclave,
+    pub platform_svn: u8,
+    /// Its quotes are genuine, but for the key of some other node.
+    pub borrows_quote: bool,
+}
+
+impl Machine {
+    pub const GOOD: Self = {
+        let trusted = Enclave {
+            measurement: Digest([0xa1; 32]),
+            signer: SIGNER,
+            product: Role::Trusted as u16,
+            version: 1,
+            is_debug: false,
+        };
+        let replica =
+            Enclave { measurement: Digest([0xa2; 32]), product: Role::Replica as u16, ..trusted };
+        Self { trusted, replica, platform_svn: UP_TO_DATE_SVN, borrows_quote: false }
+    };
+
+    pub fn save(&self, node_dir: &Path) -> anyhow::Result<()> {
+        Ok(std::fs::write(node_dir.join(FILE), serde_json::to_vec(self)?)?)
+    }
+}
+
+struct Mock {
+    mode: Mode,
+    machine: Machine,
+    own: Enclave,
+    native: Native,
+}
+
+pub fn open(launch: &Launch) -> Result<Arc<dyn Platform>, Error> {
+    let saved = std::fs::read(launch.dir.join(FILE))
+        .ok()
+        .and_then(|json| serde_json::from_slice(&json).ok());
+    let machine: Machine = saved.ok_or(Error::NoEnclave(launch.mode))?;
+    let own = if launch.role == Role::Replica { machine.replica } else { machine.trusted };
+    Ok(Arc::new(Mock { mode: launch.mode, machine, own, native: Native::of(launch)? }))
+}
+
+impl Platform for Mock {
+    fn mode(&self) -> Mode {
+        self.mode
+    }
+
+    fn role(&self) -> Role {
+        self.native.role
+    }
+
+    fn enclave(&self) -> Option<Enclave> {
+        Some(self.own)
+    }
+
+    fn quote(&self, data: Digest) -> Result<Vec<u8>, Error> {
+        let data = if self.machine.borrows_quote { Digest::of("other", &data) } else { data };
+        match self.mode {
+            Mode::Sgx => Pki::new()
+                .and_then(|pki| pki.quote(self.own, data, self.machine.platform_svn))
+                .or(Err(Error::NoQuote)),
+            _ => Ok(report_body(self.own, data)),
+        }
+    }
+
+    fn level(&self) -> Level {
+        Level { cpu_svn: [0; 16], version: self.own.version }
+    }
+
+    fn sealing_key(&self, level: Level) -> Result<[u8; 32], Error> {
+        Ok(Digest::of("mock", &(self.native.secrets.sealing, self.own.signer, level)).0)
+    }
+
+    fn target(&self) -> Result<Vec<u8>, Error> {
+        self.native.target()
+    }
+
+    fn vouch(&self, target: &[u8], data: Digest) -> Result<Vec<u8>, Error> {
+        Ok(encode(&(self.own, self.native.vouch(target, Digest::of("mock", &(self.own, data)))?)))
+    }
+
+    fn check_voucher(&self, voucher: &[u8], data: Digest) -> Result<Option<Enclave>, Error> {
+        let (enclave, tag): (Enclave, Vec<u8>) = decode(voucher).or(Err(Error::NotVouched))?;
+        self.native.check_voucher(&tag, Digest::of("mock", &(enclave, data))).map(|_| Some(enclave))
+    }
+}

@@ -1,0 +1,504 @@
+//! Clusters in `sgx` mode, with quotes and collateral from a mock of Intel.
+
+use std::path::Path;
+use std::time::{Duration, SystemTime};
+
+use anyhow::ensure;
+use hyper::Method;
+use troika_agent::client::Client;
+use troika_agent::{CollateralSource, NodeConfig};
+use troika_api::{
+    AttestationStatus, COMMANDS_ROUTE, Charter, Collateral, Command, EVIDENCE_ROUTE, Evidence,
+    Isolation, Mode, Policy,
+};
+use troika_cluster_tests::mock_sgx::{self, Machine, Pccs, Pki, SIGNER};
+use troika_cluster_tests::{Cluster, Sandbox, built, eventually};
+use troika_platform::SigningKey;
+use troika_platform::certificates::{Purpose, generate_tls_key, self_signed};
+use troika_provisioning::EnclaveFlags;
+use troika_provisioning::dev::{Options, Plan};
+use troika_wire::health::Phase;
+use troika_wire::{Digest, NodeId, Settings};
+
+use crate::{Outcome, assert_fails, run, write_files};
+
+const DAY: Duration = Duration::from_secs(24 * 60 * 60);
+const NEW: Digest = Digest([0xb1; 32]);
+const OLD_POLICY: [Digest; 2] =
+    [Machine::GOOD.trusted.measurement, Machine::GOOD.replica.measurement];
+
+type Spoil = fn(&mut Machine);
+
+/// Each with the reason for its refusal.
+const UNFIT: [(Spoil, &str); 5] = [
+    (|machine| machine.trusted.measurement = NEW, "its measurement b1b1"),
+    (|machine| machine.replica.measurement = Digest([0xb2; 32]), "its measurement b2b2"),
+    (
+        |machine| (machine.trusted.is_debug, machine.replica.is_debug) = (true, true),
+        "it is a debug enclave",
+    ),
+    (|machine| machine.borrows_quote = true, "its quote was made for another key"),
+    (|machine| machine.platform_svn = 1, "TCB status OutOfDate is not allowed"),
+];
+
+pub fn lasting(duration: Duration) -> Collateral {
+    Pki::new().unwrap().collateral(SystemTime::now() - DAY..SystemTime::now() + duration).unwrap()
+}
+
+pub fn expired() -> Collateral {
+    Pki::new().unwrap().collateral(SystemTime::now() - 31 * DAY..SystemTime::now() - DAY).unwrap()
+}
+
+fn machine(change: impl FnOnce(&mut Machine)) -> Machine {
+    let mut machine = Machine::GOOD;
+    change(&mut machine);
+    machine
+}
+
+fn policy_file(measurements: &[Digest]) -> String {
+    let json = |digests: &[Digest]| serde_json::to_string(digests).unwrap();
+    format!("signers = {}\nmeasurements = {}\n", json(&[SIGNER]), json(measurements))
+}
+
+fn pccs_port(sandbox: &Sandbox) -> u16 {
+    sandbox.base_port + 99
+}
+
+fn prepare() -> anyhow::Result<(Sandbox, Options, Pccs, Plan)> {
+    let sandbox = Sandbox::new()?;
+    let (policy, port) = (sandbox.dir.path().join("policy.toml"), pccs_port(&sandbox));
+    std::fs::write(&policy, policy_file(&OLD_POLICY))?;
+    let mut options = Options {
+        replicas: None,
+        isolation: Some(Isolation::Split),
+        policy: Some(policy),
+        ..sandbox.options()
+    };
+    options.enclave = EnclaveFlags {
+        mode: Some(Mode::Sgx),
+        pccs: Some(Pccs::url(port)),
+        ..EnclaveFlags::default()
+    };
+    // `dev` leaves a program that a node.toml names already.
+    let scratch = Options {
+        dir: sandbox.dir.path().join("scratch"),
+        enclave: EnclaveFlags::default(),
+        ..options.clone()
+    };
+    for (id, (_, config)) in Plan::prepare(&scratch)?.nodes.into_iter().enumerate() {
+        let dir = options.dir.join(format!("node-{id}"));
+        std::fs::create_dir_all(&dir)?;
+        NodeConfig { program: Some(built(mock_sgx::PROGRAM)?), ..config }.save(&dir)?;
+        Machine::GOOD.save(&dir)?;
+    }
+    let plan = Plan::prepare(&options)?;
+    Ok((sandbox, options, Pccs::start(port, lasting(30 * DAY))?, plan))
+}
+
+async fn start() -> anyhow::Result<(Cluster, Pccs)> {
+    let (sandbox, options, pccs, plan) = prepare()?;
+    drop(plan);
+    let cluster = Cluster::start_by(mock_sgx::PROGRAM, options, sandbox).await?;
+    assert_eq!(cluster.put(0, "/page", "kept").await?, 201);
+    Ok((cluster, pccs))
+}
+
+async fn restart_as(cluster: &mut Cluster, node: usize, machine: Machine) -> Outcome {
+    machine.save(&cluster.file.nodes[node].dir)?;
+    cluster.reconfigure(node, |_| ()).await
+}
+
+async fn await_words(
+    cluster: &Cluster,
+    node: usize,
+    words: &str,
+    field: fn(AttestationStatus) -> Option<String>,
+) -> Outcome {
+    eventually(async || {
+        let status = cluster.status(node).await?.attestation;
+        ensure!(field(status.clone()).is_some_and(|text| text.contains(words)), "{status:?}");
+        Ok(())
+    })
+    .await
+}
+
+async fn assert_last_is_kept_out(cluster: &Cluster, reason: &str) -> Outcome {
+    for node in [0, 1] {
+        await_words(cluster, node, reason, |mut status| status.refused.remove(&NodeId(2))).await?;
+    }
+    await_words(cluster, 2, reason, |mut status| status.refused_by.remove(&NodeId(0))).await?;
+    assert_eq!(cluster.put(0, "/other", "written meanwhile").await? / 100, 2);
+    let status = cluster.status(2).await?;
+    assert!(status.phase != Phase::Voting && status.waiting_for.len() == 2, "{status:?}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_founder_draws_no_secret_for_a_charter_with_an_unfit_node() -> Outcome {
+    let (_sandbox, options, _pccs, plan) = prepare()?;
+    let administrator =
+        SigningKey::from_pem(&std::fs::read(options.dir.join("administrator-key.pem"))?)?;
+    let (client, policy) =
+        (Client::trusting(&options.dir.join("ca.pem"))?, plan.terms().policy.clone());
+    let console = async |config: &NodeConfig| {
+        client.connect(&format!("https://localhost:{}", config.console.port()), None).await
+    };
+    let launch = async |dir: &Path, config: &NodeConfig| {
+        config.save(dir)?;
+        let agent = Cluster::node(dir)?;
+        let answer =
+            eventually(async || console(config).await?.send(Method::GET, EVIDENCE_ROUTE, "").await)
+                .await?;
+        anyhow::Ok((agent, serde_json::from_slice::<Evidence>(answer.body())?))
+    };
+    let mut good = Vec::new();
+    for (dir, config) in &plan.nodes {
+        good.push(launch(dir, config).await?);
+    }
+    let found = async |last: Evidence, policy: &Policy| {
+        let members = vec![good[0].1.clone(), good[1].1.clone(), last];
+        let (settings, token_digest) = (Settings::default(), Digest::default());
+        let charter = Charter {
+            mode: Mode::Sgx,
+            isolation: Isolation::Split,
+            policy: policy.clone(),
+            members,
+            settings,
+            token_digest,
+        };
+        let body = serde_json::to_vec(&administrator.sign_command(Command::Found { charter })?)?;
+        let answer =
+            console(&plan.nodes[0].1).await?.send(Method::POST, COMMANDS_ROUTE, body).await?;
+        ensure!(answer.status() == 200, "{}", String::from_utf8_lossy(answer.body()));
+        anyhow::Ok(())
+    };
+
+    let simulated = (Machine::GOOD, Mode::SgxSim, "it runs in sgx-sim mode, and only sgx will do");
+    let other_signer = machine(|one| (one.trusted.signer, one.replica.signer) = (NEW, NEW));
+    let unfit = UNFIT.map(|(spoil, reason)| (machine(spoil), Mode::Sgx, reason));
+    for (index, (machine, mode, reason)) in (0..)
+        .zip(unfit.into_iter().chain([simulated, (other_signer, Mode::Sgx, "its signer b1b1")]))
+    {
+        let (dir, mut config) = (
+            options.dir.join(format!("unfit-{index}")),
+            NodeConfig { mode, ..plan.nodes[2].1.clone() },
+        );
+        for (offset, address) in
+            (0..).zip([&mut config.https, &mut config.console, &mut config.peer])
+        {
+            address.set_port(address.port() + 10 + 3 * index + offset);
+        }
+        std::fs::create_dir(&dir)?;
+        for name in ["console.pem", "console-key.pem"] {
+            std::fs::copy(plan.nodes[2].0.join(name), dir.join(name))?;
+        }
+        machine.save(&dir)?;
+        assert_fails(found(launch(&dir, &config).await?.1, &policy).await, reason);
+    }
+    let last = || good[2].1.clone();
+    assert_fails(
+        found(Evidence { collateral: Some(expired()), ..last() }, &policy).await,
+        "node 2 is refused: the collateral expired at",
+    );
+    assert_fails(
+        found(Evidence { quote: good[1].1.quote.clone(), ..last() }, &policy).await,
+        "node 2 is refused: its quote was made for another key",
+    );
+    assert_fails(
+        found(last(), &Policy { version_min: 2, ..policy.clone() }).await,
+        "the lowest allowed is 2",
+    );
+    assert_fails(
+        found(last(), &Policy { signers: Vec::new(), ..policy.clone() }).await,
+        "must name a signer",
+    );
+    found(last(), &policy).await
+}
+
+#[tokio::test]
+async fn a_node_is_examined_again_at_each_start() -> Outcome {
+    let (mut cluster, _pccs) = start().await?;
+    for (spoil, reason) in UNFIT {
+        restart_as(&mut cluster, 2, machine(spoil)).await?;
+        assert_last_is_kept_out(&cluster, reason).await?;
+    }
+    restart_as(&mut cluster, 2, machine(|one| one.replica.signer = NEW)).await?;
+    cluster.await_log(2, "sign this one with the same key").await?;
+
+    // The same folder under weaker rules, and the shipped programs with no enclave.
+    let (dir, config) =
+        (cluster.file.nodes[2].dir.clone(), NodeConfig::load(&cluster.file.nodes[2].dir)?);
+    Machine::GOOD.save(&dir)?;
+    for (weaker, words) in [
+        (
+            NodeConfig { mode: Mode::SgxSim, ..config.clone() },
+            "created in sgx mode, and cannot run in sgx-sim mode",
+        ),
+        (
+            NodeConfig { program: Some(built("troika-replica")?), ..config.clone() },
+            "does not run inside Occlum",
+        ),
+        (NodeConfig { program: None, ..config.clone() }, "sgx mode needs `bundle`"),
+        (
+            NodeConfig { isolation: Some(Isolation::Single), ..config.clone() },
+            "created with another isolation",
+        ),
+    ] {
+        weaker.save(&dir)?;
+        eventually(async || {
+            ensure!(
+                !Cluster::node(&dir)?.wait().await?.success() && cluster.log(2)?.contains(words),
+                "{}",
+                cluster.log(2)?
+            );
+            Ok(())
+        })
+        .await?;
+    }
+    config.save(&dir)?;
+    cluster.revive(2..3)?;
+    cluster.await_voting(2).await?;
+    assert_eq!(cluster.get(2, "/page").await?.body(), "kept");
+    assert!(cluster.status(0).await?.attestation.refused.is_empty());
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_new_policy_reaches_every_node_and_lets_an_upgrade_keep_its_data() -> Outcome {
+    let (mut cluster, _pccs) = start().await?;
+    let (both, only_new) =
+        (policy_file(&[&OLD_POLICY[..], &[NEW]].concat()), policy_file(&[NEW, OLD_POLICY[1]]));
+    write_files(
+        &cluster,
+        &[("both", both.as_bytes()), ("new", only_new.as_bytes()), ("empty", b"")],
+    )?;
+    let set = async |cluster: &Cluster, rest: &[&str]| {
+        cluster.troika(&[&["attest", "set-policy"], rest].concat()).await
+    };
+    assert_fails(set(&cluster, &["new"]).await, "node 0 would be refused: its measurement a1a1");
+    assert_fails(set(&cluster, &["empty", "--force"]).await, "must name a signer");
+    write_files(&cluster, &[("stranger.pem", &SigningKey::generate()?.to_pem()?)])?;
+    assert_fails(
+        set(&cluster, &["both", "--key", "stranger.pem"]).await,
+        "not signed by this node's administrator",
+    );
+
+    // A node that is down meanwhile learns it from the others.
+    cluster.kill(1..2).await?;
+    set(&cluster, &["both", "--force"]).await?;
+    cluster.revive(1..2)?;
+    for node in cluster.nodes() {
+        await_words(&cluster, node, "1", |status| Some(status.in_force.serial.to_string())).await?;
+    }
+    assert!(cluster.troika(&["attest", "policy"]).await?.contains(&hex::encode(NEW.0)));
+    let upgraded = machine(|one| {
+        (one.trusted.measurement, one.trusted.version, one.replica.version) = (NEW, 2, 2)
+    });
+    for node in cluster.nodes() {
+        restart_as(&mut cluster, node, upgraded).await?;
+        cluster.await_voting(node).await?;
+        assert_eq!(cluster.get(node, "/page").await?.body(), "kept");
+        assert!(cluster.status(node).await?.alarms.is_empty());
+    }
+
+    // This one stops nothing while it runs, but keeps the cluster from starting again.
+    set(&cluster, &["policy.toml", "--force"]).await?;
+    for node in cluster.nodes() {
+        await_words(&cluster, node, "2", |status| Some(status.in_force.serial.to_string())).await?;
+        assert_eq!(cluster.get(node, "/page").await?.body(), "kept");
+    }
+    cluster.kill(cluster.nodes()).await?;
+    cluster.revive(cluster.nodes())?;
+    await_words(&cluster, 0, "its measurement b1b1", |mut status| {
+        status.refused.remove(&NodeId(2))
+    })
+    .await?;
+    eventually(async || set(&cluster, &["new", "--without-quorum"]).await).await?;
+    cluster.await_voting(0).await?;
+    assert_eq!(cluster.get(0, "/page").await?.body(), "kept");
+
+    restart_as(&mut cluster, 2, Machine::GOOD).await?;
+    cluster.await_log(2, "sealed at security version 2, and this enclave has only 1").await
+}
+
+#[tokio::test]
+async fn a_dead_or_stale_pccs_raises_an_alarm_only_when_nothing_good_is_kept() -> Outcome {
+    let (mut cluster, pccs) = start().await?;
+    let (port, kept) =
+        (pccs_port(&cluster.sandbox), cluster.file.nodes[2].dir.join("collateral-kept.json"));
+    drop(pccs);
+    for (stale, words) in [(None, "cannot reach"), (Some(expired()), "the collateral expired at")] {
+        let pccs = stale.map(|collateral| Pccs::start(port, collateral)).transpose()?;
+        cluster.reconfigure(2, |_| ()).await?;
+        cluster.await_voting(2).await?;
+        assert_eq!(cluster.status(2).await?.attestation.collateral_alarm, None);
+
+        cluster.reconfigure(2, |_| std::fs::remove_file(&kept).unwrap()).await?;
+        await_words(&cluster, 2, words, |status| status.collateral_alarm).await?;
+        assert_last_is_kept_out(&cluster, "there is no collateral").await?;
+        drop(pccs);
+        let _fresh = Pccs::start(port, lasting(30 * DAY))?;
+        cluster.await_voting(2).await?;
+        eventually(async || Ok(kept.metadata()?)).await?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn collateral_that_expires_warns_early_stops_nothing_and_can_be_replaced() -> Outcome {
+    let (mut cluster, _pccs) = start().await?;
+    let dir = cluster.file.nodes[0].dir.clone();
+    let supply = |duration| {
+        std::fs::write(dir.join("by hand.json"), serde_json::to_vec(&lasting(duration)).unwrap())
+    };
+    // Long enough to be admitted on this machine, and no longer.
+    for seconds in [4, 16, 64] {
+        let by_hand = |config: &mut NodeConfig| {
+            std::fs::remove_file(dir.join("collateral-kept.json")).ok();
+            config.collateral = Some(CollateralSource::File("by hand.json".into()));
+        };
+        supply(Duration::from_secs(seconds))?;
+        cluster.reconfigure(0, by_hand).await?;
+        let ready = async {
+            cluster.await_voting(0).await?;
+            await_words(&cluster, 0, "collateral expires at", |status| status.collateral_alarm)
+                .await
+        };
+        if tokio::time::timeout(Duration::from_secs(seconds), ready)
+            .await
+            .is_ok_and(|ready| ready.is_ok())
+        {
+            break;
+        }
+    }
+    await_words(&cluster, 0, "this node's collateral expired at", |status| status.collateral_alarm)
+        .await?;
+
+    cluster.kill(2..3).await?;
+    assert_eq!(cluster.put(0, "/page", "after the expiry").await?, 204);
+    cluster.revive(2..3)?;
+    await_words(&cluster, 2, "the collateral expired at", |mut status| {
+        status.refused.remove(&NodeId(0))
+    })
+    .await?;
+
+    supply(30 * DAY)?;
+    cluster.await_voting(2).await?;
+    cluster.kill(1..2).await?;
+    eventually(async || {
+        ensure!(cluster.get(2, "/page").await?.body() == "after the expiry");
+        Ok(())
+    })
+    .await?;
+    assert_eq!(cluster.status(0).await?.attestation.collateral_alarm, None);
+    Ok(())
+}
+
+#[tokio::test]
+async fn anyone_can_tie_a_sites_tls_key_to_its_enclave() -> Outcome {
+    let (cluster, _pccs) = start().await?;
+    let (url, signer) = (&*cluster.file.nodes[1].url, hex::encode(SIGNER.0));
+    let attest = async |url: &str, flags: &[&str]| {
+        run(mock_sgx::PROGRAM, &[&["attest", "site", url], flags].concat()).await
+    };
+    let printed = attest(&format!("{url}/some/page"), &["--mrsigner", &signer]).await?;
+    assert!(
+        printed.contains(&hex::encode(OLD_POLICY[1].0))
+            && printed.ends_with("was made inside the enclave.\n"),
+        "{printed}"
+    );
+    assert_fails(
+        attest(url, &["--mrenclave", &hex::encode(OLD_POLICY[0].0)]).await,
+        "its measurement a2a2",
+    );
+    assert_fails(run("troika", &["attest", "site", url]).await, "the quote does not verify");
+
+    // What a node that cannot reach a PCCS needs.
+    let evidence = cluster
+        .client
+        .connect(&cluster.file.nodes[1].console, None)
+        .await?
+        .send(Method::GET, EVIDENCE_ROUTE, "")
+        .await?;
+    write_files(&cluster, &[("evidence.json", evidence.body())])?;
+    let fetch = [
+        "attest",
+        "collateral",
+        "--quote",
+        "evidence.json",
+        "--pccs",
+        &Pccs::url(pccs_port(&cluster.sandbox)),
+    ];
+    let fetched: Collateral = serde_json::from_str(&cluster.troika(&fetch).await?)?;
+    assert_eq!(Some(fetched), serde_json::from_slice::<Evidence>(evidence.body())?.collateral);
+
+    let genuine = cluster.get(1, "/_troika/evidence").await?.into_body();
+    let (_impostor, port) = impostor::start(genuine)?;
+    assert_fails(
+        attest(&format!("https://localhost:{port}"), &[]).await,
+        "the evidence is for another TLS key",
+    );
+
+    let own = self_signed(Purpose::LoopbackServer, "own", generate_tls_key()?)?;
+    write_files(
+        &cluster,
+        &[("own.pem", &[own.key.private_key_to_pem_pkcs8()?, own.chain[0].to_pem()?].concat())],
+    )?;
+    cluster.troika(&["host", "add", "localhost", "--cert", "own.pem"]).await?;
+    eventually(async || {
+        ensure!(attest(url, &[]).await?.contains("but was imported"));
+        Ok(())
+    })
+    .await
+}
+
+#[tokio::test]
+async fn only_sgx_mode_is_ever_called_attested() -> Outcome {
+    let cluster = Cluster::start().await?;
+    let attested = run("troika", &["attest", "site", &cluster.file.nodes[0].url]).await;
+    match cluster.status(0).await?.mode {
+        Mode::Sgx => assert!(
+            attested.map_or_else(|error| error.to_string(), |text| text).contains("TCB status")
+        ),
+        mode => assert_fails(attested, &format!("not attested: the node runs in {mode} mode")),
+    }
+    Ok(())
+}
+
+mod impostor {
+    use std::net::{IpAddr, Ipv4Addr};
+
+    use bytes::Bytes;
+    use http_body_util::Full;
+    use hyper::body::Incoming;
+    use hyper::{Request, Response};
+    use troika_platform::certificates::{Purpose, generate_tls_key, self_signed};
+    use troika_runtime::{Thread, listen};
+
+    #[derive(Clone)]
+    struct Replay(Bytes);
+
+    impl troika_https::Respond for Replay {
+        type Body = Full<Bytes>;
+
+        async fn respond(self, _: Request<Incoming>, _: IpAddr) -> Response<Full<Bytes>> {
+            Response::new(self.0.into())
+        }
+    }
+
+    /// Serves `body` under a key of its own.
+    pub fn start(body: Bytes) -> anyhow::Result<(Thread, u16)> {
+        let identity = self_signed(Purpose::LoopbackServer, "impostor", generate_tls_key()?)?;
+        let (tls, listener) = (
+            troika_https::acceptor(&identity, Default::default())?,
+            listen((Ipv4Addr::LOCALHOST, 0).into())?,
+        );
+        let port = listener.local_addr()?.port();
+        Ok((
+            Thread::spawn("impostor", || {
+                troika_https::serve(listener, Some(tls), Default::default(), Replay(body))
+            })?,
+            port,
+        ))
+    }
+}

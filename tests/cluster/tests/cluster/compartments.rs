@@ -1,0 +1,190 @@
+//! What stays on which side in `split`.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, File};
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use memchr::memmem::find;
+use openssl::pkey::{PKey, Private};
+use tokio::process::Command;
+use troika_api::control::{HostSecrets, Sealed};
+use troika_api::{Charter, Isolation, PolicyOrder, PublicKey, Role};
+use troika_cluster_tests::{Cluster, Sandbox, children};
+use troika_platform::certificates::{Purpose, generate_tls_key, self_signed};
+use troika_platform::{Native, sealing};
+use troika_provisioning::EnclaveFlags;
+use troika_provisioning::dev::Options;
+use troika_wire::{Digest, MacKey, NodeId};
+
+use crate::{Outcome, preload, write_files};
+
+type Secrets = BTreeMap<String, Vec<u8>>;
+type Identity =
+    (PublicKey, [u8; 32], Vec<u8>, Option<(NodeId, Charter, PolicyOrder, [u8; 32], String)>);
+
+#[tokio::test]
+async fn each_program_links_only_what_it_needs() -> Outcome {
+    let linked = async |package: &str| {
+        let mut tree = Command::new(env!("CARGO"));
+        tree.args([
+            "tree",
+            "--frozen",
+            "--edges=normal,no-proc-macro",
+            "--prefix=none",
+            "--package",
+            package,
+        ]);
+        let text = String::from_utf8(tree.output().await?.stdout)?;
+        anyhow::Ok(
+            text.lines()
+                .filter_map(|line| line.split(' ').next())
+                .map(str::to_owned)
+                .collect::<BTreeSet<_>>(),
+        )
+    };
+    let shared = ["api", "platform", "runtime", "wire"];
+    let trusted = ["trusted", "attest", "gateway", "https", "trinx", "troxy"];
+    let replica = ["replica", "disk", "execution", "hybster", "services", "store"];
+    for (own, barred) in
+        [(trusted, &["rusqlite", "libsqlite3-sys"][..]), (replica, &["hyper", "dcap-qvl", "xml"])]
+    {
+        let crates = linked(&format!("troika-{}", own[0])).await?;
+        let ours: BTreeSet<_> =
+            crates.iter().filter_map(|name| name.strip_prefix("troika-")).collect();
+        assert_eq!(ours, own.into_iter().chain(shared).collect());
+        assert!(!barred.iter().any(|name| crates.contains(*name)), "{crates:?}");
+    }
+    Ok(())
+}
+
+/// Only in native mode, whose sealing keys the test can work out.
+fn unseal<T: serde::de::DeserializeOwned>(dir: &Path, role: Role, file: &str) -> anyhow::Result<T> {
+    let host_secret: [u8; 32] = fs::read(dir.join("host-secret"))?[8..].try_into()?;
+    let secrets =
+        HostSecrets { sealing: Digest::of("sealing", &(host_secret, role)).0, siblings: [0; 32] };
+    Ok(sealing::unseal(&Native { role, secrets }, &Sealed(fs::read(dir.join(file))?))?)
+}
+
+fn scalar(key: &PKey<Private>) -> anyhow::Result<Vec<u8>> {
+    Ok(key.ec_key()?.private_key().to_vec())
+}
+
+fn memory(pid: u32) -> anyhow::Result<Vec<u8>> {
+    let (file, mut all) = (File::open(format!("/proc/{pid}/mem"))?, Vec::new());
+    for line in
+        fs::read_to_string(format!("/proc/{pid}/maps"))?.lines().filter(|line| line.contains(" rw"))
+    {
+        let [start, end] = [0, 1].map(|field| {
+            u64::from_str_radix(line.split(['-', ' ']).nth(field).unwrap(), 16).unwrap()
+        });
+        let mut bytes = vec![0; (end - start) as usize];
+        // A mapping may have gone meanwhile.
+        file.read_at(&mut bytes, start).ok();
+        all.append(&mut bytes);
+    }
+    Ok(all)
+}
+
+fn stored(dir: &Path) -> Vec<u8> {
+    let paths = fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path());
+    paths
+        .flat_map(
+            |path| if path.is_dir() { stored(&path) } else { fs::read(path).unwrap_or_default() },
+        )
+        .collect()
+}
+
+/// As it is, as OpenSSL keeps a number, in hex, or as JSON would list it.
+fn found<'a>(secrets: &'a Secrets, haystack: &[u8]) -> Vec<&'a str> {
+    let is_there = |secret: &Vec<u8>| {
+        let spellings = [
+            secret.clone(),
+            secret.iter().rev().copied().collect(),
+            hex::encode(secret).into(),
+            serde_json::to_vec(secret).unwrap(),
+        ];
+        spellings.iter().any(|spelling| find(haystack, spelling).is_some())
+    };
+    secrets.iter().filter(|(_, secret)| is_there(secret)).map(|(name, _)| &**name).collect()
+}
+
+#[tokio::test]
+async fn no_key_or_token_reaches_the_replica_and_no_secret_the_agent() -> Outcome {
+    let mut sandbox = Sandbox::new()?;
+    let tapes = sandbox.dir.path().to_owned();
+    sandbox.environment =
+        vec![("LD_PRELOAD", preload("wiretap.c", &tapes).await?), ("WIRETAP", tapes.clone())];
+    let options = Options {
+        isolation: Some(Isolation::Split),
+        enclave: EnclaveFlags::default(),
+        ..sandbox.options()
+    };
+    let cluster = Cluster::start_by("troika", options, sandbox).await?;
+
+    let token = cluster.troika(&["token", "create", "writer", "--write"]).await?;
+    for node in cluster.nodes() {
+        for token in [&token, &cluster.file.token] {
+            let headers = [("Authorization", &*format!("Bearer {token}"))];
+            assert!(
+                cluster
+                    .ask(node, "PUT /the-pages-name", &headers, "the page's text")
+                    .await?
+                    .status()
+                    .is_success()
+            );
+        }
+    }
+    let imported = self_signed(Purpose::LoopbackServer, "own", generate_tls_key()?)?;
+    let key_pem = imported.key.private_key_to_pem_pkcs8()?;
+    write_files(&cluster, &[("own.pem", &[&key_pem[..], &imported.chain[0].to_pem()?].concat())])?;
+    cluster.troika(&["host", "add", "localhost", "--cert", "own.pem"]).await?;
+
+    for node in &cluster.file.nodes {
+        let (_, node_seed, tls_key, enrolment): Identity =
+            unseal(&node.dir, Role::Trusted, "identity.sealed")?;
+        let secret = enrolment.unwrap().3;
+        let mut keys = Secrets::from([
+            ("cluster secret".into(), secret.into()),
+            ("node key".into(), node_seed.into()),
+            ("TLS key".into(), scalar(&PKey::private_key_from_der(&tls_key)?)?),
+            ("imported key".into(), scalar(&imported.key)?),
+            ("imported PEM".into(), key_pem[80..92].into()),
+            ("owner's token".into(), cluster.file.token.clone().into()),
+            ("writer's token".into(), token.clone().into()),
+        ]);
+        for purpose in ["trinx", "bundle", "stamp", "mark", "token", "host-keys"] {
+            keys.insert(format!("{purpose} key"), MacKey::new(&secret).tag(purpose).0.into());
+        }
+        let data = Secrets::from([
+            ("name".into(), "the-pages-name".into()),
+            ("text".into(), "the page's text".into()),
+            (
+                "storage secret".into(),
+                unseal::<[u8; 32]>(&node.dir, Role::Replica, "replica.sealed")?.into(),
+            ),
+        ]);
+        let process = |name: &str| {
+            let is_named = |pid: &u32| {
+                fs::read_to_string(format!("/proc/{pid}/comm"))
+                    .is_ok_and(|comm| comm.trim() == name)
+            };
+            children(node.pid).into_iter().find(is_named).unwrap()
+        };
+        let (trusted, replica) = (process("troika-trusted"), process("troika-replica"));
+        let tape = |pid: u32| fs::read(tapes.join(pid.to_string()));
+
+        // The search finds them where they belong.
+        let in_trusted = found(&keys, &[memory(trusted)?, tape(trusted)?].concat());
+        for name in ["cluster secret", "node key", "TLS key", "owner's token", "writer's token"] {
+            assert!(in_trusted.contains(&name), "{name} is not among {in_trusted:?}");
+        }
+        assert_eq!(found(&data, &tape(replica)?), ["name", "text"]);
+        assert!(find(&tape(node.pid)?, b"exchange_key").is_some());
+
+        assert_eq!(found(&keys, &[memory(replica)?, tape(replica)?].concat()), [""; 0]);
+        let host_side = [memory(node.pid)?, tape(node.pid)?, stored(&node.dir)].concat();
+        assert_eq!([found(&keys, &host_side), found(&data, &host_side)].concat(), [""; 0]);
+    }
+    Ok(())
+}
