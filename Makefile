@@ -5,6 +5,7 @@ MODE = $(if $(filter SIM,$(SGX_MODE)),sgx-sim,sgx)
 ALTERED := troika-lying-replica troika-diverging-replica troika-wrong-clock-replica
 PROGRAMS := --bin troika --bin troika-single --bin troika-trusted --bin troika-replica
 BROWSER := tests/browser
+TEST_KEY := target/enclaves/key.pem
 JUDGE := tests/cluster/judge
 CLUSTER_TESTS := cargo test --locked --workspace --test cluster --
 
@@ -42,13 +43,15 @@ test-full: test
 # On hardware: make test-enclave SGX_MODE=HW PCCS=https://HOST:8081 [POLICY=FILE]
 test-enclave: SGX_MODE ?= SIM
 test-enclave: export TROIKA_TEST_MODE = $(MODE)
-test-enclave: export TROIKA_TEST_BUNDLE = $(CURDIR)/dist/enclave-$(MODE)
-test-enclave: export TROIKA_TEST_ALTERED = $(CURDIR)/target/altered-$(MODE)
+test-enclave: export TROIKA_TEST_BUNDLE = $(CURDIR)/target/enclaves/shipped
+test-enclave: export TROIKA_TEST_ALTERED = $(CURDIR)/target/enclaves/altered
 test-enclave: export TROIKA_TEST_PCCS = $(PCCS)
 test-enclave: export TROIKA_TEST_POLICY = $(abspath $(POLICY))
-test-enclave: enclave target/debug/troika-judge
-	SGX_MODE=$(SGX_MODE) occlum-image/build "$$TROIKA_TEST_ALTERED" $(ALTERED)
-	target/release/troika doctor --mode $(MODE) $(addprefix --pccs ,$(PCCS)) $(addprefix --policy ,$(POLICY))
+test-enclave: build target/debug/troika-judge $(TEST_KEY)
+	SGX_MODE=$(SGX_MODE) SIGN_KEY=$(TEST_KEY) occlum-image/build target/enclaves/shipped
+	SGX_MODE=$(SGX_MODE) SIGN_KEY=$(TEST_KEY) occlum-image/build target/enclaves/altered $(ALTERED)
+	target/release/troika doctor --mode $(MODE) --bundle target/enclaves/shipped \
+		$(addprefix --pccs ,$(PCCS)) $(addprefix --policy ,$(POLICY))
 	cargo build --locked --workspace
 	TROIKA_TEST_ISOLATION=split $(CLUSTER_TESTS) --test-threads 1
 	TROIKA_TEST_ISOLATION=single $(CLUSTER_TESTS) --test-threads 1
@@ -67,6 +70,10 @@ lint: test-tools $(BROWSER)/node_modules/.package-lock.json
 
 target/debug/troika-judge: $(wildcard $(JUDGE)/*) | test-tools
 	cd $(JUDGE) && go build -buildvcs=false -o $(CURDIR)/$@ .
+
+# An enclave that lies must never be signed with a key that a real cluster allows.
+$(TEST_KEY):
+	mkdir -p $(@D) && openssl genrsa -3 -out $@ 3072
 
 test-tools:
 	@tools/install build

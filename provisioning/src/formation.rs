@@ -38,8 +38,16 @@ pub async fn form(
         members.push(evidence);
     }
     let token_digest = Digest::of_bytes(authority.token.as_bytes());
-    let charter =
-        Charter { mode, isolation, policy: policy.clone(), members, settings, token_digest };
+    let administrator = authority.administrator.public()?;
+    let charter = Charter {
+        administrator,
+        mode,
+        isolation,
+        policy: policy.clone(),
+        members,
+        settings,
+        token_digest,
+    };
 
     let command = async |node: &NodeEntry, unsigned: Command| {
         command(client, node, &authority.administrator.sign_command(unsigned)?).await

@@ -3,11 +3,13 @@
 use serde::{Deserialize, Serialize};
 use troika_wire::{Digest, Settings};
 
-use crate::{Evidence, Isolation, Mode, Policy, PolicyOrder, Signature};
+use crate::{Evidence, Isolation, Mode, Policy, PolicyOrder, PublicKey, Signature};
 
 /// Defines a cluster. It names the start of each node that is to take it, so it cannot be replayed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Charter {
+    /// A host chooses whom a new node obeys, so each member checks that this is its own.
+    pub administrator: PublicKey,
     pub mode: Mode,
     pub isolation: Isolation,
     pub policy: Policy,

@@ -10,6 +10,8 @@ use troika_wire::{Digest, MembershipError, NodeId, SettingError};
 pub enum Error {
     #[error("the command is not signed by this node's administrator")]
     NotAdministrator,
+    #[error("the charter names another administrator than this node's")]
+    OtherAdministrator,
     #[error("node {0} is refused: {1}")]
     Refused(NodeId, Refusal),
     #[error("the policy of an sgx cluster must name a signer, because a signer can unseal")]

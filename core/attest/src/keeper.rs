@@ -3,6 +3,7 @@
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use troika_api::SignedCommand;
+use troika_api::briefing::{Finding, Inquiry};
 use troika_api::control::Sealed;
 
 use crate::{Error, Vault};
@@ -26,6 +27,14 @@ impl Keeper {
     pub fn save(&self) -> Result<(), Error> {
         let vault = self.vault();
         vault.seal().map(self.store)
+    }
+
+    pub fn answer(&self, inquiry: Inquiry) -> Finding {
+        if let Inquiry::Examine(_, papers) = &inquiry {
+            // Most are the policy in force here, or an earlier one.
+            papers.policy.iter().for_each(|signed| _ = self.set_policy(signed));
+        }
+        self.vault().answer(inquiry)
     }
 
     /// It is sealed, because a node that starts must judge its peers before it can ask them.

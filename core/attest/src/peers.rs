@@ -1,22 +1,25 @@
 //! What a node has found of its peers, and they of it.
 
 use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
 
 use troika_api::Evidence;
+use troika_api::briefing::{Reason, Verdict};
 use troika_wire::{Digest, NodeId};
 
 use crate::Refusal;
 use crate::examination::digest_of;
 
-const REASON_CHARACTERS_MAX: usize = 400;
+/// Examining is costly, and a refused peer keeps calling on every channel.
+const REFUSAL_STANDS: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub struct Peers {
     /// An incarnation is examined once. So a link that breaks can be made again, whatever has
     /// expired or been revoked since.
     accepted: BTreeMap<NodeId, Digest>,
-    pub refused: BTreeMap<NodeId, String>,
-    pub refused_by: BTreeMap<NodeId, String>,
+    refused: BTreeMap<NodeId, (Reason, Instant)>,
+    refused_by: BTreeMap<NodeId, Reason>,
 }
 
 impl Peers {
@@ -25,23 +28,35 @@ impl Peers {
         peer: NodeId,
         evidence: &Evidence,
         examine: impl FnOnce() -> Result<(), Refusal>,
-    ) -> Result<(), Refusal> {
+    ) -> Verdict {
         let identity = digest_of(&evidence.identity);
         if self.accepted.get(&peer) != Some(&identity) {
-            examine().inspect_err(|why| _ = self.refused.insert(peer, why.to_string()))?;
+            if let Some((why, at)) = self.refused.get(&peer)
+                && at.elapsed() < REFUSAL_STANDS
+            {
+                return Err(why.clone());
+            }
+            examine()
+                .map_err(|why| Reason::from(why.to_string()))
+                .inspect_err(|why| _ = self.refused.insert(peer, (why.clone(), Instant::now())))?;
             self.accepted.insert(peer, identity);
         }
         self.refused.remove(&peer);
         Ok(())
     }
 
-    pub fn note(&mut self, peer: NodeId, verdict: Result<(), String>) {
+    pub fn note(&mut self, peer: NodeId, verdict: Verdict) {
         match verdict {
             Ok(()) => self.refused_by.remove(&peer),
-            Err(why) => {
-                let printable = why.chars().filter(|one| !one.is_control());
-                self.refused_by.insert(peer, printable.take(REASON_CHARACTERS_MAX).collect())
-            }
+            Err(why) => self.refused_by.insert(peer, why),
         };
+    }
+
+    pub fn refused(&self) -> BTreeMap<NodeId, String> {
+        self.refused.iter().map(|(peer, (why, _))| (*peer, why.to_string())).collect()
+    }
+
+    pub fn refused_by(&self) -> BTreeMap<NodeId, String> {
+        self.refused_by.iter().map(|(peer, why)| (*peer, why.to_string())).collect()
     }
 }

@@ -12,7 +12,7 @@ use openssl::x509::X509;
 use serde::{Deserialize, Serialize};
 use troika_api::control::Sealed;
 use troika_api::{
-    Charter, Command, Evidence, Identity, PolicyOrder, PublicKey, Sibling, SignedCommand,
+    Charter, Command, Evidence, Identity, PolicyOrder, PublicKey, Sibling, Signature, SignedCommand,
 };
 use troika_platform::certificates::{self, KeyAndChain, Purpose};
 use troika_platform::{ExchangeKey, Platform, SigningKey, is_signed_by, random, sealing};
@@ -32,6 +32,8 @@ pub struct Vault {
     node_key: SigningKey,
     tls_key: PKey<Private>,
     exchange_key: ExchangeKey,
+    /// A charter's secret comes from it, so that founding twice gives the same one.
+    founding_key: MacKey,
     evidence: Evidence,
     collateral: Supply,
     peers: Peers,
@@ -52,6 +54,8 @@ pub struct Enrolment {
     pub node: NodeId,
     pub charter: Charter,
     in_force: PolicyOrder,
+    /// The charter's policy has none.
+    policy_signature: Option<Signature>,
     secret: [u8; 32],
     certificate_chain_pem: String,
 }
@@ -59,6 +63,11 @@ pub struct Enrolment {
 impl Enrolment {
     pub fn cluster_key(&self) -> MacKey {
         MacKey::new(&self.secret)
+    }
+
+    fn policy_order(&self) -> Option<SignedCommand> {
+        let signature = self.policy_signature?;
+        Some(SignedCommand { command: Command::SetPolicy(self.in_force.clone()), signature })
     }
 }
 
@@ -96,6 +105,7 @@ impl Vault {
             evidence: Evidence { identity, signature, quote, collateral: None },
             collateral: Supply::default(),
             peers: Peers::default(),
+            founding_key: MacKey::new(&random()?),
             platform,
             verifier,
             lasting,

@@ -46,6 +46,7 @@ pub fn take<M: DeserializeOwned>(
 pub async fn send(connection: &mut Connection, message: &impl Serialize) -> anyhow::Result<()> {
     let mut frame = Vec::new();
     append(message, LONE_BYTES_MAX, &mut frame);
+    ensure!(!frame.is_empty(), "a message is too large to send");
     connection.write_all(&frame).await.context("it hung up")
 }
 

@@ -7,7 +7,8 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{bail, ensure};
-use tokio::io::{AsyncReadExt, AsyncWriteExt, copy_bidirectional_with_sizes};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader, copy_buf};
+use tokio::net::tcp::{ReadHalf, WriteHalf};
 use tokio::net::{TcpStream, ToSocketAddrs};
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use tokio::task::spawn_local;
@@ -83,16 +84,25 @@ impl Switchboard {
             }
             (None, Some(relay)) => {
                 sockets::tune(&stream, PATIENCE);
-                let mut onward = dial(relay, channel).await?;
-                // The ends say why a link broke.
-                copy_bidirectional_with_sizes(&mut stream, &mut onward, RELAY_BYTES, RELAY_BYTES)
-                    .await
-                    .ok();
+                join(stream, dial(relay, channel).await?).await;
             }
             // A node that has not yet joined has no lines, and its peers keep calling.
             (None, None) => ensure!(self.lines.is_empty(), "it asks for an unknown channel"),
         }
         Ok(())
+    }
+}
+
+/// Until either closes, so that a caller cannot keep its place here after it has been refused.
+/// The ends say why a link broke.
+async fn join(mut caller: TcpStream, mut callee: TcpStream) {
+    let pass = async |from: ReadHalf<'_>, mut to: WriteHalf<'_>| {
+        copy_buf(&mut BufReader::with_capacity(RELAY_BYTES, from), &mut to).await
+    };
+    let ((from_caller, to_caller), (from_callee, to_callee)) = (caller.split(), callee.split());
+    tokio::select! {
+        _ = pass(from_caller, to_callee) => {}
+        _ = pass(from_callee, to_caller) => {}
     }
 }
 
@@ -109,4 +119,25 @@ async fn read_preamble(stream: &mut TcpStream) -> anyhow::Result<u8> {
 
 pub(crate) fn dropped(address: SocketAddr, error: &anyhow::Error) {
     throttle::warn(format_args!("dropped a call from {address}: {error:#}"));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_relay_ends_with_one_side_though_the_other_stays() {
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let pair = async || {
+            let near = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+            (near, listener.accept().await.unwrap().0)
+        };
+        let ((mut caller, from_caller), (to_callee, mut callee)) = (pair().await, pair().await);
+        callee.write_all(b"refused").await.unwrap();
+        drop(callee);
+        timeout(PATIENCE, join(from_caller, to_callee)).await.unwrap();
+        let mut heard = String::new();
+        caller.read_to_string(&mut heard).await.unwrap();
+        assert_eq!(heard, "refused");
+    }
 }

@@ -58,7 +58,7 @@ pub async fn set(cluster: &Path, arguments: Arguments) -> anyhow::Result<()> {
 
     let order = PolicyOrder {
         cluster: in_force.cluster,
-        serial: in_force.serial.saturating_add(1),
+        serial: in_force.serial.checked_add(1).context("a node claims the highest serial")?,
         policy,
     };
     let signed = administrator.sign_command(Command::SetPolicy(order))?;

@@ -30,7 +30,7 @@ pub struct Options {
     pub isolation: Option<Isolation>,
     #[command(flatten)]
     pub enclave: EnclaveFlags,
-    /// The policy of a new cluster [default: the bundle's signer, from its version on]
+    /// The policy of a new cluster. If it names no signer, the bundle's is allowed
     #[arg(long, value_name = "FILE")]
     pub policy: Option<PathBuf>,
     /// Create the cluster with no pages

@@ -87,8 +87,11 @@ impl Plan {
             .bundle
             .as_ref()
             .map(|bundle| Bundle::open(&nodes[0].0.join(bundle), record.mode));
-        let policy =
-            policy.or(bundle.transpose()?.map(|bundle| bundle.policy())).unwrap_or_default();
+        let usual = bundle.transpose()?.map(|bundle| bundle.policy()).unwrap_or_default();
+        let policy = match policy {
+            Some(own) if own.signers.is_empty() => Policy { signers: usual.signers, ..own },
+            own => own.unwrap_or(usual),
+        };
         std::fs::remove_file(dir.join(ClusterFile::NAME)).ok();
         record.save(&dir)?;
         Ok(Self { dir, settings: record.settings(), nodes, record, policy, authority, _lock: lock })

@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use troika_api::briefing::{Finding, Inquiry};
+use troika_api::briefing::{Finding, Inquiry, Papers, Verdict};
 use troika_api::{
     AttestationStatus, Collateral, Command, Evidence, Makeup, Mode, PolicyOrder, Role,
     SignedCommand, SiteEvidence,
@@ -15,11 +15,14 @@ use crate::examination::digest_of;
 use crate::{Error, Refusal, Terms, policy};
 
 impl Vault {
-    pub fn answer(&mut self, inquiry: Inquiry) -> Finding {
+    pub(crate) fn answer(&mut self, inquiry: Inquiry) -> Finding {
         match inquiry {
-            Inquiry::OwnEvidence => Finding::OwnEvidence(Box::new(self.evidence.clone())),
-            Inquiry::Examine(peer, evidence) => {
-                Finding::Examined(self.examine(peer, &evidence).map_err(|why| why.to_string()))
+            Inquiry::OwnPapers => Finding::OwnPapers(Box::new(Papers {
+                evidence: self.evidence.clone(),
+                policy: self.enrolment().and_then(Enrolment::policy_order),
+            })),
+            Inquiry::Examine(peer, papers) => {
+                Finding::Examined(self.examine(peer, &papers.evidence))
             }
             Inquiry::Note(peer, verdict) => {
                 self.peers.note(peer, verdict);
@@ -53,8 +56,8 @@ impl Vault {
                 tcb: self.collateral.tcb.clone(),
             },
             collateral_alarm: self.collateral_alarm(),
-            refused: self.peers.refused.clone(),
-            refused_by: self.peers.refused_by.clone(),
+            refused: self.peers.refused(),
+            refused_by: self.peers.refused_by(),
         })
     }
 
@@ -79,15 +82,17 @@ impl Vault {
     pub(crate) fn set_policy(&mut self, signed: &SignedCommand) -> Result<bool, Error> {
         let order = self.check_policy(signed)?;
         let enrolment = self.lasting.enrolment.as_mut().ok_or(Error::NoMember)?;
+        enrolment.policy_signature = Some(signed.signature);
         Ok(std::mem::replace(&mut enrolment.in_force, order.clone()) != *order)
     }
 
-    fn examine(&mut self, peer: NodeId, evidence: &Evidence) -> Result<(), Refusal> {
+    fn examine(&mut self, peer: NodeId, evidence: &Evidence) -> Verdict {
+        let stranger = || Refusal::OtherNode.to_string().into();
         let Enrolment { charter, in_force, .. } =
-            self.lasting.enrolment.as_ref().ok_or(Refusal::OtherNode)?;
+            self.lasting.enrolment.as_ref().ok_or_else(stranger)?;
         let named = charter.members.get(peer.index()).map(|member| member.identity.node_key);
         if named != Some(evidence.identity.node_key) {
-            return Err(Refusal::OtherNode);
+            return Err(stranger());
         }
         let terms =
             Terms { mode: charter.mode, isolation: charter.isolation, policy: &in_force.policy };

@@ -3,7 +3,7 @@
 use std::time::SystemTime;
 
 use troika_api::{Charter, Identity, PolicyOrder, WrappedSecret};
-use troika_platform::{cipher, random};
+use troika_platform::cipher;
 use troika_wire::{Membership, NodeId};
 
 use super::{Enrolment, Vault};
@@ -14,7 +14,8 @@ impl Vault {
         if self.find_place(charter)? != NodeId(0) {
             return Err(Error::NotFounder);
         }
-        let (secret, context) = (random::<32>()?, charter.digest());
+        let context = charter.digest();
+        let secret = self.founding_key.tag(&context).0;
         let wrap = |identity: &Identity| {
             let key = self.exchange_key.agree(&identity.exchange_key, context)?;
             Ok(WrappedSecret(cipher::encrypt(&key, &[], &secret)?))
@@ -41,6 +42,7 @@ impl Vault {
             node,
             charter: charter.clone(),
             in_force: PolicyOrder { cluster, serial: 0, policy: charter.policy.clone() },
+            policy_signature: None,
             secret,
             certificate_chain_pem: certificate_chain_pem.to_owned(),
         });
@@ -50,6 +52,9 @@ impl Vault {
     fn find_place(&self, charter: &Charter) -> Result<NodeId, Error> {
         if self.enrolment().is_some() {
             return Err(Error::AlreadyMember);
+        }
+        if charter.administrator != self.lasting.administrator {
+            return Err(Error::OtherAdministrator);
         }
         charter.settings.validate()?;
         Membership::check_size(charter.members.len())?;

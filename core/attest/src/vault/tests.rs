@@ -1,11 +1,11 @@
-use troika_api::briefing::{Finding, Inquiry};
+use troika_api::briefing::{Finding, Inquiry, Papers};
 use troika_api::control::HostSecrets;
 use troika_api::{Isolation, Mode, Policy, Role, WrappedSecret};
 use troika_platform::Native;
 use troika_wire::{Digest, Settings};
 
 use super::*;
-use crate::Refusal;
+use crate::{Keeper, Refusal};
 
 fn open(administrator: &SigningKey, sealed: Option<&Sealed>) -> Vault {
     let secrets = HostSecrets { sealing: [1; 32], siblings: [2; 32] };
@@ -25,6 +25,7 @@ impl Ceremony {
         let administrator = SigningKey::generate().unwrap();
         let vaults: Vec<Vault> = (0..3).map(|_| open(&administrator, None)).collect();
         let charter = Charter {
+            administrator: administrator.public().unwrap(),
             mode: Mode::Native,
             isolation: Isolation::Single,
             policy: Policy::default(),
@@ -60,12 +61,24 @@ fn every_member_gets_the_same_secret_once() {
     let refused = ceremony.vaults[1].join(&ceremony.charter, &wrapped[1], &foreign_chain);
     assert!(matches!(refused, Err(Error::WrongCertificate)));
 
-    (0..3).for_each(|node| assert!(ceremony.join(node, &wrapped[node]).unwrap()));
+    let again = ceremony.vaults[0].found(&ceremony.charter).unwrap();
+    for (node, secret) in [&wrapped[0], &wrapped[1], &again[2]].into_iter().enumerate() {
+        assert!(ceremony.join(node, secret).unwrap());
+    }
     let secrets = [0, 1, 2].map(|node| ceremony.vaults[node].enrolment().unwrap().secret);
     assert_eq!(secrets, [secrets[0]; 3]);
     assert!(!ceremony.join(1, &wrapped[1]).unwrap());
     ceremony.charter.settings.pillars += 1;
     assert!(matches!(ceremony.join(1, &wrapped[1]), Err(Error::AlreadyMember)));
+}
+
+#[test]
+fn a_node_that_obeys_its_host_gets_no_secret() {
+    let mut ceremony = Ceremony::new();
+    ceremony.vaults[1] = open(&SigningKey::generate().unwrap(), None);
+    ceremony.charter.members[1] = ceremony.vaults[1].evidence().clone();
+    let wrapped = ceremony.vaults[0].found(&ceremony.charter).unwrap();
+    assert!(matches!(ceremony.join(1, &wrapped[1]), Err(Error::OtherAdministrator)));
 }
 
 #[test]
@@ -124,9 +137,32 @@ fn a_peer_must_show_its_own_evidence() {
     let wrapped = ceremony.vaults[0].found(&ceremony.charter).unwrap();
     ceremony.join(0, &wrapped[0]).unwrap();
     for (peer, is_accepted) in [(1, true), (2, false), (9, false)] {
-        let inquiry = Inquiry::Examine(NodeId(peer), Box::new(ceremony.charter.members[1].clone()));
+        let papers = Papers { evidence: ceremony.charter.members[1].clone(), policy: None };
+        let inquiry = Inquiry::Examine(NodeId(peer), Box::new(papers));
         let finding = ceremony.vaults[0].answer(inquiry);
         assert_eq!(matches!(finding, Finding::Examined(Ok(()))), is_accepted);
+    }
+}
+
+#[test]
+fn a_node_learns_a_later_policy_from_a_peers_papers_and_keeps_it_against_an_earlier() {
+    let mut ceremony = Ceremony::new();
+    let wrapped = ceremony.vaults[0].found(&ceremony.charter).unwrap();
+    (0..3).for_each(|node| assert!(ceremony.join(node, &wrapped[node]).unwrap()));
+    let Ceremony { administrator, vaults, charter } = ceremony;
+    let keepers: Vec<_> = vaults.into_iter().map(|vault| Keeper::new(vault, drop)).collect();
+    for serial in [1, 2] {
+        let order = PolicyOrder { cluster: charter.digest(), serial, policy: Policy::default() };
+        let signed = administrator.sign_command(Command::SetPolicy(order)).unwrap();
+        keepers[serial as usize].set_policy(&signed).unwrap();
+    }
+    for peer in [2, 1] {
+        let Finding::OwnPapers(papers) = keepers[usize::from(peer)].answer(Inquiry::OwnPapers)
+        else {
+            panic!("no papers");
+        };
+        keepers[0].answer(Inquiry::Examine(NodeId(peer), papers));
+        assert_eq!(keepers[0].vault().status().unwrap().in_force.serial, 2);
     }
 }
 

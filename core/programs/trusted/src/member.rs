@@ -78,7 +78,7 @@ pub fn start(
 
     let (keeper, peer) = (keeper.clone(), program.peer.try_clone()?);
     threads.push(Thread::spawn("switchboard", move || {
-        spawn_vital(inquiries.answer(async move |inquiry| Ok(keeper.vault().answer(inquiry))));
+        spawn_vital(inquiries.answer(async move |inquiry| Ok(keeper.answer(inquiry))));
         switchboard.operate(peer)
     })?);
     Ok(threads)

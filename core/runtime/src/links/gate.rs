@@ -2,8 +2,7 @@
 
 use anyhow::{Context, bail};
 use tokio::sync::{mpsc, oneshot};
-use troika_api::Evidence;
-use troika_api::briefing::{Finding, Inquiry};
+use troika_api::briefing::{Finding, Inquiry, Papers, Verdict};
 use troika_wire::NodeId;
 
 const WAITING_MAX: usize = 64;
@@ -27,9 +26,9 @@ impl Gate {
         finding.await.context("the trusted part has ended")
     }
 
-    pub(super) async fn own_evidence(&self) -> anyhow::Result<Box<Evidence>> {
-        match self.ask(Inquiry::OwnEvidence).await? {
-            Finding::OwnEvidence(evidence) => Ok(evidence),
+    pub(super) async fn own_papers(&self) -> anyhow::Result<Box<Papers>> {
+        match self.ask(Inquiry::OwnPapers).await? {
+            Finding::OwnPapers(papers) => Ok(papers),
             _ => bail!("the trusted part gave no evidence"),
         }
     }
@@ -37,9 +36,9 @@ impl Gate {
     pub(super) async fn examine(
         &self,
         peer: NodeId,
-        evidence: Box<Evidence>,
-    ) -> anyhow::Result<Result<(), String>> {
-        match self.ask(Inquiry::Examine(peer, evidence)).await? {
+        papers: Box<Papers>,
+    ) -> anyhow::Result<Verdict> {
+        match self.ask(Inquiry::Examine(peer, papers)).await? {
             Finding::Examined(verdict) => Ok(verdict),
             _ => bail!("the trusted part gave no verdict"),
         }

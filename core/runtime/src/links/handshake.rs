@@ -12,8 +12,7 @@ use openssl::ssl::{Ssl, SslContext, SslVerifyMode};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_openssl::SslStream;
-use troika_api::Evidence;
-use troika_api::briefing::{Briefing, Inquiry};
+use troika_api::briefing::{Briefing, Inquiry, Papers, Verdict};
 use troika_platform::certificates::KeyAndChain;
 use troika_wire::codec::WIRE_FORMAT;
 use troika_wire::{Digest, NodeId, Seat};
@@ -106,26 +105,25 @@ impl Mesh {
         channel: u8,
     ) -> anyhow::Result<()> {
         let hello = (WIRE_FORMAT, channel, self.cluster);
-        frames::send(connection, &(hello, self.gate.own_evidence().await?)).await?;
-        let (theirs, evidence): (_, Box<Evidence>) = frames::receive(connection).await?;
+        frames::send(connection, &(hello, self.gate.own_papers().await?)).await?;
+        let (theirs, papers): (_, Box<Papers>) = frames::receive(connection).await?;
         ensure!(hello == theirs, "it was formed under another charter");
 
         // A replica cannot pass for its Troxy, nor a later start for the one that was examined.
-        let replica = evidence.identity.replica.filter(|_| channel != TROXY_CHANNEL);
-        let named = replica.map_or(evidence.identity.link_key, |replica| replica.link_key);
+        let identity = &papers.evidence.identity;
+        let replica = identity.replica.filter(|_| channel != TROXY_CHANNEL);
+        let named = replica.map_or(identity.link_key, |replica| replica.link_key);
         let certificate = connection.ssl().peer_certificate().context("it has no certificate")?;
         ensure!(
             certificate.public_key()?.raw_public_key()? == named.0,
             "its evidence is for another key"
         );
 
-        let verdict = self.gate.examine(peer, evidence).await?;
+        let verdict = self.gate.examine(peer, papers).await?;
         frames::send(connection, &verdict).await?;
-        let theirs: Result<(), String> = frames::receive(connection).await?;
+        let theirs: Verdict = frames::receive(connection).await?;
         self.gate.ask(Inquiry::Note(peer, theirs.clone())).await?;
         verdict.map_err(|why| anyhow!("node {peer} is refused: {why}"))?;
-        theirs.map_err(|why| {
-            anyhow!("node {peer} refuses this node: {:.400}", why.replace(char::is_control, ""))
-        })
+        theirs.map_err(|why| anyhow!("node {peer} refuses this node: {why}"))
     }
 }

@@ -5,6 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::ensure;
 use hyper::Method;
+use tokio::time::timeout;
 use troika_agent::client::Client;
 use troika_agent::{CollateralSource, NodeConfig};
 use troika_api::{
@@ -128,9 +129,13 @@ async fn assert_last_is_kept_out(cluster: &Cluster, reason: &str) -> Outcome {
     }
     await_words(cluster, 2, reason, |mut status| status.refused_by.remove(&NodeId(0))).await?;
     assert_eq!(cluster.put(0, "/other", "written meanwhile").await? / 100, 2);
-    let status = cluster.status(2).await?;
-    assert!(status.phase != Phase::Voting && status.waiting_for.len() == 2, "{status:?}");
-    Ok(())
+    eventually(async || {
+        let status = cluster.status(2).await?;
+        assert_ne!(status.phase, Phase::Voting);
+        ensure!(status.waiting_for.len() == 2, "{status:?}");
+        Ok(())
+    })
+    .await
 }
 
 #[tokio::test]
@@ -159,6 +164,7 @@ async fn the_founder_draws_no_secret_for_a_charter_with_an_unfit_node() -> Outco
         let members = vec![good[0].1.clone(), good[1].1.clone(), last];
         let (settings, token_digest) = (Settings::default(), Digest::default());
         let charter = Charter {
+            administrator: administrator.public()?,
             mode: Mode::Sgx,
             isolation: Isolation::Split,
             policy: policy.clone(),
@@ -246,11 +252,9 @@ async fn a_node_is_examined_again_at_each_start() -> Outcome {
     ] {
         weaker.save(&dir)?;
         eventually(async || {
-            ensure!(
-                !Cluster::node(&dir)?.wait().await?.success() && cluster.log(2)?.contains(words),
-                "{}",
-                cluster.log(2)?
-            );
+            let status = timeout(Duration::from_secs(60), Cluster::node(&dir)?.wait()).await;
+            assert!(!status.expect("it runs under weaker rules")?.success());
+            ensure!(cluster.log(2)?.contains(words), "{}", cluster.log(2)?);
             Ok(())
         })
         .await?;
@@ -283,19 +287,29 @@ async fn a_new_policy_reaches_every_node_and_lets_an_upgrade_keep_its_data() -> 
         "not signed by this node's administrator",
     );
 
-    // A node that is down meanwhile learns it from the others.
-    cluster.kill(1..2).await?;
-    set(&cluster, &["both", "--force"]).await?;
-    cluster.revive(1..2)?;
+    let patched = machine(|one| (one.trusted.version, one.replica.version) = (2, 2));
     for node in cluster.nodes() {
+        restart_as(&mut cluster, node, patched).await?;
+        cluster.await_voting(node).await?;
+        assert_eq!(cluster.get(node, "/page").await?.body(), "kept");
+    }
+
+    // Node 2 misses the change, and returns to peers that its own policy would refuse.
+    cluster.kill(2..3).await?;
+    set(&cluster, &["both", "--force"]).await?;
+    for node in [0, 1] {
         await_words(&cluster, node, "1", |status| Some(status.in_force.serial.to_string())).await?;
     }
     assert!(cluster.troika(&["attest", "policy"]).await?.contains(&hex::encode(NEW.0)));
     let upgraded = machine(|one| {
         (one.trusted.measurement, one.trusted.version, one.replica.version) = (NEW, 2, 2)
     });
+    cluster.kill(0..2).await?;
+    for node in &cluster.file.nodes {
+        upgraded.save(&node.dir)?;
+    }
+    cluster.revive(cluster.nodes())?;
     for node in cluster.nodes() {
-        restart_as(&mut cluster, node, upgraded).await?;
         cluster.await_voting(node).await?;
         assert_eq!(cluster.get(node, "/page").await?.body(), "kept");
         assert!(cluster.status(node).await?.alarms.is_empty());
@@ -352,7 +366,9 @@ async fn collateral_that_expires_warns_early_stops_nothing_and_can_be_replaced()
         std::fs::write(dir.join("by hand.json"), serde_json::to_vec(&lasting(duration)).unwrap())
     };
     // Long enough to be admitted on this machine, and no longer.
-    for seconds in [4, 16, 64] {
+    let mut lifetimes = [4, 16, 48].into_iter();
+    loop {
+        let seconds = lifetimes.next().expect("no warning came before the expiry");
         let by_hand = |config: &mut NodeConfig| {
             std::fs::remove_file(dir.join("collateral-kept.json")).ok();
             config.collateral = Some(CollateralSource::File("by hand.json".into()));
@@ -364,10 +380,7 @@ async fn collateral_that_expires_warns_early_stops_nothing_and_can_be_replaced()
             await_words(&cluster, 0, "collateral expires at", |status| status.collateral_alarm)
                 .await
         };
-        if tokio::time::timeout(Duration::from_secs(seconds), ready)
-            .await
-            .is_ok_and(|ready| ready.is_ok())
-        {
+        if timeout(Duration::from_secs(seconds), ready).await.is_ok_and(|ready| ready.is_ok()) {
             break;
         }
     }
@@ -455,11 +468,12 @@ async fn anyone_can_tie_a_sites_tls_key_to_its_enclave() -> Outcome {
 #[tokio::test]
 async fn only_sgx_mode_is_ever_called_attested() -> Outcome {
     let cluster = Cluster::start().await?;
-    let attested = run("troika", &["attest", "site", &cluster.file.nodes[0].url]).await;
+    let policy = cluster.troika(&["attest", "policy"]).await?;
+    write_files(&cluster, &[("policy.toml", policy.as_bytes())])?;
+    let url = &cluster.file.nodes[0].url;
+    let attested = cluster.troika(&["attest", "site", url, "--policy", "policy.toml"]).await;
     match cluster.status(0).await?.mode {
-        Mode::Sgx => assert!(
-            attested.map_or_else(|error| error.to_string(), |text| text).contains("TCB status")
-        ),
+        Mode::Sgx => assert!(attested?.ends_with("was made inside the enclave.")),
         mode => assert_fails(attested, &format!("not attested: the node runs in {mode} mode")),
     }
     Ok(())

@@ -7,9 +7,11 @@ use std::path::Path;
 
 use memchr::memmem::find;
 use openssl::pkey::{PKey, Private};
+use sha2::digest::common::hazmat::SerializableState;
+use sha2::{Digest as _, Sha256};
 use tokio::process::Command;
 use troika_api::control::{HostSecrets, Sealed};
-use troika_api::{Charter, Isolation, PolicyOrder, PublicKey, Role};
+use troika_api::{Charter, Isolation, PolicyOrder, PublicKey, Role, Signature};
 use troika_cluster_tests::{Cluster, Sandbox, children};
 use troika_platform::certificates::{Purpose, generate_tls_key, self_signed};
 use troika_platform::{Native, sealing};
@@ -19,9 +21,11 @@ use troika_wire::{Digest, MacKey, NodeId};
 
 use crate::{Outcome, preload, write_files};
 
+const MAC_PURPOSES: [&str; 5] = ["trinx", "bundle", "stamp", "mark", "token"];
+
 type Secrets = BTreeMap<String, Vec<u8>>;
-type Identity =
-    (PublicKey, [u8; 32], Vec<u8>, Option<(NodeId, Charter, PolicyOrder, [u8; 32], String)>);
+type Enrolment = (NodeId, Charter, PolicyOrder, Option<Signature>, [u8; 32], String);
+type Identity = (PublicKey, [u8; 32], Vec<u8>, Option<Enrolment>);
 
 #[tokio::test]
 async fn each_program_links_only_what_it_needs() -> Outcome {
@@ -68,6 +72,13 @@ fn unseal<T: serde::de::DeserializeOwned>(dir: &Path, role: Role, file: &str) ->
 
 fn scalar(key: &PKey<Private>) -> anyhow::Result<Vec<u8>> {
     Ok(key.ec_key()?.private_key().to_vec())
+}
+
+/// A `MacKey` keeps only this: SHA-256's state after the padded key. It is as good as the key.
+fn midstate(key: [u8; 32]) -> Vec<u8> {
+    let mut block = [0x36; 64];
+    block.iter_mut().zip(key).for_each(|(pad, byte)| *pad ^= byte);
+    Sha256::new_with_prefix(block).serialize()[..32].to_vec()
 }
 
 fn memory(pid: u32) -> anyhow::Result<Vec<u8>> {
@@ -143,7 +154,7 @@ async fn no_key_or_token_reaches_the_replica_and_no_secret_the_agent() -> Outcom
     for node in &cluster.file.nodes {
         let (_, node_seed, tls_key, enrolment): Identity =
             unseal(&node.dir, Role::Trusted, "identity.sealed")?;
-        let secret = enrolment.unwrap().3;
+        let secret = enrolment.unwrap().4;
         let mut keys = Secrets::from([
             ("cluster secret".into(), secret.into()),
             ("node key".into(), node_seed.into()),
@@ -153,8 +164,12 @@ async fn no_key_or_token_reaches_the_replica_and_no_secret_the_agent() -> Outcom
             ("owner's token".into(), cluster.file.token.clone().into()),
             ("writer's token".into(), token.clone().into()),
         ]);
-        for purpose in ["trinx", "bundle", "stamp", "mark", "token", "host-keys"] {
-            keys.insert(format!("{purpose} key"), MacKey::new(&secret).tag(purpose).0.into());
+        let cluster_key = MacKey::new(&secret);
+        keys.insert("hosts' key".into(), cluster_key.derive("host-keys").tag("key").0.into());
+        for purpose in MAC_PURPOSES {
+            let key = cluster_key.tag(purpose).0;
+            keys.insert(format!("{purpose} key"), key.into());
+            keys.insert(format!("{purpose} key in use"), midstate(key));
         }
         let data = Secrets::from([
             ("name".into(), "the-pages-name".into()),
@@ -176,8 +191,19 @@ async fn no_key_or_token_reaches_the_replica_and_no_secret_the_agent() -> Outcom
 
         // The search finds them where they belong.
         let in_trusted = found(&keys, &[memory(trusted)?, tape(trusted)?].concat());
-        for name in ["cluster secret", "node key", "TLS key", "owner's token", "writer's token"] {
-            assert!(in_trusted.contains(&name), "{name} is not among {in_trusted:?}");
+        for name in [
+            "cluster secret",
+            "node key",
+            "TLS key",
+            "hosts' key",
+            "owner's token",
+            "writer's token",
+        ]
+        .map(str::to_owned)
+        .into_iter()
+        .chain(MAC_PURPOSES.map(|purpose| format!("{purpose} key in use")))
+        {
+            assert!(in_trusted.contains(&&*name), "{name} is not among {in_trusted:?}");
         }
         assert_eq!(found(&data, &tape(replica)?), ["name", "text"]);
         assert!(find(&tape(node.pid)?, b"exchange_key").is_some());

@@ -92,7 +92,9 @@ async fn garbage_and_strangers_on_the_peer_port_are_dropped_and_logged() -> Outc
 async fn the_agent_refuses_malformed_and_foreign_commands() -> Outcome {
     let cluster = Cluster::start().await?;
     let (settings, token_digest) = (Settings::default(), Digest::default());
+    let stranger = SigningKey::generate()?;
     let charter = Charter {
+        administrator: stranger.public()?,
         mode: Mode::Native,
         isolation: Isolation::Single,
         policy: Policy::default(),
@@ -100,8 +102,7 @@ async fn the_agent_refuses_malformed_and_foreign_commands() -> Outcome {
         settings,
         token_digest,
     };
-    let foreign =
-        serde_json::to_vec(&SigningKey::generate()?.sign_command(Command::Found { charter })?)?;
+    let foreign = serde_json::to_vec(&stranger.sign_command(Command::Found { charter })?)?;
 
     let cases = [
         (noise(0, 99), 400, "malformed"),
