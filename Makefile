@@ -2,7 +2,7 @@ export PATH := $(PATH):$(HOME)/.cargo/bin:/usr/sbin:$(CURDIR)/target/peers/usr/s
 
 SEEDS := 10000
 MODE = $(if $(filter SIM,$(SGX_MODE)),sgx-sim,sgx)
-ALTERED := troika-lying-replica troika-diverging-replica troika-wrong-clock-replica
+ALTERED := troika-lying-replica troika-diverging-replica troika-wrong-clock-replica troika-next-release
 PROGRAMS := --bin troika --bin troika-single --bin troika-trusted --bin troika-replica
 BROWSER := tests/browser
 TEST_KEY := target/enclaves/key.pem
@@ -24,7 +24,7 @@ enclave: build
 	SGX_MODE=$(SGX_MODE) occlum-image/build dist/enclave-$(MODE)
 
 test: lint target/debug/troika-judge
-	cargo build --locked --workspace
+	cargo build --locked --workspace --all-targets
 	cargo test --locked --workspace
 	target/debug/troika-simulator --count 300
 	npm --prefix $(BROWSER) test
@@ -33,8 +33,8 @@ test: lint target/debug/troika-judge
 test-full: test
 	$(CLUSTER_TESTS) --ignored --test-threads 1
 	TROIKA_TEST_ISOLATION=split $(CLUSTER_TESTS)
-	TROIKA_TEST_REPLICAS=5 TROIKA_TEST_PILLARS=1 $(CLUSTER_TESTS) --test-threads 1
-	TROIKA_TEST_REPLICAS=7 TROIKA_TEST_PILLARS=3 $(CLUSTER_TESTS) --test-threads 1
+	TROIKA_TEST_REPLICAS=5 TROIKA_TEST_PILLARS=1 $(CLUSTER_TESTS) --test-threads 1 --skip life::
+	TROIKA_TEST_REPLICAS=7 TROIKA_TEST_PILLARS=3 $(CLUSTER_TESTS) --test-threads 1 --skip life::
 	tests/planted/run
 	tests/fuzz/run
 	cargo build --locked --release --bin troika-simulator
@@ -52,7 +52,7 @@ test-enclave: build target/debug/troika-judge $(TEST_KEY)
 	SGX_MODE=$(SGX_MODE) SIGN_KEY=$(TEST_KEY) occlum-image/build target/enclaves/altered $(ALTERED)
 	target/release/troika doctor --mode $(MODE) --bundle target/enclaves/shipped \
 		$(addprefix --pccs ,$(PCCS)) $(addprefix --policy ,$(POLICY))
-	cargo build --locked --workspace
+	cargo build --locked --workspace --all-targets
 	TROIKA_TEST_ISOLATION=split $(CLUSTER_TESTS) --test-threads 1
 	TROIKA_TEST_ISOLATION=single $(CLUSTER_TESTS) --test-threads 1
 

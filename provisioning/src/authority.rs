@@ -10,6 +10,7 @@ use troika_agent::files::{self, PRIVATE, PUBLIC};
 use troika_platform::certificates::{Purpose, generate_tls_key, issue};
 use troika_platform::{SigningKey, random};
 
+pub const TOKEN: &str = "token";
 pub const ADMINISTRATOR_KEY: &str = "administrator-key.pem";
 
 pub struct Authority {
@@ -39,8 +40,7 @@ impl Authority {
             || Ok(issue(Purpose::LoopbackAuthority, &name, &ca_key, &ca_key, None)?.to_pem()?),
             |pem| X509::from_pem(pem).ok().context("it has no certificate in PEM"),
         )?;
-        let token =
-            file("token", PRIVATE).load(|| Ok(hex::encode(random::<32>()?).into()), parse_token)?;
+        let token = file(TOKEN, PRIVATE).load(|| Ok(new_token()?.into()), parse_token)?;
         Ok(Self { administrator, token, ca_path: ca_file.path, ca, ca_key })
     }
 
@@ -51,9 +51,21 @@ impl Authority {
     }
 }
 
+/// Makes one if there is none.
+pub fn keep_administrator(path: &Path) -> anyhow::Result<SigningKey> {
+    if !path.exists() {
+        files::write_atomically(path, &SigningKey::generate()?.to_pem()?, PRIVATE)?;
+    }
+    read_administrator(path)
+}
+
+pub fn new_token() -> anyhow::Result<String> {
+    Ok(hex::encode(random::<32>()?))
+}
+
 pub fn read_administrator(path: &Path) -> anyhow::Result<SigningKey> {
     let pem = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-    let key = SigningKey::from_pem(files::decode_text(&pem).as_bytes());
+    let key = SigningKey::from_pem(crate::key_files::tidy(&pem).as_bytes());
     key.with_context(|| format!("cannot use {}", path.display()))
 }
 

@@ -7,15 +7,15 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 use troika_attest::Verifier;
 
-use crate::{attest, commands, dev, doctor};
+use crate::setting::{Flags, Setting};
+use crate::{administration, attest, commands, dev, doctor};
 
 /// A Byzantine-fault-tolerant HTTPS service.
 #[derive(Parser)]
 #[command(name = "troika", version)]
 struct Arguments {
-    /// The cluster to work on
-    #[arg(long, global = true, value_name = "FILE", default_value = ".troika/cluster.json")]
-    cluster: PathBuf,
+    #[command(flatten)]
+    flags: Flags,
     #[command(subcommand)]
     command: Command,
 }
@@ -36,6 +36,8 @@ enum Command {
     /// Check whether this machine can run the enclaves
     Doctor(doctor::Arguments),
     #[command(flatten)]
+    Administration(administration::Command),
+    #[command(flatten)]
     OnCluster(commands::Command),
 }
 
@@ -49,15 +51,25 @@ pub fn main(verifier: &Verifier) -> ExitCode {
     }
 }
 
-fn run(Arguments { cluster, command }: Arguments, verifier: &Verifier) -> anyhow::Result<()> {
+fn run(Arguments { flags, command }: Arguments, verifier: &Verifier) -> anyhow::Result<()> {
     troika_runtime::process::prepare();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let setting = Setting { flags, verifier };
+    if !matches!(
+        command,
+        Command::Attest(_)
+            | Command::Administration(_)
+            | Command::OnCluster(commands::Command::AccessLog(_))
+    ) {
+        setting.refuse_json()?;
+    }
     tokio::task::LocalSet::new().block_on(&runtime, async {
         match command {
             Command::Dev(options) => dev::run(options, verifier).await,
-            Command::Attest(command) => command.run(&cluster, verifier).await,
+            Command::Attest(command) => command.run(&setting).await,
+            Command::Administration(command) => command.run(&setting).await,
             Command::Doctor(arguments) => doctor::run(arguments, verifier).await,
-            Command::OnCluster(command) => command.run(&cluster).await,
+            Command::OnCluster(command) => command.run(&setting.flags.cluster).await,
             Command::Node { dir } => troika_agent::run(&dir).await,
         }
     })

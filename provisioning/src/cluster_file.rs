@@ -4,29 +4,63 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use serde::{Deserialize, Serialize};
+use troika_agent::client::Client;
 use troika_agent::files;
+use troika_api::{Addresses, Blob, ClusterStatus, Directory, PublicKey};
+use troika_wire::Digest;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct ClusterFile {
-    #[serde(default)]
     pub format: u32,
-    /// The certificate that every node's chains to.
+    /// Administrators need it, and nothing else here is taken on trust.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub id: Option<Digest>,
+    /// How recent `nodes` is: the term, and the serial of its addresses.
+    pub term: u64,
+    pub serial: u64,
+    /// What the nodes' own certificates chain to, if anything.
+    #[serde(skip_serializing_if = "is_empty")]
     pub ca: PathBuf,
     pub token: String,
+    /// While the owner's token is being replaced.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub next_token: Option<String>,
+    /// The lineage of a new cluster, until all of its nodes have joined.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub founding: Option<Blob>,
     pub nodes: Vec<NodeEntry>,
 }
 
-/// Commands need only its `url`.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+/// Commands on a site need only its `url`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct NodeEntry {
     pub id: u8,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key: Option<PublicKey>,
     pub url: String,
     pub console: String,
     pub peer: String,
+    /// Both are for a node of `troika dev`. The process is the agent, which leads its group.
+    #[serde(skip_serializing_if = "is_empty")]
     pub dir: PathBuf,
-    /// The agent's, which is also its process group's.
+    #[serde(skip_serializing_if = "is_zero")]
     pub pid: u32,
+}
+
+fn is_empty(path: &Path) -> bool {
+    path.as_os_str().is_empty()
+}
+
+fn is_zero(number: &u32) -> bool {
+    *number == 0
+}
+
+impl NodeEntry {
+    pub fn addresses(&self) -> Addresses {
+        Addresses { peer: self.peer.clone(), console: self.console.clone(), url: self.url.clone() }
+    }
 }
 
 impl ClusterFile {
@@ -50,14 +84,51 @@ impl ClusterFile {
                 are_named && !file.nodes.is_empty(),
                 "it must list nodes, each with an https:// url"
             );
-            file.ca = path.parent().unwrap_or(path).join(&file.ca);
+            if !is_empty(&file.ca) {
+                file.ca = std::path::absolute(path.with_file_name(&file.ca))?;
+            }
             Ok(file)
         };
         parse().with_context(|| format!("cannot use {}", path.display()))
     }
 
-    pub fn save(&self, dir: &Path) -> anyhow::Result<()> {
+    pub fn save_as(&self, path: &Path) -> anyhow::Result<()> {
         let json = serde_json::to_string_pretty(self)? + "\n";
-        files::write_atomically(&dir.join(Self::NAME), json.as_bytes(), files::PRIVATE)
+        files::write_atomically(path, json.as_bytes(), files::PRIVATE)
+    }
+
+    /// For the HTTPS endpoint. It knows the nodes by their keys, if the file has them.
+    pub fn client(&self) -> anyhow::Result<Client> {
+        match self.nodes.iter().map(|node| node.key).collect() {
+            Some(keys) => Client::knowing(keys),
+            None if is_empty(&self.ca) => Client::trusting_the_system(),
+            None => Client::trusting(&self.ca),
+        }
+    }
+
+    pub fn list(&mut self, keys: &[PublicKey], directory: &Directory) {
+        let entry = |(id, key): (u8, &PublicKey)| {
+            let Addresses { peer, console, url } = directory.get(key).cloned().unwrap_or_default();
+            let old =
+                self.nodes.iter().find(|old| old.key == Some(*key)).cloned().unwrap_or_default();
+            NodeEntry { id, key: Some(*key), url, console, peer, ..old }
+        };
+        self.nodes = (0..).zip(keys).map(entry).collect();
+    }
+
+    /// Returns whether anything changed. Addresses that were edited stay until the cluster's change.
+    pub fn follow(&mut self, status: &ClusterStatus) -> bool {
+        let (before, addresses) = (self.clone(), &status.statutes.addresses);
+        let lacks_keys = self.nodes.iter().any(|node| node.key.is_none());
+        if (status.term, addresses.serial) > (self.term, self.serial) || lacks_keys {
+            (self.term, self.serial) = (status.term, addresses.serial);
+            self.list(&status.nodes, &addresses.value);
+        }
+        let is_in_force =
+            |token: &mut String| Digest::of_bytes(token.as_bytes()) == status.owner_token;
+        if let Some(token) = self.next_token.take_if(is_in_force) {
+            self.token = token;
+        }
+        *self != before
     }
 }

@@ -1,7 +1,10 @@
 //! The operator's side of Troika.
 
+mod administration;
+pub mod agent;
 mod attest;
 mod authority;
+mod backup_file;
 pub mod cli;
 mod cluster_file;
 pub mod commands;
@@ -9,6 +12,10 @@ pub mod dev;
 mod doctor;
 mod enclave_flags;
 mod formation;
+mod key_files;
+mod setting;
+mod shares;
+mod steward;
 
 pub use cluster_file::{ClusterFile, NodeEntry};
 pub use enclave_flags::EnclaveFlags;

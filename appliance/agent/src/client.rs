@@ -2,8 +2,9 @@
 
 use std::path::Path;
 use std::pin::Pin;
+use std::sync::OnceLock;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use bytes::Bytes;
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full, Limited};
@@ -17,13 +18,18 @@ use openssl::x509::X509;
 use openssl::x509::store::X509StoreBuilder;
 use tokio::net::TcpStream;
 use tokio_openssl::SslStream;
+use troika_api::{NODE_SERVER_NAME, PublicKey};
+use troika_platform::certificates::is_own_of;
 
 const SHORT_BYTES_MAX: usize = 256 * 1024;
 
 pub type Body = UnsyncBoxBody<Bytes, std::io::Error>;
 
 #[derive(Clone)]
-pub struct Client(SslConnector);
+pub struct Client {
+    tls: SslConnector,
+    node_keys: Option<Vec<PublicKey>>,
+}
 
 pub struct Connection {
     /// The public key that the server holds, in DER.
@@ -36,23 +42,42 @@ pub struct Connection {
 impl Client {
     pub fn trusting(ca: &Path) -> anyhow::Result<Self> {
         let pem = std::fs::read(ca).with_context(|| format!("cannot read {}", ca.display()))?;
+        Self::trusting_pem(&pem).with_context(|| format!("cannot use {}", ca.display()))
+    }
+
+    pub fn trusting_pem(pem: &[u8]) -> anyhow::Result<Self> {
         let mut store = X509StoreBuilder::new()?;
-        let authorities = X509::stack_from_pem(&pem).ok().filter(|all| !all.is_empty());
-        for authority in
-            authorities.with_context(|| format!("{} has no certificate in PEM", ca.display()))?
-        {
+        let authorities = X509::stack_from_pem(pem).ok().filter(|all| !all.is_empty());
+        for authority in authorities.context("it has no certificate in PEM")? {
             store.add_cert(authority)?;
         }
         let mut tls = SslConnector::builder(SslMethod::tls_client())?;
         tls.set_cert_store(store.build());
-        Ok(Self(tls.build()))
+        Ok(Self { tls: tls.build(), node_keys: None })
+    }
+
+    pub fn trusting_the_system() -> anyhow::Result<Self> {
+        Ok(Self { tls: SslConnector::builder(SslMethod::tls_client())?.build(), node_keys: None })
     }
 
     /// For an answer that proves itself, whoever gives it.
     pub fn unauthenticated() -> anyhow::Result<Self> {
-        let mut tls = SslConnector::builder(SslMethod::tls_client())?;
-        tls.set_verify(SslVerifyMode::NONE);
-        Ok(Self(tls.build()))
+        // Loading the system's authorities takes tens of milliseconds.
+        static SHARED: OnceLock<SslConnector> = OnceLock::new();
+        let tls = match SHARED.get() {
+            Some(tls) => tls,
+            None => {
+                let mut tls = SslConnector::builder(SslMethod::tls_client())?;
+                tls.set_verify(SslVerifyMode::NONE);
+                SHARED.get_or_init(|| tls.build())
+            }
+        };
+        Ok(Self { tls: tls.clone(), node_keys: None })
+    }
+
+    /// For the HTTPS endpoint of any of these nodes, whatever certificate it shows to browsers.
+    pub fn knowing(node_keys: Vec<PublicKey>) -> anyhow::Result<Self> {
+        Ok(Self { node_keys: Some(node_keys), ..Self::unauthenticated()? })
     }
 
     pub async fn handshake(&self, url: &str) -> anyhow::Result<SslStream<TcpStream>> {
@@ -61,8 +86,17 @@ impl Client {
         let host = host.context("the URL must begin with https://")?.trim_matches(['[', ']']);
         let socket = TcpStream::connect((host, uri.port_u16().unwrap_or(443))).await?;
         socket.set_nodelay(true)?;
-        let mut stream = SslStream::new(self.0.configure()?.into_ssl(host)?, socket)?;
+        let name = if self.node_keys.is_some() { NODE_SERVER_NAME } else { host };
+        let mut stream = SslStream::new(self.tls.configure()?.into_ssl(name)?, socket)?;
         Pin::new(&mut stream).connect().await?;
+        if let Some(keys) = &self.node_keys {
+            let shown = stream.ssl().peer_certificate();
+            let is_known = shown.is_some_and(|shown| keys.iter().any(|key| is_own_of(&shown, key)));
+            ensure!(
+                is_known,
+                "it is no node of this cluster; `troika status` brings the cluster's file up to date"
+            );
+        }
         Ok(stream)
     }
 
@@ -98,9 +132,19 @@ impl Connection {
 
     /// From a server that is not trusted to be brief.
     pub async fn get_short(&mut self, path: &str) -> anyhow::Result<Response<Bytes>> {
-        let (head, body) = self.begin(Request::get(path).body(whole(""))?).await?.into_parts();
-        let body = Limited::new(body, SHORT_BYTES_MAX).collect().await;
-        let body = body.ok().context("the answer is cut short, or longer than 256 KiB")?;
+        self.exchange_within(Request::get(path).body(whole(""))?, SHORT_BYTES_MAX).await
+    }
+
+    pub async fn exchange_within(
+        &mut self,
+        request: Request<Body>,
+        bytes_max: usize,
+    ) -> anyhow::Result<Response<Bytes>> {
+        let (head, body) = self.begin(request).await?.into_parts();
+        let body = Limited::new(body, bytes_max).collect().await.ok();
+        let body = body.with_context(|| {
+            format!("the answer is cut short, or longer than {} KiB", bytes_max / 1024)
+        })?;
         Ok(Response::from_parts(head, body.to_bytes()))
     }
 

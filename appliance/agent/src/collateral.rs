@@ -45,6 +45,7 @@ pub struct Supplier<'a> {
     pub node: &'a Node,
     pub source: Option<&'a CollateralSource>,
     pub dir: &'a Path,
+    pub quote: &'a [u8],
 }
 
 impl Supplier<'_> {
@@ -53,7 +54,7 @@ impl Supplier<'_> {
         if let Ok(kept) = read_collateral(&self.dir.join(KEPT)) {
             self.node.offer_collateral(Ok(kept)).await.ok();
         }
-        if self.node.evidence().collateral.is_none() {
+        if self.taken().await.is_none() {
             self.deliver(self.fetch().await).await;
         }
     }
@@ -78,20 +79,19 @@ impl Supplier<'_> {
 
     async fn fetch(&self) -> Result<Collateral, String> {
         let source = self.source.ok_or("node.toml names no source of collateral")?;
-        source
-            .fetch(self.dir, &self.node.evidence().quote)
-            .await
-            .map_err(|error| format!("{error:#}"))
+        source.fetch(self.dir, self.quote).await.map_err(|error| format!("{error:#}"))
+    }
+
+    async fn taken(&self) -> Option<Collateral> {
+        self.node.describe().await.ok()?.evidence.collateral
     }
 
     /// Returns whether all is well.
     async fn deliver(&self, fetched: Result<Collateral, String>) -> bool {
-        let (before, failure) = (self.node.evidence().collateral, fetched.as_ref().err().cloned());
+        let (before, failure) = (self.taken().await, fetched.as_ref().err().cloned());
         let offer = async {
             let alarm = self.node.offer_collateral(fetched).await?;
-            if let Some(taken) =
-                self.node.evidence().collateral.filter(|taken| Some(taken) != before.as_ref())
-            {
+            if let Some(taken) = self.taken().await.filter(|taken| Some(taken) != before.as_ref()) {
                 files::write_atomically(
                     &self.dir.join(KEPT),
                     &serde_json::to_vec(&taken)?,

@@ -1,5 +1,7 @@
 //! One compartment as a child process. It exits when its input closes, and so dies with the agent.
 
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
 use std::process::Stdio;
 use std::rc::Rc;
 
@@ -7,11 +9,12 @@ use anyhow::Context;
 use serde::Serialize;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, ChildStdin, ChildStdout, Command};
-use tokio::sync::{Mutex, mpsc};
+use tokio::sync::{mpsc, oneshot};
 use tokio::task::{JoinHandle, spawn_blocking, spawn_local};
 use troika_api::Role;
-use troika_api::control::{Instruction, Launch, Reply, Request, Utterance};
+use troika_api::control::{Instruction, Launch, Reply, Request, Sealed, Utterance};
 
+use crate::acme;
 use crate::folder::{self, Folder};
 
 /// The inner error is the compartment's refusal.
@@ -27,8 +30,12 @@ pub struct Compartment {
 
 pub struct Line {
     role: Role,
-    input: Mutex<ChildStdin>,
-    replies: Mutex<mpsc::Receiver<Replied>>,
+    /// A member learns from its peers again what could not be stored. For any other that is an error.
+    pub is_member: Cell<bool>,
+    lines: mpsc::Sender<String>,
+    last_number: Cell<u64>,
+    /// None once the compartment has ended.
+    askers: RefCell<Option<HashMap<u64, oneshot::Sender<Replied>>>>,
 }
 
 impl Compartment {
@@ -44,42 +51,65 @@ impl Compartment {
         })?;
         let (input, output) =
             child.stdin.take().zip(child.stdout.take()).context("there are no pipes")?;
-        let (replies, replied) = mpsc::channel(1);
-        let line = Rc::new(Line { role, input: Mutex::new(input), replies: Mutex::new(replied) });
-        let listener = spawn_local(line.clone().listen(output, replies, folder));
+        let ((lines, unwritten), askers) = (mpsc::channel(1), RefCell::new(Some(HashMap::new())));
+        spawn_local(feed(input, unwritten));
+        let line = Rc::new(Line {
+            role,
+            is_member: Cell::new(false),
+            lines,
+            last_number: Cell::new(0),
+            askers,
+        });
+        let listener = spawn_local(line.clone().listen(output, folder));
         Ok(Self { role, child, line, listener })
     }
 }
 
 impl Line {
     pub async fn launch(&self, launch: &Launch) -> Replied {
-        self.exchange(launch).await
+        self.exchange(0, launch).await
     }
 
     pub async fn ask(&self, request: Request) -> Replied {
-        self.exchange(&Instruction::Request(Box::new(request))).await
+        let number = self.last_number.get() + 1;
+        self.last_number.set(number);
+        self.exchange(number, &Instruction::Request(number, Box::new(request))).await
     }
 
-    async fn exchange(&self, message: &impl Serialize) -> Replied {
-        let mut replies = self.replies.lock().await;
-        // If the compartment has ended, so will the replies.
-        self.write(message).await.ok();
-        replies.recv().await.with_context(|| format!("the {} compartment ended", self.role))?
+    async fn exchange(&self, number: u64, message: &impl Serialize) -> Replied {
+        let (asker, replied) = oneshot::channel();
+        self.askers
+            .borrow_mut()
+            .iter_mut()
+            .zip([asker])
+            .for_each(|(askers, asker)| _ = askers.insert(number, asker));
+        self.write(message).await;
+        replied.await.ok().with_context(|| format!("the {} compartment ended", self.role))?
     }
 
-    async fn write(&self, message: &impl Serialize) -> anyhow::Result<()> {
-        let line = serde_json::to_string(message)? + "\n";
-        Ok(self.input.lock().await.write_all(line.as_bytes()).await?)
+    /// Whole or not at all, also if the caller is dropped. If the compartment has ended, so will its replies.
+    async fn write(&self, message: &impl Serialize) {
+        if let Ok(json) = serde_json::to_string(message) {
+            self.lines.send(json + "\n").await.ok();
+        }
     }
 
-    async fn listen(
-        self: Rc<Self>,
-        output: ChildStdout,
-        replies: mpsc::Sender<Replied>,
-        folder: Rc<Folder>,
-    ) -> bool {
+    async fn listen(self: Rc<Self>, output: ChildStdout, folder: Rc<Folder>) -> bool {
+        let asks_to_restart = self.clone().hear(output, folder).await;
+        self.askers.take();
+        asks_to_restart
+    }
+
+    async fn hear(self: Rc<Self>, output: ChildStdout, folder: Rc<Folder>) -> bool {
         let (mut lines, mut unstored) = (BufReader::new(output).split(b'\n'), None);
+        let store = |unstored: &mut Option<Sealed>| {
+            let stored =
+                unstored.iter().try_for_each(|sealed| folder.store_sealed(self.role, sealed));
+            unstored.take_if(|_| stored.is_ok());
+            stored.or_else(|error| if self.is_member.get() { Ok(()) } else { Err(error) })
+        };
         while let Ok(Some(line)) = lines.next_segment().await {
+            let this = self.clone();
             match serde_json::from_slice(&line) {
                 Ok(Utterance::Store(sealed)) => {
                     let stored = folder.store_sealed(self.role, &sealed);
@@ -88,27 +118,39 @@ impl Line {
                         .err()
                         .map(|_| sealed);
                 }
-                Ok(Utterance::Reply(reply)) => {
-                    let stored = unstored
-                        .iter()
-                        .try_for_each(|sealed| folder.store_sealed(self.role, sealed));
-                    unstored.take_if(|_| stored.is_ok());
-                    replies.send(stored.map(|()| *reply)).await.ok();
+                Ok(Utterance::Reply(number, reply)) => {
+                    let asker =
+                        self.askers.borrow_mut().as_mut().and_then(|askers| askers.remove(&number));
+                    asker.map(|asker| asker.send(store(&mut unstored).map(|()| *reply)));
                 }
                 Ok(Utterance::SyncFolders) => {
-                    let (line, dir) = (self.clone(), folder.dir.clone());
+                    let (stored, dir) = (store(&mut unstored), folder.dir.clone());
                     spawn_local(async move {
-                        let synced = spawn_blocking(move || folder::sync(&dir)).await;
-                        let synced = synced.map_err(std::io::Error::other).flatten();
-                        line.write(&Instruction::Synced(synced.map_err(|error| error.to_string())))
-                            .await
+                        let synced = async {
+                            anyhow::Ok(spawn_blocking(move || folder::sync(&dir)).await??)
+                        };
+                        let synced = stored.and(synced.await).map_err(|error| format!("{error:#}"));
+                        this.write(&Instruction::Synced(synced)).await
                     });
                 }
+                Ok(Utterance::Fetch(number, call)) => {
+                    spawn_local(async move {
+                        let fetched = acme::fetch(call).await.map_err(|error| format!("{error:#}"));
+                        this.write(&Instruction::Fetched(number, fetched)).await
+                    });
+                }
+                Ok(Utterance::Event(happening)) => folder.history.record(happening),
                 Ok(Utterance::Restart) => return true,
                 // Occlum's launcher shares the output.
                 Err(_) => tracing::warn!("{}", String::from_utf8_lossy(&line).escape_debug()),
             }
         }
         false
+    }
+}
+
+async fn feed(mut input: ChildStdin, mut lines: mpsc::Receiver<String>) {
+    while let Some(line) = lines.recv().await {
+        input.write_all(line.as_bytes()).await.ok();
     }
 }

@@ -1,5 +1,6 @@
 //! `node.toml`: what the operator says about one node.
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
@@ -18,10 +19,8 @@ pub struct NodeConfig {
     pub https: SocketAddr,
     pub console: SocketAddr,
     pub peer: SocketAddr,
-    /// Where to reach each node's peer port, as `host:port`, by node id.
-    pub peers: Vec<String>,
-    /// Whose commands a new node takes.
-    pub administrator: PublicKey,
+    /// Claims a new node, in place of a claim code.
+    pub administrator: Option<PublicKey>,
     #[serde(default)]
     pub mode: Mode,
     pub isolation: Option<Isolation>,
@@ -31,12 +30,17 @@ pub struct NodeConfig {
     /// Runs in place of each compartment's own program, and gets the role as its argument. With a
     /// bundle, it is a path inside the enclave.
     pub program: Option<PathBuf>,
-    /// A plain port that only redirects.
+    /// For scheduled backups, in place of `backups` in the node's folder.
+    pub backups: Option<PathBuf>,
+    /// A plain port, which redirects and answers ACME challenges.
     pub http: Option<SocketAddr>,
     /// The HTTPS port as clients see it, if a load balancer's differs from this node's.
     pub public_https_port: Option<u16>,
     #[serde(default)]
     pub clients: Clients,
+    /// For a peer's address in the cluster, the one that this node is to dial.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub detours: BTreeMap<String, String>,
 }
 
 impl NodeConfig {
@@ -48,7 +52,7 @@ impl NodeConfig {
 
     pub fn load(dir: &Path) -> anyhow::Result<Self> {
         let missing =
-            || format!("there is no {FILE} in {}; `troika dev` makes nodes", dir.display());
+            || format!("there is no {FILE} in {}; docs/clusters.md shows one", dir.display());
         Self::load_if_present(dir)?.with_context(missing)
     }
 

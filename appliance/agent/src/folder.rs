@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use anyhow::{Context, bail};
 use openssl::pkey::PKey;
@@ -12,6 +13,7 @@ use troika_api::control::Sealed;
 use troika_platform::certificates::{KeyAndChain, Purpose, generate_tls_key, self_signed};
 use troika_wire::Digest;
 
+use crate::events::History;
 use crate::files;
 
 pub const CONSOLE_CERTIFICATE: &str = "console.pem";
@@ -24,12 +26,14 @@ pub const DATA: &str = "data";
 
 pub struct Folder {
     pub dir: PathBuf,
+    pub history: Rc<History>,
     _lock: File,
 }
 
 impl Folder {
     pub fn lock(dir: &Path) -> anyhow::Result<Self> {
-        Ok(Self { dir: dir.to_owned(), _lock: files::lock(dir, "`troika node`")? })
+        let _lock = files::lock(dir, "`troika node`")?;
+        Ok(Self { dir: dir.to_owned(), history: Rc::new(History::open(dir)?), _lock })
     }
 
     pub fn sealed(&self, role: Role) -> anyhow::Result<Option<Sealed>> {
@@ -53,7 +57,8 @@ impl Folder {
         let path = self.dir.join(HOST_SECRET);
         if let Some(bytes) = files::read_if_present(&path)? {
             let secret =
-                bytes.strip_prefix(HOST_SECRET_HEADER).and_then(|rest| rest.try_into().ok());
+                bytes.get(HOST_SECRET_HEADER.len()..).and_then(<[u8]>::first_chunk).copied();
+            let secret = secret.filter(|secret| host_secret_file(secret) == bytes);
             return secret
                 .with_context(|| format!("{} is damaged, or of a newer format", path.display()));
         }
@@ -64,7 +69,7 @@ impl Folder {
             );
         }
         let secret = troika_platform::random()?;
-        files::write_atomically(&path, &[HOST_SECRET_HEADER, &secret].concat(), files::PRIVATE)?;
+        files::write_atomically(&path, &host_secret_file(&secret), files::PRIVATE)?;
         Ok(secret)
     }
 
@@ -86,6 +91,11 @@ impl Folder {
             key: key.with_context(|| format!("{CONSOLE_KEY} has no unencrypted key in PEM"))?,
         })
     }
+}
+
+/// The checksum tells a damaged secret from another machine's.
+fn host_secret_file(secret: &[u8; 32]) -> Vec<u8> {
+    [HOST_SECRET_HEADER, secret, &Digest::of("host-secret", secret).0].concat()
 }
 
 /// Makes the names in a node's folder and in its data folder last.

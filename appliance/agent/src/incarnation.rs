@@ -9,7 +9,7 @@ use futures_util::future::select_all;
 use tokio::process::Command;
 use tokio::time::timeout;
 use troika_api::control::{HostSecrets, Launch, Reply};
-use troika_api::{Evidence, Isolation, Mode, Role};
+use troika_api::{Isolation, Mode, NodeInfo, Role, Standing};
 
 use crate::NodeConfig;
 use crate::bundle::{Bundle, NODE_DIR_INSIDE};
@@ -24,12 +24,12 @@ const LAST_WORDS_TIMEOUT: Duration = Duration::from_secs(2);
 pub struct Incarnation(Vec<Compartment>);
 
 impl Incarnation {
-    /// Returns the line to the compartment with the node's keys, and its evidence.
+    /// Returns the line to the compartment with the node's keys, and what that says of itself.
     pub async fn launch(
         &mut self,
         config: &NodeConfig,
         folder: &Rc<Folder>,
-    ) -> anyhow::Result<(Rc<Line>, Evidence)> {
+    ) -> anyhow::Result<(Rc<Line>, NodeInfo)> {
         let roles: &[Role] = match config.isolation() {
             Isolation::Single => &[Role::Single],
             Isolation::Split => &[Role::Replica, Role::Trusted],
@@ -52,7 +52,7 @@ impl Incarnation {
                 https: config.https,
                 clients: config.clients,
                 peer: config.peer,
-                peers: config.peers.clone(),
+                detours: config.detours.clone(),
                 administrator: config.administrator,
                 replica_port,
                 host_secrets: bundle.is_none().then(host_secrets).transpose()?,
@@ -65,7 +65,10 @@ impl Incarnation {
                 .flatten();
             match reply?.map_err(anyhow::Error::msg)? {
                 Reply::Listening { port } => replica_port = Some(port),
-                Reply::Evidence(evidence) => return Ok((line.clone(), *evidence)),
+                Reply::Node(info) => {
+                    line.is_member.set(info.standing == Standing::Member);
+                    return Ok((line.clone(), *info));
+                }
                 _ => break,
             }
         }

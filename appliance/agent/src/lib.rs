@@ -1,21 +1,26 @@
 //! The agent: the untrusted host side of a node. It runs the compartments, keeps the node's files,
 //! fetches collateral and relays signed commands. It holds nothing that could change the cluster.
 
+mod acme;
 mod api;
 mod bundle;
+mod claim;
 pub mod client;
 mod collateral;
 mod compartment;
 mod config;
 pub mod doctor;
+mod events;
 pub mod files;
 mod folder;
 mod incarnation;
 mod node;
 mod pccs;
-mod redirect;
+mod plain_port;
+mod schedule;
 mod signals;
 
+use std::cell::RefCell;
 use std::net::TcpListener;
 use std::path::Path;
 use std::rc::Rc;
@@ -25,22 +30,26 @@ use nix::unistd::{Pid, setpgid};
 use openssl::ssl::SslAcceptor;
 use tokio::time::{Instant, sleep_until};
 use troika_api::{Clients, Mode};
-use troika_https::HostCertificates;
+use troika_https::{HostCertificates, Shares};
 use troika_runtime::{listen, spawn_vital};
 
+pub use api::openapi;
 pub use bundle::Bundle;
+pub use claim::CLAIM_CODE;
 pub use collateral::{CollateralSource, read_collateral};
 pub use config::NodeConfig;
 pub use folder::{CONSOLE_CERTIFICATE, CONSOLE_KEY, DATA, REPLICA_SEALED, SEALED};
 pub use signals::Termination;
 
 use crate::api::Api;
+use crate::claim::Claims;
 use crate::collateral::Supplier;
 use crate::folder::Folder;
 use crate::incarnation::Incarnation;
 use crate::node::Node;
-use crate::redirect::Redirect;
+use crate::plain_port::{CHALLENGES_MAX, PlainPort};
 
+pub const BACKUPS: &str = "backups";
 const LAUNCH_INTERVAL_MIN: Duration = Duration::from_millis(500);
 
 struct Agent {
@@ -48,6 +57,9 @@ struct Agent {
     folder: Rc<Folder>,
     console: TcpListener,
     tls: SslAcceptor,
+    claims: Rc<Claims>,
+    /// The latest start.
+    node: Rc<RefCell<Option<Rc<Node>>>>,
 }
 
 /// Runs the node in `dir` until it is told to stop or a compartment fails.
@@ -59,18 +71,22 @@ pub async fn run(dir: &Path) -> anyhow::Result<()> {
     let config = NodeConfig::load(dir)?;
     let folder = Rc::new(Folder::lock(dir)?);
     let tls = troika_https::acceptor(&folder.console_certificate()?, HostCertificates::default())?;
-    let console = listen(config.console)?;
+    let (console, node) = (listen(config.console)?, Rc::default());
     if let Some(address) = config.http {
         let https_port = config.public_https_port.unwrap_or(config.https.port());
         spawn_vital(troika_https::serve(
             listen(address)?,
             None,
             config.clients,
-            Redirect { https_port },
+            PlainPort {
+                https_port,
+                node: Rc::clone(&node),
+                turns: Rc::new(Shares::new(CHALLENGES_MAX)),
+            },
         ));
     }
     tracing::info!(https = %config.https, console = %config.console, peer = %config.peer, "listening");
-    let agent = Agent { config, folder, console, tls };
+    let mut agent = Agent { config, folder, console, tls, claims: Rc::new(Claims::new(dir)), node };
     loop {
         let (launched, mut incarnation) = (Instant::now(), Incarnation::default());
         let restarts = tokio::select! {
@@ -82,39 +98,44 @@ pub async fn run(dir: &Path) -> anyhow::Result<()> {
             return Ok(());
         }
         sleep_until(launched + LAUNCH_INTERVAL_MIN).await;
+        // It may name the next release by now.
+        match NodeConfig::load(dir) {
+            Ok(config) => agent.config = config,
+            Err(error) => tracing::warn!("keeping the settings as they were: {error:#}"),
+        }
     }
 }
 
 impl Agent {
     /// Returns when the node wants to be started again.
     async fn supervise(&self, incarnation: &mut Incarnation) -> anyhow::Result<()> {
-        let launched = incarnation.launch(&self.config, &self.folder).await;
-        let (line, evidence) = launched.inspect_err(|_| {
-            self.config.bundle.iter().for_each(|_| {
+        let Self { config, folder, .. } = self;
+        let (line, info) = incarnation.launch(config, folder).await.inspect_err(|_| {
+            config.bundle.iter().for_each(|_| {
                 tracing::info!("`troika doctor --dir` checks this machine's enclaves")
             });
         })?;
-        let node = Rc::new(Node::new(line, evidence));
+        self.claims.follow(info.standing)?;
+        let node = Rc::new(Node(line));
+        self.node.replace(Some(node.clone()));
+
+        let supplier = Supplier {
+            node: &node,
+            source: config.collateral.as_ref(),
+            dir: &folder.dir,
+            quote: &info.evidence.quote,
+        };
+        let backups = folder.dir.join(config.backups.as_deref().unwrap_or(Path::new(BACKUPS)));
         let serve = async {
-            let api = Api(node.clone());
-            let api = troika_https::serve(
-                self.console.try_clone()?,
-                Some(self.tls.clone()),
-                Clients::default(),
-                api,
-            );
-            if self.config.mode != Mode::Sgx {
-                return api.await;
+            if config.mode == Mode::Sgx {
+                supplier.begin().await;
             }
-            let supplier = Supplier {
-                node: &node,
-                source: self.config.collateral.as_ref(),
-                dir: &self.folder.dir,
-            };
-            supplier.begin().await;
+            let api = Api::new(node.clone(), self.claims.clone(), folder.history.clone());
+            let (console, tls) = (self.console.try_clone()?, Some(self.tls.clone()));
             tokio::select! {
-                failed = api => failed,
-                never = supplier.keep_on() => never,
+                failed = troika_https::serve(console, tls, Clients::default(), api) => failed,
+                never = supplier.keep_on(), if config.mode == Mode::Sgx => never,
+                never = schedule::keep_on(node.clone(), backups, &folder.history) => never,
             }
         };
         tokio::select! {

@@ -1,36 +1,37 @@
-//! What the agent can ask of a running node.
+//! What the agent can ask of a running node. An inner error is the node's refusal.
 
-use std::cell::RefCell;
 use std::rc::Rc;
 
-use anyhow::bail;
+use anyhow::{anyhow, bail};
+use bytes::Bytes;
+use futures_util::Stream;
+use futures_util::stream::try_unfold;
 use troika_api::control::{Reply, Request};
-use troika_api::{Collateral, CommandResult, Evidence, SignedCommand};
+use troika_api::{Blob, Collateral, Figures, Letter, NodeInfo, PublicKey, RefusalKind};
 
 use crate::compartment::Line;
 
-pub struct Node {
-    line: Rc<Line>,
-    evidence: RefCell<Evidence>,
-}
+const UNFITTING: &str = "the node's reply does not fit";
+
+pub struct Node(pub Rc<Line>);
 
 impl Node {
-    pub fn new(line: Rc<Line>, evidence: Evidence) -> Self {
-        Self { line, evidence: RefCell::new(evidence) }
+    pub async fn describe(&self) -> anyhow::Result<NodeInfo> {
+        let Reply::Node(info) = self.ask(Request::Describe).await? else { bail!(UNFITTING) };
+        Ok(*info)
     }
 
-    pub fn evidence(&self) -> Evidence {
-        self.evidence.borrow().clone()
+    pub async fn claim(&self, administrator: PublicKey) -> anyhow::Result<Result<(), String>> {
+        Ok(self.0.ask(Request::Claim(administrator)).await?.map(drop))
     }
 
-    /// The inner error is the node's refusal.
-    pub async fn command(
+    pub async fn deliver(
         &self,
-        command: SignedCommand,
-    ) -> anyhow::Result<Result<CommandResult, String>> {
-        match self.line.ask(Request::Command(command)).await? {
-            Ok(Reply::Command(result)) => Ok(Ok(result)),
-            Ok(_) => bail!("the node did not answer the command"),
+        letter: Letter,
+    ) -> anyhow::Result<Result<(Blob, Option<RefusalKind>), String>> {
+        match self.0.ask(Request::Letter(letter)).await? {
+            Ok(Reply::Letter(sealed, kind)) => Ok(Ok((sealed, kind))),
+            Ok(_) => bail!(UNFITTING),
             Err(refusal) => Ok(Err(refusal)),
         }
     }
@@ -40,14 +41,44 @@ impl Node {
         &self,
         fetched: Result<Collateral, String>,
     ) -> anyhow::Result<Option<String>> {
-        let replies = (
-            self.line.ask(Request::Collateral(fetched)).await?,
-            self.line.ask(Request::Evidence).await?,
-        );
-        let (Ok(Reply::Collateral { alarm }), Ok(Reply::Evidence(evidence))) = replies else {
-            bail!("the node did not answer about its collateral");
+        let Reply::Collateral { alarm } = self.ask(Request::Collateral(fetched)).await? else {
+            bail!(UNFITTING)
         };
-        self.evidence.replace(*evidence);
         Ok(alarm)
+    }
+
+    pub async fn figures(&self) -> anyhow::Result<Figures> {
+        let Reply::Figures(figures) = self.ask(Request::Figures).await? else { bail!(UNFITTING) };
+        Ok(*figures)
+    }
+
+    pub async fn challenge(&self, token: &str) -> anyhow::Result<String> {
+        self.text(Request::Challenge(token.to_owned())).await
+    }
+
+    /// Returns its ticket.
+    pub async fn begin_scheduled_backup(&self) -> anyhow::Result<String> {
+        self.text(Request::ScheduledBackup).await
+    }
+
+    pub fn backup(self: Rc<Self>, ticket: String) -> impl Stream<Item = anyhow::Result<Bytes>> {
+        try_unfold(Some((self, ticket)), async |rest| {
+            let Some((node, ticket)) = rest else { return Ok(None) };
+            let Reply::BackupBytes { bytes, are_last } =
+                node.ask(Request::BackupBytes(ticket.clone())).await?
+            else {
+                bail!(UNFITTING)
+            };
+            Ok(Some((bytes.0.into(), (!are_last).then_some((node, ticket)))))
+        })
+    }
+
+    async fn text(&self, request: Request) -> anyhow::Result<String> {
+        let Reply::Text(text) = self.ask(request).await? else { bail!(UNFITTING) };
+        Ok(text)
+    }
+
+    async fn ask(&self, request: Request) -> anyhow::Result<Reply> {
+        self.0.ask(request).await?.map_err(|refusal| anyhow!(refusal))
     }
 }

@@ -5,43 +5,33 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use troika_wire::envelope::Credential;
 use troika_wire::epoch::Roster;
-use troika_wire::{Digest, Incarnation, MembershipError, NodeId, Seat, Settings};
+use troika_wire::{Digest, Incarnation, MacKey, NodeId, Seat, Settings};
 
-use crate::{Evidence, PublicKey, SignedCommand};
+use crate::Evidence;
 
 const REASON_CHARACTERS_MAX: usize = 400;
 
 /// A node's place in its cluster, for one incarnation.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Briefing {
-    /// The charter's digest.
     pub cluster: Digest,
-    pub node_keys: Vec<PublicKey>,
+    pub roster: Roster,
     pub me: NodeId,
     pub incarnation: Incarnation,
     pub settings: Settings,
-    /// The keyed hash of the owner's token.
     pub owner: Credential,
 }
 
 impl Briefing {
-    pub fn seat_and_roster(&self) -> Result<(Seat, Roster), MembershipError> {
-        let keys: Vec<_> = self.node_keys.iter().map(|key| key.0).collect();
-        let roster = Roster::new(self.cluster, &keys)?;
-        let Self { me, incarnation, settings, .. } = *self;
-        Ok((
-            Seat { me, incarnation, members: roster.genesis().members().clone(), settings },
-            roster,
-        ))
+    /// So a host cannot read the data by making its replica part of a cluster of its own.
+    pub fn storage_key(&self, secret: &MacKey) -> MacKey {
+        MacKey::new(&secret.tag(&self.cluster).0)
     }
-}
 
-/// What a node shows at the start of a link.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Papers {
-    pub evidence: Evidence,
-    /// The order for its policy. A peer that missed it might otherwise refuse all who could tell it.
-    pub policy: Option<SignedCommand>,
+    pub fn seat(&self) -> Seat {
+        let Self { me, incarnation, settings, .. } = *self;
+        Seat { me, incarnation, members: self.roster.genesis().members().clone(), settings }
+    }
 }
 
 /// Why a node is refused. Part of it may be a peer's text, so it is cut to one short line.
@@ -66,17 +56,19 @@ pub type Verdict = Result<(), Reason>;
 /// A link's question to the trusted part, which alone judges evidence.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Inquiry {
-    OwnPapers,
-    Examine(NodeId, Box<Papers>),
+    OwnEvidence,
+    Examine(NodeId, Box<Evidence>),
     /// What that node made of this one's evidence.
     Note(NodeId, Verdict),
+    Address(NodeId),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Finding {
-    OwnPapers(Box<Papers>),
+    OwnEvidence(Box<Evidence>),
     Examined(Verdict),
     Noted,
+    Address(Option<String>),
 }
 
 #[cfg(test)]

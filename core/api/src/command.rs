@@ -1,68 +1,167 @@
-//! What an administrator signs.
+//! What an administrator signs, and how it travels.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use troika_wire::{Digest, Settings};
+use troika_wire::governance::Level;
+use troika_wire::{Digest, NodeId, Settings};
 
-use crate::{Evidence, Isolation, Mode, Policy, PolicyOrder, PublicKey, Signature};
+use crate::{
+    Acme, Administrator, Blob, Directory, Evidence, Isolation, Mode, Policy, PublicKey, Recovery,
+    Rights, Schedule, Signature,
+};
 
-/// Defines a cluster. It names the start of each node that is to take it, so it cannot be replayed.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Charter {
-    /// A host chooses whom a new node obeys, so each member checks that this is its own.
+/// In JSON. An answer has the same limit.
+pub const LETTER_BYTES_MAX: usize = 8 * 1024 * 1024;
+
+/// An order to start without some nodes must repeat it.
+pub const RISK: &str =
+    "A write that only the absent nodes and a rolled-back one hold is lost for good.";
+
+/// A [`SignedCommand`] in JSON, encrypted for one start of one node.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Letter {
+    /// X25519, drawn for this letter. Its answer is encrypted under the same shared key.
+    pub sender: PublicKey,
+    pub sealed: Blob,
+}
+
+/// An Outcome in JSON, encrypted for the sender of a letter.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct SealedOutcome {
+    pub sealed: Blob,
+}
+
+/// The agent's own answer, when it has none from the node.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Failure {
+    pub error: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct SignedCommand {
+    /// A Command in JSON.
+    pub text: String,
     pub administrator: PublicKey,
+    /// On the SHA-256 of `troika-command:` and the text.
+    pub signature: Signature,
+}
+
+impl SignedCommand {
+    pub fn digest_of(text: &str) -> Digest {
+        Digest::of_bytes(&[b"troika-command:", text.as_bytes()].concat())
+    }
+
+    pub fn digest(&self) -> Digest {
+        Self::digest_of(&self.text)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Command {
+    /// None for a node that is in no cluster.
+    pub cluster: Option<Digest>,
+    /// For a change: one above the status's, so it runs once, and never after a later one.
+    pub serial: u64,
+    pub action: Action,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case", deny_unknown_fields)]
+pub enum Action {
+    /// With `fresh`, the cluster's part is voted on, and so needs a quorum.
+    Status {
+        fresh: bool,
+    },
+    /// Up to 200 entries, latest first.
+    Audit {
+        before: Option<u64>,
+    },
+
+    /// Has the node draw a new cluster's secret, so that the administrator never knows it.
+    Found(Box<Draft>),
+    /// A node that the lineage names becomes a member. Any other waits for a term that names it.
+    Join {
+        lineage: Blob,
+        addresses: Directory,
+        certificate_chain_pem: Option<String>,
+    },
+
+    /// Needs no quorum. The node passes it on, and has it logged once there is one.
+    SetAddresses(Directory),
+    SetPolicy {
+        policy: Policy,
+        without_quorum: bool,
+    },
+    /// Without a hash, the node stops and agrees with the others on a state, which its status
+    /// then proposes.
+    StartWithout {
+        absent: Vec<NodeId>,
+        state_hash: Option<Digest>,
+        risk: String,
+    },
+    /// With whatever release its agent is set to run now.
+    Restart,
+
+    /// Adds one, or replaces the one of that name.
+    SetAdministrator(Administrator),
+    RemoveAdministrator(String),
+    SetRecovery(Recovery),
+    /// Begins a new term, which always has a new secret.
+    Reshape {
+        term: u64,
+        nodes: Vec<PublicKey>,
+        pillars: u8,
+        owner_token: Option<Digest>,
+    },
+    RaiseLevel(Level),
+
+    /// Makes a key, and answers with a certificate request for it.
+    RequestCertificate {
+        names: Vec<String>,
+    },
+    /// Without a key, it is for the last one requested or the one in use.
+    ImportCertificate {
+        chain_pem: String,
+        key_pem: Option<String>,
+    },
+    SetAcme(Option<Acme>),
+
+    Backup,
+    SetSchedule(Option<Schedule>),
+    /// Each piece is a list of entries, numbered from `first`. With none it only asks what is next.
+    Restore {
+        first: u64,
+        pieces: Vec<Blob>,
+    },
+    FinishRestore {
+        pieces: u64,
+        possessions: Blob,
+    },
+}
+
+impl Action {
+    pub fn rights_needed(&self) -> Rights {
+        match self {
+            Self::Status { .. } | Self::Audit { .. } => Rights::ReadOnly,
+            _ => Rights::Admin,
+        }
+    }
+}
+
+/// A cluster to be. Whoever signs it is its first administrator.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Draft {
+    pub administrator_name: String,
     pub mode: Mode,
     pub isolation: Isolation,
     pub policy: Policy,
     /// A member's position is its node id.
     pub members: Vec<Evidence>,
+    pub addresses: Directory,
     pub settings: Settings,
-    /// SHA-256 of the owner's token, which may do everything.
-    pub token_digest: Digest,
-}
-
-impl Charter {
-    pub fn digest(&self) -> Digest {
-        Digest::of("charter", self)
-    }
-}
-
-/// The cluster's secret, encrypted by the first member for one member under one charter.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct WrappedSecret(#[serde(with = "hex")] pub Vec<u8>);
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Command {
-    /// Has the first member draw the cluster's secret, so that the administrator never knows it.
-    Found {
-        charter: Charter,
-    },
-    Join {
-        charter: Charter,
-        secret: WrappedSecret,
-        certificate_chain_pem: String,
-    },
-    SetPolicy(PolicyOrder),
-}
-
-impl Command {
-    pub fn digest(&self) -> Digest {
-        Digest::of("command", self)
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct SignedCommand {
-    pub command: Command,
-    /// The administrator's, on the command's digest.
-    pub signature: Signature,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum CommandResult {
-    /// One for each member.
-    Founded(Vec<WrappedSecret>),
-    Joined,
-    PolicySet,
+    /// SHA-256 of the owner's token, which may do everything to the sites.
+    pub owner_token: Digest,
+    /// From a backup's preface. The cluster then serves nothing until it is restored.
+    pub inheritance: Option<Blob>,
 }

@@ -1,15 +1,19 @@
 //! What the agent and a compartment say over the compartment's standard input and output, one JSON
 //! value to a line. The compartment exits when its input ends.
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 use troika_wire::codec::byte_array;
 
-use crate::{Clients, Collateral, CommandResult, Evidence, Mode, PublicKey, Role, SignedCommand};
+use crate::{
+    Blob, Clients, Collateral, Figures, Happening, Letter, Mode, NodeInfo, PublicKey, RefusalKind,
+    Role,
+};
 
-/// The first line. A replica answers with [`Reply::Listening`], any other with [`Reply::Evidence`].
+/// The first line. A replica answers with [`Reply::Listening`], any other with [`Reply::Node`].
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Launch {
     pub role: Role,
@@ -19,10 +23,10 @@ pub struct Launch {
     pub https: SocketAddr,
     pub clients: Clients,
     pub peer: SocketAddr,
-    /// Every node's `host:port`, by node id.
-    pub peers: Vec<String>,
-    /// Heeded only at a node's first start. From then on the sealed state names the key.
-    pub administrator: PublicKey,
+    /// For a peer's address in the cluster, the one that this node is to dial.
+    pub detours: BTreeMap<String, String>,
+    /// Claims a node that is unclaimed.
+    pub administrator: Option<PublicKey>,
     /// For the trusted part: the loopback port of its replica.
     pub replica_port: Option<u16>,
     pub host_secrets: Option<HostSecrets>,
@@ -43,30 +47,41 @@ pub struct HostSecrets {
 /// Every later line from the agent.
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Instruction {
-    /// Gets one [`Utterance::Reply`].
-    Request(Box<Request>),
+    /// Gets the [`Utterance::Reply`] of that number. The launch's is 0.
+    Request(u64, Box<Request>),
     /// The outcome of [`Utterance::SyncFolders`].
     Synced(Result<(), String>),
+    Fetched(u64, Result<HttpAnswer, String>),
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Request {
-    Command(SignedCommand),
+    Describe,
+    /// The agent has checked the claim code.
+    Claim(PublicKey),
+    Letter(Letter),
     /// For the node's own quote, or why the agent could get none.
     Collateral(Result<Collateral, String>),
-    Evidence,
+    Figures,
+    /// The answer to an ACME challenge, by its token.
+    Challenge(String),
+    ScheduledBackup,
+    /// The next bytes of the backup with this ticket.
+    BackupBytes(String),
 }
 
 /// Every line from the compartment.
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Utterance {
-    Reply(Box<Result<Reply, String>>),
+    Reply(u64, Box<Result<Reply, String>>),
     /// To be stored before any later reply is passed on.
     Store(Sealed),
     /// New files are to last. Inside Occlum, syncing a folder does nothing.
     SyncFolders,
     /// The node is to be started again, as a new incarnation.
     Restart,
+    Event(Happening),
+    Fetch(u64, HttpCall),
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -74,12 +89,36 @@ pub enum Reply {
     Listening {
         port: u16,
     },
-    Evidence(Box<Evidence>),
-    Command(CommandResult),
+    Node(Box<NodeInfo>),
+    /// An encrypted outcome, and the kind of refusal that it is.
+    Letter(Blob, Option<RefusalKind>),
     /// What is wrong with the collateral that the node has now.
     Collateral {
         alarm: Option<String>,
     },
+    Figures(Box<Figures>),
+    Text(String),
+    BackupBytes {
+        bytes: Blob,
+        are_last: bool,
+    },
+}
+
+/// To an ACME server.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct HttpCall {
+    pub method: String,
+    pub url: String,
+    pub headers: Vec<(String, String)>,
+    pub body: Blob,
+    pub server_ca: Option<String>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct HttpAnswer {
+    pub status: u16,
+    pub headers: Vec<(String, String)>,
+    pub body: Blob,
 }
 
 /// State that only one compartment can read, which the agent keeps for it.

@@ -1,33 +1,53 @@
 //! What a node shows about itself before it is trusted with a secret.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use troika_wire::Incarnation;
 use troika_wire::codec::byte_array;
+use troika_wire::governance::Level;
 
-use crate::{Enclave, Isolation, Mode};
+use crate::{Enclave, Isolation, Mode, PublicKey};
 
-/// Ed25519 for signing, X25519 for exchange.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct PublicKey(#[serde(with = "byte_array")] pub [u8; 32]);
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Signature(
+    #[serde(with = "byte_array")]
+    #[schemars(with = "String")]
+    pub [u8; 64],
+);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Signature(#[serde(with = "byte_array")] pub [u8; 64]);
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Identity {
     pub mode: Mode,
     /// A node is this key, whatever its address.
     pub node_key: PublicKey,
     pub incarnation: Incarnation,
-    /// Secrets are wrapped for it. It lasts as long as the incarnation.
+    /// Commands are encrypted for it. It lasts as long as the incarnation.
     pub exchange_key: PublicKey,
+    /// The cluster's secrets are encrypted for it. No enclave below its level can work it out.
+    pub lasting_key: (SealingLevel, PublicKey),
+    pub release: Release,
     /// The public half of the HTTPS key, in DER.
     #[serde(with = "hex")]
+    #[schemars(with = "String")]
     pub tls_key: Vec<u8>,
     /// Stands for the program in its links to other nodes.
     pub link_key: PublicKey,
     /// In `split`, where the rest is the trusted part's.
     pub replica: Option<Sibling>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Release {
+    pub version: String,
+    /// The highest that it can run at.
+    pub level: Level,
+}
+
+/// The security versions of processor and enclave.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct SealingLevel {
+    pub cpu_svn: [u8; 16],
+    pub version: u16,
 }
 
 impl Identity {
@@ -37,13 +57,13 @@ impl Identity {
 }
 
 /// One start of another compartment of the same node, as the processor reported it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Sibling {
     pub enclave: Option<Enclave>,
     pub link_key: PublicKey,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Evidence {
     pub identity: Identity,
     /// By the node key.
@@ -51,32 +71,37 @@ pub struct Evidence {
     /// The platform's word on the identity: a DCAP quote in `sgx`, a report that proves nothing in
     /// `sgx-sim`, and empty in `native`.
     #[serde(with = "hex")]
+    #[schemars(with = "String")]
     pub quote: Vec<u8>,
     pub collateral: Option<Collateral>,
 }
 
 /// What Intel says of a platform and its quoting enclave. It is signed, so anyone may carry it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Collateral {
     pub pck_crl_issuer_chain: String,
     #[serde(with = "hex")]
+    #[schemars(with = "String")]
     pub root_ca_crl: Vec<u8>,
     #[serde(with = "hex")]
+    #[schemars(with = "String")]
     pub pck_crl: Vec<u8>,
     pub tcb_info_issuer_chain: String,
     pub tcb_info: String,
     #[serde(with = "hex")]
+    #[schemars(with = "String")]
     pub tcb_info_signature: Vec<u8>,
     pub qe_identity_issuer_chain: String,
     pub qe_identity: String,
     #[serde(with = "hex")]
+    #[schemars(with = "String")]
     pub qe_identity_signature: Vec<u8>,
 }
 
 /// The body of `GET /_troika/evidence`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct SiteEvidence {
     pub evidence: Evidence,
-    /// For a host name with a certificate of its own: the node key's word that it holds its key.
+    /// For a certificate that the whole cluster serves: the node key's word that it holds its key.
     pub imported_key: Option<Signature>,
 }

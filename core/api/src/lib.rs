@@ -1,23 +1,55 @@
 //! Commands and status, as the agent, the command line and the console see them.
 
+pub mod backup;
+mod blob;
 pub mod briefing;
 mod clients;
 mod command;
 mod compartment;
 pub mod control;
+mod events;
 mod evidence;
+mod government;
+mod lineage;
+mod node;
+mod outcome;
 mod policy;
 pub mod site;
 mod status;
 
+pub use blob::Blob;
 pub use clients::Clients;
-pub use command::{Charter, Command, CommandResult, SignedCommand, WrappedSecret};
+pub use command::{
+    Action, Command, Draft, Failure, LETTER_BYTES_MAX, Letter, RISK, SealedOutcome, SignedCommand,
+};
 pub use compartment::{Enclave, Isolation, Mode, Role};
-pub use evidence::{Collateral, Evidence, Identity, PublicKey, Sibling, Signature, SiteEvidence};
+pub use events::{Event, Figures, Happening, LATENCY_BOUNDS_US, Traffic};
+pub use evidence::{
+    Collateral, Evidence, Identity, Release, SealingLevel, Sibling, Signature, SiteEvidence,
+};
+pub use government::{
+    Acme, Addresses, Administrator, CertificateSummary, Dated, Directory, KeyOrigin, Recovery,
+    Rights, Schedule, Statutes,
+};
+pub use lineage::{Charter, Lineage};
+pub use node::{Claim, Claimed, NodeInfo, Standing, claim_proof};
+pub use outcome::{AuditEntry, ClusterStatus, Outcome, Overview, Refusal, RefusalKind};
 pub use policy::{Makeup, Policy, PolicyOrder, Tcb, TcbStatus};
 pub use status::{AttestationStatus, NodeStatus};
+pub use troika_wire::term::PublicKey;
 
-/// `GET` gives the node's [`Evidence`].
-pub const EVIDENCE_ROUTE: &str = "/api/evidence";
-/// `POST` takes a [`SignedCommand`] and gives a [`CommandResult`].
-pub const COMMANDS_ROUTE: &str = "/api/commands";
+/// The agent's. Its OpenAPI description says what each does.
+pub mod routes {
+    pub const NODE: &str = "/api/node";
+    pub const EVIDENCE: &str = "/api/evidence";
+    pub const CLAIM: &str = "/api/claim";
+    pub const COMMANDS: &str = "/api/commands";
+    pub const EVENTS: &str = "/api/events";
+    /// A ticket follows.
+    pub const BACKUPS: &str = "/api/backups/";
+    pub const OPENAPI: &str = "/api/openapi.json";
+    pub const METRICS: &str = "/metrics";
+}
+
+/// Under this name a node's HTTPS endpoint shows a certificate that is signed by its node key.
+pub const NODE_SERVER_NAME: &str = "node.troika.invalid";

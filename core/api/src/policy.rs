@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use troika_wire::Digest;
 
 use crate::{Enclave, Role};
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Policy {
     /// If there are none, any. An `sgx` cluster must name some, because a signer can unseal.
@@ -22,14 +23,14 @@ pub struct Policy {
 }
 
 /// What a policy is held against. Only with a `tcb` is any of it attested.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Makeup {
     pub enclaves: BTreeMap<Role, Enclave>,
     pub tcb: Option<Tcb>,
 }
 
 /// What the collateral says of a quote's platform.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Tcb {
     pub status: TcbStatus,
     pub advisories: Vec<String>,
@@ -39,7 +40,7 @@ pub struct Tcb {
 
 /// Intel's verdict on a platform's microcode and settings, under Intel's names. A revoked platform
 /// has none here, because no policy can allow it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum TcbStatus {
     UpToDate,
     SWHardeningNeeded,
@@ -49,10 +50,9 @@ pub enum TcbStatus {
     OutOfDateConfigurationNeeded,
 }
 
-/// Replaces any policy of a lower serial. The charter's has serial 0.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// The policy in force. A cluster's first has serial 0.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct PolicyOrder {
-    /// The charter's digest.
     pub cluster: Digest,
     pub serial: u64,
     pub policy: Policy,

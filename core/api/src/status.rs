@@ -2,17 +2,19 @@
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use troika_wire::health::{Alarm, Phase};
+use troika_wire::health::{Alarm, Phase, Proposal};
 use troika_wire::{Epoch, NodeId, Order, View};
 
-use crate::{Isolation, Makeup, Mode, PolicyOrder};
+use crate::{Isolation, Makeup, Mode, PolicyOrder, Release};
 
 /// One node's own view of things. Nothing in it is voted on.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct NodeStatus {
     pub node: NodeId,
     pub mode: Mode,
+    pub term: u64,
     pub epoch: Epoch,
     pub phase: Phase,
     /// The nodes that it has not heard from lately.
@@ -24,10 +26,12 @@ pub struct NodeStatus {
     pub leader: Option<NodeId>,
     pub changing_view: bool,
     pub executed: Order,
+    pub proposal: Option<Proposal>,
+    pub release: Release,
     pub attestation: AttestationStatus,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct AttestationStatus {
     pub isolation: Isolation,
     pub in_force: PolicyOrder,

@@ -1,45 +1,59 @@
 //! Why evidence or a command is refused.
 
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use humantime::format_rfc3339_seconds as date;
-use troika_api::{Isolation, Mode, Role, TcbStatus};
+use troika_api::{Isolation, Mode, RefusalKind, Role, TcbStatus};
+use troika_wire::governance::Level;
 use troika_wire::{Digest, MembershipError, NodeId, SettingError};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("the command is not signed by this node's administrator")]
+    #[error("the command's signature is missing or wrong")]
+    Unsigned,
+    #[error("the command is not signed by an administrator of this node")]
     NotAdministrator,
-    #[error("the charter names another administrator than this node's")]
-    OtherAdministrator,
+    #[error("{0} may only read")]
+    ReadOnly(String),
+    #[error("the command is malformed: {0}")]
+    NoCommand(String),
+    #[error("the command is for another cluster than this node's")]
+    OtherCluster,
+    #[error("that command needs a quorum")]
+    NoOrder,
+    #[error("the command has serial {offered}, and what is in force has {in_force}")]
+    Stale { offered: u64, in_force: u64 },
+    #[error("the {0} is malformed")]
+    Malformed(&'static str),
+    #[error("another administrator has claimed this node")]
+    Claimed,
     #[error("node {0} is refused: {1}")]
     Refused(NodeId, Refusal),
     #[error("the policy of an sgx cluster must name a signer, because a signer can unseal")]
     NoSigner,
-    #[error("that is no policy for this cluster")]
-    ForeignPolicy,
-    #[error("the policy has serial {offered}, and the one in force has {in_force}")]
-    StalePolicy { offered: u64, in_force: u64 },
-    #[error("this node is not part of a cluster yet")]
+    #[error("this node is no member of a cluster")]
     NoMember,
-    #[error("the charter does not name this start of this node; fetch its evidence again")]
+    #[error("a cluster is founded by one of its own nodes")]
     NotNamed,
-    #[error("the charter names one node twice")]
+    #[error("one node is named twice")]
     DuplicateNode,
+    #[error("the cluster runs in {mode} mode with {isolation} isolation, and this node does not")]
+    OtherKind { mode: Mode, isolation: Isolation },
+    #[error("that needs level {needed}, and a node's release runs only up to {supported}")]
+    Level { needed: Level, supported: Level },
+    #[error("this node is or was a member of a cluster; only a blank one can join")]
+    AlreadyMember,
+    #[error("the cluster's secret was not wrapped for this node")]
+    WrongSecret,
     #[error("there is no unencrypted private key in PEM")]
     NoKey,
     #[error("there is no certificate in PEM that matches the key")]
     KeyNotCertified,
     #[error("the certificate is for other names: {0:?}")]
     OtherNames(Vec<String>),
-    #[error("the certificate expired on {at}, and this node's clock says {now}")]
-    Expired { at: String, now: String },
-    #[error("only the first member of a charter can found its cluster")]
-    NotFounder,
-    #[error("this node is a member of a cluster already")]
-    AlreadyMember,
-    #[error("the cluster's secret was not wrapped for this node and this charter")]
-    WrongSecret,
+    #[error("the certificate for {names} expired at {}, and the cluster's clock says {}", date(*at), date(*now))]
+    Expired { names: String, at: SystemTime, now: SystemTime },
+    #[error("the certificate for {names} is valid only from {}, and the cluster's clock says {}", date(*from), date(*now))]
+    NotYetValid { names: String, from: SystemTime, now: SystemTime },
     #[error("the certificate chain is unreadable, or does not begin with this node's HTTPS key")]
     WrongCertificate,
     #[error(transparent)]
@@ -50,6 +64,27 @@ pub enum Error {
     Setting(#[from] SettingError),
     #[error("OpenSSL failed: {0}")]
     OpenSsl(#[from] openssl::error::ErrorStack),
+}
+
+impl From<Error> for troika_api::Refusal {
+    fn from(error: Error) -> Self {
+        let kind = match error {
+            Error::Unsigned
+            | Error::NotAdministrator
+            | Error::ReadOnly(_)
+            | Error::OtherCluster
+            | Error::Claimed => RefusalKind::Forbidden,
+            Error::Stale { .. } => RefusalKind::Outdated,
+            _ => RefusalKind::Invalid,
+        };
+        Self::new(kind, error)
+    }
+}
+
+/// RFC 3339, also for a time that it cannot write.
+pub fn date(time: SystemTime) -> String {
+    let last = UNIX_EPOCH + Duration::from_secs(253_402_300_799);
+    humantime::format_rfc3339_seconds(time.clamp(UNIX_EPOCH, last)).to_string()
 }
 
 /// What is wrong with a node's evidence, or with a quote.

@@ -21,6 +21,11 @@ pub(crate) fn digest_of(identity: &Identity) -> Digest {
     Digest::of("identity", identity)
 }
 
+/// Enough for a node whose key is known already.
+pub fn is_self_signed(Evidence { identity, signature, .. }: &Evidence) -> bool {
+    is_signed_by(&identity.node_key, digest_of(identity), signature)
+}
+
 impl Verifier {
     pub fn examine(
         &self,
@@ -44,8 +49,8 @@ impl Verifier {
 
     /// In whatever mode it claims, and before any policy.
     pub fn read(&self, evidence: &Evidence, now: SystemTime) -> Result<Makeup, Refusal> {
-        let Evidence { identity, signature, quote, collateral } = evidence;
-        if !is_signed_by(&identity.node_key, digest_of(identity), signature) {
+        let Evidence { identity, quote, collateral, .. } = evidence;
+        if !is_self_signed(evidence) {
             return Err(Refusal::Forged);
         }
         let (report, tcb) = match identity.mode {

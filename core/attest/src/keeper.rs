@@ -2,8 +2,6 @@
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use troika_api::SignedCommand;
-use troika_api::briefing::{Finding, Inquiry};
 use troika_api::control::Sealed;
 
 use crate::{Error, Vault};
@@ -23,23 +21,12 @@ impl Keeper {
         self.vault.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// The vault stays locked meanwhile, so a later state is never overwritten by an earlier one.
-    pub fn save(&self) -> Result<(), Error> {
-        let vault = self.vault();
-        vault.seal().map(self.store)
-    }
-
-    pub fn answer(&self, inquiry: Inquiry) -> Finding {
-        if let Inquiry::Examine(_, papers) = &inquiry {
-            // Most are the policy in force here, or an earlier one.
-            papers.policy.iter().for_each(|signed| _ = self.set_policy(signed));
-        }
-        self.vault().answer(inquiry)
-    }
-
-    /// It is sealed, because a node that starts must judge its peers before it can ask them.
-    pub fn set_policy(&self, signed: &SignedCommand) -> Result<(), Error> {
-        let is_new = self.vault().set_policy(signed)?;
-        if is_new { self.save() } else { Ok(()) }
+    /// Stores what has changed, and only that, so a node with a full disk can still start. The vault
+    /// stays locked meanwhile, so a later state is never overwritten by an earlier one.
+    pub fn change<T>(&self, act: impl FnOnce(&mut Vault) -> Result<T, Error>) -> Result<T, Error> {
+        let mut vault = self.vault();
+        let outcome = act(&mut vault);
+        vault.seal_changes()?.map(self.store);
+        outcome
     }
 }

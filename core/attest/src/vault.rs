@@ -1,10 +1,12 @@
-//! A node's secrets for one start, and the signed commands that add to them.
+//! A node's secrets for one start.
 
 mod attestation;
 mod ceremony;
+mod obedience;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use openssl::pkey::{PKey, Private};
@@ -12,111 +14,152 @@ use openssl::x509::X509;
 use serde::{Deserialize, Serialize};
 use troika_api::control::Sealed;
 use troika_api::{
-    Charter, Command, Evidence, Identity, PolicyOrder, PublicKey, Sibling, Signature, SignedCommand,
+    Evidence, Identity, Lineage, PublicKey, Release, SealingLevel, Sibling, Standing,
 };
 use troika_platform::certificates::{self, KeyAndChain, Purpose};
-use troika_platform::{ExchangeKey, Platform, SigningKey, is_signed_by, random, sealing};
-use troika_wire::epoch::NodeKey;
-use troika_wire::{Incarnation, MacKey, NodeId};
+use troika_platform::{ExchangeKey, Platform, SigningKey, random, sealing};
+use troika_wire::epoch::{NodeKey, Roster};
+use troika_wire::term::Term;
+use troika_wire::{Digest, Incarnation, MacKey, NodeId};
 
 pub use self::attestation::is_imported_key;
+pub use self::obedience::Authorized;
 use crate::collateral::Supply;
 use crate::examination::digest_of;
 use crate::peers::Peers;
-use crate::{Error, Verifier};
+use crate::{Error, Government, Secrets, Verifier};
 
 pub struct Vault {
     platform: Arc<dyn Platform>,
-    verifier: Verifier,
+    pub verifier: Verifier,
     lasting: Lasting,
-    node_key: SigningKey,
+    /// Of `lasting`, as the agent has it.
+    stored: Option<Digest>,
+    /// The agent has a state that was sealed elsewhere. The node may yet be moved back, so that is
+    /// kept until this one joins a cluster.
+    pub is_displaced: bool,
+    pub signing_key: SigningKey,
+    pub exchange_key: ExchangeKey,
     tls_key: PKey<Private>,
-    exchange_key: ExchangeKey,
-    /// A charter's secret comes from it, so that founding twice gives the same one.
-    founding_key: MacKey,
     evidence: Evidence,
     collateral: Supply,
     peers: Peers,
+    detours: BTreeMap<String, String>,
+}
+
+/// What a vault is opened with.
+pub struct Beginning<'a> {
+    pub sealed: Option<&'a Sealed>,
+    /// Claims a node that is unclaimed.
+    pub administrator: Option<PublicKey>,
+    pub release: Release,
+    pub link_key: PublicKey,
+    pub replica: Option<Sibling>,
+    pub detours: BTreeMap<String, String>,
 }
 
 /// What outlives a restart. Counters never do.
 #[derive(Serialize, Deserialize)]
 struct Lasting {
-    administrator: PublicKey,
     node_seed: [u8; 32],
     tls_key_der: Vec<u8>,
+    /// Whom the node obeys until it is a member.
+    claimer: Option<PublicKey>,
+    /// The lowest security version that can unseal this. It follows the policy's, so an upgrade can
+    /// be undone until the old version is revoked.
+    version: u16,
     enrolment: Option<Enrolment>,
 }
 
-/// The cluster that a node has joined.
+/// The cluster that a node has joined, is about to join, or has left.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Enrolment {
-    pub node: NodeId,
-    pub charter: Charter,
-    in_force: PolicyOrder,
-    /// The charter's policy has none.
-    policy_signature: Option<Signature>,
-    secret: [u8; 32],
-    certificate_chain_pem: String,
+    /// While the latest term names this node.
+    secrets: Option<Secrets>,
+    pub lineage: Lineage,
+    pub government: Government,
+    certificate_chain_pem: Option<String>,
 }
 
-impl Enrolment {
-    pub fn cluster_key(&self) -> MacKey {
-        MacKey::new(&self.secret)
-    }
-
-    fn policy_order(&self) -> Option<SignedCommand> {
-        let signature = self.policy_signature?;
-        Some(SignedCommand { command: Command::SetPolicy(self.in_force.clone()), signature })
-    }
+/// A node's place in one term.
+#[derive(Clone)]
+pub struct Member {
+    pub node: NodeId,
+    pub cluster: Digest,
+    pub term: Term,
+    pub roster: Roster,
+    pub secrets: Secrets,
 }
 
 impl Vault {
     pub fn open(
         platform: Arc<dyn Platform>,
         verifier: Verifier,
-        administrator: PublicKey,
-        sealed: Option<&Sealed>,
-        link_key: PublicKey,
-        replica: Option<Sibling>,
+        Beginning { sealed, administrator, release, link_key, replica, detours }: Beginning,
     ) -> Result<Self, Error> {
-        let lasting = match sealed {
-            Some(sealed) => sealing::unseal(&*platform, sealed)?,
-            None => {
-                let tls_key_der = certificates::generate_tls_key()?.private_key_to_der()?;
-                Lasting { administrator, node_seed: random()?, tls_key_der, enrolment: None }
-            }
+        let kept = match sealed.map(|sealed| sealing::unseal::<Lasting>(&*platform, sealed)) {
+            Some(Err(troika_platform::Error::SealedElsewhere)) => None,
+            other => other.transpose()?,
         };
-        let node_key = SigningKey::from_seed(&lasting.node_seed)?;
+        let stored = kept.as_ref().map(Lasting::digest);
+        let lasting = match kept {
+            Some(kept) => kept,
+            None => Lasting {
+                node_seed: random()?,
+                tls_key_der: certificates::generate_tls_key()?.private_key_to_der()?,
+                claimer: administrator,
+                version: platform.level().version,
+                enrolment: None,
+            },
+        };
+        let signing_key = SigningKey::from_seed(&lasting.node_seed)?;
         let tls_key = PKey::private_key_from_der(&lasting.tls_key_der)?;
-        let exchange_key = ExchangeKey::generate()?;
+        let (exchange_key, level) = (ExchangeKey::generate()?, platform.level());
         let identity = Identity {
             mode: platform.mode(),
-            node_key: node_key.public()?,
+            node_key: signing_key.public()?,
             incarnation: Incarnation(random()?),
             exchange_key: exchange_key.public()?,
+            lasting_key: (level, lasting.key_at(&*platform, level)?.public()?),
+            release,
             tls_key: tls_key.public_key_to_der()?,
             link_key,
             replica,
         };
         let digest = digest_of(&identity);
-        let (signature, quote) = (node_key.sign(digest)?, platform.quote(digest)?);
+        let (signature, quote) = (signing_key.sign(digest)?, platform.quote(digest)?);
         Ok(Self {
             evidence: Evidence { identity, signature, quote, collateral: None },
             collateral: Supply::default(),
             peers: Peers::default(),
-            founding_key: MacKey::new(&random()?),
+            is_displaced: sealed.is_some() && stored.is_none(),
+            stored,
             platform,
             verifier,
             lasting,
-            node_key,
+            signing_key,
             tls_key,
             exchange_key,
+            detours,
         })
     }
 
-    pub fn seal(&self) -> Result<Sealed, Error> {
-        Ok(sealing::seal(&*self.platform, &self.lasting)?)
+    /// An unclaimed node keeps nothing, so copies of it share no key.
+    pub(crate) fn seal_changes(&mut self) -> Result<Option<Sealed>, Error> {
+        let Lasting { claimer, version, enrolment, .. } = &mut self.lasting;
+        if claimer.is_none() || (self.is_displaced && enrolment.is_none()) {
+            return Ok(None);
+        }
+        let allowed =
+            enrolment.as_ref().map_or(0, |one| one.government.statutes.policy.value.version_min);
+        *version = allowed.min(self.platform.level().version).max(*version);
+        let digest = Some(self.lasting.digest());
+        if self.stored == digest {
+            return Ok(None);
+        }
+        let sealed = sealing::seal_at(&*self.platform, self.lasting.version, &self.lasting)?;
+        self.stored = digest;
+        Ok(Some(sealed))
     }
 
     pub fn evidence(&self) -> &Evidence {
@@ -127,19 +170,41 @@ impl Vault {
         self.lasting.enrolment.as_ref()
     }
 
+    pub fn standing(&self) -> Standing {
+        let me = self.evidence.identity.node_key;
+        match self.enrolment() {
+            None if self.lasting.claimer.is_none() => Standing::Unclaimed,
+            None => Standing::Claimed,
+            Some(enrolment) if enrolment.secrets.is_some() => Standing::Member,
+            Some(enrolment) if enrolment.lineage.has_named(&me) => Standing::Removed,
+            Some(_) => Standing::Candidate,
+        }
+    }
+
+    pub fn member(&self) -> Option<Member> {
+        let Enrolment { lineage, secrets, .. } = self.enrolment()?;
+        Some(Member {
+            node: lineage.term().id_of(&self.evidence.identity.node_key)?,
+            cluster: lineage.cluster(),
+            term: lineage.term().clone(),
+            roster: lineage.verify()?,
+            secrets: secrets.clone()?,
+        })
+    }
+
     pub fn node_key(&self) -> NodeKey {
         NodeKey::from_seed(&self.lasting.node_seed)
     }
 
     /// For a replica in the same program. One in a compartment of its own has its own.
-    pub fn storage_key(&self) -> MacKey {
+    pub fn storage_secret(&self) -> MacKey {
         MacKey::new(&self.lasting.node_seed).derive("storage")
     }
 
-    /// Self-signed until the node has joined a cluster.
+    /// What the node shows until its cluster has a certificate.
     pub fn https_certificate(&self) -> Result<KeyAndChain, Error> {
-        match self.enrolment() {
-            Some(enrolment) => self.with_tls_key(&enrolment.certificate_chain_pem),
+        match self.enrolment().and_then(|enrolment| enrolment.certificate_chain_pem.as_ref()) {
+            Some(chain_pem) => self.with_tls_key(chain_pem),
             None => Ok(certificates::self_signed(
                 Purpose::LoopbackServer,
                 "Troika",
@@ -148,14 +213,13 @@ impl Vault {
         }
     }
 
-    pub fn certify_link(&self, link_key: PublicKey) -> Result<Vec<u8>, Error> {
-        Ok(certificates::certify_link(&self.node_key, link_key)?)
+    /// For a client that knows the node's key, and needs no authority.
+    pub fn own_certificate(&self) -> Result<KeyAndChain, Error> {
+        Ok(certificates::certify_own(&self.signing_key, self.tls_key.clone())?)
     }
 
-    pub fn authorize<'a>(&self, signed: &'a SignedCommand) -> Result<&'a Command, Error> {
-        let SignedCommand { command, signature } = signed;
-        let holds = is_signed_by(&self.lasting.administrator, command.digest(), signature);
-        if holds { Ok(command) } else { Err(Error::NotAdministrator) }
+    pub fn certify_link(&self, link_key: PublicKey) -> Result<Vec<u8>, Error> {
+        Ok(certificates::certify_link(&self.signing_key, link_key)?)
     }
 
     fn with_tls_key(&self, chain_pem: &str) -> Result<KeyAndChain, Error> {
@@ -165,5 +229,17 @@ impl Vault {
             true => Ok(KeyAndChain { key: self.tls_key.clone(), chain }),
             false => Err(Error::WrongCertificate),
         }
+    }
+}
+
+impl Lasting {
+    fn digest(&self) -> Digest {
+        Digest::of("lasting", self)
+    }
+
+    /// It is not stored, so a leak of the sealed state by an earlier version does not give it.
+    fn key_at(&self, platform: &dyn Platform, level: SealingLevel) -> Result<ExchangeKey, Error> {
+        let seed = Digest::of("lasting-key", &(platform.sealing_key(level)?, self.node_seed));
+        Ok(ExchangeKey::from_seed(&seed.0)?)
     }
 }

@@ -5,6 +5,7 @@
 mod catch_up;
 mod durability;
 mod executor;
+mod export;
 mod machine;
 mod messages;
 mod recent_replies;
@@ -16,4 +17,4 @@ mod snapshots;
 pub use executor::{Executor, Origin};
 pub use messages::{Input, LogJob, Output, PeerMessage, Restart, Save};
 pub use records::{Append, Executed, Landmark, Record, Recovered};
-pub use service::{Service, Transaction};
+pub use service::{Regime, Service, Transaction};

@@ -5,7 +5,8 @@ use serde::{Deserialize, Serialize};
 use troika_store::{Piece, Place, State, StoreError};
 use troika_wire::boundary::{FromReplica, NotaryAnswer, NotaryCall, RepliesWanted};
 use troika_wire::bundle::Batch;
-use troika_wire::epoch::{EpochStart, Position, Signature};
+use troika_wire::epoch::{EpochStart, Position, Signature, Waiver};
+use troika_wire::governance::Level;
 use troika_wire::ordering::{Checkpoint, FromOrdering, ToOrdering};
 use troika_wire::stage::{Effects, Weigh};
 use troika_wire::{Epoch, Order};
@@ -21,6 +22,7 @@ pub enum Input {
     Notary(NotaryAnswer),
     FindReplies(RepliesWanted),
     Signed(Box<EpochStart>, Signature),
+    Waive(Waiver),
     /// The [`LogJob::Append`] under way is on disk.
     Appended,
     /// The [`Save`] under way is on disk.
@@ -60,6 +62,11 @@ pub enum Restart {
     ColdStart,
     #[error("this replica's state differs from the quorum's")]
     Diverged,
+    /// Starting again is of no use.
+    #[error(
+        "the cluster runs at level {cluster}, and this release only up to {own}; upgrade this node"
+    )]
+    Outdated { cluster: Level, own: Level },
     #[error(transparent)]
     Store(StoreError),
 }

@@ -170,11 +170,11 @@ impl RollCall {
             all.filter(|(_, (start, _))| start.members.epoch() > epoch).collect();
         later.values().find_map(|(start, _)| {
             let matching = later.iter().filter(|(_, (other, _))| other == start);
-            let signatures: Vec<_> = matching
-                .map(|(node, (_, signature))| (*node, *signature))
-                .take(start.signatures_needed())
-                .collect();
-            (signatures.len() == start.signatures_needed())
+            let signatures: Vec<_> =
+                matching.map(|(node, (_, signature))| (*node, *signature)).collect();
+            let signers: Vec<_> = signatures.iter().map(|(node, _)| *node).collect();
+            self.roster
+                .suffice(start, &signers)
                 .then(|| EpochCertificate { start: start.clone(), signatures })
         })
     }

@@ -1,17 +1,27 @@
 //! The interface between execution and what it runs.
 
 use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 use troika_store::{State, Table};
 use troika_wire::Order;
 use troika_wire::bundle::UnixMs;
 use troika_wire::envelope::{KeyRange, Reply, Request};
+use troika_wire::governance::{Cursor, Entry, LEVEL, Level};
+use troika_wire::term::Term;
 
-const SERVICE: Table = Table(0);
+use crate::export::Exports;
+
+pub(crate) const SERVICE: Table = Table(0);
 
 /// A deterministic function of a request and the state. It keeps nothing between requests.
 ///
 /// A request that wrote nothing may be run again, so its reply need not be saved.
 pub trait Service {
+    /// The highest that it can run at.
+    fn level(&self) -> Level {
+        LEVEL
+    }
+
     /// `depends_on` is filled in from what the transaction read.
     fn execute(&self, request: &Request, transaction: &mut Transaction) -> Reply;
 
@@ -20,19 +30,73 @@ pub trait Service {
     fn tend(&self, _transaction: &mut Transaction) {}
 }
 
+/// What a request can change besides keys. It is part of the state.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Regime {
+    /// It takes effect with the next batch. Until it is first raised, it counts as 1.
+    pub(crate) level: Level,
+    pub(crate) exports: Exports,
+}
+
 /// One request's access to the state. It notes the keys read and written.
 pub struct Transaction<'a> {
     state: &'a mut State,
+    regime: &'a mut Regime,
     order: Order,
     time: UnixMs,
+    pub(crate) level: Level,
+    pub(crate) successor: Option<Term>,
+    /// It changed the regime, and so counts as a write.
+    pub(crate) has_ruled: bool,
     pub(crate) time_was_read: bool,
     pub(crate) read: Vec<KeyRange>,
     pub(crate) written: Vec<Bytes>,
 }
 
 impl<'a> Transaction<'a> {
-    pub fn new(state: &'a mut State, order: Order, time: UnixMs) -> Self {
-        Self { state, order, time, time_was_read: false, read: Vec::new(), written: Vec::new() }
+    pub fn new(state: &'a mut State, regime: &'a mut Regime, order: Order, time: UnixMs) -> Self {
+        Self {
+            level: regime.level,
+            state,
+            regime,
+            order,
+            time,
+            successor: None,
+            has_ruled: false,
+            time_was_read: false,
+            read: Vec::new(),
+            written: Vec::new(),
+        }
+    }
+
+    /// A service behaves as the release of this level did, byte for byte.
+    pub fn level(&self) -> Level {
+        self.level.max(1)
+    }
+
+    pub fn raise_level(&mut self, level: Level) {
+        (self.regime.level, self.has_ruled) = (self.regime.level.max(level), true);
+    }
+
+    /// No batch after this one is executed in this term.
+    pub fn end_term(&mut self, successor: Term) {
+        (self.successor, self.has_ruled) = (Some(successor), true);
+    }
+
+    pub fn begin_export(&mut self, slot: u8) -> Option<Cursor> {
+        self.has_ruled = true;
+        self.regime.exports.begin(slot, self.time, self.state)
+    }
+
+    /// Nothing if that export has been dropped.
+    pub fn export(&mut self, cursor: Cursor) -> Option<(Vec<Entry>, Option<Cursor>)> {
+        let time = self.time();
+        self.regime.exports.next(cursor, time, self.state)
+    }
+
+    pub fn end_export(&mut self, cursor: Cursor) {
+        self.has_ruled = true;
+        self.regime.exports.end(cursor);
     }
 
     /// The order number of the batch that holds the request.
@@ -53,17 +117,20 @@ impl<'a> Transaction<'a> {
     }
 
     pub fn put(&mut self, key: Bytes, value: Bytes) {
+        self.regime.exports.preserve(&key, self.state);
         self.state.put(SERVICE, &key, value);
         self.written.push(key);
     }
 
     /// Cheaper for a large value. The key must be there.
     pub fn delete_present(&mut self, key: Bytes) {
+        self.regime.exports.preserve(&key, self.state);
         self.state.delete_present(SERVICE, &key);
         self.written.push(key);
     }
 
     pub fn delete(&mut self, key: Bytes) {
+        self.regime.exports.preserve(&key, self.state);
         if self.state.delete(SERVICE, &key) {
             self.written.push(key);
         }

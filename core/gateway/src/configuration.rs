@@ -1,17 +1,16 @@
-//! Follows the replicated settings, policy and host certificates. They come as voted replies.
+//! Follows the replicated settings and host certificates. They come as voted replies.
 
 use std::cell::Cell;
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::Mutex;
-use troika_attest::{HostKeys, Keeper};
+use troika_attest::{Keeper, Safe};
 use troika_https::HostCertificates;
 use troika_troxy::Input;
 use troika_wire::Digest;
 use troika_wire::cache::CacheSettings;
-use troika_wire::codec::decode;
-use troika_wire::site::{Answer, Configuration, Hosts, Operation, SiteSettings, StoredPolicy};
+use troika_wire::site::{Answer, Configuration, Hosts, Operation, SiteSettings};
 
 use crate::Budget;
 use crate::client::Client;
@@ -20,26 +19,24 @@ use crate::problem::Problem;
 const INTERVAL: Duration = Duration::from_millis(500);
 
 pub struct Follower {
-    pub keys: HostKeys,
+    pub safe: Safe,
     pub keeper: Arc<Keeper>,
     pub budget: Budget,
     pub certificates: HostCertificates,
     /// None until they have been read once.
     pub settings: Cell<Option<SiteSettings>>,
     loaded: Mutex<Hosts>,
-    policy_serial: Cell<u64>,
 }
 
 impl Follower {
-    pub fn new(keys: HostKeys, keeper: Arc<Keeper>, budget: Budget) -> Self {
+    pub fn new(safe: Safe, keeper: Arc<Keeper>, budget: Budget) -> Self {
         Self {
-            keys,
+            safe,
             keeper,
             budget,
             certificates: HostCertificates::default(),
             settings: Cell::new(None),
             loaded: Mutex::default(),
-            policy_serial: Cell::new(0),
         }
     }
 
@@ -56,7 +53,6 @@ impl Follower {
         else {
             return Err(Problem::UNEXPECTED);
         };
-        configuration.policy.iter().for_each(|policy| self.adopt(policy));
         self.load_certificates(client, &configuration.hosts).await?;
         let settings = configuration.settings;
         if self.settings.replace(Some(settings)) != Some(settings) {
@@ -64,15 +60,6 @@ impl Follower {
             client.tell(Input::Configure(CacheSettings { bytes, ..settings.cache() }));
         }
         Ok(configuration)
-    }
-
-    fn adopt(&self, StoredPolicy { serial, signed_order }: &StoredPolicy) {
-        if self.policy_serial.replace(*serial) != *serial
-            && let Ok(signed) = decode(signed_order)
-            && let Err(error) = self.keeper.set_policy(&signed)
-        {
-            tracing::warn!("not following the cluster's policy: {error}");
-        }
     }
 
     async fn load_certificates(&self, client: &Client, hosts: &Hosts) -> Result<(), Problem> {
@@ -91,7 +78,7 @@ impl Follower {
             else {
                 return Err(Problem::UNEXPECTED);
             };
-            let opened = self.keys.open(host, &sealed).map_err(Into::into);
+            let opened = self.safe.unlock_identity(host, &sealed).map_err(Into::into);
             if let Err(error) = opened.and_then(|identity| self.certificates.set(host, &identity)) {
                 tracing::error!("cannot use a host's certificate: {error}");
             }

@@ -23,6 +23,7 @@ mod standing;
 mod status;
 mod tally;
 mod token;
+mod traffic;
 mod upload;
 mod visit;
 

@@ -19,7 +19,7 @@ use crate::visit::Visit;
 use crate::{Standing, admin, dav, download, path, status, upload};
 
 pub const CACHE_STATUS: HeaderName = HeaderName::from_static("cache-status");
-const UNFORMED: Problem = Problem::unavailable("This node is not part of a cluster yet.");
+const UNFORMED: Problem = Problem::unavailable("This node is no member of a cluster.");
 
 /// A gateway without a [`Standing`] only says that it has none.
 #[derive(Clone)]
@@ -32,13 +32,16 @@ impl Respond for Gateway {
         let (head, mut body) = request.into_parts();
         let Some(node) = self.0 else { return finish(&head, UNFORMED.into()) };
         let is_logged = node.follower.settings.get().is_some_and(|settings| settings.access_log);
-        let began = is_logged.then(Instant::now);
+        let is_sampled = node.traffic.borrow_mut().is_sampled();
+        let began = (is_logged || is_sampled).then(Instant::now);
         let response = finish(&head, visit(&node, &head, &mut body, client).await);
         if head.version == Version::HTTP_2 {
             crate::body::discard_rest(body);
         }
-        if let Some(began) = began {
-            node.access_log.borrow_mut().add(&head, client, &response, began.elapsed());
+        let took = began.map(|began| began.elapsed());
+        node.traffic.borrow_mut().count(response.status(), took.filter(|_| is_sampled));
+        if let Some(took) = took.filter(|_| is_logged) {
+            node.access_log.borrow_mut().add(&head, client, &response, took);
         }
         response
     }
@@ -67,12 +70,12 @@ async fn visit(node: &Rc<Standing>, head: &Parts, body: &mut Incoming, client: I
 /// Rare requests are boxed, so that they do not make the future of a common one large.
 async fn route(visit: &Visit<'_>, body: &mut Incoming) -> Result<Response, Problem> {
     let _share = (!visit.is_owner()).then(|| visit.node.admit_request(visit.client)).transpose()?;
+    if path::is_reserved(&visit.target.path) {
+        let response = Box::pin(admin::route(visit, body)).await?;
+        return Ok(response::with(response, header::CACHE_CONTROL, "no-store"));
+    }
+    visit.node.check_whole()?;
     match visit.head.method {
-        _ if path::is_reserved(&visit.target.path) => Ok(response::with(
-            Box::pin(admin::route(visit, body)).await?,
-            header::CACHE_CONTROL,
-            "no-store",
-        )),
         Method::GET | Method::HEAD => download::get(visit).await,
         Method::PUT => Box::pin(upload::put(visit, body)).await,
         Method::DELETE => Box::pin(delete(visit)).await,

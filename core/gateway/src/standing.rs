@@ -7,15 +7,18 @@ use std::sync::Arc;
 
 use hyper::StatusCode;
 use tokio::sync::{Semaphore, SemaphorePermit};
-use troika_api::{Clients, Mode};
-use troika_attest::{Enrolment, HostKeys, Keeper};
+use troika_api::{Clients, NodeStatus, Refusal, Traffic};
+use troika_attest::{Keeper, Member};
 use troika_https::{HostCertificates, Share, Shares};
 use troika_runtime::Mailbox;
 use troika_troxy::{Credentials, Input, Output, Status};
 use troika_wire::NodeId;
 use troika_wire::cache::CacheCondition;
 use troika_wire::envelope::Credential;
+use troika_wire::epoch::Waiver;
+use troika_wire::governance;
 use troika_wire::health::Health;
+use troika_wire::site::{Answer, Operation};
 
 use crate::Budget;
 use crate::access_log::AccessLog;
@@ -23,7 +26,9 @@ use crate::client::Client;
 use crate::compression::Compressed;
 use crate::configuration::Follower;
 use crate::problem::Problem;
+use crate::status;
 use crate::tally::Tally;
+use crate::traffic::Meter;
 
 /// Half of what Troxy lets wait, so the owner always finds room.
 const REQUESTS_MAX: usize = 8192;
@@ -32,7 +37,9 @@ const CHUNK_BYTES_IN_FLIGHT_MAX: usize = 4 * 1024 * 1024;
 
 pub struct Standing {
     pub(crate) node: NodeId,
-    pub(crate) mode: Mode,
+    pub(crate) term: u64,
+    /// The data makes no sense until all of a backup is there.
+    pub is_restoring: Cell<bool>,
     pub(crate) clients: Clients,
     pub(crate) credentials: Credentials,
     pub(crate) owner: Credential,
@@ -43,6 +50,7 @@ pub struct Standing {
     pub(crate) disk_error: RefCell<Option<String>>,
     pub(crate) cache: Cell<CacheCondition>,
     pub(crate) tally: RefCell<Tally>,
+    pub(crate) traffic: RefCell<Meter>,
     pub(crate) access_log: RefCell<AccessLog>,
     pub(crate) compressed: RefCell<Compressed>,
     requests: Shares,
@@ -52,26 +60,28 @@ pub struct Standing {
 
 impl Standing {
     pub fn begin(
-        enrolment: &Enrolment,
+        member: &Member,
         keeper: Arc<Keeper>,
         budget: Budget,
         clients: Clients,
         troxy: Mailbox<Input>,
     ) -> Rc<Self> {
-        let credentials = Credentials::new(&enrolment.cluster_key());
+        let credentials = Credentials::new(member.secrets.token_key(), member.secrets.owner_token);
         let standing = Rc::new(Self {
-            node: enrolment.node,
-            mode: enrolment.charter.mode,
+            node: member.node,
+            term: member.term.number,
+            is_restoring: Cell::new(false),
             clients,
-            owner: credentials.of_token_digest(enrolment.charter.token_digest),
+            owner: credentials.owner(),
             credentials,
             client: Client::new(troxy),
-            follower: Follower::new(HostKeys::new(&enrolment.cluster_key()), keeper, budget),
+            follower: Follower::new(member.secrets.safe(), keeper, budget),
             status: Cell::default(),
             health: RefCell::default(),
             disk_error: RefCell::default(),
             cache: Cell::default(),
             tally: RefCell::default(),
+            traffic: RefCell::default(),
             access_log: RefCell::default(),
             compressed: RefCell::default(),
             requests: Shares::new(REQUESTS_MAX),
@@ -94,8 +104,47 @@ impl Standing {
             Output::Health(health) => *self.health.borrow_mut() = health,
             Output::DiskError(error) => *self.disk_error.borrow_mut() = error,
             Output::Cache(condition) => self.cache.set(condition),
-            Output::Replica(_) => {}
+            Output::Replica(_) | Output::Handover(_) => {}
         }
+    }
+
+    pub async fn govern(
+        &self,
+        operation: governance::Operation,
+    ) -> Result<governance::Answer, Refusal> {
+        let (is_read, operation) =
+            (operation == governance::Operation::Follow, Operation::Govern(operation));
+        let answer = match is_read {
+            true => self.client.read(None, &operation).await.answer,
+            false => self.client.order(None, &operation).await,
+        };
+        match answer {
+            Ok(Answer::Governed(answer)) => Ok(answer),
+            Ok(_) => Err(Refusal::unavailable(Problem::UNEXPECTED.1)),
+            Err(Problem(StatusCode::SERVICE_UNAVAILABLE, _)) => Err(Refusal::unavailable(format!(
+                "no quorum answered in time. {}",
+                status::in_words(self)
+            ))),
+            Err(Problem(_, why)) => Err(Refusal::invalid(why)),
+        }
+    }
+
+    pub fn waive(&self, waiver: Waiver) {
+        self.client.tell(Input::Waive(waiver));
+    }
+
+    pub fn status(&self) -> Result<NodeStatus, Refusal> {
+        status::of(self).map_err(|Problem(_, why)| Refusal::unavailable(why))
+    }
+
+    /// With the numbers of fast and of ordered reads.
+    pub fn load(&self) -> (Traffic, (u64, u64), CacheCondition) {
+        (self.traffic.borrow().traffic, self.tally.borrow().reads(), self.cache.get())
+    }
+
+    pub(crate) fn check_whole(&self) -> Result<(), Problem> {
+        let restoring = Problem::unavailable("The cluster is being restored from a backup.");
+        if self.is_restoring.get() { Err(restoring) } else { Ok(()) }
     }
 
     pub(crate) fn admit_request(&self, client: IpAddr) -> Result<Share, Problem> {

@@ -7,11 +7,14 @@ use crate::Standing;
 use crate::problem::Problem;
 
 pub fn of(node: &Standing) -> Result<NodeStatus, Problem> {
-    let Health { epoch, phase, unheard, alarms } = node.health.borrow().clone();
+    let Health { epoch, phase, unheard, alarms, proposal } = node.health.borrow().clone();
     let replica = node.status.get().filter(|replica| replica.ordering.epoch > 0);
+    let vault = node.follower.keeper.vault();
+    let identity = &vault.evidence().identity;
     Ok(NodeStatus {
         node: node.node,
-        mode: node.mode,
+        mode: identity.mode,
+        term: node.term,
         epoch,
         phase,
         waiting_for: unheard,
@@ -21,7 +24,9 @@ pub fn of(node: &Standing) -> Result<NodeStatus, Problem> {
         leader: replica.map(|replica| replica.ordering.leader),
         changing_view: replica.is_some_and(|replica| !replica.ordering.established),
         executed: replica.map_or(0, |replica| replica.executed),
-        attestation: node.follower.keeper.vault().status().ok_or(Problem::UNEXPECTED)?,
+        proposal,
+        release: identity.release.clone(),
+        attestation: vault.status().ok_or(Problem::UNEXPECTED)?,
     })
 }
 

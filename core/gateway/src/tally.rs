@@ -36,6 +36,11 @@ impl Tally {
         }
     }
 
+    /// The fast ones, and the ordered ones.
+    pub fn reads(&self) -> (u64, u64) {
+        (self.hits, self.bypassed + self.misses.values().sum::<u64>())
+    }
+
     pub fn report(&self, node: NodeId, condition: CacheCondition) -> CacheReport {
         let mut paths: Vec<_> = self.by_path.iter().collect();
         paths.sort_by_key(|(name, misses)| (Reverse(**misses), *name));

@@ -17,6 +17,9 @@ const PROTOCOLS: &[u8] = b"\x02h2\x08http/1.1";
 pub struct HostCertificates(Arc<RwLock<HashMap<String, SslContext>>>);
 
 impl HostCertificates {
+    /// Stands for every name that has no certificate of its own.
+    pub const ANY: &str = "*";
+
     pub fn set(&self, host: &str, identity: &KeyAndChain) -> anyhow::Result<()> {
         let context = builder(identity)?.build().into_context();
         self.0.write().unwrap_or_else(PoisonError::into_inner).insert(host.to_owned(), context);
@@ -32,17 +35,14 @@ impl HostCertificates {
         builder(identity).map(drop)
     }
 
-    /// The public half, in DER, of the key that `host` is served with if it has its own.
+    /// The public half, in DER, of the key that `host` is served with, unless that is the node's own.
     pub fn key_of(&self, host: &str) -> Option<Vec<u8>> {
         self.get(host)?.private_key()?.public_key_to_der().ok()
     }
 
     fn get(&self, host: &str) -> Option<SslContext> {
-        self.0
-            .read()
-            .unwrap_or_else(PoisonError::into_inner)
-            .get(&host.to_ascii_lowercase())
-            .cloned()
+        let all = self.0.read().unwrap_or_else(PoisonError::into_inner);
+        all.get(&host.to_ascii_lowercase()).or(all.get(Self::ANY)).cloned()
     }
 }
 
@@ -51,7 +51,7 @@ impl HostCertificates {
 pub fn acceptor(identity: &KeyAndChain, hosts: HostCertificates) -> anyhow::Result<SslAcceptor> {
     let mut tls = builder(identity)?;
     tls.set_servername_callback(move |session, _| {
-        match session.servername(NameType::HOST_NAME).and_then(|name| hosts.get(name)) {
+        match hosts.get(session.servername(NameType::HOST_NAME).unwrap_or_default()) {
             Some(context) => session.set_ssl_context(&context).map_err(|_| SniError::ALERT_FATAL),
             None => Ok(()),
         }

@@ -13,7 +13,7 @@ use openssl::x509::extension::{
     SubjectKeyIdentifier,
 };
 use openssl::x509::{X509, X509Builder, X509Extension, X509NameBuilder};
-use troika_api::PublicKey;
+use troika_api::{NODE_SERVER_NAME, PublicKey};
 
 use crate::{Error, SigningKey, random};
 
@@ -32,6 +32,7 @@ pub enum Purpose {
     LoopbackAuthority,
     LoopbackServer,
     PeerLink,
+    OwnServer,
 }
 
 /// P-256, because browsers do not accept Ed25519.
@@ -50,7 +51,30 @@ pub fn certify_link(node_key: &SigningKey, link_key: PublicKey) -> Result<Vec<u8
     Ok(issue(Purpose::PeerLink, "link", &link_key, &node_key.0, None)?.to_der()?)
 }
 
+/// The node key's word that `tls_key` is its own.
+pub fn certify_own(node_key: &SigningKey, tls_key: PKey<Private>) -> Result<KeyAndChain, Error> {
+    let certificate = issue(Purpose::OwnServer, NODE_SERVER_NAME, &tls_key, &node_key.0, None)?;
+    Ok(KeyAndChain { key: tls_key, chain: vec![certificate] })
+}
+
+/// Whether it is one from [`certify_own`].
+pub fn is_own_of(certificate: &X509, node_key: &PublicKey) -> bool {
+    let key = PKey::public_key_from_raw_bytes(&node_key.0, Id::ED25519);
+    let is_signed = key.and_then(|key| certificate.verify(&key)).unwrap_or(false);
+    // A failed verification leaves errors behind, which the next TLS call would take as its own.
+    drop(openssl::error::ErrorStack::get());
+    // A replica's link key is certified too, and is no P-256 key.
+    is_signed && certificate.public_key().is_ok_and(|key| key.id() == Id::EC)
+}
+
 impl KeyAndChain {
+    pub fn to_pem(&self) -> Result<Vec<u8>, Error> {
+        let chain = self.chain.iter().map(|one| one.to_pem());
+        let all: Result<Vec<_>, _> =
+            [self.key.private_key_to_pem_pkcs8()].into_iter().chain(chain).collect();
+        Ok(all?.concat())
+    }
+
     pub fn of_link(link_key: &SigningKey, certificate_der: &[u8]) -> Result<Self, Error> {
         Ok(Self { key: link_key.0.clone(), chain: vec![X509::from_der(certificate_der)?] })
     }
@@ -118,7 +142,7 @@ fn extensions(
                 SubjectAlternativeName::new().dns("localhost").ip("127.0.0.1").build(&context)?,
             );
         }
-        Purpose::PeerLink => {}
+        Purpose::PeerLink | Purpose::OwnServer => {}
     }
     Ok(all)
 }

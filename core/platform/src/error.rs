@@ -16,8 +16,10 @@ pub enum Error {
     NoQuote,
     #[error("it is no program of this node")]
     NotVouched,
-    #[error("the sealed state is damaged, or was sealed on another host")]
+    #[error("the sealed state is damaged")]
     Unsealable,
+    #[error("the state was sealed on another processor, or under later microcode")]
+    SealedElsewhere,
     #[error("the sealed state has format {0}, which is newer than this program")]
     NewerFormat(u16),
     #[error("the node was created in {sealed} mode, and cannot run in {asked} mode")]

@@ -3,7 +3,7 @@
 use openssl::derive::Deriver;
 use openssl::pkey::{Id, PKey, Private};
 use openssl::sign::{Signer, Verifier};
-use troika_api::{Command, PublicKey, Signature, SignedCommand};
+use troika_api::{PublicKey, Signature, SignedCommand};
 use troika_wire::Digest;
 
 use crate::Error;
@@ -39,8 +39,10 @@ impl SigningKey {
         public_of(&self.0)
     }
 
-    pub fn sign_command(&self, command: Command) -> Result<SignedCommand, Error> {
-        Ok(SignedCommand { signature: self.sign(command.digest())?, command })
+    /// `text` is a command in JSON.
+    pub fn sign_command(&self, text: String) -> Result<SignedCommand, Error> {
+        let signature = self.sign(SignedCommand::digest_of(&text))?;
+        Ok(SignedCommand { text, administrator: self.public()?, signature })
     }
 
     pub fn sign(&self, digest: Digest) -> Result<Signature, Error> {
@@ -60,7 +62,11 @@ pub struct ExchangeKey(PKey<Private>);
 
 impl ExchangeKey {
     pub fn generate() -> Result<Self, Error> {
-        Ok(Self(PKey::generate_x25519()?))
+        Self::from_seed(&random()?)
+    }
+
+    pub fn from_seed(seed: &[u8; 32]) -> Result<Self, Error> {
+        Ok(Self(PKey::private_key_from_raw_bytes(seed, Id::X25519)?))
     }
 
     pub fn public(&self) -> Result<PublicKey, Error> {
@@ -72,7 +78,10 @@ impl ExchangeKey {
         let peer = PKey::public_key_from_raw_bytes(&peer.0, Id::X25519)?;
         let mut deriver = Deriver::new(&self.0)?;
         deriver.set_peer(&peer)?;
-        Ok(Digest::of("exchange", &(deriver.derive_to_vec()?, context)).0)
+        Ok(Digest::of_bytes(
+            &[b"troika-exchange:", &deriver.derive_to_vec()?[..], &context.0].concat(),
+        )
+        .0)
     }
 }
 

@@ -3,7 +3,9 @@
 pub mod certificates;
 pub mod cipher;
 mod error;
+pub mod identities;
 mod keys;
+pub mod letters;
 mod native;
 mod occlum;
 mod report;
@@ -13,7 +15,7 @@ mod sgx_device;
 use std::sync::Arc;
 
 use troika_api::control::Launch;
-use troika_api::{Enclave, Mode, Role};
+use troika_api::{Enclave, Mode, Role, SealingLevel};
 use troika_wire::Digest;
 
 pub use crate::error::Error;
@@ -21,7 +23,6 @@ pub use crate::keys::{ExchangeKey, SigningKey, is_signed_by, random};
 pub use crate::native::Native;
 use crate::occlum::Occlum;
 pub use crate::report::Report;
-use crate::sealing::Level;
 
 pub trait Platform: Send + Sync {
     fn mode(&self) -> Mode;
@@ -33,10 +34,10 @@ pub trait Platform: Send + Sync {
     /// The platform's statement to other machines that this program chose `data`.
     fn quote(&self, data: Digest) -> Result<Vec<u8>, Error>;
 
-    fn level(&self) -> Level;
+    fn level(&self) -> SealingLevel;
 
     /// The same at every start on this machine, at this level or a later one.
-    fn sealing_key(&self, level: Level) -> Result<[u8; 32], Error>;
+    fn sealing_key(&self, level: SealingLevel) -> Result<[u8; 32], Error>;
 
     /// What a program on this machine needs to vouch to this one.
     fn target(&self) -> Result<Vec<u8>, Error>;

@@ -1,10 +1,9 @@
 //! No enclave: nothing is vouched for to other machines, and the host knows every key.
 
 use troika_api::control::{HostSecrets, Launch};
-use troika_api::{Enclave, Mode, Role};
+use troika_api::{Enclave, Mode, Role, SealingLevel};
 use troika_wire::{Digest, MacKey, Tag};
 
-use crate::sealing::Level;
 use crate::{Error, Platform};
 
 pub struct Native {
@@ -35,11 +34,11 @@ impl Platform for Native {
         Ok(Vec::new())
     }
 
-    fn level(&self) -> Level {
-        Level::default()
+    fn level(&self) -> SealingLevel {
+        SealingLevel::default()
     }
 
-    fn sealing_key(&self, _: Level) -> Result<[u8; 32], Error> {
+    fn sealing_key(&self, _: SealingLevel) -> Result<[u8; 32], Error> {
         Ok(self.secrets.sealing)
     }
 

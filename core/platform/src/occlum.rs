@@ -1,9 +1,8 @@
 //! An enclave under Occlum, on hardware or in simulation.
 
-use troika_api::{Enclave, Mode, Role};
+use troika_api::{Enclave, Mode, Role, SealingLevel};
 use troika_wire::Digest;
 
-use crate::sealing::Level;
 use crate::sgx_device::{Device, KeyRequest, RawReport};
 use crate::{Error, Platform, Report};
 
@@ -56,11 +55,14 @@ impl Platform for Occlum {
         }
     }
 
-    fn level(&self) -> Level {
-        Level { cpu_svn: self.own.cpu_svn, version: self.own.enclave.version }
+    fn level(&self) -> SealingLevel {
+        SealingLevel { cpu_svn: self.own.cpu_svn, version: self.own.enclave.version }
     }
 
-    fn sealing_key(&self, Level { cpu_svn, version }: Level) -> Result<[u8; 32], Error> {
+    fn sealing_key(
+        &self,
+        SealingLevel { cpu_svn, version }: SealingLevel,
+    ) -> Result<[u8; 32], Error> {
         let mut request: KeyRequest = [0; 512];
         let fields: [(usize, &[u8]); 6] = [
             (0, &SEAL_KEY.to_le_bytes()),
@@ -74,7 +76,7 @@ impl Platform for Occlum {
             request[offset..offset + bytes.len()].copy_from_slice(bytes);
         }
         // The processor refuses only a level that is not its own or an earlier one.
-        let key = self.device.key(request).map_err(|_| Error::Unsealable)?;
+        let key = self.device.key(request).map_err(|_| Error::SealedElsewhere)?;
         Ok(Digest::of("sealing", &key).0)
     }
 

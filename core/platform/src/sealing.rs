@@ -3,7 +3,7 @@
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use troika_api::control::Sealed;
-use troika_api::{Mode, Role};
+use troika_api::{Mode, Role, SealingLevel};
 use troika_wire::Digest;
 use troika_wire::codec::{decode, encode};
 
@@ -12,17 +12,10 @@ use crate::{Error, Platform, cipher};
 const MAGIC: &[u8; 6] = b"TROIKA";
 const FORMAT: u16 = 1;
 
-/// The security versions of processor and enclave.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Level {
-    pub cpu_svn: [u8; 16],
-    pub version: u16,
-}
-
 /// In the clear, so that a program that cannot unseal can say why.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 struct Sealer {
-    level: Level,
+    level: SealingLevel,
     mode: Mode,
     role: Role,
     signer: Option<Digest>,
@@ -36,10 +29,26 @@ impl Sealer {
 }
 
 pub fn seal(platform: &dyn Platform, value: &impl Serialize) -> Result<Sealed, Error> {
-    let sealer = Sealer::of(platform);
+    seal_at(platform, u16::MAX, value)
+}
+
+/// For any enclave from `version` on, or from this one's if that is lower.
+pub fn seal_at(
+    platform: &dyn Platform,
+    version: u16,
+    value: &impl Serialize,
+) -> Result<Sealed, Error> {
+    let mut sealer = Sealer::of(platform);
+    sealer.level.version = sealer.level.version.min(version);
     let key = platform.sealing_key(sealer.level)?;
     let hidden = cipher::encrypt(&key, &encode(&(FORMAT, sealer)), &encode(value))?;
-    Ok(Sealed([&MAGIC[..], &FORMAT.to_be_bytes(), &encode(&(sealer, hidden))].concat()))
+    Ok(framed(sealer, &hidden))
+}
+
+/// The checksum tells a damaged file from one that was sealed on another machine.
+fn framed(sealer: Sealer, hidden: &[u8]) -> Sealed {
+    let record = (sealer, hidden, Digest::of("sealed", &(sealer, hidden)));
+    Sealed([&MAGIC[..], &FORMAT.to_be_bytes(), &encode(&record)].concat())
 }
 
 pub fn unseal<T: DeserializeOwned>(platform: &dyn Platform, sealed: &Sealed) -> Result<T, Error> {
@@ -49,7 +58,11 @@ pub fn unseal<T: DeserializeOwned>(platform: &dyn Platform, sealed: &Sealed) -> 
     if format > FORMAT {
         return Err(Error::NewerFormat(format));
     }
-    let (sealer, hidden): (Sealer, Vec<u8>) = decode(rest).map_err(|_| Error::Unsealable)?;
+    let (sealer, hidden, _): (Sealer, Vec<u8>, Digest) =
+        decode(rest).map_err(|_| Error::Unsealable)?;
+    if framed(sealer, &hidden).0 != sealed.0 {
+        return Err(Error::Unsealable);
+    }
     let own = Sealer::of(platform);
     // The mode is authenticated below, so no host can have `sgx` state opened under laxer rules.
     if sealer.mode != own.mode {
@@ -67,7 +80,7 @@ pub fn unseal<T: DeserializeOwned>(platform: &dyn Platform, sealed: &Sealed) -> 
     }
     let key = platform.sealing_key(sealer.level)?;
     let plain = cipher::decrypt(&key, &encode(&(format, sealer)), &hidden);
-    plain.and_then(|plain| decode(&plain).ok()).ok_or(Error::Unsealable)
+    decode(&plain.ok_or(Error::SealedElsewhere)?).map_err(|_| Error::Unsealable)
 }
 
 #[cfg(test)]
@@ -88,15 +101,15 @@ mod tests {
             unseal::<String>(&host(role, secret), &Sealed(bytes.to_vec()))
         };
         assert_eq!(open(Role::Trusted, 1, &bytes).unwrap(), "secret");
-        assert!(matches!(open(Role::Trusted, 2, &bytes), Err(Error::Unsealable)));
+        assert!(matches!(open(Role::Trusted, 2, &bytes), Err(Error::SealedElsewhere)));
         assert!(matches!(open(Role::Replica, 1, &bytes), Err(Error::SealedInOtherRole(_))));
         for position in 0..bytes.len() {
             let mut flipped = bytes.clone();
             flipped[position] ^= 2;
-            assert_eq!(
-                matches!(open(Role::Trusted, 1, &flipped).unwrap_err(), Error::NewerFormat(_)),
-                (6..8).contains(&position)
-            );
+            match open(Role::Trusted, 1, &flipped).unwrap_err() {
+                Error::NewerFormat(_) => assert!((6..8).contains(&position)),
+                other => assert!(matches!(other, Error::Unsealable) && !(6..8).contains(&position)),
+            }
             assert!(matches!(open(Role::Trusted, 1, &bytes[..position]), Err(Error::Unsealable)));
         }
     }
@@ -104,10 +117,9 @@ mod tests {
     #[test]
     fn relabelling_it_opens_nothing() {
         let sealed = seal(&host(Role::Trusted, 1), &"secret").unwrap();
-        let (sealer, hidden): (Sealer, Vec<u8>) = decode(&sealed.0[8..]).unwrap();
-        let relabelled = encode(&(Sealer { role: Role::Replica, ..sealer }, hidden));
-        let relabelled = Sealed([&sealed.0[..8], &relabelled].concat());
+        let (sealer, hidden, _): (Sealer, Vec<u8>, Digest) = decode(&sealed.0[8..]).unwrap();
+        let relabelled = framed(Sealer { role: Role::Replica, ..sealer }, &hidden);
         let opened = unseal::<String>(&host(Role::Replica, 1), &relabelled);
-        assert!(matches!(opened, Err(Error::Unsealable)));
+        assert!(matches!(opened, Err(Error::SealedElsewhere)));
     }
 }

@@ -1,15 +1,22 @@
 //! A compartment's end of the lines to and from its agent.
 
+use std::collections::BTreeMap;
 use std::io::{self, Write, stdin, stdout};
 use std::process::ExitCode;
 use std::sync::mpsc::{Receiver, Sender, channel};
-use std::sync::{LazyLock, Mutex, PoisonError};
+use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
-use anyhow::{Context, ensure};
-use troika_api::Role;
-use troika_api::control::{Instruction, Launch, Reply, Request, Sealed, Utterance};
+use anyhow::ensure;
+use tokio::sync::oneshot;
+use troika_api::control::{
+    HttpAnswer, HttpCall, Instruction, Launch, Reply, Request, Sealed, Utterance,
+};
+use troika_api::{Happening, Role};
 
 type Synced = Result<(), String>;
+type Fetched = Result<HttpAnswer, String>;
+/// The last number, and who waits for each.
+type Fetches = (u64, BTreeMap<u64, oneshot::Sender<Fetched>>);
 
 static SYNCS: LazyLock<(Sender<Synced>, Mutex<Receiver<Synced>>)> = LazyLock::new(|| {
     let (sender, receiver) = channel();
@@ -31,24 +38,60 @@ pub fn run(roles: &[Role], serve: impl FnOnce(Launch) -> anyhow::Result<()>) -> 
     match served() {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            reply(Err(error));
+            Asker(0).reply(Err(error));
             ExitCode::FAILURE
         }
     }
 }
 
-/// Replies to the launch, and then to requests until the agent is gone.
-pub fn obey(launched: Reply, mut answer: impl FnMut(Request) -> anyhow::Result<Reply>) -> ! {
-    reply(Ok(launched));
+/// Replies to the launch, and then hands on requests until the agent is gone.
+pub fn obey(launched: Reply, mut take: impl FnMut(Request, Asker)) -> ! {
+    Asker(0).reply(Ok(launched));
     for line in stdin().lines().map_while(Result::ok) {
-        match serde_json::from_str(&line).context("the request is malformed") {
-            Ok(Instruction::Request(request)) => reply(answer(*request)),
+        match serde_json::from_str(&line) {
+            Ok(Instruction::Request(number, request)) => take(*request, Asker(number)),
             Ok(Instruction::Synced(outcome)) => _ = SYNCS.0.send(outcome),
-            Err(error) => reply(Err(error)),
+            Ok(Instruction::Fetched(number, outcome)) => {
+                fetches().1.remove(&number).map(|caller| caller.send(outcome));
+            }
+            Err(error) => tracing::error!("the agent's line is malformed: {error}"),
         }
     }
     // All that was promised is on disk, so no thread is waited for.
     std::process::exit(0)
+}
+
+/// Waits for the reply to one request, which any thread may give.
+#[must_use]
+pub struct Asker(u64);
+
+impl Asker {
+    pub fn reply(self, outcome: anyhow::Result<Reply>) {
+        say(&Utterance::Reply(self.0, Box::new(outcome.map_err(|error| format!("{error:#}")))));
+    }
+}
+
+/// The agent makes the call, and may lie about its answer.
+pub async fn fetch(call: HttpCall) -> Fetched {
+    let (caller, answered) = oneshot::channel();
+    let number = {
+        let (last, callers) = &mut *fetches();
+        *last += 1;
+        callers.retain(|_, caller| !caller.is_closed());
+        callers.insert(*last, caller);
+        *last
+    };
+    say(&Utterance::Fetch(number, call));
+    answered.await.map_err(|error| error.to_string())?
+}
+
+fn fetches() -> MutexGuard<'static, Fetches> {
+    static FETCHES: Mutex<Fetches> = Mutex::new((0, BTreeMap::new()));
+    FETCHES.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub fn record(happening: Happening) {
+    say(&Utterance::Event(happening));
 }
 
 pub fn store(sealed: Sealed) {
@@ -65,10 +108,6 @@ pub fn sync_folders() -> io::Result<()> {
 pub fn restart() -> ! {
     say(&Utterance::Restart);
     std::process::exit(0)
-}
-
-fn reply(outcome: anyhow::Result<Reply>) {
-    say(&Utterance::Reply(Box::new(outcome.map_err(|error| format!("{error:#}")))));
 }
 
 /// If the agent is gone, the end of the input follows.

@@ -4,10 +4,8 @@ use anyhow::{Context, ensure};
 use bytes::{Buf, BytesMut};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use troika_wire::codec;
-
-use crate::tls::Connection;
 
 const LENGTH_BYTES: usize = 4;
 /// Room for evidence with its collateral, many times over.
@@ -43,7 +41,10 @@ pub fn take<M: DeserializeOwned>(
 }
 
 /// One message of a handshake.
-pub async fn send(connection: &mut Connection, message: &impl Serialize) -> anyhow::Result<()> {
+pub async fn send(
+    connection: &mut (impl AsyncWrite + Unpin),
+    message: &impl Serialize,
+) -> anyhow::Result<()> {
     let mut frame = Vec::new();
     append(message, LONE_BYTES_MAX, &mut frame);
     ensure!(!frame.is_empty(), "a message is too large to send");
@@ -51,11 +52,22 @@ pub async fn send(connection: &mut Connection, message: &impl Serialize) -> anyh
 }
 
 /// Reads nothing beyond that message.
-pub async fn receive<M: DeserializeOwned>(connection: &mut Connection) -> anyhow::Result<M> {
-    let length = connection.read_u32().await.ok().context("it hung up")? as usize;
-    ensure!(length <= LONE_BYTES_MAX, "a frame of {length} bytes is too large");
-    let mut bytes = vec![0; length];
-    connection.read_exact(&mut bytes).await.context("it hung up")?;
+pub async fn receive<M: DeserializeOwned>(
+    connection: &mut (impl AsyncRead + Unpin),
+) -> anyhow::Result<M> {
+    receive_within(connection, LONE_BYTES_MAX).await
+}
+
+/// It takes memory only as the bytes arrive.
+pub async fn receive_within<M: DeserializeOwned>(
+    connection: &mut (impl AsyncRead + Unpin),
+    bytes_max: usize,
+) -> anyhow::Result<M> {
+    let length = connection.read_u32().await.ok().context("it hung up")?;
+    ensure!(length as usize <= bytes_max, "a frame of {length} bytes is too large");
+    let mut bytes = Vec::new();
+    connection.take(length.into()).read_to_end(&mut bytes).await.context("it hung up")?;
+    ensure!(bytes.len() == length as usize, "it hung up");
     Ok(codec::decode(&bytes)?)
 }
 

@@ -3,6 +3,7 @@
 pub mod agent;
 mod drive;
 pub mod ducts;
+pub mod exchange;
 mod frames;
 pub mod links;
 mod mailbox;

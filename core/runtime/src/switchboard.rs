@@ -86,8 +86,8 @@ impl Switchboard {
                 sockets::tune(&stream, PATIENCE);
                 join(stream, dial(relay, channel).await?).await;
             }
-            // A node that has not yet joined has no lines, and its peers keep calling.
-            (None, None) => ensure!(self.lines.is_empty(), "it asks for an unknown channel"),
+            // A node that is no member only gives news, and its peers keep calling.
+            (None, None) => ensure!(self.lines.len() <= 1, "it asks for an unknown channel"),
         }
         Ok(())
     }

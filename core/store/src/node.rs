@@ -149,6 +149,27 @@ impl Node {
         }
     }
 
+    /// Visits the leaves whose paths are above `after`, in order, while `visit` says to go on.
+    pub fn scan(
+        &self,
+        after: Option<&Digest>,
+        depth: usize,
+        store: &Store,
+        visit: &mut impl FnMut(&Leaf) -> bool,
+    ) -> bool {
+        match &*self.loaded(store) {
+            Self::Leaf(leaf) => Some(&leaf.path) <= after || visit(leaf),
+            Self::Branch(branch) => {
+                let first = after.map_or(0, |after| nibble(after, depth));
+                (first..FANOUT).all(|position| {
+                    let after = after.filter(|_| position == first);
+                    branch.children[position].scan(after, depth + 1, store, visit)
+                })
+            }
+            _ => true,
+        }
+    }
+
     pub fn insert(&mut self, leaf: Arc<Leaf>, depth: usize, store: &Store) {
         let is_free = match &*self.loaded(store) {
             Self::Leaf(old) => old.path == leaf.path,

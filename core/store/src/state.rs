@@ -51,6 +51,26 @@ impl State {
         self.root.remove(&path_of(table.0, key), 0, &self.store);
     }
 
+    /// Offers a table's keys and values in a fixed order, from after a place that an earlier scan
+    /// returned, while `wants_more` says so. Returns nothing at the table's end.
+    pub fn scan(
+        &self,
+        table: Table,
+        after: Option<Digest>,
+        mut wants_more: impl FnMut(Bytes, Bytes) -> bool,
+    ) -> Option<Digest> {
+        let mut start = Digest::default();
+        start.0[0] = table.0 << 4;
+        let mut place = None;
+        self.root.scan(Some(&after.unwrap_or(start).max(start)), 0, &self.store, &mut |leaf| {
+            let is_within = leaf.key[0] == table.0;
+            place = (is_within && !wants_more(leaf.key.slice(1..), leaf.value.clone()))
+                .then_some(leaf.path);
+            is_within && place.is_none()
+        });
+        place
+    }
+
     pub fn digest(&self) -> Digest {
         self.root.digest()
     }
@@ -93,6 +113,28 @@ mod tests {
         let mut state = State::in_memory().unwrap();
         model.iter().for_each(|(key, value)| state.put(TABLE, &[*key], vec![*value].into()));
         state
+    }
+
+    #[test]
+    fn a_scan_gives_each_key_of_its_table_once_however_it_is_cut() {
+        for (keys, step) in [(0, 1), (1, 1), (200, 1), (200, 7), (200, 999)] {
+            let model: BTreeMap<u8, u8> = (0..keys).map(|key| (key, !key)).collect();
+            let (mut state, mut seen, mut after) = (state_of(&model), Vec::new(), None);
+            [Table(0), Table(2)]
+                .into_iter()
+                .for_each(|other| state.put(other, b"other", Bytes::new()));
+            loop {
+                after = state.scan(TABLE, after, |key, value| {
+                    seen.push((key[0], value[0]));
+                    seen.len() % step != 0
+                });
+                if after.is_none() {
+                    break;
+                }
+            }
+            seen.sort_unstable();
+            assert_eq!(seen, Vec::from_iter(model));
+        }
     }
 
     proptest! {

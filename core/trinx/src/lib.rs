@@ -73,6 +73,7 @@ impl Trinx {
         let members = certificate.members();
         let is_valid = members.epoch() > self.seat.members.epoch()
             && members.includes(self.seat.me, self.seat.incarnation)
+            && certificate.start.successor.is_none()
             && self.roster.verify(certificate);
         if is_valid {
             self.seat.members = members.clone();

@@ -15,7 +15,7 @@ fn enter(epoch: Epoch, signers: u8) -> Call {
     let (keys, roster) = keys();
     let incarnations = (1..=3).map(|i| Incarnation([i; 16])).collect();
     let members = Membership::new(epoch, incarnations, Checkpoint::default(), NodeId(0)).unwrap();
-    let start = EpochStart { members, follows: Some(0) };
+    let start = EpochStart { members, follows: Some(0), successor: None };
     let signatures = (0..signers)
         .zip(&keys)
         .map(|(node, key)| (NodeId(node), key.sign(&roster, &start)))

@@ -1,4 +1,4 @@
-//! Troxy's uses of the cluster's key: bundles, stamps, marks and tokens.
+//! Troxy's uses of the cluster's key: bundles, stamps and marks. Tokens have a key that lasts longer.
 
 use std::marker::PhantomData;
 
@@ -50,19 +50,24 @@ impl<T: Serialize> Vouchers<T> {
 
 /// Turns a token into what replicas compare, from which they cannot get the token back.
 #[derive(Clone)]
-pub struct Credentials(MacKey);
+pub struct Credentials {
+    key: MacKey,
+    owner_token: Digest,
+}
 
 impl Credentials {
-    pub fn new(cluster_key: &MacKey) -> Self {
-        Self(cluster_key.derive("token"))
+    /// `owner_token` is its SHA-256.
+    pub fn new(key: MacKey, owner_token: Digest) -> Self {
+        Self { key, owner_token }
     }
 
     pub fn of_token(&self, token: &[u8]) -> Credential {
-        self.of_token_digest(Digest::of_bytes(token))
+        let digest = Digest::of_bytes(token);
+        if digest == self.owner_token { self.owner() } else { self.key.tag(&digest) }
     }
 
-    /// For a token that is registered without being revealed.
-    pub fn of_token_digest(&self, digest: Digest) -> Credential {
-        self.0.tag(&digest)
+    /// The same whatever the owner's token is, so that can change without the replicas knowing.
+    pub fn owner(&self) -> Credential {
+        self.key.tag("owner")
     }
 }

@@ -6,7 +6,7 @@ use troika_wire::boundary::{FromReplica, OrderingStatus, ToReplica};
 use troika_wire::bundle::{Bundle, UnixMs};
 use troika_wire::cache::{CacheCondition, CacheSettings, Via};
 use troika_wire::envelope::{Reply, Request};
-use troika_wire::epoch::Position;
+use troika_wire::epoch::{EpochCertificate, Position, Waiver};
 use troika_wire::health::Health;
 use troika_wire::receipt::Receipt;
 use troika_wire::stage::{Effects, Weigh};
@@ -25,6 +25,8 @@ pub enum Input {
     /// reply could differ by.
     Read(Ticket, Request),
     Configure(CacheSettings),
+    /// From an administrator, whose signature has been checked.
+    Waive(Waiver),
     Replica(FromReplica),
     /// The host's clock, about once a second.
     Clock(UnixMs),
@@ -39,6 +41,8 @@ pub enum Output {
     /// With each reading of the clock.
     Cache(CacheCondition),
     DiskError(Option<String>),
+    /// The term is over. The node is to store this and start again.
+    Handover(Box<EpochCertificate>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -94,7 +98,7 @@ impl Weigh for Input {
         match self {
             Self::Request(_, request) | Self::Read(_, request) => request.size_bytes(),
             Self::Replica(message) => message.payload_bytes(),
-            Self::Clock(_) | Self::Configure(_) => 0,
+            Self::Clock(_) | Self::Configure(_) | Self::Waive(_) => 0,
         }
     }
 }

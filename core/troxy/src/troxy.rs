@@ -8,7 +8,7 @@ use troika_wire::bundle::{BUNDLE_OVERHEAD_BYTES, Bundle, BundleId, Contents, Uni
 use troika_wire::cache::Via;
 use troika_wire::codec::{decode, encode, encode_into};
 use troika_wire::envelope::{Outcome, Request};
-use troika_wire::epoch::{EpochCertificate, EpochStart, NodeKey, Position, Roster};
+use troika_wire::epoch::{EpochCertificate, EpochStart, NodeKey, Position, Roster, Waiver};
 use troika_wire::limits::{
     BATCH_BYTES_MAX, BUNDLE_WINDOW, OPERATION_BYTES_MAX, TROXY_BYTES_IN_FLIGHT_MAX,
 };
@@ -34,6 +34,7 @@ pub struct Troxy {
     seat: Seat,
     roster: Roster,
     node_key: NodeKey,
+    waiver: Waiver,
     fast_reads: FastReads,
     clock: UnixMs,
     bundle_tags: BundleTags,
@@ -53,11 +54,18 @@ pub struct Troxy {
 
 impl Troxy {
     pub fn new(seat: &Seat, roster: &Roster, cluster_key: &MacKey, node_key: NodeKey) -> Self {
-        let ordering = OrderingStatus { epoch: 0, view: 0, leader: NodeId(0), established: false };
+        let ordering = OrderingStatus {
+            epoch: 0,
+            view: 0,
+            leader: NodeId(0),
+            established: false,
+            cause: None,
+        };
         Self {
             seat: seat.clone(),
             roster: roster.clone(),
             node_key,
+            waiver: Waiver::default(),
             fast_reads: FastReads::new(cluster_key),
             clock: 0,
             bundle_tags: BundleTags::new(cluster_key),
@@ -152,8 +160,13 @@ impl Troxy {
         }
     }
 
-    fn enter(&mut self, now: Time, certificate: &EpochCertificate, out: &mut Out) {
-        if certificate.epoch() > self.seat.members.epoch() && self.roster.verify(certificate) {
+    fn enter(&mut self, now: Time, certificate: Box<EpochCertificate>, out: &mut Out) {
+        if certificate.start.successor.is_some() {
+            out.outputs
+                .extend(self.roster.after(&certificate).map(|_| Output::Handover(certificate)));
+        } else if certificate.epoch() > self.seat.members.epoch()
+            && self.roster.verify(&certificate)
+        {
             self.seat.members = certificate.members().clone();
             self.fast_reads.enter(now, &self.seat.members);
             // The agreed time has stood still since the last epoch.
@@ -165,11 +178,11 @@ impl Troxy {
     /// is ended only by its own members, so any f+1 of their marks show that it is over.
     fn sign(&mut self, start: Box<EpochStart>, out: &mut Out) {
         match start.follows {
-            None => {}
+            None if self.waiver.allows(&start) => {}
             Some(epoch) if epoch == self.seat.members.epoch() && self.seat.is_member() => {
                 self.fast_reads.end_epoch(epoch)
             }
-            Some(_) => return,
+            _ => return,
         }
         let signature = self.node_key.sign(&self.roster, &start);
         out.output(Output::Replica(ToReplica::Signed(start, signature)));
@@ -195,7 +208,7 @@ impl Troxy {
     fn handle_replica(&mut self, now: Time, message: FromReplica, out: &mut Out) {
         match message {
             FromReplica::Sign(start) => self.sign(start, out),
-            FromReplica::Enter(certificate) => self.enter(now, &certificate, out),
+            FromReplica::Enter(certificate) => self.enter(now, certificate, out),
             FromReplica::Health(health) => out.output(Output::Health(health)),
             FromReplica::DiskError(error) => out.output(Output::DiskError(error)),
             FromReplica::Apply(application) => {
@@ -416,6 +429,10 @@ impl Stage for Troxy {
                 self.enqueue(missed);
             }
             Input::Configure(settings) => self.fast_reads.configure(settings),
+            Input::Waive(waiver) => {
+                self.waiver = waiver.clone();
+                out.output(Output::Replica(ToReplica::Waive(waiver)));
+            }
             Input::Replica(message) => self.handle_replica(now, message, out),
             Input::Clock(reading) => {
                 self.clock = reading;

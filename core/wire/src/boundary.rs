@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::bundle::{Application, Bundle, BundleSeal};
 use crate::counters::Certificate;
-use crate::epoch::{EpochCertificate, EpochStart, Position, Signature};
+use crate::epoch::{EpochCertificate, EpochStart, Position, Signature, Waiver};
 use crate::health::Health;
 use crate::receipt::Receipt;
 use crate::stage::Weigh;
@@ -27,6 +27,7 @@ pub enum ToReplica {
     Submit(Bundle),
     FindReplies(RepliesWanted),
     Signed(Box<EpochStart>, Signature),
+    Waive(Waiver),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -55,6 +56,30 @@ pub struct OrderingStatus {
     pub leader: NodeId,
     /// False while the view is still being changed to.
     pub established: bool,
+    /// Why this replica suspected the leader of the view before, if it did.
+    pub cause: Option<Cause>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Cause {
+    LinkDown,
+    Silent,
+    BundleWaited,
+    Unanswered,
+    ViewNotEstablished,
+}
+
+impl std::fmt::Display for Cause {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        formatter.write_str(match self {
+            Self::LinkDown => "the link to it is down",
+            Self::Silent => "it is silent",
+            Self::BundleWaited => "a bundle has waited too long",
+            Self::Unanswered => "executed bundles go unanswered",
+            Self::ViewNotEstablished => "it did not establish its view",
+        })
+    }
 }
 
 /// What execution cannot do itself, because it has no key.

@@ -7,8 +7,24 @@ use sha2::{Digest as _, Sha256};
 
 use crate::codec;
 
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Digest(#[serde(with = "codec::byte_array")] pub [u8; 32]);
+#[derive(
+    Clone,
+    Copy,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    schemars::JsonSchema,
+)]
+pub struct Digest(
+    #[serde(with = "codec::byte_array")]
+    #[schemars(with = "String")]
+    pub [u8; 32],
+);
 
 impl Digest {
     /// Plain SHA-256, for bytes whose meaning is fixed by the message that names the digest.
@@ -31,7 +47,7 @@ impl fmt::Debug for Digest {
 }
 
 /// Plain SHA-256 of bytes that come in pieces.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct StreamDigest(Sha256);
 
 impl StreamDigest {

@@ -14,7 +14,19 @@ pub type View = u64;
 /// A batch's place in the total order, from 1.
 pub type Order = u64;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    schemars::JsonSchema,
+)]
 pub struct NodeId(pub u8);
 
 impl NodeId {
@@ -31,8 +43,29 @@ impl fmt::Display for NodeId {
 
 /// One life of a node's trusted part, drawn at random when it starts. Counters are never stored,
 /// so a vote belongs to an incarnation and not to a node.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Incarnation(#[serde(with = "codec::byte_array")] pub [u8; 16]);
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    schemars::JsonSchema,
+)]
+pub struct Incarnation(
+    #[serde(with = "codec::byte_array")]
+    #[schemars(with = "String")]
+    pub [u8; 16],
+);
+
+impl Incarnation {
+    /// In a seat that is empty.
+    pub const NOBODY: Self = Self([0; 16]);
+}
 
 #[derive(Debug, thiserror::Error)]
 #[error("a cluster has 3, 5 or 7 nodes, not {0}")]
@@ -73,6 +106,11 @@ impl Membership {
         Self { epoch, incarnations, base, first_leader }
     }
 
+    #[must_use]
+    pub fn moved_to(&self, epoch: Epoch, base: Checkpoint) -> Self {
+        Self { epoch, base, ..self.clone() }
+    }
+
     pub fn base(&self) -> Checkpoint {
         self.base
     }
@@ -105,6 +143,11 @@ impl Membership {
 
     pub fn incarnation(&self, node: NodeId) -> Option<Incarnation> {
         self.incarnations.get(node.index()).copied()
+    }
+
+    /// All, unless the epoch began without some.
+    pub fn seated(&self) -> impl Iterator<Item = NodeId> {
+        self.nodes().filter(|node| !self.includes(*node, Incarnation::NOBODY))
     }
 
     pub fn nodes(&self) -> impl Iterator<Item = NodeId> + use<> {

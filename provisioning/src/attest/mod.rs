@@ -5,14 +5,12 @@ mod quote;
 mod requirements;
 mod site;
 
-use std::path::Path;
-
 use clap::Subcommand;
 use troika_api::{Enclave, Tcb};
-use troika_attest::Verifier;
 
-pub use self::requirements::read_policy;
+pub use self::requirements::{digest, read_policy};
 use crate::commands::say;
+use crate::setting::Setting;
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -29,30 +27,42 @@ pub enum Command {
 }
 
 impl Command {
-    pub async fn run(self, cluster: &Path, verifier: &Verifier) -> anyhow::Result<()> {
+    pub async fn run(self, setting: &Setting<'_>) -> anyhow::Result<()> {
+        let verifier = setting.verifier;
+        if !matches!(self, Self::Policy | Self::SetPolicy(_)) {
+            setting.refuse_json()?;
+        }
         match self {
             Self::Verify(arguments) => quote::verify(arguments, verifier),
             Self::Site(arguments) => site::run(arguments, verifier).await,
             Self::Collateral(arguments) => quote::fetch_collateral(arguments).await,
-            Self::Policy => policy::show(cluster).await,
-            Self::SetPolicy(arguments) => policy::set(cluster, arguments).await,
+            Self::Policy => policy::show(setting).await,
+            Self::SetPolicy(arguments) => policy::set(setting, arguments).await,
         }
     }
 }
 
 fn show_enclave(title: &str, enclave: &Enclave) -> anyhow::Result<()> {
+    say(enclave_in_words(title, enclave))
+}
+
+fn show_platform(tcb: &Tcb) -> anyhow::Result<()> {
+    say(platform_in_words(tcb))
+}
+
+pub fn enclave_in_words(title: &str, enclave: &Enclave) -> String {
     let Enclave { measurement, signer, product, version, is_debug } = enclave;
-    say(format_args!(
+    format!(
         "{title}\n  MRENCLAVE   {}\n  MRSIGNER    {}\n  product     {product}\n  version     {version}\n  debug       {}",
         hex::encode(measurement.0),
         hex::encode(signer.0),
         if *is_debug { "yes" } else { "no" },
-    ))
+    )
 }
 
-fn show_platform(Tcb { status, advisories, collateral_expires }: &Tcb) -> anyhow::Result<()> {
+pub fn platform_in_words(Tcb { status, advisories, collateral_expires }: &Tcb) -> String {
     let advisories = if advisories.is_empty() { "none".to_owned() } else { advisories.join(", ") };
-    say(format_args!(
+    format!(
         "Platform\n  TCB status  {status:?}\n  advisories  {advisories}\n  collateral  valid until {collateral_expires}"
-    ))
+    )
 }

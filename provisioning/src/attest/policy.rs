@@ -1,19 +1,16 @@
 //! Showing and replacing a cluster's policy.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
 use clap::Args;
-use futures_util::future::join_all;
-use hyper::Method;
-use troika_agent::client::Client;
-use troika_api::{Command, NodeStatus, PolicyOrder};
+use troika_api::Action;
 use troika_attest::policy;
 
 use super::read_policy;
-use crate::authority::{ADMINISTRATOR_KEY, read_administrator};
-use crate::commands::{Session, remark, say};
-use crate::{ClusterFile, formation};
+use crate::commands::remark;
+use crate::setting::Setting;
+use crate::steward::{Sighting, is_final};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -30,65 +27,52 @@ pub struct Arguments {
     without_quorum: bool,
 }
 
-pub async fn show(cluster: &Path) -> anyhow::Result<()> {
-    let (statuses, _) = ask_each(&Session::open(cluster)?).await;
-    let PolicyOrder { serial, policy, .. } = latest(&statuses)?;
-    for behind in statuses.iter().filter(|status| status.attestation.in_force.serial < *serial) {
-        remark(format_args!("Node {} still has an earlier policy.", behind.node));
+pub async fn show(setting: &Setting<'_>) -> anyhow::Result<()> {
+    let (sightings, _) = sort(setting.steward()?.survey().await)?;
+    let orders = sightings.iter().map(|one| &one.cluster.statutes.policy);
+    let latest = orders.max_by_key(|order| order.serial).context("no node answers")?;
+    for behind in sightings.iter().filter(|one| one.cluster.statutes.policy.serial < latest.serial)
+    {
+        remark(format_args!("Node {} still has an earlier policy.", behind.node.node));
     }
-    say(toml::to_string(policy)?.trim_end())
+    setting.show(&latest.value, toml::to_string(&latest.value)?.trim_end())
 }
 
-pub async fn set(cluster: &Path, arguments: Arguments) -> anyhow::Result<()> {
-    let (mut session, policy) = (Session::open(cluster)?, read_policy(&arguments.file)?);
-    let administrator =
-        read_administrator(&arguments.key.unwrap_or(cluster.with_file_name(ADMINISTRATOR_KEY)))?;
-    let (statuses, mut doubts) = ask_each(&session).await;
-    let in_force = latest(&statuses)?;
-    for NodeStatus { node, mode, attestation, .. } in &statuses {
-        policy::validate(&policy, *mode)?;
-        let checked = policy::check(&policy, &attestation.makeup);
-        doubts.extend(checked.err().map(|why| format!("node {node} would be refused: {why}")));
+pub async fn set(setting: &Setting<'_>, arguments: Arguments) -> anyhow::Result<()> {
+    let Arguments { file, key, force, without_quorum } = arguments;
+    let (mut steward, policy) = (setting.steward_with(key.as_deref())?, read_policy(&file)?);
+    let (mut sightings, mut doubts) = sort(steward.survey().await)?;
+    for Sighting { node: status, .. } in &sightings {
+        policy::validate(&policy, status.mode)?;
+        let checked = policy::check(&policy, &status.attestation.makeup);
+        doubts.extend(
+            checked.err().map(|why| format!("node {} would be refused: {why}", status.node)),
+        );
     }
     ensure!(
-        doubts.is_empty() || arguments.force,
+        doubts.is_empty() || force,
         "{}; --force sets the policy all the same",
         doubts.join("; ")
     );
 
-    let order = PolicyOrder {
-        cluster: in_force.cluster,
-        serial: in_force.serial.checked_add(1).context("a node claims the highest serial")?,
-        policy,
-    };
-    let signed = administrator.sign_command(Command::SetPolicy(order))?;
-    if arguments.without_quorum {
-        let file = ClusterFile::load(cluster)?;
-        let client = Client::trusting(&file.ca)?;
-        let each =
-            join_all(file.nodes.iter().map(|node| formation::command(&client, node, &signed)))
-                .await;
-        each.into_iter().try_for_each(|outcome| outcome.map(drop))?;
-    } else {
-        session.call::<()>(Method::PUT, "policy", &signed).await?;
+    let action = Action::SetPolicy { policy: policy.clone(), without_quorum };
+    match without_quorum {
+        true => drop(steward.proclaim(&mut sightings, action).await?),
+        false => drop(steward.order(action).await?),
     }
-    say("The policy is set. It applies to every node that starts from now on.")
+    setting.show(&policy, "The policy is set. It applies to every node that starts from now on.")
 }
 
-/// Also returns what is wrong with those that give none.
-async fn ask_each(session: &Session) -> (Vec<NodeStatus>, Vec<String>) {
-    let ask = async |(_, mut one): (String, Session)| one.get::<NodeStatus>("status").await;
-    let (mut statuses, mut failures) = (Vec::new(), Vec::new());
-    for outcome in join_all(session.for_each_node().into_iter().map(ask)).await {
+/// Those that answer, and what is wrong with the others.
+fn sort(survey: Vec<anyhow::Result<Sighting>>) -> anyhow::Result<(Vec<Sighting>, Vec<String>)> {
+    let (mut sightings, mut failures) = (Vec::new(), Vec::new());
+    for outcome in survey {
         match outcome {
-            Ok(status) => statuses.push(status),
+            Ok(sighting) => sightings.push(sighting),
+            Err(error) if is_final(&error) => return Err(error),
             Err(error) => failures.push(format!("{error:#}")),
         }
     }
-    (statuses, failures)
-}
-
-fn latest(statuses: &[NodeStatus]) -> anyhow::Result<&PolicyOrder> {
-    let orders = statuses.iter().map(|status| &status.attestation.in_force);
-    orders.max_by_key(|order| order.serial).context("no node gives its status")
+    ensure!(!sightings.is_empty(), "no node answers: {}", failures.join("; "));
+    Ok((sightings, failures))
 }

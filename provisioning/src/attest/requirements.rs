@@ -67,7 +67,7 @@ pub fn caveat(policy: &Policy) -> &'static str {
     }
 }
 
-fn digest(text: &str) -> Result<Digest, &'static str> {
+pub fn digest(text: &str) -> Result<Digest, &'static str> {
     let mut bytes = [0; 32];
     let decoded = hex::decode_to_slice(text.trim().trim_start_matches("0x"), &mut bytes);
     decoded.map(|()| Digest(bytes)).map_err(|_| "expected 64 hex digits")

@@ -34,7 +34,7 @@ pub async fn run(
     let origin = if site.evidence.identity.tls_key == server_key {
         "was made inside the enclave"
     } else if is_imported_key(&site, &server_key) {
-        "is held by the enclave, but was imported, so whoever imported it may hold it too"
+        "is held by the enclave, but was imported or made on another node. Whoever imported a key may hold it too"
     } else {
         bail!(
             "refused: the evidence is for another TLS key, so something stands between here and the node"

@@ -5,23 +5,26 @@ use std::path::PathBuf;
 use anyhow::Context;
 use clap::Subcommand;
 use hyper::Method;
-use troika_agent::files::decode_text;
 use troika_api::site::{HostOrder, HostSummary};
 
 use super::session::escape;
 use super::{Session, say};
+use crate::key_files;
 
 #[derive(Subcommand)]
 pub enum Command {
     /// Give a name an empty site, or replace the certificate of one that has a site
     Add {
         name: String,
-        /// Its certificate and those of the issuers, in PEM. Without one, nodes show their own
+        /// Its certificate and those of the issuers. Without one, nodes show their own
         #[arg(long, value_name = "FILE")]
         cert: Option<PathBuf>,
-        /// Its private key in PEM, unless that is in the certificate's file
+        /// Its private key, unless that is in the certificate's file
         #[arg(long, value_name = "FILE", requires = "cert")]
         key: Option<PathBuf>,
+        /// For an encrypted key
+        #[arg(long, value_name = "FILE", requires = "cert")]
+        password_file: Option<PathBuf>,
     },
     /// List the names that have a site
     List,
@@ -31,21 +34,15 @@ pub enum Command {
 
 pub async fn run(mut session: Session, command: Command) -> anyhow::Result<()> {
     match command {
-        Command::Add { name, cert, key } => {
-            let read = |path: &PathBuf| {
-                let bytes = std::fs::read(path)
-                    .with_context(|| format!("cannot read {}", path.display()))?;
-                let text = decode_text(&bytes);
-                anyhow::ensure!(text.contains("-----BEGIN "), "{} is not in PEM", path.display());
-                Ok(text
-                    .lines()
-                    .map(str::trim)
-                    .filter(|line| !line.is_empty())
-                    .flat_map(|line| [line, "\n"])
-                    .collect::<String>())
+        Command::Add { name, cert, key, password_file } => {
+            let read = |cert: PathBuf| {
+                let identity = key_files::read(&cert, key.as_deref(), password_file.as_deref())?;
+                identity
+                    .key_pem
+                    .map(|key| key + &identity.chain_pem)
+                    .context("there is no private key; name its file with --key")
             };
-            let pem = cert.iter().chain(&key).map(read).collect::<anyhow::Result<String>>()?;
-            let order = HostOrder { pem: cert.map(|_| pem) };
+            let order = HostOrder { pem: cert.map(read).transpose()? };
             session.call::<()>(Method::PUT, &format!("hosts/{}", escape(&name)), &order).await?;
             say(format_args!(
                 "{name} has a site of its own. `troika site deploy FOLDER --host {name}` fills it."

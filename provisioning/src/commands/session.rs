@@ -38,8 +38,9 @@ pub struct Session {
 impl Session {
     pub fn open(path: &Path) -> anyhow::Result<Self> {
         let file = ClusterFile::load(path)?;
+        ensure!(!file.token.is_empty(), "{} has no token", path.display());
         let (client, urls) =
-            (Client::trusting(&file.ca)?, file.nodes.iter().map(|node| node.url.clone()).collect());
+            (file.client()?, file.nodes.iter().map(|node| node.url.clone()).collect());
         Ok(Self {
             host: None,
             draft: None,

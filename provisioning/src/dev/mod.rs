@@ -18,6 +18,7 @@ pub use self::local_cluster::LocalCluster;
 pub use self::options::Options;
 pub use self::plan::Plan;
 use crate::ClusterFile;
+use crate::authority::TOKEN;
 
 const WATCH_INTERVAL: Duration = Duration::from_millis(250);
 
@@ -44,12 +45,15 @@ async fn serve(
         cluster.form(verifier).await?;
         cluster.await_ready().await?;
         if with_sample_site {
-            sample_site::upload(&cluster.client, &cluster.file).await?;
+            sample_site::upload(&cluster.file).await?;
         }
+        cluster.make_shares().await?;
         cluster.mark_formed()?;
+    } else {
+        cluster.recognize().await?;
     }
     cluster.await_ready().await?;
-    cluster.file.save(dir)?;
+    cluster.file.save_as(&dir.join(ClusterFile::NAME))?;
     say(&welcome(&cluster.file, cluster.mode(), dir));
     loop {
         tokio::time::sleep(WATCH_INTERVAL).await;
@@ -76,7 +80,7 @@ fn welcome(cluster: &ClusterFile, mode: Mode, dir: &Path) -> String {
         .map(|node| format!("  node {}  {}/  (pid {})", node.id, node.url, node.pid))
         .collect();
     let url = |index: usize| cluster.nodes.get(index).map_or("", |node| &node.url);
-    let (ca, token) = (quoted(&cluster.ca), quoted(&dir.join("token")));
+    let (ca, token) = (quoted(&cluster.ca), quoted(&dir.join(TOKEN)));
     format!(
         "Troika is serving, in {mode} mode: {meaning}.\n\n{}\n\n\
          A browser warns until it trusts {ca}, which can vouch for localhost only.\n\

@@ -4,7 +4,6 @@ use anyhow::{Context, ensure};
 use hyper::Method;
 
 use crate::ClusterFile;
-use troika_agent::client::Client;
 
 const PAGES: [(&str, &str); 4] = [
     ("/index.html", include_str!("../../sample-site/index.html")),
@@ -13,9 +12,9 @@ const PAGES: [(&str, &str); 4] = [
     ("/try/index.html", include_str!("../../sample-site/try/index.html")),
 ];
 
-pub async fn upload(client: &Client, cluster: &ClusterFile) -> anyhow::Result<()> {
+pub async fn upload(cluster: &ClusterFile) -> anyhow::Result<()> {
     let node = cluster.nodes.first().context("there are no nodes")?;
-    let mut connection = client.connect(&node.url, Some(&cluster.token)).await?;
+    let mut connection = cluster.client()?.connect(&node.url, Some(&cluster.token)).await?;
     for (path, page) in PAGES {
         let status = connection.send(Method::PUT, path, page).await?.status();
         ensure!(status.is_success(), "storing the sample site's {path} gave {status}");

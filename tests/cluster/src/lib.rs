@@ -2,6 +2,7 @@
 
 mod altered;
 mod cluster;
+pub mod fleet;
 pub mod mock_sgx;
 mod sandbox;
 

@@ -1,6 +1,7 @@
 //! What a node reads from its folder.
 
 use troika_api::Role;
+use troika_api::backup::Frame;
 use troika_api::control::{HostSecrets, Sealed};
 use troika_disk::segment::{self, Chain};
 use troika_execution::{Append, Executor, Origin, Recovered};
@@ -48,6 +49,13 @@ pub fn sealed_identity(bytes: &[u8]) {
     let secrets = HostSecrets { sealing: [1; 32], siblings: [2; 32] };
     let platform = Native { role: Role::Single, secrets };
     assert!(unseal::<Vec<u8>>(&platform, &Sealed(bytes.into())).is_err());
+}
+
+/// A backup's header has a lineage, whose handovers also come from anyone at the peer port.
+pub fn backup_frame(bytes: &[u8]) {
+    if let Ok(Frame::Header(header)) = decode(bytes) {
+        assert!(header.lineage.handovers.is_empty() || header.lineage.verify().is_none());
+    }
 }
 
 struct Spoilt {

@@ -16,6 +16,7 @@ static TARGET: LazyLock<fn(&[u8])> =
         "log-file" => files::log_file,
         "database" => files::database,
         "sealed-identity" => files::sealed_identity,
+        "backup-frame" => files::backup_frame,
         "site-operations" => site::operations,
         other => panic!("there is no target {other:?}"),
     });

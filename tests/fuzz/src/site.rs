@@ -1,6 +1,6 @@
 //! The operations inside a bundle.
 
-use troika_execution::{Service, Transaction};
+use troika_execution::{Regime, Service, Transaction};
 use troika_services::Site;
 use troika_store::State;
 use troika_wire::Tag;
@@ -13,12 +13,14 @@ const OWNER: Tag = Tag([1; 32]);
 /// Each operation ends at a 0xFE. A minute passes between two.
 pub fn operations(bytes: &[u8]) {
     let (site, mut state) = (Site::new(OWNER), State::in_memory().expect("memory works"));
+    let mut regime = Regime::default();
     for (step, operation) in (1..).zip(bytes.split(|byte| *byte == 0xfe)) {
         let (before, request) = (state.digest(), Request::new(Some(OWNER), operation.to_vec()));
-        let reply = site.execute(&request, &mut Transaction::new(&mut state, step, 60_000 * step));
+        let reply = site
+            .execute(&request, &mut Transaction::new(&mut state, &mut regime, step, 60_000 * step));
         if let Answer::Refused(_) = decode(&reply.body).expect("the answer decodes") {
             assert_eq!(state.digest(), before);
         }
-        site.tend(&mut Transaction::new(&mut state, step, 60_000 * step));
+        site.tend(&mut Transaction::new(&mut state, &mut regime, step, 60_000 * step));
     }
 }

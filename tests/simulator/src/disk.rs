@@ -16,6 +16,8 @@ pub struct Disk {
     /// The append that has been handed over and not yet synced.
     pub unsynced: Option<Append>,
     is_damaged: bool,
+    /// What the node's sealed state says.
+    pub is_in_next_term: bool,
 }
 
 impl Disk {
@@ -27,6 +29,7 @@ impl Disk {
             log: self.log.clone(),
             unsynced: None,
             is_damaged: self.is_damaged,
+            is_in_next_term: self.is_in_next_term,
         }
     }
 

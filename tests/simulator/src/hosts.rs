@@ -12,11 +12,11 @@ use troika_wire::epoch::{NodeKey, Roster};
 use troika_wire::health::Health;
 use troika_wire::{Digest, Incarnation, MacKey, NodeId, Seat, Settings};
 
-use crate::Rng;
 use crate::checkers::{Executions, Violation, WitnessedSite};
 use crate::disk::Disk;
 use crate::node::Node;
 use crate::witness::Seen;
+use crate::{Change, Rng};
 
 /// One machine. A node has more than one only if it was cloned.
 pub struct Host {
@@ -56,10 +56,18 @@ impl Host {
 pub struct Provision {
     pub credential: Credential,
     pub executions: Rc<RefCell<Executions>>,
-    settings: Settings,
-    key: MacKey,
-    node_keys: Vec<NodeKey>,
-    roster: Roster,
+    pub first: Issue,
+    pub first_roster: Roster,
+    pub next: Option<(Issue, Change)>,
+    /// Once a handover has shown it.
+    pub next_roster: Option<Roster>,
+}
+
+/// One term's keys and settings.
+pub struct Issue {
+    pub settings: Settings,
+    pub key: MacKey,
+    pub node_keys: Vec<NodeKey>,
 }
 
 impl Provision {
@@ -69,25 +77,39 @@ impl Provision {
         let public: Vec<_> = node_keys.iter().map(NodeKey::public).collect();
         let roster = Roster::new(Digest(rng.random()), &public)
             .map_err(|error| Violation::new("set-up", error.to_string()))?;
-        let credential = Credentials::new(&key).of_token(b"token");
-        Ok(Self { credential, executions: Rc::default(), settings, key, node_keys, roster })
+        let credential = Credentials::new(key.derive("token"), Digest::default()).owner();
+        let first = Issue { settings, key, node_keys };
+        Ok(Self {
+            credential,
+            executions: Rc::default(),
+            first,
+            first_roster: roster,
+            next: None,
+            next_roster: None,
+        })
     }
 
+    /// A machine stays off in a term that does not name it.
     pub fn boot(&self, host: &mut Host, is_correct: bool, rng: &mut Rng) -> Result<(), Violation> {
         let (me, incarnation, disk) = (host.node, Incarnation(rng.random()), host.disk().image());
+        let (Issue { settings, key, node_keys }, roster) = match (&self.next, &self.next_roster) {
+            (Some((next, _)), Some(roster)) if disk.is_in_next_term => (next, roster),
+            _ => (&self.first, &self.first_roster),
+        };
+        let Some(node_key) = node_keys.get(me.index()).cloned() else { return Ok(()) };
         let seat = Seat {
             me,
             incarnation,
-            members: self.roster.genesis().members().clone(),
-            settings: self.settings,
+            members: roster.genesis().members().clone(),
+            settings: *settings,
         };
         let recovered =
             disk.recover().map_err(|error| Violation::new("storage", error.to_string()))?;
         let origin =
-            Origin { seat, roster: self.roster.clone(), audit: troika_hybster::audit, recovered };
+            Origin { seat, roster: roster.clone(), audit: troika_hybster::audit, recovered };
         let witness = is_correct.then(|| self.executions.clone());
         let site = WitnessedSite { site: Site::new(self.credential), incarnation, witness };
-        let node = Node::new(origin, &self.key, self.node_keys[me.index()].clone(), site, disk);
+        let node = Node::new(origin, key, node_key, site, disk);
         *host = Host {
             boots: host.boots + 1,
             running: Some(node),

@@ -13,6 +13,7 @@ mod node;
 mod pages;
 mod run;
 mod storm;
+mod terms;
 pub mod traitor;
 mod witness;
 mod world;
@@ -20,6 +21,7 @@ mod world;
 pub use network::Weather;
 pub use node::Port;
 pub use run::{Coverage, Failure, run_seed};
+pub use terms::Change;
 pub use world::World;
 
 pub type Rng = rand_chacha::ChaCha8Rng;

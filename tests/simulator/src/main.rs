@@ -43,17 +43,18 @@ fn main() -> ExitCode {
 
     let answered: usize = runs.iter().map(|run| run.answered).sum();
     let reached = |count: fn(&Coverage) -> u64| runs.iter().filter(|run| count(run) > 0).count();
-    let coverage @ [fast_reads, views, epochs, cold_starts, transfers] = [
+    let coverage @ [fast_reads, views, epochs, cold_starts, terms, transfers] = [
         reached(|run| run.fast_reads as u64),
         reached(|run| run.views),
         reached(|run| run.epoch_changes as u64),
         reached(|run| run.cold_starts as u64),
+        reached(|run| run.term_changes),
         reached(|run| run.state_transfers),
     ];
     println!(
         "{} seeds passed, with {answered} requests answered. {fast_reads} reached a fast read, \
-         {views} a view change, {epochs} an epoch change, {cold_starts} a cold start and {transfers} \
-         a state transfer",
+         {views} a view change, {epochs} an epoch change, {cold_starts} a cold start, {terms} a new \
+         term and {transfers} a state transfer",
         runs.len()
     );
     if runs.len() as u64 != count {

@@ -204,6 +204,7 @@ impl Node {
                 ToReplica::Signed(start, signature) => {
                     Local::Executor(execution::Input::Signed(start, signature))
                 }
+                ToReplica::Waive(waiver) => Local::Executor(execution::Input::Waive(waiver)),
                 ToReplica::FindReplies(wanted) => {
                     Local::Executor(execution::Input::FindReplies(wanted))
                 }

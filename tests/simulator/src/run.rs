@@ -15,7 +15,7 @@ use crate::checkers::Violation;
 use crate::storm::Storm;
 use crate::traitor::Tactics;
 use crate::world::HostId;
-use crate::{Rng, World};
+use crate::{Change, Rng, World};
 
 const STEP: Duration = Duration::from_millis(20);
 /// Room for f+1 leaders to fail in a row at the longest timeout, twice over.
@@ -28,9 +28,10 @@ pub struct Coverage {
     pub fast_reads: usize,
     pub views: u64,
     pub epoch_changes: usize,
-    /// Besides the first start.
+    /// Besides the first start of each term.
     pub cold_starts: usize,
     pub state_transfers: u64,
+    pub term_changes: u64,
     pub trace: Digest,
 }
 
@@ -68,6 +69,8 @@ struct Run {
     eagerness: f64,
     /// The host of each request under way, and which of its starts that went to.
     busy: BTreeMap<Ticket, (HostId, u64)>,
+    /// With the time from which it is ordered.
+    change: Option<(Change, Duration)>,
 }
 
 impl Run {
@@ -94,7 +97,8 @@ impl Run {
         let mut traitors = correct.split_off(usize::from(size - faults));
         let upsets = *[0.0, 0.0, 0.01, 0.03].choose(&mut rng).unwrap_or(&0.0);
         let honest_share = if upsets > 0.0 { 0.7 } else { 0.1 };
-        let hostile_hosts = traitors.extract_if(.., |_| rng.random_bool(honest_share)).collect();
+        let hostile_hosts: Vec<_> =
+            traitors.extract_if(.., |_| rng.random_bool(honest_share)).collect();
 
         let mut world = World::new(seed, size, settings, &traitors)?;
         world.clocks_run = true;
@@ -107,9 +111,29 @@ impl Run {
             true => (rng.random_range(1..=20), rng.random_range(1..=2), 0.5, 0.9),
             false => (rng.random_range(1..=4), rng.random_range(2..=6), 0.2, 2.0),
         };
-        let storm = Storm::new(correct, hostile_hosts, upsets);
-        let (size, eagerness, busy) = (size.into(), eagerness / f64::from(size), BTreeMap::new());
-        Ok(Self { world, storm, size, pages, clients_per_host, write_share, eagerness, busy })
+        let change = rng.random_bool(0.2).then(|| {
+            let change = Change::random(&mut rng, size, &[&traitors[..], &hostile_hosts].concat());
+            tracing::info!(?change);
+            world.prepare_term(change);
+            correct.extend((size..change.size).map(NodeId));
+            (change, world.now() + Duration::from_millis(rng.random_range(0..4000)))
+        });
+        let mut storm = Storm::new(correct, hostile_hosts, upsets);
+        // A term's first start does.
+        storm.needs_everyone = change.is_some();
+        let (size, eagerness, busy) =
+            (world.hosts.len(), eagerness / f64::from(size), BTreeMap::new());
+        Ok(Self {
+            world,
+            storm,
+            size,
+            pages,
+            clients_per_host,
+            write_share,
+            eagerness,
+            busy,
+            change,
+        })
     }
 
     fn finish(mut self) -> Result<Coverage, Violation> {
@@ -135,7 +159,8 @@ impl Run {
             fast_reads: witness.fast_reads,
             views: witness.views,
             epoch_changes: witness.epochs.len() - cold,
-            cold_starts: cold - 1,
+            cold_starts: cold.saturating_sub(1 + usize::from(self.change.is_some())),
+            term_changes: self.change.is_some().into(),
             state_transfers: witness.state_transfers,
             trace: self.world.trace(),
         })
@@ -163,6 +188,8 @@ impl Run {
             (self.world.clients.history().len() as Ticket, self.world.now() + CALM_MAX);
         let executed =
             |world: &World, node: NodeId| world.status(node).map_or(0, |one| one.executed);
+        let size = self.change.map_or(u8::MAX, |(change, _)| change.size);
+        self.storm.correct.retain(|node| node.0 < size);
         let head =
             self.storm.correct.iter().map(|node| executed(&self.world, *node)).max().unwrap_or(0);
 
@@ -171,6 +198,7 @@ impl Run {
         loop {
             let stuck = self.storm.correct.iter().find(|node| {
                 executed(&self.world, **node) < head
+                    || self.world.is_in_next_term(**node) != self.change.is_some()
                     || self.world.health(**node).phase != Phase::Voting
                     || self.world.clients.writes_done(**node, first) < WRITES_IN_CALM
             });
@@ -221,6 +249,15 @@ impl Run {
                 );
                 let ticket = self.world.request(host, page, write);
                 self.busy.insert(ticket, (host, self.world.hosts[host].boots));
+            }
+        }
+        if self.change.is_some_and(|(_, from)| from <= self.world.now())
+            && self.world.rng.random_bool(0.03)
+        {
+            let node = NodeId(self.world.rng.random_range(0..self.size) as u8);
+            if !self.world.is_in_next_term(node) && self.world.hosts[node.index()].running.is_some()
+            {
+                self.world.order_term(node);
             }
         }
         self.world.run_for(STEP)

@@ -8,6 +8,7 @@ use troika_execution::{LogJob, Restart};
 use troika_hybster::messages::Message;
 use troika_troxy::{self as troxy, Status, Ticket};
 use troika_wire::cache::{CacheSettings, Via};
+use troika_wire::epoch::Waiver;
 use troika_wire::health::{Health, Phase};
 use troika_wire::ordering::{LaneInput, ToOrdering};
 use troika_wire::stage::{Recipient, Time};
@@ -21,6 +22,7 @@ use crate::forger::Forger;
 use crate::hosts::{Host, Provision};
 use crate::network::{Network, Weather};
 use crate::node::{Local, Node, Packet, Port, Reaction, Stimulus};
+use crate::terms::ORDER_TICKET;
 use crate::traitor::Traitor;
 use crate::witness::Witness;
 
@@ -32,12 +34,21 @@ type Planned = Box<(HostId, u64, Event)>;
 pub type HostId = usize;
 
 const CLOCK_INTERVAL: Duration = Duration::from_secs(1);
+const NEWS_DELAY: Duration = Duration::from_millis(300);
 
 enum Event {
-    Packet { from: NodeId, port: Port, bytes: Vec<u8> },
+    Packet {
+        from: NodeId,
+        port: Port,
+        bytes: Vec<u8>,
+    },
     Local(Local),
     EndTurn(Port),
-    ReadClock { is_first: bool },
+    ReadClock {
+        is_first: bool,
+    },
+    /// From a node in the next term, which has no link to this one.
+    News,
 }
 
 pub struct World {
@@ -54,7 +65,7 @@ pub struct World {
     /// Whether clocks are read after a node's start too, which a script that counts order numbers
     /// could not bear.
     pub clocks_run: bool,
-    provision: Provision,
+    pub(crate) provision: Provision,
     now: Time,
     events: BTreeMap<(Time, u64), Planned>,
     scheduled: u64,
@@ -166,6 +177,22 @@ impl World {
         self.boot(node.index())
     }
 
+    pub fn start_clone(&mut self, node: NodeId) -> Checked {
+        self.hosts.push(Host::new(node, self.hosts[node.index()].disk().image()));
+        self.boot(self.hosts.len() - 1)
+    }
+
+    /// Stops it and its clones, and empties their disks.
+    pub fn wipe(&mut self, node: NodeId) {
+        for host in self.hosts.iter_mut().filter(|host| host.node == node) {
+            *host = Host { boots: host.boots, ..Host::new(node, Disk::default()) };
+        }
+    }
+
+    pub fn waive(&mut self, node: NodeId, waiver: Waiver) {
+        self.post(node.index(), Port::Client, Local::Troxy(troxy::Input::Waive(waiver)));
+    }
+
     pub fn traitor(&mut self, node: NodeId) -> &mut Traitor {
         self.traitors.entry(node).or_default()
     }
@@ -265,6 +292,7 @@ impl World {
                 let reading = self.hosts[id].clock_offset_ms + self.now.as_millis() as u64;
                 (Port::Troxy, Stimulus::Local(Local::Troxy(troxy::Input::Clock(reading))))
             }
+            Event::News => return self.enter_next_term(id),
             Event::Local(Local::Client(output)) => return self.tell_client(id, output),
             Event::Local(Local::Restart(why)) => return self.obey_restart(id, &why),
             Event::Local(message) => (message.port(), Stimulus::Local(message)),
@@ -325,6 +353,8 @@ impl World {
     fn tell_client(&mut self, id: HostId, output: troxy::Output) -> Checked {
         let host = &mut self.hosts[id];
         match output {
+            troxy::Output::Answer(ORDER_TICKET, ..) => host.seen.requests -= 1,
+            troxy::Output::Handover(handover) => return self.hand_over(id, &handover),
             troxy::Output::Answer(ticket, answer, via) => {
                 self.witness.fast_reads += usize::from(via == Via::Cache);
                 host.seen.requests -= 1;
@@ -349,19 +379,25 @@ impl World {
             };
             let is_blocked = matches!((&self.blocked, packet), (Some(blocked), Packet::Lane(.., message)) if blocked(from, to, message));
             let is_deaf = self.network.deaf.contains(&(target, port));
-            if is_addressed && !is_blocked && !is_deaf && self.hosts[target].running.is_some() {
+            let terms = [source, target].map(|host| self.hosts[host].disk().is_in_next_term);
+            if is_addressed
+                && !is_blocked
+                && !is_deaf
+                && self.hosts[target].running.is_some()
+                && terms != [false, true]
+            {
                 for delay in self.network.transit(source, target, &mut self.rng) {
-                    self.schedule(
-                        self.now + delay,
-                        target,
-                        Event::Packet { from, port, bytes: bytes.clone() },
-                    );
+                    let (delay, event) = match terms {
+                        [true, false] => (delay + NEWS_DELAY, Event::News),
+                        _ => (delay, Event::Packet { from, port, bytes: bytes.clone() }),
+                    };
+                    self.schedule(self.now + delay, target, event);
                 }
             }
         }
     }
 
-    fn post(&mut self, id: HostId, source: Port, message: Local) {
+    pub(crate) fn post(&mut self, id: HostId, source: Port, message: Local) {
         if let (Local::Log(LogJob::Append(append)), Some(Node { disk, .. })) =
             (&message, &mut self.hosts[id].running)
         {

@@ -5,8 +5,10 @@
 use std::time::Duration;
 
 use troika_hybster::messages::Message;
-use troika_simulator::{Port, World, run_seed};
-use troika_wire::{NodeId, Settings};
+use troika_simulator::{Change, Port, World, run_seed};
+use troika_wire::epoch::Waiver;
+use troika_wire::health::Phase;
+use troika_wire::{Digest, NodeId, Settings};
 
 const LEADER: NodeId = NodeId(0);
 const NODES: [NodeId; 3] = [LEADER, NodeId(1), NodeId(2)];
@@ -227,4 +229,79 @@ fn execution_that_hears_only_one_pillar_holds_no_more_for_it_and_catches_up() {
         wait_ms(&mut world, 3000);
         assert!(world.result(write).is_some());
     }
+}
+
+#[test]
+fn a_cold_start_without_a_node_needs_an_order_for_that_very_state() {
+    let mut world = cluster(&[]);
+    let write = world.write(LEADER, 0);
+    wait_ms(&mut world, 50);
+    NODES.into_iter().for_each(|node| world.crash(node));
+    NODES[..2].iter().for_each(|node| world.restart(*node).unwrap());
+    let mut proposed = None;
+    for step in 0..3 {
+        let state_hash = [None, Some(Digest::default()), proposed][step];
+        NODES[..2]
+            .iter()
+            .for_each(|node| world.waive(*node, Waiver { absent: vec![NODES[2]], state_hash }));
+        wait_ms(&mut world, 2000);
+        proposed = world.health(LEADER).proposal.map(|proposal| proposal.state_hash);
+        assert_eq!(world.health(LEADER).phase == Phase::Voting, step == 2);
+    }
+
+    world.restart(NODES[2]).unwrap();
+    wait_ms(&mut world, 2000);
+    world.crash(LEADER);
+    let read = world.read(NODES[2], 0);
+    wait_ms(&mut world, 3000);
+    assert_eq!(world.result(read), Some(Some(write)));
+}
+
+#[test]
+fn epochs_that_only_an_absent_node_knows_cannot_undo_a_start_without_it() {
+    let (mut world, [hostile, behind, absent]) = (cluster(&[]), NODES);
+    world.crash(behind);
+    // Each of the two is admitted in turn, in place of the other.
+    world.start_clone(hostile).unwrap();
+    wait_ms(&mut world, 4000);
+    assert!(world.health(absent).epoch > 2);
+    world.crash(absent);
+    world.wipe(hostile);
+    [hostile, behind].into_iter().for_each(|node| world.restart(node).unwrap());
+    for _ in 0..2 {
+        let state_hash = world.health(behind).proposal.map(|proposal| proposal.state_hash);
+        [hostile, behind]
+            .into_iter()
+            .for_each(|node| world.waive(node, Waiver { absent: vec![absent], state_hash }));
+        wait_ms(&mut world, 2000);
+    }
+    let write = world.write(behind, 0);
+    wait_ms(&mut world, 100);
+    assert!(world.result(write).is_some());
+
+    world.restart(absent).unwrap();
+    wait_ms(&mut world, 5000);
+    let read = world.read(absent, 0);
+    wait_ms(&mut world, 3000);
+    assert_eq!(world.result(read), Some(Some(write)));
+}
+
+#[test]
+fn a_term_ends_only_once_a_quorum_of_the_next_has_the_state() {
+    let mut world = cluster(&[]);
+    world.prepare_term(Change { size: 3, replaced: Some(LEADER), pillars: 1 });
+    world.crash(NODES[2]);
+    let write = world.write(LEADER, 0);
+    wait_ms(&mut world, 50);
+    world.order_term(LEADER);
+    wait_ms(&mut world, 3000);
+    assert!(!NODES.into_iter().any(|node| world.is_in_next_term(node)));
+
+    world.restart(NODES[2]).unwrap();
+    wait_ms(&mut world, 10_000);
+    world.crash(NODES[1]);
+    let read = world.read(LEADER, 0);
+    wait_ms(&mut world, 3000);
+    assert!(world.is_in_next_term(LEADER));
+    assert_eq!(world.result(read), Some(Some(write)));
 }

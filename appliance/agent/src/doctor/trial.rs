@@ -29,8 +29,9 @@ async fn start_twice(mode: Mode, bundle: &Path) -> anyhow::Result<Evidence> {
         https: any_port,
         console: any_port,
         peer: any_port,
-        peers: Vec::new(),
-        administrator: PublicKey([0; 32]),
+        detours: Default::default(),
+        backups: None,
+        administrator: Some(PublicKey([0; 32])),
         mode,
         isolation: None,
         bundle: Some(std::path::absolute(bundle)?),
@@ -44,8 +45,12 @@ async fn start_twice(mode: Mode, bundle: &Path) -> anyhow::Result<Evidence> {
         let mut incarnation = Incarnation::default();
         let launched = incarnation.launch(&config, &folder).await;
         incarnation.end().await;
-        launched.map(|(_, evidence)| evidence)
+        launched.map(|(_, info)| info.evidence)
     };
-    start().await?;
-    start().await
+    let (first, second) = (start().await?, start().await?);
+    anyhow::ensure!(
+        first.identity.node_key == second.identity.node_key,
+        "the enclave cannot unseal what it sealed"
+    );
+    Ok(second)
 }

@@ -2,27 +2,27 @@
 
 use std::time::SystemTime;
 
-use troika_api::briefing::{Finding, Inquiry, Papers, Verdict};
+use troika_api::briefing::{Finding, Inquiry, Verdict};
 use troika_api::{
-    AttestationStatus, Collateral, Command, Evidence, Makeup, Mode, PolicyOrder, Role,
-    SignedCommand, SiteEvidence,
+    AttestationStatus, Charter, Collateral, Dated, Evidence, Makeup, Mode, PolicyOrder, PublicKey,
+    Role, SiteEvidence,
 };
 use troika_platform::is_signed_by;
 use troika_wire::{Digest, NodeId};
 
 use super::{Enrolment, Vault};
 use crate::examination::digest_of;
-use crate::{Error, Refusal, Terms, policy};
+use crate::{Error, Refusal, Terms};
 
 impl Vault {
-    pub(crate) fn answer(&mut self, inquiry: Inquiry) -> Finding {
+    pub fn answer(&mut self, inquiry: Inquiry) -> Finding {
         match inquiry {
-            Inquiry::OwnPapers => Finding::OwnPapers(Box::new(Papers {
-                evidence: self.evidence.clone(),
-                policy: self.enrolment().and_then(Enrolment::policy_order),
-            })),
-            Inquiry::Examine(peer, papers) => {
-                Finding::Examined(self.examine(peer, &papers.evidence))
+            Inquiry::OwnEvidence => Finding::OwnEvidence(Box::new(self.evidence.clone())),
+            Inquiry::Examine(peer, evidence) => Finding::Examined(self.examine(peer, &evidence)),
+            Inquiry::Address(peer) => {
+                let key =
+                    self.enrolment().and_then(|one| one.lineage.term().nodes.get(peer.index()));
+                Finding::Address(key.and_then(|key| self.address_of(key)))
             }
             Inquiry::Note(peer, verdict) => {
                 self.peers.note(peer, verdict);
@@ -39,18 +39,19 @@ impl Vault {
 
     /// `imported_key` is the public half, in DER, of the key that the asker was served with.
     pub fn site_evidence(&self, imported_key: Option<&[u8]>) -> Result<SiteEvidence, Error> {
-        let signed = imported_key.map(|key| self.node_key.sign(holding(&self.evidence, key)));
+        let signed = imported_key.map(|key| self.signing_key.sign(holding(&self.evidence, key)));
         Ok(SiteEvidence { evidence: self.evidence.clone(), imported_key: signed.transpose()? })
     }
 
     pub fn status(&self) -> Option<AttestationStatus> {
-        let Enrolment { charter, in_force, .. } = self.enrolment()?;
+        let Enrolment { lineage, government, .. } = self.enrolment()?;
+        let Dated { serial, value: policy, .. } = government.statutes.policy.clone();
         let own = self.platform.enclave().map(|enclave| (self.platform.role(), enclave));
         let replica =
             self.evidence.identity.replica.and_then(|one| Some((Role::Replica, one.enclave?)));
         Some(AttestationStatus {
-            isolation: charter.isolation,
-            in_force: in_force.clone(),
+            isolation: lineage.charter.isolation,
+            in_force: PolicyOrder { cluster: lineage.cluster(), serial, policy },
             makeup: Makeup {
                 enclaves: own.into_iter().chain(replica).collect(),
                 tcb: self.collateral.tcb.clone(),
@@ -61,41 +62,21 @@ impl Vault {
         })
     }
 
-    /// Returns the order, if it is the one in force or may replace it.
-    pub fn check_policy<'a>(&self, signed: &'a SignedCommand) -> Result<&'a PolicyOrder, Error> {
-        let Enrolment { charter, in_force, .. } = self.enrolment().ok_or(Error::NoMember)?;
-        match self.authorize(signed)? {
-            Command::SetPolicy(order) if order.cluster == in_force.cluster => {
-                if order.serial <= in_force.serial && order != in_force {
-                    return Err(Error::StalePolicy {
-                        offered: order.serial,
-                        in_force: in_force.serial,
-                    });
-                }
-                policy::validate(&order.policy, charter.mode).map(|()| order)
-            }
-            _ => Err(Error::ForeignPolicy),
-        }
-    }
-
-    /// Returns whether it is new.
-    pub(crate) fn set_policy(&mut self, signed: &SignedCommand) -> Result<bool, Error> {
-        let order = self.check_policy(signed)?;
-        let enrolment = self.lasting.enrolment.as_mut().ok_or(Error::NoMember)?;
-        enrolment.policy_signature = Some(signed.signature);
-        Ok(std::mem::replace(&mut enrolment.in_force, order.clone()) != *order)
+    /// Where to dial a node's peer port.
+    pub fn address_of(&self, node_key: &PublicKey) -> Option<String> {
+        let listed = &self.enrolment()?.government.statutes.addresses.value.get(node_key)?.peer;
+        Some(self.detours.get(listed).unwrap_or(listed).clone())
     }
 
     fn examine(&mut self, peer: NodeId, evidence: &Evidence) -> Verdict {
         let stranger = || Refusal::OtherNode.to_string().into();
-        let Enrolment { charter, in_force, .. } =
+        let Enrolment { lineage, government, .. } =
             self.lasting.enrolment.as_ref().ok_or_else(stranger)?;
-        let named = charter.members.get(peer.index()).map(|member| member.identity.node_key);
-        if named != Some(evidence.identity.node_key) {
+        if lineage.term().id_of(&evidence.identity.node_key) != Some(peer) {
             return Err(stranger());
         }
-        let terms =
-            Terms { mode: charter.mode, isolation: charter.isolation, policy: &in_force.policy };
+        let Charter { mode, isolation, .. } = lineage.charter;
+        let terms = Terms { mode, isolation, policy: &government.statutes.policy.value };
         let examine = || self.verifier.examine(evidence, terms, SystemTime::now()).map(drop);
         self.peers.accept(peer, evidence, examine)
     }

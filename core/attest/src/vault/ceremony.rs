@@ -1,75 +1,166 @@
-//! Drawing a cluster's secret and receiving it. Each step first examines every member.
+//! Drawing a term's secret and receiving it. No secret is drawn before every node has been examined.
 
 use std::time::SystemTime;
 
-use troika_api::{Charter, Identity, PolicyOrder, WrappedSecret};
-use troika_platform::cipher;
-use troika_wire::{Membership, NodeId};
+use troika_api::backup::Inheritance;
+use troika_api::{
+    Administrator, Charter, Dated, Directory, Draft, Evidence, Identity, Lineage, PublicKey,
+    Rights, Standing, Statutes,
+};
+use troika_wire::epoch::EpochCertificate;
+use troika_wire::term::Term;
+use troika_wire::{Digest, Membership, NodeId, Settings};
 
 use super::{Enrolment, Vault};
-use crate::{Error, Terms, policy};
+use crate::dowry::Dowry;
+use crate::{Error, Government, Possessions, Secrets, Terms, policy};
 
 impl Vault {
-    pub fn found(&self, charter: &Charter) -> Result<Vec<WrappedSecret>, Error> {
-        if self.find_place(charter)? != NodeId(0) {
-            return Err(Error::NotFounder);
-        }
-        let context = charter.digest();
-        let secret = self.founding_key.tag(&context).0;
-        let wrap = |identity: &Identity| {
-            let key = self.exchange_key.agree(&identity.exchange_key, context)?;
-            Ok(WrappedSecret(cipher::encrypt(&key, &[], &secret)?))
-        };
-        charter.members.iter().map(|member| wrap(&member.identity)).collect()
+    /// The same administrator may claim it again, having missed the answer.
+    pub fn claim(&mut self, administrator: PublicKey) -> Result<(), Error> {
+        let claimer = *self.lasting.claimer.get_or_insert(administrator);
+        if claimer == administrator { Ok(()) } else { Err(Error::Claimed) }
     }
 
-    /// Returns false if this very charter has been joined already.
+    /// The founder keeps nothing. It joins as the others do.
+    pub fn found(&self, draft: Draft, administrator: PublicKey) -> Result<Lineage, Error> {
+        let Draft { administrator_name: name, mode, isolation, policy, members, .. } = draft;
+        let nodes = self.examine_all(&members, Terms { mode, isolation, policy: &policy })?;
+        draft.settings.validate()?;
+        policy::validate(&policy, mode)?;
+        if !nodes.iter().any(|node| node.node_key == self.evidence.identity.node_key) {
+            return Err(Error::NotNamed);
+        }
+        let inheritance = draft.inheritance.map(|blob| blob.decode::<Inheritance>());
+        let inheritance = inheritance.transpose().or(Err(Error::Malformed("inheritance")))?;
+        // A new cluster has no older release to go back to.
+        let supported = nodes.iter().map(|node| node.release.level).min().unwrap_or_default();
+        let level = inheritance.as_ref().map_or(supported, |inherited| inherited.level);
+        if level > supported {
+            return Err(Error::Level { needed: level, supported });
+        }
+        let government = Government {
+            level,
+            statutes: Statutes {
+                administrators: vec![Administrator {
+                    name,
+                    key: administrator,
+                    role: Rights::Admin,
+                }],
+                recovery: None,
+                policy: Dated::first(policy),
+                addresses: Dated::first(draft.addresses),
+            },
+            restoring: inheritance.as_ref().map(|inherited| inherited.backup),
+            ..Government::default()
+        };
+        let secrets =
+            Secrets::draw(inheritance.map(|inherited| inherited.keys), draft.owner_token)?;
+        let first_term = Dowry { secrets, government }.wrap(&nodes, draft.settings)?;
+        Ok(Lineage { charter: Charter { mode, isolation, first_term }, handovers: Vec::new() })
+    }
+
+    /// The term of this government.
+    pub fn draw_term(
+        &self,
+        government: &Government,
+        members: &[Evidence],
+        settings: Settings,
+        owner_token: Option<Digest>,
+    ) -> Result<Term, Error> {
+        let Some(Enrolment { secrets: Some(old), lineage, .. }) = self.enrolment() else {
+            return Err(Error::NoMember);
+        };
+        let Charter { mode, isolation, .. } = lineage.charter;
+        let policy = &government.statutes.policy.value;
+        let nodes = self.examine_all(members, Terms { mode, isolation, policy })?;
+        settings.validate()?;
+        let supported = nodes.iter().map(|node| node.release.level).min().unwrap_or_default();
+        if government.level > supported {
+            return Err(Error::Level { needed: government.level, supported });
+        }
+        let secrets =
+            Secrets::draw(Some(old.data_keys.clone()), owner_token.unwrap_or(old.owner_token))?;
+        // A term is kept for ever, and a node gets the rest by a vote.
+        let government = Government { possessions: Possessions::default(), ..government.clone() };
+        Dowry { secrets, government }.wrap(&nodes, settings)
+    }
+
     pub fn join(
         &mut self,
-        charter: &Charter,
-        wrapped: &WrappedSecret,
-        certificate_chain_pem: &str,
-    ) -> Result<bool, Error> {
-        if self.enrolment().is_some_and(|enrolment| enrolment.charter == *charter) {
-            return Ok(false);
-        }
-        let (node, cluster) = (self.find_place(charter)?, charter.digest());
-        let key = self.exchange_key.agree(&charter.members[0].identity.exchange_key, cluster)?;
-        let secret = cipher::decrypt(&key, &[], &wrapped.0).and_then(|bytes| bytes.try_into().ok());
-        let secret = secret.ok_or(Error::WrongSecret)?;
-        self.with_tls_key(certificate_chain_pem)?;
-        self.lasting.enrolment = Some(Enrolment {
-            node,
-            charter: charter.clone(),
-            in_force: PolicyOrder { cluster, serial: 0, policy: charter.policy.clone() },
-            policy_signature: None,
-            secret,
-            certificate_chain_pem: certificate_chain_pem.to_owned(),
-        });
-        Ok(true)
-    }
-
-    fn find_place(&self, charter: &Charter) -> Result<NodeId, Error> {
-        if self.enrolment().is_some() {
+        lineage: Lineage,
+        addresses: Directory,
+        certificate_chain_pem: Option<String>,
+    ) -> Result<(), Error> {
+        if !matches!(self.standing(), Standing::Claimed | Standing::Candidate) {
             return Err(Error::AlreadyMember);
         }
-        if charter.administrator != self.lasting.administrator {
-            return Err(Error::OtherAdministrator);
+        lineage.verify().ok_or(Error::Malformed("lineage"))?;
+        let Charter { mode, isolation, .. } = lineage.charter;
+        let own = &self.evidence.identity;
+        if (mode, isolation) != (own.mode, own.isolation()) {
+            return Err(Error::OtherKind { mode, isolation });
         }
-        charter.settings.validate()?;
-        Membership::check_size(charter.members.len())?;
-        let terms =
-            Terms { mode: charter.mode, isolation: charter.isolation, policy: &charter.policy };
-        let identities = || charter.members.iter().map(|member| &member.identity);
-        for (id, member) in (0..).zip(&charter.members) {
+        certificate_chain_pem.iter().try_for_each(|pem| self.with_tls_key(pem).map(drop))?;
+        let mut government = Government::default();
+        government.statutes.addresses.value = addresses;
+        self.enrol(Enrolment { secrets: None, lineage, government, certificate_chain_pem })
+    }
+
+    /// Takes those that go on from its own lineage. Returns whether there were any.
+    pub fn follow_handovers(&mut self, handovers: Vec<EpochCertificate>) -> Result<bool, Error> {
+        let Some(mut enrolment) = self.enrolment().filter(|_| !handovers.is_empty()).cloned()
+        else {
+            return Ok(false);
+        };
+        let mut roster = enrolment.lineage.verify().ok_or(Error::Malformed("lineage"))?;
+        let known = enrolment.lineage.handovers.len();
+        for handover in handovers {
+            let Some(next) = roster.after(&handover) else { break };
+            roster = next;
+            enrolment.lineage.handovers.push(handover);
+        }
+        let has_more = enrolment.lineage.handovers.len() > known;
+        if has_more { self.enrol(enrolment).map(|()| true) } else { Ok(false) }
+    }
+
+    /// It stands until the first amendment, which comes before any other term.
+    pub fn first_government(&self) -> Result<Government, Error> {
+        let term = &self.enrolment().ok_or(Error::NoMember)?.lineage.charter.first_term;
+        let node = term.id_of(&self.evidence.identity.node_key).ok_or(Error::NoMember)?;
+        let key_at = |level| self.lasting.key_at(&*self.platform, level);
+        Dowry::unwrap(term, node, key_at).map(|dowry| dowry.government)
+    }
+
+    fn enrol(&mut self, mut enrolment: Enrolment) -> Result<(), Error> {
+        let term = enrolment.lineage.term();
+        let key_at = |level| self.lasting.key_at(&*self.platform, level);
+        let node = term.id_of(&self.evidence.identity.node_key);
+        let dowry = node.map(|node| Dowry::unwrap(term, node, key_at)).transpose()?;
+        enrolment.secrets = dowry.as_ref().map(|dowry| dowry.secrets.clone());
+        let possessions = enrolment.government.possessions.clone();
+        self.lasting.enrolment = Some(enrolment);
+        if let Some(Dowry { government, .. }) = dowry {
+            self.adopt(Government { possessions, ..government });
+        }
+        Ok(())
+    }
+
+    fn examine_all<'a>(
+        &self,
+        members: &'a [Evidence],
+        terms: Terms,
+    ) -> Result<Vec<&'a Identity>, Error> {
+        Membership::check_size(members.len())?;
+        let mut nodes: Vec<&Identity> = Vec::new();
+        for (id, member) in (0..).zip(members) {
             let examined = self.verifier.examine(member, terms, SystemTime::now());
             examined.map_err(|why| Error::Refused(NodeId(id), why))?;
-            if identities().filter(|other| other.node_key == member.identity.node_key).count() > 1 {
+            if nodes.iter().any(|other| other.node_key == member.identity.node_key) {
                 return Err(Error::DuplicateNode);
             }
+            nodes.push(&member.identity);
         }
-        policy::validate(&charter.policy, charter.mode)?;
-        let own = (0..).zip(identities()).find(|(_, one)| **one == self.evidence.identity);
-        own.map(|(id, _)| NodeId(id)).ok_or(Error::NotNamed)
+        Ok(nodes)
     }
 }

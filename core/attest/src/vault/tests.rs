@@ -1,190 +1,248 @@
-use troika_api::briefing::{Finding, Inquiry, Papers};
+use std::time::SystemTime;
+
+use troika_api::briefing::{Finding, Inquiry};
 use troika_api::control::HostSecrets;
-use troika_api::{Isolation, Mode, Policy, Role, WrappedSecret};
+use troika_api::{Action, Command, Directory, Draft, Isolation, Mode, Policy, Role, SignedCommand};
 use troika_platform::Native;
-use troika_wire::{Digest, Settings};
+use troika_wire::Settings;
+use troika_wire::epoch::{EpochCertificate, EpochStart};
+use troika_wire::term::Successor;
 
 use super::*;
-use crate::{Keeper, Refusal};
+use crate::Refusal;
 
-fn open(administrator: &SigningKey, sealed: Option<&Sealed>) -> Vault {
-    let secrets = HostSecrets { sealing: [1; 32], siblings: [2; 32] };
-    let (host, key) =
-        (Arc::new(Native { role: Role::Single, secrets }), administrator.public().unwrap());
-    Vault::open(host, Verifier::INTEL, key, sealed, PublicKey([0; 32]), None).unwrap()
+fn open(machine: u8, administrator: Option<&SigningKey>, sealed: Option<&Sealed>) -> Vault {
+    let secrets = HostSecrets { sealing: [machine; 32], siblings: [2; 32] };
+    let beginning = Beginning {
+        sealed,
+        administrator: administrator.map(|key| key.public().unwrap()),
+        release: Release { version: "1".into(), level: 1 },
+        link_key: PublicKey([0; 32]),
+        replica: None,
+        detours: BTreeMap::new(),
+    };
+    Vault::open(Arc::new(Native { role: Role::Single, secrets }), Verifier::INTEL, beginning)
+        .unwrap()
 }
 
 struct Ceremony {
     administrator: SigningKey,
+    /// The last is not in the draft.
     vaults: Vec<Vault>,
-    charter: Charter,
+    draft: Draft,
 }
 
 impl Ceremony {
     fn new() -> Self {
         let administrator = SigningKey::generate().unwrap();
-        let vaults: Vec<Vault> = (0..3).map(|_| open(&administrator, None)).collect();
-        let charter = Charter {
-            administrator: administrator.public().unwrap(),
+        let vaults: Vec<Vault> = (0..4).map(|_| open(1, Some(&administrator), None)).collect();
+        let draft = Draft {
+            administrator_name: "admin".into(),
             mode: Mode::Native,
             isolation: Isolation::Single,
             policy: Policy::default(),
-            members: vaults.iter().map(|vault| vault.evidence().clone()).collect(),
+            members: vaults[..3].iter().map(|vault| vault.evidence().clone()).collect(),
+            addresses: Directory::new(),
             settings: Settings::default(),
-            token_digest: Digest::default(),
+            owner_token: Digest::default(),
+            inheritance: None,
         };
-        Self { administrator, vaults, charter }
+        Self { administrator, vaults, draft }
     }
 
-    fn join(&mut self, node: usize, secret: &WrappedSecret) -> Result<bool, Error> {
-        let chain = chain_of(&self.vaults[node]);
-        self.vaults[node].join(&self.charter, secret, &chain)
+    fn found(&self) -> Lineage {
+        self.vaults[0].found(self.draft.clone(), self.administrator.public().unwrap()).unwrap()
+    }
+
+    fn formed() -> Self {
+        let mut ceremony = Self::new();
+        let lineage = ceremony.found();
+        for vault in &mut ceremony.vaults {
+            vault.join(lineage.clone(), Directory::new(), None).unwrap();
+        }
+        ceremony
     }
 
     fn restart(&mut self, node: usize) {
-        let stranger = SigningKey::generate().unwrap();
-        let sealed = self.vaults[node].seal().unwrap();
-        self.vaults[node] = open(&stranger, Some(&sealed));
+        self.vaults[node].stored = None;
+        let sealed = self.vaults[node].seal_changes().unwrap().unwrap();
+        self.vaults[node] = open(1, Some(&SigningKey::generate().unwrap()), Some(&sealed));
+    }
+
+    fn secret(&self, node: usize) -> Option<[u8; 32]> {
+        Some(self.vaults[node].member()?.secrets.cluster_key().tag("probe").0)
+    }
+
+    fn policy_order(&self, key: &SigningKey, serial: u64, version_min: u16) -> SignedCommand {
+        let cluster = self.vaults[0].member().map(|member| member.cluster);
+        let policy = Policy { version_min, ..Policy::default() };
+        let action = Action::SetPolicy { policy, without_quorum: true };
+        key.sign_command(serde_json::to_string(&Command { cluster, serial, action }).unwrap())
+            .unwrap()
     }
 }
 
-fn chain_of(vault: &Vault) -> String {
-    String::from_utf8(vault.https_certificate().unwrap().chain[0].to_pem().unwrap()).unwrap()
-}
-
 #[test]
-fn every_member_gets_the_same_secret_once() {
+fn every_member_gets_the_same_secret_once_also_after_a_restart_and_no_other_node_does() {
     let mut ceremony = Ceremony::new();
-    let wrapped = ceremony.vaults[0].found(&ceremony.charter).unwrap();
-    assert!(matches!(ceremony.join(1, &wrapped[2]), Err(Error::WrongSecret)));
-    let foreign_chain = chain_of(&ceremony.vaults[2]);
-    let refused = ceremony.vaults[1].join(&ceremony.charter, &wrapped[1], &foreign_chain);
+    let lineage = ceremony.found();
+    ceremony.restart(1);
+    let foreign = ceremony.vaults[2].https_certificate().unwrap().chain[0].to_pem().unwrap();
+    let refused =
+        ceremony.vaults[1].join(lineage.clone(), Directory::new(), String::from_utf8(foreign).ok());
     assert!(matches!(refused, Err(Error::WrongCertificate)));
+    let mut altered = lineage.clone();
+    altered.charter.first_term.nodes[1] = ceremony.vaults[3].evidence().identity.node_key;
+    assert!(matches!(
+        ceremony.vaults[3].join(altered, Directory::new(), None),
+        Err(Error::WrongSecret)
+    ));
 
-    let again = ceremony.vaults[0].found(&ceremony.charter).unwrap();
-    for (node, secret) in [&wrapped[0], &wrapped[1], &again[2]].into_iter().enumerate() {
-        assert!(ceremony.join(node, secret).unwrap());
-    }
-    let secrets = [0, 1, 2].map(|node| ceremony.vaults[node].enrolment().unwrap().secret);
-    assert_eq!(secrets, [secrets[0]; 3]);
-    assert!(!ceremony.join(1, &wrapped[1]).unwrap());
-    ceremony.charter.settings.pillars += 1;
-    assert!(matches!(ceremony.join(1, &wrapped[1]), Err(Error::AlreadyMember)));
+    (0..4).for_each(|node| {
+        ceremony.vaults[node].join(lineage.clone(), Directory::new(), None).unwrap()
+    });
+    let secret = ceremony.secret(0).unwrap();
+    assert_eq!([1, 2, 3].map(|node| ceremony.secret(node)), [Some(secret), Some(secret), None]);
+    let other = ceremony.found();
+    assert!(matches!(
+        ceremony.vaults[1].join(other, Directory::new(), None),
+        Err(Error::AlreadyMember)
+    ));
 }
 
 #[test]
-fn a_node_that_obeys_its_host_gets_no_secret() {
-    let mut ceremony = Ceremony::new();
-    ceremony.vaults[1] = open(&SigningKey::generate().unwrap(), None);
-    ceremony.charter.members[1] = ceremony.vaults[1].evidence().clone();
-    let wrapped = ceremony.vaults[0].found(&ceremony.charter).unwrap();
-    assert!(matches!(ceremony.join(1, &wrapped[1]), Err(Error::OtherAdministrator)));
-}
-
-#[test]
-fn a_restart_keeps_keys_cluster_and_administrator_but_not_the_incarnation() {
-    let mut ceremony = Ceremony::new();
-    let wrapped = ceremony.vaults[0].found(&ceremony.charter).unwrap();
-    ceremony.join(0, &wrapped[0]).unwrap();
-    (0..2).for_each(|node| ceremony.restart(node));
-
-    let vault = &ceremony.vaults[0];
-    assert_eq!(vault.enrolment().unwrap().charter, ceremony.charter);
-    let before = &ceremony.charter.members[0].identity;
-    assert_eq!(vault.node_key().public(), before.node_key.0);
-    assert_ne!(vault.evidence().identity.incarnation, before.incarnation);
-    assert!(matches!(ceremony.join(1, &wrapped[1]), Err(Error::NotNamed)));
-
-    let found = Command::Found { charter: ceremony.charter.clone() };
-    let mut signed = ceremony.administrator.sign_command(found.clone()).unwrap();
-    assert!(ceremony.vaults[0].authorize(&signed).is_ok());
-    signed.command = Command::Found { charter: Charter { mode: Mode::Sgx, ..ceremony.charter } };
-    for forged in [signed, SigningKey::generate().unwrap().sign_command(found).unwrap()] {
-        assert!(matches!(ceremony.vaults[0].authorize(&forged), Err(Error::NotAdministrator)));
-    }
-}
-
-#[test]
-fn no_secret_is_drawn_for_a_bad_charter() {
-    let Ceremony { vaults, charter, .. } = Ceremony::new();
-    let refusal = |spoil: fn(&mut Charter)| {
-        let mut charter = charter.clone();
-        spoil(&mut charter);
-        vaults[0].found(&charter).unwrap_err().to_string()
+fn a_member_obeys_the_clusters_administrators_and_not_the_host_that_claimed_it() {
+    let (mut ceremony, host) = (Ceremony::new(), SigningKey::generate().unwrap());
+    ceremony.vaults[0] = open(1, Some(&host), None);
+    ceremony.draft.members[0] = ceremony.vaults[0].evidence().clone();
+    let lineage = ceremony.found();
+    ceremony.vaults[0].join(lineage, Directory::new(), None).unwrap();
+    let authorize = |signed| ceremony.vaults[0].authorize(&signed).map(|authorized| authorized.by);
+    assert!(matches!(authorize(ceremony.policy_order(&host, 1, 1)), Err(Error::NotAdministrator)));
+    let genuine = ceremony.policy_order(&ceremony.administrator, 1, 1);
+    let altered = SignedCommand {
+        text: genuine.text.replace("\"serial\":1", "\"serial\":2"),
+        ..genuine.clone()
     };
-    assert!(refusal(|c| c.members[1].identity.exchange_key.0[0] ^= 1).contains("own key"));
-    assert!(refusal(|c| c.mode = Mode::Sgx).contains("runs in native mode"));
-    assert!(refusal(|c| c.isolation = Isolation::Split).contains("its isolation is single"));
-    assert!(refusal(|c| c.members[2] = c.members[1].clone()).contains("twice"));
-    assert!(refusal(|c| c.members.clear()).contains("3, 5 or 7"));
-    assert!(refusal(|c| c.members.swap(0, 1)).contains("first member"));
-    assert!(refusal(|c| c.settings.pillars = 0).contains("pillars must be"));
+    assert!(matches!(authorize(altered), Err(Error::Unsigned)));
+    assert_eq!(authorize(genuine).unwrap(), "admin");
+}
+
+#[test]
+fn a_node_keeps_nothing_until_it_is_claimed_and_is_claimed_once() {
+    let (mut vault, [first, second]) =
+        (open(1, None, None), [PublicKey([1; 32]), PublicKey([2; 32])]);
+    assert!(vault.seal_changes().unwrap().is_none());
+    assert!(
+        vault.claim(first).is_ok() && vault.claim(first).is_ok() && vault.claim(second).is_err()
+    );
+    let sealed = vault.seal_changes().unwrap().unwrap();
+
+    let again = open(1, None, Some(&sealed));
+    let [before, after] = [&vault, &again].map(|one| &one.evidence().identity);
+    assert_eq!((after.node_key, again.standing()), (before.node_key, Standing::Claimed));
+    assert_ne!(after.incarnation, before.incarnation);
+    let mut moved = open(9, None, Some(&sealed));
+    assert_eq!(moved.standing(), Standing::Unclaimed);
+    moved.claim(second).unwrap();
+    assert!(moved.seal_changes().unwrap().is_none());
+}
+
+#[test]
+fn no_secret_is_drawn_for_a_bad_draft() {
+    let Ceremony { vaults, draft, .. } = Ceremony::new();
+    let refusal = |spoil: fn(&mut Draft)| {
+        let mut draft = draft.clone();
+        spoil(&mut draft);
+        vaults[0].found(draft, PublicKey([1; 32])).unwrap_err().to_string()
+    };
+    assert!(refusal(|d| d.members[1].identity.lasting_key.1.0[0] ^= 1).contains("own key"));
+    assert!(refusal(|d| d.mode = Mode::Sgx).contains("runs in native mode"));
+    assert!(refusal(|d| d.isolation = Isolation::Split).contains("its isolation is single"));
+    assert!(refusal(|d| d.members[2] = d.members[1].clone()).contains("twice"));
+    assert!(refusal(|d| d.members.clear()).contains("3, 5 or 7"));
+    assert!(refusal(|d| d.settings.pillars = 0).contains("pillars must be"));
+    assert!(matches!(vaults[3].found(draft, PublicKey([1; 32])), Err(Error::NotNamed)));
 }
 
 #[test]
 fn a_claim_to_be_an_enclave_is_not_taken_on_trust() {
     let Ceremony { vaults, .. } = Ceremony::new();
     let identity = Identity { mode: Mode::Sgx, ..vaults[0].evidence().identity.clone() };
-    let signature = vaults[0].node_key.sign(digest_of(&identity)).unwrap();
+    let signature = vaults[0].signing_key.sign(digest_of(&identity)).unwrap();
     let boast = Evidence { identity, signature, quote: vec![1], collateral: None };
-    let read = Verifier::INTEL.read(&boast, std::time::SystemTime::now());
-    assert_eq!(read.unwrap_err(), Refusal::NoCollateral);
+    assert_eq!(Verifier::INTEL.read(&boast, SystemTime::now()).unwrap_err(), Refusal::NoCollateral);
 }
 
 #[test]
 fn a_peer_must_show_its_own_evidence() {
-    let mut ceremony = Ceremony::new();
-    let wrapped = ceremony.vaults[0].found(&ceremony.charter).unwrap();
-    ceremony.join(0, &wrapped[0]).unwrap();
+    let mut ceremony = Ceremony::formed();
     for (peer, is_accepted) in [(1, true), (2, false), (9, false)] {
-        let papers = Papers { evidence: ceremony.charter.members[1].clone(), policy: None };
-        let inquiry = Inquiry::Examine(NodeId(peer), Box::new(papers));
-        let finding = ceremony.vaults[0].answer(inquiry);
+        let evidence = Box::new(ceremony.draft.members[1].clone());
+        let finding = ceremony.vaults[0].answer(Inquiry::Examine(NodeId(peer), evidence));
         assert_eq!(matches!(finding, Finding::Examined(Ok(()))), is_accepted);
     }
 }
 
 #[test]
-fn a_node_learns_a_later_policy_from_a_peers_papers_and_keeps_it_against_an_earlier() {
-    let mut ceremony = Ceremony::new();
-    let wrapped = ceremony.vaults[0].found(&ceremony.charter).unwrap();
-    (0..3).for_each(|node| assert!(ceremony.join(node, &wrapped[node]).unwrap()));
-    let Ceremony { administrator, vaults, charter } = ceremony;
-    let keepers: Vec<_> = vaults.into_iter().map(|vault| Keeper::new(vault, drop)).collect();
-    for serial in [1, 2] {
-        let order = PolicyOrder { cluster: charter.digest(), serial, policy: Policy::default() };
-        let signed = administrator.sign_command(Command::SetPolicy(order)).unwrap();
-        keepers[serial as usize].set_policy(&signed).unwrap();
-    }
-    for peer in [2, 1] {
-        let Finding::OwnPapers(papers) = keepers[usize::from(peer)].answer(Inquiry::OwnPapers)
-        else {
-            panic!("no papers");
+fn a_handover_gives_a_new_secret_to_the_next_term_and_none_to_the_node_that_leaves() {
+    let mut ceremony = Ceremony::formed();
+    let (old, Member { roster, secrets, .. }) =
+        (ceremony.secret(0), ceremony.vaults[0].member().unwrap());
+    let locked = secrets.safe().lock("key", b"kept").unwrap();
+    let government =
+        Government { term: 1, revision: 1, ..ceremony.vaults[0].first_government().unwrap() };
+    let members = [0, 1, 3].map(|node| ceremony.vaults[node].evidence().clone());
+    let term =
+        ceremony.vaults[0].draw_term(&government, &members, Settings::default(), None).unwrap();
+    let start = EpochStart {
+        members: roster.genesis().members().moved_to(2, Default::default()),
+        follows: Some(1),
+        successor: Some(Box::new(Successor { term, epoch: 2 })),
+    };
+    let signatures: Vec<_> = (0..2)
+        .map(|node| {
+            (NodeId(node), ceremony.vaults[usize::from(node)].node_key().sign(&roster, &start))
+        })
+        .collect();
+    for vault in &mut ceremony.vaults {
+        let signed_by = |count| {
+            vec![EpochCertificate { start: start.clone(), signatures: signatures[..count].into() }]
         };
-        keepers[0].answer(Inquiry::Examine(NodeId(peer), papers));
-        assert_eq!(keepers[0].vault().status().unwrap().in_force.serial, 2);
+        assert_eq!(
+            [1, 2, 2].map(|count| vault.follow_handovers(signed_by(count)).unwrap()),
+            [false, true, false]
+        );
     }
+    let new = ceremony.secret(0);
+    assert!(new.is_some() && new != old);
+    assert_eq!([1, 2, 3].map(|node| ceremony.secret(node)), [new, None, new]);
+    assert_eq!(ceremony.vaults[2].standing(), Standing::Removed);
+    let safe = ceremony.vaults[3].member().unwrap().secrets.safe();
+    assert_eq!(safe.unlock("key", &locked).unwrap(), b"kept");
+    assert!(secrets.safe().unlock("key", &safe.lock("key", b"later").unwrap()).is_err());
 }
 
 #[test]
-fn a_policy_needs_the_administrator_this_cluster_and_a_higher_serial_and_outlives_a_restart() {
-    let mut ceremony = Ceremony::new();
-    let wrapped = ceremony.vaults[0].found(&ceremony.charter).unwrap();
-    ceremony.join(0, &wrapped[0]).unwrap();
-    let (key, cluster) = (ceremony.administrator.clone(), ceremony.charter.digest());
-    let order = |key: &SigningKey, cluster, serial, version_min| {
-        let policy = Policy { version_min, ..Policy::default() };
-        key.sign_command(Command::SetPolicy(PolicyOrder { cluster, serial, policy })).unwrap()
-    };
-    assert!(ceremony.vaults[0].set_policy(&order(&key, cluster, 2, 7)).unwrap());
-    ceremony.restart(0);
+fn an_order_needs_a_higher_serial_outlives_a_restart_and_falls_with_its_signer() {
+    let mut ceremony = Ceremony::formed();
+    let orders = [(2, 7), (2, 1), (1, 1)]
+        .map(|(serial, version)| ceremony.policy_order(&ceremony.administrator, serial, version));
+    let mut elsewhere = Ceremony::formed();
+    elsewhere.vaults[0].adopt(ceremony.vaults[0].first_government().unwrap());
+    assert!(matches!(elsewhere.vaults[0].take_order(&orders[0]), Err(Error::OtherCluster)));
 
-    let mut set = |signed| ceremony.vaults[0].set_policy(&signed);
-    assert!(!set(order(&key, cluster, 2, 7)).unwrap());
-    assert!(matches!(set(order(&key, cluster, 2, 1)), Err(Error::StalePolicy { .. })));
-    assert!(matches!(set(order(&key, cluster, 1, 1)), Err(Error::StalePolicy { .. })));
-    assert!(matches!(set(order(&key, Digest::default(), 3, 1)), Err(Error::ForeignPolicy)));
-    let stranger = SigningKey::generate().unwrap();
-    assert!(matches!(set(order(&stranger, cluster, 3, 1)), Err(Error::NotAdministrator)));
-    assert_eq!(ceremony.vaults[0].status().unwrap().in_force.policy.version_min, 7);
+    ceremony.vaults[0].take_order(&orders[0]).unwrap();
+    ceremony.restart(0);
+    let vault = &mut ceremony.vaults[0];
+    assert!(vault.take_order(&orders[0]).is_ok());
+    assert!(
+        orders[1..].iter().all(|order| matches!(vault.take_order(order), Err(Error::Stale { .. })))
+    );
+    let mut voted = Government { revision: 1, ..vault.first_government().unwrap() };
+    vault.adopt(voted.clone());
+    assert_eq!(vault.status().unwrap().in_force.policy.version_min, 7);
+    voted.statutes.administrators[0].key = PublicKey([1; 32]);
+    vault.adopt(voted);
+    assert_eq!(vault.status().unwrap().in_force.policy.version_min, 0);
 }

@@ -7,12 +7,15 @@ use troika_wire::epoch::EpochCertificate;
 use troika_wire::health::{Health, Phase, Trouble};
 use troika_wire::ordering::ToOrdering;
 use troika_wire::stage::Time;
+use troika_wire::term::Successor;
 
 use super::Executor;
 use crate::Service;
 use crate::messages::{Out, Output, Restart};
 use crate::records::Landmark;
 use crate::roll_call::{Hello, Report};
+
+const HANDOVER_TICKS: u32 = 8;
 
 impl<S: Service> Executor<S> {
     pub(super) fn hear(&mut self, now: Time, from: NodeId, mut hello: Hello, out: &mut Out) {
@@ -37,6 +40,9 @@ impl<S: Service> Executor<S> {
         }
         self.known = certificate.clone();
         self.signed.take_if(|(start, _)| start.members.epoch() <= certificate.epoch());
+        if certificate.start.successor.is_some() {
+            return out.output(Output::Troxy(FromReplica::Enter(Box::new(certificate))));
+        }
         let is_named = certificate.members().includes(self.seat.me, self.seat.incarnation);
         // A cold start that this node has signed may yet gather all signatures. It would not hold
         // what was written in an epoch below it.
@@ -62,20 +68,21 @@ impl<S: Service> Executor<S> {
 
     pub(super) fn mind_membership(&mut self, ticked: bool, out: &mut Out) {
         let is_member = self.seat.is_member();
-        if ticked && is_member && self.quorum_has_restarted() {
+        self.ticks_past_the_term += u32::from(ticked && self.successor().is_some());
+        if ticked && is_member && (self.quorum_has_restarted() || self.handover_is_stuck()) {
             return self.restart(Restart::ColdStart, out);
         }
         if !is_member {
             self.pursue_cold_start(ticked, out);
             self.apply(ticked, out);
         }
-        let is_settled = self.durability.position() == self.machine.position();
+        let offer = (!is_member).then(|| self.offer()).flatten();
         let report = Report {
             known_epoch: self.known.epoch(),
             is_member,
             floor: self.durability.floor(),
-            position: self.durability.position(),
-            state: (!is_member && is_settled).then(|| self.machine.snapshot().digest()),
+            position: self.durability.position().max(self.genesis_position()),
+            state: offer.map(|(_, base)| base.state),
             signed: self.signed.clone(),
             trouble: self.trouble.or(self.durability.is_stalled().then_some(Trouble::DiskStalled)),
         };
@@ -92,7 +99,8 @@ impl<S: Service> Executor<S> {
                 phase == Phase::Voting && ticked && self.roll_call.unheard().is_empty()
             });
             let (unheard, alarms) = (self.roll_call.unheard(), self.roll_call.alarms());
-            let health = Health { epoch: self.known.epoch(), phase, unheard, alarms };
+            let proposal = self.cold_start.proposal;
+            let health = Health { epoch: self.known.epoch(), phase, unheard, alarms, proposal };
             if self.health.replace(health.clone()).as_ref() != Some(&health) {
                 out.output(Output::Troxy(FromReplica::Health(health)));
             }
@@ -106,6 +114,21 @@ impl<S: Service> Executor<S> {
                 && report.known_epoch <= self.seat.members.epoch()
         });
         strangers.count() >= self.seat.quorum()
+    }
+
+    pub(super) fn successor(&self) -> Option<&Successor> {
+        let is_in_this_term = self.machine.position() > self.genesis_position();
+        self.machine.ending().filter(|_| is_in_this_term)?.successor.as_deref()
+    }
+
+    /// Nobody is admitted after a term's end, so a node that restarted can sign only a cold start.
+    fn handover_is_stuck(&self) -> bool {
+        let Some(successor) = self.successor() else { return false };
+        self.ticks_past_the_term > HANDOVER_TICKS
+            && self.known.start.successor.is_none()
+            && self.roll_call.present().any(|(node, incarnation, _)| {
+                self.roster.stays(node, successor) && !self.seat.members.includes(node, incarnation)
+            })
     }
 
     fn apply(&mut self, ticked: bool, out: &mut Out) {

@@ -63,6 +63,8 @@ pub struct Executor<S> {
     reported: Position,
     health: Option<Health>,
     next_tick: Time,
+    /// For how long its term has been over, with no certificate to show for it.
+    ticks_past_the_term: u32,
     has_ended: bool,
 }
 
@@ -84,6 +86,8 @@ impl<S: Service> Executor<S> {
     fn check_store(&mut self, out: &mut Out) {
         if let Some(failure) = self.resting.1.store().failure() {
             self.restart(Restart::Store(failure.clone()), out);
+        } else if let Some((cluster, own)) = self.machine.outdated() {
+            self.restart(Restart::Outdated { cluster, own }, out);
         }
     }
 
@@ -138,6 +142,7 @@ impl<S: Service> Stage for Executor<S> {
                     .filter(|(start, _)| start.members.epoch() > self.known.epoch());
                 self.gather_signatures(now, out);
             }
+            Input::Waive(waiver) => self.waive(waiver, out),
             Input::FindReplies(wanted) => {
                 if let Some(replies) = self.recent_replies.get(&wanted.digest) {
                     out.output(Output::Troxy(FromReplica::Replies(wanted, replies.clone())));

@@ -142,6 +142,7 @@ impl<S: Service> Executor<S> {
             && self.machine.ending().is_none()
             && !self.durability.is_congested()
             && !self.has_ended
+            && self.machine.outdated().is_none()
             && let Some(next) = self.committed.first_entry()
             && *next.key() == self.machine.position().order + 1
             && next.get().genuine.is_some()

@@ -4,13 +4,15 @@ use std::collections::BTreeMap;
 
 use troika_wire::Order;
 use troika_wire::codec::decode;
-use troika_wire::epoch::Position;
+use troika_wire::epoch::{Position, Roster};
+use troika_wire::ordering::Checkpoint;
 use troika_wire::stage::Time;
 
 use super::cold_start::ColdStart;
 use super::{Executor, Origin};
 use crate::durability::Durability;
 use crate::machine::Machine;
+use crate::messages::Out;
 use crate::recent_replies::RecentReplies;
 use crate::records::{Landmark, Record};
 use crate::roll_call::RollCall;
@@ -21,7 +23,7 @@ impl<S: Service> Executor<S> {
     pub fn new(Origin { seat, roster, audit, recovered }: Origin, service: S) -> Self {
         let Recovered { state, label, log, trouble } = recovered;
         let saved = label.and_then(|label| decode(&label).ok());
-        let saved = saved.unwrap_or_else(|| Landmark::base_of(roster.genesis().clone()));
+        let saved = saved.unwrap_or_else(|| empty_state(&roster));
         let saved_position = saved.position();
         let mut machine = Machine::new(service, &saved, state.clone());
         let (mut resting, mut journal) = ((saved, state), Vec::new());
@@ -34,6 +36,7 @@ impl<S: Service> Executor<S> {
                 Record::Batch(executed) => {
                     if executed.position == (Position { epoch, order: order + 1 })
                         && machine.ending().is_none()
+                        && machine.outdated().is_none()
                     {
                         machine.execute(&executed.batch, &executed.genuine);
                         journal.push(executed);
@@ -54,11 +57,13 @@ impl<S: Service> Executor<S> {
         snapshots.add(position.order, machine.snapshot());
         snapshots.add(resting.0.checkpoint().order, resting.1.clone());
         tracing::info!(position.epoch, position.order, replayed = journal.len(), "recovered");
-        Self {
+        let genesis = Landmark::base_of(roster.genesis().clone());
+        let is_of_an_earlier_term = position < genesis.position();
+        let mut executor = Self {
             goal: resting.0.clone(),
-            known: resting.0.certificate.clone(),
+            known: if is_of_an_earlier_term { &genesis } else { &resting.0 }.certificate.clone(),
             durability: Durability::new(
-                log.floor.max(position.epoch).max(opened),
+                log.floor.max(position.epoch).max(opened).max(genesis.position().epoch),
                 saved_position,
                 position,
             ),
@@ -72,6 +77,7 @@ impl<S: Service> Executor<S> {
             reported: position,
             health: None,
             next_tick: Time::ZERO,
+            ticks_past_the_term: 0,
             has_ended: false,
             seat,
             roster,
@@ -79,8 +85,19 @@ impl<S: Service> Executor<S> {
             resting,
             snapshots,
             trouble,
+        };
+        if is_of_an_earlier_term {
+            executor.aim_at(Time::ZERO, genesis, &mut Out::default());
         }
+        executor
     }
+}
+
+/// Where the first term began.
+fn empty_state(roster: &Roster) -> Landmark {
+    let mut certificate = roster.genesis().clone();
+    certificate.start.members = certificate.members().moved_to(0, Checkpoint::default());
+    Landmark::base_of(certificate)
 }
 
 /// Drops batches that a later epoch has left behind. Replaying one would miss that epoch's base.
@@ -103,7 +120,6 @@ fn without_dead_ends(mut records: Vec<Record>) -> impl Iterator<Item = Record> {
 mod tests {
     use troika_wire::bundle::Batch;
     use troika_wire::epoch::{EpochCertificate, EpochStart};
-    use troika_wire::ordering::Checkpoint;
     use troika_wire::{Incarnation, Membership, NodeId};
 
     use super::*;
@@ -117,7 +133,7 @@ mod tests {
         };
         let base = Checkpoint { order: 8, ..Checkpoint::default() };
         let members = Membership::new(2, vec![Incarnation([1; 16]); 3], base, NodeId(0)).unwrap();
-        let start = EpochStart { members, follows: None };
+        let start = EpochStart { members, follows: None, successor: None };
         let epoch = Record::Epoch(Box::new(EpochCertificate { start, signatures: vec![] }));
         let live = without_dead_ends(vec![batch(1, 8), batch(1, 9), epoch, batch(2, 9)]);
         let positions = live.map(|record| (record.position().epoch, record.position().order));

@@ -15,15 +15,17 @@ use troika_wire::bundle::{Batch, Bundle, BundleHeader, BundleId, Contents};
 use troika_wire::codec::{decode, encode, encode_into};
 use troika_wire::envelope::{Outcome, Request};
 use troika_wire::epoch::{EpochStart, Position};
+use troika_wire::governance::Level;
 use troika_wire::limits::{BUNDLE_REPLY_BYTES, BUNDLE_WINDOW};
 use troika_wire::ordering::Checkpoint;
 use troika_wire::receipt::{Receipt, Written};
+use troika_wire::term::{Successor, Term};
 use troika_wire::{Digest, Epoch, Membership, Order};
 
 use self::nodes::Nodes;
 use self::once::OnceReplies;
 use crate::records::Landmark;
-use crate::{Service, Transaction};
+use crate::{Regime, Service, Transaction};
 
 /// The encoded [`Memory`], as of the last snapshot.
 const MEMORY: Table = Table(1);
@@ -37,7 +39,7 @@ pub struct Machine<S> {
     state: State,
     executed: Order,
     memory: Memory,
-    /// Set by an admission. Nothing after it is executed in this epoch.
+    /// Set by an admission, or by the end of the term. Nothing after it is executed in this epoch.
     ending: Option<EpochStart>,
 }
 
@@ -47,6 +49,7 @@ struct Memory {
     running_hash: Digest,
     nodes: Nodes,
     once: OnceReplies,
+    regime: Regime,
 }
 
 pub struct Effect {
@@ -63,7 +66,11 @@ struct Changes {
     written: Vec<Bytes>,
     time_was_read: bool,
     clock_was_read: bool,
+    has_ruled: bool,
     admitted: Option<(BundleId, Epoch)>,
+    successor: Option<Term>,
+    /// As the batch began.
+    level: Level,
 }
 
 impl<S: Service> Machine<S> {
@@ -90,9 +97,16 @@ impl<S: Service> Machine<S> {
         self.ending.as_ref()
     }
 
+    /// The cluster's level and the service's, if that is too low. Then nothing may be executed.
+    pub fn outdated(&self) -> Option<(Level, Level)> {
+        Some((self.memory.regime.level, self.service.level()))
+            .filter(|(cluster, own)| cluster > own)
+    }
+
     pub fn execute(&mut self, batch: &Batch, genuine: &[bool]) -> Effect {
         self.executed += 1;
-        let (mut digests, mut replies, mut changes) = (Vec::new(), Vec::new(), Changes::default());
+        let mut changes = Changes { level: self.memory.regime.level, ..Changes::default() };
+        let (mut digests, mut replies) = (Vec::new(), Vec::new());
         for (bundle, _) in batch.bundles().iter().zip(genuine).filter(|(_, genuine)| **genuine) {
             if let Some(bytes) = self.execute_bundle(bundle, &mut changes) {
                 digests.push((bundle.id(), Digest::of_bytes(&bytes)));
@@ -102,12 +116,15 @@ impl<S: Service> Machine<S> {
         let time = self.memory.nodes.time();
         self.memory.once.expire(time, &mut self.state);
         if changes.clock_was_read && self.knows_the_time() {
-            let mut transaction = Transaction::new(&mut self.state, self.executed, time);
+            let regime = &mut self.memory.regime;
+            regime.exports.tend(time, &mut self.state);
+            let mut transaction = Transaction::new(&mut self.state, regime, self.executed, time);
+            transaction.level = changes.level;
             self.service.tend(&mut transaction);
             changes.written.append(&mut transaction.written);
         }
 
-        let Changes { mut written, time_was_read, admitted, .. } = changes;
+        let Changes { mut written, time_was_read, has_ruled, admitted, successor, .. } = changes;
         written.sort_unstable();
         written.dedup();
         let keys_written = written.len();
@@ -122,12 +139,30 @@ impl<S: Service> Machine<S> {
         };
         self.memory.running_hash = receipt.digest();
 
-        if let Some((BundleId { origin, incarnation, .. }, epoch)) = admitted {
+        if let Some(term) = successor {
+            self.end_term(term);
+        } else if let Some((BundleId { origin, incarnation, .. }, epoch)) = admitted {
             let base = Checkpoint { order: self.executed, state: self.snapshot().digest() };
             let members = self.members.admitting(origin, incarnation, epoch, base);
-            self.ending = Some(EpochStart { members, follows: Some(self.members.epoch()) });
+            self.ending =
+                Some(EpochStart { members, follows: Some(self.members.epoch()), successor: None });
         }
-        Effect { receipt, replies, keys_written, must_last: keys_written > 0 || time_was_read }
+        let must_last = keys_written > 0 || time_was_read || has_ruled;
+        Effect { receipt, replies, keys_written, must_last }
+    }
+
+    /// Node ids may mean other nodes in the next term, so all that is known by id is dropped.
+    fn end_term(&mut self, term: Term) {
+        for saved in self.memory.nodes.forget_all() {
+            self.state.delete(SAVED_REPLIES, &encode(&saved));
+        }
+        let base = Checkpoint { order: self.executed, state: self.snapshot().digest() };
+        let (follows, epoch) = (self.members.epoch(), self.members.epoch() + 1);
+        self.ending = Some(EpochStart {
+            members: self.members.moved_to(epoch, base),
+            follows: Some(follows),
+            successor: Some(Box::new(Successor { term, epoch })),
+        });
     }
 
     pub fn snapshot(&mut self) -> State {
@@ -203,10 +238,11 @@ impl<S: Service> Machine<S> {
         let (mut saved, may_run) = (replies.clone(), self.knows_the_time());
         for request in requests {
             let start = replies.len();
-            let (outcome, wrote) = match may_run && start < BUNDLE_REPLY_BYTES {
-                true => self.run(request, changes),
-                false => (Outcome::AskAgain, false),
-            };
+            let (outcome, wrote) =
+                match may_run && start < BUNDLE_REPLY_BYTES && changes.successor.is_none() {
+                    true => self.run(request, changes),
+                    false => (Outcome::AskAgain, false),
+                };
             encode_into(&outcome, &mut replies);
             match wrote {
                 true => saved.extend_from_slice(&replies[start..]),
@@ -224,10 +260,15 @@ impl<S: Service> Machine<S> {
             return (outcome, false);
         }
         let time = self.memory.nodes.time();
-        let mut transaction = Transaction::new(&mut self.state, self.executed, time);
+        let mut transaction =
+            Transaction::new(&mut self.state, &mut self.memory.regime, self.executed, time);
+        transaction.level = changes.level;
         let mut reply = self.service.execute(request, &mut transaction);
-        let Transaction { read, mut written, time_was_read, .. } = transaction;
-        let wrote = !written.is_empty();
+        let Transaction { read, mut written, time_was_read, has_ruled, successor, .. } =
+            transaction;
+        let wrote = !written.is_empty() || has_ruled;
+        changes.has_ruled |= has_ruled;
+        changes.successor = changes.successor.take().or(successor);
         reply.depends_on = if wrote || time_was_read { Vec::new() } else { read };
         if let Some(once) = request.once.as_ref().filter(|_| wrote) {
             self.memory.once.remember(once, &reply, time, &mut self.state);

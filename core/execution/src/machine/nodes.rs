@@ -122,6 +122,13 @@ impl Nodes {
         Some(epoch)
     }
 
+    /// Returns the sequence numbers that may have a saved reply.
+    pub fn forget_all(&mut self) -> impl Iterator<Item = (NodeId, u64)> + use<> {
+        std::mem::take(&mut self.by_id).into_iter().flat_map(|(id, node)| {
+            (node.floor..node.ceiling).take(BUNDLE_WINDOW as usize).map(move |saved| (id, saved))
+        })
+    }
+
     fn advance_time(&mut self, members: &Membership) {
         let mut clocks: Vec<UnixMs> = self.by_id.values().map(|node| node.clock).collect();
         clocks.sort_unstable_by(|a, b| b.cmp(a));

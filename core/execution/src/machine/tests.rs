@@ -55,7 +55,7 @@ fn landmark(order: Order) -> Landmark {
     )
     .unwrap();
     Landmark::base_of(EpochCertificate {
-        start: EpochStart { members, follows: Some(0) },
+        start: EpochStart { members, follows: Some(0), successor: None },
         signatures: Vec::new(),
     })
 }
@@ -224,7 +224,7 @@ fn after_a_cold_start_nothing_runs_until_a_quorum_has_told_the_time() {
     (0..3).for_each(|node| _ = read_clock(&mut machine, node, 1000));
     let base = Checkpoint { order: machine.executed, state: machine.snapshot().digest() };
     let members = Membership::new(2, vec![RESTARTED; 3], base, NodeId(0)).unwrap();
-    machine.enter(&EpochStart { members, follows: None }).unwrap();
+    machine.enter(&EpochStart { members, follows: None, successor: None }).unwrap();
 
     let write = |sequence| {
         bundled(0, RESTARTED, sequence, 0, Contents::Requests(vec![Request::new(None, "a")]))

@@ -1,8 +1,12 @@
 //! Host names with a site and a certificate of their own.
 
+use std::time::SystemTime;
+
 use bytes::Bytes;
 use hyper::StatusCode;
+use troika_api::NODE_SERVER_NAME;
 use troika_api::site::{HostOrder, HostSummary};
+use troika_attest::{certificate, identity_from_pem};
 use troika_https::HostCertificates;
 use troika_wire::site::{Administration, Answer};
 
@@ -17,7 +21,7 @@ pub async fn add(visit: &Visit<'_>, name: &str, order: HostOrder) -> Result<Resp
         (1..=63).contains(&label.len())
             && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
     };
-    if name.len() > 253 || !name.split('.').all(is_label) {
+    if name.len() > 253 || name == NODE_SERVER_NAME || !name.split('.').all(is_label) {
         return Err(Problem::bad_request(
             "A host is a DNS name in ASCII, with no port or wildcard. Give an international one in its xn-- form.",
         ));
@@ -39,8 +43,12 @@ pub async fn remove(visit: &Visit<'_>, name: &str) -> Result<Response, Problem> 
 }
 
 fn seal(visit: &Visit, name: &str, pem: &str) -> Result<Bytes, Problem> {
-    let sealed = visit.node.follower.keys.seal(name, pem.as_bytes()).map_err(Into::into);
-    let usable = sealed
-        .and_then(|(identity, sealed)| HostCertificates::check(&identity).map(|()| sealed.into()));
-    usable.map_err(|error| Problem::bad_request(format!("The certificate is refused: {error}.")))
+    let usable = || {
+        let identity = identity_from_pem(pem.as_bytes())?;
+        certificate::check_name(&identity.chain[0], name)?;
+        certificate::check_dates(&identity.chain[0], SystemTime::now())?;
+        let sealed = visit.node.follower.safe.lock_identity(name, &identity)?;
+        HostCertificates::check(&identity).map(|()| sealed.into())
+    };
+    usable().map_err(|error| Problem::bad_request(format!("The certificate is refused: {error}.")))
 }

@@ -29,7 +29,7 @@ pub async fn route(visit: &Visit<'_>, body: &mut Incoming) -> Result<Response, P
         ["tokens"] => "GET, HEAD, POST",
         ["tokens", _] => "DELETE",
         ["hosts", _] => "PUT, DELETE",
-        ["policy"] | ["site", "rules"] => "PUT",
+        ["site", "rules"] => "PUT",
         ["site", "drafts" | "keep" | "publish" | "rollback"] => "POST",
         _ => return Err(Refusal::NotFound.into()),
     };
@@ -42,7 +42,6 @@ pub async fn route(visit: &Visit<'_>, body: &mut Incoming) -> Result<Response, P
         (_, ["ready"]) => ready(visit).await,
         (_, ["status"]) => response::json(StatusCode::OK, &status::of(node)?),
         (_, ["evidence"]) => attestation::evidence(visit),
-        (_, ["policy"]) => attestation::set_policy(visit, json(visit, body).await?).await,
         (_, ["cache"]) => {
             response::json(StatusCode::OK, &node.tally.borrow().report(node.node, node.cache.get()))
         }
@@ -75,6 +74,9 @@ async fn authorize(visit: &Visit<'_>, names: &[&str]) -> Result<(), Problem> {
         return Ok(());
     }
     visit.require_token()?;
+    if names != ["status"] {
+        visit.node.check_whole()?;
+    }
     // A browser sends a password that it was once given by itself, for any page's script or form.
     if names != ["status"] && !token::is_bearer(&visit.head.headers) {
         return Err(Problem::new(
@@ -95,6 +97,7 @@ async fn ready(visit: &Visit<'_>) -> Result<Response, Problem> {
     let (client, follower) = (&visit.node.client, &visit.node.follower);
     let no_quorum =
         |_| Problem::unavailable("This node cannot get an answer from a quorum of replicas.");
+    visit.node.check_whole()?;
     client.order(None, &Operation::Ping).await.map_err(no_quorum)?;
     if follower.settings.get().is_none() {
         follower.refresh(client).await.map_err(no_quorum)?;
@@ -118,7 +121,6 @@ async fn administer(visit: &Visit<'_>, order: Administration) -> Result<Answer, 
         Administration::AddHost(..)
             | Administration::RemoveHost(_)
             | Administration::ChangeSettings(_)
-            | Administration::SetPolicy(_)
     );
     let answer = visit.order(&Operation::Administer(order), once).await?;
     if is_followed {

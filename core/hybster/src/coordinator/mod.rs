@@ -7,6 +7,7 @@ mod succession;
 mod watch;
 mod window;
 
+use troika_wire::boundary::Cause;
 use troika_wire::bundle::BundleSeal;
 use troika_wire::ordering::{LaneOutput, ToOrdering};
 use troika_wire::{NodeId, Order, Seat, View};
@@ -121,7 +122,7 @@ impl Coordinator {
 
     pub fn end_turn(&mut self) {
         if self.watch.is_lost(self.seat.leader(self.view)) {
-            self.suspect("the link to it is down");
+            self.suspect(Cause::LinkDown);
         }
         if self.established && self.leads() {
             self.propose();
@@ -142,7 +143,7 @@ impl Coordinator {
             && self.established
             && self.grievances.executed(&seal.header, tick, timeout)
         {
-            self.suspect("executed bundles go unanswered");
+            self.suspect(Cause::Unanswered);
         }
     }
 

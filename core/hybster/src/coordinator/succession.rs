@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 
-use troika_wire::boundary::OrderingStatus;
+use troika_wire::boundary::{Cause, OrderingStatus};
 use troika_wire::ordering::LaneOutput;
 use troika_wire::{NodeId, Order, Seat, View};
 
@@ -33,7 +33,9 @@ pub struct Succession {
 /// What is known about the current view only.
 #[derive(Default)]
 struct Attempt {
-    suspected: bool,
+    suspected: Option<Cause>,
+    /// What `suspected` was in the view before.
+    cause: Option<Cause>,
     /// The leader's counters have moved into the view. Its next VIEW-CHANGE would have to show
     /// those PREPAREs with the view's proof, so it stays until it has that.
     announced: bool,
@@ -182,23 +184,24 @@ impl Coordinator {
         let timeout = self.watch.timeout_ticks();
         if self.established {
             if self.watch.is_silent(self.seat.leader(self.view)) {
-                self.suspect("it is silent");
+                self.suspect(Cause::Silent);
             } else if self.backlog.longest_wait_ticks() > timeout {
-                self.suspect("a bundle has waited too long");
+                self.suspect(Cause::BundleWaited);
             }
         } else if self.has_certificate() {
             self.succession.attempt.ticks_with_certificate += 1;
             if self.succession.attempt.ticks_with_certificate > timeout {
-                self.suspect("it did not establish its view");
+                self.suspect(Cause::ViewNotEstablished);
             }
         }
-        if !self.established || self.succession.attempt.suspected {
+        if !self.established || self.succession.attempt.suspected.is_some() {
             self.forward_suspicions(out);
         }
     }
 
-    pub(super) fn suspect(&mut self, why: &str) {
-        if !std::mem::replace(&mut self.succession.attempt.suspected, true) {
+    pub(super) fn suspect(&mut self, why: Cause) {
+        if self.succession.attempt.suspected.is_none() {
+            self.succession.attempt.suspected = Some(why);
             let leader = self.seat.leader(self.view);
             tracing::warn!(view = self.view, %leader, "suspecting the leader: {why}");
             self.commands.push((0, Command::Suspect(self.view)));
@@ -221,7 +224,8 @@ impl Coordinator {
         tracing::info!(view, leader = %self.seat.leader(view), "changing view");
         self.view = view;
         self.established = false;
-        self.succession.attempt = Attempt::default();
+        let cause = self.succession.attempt.suspected;
+        self.succession.attempt = Attempt { cause, ..Attempt::default() };
         self.succession.new_view.take_if(|known| start_of(known).view < view);
         self.watch.left_view();
         self.forward_suspicions(out);
@@ -273,7 +277,8 @@ impl Coordinator {
     pub(super) fn publish_status(&self, out: &mut Out) {
         let (view, established) = (self.view, self.established);
         let (epoch, leader) = (self.seat.members.epoch(), self.seat.leader(view));
-        out.output(LaneOutput::Status(OrderingStatus { epoch, view, leader, established }));
+        let cause = self.succession.attempt.cause;
+        out.output(LaneOutput::Status(OrderingStatus { epoch, view, leader, established, cause }));
     }
 }
 

@@ -3,12 +3,12 @@
 use std::net::{Ipv4Addr, TcpListener};
 use std::sync::Arc;
 
-use anyhow::bail;
+use anyhow::{Context, anyhow};
 use troika_api::Role;
 use troika_api::briefing::Briefing;
-use troika_api::control::{Launch, Reply};
+use troika_api::control::{Launch, Reply, Sealed};
 use troika_platform::certificates::KeyAndChain;
-use troika_platform::{Open, Platform, SigningKey, random, sealing};
+use troika_platform::{Error, Open, Platform, SigningKey, random, sealing};
 use troika_runtime::ducts::{
     BRIEFING_DUCT, Callee, End, FIRST_COUNTERS_DUCT, NOTARY_DUCT, Pairing, TROXY_DUCT,
 };
@@ -22,31 +22,37 @@ use crate::stages::{self, Inbox, Start};
 struct Compartment<E> {
     launch: Launch,
     parts: Parts<E>,
-    secret: MacKey,
+    secret: [u8; 32],
+    /// A new secret is stored only once there is data for it.
+    unstored: Option<Sealed>,
     link_key: SigningKey,
     pairing: Arc<Pairing>,
 }
 
 pub fn serve<E: Execution>(launch: Launch, open: Open, parts: Parts<E>) -> anyhow::Result<()> {
     let (platform, link_key) = (open(&launch)?, SigningKey::generate()?);
-    let secret = lasting_secret(&*platform, &launch)?;
+    let (secret, unstored) = lasting_secret(&*platform, &launch)?;
     let pairing = Pairing::new(platform, link_key.public()?, Role::Trusted)?;
     let ducts = listen((Ipv4Addr::LOCALHOST, 0).into())?;
     let port = ducts.local_addr()?.port();
-    let compartment = Compartment { launch, parts, secret, link_key, pairing };
+    let compartment = Compartment { launch, parts, secret, unstored, link_key, pairing };
     let _thread = Thread::spawn("switchboard", move || compartment.run(ducts))?;
-    agent::obey(Reply::Listening { port }, |_| bail!("a replica takes no requests"))
+    agent::obey(Reply::Listening { port }, |_, asker| {
+        asker.reply(Err(anyhow!("a replica takes no requests")))
+    })
 }
 
-fn lasting_secret(platform: &dyn Platform, launch: &Launch) -> anyhow::Result<MacKey> {
-    let secret: [u8; 32] = match &launch.sealed {
-        Some(sealed) => sealing::unseal(platform, sealed)?,
-        None => random()?,
-    };
-    if launch.sealed.is_none() {
-        agent::store(sealing::seal(platform, &secret)?);
+fn lasting_secret(
+    platform: &dyn Platform,
+    launch: &Launch,
+) -> anyhow::Result<([u8; 32], Option<Sealed>)> {
+    match launch.sealed.as_ref().map(|sealed| sealing::unseal(platform, sealed)) {
+        None | Some(Err(Error::SealedElsewhere)) => {
+            let secret = random()?;
+            Ok((secret, Some(sealing::seal(platform, &secret)?)))
+        }
+        Some(unsealed) => Ok((unsealed?, None)),
     }
-    Ok(MacKey::new(&secret))
 }
 
 impl<E: Execution> Compartment<E> {
@@ -64,6 +70,10 @@ impl<E: Execution> Compartment<E> {
         let mut briefer = to_briefer.open().await?;
         briefer.send(&peers.local_addr()?.port()).await?;
         let (briefing, certificate): (Briefing, Vec<u8>) = briefer.receive().await?;
+        if let Some(sealed) = self.unstored {
+            agent::store(sealed);
+            agent::sync_folders().context("cannot store the replica's key")?;
+        }
 
         let (gate, inquiries) = Gate::new();
         let own = KeyAndChain::of_link(&self.link_key, &certificate)?;
@@ -72,9 +82,8 @@ impl<E: Execution> Compartment<E> {
         let start = Start {
             briefing: &briefing,
             dir: self.launch.dir,
-            // So a host cannot read the data by making this replica part of a cluster of its own.
-            storage_key: MacKey::new(&self.secret.tag(&(briefing.cluster, briefing.me)).0),
-            mesh: Arc::new(Mesh::new(&briefing, &self.launch.peers, &own, gate)?),
+            storage_key: briefing.storage_key(&MacKey::new(&self.secret)),
+            mesh: Arc::new(Mesh::new(&briefing, &own, gate)?),
             switchboard: &mut switchboard,
             troxy: Outlet::to(&outbox, |message| message),
             counters: to_counters.into_iter().take(pillars).map(Callee::Beyond).collect(),

@@ -53,6 +53,7 @@ impl Inbox {
             ToReplica::FindReplies(wanted) => {
                 self.executor.offer(execution::Input::FindReplies(wanted))
             }
+            ToReplica::Waive(waiver) => self.executor.post(execution::Input::Waive(waiver)),
             ToReplica::Signed(start, signature) => {
                 self.executor.post(execution::Input::Signed(start, signature))
             }
@@ -70,7 +71,7 @@ pub fn start<E: Execution>(
     &Parts { execution }: &Parts<E>,
 ) -> anyhow::Result<(Inbox, Vec<Thread>)> {
     let Start { briefing, mesh, switchboard, troxy, counters, notary, .. } = start;
-    let ((seat, roster), owner) = (briefing.seat_and_roster()?, briefing.owner);
+    let (seat, roster, owner) = (briefing.seat(), briefing.roster.clone(), briefing.owner);
     let lanes = counters.iter().map(|_| Mailbox::default()).collect();
     let inbox = Inbox { lanes, executor: Mailbox::default() };
     let wiring = Wiring { mesh, troxy, inbox: inbox.clone() };

@@ -87,6 +87,10 @@ fn worker<Job: Send + 'static>(
 }
 
 pub fn restart(disk: &Disk, why: &Restart) -> ! {
+    if let Restart::Outdated { .. } = why {
+        tracing::error!("{why}");
+        std::process::exit(1);
+    }
     tracing::warn!("restarting: {why}");
     let trouble = match why {
         Restart::Diverged => Some(Trouble::Diverged),

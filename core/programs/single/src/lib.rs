@@ -29,7 +29,7 @@ impl<E: Execution> Replica for Within<E> {
         let start = Start {
             briefing,
             dir: launch.dir.clone(),
-            storage_key: keeper.vault().storage_key(),
+            storage_key: briefing.storage_key(&keeper.vault().storage_secret()),
             mesh,
             switchboard,
             troxy,

@@ -3,14 +3,18 @@
 use std::net::TcpListener;
 use std::sync::Arc;
 
+use anyhow::{Context, anyhow};
 use troika_api::control::{Launch, Reply, Request};
-use troika_api::{Command, CommandResult, PublicKey, SignedCommand};
-use troika_attest::{Keeper, Vault};
+use troika_api::{Blob, Happening, NodeInfo, PublicKey, Release};
+use troika_attest::{Beginning, Keeper, Vault};
+use troika_office::{Counter, News, reception};
 use troika_platform::{Platform, SigningKey};
 use troika_runtime::{Switchboard, Thread, agent, listen};
 
 use crate::front::Door;
 use crate::{Parts, Replica, member};
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 pub struct Program {
     pub parts: Parts,
@@ -21,6 +25,9 @@ pub struct Program {
     https: TcpListener,
 }
 
+/// A member has an office to take its errands.
+type Running = (Vec<Thread>, Option<Counter>);
+
 /// `reach_replica` also gets this program's link key. Returns only if the launch fails.
 pub fn serve_with<R: Replica>(
     launch: Launch,
@@ -29,80 +36,87 @@ pub fn serve_with<R: Replica>(
 ) -> anyhow::Result<()> {
     let (platform, link_key) = ((parts.platform)(&launch)?, SigningKey::generate()?);
     let mut replica = reach_replica(platform.clone(), link_key.public()?)?;
-    let (verifier, sealed) = (parts.verifier.clone(), launch.sealed.as_ref());
-    let vault = Vault::open(
-        platform,
-        verifier,
-        launch.administrator,
-        sealed,
-        link_key.public()?,
-        replica.sibling(),
-    )?;
+    let beginning = Beginning {
+        sealed: launch.sealed.as_ref(),
+        administrator: launch.administrator,
+        release: Release { version: VERSION.to_owned(), level: parts.level },
+        link_key: link_key.public()?,
+        replica: replica.sibling(),
+        detours: launch.detours.clone(),
+    };
+    let vault = Vault::open(platform, parts.verifier.clone(), beginning)?;
+    if vault.is_displaced {
+        tracing::warn!(
+            "this node's keys were sealed on another machine, so it starts blank. Move it back, or have `troika cluster replace` take it in"
+        );
+    }
     let keeper = Arc::new(Keeper::new(vault, agent::store));
     let (https, peer) = (listen(launch.https)?, listen(launch.peer)?);
-    // Only a new node has something to store, so a node with a full disk can still start.
-    if launch.sealed.is_none() {
-        keeper.save()?;
-    }
+    keeper.change(|_| Ok(()))?;
+    agent::record(Happening::Started { version: VERSION.to_owned() });
 
     let program = Program { parts, launch, keeper, link_key, peer, https };
-    let mut threads = program.start_threads(&mut replica)?;
-    agent::obey(program.evidence(), |request| match request {
-        Request::Evidence => Ok(program.evidence()),
-        Request::Collateral(delivery) => {
-            Ok(Reply::Collateral { alarm: program.keeper.vault().take_collateral(delivery) })
+    let mut running = program.start_threads(&mut replica)?;
+    agent::obey(program.describe()?, |request, asker| match (request, &running.1) {
+        (Request::Describe, _) => asker.reply(program.describe()),
+        (Request::Claim(administrator), _) => {
+            let claimed = program.keeper.change(|vault| vault.claim(administrator));
+            asker.reply(claimed.map_err(Into::into).and_then(|()| program.describe()));
         }
-        Request::Command(signed) => {
-            let (result, has_joined) = program.obey(&signed)?;
-            if has_joined {
-                threads.clear();
-                threads = program.start_threads(&mut replica)?;
+        (Request::Collateral(delivery), _) => {
+            let alarm = program.keeper.vault().take_collateral(delivery);
+            asker.reply(Ok(Reply::Collateral { alarm }));
+        }
+        (request, Some(office)) => office.hand_in(request, asker),
+        (Request::Letter(letter), None) => {
+            let reply = reception::answer(&program.keeper, &letter);
+            if program.keeper.vault().member().is_some() {
+                running.0.clear();
+                running = program.start_threads(&mut replica).unwrap_or_else(|error| {
+                    tracing::error!("{error:#}");
+                    agent::restart()
+                });
             }
-            Ok(Reply::Command(result))
+            asker.reply(reply);
         }
+        (_, None) => asker.reply(Err(anyhow!("this node is no member of a cluster"))),
     })
 }
 
 impl Program {
-    fn evidence(&self) -> Reply {
-        Reply::Evidence(Box::new(self.keeper.vault().evidence().clone()))
+    fn describe(&self) -> anyhow::Result<Reply> {
+        let vault = self.keeper.vault();
+        let port = |listener: &TcpListener| listener.local_addr().context("a port is closed");
+        Ok(Reply::Node(Box::new(NodeInfo {
+            standing: vault.standing(),
+            evidence: vault.evidence().clone(),
+            lineage: vault.enrolment().map(|enrolment| Blob::of(&enrolment.lineage)),
+            https_port: port(&self.https)?.port(),
+            peer_port: port(&self.peer)?.port(),
+        })))
     }
 
-    /// Also returns whether the node has only now become a member.
-    fn obey(&self, signed: &SignedCommand) -> anyhow::Result<(CommandResult, bool)> {
-        let command = self.keeper.vault().authorize(signed)?;
-        Ok(match command {
-            Command::Found { charter } => {
-                (CommandResult::Founded(self.keeper.vault().found(charter)?), false)
-            }
-            Command::Join { charter, secret, certificate_chain_pem } => {
-                let is_new = self.keeper.vault().join(charter, secret, certificate_chain_pem)?;
-                self.keeper.save()?;
-                (CommandResult::Joined, is_new)
-            }
-            Command::SetPolicy(_) => {
-                self.keeper.set_policy(signed)?;
-                (CommandResult::PolicySet, false)
-            }
-        })
-    }
-
-    /// A node joins once, so the stages are started once in an incarnation.
-    fn start_threads(&self, replica: &mut impl Replica) -> anyhow::Result<Vec<Thread>> {
+    /// A node that leaves a term ends, so the stages are started once in an incarnation.
+    fn start_threads(&self, replica: &mut impl Replica) -> anyhow::Result<Running> {
         let certificate = self.keeper.vault().https_certificate()?;
         let (listener, keeper) = (self.https.try_clone()?, self.keeper.clone());
         let door =
             Door { listener, certificate, keeper, clients: self.launch.clients, troxy: None };
-        let (mode, enrolment) = (self.launch.mode, self.keeper.vault().enrolment().cloned());
-        if let Some(enrolment) = enrolment {
-            tracing::info!(node = %enrolment.node, %mode, "starting");
-            return member::start(self, enrolment, door, replica);
+        let (mode, member) = (self.launch.mode, self.keeper.vault().member());
+        if let Some(member) = member {
+            tracing::info!(node = %member.node, term = member.term.number, %mode, "starting");
+            let (counter, errands) = Counter::new();
+            return Ok((member::start(self, (member, errands), door, replica)?, Some(counter)));
         }
-        tracing::info!(%mode, "waiting to be made part of a cluster");
+        let standing = self.keeper.vault().standing();
+        tracing::info!(%mode, ?standing, "this node is no member of a cluster");
         let (front, peer) = (self.parts.front, self.peer.try_clone()?);
-        Ok(vec![Thread::spawn("waiting", move || async move {
-            let _listener = front(door)?;
-            Switchboard::default().operate(peer).await
-        })?])
+        let news = News::new(self.keeper.clone());
+        let waiting = Thread::spawn("waiting", move || async move {
+            let (_listener, mut switchboard) = (front(door)?, Switchboard::default());
+            news.spread(&mut switchboard);
+            switchboard.operate(peer).await
+        })?;
+        Ok((vec![waiting], None))
     }
 }

@@ -3,9 +3,10 @@
 use std::net::TcpListener;
 use std::sync::Arc;
 
-use troika_api::Clients;
-use troika_attest::{Enrolment, Keeper};
+use troika_api::{Clients, NODE_SERVER_NAME};
+use troika_attest::{Keeper, Member};
 use troika_gateway::{Budget, Gateway, Standing};
+use troika_office::{Errands, Office};
 use troika_platform::certificates::KeyAndChain;
 use troika_runtime::{Mailbox, spawn_vital};
 use troika_troxy as troxy;
@@ -16,7 +17,7 @@ pub struct Door {
     pub keeper: Arc<Keeper>,
     pub clients: Clients,
     /// A node has a Troxy stage once it has joined a cluster.
-    pub troxy: Option<(Enrolment, Mailbox<troxy::Input>)>,
+    pub troxy: Option<(Member, Errands, Mailbox<troxy::Input>)>,
 }
 
 /// Takes Troxy's answers and status.
@@ -30,14 +31,18 @@ pub fn https(
 ) -> anyhow::Result<Listener> {
     let budget = Budget::of_this_program();
     let clients = budget.limit(clients);
-    let standing =
-        troxy.map(|(enrolment, troxy)| Standing::begin(&enrolment, keeper, budget, clients, troxy));
+    let office = troxy.map(|(member, errands, troxy)| {
+        let standing = Standing::begin(&member, keeper.clone(), budget, clients, troxy);
+        Office::open(member, keeper.clone(), standing, errands)
+    });
+    let standing = office.as_ref().map(|office| office.standing.clone());
     let hosts = standing.as_ref().map(|standing| standing.certificates()).unwrap_or_default();
+    hosts.set(NODE_SERVER_NAME, &keeper.vault().own_certificate()?)?;
     let tls = troika_https::acceptor(&certificate, hosts)?;
-    spawn_vital(troika_https::serve(listener, Some(tls), clients, Gateway(standing.clone())));
+    spawn_vital(troika_https::serve(listener, Some(tls), clients, Gateway(standing)));
     Ok(Box::new(move |output| {
-        if let Some(standing) = &standing {
-            standing.hear(output);
+        if let Some(office) = &office {
+            office.hear(output);
         }
     }))
 }

@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use troika_api::briefing::Briefing;
-use troika_attest::Enrolment;
+use troika_attest::Member;
+use troika_office::{Errands, News};
 use troika_platform::certificates::KeyAndChain;
 use troika_runtime::links::{Gate, Links, Mesh, TROXY_CHANNEL};
 use troika_runtime::{Mailbox, Outlet, Switchboard, Thread, drive, spawn_vital};
@@ -23,23 +24,23 @@ const CLOCK_INTERVAL: Duration = Duration::from_secs(1);
 /// Must be called once in an incarnation, as counters start at zero.
 pub fn start(
     program: &Program,
-    enrolment: Enrolment,
+    (member, errands): (Member, Errands),
     door: Door,
     replica: &mut impl Replica,
 ) -> anyhow::Result<Vec<Thread>> {
     let Program { launch, keeper, link_key, parts: Parts { front, clock, .. }, .. } = program;
-    let (key, charter) = (enrolment.cluster_key(), &enrolment.charter);
+    let (key, roster) = (member.secrets.cluster_key(), member.roster.clone());
     let briefing = Briefing {
-        cluster: charter.digest(),
-        node_keys: charter.members.iter().map(|member| member.identity.node_key).collect(),
-        me: enrolment.node,
+        cluster: member.cluster,
+        roster: roster.clone(),
+        me: member.node,
         incarnation: keeper.vault().evidence().identity.incarnation,
-        settings: charter.settings,
-        owner: Credentials::new(&key).of_token_digest(charter.token_digest),
+        settings: member.term.settings,
+        owner: Credentials::new(member.secrets.token_key(), member.secrets.owner_token).owner(),
     };
-    let ((seat, roster), (gate, inquiries)) = (briefing.seat_and_roster()?, Gate::new());
+    let (seat, (gate, inquiries)) = (briefing.seat(), Gate::new());
     let own = KeyAndChain::of_link(link_key, &keeper.vault().certify_link(link_key.public()?)?)?;
-    let mesh = Arc::new(Mesh::new(&briefing, &launch.peers, &own, gate.clone())?);
+    let mesh = Arc::new(Mesh::new(&briefing, &own, gate.clone())?);
 
     let counters = |pillar| -> Desk<Vec<Call>, Vec<Answer>> {
         let mut trinx = Trinx::new(&key, &roster, &seat, pillar);
@@ -61,7 +62,9 @@ pub fn start(
 
     let troxy = Troxy::new(&seat, &roster, &key, keeper.vault().node_key());
     let (front, clock, line) = (*front, *clock, switchboard.add_line(TROXY_CHANNEL));
-    let door = Door { troxy: Some((enrolment, inbox.clone())), ..door };
+    let door = Door { troxy: Some((member, errands, inbox.clone())), ..door };
+    let news = News::new(keeper.clone());
+    let told = news.clone();
     threads.push(Thread::spawn("troxy", move || async move {
         beside_troxy();
         spawn_vital(read_clock(clock, inbox.clone()));
@@ -69,7 +72,10 @@ pub fn start(
         drive(troxy, inbox, Links::open(&mesh, line), gauges, Vec::new(), |output| {
             match output {
                 Output::Replica(message) => deliver(message),
-                for_clients => to_clients(for_clients),
+                for_clients => {
+                    told.hear(&for_clients);
+                    to_clients(for_clients)
+                }
             }
             None
         })
@@ -78,7 +84,8 @@ pub fn start(
 
     let (keeper, peer) = (keeper.clone(), program.peer.try_clone()?);
     threads.push(Thread::spawn("switchboard", move || {
-        spawn_vital(inquiries.answer(async move |inquiry| Ok(keeper.answer(inquiry))));
+        spawn_vital(inquiries.answer(async move |inquiry| Ok(keeper.vault().answer(inquiry))));
+        news.spread(&mut switchboard);
         switchboard.operate(peer)
     })?);
     Ok(threads)

@@ -4,6 +4,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use troika_attest::Verifier;
 use troika_wire::bundle::UnixMs;
+use troika_wire::governance::{LEVEL, Level};
 
 use crate::front::{self, Front};
 
@@ -12,6 +13,7 @@ pub struct Parts {
     pub verifier: Verifier,
     pub front: Front,
     pub clock: fn() -> UnixMs,
+    pub level: Level,
 }
 
 impl Parts {
@@ -19,6 +21,7 @@ impl Parts {
         platform: troika_platform::open,
         verifier: Verifier::INTEL,
         front: front::https,
+        level: LEVEL,
         clock: || {
             SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as UnixMs
         },

@@ -99,7 +99,7 @@ impl Replica for Apart {
         };
         Ok(Attached {
             deliver: Box::new(move |message| match message {
-                ToReplica::Signed(..) => outbox.post(message),
+                ToReplica::Signed(..) | ToReplica::Waive(_) => outbox.post(message),
                 ToReplica::Submit(_) | ToReplica::FindReplies(_) => outbox.offer(message),
             }),
             gauges,

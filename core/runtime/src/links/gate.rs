@@ -2,7 +2,8 @@
 
 use anyhow::{Context, bail};
 use tokio::sync::{mpsc, oneshot};
-use troika_api::briefing::{Finding, Inquiry, Papers, Verdict};
+use troika_api::Evidence;
+use troika_api::briefing::{Finding, Inquiry, Verdict};
 use troika_wire::NodeId;
 
 const WAITING_MAX: usize = 64;
@@ -26,9 +27,16 @@ impl Gate {
         finding.await.context("the trusted part has ended")
     }
 
-    pub(super) async fn own_papers(&self) -> anyhow::Result<Box<Papers>> {
-        match self.ask(Inquiry::OwnPapers).await? {
-            Finding::OwnPapers(papers) => Ok(papers),
+    pub(super) async fn address(&self, peer: NodeId) -> anyhow::Result<String> {
+        match self.ask(Inquiry::Address(peer)).await? {
+            Finding::Address(Some(address)) => Ok(address),
+            _ => bail!("node {peer}, which has no address"),
+        }
+    }
+
+    pub(super) async fn own_evidence(&self) -> anyhow::Result<Box<Evidence>> {
+        match self.ask(Inquiry::OwnEvidence).await? {
+            Finding::OwnEvidence(evidence) => Ok(evidence),
             _ => bail!("the trusted part gave no evidence"),
         }
     }
@@ -36,9 +44,9 @@ impl Gate {
     pub(super) async fn examine(
         &self,
         peer: NodeId,
-        papers: Box<Papers>,
+        evidence: Box<Evidence>,
     ) -> anyhow::Result<Verdict> {
-        match self.ask(Inquiry::Examine(peer, papers)).await? {
+        match self.ask(Inquiry::Examine(peer, evidence)).await? {
             Finding::Examined(verdict) => Ok(verdict),
             _ => bail!("the trusted part gave no verdict"),
         }

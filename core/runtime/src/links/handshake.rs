@@ -1,7 +1,7 @@
 //! How a TCP connection becomes a link.
 //!
 //! After the preamble comes TLS 1.3, with certificates signed by the two node keys. Then each side
-//! repeats the preamble, names the charter and shows its evidence, and each says whether it accepts
+//! repeats the preamble, names the term and shows its evidence, and each says whether it accepts
 //! the other's. So nothing reaches an incarnation that has not been examined.
 
 use std::pin::Pin;
@@ -12,7 +12,8 @@ use openssl::ssl::{Ssl, SslContext, SslVerifyMode};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_openssl::SslStream;
-use troika_api::briefing::{Briefing, Inquiry, Papers, Verdict};
+use troika_api::Evidence;
+use troika_api::briefing::{Briefing, Inquiry, Verdict};
 use troika_platform::certificates::KeyAndChain;
 use troika_wire::codec::WIRE_FORMAT;
 use troika_wire::{Digest, NodeId, Seat};
@@ -25,22 +26,14 @@ use crate::{frames, sockets};
 /// What all links of a compartment have in common.
 pub struct Mesh {
     pub(super) seat: Seat,
-    cluster: Digest,
-    peers: Vec<(String, PKey<Public>)>,
+    lineage: Digest,
+    keys: Vec<PKey<Public>>,
     tls: SslContext,
     gate: Gate,
 }
 
 impl Mesh {
-    /// `addresses` has every node's `host:port`, this one's too.
-    pub fn new(
-        briefing: &Briefing,
-        addresses: &[String],
-        own: &KeyAndChain,
-        gate: Gate,
-    ) -> anyhow::Result<Self> {
-        let size = briefing.node_keys.len();
-        ensure!(addresses.len() == size, "`peers` in node.toml must list all {size} nodes");
+    pub fn new(briefing: &Briefing, own: &KeyAndChain, gate: Gate) -> anyhow::Result<Self> {
         let mut tls = tls::internal(own)?;
         // Names and dates say nothing here. `identify` checks who signed the certificate.
         tls.set_verify_callback(
@@ -48,16 +41,16 @@ impl Mesh {
             |_, _| true,
         );
         let keys = briefing
-            .node_keys
+            .roster
+            .keys()
             .iter()
             .map(|key| PKey::public_key_from_raw_bytes(&key.0, Id::ED25519));
-        let peers = addresses.iter().cloned().zip(keys.collect::<Result<Vec<_>, _>>()?).collect();
-        let (seat, _) = briefing.seat_and_roster()?;
-        Ok(Self { seat, cluster: briefing.cluster, peers, tls: tls.build(), gate })
+        let (keys, lineage) = (keys.collect::<Result<_, _>>()?, briefing.roster.lineage());
+        Ok(Self { seat: briefing.seat(), lineage, keys, tls: tls.build(), gate })
     }
 
     pub(super) async fn dial(&self, peer: NodeId, channel: u8) -> anyhow::Result<Connection> {
-        let (address, _) = self.peers.get(peer.index()).context("it has no address")?;
+        let address = &self.gate.address(peer).await?;
         let handshake = async {
             let mut connection = self.wrap(switchboard::dial(address, channel).await?)?;
             Pin::new(&mut connection).connect().await.map_err(brief)?;
@@ -91,8 +84,8 @@ impl Mesh {
 
     fn identify(&self, connection: &Connection) -> anyhow::Result<NodeId> {
         let certificate = connection.ssl().peer_certificate().context("it has no certificate")?;
-        let mut members = self.seat.members.nodes().zip(&self.peers);
-        let signer = members.find(|(_, (_, key))| certificate.verify(key).unwrap_or(false));
+        let mut members = self.seat.members.nodes().zip(&self.keys);
+        let signer = members.find(|(_, key)| certificate.verify(key).unwrap_or(false));
         // A failed verification leaves errors behind, which the next TLS call would take as its own.
         drop(openssl::error::ErrorStack::get());
         signer.map(|(node, _)| node).context("its certificate is not signed by a member")
@@ -104,13 +97,13 @@ impl Mesh {
         peer: NodeId,
         channel: u8,
     ) -> anyhow::Result<()> {
-        let hello = (WIRE_FORMAT, channel, self.cluster);
-        frames::send(connection, &(hello, self.gate.own_papers().await?)).await?;
-        let (theirs, papers): (_, Box<Papers>) = frames::receive(connection).await?;
-        ensure!(hello == theirs, "it was formed under another charter");
+        let hello = (WIRE_FORMAT, channel, self.lineage);
+        frames::send(connection, &(hello, self.gate.own_evidence().await?)).await?;
+        let (theirs, evidence): (_, Box<Evidence>) = frames::receive(connection).await?;
+        ensure!(hello == theirs, "it is in another cluster or term");
 
         // A replica cannot pass for its Troxy, nor a later start for the one that was examined.
-        let identity = &papers.evidence.identity;
+        let identity = &evidence.identity;
         let replica = identity.replica.filter(|_| channel != TROXY_CHANNEL);
         let named = replica.map_or(identity.link_key, |replica| replica.link_key);
         let certificate = connection.ssl().peer_certificate().context("it has no certificate")?;
@@ -119,7 +112,7 @@ impl Mesh {
             "its evidence is for another key"
         );
 
-        let verdict = self.gate.examine(peer, papers).await?;
+        let verdict = self.gate.examine(peer, evidence).await?;
         frames::send(connection, &verdict).await?;
         let theirs: Verdict = frames::receive(connection).await?;
         self.gate.ask(Inquiry::Note(peer, theirs.clone())).await?;

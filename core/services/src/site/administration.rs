@@ -1,4 +1,4 @@
-//! Tokens, hosts, settings and the attestation policy.
+//! Tokens, hosts and settings.
 
 use std::collections::BTreeMap;
 
@@ -6,7 +6,7 @@ use bytes::Bytes;
 use troika_wire::Digest;
 use troika_wire::envelope::Credential;
 use troika_wire::site::{
-    Access, Administration, Answer, Counted, Grant, Hosts, Refusal, SiteSettings, StoredPolicy,
+    Access, Administration, Answer, Counted, Grant, Hosts, Refusal, SiteSettings,
 };
 
 use super::records::{Key, Records};
@@ -47,13 +47,6 @@ pub fn administer(
             records.store(Key::Settings, &settings);
             Ok(Answer::Settings(settings))
         }
-        Administration::SetPolicy(new) => match records.load::<StoredPolicy>(Key::Policy) {
-            Some(old) if old.serial >= new.serial && old != new => Err(Refusal::PreconditionFailed),
-            _ => {
-                records.store(Key::Policy, &new);
-                Ok(Answer::Done)
-            }
-        },
     }
 }
 

@@ -5,6 +5,7 @@ mod blobs;
 mod copying;
 mod deadline;
 mod garbage;
+mod governance;
 mod locks;
 mod reading;
 mod records;
@@ -45,7 +46,7 @@ impl Service for Site {
         };
         let operation = decode(&request.operation).map_err(|_| Refusal::Malformed);
         let (answer, next) = operation
-            .and_then(|operation| run(Records::new(transaction), caller, operation))
+            .and_then(|operation| run(transaction, caller, operation))
             .unwrap_or_else(|refusal| (Answer::Refused(refusal), None));
         let continuation = next.map(|next| Continuation::AtOnce(encode(&next).into()));
         Reply { continuation, ..Reply::new(encode(&answer)) }
@@ -53,6 +54,9 @@ impl Service for Site {
 
     fn tend(&self, transaction: &mut Transaction) {
         let mut records = Records::new(transaction);
+        if governance::is_restoring(&mut records) {
+            return;
+        }
         blobs::drop_idlest_upload(&mut records);
         releases::drop_old_drafts(&mut records);
         for _ in 0..CHORES_PER_TENDING_MAX {
@@ -68,10 +72,11 @@ impl Service for Site {
 
 /// Returns the answer, and the operation that continues it.
 fn run(
-    mut view: Records,
+    transaction: &mut Transaction,
     caller: Caller,
     operation: Operation,
 ) -> Result<(Answer, Option<Operation>), Refusal> {
+    let mut view = Records::new(transaction);
     let records = &mut view;
     let answer = match operation {
         Operation::Ping => Answer::Done,
@@ -112,10 +117,12 @@ fn run(
         Operation::Configuration => Answer::Configuration(Configuration {
             settings: records.load_or_default(Key::Settings),
             hosts: records.load_or_default(Key::Hosts),
-            policy: records.load(Key::Policy),
         }),
         Operation::Certificate(host) => {
             Answer::Chunk(records.load_bytes(Key::Certificate(&host)).ok_or(Refusal::NoSuchName)?)
+        }
+        Operation::Govern(operation) => {
+            return Ok((Answer::Governed(governance::govern(transaction, operation)), None));
         }
         Operation::Administer(order) => administration::administer(records, caller, order)?,
     };

@@ -33,7 +33,11 @@ pub enum Key<'a> {
     Chunk(BlobId, u32),
     Discarded(u64),
     Retired(u64),
-    Policy,
+    Government,
+    AuditLength,
+    Audit(u64),
+    /// The next piece of a restore, or none once that has ended.
+    Import,
 }
 
 /// The space in use, and the ends of the two queues of what is no longer.

@@ -1,6 +1,7 @@
 use std::collections::BTreeSet;
 
 use bytes::Bytes;
+use troika_execution::Regime;
 use troika_store::State;
 use troika_wire::site::*;
 use troika_wire::{Digest, Tag};
@@ -23,7 +24,8 @@ impl Fixture {
 
     fn send(&mut self, operation: Bytes) -> (Answer, Option<Bytes>) {
         let before = self.state.digest();
-        let mut transaction = Transaction::new(&mut self.state, 1, self.time);
+        let regime = &mut Regime::default();
+        let mut transaction = Transaction::new(&mut self.state, regime, 1, self.time);
         let reply =
             Site::new(OWNER).execute(&Request::new(self.caller, operation), &mut transaction);
         let answer = decode(&reply.body).unwrap();
@@ -74,14 +76,19 @@ impl Fixture {
     fn wait(&mut self, milliseconds: u64) {
         self.time += milliseconds;
         for _ in 0..9 {
-            Site::new(OWNER).tend(&mut Transaction::new(&mut self.state, 1, self.time));
+            Site::new(OWNER).tend(&mut Transaction::new(
+                &mut self.state,
+                &mut Regime::default(),
+                1,
+                self.time,
+            ));
         }
     }
 
     /// Whether the state is as a new one, apart from the ledger's counters.
     fn is_empty(&self) -> bool {
-        let mut state = self.state.clone();
-        let mut transaction = Transaction::new(&mut state, 1, 0);
+        let (mut state, mut regime) = (self.state.clone(), Regime::default());
+        let mut transaction = Transaction::new(&mut state, &mut regime, 1, 0);
         let ledger = *Records::new(&mut transaction).ledger();
         transaction.delete(encode(&Key::Ledger).into());
         (ledger.used_bytes, ledger.retired_bytes, state.digest()) == (0, 0, Digest::default())

@@ -1,4 +1,4 @@
-//! What only the owner's token may change: tokens, hosts, settings and the policy.
+//! What only the owner's token may change: tokens, hosts and settings.
 
 use std::collections::BTreeMap;
 
@@ -19,14 +19,6 @@ pub enum Administration {
     AddHost(String, Option<Bytes>),
     RemoveHost(String),
     ChangeSettings(SettingsChange),
-    SetPolicy(StoredPolicy),
-}
-
-/// The attestation policy, as the administrator signed it. Only Troxies read the order itself.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct StoredPolicy {
-    pub serial: u64,
-    pub signed_order: Bytes,
 }
 
 /// What a token may do.
@@ -57,7 +49,6 @@ pub enum Access {
 pub struct Configuration {
     pub settings: SiteSettings,
     pub hosts: Hosts,
-    pub policy: Option<StoredPolicy>,
 }
 
 /// Each with the digest of its sealed certificate.

@@ -32,6 +32,7 @@ pub enum Answer {
     Settings(SiteSettings),
     Tokens(Vec<Grant>),
     Refused(Refusal),
+    Governed(crate::governance::Answer),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

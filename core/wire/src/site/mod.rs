@@ -83,6 +83,7 @@ pub enum Operation {
     /// A host's sealed key and certificates.
     Certificate(String),
     Administer(Administration),
+    Govern(crate::governance::Operation),
 }
 
 /// A step in replacing a whole site at once.

@@ -41,7 +41,7 @@ struct Replies {
 
 fn front(door: Door) -> anyhow::Result<Listener> {
     let replies = Rc::<Replies>::default();
-    if let Some((_, troxy)) = door.troxy {
+    if let Some((.., troxy)) = door.troxy {
         spawn_vital(serve(TcpListener::from_std(door.listener)?, troxy, replies.clone()));
     }
     Ok(Box::new(move |output| {

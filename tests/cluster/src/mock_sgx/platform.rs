@@ -5,8 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use troika_api::control::Launch;
-use troika_api::{Enclave, Mode, Role};
-use troika_platform::sealing::Level;
+use troika_api::{Enclave, Mode, Role, SealingLevel};
 use troika_platform::{Error, Native, Platform};
 use troika_wire::Digest;
 use troika_wire::codec::{decode, encode};
@@ -84,11 +83,11 @@ impl Platform for Mock {
         }
     }
 
-    fn level(&self) -> Level {
-        Level { cpu_svn: [0; 16], version: self.own.version }
+    fn level(&self) -> SealingLevel {
+        SealingLevel { cpu_svn: [0; 16], version: self.own.version }
     }
 
-    fn sealing_key(&self, level: Level) -> Result<[u8; 32], Error> {
+    fn sealing_key(&self, level: SealingLevel) -> Result<[u8; 32], Error> {
         Ok(Digest::of("mock", &(self.native.secrets.sealing, self.own.signer, level)).0)
     }
 

@@ -134,7 +134,7 @@ async fn each_host_has_its_own_site_and_certificate_on_every_node() -> Outcome {
     let add = async |name, certificate, key| {
         cluster.troika(&["host", "add", name, "--cert", certificate, "--key", key]).await
     };
-    assert_fails(add("a.test", "a.crt", "b.key").await, "matches the key");
+    assert_fails(add("a.test", "a.crt", "b.key").await, "the key in b.key does not match");
     assert_fails(add("a.test", "b.crt", "b.key").await, "other names");
     assert_fails(add("a.test:1", "a.crt", "a.key").await, "no port");
     add("A.test", "a.crt", "a.key").await?;

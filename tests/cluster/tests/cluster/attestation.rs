@@ -6,17 +6,17 @@ use std::time::{Duration, SystemTime};
 use anyhow::ensure;
 use hyper::Method;
 use tokio::time::timeout;
-use troika_agent::client::Client;
 use troika_agent::{CollateralSource, NodeConfig};
 use troika_api::{
-    AttestationStatus, COMMANDS_ROUTE, Charter, Collateral, Command, EVIDENCE_ROUTE, Evidence,
-    Isolation, Mode, Policy,
+    Action, Addresses, AttestationStatus, Collateral, Draft, Evidence, Isolation, Mode, Policy,
+    routes,
 };
 use troika_cluster_tests::mock_sgx::{self, Machine, Pccs, Pki, SIGNER};
 use troika_cluster_tests::{Cluster, Sandbox, built, eventually};
 use troika_platform::SigningKey;
 use troika_platform::certificates::{Purpose, generate_tls_key, self_signed};
 use troika_provisioning::EnclaveFlags;
+use troika_provisioning::agent::{Agent, sign};
 use troika_provisioning::dev::{Options, Plan};
 use troika_wire::health::Phase;
 use troika_wire::{Digest, NodeId, Settings};
@@ -143,18 +143,13 @@ async fn the_founder_draws_no_secret_for_a_charter_with_an_unfit_node() -> Outco
     let (_sandbox, options, _pccs, plan) = prepare()?;
     let administrator =
         SigningKey::from_pem(&std::fs::read(options.dir.join("administrator-key.pem"))?)?;
-    let (client, policy) =
-        (Client::trusting(&options.dir.join("ca.pem"))?, plan.terms().policy.clone());
-    let console = async |config: &NodeConfig| {
-        client.connect(&format!("https://localhost:{}", config.console.port()), None).await
-    };
+    let policy = plan.terms().policy.clone();
+    let console =
+        async |config: &NodeConfig| Agent::reach(&format!("https://{}", config.console)).await;
     let launch = async |dir: &Path, config: &NodeConfig| {
         config.save(dir)?;
         let agent = Cluster::node(dir)?;
-        let answer =
-            eventually(async || console(config).await?.send(Method::GET, EVIDENCE_ROUTE, "").await)
-                .await?;
-        anyhow::Ok((agent, serde_json::from_slice::<Evidence>(answer.body())?))
+        anyhow::Ok((agent, eventually(async || console(config).await).await?.info.evidence))
     };
     let mut good = Vec::new();
     for (dir, config) in &plan.nodes {
@@ -162,21 +157,23 @@ async fn the_founder_draws_no_secret_for_a_charter_with_an_unfit_node() -> Outco
     }
     let found = async |last: Evidence, policy: &Policy| {
         let members = vec![good[0].1.clone(), good[1].1.clone(), last];
-        let (settings, token_digest) = (Settings::default(), Digest::default());
-        let charter = Charter {
-            administrator: administrator.public()?,
+        let anywhere = Addresses { peer: "localhost:1".into(), ..Addresses::default() };
+        let draft = Draft {
+            administrator_name: "admin".into(),
             mode: Mode::Sgx,
             isolation: Isolation::Split,
             policy: policy.clone(),
+            addresses: members
+                .iter()
+                .map(|one| (one.identity.node_key, anywhere.clone()))
+                .collect(),
             members,
-            settings,
-            token_digest,
+            settings: Settings::default(),
+            owner_token: Digest::default(),
+            inheritance: None,
         };
-        let body = serde_json::to_vec(&administrator.sign_command(Command::Found { charter })?)?;
-        let answer =
-            console(&plan.nodes[0].1).await?.send(Method::POST, COMMANDS_ROUTE, body).await?;
-        ensure!(answer.status() == 200, "{}", String::from_utf8_lossy(answer.body()));
-        anyhow::Ok(())
+        let signed = sign(&administrator, None, 0, Action::Found(Box::new(draft)))?;
+        console(&plan.nodes[0].1).await?.send(&signed).await.map(drop)
     };
 
     let simulated = (Machine::GOOD, Mode::SgxSim, "it runs in sgx-sim mode, and only sgx will do");
@@ -195,9 +192,6 @@ async fn the_founder_draws_no_secret_for_a_charter_with_an_unfit_node() -> Outco
             address.set_port(address.port() + 10 + 3 * index + offset);
         }
         std::fs::create_dir(&dir)?;
-        for name in ["console.pem", "console-key.pem"] {
-            std::fs::copy(plan.nodes[2].0.join(name), dir.join(name))?;
-        }
         machine.save(&dir)?;
         assert_fails(found(launch(&dir, &config).await?.1, &policy).await, reason);
     }
@@ -284,7 +278,7 @@ async fn a_new_policy_reaches_every_node_and_lets_an_upgrade_keep_its_data() -> 
     write_files(&cluster, &[("stranger.pem", &SigningKey::generate()?.to_pem()?)])?;
     assert_fails(
         set(&cluster, &["both", "--key", "stranger.pem"]).await,
-        "not signed by this node's administrator",
+        "not signed by an administrator",
     );
 
     let patched = machine(|one| (one.trusted.version, one.replica.version) = (2, 2));
@@ -297,8 +291,10 @@ async fn a_new_policy_reaches_every_node_and_lets_an_upgrade_keep_its_data() -> 
     // Node 2 misses the change, and returns to peers that its own policy would refuse.
     cluster.kill(2..3).await?;
     set(&cluster, &["both", "--force"]).await?;
+    let count =
+        |status: AttestationStatus| Some(status.in_force.policy.measurements.len().to_string());
     for node in [0, 1] {
-        await_words(&cluster, node, "1", |status| Some(status.in_force.serial.to_string())).await?;
+        await_words(&cluster, node, "3", count).await?;
     }
     assert!(cluster.troika(&["attest", "policy"]).await?.contains(&hex::encode(NEW.0)));
     let upgraded = machine(|one| {
@@ -318,7 +314,7 @@ async fn a_new_policy_reaches_every_node_and_lets_an_upgrade_keep_its_data() -> 
     // This one stops nothing while it runs, but keeps the cluster from starting again.
     set(&cluster, &["policy.toml", "--force"]).await?;
     for node in cluster.nodes() {
-        await_words(&cluster, node, "2", |status| Some(status.in_force.serial.to_string())).await?;
+        await_words(&cluster, node, "2", count).await?;
         assert_eq!(cluster.get(node, "/page").await?.body(), "kept");
     }
     cluster.kill(cluster.nodes()).await?;
@@ -330,7 +326,35 @@ async fn a_new_policy_reaches_every_node_and_lets_an_upgrade_keep_its_data() -> 
     eventually(async || set(&cluster, &["new", "--without-quorum"]).await).await?;
     cluster.await_voting(0).await?;
     assert_eq!(cluster.get(0, "/page").await?.body(), "kept");
+    Ok(())
+}
 
+#[tokio::test]
+async fn an_upgrade_allows_a_measurement_can_be_undone_and_then_revokes_the_old_release() -> Outcome
+{
+    let (mut cluster, _pccs) = start().await?;
+    let upgraded = machine(|one| {
+        (one.trusted.measurement, one.trusted.version, one.replica.version) = (NEW, 2, 2)
+    });
+    cluster.troika(&["upgrade", "allow", "--mrenclave", &hex::encode(NEW.0)]).await?;
+    for machine in [upgraded, Machine::GOOD] {
+        machine.save(&cluster.file.nodes[2].dir)?;
+        cluster.troika(&["upgrade", "restart", "--node", "2"]).await?;
+        let running = cluster.status(2).await?.attestation.makeup.enclaves;
+        assert_eq!(running.into_values().collect::<Vec<_>>(), [machine.trusted, machine.replica]);
+        // It seals again, and so must do it for the old version too.
+        cluster.troika(&["recovery", "create"]).await?;
+        cluster.troika(&["status"]).await?;
+    }
+    cluster.file.nodes.iter().try_for_each(|node| upgraded.save(&node.dir))?;
+    cluster.troika(&["upgrade", "restart"]).await?;
+    cluster.troika(&["upgrade", "finish"]).await?;
+    cluster.troika(&["status"]).await?;
+
+    restart_as(&mut cluster, 2, machine(|one| (one.trusted.version, one.replica.version) = (2, 2)))
+        .await?;
+    assert_last_is_kept_out(&cluster, "its measurement a1a1").await?;
+    assert_eq!(cluster.get(0, "/page").await?.body(), "kept");
     restart_as(&mut cluster, 2, Machine::GOOD).await?;
     cluster.await_log(2, "sealed at security version 2, and this enclave has only 1").await
 }
@@ -431,7 +455,7 @@ async fn anyone_can_tie_a_sites_tls_key_to_its_enclave() -> Outcome {
         .client
         .connect(&cluster.file.nodes[1].console, None)
         .await?
-        .send(Method::GET, EVIDENCE_ROUTE, "")
+        .send(Method::GET, routes::EVIDENCE, "")
         .await?;
     write_files(&cluster, &[("evidence.json", evidence.body())])?;
     let fetch = [

@@ -10,22 +10,24 @@ use openssl::pkey::{PKey, Private};
 use sha2::digest::common::hazmat::SerializableState;
 use sha2::{Digest as _, Sha256};
 use tokio::process::Command;
+use troika_api::backup::DataKeys;
 use troika_api::control::{HostSecrets, Sealed};
-use troika_api::{Charter, Isolation, PolicyOrder, PublicKey, Role, Signature};
+use troika_api::{Isolation, Lineage, PublicKey, Role};
+use troika_attest::Government;
 use troika_cluster_tests::{Cluster, Sandbox, children};
 use troika_platform::certificates::{Purpose, generate_tls_key, self_signed};
 use troika_platform::{Native, sealing};
 use troika_provisioning::EnclaveFlags;
 use troika_provisioning::dev::Options;
-use troika_wire::{Digest, MacKey, NodeId};
+use troika_wire::{Digest, MacKey};
 
 use crate::{Outcome, preload, write_files};
 
-const MAC_PURPOSES: [&str; 5] = ["trinx", "bundle", "stamp", "mark", "token"];
+const MAC_PURPOSES: [&str; 4] = ["trinx", "bundle", "stamp", "mark"];
 
 type Secrets = BTreeMap<String, Vec<u8>>;
-type Enrolment = (NodeId, Charter, PolicyOrder, Option<Signature>, [u8; 32], String);
-type Identity = (PublicKey, [u8; 32], Vec<u8>, Option<Enrolment>);
+type Enrolment = (Option<([u8; 32], DataKeys, Digest)>, Lineage, Government, Option<String>);
+type Identity = ([u8; 32], Vec<u8>, Option<PublicKey>, u16, Option<Enrolment>);
 
 #[tokio::test]
 async fn each_program_links_only_what_it_needs() -> Outcome {
@@ -48,15 +50,16 @@ async fn each_program_links_only_what_it_needs() -> Outcome {
         )
     };
     let shared = ["api", "platform", "runtime", "wire"];
-    let trusted = ["trusted", "attest", "gateway", "https", "trinx", "troxy"];
+    let trusted = ["trusted", "attest", "gateway", "https", "office", "trinx", "troxy"];
     let replica = ["replica", "disk", "execution", "hybster", "services", "store"];
-    for (own, barred) in
-        [(trusted, &["rusqlite", "libsqlite3-sys"][..]), (replica, &["hyper", "dcap-qvl", "xml"])]
-    {
+    for (own, barred) in [
+        (&trusted[..], &["rusqlite", "libsqlite3-sys"][..]),
+        (&replica, &["hyper", "dcap-qvl", "xml"]),
+    ] {
         let crates = linked(&format!("troika-{}", own[0])).await?;
         let ours: BTreeSet<_> =
             crates.iter().filter_map(|name| name.strip_prefix("troika-")).collect();
-        assert_eq!(ours, own.into_iter().chain(shared).collect());
+        assert_eq!(ours, own.iter().copied().chain(shared).collect());
         assert!(!barred.iter().any(|name| crates.contains(*name)), "{crates:?}");
     }
     Ok(())
@@ -64,7 +67,7 @@ async fn each_program_links_only_what_it_needs() -> Outcome {
 
 /// Only in native mode, whose sealing keys the test can work out.
 fn unseal<T: serde::de::DeserializeOwned>(dir: &Path, role: Role, file: &str) -> anyhow::Result<T> {
-    let host_secret: [u8; 32] = fs::read(dir.join("host-secret"))?[8..].try_into()?;
+    let host_secret: [u8; 32] = fs::read(dir.join("host-secret"))?[8..40].try_into()?;
     let secrets =
         HostSecrets { sealing: Digest::of("sealing", &(host_secret, role)).0, siblings: [0; 32] };
     Ok(sealing::unseal(&Native { role, secrets }, &Sealed(fs::read(dir.join(file))?))?)
@@ -150,11 +153,13 @@ async fn no_key_or_token_reaches_the_replica_and_no_secret_the_agent() -> Outcom
     let key_pem = imported.key.private_key_to_pem_pkcs8()?;
     write_files(&cluster, &[("own.pem", &[&key_pem[..], &imported.chain[0].to_pem()?].concat())])?;
     cluster.troika(&["host", "add", "localhost", "--cert", "own.pem"]).await?;
+    cluster.troika(&["tls", "import", "--cert", "own.pem"]).await?;
+    cluster.troika(&["backup", "a backup"]).await?;
 
     for node in &cluster.file.nodes {
-        let (_, node_seed, tls_key, enrolment): Identity =
+        let (node_seed, tls_key, .., enrolment): Identity =
             unseal(&node.dir, Role::Trusted, "identity.sealed")?;
-        let secret = enrolment.unwrap().4;
+        let (secret, DataKeys { tokens, safes }, _) = enrolment.unwrap().0.unwrap();
         let mut keys = Secrets::from([
             ("cluster secret".into(), secret.into()),
             ("node key".into(), node_seed.into()),
@@ -165,7 +170,9 @@ async fn no_key_or_token_reaches_the_replica_and_no_secret_the_agent() -> Outcom
             ("writer's token".into(), token.clone().into()),
         ]);
         let cluster_key = MacKey::new(&secret);
-        keys.insert("hosts' key".into(), cluster_key.derive("host-keys").tag("key").0.into());
+        keys.insert("hosts' key".into(), safes[0].into());
+        keys.insert("tokens' key".into(), tokens.into());
+        keys.insert("tokens' key in use".into(), midstate(tokens));
         for purpose in MAC_PURPOSES {
             let key = cluster_key.tag(purpose).0;
             keys.insert(format!("{purpose} key"), key.into());
@@ -196,6 +203,7 @@ async fn no_key_or_token_reaches_the_replica_and_no_secret_the_agent() -> Outcom
             "node key",
             "TLS key",
             "hosts' key",
+            "tokens' key in use",
             "owner's token",
             "writer's token",
         ]

@@ -154,12 +154,11 @@ async fn a_node_with_flipped_bytes_names_itself_and_is_repaired_or_refuses_to_st
     for name in small.into_iter().filter(|name| *name == small[0] || dir.join(name).exists()) {
         flip(&dir.join(name));
         assert!(!Cluster::node(&dir)?.wait().await?.success());
-        assert!(
-            cluster
-                .log(VICTIM)?
-                .trim_end()
-                .ends_with("the sealed state is damaged, or was sealed on another host")
-        );
+        let complaint = match name {
+            "host-secret" => "host-secret is damaged, or of a newer format",
+            _ => "the sealed state is damaged",
+        };
+        assert!(cluster.log(VICTIM)?.trim_end().ends_with(complaint));
         flip(&dir.join(name));
     }
     cluster.revive(ONLY_VICTIM)?;

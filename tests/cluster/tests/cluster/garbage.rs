@@ -5,11 +5,10 @@ use std::net::{Shutdown, TcpStream};
 
 use hyper::Method;
 use openssl::ssl::{SslConnector, SslMethod, SslVerifyMode};
-use troika_api::{COMMANDS_ROUTE, Charter, Command, Isolation, Mode, Policy};
+use troika_api::{LETTER_BYTES_MAX, routes};
 use troika_cluster_tests::Cluster;
-use troika_platform::SigningKey;
 use troika_platform::certificates::{Purpose, generate_tls_key, self_signed};
-use troika_wire::{Digest, Settings};
+use troika_platform::{ExchangeKey, letters};
 
 use crate::{Outcome, converse, noise};
 
@@ -89,29 +88,17 @@ async fn garbage_and_strangers_on_the_peer_port_are_dropped_and_logged() -> Outc
 }
 
 #[tokio::test]
-async fn the_agent_refuses_malformed_and_foreign_commands() -> Outcome {
+async fn the_agent_refuses_malformed_and_misaddressed_letters() -> Outcome {
     let cluster = Cluster::start().await?;
-    let (settings, token_digest) = (Settings::default(), Digest::default());
-    let stranger = SigningKey::generate()?;
-    let charter = Charter {
-        administrator: stranger.public()?,
-        mode: Mode::Native,
-        isolation: Isolation::Single,
-        policy: Policy::default(),
-        members: vec![],
-        settings,
-        token_digest,
-    };
-    let foreign = serde_json::to_vec(&stranger.sign_command(Command::Found { charter })?)?;
-
+    let (letter, _) = letters::write(&ExchangeKey::generate()?.public()?, b"{}")?;
     let cases = [
         (noise(0, 99), 400, "malformed"),
-        (noise(0, 2 << 20), 400, "1 MiB"),
-        (foreign.into(), 403, "administrator"),
+        (noise(0, LETTER_BYTES_MAX + 1), 400, "8192 KiB"),
+        (serde_json::to_vec(&letter)?.into(), 410, "not for this start of this node"),
     ];
     for (body, status, reason) in cases {
         let mut console = cluster.client.connect(&cluster.file.nodes[0].console, None).await?;
-        let response = console.send(Method::POST, COMMANDS_ROUTE, body).await?;
+        let response = console.send(Method::POST, routes::COMMANDS, body).await?;
         assert_eq!(response.status(), status);
         assert!(String::from_utf8_lossy(response.body()).contains(reason));
     }

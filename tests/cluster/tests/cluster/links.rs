@@ -30,8 +30,8 @@ impl Relays {
             let mut config = NodeConfig::load(&node.dir)?;
             for high in cluster.nodes().skip(low + 1) {
                 let listener = TcpListener::bind("127.0.0.1:0").await?;
-                let real =
-                    std::mem::replace(&mut config.peers[high], listener.local_addr()?.to_string());
+                let real = cluster.file.nodes[high].peer.clone();
+                config.detours.insert(real.clone(), listener.local_addr()?.to_string());
                 tasks.spawn(relay(listener, real, (low, high), cuts.subscribe()));
             }
             config.save(&node.dir)?;

@@ -13,6 +13,7 @@ mod doctor;
 mod faults;
 mod garbage;
 mod history;
+mod life;
 mod lifecycle;
 mod limits;
 mod links;

@@ -1,6 +1,8 @@
-//! The plain port, which only sends clients to HTTPS. It holds no secret, so the agent serves it.
+//! The plain port, which answers ACME challenges and sends all else to HTTPS. It holds no secret, so the agent serves it.
 
+use std::cell::RefCell;
 use std::net::IpAddr;
+use std::rc::Rc;
 
 use bytes::Bytes;
 use http_body_util::Full;
@@ -8,14 +10,28 @@ use hyper::body::Incoming;
 use hyper::header::{HOST, HeaderValue, LOCATION};
 use hyper::http::uri::Authority;
 use hyper::{Method, Request, Response, StatusCode};
-use troika_https::Respond;
+use troika_https::{Respond, Shares};
+
+use crate::node::Node;
+
+/// Asked of the node at once, which leaves it room for commands.
+pub const CHALLENGES_MAX: usize = 64;
+const CHALLENGES: &str = "/.well-known/acme-challenge/";
 
 #[derive(Clone)]
-pub struct Redirect {
+pub struct PlainPort {
     pub https_port: u16,
+    pub turns: Rc<Shares>,
+    pub node: Rc<RefCell<Option<Rc<Node>>>>,
 }
 
-impl Redirect {
+impl PlainPort {
+    async fn challenge(&self, path: &str, client: IpAddr) -> Option<String> {
+        let (token, node) = (path.strip_prefix(CHALLENGES)?, self.node.borrow().clone()?);
+        let _turn = self.turns.take(client)?;
+        node.challenge(token).await.ok()
+    }
+
     fn location(&self, request: &Request<Incoming>) -> Option<HeaderValue> {
         let authority = Authority::try_from(request.headers().get(HOST)?.as_bytes()).ok()?;
         let port =
@@ -25,10 +41,13 @@ impl Redirect {
     }
 }
 
-impl Respond for Redirect {
+impl Respond for PlainPort {
     type Body = Full<Bytes>;
 
-    async fn respond(self, request: Request<Incoming>, _: IpAddr) -> Response<Full<Bytes>> {
+    async fn respond(self, request: Request<Incoming>, client: IpAddr) -> Response<Full<Bytes>> {
+        if let Some(answer) = self.challenge(request.uri().path(), client).await {
+            return Response::new(answer.into());
+        }
         let mut response = Response::new(Full::from(
             "This port only redirects to HTTPS, given a Host and a path.\n",
         ));

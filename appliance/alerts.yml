@@ -1,0 +1,69 @@
+# Sample rules for Prometheus. They expect one job named "troika" for each cluster.
+groups:
+  - name: troika
+    rules:
+      - alert: TroikaHasNoQuorum
+        expr: sum by (job) (troika_voting) < max by (job) (troika_nodes) / 2
+        for: 30s
+        labels: { severity: critical }
+        annotations:
+          summary: Too few nodes vote, so every request gets 503. `troika status` says which are missing.
+      - alert: TroikaNodeIsDown
+        expr: up{job="troika"} == 0 or troika_voting == 0 or troika_member == 0
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} does not vote. Start it again, or replace it."
+      - alert: TroikaLinkIsDown
+        expr: troika_nodes_unheard > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} does not hear all of its peers."
+      - alert: TroikaDiskFails
+        expr: troika_disk_error == 1
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} cannot use its disk. It returns by itself once it can."
+      - alert: TroikaNodeNeededRepair
+        expr: max by (job, trouble) (max_over_time(troika_alarms[1h])) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "A node was {{ $labels.trouble }}. `troika events` names it; check its host."
+      - alert: TroikaLeaderKeepsChanging
+        expr: increase(troika_view_changes_total[15m]) > 3
+        labels: { severity: warning }
+        annotations:
+          summary: "`troika events` gives the cause of each view change."
+      - alert: TroikaRequestsFail
+        expr: >
+          sum by (job) (rate(troika_responses_total{class="5xx"}[5m]))
+          / sum by (job) (rate(troika_responses_total[5m])) > 0.01
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: More than 1% of requests fail.
+      - alert: TroikaRequestsAreSlow
+        expr: histogram_quantile(0.99, sum by (job, le) (rate(troika_response_seconds_bucket[10m]))) > 1
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: One request in a hundred takes over a second. A long upload counts in full.
+      - alert: TroikaAttestationFails
+        expr: troika_collateral_alarm == 1 or troika_peers_refused > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} lacks fresh collateral, or refuses a peer. See `troika status`."
+      - alert: TroikaCertificateEnds
+        expr: troika_certificate_expiry_timestamp_seconds - time() < 14 * 86400 or troika_acme_failing == 1
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: The certificate ends within two weeks, or its renewal fails.
+      - alert: TroikaBackupIsLate
+        expr: time() - troika_last_backup_timestamp_seconds > 2 * troika_backup_interval_seconds
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} has missed a scheduled backup. `troika events` says why."

@@ -1,0 +1,115 @@
+//! What a node has seen happen, and what it has counted. Neither names a user or a page.
+
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use troika_wire::boundary::Cause;
+use troika_wire::cache::CacheCondition;
+use troika_wire::governance::Level;
+use troika_wire::health::Alarm;
+use troika_wire::{Epoch, NodeId, View};
+
+use crate::{NodeStatus, Schedule};
+
+pub const LATENCY_BOUNDS_US: [u64; 10] =
+    [250, 500, 1_000, 2_500, 5_000, 10_000, 50_000, 250_000, 1_000_000, 4_000_000];
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Event {
+    /// RFC 3339, by the node's own clock.
+    pub time: String,
+    #[serde(flatten)]
+    pub happening: Happening,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(tag = "kind", rename_all = "kebab-case")]
+pub enum Happening {
+    Started {
+        version: String,
+    },
+    Term {
+        term: u64,
+        nodes: usize,
+        is_member: bool,
+    },
+    Epoch {
+        epoch: Epoch,
+        leader: NodeId,
+    },
+    /// Without a cause, this node followed the others' suspicion. The pause is from leaving the old
+    /// view until the new one was established.
+    ViewChange {
+        epoch: Epoch,
+        view: View,
+        leader: NodeId,
+        cause: Option<Cause>,
+        pause_ms: u64,
+    },
+    Alarm {
+        alarm: Alarm,
+    },
+    DiskError {
+        error: String,
+    },
+    Backup {
+        file: String,
+    },
+    BackupFailed {
+        error: String,
+    },
+}
+
+/// Counted since the node started.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Figures {
+    pub status: NodeStatus,
+    pub nodes: usize,
+    pub level: Level,
+    pub traffic: Traffic,
+    pub fast_reads: u64,
+    pub ordered_reads: u64,
+    pub view_changes: u64,
+    pub cache: CacheCondition,
+    pub certificate_not_after: Option<u64>,
+    pub acme_fails: bool,
+    pub schedule: Option<Schedule>,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Traffic {
+    /// By the first digit of the status, from 1.
+    pub responses: [u64; 5],
+    /// Of a sample, for each bound and above the last.
+    pub latencies: [u64; LATENCY_BOUNDS_US.len() + 1],
+    pub latency_sum_us: u64,
+}
+
+impl fmt::Display for Happening {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Started { version } => write!(formatter, "started, as release {version}"),
+            Self::Term { term, nodes, is_member } => {
+                let without = if *is_member { "" } else { ", and not this one" };
+                write!(formatter, "term {term} begins with {nodes} nodes{without}")
+            }
+            Self::Epoch { epoch, leader } => {
+                write!(formatter, "entered epoch {epoch}, led by node {leader}")
+            }
+            Self::ViewChange { view, leader, cause, pause_ms, .. } => {
+                write!(formatter, "node {leader} leads view {view} after {pause_ms} ms; ")?;
+                match cause {
+                    Some(cause) => {
+                        write!(formatter, "the last leader was suspected because {cause}")
+                    }
+                    None => write!(formatter, "other nodes suspected the last leader"),
+                }
+            }
+            Self::Alarm { alarm } => write!(formatter, "alarm: {alarm}"),
+            Self::DiskError { error } => write!(formatter, "cannot use its disk: {error}"),
+            Self::Backup { file } => write!(formatter, "wrote the backup {file}"),
+            Self::BackupFailed { error } => write!(formatter, "a scheduled backup failed: {error}"),
+        }
+    }
+}

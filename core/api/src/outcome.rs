@@ -1,0 +1,117 @@
+//! What a node answers to a command.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use troika_wire::governance::Level;
+use troika_wire::{Digest, Settings};
+
+use crate::{Acme, Blob, CertificateSummary, NodeStatus, PublicKey, Schedule, Statutes};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Outcome {
+    Done,
+    Status(Box<Overview>),
+    Audit(Vec<AuditEntry>),
+    /// The lineage.
+    Founded(Blob),
+    CertificateRequest {
+        pem: String,
+    },
+    /// To be fetched from this node within five minutes.
+    Backup {
+        ticket: String,
+        /// The digest of the file's header, so that no older backup can pass for this one.
+        header: Digest,
+    },
+    Restoring {
+        next: u64,
+    },
+    Refused(Refusal),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Refusal {
+    pub kind: RefusalKind,
+    pub reason: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum RefusalKind {
+    Invalid,
+    Forbidden,
+    /// This very command has been carried out.
+    Repeated,
+    /// A later command has come first.
+    Outdated,
+    /// A change may or may not have been made. It is safe to send the same command again.
+    Unavailable,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Overview {
+    /// Both are a member's only.
+    pub node: Option<NodeStatus>,
+    pub cluster: Option<ClusterStatus>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct ClusterStatus {
+    pub id: Digest,
+    /// Of the latest command.
+    pub serial: u64,
+    pub term: u64,
+    /// By node id.
+    pub nodes: Vec<PublicKey>,
+    pub settings: Settings,
+    pub level: Level,
+    /// Its SHA-256.
+    pub owner_token: Digest,
+    pub statutes: Statutes,
+    /// The backup that it is being restored from.
+    pub restoring: Option<Digest>,
+    pub certificate: Option<CertificateSummary>,
+    pub acme: Option<Acme>,
+    /// Why the last attempt gave no certificate.
+    pub acme_failure: Option<String>,
+    pub schedule: Option<Schedule>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct AuditEntry {
+    /// From 1.
+    pub number: u64,
+    /// RFC 3339, by the agreed time.
+    pub time: String,
+    pub by: String,
+    pub what: String,
+    /// The digest that was signed.
+    pub command: Option<Digest>,
+}
+
+impl Refusal {
+    pub fn new(kind: RefusalKind, reason: impl ToString) -> Self {
+        Self { kind, reason: reason.to_string() }
+    }
+
+    pub fn invalid(reason: impl ToString) -> Self {
+        Self::new(RefusalKind::Invalid, reason)
+    }
+
+    pub fn forbidden(reason: impl ToString) -> Self {
+        Self::new(RefusalKind::Forbidden, reason)
+    }
+
+    pub fn unavailable(reason: impl ToString) -> Self {
+        Self::new(RefusalKind::Unavailable, reason)
+    }
+}
+
+impl std::fmt::Display for Refusal {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        self.reason.fmt(formatter)
+    }
+}
+
+impl std::error::Error for Refusal {}

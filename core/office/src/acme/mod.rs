@@ -1,0 +1,169 @@
+//! Certificates by ACME. Any node may take its turn at an attempt, and any node answers the challenge.
+
+mod order;
+mod relay;
+
+use std::rc::Rc;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use anyhow::Context;
+use openssl::x509::X509;
+use tokio::time::{sleep, timeout};
+use troika_api::{Acme, KeyOrigin, Refusal};
+use troika_attest::{AcmeState, Possessions};
+use troika_wire::bundle::UnixMs;
+use troika_wire::codec::encode;
+use troika_wire::governance::Deed;
+
+use crate::changes::require;
+use crate::office::Bill;
+use crate::{Office, tls};
+
+const INTERVAL: Duration = Duration::from_secs(1);
+const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(100);
+/// Until another node may take over from one that went silent.
+const TURN_MS: UnixMs = 120_000;
+const DEFERENCE_MS: UnixMs = 10_000;
+/// Doubles with each failure. Let's Encrypt allows five failures an hour.
+const RETRY_MS_MIN: UnixMs = 5 * 60_000;
+const RETRY_MS_MAX: UnixMs = 6 * 60 * 60_000;
+const SETTINGS_BYTES_MAX: usize = 48 * 1024;
+const FAILURE_CHARACTERS_MAX: usize = 600;
+
+/// Returns the words for the audit log.
+pub fn set(possessions: &mut Possessions, settings: Option<Acme>) -> Result<String, Refusal> {
+    let before = possessions.acme.take();
+    let Some(settings) = settings else { return Ok("ended ACME".to_owned()) };
+    tls::check_names(&settings.names)?;
+    require(
+        !settings.names.iter().any(|name| name.starts_with('*')),
+        "a wildcard needs a DNS challenge, and Troika answers only HTTP ones",
+    )?;
+    let is_url = settings.directory.starts_with("https://")
+        && settings.directory.parse::<hyper::Uri>().is_ok();
+    require(is_url, "the directory must be an https:// URL")?;
+    require(
+        encode(&settings).len() <= SETTINGS_BYTES_MAX,
+        "the ACME settings can have at most 48 KiB",
+    )?;
+    for pem in settings.server_ca.iter().chain(&settings.roots) {
+        require(
+            X509::stack_from_pem(pem.as_bytes()).is_ok_and(|all| !all.is_empty()),
+            "an authority must be a certificate in PEM",
+        )?;
+    }
+    let what =
+        format!("asked {} for certificates for {}", settings.directory, settings.names.join(", "));
+    let is_alike = |old: &AcmeState| {
+        (&old.settings.directory, &old.settings.email) == (&settings.directory, &settings.email)
+    };
+    let account = before.filter(is_alike).and_then(|old| old.account);
+    possessions.acme = Some(AcmeState {
+        settings,
+        account,
+        is_new: true,
+        next_attempt: 0,
+        last_by: None,
+        attempts: 0,
+        failure: None,
+        challenges: Vec::new(),
+    });
+    Ok(what)
+}
+
+/// A certificate is renewed when two thirds of its life are over.
+fn is_due(Possessions { acme, certificate, .. }: &Possessions, now: UnixMs) -> bool {
+    let is_old = certificate.as_ref().is_none_or(|(one, _)| {
+        now / 1000 >= one.not_after - one.not_after.saturating_sub(one.not_before) / 3
+    });
+    acme.as_ref().is_some_and(|acme| now >= acme.next_attempt && (acme.is_new || is_old))
+}
+
+/// The state, if the attempt that `turn` names is still the one under way.
+fn during(bill: &mut Bill, turn: UnixMs) -> Result<&mut AcmeState, Refusal> {
+    let acme = bill.government.possessions.acme.as_mut().filter(|acme| acme.next_attempt == turn);
+    acme.ok_or(Refusal::invalid("the ACME settings have changed"))
+}
+
+impl Office {
+    pub(crate) async fn keep_certified(self: Rc<Self>) {
+        loop {
+            sleep(INTERVAL).await;
+            let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis()
+                as UnixMs;
+            let seems_due = self
+                .keeper
+                .vault()
+                .enrolment()
+                .is_some_and(|one| is_due(&one.government.possessions, now));
+            if seems_due && let Ok(Some(state)) = self.take_turn().await {
+                let attempt = timeout(ATTEMPT_TIMEOUT, self.attempt(&state)).await;
+                if let Err(error) = attempt.context("the authority took too long").flatten() {
+                    tracing::warn!("ACME gave no certificate: {error:#}");
+                    self.note_failure(state.next_attempt, &format!("{error:#}")).await.ok();
+                }
+            }
+        }
+    }
+
+    /// After a failure the nodes take turns, so that no faulty host can spoil every attempt.
+    fn deference(&self, acme: &AcmeState) -> UnixMs {
+        let (me, nodes) = (self.member.node.index(), self.member.term.nodes.len());
+        acme.last_by.map_or(0, |last| {
+            ((me + 2 * nodes - 1 - last.index() % nodes) % nodes) as UnixMs * DEFERENCE_MS
+        })
+    }
+
+    async fn take_turn(&self) -> Result<Option<AcmeState>, Refusal> {
+        self.amend(async |Bill { government, now, .. }| {
+            let is_due = is_due(&government.possessions, *now);
+            let acme = government
+                .possessions
+                .acme
+                .as_mut()
+                .filter(|acme| is_due && *now >= acme.next_attempt + self.deference(acme));
+            Ok(acme.map(|acme| {
+                (acme.next_attempt, acme.attempts) =
+                    (*now + TURN_MS, acme.attempts.saturating_add(1));
+                acme.last_by = Some(self.member.node);
+                acme.clone()
+            }))
+        })
+        .await
+    }
+
+    async fn attempt(&self, state: &AcmeState) -> anyhow::Result<()> {
+        let (identity, account) = self.obtain(state).await?;
+        let installed = self.amend(async |bill| {
+            let acme = during(bill, state.next_attempt)?;
+            (acme.is_new, acme.next_attempt, acme.attempts, acme.failure) = (false, 0, 0, None);
+            (acme.account, acme.last_by) = (Some(account.clone()), None);
+            acme.challenges.clear();
+            order::check(&identity, &state.settings, bill.now)
+                .map_err(|error| Refusal::invalid(format!("{error:#}")))?;
+            let what = format!("obtained {}", self.install(bill, &identity, KeyOrigin::Acme)?);
+            bill.deed = Some(Deed {
+                by: format!("node {}, by ACME", self.member.node),
+                what,
+                command: None,
+            });
+            Ok(())
+        });
+        Ok(installed.await?)
+    }
+
+    async fn note_failure(&self, turn: UnixMs, why: &str) -> Result<(), Refusal> {
+        self.amend(async |bill| {
+            let now = bill.now;
+            let acme = during(bill, turn)?;
+            acme.next_attempt =
+                now + (RETRY_MS_MIN << acme.attempts.saturating_sub(1).min(16)).min(RETRY_MS_MAX);
+            acme.failure = Some(
+                why.chars().filter(|one| !one.is_control()).take(FAILURE_CHARACTERS_MAX).collect(),
+            );
+            acme.challenges.clear();
+            Ok(())
+        })
+        .await
+    }
+}

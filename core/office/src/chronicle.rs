@@ -1,0 +1,53 @@
+//! Finds the events in what Troxy reports.
+
+use std::time::Instant;
+
+use troika_api::Happening;
+use troika_troxy::Output;
+use troika_wire::boundary::OrderingStatus;
+use troika_wire::health::Alarm;
+use troika_wire::{Epoch, View};
+
+#[derive(Default)]
+pub struct Chronicle {
+    pub view_changes: u64,
+    established: (Epoch, View),
+    /// When the last established view was left.
+    left: Option<Instant>,
+    alarms: Vec<Alarm>,
+}
+
+impl Chronicle {
+    pub fn hear(&mut self, output: &Output, mut record: impl FnMut(Happening)) {
+        match output {
+            Output::Status(status) => self.follow(status.ordering, record),
+            Output::Health(health) => {
+                let new = health.alarms.iter().filter(|alarm| !self.alarms.contains(alarm));
+                new.for_each(|alarm| record(Happening::Alarm { alarm: *alarm }));
+                self.alarms.clone_from(&health.alarms);
+            }
+            Output::DiskError(Some(error)) => record(Happening::DiskError { error: error.clone() }),
+            _ => {}
+        }
+    }
+
+    fn follow(&mut self, status: OrderingStatus, mut record: impl FnMut(Happening)) {
+        let OrderingStatus { epoch, view, leader, established, cause } = status;
+        if (epoch, view) <= self.established {
+            return;
+        }
+        let left = *self.left.get_or_insert_with(Instant::now);
+        if !established {
+            return;
+        }
+        if epoch > self.established.0 {
+            record(Happening::Epoch { epoch, leader });
+        }
+        if view > 0 {
+            self.view_changes += 1;
+            let pause_ms = left.elapsed().as_millis() as u64;
+            record(Happening::ViewChange { epoch, view, leader, cause, pause_ms });
+        }
+        (self.established, self.left) = ((epoch, view), None);
+    }
+}

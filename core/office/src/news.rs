@@ -1,0 +1,203 @@
+//! What nodes tell each other without a link: later terms, standing orders, and their evidence.
+//! All of it is signed, so it needs no secure connection. A node asks only while it misses a peer.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use futures_util::future::join_all;
+use serde::{Deserialize, Serialize};
+use tokio::task::spawn_local;
+use troika_api::{Evidence, Happening, PublicKey, SignedCommand, Standing};
+use troika_attest::{Enrolment, Keeper, is_self_signed};
+use troika_runtime::{Switchboard, agent, exchange, spawn_vital, throttle};
+use troika_troxy::Output;
+use troika_wire::Digest;
+use troika_wire::epoch::EpochCertificate;
+use troika_wire::health::Phase;
+
+use crate::commands::LAST_WORDS;
+
+const INTERVAL: Duration = Duration::from_millis(500);
+const HANDOVERS_PER_ANSWER: usize = 8;
+
+#[derive(Clone)]
+pub struct News(Arc<Desk>);
+
+struct Desk {
+    keeper: Arc<Keeper>,
+    misses_a_peer: AtomicBool,
+    is_voting: AtomicBool,
+    has_ended: AtomicBool,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Question {
+    cluster: Digest,
+    handovers_known: u64,
+    orders: Orders,
+    wants_evidence: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Answer {
+    handovers: Vec<EpochCertificate>,
+    orders: Orders,
+    evidence: Option<Evidence>,
+    /// It votes, or waits to be added.
+    is_ready: bool,
+}
+
+/// For the policy and for the addresses.
+type Orders = [Option<SignedCommand>; 2];
+
+impl News {
+    pub fn new(keeper: Arc<Keeper>) -> Self {
+        let [is_voting, has_ended] = Default::default();
+        Self(Arc::new(Desk { keeper, misses_a_peer: AtomicBool::new(true), is_voting, has_ended }))
+    }
+
+    /// Spawns its tasks on this thread.
+    pub fn spread(&self, switchboard: &mut Switchboard) {
+        let (answering, asking) = (self.0.clone(), self.0.clone());
+        let line = switchboard.add_line(exchange::CHANNEL);
+        spawn_vital(exchange::serve(line, move |question| answering.answer(question)));
+        spawn_local(async move { asking.keep_asking().await });
+    }
+
+    pub fn hear(&self, output: &Output) {
+        match output {
+            Output::Health(health) => {
+                let is_voting = health.phase == Phase::Voting;
+                self.0.is_voting.store(is_voting, Ordering::Relaxed);
+                self.0
+                    .misses_a_peer
+                    .store(!is_voting || !health.unheard.is_empty(), Ordering::Relaxed);
+            }
+            Output::DiskError(Some(_)) => self.0.is_voting.store(false, Ordering::Relaxed),
+            Output::Handover(handover) => self.0.follow(vec![(**handover).clone()]),
+            _ => {}
+        }
+    }
+}
+
+impl Desk {
+    fn answer(&self, question: Question) -> Option<Answer> {
+        let known = self.keeper.vault().enrolment().map(|one| (one.lineage.cluster(), orders(one)));
+        let (_, own) = known.filter(|(cluster, _)| *cluster == question.cluster)?;
+        self.take(question.orders, &own);
+        let vault = self.keeper.vault();
+        let later = vault
+            .enrolment()?
+            .lineage
+            .handovers
+            .iter()
+            .skip(question.handovers_known.try_into().ok()?);
+        Some(Answer {
+            handovers: later.take(HANDOVERS_PER_ANSWER).cloned().collect(),
+            orders: own,
+            evidence: question.wants_evidence.then(|| vault.evidence().clone()),
+            is_ready: vault.standing() == Standing::Candidate
+                || self.is_voting.load(Ordering::Relaxed),
+        })
+    }
+
+    /// Each peer by itself, so that a silent one holds up no other.
+    async fn keep_asking(&self) {
+        let ask_on = async |place: usize| loop {
+            let peer = self.peer_at(place).filter(|_| self.misses_a_peer.load(Ordering::Relaxed));
+            if let Some(peer) = peer
+                && let Ok((answer, own)) = ask(&self.keeper, &peer, false).await
+            {
+                self.take(answer.orders, &own);
+                self.follow(answer.handovers);
+            }
+            tokio::time::sleep(INTERVAL).await;
+        };
+        join_all((0..7).map(ask_on)).await;
+    }
+
+    fn peer_at(&self, place: usize) -> Option<PublicKey> {
+        let vault = self.keeper.vault();
+        let key = *vault.enrolment()?.lineage.term().nodes.get(place)?;
+        (key != vault.evidence().identity.node_key && vault.standing() != Standing::Removed)
+            .then_some(key)
+    }
+
+    fn take(&self, offered: Orders, own: &Orders) {
+        for order in offered
+            .iter()
+            .zip(own)
+            .filter(|(theirs, own)| theirs != own)
+            .flat_map(|(theirs, _)| theirs)
+        {
+            // Most are earlier than its own.
+            if self.keeper.vault().take_order(order).is_ok() {
+                self.keeper.change(|_| Ok(())).ok();
+            }
+        }
+    }
+
+    /// No stage ever sees two terms, so the node starts again.
+    fn follow(&self, handovers: Vec<EpochCertificate>) {
+        if handovers.is_empty() {
+            return;
+        }
+        match self.keeper.change(|vault| vault.follow_handovers(handovers)) {
+            Ok(true) if !self.has_ended.swap(true, Ordering::Relaxed) => {
+                let vault = self.keeper.vault();
+                if let Some(term) = vault.enrolment().map(|one| one.lineage.term()) {
+                    let is_member = vault.standing() == Standing::Member;
+                    let happening =
+                        Happening::Term { term: term.number, nodes: term.nodes.len(), is_member };
+                    tracing::info!("{happening}");
+                    agent::record(happening);
+                }
+                spawn_local(async {
+                    tokio::time::sleep(LAST_WORDS).await;
+                    agent::restart()
+                });
+            }
+            Ok(_) => {}
+            Err(error) => throttle::warn(format_args!("cannot enter the next term: {error}")),
+        }
+    }
+}
+
+fn orders(enrolment: &Enrolment) -> Orders {
+    let statutes = &enrolment.government.statutes;
+    [statutes.policy.order.clone(), statutes.addresses.order.clone()]
+}
+
+/// Also returns the orders that it offered.
+async fn ask(
+    keeper: &Keeper,
+    node: &PublicKey,
+    wants_evidence: bool,
+) -> anyhow::Result<(Answer, Orders)> {
+    let (address, question) = {
+        let vault = keeper.vault();
+        let enrolment = vault.enrolment().context("this node is in no cluster")?;
+        let (lineage, orders) = (&enrolment.lineage, orders(enrolment));
+        let (cluster, handovers_known) = (lineage.cluster(), lineage.handovers.len() as u64);
+        let address = vault.address_of(node).context("it has no address")?;
+        (address, Question { cluster, handovers_known, orders, wants_evidence })
+    };
+    let answer = exchange::ask::<Option<Answer>>(&address, &question).await;
+    let answer = answer.and_then(|answer| answer.context("it has not joined this cluster"));
+    Ok((answer.context(address)?, question.orders))
+}
+
+pub(crate) async fn evidence_of(keeper: &Keeper, node: &PublicKey) -> anyhow::Result<Evidence> {
+    // Behind NAT a node may be unable to reach its own address.
+    let own = keeper.vault().evidence().clone();
+    if own.identity.node_key == *node {
+        return Ok(own);
+    }
+    let (Answer { evidence, is_ready, .. }, _) = ask(keeper, node, true).await?;
+    let evidence = evidence.filter(|one| one.identity.node_key == *node && is_self_signed(one));
+    let evidence = evidence.context("another node answers at its address")?;
+    ensure!(is_ready, "it does not vote");
+    Ok(evidence)
+}

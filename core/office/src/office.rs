@@ -1,0 +1,223 @@
+//! A member's office, and how it reads and amends the government.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use tokio::task::spawn_local;
+use troika_api::{Dated, PublicKey, Refusal, SignedCommand};
+use troika_attest::{Government, Keeper, Member};
+use troika_gateway::Standing;
+use troika_runtime::{agent, spawn_vital};
+use troika_troxy::Output;
+use troika_wire::bundle::UnixMs;
+use troika_wire::codec::{decode, encode};
+use troika_wire::governance::{Amendment, Answer, Deed, Operation, StoredGovernment};
+use troika_wire::term::Term;
+
+use crate::Errands;
+use crate::backups::Backups;
+use crate::chronicle::Chronicle;
+
+const FOLLOW_INTERVAL: Duration = Duration::from_millis(500);
+const AMENDMENT_ATTEMPTS: usize = 8;
+
+pub struct Office {
+    pub standing: Rc<Standing>,
+    pub(crate) member: Member,
+    pub(crate) keeper: Arc<Keeper>,
+    pub(crate) chronicle: RefCell<Chronicle>,
+    pub(crate) backups: Backups,
+    /// The fingerprint of the cluster's certificate, once it is served.
+    pub(crate) served: RefCell<Option<String>>,
+    /// An order to start without some nodes, with its serial and signer, until there is a quorum to log it.
+    pub(crate) unlogged: RefCell<Option<(u64, PublicKey, Deed)>>,
+    followed: Cell<Option<u64>>,
+}
+
+/// An amendment in the making.
+pub(crate) struct Bill {
+    pub government: Government,
+    /// The agreed time.
+    pub now: UnixMs,
+    pub deed: Option<Deed>,
+    pub successor: Option<Term>,
+    pub imported: Option<u64>,
+}
+
+pub(crate) fn system_time(time: UnixMs) -> SystemTime {
+    UNIX_EPOCH + Duration::from_millis(time)
+}
+
+pub(crate) fn unexpected() -> Refusal {
+    Refusal::unavailable("the replicas agreed on an answer that does not fit")
+}
+
+impl Office {
+    pub fn open(
+        member: Member,
+        keeper: Arc<Keeper>,
+        standing: Rc<Standing>,
+        errands: Errands,
+    ) -> Rc<Self> {
+        let office = Rc::new(Self {
+            standing,
+            member,
+            keeper,
+            chronicle: RefCell::default(),
+            backups: Backups::default(),
+            served: RefCell::default(),
+            unlogged: RefCell::default(),
+            followed: Cell::default(),
+        });
+        office.enforce(&office.known());
+        spawn_vital(errands.run(office.clone()));
+        spawn_local(office.clone().keep_following());
+        spawn_local(office.clone().keep_certified());
+        office
+    }
+
+    pub fn hear(&self, output: Output) {
+        self.chronicle.borrow_mut().hear(&output, agent::record);
+        self.standing.hear(output);
+    }
+
+    /// The latest that this node has seen, with the orders that it has taken since.
+    pub(crate) fn known(&self) -> Government {
+        self.keeper.vault().enrolment().map(|one| one.government.clone()).unwrap_or_default()
+    }
+
+    /// As it is stored now. The cache may answer.
+    pub(crate) async fn follow(&self) -> Result<Government, Refusal> {
+        self.read(Operation::Follow).await.map(|(government, _)| government)
+    }
+
+    /// Makes the change that `draft` asks for, and drafts it again if another came first.
+    pub(crate) async fn amend<T>(
+        &self,
+        mut draft: impl AsyncFnMut(&mut Bill) -> Result<T, Refusal>,
+    ) -> Result<T, Refusal> {
+        for _ in 0..AMENDMENT_ATTEMPTS {
+            let mut bill = self.begin_bill().await?;
+            if self.log_arrears(&mut bill) {
+                self.pass(bill).await?;
+                continue;
+            }
+            let before = bill.government.clone();
+            let drafted = draft(&mut bill).await?;
+            if bill.government == before || self.pass(bill).await? {
+                return Ok(drafted);
+            }
+        }
+        Err(Refusal::unavailable("other changes keep coming first"))
+    }
+
+    async fn begin_bill(&self) -> Result<Bill, Refusal> {
+        let (government, now) = self.read(Operation::Consult).await?;
+        if government.term != self.member.term.number {
+            return Err(Refusal::unavailable("the term is ending"));
+        }
+        let now = now.ok_or_else(unexpected)?;
+        Ok(Bill { government, now, deed: None, successor: None, imported: None })
+    }
+
+    async fn pass(
+        &self,
+        Bill { mut government, deed, successor, imported, .. }: Bill,
+    ) -> Result<bool, Refusal> {
+        government.revision += 1;
+        let stored =
+            StoredGovernment { revision: government.revision, bytes: encode(&government).into() };
+        let amendment =
+            Amendment { government: stored, level: government.level, deed, successor, imported };
+        let has_passed =
+            self.standing.govern(Operation::Amend(Box::new(amendment))).await? == Answer::Done;
+        if has_passed {
+            self.adopt(&government)?;
+        }
+        Ok(has_passed)
+    }
+
+    async fn read(&self, operation: Operation) -> Result<(Government, Option<UnixMs>), Refusal> {
+        let Answer::Government(stored, time) = self.standing.govern(operation).await? else {
+            return Err(unexpected());
+        };
+        let government = match stored.revision {
+            0 => self.keeper.vault().first_government()?,
+            _ => decode(&stored.bytes).map_err(|_| unexpected())?,
+        };
+        self.adopt(&government)?;
+        Ok((government, time))
+    }
+
+    fn adopt(&self, government: &Government) -> Result<(), Refusal> {
+        if self.followed.get() < Some(government.revision) {
+            self.keeper.change(|vault| {
+                vault.adopt(government.clone());
+                Ok(())
+            })?;
+            self.followed.set(Some(government.revision));
+            self.enforce(government);
+        }
+        Ok(())
+    }
+
+    fn enforce(&self, government: &Government) {
+        self.standing.is_restoring.set(government.restoring.is_some());
+        if let Err(error) = self.serve_certificate(&government.possessions) {
+            tracing::error!("cannot use the cluster's certificate: {error:#}");
+        }
+    }
+
+    async fn keep_following(self: Rc<Self>) {
+        loop {
+            if let Ok(government) = self.follow().await {
+                let mut bill =
+                    Bill { government, now: 0, deed: None, successor: None, imported: None };
+                if self.log_arrears(&mut bill) {
+                    self.amend(async |_| Ok(())).await.ok();
+                }
+            }
+            tokio::time::sleep(FOLLOW_INTERVAL).await;
+        }
+    }
+
+    /// Puts one thing that was done without a quorum in the bill. Returns whether there was any.
+    fn log_arrears(&self, Bill { government, deed, .. }: &mut Bill) -> bool {
+        // The backup's own log is on its way.
+        if government.restoring.is_some() {
+            government.serial = government.serial.max(self.known().latest_serial());
+            return false;
+        }
+        let known = self.known().statutes;
+        let of_order = |order: &Option<SignedCommand>, what: &str| {
+            let order = order.as_ref()?;
+            let by = known.holder(&order.administrator)?.0.to_owned();
+            Some(Deed { by, what: what.to_owned(), command: Some(order.digest()) })
+        };
+        let stored = &mut government.statutes;
+        self.unlogged.borrow_mut().take_if(|(serial, signer, _)| {
+            *serial <= government.serial || !stored.may_change(signer)
+        });
+        if government.revision == 0 {
+            let by = stored.administrators.iter().map(|first| first.name.clone()).collect();
+            let what = format!("founded the cluster with {} nodes", self.member.term.nodes.len());
+            *deed = Some(Deed { by, what, command: None });
+        } else if let Some((serial, _, order)) = self.unlogged.borrow().clone() {
+            (government.serial, *deed) = (serial, Some(order));
+        } else if catch_up(&mut stored.policy, &known.policy) {
+            *deed = of_order(&known.policy.order, "set the attestation policy, without a quorum");
+        } else if catch_up(&mut stored.addresses, &known.addresses) {
+            *deed = of_order(&known.addresses.order, "set the nodes' addresses");
+        }
+        government.serial = government.latest_serial();
+        deed.is_some()
+    }
+}
+
+fn catch_up<T: Clone>(stored: &mut Dated<T>, known: &Dated<T>) -> bool {
+    let is_behind = known.serial > stored.serial;
+    stored.update(known);
+    is_behind
+}

@@ -1,0 +1,102 @@
+//! The changes that concern every node: a new term, and a higher level.
+
+use futures_util::future::join_all;
+use troika_api::{Evidence, PublicKey, Refusal};
+use troika_attest::Error;
+use troika_wire::governance::Level;
+use troika_wire::{Digest, Membership, Settings};
+
+use crate::changes::require;
+use crate::office::Bill;
+use crate::{Office, news};
+
+impl Office {
+    /// A term's first start needs all of its nodes, so one that does not answer would cost the quorum.
+    pub(crate) async fn reshape(
+        &self,
+        bill: &mut Bill,
+        number: u64,
+        nodes: &[PublicKey],
+        pillars: u8,
+        owner_token: Option<Digest>,
+    ) -> Result<String, Refusal> {
+        let old = &self.member.term;
+        require(
+            number == old.number + 1,
+            format!("the next term is {}, not {number}", old.number + 1),
+        )?;
+        Membership::check_size(nodes.len()).map_err(Refusal::invalid)?;
+        let (staying, quorum) =
+            (nodes.iter().filter(|key| old.nodes.contains(key)).count(), nodes.len() / 2 + 1);
+        require(
+            staying >= quorum,
+            format!(
+                "that would cost the quorum: {quorum} of the {} nodes must hold the data, and only {staying} would. Take smaller steps",
+                nodes.len()
+            ),
+        )?;
+        let was_removed = |key: &PublicKey| {
+            !old.nodes.contains(key)
+                && self.keeper.vault().enrolment().is_some_and(|one| one.lineage.has_named(key))
+        };
+        require(
+            !nodes.iter().any(was_removed),
+            "a node that was removed cannot come back; empty its folder, and add it as a new one",
+        )?;
+
+        let members = self.muster(nodes).await?;
+        let government = &mut bill.government;
+        government.term = number;
+        government.statutes.addresses.value.retain(|key, _| nodes.contains(key));
+        let settings = Settings { pillars, ..old.settings };
+        // The dowry shows the government as it will be stored.
+        let stored =
+            troika_attest::Government { revision: government.revision + 1, ..government.clone() };
+        bill.successor =
+            Some(self.keeper.vault().draw_term(&stored, &members, settings, owner_token)?);
+
+        let list = |keys: &[PublicKey], without: &[PublicKey], verb: &str| {
+            let keys = keys.iter().filter(|key| !without.contains(key));
+            keys.map(|key| format!(", {verb} {}", key.short())).collect::<String>()
+        };
+        let (added, removed) =
+            (list(nodes, &old.nodes, "adding"), list(&old.nodes, nodes, "removing"));
+        let token = if owner_token.is_some() { " and a new owner's token" } else { "" };
+        Ok(format!(
+            "began term {number} with {} nodes, {pillars} pillars and new secrets{token}{added}{removed}",
+            nodes.len()
+        ))
+    }
+
+    pub(crate) async fn raise_level(
+        &self,
+        bill: &mut Bill,
+        level: Level,
+    ) -> Result<String, Refusal> {
+        require(
+            level > bill.government.level,
+            format!("the level is {} already", bill.government.level),
+        )?;
+        let members = self.muster(&self.member.term.nodes).await?;
+        let supported =
+            members.iter().map(|one| one.identity.release.level).min().unwrap_or_default();
+        if level > supported {
+            return Err(Error::Level { needed: level, supported }.into());
+        }
+        bill.government.level = level;
+        Ok(format!("raised the level to {level}"))
+    }
+
+    /// The evidence of each, if all answer and are fit to go on.
+    async fn muster(&self, nodes: &[PublicKey]) -> Result<Vec<Evidence>, Refusal> {
+        let ask = async |key: &PublicKey| {
+            news::evidence_of(&self.keeper, key).await.map_err(|error| {
+                let name = self.member.term.id_of(key).map_or(key.short(), |id| id.to_string());
+                Refusal::invalid(format!(
+                    "that could cost the quorum, because node {name} is not ready: {error:#}"
+                ))
+            })
+        };
+        join_all(nodes.iter().map(ask)).await.into_iter().collect()
+    }
+}

@@ -1,0 +1,148 @@
+//! The certificate that every node shows for a name that has none of its own.
+
+use openssl::pkey::{PKey, Private};
+use openssl::x509::X509;
+use troika_api::{KeyOrigin, Outcome, Refusal};
+use troika_attest::{Error, Possessions, certificate};
+use troika_https::HostCertificates;
+use troika_platform::certificates::{KeyAndChain, generate_tls_key};
+use troika_platform::identities::{self, arrange, names_of};
+
+use crate::Office;
+use crate::changes::require;
+use crate::office::{Bill, system_time};
+
+/// No host has these names.
+const CERTIFICATE: &str = "/certificate";
+const REQUESTED_KEY: &str = "/requested-key";
+const NAMES_MAX: usize = 100;
+const CHAIN_BYTES_MAX: usize = 48 * 1024;
+
+pub fn check_names(names: &[String]) -> Result<(), Refusal> {
+    require((1..=NAMES_MAX).contains(&names.len()), "a certificate has from 1 to 100 names")?;
+    names.iter().try_for_each(|name| {
+        let is_label = |label: &str| {
+            (1..=63).contains(&label.len())
+                && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+        };
+        let is_dns =
+            name.len() <= 253 && name.strip_prefix("*.").unwrap_or(name).split('.').all(is_label);
+        require(
+            is_dns || name.parse::<std::net::IpAddr>().is_ok(),
+            format!(
+                "{name:?} is no DNS name or address. Give an international name in its xn-- form"
+            ),
+        )
+    })
+}
+
+impl Office {
+    pub(crate) fn serve_certificate(&self, possessions: &Possessions) -> anyhow::Result<()> {
+        let Some((summary, locked)) = &possessions.certificate else { return Ok(()) };
+        if self.served.replace(Some(summary.fingerprint.clone())).as_ref()
+            != Some(&summary.fingerprint)
+        {
+            let identity = self.member.secrets.safe().unlock_identity(CERTIFICATE, locked)?;
+            self.standing.certificates().set(HostCertificates::ANY, &identity)?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn request_certificate(
+        &self,
+        bill: &mut Bill,
+        names: &[String],
+    ) -> Result<(String, Outcome), Refusal> {
+        check_names(names)?;
+        let make = || {
+            let key = generate_tls_key()?;
+            let locked =
+                self.member.secrets.safe().lock(REQUESTED_KEY, &key.private_key_to_der()?)?;
+            Ok::<_, Error>((locked, identities::request(&key, names)?.to_pem()?))
+        };
+        let (locked, pem) = make()?;
+        bill.government.possessions.requested_key = Some(locked);
+        let pem = String::from_utf8_lossy(&pem).into_owned();
+        Ok((
+            format!("made a key, and a certificate request for {}", names.join(", ")),
+            Outcome::CertificateRequest { pem },
+        ))
+    }
+
+    pub(crate) fn import_certificate(
+        &self,
+        bill: &mut Bill,
+        chain_pem: &str,
+        key_pem: Option<&str>,
+    ) -> Result<String, Refusal> {
+        let pile = X509::stack_from_pem(chain_pem.as_bytes()).unwrap_or_default();
+        let first = pile.first().ok_or(Refusal::invalid("there is no certificate in PEM"))?;
+        let keys = match key_pem {
+            Some(pem) => {
+                let key = PKey::private_key_from_pem_passphrase(pem.as_bytes(), b"");
+                vec![(key.or(Err(Error::NoKey))?, KeyOrigin::Imported)]
+            }
+            None => self.keys_held(&bill.government.possessions)?,
+        };
+        let matched =
+            keys.into_iter().find_map(|(key, origin)| Some((arrange(key, pile.clone())?, origin)));
+        let (identity, origin) = matched.ok_or_else(|| {
+            let whose = if key_pem.is_some() {
+                "the key"
+            } else {
+                "any key that the cluster holds, and it came with none"
+            };
+            Refusal::invalid(format!(
+                "the certificate for {} does not match {whose}",
+                names_of(first).join(", ")
+            ))
+        })?;
+        let what = self.install(bill, &identity, origin)?;
+        let had_acme = bill.government.possessions.acme.take().is_some();
+        Ok(format!("imported {what}{}", if had_acme { ", and so ended ACME" } else { "" }))
+    }
+
+    /// Returns the words for it.
+    pub(crate) fn install(
+        &self,
+        bill: &mut Bill,
+        identity: &KeyAndChain,
+        origin: KeyOrigin,
+    ) -> Result<String, Refusal> {
+        certificate::check_dates(&identity.chain[0], system_time(bill.now))?;
+        HostCertificates::check(identity).map_err(|error| {
+            Refusal::invalid(format!("TLS cannot be served with it: {error:#}"))
+        })?;
+        let locked = self.member.secrets.safe().lock_identity(CERTIFICATE, identity)?;
+        require(
+            locked.len() <= CHAIN_BYTES_MAX,
+            "a key and its certificates can have at most 48 KiB",
+        )?;
+        let summary = certificate::summary(&identity.chain[0], origin)?;
+        let what = format!(
+            "a certificate for {} from {}, SHA-256 {}",
+            summary.names.join(", "),
+            summary.issuer,
+            summary.fingerprint
+        );
+        bill.government.possessions.certificate = Some((summary, locked));
+        Ok(what)
+    }
+
+    fn keys_held(
+        &self,
+        possessions: &Possessions,
+    ) -> Result<Vec<(PKey<Private>, KeyOrigin)>, Error> {
+        let (safe, mut keys) = (self.member.secrets.safe(), Vec::new());
+        if let Some(locked) = &possessions.requested_key {
+            keys.push((
+                PKey::private_key_from_der(&safe.unlock(REQUESTED_KEY, locked)?)?,
+                KeyOrigin::Requested,
+            ));
+        }
+        if let Some((summary, locked)) = &possessions.certificate {
+            keys.push((safe.unlock_identity(CERTIFICATE, locked)?.key, summary.origin));
+        }
+        Ok(keys)
+    }
+}

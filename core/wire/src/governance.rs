@@ -1,0 +1,106 @@
+//! What the trusted part asks of the replicas in running the cluster. No client's request turns
+//! into one of these, so they carry no credential.
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use crate::Digest;
+use crate::bundle::UnixMs;
+use crate::term::Term;
+
+/// The behaviour and formats that a cluster keeps to. It only rises.
+pub type Level = u32;
+/// The highest that this release can run at.
+pub const LEVEL: Level = 1;
+/// Backups that can be under way at once: one for each node's schedule, and an administrator's.
+pub const EXPORT_SLOTS: u8 = 8;
+/// Of the keys and values in one [`Operation::Import`]. A longer value comes in pieces.
+pub const IMPORT_BYTES_MAX: usize = 272 * 1024;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Operation {
+    /// The government alone, which the cache can answer.
+    Follow,
+    /// The same with the time.
+    Consult,
+    Amend(Box<Amendment>),
+    /// The entries before this number, latest first.
+    Audit {
+        before: u64,
+    },
+    /// Fixes the data as it is now. It gives no cursor while what the slot held is being swept.
+    BeginExport(u8),
+    Export(Cursor),
+    EndExport(Cursor),
+    /// Piece `number` of a backup. Each is taken once, in order.
+    Import {
+        number: u64,
+        entries: Vec<Entry>,
+    },
+}
+
+/// The replicas store it, and only the trusted part reads it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StoredGovernment {
+    /// 0 until the first amendment.
+    pub revision: u64,
+    pub bytes: Bytes,
+}
+
+/// It happens whole, and only if its revision is the next.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Amendment {
+    pub government: StoredGovernment,
+    pub level: Level,
+    pub deed: Option<Deed>,
+    pub successor: Option<Term>,
+    /// Ends a restore, which must have had so many pieces.
+    pub imported: Option<u64>,
+}
+
+/// A line of the audit log.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Deed {
+    pub by: String,
+    pub what: String,
+    /// Of the signed command.
+    pub command: Option<Digest>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Cursor {
+    pub slot: u8,
+    /// Tells the export from a later one in its slot.
+    pub id: u64,
+    pub stage: ExportStage,
+    pub after: Option<Digest>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ExportStage {
+    /// The keys that nothing has written since the export began.
+    Untouched,
+    /// The others, with the values that they had then.
+    Overwritten,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Entry {
+    pub key: Bytes,
+    pub value: Bytes,
+    /// The value goes on from the last entry's.
+    pub continues: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Answer {
+    Government(StoredGovernment, Option<UnixMs>),
+    Done,
+    /// Another amendment or piece came first, or the export has been dropped.
+    Outdated,
+    Audit(Vec<(u64, UnixMs, Deed)>),
+    /// Without a cursor, these are the last.
+    Exported(Vec<Entry>, Option<Cursor>),
+    /// The number of the piece that is wanted next.
+    Imported(u64),
+}

@@ -1,0 +1,177 @@
+//! `troika status`.
+
+use std::collections::BTreeSet;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use serde_json::json;
+use troika_api::{ClusterStatus, Mode};
+use troika_wire::health::Phase;
+
+use super::{date, table};
+use crate::NodeEntry;
+use crate::setting::Setting;
+use crate::steward::{Sighting, is_final, latest};
+
+const CERTIFICATE_WARNING: Duration = Duration::from_secs(14 * 24 * 60 * 60);
+
+pub async fn run(setting: &Setting<'_>) -> anyhow::Result<()> {
+    let mut steward = setting.steward()?;
+    let mut survey = steward.survey().await;
+    let Some(cluster) = latest(&survey).cloned() else {
+        survey.sort_by_key(|seen| seen.as_ref().is_err_and(is_final));
+        let failure =
+            survey.pop().and_then(Result::err).unwrap_or(anyhow::anyhow!("there are no nodes"));
+        return Err(failure.context("no node gives its status"));
+    };
+    let (voting, quorum) =
+        (survey.iter().flatten().filter(|one| one.votes()).count(), cluster.nodes.len() / 2 + 1);
+    let entries = steward.file.nodes.clone();
+    // Only a vote shows it. Nodes may be out of reach from here, and still take part.
+    let is_serving =
+        voting > 0 && steward.consult_once().await.is_ok() && cluster.restoring.is_none();
+    let spare = voting.saturating_sub(quorum);
+    let mode = survey.iter().flatten().map(|one| one.node.mode).next().unwrap_or_default();
+
+    let verdict = match (is_serving, spare) {
+        (false, _) if cluster.restoring.is_some() => {
+            "is being restored; `troika restore` goes on with that".to_owned()
+        }
+        (false, _) => {
+            format!("is NOT serving: it needs {quorum} nodes that vote and reach each other")
+        }
+        (true, 0) => "is serving, and can lose no more nodes".to_owned(),
+        (true, _) => format!(
+            "is serving, and can lose {spare} more node{}",
+            if spare == 1 { "" } else { "s" }
+        ),
+    };
+    let attested = if mode == Mode::Sgx { "attested" } else { "NOT attested" };
+    let header = ["NODE", "KEY", "STATE", "EPOCH", "VIEW", "EXECUTED", "RELEASE", "URL"]
+        .map(str::to_owned)
+        .into();
+    let rows: Vec<_> = [header].into_iter().chain(entries.iter().zip(&survey).map(row)).collect();
+    let warnings = warnings(&cluster, &survey);
+    let words = format!(
+        "Cluster {} {verdict}.\n{mode} mode, {attested}. Term {}, level {}, pillars {}.\n\n{}\n\n{}{}",
+        hex::encode(&cluster.id.0[..8]),
+        cluster.term,
+        cluster.level,
+        cluster.settings.pillars,
+        table(&rows),
+        table(&possessions(&cluster)),
+        warnings.iter().map(|warning| format!("\n! {warning}")).collect::<String>(),
+    );
+    let nodes: Vec<_> = survey
+        .iter()
+        .map(|seen| match seen {
+            Ok(seen) => json!(seen.node),
+            Err(error) => json!({ "error": format!("{error:#}") }),
+        })
+        .collect();
+    let value = json!({ "serving": is_serving, "failures_tolerated": spare, "cluster": cluster, "nodes": nodes, "warnings": warnings });
+    setting.show(&value, words)
+}
+
+fn row((entry, seen): (&NodeEntry, &anyhow::Result<Sighting>)) -> Vec<String> {
+    let mut cells =
+        vec![entry.id.to_string(), entry.key.map(|key| key.short()).unwrap_or_default()];
+    cells.extend(match seen {
+        Err(_) => ["unreachable", "-", "-", "-", "-"].map(str::to_owned),
+        Ok(Sighting { node, .. }) => {
+            let state = match node.phase {
+                _ if node.disk_error.is_some() => "disk error",
+                Phase::Voting if node.changing_view => "changing view",
+                Phase::Voting if node.leader == Some(node.node) => "leading",
+                Phase::Voting => "voting",
+                Phase::Starting => "starting",
+                Phase::Applying => "applying",
+                Phase::ColdStart => "cold start",
+                Phase::CatchingUp => "catching up",
+            };
+            [
+                state.to_owned(),
+                node.epoch.to_string(),
+                node.view.to_string(),
+                node.executed.to_string(),
+                node.release.version.clone(),
+            ]
+        }
+    });
+    cells.push(entry.url.clone());
+    cells
+}
+
+fn possessions(cluster: &ClusterStatus) -> Vec<Vec<String>> {
+    let certificate = cluster.certificate.as_ref().map_or(
+        "each node's own; `troika tls` sets one".to_owned(),
+        |one| {
+            let renewed = if cluster.acme.is_some() { ", renewed by ACME" } else { "" };
+            format!(
+                "{} from {}, until {}{renewed}",
+                one.names.join(", "),
+                one.issuer,
+                date(one.not_after)
+            )
+        },
+    );
+    let schedule = cluster.schedule.map_or("on demand".to_owned(), |one| {
+        format!(
+            "every {}, keeping {} on each node",
+            humantime::format_duration(Duration::from_secs(one.every_seconds)),
+            one.keep
+        )
+    });
+    let shares = cluster
+        .statutes
+        .recovery
+        .map_or("none".to_owned(), |one| format!("{} of {}", one.threshold, one.shares));
+    [("Certificate", certificate), ("Backups", schedule), ("Recovery shares", shares)]
+        .map(|(name, value)| vec![name.to_owned(), value])
+        .into()
+}
+
+fn warnings(cluster: &ClusterStatus, survey: &[anyhow::Result<Sighting>]) -> BTreeSet<String> {
+    let mut all = BTreeSet::new();
+    for (id, seen) in survey.iter().enumerate() {
+        let status = match seen {
+            Ok(seen) => &seen.node,
+            Err(error) => {
+                all.insert(format!("node {id}: {error:#}"));
+                continue;
+            }
+        };
+        all.extend(status.alarms.iter().map(ToString::to_string));
+        all.extend(
+            status.disk_error.iter().map(|error| format!("node {id} cannot use its disk: {error}")),
+        );
+        all.extend(
+            status.attestation.collateral_alarm.iter().map(|alarm| format!("node {id}: {alarm}")),
+        );
+        all.extend(
+            status
+                .attestation
+                .refused
+                .iter()
+                .map(|(peer, why)| format!("node {peer} is refused: {why}")),
+        );
+        for peer in &status.waiting_for {
+            if survey.get(peer.index()).is_some_and(Result::is_ok) {
+                all.insert(format!("node {id} does not hear node {peer}; if that has moved, see `troika cluster addresses`"));
+            } else if status.phase == Phase::ColdStart {
+                all.insert(format!("a cold start waits for node {peer}; if that is lost, see `troika cluster start-without`"));
+            }
+        }
+    }
+    let soon = (SystemTime::now() + CERTIFICATE_WARNING)
+        .duration_since(UNIX_EPOCH)
+        .unwrap_or_default()
+        .as_secs();
+    let ending = cluster.certificate.as_ref().filter(|one| {
+        one.not_after < soon && (cluster.acme.is_none() || cluster.acme_failure.is_some())
+    });
+    all.extend(
+        ending.map(|one| format!("the certificate is valid only until {}", date(one.not_after))),
+    );
+    all.extend(cluster.acme_failure.iter().map(|why| format!("ACME failed: {why}")));
+    all
+}

@@ -1,0 +1,187 @@
+//! `troika upgrade`.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use clap::Subcommand;
+use serde_json::json;
+use tokio::time::{Instant, sleep};
+use troika_agent::Bundle;
+use troika_api::{Action, Policy};
+use troika_attest::policy;
+use troika_wire::Digest;
+
+use crate::attest::digest;
+use crate::commands::remark;
+use crate::setting::Setting;
+use crate::steward::{Sighting, Steward};
+
+const STOP_TIMEOUT: Duration = Duration::from_secs(30);
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Have the policy accept a new release beside the running one
+    Allow {
+        /// What `make enclave` made for it
+        #[arg(long, value_name = "DIR", required_unless_present = "mrenclave")]
+        bundle: Option<PathBuf>,
+        /// One of its measurements; may be repeated
+        #[arg(long, value_name = "HEX", value_parser = digest)]
+        mrenclave: Vec<Digest>,
+    },
+    /// Restart one node at a time, each with the release that its node.toml names by then
+    Restart {
+        /// Only this one; may be repeated
+        #[arg(long, value_name = "ID")]
+        node: Vec<u8>,
+    },
+    /// Raise the level and revoke the old release. After this there is no way back
+    Finish,
+}
+
+pub async fn run(setting: &Setting<'_>, command: Command) -> anyhow::Result<()> {
+    let mut steward = setting.steward()?;
+    match command {
+        Command::Allow { bundle, mrenclave } => {
+            allow(setting, &mut steward, bundle, mrenclave).await
+        }
+        Command::Restart { node } => {
+            let ids = if node.is_empty() {
+                steward.file.nodes.iter().map(|one| one.id).collect()
+            } else {
+                node
+            };
+            for id in &ids {
+                restart(&mut steward, usize::from(*id)).await?;
+            }
+            setting.show(
+                &json!({ "restarted": ids }),
+                "Every node votes. Until `troika upgrade finish`, a node can go back.",
+            )
+        }
+        Command::Finish => finish(setting, &mut steward).await,
+    }
+}
+
+async fn allow(
+    setting: &Setting<'_>,
+    steward: &mut Steward,
+    bundle: Option<PathBuf>,
+    mut new: Vec<Digest>,
+) -> anyhow::Result<()> {
+    let Sighting { node, cluster, .. } = steward.consult().await?;
+    let bundle = bundle.map(|dir| Bundle::open(&dir, node.mode)).transpose()?;
+    let enclaves: Vec<_> =
+        bundle.iter().flat_map(|bundle| bundle.enclaves.values()).map(|one| one.enclave).collect();
+    new.extend(enclaves.iter().map(|one| one.measurement));
+    let mut policy = cluster.statutes.policy.value;
+    let is_listing = !policy.measurements.is_empty();
+    if is_listing {
+        policy.measurements = policy
+            .measurements
+            .into_iter()
+            .chain(new)
+            .collect::<BTreeSet<_>>()
+            .into_iter()
+            .collect();
+    }
+    enclaves
+        .iter()
+        .try_for_each(|one| policy::check_enclave(&policy, one))
+        .context("that bundle cannot follow the running one")?;
+    if !is_listing {
+        return setting
+            .show(&policy, "The policy accepts it as it is, because it lists no measurements.");
+    }
+    set_policy(steward, cluster.serial, &policy).await?;
+    setting.show(&policy, "The policy accepts both releases. Name the new one in each node.toml, and run `troika upgrade restart`.")
+}
+
+async fn restart(steward: &mut Steward, id: usize) -> anyhow::Result<()> {
+    let mut all = everyone(steward, Some(id)).await?;
+    let place = all
+        .iter()
+        .position(|one| one.node.node.index() == id)
+        .with_context(|| format!("node {id} does not answer"))?;
+    let Sighting { mut agent, cluster, .. } =
+        steward.look(all.swap_remove(place).agent, true).await?;
+    agent.send(&steward.sign(cluster.serial.saturating_add(1), Action::Restart)?).await?;
+    let (old, deadline) = (agent.info.evidence.identity.incarnation, Instant::now() + STOP_TIMEOUT);
+    loop {
+        let all = steward.settle(cluster.term).await.with_context(|| {
+            format!("node {id} has not come back; set its node.toml back, and start it")
+        })?;
+        if let Some(new) =
+            all.get(id).filter(|one| one.agent.info.evidence.identity.incarnation != old)
+        {
+            remark(format_args!("Node {id} votes again, as release {}.", new.node.release.version));
+            return Ok(());
+        }
+        ensure!(Instant::now() < deadline, "node {id} does not restart");
+        sleep(Duration::from_millis(100)).await;
+    }
+}
+
+async fn finish(setting: &Setting<'_>, steward: &mut Steward) -> anyhow::Result<()> {
+    let all = everyone(steward, None).await?;
+    let first = &all.first().context("there are no nodes")?.node;
+    let (release, enclaves) = (&first.release, &first.attestation.makeup.enclaves);
+    if let Some(other) = all.iter().find(|one| {
+        (&one.node.release, &one.node.attestation.makeup.enclaves) != (release, enclaves)
+    }) {
+        anyhow::bail!(
+            "nodes {} and {} run different releases; `troika upgrade restart` comes first",
+            first.node,
+            other.node.node
+        );
+    }
+    if release.level > steward.consult().await?.cluster.level {
+        steward.order(Action::RaiseLevel(release.level)).await?;
+    }
+    let status = steward.consult().await?.cluster;
+    let mut policy = status.statutes.policy.value.clone();
+    policy.version_min =
+        enclaves.values().map(|one| one.version).min().unwrap_or(0).max(policy.version_min);
+    if !policy.measurements.is_empty() && !enclaves.is_empty() {
+        policy.measurements = enclaves.values().map(|one| one.measurement).collect();
+    }
+    if policy != status.statutes.policy.value {
+        set_policy(steward, status.serial, &policy).await?;
+    }
+    let words = format!(
+        "The cluster runs release {} at level {}. If the old release could leak secrets, run `troika cluster rotate` and get a new certificate.",
+        release.version, status.level
+    );
+    setting.show(&json!({ "release": release, "level": status.level, "policy": policy }), words)
+}
+
+/// Only if nothing has changed since `serial`, so that no other change to the policy is undone.
+async fn set_policy(steward: &mut Steward, serial: u64, policy: &Policy) -> anyhow::Result<()> {
+    let change = steward.change(async |seen| {
+        ensure!(
+            seen.cluster.statutes.policy.serial <= serial,
+            "the policy has changed meanwhile; run this again"
+        );
+        Ok(Action::SetPolicy { policy: policy.clone(), without_quorum: false })
+    });
+    change.await.map(drop)
+}
+
+/// All must vote, but for the one that is `excused`.
+async fn everyone(steward: &mut Steward, excused: Option<usize>) -> anyhow::Result<Vec<Sighting>> {
+    let mut all = Vec::new();
+    for (id, seen) in steward.survey().await.into_iter().enumerate() {
+        let votes = seen.as_ref().is_ok_and(Sighting::votes);
+        if seen.as_ref().is_err_and(crate::steward::is_final) {
+            return seen.map(|_| all);
+        }
+        ensure!(
+            votes || excused == Some(id),
+            "that could cost the quorum, because node {id} does not vote; see `troika status`"
+        );
+        all.extend(seen.ok());
+    }
+    Ok(all)
+}

@@ -1,0 +1,81 @@
+//! The flags that every command takes, and what they lead to.
+
+use std::fmt::Display;
+use std::io::IsTerminal;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, ensure};
+use clap::Args;
+use serde::Serialize;
+use troika_attest::Verifier;
+
+use crate::authority::{ADMINISTRATOR_KEY, read_administrator};
+use crate::commands::{remark, say};
+use crate::steward::Steward;
+use crate::{ClusterFile, shares};
+
+#[derive(Args)]
+#[command(next_help_heading = "For every command")]
+pub struct Flags {
+    /// The cluster to work on
+    #[arg(long, global = true, value_name = "FILE", default_value = ".troika/cluster.json")]
+    pub cluster: PathBuf,
+    /// The administrator's key [default: administrator-key.pem beside the cluster's file]
+    #[arg(long, global = true, value_name = "FILE")]
+    admin_key: Option<PathBuf>,
+    /// A recovery share; may be repeated. Enough of them open a backup, or stand in for a key
+    #[arg(long, global = true, value_name = "FILE")]
+    pub share: Vec<PathBuf>,
+    /// Print the result as JSON
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+pub struct Setting<'a> {
+    pub flags: Flags,
+    pub verifier: &'a Verifier,
+}
+
+impl Setting<'_> {
+    pub fn key_path(&self) -> PathBuf {
+        self.flags.admin_key.clone().unwrap_or(self.flags.cluster.with_file_name(ADMINISTRATOR_KEY))
+    }
+
+    pub fn steward(&self) -> anyhow::Result<Steward> {
+        self.steward_with(None)
+    }
+
+    pub fn steward_with(&self, key_path: Option<&Path>) -> anyhow::Result<Steward> {
+        let file = ClusterFile::load(&self.flags.cluster)?;
+        let key = match &self.flags.share[..] {
+            [] => read_administrator(key_path.unwrap_or(&self.key_path())).context(
+                "an administrator's key is needed (--admin-key), or recovery shares (--share)",
+            )?,
+            paths => shares::combine(paths)?.signing_key()?,
+        };
+        Steward::new(&self.flags.cluster, file, key)
+    }
+
+    /// Control characters from a node do not reach the terminal.
+    pub fn show(&self, value: &impl Serialize, words: impl Display) -> anyhow::Result<()> {
+        match self.flags.json {
+            true => say(serde_json::to_string_pretty(value)?),
+            false => say(words
+                .to_string()
+                .replace(|one: char| one.is_control() && !"\n\t".contains(one), "?")),
+        }
+    }
+
+    pub fn refuse_json(&self) -> anyhow::Result<()> {
+        ensure!(!self.flags.json, "this command has no --json");
+        Ok(())
+    }
+}
+
+pub fn confirm(question: &str) -> anyhow::Result<()> {
+    ensure!(std::io::stdin().is_terminal(), "there is no terminal to ask at; --yes approves");
+    remark(format_args!("{question} [y/N]"));
+    let answer = std::io::stdin().lines().next().transpose()?.unwrap_or_default();
+    ensure!(["y", "yes"].contains(&&*answer.trim().to_lowercase()), "not approved");
+    Ok(())
+}

@@ -1,0 +1,40 @@
+//! A release that can run one level higher. At that level it stores "level 2" in place of "level 1".
+
+use std::process::ExitCode;
+
+use troika_cluster_tests::run_altered;
+use troika_execution::{Executor, Service, Transaction};
+use troika_replica::Parts;
+use troika_services::Site;
+use troika_wire::envelope::{Reply, Request};
+use troika_wire::governance::{LEVEL, Level};
+
+const NEXT: Level = LEVEL + 1;
+
+fn main() -> ExitCode {
+    run_altered(
+        troika_trusted::Parts { level: NEXT, ..troika_trusted::Parts::PRODUCTION },
+        Parts { execution: |origin, owner| Executor::new(origin, Next(Site::new(owner))) },
+    )
+}
+
+struct Next(Site);
+
+impl Service for Next {
+    fn level(&self) -> Level {
+        NEXT
+    }
+
+    fn execute(&self, request: &Request, transaction: &mut Transaction) -> Reply {
+        let mut operation = request.operation.to_vec();
+        let found = operation.windows(7).position(|words| words == b"level 1");
+        if let Some(start) = found.filter(|_| transaction.level() == NEXT) {
+            operation[start + 6] = b'2';
+        }
+        self.0.execute(&Request { operation: operation.into(), ..request.clone() }, transaction)
+    }
+
+    fn tend(&self, transaction: &mut Transaction) {
+        self.0.tend(transaction);
+    }
+}

@@ -1,0 +1,153 @@
+//! Backups, and restoring one.
+
+use std::process::Stdio;
+
+use anyhow::ensure;
+use hyper::Method;
+use memchr::memmem::find;
+use troika_cluster_tests::eventually;
+use troika_cluster_tests::fleet::Fleet;
+use troika_platform::certificates::{Purpose, generate_tls_key, self_signed};
+
+use super::{ALL, shares, shown};
+use crate::{Outcome, assert_fails, noise};
+
+#[tokio::test]
+async fn a_backup_under_load_restores_into_a_new_cluster_unless_it_is_altered() -> Outcome {
+    let mut fleet = Fleet::formed().await?;
+    let listed = fleet.json("recovery create --threshold 3 --shares 5").await?;
+    let (enough, large) = (shares(&listed, &[4, 0, 2]), noise(1, 12 << 20));
+    fleet.put(0, "/large", large.clone()).await?;
+    fleet.put(0, "/a-secret-name", "a secret text").await?;
+    let writer = fleet.troika("token create writer --write").await?;
+    let certificate = self_signed(Purpose::LoopbackServer, "own", generate_tls_key()?)?;
+    std::fs::write(fleet.path("own.pem"), certificate.to_pem()?)?;
+    fleet.troika("tls import --cert own.pem").await?;
+
+    // One moment's state has the two alike, or the first one ahead.
+    let counting = async {
+        for count in 0_u32.. {
+            fleet.put(1, "/first", count.to_string()).await?;
+            fleet.put(2, "/second", count.to_string()).await?;
+        }
+        anyhow::Ok(())
+    };
+    let backing_up = async {
+        eventually(async || {
+            ensure!(fleet.request(0, None, Method::GET, "/second", "").await?.status() == 200);
+            Ok(())
+        })
+        .await?;
+        fleet.troika("backup file").await.map(drop)
+    };
+    tokio::select! { ended = counting => ended?, ended = backing_up => ended? }
+    fleet.put(0, "/page", "too late").await?;
+
+    let bytes = std::fs::read(fleet.path("file"))?;
+    assert!(
+        [&b"a-secret-name"[..], b"a secret text", &large[..32]]
+            .iter()
+            .all(|secret| find(&bytes, secret).is_none())
+    );
+    fleet.troika("backup verify file").await?;
+    assert!(
+        fleet.troika(&format!("backup verify file {enough}")).await?.contains("entries decrypt")
+    );
+    let flipped = |at: usize| [&bytes[..at], &[!bytes[at]], &bytes[at + 1..]].concat();
+    let spoilt = [40, 200, 2000, bytes.len() / 2, bytes.len() - 1].map(flipped);
+    for altered in
+        spoilt.into_iter().chain([bytes[..bytes.len() - 70].to_vec(), [&bytes[..], b"\n"].concat()])
+    {
+        std::fs::write(fleet.path("altered"), altered)?;
+        assert_fails(fleet.troika("backup verify altered").await, "damaged");
+    }
+
+    fleet.kill(ALL).await?;
+    std::fs::rename(fleet.path(".troika/cluster.json"), fleet.path("lost.json"))?;
+    std::fs::remove_file(fleet.path(".troika/administrator-key.pem"))?;
+    fleet.add(3).await?;
+    fleet.describe("new.toml", &[3, 4, 5], "")?;
+    assert_fails(
+        fleet.troika(&format!("restore altered --into new.toml {enough}")).await,
+        "altered or damaged",
+    );
+    assert_fails(
+        fleet.troika(&format!("restore file --into new.toml {}", shares(&listed, &[0, 1]))).await,
+        "it takes 3 different shares, not 2",
+    );
+
+    // It is cut short once the new cluster stands, which serves nothing until a second run has finished.
+    let restore = format!("restore file --into new.toml {enough}");
+    let mut first = fleet.command(&restore)?.stderr(Stdio::null()).spawn()?;
+    eventually(async || {
+        ensure!(fleet.file()?.founding.is_none());
+        Ok(())
+    })
+    .await?;
+    first.kill().await?;
+    let early = fleet.request(3, None, Method::GET, "/page", "").await?;
+    assert!(early.status() == 503 && find(early.body(), b"being restored").is_some(), "{early:?}");
+    fleet.troika(&restore).await?;
+    assert_fails(fleet.troika(&restore).await, "does not wait for this backup");
+
+    for (path, body) in
+        [("/page", &b"kept"[..]), ("/large", &large), ("/a-secret-name", b"a secret text")]
+    {
+        fleet.expect(&[3, 4, 5], path, body).await?;
+    }
+    let count = async |path| {
+        anyhow::Ok(
+            str::from_utf8(fleet.request(3, None, Method::GET, path, "").await?.body())?
+                .parse::<i64>()?,
+        )
+    };
+    assert!((0..=1).contains(&(count("/first").await? - count("/second").await?)));
+    assert_eq!(fleet.request(4, Some(&writer), Method::PUT, "/new", "").await?.status(), 201);
+    assert_eq!(shown(&fleet, 5).await?, certificate.chain);
+    let log = fleet.troika("audit").await?;
+    assert!(log.contains("imported a certificate") && log.contains("restored the backup"), "{log}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn each_node_keeps_its_latest_scheduled_backups() -> Outcome {
+    let fleet = Fleet::formed().await?;
+    let listed = fleet.json("recovery create").await?;
+    assert_fails(fleet.troika("backup schedule --every 1s --keep 0").await, "must keep a backup");
+    fleet.troika("backup schedule --every 1s --keep 2").await?;
+    for &machine in ALL {
+        eventually(async || {
+            let events = fleet.agent(machine).await?.events().await?;
+            ensure!(
+                events
+                    .iter()
+                    .filter(|one| one.happening.to_string().starts_with("wrote the backup"))
+                    .count()
+                    >= 3
+            );
+            Ok(())
+        })
+        .await?;
+    }
+    fleet.troika("backup schedule --off").await?;
+    for &machine in ALL {
+        let kept = eventually(async || {
+            let names = std::fs::read_dir(fleet.dir(machine).join("backups"))?
+                .map(|entry| entry.unwrap().file_name().into_string().unwrap());
+            let names: Vec<_> = names.collect();
+            ensure!(
+                names.len() == 2 && names.iter().all(|name| name.ends_with(".troika-backup")),
+                "{names:?}"
+            );
+            Ok(names.into_iter().max().unwrap())
+        });
+        let verify = format!(
+            "backup verify machine-{machine}/backups/{} {}",
+            kept.await?,
+            shares(&listed, &[0, 1])
+        );
+        let summary = fleet.json(&verify).await?;
+        assert!(summary["entries"].as_u64() > Some(0) && summary["node"] == machine);
+    }
+    Ok(())
+}

@@ -1,0 +1,96 @@
+//! Metrics, events, and the API's description.
+
+use hyper::Method;
+use serde_json::Value;
+use troika_agent::client::Client;
+use troika_cluster_tests::fleet::{CONSOLE, Fleet};
+use troika_platform::certificates::{Purpose, generate_tls_key, self_signed};
+
+use super::ALL;
+use crate::Outcome;
+
+const ALERTS: &str = include_str!("../../../../../appliance/alerts.yml");
+
+async fn console(
+    fleet: &Fleet,
+    machine: usize,
+    method: Method,
+    path: &str,
+) -> anyhow::Result<(u16, String)> {
+    let url = format!("https://127.0.0.1:{}", fleet.port(machine, CONSOLE));
+    let response =
+        Client::unauthenticated()?.connect(&url, None).await?.send(method, path, "").await?;
+    Ok((response.status().as_u16(), String::from_utf8(response.into_body().into())?))
+}
+
+fn sample(metrics: &str, name: &str) -> f64 {
+    let value = metrics.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' '));
+    value.unwrap_or_else(|| panic!("no {name} in {metrics}")).parse().unwrap()
+}
+
+#[tokio::test]
+async fn metrics_and_events_tell_of_a_view_change_also_without_a_quorum() -> Outcome {
+    let mut fleet = Fleet::formed().await?;
+    std::fs::write(
+        fleet.path("own.pem"),
+        self_signed(Purpose::LoopbackServer, "own", generate_tls_key()?)?.to_pem()?,
+    )?;
+    fleet.troika("tls import --cert own.pem").await?;
+    fleet.troika("backup schedule --every 1day").await?;
+    let leader = fleet.json("status").await?["nodes"][0]["leader"].as_u64().unwrap() as usize;
+    let [witness, other] = [1, 2].map(|step| (leader + step) % 3);
+    let (_, before) = console(&fleet, witness, Method::GET, "/metrics").await?;
+    let named = ALERTS
+        .split(|one: char| !one.is_ascii_lowercase() && one != '_')
+        .filter(|word| word.starts_with("troika_"));
+    assert!(
+        named.inspect(|name| assert!(before.contains(&format!("\n{name}")), "{name}")).count() > 10
+    );
+
+    fleet.kill(&[leader]).await?;
+    fleet.put(witness, "/later", "after the view change").await?;
+    fleet.kill(&[other]).await?;
+    let (_, after) = console(&fleet, witness, Method::GET, "/metrics").await?;
+    for name in
+        ["troika_view_changes_total", "troika_executed", "troika_responses_total{class=\"2xx\"}"]
+    {
+        assert!(sample(&after, name) > sample(&before, name), "{name}");
+    }
+    assert!(sample(&after, "troika_response_seconds_bucket{le=\"+Inf\"}") >= 1.0);
+    assert_eq!(fleet.json("status").await?["serving"], false);
+
+    fleet.kill(&[witness]).await?;
+    fleet.start(&[witness, other]).await?;
+    let events = fleet.json("events").await?;
+    let changes: Vec<_> =
+        events.as_array().unwrap().iter().filter(|one| one["kind"] == "view-change").collect();
+    assert!(
+        changes.iter().any(|one| one["cause"].is_string()
+            && one["pause_ms"].is_u64()
+            && one["leader"] != leader),
+        "{events}"
+    );
+    assert!(fleet.troika("events").await?.contains("entered epoch 1"));
+    fleet.start(&[leader]).await?;
+    fleet.expect(ALL, "/later", "after the view change").await
+}
+
+#[tokio::test]
+async fn the_description_names_only_routes_and_schemas_that_exist() -> Outcome {
+    let fleet = Fleet::blank(1).await?;
+    let (_, text) = console(&fleet, 0, Method::GET, "/api/openapi.json").await?;
+    let description: Value = serde_json::from_str(&text)?;
+    let mut references =
+        text.split("\"$ref\":\"#").skip(1).map(|rest| rest.split('"').next().unwrap());
+    assert!(references.all(|pointer| description.pointer(pointer).is_some()));
+    assert!(description.pointer("/components/schemas/Action").is_some());
+    let paths = description["paths"].as_object().unwrap();
+    assert_eq!(paths.len(), 8);
+    for (path, item) in paths {
+        let method = if item["get"].is_object() { Method::GET } else { Method::POST };
+        let (_, body) = console(&fleet, 0, method, &path.replace("{ticket}", "0")).await?;
+        assert!(!body.contains("no such route"), "{path}");
+    }
+    assert_eq!(sample(&console(&fleet, 0, Method::GET, "/metrics").await?.1, "troika_member"), 0.0);
+    Ok(())
+}

@@ -1,0 +1,66 @@
+//! A rolling upgrade to a release with a higher level. The `attestation` tests follow its measurements.
+
+use std::collections::BTreeSet;
+
+use troika_agent::NodeConfig;
+use troika_cluster_tests::fleet::Fleet;
+use troika_cluster_tests::{Cluster, alter};
+
+use super::ALL;
+use crate::{Outcome, assert_fails};
+
+#[tokio::test]
+async fn old_and_new_lead_in_turn_and_a_node_can_go_back_until_the_level_is_raised() -> Outcome {
+    let mut fleet = Fleet::formed().await?;
+    let old = NodeConfig::load(&fleet.dir(0))?;
+    let upgrade = |fleet: &Fleet, machine| {
+        fleet.configure(machine, |config| alter(config, "troika-next-release"))
+    };
+    upgrade(&fleet, 0)?;
+    fleet.troika("upgrade restart --node 0").await?;
+    assert_fails(fleet.troika("upgrade finish").await, "run different releases");
+
+    // The leader changes with each admission.
+    let mut leading_levels = BTreeSet::new();
+    for round in 0.. {
+        let nodes = &fleet.json("status").await?["nodes"];
+        leading_levels.extend(
+            nodes[0]["leader"]
+                .as_u64()
+                .and_then(|id| nodes[id as usize]["release"]["level"].as_u64()),
+        );
+        fleet.put(round % 3, "/mixed", format!("level 1, round {round}")).await?;
+        fleet.expect(ALL, "/mixed", format!("level 1, round {round}")).await?;
+        if leading_levels.len() == 2 {
+            break;
+        }
+        assert!(round < 8);
+        fleet.troika("upgrade restart --node 2").await?;
+    }
+    old.save(&fleet.dir(0))?;
+    fleet.troika("upgrade restart --node 0").await?;
+    assert_eq!(fleet.json("status").await?["nodes"][0]["release"]["level"], 1);
+
+    ALL.iter().try_for_each(|machine| upgrade(&fleet, *machine))?;
+    fleet.troika("upgrade restart").await?;
+    fleet.put(0, "/before", "level 1").await?;
+    assert_eq!(fleet.json("upgrade finish").await?["level"], 2);
+    fleet.put(0, "/after", "level 1").await?;
+    assert_eq!(fleet.json("status").await?["warnings"], serde_json::json!([]));
+
+    fleet.kill(&[0]).await?;
+    assert_fails(fleet.troika("upgrade restart --node 1").await, "node 0 does not vote");
+    let new = NodeConfig::load(&fleet.dir(0))?;
+    old.save(&fleet.dir(0))?;
+    assert!(!Cluster::node(&fleet.dir(0))?.wait().await?.success());
+    assert!(
+        std::fs::read_to_string(fleet.dir(0).join("node.log"))?
+            .contains("the cluster runs at level 2, and this release only up to 1")
+    );
+    new.save(&fleet.dir(0))?;
+    fleet.start(&[0]).await?;
+    for (path, body) in [("/page", "kept"), ("/before", "level 1"), ("/after", "level 2")] {
+        fleet.expect(ALL, path, body).await?;
+    }
+    Ok(())
+}
