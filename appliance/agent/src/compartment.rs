@@ -133,6 +133,15 @@ impl Line {
                         this.write(&Instruction::Synced(synced)).await
                     });
                 }
+                Ok(Utterance::TryDisk(bytes)) => {
+                    let dir = folder.dir.clone();
+                    spawn_local(async move {
+                        let tried = spawn_blocking(move || folder::try_writing(&dir, bytes)).await;
+                        let tried = tried.map_err(std::io::Error::other).flatten();
+                        this.write(&Instruction::Synced(tried.map_err(|error| error.to_string())))
+                            .await
+                    });
+                }
                 Ok(Utterance::Fetch(number, call)) => {
                     spawn_local(async move {
                         let fetched = acme::fetch(call).await.map_err(|error| format!("{error:#}"));

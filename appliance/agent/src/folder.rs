@@ -98,6 +98,12 @@ fn host_secret_file(secret: &[u8; 32]) -> Vec<u8> {
     [HOST_SECRET_HEADER, secret, &Digest::of("host-secret", secret).0].concat()
 }
 
+pub fn try_writing(dir: &Path, bytes: usize) -> std::io::Result<()> {
+    let mut file = tempfile::tempfile_in(dir)?;
+    std::io::copy(&mut std::io::Read::take(std::io::repeat(0), bytes as u64), &mut file)?;
+    file.sync_all()
+}
+
 /// Makes the names in a node's folder and in its data folder last.
 pub fn sync(dir: &Path) -> std::io::Result<()> {
     match File::open(dir.join(DATA)) {

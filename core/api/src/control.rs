@@ -49,7 +49,7 @@ pub struct HostSecrets {
 pub enum Instruction {
     /// Gets the [`Utterance::Reply`] of that number. The launch's is 0.
     Request(u64, Box<Request>),
-    /// The outcome of [`Utterance::SyncFolders`].
+    /// The outcome of [`Utterance::SyncFolders`] or [`Utterance::TryDisk`].
     Synced(Result<(), String>),
     Fetched(u64, Result<HttpAnswer, String>),
 }
@@ -78,6 +78,8 @@ pub enum Utterance {
     Store(Sealed),
     /// New files are to last. Inside Occlum, syncing a folder does nothing.
     SyncFolders,
+    /// The agent is to write so many bytes, and say why it cannot. Occlum hides a disk's errors.
+    TryDisk(usize),
     /// The node is to be started again, as a new incarnation.
     Restart,
     Event(Happening),

@@ -20,7 +20,7 @@ const DATA: &str = "data";
 const SET_ASIDE: [(&str, Trouble); 2] =
     [("damaged", Trouble::Damaged), ("diverged", Trouble::Diverged)];
 /// A node with less room would be admitted only to fail again at once.
-const ROOM_BYTES: usize = 8 * 1024 * 1024;
+pub const ROOM_BYTES: usize = 8 * 1024 * 1024;
 
 type SyncFolders = fn() -> io::Result<()>;
 

@@ -13,6 +13,7 @@ use troika_wire::{Digest, Epoch, Incarnation, NodeId, Seat};
 use crate::messages::{Out, PeerMessage};
 
 const FRESH_TICKS: u64 = 16;
+const CONFESSION_TICKS: u64 = 100;
 /// Members speak only this often unless they have news.
 const QUIET_TICKS: u64 = 4;
 const ALARM_TICKS: u64 = 6000;
@@ -49,6 +50,8 @@ pub struct RollCall {
     peers: BTreeMap<NodeId, Peer>,
     said: Report,
     is_due: bool,
+    /// Up to this tick it passes on that it was rolled back, for a peer whose link came too late to see it.
+    confesses_until: u64,
     /// Each with the tick at which it lapses.
     alarms: BTreeMap<Alarm, u64>,
 }
@@ -72,6 +75,7 @@ impl RollCall {
             peers: seat.others().map(|node| (node, Peer::default())).collect(),
             said: Report::default(),
             is_due: true,
+            confesses_until: 0,
             alarms: BTreeMap::new(),
         }
     }
@@ -98,11 +102,11 @@ impl RollCall {
         let lost_data = before
             .is_some_and(|(old, was, _)| old != incarnation && was.position > report.position);
         if lost_data && report.trouble.is_none() {
-            peer.rolled_back = Some(incarnation);
+            (peer.rolled_back, self.is_due) = (Some(incarnation), true);
             self.raise(from, Trouble::RolledBack);
         }
         if sees_rollback {
-            self.raise(self.seat.me, Trouble::RolledBack);
+            self.confesses_until = self.ticks + CONFESSION_TICKS;
         }
         report.trouble.into_iter().for_each(|trouble| self.raise(from, trouble));
     }
@@ -119,7 +123,9 @@ impl RollCall {
         self.ticks
     }
 
-    pub fn speak(&mut self, report: Report, known: &EpochCertificate, out: &mut Out) {
+    pub fn speak(&mut self, mut report: Report, known: &EpochCertificate, out: &mut Out) {
+        report.trouble =
+            report.trouble.or((self.ticks < self.confesses_until).then_some(Trouble::RolledBack));
         // A member's position changes with every write, and is no news.
         let position = if report.is_member { report.position } else { self.said.position };
         let has_news = report != Report { position, ..std::mem::take(&mut self.said) };

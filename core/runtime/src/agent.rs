@@ -100,8 +100,16 @@ pub fn store(sealed: Sealed) {
 
 /// Returns once the names of new files in the node's folders are on disk.
 pub fn sync_folders() -> io::Result<()> {
+    ask_of_disk(&Utterance::SyncFolders)
+}
+
+pub fn try_disk(bytes: usize) -> io::Result<()> {
+    ask_of_disk(&Utterance::TryDisk(bytes))
+}
+
+fn ask_of_disk(utterance: &Utterance) -> io::Result<()> {
     let outcomes = SYNCS.1.lock().unwrap_or_else(PoisonError::into_inner);
-    say(&Utterance::SyncFolders);
+    say(utterance);
     outcomes.recv().map_err(io::Error::other)?.map_err(io::Error::other)
 }
 

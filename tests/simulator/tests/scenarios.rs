@@ -7,7 +7,7 @@ use std::time::Duration;
 use troika_hybster::messages::Message;
 use troika_simulator::{Change, Port, World, run_seed};
 use troika_wire::epoch::Waiver;
-use troika_wire::health::Phase;
+use troika_wire::health::{Alarm, Phase, Trouble};
 use troika_wire::{Digest, NodeId, Settings};
 
 const LEADER: NodeId = NodeId(0);
@@ -284,6 +284,21 @@ fn epochs_that_only_an_absent_node_knows_cannot_undo_a_start_without_it() {
     let read = world.read(absent, 0);
     wait_ms(&mut world, 3000);
     assert_eq!(world.result(read), Some(Some(write)));
+}
+
+#[test]
+fn a_rollback_shows_also_on_a_node_whose_link_came_late() {
+    let mut world = cluster(&[]);
+    world.write(LEADER, 0);
+    wait_ms(&mut world, 3000);
+    world.wipe(NODES[1]);
+    world.cut(NODES[1], NODES[2]);
+    world.restart(NODES[1]).unwrap();
+    wait_ms(&mut world, 3000);
+    world.heal();
+    wait_ms(&mut world, 3000);
+    let alarm = Alarm { node: NODES[1], trouble: Trouble::RolledBack };
+    assert_eq!(NODES.map(|node| world.health(node).alarms.clone()), [[alarm]; 3]);
 }
 
 #[test]

@@ -6,9 +6,9 @@
 use std::sync::mpsc::{Sender, channel};
 use std::time::Duration;
 
-use troika_disk::{Disk, Log, OpenError};
+use troika_disk::{Disk, Log, OpenError, ROOM_BYTES};
 use troika_execution::{Input, LogJob, Recovered, Restart, Save};
-use troika_runtime::Mailbox;
+use troika_runtime::{Mailbox, agent};
 use troika_store::StoreError;
 use troika_wire::health::Trouble;
 
@@ -36,7 +36,12 @@ pub async fn open(disk: &Disk, watch: &DiskWatch) -> anyhow::Result<(Recovered, 
                     disk.dir.display()
                 );
             }
-            Err(OpenError::Store(error)) => watch.set_error(Some(error.to_string())),
+            Err(OpenError::Store(error)) => {
+                let cause = watch.during("opening the files", || agent::try_disk(ROOM_BYTES)).err();
+                watch.set_error(Some(
+                    cause.map_or(error.to_string(), |cause| format!("cannot write 8 MiB: {cause}")),
+                ));
+            }
         }
         tokio::time::sleep(RETRY_PAUSE).await;
     }
@@ -100,5 +105,5 @@ pub fn restart(disk: &Disk, why: &Restart) -> ! {
     if let Some(Err(error)) = trouble.map(|trouble| disk.set_aside(trouble)) {
         tracing::error!("{error}");
     }
-    troika_runtime::agent::restart()
+    agent::restart()
 }

@@ -78,7 +78,10 @@ async fn no_client_sees_the_bytes_of_a_lying_replica() -> Outcome {
             alter(&mut config, "troika-lying-replica")?;
             config.save(&dir)?;
         }
-        let cluster = Cluster::start_in(sandbox).await?;
+        // Without --bundle, each node keeps the one that it has.
+        let mut options = sandbox.options();
+        options.enclave.bundle = None;
+        let cluster = Cluster::start_by("troika", options, sandbox).await?;
 
         for (path, page) in [("/short", "genuine".to_owned()), ("/long", "genuine ".repeat(80_000))]
         {

@@ -49,6 +49,9 @@ async fn a_client_that_stalls_is_told_so_and_let_go() -> Outcome {
 #[tokio::test]
 async fn slow_readers_and_an_anonymous_flood_starve_nobody_and_store_nothing() -> Outcome {
     let cluster = Cluster::start().await?;
+    // An enclave takes all of its memory at its start, and ends if it needs more.
+    let is_enclave = cluster.options.enclave.bundle.is_some();
+    let reserved = if is_enclave { peak_memory_mib(cluster.file.nodes[1].pid)? } else { 0 };
     cluster.put(0, "/film", noise(1, 20_000_000)).await?;
     let stored = cluster.troika(&["site", "show"]).await?;
     let (mut stalled, mut flood) = (Vec::new(), tokio::task::JoinSet::new());
@@ -80,7 +83,7 @@ async fn slow_readers_and_an_anonymous_flood_starve_nobody_and_store_nothing() -
         );
     }
     assert_eq!(cluster.troika(&["site", "show"]).await?, stored);
-    let peak = peak_memory_mib(cluster.file.nodes[1].pid)?;
+    let peak = peak_memory_mib(cluster.file.nodes[1].pid)? - reserved;
     assert!(peak < 400, "{peak} MiB, where 60 whole downloads have 1,144");
 
     // The flood passed 24 MB through the log.
