@@ -29,9 +29,9 @@ pub struct Sqlite(Connection);
 impl Sqlite {
     pub fn open(path: &Path, key: &MacKey) -> Result<Self, OpenError> {
         let connection = Connection::open(path).map_err(explain)?;
-        // Its first key turns SQLCipher's log on, which would complain that Occlum has no `mlock`.
+        // SQLCipher's log would complain that Occlum has no `mlock`. Its first key resets the level.
         let key = format!(
-            "PRAGMA cipher_log_source = MUTEX; PRAGMA key = \"x'{}'\"; PRAGMA cipher_log_level = NONE;",
+            "PRAGMA cipher_log_source = NONE; PRAGMA key = \"x'{}'\";",
             hex::encode(key.tag("key").0)
         );
         connection.execute_batch(&(key + SETTINGS)).map_err(explain)?;

@@ -40,6 +40,7 @@ async fn dev_stops_its_nodes_on_a_signal_and_starts_again_in_its_folder() -> Out
                 (node, cluster.options.enclave.mode.unwrap_or_default(), epoch)
             );
             assert_eq!(cluster.get(node, "/_troika/ready").await?.status(), 200);
+            assert!(!cluster.log(node)?.contains("sqlcipher"), "{}", cluster.log(node)?);
             let group = [vec![entry.pid], children(entry.pid)].concat();
             let leaders: Vec<String> =
                 group.iter().map(|pid| stat(*pid).unwrap()[2].clone()).collect();
