@@ -1,6 +1,8 @@
 export PATH := $(PATH):$(HOME)/.cargo/bin:/usr/sbin:$(CURDIR)/target/peers/usr/sbin:$(CURDIR)/target/peers/usr/bin
 
 SEEDS := 10000
+# Tests at once in `test-enclave`. Each takes up to 8 GiB.
+THREADS := 1
 MODE = $(if $(filter SIM,$(SGX_MODE)),sgx-sim,sgx)
 ALTERED := troika-lying-replica troika-diverging-replica troika-wrong-clock-replica troika-next-release
 PROGRAMS := --bin troika --bin troika-single --bin troika-trusted --bin troika-replica
@@ -53,8 +55,8 @@ test-enclave: build target/debug/troika-judge $(TEST_KEY)
 	target/release/troika doctor --mode $(MODE) --bundle target/enclaves/shipped \
 		$(addprefix --pccs ,$(PCCS)) $(addprefix --policy ,$(POLICY))
 	cargo build --locked --workspace --all-targets
-	TROIKA_TEST_ISOLATION=split $(CLUSTER_TESTS) --test-threads 1
-	TROIKA_TEST_ISOLATION=single $(CLUSTER_TESTS) --test-threads 1
+	TROIKA_TEST_ISOLATION=split $(CLUSTER_TESTS) --test-threads $(THREADS)
+	TROIKA_TEST_ISOLATION=single $(CLUSTER_TESTS) --test-threads $(THREADS)
 
 bench:
 	@tools/install build
