@@ -47,6 +47,8 @@ impl NodeProcess {
         let (before, words) = log.rsplit_once("troika: ")?;
         // When a compartment gives up, its reason comes just before, and then its sibling's.
         let reason = before.lines().rev().map_while(|line| line.split_once(" ERROR ")).last();
+        // If the agent has the reason itself, what comes before is only the sibling's.
+        let reason = reason.filter(|_| words.contains(" compartment ended"));
         Some(reason.map_or(words, |(_, reason)| reason).trim().to_owned())
     }
 
