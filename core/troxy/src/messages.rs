@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
-use troika_wire::boundary::{FromReplica, OrderingStatus, ToReplica};
+use troika_wire::boundary::{FromReplica, OrderingStatus, PillarStatus, ToReplica};
 use troika_wire::bundle::{Bundle, UnixMs};
 use troika_wire::cache::{CacheCondition, CacheSettings, Via};
 use troika_wire::envelope::{Reply, Request};
@@ -10,7 +10,7 @@ use troika_wire::epoch::{EpochCertificate, Position, Waiver};
 use troika_wire::health::Health;
 use troika_wire::receipt::Receipt;
 use troika_wire::stage::{Effects, Weigh};
-use troika_wire::{Digest, Incarnation, Order, Tag};
+use troika_wire::{Digest, Epoch, Incarnation, Order, Tag, View};
 
 pub(crate) type Out = Effects<PeerMessage, Output>;
 
@@ -27,6 +27,8 @@ pub enum Input {
     Configure(CacheSettings),
     /// From an administrator, whose signature has been checked.
     Waive(Waiver),
+    /// The same.
+    Depose(Epoch, View),
     Replica(FromReplica),
     /// The host's clock, about once a second.
     Clock(UnixMs),
@@ -38,6 +40,7 @@ pub enum Output {
     Replica(ToReplica),
     Status(Status),
     Health(Health),
+    Pillar(PillarStatus),
     /// With each reading of the clock.
     Cache(CacheCondition),
     DiskError(Option<String>),
@@ -98,7 +101,7 @@ impl Weigh for Input {
         match self {
             Self::Request(_, request) | Self::Read(_, request) => request.size_bytes(),
             Self::Replica(message) => message.payload_bytes(),
-            Self::Clock(_) | Self::Configure(_) | Self::Waive(_) => 0,
+            Self::Clock(_) | Self::Configure(_) | Self::Waive(_) | Self::Depose(..) => 0,
         }
     }
 }

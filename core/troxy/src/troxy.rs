@@ -210,6 +210,7 @@ impl Troxy {
             FromReplica::Sign(start) => self.sign(start, out),
             FromReplica::Enter(certificate) => self.enter(now, certificate, out),
             FromReplica::Health(health) => out.output(Output::Health(health)),
+            FromReplica::Pillar(status) => out.output(Output::Pillar(status)),
             FromReplica::DiskError(error) => out.output(Output::DiskError(error)),
             FromReplica::Apply(application) => {
                 self.announce(&Contents::Admission(application, self.clock), out)
@@ -432,6 +433,9 @@ impl Stage for Troxy {
             Input::Waive(waiver) => {
                 self.waiver = waiver.clone();
                 out.output(Output::Replica(ToReplica::Waive(waiver)));
+            }
+            Input::Depose(epoch, view) => {
+                out.output(Output::Replica(ToReplica::Depose(epoch, view)))
             }
             Input::Replica(message) => self.handle_replica(now, message, out),
             Input::Clock(reading) => {

@@ -12,7 +12,7 @@ use crate::epoch::{EpochCertificate, EpochStart, Position, Signature, Waiver};
 use crate::health::Health;
 use crate::receipt::Receipt;
 use crate::stage::Weigh;
-use crate::{Digest, Epoch, Membership, NodeId, View};
+use crate::{Digest, Epoch, Membership, NodeId, Order, View};
 
 /// Asks for the replies of one bundle on behalf of the Troxy that sent it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -28,6 +28,8 @@ pub enum ToReplica {
     FindReplies(RepliesWanted),
     Signed(Box<EpochStart>, Signature),
     Waive(Waiver),
+    /// An administrator wants another leader than this view's.
+    Depose(Epoch, View),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -46,6 +48,7 @@ pub enum FromReplica {
     Enter(Box<EpochCertificate>),
     /// To be sent to every node as a bundle.
     Apply(Application),
+    Pillar(PillarStatus),
 }
 
 /// The replica's word on where to send bundles. A wrong one costs time and nothing else.
@@ -60,6 +63,16 @@ pub struct OrderingStatus {
     pub cause: Option<Cause>,
 }
 
+/// For operators only.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+pub struct PillarStatus {
+    pub pillar: u8,
+    /// The first of its order numbers that is undecided.
+    pub next_order: Order,
+    /// The stable one, where its window begins.
+    pub checkpoint: Order,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Cause {
@@ -68,6 +81,7 @@ pub enum Cause {
     BundleWaited,
     Unanswered,
     ViewNotEstablished,
+    Deposed,
 }
 
 impl std::fmt::Display for Cause {
@@ -78,6 +92,7 @@ impl std::fmt::Display for Cause {
             Self::BundleWaited => "a bundle has waited too long",
             Self::Unanswered => "executed bundles go unanswered",
             Self::ViewNotEstablished => "it did not establish its view",
+            Self::Deposed => "an administrator asked for another",
         })
     }
 }

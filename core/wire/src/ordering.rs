@@ -6,12 +6,12 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::boundary::OrderingStatus;
+use crate::boundary::{OrderingStatus, PillarStatus};
 use crate::bundle::{Batch, Bundle, BundleSeal};
 use crate::counters::Certificate;
 use crate::epoch::EpochCertificate;
 use crate::stage::{Stage, Weigh};
-use crate::{Digest, Epoch, Order, Seat};
+use crate::{Digest, Epoch, Order, Seat, View};
 
 /// The state after executing `order`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -31,6 +31,8 @@ pub enum ToOrdering {
         bundles: Vec<BundleSeal>,
     },
     Checkpoint(Checkpoint),
+    /// To suspect this view's leader, if it is the current one.
+    Depose(Epoch, View),
 }
 
 /// Each comes with a proof in the protocol's own form, which is stored for a cold start.
@@ -57,6 +59,7 @@ pub enum LaneInput<Sibling, Answer> {
 pub enum LaneOutput<Sibling, Call> {
     Execution(Epoch, FromOrdering),
     Status(OrderingStatus),
+    Pillar(PillarStatus),
     Sibling(u8, Sibling),
     Trusted(Vec<Call>),
 }

@@ -1,5 +1,8 @@
 //! A term's nodes by their keys, and what their signatures prove.
 
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex, PoisonError};
+
 use ed25519_dalek::{Signer as _, SigningKey, VerifyingKey};
 use serde::{Deserialize, Serialize};
 
@@ -8,12 +11,18 @@ use crate::ordering::Checkpoint;
 use crate::term::{PublicKey, Successor};
 use crate::{Digest, Epoch, Incarnation, Membership, MembershipError, NodeId};
 
+const GENUINE_KEPT: usize = 64;
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Roster {
     /// Of this term and all before it.
     lineage: Digest,
     keys: Vec<PublicKey>,
     genesis: EpochCertificate,
+    /// The latest signatures that held, each with its message. Every stage checks the same
+    /// certificate, so the copies in one program share them. They never travel.
+    #[serde(skip)]
+    genuine: Arc<Mutex<VecDeque<(NodeId, Digest, Signature)>>>,
 }
 
 impl Roster {
@@ -40,7 +49,8 @@ impl Roster {
         let members =
             Membership::new(epoch, vec![Incarnation::NOBODY; keys.len()], base, NodeId(0))?;
         let start = EpochStart { members, follows: None, successor: None };
-        Ok(Self { lineage, keys, genesis: EpochCertificate { start, signatures: Vec::new() } })
+        let genesis = EpochCertificate { start, signatures: Vec::new() };
+        Ok(Self { lineage, keys, genesis, genuine: Arc::default() })
     }
 
     pub fn lineage(&self) -> Digest {
@@ -61,10 +71,20 @@ impl Roster {
     }
 
     pub fn is_signed_by(&self, node: NodeId, start: &EpochStart, signature: &Signature) -> bool {
+        let claim @ (_, message, _) = (node, self.message(start), *signature);
+        let mut genuine = self.genuine.lock().unwrap_or_else(PoisonError::into_inner);
+        if genuine.contains(&claim) {
+            return true;
+        }
         let key = self.keys.get(node.index()).and_then(|key| VerifyingKey::from_bytes(&key.0).ok());
         let signature = ed25519_dalek::Signature::from_bytes(&signature.0);
-        start.members.size() == self.keys.len()
-            && key.is_some_and(|key| key.verify_strict(&self.message(start).0, &signature).is_ok())
+        let holds = start.members.size() == self.keys.len()
+            && key.is_some_and(|key| key.verify_strict(&message.0, &signature).is_ok());
+        if holds {
+            genuine.truncate(GENUINE_KEPT - 1);
+            genuine.push_front(claim);
+        }
+        holds
     }
 
     /// Whether these distinct signers are enough.
@@ -154,6 +174,18 @@ mod tests {
             !roster(1).verify(&EpochCertificate { start: warm.clone(), ..signed(&cold, &[0, 2]) })
         );
         assert!(!roster(2).verify(&signed(&warm, &[0, 2])));
+    }
+
+    #[test]
+    fn a_signature_that_held_vouches_for_no_other_signer_or_start() {
+        let (roster, warm) = (roster(1), start(&[1; 3], Some(4)));
+        let signature = key(0).sign(&roster, &warm);
+        for _ in 0..2 {
+            assert!(roster.is_signed_by(NodeId(0), &warm, &signature));
+            assert!(!roster.is_signed_by(NodeId(1), &warm, &signature));
+            assert!(!roster.is_signed_by(NodeId(0), &start(&[1; 3], None), &signature));
+            assert!(!roster.is_signed_by(NodeId(0), &warm, &key(1).sign(&roster, &warm)));
+        }
     }
 
     #[test]

@@ -10,8 +10,10 @@ use troika_troxy::{Credentials, Status};
 use troika_wire::envelope::Credential;
 use troika_wire::epoch::{NodeKey, Roster};
 use troika_wire::health::Health;
+use troika_wire::stage::Time;
 use troika_wire::{Digest, Incarnation, MacKey, NodeId, Seat, Settings};
 
+use crate::agenda::ByPort;
 use crate::checkers::{Executions, Violation, WitnessedSite};
 use crate::disk::Disk;
 use crate::node::Node;
@@ -30,11 +32,13 @@ pub struct Host {
     pub seen: Seen,
     pub status: Option<Status>,
     pub health: Health,
+    /// Local channels keep their order, so each remembers its last arrival.
+    pub channels: ByPort<ByPort<Time>>,
 }
 
 impl Host {
     pub fn new(node: NodeId, disk: Disk) -> Self {
-        let (seen, health) = Default::default();
+        let (seen, health, channels) = Default::default();
         Self {
             node,
             boots: 0,
@@ -44,6 +48,7 @@ impl Host {
             seen,
             status: None,
             health,
+            channels,
         }
     }
 

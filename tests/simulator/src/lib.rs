@@ -2,6 +2,7 @@
 //! faults; the production stages run in it unchanged, and checkers that know none of their
 //! insides judge the run.
 
+mod agenda;
 mod ambush;
 pub mod checkers;
 mod clients;

@@ -55,12 +55,12 @@ pub struct Network {
 
 impl Network {
     /// The delay of each copy that arrives.
-    pub fn transit(&self, from: HostId, to: HostId, rng: &mut Rng) -> Vec<Duration> {
+    pub fn transit(&self, from: HostId, to: HostId, rng: &mut Rng) -> [Option<Duration>; 2] {
         if self.cuts.contains(&(from, to)) || rng.random_bool(self.weather.loss) {
-            return Vec::new();
+            return [None; 2];
         }
-        let copies = 1 + usize::from(rng.random_bool(self.weather.duplication));
-        (0..copies).map(|_| self.delay(self.weather.delay_max, rng)).collect()
+        let arrives = [true, rng.random_bool(self.weather.duplication)];
+        arrives.map(|arrives| arrives.then(|| self.delay(self.weather.delay_max, rng)))
     }
 
     pub fn local_delay(&self, rng: &mut Rng) -> Duration {

@@ -1,7 +1,5 @@
 //! One simulated node: the production stages, wired as the replica program wires them.
 
-use std::collections::BTreeMap;
-
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use troika_execution::{self as execution, Executor, LogJob, Origin, Restart, Save};
@@ -9,13 +7,14 @@ use troika_hybster::messages::Message;
 use troika_hybster::{HybsterLane, Sibling};
 use troika_troxy::{self as troxy, Notary, Troxy};
 use troika_wire::boundary::{FromReplica, NotaryCall, ToReplica};
-use troika_wire::codec::{decode, encode};
+use troika_wire::codec::{decode, encode_into};
 use troika_wire::counters::{Answer, Call};
 use troika_wire::epoch::NodeKey;
 use troika_wire::ordering::{LaneInput, LaneOutput, ToOrdering};
-use troika_wire::stage::{Effects, Recipient, Stage, Time};
+use troika_wire::stage::{Effects, Out, Recipient, Stage, Time};
 use troika_wire::{Epoch, MacKey, NodeId};
 
+use crate::agenda::ByPort;
 use crate::checkers::WitnessedSite;
 use crate::disk::Disk;
 use crate::forger::Forger;
@@ -100,7 +99,7 @@ pub type Reaction = Effects<Packet, Local>;
 pub struct Node {
     pub forger: Forger,
     pub disk: Disk,
-    pub turn_ends: BTreeMap<Port, Time>,
+    pub turn_ends: ByPort<Option<Time>>,
     troxy: Troxy,
     notary: Notary,
     executor: Executor<WitnessedSite>,
@@ -119,7 +118,7 @@ impl Node {
         Self {
             forger: Forger::new(seat, roster, key),
             disk,
-            turn_ends: BTreeMap::new(),
+            turn_ends: ByPort::default(),
             troxy: Troxy::new(seat, roster, key, node_key),
             notary: Notary::new(key),
             lanes: (0..seat.settings.pillars).map(|lane| HybsterLane::new(seat, lane)).collect(),
@@ -204,6 +203,7 @@ impl Node {
                 ToReplica::Signed(start, signature) => {
                     Local::Executor(execution::Input::Signed(start, signature))
                 }
+                ToReplica::Depose(epoch, view) => to_ordering(ToOrdering::Depose(epoch, view)),
                 ToReplica::Waive(waiver) => Local::Executor(execution::Input::Waive(waiver)),
                 ToReplica::FindReplies(wanted) => {
                     Local::Executor(execution::Input::FindReplies(wanted))
@@ -226,11 +226,17 @@ impl Node {
 
     fn on_lane(&mut self, lane: u8, act: impl Act<HybsterLane>) -> Reaction {
         let packet = |(epoch, message)| Packet::Lane(lane, epoch, message);
+        let act = |stage: &mut HybsterLane, out: &mut Out<HybsterLane>| {
+            act(stage, out);
+            // No stage acts on it, so it would only slow the run.
+            out.outputs.retain(|output| !matches!(output, LaneOutput::Pillar(_)));
+        };
         run(&mut self.lanes[usize::from(lane)], act, packet, |output| match output {
             LaneOutput::Execution(epoch, message) => {
                 Local::Executor(execution::Input::Ordering(epoch, message))
             }
             LaneOutput::Status(status) => to_troxy(&FromReplica::Status(status)),
+            LaneOutput::Pillar(status) => to_troxy(&FromReplica::Pillar(status)),
             LaneOutput::Sibling(other, message) => Local::Lane(other, LaneInput::Sibling(message)),
             LaneOutput::Trusted(calls) => Local::Trinx(lane, across_boundary(&calls)),
         })
@@ -263,6 +269,13 @@ pub fn to_ordering(message: ToOrdering) -> Local {
 
 pub fn to_troxy(message: &FromReplica) -> Local {
     Local::Troxy(troxy::Input::Replica(across_boundary(message)))
+}
+
+/// With room for most messages, which spares the vector its growing.
+fn encode(message: &impl Serialize) -> Vec<u8> {
+    let mut bytes = Vec::with_capacity(384);
+    encode_into(message, &mut bytes);
+    bytes
 }
 
 /// The trusted part and the replica share no memory, so what passes between them is serialized.

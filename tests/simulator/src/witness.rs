@@ -68,6 +68,7 @@ impl Witness {
                 ToOrdering::Executed { bundles, .. } => {
                     bundles.iter().for_each(|seal| _ = seen.loose_bundles.remove(seal))
                 }
+                ToOrdering::Depose(..) => {}
                 ToOrdering::Checkpoint(own) => agree("state", seen.epoch, own.order, own.state)?,
                 ToOrdering::Enter(certificate) => {
                     seen.epoch = certificate.epoch();

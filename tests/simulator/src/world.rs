@@ -1,6 +1,7 @@
 //! The cluster, its network and its clock: a queue of events, taken in the order of their time.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 use std::time::Duration;
 
 use rand::{RngExt, SeedableRng};
@@ -12,9 +13,10 @@ use troika_wire::epoch::Waiver;
 use troika_wire::health::{Health, Phase};
 use troika_wire::ordering::{LaneInput, ToOrdering};
 use troika_wire::stage::{Recipient, Time};
-use troika_wire::{Digest, Epoch, Hasher, NodeId, Settings};
+use troika_wire::{Digest, Epoch, NodeId, Settings, StreamDigest, View};
 
 use crate::Rng;
+use crate::agenda::Agenda;
 use crate::checkers::{Value, Violation, check_linearizable, check_memory};
 use crate::clients::Clients;
 use crate::disk::Disk;
@@ -29,7 +31,7 @@ use crate::witness::Witness;
 type Checked = Result<(), Violation>;
 type Filter = Box<dyn Fn(NodeId, NodeId, &Message) -> bool>;
 /// An event for one start of one host.
-type Planned = Box<(HostId, u64, Event)>;
+type Planned = (HostId, u64, Event);
 /// A node's own host has the node's number. Clones come after.
 pub type HostId = usize;
 
@@ -40,7 +42,7 @@ enum Event {
     Packet {
         from: NodeId,
         port: Port,
-        bytes: Vec<u8>,
+        bytes: Rc<[u8]>,
     },
     Local(Local),
     EndTurn(Port),
@@ -67,12 +69,9 @@ pub struct World {
     pub clocks_run: bool,
     pub(crate) provision: Provision,
     now: Time,
-    events: BTreeMap<(Time, u64), Planned>,
-    scheduled: u64,
-    /// Local channels keep their order, so each remembers its last arrival.
-    channels: BTreeMap<(HostId, Port, Port), Time>,
+    events: Agenda<Planned>,
     blocked: Option<Filter>,
-    trace: Digest,
+    trace: StreamDigest,
 }
 
 impl World {
@@ -100,11 +99,9 @@ impl World {
             ambush_after: None,
             clocks_run: false,
             now: Time::ZERO,
-            events: BTreeMap::new(),
-            scheduled: 0,
-            channels: BTreeMap::new(),
+            events: Agenda::default(),
             blocked: None,
-            trace: Digest::default(),
+            trace: StreamDigest::default(),
             provision,
             rng,
         };
@@ -126,7 +123,7 @@ impl World {
 
     /// A digest of every packet delivered so far and its time.
     pub fn trace(&self) -> Digest {
-        self.trace
+        self.trace.clone().finish()
     }
 
     pub fn status(&self, node: NodeId) -> Option<Status> {
@@ -166,7 +163,7 @@ impl World {
 
     /// Holds up what one stage of a node tells another.
     pub fn stall(&mut self, node: NodeId, from: Port, to: Port, duration: Duration) {
-        self.channels.insert((node.index(), from, to), self.now + duration);
+        *self.hosts[node.index()].channels.at(from).at(to) = self.now + duration;
     }
 
     pub fn crash(&mut self, node: NodeId) {
@@ -193,6 +190,11 @@ impl World {
         self.post(node.index(), Port::Client, Local::Troxy(troxy::Input::Waive(waiver)));
     }
 
+    pub fn depose(&mut self, through: NodeId, view: View) {
+        let order = troxy::Input::Depose(self.health(through).epoch, view);
+        self.post(through.index(), Port::Client, Local::Troxy(order));
+    }
+
     pub fn traitor(&mut self, node: NodeId) -> &mut Traitor {
         self.traitors.entry(node).or_default()
     }
@@ -213,9 +215,8 @@ impl World {
 
     pub fn run_for(&mut self, duration: Duration) -> Checked {
         let end = self.now + duration;
-        while let Some(next) = self.events.first_entry().filter(|next| next.key().0 <= end) {
-            self.now = next.key().0;
-            let (host, boots, event) = *next.remove();
+        while let Some((time, (host, boots, event))) = self.events.take_due(end) {
+            self.now = time;
             if self.hosts[host].boots == boots && self.hosts[host].running.is_some() {
                 self.deliver(host, event)?;
             }
@@ -239,7 +240,7 @@ impl World {
         let host = &mut self.hosts[id];
         let _span = tracing::info_span!("", now = ?self.now, host = id).entered();
         self.provision.boot(host, !self.traitors.contains_key(&host.node), &mut self.rng)?;
-        self.channels.retain(|(of, ..), _| *of != id);
+
         self.end_turn_by(id, Port::Executor, self.now);
         self.schedule(self.now, id, Event::ReadClock { is_first: true });
         Ok(())
@@ -250,9 +251,8 @@ impl World {
         let others = (0..self.hosts.len()).filter(|host| !side.contains(host));
         let pairs = others.flat_map(|a| side.iter().flat_map(move |b| [(a, *b), (*b, a)]));
         self.network.cuts = pairs.collect();
-        self.events.retain(
-            |_, event| !matches!(**event, (to, _, Event::Packet { .. }) if side.contains(&to)),
-        );
+        self.events
+            .retain(|event| !matches!(*event, (to, _, Event::Packet { .. }) if side.contains(&to)));
     }
 
     pub(crate) fn report_link_lost(&mut self, to: HostId, peer: NodeId) {
@@ -275,11 +275,8 @@ impl World {
         let _span = tracing::info_span!("", now = ?self.now, host = id).entered();
         let (port, stimulus) = match event {
             Event::Packet { from, port, bytes } => {
-                let traced = Hasher::new("trace").with(&self.trace.0);
-                self.trace = traced
-                    .with(&(self.now.as_nanos() as u64).to_be_bytes())
-                    .with(&bytes[..bytes.len().min(8)])
-                    .finish();
+                self.trace.add(&(self.now.as_nanos() as u64).to_be_bytes());
+                self.trace.add(&bytes[..bytes.len().min(8)]);
                 let Some(packet) = Packet::decode(port, &bytes) else { return Ok(()) };
                 tracing::trace!(%from, ?packet);
                 (port, Stimulus::Packet(from, packet))
@@ -297,11 +294,10 @@ impl World {
             Event::Local(Local::Restart(why)) => return self.obey_restart(id, &why),
             Event::Local(message) => (message.port(), Stimulus::Local(message)),
             Event::EndTurn(port) => {
-                let turn_ends = self.hosts[id].running.as_mut().map(|node| &mut node.turn_ends);
-                match turn_ends.filter(|planned| planned.get(&port) == Some(&self.now)) {
-                    Some(planned) => planned.remove(&port),
-                    None => return Ok(()),
-                };
+                let planned = self.hosts[id].running.as_mut().map(|node| node.turn_ends.at(port));
+                if planned.and_then(|planned| planned.take_if(|time| *time == self.now)).is_none() {
+                    return Ok(());
+                }
                 (port, Stimulus::EndTurn(port))
             }
         };
@@ -363,13 +359,17 @@ impl World {
             }
             troxy::Output::Status(status) => host.status = Some(status),
             troxy::Output::Health(health) => host.health = health,
-            troxy::Output::Replica(_) | troxy::Output::DiskError(_) | troxy::Output::Cache(_) => {}
+            troxy::Output::Replica(_)
+            | troxy::Output::DiskError(_)
+            | troxy::Output::Cache(_)
+            | troxy::Output::Pillar(_) => {}
         }
         Ok(())
     }
 
     fn transmit(&mut self, source: HostId, recipient: Recipient, packet: &Packet) {
         let (from, (port, bytes)) = (self.hosts[source].node, packet.port_and_bytes());
+        let bytes: Rc<[u8]> = bytes.into();
         for target in 0..self.hosts.len() {
             let to = self.hosts[target].node;
             let is_addressed = if to == from {
@@ -386,7 +386,9 @@ impl World {
                 && self.hosts[target].running.is_some()
                 && terms != [false, true]
             {
-                for delay in self.network.transit(source, target, &mut self.rng) {
+                for delay in
+                    self.network.transit(source, target, &mut self.rng).into_iter().flatten()
+                {
                     let (delay, event) = match terms {
                         [true, false] => (delay + NEWS_DELAY, Event::News),
                         _ => (delay, Event::Packet { from, port, bytes: bytes.clone() }),
@@ -410,7 +412,7 @@ impl World {
             Port::Log | Port::Database => self.network.disk_delay(&mut self.rng),
             _ => self.network.local_delay(&mut self.rng),
         };
-        let arrival = self.channels.entry((id, source, message.port())).or_default();
+        let arrival = self.hosts[id].channels.at(source).at(message.port());
         *arrival = (self.now + delay).max(*arrival);
         let arrival = *arrival;
         self.schedule(arrival, id, Event::Local(message));
@@ -418,14 +420,13 @@ impl World {
 
     fn end_turn_by(&mut self, id: HostId, port: Port, time: Time) {
         let Some(Node { turn_ends, .. }) = &mut self.hosts[id].running else { return };
-        if turn_ends.get(&port).is_none_or(|planned| time < *planned) {
-            turn_ends.insert(port, time);
+        if turn_ends.at(port).is_none_or(|planned| time < planned) {
+            *turn_ends.at(port) = Some(time);
             self.schedule(time, id, Event::EndTurn(port));
         }
     }
 
     fn schedule(&mut self, time: Time, id: HostId, event: Event) {
-        self.scheduled += 1;
-        self.events.insert((time, self.scheduled), Box::new((id, self.hosts[id].boots, event)));
+        self.events.add(time, (id, self.hosts[id].boots, event));
     }
 }

@@ -32,6 +32,19 @@ fn a_seed_replays_exactly() {
 }
 
 #[test]
+fn a_leader_is_deposed_by_a_quorum_and_only_in_the_view_that_was_meant() {
+    let mut world = cluster(&[]);
+    let mut views_after = |orders: &[(NodeId, u64)]| {
+        orders.iter().for_each(|(through, view)| world.depose(*through, *view));
+        wait_ms(&mut world, 500);
+        views(&world)
+    };
+    assert_eq!(views_after(&[(NODES[1], 0), (NODES[2], 1)]), [0; 3]);
+    assert_eq!(views_after(&[(LEADER, 0)]), [1; 3]);
+    assert_eq!(views_after(&NODES.map(|node| (node, 0))), [1; 3]);
+}
+
+#[test]
 fn a_lone_request_waits_for_no_timer_and_a_crowd_shares_batches() {
     let mut world = cluster(&[]);
     let lone = world.write(NODES[1], 0);

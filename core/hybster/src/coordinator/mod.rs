@@ -63,6 +63,11 @@ impl Coordinator {
     pub fn handle_input(&mut self, input: ToOrdering, out: &mut Out) {
         match input {
             ToOrdering::Enter(_) => {}
+            ToOrdering::Depose(epoch, view) => {
+                if (epoch, view) == (self.seat.members.epoch(), self.view) {
+                    self.suspect(Cause::Deposed);
+                }
+            }
             ToOrdering::Submit(bundle) => {
                 self.backlog.add(Source::Troxy(bundle.id().origin), bundle)
             }

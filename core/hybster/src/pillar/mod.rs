@@ -10,6 +10,7 @@ mod views;
 use std::collections::VecDeque;
 use std::mem;
 
+use troika_wire::boundary::PillarStatus;
 use troika_wire::bundle::Batch;
 use troika_wire::counters::{Answer, Call, CounterValue, Statement};
 use troika_wire::ordering::{Checkpoint, LaneOutput};
@@ -46,6 +47,7 @@ pub struct Pillar {
     calls: Vec<Call>,
     awaiting: VecDeque<Awaiting>,
     reports: Vec<Report>,
+    published: Option<PillarStatus>,
 }
 
 #[derive(Clone, Default)]
@@ -91,6 +93,7 @@ impl Pillar {
             calls: Vec::new(),
             awaiting: VecDeque::new(),
             reports: Vec::new(),
+            published: None,
             seat,
         }
     }
@@ -142,6 +145,11 @@ impl Pillar {
         out.broadcast(Message::Progress(self.progress()));
         self.resend_checkpoint_votes(out);
         self.refetch_payloads(out);
+        let (next_order, checkpoint) = (self.log.next_decision(), self.stable.order());
+        let status = PillarStatus { pillar: self.index, next_order, checkpoint };
+        if self.published.replace(status) != Some(status) {
+            out.output(LaneOutput::Pillar(status));
+        }
     }
 
     pub fn take_reports(&mut self) -> Vec<Report> {

@@ -53,6 +53,9 @@ impl Inbox {
             ToReplica::FindReplies(wanted) => {
                 self.executor.offer(execution::Input::FindReplies(wanted))
             }
+            ToReplica::Depose(epoch, view) => {
+                self.lanes[0].offer(LaneInput::Node(ToOrdering::Depose(epoch, view)))
+            }
             ToReplica::Waive(waiver) => self.executor.post(execution::Input::Waive(waiver)),
             ToReplica::Signed(start, signature) => {
                 self.executor.post(execution::Input::Signed(start, signature))
@@ -126,6 +129,7 @@ impl Wiring {
                     executor.post(execution::Input::Ordering(epoch, message))
                 }
                 LaneOutput::Status(status) => troxy.post(FromReplica::Status(status)),
+                LaneOutput::Pillar(status) => troxy.post(FromReplica::Pillar(status)),
                 LaneOutput::Sibling(other, message) => {
                     lanes[usize::from(other)].post(LaneInput::Sibling(message))
                 }

@@ -99,7 +99,9 @@ impl Replica for Apart {
         };
         Ok(Attached {
             deliver: Box::new(move |message| match message {
-                ToReplica::Signed(..) | ToReplica::Waive(_) => outbox.post(message),
+                ToReplica::Signed(..) | ToReplica::Waive(_) | ToReplica::Depose(..) => {
+                    outbox.post(message)
+                }
                 ToReplica::Submit(_) | ToReplica::FindReplies(_) => outbox.offer(message),
             }),
             gauges,

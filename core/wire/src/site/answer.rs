@@ -1,6 +1,7 @@
 //! What the site replies.
 
 use bytes::Bytes;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{BlobId, Configuration, FolderId, Grant, Lock, Page, Resource, Rules, SiteSettings};
@@ -51,7 +52,7 @@ pub enum Role {
     NotFound,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct SiteSummary {
     /// Empty for the default site.
     pub host: String,
