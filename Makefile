@@ -7,6 +7,7 @@ MODE = $(if $(filter SIM,$(SGX_MODE)),sgx-sim,sgx)
 ALTERED := troika-lying-replica troika-diverging-replica troika-wrong-clock-replica troika-next-release
 PROGRAMS := --bin troika --bin troika-single --bin troika-trusted --bin troika-replica
 BROWSER := tests/browser
+CONSOLE_SOURCES := $(shell find console/src -type f ! -name schema.d.ts) $(wildcard console/*.json console/*.js console/*.html)
 TEST_KEY := target/enclaves/key.pem
 JUDGE := tests/cluster/judge
 CLUSTER_TESTS := cargo test --locked --workspace --test cluster --
@@ -14,7 +15,7 @@ CLUSTER_TESTS := cargo test --locked --workspace --test cluster --
 .PHONY: build run enclave test test-full test-enclave bench lint test-tools
 .NOTPARALLEL:
 
-build:
+build: target/release/console
 	@tools/install build
 	cargo build --locked --release $(PROGRAMS)
 
@@ -25,7 +26,7 @@ enclave: SGX_MODE ?= HW
 enclave: build
 	SGX_MODE=$(SGX_MODE) occlum-image/build dist/enclave-$(MODE)
 
-test: lint target/debug/troika-judge
+test: lint target/debug/troika-judge target/debug/console
 	cargo build --locked --workspace --all-targets
 	cargo test --locked --workspace
 	target/debug/troika-simulator --count 300
@@ -64,11 +65,16 @@ bench:
 	cargo build --locked --release $(PROGRAMS) --bin troika-empty-replica --bin troika-bench
 	target/release/troika-bench --json target/bench.json
 
-lint: test-tools $(BROWSER)/node_modules/.package-lock.json
+lint: test-tools $(BROWSER)/node_modules/.package-lock.json console/node_modules/.package-lock.json
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- --deny warnings
 	npm --prefix $(BROWSER) run lint
+	npm --prefix console run lint
 	cd $(JUDGE) && go vet . && test -z "$$(gofmt -l .)"
+
+# The troika program finds it beside itself.
+target/release/console target/debug/console: $(CONSOLE_SOURCES) console/node_modules/.package-lock.json
+	npm --prefix console run build -- --emptyOutDir --outDir $(CURDIR)/$@
 
 target/debug/troika-judge: $(wildcard $(JUDGE)/*) | test-tools
 	cd $(JUDGE) && go build -buildvcs=false -o $(CURDIR)/$@ .
@@ -81,5 +87,6 @@ test-tools:
 	@tools/install build
 	@tools/install test
 
-$(BROWSER)/node_modules/.package-lock.json: $(BROWSER)/package-lock.json | test-tools
-	npm --prefix $(BROWSER) ci --no-audit --no-fund
+%/node_modules/.package-lock.json: %/package-lock.json
+	@tools/install console
+	npm --prefix $* ci --no-audit --no-fund

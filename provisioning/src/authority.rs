@@ -65,7 +65,13 @@ pub fn new_token() -> anyhow::Result<String> {
 
 pub fn read_administrator(path: &Path) -> anyhow::Result<SigningKey> {
     let pem = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-    let key = SigningKey::from_pem(crate::key_files::tidy(&pem).as_bytes());
+    let pem = crate::key_files::tidy(&pem);
+    anyhow::ensure!(
+        !pem.contains("ENCRYPTED"),
+        "{} is under a passphrase; `openssl pkey -in FILE -out NEW` makes a copy without one",
+        path.display()
+    );
+    let key = SigningKey::from_pem(pem.as_bytes());
     key.with_context(|| format!("cannot use {}", path.display()))
 }
 

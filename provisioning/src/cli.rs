@@ -8,7 +8,7 @@ use clap::{Parser, Subcommand};
 use troika_attest::Verifier;
 
 use crate::setting::{Flags, Setting};
-use crate::{administration, attest, commands, dev, doctor};
+use crate::{administration, attest, commands, console, dev, doctor};
 
 /// A Byzantine-fault-tolerant HTTPS service.
 #[derive(Parser)]
@@ -30,6 +30,8 @@ enum Command {
         #[arg(long)]
         dir: PathBuf,
     },
+    /// Serve the web console from this machine
+    Console(console::Arguments),
     /// Check a quote or a site's evidence, or work on the cluster's policy
     #[command(subcommand)]
     Attest(attest::Command),
@@ -70,7 +72,8 @@ fn run(Arguments { flags, command }: Arguments, verifier: &Verifier) -> anyhow::
             Command::Administration(command) => command.run(&setting).await,
             Command::Doctor(arguments) => doctor::run(arguments, verifier).await,
             Command::OnCluster(command) => command.run(&setting.flags.cluster).await,
-            Command::Node { dir } => troika_agent::run(&dir).await,
+            Command::Node { dir } => troika_agent::run(&dir, verifier).await,
+            Command::Console(arguments) => console::run(arguments, &setting).await,
         }
     })
 }

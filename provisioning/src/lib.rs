@@ -8,6 +8,7 @@ mod backup_file;
 pub mod cli;
 mod cluster_file;
 pub mod commands;
+mod console;
 pub mod dev;
 mod doctor;
 mod enclave_flags;

@@ -15,7 +15,7 @@ const BASE_PORT = "20900";
 export interface Cluster {
   ca: string;
   token: string;
-  nodes: { id: number; url: string; pid: number }[];
+  nodes: { id: number; url: string; console: string; pid: number }[];
 }
 
 interface Fixtures {

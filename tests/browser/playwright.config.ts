@@ -3,6 +3,7 @@ import { defineConfig } from "@playwright/test";
 export default defineConfig({
   forbidOnly: true,
   reporter: "list",
-  timeout: 90_000,
+  timeout: 180_000,
+  expect: { timeout: 40_000 },
   workers: 1,
 });

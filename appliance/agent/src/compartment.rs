@@ -26,6 +26,8 @@ pub struct Compartment {
     pub line: Rc<Line>,
     /// Ends with the compartment's output, and tells whether that asked for a restart.
     pub listener: JoinHandle<bool>,
+    /// Once its log has been passed on to the end.
+    pub logged: oneshot::Receiver<()>,
 }
 
 pub struct Line {
@@ -40,8 +42,10 @@ pub struct Line {
 
 impl Compartment {
     pub fn spawn(role: Role, mut command: Command, folder: Rc<Folder>) -> anyhow::Result<Self> {
+        let (log, logged) = folder.logbook.pipe()?;
         command
             .arg(role.to_string())
+            .stderr(log)
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .kill_on_drop(true);
@@ -61,7 +65,7 @@ impl Compartment {
             askers,
         });
         let listener = spawn_local(line.clone().listen(output, folder));
-        Ok(Self { role, child, line, listener })
+        Ok(Self { role, child, line, listener, logged })
     }
 }
 

@@ -15,6 +15,7 @@ use troika_wire::Digest;
 
 use crate::events::History;
 use crate::files;
+use crate::logbook::Logbook;
 
 pub const CONSOLE_CERTIFICATE: &str = "console.pem";
 pub const CONSOLE_KEY: &str = "console-key.pem";
@@ -27,13 +28,15 @@ pub const DATA: &str = "data";
 pub struct Folder {
     pub dir: PathBuf,
     pub history: Rc<History>,
+    pub logbook: Logbook,
     _lock: File,
 }
 
 impl Folder {
     pub fn lock(dir: &Path) -> anyhow::Result<Self> {
         let _lock = files::lock(dir, "`troika node`")?;
-        Ok(Self { dir: dir.to_owned(), history: Rc::new(History::open(dir)?), _lock })
+        let (history, logbook) = (Rc::new(History::open(dir)?), Logbook::default());
+        Ok(Self { dir: dir.to_owned(), history, logbook, _lock })
     }
 
     pub fn sealed(&self, role: Role) -> anyhow::Result<Option<Sealed>> {

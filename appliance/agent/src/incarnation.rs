@@ -94,11 +94,12 @@ impl Incarnation {
         )
     }
 
-    /// Returns once their ports and files are free.
+    /// Returns once their ports and files are free, and their last words are in the log.
     pub async fn end(mut self) {
         self.0.iter_mut().for_each(|one| _ = one.child.start_kill());
         for one in &mut self.0 {
             one.child.wait().await.ok();
+            timeout(LAST_WORDS_TIMEOUT, &mut one.logged).await.ok();
         }
     }
 }

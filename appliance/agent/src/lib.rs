@@ -14,13 +14,13 @@ mod events;
 pub mod files;
 mod folder;
 mod incarnation;
+mod logbook;
 mod node;
 mod pccs;
 mod plain_port;
 mod schedule;
 mod signals;
 
-use std::cell::RefCell;
 use std::net::TcpListener;
 use std::path::Path;
 use std::rc::Rc;
@@ -30,10 +30,11 @@ use nix::unistd::{Pid, setpgid};
 use openssl::ssl::SslAcceptor;
 use tokio::time::{Instant, sleep_until};
 use troika_api::{Clients, Mode};
+use troika_attest::Verifier;
 use troika_https::{HostCertificates, Shares};
 use troika_runtime::{listen, spawn_vital};
 
-pub use api::openapi;
+pub use api::{LocalConsole, openapi};
 pub use bundle::Bundle;
 pub use claim::CLAIM_CODE;
 pub use collateral::{CollateralSource, read_collateral};
@@ -46,7 +47,8 @@ use crate::claim::Claims;
 use crate::collateral::Supplier;
 use crate::folder::Folder;
 use crate::incarnation::Incarnation;
-use crate::node::Node;
+
+use crate::node::{Latest, Node};
 use crate::plain_port::{CHALLENGES_MAX, PlainPort};
 
 pub const BACKUPS: &str = "backups";
@@ -58,18 +60,20 @@ struct Agent {
     console: TcpListener,
     tls: SslAcceptor,
     claims: Rc<Claims>,
-    /// The latest start.
-    node: Rc<RefCell<Option<Rc<Node>>>>,
+    api: Api,
+    node: Latest,
 }
 
 /// Runs the node in `dir` until it is told to stop or a compartment fails.
-pub async fn run(dir: &Path) -> anyhow::Result<()> {
+pub async fn run(dir: &Path, verifier: &Verifier) -> anyhow::Result<()> {
     let mut termination = Termination::watch()?;
     // Fails only for a session's leader, which leads its group already.
     setpgid(Pid::from_raw(0), Pid::from_raw(0)).ok();
 
     let config = NodeConfig::load(dir)?;
     let folder = Rc::new(Folder::lock(dir)?);
+    let logbook = folder.logbook.clone();
+    troika_runtime::process::copy_log(move |line| logbook.add(line));
     let tls = troika_https::acceptor(&folder.console_certificate()?, HostCertificates::default())?;
     let (console, node) = (listen(config.console)?, Rc::default());
     if let Some(address) = config.http {
@@ -86,7 +90,9 @@ pub async fn run(dir: &Path) -> anyhow::Result<()> {
         ));
     }
     tracing::info!(https = %config.https, console = %config.console, peer = %config.peer, "listening");
-    let mut agent = Agent { config, folder, console, tls, claims: Rc::new(Claims::new(dir)), node };
+    let claims = Rc::new(Claims::new(dir));
+    let api = Api::new(Rc::clone(&node), claims.clone(), &folder, verifier);
+    let mut agent = Agent { config, folder, console, tls, claims, api, node };
     loop {
         let (launched, mut incarnation) = (Instant::now(), Incarnation::default());
         let restarts = tokio::select! {
@@ -130,10 +136,10 @@ impl Agent {
             if config.mode == Mode::Sgx {
                 supplier.begin().await;
             }
-            let api = Api::new(node.clone(), self.claims.clone(), folder.history.clone());
+
             let (console, tls) = (self.console.try_clone()?, Some(self.tls.clone()));
             tokio::select! {
-                failed = troika_https::serve(console, tls, Clients::default(), api) => failed,
+                failed = troika_https::serve(console, tls, Clients::default(), self.api.clone()) => failed,
                 never = supplier.keep_on(), if config.mode == Mode::Sgx => never,
                 never = schedule::keep_on(node.clone(), backups, &folder.history) => never,
             }

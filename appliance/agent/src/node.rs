@@ -1,5 +1,6 @@
 //! What the agent can ask of a running node. An inner error is the node's refusal.
 
+use std::cell::RefCell;
 use std::rc::Rc;
 
 use anyhow::{anyhow, bail};
@@ -14,6 +15,9 @@ use crate::compartment::Line;
 const UNFITTING: &str = "the node's reply does not fit";
 
 pub struct Node(pub Rc<Line>);
+
+/// Of the latest start.
+pub type Latest = Rc<RefCell<Option<Rc<Node>>>>;
 
 impl Node {
     pub async fn describe(&self) -> anyhow::Result<NodeInfo> {

@@ -1,6 +1,5 @@
 //! The plain port, which answers ACME challenges and sends all else to HTTPS. It holds no secret, so the agent serves it.
 
-use std::cell::RefCell;
 use std::net::IpAddr;
 use std::rc::Rc;
 
@@ -12,7 +11,7 @@ use hyper::http::uri::Authority;
 use hyper::{Method, Request, Response, StatusCode};
 use troika_https::{Respond, Shares};
 
-use crate::node::Node;
+use crate::node::Latest;
 
 /// Asked of the node at once, which leaves it room for commands.
 pub const CHALLENGES_MAX: usize = 64;
@@ -22,7 +21,7 @@ const CHALLENGES: &str = "/.well-known/acme-challenge/";
 pub struct PlainPort {
     pub https_port: u16,
     pub turns: Rc<Shares>,
-    pub node: Rc<RefCell<Option<Rc<Node>>>>,
+    pub node: Latest,
 }
 
 impl PlainPort {

@@ -3,11 +3,11 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use troika_wire::governance::Level;
-use troika_wire::{Digest, NodeId, Settings};
+use troika_wire::{Digest, Epoch, NodeId, Settings, View};
 
 use crate::{
     Acme, Administrator, Blob, Directory, Evidence, Isolation, Mode, Policy, PublicKey, Recovery,
-    Rights, Schedule, Signature,
+    Rights, Schedule, Signature, SiteCommand,
 };
 
 /// In JSON. An answer has the same limit.
@@ -78,6 +78,11 @@ pub enum Action {
         before: Option<u64>,
     },
 
+    /// The node's own figures, with the samples after that number.
+    Activity {
+        after: u64,
+    },
+
     /// Has the node draw a new cluster's secret, so that the administrator never knows it.
     Found(Box<Draft>),
     /// A node that the lineage names becomes a member. Any other waits for a term that names it.
@@ -102,6 +107,11 @@ pub enum Action {
     },
     /// With whatever release its agent is set to run now.
     Restart,
+    /// Has every node suspect that view's leader, so that the next one leads.
+    Depose {
+        epoch: Epoch,
+        view: View,
+    },
 
     /// Adds one, or replaces the one of that name.
     SetAdministrator(Administrator),
@@ -125,7 +135,14 @@ pub enum Action {
         chain_pem: String,
         key_pem: Option<String>,
     },
+    /// The same from files as they are: PEM, DER or PKCS #12, with or without a key, in any order.
+    ImportCertificateFiles {
+        files: Vec<Blob>,
+        password: Option<String>,
+    },
     SetAcme(Option<Acme>),
+
+    Site(SiteCommand),
 
     Backup,
     SetSchedule(Option<Schedule>),
@@ -143,7 +160,8 @@ pub enum Action {
 impl Action {
     pub fn rights_needed(&self) -> Rights {
         match self {
-            Self::Status { .. } | Self::Audit { .. } => Rights::ReadOnly,
+            Self::Status { .. } | Self::Audit { .. } | Self::Activity { .. } => Rights::ReadOnly,
+            Self::Site(command) if command.only_reads() => Rights::ReadOnly,
             _ => Rights::Admin,
         }
     }
@@ -159,6 +177,8 @@ pub struct Draft {
     /// A member's position is its node id.
     pub members: Vec<Evidence>,
     pub addresses: Directory,
+    /// The usual ones, if there are none.
+    #[serde(default)]
     pub settings: Settings,
     /// SHA-256 of the owner's token, which may do everything to the sites.
     pub owner_token: Digest,

@@ -44,6 +44,7 @@ pub enum Happening {
         epoch: Epoch,
         view: View,
         leader: NodeId,
+        former_leader: Option<NodeId>,
         cause: Option<Cause>,
         pause_ms: u64,
     },
@@ -77,7 +78,7 @@ pub struct Figures {
     pub schedule: Option<Schedule>,
 }
 
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Traffic {
     /// By the first digit of the status, from 1.
     pub responses: [u64; 5],

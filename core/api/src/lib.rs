@@ -1,11 +1,13 @@
 //! Commands and status, as the agent, the command line and the console see them.
 
+mod activity;
 pub mod backup;
 mod blob;
 pub mod briefing;
 mod clients;
 mod command;
 mod compartment;
+mod console;
 pub mod control;
 mod events;
 mod evidence;
@@ -15,14 +17,17 @@ mod node;
 mod outcome;
 mod policy;
 pub mod site;
+mod site_command;
 mod status;
 
+pub use activity::{Activity, Sample};
 pub use blob::Blob;
 pub use clients::Clients;
 pub use command::{
     Action, Command, Draft, Failure, LETTER_BYTES_MAX, Letter, RISK, SealedOutcome, SignedCommand,
 };
 pub use compartment::{Enclave, Isolation, Mode, Role};
+pub use console::{Appraisal, Candidate, Session};
 pub use events::{Event, Figures, Happening, LATENCY_BOUNDS_US, Traffic};
 pub use evidence::{
     Collateral, Evidence, Identity, Release, SealingLevel, Sibling, Signature, SiteEvidence,
@@ -35,6 +40,7 @@ pub use lineage::{Charter, Lineage};
 pub use node::{Claim, Claimed, NodeInfo, Standing, claim_proof};
 pub use outcome::{AuditEntry, ClusterStatus, Outcome, Overview, Refusal, RefusalKind};
 pub use policy::{Makeup, Policy, PolicyOrder, Tcb, TcbStatus};
+pub use site_command::{Filling, FolderEntry, Piece, SiteCommand, SiteOutcome};
 pub use status::{AttestationStatus, NodeStatus};
 pub use troika_wire::term::PublicKey;
 
@@ -45,6 +51,11 @@ pub mod routes {
     pub const CLAIM: &str = "/api/claim";
     pub const COMMANDS: &str = "/api/commands";
     pub const EVENTS: &str = "/api/events";
+    pub const LOGS: &str = "/api/logs";
+    pub const SESSIONS: &str = "/api/sessions";
+    pub const APPRAISALS: &str = "/api/appraisals";
+    /// Another node's console address follows, and then one of these routes.
+    pub const RELAY: &str = "/api/relay/";
     /// A ticket follows.
     pub const BACKUPS: &str = "/api/backups/";
     pub const OPENAPI: &str = "/api/openapi.json";

@@ -11,6 +11,8 @@ pub struct NodeInfo {
     pub standing: Standing,
     pub evidence: Evidence,
     pub lineage: Option<Blob>,
+    /// The id that follows from the lineage.
+    pub cluster: Option<Digest>,
     /// As it listens on them, so inside any NAT.
     pub https_port: u16,
     pub peer_port: u16,

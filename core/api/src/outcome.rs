@@ -5,14 +5,19 @@ use serde::{Deserialize, Serialize};
 use troika_wire::governance::Level;
 use troika_wire::{Digest, Settings};
 
-use crate::{Acme, Blob, CertificateSummary, NodeStatus, PublicKey, Schedule, Statutes};
+use crate::{
+    Acme, Activity, Blob, CertificateSummary, NodeStatus, PublicKey, Schedule, SiteOutcome,
+    Statutes,
+};
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Outcome {
     Done,
     Status(Box<Overview>),
     Audit(Vec<AuditEntry>),
+    Activity(Box<Activity>),
+    Site(SiteOutcome),
     /// The lineage.
     Founded(Blob),
     CertificateRequest {

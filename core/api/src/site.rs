@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use troika_wire::cache::{CacheCondition, Miss};
 use troika_wire::site::FolderId;
@@ -16,7 +17,7 @@ pub struct NewDraft {
     pub draft: FolderId,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct PageDigest {
     pub path: String,
@@ -35,14 +36,14 @@ pub struct HostOrder {
     pub pem: Option<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct HostSummary {
     pub name: String,
     pub has_certificate: bool,
 }
 
 /// One node's, since it started.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct CacheReport {
     pub node: NodeId,
     pub hits: u64,
@@ -54,7 +55,7 @@ pub struct CacheReport {
     pub condition: CacheCondition,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct MissedPath {
     pub host: String,
     pub path: String,

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use troika_wire::boundary::PillarStatus;
 use troika_wire::health::{Alarm, Phase, Proposal};
 use troika_wire::{Epoch, NodeId, Order, View};
 
@@ -26,6 +27,7 @@ pub struct NodeStatus {
     pub leader: Option<NodeId>,
     pub changing_view: bool,
     pub executed: Order,
+    pub pillars: Vec<PillarStatus>,
     pub proposal: Option<Proposal>,
     pub release: Release,
     pub attestation: AttestationStatus,

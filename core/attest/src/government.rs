@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use troika_api::{Acme, CertificateSummary, Schedule, Statutes};
 use troika_wire::bundle::UnixMs;
 use troika_wire::governance::Level;
-use troika_wire::{Digest, NodeId};
+use troika_wire::{Digest, Epoch, NodeId, View};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Government {
@@ -18,6 +18,8 @@ pub struct Government {
     pub statutes: Statutes,
     /// The backup that the cluster waits to be filled from.
     pub restoring: Option<Digest>,
+    /// The last view whose leader an administrator has deposed.
+    pub deposed: Option<(Epoch, View)>,
     pub possessions: Possessions,
 }
 

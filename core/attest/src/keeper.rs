@@ -29,4 +29,8 @@ impl Keeper {
         vault.seal_changes()?.map(self.store);
         outcome
     }
+
+    pub fn store_changes(&self) -> Result<(), Error> {
+        self.change(|_| Ok(()))
+    }
 }

@@ -8,6 +8,7 @@ mod examination;
 mod government;
 mod keeper;
 mod peers;
+pub mod pile;
 pub mod policy;
 mod quotes;
 mod safe;

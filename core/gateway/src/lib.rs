@@ -19,6 +19,8 @@ mod problem;
 mod ranges;
 mod response;
 mod routes;
+mod samples;
+mod signed;
 mod standing;
 mod status;
 mod tally;

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::future::ready;
+use std::rc::Rc;
 
 use bytes::Bytes;
 use futures_util::stream::{self, LocalBoxStream};
@@ -10,22 +11,27 @@ use hyper::{StatusCode, header};
 use troika_troxy::Input;
 use troika_wire::Digest;
 use troika_wire::codec::encode;
-use troika_wire::envelope::Request;
-use troika_wire::site::{Answer, CHUNK_BYTES, Operation, Resource};
+use troika_wire::envelope::{Credential, Request};
+use troika_wire::site::{Answer, CHUNK_BYTES, Operation, Resource, Target};
 
 use crate::markup::escape;
 use crate::problem::Problem;
 use crate::response::{self, Response};
 use crate::visit::Visit;
-use crate::{conditions, path};
+use crate::{Standing, conditions, path};
 
 /// About 10,000 entries. WebDAV lists any number.
 const PAGE_BYTES_MAX: usize = 1024 * 1024;
 
 /// In no order. It has each entry that stays in the folder meanwhile, once.
-pub fn entries(visit: &Visit) -> LocalBoxStream<'static, Result<(String, Resource), Problem>> {
-    let (node, credential) = (visit.node.clone(), visit.credential);
-    let first = Bytes::from(encode(&Operation::List { target: visit.target.clone(), below: None }));
+type Entries = LocalBoxStream<'static, Result<(String, Resource), Problem>>;
+
+pub fn entries(visit: &Visit) -> Entries {
+    entries_at(visit.node.clone(), visit.credential, visit.target.clone())
+}
+
+pub fn entries_at(node: Rc<Standing>, credential: Option<Credential>, target: Target) -> Entries {
+    let first = Bytes::from(encode(&Operation::List { target, below: None }));
     let groups = stream::try_unfold(Some(first), move |next| {
         let node = node.clone();
         async move {

@@ -1,24 +1,27 @@
 //! All that the requests of a node in a cluster share.
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use hyper::StatusCode;
 use tokio::sync::{Semaphore, SemaphorePermit};
+use troika_api::site::CacheReport;
 use troika_api::{Clients, NodeStatus, Refusal, Traffic};
 use troika_attest::{Keeper, Member};
 use troika_https::{HostCertificates, Share, Shares};
 use troika_runtime::Mailbox;
 use troika_troxy::{Credentials, Input, Output, Status};
-use troika_wire::NodeId;
+use troika_wire::boundary::PillarStatus;
 use troika_wire::cache::CacheCondition;
 use troika_wire::envelope::Credential;
 use troika_wire::epoch::Waiver;
 use troika_wire::governance;
 use troika_wire::health::Health;
 use troika_wire::site::{Answer, Operation};
+use troika_wire::{Epoch, NodeId, View};
 
 use crate::Budget;
 use crate::access_log::AccessLog;
@@ -26,6 +29,8 @@ use crate::client::Client;
 use crate::compression::Compressed;
 use crate::configuration::Follower;
 use crate::problem::Problem;
+use crate::samples::{self, Samples};
+use crate::signed::Uploads;
 use crate::status;
 use crate::tally::Tally;
 use crate::traffic::Meter;
@@ -47,6 +52,9 @@ pub struct Standing {
     pub(crate) follower: Follower,
     pub(crate) status: Cell<Option<Status>>,
     pub(crate) health: RefCell<Health>,
+    pub(crate) pillars: RefCell<BTreeMap<u8, PillarStatus>>,
+    pub(crate) samples: Samples,
+    pub(crate) uploads: Uploads,
     pub(crate) disk_error: RefCell<Option<String>>,
     pub(crate) cache: Cell<CacheCondition>,
     pub(crate) tally: RefCell<Tally>,
@@ -78,6 +86,9 @@ impl Standing {
             follower: Follower::new(member.secrets.safe(), keeper, budget),
             status: Cell::default(),
             health: RefCell::default(),
+            pillars: RefCell::default(),
+            samples: Samples::default(),
+            uploads: Uploads::default(),
             disk_error: RefCell::default(),
             cache: Cell::default(),
             tally: RefCell::default(),
@@ -88,6 +99,7 @@ impl Standing {
             transfers: Shares::new(budget.transfers()),
             chunk_bytes: Semaphore::new(CHUNK_BYTES_IN_FLIGHT_MAX),
         });
+        tokio::task::spawn_local(samples::keep_taking(standing.clone()));
         let shared = standing.clone();
         tokio::task::spawn_local(async move { shared.follower.follow(&shared.client).await });
         standing
@@ -102,6 +114,10 @@ impl Standing {
             Output::Answer(ticket, answer, via) => self.client.deliver(ticket, answer, via),
             Output::Status(status) => self.status.set(Some(status)),
             Output::Health(health) => *self.health.borrow_mut() = health,
+            Output::Pillar(status) => {
+                // A replica could name any number of them.
+                self.pillars.borrow_mut().insert(status.pillar % troika_wire::PILLARS_MAX, status);
+            }
             Output::DiskError(error) => *self.disk_error.borrow_mut() = error,
             Output::Cache(condition) => self.cache.set(condition),
             Output::Replica(_) | Output::Handover(_) => {}
@@ -121,12 +137,26 @@ impl Standing {
         match answer {
             Ok(Answer::Governed(answer)) => Ok(answer),
             Ok(_) => Err(Refusal::unavailable(Problem::UNEXPECTED.1)),
-            Err(Problem(StatusCode::SERVICE_UNAVAILABLE, _)) => Err(Refusal::unavailable(format!(
+            Err(problem) => Err(self.refusal_for(problem)),
+        }
+    }
+
+    pub(crate) fn refusal_for(&self, problem: Problem) -> Refusal {
+        match problem {
+            Problem(StatusCode::SERVICE_UNAVAILABLE, _) => Refusal::unavailable(format!(
                 "no quorum answered in time. {}",
                 status::in_words(self)
-            ))),
-            Err(Problem(_, why)) => Err(Refusal::invalid(why)),
+            )),
+            Problem(_, why) => Refusal::invalid(why),
         }
+    }
+
+    pub fn depose(&self, (epoch, view): (Epoch, View)) {
+        self.client.tell(Input::Depose(epoch, view));
+    }
+
+    pub(crate) fn cache_report(&self) -> CacheReport {
+        self.tally.borrow().report(self.node, self.cache.get())
     }
 
     pub fn waive(&self, waiver: Waiver) {

@@ -24,6 +24,7 @@ pub fn of(node: &Standing) -> Result<NodeStatus, Problem> {
         leader: replica.map(|replica| replica.ordering.leader),
         changing_view: replica.is_some_and(|replica| !replica.ordering.established),
         executed: replica.map_or(0, |replica| replica.executed),
+        pillars: node.pillars.borrow().values().copied().collect(),
         proposal,
         release: identity.release.clone(),
         attestation: vault.status().ok_or(Problem::UNEXPECTED)?,

@@ -41,15 +41,22 @@ impl Tally {
         (self.hits, self.bypassed + self.misses.values().sum::<u64>())
     }
 
+    /// Hits, misses by their cause, and reads that passed the cache by.
+    pub fn counts(&self) -> (u64, BTreeMap<Miss, u64>, u64) {
+        let misses = Miss::ALL.map(|why| (why, self.misses.get(&why).copied().unwrap_or(0)));
+        (self.hits, misses.into(), self.bypassed)
+    }
+
     pub fn report(&self, node: NodeId, condition: CacheCondition) -> CacheReport {
         let mut paths: Vec<_> = self.by_path.iter().collect();
         paths.sort_by_key(|(name, misses)| (Reverse(**misses), *name));
-        let shown = paths.into_iter().take(PATHS_SHOWN);
+        let (shown, (hits, misses, bypassed)) =
+            (paths.into_iter().take(PATHS_SHOWN), self.counts());
         CacheReport {
             node,
-            hits: self.hits,
-            misses: Miss::ALL.map(|why| (why, self.misses.get(&why).copied().unwrap_or(0))).into(),
-            bypassed: self.bypassed,
+            hits,
+            misses,
+            bypassed,
             most_missed: shown
                 .map(|((host, path), misses)| MissedPath {
                     host: host.clone(),

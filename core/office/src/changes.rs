@@ -92,13 +92,24 @@ impl Office {
                 format!("restored the backup {} into a new cluster", hex::encode(&backup.0[..8]))
             }
             Action::Restart => format!("restarted node {}", self.member.node),
+            Action::Depose { epoch, view } => {
+                let status = self.standing.status()?;
+                let leader = status.leader.filter(|_| (status.epoch, status.view) == (epoch, view));
+                let leader = leader.ok_or(Refusal::invalid("the leader has changed meanwhile"))?;
+                government.deposed = Some((epoch, view));
+                format!("had node {leader} hand leadership on")
+            }
+            Action::Site(command) => self.standing.site_deed(&command)?.unwrap_or_default(),
             Action::Reshape { term, nodes, pillars, owner_token } => {
                 self.reshape(bill, term, &nodes, pillars, owner_token).await?
             }
             Action::RaiseLevel(level) => self.raise_level(bill, level).await?,
             Action::RequestCertificate { names } => return self.request_certificate(bill, &names),
             Action::ImportCertificate { chain_pem, key_pem } => {
-                self.import_certificate(bill, &chain_pem, key_pem.as_deref())?
+                self.import_certificate(bill, crate::tls::of_pem(&chain_pem, key_pem)?)?
+            }
+            Action::ImportCertificateFiles { files, password } => {
+                self.import_certificate(bill, crate::tls::of_files(&files, password)?)?
             }
             Action::SetAcme(settings) => crate::acme::set(&mut government.possessions, settings)?,
             _ => return Err(Refusal::invalid("that command changes nothing")),

@@ -6,12 +6,13 @@ use troika_api::Happening;
 use troika_troxy::Output;
 use troika_wire::boundary::OrderingStatus;
 use troika_wire::health::Alarm;
-use troika_wire::{Epoch, View};
+use troika_wire::{Epoch, NodeId, View};
 
 #[derive(Default)]
 pub struct Chronicle {
     pub view_changes: u64,
     established: (Epoch, View),
+    leader: Option<NodeId>,
     /// When the last established view was left.
     left: Option<Instant>,
     alarms: Vec<Alarm>,
@@ -46,8 +47,9 @@ impl Chronicle {
         if view > 0 {
             self.view_changes += 1;
             let pause_ms = left.elapsed().as_millis() as u64;
-            record(Happening::ViewChange { epoch, view, leader, cause, pause_ms });
+            let former_leader = self.leader;
+            record(Happening::ViewChange { epoch, view, leader, former_leader, cause, pause_ms });
         }
-        (self.established, self.left) = ((epoch, view), None);
+        (self.established, self.leader, self.left) = ((epoch, view), Some(leader), None);
     }
 }

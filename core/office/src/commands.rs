@@ -17,7 +17,14 @@ use crate::office::{system_time, unexpected};
 use crate::{Office, changes};
 
 /// For the answer to leave.
-pub(crate) const LAST_WORDS: Duration = Duration::from_millis(200);
+const LAST_WORDS: Duration = Duration::from_millis(200);
+
+pub(crate) fn restart_soon() {
+    spawn_local(async {
+        tokio::time::sleep(LAST_WORDS).await;
+        agent::restart()
+    });
+}
 
 impl Office {
     pub(crate) async fn obey(&self, signed: &SignedCommand) -> Result<Outcome, Refusal> {
@@ -35,6 +42,15 @@ impl Office {
                 Ok(Outcome::Status(Box::new(Overview { node, cluster })))
             }
             Action::Audit { before } => self.audit(before.unwrap_or(u64::MAX)).await,
+            Action::Activity { after } => {
+                Ok(Outcome::Activity(Box::new(self.standing.activity(*after))))
+            }
+            Action::Site(command) => {
+                if self.standing.site_deed(command)?.is_some() {
+                    self.change(signed).await?;
+                }
+                self.standing.obey(command.clone()).await.map(Outcome::Site)
+            }
             Action::Found(_) | Action::Join { .. } => Err(Error::AlreadyMember.into()),
             Action::SetAddresses(directory) => {
                 changes::check_addresses(directory, self.member.term.nodes.iter().copied())?;
@@ -56,10 +72,7 @@ impl Office {
             }
             Action::Restart => {
                 self.change(signed).await?;
-                spawn_local(async {
-                    tokio::time::sleep(LAST_WORDS).await;
-                    agent::restart()
-                });
+                restart_soon();
                 Ok(Outcome::Done)
             }
             _ => self.change(signed).await,

@@ -17,7 +17,7 @@ use troika_wire::Digest;
 use troika_wire::epoch::EpochCertificate;
 use troika_wire::health::Phase;
 
-use crate::commands::LAST_WORDS;
+use crate::commands::restart_soon;
 
 const INTERVAL: Duration = Duration::from_millis(500);
 const HANDOVERS_PER_ANSWER: usize = 8;
@@ -29,6 +29,7 @@ struct Desk {
     keeper: Arc<Keeper>,
     misses_a_peer: AtomicBool,
     is_voting: AtomicBool,
+    has_disk_error: AtomicBool,
     has_ended: AtomicBool,
 }
 
@@ -54,8 +55,14 @@ type Orders = [Option<SignedCommand>; 2];
 
 impl News {
     pub fn new(keeper: Arc<Keeper>) -> Self {
-        let [is_voting, has_ended] = Default::default();
-        Self(Arc::new(Desk { keeper, misses_a_peer: AtomicBool::new(true), is_voting, has_ended }))
+        let [is_voting, has_disk_error, has_ended] = Default::default();
+        Self(Arc::new(Desk {
+            keeper,
+            misses_a_peer: AtomicBool::new(true),
+            is_voting,
+            has_disk_error,
+            has_ended,
+        }))
     }
 
     /// Spawns its tasks on this thread.
@@ -75,7 +82,9 @@ impl News {
                     .misses_a_peer
                     .store(!is_voting || !health.unheard.is_empty(), Ordering::Relaxed);
             }
-            Output::DiskError(Some(_)) => self.0.is_voting.store(false, Ordering::Relaxed),
+            Output::DiskError(error) => {
+                self.0.has_disk_error.store(error.is_some(), Ordering::Relaxed)
+            }
             Output::Handover(handover) => self.0.follow(vec![(**handover).clone()]),
             _ => {}
         }
@@ -99,7 +108,8 @@ impl Desk {
             orders: own,
             evidence: question.wants_evidence.then(|| vault.evidence().clone()),
             is_ready: vault.standing() == Standing::Candidate
-                || self.is_voting.load(Ordering::Relaxed),
+                || (self.is_voting.load(Ordering::Relaxed)
+                    && !self.has_disk_error.load(Ordering::Relaxed)),
         })
     }
 
@@ -134,7 +144,7 @@ impl Desk {
         {
             // Most are earlier than its own.
             if self.keeper.vault().take_order(order).is_ok() {
-                self.keeper.change(|_| Ok(())).ok();
+                self.keeper.store_changes().ok();
             }
         }
     }
@@ -154,10 +164,7 @@ impl Desk {
                     tracing::info!("{happening}");
                     agent::record(happening);
                 }
-                spawn_local(async {
-                    tokio::time::sleep(LAST_WORDS).await;
-                    agent::restart()
-                });
+                restart_soon();
             }
             Ok(_) => {}
             Err(error) => throttle::warn(format_args!("cannot enter the next term: {error}")),

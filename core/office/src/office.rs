@@ -46,6 +46,12 @@ pub(crate) struct Bill {
     pub imported: Option<u64>,
 }
 
+impl Bill {
+    fn new(government: Government, now: UnixMs) -> Self {
+        Self { government, now, deed: None, successor: None, imported: None }
+    }
+}
+
 pub(crate) fn system_time(time: UnixMs) -> SystemTime {
     UNIX_EPOCH + Duration::from_millis(time)
 }
@@ -119,7 +125,7 @@ impl Office {
             return Err(Refusal::unavailable("the term is ending"));
         }
         let now = now.ok_or_else(unexpected)?;
-        Ok(Bill { government, now, deed: None, successor: None, imported: None })
+        Ok(Bill::new(government, now))
     }
 
     async fn pass(
@@ -165,6 +171,7 @@ impl Office {
 
     fn enforce(&self, government: &Government) {
         self.standing.is_restoring.set(government.restoring.is_some());
+        government.deposed.into_iter().for_each(|view| self.standing.depose(view));
         if let Err(error) = self.serve_certificate(&government.possessions) {
             tracing::error!("cannot use the cluster's certificate: {error:#}");
         }
@@ -172,12 +179,10 @@ impl Office {
 
     async fn keep_following(self: Rc<Self>) {
         loop {
-            if let Ok(government) = self.follow().await {
-                let mut bill =
-                    Bill { government, now: 0, deed: None, successor: None, imported: None };
-                if self.log_arrears(&mut bill) {
-                    self.amend(async |_| Ok(())).await.ok();
-                }
+            if let Ok(government) = self.follow().await
+                && self.log_arrears(&mut Bill::new(government, 0))
+            {
+                self.amend(async |_| Ok(())).await.ok();
             }
             tokio::time::sleep(FOLLOW_INTERVAL).await;
         }

@@ -4,6 +4,7 @@ use futures_util::future::join_all;
 use troika_api::{Evidence, PublicKey, Refusal};
 use troika_attest::Error;
 use troika_wire::governance::Level;
+use troika_wire::health::Phase;
 use troika_wire::{Digest, Membership, Settings};
 
 use crate::changes::require;
@@ -89,6 +90,15 @@ impl Office {
 
     /// The evidence of each, if all answer and are fit to go on.
     async fn muster(&self, nodes: &[PublicKey]) -> Result<Vec<Evidence>, Refusal> {
+        let own = self.standing.status()?;
+        require(
+            !nodes.contains(&self.keeper.vault().evidence().identity.node_key)
+                || (own.phase == Phase::Voting && own.disk_error.is_none()),
+            format!(
+                "that could cost the quorum, because node {} is not ready: it does not vote",
+                own.node
+            ),
+        )?;
         let ask = async |key: &PublicKey| {
             news::evidence_of(&self.keeper, key).await.map_err(|error| {
                 let name = self.member.term.id_of(key).map_or(key.short(), |id| id.to_string());

@@ -2,11 +2,12 @@
 
 use openssl::pkey::{PKey, Private};
 use openssl::x509::X509;
-use troika_api::{KeyOrigin, Outcome, Refusal};
+use troika_api::{Blob, KeyOrigin, Outcome, Refusal};
+use troika_attest::pile::Pile;
 use troika_attest::{Error, Possessions, certificate};
 use troika_https::HostCertificates;
 use troika_platform::certificates::{KeyAndChain, generate_tls_key};
-use troika_platform::identities::{self, arrange, names_of};
+use troika_platform::identities::{self, arrange, is_dns_name, names_of};
 
 use crate::Office;
 use crate::changes::require;
@@ -16,17 +17,13 @@ use crate::office::{Bill, system_time};
 const CERTIFICATE: &str = "/certificate";
 const REQUESTED_KEY: &str = "/requested-key";
 const NAMES_MAX: usize = 100;
+const FILES_BYTES_MAX: usize = 512 * 1024;
 const CHAIN_BYTES_MAX: usize = 48 * 1024;
 
 pub fn check_names(names: &[String]) -> Result<(), Refusal> {
     require((1..=NAMES_MAX).contains(&names.len()), "a certificate has from 1 to 100 names")?;
     names.iter().try_for_each(|name| {
-        let is_label = |label: &str| {
-            (1..=63).contains(&label.len())
-                && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
-        };
-        let is_dns =
-            name.len() <= 253 && name.strip_prefix("*.").unwrap_or(name).split('.').all(is_label);
+        let is_dns = name.len() <= 253 && is_dns_name(name.strip_prefix("*.").unwrap_or(name));
         require(
             is_dns || name.parse::<std::net::IpAddr>().is_ok(),
             format!(
@@ -34,6 +31,25 @@ pub fn check_names(names: &[String]) -> Result<(), Refusal> {
             ),
         )
     })
+}
+
+pub fn of_pem(chain: &str, key: Option<String>) -> Result<Pile, Error> {
+    let key = key.map(|pem| PKey::private_key_from_pem_passphrase(pem.as_bytes(), b""));
+    Ok(Pile {
+        keys: key.transpose().or(Err(Error::NoKey))?.into_iter().collect(),
+        certificates: X509::stack_from_pem(chain.as_bytes()).unwrap_or_default(),
+    })
+}
+
+pub fn of_files(files: &[Blob], password: Option<String>) -> Result<Pile, Refusal> {
+    let bytes: usize = files.iter().map(|file| file.0.len()).sum();
+    require(bytes <= FILES_BYTES_MAX, "the files can have at most 512 KiB together")?;
+    let mut pile = Pile::default();
+    for (number, Blob(file)) in (1..).zip(files) {
+        let added = pile.add(file, password.as_deref());
+        added.map_err(|error| Refusal::invalid(format!("cannot use file {number}: {error:#}")))?;
+    }
+    Ok(pile)
 }
 
 impl Office {
@@ -72,22 +88,18 @@ impl Office {
     pub(crate) fn import_certificate(
         &self,
         bill: &mut Bill,
-        chain_pem: &str,
-        key_pem: Option<&str>,
+        Pile { keys: given, certificates: pile }: Pile,
     ) -> Result<String, Refusal> {
-        let pile = X509::stack_from_pem(chain_pem.as_bytes()).unwrap_or_default();
         let first = pile.first().ok_or(Refusal::invalid("there is no certificate in PEM"))?;
-        let keys = match key_pem {
-            Some(pem) => {
-                let key = PKey::private_key_from_pem_passphrase(pem.as_bytes(), b"");
-                vec![(key.or(Err(Error::NoKey))?, KeyOrigin::Imported)]
-            }
-            None => self.keys_held(&bill.government.possessions)?,
+        let has_key = !given.is_empty();
+        let keys = match has_key {
+            true => given.into_iter().map(|key| (key, KeyOrigin::Imported)).collect(),
+            false => self.keys_held(&bill.government.possessions)?,
         };
         let matched =
             keys.into_iter().find_map(|(key, origin)| Some((arrange(key, pile.clone())?, origin)));
         let (identity, origin) = matched.ok_or_else(|| {
-            let whose = if key_pem.is_some() {
+            let whose = if has_key {
                 "the key"
             } else {
                 "any key that the cluster holds, and it came with none"

@@ -29,6 +29,15 @@ pub fn arrange(key: PKey<Private>, mut pile: Vec<X509>) -> Option<KeyAndChain> {
     Some(KeyAndChain { key, chain })
 }
 
+/// In ASCII, with no wildcard.
+pub fn is_dns_name(name: &str) -> bool {
+    let is_label = |label: &str| {
+        (1..=63).contains(&label.len())
+            && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+    };
+    name.len() <= 253 && name.split('.').all(is_label)
+}
+
 /// Its DNS names and addresses, or else its subject's common name.
 pub fn names_of(certificate: &X509Ref) -> Vec<String> {
     let alternatives = certificate.subject_alt_names().into_iter().flatten();

@@ -1,13 +1,38 @@
 //! What every Troika process does first.
 
+use std::io::{self, Write};
+use std::sync::OnceLock;
+
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, Signal};
 
 const OPEN_FILES: u64 = 65_536;
 
+type Copier = Box<dyn Fn(&[u8]) + Send + Sync>;
+
+static COPIER: OnceLock<Copier> = OnceLock::new();
+
+struct Log;
+
+impl Write for Log {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        COPIER.get().into_iter().for_each(|copy| copy(line));
+        io::stderr().write_all(line).map(|()| line.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// From now on `copy` gets each line of the log too. Only the first call counts.
+pub fn copy_log(copy: impl Fn(&[u8]) + Send + Sync + 'static) {
+    COPIER.set(Box::new(copy)).ok();
+}
+
 pub fn prepare() {
     // A closed log must not take the node down with it.
-    let log = tracing_subscriber::fmt().with_writer(std::io::stderr).log_internal_errors(false);
+    let log = tracing_subscriber::fmt().with_writer(|| Log).log_internal_errors(false);
     log.with_target(false).init();
 
     // The trusted part may fail only by crashing, and a node with one dead thread is of no use.

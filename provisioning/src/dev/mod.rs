@@ -18,7 +18,7 @@ pub use self::local_cluster::LocalCluster;
 pub use self::options::Options;
 pub use self::plan::Plan;
 use crate::ClusterFile;
-use crate::authority::TOKEN;
+use crate::authority::{ADMINISTRATOR_KEY, TOKEN};
 
 const WATCH_INTERVAL: Duration = Duration::from_millis(250);
 
@@ -79,6 +79,8 @@ fn welcome(cluster: &ClusterFile, mode: Mode, dir: &Path) -> String {
         .iter()
         .map(|node| format!("  node {}  {}/  (pid {})", node.id, node.url, node.pid))
         .collect();
+    let console = cluster.nodes.first().map_or("", |node| &node.console);
+    let key = quoted(&dir.join(ADMINISTRATOR_KEY));
     let url = |index: usize| cluster.nodes.get(index).map_or("", |node| &node.url);
     let (ca, token) = (quoted(&cluster.ca), quoted(&dir.join(TOKEN)));
     format!(
@@ -87,6 +89,7 @@ fn welcome(cluster: &ClusterFile, mode: Mode, dir: &Path) -> String {
          Store a page through one node, and read it from another:\n\n  \
          echo hello | curl --cacert {ca} -u \":$(cat {token})\" -T - {}/hello.txt\n  \
          curl --cacert {ca} {}/hello.txt\n\n\
+         The console is at {console}/. Sign in with {key}.\n\
          Each node logs to node.log in its folder. Ctrl-C stops the cluster, and its pages are kept.",
         nodes.join("\n"),
         url(0),

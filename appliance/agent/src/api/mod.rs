@@ -1,45 +1,51 @@
-//! The agent's HTTPS API, on the console's address. Every body is JSON, but for backups and metrics.
+//! The agent's HTTPS API, on the console's address. Every body is JSON, but for backups, metrics
+//! and the console's files.
 
+mod appraisal;
+mod http;
+mod local;
 mod metrics;
 mod openapi;
+mod pages;
+mod relay;
+mod sessions;
 
 use std::net::IpAddr;
 use std::rc::Rc;
-use std::time::Duration;
 
-use bytes::Bytes;
-use futures_util::stream::{LocalBoxStream, StreamExt, TryStreamExt};
-use http_body_util::{BodyExt, Either, Full, Limited, StreamBody};
+use anyhow::Context;
+use futures_util::stream::{StreamExt, TryStreamExt};
+use http_body_util::{Either, StreamBody};
 use hyper::body::{Frame, Incoming};
-use hyper::header::{CACHE_CONTROL, CONTENT_TYPE, HeaderValue, RETRY_AFTER};
 use hyper::{Method, Request, StatusCode};
-use serde::Serialize;
-use serde::de::DeserializeOwned;
+use troika_api::{LETTER_BYTES_MAX, RefusalKind, SealedOutcome, Session, routes};
+use troika_attest::Verifier;
+use troika_https::{Respond, Share, Shares};
 
-use tokio::time::timeout;
-use troika_api::{Failure, LETTER_BYTES_MAX, RefusalKind, SealedOutcome, routes};
-use troika_https::{Respond, Shares};
-
+use self::http::{Body, Refusal, Response, json, ok, read, typed, unavailable};
+pub use self::local::LocalConsole;
 pub use self::openapi::openapi;
+use self::sessions::Sessions;
 use crate::claim::{Claims, Denial};
 use crate::events::History;
-use crate::node::Node;
+use crate::folder::Folder;
+use crate::logbook::Logbook;
+use crate::node::{Latest, Node};
 
-const BODY_TIMEOUT: Duration = Duration::from_secs(120);
 const SHORT_BYTES_MAX: usize = 64 * 1024;
 /// Under way at once. Each address gets a share, so a stranger cannot keep an administrator out.
 const LETTERS_MAX: usize = 128;
 const LONG_LETTERS_MAX: usize = 8;
 
-type Body = Either<Full<Bytes>, StreamBody<LocalBoxStream<'static, anyhow::Result<Frame<Bytes>>>>>;
-type Response = hyper::Response<Body>;
-type Refusal = (StatusCode, String);
-
 #[derive(Clone)]
 pub struct Api {
-    node: Rc<Node>,
+    /// A browser's connection outlasts a start of the node.
+    node: Latest,
     claims: Rc<Claims>,
     history: Rc<History>,
+    logbook: Logbook,
+    verifier: Rc<Verifier>,
+    sessions: Rc<Sessions>,
     /// For long letters, and for short ones.
     turns: Rc<[Shares; 2]>,
 }
@@ -47,74 +53,90 @@ pub struct Api {
 impl Respond for Api {
     type Body = Body;
 
-    async fn respond(self, request: Request<Incoming>, client: IpAddr) -> Response {
-        let routed = self.route(request, client).await;
-        let mut response =
-            routed.unwrap_or_else(|(status, error)| json(status, &Failure { error }));
-        if response.status() == StatusCode::TOO_MANY_REQUESTS {
-            response.headers_mut().insert(RETRY_AFTER, crate::claim::PAUSE.as_secs().into());
-        }
-        response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
-        response
+    async fn respond(self, request: Request<Incoming>, peer: IpAddr) -> Response {
+        // Behind nginx, all clients would otherwise share one address's limits.
+        let named = request.headers().get("x-real-ip").filter(|_| peer.is_loopback());
+        let client = named.and_then(|named| named.to_str().ok()?.parse().ok()).unwrap_or(peer);
+        http::finish(self.route(request, client).await)
     }
 }
 
 impl Api {
-    pub fn new(node: Rc<Node>, claims: Rc<Claims>, history: Rc<History>) -> Self {
+    pub fn new(node: Latest, claims: Rc<Claims>, folder: &Folder, verifier: &Verifier) -> Self {
         Self {
             node,
             claims,
-            history,
+            history: folder.history.clone(),
+            logbook: folder.logbook.clone(),
+            verifier: Rc::new(verifier.clone()),
+            sessions: Rc::default(),
             turns: Rc::new([LONG_LETTERS_MAX, LETTERS_MAX].map(Shares::new)),
         }
     }
 
     async fn route(self, request: Request<Incoming>, client: IpAddr) -> Result<Response, Refusal> {
         let (head, body) = request.into_parts();
-        let (node, path) = (&self.node, head.uri.path());
-        Ok(match (head.method, path) {
-            (Method::GET, routes::NODE) => ok(&node.describe().await.map_err(unavailable)?),
-            (Method::GET, routes::EVIDENCE) => {
+        let node = self.node.borrow().clone().context("the node is starting");
+        let (node, path) = (&node.map_err(unavailable)?, head.uri.path());
+        Ok(match (&head.method, path) {
+            (&Method::GET, routes::NODE) => ok(&node.describe().await.map_err(unavailable)?),
+            (&Method::GET, routes::EVIDENCE) => {
                 ok(&node.describe().await.map_err(unavailable)?.evidence)
             }
-            (Method::GET, routes::EVENTS) => ok(&self.history.events()),
-            (Method::GET, routes::OPENAPI) => ok(&openapi()),
-            (Method::GET, routes::METRICS) => {
+            (&Method::GET, routes::EVENTS) => ok(&self.history.events()),
+            (&Method::GET, routes::OPENAPI) => ok(&openapi()),
+            (&Method::GET, routes::METRICS) => {
                 let text = metrics::render(node.figures().await.ok(), self.history.last_backup());
                 typed(Either::Left(text.into()), metrics::CONTENT_TYPE)
             }
-            (Method::POST, routes::CLAIM) => {
+            (&Method::POST, routes::CLAIM) => {
                 let claim = read(body, SHORT_BYTES_MAX).await?;
                 ok(&self.claims.judge(node, claim, client).await.map_err(denied)?)
             }
-            (Method::POST, routes::COMMANDS) => self.command(body, client).await?,
-            (Method::GET, _) if let Some(ticket) = path.strip_prefix(routes::BACKUPS) => {
-                self.backup(ticket).await?
+            (&Method::POST, routes::COMMANDS | routes::LOGS | routes::SESSIONS) => {
+                match (self.command(node, body, client).await?, path) {
+                    ((StatusCode::OK, _), routes::LOGS) => ok(&self.logbook.lines()),
+                    ((StatusCode::OK, _), routes::SESSIONS) => {
+                        ok(&Session { ticket: self.sessions.open().map_err(unavailable)? })
+                    }
+                    ((status, outcome), _) => json(status, &outcome),
+                }
             }
-            _ => {
-                return Err((
-                    StatusCode::NOT_FOUND,
-                    format!("there is no such route; {} lists them", routes::OPENAPI),
-                ));
+            (&Method::POST, routes::APPRAISALS) => {
+                self.sessions.check(&head.headers)?;
+                ok(&appraisal::appraise(body, &self.verifier, None).await?)
             }
+            (_, _) if let Some(rest) = path.strip_prefix(routes::RELAY) => {
+                self.sessions.check(&head.headers)?;
+                let _turn = self.take_turn(&body, client)?;
+                relay::pass_on(&head.method, rest, body).await?
+            }
+            (&Method::GET, _) if let Some(ticket) = path.strip_prefix(routes::BACKUPS) => {
+                backup(node, ticket).await?
+            }
+            _ => pages::serve(&head).await?,
         })
     }
 
-    async fn command(&self, body: Incoming, client: IpAddr) -> Result<Response, Refusal> {
-        let is_short = hyper::body::Body::size_hint(&body)
+    fn take_turn(&self, body: &Incoming, client: IpAddr) -> Result<Share, Refusal> {
+        let is_short = hyper::body::Body::size_hint(body)
             .upper()
             .is_some_and(|bytes| bytes <= 4 * SHORT_BYTES_MAX as u64);
-        let busy = || {
-            (
-                StatusCode::SERVICE_UNAVAILABLE,
-                "too many commands from this address are under way".to_owned(),
-            )
-        };
-        let _turn = self.turns[usize::from(is_short)].take(client).ok_or_else(busy)?;
+        let turn = self.turns[usize::from(is_short)].take(client);
+        turn.context("too many commands from this address are under way").map_err(unavailable)
+    }
+
+    async fn command(
+        &self,
+        node: &Node,
+        body: Incoming,
+        client: IpAddr,
+    ) -> Result<(StatusCode, SealedOutcome), Refusal> {
+        let _turn = self.take_turn(&body, client)?;
         let answered =
-            self.node.deliver(read(body, LETTER_BYTES_MAX).await?).await.map_err(unavailable)?;
+            node.deliver(read(body, LETTER_BYTES_MAX).await?).await.map_err(unavailable)?;
         let (sealed, kind) = answered.map_err(|why| (StatusCode::GONE, why))?;
-        self.claims.retire(&self.node).await;
+        self.claims.retire(node).await;
         let status = match kind {
             None => StatusCode::OK,
             Some(RefusalKind::Invalid) => StatusCode::UNPROCESSABLE_ENTITY,
@@ -122,29 +144,16 @@ impl Api {
             Some(RefusalKind::Repeated | RefusalKind::Outdated) => StatusCode::CONFLICT,
             Some(RefusalKind::Unavailable) => StatusCode::SERVICE_UNAVAILABLE,
         };
-        Ok(json(status, &SealedOutcome { sealed }))
-    }
-
-    async fn backup(&self, ticket: &str) -> Result<Response, Refusal> {
-        let mut rest = self.node.clone().backup(ticket.to_owned()).boxed_local();
-        let first =
-            rest.try_next().await.map_err(|error| (StatusCode::NOT_FOUND, format!("{error:#}")))?;
-        let all = futures_util::stream::iter(first.map(Ok)).chain(rest).map_ok(Frame::data);
-        Ok(typed(Either::Right(StreamBody::new(all.boxed_local())), "application/octet-stream"))
+        Ok((status, SealedOutcome { sealed }))
     }
 }
 
-async fn read<T: DeserializeOwned>(body: Incoming, bytes_max: usize) -> Result<T, Refusal> {
-    let bad = |why: String| (StatusCode::BAD_REQUEST, why);
-    let Ok(Ok(body)) = timeout(BODY_TIMEOUT, Limited::new(body, bytes_max).collect()).await else {
-        return Err(bad(format!("the body is cut short, or longer than {} KiB", bytes_max / 1024)));
-    };
-    serde_json::from_slice(&body.to_bytes())
-        .map_err(|error| bad(format!("the body is malformed: {error}")))
-}
-
-fn unavailable(error: anyhow::Error) -> Refusal {
-    (StatusCode::SERVICE_UNAVAILABLE, format!("{error:#}"))
+async fn backup(node: &Rc<Node>, ticket: &str) -> Result<Response, Refusal> {
+    let mut rest = node.clone().backup(ticket.to_owned()).boxed_local();
+    let first =
+        rest.try_next().await.map_err(|error| (StatusCode::NOT_FOUND, format!("{error:#}")))?;
+    let all = futures_util::stream::iter(first.map(Ok)).chain(rest).map_ok(Frame::data);
+    Ok(typed(Either::Right(StreamBody::new(all.boxed_local())), http::BYTES))
 }
 
 fn denied(denial: Denial) -> Refusal {
@@ -156,21 +165,4 @@ fn denied(denial: Denial) -> Refusal {
         Denial::Taken(why) => (StatusCode::CONFLICT, why),
         Denial::Failed(error) => unavailable(error),
     }
-}
-
-fn ok(value: &impl Serialize) -> Response {
-    json(StatusCode::OK, value)
-}
-
-fn json(status: StatusCode, value: &impl Serialize) -> Response {
-    let text = serde_json::to_string(value).unwrap_or_default() + "\n";
-    let mut response = typed(Either::Left(text.into()), "application/json");
-    *response.status_mut() = status;
-    response
-}
-
-fn typed(body: Body, content_type: &'static str) -> Response {
-    let mut response = Response::new(body);
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
-    response
 }

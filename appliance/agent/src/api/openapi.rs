@@ -3,14 +3,17 @@
 use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
 use troika_api::{
-    Claim, Claimed, Command, Event, Evidence, Failure, Letter, NodeInfo, Outcome, SealedOutcome,
-    SignedCommand, routes,
+    Appraisal, Candidate, Claim, Claimed, Command, Event, Evidence, Failure, Letter, NodeInfo,
+    Outcome, SealedOutcome, Session, SignedCommand, routes,
 };
 
 const COMMANDS: &str = "Every change, and all that only administrators may read, goes through this route. \
 A Command in JSON is signed, and the SignedCommand in JSON is encrypted for the node's exchange key. \
 The answer decrypts to an Outcome, and the status tells what kind of refusal that is. \
 docs/api.md gives the cryptography.";
+
+const RELAY: &str = "Passes a request on to the agent at host:port. \
+The route is node, events, claim, commands, logs or backups/TICKET.";
 
 pub fn openapi() -> Value {
     let settings = SchemaSettings::draft2020_12()
@@ -28,7 +31,14 @@ pub fn openapi() -> Value {
         "The backup that a `backup` command began",
         other("application/octet-stream", "It is encrypted"),
     );
-    backup["parameters"] = json!([{ "name": "ticket", "in": "path", "required": true, "schema": { "type": "string" } }]);
+    let in_path = |name: &str| json!({ "name": name, "in": "path", "required": true, "schema": { "type": "string" } });
+    backup["parameters"] = json!([in_path("ticket")]);
+    let letter = body(
+        schemas.subschema_for::<Letter>(),
+        "Any command that the node carries out, such as `status`",
+    );
+    let for_administrators = |id: &str, summary: &str, answer: Value| json!({ "post": { "operationId": id, "summary": summary, "requestBody": letter, "responses": { "200": answer, "403": sealed("It is no administrator's"), "default": failure("Why not") } } });
+    let relayed = |id: &str| json!({ "operationId": id, "security": [{ "ticket": [] }], "responses": { "502": failure("That node does not answer"), "default": { "description": "That node's answer" } } });
     let paths = json!({
         routes::NODE: get("describeNode", "What this node is", body(schemas.subschema_for::<NodeInfo>(), "Its standing and evidence")),
         routes::EVIDENCE: get("fetchEvidence", "This node's evidence alone", body(schemas.subschema_for::<Evidence>(), "The evidence")),
@@ -48,6 +58,21 @@ pub fn openapi() -> Value {
                 "default": failure("Why not"),
             },
         } },
+        routes::LOGS: for_administrators("fetchLogs", "The last 1,000 lines of the node's log", body(schemas.subschema_for::<Vec<String>>(), "The oldest first")),
+        routes::SESSIONS: for_administrators("openSession", "A ticket, for ten minutes", body(schemas.subschema_for::<Session>(), "The ticket")),
+        routes::APPRAISALS: { "post": {
+            "operationId": "appraiseNode",
+            "summary": "Holds a node's evidence against a policy",
+            "security": [{ "ticket": [] }],
+            "requestBody": body(schemas.subschema_for::<Candidate>(), "What the node says of itself"),
+            "responses": { "200": body(schemas.subschema_for::<Appraisal>(), "The verdict"), "default": failure("Why not") },
+        } },
+        format!("{}{{console}}/api/{{route}}", routes::RELAY): {
+            "description": RELAY,
+            "parameters": [in_path("console"), in_path("route")],
+            "get": relayed("relayGet"),
+            "post": relayed("relayPost"),
+        },
         routes::COMMANDS: { "post": {
             "operationId": "sendCommand",
             "summary": "Carries out an administrator's command",
@@ -70,6 +95,9 @@ pub fn openapi() -> Value {
         "openapi": "3.1.0",
         "info": { "title": "Troika's agent", "version": env!("CARGO_PKG_VERSION") },
         "paths": paths,
-        "components": { "schemas": schemas.take_definitions(true) },
+        "components": {
+            "schemas": schemas.take_definitions(true),
+            "securitySchemes": { "ticket": { "type": "http", "scheme": "bearer" } },
+        },
     })
 }

@@ -3,25 +3,22 @@
 use std::time::SystemTime;
 
 use bytes::Bytes;
-use hyper::StatusCode;
 use troika_api::NODE_SERVER_NAME;
 use troika_api::site::{HostOrder, HostSummary};
 use troika_attest::{certificate, identity_from_pem};
 use troika_https::HostCertificates;
+use troika_platform::identities::is_dns_name;
 use troika_wire::site::{Administration, Answer};
 
 use super::administer;
+use crate::Standing;
 use crate::problem::Problem;
 use crate::response::{self, Response};
 use crate::visit::{Visit, host_name};
 
 pub async fn add(visit: &Visit<'_>, name: &str, order: HostOrder) -> Result<Response, Problem> {
     let name = host_name(name);
-    let is_label = |label: &str| {
-        (1..=63).contains(&label.len())
-            && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
-    };
-    if name.len() > 253 || name == NODE_SERVER_NAME || !name.split('.').all(is_label) {
+    if name == NODE_SERVER_NAME || !is_dns_name(&name) {
         return Err(Problem::bad_request(
             "A host is a DNS name in ASCII, with no port or wildcard. Give an international one in its xn-- form.",
         ));
@@ -31,10 +28,11 @@ pub async fn add(visit: &Visit<'_>, name: &str, order: HostOrder) -> Result<Resp
     Ok(response::written(answer == Answer::Created))
 }
 
-pub async fn list(visit: &Visit<'_>) -> Result<Response, Problem> {
-    let hosts = visit.node.follower.refresh(&visit.node.client).await?.hosts.into_iter();
-    let hosts = hosts.map(|(name, digest)| HostSummary { name, has_certificate: digest.is_some() });
-    response::json(StatusCode::OK, &hosts.collect::<Vec<_>>())
+pub async fn list(node: &Standing) -> Result<Vec<HostSummary>, Problem> {
+    let hosts = node.follower.refresh(&node.client).await?.hosts.into_iter();
+    Ok(hosts
+        .map(|(name, digest)| HostSummary { name, has_certificate: digest.is_some() })
+        .collect())
 }
 
 pub async fn remove(visit: &Visit<'_>, name: &str) -> Result<Response, Problem> {

@@ -1,10 +1,10 @@
 //! The routes below `/_troika/`.
 
 mod attestation;
-mod hosts;
-mod releases;
-mod settings;
-mod tokens;
+pub mod hosts;
+pub mod releases;
+pub mod settings;
+pub mod tokens;
 
 use hyper::body::Incoming;
 use hyper::{StatusCode, header};
@@ -42,9 +42,7 @@ pub async fn route(visit: &Visit<'_>, body: &mut Incoming) -> Result<Response, P
         (_, ["ready"]) => ready(visit).await,
         (_, ["status"]) => response::json(StatusCode::OK, &status::of(node)?),
         (_, ["evidence"]) => attestation::evidence(visit),
-        (_, ["cache"]) => {
-            response::json(StatusCode::OK, &node.tally.borrow().report(node.node, node.cache.get()))
-        }
+        (_, ["cache"]) => response::json(StatusCode::OK, &node.cache_report()),
         (_, ["access-log"]) => {
             let after =
                 visit.head.uri.query().and_then(|query| query.strip_prefix("after=")?.parse().ok());
@@ -57,11 +55,15 @@ pub async fn route(visit: &Visit<'_>, body: &mut Incoming) -> Result<Response, P
         ("POST", ["tokens"]) => tokens::create(visit, json(visit, body).await?).await,
         (_, ["tokens"]) => tokens::list(visit).await,
         (_, ["tokens", name]) => tokens::revoke(visit, name).await,
-        (_, ["hosts"]) => hosts::list(visit).await,
+        (_, ["hosts"]) => response::json(StatusCode::OK, &hosts::list(node).await?),
         ("PUT", ["hosts", name]) => hosts::add(visit, name, json(visit, body).await?).await,
         (_, ["hosts", name]) => hosts::remove(visit, name).await,
-        (_, ["site", "rules"]) => releases::set_rules(visit, json(visit, body).await?).await,
-        (_, ["site", "keep"]) => releases::keep(visit, json(visit, body).await?).await,
+        (_, ["site", "rules"]) => {
+            releases::take_step(visit, releases::set_rules(json(visit, body).await?)?).await
+        }
+        (_, ["site", "keep"]) => {
+            releases::take_step(visit, releases::keep(json(visit, body).await?)?).await
+        }
         (_, ["site", "drafts"]) => releases::take_step(visit, Step::Begin).await,
         (_, ["site", "publish"]) => releases::take_step(visit, Step::Publish).await,
         (_, ["site", "rollback"]) => releases::take_step(visit, Step::RollBack).await,

@@ -41,7 +41,7 @@ pub async fn take_step(visit: &Visit<'_>, step: Step) -> Result<Response, Proble
     }
 }
 
-pub async fn keep(visit: &Visit<'_>, pages: Vec<PageDigest>) -> Result<Response, Problem> {
+pub fn keep(pages: Vec<PageDigest>) -> Result<Step, Problem> {
     if pages.len() > KEPT_PAGES_MAX {
         return Err(Problem::new(
             StatusCode::PAYLOAD_TOO_LARGE,
@@ -49,10 +49,10 @@ pub async fn keep(visit: &Visit<'_>, pages: Vec<PageDigest>) -> Result<Response,
         ));
     }
     let pages = pages.into_iter().map(|page| Ok((path::check(&page.path)?, page.sha256)));
-    take_step(visit, Step::Keep(pages.collect::<Result<_, Problem>>()?)).await
+    Ok(Step::Keep(pages.collect::<Result<_, Problem>>()?))
 }
 
-pub async fn set_rules(visit: &Visit<'_>, mut rules: Rules) -> Result<Response, Problem> {
+pub fn set_rules(mut rules: Rules) -> Result<Step, Problem> {
     let Rules { not_found, fallback, private, listed, headers } = &mut rules;
     for name in not_found.iter_mut().chain(fallback).chain(private).chain(listed) {
         *name = path::check(name)
@@ -86,5 +86,5 @@ pub async fn set_rules(visit: &Visit<'_>, mut rules: Rules) -> Result<Response, 
             "The rules can have at most 64 KiB.",
         ));
     }
-    take_step(visit, Step::SetRules(rules)).await
+    Ok(Step::SetRules(rules))
 }

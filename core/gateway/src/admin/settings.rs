@@ -8,9 +8,13 @@ use crate::problem::Problem;
 use crate::response::{self, Response};
 use crate::visit::Visit;
 
-pub async fn change(visit: &Visit<'_>, change: SettingsChange) -> Result<Response, Problem> {
+pub fn check(change: SettingsChange) -> Result<(), Problem> {
     let checked = SiteSettings::default().with(change).validate();
-    checked.map_err(|error| Problem::bad_request(format!("{error}.")))?;
+    checked.map_err(|error| Problem::bad_request(format!("{error}.")))
+}
+
+pub async fn change(visit: &Visit<'_>, change: SettingsChange) -> Result<Response, Problem> {
+    check(change)?;
     match administer(visit, Administration::ChangeSettings(change)).await? {
         Answer::Settings(settings) => response::json(StatusCode::OK, &settings),
         _ => Err(Problem::UNEXPECTED),

@@ -52,7 +52,7 @@ pub fn serve_with<R: Replica>(
     }
     let keeper = Arc::new(Keeper::new(vault, agent::store));
     let (https, peer) = (listen(launch.https)?, listen(launch.peer)?);
-    keeper.change(|_| Ok(()))?;
+    keeper.store_changes()?;
     agent::record(Happening::Started { version: VERSION.to_owned() });
 
     let program = Program { parts, launch, keeper, link_key, peer, https };
@@ -91,6 +91,7 @@ impl Program {
             standing: vault.standing(),
             evidence: vault.evidence().clone(),
             lineage: vault.enrolment().map(|enrolment| Blob::of(&enrolment.lineage)),
+            cluster: vault.enrolment().map(|enrolment| enrolment.lineage.cluster()),
             https_port: port(&self.https)?.port(),
             peer_port: port(&self.peer)?.port(),
         })))

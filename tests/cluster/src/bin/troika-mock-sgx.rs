@@ -1,10 +1,13 @@
 //! The command and every compartment, with a mock root of trust and a mock source of quotes.
 
 use std::process::ExitCode;
+use std::time::{Duration, SystemTime};
 
 use troika_cluster_tests::mock_sgx::{self, Pki};
 use troika_cluster_tests::run_altered;
 use troika_trusted::Parts;
+
+const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 
 fn main() -> anyhow::Result<ExitCode> {
     let verifier = Pki::new()?.verifier()?;
@@ -13,6 +16,12 @@ fn main() -> anyhow::Result<ExitCode> {
             Parts { platform: mock_sgx::open, verifier, ..Parts::PRODUCTION },
             troika_replica::Parts::production(),
         ),
+        Some("mock-collateral") => {
+            let collateral =
+                Pki::new()?.collateral(SystemTime::now() - DAY..SystemTime::now() + 30 * DAY)?;
+            serde_json::to_writer(std::io::stdout(), &collateral)?;
+            ExitCode::SUCCESS
+        }
         _ => troika_provisioning::cli::main(&verifier),
     })
 }

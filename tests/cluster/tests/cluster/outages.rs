@@ -50,6 +50,7 @@ async fn a_leader_whose_disk_hangs_says_so_and_is_left_behind() -> Outcome {
     assert_eq!(cluster.put(2, "/large", noise(0, 24_000_000)).await?, 201);
     await_disk_error(&cluster, leader, "has not finished").await?;
     load.await_more(1000).await?;
+    crate::assert_fails(cluster.troika(&["cluster", "rotate"]).await, "is not ready");
 
     fs::remove_file(switches.join("hang"))?;
     load.finish(&cluster, leader).await?;

@@ -12,6 +12,9 @@ use crate::web::{PUT, Target};
 
 const WORK: &str = "PUT by isolation, 256 B";
 
+/// One round's ratio varies by a third on a shared machine.
+const ROUNDS: usize = 9;
+
 /// The two take turns, so that a change in the machine's speed falls on both.
 pub async fn run(bench: &mut Bench) -> anyhow::Result<Option<Figure>> {
     if !bench.wants(WORK) {
@@ -26,20 +29,19 @@ pub async fn run(bench: &mut Bench) -> anyhow::Result<Option<Figure>> {
         anyhow::Ok((cluster, target))
     };
     let (single, split) = (start(Isolation::Single).await?, start(Isolation::Split).await?);
-    let round = async || {
-        anyhow::Ok((
-            single.1.measure(PUT, bench.duration).await?,
-            split.1.measure(PUT, bench.duration).await?,
-        ))
-    };
-    let [a, b, c] = [round().await?, round().await?, round().await?];
-    let ratio = median(
-        [&a, &b, &c].map(|(single, split)| split.requests_per_second / single.requests_per_second),
-    );
+    let (mut singles, mut splits, mut ratios) = (Vec::new(), Vec::new(), Vec::new());
+    for _ in 0..ROUNDS {
+        let one = single.1.measure(PUT, bench.duration).await?;
+        let other = split.1.measure(PUT, bench.duration).await?;
+        ratios.push(other.requests_per_second / one.requests_per_second);
+        singles.push(one);
+        splits.push(other);
+    }
 
     let mode = single.0.options.enclave.mode.unwrap_or_default();
-    bench.report.add(WORK, &format!("Troika, {mode}, single"), [a.0, b.0, c.0]);
-    bench.report.add(WORK, &format!("Troika, {mode}, split"), [a.1, b.1, c.1]);
+    bench.report.add(WORK, &format!("Troika, {mode}, single"), singles);
+    bench.report.add(WORK, &format!("Troika, {mode}, split"), splits);
+    let ratio = median(ratios);
     let what = "Writes a second, split over single".into();
     Ok(Some(Figure { what, troika: ratio, etcd: None, limit: Some(Limit::AtLeast(0.7)) }))
 }

@@ -39,9 +39,10 @@ pub enum Limit {
     AtLeast(f64),
 }
 
-pub fn median(mut figures: [f64; 3]) -> f64 {
+pub fn median(figures: impl IntoIterator<Item = f64>) -> f64 {
+    let mut figures: Vec<f64> = figures.into_iter().collect();
     figures.sort_by(f64::total_cmp);
-    figures[1]
+    figures.get(figures.len() / 2).copied().unwrap_or(f64::NAN)
 }
 
 #[derive(Serialize)]
@@ -76,8 +77,8 @@ impl Report {
         Self { processor, cores, seconds_per_run, rows: Vec::new(), figures: Vec::new() }
     }
 
-    pub fn add(&mut self, work: &str, system: &str, samples: [Sample; 3]) {
-        let median = |figure: fn(&Sample) -> f64| median(samples.each_ref().map(figure));
+    pub fn add(&mut self, work: &str, system: &str, samples: impl AsRef<[Sample]>) {
+        let median = |figure: fn(&Sample) -> f64| median(samples.as_ref().iter().map(figure));
         let row = Row {
             work: work.to_owned(),
             system: system.to_owned(),

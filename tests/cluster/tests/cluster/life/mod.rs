@@ -3,6 +3,7 @@
 mod acme;
 mod administrators;
 mod backups;
+mod console;
 mod formation;
 mod membership;
 mod monitoring;

@@ -85,10 +85,15 @@ async fn the_description_names_only_routes_and_schemas_that_exist() -> Outcome {
     assert!(references.all(|pointer| description.pointer(pointer).is_some()));
     assert!(description.pointer("/components/schemas/Action").is_some());
     let paths = description["paths"].as_object().unwrap();
-    assert_eq!(paths.len(), 8);
+    assert_eq!(paths.len(), 12);
+    let kept: Value = serde_json::from_str(include_str!("../../../../../console/openapi.json"))?;
+    assert!(
+        kept == description,
+        "console/openapi.json is outdated; docs/console.md says how to renew it"
+    );
     for (path, item) in paths {
         let method = if item["get"].is_object() { Method::GET } else { Method::POST };
-        let (_, body) = console(&fleet, 0, method, &path.replace("{ticket}", "0")).await?;
+        let (_, body) = console(&fleet, 0, method, &path.replace(['{', '}'], "")).await?;
         assert!(!body.contains("no such route"), "{path}");
     }
     assert_eq!(sample(&console(&fleet, 0, Method::GET, "/metrics").await?.1, "troika_member"), 0.0);

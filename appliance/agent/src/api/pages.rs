@@ -1,0 +1,64 @@
+//! The console's files, where no nginx serves them. They are in `console`, beside this program.
+
+use std::path::Path;
+
+use http_body_util::Either;
+use hyper::http::request::Parts;
+use hyper::{Method, StatusCode, header};
+
+use super::http::{self, Refusal, Response};
+
+const FOLDER: &str = "console";
+const INDEX: &str = "index.html";
+
+pub async fn serve(head: &Parts) -> Result<Response, Refusal> {
+    let (name, content_type) = file_for(head).ok_or_else(http::no_such_route)?;
+    let read =
+        async { tokio::fs::read(std::env::current_exe()?.with_file_name(FOLDER).join(name)).await };
+    match read.await {
+        Ok(bytes) => Ok(http::typed(Either::Left(bytes.into()), content_type)),
+        Err(_) if name != INDEX => Err(http::no_such_route()),
+        Err(error) => Err((
+            StatusCode::NOT_FOUND,
+            format!(
+                "the folder `{FOLDER}` beside the troika program cannot be read: {error}. `make build` makes it"
+            ),
+        )),
+    }
+}
+
+/// The console finds its own page by the path, so a browser gets the index for any.
+fn file_for(head: &Parts) -> Option<(&str, &'static str)> {
+    let path = head.uri.path().strip_prefix('/').filter(|_| head.method == Method::GET)?;
+    let Some(asset) = path.strip_prefix("assets/") else {
+        let accepted = head.headers.get(header::ACCEPT).and_then(|types| types.to_str().ok());
+        let is_page =
+            path.is_empty() || (accepted?.contains("text/html") && !path.starts_with("api/"));
+        return is_page.then_some((INDEX, "text/html; charset=utf-8"));
+    };
+    let content_type = match Path::new(asset).extension()?.to_str()? {
+        "js" => "text/javascript",
+        "css" => "text/css",
+        "svg" => "image/svg+xml",
+        _ => return None,
+    };
+    (!asset.contains('/')).then_some((path, content_type))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_path_leads_out_of_the_folder() {
+        let file = |path: &str| {
+            let request = hyper::Request::get(path).header(header::ACCEPT, "text/html");
+            file_for(&request.body(()).unwrap().into_parts().0).map(|(name, _)| name.to_owned())
+        };
+        assert_eq!(file("/assets/app-1.js").unwrap(), "assets/app-1.js");
+        assert_eq!(file("/../node.toml").unwrap(), INDEX);
+        for path in ["/assets/../../a.js", "/assets//etc/a.js", "/assets/..", "/api/nothing"] {
+            assert_eq!(file(path), None, "{path}");
+        }
+    }
+}

@@ -1,0 +1,91 @@
+// Claiming a blank node, and having it join.
+
+import type { Agent } from "../api/agent";
+import { inWords } from "../api/errors";
+import type { Steward } from "../api/steward";
+import type { Addresses, Appraisal, NodeInfo, Policy } from "../api/types";
+
+const CONSOLE_PORT = "8444";
+
+/** A claimed node. Its key is what was approved, whatever answers at its address later. */
+export interface Recruit {
+  key: string;
+  addresses: Addresses;
+}
+
+/** `address` is a host, perhaps with a port, or an https URL. */
+export function consoleUrl(address: string): string {
+  const isUrl = address.includes("://");
+  const bare = address.replace(/^https:\/\//i, "").replace(/\/$/, "");
+  const authority = bare.split(":").length > 2 && !bare.startsWith("[") ? `[${bare}]` : bare;
+  if (/[/@?#\s]/.test(authority) || !URL.canParse(`https://${authority}`)) {
+    throw new Error(`“${address}” is no host, host:port or https:// URL.`);
+  }
+  const port = /:(\d+)$/.exec(authority)?.[1] ?? (isUrl ? "443" : CONSOLE_PORT);
+  return `https://${new URL(`https://${authority}`).hostname}:${port}`;
+}
+
+/** The rest has the console's host, and the ports that the node listens on. */
+export function usualAddresses(console: string, { peer_port, https_port }: NodeInfo): Addresses {
+  const { hostname } = new URL(console);
+  return { console, peer: `${hostname}:${peer_port}`, url: new URL(`https://${hostname}:${https_port}`).origin };
+}
+
+export async function claim(steward: Steward, address: string, code: string): Promise<Recruit> {
+  const console = consoleUrl(address);
+  const agent = await steward.server.reach(console);
+  if (agent.info.standing === "member") throw new Error(`${console} is a member of a cluster already.`);
+  if (agent.info.standing === "removed")
+    throw new Error(`${console} was removed from its cluster. Empty its folder first.`);
+  await agent.claim(code, steward.signer.publicKey);
+  return { key: agent.key, addresses: usualAddresses(console, agent.info) };
+}
+
+export async function meet(steward: Steward, { key, addresses }: Recruit): Promise<Agent> {
+  const home = await steward.server.reach(null);
+  const agent = home.key === key ? home : await steward.server.reach(addresses.console);
+  if (agent.key !== key) throw new Error(`Another node answers at ${addresses.console} now.`);
+  return agent;
+}
+
+export interface Examined extends Appraisal {
+  agent: Agent;
+}
+
+/** `model` is a node that it must be like. */
+export async function examine(steward: Steward, recruit: Recruit, model: NodeInfo, policy: Policy): Promise<Examined> {
+  const agent = await meet(steward, recruit);
+  const appraisal = await steward.server.appraise(agent.info, policy);
+  const [own, wanted] = [agent.info, model].map(kindInWords);
+  const mismatch = own === wanted ? null : `it runs in ${own ?? ""}, and the cluster in ${wanted ?? ""}`;
+  return { ...appraisal, agent, refusal: appraisal.forgery ?? mismatch ?? appraisal.refusal };
+}
+
+export function isolationOf({ evidence }: NodeInfo): "single" | "split" {
+  return evidence.identity.replica ? "split" : "single";
+}
+
+export function kindInWords(info: NodeInfo): string {
+  return `${info.evidence.identity.mode} mode, ${isolationOf(info)}`;
+}
+
+export function directoryOf(recruits: Recruit[]): Record<string, Addresses> {
+  return Object.fromEntries(recruits.map(({ key, addresses }) => [key, addresses]));
+}
+
+/** A node that the lineage names becomes a member, and any other a candidate that asks at `addresses`. */
+export async function enlist(
+  steward: Steward,
+  recruits: Recruit[],
+  lineage: string,
+  addresses: Record<string, Addresses>,
+): Promise<void> {
+  // Lower nodes dial higher ones, so in this order every call is answered at once.
+  for (const recruit of recruits.toReversed()) {
+    const agent = await meet(steward, recruit);
+    if (agent.info.standing === "member") continue;
+    await agent.ask(steward.signer, { join: { lineage, addresses } }).catch((error: unknown) => {
+      throw new Error(`${recruit.addresses.console} does not join. ${inWords(error)}`);
+    });
+  }
+}

@@ -1,0 +1,14 @@
+// A claim code never travels. Each side shows that it knows it, with the two keys in its own order.
+
+import { fromHex, sha256, toHex, utf8 } from "./bytes";
+
+export async function claimProof(code: string, firstKey: string, secondKey: string): Promise<string> {
+  const plain = code
+    .toUpperCase()
+    .replace(/[^0-9A-Z]/g, "")
+    .replace(/O/g, "0")
+    .replace(/[IL]/g, "1");
+  const hmac = { name: "HMAC", hash: "SHA-256" };
+  const key = await crypto.subtle.importKey("raw", await sha256(utf8(plain)), hmac, false, ["sign"]);
+  return toHex(new Uint8Array(await crypto.subtle.sign("HMAC", key, fromHex(firstKey + secondKey))));
+}

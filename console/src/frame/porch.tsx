@@ -1,0 +1,47 @@
+// The frame around signing in and setting up.
+
+import type { ReactElement, ReactNode } from "react";
+
+import type { Mode } from "../api/types";
+import logo from "../ui/logo.svg";
+import { ThemeChoice } from "../ui/theme";
+
+const UNATTESTED: Partial<Record<Mode, string>> = {
+  native: "In native mode, a host can read and change its node's data.",
+  "sgx-sim": "In a simulated enclave, a host can read and change its node's data.",
+};
+
+export function Porch({ mode, children }: { mode: Mode | undefined; children: ReactNode }): ReactElement {
+  return (
+    <div className="porch">
+      <header>
+        <Brand />
+        <ThemeChoice />
+      </header>
+      <main>
+        <Unattested mode={mode} />
+        {children}
+      </main>
+    </div>
+  );
+}
+
+export function Brand(): ReactElement {
+  return (
+    <span className="brand">
+      <img src={logo} alt="" width={24} height={24} />
+      Troika
+    </span>
+  );
+}
+
+export function Unattested({ mode }: { mode: Mode | undefined }): ReactNode {
+  const why = mode && UNATTESTED[mode];
+  return (
+    why && (
+      <p className="unattested">
+        <strong>No hardware attestation.</strong> {why}
+      </p>
+    )
+  );
+}

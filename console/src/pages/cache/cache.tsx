@@ -1,0 +1,193 @@
+import type { ReactElement } from "react";
+
+import type { Sample } from "../../api/types";
+import { type Histories, hitRates, rates, sum, timelineOf, useActivity } from "../../cluster/activity";
+import { useCluster } from "../../cluster/cluster";
+import { Chart, COLOURS, type Series } from "../../ui/chart";
+import { clock, count, duration, NONE, percent, size } from "../../ui/format";
+import { Card, Page, Stats } from "../../ui/layout";
+import { Loaded } from "../../ui/loaded";
+import { Badge } from "../../ui/notice";
+import { Table } from "../../ui/table";
+import { Tuning } from "./tuning";
+
+const PATHS_SHOWN = 10;
+const SWITCHES_SHOWN = 10;
+const NODE_COLOURS = [COLOURS.blue, COLOURS.teal, COLOURS.pink, COLOURS.amber, COLOURS.green, COLOURS.violet];
+const MISSES: [cause: string, label: string, colour: string][] = [
+  ["cold", "Cold", COLOURS.blue],
+  ["invalidated", "Invalidated", COLOURS.amber],
+  ["evicted", "Evicted", COLOURS.violet],
+  ["probe_timed_out", "Probe timed out", COLOURS.red],
+  ["epoch_change", "Epoch change", COLOURS.pink],
+];
+
+interface Switch {
+  node: number;
+  time: number;
+  isServing: boolean;
+}
+
+export function Cache(): ReactElement {
+  return (
+    <Page
+      title="Cache"
+      note="A fast read comes from a node's cache, once other nodes have confirmed that it is current."
+    >
+      <Loaded query={useActivity()}>{(histories) => <Figures histories={histories} />}</Loaded>
+    </Page>
+  );
+}
+
+function Figures({ histories }: { histories: Histories }): ReactElement {
+  const { members } = useCluster();
+  const live = histories.flatMap((history, id) => (history && members[id]?.live ? [history] : []));
+  const [timeline, switches] = [timelineOf(histories), switchesOf(histories)];
+  const latest = (value: (sample: Sample) => number | null | undefined, node?: number): (number | null)[] =>
+    timeline.intervals.map((nodes) => {
+      const interval = node === undefined ? nodes.find(Boolean) : nodes[node];
+      return (interval && value(interval[1])) ?? null;
+    });
+  const hits = hitRates(timeline);
+  const misses = histories.map((_, node): Series => {
+    const colour = NODE_COLOURS[node] ?? COLOURS.grey;
+    return { label: `Node ${node}`, colour, values: latest((sample) => sample.miss_percent, node) };
+  });
+  const marks = switches.map(({ time, isServing }) => ({ time, label: isServing ? "on" : "off" }));
+  const suggestions = live.flatMap(({ cache }) => cache.suggested_threshold_percent ?? []);
+  const suggested = suggestions.length > 0 ? Math.round(sum(suggestions) / suggestions.length) : null;
+  const settings = live.find((history) => history.settings)?.settings;
+
+  return (
+    <>
+      <Stats
+        items={[
+          ["Hit rate", percent(hits.at(-1))],
+          ["Nodes with fast reads", `${live.filter(({ cache }) => cache.serving).length} of ${members.length}`],
+          ["Threshold", percent(settings?.cache_threshold_percent)],
+          ["Suggested threshold", percent(suggested)],
+        ]}
+      />
+      <div className="pair">
+        <Card title="Miss rate" note="In auto, a node orders all reads while it is above the threshold.">
+          <Chart
+            label="Miss rate"
+            times={timeline.times}
+            format={percent}
+            max={100}
+            marks={marks}
+            series={[
+              ...misses,
+              { label: "Hits", colour: COLOURS.green, values: hits, style: "filled" },
+              {
+                label: "Threshold",
+                colour: COLOURS.red,
+                values: latest((one) => one.threshold_percent),
+                style: "dashed",
+              },
+            ]}
+          />
+        </Card>
+        <Card title="Reads a second" note="Hits, misses by their cause, and reads that passed the cache by.">
+          <Chart
+            label="Reads a second"
+            times={timeline.times}
+            format={count}
+            marks={marks}
+            series={[
+              { label: "Hit", colour: COLOURS.green, values: rates(timeline, (one) => one.hits), style: "filled" },
+              ...MISSES.map(([cause, label, colour]) => {
+                const values = rates(timeline, (one) => new Map(Object.entries(one.misses)).get(cause) ?? 0);
+                return { label, colour, values };
+              }),
+              { label: "Bypassed", colour: COLOURS.grey, values: rates(timeline, (one) => one.bypassed) },
+            ]}
+          />
+        </Card>
+      </div>
+      <div className="pair">
+        <Tuning settings={settings} suggested={suggested} />
+        <Card title="Switches">
+          <Table
+            label="Switches"
+            rows={switches.toReversed().slice(0, SWITCHES_SHOWN)}
+            keyOf={({ node, time }) => `${node}.${time}`}
+            empty="No node has switched in the last 15 minutes."
+            columns={[
+              ["Time", ({ time }) => clock(time)],
+              ["Node", ({ node }) => node],
+              ["Switched to", ({ isServing }) => <Reading isServing={isServing} />],
+            ]}
+          />
+        </Card>
+      </div>
+      <NodesCard histories={histories} />
+      <MostMissed histories={histories} />
+    </>
+  );
+}
+
+function Reading({ isServing }: { isServing: boolean }): ReactElement {
+  return isServing ? <Badge tone="good">Fast reads</Badge> : <Badge tone="warning">Ordering all reads</Badge>;
+}
+
+function NodesCard({ histories }: { histories: Histories }): ReactElement {
+  const { members } = useCluster();
+  const rows = histories.flatMap((history, id) =>
+    history ? [{ ...history.cache, id, isLive: !!members[id]?.live }] : [],
+  );
+  const time = (microseconds: number | null | undefined): string =>
+    microseconds ? duration(microseconds / 1000) : NONE;
+  return (
+    <Card title="Nodes">
+      <Table
+        label="Caches"
+        rows={rows}
+        keyOf={({ id }) => id}
+        isStale={({ isLive }) => !isLive}
+        columns={[
+          ["Node", ({ id, isLive }) => (isLive ? id : `${id} (stale)`)],
+          ["Now", ({ serving }) => <Reading isServing={serving} />],
+          ["Entries", ({ entries }) => count(entries), "number"],
+          ["Size", ({ bytes }) => size(bytes), "number"],
+          ["Fast read", ({ fast_read_us }) => time(fast_read_us), "number"],
+          ["Ordered read", ({ ordered_read_us }) => time(ordered_read_us), "number"],
+          ["Switches", ({ switches }) => count(switches), "number"],
+        ]}
+      />
+    </Card>
+  );
+}
+
+function MostMissed({ histories }: { histories: Histories }): ReactElement {
+  const byPath = new Map<string, number>();
+  for (const { path, misses } of histories.flatMap((history) => history?.cache.most_missed ?? [])) {
+    byPath.set(path, (byPath.get(path) ?? 0) + misses);
+  }
+  return (
+    <Card title="Paths that miss most" note="Since each node started.">
+      <Table
+        label="Paths that miss most"
+        rows={[...byPath].toSorted((a, b) => b[1] - a[1]).slice(0, PATHS_SHOWN)}
+        keyOf={([path]) => path}
+        empty="No read has missed."
+        columns={[
+          ["Path", ([path]) => <code>{path}</code>, "wide"],
+          ["Misses", ([, misses]) => count(misses), "number"],
+        ]}
+      />
+    </Card>
+  );
+}
+
+function switchesOf(histories: Histories): Switch[] {
+  const ofNode = (samples: Sample[], node: number): Switch[] =>
+    samples
+      // A node's first sample may be from before its cache has reported.
+      .filter(
+        ({ number, is_cache_serving }, index) =>
+          number > 2 && samples[index - 1]?.is_cache_serving === !is_cache_serving,
+      )
+      .map(({ time, is_cache_serving }) => ({ node, time, isServing: is_cache_serving }));
+  return histories.flatMap((history, node) => ofNode(history?.samples ?? [], node)).toSorted((a, b) => a.time - b.time);
+}

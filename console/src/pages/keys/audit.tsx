@@ -1,0 +1,52 @@
+import { useQuery } from "@tanstack/react-query";
+import type { ReactElement } from "react";
+import { Link, useSearchParams } from "wouter";
+
+import { variant } from "../../api/types";
+import { useCluster } from "../../cluster/cluster";
+import { useSteward } from "../../session/session";
+import { moment } from "../../ui/format";
+import { Card } from "../../ui/layout";
+import { Loaded } from "../../ui/loaded";
+import { Table } from "../../ui/table";
+
+export function Audit(): ReactElement {
+  const [steward, [search]] = [useSteward(), useSearchParams()];
+  const before = Number(search.get("before")) || null;
+  const entries = useQuery({
+    queryKey: ["audit", useCluster().status.id, before],
+    queryFn: async () => variant(await steward.read({ audit: { before } }), "audit"),
+    refetchInterval: 5000,
+  });
+  const oldest = entries.data?.at(-1)?.number ?? 1;
+  const actions = (
+    <>
+      {before && <Link href="/keys/audit">Latest</Link>}
+      {oldest > 1 && <Link href={`/keys/audit?before=${oldest}`}>Earlier</Link>}
+    </>
+  );
+  return (
+    <Card
+      title="Audit log"
+      note="Every signed change, by the agreed time. Nothing is deleted from it."
+      actions={actions}
+    >
+      <Loaded query={entries}>
+        {(rows) => (
+          <Table
+            label="Audit log"
+            rows={rows}
+            keyOf={({ number }) => number}
+            empty="There are no entries."
+            columns={[
+              ["No.", ({ number }) => number, "number"],
+              ["Time", ({ time }) => moment(time)],
+              ["By", ({ by }) => by],
+              ["What", ({ what }) => what, "wide"],
+            ]}
+          />
+        )}
+      </Loaded>
+    </Card>
+  );
+}

@@ -1,0 +1,148 @@
+import type { ReactElement } from "react";
+import { Link } from "wouter";
+
+import { type Histories, hitRates, latencies, rates, sum, timelineOf, useActivity } from "../../cluster/activity";
+import { alarmsOf } from "../../cluster/alarms";
+import { type Cluster, type Member, useCluster } from "../../cluster/cluster";
+import { NodeState } from "../../cluster/node-state";
+import { Chart, COLOURS } from "../../ui/chart";
+import { count, duration, NONE, percent, plural } from "../../ui/format";
+import { Hex } from "../../ui/hex";
+import { Card, Outward, Page, Stats } from "../../ui/layout";
+import { Loaded } from "../../ui/loaded";
+import { Empty, type Tone } from "../../ui/notice";
+import { Table } from "../../ui/table";
+
+/** Samples that a latency is estimated over. */
+const LATENCY_SPAN = 5;
+
+export function Overview(): ReactElement {
+  const [cluster, activity] = [useCluster(), useActivity()];
+  const [tone, headline, detail] = verdictOf(cluster);
+  return (
+    <Page title="Overview">
+      <div className={`verdict ${tone}`} role="status">
+        <strong>{headline}</strong>
+        <span>{detail}</span>
+      </div>
+      <Alarms />
+      <Card title="Nodes">
+        <NodesTable />
+      </Card>
+      <Loaded query={activity}>{(histories) => <Traffic histories={histories} />}</Loaded>
+    </Page>
+  );
+}
+
+function verdictOf({ loss, isServing, voters, members, quorum }: Cluster): [Tone, string, string] {
+  if (loss) return ["neutral", "Unknown", "This console reaches no node. The cluster may well be serving."];
+  if (isServing === null || members.some(({ live, isSilent }) => !live && !isSilent)) {
+    return ["neutral", "Asking the nodes…", ""];
+  }
+  if (!isServing) return ["bad", "Not serving", "No vote is won, so requests get 503."];
+  const [margin, tally] = [
+    voters.length - quorum,
+    `${voters.length} of ${members.length} nodes vote, and it takes ${quorum}.`,
+  ];
+  return margin > 0
+    ? ["good", `Serving, and can lose ${plural(margin, "node")}`, tally]
+    : ["warning", "Serving, but cannot lose another node", tally];
+}
+
+function Alarms(): ReactElement {
+  const cluster = useCluster();
+  const alarms = cluster.loss ? [] : alarmsOf(cluster);
+  return (
+    <Card title="Alarms">
+      {alarms.length === 0 ? (
+        <Empty>{cluster.loss ? "No node can be asked." : "Nothing needs attention."}</Empty>
+      ) : (
+        <ul className="alarms">
+          {alarms.map(({ what, remedy, page, isGrave }) => (
+            <li key={what} className={isGrave ? "bad" : "warning"}>
+              <strong>{what}</strong>
+              <span>
+                {remedy.split("`").map((part, index) => (index % 2 ? <code key={index}>{part}</code> : part))}{" "}
+                {page && <Link href={page[0]}>{page[1]}</Link>}
+              </span>
+            </li>
+          ))}
+        </ul>
+      )}
+    </Card>
+  );
+}
+
+function NodesTable(): ReactElement {
+  const { members } = useCluster();
+  const head = Math.max(...members.map(({ last }) => last?.node.executed ?? 0));
+  const lag = ({ last }: Member): string => (last ? count(head - last.node.executed) : NONE);
+  return (
+    <>
+      <Table
+        label="Nodes"
+        rows={members}
+        keyOf={({ key }) => key}
+        isStale={({ live }) => !live}
+        columns={[
+          ["Node", ({ id }) => id],
+          ["Role", (member) => <NodeState member={member} />],
+          ["Epoch", ({ last }) => count(last?.node.epoch), "number"],
+          ["View", ({ last }) => count(last?.node.view), "number"],
+          ["Executed", ({ last }) => count(last?.node.executed), "number"],
+          ["Lag", lag, "number"],
+          ["Version", ({ last }) => last?.node.release.version ?? NONE],
+          ["Key", ({ key }) => <Hex value={key} />],
+          ["Endpoint", ({ addresses }) => <Outward url={addresses.url} />],
+        ]}
+      />
+      <p className="hint">
+        Lag is in batches. The nodes are asked at different moments, which shows as lag under load.
+      </p>
+    </>
+  );
+}
+
+function Traffic({ histories }: { histories: Histories }): ReactElement {
+  const [timeline, smooth] = [timelineOf(histories), timelineOf(histories, LATENCY_SPAN)];
+  const bounds = histories.find(Boolean)?.latency_bounds_us ?? [];
+  const all = rates(timeline, ({ traffic }) => sum(traffic.responses));
+  const failed = rates(timeline, ({ traffic }) => traffic.responses[4] ?? 0);
+  const [median, slow] = [latencies(smooth, bounds, 0.5), latencies(smooth, bounds, 0.99)];
+  return (
+    <>
+      <Stats
+        items={[
+          ["Requests a second", count(all.at(-1))],
+          ["Latency, median", duration(median.at(-1))],
+          ["Latency, 99%", duration(slow.at(-1))],
+          ["Fast reads", percent(hitRates(timeline).at(-1))],
+        ]}
+      />
+      <div className="pair">
+        <Card title="Requests a second" note="All nodes together.">
+          <Chart
+            label="Requests a second"
+            times={timeline.times}
+            format={count}
+            series={[
+              { label: "All", colour: COLOURS.blue, values: all, style: "filled" },
+              { label: "5xx", colour: COLOURS.red, values: failed },
+            ]}
+          />
+        </Card>
+        <Card title="Latency" note="Estimated from one request in 16, over 10 s.">
+          <Chart
+            label="Latency"
+            times={smooth.times}
+            format={duration}
+            series={[
+              { label: "Median", colour: COLOURS.green, values: median },
+              { label: "99%", colour: COLOURS.amber, values: slow },
+            ]}
+          />
+        </Card>
+      </div>
+    </>
+  );
+}

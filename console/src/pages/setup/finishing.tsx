@@ -1,0 +1,100 @@
+// The steps that a new cluster's own pages can repeat later.
+
+import type { ReactElement } from "react";
+
+import { variant } from "../../api/types";
+import { useCluster } from "../../cluster/cluster";
+import { useSteward } from "../../session/session";
+import { Button } from "../../ui/button";
+import { download } from "../../ui/download";
+import { Check, Form } from "../../ui/form";
+import { Card, Outward } from "../../ui/layout";
+import { Administrators } from "../keys/administrators";
+import { Certificate } from "../keys/certificate";
+import { SharesForm } from "../keys/shares";
+import { deploy } from "../site/deploy";
+import { firstOwnerToken } from "./founding";
+import type { StepProps } from "./setup";
+import welcome from "./welcome.html?raw";
+
+export function AdministratorsStep({ progress }: StepProps): ReactElement {
+  return (
+    <>
+      <Administrators />
+      <Card>
+        <Form submitLabel="Confirm" onSubmit={() => Promise.resolve(progress.update({ step: "recovery" }))}>
+          <Check required>These are all the keys that should be able to command the cluster.</Check>
+        </Form>
+      </Card>
+    </>
+  );
+}
+
+export function RecoveryStep({ progress }: StepProps): ReactElement {
+  return (
+    <Card title="Save the recovery shares">
+      <SharesForm onDone={() => progress.update({ step: "certificate" })} />
+    </Card>
+  );
+}
+
+export function CertificateStep({ progress }: StepProps): ReactElement {
+  const [steward, { status }] = [useSteward(), useCluster()];
+  const finish = async (): Promise<void> => {
+    const { entries } = variant(await steward.readSite({ list: { host: "", path: "/" } }), "listing");
+    if (entries.length === 0) {
+      await deploy(steward, "", {
+        pages: [{ path: "/index.html", file: new Blob([welcome]) }],
+        rules: null,
+        hidden: 0,
+      });
+    }
+    progress.update({ step: "done" });
+  };
+  return (
+    <>
+      <Certificate />
+      <Card>
+        <Form
+          submitLabel={status.certificate || status.acme ? "Finish" : "Finish with self-signed certificates"}
+          onSubmit={finish}
+        >
+          <p>This publishes a first page. The certificate can be changed at any time, under Keys.</p>
+        </Form>
+      </Card>
+    </>
+  );
+}
+
+export function DoneStep({ home, progress }: StepProps): ReactElement {
+  const [steward, { status, members }] = [useSteward(), useCluster()];
+  const saveFile = async (): Promise<void> => {
+    const token = await firstOwnerToken(steward, home.evidence.identity.node_key);
+    const nodes = members.map(({ id, key, addresses }) => ({ id, key, ...addresses }));
+    download("cluster.json", JSON.stringify({ format: 1, id: status.id, term: status.term, token, nodes }, null, 2));
+  };
+  return (
+    <Card title="The cluster is serving">
+      <div className="form">
+        <p>Every node serves the same site:</p>
+        <ul>
+          {members.map(({ id, addresses }) => (
+            <li key={id}>
+              <Outward url={addresses.url} />
+            </li>
+          ))}
+        </ul>
+        <p>
+          The <code>troika</code> command works from <code>cluster.json</code>. That has the owner's token, which may do
+          everything to the sites, so keep it secret. It is offered only here.
+        </p>
+        <div className="row">
+          <Button look="primary" onClick={() => progress.update({ step: null })}>
+            Open the console
+          </Button>
+          <Button onClick={() => void saveFile()}>Download cluster.json</Button>
+        </div>
+      </div>
+    </Card>
+  );
+}

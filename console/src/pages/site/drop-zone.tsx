@@ -1,0 +1,89 @@
+import { Progress as Bar } from "@base-ui/react/progress";
+import { type DragEvent, type ReactElement, useRef, useState } from "react";
+
+import { inWords } from "../../api/errors";
+import { useObstacle } from "../../cluster/obstacles";
+import { useSteward } from "../../session/session";
+import { Button } from "../../ui/button";
+import { Dialog, DialogForm } from "../../ui/dialog";
+import type { Submit } from "../../ui/form";
+import { count, plural, size } from "../../ui/format";
+import { Notice } from "../../ui/notice";
+import { bytesOf, deploy, type Progress } from "./deploy";
+import { chosenFolder, droppedFolder, type Folder } from "./folder";
+
+export function DropZone({ host }: { host: string }): ReactElement {
+  const input = useRef<HTMLInputElement>(null);
+  const [folder, setFolder] = useState<Folder | null>(null);
+  const [failure, setFailure] = useState<string | null>(null);
+  const [isOver, setOver] = useState(false);
+  const take = (reading: Promise<Folder>): void => {
+    setFailure(null);
+    reading.then(setFolder, (error: unknown) => setFailure(inWords(error)));
+  };
+  const hover = (event: DragEvent): void => {
+    event.preventDefault();
+    setOver(event.type === "dragover");
+  };
+  const drop = (event: DragEvent): void => {
+    hover(event);
+    take(droppedFolder([...event.dataTransfer.items].flatMap((item) => item.webkitGetAsEntry() ?? [])));
+  };
+  return (
+    <>
+      <div className={isOver ? "drop over" : "drop"} onDragOver={hover} onDragLeave={hover} onDrop={drop}>
+        <span>Drop a folder here to make it the site</span>
+        <Button onClick={() => input.current?.click()}>Choose a folder</Button>
+        <input
+          ref={input}
+          type="file"
+          hidden
+          {...{ webkitdirectory: "" }}
+          onChange={({ target }) => {
+            take(chosenFolder([...(target.files ?? [])]));
+            target.value = "";
+          }}
+        />
+      </div>
+      {failure && <Notice tone="bad">{failure}</Notice>}
+      {folder && <Deployment host={host} folder={folder} close={() => setFolder(null)} />}
+    </>
+  );
+}
+
+function Deployment({ host, folder, close }: { host: string; folder: Folder; close: () => void }): ReactElement {
+  const steward = useSteward();
+  const { pages, hidden, rules } = folder;
+  const submit: Submit<ReactElement> = async (_, tell) => {
+    const { release, uploaded, unchanged } = await deploy(steward, host, folder, (now) => tell(<Meter {...now} />));
+    return <p>{`Release ${release} is live: ${count(uploaded)} uploaded, ${count(unchanged)} unchanged.`}</p>;
+  };
+  return (
+    <Dialog title="Deploy this folder" onClose={close}>
+      <DialogForm submitLabel="Deploy" obstacle={useObstacle("quorum")} onSubmit={submit} close={close}>
+        <p>
+          {plural(pages.length, "page")} of {size(bytesOf(pages))} replace all of {host || "the site"}, at once. Pages
+          that are not in the folder go. The present release is kept to roll back to, and the one before it is dropped.
+        </p>
+        <p className="hint">
+          {rules ? "Its troika.toml sets the rules." : "It has no troika.toml, so the rules stay."}
+          {hidden > 0 && ` Names that begin with a dot are left out: ${count(hidden)}.`}
+        </p>
+        {!pages.some(({ path }) => path === "/index.html") && (
+          <Notice tone="warning">It has no index.html at its top.</Notice>
+        )}
+      </DialogForm>
+    </Dialog>
+  );
+}
+
+function Meter({ doing, done, total }: Progress): ReactElement {
+  return (
+    <Bar.Root value={done} max={Math.max(1, total)}>
+      <Bar.Label>{`${doing}: ${size(done)} of ${size(total)}`}</Bar.Label>
+      <Bar.Track className="track">
+        <Bar.Indicator />
+      </Bar.Track>
+    </Bar.Root>
+  );
+}

@@ -1,0 +1,123 @@
+import { useQuery } from "@tanstack/react-query";
+import type { ReactElement } from "react";
+import { Link, useSearchParams } from "wouter";
+
+import { type FolderEntry, variant } from "../../api/types";
+import { useCluster } from "../../cluster/cluster";
+import { useObstacle } from "../../cluster/obstacles";
+import { useSteward } from "../../session/session";
+import { FormDialog } from "../../ui/dialog";
+import { moment, NONE, size } from "../../ui/format";
+import { Card, Outward, Page, Stats } from "../../ui/layout";
+import { Loaded } from "../../ui/loaded";
+import { Table } from "../../ui/table";
+import { DropZone } from "./drop-zone";
+
+const REFRESH_MS = 10_000;
+
+export function Site(): ReactElement {
+  const [steward, [search, setSearch], obstacle] = [useSteward(), useSearchParams(), useObstacle("quorum")];
+  const [host, path] = [search.get("host") ?? "", search.get("path") ?? "/"];
+  const summary = useQuery({
+    queryKey: ["site", host],
+    queryFn: async () => variant(await steward.readSite({ describe: { host } }), "described"),
+    refetchInterval: REFRESH_MS,
+  });
+  const { site, hosts = [] } = summary.data ?? {};
+  const actions = (
+    <>
+      {hosts.length > 0 && (
+        <select aria-label="Site" value={host} onChange={(event) => setSearch({ host: event.target.value })}>
+          <option value="">Default site</option>
+          {hosts.map(({ name }) => (
+            <option key={name}>{name}</option>
+          ))}
+        </select>
+      )}
+      <FormDialog
+        label="Roll back"
+        title="Roll the site back"
+        submitLabel="Roll back"
+        isDangerous
+        obstacle={obstacle ?? (site?.previous_release == null ? "There is no earlier release." : null)}
+        onSubmit={() => steward.changeSite({ "roll-back": { host } })}
+      >
+        <p>
+          The previous release is live again at once, without any page that was written since. Rolling back again
+          returns to the present one.
+        </p>
+      </FormDialog>
+    </>
+  );
+  return (
+    <Page title="Site" actions={actions}>
+      <Loaded key={host} query={summary}>
+        {({ site }) => (
+          <>
+            <Stats
+              items={[
+                ["Live release", site.release],
+                ["Previous release", site.previous_release ?? NONE],
+                ["Stored, all sites", size(site.used_bytes)],
+              ]}
+            />
+            <DropZone host={site.host} />
+            <Browser key={path} host={site.host} path={path} />
+          </>
+        )}
+      </Loaded>
+    </Page>
+  );
+}
+
+function Browser({ host, path }: { host: string; path: string }): ReactElement {
+  const [steward, { members }] = [useSteward(), useCluster()];
+  const listing = useQuery({
+    queryKey: ["listing", host, path],
+    queryFn: async () => variant(await steward.readSite({ list: { host, path } }), "listing"),
+    refetchInterval: REFRESH_MS,
+  });
+  const names = path.split("/").filter(Boolean);
+  const inside = (folders: string[]): string =>
+    `/site?${new URLSearchParams({ host, path: ["", ...folders, ""].join("/") })}`;
+  const origin = (members.find(({ live }) => live) ?? members[0])?.addresses.url.replace(/\/$/, "") ?? "";
+  const base = host ? origin.replace(/\/\/(\[.*\]|[^:/]*)/, () => `//${host}`) : origin;
+  const named = ({ name, bytes }: FolderEntry): ReactElement =>
+    bytes == null ? (
+      <Link href={inside([...names, name])}>{name}/</Link>
+    ) : (
+      <Outward url={[base, ...[...names, name].map(encodeURIComponent)].join("/")}>{name}</Outward>
+    );
+  const inOrder = (a: FolderEntry, b: FolderEntry): number =>
+    Number(a.bytes != null) - Number(b.bytes != null) || a.name.localeCompare(b.name, "en", { numeric: true });
+  return (
+    <Card title="Pages" actions={<Outward url={`${base}/`}>Open the site</Outward>}>
+      <nav aria-label="Folder" className="crumbs">
+        {["root", ...names].map((name, depth) => (
+          <Link key={depth} href={inside(names.slice(0, depth))}>
+            {name}
+          </Link>
+        ))}
+      </nav>
+      <Loaded query={listing}>
+        {({ entries, has_more }) => (
+          <>
+            <Table
+              label="Pages"
+              rows={entries.toSorted(inOrder)}
+              keyOf={({ name }) => name}
+              empty="This folder is empty."
+              columns={[
+                ["Name", named, "wide"],
+                ["Type", ({ content_type }) => content_type ?? "Folder"],
+                ["Size", ({ bytes }) => (bytes == null ? NONE : size(bytes)), "number"],
+                ["Modified", ({ modified }) => moment(modified)],
+              ]}
+            />
+            {has_more && <p className="hint">This list stops at 5,000 entries. WebDAV shows the whole folder.</p>}
+          </>
+        )}
+      </Loaded>
+    </Card>
+  );
+}

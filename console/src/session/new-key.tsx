@@ -1,0 +1,38 @@
+// Making an administrator's key in the browser.
+
+import type { ReactElement } from "react";
+
+import { type Bytes, random } from "../crypto/bytes";
+import { lock } from "../crypto/key-file";
+import { download } from "../ui/download";
+import { Field, type Values } from "../ui/form";
+import { keepKeyFile } from "./store";
+
+export const KEY_FILE_NAME = "troika-administrator-key.pem";
+const PASSPHRASE_CHARACTERS_MIN = 12;
+
+export function PassphraseFields(): ReactElement {
+  const common = { type: "password", autoComplete: "new-password", required: true };
+  return (
+    <>
+      <Field
+        name="passphrase"
+        label="Passphrase"
+        minLength={PASSPHRASE_CHARACTERS_MIN}
+        hint={`At least ${PASSPHRASE_CHARACTERS_MIN} characters. Nobody can reset it.`}
+        {...common}
+      />
+      <Field name="again" label="Passphrase again" {...common} />
+    </>
+  );
+}
+
+/** Keeps it in this browser, downloads it, and returns its seed. */
+export async function createKey(values: Values): Promise<Bytes> {
+  if (values.exact("passphrase") !== values.exact("again")) throw new Error("The two passphrases differ.");
+  const seed = random(32);
+  const pem = await lock(seed, values.exact("passphrase"));
+  keepKeyFile(pem);
+  download(KEY_FILE_NAME, pem);
+  return seed;
+}

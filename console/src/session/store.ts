@@ -1,0 +1,61 @@
+// What the browser keeps. The key stays under its passphrase; only this tab has it open, and only for a while.
+
+import { type Bytes, fromHex, toHex } from "../crypto/bytes";
+
+const IDLE_MS = 30 * 60_000;
+const LIFETIME_MS = 12 * 60 * 60_000;
+const KEY_FILE = "troika.key";
+const SESSION = "troika.session";
+
+interface Stored {
+  seed: string;
+  began: number;
+  touched: number;
+}
+
+export function readJson(storage: Storage, name: string): unknown {
+  try {
+    return JSON.parse(storage.getItem(name) ?? "null");
+  } catch {
+    return null;
+  }
+}
+
+export function keptKeyFile(): string | null {
+  return localStorage.getItem(KEY_FILE);
+}
+
+export function keepKeyFile(lockedPem: string | null): void {
+  if (lockedPem === null) localStorage.removeItem(KEY_FILE);
+  else localStorage.setItem(KEY_FILE, lockedPem);
+}
+
+export function beginSession(seed: Bytes): void {
+  write({ seed: toHex(seed), began: Date.now(), touched: Date.now() });
+}
+
+export function endSession(): void {
+  sessionStorage.removeItem(SESSION);
+}
+
+/** The seed, unless the session has expired. */
+export function openSeed(): Bytes | null {
+  const stored = live();
+  return stored && fromHex(stored.seed);
+}
+
+export function touchSession(): void {
+  const stored = live();
+  if (stored) write({ ...stored, touched: Date.now() });
+}
+
+function live(): Stored | null {
+  const stored = readJson(sessionStorage, SESSION) as Stored | null;
+  if (stored && Date.now() < Math.min(stored.touched + IDLE_MS, stored.began + LIFETIME_MS)) return stored;
+  endSession();
+  return null;
+}
+
+function write(stored: Stored): void {
+  sessionStorage.setItem(SESSION, JSON.stringify(stored));
+}

@@ -1,0 +1,95 @@
+// Every action that needs a second thought opens one of these, which says what will happen.
+
+import { Dialog as Base } from "@base-ui/react/dialog";
+import { useIsMutating } from "@tanstack/react-query";
+import { isValidElement, type ReactElement, type ReactNode, useState } from "react";
+
+import { Button, type Look } from "./button";
+import { Form, type Submit } from "./form";
+
+interface DialogProps {
+  title: string;
+  children: ReactNode;
+  onClose: () => void;
+}
+
+/** It stays open while its action runs, so the outcome is seen. */
+export function Dialog({ title, children, onClose }: DialogProps): ReactElement {
+  const isBusy = useIsMutating() > 0;
+  return (
+    <Base.Root open disablePointerDismissal onOpenChange={() => isBusy || onClose()}>
+      <Base.Portal>
+        <Base.Backdrop className="backdrop" />
+        <Base.Popup className="dialog">
+          <Base.Title>{title}</Base.Title>
+          {children}
+        </Base.Popup>
+      </Base.Portal>
+    </Base.Root>
+  );
+}
+
+export function Cancel(): ReactElement | null {
+  return useIsMutating() > 0 ? null : <Base.Close className="button plain">Cancel</Base.Close>;
+}
+
+export interface Opener {
+  label: string;
+  title: string;
+  /** The opening button's, where its label is not enough. */
+  name?: string;
+  look?: Look;
+}
+
+export function DialogButton(props: Opener & { children: (close: () => void) => ReactNode }): ReactElement {
+  const { label, title, name, look, children } = props;
+  const [isOpen, setOpen] = useState(false);
+  const close = (): void => setOpen(false);
+  return (
+    <>
+      <Button look={look} name={name} onClick={() => setOpen(true)}>
+        {label}
+      </Button>
+      {isOpen && (
+        <Dialog title={title} onClose={close}>
+          {children(close)}
+        </Dialog>
+      )}
+    </>
+  );
+}
+
+interface Request {
+  children?: ReactNode;
+  submitLabel: string;
+  isDangerous?: boolean;
+  obstacle?: string | null;
+  /** If it gives an element, that is shown afterwards. */
+  onSubmit: Submit<unknown>;
+}
+
+export function FormDialog({ label, title, name, look, ...request }: Opener & Request): ReactElement {
+  return (
+    <DialogButton label={label} title={title} name={name} look={look}>
+      {(close) => <DialogForm {...request} close={close} />}
+    </DialogButton>
+  );
+}
+
+export function DialogForm({ isDangerous, close, ...form }: Request & { close: () => void }): ReactElement {
+  const [result, setResult] = useState<ReactElement | null>(null);
+  if (result) {
+    return (
+      <div className="form">
+        {result}
+        <div className="row">
+          <Base.Close className="button primary" autoFocus>
+            Done
+          </Base.Close>
+        </div>
+      </div>
+    );
+  }
+  const onDone = (given: unknown): void => (isValidElement(given) ? setResult(given) : close());
+  return <Form {...form} look={isDangerous ? "danger" : "primary"} beside={<Cancel />} onDone={onDone} />;
+}

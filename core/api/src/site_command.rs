@@ -1,0 +1,101 @@
+//! What an administrator can do to the sites by a signed command, with the owner's rights.
+//! An empty host is the default site.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use troika_wire::Digest;
+use troika_wire::bundle::UnixMs;
+use troika_wire::site::{FolderId, Grant, Rules, SettingsChange, SiteSummary};
+
+use crate::Blob;
+use crate::site::{HostSummary, PageDigest};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case", deny_unknown_fields)]
+pub enum SiteCommand {
+    Describe {
+        host: String,
+    },
+    /// Up to 5,000 entries of a folder.
+    List {
+        host: String,
+        path: String,
+    },
+    ListTokens,
+
+    CreateToken(Grant),
+    RevokeToken(String),
+    ChangeSettings(SettingsChange),
+    BeginDraft {
+        host: String,
+    },
+    Publish {
+        host: String,
+        draft: FolderId,
+    },
+    RollBack {
+        host: String,
+    },
+
+    /// A draft's number is never used twice, so this needs no serial.
+    Fill {
+        host: String,
+        draft: FolderId,
+        filling: Filling,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case", deny_unknown_fields)]
+pub enum Filling {
+    Rules(Rules),
+    /// Up to 256 live pages.
+    Keep(Vec<PageDigest>),
+    /// Up to 256. The pieces of one page go to one node, in order.
+    Pieces(Vec<Piece>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Piece {
+    pub path: String,
+    pub offset: u64,
+    /// 256 KiB, or up to that in the last piece.
+    pub bytes: Blob,
+    /// Of the whole page, with its last piece.
+    pub sha256: Option<Digest>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum SiteOutcome {
+    Done,
+    Described {
+        site: SiteSummary,
+        hosts: Vec<HostSummary>,
+    },
+    Listing {
+        entries: Vec<FolderEntry>,
+        has_more: bool,
+    },
+    Tokens(Vec<Grant>),
+    Token(String),
+    Draft(FolderId),
+    /// The paths that could not be kept.
+    Missing(Vec<String>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct FolderEntry {
+    pub name: String,
+    pub modified: UnixMs,
+    /// A folder has neither.
+    pub bytes: Option<u64>,
+    pub content_type: Option<String>,
+}
+
+impl SiteCommand {
+    pub fn only_reads(&self) -> bool {
+        matches!(self, Self::Describe { .. } | Self::List { .. } | Self::ListTokens)
+    }
+}

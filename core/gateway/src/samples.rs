@@ -1,0 +1,52 @@
+//! The node's counts over the last 15 minutes.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::rc::Rc;
+use std::time::{Duration, UNIX_EPOCH};
+
+use troika_api::{Activity, LATENCY_BOUNDS_US, Sample};
+
+use crate::Standing;
+
+const INTERVAL: Duration = Duration::from_secs(2);
+const SAMPLES_MAX: usize = 450;
+
+#[derive(Default)]
+pub struct Samples(RefCell<VecDeque<Sample>>);
+
+pub async fn keep_taking(node: Rc<Standing>) {
+    for number in 1.. {
+        let sample = node.sample(number);
+        node.samples.0.borrow_mut().push_front(sample);
+        node.samples.0.borrow_mut().truncate(SAMPLES_MAX);
+        tokio::time::sleep(INTERVAL).await;
+    }
+}
+
+impl Standing {
+    pub fn activity(&self, after: u64) -> Activity {
+        let samples = self.samples.0.borrow();
+        Activity {
+            samples: samples.iter().rev().filter(|one| one.number > after).cloned().collect(),
+            latency_bounds_us: LATENCY_BOUNDS_US.into(),
+            cache: self.cache_report(),
+            settings: self.follower.settings.get(),
+        }
+    }
+
+    fn sample(&self, number: u64) -> Sample {
+        let ((hits, misses, bypassed), cache) = (self.tally.borrow().counts(), self.cache.get());
+        Sample {
+            number,
+            time: UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64,
+            traffic: self.traffic.borrow().traffic,
+            hits,
+            misses,
+            bypassed,
+            is_cache_serving: cache.serving,
+            miss_percent: cache.miss_percent,
+            threshold_percent: self.follower.settings.get().map(|one| one.cache_threshold_percent),
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! Pages that come piece by piece, in commands. A host can repeat or withhold any of those, so a
+//! page is stored only if its pieces give the digest that came with the last.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+
+use bytes::Bytes;
+use futures_util::future::try_join_all;
+use troika_api::Piece;
+use troika_wire::StreamDigest;
+use troika_wire::site::{Answer, BlobId, CHUNK_BYTES, Change, Content, Operation, Target, Write};
+
+use crate::problem::Problem;
+use crate::{Standing, content_type, path};
+
+const PIECES_MAX: usize = 256;
+/// The replicas drop the chunks of one that is forgotten here.
+const UNFINISHED_MAX: usize = 32;
+
+#[derive(Default)]
+pub struct Uploads(RefCell<VecDeque<Upload>>);
+
+struct Upload {
+    target: Target,
+    content_type: String,
+    length: u64,
+    digest: StreamDigest,
+    blob: Option<BlobId>,
+}
+
+impl Uploads {
+    pub async fn take(
+        &self,
+        node: &Standing,
+        draft: Target,
+        pieces: Vec<Piece>,
+    ) -> Result<(), Problem> {
+        if pieces.len() > PIECES_MAX {
+            return Err(Problem::bad_request("One command takes at most 256 pieces."));
+        }
+        let is_whole = |piece: &Piece| piece.offset == 0 && piece.sha256.is_some();
+        let (whole, partial): (Vec<_>, Vec<_>) = pieces.into_iter().partition(is_whole);
+        try_join_all(whole.into_iter().map(|piece| self.add(node, &draft, piece))).await?;
+        for piece in partial {
+            self.add(node, &draft, piece).await?;
+        }
+        Ok(())
+    }
+
+    async fn add(&self, node: &Standing, draft: &Target, piece: Piece) -> Result<(), Problem> {
+        let Piece { path, offset, bytes, sha256 } = piece;
+        let (target, chunk) =
+            (Target { path: page_name(&path)?, ..draft.clone() }, Bytes::from(bytes.0));
+        if chunk.len() > CHUNK_BYTES || (chunk.len() < CHUNK_BYTES && sha256.is_none()) {
+            return Err(Problem::bad_request("A piece has 256 KiB, or less if it is the last."));
+        }
+        let mut upload = self.resume(target, offset, &chunk)?;
+        upload.length += chunk.len() as u64;
+        upload.digest.add(&chunk);
+
+        let _turn = node.turn_for_chunk(chunk.len()).await;
+        let Some(digest) = sha256 else {
+            let staged =
+                node.order_as_owner(&Operation::Stage { blob: upload.blob, chunk }).await?;
+            let Answer::Staged(blob) = staged else { return Err(Problem::UNEXPECTED) };
+            let mut unfinished = self.0.borrow_mut();
+            unfinished.push_front(Upload { blob: Some(blob), ..upload });
+            unfinished.truncate(UNFINISHED_MAX);
+            return Ok(());
+        };
+        let Upload { target, content_type, digest: received, blob, .. } = upload;
+        if received.finish() != digest {
+            return Err(Problem::bad_request(format!("{path:?} has changed while it was sent.")));
+        }
+        let content = Content { content_type, digest, blob, tail: chunk };
+        let write = Write::unconditional(target, Change::Put(content));
+        node.order_as_owner(&Operation::Write(write)).await.map(drop)
+    }
+
+    fn resume(&self, target: Target, offset: u64, chunk: &[u8]) -> Result<Upload, Problem> {
+        let mut unfinished = self.0.borrow_mut();
+        let place = unfinished.iter().position(|one| one.target == target);
+        let earlier = place.and_then(|place| unfinished.remove(place));
+        if offset > 0 {
+            let lost = Problem::bad_request("That piece is not the next. Send the page again.");
+            return earlier.filter(|upload| upload.length == offset).ok_or(lost);
+        }
+        let content_type = content_type::choose(None, &target.path, chunk)?;
+        Ok(Upload { target, content_type, length: 0, digest: StreamDigest::default(), blob: None })
+    }
+}
+
+fn page_name(given: &str) -> Result<String, Problem> {
+    let refused = |why: &str| Problem::bad_request(format!("{given:.200}: {why}"));
+    match path::check(given).map_err(|Problem(_, why)| refused(&why))? {
+        name if path::is_reserved(&name) => Err(refused("/_troika is reserved.")),
+        name if name.ends_with('/') => Err(refused("A page's name cannot end in a slash.")),
+        name => Ok(name),
+    }
+}

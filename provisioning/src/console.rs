@@ -1,0 +1,48 @@
+//! `troika console`.
+
+use std::net::Ipv4Addr;
+
+use anyhow::Context;
+use clap::Args;
+use troika_agent::{LocalConsole, Termination};
+use troika_api::Clients;
+
+use crate::ClusterFile;
+use crate::commands::say;
+use crate::formation::NodeSpec;
+use crate::setting::Setting;
+
+#[derive(Args)]
+pub struct Arguments {
+    /// A node's console address, such as 10.0.0.1 [default: the nodes in the cluster's file]
+    #[arg(value_name = "NODE")]
+    nodes: Vec<NodeSpec>,
+    /// The port on this machine. The browser keeps the administrator's key for each port apart
+    #[arg(long, default_value_t = 8440)]
+    port: u16,
+}
+
+pub async fn run(
+    Arguments { nodes, port }: Arguments,
+    setting: &Setting<'_>,
+) -> anyhow::Result<()> {
+    let mut termination = Termination::watch()?;
+    let (consoles, cluster) = match nodes.is_empty() {
+        true => {
+            let file = ClusterFile::load(&setting.flags.cluster)
+                .context("name a node, or a cluster's file")?;
+            (file.nodes.into_iter().map(|node| node.console).collect(), file.id)
+        }
+        false => (nodes.iter().map(NodeSpec::console).collect::<Result<_, _>>()?, None),
+    };
+    let listener = troika_runtime::listen((Ipv4Addr::LOCALHOST, port).into())?;
+    say(format_args!(
+        "The console is at http://localhost:{}/, and checks the nodes' evidence here. Ctrl-C ends it.",
+        listener.local_addr()?.port()
+    ))?;
+    let console = LocalConsole::new(consoles, cluster, setting.verifier);
+    tokio::select! {
+        () = termination.requested() => Ok(()),
+        failed = troika_https::serve(listener, None, Clients::default(), console) => failed,
+    }
+}

@@ -1,0 +1,142 @@
+// Blank nodes, each behind an nginx with the appliance's configuration.
+
+import { type ChildProcess, execFileSync, spawn } from "node:child_process";
+import { once } from "node:events";
+import { mkdirSync, mkdtempSync, openSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { request } from "node:https";
+import { tmpdir } from "node:os";
+import { dirname, join } from "node:path";
+import { fileURLToPath } from "node:url";
+
+import { expect } from "@playwright/test";
+
+import { TROIKA } from "./fixtures.js";
+
+const BASE_PORT = 20700;
+/** The mock's collateral rates it up to date. */
+const PLATFORM_SVN = 9;
+const PORTS = { https: 0, console: 1, peer: 2, agent: 3 };
+const NGINX_CONF = fileURLToPath(new URL("../../appliance/nginx.conf", import.meta.url));
+/** Troika with a mock of Intel as its root of trust and its source of quotes. */
+export const MOCK_SGX = join(dirname(TROIKA), "troika-mock-sgx");
+
+export interface Answer {
+  status: number;
+  headers: Record<string, unknown>;
+  body: Buffer;
+}
+
+export function fetchFrom(
+  url: string,
+  options: { method?: string; headers?: Record<string, string>; body?: string } = {},
+): Promise<Answer> {
+  return new Promise((resolve, reject) => {
+    const call = request(url, { ...options, rejectUnauthorized: false }, (response) => {
+      const chunks: Buffer[] = [];
+      response.on("data", (chunk: Buffer) => chunks.push(chunk)).on("error", reject);
+      response.on("end", () => {
+        resolve({ status: response.statusCode ?? 0, headers: response.headers, body: Buffer.concat(chunks) });
+      });
+    });
+    call.on("error", reject).end(options.body);
+  });
+}
+
+/** Makes NAME.pem and NAME-key.pem. */
+export function selfSigned(path: string, name: string): void {
+  const key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-keyout", `${path}-key.pem`];
+  const subject = ["-subj", `/CN=${name}`, "-addext", `subjectAltName=DNS:${name}`, "-days", "90"];
+  execFileSync("openssl", ["req", "-x509", ...key, ...subject, "-out", `${path}.pem`], { stdio: "ignore" });
+}
+
+export class Fleet {
+  readonly dir = mkdtempSync(join(tmpdir(), "troika-console-"));
+  private readonly agents = new Map<number, ChildProcess>();
+  private readonly proxies = new Map<number, ChildProcess>();
+
+  constructor(private readonly isMockSgx = false) {
+    selfSigned(this.path("console"), "localhost");
+    if (isMockSgx) writeFileSync(this.path("collateral.json"), execFileSync(MOCK_SGX, ["mock-collateral"]));
+  }
+
+  path(...names: string[]): string {
+    return join(this.dir, ...names);
+  }
+
+  address(machine: number, port: keyof typeof PORTS): string {
+    return `127.0.0.1:${String(BASE_PORT + 10 * machine + PORTS[port])}`;
+  }
+
+  url(machine: number, port: keyof typeof PORTS, path = ""): string {
+    return `https://${this.address(machine, port)}${path}`;
+  }
+
+  code(machine: number): string {
+    return readFileSync(this.path(String(machine), "claim-code"), "utf8");
+  }
+
+  /** `measurement` is that of a mock enclave. */
+  async add(machine: number, measurement = "a1".repeat(32)): Promise<void> {
+    const file = (name: string): string => this.path(String(machine), name);
+    mkdirSync(file(""));
+    const line = (name: string, value: string): string => `${name} = ${JSON.stringify(value)}\n`;
+    const sgx = `${line("mode", "sgx")}${line("program", MOCK_SGX)}[collateral]\n${line("file", this.path("collateral.json"))}`;
+    const ports = (["https", "peer"] as const).map((port) => line(port, this.address(machine, port))).join("");
+    writeFileSync(
+      file("node.toml"),
+      `format = 1\n${ports}${line("console", this.address(machine, "agent"))}${this.isMockSgx ? sgx : ""}`,
+    );
+    const trusted = { measurement, signer: "51".repeat(32), product: 2, version: 1, is_debug: false };
+    const replica = { ...trusted, measurement: "a2".repeat(32), product: 3 };
+    if (this.isMockSgx)
+      writeFileSync(
+        file("mock-sgx.json"),
+        JSON.stringify({ trusted, replica, platform_svn: PLATFORM_SVN, borrows_quote: false }),
+      );
+
+    const server = readFileSync(NGINX_CONF, "utf8")
+      .replace("listen 8444", `listen ${this.address(machine, "console")}`)
+      .replaceAll("127.0.0.1:8446", this.address(machine, "agent"))
+      .replaceAll("/etc/troika", this.dir)
+      .replace("/usr/share/troika/console", join(dirname(TROIKA), "console"));
+    const temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(
+      (kind) => `${kind}_temp_path ${file("nginx")};`,
+    );
+    writeFileSync(
+      file("nginx.conf"),
+      `daemon off; master_process off; pid ${file("nginx.pid")}; events {} http { ${temporary.join(" ")}\n${server} }`,
+    );
+    await this.start(machine);
+  }
+
+  async start(machine: number): Promise<void> {
+    const dir = this.path(String(machine));
+    const log = openSync(join(dir, "node.log"), "a");
+    const run = (program: string, ...args: string[]): ChildProcess =>
+      spawn(program, args, { stdio: ["ignore", log, log], detached: true });
+    this.agents.set(machine, run(this.isMockSgx ? MOCK_SGX : TROIKA, "node", "--dir", dir));
+    this.proxies.set(machine, run("nginx", "-e", "stderr", "-c", join(dir, "nginx.conf")));
+    const status = (): Promise<number> =>
+      fetchFrom(this.url(machine, "console", "/api/node")).then(
+        ({ status }) => status,
+        () => 0,
+      );
+    await expect.poll(status, { timeout: 60_000 }).toBe(200);
+  }
+
+  /** The whole machine, as a power failure would. */
+  async kill(...machines: number[]): Promise<void> {
+    const children = machines.flatMap((machine) => [this.agents.get(machine), this.proxies.get(machine)]);
+    const endings = children.map((child) => {
+      if (child?.pid === undefined || child.exitCode !== null || child.signalCode !== null) return Promise.resolve([]);
+      process.kill(-child.pid, "SIGKILL");
+      return once(child, "exit");
+    });
+    await Promise.all(endings);
+  }
+
+  async end(): Promise<void> {
+    await this.kill(...this.agents.keys());
+    rmSync(this.dir, { recursive: true, force: true, maxRetries: 5 });
+  }
+}

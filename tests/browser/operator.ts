@@ -1,0 +1,138 @@
+// What an operator does in the console, and what must hold on every page.
+
+import { execFileSync } from "node:child_process";
+import { join } from "node:path";
+
+import { AxeBuilder } from "@axe-core/playwright";
+import { type Browser, chromium, expect, type Locator, type Page } from "@playwright/test";
+
+import type { Fleet } from "./fleet.js";
+
+export const PASSPHRASE = "correct horse bättery";
+const WIDE = { width: 1360, height: 900 };
+const NARROW = { width: 380, height: 800 };
+
+export class Operator {
+  /** Uncaught errors, breaches of the content security policy, and requests to other origins. */
+  readonly complaints: string[] = [];
+
+  private constructor(
+    private readonly browser: Browser,
+    readonly page: Page,
+  ) {
+    page.on("pageerror", (error) => this.complaints.push(error.message));
+    page.on("dialog", (dialog) => this.complaints.push(dialog.message()));
+    page.on("console", (message) => {
+      if (/Content Security Policy|Trusted/i.test(message.text())) this.complaints.push(message.text());
+    });
+    page.on("request", (request) => {
+      const isOwn = request.isNavigationRequest() || new URL(request.url()).origin === new URL(page.url()).origin;
+      if (!isOwn) this.complaints.push(request.url());
+    });
+  }
+
+  static async arrive(): Promise<Operator> {
+    const executablePath = execFileSync("sh", ["-c", "command -v chromium"], { encoding: "utf8" }).trim();
+    const browser = await chromium.launch({ executablePath });
+    const context = await browser.newContext({ ignoreHTTPSErrors: true, viewport: WIDE });
+    context.setDefaultTimeout(40_000);
+    return new Operator(browser, await context.newPage());
+  }
+
+  async leave(): Promise<void> {
+    await this.browser.close();
+  }
+
+  get dialog(): Locator {
+    return this.page.getByRole("dialog");
+  }
+
+  table(name: string): Locator {
+    return this.page.getByRole("table", { name, exact: true });
+  }
+
+  /** These three work in the open dialog, if there is one. */
+  async press(name: string): Promise<void> {
+    await (await this.scope()).getByRole("button", { name, exact: true }).click();
+  }
+
+  async fill(fields: Record<string, string>): Promise<void> {
+    for (const [label, value] of Object.entries(fields)) {
+      await (await this.scope()).getByLabel(label, { exact: true }).fill(value);
+    }
+  }
+
+  async tick(words: string): Promise<void> {
+    await (await this.scope()).getByRole("checkbox", { name: words }).check();
+  }
+
+  /** Presses a dialog's last button, and waits until it has done its work. */
+  async confirm(name: string): Promise<void> {
+    await this.press(name);
+    await expect(this.dialog).toBeHidden();
+  }
+
+  async go(...links: string[]): Promise<void> {
+    for (const name of links) await this.page.getByRole("navigation").getByRole("link", { name, exact: true }).click();
+  }
+
+  async sees(words: string | RegExp): Promise<void> {
+    await expect(this.page.getByText(words).first()).toBeVisible();
+  }
+
+  async save(button: string, path: string): Promise<void> {
+    const [download] = await Promise.all([this.page.waitForEvent("download"), this.press(button)]);
+    await download.saveAs(path);
+  }
+
+  async signIn(url: string, keyFile: string, passphrase = PASSPHRASE): Promise<void> {
+    await this.page.goto(url);
+    await this.page.getByLabel("Key file").setInputFiles(keyFile);
+    await this.fill({ Passphrase: passphrase });
+    await this.page.keyboard.press("Enter");
+  }
+
+  /** Up to the step of adding nodes. The key is saved as key.pem. */
+  async claimFirst(fleet: Fleet): Promise<void> {
+    await this.fill({ Passphrase: PASSPHRASE, "Passphrase again": PASSPHRASE });
+    await this.save("Create and download", fleet.path("key.pem"));
+    await this.fill({ "Claim code": fleet.code(0).toLowerCase() });
+    await this.press("Claim");
+  }
+
+  async recruit(fleet: Fleet, machine: number): Promise<void> {
+    await this.press("Add a node");
+    await this.fill({ "Console address": fleet.address(machine, "console"), "Claim code": fleet.code(machine) });
+    await this.confirm("Claim");
+  }
+
+  /** In both themes axe finds no serious fault, and a narrow window needs no scrolling sideways. */
+  async inspect(name: string): Promise<void> {
+    await expect(this.page.getByText("Loading…")).toHaveCount(0);
+    for (const [colorScheme, viewport] of [
+      ["dark", NARROW],
+      ["light", WIDE],
+    ] as const) {
+      await this.page.emulateMedia({ colorScheme });
+      await this.page.setViewportSize(viewport);
+      const { violations } = await new AxeBuilder({ page: this.page }).setLegacyMode().analyze();
+      const serious = violations.filter(({ impact }) => impact === "serious" || impact === "critical");
+      expect
+        .soft(
+          serious.flatMap(({ id, nodes }) => nodes.map(({ html }) => `${id}: ${html}`)),
+          name,
+        )
+        .toEqual([]);
+      expect
+        .soft(await this.page.evaluate("document.documentElement.scrollWidth"), name)
+        .toBeLessThanOrEqual(viewport.width);
+      const folder = process.env.TROIKA_SCREENSHOTS;
+      if (folder) await this.page.screenshot({ path: join(folder, `${name}-${colorScheme}.png`), fullPage: true });
+    }
+    expect(this.complaints).toEqual([]);
+  }
+
+  private async scope(): Promise<Locator | Page> {
+    return (await this.dialog.count()) > 0 ? this.dialog.last() : this.page;
+  }
+}

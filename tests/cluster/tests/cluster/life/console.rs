@@ -1,0 +1,109 @@
+//! The routes and commands that serve the console, and what they refuse.
+
+use hyper::{Method, StatusCode};
+use troika_agent::client::Client;
+use troika_api::{Action, Blob, Filling, Piece, Session, SiteCommand, SiteOutcome, routes};
+use troika_cluster_tests::fleet::{CONSOLE, Fleet};
+use troika_platform::{SigningKey, letters};
+use troika_provisioning::agent::sign;
+use troika_wire::Digest;
+use troika_wire::site::CHUNK_BYTES;
+
+use super::ALL;
+use crate::{Outcome, assert_fails};
+
+fn key_in(fleet: &Fleet, name: &str) -> anyhow::Result<SigningKey> {
+    Ok(SigningKey::from_pem(&std::fs::read(fleet.path(name))?)?)
+}
+
+#[tokio::test]
+async fn no_repeated_or_withheld_command_changes_a_site_and_a_viewer_only_reads() -> Outcome {
+    let fleet = Fleet::formed().await?;
+    let public = fleet.troika("admin key viewer.pem").await?;
+    fleet.troika(&format!("admin add viewer {public} --read-only")).await?;
+    let (admin, viewer) =
+        (key_in(&fleet, ".troika/administrator-key.pem")?, key_in(&fleet, "viewer.pem")?);
+    let serial = fleet.json("status").await?["cluster"]["serial"].as_u64().unwrap();
+    let (cluster, mut agent, host) = (fleet.file()?.id, fleet.agent(0).await?, String::new);
+    let mut send = async |key, step, command| {
+        agent.send(&sign(key, cluster, serial + step, Action::Site(command))?).await
+    };
+
+    let troika_api::Outcome::Site(SiteOutcome::Draft(draft)) =
+        send(&admin, 1, SiteCommand::BeginDraft { host: host() }).await?
+    else {
+        anyhow::bail!("there is no draft");
+    };
+    let page = [vec![1; CHUNK_BYTES], vec![2; CHUNK_BYTES], vec![3]];
+    let fill = |path: &str, index: usize, bytes: &Vec<u8>| {
+        let (offset, bytes) = ((index * CHUNK_BYTES) as u64, Blob(bytes.clone()));
+        let sha256 = (index == 2).then(|| Digest::of_bytes(&page.concat()));
+        let pieces = vec![Piece { path: path.into(), offset, bytes, sha256 }];
+        SiteCommand::Fill { host: host(), draft, filling: Filling::Pieces(pieces) }
+    };
+    let piece = |index| fill("/page", index, &page[index]);
+    send(&viewer, 0, SiteCommand::ListTokens).await?;
+    assert_fails(send(&viewer, 0, piece(0)).await, "may only read");
+    assert_fails(send(&viewer, 2, SiteCommand::RollBack { host: host() }).await, "may only read");
+    assert_fails(send(&admin, 0, fill("/_troika/x", 0, &page[0])).await, "is reserved");
+    assert_fails(send(&admin, 0, fill("/page", 0, &page[2])).await, "A piece has 256 KiB");
+    send(&admin, 0, piece(0)).await?;
+    assert_fails(send(&admin, 0, piece(2)).await, "not the next");
+    send(&admin, 0, piece(0)).await?;
+    send(&admin, 0, fill("/page", 1, &page[0])).await?;
+    assert_fails(send(&admin, 0, piece(2)).await, "has changed while it was sent");
+    for index in 0..3 {
+        send(&admin, 0, piece(index)).await?;
+    }
+    send(&admin, 2, SiteCommand::Publish { host: host(), draft }).await?;
+    assert_fails(send(&admin, 0, piece(2)).await, "not the next");
+    fleet.expect(ALL, "/page", page.concat()).await?;
+
+    send(&admin, 3, SiteCommand::RollBack { host: host() }).await?;
+    assert_fails(send(&admin, 3, SiteCommand::RollBack { host: host() }).await, "already");
+    assert_fails(
+        send(&admin, 2, SiteCommand::Publish { host: host(), draft }).await,
+        "what is in force has",
+    );
+    fleet.expect(ALL, "/page", "kept").await
+}
+
+#[tokio::test]
+async fn only_an_administrator_gets_the_log_and_the_relay_and_that_only_to_an_agents_routes()
+-> Outcome {
+    let fleet = Fleet::formed().await?;
+    let (url, exchange_key) = {
+        let agent = fleet.agent(0).await?;
+        (agent.url.clone(), agent.info.evidence.identity.exchange_key)
+    };
+    let call = async |ticket: Option<&str>, method, path: &str, body: Vec<u8>| {
+        Client::unauthenticated()?.connect(&url, ticket).await?.send(method, path, body).await
+    };
+    let post = async |key: &SigningKey, route| {
+        let signed = sign(key, fleet.file()?.id, 0, Action::Status { fresh: false })?;
+        let (letter, _) = letters::write(&exchange_key, &serde_json::to_vec(&signed)?)?;
+        call(None, Method::POST, route, serde_json::to_vec(&letter)?).await
+    };
+    for route in [routes::LOGS, routes::SESSIONS] {
+        assert_eq!(post(&SigningKey::generate()?, route).await?.status(), StatusCode::FORBIDDEN);
+    }
+
+    let admin = key_in(&fleet, ".troika/administrator-key.pem")?;
+    let log: Vec<String> = serde_json::from_slice(post(&admin, routes::LOGS).await?.body())?;
+    let is_logged = |words| log.iter().any(|line| line.contains(words));
+    assert!(is_logged("listening") && is_logged("entered epoch"), "{log:?}");
+
+    let Session { ticket } = serde_json::from_slice(post(&admin, routes::SESSIONS).await?.body())?;
+    let peer = format!("{}127.0.0.1:{}", routes::RELAY, fleet.port(1, CONSOLE));
+    for (ticket, route, expected) in [
+        (&*ticket, "/api/node", StatusCode::OK),
+        ("guessed", "/api/node", StatusCode::UNAUTHORIZED),
+        (&*ticket, "/metrics", StatusCode::NOT_FOUND),
+        (&*ticket, "/api/backups/../../metrics", StatusCode::NOT_FOUND),
+        (&*ticket, "@a/api/node", StatusCode::BAD_REQUEST),
+    ] {
+        let response = call(Some(ticket), Method::GET, &format!("{peer}{route}"), Vec::new());
+        assert_eq!(response.await?.status(), expected, "{route}");
+    }
+    Ok(())
+}
