@@ -4,7 +4,7 @@ use std::net::Ipv4Addr;
 
 use anyhow::Context;
 use clap::Args;
-use troika_agent::{LocalConsole, Termination};
+use troika_agent::{Expected, LocalConsole, Termination};
 use troika_api::Clients;
 
 use crate::ClusterFile;
@@ -27,11 +27,14 @@ pub async fn run(
     setting: &Setting<'_>,
 ) -> anyhow::Result<()> {
     let mut termination = Termination::watch()?;
-    let (consoles, cluster) = match nodes.is_empty() {
+    let (consoles, expected) = match nodes.is_empty() {
         true => {
             let file = ClusterFile::load(&setting.flags.cluster)
                 .context("name a node, or a cluster's file")?;
-            (file.nodes.into_iter().map(|node| node.console).collect(), file.id)
+            let (term, nodes) =
+                (file.term, file.nodes.iter().filter_map(|node| node.key).collect());
+            let expected = file.id.map(|cluster| Expected { cluster, term, nodes });
+            (file.nodes.into_iter().map(|node| node.console).collect(), expected)
         }
         false => (nodes.iter().map(NodeSpec::console).collect::<Result<_, _>>()?, None),
     };
@@ -40,7 +43,7 @@ pub async fn run(
         "The console is at http://localhost:{}/, and checks the nodes' evidence here. Ctrl-C ends it.",
         listener.local_addr()?.port()
     ))?;
-    let console = LocalConsole::new(consoles, cluster, setting.verifier);
+    let console = LocalConsole::new(consoles, expected, setting.verifier);
     tokio::select! {
         () = termination.requested() => Ok(()),
         failed = troika_https::serve(listener, None, Clients::default(), console) => failed,

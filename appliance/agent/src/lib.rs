@@ -34,7 +34,7 @@ use troika_attest::Verifier;
 use troika_https::{HostCertificates, Shares};
 use troika_runtime::{listen, spawn_vital};
 
-pub use api::{LocalConsole, openapi};
+pub use api::{Expected, LocalConsole, openapi};
 pub use bundle::Bundle;
 pub use claim::CLAIM_CODE;
 pub use collateral::{CollateralSource, read_collateral};

@@ -15,6 +15,11 @@ export const OPEN_POLICY: Policy = {
   advisories: null,
 };
 
+export interface Contact {
+  agent: Agent;
+  appraisal: Appraisal;
+}
+
 export class Server {
   private ticket: Promise<string> | null = null;
 
@@ -24,6 +29,14 @@ export class Server {
   reach(console: string | null): Promise<Agent> {
     if (console === null) return Agent.reach(homeApi);
     return Agent.reach(this.client(`/api/relay/${encodeURIComponent(new URL(console).host)}`));
+  }
+
+  /** The same for a node that a command is to be encrypted for, so its evidence must be its own. */
+  async meet(console: string | null, policy = OPEN_POLICY): Promise<Contact> {
+    const agent = await this.reach(console);
+    const appraisal = await this.appraise(agent.info, policy);
+    if (appraisal.forgery) throw new Error(appraisal.forgery);
+    return { agent, appraisal };
   }
 
   appraise(node: NodeInfo, policy: Policy): Promise<Appraisal> {

@@ -3,13 +3,13 @@
 import type { Signer } from "../crypto/keys";
 import type { Agent } from "./agent";
 import { Failure, inWords, isFinal, kindOf } from "./errors";
-import { OPEN_POLICY, Server } from "./server";
+import { type Contact, Server } from "./server";
 import {
   type Action,
-  type Appraisal,
   type ClusterStatus,
   type NodeStatus,
   type Outcome,
+  type Policy,
   type SignedCommand,
   type SiteCommand,
   type SiteOutcome,
@@ -18,16 +18,11 @@ import {
 
 const ATTEMPTS = 4;
 const CONTACT_MS = 60_000;
+const SHUN_MS = 10 * 60_000;
 const STATUS_MS = 6_000;
 const UNKNOWN = "The command may or may not have been carried out; the audit log shows which.";
 
-interface Contact {
-  agent: Agent;
-  /** By the policy in force. */
-  appraisal: Appraisal;
-}
-
-/** A member's own view. */
+/** A member's own view, and its appraisal by the policy in force. */
 export interface Sighting extends Contact {
   node: NodeStatus;
   cluster: ClusterStatus;
@@ -41,6 +36,7 @@ export class Steward {
   readonly server: Server;
   /** The status that has seen the most. */
   known: ClusterStatus | null = null;
+  private readonly shunnedUntil = new Map<string, number>();
   private homeKey: string | null = null;
   private readonly contacts = new Map<string | null, Contact & { until: number; policySerial: number | undefined }>();
 
@@ -80,16 +76,32 @@ export class Steward {
       }
       return seen;
     };
-    return Promise.any((await this.members()).map(look)).catch((all: unknown) => {
-      const errors: unknown[] = all instanceof AggregateError ? all.errors : [all];
-      // A node's own word says more than another's silence.
-      throw errors.find((error) => kindOf(error) !== null) ?? errors[0];
-    });
+    const members = await this.members();
+    const willing = members.filter((key) => Date.now() > (this.shunnedUntil.get(key) ?? 0));
+    const errors: unknown[] = [];
+    for (const keys of [willing, members.filter((key) => !willing.includes(key))]) {
+      try {
+        return await Promise.any(keys.map(look));
+      } catch (all) {
+        errors.push(...((all as AggregateError).errors as unknown[]));
+      }
+    }
+    // A node's own word says more than another's silence.
+    throw errors.find((error) => kindOf(error) !== null) ?? errors[0];
+  }
+
+  /** A host could answer every status first, and withhold all else. So others are asked before it for a while. */
+  shun({ key }: Agent, error: unknown): void {
+    if (kindOf(error) === null) this.shunnedUntil.set(key, Date.now() + SHUN_MS);
   }
 
   /** For what needs a quorum and takes no serial. */
   async read(action: Action): Promise<Outcome> {
-    return (await this.consult()).agent.ask(this.signer, action);
+    const { agent } = await this.consult();
+    return agent.ask(this.signer, action).catch((error: unknown) => {
+      this.shun(agent, error);
+      throw error;
+    });
   }
 
   async readSite(command: SiteCommand): Promise<SiteOutcome> {
@@ -118,6 +130,7 @@ export class Steward {
         return { outcome: await seen.agent.send(signed), agent: seen.agent };
       } catch (error) {
         failure = error;
+        this.shun(seen.agent, error);
       }
       const kind = kindOf(failure);
       if (kind === "repeated") return { outcome: "done", agent: seen.agent };
@@ -153,26 +166,24 @@ export class Steward {
     const [kept, policy] = [this.contacts.get(key), this.known?.statutes.policy];
     if (kept && Date.now() < kept.until && kept.policySerial === policy?.serial) return kept;
 
-    const agent = await this.find(key);
-    const appraisal = await this.server.appraise(agent.info, policy?.value ?? OPEN_POLICY);
-    if (appraisal.forgery) throw new Error(appraisal.forgery);
+    const { agent, appraisal } = await this.find(key, policy?.value);
     if (agent.info.standing !== "member") throw new Error(`it is ${agent.info.standing}, and no member`);
     if (this.known && agent.info.cluster !== this.known.id) throw new Error("it is a member of another cluster");
     this.contacts.set(key, { agent, appraisal, until: Date.now() + CONTACT_MS, policySerial: policy?.serial });
     return { agent, appraisal };
   }
 
-  private async find(key: string | null): Promise<Agent> {
+  private async find(key: string | null, policy?: Policy): Promise<Contact> {
     // Behind NAT a node may be unable to reach its own address.
     if (key === null || key === this.homeKey) {
-      const home = await this.server.reach(null);
-      this.homeKey = home.key;
-      if (key === null || key === home.key) return home;
+      const home = await this.server.meet(null, policy);
+      this.homeKey = home.agent.key;
+      if (key === null || key === home.agent.key) return home;
     }
     const console = this.known?.statutes.addresses.value[key]?.console;
     if (console === undefined) throw new Error("it has no address");
-    const agent = await this.server.reach(console);
-    if (agent.key !== key) throw new Error(`another node answers at ${console}`);
-    return agent;
+    const contact = await this.server.meet(console, policy);
+    if (contact.agent.key !== key) throw new Error(`another node answers at ${console}`);
+    return contact;
   }
 }

@@ -35,7 +35,8 @@ export interface Cluster {
   /** The word of a voter in the latest view. */
   leading: Sighting["node"] | null;
   me: ClusterStatus["statutes"]["administrators"][number] | undefined;
-  homeKey: string;
+  /** Of the node that this console cannot do without, if there is one. */
+  homeKey: string | null;
   /** While nothing at all answers. */
   loss: { since: number } | null;
 }
@@ -90,14 +91,14 @@ export function useLiveCluster(): { cluster: Cluster | null; home: Fetched<Sight
   const voters = answers.filter((seen) => votes(seen) && seen.node.epoch === epoch);
   const cluster: Cluster = {
     status,
-    mode: home.data.node.mode,
+    mode: home.data.agent.info.evidence.identity.mode,
     members,
     voters,
     quorum: Math.floor(members.length / 2) + 1,
     isServing: vote.data ?? null,
     leading: voters.map(({ node }) => node).toSorted((a, b) => b.view - a.view)[0] ?? null,
     me: status.statutes.administrators.find(({ key }) => key === steward.signer.publicKey),
-    homeKey: home.data.agent.key,
+    homeKey: home.data.appraisal.is_by_operator ? null : home.data.agent.key,
     loss: isFresh(home) || answers.length > 0 ? null : { since: home.dataUpdatedAt },
   };
   return { cluster, home };

@@ -2,6 +2,7 @@
 
 import type { Agent } from "../api/agent";
 import { inWords } from "../api/errors";
+import type { Contact } from "../api/server";
 import type { Steward } from "../api/steward";
 import type { Addresses, Appraisal, NodeInfo, Policy } from "../api/types";
 
@@ -41,11 +42,11 @@ export async function claim(steward: Steward, address: string, code: string): Pr
   return { key: agent.key, addresses: usualAddresses(console, agent.info) };
 }
 
-export async function meet(steward: Steward, { key, addresses }: Recruit): Promise<Agent> {
-  const home = await steward.server.reach(null);
-  const agent = home.key === key ? home : await steward.server.reach(addresses.console);
-  if (agent.key !== key) throw new Error(`Another node answers at ${addresses.console} now.`);
-  return agent;
+async function meet({ server }: Steward, { key, addresses }: Recruit, policy?: Policy): Promise<Contact> {
+  const isHome = (await server.reach(null)).key === key;
+  const contact = await server.meet(isHome ? null : addresses.console, policy);
+  if (contact.agent.key !== key) throw new Error(`Another node answers at ${addresses.console} now.`);
+  return contact;
 }
 
 export interface Examined extends Appraisal {
@@ -54,11 +55,10 @@ export interface Examined extends Appraisal {
 
 /** `model` is a node that it must be like. */
 export async function examine(steward: Steward, recruit: Recruit, model: NodeInfo, policy: Policy): Promise<Examined> {
-  const agent = await meet(steward, recruit);
-  const appraisal = await steward.server.appraise(agent.info, policy);
-  const [own, wanted] = [agent.info, model].map(kindInWords);
-  const mismatch = own === wanted ? null : `it runs in ${own ?? ""}, and the cluster in ${wanted ?? ""}`;
-  return { ...appraisal, agent, refusal: appraisal.forgery ?? mismatch ?? appraisal.refusal };
+  const { agent, appraisal } = await meet(steward, recruit, policy);
+  const [own, wanted] = [kindInWords(agent.info), kindInWords(model)];
+  const mismatch = own === wanted ? null : `it runs in ${own}, and the cluster in ${wanted}`;
+  return { ...appraisal, agent, refusal: mismatch ?? appraisal.refusal };
 }
 
 export function isolationOf({ evidence }: NodeInfo): "single" | "split" {
@@ -82,7 +82,7 @@ export async function enlist(
 ): Promise<void> {
   // Lower nodes dial higher ones, so in this order every call is answered at once.
   for (const recruit of recruits.toReversed()) {
-    const agent = await meet(steward, recruit);
+    const { agent } = await meet(steward, recruit);
     if (agent.info.standing === "member") continue;
     await agent.ask(steward.signer, { join: { lineage, addresses } }).catch((error: unknown) => {
       throw new Error(`${recruit.addresses.console} does not join. ${inWords(error)}`);

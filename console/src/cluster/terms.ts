@@ -1,6 +1,6 @@
 // Changing a running cluster's nodes and secrets. Each such change begins a new term.
 
-import { isFinal } from "../api/errors";
+import { isFinal, kindOf } from "../api/errors";
 import { type Steward, votes } from "../api/steward";
 import { directoryOf, enlist, type Recruit } from "./recruits";
 import { SETTLE_MS, until } from "./until";
@@ -39,10 +39,17 @@ export async function reshape(steward: Steward, change: Reshaping, tell: (progre
   const action = { reshape: { term: term + 1, nodes, pillars: settings.pillars, owner_token: ownerToken } };
   // The node may start again before its answer is out.
   await seen.agent.send(await steward.sign(seen.cluster, action)).catch((error: unknown) => {
-    if (isFinal(error)) throw error;
+    if (isFinal(error) || kindOf(error) === "outdated") throw error;
+    steward.shun(seen.agent, error);
   });
   const hasBegun = async (): Promise<boolean> => (await steward.survey()).some((one) => one && one.node.term > term);
   await until(hasBegun, BEGINNING_MS, "The term has not begun. Look at the nodes, and try again.");
+
+  // Another order for this term may have been carried out instead.
+  const { known } = steward;
+  if (known?.nodes.join() !== nodes.join() || (ownerToken !== null && known.owner_token !== ownerToken)) {
+    throw new Error("Another change began the term, and this one was not made. Look at the nodes, and try again.");
+  }
 
   tell(`Term ${term + 1} has begun. The nodes start again, and new ones fetch the data…`);
   const allVote = async (): Promise<boolean> =>

@@ -35,8 +35,8 @@ export function Brand(): ReactElement {
   );
 }
 
-export function Unattested({ mode }: { mode: Mode | undefined }): ReactNode {
-  const why = mode && UNATTESTED[mode];
+export function Unattested({ mode, isUnproven }: { mode: Mode | undefined; isUnproven?: boolean }): ReactNode {
+  const why = (mode && UNATTESTED[mode]) ?? (isUnproven && "No node's quote can be verified.");
   return (
     why && (
       <p className="unattested">

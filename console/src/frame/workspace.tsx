@@ -60,7 +60,8 @@ export function Workspace(): ReactElement {
 
 function Pages(): ReactElement {
   const [cluster, { signOut }, [path]] = [useCluster(), useSession(), useLocation()];
-  const { me, isServing, status } = cluster;
+  const { me, isServing, status, members } = cluster;
+  const appraisals = members.flatMap(({ last }) => last?.appraisal ?? []);
   return (
     <div className="workspace">
       <a className="skip" href="#page">
@@ -80,7 +81,10 @@ function Pages(): ReactElement {
         </div>
       </header>
       <main id="page" tabIndex={-1} className={cluster.loss ? "stale" : undefined}>
-        <Unattested mode={cluster.mode} />
+        <Unattested
+          mode={cluster.mode}
+          isUnproven={appraisals.length > 0 && !appraisals.some(({ makeup }) => makeup?.tcb)}
+        />
         <Disconnected cluster={cluster} />
         {isServing === false && !cluster.loss && path !== "/" && (
           <Notice tone="bad">

@@ -2,6 +2,7 @@ import { type ReactElement, useState } from "react";
 
 import { Agent, homeApi, STATUS } from "../api/agent";
 import { kindOf } from "../api/errors";
+import { Server } from "../api/server";
 import { readText } from "../crypto/bytes";
 import { isLocked, unlock } from "../crypto/key-file";
 import { Signer } from "../crypto/keys";
@@ -23,7 +24,9 @@ export function SignIn(): ReactElement {
     const seed = await unlock(pem, values.exact("passphrase"));
     const home = await Agent.reach(homeApi);
     if (home.info.standing !== "unclaimed") {
-      await home.ask(await Signer.of(seed), STATUS).catch((error: unknown) => {
+      const signer = await Signer.of(seed);
+      const asked = new Server(signer).meet(null).then(({ agent }) => agent.ask(signer, STATUS));
+      await asked.catch((error: unknown) => {
         throw kindOf(error) === "forbidden" ? new Error("That key is no administrator's here.") : error;
       });
     }

@@ -42,7 +42,7 @@ export class Values {
 }
 
 /** Gets a way to say how far it is. */
-export type Submit<Result> = (values: Values, tell: (progress: ReactNode) => void) => Promise<Result>;
+export type Submit<Result> = (values: Values, tell: (progress: ReactNode) => void) => Promise<Result> | Result;
 
 interface FormProps<Result> {
   children?: ReactNode;
@@ -61,7 +61,7 @@ export function Form<Result>(props: FormProps<Result>): ReactElement {
   const queries = useQueryClient();
   const [progress, setProgress] = useState<ReactNode>(null);
   const mutation = useMutation({
-    mutationFn: (values: Values) => onSubmit(values, setProgress),
+    mutationFn: async (values: Values) => onSubmit(values, setProgress),
     onSuccess: (result) => onDone?.(result),
     onSettled: () => {
       setProgress(null);

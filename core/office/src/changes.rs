@@ -109,7 +109,7 @@ impl Office {
                 self.import_certificate(bill, crate::tls::of_pem(&chain_pem, key_pem)?)?
             }
             Action::ImportCertificateFiles { files, password } => {
-                self.import_certificate(bill, crate::tls::of_files(&files, password)?)?
+                self.import_certificate(bill, crate::tls::of_files(files, password).await?)?
             }
             Action::SetAcme(settings) => crate::acme::set(&mut government.possessions, settings)?,
             _ => return Err(Refusal::invalid("that command changes nothing")),

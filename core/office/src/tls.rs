@@ -1,7 +1,12 @@
 //! The certificate that every node shows for a name that has none of its own.
 
+use std::time::Duration;
+
+use anyhow::Context;
 use openssl::pkey::{PKey, Private};
 use openssl::x509::X509;
+use tokio::sync::{Semaphore, oneshot};
+use tokio::time::timeout;
 use troika_api::{Blob, KeyOrigin, Outcome, Refusal};
 use troika_attest::pile::Pile;
 use troika_attest::{Error, Possessions, certificate};
@@ -17,6 +22,7 @@ use crate::office::{Bill, system_time};
 const CERTIFICATE: &str = "/certificate";
 const REQUESTED_KEY: &str = "/requested-key";
 const NAMES_MAX: usize = 100;
+const READING_TIMEOUT: Duration = Duration::from_secs(10);
 const FILES_BYTES_MAX: usize = 512 * 1024;
 const CHAIN_BYTES_MAX: usize = 48 * 1024;
 
@@ -41,15 +47,28 @@ pub fn of_pem(chain: &str, key: Option<String>) -> Result<Pile, Error> {
     })
 }
 
-pub fn of_files(files: &[Blob], password: Option<String>) -> Result<Pile, Refusal> {
+/// On a thread of its own, because a file can ask for hours of key stretching.
+pub async fn of_files(files: Vec<Blob>, password: Option<String>) -> Result<Pile, Refusal> {
+    static READER: Semaphore = Semaphore::const_new(1);
     let bytes: usize = files.iter().map(|file| file.0.len()).sum();
     require(bytes <= FILES_BYTES_MAX, "the files can have at most 512 KiB together")?;
-    let mut pile = Pile::default();
-    for (number, Blob(file)) in (1..).zip(files) {
-        let added = pile.add(file, password.as_deref());
-        added.map_err(|error| Refusal::invalid(format!("cannot use file {number}: {error:#}")))?;
+    let turn =
+        READER.try_acquire().or(Err(Refusal::invalid("an earlier file is still being read")))?;
+    let (give, given) = oneshot::channel();
+    let read = move || {
+        let mut pile = Pile::default();
+        let added = (1..).zip(files).try_for_each(|(number, Blob(file))| {
+            pile.add(&file, password.as_deref())
+                .with_context(|| format!("cannot use file {number}"))
+        });
+        drop(turn);
+        give.send(added.map(|()| pile)).ok();
+    };
+    std::thread::Builder::new().spawn(read).map_err(Refusal::unavailable)?;
+    match timeout(READING_TIMEOUT, given).await {
+        Ok(Ok(pile)) => pile.map_err(|error| Refusal::invalid(format!("{error:#}"))),
+        _ => Err(Refusal::invalid("the files take more than ten seconds to decrypt")),
     }
-    Ok(pile)
 }
 
 impl Office {

@@ -4,25 +4,30 @@
 use std::cell::Cell;
 use std::net::IpAddr;
 use std::rc::Rc;
+use std::time::Duration;
 
+use anyhow::{Context, anyhow};
 use hyper::body::Incoming;
 use hyper::http::request::Parts;
 use hyper::http::uri::Authority;
 use hyper::{Method, Request, StatusCode, header};
-use troika_api::{Appraisal, LETTER_BYTES_MAX, Session, routes};
+use tokio::time::timeout;
+use troika_api::{Appraisal, LETTER_BYTES_MAX, NodeInfo, Session, Standing, routes};
 use troika_attest::Verifier;
 use troika_https::Respond;
-use troika_wire::Digest;
 
 use super::http::{self, Body, Refusal, Response, ok};
-use super::{appraisal, pages, relay};
+use super::{Expected, appraisal, pages, relay};
+use crate::client::{Client, whole};
+
+const DESCRIPTION_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Clone)]
 pub struct LocalConsole {
     /// The agents' URLs. One stands in for the node that would serve the console.
     consoles: Rc<[String]>,
     home: Rc<Cell<usize>>,
-    cluster: Option<Digest>,
+    expected: Option<Rc<Expected>>,
     verifier: Rc<Verifier>,
 }
 
@@ -36,9 +41,9 @@ impl Respond for LocalConsole {
 }
 
 impl LocalConsole {
-    pub fn new(consoles: Vec<String>, cluster: Option<Digest>, verifier: &Verifier) -> Self {
+    pub fn new(consoles: Vec<String>, expected: Option<Expected>, verifier: &Verifier) -> Self {
         let (home, verifier) = (Rc::default(), Rc::new(verifier.clone()));
-        Self { consoles: consoles.into(), home, cluster, verifier }
+        Self { consoles: consoles.into(), home, expected: expected.map(Rc::new), verifier }
     }
 
     async fn route(&self, head: &Parts, body: Incoming) -> Result<Response, Refusal> {
@@ -58,36 +63,68 @@ impl LocalConsole {
         match (&head.method, path) {
             (&Method::POST, routes::SESSIONS) => Ok(ok(&Session { ticket: "local".into() })),
             (&Method::POST, routes::APPRAISALS) => {
-                let appraisal = appraisal::appraise(body, &self.verifier, self.cluster).await?;
+                let appraisal =
+                    appraisal::appraise(body, &self.verifier, self.expected.as_deref()).await?;
                 Ok(ok(&Appraisal { is_by_operator: true, ..appraisal }))
             }
             (method, _) if let Some(rest) = path.strip_prefix(routes::RELAY) => {
                 relay::pass_on(method, rest, body).await
             }
-            (method, route) => self.ask_home(method, route, body).await,
+            (&Method::GET, routes::NODE) => Ok(ok(&self.describe_home().await?)),
+            (method, route) => {
+                let home = self.consoles.get(self.home.get()).ok_or_else(http::no_such_route)?;
+                relay::call(home, method, route, http::read_bytes(body, LETTER_BYTES_MAX).await?)
+                    .await
+            }
         }
     }
 
-    /// Only a description is sought from one node after another, because a letter is for one.
-    async fn ask_home(
-        &self,
-        method: &Method,
-        route: &str,
-        body: Incoming,
-    ) -> Result<Response, Refusal> {
-        let (body, mut answer) =
-            (http::read_bytes(body, LETTER_BYTES_MAX).await?, Err(http::no_such_route()));
-        let attempts = if route == routes::NODE { self.consoles.len() } else { 1 };
+    /// That of the first node that is what it should be. Failing that any, so the console can say why not.
+    async fn describe_home(&self) -> Result<NodeInfo, Refusal> {
+        let mut outcome = Err(anyhow!("there are no nodes"));
         let in_turn = self.consoles.iter().enumerate().cycle().skip(self.home.get());
-        for (place, url) in in_turn.take(attempts) {
-            answer = relay::call(url, method, route, body.clone()).await;
-            if answer.as_ref().is_ok_and(|response| response.status().is_success()) {
-                self.home.set(place);
-                break;
+        for (place, url) in in_turn.take(self.consoles.len()) {
+            let described = {
+                // The browser may give up first, and is then to get the next.
+                let _passed = Passed(&self.home, (place + 1) % self.consoles.len());
+                let described = timeout(DESCRIPTION_TIMEOUT, describe(url)).await;
+                described.with_context(|| format!("{url} does not answer")).flatten()
+            };
+            match described {
+                Ok(info) if self.is_fit(&info) => {
+                    self.home.set(place);
+                    return Ok(info);
+                }
+                Err(_) if outcome.is_ok() => {}
+                unfit => outcome = unfit,
             }
         }
-        answer
+        outcome.map_err(http::unavailable)
     }
+
+    fn is_fit(&self, info: &NodeInfo) -> bool {
+        let expected = self.expected.as_deref();
+        appraisal::forgery(info, expected).is_none()
+            && (expected.is_none() || info.standing == Standing::Member)
+    }
+}
+
+/// Moves on to a place when dropped.
+struct Passed<'a>(&'a Cell<usize>, usize);
+
+impl Drop for Passed<'_> {
+    fn drop(&mut self) {
+        self.0.set(self.1);
+    }
+}
+
+async fn describe(url: &str) -> anyhow::Result<NodeInfo> {
+    let mut connection = Client::unauthenticated()?.connect(url, None).await?;
+    let request = Request::get(routes::NODE).body(whole(""))?;
+    let response = connection.exchange_within(request, appraisal::CANDIDATE_BYTES_MAX).await?;
+    serde_json::from_slice(response.body())
+        .ok()
+        .with_context(|| format!("{url} gives no description"))
 }
 
 /// Another site could have its own name resolve to this machine.

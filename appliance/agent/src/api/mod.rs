@@ -22,6 +22,7 @@ use troika_api::{LETTER_BYTES_MAX, RefusalKind, SealedOutcome, Session, routes};
 use troika_attest::Verifier;
 use troika_https::{Respond, Share, Shares};
 
+pub use self::appraisal::Expected;
 use self::http::{Body, Refusal, Response, json, ok, read, typed, unavailable};
 pub use self::local::LocalConsole;
 pub use self::openapi::openapi;

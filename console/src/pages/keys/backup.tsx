@@ -3,6 +3,7 @@ import type { ReactElement } from "react";
 import { variant } from "../../api/types";
 import { together, useCluster, useFromEach } from "../../cluster/cluster";
 import { useObstacle } from "../../cluster/obstacles";
+import { headerDigest } from "../../crypto/backup-file";
 import { useSteward } from "../../session/session";
 import { Cancel, DialogButton, FormDialog } from "../../ui/dialog";
 import { download } from "../../ui/download";
@@ -48,7 +49,9 @@ function Backups(): ReactElement {
   const take: Submit<ReactElement> = async (_, tell) => {
     const { outcome, agent } = await steward.change("backup");
     tell("Fetching the backup…");
-    const file = await agent.backup(variant(outcome, "backup").ticket);
+    const { ticket, header } = variant(outcome, "backup");
+    const file = await agent.backup(ticket);
+    if ((await headerDigest(file)) !== header) throw new Error("The node's agent sent another backup.");
     download(`troika-${id.slice(0, 8)}-${moment(Date.now()).replace(/\D/g, "")}.backup`, file);
     return (
       <p>

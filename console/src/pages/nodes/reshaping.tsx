@@ -102,7 +102,7 @@ export function Remove(): ReactElement {
   const submit: Submit<void> = async (values, tell) => {
     const remove = values.all("leavers");
     if (remove.length !== 2) throw new Error("Choose two nodes, because a cluster has 3, 5 or 7.");
-    if (remove.includes(homeKey)) throw new Error(ELSEWHERE);
+    if (remove.some((key) => key === homeKey)) throw new Error(ELSEWHERE);
     await reshape(steward, { remove }, tell);
   };
   const least = members.length <= NODES_MIN ? `A cluster has at least ${NODES_MIN} nodes. Replace one instead.` : null;

@@ -22,7 +22,7 @@ export function AdministratorsStep({ progress }: StepProps): ReactElement {
     <>
       <Administrators />
       <Card>
-        <Form submitLabel="Confirm" onSubmit={() => Promise.resolve(progress.update({ step: "recovery" }))}>
+        <Form submitLabel="Confirm" onSubmit={() => progress.update({ step: "recovery" })}>
           <Check required>These are all the keys that should be able to command the cluster.</Check>
         </Form>
       </Card>

@@ -63,7 +63,7 @@ function Founding({ home, progress, usual }: StepProps & { usual: Policy }): Rea
   };
 
   const isOpen = lineage === null;
-  const setPolicy = (values: Values): Promise<void> => Promise.resolve(update({ policy: policyOf(values) }));
+  const setPolicy = (values: Values): void => update({ policy: policyOf(values) });
   return (
     <>
       <Card

@@ -47,6 +47,7 @@ export async function deploy(
   const persist = async <T>(job: () => Promise<T>, attempts = ATTEMPTS): Promise<T> =>
     job().catch(async (error: unknown) => {
       if (isFinal(error) || attempts === 1) throw new Error(`${inWords(error)} The site is as it was.`);
+      steward.shun(agent, error);
       ({ agent } = await steward.consult());
       return persist(job, attempts - 1);
     });

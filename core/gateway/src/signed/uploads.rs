@@ -3,18 +3,21 @@
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
+use std::rc::{Rc, Weak};
 
 use bytes::Bytes;
 use futures_util::future::try_join_all;
 use troika_api::Piece;
 use troika_wire::StreamDigest;
-use troika_wire::site::{Answer, BlobId, CHUNK_BYTES, Change, Content, Operation, Target, Write};
+use troika_wire::site::{
+    Answer, BlobId, CHUNK_BYTES, Change, Content, Operation, Step, Target, Write,
+};
 
 use crate::problem::Problem;
 use crate::{Standing, content_type, path};
 
 const PIECES_MAX: usize = 256;
-/// The replicas drop the chunks of one that is forgotten here.
+
 const UNFINISHED_MAX: usize = 32;
 
 #[derive(Default)]
@@ -25,19 +28,35 @@ struct Upload {
     content_type: String,
     length: u64,
     digest: StreamDigest,
+    staged: Staged,
+}
+
+/// Gives its chunks up when dropped, so repeated pieces cannot use up the cluster's uploads.
+struct Staged {
+    node: Weak<Standing>,
     blob: Option<BlobId>,
+}
+
+impl Drop for Staged {
+    fn drop(&mut self) {
+        if let Some((node, blob)) = self.node.upgrade().zip(self.blob) {
+            node.client.order_and_forget(&Operation::Abandon { blob });
+        }
+    }
 }
 
 impl Uploads {
     pub async fn take(
         &self,
-        node: &Standing,
+        node: &Rc<Standing>,
         draft: Target,
         pieces: Vec<Piece>,
     ) -> Result<(), Problem> {
         if pieces.len() > PIECES_MAX {
             return Err(Problem::bad_request("One command takes at most 256 pieces."));
         }
+        // Chunks are staged without regard to a draft, which may be over.
+        node.order_as_owner(&Operation::Release(draft.clone(), Step::Describe)).await?;
         let is_whole = |piece: &Piece| piece.offset == 0 && piece.sha256.is_some();
         let (whole, partial): (Vec<_>, Vec<_>) = pieces.into_iter().partition(is_whole);
         try_join_all(whole.into_iter().map(|piece| self.add(node, &draft, piece))).await?;
@@ -47,37 +66,45 @@ impl Uploads {
         Ok(())
     }
 
-    async fn add(&self, node: &Standing, draft: &Target, piece: Piece) -> Result<(), Problem> {
+    async fn add(&self, node: &Rc<Standing>, draft: &Target, piece: Piece) -> Result<(), Problem> {
         let Piece { path, offset, bytes, sha256 } = piece;
         let (target, chunk) =
             (Target { path: page_name(&path)?, ..draft.clone() }, Bytes::from(bytes.0));
         if chunk.len() > CHUNK_BYTES || (chunk.len() < CHUNK_BYTES && sha256.is_none()) {
             return Err(Problem::bad_request("A piece has 256 KiB, or less if it is the last."));
         }
-        let mut upload = self.resume(target, offset, &chunk)?;
+        let mut upload = self.resume(node, target, offset, &chunk)?;
         upload.length += chunk.len() as u64;
         upload.digest.add(&chunk);
 
         let _turn = node.turn_for_chunk(chunk.len()).await;
         let Some(digest) = sha256 else {
             let staged =
-                node.order_as_owner(&Operation::Stage { blob: upload.blob, chunk }).await?;
+                node.order_as_owner(&Operation::Stage { blob: upload.staged.blob, chunk }).await?;
             let Answer::Staged(blob) = staged else { return Err(Problem::UNEXPECTED) };
             let mut unfinished = self.0.borrow_mut();
-            unfinished.push_front(Upload { blob: Some(blob), ..upload });
+            upload.staged.blob = Some(blob);
+            unfinished.retain(|one| one.target != upload.target);
+            unfinished.push_front(upload);
             unfinished.truncate(UNFINISHED_MAX);
             return Ok(());
         };
-        let Upload { target, content_type, digest: received, blob, .. } = upload;
+        let Upload { target, content_type, digest: received, mut staged, .. } = upload;
         if received.finish() != digest {
             return Err(Problem::bad_request(format!("{path:?} has changed while it was sent.")));
         }
-        let content = Content { content_type, digest, blob, tail: chunk };
+        let content = Content { content_type, digest, blob: staged.blob, tail: chunk };
         let write = Write::unconditional(target, Change::Put(content));
-        node.order_as_owner(&Operation::Write(write)).await.map(drop)
+        node.order_as_owner(&Operation::Write(write)).await.map(|_| staged.blob = None)
     }
 
-    fn resume(&self, target: Target, offset: u64, chunk: &[u8]) -> Result<Upload, Problem> {
+    fn resume(
+        &self,
+        node: &Rc<Standing>,
+        target: Target,
+        offset: u64,
+        chunk: &[u8],
+    ) -> Result<Upload, Problem> {
         let mut unfinished = self.0.borrow_mut();
         let place = unfinished.iter().position(|one| one.target == target);
         let earlier = place.and_then(|place| unfinished.remove(place));
@@ -86,7 +113,8 @@ impl Uploads {
             return earlier.filter(|upload| upload.length == offset).ok_or(lost);
         }
         let content_type = content_type::choose(None, &target.path, chunk)?;
-        Ok(Upload { target, content_type, length: 0, digest: StreamDigest::default(), blob: None })
+        let staged = Staged { node: Rc::downgrade(node), blob: None };
+        Ok(Upload { target, content_type, length: 0, digest: StreamDigest::default(), staged })
     }
 }
 

@@ -52,11 +52,13 @@ async fn no_repeated_or_withheld_command_changes_a_site_and_a_viewer_only_reads(
     send(&admin, 0, piece(0)).await?;
     send(&admin, 0, fill("/page", 1, &page[0])).await?;
     assert_fails(send(&admin, 0, piece(2)).await, "has changed while it was sent");
-    for index in 0..3 {
+    // Three such pieces fit, unless each repetition leaves one behind.
+    fleet.troika("settings --storage-bytes 1MB").await?;
+    for index in [0, 0, 0, 0, 0, 1, 2] {
         send(&admin, 0, piece(index)).await?;
     }
     send(&admin, 2, SiteCommand::Publish { host: host(), draft }).await?;
-    assert_fails(send(&admin, 0, piece(2)).await, "not the next");
+    assert_fails(send(&admin, 0, piece(0)).await, "no such draft");
     fleet.expect(ALL, "/page", page.concat()).await?;
 
     send(&admin, 3, SiteCommand::RollBack { host: host() }).await?;
@@ -102,8 +104,9 @@ async fn only_an_administrator_gets_the_log_and_the_relay_and_that_only_to_an_ag
         (&*ticket, "/api/backups/../../metrics", StatusCode::NOT_FOUND),
         (&*ticket, "@a/api/node", StatusCode::BAD_REQUEST),
     ] {
-        let response = call(Some(ticket), Method::GET, &format!("{peer}{route}"), Vec::new());
-        assert_eq!(response.await?.status(), expected, "{route}");
+        let response =
+            call(Some(ticket), Method::GET, &format!("{peer}{route}"), Vec::new()).await?;
+        assert_eq!(response.status(), expected, "{route}");
     }
     Ok(())
 }
