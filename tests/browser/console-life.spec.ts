@@ -133,6 +133,13 @@ test("the command line works with the console's key, file, shares and backup", a
   await operator.confirm("Done");
   const shares = ["--share", fleet.path("share-1"), "--share", fleet.path("share-3")];
   expect(troika("backup", "verify", fleet.path("backup"), ...shares)).toMatch(/entries decrypt/);
+
+  // A host that hands out an earlier backup.
+  await operator.page.route("**/api/backups/*", (route) => route.fulfill({ path: fleet.path("backup") }), { times: 1 });
+  await operator.press("Take a backup");
+  await operator.press("Download");
+  await operator.sees("The node's agent sent another backup.");
+  await operator.confirm("Cancel");
 });
 
 test("a folder is deployed, browsed as text, and rolled back", async () => {
