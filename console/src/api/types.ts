@@ -11,6 +11,7 @@ export type Appraisal = Schemas["Appraisal"];
 export type Cause = Schemas["Cause"];
 export type ClusterStatus = Schemas["ClusterStatus"];
 export type Command = Schemas["Command"];
+export type Draft = Schemas["Draft"];
 export type Event = Schemas["Event"];
 export type Filling = Schemas["Filling"];
 export type FolderEntry = Schemas["FolderEntry"];

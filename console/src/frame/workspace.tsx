@@ -1,10 +1,10 @@
 // The frame around a cluster's pages.
 
-import { type ReactElement, type ReactNode, useEffect } from "react";
+import { type ReactElement, type ReactNode } from "react";
 import { Link, Route, Switch, useLocation } from "wouter";
 
-import { kindOf } from "../api/errors";
-import { type Cluster, ClusterContext, useCluster, useLiveCluster } from "../cluster/cluster";
+import { type Cluster, useCluster } from "../cluster/cluster";
+import { WithCluster } from "../cluster/with-cluster";
 import { Attestation } from "../pages/attestation/attestation";
 import { Cache } from "../pages/cache/cache";
 import { Keys } from "../pages/keys/keys";
@@ -17,7 +17,6 @@ import { Button } from "../ui/button";
 import { clock } from "../ui/format";
 import { Hex } from "../ui/hex";
 import { Links, Outward, Page } from "../ui/layout";
-import { Loaded } from "../ui/loaded";
 import { Badge, Notice } from "../ui/notice";
 import { ThemeChoice } from "../ui/theme";
 import { ErrorBoundary } from "./error-boundary";
@@ -32,23 +31,6 @@ const PAGES: [path: string, title: string, page: () => ReactElement][] = [
   ["/nodes", "Nodes", Nodes],
   ["/site", "Site", Site],
 ];
-
-export function WithCluster({ children, fallback }: Wrapping): ReactNode {
-  const { signOut } = useSession();
-  const { cluster, home } = useLiveCluster();
-  const isShutOut = kindOf(home.error) === "forbidden";
-  useEffect(() => {
-    if (isShutOut) signOut("That key is no administrator's here.");
-  }, [isShutOut, signOut]);
-  if (cluster) return <ClusterContext value={cluster}>{children}</ClusterContext>;
-  const waiting = <Loaded query={{ ...home, data: undefined }}>{() => null}</Loaded>;
-  return fallback ? fallback(waiting) : waiting;
-}
-
-interface Wrapping {
-  children: ReactNode;
-  fallback?: (waiting: ReactNode) => ReactNode;
-}
 
 export function Workspace(): ReactElement {
   return (

@@ -5,7 +5,7 @@ import type { ReactElement } from "react";
 
 import { OPEN_POLICY } from "../../api/server";
 import type { Steward } from "../../api/steward";
-import { type NodeInfo, type Policy, variant } from "../../api/types";
+import { type Draft, type NodeInfo, type Policy, variant } from "../../api/types";
 import { AddressesDialog, ClaimFields, RecruitCard } from "../../cluster/recruiting";
 import { claim, directoryOf, enlist, examine, isolationOf, type Recruit } from "../../cluster/recruits";
 import { SETTLE_MS, until } from "../../cluster/until";
@@ -137,7 +137,8 @@ async function found(
   }
   const founder = examined[0]?.agent;
   if (!founder) throw new Error("There are no nodes.");
-  const draft = {
+  // The node fills in the usual settings.
+  const draft: Omit<Draft, "settings"> = {
     administrator_name: name,
     mode: home.evidence.identity.mode,
     isolation: isolationOf(home),
@@ -146,5 +147,5 @@ async function found(
     addresses: directoryOf(recruits),
     owner_token: toHex(await sha256(utf8(await firstOwnerToken(steward, founder.key)))),
   };
-  return variant(await founder.ask(steward.signer, { found: draft }), "founded");
+  return variant(await founder.ask(steward.signer, { found: draft as Draft }), "founded");
 }

@@ -1,7 +1,7 @@
 import type { ReactElement } from "react";
 
 import type { NodeInfo } from "../../api/types";
-import { WithCluster } from "../../frame/workspace";
+import { WithCluster } from "../../cluster/with-cluster";
 import { useSession } from "../../session/session";
 import { Page } from "../../ui/layout";
 import { ClaimStep, KeyStep } from "./claiming";
