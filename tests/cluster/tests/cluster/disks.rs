@@ -107,14 +107,18 @@ async fn an_old_copy_of_a_folder_in_its_place_or_beside_it_loses_nothing() -> Ou
     }
     config.save(&old)?;
     history.add_clients(&cluster, 99, &format!("https://localhost:{}", config.https.port()));
-    let mut clone = Cluster::node(&old)?;
+    let starts =
+        || anyhow::Ok(fs::read_to_string(old.join("node.log"))?.matches("recovered").count());
+    let (starts_before, mut clone) = (starts()?, Cluster::node(&old)?);
+    eventually(async || {
+        ensure!(starts()? > starts_before, "the clone has not read its files");
+        Ok(())
+    })
+    .await?;
     for _ in 0..20 {
         history.await_service([0, 2]).await?;
     }
-    assert!(
-        clone.try_wait()?.is_none()
-            && fs::read_to_string(old.join("node.log"))?.matches("recovered").count() > 1
-    );
+    assert!(clone.try_wait()?.is_none());
     clone.kill().await?;
     history.judge(&cluster).await
 }
