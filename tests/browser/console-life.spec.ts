@@ -40,11 +40,24 @@ async function pageAt(machine: number, path: string): Promise<Buffer> {
   return (await fetchFrom(fleet.url(machine, "https", path))).body;
 }
 
+/** By the nodes' own metrics, once the overview agrees. */
 async function leader(): Promise<number> {
   await operator.go("Overview");
   await operator.sees(HEALTHY);
-  const row = operator.table("Nodes").getByRole("row").filter({ hasText: "Leader" });
-  return Number(await row.getByRole("cell").first().textContent());
+  const claims = async (machine: number): Promise<boolean> =>
+    String((await fetchFrom(fleet.url(machine, "console", "/metrics"))).body).includes("\ntroika_leader 1\n");
+  let found = -1;
+  await expect(async () => {
+    found = (await Promise.all([0, 1, 2].map(claims))).indexOf(true);
+    expect(
+      await operator
+        .table("Nodes")
+        .getByRole("row")
+        .nth(1 + found)
+        .textContent(),
+    ).toContain("Leader");
+  }).toPass();
+  return found;
 }
 
 test("the first load is under 300 KiB, and as strict through nginx as without", async () => {
@@ -168,8 +181,13 @@ test("a folder is deployed, browsed as text, and rolled back", async () => {
   for (const type of ["dragEnter", "dragOver", "drop"] as const)
     await devtools.send("Input.dispatchDragEvent", { type, ...drag });
   await operator.sees("4 pages of 2.5 MiB replace all of the site");
-  await Promise.all([page.waitForSelector("[role=progressbar]"), operator.press("Deploy")]);
+  // Polling could miss it.
+  await page.evaluate(`window.progress = []; void new MutationObserver(() => {
+    progress.push(document.querySelector("[role=progressbar]")?.textContent);
+  }).observe(document.body, { subtree: true, childList: true, characterData: true })`);
+  await operator.press("Deploy");
   await operator.sees("4 uploaded, 0 unchanged");
+  expect(await page.evaluate("progress.join()")).toContain("Uploading: 2 MiB of 2.5 MiB");
   await operator.confirm("Done");
   expect((await pageAt(1, "/media/large.bin")).equals(large)).toBe(true);
   expect(String(await pageAt(2, "/.env"))).toBe(files["index.html"]);
@@ -379,7 +397,6 @@ test("a killed leader shows as a view change, on another node's console while th
     await operator.go("View changes");
     await operator.press("Hand leadership on");
     await operator.confirm("Change the view");
-    await operator.page.reload();
   }
   await fleet.kill(0);
   await operator.sees("The node behind this console is lost.");

@@ -4,6 +4,7 @@ import { type ChildProcess, execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
 import { mkdirSync, mkdtempSync, openSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { request } from "node:https";
+import { connect } from "node:net";
 import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
 import { fileURLToPath } from "node:url";
@@ -40,6 +41,14 @@ export function fetchFrom(
     });
     call.on("error", reject).end(options.body);
   });
+}
+
+async function isOpen(address: string): Promise<boolean> {
+  const { hostname, port } = new URL(`https://${address}`);
+  const socket = connect(Number(port), hostname);
+  const isAnswered = await once(socket, "connect").then(Boolean, () => false);
+  socket.destroy();
+  return isAnswered;
 }
 
 /** Makes NAME.pem and NAME-key.pem. */
@@ -133,6 +142,13 @@ export class Fleet {
       return once(child, "exit");
     });
     await Promise.all(endings);
+    // A compartment holds its ports for a moment longer than its agent lives.
+    for (const address of machines.flatMap((machine) => [
+      this.address(machine, "https"),
+      this.address(machine, "peer"),
+    ])) {
+      await expect.poll(() => isOpen(address)).toBe(false);
+    }
   }
 
   async end(): Promise<void> {

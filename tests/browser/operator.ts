@@ -25,9 +25,11 @@ export class Operator {
     page.on("console", (message) => {
       if (/Content Security Policy|Trusted/i.test(message.text())) this.complaints.push(message.text());
     });
+    const visited = new Set<string>();
     page.on("request", (request) => {
-      const isOwn = request.isNavigationRequest() || new URL(request.url()).origin === new URL(page.url()).origin;
-      if (!isOwn) this.complaints.push(request.url());
+      const { origin } = new URL(request.url());
+      if (request.isNavigationRequest()) visited.add(origin);
+      if (!visited.has(origin)) this.complaints.push(request.url());
     });
   }
 
