@@ -86,7 +86,12 @@ function Import(): ReactElement {
         label="Private key"
         hint="Unless it is in that file, or the cluster made it for a request."
       />
-      <Field name="password" type="password" label="Password" hint="If a file is encrypted." />
+      <Field
+        name="password"
+        type="password"
+        label="Password"
+        hint="If a file is encrypted. One with an old cipher, such as RC2, opens only with troika tls import."
+      />
     </FormDialog>
   );
 }
