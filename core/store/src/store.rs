@@ -18,6 +18,8 @@ use crate::{Database, State, StoreError};
 
 /// Leaves that a transfer has staged are committed after this much, to keep the transaction small.
 const STAGED_BYTES_MAX: usize = 32 * 1024 * 1024;
+/// No store is saved so often, and from here counting on cannot overflow.
+const GENERATION_MAX: u64 = u64::MAX / 2;
 
 #[derive(Clone)]
 pub struct Store(Arc<Shared>);
@@ -57,10 +59,9 @@ impl Store {
     pub fn open(
         mut database: impl Database + 'static,
     ) -> Result<(State, Option<Bytes>), StoreError> {
-        let head = database.head()?.map(|bytes| decode::<Head>(&bytes)).transpose();
-        let head =
-            head.map_err(|_| StoreError::Damaged("the database's head is malformed".into()))?;
-        let head = head.unwrap_or_default();
+        let head = database.head()?.map_or(Ok(Head::default()), |bytes| decode(&bytes));
+        let head = head.ok().filter(|head| head.generation <= GENERATION_MAX);
+        let head = head.ok_or(StoreError::Damaged("the database's head is malformed".into()))?;
         let (root, label) = (head.root.map_or(Node::Empty, Node::Stored), head.label.clone());
         let store = Self(Arc::new(Shared {
             database: Mutex::new(Box::new(database)),
@@ -201,6 +202,13 @@ mod tests {
 
     fn fill(state: &mut State, keys: std::ops::Range<u8>, value: &'static str) {
         keys.for_each(|key| state.put(Table(0), &[key], value.into()));
+    }
+
+    #[test]
+    fn a_head_that_could_count_no_further_is_damage() {
+        let mut database = MemoryDatabase::default();
+        database.commit(&encode(&Head { generation: u64::MAX, ..Head::default() })).unwrap();
+        assert!(matches!(Store::open(database), Err(StoreError::Damaged(_))));
     }
 
     fn save(state: &mut State) {
