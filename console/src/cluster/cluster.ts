@@ -4,7 +4,7 @@ import { useQueries, useQuery } from "@tanstack/react-query";
 import { createContext, useContext } from "react";
 
 import { type Sighting, votes } from "../api/steward";
-import type { Addresses, ClusterStatus, Mode } from "../api/types";
+import type { Addresses, ClusterStatus, Event, Mode } from "../api/types";
 import { useSteward } from "../session/session";
 import type { Fetched } from "../ui/loaded";
 
@@ -120,6 +120,10 @@ export function useFromEach<T>(
       structuralSharing: false,
     })),
   });
+}
+
+export function useEvents(): Fetched<(Event[] | undefined)[]> {
+  return together(useFromEach("events", ({ agent }) => agent.events()));
 }
 
 /** As one result, which is there once any node has answered. */

@@ -37,6 +37,10 @@ export function moment(time: number | string): string {
   return new Date(time).toLocaleString("sv");
 }
 
+export function numbered(noun: string, numbers: number[], type: Intl.ListFormatType = "conjunction"): string {
+  return `${noun}${numbers.length === 1 ? "" : "s"} ${new Intl.ListFormat("en-GB", { type }).format(numbers.map(String))}`;
+}
+
 export function nodeList(ids: number[]): string {
-  return `${ids.length === 1 ? "node" : "nodes"} ${new Intl.ListFormat("en-GB").format(ids.map(String))}`;
+  return numbered("node", ids);
 }

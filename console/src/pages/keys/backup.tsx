@@ -1,7 +1,7 @@
 import type { ReactElement } from "react";
 
 import { variant } from "../../api/types";
-import { together, useCluster, useFromEach } from "../../cluster/cluster";
+import { useCluster, useEvents } from "../../cluster/cluster";
 import { useObstacle } from "../../cluster/obstacles";
 import { headerDigest } from "../../crypto/backup-file";
 import { useSteward } from "../../session/session";
@@ -112,7 +112,7 @@ function Backups(): ReactElement {
 }
 
 function Scheduled(): ReactElement {
-  const events = together(useFromEach("events", ({ agent }) => agent.events()));
+  const events = useEvents();
   return (
     <Loaded query={events}>
       {(histories) => (

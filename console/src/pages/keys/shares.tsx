@@ -9,7 +9,7 @@ import { useSteward } from "../../session/session";
 import { Button } from "../../ui/button";
 import { download } from "../../ui/download";
 import { Check, Field, Form, type Values } from "../../ui/form";
-import { nodeList } from "../../ui/format";
+import { numbered } from "../../ui/format";
 
 export function SharesForm({ onDone, beside }: { onDone: () => void; beside?: ReactNode }): ReactElement {
   const [steward, { status }, obstacle] = [useSteward(), useCluster(), useObstacle("quorum")];
@@ -44,7 +44,7 @@ export function SharesForm({ onDone, beside }: { onDone: () => void; beside?: Re
 
   const unsaved = dealt.texts.map((_, index) => index + 1).filter((number) => !saved.includes(number));
   const adopt = async (): Promise<void> => {
-    if (unsaved.length > 0) throw new Error(`First download ${nodeList(unsaved).replace("node", "share")}.`);
+    if (unsaved.length > 0) throw new Error(`First download ${numbered("share", unsaved)}.`);
     await steward.change({ "set-recovery": dealt.recovery });
   };
   const save = (text: string, number: number): void => {

@@ -12,7 +12,7 @@ import { until } from "../../cluster/until";
 import { useSteward } from "../../session/session";
 import { Button } from "../../ui/button";
 import { Check, Form, type Submit } from "../../ui/form";
-import { count, nodeList } from "../../ui/format";
+import { count, nodeList, numbered } from "../../ui/format";
 import { Hex } from "../../ui/hex";
 import { Card, Facts } from "../../ui/layout";
 import { Notice } from "../../ui/notice";
@@ -72,7 +72,7 @@ function Agree({ onDone }: { onDone: (agreement: Agreement) => void }): ReactEle
   };
   const tooFew =
     members.length - silent.length < quorum &&
-    `${quorum} nodes must take part. First start ${nodeList(silent).replace(" and ", " or ")}.`;
+    `${quorum} nodes must take part. First start ${numbered("node", silent, "disjunction")}.`;
   const needless = isServing !== false && "The cluster has a quorum, so there is no need.";
   return (
     <Form

@@ -2,6 +2,7 @@
 
 import type { ReactElement } from "react";
 
+import { sentence } from "../../api/errors";
 import type { Cause } from "../../api/types";
 import { useCluster } from "../../cluster/cluster";
 import { COLOURS } from "../../ui/chart";
@@ -86,7 +87,7 @@ function causesOf({ epoch, view, formerLeader, suspicions, admitted, term }: Rei
   const whom = formerLeader === null ? "the leader" : `node ${formerLeader}`;
   const causes = [...new Set(suspicions.map(({ cause }) => cause))].map((cause) => {
     const who = nodeList(suspicions.filter((one) => one.cause === cause).map(({ by }) => by));
-    return `${who.replace("n", "N")} suspected ${whom}: ${CAUSES[cause]}.`;
+    return sentence(`${who} suspected ${whom}: ${CAUSES[cause]}`);
   });
   return causes.length > 0 ? causes : [`Nodes that do not answer now suspected ${whom}.`];
 }

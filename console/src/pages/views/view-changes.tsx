@@ -1,6 +1,6 @@
 import type { ReactElement } from "react";
 
-import { together, useCluster, useFromEach } from "../../cluster/cluster";
+import { useCluster, useEvents } from "../../cluster/cluster";
 import { useObstacle } from "../../cluster/obstacles";
 import { until } from "../../cluster/until";
 import { useSteward } from "../../session/session";
@@ -16,7 +16,7 @@ const HANDOVER_MS = 30_000;
 
 export function ViewChanges(): ReactElement {
   const { status, leading, members } = useCluster();
-  const events = together(useFromEach("events", ({ agent }) => agent.events()));
+  const events = useEvents();
   const { leader_timeout_ms, request_timeout_ms, window, checkpoint_interval } = status.settings;
   const silent = members.filter(({ isSilent }) => isSilent).map(({ id }) => id);
   return (
