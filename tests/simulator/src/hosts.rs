@@ -26,7 +26,9 @@ pub struct Host {
     /// Counts its starts, so that an incarnation gets nothing meant for an earlier one.
     pub boots: u64,
     pub running: Option<Node>,
-    /// While it is off.
+    /// It is on, in a term that does not name it. So it runs no stage, and only gives news.
+    pub is_retired: bool,
+    /// While no stage runs.
     pub disk: Disk,
     pub clock_offset_ms: u64,
     pub seen: Seen,
@@ -43,6 +45,7 @@ impl Host {
             node,
             boots: 0,
             running: None,
+            is_retired: false,
             disk,
             clock_offset_ms: 1 << 40,
             seen,
@@ -94,14 +97,16 @@ impl Provision {
         })
     }
 
-    /// A machine stays off in a term that does not name it.
     pub fn boot(&self, host: &mut Host, is_correct: bool, rng: &mut Rng) -> Result<(), Violation> {
         let (me, incarnation, disk) = (host.node, Incarnation(rng.random()), host.disk().image());
         let (Issue { settings, key, node_keys }, roster) = match (&self.next, &self.next_roster) {
             (Some((next, _)), Some(roster)) if disk.is_in_next_term => (next, roster),
             _ => (&self.first, &self.first_roster),
         };
-        let Some(node_key) = node_keys.get(me.index()).cloned() else { return Ok(()) };
+        let Some(node_key) = node_keys.get(me.index()).cloned() else {
+            host.is_retired = disk.is_in_next_term;
+            return Ok(());
+        };
         let seat = Seat {
             me,
             incarnation,

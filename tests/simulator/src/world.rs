@@ -233,6 +233,7 @@ impl World {
         let host = &mut self.hosts[id];
         host.disk = host.disk().after_power_failure(&mut self.rng);
         (host.running, host.status, host.health) = (None, None, Health::default());
+        host.is_retired = false;
     }
 
     pub(crate) fn boot(&mut self, id: HostId) -> Checked {
@@ -380,12 +381,12 @@ impl World {
             let is_blocked = matches!((&self.blocked, packet), (Some(blocked), Packet::Lane(.., message)) if blocked(from, to, message));
             let is_deaf = self.network.deaf.contains(&(target, port));
             let terms = [source, target].map(|host| self.hosts[host].disk().is_in_next_term);
-            if is_addressed
-                && !is_blocked
-                && !is_deaf
-                && self.hosts[target].running.is_some()
-                && terms != [false, true]
-            {
+            if !is_addressed || is_blocked || is_deaf {
+                continue;
+            }
+            if self.hosts[target].is_retired && terms == [false, true] {
+                self.ask_for_news(source, target);
+            } else if self.hosts[target].running.is_some() && terms != [false, true] {
                 for delay in
                     self.network.transit(source, target, &mut self.rng).into_iter().flatten()
                 {
@@ -396,6 +397,15 @@ impl World {
                     self.schedule(self.now + delay, target, event);
                 }
             }
+        }
+    }
+
+    /// A retired node calls nobody, so it is heard only by one that still calls it.
+    fn ask_for_news(&mut self, asker: HostId, retired: HostId) {
+        let [there, _] = self.network.transit(asker, retired, &mut self.rng);
+        let [back, _] = self.network.transit(retired, asker, &mut self.rng);
+        if let Some((there, back)) = there.zip(back) {
+            self.schedule(self.now + there + back + NEWS_DELAY, asker, Event::News);
         }
     }
 

@@ -333,3 +333,34 @@ fn a_term_ends_only_once_a_quorum_of_the_next_has_the_state() {
     assert!(world.is_in_next_term(LEADER));
     assert_eq!(world.result(read), Some(Some(write)));
 }
+
+#[test]
+fn a_handover_that_only_a_removed_node_saw_reaches_the_others() {
+    let five = || (0..5).map(NodeId);
+    let first_to_leave = |seed| {
+        let mut world = World::new(seed, 5, Settings::default(), &[]).unwrap();
+        world.prepare_term(Change { size: 3, replaced: None, pillars: 1 });
+        let write = world.write(LEADER, 0);
+        wait_ms(&mut world, 50);
+        world.order_term(LEADER);
+        let first = (0..500_000).find_map(|_| {
+            world.run_for(Duration::from_micros(10)).unwrap();
+            five().find(|node| world.is_in_next_term(*node))
+        });
+        (world, write, first.unwrap())
+    };
+    let (mut world, write, removed) =
+        (0..50).map(first_to_leave).find(|(.., first)| !NODES.contains(first)).unwrap();
+
+    world.crash(removed);
+    five().filter(|node| *node != removed).for_each(|node| world.restart(node).unwrap());
+    wait_ms(&mut world, 3000);
+    assert!(!NODES.into_iter().any(|node| world.is_in_next_term(node)));
+
+    world.restart(removed).unwrap();
+    wait_ms(&mut world, 10_000);
+    let read = world.read(LEADER, 0);
+    wait_ms(&mut world, 3000);
+    assert!(NODES.into_iter().all(|node| world.is_in_next_term(node)));
+    assert_eq!(world.result(read), Some(Some(write)));
+}
