@@ -9,12 +9,14 @@ use tokio::task::{LocalSet, spawn_local};
 
 /// Spawns a task on this thread. If it fails, the process exits.
 pub fn spawn_vital(task: impl Future<Output = anyhow::Result<()>> + 'static) {
-    spawn_local(async {
-        if let Err(error) = task.await {
-            tracing::error!("{error:#}");
-            std::process::exit(1);
-        }
-    });
+    spawn_local(async { or_exit(task.await) });
+}
+
+pub(crate) fn or_exit<T>(outcome: anyhow::Result<T>) -> T {
+    outcome.unwrap_or_else(|error| {
+        tracing::error!("{error:#}");
+        std::process::exit(1)
+    })
 }
 
 /// Dropping it ends the thread's tasks and closes its sockets.

@@ -121,10 +121,10 @@ impl Wiring {
         let own = lanes[usize::from(index)].clone();
         let all = lanes.iter().map(Mailbox::gauge).chain([executor.gauge(), &troxy.gauge]);
         let others: Vec<Gauge> = all.filter(|gauge| *gauge != own.gauge()).cloned().collect();
-        let mut ask_counters = counters.open(Outlet::to(&own, LaneInput::Trusted));
+        let mut ask_counters = counters.open().await?;
         drive(lane, own, Links::open(&mesh, line), others.clone(), others, |output| {
             match output {
-                LaneOutput::Trusted(calls) => return ask_counters(calls).map(LaneInput::Trusted),
+                LaneOutput::Trusted(calls) => return Some(LaneInput::Trusted(ask_counters(calls))),
                 LaneOutput::Execution(epoch, message) => {
                     executor.post(execution::Input::Ordering(epoch, message))
                 }
@@ -156,11 +156,11 @@ impl Wiring {
         let (executor, storage) = (executor(recovered), Storage::start(&disk, log, &own, &watch)?);
 
         let wakes = vec![troxy.gauge.clone(), lanes[0].gauge().clone()];
-        let mut ask_notary = notary.open(Outlet::to(&own, execution::Input::Notary));
+        let mut ask_notary = notary.open().await?;
         drive(executor, own, Links::open(&mesh, line), wakes, Vec::new(), |output| {
             match output {
                 execution::Output::Notary(call) => {
-                    return ask_notary(call).map(execution::Input::Notary);
+                    return Some(execution::Input::Notary(ask_notary(call)));
                 }
                 execution::Output::Ordering(message) => lanes[0].post(LaneInput::Node(message)),
                 execution::Output::Troxy(message) => troxy.post(message),

@@ -84,6 +84,8 @@ impl Replica for Apart {
                 end.open().await?.serve(counters).await
             })?);
         }
+        // They wait on their ducts until the process ends, and so cannot be joined.
+        std::mem::forget(threads);
 
         let outbox = Mailbox::default();
         let (sent, gauges) = (outbox.clone(), vec![outbox.gauge().clone()]);
@@ -106,7 +108,7 @@ impl Replica for Apart {
             }),
             gauges,
             beside_troxy: Box::new(|| spawn_vital(carry)),
-            threads,
+            threads: Vec::new(),
         })
     }
 }

@@ -1,11 +1,17 @@
 //! Something that a stage asks, whether it is in the same program or beyond a duct.
+//!
+//! The caller waits for the answer. That takes microseconds, and to wait costs far less than a trip
+//! through the event loops of both threads.
 
+use anyhow::Context;
+use bytes::BytesMut;
+use futures_util::FutureExt;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use troika_wire::stage::Weigh;
 
-use super::End;
-use crate::{Mailbox, Outlet, spawn_vital};
+use super::{BROKEN, Duct, End, MESSAGE_BYTES_MAX, read_some, write_all};
+use crate::frames;
+use crate::thread::or_exit;
 
 pub enum Callee<Q, A> {
     /// It answers on the caller's thread.
@@ -13,32 +19,29 @@ pub enum Callee<Q, A> {
     Beyond(End),
 }
 
-/// A question that waits for the duct. The caller's window bounds how many there are.
-#[derive(Serialize)]
-struct Waiting<Q>(Q);
-
-impl<Q> Weigh for Waiting<Q> {
-    fn payload_bytes(&self) -> usize {
-        0
-    }
-}
-
 impl<Q: Serialize + 'static, A: DeserializeOwned + 'static> Callee<Q, A> {
-    /// Returns the way to ask from this thread. What is not answered at once goes to `answers`.
-    pub fn open(self, answers: Outlet<A>) -> Box<dyn FnMut(Q) -> Option<A>> {
-        let end = match self {
-            Self::Here(mut answer) => return Box::new(move |question| Some(answer(question))),
-            Self::Beyond(end) => end,
+    /// Returns the way to ask from this thread. If the duct breaks, the process exits.
+    pub async fn open(self) -> anyhow::Result<Box<dyn FnMut(Q) -> A>> {
+        let Duct(mut connection) = match self {
+            Self::Here(answer) => return Ok(answer),
+            Self::Beyond(end) => end.open().await?,
         };
-        let (questions, wakes) = (Mailbox::default(), vec![answers.gauge.clone()]);
-        let outbox = questions.clone();
-        spawn_vital(async move {
-            end.open().await?.carry(outbox, wakes, Vec::new(), |answer| answers.post(answer)).await
-        });
-        Box::new(move |question| {
-            questions.post(Waiting(question));
-            questions.gauge().ring();
-            None
-        })
+        connection.get_mut().block()?;
+        let (mut questions, mut answers) = (Vec::new(), BytesMut::new());
+        Ok(Box::new(move |question| {
+            frames::append(&question, MESSAGE_BYTES_MAX, &mut questions);
+            let call = async {
+                anyhow::ensure!(!questions.is_empty(), "a question is too large");
+                write_all(&mut connection, &mut questions).await?;
+                let mut answer = None;
+                loop {
+                    read_some(&mut connection, &mut answers, |one| answer = Some(one)).await?;
+                    if let Some(answer) = answer {
+                        return Ok(answer);
+                    }
+                }
+            };
+            or_exit(call.now_or_never().context("it does not block").flatten().context(BROKEN))
+        }))
     }
 }

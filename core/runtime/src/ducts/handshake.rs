@@ -19,8 +19,9 @@ use troika_platform::certificates::{Purpose, generate_tls_key, self_signed};
 use troika_wire::Digest;
 use troika_wire::codec::WIRE_FORMAT;
 
+use super::{Connection, Socket};
 use crate::switchboard::{self, Call, dropped};
-use crate::tls::{self, Connection, brief};
+use crate::tls::{self, brief};
 use crate::{Line, frames};
 
 /// A stranger's call holds up the one behind it for so long.
@@ -55,7 +56,7 @@ impl Pairing {
     pub(super) async fn dial(&self, port: u16, channel: u8) -> anyhow::Result<Connection> {
         let stream =
             switchboard::dial(SocketAddr::from((Ipv4Addr::LOCALHOST, port)), channel).await?;
-        let mut connection = SslStream::new(Ssl::new(&self.tls)?, stream)?;
+        let mut connection = SslStream::new(Ssl::new(&self.tls)?, Socket::Polled(stream))?;
         Pin::new(&mut connection).connect().await.map_err(brief)?;
         self.greet(connection, channel).await
     }
@@ -66,8 +67,8 @@ impl Pairing {
                 line.calls.recv().await.context("the port is closed")?;
             let handshake = async {
                 stream.set_nodelay(true)?;
-                let mut connection =
-                    SslStream::new(Ssl::new(&self.tls)?, TcpStream::from_std(stream)?)?;
+                let socket = Socket::Polled(TcpStream::from_std(stream)?);
+                let mut connection = SslStream::new(Ssl::new(&self.tls)?, socket)?;
                 Pin::new(&mut connection).accept().await.map_err(brief)?;
                 self.greet(connection, line.channel).await
             };

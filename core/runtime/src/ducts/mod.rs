@@ -5,6 +5,7 @@
 
 mod callee;
 mod handshake;
+mod socket;
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -18,8 +19,8 @@ use troika_wire::stage::Weigh;
 
 pub use self::callee::Callee;
 pub use self::handshake::Pairing;
+use self::socket::Socket;
 use crate::frames::{self, READ_BYTES, SPARE_BYTES_MAX};
-use crate::tls::Connection;
 use crate::{Gauge, Line, Mailbox};
 
 /// Above the replies to the fullest batch.
@@ -37,6 +38,8 @@ pub enum End {
     Dialing { pairing: Arc<Pairing>, port: u16, channel: u8 },
     Answering(Arc<Pairing>, Line),
 }
+
+type Connection = tokio_openssl::SslStream<Socket>;
 
 pub struct Duct(Connection);
 
@@ -59,11 +62,12 @@ impl Duct {
         frames::receive(&mut self.0).await.context(BROKEN)
     }
 
-    /// Answers each question, in order.
+    /// Answers a [`Callee`]'s questions. Nothing else runs on this thread from now on.
     pub async fn serve<Q: DeserializeOwned, A: Serialize>(
         mut self,
         mut answer: impl FnMut(Q) -> A,
     ) -> anyhow::Result<()> {
+        self.0.get_mut().block()?;
         let (mut questions, mut answers) = (BytesMut::new(), Vec::new());
         loop {
             let each =
