@@ -11,7 +11,8 @@ use hyper::{Method, Request, Response};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::time::timeout;
-use troika_agent::client::{Client, Connection, whole};
+use troika_agent::client::{Body, Client, Connection, whole};
+use troika_agent::installer::{Machine, PERMIT_LIFETIME};
 use troika_api::{
     Action, Claim, Claimed, Command, Event, Failure, LETTER_BYTES_MAX, Lineage, NodeInfo, Outcome,
     PublicKey, Refusal, SealedOutcome, SignedCommand, claim_proof, routes,
@@ -113,6 +114,30 @@ impl Agent {
             response.status()
         );
         Ok(response.into_body())
+    }
+
+    /// None, unless the node is an appliance.
+    pub async fn machine(&mut self) -> anyhow::Result<Option<Machine>> {
+        parse(&call(&mut self.connection, Method::GET, routes::MACHINE, Vec::new()).await?)
+    }
+
+    pub async fn send_update(
+        &mut self,
+        ticket: &str,
+        length: u64,
+        file: Body,
+    ) -> anyhow::Result<()> {
+        let request = Request::put(format!("{}{ticket}", routes::UPDATES));
+        let request = request.header(hyper::header::CONTENT_LENGTH, length).body(file)?;
+        let sent = self.connection.exchange_within(request, LETTER_BYTES_MAX);
+        let response = timeout(PERMIT_LIFETIME, sent).await.context("it took over an hour")??;
+        parse::<Machine>(&response).map(drop)
+    }
+
+    pub async fn try_update(&mut self, ticket: &str) -> anyhow::Result<()> {
+        let route = format!("{}{ticket}", routes::UPDATES);
+        let response = call(&mut self.connection, Method::POST, &route, Vec::new()).await?;
+        parse::<Machine>(&response).map(drop)
     }
 
     async fn post(

@@ -8,7 +8,7 @@ use clap::{Parser, Subcommand};
 use troika_attest::Verifier;
 
 use crate::setting::{Flags, Setting};
-use crate::{administration, attest, commands, console, dev, doctor};
+use crate::{administration, attest, commands, console, dev, doctor, vm};
 
 /// A Byzantine-fault-tolerant HTTPS service.
 #[derive(Parser)]
@@ -24,6 +24,11 @@ struct Arguments {
 enum Command {
     /// Run a cluster on this machine, creating it if need be
     Dev(dev::Options),
+    /// Try the appliance: three virtual machines under QEMU
+    Vm(vm::Arguments),
+    /// What the appliance runs beside its node
+    #[command(hide = true)]
+    Machine(troika_machine::Arguments),
     /// Run one node in the foreground
     Node {
         /// The node's folder, with its node.toml
@@ -73,6 +78,8 @@ fn run(Arguments { flags, command }: Arguments, verifier: &Verifier) -> anyhow::
             Command::Doctor(arguments) => doctor::run(arguments, verifier).await,
             Command::OnCluster(command) => command.run(&setting.flags.cluster).await,
             Command::Node { dir } => troika_agent::run(&dir, verifier).await,
+            Command::Vm(arguments) => vm::run(arguments).await,
+            Command::Machine(arguments) => troika_machine::run(arguments).await,
             Command::Console(arguments) => console::run(arguments, &setting).await,
         }
     })

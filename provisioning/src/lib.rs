@@ -17,6 +17,7 @@ mod key_files;
 mod setting;
 mod shares;
 mod steward;
+mod vm;
 
 pub use cluster_file::{ClusterFile, NodeEntry};
 pub use enclave_flags::EnclaveFlags;

@@ -345,6 +345,7 @@ test("every page says that nothing is attested", async () => {
     "keys-administrators": ["Keys", "Administrators"],
     "keys-rotation": ["Keys", "Rotation"],
     nodes: ["Nodes"],
+    updates: ["Nodes", "Updates"],
     logs: ["Nodes", "Logs"],
   };
   for (const [name, links] of Object.entries(pages)) {

@@ -6,11 +6,16 @@ import { join } from "node:path";
 import { AxeBuilder } from "@axe-core/playwright";
 import { type Browser, chromium, expect, type Locator, type Page } from "@playwright/test";
 
-import type { Fleet } from "./fleet.js";
-
 export const PASSPHRASE = "correct horse bättery";
 const WIDE = { width: 1360, height: 900 };
 const NARROW = { width: 380, height: 800 };
+
+/** Nodes, whether they are processes or virtual machines. */
+interface Machines {
+  path: (name: string) => string;
+  code: (machine: number) => string;
+  address: (machine: number, port: "console") => string;
+}
 
 export class Operator {
   /** Uncaught errors, breaches of the content security policy, and requests to other origins. */
@@ -33,11 +38,11 @@ export class Operator {
     });
   }
 
-  static async arrive(): Promise<Operator> {
+  static async arrive(patienceMs = 40_000): Promise<Operator> {
     const executablePath = execFileSync("sh", ["-c", "command -v chromium"], { encoding: "utf8" }).trim();
     const browser = await chromium.launch({ executablePath });
     const context = await browser.newContext({ ignoreHTTPSErrors: true, viewport: WIDE });
-    context.setDefaultTimeout(40_000);
+    context.setDefaultTimeout(patienceMs);
     return new Operator(browser, await context.newPage());
   }
 
@@ -95,14 +100,14 @@ export class Operator {
   }
 
   /** Up to the step of adding nodes. The key is saved as key.pem. */
-  async claimFirst(fleet: Fleet): Promise<void> {
+  async claimFirst(fleet: Machines): Promise<void> {
     await this.fill({ Passphrase: PASSPHRASE, "Passphrase again": PASSPHRASE });
     await this.save("Create and download", fleet.path("key.pem"));
     await this.fill({ "Claim code": fleet.code(0).toLowerCase() });
     await this.press("Claim");
   }
 
-  async recruit(fleet: Fleet, machine: number): Promise<void> {
+  async recruit(fleet: Machines, machine: number): Promise<void> {
     await this.press("Add a node");
     await this.fill({ "Console address": fleet.address(machine, "console"), "Claim code": fleet.code(machine) });
     await this.confirm("Claim");

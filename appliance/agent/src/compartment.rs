@@ -153,6 +153,7 @@ impl Line {
                     });
                 }
                 Ok(Utterance::Event(happening)) => folder.history.record(happening),
+                Ok(Utterance::Update { ticket, root }) => folder.permit.give(&ticket, root),
                 Ok(Utterance::Restart) => return true,
                 // Occlum's launcher shares the output.
                 Err(_) => tracing::warn!("{}", String::from_utf8_lossy(&line).escape_debug()),

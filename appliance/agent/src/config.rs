@@ -32,13 +32,15 @@ pub struct NodeConfig {
     pub program: Option<PathBuf>,
     /// For scheduled backups, in place of `backups` in the node's folder.
     pub backups: Option<PathBuf>,
+    /// The socket of an appliance's installer.
+    pub installer: Option<PathBuf>,
     /// A plain port, which redirects and answers ACME challenges.
     pub http: Option<SocketAddr>,
     /// The HTTPS port as clients see it, if a load balancer's differs from this node's.
     pub public_https_port: Option<u16>,
     #[serde(default)]
     pub clients: Clients,
-    /// For a peer's address in the cluster, the one that this node is to dial.
+    /// For another node's address in the cluster, the one that this node is to dial.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub detours: BTreeMap<String, String>,
 }

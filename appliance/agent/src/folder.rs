@@ -15,6 +15,7 @@ use troika_wire::Digest;
 
 use crate::events::History;
 use crate::files;
+use crate::installer::Permit;
 use crate::logbook::Logbook;
 
 pub const CONSOLE_CERTIFICATE: &str = "console.pem";
@@ -29,6 +30,7 @@ pub struct Folder {
     pub dir: PathBuf,
     pub history: Rc<History>,
     pub logbook: Logbook,
+    pub permit: Rc<Permit>,
     _lock: File,
 }
 
@@ -36,7 +38,7 @@ impl Folder {
     pub fn lock(dir: &Path) -> anyhow::Result<Self> {
         let _lock = files::lock(dir, "`troika node`")?;
         let (history, logbook) = (Rc::new(History::open(dir)?), Logbook::default());
-        Ok(Self { dir: dir.to_owned(), history, logbook, _lock })
+        Ok(Self { dir: dir.to_owned(), history, logbook, permit: Rc::default(), _lock })
     }
 
     pub fn sealed(&self, role: Role) -> anyhow::Result<Option<Sealed>> {

@@ -129,6 +129,13 @@ fn command(
             bundle.command(role, &folder.dir, &program.unwrap_or(PathBuf::from("/bin").join(name)))
         }
         (None, Some(program)) => Ok(Command::new(folder.dir.join(program))),
-        (None, None) => Ok(Command::new(std::env::current_exe()?.with_file_name(name))),
+        (None, None) => {
+            // `cargo install` gives `troika` alone, which plays each role under that role's name.
+            let own = std::env::current_exe()?;
+            let beside = own.with_file_name(&name);
+            let mut command = Command::new(if beside.exists() { beside } else { own });
+            command.arg0(name);
+            Ok(command)
+        }
     }
 }

@@ -14,6 +14,7 @@ mod events;
 pub mod files;
 mod folder;
 mod incarnation;
+pub mod installer;
 mod logbook;
 mod node;
 mod pccs;
@@ -34,7 +35,7 @@ use troika_attest::Verifier;
 use troika_https::{HostCertificates, Shares};
 use troika_runtime::{listen, spawn_vital};
 
-pub use api::{Expected, LocalConsole, openapi};
+pub use api::{Expected, LocalConsole, Pages, build_in, openapi};
 pub use bundle::Bundle;
 pub use claim::CLAIM_CODE;
 pub use collateral::{CollateralSource, read_collateral};
@@ -91,7 +92,7 @@ pub async fn run(dir: &Path, verifier: &Verifier) -> anyhow::Result<()> {
     }
     tracing::info!(https = %config.https, console = %config.console, peer = %config.peer, "listening");
     let claims = Rc::new(Claims::new(dir));
-    let api = Api::new(Rc::clone(&node), claims.clone(), &folder, verifier);
+    let api = Api::new(Rc::clone(&node), claims.clone(), &folder, &config, verifier);
     let mut agent = Agent { config, folder, console, tls, claims, api, node };
     loop {
         let (launched, mut incarnation) = (Instant::now(), Incarnation::default());

@@ -7,7 +7,7 @@ import type { Signer } from "../crypto/keys";
 import { writeLetter } from "../crypto/letters";
 import { Failure, Refusal } from "./errors";
 import type { paths } from "./schema";
-import type { Action, Event, NodeInfo, Outcome, SignedCommand } from "./types";
+import type { Action, Event, Machine, NodeInfo, Outcome, SignedCommand } from "./types";
 
 const BRIEF_MS = 5_000;
 const COMMAND_MS = 65_000;
@@ -85,6 +85,21 @@ export class Agent {
 
   backup(ticket: string): Promise<Blob> {
     return answerOf(this.api.GET("/api/backups/{ticket}", { params: { path: { ticket } }, parseAs: "blob" }));
+  }
+
+  /** Null, unless the node is an appliance. */
+  machine(): Promise<Machine | null> {
+    return answerOf(this.api.GET("/api/machine", { signal: AbortSignal.timeout(BRIEF_MS) }));
+  }
+
+  async sendUpdate(ticket: string, file: Blob): Promise<void> {
+    const body = { body: file, bodySerializer: () => file, headers: { "Content-Type": "application/octet-stream" } };
+    await answerOf(this.api.PUT("/api/updates/{ticket}", { params: { path: { ticket } }, ...body }));
+  }
+
+  async tryUpdate(ticket: string): Promise<void> {
+    const signal = AbortSignal.timeout(COMMAND_MS);
+    await answerOf(this.api.POST("/api/updates/{ticket}", { params: { path: { ticket } }, signal }));
   }
 
   /** Returns the answer if it is no refusal, and the way to open one that is sealed. */

@@ -16,6 +16,7 @@ export type Event = Schemas["Event"];
 export type Filling = Schemas["Filling"];
 export type FolderEntry = Schemas["FolderEntry"];
 export type Letter = Schemas["Letter"];
+export type Machine = Schemas["Machine"];
 export type Makeup = Schemas["Makeup"];
 export type Mode = Schemas["Mode"];
 export type NodeInfo = Schemas["NodeInfo"];

@@ -107,6 +107,10 @@ pub enum Action {
     },
     /// With whatever release its agent is set to run now.
     Restart,
+    /// Lets the node's appliance take the update whose root file system has this SHA-256.
+    Update {
+        root: Digest,
+    },
     /// Has every node suspect that view's leader, so that the next one leads.
     Depose {
         epoch: Epoch,

@@ -6,6 +6,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
+use troika_wire::Digest;
 use troika_wire::codec::byte_array;
 
 use crate::{
@@ -82,6 +83,11 @@ pub enum Utterance {
     TryDisk(usize),
     /// The node is to be started again, as a new incarnation.
     Restart,
+    /// An administrator has ordered that update, and has that ticket.
+    Update {
+        ticket: String,
+        root: Digest,
+    },
     Event(Happening),
     Fetch(u64, HttpCall),
 }

@@ -58,6 +58,9 @@ pub mod routes {
     pub const RELAY: &str = "/api/relay/";
     /// A ticket follows.
     pub const BACKUPS: &str = "/api/backups/";
+    pub const MACHINE: &str = "/api/machine";
+    /// A ticket follows.
+    pub const UPDATES: &str = "/api/updates/";
     pub const OPENAPI: &str = "/api/openapi.json";
     pub const METRICS: &str = "/metrics";
 }

@@ -13,8 +13,9 @@ pub struct NodeInfo {
     pub lineage: Option<Blob>,
     /// The id that follows from the lineage.
     pub cluster: Option<Digest>,
-    /// As it listens on them, so inside any NAT.
+    /// The public one, if node.toml names one.
     pub https_port: u16,
+    /// As it listens on it, so inside any NAT.
     pub peer_port: u16,
 }
 

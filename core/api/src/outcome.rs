@@ -29,6 +29,10 @@ pub enum Outcome {
         /// The digest of the file's header, so that no older backup can pass for this one.
         header: Digest,
     },
+    /// To be sent to this node within an hour.
+    Update {
+        ticket: String,
+    },
     Restoring {
         next: u64,
     },

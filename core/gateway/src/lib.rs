@@ -21,6 +21,7 @@ mod response;
 mod routes;
 mod samples;
 mod signed;
+mod staged;
 mod standing;
 mod status;
 mod tally;

@@ -12,6 +12,7 @@ use crate::body::fill;
 use crate::content_type;
 use crate::problem::Problem;
 use crate::response::{self, Response};
+use crate::staged::Staged;
 use crate::visit::Visit;
 
 /// A shorter body takes too little memory to be counted.
@@ -30,11 +31,11 @@ pub async fn put(visit: &Visit<'_>, body: &mut Incoming) -> Result<Response, Pro
         &visit.target.path,
         &buffer,
     )?;
-    let mut upload = Upload { visit, blob: None };
+    let mut staged = Staged::new(visit.node);
     while buffer.len() > CHUNK_BYTES {
         let chunk = buffer.split_to(CHUNK_BYTES).freeze();
         digest.add(&chunk);
-        upload.stage(chunk).await?;
+        staged.blob = Some(stage(visit, staged.blob, chunk).await?);
         fill(visit, &mut buffer, body, CHUNK_BYTES).await?;
     }
     digest.add(&buffer);
@@ -43,14 +44,22 @@ pub async fn put(visit: &Visit<'_>, body: &mut Incoming) -> Result<Response, Pro
     let (etag, tail) = (etag(digest, &content_type), buffer.freeze());
     let _turn = if is_short { None } else { visit.node.turn_for_chunk(tail.len()).await };
     let write =
-        visit.write_of(Change::Put(Content { content_type, digest, blob: upload.blob, tail }))?;
+        visit.write_of(Change::Put(Content { content_type, digest, blob: staged.blob, tail }))?;
     let once = visit.once(&(&write.conditions, &etag))?;
     let answer = visit.order(&Operation::Write(write), once).await?;
     // A retry gets the first attempt's reply, and its own chunks are left over.
-    upload.blob.take_if(|_| once.is_none());
+    staged.blob.take_if(|_| once.is_none());
     let mut response = response::written(answer == Answer::Created);
     response.headers_mut().insert(header::ETAG, response::value(format!("\"{etag}\""))?);
     Ok(response)
+}
+
+async fn stage(visit: &Visit<'_>, blob: Option<BlobId>, chunk: Bytes) -> Result<BlobId, Problem> {
+    let _turn = visit.node.turn_for_chunk(chunk.len()).await;
+    match visit.order(&Operation::Stage { blob, chunk }, None).await? {
+        Answer::Staged(blob) => Ok(blob),
+        _ => Err(Problem::UNEXPECTED),
+    }
 }
 
 /// Before the body is read, so a client that sent `Expect: 100-continue` never sends it.
@@ -80,31 +89,4 @@ async fn refuse_early(visit: &Visit<'_>, length: u64) -> Result<(), Problem> {
         visit.order(&Operation::Rehearse(empty, length), None).await?;
     }
     Ok(())
-}
-
-/// Gives its chunks up when dropped, which is also what happens when the client hangs up.
-struct Upload<'a> {
-    visit: &'a Visit<'a>,
-    blob: Option<BlobId>,
-}
-
-impl Upload<'_> {
-    async fn stage(&mut self, chunk: Bytes) -> Result<(), Problem> {
-        let _turn = self.visit.node.turn_for_chunk(chunk.len()).await;
-        let Answer::Staged(blob) =
-            self.visit.order(&Operation::Stage { blob: self.blob, chunk }, None).await?
-        else {
-            return Err(Problem::UNEXPECTED);
-        };
-        self.blob = Some(blob);
-        Ok(())
-    }
-}
-
-impl Drop for Upload<'_> {
-    fn drop(&mut self) {
-        if let Some(blob) = self.blob {
-            self.visit.node.client.order_and_forget(&Operation::Abandon { blob });
-        }
-    }
 }

@@ -92,6 +92,9 @@ impl Office {
                 format!("restored the backup {} into a new cluster", hex::encode(&backup.0[..8]))
             }
             Action::Restart => format!("restarted node {}", self.member.node),
+            Action::Update { root } => {
+                format!("ordered the update {} for node {}", hex::encode(root.0), self.member.node)
+            }
             Action::Depose { epoch, view } => {
                 let status = self.standing.status()?;
                 let leader = status.leader.filter(|_| (status.epoch, status.view) == (epoch, view));

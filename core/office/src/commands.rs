@@ -75,6 +75,12 @@ impl Office {
                 restart_soon();
                 Ok(Outcome::Done)
             }
+            Action::Update { root } => {
+                let ticket = hex::encode(troika_platform::random::<16>().map_err(Error::from)?);
+                self.change(signed).await?;
+                agent::permit_update(ticket.clone(), *root);
+                Ok(Outcome::Update { ticket })
+            }
             _ => self.change(signed).await,
         }
     }

@@ -12,6 +12,7 @@ use troika_api::control::{
     HttpAnswer, HttpCall, Instruction, Launch, Reply, Request, Sealed, Utterance,
 };
 use troika_api::{Happening, Role};
+use troika_wire::Digest;
 
 type Synced = Result<(), String>;
 type Fetched = Result<HttpAnswer, String>;
@@ -92,6 +93,10 @@ fn fetches() -> MutexGuard<'static, Fetches> {
 
 pub fn record(happening: Happening) {
     say(&Utterance::Event(happening));
+}
+
+pub fn permit_update(ticket: String, root: Digest) {
+    say(&Utterance::Update { ticket, root });
 }
 
 pub fn store(sealed: Sealed) {

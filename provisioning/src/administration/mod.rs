@@ -3,6 +3,7 @@
 mod admins;
 mod backup;
 mod cluster;
+mod image;
 mod records;
 mod restore;
 mod start_without;

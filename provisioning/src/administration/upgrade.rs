@@ -9,7 +9,7 @@ use clap::Subcommand;
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 use troika_agent::Bundle;
-use troika_api::{Action, Policy};
+use troika_api::{Action, Enclave, Policy};
 use troika_attest::policy;
 use troika_wire::Digest;
 
@@ -19,6 +19,7 @@ use crate::setting::Setting;
 use crate::steward::{Sighting, Steward};
 
 const STOP_TIMEOUT: Duration = Duration::from_secs(30);
+const REVERSIBLE: &str = "Every node votes. Until `troika upgrade finish`, a node can go back.";
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -37,6 +38,14 @@ pub enum Command {
         #[arg(long, value_name = "ID")]
         node: Vec<u8>,
     },
+    /// Update appliances, one at a time. One that does not come back falls back by itself
+    Image {
+        /// The *.update that `make image` made
+        file: PathBuf,
+        /// Only this one; may be repeated
+        #[arg(long, value_name = "ID")]
+        node: Vec<u8>,
+    },
     /// Raise the level and revoke the old release. After this there is no way back
     Finish,
 }
@@ -48,55 +57,66 @@ pub async fn run(setting: &Setting<'_>, command: Command) -> anyhow::Result<()> 
             allow(setting, &mut steward, bundle, mrenclave).await
         }
         Command::Restart { node } => {
-            let ids = if node.is_empty() {
-                steward.file.nodes.iter().map(|one| one.id).collect()
-            } else {
-                node
-            };
+            let ids = named_or_all(&steward, node);
             for id in &ids {
                 restart(&mut steward, usize::from(*id)).await?;
             }
-            setting.show(
-                &json!({ "restarted": ids }),
-                "Every node votes. Until `troika upgrade finish`, a node can go back.",
-            )
+            setting.show(&json!({ "restarted": ids }), REVERSIBLE)
+        }
+        Command::Image { file, node } => {
+            let ids = named_or_all(&steward, node);
+            let release = super::image::update(&mut steward, &file, &ids).await?;
+            setting.show(&json!({ "updated": ids, "release": release }), REVERSIBLE)
         }
         Command::Finish => finish(setting, &mut steward).await,
     }
+}
+
+fn named_or_all(steward: &Steward, named: Vec<u8>) -> Vec<u8> {
+    if named.is_empty() { steward.file.nodes.iter().map(|one| one.id).collect() } else { named }
 }
 
 async fn allow(
     setting: &Setting<'_>,
     steward: &mut Steward,
     bundle: Option<PathBuf>,
-    mut new: Vec<Digest>,
+    measurements: Vec<Digest>,
 ) -> anyhow::Result<()> {
-    let Sighting { node, cluster, .. } = steward.consult().await?;
-    let bundle = bundle.map(|dir| Bundle::open(&dir, node.mode)).transpose()?;
+    let mode = steward.consult().await?.node.mode;
+    let bundle = bundle.map(|dir| Bundle::open(&dir, mode)).transpose()?;
     let enclaves: Vec<_> =
         bundle.iter().flat_map(|bundle| bundle.enclaves.values()).map(|one| one.enclave).collect();
-    new.extend(enclaves.iter().map(|one| one.measurement));
-    let mut policy = cluster.statutes.policy.value;
-    let is_listing = !policy.measurements.is_empty();
-    if is_listing {
-        policy.measurements = policy
-            .measurements
-            .into_iter()
-            .chain(new)
-            .collect::<BTreeSet<_>>()
-            .into_iter()
-            .collect();
+    let policy = admit(steward, &enclaves, measurements).await?;
+    let words = match policy.measurements.is_empty() {
+        true => "The policy accepts it as it is, because it lists no measurements.",
+        false => {
+            "The policy accepts both releases. Name the new one in each node.toml, and run `troika upgrade restart`."
+        }
+    };
+    setting.show(&policy, words)
+}
+
+/// Returns the policy that accepts these enclaves and further measurements.
+pub async fn admit(
+    steward: &mut Steward,
+    enclaves: &[Enclave],
+    measurements: Vec<Digest>,
+) -> anyhow::Result<Policy> {
+    let cluster = steward.consult().await?.cluster;
+    let mut policy = cluster.statutes.policy.value.clone();
+    if !policy.measurements.is_empty() {
+        let new = enclaves.iter().map(|one| one.measurement).chain(measurements);
+        let all: BTreeSet<_> = policy.measurements.into_iter().chain(new).collect();
+        policy.measurements = all.into_iter().collect();
     }
     enclaves
         .iter()
         .try_for_each(|one| policy::check_enclave(&policy, one))
         .context("that bundle cannot follow the running one")?;
-    if !is_listing {
-        return setting
-            .show(&policy, "The policy accepts it as it is, because it lists no measurements.");
+    if policy != cluster.statutes.policy.value {
+        set_policy(steward, cluster.serial, &policy).await?;
     }
-    set_policy(steward, cluster.serial, &policy).await?;
-    setting.show(&policy, "The policy accepts both releases. Name the new one in each node.toml, and run `troika upgrade restart`.")
+    Ok(policy)
 }
 
 async fn restart(steward: &mut Steward, id: usize) -> anyhow::Result<()> {
@@ -170,7 +190,10 @@ async fn set_policy(steward: &mut Steward, serial: u64, policy: &Policy) -> anyh
 }
 
 /// All must vote, but for the one that is `excused`.
-async fn everyone(steward: &mut Steward, excused: Option<usize>) -> anyhow::Result<Vec<Sighting>> {
+pub async fn everyone(
+    steward: &mut Steward,
+    excused: Option<usize>,
+) -> anyhow::Result<Vec<Sighting>> {
     let mut all = Vec::new();
     for (id, seen) in steward.survey().await.into_iter().enumerate() {
         let votes = seen.as_ref().is_ok_and(Sighting::votes);

@@ -16,6 +16,7 @@ use std::path::Path;
 
 use clap::Subcommand;
 
+pub(crate) use self::folder::next_chunk;
 pub(crate) use self::session::Session;
 
 #[derive(Subcommand)]

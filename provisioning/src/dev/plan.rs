@@ -199,6 +199,7 @@ fn prepare_node(
             .collateral_source()?
             .or(old.as_ref().and_then(|old| old.collateral.clone())),
         program,
+        installer: old.as_ref().and_then(|old| old.installer.clone()),
         http: old.as_ref().and_then(|old| old.http),
         public_https_port: old.as_ref().and_then(|old| old.public_https_port),
         clients: old.as_ref().map(|old| old.clients).unwrap_or_default(),

@@ -72,6 +72,7 @@ impl Fleet {
                 collateral: options.enclave.collateral_source()?,
                 program: None,
                 backups: None,
+                installer: None,
                 public_https_port: None,
                 clients: Default::default(),
                 detours: Default::default(),

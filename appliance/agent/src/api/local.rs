@@ -2,6 +2,7 @@
 //! so no node's host can forge either.
 
 use std::cell::Cell;
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::rc::Rc;
 use std::time::Duration;
@@ -12,7 +13,7 @@ use hyper::http::request::Parts;
 use hyper::http::uri::Authority;
 use hyper::{Method, Request, StatusCode, header};
 use tokio::time::timeout;
-use troika_api::{Appraisal, LETTER_BYTES_MAX, NodeInfo, Session, Standing, routes};
+use troika_api::{Appraisal, NodeInfo, Session, Standing, routes};
 use troika_attest::Verifier;
 use troika_https::Respond;
 
@@ -68,13 +69,12 @@ impl LocalConsole {
                 Ok(ok(&Appraisal { is_by_operator: true, ..appraisal }))
             }
             (method, _) if let Some(rest) = path.strip_prefix(routes::RELAY) => {
-                relay::pass_on(method, rest, body).await
+                relay::pass_on(method, rest, body, &BTreeMap::new()).await
             }
             (&Method::GET, routes::NODE) => Ok(ok(&self.describe_home().await?)),
             (method, route) => {
                 let home = self.consoles.get(self.home.get()).ok_or_else(http::no_such_route)?;
-                relay::call(home, method, route, http::read_bytes(body, LETTER_BYTES_MAX).await?)
-                    .await
+                relay::call(home, method, route, body).await
             }
         }
     }

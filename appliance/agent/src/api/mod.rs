@@ -9,6 +9,7 @@ mod openapi;
 mod pages;
 mod relay;
 mod sessions;
+mod updates;
 
 use std::net::IpAddr;
 use std::rc::Rc;
@@ -26,10 +27,13 @@ pub use self::appraisal::Expected;
 use self::http::{Body, Refusal, Response, json, ok, read, typed, unavailable};
 pub use self::local::LocalConsole;
 pub use self::openapi::openapi;
+pub use self::pages::{Pages, build_in};
 use self::sessions::Sessions;
+use crate::NodeConfig;
 use crate::claim::{Claims, Denial};
 use crate::events::History;
 use crate::folder::Folder;
+use crate::installer::Permit;
 use crate::logbook::Logbook;
 use crate::node::{Latest, Node};
 
@@ -45,6 +49,9 @@ pub struct Api {
     claims: Rc<Claims>,
     history: Rc<History>,
     logbook: Logbook,
+    permit: Rc<Permit>,
+    /// As it was when the agent started.
+    config: Rc<NodeConfig>,
     verifier: Rc<Verifier>,
     sessions: Rc<Sessions>,
     /// For long letters, and for short ones.
@@ -63,12 +70,20 @@ impl Respond for Api {
 }
 
 impl Api {
-    pub fn new(node: Latest, claims: Rc<Claims>, folder: &Folder, verifier: &Verifier) -> Self {
+    pub fn new(
+        node: Latest,
+        claims: Rc<Claims>,
+        folder: &Folder,
+        config: &NodeConfig,
+        verifier: &Verifier,
+    ) -> Self {
         Self {
             node,
             claims,
             history: folder.history.clone(),
             logbook: folder.logbook.clone(),
+            permit: folder.permit.clone(),
+            config: Rc::new(config.clone()),
             verifier: Rc::new(verifier.clone()),
             sessions: Rc::default(),
             turns: Rc::new([LONG_LETTERS_MAX, LETTERS_MAX].map(Shares::new)),
@@ -79,8 +94,17 @@ impl Api {
         let (head, body) = request.into_parts();
         let node = self.node.borrow().clone().context("the node is starting");
         let (node, path) = (&node.map_err(unavailable)?, head.uri.path());
+        let installer = self.config.installer.as_deref();
         Ok(match (&head.method, path) {
-            (&Method::GET, routes::NODE) => ok(&node.describe().await.map_err(unavailable)?),
+            (&Method::GET, routes::NODE) => {
+                let mut info = node.describe().await.map_err(unavailable)?;
+                info.https_port = self.config.public_https_port.unwrap_or(info.https_port);
+                ok(&info)
+            }
+            (&Method::GET, routes::MACHINE) => updates::describe(installer).await?,
+            (method, _) if let Some(ticket) = path.strip_prefix(routes::UPDATES) => {
+                updates::install(installer, (&self.permit, ticket), method, body).await?
+            }
             (&Method::GET, routes::EVIDENCE) => {
                 ok(&node.describe().await.map_err(unavailable)?.evidence)
             }
@@ -110,7 +134,7 @@ impl Api {
             (_, _) if let Some(rest) = path.strip_prefix(routes::RELAY) => {
                 self.sessions.check(&head.headers)?;
                 let _turn = self.take_turn(&body, client)?;
-                relay::pass_on(&head.method, rest, body).await?
+                relay::pass_on(&head.method, rest, body, &self.config.detours).await?
             }
             (&Method::GET, _) if let Some(ticket) = path.strip_prefix(routes::BACKUPS) => {
                 backup(node, ticket).await?

@@ -7,13 +7,15 @@ use troika_api::{
     Outcome, SealedOutcome, Session, SignedCommand, routes,
 };
 
+use crate::installer::Machine;
+
 const COMMANDS: &str = "Every change, and all that only administrators may read, goes through this route. \
 A Command in JSON is signed, and the SignedCommand in JSON is encrypted for the node's exchange key. \
 The answer decrypts to an Outcome, and the status tells what kind of refusal that is. \
 docs/api.md gives the cryptography.";
 
 const RELAY: &str = "Passes a request on to the agent at host:port. \
-The route is node, events, claim, commands, logs or backups/TICKET.";
+The route is node, machine, events, claim, commands, logs, backups/TICKET or updates/TICKET.";
 
 pub fn openapi() -> Value {
     let settings = SchemaSettings::draft2020_12()
@@ -39,7 +41,20 @@ pub fn openapi() -> Value {
     );
     let for_administrators = |id: &str, summary: &str, answer: Value| json!({ "post": { "operationId": id, "summary": summary, "requestBody": letter, "responses": { "200": answer, "403": sealed("It is no administrator's"), "default": failure("Why not") } } });
     let relayed = |id: &str| json!({ "operationId": id, "security": [{ "ticket": [] }], "responses": { "502": failure("That node does not answer"), "default": { "description": "That node's answer" } } });
+    let machine = body(schemas.subschema_for::<Machine>(), "The appliance");
+    let update = |id: &str, summary: &str| json!({ "operationId": id, "summary": summary, "responses": { "200": machine, "422": failure("The appliance refuses"), "default": failure("Why not") } });
+    let mut send_update = update(
+        "sendUpdate",
+        "Writes the update that an `update` command ordered to the spare partition",
+    );
+    send_update["requestBody"] = other("application/octet-stream", "The update's file");
     let paths = json!({
+        routes::MACHINE: get("describeMachine", "The image that this node runs in", body(schemas.subschema_for::<Option<Machine>>(), "Null, unless it is an appliance")),
+        format!("{}{{ticket}}", routes::UPDATES): {
+            "parameters": [in_path("ticket")],
+            "put": send_update,
+            "post": update("tryUpdate", "Reboots into that update, and falls back unless the node comes to vote"),
+        },
         routes::NODE: get("describeNode", "What this node is", body(schemas.subschema_for::<NodeInfo>(), "Its standing and evidence")),
         routes::EVIDENCE: get("fetchEvidence", "This node's evidence alone", body(schemas.subschema_for::<Evidence>(), "The evidence")),
         routes::EVENTS: get("listEvents", "The last 1,000 events, also without a quorum", body(schemas.subschema_for::<Vec<Event>>(), "The oldest first")),
@@ -72,6 +87,7 @@ pub fn openapi() -> Value {
             "parameters": [in_path("console"), in_path("route")],
             "get": relayed("relayGet"),
             "post": relayed("relayPost"),
+            "put": relayed("relayPut"),
         },
         routes::COMMANDS: { "post": {
             "operationId": "sendCommand",

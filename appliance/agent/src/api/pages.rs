@@ -1,6 +1,8 @@
-//! The console's files, where no nginx serves them. They are in `console`, beside this program.
+//! The console's files, where no nginx serves them. They are in `console`, beside this program,
+//! or else built into it.
 
 use std::path::Path;
+use std::sync::OnceLock;
 
 use http_body_util::Either;
 use hyper::http::request::Parts;
@@ -11,8 +13,21 @@ use super::http::{self, Refusal, Response};
 const FOLDER: &str = "console";
 const INDEX: &str = "index.html";
 
+/// Each file's name and contents.
+pub type Pages = &'static [(&'static str, &'static [u8])];
+
+static BUILT_IN: OnceLock<Pages> = OnceLock::new();
+
+pub fn build_in(pages: Pages) {
+    BUILT_IN.set(pages).ok();
+}
+
 pub async fn serve(head: &Parts) -> Result<Response, Refusal> {
     let (name, content_type) = file_for(head).ok_or_else(http::no_such_route)?;
+    let mut built_in = BUILT_IN.get().copied().unwrap_or_default().iter();
+    if let Some(&(_, bytes)) = built_in.find(|(own, _)| *own == name) {
+        return Ok(http::typed(Either::Left(bytes.into()), content_type));
+    }
     let read =
         async { tokio::fs::read(std::env::current_exe()?.with_file_name(FOLDER).join(name)).await };
     match read.await {

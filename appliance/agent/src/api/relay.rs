@@ -1,9 +1,9 @@
 //! Passes a console's request on to another node's agent, whose certificate a browser would refuse.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::Context;
-use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt};
 use http_body_util::{BodyExt, Either, StreamBody};
 use hyper::body::{Frame, Incoming};
@@ -14,18 +14,24 @@ use troika_api::{LETTER_BYTES_MAX, routes};
 
 use super::http::{self, Refusal, Response};
 use crate::client::{Client, whole};
+use crate::installer::PERMIT_LIFETIME;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// `rest` is `host:port` and a route.
-pub async fn pass_on(method: &Method, rest: &str, body: Incoming) -> Result<Response, Refusal> {
+pub async fn pass_on(
+    method: &Method,
+    rest: &str,
+    body: Incoming,
+    detours: &BTreeMap<String, String>,
+) -> Result<Response, Refusal> {
     let (console, route) = rest.split_at(rest.find('/').ok_or_else(http::no_such_route)?);
     let console = percent_encoding::percent_decode_str(console).decode_utf8_lossy();
     if !console.parse::<Authority>().is_ok_and(|_| !console.contains('@')) {
         return Err(http::bad("a console's address is host:port"));
     }
-    let body = http::read_bytes(body, LETTER_BYTES_MAX).await?;
+    let console = detours.get(&*console).map_or(&*console, String::as_str);
     call(&format!("https://{console}"), method, route, body).await
 }
 
@@ -34,24 +40,29 @@ pub async fn call(
     url: &str,
     method: &Method,
     route: &str,
-    body: Bytes,
+    body: Incoming,
 ) -> Result<Response, Refusal> {
-    let is_ticket = |ticket: &str| ticket.bytes().all(|byte| byte.is_ascii_hexdigit());
+    let has_ticket_after = |start| {
+        route.strip_prefix(start).is_some_and(|it| it.bytes().all(|byte| byte.is_ascii_hexdigit()))
+    };
     let content_type = match (method, route) {
-        (&Method::GET, routes::NODE | routes::EVENTS)
+        (&Method::GET, routes::NODE | routes::EVENTS | routes::MACHINE)
         | (&Method::POST, routes::CLAIM | routes::COMMANDS | routes::LOGS) => http::JSON,
-        (&Method::GET, _) if route.strip_prefix(routes::BACKUPS).is_some_and(is_ticket) => {
-            http::BYTES
-        }
+        (&Method::GET, _) if has_ticket_after(routes::BACKUPS) => http::BYTES,
+        (&Method::PUT | &Method::POST, _) if has_ticket_after(routes::UPDATES) => http::JSON,
         _ => return Err(http::no_such_route()),
+    };
+    let (body, patience) = match *method {
+        Method::PUT => (body.map_err(std::io::Error::other).boxed_unsync(), PERMIT_LIFETIME),
+        _ => (whole(http::read_bytes(body, LETTER_BYTES_MAX).await?), ANSWER_TIMEOUT),
     };
     let answered = async {
         let client = Client::unauthenticated()?;
         let connecting = timeout(CONNECT_TIMEOUT, client.connect(url, None));
         let mut connection =
             connecting.await.with_context(|| format!("{url} does not answer"))??;
-        let request = Request::builder().method(method).uri(route).body(whole(body))?;
-        let answer = timeout(ANSWER_TIMEOUT, connection.begin(request)).await;
+        let request = Request::builder().method(method).uri(route).body(body)?;
+        let answer = timeout(patience, connection.begin(request)).await;
         answer.context("it does not answer").flatten().with_context(|| format!("lost {url}"))
     };
     let answer = answered.await.map_err(|error| (StatusCode::BAD_GATEWAY, format!("{error:#}")))?;

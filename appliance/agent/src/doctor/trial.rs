@@ -31,6 +31,7 @@ async fn start_twice(mode: Mode, bundle: &Path) -> anyhow::Result<Evidence> {
         peer: any_port,
         detours: Default::default(),
         backups: None,
+        installer: None,
         administrator: Some(PublicKey([0; 32])),
         mode,
         isolation: None,

@@ -15,6 +15,7 @@ import { ColdStart } from "./cold-start";
 import { Logs } from "./logs";
 import { Add, Remove, Replace } from "./reshaping";
 import { Restart } from "./restart";
+import { Updates } from "./updates";
 
 export function Nodes(): ReactElement {
   return (
@@ -25,11 +26,13 @@ export function Nodes(): ReactElement {
         items={[
           ["/nodes", "Members"],
           ["/nodes/logs", "Logs"],
+          ["/nodes/updates", "Updates"],
           ["/nodes/cold-start", "Cold start"],
         ]}
       />
       <Switch>
         <Route path="/nodes/logs" component={Logs} />
+        <Route path="/nodes/updates" component={Updates} />
         <Route path="/nodes/cold-start" component={ColdStart} />
         <Members />
       </Switch>

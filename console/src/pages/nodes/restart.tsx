@@ -1,9 +1,9 @@
 import type { ReactElement } from "react";
 
-import { type Steward, votes } from "../../api/steward";
+import type { Steward } from "../../api/steward";
 import { useCluster } from "../../cluster/cluster";
 import { useObstacle } from "../../cluster/obstacles";
-import { SETTLE_MS, until } from "../../cluster/until";
+import { awaitReturn, excuse } from "../../cluster/one-at-a-time";
 import { useSteward } from "../../session/session";
 import { FormDialog } from "../../ui/dialog";
 import type { Submit } from "../../ui/form";
@@ -41,16 +41,7 @@ export function Restart({ only }: { only?: number }): ReactElement {
 }
 
 async function restart(steward: Steward, id: number): Promise<void> {
-  const all = await steward.survey();
-  const [own, idle] = [all[id], all.findIndex((seen, other) => other !== id && !(seen && votes(seen)))];
-  if (!own) throw new Error(`Node ${id} does not answer.`);
-  if (idle >= 0) throw new Error(`That could cost the quorum, because node ${idle} does not vote.`);
-  const { agent, cluster } = await steward.look(own.agent.key, true);
+  const { agent, cluster } = await excuse(steward, id);
   await agent.send(await steward.sign(cluster, "restart"));
-
-  const isBack = async (): Promise<boolean> => {
-    const now = await steward.survey();
-    return now.every((seen) => seen && votes(seen)) && now[id]?.agent.incarnation !== agent.incarnation;
-  };
-  await until(isBack, SETTLE_MS, `Node ${id} has not come back. The others were left alone.`);
+  await awaitReturn(steward, id, agent.incarnation);
 }

@@ -56,7 +56,7 @@ export function ClaimStep({ home, progress }: StepProps): ReactElement {
           name="code"
           label="Claim code"
           placeholder="XXXX-XXXX-XXXX-XXXX"
-          hint="The node shows it in its log, and keeps it in the file claim-code in its folder."
+          hint="An appliance shows it on its screen. Any other node has it in its log, and in the file claim-code."
           required
         />
         <Field

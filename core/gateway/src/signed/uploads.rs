@@ -3,17 +3,16 @@
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
-use std::rc::{Rc, Weak};
+use std::rc::Rc;
 
 use bytes::Bytes;
 use futures_util::future::try_join_all;
 use troika_api::Piece;
 use troika_wire::StreamDigest;
-use troika_wire::site::{
-    Answer, BlobId, CHUNK_BYTES, Change, Content, Operation, Step, Target, Write,
-};
+use troika_wire::site::{Answer, CHUNK_BYTES, Change, Content, Operation, Step, Target, Write};
 
 use crate::problem::Problem;
+use crate::staged::Staged;
 use crate::{Standing, content_type, path};
 
 const PIECES_MAX: usize = 256;
@@ -29,20 +28,6 @@ struct Upload {
     length: u64,
     digest: StreamDigest,
     staged: Staged,
-}
-
-/// Gives its chunks up when dropped, so repeated pieces cannot use up the cluster's uploads.
-struct Staged {
-    node: Weak<Standing>,
-    blob: Option<BlobId>,
-}
-
-impl Drop for Staged {
-    fn drop(&mut self) {
-        if let Some((node, blob)) = self.node.upgrade().zip(self.blob) {
-            node.client.order_and_forget(&Operation::Abandon { blob });
-        }
-    }
 }
 
 impl Uploads {
@@ -113,7 +98,7 @@ impl Uploads {
             return earlier.filter(|upload| upload.length == offset).ok_or(lost);
         }
         let content_type = content_type::choose(None, &target.path, chunk)?;
-        let staged = Staged { node: Rc::downgrade(node), blob: None };
+        let staged = Staged::new(node);
         Ok(Upload { target, content_type, length: 0, digest: StreamDigest::default(), staged })
     }
 }

@@ -9,3 +9,9 @@ mod storage;
 pub use compartment::serve;
 pub use parts::{Execution, Parts};
 pub use stages::{Inbox, Start, start};
+
+pub fn main() -> std::process::ExitCode {
+    troika_runtime::agent::run(&[troika_api::Role::Replica], |launch| {
+        serve(launch, troika_platform::open, Parts::production())
+    })
+}

@@ -1,11 +1,19 @@
 //! A trusted part and a replica in one program. TrInX and the notary answer on their caller's
 //! thread, but only by the messages of the boundary.
 
-use troika_api::Sibling;
+use std::process::ExitCode;
+
 use troika_api::control::Launch;
+use troika_api::{Role, Sibling};
 use troika_replica::{Execution, Start};
 use troika_runtime::ducts::Callee;
 use troika_trusted::{Attached, Attachment, Replica};
+
+pub fn main() -> ExitCode {
+    troika_runtime::agent::run(&[Role::Single], |launch| {
+        serve(launch, troika_trusted::Parts::PRODUCTION, troika_replica::Parts::production())
+    })
+}
 
 pub fn serve<E: Execution>(
     launch: Launch,

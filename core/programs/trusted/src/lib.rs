@@ -12,3 +12,9 @@ pub use front::{Door, Front, Listener};
 pub use parts::Parts;
 pub use replica::{Attached, Attachment, Replica};
 pub use sibling::serve;
+
+pub fn main() -> std::process::ExitCode {
+    troika_runtime::agent::run(&[troika_api::Role::Trusted], |launch| {
+        serve(launch, Parts::PRODUCTION)
+    })
+}

@@ -2,6 +2,7 @@
 
 mod acme;
 mod administrators;
+mod appliance;
 mod backups;
 mod console;
 mod formation;

@@ -85,7 +85,7 @@ async fn the_description_names_only_routes_and_schemas_that_exist() -> Outcome {
     assert!(references.all(|pointer| description.pointer(pointer).is_some()));
     assert!(description.pointer("/components/schemas/Action").is_some());
     let paths = description["paths"].as_object().unwrap();
-    assert_eq!(paths.len(), 12);
+    assert_eq!(paths.len(), 14);
     let kept: Value = serde_json::from_str(include_str!("../../../../../console/openapi.json"))?;
     assert!(
         kept == description,

@@ -1,0 +1,63 @@
+//! Which root partition boots. It is a GRUB environment block of one sector, in a partition of its
+//! own, so a power failure leaves the old record or the new. packer/grub.cfg is its other reader.
+
+use std::fs::{File, OpenOptions};
+use std::os::unix::fs::FileExt;
+
+use anyhow::Context;
+
+use crate::layout::{Layout, Slot};
+
+const PARTITION: &str = "record";
+const HEADER: &str = "# GRUB Environment Block\n";
+const BYTES: usize = 512;
+/// GRUB writes only to a file, so the partition is a tar archive of one, and starts with its header.
+const OFFSET: u64 = 512;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct BootRecord {
+    pub good: Slot,
+    /// To be booted once. GRUB clears it first.
+    pub trial: Option<Slot>,
+    /// The release that was given a trial, until it passes or another is staged.
+    pub tried: Option<String>,
+}
+
+impl BootRecord {
+    /// A damaged one reads as GRUB takes it.
+    pub fn load(layout: &Layout) -> anyhow::Result<Self> {
+        let mut bytes = [0; BYTES];
+        let file = File::open(layout.partition(PARTITION));
+        let read = file.and_then(|file| file.read_exact_at(&mut bytes, OFFSET));
+        read.context("cannot read the boot record")?;
+
+        let text = String::from_utf8_lossy(&bytes);
+        let lines = text.strip_prefix(HEADER).unwrap_or_default().lines();
+        let value = |name| {
+            lines.clone().find_map(|line| line.strip_prefix(name)).filter(|it| !it.is_empty())
+        };
+        let slot = |name| value(name).and_then(|slot| slot.parse().ok());
+        Ok(Self {
+            good: slot("good=").unwrap_or(Slot::A),
+            trial: slot("trial="),
+            tried: value("tried=").map(str::to_owned),
+        })
+    }
+
+    pub fn settled_on(good: Slot) -> Self {
+        Self { good, trial: None, tried: None }
+    }
+
+    pub fn save(&self, layout: &Layout) -> anyhow::Result<()> {
+        let (good, trial) =
+            (self.good, self.trial.map(|slot| slot.to_string()).unwrap_or_default());
+        let tried = self.tried.as_deref().unwrap_or_default();
+        let text = format!("{HEADER}good={good}\ntrial={trial}\ntried={tried}\n");
+        let write = || {
+            let file = OpenOptions::new().write(true).open(layout.partition(PARTITION))?;
+            file.write_all_at(format!("{text:#<BYTES$}").as_bytes(), OFFSET)?;
+            file.sync_all()
+        };
+        write().context("cannot write the boot record")
+    }
+}

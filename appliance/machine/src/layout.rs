@@ -1,0 +1,106 @@
+//! Where things are on the appliance, and what its image and its boot loader say of it.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, bail, ensure};
+use serde::Deserialize;
+use troika_api::Mode;
+
+pub const HTTP_PORT: u16 = 80;
+pub const HTTPS_PORT: u16 = 443;
+pub const CONSOLE_PORT: u16 = 8444;
+pub const PEER_PORT: u16 = 8445;
+/// On loopback, behind nginx.
+pub const AGENT_PORT: u16 = 8446;
+
+pub const BUNDLE: &str = "usr/share/troika/enclave";
+pub const IMAGE: &str = "usr/share/troika/image.json";
+pub const UPDATE_KEY: &str = "usr/share/troika/update-key.pem";
+pub const NODE_DIR: &str = "data/node";
+pub const SETTINGS: &str = "data/machine.toml";
+pub const CONSOLE_IDENTITY: &str = "data/console.pem";
+/// Made at each boot, so that a full disk cannot stop one. The node's node.toml leads here.
+pub const RUN_DIR: &str = "run/troika";
+pub const COMPLAINTS: &str = "run/troika/complaints";
+pub const INSTALLER_SOCKET: &str = "run/troika/installer";
+pub const NETWORK: &str = "run/systemd/network/troika.network";
+
+pub struct Layout(pub PathBuf);
+
+#[derive(Deserialize)]
+pub struct Image {
+    pub release: String,
+    pub mode: Mode,
+}
+
+/// One of the two root partitions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Slot {
+    A,
+    B,
+}
+
+pub struct Boot {
+    pub slot: Slot,
+    pub is_trial: bool,
+}
+
+impl Layout {
+    pub fn path(&self, path: impl AsRef<Path>) -> PathBuf {
+        self.0.join(path)
+    }
+
+    pub fn partition(&self, name: impl fmt::Display) -> PathBuf {
+        self.path(format!("dev/disk/by-partlabel/troika-{name}"))
+    }
+
+    pub fn read(&self, path: &str) -> anyhow::Result<Vec<u8>> {
+        let path = self.path(path);
+        std::fs::read(&path).with_context(|| format!("cannot read {}", path.display()))
+    }
+
+    pub fn image(&self) -> anyhow::Result<Image> {
+        let text = self.read(IMAGE).context("this is no Troika appliance")?;
+        serde_json::from_slice(&text).context("the image's description is damaged")
+    }
+
+    pub fn boot(&self) -> anyhow::Result<Boot> {
+        let line = String::from_utf8(self.read("proc/cmdline")?)?;
+        let value = |name| line.split_whitespace().find_map(|word| word.strip_prefix(name));
+        let slot = value("troika.slot=").context("the boot loader named no partition")?;
+        Ok(Boot { slot: slot.parse()?, is_trial: value("troika.boot=") == Some("trial") })
+    }
+}
+
+impl Slot {
+    pub fn other(self) -> Self {
+        if self == Self::A { Self::B } else { Self::A }
+    }
+}
+
+impl std::str::FromStr for Slot {
+    type Err = anyhow::Error;
+
+    fn from_str(name: &str) -> anyhow::Result<Self> {
+        match name {
+            "a" => Ok(Self::A),
+            "b" => Ok(Self::B),
+            _ => bail!("there is no root partition {name:?}"),
+        }
+    }
+}
+
+impl fmt::Display for Slot {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str(if *self == Self::A { "a" } else { "b" })
+    }
+}
+
+pub fn systemctl(arguments: &[&str]) -> anyhow::Result<()> {
+    let status = Command::new("systemctl").args(arguments).status();
+    let status = status.context("cannot run systemctl")?;
+    ensure!(status.success(), "`systemctl {}` failed", arguments.join(" "));
+    Ok(())
+}

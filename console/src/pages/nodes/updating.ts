@@ -1,0 +1,79 @@
+// Updating one appliance.
+
+import type { Steward } from "../../api/steward";
+import { type Machine, variant } from "../../api/types";
+import { awaitReturn, excuse } from "../../cluster/one-at-a-time";
+import { until } from "../../cluster/until";
+
+const MANIFEST_BYTES_MAX = 16 * 1024;
+/** For two boots and a failed trial between them. */
+const VERDICT_MS = 30 * 60_000;
+
+/** What its first line says. Each appliance checks the signature. */
+export interface Update {
+  file: File;
+  release: string;
+  root: string;
+  measurements: string[];
+}
+
+interface Manifest {
+  release?: unknown;
+  root_sha256?: unknown;
+  enclaves?: Record<string, { measurement: string }>;
+}
+
+export async function readUpdate(file: File | undefined): Promise<Update> {
+  try {
+    const line = (await file?.slice(0, MANIFEST_BYTES_MAX).text())?.split("\n")[0];
+    const { release, root_sha256: root, enclaves = {} } = JSON.parse(line ?? "") as Manifest;
+    if (file && typeof release === "string" && typeof root === "string") {
+      return { file, release, root, measurements: Object.values(enclaves).map(({ measurement }) => measurement) };
+    }
+  } catch {
+    // Whatever is wrong with it, the remedy is the same.
+  }
+  throw new Error("That is no update for Troika. Choose the file that ends in .update.");
+}
+
+/** A node that runs that release is only waited for, so an update can be taken up again. */
+export async function install(
+  steward: Steward,
+  id: number,
+  update: Update,
+  tell: (step: string) => void,
+): Promise<void> {
+  const { agent, cluster } = await excuse(steward, id);
+  const before = await agent.machine();
+  if (!before) throw new Error(`Node ${id} is no appliance.`);
+  if (before.release !== update.release) {
+    tell(`Sending it to node ${id}…`);
+    const order = await steward.sign(cluster, { update: { root: update.root } });
+    const { ticket } = variant(await agent.send(order), "update");
+    await agent.sendUpdate(ticket, update.file);
+    await admit(steward, update.measurements);
+    await (await excuse(steward, id)).agent.tryUpdate(ticket);
+  }
+
+  tell(`Node ${id} reboots, and is on trial until it votes…`);
+  const verdict = async (): Promise<Machine | null> => {
+    const now = await (await steward.look(agent.key)).agent.machine();
+    return now && !now.is_on_trial && (now.release === update.release || now.failed_release) ? now : null;
+  };
+  const { release } = await until(verdict, VERDICT_MS, `Node ${id} has not come back. Its screen says why.`);
+  if (release !== update.release) {
+    throw new Error(`${update.release} did not come up, so node ${id} has fallen back to ${release}.`);
+  }
+  await awaitReturn(steward, id);
+}
+
+/** A policy that lists no measurements needs no change. */
+async function admit(steward: Steward, measurements: string[]): Promise<void> {
+  const listed = (await steward.consult()).cluster.statutes.policy.value.measurements;
+  if (listed.length === 0 || measurements.every((one) => listed.includes(one))) return;
+  await steward.change(({ cluster }) => {
+    const policy = cluster.statutes.policy.value;
+    const both = [...new Set([...policy.measurements, ...measurements])];
+    return { "set-policy": { policy: { ...policy, measurements: both }, without_quorum: false } };
+  });
+}

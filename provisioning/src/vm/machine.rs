@@ -1,0 +1,137 @@
+//! One virtual machine: its disk, its seed, its hardware, and what its serial port has said.
+
+use std::fs::{self, OpenOptions};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, ensure};
+
+use super::network;
+use super::qemu::{self, Qemu};
+
+const DISK: &str = "disk.qcow2";
+const DISK_SIZE: &str = "16G";
+const SEED: &str = "seed";
+const SCREEN_LOG: &str = "serial.log";
+/// Its presence says that the image was one for hardware enclaves.
+const SGX_MARK: &str = "needs-sgx";
+const SGX_IMAGE_ENDING: &str = "-sgx.qcow2";
+const FIRMWARES: [&str; 3] =
+    ["/usr/share/ovmf/OVMF.fd", "/usr/share/edk2/x64/OVMF.4m.fd", "/usr/share/OVMF/OVMF_CODE.fd"];
+
+pub struct Vm {
+    pub number: u8,
+    pub qemu: Qemu,
+}
+
+/// As QEMU's arguments.
+pub struct Hardware(String);
+
+impl Hardware {
+    pub fn choose(vm: &Vm, emulates: bool, has_uefi: bool) -> anyhow::Result<Self> {
+        let opens = |device| OpenOptions::new().read(true).write(true).open(device).is_ok();
+        let has_kvm = !emulates && opens("/dev/kvm");
+        let mut arguments = if vm.needs_sgx() {
+            let objects = Command::new(qemu::PROGRAM).args(["-object", "help"]).output();
+            let objects = objects.context(qemu::MISSING)?.stdout;
+            ensure!(
+                has_kvm
+                    && ["/dev/sgx_vepc", "/dev/sgx_provision"].into_iter().all(opens)
+                    && String::from_utf8_lossy(&objects).contains("memory-backend-epc"),
+                "an sgx image needs KVM, /dev/sgx_vepc, /dev/sgx_provision, and a QEMU with \
+                 memory-backend-epc. Without those, try one from `make image SGX_MODE=SIM`"
+            );
+            "-accel kvm -cpu host,+sgx-provisionkey -smp 2 \
+             -object memory-backend-epc,id=epc,size=1280M,prealloc=on \
+             -machine sgx-epc.0.memdev=epc,sgx-epc.0.node=0"
+        } else if has_kvm {
+            "-accel kvm -cpu host -smp 2"
+        } else {
+            "-accel tcg -cpu max"
+        }
+        .to_owned();
+        if has_uefi {
+            let firmware = FIRMWARES.into_iter().find(|path| Path::new(path).exists());
+            arguments += " -bios ";
+            arguments += firmware.context("UEFI needs the package ovmf")?;
+        }
+        Ok(Self(arguments))
+    }
+}
+
+impl Vm {
+    pub fn new(dir: &Path, number: u8) -> Self {
+        Self { number, qemu: Qemu(dir.join(format!("vm-{number}"))) }
+    }
+
+    pub fn exists(&self) -> bool {
+        self.path(DISK).exists()
+    }
+
+    fn needs_sgx(&self) -> bool {
+        self.path(SGX_MARK).exists()
+    }
+
+    pub fn screen_log(&self) -> PathBuf {
+        self.path(SCREEN_LOG)
+    }
+
+    /// Seed files that are there already are kept.
+    pub fn create(&self, image: &Path, pccs: Option<&str>) -> anyhow::Result<()> {
+        let needs_sgx = image.to_string_lossy().ends_with(SGX_IMAGE_ENDING);
+        ensure!(!needs_sgx || pccs.is_some(), "an sgx image needs --pccs");
+        fs::create_dir_all(self.path(SEED))?;
+        let draft = std::path::absolute(self.path("disk.new"))?;
+        fs::copy(image, &draft).with_context(|| format!("cannot copy {}", image.display()))?;
+        let mut resize = Command::new("qemu-img");
+        let resized = resize.args(["resize", "-f", "qcow2"]).arg(&draft).arg(DISK_SIZE).output();
+        let resized = resized.context(qemu::MISSING)?;
+        let complaint = String::from_utf8_lossy(&resized.stderr);
+        ensure!(resized.status.success(), "cannot use {}: {}", image.display(), complaint.trim());
+
+        for (name, text) in network::seed(self.number, pccs) {
+            let path = self.path(SEED).join(name);
+            if !path.exists() {
+                fs::write(path, text)?;
+            }
+        }
+        if needs_sgx {
+            fs::write(self.path(SGX_MARK), "")?;
+        }
+        Ok(fs::rename(draft, self.path(DISK))?)
+    }
+
+    pub async fn start(&self, Hardware(hardware): &Hardware) -> anyhow::Result<()> {
+        let (number, relay) = (self.number, self.path(network::RELAY));
+        fs::remove_file(&relay).ok();
+        std::os::unix::fs::symlink(std::env::current_exe()?, relay)?;
+        let arguments = format!(
+            "-name troika-{number} -machine q35 -m 2048 {hardware}
+             -device VGA -device virtio-rng-pci -device i6300esb
+             -drive if=none,id=disk,format=qcow2,file={DISK} -device virtio-blk-pci,drive=disk,bootindex=0
+             -drive if=virtio,readonly=on,format=raw,file.driver=vvfat,file.dir={SEED},file.label=cidata
+             -device virtio-net-pci,netdev=cable,romfile=,mac=52:54:00:54:00:0{number}
+             -chardev socket,id=serial,path=serial,server=on,wait=off,logfile={SCREEN_LOG}
+             -serial chardev:serial"
+        );
+        let netdev = network::netdev(number, self.needs_sgx());
+        let arguments = arguments.split_whitespace().chain(["-netdev", &netdev]);
+        self.qemu.start(&Vec::from_iter(arguments)).await
+    }
+
+    /// From its latest screen, once its node answers.
+    pub fn node_in_words(&self) -> Option<String> {
+        let log = String::from_utf8_lossy(&fs::read(self.screen_log()).ok()?).into_owned();
+        let words = log.lines().rev().find_map(|line| {
+            let code = line
+                .strip_prefix("  Claim code ")
+                .map(|code| format!("claim code {}", code.trim()));
+            code.or(line.strip_prefix("  Node ").map(|words| words.trim().to_owned()))
+        })?;
+        (!words.starts_with("not answering")).then(|| words.replace(char::is_control, "?"))
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.qemu.0.join(name)
+    }
+}

@@ -1,0 +1,151 @@
+//! `troika vm`: three appliances under QEMU on this machine, for a trial.
+
+mod machine;
+mod network;
+mod qemu;
+mod relay;
+
+use std::fs;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, bail, ensure};
+use clap::{Args, Subcommand};
+use tokio::time::{Instant, sleep};
+use troika_agent::files;
+
+use self::machine::{Hardware, Vm};
+use self::network::NUMBERS;
+use crate::commands::{remark, say};
+
+const IMAGES: &str = "dist";
+/// Under emulation, on busy cores.
+const BOOT_TIMEOUT: Duration = Duration::from_secs(900);
+const PAUSE: Duration = Duration::from_millis(500);
+
+#[derive(Args)]
+pub struct Arguments {
+    /// The folder with the machines' disks
+    #[arg(long, global = true, default_value = ".troika-vms")]
+    dir: PathBuf,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Start the machines that are off, making them if need be, and show how to reach them
+    Up(Up),
+    /// Cut the machines' power. Their disks are kept
+    Down(Choice),
+    /// Show each machine's address and claim code
+    Status,
+    #[command(hide = true)]
+    Relay { to: SocketAddr },
+}
+
+#[derive(Args)]
+struct Choice {
+    /// 1, 2 or 3 [default: all]
+    #[arg(value_name = "VM", value_parser = clap::value_parser!(u8).range(1..=3))]
+    numbers: Vec<u8>,
+}
+
+#[derive(Args)]
+struct Up {
+    #[command(flatten)]
+    choice: Choice,
+    /// What `make image` made [default: the latest qcow2 in dist]
+    #[arg(long, value_name = "FILE")]
+    image: Option<PathBuf>,
+    /// Where sgx nodes get their collateral. The machines can then reach this one's network
+    #[arg(long, value_name = "URL")]
+    pccs: Option<String>,
+    /// Use software emulation, even if there is KVM
+    #[arg(long)]
+    emulate: bool,
+    /// Boot by UEFI, and not by BIOS
+    #[arg(long)]
+    uefi: bool,
+    /// Return while they boot
+    #[arg(long)]
+    no_wait: bool,
+}
+
+impl Choice {
+    fn machines(&self, dir: &Path) -> Vec<Vm> {
+        let is_chosen = |number: &u8| self.numbers.is_empty() || self.numbers.contains(number);
+        NUMBERS.into_iter().filter(is_chosen).map(|number| Vm::new(dir, number)).collect()
+    }
+}
+
+pub async fn run(Arguments { dir, command }: Arguments) -> anyhow::Result<()> {
+    ensure!(
+        dir.exists() || matches!(command, Command::Up(_) | Command::Relay { .. }),
+        "there are no machines in {}; `troika vm up` makes them",
+        dir.display()
+    );
+    match command {
+        Command::Up(options) => up(&dir, &options).await,
+        Command::Status => show(&NUMBERS.map(|number| Vm::new(&dir, number))),
+        Command::Down(choice) => qemu::stop(choice.machines(&dir).iter().map(|vm| &vm.qemu)),
+        // An error would be printed into the connection.
+        Command::Relay { to } => relay::run(to).await.or(Ok(())),
+    }
+}
+
+async fn up(dir: &Path, options: &Up) -> anyhow::Result<()> {
+    fs::create_dir_all(dir).with_context(|| format!("cannot make {}", dir.display()))?;
+    let (lock, machines) = (files::lock(dir, "`troika vm up`")?, options.choice.machines(dir));
+    let mut starts = Vec::new();
+    for vm in machines.iter().filter(|vm| !vm.qemu.is_running()) {
+        if !vm.exists() {
+            let image = options.image.clone().map_or_else(latest_image, Ok)?;
+            vm.create(&image, options.pccs.as_deref())?;
+        }
+        starts.push((vm, Hardware::choose(vm, options.emulate, options.uefi)?));
+    }
+    for (vm, hardware) in &starts {
+        vm.start(hardware).await?;
+    }
+    drop(lock);
+    if options.no_wait {
+        return Ok(());
+    }
+
+    remark("Booting. Under emulation that takes a few minutes.");
+    let deadline = Instant::now() + BOOT_TIMEOUT;
+    for vm in &machines {
+        while vm.node_in_words().is_none() {
+            vm.qemu.check_running()?;
+            if Instant::now() > deadline {
+                bail!("VM {} has no node yet; see {}", vm.number, vm.screen_log().display());
+            }
+            sleep(PAUSE).await;
+        }
+    }
+    show(&machines)?;
+    say(
+        "\nOpen a console, and give it these addresses and codes. `troika vm down` cuts the power.\n\
+         Machines on one host are for a trial: they all fail together.",
+    )
+}
+
+fn show(machines: &[Vm]) -> anyhow::Result<()> {
+    machines.iter().try_for_each(|vm| {
+        let state = match vm.qemu.is_running() {
+            true => vm.node_in_words().unwrap_or("booting".into()),
+            false => "off".into(),
+        };
+        say(format_args!("VM {}  {}  {state}", vm.number, network::console_url(vm.number)))
+    })
+}
+
+fn latest_image() -> anyhow::Result<PathBuf> {
+    let entries = fs::read_dir(IMAGES).into_iter().flatten().flatten();
+    let images = entries.filter(|entry| entry.path().extension().is_some_and(|it| it == "qcow2"));
+    let latest = images.max_by_key(|entry| entry.metadata().and_then(|it| it.modified()).ok());
+    let missing = "there is no image in dist; `make image` makes one, and --image names another";
+    latest.map(|entry| entry.path()).context(missing)
+}

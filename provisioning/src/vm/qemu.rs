@@ -1,0 +1,79 @@
+//! A QEMU that outlives this command. It is known by its folder, and ended through its monitor.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+
+pub const PROGRAM: &str = "qemu-system-x86_64";
+pub const MISSING: &str =
+    "cannot run QEMU; on Debian or Ubuntu, install qemu-system-x86 and qemu-utils";
+const MONITOR: &str = "monitor";
+const LOG: &str = "qemu.log";
+const PATIENCE: Duration = Duration::from_secs(30);
+/// QEMU listens at its monitor before it has opened all else.
+const SETTLING: Duration = Duration::from_millis(500);
+
+/// It works in this folder, so no path of the user's has to pass QEMU's syntax.
+pub struct Qemu(pub PathBuf);
+
+impl Qemu {
+    pub async fn start(&self, arguments: &[&str]) -> anyhow::Result<()> {
+        fs::create_dir_all(&self.0)?;
+        let mut command = Command::new(PROGRAM);
+        command.args(["-nodefaults", "-display", "none", "-monitor"]);
+        command.arg(format!("unix:{MONITOR},server=on,wait=off")).args(arguments);
+        command.current_dir(&self.0).process_group(0).stdin(Stdio::null()).stdout(Stdio::null());
+        let mut child = command.stderr(File::create(self.0.join(LOG))?).spawn().context(MISSING)?;
+        loop {
+            let was_listening = self.is_running();
+            tokio::time::sleep(SETTLING).await;
+            match child.try_wait()? {
+                Some(_) => return Err(self.last_words()),
+                None if was_listening => return Ok(()),
+                None => {}
+            }
+        }
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.monitor().is_ok()
+    }
+
+    pub fn check_running(&self) -> anyhow::Result<()> {
+        self.monitor().map(drop).map_err(|_| self.last_words())
+    }
+
+    fn last_words(&self) -> anyhow::Error {
+        let log = fs::read_to_string(self.0.join(LOG)).unwrap_or_default();
+        anyhow!("the QEMU in {} has ended: {}", self.0.display(), log.trim())
+    }
+
+    /// A socket's path can be only short, and the folder's may be long.
+    fn monitor(&self) -> io::Result<UnixStream> {
+        let dir = File::open(&self.0)?;
+        UnixStream::connect(format!("/proc/self/fd/{}/{MONITOR}", dir.as_raw_fd()))
+    }
+}
+
+/// All at once. Returns when they have ended.
+pub fn stop<'a>(all: impl IntoIterator<Item = &'a Qemu>) -> anyhow::Result<()> {
+    let monitors: Vec<_> = all.into_iter().filter_map(|qemu| qemu.monitor().ok()).collect();
+    monitors.iter().try_for_each(|mut monitor| monitor.write_all(b"quit\n"))?;
+    for mut monitor in monitors {
+        monitor.set_read_timeout(Some(PATIENCE))?;
+        match io::copy(&mut monitor, &mut io::sink()) {
+            Err(error) if error.kind() != io::ErrorKind::ConnectionReset => {
+                return Err(error).context("a QEMU does not end");
+            }
+            _ => {}
+        }
+    }
+    Ok(())
+}
