@@ -9,10 +9,14 @@ PROGRAMS := --bin troika --bin troika-single --bin troika-trusted --bin troika-r
 BROWSER := tests/browser
 CONSOLE_SOURCES := $(shell find console/src -type f ! -name schema.d.ts) $(wildcard console/*.json console/*.js console/*.html)
 TEST_KEY := target/enclaves/key.pem
+TEST_UPDATE_KEY := target/update-key.pem
+HAS_OCCLUM = $(shell command -v occlum || ls /opt/occlum/build/bin/occlum 2>/dev/null || docker info >/dev/null 2>&1 && echo yes)
+# A native image is made only where no mode is asked for, and no other could be.
+IMAGE_MODE = $(if $(SGX_MODE)$(BUNDLE)$(HAS_OCCLUM),$(MODE),native)
 JUDGE := tests/cluster/judge
 CLUSTER_TESTS := cargo test --locked --workspace --test cluster --
 
-.PHONY: build run enclave test test-full test-enclave bench lint test-tools
+.PHONY: build run enclave deb image test test-full test-enclave test-appliance bench lint test-tools
 .NOTPARALLEL:
 
 build: target/release/console
@@ -26,18 +30,29 @@ enclave: SGX_MODE ?= HW
 enclave: build
 	SGX_MODE=$(SGX_MODE) occlum-image/build dist/enclave-$(MODE)
 
+deb: build
+	@tools/install deb
+	packaging/deb target/release dist
+
+image: build
+	@tools/install image
+	$(if $(BUNDLE)$(filter native,$(IMAGE_MODE)),,$(MAKE) enclave)
+	packer/build $(IMAGE_MODE) "$$(packaging/deb target/release dist)" dist
+
 test: lint target/debug/troika-judge target/debug/console
 	cargo build --locked --workspace --all-targets
 	cargo test --locked --workspace
 	target/debug/troika-simulator --count 300
+	tests/appliance/validate
 	npm --prefix $(BROWSER) test
-	@echo "Skipped all that needs Occlum, which \`make test-enclave\` runs."
+	@echo "Skipped all that needs Occlum or a VM, which \`make test-enclave\` and \`make test-appliance\` run."
 
 test-full: test
 	$(CLUSTER_TESTS) --ignored --test-threads 1
 	TROIKA_TEST_ISOLATION=split $(CLUSTER_TESTS)
 	TROIKA_TEST_REPLICAS=5 TROIKA_TEST_PILLARS=1 $(CLUSTER_TESTS) --test-threads 1 --skip life::
 	TROIKA_TEST_REPLICAS=7 TROIKA_TEST_PILLARS=3 $(CLUSTER_TESTS) --test-threads 1 --skip life::
+	tests/appliance/packages
 	tests/planted/run
 	tests/fuzz/run
 	cargo build --locked --release --bin troika-simulator
@@ -58,6 +73,16 @@ test-enclave: build target/debug/troika-judge $(TEST_KEY)
 	cargo build --locked --workspace --all-targets
 	TROIKA_TEST_ISOLATION=split $(CLUSTER_TESTS) --test-threads $(THREADS)
 	TROIKA_TEST_ISOLATION=single $(CLUSTER_TESTS) --test-threads $(THREADS)
+
+test-appliance: export UPDATE_KEY = $(TEST_UPDATE_KEY)
+test-appliance: export BUNDLE = target/enclaves/appliance
+test-appliance: build test-tools $(BROWSER)/node_modules/.package-lock.json $(TEST_KEY) $(TEST_UPDATE_KEY)
+	@tools/install image
+	SGX_MODE=SIM SIGN_KEY=$(TEST_KEY) occlum-image/build $(BUNDLE)
+	rm -rf target/appliance
+	packer/build sgx-sim "$$(packaging/deb target/release target/appliance)" target/appliance
+	tests/appliance/prepare target/appliance/*.deb $(UPDATE_KEY)
+	npm --prefix $(BROWSER) run test-appliance
 
 bench:
 	@tools/install build
@@ -82,6 +107,9 @@ target/debug/troika-judge: $(wildcard $(JUDGE)/*) | test-tools
 # An enclave that lies must never be signed with a key that a real cluster allows.
 $(TEST_KEY):
 	mkdir -p $(@D) && openssl genrsa -3 -out $@ 3072
+
+$(TEST_UPDATE_KEY):
+	mkdir -p $(@D) && openssl genpkey -algorithm ed25519 -out $@
 
 test-tools:
 	@tools/install build
