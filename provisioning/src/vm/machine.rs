@@ -28,9 +28,8 @@ pub struct Vm {
 pub struct Hardware(String);
 
 impl Hardware {
-    pub fn choose(vm: &Vm, emulates: bool, has_uefi: bool) -> anyhow::Result<Self> {
+    pub fn choose(vm: &Vm, has_kvm: bool, has_uefi: bool) -> anyhow::Result<Self> {
         let opens = |device| OpenOptions::new().read(true).write(true).open(device).is_ok();
-        let has_kvm = !emulates && opens("/dev/kvm");
         let mut arguments = if vm.needs_sgx() {
             let objects = Command::new(qemu::PROGRAM).args(["-object", "help"]).output();
             let objects = objects.context(qemu::MISSING)?.stdout;

@@ -98,13 +98,13 @@ pub async fn run(Arguments { dir, command }: Arguments) -> anyhow::Result<()> {
 async fn up(dir: &Path, options: &Up) -> anyhow::Result<()> {
     fs::create_dir_all(dir).with_context(|| format!("cannot make {}", dir.display()))?;
     let (lock, machines) = (files::lock(dir, "`troika vm up`")?, options.choice.machines(dir));
-    let mut starts = Vec::new();
+    let (has_kvm, mut starts) = (!options.emulate && qemu::has_quick_kvm().await, Vec::new());
     for vm in machines.iter().filter(|vm| !vm.qemu.is_running()) {
         if !vm.exists() {
             let image = options.image.clone().map_or_else(latest_image, Ok)?;
             vm.create(&image, options.pccs.as_deref())?;
         }
-        starts.push((vm, Hardware::choose(vm, options.emulate, options.uefi)?));
+        starts.push((vm, Hardware::choose(vm, has_kvm, options.uefi)?));
     }
     for (vm, hardware) in &starts {
         vm.start(hardware).await?;
@@ -114,7 +114,7 @@ async fn up(dir: &Path, options: &Up) -> anyhow::Result<()> {
         return Ok(());
     }
 
-    remark("Booting. Under emulation that takes a few minutes.");
+    remark(if has_kvm { "Booting." } else { "Booting under emulation, in a few minutes." });
     let deadline = Instant::now() + BOOT_TIMEOUT;
     for vm in &machines {
         while vm.node_in_words().is_none() {

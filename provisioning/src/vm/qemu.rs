@@ -19,6 +19,8 @@ const LOG: &str = "qemu.log";
 const PATIENCE: Duration = Duration::from_secs(30);
 /// QEMU listens at its monitor before it has opened all else.
 const SETTLING: Duration = Duration::from_millis(500);
+/// Ten times what emulation takes.
+const FIRMWARE_TIME_MAX: Duration = Duration::from_secs(2);
 
 /// It works in this folder, so no path of the user's has to pass QEMU's syntax.
 pub struct Qemu(pub PathBuf);
@@ -60,6 +62,17 @@ impl Qemu {
         let dir = File::open(&self.0)?;
         UnixStream::connect(format!("/proc/self/fd/{}/{MONITOR}", dir.as_raw_fd()))
     }
+}
+
+/// In some nested machines KVM opens, and then is far slower than emulation. So it must first
+/// take a machine with no disk to the end of its firmware.
+pub async fn has_quick_kvm() -> bool {
+    let arguments = "-nodefaults -display none -machine q35 -accel kvm -cpu host -device VGA \
+                     -boot reboot-timeout=0 -no-reboot";
+    let mut command = tokio::process::Command::new(PROGRAM);
+    command.args(arguments.split(' ')).stdin(Stdio::null()).kill_on_drop(true);
+    let outcome = tokio::time::timeout(FIRMWARE_TIME_MAX, command.output()).await;
+    matches!(outcome, Ok(Ok(output)) if output.status.success())
 }
 
 /// All at once. Returns when they have ended.
