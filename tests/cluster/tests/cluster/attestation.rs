@@ -257,8 +257,15 @@ async fn a_node_is_examined_again_at_each_start() -> Outcome {
     cluster.revive(2..3)?;
     cluster.await_voting(2).await?;
     assert_eq!(cluster.get(2, "/page").await?.body(), "kept");
-    assert!(cluster.status(0).await?.attestation.refused.is_empty());
-    Ok(())
+    // It can vote through one peer before the other has examined it again.
+    eventually(async || {
+        for node in cluster.nodes() {
+            let status = cluster.status(node).await?.attestation;
+            ensure!(status.refused.is_empty() && status.refused_by.is_empty(), "{status:?}");
+        }
+        Ok(())
+    })
+    .await
 }
 
 #[tokio::test]
