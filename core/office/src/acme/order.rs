@@ -45,12 +45,9 @@ impl Office {
             during(bill, state.next_attempt).map(|acme| acme.challenges.clone_from(&challenges))
         })
         .await?;
-        pending_challenges(&mut order, true).await?;
-        if !matches!(order.poll_ready(&PATIENCE).await, Ok(OrderStatus::Ready)) {
-            bail!(
-                "the authority could not fetch the challenge from port 80: {}",
-                complaint(&mut order).await
-            );
+        if let Err(error) = await_validation(&mut order).await {
+            let why = complaint(&mut order).await.ok_or(error)?;
+            bail!("the authority could not fetch the challenge from port 80: {why}");
         }
 
         let key = generate_tls_key()?;
@@ -108,17 +105,25 @@ async fn pending_challenges(
     Ok(challenges)
 }
 
-async fn complaint(order: &mut Order) -> String {
+/// A failed challenge ends either step, because a quick authority has tried it before it answers.
+async fn await_validation(order: &mut Order) -> anyhow::Result<()> {
+    pending_challenges(order, true).await?;
+    let status = order.poll_ready(&PATIENCE).await?;
+    ensure!(status == OrderStatus::Ready, "the authority refuses the order, and gives no reason");
+    Ok(())
+}
+
+async fn complaint(order: &mut Order) -> Option<String> {
     let mut authorizations = order.authorizations();
     while let Some(Ok(mut authorization)) = authorizations.next().await {
         let refreshed = authorization.refresh().await.ok();
         if let Some(problem) =
             refreshed.and_then(|state| state.challenges.iter().find_map(|one| one.error.as_ref()))
         {
-            return problem.to_string();
+            return Some(problem.to_string());
         }
     }
-    "it gives no reason".to_owned()
+    None
 }
 
 /// The agent may have played the authority, so the certificate must be one that clients would accept.
