@@ -175,7 +175,13 @@ async fn a_replica_whose_state_diverges_is_outvoted_named_and_repaired() -> Outc
     cluster.swap_program(VICTIM, "troika-diverging-replica").await?;
     let history = History::record(&cluster);
     assert_eq!(cluster.put(0, "/page", "diverge").await?, 201);
-    assert_eq!(cluster.get(VICTIM, "/page").await?.body(), "diverge");
+    // The victim restarts once it finds out, which may be during this read.
+    let page = eventually(async || {
+        let page = cluster.get(VICTIM, "/page").await?;
+        ensure!(page.status() != 503, "it has not rejoined");
+        Ok(page)
+    });
+    assert_eq!(page.await?.body(), "diverge");
     await_alarm(&cluster, Trouble::Diverged).await?;
     prove_repaired(&mut cluster, &history).await?;
     cluster.kill(0..1).await?;
