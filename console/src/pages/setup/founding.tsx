@@ -13,13 +13,22 @@ import { sha256, toHex, utf8 } from "../../crypto/bytes";
 import { useSteward } from "../../session/session";
 import { Button } from "../../ui/button";
 import { FormDialog } from "../../ui/dialog";
-import { Check, Field, Form, type Submit, type Values } from "../../ui/form";
+import { Check, Choice, Field, Form, type Submit, type Values } from "../../ui/form";
 import { Card } from "../../ui/layout";
 import { Loaded } from "../../ui/loaded";
 import { PolicyFields, policyOf } from "../attestation/policy-fields";
 import type { StepProps } from "./setup";
 
 const SIZES = [3, 5, 7];
+/** Heartbeats follow the leader's timeout, so this also leaves a slow machine time for its work. */
+const PATIENT: Draft["settings"] = {
+  pillars: 1,
+  checkpoint_interval: 64,
+  window: 256,
+  batching: true,
+  leader_timeout_ms: 16_000,
+  request_timeout_ms: 30_000,
+};
 
 /** It follows from the key and the founding node, so a reload cannot lose it. */
 export function firstOwnerToken({ signer }: Steward, founder: string): Promise<string> {
@@ -54,7 +63,7 @@ function Founding({ home, progress, usual }: StepProps & { usual: Policy }): Rea
   };
   const form: Submit<void> = async (values, tell) => {
     tell("The first node draws the secret, and each gets a copy that only it can open…");
-    const founded = lineage ?? (await found(steward, recruits, home, policy, values.text("name")));
+    const founded = lineage ?? (await found(steward, recruits, home, policy, values));
     update({ lineage: founded });
     await enlist(steward, recruits, founded, {});
     tell("The nodes connect to each other. If this lasts, check that they can reach their peer addresses…");
@@ -115,6 +124,15 @@ function Founding({ home, progress, usual }: StepProps & { usual: Policy }): Rea
           {isOpen && (
             <>
               <Field name="name" label="Your name" hint="For the audit log." maxLength={64} required />
+              <Choice
+                name="pace"
+                label="Timeouts"
+                hint="They cannot be changed later."
+                options={[
+                  ["usual", "Usual: a silent leader is replaced within a second"],
+                  ["patient", "Patient, for emulated machines: after 16 seconds"],
+                ]}
+              />
               <Check required>I trust these nodes with the cluster's secrets.</Check>
             </>
           )}
@@ -129,7 +147,7 @@ async function found(
   recruits: Recruit[],
   home: NodeInfo,
   policy: Policy,
-  name: string,
+  values: Values,
 ): Promise<string> {
   const examined = await Promise.all(recruits.map((recruit) => examine(steward, recruit, home, policy)));
   for (const [place, { refusal }] of examined.entries()) {
@@ -138,8 +156,9 @@ async function found(
   const founder = examined[0]?.agent;
   if (!founder) throw new Error("There are no nodes.");
   // The node fills in the usual settings.
-  const draft: Omit<Draft, "settings"> = {
-    administrator_name: name,
+  const draft: Partial<Draft> = {
+    ...(values.text("pace") === "patient" && { settings: PATIENT }),
+    administrator_name: values.text("name"),
     mode: home.evidence.identity.mode,
     isolation: isolationOf(home),
     policy,
