@@ -16,7 +16,8 @@ const HEALTHY = "Serving, and can lose 1 node";
 const IMAGE = JSON.parse(readFileSync(join(PREPARED, "image.json"), "utf8")) as { release: string; mode: string };
 const NEXT = `${IMAGE.release}.next`;
 const LONG = { timeout: BOOT_MS, intervals: [2000] };
-const TRIAL_SECONDS = 180;
+const STEP_MS = 240_000;
+const TRIAL_SECONDS = 300;
 
 let vms: Vms;
 let operator: Operator;
@@ -27,7 +28,11 @@ test.describe.configure({ mode: "serial" });
 
 test.beforeAll(async () => {
   vms = new Vms();
-  operator = await Operator.arrive(BOOT_MS);
+  operator = await Operator.arrive(STEP_MS);
+});
+
+test.afterEach(async () => {
+  if (test.info().status !== "passed") console.log(await operator.page.locator("body").innerText());
 });
 
 test.afterAll(async () => {
@@ -113,6 +118,7 @@ test("the console forms a cluster with the codes from the serial ports, and publ
   await operator.claimFirst(vms);
   for (const machine of [1, 2]) await operator.recruit(vms, machine);
   await operator.fill({ "Your name": "operator" });
+  await operator.page.getByLabel("Timeouts").selectOption("patient");
   await operator.tick("I trust these nodes");
   await operator.press("Form the cluster");
   await operator.tick("These are all the keys");
@@ -127,6 +133,8 @@ test("the console forms a cluster with the codes from the serial ports, and publ
   await operator.press("Open the console");
   await operator.sees(HEALTHY);
   await operator.sees("No hardware attestation.");
+  await operator.go("View changes");
+  await operator.sees("16 s, and doubled while views fail");
   const [locked, open] = [vms.path("key.pem"), vms.path("administrator-key.pem")];
   await run("openssl", "pkey", "-in", locked, "-passin", `pass:${PASSPHRASE}`, "-out", open);
 

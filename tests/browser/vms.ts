@@ -83,14 +83,18 @@ export class Vms {
 
   /** Types each answer once its question has come. */
   async converse(machine: number, exchanges: [typed: string, awaited: string][]): Promise<void> {
-    const port = connect(this.file(machine, "serial")).resume();
+    let heard = "";
+    const port = connect(this.file(machine, "serial")).on("data", (bytes) => (heard += String(bytes)));
     await once(port, "connect");
     for (const [typed, awaited] of exchanges) {
-      const before = this.screen(machine).length;
+      heard = "";
       port.write(`${typed}\r`);
-      await expect.poll(() => this.screen(machine).slice(before)).toContain(awaited);
+      await expect.poll(() => heard).toContain(awaited);
     }
-    port.destroy();
+    // QEMU logs a byte twice when a listener makes it wait. So the screen is drawn again with none.
+    const before = this.screen(machine).length;
+    port.write("\r", () => port.destroy());
+    await expect.poll(() => this.screen(machine).slice(before)).toMatch(/^Troika [^]*press Enter/m);
   }
 
   async end(): Promise<void> {
