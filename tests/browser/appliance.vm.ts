@@ -146,6 +146,7 @@ test("the console forms a cluster with the codes from the serial ports, and publ
   await operator.press("Deploy");
   await operator.sees("2 uploaded");
   await operator.confirm("Done");
+  await operator.page.goto("about:blank");
   await expectAllData(ALL);
   for (const machine of ALL) expect(await fromAgent(machine, "/api/evidence")).toContain(`"mode":"${IMAGE.mode}"`);
 });

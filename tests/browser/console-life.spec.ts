@@ -366,8 +366,16 @@ test("a rolling restart and a rotation keep the data, and leadership is handed o
   const { page } = operator;
   await operator.go("Nodes");
   await operator.press("Rolling restart");
+  // The other nodes' answers are lost just as it begins, and too late to disable the button.
+  const mendedAt = Date.now() + 3000;
+  await page.route("**/api/relay/**", async (route) => {
+    if (Date.now() > mendedAt) return route.continue();
+    await page.waitForTimeout(1500);
+    return route.abort();
+  });
   await operator.press("Restart");
   await operator.sees("Every node votes again.");
+  await page.unrouteAll({ behavior: "ignoreErrors" });
   await operator.confirm("Done");
   await operator.go("Keys", "Rotation");
   await operator.press("Rotate");

@@ -4,7 +4,8 @@ import type { Activity, Sample } from "../api/types";
 import { variant } from "../api/types";
 import { useSteward } from "../session/session";
 import type { Fetched } from "../ui/loaded";
-import { POLL_MS, together, useFromEach } from "./cluster";
+import { together, useFromEach } from "./cluster";
+import { POLL_MS } from "./pace";
 
 const KEPT_MS = 15 * 60_000;
 /** A node whose last sample is older adds nothing. */

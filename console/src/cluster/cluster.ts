@@ -7,8 +7,8 @@ import { type Sighting, votes } from "../api/steward";
 import type { Addresses, ClusterStatus, Event, Mode } from "../api/types";
 import { useSteward } from "../session/session";
 import type { Fetched } from "../ui/loaded";
+import { pace, timed } from "./pace";
 
-export const POLL_MS = 2000;
 const NOWHERE: Addresses = { console: "", peer: "", url: "" };
 
 export interface Member {
@@ -55,19 +55,19 @@ export function isFresh({ data, dataUpdatedAt, errorUpdatedAt }: Fetched<unknown
 
 export function useLiveCluster(): { cluster: Cluster | null; home: Fetched<Sighting> } {
   const steward = useSteward();
-  const polled = { refetchInterval: POLL_MS, structuralSharing: false };
-  const home = useQuery({ queryKey: ["sighting"], queryFn: () => steward.look(null), ...polled });
+  const polled = { refetchInterval: pace, structuralSharing: false };
+  const home = useQuery({ queryKey: ["sighting"], queryFn: () => timed(["sighting"], steward.look(null)), ...polled });
   const status = steward.known;
   const looks = useQueries({
     queries: (status?.nodes ?? []).map((key) => ({
       queryKey: ["sighting", key],
-      queryFn: () => steward.look(key),
+      queryFn: () => timed(["sighting", key], steward.look(key)),
       ...polled,
     })),
   });
   const vote = useQuery({
     queryKey: ["vote"],
-    queryFn: () => steward.consult().then(Boolean, () => false),
+    queryFn: () => timed(["vote"], steward.consult()).then(Boolean, () => false),
     enabled: status !== null,
     ...polled,
   });
@@ -114,9 +114,11 @@ export function useFromEach<T>(
     queries: members.map(({ key, live }) => ({
       queryKey: [name, key],
       queryFn: ({ client }: { client: { getQueryData: (key: string[]) => unknown } }) =>
-        live ? fetch(live, client.getQueryData([name, key]) as T | undefined) : Promise.reject(new Error("No answer.")),
+        live
+          ? timed([name, key], fetch(live, client.getQueryData([name, key]) as T | undefined))
+          : Promise.reject(new Error("No answer.")),
       enabled: live !== null,
-      refetchInterval: POLL_MS,
+      refetchInterval: pace,
       structuralSharing: false,
     })),
   });

@@ -2,7 +2,8 @@ import { useQuery } from "@tanstack/react-query";
 import type { ReactElement } from "react";
 import { useSearchParams } from "wouter";
 
-import { POLL_MS, useCluster } from "../../cluster/cluster";
+import { useCluster } from "../../cluster/cluster";
+import { POLL_MS } from "../../cluster/pace";
 import { useSteward } from "../../session/session";
 import { Card } from "../../ui/layout";
 import { Loaded } from "../../ui/loaded";

@@ -4,6 +4,7 @@ import type { Steward } from "../../api/steward";
 import { useCluster } from "../../cluster/cluster";
 import { useObstacle } from "../../cluster/obstacles";
 import { awaitReturn, excuse } from "../../cluster/one-at-a-time";
+import { persist } from "../../cluster/until";
 import { useSteward } from "../../session/session";
 import { FormDialog } from "../../ui/dialog";
 import type { Submit } from "../../ui/form";
@@ -41,7 +42,7 @@ export function Restart({ only }: { only?: number }): ReactElement {
 }
 
 async function restart(steward: Steward, id: number): Promise<void> {
-  const { agent, cluster } = await excuse(steward, id);
+  const { agent, cluster } = await persist(() => excuse(steward, id));
   await agent.send(await steward.sign(cluster, "restart"));
   await awaitReturn(steward, id, agent.incarnation);
 }

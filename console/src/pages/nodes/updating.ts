@@ -1,9 +1,9 @@
 // Updating one appliance.
 
-import type { Steward } from "../../api/steward";
+import type { Sighting, Steward } from "../../api/steward";
 import { type Machine, variant } from "../../api/types";
 import { awaitReturn, excuse } from "../../cluster/one-at-a-time";
-import { until } from "../../cluster/until";
+import { persist, until } from "../../cluster/until";
 
 const MANIFEST_BYTES_MAX = 16 * 1024;
 /** For two boots and a failed trial between them. */
@@ -43,21 +43,25 @@ export async function install(
   update: Update,
   tell: (step: string) => void,
 ): Promise<void> {
-  const { agent, cluster } = await excuse(steward, id);
-  const before = await agent.machine();
+  const spared = <T>(act: (seen: Sighting) => Promise<T>): Promise<T> =>
+    persist(async () => act(await excuse(steward, id)));
+  const [key, before] = await spared(async ({ agent }) => [agent.key, await agent.machine()] as const);
   if (!before) throw new Error(`Node ${id} is no appliance.`);
   if (before.release !== update.release) {
     tell(`Sending it to node ${id}…`);
-    const order = await steward.sign(cluster, { update: { root: update.root } });
-    const { ticket } = variant(await agent.send(order), "update");
-    await agent.sendUpdate(ticket, update.file);
-    await admit(steward, update.measurements);
-    await (await excuse(steward, id)).agent.tryUpdate(ticket);
+    const ticket = await spared(async ({ agent, cluster }) => {
+      const order = await steward.sign(cluster, { update: { root: update.root } });
+      const permit = variant(await agent.send(order), "update");
+      await agent.sendUpdate(permit.ticket, update.file);
+      return permit.ticket;
+    });
+    await persist(() => admit(steward, update.measurements));
+    await spared(({ agent }) => agent.tryUpdate(ticket));
   }
 
   tell(`Node ${id} reboots, and is on trial until it votes…`);
   const verdict = async (): Promise<Machine | null> => {
-    const now = await (await steward.look(agent.key)).agent.machine();
+    const now = await (await steward.look(key)).agent.machine();
     return now && !now.is_on_trial && (now.release === update.release || now.failed_release) ? now : null;
   };
   const { release } = await until(verdict, VERDICT_MS, `Node ${id} has not come back. Its screen says why.`);
