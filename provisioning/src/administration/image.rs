@@ -16,8 +16,10 @@ use troika_agent::installer::Machine;
 use troika_api::{Action, Outcome};
 use troika_machine::Manifest;
 
+use super::patience::outlast;
 use super::upgrade::{admit, everyone};
 use crate::NodeEntry;
+use crate::agent::Agent;
 use crate::commands::{next_chunk, remark};
 use crate::steward::{Sighting, Steward};
 
@@ -29,7 +31,7 @@ const PAUSE: Duration = Duration::from_secs(1);
 pub async fn update(steward: &mut Steward, path: &Path, ids: &[u8]) -> anyhow::Result<String> {
     let read = || Manifest::read_unverified(&mut BufReader::new(File::open(path)?));
     let manifest = read().with_context(|| format!("cannot use {}", path.display()))?;
-    let Sighting { node, cluster, .. } = steward.consult().await?;
+    let Sighting { node, cluster, .. } = steward.await_quorum().await?;
     let (wanted, mode) = (manifest.mode, node.mode);
     ensure!(wanted == mode, "the update is for {wanted} mode, and the cluster runs in {mode}");
 
@@ -42,7 +44,7 @@ pub async fn update(steward: &mut Steward, path: &Path, ids: &[u8]) -> anyhow::R
                 admit(steward, &Vec::from_iter(manifest.enclaves.values().copied()), vec![])
                     .await?;
                 everyone(steward, Some(id.into())).await?;
-                steward.reach(&entry).await?.try_update(&ticket).await?;
+                reach(steward, &entry).await?.try_update(&ticket).await?;
                 remark(format_args!("Node {id} reboots."));
             }
             await_verdict(steward, &entry, &manifest.release).await
@@ -54,8 +56,12 @@ pub async fn update(steward: &mut Steward, path: &Path, ids: &[u8]) -> anyhow::R
     Ok(manifest.release)
 }
 
+async fn reach(steward: &Steward, entry: &NodeEntry) -> anyhow::Result<Agent> {
+    outlast(async || steward.reach(entry).await).await
+}
+
 async fn machine(steward: &Steward, entry: &NodeEntry) -> anyhow::Result<Machine> {
-    let machine = steward.reach(entry).await?.machine().await?;
+    let machine = reach(steward, entry).await?.machine().await?;
     machine.context("it is no appliance; `troika upgrade restart` is for such a node")
 }
 
@@ -67,7 +73,7 @@ async fn stage(
     manifest: &Manifest,
 ) -> anyhow::Result<String> {
     let Sighting { mut agent, cluster, .. } =
-        steward.look(steward.reach(entry).await?, true).await?;
+        steward.look(reach(steward, entry).await?, true).await?;
     let action = Action::Update { root: manifest.root_sha256 };
     let signed = steward.sign(cluster.serial.saturating_add(1), action)?;
     let Outcome::Update { ticket } = agent.send(&signed).await? else {

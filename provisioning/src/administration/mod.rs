@@ -4,6 +4,7 @@ mod admins;
 mod backup;
 mod cluster;
 mod image;
+mod patience;
 mod records;
 mod restore;
 mod start_without;

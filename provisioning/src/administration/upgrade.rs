@@ -4,19 +4,21 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use clap::Subcommand;
 use serde_json::json;
+use tokio::time::error::Elapsed;
 use tokio::time::{Instant, sleep};
 use troika_agent::Bundle;
 use troika_api::{Action, Enclave, Policy};
 use troika_attest::policy;
 use troika_wire::Digest;
 
+use super::patience::outlast;
 use crate::attest::digest;
 use crate::commands::remark;
 use crate::setting::Setting;
-use crate::steward::{Sighting, Steward};
+use crate::steward::{Sighting, Steward, is_final};
 
 const STOP_TIMEOUT: Duration = Duration::from_secs(30);
 const REVERSIBLE: &str = "Every node votes. Until `troika upgrade finish`, a node can go back.";
@@ -102,7 +104,7 @@ pub async fn admit(
     enclaves: &[Enclave],
     measurements: Vec<Digest>,
 ) -> anyhow::Result<Policy> {
-    let cluster = steward.consult().await?.cluster;
+    let cluster = steward.await_quorum().await?.cluster;
     let mut policy = cluster.statutes.policy.value.clone();
     if !policy.measurements.is_empty() {
         let new = enclaves.iter().map(|one| one.measurement).chain(measurements);
@@ -151,7 +153,7 @@ async fn finish(setting: &Setting<'_>, steward: &mut Steward) -> anyhow::Result<
     if let Some(other) = all.iter().find(|one| {
         (&one.node.release, &one.node.attestation.makeup.enclaves) != (release, enclaves)
     }) {
-        anyhow::bail!(
+        bail!(
             "nodes {} and {} run different releases; `troika upgrade restart` comes first",
             first.node,
             other.node.node
@@ -194,17 +196,27 @@ pub async fn everyone(
     steward: &mut Steward,
     excused: Option<usize>,
 ) -> anyhow::Result<Vec<Sighting>> {
+    outlast(async || muster(steward.survey().await, excused)).await
+}
+
+fn muster(
+    survey: Vec<anyhow::Result<Sighting>>,
+    excused: Option<usize>,
+) -> anyhow::Result<Vec<Sighting>> {
     let mut all = Vec::new();
-    for (id, seen) in steward.survey().await.into_iter().enumerate() {
-        let votes = seen.as_ref().is_ok_and(Sighting::votes);
-        if seen.as_ref().is_err_and(crate::steward::is_final) {
-            return seen.map(|_| all);
+    for (id, seen) in survey.into_iter().enumerate() {
+        let risk = || {
+            format!(
+                "that could cost the quorum, because node {id} does not vote; see `troika status`"
+            )
+        };
+        match seen {
+            Ok(seen) if seen.votes() || excused == Some(id) => all.push(seen),
+            Ok(_) => bail!(risk()),
+            Err(error) if is_final(&error) || error.is::<Elapsed>() => return Err(error),
+            Err(_) if excused == Some(id) => {}
+            Err(error) => return Err(error.context(risk())),
         }
-        ensure!(
-            votes || excused == Some(id),
-            "that could cost the quorum, because node {id} does not vote; see `troika status`"
-        );
-        all.extend(seen.ok());
     }
     Ok(all)
 }

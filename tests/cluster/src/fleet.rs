@@ -2,11 +2,12 @@
 
 use std::net::Ipv4Addr;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use bytes::Bytes;
 use hyper::{Method, Response};
-use nix::sys::signal::{Signal, killpg};
+use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
 use tokio::process::{Child, Command};
 use troika_agent::client::Client;
@@ -108,6 +109,16 @@ impl Fleet {
             eventually(are_gone).await?;
         }
         Ok(())
+    }
+
+    /// Its agent is silent for that long, while its compartments work on.
+    pub async fn stall_agent(&self, machine: usize, time: Duration) -> anyhow::Result<()> {
+        let pid =
+            self.machines[machine].as_ref().and_then(Child::id).context("it is not running")?;
+        let pid = Pid::from_raw(pid.cast_signed());
+        kill(pid, Signal::SIGSTOP)?;
+        tokio::time::sleep(time).await;
+        Ok(kill(pid, Signal::SIGCONT)?)
     }
 
     pub fn path(&self, name: &str) -> PathBuf {

@@ -1,6 +1,7 @@
 //! A rolling upgrade to a release with a higher level. The `attestation` tests follow its measurements.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use troika_agent::NodeConfig;
 use troika_cluster_tests::fleet::Fleet;
@@ -17,7 +18,8 @@ async fn old_and_new_lead_in_turn_and_a_node_can_go_back_until_the_level_is_rais
         fleet.configure(machine, |config| alter(config, "troika-next-release"))
     };
     upgrade(&fleet, 0)?;
-    fleet.troika("upgrade restart --node 0").await?;
+    let busy_node = fleet.stall_agent(1, Duration::from_secs(7));
+    tokio::try_join!(busy_node, fleet.troika("upgrade restart --node 0"))?;
     assert_fails(fleet.troika("upgrade finish").await, "run different releases");
 
     // The leader changes with each admission.
