@@ -12,6 +12,7 @@ pub mod control;
 mod events;
 mod evidence;
 mod government;
+mod key_command;
 mod lineage;
 mod node;
 mod outcome;
@@ -36,6 +37,7 @@ pub use government::{
     Acme, Addresses, Administrator, CertificateSummary, Dated, Directory, KeyOrigin, Recovery,
     Rights, Schedule, Statutes,
 };
+pub use key_command::{KeyCommand, KeyEntry, KeyListing};
 pub use lineage::{Charter, Lineage};
 pub use node::{Claim, Claimed, NodeInfo, Standing, claim_proof};
 pub use outcome::{AuditEntry, ClusterStatus, Outcome, Overview, Refusal, RefusalKind};

@@ -7,8 +7,8 @@ use troika_wire::Digest;
 use troika_wire::bundle::UnixMs;
 use troika_wire::site::{FolderId, Grant, Rules, SettingsChange, SiteSummary};
 
-use crate::Blob;
 use crate::site::{HostSummary, PageDigest};
+use crate::{Blob, KeyCommand, KeyListing};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
@@ -43,6 +43,8 @@ pub enum SiteCommand {
         draft: FolderId,
         filling: Filling,
     },
+
+    Keys(KeyCommand),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -83,6 +85,7 @@ pub enum SiteOutcome {
     Draft(FolderId),
     /// The paths that could not be kept.
     Missing(Vec<String>),
+    Keys(KeyListing),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -96,6 +99,9 @@ pub struct FolderEntry {
 
 impl SiteCommand {
     pub fn only_reads(&self) -> bool {
-        matches!(self, Self::Describe { .. } | Self::List { .. } | Self::ListTokens)
+        match self {
+            Self::Keys(command) => command.only_reads(),
+            _ => matches!(self, Self::Describe { .. } | Self::List { .. } | Self::ListTokens),
+        }
     }
 }

@@ -49,6 +49,7 @@ pub struct Transaction<'a> {
     /// It changed the regime, and so counts as a write.
     pub(crate) has_ruled: bool,
     pub(crate) time_was_read: bool,
+    pub(crate) revision: Option<u64>,
     pub(crate) read: Vec<KeyRange>,
     pub(crate) written: Vec<Bytes>,
 }
@@ -64,6 +65,7 @@ impl<'a> Transaction<'a> {
             successor: None,
             has_ruled: false,
             time_was_read: false,
+            revision: None,
             read: Vec::new(),
             written: Vec::new(),
         }
@@ -114,6 +116,25 @@ impl<'a> Transaction<'a> {
         let value = self.state.get(SERVICE, &key);
         self.read.push(KeyRange::Key(key));
         value
+    }
+
+    /// The reply does not depend on it. For a service with a structure of its own, which says
+    /// through [`Self::depend_on`] and [`Self::announce`] what it has read and written.
+    pub fn peek(&self, key: &[u8]) -> Option<Bytes> {
+        self.state.get(SERVICE, key)
+    }
+
+    pub fn depend_on(&mut self, names: KeyRange) {
+        self.read.push(names);
+    }
+
+    pub fn announce(&mut self, name: Bytes) {
+        self.written.push(name);
+    }
+
+    /// Troxies learn it from the receipt, so that no cached reply has to depend on it.
+    pub fn announce_revision(&mut self, revision: u64) {
+        self.revision = Some(revision);
     }
 
     pub fn put(&mut self, key: Bytes, value: Bytes) {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use troika_store::{Piece, Place, State};
+use troika_wire::limits::FRAME_BYTES_MAX;
 use troika_wire::ordering::Checkpoint;
 use troika_wire::stage::Time;
 use troika_wire::{NodeId, Order};
@@ -113,6 +114,10 @@ impl Snapshots {
         for place in places {
             let Some(piece) = state.piece(&place).filter(|_| bytes < PIECES_BYTES) else { break };
             bytes += piece.size_bytes();
+            // The longest piece fits in a frame only by itself.
+            if bytes > FRAME_BYTES_MAX - PIECES_BYTES {
+                pieces.clear();
+            }
             pieces.push((place, piece));
         }
         self.lent.insert(peer, Loan { state, since, until: now + LOAN });

@@ -7,6 +7,7 @@ use troika_api::Clients;
 
 const TRANSFERS_MAX: usize = 2048;
 const TRANSFER_BYTES: u64 = 256 * 1024;
+const ROOM_BYTES_MAX: u64 = 256 * 1024 * 1024;
 /// With TLS, and a head of the usual size.
 const CONNECTION_BYTES: u64 = 32 * 1024;
 
@@ -35,6 +36,11 @@ impl Budget {
 
     pub(crate) fn cache_bytes(self, wanted: u64) -> u64 {
         wanted.min(self.share_bytes)
+    }
+
+    /// For etcd's API. It comes out of the last quarter, as does ordering.
+    pub(crate) fn room_bytes(self) -> usize {
+        (self.share_bytes / 2).min(ROOM_BYTES_MAX) as usize
     }
 
     pub(crate) fn transfers(self) -> usize {

@@ -3,7 +3,6 @@
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 
-use bytes::Bytes;
 use tokio::sync::oneshot;
 use troika_runtime::Mailbox;
 use troika_troxy::{Input, Ticket, Unavailable};
@@ -14,29 +13,69 @@ use troika_wire::site::{Answer, Operation};
 
 use crate::problem::Problem;
 
-type Delivery = (Result<Reply, Unavailable>, Via);
-
 pub struct Client {
     troxy: Mailbox<Input>,
-    waiting: RefCell<HashMap<Ticket, oneshot::Sender<Delivery>>>,
+    waiting: RefCell<HashMap<Ticket, oneshot::Sender<Voted>>>,
+    sleeping: RefCell<HashMap<Ticket, oneshot::Sender<u64>>>,
     next_ticket: Cell<Ticket>,
+    /// The last that Troxy has named.
+    pub revision: Cell<u64>,
 }
 
 pub struct Voted {
     pub answer: Result<Answer, Problem>,
     pub via: Via,
-    /// The operation that continues the answer.
-    pub next: Option<Bytes>,
+    pub next: Option<Continuation>,
+    /// If it continues when written.
+    pub vigil: Option<Vigil>,
+    /// If it came from the cache, a revision that it still holds for. Else 0.
+    pub cached_revision: u64,
+}
+
+/// Troxy's wait for a write. Dropping it ends that.
+pub struct Vigil {
+    pub ticket: Ticket,
+    /// Gives a revision up to which nothing was written.
+    pub woken: Option<oneshot::Receiver<u64>>,
+    troxy: Mailbox<Input>,
+}
+
+impl Vigil {
+    pub fn end(&self) {
+        self.troxy.post(Input::Wake(self.ticket));
+        self.troxy.gauge().ring();
+    }
+}
+
+impl Drop for Vigil {
+    fn drop(&mut self) {
+        self.end();
+    }
+}
+
+impl Voted {
+    fn failed(why: Unavailable, via: Via) -> Self {
+        Self { answer: Err(why.into()), via, next: None, vigil: None, cached_revision: 0 }
+    }
 }
 
 impl Client {
     pub fn new(troxy: Mailbox<Input>) -> Self {
-        Self { troxy, waiting: RefCell::default(), next_ticket: Cell::new(0) }
+        let (waiting, sleeping, next_ticket, revision) = Default::default();
+        Self { troxy, waiting, sleeping, next_ticket, revision }
     }
 
     pub fn deliver(&self, ticket: Ticket, answer: Result<Reply, Unavailable>, via: Via) {
+        let voted = answer
+            .map_or_else(|why| Voted::failed(why, via), |reply| self.open(ticket, reply, via));
         if let Some(caller) = self.waiting.borrow_mut().remove(&ticket) {
-            caller.send((answer, via)).ok();
+            caller.send(voted).ok();
+        }
+    }
+
+    pub fn wake(&self, ticket: Ticket, spared_through: u64) {
+        if let Some(sleeper) = self.sleeping.borrow_mut().remove(&ticket) {
+            sleeper.send(spared_through).ok();
         }
     }
 
@@ -57,18 +96,7 @@ impl Client {
         let ((caller, answered), ticket) = (oneshot::channel(), self.new_ticket());
         self.waiting.borrow_mut().insert(ticket, caller);
         self.tell(input(ticket, request));
-        let (reply, via) = answered.await.unwrap_or((Err(Unavailable::NoQuorum), Via::Bypass));
-        let Reply { body, continuation, .. } = match reply {
-            Ok(reply) => reply,
-            Err(why) => return Voted { answer: Err(why.into()), via, next: None },
-        };
-        let (answer, next) = match (decode(&body), continuation) {
-            (Ok(Answer::Refused(refusal)), _) => (Err(refusal.into()), None),
-            (Ok(answer), None) => (Ok(answer), None),
-            (Ok(answer), Some(Continuation::AtOnce(next))) => (Ok(answer), Some(next)),
-            _ => (Err(Problem::UNEXPECTED), None),
-        };
-        Voted { answer, via, next }
+        answered.await.unwrap_or_else(|_| Voted::failed(Unavailable::NoQuorum, Via::Bypass))
     }
 
     pub fn order_and_forget(&self, operation: &Operation) {
@@ -78,6 +106,25 @@ impl Client {
     pub fn tell(&self, input: Input) {
         self.troxy.post(input);
         self.troxy.gauge().ring();
+    }
+
+    fn open(
+        &self,
+        ticket: Ticket,
+        Reply { body, continuation: next, .. }: Reply,
+        via: Via,
+    ) -> Voted {
+        let answer = match decode(&body) {
+            Ok(Answer::Refused(refusal)) => Err(refusal.into()),
+            answer => answer.or(Err(Problem::UNEXPECTED)),
+        };
+        let vigil = matches!(next, Some(Continuation::WhenWritten(_))).then(|| {
+            let (sleeper, woken) = oneshot::channel();
+            self.sleeping.borrow_mut().insert(ticket, sleeper);
+            Vigil { ticket, woken: Some(woken), troxy: self.troxy.clone() }
+        });
+        let cached_revision = if via == Via::Cache { self.revision.get() } else { 0 };
+        Voted { answer, via, next, vigil, cached_revision }
     }
 
     fn new_ticket(&self) -> Ticket {

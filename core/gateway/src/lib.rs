@@ -1,5 +1,5 @@
-//! Troxy's HTTP adapter. It turns requests into the site's operations, and voted replies into
-//! responses. It is part of the trusted side: it sees tokens and TLS keys, and no replica does.
+//! Troxy's adapters. They turn requests into the services' operations, and voted replies into
+//! responses. This is part of the trusted side: it sees tokens and TLS keys, and no replica does.
 
 mod access_log;
 mod admin;
@@ -12,6 +12,7 @@ mod configuration;
 mod content_type;
 mod dav;
 mod download;
+mod etcd;
 mod listing;
 mod markup;
 mod path;

@@ -39,7 +39,10 @@ pub fn entries_at(node: Rc<Standing>, credential: Option<Credential>, target: Ta
             let _turn = node.turn_for_chunk(CHUNK_BYTES).await;
             let voted = node.client.ask(Input::Request, Request::new(credential, operation)).await;
             let Answer::Listing(entries) = voted.answer? else { return Err(Problem::UNEXPECTED) };
-            Ok(Some((stream::iter(entries).map(Ok), voted.next)))
+            Ok(Some((
+                stream::iter(entries).map(Ok),
+                voted.next.map(|next| next.operation().clone()),
+            )))
         }
     });
     let mut seen = HashSet::new();

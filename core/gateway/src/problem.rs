@@ -16,6 +16,10 @@ impl Problem {
         "The replicas agreed on an answer that does not fit the request.",
     );
 
+    pub const OVERLOADED: Self = Self::unavailable(
+        "More than 16,384 requests, or 64 MiB of them, are waiting at this node.",
+    );
+
     pub const fn new(status: StatusCode, text: &'static str) -> Self {
         Self(status, Cow::Borrowed(text))
     }
@@ -35,9 +39,7 @@ impl From<Unavailable> for Problem {
             Unavailable::NoQuorum => Self::unavailable(
                 "No quorum of replicas answered in time. A write may or may not have taken effect.",
             ),
-            Unavailable::Overloaded => Self::unavailable(
-                "More than 16,384 requests, or 64 MiB of them, are waiting at this node.",
-            ),
+            Unavailable::Overloaded => Self::OVERLOADED,
             Unavailable::KeyReused => Self::new(
                 StatusCode::UNPROCESSABLE_ENTITY,
                 "That Idempotency-Key was used for a different request.",

@@ -16,7 +16,7 @@ use troika_wire::site::Change;
 use crate::problem::Problem;
 use crate::response::{self, Body, Response};
 use crate::visit::Visit;
-use crate::{Standing, admin, dav, download, path, status, upload};
+use crate::{Standing, admin, dav, download, etcd, path, status, upload};
 
 pub const CACHE_STATUS: HeaderName = HeaderName::from_static("cache-status");
 const UNFORMED: Problem = Problem::unavailable("This node is no member of a cluster.");
@@ -34,10 +34,17 @@ impl Respond for Gateway {
         let is_logged = node.follower.settings.get().is_some_and(|settings| settings.access_log);
         let is_sampled = node.traffic.borrow_mut().is_sampled();
         let began = (is_logged || is_sampled).then(Instant::now);
-        let response = finish(&head, visit(&node, &head, &mut body, client).await);
-        if head.version == Version::HTTP_2 {
-            crate::body::discard_rest(body);
-        }
+        let response = match etcd::dialect_of(&head) {
+            Some(dialect) => Box::pin(etcd::respond(&node, dialect, &head, body, client)).await,
+            None => {
+                let response = visit(&node, &head, &mut body, client).await;
+                if head.version == Version::HTTP_2 {
+                    crate::body::discard_rest(body);
+                }
+                response
+            }
+        };
+        let response = finish(&head, response);
         let took = began.map(|began| began.elapsed());
         node.traffic.borrow_mut().count(response.status(), took.filter(|_| is_sampled));
         if let Some(took) = took.filter(|_| is_logged) {

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use hyper::StatusCode;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use troika_api::site::CacheReport;
-use troika_api::{Clients, NodeStatus, Refusal, Traffic};
+use troika_api::{Clients, Directory, NodeStatus, Refusal, Traffic};
 use troika_attest::{Keeper, Member};
 use troika_https::{HostCertificates, Share, Shares};
 use troika_runtime::Mailbox;
@@ -28,6 +28,7 @@ use crate::access_log::AccessLog;
 use crate::client::Client;
 use crate::compression::Compressed;
 use crate::configuration::Follower;
+use crate::etcd::{Roll, Room};
 use crate::problem::Problem;
 use crate::samples::{self, Samples};
 use crate::signed::Uploads;
@@ -61,6 +62,8 @@ pub struct Standing {
     pub(crate) traffic: RefCell<Meter>,
     pub(crate) access_log: RefCell<AccessLog>,
     pub(crate) compressed: RefCell<Compressed>,
+    pub(crate) roll: Roll,
+    pub(crate) room: Room,
     requests: Shares,
     transfers: Shares,
     chunk_bytes: Semaphore,
@@ -95,6 +98,8 @@ impl Standing {
             traffic: RefCell::default(),
             access_log: RefCell::default(),
             compressed: RefCell::default(),
+            roll: Roll::new(member.cluster, member.term.nodes.clone()),
+            room: Room::new(budget.room_bytes()),
             requests: Shares::new(REQUESTS_MAX),
             transfers: Shares::new(budget.transfers()),
             chunk_bytes: Semaphore::new(CHUNK_BYTES_IN_FLIGHT_MAX),
@@ -112,6 +117,8 @@ impl Standing {
     pub fn hear(&self, output: Output) {
         match output {
             Output::Answer(ticket, answer, via) => self.client.deliver(ticket, answer, via),
+            Output::Woken(ticket, spared_through) => self.client.wake(ticket, spared_through),
+            Output::Revision(revision) => self.client.revision.set(revision),
             Output::Status(status) => self.status.set(Some(status)),
             Output::Health(health) => *self.health.borrow_mut() = health,
             Output::Pillar(status) => {
@@ -149,6 +156,10 @@ impl Standing {
             )),
             Problem(_, why) => Refusal::invalid(why),
         }
+    }
+
+    pub fn set_addresses(&self, addresses: &Directory) {
+        self.roll.addresses.borrow_mut().clone_from(addresses);
     }
 
     pub fn depose(&self, (epoch, view): (Epoch, View)) {

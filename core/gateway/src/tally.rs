@@ -10,6 +10,7 @@ use troika_wire::site::Target;
 
 const PATHS_MAX: usize = 1024;
 const PATHS_SHOWN: usize = 20;
+const KEY_BYTES_SHOWN: usize = 256;
 
 #[derive(Default)]
 pub struct Tally {
@@ -22,12 +23,21 @@ pub struct Tally {
 
 impl Tally {
     pub fn count(&mut self, via: Via, target: &Target) {
+        self.count_as(via, || (target.host.clone(), target.path.clone()));
+    }
+
+    pub fn count_key(&mut self, via: Via, key: &[u8]) {
+        let start = &key[..key.len().min(KEY_BYTES_SHOWN)];
+        self.count_as(via, || (String::new(), format!("key {}", String::from_utf8_lossy(start))));
+    }
+
+    fn count_as(&mut self, via: Via, name: impl FnOnce() -> (String, String)) {
         match via {
             Via::Cache => self.hits += 1,
             Via::Bypass => self.bypassed += 1,
             Via::Miss(why) => {
                 *self.misses.entry(why).or_default() += 1;
-                *self.by_path.entry((target.host.clone(), target.path.clone())).or_default() += 1;
+                *self.by_path.entry(name()).or_default() += 1;
                 if self.by_path.len() > PATHS_MAX {
                     self.by_path.values_mut().for_each(|count| *count -= 1);
                     self.by_path.retain(|_, count| *count > 0);

@@ -19,14 +19,14 @@ use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, copy, sink};
 use tokio::time::timeout;
 
 use super::Respond;
-use super::watch::{HEAD_BYTES_MAX, Watch, Watched};
+use super::watch::{HEAD_BYTES_MAX, Watch, Watched, WatchedBody};
 
 const STREAMS_MAX: u32 = 128;
 const LINGER: Duration = Duration::from_secs(5);
 const HEAD_TOO_LARGE: &str = "A request's head can have at most 64 KiB and 100 headers.\n";
 const PLAIN_TEXT: &str = "text/plain; charset=utf-8";
 
-type Answer<R> = Response<Watched<Either<Full<Bytes>, <R as Respond>::Body>>>;
+type Answer<R> = Response<WatchedBody<Either<Full<Bytes>, <R as Respond>::Body>>>;
 
 pub struct Conversation<R> {
     pub respond: R,
@@ -120,7 +120,7 @@ impl<R: Respond> Conversation<R> {
                 None => respond.respond(request, client).await.map(Either::Right),
             };
             let watch = if handling.is_some() { watch } else { Watch::new() };
-            Ok(response.map(|body| Watched(body, watch)))
+            Ok(response.map(|body| WatchedBody::new(body, watch)))
         }
     }
 

@@ -20,6 +20,8 @@ const HEADERS_MAX: usize = 100;
 
 pub struct Watch {
     handlers: Cell<usize>,
+    /// Bodies that have nothing to send yet, such as a watch's.
+    waiting_bodies: Cell<usize>,
     progress: Cell<Instant>,
     head: RefCell<Vec<u8>>,
     pub head_is_too_large: Cell<bool>,
@@ -28,13 +30,21 @@ pub struct Watch {
 /// While it lives, the connection waits for this server and not for its client.
 pub struct Handling(Rc<Watch>);
 
-/// A stream or a body whose movement counts as progress.
+/// A stream whose movement counts as progress.
 pub struct Watched<T>(pub T, pub Rc<Watch>);
+
+/// The same for a body, which is not idle while it waits for this server either.
+pub struct WatchedBody<T> {
+    body: T,
+    watch: Rc<Watch>,
+    is_waiting: bool,
+}
 
 impl Watch {
     pub fn new() -> Rc<Self> {
         Rc::new(Self {
             handlers: Cell::new(0),
+            waiting_bodies: Cell::new(0),
             progress: Cell::new(Instant::now()),
             head: RefCell::default(),
             head_is_too_large: Cell::new(false),
@@ -50,7 +60,8 @@ impl Watch {
     /// A head that trickles in is no progress.
     pub async fn idle_for(&self, patience: Duration) {
         loop {
-            let since = if self.handlers.get() > 0 { Instant::now() } else { self.progress.get() };
+            let is_busy = self.handlers.get() + self.waiting_bodies.get() > 0;
+            let since = if is_busy { Instant::now() } else { self.progress.get() };
             if since.elapsed() >= patience {
                 return;
             }
@@ -131,7 +142,26 @@ impl<T: AsyncWrite + Unpin> AsyncWrite for Watched<T> {
     }
 }
 
-impl<T: Body + Unpin> Body for Watched<T> {
+impl<T> WatchedBody<T> {
+    pub fn new(body: T, watch: Rc<Watch>) -> Self {
+        Self { body, watch, is_waiting: false }
+    }
+
+    fn set_waiting(&mut self, is_waiting: bool) {
+        let was_waiting = std::mem::replace(&mut self.is_waiting, is_waiting);
+        self.watch
+            .waiting_bodies
+            .update(|count| count + usize::from(is_waiting) - usize::from(was_waiting));
+    }
+}
+
+impl<T> Drop for WatchedBody<T> {
+    fn drop(&mut self) {
+        self.set_waiting(false);
+    }
+}
+
+impl<T: Body + Unpin> Body for WatchedBody<T> {
     type Data = T::Data;
     type Error = T::Error;
 
@@ -139,15 +169,17 @@ impl<T: Body + Unpin> Body for Watched<T> {
         mut self: Pin<&mut Self>,
         context: &mut Context,
     ) -> Poll<Option<Result<Frame<T::Data>, T::Error>>> {
-        self.1.note_progress();
-        Pin::new(&mut self.0).poll_frame(context)
+        let frame = Pin::new(&mut self.body).poll_frame(context);
+        self.watch.note_progress();
+        self.set_waiting(frame.is_pending());
+        frame
     }
 
     fn is_end_stream(&self) -> bool {
-        self.0.is_end_stream()
+        self.body.is_end_stream()
     }
 
     fn size_hint(&self) -> SizeHint {
-        self.0.size_hint()
+        self.body.size_hint()
     }
 }

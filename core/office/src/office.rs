@@ -171,6 +171,7 @@ impl Office {
 
     fn enforce(&self, government: &Government) {
         self.standing.is_restoring.set(government.restoring.is_some());
+        self.standing.set_addresses(&government.statutes.addresses.value);
         government.deposed.into_iter().for_each(|view| self.standing.depose(view));
         if let Err(error) = self.serve_certificate(&government.possessions) {
             tracing::error!("cannot use the cluster's certificate: {error:#}");

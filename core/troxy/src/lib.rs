@@ -4,12 +4,14 @@
 //! It makes authenticated bundles of its clients' requests, stamps its own replica's receipts,
 //! and lets a reply out only when f+1 stamped receipts agree on it. It knows no service.
 
+mod dependents;
 mod fast_reads;
 mod flight;
 mod keys;
 mod messages;
 mod notary;
 mod troxy;
+mod vigils;
 
 pub use keys::Credentials;
 pub use messages::{Input, Output, PeerMessage, Status, Ticket, Unavailable};

@@ -24,6 +24,8 @@ pub enum Input {
     /// The same for a request that the cache may answer. Its operation must say all that the
     /// reply could differ by.
     Read(Ticket, Request),
+    /// Ends the wait of a reply that continues when written, if it has not ended yet.
+    Wake(Ticket),
     Configure(CacheSettings),
     /// From an administrator, whose signature has been checked.
     Waive(Waiver),
@@ -37,6 +39,11 @@ pub enum Input {
 #[derive(Debug)]
 pub enum Output {
     Answer(Ticket, Result<Reply, Unavailable>, Via),
+    /// Follows each answer that continues when written, once. No write up to this revision has
+    /// touched what the answer depends on.
+    Woken(Ticket, u64),
+    /// The service's, by the voted receipts. It holds for the cache's answers that follow.
+    Revision(u64),
     Replica(ToReplica),
     Status(Status),
     Health(Health),
@@ -101,7 +108,11 @@ impl Weigh for Input {
         match self {
             Self::Request(_, request) | Self::Read(_, request) => request.size_bytes(),
             Self::Replica(message) => message.payload_bytes(),
-            Self::Clock(_) | Self::Configure(_) | Self::Waive(_) | Self::Depose(..) => 0,
+            Self::Wake(_)
+            | Self::Clock(_)
+            | Self::Configure(_)
+            | Self::Waive(_)
+            | Self::Depose(..) => 0,
         }
     }
 }

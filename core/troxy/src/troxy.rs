@@ -7,7 +7,7 @@ use troika_wire::boundary::{FromReplica, OrderingStatus, RepliesWanted, ToReplic
 use troika_wire::bundle::{BUNDLE_OVERHEAD_BYTES, Bundle, BundleId, Contents, UnixMs};
 use troika_wire::cache::Via;
 use troika_wire::codec::{decode, encode, encode_into};
-use troika_wire::envelope::{Outcome, Request};
+use troika_wire::envelope::{Continuation, Outcome, Reply, Request};
 use troika_wire::epoch::{EpochCertificate, EpochStart, NodeKey, Position, Roster, Waiver};
 use troika_wire::limits::{
     BATCH_BYTES_MAX, BUNDLE_WINDOW, OPERATION_BYTES_MAX, TROXY_BYTES_IN_FLIGHT_MAX,
@@ -20,6 +20,7 @@ use crate::fast_reads::FastReads;
 use crate::flight::{Ballot, Flight, Pending, Verdict};
 use crate::keys::{self, BundleTags, Vouchers};
 use crate::messages::{Input, Out, Output, PeerMessage, Status, Ticket, Unavailable};
+use crate::vigils::Vigils;
 
 const WAITING_REQUESTS_MAX: usize = 16 * 1024;
 const WAITING_BYTES_MAX: usize = 64 * 1024 * 1024;
@@ -36,7 +37,11 @@ pub struct Troxy {
     node_key: NodeKey,
     waiver: Waiver,
     fast_reads: FastReads,
+    vigils: Vigils,
     clock: UnixMs,
+    /// It stays as it is while no receipt wins a vote. Fresh readings would pile up, and then be
+    /// executed as if all of the outage passed in a moment.
+    announced_clock: UnixMs,
     bundle_tags: BundleTags,
     stamps: Vouchers<Digest>,
     status: Status,
@@ -67,7 +72,9 @@ impl Troxy {
             node_key,
             waiver: Waiver::default(),
             fast_reads: FastReads::new(cluster_key),
+            vigils: Vigils::default(),
             clock: 0,
+            announced_clock: 0,
             bundle_tags: BundleTags::new(cluster_key),
             stamps: keys::stamps(cluster_key),
             status: Status { ordering, executed: 0 },
@@ -155,8 +162,8 @@ impl Troxy {
     }
 
     fn announce_clock(&mut self, out: &mut Out) {
-        if self.seat.is_member() && self.clock > 0 {
-            self.announce(&Contents::Clock(self.clock), out);
+        if self.seat.is_member() && self.announced_clock > 0 {
+            self.announce(&Contents::Clock(self.announced_clock), out);
         }
     }
 
@@ -169,7 +176,9 @@ impl Troxy {
         {
             self.seat.members = certificate.members().clone();
             self.fast_reads.enter(now, &self.seat.members);
+            self.vigils.wake_all(out);
             // The agreed time has stood still since the last epoch.
+            self.announced_clock = self.clock;
             self.announce_clock(out);
         }
     }
@@ -252,7 +261,8 @@ impl Troxy {
         out: &mut Out,
     ) {
         // First, so that the cache has dropped what a write changed before that is acknowledged.
-        self.fast_reads.hear_receipt(&self.seat, node, receipt, digest);
+        let wake = |written: &_| self.vigils.hear(written, out);
+        self.fast_reads.hear_receipt(&self.seat, (node, receipt, digest), wake);
         let (me, quorum) = (self.seat.me, self.seat.quorum());
         let mut own_replies = own_replies.into_iter();
         for (id, replies) in receipt.replies.iter().filter(|(id, _)| id.origin == me) {
@@ -314,6 +324,16 @@ impl Troxy {
         for (pending, outcome) in flight.requests.into_iter().map(|one| (one, outcomes.next())) {
             let Some(pending) = pending else { continue };
             match outcome {
+                Some(Outcome::Replied(
+                    mut reply @ Reply { continuation: Some(Continuation::WhenWritten(_)), .. },
+                )) => {
+                    let keys = std::mem::take(&mut reply.depends_on);
+                    out.output(Output::Answer(pending.ticket, Ok(reply), pending.via));
+                    match self.fast_reads.has_spared(&keys, position) {
+                        true => self.vigils.begin(pending.ticket, keys),
+                        false => out.output(Output::Woken(pending.ticket, 0)),
+                    }
+                }
                 Some(Outcome::Replied(mut reply)) => {
                     self.fast_reads.learn(now, &pending, position, &mut reply);
                     out.output(Output::Answer(pending.ticket, Ok(reply), pending.via));
@@ -429,6 +449,7 @@ impl Stage for Troxy {
                 let missed = read.and_then(|read| self.fast_reads.read(now, read));
                 self.enqueue(missed);
             }
+            Input::Wake(ticket) => self.vigils.wake(ticket, out),
             Input::Configure(settings) => self.fast_reads.configure(settings),
             Input::Waive(waiver) => {
                 self.waiver = waiver.clone();
@@ -440,7 +461,11 @@ impl Stage for Troxy {
             Input::Replica(message) => self.handle_replica(now, message, out),
             Input::Clock(reading) => {
                 self.clock = reading;
+                if !self.vigils.is_silent() || self.announced_clock == 0 {
+                    self.announced_clock = reading;
+                }
                 self.announce_clock(out);
+                self.vigils.tick(out);
                 out.output(Output::Cache(self.fast_reads.condition()));
             }
         }

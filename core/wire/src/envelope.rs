@@ -63,11 +63,36 @@ pub enum KeyRange {
     },
 }
 
+impl KeyRange {
+    pub fn start(&self) -> &Bytes {
+        let (Self::Key(start) | Self::Span { start, .. }) = self;
+        start
+    }
+
+    pub fn contains(&self, key: &[u8]) -> bool {
+        match self {
+            Self::Key(one) => one == key,
+            Self::Span { start, end } => &start[..] <= key && key < &end[..],
+        }
+    }
+
+    pub fn size_bytes(&self) -> usize {
+        self.start().len() + if let Self::Span { end, .. } = self { end.len() } else { 0 }
+    }
+}
+
 /// The operation that yields the next part of an answer.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Continuation {
     AtOnce(Bytes),
     WhenWritten(Bytes),
+}
+
+impl Continuation {
+    pub fn operation(&self) -> &Bytes {
+        let (Self::AtOnce(operation) | Self::WhenWritten(operation)) = self;
+        operation
+    }
 }
 
 /// What execution says about one request. A bundle's replies are an encoded list of these.

@@ -11,6 +11,7 @@ pub mod epoch;
 pub mod governance;
 pub mod health;
 mod identity;
+pub mod kv;
 pub mod limits;
 mod mac;
 pub mod ordering;

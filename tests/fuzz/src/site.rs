@@ -3,10 +3,10 @@
 use troika_execution::{Regime, Service, Transaction};
 use troika_services::Site;
 use troika_store::State;
-use troika_wire::Tag;
 use troika_wire::codec::decode;
 use troika_wire::envelope::Request;
 use troika_wire::site::Answer;
+use troika_wire::{Tag, kv};
 
 const OWNER: Tag = Tag([1; 32]);
 
@@ -18,7 +18,9 @@ pub fn operations(bytes: &[u8]) {
         let (before, request) = (state.digest(), Request::new(Some(OWNER), operation.to_vec()));
         let reply = site
             .execute(&request, &mut Transaction::new(&mut state, &mut regime, step, 60_000 * step));
-        if let Answer::Refused(_) = decode(&reply.body).expect("the answer decodes") {
+        if let Answer::Refused(_) | Answer::Kv(kv::Answer { outcome: Err(_), .. }) =
+            decode(&reply.body).expect("the answer decodes")
+        {
             assert_eq!(state.digest(), before);
         }
         site.tend(&mut Transaction::new(&mut state, &mut regime, step, 60_000 * step));

@@ -64,6 +64,7 @@ pub struct Effect {
 #[derive(Default)]
 struct Changes {
     written: Vec<Bytes>,
+    revision: Option<u64>,
     time_was_read: bool,
     clock_was_read: bool,
     has_ruled: bool,
@@ -122,6 +123,7 @@ impl<S: Service> Machine<S> {
             transaction.level = changes.level;
             self.service.tend(&mut transaction);
             changes.written.append(&mut transaction.written);
+            changes.revision = transaction.revision.or(changes.revision);
         }
 
         let Changes { mut written, time_was_read, has_ruled, admitted, successor, .. } = changes;
@@ -132,9 +134,7 @@ impl<S: Service> Machine<S> {
             epoch: self.members.epoch(),
             order: self.executed,
             replies: digests,
-            written: Some(Written::Keys(written))
-                .filter(Written::is_within_limit)
-                .unwrap_or(Written::Any),
+            written: Written::of(written, changes.revision),
             previous: self.memory.running_hash,
         };
         self.memory.running_hash = receipt.digest();
@@ -264,6 +264,7 @@ impl<S: Service> Machine<S> {
             Transaction::new(&mut self.state, &mut self.memory.regime, self.executed, time);
         transaction.level = changes.level;
         let mut reply = self.service.execute(request, &mut transaction);
+        changes.revision = transaction.revision.or(changes.revision);
         let Transaction { read, mut written, time_was_read, has_ruled, successor, .. } =
             transaction;
         let wrote = !written.is_empty() || has_ruled;

@@ -13,7 +13,7 @@ pub use self::uploads::Uploads;
 use crate::admin::{hosts, releases, settings, tokens};
 use crate::problem::Problem;
 use crate::visit::host_name;
-use crate::{Standing, listing, path};
+use crate::{Standing, etcd, listing, path};
 
 const ENTRIES_MAX: usize = 5000;
 const NAME_BYTES_MAX: usize = 253;
@@ -37,6 +37,7 @@ impl Standing {
             SiteCommand::List { host, path } => {
                 return self.list(Target { path: path::check(&path)?, ..root(&host, None)? }).await;
             }
+            SiteCommand::Keys(command) => return etcd::signed::obey(self, command).await,
             SiteCommand::ListTokens => Ok(Operation::Administer(Administration::ListTokens)),
             SiteCommand::CreateToken(grant) => {
                 let (token, order) = tokens::draw(self, tokens::check(grant)?)?;
@@ -107,6 +108,7 @@ fn deed(command: &SiteCommand) -> Result<Option<String>, Problem> {
             format!("ordered release {draft} of {} published", site(host)?)
         }
         SiteCommand::RollBack { host } => format!("ordered {} rolled back", site(host)?),
+        SiteCommand::Keys(command) => return etcd::signed::deed(command),
         SiteCommand::Describe { .. }
         | SiteCommand::List { .. }
         | SiteCommand::ListTokens

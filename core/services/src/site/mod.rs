@@ -21,8 +21,10 @@ use troika_wire::codec::{decode, encode};
 use troika_wire::envelope::{Continuation, Credential, Reply, Request};
 use troika_wire::site::{Access, Answer, Configuration, Operation, Refusal};
 
-use self::records::{Key, Records};
-use self::scope::{Caller, Scope};
+pub(crate) use self::records::{Key, Records};
+pub(crate) use self::scope::Caller;
+use self::scope::Scope;
+use crate::kv;
 
 /// Requests wait while housekeeping runs.
 const CHORES_PER_TENDING_MAX: usize = 256;
@@ -45,10 +47,9 @@ impl Service for Site {
             is_owner: request.credential == Some(self.owner),
         };
         let operation = decode(&request.operation).map_err(|_| Refusal::Malformed);
-        let (answer, next) = operation
+        let (answer, continuation) = operation
             .and_then(|operation| run(transaction, caller, operation))
             .unwrap_or_else(|refusal| (Answer::Refused(refusal), None));
-        let continuation = next.map(|next| Continuation::AtOnce(encode(&next).into()));
         Reply { continuation, ..Reply::new(encode(&answer)) }
     }
 
@@ -67,15 +68,15 @@ impl Service for Site {
             }
         }
         records.commit();
+        kv::tend(transaction);
     }
 }
 
-/// Returns the answer, and the operation that continues it.
 fn run(
     transaction: &mut Transaction,
     caller: Caller,
     operation: Operation,
-) -> Result<(Answer, Option<Operation>), Refusal> {
+) -> Result<(Answer, Option<Continuation>), Refusal> {
     let mut view = Records::new(transaction);
     let records = &mut view;
     let answer = match operation {
@@ -97,7 +98,8 @@ fn run(
         Operation::List { target, below } => {
             let scope = Scope::of(records, caller, &target)?;
             let (listing, below) = reading::list(records, &scope, &target.path, below)?;
-            return Ok((listing, below.map(|_| Operation::List { target, below })));
+            let next = below.map(|_| encode(&Operation::List { target, below }).into());
+            return Ok((listing, next.map(Continuation::AtOnce)));
         }
         Operation::Authorize => caller.grant(records, Access::Write).map(|_| Answer::Done)?,
         Operation::Stage { blob, chunk } => {
@@ -123,6 +125,10 @@ fn run(
         }
         Operation::Govern(operation) => {
             return Ok((Answer::Governed(governance::govern(transaction, operation)), None));
+        }
+        Operation::Kv(operation) => {
+            let (answer, next) = kv::run(transaction, caller, *operation);
+            return Ok((Answer::Kv(answer), next));
         }
         Operation::Administer(order) => administration::administer(records, caller, order)?,
     };

@@ -12,7 +12,8 @@ use troika_wire::codec::{decode, encode};
 use troika_wire::envelope::Credential;
 use troika_wire::site::{BlobId, FolderId, Refusal, SiteSettings};
 
-/// Its encoding is the key, so new variants go at the end.
+/// Its encoding is the key, so new variants go at the end. The key-value service's keys begin
+/// with 64 or more.
 #[derive(Clone, Copy, Serialize)]
 pub enum Key<'a> {
     Ledger,

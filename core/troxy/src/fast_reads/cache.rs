@@ -1,13 +1,12 @@
 //! Voted replies, bounded in bytes, each until a key that it depends on is written.
 
-use std::collections::{HashMap, HashSet};
-
-use bytes::Bytes;
 use hashlink::LinkedHashMap;
 use troika_wire::Digest;
 use troika_wire::cache::Miss;
-use troika_wire::envelope::Reply;
+use troika_wire::envelope::{KeyRange, Reply};
 use troika_wire::receipt::Written;
+
+use crate::dependents::Dependents;
 
 const ENTRY_OVERHEAD_BYTES: usize = 256;
 const KEY_OVERHEAD_BYTES: usize = 192;
@@ -18,7 +17,7 @@ const DEPARTED_MAX: usize = 16 * 1024;
 pub struct Cache {
     /// By the digest of their request, least recently used first.
     entries: LinkedHashMap<Digest, Entry>,
-    dependents: HashMap<Bytes, HashSet<Digest>>,
+    dependents: Dependents<Digest>,
     departed: LinkedHashMap<Digest, Miss>,
     bytes: usize,
     bytes_max: usize,
@@ -26,7 +25,7 @@ pub struct Cache {
 
 struct Entry {
     reply: Reply,
-    keys: Vec<Bytes>,
+    keys: Vec<KeyRange>,
     bytes: usize,
 }
 
@@ -38,8 +37,8 @@ impl Cache {
             .ok_or_else(|| self.departed.get(request).copied().unwrap_or(Miss::Cold))
     }
 
-    pub fn insert(&mut self, request: Digest, reply: Reply, keys: Vec<Bytes>) {
-        let key_bytes: usize = keys.iter().map(|key| key.len() + KEY_OVERHEAD_BYTES).sum();
+    pub fn insert(&mut self, request: Digest, reply: Reply, keys: Vec<KeyRange>) {
+        let key_bytes: usize = keys.iter().map(|key| key.size_bytes() + KEY_OVERHEAD_BYTES).sum();
         let bytes = ENTRY_OVERHEAD_BYTES + reply.body.len() + key_bytes;
         if self.entries.contains_key(&request) {
             return;
@@ -47,18 +46,16 @@ impl Cache {
         if bytes > self.bytes_max {
             return self.note_departure(request, Miss::Evicted);
         }
-        for key in &keys {
-            self.dependents.entry(key.clone()).or_default().insert(request);
-        }
+        self.dependents.add(request, &keys);
         self.bytes += bytes;
         self.entries.insert(request, Entry { reply, keys, bytes });
         self.shrink_to(self.bytes_max, Miss::Evicted);
     }
 
     pub fn invalidate(&mut self, written: &Written) {
-        let Written::Keys(keys) = written else { return self.clear(Miss::Invalidated) };
+        let Some(keys) = written.keys() else { return self.clear(Miss::Invalidated) };
         for key in keys {
-            for request in self.dependents.remove(key).unwrap_or_default() {
+            for request in self.dependents.of(key) {
                 self.remove(request, Miss::Invalidated);
             }
         }
@@ -88,13 +85,7 @@ impl Cache {
     fn remove(&mut self, request: Digest, why: Miss) {
         let Some(entry) = self.entries.remove(&request) else { return };
         self.bytes -= entry.bytes;
-        for key in entry.keys {
-            let Some(dependents) = self.dependents.get_mut(&key) else { continue };
-            dependents.remove(&request);
-            if dependents.is_empty() {
-                self.dependents.remove(&key);
-            }
-        }
+        self.dependents.remove(request, &entry.keys);
         self.note_departure(request, why);
     }
 
@@ -115,7 +106,7 @@ mod tests {
         let mut cache = Cache::default();
         cache.resize(35_000);
         let add = |cache: &mut Cache, name: u8| {
-            let keys = vec!["site".into(), vec![name].into()];
+            let keys = vec![KeyRange::Key("site".into()), KeyRange::Key(vec![name].into())];
             cache.insert(Digest([name; 32]), Reply::new(vec![0; 10_000]), keys);
         };
         (1..=3).for_each(|name| add(&mut cache, name));
@@ -129,6 +120,6 @@ mod tests {
         );
 
         cache.invalidate(&Written::Keys(vec!["site".into()]));
-        assert_eq!((cache.entries_and_bytes(), cache.dependents.len()), ((0, 0), 0));
+        assert_eq!((cache.entries_and_bytes(), cache.dependents.is_empty()), ((0, 0), true));
     }
 }

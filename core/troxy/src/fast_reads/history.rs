@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use bytes::Bytes;
+use troika_wire::envelope::KeyRange;
 use troika_wire::epoch::Position;
 use troika_wire::receipt::{Receipt, Written};
 use troika_wire::{Digest, NodeId, Order};
@@ -77,11 +77,8 @@ impl History {
 
     /// Whether every batch from `since` on is known to have left `keys` alone. That batch counts
     /// too: it may have written after it read.
-    pub fn has_spared(&self, keys: &[Bytes], since: Position) -> bool {
-        let spares = |written: &Written| match written {
-            Written::Keys(sorted) => keys.iter().all(|key| sorted.binary_search(key).is_err()),
-            Written::Any => false,
-        };
+    pub fn has_spared(&self, keys: &[KeyRange], since: Position) -> bool {
+        let spares = |written: &Written| keys.iter().all(|range| written.spares(range));
         if since.epoch != self.applied.epoch || since.order > self.applied.order {
             return false;
         }

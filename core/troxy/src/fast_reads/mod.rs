@@ -10,7 +10,7 @@ mod probes;
 use troika_wire::cache::{CacheCondition, CacheMode, CacheSettings, Miss, Via};
 use troika_wire::envelope::{KeyRange, Reply};
 use troika_wire::epoch::Position;
-use troika_wire::receipt::Receipt;
+use troika_wire::receipt::{Receipt, Written};
 use troika_wire::stage::Time;
 use troika_wire::{Digest, Epoch, MacKey, Membership, NodeId, Order, Seat, Tag};
 
@@ -87,21 +87,27 @@ impl FastReads {
     pub fn learn(&mut self, now: Time, read: &Pending, position: Position, reply: &mut Reply) {
         let Some(request) = read.cache_key else { return };
         self.monitor.time_ordered(now - read.since);
-        let keys = std::mem::take(&mut reply.depends_on).into_iter().map(|range| match range {
-            KeyRange::Key(key) => Some(key),
-            KeyRange::Span { .. } => None,
-        });
-        if let Some(keys) = keys.collect::<Option<Vec<_>>>()
-            && !keys.is_empty()
-            && self.history.has_spared(&keys, position)
-        {
+        let keys = std::mem::take(&mut reply.depends_on);
+        if !keys.is_empty() && self.history.has_spared(&keys, position) {
             self.cache.insert(request, reply.clone(), keys);
         }
     }
 
-    pub fn hear_receipt(&mut self, seat: &Seat, node: NodeId, receipt: &Receipt, digest: Digest) {
-        let invalidate = |written: &_| self.cache.invalidate(written);
-        self.history.hear(node, receipt, digest, seat.quorum(), invalidate);
+    /// `on_voted` gets what each batch wrote, in order.
+    pub fn hear_receipt(
+        &mut self,
+        seat: &Seat,
+        (node, receipt, digest): (NodeId, &Receipt, Digest),
+        mut on_voted: impl FnMut(&Written),
+    ) {
+        self.history.hear(node, receipt, digest, seat.quorum(), |written| {
+            self.cache.invalidate(written);
+            on_voted(written);
+        });
+    }
+
+    pub fn has_spared(&self, keys: &[KeyRange], since: Position) -> bool {
+        self.history.has_spared(keys, since)
     }
 
     pub fn raise_mark(&mut self, position: Position) {

@@ -34,6 +34,7 @@ pub enum Answer {
     Tokens(Vec<Grant>),
     Refused(Refusal),
     Governed(crate::governance::Answer),
+    Kv(crate::kv::Answer),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

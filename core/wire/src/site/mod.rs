@@ -84,6 +84,7 @@ pub enum Operation {
     Certificate(String),
     Administer(Administration),
     Govern(crate::governance::Operation),
+    Kv(Box<crate::kv::Operation>),
 }
 
 /// A step in replacing a whole site at once.

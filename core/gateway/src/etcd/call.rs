@@ -1,0 +1,163 @@
+//! One call: who makes it, and how it reaches the key-value service.
+
+use std::rc::Rc;
+
+use bytes::Bytes;
+use troika_etcd::Header;
+use troika_troxy::{Input, Ticket};
+use troika_wire::cache::Via;
+use troika_wire::codec::encode;
+use troika_wire::envelope::{Continuation, Credential, Request};
+use troika_wire::kv::{
+    self, Action, Effect, Found, Item, Keys, Operation, Outcome, Program, Refusal, Revision, Scan,
+    Step, Summary,
+};
+use troika_wire::site::{self, Answer, CHUNK_BYTES};
+
+use super::failure::Failure;
+use super::room::Loan;
+use crate::Standing;
+use crate::client::Vigil;
+use crate::staged::Staged;
+
+#[derive(Clone)]
+pub struct Call {
+    pub node: Rc<Standing>,
+    pub credential: Option<Credential>,
+}
+
+pub struct Told {
+    pub revision: Revision,
+    pub outcome: Outcome,
+    pub via: Via,
+    pub next: Option<Continuation>,
+    pub vigil: Option<Vigil>,
+}
+
+impl Call {
+    pub async fn order(&self, operation: Operation) -> Result<Told, Failure> {
+        self.ask(Input::Request, encode(&site::Operation::from(operation))).await
+    }
+
+    pub async fn summarize(&self) -> Result<Summary, Failure> {
+        let Outcome::Summary(summary) = self.order(Operation::Summarize).await?.outcome else {
+            return Err(Failure::UNEXPECTED);
+        };
+        Ok(summary)
+    }
+
+    pub async fn check_token(&self) -> Result<(), Failure> {
+        if self.is_owner() { Ok(()) } else { self.summarize().await.map(drop) }
+    }
+
+    pub fn is_owner(&self) -> bool {
+        self.credential == Some(self.node.owner)
+    }
+
+    /// Returns the revision after it, too. The cache may answer a lone read.
+    pub async fn run(&self, program: Program) -> Result<(Revision, Vec<Effect>), Failure> {
+        let read = match &program[..] {
+            [Step { action: Action::Read { keys, .. }, .. }] => Some(keys.start().clone()),
+            _ => None,
+        };
+        let encoded = encode(&site::Operation::from(Operation::Run(program.clone())));
+        let told = match read {
+            _ if encoded.len() > CHUNK_BYTES => self.run_staged(encode(&program).into()).await?,
+            Some(key) => {
+                let told = self.ask(Input::Read, encoded).await?;
+                self.node.tally.borrow_mut().count_key(told.via, &key);
+                told
+            }
+            None => self.ask(Input::Request, encoded).await?,
+        };
+        let Outcome::Ran(effects) = told.outcome else { return Err(Failure::UNEXPECTED) };
+        Ok((told.revision, effects))
+    }
+
+    /// Hands over what was found piece by piece, to the end. Returns how many keys there are.
+    pub async fn finish(
+        &self,
+        keys: &Keys,
+        mut found: Found,
+        mut take: impl FnMut(Vec<Item>) -> Result<(), Failure>,
+    ) -> Result<u64, Failure> {
+        let mut count = 0;
+        loop {
+            count += found.count;
+            take(found.items)?;
+            let Some(rest) = found.rest else { return Ok(count) };
+            let told = self.order(Operation::Scan(Scan { keys: keys.clone(), rest })).await?;
+            let Outcome::Scanned(next) = told.outcome else { return Err(Failure::UNEXPECTED) };
+            found = next;
+        }
+    }
+
+    pub async fn gather(
+        &self,
+        keys: &Keys,
+        found: Found,
+        loan: &mut Loan,
+    ) -> Result<Vec<Item>, Failure> {
+        let mut all = Vec::new();
+        let keep = |items: Vec<Item>| {
+            self.lend(loan, items.iter().map(Item::size_bytes).sum())?;
+            all.extend(items);
+            Ok(())
+        };
+        self.finish(keys, found, keep).await?;
+        Ok(all)
+    }
+
+    pub fn lend(&self, loan: &mut Loan, bytes: usize) -> Result<(), Failure> {
+        self.node.room.lend(loan, bytes)
+    }
+
+    pub fn header(&self, revision: Revision) -> Option<Header> {
+        let ordering = self.node.status.get().map(|status| status.ordering);
+        Some(Header {
+            cluster_id: self.node.roll.cluster_id,
+            member_id: self.node.roll.id_of(self.node.node),
+            revision: revision.cast_signed(),
+            // It rises whenever the leader may have changed.
+            raft_term: ordering
+                .map_or(0, |ordering| (ordering.epoch << 20).saturating_add(ordering.view)),
+        })
+    }
+
+    async fn run_staged(&self, mut tail: Bytes) -> Result<Told, Failure> {
+        self.credential.ok_or(Refusal::NoToken)?;
+        let (mut staged, mut chunks) = (Staged::new(&self.node), 0);
+        while tail.len() >= CHUNK_BYTES {
+            let _turn = self.node.turn_for_chunk(CHUNK_BYTES).await;
+            let stage =
+                site::Operation::Stage { blob: staged.blob, chunk: tail.split_to(CHUNK_BYTES) };
+            let Answer::Staged(blob) = self.node.client.order(self.credential, &stage).await?
+            else {
+                return Err(Failure::UNEXPECTED);
+            };
+            (staged.blob, chunks) = (Some(blob), chunks + 1);
+        }
+        let _turn = self.node.turn_for_chunk(tail.len()).await;
+        self.order(Operation::RunStaged { blob: staged.blob.unwrap_or(0), chunks, tail }).await
+    }
+
+    async fn ask(
+        &self,
+        input: fn(Ticket, Request) -> Input,
+        operation: Vec<u8>,
+    ) -> Result<Told, Failure> {
+        self.credential.ok_or(Refusal::NoToken)?;
+        let voted = self.node.client.ask(input, Request::new(self.credential, operation)).await;
+        let Answer::Kv(kv::Answer { revision, outcome }) = voted.answer? else {
+            return Err(Failure::UNEXPECTED);
+        };
+        let revision = revision.max(voted.cached_revision);
+        Ok(Told {
+            revision,
+            outcome: outcome?,
+            via: voted.via,
+            next: voted.next,
+            vigil: voted.vigil,
+        })
+    }
+}

@@ -1,0 +1,146 @@
+//! The adapter for etcd's v3 API, over gRPC and as the JSON gateway.
+
+mod call;
+mod cluster;
+mod compile;
+mod dialect;
+mod failure;
+mod inbox;
+mod keys;
+mod leases;
+mod outbox;
+mod range;
+mod room;
+pub mod signed;
+mod subscription;
+mod watch;
+
+use std::net::IpAddr;
+use std::rc::Rc;
+
+use bytes::Bytes;
+use futures_util::{Stream, TryStreamExt};
+use hyper::Method;
+use hyper::body::Incoming;
+use hyper::header::{AUTHORIZATION, CONTENT_TYPE, ORIGIN};
+use hyper::http::request::Parts;
+
+use self::call::Call;
+pub use self::cluster::Roll;
+use self::dialect::{Dialect, Message};
+use self::failure::{Code, Failure};
+use self::inbox::Inbox;
+use self::room::Loan;
+pub use self::room::Room;
+use crate::response::Response;
+use crate::{Standing, token};
+
+/// No page takes a POST, so these hide none.
+pub fn dialect_of(head: &Parts) -> Option<Dialect> {
+    let kind = head.headers.get(CONTENT_TYPE).map_or(&[][..], |kind| kind.as_bytes());
+    match head.method {
+        Method::POST if kind.starts_with(b"application/grpc") => Some(Dialect::Grpc),
+        Method::POST => head.uri.path().starts_with("/v3/").then_some(Dialect::Json),
+        _ => None,
+    }
+}
+
+pub async fn respond(
+    node: &Rc<Standing>,
+    dialect: Dialect,
+    head: &Parts,
+    body: Incoming,
+    client: IpAddr,
+) -> Response {
+    let credential = token_of(head).map(|token| node.credentials.of_token(&token));
+    let call = Call { node: node.clone(), credential };
+    let inbox = Inbox::new(call.clone(), dialect, body);
+    let needs_leader = head.headers.get("hasleader").is_some_and(|value| value == "true");
+    let exchange = Exchange { call, dialect, inbox, needs_leader };
+    let routed = route(exchange, head.uri.path(), client).await;
+    routed.unwrap_or_else(|failure| dialect.refuse(&failure))
+}
+
+/// A browser sends a password that it was once given by itself, with any page's form.
+fn token_of(head: &Parts) -> Option<Vec<u8>> {
+    let bare = head.headers.get("token").or(head.headers.get(AUTHORIZATION))?.as_bytes();
+    if !bare.contains(&b' ') {
+        return Some(bare.into());
+    }
+    let is_deliberate = token::is_bearer(&head.headers) || !head.headers.contains_key(ORIGIN);
+    token::of(&head.headers).filter(|_| is_deliberate)
+}
+
+struct Exchange {
+    call: Call,
+    dialect: Dialect,
+    inbox: Inbox,
+    /// The client would rather have its stream fail than resume it.
+    needs_leader: bool,
+}
+
+async fn route(mut exchange: Exchange, path: &str, client: IpAddr) -> Result<Response, Failure> {
+    let node = exchange.call.node.clone();
+    node.check_whole().map_err(|problem| Failure::Other(Code::Unavailable, problem.1))?;
+    let share = (!exchange.call.is_owner()).then(|| node.admit_request(client));
+    let _share =
+        share.transpose().map_err(|problem| Failure::Other(Code::Unavailable, problem.1))?;
+    let name = match exchange.dialect {
+        Dialect::Grpc => path.strip_prefix("/etcdserverpb."),
+        Dialect::Json => path.strip_prefix("/v3/"),
+    };
+    match name.unwrap_or_default() {
+        "KV/Range" | "kv/range" => exchange.unary(keys::range).await,
+        "KV/Put" | "kv/put" => exchange.unary(keys::put).await,
+        "KV/DeleteRange" | "kv/deleterange" => exchange.unary(keys::delete).await,
+        "KV/Txn" | "kv/txn" => {
+            exchange.inbox.screen = compile::screen_txn;
+            exchange.unary(keys::txn).await
+        }
+        "KV/Compact" | "kv/compaction" => exchange.unary(keys::compact).await,
+        "Watch/Watch" | "watch" => exchange.streaming(watch::serve).await,
+        "Lease/LeaseGrant" | "lease/grant" => exchange.unary(leases::grant).await,
+        "Lease/LeaseKeepAlive" | "lease/keepalive" => exchange.streaming(leases::keep_alive).await,
+        "Lease/LeaseRevoke" | "lease/revoke" | "kv/lease/revoke" => {
+            exchange.unary(leases::revoke).await
+        }
+        "Lease/LeaseTimeToLive" | "lease/timetolive" | "kv/lease/timetolive" => {
+            exchange.unary(leases::time_to_live).await
+        }
+        "Lease/LeaseLeases" | "lease/leases" | "kv/lease/leases" => {
+            exchange.unary(leases::list).await
+        }
+        "Auth/Authenticate" | "auth/authenticate" => exchange.unary(cluster::authenticate).await,
+        "Cluster/MemberList" | "cluster/member/list" => exchange.unary(cluster::members).await,
+        "Maintenance/Status" | "maintenance/status" => exchange.unary(cluster::status).await,
+        "Maintenance/Alarm" | "maintenance/alarm" => exchange.unary(cluster::alarms).await,
+        _ => Err(Failure::unimplemented(path.get(..200).unwrap_or(path))),
+    }
+}
+
+impl Exchange {
+    async fn unary<Q: Message, A: Message>(
+        mut self,
+        handle: impl AsyncFnOnce(&Call, Q, &mut Loan) -> Result<A, Failure>,
+    ) -> Result<Response, Failure> {
+        let (request, mut loan) = (self.inbox.only().await?, Loan::default());
+        let answer = handle(&self.call, request, &mut loan).await?;
+        Ok(self.dialect.answer(&answer, loan, self.call.node.clients.idle_timeout()))
+    }
+
+    /// No stranger gets to hold a stream open.
+    async fn streaming<S: Stream<Item = Result<Bytes, Failure>> + 'static>(
+        self,
+        serve: impl FnOnce(Call, Dialect, Inbox) -> S,
+    ) -> Result<Response, Failure> {
+        let Self { call, dialect, inbox, needs_leader } = self;
+        let reword = move |failure| match failure {
+            failure if failure == Failure::TIMED_OUT && needs_leader => Failure::NO_LEADER,
+            // Clients would give the stream up for good.
+            Failure::Other(Code::ResourceExhausted, why) => Failure::Other(Code::Unavailable, why),
+            failure => failure,
+        };
+        call.check_token().await.map_err(reword)?;
+        Ok(dialect.stream(serve(call, dialect, inbox).map_err(reword)))
+    }
+}

@@ -1,0 +1,115 @@
+//! Ranges. The service reads keys in their order; filters and any other order are applied here.
+
+use std::cmp::Ordering;
+
+use bytes::Bytes;
+use troika_etcd::range_request::{SortOrder, SortTarget};
+use troika_etcd::{KeyValue, RangeRequest, RangeResponse};
+use troika_wire::kv::{Action, Found, Item, KEY_BYTES_MAX, Keys, Wanted};
+
+use super::call::Call;
+use super::failure::Failure;
+use super::room::Loan;
+
+pub fn keys_of(key: &Bytes, end: &Bytes) -> Result<Keys, Failure> {
+    match &end[..] {
+        _ if key.is_empty() => Err(Failure::EMPTY_KEY),
+        // A page begins one byte behind the last one's key.
+        _ if key.len().max(end.len()) > KEY_BYTES_MAX + 1 => Err(Failure::LONG_KEY),
+        [] => Ok(Keys::One(key.clone())),
+        [0] => Ok(Keys::From(key.clone())),
+        _ => Ok(Keys::Between(key.clone(), end.clone())),
+    }
+}
+
+pub fn key_value(Item { key, value, created, modified, version, lease }: Item) -> KeyValue {
+    let [create_revision, mod_revision, version] =
+        [created, modified, version].map(u64::cast_signed);
+    KeyValue { key, value, create_revision, mod_revision, version, lease }
+}
+
+pub fn action(request: &RangeRequest) -> Result<Action, Failure> {
+    SortOrder::try_from(request.sort_order).or(Err(Failure::INVALID_SORT))?;
+    SortTarget::try_from(request.sort_target).or(Err(Failure::INVALID_SORT))?;
+    let is_in_key_order = match request.sort_order() {
+        // Given a target but no order, etcd sorts only the first keys.
+        SortOrder::None => true,
+        SortOrder::Ascend => request.sort_target() == SortTarget::Key,
+        SortOrder::Descend => false,
+    };
+    let items = match limit(request) {
+        _ if request.count_only => 0,
+        Some(limit) if is_in_key_order && bounds(request) == [0; 4] => limit as u64 + 1,
+        _ => u64::MAX,
+    };
+    let values = !request.keys_only || request.sort_target() == SortTarget::Value;
+    Ok(Action::Read {
+        keys: keys_of(&request.key, &request.range_end)?,
+        revision: u64::try_from(request.revision).ok().filter(|revision| *revision > 0),
+        wanted: Wanted { items, values },
+    })
+}
+
+pub async fn finish(
+    call: &Call,
+    request: &RangeRequest,
+    found: Found,
+    loan: &mut Loan,
+) -> Result<RangeResponse, Failure> {
+    let (limit, keys) =
+        (limit(request).unwrap_or(usize::MAX), keys_of(&request.key, &request.range_end)?);
+    let (mut kvs, mut more, mut held_bytes, mut lent_bytes) = (Vec::new(), false, 0, 0);
+    let sort = |kvs: &mut Vec<Item>| kvs.sort_by(|a, b| compare(request, a, b));
+    // With a limit, only the best so far are kept.
+    let take = |mut items: Vec<Item>| {
+        items.retain(|item| passes(request, item));
+        held_bytes += items.iter().map(Item::size_bytes).sum::<usize>();
+        kvs.append(&mut items);
+        if kvs.len() > limit {
+            sort(&mut kvs);
+            held_bytes -= kvs.drain(limit..).map(|item| item.size_bytes()).sum::<usize>();
+            more = true;
+        }
+        call.lend(loan, held_bytes.saturating_sub(lent_bytes))?;
+        lent_bytes = lent_bytes.max(held_bytes);
+        Ok(())
+    };
+    let count = call.finish(&keys, found, take).await?.cast_signed();
+    sort(&mut kvs);
+    if request.keys_only {
+        kvs.iter_mut().for_each(|item| item.value = Bytes::new());
+    }
+    Ok(RangeResponse { header: None, kvs: kvs.into_iter().map(key_value).collect(), more, count })
+}
+
+fn limit(request: &RangeRequest) -> Option<usize> {
+    usize::try_from(request.limit).ok().filter(|limit| *limit > 0)
+}
+
+fn bounds(request: &RangeRequest) -> [i64; 4] {
+    [
+        request.min_mod_revision,
+        request.max_mod_revision,
+        request.min_create_revision,
+        request.max_create_revision,
+    ]
+}
+
+fn passes(request: &RangeRequest, item: &Item) -> bool {
+    let is_within = |revision: u64, min: i64, max: i64| {
+        revision.cast_signed() >= min && (max == 0 || revision.cast_signed() <= max)
+    };
+    let [min_mod, max_mod, min_create, max_create] = bounds(request);
+    is_within(item.modified, min_mod, max_mod) && is_within(item.created, min_create, max_create)
+}
+
+fn compare(request: &RangeRequest, a: &Item, b: &Item) -> Ordering {
+    let ascending = match request.sort_target() {
+        SortTarget::Key => a.key.cmp(&b.key),
+        SortTarget::Version => a.version.cmp(&b.version),
+        SortTarget::Create => a.created.cmp(&b.created),
+        SortTarget::Mod => a.modified.cmp(&b.modified),
+        SortTarget::Value => a.value.cmp(&b.value),
+    };
+    if request.sort_order() == SortOrder::Descend { ascending.reverse() } else { ascending }
+}

@@ -1,0 +1,123 @@
+//! Forgetting history. A compaction bars it at once. It is freed a minute later and a little at a
+//! time, so that long reads and watches which are under way can finish.
+
+use std::collections::VecDeque;
+
+use serde::{Deserialize, Serialize};
+use troika_wire::bundle::UnixMs;
+use troika_wire::kv::{Position, Refusal, Revision};
+
+use super::shelf::Slot;
+use super::space::{Head, Space};
+
+const GRACE_MS: UnixMs = 60_000;
+const MARKS_PER_HISTORY: u64 = 10;
+/// What a change costs to free, besides its bytes.
+const SWEEP_COST: u64 = 4096;
+const SWEEP_BUDGET_PER_TENDING: u64 = 1024 * SWEEP_COST;
+/// Enough to keep up with the writes.
+pub const SWEEP_BUDGET_PER_WRITE: u64 = 2 * SWEEP_COST;
+
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Retention {
+    pub history_seconds: u64,
+    /// The revision at some past times, oldest first.
+    marks: VecDeque<(UnixMs, Revision)>,
+    /// The next floor, since when.
+    condemned: Option<(UnixMs, Revision)>,
+}
+
+impl Retention {
+    pub fn of(space: &Space) -> Self {
+        let first = Self { history_seconds: 3600, marks: VecDeque::new(), condemned: None };
+        space.shelf.load(Slot::Retention).unwrap_or(first)
+    }
+}
+
+pub fn check_readable(head: &Head, revision: Revision) -> Result<(), Refusal> {
+    match head.compacted {
+        _ if revision > head.revision => Err(Refusal::FutureRevision),
+        Some(compacted) if revision < compacted => Err(Refusal::Compacted(compacted)),
+        _ => Ok(()),
+    }
+}
+
+pub fn compact(space: &mut Space, revision: Revision) -> Result<(), Refusal> {
+    check_readable(&space.head, revision)?;
+    if space.head.compacted.replace(revision) == Some(revision) {
+        return Err(Refusal::Compacted(revision));
+    }
+    space.shelf.announce_compaction();
+    Ok(())
+}
+
+pub fn keep_history(space: &mut Space, history_seconds: u64) {
+    let retention = Retention { history_seconds, ..Retention::of(space) };
+    space.shelf.store(Slot::Retention, &retention);
+}
+
+pub fn tend(space: &mut Space) {
+    let (now, before) = (space.shelf.transaction.time(), Retention::of(space));
+    let mut retention = before.clone();
+    compact_by_age(space, &mut retention, now);
+    if let Some((_, floor)) =
+        retention.condemned.take_if(|(since, _)| now.saturating_sub(*since) >= GRACE_MS)
+    {
+        space.head.floor = floor;
+    }
+    if retention.condemned.is_none() {
+        let next_floor = space.head.compacted.filter(|compacted| *compacted > space.head.floor);
+        retention.condemned = next_floor.map(|floor| (now, floor));
+    }
+    if retention != before {
+        space.shelf.store(Slot::Retention, &retention);
+    }
+    sweep(space, SWEEP_BUDGET_PER_TENDING);
+}
+
+fn compact_by_age(space: &mut Space, retention: &mut Retention, now: UnixMs) {
+    let (marks, history_ms) =
+        (&mut retention.marks, retention.history_seconds.saturating_mul(1000));
+    // Until the nodes' clocks first agree there is no time.
+    if history_ms == 0 || now == 0 {
+        return marks.clear();
+    }
+    let is_due = match marks.back() {
+        Some((time, revision)) => {
+            *revision < space.head.revision
+                && now.saturating_sub(*time) >= history_ms / MARKS_PER_HISTORY
+        }
+        None => space.head.compacted.unwrap_or(1) < space.head.revision,
+    };
+    marks.extend(is_due.then_some((now, space.head.revision)));
+    while let Some((_, revision)) =
+        marks.pop_front_if(|(time, _)| now.saturating_sub(*time) >= history_ms)
+    {
+        // A client may have compacted further.
+        compact(space, revision).ok();
+    }
+}
+
+/// A change below the floor outdates the one before it, and a deletion itself too.
+pub fn sweep(space: &mut Space, mut budget: u64) {
+    while budget > 0 && space.head.swept.revision < space.head.floor {
+        let position = space.head.swept;
+        let Some(change) = space.change(position) else {
+            space.head.swept = Position::end_of(position.revision);
+            continue;
+        };
+        let deletion = (!change.version.exists()).then_some(position);
+        let mut cost = SWEEP_COST + change.size_bytes();
+        for outdated in change.version.previous.into_iter().chain(deletion) {
+            let bytes = space.change(outdated).map_or(0, |change| change.size_bytes());
+            (space.head.bytes, cost) = (space.head.bytes.saturating_sub(bytes), cost + bytes);
+            space.shelf.delete(Slot::Change(outdated));
+        }
+        if deletion.is_some()
+            && deletion == space.index.get(&space.shelf, &change.key).map(|latest| latest.position)
+        {
+            space.index.remove(&space.shelf, &change.key);
+        }
+        (space.head.swept, budget) = (position.next_step(), budget.saturating_sub(cost));
+    }
+}

@@ -1,0 +1,98 @@
+//! How the keys lie in the state, and one operation's view of that. Nothing is written before
+//! `commit`, so a refusal at any point changes nothing.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use troika_execution::Transaction;
+use troika_wire::codec::{decode, encode};
+use troika_wire::envelope::KeyRange;
+use troika_wire::kv::{Keys, Position};
+
+/// The first byte of this service's keys in the state. The sites' are lower.
+const SLOTS: u8 = 64;
+/// Nothing is stored under these. They name what replies depend on, and what receipts list.
+const KEY_NAMES: u8 = 65;
+const COMPACTION_NAME: &[u8] = &[KEY_NAMES + 1];
+
+/// Its encoding is the key, so new variants go at the end.
+#[derive(Clone, Copy, Serialize)]
+pub enum Slot {
+    Head,
+    Change(Position),
+    Node(Forest, u64),
+    LastNode(Forest),
+    Retention,
+    LeaseClock,
+}
+
+#[derive(Clone, Copy, Serialize)]
+pub enum Forest {
+    Keys,
+    Leases,
+    LeasedKeys,
+    Deadlines,
+}
+
+pub struct Shelf<'a, 'state> {
+    pub transaction: &'a mut Transaction<'state>,
+    changed: BTreeMap<Vec<u8>, Option<Bytes>>,
+    announced: Vec<Bytes>,
+}
+
+impl<'a, 'state> Shelf<'a, 'state> {
+    pub fn new(transaction: &'a mut Transaction<'state>) -> Self {
+        Self { transaction, changed: BTreeMap::new(), announced: Vec::new() }
+    }
+
+    pub fn load<T: DeserializeOwned>(&self, slot: Slot) -> Option<T> {
+        let key = encode(&(SLOTS, slot));
+        decode(&self.changed.get(&key).cloned().unwrap_or_else(|| self.transaction.peek(&key))?)
+            .ok()
+    }
+
+    pub fn store(&mut self, slot: Slot, value: &impl Serialize) {
+        self.changed.insert(encode(&(SLOTS, slot)), Some(encode(value).into()));
+    }
+
+    pub fn delete(&mut self, slot: Slot) {
+        self.changed.insert(encode(&(SLOTS, slot)), None);
+    }
+
+    pub fn depend_on(&mut self, keys: &Keys) {
+        let start = name_of(keys.start());
+        self.transaction.depend_on(match keys {
+            Keys::One(_) => KeyRange::Key(start),
+            Keys::Between(_, end) => KeyRange::Span { start, end: name_of(end) },
+            Keys::From(_) => KeyRange::Span { start, end: COMPACTION_NAME.into() },
+        });
+    }
+
+    pub fn depend_on_compaction(&mut self) {
+        self.transaction.depend_on(KeyRange::Key(COMPACTION_NAME.into()));
+    }
+
+    pub fn announce(&mut self, key: &[u8]) {
+        self.announced.push(name_of(key));
+    }
+
+    pub fn announce_compaction(&mut self) {
+        self.announced.push(COMPACTION_NAME.into());
+    }
+
+    pub fn commit(self) {
+        for (key, value) in self.changed {
+            match value {
+                Some(value) => self.transaction.put(key.into(), value),
+                None => self.transaction.delete(key.into()),
+            }
+        }
+        self.announced.into_iter().for_each(|name| self.transaction.announce(name));
+    }
+}
+
+fn name_of(key: &[u8]) -> Bytes {
+    [&[KEY_NAMES], key].concat().into()
+}

@@ -1,0 +1,121 @@
+//! What Troxy's etcd adapter and the key-value service say inside the envelope.
+//!
+//! The service keeps every version of a key until it is compacted. So an answer that is too long
+//! for one reply names a [`Position`], and its rest is read as of then.
+
+mod answer;
+mod program;
+mod watch;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+pub use self::answer::*;
+pub use self::program::*;
+pub use self::watch::*;
+use crate::site::BlobId;
+
+pub const KEY_BYTES_MAX: usize = 64 * 1024;
+pub const REQUEST_BYTES_MAX: usize = 1536 * 1024;
+
+/// Counts the transactions that wrote. An empty store is at 1.
+pub type Revision = u64;
+pub type LeaseId = i64;
+
+/// Of one change in the history. As a moment, it is the one just before that change.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Position {
+    pub revision: Revision,
+    pub step: u32,
+}
+
+impl Position {
+    pub fn start_of(revision: Revision) -> Self {
+        Self { revision, step: 0 }
+    }
+
+    pub fn end_of(revision: Revision) -> Self {
+        Self::start_of(revision.saturating_add(1))
+    }
+
+    #[must_use]
+    pub fn next_step(self) -> Self {
+        Self { step: self.step.saturating_add(1), ..self }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Keys {
+    One(Bytes),
+    /// Up to but without the second.
+    Between(Bytes, Bytes),
+    From(Bytes),
+}
+
+impl Keys {
+    pub fn start(&self) -> &Bytes {
+        let (Self::One(start) | Self::Between(start, _) | Self::From(start)) = self;
+        start
+    }
+
+    pub fn contains(&self, key: &[u8]) -> bool {
+        match self {
+            Self::One(one) => one == key,
+            Self::Between(start, end) => &start[..] <= key && key < &end[..],
+            Self::From(start) => &start[..] <= key,
+        }
+    }
+
+    pub fn with_prefix(prefix: Bytes) -> Self {
+        match prefix.iter().rposition(|byte| *byte < u8::MAX) {
+            Some(last) => {
+                let end = [&prefix[..last], &[prefix[last] + 1]].concat();
+                Self::Between(prefix, end.into())
+            }
+            None => Self::From(prefix),
+        }
+    }
+
+    pub fn size_bytes(&self) -> usize {
+        self.start().len() + if let Self::Between(_, end) = self { end.len() } else { 0 }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Operation {
+    /// Any valid token may ask.
+    Summarize,
+    Run(Program),
+    /// The encoding of a program that is too long for one request: full chunks, and its end.
+    RunStaged {
+        blob: BlobId,
+        chunks: u32,
+        tail: Bytes,
+    },
+    Scan(Scan),
+    Watch(Watch),
+    Compact(Revision),
+    /// How long history is kept, in seconds. 0 keeps it until a client compacts.
+    KeepHistory(u64),
+    /// For an id of 0, the service picks one.
+    Grant {
+        id: LeaseId,
+        ttl_seconds: u64,
+    },
+    Renew(LeaseId),
+    Revoke(LeaseId),
+    /// With the lease's keys above `keys_after`, if that is given.
+    Inspect {
+        id: LeaseId,
+        keys_after: Option<Bytes>,
+    },
+    ListLeases {
+        after: Option<LeaseId>,
+    },
+}
+
+impl From<Operation> for crate::site::Operation {
+    fn from(operation: Operation) -> Self {
+        Self::Kv(Box::new(operation))
+    }
+}
