@@ -34,6 +34,8 @@ pub struct Host {
     pub seen: Seen,
     pub status: Option<Status>,
     pub health: Health,
+    /// The last that its Troxy has named.
+    pub revision: u64,
     /// Local channels keep their order, so each remembers its last arrival.
     pub channels: ByPort<ByPort<Time>>,
 }
@@ -51,6 +53,7 @@ impl Host {
             seen,
             status: None,
             health,
+            revision: 0,
             channels,
         }
     }

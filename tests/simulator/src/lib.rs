@@ -16,6 +16,7 @@ mod run;
 mod storm;
 mod terms;
 pub mod traitor;
+mod watching;
 mod witness;
 mod world;
 

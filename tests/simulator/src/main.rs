@@ -43,8 +43,9 @@ fn main() -> ExitCode {
 
     let answered: usize = runs.iter().map(|run| run.answered).sum();
     let reached = |count: fn(&Coverage) -> u64| runs.iter().filter(|run| count(run) > 0).count();
-    let coverage @ [fast_reads, views, epochs, cold_starts, terms, transfers] = [
+    let coverage @ [fast_reads, watches, views, epochs, cold_starts, terms, transfers] = [
         reached(|run| run.fast_reads as u64),
+        reached(|run| run.watch_events as u64),
         reached(|run| run.views),
         reached(|run| run.epoch_changes as u64),
         reached(|run| run.cold_starts as u64),
@@ -53,8 +54,8 @@ fn main() -> ExitCode {
     ];
     println!(
         "{} seeds passed, with {answered} requests answered. {fast_reads} reached a fast read, \
-         {views} a view change, {epochs} an epoch change, {cold_starts} a cold start, {terms} a new \
-         term and {transfers} a state transfer",
+         {watches} a watcher's event, {views} a view change, {epochs} an epoch change, \
+         {cold_starts} a cold start, {terms} a new term and {transfers} a state transfer",
         runs.len()
     );
     if runs.len() as u64 != count {

@@ -14,6 +14,7 @@ use troika_wire::{Digest, NodeId, Settings};
 use crate::checkers::Violation;
 use crate::storm::Storm;
 use crate::traitor::Tactics;
+use crate::watching::Watching;
 use crate::world::HostId;
 use crate::{Change, Rng, World};
 
@@ -26,6 +27,7 @@ const WRITES_IN_CALM: usize = 3;
 pub struct Coverage {
     pub answered: usize,
     pub fast_reads: usize,
+    pub watch_events: usize,
     pub views: u64,
     pub epoch_changes: usize,
     /// Besides the first start of each term.
@@ -118,6 +120,9 @@ impl Run {
             correct.extend((size..change.size).map(NodeId));
             (change, world.now() + Duration::from_millis(rng.random_range(0..4000)))
         });
+        if rng.random_bool(0.25) {
+            world.watching = Watching::begin();
+        }
         let mut storm = Storm::new(correct, hostile_hosts, upsets);
         // A term's first start does.
         storm.needs_everyone = change.is_some();
@@ -157,6 +162,7 @@ impl Run {
         Ok(Coverage {
             answered: clients.history().iter().filter(|access| access.returned.is_some()).count(),
             fast_reads: witness.fast_reads,
+            watch_events: self.world.watching.events(),
             views: witness.views,
             epoch_changes: witness.epochs.len() - cold,
             cold_starts: cold.saturating_sub(1 + usize::from(self.change.is_some())),
@@ -193,6 +199,8 @@ impl Run {
         let head =
             self.storm.correct.iter().map(|node| executed(&self.world, *node)).max().unwrap_or(0);
 
+        let revision = self.world.watching.latest;
+
         // Every page is read once more, so that no lost write goes unseen.
         let mut last_reads: Vec<Option<Ticket>> = vec![None; self.pages.into()];
         loop {
@@ -214,6 +222,7 @@ impl Run {
             if last_reads
                 .iter()
                 .all(|read| read.is_some_and(|read| self.world.result(read).is_some()))
+                && self.world.watching.through() >= revision
             {
                 return Ok(());
             }
@@ -260,6 +269,7 @@ impl Run {
                 self.world.order_term(node);
             }
         }
+        self.world.step_keys();
         self.world.run_for(STEP)
     }
 }

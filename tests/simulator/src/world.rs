@@ -26,6 +26,7 @@ use crate::network::{Network, Weather};
 use crate::node::{Local, Node, Packet, Port, Reaction, Stimulus};
 use crate::terms::ORDER_TICKET;
 use crate::traitor::Traitor;
+use crate::watching::{self, Watching};
 use crate::witness::Witness;
 
 type Checked = Result<(), Violation>;
@@ -57,6 +58,7 @@ pub struct World {
     pub(crate) rng: Rng,
     pub(crate) network: Network,
     pub(crate) clients: Clients,
+    pub(crate) watching: Watching,
     pub(crate) traitors: BTreeMap<NodeId, Traitor>,
     /// Answered since the caller last looked.
     pub(crate) answered: Vec<Ticket>,
@@ -94,6 +96,7 @@ impl World {
                 deaf: BTreeSet::new(),
             },
             clients: Clients::new(provision.credential),
+            watching: Watching::default(),
             answered: Vec::new(),
             witness: Witness::default(),
             ambush_after: None,
@@ -226,14 +229,15 @@ impl World {
     }
 
     pub fn check_history(&self) -> Checked {
-        check_linearizable(self.clients.history())
+        check_linearizable(self.clients.history())?;
+        self.watching.check()
     }
 
     pub(crate) fn power_off(&mut self, id: HostId) {
         let host = &mut self.hosts[id];
         host.disk = host.disk().after_power_failure(&mut self.rng);
         (host.running, host.status, host.health) = (None, None, Health::default());
-        host.is_retired = false;
+        (host.is_retired, host.revision) = (false, 0);
     }
 
     pub(crate) fn boot(&mut self, id: HostId) -> Checked {
@@ -351,6 +355,14 @@ impl World {
         let host = &mut self.hosts[id];
         match output {
             troxy::Output::Answer(ORDER_TICKET, ..) => host.seen.requests -= 1,
+            troxy::Output::Answer(ticket, answer, via) if watching::owns(ticket) => {
+                host.seen.requests -= 1;
+                return self.hear_keys(id, ticket, answer.ok(), via);
+            }
+            troxy::Output::Woken(ticket, spared_through) => {
+                self.wake_watcher(ticket, spared_through)
+            }
+            troxy::Output::Revision(revision) => host.revision = revision,
             troxy::Output::Handover(handover) => return self.hand_over(id, &handover),
             troxy::Output::Answer(ticket, answer, via) => {
                 self.witness.fast_reads += usize::from(via == Via::Cache);

@@ -1,0 +1,87 @@
+//! Replays the writes to keys in the order of their revisions. Each watcher must have been told
+//! just what that gives, and each read must fit it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use bytes::Bytes;
+use troika_wire::kv::{Item, Keys, Revision};
+
+use super::Violation;
+
+/// Puts its own value at one key, and then may delete another.
+pub struct KeyWrite {
+    pub put: Bytes,
+    pub delete: Option<Bytes>,
+    pub acknowledged_at: Option<Revision>,
+}
+
+pub struct KeyRead {
+    pub keys: Keys,
+    /// The latest that any client had been told when it was made.
+    pub earliest: Revision,
+    pub revision: Revision,
+    pub items: Vec<Item>,
+}
+
+#[derive(Default)]
+pub struct KeyHistory {
+    /// By their values.
+    pub writes: BTreeMap<Bytes, KeyWrite>,
+    pub reads: Vec<KeyRead>,
+    /// The first has all keys. Each was told its responses in this order.
+    pub watchers: Vec<(Keys, Vec<Vec<Item>>)>,
+}
+
+pub fn check_watches(history: &KeyHistory, through: Revision) -> Result<(), Violation> {
+    let wrong = |detail: String| Err(Violation::new("watches", detail));
+    let all = history.watchers.iter().take(1).flat_map(|(_, told)| told.iter().flatten());
+    let (mut state, mut events) = (BTreeMap::<Bytes, Item>::new(), Vec::new());
+    let (mut states, mut ran) = (BTreeMap::from([(1, state.clone())]), BTreeMap::new());
+    for (modified, Item { value, .. }) in (2..).zip(all.filter(|item| !item.is_deletion())) {
+        let write = history.writes.get(value).filter(|_| ran.insert(value, modified).is_none());
+        let Some(KeyWrite { put, delete, .. }) = write else {
+            return wrong(format!("{value:?} was never written, or was told twice"));
+        };
+        let (created, version) =
+            state.get(put).map_or((modified, 1), |old| (old.created, old.version + 1));
+        let item =
+            Item { key: put.clone(), value: value.clone(), created, modified, version, lease: 0 };
+        state.insert(put.clone(), item.clone());
+        events.push(item);
+        let deleted = delete.as_ref().and_then(|key| state.remove(key));
+        events.extend(deleted.map(|old| Item { key: old.key, modified, ..Item::default() }));
+        states.insert(modified, state.clone());
+    }
+
+    for (value, KeyWrite { acknowledged_at, .. }) in &history.writes {
+        if acknowledged_at.is_some_and(|at| at <= through && ran.get(value) != Some(&at)) {
+            return wrong(format!(
+                "{value:?} was acknowledged at {acknowledged_at:?}, and not told so"
+            ));
+        }
+    }
+    for (keys, responses) in &history.watchers {
+        let is_due = |item: &&Item| item.modified <= through;
+        let expected = events.iter().filter(|event| keys.contains(&event.key));
+        let revisions =
+            |response: &Vec<Item>| BTreeSet::from_iter(response.iter().map(|item| item.modified));
+        let revisions: Vec<_> = responses.iter().flat_map(revisions).collect();
+        if !expected.filter(is_due).eq(responses.iter().flatten().filter(is_due))
+            || !revisions.is_sorted_by(|a, b| a < b)
+        {
+            return wrong(format!("the watcher of {keys:?} was told the revisions {revisions:?}"));
+        }
+    }
+    for KeyRead { keys, earliest, revision, items } in
+        history.reads.iter().filter(|read| read.revision <= through)
+    {
+        let held = states
+            .get(revision)
+            .map(|state| state.values().filter(|item| keys.contains(&item.key)));
+        if revision < earliest || !held.is_some_and(|held| held.eq(items)) {
+            let detail = format!("a read after revision {earliest} gave {items:?} at {revision}");
+            return Err(Violation::new("linearizability", detail));
+        }
+    }
+    Ok(())
+}
