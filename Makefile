@@ -14,6 +14,8 @@ HAS_OCCLUM = $(shell command -v occlum || ls /opt/occlum/build/bin/occlum 2>/dev
 # A native image is made only where no mode is asked for, and no other could be.
 IMAGE_MODE = $(if $(SGX_MODE)$(BUNDLE)$(HAS_OCCLUM),$(MODE),native)
 JUDGE := tests/cluster/judge
+ETCD_TESTS := tests/cluster/etcd
+GO_PROGRAMS := target/debug/troika-judge target/debug/troika-etcd-tests
 CLUSTER_TESTS := cargo test --locked --workspace --test cluster --
 
 .PHONY: build run enclave deb image test test-full test-enclave test-appliance bench lint test-tools
@@ -39,7 +41,7 @@ image: build
 	$(if $(BUNDLE)$(filter native,$(IMAGE_MODE)),,$(MAKE) enclave)
 	packer/build $(IMAGE_MODE) "$$(packaging/deb target/release dist)" dist
 
-test: lint target/debug/troika-judge target/debug/console
+test: lint $(GO_PROGRAMS) target/debug/console
 	cargo build --locked --workspace --all-targets
 	cargo test --locked --workspace
 	target/debug/troika-simulator --count 300
@@ -65,7 +67,7 @@ test-enclave: export TROIKA_TEST_BUNDLE = $(CURDIR)/target/enclaves/shipped
 test-enclave: export TROIKA_TEST_ALTERED = $(CURDIR)/target/enclaves/altered
 test-enclave: export TROIKA_TEST_PCCS = $(PCCS)
 test-enclave: export TROIKA_TEST_POLICY = $(abspath $(POLICY))
-test-enclave: build target/debug/troika-judge $(TEST_KEY)
+test-enclave: build $(GO_PROGRAMS) $(TEST_KEY)
 	SGX_MODE=$(SGX_MODE) SIGN_KEY=$(TEST_KEY) occlum-image/build target/enclaves/shipped
 	SGX_MODE=$(SGX_MODE) SIGN_KEY=$(TEST_KEY) occlum-image/build target/enclaves/altered $(ALTERED)
 	target/release/troika doctor --mode $(MODE) --bundle target/enclaves/shipped \
@@ -95,7 +97,7 @@ lint: test-tools $(BROWSER)/node_modules/.package-lock.json console/node_modules
 	cargo clippy --locked --workspace --all-targets -- --deny warnings
 	npm --prefix $(BROWSER) run lint
 	npm --prefix console run lint
-	cd $(JUDGE) && go vet . && test -z "$$(gofmt -l .)"
+	for dir in $(JUDGE) $(ETCD_TESTS); do unformatted=$$(cd $$dir && go vet . && gofmt -l .) && test -z "$$unformatted" || exit 1; done
 
 # The troika program finds it beside itself.
 target/release/console target/debug/console: $(CONSOLE_SOURCES) console/node_modules/.package-lock.json
@@ -103,6 +105,9 @@ target/release/console target/debug/console: $(CONSOLE_SOURCES) console/node_mod
 
 target/debug/troika-judge: $(wildcard $(JUDGE)/*) | test-tools
 	cd $(JUDGE) && go build -buildvcs=false -o $(CURDIR)/$@ .
+
+target/debug/troika-etcd-tests: $(wildcard $(ETCD_TESTS)/*) | test-tools
+	cd $(ETCD_TESTS) && go test -c -buildvcs=false -o $(CURDIR)/$@ .
 
 # An enclave that lies must never be signed with a key that a real cluster allows.
 $(TEST_KEY):

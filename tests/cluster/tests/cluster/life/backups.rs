@@ -20,6 +20,12 @@ async fn a_backup_under_load_restores_into_a_new_cluster_unless_it_is_altered() 
     fleet.put(0, "/large", large.clone()).await?;
     fleet.put(0, "/a-secret-name", "a secret text").await?;
     let writer = fleet.troika("token create writer --write").await?;
+    let value = "AAAA".repeat(400_000);
+    let key = format!(r#"{{"key": "YQ==", "value": "{value}"}}"#);
+    assert_eq!(
+        fleet.request(1, Some(&writer), Method::POST, "/v3/kv/put", key).await?.status(),
+        200
+    );
     let certificate = self_signed(Purpose::LoopbackServer, "own", generate_tls_key()?)?;
     std::fs::write(fleet.path("own.pem"), certificate.to_pem()?)?;
     fleet.troika("tls import --cert own.pem").await?;
@@ -103,6 +109,15 @@ async fn a_backup_under_load_restores_into_a_new_cluster_unless_it_is_altered() 
     };
     assert!((0..=1).contains(&(count("/first").await? - count("/second").await?)));
     assert_eq!(fleet.request(4, Some(&writer), Method::PUT, "/new", "").await?.status(), 201);
+    let key =
+        fleet.request(4, Some(&writer), Method::POST, "/v3/kv/range", r#"{"key": "YQ=="}"#).await?;
+    assert!(
+        find(
+            key.body(),
+            format!(r#""mod_revision":"2","version":"1","value":"{value}""#).as_bytes()
+        )
+        .is_some()
+    );
     assert_eq!(shown(&fleet, 5).await?, certificate.chain);
     let log = fleet.troika("audit").await?;
     assert!(log.contains("imported a certificate") && log.contains("restored the backup"), "{log}");

@@ -1,0 +1,318 @@
+//! etcd's API, through etcdctl, curl and the Go tests in `tests/cluster/etcd`.
+
+use std::process::Stdio;
+
+use anyhow::{Context, bail, ensure};
+use serde_json::{Value, json};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
+use tokio::process::{Child, ChildStdout, Command};
+use troika_cluster_tests::{Cluster, Sandbox, built, eventually, peak_memory_mib};
+use troika_provisioning::ClusterFile;
+
+use crate::relays::Relays;
+use crate::{Outcome, assert_fails, curl, header, noise};
+
+type Printed = Lines<BufReader<ChildStdout>>;
+
+fn start(command: &mut Command) -> anyhow::Result<(Child, Printed)> {
+    let command = command.env("no_proxy", "*").stdin(Stdio::piped()).stdout(Stdio::piped());
+    let mut child = command.kill_on_drop(true).spawn()?;
+    let printed = BufReader::new(child.stdout.take().unwrap()).lines();
+    Ok((child, printed))
+}
+
+/// Runs the Go tests whose names begin so, and does to the cluster what they order.
+async fn go(cluster: &mut Cluster, tests: &str, environment: &[(&str, &str)]) -> Outcome {
+    let mut command = Command::new(built("troika-etcd-tests")?);
+    command.args([
+        "-test.v",
+        "-test.timeout=10m",
+        "-test.parallel=4",
+        "-test.run",
+        &format!("^Test{tests}"),
+    ]);
+    command.env("CLUSTER_FILE", cluster.options.dir.join(ClusterFile::NAME));
+    let (mut child, mut printed) = start(command.envs(environment.iter().copied()))?;
+    let (mut report, mut victim, mut relays) = (String::new(), 0, None);
+    while let Some(line) = printed.next_line().await? {
+        report += &format!("{line}\n");
+        if let Some(order) = line.strip_prefix("ORDER ") {
+            obey(cluster, order, &mut victim, &mut relays).await?;
+            child.stdin.as_mut().unwrap().write_all(b"\n").await?;
+        }
+    }
+    ensure!(child.wait().await?.success() && report.contains("--- PASS"), "{report}");
+    Ok(())
+}
+
+async fn obey(
+    cluster: &mut Cluster,
+    order: &str,
+    victim: &mut usize,
+    relays: &mut Option<Relays>,
+) -> Outcome {
+    match order {
+        "kill the leader" => {
+            *victim = cluster.leader(*victim).await?;
+            cluster.kill(*victim..*victim + 1).await
+        }
+        "revive it" => {
+            cluster.revive(*victim..*victim + 1)?;
+            cluster.await_voting(*victim).await
+        }
+        "restart another node" => {
+            *victim = (*victim + 1) % cluster.nodes().len();
+            cluster.reconfigure(*victim, |_| {}).await?;
+            cluster.await_voting(*victim).await
+        }
+        "give a node a wrong clock" => cluster.swap_program(1, "troika-wrong-clock-replica").await,
+        "relay all links" => {
+            *relays = Some(Relays::insert(cluster).await?);
+            cluster.await_voting(0).await
+        }
+        "cut all links" | "mend all links" => {
+            let pairs = cluster.nodes().flat_map(|from| cluster.nodes().map(move |to| (from, to)));
+            let cuts = pairs.filter(|_| order.starts_with("cut")).collect();
+            relays.as_ref().context("no relays")?.cuts.send_replace(cuts);
+            Ok(())
+        }
+        "kill all" => cluster.kill(cluster.nodes()).await,
+        "revive all" => cluster.revive(cluster.nodes()),
+        _ => bail!("no such order: {order}"),
+    }
+}
+
+async fn agree_with_etcd(seed: u64, steps: u32) -> Outcome {
+    let (mut cluster, peer) = (Cluster::start().await?, Sandbox::new()?);
+    let [url, peers] = [0, 1].map(|offset| format!("http://127.0.0.1:{}", peer.base_port + offset));
+    let mut etcd = Command::new("etcd");
+    etcd.args(["--listen-client-urls", &url, "--advertise-client-urls", &url]);
+    etcd.args(["--listen-peer-urls", &peers]).current_dir(peer.dir.path());
+    let _etcd = start(etcd.stderr(Stdio::null()))?;
+    let (seed, steps) = (seed.to_string(), steps.to_string());
+    go(&mut cluster, "AnswersAgree", &[("ETCD_URL", &url), ("SEED", &seed), ("STEPS", &steps)])
+        .await
+}
+
+#[tokio::test]
+async fn random_operations_get_the_answers_of_a_real_etcd() -> Outcome {
+    agree_with_etcd(1, 1500).await
+}
+
+#[tokio::test]
+#[ignore = "slow"]
+async fn many_more_get_them_too() -> Outcome {
+    for seed in 2..6 {
+        agree_with_etcd(seed, 4000).await?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn etcds_go_client_works() -> Outcome {
+    go(&mut Cluster::start().await?, "Client", &[]).await
+}
+
+#[tokio::test]
+async fn a_lock_is_never_held_twice_and_watchers_miss_nothing_while_nodes_die() -> Outcome {
+    go(&mut Cluster::start().await?, "LockOutlasts", &[]).await
+}
+
+#[tokio::test]
+#[ignore = "slow"]
+async fn neither_a_wrong_clock_nor_a_cold_start_ends_a_lease_early() -> Outcome {
+    go(&mut Cluster::start().await?, "LeaseOutlastsACold", &[]).await
+}
+
+#[tokio::test]
+#[ignore = "slow"]
+async fn a_lost_quorum_takes_little_from_a_lease() -> Outcome {
+    go(&mut Cluster::start().await?, "LeaseOutlastsALost", &[]).await
+}
+
+#[tokio::test]
+async fn a_watcher_that_stops_reading_is_cancelled_and_a_quiet_one_is_not() -> Outcome {
+    let mut cluster = Cluster::start().await?;
+    let impatient =
+        |config: &mut troika_agent::NodeConfig| config.clients.idle_seconds = 3.try_into().unwrap();
+    cluster.reconfigure(1, impatient).await?;
+    cluster.await_voting(1).await?;
+    let (_quiet, mut printed) = watch_by_curl(&cluster, 1, json!({ "key": "cQ==" })).await?;
+    go(&mut cluster, "WatcherThatStops", &[]).await?;
+    post(&cluster, "kv/put", json!({ "key": "cQ==" })).await?;
+    assert_eq!(next_json(&mut printed).await?["result"]["events"][0]["kv"]["key"], "cQ==");
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "slow"]
+async fn a_thousand_watchers_and_100_000_keys_fit_in_512_mib() -> Outcome {
+    let mut cluster = Cluster::start().await?;
+    go(&mut cluster, "Crowd", &[]).await?;
+    for node in &cluster.file.nodes {
+        let mib = peak_memory_mib(node.pid)?;
+        println!("node {} has taken {mib} MiB", node.id);
+        assert!(mib <= 512);
+    }
+    Ok(())
+}
+
+fn etcdctl(cluster: &Cluster, line: &str) -> Command {
+    let urls: Vec<&str> = cluster.file.nodes.iter().map(|node| &node.url[..]).collect();
+    let mut command = Command::new("etcdctl");
+    command.args(["--endpoints", &urls.join(","), "--dial-timeout=60s", "--command-timeout=60s"]);
+    command
+        .arg("--cacert")
+        .arg(&cluster.file.ca)
+        .arg(format!("--user=root:{}", cluster.file.token));
+    command.args(line.split(' '));
+    command
+}
+
+#[tokio::test]
+async fn etcdctl_works() -> Outcome {
+    let cluster = Cluster::start().await?;
+    let with_input = async |line: &str, input: &str| {
+        let mut command = etcdctl(&cluster, line);
+        command
+            .env("no_proxy", "*")
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
+        let mut child = command.kill_on_drop(true).spawn()?;
+        child.stdin.take().unwrap().write_all(input.as_bytes()).await?;
+        let output = child.wait_with_output().await?;
+        let text = String::from_utf8([output.stdout, output.stderr].concat())?;
+        ensure!(output.status.success(), "{text}");
+        Ok(text.split_whitespace().collect::<Vec<_>>().join(" "))
+    };
+    let run = async |line: &str| with_input(line, "").await;
+
+    assert_eq!(run("endpoint health").await?.matches("is healthy").count(), cluster.nodes().len());
+    assert!(run("member list").await?.contains(&cluster.file.nodes[2].url));
+    assert_eq!([run("put a 1").await?, run("put a 2").await?, run("put b 3").await?], ["OK"; 3]);
+    assert_eq!([run("get a c").await?, run("get a --rev 2").await?], ["a 2 b 3", "a 1"]);
+    let txn = "value(\"a\") = \"2\"\n\nput c 4\nget b\n\nput c wrong\n\n";
+    assert_eq!(with_input("txn", txn).await?, "SUCCESS OK b 3");
+    assert_eq!(run("del a c --prev-kv").await?, "2 a 2 b 3");
+
+    let (_watch, mut events) = start(&mut etcdctl(&cluster, "watch --rev 5 b z"))?;
+    let lease = run("lease grant 600").await?.split(' ').nth(1).context("no lease")?.to_owned();
+    run(&format!("put d 5 --lease {lease}")).await?;
+    assert!(run(&format!("lease keep-alive --once {lease}")).await?.ends_with("TTL(600)"));
+    assert!(
+        run(&format!("lease timetolive --keys {lease}")).await?.ends_with("attached keys([d])")
+    );
+    assert_eq!(run("lease list").await?, format!("found 1 leases {lease}"));
+    run(&format!("lease revoke {lease}")).await?;
+    for expected in "PUT,c,4,DELETE,b,,PUT,d,5,DELETE,d,".split(',') {
+        assert_eq!(events.next_line().await?.unwrap(), expected);
+    }
+
+    assert_eq!(run("lock door echo inside").await?, "inside");
+    let (_candidate, mut elected) = start(&mut etcdctl(&cluster, "elect office me"))?;
+    assert!(elected.next_line().await?.unwrap().starts_with("office/"));
+    let (_listener, mut heard) = start(&mut etcdctl(&cluster, "elect --listen office"))?;
+    heard.next_line().await?;
+    assert_eq!(heard.next_line().await?.unwrap(), "me");
+
+    run("compact 4").await?;
+    assert_fails(run("get a --rev 3").await, "required revision has been compacted");
+    assert_fails(run("defrag").await, "/etcdserverpb.Maintenance/Defragment is not implemented");
+    Ok(())
+}
+
+async fn post(cluster: &Cluster, route: &str, body: Value) -> anyhow::Result<Value> {
+    let token = [("authorization", &cluster.file.token[..])];
+    let response = cluster.ask(0, &format!("POST /v3/{route}"), &token, body.to_string()).await?;
+    assert_eq!(header(&response, "content-type"), "application/json");
+    ensure!(response.status() == 200, "{} {:?}", response.status(), response.body());
+    Ok(serde_json::from_slice(response.body())?)
+}
+
+async fn next_json(printed: &mut Printed) -> anyhow::Result<Value> {
+    Ok(serde_json::from_str(&printed.next_line().await?.context("the stream has ended")?)?)
+}
+
+async fn watch_by_curl(
+    cluster: &Cluster,
+    node: usize,
+    create: Value,
+) -> anyhow::Result<(Child, Printed)> {
+    let mut curl = Command::new("curl");
+    curl.args(["--silent", "--no-buffer", "--http1.1", "--cacert"]).arg(&cluster.file.ca);
+    curl.args(["--user", &format!("anyone:{}", cluster.file.token)]);
+    curl.args(["--data", &json!({ "create_request": create }).to_string()]);
+    let (child, mut printed) =
+        start(curl.arg(format!("{}/v3/watch", cluster.file.nodes[node].url)))?;
+    assert_eq!(next_json(&mut printed).await?["result"]["created"], true);
+    Ok((child, printed))
+}
+
+#[tokio::test]
+async fn the_json_gateway_works() -> Outcome {
+    let mut cluster = Cluster::start().await?;
+    let signed_in = json!({ "name": "anyone", "password": cluster.file.token }).to_string();
+    assert!(
+        curl(&cluster, 1, "/v3/auth/authenticate", &["--data", &signed_in])
+            .await?
+            .contains("\"token\"")
+    );
+    let (_watch, mut printed) =
+        watch_by_curl(&cluster, 2, json!({ "key": "YQ==", "filters": ["NOPUT"] })).await?;
+
+    let lease = post(&cluster, "lease/grant", json!({ "TTL": 600, "ID": "7" })).await?;
+    assert_eq!([&lease["ID"], &lease["TTL"]], ["7", "600"]);
+    post(&cluster, "kv/put", json!({ "key": "YQ==", "value": "/w", "lease": 7, "prev_kv": null }))
+        .await?;
+    let range =
+        post(&cluster, "kv/range", json!({ "key": "AA==", "rangeEnd": "AA==", "sort_order": 2 }))
+            .await?;
+    let stored = json!({ "key": "YQ==", "value": "/w==", "lease": "7", "version": "1", "create_revision": "2", "mod_revision": "2" });
+    assert_eq!((&range["kvs"], &range["count"]), (&json!([stored]), &json!("1")));
+    assert_eq!(
+        post(&cluster, "lease/keepalive", json!({ "ID": 7 })).await?["result"]["TTL"],
+        "600"
+    );
+    let txn = json!({
+        "compare": [{ "key": "YQ==", "target": "CREATE", "result": "GREATER", "createRevision": "1" }],
+        "success": [{ "requestDeleteRange": { "key": "YQ==" } }],
+    });
+    assert_eq!(
+        post(&cluster, "kv/txn", txn).await?["responses"][0]["response_delete_range"]["deleted"],
+        "1"
+    );
+    let deletion = json!([{ "type": "DELETE", "kv": { "key": "YQ==", "mod_revision": "3" } }]);
+    assert_eq!(next_json(&mut printed).await?["result"]["events"], deletion);
+
+    assert_fails(post(&cluster, "kv/put", json!({ "key": "?" })).await, "400 Bad Request");
+    assert_fails(post(&cluster, "kv/put", json!({})).await, "etcdserver: key is not provided");
+    assert_fails(post(&cluster, "lease/revoke", json!({ "ID": 8 })).await, "404 Not Found");
+    assert_fails(post(&cluster, "lock/lock", json!({})).await, "/v3/lock/lock is not implemented");
+    let by_grpc = [("content-type", "application/grpc"), ("token", &cluster.file.token[..])];
+    for seed in 0..200 {
+        let garbage = [&[0, 0, 0, 0, 6][..], &noise(seed, 6 - seed as usize % 2)].concat();
+        let response = cluster.ask(0, "POST /etcdserverpb.KV/Range", &by_grpc, garbage).await?;
+        assert_eq!(header(&response, "grpc-status"), "3");
+    }
+    let swarm = json!({ "unknown": vec![json!({}); 100_000] });
+    assert_fails(post(&cluster, "kv/txn", swarm).await, "too many operations");
+    let nested = (0..60).fold(json!({}), |txn, _| json!({ "success": [{ "request_txn": txn }] }));
+    assert_fails(post(&cluster, "kv/txn", nested).await, "recursion limit");
+    let user = format!("anyone:{}", cluster.file.token);
+    let by_a_form =
+        ["--user", &user, "--header", "Origin: https://a.example", "--data", r#"{"key":"YQ=="}"#];
+    assert!(curl(&cluster, 0, "/v3/kv/put", &by_a_form).await?.contains("user name is empty"));
+
+    // A watcher at a node that is cut off is told, so that it can go to another.
+    cluster.kill(0..2).await?;
+    cluster.kill(3..cluster.nodes().len()).await?;
+    assert_eq!(next_json(&mut printed).await?["error"]["code"], 14);
+    cluster.revive(0..2)?;
+    cluster.revive(3..cluster.nodes().len())?;
+    let past = eventually(async || {
+        post(&cluster, "kv/range", json!({ "key": "YQ==", "revision": 2 })).await
+    });
+    assert_eq!(past.await?["kvs"][0], stored);
+    Ok(())
+}
