@@ -15,6 +15,7 @@ export type Draft = Schemas["Draft"];
 export type Event = Schemas["Event"];
 export type Filling = Schemas["Filling"];
 export type FolderEntry = Schemas["FolderEntry"];
+export type KeyEntry = Schemas["KeyEntry"];
 export type Letter = Schemas["Letter"];
 export type Machine = Schemas["Machine"];
 export type Makeup = Schemas["Makeup"];

@@ -11,6 +11,7 @@ import { Keys } from "../pages/keys/keys";
 import { Nodes } from "../pages/nodes/nodes";
 import { Overview } from "../pages/overview/overview";
 import { Site } from "../pages/site/site";
+import { Store } from "../pages/store/store";
 import { ViewChanges } from "../pages/views/view-changes";
 import { useSession } from "../session/session";
 import { Button } from "../ui/button";
@@ -30,6 +31,7 @@ const PAGES: [path: string, title: string, page: () => ReactElement][] = [
   ["/keys", "Keys", Keys],
   ["/nodes", "Nodes", Nodes],
   ["/site", "Site", Site],
+  ["/store", "Store", Store],
 ];
 
 export function Workspace(): ReactElement {
