@@ -126,6 +126,9 @@ async fn up(dir: &Path, options: &Up) -> anyhow::Result<()> {
         }
     }
     show(&machines)?;
+    if !has_kvm {
+        say("\nThese are emulated, so choose the patient timeouts when you form the cluster.")?;
+    }
     say(
         "\nOpen a console, and give it these addresses and codes. `troika vm down` cuts the power.\n\
          Machines on one host are for a trial: they all fail together.",
