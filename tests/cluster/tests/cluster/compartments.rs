@@ -50,11 +50,11 @@ async fn each_program_links_only_what_it_needs() -> Outcome {
         )
     };
     let shared = ["api", "platform", "runtime", "wire"];
-    let trusted = ["trusted", "attest", "gateway", "https", "office", "trinx", "troxy"];
+    let trusted = ["trusted", "attest", "etcd", "gateway", "https", "office", "trinx", "troxy"];
     let replica = ["replica", "disk", "execution", "hybster", "services", "store"];
     for (own, barred) in [
         (&trusted[..], &["rusqlite", "libsqlite3-sys"][..]),
-        (&replica, &["hyper", "dcap-qvl", "xml"]),
+        (&replica, &["hyper", "dcap-qvl", "prost", "xml"]),
     ] {
         let crates = linked(&format!("troika-{}", own[0])).await?;
         let ours: BTreeSet<_> =
