@@ -11,6 +11,11 @@ use super::shelf::Slot;
 use super::space::{Head, Space};
 
 const GRACE_MS: UnixMs = 60_000;
+/// The agreed time leaps after an outage, and when correct clocks overtake a slow one. History
+/// does not age by that: watchers have had no chance to read it.
+const LEAP_MS: UnixMs = 30_000;
+/// Not at each reading, which would be a write every second.
+const FOLLOW_MS: UnixMs = 10_000;
 const MARKS_PER_HISTORY: u64 = 10;
 /// What a change costs to free, besides its bytes.
 const SWEEP_COST: u64 = 4096;
@@ -25,12 +30,27 @@ pub struct Retention {
     marks: VecDeque<(UnixMs, Revision)>,
     /// The next floor, since when.
     condemned: Option<(UnixMs, Revision)>,
+    /// A recent time, to know a leap by. 0 while nothing ages.
+    followed: UnixMs,
 }
 
 impl Retention {
     pub fn of(space: &Space) -> Self {
-        let first = Self { history_seconds: 3600, marks: VecDeque::new(), condemned: None };
+        let first =
+            Self { history_seconds: 3600, marks: VecDeque::new(), condemned: None, followed: 0 };
         space.shelf.load(Slot::Retention).unwrap_or(first)
+    }
+
+    fn follow(&mut self, now: UnixMs) {
+        let step_ms = now.saturating_sub(self.followed);
+        if step_ms > LEAP_MS {
+            for (since, _) in self.marks.iter_mut().chain(&mut self.condemned) {
+                *since = since.saturating_add(step_ms);
+            }
+        }
+        if step_ms >= FOLLOW_MS {
+            self.followed = now;
+        }
     }
 }
 
@@ -59,6 +79,7 @@ pub fn keep_history(space: &mut Space, history_seconds: u64) {
 pub fn tend(space: &mut Space) {
     let (now, before) = (space.shelf.transaction.time(), Retention::of(space));
     let mut retention = before.clone();
+    retention.follow(now);
     compact_by_age(space, &mut retention, now);
     if let Some((_, floor)) =
         retention.condemned.take_if(|(since, _)| now.saturating_sub(*since) >= GRACE_MS)
@@ -68,6 +89,9 @@ pub fn tend(space: &mut Space) {
     if retention.condemned.is_none() {
         let next_floor = space.head.compacted.filter(|compacted| *compacted > space.head.floor);
         retention.condemned = next_floor.map(|floor| (now, floor));
+    }
+    if retention.marks.is_empty() && retention.condemned.is_none() {
+        retention.followed = 0;
     }
     if retention != before {
         space.shelf.store(Slot::Retention, &retention);

@@ -146,6 +146,32 @@ fn history_is_compacted_by_its_age_and_gives_its_room_back() {
 }
 
 #[test]
+fn history_does_not_age_by_a_leap_of_the_agreed_time() {
+    let mut bench = Bench::new();
+    bench.ask(Operation::KeepHistory(100)).unwrap();
+    for value in ["old", "new", "newer"] {
+        bench.write("key", Some(value.into()), 0);
+    }
+    let whole = bench.summary().used_bytes;
+    bench.wait(1);
+    bench.leap(86_400_000);
+    bench.wait(99);
+    assert_eq!(bench.read(Some(2)).unwrap().len(), 1);
+    bench.wait(1);
+    assert_eq!(bench.read(Some(2)), Err(Refusal::Compacted(4)));
+
+    bench.leap(86_400_000);
+    bench.wait(59);
+    assert_eq!(bench.summary().used_bytes, whole);
+    bench.wait(1);
+    assert!(bench.summary().used_bytes < whole);
+
+    let at_rest = bench.state.digest();
+    bench.wait(30);
+    assert_eq!(bench.state.digest(), at_rest);
+}
+
+#[test]
 fn a_lease_lasts_its_time_however_the_agreed_time_lags_or_leaps() {
     let mut bench = Bench::new();
     bench.ask(Operation::Grant { id: 7, ttl_seconds: 10 }).unwrap();
