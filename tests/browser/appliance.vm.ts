@@ -17,7 +17,7 @@ const IMAGE = JSON.parse(readFileSync(join(PREPARED, "image.json"), "utf8")) as 
 const NEXT = `${IMAGE.release}.next`;
 const LONG = { timeout: BOOT_MS, intervals: [2000] };
 const STEP_MS = 240_000;
-const TRIAL_SECONDS = 300;
+const TRIAL_SECONDS = 420;
 
 let vms: Vms;
 let operator: Operator;
@@ -203,10 +203,13 @@ test("an update from the console reaches each node in turn, and keeps the data",
   await operator.press("Update");
   await operator.dialog.getByLabel("Update file").setInputFiles(join(PREPARED, "next.update"));
   await operator.press("Update");
+  const ending = operator.dialog.getByText("Every node votes").or(operator.dialog.getByRole("alert"));
+  // Two emulated machines pass the file on, at under 1 MB/s.
+  await expect(operator.dialog.getByText("Node 0 reboots").or(ending)).toBeVisible({ timeout: BOOT_MS });
   await operator.sees("Node 0 reboots");
   await expect.poll(() => write(2, "during-the-update")).toBe(true);
-  const ending = operator.dialog.getByText("Every node votes").or(operator.dialog.getByRole("alert"));
-  await expect(ending).toHaveText(`Every node votes, as release ${NEXT}.`, { timeout: 3 * BOOT_MS });
+  await expect(ending).toBeVisible({ timeout: 3 * BOOT_MS });
+  await expect(ending).toHaveText(`Every node votes, as release ${NEXT}.`);
   await operator.confirm("Done");
   await expect(operator.table("Images").getByText(NEXT)).toHaveCount(3);
   await operator.inspect("nodes-updates");
