@@ -80,6 +80,7 @@ test-appliance: export UPDATE_KEY = $(TEST_UPDATE_KEY)
 test-appliance: export BUNDLE = target/enclaves/appliance
 test-appliance: build test-tools $(BROWSER)/node_modules/.package-lock.json $(TEST_KEY) $(TEST_UPDATE_KEY)
 	@tools/install image
+	tests/appliance/reboots target/release/troika
 	SGX_MODE=SIM SIGN_KEY=$(TEST_KEY) occlum-image/build $(BUNDLE)
 	rm -rf target/appliance
 	packer/build sgx-sim "$$(packaging/deb target/release target/appliance)" target/appliance

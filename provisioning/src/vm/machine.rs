@@ -1,4 +1,4 @@
-//! One virtual machine: its disk, its seed, its hardware, and what its serial port has said.
+//! One virtual machine: its disk, its seed and its hardware.
 
 use std::fs::{self, OpenOptions};
 use std::path::{Path, PathBuf};
@@ -6,8 +6,8 @@ use std::process::Command;
 
 use anyhow::{Context, ensure};
 
-use super::network;
 use super::qemu::{self, Qemu};
+use super::{network, screen};
 
 const DISK: &str = "disk.qcow2";
 const DISK_SIZE: &str = "16G";
@@ -104,13 +104,14 @@ impl Vm {
         let (number, relay) = (self.number, self.path(network::RELAY));
         fs::remove_file(&relay).ok();
         std::os::unix::fs::symlink(std::env::current_exe()?, relay)?;
+        fs::write(self.screen_log(), "")?;
         let arguments = format!(
             "-name troika-{number} -machine q35 -m 2048 {hardware}
              -device VGA -device virtio-rng-pci -device i6300esb
              -drive if=none,id=disk,format=qcow2,file={DISK} -device virtio-blk-pci,drive=disk,bootindex=0
              -drive if=virtio,readonly=on,format=raw,file.driver=vvfat,file.dir={SEED},file.label=cidata
              -device virtio-net-pci,netdev=cable,romfile=,mac=52:54:00:54:00:0{number}
-             -chardev socket,id=serial,path=serial,server=on,wait=off,logfile={SCREEN_LOG}
+             -chardev socket,id=serial,path=serial,server=on,wait=off,logfile={SCREEN_LOG},logappend=on
              -serial chardev:serial"
         );
         let netdev = network::netdev(number, self.needs_sgx());
@@ -120,14 +121,7 @@ impl Vm {
 
     /// From its latest screen, once its node answers.
     pub fn node_in_words(&self) -> Option<String> {
-        let log = String::from_utf8_lossy(&fs::read(self.screen_log()).ok()?).into_owned();
-        let words = log.lines().rev().find_map(|line| {
-            let code = line
-                .strip_prefix("  Claim code ")
-                .map(|code| format!("claim code {}", code.trim()));
-            code.or(line.strip_prefix("  Node ").map(|words| words.trim().to_owned()))
-        })?;
-        (!words.starts_with("not answering")).then(|| words.replace(char::is_control, "?"))
+        screen::node_in_words(&String::from_utf8_lossy(&fs::read(self.screen_log()).ok()?))
     }
 
     fn path(&self, name: &str) -> PathBuf {

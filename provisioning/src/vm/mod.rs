@@ -1,9 +1,11 @@
 //! `troika vm`: three appliances under QEMU on this machine, for a trial.
 
+mod keeper;
 mod machine;
 mod network;
 mod qemu;
 mod relay;
+mod screen;
 
 use std::fs;
 use std::net::SocketAddr;
@@ -43,6 +45,8 @@ enum Command {
     Status,
     #[command(hide = true)]
     Relay { to: SocketAddr },
+    #[command(hide = true)]
+    Keep { arguments: Vec<String> },
 }
 
 #[derive(Args)]
@@ -82,7 +86,7 @@ impl Choice {
 
 pub async fn run(Arguments { dir, command }: Arguments) -> anyhow::Result<()> {
     ensure!(
-        dir.exists() || matches!(command, Command::Up(_) | Command::Relay { .. }),
+        dir.exists() || !matches!(command, Command::Status | Command::Down(_)),
         "there are no machines in {}; `troika vm up` makes them",
         dir.display()
     );
@@ -92,6 +96,7 @@ pub async fn run(Arguments { dir, command }: Arguments) -> anyhow::Result<()> {
         Command::Down(choice) => qemu::stop(choice.machines(&dir).iter().map(|vm| &vm.qemu)),
         // An error would be printed into the connection.
         Command::Relay { to } => relay::run(to).await.or(Ok(())),
+        Command::Keep { arguments } => keeper::run(&arguments),
     }
 }
 

@@ -7,9 +7,11 @@ use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow};
+
+use super::keeper;
 
 pub const PROGRAM: &str = "qemu-system-x86_64";
 pub const MISSING: &str =
@@ -19,6 +21,7 @@ const LOG: &str = "qemu.log";
 const PATIENCE: Duration = Duration::from_secs(30);
 /// QEMU listens at its monitor before it has opened all else.
 const SETTLING: Duration = Duration::from_millis(500);
+const PAUSE: Duration = Duration::from_millis(20);
 /// Ten times what emulation takes.
 const FIRMWARE_TIME_MAX: Duration = Duration::from_secs(2);
 
@@ -28,11 +31,11 @@ pub struct Qemu(pub PathBuf);
 impl Qemu {
     pub async fn start(&self, arguments: &[&str]) -> anyhow::Result<()> {
         fs::create_dir_all(&self.0)?;
-        let mut command = Command::new(PROGRAM);
-        command.args(["-nodefaults", "-display", "none", "-monitor"]);
+        let mut command = Command::new(std::env::current_exe()?);
+        command.args(["vm", "keep", "--", "-nodefaults", "-display", "none", "-monitor"]);
         command.arg(format!("unix:{MONITOR},server=on,wait=off")).args(arguments);
         command.current_dir(&self.0).process_group(0).stdin(Stdio::null()).stdout(Stdio::null());
-        let mut child = command.stderr(File::create(self.0.join(LOG))?).spawn().context(MISSING)?;
+        let mut child = command.stderr(File::create(self.0.join(LOG))?).spawn()?;
         loop {
             let was_listening = self.is_running();
             tokio::time::sleep(SETTLING).await;
@@ -57,10 +60,19 @@ impl Qemu {
         anyhow!("the QEMU in {} has ended: {}", self.0.display(), log.trim())
     }
 
-    /// A socket's path can be only short, and the folder's may be long.
+    /// In a reboot, it waits for the next QEMU's.
     fn monitor(&self) -> io::Result<UnixStream> {
-        let dir = File::open(&self.0)?;
-        UnixStream::connect(format!("/proc/self/fd/{}/{MONITOR}", dir.as_raw_fd()))
+        let (dir, deadline) = (File::open(&self.0)?, Instant::now() + PATIENCE);
+        // A socket's path can be only short, and the folder's may be long.
+        let path = format!("/proc/self/fd/{}/{MONITOR}", dir.as_raw_fd());
+        loop {
+            match UnixStream::connect(&path) {
+                Err(_) if keeper::is_in(&self.0) && Instant::now() < deadline => {
+                    std::thread::sleep(PAUSE);
+                }
+                outcome => return outcome,
+            }
+        }
     }
 }
 
@@ -76,17 +88,24 @@ pub async fn has_quick_kvm() -> bool {
 }
 
 /// All at once. Returns when they have ended.
-pub fn stop<'a>(all: impl IntoIterator<Item = &'a Qemu>) -> anyhow::Result<()> {
-    let monitors: Vec<_> = all.into_iter().filter_map(|qemu| qemu.monitor().ok()).collect();
-    monitors.iter().try_for_each(|mut monitor| monitor.write_all(b"quit\n"))?;
-    for mut monitor in monitors {
-        monitor.set_read_timeout(Some(PATIENCE))?;
-        match io::copy(&mut monitor, &mut io::sink()) {
-            Err(error) if error.kind() != io::ErrorKind::ConnectionReset => {
-                return Err(error).context("a QEMU does not end");
+pub fn stop<'a>(all: impl Iterator<Item = &'a Qemu> + Clone) -> anyhow::Result<()> {
+    // One that is ending for a reboot does not hear this, and its successor must.
+    loop {
+        let monitors: Vec<_> = all.clone().filter_map(|qemu| qemu.monitor().ok()).collect();
+        if monitors.is_empty() {
+            return Ok(());
+        }
+        for mut monitor in &monitors {
+            monitor.write_all(b"quit\n").ok();
+        }
+        for mut monitor in monitors {
+            monitor.set_read_timeout(Some(PATIENCE))?;
+            match io::copy(&mut monitor, &mut io::sink()) {
+                Err(error) if error.kind() != io::ErrorKind::ConnectionReset => {
+                    return Err(error).context("a QEMU does not end");
+                }
+                _ => {}
             }
-            _ => {}
         }
     }
-    Ok(())
 }
