@@ -22,6 +22,8 @@ use crate::layout::{INSTALLER_SOCKET, Layout, UPDATE_KEY, systemctl};
 const ERRAND_BYTES_MAX: u64 = 1024;
 const PATIENCE: Duration = Duration::from_secs(120);
 const PIECE_BYTES: usize = 256 * 1024;
+/// The node's log shares the disk, and its syncs would wait behind one long flush.
+const UNSYNCED_BYTES_MAX: u64 = 4 * 1024 * 1024;
 /// Without these first bytes a partition holds no file system, and GRUB cannot boot it.
 const HEAD_BYTES: usize = 4096;
 /// For the answer to reach the administrator.
@@ -148,6 +150,9 @@ fn write_root(path: &Path, manifest: &Manifest, update: &mut impl Read) -> anyho
         update.read_exact(piece).ok().context(CUT_SHORT)?;
         digest.update(piece);
         partition.write_all_at(piece, offset).context(UNWRITTEN)?;
+        if offset % UNSYNCED_BYTES_MAX == HEAD_BYTES as u64 {
+            partition.sync_data().context(UNWRITTEN)?;
+        }
     }
     ensure!(Digest(digest.finish()) == manifest.root_sha256, "the update is damaged");
     partition.sync_all().and_then(|()| set_head(&head)).context(UNWRITTEN)

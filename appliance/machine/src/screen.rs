@@ -81,9 +81,14 @@ fn describe(layout: &Layout, standing: Option<Standing>) -> anyhow::Result<Strin
     if mode == Mode::Sgx && settings.troika.pccs.is_none() {
         rows.push(("Fault", "no PCCS is set, so the node can get no quote".into()));
     }
-    let tried = BootRecord::load(layout).ok().and_then(|record| record.tried);
-    if let Some(tried) = tried.filter(|tried| *tried != release) {
-        rows.push(("Update", format!("{tried} was tried, and does not run")));
+    if let Ok(BootRecord { tried: Some(tried), trial, .. }) = BootRecord::load(layout)
+        && tried != release
+    {
+        let fate = match trial {
+            Some(_) => "is to be tried at the next boot",
+            None => "was tried, and does not run",
+        };
+        rows.push(("Update", format!("{tried} {fate}")));
     }
     let rows: String = rows.iter().map(|(name, text)| format!("  {name:12}{text}\n")).collect();
     Ok(format!("Troika {release}\n\n{rows}"))

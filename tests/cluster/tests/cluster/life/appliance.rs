@@ -70,6 +70,13 @@ impl Machine {
         Ok(troika.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?)
     }
 
+    /// All that it shows while that is typed.
+    async fn screen(&self, typed: &str) -> anyhow::Result<String> {
+        let mut screen = self.start("screen")?;
+        screen.stdin.take().context("no input")?.write_all(typed.as_bytes()).await?;
+        Ok(String::from_utf8(screen.wait_with_output().await?.stdout)?)
+    }
+
     async fn configure(&self) -> Outcome {
         ensure!(self.start("configure --seed seed")?.wait().await?.success());
         Ok(())
@@ -141,11 +148,13 @@ async fn only_a_whole_signed_update_that_an_administrator_ordered_is_ever_bootab
         .await?;
         assert!(machine.text(record).contains("\ngood=a\ntrial=b\ntried=2\n#"));
         assert_eq!(machine.partition("b")[..root.len()], root);
+        assert!(machine.screen("").await?.contains("2 is to be tried at the next boot"));
         machine.write("struck-out", machine.text(record).replace("trial=b", "trial="))?;
         Ok(fs::rename(machine.0.join("struck-out"), machine.0.join(record))?)
     };
     let (why, ()) = tokio::try_join!(refusal(&good, "--node 2"), fail_the_trial)?;
     assert!(why.contains("2 did not come up, so it has fallen back to 1"), "{why}");
+    assert!(machine.screen("").await?.contains("2 was tried, and does not run"));
     assert_eq!(machine.partition("a"), vec![1; ROOT_BYTES]);
     assert!(fleet.troika("audit").await?.contains("ordered the update"));
     Ok(())
@@ -174,10 +183,7 @@ async fn a_seed_configures_the_machine_and_what_is_typed_later_outlasts_it() -> 
     let node = NodeConfig::load(&machine.0.join("run/troika"))?;
     assert!(node.https.port() == 443 && node.bundle.is_some() && node.collateral.is_some());
 
-    let mut screen = machine.start("screen")?;
-    let typed = "s\n192.0.2.8\n192.0.2.8/24\n192.0.2.1\n\ndefault\n\ny\n";
-    screen.stdin.take().context("no input")?.write_all(typed.as_bytes()).await?;
-    let shown = String::from_utf8(screen.wait_with_output().await?.stdout)?;
+    let shown = machine.screen("s\n192.0.2.8\n192.0.2.8/24\n192.0.2.1\n\ndefault\n\ny\n").await?;
     assert!(
         shown.contains("That is not like 192.0.2.10/24.") && shown.contains("in force"),
         "{shown}"
