@@ -96,8 +96,8 @@ bench:
 lint: test-tools $(BROWSER)/node_modules/.package-lock.json console/node_modules/.package-lock.json
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- --deny warnings
-	npm --prefix $(BROWSER) run lint
 	npm --prefix console run lint
+	npm --prefix $(BROWSER) run lint
 	for dir in $(JUDGE) $(ETCD_TESTS); do unformatted=$$(cd $$dir && go vet . && gofmt -l .) && test -z "$$unformatted" || exit 1; done
 
 # The troika program finds it beside itself.

@@ -32,7 +32,11 @@ test.beforeAll(async () => {
 });
 
 test.afterEach(async () => {
-  if (test.info().status !== "passed") console.log(await operator.page.locator("body").innerText());
+  if (test.info().status === "passed") return;
+  console.log(await operator.page.locator("body").innerText());
+  // Their logs are only in memory.
+  await Promise.allSettled(ALL.map((machine) => vms.converse(machine, [["l", "press Enter"]])));
+  for (const machine of ALL) console.log(vms.screen(machine).slice(-5000));
 });
 
 test.afterAll(async () => {

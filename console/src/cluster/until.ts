@@ -23,13 +23,15 @@ export async function until<T>(
   throw new Error(complaint);
 }
 
-/** Outlasts a node that is slow for a moment, so the attempt must be safe to repeat. A rejection ends it at once. */
+/** Outlasts a node that is slow for a while, so the attempt must be safe to repeat. A rejection ends it at once. */
 export async function persist<T>(attempt: () => Promise<T>): Promise<T> {
-  for (const end = Date.now() + PERSIST_MS; ;) {
+  for (let end: number | undefined; ;) {
     const start = Date.now();
     try {
       return await attempt();
     } catch (error) {
+      // From the first failure, or a long upload would get no second attempt.
+      end ??= Date.now() + PERSIST_MS;
       const isRejected = error instanceof Failure && error.status < 502 && error.status !== 410;
       if (isRejected || isFinal(error) || Date.now() > end) throw error;
     }
