@@ -93,8 +93,13 @@ func TestLeaseOutlastsALostQuorum(t *testing.T) {
 	began, lease := time.Now(), must(client.Grant(ctx, 8)).ID
 	events := watch(t, client, "leased", clientv3.WithFilterPut())
 	must(client.Put(ctx, "leased", "", clientv3.WithLease(lease)))
+	other, late := owner(t, 0), make(chan clientv3.WatchChan, 1)
 	order("cut all links")
 	cut := time.Now()
+	// The client authenticates for each new stream, and must not give this one up.
+	time.AfterFunc(time.Second, func() {
+		late <- other.Watch(ctx, "leased", clientv3.WithRev(1), clientv3.WithFilterPut())
+	})
 	// Enough requests to spread the clocks' readings over many batches.
 	for time.Since(cut) < 14*time.Second {
 		go client.Put(ctx, "meanwhile", "")
@@ -104,6 +109,7 @@ func TestLeaseOutlastsALostQuorum(t *testing.T) {
 	order("mend all links")
 	gather(t, events, 1)
 	same(t, time.Since(began) >= outage+4*time.Second, true)
+	gather(t, <-late, 1)
 }
 
 func TestLeaseOutlastsAColdStart(t *testing.T) {

@@ -110,7 +110,7 @@ async fn route(mut exchange: Exchange, path: &str, client: IpAddr) -> Result<Res
         "Lease/LeaseLeases" | "lease/leases" | "kv/lease/leases" => {
             exchange.unary(leases::list).await
         }
-        "Auth/Authenticate" | "auth/authenticate" => exchange.unary(cluster::authenticate).await,
+        "Auth/Authenticate" | "auth/authenticate" => exchange.authenticate().await,
         "Cluster/MemberList" | "cluster/member/list" => exchange.unary(cluster::members).await,
         "Maintenance/Status" | "maintenance/status" => exchange.unary(cluster::status).await,
         "Maintenance/Alarm" | "maintenance/alarm" => exchange.unary(cluster::alarms).await,
@@ -126,6 +126,18 @@ impl Exchange {
         let (request, mut loan) = (self.inbox.only().await?, Loan::default());
         let answer = handle(&self.call, request, &mut loan).await?;
         Ok(self.dialect.answer(&answer, loan, self.call.node.clients.idle_timeout()))
+    }
+
+    /// Go's client does this before each stream, and gives its watches up on any of etcd's texts.
+    async fn authenticate(self) -> Result<Response, Failure> {
+        let needs_leader = self.needs_leader;
+        self.unary(cluster::authenticate).await.map_err(|failure| match failure {
+            failure if failure == Failure::TIMED_OUT && needs_leader => Failure::NO_LEADER,
+            failure if [Failure::TIMED_OUT, Failure::OVERLOADED].contains(&failure) => {
+                Failure::Other(Code::Unavailable, "troika: the token cannot be checked now".into())
+            }
+            failure => failure,
+        })
     }
 
     /// No stranger gets to hold a stream open.
