@@ -89,6 +89,7 @@ test("blank nodes become a cluster that serves its site, and a reload resumes ea
   await operator.press("Claim");
   await operator.sees("That is not this node's claim code.");
   await page.keyboard.press("Escape");
+  await expect(operator.dialog).toBeHidden();
   await operator.recruit(fleet, 1);
   await page.reload();
   await operator.sees("A cluster has 3, 5 or 7 nodes, not 2.");

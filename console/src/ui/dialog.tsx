@@ -1,7 +1,7 @@
 // Every action that needs a second thought opens one of these, which says what will happen.
 
 import { Dialog as Base } from "@base-ui/react/dialog";
-import { useIsMutating } from "@tanstack/react-query";
+import { useIsMutating, useQueryClient } from "@tanstack/react-query";
 import { isValidElement, type ReactElement, type ReactNode, useState } from "react";
 
 import { Button, type Look } from "./button";
@@ -15,9 +15,10 @@ interface DialogProps {
 
 /** It stays open while its action runs, so the outcome is seen. */
 export function Dialog({ title, children, onClose }: DialogProps): ReactElement {
-  const isBusy = useIsMutating() > 0;
+  // Asked at the key press: a rendered answer can still be "busy" when the outcome already shows.
+  const queries = useQueryClient();
   return (
-    <Base.Root open disablePointerDismissal onOpenChange={() => isBusy || onClose()}>
+    <Base.Root open disablePointerDismissal onOpenChange={() => queries.isMutating() > 0 || onClose()}>
       <Base.Portal>
         <Base.Backdrop className="backdrop" />
         <Base.Popup className="dialog">
