@@ -18,6 +18,11 @@ const GUESSERS_MAX: usize = 4096;
 /// Crockford's, which has no two letters that look alike.
 const ALPHABET: &[u8; 32] = b"0123456789ABCDEFGHJKMNPQRSTVWXYZ";
 
+/// Whether the text has a code's shape, and not whether it is any node's.
+pub fn is_claim_code(text: &str) -> bool {
+    text.split('-').map(str::len).eq([4; 4])
+}
+
 pub struct Claims {
     path: PathBuf,
     /// By address, so that a guesser cannot keep the owner out: how many were wrong, and the last.

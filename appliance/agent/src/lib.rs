@@ -37,7 +37,7 @@ use troika_runtime::{listen, spawn_vital};
 
 pub use api::{Expected, LocalConsole, Pages, build_in, openapi};
 pub use bundle::Bundle;
-pub use claim::CLAIM_CODE;
+pub use claim::{CLAIM_CODE, is_claim_code};
 pub use collateral::{CollateralSource, read_collateral};
 pub use config::NodeConfig;
 pub use folder::{CONSOLE_CERTIFICATE, CONSOLE_KEY, DATA, REPLICA_SEALED, SEALED};

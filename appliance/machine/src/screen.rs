@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use openssl::hash::MessageDigest;
-use troika_agent::{CLAIM_CODE, files};
+use troika_agent::{CLAIM_CODE, files, is_claim_code};
 use troika_api::{Mode, Standing};
 
 use crate::boot_record::BootRecord;
@@ -119,7 +119,7 @@ fn standing_in_words(layout: &Layout, standing: Option<Standing>) -> (&'static s
 fn claim_code(layout: &Layout) -> Option<String> {
     let bytes = layout.read(&format!("{}/{CLAIM_CODE}", layout::NODE_DIR)).ok()?;
     let code = String::from_utf8(bytes).ok()?.trim().to_owned();
-    code.split('-').map(str::len).eq([4; 4]).then_some(code)
+    is_claim_code(&code).then_some(code)
 }
 
 fn own_address() -> Option<Ipv4Addr> {

@@ -1,5 +1,7 @@
 //! What a machine's serial port has said.
 
+use troika_agent::is_claim_code;
+
 /// QEMU logs a byte twice when a listener makes it wait, and a wrong code is worse than none.
 const GARBLED: &str = "unclaimed; press Enter at its screen to see the code";
 
@@ -12,8 +14,7 @@ pub fn node_in_words(log: &str) -> Option<String> {
 }
 
 fn code_in_words(code: &str) -> String {
-    let is_whole = code.split('-').map(str::len).eq([4; 4]);
-    if is_whole { format!("claim code {code}") } else { GARBLED.into() }
+    if is_claim_code(code) { format!("claim code {code}") } else { GARBLED.into() }
 }
 
 #[cfg(test)]
