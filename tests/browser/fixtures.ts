@@ -7,7 +7,7 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 
-import { test as base, expect, type Page } from "@playwright/test";
+import { test as base, type Browser, expect, type Page } from "@playwright/test";
 
 export const TROIKA = fileURLToPath(new URL("../../target/debug/troika", import.meta.url));
 const BASE_PORT = "20900";
@@ -21,6 +21,8 @@ export interface Cluster {
 interface Fixtures {
   scratch: string;
   cluster: Cluster;
+  /** Each in a browser of its own. */
+  openTab: () => Promise<Page>;
   tab: Page;
 }
 
@@ -47,16 +49,24 @@ export const test = base.extend<Fixtures>({
     }
   },
 
-  tab: async ({ playwright, scratch, cluster }, use): Promise<void> => {
+  openTab: async ({ playwright, scratch, cluster }, use): Promise<void> => {
     const store = join(scratch, ".pki", "nssdb");
     mkdirSync(store, { recursive: true });
     execFileSync("certutil", ["-d", `sql:${store}`, "-N", "--empty-password"]);
     execFileSync("certutil", ["-d", `sql:${store}`, "-A", "-t", "C,,", "-n", "troika", "-i", cluster.ca]);
-    const browser = await playwright.chromium.launch({
-      executablePath: execFileSync("sh", ["-c", "command -v chromium"], { encoding: "utf8" }).trim(),
-      env: { PATH: process.env.PATH ?? "", HOME: scratch },
+    const browsers: Browser[] = [];
+    await use(async () => {
+      const browser = await playwright.chromium.launch({
+        executablePath: execFileSync("sh", ["-c", "command -v chromium"], { encoding: "utf8" }).trim(),
+        env: { PATH: process.env.PATH ?? "", HOME: scratch },
+      });
+      browsers.push(browser);
+      return (await browser.newContext()).newPage();
     });
-    await use(await browser.newPage());
-    await browser.close();
+    await Promise.all(browsers.map((browser) => browser.close()));
+  },
+
+  tab: async ({ openTab }, use): Promise<void> => {
+    await use(await openTab());
   },
 });

@@ -66,6 +66,14 @@ pub fn decode_text(bytes: &[u8]) -> String {
     encoding_rs::UTF_8.decode(bytes).0.replace("\r\n", "\n").replace('\r', "\n")
 }
 
+/// The same where every character matters: what is not Unicode is taken as Windows-1252.
+pub fn decode_source(bytes: &[u8]) -> String {
+    match encoding_rs::UTF_8.decode(bytes) {
+        (_, _, true) => decode_text(encoding_rs::WINDOWS_1252.decode(bytes).0.as_bytes()),
+        _ => decode_text(bytes),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

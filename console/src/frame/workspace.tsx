@@ -5,6 +5,7 @@ import { Link, Route, Switch, useLocation } from "wouter";
 
 import { type Cluster, useCluster } from "../cluster/cluster";
 import { WithCluster } from "../cluster/with-cluster";
+import { Apps } from "../pages/apps/apps";
 import { Attestation } from "../pages/attestation/attestation";
 import { Cache } from "../pages/cache/cache";
 import { Keys } from "../pages/keys/keys";
@@ -31,6 +32,7 @@ const PAGES: [path: string, title: string, page: () => ReactElement][] = [
   ["/keys", "Keys", Keys],
   ["/nodes", "Nodes", Nodes],
   ["/site", "Site", Site],
+  ["/apps", "Apps", Apps],
   ["/store", "Store", Store],
 ];
 

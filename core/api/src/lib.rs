@@ -1,6 +1,7 @@
 //! Commands and status, as the agent, the command line and the console see them.
 
 mod activity;
+mod app_command;
 pub mod backup;
 mod blob;
 pub mod briefing;
@@ -22,6 +23,7 @@ mod site_command;
 mod status;
 
 pub use activity::{Activity, Sample};
+pub use app_command::{AppCommand, AppLogLine, AppOutcome};
 pub use blob::Blob;
 pub use clients::Clients;
 pub use command::{

@@ -8,7 +8,7 @@ use troika_wire::bundle::UnixMs;
 use troika_wire::site::{FolderId, Grant, Rules, SettingsChange, SiteSummary};
 
 use crate::site::{HostSummary, PageDigest};
-use crate::{Blob, KeyCommand, KeyListing};
+use crate::{AppCommand, AppOutcome, Blob, KeyCommand, KeyListing};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
@@ -45,6 +45,7 @@ pub enum SiteCommand {
     },
 
     Keys(KeyCommand),
+    Apps(AppCommand),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -86,6 +87,7 @@ pub enum SiteOutcome {
     /// The paths that could not be kept.
     Missing(Vec<String>),
     Keys(KeyListing),
+    Apps(AppOutcome),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -101,6 +103,7 @@ impl SiteCommand {
     pub fn only_reads(&self) -> bool {
         match self {
             Self::Keys(command) => command.only_reads(),
+            Self::Apps(command) => command.only_reads(),
             _ => matches!(self, Self::Describe { .. } | Self::List { .. } | Self::ListTokens),
         }
     }

@@ -50,6 +50,9 @@ pub struct Transaction<'a> {
     pub(crate) has_ruled: bool,
     pub(crate) time_was_read: bool,
     pub(crate) revision: Option<u64>,
+    /// By the whole batch so far.
+    pub(crate) effort: u64,
+    pub(crate) is_put_off: bool,
     pub(crate) read: Vec<KeyRange>,
     pub(crate) written: Vec<Bytes>,
 }
@@ -66,6 +69,8 @@ impl<'a> Transaction<'a> {
             has_ruled: false,
             time_was_read: false,
             revision: None,
+            effort: 0,
+            is_put_off: false,
             read: Vec::new(),
             written: Vec::new(),
         }
@@ -110,6 +115,36 @@ impl<'a> Transaction<'a> {
     pub fn time(&mut self) -> UnixMs {
         self.time_was_read = true;
         self.time
+    }
+
+    /// The same, for what the reply does not depend on.
+    pub fn peek_time(&self) -> UnixMs {
+        self.time
+    }
+
+    /// For a reply that depends on more than it can name.
+    pub fn forbid_caching(&mut self) {
+        self.time_was_read = true;
+    }
+
+    /// What this batch has spent so far, in the service's own unit.
+    pub fn effort(&self) -> u64 {
+        self.effort
+    }
+
+    pub fn add_effort(&mut self, effort: u64) {
+        self.effort = self.effort.saturating_add(effort);
+    }
+
+    /// Has Troxy send the request again, for a later batch. It must have written nothing.
+    pub fn put_off(&mut self) {
+        self.is_put_off = true;
+    }
+
+    /// Bookkeeping that no reply depends on. It does not make the request a write.
+    pub fn put_aside(&mut self, key: &[u8], value: Bytes) {
+        self.regime.exports.preserve(key, self.state);
+        self.state.put(SERVICE, key, value);
     }
 
     pub fn get(&mut self, key: Bytes) -> Option<Bytes> {

@@ -12,6 +12,8 @@ use tokio::time::timeout;
 use crate::problem::Problem;
 use crate::visit::Visit;
 
+/// A body up to this long takes too little memory to be counted.
+pub const SHORT_BYTES: usize = 16 * 1024;
 const LINGER: Duration = Duration::from_secs(5);
 
 /// Dropping an unfinished body resets its HTTP/2 stream, and some clients then lose the refusal.
@@ -28,6 +30,7 @@ pub async fn fill(
     body: &mut Incoming,
     bytes: usize,
 ) -> Result<(), Problem> {
+    buffer.extend_from_slice(&visit.take_body());
     let patience = visit.node.clients.idle_timeout();
     let stalled = |_| {
         Problem(StatusCode::REQUEST_TIMEOUT, format!("The body stalled for {patience:?}.").into())

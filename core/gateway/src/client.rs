@@ -92,7 +92,11 @@ impl Client {
         self.ask(Input::Read, Request::new(credential, encode(operation))).await
     }
 
-    pub async fn ask(&self, input: fn(Ticket, Request) -> Input, request: Request) -> Voted {
+    pub async fn ask(
+        &self,
+        input: impl FnOnce(Ticket, Request) -> Input,
+        request: Request,
+    ) -> Voted {
         let ((caller, answered), ticket) = (oneshot::channel(), self.new_ticket());
         self.waiting.borrow_mut().insert(ticket, caller);
         self.tell(input(ticket, request));

@@ -3,6 +3,7 @@
 
 mod access_log;
 mod admin;
+mod apps;
 mod body;
 mod budget;
 mod client;

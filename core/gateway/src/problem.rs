@@ -98,6 +98,7 @@ impl From<Refusal> for Problem {
                 StatusCode::SERVICE_UNAVAILABLE,
                 "The transfer took too long, and its chunks were dropped.",
             ),
+            Refusal::Mounted => (StatusCode::CONFLICT, "An app is mounted there."),
             Refusal::Malformed => return Self::UNEXPECTED,
         };
         Self::new(status, text)

@@ -8,7 +8,6 @@ use hyper::StatusCode;
 use hyper::body::Frame;
 use hyper::header::{self, HeaderName, HeaderValue};
 use serde::Serialize;
-use troika_https::Share;
 
 use crate::problem::Problem;
 
@@ -43,10 +42,10 @@ pub fn whole(status: StatusCode, body: impl Into<Bytes>) -> Response {
 }
 
 /// A piece is made only when the client has room for it. If one fails, the response is cut short
-/// in a way that the client notices.
+/// in a way that the client notices. `share` is held until the end.
 pub fn streamed(
     status: StatusCode,
-    share: Share,
+    share: impl Sized + 'static,
     pieces: impl Stream<Item = Result<Bytes, Problem>> + 'static,
 ) -> Response {
     let frames = pieces.map(move |piece| {

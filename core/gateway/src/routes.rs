@@ -16,7 +16,7 @@ use troika_wire::site::Change;
 use crate::problem::Problem;
 use crate::response::{self, Body, Response};
 use crate::visit::Visit;
-use crate::{Standing, admin, dav, download, etcd, path, status, upload};
+use crate::{Standing, admin, apps, dav, download, etcd, path, status, upload};
 
 pub const CACHE_STATUS: HeaderName = HeaderName::from_static("cache-status");
 const UNFORMED: Problem = Problem::unavailable("This node is no member of a cluster.");
@@ -55,11 +55,10 @@ impl Respond for Gateway {
 }
 
 async fn visit(node: &Rc<Standing>, head: &Parts, body: &mut Incoming, client: IpAddr) -> Response {
-    if head.method == Method::OPTIONS && !path::is_reserved(head.uri.path()) {
-        return dav::options();
-    }
+    let asks_options = head.method == Method::OPTIONS && !path::is_reserved(head.uri.path());
     let visit = match Visit::new(node, head, client) {
         Ok(visit) => visit,
+        Err(_) if asks_options => return dav::options(),
         Err(problem) => return problem.into(),
     };
     let response = route(&visit, body).await.unwrap_or_else(|problem| match problem {
@@ -82,7 +81,12 @@ async fn route(visit: &Visit<'_>, body: &mut Incoming) -> Result<Response, Probl
         return Ok(response::with(response, header::CACHE_CONTROL, "no-store"));
     }
     visit.node.check_whole()?;
+    apps::route(visit, body, async |body| route_in_site(visit, body).await).await
+}
+
+async fn route_in_site(visit: &Visit<'_>, body: &mut Incoming) -> Result<Response, Problem> {
     match visit.head.method {
+        Method::OPTIONS => Ok(dav::options()),
         Method::GET | Method::HEAD => download::get(visit).await,
         Method::PUT => Box::pin(upload::put(visit, body)).await,
         Method::DELETE => Box::pin(delete(visit)).await,

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 use hyper::StatusCode;
 use tokio::sync::{Semaphore, SemaphorePermit};
@@ -25,6 +26,7 @@ use troika_wire::{Epoch, NodeId, View};
 
 use crate::Budget;
 use crate::access_log::AccessLog;
+use crate::apps::Apps;
 use crate::client::Client;
 use crate::compression::Compressed;
 use crate::configuration::Follower;
@@ -64,6 +66,8 @@ pub struct Standing {
     pub(crate) compressed: RefCell<Compressed>,
     pub(crate) roll: Roll,
     pub(crate) room: Room,
+    pub(crate) apps: Apps,
+    pub(crate) request_timeout: Duration,
     requests: Shares,
     transfers: Shares,
     chunk_bytes: Semaphore,
@@ -100,6 +104,8 @@ impl Standing {
             compressed: RefCell::default(),
             roll: Roll::new(member.cluster, member.term.nodes.clone()),
             room: Room::new(budget.room_bytes()),
+            apps: Apps::default(),
+            request_timeout: member.term.settings.request_timeout(),
             requests: Shares::new(REQUESTS_MAX),
             transfers: Shares::new(budget.transfers()),
             chunk_bytes: Semaphore::new(CHUNK_BYTES_IN_FLIGHT_MAX),

@@ -10,6 +10,11 @@ pub fn is_bearer(headers: &HeaderMap) -> bool {
     scheme.is_some_and(|scheme| scheme.eq_ignore_ascii_case(b"bearer "))
 }
 
+/// Whether it has the shape of those that Troxy draws.
+pub fn looks_drawn(token: &[u8]) -> bool {
+    token.len() == 64 && token.iter().all(u8::is_ascii_hexdigit)
+}
+
 /// A bearer token, or the password of Basic with any name.
 pub fn of(headers: &HeaderMap) -> Option<Vec<u8>> {
     let (scheme, value) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;

@@ -8,20 +8,17 @@ use troika_wire::site::{
     Answer, BlobId, CHUNK_BYTES, Change, Content, Operation, PAGE_BYTES_MAX, Refusal, etag,
 };
 
-use crate::body::fill;
+use crate::body::{SHORT_BYTES, fill};
 use crate::content_type;
 use crate::problem::Problem;
 use crate::response::{self, Response};
 use crate::staged::Staged;
 use crate::visit::Visit;
 
-/// A shorter body takes too little memory to be counted.
-const TRANSFER_BYTES_MIN: u64 = 16 * 1024;
-
 pub async fn put(visit: &Visit<'_>, body: &mut Incoming) -> Result<Response, Problem> {
     visit.require_writer().await?;
     refuse_early(visit, body.size_hint().lower()).await?;
-    let is_short = body.size_hint().upper().is_some_and(|length| length < TRANSFER_BYTES_MIN);
+    let is_short = body.size_hint().upper().is_some_and(|length| length < SHORT_BYTES as u64);
     let _share = (!is_short).then(|| visit.node.admit_transfer(visit.client)).transpose()?;
 
     let (mut buffer, mut digest) = (BytesMut::new(), StreamDigest::default());
@@ -43,9 +40,13 @@ pub async fn put(visit: &Visit<'_>, body: &mut Incoming) -> Result<Response, Pro
 
     let (etag, tail) = (etag(digest, &content_type), buffer.freeze());
     let _turn = if is_short { None } else { visit.node.turn_for_chunk(tail.len()).await };
-    let write =
-        visit.write_of(Change::Put(Content { content_type, digest, blob: staged.blob, tail }))?;
+    let content = Content { content_type, digest, blob: staged.blob, tail: tail.clone() };
+    let write = visit.write_of(Change::Put(content))?;
     let once = visit.once(&(&write.conditions, &etag))?;
+    if staged.blob.is_none() {
+        // In case the path is an app's.
+        visit.put_back(tail);
+    }
     let answer = visit.order(&Operation::Write(write), once).await?;
     // A retry gets the first attempt's reply, and its own chunks are left over.
     staged.blob.take_if(|_| once.is_none());

@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::net::IpAddr;
 use std::rc::Rc;
 
+use bytes::Bytes;
 use hyper::Version;
 use hyper::header::{AsHeaderName, HOST, HeaderName};
 use hyper::http::request::Parts;
@@ -30,6 +31,9 @@ pub struct Visit<'a> {
     pub credential: Option<Credential>,
     /// Of the read that decides the response.
     pub via: Cell<Option<Via>>,
+    /// Some of it has been read, and not put back.
+    pub has_taken_body: Cell<bool>,
+    body_put_back: Cell<Bytes>,
 }
 
 impl<'a> Visit<'a> {
@@ -44,7 +48,19 @@ impl<'a> Visit<'a> {
             path: path::normalize(head.uri.path())?,
         };
         let credential = token::of(&head.headers).map(|token| node.credentials.of_token(&token));
-        Ok(Self { node, head, client, target, credential, via: Cell::new(None) })
+        let (via, has_taken_body, body_put_back) = Default::default();
+        Ok(Self { node, head, client, target, credential, via, has_taken_body, body_put_back })
+    }
+
+    /// All that has been read of the body, for whoever reads it next.
+    pub fn put_back(&self, body: Bytes) {
+        self.has_taken_body.set(false);
+        self.body_put_back.set(body);
+    }
+
+    pub fn take_body(&self) -> Bytes {
+        self.has_taken_body.set(true);
+        self.body_put_back.take()
     }
 
     pub fn header(&self, name: impl AsHeaderName) -> Option<&'a str> {
@@ -79,9 +95,13 @@ impl<'a> Visit<'a> {
 
     pub async fn read(&self, operation: &Operation) -> Result<Answer, Problem> {
         let voted = self.node.client.read(self.credential, operation).await;
-        self.via.set(Some(voted.via));
-        self.node.tally.borrow_mut().count(voted.via, &self.target);
+        self.note_read(voted.via);
         voted.answer
+    }
+
+    pub fn note_read(&self, via: Via) {
+        self.via.set(Some(via));
+        self.node.tally.borrow_mut().count(via, &self.target);
     }
 
     pub fn write_of(&self, change: Change) -> Result<Box<Write>, Problem> {

@@ -1,5 +1,6 @@
 //! The services that a cluster runs. Each is a deterministic function of request and state.
 
+mod apps;
 mod kv;
 mod site;
 

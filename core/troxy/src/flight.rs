@@ -9,7 +9,7 @@ use troika_wire::epoch::Position;
 use troika_wire::stage::Time;
 use troika_wire::{Digest, NodeId, Order};
 
-use crate::messages::{Out, Output, Ticket, Unavailable};
+use crate::messages::{Out, Output, Ticket, Unavailable, Variant};
 
 /// A bundle that is sent again is executed, as a duplicate, under several order numbers. Each
 /// node's first ballot and its latest ones are kept.
@@ -23,6 +23,7 @@ pub struct Pending {
     pub since: Time,
     pub via: Via,
     pub cache_key: Option<Digest>,
+    pub variant: Option<Box<Variant>>,
 }
 
 impl Pending {

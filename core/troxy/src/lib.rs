@@ -14,6 +14,6 @@ mod troxy;
 mod vigils;
 
 pub use keys::Credentials;
-pub use messages::{Input, Output, PeerMessage, Status, Ticket, Unavailable};
+pub use messages::{Input, Output, PeerMessage, Status, Ticket, Unavailable, Variant};
 pub use notary::Notary;
 pub use troxy::Troxy;

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use troika_wire::boundary::{FromReplica, OrderingStatus, PillarStatus, ToReplica};
 use troika_wire::bundle::{Bundle, UnixMs};
 use troika_wire::cache::{CacheCondition, CacheSettings, Via};
-use troika_wire::envelope::{Reply, Request};
+use troika_wire::envelope::{Headers, Reply, Request};
 use troika_wire::epoch::{EpochCertificate, Position, Waiver};
 use troika_wire::health::Health;
 use troika_wire::receipt::Receipt;
@@ -24,6 +24,8 @@ pub enum Input {
     /// The same for a request that the cache may answer. Its operation must say all that the
     /// reply could differ by.
     Read(Ticket, Request),
+    /// The same, where the reply says which of the request's headers it differs by.
+    ReadVariant(Ticket, Request, Box<Variant>),
     /// Ends the wait of a reply that continues when written, if it has not ended yet.
     Wake(Ticket),
     Configure(CacheSettings),
@@ -34,6 +36,16 @@ pub enum Input {
     Replica(FromReplica),
     /// The host's clock, about once a second.
     Clock(UnixMs),
+}
+
+/// Stands for a request in the cache.
+#[derive(Debug)]
+pub struct Variant {
+    /// The replies of one family are likely to vary by the same headers.
+    pub family: Digest,
+    /// Of all that the reply could differ by, but the headers.
+    pub rest: Digest,
+    pub headers: Headers,
 }
 
 #[derive(Debug)]
@@ -107,6 +119,7 @@ impl Weigh for Input {
     fn payload_bytes(&self) -> usize {
         match self {
             Self::Request(_, request) | Self::Read(_, request) => request.size_bytes(),
+            Self::ReadVariant(_, request, _) => 2 * request.size_bytes(),
             Self::Replica(message) => message.payload_bytes(),
             Self::Wake(_)
             | Self::Clock(_)

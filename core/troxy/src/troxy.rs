@@ -19,7 +19,7 @@ use troika_wire::{Digest, MacKey, NodeId, Seat};
 use crate::fast_reads::FastReads;
 use crate::flight::{Ballot, Flight, Pending, Verdict};
 use crate::keys::{self, BundleTags, Vouchers};
-use crate::messages::{Input, Out, Output, PeerMessage, Status, Ticket, Unavailable};
+use crate::messages::{Input, Out, Output, PeerMessage, Status, Ticket, Unavailable, Variant};
 use crate::vigils::Vigils;
 
 const WAITING_REQUESTS_MAX: usize = 16 * 1024;
@@ -98,8 +98,8 @@ impl Troxy {
         out: &mut Out,
     ) -> Option<Pending> {
         let expires = now + self.seat.settings.request_timeout();
-        let pending =
-            Pending { ticket, request, expires, since: now, via: Via::Bypass, cache_key: None };
+        let (via, cache_key, variant) = (Via::Bypass, None, None);
+        let pending = Pending { ticket, request, expires, since: now, via, cache_key, variant };
         if pending.request.operation.len() > OPERATION_BYTES_MAX {
             pending.fail(Unavailable::TooLarge, out);
         } else if self.waiting.len() + self.fast_reads.waiting() >= WAITING_REQUESTS_MAX
@@ -110,6 +110,17 @@ impl Troxy {
             return Some(pending);
         }
         None
+    }
+
+    fn read(
+        &mut self,
+        now: Time,
+        (ticket, request, variant): (Ticket, Request, Option<Box<Variant>>),
+        out: &mut Out,
+    ) {
+        let read = self.accept(now, ticket, request, out);
+        let missed = read.and_then(|read| self.fast_reads.read(now, Pending { variant, ..read }));
+        self.enqueue(missed);
     }
 
     fn enqueue(&mut self, requests: impl IntoIterator<Item = Pending>) {
@@ -444,10 +455,9 @@ impl Stage for Troxy {
     fn handle_input(&mut self, now: Time, input: Input, out: &mut Out) {
         match input {
             Input::Request(ticket, request) => self.enqueue(self.accept(now, ticket, request, out)),
-            Input::Read(ticket, request) => {
-                let read = self.accept(now, ticket, request, out);
-                let missed = read.and_then(|read| self.fast_reads.read(now, read));
-                self.enqueue(missed);
+            Input::Read(ticket, request) => self.read(now, (ticket, request, None), out),
+            Input::ReadVariant(ticket, request, variant) => {
+                self.read(now, (ticket, request, Some(variant)), out)
             }
             Input::Wake(ticket) => self.vigils.wake(ticket, out),
             Input::Configure(settings) => self.fast_reads.configure(settings),

@@ -1,5 +1,7 @@
 //! The one shape of request and reply that Troxy's core knows, whatever the service.
 
+use std::collections::BTreeMap;
+
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
@@ -42,7 +44,7 @@ pub struct Reply {
     pub body: Bytes,
     /// The keys that were read to make it, missing ones included. Empty if it must not be cached.
     pub depends_on: Vec<KeyRange>,
-    /// The request headers that it would differ by.
+    /// The request headers that it would differ by, or [`Headers::ALL`].
     pub varies_by: Vec<String>,
     pub continuation: Option<Continuation>,
 }
@@ -50,6 +52,25 @@ pub struct Reply {
 impl Reply {
     pub fn new(body: impl Into<Bytes>) -> Self {
         Self { body: body.into(), ..Self::default() }
+    }
+}
+
+/// A request's, by their names in lower case.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Headers(pub BTreeMap<String, String>);
+
+impl Headers {
+    pub const ALL: &str = "*";
+
+    /// Two requests have the same one only if they agree in these headers, missing ones included.
+    pub fn digest(&self, names: &[String]) -> Digest {
+        match names.iter().any(|name| name == Self::ALL) {
+            true => Digest::of("all headers", self),
+            false => {
+                let named = names.iter().map(|name| (name, self.0.get(name)));
+                Digest::of("headers", &named.collect::<Vec<_>>())
+            }
+        }
     }
 }
 

@@ -1,5 +1,6 @@
 //! What Troika's parts say to each other: message types, their encoding and their digests.
 
+pub mod app;
 pub mod boundary;
 pub mod bundle;
 pub mod cache;

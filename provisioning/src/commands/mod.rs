@@ -1,6 +1,9 @@
 //! The commands that work on a running cluster, through its HTTPS endpoint.
 
 mod access_log;
+mod app;
+mod app_code;
+mod app_log;
 mod cache;
 mod deploy;
 mod folder;
@@ -23,6 +26,8 @@ pub(crate) use self::session::Session;
 pub enum Command {
     /// Deploy a site, roll it back, or set its rules
     Site(site::Arguments),
+    /// Deploy JavaScript apps, read their logs, and set their secrets
+    App(app::Arguments),
     /// Give host names a site and a certificate of their own
     #[command(subcommand)]
     Host(host::Command),
@@ -39,14 +44,15 @@ pub enum Command {
 
 impl Command {
     pub async fn run(self, cluster: &Path) -> anyhow::Result<()> {
-        let session = Session::open(cluster)?;
+        let open = || Session::open(cluster);
         match self {
-            Self::Site(arguments) => site::run(session, arguments).await,
-            Self::Host(command) => host::run(session, command).await,
-            Self::Token(command) => token::run(session, command).await,
-            Self::Settings(arguments) => settings::run(session, arguments).await,
-            Self::Cache => cache::run(&session).await,
-            Self::AccessLog(arguments) => access_log::run(session, arguments).await,
+            Self::App(arguments) => app::run(open, arguments).await,
+            Self::Site(arguments) => site::run(open()?, arguments).await,
+            Self::Host(command) => host::run(open()?, command).await,
+            Self::Token(command) => token::run(open()?, command).await,
+            Self::Settings(arguments) => settings::run(open()?, arguments).await,
+            Self::Cache => cache::run(&open()?).await,
+            Self::AccessLog(arguments) => access_log::run(open()?, arguments).await,
         }
     }
 }

@@ -44,10 +44,10 @@ async fn serve(
     if cluster.is_new() {
         cluster.form(verifier).await?;
         cluster.await_ready().await?;
+        cluster.make_shares().await?;
         if with_sample_site {
             sample_site::upload(&cluster.file).await?;
         }
-        cluster.make_shares().await?;
         cluster.mark_formed()?;
     } else {
         cluster.recognize().await?;

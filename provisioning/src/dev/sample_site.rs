@@ -1,15 +1,23 @@
-//! The site that a local cluster starts with.
+//! The site and the app that a local cluster starts with.
 
 use anyhow::{Context, ensure};
 use hyper::Method;
+use troika_api::AppCommand;
+use troika_wire::app::{Code, Place};
 
 use crate::ClusterFile;
 
-const PAGES: [(&str, &str); 4] = [
+const PAGES: [(&str, &str); 5] = [
     ("/index.html", include_str!("../../sample-site/index.html")),
+    ("/board.js", include_str!("../../sample-site/board.js")),
     ("/style.css", include_str!("../../sample-site/style.css")),
     ("/troika.svg", include_str!("../../sample-site/troika.svg")),
     ("/try/index.html", include_str!("../../sample-site/try/index.html")),
+];
+const MODULES: [(&str, &str); 3] = [
+    ("index.js", include_str!("../../sample-app/index.js")),
+    ("accounts.js", include_str!("../../sample-app/accounts.js")),
+    ("notes.js", include_str!("../../sample-app/notes.js")),
 ];
 
 pub async fn upload(cluster: &ClusterFile) -> anyhow::Result<()> {
@@ -19,5 +27,16 @@ pub async fn upload(cluster: &ClusterFile) -> anyhow::Result<()> {
         let status = connection.send(Method::PUT, path, page).await?.status();
         ensure!(status.is_success(), "storing the sample site's {path} gave {status}");
     }
+    let deploy = AppCommand::Deploy {
+        place: Place { host: String::new(), at: "/board".into() },
+        code: Code {
+            main: "index.js".into(),
+            modules: MODULES.map(|(name, text)| (name.into(), text.into())).into(),
+        },
+    };
+    let answer =
+        connection.send(Method::POST, "/_troika/apps", serde_json::to_vec(&deploy)?).await?;
+    let why = String::from_utf8_lossy(answer.body());
+    ensure!(answer.status().is_success(), "cannot deploy the sample app: {why}");
     Ok(())
 }

@@ -5,8 +5,9 @@ use troika_services::Site;
 use troika_store::State;
 use troika_wire::codec::decode;
 use troika_wire::envelope::Request;
+use troika_wire::governance::LEVEL;
 use troika_wire::site::Answer;
-use troika_wire::{Tag, kv};
+use troika_wire::{Tag, app, kv};
 
 const OWNER: Tag = Tag([1; 32]);
 
@@ -14,11 +15,14 @@ const OWNER: Tag = Tag([1; 32]);
 pub fn operations(bytes: &[u8]) {
     let (site, mut state) = (Site::new(OWNER), State::in_memory().expect("memory works"));
     let mut regime = Regime::default();
+    Transaction::new(&mut state, &mut regime, 0, 0).raise_level(LEVEL);
     for (step, operation) in (1..).zip(bytes.split(|byte| *byte == 0xfe)) {
         let (before, request) = (state.digest(), Request::new(Some(OWNER), operation.to_vec()));
         let reply = site
             .execute(&request, &mut Transaction::new(&mut state, &mut regime, step, 60_000 * step));
-        if let Answer::Refused(_) | Answer::Kv(kv::Answer { outcome: Err(_), .. }) =
+        if let Answer::Refused(_)
+        | Answer::App(app::Answer::Refused(_))
+        | Answer::Kv(kv::Answer { outcome: Err(_), .. }) =
             decode(&reply.body).expect("the answer decodes")
         {
             assert_eq!(state.digest(), before);

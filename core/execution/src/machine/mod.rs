@@ -65,6 +65,7 @@ pub struct Effect {
 struct Changes {
     written: Vec<Bytes>,
     revision: Option<u64>,
+    effort: u64,
     time_was_read: bool,
     clock_was_read: bool,
     has_ruled: bool,
@@ -262,8 +263,12 @@ impl<S: Service> Machine<S> {
         let time = self.memory.nodes.time();
         let mut transaction =
             Transaction::new(&mut self.state, &mut self.memory.regime, self.executed, time);
-        transaction.level = changes.level;
+        (transaction.level, transaction.effort) = (changes.level, changes.effort);
         let mut reply = self.service.execute(request, &mut transaction);
+        changes.effort = transaction.effort;
+        if transaction.is_put_off && transaction.written.is_empty() {
+            return (Outcome::AskAgain, false);
+        }
         changes.revision = transaction.revision.or(changes.revision);
         let Transaction { read, mut written, time_was_read, has_ruled, successor, .. } =
             transaction;

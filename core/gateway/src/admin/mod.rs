@@ -9,14 +9,18 @@ pub mod tokens;
 use hyper::body::Incoming;
 use hyper::{StatusCode, header};
 use serde::de::DeserializeOwned;
+use troika_api::AppCommand;
+use troika_wire::app::CODE_BYTES_MAX;
 use troika_wire::site::{Administration, Answer, Operation, Refusal, Step};
 
 use crate::problem::Problem;
 use crate::response::{self, NOT_ALLOWED, Response};
 use crate::visit::Visit;
-use crate::{body, status, token};
+use crate::{apps, body, status, token};
 
 const JSON_KIB_MAX: usize = 256;
+/// Escaping can double the code.
+const APP_KIB_MAX: usize = 2 * CODE_BYTES_MAX / 1024 + JSON_KIB_MAX;
 
 pub async fn route(visit: &Visit<'_>, body: &mut Incoming) -> Result<Response, Problem> {
     let (node, path) = (visit.node, visit.target.path.trim_end_matches('/'));
@@ -27,6 +31,7 @@ pub async fn route(visit: &Visit<'_>, body: &mut Incoming) -> Result<Response, P
         }
         ["settings"] => "GET, HEAD, PATCH",
         ["tokens"] => "GET, HEAD, POST",
+        ["apps"] => "GET, HEAD, POST",
         ["tokens", _] => "DELETE",
         ["hosts", _] => "PUT, DELETE",
         ["site", "rules"] => "PUT",
@@ -52,6 +57,8 @@ pub async fn route(visit: &Visit<'_>, body: &mut Incoming) -> Result<Response, P
         (_, ["settings"]) => {
             response::json(StatusCode::OK, &node.follower.refresh(&node.client).await?.settings)
         }
+        ("POST", ["apps"]) => manage_apps(visit, json_up_to(APP_KIB_MAX, visit, body).await?).await,
+        (_, ["apps"]) => manage_apps(visit, AppCommand::List).await,
         ("POST", ["tokens"]) => tokens::create(visit, json(visit, body).await?).await,
         (_, ["tokens"]) => tokens::list(visit).await,
         (_, ["tokens", name]) => tokens::revoke(visit, name).await,
@@ -107,8 +114,21 @@ async fn ready(visit: &Visit<'_>) -> Result<Response, Problem> {
     Ok(response::text(StatusCode::OK, "ready"))
 }
 
+async fn manage_apps(visit: &Visit<'_>, command: AppCommand) -> Result<Response, Problem> {
+    let once = visit.once(&command)?;
+    response::json(StatusCode::OK, &apps::management::obey(visit.node, command, once).await?)
+}
+
 async fn json<T: DeserializeOwned>(visit: &Visit<'_>, body: &mut Incoming) -> Result<T, Problem> {
-    let bytes = body::whole(visit, body, JSON_KIB_MAX).await?;
+    json_up_to(JSON_KIB_MAX, visit, body).await
+}
+
+async fn json_up_to<T: DeserializeOwned>(
+    kib_max: usize,
+    visit: &Visit<'_>,
+    body: &mut Incoming,
+) -> Result<T, Problem> {
+    let bytes = body::whole(visit, body, kib_max).await?;
     serde_json::from_slice(&bytes)
         .map_err(|error| Problem::bad_request(format!("The JSON is refused: {error}.")))
 }

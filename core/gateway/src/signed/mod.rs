@@ -13,7 +13,7 @@ pub use self::uploads::Uploads;
 use crate::admin::{hosts, releases, settings, tokens};
 use crate::problem::Problem;
 use crate::visit::host_name;
-use crate::{Standing, etcd, listing, path};
+use crate::{Standing, apps, etcd, listing, path};
 
 const ENTRIES_MAX: usize = 5000;
 const NAME_BYTES_MAX: usize = 253;
@@ -38,6 +38,9 @@ impl Standing {
                 return self.list(Target { path: path::check(&path)?, ..root(&host, None)? }).await;
             }
             SiteCommand::Keys(command) => return etcd::signed::obey(self, command).await,
+            SiteCommand::Apps(command) => {
+                return apps::management::obey(self, command, None).await.map(SiteOutcome::Apps);
+            }
             SiteCommand::ListTokens => Ok(Operation::Administer(Administration::ListTokens)),
             SiteCommand::CreateToken(grant) => {
                 let (token, order) = tokens::draw(self, tokens::check(grant)?)?;
@@ -109,6 +112,7 @@ fn deed(command: &SiteCommand) -> Result<Option<String>, Problem> {
         }
         SiteCommand::RollBack { host } => format!("ordered {} rolled back", site(host)?),
         SiteCommand::Keys(command) => return etcd::signed::deed(command),
+        SiteCommand::Apps(command) => return apps::management::deed(command),
         SiteCommand::Describe { .. }
         | SiteCommand::List { .. }
         | SiteCommand::ListTokens

@@ -21,7 +21,9 @@ use troika_wire::site::{Access, BlobId, SiteSettings};
 
 use self::compaction::Retention;
 use self::rights::Rights;
+pub(crate) use self::shelf::{Forest, Shelf, Slot};
 use self::space::Space;
+pub(crate) use self::tree::Tree;
 use crate::site::{Caller, Key, Records};
 
 /// More than the longest request can fill.

@@ -34,6 +34,8 @@ pub enum Forest {
     Leases,
     LeasedKeys,
     Deadlines,
+    /// The index of an app's keys.
+    App(u64),
 }
 
 pub struct Shelf<'a, 'state> {

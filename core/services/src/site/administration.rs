@@ -12,6 +12,7 @@ use troika_wire::site::{
 use super::records::{Key, Records};
 use super::scope::{Caller, Releases};
 use super::{garbage, releases};
+use crate::apps;
 
 const TOKENS_MAX: usize = 1000;
 const HOSTS_MAX: usize = 1000;
@@ -105,6 +106,7 @@ fn remove_host(records: &mut Records, name: &str) -> Result<Answer, Refusal> {
         records.load(Key::Site(name)).ok_or(Refusal::NoSuchName)?;
     previous.into_iter().chain([live]).for_each(|root| garbage::discard_folder(records, root));
     releases::drop_draft_of(records, name);
+    apps::remove_all_of(records, name);
     let mut names: TokenNames = records.load_or_default(Key::TokenNames);
     names.retain(|_, credential| {
         let grant = records.load::<Grant>(Key::Token(*credential));

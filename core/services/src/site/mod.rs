@@ -21,9 +21,11 @@ use troika_wire::codec::{decode, encode};
 use troika_wire::envelope::{Continuation, Credential, Reply, Request};
 use troika_wire::site::{Access, Answer, Configuration, Operation, Refusal};
 
+pub(crate) use self::blobs::stage;
 pub(crate) use self::records::{Key, Records};
 pub(crate) use self::scope::Caller;
 use self::scope::Scope;
+use crate::apps::{self, Apps};
 use crate::kv;
 
 /// Requests wait while housekeeping runs.
@@ -32,11 +34,12 @@ const CHUNKS_PER_TENDING: usize = 1024;
 
 pub struct Site {
     owner: Credential,
+    apps: Apps,
 }
 
 impl Site {
     pub fn new(owner: Credential) -> Self {
-        Self { owner }
+        Self { owner, apps: Apps::default() }
     }
 }
 
@@ -47,10 +50,9 @@ impl Service for Site {
             is_owner: request.credential == Some(self.owner),
         };
         let operation = decode(&request.operation).map_err(|_| Refusal::Malformed);
-        let (answer, continuation) = operation
-            .and_then(|operation| run(transaction, caller, operation))
-            .unwrap_or_else(|refusal| (Answer::Refused(refusal), None));
-        Reply { continuation, ..Reply::new(encode(&answer)) }
+        operation
+            .and_then(|operation| run(&self.apps, transaction, caller, operation))
+            .unwrap_or_else(|refusal| reply(&Answer::Refused(refusal), None))
     }
 
     fn tend(&self, transaction: &mut Transaction) {
@@ -69,20 +71,27 @@ impl Service for Site {
         }
         records.commit();
         kv::tend(transaction);
+        apps::sweep(transaction);
     }
 }
 
+fn reply(answer: &Answer, continuation: Option<Continuation>) -> Reply {
+    Reply { continuation, ..Reply::new(encode(answer)) }
+}
+
 fn run(
+    apps: &Apps,
     transaction: &mut Transaction,
     caller: Caller,
     operation: Operation,
-) -> Result<(Answer, Option<Continuation>), Refusal> {
+) -> Result<Reply, Refusal> {
     let mut view = Records::new(transaction);
     let records = &mut view;
     let answer = match operation {
         Operation::Ping => Answer::Done,
         Operation::Get(target) => {
             let scope = Scope::of(records, caller, &target)?;
+            scope.refuse_mounted(records, &target.path)?;
             reading::get(records, &scope, &target.path)?
         }
         Operation::GetChunk { blob, index } => {
@@ -99,7 +108,7 @@ fn run(
             let scope = Scope::of(records, caller, &target)?;
             let (listing, below) = reading::list(records, &scope, &target.path, below)?;
             let next = below.map(|_| encode(&Operation::List { target, below }).into());
-            return Ok((listing, next.map(Continuation::AtOnce)));
+            return Ok(reply(&listing, next.map(Continuation::AtOnce)));
         }
         Operation::Authorize => caller.grant(records, Access::Write).map(|_| Answer::Done)?,
         Operation::Stage { blob, chunk } => {
@@ -113,7 +122,7 @@ fn run(
             writing::write(records, caller, *write)?;
             let ledger = records.ledger();
             ledger.used_bytes = ledger.used_bytes.saturating_add(more_bytes);
-            return records.check_room().map(|()| (Answer::Done, None));
+            return records.check_room().map(|()| reply(&Answer::Done, None));
         }
         Operation::Release(target, step) => releases::take_step(records, caller, &target, step)?,
         Operation::Configuration => Answer::Configuration(Configuration {
@@ -124,15 +133,16 @@ fn run(
             Answer::Chunk(records.load_bytes(Key::Certificate(&host)).ok_or(Refusal::NoSuchName)?)
         }
         Operation::Govern(operation) => {
-            return Ok((Answer::Governed(governance::govern(transaction, operation)), None));
+            return Ok(reply(&Answer::Governed(governance::govern(transaction, operation)), None));
         }
         Operation::Kv(operation) => {
             let (answer, next) = kv::run(transaction, caller, *operation);
-            return Ok((Answer::Kv(answer), next));
+            return Ok(reply(&Answer::Kv(answer), next));
         }
+        Operation::App(operation) => return apps.run(transaction, caller, operation),
         Operation::Administer(order) => administration::administer(records, caller, order)?,
     };
     view.check_room()?;
     view.commit();
-    Ok((answer, None))
+    Ok(reply(&answer, None))
 }

@@ -12,8 +12,8 @@ use troika_wire::codec::{decode, encode};
 use troika_wire::envelope::Credential;
 use troika_wire::site::{BlobId, FolderId, Refusal, SiteSettings};
 
-/// Its encoding is the key, so new variants go at the end. The key-value service's keys begin
-/// with 64 or more.
+/// Its encoding is the key, so new variants go at the end. The key-value service's keys and the
+/// apps' own begin with 64 or more.
 #[derive(Clone, Copy, Serialize)]
 pub enum Key<'a> {
     Ledger,
@@ -39,6 +39,13 @@ pub enum Key<'a> {
     Audit(u64),
     /// The next piece of a restore, or none once that has ended.
     Import,
+    Mounts,
+    App(u64),
+    AppUsage(u64),
+    /// A chunk of a version.
+    AppCode(u64, u64, u32),
+    UnsweptApps,
+    AppPace,
 }
 
 /// The space in use, and the ends of the two queues of what is no longer.
@@ -76,13 +83,15 @@ pub struct Records<'a, 'state> {
     transaction: &'a mut Transaction<'state>,
     changed: BTreeMap<Bytes, Option<Bytes>>,
     freed_chunks: Vec<Bytes>,
+    announced: Vec<Bytes>,
     /// As it was, and as it is.
     ledger: Option<(Ledger, Ledger)>,
 }
 
 impl<'a, 'state> Records<'a, 'state> {
     pub fn new(transaction: &'a mut Transaction<'state>) -> Self {
-        Self { transaction, changed: BTreeMap::new(), freed_chunks: Vec::new(), ledger: None }
+        let (changed, freed_chunks, announced, ledger) = Default::default();
+        Self { transaction, changed, freed_chunks, announced, ledger }
     }
 
     /// A reply that has asked for it is not cached.
@@ -97,6 +106,16 @@ impl<'a, 'state> Records<'a, 'state> {
 
     pub fn load<T: DeserializeOwned>(&mut self, key: Key) -> Option<T> {
         decode(&self.load_bytes(key)?).ok()
+    }
+
+    /// As it was before this operation. The reply does not depend on it.
+    pub fn peek<T: DeserializeOwned>(&self, key: Key) -> Option<T> {
+        decode(&self.transaction.peek(&encode(&key))?).ok()
+    }
+
+    /// Ends the replies that depend on the key, as a write would.
+    pub fn announce(&mut self, key: Key) {
+        self.announced.push(encode(&key).into());
     }
 
     pub fn load_or_default<T: DeserializeOwned + Default>(&mut self, key: Key) -> T {
@@ -162,5 +181,6 @@ impl<'a, 'state> Records<'a, 'state> {
             }
         }
         self.freed_chunks.into_iter().for_each(|key| self.transaction.delete_present(key));
+        self.announced.into_iter().for_each(|key| self.transaction.announce(key));
     }
 }

@@ -9,6 +9,7 @@ use troika_wire::site::{
 
 use super::records::{Key, Records};
 use super::releases;
+use crate::apps;
 
 #[derive(Clone, Copy)]
 pub struct Caller {
@@ -72,6 +73,12 @@ impl<'a> Scope<'a> {
             is_within(path, &grant.prefix) && grant.host.is_none_or(|host| host == self.site)
         });
         if is_allowed { Ok(()) } else { Err(Refusal::Forbidden) }
+    }
+
+    /// A draft may have pages where an app hides them.
+    pub fn refuse_mounted(&self, records: &Records, path: &str) -> Result<(), Refusal> {
+        let is_mounted = self.is_live() && apps::covers(records, self.site, path);
+        if is_mounted { Err(Refusal::Mounted) } else { Ok(()) }
     }
 
     /// When clients are told that it was modified.

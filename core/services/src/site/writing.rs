@@ -25,6 +25,7 @@ struct Writer<'a> {
 pub fn write(records: &mut Records, caller: Caller, write: Write) -> Result<Answer, Refusal> {
     let Write { target, conditions, change } = write;
     let scope = Scope::of(records, caller, &target)?;
+    scope.refuse_mounted(records, &target.path)?;
     scope.require(records, &target.path, Access::Write)?;
     let writer =
         Writer { locks: Locks::of(records, &scope), scope, path: &target.path, conditions };

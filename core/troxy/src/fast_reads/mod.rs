@@ -6,6 +6,7 @@ mod cache;
 mod history;
 mod monitor;
 mod probes;
+mod variants;
 
 use troika_wire::cache::{CacheCondition, CacheMode, CacheSettings, Miss, Via};
 use troika_wire::envelope::{KeyRange, Reply};
@@ -18,6 +19,7 @@ use self::cache::Cache;
 use self::history::History;
 use self::monitor::Monitor;
 use self::probes::Probes;
+use self::variants::Variants;
 use crate::flight::Pending;
 use crate::keys::{self, Vouchers};
 use crate::messages::{Mark, Nonce, Out, Output, PeerMessage};
@@ -31,6 +33,7 @@ pub struct FastReads {
     history: History,
     monitor: Monitor,
     probes: Probes,
+    variants: Variants,
     /// Reads that must be ordered after all.
     missed: Vec<Pending>,
 }
@@ -44,6 +47,7 @@ impl FastReads {
             history: History::default(),
             monitor: Monitor::default(),
             probes: Probes::default(),
+            variants: Variants::default(),
             missed: Vec::new(),
         };
         fast_reads.configure(CacheSettings::default());
@@ -70,7 +74,10 @@ impl FastReads {
         if self.monitor.is_off() || self.history.applied().epoch == 0 {
             return Some(read);
         }
-        let key = Digest::of("read", &(&read.request.credential, &read.request.operation));
+        let key = match &read.variant {
+            Some(variant) => self.variants.find(variant, &mut self.cache),
+            None => Digest::of("read", &(&read.request.credential, &read.request.operation)),
+        };
         read.cache_key = Some(key);
         match self.cache.get(&key).err() {
             miss if !self.monitor.is_serving() => self.monitor.count(miss.is_some()),
@@ -89,7 +96,8 @@ impl FastReads {
         self.monitor.time_ordered(now - read.since);
         let keys = std::mem::take(&mut reply.depends_on);
         if !keys.is_empty() && self.history.has_spared(&keys, position) {
-            self.cache.insert(request, reply.clone(), keys);
+            let learn = |variant| self.variants.learn(variant, &reply.varies_by);
+            self.cache.insert(read.variant.as_deref().map_or(request, learn), reply.clone(), keys);
         }
     }
 

@@ -35,6 +35,7 @@ pub enum Answer {
     Refused(Refusal),
     Governed(crate::governance::Answer),
     Kv(crate::kv::Answer),
+    App(crate::app::Answer),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -91,6 +92,8 @@ pub enum Refusal {
     /// The chunks of this upload or download have been dropped.
     Expired,
     Malformed,
+    /// The path is an app's.
+    Mounted,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

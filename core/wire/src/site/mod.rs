@@ -85,6 +85,7 @@ pub enum Operation {
     Administer(Administration),
     Govern(crate::governance::Operation),
     Kv(Box<crate::kv::Operation>),
+    App(crate::app::Operation),
 }
 
 /// A step in replacing a whole site at once.

@@ -1,4 +1,4 @@
-//! A release that can run one level higher. At that level it stores "level 2" in place of "level 1".
+//! A release that can run one level higher. At that level it stores "stage 2" in place of "stage 1".
 
 use std::process::ExitCode;
 
@@ -27,7 +27,7 @@ impl Service for Next {
 
     fn execute(&self, request: &Request, transaction: &mut Transaction) -> Reply {
         let mut operation = request.operation.to_vec();
-        let found = operation.windows(7).position(|words| words == b"level 1");
+        let found = operation.windows(7).position(|words| words == b"stage 1");
         if let Some(start) = found.filter(|_| transaction.level() == NEXT) {
             operation[start + 6] = b'2';
         }

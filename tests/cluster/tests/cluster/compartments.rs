@@ -51,9 +51,10 @@ async fn each_program_links_only_what_it_needs() -> Outcome {
     };
     let shared = ["api", "platform", "runtime", "wire"];
     let trusted = ["trusted", "attest", "etcd", "gateway", "https", "office", "trinx", "troxy"];
-    let replica = ["replica", "disk", "execution", "hybster", "services", "store"];
+    let replica =
+        ["replica", "apps", "disk", "execution", "hybster", "quickjs", "services", "store"];
     for (own, barred) in [
-        (&trusted[..], &["rusqlite", "libsqlite3-sys"][..]),
+        (&trusted[..], &["rusqlite", "libsqlite3-sys", "rquickjs"][..]),
         (&replica, &["hyper", "dcap-qvl", "prost", "xml"]),
     ] {
         let crates = linked(&format!("troika-{}", own[0])).await?;

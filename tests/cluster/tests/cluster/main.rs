@@ -3,6 +3,7 @@
 #![cfg(test)]
 
 mod access;
+mod apps;
 mod attestation;
 mod cache;
 mod compartments;

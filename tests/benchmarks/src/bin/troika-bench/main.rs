@@ -1,5 +1,6 @@
 //! Runs the benchmarks, prints a table, and writes the same as JSON.
 
+mod apps;
 mod cache;
 mod cpu;
 mod isolation;
@@ -64,9 +65,10 @@ async fn main() -> anyhow::Result<()> {
         Bench { duration: Duration::from_secs(seconds), only, report: Report::begin(seconds) };
     ordering::run(&mut bench).await?;
     web::run(&mut bench).await?;
+    let apps = apps::run(&mut bench).await?;
     let split = isolation::run(&mut bench).await?;
     cache::run(&mut bench).await?;
-    split.into_iter().for_each(|figure| bench.report.add_figure(figure));
+    split.into_iter().chain(apps).for_each(|figure| bench.report.add_figure(figure));
     replay::run(&mut bench)?;
     storage::run(&mut bench).await?;
     bench.report.finish(&json)

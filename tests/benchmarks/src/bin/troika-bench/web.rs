@@ -28,7 +28,7 @@ pub struct Work {
 }
 
 pub struct Target {
-    name: String,
+    pub name: String,
     ports: Vec<u16>,
     pids: Vec<u32>,
     dialect: &'static str,
@@ -51,11 +51,7 @@ pub async fn run(bench: &mut Bench) -> anyhow::Result<()> {
 
     for dialect in ["", "etcd-"] {
         let peer = if dialect.is_empty() { Peer::nginx().await? } else { Peer::etcd().await? };
-        let (name, ports, scratch) =
-            (peer.name.clone(), peer.ports.clone(), peer.sandbox.dir.path().to_owned());
-        Target { name, ports, pids: peer.pids(), dialect, token: "none".into(), scratch }
-            .rows(bench)
-            .await?;
+        Target::peer(&peer, dialect).rows(bench).await?;
     }
     Ok(())
 }
@@ -75,6 +71,12 @@ impl Target {
             token: cluster.file.token.clone(),
             scratch: cluster.sandbox.dir.path().to_owned(),
         }
+    }
+
+    pub fn peer(peer: &Peer, dialect: &'static str) -> Self {
+        let (name, ports, scratch) =
+            (peer.name.clone(), peer.ports.clone(), peer.sandbox.dir.path().to_owned());
+        Self { name, ports, pids: peer.pids(), dialect, token: "none".into(), scratch }
     }
 
     async fn rows(&self, bench: &mut Bench) -> anyhow::Result<()> {

@@ -6,6 +6,7 @@ use std::time::Duration;
 use troika_agent::NodeConfig;
 use troika_cluster_tests::fleet::Fleet;
 use troika_cluster_tests::{Cluster, alter};
+use troika_wire::governance::LEVEL;
 
 use super::ALL;
 use crate::{Outcome, assert_fails};
@@ -31,8 +32,8 @@ async fn old_and_new_lead_in_turn_and_a_node_can_go_back_until_the_level_is_rais
                 .as_u64()
                 .and_then(|id| nodes[id as usize]["release"]["level"].as_u64()),
         );
-        fleet.put(round % 3, "/mixed", format!("level 1, round {round}")).await?;
-        fleet.expect(ALL, "/mixed", format!("level 1, round {round}")).await?;
+        fleet.put(round % 3, "/mixed", format!("stage 1, round {round}")).await?;
+        fleet.expect(ALL, "/mixed", format!("stage 1, round {round}")).await?;
         if leading_levels.len() == 2 {
             break;
         }
@@ -41,13 +42,13 @@ async fn old_and_new_lead_in_turn_and_a_node_can_go_back_until_the_level_is_rais
     }
     old.save(&fleet.dir(0))?;
     fleet.troika("upgrade restart --node 0").await?;
-    assert_eq!(fleet.json("status").await?["nodes"][0]["release"]["level"], 1);
+    assert_eq!(fleet.json("status").await?["nodes"][0]["release"]["level"], LEVEL);
 
     ALL.iter().try_for_each(|machine| upgrade(&fleet, *machine))?;
     fleet.troika("upgrade restart").await?;
-    fleet.put(0, "/before", "level 1").await?;
-    assert_eq!(fleet.json("upgrade finish").await?["level"], 2);
-    fleet.put(0, "/after", "level 1").await?;
+    fleet.put(0, "/before", "stage 1").await?;
+    assert_eq!(fleet.json("upgrade finish").await?["level"], LEVEL + 1);
+    fleet.put(0, "/after", "stage 1").await?;
     assert_eq!(fleet.json("status").await?["warnings"], serde_json::json!([]));
 
     fleet.kill(&[0]).await?;
@@ -55,13 +56,13 @@ async fn old_and_new_lead_in_turn_and_a_node_can_go_back_until_the_level_is_rais
     let new = NodeConfig::load(&fleet.dir(0))?;
     old.save(&fleet.dir(0))?;
     assert!(!Cluster::node(&fleet.dir(0))?.wait().await?.success());
-    assert!(
-        std::fs::read_to_string(fleet.dir(0).join("node.log"))?
-            .contains("the cluster runs at level 2, and this release only up to 1")
-    );
+    assert!(std::fs::read_to_string(fleet.dir(0).join("node.log"))?.contains(&format!(
+        "the cluster runs at level {}, and this release only up to {LEVEL}",
+        LEVEL + 1
+    )));
     new.save(&fleet.dir(0))?;
     fleet.start(&[0]).await?;
-    for (path, body) in [("/page", "kept"), ("/before", "level 1"), ("/after", "level 2")] {
+    for (path, body) in [("/page", "kept"), ("/before", "stage 1"), ("/after", "stage 2")] {
         fleet.expect(ALL, path, body).await?;
     }
     Ok(())

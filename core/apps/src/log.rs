@@ -1,0 +1,28 @@
+//! What an app logs in one request. It travels in the reply, so logging writes nothing.
+
+use troika_wire::app::Severity;
+
+const BYTES_MAX: usize = 16 * 1024;
+const LINE_OVERHEAD_BYTES: usize = 16;
+
+#[derive(Default)]
+pub struct Log {
+    pub lines: Vec<(Severity, String)>,
+    bytes: usize,
+}
+
+impl Log {
+    pub fn add(&mut self, severity: Severity, text: &str) {
+        let Some(room) = BYTES_MAX.checked_sub(self.bytes) else { return };
+        self.lines.push((severity, clip(text, room).to_owned()));
+        self.bytes += text.len() + LINE_OVERHEAD_BYTES;
+        if self.bytes > BYTES_MAX {
+            let note = "A request can log 16 KiB. The rest is dropped.";
+            self.lines.push((Severity::Warning, note.into()));
+        }
+    }
+}
+
+pub fn clip(text: &str, bytes_max: usize) -> &str {
+    &text[..text.floor_char_boundary(bytes_max)]
+}

@@ -1,0 +1,114 @@
+//! The modules of an app and of the web's APIs, and what an `import` means.
+
+use std::collections::BTreeMap;
+use std::ffi::{CStr, CString};
+
+use troika_wire::app::Code;
+
+use crate::log::clip;
+
+/// No path of an app's module begins with a slash.
+const WEB_FOLDER: &str = "/troika/";
+pub const WEB_MAIN: &CStr = c"/troika/main.js";
+/// What the web's main module imports to get the app's.
+const APP: &str = "troika:app";
+
+macro_rules! web {
+    ($($name:literal)+) => { [$(($name, include_str!(concat!("../web/", $name)))),+] };
+}
+
+const WEB: [(&str, &str); 18] = web! {
+    "blob.js" "body.js" "bytes.js" "clone.js" "console.js" "cookies.js" "crypto.js" "encoding.js"
+    "env.js" "form.js" "globals.js" "headers.js" "host.js" "main.js" "messages.js" "stream.js"
+    "unavailable.js" "url.js"
+};
+
+pub struct Modules {
+    main: String,
+    sources: BTreeMap<String, CString>,
+}
+
+impl Modules {
+    pub fn web() -> Self {
+        let sources = WEB.map(|(name, text)| (format!("{WEB_FOLDER}{name}"), terminated(text)));
+        Self { main: String::new(), sources: sources.into() }
+    }
+
+    pub fn of(Code { main, modules }: Code) -> Result<Self, String> {
+        let is_plain = |name: &str| {
+            name.len() <= 255
+                && !name.contains(char::is_control)
+                && name.split('/').all(|part| !matches!(part, "" | "." | ".."))
+        };
+        if let Some(name) = modules.keys().find(|name| !is_plain(name)) {
+            return Err(format!("{:?} is no path within an app.", clip(name, 300)));
+        }
+        if !modules.contains_key(&main) {
+            return Err(format!("The app has no module {:?}.", clip(&main, 300)));
+        }
+        let sources = modules.into_iter().map(|(name, text)| {
+            let source = as_script(&name, text.strip_prefix('\u{feff}').unwrap_or(&text));
+            (name, source)
+        });
+        Ok(Self { main, sources: sources.collect() })
+    }
+
+    pub fn size_bytes(&self) -> usize {
+        self.sources.values().map(|source| source.count_bytes()).sum()
+    }
+
+    pub fn source(&self, module: &str) -> Option<&CStr> {
+        self.sources.get(module).map(CString::as_c_str)
+    }
+
+    pub fn resolve(&self, importer: &str, specifier: &str) -> Result<String, String> {
+        if importer.starts_with(WEB_FOLDER) {
+            let is_app = specifier == APP;
+            return Ok(if is_app {
+                self.main.clone()
+            } else {
+                specifier.replacen("./", WEB_FOLDER, 1)
+            });
+        }
+        let refusal = |why: &str| format!("{importer} imports \"{}\": {why}", clip(specifier, 80));
+        if !specifier.starts_with("./") && !specifier.starts_with("../") {
+            return Err(refusal(
+                "an app has only its own files, and no Node.js. Bundle packages into it, such as with esbuild.",
+            ));
+        }
+        let mut path: Vec<&str> = importer.split('/').collect();
+        path.pop();
+        for part in specifier.split('/').filter(|part| *part != ".") {
+            match part {
+                ".." => drop(path.pop().ok_or_else(|| refusal("that is outside the app."))?),
+                name => path.push(name),
+            }
+        }
+        let name = path.join("/");
+        let found = [name.clone(), format!("{name}.js"), format!("{name}/index.js")]
+            .into_iter()
+            .find(|name| self.sources.contains_key(name));
+        found.ok_or_else(|| refusal("the app has no such file."))
+    }
+}
+
+fn as_script(name: &str, text: &str) -> CString {
+    if !name.ends_with(".json") {
+        return terminated(text);
+    }
+    let mut script = String::from("export default JSON.parse('");
+    for character in text.chars() {
+        match character {
+            '\n' => script.push_str("\\n"),
+            '\r' => script.push_str("\\r"),
+            '\'' | '\\' => script.extend(['\\', character]),
+            _ => script.push(character),
+        }
+    }
+    terminated(&(script + "')"))
+}
+
+/// A zero byte is legal only in a string, a pattern or a comment, where its escape means the same.
+fn terminated(text: &str) -> CString {
+    CString::new(text.replace('\0', "\\x00")).unwrap_or_default()
+}

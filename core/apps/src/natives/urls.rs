@@ -1,0 +1,61 @@
+//! `URL`. Both functions give its parts in the order that web/url.js has them.
+
+use troika_quickjs::{Steps, Value};
+use url::{Url, quirks};
+
+use super::Arguments;
+
+const URL_BYTES_MAX: usize = 128 * 1024;
+
+/// Takes a URL and perhaps a base. Gives null for what is none.
+pub fn parse(arguments: &Arguments, steps: &mut Steps) -> Result<Value, String> {
+    let (text, base) = (arguments.text(0)?, arguments.text(1).ok());
+    pay(steps, [&text, base.as_deref().unwrap_or_default()])?;
+    let url = base.map_or_else(|| Url::parse(&text), |base| Url::parse(&base)?.join(&text));
+    Ok(url.as_ref().map_or(Value::Null, parts))
+}
+
+/// Takes a URL, a part's name and its new value. As in a browser, a bad value changes nothing.
+pub fn change(arguments: &Arguments, steps: &mut Steps) -> Result<Value, String> {
+    let (text, value) = (arguments.text(0)?, arguments.text(2)?);
+    pay(steps, [&text, &value])?;
+    let mut url = Url::parse(&text).map_err(|error| error.to_string())?;
+    match &*arguments.text(1)? {
+        "protocol" => quirks::set_protocol(&mut url, &value).unwrap_or_default(),
+        "username" => quirks::set_username(&mut url, &value).unwrap_or_default(),
+        "password" => quirks::set_password(&mut url, &value).unwrap_or_default(),
+        "host" => quirks::set_host(&mut url, &value).unwrap_or_default(),
+        "hostname" => quirks::set_hostname(&mut url, &value).unwrap_or_default(),
+        "port" => quirks::set_port(&mut url, &value).unwrap_or_default(),
+        "pathname" => quirks::set_pathname(&mut url, &value),
+        "search" => quirks::set_search(&mut url, &value),
+        _ => quirks::set_hash(&mut url, &value),
+    }
+    Ok(parts(&url))
+}
+
+fn pay(steps: &mut Steps, texts: [&str; 2]) -> Result<(), String> {
+    if texts.iter().any(|text| text.len() > URL_BYTES_MAX) {
+        return Err("A URL can have at most 128 KiB.".into());
+    }
+    let price = |text: &&str| text.len() * if text.is_ascii() { 16 } else { 128 };
+    steps.spend(500 + texts.iter().map(price).sum::<usize>())
+}
+
+fn parts(url: &Url) -> Value {
+    let origin = quirks::origin(url);
+    let parts = [
+        quirks::href(url),
+        &origin,
+        quirks::protocol(url),
+        quirks::username(url),
+        quirks::password(url),
+        quirks::host(url),
+        quirks::hostname(url),
+        quirks::port(url),
+        quirks::pathname(url),
+        quirks::search(url),
+        quirks::hash(url),
+    ];
+    Value::list(parts.map(Value::text))
+}

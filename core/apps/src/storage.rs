@@ -1,0 +1,79 @@
+//! `env.kv`: its limits and its price in steps.
+
+use bytes::Bytes;
+use troika_quickjs::{Steps, Value};
+use troika_wire::bundle::UnixMs;
+
+use crate::natives::Arguments;
+
+const KEY_BYTES_MAX: usize = 1024;
+const VALUE_BYTES_MAX: usize = 1024 * 1024;
+const STEPS_PER_READ: usize = 4000;
+const STEPS_PER_WRITE: usize = 8000;
+const STEPS_PER_WRITTEN_BYTE: usize = 4;
+const STEPS_PER_LISTED_KEY: usize = 200;
+
+/// An app's keys, as one request sees them: with its own writes.
+pub trait Storage {
+    fn get(&mut self, key: &str) -> Option<Bytes>;
+
+    /// No value deletes the key.
+    fn set(&mut self, key: &str, value: Option<Bytes>);
+
+    /// Shows the keys in order, until `visit` returns false. Each comes with whether it exists, as
+    /// passing over one that this request has deleted is work too.
+    fn list(
+        &mut self,
+        prefix: &str,
+        after: Option<&str>,
+        visit: &mut dyn FnMut(&str, bool) -> bool,
+    );
+
+    fn now(&mut self) -> UnixMs;
+}
+
+pub fn call(
+    storage: &mut dyn Storage,
+    name: &str,
+    arguments: &Arguments,
+    steps: &mut Steps,
+) -> Result<Value, String> {
+    let key = arguments.text(0).or(Err("A key must be a string."))?;
+    if key.len() > KEY_BYTES_MAX {
+        return Err("A key can have at most 1,024 bytes.".into());
+    }
+    steps.spend(if matches!(name, "put" | "delete") { STEPS_PER_WRITE } else { STEPS_PER_READ })?;
+    match name {
+        "get" => {
+            let value = storage.get(&key);
+            steps.spend(value.as_ref().map_or(0, Bytes::len))?;
+            Ok(value.map_or(Value::Null, |value| Value::text(String::from_utf8_lossy(&value))))
+        }
+        "list" => {
+            let (after, mut keys) = (arguments.text(1).ok(), Vec::new());
+            let limit = arguments.count(2).unwrap_or(usize::MAX);
+            storage.list(&key, after.as_deref(), &mut |key, exists| {
+                let is_wanted =
+                    keys.len() < limit && steps.spend(STEPS_PER_LISTED_KEY + key.len()).is_ok();
+                keys.extend((is_wanted && exists).then(|| Value::text(key)));
+                is_wanted
+            });
+            Ok(Value::List(keys))
+        }
+        "put" => {
+            let value = arguments
+                .text(1)
+                .or(Err("A value must be a string. JSON.stringify() makes one of most things."))?;
+            if value.len() > VALUE_BYTES_MAX {
+                return Err("A value can have at most 1 MiB.".into());
+            }
+            steps.spend(STEPS_PER_WRITTEN_BYTE * (key.len() + value.len()))?;
+            storage.set(&key, Some(value.into_owned().into()));
+            Ok(Value::Null)
+        }
+        _ => {
+            storage.set(&key, None);
+            Ok(Value::Null)
+        }
+    }
+}

@@ -1,0 +1,5 @@
+// What QuickJS has beyond the language.
+
+declare class DOMException extends Error {
+  constructor(message: string, name: string);
+}

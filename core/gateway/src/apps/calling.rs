@@ -1,0 +1,107 @@
+//! Has the replicas run an app, unless the cache has its reply.
+
+use std::time::Duration;
+
+use hyper::Method;
+use hyper::body::Incoming;
+use tokio::time::{Instant, sleep, timeout};
+use troika_troxy::{Input, Unavailable, Variant};
+use troika_wire::Digest;
+use troika_wire::app::{Answer, Call, Operation, Place};
+use troika_wire::codec::encode;
+use troika_wire::envelope::{Once, Request};
+use troika_wire::site;
+
+use super::{payload, request, responding};
+use crate::client::Voted;
+use crate::problem::Problem;
+use crate::response::Response;
+use crate::visit::Visit;
+
+const PAUSE: Duration = Duration::from_millis(250);
+const PATIENCE: Duration = Duration::from_secs(10);
+const BUSY: Problem = Problem::unavailable(
+    "Apps are taking too many steps just now, and this request needs many. It had no effect.",
+);
+
+/// Nothing if there is no app after all. Then the body can be read again.
+pub async fn call(
+    visit: &Visit<'_>,
+    body: &mut Incoming,
+    place: &Place,
+) -> Result<Option<Response>, Problem> {
+    let mut call = request::describe(visit).await?;
+    let (bytes, _shares) = request::read_body(visit, body).await?;
+    let is_read = matches!(visit.head.method, Method::GET | Method::HEAD);
+    let (bytes, once) = match is_read {
+        true => (Default::default(), None),
+        false => (bytes.clone(), once(visit, place, &call, &bytes)?),
+    };
+    let _staged;
+    (call.body, _staged) = payload::stage(visit.node, bytes.clone()).await?;
+
+    let give_up_at = Instant::now() + PATIENCE;
+    let ran = loop {
+        let request = Request {
+            once: once.map(Box::new),
+            ..Request::new(
+                None,
+                encode(&site::Operation::App(Operation::Call(call.clone().into()))),
+            )
+        };
+        let voted = ask(visit, request, is_read.then(|| variant(&call, place))).await?;
+        if is_read {
+            visit.note_read(voted.via);
+        }
+        match voted.answer? {
+            site::Answer::App(Answer::Ran(ran)) => break ran,
+            site::Answer::App(Answer::Later) if Instant::now() < give_up_at => sleep(PAUSE).await,
+            site::Answer::App(Answer::Later) => return Err(BUSY),
+            site::Answer::App(Answer::NotMounted) => {
+                visit.put_back(bytes);
+                return Ok(None);
+            }
+            _ => return Err(Problem::UNEXPECTED),
+        }
+    };
+    if ran.nonce == call.nonce() {
+        visit.node.apps.log.borrow_mut().add(visit, &ran);
+    } else if call.headers.digest(&ran.read.0) != ran.read.1 {
+        // The reply was kept for someone whom the app could tell from this client.
+        return Err(Unavailable::KeyReused.into());
+    }
+    responding::respond(visit, *ran).map(Some)
+}
+
+async fn ask(
+    visit: &Visit<'_>,
+    request: Request,
+    variant: Option<Box<Variant>>,
+) -> Result<Voted, Problem> {
+    let node = visit.node;
+    let ask = async {
+        let _turn = node.apps.turns.acquire().await;
+        let input = |ticket, request| match variant {
+            Some(variant) => Input::ReadVariant(ticket, request, variant),
+            None => Input::Request(ticket, request),
+        };
+        node.client.ask(input, request).await
+    };
+    if node.apps.turns.available_permits() > 0 {
+        return Ok(ask.await);
+    }
+    timeout(node.request_timeout, ask).await.map_err(|_| Unavailable::NoQuorum.into())
+}
+
+/// The seed is left out: a reply that has used it is never cached.
+fn variant(Call { host, path, method, url, headers, .. }: &Call, place: &Place) -> Box<Variant> {
+    let (family, rest) = (Digest::of("app", place), Digest::of("call", &(host, path, method, url)));
+    Box::new(Variant { family, rest, headers: headers.clone() })
+}
+
+fn once(visit: &Visit, place: &Place, call: &Call, body: &[u8]) -> Result<Option<Once>, Problem> {
+    if !call.headers.0.contains_key("idempotency-key") {
+        return Ok(None);
+    }
+    visit.once(&(place, visit.head.uri.query(), Digest::of_bytes(body)))
+}

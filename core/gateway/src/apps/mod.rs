@@ -1,0 +1,101 @@
+//! Requests to users' apps, and the commands that manage those.
+
+mod calling;
+mod log;
+pub mod management;
+mod payload;
+mod request;
+mod responding;
+
+use std::cell::RefCell;
+
+use hyper::body::Incoming;
+use hyper::{Method, StatusCode};
+use tokio::sync::Semaphore;
+use troika_wire::app::{Answer, Mounts, Operation, Place};
+use troika_wire::site::{self, Refusal};
+
+use self::log::Log;
+use crate::Standing;
+use crate::problem::Problem;
+use crate::response::Response;
+use crate::visit::Visit;
+
+/// More would only be told to ask again, batch after batch.
+const CALLS_MAX: usize = 256;
+const CHANGING: Problem = Problem::unavailable("An app has just been mounted or removed here.");
+
+pub struct Apps {
+    /// As this node last saw them. It is only a guess: the replicas refuse a request that it sends
+    /// the wrong way, and then it is read again.
+    mounts: RefCell<Mounts>,
+    turns: Semaphore,
+    log: RefCell<Log>,
+}
+
+impl Default for Apps {
+    fn default() -> Self {
+        Self {
+            mounts: RefCell::default(),
+            turns: Semaphore::new(CALLS_MAX),
+            log: RefCell::default(),
+        }
+    }
+}
+
+/// Gives the request to the app that covers its path, or else to `site`.
+pub async fn route(
+    visit: &Visit<'_>,
+    body: &mut Incoming,
+    site: impl AsyncFnOnce(&mut Incoming) -> Result<Response, Problem>,
+) -> Result<Response, Problem> {
+    if visit.target.draft.is_some() {
+        return site(body).await;
+    }
+    let method = &visit.head.method;
+    // For these speed matters, and the site itself notices an app.
+    let is_common = matches!(*method, Method::GET | Method::HEAD | Method::PUT);
+    let place = match guess(visit) {
+        None if !is_common => Box::pin(look_up(visit)).await?,
+        place => place,
+    };
+    if let Some(place) = place {
+        if let Some(response) = Box::pin(calling::call(visit, body, &place)).await? {
+            return Ok(response);
+        }
+        Box::pin(look_up(visit)).await?;
+    }
+    let problem = match site(body).await {
+        Ok(response) => return Ok(response),
+        Err(problem) => problem,
+    };
+    let is_mounted = problem == Refusal::Mounted.into();
+    let is_refused_early = *method == Method::PUT && problem.0.is_client_error();
+    if !(is_mounted || (is_refused_early && !visit.has_taken_body.get())) {
+        return Err(problem);
+    }
+    match Box::pin(look_up(visit)).await? {
+        Some(place) if !visit.has_taken_body.get() => {
+            Box::pin(calling::call(visit, body, &place)).await?.ok_or(CHANGING)
+        }
+        _ => Err(if is_mounted { CHANGING } else { problem }),
+    }
+}
+
+fn guess(visit: &Visit) -> Option<Place> {
+    visit.node.apps.mounts.borrow().covering(&visit.target.host, &visit.target.path).cloned()
+}
+
+async fn look_up(visit: &Visit<'_>) -> Result<Option<Place>, Problem> {
+    refresh(visit.node).await.map(|()| guess(visit))
+}
+
+async fn refresh(node: &Standing) -> Result<(), Problem> {
+    match node.client.read(None, &site::Operation::App(Operation::Mounts)).await.answer {
+        Ok(site::Answer::App(Answer::Mounts(mounts))) => *node.apps.mounts.borrow_mut() = mounts,
+        Err(problem @ Problem(StatusCode::SERVICE_UNAVAILABLE, _)) => return Err(problem),
+        // The cluster's level has no apps.
+        _ => {}
+    }
+    Ok(())
+}

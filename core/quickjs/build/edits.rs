@@ -1,0 +1,40 @@
+//! The changes to QuickJS's text that the preprocessor cannot make.
+
+use anyhow::ensure;
+
+const REPLACEMENTS: [(&str, &str); 6] = [
+    // The length of a hash chain decides how many steps a lookup takes, so no address is hashed.
+    ("hash32(1 + (uintptr_t)proto)", "hash32(1 + meter_offset(proto))"),
+    ("((uint64_t)(uintptr_t)proto >> 32)", "0"),
+    ("hash_uintptr((uintptr_t)p)", "hash_uintptr(meter_offset(p))"),
+    ("(uintptr_t)JS_VALUE_GET_PTR(key)", "meter_offset(JS_VALUE_GET_PTR(key))"),
+    ("unlikely(sp < rt->stack_limit)", "meter_is_too_deep(alloca_size)"),
+    ("js__gettimeofday_us() / 1000", "troika_now()"),
+];
+
+pub fn apply(name: &str, text: &str) -> anyhow::Result<String> {
+    let mut text = count_frames(text);
+    for (old, new) in REPLACEMENTS.into_iter().filter(|_| name == "quickjs.c") {
+        ensure!(text.matches(old).count() == 1, "{name} does not have `{old}` once");
+        text = text.replace(old, new);
+    }
+    Ok(text)
+}
+
+/// Puts `METER_FRAME` first in each function that is not marked inline. A function's signature
+/// begins in the first column, and its brace stands there too or ends that line.
+fn count_frames(text: &str) -> String {
+    let (mut edited, mut signature, mut previous) = (String::new(), "", "");
+    for line in text.lines() {
+        let begins_signature = line.starts_with(|first: char| first.is_ascii_alphabetic());
+        if begins_signature {
+            signature = line;
+        }
+        let opens_function =
+            (line == "{" && previous.ends_with(')')) || (begins_signature && line.ends_with(") {"));
+        let is_inline = signature.contains(" inline ") || signature.contains("force_inline ");
+        edited.extend([line, if opens_function && !is_inline { " METER_FRAME\n" } else { "\n" }]);
+        previous = line;
+    }
+    edited
+}

@@ -1,0 +1,86 @@
+//! One request to an app, as one transaction.
+
+use troika_apps::{Failure, Invocation, Report, Runtime, STEPS_MAX, Stop};
+use troika_execution::Transaction;
+use troika_wire::app::{Answer, Call, Place, Ran, Response, Severity};
+use troika_wire::envelope::Reply;
+use troika_wire::site::Refusal;
+
+use super::data::Data;
+use super::registry::{self, App, AppId};
+use super::{pace, reply, unstage};
+use crate::site::{Key, Records};
+
+pub fn call(
+    transaction: &mut Transaction,
+    runtime: &mut Runtime,
+    call: &Call,
+) -> Result<Reply, Refusal> {
+    let Some(steps_max) = pace::allowance(transaction) else {
+        transaction.put_off();
+        return Ok(reply(Answer::Later));
+    };
+    let outcome = run(transaction, runtime, call, steps_max);
+    // Only such a reply says what it varies by. A failure is logged each time that it happens.
+    let varies_by = match &outcome {
+        Ok(Answer::Ran(ran)) if is_success(&ran.response) => ran.read.0.clone(),
+        _ => {
+            transaction.forbid_caching();
+            Vec::new()
+        }
+    };
+    Ok(Reply { varies_by, ..reply(outcome?) })
+}
+
+fn run(
+    transaction: &mut Transaction,
+    runtime: &mut Runtime,
+    call: &Call,
+    steps_max: u64,
+) -> Result<Answer, Refusal> {
+    let mut records = Records::new(transaction);
+    let Some((place, id, App { live, secrets, .. })) = find(&mut records, call) else {
+        return Ok(Answer::NotMounted);
+    };
+    let body = unstage(&mut records, &call.body)?;
+    let mut data = Data::new(transaction, id);
+    let report =
+        match runtime.load(live.digest, || registry::peek_code(data.transaction(), id, live)) {
+            Ok(app) => {
+                let (mount, storage) = (&place.at, &mut data);
+                app.serve(Invocation { call, body, mount, secrets: &secrets, storage, steps_max })
+            }
+            Err(why) => Report::failed(Failure::Threw(why)),
+        };
+    let Report { result, steps, headers_read, drew_random_numbers, mut log } = report;
+    let committed = if result.as_ref().is_ok_and(is_success) { data.commit() } else { Ok(()) };
+    pace::record(transaction, steps, steps_max);
+    committed?;
+    if drew_random_numbers {
+        transaction.forbid_caching();
+    }
+    let response = match result {
+        Ok(response) => response,
+        Err(Failure::Stopped(Stop::Steps)) if steps_max < STEPS_MAX => return Ok(Answer::Later),
+        Err(failure) => {
+            log.push((Severity::Error, failure.for_log(STEPS_MAX)));
+            let headers = vec![("content-type".into(), "text/plain; charset=utf-8".into())];
+            Response { status: 500, headers, body: (failure.for_client(STEPS_MAX) + "\n").into() }
+        }
+    };
+    let digest = call.headers.digest(&headers_read);
+    let (nonce, read) = (call.nonce(), (headers_read, digest));
+    Ok(Answer::Ran(Box::new(Ran { response, place, nonce, read, log })))
+}
+
+/// Routers turn an exception into a 500 of their own, and that too must change nothing.
+fn is_success(response: &Response) -> bool {
+    response.status < 500
+}
+
+fn find(records: &mut Records, Call { host, path, .. }: &Call) -> Option<(Place, AppId, App)> {
+    let site = if records.load_bytes(Key::Site(host)).is_some() { host } else { "" };
+    let covering = registry::mounts(records).into_iter().filter(|(one, _)| one.covers(site, path));
+    let (place, id) = covering.max_by_key(|(place, _)| place.at.len())?;
+    Some((place, id, records.load(Key::App(id))?))
+}

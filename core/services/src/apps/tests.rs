@@ -1,0 +1,346 @@
+use std::collections::BTreeMap;
+
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use troika_execution::{Regime, Service, Transaction};
+use troika_store::{State, Table};
+use troika_wire::Tag;
+use troika_wire::app::*;
+use troika_wire::codec::{decode, encode};
+use troika_wire::envelope::{Headers, Reply, Request};
+use troika_wire::site::{self, Administration, SettingsChange, Target};
+
+use crate::Site;
+
+const OWNER: Tag = Tag([1; 32]);
+/// Runs the body of a request as a function's.
+const EVALUATOR: &str = "const Async = (async () => {}).constructor;
+    export default { async fetch(request, env) {
+        const result = await Async('request', 'env', 'kv', await request.text())(request, env, env.kv);
+        return result instanceof Response ? result : Response.json(result ?? null);
+    } }";
+
+struct Replica {
+    site: Site,
+    state: State,
+    regime: Regime,
+    time: u64,
+    step_ms: u64,
+}
+
+fn place() -> Place {
+    Place { host: String::new(), at: "/app".into() }
+}
+
+fn call(script: &str) -> Operation {
+    Operation::Call(Box::new(Call {
+        path: "/app/x".into(),
+        method: "POST".into(),
+        url: "https://a/app/x".into(),
+        headers: Headers([("cookie".into(), "a=1%202".into()), ("x".into(), "y".into())].into()),
+        body: Payload { tail: script.to_owned().into(), ..Payload::default() },
+        ..Call::default()
+    }))
+}
+
+impl Replica {
+    fn at_level(level: u32) -> Self {
+        let (mut state, mut regime) = (State::in_memory().unwrap(), Regime::default());
+        Transaction::new(&mut state, &mut regime, 0, 0).raise_level(level);
+        Self { site: Site::new(OWNER), state, regime, time: 1_000_000, step_ms: 1000 }
+    }
+
+    fn new() -> Self {
+        let mut replica = Self::at_level(APPS_LEVEL);
+        replica.deploy(&[("index.js", EVALUATOR)]).unwrap();
+        replica
+    }
+
+    fn send(&mut self, operation: site::Operation) -> (site::Answer, Reply) {
+        self.time += self.step_ms;
+        let mut transaction = Transaction::new(&mut self.state, &mut self.regime, 1, self.time);
+        let reply =
+            self.site.execute(&Request::new(Some(OWNER), encode(&operation)), &mut transaction);
+        (decode(&reply.body).unwrap(), reply)
+    }
+
+    fn ask(&mut self, operation: Operation) -> Answer {
+        match self.send(site::Operation::App(operation)).0 {
+            site::Answer::App(answer) => answer,
+            other => panic!("{other:?}"),
+        }
+    }
+
+    fn change(&mut self, change: Change) -> Result<Option<AppSummary>, Refusal> {
+        match self.ask(Operation::Change(place(), change)) {
+            Answer::Apps(mut apps) => Ok(apps.pop()),
+            Answer::Refused(refusal) => Err(refusal),
+            other => panic!("{other:?}"),
+        }
+    }
+
+    fn deploy(&mut self, modules: &[(&str, &str)]) -> Result<u64, Refusal> {
+        let modules = modules.iter().map(|(name, text)| (name.to_string(), text.to_string()));
+        let code = Code { main: "index.js".into(), modules: modules.collect() };
+        let payload = Payload { tail: encode(&code).into(), ..Payload::default() };
+        self.change(Change::Deploy(payload)).map(|app| app.unwrap().live.number)
+    }
+
+    fn run(&mut self, script: &str) -> Ran {
+        match self.ask(call(script)) {
+            Answer::Ran(ran) => *ran,
+            other => panic!("{other:?}"),
+        }
+    }
+
+    fn json(&mut self, script: &str) -> String {
+        let Ran { response, log, .. } = self.run(script);
+        assert_eq!(response.status, 200, "{script}: {log:?}");
+        String::from_utf8(response.body.into()).unwrap()
+    }
+
+    fn slots(&self) -> usize {
+        let mut slots = 0;
+        self.state.scan(Table(0), None, |_, _| {
+            slots += 1;
+            true
+        });
+        slots
+    }
+}
+
+#[test]
+fn a_request_that_fails_says_why_and_changes_nothing() {
+    let mut replica = Replica::new();
+    for (script, why) in [
+        ("for (;;);", "50 million steps"),
+        ("const all = []; for (;;) all.push(new ArrayBuffer(1e6))", "64 MiB"),
+        ("/(a+)+$/.test('a'.repeat(99) + 'b')", "steps"),
+        ("await (async function f() { await f() })()", "stack"),
+        ("await fetch('https://example.org')", "fetch is unavailable: an app has no network"),
+        ("setTimeout(() => {}, 1)", "no timers"),
+        ("process.env.X", "process is unavailable"),
+        ("await crypto.subtle.digest('MD5', new Uint8Array())", "SHA-1 and SHA-2"),
+        ("await new Promise(() => {})", "never happens"),
+        ("return 'x'.repeat(2e6)", "1.5 MiB"),
+        ("throw new Error('a secret')", "troika app logs"),
+        ("throw { get toJSON() { throw 1 } }", "troika app logs"),
+        ("kv.put('k', 'x'.repeat(2e6))", "troika app logs"),
+        ("await import('/troika/host.js')", "troika app logs"),
+        ("return new Response('', { headers: { a: '\\x7f' } })", "HTTP does not allow"),
+        ("return new Response('its own', { status: 503 })", "its own"),
+        ("for (let i = 0; ; i++) await kv.put('k' + i, '')", "steps"),
+    ] {
+        let Ran { response, log, .. } = replica.run(&format!("await kv.put('a', 'b'); {script}"));
+        let body = String::from_utf8_lossy(&response.body);
+        assert!(response.status >= 500 && body.contains(why), "{script}: {body} {log:?}");
+        assert!(
+            !body.contains("secret") && (response.status == 503 || !log.is_empty()),
+            "{script}"
+        );
+        assert_eq!(replica.json("return kv.list()"), "[]", "{script}");
+    }
+}
+
+#[test]
+fn code_that_does_not_load_is_refused_with_its_file_and_line() {
+    let mut replica = Replica::new();
+    let before = replica.state.digest();
+    let importer = ("index.js", "import './lib/a.js'");
+    for (modules, why) in [
+        (&[("index.js", "\n\nlet x = ;")][..], "index.js:3"),
+        (&[importer, ("lib/a.js", "\nimport {")], "lib/a.js:2"),
+        (&[importer, ("lib/a.js", "\n\n\nnull.x")], "lib/a.js:4"),
+        (&[importer], "index.js imports \"./lib/a.js\": the app has no such file"),
+        (&[("index.js", "import 'node:fs'")], "no Node.js"),
+        (&[("index.js", "import '../x.js'")], "outside the app"),
+        (&[("index.js", "export const fetch = 1")], "export default"),
+        (&[("index.js", "const id = crypto.randomUUID()")], "outside a request"),
+        (&[("index.js", "await new Promise(() => {})")], "never happens"),
+        (&[("index.js", "for (;;);")], "200 million steps"),
+        (&[("index.js", ""), ("/troika/a.js", "")], "no path within an app"),
+    ] {
+        let refusal = replica.deploy(modules);
+        assert!(
+            matches!(&refusal, Err(Refusal::DoesNotLoad(text)) if text.contains(why)),
+            "{refusal:?}"
+        );
+    }
+    assert_eq!(replica.state.digest(), before);
+}
+
+#[test]
+fn versions_and_secrets_come_and_go_and_a_removed_app_leaves_nothing() {
+    let mut replica = Replica::new();
+    assert_eq!(replica.change(Change::RollBack), Err(Refusal::NoPreviousVersion));
+    let secret = |value: Option<&str>| Change::SetSecret {
+        name: "KEY".into(),
+        value: value.map(Into::into),
+    };
+    replica.change(secret(Some("s"))).unwrap();
+    replica.json("for (let i = 0; i < 2000; i++) await kv.put('k' + i, 'v')");
+    let second = [
+        (
+            "index.js",
+            "export default { fetch: async (_, env) => Response.json([env.KEY, (await import('./a/b.js')).n]) }",
+        ),
+        (
+            "a/b.js",
+            "import data from '../it.json' with { type: 'json' }; export const n = data[\"it's\"]",
+        ),
+        ("it.json", "{\n\"it's\": \"\\\\\"}"),
+    ];
+    assert_eq!([replica.deploy(&second), replica.deploy(&second)], [Ok(2), Ok(2)]);
+    assert_eq!(replica.json(""), r#"["s","\\"]"#);
+    assert_eq!(replica.change(Change::RollBack).unwrap().unwrap().keys, 2000);
+    replica.change(secret(None)).unwrap();
+    assert_eq!(replica.json("return [env.KEY, await kv.get('k7')]"), r#"[null,"v"]"#);
+    assert_eq!(replica.deploy(&[("index.js", &format!("{EVALUATOR};"))]), Ok(3));
+
+    assert_eq!(
+        replica.change(Change::Remove { with_data: false }),
+        Err(Refusal::HasData { keys: 2000 })
+    );
+    assert_eq!(replica.change(Change::Remove { with_data: true }), Ok(None));
+    assert_eq!(replica.ask(call("")), Answer::NotMounted);
+    for _ in 0..20 {
+        replica.site.tend(&mut Transaction::new(&mut replica.state, &mut replica.regime, 1, 0));
+    }
+    let describe = site::Operation::Release(Target::at("/"), site::Step::Describe);
+    assert!(matches!(replica.send(describe).0, site::Answer::Site(site) if site.used_bytes == 0));
+    assert!(replica.slots() <= 3, "only the ledger, the pace and the store's clock may stay");
+}
+
+#[test]
+fn a_full_store_takes_only_what_does_not_make_it_fuller() {
+    let mut replica = Replica::new();
+    replica.json("await kv.put('a', 'long')");
+    let change = SettingsChange { storage_bytes: Some(1), ..SettingsChange::default() };
+    replica.send(site::Operation::Administer(Administration::ChangeSettings(change)));
+    let full = replica
+        .send(site::Operation::App(call("await kv.delete('a'); await kv.put('b', 'longer')")));
+    assert_eq!(full.0, site::Answer::Refused(site::Refusal::StorageFull { limit_bytes: 1 }));
+    assert_eq!(replica.json("await kv.put('a', ''); return kv.list()"), r#"["a"]"#);
+}
+
+#[test]
+fn a_reply_varies_by_the_headers_that_were_read_in_whatever_way() {
+    let mut replica = Replica::new();
+    for (script, names) in [
+        ("new Response('', request); new Request(request).url", &[][..]),
+        ("request.cookies", &["cookie"]),
+        (
+            "request.clone().headers.has('Missing'); new Headers(request.headers).get('X')",
+            &["missing", "x"],
+        ),
+        ("request.headers.append('x', 'z')", &["x"]),
+        ("[...request.headers.keys()]", &["*"]),
+        ("return new Response('', request)", &["*"]),
+        ("for (let i = 0; i < 99; i++) request.headers.get('h' + i)", &["*"]),
+    ] {
+        assert_eq!(replica.send(site::Operation::App(call(script))).1.varies_by, names, "{script}");
+    }
+}
+
+#[test]
+fn long_requests_wait_for_time_to_pass_and_short_ones_do_not() {
+    let mut replica = Replica::new();
+    replica.step_ms = 0;
+    let long = "for (let i = 0; i < 4e6; i++);";
+    let ran = std::iter::repeat_with(|| replica.ask(call(long))).take(20);
+    assert!((1..5).contains(&ran.take_while(|answer| *answer != Answer::Later).count()));
+    assert_eq!(replica.json("return 1"), "1");
+    replica.time += 1000;
+    assert_eq!(replica.json(long), "null");
+}
+
+#[test]
+fn the_level_before_knows_no_apps() {
+    let mut replica = Replica::at_level(APPS_LEVEL - 1);
+    let refused = replica.send(site::Operation::App(Operation::Mounts)).0;
+    assert_eq!(refused, site::Answer::Refused(site::Refusal::Malformed));
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 12, ..Default::default() })]
+
+    #[test]
+    fn keys_behave_as_an_ordered_map_within_a_request_and_after(
+        requests in prop::collection::vec(
+            prop::collection::vec(("[abé]{0,4}", prop::option::weighted(0.7, "[xy]{0,2}"), "[abé]{0,2}", 0usize..40), 1..30),
+            1..12,
+        ),
+    ) {
+        let (mut replica, mut model) = (Replica::new(), BTreeMap::new());
+        for steps in requests {
+            let (mut script, mut expected) = (String::from("const seen = [];"), Vec::new());
+            for (key, value, prefix, limit) in steps {
+                let after = if limit % 2 == 0 { format!("{key:?}") } else { "undefined".into() };
+                script += &match &value {
+                    Some(value) => format!("await kv.put({key:?}, {value:?});"),
+                    None => format!("await kv.delete({key:?});"),
+                };
+                script += &format!("seen.push(await kv.get({prefix:?}), await kv.list({prefix:?}, {{ after: {after}, limit: {limit} }}));");
+                match value {
+                    Some(value) => model.insert(key.clone(), value),
+                    None => model.remove(&key),
+                };
+                let listed = model.keys().filter(|one| one.starts_with(&prefix) && (limit % 2 == 1 || **one > key));
+                expected.push(model.get(&prefix).map_or("null".into(), |value| format!("{value:?}")));
+                expected.push(format!("{:?}", listed.take(limit).collect::<Vec<_>>()).replace(' ', ""));
+            }
+            prop_assert_eq!(replica.json(&(script + "return seen")), format!("[{}]", expected.join(",")));
+        }
+    }
+}
+
+/// A statement that leaves traces where a careless runtime would keep them, or ends at a limit.
+fn statement() -> impl Strategy<Value = String> {
+    let forms = prop::sample::select(vec![
+        "globalThis.n = (globalThis.n ?? 0) + N; seen.push(n)",
+        "seen.push(++counter, kept.push(N), Object.prototype.p); Object.prototype.p = N",
+        "seen.push(Math.random(), crypto.randomUUID(), Date.now(), Math.sin(N) ** Math.E)",
+        "await kv.put('k' + N % 7, JSON.stringify(seen).slice(-99))",
+        "seen.push(await kv.get('k' + N % 7), await kv.list('k'))",
+        "await kv.delete('k' + N % 7)",
+        "{ const m = new Map(); for (let i = 0; i < N * 9; i++) m.set({}, Symbol()); seen.push(m.size) }",
+        "{ let d = 0; try { (function f() { d++; f() })() } catch {} seen.push(d) }",
+        "{ const r = new WeakRef({}); for (let i = 0; i < N * 20; i++) { const a = []; a[0] = a } seen.push(!r.deref()) }",
+        "if (N % 9 == 0) for (let i = 0; ; i++) if (i % 1e5 == 0) console.log(i)",
+        "if (N % 9 == 1) for (const all = []; ; console.log(all.length)) all.push(new ArrayBuffer(N * 9e3 + 3e5))",
+        "if (N % 9 == 2) throw new Error(seen.length)",
+    ]);
+    (forms, 0..99).prop_map(|(form, number)| {
+        form.replace('N', &number.to_string()).replace(&format!("JSO{number}"), "JSON")
+    })
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 8, ..Default::default() })]
+
+    #[test]
+    fn a_replica_that_restarts_answers_random_apps_alike_and_has_the_same_digest(
+        apps in prop::collection::vec(prop::collection::vec(statement(), 1..10), 1..4),
+        restarts in prop::collection::vec(any::<bool>(), 4),
+    ) {
+        let (mut steady, mut restarting) = (Replica::new(), Replica::new());
+        for statements in apps {
+            let code = format!(
+                "let counter = 0; const kept = []; export default {{ async fetch(_, {{ kv }}) {{
+                    const seen = []; {}; return Response.json(seen) }} }}",
+                statements.join(";\n")
+            );
+            for replica in [&mut steady, &mut restarting] {
+                replica.deploy(&[("index.js", &code)]).unwrap();
+            }
+            for restart in &restarts {
+                if *restart {
+                    restarting.site = Site::new(OWNER);
+                }
+                let [one, other] = [&mut steady, &mut restarting].map(|it| it.send(site::Operation::App(call(""))));
+                prop_assert_eq!(one, other);
+                prop_assert_eq!(steady.state.digest(), restarting.state.digest());
+            }
+        }
+    }
+}
