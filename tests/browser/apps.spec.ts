@@ -56,7 +56,7 @@ test("a Hono app runs unchanged, and the web's APIs answer as those of Node.js",
     { Authorization, "Content-Type": "application/x-www-form-urlencoded" },
     "name=Ann",
   );
-  const Cookie = signedIn.headers["set-cookie"]?.[0]?.split(";")[0] ?? "";
+  const Cookie = String(signedIn.headers["set-cookie"]).split(";")[0] ?? "";
   expect(await said("GET", "/me", { Cookie })).toBe('200 {"name":"Ann"}');
   expect(await said("GET", "/me", { Cookie: Cookie.replace("Ann", "Bo") })).toBe('200 {"name":false}');
   expect(await said("GET", "/claims", { Authorization: `Bearer ${String(signedIn.body)}` })).toBe('200 {"sub":"Ann"}');

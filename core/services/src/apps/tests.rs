@@ -310,7 +310,7 @@ fn statement() -> impl Strategy<Value = String> {
         "if (N % 9 == 1) for (const all = []; ; console.log(all.length)) all.push(new ArrayBuffer(N * 9e3 + 3e5))",
         "if (N % 9 == 2) throw new Error(seen.length)",
     ]);
-    (forms, 0..99).prop_map(|(form, number)| {
+    (forms, 0..99u32).prop_map(|(form, number)| {
         form.replace('N', &number.to_string()).replace(&format!("JSO{number}"), "JSON")
     })
 }

@@ -1,0 +1,62 @@
+//! The service of docs/services.md: each queue hands out numbered tickets.
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use troika_execution::{Regime, Service, Transaction};
+use troika_store::State;
+use troika_wire::codec::{decode, encode};
+use troika_wire::envelope::{Reply, Request};
+
+/// The first byte of this service's keys.
+const TICKETS: u8 = 100;
+
+#[derive(Debug, Serialize, Deserialize)]
+enum Operation {
+    Draw { queue: String },
+    /// It writes nothing, so Troxy may cache its reply until the next draw from that queue.
+    Last { queue: String },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+enum Answer {
+    Ticket(u64),
+    Malformed,
+}
+
+struct Tickets;
+
+impl Service for Tickets {
+    fn execute(&self, request: &Request, transaction: &mut Transaction) -> Reply {
+        let answer = match decode(&request.operation) {
+            Ok(Operation::Last { queue }) => Answer::Ticket(last(transaction, &queue)),
+            Ok(Operation::Draw { queue }) => {
+                let next = last(transaction, &queue) + 1;
+                transaction.put(key(&queue), encode(&next).into());
+                Answer::Ticket(next)
+            }
+            Err(_) => Answer::Malformed,
+        };
+        Reply::new(encode(&answer))
+    }
+}
+
+fn key(queue: &str) -> Bytes {
+    encode(&(TICKETS, queue)).into()
+}
+
+fn last(transaction: &mut Transaction, queue: &str) -> u64 {
+    transaction.get(key(queue)).and_then(|bytes| decode(&bytes).ok()).unwrap_or(0)
+}
+
+/// Runs it as a replica would.
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    let (mut state, mut regime) = (State::in_memory()?, Regime::default());
+    let queue = || "bakery".to_owned();
+    let operations = [Operation::Draw { queue: queue() }, Operation::Last { queue: queue() }];
+    for (order, operation) in (1..).zip(operations) {
+        let mut transaction = Transaction::new(&mut state, &mut regime, order, 0);
+        let reply = Tickets.execute(&Request::new(None, encode(&operation)), &mut transaction);
+        println!("{operation:?} gives {:?}", decode::<Answer>(&reply.body)?);
+    }
+    Ok(())
+}
