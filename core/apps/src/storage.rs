@@ -17,8 +17,8 @@ const STEPS_PER_LISTED_KEY: usize = 200;
 pub trait Storage {
     fn get(&mut self, key: &str) -> Option<Bytes>;
 
-    /// No value deletes the key.
-    fn set(&mut self, key: &str, value: Option<Bytes>);
+    /// No value deletes the key. Returns how many bytes of the old value had to be read.
+    fn set(&mut self, key: &str, value: Option<Bytes>) -> usize;
 
     /// Shows the keys in order, until `visit` returns false. Each comes with whether it exists, as
     /// passing over one that this request has deleted is work too.
@@ -68,12 +68,8 @@ pub fn call(
                 return Err("A value can have at most 1 MiB.".into());
             }
             steps.spend(STEPS_PER_WRITTEN_BYTE * (key.len() + value.len()))?;
-            storage.set(&key, Some(value.into_owned().into()));
-            Ok(Value::Null)
+            steps.spend(storage.set(&key, Some(value.into_owned().into()))).map(|()| Value::Null)
         }
-        _ => {
-            storage.set(&key, None);
-            Ok(Value::Null)
-        }
+        _ => steps.spend(storage.set(&key, None)).map(|()| Value::Null),
     }
 }

@@ -2,7 +2,7 @@
 
 use anyhow::ensure;
 
-const REPLACEMENTS: [(&str, &str); 6] = [
+const REPLACEMENTS: [(&str, &str); 11] = [
     // The length of a hash chain decides how many steps a lookup takes, so no address is hashed.
     ("hash32(1 + (uintptr_t)proto)", "hash32(1 + meter_offset(proto))"),
     ("((uint64_t)(uintptr_t)proto >> 32)", "0"),
@@ -10,6 +10,18 @@ const REPLACEMENTS: [(&str, &str); 6] = [
     ("(uintptr_t)JS_VALUE_GET_PTR(key)", "meter_offset(JS_VALUE_GET_PTR(key))"),
     ("unlikely(sp < rt->stack_limit)", "meter_is_too_deep(alloca_size)"),
     ("js__gettimeofday_us() / 1000", "troika_now()"),
+    // Which NaN a calculation gives is up to the compiler, and these would show its bits.
+    ("fp16_ptr[idx] = tofp16(d)", "fp16_ptr[idx] = tofp16(meter_one_nan(d))"),
+    ("float_ptr[idx] = d", "float_ptr[idx] = meter_one_nan(d)"),
+    ("double_ptr[idx] = d", "double_ptr[idx] = meter_one_nan(d)"),
+    (
+        "if (p->class_id == JS_CLASS_FLOAT16_ARRAY) {\n            v64",
+        "d = meter_one_nan(d); if (p->class_id == JS_CLASS_FLOAT16_ARRAY) {\n            v64",
+    ),
+    (
+        "if (class_id == JS_CLASS_FLOAT16_ARRAY) {\n            v =",
+        "d = meter_one_nan(d); if (class_id == JS_CLASS_FLOAT16_ARRAY) {\n            v =",
+    ),
 ];
 
 pub fn apply(name: &str, text: &str) -> anyhow::Result<String> {

@@ -69,6 +69,11 @@ METER_INLINE uintptr_t meter_offset(const void *address)
     return address ? (uintptr_t)address - meter.heap : 0;
 }
 
+METER_INLINE double meter_one_nan(double number)
+{
+    return isnan(number) ? NAN : number;
+}
+
 METER_INLINE size_t meter_bytes(size_t bytes)
 {
     meter_charge(bytes / BYTES_PER_STEP);

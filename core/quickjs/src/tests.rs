@@ -159,6 +159,20 @@ fn steps_depth_and_maths_are_those_of_level_2() {
 }
 
 #[test]
+fn every_nan_is_stored_with_the_same_bits() {
+    let script = "
+        const odd = new Float64Array(new BigInt64Array([-1n]).buffer)[0];
+        [16, 32, 64].flatMap((bits) => {
+            const floats = new globalThis[`Float${bits}Array`](4);
+            floats.fill(odd)[1] = odd;
+            new DataView(floats.buffer)[`setFloat${bits}`](bits / 4, odd, true);
+            floats[3] = NaN;
+            return new Set(new globalThis[bits < 64 ? `Uint${bits}Array` : 'BigUint64Array'](floats.buffer)).size;
+        })";
+    assert_eq!(Rig::new().result(script), "1,1,1");
+}
+
+#[test]
 fn a_snapshot_runs_only_where_it_was_made() {
     let (mut one, other) = (Rig::new(), Rig::new());
     let ending = one.engine.run(&other.booted, &[c"go"], STEPS, &mut bench("1")).ending();

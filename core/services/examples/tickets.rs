@@ -12,9 +12,13 @@ const TICKETS: u8 = 100;
 
 #[derive(Debug, Serialize, Deserialize)]
 enum Operation {
-    Draw { queue: String },
+    Draw {
+        queue: String,
+    },
     /// It writes nothing, so Troxy may cache its reply until the next draw from that queue.
-    Last { queue: String },
+    Last {
+        queue: String,
+    },
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -1,5 +1,6 @@
 //! What the web's APIs leave to libraries. Each is a function of its arguments, paid for in steps.
 
+mod containment;
 mod forms;
 mod hashes;
 mod text;
@@ -59,5 +60,6 @@ pub fn call(name: &str, arguments: &Arguments, steps: &mut Steps) -> Result<Valu
         "pbkdf2" => hashes::pbkdf2,
         _ => return Err("That is unavailable outside a request.".into()),
     };
-    native(arguments, steps)
+    containment::contain(|| native(arguments, steps))
+        .unwrap_or_else(|| Err("That input cannot be read.".into()))
 }

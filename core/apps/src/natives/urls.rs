@@ -6,6 +6,8 @@ use url::{Url, quirks};
 use super::Arguments;
 
 const URL_BYTES_MAX: usize = 128 * 1024;
+/// The library refuses a longer one before it converts it.
+const LABEL_BYTES_MAX: usize = 2000;
 
 /// Takes a URL and perhaps a base. Gives null for what is none.
 pub fn parse(arguments: &Arguments, steps: &mut Steps) -> Result<Value, String> {
@@ -38,12 +40,29 @@ fn pay(steps: &mut Steps, texts: [&str; 2]) -> Result<(), String> {
     if texts.iter().any(|text| text.len() > URL_BYTES_MAX) {
         return Err("A URL can have at most 128 KiB.".into());
     }
-    let price = |text: &&str| text.len() * if text.is_ascii() { 16 } else { 128 };
-    steps.spend(500 + texts.iter().map(price).sum::<usize>())
+    steps.spend(500 + texts.into_iter().map(price).sum::<usize>())
+}
+
+/// Punycode takes time for the square of a label's length. The host is in the first two segments.
+fn price(text: &str) -> usize {
+    let is_filler = |one: &str| one.bytes().all(|byte| byte <= b' ' || byte == b'\\');
+    let segments = text.split(['/', '?', '#']).filter(|one| !is_filler(one));
+    let host_bytes: usize = segments.take(2).map(str::len).sum();
+    text.len() * if text.is_ascii() { 16 } else { 128 }
+        + host_bytes * host_bytes.min(LABEL_BYTES_MAX) / 4
+}
+
+/// The library follows `blob:blob:...` to any depth, which the standard does not.
+fn origin(url: &Url) -> String {
+    if url.scheme() != "blob" {
+        return quirks::origin(url);
+    }
+    let inner = Url::parse(url.path()).ok().filter(|it| matches!(it.scheme(), "http" | "https"));
+    inner.map_or("null".into(), |inner| quirks::origin(&inner))
 }
 
 fn parts(url: &Url) -> Value {
-    let origin = quirks::origin(url);
+    let origin = origin(url);
     let parts = [
         quirks::href(url),
         &origin,

@@ -52,7 +52,7 @@ impl OnceReplies {
             if time < self.quiet_until {
                 return;
             }
-            state.delete(REPLIES, &key.0);
+            state.delete_present(REPLIES, &key.0);
             state.delete(QUEUE, &number.to_be_bytes());
             self.first += 1;
         }

@@ -3,26 +3,34 @@
 use std::time::Duration;
 
 use hyper::Method;
-use hyper::body::Incoming;
+use hyper::body::{Body, Incoming};
 use tokio::time::{Instant, sleep, timeout};
 use troika_troxy::{Input, Unavailable, Variant};
 use troika_wire::Digest;
-use troika_wire::app::{Answer, Call, Operation, Place};
+use troika_wire::app::{Answer, Call, Operation, Place, REQUEST_BODY_BYTES_MAX};
 use troika_wire::codec::encode;
 use troika_wire::envelope::{Once, Request};
 use troika_wire::site;
 
-use super::{payload, request, responding};
+use super::{payload, refresh, request, responding};
 use crate::client::Voted;
 use crate::problem::Problem;
 use crate::response::Response;
 use crate::visit::Visit;
 
+const IDEMPOTENCY_KEY: &str = "idempotency-key";
+const UNIQUE_KEY_BYTES_MIN: usize = 20;
 const PAUSE: Duration = Duration::from_millis(250);
 const PATIENCE: Duration = Duration::from_secs(10);
 const BUSY: Problem = Problem::unavailable(
     "Apps are taking too many steps just now, and this request needs many. It had no effect.",
 );
+
+/// Whether the replicas would put right all that follows from a wrong guess of the place.
+pub fn can_guess(visit: &Visit, body: &Incoming) -> bool {
+    let fits = body.size_hint().upper().is_some_and(|bytes| bytes <= REQUEST_BODY_BYTES_MAX as u64);
+    fits && !visit.head.headers.contains_key(IDEMPOTENCY_KEY)
+}
 
 /// Nothing if there is no app after all. Then the body can be read again.
 pub async fn call(
@@ -70,6 +78,9 @@ pub async fn call(
         // The reply was kept for someone whom the app could tell from this client.
         return Err(Unavailable::KeyReused.into());
     }
+    if ran.place != *place {
+        refresh(visit.node).await.ok();
+    }
     responding::respond(visit, *ran).map(Some)
 }
 
@@ -100,8 +111,12 @@ fn variant(Call { host, path, method, url, headers, .. }: &Call, place: &Place) 
 }
 
 fn once(visit: &Visit, place: &Place, call: &Call, body: &[u8]) -> Result<Option<Once>, Problem> {
-    if !call.headers.0.contains_key("idempotency-key") {
-        return Ok(None);
+    let Some(key) = call.headers.0.get(IDEMPOTENCY_KEY) else { return Ok(None) };
+    let once = visit.once(&(place, visit.head.uri.query(), Digest::of_bytes(body)))?;
+    if key.len() >= UNIQUE_KEY_BYTES_MIN {
+        return Ok(once);
     }
-    visit.once(&(place, visit.head.uri.query(), Digest::of_bytes(body)))
+    // Other users choose the same. Cookies tell them apart, but may change before a retry.
+    let apart = |key: Digest| Digest::of("short key", &(key, call.headers.0.get("cookie")));
+    Ok(once.map(|once| Once { key: apart(once.key), ..once }))
 }

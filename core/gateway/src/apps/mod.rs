@@ -23,6 +23,8 @@ use crate::visit::Visit;
 
 /// More would only be told to ask again, batch after batch.
 const CALLS_MAX: usize = 256;
+/// Anyone may send a long body, and the site needs the rest of the cluster's uploads.
+const STAGED_MAX: usize = 32;
 const CHANGING: Problem = Problem::unavailable("An app has just been mounted or removed here.");
 
 pub struct Apps {
@@ -30,6 +32,7 @@ pub struct Apps {
     /// the wrong way, and then it is read again.
     mounts: RefCell<Mounts>,
     turns: Semaphore,
+    staging: Semaphore,
     log: RefCell<Log>,
 }
 
@@ -38,6 +41,7 @@ impl Default for Apps {
         Self {
             mounts: RefCell::default(),
             turns: Semaphore::new(CALLS_MAX),
+            staging: Semaphore::new(STAGED_MAX),
             log: RefCell::default(),
         }
     }
@@ -57,6 +61,7 @@ pub async fn route(
     let is_common = matches!(*method, Method::GET | Method::HEAD | Method::PUT);
     let place = match guess(visit) {
         None if !is_common => Box::pin(look_up(visit)).await?,
+        Some(_) if !calling::can_guess(visit, body) => Box::pin(look_up(visit)).await?,
         place => place,
     };
     if let Some(place) = place {

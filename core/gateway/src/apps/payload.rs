@@ -14,7 +14,9 @@ use crate::staged::Staged;
 const TAIL_BYTES_MAX: usize = CHUNK_BYTES / 2;
 
 /// The chunks last until the second is dropped.
-pub async fn stage(node: &Rc<Standing>, mut tail: Bytes) -> Result<(Payload, Staged), Problem> {
+pub async fn stage(node: &Rc<Standing>, mut tail: Bytes) -> Result<(Payload, impl Sized), Problem> {
+    let is_long = tail.len() > TAIL_BYTES_MAX;
+    let turn = if is_long { node.apps.staging.acquire().await.ok() } else { None };
     let (mut staged, mut chunks, length) = (Staged::new(node), 0, tail.len() as u64);
     while tail.len() > TAIL_BYTES_MAX {
         let _turn = node.turn_for_chunk(CHUNK_BYTES).await;
@@ -27,5 +29,5 @@ pub async fn stage(node: &Rc<Standing>, mut tail: Bytes) -> Result<(Payload, Sta
         };
         (staged.blob, chunks) = (Some(blob), chunks + 1);
     }
-    Ok((Payload { blob: staged.blob, chunks, tail, length }, staged))
+    Ok((Payload { blob: staged.blob, chunks, tail, length }, (staged, turn)))
 }

@@ -3,24 +3,23 @@
 use troika_apps::{Failure, Invocation, Report, Runtime, STEPS_MAX, Stop};
 use troika_execution::Transaction;
 use troika_wire::app::{Answer, Call, Place, Ran, Response, Severity};
+use troika_wire::codec::encode;
 use troika_wire::envelope::Reply;
 use troika_wire::site::Refusal;
 
 use super::data::Data;
 use super::registry::{self, App, AppId};
-use super::{pace, reply, unstage};
+use super::{kept, pace, put_off, reply, unstage};
 use crate::site::{Key, Records};
 
 pub fn call(
     transaction: &mut Transaction,
     runtime: &mut Runtime,
     call: &Call,
+    is_keyed: bool,
 ) -> Result<Reply, Refusal> {
-    let Some(steps_max) = pace::allowance(transaction) else {
-        transaction.put_off();
-        return Ok(reply(Answer::Later));
-    };
-    let outcome = run(transaction, runtime, call, steps_max);
+    let Some(steps_max) = pace::allowance(transaction) else { return Ok(put_off(transaction)) };
+    let outcome = run(transaction, runtime, call, steps_max, is_keyed);
     // Only such a reply says what it varies by. A failure is logged each time that it happens.
     let varies_by = match &outcome {
         Ok(Answer::Ran(ran)) if is_success(&ran.response) => ran.read.0.clone(),
@@ -37,12 +36,26 @@ fn run(
     runtime: &mut Runtime,
     call: &Call,
     steps_max: u64,
+    is_keyed: bool,
 ) -> Result<Answer, Refusal> {
     let mut records = Records::new(transaction);
     let Some((place, id, App { live, secrets, .. })) = find(&mut records, call) else {
         return Ok(Answer::NotMounted);
     };
     let body = unstage(&mut records, &call.body)?;
+    let ran = |response, names: Vec<String>, log| {
+        let (place, digest) = (place.clone(), call.headers.digest(&names));
+        Answer::Ran(Box::new(Ran {
+            response,
+            place,
+            nonce: call.nonce(),
+            read: (names, digest),
+            log,
+        }))
+    };
+    if is_keyed && !kept::has_room(transaction) {
+        return Ok(ran(in_words(507, kept::FULL), Vec::new(), Vec::new()));
+    }
     let mut data = Data::new(transaction, id);
     let report =
         match runtime.load(live.digest, || registry::peek_code(data.transaction(), id, live)) {
@@ -53,9 +66,9 @@ fn run(
             Err(why) => Report::failed(Failure::Threw(why)),
         };
     let Report { result, steps, headers_read, drew_random_numbers, mut log } = report;
-    let committed = if result.as_ref().is_ok_and(is_success) { data.commit() } else { Ok(()) };
+    let committed = if result.as_ref().is_ok_and(is_success) { data.commit() } else { Ok(false) };
     pace::record(transaction, steps, steps_max);
-    committed?;
+    let wrote = committed?;
     if drew_random_numbers {
         transaction.forbid_caching();
     }
@@ -64,13 +77,19 @@ fn run(
         Err(Failure::Stopped(Stop::Steps)) if steps_max < STEPS_MAX => return Ok(Answer::Later),
         Err(failure) => {
             log.push((Severity::Error, failure.for_log(STEPS_MAX)));
-            let headers = vec![("content-type".into(), "text/plain; charset=utf-8".into())];
-            Response { status: 500, headers, body: (failure.for_client(STEPS_MAX) + "\n").into() }
+            in_words(500, &failure.for_client(STEPS_MAX))
         }
     };
-    let digest = call.headers.digest(&headers_read);
-    let (nonce, read) = (call.nonce(), (headers_read, digest));
-    Ok(Answer::Ran(Box::new(Ran { response, place, nonce, read, log })))
+    let answer = ran(response, headers_read, log);
+    if is_keyed && wrote {
+        kept::record(transaction, encode(&answer).len());
+    }
+    Ok(answer)
+}
+
+fn in_words(status: u16, why: &str) -> Response {
+    let headers = vec![("content-type".into(), "text/plain; charset=utf-8".into())];
+    Response { status, headers, body: format!("{why}\n").into() }
 }
 
 /// Routers turn an exception into a 500 of their own, and that too must change nothing.

@@ -3,7 +3,7 @@
 //! A value lies directly under its key. An ordered index has only the keys, so changing a value
 //! does not touch it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Bound;
 
 use bytes::Bytes;
@@ -40,6 +40,8 @@ pub struct Data<'a, 'state> {
     shelf: Shelf<'a, 'state>,
     index: Tree<()>,
     written: BTreeMap<String, Option<Bytes>>,
+    /// Of the stored values, under each key that was read or written.
+    lengths: HashMap<String, Option<usize>>,
     /// Keys among the values, and prefixes among the presences.
     read: BTreeSet<Bytes>,
 }
@@ -55,23 +57,26 @@ fn all_from(start: Bytes) -> KeyRange {
 impl<'a, 'state> Data<'a, 'state> {
     pub fn new(transaction: &'a mut Transaction<'state>, id: AppId) -> Self {
         let (shelf, index) = (Shelf::new(transaction), Tree::new(Forest::App(id)));
-        Self { id, shelf, index, written: BTreeMap::new(), read: BTreeSet::new() }
+        let (written, lengths, read) = Default::default();
+        Self { id, shelf, index, written, lengths, read }
     }
 
     pub fn transaction(&self) -> &Transaction<'state> {
         self.shelf.transaction
     }
 
-    pub fn commit(mut self) -> Result<(), Refusal> {
+    /// Returns whether the request wrote.
+    pub fn commit(mut self) -> Result<bool, Refusal> {
         self.declare_reads();
-        let Self { id, mut shelf, mut index, written, .. } = self;
+        let Self { id, mut shelf, mut index, written, lengths, .. } = self;
+        let wrote = !written.is_empty();
         let (mut before, mut after, mut changes) = (Usage::default(), Usage::default(), Vec::new());
         for (key, new) in written {
-            let old = shelf.transaction.peek(&name(VALUES, id, key.as_bytes()));
-            for (usage, value) in [(&mut before, &old), (&mut after, &new)] {
-                let bytes = |value: &Bytes| KEY_OVERHEAD_BYTES + key.len() + value.len();
-                usage.keys += u64::from(value.is_some());
-                usage.bytes += value.as_ref().map_or(0, bytes) as u64;
+            let old = lengths.get(&key).copied().flatten();
+            for (usage, length) in [(&mut before, old), (&mut after, new.as_ref().map(Bytes::len))]
+            {
+                usage.keys += u64::from(length.is_some());
+                usage.bytes += length.map_or(0, |it| KEY_OVERHEAD_BYTES + key.len() + it) as u64;
             }
             changes.push((Bytes::from(key), old.is_some(), new));
         }
@@ -95,7 +100,7 @@ impl<'a, 'state> Data<'a, 'state> {
         }
         index.flush(&mut shelf);
         shelf.commit();
-        Ok(())
+        Ok(wrote)
     }
 
     fn declare_reads(&mut self) {
@@ -131,11 +136,19 @@ impl Storage for Data<'_, '_> {
         let name = name(VALUES, self.id, key.as_bytes());
         let value = self.shelf.transaction.peek(&name);
         self.read.insert(name);
+        self.lengths.insert(key.into(), value.as_ref().map(Bytes::len));
         value
     }
 
-    fn set(&mut self, key: &str, value: Option<Bytes>) {
+    fn set(&mut self, key: &str, value: Option<Bytes>) -> usize {
         self.written.insert(key.into(), value);
+        if self.lengths.contains_key(key) {
+            return 0;
+        }
+        let old = self.shelf.transaction.peek(&name(VALUES, self.id, key.as_bytes()));
+        let length = old.as_ref().map(Bytes::len);
+        self.lengths.insert(key.into(), length);
+        length.unwrap_or(0)
     }
 
     fn list(

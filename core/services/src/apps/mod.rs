@@ -3,6 +3,7 @@
 mod calling;
 mod changes;
 mod data;
+mod kept;
 mod pace;
 mod registry;
 #[cfg(test)]
@@ -13,7 +14,9 @@ use std::cell::RefCell;
 use bytes::Bytes;
 use troika_apps::Runtime;
 use troika_execution::Transaction;
-use troika_wire::app::{APPS_LEVEL, Answer, Mounts, Operation, Payload, REQUEST_BODY_BYTES_MAX};
+use troika_wire::app::{
+    APPS_LEVEL, Answer, Change, Mounts, Operation, Payload, REQUEST_BODY_BYTES_MAX,
+};
 use troika_wire::codec::encode;
 use troika_wire::envelope::Reply;
 use troika_wire::site::{self, Access, CHUNK_BYTES, Hosts, Refusal};
@@ -35,16 +38,28 @@ impl Apps {
         transaction: &mut Transaction,
         caller: Caller,
         operation: Operation,
+        is_keyed: bool,
     ) -> Result<Reply, Refusal> {
         if transaction.level() < APPS_LEVEL {
             return Err(Refusal::Malformed);
+        }
+        if let Operation::Change(_, Change::Deploy(_)) = operation
+            && caller.is_owner
+            && !pace::admit_deployment(transaction)
+        {
+            return Ok(put_off(transaction));
         }
         let mut runtime = self.0.borrow_mut();
         let mut view = Records::new(transaction);
         let records = &mut view;
         let answer = match operation {
             Operation::Call(call) => {
-                return calling::call(transaction, runtime.get_or_insert_default(), &call);
+                return calling::call(
+                    transaction,
+                    runtime.get_or_insert_default(),
+                    &call,
+                    is_keyed,
+                );
             }
             Operation::Mounts => site::Answer::App(Answer::Mounts(Mounts {
                 places: registry::mounts(records).into_iter().map(|(place, _)| place).collect(),
@@ -71,6 +86,11 @@ impl Apps {
 
 fn reply(answer: Answer) -> Reply {
     Reply::new(encode(&site::Answer::App(answer)))
+}
+
+fn put_off(transaction: &mut Transaction) -> Reply {
+    transaction.put_off();
+    reply(Answer::Later)
 }
 
 fn require_owner(records: &mut Records, caller: Caller) -> Result<(), Refusal> {

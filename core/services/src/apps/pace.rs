@@ -21,6 +21,13 @@ pub fn allowance(transaction: &Transaction) -> Option<u64> {
     (transaction.effort() < BATCH_STEPS).then_some(steps)
 }
 
+/// One that is admitted is the last in its batch to run the interpreter.
+pub fn admit_deployment(transaction: &mut Transaction) -> bool {
+    let has_room = transaction.effort() < BATCH_STEPS;
+    transaction.add_effort(BATCH_STEPS);
+    has_room
+}
+
 pub fn record(transaction: &mut Transaction, steps: u64, allowance: u64) {
     transaction.add_effort(steps);
     if steps > SHORT_STEPS && allowance == STEPS_MAX {

@@ -4,11 +4,11 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use troika_execution::{Regime, Service, Transaction};
 use troika_store::{State, Table};
-use troika_wire::Tag;
 use troika_wire::app::*;
 use troika_wire::codec::{decode, encode};
-use troika_wire::envelope::{Headers, Reply, Request};
+use troika_wire::envelope::{Headers, Once, Reply, Request};
 use troika_wire::site::{self, Administration, SettingsChange, Target};
+use troika_wire::{Digest, Tag};
 
 use crate::Site;
 
@@ -16,7 +16,7 @@ const OWNER: Tag = Tag([1; 32]);
 /// Runs the body of a request as a function's.
 const EVALUATOR: &str = "const Async = (async () => {}).constructor;
     export default { async fetch(request, env) {
-        const result = await Async('request', 'env', 'kv', await request.text())(request, env, env.kv);
+        const result = await Async('request', 'env', 'kv', await request.clone().text())(request, env, env.kv);
         return result instanceof Response ? result : Response.json(result ?? null);
     } }";
 
@@ -26,6 +26,7 @@ struct Replica {
     regime: Regime,
     time: u64,
     step_ms: u64,
+    once: Option<Box<Once>>,
 }
 
 fn place() -> Place {
@@ -47,7 +48,7 @@ impl Replica {
     fn at_level(level: u32) -> Self {
         let (mut state, mut regime) = (State::in_memory().unwrap(), Regime::default());
         Transaction::new(&mut state, &mut regime, 0, 0).raise_level(level);
-        Self { site: Site::new(OWNER), state, regime, time: 1_000_000, step_ms: 1000 }
+        Self { site: Site::new(OWNER), state, regime, time: 1_000_000, step_ms: 1000, once: None }
     }
 
     fn new() -> Self {
@@ -59,8 +60,9 @@ impl Replica {
     fn send(&mut self, operation: site::Operation) -> (site::Answer, Reply) {
         self.time += self.step_ms;
         let mut transaction = Transaction::new(&mut self.state, &mut self.regime, 1, self.time);
-        let reply =
-            self.site.execute(&Request::new(Some(OWNER), encode(&operation)), &mut transaction);
+        let request = Request::new(Some(OWNER), encode(&operation));
+        let request = Request { once: self.once.clone(), ..request };
+        let reply = self.site.execute(&request, &mut transaction);
         (decode(&reply.body).unwrap(), reply)
     }
 
@@ -123,7 +125,7 @@ fn a_request_that_fails_says_why_and_changes_nothing() {
         ("await crypto.subtle.digest('MD5', new Uint8Array())", "SHA-1 and SHA-2"),
         ("await new Promise(() => {})", "never happens"),
         ("return 'x'.repeat(2e6)", "1.5 MiB"),
-        ("throw new Error('a secret')", "troika app logs"),
+        ("throw new Error('private')", "troika app logs"),
         ("throw { get toJSON() { throw 1 } }", "troika app logs"),
         ("kv.put('k', 'x'.repeat(2e6))", "troika app logs"),
         ("await import('/troika/host.js')", "troika app logs"),
@@ -135,7 +137,7 @@ fn a_request_that_fails_says_why_and_changes_nothing() {
         let body = String::from_utf8_lossy(&response.body);
         assert!(response.status >= 500 && body.contains(why), "{script}: {body} {log:?}");
         assert!(
-            !body.contains("secret") && (response.status == 503 || !log.is_empty()),
+            !body.contains("private") && (response.status == 503 || !log.is_empty()),
             "{script}"
         );
         assert_eq!(replica.json("return kv.list()"), "[]", "{script}");
@@ -227,7 +229,8 @@ fn a_full_store_takes_only_what_does_not_make_it_fuller() {
 fn a_reply_varies_by_the_headers_that_were_read_in_whatever_way() {
     let mut replica = Replica::new();
     for (script, names) in [
-        ("new Response('', request); new Request(request).url", &[][..]),
+        ("new Response(null, request); new Request(request).url", &[][..]),
+        ("new Response('', request)", &["content-type"]),
         ("request.cookies", &["cookie"]),
         (
             "request.clone().headers.has('Missing'); new Headers(request.headers).get('X')",
@@ -239,6 +242,7 @@ fn a_reply_varies_by_the_headers_that_were_read_in_whatever_way() {
         ("for (let i = 0; i < 99; i++) request.headers.get('h' + i)", &["*"]),
     ] {
         assert_eq!(replica.send(site::Operation::App(call(script))).1.varies_by, names, "{script}");
+        assert_eq!(replica.run(script).response.status, 200, "{script}");
     }
 }
 
@@ -246,12 +250,85 @@ fn a_reply_varies_by_the_headers_that_were_read_in_whatever_way() {
 fn long_requests_wait_for_time_to_pass_and_short_ones_do_not() {
     let mut replica = Replica::new();
     replica.step_ms = 0;
-    let long = "for (let i = 0; i < 4e6; i++);";
+    let long = "for (let i = 0; i < 2e6; i++);";
     let ran = std::iter::repeat_with(|| replica.ask(call(long))).take(20);
     assert!((1..5).contains(&ran.take_while(|answer| *answer != Answer::Later).count()));
     assert_eq!(replica.json("return 1"), "1");
     replica.time += 1000;
     assert_eq!(replica.json(long), "null");
+}
+
+#[test]
+fn work_outside_the_interpreter_is_paid_for() {
+    let mut replica = Replica::new();
+    for round in 0..11 {
+        replica.json(&format!(
+            "for (let i = 0; i < 5; i++) await kv.put(`{round} ${{i}}`, 'x'.repeat(1e6))"
+        ));
+    }
+    for script in [
+        "for (const key of await kv.list()) await kv.delete(key)",
+        "for (const key of await kv.list()) await kv.put(key, '')",
+        "const host = encodeURI('例'.repeat(999) + '.').repeat(9); for (const _ of 'ab') URL.canParse('http://' + host)",
+    ] {
+        assert!(replica.run(script).response.body.ends_with(b"million steps.\n"), "{script}");
+    }
+    let odd = "return ['blob:'.repeat(1e4) + 'http://a', 'blob:https://a/b'].map((it) => new URL(it).origin)";
+    assert_eq!(replica.json(odd), r#"["null","https://a"]"#);
+    assert_eq!(replica.json("return new URL('..', 'file:///a/C:').protocol"), r#""file:""#);
+}
+
+#[test]
+fn a_batch_loads_one_app_and_puts_off_what_would_run_after_it() {
+    let mut replica = Replica::new();
+    let code = Code { main: "a.js".into(), modules: [("a.js".into(), EVALUATOR.into())].into() };
+    let payload = Payload { tail: encode(&code).into(), ..Payload::default() };
+    let deployment = Operation::Change(place(), Change::Deploy(payload));
+    let mut batch = Transaction::new(&mut replica.state, &mut replica.regime, 1, 0);
+    let is_put_off = [deployment.clone(), deployment, call("")].map(|operation| {
+        let request = Request::new(Some(OWNER), encode(&site::Operation::App(operation)));
+        let answer: site::Answer =
+            decode(&replica.site.execute(&request, &mut batch).body).unwrap();
+        answer == site::Answer::App(Answer::Later)
+    });
+    assert_eq!(is_put_off, [false, true, true]);
+}
+
+#[test]
+fn responses_that_are_kept_for_retries_have_their_room_for_a_day() {
+    let mut replica = Replica::new();
+    let mut transaction =
+        Transaction::new(&mut replica.state, &mut replica.regime, 1, replica.time);
+    super::kept::record(&mut transaction, (1 << 30) - 5000);
+    replica.once = Some(Once { key: Digest::default(), fingerprint: Digest::default() }.into());
+    let write = "await kv.put('n', (await kv.get('n') ?? '') + 1); return 'x'.repeat(3000)";
+    let statuses =
+        ["return 'x'.repeat(9000)", write, write, write].map(|it| replica.run(it).response.status);
+    assert_eq!(statuses, [200, 200, 200, 507]);
+    let once = replica.once.take();
+    assert_eq!(replica.json("return kv.get('n')"), r#""11""#);
+    (replica.once, replica.time) = (once, replica.time + 25 * 3_600_000);
+    assert_eq!(replica.run(write).response.status, 200);
+}
+
+/// Any change to `web/` or to a library behind it shows here, and then needs a new level.
+#[test]
+fn the_steps_and_memory_of_an_app_are_those_of_level_2() {
+    let mut replica = Replica::new();
+    let script = "const url = new URL('../ü?a=%ff', 'https://faß.example/b/c');
+        const key = await crypto.subtle.importKey('raw', new Uint8Array(9), { name: 'HMAC', hash: 'SHA-256' }, false, ['sign']);
+        await kv.put(url.href, String(new Uint8Array(await crypto.subtle.sign('HMAC', key, new Uint8Array(1)))));
+        return [request.cookies.get('a'), new TextDecoder('shift_jis').decode(new Uint8Array([0x88, 0x9f])), Math.random()]";
+    let request = Request::new(None, encode(&site::Operation::App(call(script))));
+    let mut transaction = Transaction::new(&mut replica.state, &mut replica.regime, 1, 0);
+    let reply = Digest::of_bytes(&replica.site.execute(&request, &mut transaction).body);
+    let steps = transaction.effort();
+    let Answer::Apps(apps) = replica.ask(Operation::List) else { panic!() };
+    assert_eq!(
+        (steps, apps[0].live.memory_bytes, &reply.0[..4]),
+        (81_682, 500_504, &[47, 177, 126, 42][..])
+    );
+    assert_eq!(replica.json("return kv.list()"), r#"["https://xn--fa-hia.example/%C3%BC?a=%ff"]"#);
 }
 
 #[test]

@@ -49,9 +49,10 @@ impl Service for Site {
             credential: request.credential,
             is_owner: request.credential == Some(self.owner),
         };
+        let is_keyed = request.once.is_some();
         let operation = decode(&request.operation).map_err(|_| Refusal::Malformed);
         operation
-            .and_then(|operation| run(&self.apps, transaction, caller, operation))
+            .and_then(|operation| run(&self.apps, transaction, caller, operation, is_keyed))
             .unwrap_or_else(|refusal| reply(&Answer::Refused(refusal), None))
     }
 
@@ -84,6 +85,7 @@ fn run(
     transaction: &mut Transaction,
     caller: Caller,
     operation: Operation,
+    is_keyed: bool,
 ) -> Result<Reply, Refusal> {
     let mut view = Records::new(transaction);
     let records = &mut view;
@@ -139,7 +141,7 @@ fn run(
             let (answer, next) = kv::run(transaction, caller, *operation);
             return Ok(reply(&Answer::Kv(answer), next));
         }
-        Operation::App(operation) => return apps.run(transaction, caller, operation),
+        Operation::App(operation) => return apps.run(transaction, caller, operation, is_keyed),
         Operation::Administer(order) => administration::administer(records, caller, order)?,
     };
     view.check_room()?;

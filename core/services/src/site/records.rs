@@ -46,6 +46,7 @@ pub enum Key<'a> {
     AppCode(u64, u64, u32),
     UnsweptApps,
     AppPace,
+    AppRepliesKept,
 }
 
 /// The space in use, and the ends of the two queues of what is no longer.

@@ -76,7 +76,6 @@ async fn await_hit(
     eventually(async || {
         let response = cluster.ask(node, &format!("GET {path}"), &[("cookie", cookie)], "").await?;
         ensure!(header(&response, "cache-status") == HIT, "{response:?}");
-        ensure!(header(&response, "troika-node") == node.to_string());
         Ok(String::from_utf8(response.body().to_vec())?)
     })
     .await
@@ -141,6 +140,11 @@ async fn an_app_is_deployed_rolled_back_and_removed_on_all_nodes_at_once() -> Ou
     assert_fails(cluster.troika(&["app", "remove", "--at", "/app"]).await, "has keys");
     cluster.troika(&["app", "remove", "--at", "/app", "--with-data"]).await?;
     assert_eq!(said(&cluster, 1, "GET /app/calls", &[], "").await?, "200 a page");
+    let more_than_an_app_takes = noise(1, 5 << 20);
+    assert_eq!(
+        cluster.ask(2, "PUT /app/long", &owner, more_than_an_app_takes).await?.status(),
+        201
+    );
     assert_eq!(cluster.put(2, "/app/calls", "stored").await?, 204);
     assert_eq!(said(&cluster, 0, "GET /app/calls", &[], "").await?, "200 stored");
     deploy(&cluster, APP).await?;
@@ -159,7 +163,8 @@ async fn a_read_is_cached_by_what_it_read_and_nobody_gets_the_reply_of_another()
     for (cookie, name) in [("id=a", "Ann"), ("id=b", "Bo"), ("", "null"), ("id=a", "Ann")] {
         assert_eq!(await_hit(&cluster, 1, "/app/me", cookie).await?, name);
     }
-    assert_eq!(header(&cluster.get(1, "/app/me").await?, "vary"), "cookie");
+    let response = cluster.get(1, "/app/me").await?;
+    assert_eq!([header(&response, "vary"), header(&response, "troika-node")], ["cookie", "1"]);
     assert_eq!(await_hit(&cluster, 1, "/app/list", "one").await?, "a,b");
     assert_eq!(await_hit(&cluster, 1, "/app/get/c", "").await?, "null");
     cluster.ask(2, "POST /app/put/a", &[], "Anna").await?;
@@ -184,6 +189,12 @@ async fn a_read_is_cached_by_what_it_read_and_nobody_gets_the_reply_of_another()
     };
     assert_eq!([pay(0, "ann").await?, pay(2, "ann").await?], ["200 ann 5", "200 ann 5"]);
     assert!(pay(1, "bo").await?.starts_with("422"));
+    let unique = "5d1c9a52-0b7e-4c38-9a41-7e0f6b2d8c13";
+    for (key, cookie, count) in [("1", "a", 6), ("1", "b", 7), (unique, "a", 8), (unique, "b", 8)] {
+        let headers = [("idempotency-key", key), ("cookie", cookie)];
+        let answer = said(&cluster, 1, "POST /app/increment", &headers, "").await?;
+        assert_eq!(answer, format!("200 {count}"));
+    }
 
     let named = cluster.troika(&["token", "create", "reader"]).await?;
     for (token, is_seen) in [(&cluster.file.token, false), (&named, false), (&"a".repeat(64), true)]
