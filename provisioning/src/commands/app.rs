@@ -11,7 +11,7 @@ use troika_agent::files;
 use troika_api::{AppCommand, AppOutcome};
 use troika_wire::app::{AppSummary, Place};
 
-use super::{Session, app_code, app_log, remark, say};
+use super::{Session, app_code, app_log, log_tail, remark, say};
 
 const DECLARATIONS: &str = include_str!("../../../core/apps/troika.d.ts");
 /// Over what an app's secrets may have, in any encoding.
@@ -39,7 +39,7 @@ enum Command {
     /// Go back to the code before the last deployment. A second time undoes that
     Rollback,
     /// Show what apps have logged, and their errors
-    Logs(app_log::Arguments),
+    Logs(log_tail::Arguments),
     /// List the apps
     List,
     /// Give the app a value as env.NAME, or take it away

@@ -8,6 +8,7 @@ mod cache;
 mod deploy;
 mod folder;
 mod host;
+mod log_tail;
 mod session;
 mod settings;
 mod site;
@@ -39,7 +40,7 @@ pub enum Command {
     /// Show how each node's fast-read cache is doing
     Cache,
     /// Show the latest requests to all nodes
-    AccessLog(access_log::Arguments),
+    AccessLog(log_tail::Arguments),
 }
 
 impl Command {
