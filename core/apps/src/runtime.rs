@@ -11,7 +11,7 @@ use crate::loading::Loading;
 use crate::modules::{Modules, WEB_MAIN};
 use crate::{Failure, Invocation, Report};
 
-/// For one request. Execution must not stand still for as long as a leader may.
+/// For one request. All others wait meanwhile.
 pub const STEPS_MAX: u64 = 50_000_000;
 const LOADING_STEPS_MAX: u64 = 200_000_000;
 /// For all apps together.

@@ -60,9 +60,18 @@ pub(crate) enum Command {
 #[derive(Debug)]
 pub(crate) enum Report {
     Forwarded(NodeId, Bundle),
+    /// Execution has been given all of this pillar's batches below an order number.
+    Decided {
+        pillar: u8,
+        below: Order,
+    },
     Checkpoint(CheckpointProof),
     Suspicions(Vec<Suspicion>),
-    Part { from: NodeId, pillar: u8, held: Box<Held<Part>> },
+    Part {
+        from: NodeId,
+        pillar: u8,
+        held: Box<Held<Part>>,
+    },
     Ack(ViewStart, Endorsement),
     Established(ViewProof),
 }

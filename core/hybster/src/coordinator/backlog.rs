@@ -10,6 +10,8 @@ use troika_wire::limits::{BATCH_BYTES_MAX, BUNDLE_WINDOW, TROXY_BYTES_IN_FLIGHT_
 /// Each source has its own quota, so none can crowd out another. Troxy resends what is dropped.
 const SOURCE_BUNDLES_MAX: u64 = 2 * BUNDLE_WINDOW;
 const SOURCE_BYTES_MAX: usize = 2 * TROXY_BYTES_IN_FLIGHT_MAX;
+/// For one bundle, or a leader could censor it by keeping execution busy.
+const EXCUSED_TICKS_MAX: u64 = 64;
 const FORWARD_EVERY_TICKS: u64 = 4;
 const FORWARD_BYTES_PER_TICK: usize = 2 * 1024 * 1024;
 
@@ -29,12 +31,15 @@ pub struct Backlog {
     /// Everything that arrived before it has been proposed in this view.
     next_to_propose: u64,
     ticks: u64,
+    /// Those that this replica's execution has spent on a batch.
+    excused_ticks: u64,
 }
 
 struct Waiting {
     bundle: Bundle,
     source: Source,
     since_tick: u64,
+    excused_before: u64,
 }
 
 impl Backlog {
@@ -48,8 +53,9 @@ impl Backlog {
         *bundles += 1;
         *bytes += bundle.size_bytes();
         self.arrivals.insert(*bundle.seal(), self.next_arrival);
+        let (since_tick, excused_before) = (self.ticks, self.excused_ticks);
         self.by_arrival
-            .insert(self.next_arrival, Waiting { bundle, source, since_tick: self.ticks });
+            .insert(self.next_arrival, Waiting { bundle, source, since_tick, excused_before });
         self.next_arrival += 1;
     }
 
@@ -88,7 +94,9 @@ impl Backlog {
         for seal in &forwarded {
             self.settle(seal);
         }
-        self.by_arrival.values_mut().for_each(|waiting| waiting.since_tick = self.ticks);
+        for waiting in self.by_arrival.values_mut() {
+            (waiting.since_tick, waiting.excused_before) = (self.ticks, self.excused_ticks);
+        }
         self.propose_all_again();
     }
 
@@ -96,18 +104,22 @@ impl Backlog {
         self.next_to_propose = 0;
     }
 
-    pub fn ticks(&self) -> u64 {
-        self.ticks
+    pub fn unexcused_ticks(&self) -> u64 {
+        self.ticks - self.excused_ticks
     }
 
-    pub fn tick(&mut self) {
+    pub fn tick(&mut self, is_excused: bool) {
         self.ticks += 1;
+        self.excused_ticks += u64::from(is_excused);
     }
 
     /// What a follower forwards is unchecked, and so is no ground for suspicion.
     pub fn longest_wait_ticks(&self) -> u64 {
         let mut checked = self.by_arrival.values().filter(|w| matches!(w.source, Source::Troxy(_)));
-        checked.next().map_or(0, |oldest| self.ticks - oldest.since_tick)
+        checked.next().map_or(0, |oldest| {
+            let excused = (self.excused_ticks - oldest.excused_before).min(EXCUSED_TICKS_MAX);
+            self.ticks - oldest.since_tick - excused
+        })
     }
 
     pub fn due_for_forwarding(&self) -> impl Iterator<Item = &Bundle> {

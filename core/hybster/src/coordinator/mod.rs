@@ -4,8 +4,11 @@ mod assembly;
 mod backlog;
 mod grievances;
 mod succession;
+#[cfg(test)]
+mod tests;
 mod watch;
 mod window;
+mod workload;
 
 use troika_wire::boundary::Cause;
 use troika_wire::bundle::BundleSeal;
@@ -17,6 +20,7 @@ use self::grievances::Grievances;
 use self::succession::Succession;
 use self::watch::Watch;
 use self::window::Window;
+use self::workload::Workload;
 use crate::audit;
 use crate::internal::{Command, Out, Report};
 use crate::messages::{CheckpointProof, Message};
@@ -31,6 +35,7 @@ pub struct Coordinator {
     grievances: Grievances,
     window: Window,
     watch: Watch,
+    workload: Workload,
     succession: Succession,
     commands: Vec<(u8, Command)>,
 }
@@ -52,6 +57,7 @@ impl Coordinator {
             grievances: Grievances::default(),
             window: Window::from(base),
             watch,
+            workload: Workload::new(&seat),
             succession: Succession::new(&seat),
             commands: Vec::new(),
             seat,
@@ -91,6 +97,7 @@ impl Coordinator {
                 }
                 return;
             }
+            Report::Decided { pillar, below } => return self.workload.decided_below(pillar, below),
             Report::Checkpoint(proof) => {
                 self.window.add_proof(proof);
                 return self.move_window(out);
@@ -112,7 +119,7 @@ impl Coordinator {
     }
 
     pub fn tick(&mut self, out: &mut Out) {
-        self.backlog.tick();
+        self.backlog.tick(self.workload.tick(&self.seat, self.window.last_executed()));
         self.watch.tick(self.established);
         if let Some(proof) = self.window.tick() {
             self.stabilize(proof, out);
@@ -143,7 +150,7 @@ impl Coordinator {
     }
 
     fn settle(&mut self, seal: &BundleSeal) {
-        let (tick, timeout) = (self.backlog.ticks(), self.watch.timeout_ticks());
+        let (tick, timeout) = (self.backlog.unexcused_ticks(), self.watch.timeout_ticks());
         if let Some(Source::Troxy(_)) = self.backlog.settle(seal)
             && self.established
             && self.grievances.executed(&seal.header, tick, timeout)

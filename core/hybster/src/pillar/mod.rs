@@ -149,6 +149,7 @@ impl Pillar {
         let status = PillarStatus { pillar: self.index, next_order, checkpoint };
         if self.published.replace(status) != Some(status) {
             out.output(LaneOutput::Pillar(status));
+            self.reports.push(Report::Decided { pillar: self.index, below: next_order });
         }
     }
 

@@ -1,7 +1,7 @@
 //! How many steps a request may take just now.
 //!
-//! Nothing else is executed while an app runs, and followers that see nothing executed for a while
-//! change the view. So a batch has a budget, and long requests share an allowance by agreed time.
+//! Nothing else is executed while an app runs, and other clients must get their turn. So a batch
+//! has a budget, and long requests share an allowance by agreed time.
 
 use troika_apps::STEPS_MAX;
 use troika_execution::Transaction;

@@ -274,6 +274,7 @@ async fn a_bad_app_gets_a_500_changes_nothing_and_causes_no_view_change() -> Out
         done = try_join_all(bad) => done.map(drop)?,
         failed = others => return failed,
     }
+    assert_fails(deploy(&cluster, "for (;;);").await, "200 million steps");
     assert_eq!(cluster.get(0, "/app/get/n").await?.body(), "null");
     for node in cluster.nodes() {
         let after = cluster.status(node).await?;
