@@ -14,7 +14,7 @@ use troika_api::{Action, Enclave, Policy};
 use troika_attest::policy;
 use troika_wire::Digest;
 
-use super::patience::outlast;
+use super::patience::{NotVoting, outlast};
 use crate::attest::digest;
 use crate::commands::remark;
 use crate::setting::Setting;
@@ -212,7 +212,7 @@ fn muster(
         };
         match seen {
             Ok(seen) if seen.votes() || excused == Some(id) => all.push(seen),
-            Ok(_) => bail!(risk()),
+            Ok(_) => bail!(NotVoting(risk())),
             Err(error) if is_final(&error) || error.is::<Elapsed>() => return Err(error),
             Err(_) if excused == Some(id) => {}
             Err(error) => return Err(error.context(risk())),
