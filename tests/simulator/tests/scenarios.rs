@@ -272,12 +272,16 @@ fn a_cold_start_without_a_node_needs_an_order_for_that_very_state() {
 
 #[test]
 fn epochs_that_only_an_absent_node_knows_cannot_undo_a_start_without_it() {
-    let (mut world, [hostile, behind, absent]) = (cluster(&[]), NODES);
-    world.crash(behind);
-    // Each of the two is admitted in turn, in place of the other.
-    world.start_clone(hostile).unwrap();
-    wait_ms(&mut world, 4000);
-    assert!(world.health(absent).epoch > 2);
+    let [hostile, behind, absent] = NODES;
+    // Each of the two is admitted in turn, in place of the other. That is a race, won in half the seeds.
+    let after_some_epochs = |seed| {
+        let mut world = World::new(seed, 3, Settings::default(), &[]).unwrap();
+        world.crash(behind);
+        world.start_clone(hostile).unwrap();
+        wait_ms(&mut world, 4000);
+        (world.health(absent).epoch > 2).then_some(world)
+    };
+    let mut world = (1..32).find_map(after_some_epochs).unwrap();
     world.crash(absent);
     world.wipe(hostile);
     [hostile, behind].into_iter().for_each(|node| world.restart(node).unwrap());
