@@ -8,6 +8,7 @@ pub mod checkers;
 mod clients;
 mod disk;
 pub mod forger;
+mod gag;
 mod hosts;
 mod network;
 mod node;

@@ -128,12 +128,16 @@ impl Storm {
         self.hostile_hosts.choose(&mut world.rng).copied().filter(|_| world.rng.random_bool(chance))
     }
 
+    pub fn pick_victim(&self, world: &mut World) -> NodeId {
+        self.correct[world.rng.random_range(0..self.correct.len())]
+    }
+
     /// See [`World::lay_ambush`].
     pub fn ambush(&mut self, world: &mut World, node: NodeId) -> Result<(), Violation> {
         self.clone_node(world, node);
         world.boot(world.hosts.len() - 1)?;
         world.lay_ambush(node.index());
-        let victim = self.correct[world.rng.random_range(0..self.correct.len())];
+        let victim = self.pick_victim(world);
         if world.rng.random_bool(0.5) {
             self.cut_power(world, victim.index());
             world.boot(victim.index())?;

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use rand::{RngExt, SeedableRng};
-use troika_execution::{LogJob, Restart};
+use troika_execution::{self as execution, LogJob, Restart};
 use troika_hybster::messages::Message;
 use troika_troxy::{self as troxy, Status, Ticket};
 use troika_wire::cache::{CacheSettings, Via};
@@ -66,6 +66,7 @@ pub struct World {
     pub(crate) witness: Witness,
     /// An ambush waits for an epoch above this one.
     pub(crate) ambush_after: Option<Epoch>,
+    pub(crate) to_be_gagged: Option<HostId>,
     /// Whether clocks are read after a node's start too, which a script that counts order numbers
     /// could not bear.
     pub clocks_run: bool,
@@ -100,6 +101,7 @@ impl World {
             answered: Vec::new(),
             witness: Witness::default(),
             ambush_after: None,
+            to_be_gagged: None,
             clocks_run: false,
             now: Time::ZERO,
             events: Agenda::default(),
@@ -156,7 +158,7 @@ impl World {
     pub fn heal(&mut self) {
         self.network.cuts.clear();
         self.network.deaf.clear();
-        self.ambush_after = None;
+        (self.ambush_after, self.to_be_gagged) = (None, None);
     }
 
     /// Loses the pillars' messages for which `filter(from, to, message)` holds.
@@ -429,6 +431,9 @@ impl World {
         }
         if let Local::Lane(_, LaneInput::Node(ToOrdering::Enter(certificate))) = &message {
             self.spring_ambush(id, certificate.epoch());
+        }
+        if let Local::Executor(execution::Input::Signed(..)) = &message {
+            self.mind_signature(id);
         }
         let delay = match message.port() {
             Port::Log | Port::Database => self.network.disk_delay(&mut self.rng),

@@ -1,5 +1,7 @@
 //! One seeded run: a storm of faults, and then a calm in which the cluster must make progress.
 
+mod plots;
+
 use std::collections::BTreeMap;
 use std::fmt;
 use std::panic::catch_unwind;
@@ -11,6 +13,7 @@ use troika_troxy::Ticket;
 use troika_wire::health::Phase;
 use troika_wire::{Digest, NodeId, Settings};
 
+use self::plots::Plot;
 use crate::checkers::Violation;
 use crate::storm::Storm;
 use crate::traitor::Tactics;
@@ -73,6 +76,7 @@ struct Run {
     busy: BTreeMap<Ticket, (HostId, u64)>,
     /// With the time from which it is ordered.
     change: Option<(Change, Duration)>,
+    last_plot: Option<(Plot, NodeId)>,
 }
 
 impl Run {
@@ -123,6 +127,7 @@ impl Run {
         if rng.random_bool(0.25) {
             world.watching = Watching::begin();
         }
+        let last_plot = Plot::pick_last(&mut rng).zip(hostile_hosts.first().copied());
         let mut storm = Storm::new(correct, hostile_hosts, upsets);
         // A term's first start does.
         storm.needs_everyone = change.is_some();
@@ -138,6 +143,7 @@ impl Run {
             eagerness,
             busy,
             change,
+            last_plot,
         })
     }
 
@@ -152,7 +158,10 @@ impl Run {
             }
         }
         if let Some(node) = self.storm.pick_ambusher(&mut self.world) {
-            self.ambush(node)?;
+            self.carry_out(Plot::Ambush, node)?;
+        }
+        if let Some((plot, node)) = self.last_plot {
+            self.carry_out(plot, node)?;
         }
         self.calm()?;
         self.world.check_history()?;
@@ -170,21 +179,6 @@ impl Run {
             state_transfers: witness.state_transfers,
             trace: self.world.trace(),
         })
-    }
-
-    /// After a lull, in which the cluster forms again and its caches fill.
-    fn ambush(&mut self, node: NodeId) -> Result<(), Violation> {
-        self.storm.abate(&mut self.world, self.size)?;
-        if self.world.hosts[node.index()].running.is_none() {
-            self.world.boot(node.index())?;
-        }
-        (0..40).try_for_each(|_| self.step())?;
-        self.storm.ambush(&mut self.world, node)?;
-        // Clients that all wait for a stranded node would never see a stale page there.
-        let patient = std::mem::replace(&mut self.clients_per_host, usize::MAX);
-        (0..100).try_for_each(|_| self.step())?;
-        self.clients_per_host = patient;
-        Ok(())
     }
 
     fn calm(&mut self) -> Result<(), Violation> {
