@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::{self, Seek, Write};
 use std::path::{Path, PathBuf};
 
 use troika_execution::{Append, Record};
@@ -16,6 +16,10 @@ use crate::{OpenError, SyncFolders, unavailable};
 
 /// A smaller file is not worth the three syncs of starting another.
 const ROTATE_BYTES: usize = 256 * 1024;
+/// Syncing bytes that overwrite others leaves the file's size and blocks alone, and takes a third
+/// less time. So a short record that lengthens the file brings this many zeros for the next ones.
+const ROOM_BYTES: usize = 128 * 1024;
+const SHORT_RECORD_BYTES: usize = ROOM_BYTES / 4;
 
 /// After an error it must not be used again.
 pub struct Log {
@@ -33,6 +37,8 @@ struct Segment {
     file: File,
     chain: Chain,
     bytes: usize,
+    /// The zeros after the last record.
+    room: usize,
     highest: Position,
 }
 
@@ -116,7 +122,8 @@ impl Segment {
         file.write_all(&header)?;
         file.sync_all()?;
         sync_folders()?;
-        let mut segment = Self { number, file, chain, bytes: 0, highest: Position::default() };
+        let mut segment =
+            Self { number, file, chain, bytes: 0, room: 0, highest: Position::default() };
         segment.append(&Append { floor, records: Vec::new() })?;
         Ok(segment)
     }
@@ -125,6 +132,15 @@ impl Segment {
         let sealed = self.chain.seal(&encode(append))?;
         self.file.write_all(&sealed)?;
         self.bytes += sealed.len();
+        self.room = match self.room.checked_sub(sealed.len()) {
+            Some(left) => left,
+            None if sealed.len() > SHORT_RECORD_BYTES => 0,
+            None => {
+                self.file.write_all(&vec![0; ROOM_BYTES])?;
+                self.file.seek_relative(-(ROOM_BYTES as i64))?;
+                ROOM_BYTES
+            }
+        };
         self.highest =
             append.records.iter().map(Record::position).fold(self.highest, Position::max);
         self.file.sync_data()

@@ -87,6 +87,7 @@ pub fn header(key: &MacKey, number: u64, format: u16, salt: &[u8]) -> Vec<u8> {
 }
 
 /// A record is synced before the next is written, so only the last can be torn. That is dropped.
+/// Zeros may follow.
 pub fn read(key: &MacKey, number: u64, bytes: &[u8]) -> Result<Vec<Vec<u8>>, OpenError> {
     let damaged = || StoreError::Damaged(format!("log file {number} is damaged"));
     let Some((header, mut rest)) =
@@ -112,11 +113,9 @@ pub fn read(key: &MacKey, number: u64, bytes: &[u8]) -> Result<Vec<Vec<u8>>, Ope
     if rest.windows(chain.marker.len()).skip(1).any(|window| window == chain.marker) {
         return Err(damaged().into());
     }
-    if !rest.is_empty() {
-        tracing::warn!(
-            "dropped a torn record of {} bytes from the end of log file {number}",
-            rest.len()
-        );
+    if let Some(last) = rest.iter().rposition(|byte| *byte != 0) {
+        let bytes = last + 1;
+        tracing::warn!("dropped a torn record of {bytes} bytes from the end of log file {number}");
     }
     Ok(records)
 }

@@ -64,6 +64,35 @@ fn a_torn_last_record_is_dropped_and_any_other_change_is_damage() {
 }
 
 #[test]
+fn short_records_go_into_room_that_is_there_and_any_mix_of_lengths_reads_back() {
+    let (_dir, disk) = disk();
+    let (_, mut log) = disk.open().unwrap();
+    let before = data_bytes(&disk);
+    (1..=20).for_each(|order| log.append(&append(order, 1000)).unwrap());
+    assert_eq!(data_bytes(&disk), before);
+    for (order, bytes) in (21..=60).zip([30_000, 1, 30_000, 200_000, 30_000].iter().cycle()) {
+        log.append(&append(order, *bytes)).unwrap();
+    }
+    assert_eq!(orders(&disk), ((1..=60).collect(), 60));
+}
+
+#[test]
+fn a_record_that_reached_the_room_only_in_part_is_dropped() {
+    let key = MacKey::new(&[1; 32]);
+    let (mut chain, header) = segment::Chain::begin(&key, 4).unwrap();
+    let [whole, torn] = [b"one", b"two"].map(|record| chain.seal(record).unwrap());
+    for cut in 0..=torn.len() {
+        for missing in [0..cut, cut..torn.len()] {
+            let mut rest = torn.clone();
+            rest[missing].fill(0);
+            let file = [&header[..], &whole, &rest, &[0; 100]].concat();
+            let records = segment::read(&key, 4, &file).unwrap();
+            assert_eq!(records.len(), 1 + usize::from(rest == torn));
+        }
+    }
+}
+
+#[test]
 fn trimming_keeps_later_records_and_the_floor() {
     let (_dir, disk) = disk();
     let (_, mut log) = disk.open().unwrap();

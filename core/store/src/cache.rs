@@ -1,4 +1,4 @@
-//! Recently read nodes, in two generations: a hit moves a node to the young one, and when that is
+//! Nodes that were lately read or saved, in two generations: a hit moves a node to the young one, and when that is
 //! full the old one is dropped.
 
 use std::collections::HashMap;
@@ -26,9 +26,14 @@ impl Cache {
         Some(node)
     }
 
+    pub fn forget(&mut self, digest: &Digest) {
+        self.young_bytes -= self.young.remove(digest).map_or(0, |node| node.own_bytes());
+        self.old.remove(digest);
+    }
+
     pub fn add(&mut self, digest: Digest, node: Node) {
         self.young_bytes += node.own_bytes();
-        self.young.insert(digest, node);
+        self.young_bytes -= self.young.insert(digest, node).map_or(0, |same| same.own_bytes());
         if self.young_bytes > GENERATION_BYTES {
             self.old = std::mem::take(&mut self.young);
             self.young_bytes = 0;

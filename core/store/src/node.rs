@@ -265,6 +265,14 @@ impl Node {
         }))
     }
 
+    /// As a store would read it back.
+    pub fn without_subtrees(&self) -> Self {
+        let Self::Branch(branch) = self else { return self.clone() };
+        let stored = |child: &Self| child.reference().map_or(Self::Empty, Self::Stored);
+        let (children, digest) = (branch.children.each_ref().map(stored), branch.digest.clone());
+        Self::Branch(Arc::new(Branch { children, digest, ..Branch::default() }))
+    }
+
     pub fn from_row(row: &[u8]) -> Option<Self> {
         match decode(row).ok()? {
             Row::Leaf(key, value) => Leaf::new(key, value).map(Self::Leaf),

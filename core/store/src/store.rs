@@ -18,6 +18,8 @@ use crate::{Database, State, StoreError};
 
 /// Leaves that a transfer has staged are committed after this much, to keep the transaction small.
 const STAGED_BYTES_MAX: usize = 32 * 1024 * 1024;
+/// An upload's chunks would push everything else out of the cache.
+const KEPT_NODE_BYTES_MAX: usize = 16 * 1024;
 /// No store is saved so often, and from here counting on cannot overflow.
 const GENERATION_MAX: u64 = u64::MAX / 2;
 
@@ -85,8 +87,8 @@ impl Store {
         self.failure().cloned().map_or(Ok(()), Err)?;
 
         head.generation += 1;
-        head.garbage.extend(outdated.into_iter().map(|digest| (digest, head.generation)));
-        for node in new {
+        head.garbage.extend(outdated.iter().map(|digest| (*digest, head.generation)));
+        for node in &new {
             head.garbage.remove(&node.digest());
             if let Some(row) = node.to_row() {
                 self.with_database(|database| database.put(&node.digest(), &row))?;
@@ -101,7 +103,20 @@ impl Store {
         (head.root, head.label, *staged_bytes) = (root.reference(), Some(label), 0);
         self.with_database(|database| database.commit(&encode(head)))?;
         root.mark_saved();
+        self.refresh_cache(&outdated, &new);
         Ok(())
+    }
+
+    /// What one save wrote is what execution and the next save are most likely to ask for.
+    fn refresh_cache(&self, outdated: &[Digest], saved: &[Node]) {
+        outdated.iter().for_each(|digest| lock(&self.0.cache).forget(digest));
+        let is_kept = |node: &&Node| match node {
+            Node::Leaf(_) | Node::Branch(_) => node.own_bytes() <= KEPT_NODE_BYTES_MAX,
+            Node::Empty | Node::Stored(_) => false,
+        };
+        for node in saved.iter().filter(is_kept).map(Node::without_subtrees) {
+            lock(&self.0.cache).add(node.digest(), node);
+        }
     }
 
     /// Walks both tries where they differ. A leaf that only moved ends up in both lists.
@@ -259,12 +274,26 @@ mod tests {
     }
 
     #[test]
+    fn what_was_just_saved_is_not_read_back() {
+        let mut database = MemoryDatabase::default();
+        let (mut state, _) = Store::open(database.clone()).unwrap();
+        for value in ["old", "new"] {
+            fill(&mut state, 0..200, value);
+            save(&mut state);
+            database.delete(&state.digest()).unwrap();
+            assert!((0..200).all(|key| state.get(Table(0), &[key]).unwrap() == value));
+        }
+        assert_eq!(state.store().failure(), None);
+    }
+
+    #[test]
     fn a_missing_row_is_a_failure_and_not_a_missing_key() {
         let mut database = MemoryDatabase::default();
         let (mut state, _) = Store::open(database.clone()).unwrap();
         fill(&mut state, 0..9, "value");
         save(&mut state);
         database.delete(&state.digest()).unwrap();
+        let (state, _) = Store::open(database).unwrap();
         state.get(Table(0), &[1]);
         assert!(matches!(state.store().failure(), Some(StoreError::Damaged(_))));
         assert!(state.save(Bytes::new()).is_err());

@@ -1,7 +1,6 @@
 //! The one binary encoding: postcard, with nothing allowed after the value.
 
-use serde::Serialize;
-use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
 /// Sent in every peer handshake. Nodes that differ in it do not talk.
 pub const WIRE_FORMAT: u16 = 1;
@@ -14,8 +13,10 @@ pub enum DecodeError {
     Trailing(usize),
 }
 
+/// Measuring first costs less than growing, and leaves no slack in what is kept.
 pub fn encode<T: Serialize + ?Sized>(value: &T) -> Vec<u8> {
-    let mut bytes = Vec::new();
+    let length = postcard::serialize_with_flavor(value, postcard::ser_flavors::Size::default());
+    let mut bytes = Vec::with_capacity(length.unwrap_or(0));
     encode_into(value, &mut bytes);
     bytes
 }
@@ -26,7 +27,7 @@ pub fn encode_into<T: Serialize + ?Sized>(value: &T, bytes: &mut Vec<u8>) {
     debug_assert!(written.is_ok());
 }
 
-pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, DecodeError> {
+pub fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, DecodeError> {
     match postcard::take_from_bytes(bytes)? {
         (value, []) => Ok(value),
         (_, rest) => Err(DecodeError::Trailing(rest.len())),

@@ -50,9 +50,12 @@ impl<'a, 'state> Shelf<'a, 'state> {
     }
 
     pub fn load<T: DeserializeOwned>(&self, slot: Slot) -> Option<T> {
+        decode(&self.load_bytes(slot)?).ok()
+    }
+
+    pub fn load_bytes(&self, slot: Slot) -> Option<Bytes> {
         let key = encode(&(SLOTS, slot));
-        decode(&self.changed.get(&key).cloned().unwrap_or_else(|| self.transaction.peek(&key))?)
-            .ok()
+        self.changed.get(&key).cloned().unwrap_or_else(|| self.transaction.peek(&key))
     }
 
     pub fn store(&mut self, slot: Slot, value: &impl Serialize) {

@@ -6,6 +6,7 @@ use std::ops::Bound;
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use troika_wire::codec::decode;
 
 use super::shelf::{Forest, Shelf, Slot};
 
@@ -23,10 +24,10 @@ pub struct Tree<V> {
 }
 
 #[derive(Serialize, Deserialize)]
-enum Node<V> {
-    Leaf(Vec<(Bytes, V)>),
+enum Node<V, Key = Bytes> {
+    Leaf(Vec<(Key, V)>),
     /// A child holds the keys from its own up to the next one's. The first one's means nothing.
-    Branch(Vec<(Bytes, u64)>),
+    Branch(Vec<(Key, u64)>),
 }
 
 /// The branches above a leaf, each with the place of the child that leads on.
@@ -139,8 +140,8 @@ impl<V: Clone + Serialize + DeserializeOwned> Tree<V> {
     }
 
     fn node(&mut self, shelf: &Shelf, id: u64) -> &mut Node<V> {
-        let load = || shelf.load(Slot::Node(self.forest, id)).unwrap_or(Node::Leaf(Vec::new()));
-        self.nodes.entry(id).or_insert_with(load)
+        let load = || Node::sharing(&shelf.load_bytes(Slot::Node(self.forest, id))?);
+        self.nodes.entry(id).or_insert_with(|| load().unwrap_or(Node::Leaf(Vec::new())))
     }
 
     fn edit(&mut self, shelf: &Shelf, id: u64) -> &mut Node<V> {
@@ -157,7 +158,18 @@ impl<V: Clone + Serialize + DeserializeOwned> Tree<V> {
     }
 }
 
-impl<V> Node<V> {
+impl<V: DeserializeOwned> Node<V> {
+    /// Its keys point into `bytes`, which spares an allocation for each.
+    fn sharing(bytes: &Bytes) -> Option<Self> {
+        fn share<T>(bytes: &Bytes, entries: Vec<(&[u8], T)>) -> Vec<(Bytes, T)> {
+            entries.into_iter().map(|(key, value)| (bytes.slice_ref(key), value)).collect()
+        }
+        Some(match decode(bytes).ok()? {
+            Node::Leaf(entries) => Self::Leaf(share(bytes, entries)),
+            Node::Branch(children) => Self::Branch(share(bytes, children)),
+        })
+    }
+
     fn is_empty(&self) -> bool {
         match self {
             Self::Leaf(entries) => entries.is_empty(),
