@@ -15,6 +15,7 @@ HAS_OCCLUM = $(shell command -v occlum || ls /opt/occlum/build/bin/occlum 2>/dev
 IMAGE_MODE = $(if $(SGX_MODE)$(BUNDLE)$(HAS_OCCLUM),$(MODE),native)
 JUDGE := tests/cluster/judge
 ETCD_TESTS := tests/cluster/etcd
+ETCD_PEER := tests/benchmarks/etcd
 GO_PROGRAMS := target/debug/troika-judge target/debug/troika-etcd-tests
 CLUSTER_TESTS := cargo test --locked --workspace --test cluster --
 
@@ -87,11 +88,15 @@ test-appliance: build test-tools $(BROWSER)/node_modules/.package-lock.json $(TE
 	tests/appliance/prepare target/appliance/*.deb $(UPDATE_KEY)
 	npm --prefix $(BROWSER) run test-appliance
 
-bench:
+# BENCH takes flags, such as --only "HTTPS GET".
+bench: $(TEST_KEY)
 	@tools/install build
 	@tools/install bench
 	cargo build --locked --release $(PROGRAMS) --bin troika-empty-replica --bin troika-bench
-	target/release/troika-bench --json target/bench.json
+	go -C $(ETCD_PEER) build -buildvcs=false -o $(CURDIR)/target/release/etcd go.etcd.io/etcd/server/v3
+	go -C $(ETCD_PEER) build -buildvcs=false -o $(CURDIR)/target/release/etcd-benchmark go.etcd.io/etcd/v3/tools/benchmark
+	$(if $(HAS_OCCLUM),SGX_MODE=SIM SIGN_KEY=$(TEST_KEY) occlum-image/build target/enclaves/shipped)
+	target/release/troika-bench --json target/bench.json $(if $(HAS_OCCLUM),--bundle target/enclaves/shipped) $(BENCH)
 
 lint: test-tools $(BROWSER)/node_modules/.package-lock.json console/node_modules/.package-lock.json
 	cargo fmt --all --check

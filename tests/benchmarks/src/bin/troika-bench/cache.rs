@@ -6,21 +6,24 @@ use std::time::Duration;
 use troika_cluster_tests::Cluster;
 
 use crate::Bench;
-use crate::report::{Figure, Limit, median};
-use crate::web::{MOSTLY_READS, Target, Work};
+use crate::report::median;
+use crate::target::Target;
+use crate::wrk::{PUT, Work};
 
-const CONTENDED: Work = Work { name: "Cache: 50% writes to 2 pages", keys: 2, write_percent: 50 };
+const WORK: &str = "Cache: 50% writes to 2 pages";
+const CONTENDED: Work = Work { keys: 2, write_percent: 50, ..PUT };
+const MOSTLY_READS: Work = Work { keys: 16, write_percent: 1, ..PUT };
 const MODES: [&str; 3] = ["on", "off", "auto"];
 /// The monitor's window, and as long again.
 const SETTLING: Duration = Duration::from_secs(2);
 
 pub async fn run(bench: &mut Bench) -> anyhow::Result<()> {
-    if !bench.wants(CONTENDED.name) {
+    if !bench.wants(WORK) {
         return Ok(());
     }
     let mut cluster = Cluster::start().await?;
-    let all = Target::troika(&cluster, 0);
-    all.measure(Work { write_percent: 100, ..MOSTLY_READS }, Duration::from_secs(1)).await?;
+    let all = Target::troika(&cluster);
+    MOSTLY_READS.prepare(&all).await?;
     let healthy = fast_percent(bench, &cluster, 0..3).await?;
 
     // The modes take turns, so that a machine that slows down slows them all.
@@ -28,23 +31,21 @@ pub async fn run(bench: &mut Bench) -> anyhow::Result<()> {
     for run in 0..3 {
         for (mode, rates) in MODES.into_iter().zip(&mut rates) {
             cluster.set(&["--cache-mode", mode]).await?;
-            all.measure(CONTENDED, SETTLING).await?;
-            rates[run] = all.measure(CONTENDED, bench.duration).await?.requests_per_second;
+            CONTENDED.measure(&all, SETTLING).await?;
+            rates[run] = CONTENDED.measure(&all, bench.duration).await?.requests_per_second;
         }
     }
     cluster.kill(0..1).await?;
     let degraded = fast_percent(bench, &cluster, 1..3).await?;
 
-    let mut add = |what: &str, troika, limit| {
-        bench.report.add_figure(Figure { what: what.into(), troika, etcd: None, limit })
-    };
-    add("Fast reads with 1% writes to 16 pages, %", healthy, Some(Limit::AtLeast(90.0)));
-    add("The same with the first leader dead, %", degraded, Some(Limit::AtLeast(90.0)));
+    let report = &mut bench.report;
+    report.figure("Fast reads with 1% writes to 16 pages, %", healthy).at_least(90.0);
+    report.figure("The same with the first leader dead, %", degraded).at_least(90.0);
     let rates @ [on, off, auto] = rates.map(median);
     for (mode, rate) in MODES.into_iter().zip(rates) {
-        add(&format!("{}, {mode}, 1,000 requests/s", CONTENDED.name), rate / 1e3, None);
+        report.figure(format!("{WORK}, {mode}, 1,000 requests/s"), rate / 1e3);
     }
-    add("Auto over the better of on and off", auto / on.max(off), Some(Limit::AtLeast(0.9)));
+    report.figure("Auto over the better of on and off", auto / on.max(off)).at_least(0.9);
     Ok(())
 }
 
@@ -62,10 +63,10 @@ async fn fast_percent(
         }
         anyhow::Ok((hits as f64, reads as f64))
     };
-    let target = Target::troika(cluster, nodes.start);
-    target.measure(MOSTLY_READS, SETTLING).await?;
+    let target = Target::troika_from(cluster, nodes.start);
+    MOSTLY_READS.measure(&target, SETTLING).await?;
     let before = hits_and_reads().await?;
-    target.measure(MOSTLY_READS, bench.duration).await?;
+    MOSTLY_READS.measure(&target, bench.duration).await?;
     let after = hits_and_reads().await?;
     Ok(100.0 * (after.0 - before.0) / (after.1 - before.1))
 }

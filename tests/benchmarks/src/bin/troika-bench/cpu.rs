@@ -1,4 +1,7 @@
-//! The CPU time that servers use, in user space and in the kernel.
+//! The CPU time that servers use, in user space and in the kernel, and their memory.
+
+use std::collections::HashMap;
+use std::fs;
 
 use anyhow::Context;
 use nix::unistd::{SysconfVar, sysconf};
@@ -13,20 +16,71 @@ impl CpuMeter {
     }
 
     /// For each node.
-    pub fn microseconds_per_request(&self, requests: u64) -> anyhow::Result<Vec<f64>> {
-        self.0
-            .iter()
-            .map(|(pid, before)| Ok((seconds_used(*pid)? - before) * 1e6 / requests as f64))
-            .collect()
+    pub fn seconds(&self) -> anyhow::Result<Vec<f64>> {
+        self.0.iter().map(|(pid, before)| Ok(seconds_used(*pid)? - before)).collect()
     }
+
+    pub fn microseconds_per_request(&self, requests: u64) -> anyhow::Result<Vec<f64>> {
+        Ok(self.seconds()?.into_iter().map(|seconds| seconds * 1e6 / requests as f64).collect())
+    }
+}
+
+/// Watches the threads of nodes that have two pillars.
+pub struct ThreadMeter {
+    nodes: Vec<u32>,
+    before: HashMap<String, f64>,
+}
+
+impl ThreadMeter {
+    pub fn start(nodes: &[u32]) -> Self {
+        Self { nodes: nodes.to_vec(), before: ticks_by_thread_name(nodes) }
+    }
+
+    /// The first pillar's thread also runs the coordinator, so the second shows what a pillar does.
+    pub fn unspread_percent(&self) -> f64 {
+        let mut used = ticks_by_thread_name(&self.nodes);
+        used.iter_mut().for_each(|(name, ticks)| *ticks -= self.before.get(name).unwrap_or(&0.0));
+        let spread = 2.0 * used.get("pillar-1").unwrap_or(&f64::NAN);
+        100.0 * (1.0 - spread / used.values().sum::<f64>())
+    }
+}
+
+/// Of the node that has most. Pages that its processes share count for each.
+pub fn resident_mib(nodes: &[u32]) -> anyhow::Result<f64> {
+    let kib = |pid: u32| {
+        let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+        status.split_once("VmRSS:")?.1.split_whitespace().next()?.parse::<u64>().ok()
+    };
+    let each: Option<Vec<u64>> = nodes.iter().map(|node| processes(*node).map(kib).sum()).collect();
+    Ok(each.into_iter().flatten().max().context("a server has died")? as f64 / 1024.0)
+}
+
+fn processes(node: u32) -> impl Iterator<Item = u32> {
+    children(node).into_iter().chain([node])
+}
+
+fn ticks(stat: &[String]) -> Option<u64> {
+    stat.get(11..13)?.iter().map(|field| field.parse::<u64>().ok()).sum()
 }
 
 fn seconds_used(node: u32) -> anyhow::Result<f64> {
     let ticks_per_second = sysconf(SysconfVar::CLK_TCK)?.context("the clock's rate is unknown")?;
-    let mut ticks = 0;
-    for pid in children(node).into_iter().chain([node]) {
-        let fields = stat(pid).context("a server has died")?;
-        ticks += fields[11].parse::<u64>()? + fields[12].parse::<u64>()?;
+    let total: Option<u64> = processes(node).map(|pid| ticks(&stat(pid)?)).sum();
+    Ok(total.context("a server has died")? as f64 / ticks_per_second as f64)
+}
+
+fn ticks_by_thread_name(nodes: &[u32]) -> HashMap<String, f64> {
+    let threads = nodes.iter().flat_map(|node| processes(*node));
+    let threads = threads.flat_map(|pid| fs::read_dir(format!("/proc/{pid}/task"))).flatten();
+    let mut used = HashMap::new();
+    for line in threads.flatten().flat_map(|thread| fs::read_to_string(thread.path().join("stat")))
+    {
+        let Some((name, rest)) = line.split_once('(').and_then(|(_, rest)| rest.rsplit_once(')'))
+        else {
+            continue;
+        };
+        let fields: Vec<_> = rest.split_whitespace().map(str::to_owned).collect();
+        *used.entry(name.to_owned()).or_default() += ticks(&fields).unwrap_or(0) as f64;
     }
-    Ok(ticks as f64 / ticks_per_second as f64)
+    used
 }

@@ -1,75 +1,84 @@
 //! Runs the benchmarks, prints a table, and writes the same as JSON.
 
 mod apps;
+mod bench;
 mod cache;
 mod cpu;
+mod crowd;
+mod distance;
+mod enclave;
+mod etcd_api;
+mod etcd_tool;
+mod failover;
+mod idle;
 mod isolation;
 mod ordering;
+mod paced;
 mod peers;
+mod plots;
 mod replay;
 mod report;
+mod scale;
 mod storage;
+mod sweeps;
+mod target;
 mod web;
+mod wrk;
 
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Parser;
 
-use crate::report::{Report, Sample};
+pub use crate::bench::Bench;
 
 #[derive(Parser)]
 #[command(about = "Troika's benchmarks, each beside its peer")]
 struct Arguments {
-    /// Where to write the results
+    /// Where to write the results. The plots go beside them
     #[arg(long)]
     json: PathBuf,
     /// The length of each of a row's three runs
     #[arg(long, default_value_t = 4, value_parser = clap::value_parser!(u64).range(1..))]
     seconds: u64,
-    /// Only the rows whose work has this text in its name
-    #[arg(long, default_value = "")]
-    only: String,
-}
-
-pub struct Bench {
-    pub duration: Duration,
-    only: String,
-    report: Report,
-}
-
-impl Bench {
-    pub fn wants(&self, work: &str) -> bool {
-        work.contains(&self.only)
-    }
-
-    /// Warms up, and then reports the medians of three runs.
-    pub async fn row(
-        &mut self,
-        work: &str,
-        system: &str,
-        mut run: impl AsyncFnMut(Duration) -> anyhow::Result<Sample>,
-    ) -> anyhow::Result<()> {
-        run(Duration::from_secs(1)).await?;
-        let samples =
-            [run(self.duration).await?, run(self.duration).await?, run(self.duration).await?];
-        self.report.add(work, system, samples);
-        Ok(())
-    }
+    /// For how long the view must hold under overload
+    #[arg(long, default_value_t = 600, value_parser = clap::value_parser!(u64).range(1..))]
+    overload_seconds: u64,
+    /// Only the work that has this text in its name. May be repeated
+    #[arg(long)]
+    only: Vec<String>,
+    /// A bundle of simulated enclaves, to measure as well
+    #[arg(long)]
+    bundle: Option<PathBuf>,
 }
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> anyhow::Result<()> {
-    let Arguments { json, seconds, only } = Arguments::parse();
-    let mut bench =
-        Bench { duration: Duration::from_secs(seconds), only, report: Report::begin(seconds) };
-    ordering::run(&mut bench).await?;
-    web::run(&mut bench).await?;
-    let apps = apps::run(&mut bench).await?;
-    let split = isolation::run(&mut bench).await?;
-    cache::run(&mut bench).await?;
-    split.into_iter().chain(apps).for_each(|figure| bench.report.add_figure(figure));
-    replay::run(&mut bench)?;
-    storage::run(&mut bench).await?;
-    bench.report.finish(&json)
+    let Arguments { json, seconds, overload_seconds, only, bundle } = Arguments::parse();
+    // For its limit on open files, which wrk and the peers inherit.
+    troika_runtime::process::prepare();
+    let mut bench = Bench::begin(seconds, only);
+    let outcome = run(&mut bench, Duration::from_secs(overload_seconds), bundle).await;
+    // What was measured before a failure is still shown.
+    bench.report.finish(&json)?;
+    plots::draw(bench.report.rows(), &json)?;
+    outcome
+}
+
+async fn run(bench: &mut Bench, overload: Duration, bundle: Option<PathBuf>) -> anyhow::Result<()> {
+    ordering::run(bench).await?;
+    web::run(bench).await?;
+    etcd_api::run(bench).await?;
+    paced::run(bench).await?;
+    idle::run(bench).await?;
+    failover::run(bench, overload).await?;
+    sweeps::run(bench).await?;
+    distance::run(bench).await?;
+    scale::run(bench).await?;
+    isolation::run(bench).await?;
+    enclave::run(bench, bundle).await?;
+    apps::run(bench).await?;
+    cache::run(bench).await?;
+    replay::run(bench)?;
+    storage::run(bench).await
 }

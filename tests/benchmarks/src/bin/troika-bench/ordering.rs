@@ -13,44 +13,67 @@ use troika_cluster_tests::{Sandbox, built};
 use troika_provisioning::dev::{LocalCluster, Options, Plan};
 
 use crate::Bench;
-use crate::cpu::CpuMeter;
+use crate::bench::ROUNDS;
+use crate::cpu::{CpuMeter, ThreadMeter};
 use crate::report::Sample;
 
-pub const BATCHED: &str = "Empty requests, batched";
-const UNBATCHED: &str = "Empty requests, unbatched";
-/// 1,040,000 requests a second on four cores.
-pub const TARGET_CPU_US: f64 = 3.8;
+/// Each with the most CPU that a request may cost a replica, in µs.
+const WORKS: [(&str, bool, f64); 2] =
+    [("Empty requests, unbatched", false, 24.0), ("Empty requests, batched", true, 0.6)];
 const OUTSTANDING_MAX: usize = 4096;
 
+struct Subject {
+    clients: [Clients; 3],
+    pids: Vec<u32>,
+    cluster: LocalCluster,
+    _sandbox: Sandbox,
+}
+
 pub async fn run(bench: &mut Bench) -> anyhow::Result<()> {
-    for (work, pillars) in [(UNBATCHED, 1), (UNBATCHED, 2), (BATCHED, 1), (BATCHED, 2)] {
+    for (work, batching, target_us) in WORKS {
         if !bench.wants(work) {
             continue;
         }
-        let sandbox = Sandbox::new()?;
-        let options = Options { replicas: Some(3), pillars: Some(pillars), ..sandbox.options() };
-        let mut plan = Plan::prepare(&options)?;
-        plan.settings.batching = work == BATCHED;
-        for (dir, config) in &mut plan.nodes {
-            config.program = Some(built("troika-empty-replica")?);
-            config.save(dir)?;
-        }
-        let addresses: Vec<_> = plan.nodes.iter().map(|(_, config)| config.https).collect();
-        let mut cluster = LocalCluster::spawn(plan, &built("troika")?)?;
-        cluster.form(&Verifier::INTEL).await?;
-
-        let connect = async |node: usize| {
-            anyhow::Ok(Clients::new(TcpStream::connect(addresses[node]).await?)?)
+        let mut both = [start(1, batching).await?, start(2, batching).await?];
+        let meter = ThreadMeter::start(&both[1].pids);
+        let run = async |system: usize, duration| {
+            let Subject { clients, pids, .. } = &mut both[system];
+            measure(clients, pids, duration).await
         };
-        let mut clients = [connect(0).await?, connect(1).await?, connect(2).await?];
-        let pids: Vec<u32> = cluster.file.nodes.iter().map(|node| node.pid).collect();
-        let system = format!("Troika, {pillars} pillar{}", if pillars == 1 { "" } else { "s" });
+        let rows =
+            bench.contest(work, ["Troika, 1 pillar", "Troika, 2 pillars"], ROUNDS, run).await?;
+        for (row, pillars) in rows.into_iter().zip(["1 pillar", "2 pillars"]) {
+            let what = format!("{work}, {pillars}: CPU µs a replica");
+            bench.report.figure(what, row.cpu_us_busiest_node).at_most(target_us);
+        }
         bench
-            .row(work, &system, async |duration| measure(&mut clients, &pids, duration).await)
-            .await?;
-        cluster.stop().await;
+            .report
+            .figure(format!("{work}: CPU that pillars cannot share, %"), meter.unspread_percent());
+        for subject in both {
+            subject.cluster.stop().await;
+        }
     }
     Ok(())
+}
+
+async fn start(pillars: u8, batching: bool) -> anyhow::Result<Subject> {
+    let sandbox = Sandbox::new()?;
+    let options = Options { replicas: Some(3), pillars: Some(pillars), ..sandbox.options() };
+    let mut plan = Plan::prepare(&options)?;
+    plan.settings.batching = batching;
+    for (dir, config) in &mut plan.nodes {
+        config.program = Some(built("troika-empty-replica")?);
+        config.save(dir)?;
+    }
+    let addresses: Vec<_> = plan.nodes.iter().map(|(_, config)| config.https).collect();
+    let mut cluster = LocalCluster::spawn(plan, &built("troika")?)?;
+    cluster.form(&Verifier::INTEL).await?;
+
+    let connect =
+        async |node: usize| anyhow::Ok(Clients::new(TcpStream::connect(addresses[node]).await?)?);
+    let clients = [connect(0).await?, connect(1).await?, connect(2).await?];
+    let pids = cluster.file.nodes.iter().map(|node| node.pid).collect();
+    Ok(Subject { clients, pids, cluster, _sandbox: sandbox })
 }
 
 async fn measure(
@@ -61,13 +84,7 @@ async fn measure(
     let (meter, start) = (CpuMeter::start(pids)?, Instant::now());
     let end = start + duration;
     let (a, b, c) = tokio::try_join!(a.run(end), b.run(end), c.run(end))?;
-    let (latencies_us, elapsed) = (a + b + c, start.elapsed());
-    Ok(Sample {
-        requests_per_second: latencies_us.len() as f64 / elapsed.as_secs_f64(),
-        p50_ms: latencies_us.value_at_quantile(0.5) as f64 / 1e3,
-        p99_ms: latencies_us.value_at_quantile(0.99) as f64 / 1e3,
-        cpu_us: meter.microseconds_per_request(latencies_us.len())?,
-    })
+    Sample::of(&(a + b + c), start.elapsed(), &meter)
 }
 
 /// A third of the clients, on one connection to one node.

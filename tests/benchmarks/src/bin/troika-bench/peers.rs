@@ -1,5 +1,6 @@
 //! The servers that Troika is compared with, on loopback and with TLS.
 
+use std::ffi::OsStr;
 use std::fs;
 use std::process::Stdio;
 use std::time::{Duration, Instant};
@@ -9,15 +10,16 @@ use hyper::Method;
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 use tokio::process::{Child, Command};
-use troika_agent::client::{Client, Connection};
-use troika_cluster_tests::{Sandbox, eventually};
+use troika_agent::client::Client;
+use troika_cluster_tests::{Sandbox, built, eventually};
 use troika_platform::certificates::{Purpose, generate_tls_key, issue};
 
+use crate::target::{Dialect, Target};
+
 pub struct Peer {
-    pub name: String,
-    pub ports: Vec<u16>,
+    pub target: Target,
     processes: Vec<Child>,
-    pub sandbox: Sandbox,
+    sandbox: Sandbox,
 }
 
 impl Peer {
@@ -33,51 +35,73 @@ impl Peer {
         )?;
         let mut nginx = Command::new("nginx");
         nginx.arg("-p").arg(dir).args(["-c", "nginx.conf", "-e", "stderr", "-g", user]);
-        let name = format!("nginx {}, one worker", version("nginx", "-v").await?);
-        Self { name, ports: vec![port], processes: vec![spawn(&mut nginx)?], sandbox }
-            .once_serving("/ready")
+        let name = format!("nginx {}", version("nginx", "-v").await?);
+        Self::once_serving(name, Dialect::Pages, vec![port], vec![spawn(&mut nginx)?], sandbox)
             .await
     }
 
-    /// Three members that sync every write, reached through their JSON gateway.
+    /// Three members that sync every write.
     pub async fn etcd() -> anyhow::Result<Self> {
         let sandbox = certified_sandbox()?;
         let ports: Vec<u16> = (0..3).map(|member| sandbox.base_port + 10 * member).collect();
         let members = ports.iter().map(|port| spawn_etcd(&sandbox, &ports, *port));
         let processes = members.collect::<Result<_, _>>()?;
-        let name = format!("etcd {}, three nodes", version("etcd", "--version").await?);
-        Self { name, ports, processes, sandbox }.once_serving("/health").await
+        let name = format!("etcd {}", version(built("etcd")?, "--version").await?);
+        Self::once_serving(name, Dialect::EtcdJson, ports, processes, sandbox).await
     }
 
-    pub fn pids(&self) -> Vec<u32> {
-        self.processes.iter().filter_map(Child::id).collect()
+    /// Of etcd.
+    pub async fn leader(&self) -> anyhow::Result<usize> {
+        for member in 0..self.processes.len() {
+            let mut connection = self.target.connect(member).await?;
+            let response = connection.send(Method::POST, "/v3/maintenance/status", "{}").await?;
+            let status: serde_json::Value = serde_json::from_slice(response.body())?;
+            if status.get("leader") == Some(&status["header"]["member_id"]) {
+                return Ok(member);
+            }
+        }
+        anyhow::bail!("etcd has no leader")
     }
 
-    pub async fn connect(&self, member: usize) -> anyhow::Result<Connection> {
-        let client = Client::trusting(&self.sandbox.dir.path().join("ca.pem"))?;
-        client.connect(&format!("https://localhost:{}", self.ports[member]), None).await
+    pub fn signal(&self, member: usize, signal: Signal) -> anyhow::Result<()> {
+        let pid = self.processes[member].id().context("it has ended")?;
+        Ok(killpg(Pid::from_raw(pid.cast_signed()), signal)?)
     }
 
     /// Kills a member of etcd, and times its return.
     pub async fn restart(&mut self, member: usize) -> anyhow::Result<Duration> {
         self.processes[member].kill().await?;
         let start = Instant::now();
-        self.processes[member] = spawn_etcd(&self.sandbox, &self.ports, self.ports[member])?;
-        self.await_serving(member, "/health").await?;
+        let Target { ports, pids, .. } = &mut self.target;
+        self.processes[member] = spawn_etcd(&self.sandbox, ports, ports[member])?;
+        pids[member] = self.processes[member].id().context("it has ended")?;
+        self.await_serving(member).await?;
         Ok(start.elapsed())
     }
 
-    async fn once_serving(self, path: &str) -> anyhow::Result<Self> {
-        for member in 0..self.ports.len() {
-            self.await_serving(member, path).await?;
+    async fn once_serving(
+        name: String,
+        dialect: Dialect,
+        ports: Vec<u16>,
+        processes: Vec<Child>,
+        sandbox: Sandbox,
+    ) -> anyhow::Result<Self> {
+        let ca = sandbox.dir.path().join("ca.pem");
+        let (client, pids) =
+            (Client::trusting(&ca)?, processes.iter().filter_map(Child::id).collect());
+        let target = Target { name, ports, pids, dialect, token: None, ca, client };
+        let peer = Self { target, processes, sandbox };
+        for member in 0..peer.processes.len() {
+            peer.await_serving(member).await?;
         }
-        Ok(self)
+        Ok(peer)
     }
 
-    async fn await_serving(&self, member: usize, path: &str) -> anyhow::Result<()> {
+    async fn await_serving(&self, member: usize) -> anyhow::Result<()> {
         eventually(async || {
-            let response = self.connect(member).await?.send(Method::GET, path, "").await?;
-            ensure!(response.status() == 200, "{} is not ready", self.name);
+            let response =
+                self.target.connect(member).await?.send(Method::GET, "/health", "").await?;
+            ensure!(response.status() == 200, "{} is not ready", self.target.name);
             Ok(())
         })
         .await
@@ -86,8 +110,8 @@ impl Peer {
 
 impl Drop for Peer {
     fn drop(&mut self) {
-        for pid in self.pids() {
-            killpg(Pid::from_raw(pid.cast_signed()), Signal::SIGKILL).ok();
+        for member in 0..self.processes.len() {
+            self.signal(member, Signal::SIGKILL).ok();
         }
     }
 }
@@ -95,7 +119,7 @@ impl Drop for Peer {
 fn spawn_etcd(sandbox: &Sandbox, ports: &[u16], port: u16) -> anyhow::Result<Child> {
     let url = |port: u16| format!("https://127.0.0.1:{port}");
     let members: Vec<_> = ports.iter().map(|port| format!("{port}={}", url(port + 1))).collect();
-    let mut etcd = Command::new("etcd");
+    let mut etcd = Command::new(built("etcd")?);
     etcd.current_dir(sandbox.dir.path()).args([
         format!("--name={port}"),
         format!("--initial-cluster={}", members.join(",")),
@@ -105,6 +129,7 @@ fn spawn_etcd(sandbox: &Sandbox, ports: &[u16], port: u16) -> anyhow::Result<Chi
         format!("--initial-advertise-peer-urls={}", url(port + 1)),
     ]);
     etcd.args(["--cert-file=server.pem", "--key-file=server-key.pem", "--peer-auto-tls"]);
+    etcd.args(["--log-level=error", "--quota-backend-bytes=8589934592"]);
     spawn(etcd.stderr(Stdio::null()))
 }
 
@@ -115,7 +140,7 @@ fn spawn(command: &mut Command) -> anyhow::Result<Child> {
         .with_context(|| format!("cannot start {:?}", command.as_std().get_program()))
 }
 
-async fn version(program: &str, flag: &str) -> anyhow::Result<String> {
+async fn version(program: impl AsRef<OsStr>, flag: &str) -> anyhow::Result<String> {
     let output = Command::new(program).arg(flag).output().await?;
     let text = String::from_utf8([output.stdout, output.stderr].concat())?;
     let mut words = text.split([' ', '/', '\n']);

@@ -20,7 +20,7 @@ use troika_wire::site::{Answer, Change, Content, Operation, Target, Write};
 use troika_wire::{Digest, Incarnation, MacKey, NodeId, Seat, Settings, Tag};
 
 use crate::Bench;
-use crate::report::{Figure, Limit, median};
+use crate::report::median;
 
 const REPLAY: &str = "Replaying 800,000 log records";
 const RECORDS: u64 = 800_000;
@@ -44,12 +44,7 @@ pub fn run(bench: &mut Bench) -> anyhow::Result<()> {
     drop(log);
 
     let troika = median([replay(&disk)?, replay(&disk)?, replay(&disk)?]);
-    bench.report.add_figure(Figure {
-        what: format!("{REPLAY}, s"),
-        troika,
-        etcd: None,
-        limit: Some(Limit::AtMost(5.0)),
-    });
+    bench.report.figure(format!("{REPLAY}, s"), troika).at_most(5.0);
     Ok(())
 }
 

@@ -1,10 +1,12 @@
-//! The table and the JSON.
+//! The tables and the JSON.
 
 use std::path::Path;
+use std::time::Duration;
 
+use hdrhistogram::Histogram;
 use serde::Serialize;
 
-use crate::ordering::{BATCHED, TARGET_CPU_US};
+use crate::cpu::CpuMeter;
 
 pub struct Sample {
     pub requests_per_second: f64,
@@ -12,6 +14,21 @@ pub struct Sample {
     pub p99_ms: f64,
     /// Per request, on each node.
     pub cpu_us: Vec<f64>,
+}
+
+impl Sample {
+    pub fn of(
+        latencies_us: &Histogram<u64>,
+        took: Duration,
+        meter: &CpuMeter,
+    ) -> anyhow::Result<Self> {
+        Ok(Self {
+            requests_per_second: latencies_us.len() as f64 / took.as_secs_f64(),
+            p50_ms: latencies_us.value_at_quantile(0.5) as f64 / 1e3,
+            p99_ms: latencies_us.value_at_quantile(0.99) as f64 / 1e3,
+            cpu_us: meter.microseconds_per_request(latencies_us.len())?,
+        })
+    }
 }
 
 #[derive(Serialize)]
@@ -23,18 +40,29 @@ pub struct Report {
     figures: Vec<Figure>,
 }
 
+#[derive(Clone, Serialize)]
+pub struct Row {
+    pub work: String,
+    pub system: String,
+    pub requests_per_second: f64,
+    pub p50_ms: f64,
+    pub p99_ms: f64,
+    pub cpu_us_busiest_node: f64,
+    pub cpu_us_all_nodes: f64,
+}
+
 /// A measurement that is no rate.
 #[derive(Serialize)]
 pub struct Figure {
-    pub what: String,
-    pub troika: f64,
-    pub etcd: Option<f64>,
-    pub limit: Option<Limit>,
+    what: String,
+    troika: f64,
+    etcd: Option<f64>,
+    limit: Option<Limit>,
 }
 
 #[derive(Clone, Copy, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Limit {
+enum Limit {
     AtMost(f64),
     AtLeast(f64),
 }
@@ -45,15 +73,30 @@ pub fn median(figures: impl IntoIterator<Item = f64>) -> f64 {
     figures.get(figures.len() / 2).copied().unwrap_or(f64::NAN)
 }
 
-#[derive(Serialize)]
-struct Row {
-    work: String,
-    system: String,
-    requests_per_second: f64,
-    p50_ms: f64,
-    p99_ms: f64,
-    cpu_us_busiest_node: f64,
-    cpu_us_all_nodes: f64,
+impl Figure {
+    pub fn beside_etcd(&mut self, theirs: f64) -> &mut Self {
+        self.etcd = Some(theirs);
+        self
+    }
+
+    pub fn at_most(&mut self, limit: f64) {
+        self.limit = Some(Limit::AtMost(limit));
+    }
+
+    pub fn at_least(&mut self, limit: f64) {
+        self.limit = Some(Limit::AtLeast(limit));
+    }
+
+    fn verdict(&self) -> String {
+        let (word, limit) = match self.limit {
+            Some(Limit::AtMost(limit)) if self.troika <= limit => ("within", limit),
+            Some(Limit::AtMost(limit)) => ("ABOVE", limit),
+            Some(Limit::AtLeast(limit)) if self.troika >= limit => ("reaches", limit),
+            Some(Limit::AtLeast(limit)) => ("BELOW", limit),
+            None => return String::new(),
+        };
+        format!("{word} {}", (limit * 100.0).round() / 100.0)
+    }
 }
 
 impl Report {
@@ -64,21 +107,25 @@ impl Report {
         let processor = model.map_or("an unknown processor", |(_, name)| name).to_owned();
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         println!(
-            "{cores} cores of {processor}, shared by servers and load; medians of 3 runs of {seconds_per_run} s\n"
+            "{cores} cores of {processor}, shared by servers and load; medians of runs of {seconds_per_run} s\n"
         );
         println!(
-            "| {:<26} | {:<27} | Requests/s |  p50 ms |  p99 ms | CPU µs, busiest node | All nodes |",
+            "| {:<34} | {:<27} | Requests/s |  p50 ms |  p99 ms | CPU µs, busiest node | All nodes |",
             "Work", "System"
         );
         println!(
-            "|{:-<28}|{:-<29}|-----------:|--------:|--------:|---------------------:|----------:|",
+            "|{:-<36}|{:-<29}|-----------:|--------:|--------:|---------------------:|----------:|",
             "", ""
         );
         Self { processor, cores, seconds_per_run, rows: Vec::new(), figures: Vec::new() }
     }
 
-    pub fn add(&mut self, work: &str, system: &str, samples: impl AsRef<[Sample]>) {
-        let median = |figure: fn(&Sample) -> f64| median(samples.as_ref().iter().map(figure));
+    pub fn rows(&self) -> &[Row] {
+        &self.rows
+    }
+
+    pub fn add(&mut self, work: &str, system: &str, samples: &[Sample]) -> Row {
+        let median = |figure: fn(&Sample) -> f64| median(samples.iter().map(figure));
         let row = Row {
             work: work.to_owned(),
             system: system.to_owned(),
@@ -89,46 +136,47 @@ impl Report {
             cpu_us_all_nodes: median(|sample| sample.cpu_us.iter().sum()),
         };
         println!(
-            "| {work:<26} | {system:<27} | {:>10.0} | {:>7.2} | {:>7.2} | {:>20.2} | {:>9.2} |",
+            "| {work:<34} | {system:<27} | {:>10.0} | {:>7.2} | {:>7.2} | {:>20.2} | {:>9.2} |",
             row.requests_per_second,
             row.p50_ms,
             row.p99_ms,
             row.cpu_us_busiest_node,
             row.cpu_us_all_nodes
         );
-        self.rows.push(row);
+        self.rows.push(row.clone());
+        row
     }
 
-    pub fn add_figure(&mut self, figure: Figure) {
-        if self.figures.is_empty() {
-            println!("\n| {:<52} |  Troika |    etcd | Target       |", "Measure");
-            println!("|{:-<54}|--------:|--------:|--------------|", "");
-        }
-        let Figure { what, troika, etcd, limit } = &figure;
-        let etcd = etcd.map(|etcd| format!("{etcd:.2}")).unwrap_or_default();
-        let verdict = |limit| match limit {
-            Limit::AtMost(limit) => {
-                format!("{} {limit}", if *troika <= limit { "within" } else { "ABOVE" })
-            }
-            Limit::AtLeast(limit) => {
-                format!("{} {limit}", if *troika >= limit { "reaches" } else { "BELOW" })
-            }
-        };
-        let target = limit.map(verdict).unwrap_or_default();
-        println!("| {what:<52} | {troika:>7.2} | {etcd:>7} | {target:<12} |");
-        self.figures.push(figure);
+    pub fn figure(&mut self, what: impl Into<String>, troika: f64) -> &mut Figure {
+        self.figures.push_mut(Figure { what: what.into(), troika, etcd: None, limit: None })
     }
 
-    pub fn finish(self, json: &Path) -> anyhow::Result<()> {
-        let batched = self.rows.iter().filter(|row| row.work == BATCHED);
-        if let Some(worst) = batched.map(|row| row.cpu_us_busiest_node).max_by(f64::total_cmp) {
-            let verdict = if worst <= TARGET_CPU_US { "within" } else { "ABOVE" };
-            println!(
-                "\nBatched ordering costs a replica {worst:.2} µs a request: {verdict} the paper's {TARGET_CPU_US} µs."
-            );
+    pub fn finish(&self, json: &Path) -> anyhow::Result<()> {
+        println!("\n| {:<62} |  Troika |    etcd | Target        |", "Measure");
+        println!("|{:-<64}|--------:|--------:|---------------|", "");
+        for figure @ Figure { what, troika, etcd, .. } in &self.figures {
+            let etcd = etcd.map(|etcd| format!("{etcd:.2}")).unwrap_or_default();
+            println!("| {what:<62} | {troika:>7.2} | {etcd:>7} | {:<13} |", figure.verdict());
         }
         std::fs::write(json, serde_json::to_string_pretty(&self)? + "\n")?;
-        println!("The figures are also in {}.", json.display());
+        println!("\nThe figures are also in {}.", json.display());
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_figure_that_misses_its_target_or_was_never_measured_is_shown_as_short() {
+        let verdict = |troika, limit| {
+            Figure { what: String::new(), troika, etcd: None, limit: Some(limit) }.verdict()
+        };
+        assert_eq!(verdict(0.6, Limit::AtMost(0.6)), "within 0.6");
+        assert_eq!(verdict(0.601, Limit::AtMost(0.6)), "ABOVE 0.6");
+        assert_eq!(verdict(3.999, Limit::AtLeast(4.0)), "BELOW 4");
+        assert_eq!(verdict(median([]), Limit::AtMost(1.0)), "ABOVE 1");
+        assert_eq!(verdict(median([]), Limit::AtLeast(1.0)), "BELOW 1");
     }
 }

@@ -1,5 +1,5 @@
--- For wrk: each thread takes one of the ports, and reads and writes keys with 256-byte values.
--- The environment gives PORTS, KEYS, WRITE_PERCENT, DIALECT (empty or etcd-) and TOKEN.
+-- For wrk: each thread takes one of the ports, and reads and writes random keys.
+-- The environment gives PORTS, KEYS, BYTES, WRITE_PERCENT, DIALECT (pages or etcd) and TOKEN.
 
 local ports = {}
 for port in os.getenv("PORTS"):gmatch("%d+") do
@@ -13,41 +13,44 @@ function setup(thread)
   thread:set("seed", threads)
 end
 
--- Any eight letters and digits are valid Base64, which etcd wants; so is this value, of 256 bytes.
-local etcd_value = string.rep("eHh4", 85) .. "eA=="
-local makers = {
-  put = function(key)
-    local headers = { Authorization = "Bearer " .. os.getenv("TOKEN") }
-    return wrk.format("PUT", "/" .. key, headers, string.rep("x", 256))
-  end,
-  get = function(key)
-    return wrk.format("GET", "/" .. key)
-  end,
-  ["etcd-put"] = function(key)
-    return wrk.format("POST", "/v3/kv/put", {}, ('{"key":"%s","value":"%s"}'):format(key, etcd_value))
-  end,
-  ["etcd-get"] = function(key)
-    return wrk.format("POST", "/v3/kv/range", {}, ('{"key":"%s"}'):format(key))
-  end,
-}
+local keys, bytes = tonumber(os.getenv("KEYS")), tonumber(os.getenv("BYTES"))
+local write_percent = tonumber(os.getenv("WRITE_PERCENT"))
+local headers, value = { Authorization = "Bearer " .. os.getenv("TOKEN") }, string.rep("x", bytes)
+-- etcd wants Base64, which any eight digits are.
+local etcd_value = string.rep("eHh4", math.floor(bytes / 3)) .. ({ "", "eA==", "eHg=" })[bytes % 3 + 1]
 
-local keys, write_percent = tonumber(os.getenv("KEYS")), tonumber(os.getenv("WRITE_PERCENT"))
-local requests = { put = {}, get = {} }
-function init()
-  math.randomseed(seed)
-  for kind, list in pairs(requests) do
-    for number = 1, keys do
-      list[number] = makers[os.getenv("DIALECT") .. kind](("page%04d"):format(number))
-    end
-  end
+local function path(key)
+  return ("/%d/%d"):format(math.floor(key / 1000), key)
 end
 
--- Writes alone go round the keys, so that each of them exists afterwards.
-local sent = 0
+local dialects = {
+  pages = {
+    put = function(key)
+      return wrk.format("PUT", path(key), headers, value)
+    end,
+    get = function(key)
+      return wrk.format("GET", path(key))
+    end,
+  },
+  etcd = {
+    put = function(key)
+      return wrk.format("POST", "/v3/kv/put", {}, ('{"key":"%08d","value":"%s"}'):format(key, etcd_value))
+    end,
+  },
+}
+local makers, made = dialects[os.getenv("DIALECT")], { put = {}, get = {} }
+
+function init()
+  math.randomseed(seed + os.time())
+end
+
 function request()
-  sent = sent + 1
-  local key = write_percent == 100 and sent % keys + 1 or math.random(keys)
-  return requests[math.random(100) <= write_percent and "put" or "get"][key]
+  local kind, key = math.random(100) <= write_percent and "put" or "get", math.random(keys) - 1
+  local text = made[kind][key] or makers[kind](key)
+  if key < 1000 then
+    made[kind][key] = text
+  end
+  return text
 end
 
 function done(summary, latency)

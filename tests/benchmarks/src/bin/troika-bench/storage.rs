@@ -10,18 +10,20 @@ use bytes::Bytes;
 use hdrhistogram::Histogram;
 use hyper::Method;
 use serde_json::json;
-use tokio::task::JoinSet;
 use troika_agent::client::Connection;
 use troika_cluster_tests::{Cluster, eventually, peak_memory_mib};
 
 use crate::Bench;
 use crate::peers::Peer;
-use crate::report::{Figure, Limit, median};
+use crate::report::median;
+use crate::target::{Dialect, Target};
+use crate::wrk::{GET, PUT, Work, key_name};
 
 const RESTART: &str = "Restart after kill -9, until it votes";
 const JOIN: &str = "Joining a 2 GiB store";
 const GROWTH: &str = "Write latency";
 const KEY_COUNTS: [u32; 2] = [100_000, 1_000_000];
+const COUNTS_IN_WORDS: [&str; 2] = ["100,000", "1,000,000"];
 const VALUE_BYTES: usize = 256;
 /// The most that etcd takes in one transaction.
 const ETCD_TRANSACTION_PUTS: u32 = 128;
@@ -57,13 +59,8 @@ async fn restart(bench: &mut Bench) -> anyhow::Result<()> {
         fill_etcd(&etcd, 0..20_000).await?;
         *seconds = etcd.restart(member).await?.as_secs_f64();
     }
-    let (troika, etcd) = (median(ours), Some(median(theirs)));
-    bench.report.add_figure(Figure {
-        what: format!("{RESTART}, s"),
-        troika,
-        etcd,
-        limit: Some(Limit::AtMost(3.0)),
-    });
+    let figure = bench.report.figure(format!("{RESTART}, s"), median(ours));
+    figure.beside_etcd(median(theirs)).at_most(3.0);
     Ok(())
 }
 
@@ -83,42 +80,39 @@ async fn join(bench: &mut Bench) -> anyhow::Result<()> {
     // Now no vote is won without it.
     cluster.kill(1..2).await?;
     eventually(async || {
-        ensure!(*cluster.get(2, &name(2047)).await?.body() == value(2047, PAGE_BYTES));
+        ensure!(*cluster.get(2, &key_name(2047)).await?.body() == value(2047, PAGE_BYTES));
         Ok(())
     })
     .await?;
 
     let peak = |node: usize| peak_memory_mib(cluster.file.nodes[node].pid).map(|mib| mib as f64);
-    for (what, troika, limit) in [
-        ("s", seconds, None),
-        ("its peak memory, MiB", peak(2)?, Some(Limit::AtMost(512.0))),
-        ("a peer's peak memory, MiB", peak(0)?, None),
-    ] {
-        bench.report.add_figure(Figure {
-            what: format!("{JOIN}, {what}"),
-            troika,
-            etcd: None,
-            limit,
-        });
-    }
+    bench.report.figure(format!("{JOIN}, s"), seconds);
+    bench.report.figure(format!("{JOIN}, its peak memory, MiB"), peak(2)?).at_most(512.0);
+    bench.report.figure(format!("{JOIN}, a peer's peak memory, MiB"), peak(0)?);
     Ok(())
 }
 
 async fn growth(bench: &mut Bench) -> anyhow::Result<()> {
     let steps = [0..KEY_COUNTS[0], KEY_COUNTS[0]..KEY_COUNTS[1]];
     let (cluster, mut ours) = (Cluster::start().await?, Vec::new());
-    for keys in steps.clone() {
+    for (keys, count) in steps.clone().into_iter().zip(COUNTS_IN_WORDS) {
         fill(&cluster, keys.clone(), VALUE_BYTES).await?;
         let mut connection = cluster.connect(0).await?;
-        let write = async |key, seed| put(&mut connection, key, value(seed, VALUE_BYTES)).await;
+        let write = async |key, seed| {
+            Dialect::Pages.put(&mut connection, &key_name(key), value(seed, VALUE_BYTES)).await
+        };
         ours.push(latencies_us(bench.duration, keys.end, write).await?);
+        for (label, work) in [("GET", GET), ("PUT", PUT)] {
+            let (name, work) = (format!("{count} keys, {label}"), Work { keys: keys.end, ..work });
+            bench.compare(&name, work, [&Target::troika(&cluster)]).await?;
+        }
     }
     drop(cluster);
 
     let (etcd, mut theirs) = (Peer::etcd().await?, Vec::new());
     for keys in steps {
         fill_etcd(&etcd, keys.clone()).await?;
-        let mut connection = etcd.connect(0).await?;
+        let mut connection = etcd.target.connect(0).await?;
         let write = async |key, _| put_etcd(&mut connection, key..key + 1).await;
         theirs.push(latencies_us(bench.duration, keys.end, write).await?);
     }
@@ -126,21 +120,16 @@ async fn growth(bench: &mut Bench) -> anyhow::Result<()> {
     for (label, quantile) in [("p50", 0.5), ("p99", 0.99)] {
         let [ours, theirs] = [&ours, &theirs]
             .map(|runs| [0, 1].map(|run| runs[run].value_at_quantile(quantile) as f64 / 1e3));
-        for (step, count) in ["100,000", "1,000,000"].into_iter().enumerate() {
+        for (step, count) in COUNTS_IN_WORDS.into_iter().enumerate() {
             let what = format!("{GROWTH} with {count} keys, {label}, ms");
-            bench.report.add_figure(Figure {
-                what,
-                troika: ours[step],
-                etcd: Some(theirs[step]),
-                limit: None,
-            });
+            bench.report.figure(what, ours[step]).beside_etcd(theirs[step]);
         }
-        bench.report.add_figure(Figure {
-            what: format!("{GROWTH}, the larger over the smaller, {label}"),
-            troika: ours[1] / ours[0],
-            etcd: Some(theirs[1] / theirs[0]),
-            limit: Some(Limit::AtMost(1.5)),
-        });
+        let what = format!("{GROWTH}, the larger over the smaller, {label}");
+        bench
+            .report
+            .figure(what, ours[1] / ours[0])
+            .beside_etcd(theirs[1] / theirs[0])
+            .at_most(1.5);
     }
     Ok(())
 }
@@ -161,27 +150,11 @@ async fn latencies_us(
 }
 
 async fn fill(cluster: &Cluster, keys: Range<u32>, bytes: usize) -> anyhow::Result<()> {
-    let (mut writers, count) = (JoinSet::new(), if bytes > VALUE_BYTES { 8 } else { 256 });
-    for first in 0..count {
-        let (mut connection, keys) = (cluster.connect(first % 2).await?, keys.clone());
-        writers.spawn(async move {
-            for key in keys.skip(first).step_by(count) {
-                put(&mut connection, key, value(key, bytes)).await?;
-            }
-            Ok(())
-        });
-    }
-    writers.join_all().await.into_iter().collect()
-}
-
-async fn put(connection: &mut Connection, key: u32, value: Bytes) -> anyhow::Result<()> {
-    let response = connection.send(Method::PUT, &name(key), value).await?;
-    ensure!(response.status().is_success(), "a write failed: {response:?}");
-    Ok(())
+    Target::troika(cluster).fill(keys, move |key| value(key, bytes)).await
 }
 
 async fn fill_etcd(etcd: &Peer, keys: Range<u32>) -> anyhow::Result<()> {
-    let mut connection = etcd.connect(0).await?;
+    let mut connection = etcd.target.connect(0).await?;
     for first in keys.clone().step_by(ETCD_TRANSACTION_PUTS as usize) {
         put_etcd(&mut connection, first..keys.end.min(first + ETCD_TRANSACTION_PUTS)).await?;
     }
@@ -190,17 +163,14 @@ async fn fill_etcd(etcd: &Peer, keys: Range<u32>) -> anyhow::Result<()> {
 
 async fn put_etcd(connection: &mut Connection, keys: Range<u32>) -> anyhow::Result<()> {
     let put = |key| {
-        let (key, value) = (STANDARD.encode(name(key)), STANDARD.encode(value(key, VALUE_BYTES)));
+        let (key, value) =
+            (STANDARD.encode(key_name(key)), STANDARD.encode(value(key, VALUE_BYTES)));
         json!({ "requestPut": { "key": key, "value": value } })
     };
     let body = json!({ "success": keys.map(put).collect::<Vec<_>>() }).to_string();
     let response = connection.send(Method::POST, "/v3/kv/txn", body).await?;
     ensure!(response.status().is_success(), "a write to etcd failed: {response:?}");
     Ok(())
-}
-
-fn name(key: u32) -> String {
-    format!("/{}/{key}", key / 1000)
 }
 
 fn value(seed: u32, bytes: usize) -> Bytes {

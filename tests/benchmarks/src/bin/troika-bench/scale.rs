@@ -1,0 +1,96 @@
+//! More nodes, more pillars and more connections.
+
+use std::time::Duration;
+
+use troika_agent::client::Connection;
+use troika_cluster_tests::{Cluster, Sandbox};
+use troika_provisioning::dev::Options;
+
+use crate::Bench;
+use crate::cpu::{ThreadMeter, resident_mib};
+use crate::crowd::read;
+use crate::peers::Peer;
+use crate::target::Target;
+use crate::wrk::{GET, PUT, key_name};
+
+const NODES: &str = "By nodes";
+const PILLARS: &str = "By pillars, PUT";
+const CROWD: &str = "10,000 open connections";
+
+pub async fn run(bench: &mut Bench) -> anyhow::Result<()> {
+    if bench.wants(NODES) {
+        nodes(bench).await?;
+    }
+    if bench.wants(PILLARS) {
+        pillars(bench).await?;
+    }
+    if bench.wants(CROWD) {
+        crowd(bench).await?;
+    }
+    Ok(())
+}
+
+pub async fn start_with(change: impl FnOnce(&mut Options)) -> anyhow::Result<Cluster> {
+    let sandbox = Sandbox::new()?;
+    let mut options = sandbox.options();
+    change(&mut options);
+    Cluster::start_by("troika", options, sandbox).await
+}
+
+async fn nodes(bench: &mut Bench) -> anyhow::Result<()> {
+    let start = async |size| {
+        let cluster = start_with(|options| options.replicas = Some(size)).await?;
+        let target = Target::troika(&cluster).with(format!("{size} nodes"));
+        GET.prepare(&target).await?;
+        anyhow::Ok((target, cluster))
+    };
+    let all = [start(3).await?, start(5).await?, start(7).await?];
+    for (label, work) in [("GET", GET), ("PUT", PUT)] {
+        bench.compare(&format!("{NODES}, {label}"), work, all.each_ref().map(|one| &one.0)).await?;
+    }
+    Ok(())
+}
+
+async fn pillars(bench: &mut Bench) -> anyhow::Result<()> {
+    let start = async |count, words| {
+        let cluster = start_with(|options| options.pillars = Some(count)).await?;
+        anyhow::Ok((Target::troika(&cluster).with(words), cluster))
+    };
+    let (one, two) = (start(1, "1 pillar").await?, start(2, "2 pillars").await?);
+    let meter = ThreadMeter::start(&two.0.pids);
+    bench.compare(PILLARS, PUT, [&one.0, &two.0]).await?;
+    bench.report.figure("HTTPS PUT: CPU that pillars cannot share, %", meter.unspread_percent());
+    Ok(())
+}
+
+/// They are all at one node, and each has been served once, and is served again afterwards.
+async fn crowd(bench: &mut Bench) -> anyhow::Result<()> {
+    let (cluster, nginx) = (Cluster::start().await?, Peer::nginx().await?);
+    for target in [&Target::troika(&cluster), &nginx.target] {
+        GET.prepare(target).await?;
+        let before = resident_mib(&target.pids[..1])?;
+        let mut crowd = Vec::new();
+        // An idle connection is closed after a minute.
+        for _ in 0..4 {
+            for _ in 0..2500 {
+                crowd.push(target.connect(0).await?);
+            }
+            ask_all(&mut crowd).await?;
+        }
+        let each_kib = (resident_mib(&target.pids[..1])? - before) * 1024.0 / crowd.len() as f64;
+        bench.compare(&format!("{CROWD}, GET"), GET, [target]).await?;
+        ask_all(&mut crowd).await?;
+        bench.report.figure(format!("{CROWD}: KiB for each, {}", target.name), each_kib);
+        drop(crowd);
+        // The next system must not pay for this one's farewells.
+        tokio::time::sleep(Duration::from_secs(1)).await;
+    }
+    Ok(())
+}
+
+async fn ask_all(crowd: &mut [Connection]) -> anyhow::Result<()> {
+    for connection in crowd {
+        read(connection, &key_name(0), &[b'x'; GET.bytes]).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,89 @@
+//! wrk, as a client that keeps each of its connections busy.
+
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use bytes::Bytes;
+use serde::Deserialize;
+use tokio::process::Command;
+
+use crate::cpu::CpuMeter;
+use crate::report::Sample;
+use crate::target::{Dialect, Target};
+
+pub const PUT: Work = Work { keys: 1000, bytes: 256, write_percent: 100, connections: 64 };
+pub const GET: Work = Work { write_percent: 0, ..PUT };
+
+#[derive(Clone, Copy)]
+pub struct Work {
+    pub keys: u32,
+    pub bytes: usize,
+    pub write_percent: u8,
+    /// Rounded down to the same number for each node.
+    pub connections: usize,
+}
+
+#[derive(Deserialize)]
+struct Summary {
+    requests: u64,
+    /// Requests that were refused or late, and connections that broke.
+    errors: u64,
+    duration_us: f64,
+    p50_us: f64,
+    p99_us: f64,
+}
+
+/// As `requests.lua` names them.
+pub fn key_name(number: u32) -> String {
+    format!("/{}/{number}", number / 1000)
+}
+
+pub fn size_in_words(bytes: usize) -> String {
+    if bytes < 1024 { format!("{bytes} B") } else { format!("{} KiB", bytes / 1024) }
+}
+
+impl Work {
+    /// Stores each of its keys, for reads to find.
+    pub async fn prepare(self, target: &Target) -> anyhow::Result<()> {
+        let value = Bytes::from(vec![b'x'; self.bytes]);
+        target.fill(0..self.keys, move |_| value.clone()).await
+    }
+
+    pub async fn measure(self, target: &Target, duration: Duration) -> anyhow::Result<Sample> {
+        let meter = CpuMeter::start(&target.pids)?;
+        let Summary { requests, errors, duration_us, p50_us, p99_us } =
+            self.apply(target, duration).await?;
+        ensure!(errors == 0, "{errors} of {requests} requests to {} failed", target.name);
+        Ok(Sample {
+            requests_per_second: requests as f64 * 1e6 / duration_us,
+            p50_ms: p50_us / 1e3,
+            p99_ms: p99_us / 1e3,
+            cpu_us: meter.microseconds_per_request(requests)?,
+        })
+    }
+
+    async fn apply(self, target: &Target, duration: Duration) -> anyhow::Result<Summary> {
+        let script = tempfile::NamedTempFile::new()?;
+        std::fs::write(&script, include_str!("requests.lua"))?;
+        let mut wrk = Command::new("wrk");
+        wrk.arg("--script").arg(script.path()).args([
+            format!("--threads={}", target.ports.len().min(self.connections)),
+            format!("--connections={}", self.connections),
+            format!("--duration={}s", duration.as_secs()),
+            "--timeout=30s".into(),
+            format!("https://127.0.0.1:{}", target.ports[0]),
+        ]);
+        wrk.kill_on_drop(true).envs([
+            ("PORTS", format!("{:?}", target.ports)),
+            ("TOKEN", target.token.clone().unwrap_or("none".into())),
+            ("DIALECT", if target.dialect == Dialect::Pages { "pages" } else { "etcd" }.into()),
+            ("KEYS", self.keys.to_string()),
+            ("BYTES", self.bytes.to_string()),
+            ("WRITE_PERCENT", self.write_percent.to_string()),
+        ]);
+        let output = wrk.output().await.context("cannot run wrk")?;
+        let said = String::from_utf8([output.stderr, output.stdout].concat())?;
+        let summary = serde_json::from_str::<Summary>(said.lines().last().unwrap_or_default()).ok();
+        summary.filter(|one| one.requests > 0).with_context(|| format!("wrk said:\n{said}"))
+    }
+}
