@@ -1,6 +1,7 @@
-module troika/peers
+// The etcd that Troika is compared with, and its own benchmark program.
+module troika/benchmarks
 
-go 1.26.8
+go 1.26.0
 
 require (
 	github.com/VividCortex/ewma v1.2.0 // indirect

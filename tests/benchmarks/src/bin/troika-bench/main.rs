@@ -58,27 +58,32 @@ async fn main() -> anyhow::Result<()> {
     // For its limit on open files, which wrk and the peers inherit.
     troika_runtime::process::prepare();
     let mut bench = Bench::begin(seconds, only);
-    let outcome = run(&mut bench, Duration::from_secs(overload_seconds), bundle).await;
-    // What was measured before a failure is still shown.
+    let failures = run(&mut bench, Duration::from_secs(overload_seconds), bundle).await;
     bench.report.finish(&json)?;
     plots::draw(bench.report.rows(), &json)?;
-    outcome
+    failures.iter().for_each(|failure| eprintln!("Failed: {failure:#}"));
+    anyhow::ensure!(failures.is_empty(), "not everything could be measured");
+    Ok(())
 }
 
-async fn run(bench: &mut Bench, overload: Duration, bundle: Option<PathBuf>) -> anyhow::Result<()> {
-    ordering::run(bench).await?;
-    web::run(bench).await?;
-    etcd_api::run(bench).await?;
-    paced::run(bench).await?;
-    idle::run(bench).await?;
-    failover::run(bench, overload).await?;
-    sweeps::run(bench).await?;
-    distance::run(bench).await?;
-    scale::run(bench).await?;
-    isolation::run(bench).await?;
-    enclave::run(bench, bundle).await?;
-    apps::run(bench).await?;
-    cache::run(bench).await?;
-    replay::run(bench)?;
-    storage::run(bench).await
+/// One part's failure does not cost the others their figures.
+async fn run(bench: &mut Bench, overload: Duration, bundle: Option<PathBuf>) -> Vec<anyhow::Error> {
+    let outcomes = [
+        ordering::run(bench).await,
+        web::run(bench).await,
+        etcd_api::run(bench).await,
+        paced::run(bench).await,
+        idle::run(bench).await,
+        failover::run(bench, overload).await,
+        sweeps::run(bench).await,
+        distance::run(bench).await,
+        scale::run(bench).await,
+        isolation::run(bench).await,
+        enclave::run(bench, bundle).await,
+        apps::run(bench).await,
+        cache::run(bench).await,
+        replay::run(bench),
+        storage::run(bench).await,
+    ];
+    outcomes.into_iter().filter_map(Result::err).collect()
 }
