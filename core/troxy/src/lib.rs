@@ -4,6 +4,7 @@
 //! It makes authenticated bundles of its clients' requests, stamps its own replica's receipts,
 //! and lets a reply out only when f+1 stamped receipts agree on it. It knows no service.
 
+mod allowance;
 mod dependents;
 mod fast_reads;
 mod flight;

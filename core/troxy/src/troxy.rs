@@ -9,13 +9,12 @@ use troika_wire::cache::Via;
 use troika_wire::codec::{decode, encode, encode_into};
 use troika_wire::envelope::{Continuation, Outcome, Reply, Request};
 use troika_wire::epoch::{EpochCertificate, EpochStart, NodeKey, Position, Roster, Waiver};
-use troika_wire::limits::{
-    BATCH_BYTES_MAX, BUNDLE_WINDOW, OPERATION_BYTES_MAX, TROXY_BYTES_IN_FLIGHT_MAX,
-};
+use troika_wire::limits::{BATCH_BYTES_MAX, BUNDLE_WINDOW, OPERATION_BYTES_MAX};
 use troika_wire::receipt::Receipt;
 use troika_wire::stage::{Stage, Time};
 use troika_wire::{Digest, MacKey, NodeId, Seat};
 
+use crate::allowance::Allowance;
 use crate::fast_reads::FastReads;
 use crate::flight::{Ballot, Flight, Pending, Verdict};
 use crate::keys::{self, BundleTags, Vouchers};
@@ -49,7 +48,7 @@ pub struct Troxy {
     waiting: VecDeque<Pending>,
     waiting_bytes: usize,
     flights: BTreeMap<u64, Flight>,
-    flying_bytes: usize,
+    allowance: Allowance,
     next_sequence: u64,
     sweep_at: Option<Time>,
     /// The last replies had to be fetched, so the next are fetched without waiting.
@@ -82,7 +81,7 @@ impl Troxy {
             waiting: VecDeque::new(),
             waiting_bytes: 0,
             flights: BTreeMap::new(),
-            flying_bytes: 0,
+            allowance: Allowance::default(),
             next_sequence: 0,
             sweep_at: None,
             own_replica_lags: false,
@@ -136,14 +135,14 @@ impl Troxy {
         while self.seat.is_member()
             && !self.waiting.is_empty()
             && self.next_sequence - self.lowest() < BUNDLE_WINDOW
-            && self.flying_bytes < TROXY_BYTES_IN_FLIGHT_MAX
+            && self.allowance.room() > 0
         {
             let (requests, body) = self.take_bundle_of_requests();
             let bundle = self.seal(body);
             let sequence = bundle.id().sequence;
             submit(self.seat.me, self.status.ordering.leader, &bundle, out);
 
-            self.flying_bytes += bundle.size_bytes();
+            self.allowance.launched(bundle.size_bytes());
             let resend_at = now + FIRST_RESEND_TICKS * self.seat.settings.tick();
             let flight = Flight::new(bundle, requests, resend_at);
             self.sweep_by(flight.deadline());
@@ -211,7 +210,9 @@ impl Troxy {
     fn take_bundle_of_requests(&mut self) -> (Vec<Option<Pending>>, Bytes) {
         let (mut count, mut bytes) = (0usize, 0);
         for pending in self.waiting.iter().take(self.seat.settings.bundle_requests_max()) {
-            if bytes + pending.request.size_bytes() > BATCH_BYTES_MAX - 2 * BUNDLE_OVERHEAD_BYTES {
+            if bytes + pending.request.size_bytes() > BATCH_BYTES_MAX - 2 * BUNDLE_OVERHEAD_BYTES
+                || bytes >= self.allowance.room()
+            {
                 break;
             }
             count += 1;
@@ -328,7 +329,7 @@ impl Troxy {
 
     fn answer(&mut self, now: Time, sequence: u64, voted: &Bytes, out: &mut Out) {
         let Some(flight) = self.flights.remove(&sequence) else { return };
-        self.flying_bytes -= flight.bundle.size_bytes();
+        self.allowance.landed(flight.bundle.size_bytes(), flight.resends == 0);
         let mut outcomes = decode::<Vec<Outcome>>(voted).unwrap_or_default().into_iter();
         let position = flight.verdict.map_or(Position::default(), |verdict| verdict.position);
         let mut again = Vec::new();
@@ -378,7 +379,7 @@ impl Troxy {
                 }
             }
             if flight.requests.iter().all(Option::is_none) {
-                self.flying_bytes -= flight.bundle.size_bytes();
+                self.allowance.landed(flight.bundle.size_bytes(), false);
                 return false;
             }
             if let Some(verdict) = flight.verdict.as_mut().filter(|one| now >= one.fetch_at) {
@@ -388,6 +389,7 @@ impl Troxy {
             if now >= flight.resend_at {
                 out.broadcast(PeerMessage::Bundle(flight.bundle.clone()));
                 submit(me, me, &flight.bundle, out);
+                self.allowance.note_late(*sequence, self.next_sequence);
                 flight.resends += 1;
                 let ticks = FIRST_RESEND_TICKS << flight.resends.min(RESEND_DOUBLINGS_MAX);
                 flight.resend_at = now + ticks * tick;

@@ -59,9 +59,9 @@ async fn main() -> anyhow::Result<()> {
     troika_runtime::process::prepare();
     let mut bench = Bench::begin(seconds, only);
     let failures = run(&mut bench, Duration::from_secs(overload_seconds), bundle).await;
+    failures.iter().for_each(|failure| eprintln!("Failed: {failure:#}"));
     bench.report.finish(&json)?;
     plots::draw(bench.report.rows(), &json)?;
-    failures.iter().for_each(|failure| eprintln!("Failed: {failure:#}"));
     anyhow::ensure!(failures.is_empty(), "not everything could be measured");
     Ok(())
 }

@@ -49,7 +49,7 @@ fn plot(title: &str, lines: &[(&str, Vec<f64>)], path: &Path) -> anyhow::Result<
         .build_cartesian_2d(0..SIZES.len() - 1, 0.0..1.5 * highest)?;
     chart
         .configure_mesh()
-        .max_light_lines(0)
+        .light_line_style(TRANSPARENT)
         .label_style(FONT)
         .x_label_formatter(&|step| size_in_words(SIZES[*step]))
         .y_label_formatter(&|rate| format!("{rate:.0}"))
