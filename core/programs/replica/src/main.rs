@@ -1,5 +1,8 @@
 //! A node's replica in a compartment of its own. `troika node` starts it.
 
+#[global_allocator]
+static ALLOCATOR: troika_allocator::Allocator = troika_allocator::Allocator;
+
 fn main() -> std::process::ExitCode {
     troika_replica::main()
 }
