@@ -91,11 +91,13 @@ impl<R: Respond> Conversation<R> {
         self,
         stream: impl AsyncRead + AsyncWrite + Unpin,
     ) -> anyhow::Result<()> {
+        // Each becomes a task, and would be copied several times on the way.
+        let service = service_fn(|request| Box::pin(self.answer(request)));
         let connection = http2::Builder::new(OnThisThread)
             .max_concurrent_streams(STREAMS_MAX)
             .max_header_list_size(2 * HEAD_BYTES_MAX as u32)
             .max_send_buf_size(HEAD_BYTES_MAX)
-            .serve_connection(TokioIo::new(stream), service_fn(|request| self.answer(request)));
+            .serve_connection(TokioIo::new(stream), service);
         let mut connection = pin!(connection);
         tokio::select! {
             biased;

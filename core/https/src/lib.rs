@@ -22,7 +22,7 @@ use tokio::task::spawn_local;
 use tokio::time::{Instant, timeout_at};
 use tokio_openssl::SslStream;
 use troika_api::Clients;
-use troika_runtime::tls::brief;
+use troika_runtime::tls::{Established, brief};
 use troika_runtime::{sockets, throttle};
 
 use self::conversation::Conversation;
@@ -115,8 +115,8 @@ impl<R: Respond> Server<R> {
         let handshake = timeout_at(deadline, Pin::new(&mut stream).accept()).await;
         handshake.context("no TLS handshake")?.map_err(brief).context("bad TLS handshake")?;
         match stream.ssl().selected_alpn_protocol() {
-            Some(b"h2") => Box::pin(begin().over_http2(stream)).await,
-            _ => Box::pin(begin().over_http1(stream)).await,
+            Some(b"h2") => Box::pin(begin().over_http2(Established::from(stream))).await,
+            _ => Box::pin(begin().over_http1(Established::from(stream))).await,
         }
     }
 }

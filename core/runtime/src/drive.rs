@@ -1,5 +1,6 @@
 //! The loop that runs one stage.
 
+use std::future::poll_fn;
 use std::pin::pin;
 use std::time::Duration;
 
@@ -34,12 +35,15 @@ pub async fn drive<S: Stage<Input: Weigh>>(
                 None => links.arrived().await,
             }
         };
-        tokio::select! {
-            biased;
-            () = inbox.rung() => {}
-            () = network => {}
-            () = &mut timer => {}
-        }
+        let work = async {
+            tokio::select! {
+                biased;
+                () = inbox.rung() => {}
+                () = network => {}
+                () = &mut timer => {}
+            }
+        };
+        after_other_tasks(work).await;
 
         let now = start.elapsed();
         inbox.take(&mut inputs);
@@ -69,7 +73,32 @@ pub async fn drive<S: Stage<Input: Weigh>>(
             timer.as_mut().reset(deadline);
         }
         wakes.iter().for_each(Gauge::ring);
-        // Under steady load nothing above waits, and the links' tasks need their turn.
+    }
+}
+
+/// Under steady load there is no waiting for `work`, and the links' tasks need their turn. Yielding
+/// costs a system call, so it is left out where the waiting has done the same.
+async fn after_other_tasks(work: impl Future<Output = ()>) {
+    let (mut work, mut has_waited) = (pin!(work), false);
+    poll_fn(|context| {
+        let polled = work.as_mut().poll(context);
+        has_waited |= polled.is_pending();
+        polled
+    })
+    .await;
+    if !has_waited {
         tokio::task::yield_now().await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn work_that_is_always_there_starves_no_other_task() {
+        let other = tokio::spawn(async {});
+        after_other_tasks(async {}).await;
+        assert!(other.is_finished());
     }
 }

@@ -18,7 +18,7 @@ use troika_wire::limits::FRAME_BYTES_MAX;
 use super::{Arrival, Inbound, Mesh};
 use crate::frames::{self, READ_BYTES, SPARE_BYTES_MAX};
 use crate::throttle;
-use crate::tls::Connection;
+use crate::tls::{Connection, Established};
 
 const UNSENT_BYTES_MAX: usize = 16 * 1024 * 1024;
 /// What one peer can put into one turn, so that it neither fills memory nor starves the others.
@@ -93,7 +93,7 @@ impl<M: DeserializeOwned> Link<M> {
     ) {
         let mut next = connections.recv().await;
         while let Some(connection) = next {
-            let (reader, writer) = tokio::io::split(connection);
+            let (reader, writer) = tokio::io::split(Established::from(connection));
             self.is_up.set(true);
             let Err(error) = tokio::select! {
                 newer = connections.recv() => {

@@ -1,10 +1,14 @@
 //! What every use of TLS shares.
 
+mod established;
+
 use anyhow::Context;
 use openssl::ssl::{SslContext, SslContextBuilder, SslMethod, SslSessionCacheMode, SslVersion};
 use tokio::net::TcpStream;
 use tokio_openssl::SslStream;
 use troika_platform::certificates::KeyAndChain;
+
+pub use self::established::Established;
 
 pub type Connection = SslStream<TcpStream>;
 
