@@ -18,8 +18,8 @@ use crate::{OpenError, SyncFolders, unavailable};
 const ROTATE_BYTES: usize = 256 * 1024;
 /// Syncing bytes that overwrite others leaves the file's size and blocks alone, and takes a third
 /// less time. So a short record that lengthens the file brings this many zeros for the next ones.
-const ROOM_BYTES: usize = 128 * 1024;
-const SHORT_RECORD_BYTES: usize = ROOM_BYTES / 4;
+const ZEROED_BYTES: usize = 128 * 1024;
+const SHORT_RECORD_BYTES: usize = ZEROED_BYTES / 4;
 
 /// After an error it must not be used again.
 pub struct Log {
@@ -136,9 +136,9 @@ impl Segment {
             Some(left) => left,
             None if sealed.len() > SHORT_RECORD_BYTES => 0,
             None => {
-                self.file.write_all(&vec![0; ROOM_BYTES])?;
-                self.file.seek_relative(-(ROOM_BYTES as i64))?;
-                ROOM_BYTES
+                self.file.write_all(&vec![0; ZEROED_BYTES])?;
+                self.file.seek_relative(-(ZEROED_BYTES as i64))?;
+                ZEROED_BYTES
             }
         };
         self.highest =

@@ -22,7 +22,8 @@ pub trait Service {
         LEVEL
     }
 
-    /// `depends_on` is filled in from what the transaction read.
+    /// `depends_on` is filled in from what the transaction read. A slice of the operation keeps its
+    /// whole bundle in memory, so store a copy.
     fn execute(&self, request: &Request, transaction: &mut Transaction) -> Reply;
 
     /// A bounded piece of housekeeping. It is called when a clock has been read, so a few times a

@@ -1,5 +1,5 @@
-//! Nodes that were lately read or saved, in two generations: a hit moves a node to the young one, and when that is
-//! full the old one is dropped.
+//! Nodes that were lately read or saved, in two generations: a hit moves a node to the young one,
+//! and when that is full the old one is dropped.
 
 use std::collections::HashMap;
 

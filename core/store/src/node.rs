@@ -68,7 +68,7 @@ fn nibble(path: &Digest, depth: usize) -> usize {
 }
 
 pub fn branch_digest(children: &[Digest; FANOUT]) -> Digest {
-    let hash = children.iter().fold(Hasher::new("branch"), |hasher, child| hasher.with(&child.0));
+    let hash = Hasher::new("branch").with(children.map(|child| child.0).as_flattened());
     let first = children.iter().find(|child| **child != Digest::default());
     placed_near(first.unwrap_or(&children[0]), hash.finish())
 }
@@ -131,6 +131,10 @@ impl Node {
             .then(|| Reference { digest: self.digest(), is_leaf: self.is_leaf() })
     }
 
+    fn as_stored(&self) -> Self {
+        self.reference().map_or(Self::Empty, Self::Stored)
+    }
+
     /// Never `Stored`.
     pub fn loaded(&self, store: &Store) -> Cow<'_, Self> {
         match self {
@@ -140,12 +144,13 @@ impl Node {
     }
 
     pub fn find(&self, path: &Digest, depth: usize, store: &Store) -> Option<Bytes> {
-        match &*self.loaded(store) {
+        match self {
+            Self::Empty => None,
             Self::Leaf(leaf) => (leaf.path == *path).then(|| leaf.value.clone()),
             Self::Branch(branch) => {
                 branch.children[nibble(path, depth)].find(path, depth + 1, store)
             }
-            _ => None,
+            Self::Stored(reference) => store.load(&reference.digest).find(path, depth, store),
         }
     }
 
@@ -171,10 +176,9 @@ impl Node {
     }
 
     pub fn insert(&mut self, leaf: Arc<Leaf>, depth: usize, store: &Store) {
-        let is_free = match &*self.loaded(store) {
-            Self::Leaf(old) => old.path == leaf.path,
-            other => matches!(other, Self::Empty),
-        };
+        let is_free = matches!(self, Self::Empty)
+            || self.is_leaf()
+                && matches!(&*self.loaded(store), Self::Leaf(old) if old.path == leaf.path);
         if is_free {
             *self = Self::Leaf(leaf);
         } else {
@@ -246,7 +250,7 @@ impl Node {
             _ => return,
         };
         if saved.load(Ordering::Relaxed) {
-            *self = self.reference().map_or(Self::Empty, Self::Stored);
+            *self = self.as_stored();
         } else if !self.is_leaf() {
             self.edit(depth, store, |children| {
                 children.iter_mut().for_each(|child| child.release_saved(depth + 1, store))
@@ -268,8 +272,8 @@ impl Node {
     /// As a store would read it back.
     pub fn without_subtrees(&self) -> Self {
         let Self::Branch(branch) = self else { return self.clone() };
-        let stored = |child: &Self| child.reference().map_or(Self::Empty, Self::Stored);
-        let (children, digest) = (branch.children.each_ref().map(stored), branch.digest.clone());
+        let (children, digest) =
+            (branch.children.each_ref().map(Self::as_stored), branch.digest.clone());
         Self::Branch(Arc::new(Branch { children, digest, ..Branch::default() }))
     }
 

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use troika_wire::boundary::{FromReplica, OrderingStatus, RepliesWanted, ToReplica};
 use troika_wire::bundle::{BUNDLE_OVERHEAD_BYTES, Bundle, BundleId, Contents, UnixMs};
 use troika_wire::cache::Via;
-use troika_wire::codec::{decode, encode, encode_into};
+use troika_wire::codec::{decode_each, encode, encode_into};
 use troika_wire::envelope::{Continuation, Outcome, Reply, Request};
 use troika_wire::epoch::{EpochCertificate, EpochStart, NodeKey, Position, Roster, Waiver};
 use troika_wire::limits::{BATCH_BYTES_MAX, BUNDLE_WINDOW, OPERATION_BYTES_MAX};
@@ -330,10 +330,11 @@ impl Troxy {
     fn answer(&mut self, now: Time, sequence: u64, voted: &Bytes, out: &mut Out) {
         let Some(flight) = self.flights.remove(&sequence) else { return };
         self.allowance.landed(flight.bundle.size_bytes(), flight.resends == 0);
-        let mut outcomes = decode::<Vec<Outcome>>(voted).unwrap_or_default().into_iter();
+        let mut outcomes = decode_each::<Outcome>(voted);
         let position = flight.verdict.map_or(Position::default(), |verdict| verdict.position);
         let mut again = Vec::new();
-        for (pending, outcome) in flight.requests.into_iter().map(|one| (one, outcomes.next())) {
+        for pending in flight.requests {
+            let outcome = outcomes.next();
             let Some(pending) = pending else { continue };
             match outcome {
                 Some(Outcome::Replied(

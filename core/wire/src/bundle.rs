@@ -6,7 +6,8 @@ use std::sync::Arc;
 use bytes::Bytes;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::envelope::Request;
+use crate::codec::decode;
+use crate::envelope::{Credential, Once, Request};
 use crate::limits::{BATCH_BUNDLES_MAX, BATCH_BYTES_MAX};
 use crate::{Digest, Epoch, Hasher, Incarnation, NodeId, Tag};
 
@@ -56,13 +57,18 @@ pub struct Application {
     pub epoch_min: Epoch,
 }
 
-/// Encoded [`Contents`]. The body's digest is never taken on trust:
-/// decoding computes it.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Bundle {
-    seal: BundleSeal,
-    body: Bytes,
+/// [`Contents::Requests`], with the operations left where they are.
+#[derive(Deserialize)]
+enum RequestsInPlace<'a> {
+    Requests(#[serde(borrow)] Vec<RequestInPlace<'a>>),
 }
+
+type RequestInPlace<'a> = (Option<Credential>, &'a [u8], Option<Box<Once>>);
+
+/// Encoded [`Contents`]. The body's digest is never taken on trust: decoding computes it.
+/// Immutable, so a clone costs a pointer.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Bundle(Arc<(BundleSeal, Bytes)>);
 
 impl Bundle {
     pub fn new(
@@ -73,30 +79,44 @@ impl Bundle {
         tag: impl FnOnce(&BundleHeader) -> Tag,
     ) -> Self {
         let header = BundleHeader { id, epoch, lowest, body: Digest::of_bytes(&body) };
-        Self { seal: BundleSeal { header, tag: tag(&header) }, body }
+        Self(Arc::new((BundleSeal { header, tag: tag(&header) }, body)))
     }
 
     pub fn id(&self) -> BundleId {
-        self.seal.header.id
+        self.seal().header.id
     }
 
     pub fn seal(&self) -> &BundleSeal {
-        &self.seal
+        &self.0.0
     }
 
     pub fn body(&self) -> &Bytes {
-        &self.body
+        &self.0.1
+    }
+
+    /// Nothing if it is malformed. Operations share the body's memory.
+    pub fn contents(&self) -> Option<Contents> {
+        let body = self.body();
+        let Ok(RequestsInPlace::Requests(requests)) = decode(body) else {
+            return decode(body).ok();
+        };
+        let share = |(credential, operation, once)| Request {
+            credential,
+            operation: body.slice_ref(operation),
+            once,
+        };
+        Some(Contents::Requests(requests.into_iter().map(share).collect()))
     }
 
     pub fn size_bytes(&self) -> usize {
-        self.body.len() + BUNDLE_OVERHEAD_BYTES
+        self.body().len() + BUNDLE_OVERHEAD_BYTES
     }
 }
 
 impl Serialize for Bundle {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let BundleHeader { id, epoch, lowest, .. } = self.seal.header;
-        (id, epoch, lowest, &self.body, self.seal.tag).serialize(serializer)
+        let BundleHeader { id, epoch, lowest, .. } = self.seal().header;
+        (id, epoch, lowest, self.body(), self.seal().tag).serialize(serializer)
     }
 }
 
@@ -170,7 +190,23 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
-    use crate::codec::{decode, encode};
+    use crate::codec::encode;
+
+    #[test]
+    fn contents_are_what_the_body_decodes_to() {
+        let id = BundleId { origin: NodeId(1), incarnation: Incarnation([2; 16]), sequence: 3 };
+        let contents_of = |body: &[u8]| {
+            Bundle::new(id, 0, 0, Bytes::copy_from_slice(body), |_| Tag([3; 32])).contents()
+        };
+        let once = Some(Box::new(Once { key: Digest([4; 32]), fingerprint: Digest([5; 32]) }));
+        let requests =
+            vec![Request::default(), Request { once, ..Request::new(Some(Tag([6; 32])), "put") }];
+        for contents in [Contents::Requests(requests), Contents::Clock(7)] {
+            let body = encode(&contents);
+            assert_eq!(contents_of(&body), Some(contents));
+            assert_eq!(contents_of(&body[..body.len() - 1]), None);
+        }
+    }
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]

@@ -1,5 +1,6 @@
 //! The one binary encoding: postcard, with nothing allowed after the value.
 
+use postcard::ser_flavors::{Flavor, Size};
 use serde::{Deserialize, Serialize};
 
 /// Sent in every peer handshake. Nodes that differ in it do not talk.
@@ -15,7 +16,7 @@ pub enum DecodeError {
 
 /// Measuring first costs less than growing, and leaves no slack in what is kept.
 pub fn encode<T: Serialize + ?Sized>(value: &T) -> Vec<u8> {
-    let length = postcard::serialize_with_flavor(value, postcard::ser_flavors::Size::default());
+    let length = postcard::serialize_with_flavor(value, Size::default());
     let mut bytes = Vec::with_capacity(length.unwrap_or(0));
     encode_into(value, &mut bytes);
     bytes
@@ -23,8 +24,34 @@ pub fn encode<T: Serialize + ?Sized>(value: &T) -> Vec<u8> {
 
 pub fn encode_into<T: Serialize + ?Sized>(value: &T, bytes: &mut Vec<u8>) {
     // Writing to memory fails only for a sequence of unknown length, and no message has one.
-    let written = postcard::to_io(value, bytes);
+    let written = postcard::serialize_with_flavor(value, Appending(bytes));
     debug_assert!(written.is_ok());
+}
+
+struct Appending<'a>(&'a mut Vec<u8>);
+
+impl Flavor for Appending<'_> {
+    type Output = ();
+
+    #[inline]
+    fn try_push(&mut self, byte: u8) -> postcard::Result<()> {
+        self.0.push(byte);
+        Ok(())
+    }
+
+    /// Most numbers take one byte, which is not worth a call to `memcpy`.
+    #[inline]
+    fn try_extend(&mut self, bytes: &[u8]) -> postcard::Result<()> {
+        match bytes {
+            [byte] => self.0.push(*byte),
+            _ => self.0.extend_from_slice(bytes),
+        }
+        Ok(())
+    }
+
+    fn finalize(self) -> postcard::Result<()> {
+        Ok(())
+    }
 }
 
 pub fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, DecodeError> {
@@ -32,6 +59,13 @@ pub fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, DecodeError>
         (value, []) => Ok(value),
         (_, rest) => Err(DecodeError::Trailing(rest.len())),
     }
+}
+
+/// The items of an encoded list, one at a time, up to the first that is malformed.
+pub fn decode_each<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> impl Iterator<Item = T> {
+    let mut source = postcard::Deserializer::from_bytes(bytes);
+    let length = usize::deserialize(&mut source).unwrap_or(0);
+    (0..length).map_while(move |_| T::deserialize(&mut source).ok()).fuse()
 }
 
 /// Fixed-size byte arrays: hex in JSON, one run of bytes on the wire.
@@ -89,6 +123,21 @@ mod tests {
         assert!(matches!(decode::<(u64, Digest)>(&bytes[..20]), Err(DecodeError::Malformed(_))));
         bytes.push(0);
         assert!(matches!(decode::<(u64, Digest)>(&bytes), Err(DecodeError::Trailing(1))));
+    }
+
+    #[test]
+    fn a_list_is_taken_apart_as_far_as_it_is_whole() {
+        let bytes = encode(&vec!["a", "", "ccc"]);
+        let items = |length| decode_each::<&str>(&bytes[..length]).collect::<Vec<_>>();
+        assert_eq!(items(bytes.len()), ["a", "", "ccc"]);
+        assert_eq!(items(bytes.len() - 1), ["a", ""]);
+        assert!(items(0).is_empty());
+    }
+
+    #[test]
+    fn writes_what_postcard_writes() {
+        let value = (0u8, 127u64, 128u64, u64::MAX, "", "a", Some(Digest::of_bytes(b"page")));
+        assert_eq!(encode(&value), postcard::to_stdvec(&value).unwrap());
     }
 
     #[test]

@@ -208,7 +208,7 @@ impl<S: Service> Machine<S> {
         if is_member && header.epoch > self.members.epoch() {
             return None;
         }
-        match decode(bundle.body()).ok()? {
+        match bundle.contents()? {
             Contents::Admission(application, clock)
                 if !is_member && changes.admitted.is_none() && self.knows_the_time() =>
             {

@@ -62,7 +62,9 @@ impl Call {
         };
         let encoded = encode(&site::Operation::from(Operation::Run(program.clone())));
         let told = match read {
-            _ if encoded.len() > CHUNK_BYTES => self.run_staged(encode(&program).into()).await?,
+            _ if encoded.len() > CHUNK_BYTES => {
+                Box::pin(self.run_staged(encode(&program).into())).await?
+            }
             Some(key) => {
                 let told = self.ask(Input::Read, encoded).await?;
                 self.node.tally.borrow_mut().count_key(told.via, &key);

@@ -6,7 +6,7 @@ use bytes::{Buf, Bytes, BytesMut};
 use futures_util::{Stream, StreamExt, stream};
 use http_body_util::{Either, StreamBody};
 use hyper::body::Frame;
-use hyper::header::{CONTENT_TYPE, HeaderValue};
+use hyper::header::{CONTENT_TYPE, HeaderName, HeaderValue};
 use hyper::{HeaderMap, StatusCode};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use serde::Serialize;
@@ -25,6 +25,8 @@ const PREFIX_BYTES: usize = 5;
 pub const JSON_BYTES_MAX: usize = 2 * REQUEST_BYTES_MAX;
 /// A few bytes of JSON can make hundreds in memory. The largest transaction has fewer.
 const JSON_VALUES_MAX: usize = 100_000;
+const GRPC_STATUS: HeaderName = HeaderName::from_static("grpc-status");
+const GRPC_OK: HeaderValue = HeaderValue::from_static("0");
 const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
 
 /// Looks at a protobuf message before it is decoded.
@@ -180,7 +182,8 @@ fn drop_nulls(value: &mut Value) {
 
 fn grpc_status(failure: Option<&Failure>) -> HeaderMap {
     let mut status = HeaderMap::new();
-    status.insert("grpc-status", failure.map_or(0, |failure| failure.code() as u16).into());
+    let code = failure.map_or(GRPC_OK, |failure| (failure.code() as u16).into());
+    status.insert(GRPC_STATUS, code);
     let text = failure.map(|failure| utf8_percent_encode(failure.text(), ESCAPED).to_string());
     if let Some(text) = text.and_then(|text| HeaderValue::try_from(text).ok()) {
         status.insert("grpc-message", text);

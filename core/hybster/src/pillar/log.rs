@@ -101,6 +101,12 @@ impl Log {
         self.next_decision
     }
 
+    /// The highest order number that anything is known of.
+    pub fn last(&self) -> Order {
+        let (slot, decision) = (self.slots.keys().next_back(), self.decisions.keys().next_back());
+        slot.max(decision).copied().unwrap_or(0)
+    }
+
     pub fn slot(&self, order: Order) -> Option<&Slot> {
         self.slots.get(&order)
     }

@@ -90,7 +90,7 @@ impl Pillar {
             true => theirs.next_decision.min(theirs.next_vote),
             false => theirs.next_decision,
         };
-        let last = theirs.stable + 2 * self.seat.settings.window;
+        let last = self.log.last().min(theirs.stable + 2 * self.seat.settings.window);
         let orders = self.seat.orders_after(self.index, first.saturating_sub(1).max(theirs.stable));
         let mut bytes = 0;
         for order in orders.take_while(|order| *order <= last) {

@@ -13,7 +13,7 @@ const RECENT_MAX: usize = 64;
 #[derive(Default)]
 pub struct History {
     applied: Position,
-    /// Stamped receipts above `applied`.
+    /// Stamped receipts that came before their vote was won.
     heard: BTreeMap<NodeId, VecDeque<Heard>>,
     /// Of the batches that lead up to `applied` without a gap, latest first.
     recent: VecDeque<Written>,
@@ -72,7 +72,10 @@ impl History {
         }
         self.recent.truncate(RECENT_MAX);
         self.applied.order = order;
-        self.heard.values_mut().for_each(|theirs| theirs.retain(|one| one.order > order));
+        // A correct node's come in order. What a faulty one's leave behind matches no later digest.
+        for theirs in self.heard.values_mut() {
+            while theirs.pop_front_if(|one| one.order <= order).is_some() {}
+        }
     }
 
     /// Whether every batch from `since` on is known to have left `keys` alone. That batch counts
@@ -89,6 +92,9 @@ impl History {
     /// A voted receipt names the one before it, so one node's copy of that is enough.
     fn chain_ending_in(&self, voted: Heard) -> Vec<Heard> {
         let before = |later: &Heard| {
+            if later.order == self.applied.order + 1 {
+                return None;
+            }
             self.heard.values().flatten().find(|one| one.digest == later.previous).cloned()
         };
         std::iter::successors(Some(voted), before).collect()
