@@ -37,6 +37,13 @@ impl Cluster {
         Self::start_in(Sandbox::new()?).await
     }
 
+    pub async fn start_with(change: impl FnOnce(&mut Options)) -> anyhow::Result<Self> {
+        let sandbox = Sandbox::new()?;
+        let mut options = sandbox.options();
+        change(&mut options);
+        Self::start_by("troika", options, sandbox).await
+    }
+
     pub async fn start_in(sandbox: Sandbox) -> anyhow::Result<Self> {
         Self::start_by("troika", sandbox.options(), sandbox).await
     }

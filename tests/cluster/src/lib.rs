@@ -8,4 +8,6 @@ mod sandbox;
 
 pub use altered::{alter, run_altered};
 pub use cluster::Cluster;
-pub use sandbox::{Sandbox, built, children, eventually, is_running, peak_memory_mib, stat};
+pub use sandbox::{
+    Sandbox, built, children, eventually, is_running, memory_kib, peak_memory_mib, stat,
+};

@@ -95,12 +95,17 @@ pub fn is_running(pid: u32) -> bool {
 
 /// The most that an agent and its compartments have had resident.
 pub fn peak_memory_mib(agent: u32) -> anyhow::Result<u64> {
-    let peak_kib = |pid: u32| {
+    Ok(memory_kib(agent, "VmHWM:")? / 1024)
+}
+
+/// A line of `/proc/PID/status`, summed over a process and its children.
+pub fn memory_kib(parent: u32, label: &str) -> anyhow::Result<u64> {
+    let kib = |pid: u32| {
         let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
-        status.split_once("VmHWM:")?.1.split_whitespace().next()?.parse::<u64>().ok()
+        status.split_once(label)?.1.split_whitespace().next()?.parse::<u64>().ok()
     };
-    let total: Option<u64> = children(agent).into_iter().chain([agent]).map(peak_kib).sum();
-    Ok(total.context("the node has ended")? / 1024)
+    let total: Option<u64> = children(parent).into_iter().chain([parent]).map(kib).sum();
+    total.context("the process has ended")
 }
 
 pub fn children(parent: u32) -> Vec<u32> {

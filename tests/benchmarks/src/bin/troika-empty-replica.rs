@@ -1,5 +1,5 @@
 //! The replica program for the ordering benchmark: the production stages, with a service that
-//! does nothing and a plain TCP port in place of HTTPS.
+//! does nothing, no log, and a plain TCP port in place of HTTPS.
 //!
 //! A request is an 8-byte number. The service returns it, and the voted reply goes to the client.
 
@@ -12,16 +12,22 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpListener;
 use tokio::sync::Notify;
 use troika_cluster_tests::run_altered;
-use troika_execution::{Executor, Service, Transaction};
+use troika_execution::{self as execution, Executor, LogJob, Service, Transaction};
 use troika_runtime::{Mailbox, spawn_vital};
 use troika_troxy::{Input, Output};
 use troika_trusted::{Door, Listener, Parts};
+use troika_wire::NodeId;
 use troika_wire::envelope::{Reply, Request};
+use troika_wire::stage::{Out, Stage, Time};
 
 const ID_BYTES: usize = 8;
 
+#[global_allocator]
+static ALLOCATOR: troika_allocator::Allocator = troika_allocator::Allocator;
+
 fn main() -> ExitCode {
-    let replica = troika_replica::Parts { execution: |origin, _| Executor::new(origin, Echo) };
+    let replica =
+        troika_replica::Parts { execution: |origin, _| Unlogged(Executor::new(origin, Echo)) };
     run_altered(Parts { front, ..Parts::PRODUCTION }, replica)
 }
 
@@ -30,6 +36,41 @@ struct Echo;
 impl Service for Echo {
     fn execute(&self, request: &Request, _: &mut Transaction) -> Reply {
         Reply::new(request.operation.clone())
+    }
+}
+
+/// Takes each append as done at once. The paper's replicas keep no log either.
+struct Unlogged(Executor<Echo>);
+
+impl Stage for Unlogged {
+    type Peer = execution::PeerMessage;
+    type Input = execution::Input;
+    type Output = execution::Output;
+
+    fn handle_peer(&mut self, now: Time, from: NodeId, message: Self::Peer, out: &mut Out<Self>) {
+        self.0.handle_peer(now, from, message, out);
+    }
+
+    fn handle_input(&mut self, now: Time, input: Self::Input, out: &mut Out<Self>) {
+        self.0.handle_input(now, input, out);
+    }
+
+    fn end_turn(&mut self, now: Time, out: &mut Out<Self>) {
+        let is_append = |output: &_| matches!(output, execution::Output::Log(LogJob::Append(_)));
+        self.0.end_turn(now, out);
+        while let Some(append) = out.outputs.iter().position(is_append) {
+            out.outputs.remove(append);
+            self.0.handle_input(now, execution::Input::Appended, out);
+            self.0.end_turn(now, out);
+        }
+    }
+
+    fn deadline(&self) -> Option<Time> {
+        self.0.deadline()
+    }
+
+    fn retained(&self) -> usize {
+        self.0.retained()
     }
 }
 

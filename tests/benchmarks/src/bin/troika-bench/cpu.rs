@@ -5,7 +5,7 @@ use std::fs;
 
 use anyhow::Context;
 use nix::unistd::{SysconfVar, sysconf};
-use troika_cluster_tests::{children, stat};
+use troika_cluster_tests::{children, memory_kib, stat};
 
 /// Watches some nodes, each a process and its children.
 pub struct CpuMeter(Vec<(u32, f64)>);
@@ -47,12 +47,8 @@ impl ThreadMeter {
 
 /// Of the node that has most. Pages that its processes share count for each.
 pub fn resident_mib(nodes: &[u32]) -> anyhow::Result<f64> {
-    let kib = |pid: u32| {
-        let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
-        status.split_once("VmRSS:")?.1.split_whitespace().next()?.parse::<u64>().ok()
-    };
-    let each: Option<Vec<u64>> = nodes.iter().map(|node| processes(*node).map(kib).sum()).collect();
-    Ok(each.into_iter().flatten().max().context("a server has died")? as f64 / 1024.0)
+    let most = |most: u64, node: &u32| anyhow::Ok(most.max(memory_kib(*node, "VmRSS:")?));
+    Ok(nodes.iter().try_fold(0, most)? as f64 / 1024.0)
 }
 
 fn processes(node: u32) -> impl Iterator<Item = u32> {

@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use troika_api::{Isolation, Mode};
+use troika_cluster_tests::Cluster;
 
 use crate::Bench;
-use crate::scale::start_with;
 use crate::target::Target;
 use crate::wrk::{GET, PUT, Work};
 
@@ -21,7 +21,7 @@ pub async fn run(bench: &mut Bench, bundle: Option<PathBuf>) -> anyhow::Result<(
     };
     let bundle = std::path::absolute(bundle)?;
     for isolation in [Isolation::Single, Isolation::Split] {
-        let cluster = start_with(|options| {
+        let cluster = Cluster::start_with(|options| {
             options.isolation = Some(isolation);
             options.enclave.mode = Some(Mode::SgxSim);
             options.enclave.bundle = Some(bundle.clone());

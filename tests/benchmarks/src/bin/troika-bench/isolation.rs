@@ -1,9 +1,9 @@
 //! What it costs to keep the trusted part in a compartment of its own.
 
 use troika_api::Isolation;
+use troika_cluster_tests::Cluster;
 
 use crate::Bench;
-use crate::scale::start_with;
 use crate::target::Target;
 use crate::wrk::PUT;
 
@@ -16,7 +16,7 @@ pub async fn run(bench: &mut Bench) -> anyhow::Result<()> {
         return Ok(());
     }
     let start = async |isolation| {
-        let cluster = start_with(|options| options.isolation = Some(isolation)).await?;
+        let cluster = Cluster::start_with(|options| options.isolation = Some(isolation)).await?;
         let mode = cluster.options.enclave.mode.unwrap_or_default();
         anyhow::Ok((Target::troika(&cluster).with(mode).with(isolation), cluster))
     };

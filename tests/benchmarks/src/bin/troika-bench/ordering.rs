@@ -17,10 +17,19 @@ use crate::bench::ROUNDS;
 use crate::cpu::{CpuMeter, ThreadMeter};
 use crate::report::Sample;
 
-/// Each with the most CPU that a request may cost a replica, in µs.
-const WORKS: [(&str, bool, f64); 2] =
-    [("Empty requests, unbatched", false, 24.0), ("Empty requests, batched", true, 0.6)];
-const OUTSTANDING_MAX: usize = 4096;
+struct Work {
+    name: &'static str,
+    batching: bool,
+    /// Enough to keep both cores busy. With many more, they queue until Troxy sends them again.
+    outstanding: usize,
+    /// The most CPU that a request may cost a replica.
+    target_us: f64,
+}
+
+const WORKS: [Work; 2] = [
+    Work { name: "Empty requests, unbatched", batching: false, outstanding: 768, target_us: 24.0 },
+    Work { name: "Empty requests, batched", batching: true, outstanding: 4095, target_us: 0.6 },
+];
 
 struct Subject {
     clients: [Clients; 3],
@@ -30,7 +39,7 @@ struct Subject {
 }
 
 pub async fn run(bench: &mut Bench) -> anyhow::Result<()> {
-    for (work, batching, target_us) in WORKS {
+    for Work { name: work, batching, outstanding, target_us } in WORKS {
         if !bench.wants(work) {
             continue;
         }
@@ -38,7 +47,7 @@ pub async fn run(bench: &mut Bench) -> anyhow::Result<()> {
         let meter = ThreadMeter::start(&both[1].pids);
         let run = async |system: usize, duration| {
             let Subject { clients, pids, .. } = &mut both[system];
-            measure(clients, pids, duration).await
+            measure(clients, outstanding / 3, pids, duration).await
         };
         let rows =
             bench.contest(work, ["Troika, 1 pillar", "Troika, 2 pillars"], ROUNDS, run).await?;
@@ -77,13 +86,15 @@ async fn start(pillars: u8, batching: bool) -> anyhow::Result<Subject> {
 }
 
 async fn measure(
-    [a, b, c]: &mut [Clients; 3],
+    clients: &mut [Clients; 3],
+    outstanding_each: usize,
     pids: &[u32],
     duration: Duration,
 ) -> anyhow::Result<Sample> {
     let (meter, start) = (CpuMeter::start(pids)?, Instant::now());
     let end = start + duration;
-    let (a, b, c) = tokio::try_join!(a.run(end), b.run(end), c.run(end))?;
+    let [a, b, c] = clients.each_mut().map(|clients| clients.run(outstanding_each, end));
+    let (a, b, c) = tokio::try_join!(a, b, c)?;
     Sample::of(&(a + b + c), start.elapsed(), &meter)
 }
 
@@ -101,12 +112,12 @@ impl Clients {
     }
 
     /// Sends until `end`, and returns when every request has had its own reply.
-    async fn run(&mut self, end: Instant) -> anyhow::Result<Histogram<u64>> {
+    async fn run(&mut self, outstanding: usize, end: Instant) -> anyhow::Result<Histogram<u64>> {
         let mut latencies_us = Histogram::new(3)?;
         let (mut requests, mut replies, mut now) = (Vec::new(), BytesMut::new(), Instant::now());
         loop {
             requests.clear();
-            while now < end && self.sent_at.len() < OUTSTANDING_MAX / 3 {
+            while now < end && self.sent_at.len() < outstanding {
                 self.sent_at.insert(self.next_id, now);
                 requests.put_u64(self.next_id);
                 self.next_id += 1;

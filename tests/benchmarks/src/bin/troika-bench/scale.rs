@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use futures_util::future::try_join_all;
 use troika_agent::client::Connection;
-use troika_cluster_tests::{Cluster, Sandbox};
-use troika_provisioning::dev::Options;
+use troika_api::Clients;
+use troika_cluster_tests::Cluster;
 
 use crate::Bench;
 use crate::cpu::{ThreadMeter, resident_mib};
@@ -16,6 +17,8 @@ use crate::wrk::{GET, PUT, key_name};
 const NODES: &str = "By nodes";
 const PILLARS: &str = "By pillars, PUT";
 const CROWD: &str = "10,000 open connections";
+const CROWD_SIZE: usize = 10_000;
+const HANDSHAKES_AT_ONCE: usize = 10;
 
 pub async fn run(bench: &mut Bench) -> anyhow::Result<()> {
     if bench.wants(NODES) {
@@ -30,16 +33,9 @@ pub async fn run(bench: &mut Bench) -> anyhow::Result<()> {
     Ok(())
 }
 
-pub async fn start_with(change: impl FnOnce(&mut Options)) -> anyhow::Result<Cluster> {
-    let sandbox = Sandbox::new()?;
-    let mut options = sandbox.options();
-    change(&mut options);
-    Cluster::start_by("troika", options, sandbox).await
-}
-
 async fn nodes(bench: &mut Bench) -> anyhow::Result<()> {
     let start = async |size| {
-        let cluster = start_with(|options| options.replicas = Some(size)).await?;
+        let cluster = Cluster::start_with(|options| options.replicas = Some(size)).await?;
         let target = Target::troika(&cluster).with(format!("{size} nodes"));
         GET.prepare(&target).await?;
         anyhow::Ok((target, cluster))
@@ -53,7 +49,7 @@ async fn nodes(bench: &mut Bench) -> anyhow::Result<()> {
 
 async fn pillars(bench: &mut Bench) -> anyhow::Result<()> {
     let start = async |count, words| {
-        let cluster = start_with(|options| options.pillars = Some(count)).await?;
+        let cluster = Cluster::start_with(|options| options.pillars = Some(count)).await?;
         anyhow::Ok((Target::troika(&cluster).with(words), cluster))
     };
     let (one, two) = (start(1, "1 pillar").await?, start(2, "2 pillars").await?);
@@ -65,18 +61,23 @@ async fn pillars(bench: &mut Bench) -> anyhow::Result<()> {
 
 /// They are all at one node, and each has been served once, and is served again afterwards.
 async fn crowd(bench: &mut Bench) -> anyhow::Result<()> {
-    let (cluster, nginx) = (Cluster::start().await?, Peer::nginx().await?);
+    let (mut cluster, nginx) = (Cluster::start().await?, Peer::nginx().await?);
+    // One address gets half of a node's connections, and they are to be kept as long as nginx's.
+    let clients = Clients {
+        connections_max: 32_768.try_into()?,
+        idle_seconds: 600.try_into()?,
+        ..Clients::default()
+    };
+    cluster.reconfigure(0, |config| config.clients = clients).await?;
+    cluster.await_voting(0).await?;
     for target in [&Target::troika(&cluster), &nginx.target] {
         GET.prepare(target).await?;
         let before = resident_mib(&target.pids[..1])?;
         let mut crowd = Vec::new();
-        // An idle connection is closed after a minute.
-        for _ in 0..4 {
-            for _ in 0..2500 {
-                crowd.push(target.connect(0).await?);
-            }
-            ask_all(&mut crowd).await?;
+        while crowd.len() < CROWD_SIZE {
+            crowd.extend(try_join_all((0..HANDSHAKES_AT_ONCE).map(|_| target.connect(0))).await?);
         }
+        ask_all(&mut crowd).await?;
         let each_kib = (resident_mib(&target.pids[..1])? - before) * 1024.0 / crowd.len() as f64;
         bench.compare(&format!("{CROWD}, GET"), GET, [target]).await?;
         ask_all(&mut crowd).await?;
