@@ -75,9 +75,11 @@ async fn crowd(bench: &mut Bench) -> anyhow::Result<()> {
         let before = resident_mib(&target.pids[..1])?;
         let mut crowd = Vec::new();
         while crowd.len() < CROWD_SIZE {
-            crowd.extend(try_join_all((0..HANDSHAKES_AT_ONCE).map(|_| target.connect(0))).await?);
+            let mut more = try_join_all((0..HANDSHAKES_AT_ONCE).map(|_| target.connect(0))).await?;
+            // nginx waits only a minute for a connection's first request.
+            ask_all(&mut more).await?;
+            crowd.append(&mut more);
         }
-        ask_all(&mut crowd).await?;
         let each_kib = (resident_mib(&target.pids[..1])? - before) * 1024.0 / crowd.len() as f64;
         bench.compare(&format!("{CROWD}, GET"), GET, [target]).await?;
         ask_all(&mut crowd).await?;
