@@ -102,6 +102,10 @@ impl Database for Sqlite {
         }
         self.run(if shrinks { "COMMIT; PRAGMA wal_checkpoint(TRUNCATE);" } else { "COMMIT" })
     }
+
+    fn commit_rows(&mut self) -> Result<(), StoreError> {
+        if self.0.is_autocommit() { Ok(()) } else { self.run("COMMIT") }
+    }
 }
 
 /// SQLCipher reports a page that fails its check as a plain error, which is `Unknown` here.

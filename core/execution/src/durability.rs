@@ -21,8 +21,9 @@ const HELD_MAX: usize = 4096;
 const SAVE_BYTES: usize = 16 * 1024 * 1024;
 const SAVE_TICKS: u32 = 20;
 const UNSAVED_BYTES_MAX: usize = 64 * 1024 * 1024;
-/// In a large store each key costs a save several pages. A short save is a short wait.
-const UNSAVED_KEYS_MAX: usize = 8 * 1024;
+/// In a large store each key costs a save several pages, and a save can take seconds. Execution
+/// does not stop for that long: it rests a tick between batches for each time this many keys wait.
+const SAVE_KEYS: usize = 8 * 1024;
 /// The memory that a changed key takes besides its value.
 const KEY_BYTES: usize = 1024;
 const STALL_TICKS: u32 = 50;
@@ -34,6 +35,8 @@ pub struct Durability {
     unsynced_bytes: usize,
     unsaved_bytes: usize,
     unsaved_keys: usize,
+    /// Since the last record.
+    rested_ticks: usize,
     appends: Jobs,
     saves: Jobs,
     /// Each with the numbers of the append and the save that it waits for.
@@ -101,6 +104,7 @@ impl Durability {
         self.unsynced_bytes += record.size_bytes();
         self.unsaved_bytes += record.size_bytes() + keys_written * KEY_BYTES;
         self.unsaved_keys += keys_written;
+        self.rested_ticks = 0;
         self.unsynced.push(record);
         if must_last {
             self.appends.need_next();
@@ -149,7 +153,7 @@ impl Durability {
         }
         let is_due = self.saves.are_owed()
             || self.unsaved_bytes > SAVE_BYTES
-            || self.unsaved_keys > UNSAVED_KEYS_MAX
+            || self.unsaved_keys > SAVE_KEYS
             || self.saves.ticks > SAVE_TICKS;
         if self.saves.under_way.is_none() && is_due && landmark.position() > self.saves.reached {
             (self.unsaved_bytes, self.unsaved_keys) = (0, 0);
@@ -159,6 +163,7 @@ impl Durability {
     }
 
     pub fn tick(&mut self) {
+        self.rested_ticks += 1;
         for jobs in [&mut self.appends, &mut self.saves] {
             jobs.ticks = jobs.ticks.saturating_add(1);
         }
@@ -169,7 +174,8 @@ impl Durability {
         self.unsynced_bytes > UNSYNCED_BYTES_MAX
             || self.held.len() > HELD_MAX
             || (self.saves.under_way.is_some()
-                && (self.unsaved_bytes > UNSAVED_BYTES_MAX || self.unsaved_keys > UNSAVED_KEYS_MAX))
+                && (self.unsaved_bytes > UNSAVED_BYTES_MAX
+                    || self.rested_ticks < self.unsaved_keys / SAVE_KEYS))
     }
 
     pub fn is_stalled(&self) -> bool {
@@ -178,5 +184,35 @@ impl Durability {
 
     pub fn owes_save(&self) -> bool {
         self.saves.are_owed()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use troika_wire::Digest;
+    use troika_wire::epoch::Roster;
+
+    use super::*;
+
+    #[test]
+    fn a_long_save_slows_execution_down_and_does_not_stop_it() {
+        let roster = Roster::new(Digest::default(), &[[0; 32]; 3]).unwrap();
+        let record = || Record::Epoch(Box::new(roster.genesis().clone()));
+        let mut durability = Durability::default();
+        durability.saves.begin(Position::default());
+        for (keys, ticks) in [(SAVE_KEYS - 1, 0), (1, 1), (1, 1), (SAVE_KEYS, 2)] {
+            durability.log(record(), keys, true);
+            for _ in 0..ticks {
+                assert!(durability.is_congested());
+                durability.tick();
+            }
+            assert!(!durability.is_congested());
+        }
+
+        durability.log(record(), UNSAVED_BYTES_MAX / KEY_BYTES, true);
+        (0..100).for_each(|_| durability.tick());
+        assert!(durability.is_congested());
+        durability.saved(&mut Out::default());
+        assert!(!durability.is_congested());
     }
 }

@@ -27,6 +27,11 @@ pub trait Database: Send {
     fn head(&mut self) -> Result<Option<Vec<u8>>, StoreError>;
 
     fn commit(&mut self, head: &[u8]) -> Result<(), StoreError>;
+
+    /// The changes so far fit the last head, so they may be committed without another.
+    fn commit_rows(&mut self) -> Result<(), StoreError> {
+        Ok(())
+    }
 }
 
 /// Clones share their contents.
@@ -86,6 +91,11 @@ impl Database for MemoryDatabase {
     }
 
     fn commit(&mut self, head: &[u8]) -> Result<(), StoreError> {
+        self.contents().head = Some(head.to_vec());
+        self.commit_rows()
+    }
+
+    fn commit_rows(&mut self) -> Result<(), StoreError> {
         let mut contents = self.contents();
         for (digest, row) in std::mem::take(&mut contents.uncommitted) {
             match row {
@@ -93,7 +103,6 @@ impl Database for MemoryDatabase {
                 None => contents.rows.remove(&digest),
             };
         }
-        contents.head = Some(head.to_vec());
         Ok(())
     }
 }

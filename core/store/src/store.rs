@@ -4,7 +4,7 @@
 //! that are new, and lists those that it outdates. They are deleted by a later save, once no
 //! snapshot from before is left.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
 
 use bytes::Bytes;
@@ -18,6 +18,8 @@ use crate::{Database, State, StoreError};
 
 /// Leaves that a transfer has staged are committed after this much, to keep the transaction small.
 const STAGED_BYTES_MAX: usize = 32 * 1024 * 1024;
+/// No read gets in during a commit, and in a large store each row costs it a page or so.
+const ROWS_PER_COMMIT: usize = 4096;
 /// An upload's chunks would push everything else out of the cache.
 const KEPT_NODE_BYTES_MAX: usize = 16 * 1024;
 /// No store is saved so often, and from here counting on cannot overflow.
@@ -51,6 +53,9 @@ struct Head {
     /// The rows that the saved state does not use, each with the first save that did not.
     garbage: BTreeMap<Digest, u64>,
 }
+
+/// A row to write, or none to delete.
+type Changes<'a> = BTreeMap<Digest, Option<&'a Node>>;
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
@@ -86,24 +91,52 @@ impl Store {
         self.compare(&head.root.map_or(Node::Empty, Node::Stored), root, &mut outdated, &mut new);
         self.failure().cloned().map_or(Ok(()), Err)?;
 
-        head.generation += 1;
-        head.garbage.extend(outdated.iter().map(|digest| (*digest, head.generation)));
-        for node in &new {
-            head.garbage.remove(&node.digest());
-            if let Some(row) = node.to_row() {
-                self.with_database(|database| database.put(&node.digest(), &row))?;
-            }
-        }
         let oldest_pin =
             lock(&self.0.pins).iter().find_map(Weak::upgrade).map_or(u64::MAX, |pin| *pin);
-        for (digest, _) in head.garbage.extract_if(.., |_, unused_from| *unused_from <= oldest_pin)
-        {
-            self.with_database(|database| database.delete(&digest))?;
+        let expired = head.garbage.iter().filter(|(_, unused_from)| **unused_from <= oldest_pin);
+        // In the order of the index, so that each of its pages is written once.
+        let mut changes: Changes = expired.map(|(digest, _)| (*digest, None)).collect();
+        changes.extend(new.iter().map(|node| (node.digest(), Some(node))));
+        if changes.len() > ROWS_PER_COMMIT {
+            self.list_as_garbage(head, &new, &outdated)?;
         }
+        self.write(&changes)?;
+
+        head.generation += 1;
+        head.garbage.extend(outdated.iter().map(|digest| (*digest, head.generation)));
+        head.garbage.retain(|digest, _| !changes.contains_key(digest));
         (head.root, head.label, *staged_bytes) = (root.reference(), Some(label), 0);
         self.with_database(|database| database.commit(&encode(head)))?;
         root.mark_saved();
         self.refresh_cache(&outdated, &new);
+        Ok(())
+    }
+
+    /// A save that is cut short between its commits must leave no row that nothing knows of.
+    fn list_as_garbage(
+        &self,
+        head: &mut Head,
+        new: &[Node],
+        outdated: &[Digest],
+    ) -> Result<(), StoreError> {
+        let in_use: HashSet<&Digest> = outdated.iter().collect();
+        let unused = new.iter().map(Node::digest).filter(|digest| !in_use.contains(digest));
+        head.garbage.extend(unused.map(|digest| (digest, head.generation + 1)));
+        let head = encode(head);
+        self.with_database(|database| database.commit(&head))
+    }
+
+    fn write(&self, changes: &Changes) -> Result<(), StoreError> {
+        for (done, (digest, node)) in changes.iter().enumerate() {
+            if done > 0 && done.is_multiple_of(ROWS_PER_COMMIT) {
+                self.with_database(|database| database.commit_rows())?;
+            }
+            match node.map(Node::to_row) {
+                None => self.with_database(|database| database.delete(digest))?,
+                Some(Some(row)) => self.with_database(|database| database.put(digest, &row))?,
+                Some(None) => {}
+            }
+        }
         Ok(())
     }
 
@@ -212,6 +245,8 @@ impl Store {
 
 #[cfg(test)]
 mod tests {
+    use std::collections::HashMap;
+
     use super::*;
     use crate::{MemoryDatabase, Table};
 
@@ -262,6 +297,68 @@ mod tests {
         (1..200).for_each(|key| assert!(state.delete(Table(0), &[key])));
         (0..2).for_each(|_| save(&mut state));
         assert_eq!((database.rows(), state.get(Table(0), &[0]).unwrap()), (1, "value".into()));
+    }
+
+    /// Keeps what a power failure would leave after each commit.
+    struct Filmed(MemoryDatabase, Arc<Mutex<Vec<MemoryDatabase>>>);
+
+    impl Database for Filmed {
+        fn get(&mut self, digest: &Digest) -> Result<Option<Vec<u8>>, StoreError> {
+            self.0.get(digest)
+        }
+
+        fn put(&mut self, digest: &Digest, row: &[u8]) -> Result<(), StoreError> {
+            self.0.put(digest, row)
+        }
+
+        fn delete(&mut self, digest: &Digest) -> Result<(), StoreError> {
+            self.0.delete(digest)
+        }
+
+        fn head(&mut self) -> Result<Option<Vec<u8>>, StoreError> {
+            self.0.head()
+        }
+
+        fn commit(&mut self, head: &[u8]) -> Result<(), StoreError> {
+            self.0.commit(head).inspect(|()| lock(&self.1).push(self.0.committed()))
+        }
+
+        fn commit_rows(&mut self) -> Result<(), StoreError> {
+            self.0.commit_rows().inspect(|()| lock(&self.1).push(self.0.committed()))
+        }
+    }
+
+    #[test]
+    fn a_long_save_that_is_cut_short_loses_nothing_and_leaves_nothing_behind() {
+        let frames = Arc::default();
+        let (mut state, _) =
+            Store::open(Filmed(MemoryDatabase::default(), Arc::clone(&frames))).unwrap();
+        let mut contents = HashMap::from([(Digest::default(), BTreeMap::new())]);
+        // New keys move old leaves, and the last round brings back rows that await deletion.
+        for (keys, value) in [(0..3000u16, "a"), (2000..5000, "b"), (0..5000, "a")] {
+            let mut model = contents[&state.digest()].clone();
+            for key in keys.map(u16::to_be_bytes) {
+                state.put(Table(0), &key, value.into());
+                model.insert(key, value);
+            }
+            save(&mut state);
+            contents.insert(state.digest(), model);
+        }
+        let frames = std::mem::take(&mut *lock(&frames));
+        assert!(frames.len() > 6, "no save was committed in pieces");
+
+        for database in frames {
+            let (mut state, _) = Store::open(database.clone()).unwrap();
+            let model = &contents[&state.digest()];
+            // A save of nothing comes first, so that all which is listed as garbage goes.
+            (0..2).for_each(|_| save(&mut state));
+            for (key, value) in model {
+                assert_eq!(state.get(Table(0), key).unwrap(), value);
+                assert!(state.delete(Table(0), key));
+            }
+            (0..2).for_each(|_| save(&mut state));
+            assert_eq!((database.rows(), state.store().failure()), (0, None));
+        }
     }
 
     #[test]
