@@ -49,7 +49,7 @@ async fn each_program_links_only_what_it_needs() -> Outcome {
                 .collect::<BTreeSet<_>>(),
         )
     };
-    let shared = ["api", "platform", "runtime", "wire"];
+    let shared = ["allocator", "api", "platform", "runtime", "wire"];
     let trusted = ["trusted", "attest", "etcd", "gateway", "https", "office", "trinx", "troxy"];
     let replica =
         ["replica", "apps", "disk", "execution", "hybster", "quickjs", "services", "store"];
@@ -87,16 +87,20 @@ fn midstate(key: [u8; 32]) -> Vec<u8> {
 
 fn memory(pid: u32) -> anyhow::Result<Vec<u8>> {
     let (file, mut all) = (File::open(format!("/proc/{pid}/mem"))?, Vec::new());
+    let zeros = vec![0; 1024 * 1024];
     for line in
         fs::read_to_string(format!("/proc/{pid}/maps"))?.lines().filter(|line| line.contains(" rw"))
     {
         let [start, end] = [0, 1].map(|field| {
             u64::from_str_radix(line.split(['-', ' ']).nth(field).unwrap(), 16).unwrap()
         });
-        let mut bytes = vec![0; (end - start) as usize];
-        // A mapping may have gone meanwhile.
-        file.read_at(&mut bytes, start).ok();
-        all.append(&mut bytes);
+        for at in (start..end).step_by(zeros.len()) {
+            let mut bytes = vec![0; zeros.len().min((end - at) as usize)];
+            // A mapping may have gone meanwhile.
+            file.read_at(&mut bytes, at).ok();
+            // The allocator reserves a gigabyte. What is left of a run of zeros is longer than a secret.
+            all.extend_from_slice(if bytes == zeros { &bytes[..1024] } else { &bytes });
+        }
     }
     Ok(all)
 }
