@@ -1,0 +1,142 @@
+//! A save writes the nodes that are new, and lists those that it outdates. They are deleted by a
+//! later save, once no snapshot from before is left.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Weak;
+
+use bytes::Bytes;
+use troika_wire::Digest;
+use troika_wire::codec::encode;
+
+use super::{Head, Store, Writer, lock};
+use crate::node::{FANOUT, Node};
+use crate::{Database, StoreError};
+
+/// Leaves that a transfer has staged are committed after this much, to keep the transaction small.
+const STAGED_BYTES_MAX: usize = 32 * 1024 * 1024;
+/// No read gets in during a commit, and in a large store each row costs it a page or so.
+const ROWS_PER_COMMIT: usize = 4096;
+/// An upload's chunks would push everything else out of the cache.
+const KEPT_NODE_BYTES_MAX: usize = 16 * 1024;
+
+/// A row to write, or none to delete.
+type Changes<'a> = BTreeMap<Digest, Option<&'a Node>>;
+
+impl Store {
+    pub(crate) fn save(&self, root: &Node, label: Bytes) -> Result<(), StoreError> {
+        let Writer { head, staged_bytes } = &mut *lock(&self.0.writer);
+        let (mut outdated, mut new) = (Vec::new(), Vec::new());
+        self.compare(&head.root.map_or(Node::Empty, Node::Stored), root, &mut outdated, &mut new);
+        self.failure().cloned().map_or(Ok(()), Err)?;
+
+        let oldest_pin =
+            lock(&self.0.pins).iter().find_map(Weak::upgrade).map_or(u64::MAX, |pin| *pin);
+        let expired = head.garbage.iter().filter(|(_, unused_from)| **unused_from <= oldest_pin);
+        // In the order of the index, so that each of its pages is written once.
+        let mut changes: Changes = expired.map(|(digest, _)| (*digest, None)).collect();
+        changes.extend(new.iter().map(|node| (node.digest(), Some(node))));
+        if changes.len() > ROWS_PER_COMMIT {
+            self.list_as_garbage(head, &new, &outdated)?;
+        }
+        self.write(&changes)?;
+
+        head.generation += 1;
+        head.garbage.extend(outdated.iter().map(|digest| (*digest, head.generation)));
+        head.garbage.retain(|digest, _| !changes.contains_key(digest));
+        (head.root, head.label, *staged_bytes) = (root.reference(), Some(label), 0);
+        self.with_database(|database| database.commit(&encode(head)))?;
+        root.mark_saved();
+        self.refresh_cache(&outdated, &new);
+        Ok(())
+    }
+
+    /// A save that is cut short between its commits must leave no row that nothing knows of.
+    fn list_as_garbage(
+        &self,
+        head: &mut Head,
+        new: &[Node],
+        outdated: &[Digest],
+    ) -> Result<(), StoreError> {
+        let in_use: HashSet<&Digest> = outdated.iter().collect();
+        let unused = new.iter().map(Node::digest).filter(|digest| !in_use.contains(digest));
+        head.garbage.extend(unused.map(|digest| (digest, head.generation + 1)));
+        let head = encode(head);
+        self.with_database(|database| database.commit(&head))
+    }
+
+    fn write(&self, changes: &Changes) -> Result<(), StoreError> {
+        for (done, (digest, node)) in changes.iter().enumerate() {
+            if done > 0 && done.is_multiple_of(ROWS_PER_COMMIT) {
+                self.with_database(|database| database.commit_rows())?;
+            }
+            match node.map(Node::to_row) {
+                None => self.with_database(|database| database.delete(digest))?,
+                Some(Some(row)) => self.with_database(|database| database.put(digest, &row))?,
+                Some(None) => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// What one save wrote is what execution and the next save are most likely to ask for.
+    fn refresh_cache(&self, outdated: &[Digest], saved: &[Node]) {
+        outdated.iter().for_each(|digest| lock(&self.0.cache).forget(digest));
+        let is_kept = |node: &&Node| match node {
+            Node::Leaf(_) | Node::Branch(_) => node.own_bytes() <= KEPT_NODE_BYTES_MAX,
+            Node::Empty | Node::Stored(_) => false,
+        };
+        for node in saved.iter().filter(is_kept).map(Node::without_subtrees) {
+            lock(&self.0.cache).add(node.digest(), node);
+        }
+    }
+
+    /// Walks both tries where they differ. A leaf that only moved ends up in both lists.
+    fn compare(&self, old: &Node, new: &Node, outdated: &mut Vec<Digest>, fresh: &mut Vec<Node>) {
+        if old.digest() == new.digest() {
+            return;
+        }
+        outdated.extend(old.reference().map(|reference| reference.digest));
+        fresh.extend(new.reference().map(|_| new.clone()));
+        let branch = |node: &Node| match (!node.is_leaf()).then(|| node.loaded(self)).as_deref() {
+            Some(Node::Branch(branch)) => Some(branch.clone()),
+            _ => None,
+        };
+        let branches = [branch(old), branch(new)];
+        for position in (0..FANOUT).filter(|_| branches.iter().any(Option::is_some)) {
+            let [old, new] = branches
+                .each_ref()
+                .map(|one| one.as_ref().map_or(&Node::Empty, |one| &one.children[position]));
+            self.compare(old, new, outdated, fresh);
+        }
+    }
+
+    /// Moves a fetched leaf out of memory. It is garbage until a saved state uses it.
+    pub(crate) fn stage(&self, leaf: &Node) -> Node {
+        let Writer { head, staged_bytes } = &mut *lock(&self.0.writer);
+        let (Some(row), Some(reference)) = (leaf.to_row(), leaf.reference()) else {
+            return leaf.clone();
+        };
+        let write = |database: &mut dyn Database| {
+            let is_in_use = !head.garbage.contains_key(&reference.digest)
+                && database.get(&reference.digest)?.is_some();
+            if !is_in_use {
+                head.garbage.insert(reference.digest, head.generation + 1);
+                database.put(&reference.digest, &row)?;
+                *staged_bytes += row.len();
+            }
+            if *staged_bytes > STAGED_BYTES_MAX {
+                *staged_bytes = 0;
+                database.commit(&encode(head))?;
+            }
+            Ok(())
+        };
+        self.with_database(write).ok();
+        Node::Stored(reference)
+    }
+
+    /// A leaf that an interrupted transfer staged, or that an earlier state held.
+    pub(crate) fn spare_leaf(&self, digest: &Digest) -> Option<Node> {
+        lock(&self.0.writer).head.garbage.get(digest)?;
+        self.read(digest).ok().filter(Node::is_leaf)
+    }
+}
