@@ -58,3 +58,50 @@ impl AsyncWrite for Established {
         Pin::new(&mut self.tls).poll_shutdown(context)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use futures_util::FutureExt;
+    use openssl::ssl::Ssl;
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    use tokio::net::{TcpListener, TcpStream};
+    use troika_platform::certificates::{Purpose, generate_tls_key, self_signed};
+
+    use super::*;
+
+    async fn pair() -> (Established, Established) {
+        let own =
+            self_signed(Purpose::OwnServer, "localhost", generate_tls_key().unwrap()).unwrap();
+        let tls = crate::tls::internal(&own).unwrap().build();
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let near = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+        let [mut near, mut far] = [near, listener.accept().await.unwrap().0]
+            .map(|socket| Connection::new(Ssl::new(&tls).unwrap(), socket).unwrap());
+        tokio::try_join!(Pin::new(&mut near).connect(), Pin::new(&mut far).accept()).unwrap();
+        (near.into(), far.into())
+    }
+
+    #[tokio::test]
+    async fn what_tls_has_read_ahead_arrives_though_the_socket_is_silent() {
+        let (mut near, mut far) = pair().await;
+        // The second round is more than the kernel holds, and no round is flushed.
+        for length in [3, 16 << 20, 40_000] {
+            assert!(far.read_u8().now_or_never().is_none() && far.is_dry);
+            let sent: Vec<u8> = (0..length).map(|at| (at % 251) as u8).collect();
+            let mut got = vec![0; length];
+            let read = async {
+                for piece in got.chunks_mut(length / 3) {
+                    far.read_exact(piece).await?;
+                }
+                Ok(())
+            };
+            let both = async { tokio::try_join!(near.write_all(&sent), read) };
+            tokio::time::timeout(Duration::from_secs(60), both).await.unwrap().unwrap();
+            assert!(got == sent);
+        }
+        near.shutdown().await.unwrap();
+        assert_eq!(far.read(&mut [0]).await.unwrap(), 0);
+    }
+}
