@@ -96,7 +96,11 @@ async fn growth(bench: &mut Bench) -> anyhow::Result<()> {
     let steps = [0..KEY_COUNTS[0], KEY_COUNTS[0]..KEY_COUNTS[1]];
     let (cluster, mut ours) = (Cluster::start().await?, Vec::new());
     for (keys, count) in steps.clone().into_iter().zip(COUNTS_IN_WORDS) {
-        fill(&cluster, keys.clone(), VALUE_BYTES).await?;
+        let start = Instant::now();
+        let repeats = fill(&cluster, keys.clone(), VALUE_BYTES).await?;
+        let rate = keys.len() as f64 / start.elapsed().as_secs_f64();
+        bench.report.figure(format!("Filling to {count} keys: writes a second"), rate);
+        bench.report.figure(format!("Filling to {count} keys: writes refused"), repeats.into());
         let mut connection = cluster.connect(0).await?;
         let write = async |key, seed| {
             Dialect::Pages.put(&mut connection, &key_name(key), value(seed, VALUE_BYTES)).await
@@ -110,11 +114,13 @@ async fn growth(bench: &mut Bench) -> anyhow::Result<()> {
     drop(cluster);
 
     let (etcd, mut theirs) = (Peer::etcd().await?, Vec::new());
-    for keys in steps {
+    for (keys, count) in steps.into_iter().zip(COUNTS_IN_WORDS) {
         fill_etcd(&etcd, keys.clone()).await?;
         let mut connection = etcd.target.connect(0).await?;
         let write = async |key, _| put_etcd(&mut connection, key..key + 1).await;
         theirs.push(latencies_us(bench.duration, keys.end, write).await?);
+        let work = Work { keys: keys.end, ..PUT };
+        bench.compare(&format!("{count} keys, PUT"), work, [&etcd.target]).await?;
     }
 
     for (label, quantile) in [("p50", 0.5), ("p99", 0.99)] {
@@ -149,7 +155,7 @@ async fn latencies_us(
     Ok(latencies)
 }
 
-async fn fill(cluster: &Cluster, keys: Range<u32>, bytes: usize) -> anyhow::Result<()> {
+async fn fill(cluster: &Cluster, keys: Range<u32>, bytes: usize) -> anyhow::Result<u32> {
     Target::troika(cluster).fill(keys, move |key| value(key, bytes)).await
 }
 

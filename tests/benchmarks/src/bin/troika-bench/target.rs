@@ -2,19 +2,22 @@
 
 use std::ops::Range;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::ensure;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use bytes::Bytes;
-use hyper::Method;
+use hyper::{Method, Response, StatusCode};
 use serde_json::json;
 use tokio::task::JoinSet;
+use tokio::time::sleep;
 use troika_agent::client::{Client, Connection};
 use troika_cluster_tests::Cluster;
 
 use crate::wrk::key_name;
 
+const REPEATS_MAX: u32 = 10;
 const WRITERS_MAX: usize = 256;
 const WRITTEN_AT_ONCE_BYTES: usize = 8 * 1024 * 1024;
 
@@ -67,12 +70,12 @@ impl Target {
         self.client.connect(&self.url(node), self.token.as_deref()).await
     }
 
-    /// Through two nodes, so the third may be down.
+    /// Through two nodes, so the third may be down. Returns how many writes had to be sent again.
     pub async fn fill(
         &self,
         keys: Range<u32>,
         value: impl Fn(u32) -> Bytes + Clone + Send + 'static,
-    ) -> anyhow::Result<()> {
+    ) -> anyhow::Result<u32> {
         let count = (WRITTEN_AT_ONCE_BYTES / value(keys.start).len()).min(keys.len() / 64);
         let (mut writers, count, dialect) =
             (JoinSet::new(), count.clamp(1, WRITERS_MAX), self.dialect);
@@ -80,26 +83,52 @@ impl Target {
             let (mut connection, keys, value) =
                 (self.connect(first % 2).await?, keys.clone(), value.clone());
             writers.spawn(async move {
+                let mut repeats = 0;
                 for key in keys.skip(first).step_by(count) {
-                    dialect.put(&mut connection, &key_name(key), value(key)).await?;
+                    repeats += dialect.insist(&mut connection, &key_name(key), value(key)).await?;
                 }
-                Ok(())
+                Ok(repeats)
             });
         }
-        writers.join_all().await.into_iter().collect()
+        writers.join_all().await.into_iter().sum()
     }
 }
 
 impl Dialect {
     pub async fn put(self, to: &mut Connection, key: &str, value: Bytes) -> anyhow::Result<()> {
-        let response = match self {
-            Self::Pages => to.send(Method::PUT, key, value).await?,
+        succeeded(&self.send_put(to, key, value).await?)
+    }
+
+    /// Asks again while the system says that it is busy, and returns how often.
+    async fn insist(self, to: &mut Connection, key: &str, value: Bytes) -> anyhow::Result<u32> {
+        let mut repeats = 0;
+        loop {
+            let response = self.send_put(to, key, value.clone()).await?;
+            if response.status() != StatusCode::SERVICE_UNAVAILABLE || repeats == REPEATS_MAX {
+                return succeeded(&response).map(|()| repeats);
+            }
+            repeats += 1;
+            sleep(Duration::from_secs(1)).await;
+        }
+    }
+
+    async fn send_put(
+        self,
+        to: &mut Connection,
+        key: &str,
+        value: Bytes,
+    ) -> anyhow::Result<Response<Bytes>> {
+        match self {
+            Self::Pages => to.send(Method::PUT, key, value).await,
             Self::EtcdJson => {
                 let put = json!({ "key": STANDARD.encode(key), "value": STANDARD.encode(value) });
-                to.send(Method::POST, "/v3/kv/put", put.to_string()).await?
+                to.send(Method::POST, "/v3/kv/put", put.to_string()).await
             }
-        };
-        ensure!(response.status().is_success(), "a write failed: {response:?}");
-        Ok(())
+        }
     }
+}
+
+fn succeeded(response: &Response<Bytes>) -> anyhow::Result<()> {
+    ensure!(response.status().is_success(), "a write failed: {response:?}");
+    Ok(())
 }

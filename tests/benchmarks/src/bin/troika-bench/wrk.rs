@@ -46,7 +46,7 @@ impl Work {
     /// Stores each of its keys, for reads to find.
     pub async fn prepare(self, target: &Target) -> anyhow::Result<()> {
         let value = Bytes::from(vec![b'x'; self.bytes]);
-        target.fill(0..self.keys, move |_| value.clone()).await
+        target.fill(0..self.keys, move |_| value.clone()).await.map(drop)
     }
 
     pub async fn measure(self, target: &Target, duration: Duration) -> anyhow::Result<Sample> {
