@@ -10,7 +10,8 @@ import { fileURLToPath } from "node:url";
 import { test as base, type Browser, expect, type Page } from "@playwright/test";
 
 export const TROIKA = fileURLToPath(new URL("../../target/debug/troika", import.meta.url));
-const BASE_PORT = "20900";
+/** Each worker has 200 ports from here. */
+export const FIRST_PORT = 20_000 + 200 * Number(process.env.TEST_PARALLEL_INDEX ?? 0);
 
 export interface Cluster {
   ca: string;
@@ -35,7 +36,7 @@ export const test = base.extend<Fixtures>({
   },
 
   cluster: async ({ scratch }, use): Promise<void> => {
-    const dev = spawn(TROIKA, ["dev", "--dir", scratch, "--base-port", BASE_PORT], {
+    const dev = spawn(TROIKA, ["dev", "--dir", scratch, "--base-port", String(FIRST_PORT)], {
       stdio: ["ignore", "ignore", "inherit"],
     });
     const ended = once(dev, "exit");

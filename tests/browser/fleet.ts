@@ -11,9 +11,9 @@ import { fileURLToPath } from "node:url";
 
 import { expect } from "@playwright/test";
 
-import { TROIKA } from "./fixtures.js";
+import { FIRST_PORT, TROIKA } from "./fixtures.js";
 
-const BASE_PORT = 20700;
+const BASE_PORT = FIRST_PORT + 100;
 /** The mock's collateral rates it up to date. */
 const PLATFORM_SVN = 9;
 const PORTS = { https: 0, console: 1, peer: 2, agent: 3 };

@@ -5,5 +5,5 @@ export default defineConfig({
   reporter: "list",
   timeout: 180_000,
   expect: { timeout: 40_000 },
-  workers: 1,
+  workers: 2,
 });
