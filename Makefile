@@ -19,7 +19,8 @@ ETCD_PEER := tests/benchmarks/etcd
 GO_PROGRAMS := target/debug/troika-judge target/debug/troika-etcd-tests
 CLUSTER_TESTS := cargo test --locked --workspace --test cluster --
 
-.PHONY: build run enclave deb image test test-full test-enclave test-appliance bench lint test-tools
+.PHONY: build run enclave deb image test test-full test-enclave test-appliance bench
+.PHONY: lint lint-rust lint-others test-tools test-programs test-helpers
 .NOTPARALLEL:
 
 build: target/release/console
@@ -42,8 +43,11 @@ image: build
 	$(if $(BUNDLE)$(filter native,$(IMAGE_MODE)),,$(MAKE) enclave)
 	packer/build $(IMAGE_MODE) "$$(packaging/deb target/release dist)" dist
 
-test: lint $(GO_PROGRAMS) target/debug/console
-	cargo build --locked --workspace --all-targets
+# Installing, and all that is not Rust, mostly waits or uses one core, so it runs beside the compiler.
+test:
+	@tools/install build
+	echo test-programs test-helpers | xargs -n 1 -P 2 $(MAKE) --no-print-directory
+	@$(MAKE) --no-print-directory lint-rust
 	cargo test --locked --workspace
 	target/debug/troika-simulator --count 300
 	tests/appliance/validate
@@ -98,9 +102,18 @@ bench: $(TEST_KEY)
 	$(if $(HAS_OCCLUM),SGX_MODE=SIM SIGN_KEY=$(TEST_KEY) occlum-image/build target/enclaves/shipped)
 	target/release/troika-bench --json target/bench.json $(if $(HAS_OCCLUM),--bundle target/enclaves/shipped) $(BENCH)
 
-lint: test-tools $(BROWSER)/node_modules/.package-lock.json console/node_modules/.package-lock.json
+test-programs:
+	cargo build --locked --workspace --all-targets
+
+test-helpers: lint-others $(GO_PROGRAMS) target/debug/console
+
+lint: lint-rust lint-others
+
+lint-rust: test-tools
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- --deny warnings
+
+lint-others: test-tools $(BROWSER)/node_modules/.package-lock.json console/node_modules/.package-lock.json
 	npm --prefix console run lint
 	npm --prefix $(BROWSER) run lint
 	for dir in $(JUDGE) $(ETCD_TESTS); do unformatted=$$(cd $$dir && go vet . && gofmt -l .) && test -z "$$unformatted" || exit 1; done
