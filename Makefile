@@ -50,6 +50,7 @@ test:
 	@$(MAKE) --no-print-directory lint-rust
 	cargo test --locked --workspace
 	target/debug/troika-simulator --count 300
+	target/debug/troika-simulator --protocol splitbft --count 100
 	tests/appliance/validate
 	npm --prefix $(BROWSER) test
 	@echo "Skipped all that needs Occlum or a VM, which \`make test-enclave\` and \`make test-appliance\` run."
@@ -64,6 +65,7 @@ test-full: test
 	tests/fuzz/run
 	cargo build --locked --release --bin troika-simulator
 	target/release/troika-simulator --seed 300 --count $(SEEDS)
+	target/release/troika-simulator --protocol splitbft --seed 100 --count $$(($(SEEDS) / 4))
 
 # On hardware: make test-enclave SGX_MODE=HW PCCS=https://HOST:8081 [POLICY=FILE]
 test-enclave: SGX_MODE ?= SIM

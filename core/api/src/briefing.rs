@@ -30,7 +30,8 @@ impl Briefing {
 
     pub fn seat(&self) -> Seat {
         let Self { me, incarnation, settings, .. } = *self;
-        Seat { me, incarnation, members: self.roster.genesis().members().clone(), settings }
+        let (members, protocol) = (self.roster.genesis().members().clone(), self.roster.protocol());
+        Seat { me, incarnation, members, settings, protocol }
     }
 }
 

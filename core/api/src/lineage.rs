@@ -1,9 +1,9 @@
 //! Which nodes make up a cluster, in a form that anyone can check who knows the cluster's id.
 
 use serde::{Deserialize, Serialize};
-use troika_wire::Digest;
 use troika_wire::epoch::{EpochCertificate, Roster};
 use troika_wire::term::Term;
+use troika_wire::{Digest, Protocol};
 
 use crate::{Isolation, Mode, PublicKey};
 
@@ -43,7 +43,7 @@ impl Lineage {
     /// The latest term's, if each term was handed over by the one before.
     pub fn verify(&self) -> Option<Roster> {
         let keys: Vec<_> = self.charter.first_term.nodes.iter().map(|key| key.0).collect();
-        let first = Roster::new(self.cluster(), &keys).ok()?;
+        let first = Roster::new(Protocol::Hybster, self.cluster(), &keys).ok()?;
         self.handovers.iter().try_fold(first, |roster, handover| roster.after(handover))
     }
 }

@@ -151,16 +151,25 @@ impl CatchUp {
 mod tests {
     use troika_store::Table;
     use troika_wire::epoch::Roster;
-    use troika_wire::{Digest, Incarnation, Settings};
+    use troika_wire::{Digest, Incarnation, Protocol, Settings};
 
     use super::*;
 
     #[test]
     fn a_faulty_peer_cannot_get_the_correct_source_blamed() {
         let (faulty, correct) = (NodeId(1), NodeId(2));
-        let genesis = Roster::new(Digest::default(), &[[0; 32]; 3]).unwrap().genesis().clone();
+        let genesis = Roster::new(Protocol::Hybster, Digest::default(), &[[0; 32]; 3])
+            .unwrap()
+            .genesis()
+            .clone();
         let (members, incarnation) = (genesis.members().clone(), Incarnation([1; 16]));
-        let seat = Seat { me: NodeId(0), incarnation, members, settings: Settings::default() };
+        let seat = Seat {
+            me: NodeId(0),
+            incarnation,
+            members,
+            settings: Settings::default(),
+            protocol: Protocol::Hybster,
+        };
         let mut state = State::in_memory().unwrap();
         (0..=255).for_each(|key| state.put(Table(0), &[key], "value".into()));
         let target = Checkpoint { order: 64, state: state.digest() };

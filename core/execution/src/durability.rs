@@ -189,14 +189,14 @@ impl Durability {
 
 #[cfg(test)]
 mod tests {
-    use troika_wire::Digest;
     use troika_wire::epoch::Roster;
+    use troika_wire::{Digest, Protocol};
 
     use super::*;
 
     #[test]
     fn a_long_save_slows_execution_down_and_does_not_stop_it() {
-        let roster = Roster::new(Digest::default(), &[[0; 32]; 3]).unwrap();
+        let roster = Roster::new(Protocol::Hybster, Digest::default(), &[[0; 32]; 3]).unwrap();
         let record = || Record::Epoch(Box::new(roster.genesis().clone()));
         let mut durability = Durability::default();
         durability.saves.begin(Position::default());

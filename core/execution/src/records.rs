@@ -4,7 +4,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use troika_store::State;
 use troika_wire::Epoch;
-use troika_wire::bundle::Batch;
+use troika_wire::bundle::{Batch, Genuine};
 use troika_wire::epoch::{EpochCertificate, Position};
 use troika_wire::health::Trouble;
 use troika_wire::ordering::Checkpoint;
@@ -39,7 +39,7 @@ pub struct Executed {
     /// That it was committed.
     pub proof: Bytes,
     /// The trusted part's verdict on each bundle.
-    pub genuine: Vec<bool>,
+    pub genuine: Vec<Genuine>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -155,10 +155,11 @@ impl Office {
         if *serial <= self.known().serial {
             return Err(Error::Stale { offered: *serial, in_force: self.known().serial }.into());
         }
-        if waiver.absent.is_empty() || waiver.absent.len() + term.quorum() > term.nodes.len() {
+        let quorum = self.member.roster.protocol().all_but_faulty(term.nodes.len());
+        if waiver.absent.is_empty() || waiver.absent.len() + quorum > term.nodes.len() {
             return Err(Refusal::invalid(format!(
                 "{} of the {} nodes must take part",
-                term.quorum(),
+                quorum,
                 term.nodes.len()
             )));
         }

@@ -5,7 +5,7 @@ use troika_api::{Evidence, PublicKey, Refusal};
 use troika_attest::Error;
 use troika_wire::governance::Level;
 use troika_wire::health::Phase;
-use troika_wire::{Digest, Membership, Settings};
+use troika_wire::{Digest, Protocol, Settings};
 
 use crate::changes::require;
 use crate::office::Bill;
@@ -26,7 +26,7 @@ impl Office {
             number == old.number + 1,
             format!("the next term is {}, not {number}", old.number + 1),
         )?;
-        Membership::check_size(nodes.len()).map_err(Refusal::invalid)?;
+        Protocol::Hybster.check_size(nodes.len()).map_err(Refusal::invalid)?;
         let (staying, quorum) =
             (nodes.iter().filter(|key| old.nodes.contains(key)).count(), nodes.len() / 2 + 1);
         require(

@@ -1,13 +1,15 @@
 use troika_wire::counters::Kind;
 use troika_wire::epoch::{EpochStart, NodeKey};
 use troika_wire::ordering::Checkpoint;
-use troika_wire::{Digest, Settings};
+use troika_wire::{Digest, Protocol, Settings};
 
 use super::*;
 
 fn keys() -> ([NodeKey; 3], Roster) {
     let keys = [0, 1, 2].map(|seed| NodeKey::from_seed(&[seed; 32]));
-    let roster = Roster::new(Digest::default(), &keys.each_ref().map(NodeKey::public)).unwrap();
+    let roster =
+        Roster::new(Protocol::Hybster, Digest::default(), &keys.each_ref().map(NodeKey::public))
+            .unwrap();
     (keys, roster)
 }
 
@@ -27,7 +29,13 @@ fn instance(epoch: Epoch, node: u8, incarnation: u8) -> Trinx {
     let (_, roster) = keys();
     let (members, incarnation) =
         (roster.genesis().members().clone(), Incarnation([incarnation + 1; 16]));
-    let seat = Seat { me: NodeId(node), incarnation, members, settings: Settings::default() };
+    let seat = Seat {
+        me: NodeId(node),
+        incarnation,
+        members,
+        settings: Settings::default(),
+        protocol: Protocol::Hybster,
+    };
     let mut trinx = Trinx::new(&MacKey::new(&[7; 32]), &roster, &seat, 0);
     trinx.answer(&enter(epoch, 2));
     trinx

@@ -3,26 +3,35 @@
 use std::marker::PhantomData;
 
 use serde::Serialize;
-use troika_wire::bundle::{BundleHeader, BundleSeal};
+use troika_wire::bundle::{BodyKey, BundleHeader, BundleId, BundleSeal};
 use troika_wire::envelope::Credential;
-use troika_wire::{Digest, MacKey, NodeId, Tag};
+use troika_wire::{Digest, MacKey, NodeId, Protocol, Tag};
 
 use crate::messages::Mark;
 
 /// A tag says that some Troxy made the bundle. Execution decides whether that one is a member.
-pub(crate) struct BundleTags(MacKey);
+pub(crate) struct BundleTags {
+    tags: MacKey,
+    bodies: Option<MacKey>,
+}
 
 impl BundleTags {
-    pub fn new(cluster_key: &MacKey) -> Self {
-        Self(cluster_key.derive("bundle"))
+    pub fn new(cluster_key: &MacKey, protocol: Protocol) -> Self {
+        let bodies = protocol.encrypts_bundles().then(|| cluster_key.derive("bundle-body"));
+        Self { tags: cluster_key.derive("bundle"), bodies }
+    }
+
+    /// Nothing where bodies go in the clear. No Troxy gives two bundles one id.
+    pub fn body_key(&self, id: &BundleId) -> Option<BodyKey> {
+        self.bodies.as_ref().map(|bodies| BodyKey(bodies.tag(id)))
     }
 
     pub fn tag(&self, header: &BundleHeader) -> Tag {
-        self.0.tag(header)
+        self.tags.tag(header)
     }
 
     pub fn is_genuine(&self, BundleSeal { header, tag }: &BundleSeal) -> bool {
-        self.0.verify(header, tag)
+        self.tags.verify(header, tag)
     }
 }
 

@@ -1,8 +1,9 @@
 //! The trusted part's help to execution. It keeps no state, so it can answer on any thread.
 
 use troika_trinx::Verifier;
-use troika_wire::MacKey;
 use troika_wire::boundary::{NotaryAnswer, NotaryCall};
+use troika_wire::bundle::{BundleSeal, Genuine};
+use troika_wire::{MacKey, Protocol};
 
 use crate::keys::BundleTags;
 
@@ -12,16 +13,16 @@ pub struct Notary {
 }
 
 impl Notary {
-    pub fn new(cluster_key: &MacKey) -> Self {
+    pub fn new(cluster_key: &MacKey, protocol: Protocol) -> Self {
         let (bundle_tags, certificates) =
-            (BundleTags::new(cluster_key), Verifier::new(cluster_key));
+            (BundleTags::new(cluster_key, protocol), Verifier::new(cluster_key));
         Self { bundle_tags, certificates }
     }
 
     pub fn answer(&self, call: NotaryCall) -> NotaryAnswer {
         match call {
             NotaryCall::CheckBundles(position, seals) => {
-                let genuine = seals.iter().map(|seal| self.bundle_tags.is_genuine(seal));
+                let genuine = seals.iter().map(|seal| self.judge(seal));
                 NotaryAnswer::Bundles(position, genuine.collect())
             }
             NotaryCall::Verify(number, members, certificates) => {
@@ -30,5 +31,12 @@ impl Notary {
                 NotaryAnswer::Verified(number, genuine)
             }
         }
+    }
+
+    fn judge(&self, seal: &BundleSeal) -> Genuine {
+        if !self.bundle_tags.is_genuine(seal) {
+            return Genuine::No;
+        }
+        self.bundle_tags.body_key(&seal.header.id).map_or(Genuine::Yes, Genuine::Encrypted)
     }
 }

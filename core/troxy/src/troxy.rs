@@ -74,7 +74,7 @@ impl Troxy {
             vigils: Vigils::default(),
             clock: 0,
             announced_clock: 0,
-            bundle_tags: BundleTags::new(cluster_key),
+            bundle_tags: BundleTags::new(cluster_key, seat.protocol),
             stamps: keys::stamps(cluster_key),
             status: Status { ordering, executed: 0 },
             published: None,
@@ -159,6 +159,10 @@ impl Troxy {
         let id =
             BundleId { origin: *origin, incarnation: *incarnation, sequence: self.next_sequence };
         self.next_sequence += 1;
+        let body = match self.bundle_tags.body_key(&id) {
+            Some(key) => key.apply(body),
+            None => body,
+        };
         Bundle::new(id, self.seat.members.epoch(), lowest, body, |header| {
             self.bundle_tags.tag(header)
         })
@@ -194,7 +198,7 @@ impl Troxy {
     }
 
     /// A signature is one replica's word, and only a quorum of them moves anything. But an epoch
-    /// is ended only by its own members, so any f+1 of their marks show that it is over.
+    /// is ended only by its own members, so any n-f of their marks show that it is over.
     fn sign(&mut self, start: Box<EpochStart>, out: &mut Out) {
         match start.follows {
             None if self.waiver.allows(&start) => {}

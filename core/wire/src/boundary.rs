@@ -6,7 +6,7 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::bundle::{Application, Bundle, BundleSeal};
+use crate::bundle::{Application, Bundle, BundleSeal, Genuine};
 use crate::counters::Certificate;
 use crate::epoch::{EpochCertificate, EpochStart, Position, Signature, Waiver};
 use crate::health::Health;
@@ -108,7 +108,7 @@ pub enum NotaryCall {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum NotaryAnswer {
     /// For each bundle, whether a Troxy made it.
-    Bundles(Position, Vec<bool>),
+    Bundles(Position, Vec<Genuine>),
     Verified(u64, bool),
 }
 

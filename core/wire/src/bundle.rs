@@ -4,6 +4,8 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use chacha20::ChaCha20;
+use chacha20::cipher::{KeyIvInit, StreamCipher};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::codec::decode;
@@ -36,6 +38,28 @@ pub struct BundleHeader {
 pub struct BundleSeal {
     pub header: BundleHeader,
     pub tag: Tag,
+}
+
+/// The trusted part's verdict on a bundle. The first two are logged as `false` and `true` are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Genuine {
+    No,
+    Yes,
+    /// The key is logged with the batch, so a replay needs no secret of that term.
+    Encrypted(BodyKey),
+}
+
+/// For one bundle's body, and no other. The bundle's tag authenticates the ciphertext.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct BodyKey(pub Tag);
+
+impl BodyKey {
+    /// Encrypts, and decrypts.
+    pub fn apply(&self, body: impl Into<Vec<u8>>) -> Bytes {
+        let mut body = body.into();
+        ChaCha20::new(&self.0.0.into(), &[0; 12].into()).apply_keystream(&mut body);
+        body.into()
+    }
 }
 
 /// What a bundle's body decodes to. Troxy writes `Requests` piece by piece, so it stays first.
@@ -94,9 +118,13 @@ impl Bundle {
         &self.0.1
     }
 
-    /// Nothing if it is malformed. Operations share the body's memory.
-    pub fn contents(&self) -> Option<Contents> {
-        let body = self.body();
+    /// Nothing if it is forged or malformed. Operations share the body's memory.
+    pub fn contents(&self, genuine: &Genuine) -> Option<Contents> {
+        let body = match genuine {
+            Genuine::No => return None,
+            Genuine::Yes => self.body(),
+            Genuine::Encrypted(key) => &key.apply(&self.body()[..]),
+        };
         let Ok(RequestsInPlace::Requests(requests)) = decode(body) else {
             return decode(body).ok();
         };
@@ -195,17 +223,26 @@ mod tests {
     #[test]
     fn contents_are_what_the_body_decodes_to() {
         let id = BundleId { origin: NodeId(1), incarnation: Incarnation([2; 16]), sequence: 3 };
-        let contents_of = |body: &[u8]| {
-            Bundle::new(id, 0, 0, Bytes::copy_from_slice(body), |_| Tag([3; 32])).contents()
-        };
+        let bundle = |body: &[u8]| Bundle::new(id, 0, 0, body.to_vec().into(), |_| Tag([3; 32]));
+        let key = BodyKey(Tag([8; 32]));
         let once = Some(Box::new(Once { key: Digest([4; 32]), fingerprint: Digest([5; 32]) }));
         let requests =
             vec![Request::default(), Request { once, ..Request::new(Some(Tag([6; 32])), "put") }];
         for contents in [Contents::Requests(requests), Contents::Clock(7)] {
             let body = encode(&contents);
-            assert_eq!(contents_of(&body), Some(contents));
-            assert_eq!(contents_of(&body[..body.len() - 1]), None);
+            let encrypted = bundle(&key.apply(body.clone()));
+            assert_ne!(encrypted.body(), &body);
+            assert_eq!(encrypted.contents(&Genuine::Encrypted(key)).as_ref(), Some(&contents));
+            assert_eq!(bundle(&body).contents(&Genuine::Yes), Some(contents));
+            assert_eq!(bundle(&body).contents(&Genuine::No), None);
+            assert_eq!(bundle(&body[..body.len() - 1]).contents(&Genuine::Yes), None);
         }
+    }
+
+    #[test]
+    fn verdicts_that_were_logged_as_booleans_still_decode() {
+        let logged = encode(&vec![true, false]);
+        assert_eq!(decode::<Vec<Genuine>>(&logged).unwrap(), [Genuine::Yes, Genuine::No]);
     }
 
     proptest! {

@@ -4,8 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::codec;
 use crate::ordering::Checkpoint;
+use crate::{MembershipError, Protocol, codec};
 
 /// A stretch of history with one fixed membership.
 pub type Epoch = u64;
@@ -67,10 +67,6 @@ impl Incarnation {
     pub const NOBODY: Self = Self([0; 16]);
 }
 
-#[derive(Debug, thiserror::Error)]
-#[error("a cluster has 3, 5 or 7 nodes, not {0}")]
-pub struct MembershipError(pub usize);
-
 /// The incarnations that vote in an epoch, one for each node, and where they begin.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Membership {
@@ -87,7 +83,8 @@ impl Membership {
         base: Checkpoint,
         first_leader: NodeId,
     ) -> Result<Self, MembershipError> {
-        Self::check_size(incarnations.len())?;
+        let nodes = incarnations.len();
+        Protocol::SplitBft.check_size(nodes).or_else(|_| Protocol::Hybster.check_size(nodes))?;
         Ok(Self { epoch, incarnations, base, first_leader })
     }
 
@@ -124,21 +121,12 @@ impl Membership {
         self.incarnation(node) == Some(incarnation)
     }
 
-    pub fn check_size(nodes: usize) -> Result<(), MembershipError> {
-        if matches!(nodes, 3 | 5 | 7) { Ok(()) } else { Err(MembershipError(nodes)) }
-    }
-
     pub fn epoch(&self) -> Epoch {
         self.epoch
     }
 
     pub fn size(&self) -> usize {
         self.incarnations.len()
-    }
-
-    /// f+1 of 2f+1: any two such sets meet, and each holds a correct replica.
-    pub fn quorum(&self) -> usize {
-        self.size() / 2 + 1
     }
 
     pub fn incarnation(&self, node: NodeId) -> Option<Incarnation> {

@@ -16,6 +16,7 @@ pub mod kv;
 pub mod limits;
 mod mac;
 pub mod ordering;
+mod protocol;
 pub mod receipt;
 mod roster;
 mod seat;
@@ -25,7 +26,8 @@ pub mod stage;
 pub mod term;
 
 pub use digest::{Digest, Hasher, StreamDigest};
-pub use identity::{Epoch, Incarnation, Membership, MembershipError, NodeId, Order, View};
+pub use identity::{Epoch, Incarnation, Membership, NodeId, Order, View};
 pub use mac::{MacKey, Tag};
+pub use protocol::{MembershipError, Protocol};
 pub use seat::Seat;
 pub use settings::{PILLARS_MAX, SettingError, Settings, TICKS_PER_TIMEOUT};

@@ -20,7 +20,7 @@ pub struct Checkpoint {
     pub state: Digest,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum ToOrdering {
     /// An epoch that names this incarnation. Ordering begins anew from its base.
     Enter(Box<EpochCertificate>),
@@ -36,7 +36,7 @@ pub enum ToOrdering {
 }
 
 /// Each comes with a proof in the protocol's own form, which is stored for a cold start.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum FromOrdering {
     /// Final. Lanes deliver independently, so order numbers arrive in any sequence.
     Committed(Order, Batch, Bytes),
@@ -47,7 +47,7 @@ pub enum FromOrdering {
 /// What the trusted part must verify for a stored proof to hold, or nothing if it cannot hold.
 pub type Audit = fn(&Seat, &FromOrdering) -> Option<Vec<Certificate>>;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum LaneInput<Sibling, Answer> {
     Node(ToOrdering),
     Sibling(Sibling),

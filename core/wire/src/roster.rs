@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::epoch::{EpochCertificate, EpochStart, Signature};
 use crate::ordering::Checkpoint;
 use crate::term::{PublicKey, Successor};
-use crate::{Digest, Epoch, Incarnation, Membership, MembershipError, NodeId};
+use crate::{Digest, Epoch, Incarnation, Membership, MembershipError, NodeId, Protocol};
 
 const GENUINE_KEPT: usize = 64;
 
@@ -17,6 +17,7 @@ const GENUINE_KEPT: usize = 64;
 pub struct Roster {
     /// Of this term and all before it.
     lineage: Digest,
+    protocol: Protocol,
     keys: Vec<PublicKey>,
     genesis: EpochCertificate,
     /// The latest signatures that held, each with its message. Every stage checks the same
@@ -27,9 +28,13 @@ pub struct Roster {
 
 impl Roster {
     /// A cluster's first, which begins with the empty state.
-    pub fn new(cluster: Digest, node_keys: &[[u8; 32]]) -> Result<Self, MembershipError> {
+    pub fn new(
+        protocol: Protocol,
+        cluster: Digest,
+        node_keys: &[[u8; 32]],
+    ) -> Result<Self, MembershipError> {
         let keys = node_keys.iter().copied().map(PublicKey).collect();
-        Self::beginning(cluster, keys, 0, Checkpoint::default())
+        Self::beginning(protocol, cluster, keys, 0, Checkpoint::default())
     }
 
     /// The next term's, if the certificate hands over to one.
@@ -37,24 +42,30 @@ impl Roster {
         let successor = handover.start.successor.as_deref().filter(|_| self.verify(handover))?;
         let (Successor { term, epoch }, base) = (successor, handover.members().base());
         let lineage = Digest::of("term", &(self.lineage, successor, base));
-        Self::beginning(lineage, term.nodes.clone(), *epoch, base).ok()
+        Self::beginning(self.protocol, lineage, term.nodes.clone(), *epoch, base).ok()
     }
 
     fn beginning(
+        protocol: Protocol,
         lineage: Digest,
         keys: Vec<PublicKey>,
         epoch: Epoch,
         base: Checkpoint,
     ) -> Result<Self, MembershipError> {
+        protocol.check_size(keys.len())?;
         let members =
             Membership::new(epoch, vec![Incarnation::NOBODY; keys.len()], base, NodeId(0))?;
         let start = EpochStart { members, follows: None, successor: None };
         let genesis = EpochCertificate { start, signatures: Vec::new() };
-        Ok(Self { lineage, keys, genesis, genuine: Arc::default() })
+        Ok(Self { lineage, protocol, keys, genesis, genuine: Arc::default() })
     }
 
     pub fn lineage(&self) -> Digest {
         self.lineage
+    }
+
+    pub fn protocol(&self) -> Protocol {
+        self.protocol
     }
 
     pub fn keys(&self) -> &[PublicKey] {
@@ -89,16 +100,20 @@ impl Roster {
 
     /// Whether these distinct signers are enough.
     pub fn suffice(&self, start: &EpochStart, signers: &[NodeId]) -> bool {
-        let members = &start.members;
+        let (members, protocol) = (&start.members, self.protocol);
         let has_all_needed = match (&start.successor, start.is_cold()) {
-            (_, true) => members.seated().all(|node| signers.contains(&node)),
+            (_, true) => {
+                members.seated().all(|node| signers.contains(&node))
+                    && signers.len() >= protocol.all_but_faulty(members.size())
+            }
             // So the next term has the state on a quorum of its own nodes.
             (Some(next), _) => {
-                signers.iter().filter(|node| self.stays(**node, next)).count() >= next.term.quorum()
+                signers.iter().filter(|node| self.stays(**node, next)).count()
+                    >= protocol.quorum(next.term.nodes.len())
             }
             (None, _) => true,
         };
-        has_all_needed && signers.len() >= members.quorum()
+        has_all_needed && signers.len() >= protocol.quorum(members.size())
     }
 
     /// A certificate stands without the term's earlier ones: one of its signers is correct.
@@ -145,7 +160,12 @@ mod tests {
     }
 
     fn roster(cluster: u8) -> Roster {
-        Roster::new(Digest([cluster; 32]), &[0, 1, 2].map(|node| key(node).public())).unwrap()
+        Roster::new(
+            Protocol::Hybster,
+            Digest([cluster; 32]),
+            &[0, 1, 2].map(|node| key(node).public()),
+        )
+        .unwrap()
     }
 
     fn start(seats: &[u8], follows: Option<Epoch>) -> EpochStart {
@@ -174,6 +194,15 @@ mod tests {
             !roster(1).verify(&EpochCertificate { start: warm.clone(), ..signed(&cold, &[0, 2]) })
         );
         assert!(!roster(2).verify(&signed(&warm, &[0, 2])));
+    }
+
+    #[test]
+    fn a_cold_start_leaves_out_no_more_nodes_than_may_be_faulty() {
+        let keys = [0, 1, 2, 3, 4, 5].map(|node| key(node).public());
+        let roster = Roster::new(Protocol::SplitBft, Digest::default(), &keys).unwrap();
+        let signers = [0, 1, 2, 3, 4].map(NodeId);
+        assert!(roster.suffice(&start(&[1, 1, 1, 1, 1, 0], None), &signers));
+        assert!(!roster.suffice(&start(&[1, 1, 1, 1, 0, 0], None), &signers[..4]));
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! One node's place in a cluster.
 
-use crate::{Incarnation, Membership, NodeId, Settings};
+use crate::{Incarnation, Membership, NodeId, Protocol, Settings};
 
 /// What every stage is started with.
 #[derive(Clone, Debug)]
@@ -10,11 +10,23 @@ pub struct Seat {
     /// A stage starts with those of epoch 0.
     pub members: Membership,
     pub settings: Settings,
+    pub protocol: Protocol,
 }
 
 impl Seat {
+    /// See [`Protocol::quorum`].
     pub fn quorum(&self) -> usize {
-        self.members.quorum()
+        self.protocol.quorum(self.members.size())
+    }
+
+    /// See [`Protocol::ordering_quorum`].
+    pub fn ordering_quorum(&self) -> usize {
+        self.protocol.ordering_quorum(self.members.size())
+    }
+
+    /// See [`Protocol::all_but_faulty`].
+    pub fn all_but_faulty(&self) -> usize {
+        self.protocol.all_but_faulty(self.members.size())
     }
 
     pub fn is_member(&self) -> bool {

@@ -51,10 +51,6 @@ impl Term {
     pub fn id_of(&self, key: &PublicKey) -> Option<NodeId> {
         (0..).map(NodeId).zip(&self.nodes).find(|(_, one)| *one == key).map(|(id, _)| id)
     }
-
-    pub fn quorum(&self) -> usize {
-        self.nodes.len() / 2 + 1
-    }
 }
 
 impl PublicKey {

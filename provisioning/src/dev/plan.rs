@@ -14,7 +14,7 @@ use troika_agent::{
 use troika_api::{Isolation, Mode, Policy};
 use troika_attest::Terms;
 use troika_platform::certificates::generate_tls_key;
-use troika_wire::{Membership, Settings};
+use troika_wire::{Protocol, Settings};
 
 use super::Options;
 use crate::ClusterFile;
@@ -158,7 +158,7 @@ fn updated(old: Option<Record>, options: &Options) -> anyhow::Result<Record> {
         (1..=u16::MAX - 99).contains(&record.base_port),
         "the base port must be from 1 to 65436"
     );
-    Membership::check_size(record.replicas.into())?;
+    Protocol::Hybster.check_size(record.replicas.into())?;
     record.settings().validate()?;
     Ok(record)
 }

@@ -3,7 +3,7 @@
 use anyhow::{Context, ensure};
 use troika_api::{Action, Charter, ClusterStatus, PublicKey};
 use troika_attest::{Terms, Verifier};
-use troika_wire::{Digest, Membership};
+use troika_wire::{Digest, Protocol};
 
 use super::recruit::directory_of;
 use super::{NodeSpec, Recruit, enlist, meet_all};
@@ -65,7 +65,7 @@ impl Reshaping<'_> {
         {
             return Ok(false);
         }
-        Membership::check_size(nodes.len())?;
+        Protocol::Hybster.check_size(nodes.len())?;
 
         let lineage = seen.agent.lineage().context("the node has no lineage")?;
         let Charter { mode, isolation, .. } = lineage.charter;

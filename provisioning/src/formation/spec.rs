@@ -8,7 +8,7 @@ use hyper::Uri;
 use serde::Deserialize;
 use troika_agent::files;
 use troika_api::{Addresses, Isolation, Mode, NodeInfo, Policy};
-use troika_wire::{Membership, Settings};
+use troika_wire::{Protocol, Settings};
 
 use crate::shares::Split;
 
@@ -53,7 +53,7 @@ impl Spec {
     }
 
     pub fn validate(self) -> anyhow::Result<Self> {
-        Membership::check_size(self.nodes.len())?;
+        Protocol::Hybster.check_size(self.nodes.len())?;
         self.settings().validate()?;
         self.recovery.validate()?;
         self.nodes.iter().try_for_each(|node| node.console().map(drop))?;

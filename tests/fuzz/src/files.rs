@@ -11,7 +11,7 @@ use troika_services::Site;
 use troika_store::{Database, State, Store, StoreError, Table};
 use troika_wire::codec::decode;
 use troika_wire::epoch::Roster;
-use troika_wire::{Digest, Incarnation, MacKey, NodeId, Seat, Settings, Tag};
+use troika_wire::{Digest, Incarnation, MacKey, NodeId, Protocol, Seat, Settings, Tag};
 
 /// The bytes as a whole file, as the torn end of one, and as a genuine record that is replayed.
 pub fn log_file(bytes: &[u8]) {
@@ -22,9 +22,16 @@ pub fn log_file(bytes: &[u8]) {
     assert_eq!(segment::read(&key, 1, &file).expect("a torn end is no damage"), [bytes]);
 
     let Ok(append) = decode::<Append>(bytes) else { return };
-    let roster = Roster::new(Digest::default(), &[[0; 32]; 3]).expect("three is a size");
+    let roster =
+        Roster::new(Protocol::Hybster, Digest::default(), &[[0; 32]; 3]).expect("three is a size");
     let (members, settings) = (roster.genesis().members().clone(), Settings::default());
-    let seat = Seat { me: NodeId(0), incarnation: Incarnation([1; 16]), members, settings };
+    let seat = Seat {
+        me: NodeId(0),
+        incarnation: Incarnation([1; 16]),
+        members,
+        settings,
+        protocol: roster.protocol(),
+    };
     let state = State::in_memory().expect("memory works");
     let recovered = Recovered { state, label: None, log: Append::merge([append]), trouble: None };
     Executor::new(

@@ -6,15 +6,18 @@ use std::rc::Rc;
 use rand::RngExt;
 use troika_execution::Origin;
 use troika_services::Site;
+use troika_splitbft::Memo;
 use troika_troxy::{Credentials, Status};
 use troika_wire::envelope::Credential;
 use troika_wire::epoch::{NodeKey, Roster};
 use troika_wire::health::Health;
+use troika_wire::ordering::Audit;
 use troika_wire::stage::Time;
-use troika_wire::{Digest, Incarnation, MacKey, NodeId, Seat, Settings};
+use troika_wire::{Digest, Incarnation, MacKey, NodeId, Protocol, Seat, Settings};
 
 use crate::agenda::ByPort;
 use crate::checkers::{Executions, Violation, WitnessedSite};
+use crate::compartments::{Compartments, Keys};
 use crate::disk::Disk;
 use crate::node::Node;
 use crate::witness::Seen;
@@ -72,6 +75,8 @@ pub struct Provision {
     pub next: Option<(Issue, Change)>,
     /// Once a handover has shown it.
     pub next_roster: Option<Roster>,
+    /// One for all nodes, so a run verifies no genuine signature.
+    memo: Memo,
 }
 
 /// One term's keys and settings.
@@ -82,11 +87,16 @@ pub struct Issue {
 }
 
 impl Provision {
-    pub fn new(size: u8, settings: Settings, rng: &mut Rng) -> Result<Self, Violation> {
+    pub fn new(
+        protocol: Protocol,
+        size: u8,
+        settings: Settings,
+        rng: &mut Rng,
+    ) -> Result<Self, Violation> {
         let key = MacKey::new(&rng.random());
         let node_keys: Vec<_> = (0..size).map(|_| NodeKey::from_seed(&rng.random())).collect();
         let public: Vec<_> = node_keys.iter().map(NodeKey::public).collect();
-        let roster = Roster::new(Digest(rng.random()), &public)
+        let roster = Roster::new(protocol, Digest(rng.random()), &public)
             .map_err(|error| Violation::new("set-up", error.to_string()))?;
         let credential = Credentials::new(key.derive("token"), Digest::default()).owner();
         let first = Issue { settings, key, node_keys };
@@ -97,11 +107,19 @@ impl Provision {
             first_roster: roster,
             next: None,
             next_roster: None,
+            memo: Memo::default(),
         })
     }
 
     pub fn boot(&self, host: &mut Host, is_correct: bool, rng: &mut Rng) -> Result<(), Violation> {
-        let (me, incarnation, disk) = (host.node, Incarnation(rng.random()), host.disk().image());
+        let (me, protocol, disk) = (host.node, self.first_roster.protocol(), host.disk().image());
+        let (keys, audit): (_, Audit) = match protocol {
+            Protocol::Hybster => (None, troika_hybster::audit),
+            Protocol::SplitBft => (Some(Keys::draw(rng)), troika_splitbft::audit),
+        };
+        let incarnation = keys
+            .as_ref()
+            .map_or_else(|| Incarnation(rng.random()), |keys| keys.keyring.incarnation());
         let (Issue { settings, key, node_keys }, roster) = match (&self.next, &self.next_roster) {
             (Some((next, _)), Some(roster)) if disk.is_in_next_term => (next, roster),
             _ => (&self.first, &self.first_roster),
@@ -115,14 +133,15 @@ impl Provision {
             incarnation,
             members: roster.genesis().members().clone(),
             settings: *settings,
+            protocol,
         };
+        let compartments = keys.map(|keys| Compartments::new(keys, &seat, roster, &self.memo));
         let recovered =
             disk.recover().map_err(|error| Violation::new("storage", error.to_string()))?;
-        let origin =
-            Origin { seat, roster: roster.clone(), audit: troika_hybster::audit, recovered };
+        let origin = Origin { seat, roster: roster.clone(), audit, recovered };
         let witness = is_correct.then(|| self.executions.clone());
         let site = WitnessedSite { site: Site::new(self.credential), incarnation, witness };
-        let node = Node::new(origin, key, node_key, site, disk);
+        let node = Node::new(origin, key, node_key, site, disk, compartments);
         *host = Host {
             boots: host.boots + 1,
             running: Some(node),

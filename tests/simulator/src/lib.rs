@@ -6,6 +6,7 @@ mod agenda;
 mod ambush;
 pub mod checkers;
 mod clients;
+mod compartments;
 mod disk;
 pub mod forger;
 mod gag;
@@ -15,16 +16,20 @@ mod node;
 mod pages;
 mod run;
 mod storm;
+mod takeover;
 mod terms;
 pub mod traitor;
 mod watching;
+mod wiretap;
 mod witness;
 mod world;
 
 pub use network::Weather;
 pub use node::Port;
 pub use run::{Coverage, Failure, run_seed};
+pub use takeover::{Mischief, Takeover};
 pub use terms::Change;
+pub use wiretap::Wiretap;
 pub use world::World;
 
 pub type Rng = rand_chacha::ChaCha8Rng;

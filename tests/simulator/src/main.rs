@@ -6,6 +6,7 @@ use std::thread;
 
 use clap::Parser;
 use troika_simulator::{Coverage, Failure, run_seed};
+use troika_wire::Protocol;
 
 /// A run is mostly small messages that come and go.
 #[global_allocator]
@@ -14,6 +15,8 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 #[derive(Parser)]
 #[command(about = "Runs Troika's protocol code through seeded faults")]
 struct Arguments {
+    #[arg(long, value_enum, default_value_t = Choice::Hybster)]
+    protocol: Choice,
     /// The first seed
     #[arg(long, default_value_t = 0)]
     seed: u64,
@@ -28,12 +31,22 @@ struct Arguments {
     log: Option<tracing::Level>,
 }
 
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Choice {
+    Hybster,
+    Splitbft,
+}
+
 fn main() -> ExitCode {
-    let Arguments { seed, count, seek, log } = Arguments::parse();
+    let Arguments { protocol, seed, count, seek, log } = Arguments::parse();
+    let protocol = match protocol {
+        Choice::Hybster => Protocol::Hybster,
+        Choice::Splitbft => Protocol::SplitBft,
+    };
     if let Some(level) = log {
         tracing_subscriber::fmt().with_max_level(level).without_time().with_target(false).init();
     }
-    let runs = match run_all(seed, seed.saturating_add(count), seek.as_deref()) {
+    let runs = match run_all(protocol, seed, seed.saturating_add(count), seek.as_deref()) {
         Ok(runs) => runs,
         Err(failure) => {
             eprintln!("{failure}");
@@ -58,11 +71,16 @@ fn main() -> ExitCode {
          {cold_starts} a cold start, {terms} a new term and {transfers} a state transfer",
         runs.len()
     );
+    let heists =
+        (protocol == Protocol::SplitBft).then(|| reached(|run| run.commits_extorted as u64));
+    heists.inspect(|heists| {
+        println!("In {heists}, an attacker with more than f nodes got a batch committed")
+    });
     if runs.len() as u64 != count {
         eprintln!("not every seed passed");
         return ExitCode::FAILURE;
     }
-    if count >= 20 && coverage.contains(&0) {
+    if count >= 20 && (coverage.contains(&0) || heists == Some(0)) {
         eprintln!("the faults never reached one of those");
         return ExitCode::FAILURE;
     }
@@ -70,12 +88,19 @@ fn main() -> ExitCode {
 }
 
 /// Returns the failure with the lowest seed, if there is one.
-fn run_all(first: u64, end: u64, sought: Option<&str>) -> Result<Vec<Coverage>, Failure> {
+fn run_all(
+    protocol: Protocol,
+    first: u64,
+    end: u64,
+    sought: Option<&str>,
+) -> Result<Vec<Coverage>, Failure> {
     let next = AtomicU64::new(first);
     let work = || {
         let seeds = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
-        let runs =
-            seeds.take_while(|seed| *seed < end).map(run_seed).filter(|run| match (run, sought) {
+        let runs = seeds
+            .take_while(|seed| *seed < end)
+            .map(|seed| run_seed(protocol, seed))
+            .filter(|run| match (run, sought) {
                 (Err(failure), Some(property)) => failure.violation.property == property,
                 _ => true,
             });

@@ -1,21 +1,26 @@
 //! One simulated node: the production stages, wired as the replica program wires them.
 
+use std::ops::ControlFlow;
+
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use troika_broker::BrokerLane;
 use troika_execution::{self as execution, Executor, LogJob, Origin, Restart, Save};
 use troika_hybster::messages::Message;
 use troika_hybster::{HybsterLane, Sibling};
+use troika_splitbft as splitbft;
 use troika_troxy::{self as troxy, Notary, Troxy};
 use troika_wire::boundary::{FromReplica, NotaryCall, ToReplica};
 use troika_wire::codec::{decode, encode_into};
 use troika_wire::counters::{Answer, Call};
 use troika_wire::epoch::NodeKey;
-use troika_wire::ordering::{LaneInput, LaneOutput, ToOrdering};
+use troika_wire::ordering::{FromOrdering, Lane, LaneInput, LaneOutput, ToOrdering};
 use troika_wire::stage::{Effects, Out, Recipient, Stage, Time};
-use troika_wire::{Epoch, MacKey, NodeId};
+use troika_wire::{Epoch, MacKey, NodeId, Protocol};
 
 use crate::agenda::ByPort;
 use crate::checkers::WitnessedSite;
+use crate::compartments::Compartments;
 use crate::disk::Disk;
 use crate::forger::Forger;
 
@@ -36,6 +41,7 @@ pub enum Packet {
     Troxy(troxy::PeerMessage),
     Executor(execution::PeerMessage),
     Lane(u8, Epoch, Message),
+    Broker(Epoch, troika_broker::messages::Message),
 }
 
 impl Packet {
@@ -44,13 +50,17 @@ impl Packet {
             Self::Troxy(message) => (Port::Troxy, encode(message)),
             Self::Executor(message) => (Port::Executor, encode(message)),
             Self::Lane(lane, epoch, message) => (Port::Lane(*lane), encode(&(epoch, message))),
+            Self::Broker(epoch, message) => (Port::Lane(0), encode(&(epoch, message))),
         }
     }
 
-    pub fn decode(port: Port, bytes: &[u8]) -> Option<Self> {
+    pub fn decode(protocol: Protocol, port: Port, bytes: &[u8]) -> Option<Self> {
         match port {
             Port::Troxy => decode(bytes).ok().map(Self::Troxy),
             Port::Executor => decode(bytes).ok().map(Self::Executor),
+            Port::Lane(_) if protocol == Protocol::SplitBft => {
+                decode(bytes).ok().map(|(epoch, message)| Self::Broker(epoch, message))
+            }
             Port::Lane(lane) => {
                 decode(bytes).ok().map(|(epoch, message)| Self::Lane(lane, epoch, message))
             }
@@ -66,6 +76,10 @@ pub enum Local {
     Executor(execution::Input),
     Lane(u8, LaneInput<Sibling, Answer>),
     Trinx(u8, Vec<Call>),
+    /// From a broker to its Preparation and Confirmation, and back.
+    Compartments(Vec<splitbft::Call>),
+    Votes(Vec<splitbft::Answer>),
+    Gate(Epoch, FromOrdering),
     Notary(NotaryCall),
     Log(LogJob),
     Save(Save),
@@ -77,7 +91,9 @@ impl Local {
     pub fn port(&self) -> Port {
         match self {
             Self::Troxy(_) => Port::Troxy,
-            Self::Executor(_) => Port::Executor,
+            Self::Executor(_) | Self::Gate(..) => Port::Executor,
+            Self::Compartments(_) => Port::Trinx(0),
+            Self::Votes(_) => Port::Lane(0),
             Self::Lane(lane, _) => Port::Lane(*lane),
             Self::Trinx(lane, _) => Port::Trinx(*lane),
             Self::Notary(_) => Port::Notary,
@@ -98,6 +114,8 @@ pub type Reaction = Effects<Packet, Local>;
 
 pub struct Node {
     pub forger: Forger,
+    /// Under SplitBFT, and then there are no lanes.
+    pub compartments: Option<Compartments>,
     pub disk: Disk,
     pub turn_ends: ByPort<Option<Time>>,
     troxy: Troxy,
@@ -113,20 +131,30 @@ impl Node {
         node_key: NodeKey,
         site: WitnessedSite,
         disk: Disk,
+        compartments: Option<Compartments>,
     ) -> Self {
         let Origin { seat, roster, .. } = &origin;
+        let lanes = if compartments.is_some() { 0 } else { seat.settings.pillars };
         Self {
             forger: Forger::new(seat, roster, key),
+            compartments,
             disk,
             turn_ends: ByPort::default(),
             troxy: Troxy::new(seat, roster, key, node_key),
-            notary: Notary::new(key),
-            lanes: (0..seat.settings.pillars).map(|lane| HybsterLane::new(seat, lane)).collect(),
+            notary: Notary::new(key, seat.protocol),
+            lanes: (0..lanes).map(|lane| HybsterLane::new(seat, lane)).collect(),
             executor: Executor::new(origin, site),
         }
     }
 
     pub fn react(&mut self, now: Time, stimulus: Stimulus) -> Reaction {
+        let stimulus = match &mut self.compartments {
+            Some(compartments) => match in_compartments(compartments, now, stimulus) {
+                ControlFlow::Break(reaction) => return reaction,
+                ControlFlow::Continue(stimulus) => stimulus,
+            },
+            None => stimulus,
+        };
         match stimulus {
             Stimulus::Packet(from, Packet::Troxy(message)) => {
                 self.on_troxy(|stage, out| stage.handle_peer(now, from, message, out))
@@ -173,14 +201,13 @@ impl Node {
             Stimulus::EndTurn(Port::Lane(lane)) => {
                 self.on_lane(lane, |stage, out| stage.end_turn(now, out))
             }
-            Stimulus::Local(Local::Client(_) | Local::Restart(_)) | Stimulus::EndTurn(_) => {
-                Reaction::default()
-            }
+            Stimulus::Packet(..) | Stimulus::Local(_) | Stimulus::EndTurn(_) => Reaction::default(),
         }
     }
 
     pub fn link_lost(&mut self, peer: NodeId) {
         self.lanes.iter_mut().for_each(|lane| lane.handle_link_lost(peer));
+        self.compartments.iter_mut().for_each(|own| own.broker.handle_link_lost(peer));
     }
 
     /// The deadline of the stage at `port`, and how much it holds.
@@ -191,7 +218,10 @@ impl Node {
         match port {
             Port::Troxy => Some(of(&self.troxy)),
             Port::Executor => Some(of(&self.executor)),
-            Port::Lane(lane) => Some(of(&self.lanes[usize::from(lane)])),
+            Port::Lane(lane) => Some(match &self.compartments {
+                Some(own) => of(&own.broker),
+                None => of(&self.lanes[usize::from(lane)]),
+            }),
             _ => None,
         }
     }
@@ -226,12 +256,7 @@ impl Node {
 
     fn on_lane(&mut self, lane: u8, act: impl Act<HybsterLane>) -> Reaction {
         let packet = |(epoch, message)| Packet::Lane(lane, epoch, message);
-        let act = |stage: &mut HybsterLane, out: &mut Out<HybsterLane>| {
-            act(stage, out);
-            // No stage acts on it, so it would only slow the run.
-            out.outputs.retain(|output| !matches!(output, LaneOutput::Pillar(_)));
-        };
-        run(&mut self.lanes[usize::from(lane)], act, packet, |output| match output {
+        run_lane(&mut self.lanes[usize::from(lane)], act, packet, |output| match output {
             LaneOutput::Execution(epoch, message) => {
                 Local::Executor(execution::Input::Ordering(epoch, message))
             }
@@ -241,6 +266,68 @@ impl Node {
             LaneOutput::Trusted(calls) => Local::Trinx(lane, across_boundary(&calls)),
         })
     }
+}
+
+/// Hands back what is for another stage.
+fn in_compartments(
+    own: &mut Compartments,
+    now: Time,
+    stimulus: Stimulus,
+) -> ControlFlow<Reaction, Stimulus> {
+    let broker = &mut own.broker;
+    ControlFlow::Break(match stimulus {
+        Stimulus::Packet(from, Packet::Broker(epoch, message)) => {
+            on_broker(broker, |stage, out| stage.handle_peer(now, from, (epoch, message), out))
+        }
+        Stimulus::Local(Local::Lane(_, LaneInput::Node(message))) => {
+            if let ToOrdering::Enter(certificate) = &message {
+                own.copies.iter_mut().for_each(|copy| _ = copy.enter(certificate));
+            }
+            let input = across_boundary(&own.gate.pass_on(message));
+            on_broker(broker, |stage, out| {
+                input.into_iter().for_each(|one| stage.handle_input(now, one, out))
+            })
+        }
+        Stimulus::Local(Local::Votes(answers)) => on_broker(broker, |stage, out| {
+            stage.handle_input(now, LaneInput::Trusted(answers), out)
+        }),
+        Stimulus::EndTurn(Port::Lane(_)) => {
+            on_broker(broker, |stage, out| stage.end_turn(now, out))
+        }
+        Stimulus::Local(Local::Compartments(calls)) => {
+            let answers = calls.into_iter().map(|call| own.answer(call)).collect();
+            only(Local::Votes(across_boundary(&answers)))
+        }
+        Stimulus::Local(Local::Gate(epoch, claim)) if own.gate.admits(epoch, &claim) => {
+            only(Local::Executor(execution::Input::Ordering(epoch, claim)))
+        }
+        other => return ControlFlow::Continue(other),
+    })
+}
+
+fn on_broker(broker: &mut BrokerLane, act: impl Act<BrokerLane>) -> Reaction {
+    let packet = |(epoch, message)| Packet::Broker(epoch, message);
+    run_lane(broker, act, packet, |output| match output {
+        LaneOutput::Execution(epoch, claim) => Local::Gate(epoch, across_boundary(&claim)),
+        LaneOutput::Status(status) => to_troxy(&FromReplica::Status(status)),
+        LaneOutput::Pillar(status) => to_troxy(&FromReplica::Pillar(status)),
+        LaneOutput::Trusted(calls) => Local::Compartments(across_boundary(&calls)),
+        LaneOutput::Sibling(..) => Local::Votes(Vec::new()),
+    })
+}
+
+fn run_lane<L: Lane>(
+    lane: &mut L,
+    act: impl Act<L>,
+    packet: impl Fn(L::Peer) -> Packet,
+    route: impl Fn(L::Output) -> Local,
+) -> Reaction {
+    let act = |stage: &mut L, out: &mut Out<L>| {
+        act(stage, out);
+        // No stage acts on it, so it would only slow the run.
+        out.outputs.retain(|output| !matches!(output, LaneOutput::Pillar(_)));
+    };
+    run(lane, act, packet, route)
 }
 
 trait Act<S: Stage>: FnOnce(&mut S, &mut Effects<S::Peer, S::Output>) {}

@@ -8,7 +8,7 @@ use troika_wire::epoch::{EpochCertificate, NodeKey};
 use troika_wire::governance::{self, Amendment, LEVEL, StoredGovernment};
 use troika_wire::site::Operation;
 use troika_wire::term::{PublicKey, Term};
-use troika_wire::{MacKey, NodeId};
+use troika_wire::{MacKey, NodeId, Protocol};
 
 use crate::checkers::Violation;
 use crate::disk::Disk;
@@ -40,6 +40,16 @@ impl Change {
             0 | 1 if size < 7 => Self { size: size + 2, ..same },
             0..=4 => Self { replaced: Some(NodeId(rng.random_range(0..size))), ..same },
             _ => same,
+        }
+    }
+
+    /// One that tolerates no fewer faults.
+    pub(crate) fn random_under_splitbft(rng: &mut Rng, size: u8) -> Self {
+        let faults = Protocol::SplitBft.faults(size.into()) as u8;
+        let same = Self { size, replaced: None, pillars: 1 };
+        match rng.random_bool(0.6) {
+            true => Self { size: rng.random_range(3 * faults + 1..=7), ..same },
+            false => Self { replaced: Some(NodeId(rng.random_range(0..size))), ..same },
         }
     }
 }

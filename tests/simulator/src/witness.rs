@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use troika_broker::messages as broker;
 use troika_execution as execution;
 use troika_hybster::messages::Message;
 use troika_troxy as troxy;
@@ -76,9 +77,11 @@ impl Witness {
                     self.epochs.insert(seen.epoch, certificate.start.clone());
                 }
             },
-            Stimulus::Packet(_, Packet::Lane(.., Message::Forward(bundle))) => {
-                _ = seen.loose_bundles.insert(*bundle.seal())
-            }
+            Stimulus::Packet(
+                _,
+                Packet::Lane(.., Message::Forward(bundle))
+                | Packet::Broker(_, broker::Message::Forward(bundle)),
+            ) => _ = seen.loose_bundles.insert(*bundle.seal()),
             _ => {}
         }
         Ok(())

@@ -13,7 +13,7 @@ use troika_wire::epoch::Waiver;
 use troika_wire::health::{Health, Phase};
 use troika_wire::ordering::{LaneInput, ToOrdering};
 use troika_wire::stage::{Recipient, Time};
-use troika_wire::{Digest, Epoch, NodeId, Settings, StreamDigest, View};
+use troika_wire::{Digest, Epoch, NodeId, Protocol, Settings, StreamDigest, View};
 
 use crate::Rng;
 use crate::agenda::Agenda;
@@ -24,9 +24,11 @@ use crate::forger::Forger;
 use crate::hosts::{Host, Provision};
 use crate::network::{Network, Weather};
 use crate::node::{Local, Node, Packet, Port, Reaction, Stimulus};
+use crate::takeover::Takeover;
 use crate::terms::ORDER_TICKET;
 use crate::traitor::Traitor;
 use crate::watching::{self, Watching};
+use crate::wiretap::Wiretap;
 use crate::witness::Witness;
 
 type Checked = Result<(), Violation>;
@@ -60,6 +62,8 @@ pub struct World {
     pub(crate) clients: Clients,
     pub(crate) watching: Watching,
     pub(crate) traitors: BTreeMap<NodeId, Traitor>,
+    pub takeover: Takeover,
+    pub wiretap: Option<Wiretap>,
     /// Answered since the caller last looked.
     pub(crate) answered: Vec<Ticket>,
     pub(crate) hosts: Vec<Host>,
@@ -78,16 +82,26 @@ pub struct World {
 }
 
 impl World {
-    /// Returns a cluster that has formed. Checkers pass over the replicas in `faulty`, but not over
-    /// what their clients are told.
     pub fn new(
         seed: u64,
         size: u8,
         settings: Settings,
         faulty: &[NodeId],
     ) -> Result<Self, Violation> {
+        Self::running(Protocol::Hybster, seed, size, settings, faulty)
+    }
+
+    /// Returns a cluster that has formed. Checkers pass over the replicas in `faulty`, but not over
+    /// what their clients are told.
+    pub fn running(
+        protocol: Protocol,
+        seed: u64,
+        size: u8,
+        settings: Settings,
+        faulty: &[NodeId],
+    ) -> Result<Self, Violation> {
         let mut rng = Rng::seed_from_u64(seed);
-        let provision = Provision::new(size, settings, &mut rng)?;
+        let provision = Provision::new(protocol, size, settings, &mut rng)?;
         let mut world = Self {
             hosts: (0..size).map(|node| Host::new(NodeId(node), Disk::default())).collect(),
             traitors: faulty.iter().map(|node| (*node, Traitor::default())).collect(),
@@ -98,6 +112,8 @@ impl World {
             },
             clients: Clients::new(provision.credential),
             watching: Watching::default(),
+            takeover: Takeover::default(),
+            wiretap: None,
             answered: Vec::new(),
             witness: Witness::default(),
             ambush_after: None,
@@ -120,6 +136,10 @@ impl World {
         // Long enough for the first readings of the clocks to be forwarded and ordered.
         world.run_for(3 * settings.tick())?;
         Ok(world)
+    }
+
+    pub fn protocol(&self) -> Protocol {
+        self.provision.first_roster.protocol()
     }
 
     pub fn now(&self) -> Time {
@@ -269,6 +289,9 @@ impl World {
     pub(crate) fn request(&mut self, host: HostId, page: u8, write: bool) -> Ticket {
         let (ticket, request) = self.clients.invoke(self.hosts[host].node, page, write);
         self.hosts[host].seen.requests += 1;
+        if let Some(wiretap) = self.wiretap.as_mut().filter(|_| write) {
+            wiretap.note_write(request.operation.clone());
+        }
         let input = if write { troxy::Input::Request } else { troxy::Input::Read };
         self.post(host, Port::Client, Local::Troxy(input(ticket, request)));
         ticket
@@ -284,7 +307,9 @@ impl World {
             Event::Packet { from, port, bytes } => {
                 self.trace.add(&(self.now.as_nanos() as u64).to_be_bytes());
                 self.trace.add(&bytes[..bytes.len().min(8)]);
-                let Some(packet) = Packet::decode(port, &bytes) else { return Ok(()) };
+                let Some(packet) = Packet::decode(self.protocol(), port, &bytes) else {
+                    return Ok(());
+                };
                 tracing::trace!(%from, ?packet);
                 (port, Stimulus::Packet(from, packet))
             }
@@ -316,13 +341,22 @@ impl World {
         let Host { node: me, running: Some(node), seen, .. } = &mut self.hosts[id] else {
             return Ok(());
         };
-        let Reaction { sends, outputs } = match self.traitors.get_mut(me) {
+        self.wiretap.iter_mut().for_each(|wiretap| wiretap.record(port, &stimulus));
+        let is_taken_over = self.takeover.brokers.contains(me);
+        if let Some(own) = node.compartments.as_ref().filter(|_| is_taken_over) {
+            self.takeover.overhear(own, &stimulus);
+        }
+        let mut reaction = match self.traitors.get_mut(me) {
             Some(traitor) => traitor.react(node, self.now, stimulus, &mut self.rng),
             None => {
                 self.witness.observe(*me, seen, &stimulus)?;
                 node.react(self.now, stimulus)
             }
         };
+        if let Some(own) = node.compartments.as_ref().filter(|_| is_taken_over) {
+            self.takeover.tamper(own, &mut reaction, &mut self.rng);
+        }
+        let Reaction { sends, outputs } = reaction;
         if let Some((deadline, retained)) = node.inspect(port) {
             if !self.traitors.contains_key(me) {
                 check_memory(

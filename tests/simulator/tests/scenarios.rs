@@ -8,7 +8,7 @@ use troika_hybster::messages::Message;
 use troika_simulator::{Change, Port, World, run_seed};
 use troika_wire::epoch::Waiver;
 use troika_wire::health::{Alarm, Phase, Trouble};
-use troika_wire::{Digest, NodeId, Settings};
+use troika_wire::{Digest, NodeId, Protocol, Settings};
 
 const LEADER: NodeId = NodeId(0);
 const NODES: [NodeId; 3] = [LEADER, NodeId(1), NodeId(2)];
@@ -27,8 +27,11 @@ fn views(world: &World) -> [u64; 3] {
 
 #[test]
 fn a_seed_replays_exactly() {
-    assert_eq!(run_seed(7).unwrap(), run_seed(7).unwrap());
-    assert_ne!(run_seed(7).unwrap().trace, run_seed(8).unwrap().trace);
+    assert_eq!(run_seed(Protocol::Hybster, 7).unwrap(), run_seed(Protocol::Hybster, 7).unwrap());
+    assert_ne!(
+        run_seed(Protocol::Hybster, 7).unwrap().trace,
+        run_seed(Protocol::Hybster, 8).unwrap().trace
+    );
 }
 
 #[test]

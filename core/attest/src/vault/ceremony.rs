@@ -9,7 +9,7 @@ use troika_api::{
 };
 use troika_wire::epoch::EpochCertificate;
 use troika_wire::term::Term;
-use troika_wire::{Digest, Membership, NodeId, Settings};
+use troika_wire::{Digest, NodeId, Protocol, Settings};
 
 use super::{Enrolment, Vault};
 use crate::dowry::Dowry;
@@ -151,7 +151,7 @@ impl Vault {
         members: &'a [Evidence],
         terms: Terms,
     ) -> Result<Vec<&'a Identity>, Error> {
-        Membership::check_size(members.len())?;
+        Protocol::Hybster.check_size(members.len())?;
         let mut nodes: Vec<&Identity> = Vec::new();
         for (id, member) in (0..).zip(members) {
             let examined = self.verifier.examine(member, terms, SystemTime::now());

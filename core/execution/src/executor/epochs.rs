@@ -113,7 +113,7 @@ impl<S: Service> Executor<S> {
             !self.seat.members.includes(*node, *incarnation)
                 && report.known_epoch <= self.seat.members.epoch()
         });
-        strangers.count() >= self.seat.quorum()
+        strangers.count() + self.seat.ordering_quorum() > self.seat.members.size()
     }
 
     pub(super) fn successor(&self) -> Option<&Successor> {
@@ -152,6 +152,6 @@ impl<S: Service> Executor<S> {
             return if lacks_state { Phase::CatchingUp } else { Phase::Voting };
         }
         let members = self.roll_call.present().filter(|(.., report)| report.is_member).count();
-        if members >= self.seat.quorum() { Phase::Applying } else { Phase::ColdStart }
+        if members >= self.seat.ordering_quorum() { Phase::Applying } else { Phase::ColdStart }
     }
 }

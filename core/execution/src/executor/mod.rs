@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use troika_store::State;
 use troika_wire::boundary::{FromReplica, NotaryAnswer};
-use troika_wire::bundle::{Batch, BundleSeal};
+use troika_wire::bundle::{Batch, BundleSeal, Genuine};
 use troika_wire::epoch::{EpochCertificate, EpochStart, Position, Roster, Signature};
 use troika_wire::health::{Health, Trouble};
 use troika_wire::ordering::{Audit, FromOrdering};
@@ -72,7 +72,7 @@ struct Committed {
     batch: Batch,
     proof: Bytes,
     /// The trusted part's verdict on each bundle, once it is here.
-    genuine: Option<Vec<bool>>,
+    genuine: Option<Vec<Genuine>>,
 }
 
 impl<S: Service> Executor<S> {

@@ -25,7 +25,7 @@ impl<S: Service> Executor<S> {
         let saved = label.and_then(|label| decode(&label).ok());
         let saved = saved.unwrap_or_else(|| empty_state(&roster));
         let saved_position = saved.position();
-        let mut machine = Machine::new(service, &saved, state.clone());
+        let mut machine = Machine::new(service, seat.protocol, &saved, state.clone());
         let (mut resting, mut journal) = ((saved, state), Vec::new());
 
         // What does not follow on is older than the save, or came after a transfer that was

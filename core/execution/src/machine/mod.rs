@@ -11,7 +11,7 @@ mod tests;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use troika_store::{State, Table};
-use troika_wire::bundle::{Batch, Bundle, BundleHeader, BundleId, Contents};
+use troika_wire::bundle::{Batch, Bundle, BundleHeader, BundleId, Contents, Genuine};
 use troika_wire::codec::{decode, encode, encode_into};
 use troika_wire::envelope::{Outcome, Request};
 use troika_wire::epoch::{EpochStart, Position};
@@ -20,7 +20,7 @@ use troika_wire::limits::{BUNDLE_REPLY_BYTES, BUNDLE_WINDOW};
 use troika_wire::ordering::Checkpoint;
 use troika_wire::receipt::{Receipt, Written};
 use troika_wire::term::{Successor, Term};
-use troika_wire::{Digest, Epoch, Membership, Order};
+use troika_wire::{Digest, Epoch, Membership, Order, Protocol};
 
 use self::nodes::Nodes;
 use self::once::OnceReplies;
@@ -34,6 +34,7 @@ const SAVED_REPLIES: Table = Table(2);
 
 pub struct Machine<S> {
     service: S,
+    protocol: Protocol,
     members: Membership,
     began_cold: bool,
     state: State,
@@ -76,10 +77,11 @@ struct Changes {
 }
 
 impl<S: Service> Machine<S> {
-    pub fn new(service: S, landmark: &Landmark, state: State) -> Self {
+    pub fn new(service: S, protocol: Protocol, landmark: &Landmark, state: State) -> Self {
         let members = landmark.certificate.members().clone();
         let mut machine = Self {
             service,
+            protocol,
             members,
             began_cold: false,
             state: state.clone(),
@@ -105,12 +107,12 @@ impl<S: Service> Machine<S> {
             .filter(|(cluster, own)| cluster > own)
     }
 
-    pub fn execute(&mut self, batch: &Batch, genuine: &[bool]) -> Effect {
+    pub fn execute(&mut self, batch: &Batch, genuine: &[Genuine]) -> Effect {
         self.executed += 1;
         let mut changes = Changes { level: self.memory.regime.level, ..Changes::default() };
         let (mut digests, mut replies) = (Vec::new(), Vec::new());
-        for (bundle, _) in batch.bundles().iter().zip(genuine).filter(|(_, genuine)| **genuine) {
-            if let Some(bytes) = self.execute_bundle(bundle, &mut changes) {
+        for (bundle, genuine) in batch.bundles().iter().zip(genuine) {
+            if let Some(bytes) = self.execute_bundle(bundle, genuine, &mut changes) {
                 digests.push((bundle.id(), Digest::of_bytes(&bytes)));
                 replies.push(bytes);
             }
@@ -199,27 +201,41 @@ impl<S: Service> Machine<S> {
     /// The agreed time stands still while a cluster is down. Until it has caught up nothing runs,
     /// and nobody is admitted, so no later epoch begins with a stale time.
     fn knows_the_time(&self) -> bool {
-        !self.began_cold || self.memory.nodes.has_fresh_readings(&self.members)
+        !self.began_cold || self.memory.nodes.fresh_readings(&self.members) >= self.quorum()
     }
 
-    fn execute_bundle(&mut self, bundle: &Bundle, changes: &mut Changes) -> Option<Bytes> {
+    fn quorum(&self) -> usize {
+        self.protocol.quorum(self.members.size())
+    }
+
+    fn execute_bundle(
+        &mut self,
+        bundle: &Bundle,
+        genuine: &Genuine,
+        changes: &mut Changes,
+    ) -> Option<Bytes> {
         let header = &bundle.seal().header;
         let is_member = self.members.includes(header.id.origin, header.id.incarnation);
         if is_member && header.epoch > self.members.epoch() {
             return None;
         }
-        match bundle.contents()? {
+        let quorum = self.quorum();
+        match bundle.contents(genuine)? {
             Contents::Admission(application, clock)
                 if !is_member && changes.admitted.is_none() && self.knows_the_time() =>
             {
-                let epoch =
-                    self.memory.nodes.admit(&self.members, header.id.origin, application, clock);
+                let epoch = self.memory.nodes.admit(
+                    &self.members,
+                    quorum,
+                    header.id.origin,
+                    application,
+                    clock,
+                );
                 changes.admitted = epoch.map(|epoch| (header.id, epoch));
                 None
             }
             Contents::Clock(reading) if is_member && self.slide_window(header) => {
-                changes.clock_was_read |=
-                    self.memory.nodes.read_clock(&self.members, header, reading);
+                changes.clock_was_read |= self.memory.nodes.read_clock(quorum, header, reading);
                 None
             }
             Contents::Requests(requests) if is_member && self.slide_window(header) => {

@@ -50,9 +50,8 @@ impl Nodes {
         self.time
     }
 
-    pub fn has_fresh_readings(&self, members: &Membership) -> bool {
+    pub fn fresh_readings(&self, members: &Membership) -> usize {
         self.by_id.values().filter(|node| node.clock_epoch == members.epoch()).count()
-            >= members.quorum()
     }
 
     /// For a member's bundle. Returns the sequence numbers to forget, and the new floor.
@@ -76,18 +75,13 @@ impl Nodes {
     }
 
     /// Returns whether the reading is new.
-    pub fn read_clock(
-        &mut self,
-        members: &Membership,
-        header: &BundleHeader,
-        reading: UnixMs,
-    ) -> bool {
+    pub fn read_clock(&mut self, quorum: usize, header: &BundleHeader, reading: UnixMs) -> bool {
         let BundleHeader { id, epoch, .. } = *header;
         let node = self.by_id.entry(id.origin).or_default();
         let is_new = id.sequence >= node.next_reading;
         if is_new {
             (node.next_reading, node.clock, node.clock_epoch) = (id.sequence + 1, reading, epoch);
-            self.advance_time(members);
+            self.advance_time(quorum);
         }
         is_new
     }
@@ -96,6 +90,7 @@ impl Nodes {
     pub fn admit(
         &mut self,
         members: &Membership,
+        quorum: usize,
         id: NodeId,
         application: Application,
         clock: UnixMs,
@@ -106,7 +101,7 @@ impl Nodes {
             return None;
         }
         self.by_id.entry(id).or_default().clock = clock;
-        self.advance_time(members);
+        self.advance_time(quorum);
 
         let node = self.by_id.entry(id).or_default();
         let since = self.time - node.admitted_at;
@@ -129,9 +124,9 @@ impl Nodes {
         })
     }
 
-    fn advance_time(&mut self, members: &Membership) {
+    fn advance_time(&mut self, quorum: usize) {
         let mut clocks: Vec<UnixMs> = self.by_id.values().map(|node| node.clock).collect();
         clocks.sort_unstable_by(|a, b| b.cmp(a));
-        self.time = self.time.max(clocks.get(members.quorum() - 1).copied().unwrap_or(0));
+        self.time = self.time.max(clocks.get(quorum - 1).copied().unwrap_or(0));
     }
 }

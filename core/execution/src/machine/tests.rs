@@ -61,7 +61,7 @@ fn landmark(order: Order) -> Landmark {
 }
 
 fn machine() -> Machine<Appender> {
-    Machine::new(Appender, &landmark(0), State::in_memory().unwrap())
+    Machine::new(Appender, Protocol::Hybster, &landmark(0), State::in_memory().unwrap())
 }
 
 /// Returns the agreed time afterwards.
@@ -72,7 +72,7 @@ fn read_clock(machine: &mut Machine<Appender>, node: u8, reading: u64) -> u64 {
 }
 
 fn run(machine: &mut Machine<Appender>, batch: &Batch) -> Vec<String> {
-    let Effect { replies, .. } = machine.execute(batch, &[true]);
+    let Effect { replies, .. } = machine.execute(batch, &[Genuine::Yes]);
     let outcomes = replies.iter().flat_map(|bytes| decode::<Vec<Outcome>>(bytes).unwrap());
     outcomes
         .map(|outcome| match outcome {
@@ -112,7 +112,7 @@ fn answered_bundles_leave_nothing_in_the_state() {
 #[test]
 fn a_forged_bundle_is_skipped_and_does_not_use_up_its_number() {
     let mut machine = machine();
-    let Effect { receipt, .. } = machine.execute(&batch(0, 9, &["forged"]), &[false]);
+    let Effect { receipt, .. } = machine.execute(&batch(0, 9, &["forged"]), &[Genuine::No]);
     assert_eq!((receipt.order, receipt.replies), (1, vec![]));
     assert_eq!(run(&mut machine, &batch(0, 0, &["a"])), ["a"]);
 }
@@ -123,9 +123,9 @@ fn a_snapshot_carries_the_window_and_the_running_hash() {
     run(&mut original, &batch(0, 0, &["a"]));
     copy.restore(&landmark(1), original.snapshot());
     let duplicate = batch(0, 0, &["a"]);
-    let Effect { receipt, replies, .. } = copy.execute(&duplicate, &[true]);
+    let Effect { receipt, replies, .. } = copy.execute(&duplicate, &[Genuine::Yes]);
     assert_eq!(receipt.written, Written::Keys(vec![]));
-    let expected = original.execute(&duplicate, &[true]);
+    let expected = original.execute(&duplicate, &[Genuine::Yes]);
     assert_eq!((receipt, replies), (expected.receipt, expected.replies));
 }
 

@@ -1,26 +1,19 @@
 //! The coordinator: the little of a replica that concerns all of its pillars at once.
 
 mod assembly;
-mod backlog;
 mod grievances;
 mod succession;
 #[cfg(test)]
 mod tests;
-mod watch;
-mod window;
-mod workload;
 
+use troika_pacing::{Backlog, Source, Watch, Window, Workload};
 use troika_wire::boundary::Cause;
 use troika_wire::bundle::BundleSeal;
 use troika_wire::ordering::{LaneOutput, ToOrdering};
 use troika_wire::{NodeId, Order, Seat, View};
 
-use self::backlog::{Backlog, Source};
 use self::grievances::Grievances;
 use self::succession::Succession;
-use self::watch::Watch;
-use self::window::Window;
-use self::workload::Workload;
 use crate::audit;
 use crate::internal::{Command, Out, Report};
 use crate::messages::{CheckpointProof, Message};
@@ -33,7 +26,7 @@ pub struct Coordinator {
     next_order: Order,
     backlog: Backlog,
     grievances: Grievances,
-    window: Window,
+    window: Window<CheckpointProof>,
     watch: Watch,
     workload: Workload,
     succession: Succession,
@@ -57,7 +50,7 @@ impl Coordinator {
             grievances: Grievances::default(),
             window: Window::from(base),
             watch,
-            workload: Workload::new(&seat),
+            workload: Workload::new(seat.settings.pillars),
             succession: Succession::new(&seat),
             commands: Vec::new(),
             seat,
@@ -99,7 +92,7 @@ impl Coordinator {
             }
             Report::Decided { pillar, below } => return self.workload.decided_below(pillar, below),
             Report::Checkpoint(proof) => {
-                self.window.add_proof(proof);
+                self.window.add_proof(proof.order(), proof);
                 return self.move_window(out);
             }
             Report::Suspicions(suspicions) => self.succession.add_suspicions(suspicions),
@@ -119,7 +112,7 @@ impl Coordinator {
     }
 
     pub fn tick(&mut self, out: &mut Out) {
-        self.backlog.tick(self.workload.tick(&self.seat, self.window.last_executed()));
+        self.backlog.tick(self.workload.tick(self.window.last_executed()));
         self.watch.tick(self.established);
         if let Some(proof) = self.window.tick() {
             self.stabilize(proof, out);
@@ -146,7 +139,7 @@ impl Coordinator {
     }
 
     pub fn retained(&self) -> usize {
-        self.backlog.len() + self.window.retained() + self.succession.retained()
+        self.backlog.retained() + self.window.retained() + self.succession.retained()
     }
 
     fn settle(&mut self, seal: &BundleSeal) {

@@ -1,5 +1,5 @@
 use troika_wire::bundle::{Bundle, BundleId};
-use troika_wire::{Incarnation, Membership, Settings, Tag};
+use troika_wire::{Incarnation, Membership, Protocol, Settings, Tag};
 
 use super::*;
 
@@ -7,7 +7,13 @@ use super::*;
 fn suspicion_at(mut each_tick: impl FnMut(u64, &mut Coordinator)) -> Option<u64> {
     let (incarnation, me, out) = (Incarnation([0; 16]), NodeId(1), &mut Out::default());
     let members = Membership::new(0, vec![incarnation; 3], Default::default(), NodeId(0)).unwrap();
-    let seat = Seat { me, incarnation, members, settings: Settings::default() };
+    let seat = Seat {
+        me,
+        incarnation,
+        members,
+        settings: Settings::default(),
+        protocol: Protocol::Hybster,
+    };
     let mut follower = Coordinator::new(seat, None, out);
     let id = BundleId { origin: me, incarnation, sequence: 0 };
     let bundle = Bundle::new(id, 0, 0, Default::default(), |_| Tag([0; 32]));

@@ -47,7 +47,7 @@ pub fn start(
         Box::new(move |calls| calls.iter().map(|call| trinx.answer(call)).collect())
     };
     let (inbox, notary, mut switchboard) =
-        (Mailbox::default(), Notary::new(&key), Switchboard::default());
+        (Mailbox::default(), Notary::new(&key, seat.protocol), Switchboard::default());
     let Attached { deliver, gauges, beside_troxy, mut threads } = replica.attach(Attachment {
         launch,
         keeper,

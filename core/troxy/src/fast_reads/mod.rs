@@ -158,7 +158,7 @@ impl FastReads {
 
     /// Returns the reads that must be ordered after all.
     pub fn end_turn(&mut self, now: Time, seat: &Seat, out: &mut Out) -> Vec<Pending> {
-        let peers_needed = seat.quorum() - 1;
+        let peers_needed = seat.all_but_faulty() - 1;
         for read in self.probes.take_confirmed(self.history.applied(), peers_needed) {
             match read.cache_key.map_or(Err(Miss::Cold), |key| self.cache.get(&key)) {
                 Ok(reply) => {

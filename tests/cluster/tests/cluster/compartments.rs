@@ -51,8 +51,17 @@ async fn each_program_links_only_what_it_needs() -> Outcome {
     };
     let shared = ["allocator", "api", "platform", "runtime", "wire"];
     let trusted = ["trusted", "attest", "etcd", "gateway", "https", "office", "trinx", "troxy"];
-    let replica =
-        ["replica", "apps", "disk", "execution", "hybster", "quickjs", "services", "store"];
+    let replica = [
+        "replica",
+        "apps",
+        "disk",
+        "execution",
+        "hybster",
+        "pacing",
+        "quickjs",
+        "services",
+        "store",
+    ];
     for (own, barred) in [
         (&trusted[..], &["rusqlite", "libsqlite3-sys", "rquickjs"][..]),
         (&replica, &["hyper", "dcap-qvl", "prost", "xml"]),

@@ -11,7 +11,7 @@ use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{RngExt, SeedableRng};
 use troika_troxy::Ticket;
 use troika_wire::health::Phase;
-use troika_wire::{Digest, NodeId, Settings};
+use troika_wire::{Digest, NodeId, Protocol, Settings};
 
 use self::plots::Plot;
 use crate::checkers::Violation;
@@ -19,7 +19,7 @@ use crate::storm::Storm;
 use crate::traitor::Tactics;
 use crate::watching::Watching;
 use crate::world::HostId;
-use crate::{Change, Rng, World};
+use crate::{Change, Rng, Takeover, World};
 
 const STEP: Duration = Duration::from_millis(20);
 /// Room for f+1 leaders to fail in a row at the longest timeout, twice over.
@@ -37,30 +37,33 @@ pub struct Coverage {
     pub cold_starts: usize,
     pub state_transfers: u64,
     pub term_changes: u64,
+    pub commits_extorted: usize,
     pub trace: Digest,
 }
 
 #[derive(Debug)]
 pub struct Failure {
+    pub protocol: Protocol,
     pub seed: u64,
     pub violation: Violation,
 }
 
 impl fmt::Display for Failure {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        let Self { seed, violation: Violation { property, detail } } = self;
+        let Self { protocol, seed, violation: Violation { property, detail } } = self;
+        let flag = if *protocol == Protocol::SplitBft { "--protocol splitbft " } else { "" };
         writeln!(formatter, "seed {seed} violates {property}: {detail}")?;
         write!(
             formatter,
-            "replay it with: cargo run -p troika-simulator -- --seed {seed} --log info"
+            "replay it with: cargo run -p troika-simulator -- {flag}--seed {seed} --log info"
         )
     }
 }
 
-pub fn run_seed(seed: u64) -> Result<Coverage, Failure> {
-    catch_unwind(|| Run::new(seed)?.finish())
+pub fn run_seed(protocol: Protocol, seed: u64) -> Result<Coverage, Failure> {
+    catch_unwind(|| Run::new(protocol, seed)?.finish())
         .unwrap_or_else(|_| Err(Violation::new("no panic", "see the message above")))
-        .map_err(|violation| Failure { seed, violation })
+        .map_err(|violation| Failure { protocol, seed, violation })
 }
 
 struct Run {
@@ -80,13 +83,15 @@ struct Run {
 }
 
 impl Run {
-    fn new(seed: u64) -> Result<Self, Violation> {
+    fn new(protocol: Protocol, seed: u64) -> Result<Self, Violation> {
         let mut rng = Rng::seed_from_u64(!seed);
         // A run costs about the square of the size, so each size gets a like share of the time.
-        let size = match rng.random_range(0..20) {
-            0 => 7,
-            1..4 => 5,
-            _ => 3,
+        let size = match (rng.random_range(0..20), protocol) {
+            (0, _) => 7,
+            (1, Protocol::SplitBft) => 6,
+            (1..4, _) => 5,
+            (_, Protocol::SplitBft) => 4,
+            (_, Protocol::Hybster) => 3,
         };
         let checkpoint_interval = rng.random_range(1..=12);
         let settings = Settings {
@@ -99,16 +104,25 @@ impl Run {
 
         let mut correct: Vec<NodeId> = (0..size).map(NodeId).collect();
         correct.shuffle(&mut rng);
-        let faults = if rng.random_bool(0.85) { size / 2 } else { rng.random_range(0..size / 2) };
+        let tolerated = protocol.faults(size.into()) as u8;
+        let faults = if rng.random_bool(0.85) { tolerated } else { rng.random_range(0..tolerated) };
         let mut traitors = correct.split_off(usize::from(size - faults));
         let upsets = *[0.0, 0.0, 0.01, 0.03].choose(&mut rng).unwrap_or(&0.0);
         let honest_share = if upsets > 0.0 { 0.7 } else { 0.1 };
         let hostile_hosts: Vec<_> =
             traitors.extract_if(.., |_| rng.random_bool(honest_share)).collect();
 
-        let mut world = World::new(seed, size, settings, &traitors)?;
+        let mut world = World::running(protocol, seed, size, settings, &traitors)?;
         world.clocks_run = true;
-        let tactics = Tactics::random(&mut rng, size, traitors.contains(&NodeId(1)));
+        let tactics = match protocol {
+            Protocol::Hybster => Tactics::random(&mut rng, size, traitors.contains(&NodeId(1))),
+            Protocol::SplitBft => {
+                world.takeover = Takeover::random(&mut rng, size, &traitors);
+                let Takeover { brokers, stolen, mischief, .. } = &world.takeover;
+                tracing::info!(?brokers, ?stolen, ?mischief);
+                Tactics::random_vandalism(&mut rng, size)
+            }
+        };
         tracing::info!(?settings, ?traitors, ?hostile_hosts, upsets, ?tactics, "{size} nodes");
         traitors.iter().for_each(|node| world.traitor(*node).tactics = tactics.clone());
 
@@ -118,7 +132,12 @@ impl Run {
             false => (rng.random_range(1..=4), rng.random_range(2..=6), 0.2, 2.0),
         };
         let change = rng.random_bool(0.2).then(|| {
-            let change = Change::random(&mut rng, size, &[&traitors[..], &hostile_hosts].concat());
+            let change = match protocol {
+                Protocol::Hybster => {
+                    Change::random(&mut rng, size, &[&traitors[..], &hostile_hosts].concat())
+                }
+                Protocol::SplitBft => Change::random_under_splitbft(&mut rng, size),
+            };
             tracing::info!(?change);
             world.prepare_term(change);
             correct.extend((size..change.size).map(NodeId));
@@ -154,8 +173,14 @@ impl Run {
             let lengths = if deceives { [50, 100, 250, 250] } else { [10, 50, 100, 250] };
             for _ in 0..*lengths.choose(&mut self.world.rng).unwrap_or(&10) {
                 self.storm.upset(&mut self.world)?;
+                if self.is_overrun() && self.world.rng.random_bool(0.002) {
+                    self.world.heist();
+                }
                 self.step()?;
             }
+        }
+        if self.is_overrun() {
+            self.last_heist()?;
         }
         if let Some(node) = self.storm.pick_ambusher(&mut self.world) {
             self.carry_out(Plot::Ambush, node)?;
@@ -177,6 +202,7 @@ impl Run {
             cold_starts: cold.saturating_sub(1 + usize::from(self.change.is_some())),
             term_changes: self.change.is_some().into(),
             state_transfers: witness.state_transfers,
+            commits_extorted: self.world.takeover.commits_extorted,
             trace: self.world.trace(),
         })
     }

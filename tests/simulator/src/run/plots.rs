@@ -6,8 +6,8 @@ use rand::seq::IndexedRandom;
 use troika_wire::NodeId;
 
 use super::Run;
-use crate::Rng;
 use crate::checkers::Violation;
+use crate::{Mischief, Rng};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Plot {
@@ -52,6 +52,26 @@ impl Run {
         }
         self.clients_per_host = patient;
         Ok(())
+    }
+
+    /// Whether more than f nodes have something faulty on them. Then only safety is promised.
+    pub(super) fn is_overrun(&self) -> bool {
+        let (brokers, hosts) = (&self.world.takeover.brokers, &self.storm.hostile_hosts);
+        let faulty = brokers.len() + hosts.iter().filter(|node| !brokers.contains(node)).count();
+        faulty > self.world.protocol().faults(self.world.provision.first.node_keys.len())
+    }
+
+    /// The attacker then goes, and the nodes that it held start again.
+    pub(super) fn last_heist(&mut self) -> Result<(), Violation> {
+        self.storm.needs_everyone = true;
+        self.storm.abate(&mut self.world, self.size)?;
+        self.world.takeover.mischief = Mischief::default();
+        self.steps(40)?;
+        self.world.heist();
+        self.steps(15)?;
+        self.world.takeover.stolen.clear();
+        let held = std::mem::take(&mut self.world.takeover.brokers);
+        held.into_iter().try_for_each(|node| self.world.boot(node.index()))
     }
 
     fn gather_two_starts(&mut self, node: NodeId) -> Result<(), Violation> {

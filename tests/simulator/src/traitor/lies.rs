@@ -7,7 +7,7 @@ use troika_wire::bundle::{Bundle, Contents};
 use troika_wire::codec::{decode, encode};
 use troika_wire::envelope::{Outcome, Reply, Request};
 use troika_wire::ordering::{Checkpoint, LaneInput, ToOrdering};
-use troika_wire::{Digest, NodeId};
+use troika_wire::{Digest, NodeId, Protocol};
 
 use crate::node::{Local, Packet, Reaction, to_ordering};
 use crate::{Rng, pages};
@@ -17,7 +17,8 @@ pub fn garble(packet: &Packet, rng: &mut Rng) -> Option<Packet> {
     let (port, mut bytes) = packet.port_and_bytes();
     let position = rng.random_range(0..bytes.len());
     bytes[position] ^= 1 << rng.random_range(0..8);
-    Packet::decode(port, &bytes)
+    let is_split = matches!(packet, Packet::Broker(..));
+    Packet::decode(if is_split { Protocol::SplitBft } else { Protocol::Hybster }, port, &bytes)
 }
 
 pub fn mislead_troxy(message: &mut FromReplica, rng: &mut Rng) {

@@ -8,6 +8,7 @@ use std::collections::BTreeSet;
 
 use rand::RngExt;
 use rand::seq::IndexedRandom;
+use troika_broker::messages as broker;
 use troika_hybster::messages::Message;
 use troika_troxy as troxy;
 use troika_wire::boundary::FromReplica;
@@ -17,6 +18,7 @@ use troika_wire::stage::{Recipient, Time};
 use troika_wire::{NodeId, View};
 
 pub use self::conceal::Concealment;
+pub(crate) use self::lies::garble;
 use crate::Rng;
 use crate::node::{Local, Node, Packet, Port, Reaction, Stimulus, to_troxy};
 
@@ -47,6 +49,11 @@ impl Tactics {
             };
             return Self { conceal: tricks.choose(rng).copied(), ..Self::default() };
         }
+        Self::random_vandalism(rng, nodes)
+    }
+
+    /// Those that do not rest on how Hybster changes its view.
+    pub fn random_vandalism(rng: &mut Rng, nodes: u8) -> Self {
         let mut sometimes =
             |rate: f64| if rng.random_bool(0.5) { rng.random_range(0.0..rate) } else { 0.0 };
         Self {
@@ -94,6 +101,7 @@ impl Traitor {
             }
             Stimulus::Local(Local::Lane(_, LaneInput::Node(ToOrdering::Submit(bundle))))
             | Stimulus::Packet(_, Packet::Lane(_, _, Message::Forward(bundle)))
+            | Stimulus::Packet(_, Packet::Broker(_, broker::Message::Forward(bundle)))
                 if self.tactics.censor == Some(bundle.id().origin) =>
             {
                 return forged;
@@ -134,8 +142,7 @@ impl Traitor {
                 if hidden || self.tactics.scripted || rng.random_bool(self.tactics.withhold) {
                     continue;
                 }
-                let lie =
-                    rng.random_bool(self.tactics.lie / 4.0).then(|| lies::garble(&packet, rng));
+                let lie = rng.random_bool(self.tactics.lie / 4.0).then(|| garble(&packet, rng));
                 out.send(to, lie.flatten().unwrap_or_else(|| packet.clone()));
             }
         }

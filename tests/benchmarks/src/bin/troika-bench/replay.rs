@@ -12,12 +12,12 @@ use troika_execution::{
     Append, Executed, Executor, Landmark, Origin, Record, Service, Transaction,
 };
 use troika_services::Site;
-use troika_wire::bundle::{Batch, Bundle, BundleId, Contents};
+use troika_wire::bundle::{Batch, Bundle, BundleId, Contents, Genuine};
 use troika_wire::codec::{decode, encode};
 use troika_wire::envelope::{Credential, Reply, Request};
 use troika_wire::epoch::{Position, Roster};
 use troika_wire::site::{Answer, Change, Content, Operation, Target, Write};
-use troika_wire::{Digest, Incarnation, MacKey, NodeId, Seat, Settings, Tag};
+use troika_wire::{Digest, Incarnation, MacKey, NodeId, Protocol, Seat, Settings, Tag};
 
 use crate::Bench;
 use crate::report::median;
@@ -57,13 +57,19 @@ fn record(order: u64) -> Record {
     let id = BundleId { origin: NodeId(0), incarnation: INCARNATION, sequence: order };
     let batch = Batch::new(vec![Bundle::new(id, 1, order, body.into(), |_| Tag([0; 32]))]);
     let position = Position { epoch: 1, order };
-    Record::Batch(Executed { position, batch, proof: PROOF.into(), genuine: vec![true] })
+    Record::Batch(Executed { position, batch, proof: PROOF.into(), genuine: vec![Genuine::Yes] })
 }
 
 fn replay(disk: &Disk) -> anyhow::Result<f64> {
-    let roster = Roster::new(Digest::default(), &[[0; 32]; 3])?;
+    let roster = Roster::new(Protocol::Hybster, Digest::default(), &[[0; 32]; 3])?;
     let (members, settings) = (roster.genesis().members().clone(), Settings::default());
-    let seat = Seat { me: NodeId(0), incarnation: Incarnation([1; 16]), members, settings };
+    let seat = Seat {
+        me: NodeId(0),
+        incarnation: Incarnation([1; 16]),
+        members,
+        settings,
+        protocol: roster.protocol(),
+    };
     let mut first_epoch = roster.genesis().clone();
     first_epoch.start.members =
         seat.members.admitting(seat.me, INCARNATION, 1, seat.members.base());

@@ -7,31 +7,28 @@ use std::collections::BTreeMap;
 
 use troika_wire::Order;
 
-use crate::messages::CheckpointProof;
-
 /// Long enough for lost messages to be sent again.
 const STALL_TICKS: u32 = 3;
 /// A faulty leader could otherwise keep a follower far behind by feeding it slowly.
 const CRAWL_TICKS: u32 = 8;
 const PROOFS_MAX: usize = 16;
 
-#[derive(Default)]
-pub struct Window {
+pub struct Window<Proof> {
     stable: Order,
     executed: Order,
-    proven: BTreeMap<Order, CheckpointProof>,
+    proven: BTreeMap<Order, Proof>,
     stalled_ticks: u32,
     /// A proven checkpoint that execution has yet to reach, and for how many ticks it has not.
     goal: Option<(Order, u32)>,
 }
 
-impl From<Order> for Window {
+impl<Proof> From<Order> for Window<Proof> {
     fn from(base: Order) -> Self {
-        Self { stable: base, executed: base, ..Self::default() }
+        Self { stable: base, executed: base, proven: BTreeMap::new(), stalled_ticks: 0, goal: None }
     }
 }
 
-impl Window {
+impl<Proof: Clone> Window<Proof> {
     pub fn stable(&self) -> Order {
         self.stable
     }
@@ -49,9 +46,9 @@ impl Window {
     }
 
     /// Keeps the nearest proofs and the furthest.
-    pub fn add_proof(&mut self, proof: CheckpointProof) {
-        if proof.order() > self.stable {
-            self.proven.insert(proof.order(), proof);
+    pub fn add_proof(&mut self, order: Order, proof: Proof) {
+        if order > self.stable {
+            self.proven.insert(order, proof);
         }
         if self.proven.len() > PROOFS_MAX
             && let Some(&second_highest) = self.proven.keys().nth_back(1)
@@ -62,16 +59,16 @@ impl Window {
 
     /// The highest proven checkpoint that execution has reached or, if that has stalled, the
     /// highest of all. A jump is best made just as a proof arrives, while peers have its state.
-    pub fn destination(&self) -> Option<CheckpointProof> {
+    pub fn destination(&self) -> Option<Proof> {
         let limit = if self.stalled_ticks >= STALL_TICKS { Order::MAX } else { self.executed };
         self.proven.range(..=limit).next_back().map(|(_, proof)| proof.clone())
     }
 
     /// The checkpoint to jump to, if no further proof comes.
-    pub fn tick(&mut self) -> Option<CheckpointProof> {
-        let (_, highest) = self.proven.last_key_value()?;
+    pub fn tick(&mut self) -> Option<Proof> {
+        let (order, highest) = self.proven.last_key_value()?;
         self.stalled_ticks += 1;
-        self.goal.get_or_insert((highest.order(), 0)).1 += 1;
+        self.goal.get_or_insert((*order, 0)).1 += 1;
         (self.stalled_ticks > STALL_TICKS + 1).then(|| highest.clone())
     }
 

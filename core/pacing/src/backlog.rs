@@ -133,7 +133,7 @@ impl Backlog {
             })
     }
 
-    pub fn len(&self) -> usize {
+    pub fn retained(&self) -> usize {
         self.by_arrival.len()
     }
 }

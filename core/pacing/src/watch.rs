@@ -73,7 +73,7 @@ impl Watch {
 
 #[cfg(test)]
 mod tests {
-    use troika_wire::{Incarnation, Membership, Settings};
+    use troika_wire::{Incarnation, Membership, Protocol, Settings};
 
     use super::*;
 
@@ -87,6 +87,7 @@ mod tests {
             incarnation,
             members,
             settings: Settings::default(),
+            protocol: Protocol::Hybster,
         });
         let timeouts = [(); 9].map(|()| {
             watch.left_view();

@@ -1,0 +1,61 @@
+//! A compartment draws its key when it starts and never stores it, so the key is its incarnation.
+
+use ed25519_dalek::{Signer as _, SigningKey};
+use serde::{Deserialize, Serialize};
+use troika_wire::epoch::Signature;
+use troika_wire::term::PublicKey;
+use troika_wire::{Digest, Incarnation, NodeId};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Role {
+    Preparation,
+    Confirmation,
+    Execution,
+}
+
+/// The keys of one node's compartments. The node's incarnation is their digest, so an epoch that
+/// names it names them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Keyring {
+    /// In the order of [`Role`].
+    pub keys: [PublicKey; 3],
+    /// Troxy must draw it once it has the keys, or a faulty compartment could search for two
+    /// keyrings with one digest.
+    pub salt: [u8; 16],
+}
+
+/// One compartment's signature. It brings its keyring, so an epoch's members suffice to check it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Endorsement {
+    pub node: NodeId,
+    pub keyring: Keyring,
+    pub signature: Signature,
+}
+
+#[derive(Clone)]
+pub struct SecretKey(SigningKey);
+
+impl Keyring {
+    pub fn incarnation(&self) -> Incarnation {
+        let Digest(digest) = Digest::of("keyring", self);
+        Incarnation(std::array::from_fn(|at| digest[at]))
+    }
+
+    pub fn key_of(&self, role: Role) -> PublicKey {
+        self.keys[role as usize]
+    }
+}
+
+impl SecretKey {
+    pub fn from_seed(seed: &[u8; 32]) -> Self {
+        Self(SigningKey::from_bytes(seed))
+    }
+
+    pub fn public(&self) -> PublicKey {
+        PublicKey(self.0.verifying_key().to_bytes())
+    }
+
+    pub(crate) fn sign(&self, message: &Digest) -> Signature {
+        Signature(self.0.sign(&message.0).to_bytes())
+    }
+}

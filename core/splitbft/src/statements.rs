@@ -1,0 +1,60 @@
+//! What compartments sign.
+
+use serde::{Deserialize, Serialize};
+use troika_wire::ordering::Checkpoint;
+use troika_wire::{Digest, Epoch, Order, View};
+
+use crate::{Endorsement, Role};
+
+pub trait Statement: Serialize {
+    /// No other kind of compartment's word counts for it.
+    const SIGNER: Role;
+    const KIND: &str;
+
+    fn digest(&self, epoch: Epoch) -> Digest {
+        Digest::of(Self::KIND, &(epoch, self))
+    }
+}
+
+/// A batch's claim to an order number in one view.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Proposal {
+    pub view: View,
+    pub order: Order,
+    pub batch: Digest,
+}
+
+/// The leader's is also its PRE-PREPARE.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Prepare(pub Proposal);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Commit(pub Proposal);
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Signed<T> {
+    pub statement: T,
+    pub by: Endorsement,
+}
+
+/// With an ordering quorum's signatures, by ascending node. An epoch's base needs none.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Proven<T> {
+    pub statement: T,
+    pub by: Vec<Endorsement>,
+}
+
+impl Statement for Prepare {
+    const SIGNER: Role = Role::Preparation;
+    const KIND: &str = "splitbft-prepare";
+}
+
+impl Statement for Commit {
+    const SIGNER: Role = Role::Confirmation;
+    const KIND: &str = "splitbft-commit";
+}
+
+impl Statement for Checkpoint {
+    const SIGNER: Role = Role::Execution;
+    const KIND: &str = "splitbft-checkpoint";
+}
