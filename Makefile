@@ -58,6 +58,7 @@ test:
 test-full: test
 	$(CLUSTER_TESTS) --ignored --test-threads 1
 	TROIKA_TEST_ISOLATION=split $(CLUSTER_TESTS)
+	TROIKA_TEST_PROTOCOL=splitbft $(CLUSTER_TESTS) --skip life::
 	TROIKA_TEST_REPLICAS=5 TROIKA_TEST_PILLARS=1 $(CLUSTER_TESTS) --test-threads 1 --skip life::
 	TROIKA_TEST_REPLICAS=7 TROIKA_TEST_PILLARS=3 $(CLUSTER_TESTS) --test-threads 1 --skip life::
 	tests/appliance/packages

@@ -8,6 +8,7 @@ import type { Addresses, ClusterStatus, Event, Mode } from "../api/types";
 import { useSteward } from "../session/session";
 import type { Fetched } from "../ui/loaded";
 import { pace, timed } from "./pace";
+import { countsOf } from "./protocol";
 
 const NOWHERE: Addresses = { console: "", peer: "", url: "" };
 
@@ -94,7 +95,7 @@ export function useLiveCluster(): { cluster: Cluster | null; home: Fetched<Sight
     mode: home.data.agent.info.evidence.identity.mode,
     members,
     voters,
-    quorum: Math.floor(members.length / 2) + 1,
+    quorum: countsOf(status).quorum,
     isServing: vote.data ?? null,
     leading: voters.map(({ node }) => node).toSorted((a, b) => b.view - a.view)[0] ?? null,
     me: status.statutes.administrators.find(({ key }) => key === steward.signer.publicKey),

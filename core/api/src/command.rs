@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use troika_wire::governance::Level;
-use troika_wire::{Digest, Epoch, NodeId, Settings, View};
+use troika_wire::{Digest, Epoch, NodeId, Protocol, Settings, View};
 
 use crate::{
     Acme, Administrator, Blob, Directory, Evidence, Isolation, Mode, Policy, PublicKey, Recovery,
@@ -176,6 +176,8 @@ impl Action {
 pub struct Draft {
     pub administrator_name: String,
     pub mode: Mode,
+    #[serde(default)]
+    pub protocol: Protocol,
     pub isolation: Isolation,
     pub policy: Policy,
     /// A member's position is its node id.

@@ -3,16 +3,73 @@
 use serde::{Deserialize, Serialize};
 use troika_wire::epoch::{EpochCertificate, Roster};
 use troika_wire::term::Term;
-use troika_wire::{Digest, Protocol};
+use troika_wire::{Digest, Protocol, Settings};
 
 use crate::{Isolation, Mode, PublicKey};
 
 /// What never changes. Its digest is the cluster's id.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "(Mode, Layout, Term)", into = "(Mode, Layout, Term)")]
 pub struct Charter {
     pub mode: Mode,
+    pub protocol: Protocol,
     pub isolation: Isolation,
     pub first_term: Term,
+}
+
+/// Protocol and isolation share a byte, which under Hybster is that of the isolation alone.
+#[derive(Serialize, Deserialize)]
+enum Layout {
+    HybsterSingle,
+    HybsterSplit,
+    SplitBftSingle,
+    SplitBftSplit,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Unsupported {
+    #[error("splitbft runs only with single isolation")]
+    Isolation,
+    #[error("splitbft has no pillars, so their number must be 1")]
+    Pillars,
+}
+
+impl From<(Mode, Layout, Term)> for Charter {
+    fn from((mode, layout, first_term): (Mode, Layout, Term)) -> Self {
+        let (protocol, isolation) = match layout {
+            Layout::HybsterSingle => (Protocol::Hybster, Isolation::Single),
+            Layout::HybsterSplit => (Protocol::Hybster, Isolation::Split),
+            Layout::SplitBftSingle => (Protocol::SplitBft, Isolation::Single),
+            Layout::SplitBftSplit => (Protocol::SplitBft, Isolation::Split),
+        };
+        Self { mode, protocol, isolation, first_term }
+    }
+}
+
+impl From<Charter> for (Mode, Layout, Term) {
+    fn from(Charter { mode, protocol, isolation, first_term }: Charter) -> Self {
+        let layout = match (protocol, isolation) {
+            (Protocol::Hybster, Isolation::Single) => Layout::HybsterSingle,
+            (Protocol::Hybster, Isolation::Split) => Layout::HybsterSplit,
+            (Protocol::SplitBft, Isolation::Single) => Layout::SplitBftSingle,
+            (Protocol::SplitBft, Isolation::Split) => Layout::SplitBftSplit,
+        };
+        (mode, layout, first_term)
+    }
+}
+
+impl Charter {
+    pub fn check(
+        protocol: Protocol,
+        isolation: Isolation,
+        settings: &Settings,
+    ) -> Result<(), Unsupported> {
+        match protocol {
+            Protocol::SplitBft if isolation == Isolation::Split => Err(Unsupported::Isolation),
+            Protocol::SplitBft if settings.pillars != 1 => Err(Unsupported::Pillars),
+            _ => Ok(()),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -43,7 +100,29 @@ impl Lineage {
     /// The latest term's, if each term was handed over by the one before.
     pub fn verify(&self) -> Option<Roster> {
         let keys: Vec<_> = self.charter.first_term.nodes.iter().map(|key| key.0).collect();
-        let first = Roster::new(Protocol::Hybster, self.cluster(), &keys).ok()?;
+        let first = Roster::new(self.charter.protocol, self.cluster(), &keys).ok()?;
         self.handovers.iter().try_fold(first, |roster, handover| roster.after(handover))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use troika_wire::codec::{decode, encode};
+
+    use super::*;
+
+    #[test]
+    fn a_charter_that_names_no_protocol_is_hybsters_and_keeps_its_bytes() {
+        let first_term =
+            Term { number: 0, nodes: vec![], settings: Settings::default(), secrets: "".into() };
+        for isolation in [Isolation::Single, Isolation::Split] {
+            let stored = encode(&(Mode::Sgx, isolation, &first_term));
+            let charter: Charter = decode(&stored).unwrap();
+            assert_eq!((charter.protocol, charter.isolation), (Protocol::Hybster, isolation));
+            assert_eq!(encode(&charter), stored);
+
+            let other = Charter { protocol: Protocol::SplitBft, ..charter };
+            assert_eq!(decode::<Charter>(&encode(&other)).unwrap(), other);
+        }
     }
 }

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use troika_wire::governance::Level;
-use troika_wire::{Digest, Settings};
+use troika_wire::{Digest, Protocol, Settings};
 
 use crate::{
     Acme, Activity, Blob, CertificateSummary, NodeStatus, PublicKey, Schedule, SiteOutcome,
@@ -73,6 +73,8 @@ pub struct ClusterStatus {
     pub term: u64,
     /// By node id.
     pub nodes: Vec<PublicKey>,
+    #[serde(default)]
+    pub protocol: Protocol,
     pub settings: Settings,
     pub level: Level,
     /// Its SHA-256.

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use troika_api::{Isolation, Mode, RefusalKind, Role, TcbStatus};
+use troika_api::{Isolation, Mode, RefusalKind, Role, TcbStatus, Unsupported};
 use troika_wire::governance::Level;
 use troika_wire::{Digest, MembershipError, NodeId, SettingError};
 
@@ -62,6 +62,8 @@ pub enum Error {
     Membership(#[from] MembershipError),
     #[error(transparent)]
     Setting(#[from] SettingError),
+    #[error(transparent)]
+    Unsupported(#[from] Unsupported),
     #[error("OpenSSL failed: {0}")]
     OpenSsl(#[from] openssl::error::ErrorStack),
 }

@@ -52,6 +52,8 @@ pub struct Beginning<'a> {
     pub sealed: Option<&'a Sealed>,
     /// Claims a node that is unclaimed.
     pub administrator: Option<PublicKey>,
+    /// Makes the incarnation of a fresh salt.
+    pub name_start: &'a mut dyn FnMut([u8; 16]) -> Result<Incarnation, troika_platform::Error>,
     pub release: Release,
     pub link_key: PublicKey,
     pub replica: Option<Sibling>,
@@ -95,7 +97,7 @@ impl Vault {
     pub fn open(
         platform: Arc<dyn Platform>,
         verifier: Verifier,
-        Beginning { sealed, administrator, release, link_key, replica, detours }: Beginning,
+        Beginning { sealed, administrator, name_start, release, link_key, replica, detours }: Beginning,
     ) -> Result<Self, Error> {
         let kept = match sealed.map(|sealed| sealing::unseal::<Lasting>(&*platform, sealed)) {
             Some(Err(troika_platform::Error::SealedElsewhere)) => None,
@@ -118,7 +120,7 @@ impl Vault {
         let identity = Identity {
             mode: platform.mode(),
             node_key: signing_key.public()?,
-            incarnation: Incarnation(random()?),
+            incarnation: name_start(random()?)?,
             exchange_key: exchange_key.public()?,
             lasting_key: (level, lasting.key_at(&*platform, level)?.public()?),
             release,

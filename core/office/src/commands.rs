@@ -113,6 +113,7 @@ impl Office {
             serial,
             term: term.number,
             nodes: term.nodes.clone(),
+            protocol: self.member.roster.protocol(),
             settings: term.settings,
             level,
             owner_token: self.member.secrets.owner_token,

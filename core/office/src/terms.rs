@@ -5,7 +5,7 @@ use troika_api::{Evidence, PublicKey, Refusal};
 use troika_attest::Error;
 use troika_wire::governance::Level;
 use troika_wire::health::Phase;
-use troika_wire::{Digest, Protocol, Settings};
+use troika_wire::{Digest, Settings};
 
 use crate::changes::require;
 use crate::office::Bill;
@@ -26,9 +26,12 @@ impl Office {
             number == old.number + 1,
             format!("the next term is {}, not {number}", old.number + 1),
         )?;
-        Protocol::Hybster.check_size(nodes.len()).map_err(Refusal::invalid)?;
-        let (staying, quorum) =
-            (nodes.iter().filter(|key| old.nodes.contains(key)).count(), nodes.len() / 2 + 1);
+        let protocol = self.member.roster.protocol();
+        protocol.check_size(nodes.len()).map_err(Refusal::invalid)?;
+        let (staying, quorum) = (
+            nodes.iter().filter(|key| old.nodes.contains(key)).count(),
+            protocol.quorum(nodes.len()),
+        );
         require(
             staying >= quorum,
             format!(

@@ -93,6 +93,13 @@ impl<T> Outlet<T> {
     pub fn post(&self, message: T) {
         (self.post)(message);
     }
+
+    /// See [`Mailbox::offer`].
+    pub fn offer(&self, message: T) {
+        if self.gauge.weight() < SHEDDING_WEIGHT {
+            self.post(message);
+        }
+    }
 }
 
 impl<T> Clone for Outlet<T> {

@@ -2,9 +2,11 @@
 
 use ed25519_dalek::{Signer as _, SigningKey};
 use serde::{Deserialize, Serialize};
-use troika_wire::epoch::Signature;
+use troika_wire::epoch::{Roster, Signature};
 use troika_wire::term::PublicKey;
-use troika_wire::{Digest, Incarnation, NodeId};
+use troika_wire::{Digest, Incarnation, NodeId, Seat};
+
+use crate::{Memo, Voter};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Role {
@@ -34,6 +36,24 @@ pub struct Endorsement {
 
 #[derive(Clone)]
 pub struct SecretKey(SigningKey);
+
+/// All three compartments' keys, for where they share a program.
+pub struct NodeKeys {
+    secret: [SecretKey; 3],
+    pub keyring: Keyring,
+}
+
+impl NodeKeys {
+    pub fn new(seeds: [[u8; 32]; 3], salt: [u8; 16]) -> Self {
+        let secret = seeds.each_ref().map(SecretKey::from_seed);
+        Self { keyring: Keyring { keys: secret.each_ref().map(SecretKey::public), salt }, secret }
+    }
+
+    /// In the order of [`Role`].
+    pub fn voters(self, seat: &Seat, roster: &Roster, memo: &Memo) -> [Voter; 3] {
+        self.secret.map(|key| Voter::new(key, self.keyring, seat, roster, memo.clone()))
+    }
+}
 
 impl Keyring {
     pub fn incarnation(&self) -> Incarnation {

@@ -2,11 +2,25 @@
 
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+use crate::Settings;
+
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema,
+)]
+#[serde(rename_all = "lowercase")]
 pub enum Protocol {
     #[default]
     Hybster,
     SplitBft,
+}
+
+impl std::fmt::Display for Protocol {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        formatter.write_str(match self {
+            Self::Hybster => "hybster",
+            Self::SplitBft => "splitbft",
+        })
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -22,6 +36,13 @@ impl Protocol {
             (Self::Hybster, 3 | 5 | 7) | (Self::SplitBft, 4..=7) => Ok(()),
             (Self::Hybster, _) => Err(MembershipError { allowed: "3, 5 or 7", nodes }),
             (Self::SplitBft, _) => Err(MembershipError { allowed: "4 to 7", nodes }),
+        }
+    }
+
+    pub fn usual_pillars(self) -> u8 {
+        match self {
+            Self::Hybster => Settings::default().pillars,
+            Self::SplitBft => 1,
         }
     }
 

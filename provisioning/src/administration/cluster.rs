@@ -6,7 +6,7 @@ use anyhow::{Context, ensure};
 use clap::Subcommand;
 use serde_json::json;
 use troika_api::{Action, Mode, PublicKey};
-use troika_wire::Digest;
+use troika_wire::{Digest, Protocol};
 
 use super::start_without;
 use crate::attest::{digest, read_policy};
@@ -20,13 +20,15 @@ const NODE: &str = "A node is CONSOLE[,code=CODE][,peer=HOST:PORT][,url=URL]. Na
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Make a cluster of 3, 5 or 7 new nodes
+    /// Make a cluster of 3, 5 or 7 new nodes; for splitbft, of 4 to 7
     #[command(after_help = NODE)]
     Create {
         #[arg(required = true, value_name = "NODE")]
         nodes: Vec<NodeSpec>,
         #[arg(long, default_value = "sgx", value_parser = one_of::<Mode>(&["sgx", "sgx-sim", "native"]))]
         mode: Mode,
+        #[arg(long, default_value = "hybster", value_parser = one_of::<Protocol>(&["hybster", "splitbft"]))]
+        protocol: Protocol,
         /// Ordering threads in each replica, 1 to 16 [default: 2]
         #[arg(long, value_name = "N")]
         pillars: Option<u8>,
@@ -42,7 +44,7 @@ pub enum Command {
         #[arg(long)]
         yes: bool,
     },
-    /// Grow by two nodes
+    /// Grow by two nodes; under splitbft, also by one
     #[command(after_help = NODE)]
     Add {
         #[arg(required = true, value_name = "NODE")]
@@ -60,7 +62,7 @@ pub enum Command {
         #[arg(long)]
         yes: bool,
     },
-    /// Shrink by two nodes
+    /// Shrink by two nodes; under splitbft, also by one
     Remove {
         /// By id, or by the key that `troika status` shows. Ids change when a cluster shrinks
         #[arg(required = true, value_name = "ID")]
@@ -96,10 +98,11 @@ pub async fn run(setting: &Setting<'_>, command: Command) -> anyhow::Result<()> 
         report(setting, steward, has_changed, Vec::new()).await
     };
     match command {
-        Command::Create { nodes, mode, pillars, policy, name, recovery, yes } => {
+        Command::Create { nodes, mode, protocol, pillars, policy, name, recovery, yes } => {
             let policy = policy.as_deref().map(read_policy).transpose()?;
             let spec = Spec {
                 mode,
+                protocol,
                 isolation: None,
                 pillars,
                 administrator: name,
@@ -195,6 +198,11 @@ pub async fn apply(setting: &Setting<'_>, file: &Path) -> anyhow::Result<()> {
     has_changed |= steward.file.nodes != before;
 
     let status = steward.await_quorum().await?.cluster;
+    ensure!(
+        spec.protocol == status.protocol,
+        "the cluster runs {}; restore a backup into a new one to change that",
+        status.protocol
+    );
     if let Some(policy) =
         spec.policy.clone().filter(|policy| *policy != status.statutes.policy.value)
     {

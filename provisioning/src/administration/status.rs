@@ -5,6 +5,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde_json::json;
 use troika_api::{ClusterStatus, Mode};
+use troika_wire::Protocol;
 use troika_wire::health::Phase;
 
 use super::{date, table};
@@ -23,8 +24,10 @@ pub async fn run(setting: &Setting<'_>) -> anyhow::Result<()> {
             survey.pop().and_then(Result::err).unwrap_or(anyhow::anyhow!("there are no nodes"));
         return Err(failure.context("no node gives its status"));
     };
-    let (voting, quorum) =
-        (survey.iter().flatten().filter(|one| one.votes()).count(), cluster.nodes.len() / 2 + 1);
+    let (voting, quorum) = (
+        survey.iter().flatten().filter(|one| one.votes()).count(),
+        cluster.protocol.ordering_quorum(cluster.nodes.len()),
+    );
     let entries = steward.file.nodes.clone();
     // Only a vote shows it. Nodes may be out of reach from here, and still take part.
     let is_serving =
@@ -51,12 +54,15 @@ pub async fn run(setting: &Setting<'_>) -> anyhow::Result<()> {
         .into();
     let rows: Vec<_> = [header].into_iter().chain(entries.iter().zip(&survey).map(row)).collect();
     let warnings = warnings(&cluster, &survey);
+    let ordering = match cluster.protocol {
+        Protocol::Hybster => format!("pillars {}", cluster.settings.pillars),
+        Protocol::SplitBft => "SplitBFT".to_owned(),
+    };
     let words = format!(
-        "Cluster {} {verdict}.\n{mode} mode, {attested}. Term {}, level {}, pillars {}.\n\n{}\n\n{}{}",
+        "Cluster {} {verdict}.\n{mode} mode, {attested}. Term {}, level {}, {ordering}.\n\n{}\n\n{}{}",
         hex::encode(&cluster.id.0[..8]),
         cluster.term,
         cluster.level,
-        cluster.settings.pillars,
         table(&rows),
         table(&possessions(&cluster)),
         warnings.iter().map(|warning| format!("\n! {warning}")).collect::<String>(),

@@ -88,6 +88,7 @@ impl LocalCluster {
         let founding = Founding {
             administrator_name: "admin",
             terms: self.plan.terms(),
+            protocol: self.plan.protocol(),
             settings: *settings,
             token: &authority.token,
             inheritance: None,

@@ -2,8 +2,9 @@
 
 use std::path::PathBuf;
 
-use clap::{Args, ValueEnum};
+use clap::Args;
 use troika_api::Isolation;
+use troika_wire::Protocol;
 
 use crate::enclave_flags::{EnclaveFlags, one_of};
 
@@ -16,15 +17,15 @@ pub struct Options {
     /// Node i listens on loopback at P+10i (HTTPS), +1 (console) and +2 (peers) [default: 8443]
     #[arg(long, value_name = "P", value_parser = clap::value_parser!(u16).range(1..=65436))]
     pub base_port: Option<u16>,
-    /// 3, 5 or 7, which tolerate 1, 2 or 3 faulty nodes [default: 3]
+    /// 3, 5 or 7, which tolerate 1, 2 or 3 faulty nodes; for splitbft 4 to 7 [default: the fewest]
     #[arg(long, value_name = "N")]
     pub replicas: Option<u8>,
     /// Ordering threads in each replica, 1 to 16 [default: 2]
     #[arg(long, value_name = "N")]
     pub pillars: Option<u8>,
-    /// The ordering protocol
-    #[arg(long, value_enum, default_value_t)]
-    pub protocol: Protocol,
+    /// The ordering protocol [default: hybster]
+    #[arg(long, value_parser = one_of::<Protocol>(&["hybster", "splitbft"]))]
+    pub protocol: Option<Protocol>,
     /// Whether the trusted part shares a program with the replica [default: split in an enclave]
     #[arg(long, value_parser = one_of::<Isolation>(&["single", "split"]))]
     pub isolation: Option<Isolation>,
@@ -36,10 +37,4 @@ pub struct Options {
     /// Create the cluster with no pages
     #[arg(long)]
     pub no_sample_site: bool,
-}
-
-#[derive(Clone, Copy, Debug, Default, ValueEnum)]
-pub enum Protocol {
-    #[default]
-    Hybster,
 }

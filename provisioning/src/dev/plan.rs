@@ -11,7 +11,7 @@ use troika_agent::files::{self, PRIVATE, PUBLIC};
 use troika_agent::{
     Bundle, CONSOLE_CERTIFICATE, CONSOLE_KEY, DATA, NodeConfig, REPLICA_SEALED, SEALED,
 };
-use troika_api::{Isolation, Mode, Policy};
+use troika_api::{Charter, Isolation, Mode, Policy};
 use troika_attest::Terms;
 use troika_platform::certificates::generate_tls_key;
 use troika_wire::{Protocol, Settings};
@@ -34,6 +34,9 @@ struct Record {
     base_port: u16,
     pillars: u8,
     mode: Mode,
+    /// Left out for Hybster, so that a release which knows no other still reads the file.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    protocol: Option<Protocol>,
     isolation: Isolation,
     /// Until it is false, the cluster has never been announced, and a start begins it afresh.
     forming: bool,
@@ -101,6 +104,10 @@ impl Plan {
         Terms { mode: self.record.mode, isolation: self.record.isolation, policy: &self.policy }
     }
 
+    pub(super) fn protocol(&self) -> Protocol {
+        self.record.protocol.unwrap_or_default()
+    }
+
     pub(super) fn is_new(&self) -> bool {
         self.record.forming
     }
@@ -126,13 +133,15 @@ impl Record {
 }
 
 fn updated(old: Option<Record>, options: &Options) -> anyhow::Result<Record> {
-    let mode = options.enclave.mode.unwrap_or_default();
+    let (mode, protocol) =
+        (options.enclave.mode.unwrap_or_default(), options.protocol.unwrap_or_default());
     let mut record = old.unwrap_or(Record {
         format: RECORD_FORMAT,
-        replicas: options.replicas.unwrap_or(3),
+        replicas: options.replicas.unwrap_or(if protocol == Protocol::Hybster { 3 } else { 4 }),
         base_port: 8443,
-        pillars: options.pillars.unwrap_or(Settings::default().pillars),
+        pillars: options.pillars.unwrap_or(protocol.usual_pillars()),
         mode,
+        protocol: options.protocol.filter(|protocol| *protocol != Protocol::Hybster),
         isolation: options.isolation.unwrap_or(mode.default_isolation()),
         forming: true,
     });
@@ -147,6 +156,12 @@ fn updated(old: Option<Record>, options: &Options) -> anyhow::Result<Record> {
         );
     }
     let Record { mode, isolation, .. } = record;
+    let protocol = record.protocol.unwrap_or_default();
+    ensure!(
+        options.protocol.is_none_or(|asked| asked == protocol),
+        "the cluster in {} runs {protocol}; use another folder for another protocol",
+        options.dir.display()
+    );
     ensure!(
         options.enclave.mode.is_none_or(|asked| asked == mode)
             && options.isolation.is_none_or(|asked| asked == isolation),
@@ -158,8 +173,9 @@ fn updated(old: Option<Record>, options: &Options) -> anyhow::Result<Record> {
         (1..=u16::MAX - 99).contains(&record.base_port),
         "the base port must be from 1 to 65436"
     );
-    Protocol::Hybster.check_size(record.replicas.into())?;
+    protocol.check_size(record.replicas.into())?;
     record.settings().validate()?;
+    Charter::check(protocol, isolation, &record.settings())?;
     Ok(record)
 }
 

@@ -7,7 +7,7 @@ use anyhow::{Context, bail, ensure};
 use troika_api::{Action, Blob, Directory, Draft, Lineage, Mode, Outcome, Policy};
 use troika_attest::{Terms, Verifier};
 use troika_platform::SigningKey;
-use troika_wire::{Digest, Settings};
+use troika_wire::{Digest, Protocol, Settings};
 
 use super::recruit::directory_of;
 use super::{Recruit, Spec, enlist, meet_all};
@@ -19,6 +19,7 @@ use crate::{ClusterFile, agent};
 pub struct Founding<'a> {
     pub administrator_name: &'a str,
     pub terms: Terms<'a>,
+    pub protocol: Protocol,
     pub settings: Settings,
     pub token: &'a str,
     pub inheritance: Option<Blob>,
@@ -36,6 +37,7 @@ impl Founding<'_> {
         let draft = Draft {
             administrator_name: self.administrator_name.to_owned(),
             mode,
+            protocol: self.protocol,
             isolation,
             policy: policy.clone(),
             members: recruits.iter().map(|one| one.agent.info.evidence.clone()).collect(),
@@ -52,7 +54,10 @@ impl Founding<'_> {
         else {
             bail!("{} founds no cluster", founder.url);
         };
-        Ok(lineage.decode()?)
+        let lineage: Lineage = lineage.decode()?;
+        let (url, protocol) = (&founder.url, self.protocol);
+        ensure!(lineage.charter.protocol == protocol, "the release on {url} has no {protocol}");
+        Ok(lineage)
     }
 }
 
@@ -140,6 +145,7 @@ async fn found(
     let founding = Founding {
         administrator_name,
         terms,
+        protocol: spec.protocol,
         settings: spec.settings(),
         token: &token,
         inheritance,

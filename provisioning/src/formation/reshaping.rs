@@ -3,7 +3,7 @@
 use anyhow::{Context, ensure};
 use troika_api::{Action, Charter, ClusterStatus, PublicKey};
 use troika_attest::{Terms, Verifier};
-use troika_wire::{Digest, Protocol};
+use troika_wire::Digest;
 
 use super::recruit::directory_of;
 use super::{NodeSpec, Recruit, enlist, meet_all};
@@ -65,7 +65,7 @@ impl Reshaping<'_> {
         {
             return Ok(false);
         }
-        Protocol::Hybster.check_size(nodes.len())?;
+        seen.cluster.protocol.check_size(nodes.len())?;
 
         let lineage = seen.agent.lineage().context("the node has no lineage")?;
         let Charter { mode, isolation, .. } = lineage.charter;

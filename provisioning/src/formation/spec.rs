@@ -20,6 +20,8 @@ pub struct Spec {
     /// A weaker one must be asked for.
     #[serde(default = "attested")]
     pub mode: Mode,
+    #[serde(default)]
+    pub protocol: Protocol,
     pub isolation: Option<Isolation>,
     pub pillars: Option<u8>,
     /// The first one's name.
@@ -53,7 +55,7 @@ impl Spec {
     }
 
     pub fn validate(self) -> anyhow::Result<Self> {
-        Protocol::Hybster.check_size(self.nodes.len())?;
+        self.protocol.check_size(self.nodes.len())?;
         self.settings().validate()?;
         self.recovery.validate()?;
         self.nodes.iter().try_for_each(|node| node.console().map(drop))?;
@@ -62,7 +64,7 @@ impl Spec {
 
     pub fn settings(&self) -> Settings {
         Settings {
-            pillars: self.pillars.unwrap_or(Settings::default().pillars),
+            pillars: self.pillars.unwrap_or(self.protocol.usual_pillars()),
             ..Settings::default()
         }
     }

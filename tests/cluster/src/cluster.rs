@@ -88,6 +88,7 @@ impl Cluster {
         command.args(options.base_port.map(|port| format!("--base-port={port}")));
         command.args(options.replicas.map(|replicas| format!("--replicas={replicas}")));
         command.args(options.pillars.map(|pillars| format!("--pillars={pillars}")));
+        command.args(options.protocol.map(|protocol| format!("--protocol={protocol}")));
         command.args(options.isolation.map(|isolation| format!("--isolation={isolation}")));
         let EnclaveFlags { mode, bundle, pccs, collateral } = &options.enclave;
         command.args(mode.map(|mode| format!("--mode={mode}")));
@@ -104,9 +105,9 @@ impl Cluster {
         0..self.file.nodes.len()
     }
 
-    /// f, of 2f+1.
+    /// f.
     pub fn tolerated(&self) -> usize {
-        self.file.nodes.len() / 2
+        self.options.protocol.unwrap_or_default().faults(self.file.nodes.len())
     }
 
     /// With the token.

@@ -44,6 +44,7 @@ impl Sandbox {
             base_port: Some(self.base_port),
             replicas: setting("REPLICAS"),
             pillars: setting("PILLARS"),
+            protocol: setting("PROTOCOL"),
             isolation: setting("ISOLATION"),
             policy: setting("POLICY"),
             enclave: EnclaveFlags {

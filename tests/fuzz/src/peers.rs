@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use troika_simulator::{Port, World};
 use troika_wire::codec::{decode, encode};
-use troika_wire::{Epoch, NodeId, Settings};
+use troika_wire::{Epoch, NodeId, Protocol, Settings};
 
 const FAULTY: NodeId = NodeId(2);
 
@@ -16,8 +16,10 @@ pub fn message(bytes: &[u8]) {
 
 /// The message comes from a faulty node, and the others must go on correctly.
 pub fn in_a_cluster(bytes: &[u8]) {
-    let Some((port, message)) = decodable(bytes) else { return };
-    let mut world = World::new(1, 3, Settings::default(), &[FAULTY]).expect("the cluster forms");
+    let Some((protocol, port, message)) = decodable(bytes) else { return };
+    let size = if protocol == Protocol::Hybster { 3 } else { 4 };
+    let mut world = World::running(protocol, 1, size, Settings::default(), &[FAULTY])
+        .expect("the cluster forms");
     let write = world.write(NodeId(1), 0);
     for node in [NodeId(0), NodeId(1)] {
         world.inject(FAULTY, node, port, message);
@@ -26,15 +28,19 @@ pub fn in_a_cluster(bytes: &[u8]) {
     assert_eq!(world.result(write), Some(Some(write)));
 }
 
-fn decodable(bytes: &[u8]) -> Option<(Port, &[u8])> {
+fn decodable(bytes: &[u8]) -> Option<(Protocol, Port, &[u8])> {
     let (channel, message) = bytes.split_first()?;
-    let port = match channel % 4 {
+    let port = match channel % 5 {
         0 => round_trip::<troika_troxy::PeerMessage>(message).map(|()| Port::Troxy),
         1 => round_trip::<troika_execution::PeerMessage>(message).map(|()| Port::Executor),
+        4 => {
+            round_trip::<(Epoch, troika_broker::messages::Message)>(message)?;
+            return Some((Protocol::SplitBft, Port::Lane(0), message));
+        }
         lane => round_trip::<(Epoch, troika_hybster::messages::Message)>(message)
             .map(|()| Port::Lane(lane - 2)),
     };
-    Some((port?, message))
+    Some((Protocol::Hybster, port?, message))
 }
 
 /// Replicas pass messages on, so what one decodes the next must decode alike.

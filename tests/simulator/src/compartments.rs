@@ -1,19 +1,9 @@
 //! What a node has under SplitBFT in place of pillars and TrInX.
 
-use rand::RngExt;
 use troika_broker::BrokerLane;
-use troika_splitbft::{
-    Answer, Call, Confirmation, Gate, Keyring, Memo, Preparation, Role, SecretKey, Voter,
-};
+use troika_splitbft::{Answer, Call, Confirmation, Gate, Memo, NodeKeys, Preparation, Role, Voter};
 use troika_wire::Seat;
 use troika_wire::epoch::Roster;
-
-use crate::Rng;
-
-pub struct Keys {
-    secret: [SecretKey; 3],
-    pub keyring: Keyring,
-}
 
 pub struct Compartments {
     pub broker: BrokerLane,
@@ -24,19 +14,9 @@ pub struct Compartments {
     pub copies: [Voter; 3],
 }
 
-impl Keys {
-    pub fn draw(rng: &mut Rng) -> Self {
-        let secret = [(); 3].map(|()| SecretKey::from_seed(&rng.random()));
-        let keyring =
-            Keyring { keys: secret.each_ref().map(SecretKey::public), salt: rng.random() };
-        Self { secret, keyring }
-    }
-}
-
 impl Compartments {
-    pub fn new(keys: Keys, seat: &Seat, roster: &Roster, memo: &Memo) -> Self {
-        let copies =
-            keys.secret.map(|key| Voter::new(key, keys.keyring, seat, roster, memo.clone()));
+    pub fn new(keys: NodeKeys, seat: &Seat, roster: &Roster, memo: &Memo) -> Self {
+        let copies = keys.voters(seat, roster, memo);
         let voter = |role: Role| copies[role as usize].clone();
         Self {
             broker: BrokerLane::new(seat, memo.clone()),

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use rand::RngExt;
 use troika_execution::Origin;
 use troika_services::Site;
-use troika_splitbft::Memo;
+use troika_splitbft::{Memo, NodeKeys};
 use troika_troxy::{Credentials, Status};
 use troika_wire::envelope::Credential;
 use troika_wire::epoch::{NodeKey, Roster};
@@ -17,7 +17,7 @@ use troika_wire::{Digest, Incarnation, MacKey, NodeId, Protocol, Seat, Settings}
 
 use crate::agenda::ByPort;
 use crate::checkers::{Executions, Violation, WitnessedSite};
-use crate::compartments::{Compartments, Keys};
+use crate::compartments::Compartments;
 use crate::disk::Disk;
 use crate::node::Node;
 use crate::witness::Seen;
@@ -115,7 +115,9 @@ impl Provision {
         let (me, protocol, disk) = (host.node, self.first_roster.protocol(), host.disk().image());
         let (keys, audit): (_, Audit) = match protocol {
             Protocol::Hybster => (None, troika_hybster::audit),
-            Protocol::SplitBft => (Some(Keys::draw(rng)), troika_splitbft::audit),
+            Protocol::SplitBft => {
+                (Some(NodeKeys::new(rng.random(), rng.random())), troika_splitbft::audit)
+            }
         };
         let incarnation = keys
             .as_ref()

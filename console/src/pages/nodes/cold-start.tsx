@@ -8,6 +8,7 @@ import type { Action, Proposal } from "../../api/types";
 import { useCluster } from "../../cluster/cluster";
 import { NodeState } from "../../cluster/node-state";
 import { useObstacle } from "../../cluster/obstacles";
+import { countsOf } from "../../cluster/protocol";
 import { until } from "../../cluster/until";
 import { useSteward } from "../../session/session";
 import { Button } from "../../ui/button";
@@ -35,7 +36,7 @@ export function ColdStart(): ReactElement {
   return (
     <Card
       title="Start without a node"
-      note="Once a majority has restarted, the cluster waits for every node, so that no write is lost."
+      note="Once too many nodes have restarted for a quorum, the cluster waits for every node, so that no write is lost."
     >
       {hasStarted && (
         <Notice tone="good">The cluster has started. Bring the absent nodes back, or replace them.</Notice>
@@ -50,7 +51,8 @@ export function ColdStart(): ReactElement {
 }
 
 function Agree({ onDone }: { onDone: (agreement: Agreement) => void }): ReactElement {
-  const [steward, { members, quorum, isServing }, obstacle] = [useSteward(), useCluster(), useObstacle("nothing")];
+  const [steward, { members, status, isServing }, obstacle] = [useSteward(), useCluster(), useObstacle("nothing")];
+  const { starters } = countsOf(status);
   const silent = members.filter(({ isSilent }) => isSilent).map(({ id }) => id);
   const agree: Submit<Agreement> = async (values, tell) => {
     const absent = values.all("absent").map(Number);
@@ -71,8 +73,8 @@ function Agree({ onDone }: { onDone: (agreement: Agreement) => void }): ReactEle
     };
   };
   const tooFew =
-    members.length - silent.length < quorum &&
-    `${quorum} nodes must take part. First start ${numbered("node", silent, "disjunction")}.`;
+    members.length - silent.length < starters &&
+    `${starters} nodes must take part. First start ${numbered("node", silent, "disjunction")}.`;
   const needless = isServing !== false && "The cluster has a quorum, so there is no need.";
   return (
     <Form

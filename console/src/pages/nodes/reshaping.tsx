@@ -4,6 +4,7 @@ import { type ReactElement, useState } from "react";
 
 import { type Member, useCluster } from "../../cluster/cluster";
 import { useObstacle } from "../../cluster/obstacles";
+import { countsOf } from "../../cluster/protocol";
 import { AddressesDialog, ClaimFields, RecruitCard } from "../../cluster/recruiting";
 import { claim, examine, type Recruit } from "../../cluster/recruits";
 import { NEW_TERM, reshape } from "../../cluster/terms";
@@ -12,12 +13,13 @@ import { Cancel, DialogButton, DialogForm, FormDialog } from "../../ui/dialog";
 import { Check, Form, type Submit, type Values } from "../../ui/form";
 import { Hex } from "../../ui/hex";
 
-const [NODES_MIN, NODES_MAX] = [3, 7];
+const NODES_MAX = 7;
 const AFTERWARDS = "Its host keeps what it held. In any mode but sgx, replace the certificate and the tokens too.";
 
 export function Add(): ReactElement {
+  const { step } = countsOf(useCluster().status);
   return (
-    <DialogButton label="Add nodes" title="Add two nodes">
+    <DialogButton label="Add nodes" title={step === 1 ? "Add a node" : "Add two nodes"}>
       {(close) => <Recruiting close={close} />}
     </DialogButton>
   );
@@ -39,9 +41,10 @@ function Recruiting(props: { leaver?: Member; close: () => void }): ReactElement
   const [recruits, setRecruits] = useState<Recruit[] | null>(null);
   const obstacle = useObstacle("every node", leaver ? [leaver.id] : []) ?? (leaver?.key === homeKey ? ELSEWHERE : null);
   const [model, policy] = [members.find(({ last }) => last)?.last?.agent.info, status.statutes.policy.value];
+  const isOne = leaver !== undefined || countsOf(status).step === 1;
 
   if (!recruits || !model) {
-    const suffixes = leaver ? [""] : [" 1", " 2"];
+    const suffixes = isOne ? [""] : [" 1", " 2"];
     const claimAll = (values: Values): Promise<Recruit[]> =>
       Promise.all(suffixes.map((one) => claim(steward, values.text(`address${one}`), values.text(`code${one}`))));
     const full = !leaver && members.length >= NODES_MAX ? `A cluster has at most ${NODES_MAX} nodes.` : null;
@@ -54,7 +57,7 @@ function Recruiting(props: { leaver?: Member; close: () => void }): ReactElement
         onDone={setRecruits}
       >
         <p>
-          {leaver
+          {isOne
             ? "Start a blank node, and enter"
             : "A cluster grows by two. Start two blank nodes, and enter for each"}{" "}
           its address and the claim code that it shows. You see the evidence before anything changes.
@@ -90,7 +93,7 @@ function Recruiting(props: { leaver?: Member; close: () => void }): ReactElement
       <p>
         {NEW_TERM} {leaver && `The present node ${leaver.id} is removed for good. ${AFTERWARDS}`}
       </p>
-      <Check required>I trust {leaver ? "this node" : "these nodes"} with the cluster's secrets.</Check>
+      <Check required>I trust {isOne ? "this node" : "these nodes"} with the cluster's secrets.</Check>
     </DialogForm>
   );
 }
@@ -98,18 +101,20 @@ function Recruiting(props: { leaver?: Member; close: () => void }): ReactElement
 const ELSEWHERE = "This console is served through that node. Sign in on one that stays.";
 
 export function Remove(): ReactElement {
-  const [steward, { members, homeKey }, obstacle] = [useSteward(), useCluster(), useObstacle("quorum")];
+  const [steward, { members, status, homeKey }, obstacle] = [useSteward(), useCluster(), useObstacle("quorum")];
+  const { nodesMin, step } = countsOf(status);
   const submit: Submit<void> = async (values, tell) => {
     const remove = values.all("leavers");
-    if (remove.length !== 2) throw new Error("Choose two nodes, because a cluster has 3, 5 or 7.");
+    if (remove.length !== step)
+      throw new Error(step === 1 ? "Choose one node." : "Choose two nodes, because a cluster has 3, 5 or 7.");
     if (remove.some((key) => key === homeKey)) throw new Error(ELSEWHERE);
     await reshape(steward, { remove }, tell);
   };
-  const least = members.length <= NODES_MIN ? `A cluster has at least ${NODES_MIN} nodes. Replace one instead.` : null;
+  const least = members.length <= nodesMin ? `A cluster has at least ${nodesMin} nodes. Replace one instead.` : null;
   return (
     <FormDialog
       label="Remove nodes"
-      title="Remove two nodes"
+      title={step === 1 ? "Remove a node" : "Remove two nodes"}
       submitLabel="Remove"
       isDangerous
       obstacle={obstacle ?? least}
@@ -124,8 +129,8 @@ export function Remove(): ReactElement {
         ))}
       </fieldset>
       <p>
-        {NEW_TERM} The cluster then outlasts one failure fewer, and node ids may change. A removed node cannot come
-        back. {AFTERWARDS}
+        {NEW_TERM} The cluster then {step === 1 ? "may outlast" : "outlasts"} one failure fewer, and node ids may
+        change. A removed node cannot come back. {AFTERWARDS}
       </p>
     </FormDialog>
   );

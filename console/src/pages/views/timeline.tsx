@@ -72,7 +72,7 @@ export function History({ reigns }: { reigns: Reign[] }): ReactElement {
       />
       <p className="hint">
         A view change pauses service from leaving the old view until the new one stands, after the time that it took to
-        notice. An epoch does so if a majority had restarted.
+        notice. An epoch does so if too many nodes had restarted.
       </p>
     </>
   );

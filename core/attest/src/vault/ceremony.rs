@@ -9,7 +9,7 @@ use troika_api::{
 };
 use troika_wire::epoch::EpochCertificate;
 use troika_wire::term::Term;
-use troika_wire::{Digest, NodeId, Protocol, Settings};
+use troika_wire::{Digest, NodeId, Settings};
 
 use super::{Enrolment, Vault};
 use crate::dowry::Dowry;
@@ -24,9 +24,12 @@ impl Vault {
 
     /// The founder keeps nothing. It joins as the others do.
     pub fn found(&self, draft: Draft, administrator: PublicKey) -> Result<Lineage, Error> {
-        let Draft { administrator_name: name, mode, isolation, policy, members, .. } = draft;
+        let Draft { administrator_name: name, mode, protocol, isolation, policy, members, .. } =
+            draft;
+        protocol.check_size(members.len())?;
         let nodes = self.examine_all(&members, Terms { mode, isolation, policy: &policy })?;
         draft.settings.validate()?;
+        Charter::check(protocol, isolation, &draft.settings)?;
         policy::validate(&policy, mode)?;
         if !nodes.iter().any(|node| node.node_key == self.evidence.identity.node_key) {
             return Err(Error::NotNamed);
@@ -57,7 +60,10 @@ impl Vault {
         let secrets =
             Secrets::draw(inheritance.map(|inherited| inherited.keys), draft.owner_token)?;
         let first_term = Dowry { secrets, government }.wrap(&nodes, draft.settings)?;
-        Ok(Lineage { charter: Charter { mode, isolation, first_term }, handovers: Vec::new() })
+        Ok(Lineage {
+            charter: Charter { mode, protocol, isolation, first_term },
+            handovers: Vec::new(),
+        })
     }
 
     /// The term of this government.
@@ -71,10 +77,12 @@ impl Vault {
         let Some(Enrolment { secrets: Some(old), lineage, .. }) = self.enrolment() else {
             return Err(Error::NoMember);
         };
-        let Charter { mode, isolation, .. } = lineage.charter;
+        let Charter { mode, protocol, isolation, .. } = lineage.charter;
+        protocol.check_size(members.len())?;
         let policy = &government.statutes.policy.value;
         let nodes = self.examine_all(members, Terms { mode, isolation, policy })?;
         settings.validate()?;
+        Charter::check(protocol, isolation, &settings)?;
         let supported = nodes.iter().map(|node| node.release.level).min().unwrap_or_default();
         if government.level > supported {
             return Err(Error::Level { needed: government.level, supported });
@@ -96,7 +104,8 @@ impl Vault {
             return Err(Error::AlreadyMember);
         }
         lineage.verify().ok_or(Error::Malformed("lineage"))?;
-        let Charter { mode, isolation, .. } = lineage.charter;
+        let Charter { mode, protocol, isolation, .. } = lineage.charter;
+        Charter::check(protocol, isolation, &lineage.term().settings)?;
         let own = &self.evidence.identity;
         if (mode, isolation) != (own.mode, own.isolation()) {
             return Err(Error::OtherKind { mode, isolation });
@@ -151,7 +160,6 @@ impl Vault {
         members: &'a [Evidence],
         terms: Terms,
     ) -> Result<Vec<&'a Identity>, Error> {
-        Protocol::Hybster.check_size(members.len())?;
         let mut nodes: Vec<&Identity> = Vec::new();
         for (id, member) in (0..).zip(members) {
             let examined = self.verifier.examine(member, terms, SystemTime::now());

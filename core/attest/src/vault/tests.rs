@@ -16,6 +16,7 @@ fn open(machine: u8, administrator: Option<&SigningKey>, sealed: Option<&Sealed>
     let beginning = Beginning {
         sealed,
         administrator: administrator.map(|key| key.public().unwrap()),
+        name_start: &mut |salt| Ok(Incarnation(salt)),
         release: Release { version: "1".into(), level: 1 },
         link_key: PublicKey([0; 32]),
         replica: None,
@@ -39,6 +40,7 @@ impl Ceremony {
         let draft = Draft {
             administrator_name: "admin".into(),
             mode: Mode::Native,
+            protocol: Default::default(),
             isolation: Isolation::Single,
             policy: Policy::default(),
             members: vaults[..3].iter().map(|vault| vault.evidence().clone()).collect(),

@@ -87,6 +87,7 @@ impl<E: Execution> Compartment<E> {
             switchboard: &mut switchboard,
             troxy: Outlet::to(&outbox, |message| message),
             counters: to_counters.into_iter().take(pillars).map(Callee::Beyond).collect(),
+            keys: None,
             notary: Callee::Beyond(to_notary),
             beside_first_pillar: Box::new(|inbox: Inbox| {
                 spawn_vital(async move {

@@ -5,6 +5,7 @@ mod disk_watch;
 mod parts;
 mod stages;
 mod storage;
+mod undivided;
 
 pub use compartment::serve;
 pub use parts::{Execution, Parts};

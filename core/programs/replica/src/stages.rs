@@ -3,6 +3,10 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use anyhow::Context;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use troika_api::Unsupported;
 use troika_api::briefing::Briefing;
 use troika_disk::Disk;
 use troika_execution::{self as execution, Origin, Recovered};
@@ -10,17 +14,20 @@ use troika_hybster::HybsterLane;
 use troika_runtime::ducts::Callee;
 use troika_runtime::links::{EXECUTION_CHANNEL, FIRST_PILLAR_CHANNEL, Links, Mesh};
 use troika_runtime::{Gauge, Line, Mailbox, Outlet, Switchboard, Thread, agent, drive};
-use troika_wire::MacKey;
+use troika_splitbft::NodeKeys;
 use troika_wire::boundary::{FromReplica, NotaryAnswer, NotaryCall, ToReplica};
 use troika_wire::counters::{Answer, Call};
-use troika_wire::ordering::{LaneInput, LaneOutput, ToOrdering};
-use troika_wire::stage::Stage;
+use troika_wire::ordering::{Audit, Lane, LaneInput, LaneOutput, ToOrdering};
+use troika_wire::{MacKey, Protocol};
 
 use crate::disk_watch::DiskWatch;
 use crate::parts::{Execution, Parts};
 use crate::storage::{self, Storage};
+use crate::undivided;
 
 type Counters = Callee<Vec<Call>, Vec<Answer>>;
+/// What signs for a lane.
+type Signer<L> = Callee<Vec<<L as Lane>::Call>, Vec<<L as Lane>::Answer>>;
 type Notary = Callee<NotaryCall, NotaryAnswer>;
 
 pub struct Start<'a> {
@@ -32,6 +39,8 @@ pub struct Start<'a> {
     pub troxy: Outlet<FromReplica>,
     /// For each pillar.
     pub counters: Vec<Counters>,
+    /// For SplitBFT, if its compartments are in this program.
+    pub keys: Option<NodeKeys>,
     pub notary: Notary,
     /// May spawn tasks on the thread where Troxy's bundles are wanted.
     pub beside_first_pillar: Box<dyn FnOnce(Inbox) + Send>,
@@ -40,22 +49,18 @@ pub struct Start<'a> {
 /// Where Troxy's messages go.
 #[derive(Clone)]
 pub struct Inbox {
-    lanes: Vec<Mailbox<<HybsterLane as Stage>::Input>>,
+    ordering: Outlet<ToOrdering>,
     executor: Mailbox<execution::Input>,
 }
 
 impl Inbox {
     pub fn deliver(&self, message: ToReplica) {
         match message {
-            ToReplica::Submit(bundle) => {
-                self.lanes[0].offer(LaneInput::Node(ToOrdering::Submit(bundle)))
-            }
+            ToReplica::Submit(bundle) => self.ordering.offer(ToOrdering::Submit(bundle)),
             ToReplica::FindReplies(wanted) => {
                 self.executor.offer(execution::Input::FindReplies(wanted))
             }
-            ToReplica::Depose(epoch, view) => {
-                self.lanes[0].offer(LaneInput::Node(ToOrdering::Depose(epoch, view)))
-            }
+            ToReplica::Depose(epoch, view) => self.ordering.offer(ToOrdering::Depose(epoch, view)),
             ToReplica::Waive(waiver) => self.executor.post(execution::Input::Waive(waiver)),
             ToReplica::Signed(start, signature) => {
                 self.executor.post(execution::Input::Signed(start, signature))
@@ -65,34 +70,57 @@ impl Inbox {
 
     /// To be rung after delivering.
     pub fn gauges(&self) -> Vec<Gauge> {
-        vec![self.lanes[0].gauge().clone(), self.executor.gauge().clone()]
+        vec![self.ordering.gauge.clone(), self.executor.gauge().clone()]
     }
 }
 
 pub fn start<E: Execution>(
+    mut start: Start,
+    parts: &Parts<E>,
+) -> anyhow::Result<(Inbox, Vec<Thread>)> {
+    let seat = start.briefing.seat();
+    match seat.protocol {
+        Protocol::Hybster => {
+            let counters = (0..).zip(std::mem::take(&mut start.counters));
+            let lanes =
+                counters.map(|(index, counters)| (HybsterLane::new(&seat, index), counters));
+            start_around(lanes.collect(), troika_hybster::audit, start, parts)
+        }
+        Protocol::SplitBft => {
+            let keys = start.keys.take().context(Unsupported::Isolation)?;
+            let lane = undivided::assemble(keys, &seat, &start.briefing.roster);
+            start_around(vec![lane], troika_splitbft::audit, start, parts)
+        }
+    }
+}
+
+fn start_around<
+    L: Lane<Call: Serialize, Answer: DeserializeOwned> + Send + 'static,
+    E: Execution,
+>(
+    lanes: Vec<(L, Signer<L>)>,
+    audit: Audit,
     start: Start,
     &Parts { execution }: &Parts<E>,
 ) -> anyhow::Result<(Inbox, Vec<Thread>)> {
-    let Start { briefing, mesh, switchboard, troxy, counters, notary, .. } = start;
+    let Start { briefing, mesh, switchboard, troxy, notary, .. } = start;
     let (seat, roster, owner) = (briefing.seat(), briefing.roster.clone(), briefing.owner);
-    let lanes = counters.iter().map(|_| Mailbox::default()).collect();
-    let inbox = Inbox { lanes, executor: Mailbox::default() };
+    let mailboxes: Vec<_> = lanes.iter().map(|_| Mailbox::default()).collect();
+    let ordering = Outlet::to(mailboxes.first().context("there is no pillar")?, LaneInput::Node);
+    let inbox = Inbox { ordering, executor: Mailbox::default() };
     let wiring = Wiring { mesh, troxy, inbox: inbox.clone() };
 
     let (mut threads, mut beside) = (Vec::new(), Some(start.beside_first_pillar));
-    for (index, counters) in (0..).zip(counters) {
-        let (wiring, beside) = (wiring.clone(), beside.take());
-        let (lane, line) =
-            (HybsterLane::new(&seat, index), switchboard.add_line(FIRST_PILLAR_CHANNEL + index));
+    for (index, (lane, signer)) in (0..).zip(lanes) {
+        let (wiring, beside, mailboxes) = (wiring.clone(), beside.take(), mailboxes.clone());
+        let line = switchboard.add_line(FIRST_PILLAR_CHANNEL + index);
         threads.push(Thread::spawn(&format!("pillar-{index}"), move || {
             beside.into_iter().for_each(|beside| beside(wiring.inbox.clone()));
-            wiring.run_lane(index, lane, line, counters)
+            wiring.run_lane(index, lane, mailboxes, line, signer)
         })?);
     }
 
-    let executor = move |recovered| {
-        execution(Origin { seat, roster, audit: troika_hybster::audit, recovered }, owner)
-    };
+    let executor = move |recovered| execution(Origin { seat, roster, audit, recovered }, owner);
     let disk = Disk { dir: start.dir, key: start.storage_key, sync_folders: agent::sync_folders };
     let line = switchboard.add_line(EXECUTION_CHANNEL);
     threads.push(Thread::spawn("execution", move || {
@@ -110,21 +138,22 @@ struct Wiring {
 
 impl Wiring {
     /// All of a replica's work begins at a lane's links, so that is where it is held back.
-    async fn run_lane(
+    async fn run_lane<L: Lane<Call: Serialize, Answer: DeserializeOwned>>(
         self,
         index: u8,
-        lane: HybsterLane,
+        lane: L,
+        lanes: Vec<Mailbox<L::Input>>,
         line: Line,
-        counters: Counters,
+        signer: Signer<L>,
     ) -> anyhow::Result<()> {
-        let Self { mesh, troxy, inbox: Inbox { lanes, executor } } = self;
+        let Self { mesh, troxy, inbox: Inbox { executor, .. } } = self;
         let own = lanes[usize::from(index)].clone();
         let all = lanes.iter().map(Mailbox::gauge).chain([executor.gauge(), &troxy.gauge]);
         let others: Vec<Gauge> = all.filter(|gauge| *gauge != own.gauge()).cloned().collect();
-        let mut ask_counters = counters.open().await?;
+        let mut ask_signer = signer.open().await?;
         drive(lane, own, Links::open(&mesh, line), others.clone(), others, |output| {
             match output {
-                LaneOutput::Trusted(calls) => return Some(LaneInput::Trusted(ask_counters(calls))),
+                LaneOutput::Trusted(calls) => return Some(LaneInput::Trusted(ask_signer(calls))),
                 LaneOutput::Execution(epoch, message) => {
                     executor.post(execution::Input::Ordering(epoch, message))
                 }
@@ -146,7 +175,7 @@ impl Wiring {
         line: Line,
         notary: Notary,
     ) -> anyhow::Result<()> {
-        let Self { mesh, troxy, inbox: Inbox { lanes, executor: own } } = self;
+        let Self { mesh, troxy, inbox: Inbox { ordering, executor: own } } = self;
         let told = troxy.clone();
         let watch = DiskWatch::start(move |error| {
             told.post(FromReplica::DiskError(error));
@@ -155,14 +184,14 @@ impl Wiring {
         let (recovered, log) = storage::open(&disk, &watch).await?;
         let (executor, storage) = (executor(recovered), Storage::start(&disk, log, &own, &watch)?);
 
-        let wakes = vec![troxy.gauge.clone(), lanes[0].gauge().clone()];
+        let wakes = vec![troxy.gauge.clone(), ordering.gauge.clone()];
         let mut ask_notary = notary.open().await?;
         drive(executor, own, Links::open(&mesh, line), wakes, Vec::new(), |output| {
             match output {
                 execution::Output::Notary(call) => {
                     return Some(execution::Input::Notary(ask_notary(call)));
                 }
-                execution::Output::Ordering(message) => lanes[0].post(LaneInput::Node(message)),
+                execution::Output::Ordering(message) => ordering.post(message),
                 execution::Output::Troxy(message) => troxy.post(message),
                 execution::Output::Log(job) => _ = storage.log.send(job),
                 execution::Output::Save(save) => _ = storage.database.send(save),

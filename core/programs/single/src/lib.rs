@@ -5,9 +5,12 @@ use std::process::ExitCode;
 
 use troika_api::control::Launch;
 use troika_api::{Role, Sibling};
+use troika_platform::random;
 use troika_replica::{Execution, Start};
 use troika_runtime::ducts::Callee;
+use troika_splitbft::NodeKeys;
 use troika_trusted::{Attached, Attachment, Replica};
+use troika_wire::Incarnation;
 
 pub fn main() -> ExitCode {
     troika_runtime::agent::run(&[Role::Single], |launch| {
@@ -20,14 +23,23 @@ pub fn serve<E: Execution>(
     trusted: troika_trusted::Parts,
     replica: troika_replica::Parts<E>,
 ) -> anyhow::Result<()> {
-    troika_trusted::serve_with(launch, trusted, |_, _| Ok(Within(replica)))
+    troika_trusted::serve_with(launch, trusted, |_, _| Ok(Within { parts: replica, keys: None }))
 }
 
-struct Within<E>(troika_replica::Parts<E>);
+struct Within<E> {
+    parts: troika_replica::Parts<E>,
+    keys: Option<NodeKeys>,
+}
 
 impl<E: Execution> Replica for Within<E> {
     fn sibling(&self) -> Option<Sibling> {
         None
+    }
+
+    /// A blank node does not know its protocol yet, so each draws the keys.
+    fn incarnation(&mut self, salt: [u8; 16]) -> Result<Incarnation, troika_platform::Error> {
+        let keys = NodeKeys::new([random()?, random()?, random()?], salt);
+        Ok(self.keys.insert(keys).keyring.incarnation())
     }
 
     fn attach(&mut self, attachment: Attachment) -> anyhow::Result<Attached> {
@@ -42,10 +54,11 @@ impl<E: Execution> Replica for Within<E> {
             switchboard,
             troxy,
             counters: counters.into_iter().map(Callee::Here).collect(),
+            keys: self.keys.take(),
             notary: Callee::Here(notary),
             beside_first_pillar: Box::new(drop),
         };
-        let (inbox, threads) = troika_replica::start(start, &self.0)?;
+        let (inbox, threads) = troika_replica::start(start, &self.parts)?;
         Ok(Attached {
             gauges: inbox.gauges(),
             deliver: Box::new(move |message| inbox.deliver(message)),

@@ -37,11 +37,12 @@ pub fn serve_with<R: Replica>(
     let (platform, link_key) = ((parts.platform)(&launch)?, SigningKey::generate()?);
     let mut replica = reach_replica(platform.clone(), link_key.public()?)?;
     let beginning = Beginning {
+        replica: replica.sibling(),
         sealed: launch.sealed.as_ref(),
         administrator: launch.administrator,
+        name_start: &mut |salt| replica.incarnation(salt),
         release: Release { version: VERSION.to_owned(), level: parts.level },
         link_key: link_key.public()?,
-        replica: replica.sibling(),
         detours: launch.detours.clone(),
     };
     let vault = Vault::open(platform, parts.verifier.clone(), beginning)?;

@@ -8,6 +8,7 @@ use troika_api::control::Launch;
 use troika_attest::Keeper;
 use troika_runtime::links::{Gate, Mesh};
 use troika_runtime::{Gauge, Outlet, Switchboard, Thread};
+use troika_wire::Incarnation;
 use troika_wire::boundary::{FromReplica, NotaryAnswer, NotaryCall, ToReplica};
 use troika_wire::counters::{Answer, Call};
 
@@ -16,6 +17,12 @@ pub type Desk<Q, A> = Box<dyn FnMut(Q) -> A + Send>;
 pub trait Replica {
     /// For the node's evidence, if the replica is another program.
     fn sibling(&self) -> Option<Sibling>;
+
+    /// Called once, with fresh randomness. The name of this start, which under SplitBFT also names
+    /// the compartments' keys.
+    fn incarnation(&mut self, salt: [u8; 16]) -> Result<Incarnation, troika_platform::Error> {
+        Ok(Incarnation(salt))
+    }
 
     /// Called once, when the node is a member of a cluster.
     fn attach(&mut self, attachment: Attachment) -> anyhow::Result<Attached>;

@@ -71,6 +71,7 @@ fn prepare() -> anyhow::Result<(Sandbox, Options, Pccs, Plan)> {
     std::fs::write(&policy, policy_file(&OLD_POLICY))?;
     let mut options = Options {
         replicas: None,
+        protocol: None,
         isolation: Some(Isolation::Split),
         policy: Some(policy),
         ..sandbox.options()
@@ -161,6 +162,7 @@ async fn the_founder_draws_no_secret_for_a_charter_with_an_unfit_node() -> Outco
         let draft = Draft {
             administrator_name: "admin".into(),
             mode: Mode::Sgx,
+            protocol: Default::default(),
             isolation: Isolation::Split,
             policy: policy.clone(),
             addresses: members

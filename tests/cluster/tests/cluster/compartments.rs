@@ -54,12 +54,14 @@ async fn each_program_links_only_what_it_needs() -> Outcome {
     let replica = [
         "replica",
         "apps",
+        "broker",
         "disk",
         "execution",
         "hybster",
         "pacing",
         "quickjs",
         "services",
+        "splitbft",
         "store",
     ];
     for (own, barred) in [
@@ -144,6 +146,7 @@ async fn no_key_or_token_reaches_the_replica_and_no_secret_the_agent() -> Outcom
     sandbox.environment =
         vec![("LD_PRELOAD", preload("wiretap.c", &tapes).await?), ("WIRETAP", tapes.clone())];
     let options = Options {
+        protocol: None,
         isolation: Some(Isolation::Split),
         enclave: EnclaveFlags::default(),
         ..sandbox.options()

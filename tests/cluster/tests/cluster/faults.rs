@@ -73,7 +73,8 @@ async fn no_client_sees_the_bytes_of_a_lying_replica() -> Outcome {
     for first_liar in [0, 1] {
         let sandbox = Sandbox::new()?;
         let nodes = Plan::prepare(&sandbox.options())?.nodes;
-        let liars = first_liar..first_liar + nodes.len() / 2;
+        let liars = first_liar
+            ..first_liar + sandbox.options().protocol.unwrap_or_default().faults(nodes.len());
         for (dir, mut config) in nodes[liars.clone()].iter().cloned() {
             alter(&mut config, "troika-lying-replica")?;
             config.save(&dir)?;

@@ -12,7 +12,7 @@ use troika_cluster_tests::{Cluster, Sandbox, built, children, eventually, is_run
 
 use crate::Outcome;
 
-async fn complaint(command: &mut Command) -> anyhow::Result<String> {
+pub async fn complaint(command: &mut Command) -> anyhow::Result<String> {
     let output = command.output().await?;
     ensure!(output.status.code().is_some_and(|code| code != 0), "it ended with {}", output.status);
     Ok(String::from_utf8(output.stderr)?)
@@ -97,7 +97,7 @@ async fn a_folder_in_use_is_refused() -> Outcome {
 async fn a_start_that_fails_names_its_cause() -> Outcome {
     let sandbox = Sandbox::new()?;
     let mut options = sandbox.options();
-    (options.replicas, options.pillars) = (None, None);
+    (options.protocol, options.replicas, options.pillars) = (None, None, None);
     let dev = async |flags: &[&str]| complaint(Cluster::command(&options)?.args(flags)).await;
     assert!(dev(&["--replicas=4"]).await?.contains("3, 5 or 7"));
     assert!(dev(&["--pillars=0"]).await?.contains("pillars must be from 1 to 16"));

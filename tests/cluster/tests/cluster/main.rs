@@ -25,6 +25,7 @@ mod quotes;
 mod relays;
 mod restarts;
 mod site;
+mod splitbft;
 mod web;
 
 use std::path::{Path, PathBuf};

@@ -28,10 +28,10 @@ impl Loot {
             Call::Confirmation(ToConfirmation::LeaveFor(view)) => {
                 self.view_asked = self.view_asked.max(*view)
             }
-            Call::Confirmation(ToConfirmation::Stabilize(proof)) => {
-                if self.stable.as_ref().is_none_or(|held| held.statement < proof.statement) {
-                    self.stable = Some(proof.clone());
-                }
+            Call::Confirmation(ToConfirmation::Stabilize(proof))
+                if self.stable.as_ref().is_none_or(|held| held.statement < proof.statement) =>
+            {
+                self.stable = Some(proof.clone());
             }
             _ => {}
         }

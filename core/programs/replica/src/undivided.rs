@@ -1,0 +1,77 @@
+//! SplitBFT with all of its parts on one thread, which is plain PBFT.
+
+use troika_broker::BrokerLane;
+use troika_runtime::ducts::Callee;
+use troika_splitbft::{Answer, Call, Confirmation, Gate, Memo, NodeKeys, Preparation, Signed};
+use troika_wire::epoch::Roster;
+use troika_wire::ordering::{Checkpoint, Lane, LaneInput, LaneOutput};
+use troika_wire::stage::{Out, Stage, Time};
+use troika_wire::{NodeId, Seat};
+
+/// The broker, with the gate between it and the rest of the replica.
+pub struct GatedBroker {
+    broker: BrokerLane,
+    gate: Gate,
+}
+
+pub fn assemble(
+    keys: NodeKeys,
+    seat: &Seat,
+    roster: &Roster,
+) -> (GatedBroker, Callee<Vec<Call>, Vec<Answer>>) {
+    let memo = Memo::default();
+    let [preparing, confirming, executing] = keys.voters(seat, roster, &memo);
+    let (mut preparation, mut confirmation) =
+        (Preparation::new(preparing), Confirmation::new(confirming));
+    let mut answer = move |call| match call {
+        Call::Preparation(call) => preparation.answer(call),
+        Call::Confirmation(call) => confirmation.answer(call),
+    };
+    let answer_all = move |calls: Vec<Call>| calls.into_iter().map(&mut answer).collect();
+    let lane = GatedBroker { broker: BrokerLane::new(seat, memo), gate: Gate::new(executing) };
+    (lane, Callee::Here(Box::new(answer_all)))
+}
+
+impl Lane for GatedBroker {
+    type Sibling = Signed<Checkpoint>;
+    type Call = Call;
+    type Answer = Answer;
+}
+
+impl Stage for GatedBroker {
+    type Peer = <BrokerLane as Stage>::Peer;
+    type Input = <BrokerLane as Stage>::Input;
+    type Output = <BrokerLane as Stage>::Output;
+
+    fn handle_peer(&mut self, now: Time, from: NodeId, message: Self::Peer, out: &mut Out<Self>) {
+        self.broker.handle_peer(now, from, message, out);
+    }
+
+    fn handle_input(&mut self, now: Time, input: Self::Input, out: &mut Out<Self>) {
+        let input = match input {
+            LaneInput::Node(message) => self.gate.pass_on(message),
+            other => Some(other),
+        };
+        input.into_iter().for_each(|input| self.broker.handle_input(now, input, out));
+    }
+
+    fn handle_link_lost(&mut self, peer: NodeId) {
+        self.broker.handle_link_lost(peer);
+    }
+
+    fn end_turn(&mut self, now: Time, out: &mut Out<Self>) {
+        self.broker.end_turn(now, out);
+        out.outputs.retain(|output| match output {
+            LaneOutput::Execution(epoch, claim) => self.gate.admits(*epoch, claim),
+            _ => true,
+        });
+    }
+
+    fn deadline(&self) -> Option<Time> {
+        self.broker.deadline()
+    }
+
+    fn retained(&self) -> usize {
+        self.broker.retained()
+    }
+}
