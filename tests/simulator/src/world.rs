@@ -336,7 +336,7 @@ impl World {
         self.stimulate(id, port, stimulus)
     }
 
-    fn stimulate(&mut self, id: HostId, port: Port, stimulus: Stimulus) -> Checked {
+    fn stimulate(&mut self, id: HostId, port: Port, mut stimulus: Stimulus) -> Checked {
         let ends_turn = matches!(stimulus, Stimulus::EndTurn(_));
         let Host { node: me, running: Some(node), seen, .. } = &mut self.hosts[id] else {
             return Ok(());
@@ -344,7 +344,7 @@ impl World {
         self.wiretap.iter_mut().for_each(|wiretap| wiretap.record(port, &stimulus));
         let is_taken_over = self.takeover.brokers.contains(me);
         if let Some(own) = node.compartments.as_ref().filter(|_| is_taken_over) {
-            self.takeover.overhear(own, &stimulus);
+            self.takeover.intercept(own, &mut stimulus);
         }
         let mut reaction = match self.traitors.get_mut(me) {
             Some(traitor) => traitor.react(node, self.now, stimulus, &mut self.rng),

@@ -66,7 +66,9 @@ impl Run {
         self.storm.needs_everyone = true;
         self.storm.abate(&mut self.world, self.size)?;
         self.world.takeover.mischief = Mischief::default();
-        self.steps(40)?;
+        self.steps(30)?;
+        self.world.takeover.mischief.hoards_checkpoints = self.world.rng.random_bool(0.3);
+        self.steps(10)?;
         self.world.heist();
         self.steps(15)?;
         self.world.takeover.stolen.clear();

@@ -45,7 +45,11 @@ impl World {
         let (epoch, base) = (seat.members.epoch(), seat.members.base().order);
         let loot = takeover.loot.remove(&epoch).unwrap_or_default();
         let next = loot.order.max(base) + 1;
-        let order = if rng.random_bool(0.7) { next } else { rng.random_range(base + 1..=next) };
+        let order = match &loot.stable {
+            Some(stable) if takeover.mischief.hoards_checkpoints => stable.statement.order,
+            _ if rng.random_bool(0.7) => next,
+            _ => rng.random_range(base + 1..=next),
+        };
         tracing::info!(epoch, order, view = loot.view, "heist");
         let quorum = seat.ordering_quorum();
         let mut heist = Heist { takeover, inside, seat, loot, order, attempts: Vec::new(), rng };

@@ -2,10 +2,12 @@
 
 use rand::RngExt;
 use troika_broker::messages::Message;
-use troika_splitbft::{Commit, Dossier, Prepare, Proposal, Role, Signed, Statement, ViewChange};
+use troika_splitbft::{
+    Call, Commit, Dossier, Prepare, Proposal, Role, Signed, Statement, ToConfirmation, ViewChange,
+};
 use troika_wire::NodeId;
 use troika_wire::bundle::Batch;
-use troika_wire::ordering::{LaneInput, ToOrdering};
+use troika_wire::ordering::{FromOrdering, LaneInput, ToOrdering};
 
 use super::Takeover;
 use crate::Rng;
@@ -20,22 +22,32 @@ pub struct Mischief {
     pub garble: f64,
     /// With stolen keys: odd nodes are told of an empty batch, and a VIEW-CHANGE admits nothing.
     pub lie: f64,
+    /// No compartment is told of a stable checkpoint, so they still take batches below one.
+    pub hoards_checkpoints: bool,
 }
 
 impl Mischief {
     pub(super) fn random(rng: &mut Rng) -> Self {
         let mut sometimes =
             |rate: f64| if rng.random_bool(0.5) { rng.random_range(0.0..rate) } else { 0.0 };
-        Self { withhold: sometimes(0.5), garble: sometimes(0.2), lie: sometimes(2.0).min(1.0) }
+        Self {
+            withhold: sometimes(0.5),
+            garble: sometimes(0.2),
+            lie: sometimes(2.0).min(1.0),
+            ..Self::default()
+        }
     }
 }
 
 impl Takeover {
-    pub(crate) fn overhear(&mut self, own: &Compartments, stimulus: &Stimulus) {
+    pub(crate) fn intercept(&mut self, own: &Compartments, stimulus: &mut Stimulus) {
         let loot = self.loot.entry(own.copies[0].epoch()).or_default();
         match stimulus {
             Stimulus::Local(Local::Compartments(calls)) => {
-                calls.iter().for_each(|call| loot.add_call(call))
+                calls.iter().for_each(|call| loot.add_call(call));
+                let is_checkpoint =
+                    |call: &Call| matches!(call, Call::Confirmation(ToConfirmation::Stabilize(_)));
+                calls.retain(|call| !(self.mischief.hoards_checkpoints && is_checkpoint(call)));
             }
             Stimulus::Local(Local::Lane(_, LaneInput::Node(ToOrdering::Submit(bundle)))) => {
                 loot.bundles.push(bundle.clone())
@@ -45,6 +57,11 @@ impl Takeover {
     }
 
     pub(crate) fn tamper(&self, own: &Compartments, reaction: &mut Reaction, rng: &mut Rng) {
+        if self.mischief.hoards_checkpoints {
+            reaction
+                .outputs
+                .retain(|output| !matches!(output, Local::Gate(_, FromOrdering::Stable(..))));
+        }
         for (recipient, packet) in std::mem::take(&mut reaction.sends) {
             let Packet::Broker(epoch, message) = &packet else {
                 reaction.sends.push((recipient, packet));
