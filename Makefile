@@ -5,7 +5,7 @@ SEEDS := 10000
 THREADS := 1
 MODE = $(if $(filter SIM,$(SGX_MODE)),sgx-sim,sgx)
 ALTERED := troika-lying-replica troika-diverging-replica troika-wrong-clock-replica troika-next-release
-PROGRAMS := --bin troika --bin troika-single --bin troika-trusted --bin troika-replica
+PROGRAMS := --bin troika $(addprefix --bin troika-,single trusted replica preparation confirmation broker)
 BROWSER := tests/browser
 CONSOLE_SOURCES := $(shell find console/src -type f ! -name schema.d.ts) $(wildcard console/*.json console/*.js console/*.html)
 TEST_KEY := target/enclaves/key.pem
@@ -19,7 +19,7 @@ ETCD_PEER := tests/benchmarks/etcd
 GO_PROGRAMS := target/debug/troika-judge target/debug/troika-etcd-tests
 CLUSTER_TESTS := cargo test --locked --workspace --test cluster --
 
-.PHONY: build run enclave deb image test test-full test-enclave test-appliance bench
+.PHONY: build run enclave deb image test test-full test-enclave test-appliance bench sizes
 .PHONY: lint lint-rust lint-others test-tools test-programs test-helpers
 .NOTPARALLEL:
 
@@ -58,6 +58,7 @@ test:
 test-full: test
 	$(CLUSTER_TESTS) --ignored --test-threads 1
 	TROIKA_TEST_ISOLATION=split $(CLUSTER_TESTS)
+	TROIKA_TEST_PROTOCOL=splitbft TROIKA_TEST_ISOLATION=split $(CLUSTER_TESTS)
 	TROIKA_TEST_PROTOCOL=splitbft $(CLUSTER_TESTS) --skip life::
 	TROIKA_TEST_REPLICAS=5 TROIKA_TEST_PILLARS=1 $(CLUSTER_TESTS) --test-threads 1 --skip life::
 	TROIKA_TEST_REPLICAS=7 TROIKA_TEST_PILLARS=3 $(CLUSTER_TESTS) --test-threads 1 --skip life::
@@ -83,6 +84,7 @@ test-enclave: build $(GO_PROGRAMS) $(TEST_KEY)
 	cargo build --locked --workspace --all-targets
 	TROIKA_TEST_ISOLATION=split $(CLUSTER_TESTS) --test-threads $(THREADS)
 	TROIKA_TEST_ISOLATION=single $(CLUSTER_TESTS) --test-threads $(THREADS)
+	TROIKA_TEST_ISOLATION=split TROIKA_TEST_PROTOCOL=splitbft $(CLUSTER_TESTS) --test-threads $(THREADS)
 
 test-appliance: export UPDATE_KEY = $(TEST_UPDATE_KEY)
 test-appliance: export BUNDLE = target/enclaves/appliance
@@ -104,6 +106,9 @@ bench: $(TEST_KEY)
 	go -C $(ETCD_PEER) build -buildvcs=false -o $(CURDIR)/target/release/etcd-benchmark go.etcd.io/etcd/v3/tools/benchmark
 	$(if $(HAS_OCCLUM),SGX_MODE=SIM SIGN_KEY=$(TEST_KEY) occlum-image/build target/enclaves/shipped)
 	target/release/troika-bench --json target/bench.json $(if $(HAS_OCCLUM),--bundle target/enclaves/shipped) $(BENCH)
+
+sizes: build
+	@tools/sizes
 
 test-programs:
 	cargo build --locked --workspace --all-targets

@@ -12,6 +12,9 @@ fn main() -> ExitCode {
         Some("troika-single") => troika_single::main(),
         Some("troika-trusted") => troika_trusted::main(),
         Some("troika-replica") => troika_replica::main(),
+        Some("troika-preparation") => troika_voters::preparation_main(),
+        Some("troika-confirmation") => troika_voters::confirmation_main(),
+        Some("troika-broker") => troika_broker_program::main(),
         _ => {
             troika_agent::build_in(CONSOLE);
             troika_provisioning::cli::main(&Verifier::INTEL)

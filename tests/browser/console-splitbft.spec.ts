@@ -1,25 +1,37 @@
-// The console counts nodes as the cluster's protocol does.
+// SplitBFT in compartments, under a mock of Intel.
 
-import { join } from "node:path";
+import { expect, test } from "@playwright/test";
 
-import { expect } from "@playwright/test";
-
-import { test } from "./fixtures.js";
 import { Fleet } from "./fleet.js";
 import { Operator } from "./operator.js";
 
-test.use({ protocol: "splitbft" });
-
-test("a SplitBFT cluster shows its own quorum, and grows and shrinks by one node", async ({ scratch, cluster }) => {
-  const [operator, fleet] = [await Operator.arrive(), new Fleet()];
+test("setup forms a SplitBFT cluster, which shows its compartments, and grows and shrinks by one node", async () => {
+  const [operator, fleet] = [await Operator.arrive(), new Fleet(true)];
+  const { page } = operator;
   try {
-    await fleet.add(0);
-    await operator.signIn(cluster.nodes[0]?.console ?? "", join(scratch, "administrator-key.pem"), "");
+    await Promise.all([0, 1, 2, 3, 4].map((machine) => fleet.add(machine)));
+    await page.goto(fleet.url(0, "console"));
+    await operator.claimFirst(fleet);
+    await page.getByLabel("Protocol").selectOption("SplitBFT");
+    for (const machine of [1, 2]) await operator.recruit(fleet, machine);
+    await page.reload();
+    await operator.sees("A SplitBFT cluster has 4 to 7 nodes, not 3.");
+    await operator.recruit(fleet, 3);
+    await operator.fill({ "Your name": "operator" });
+    await operator.tick("I trust these nodes");
+    await operator.press("Form the cluster");
+    await operator.tick("These are all the keys");
+    await page.evaluate("localStorage.clear()");
+    await page.goto(fleet.url(0, "console", "/attestation"));
+    await expect(page.getByRole("region", { name: "Node 3" })).toContainText(
+      /Attested.*trusted(a1){32}.*replica(a2){32}.*preparation(a3){32}.*confirmation(a4){32}/,
+    );
+    await operator.go("Overview");
     await operator.sees("4 of 4 nodes vote, and it takes 3.");
 
     await operator.go("Nodes");
     await operator.press("Add nodes");
-    await operator.fill({ "Console address": fleet.address(0, "console"), "Claim code": fleet.code(0) });
+    await operator.fill({ "Console address": fleet.address(4, "console"), "Claim code": fleet.code(4) });
     await operator.press("Claim");
     await operator.tick("I trust this node");
     await operator.confirm("Add");

@@ -20,7 +20,6 @@ export interface Cluster {
 }
 
 interface Fixtures {
-  protocol: "hybster" | "splitbft";
   scratch: string;
   cluster: Cluster;
   /** Each in a browser of its own. */
@@ -29,8 +28,6 @@ interface Fixtures {
 }
 
 export const test = base.extend<Fixtures>({
-  protocol: ["hybster", { option: true }],
-
   // eslint-disable-next-line no-empty-pattern -- Playwright reads the fixtures from the pattern
   scratch: async ({}, use): Promise<void> => {
     const scratch = mkdtempSync(join(tmpdir(), "troika-browser-"));
@@ -38,8 +35,8 @@ export const test = base.extend<Fixtures>({
     rmSync(scratch, { recursive: true, force: true, maxRetries: 5 });
   },
 
-  cluster: async ({ scratch, protocol }, use): Promise<void> => {
-    const dev = spawn(TROIKA, ["dev", "--dir", scratch, "--base-port", String(FIRST_PORT), "--protocol", protocol], {
+  cluster: async ({ scratch }, use): Promise<void> => {
+    const dev = spawn(TROIKA, ["dev", "--dir", scratch, "--base-port", String(FIRST_PORT)], {
       stdio: ["ignore", "ignore", "inherit"],
     });
     const ended = once(dev, "exit");

@@ -97,10 +97,12 @@ export class Fleet {
     );
     const trusted = { measurement, signer: "51".repeat(32), product: 2, version: 1, is_debug: false };
     const replica = { ...trusted, measurement: "a2".repeat(32), product: 3 };
+    const preparation = { ...trusted, measurement: "a3".repeat(32), product: 4 };
+    const confirmation = { ...trusted, measurement: "a4".repeat(32), product: 5 };
     if (this.isMockSgx)
       writeFileSync(
         file("mock-sgx.json"),
-        JSON.stringify({ trusted, replica, platform_svn: PLATFORM_SVN, borrows_quote: false }),
+        JSON.stringify({ trusted, replica, preparation, confirmation, platform_svn: PLATFORM_SVN, borrows_quote: false }),
       );
 
     const server = readFileSync(NGINX_CONF, "utf8")

@@ -25,6 +25,9 @@ pub struct Bundle {
     format: u32,
     mode: Mode,
     pub enclaves: BTreeMap<Role, Instance>,
+    /// Listed apart, so that an agent which knows no such roles can run the rest.
+    #[serde(default)]
+    splitbft_enclaves: BTreeMap<Role, Instance>,
 }
 
 #[derive(Deserialize)]
@@ -65,6 +68,19 @@ impl Bundle {
         signers.dedup();
         let version_min = enclaves().map(|enclave| enclave.version).min().unwrap_or_default();
         Policy { signers, version_min, ..Policy::default() }
+    }
+
+    pub fn all_enclaves(&self) -> Vec<Enclave> {
+        self.enclaves
+            .values()
+            .chain(self.splitbft_enclaves.values())
+            .map(|one| one.enclave)
+            .collect()
+    }
+
+    /// It is no enclave, but must be of the same release.
+    pub fn broker(&self) -> PathBuf {
+        self.dir.join("broker/troika-broker")
     }
 
     /// Occlum runs an instance from its folder, and locks the files of its image, so each node needs

@@ -12,7 +12,7 @@ use tokio::process::{Child, ChildStdin, ChildStdout, Command};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::{JoinHandle, spawn_blocking, spawn_local};
 use troika_api::Role;
-use troika_api::control::{Instruction, Launch, Reply, Request, Sealed, Utterance};
+use troika_api::control::{Instruction, Reply, Request, Sealed, Utterance};
 
 use crate::acme;
 use crate::folder::{self, Folder};
@@ -21,7 +21,6 @@ use crate::folder::{self, Folder};
 type Replied = anyhow::Result<Result<Reply, String>>;
 
 pub struct Compartment {
-    pub role: Role,
     pub child: Child,
     pub line: Rc<Line>,
     /// Ends with the compartment's output, and tells whether that asked for a restart.
@@ -31,7 +30,7 @@ pub struct Compartment {
 }
 
 pub struct Line {
-    role: Role,
+    pub role: Role,
     /// A member learns from its peers again what could not be stored. For any other that is an error.
     pub is_member: Cell<bool>,
     lines: mpsc::Sender<String>,
@@ -65,12 +64,12 @@ impl Compartment {
             askers,
         });
         let listener = spawn_local(line.clone().listen(output, folder));
-        Ok(Self { role, child, line, listener, logged })
+        Ok(Self { child, line, listener, logged })
     }
 }
 
 impl Line {
-    pub async fn launch(&self, launch: &Launch) -> Replied {
+    pub async fn launch(&self, launch: &impl Serialize) -> Replied {
         self.exchange(0, launch).await
     }
 

@@ -42,11 +42,13 @@ impl Folder {
     }
 
     pub fn sealed(&self, role: Role) -> anyhow::Result<Option<Sealed>> {
-        Ok(files::read_if_present(&self.sealed_path(role))?.map(Sealed))
+        let Some(path) = self.sealed_path(role) else { return Ok(None) };
+        Ok(files::read_if_present(&path)?.map(Sealed))
     }
 
     pub fn store_sealed(&self, role: Role, Sealed(bytes): &Sealed) -> anyhow::Result<()> {
-        files::write_atomically(&self.sealed_path(role), bytes, files::PRIVATE)
+        let path = self.sealed_path(role).with_context(|| format!("the {role} keeps nothing"))?;
+        files::write_atomically(&path, bytes, files::PRIVATE)
     }
 
     /// Stands in for the processor's key where there is no enclave.
@@ -54,8 +56,12 @@ impl Folder {
         Ok(Digest::of("sealing", &(self.host_secret()?, role)).0)
     }
 
-    fn sealed_path(&self, role: Role) -> PathBuf {
-        self.dir.join(if role == Role::Replica { REPLICA_SEALED } else { SEALED })
+    fn sealed_path(&self, role: Role) -> Option<PathBuf> {
+        match role {
+            Role::Single | Role::Trusted => Some(self.dir.join(SEALED)),
+            Role::Replica => Some(self.dir.join(REPLICA_SEALED)),
+            Role::Preparation | Role::Confirmation | Role::Broker => None,
+        }
     }
 
     fn host_secret(&self) -> anyhow::Result<[u8; 32]> {

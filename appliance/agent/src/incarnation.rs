@@ -6,10 +6,12 @@ use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use futures_util::future::select_all;
+use serde::Serialize;
 use tokio::process::Command;
 use tokio::time::timeout;
-use troika_api::control::{HostSecrets, Launch, Reply};
+use troika_api::control::{HostSecrets, Launch, OrdererPorts, Reply};
 use troika_api::{Isolation, Mode, NodeInfo, Role, Standing};
+use troika_platform::random;
 
 use crate::NodeConfig;
 use crate::bundle::{Bundle, NODE_DIR_INSIDE};
@@ -23,6 +25,15 @@ const LAST_WORDS_TIMEOUT: Duration = Duration::from_secs(2);
 #[derive(Default)]
 pub struct Incarnation(Vec<Compartment>);
 
+/// What the programs of one start have in common.
+struct Launcher<'a> {
+    config: &'a NodeConfig,
+    folder: &'a Rc<Folder>,
+    bundle: Option<Bundle>,
+    siblings: [u8; 32],
+    broker_secret: [u8; 32],
+}
+
 impl Incarnation {
     /// Returns the line to the compartment with the node's keys, and what that says of itself.
     pub async fn launch(
@@ -30,49 +41,45 @@ impl Incarnation {
         config: &NodeConfig,
         folder: &Rc<Folder>,
     ) -> anyhow::Result<(Rc<Line>, NodeInfo)> {
-        let roles: &[Role] = match config.isolation() {
-            Isolation::Single => &[Role::Single],
-            Isolation::Split => &[Role::Replica, Role::Trusted],
-        };
-        let (bundle, siblings) = (bundle(config, folder)?, troika_platform::random()?);
-        // All at once, as an enclave takes a while to start.
-        for &role in roles {
-            let command = command(config, folder, bundle.as_ref(), role)?;
-            self.0.push(Compartment::spawn(role, command, folder.clone())?);
-        }
-
-        let mut replica_port = None;
-        for &Compartment { role, ref line, .. } in &self.0 {
-            let host_secrets =
-                || anyhow::Ok(HostSecrets { sealing: folder.sealing_key(role)?, siblings });
-            let launch = Launch {
-                role,
-                mode: config.mode,
-                dir: if bundle.is_some() { NODE_DIR_INSIDE.into() } else { folder.dir.clone() },
-                https: config.https,
-                clients: config.clients,
-                peer: config.peer,
-                detours: config.detours.clone(),
-                administrator: config.administrator,
-                replica_port,
-                host_secrets: bundle.is_none().then(host_secrets).transpose()?,
-                sealed: folder.sealed(role)?,
-            };
-            // Occlum spins for ever on some faults, such as a damaged image.
-            let reply = timeout(LAUNCH_TIMEOUT, line.launch(&launch)).await;
-            let reply = reply
-                .with_context(|| format!("the {role} compartment did not start in three minutes"))
-                .flatten();
-            match reply?.map_err(anyhow::Error::msg)? {
-                Reply::Listening { port } => replica_port = Some(port),
-                Reply::Node(info) => {
-                    line.is_member.set(info.standing == Standing::Member);
-                    return Ok((line.clone(), *info));
-                }
-                _ => break,
+        let (bundle, siblings, broker_secret) = (bundle(config, folder)?, random()?, random()?);
+        let launcher = Launcher { config, folder, bundle, siblings, broker_secret };
+        let (trusted, replica_port) = match config.isolation() {
+            Isolation::Single => self.spawn(&launcher, [Role::Single]).map(|[one]| (one, None))?,
+            Isolation::Split => {
+                let [replica, trusted] = self.spawn(&launcher, [Role::Replica, Role::Trusted])?;
+                (trusted, Some(launcher.port_of(&replica).await?))
             }
+        };
+
+        let launch = Launch { replica_port, ..launcher.launch_of(trusted.role)? };
+        let mut reply = begin(&trusted, &launch).await?;
+        if let Reply::Summons = reply {
+            let [preparation, confirmation, broker] =
+                self.spawn(&launcher, [Role::Preparation, Role::Confirmation, Role::Broker])?;
+            let ports = OrdererPorts {
+                preparation: launcher.port_of(&preparation).await?,
+                confirmation: launcher.port_of(&confirmation).await?,
+                broker: launcher.port_of(&broker).await?,
+            };
+            reply = begin(&trusted, &ports).await?;
         }
-        bail!("no compartment gave evidence")
+        let Reply::Node(info) = reply else { bail!("no compartment gave evidence") };
+        trusted.is_member.set(info.standing == Standing::Member);
+        Ok((trusted, *info))
+    }
+
+    /// All at once, as an enclave takes a while to start.
+    fn spawn<const N: usize>(
+        &mut self,
+        Launcher { config, folder, bundle, .. }: &Launcher,
+        roles: [Role; N],
+    ) -> anyhow::Result<[Rc<Line>; N]> {
+        let first = self.0.len();
+        for role in roles {
+            let command = command(config, folder, bundle.as_ref(), role)?;
+            self.0.push(Compartment::spawn(role, command, Rc::clone(folder))?);
+        }
+        Ok(std::array::from_fn(|at| self.0[first + at].line.clone()))
     }
 
     /// Returns when a compartment has ended, and fails unless one asked for a restart.
@@ -86,7 +93,8 @@ impl Incarnation {
         if asked {
             return Ok(());
         }
-        let Compartment { role, child, .. } = &mut self.0[first];
+        let Compartment { line, child, .. } = &mut self.0[first];
+        let role = line.role;
         let status = timeout(LAST_WORDS_TIMEOUT, child.wait()).await;
         bail!(
             "the {role} compartment ended: {}",
@@ -102,6 +110,43 @@ impl Incarnation {
             timeout(LAST_WORDS_TIMEOUT, &mut one.logged).await.ok();
         }
     }
+}
+
+impl Launcher<'_> {
+    async fn port_of(&self, line: &Line) -> anyhow::Result<u16> {
+        match begin(line, &self.launch_of(line.role)?).await? {
+            Reply::Listening { port } => Ok(port),
+            _ => bail!("the {} compartment named no port", line.role),
+        }
+    }
+
+    fn launch_of(&self, role: Role) -> anyhow::Result<Launch> {
+        let Self { config, folder, ref bundle, siblings, broker_secret } = *self;
+        let host_secrets =
+            || anyhow::Ok(HostSecrets { sealing: folder.sealing_key(role)?, siblings });
+        let needs_host_secrets = bundle.is_none() && role != Role::Broker;
+        Ok(Launch {
+            role,
+            mode: config.mode,
+            dir: if bundle.is_some() { NODE_DIR_INSIDE.into() } else { folder.dir.clone() },
+            https: config.https,
+            clients: config.clients,
+            peer: config.peer,
+            detours: config.detours.clone(),
+            administrator: config.administrator,
+            replica_port: None,
+            host_secrets: needs_host_secrets.then(host_secrets).transpose()?,
+            broker_secret,
+            sealed: folder.sealed(role)?,
+        })
+    }
+}
+
+/// Occlum spins for ever on some faults, such as a damaged image.
+async fn begin(line: &Line, message: &impl Serialize) -> anyhow::Result<Reply> {
+    let reply = timeout(LAUNCH_TIMEOUT, line.launch(message)).await;
+    let late = || format!("the {} compartment did not start in three minutes", line.role);
+    reply.with_context(late)??.map_err(anyhow::Error::msg)
 }
 
 fn bundle(config: &NodeConfig, folder: &Folder) -> anyhow::Result<Option<Bundle>> {
@@ -125,6 +170,7 @@ fn command(
 ) -> anyhow::Result<Command> {
     let name = format!("troika-{role}");
     match (bundle, config.program.clone()) {
+        (Some(bundle), _) if role == Role::Broker => Ok(Command::new(bundle.broker())),
         (Some(bundle), program) => {
             bundle.command(role, &folder.dir, &program.unwrap_or(PathBuf::from("/bin").join(name)))
         }

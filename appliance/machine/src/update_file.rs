@@ -23,9 +23,16 @@ pub struct Manifest {
     pub root_bytes: u64,
     pub root_sha256: Digest,
     pub enclaves: BTreeMap<Role, Enclave>,
+    /// Listed apart, so that a release which knows no such roles can install the update.
+    #[serde(default)]
+    splitbft_enclaves: BTreeMap<Role, Enclave>,
 }
 
 impl Manifest {
+    pub fn all_enclaves(&self) -> Vec<Enclave> {
+        self.enclaves.values().chain(self.splitbft_enclaves.values()).copied().collect()
+    }
+
     /// Leaves `update` at its root file system.
     pub fn read_unverified(update: &mut impl BufRead) -> anyhow::Result<Self> {
         Self::parse(&head(update)?.0)

@@ -2,6 +2,14 @@
 
 import type { ClusterStatus } from "../api/types";
 
+export type Protocol = NonNullable<ClusterStatus["protocol"]>;
+
+/** Why a cluster cannot have so many nodes, if it cannot. */
+export function sizeObstacle(protocol: Protocol, nodes: number): string | null {
+  if (protocol === "hybster") return [3, 5, 7].includes(nodes) ? null : `A cluster has 3, 5 or 7 nodes, not ${nodes}.`;
+  return nodes >= 4 && nodes <= 7 ? null : `A SplitBFT cluster has 4 to 7 nodes, not ${nodes}.`;
+}
+
 export interface Counts {
   /** To order a request. */
   quorum: number;

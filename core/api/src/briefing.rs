@@ -1,13 +1,13 @@
-//! What a trusted part tells its replica besides the messages of the protocol. None of it is secret.
+//! What a trusted part tells its node's other programs at their start. None of it is secret.
 
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
-use troika_wire::envelope::Credential;
 use troika_wire::epoch::Roster;
 use troika_wire::{Digest, Incarnation, MacKey, NodeId, Seat, Settings};
 
 use crate::Evidence;
+use crate::control::OrdererPorts;
 
 const REASON_CHARACTERS_MAX: usize = 400;
 
@@ -19,7 +19,6 @@ pub struct Briefing {
     pub me: NodeId,
     pub incarnation: Incarnation,
     pub settings: Settings,
-    pub owner: Credential,
 }
 
 impl Briefing {
@@ -33,6 +32,14 @@ impl Briefing {
         let (members, protocol) = (self.roster.genesis().members().clone(), self.roster.protocol());
         Seat { me, incarnation, members, settings, protocol }
     }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct BrokerBriefing {
+    pub briefing: Briefing,
+    pub link_certificate: Vec<u8>,
+    pub ports: OrdererPorts,
+    pub replica_port: u16,
 }
 
 /// Why a node is refused. Part of it may be a peer's text, so it is cut to one short line.

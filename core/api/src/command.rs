@@ -184,8 +184,7 @@ pub struct Draft {
     pub members: Vec<Evidence>,
     pub addresses: Directory,
     /// The usual ones, if there are none.
-    #[serde(default)]
-    pub settings: Settings,
+    pub settings: Option<Settings>,
     /// SHA-256 of the owner's token, which may do everything to the sites.
     pub owner_token: Digest,
     /// From a backup's preface. The cluster then serves nothing until it is restored.

@@ -21,7 +21,8 @@ pub enum Mode {
 #[serde(rename_all = "kebab-case")]
 pub enum Isolation {
     Single,
-    /// The trusted part and the replica each have a program of their own.
+    /// The trusted part and the replica each have a program of their own, as do SplitBFT's
+    /// Preparation, Confirmation and broker.
     Split,
 }
 
@@ -34,6 +35,10 @@ pub enum Role {
     Single = 1,
     Trusted = 2,
     Replica = 3,
+    Preparation = 4,
+    Confirmation = 5,
+    /// It is trusted with nothing, and runs in no enclave.
+    Broker = 6,
 }
 
 /// An enclave, in the terms of SGX.

@@ -14,7 +14,8 @@ use crate::{
     Role,
 };
 
-/// The first line. A replica answers with [`Reply::Listening`], any other with [`Reply::Node`].
+/// The first line. The compartment with the node's keys answers with [`Reply::Node`], perhaps after
+/// a [`Reply::Summons`], and any other with [`Reply::Listening`].
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Launch {
     pub role: Role,
@@ -31,7 +32,18 @@ pub struct Launch {
     /// For the trusted part: the loopback port of its replica.
     pub replica_port: Option<u16>,
     pub host_secrets: Option<HostSecrets>,
+    /// SplitBFT's broker has no enclave to vouch for it. This keeps others on the host off its ducts.
+    #[serde(default)]
+    pub broker_secret: [u8; 32],
     pub sealed: Option<Sealed>,
+}
+
+/// The line that answers a [`Reply::Summons`]: where each takes ducts.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct OrdererPorts {
+    pub preparation: u16,
+    pub confirmation: u16,
+    pub broker: u16,
 }
 
 /// They stand in for the processor's keys where there is no enclave.
@@ -98,6 +110,8 @@ pub enum Reply {
         port: u16,
     },
     Node(Box<NodeInfo>),
+    /// The agent is to start SplitBFT's other programs. Only the sealed state says who needs them.
+    Summons,
     /// An encrypted outcome, and the kind of refusal that it is.
     Letter(Blob, Option<RefusalKind>),
     /// What is wrong with the collateral that the node has now.

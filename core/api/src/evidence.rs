@@ -6,7 +6,7 @@ use troika_wire::Incarnation;
 use troika_wire::codec::byte_array;
 use troika_wire::governance::Level;
 
-use crate::{Enclave, Isolation, Mode, PublicKey};
+use crate::{Isolation, Mode, PublicKey, Siblings, siblings};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Signature(
@@ -33,7 +33,9 @@ pub struct Identity {
     /// Stands for the program in its links to other nodes.
     pub link_key: PublicKey,
     /// In `split`, where the rest is the trusted part's.
-    pub replica: Option<Sibling>,
+    #[serde(default, with = "siblings::encoding")]
+    #[schemars(with = "Option<Siblings>")]
+    pub replica: Option<Siblings>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -54,13 +56,6 @@ impl Identity {
     pub fn isolation(&self) -> Isolation {
         if self.replica.is_some() { Isolation::Split } else { Isolation::Single }
     }
-}
-
-/// One start of another compartment of the same node, as the processor reported it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Sibling {
-    pub enclave: Option<Enclave>,
-    pub link_key: PublicKey,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -18,6 +18,7 @@ mod lineage;
 mod node;
 mod outcome;
 mod policy;
+mod siblings;
 pub mod site;
 mod site_command;
 mod status;
@@ -33,17 +34,18 @@ pub use compartment::{Enclave, Isolation, Mode, Role};
 pub use console::{Appraisal, Candidate, Session};
 pub use events::{Event, Figures, Happening, LATENCY_BOUNDS_US, Traffic};
 pub use evidence::{
-    Collateral, Evidence, Identity, Release, SealingLevel, Sibling, Signature, SiteEvidence,
+    Collateral, Evidence, Identity, Release, SealingLevel, Signature, SiteEvidence,
 };
 pub use government::{
     Acme, Addresses, Administrator, CertificateSummary, Dated, Directory, KeyOrigin, Recovery,
     Rights, Schedule, Statutes,
 };
 pub use key_command::{KeyCommand, KeyEntry, KeyListing};
-pub use lineage::{Charter, Lineage, Unsupported};
+pub use lineage::{Charter, Lineage, NoPillars};
 pub use node::{Claim, Claimed, NodeInfo, Standing, claim_proof};
 pub use outcome::{AuditEntry, ClusterStatus, Outcome, Overview, Refusal, RefusalKind};
 pub use policy::{Makeup, Policy, PolicyOrder, Tcb, TcbStatus};
+pub use siblings::{Orderers, Sibling, Siblings};
 pub use site_command::{Filling, FolderEntry, Piece, SiteCommand, SiteOutcome};
 pub use status::{AttestationStatus, NodeStatus};
 pub use troika_wire::term::PublicKey;

@@ -27,12 +27,8 @@ enum Layout {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum Unsupported {
-    #[error("splitbft runs only with single isolation")]
-    Isolation,
-    #[error("splitbft has no pillars, so their number must be 1")]
-    Pillars,
-}
+#[error("splitbft has no pillars, so their number must be 1")]
+pub struct NoPillars;
 
 impl From<(Mode, Layout, Term)> for Charter {
     fn from((mode, layout, first_term): (Mode, Layout, Term)) -> Self {
@@ -59,14 +55,9 @@ impl From<Charter> for (Mode, Layout, Term) {
 }
 
 impl Charter {
-    pub fn check(
-        protocol: Protocol,
-        isolation: Isolation,
-        settings: &Settings,
-    ) -> Result<(), Unsupported> {
+    pub fn check(protocol: Protocol, settings: &Settings) -> Result<(), NoPillars> {
         match protocol {
-            Protocol::SplitBft if isolation == Isolation::Split => Err(Unsupported::Isolation),
-            Protocol::SplitBft if settings.pillars != 1 => Err(Unsupported::Pillars),
+            Protocol::SplitBft if settings.pillars != 1 => Err(NoPillars),
             _ => Ok(()),
         }
     }

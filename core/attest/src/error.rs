@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use troika_api::{Isolation, Mode, RefusalKind, Role, TcbStatus, Unsupported};
+use troika_api::{Isolation, Mode, NoPillars, RefusalKind, Role, TcbStatus};
 use troika_wire::governance::Level;
 use troika_wire::{Digest, MembershipError, NodeId, SettingError};
 
@@ -63,7 +63,11 @@ pub enum Error {
     #[error(transparent)]
     Setting(#[from] SettingError),
     #[error(transparent)]
-    Unsupported(#[from] Unsupported),
+    NoPillars(#[from] NoPillars),
+    #[error(
+        "each node will also start Preparation and Confirmation, so the policy must list their measurements too, or none"
+    )]
+    FewMeasurements,
     #[error("OpenSSL failed: {0}")]
     OpenSsl(#[from] openssl::error::ErrorStack),
 }

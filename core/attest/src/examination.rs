@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::SystemTime;
 
-use troika_api::{Evidence, Identity, Isolation, Makeup, Mode, Policy, Role};
+use troika_api::{Evidence, Identity, Isolation, Makeup, Mode, Policy, Siblings};
 use troika_platform::{Report, is_signed_by};
 use troika_wire::Digest;
 
@@ -66,8 +66,8 @@ impl Verifier {
             return Err(Refusal::OtherKey);
         }
         let mut enclaves = BTreeMap::from([(identity.isolation().trusted_role(), report.enclave)]);
-        if let Some(replica) = identity.replica {
-            enclaves.insert(Role::Replica, replica.enclave.ok_or(Refusal::NoQuote)?);
+        for (role, enclave) in identity.replica.iter().flat_map(Siblings::compartments) {
+            enclaves.insert(role, enclave.ok_or(Refusal::NoQuote)?);
         }
         Ok(Makeup { enclaves, tcb })
     }

@@ -9,6 +9,11 @@ pub fn validate(policy: &Policy, mode: Mode) -> Result<(), Error> {
     if mode == Mode::Sgx && policy.signers.is_empty() { Err(Error::NoSigner) } else { Ok(()) }
 }
 
+/// Blank nodes show two of SplitBFT's four enclaves. A list of only those would refuse every member.
+pub fn leaves_room_for_voters(policy: &Policy) -> Result<(), Error> {
+    if (1..4).contains(&policy.measurements.len()) { Err(Error::FewMeasurements) } else { Ok(()) }
+}
+
 pub fn check(policy: &Policy, Makeup { enclaves, tcb }: &Makeup) -> Result<(), Refusal> {
     for (&role, enclave) in enclaves {
         if enclave.product != role as u16 {

@@ -14,13 +14,13 @@ use openssl::x509::X509;
 use serde::{Deserialize, Serialize};
 use troika_api::control::Sealed;
 use troika_api::{
-    Evidence, Identity, Lineage, PublicKey, Release, SealingLevel, Sibling, Standing,
+    Evidence, Identity, Lineage, PublicKey, Release, SealingLevel, Siblings, Standing,
 };
 use troika_platform::certificates::{self, KeyAndChain, Purpose};
 use troika_platform::{ExchangeKey, Platform, SigningKey, random, sealing};
 use troika_wire::epoch::{NodeKey, Roster};
 use troika_wire::term::Term;
-use troika_wire::{Digest, Incarnation, MacKey, NodeId};
+use troika_wire::{Digest, Incarnation, MacKey, NodeId, Protocol};
 
 pub use self::attestation::is_imported_key;
 pub use self::obedience::Authorized;
@@ -56,7 +56,7 @@ pub struct Beginning<'a> {
     pub name_start: &'a mut dyn FnMut([u8; 16]) -> Result<Incarnation, troika_platform::Error>,
     pub release: Release,
     pub link_key: PublicKey,
-    pub replica: Option<Sibling>,
+    pub replica: Option<Siblings>,
     pub detours: BTreeMap<String, String>,
 }
 
@@ -99,10 +99,7 @@ impl Vault {
         verifier: Verifier,
         Beginning { sealed, administrator, name_start, release, link_key, replica, detours }: Beginning,
     ) -> Result<Self, Error> {
-        let kept = match sealed.map(|sealed| sealing::unseal::<Lasting>(&*platform, sealed)) {
-            Some(Err(troika_platform::Error::SealedElsewhere)) => None,
-            other => other.transpose()?,
-        };
+        let kept = Lasting::unseal(&*platform, sealed)?;
         let stored = kept.as_ref().map(Lasting::digest);
         let lasting = match kept {
             Some(kept) => kept,
@@ -144,6 +141,15 @@ impl Vault {
             exchange_key,
             detours,
         })
+    }
+
+    /// Of the node's cluster. Its identity names the programs that this takes, so they start first.
+    pub fn sealed_protocol(
+        platform: &dyn Platform,
+        sealed: Option<&Sealed>,
+    ) -> Result<Option<Protocol>, Error> {
+        let enrolment = Lasting::unseal(platform, sealed)?.and_then(|kept| kept.enrolment);
+        Ok(enrolment.map(|enrolment| enrolment.lineage.charter.protocol))
     }
 
     /// An unclaimed node keeps nothing, so copies of it share no key.
@@ -235,6 +241,13 @@ impl Vault {
 }
 
 impl Lasting {
+    fn unseal(platform: &dyn Platform, sealed: Option<&Sealed>) -> Result<Option<Self>, Error> {
+        match sealed.map(|sealed| sealing::unseal(platform, sealed)) {
+            Some(Err(troika_platform::Error::SealedElsewhere)) => Ok(None),
+            other => Ok(other.transpose()?),
+        }
+    }
+
     fn digest(&self) -> Digest {
         Digest::of("lasting", self)
     }

@@ -6,10 +6,11 @@ use std::process::ExitCode;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
+use serde::de::DeserializeOwned;
 use tokio::sync::oneshot;
 use troika_api::control::{
-    HttpAnswer, HttpCall, Instruction, Launch, Reply, Request, Sealed, Utterance,
+    HttpAnswer, HttpCall, Instruction, Launch, OrdererPorts, Reply, Request, Sealed, Utterance,
 };
 use troika_api::{Happening, Role};
 use troika_wire::Digest;
@@ -27,8 +28,7 @@ static SYNCS: LazyLock<(Sender<Synced>, Mutex<Receiver<Synced>>)> = LazyLock::ne
 /// The whole of a compartment's `main`. `serve` is to reply to the launch, unless it fails.
 pub fn run(roles: &[Role], serve: impl FnOnce(Launch) -> anyhow::Result<()>) -> ExitCode {
     crate::process::prepare();
-    let launch = stdin().lines().next().and_then(|line| serde_json::from_str(&line.ok()?).ok());
-    let Some::<Launch>(launch) = launch else {
+    let Some::<Launch>(launch) = read_line() else {
         tracing::error!("this program is started by `troika node`");
         return ExitCode::FAILURE;
     };
@@ -43,6 +43,16 @@ pub fn run(roles: &[Role], serve: impl FnOnce(Launch) -> anyhow::Result<()>) -> 
             ExitCode::FAILURE
         }
     }
+}
+
+/// Only before the launch is replied to.
+pub fn summon_orderers() -> anyhow::Result<OrdererPorts> {
+    Asker(0).reply(Ok(Reply::Summons));
+    read_line().context("the agent started no Preparation, Confirmation and broker")
+}
+
+fn read_line<T: DeserializeOwned>() -> Option<T> {
+    serde_json::from_str(&stdin().lines().next()?.ok()?).ok()
 }
 
 /// Replies to the launch, and then hands on requests until the agent is gone.

@@ -2,7 +2,7 @@
 //! in the clear, and repeats that once the connection is secure.
 
 use std::collections::BTreeMap;
-use std::net::{SocketAddr, TcpListener};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -34,8 +34,8 @@ pub(crate) struct Call {
 #[derive(Default)]
 pub struct Switchboard {
     lines: BTreeMap<u8, mpsc::Sender<Call>>,
-    /// Gets the calls for which there is no line here. Their TLS ends there.
-    pub relay: Option<SocketAddr>,
+    /// By the first channel of each.
+    relays: BTreeMap<u8, u16>,
 }
 
 /// One channel's incoming connections.
@@ -58,6 +58,11 @@ impl Switchboard {
         Line { channel, calls }
     }
 
+    /// From that channel up, calls that have no line here go to a loopback port, where their TLS ends.
+    pub fn relay(&mut self, first_channel: u8, port: u16) {
+        self.relays.insert(first_channel, port);
+    }
+
     pub async fn operate(self, listener: TcpListener) -> anyhow::Result<()> {
         let switchboard = Rc::new(self);
         sockets::accept(listener, HANDSHAKES_MAX, |stream, address, permit| {
@@ -78,13 +83,13 @@ impl Switchboard {
         permit: OwnedSemaphorePermit,
     ) -> anyhow::Result<()> {
         let channel = read_preamble(&mut stream).await?;
-        match (self.lines.get(&channel), self.relay) {
+        match (self.lines.get(&channel), self.relays.range(..=channel).next_back()) {
             (Some(line), _) => {
                 _ = line.send(Call { stream: stream.into_std()?, address, permit }).await
             }
-            (None, Some(relay)) => {
+            (None, Some((_, port))) => {
                 sockets::tune(&stream, PATIENCE);
-                join(stream, dial(relay, channel).await?).await;
+                join(stream, dial((Ipv4Addr::LOCALHOST, *port), channel).await?).await;
             }
             // A node that is no member only gives news, and its peers keep calling.
             (None, None) => ensure!(self.lines.len() <= 1, "it asks for an unknown channel"),

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 use troika_wire::epoch::EpochCertificate;
 use troika_wire::ordering::Checkpoint;
+use troika_wire::stage::Weigh;
 use troika_wire::{Epoch, View};
 
 use crate::{Commit, Dossier, Prepare, Proposal, Proven, Signed, ViewChange};
@@ -31,6 +32,10 @@ pub enum ToConfirmation {
     Stabilize(Proven<Checkpoint>),
     LeaveFor(View),
 }
+
+impl Weigh for ToPreparation {}
+
+impl Weigh for ToConfirmation {}
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Vote {

@@ -51,6 +51,22 @@ pub enum FromReplica {
     Pillar(PillarStatus),
 }
 
+/// All that Troxy hears from a broker in a program of its own, which gets no receipt stamped.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum FromBroker {
+    Status(OrderingStatus),
+    Pillar(PillarStatus),
+}
+
+impl From<FromBroker> for FromReplica {
+    fn from(message: FromBroker) -> Self {
+        match message {
+            FromBroker::Status(status) => Self::Status(status),
+            FromBroker::Pillar(status) => Self::Pillar(status),
+        }
+    }
+}
+
 /// The replica's word on where to send bundles. A wrong one costs time and nothing else.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct OrderingStatus {
@@ -120,6 +136,8 @@ impl Weigh for ToReplica {
         }
     }
 }
+
+impl Weigh for FromBroker {}
 
 impl Weigh for FromReplica {
     fn payload_bytes(&self) -> usize {

@@ -77,10 +77,28 @@ pub trait Lane:
     type Answer: Send + 'static;
 }
 
+impl Weigh for ToOrdering {
+    fn payload_bytes(&self) -> usize {
+        match self {
+            Self::Submit(bundle) => bundle.size_bytes(),
+            _ => 0,
+        }
+    }
+}
+
+impl Weigh for (Epoch, FromOrdering) {
+    fn payload_bytes(&self) -> usize {
+        match self {
+            (_, FromOrdering::Committed(_, batch, _)) => batch.size_bytes(),
+            (_, FromOrdering::Stable(..)) => 0,
+        }
+    }
+}
+
 impl<Sibling, Answer> Weigh for LaneInput<Sibling, Answer> {
     fn payload_bytes(&self) -> usize {
         match self {
-            Self::Node(ToOrdering::Submit(bundle)) => bundle.size_bytes(),
+            Self::Node(message) => message.payload_bytes(),
             _ => 0,
         }
     }

@@ -39,10 +39,10 @@ impl Protocol {
         }
     }
 
-    pub fn usual_pillars(self) -> u8 {
+    pub fn usual_settings(self) -> Settings {
         match self {
-            Self::Hybster => Settings::default().pillars,
-            Self::SplitBft => 1,
+            Self::Hybster => Settings::default(),
+            Self::SplitBft => Settings { pillars: 1, ..Settings::default() },
         }
     }
 

@@ -77,5 +77,7 @@ impl<Peer, Output> Effects<Peer, Output> {
 
 /// The payload that a queued message holds on to, so that queues can be bounded in bytes.
 pub trait Weigh {
-    fn payload_bytes(&self) -> usize;
+    fn payload_bytes(&self) -> usize {
+        0
+    }
 }

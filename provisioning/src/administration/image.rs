@@ -41,8 +41,7 @@ pub async fn update(steward: &mut Steward, path: &Path, ids: &[u8]) -> anyhow::R
         let update = async {
             if machine(steward, &entry).await?.release != manifest.release {
                 let ticket = stage(steward, &entry, path, &manifest).await?;
-                admit(steward, &Vec::from_iter(manifest.enclaves.values().copied()), vec![])
-                    .await?;
+                admit(steward, &manifest.all_enclaves(), vec![]).await?;
                 everyone(steward, Some(id.into())).await?;
                 reach(steward, &entry).await?.try_update(&ticket).await?;
                 remark(format_args!("Node {id} reboots."));

@@ -86,8 +86,7 @@ async fn allow(
 ) -> anyhow::Result<()> {
     let mode = steward.consult().await?.node.mode;
     let bundle = bundle.map(|dir| Bundle::open(&dir, mode)).transpose()?;
-    let enclaves: Vec<_> =
-        bundle.iter().flat_map(|bundle| bundle.enclaves.values()).map(|one| one.enclave).collect();
+    let enclaves = bundle.map(|bundle| bundle.all_enclaves()).unwrap_or_default();
     let policy = admit(steward, &enclaves, measurements).await?;
     let words = match policy.measurements.is_empty() {
         true => "The policy accepts it as it is, because it lists no measurements.",

@@ -139,7 +139,7 @@ fn updated(old: Option<Record>, options: &Options) -> anyhow::Result<Record> {
         format: RECORD_FORMAT,
         replicas: options.replicas.unwrap_or(if protocol == Protocol::Hybster { 3 } else { 4 }),
         base_port: 8443,
-        pillars: options.pillars.unwrap_or(protocol.usual_pillars()),
+        pillars: options.pillars.unwrap_or(protocol.usual_settings().pillars),
         mode,
         protocol: options.protocol.filter(|protocol| *protocol != Protocol::Hybster),
         isolation: options.isolation.unwrap_or(mode.default_isolation()),
@@ -175,7 +175,7 @@ fn updated(old: Option<Record>, options: &Options) -> anyhow::Result<Record> {
     );
     protocol.check_size(record.replicas.into())?;
     record.settings().validate()?;
-    Charter::check(protocol, isolation, &record.settings())?;
+    Charter::check(protocol, &record.settings())?;
     Ok(record)
 }
 

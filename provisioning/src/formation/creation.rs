@@ -42,7 +42,7 @@ impl Founding<'_> {
             policy: policy.clone(),
             members: recruits.iter().map(|one| one.agent.info.evidence.clone()).collect(),
             addresses: directory_of(&*recruits),
-            settings: self.settings,
+            settings: Some(self.settings),
             owner_token: Digest::of_bytes(self.token.as_bytes()),
             inheritance: self.inheritance,
         };

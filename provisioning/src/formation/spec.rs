@@ -64,7 +64,7 @@ impl Spec {
 
     pub fn settings(&self) -> Settings {
         Settings {
-            pillars: self.pillars.unwrap_or(self.protocol.usual_pillars()),
+            pillars: self.pillars.unwrap_or(self.protocol.usual_settings().pillars),
             ..Settings::default()
         }
     }

@@ -82,7 +82,7 @@ impl Cluster {
         Self::command_of("troika", options)
     }
 
-    fn command_of(program: &str, options: &Options) -> anyhow::Result<Command> {
+    pub fn command_of(program: &str, options: &Options) -> anyhow::Result<Command> {
         let mut command = Command::new(built(program)?);
         command.arg("dev").arg("--dir").arg(&options.dir).kill_on_drop(true);
         command.args(options.base_port.map(|port| format!("--base-port={port}")));

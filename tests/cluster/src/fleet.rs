@@ -2,6 +2,7 @@
 
 use std::net::Ipv4Addr;
 use std::path::PathBuf;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
@@ -15,7 +16,9 @@ use troika_agent::{Bundle, CLAIM_CODE, NodeConfig};
 use troika_provisioning::ClusterFile;
 use troika_provisioning::agent::Agent;
 use troika_provisioning::dev::Options;
+use troika_wire::Protocol;
 
+use crate::sandbox::setting;
 use crate::{Cluster, Sandbox, built, children, eventually, is_running};
 
 /// The offsets of a machine's ports.
@@ -24,10 +27,15 @@ pub const CONSOLE: u16 = 1;
 pub const PEER: u16 = 2;
 pub const PLAIN: u16 = 3;
 
+/// The machines of the smallest cluster that the tests' protocol allows.
+pub static ALL: LazyLock<Vec<usize>> = LazyLock::new(|| {
+    (0..if setting("PROTOCOL") == Some(Protocol::SplitBft) { 4 } else { 3 }).collect()
+});
+
 /// Machines are numbered as they are started, whatever their node ids come to be.
 pub struct Fleet {
     machines: Vec<Option<Child>>,
-    /// For their mode and isolation.
+    /// For their mode, isolation and protocol.
     pub options: Options,
     sandbox: Sandbox,
 }
@@ -48,10 +56,10 @@ impl Fleet {
         fleet.form().await.map(|()| fleet)
     }
 
-    /// Three nodes, with `/page` stored.
+    /// Of [`ALL`], with `/page` stored.
     pub async fn form(&mut self) -> anyhow::Result<()> {
-        self.add(3).await?;
-        self.describe("cluster.toml", &[0, 1, 2], "")?;
+        self.add(ALL.len()).await?;
+        self.describe("cluster.toml", &ALL, "")?;
         self.troika("apply cluster.toml").await?;
         self.put(0, "/page", "kept").await
     }
@@ -165,7 +173,9 @@ impl Fleet {
         } else {
             format!("signers = {}\n", serde_json::to_string(&signers)?)
         };
-        Ok(format!("mode = \"{mode}\"\n[policy]\n{signers}{rest}\n"))
+        let protocol =
+            options.protocol.map(|it| format!("protocol = \"{it}\"\n")).unwrap_or_default();
+        Ok(format!("{protocol}mode = \"{mode}\"\n[policy]\n{signers}{rest}\n"))
     }
 
     /// Writes a `cluster.toml`.

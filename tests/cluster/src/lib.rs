@@ -6,8 +6,8 @@ pub mod fleet;
 pub mod mock_sgx;
 mod sandbox;
 
-pub use altered::{alter, run_altered};
+pub use altered::{ROLES, alter, run_altered};
 pub use cluster::Cluster;
 pub use sandbox::{
-    Sandbox, built, children, eventually, is_running, memory_kib, peak_memory_mib, stat,
+    Sandbox, built, children, eventually, is_running, memory_kib, peak_memory_mib, program, stat,
 };

@@ -9,6 +9,7 @@ use anyhow::{Context, ensure};
 use serde::de::DeserializeOwned;
 use tempfile::TempDir;
 use tokio::time::{Instant, sleep};
+use troika_api::Role;
 use troika_provisioning::EnclaveFlags;
 use troika_provisioning::dev::Options;
 
@@ -59,7 +60,7 @@ impl Sandbox {
 }
 
 #[expect(clippy::expect_used, reason = "a misspelt setting must not pass as the default")]
-fn setting<T: DeserializeOwned>(name: &str) -> Option<T> {
+pub(crate) fn setting<T: DeserializeOwned>(name: &str) -> Option<T> {
     let text = std::env::var(format!("TROIKA_TEST_{name}")).ok().filter(|text| !text.is_empty())?;
     Some(serde_json::from_str(&text).or_else(|_| serde_json::from_value(text.into())).expect(name))
 }
@@ -107,6 +108,15 @@ pub fn memory_kib(parent: u32, label: &str) -> anyhow::Result<u64> {
     };
     let total: Option<u64> = children(parent).into_iter().chain([parent]).map(kib).sum();
     total.context("the process has ended")
+}
+
+/// The process of one of a node's programs.
+pub fn program(agent: u32, role: Role) -> anyhow::Result<u32> {
+    let plays = |pid: &u32| {
+        fs::read_to_string(format!("/proc/{pid}/cmdline"))
+            .is_ok_and(|line| line.ends_with(&format!("\0{role}\0")))
+    };
+    children(agent).into_iter().find(plays).with_context(|| format!("there is no {role}"))
 }
 
 pub fn children(parent: u32) -> Vec<u32> {

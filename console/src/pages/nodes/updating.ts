@@ -21,14 +21,16 @@ interface Manifest {
   release?: unknown;
   root_sha256?: unknown;
   enclaves?: Record<string, { measurement: string }>;
+  splitbft_enclaves?: Manifest["enclaves"];
 }
 
 export async function readUpdate(file: File | undefined): Promise<Update> {
   try {
     const line = (await file?.slice(0, MANIFEST_BYTES_MAX).text())?.split("\n")[0];
-    const { release, root_sha256: root, enclaves = {} } = JSON.parse(line ?? "") as Manifest;
+    const { release, root_sha256: root, enclaves, splitbft_enclaves } = JSON.parse(line ?? "") as Manifest;
     if (file && typeof release === "string" && typeof root === "string") {
-      return { file, release, root, measurements: Object.values(enclaves).map(({ measurement }) => measurement) };
+      const all = Object.values({ ...enclaves, ...splitbft_enclaves });
+      return { file, release, root, measurements: all.map(({ measurement }) => measurement) };
     }
   } catch {
     // Whatever is wrong with it, the remedy is the same.

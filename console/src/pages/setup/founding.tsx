@@ -6,6 +6,7 @@ import type { ReactElement } from "react";
 import { OPEN_POLICY } from "../../api/server";
 import type { Steward } from "../../api/steward";
 import { type Draft, type NodeInfo, type Policy, variant } from "../../api/types";
+import { type Protocol, sizeObstacle } from "../../cluster/protocol";
 import { AddressesDialog, ClaimFields, RecruitCard } from "../../cluster/recruiting";
 import { claim, directoryOf, enlist, examine, isolationOf, type Recruit } from "../../cluster/recruits";
 import { SETTLE_MS, until } from "../../cluster/until";
@@ -19,7 +20,14 @@ import { Loaded } from "../../ui/loaded";
 import { PolicyFields, policyOf } from "../attestation/policy-fields";
 import type { StepProps } from "./setup";
 
-const SIZES = [3, 5, 7];
+const OUTLASTS: Record<Protocol, string> = {
+  hybster: "Three nodes outlast one failure, five outlast two, and seven outlast three.",
+  splitbft: "Four nodes outlast one failure, and seven outlast two.",
+};
+const PROTOCOLS =
+  "Hybster is faster and needs only three nodes, but it trusts that no enclave is ever exploited. " +
+  "SplitBFT needs four, and stays correct when the enclaves that order and execute are exploited, " +
+  "each kind on fewer than a third of the nodes.";
 /** Heartbeats follow the leader's timeout, so this also leaves a slow machine time for its work. */
 const PATIENT: Draft["settings"] = {
   pillars: 1,
@@ -51,7 +59,7 @@ async function policyFor(steward: Steward, home: NodeInfo): Promise<Policy> {
 
 function Founding({ home, progress, usual }: StepProps & { usual: Policy }): ReactElement {
   const steward = useSteward();
-  const { recruits, lineage, update } = progress;
+  const { recruits, protocol, lineage, update } = progress;
   const policy = progress.policy ?? usual;
   const replace = (key: string, ...others: Recruit[]): void => {
     update({ recruits: recruits.flatMap((one) => (one.key === key ? others : [one])) });
@@ -63,7 +71,7 @@ function Founding({ home, progress, usual }: StepProps & { usual: Policy }): Rea
   };
   const form: Submit<void> = async (values, tell) => {
     tell("The first node draws the secret, and each gets a copy that only it can open…");
-    const founded = lineage ?? (await found(steward, recruits, home, policy, values));
+    const founded = lineage ?? (await found(steward, recruits, home, { policy, protocol }, values));
     update({ lineage: founded });
     await enlist(steward, recruits, founded, {});
     tell("The nodes connect to each other. If this lasts, check that they can reach their peer addresses…");
@@ -77,7 +85,7 @@ function Founding({ home, progress, usual }: StepProps & { usual: Policy }): Rea
     <>
       <Card
         title="Add and approve nodes"
-        note="Three nodes outlast one failure, five outlast two, and seven outlast three."
+        note={OUTLASTS[protocol]}
         actions={
           isOpen && (
             <>
@@ -117,7 +125,7 @@ function Founding({ home, progress, usual }: StepProps & { usual: Policy }): Rea
         <Form
           key={recruits.map(({ key }) => key).join()}
           submitLabel={isOpen ? "Form the cluster" : "Go on forming it"}
-          obstacle={SIZES.includes(recruits.length) ? null : `A cluster has 3, 5 or 7 nodes, not ${recruits.length}.`}
+          obstacle={sizeObstacle(protocol, recruits.length)}
           beside={home.standing === "member" && <Button onClick={() => update({ step: null })}>Leave setup</Button>}
           onSubmit={form}
         >
@@ -125,9 +133,20 @@ function Founding({ home, progress, usual }: StepProps & { usual: Policy }): Rea
             <>
               <Field name="name" label="Your name" hint="For the audit log." maxLength={64} required />
               <Choice
+                name="protocol"
+                label="Protocol"
+                hint={PROTOCOLS}
+                options={[
+                  ["hybster", "Hybster"],
+                  ["splitbft", isolationOf(home) === "split" ? "SplitBFT" : "SplitBFT in one program: plain PBFT"],
+                ]}
+                defaultValue={protocol}
+                onChange={(chosen) => update({ protocol: chosen as Protocol })}
+              />
+              <Choice
                 name="pace"
                 label="Timeouts"
-                hint="They cannot be changed later."
+                hint="Neither they nor the protocol can be changed later."
                 options={[
                   ["usual", "Usual: a silent leader is replaced within a second"],
                   ["patient", "Patient, for emulated machines: after 16 seconds"],
@@ -146,7 +165,7 @@ async function found(
   steward: Steward,
   recruits: Recruit[],
   home: NodeInfo,
-  policy: Policy,
+  { policy, protocol }: { policy: Policy; protocol: Protocol },
   values: Values,
 ): Promise<string> {
   const examined = await Promise.all(recruits.map((recruit) => examine(steward, recruit, home, policy)));
@@ -160,6 +179,7 @@ async function found(
     ...(values.text("pace") === "patient" && { settings: PATIENT }),
     administrator_name: values.text("name"),
     mode: home.evidence.identity.mode,
+    protocol,
     isolation: isolationOf(home),
     policy,
     members: examined.map(({ agent }) => agent.info.evidence),

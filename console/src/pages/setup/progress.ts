@@ -3,12 +3,14 @@
 import { useReducer } from "react";
 
 import type { NodeInfo, Policy } from "../../api/types";
+import type { Protocol } from "../../cluster/protocol";
 import type { Recruit } from "../../cluster/recruits";
 import { readJson } from "../../session/store";
 
 interface Kept {
   /** This node first. */
   recruits: Recruit[];
+  protocol: Protocol;
   /** If it is not the usual one. */
   policy: Policy | null;
   /** Once the cluster is founded. */
@@ -20,7 +22,7 @@ export interface Progress extends Kept {
   update: (change: Partial<Kept>) => void;
 }
 
-const UNBEGUN: Kept = { recruits: [], policy: null, lineage: null, step: null };
+const UNBEGUN: Kept = { recruits: [], protocol: "hybster", policy: null, lineage: null, step: null };
 
 export function useProgress(home: NodeInfo | undefined): Progress {
   const [, redraw] = useReducer((count: number) => count + 1, 0);

@@ -5,7 +5,7 @@ use std::time::SystemTime;
 use troika_api::briefing::{Finding, Inquiry, Verdict};
 use troika_api::{
     AttestationStatus, Charter, Collateral, Dated, Evidence, Makeup, Mode, PolicyOrder, PublicKey,
-    Role, SiteEvidence,
+    Siblings, SiteEvidence,
 };
 use troika_platform::is_signed_by;
 use troika_wire::{Digest, NodeId};
@@ -47,13 +47,13 @@ impl Vault {
         let Enrolment { lineage, government, .. } = self.enrolment()?;
         let Dated { serial, value: policy, .. } = government.statutes.policy.clone();
         let own = self.platform.enclave().map(|enclave| (self.platform.role(), enclave));
-        let replica =
-            self.evidence.identity.replica.and_then(|one| Some((Role::Replica, one.enclave?)));
+        let siblings = self.evidence.identity.replica.iter().flat_map(Siblings::compartments);
+        let siblings = siblings.filter_map(|(role, enclave)| Some((role, enclave?)));
         Some(AttestationStatus {
             isolation: lineage.charter.isolation,
             in_force: PolicyOrder { cluster: lineage.cluster(), serial, policy },
             makeup: Makeup {
-                enclaves: own.into_iter().chain(replica).collect(),
+                enclaves: own.into_iter().chain(siblings).collect(),
                 tcb: self.collateral.tcb.clone(),
             },
             collateral_alarm: self.collateral_alarm(),

@@ -4,12 +4,12 @@ use std::time::SystemTime;
 
 use troika_api::backup::Inheritance;
 use troika_api::{
-    Administrator, Charter, Dated, Directory, Draft, Evidence, Identity, Lineage, PublicKey,
-    Rights, Standing, Statutes,
+    Administrator, Charter, Dated, Directory, Draft, Evidence, Identity, Isolation, Lineage,
+    PublicKey, Rights, Standing, Statutes,
 };
 use troika_wire::epoch::EpochCertificate;
 use troika_wire::term::Term;
-use troika_wire::{Digest, NodeId, Settings};
+use troika_wire::{Digest, NodeId, Protocol, Settings};
 
 use super::{Enrolment, Vault};
 use crate::dowry::Dowry;
@@ -28,9 +28,13 @@ impl Vault {
             draft;
         protocol.check_size(members.len())?;
         let nodes = self.examine_all(&members, Terms { mode, isolation, policy: &policy })?;
-        draft.settings.validate()?;
-        Charter::check(protocol, isolation, &draft.settings)?;
+        let settings = draft.settings.unwrap_or(protocol.usual_settings());
+        settings.validate()?;
+        Charter::check(protocol, &settings)?;
         policy::validate(&policy, mode)?;
+        if (protocol, isolation) == (Protocol::SplitBft, Isolation::Split) {
+            policy::leaves_room_for_voters(&policy)?;
+        }
         if !nodes.iter().any(|node| node.node_key == self.evidence.identity.node_key) {
             return Err(Error::NotNamed);
         }
@@ -59,7 +63,7 @@ impl Vault {
         };
         let secrets =
             Secrets::draw(inheritance.map(|inherited| inherited.keys), draft.owner_token)?;
-        let first_term = Dowry { secrets, government }.wrap(&nodes, draft.settings)?;
+        let first_term = Dowry { secrets, government }.wrap(&nodes, settings)?;
         Ok(Lineage {
             charter: Charter { mode, protocol, isolation, first_term },
             handovers: Vec::new(),
@@ -82,7 +86,7 @@ impl Vault {
         let policy = &government.statutes.policy.value;
         let nodes = self.examine_all(members, Terms { mode, isolation, policy })?;
         settings.validate()?;
-        Charter::check(protocol, isolation, &settings)?;
+        Charter::check(protocol, &settings)?;
         let supported = nodes.iter().map(|node| node.release.level).min().unwrap_or_default();
         if government.level > supported {
             return Err(Error::Level { needed: government.level, supported });
@@ -105,7 +109,7 @@ impl Vault {
         }
         lineage.verify().ok_or(Error::Malformed("lineage"))?;
         let Charter { mode, protocol, isolation, .. } = lineage.charter;
-        Charter::check(protocol, isolation, &lineage.term().settings)?;
+        Charter::check(protocol, &lineage.term().settings)?;
         let own = &self.evidence.identity;
         if (mode, isolation) != (own.mode, own.isolation()) {
             return Err(Error::OtherKind { mode, isolation });

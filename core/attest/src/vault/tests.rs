@@ -45,7 +45,7 @@ impl Ceremony {
             policy: Policy::default(),
             members: vaults[..3].iter().map(|vault| vault.evidence().clone()).collect(),
             addresses: Directory::new(),
-            settings: Settings::default(),
+            settings: None,
             owner_token: Digest::default(),
             inheritance: None,
         };
@@ -163,7 +163,10 @@ fn no_secret_is_drawn_for_a_bad_draft() {
     assert!(refusal(|d| d.isolation = Isolation::Split).contains("its isolation is single"));
     assert!(refusal(|d| d.members[2] = d.members[1].clone()).contains("twice"));
     assert!(refusal(|d| d.members.clear()).contains("3, 5 or 7"));
-    assert!(refusal(|d| d.settings.pillars = 0).contains("pillars must be"));
+    assert!(
+        refusal(|d| d.settings = Some(Settings { pillars: 0, ..Settings::default() }))
+            .contains("pillars must be")
+    );
     assert!(matches!(vaults[3].found(draft, PublicKey([1; 32])), Err(Error::NotNamed)));
 }
 

@@ -3,21 +3,28 @@
 use std::net::{Ipv4Addr, TcpListener};
 use std::sync::Arc;
 
-use anyhow::{Context, anyhow};
+use anyhow::Context;
 use troika_api::Role;
 use troika_api::briefing::Briefing;
-use troika_api::control::{Launch, Reply, Sealed};
+use troika_api::control::{Launch, Sealed};
 use troika_platform::certificates::KeyAndChain;
 use troika_platform::{Error, Open, Platform, SigningKey, random, sealing};
 use troika_runtime::ducts::{
-    BRIEFING_DUCT, Callee, End, FIRST_COUNTERS_DUCT, NOTARY_DUCT, Pairing, TROXY_DUCT,
+    BRIEFING_DUCT, BROKER_DUCT, Callee, End, FIRST_COUNTERS_DUCT, NOTARY_DUCT, Pairing, TROXY_DUCT,
+    serve_dependant,
 };
 use troika_runtime::links::{Gate, Mesh};
-use troika_runtime::{Mailbox, Outlet, Switchboard, Thread, agent, listen, spawn_vital};
+use troika_runtime::{Mailbox, Outlet, Switchboard, agent, listen, spawn_vital};
+use troika_splitbft::{Keyring, Memo, SecretKey, Voter};
+use troika_wire::envelope::Credential;
 use troika_wire::{MacKey, PILLARS_MAX};
 
+use crate::gated;
 use crate::parts::{Execution, Parts};
 use crate::stages::{self, Inbox, Start};
+
+/// With its link certificate, the owner's credential, and under SplitBFT the compartments' keys.
+type Briefed = (Briefing, Vec<u8>, Credential, Option<Keyring>);
 
 struct Compartment<E> {
     launch: Launch,
@@ -33,13 +40,8 @@ pub fn serve<E: Execution>(launch: Launch, open: Open, parts: Parts<E>) -> anyho
     let (platform, link_key) = (open(&launch)?, SigningKey::generate()?);
     let (secret, unstored) = lasting_secret(&*platform, &launch)?;
     let pairing = Pairing::new(platform, link_key.public()?, Role::Trusted)?;
-    let ducts = listen((Ipv4Addr::LOCALHOST, 0).into())?;
-    let port = ducts.local_addr()?.port();
     let compartment = Compartment { launch, parts, secret, unstored, link_key, pairing };
-    let _thread = Thread::spawn("switchboard", move || compartment.run(ducts))?;
-    agent::obey(Reply::Listening { port }, |_, asker| {
-        asker.reply(Err(anyhow!("a replica takes no requests")))
-    })
+    serve_dependant("switchboard", move |ducts| compartment.run(ducts))
 }
 
 fn lasting_secret(
@@ -63,13 +65,16 @@ impl<E: Execution> Compartment<E> {
             [BRIEFING_DUCT, TROXY_DUCT, NOTARY_DUCT].map(&mut end);
         let to_counters: Vec<End> =
             (FIRST_COUNTERS_DUCT..).take(PILLARS_MAX.into()).map(end).collect();
+        let broker = Pairing::on_host(&self.launch, self.link_key.public()?, Role::Broker)?;
+        let to_broker = End::Answering(broker, switchboard.add_line(BROKER_DUCT));
         spawn_vital(switchboard.operate(ducts));
 
         // The trusted part has the peer port, and relays the replica's calls to this one.
         let peers = listen((Ipv4Addr::LOCALHOST, 0).into())?;
         let mut briefer = to_briefer.open().await?;
-        briefer.send(&peers.local_addr()?.port()).await?;
-        let (briefing, certificate): (Briefing, Vec<u8>) = briefer.receive().await?;
+        let voting_key = SecretKey::from_seed(&random()?);
+        briefer.send(&(peers.local_addr()?.port(), voting_key.public())).await?;
+        let (briefing, certificate, owner, keyring): Briefed = briefer.receive().await?;
         if let Some(sealed) = self.unstored {
             agent::store(sealed);
             agent::sync_folders().context("cannot store the replica's key")?;
@@ -78,33 +83,38 @@ impl<E: Execution> Compartment<E> {
         let (gate, inquiries) = Gate::new();
         let own = KeyAndChain::of_link(&self.link_key, &certificate)?;
         let (outbox, mut switchboard) = (Mailbox::default(), Switchboard::default());
-        let pillars = usize::from(briefing.settings.pillars);
         let start = Start {
             briefing: &briefing,
+            owner,
             dir: self.launch.dir,
             storage_key: briefing.storage_key(&MacKey::new(&self.secret)),
             mesh: Arc::new(Mesh::new(&briefing, &own, gate)?),
             switchboard: &mut switchboard,
             troxy: Outlet::to(&outbox, |message| message),
-            counters: to_counters.into_iter().take(pillars).map(Callee::Beyond).collect(),
-            keys: None,
             notary: Callee::Beyond(to_notary),
-            beside_first_pillar: Box::new(|inbox: Inbox| {
+            beside_first_pillar: Some(Box::new(|inbox: Inbox| {
                 spawn_vital(async move {
                     let deliver = |message| inbox.deliver(message);
                     to_troxy.open().await?.carry(outbox, inbox.gauges(), Vec::new(), deliver).await
                 });
-            }),
+            })),
         };
-        let (_, threads) = stages::start(start, &self.parts)?;
+        let (_, threads) = match keyring {
+            None => stages::start_hybster(
+                to_counters.into_iter().map(Callee::Beyond),
+                start,
+                &self.parts,
+            ),
+            Some(keyring) => {
+                let Briefing { roster, .. } = &briefing;
+                let voter =
+                    Voter::new(voting_key, keyring, &briefing.seat(), roster, Memo::default());
+                gated::start(troika_splitbft::Gate::new(voter), to_broker, start, &self.parts)
+            }
+        }?;
         // They end with the process, which must not wait for one that is stuck on the disk.
         std::mem::forget(threads);
         spawn_vital(switchboard.operate(peers));
-        inquiries
-            .answer(async |inquiry| {
-                briefer.send(&inquiry).await?;
-                briefer.receive().await
-            })
-            .await
+        inquiries.pass_on(briefer).await
     }
 }

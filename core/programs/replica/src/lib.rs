@@ -2,14 +2,14 @@
 
 mod compartment;
 mod disk_watch;
+mod gated;
 mod parts;
 mod stages;
 mod storage;
-mod undivided;
 
 pub use compartment::serve;
 pub use parts::{Execution, Parts};
-pub use stages::{Inbox, Start, start};
+pub use stages::{Inbox, Start, start_around, start_hybster};
 
 pub fn main() -> std::process::ExitCode {
     troika_runtime::agent::run(&[troika_api::Role::Replica], |launch| {

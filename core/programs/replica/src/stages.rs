@@ -6,7 +6,6 @@ use std::sync::Arc;
 use anyhow::Context;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use troika_api::Unsupported;
 use troika_api::briefing::Briefing;
 use troika_disk::Disk;
 use troika_execution::{self as execution, Origin, Recovered};
@@ -14,16 +13,15 @@ use troika_hybster::HybsterLane;
 use troika_runtime::ducts::Callee;
 use troika_runtime::links::{EXECUTION_CHANNEL, FIRST_PILLAR_CHANNEL, Links, Mesh};
 use troika_runtime::{Gauge, Line, Mailbox, Outlet, Switchboard, Thread, agent, drive};
-use troika_splitbft::NodeKeys;
+use troika_wire::MacKey;
 use troika_wire::boundary::{FromReplica, NotaryAnswer, NotaryCall, ToReplica};
 use troika_wire::counters::{Answer, Call};
+use troika_wire::envelope::Credential;
 use troika_wire::ordering::{Audit, Lane, LaneInput, LaneOutput, ToOrdering};
-use troika_wire::{MacKey, Protocol};
 
 use crate::disk_watch::DiskWatch;
 use crate::parts::{Execution, Parts};
 use crate::storage::{self, Storage};
-use crate::undivided;
 
 type Counters = Callee<Vec<Call>, Vec<Answer>>;
 /// What signs for a lane.
@@ -32,28 +30,29 @@ type Notary = Callee<NotaryCall, NotaryAnswer>;
 
 pub struct Start<'a> {
     pub briefing: &'a Briefing,
+    pub owner: Credential,
     pub dir: PathBuf,
     pub storage_key: MacKey,
     pub mesh: Arc<Mesh>,
     pub switchboard: &'a mut Switchboard,
     pub troxy: Outlet<FromReplica>,
-    /// For each pillar.
-    pub counters: Vec<Counters>,
-    /// For SplitBFT, if its compartments are in this program.
-    pub keys: Option<NodeKeys>,
     pub notary: Notary,
     /// May spawn tasks on the thread where Troxy's bundles are wanted.
-    pub beside_first_pillar: Box<dyn FnOnce(Inbox) + Send>,
+    pub beside_first_pillar: Option<Box<dyn FnOnce(Inbox) + Send>>,
 }
 
 /// Where Troxy's messages go.
 #[derive(Clone)]
 pub struct Inbox {
     ordering: Outlet<ToOrdering>,
-    executor: Mailbox<execution::Input>,
+    pub(crate) executor: Mailbox<execution::Input>,
 }
 
 impl Inbox {
+    pub(crate) fn new(ordering: Outlet<ToOrdering>) -> Self {
+        Self { ordering, executor: Mailbox::default() }
+    }
+
     pub fn deliver(&self, message: ToReplica) {
         match message {
             ToReplica::Submit(bundle) => self.ordering.offer(ToOrdering::Submit(bundle)),
@@ -74,59 +73,59 @@ impl Inbox {
     }
 }
 
-pub fn start<E: Execution>(
-    mut start: Start,
+/// `counters` has one for each pillar.
+pub fn start_hybster<E: Execution>(
+    counters: impl Iterator<Item = Counters>,
+    start: Start,
     parts: &Parts<E>,
 ) -> anyhow::Result<(Inbox, Vec<Thread>)> {
     let seat = start.briefing.seat();
-    match seat.protocol {
-        Protocol::Hybster => {
-            let counters = (0..).zip(std::mem::take(&mut start.counters));
-            let lanes =
-                counters.map(|(index, counters)| (HybsterLane::new(&seat, index), counters));
-            start_around(lanes.collect(), troika_hybster::audit, start, parts)
-        }
-        Protocol::SplitBft => {
-            let keys = start.keys.take().context(Unsupported::Isolation)?;
-            let lane = undivided::assemble(keys, &seat, &start.briefing.roster);
-            start_around(vec![lane], troika_splitbft::audit, start, parts)
-        }
-    }
+    let lanes = (0..seat.settings.pillars).map(|index| HybsterLane::new(&seat, index));
+    start_around(lanes.zip(counters).collect(), troika_hybster::audit, start, parts)
 }
 
-fn start_around<
+/// For a protocol whose lanes run in this program.
+pub fn start_around<
     L: Lane<Call: Serialize, Answer: DeserializeOwned> + Send + 'static,
     E: Execution,
 >(
     lanes: Vec<(L, Signer<L>)>,
     audit: Audit,
-    start: Start,
-    &Parts { execution }: &Parts<E>,
+    mut start: Start,
+    parts: &Parts<E>,
 ) -> anyhow::Result<(Inbox, Vec<Thread>)> {
-    let Start { briefing, mesh, switchboard, troxy, notary, .. } = start;
-    let (seat, roster, owner) = (briefing.seat(), briefing.roster.clone(), briefing.owner);
     let mailboxes: Vec<_> = lanes.iter().map(|_| Mailbox::default()).collect();
-    let ordering = Outlet::to(mailboxes.first().context("there is no pillar")?, LaneInput::Node);
-    let inbox = Inbox { ordering, executor: Mailbox::default() };
-    let wiring = Wiring { mesh, troxy, inbox: inbox.clone() };
+    let first = mailboxes.first().context("there is no pillar")?;
+    let inbox = Inbox::new(Outlet::to(first, LaneInput::Node));
+    let wiring =
+        Wiring { mesh: start.mesh.clone(), troxy: start.troxy.clone(), inbox: inbox.clone() };
 
-    let (mut threads, mut beside) = (Vec::new(), Some(start.beside_first_pillar));
+    let mut threads = Vec::new();
     for (index, (lane, signer)) in (0..).zip(lanes) {
-        let (wiring, beside, mailboxes) = (wiring.clone(), beside.take(), mailboxes.clone());
-        let line = switchboard.add_line(FIRST_PILLAR_CHANNEL + index);
+        let (wiring, mailboxes) = (wiring.clone(), mailboxes.clone());
+        let beside = start.beside_first_pillar.take();
+        let line = start.switchboard.add_line(FIRST_PILLAR_CHANNEL + index);
         threads.push(Thread::spawn(&format!("pillar-{index}"), move || {
             beside.into_iter().for_each(|beside| beside(wiring.inbox.clone()));
             wiring.run_lane(index, lane, mailboxes, line, signer)
         })?);
     }
+    threads.push(start_execution(inbox.clone(), audit, start, parts)?);
+    Ok((inbox, threads))
+}
 
+pub(crate) fn start_execution<E: Execution>(
+    inbox: Inbox,
+    audit: Audit,
+    start: Start,
+    &Parts { execution }: &Parts<E>,
+) -> std::io::Result<Thread> {
+    let Start { briefing, owner, mesh, switchboard, troxy, notary, .. } = start;
+    let (seat, roster) = (briefing.seat(), briefing.roster.clone());
     let executor = move |recovered| execution(Origin { seat, roster, audit, recovered }, owner);
     let disk = Disk { dir: start.dir, key: start.storage_key, sync_folders: agent::sync_folders };
-    let line = switchboard.add_line(EXECUTION_CHANNEL);
-    threads.push(Thread::spawn("execution", move || {
-        wiring.run_executor(executor, disk, line, notary)
-    })?);
-    Ok((inbox, threads))
+    let (wiring, line) = (Wiring { mesh, troxy, inbox }, switchboard.add_line(EXECUTION_CHANNEL));
+    Thread::spawn("execution", move || wiring.run_executor(executor, disk, line, notary))
 }
 
 #[derive(Clone)]

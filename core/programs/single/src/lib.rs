@@ -1,16 +1,19 @@
 //! A trusted part and a replica in one program. TrInX and the notary answer on their caller's
 //! thread, but only by the messages of the boundary.
 
+mod undivided;
+
 use std::process::ExitCode;
 
+use anyhow::Context;
 use troika_api::control::Launch;
-use troika_api::{Role, Sibling};
+use troika_api::{Role, Siblings};
 use troika_platform::random;
-use troika_replica::{Execution, Start};
+use troika_replica::{Execution, Start, start_around, start_hybster};
 use troika_runtime::ducts::Callee;
 use troika_splitbft::NodeKeys;
 use troika_trusted::{Attached, Attachment, Replica};
-use troika_wire::Incarnation;
+use troika_wire::{Incarnation, Protocol};
 
 pub fn main() -> ExitCode {
     troika_runtime::agent::run(&[Role::Single], |launch| {
@@ -23,7 +26,7 @@ pub fn serve<E: Execution>(
     trusted: troika_trusted::Parts,
     replica: troika_replica::Parts<E>,
 ) -> anyhow::Result<()> {
-    troika_trusted::serve_with(launch, trusted, |_, _| Ok(Within { parts: replica, keys: None }))
+    troika_trusted::serve_with(launch, trusted, |_| Ok(Within { parts: replica, keys: None }))
 }
 
 struct Within<E> {
@@ -32,8 +35,12 @@ struct Within<E> {
 }
 
 impl<E: Execution> Replica for Within<E> {
-    fn sibling(&self) -> Option<Sibling> {
+    fn siblings(&self) -> Option<Siblings> {
         None
+    }
+
+    fn can_run(&self, _: Protocol) -> bool {
+        true
     }
 
     /// A blank node does not know its protocol yet, so each draws the keys.
@@ -44,21 +51,38 @@ impl<E: Execution> Replica for Within<E> {
 
     fn attach(&mut self, attachment: Attachment) -> anyhow::Result<Attached> {
         let Attachment {
-            launch, keeper, briefing, mesh, switchboard, troxy, counters, notary, ..
+            launch,
+            keeper,
+            briefing,
+            owner,
+            mesh,
+            switchboard,
+            troxy,
+            counters,
+            notary,
+            ..
         } = attachment;
         let start = Start {
             briefing,
+            owner,
             dir: launch.dir.clone(),
             storage_key: briefing.storage_key(&keeper.vault().storage_secret()),
             mesh,
             switchboard,
             troxy,
-            counters: counters.into_iter().map(Callee::Here).collect(),
-            keys: self.keys.take(),
             notary: Callee::Here(notary),
-            beside_first_pillar: Box::new(drop),
+            beside_first_pillar: None,
         };
-        let (inbox, threads) = troika_replica::start(start, &self.parts)?;
+        let (inbox, threads) = match briefing.roster.protocol() {
+            Protocol::Hybster => {
+                start_hybster(counters.into_iter().map(Callee::Here), start, &self.parts)
+            }
+            Protocol::SplitBft => {
+                let keys = self.keys.take().context("the compartments have no keys")?;
+                let lane = undivided::assemble(keys, &briefing.seat(), &briefing.roster);
+                start_around(vec![lane], troika_splitbft::audit, start, &self.parts)
+            }
+        }?;
         Ok(Attached {
             gauges: inbox.gauges(),
             deliver: Box::new(move |message| inbox.deliver(message)),

@@ -2,19 +2,22 @@
 
 use std::net::TcpListener;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use troika_api::control::{Launch, Reply, Request};
-use troika_api::{Blob, Happening, NodeInfo, PublicKey, Release};
+use troika_api::{Blob, Happening, NodeInfo, Release};
 use troika_attest::{Beginning, Keeper, Vault};
 use troika_office::{Counter, News, reception};
-use troika_platform::{Platform, SigningKey};
+use troika_platform::SigningKey;
 use troika_runtime::{Switchboard, Thread, agent, listen};
 
 use crate::front::Door;
-use crate::{Parts, Replica, member};
+use crate::{Outset, Parts, Replica, member};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
+/// For an answer to leave the agent.
+const LAST_WORDS: Duration = Duration::from_millis(200);
 
 pub struct Program {
     pub parts: Parts,
@@ -28,16 +31,21 @@ pub struct Program {
 /// A member has an office to take its errands.
 type Running = (Vec<Thread>, Option<Counter>);
 
-/// `reach_replica` also gets this program's link key. Returns only if the launch fails.
+/// Returns only if the launch fails.
 pub fn serve_with<R: Replica>(
     launch: Launch,
     parts: Parts,
-    reach_replica: impl FnOnce(Arc<dyn Platform>, PublicKey) -> anyhow::Result<R>,
+    reach_replica: impl FnOnce(Outset) -> anyhow::Result<R>,
 ) -> anyhow::Result<()> {
     let (platform, link_key) = ((parts.platform)(&launch)?, SigningKey::generate()?);
-    let mut replica = reach_replica(platform.clone(), link_key.public()?)?;
+    let mut replica = reach_replica(Outset {
+        launch: &launch,
+        platform: platform.clone(),
+        link_key: link_key.public()?,
+        protocol: Vault::sealed_protocol(&*platform, launch.sealed.as_ref())?,
+    })?;
     let beginning = Beginning {
-        replica: replica.sibling(),
+        replica: replica.siblings(),
         sealed: launch.sealed.as_ref(),
         administrator: launch.administrator,
         name_start: &mut |salt| replica.incarnation(salt),
@@ -71,7 +79,13 @@ pub fn serve_with<R: Replica>(
         (request, Some(office)) => office.hand_in(request, asker),
         (Request::Letter(letter), None) => {
             let reply = reception::answer(&program.keeper, &letter);
-            if program.keeper.vault().member().is_some() {
+            let protocol = program.keeper.vault().member().map(|member| member.roster.protocol());
+            if protocol.is_some_and(|protocol| !replica.can_run(protocol)) {
+                asker.reply(reply);
+                std::thread::sleep(LAST_WORDS);
+                agent::restart()
+            }
+            if protocol.is_some() {
                 running.0.clear();
                 running = program.start_threads(&mut replica).unwrap_or_else(|error| {
                     tracing::error!("{error:#}");

@@ -1,8 +1,10 @@
 //! Puts a node's trusted part together. It knows its replica only by the messages of the boundary.
 
+mod briefer;
 mod control;
 mod front;
 mod member;
+mod orderers;
 mod parts;
 mod replica;
 mod sibling;
@@ -10,7 +12,7 @@ mod sibling;
 pub use control::serve_with;
 pub use front::{Door, Front, Listener};
 pub use parts::Parts;
-pub use replica::{Attached, Attachment, Replica};
+pub use replica::{Attached, Attachment, Outset, Replica};
 pub use sibling::serve;
 
 pub fn main() -> std::process::ExitCode {

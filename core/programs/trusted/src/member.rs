@@ -36,7 +36,6 @@ pub fn start(
         me: member.node,
         incarnation: keeper.vault().evidence().identity.incarnation,
         settings: member.term.settings,
-        owner: Credentials::new(member.secrets.token_key(), member.secrets.owner_token).owner(),
     };
     let (seat, (gate, inquiries)) = (briefing.seat(), Gate::new());
     let own = KeyAndChain::of_link(link_key, &keeper.vault().certify_link(link_key.public()?)?)?;
@@ -52,6 +51,7 @@ pub fn start(
         launch,
         keeper,
         briefing: &briefing,
+        owner: Credentials::new(member.secrets.token_key(), member.secrets.owner_token).owner(),
         gate,
         mesh: mesh.clone(),
         switchboard: &mut switchboard,

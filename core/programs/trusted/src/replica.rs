@@ -2,36 +2,49 @@
 
 use std::sync::Arc;
 
-use troika_api::Sibling;
 use troika_api::briefing::Briefing;
 use troika_api::control::Launch;
+use troika_api::{PublicKey, Siblings};
 use troika_attest::Keeper;
+use troika_platform::Platform;
 use troika_runtime::links::{Gate, Mesh};
 use troika_runtime::{Gauge, Outlet, Switchboard, Thread};
-use troika_wire::Incarnation;
 use troika_wire::boundary::{FromReplica, NotaryAnswer, NotaryCall, ToReplica};
 use troika_wire::counters::{Answer, Call};
+use troika_wire::envelope::Credential;
+use troika_wire::{Incarnation, Protocol};
 
 pub type Desk<Q, A> = Box<dyn FnMut(Q) -> A + Send>;
 
 pub trait Replica {
     /// For the node's evidence, if the replica is another program.
-    fn sibling(&self) -> Option<Sibling>;
+    fn siblings(&self) -> Option<Siblings>;
+
+    /// If not, a node that has just joined must start again.
+    fn can_run(&self, protocol: Protocol) -> bool;
 
     /// Called once, with fresh randomness. The name of this start, which under SplitBFT also names
     /// the compartments' keys.
-    fn incarnation(&mut self, salt: [u8; 16]) -> Result<Incarnation, troika_platform::Error> {
-        Ok(Incarnation(salt))
-    }
+    fn incarnation(&mut self, salt: [u8; 16]) -> Result<Incarnation, troika_platform::Error>;
 
     /// Called once, when the node is a member of a cluster.
     fn attach(&mut self, attachment: Attachment) -> anyhow::Result<Attached>;
+}
+
+/// What the trusted part knows before it has an identity.
+pub struct Outset<'a> {
+    pub launch: &'a Launch,
+    pub platform: Arc<dyn Platform>,
+    pub link_key: PublicKey,
+    /// Of the node's cluster, if it has one.
+    pub protocol: Option<Protocol>,
 }
 
 pub struct Attachment<'a> {
     pub launch: &'a Launch,
     pub keeper: &'a Keeper,
     pub briefing: &'a Briefing,
+    pub owner: Credential,
     pub gate: Gate,
     pub mesh: Arc<Mesh>,
     /// Of the peer port.

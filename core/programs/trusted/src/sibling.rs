@@ -1,114 +1,125 @@
 //! A replica in a compartment of its own, reached through ducts.
 
-use std::net::Ipv4Addr;
-use std::sync::{Arc, mpsc};
-
 use anyhow::Context;
-use tokio::sync::oneshot;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use troika_api::briefing::Briefing;
 use troika_api::control::Launch;
-use troika_api::{Role, Sibling};
-use troika_runtime::ducts::{
-    BRIEFING_DUCT, End, FIRST_COUNTERS_DUCT, NOTARY_DUCT, Pairing, TROXY_DUCT,
-};
-use troika_runtime::links::Gate;
-use troika_runtime::{Mailbox, Thread, spawn_vital};
-use troika_wire::boundary::ToReplica;
+use troika_api::{PublicKey, Role, Siblings};
+use troika_runtime::ducts::{End, FIRST_COUNTERS_DUCT, NOTARY_DUCT, Pairing, TROXY_DUCT};
+use troika_runtime::links::EXECUTION_CHANNEL;
+use troika_runtime::{Mailbox, Outlet, Thread, spawn_vital};
+use troika_splitbft::Keyring;
+use troika_wire::boundary::{FromBroker, FromReplica, ToReplica};
+use troika_wire::envelope::Credential;
+use troika_wire::ordering::ToOrdering;
+use troika_wire::stage::Weigh;
+use troika_wire::{Incarnation, Protocol};
 
+use crate::briefer::Briefer;
+use crate::orderers::Summoned;
 use crate::{Attached, Attachment, Parts, Replica, serve_with};
 
-/// With the replica's link certificate.
-type Briefed = ((Briefing, Vec<u8>), Gate);
-
 struct Apart {
-    pairing: Arc<Pairing>,
-    duct_port: u16,
+    /// It also gets its link certificate and the owner's credential.
+    replica: Briefer<(Briefing, Vec<u8>, Credential, Option<Keyring>)>,
     peer_port: u16,
-    brief: Option<oneshot::Sender<Briefed>>,
-    _briefer: Thread,
+    voting_key: PublicKey,
+    summoned: Option<Summoned>,
+    keyring: Option<Keyring>,
 }
 
 pub fn serve(launch: Launch, parts: Parts) -> anyhow::Result<()> {
-    let duct_port = launch.replica_port.context("the agent named no replica")?;
-    serve_with(launch, parts, |platform, link_key| {
-        let pairing = Pairing::new(platform, link_key, Role::Replica)?;
-        let end =
-            End::Dialing { pairing: pairing.clone(), port: duct_port, channel: BRIEFING_DUCT };
-        let ((brief, briefed), (tell, told)) = (oneshot::channel(), mpsc::channel());
-        let _briefer = Thread::spawn("briefer", || run_briefer(end, tell, briefed))?;
-        Ok(Apart { pairing, duct_port, peer_port: told.recv()??, brief: Some(brief), _briefer })
+    let port = launch.replica_port.context("the agent named no replica")?;
+    serve_with(launch, parts, |outset| {
+        let pairing = Pairing::new(outset.platform.clone(), outset.link_key, Role::Replica)?;
+        let (replica, (peer_port, voting_key)) = Briefer::meet(pairing, port)?;
+        let needs_orderers = outset.protocol == Some(Protocol::SplitBft);
+        let summoned = needs_orderers.then(|| Summoned::summon(&outset)).transpose()?;
+        Ok(Apart { replica, peer_port, voting_key, summoned, keyring: None })
     })
 }
 
-/// Tells the replica's port for peers, briefs it once there is a cluster, and then judges evidence for it.
-async fn run_briefer(
-    end: End,
-    tell: mpsc::Sender<anyhow::Result<u16>>,
-    briefed: oneshot::Receiver<Briefed>,
-) -> anyhow::Result<()> {
-    let mut duct = match end.open().await {
-        Ok(duct) => duct,
-        Err(error) => return Ok(tell.send(Err(error))?),
-    };
-    tell.send(duct.receive().await)?;
-    let Ok((briefing, gate)) = briefed.await else { return Ok(()) };
-    duct.send(&briefing).await?;
-    loop {
-        let finding = gate.ask(duct.receive().await?).await?;
-        duct.send(&finding).await?;
-    }
-}
-
 impl Replica for Apart {
-    fn sibling(&self) -> Option<Sibling> {
-        self.pairing.sibling()
+    fn siblings(&self) -> Option<Siblings> {
+        let splitbft = self.summoned.as_ref().map(Summoned::orderers);
+        Some(Siblings { replica: self.replica.sibling, splitbft })
     }
 
-    fn attach(&mut self, attachment: Attachment) -> anyhow::Result<Attached> {
-        let Attachment { keeper, briefing, gate, switchboard, troxy, counters, notary, .. } =
-            attachment;
-        let (sibling, brief) =
-            self.sibling().zip(self.brief.take()).context("there is no replica")?;
-        let certificate = keeper.vault().certify_link(sibling.link_key)?;
-        brief.send(((briefing.clone(), certificate), gate)).ok();
-        switchboard.relay = Some((Ipv4Addr::LOCALHOST, self.peer_port).into());
+    fn can_run(&self, protocol: Protocol) -> bool {
+        self.summoned.is_some() == (protocol == Protocol::SplitBft)
+    }
 
-        let end =
-            |channel| End::Dialing { pairing: self.pairing.clone(), port: self.duct_port, channel };
-        let (to_troxy, to_notary) = (end(TROXY_DUCT), end(NOTARY_DUCT));
+    fn incarnation(&mut self, salt: [u8; 16]) -> Result<Incarnation, troika_platform::Error> {
+        self.keyring = self.summoned.as_ref().map(|others| others.keyring(self.voting_key, salt));
+        Ok(self.keyring.map_or(Incarnation(salt), |keyring| keyring.incarnation()))
+    }
+
+    fn attach(&mut self, mut attachment: Attachment) -> anyhow::Result<Attached> {
+        let summoned = self.summoned.as_mut().zip(self.keyring);
+        let brief = |(others, keyring): (&mut Summoned, _)| {
+            others.brief(keyring, self.replica.port, &mut attachment)
+        };
+        let to_broker = summoned.map(brief).transpose()?;
+
+        let Attachment {
+            keeper, briefing, owner, gate, switchboard, troxy, counters, notary, ..
+        } = attachment;
+        let certificate = keeper.vault().certify_link(self.replica.sibling.link_key)?;
+        self.replica.brief((briefing.clone(), certificate, owner, self.keyring), Some(gate));
+        switchboard.relay(EXECUTION_CHANNEL, self.peer_port);
+
+        let to_notary = self.replica.end(NOTARY_DUCT);
         let mut threads =
             vec![Thread::spawn("notary", async || to_notary.open().await?.serve(notary).await)?];
-        for (index, counters) in (0..).zip(counters) {
-            let end = end(FIRST_COUNTERS_DUCT + index);
+        for (index, counters) in (0..).zip(counters).filter(|_| to_broker.is_none()) {
+            let end = self.replica.end(FIRST_COUNTERS_DUCT + index);
             threads.push(Thread::spawn(&format!("trinx-{index}"), async || {
                 end.open().await?.serve(counters).await
             })?);
         }
         // They wait on their ducts until the process ends, and so cannot be joined.
         std::mem::forget(threads);
-
-        let outbox = Mailbox::default();
-        let (sent, gauges) = (outbox.clone(), vec![outbox.gauge().clone()]);
-        let carry = async move {
-            // A replica that floods Troxy, or asks and never reads, is not read either.
-            let (wakes, yields_to) =
-                (vec![troxy.gauge.clone()], vec![troxy.gauge.clone(), sent.gauge().clone()]);
-            to_troxy
-                .open()
-                .await?
-                .carry(sent, wakes, yields_to, |message| troxy.post(message))
-                .await
-        };
-        Ok(Attached {
-            deliver: Box::new(move |message| match message {
-                ToReplica::Signed(..) | ToReplica::Waive(_) | ToReplica::Depose(..) => {
-                    outbox.post(message)
-                }
-                ToReplica::Submit(_) | ToReplica::FindReplies(_) => outbox.offer(message),
-            }),
-            gauges,
-            beside_troxy: Box::new(|| spawn_vital(carry)),
-            threads: Vec::new(),
-        })
+        Ok(route(self.replica.end(TROXY_DUCT), to_broker, troxy))
     }
+}
+
+/// What is to be ordered goes to the broker, if there is one.
+fn route(to_replica: End, to_broker: Option<End>, troxy: Outlet<FromReplica>) -> Attached {
+    let (replica, broker) = (Mailbox::default(), Mailbox::default());
+    let (has_broker, gauges) =
+        (to_broker.is_some(), vec![replica.gauge().clone(), broker.gauge().clone()]);
+    let (for_replica, for_broker) = (replica.clone(), broker.clone());
+    Attached {
+        deliver: Box::new(move |message| match message {
+            ToReplica::Submit(bundle) if has_broker => broker.offer(ToOrdering::Submit(bundle)),
+            ToReplica::Depose(epoch, view) if has_broker => {
+                broker.post(ToOrdering::Depose(epoch, view))
+            }
+            ToReplica::Signed(..) | ToReplica::Waive(_) | ToReplica::Depose(..) => {
+                replica.post(message)
+            }
+            ToReplica::Submit(_) | ToReplica::FindReplies(_) => replica.offer(message),
+        }),
+        gauges,
+        beside_troxy: Box::new(move || {
+            spawn_vital(carry::<_, FromReplica>(to_replica, for_replica, troxy.clone()));
+            if let Some(end) = to_broker {
+                spawn_vital(carry::<_, FromBroker>(end, for_broker, troxy));
+            }
+        }),
+        threads: Vec::new(),
+    }
+}
+
+/// A program that floods Troxy, or asks and never reads, is not read either.
+async fn carry<Out: Serialize + Weigh, In: DeserializeOwned + Into<FromReplica>>(
+    end: End,
+    outbox: Mailbox<Out>,
+    troxy: Outlet<FromReplica>,
+) -> anyhow::Result<()> {
+    let (wakes, yields_to) =
+        (vec![troxy.gauge.clone()], vec![troxy.gauge.clone(), outbox.gauge().clone()]);
+    let deliver = |message: In| troxy.post(message.into());
+    end.open().await?.carry(outbox, wakes, yields_to, deliver).await
 }

@@ -13,9 +13,10 @@ use openssl::ssl::{Ssl, SslContext};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_openssl::SslStream;
+use troika_api::control::{HostSecrets, Launch};
 use troika_api::{Enclave, PublicKey, Role, Sibling};
-use troika_platform::Platform;
 use troika_platform::certificates::{Purpose, generate_tls_key, self_signed};
+use troika_platform::{Native, Platform};
 use troika_wire::Digest;
 use troika_wire::codec::WIRE_FORMAT;
 
@@ -46,6 +47,12 @@ impl Pairing {
         let tls =
             tls::internal(&self_signed(Purpose::PeerLink, "duct", generate_tls_key()?)?)?.build();
         Ok(Arc::new(Self { platform, link_key, other, tls, sibling: OnceLock::new() }))
+    }
+
+    /// Where either end is the broker. The host can play that part, so nothing may rest on it.
+    pub fn on_host(launch: &Launch, link_key: PublicKey, other: Role) -> anyhow::Result<Arc<Self>> {
+        let secrets = HostSecrets { sealing: [0; 32], siblings: launch.broker_secret };
+        Self::new(Arc::new(Native { role: launch.role, secrets }), link_key, other)
     }
 
     /// Known once a duct is open.
@@ -111,8 +118,6 @@ impl Pairing {
 #[cfg(test)]
 mod tests {
     use tokio::task::{LocalSet, spawn_local};
-    use troika_api::control::HostSecrets;
-    use troika_platform::Native;
 
     use super::*;
     use crate::{Switchboard, listen};

@@ -4,6 +4,7 @@
 //! Unlike a link it loses nothing and is never made again: when it breaks, the incarnation ends.
 
 mod callee;
+mod dependant;
 mod handshake;
 mod socket;
 
@@ -15,9 +16,11 @@ use bytes::BytesMut;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use troika_wire::PILLARS_MAX;
 use troika_wire::stage::Weigh;
 
 pub use self::callee::Callee;
+pub use self::dependant::serve_dependant;
 pub use self::handshake::Pairing;
 use self::socket::Socket;
 use crate::frames::{self, READ_BYTES, SPARE_BYTES_MAX};
@@ -32,6 +35,8 @@ pub const BRIEFING_DUCT: u8 = 0;
 pub const TROXY_DUCT: u8 = 1;
 pub const NOTARY_DUCT: u8 = 2;
 pub const FIRST_COUNTERS_DUCT: u8 = 3;
+/// From SplitBFT's broker to each compartment. It also takes the first two, as a replica does.
+pub const BROKER_DUCT: u8 = FIRST_COUNTERS_DUCT + PILLARS_MAX;
 
 /// One end of a duct that is yet to be opened, on the thread that will use it.
 pub enum End {
@@ -84,6 +89,18 @@ impl Duct {
         outbox: Mailbox<Out>,
         wakes: Vec<Gauge>,
         yields_to: Vec<Gauge>,
+        deliver: impl FnMut(In),
+    ) -> anyhow::Result<()> {
+        self.carry_through(Some, outbox, wakes, yields_to, deliver).await
+    }
+
+    /// Like [`Self::carry`], but sends what `filter` makes of each message.
+    pub async fn carry_through<Posted: Weigh, Out: Serialize, In: DeserializeOwned>(
+        self,
+        filter: impl FnMut(Posted) -> Option<Out>,
+        outbox: Mailbox<Posted>,
+        wakes: Vec<Gauge>,
+        yields_to: Vec<Gauge>,
         mut deliver: impl FnMut(In),
     ) -> anyhow::Result<()> {
         let (mut reader, writer) = tokio::io::split(self.0);
@@ -99,15 +116,16 @@ impl Duct {
         };
         let Err(error): anyhow::Result<Infallible> = tokio::select! {
             biased;
-            ending = drain(outbox, writer) => ending,
+            ending = drain(outbox, filter, writer) => ending,
             ending = read => ending,
         };
         Err(error.context(BROKEN))
     }
 }
 
-async fn drain<M: Serialize + Weigh>(
+async fn drain<M: Weigh, Out: Serialize>(
     outbox: Mailbox<M>,
+    mut filter: impl FnMut(M) -> Option<Out>,
     mut writer: impl AsyncWrite + Unpin,
 ) -> anyhow::Result<Infallible> {
     let (mut messages, mut bytes) = (Vec::new(), Vec::new());
@@ -116,6 +134,7 @@ async fn drain<M: Serialize + Weigh>(
         outbox.take(&mut messages);
         messages
             .drain(..)
+            .filter_map(&mut filter)
             .for_each(|message| frames::append(&message, MESSAGE_BYTES_MAX, &mut bytes));
         write_all(&mut writer, &mut bytes).await?;
     }

@@ -6,6 +6,8 @@ use troika_api::Evidence;
 use troika_api::briefing::{Finding, Inquiry, Verdict};
 use troika_wire::NodeId;
 
+use crate::ducts::Duct;
+
 const WAITING_MAX: usize = 64;
 
 type Asked = (Inquiry, oneshot::Sender<Finding>);
@@ -54,6 +56,15 @@ impl Gate {
 }
 
 impl Inquiries {
+    /// To the trusted part at the other end of the duct.
+    pub async fn pass_on(self, mut duct: Duct) -> anyhow::Result<()> {
+        let ask = async |inquiry| {
+            duct.send(&inquiry).await?;
+            duct.receive().await
+        };
+        self.answer(ask).await
+    }
+
     pub async fn answer(
         mut self,
         mut find: impl AsyncFnMut(Inquiry) -> anyhow::Result<Finding>,

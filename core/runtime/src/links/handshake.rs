@@ -12,13 +12,13 @@ use openssl::ssl::{Ssl, SslContext, SslVerifyMode};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_openssl::SslStream;
-use troika_api::Evidence;
 use troika_api::briefing::{Briefing, Inquiry, Verdict};
+use troika_api::{Evidence, PublicKey, Siblings};
 use troika_platform::certificates::KeyAndChain;
 use troika_wire::codec::WIRE_FORMAT;
 use troika_wire::{Digest, NodeId, Seat};
 
-use super::{Gate, TROXY_CHANNEL};
+use super::{EXECUTION_CHANNEL, Gate, TROXY_CHANNEL};
 use crate::switchboard::{self, HANDSHAKE_TIMEOUT, PATIENCE};
 use crate::tls::{self, Connection, brief};
 use crate::{frames, sockets};
@@ -102,10 +102,7 @@ impl Mesh {
         let (theirs, evidence): (_, Box<Evidence>) = frames::receive(connection).await?;
         ensure!(hello == theirs, "it is in another cluster or term");
 
-        // A replica cannot pass for its Troxy, nor a later start for the one that was examined.
-        let identity = &evidence.identity;
-        let replica = identity.replica.filter(|_| channel != TROXY_CHANNEL);
-        let named = replica.map_or(identity.link_key, |replica| replica.link_key);
+        let named = key_for(channel, evidence.identity.link_key, evidence.identity.replica);
         let certificate = connection.ssl().peer_certificate().context("it has no certificate")?;
         ensure!(
             certificate.public_key()?.raw_public_key()? == named.0,
@@ -118,5 +115,38 @@ impl Mesh {
         self.gate.ask(Inquiry::Note(peer, theirs.clone())).await?;
         verdict.map_err(|why| anyhow!("node {peer} is refused: {why}"))?;
         theirs.map_err(|why| anyhow!("node {peer} refuses this node: {why}"))
+    }
+}
+
+/// No program can pass for another of its node, nor a later start for the one that was examined.
+fn key_for(channel: u8, trusted: PublicKey, siblings: Option<Siblings>) -> PublicKey {
+    match (channel, siblings) {
+        (TROXY_CHANNEL, _) | (_, None) => trusted,
+        (EXECUTION_CHANNEL, Some(Siblings { replica, .. })) => replica.link_key,
+        (_, Some(Siblings { replica, splitbft })) => {
+            splitbft.map_or(replica.link_key, |orderers| orderers.broker)
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use troika_api::{Orderers, Sibling};
+
+    use super::*;
+
+    #[test]
+    fn a_broker_speaks_only_to_brokers() {
+        let sibling = |byte| Sibling { enclave: None, link_key: PublicKey([byte; 32]) };
+        let orderers = Orderers {
+            preparation: sibling(3),
+            confirmation: sibling(4),
+            broker: PublicKey([5; 32]),
+        };
+        let split = |splitbft| Some(Siblings { replica: sibling(2), splitbft });
+        let speakers =
+            |siblings| [0, 1, 2].map(|channel| key_for(channel, PublicKey([1; 32]), siblings).0[0]);
+        let layouts = [None, split(None), split(Some(orderers))];
+        assert_eq!(layouts.map(speakers), [[1, 1, 1], [1, 2, 2], [1, 2, 5]]);
     }
 }

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 use std::time::{Duration, SystemTime};
 
 use troika_cluster_tests::mock_sgx::{self, Pki};
-use troika_cluster_tests::run_altered;
+use troika_cluster_tests::{ROLES, run_altered};
 use troika_trusted::Parts;
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
@@ -12,7 +12,7 @@ const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 fn main() -> anyhow::Result<ExitCode> {
     let verifier = Pki::new()?.verifier()?;
     Ok(match std::env::args().nth(1).as_deref() {
-        Some("single" | "trusted" | "replica") => run_altered(
+        Some(name) if ROLES.iter().any(|role| role.to_string() == name) => run_altered(
             Parts { platform: mock_sgx::open, verifier, ..Parts::PRODUCTION },
             troika_replica::Parts::production(),
         ),

@@ -20,6 +20,8 @@ const FILE: &str = "mock-sgx.json";
 pub struct Machine {
     pub trusted: Enclave,
     pub replica: Enclave,
+    pub preparation: Enclave,
+    pub confirmation: Enclave,
     pub platform_svn: u8,
     /// Its quotes are genuine, but for the key of some other node.
     pub borrows_quote: bool,
@@ -36,7 +38,24 @@ impl Machine {
         };
         let replica =
             Enclave { measurement: Digest([0xa2; 32]), product: Role::Replica as u16, ..trusted };
-        Self { trusted, replica, platform_svn: UP_TO_DATE_SVN, borrows_quote: false }
+        let preparation = Enclave {
+            measurement: Digest([0xa3; 32]),
+            product: Role::Preparation as u16,
+            ..trusted
+        };
+        let confirmation = Enclave {
+            measurement: Digest([0xa4; 32]),
+            product: Role::Confirmation as u16,
+            ..trusted
+        };
+        Self {
+            trusted,
+            replica,
+            preparation,
+            confirmation,
+            platform_svn: UP_TO_DATE_SVN,
+            borrows_quote: false,
+        }
     };
 
     pub fn save(&self, node_dir: &Path) -> anyhow::Result<()> {
@@ -56,7 +75,12 @@ pub fn open(launch: &Launch) -> Result<Arc<dyn Platform>, Error> {
         .ok()
         .and_then(|json| serde_json::from_slice(&json).ok());
     let machine: Machine = saved.ok_or(Error::NoEnclave(launch.mode))?;
-    let own = if launch.role == Role::Replica { machine.replica } else { machine.trusted };
+    let own = match launch.role {
+        Role::Replica => machine.replica,
+        Role::Preparation => machine.preparation,
+        Role::Confirmation => machine.confirmation,
+        _ => machine.trusted,
+    };
     Ok(Arc::new(Mock { mode: launch.mode, machine, own, native: Native::of(launch)? }))
 }
 

@@ -19,8 +19,9 @@ use troika_provisioning::EnclaveFlags;
 use troika_provisioning::agent::{Agent, sign};
 use troika_provisioning::dev::{Options, Plan};
 use troika_wire::health::Phase;
-use troika_wire::{Digest, NodeId, Settings};
+use troika_wire::{Digest, NodeId, Protocol};
 
+use crate::lifecycle::complaint;
 use crate::{Outcome, assert_fails, run, write_files};
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
@@ -66,12 +67,20 @@ fn pccs_port(sandbox: &Sandbox) -> u16 {
 }
 
 fn prepare() -> anyhow::Result<(Sandbox, Options, Pccs, Plan)> {
+    prepare_for(Protocol::Hybster, &OLD_POLICY)
+}
+
+fn prepare_for(
+    protocol: Protocol,
+    measurements: &[Digest],
+) -> anyhow::Result<(Sandbox, Options, Pccs, Plan)> {
     let sandbox = Sandbox::new()?;
     let (policy, port) = (sandbox.dir.path().join("policy.toml"), pccs_port(&sandbox));
-    std::fs::write(&policy, policy_file(&OLD_POLICY))?;
+    std::fs::write(&policy, policy_file(measurements))?;
     let mut options = Options {
         replicas: None,
-        protocol: None,
+        pillars: None,
+        protocol: Some(protocol),
         isolation: Some(Isolation::Split),
         policy: Some(policy),
         ..sandbox.options()
@@ -170,7 +179,7 @@ async fn the_founder_draws_no_secret_for_a_charter_with_an_unfit_node() -> Outco
                 .map(|one| (one.identity.node_key, anywhere.clone()))
                 .collect(),
             members,
-            settings: Settings::default(),
+            settings: None,
             owner_token: Digest::default(),
             inheritance: None,
         };
@@ -268,6 +277,36 @@ async fn a_node_is_examined_again_at_each_start() -> Outcome {
         Ok(())
     })
     .await
+}
+
+#[tokio::test]
+async fn under_splitbft_the_policy_holds_for_preparation_and_confirmation_too() -> Outcome {
+    let (sandbox, options, pccs, _) = prepare_for(Protocol::SplitBft, &OLD_POLICY)?;
+    let said = complaint(&mut Cluster::command_of(mock_sgx::PROGRAM, &options)?).await?;
+    assert!(said.contains("must list their measurements too"), "{said}");
+    drop((pccs, sandbox));
+
+    let Machine { trusted, replica, preparation, confirmation, .. } = Machine::GOOD;
+    let enclaves = [trusted, replica, preparation, confirmation];
+    let (sandbox, options, _pccs, _) =
+        prepare_for(Protocol::SplitBft, &enclaves.map(|one| one.measurement))?;
+    let mut cluster = Cluster::start_by(mock_sgx::PROGRAM, options, sandbox).await?;
+    assert!(cluster.status(0).await?.attestation.makeup.enclaves.into_values().eq(enclaves));
+
+    restart_as(&mut cluster, 3, machine(|one| one.confirmation.measurement = NEW)).await?;
+    await_words(&cluster, 0, "its measurement b1b1", |mut status| {
+        status.refused.remove(&NodeId(3))
+    })
+    .await?;
+    assert_eq!(cluster.put(0, "/page", "written meanwhile").await?, 201);
+    assert_ne!(cluster.status(3).await?.phase, Phase::Voting);
+
+    cluster.kill(3..4).await?;
+    let dir = &cluster.file.nodes[3].dir;
+    machine(|one| one.preparation.signer = NEW).save(dir)?;
+    assert!(!Cluster::node(dir)?.wait().await?.success());
+    assert!(cluster.log(3)?.contains("enclave of this one's signer"), "{}", cluster.log(3)?);
+    Ok(())
 }
 
 #[tokio::test]

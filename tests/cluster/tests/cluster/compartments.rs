@@ -14,12 +14,12 @@ use troika_api::backup::DataKeys;
 use troika_api::control::{HostSecrets, Sealed};
 use troika_api::{Isolation, Lineage, PublicKey, Role};
 use troika_attest::Government;
-use troika_cluster_tests::{Cluster, Sandbox, children};
+use troika_cluster_tests::{Cluster, Sandbox, program};
 use troika_platform::certificates::{Purpose, generate_tls_key, self_signed};
 use troika_platform::{Native, sealing};
 use troika_provisioning::EnclaveFlags;
 use troika_provisioning::dev::Options;
-use troika_wire::{Digest, MacKey};
+use troika_wire::{Digest, MacKey, Protocol};
 
 use crate::{Outcome, preload, write_files};
 
@@ -49,12 +49,23 @@ async fn each_program_links_only_what_it_needs() -> Outcome {
                 .collect::<BTreeSet<_>>(),
         )
     };
-    let shared = ["allocator", "api", "platform", "runtime", "wire"];
-    let trusted = ["trusted", "attest", "etcd", "gateway", "https", "office", "trinx", "troxy"];
+    let shared = ["api", "platform", "runtime", "wire"];
+    let trusted = [
+        "trusted",
+        "allocator",
+        "attest",
+        "etcd",
+        "gateway",
+        "https",
+        "office",
+        "splitbft",
+        "trinx",
+        "troxy",
+    ];
     let replica = [
         "replica",
+        "allocator",
         "apps",
-        "broker",
         "disk",
         "execution",
         "hybster",
@@ -64,9 +75,12 @@ async fn each_program_links_only_what_it_needs() -> Outcome {
         "splitbft",
         "store",
     ];
+    let both = ["rusqlite", "libsqlite3-sys", "rquickjs", "hyper", "dcap-qvl", "prost", "xml"];
     for (own, barred) in [
-        (&trusted[..], &["rusqlite", "libsqlite3-sys", "rquickjs"][..]),
-        (&replica, &["hyper", "dcap-qvl", "prost", "xml"]),
+        (&trusted[..], &both[..3]),
+        (&replica, &both[3..]),
+        (&["voters", "splitbft"], &both),
+        (&["broker-program", "allocator", "broker", "pacing", "splitbft"], &both),
     ] {
         let crates = linked(&format!("troika-{}", own[0])).await?;
         let ours: BTreeSet<_> =
@@ -141,12 +155,25 @@ fn found<'a>(secrets: &'a Secrets, haystack: &[u8]) -> Vec<&'a str> {
 
 #[tokio::test]
 async fn no_key_or_token_reaches_the_replica_and_no_secret_the_agent() -> Outcome {
+    search_each_program(Protocol::Hybster, &[]).await
+}
+
+#[tokio::test]
+async fn preparation_confirmation_and_the_broker_see_no_request_and_no_secret() -> Outcome {
+    search_each_program(Protocol::SplitBft, &[Role::Preparation, Role::Confirmation, Role::Broker])
+        .await
+}
+
+/// Its memory, and all that it has read. The `blind` ones may have no more than the agent.
+async fn search_each_program(protocol: Protocol, blind: &[Role]) -> Outcome {
     let mut sandbox = Sandbox::new()?;
     let tapes = sandbox.dir.path().to_owned();
     sandbox.environment =
         vec![("LD_PRELOAD", preload("wiretap.c", &tapes).await?), ("WIRETAP", tapes.clone())];
     let options = Options {
-        protocol: None,
+        protocol: Some(protocol),
+        replicas: None,
+        pillars: None,
         isolation: Some(Isolation::Split),
         enclave: EnclaveFlags::default(),
         ..sandbox.options()
@@ -203,14 +230,8 @@ async fn no_key_or_token_reaches_the_replica_and_no_secret_the_agent() -> Outcom
                 unseal::<[u8; 32]>(&node.dir, Role::Replica, "replica.sealed")?.into(),
             ),
         ]);
-        let process = |name: &str| {
-            let is_named = |pid: &u32| {
-                fs::read_to_string(format!("/proc/{pid}/comm"))
-                    .is_ok_and(|comm| comm.trim() == name)
-            };
-            children(node.pid).into_iter().find(is_named).unwrap()
-        };
-        let (trusted, replica) = (process("troika-trusted"), process("troika-replica"));
+        let (trusted, replica) =
+            (program(node.pid, Role::Trusted)?, program(node.pid, Role::Replica)?);
         let tape = |pid: u32| fs::read(tapes.join(pid.to_string()));
 
         // The search finds them where they belong.
@@ -236,6 +257,13 @@ async fn no_key_or_token_reaches_the_replica_and_no_secret_the_agent() -> Outcom
         assert_eq!(found(&keys, &[memory(replica)?, tape(replica)?].concat()), [""; 0]);
         let host_side = [memory(node.pid)?, tape(node.pid)?, stored(&node.dir)].concat();
         assert_eq!([found(&keys, &host_side), found(&data, &host_side)].concat(), [""; 0]);
+        for &role in blind {
+            let pid = program(node.pid, role)?;
+            // The members' keys came out of TLS, so the tape holds what it decrypted.
+            assert!(find(&tape(pid)?, &node.key.unwrap().0).is_some(), "{role}");
+            let seen = [memory(pid)?, tape(pid)?].concat();
+            assert_eq!([found(&keys, &seen), found(&data, &seen)].concat(), [""; 0], "{role}");
+        }
     }
     Ok(())
 }

@@ -9,6 +9,7 @@ use nix::unistd::Pid;
 use tokio::process::Command;
 use troika_api::Isolation;
 use troika_cluster_tests::{Cluster, Sandbox, built, children, eventually, is_running, stat};
+use troika_wire::Protocol;
 
 use crate::Outcome;
 
@@ -44,7 +45,11 @@ async fn dev_stops_its_nodes_on_a_signal_and_starts_again_in_its_folder() -> Out
             let group = [vec![entry.pid], children(entry.pid)].concat();
             let leaders: Vec<String> =
                 group.iter().map(|pid| stat(*pid).unwrap()[2].clone()).collect();
-            let compartments = if status.attestation.isolation == Isolation::Split { 2 } else { 1 };
+            let compartments = match (status.attestation.isolation, cluster.options.protocol) {
+                (Isolation::Single, _) => 1,
+                (Isolation::Split, Some(Protocol::SplitBft)) => 5,
+                (Isolation::Split, _) => 2,
+            };
             assert_eq!(leaders, vec![entry.pid.to_string(); 1 + compartments]);
             processes.extend(group);
         }

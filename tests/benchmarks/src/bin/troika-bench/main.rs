@@ -6,6 +6,7 @@ mod cache;
 mod cpu;
 mod crowd;
 mod distance;
+mod empty;
 mod enclave;
 mod etcd_api;
 mod etcd_tool;
@@ -19,6 +20,7 @@ mod plots;
 mod replay;
 mod report;
 mod scale;
+mod splitbft;
 mod storage;
 mod sweeps;
 mod target;
@@ -83,6 +85,7 @@ async fn run(bench: &mut Bench, overload: Duration, bundle: Option<PathBuf>) -> 
         distance::run(bench).await,
         scale::run(bench).await,
         isolation::run(bench).await,
+        splitbft::run(bench).await,
         enclave::run(bench, bundle).await,
         apps::run(bench).await,
         cache::run(bench).await,

@@ -1,5 +1,5 @@
 -- For wrk: each thread takes one of the ports, and reads and writes random keys.
--- The environment gives PORTS, KEYS, BYTES, WRITE_PERCENT, DIALECT (pages or etcd) and TOKEN.
+-- The environment gives PORTS, KEYS, BYTES, WRITE_PERCENT, IS_ZIPFIAN, DIALECT (pages or etcd) and TOKEN.
 
 local ports = {}
 for port in os.getenv("PORTS"):gmatch("%d+") do
@@ -40,12 +40,35 @@ local dialects = {
 }
 local makers, made = dialects[os.getenv("DIALECT")], { put = {}, get = {} }
 
+local function draw_key()
+  return math.random(keys) - 1
+end
+
+if os.getenv("IS_ZIPFIAN") == "true" then
+  local weight_below = { [0] = 0 }
+  for rank = 1, keys do
+    weight_below[rank] = weight_below[rank - 1] + rank ^ -0.99
+  end
+  function draw_key()
+    local drawn, low, high = math.random() * weight_below[keys], 0, keys - 1
+    while low < high do
+      local middle = math.ceil((low + high) / 2)
+      if weight_below[middle] <= drawn then
+        low = middle
+      else
+        high = middle - 1
+      end
+    end
+    return low
+  end
+end
+
 function init()
   math.randomseed(seed + os.time())
 end
 
 function request()
-  local kind, key = math.random(100) <= write_percent and "put" or "get", math.random(keys) - 1
+  local kind, key = math.random(100) <= write_percent and "put" or "get", draw_key()
   local text = made[kind][key] or makers[kind](key)
   if key < 1000 then
     made[kind][key] = text

@@ -11,7 +11,8 @@ use crate::cpu::CpuMeter;
 use crate::report::Sample;
 use crate::target::{Dialect, Target};
 
-pub const PUT: Work = Work { keys: 1000, bytes: 256, write_percent: 100, connections: 64 };
+pub const PUT: Work =
+    Work { keys: 1000, bytes: 256, write_percent: 100, is_zipfian: false, connections: 64 };
 pub const GET: Work = Work { write_percent: 0, ..PUT };
 
 #[derive(Clone, Copy)]
@@ -19,6 +20,8 @@ pub struct Work {
     pub keys: u32,
     pub bytes: usize,
     pub write_percent: u8,
+    /// As YCSB draws its keys. Otherwise all are as likely.
+    pub is_zipfian: bool,
     /// Rounded down to the same number for each node.
     pub connections: usize,
 }
@@ -79,6 +82,7 @@ impl Work {
             ("DIALECT", if target.dialect == Dialect::Pages { "pages" } else { "etcd" }.into()),
             ("KEYS", self.keys.to_string()),
             ("BYTES", self.bytes.to_string()),
+            ("IS_ZIPFIAN", self.is_zipfian.to_string()),
             ("WRITE_PERCENT", self.write_percent.to_string()),
         ]);
         let output = wrk.output().await.context("cannot run wrk")?;

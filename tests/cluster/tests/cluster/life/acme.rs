@@ -72,7 +72,7 @@ async fn a_certificate_comes_through_any_node_is_renewed_and_can_be_replaced_onc
 
     let (browser, first) = (Client::trusting(&fleet.path("root.pem"))?, shown(&fleet, 0).await?);
     let mut held = eventually(async || browser.connect(&fleet.url(0)?, None).await).await?;
-    for &machine in ALL {
+    for &machine in &*ALL {
         eventually(async || {
             ensure!(shown(&fleet, machine).await?[0] != first[0], "it is not renewed");
             Ok(())

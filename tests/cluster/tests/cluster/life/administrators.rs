@@ -60,10 +60,10 @@ async fn only_an_administrators_fresh_command_runs_and_each_is_logged() -> Outco
     fleet.troika("admin remove guest").await?;
     fleet.troika("admin remove viewer").await?;
 
-    fleet.kill(ALL).await?;
-    fleet.start(ALL).await?;
-    fleet.expect(ALL, "/page", "kept").await?;
-    for &machine in ALL {
+    fleet.kill(&ALL).await?;
+    fleet.start(&ALL).await?;
+    fleet.expect(&ALL, "/page", "kept").await?;
+    for &machine in &*ALL {
         assert_fails(fleet.agent(machine).await?.send(&signed).await, "what is in force has");
     }
     assert_fails(
@@ -81,7 +81,7 @@ async fn only_an_administrators_fresh_command_runs_and_each_is_logged() -> Outco
     assert_eq!(
         deeds,
         [
-            "founded the cluster with 3 nodes",
+            &*format!("founded the cluster with {} nodes", ALL.len()),
             "made new recovery shares",
             "made viewer a read-only administrator",
             "made guest an administrator",
@@ -115,5 +115,5 @@ async fn k_shares_replace_a_lost_key_and_fewer_or_replaced_ones_do_not() -> Outc
     );
     fleet.troika(&format!("{add} {}", shares(&new, &[3, 0, 2]))).await?;
     assert_eq!(fleet.json("audit --last 1").await?[0]["by"], "the recovery shares");
-    fleet.expect(ALL, "/page", "kept").await
+    fleet.expect(&ALL, "/page", "kept").await
 }

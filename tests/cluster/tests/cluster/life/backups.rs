@@ -68,11 +68,12 @@ async fn a_backup_under_load_restores_into_a_new_cluster_unless_it_is_altered() 
         assert_fails(fleet.troika("backup verify altered").await, "damaged");
     }
 
-    fleet.kill(ALL).await?;
+    fleet.kill(&ALL).await?;
     std::fs::rename(fleet.path(".troika/cluster.json"), fleet.path("lost.json"))?;
     std::fs::remove_file(fleet.path(".troika/administrator-key.pem"))?;
-    fleet.add(3).await?;
-    fleet.describe("new.toml", &[3, 4, 5], "")?;
+    fleet.add(ALL.len()).await?;
+    let new = Vec::from_iter(ALL.len()..2 * ALL.len());
+    fleet.describe("new.toml", &new, "")?;
     assert_fails(
         fleet.troika(&format!("restore altered --into new.toml {enough}")).await,
         "altered or damaged",
@@ -91,7 +92,7 @@ async fn a_backup_under_load_restores_into_a_new_cluster_unless_it_is_altered() 
     })
     .await?;
     first.kill().await?;
-    let early = fleet.request(3, None, Method::GET, "/page", "").await?;
+    let early = fleet.request(new[0], None, Method::GET, "/page", "").await?;
     assert!(early.status() == 503 && find(early.body(), b"being restored").is_some(), "{early:?}");
     fleet.troika(&restore).await?;
     assert_fails(fleet.troika(&restore).await, "does not wait for this backup");
@@ -99,11 +100,11 @@ async fn a_backup_under_load_restores_into_a_new_cluster_unless_it_is_altered() 
     for (path, body) in
         [("/page", &b"kept"[..]), ("/large", &large), ("/a-secret-name", b"a secret text")]
     {
-        fleet.expect(&[3, 4, 5], path, body).await?;
+        fleet.expect(&new, path, body).await?;
     }
     let count = async |path| {
         anyhow::Ok(
-            str::from_utf8(fleet.request(3, None, Method::GET, path, "").await?.body())?
+            str::from_utf8(fleet.request(new[0], None, Method::GET, path, "").await?.body())?
                 .parse::<i64>()?,
         )
     };
@@ -130,7 +131,7 @@ async fn each_node_keeps_its_latest_scheduled_backups() -> Outcome {
     let listed = fleet.json("recovery create").await?;
     assert_fails(fleet.troika("backup schedule --every 1s --keep 0").await, "must keep a backup");
     fleet.troika("backup schedule --every 1s --keep 2").await?;
-    for &machine in ALL {
+    for &machine in &*ALL {
         eventually(async || {
             let events = fleet.agent(machine).await?.events().await?;
             ensure!(
@@ -145,7 +146,7 @@ async fn each_node_keeps_its_latest_scheduled_backups() -> Outcome {
         .await?;
     }
     fleet.troika("backup schedule --off").await?;
-    for &machine in ALL {
+    for &machine in &*ALL {
         let kept = eventually(async || {
             let names = std::fs::read_dir(fleet.dir(machine).join("backups"))?
                 .map(|entry| entry.unwrap().file_name().into_string().unwrap());

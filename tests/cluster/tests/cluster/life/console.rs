@@ -59,7 +59,7 @@ async fn no_repeated_or_withheld_command_changes_a_site_and_a_viewer_only_reads(
     }
     send(&admin, 2, SiteCommand::Publish { host: host(), draft }).await?;
     assert_fails(send(&admin, 0, piece(0)).await, "no such draft");
-    fleet.expect(ALL, "/page", page.concat()).await?;
+    fleet.expect(&ALL, "/page", page.concat()).await?;
 
     send(&admin, 3, SiteCommand::RollBack { host: host() }).await?;
     assert_fails(send(&admin, 3, SiteCommand::RollBack { host: host() }).await, "already");
@@ -67,7 +67,7 @@ async fn no_repeated_or_withheld_command_changes_a_site_and_a_viewer_only_reads(
         send(&admin, 2, SiteCommand::Publish { host: host(), draft }).await,
         "what is in force has",
     );
-    fleet.expect(ALL, "/page", "kept").await
+    fleet.expect(&ALL, "/page", "kept").await
 }
 
 #[tokio::test]

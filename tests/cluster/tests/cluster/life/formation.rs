@@ -12,9 +12,9 @@ use crate::{Outcome, assert_fails};
 
 #[tokio::test]
 async fn a_claim_needs_the_code_guesses_are_slowed_and_evidence_needs_approval() -> Outcome {
-    let fleet = Fleet::blank(4).await?;
-    let (code, mut agent) = (fleet.code(3).unwrap(), fleet.agent(3).await?);
-    assert!(std::fs::read_to_string(fleet.dir(3).join("node.log"))?.contains(&code));
+    let (fleet, spare) = (Fleet::blank(ALL.len() + 1).await?, ALL.len());
+    let (code, mut agent) = (fleet.code(spare).unwrap(), fleet.agent(spare).await?);
+    assert!(std::fs::read_to_string(fleet.dir(spare).join("node.log"))?.contains(&code));
     for guess in 0..5 {
         assert_fails(
             agent.claim(&guess.to_string(), PublicKey([1; 32])).await,
@@ -22,9 +22,11 @@ async fn a_claim_needs_the_code_guesses_are_slowed_and_evidence_needs_approval()
         );
     }
     assert_fails(agent.claim(&code, PublicKey([1; 32])).await, "too many wrong claim codes");
-    assert_eq!(fleet.agent(3).await?.info.standing, Standing::Unclaimed);
+    assert_eq!(fleet.agent(spare).await?.info.standing, Standing::Unclaimed);
 
-    let nodes = [fleet.node(0)?, fleet.node(1)?.to_lowercase(), fleet.node(2)?];
+    let mut nodes: Vec<_> = ALL.iter().map(|machine| fleet.node(*machine).unwrap()).collect();
+    nodes[1].make_ascii_lowercase();
+    nodes.extend(fleet.options.protocol.map(|protocol| format!("--protocol={protocol}")));
     let mode = agent.info.evidence.identity.mode;
     let policy = fleet
         .options
@@ -68,7 +70,7 @@ async fn a_claim_needs_the_code_guesses_are_slowed_and_evidence_needs_approval()
         "a member of another cluster",
     );
     fleet.put(1, "/page", "kept").await?;
-    fleet.expect(ALL, "/page", "kept").await
+    fleet.expect(&ALL, "/page", "kept").await
 }
 
 /// Kills the command later and later, until it gets through.
@@ -93,14 +95,15 @@ async fn apply_in_fits(fleet: &Fleet) -> Outcome {
 
 #[tokio::test]
 async fn apply_can_be_cut_short_at_any_moment_and_run_again() -> Outcome {
-    let mut fleet = Fleet::blank(3).await?;
-    fleet.describe("cluster.toml", ALL, "")?;
+    let mut fleet = Fleet::blank(ALL.len()).await?;
+    fleet.describe("cluster.toml", &ALL, "")?;
     apply_in_fits(&fleet).await?;
     fleet.put(0, "/page", "kept").await?;
     assert_eq!(fleet.json("apply cluster.toml").await?["changed"], false);
 
     fleet.add(1).await?;
-    fleet.describe("cluster.toml", &[0, 3, 2], "pillars = 1")?;
+    let later = [&[0, ALL.len()], &ALL[2..]].concat();
+    fleet.describe("cluster.toml", &later, "pillars = 1")?;
     apply_in_fits(&fleet).await?;
     let applied = fleet.json("apply cluster.toml").await?;
     assert_eq!(
@@ -108,13 +111,14 @@ async fn apply_can_be_cut_short_at_any_moment_and_run_again() -> Outcome {
         (&false.into(), &1.into(), &1.into())
     );
     fleet.kill(&[0, 1]).await?;
-    fleet.expect(&[2, 3], "/page", "kept").await
+    fleet.expect(&later[1..], "/page", "kept").await
 }
 
 #[tokio::test]
 async fn it_all_works_through_nat_and_behind_a_load_balancer() -> Outcome {
-    let (fleet, mut router, mut text) = (Fleet::blank(3).await?, Router::default(), String::new());
-    for &machine in ALL {
+    let (fleet, mut router, mut text) =
+        (Fleet::blank(ALL.len()).await?, Router::default(), String::new());
+    for &machine in &*ALL {
         let outside = |offset| fleet.port(machine + 4, offset);
         for offset in [HTTPS, CONSOLE, PEER] {
             router.forward(outside(offset), vec![fleet.port(machine, offset)]).await?;
@@ -149,7 +153,7 @@ async fn it_all_works_through_nat_and_behind_a_load_balancer() -> Outcome {
     }
     assert_eq!(fleet.file()?, file);
     fleet.troika("cluster rotate").await?;
-    fleet.expect(ALL, "/page", "kept").await?;
+    fleet.expect(&ALL, "/page", "kept").await?;
 
     // The peers know only the outside ports.
     drop(router);

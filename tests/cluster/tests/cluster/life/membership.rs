@@ -5,23 +5,32 @@ use hyper::Method;
 use troika_api::Standing;
 use troika_cluster_tests::eventually;
 use troika_cluster_tests::fleet::Fleet;
+use troika_wire::Protocol;
 
 use super::{ALL, copy};
 use crate::{Outcome, assert_fails, noise};
+
+fn listed(fleet: &Fleet, machines: impl Iterator<Item = usize>) -> String {
+    machines.map(|machine| fleet.node(machine).unwrap()).collect::<Vec<_>>().join(" ")
+}
 
 #[tokio::test]
 async fn a_cluster_grows_shrinks_and_shuts_out_a_removed_node_that_comes_back() -> Outcome {
     let mut fleet = Fleet::formed().await?;
     fleet.put(0, "/large", noise(1, 3 << 20)).await?;
     let writer = fleet.troika("token create writer --write").await?;
-    fleet.add(2).await?;
-    assert_fails(
-        fleet.troika(&format!("cluster add {} --yes", fleet.node(3)?)).await,
-        "3, 5 or 7 nodes, not 4",
-    );
-    fleet.describe("cluster.toml", &[0, 3, 4], "")?;
+    let is_hybster = fleet.options.protocol.unwrap_or_default() == Protocol::Hybster;
+    let grown = if is_hybster { 5 } else { 7 };
+    let new = Vec::from_iter(ALL.len()..grown);
+    fleet.add(new.len()).await?;
+    let (misfit, sizes) = match is_hybster {
+        true => (format!("cluster add {} --yes", fleet.node(3)?), "3, 5 or 7 nodes, not 4"),
+        false => ("cluster remove 3".into(), "4 to 7 nodes, not 3"),
+    };
+    assert_fails(fleet.troika(&misfit).await, sizes);
+    fleet.describe("cluster.toml", &[&[0], &new[..]].concat(), "")?;
     assert_fails(fleet.troika("apply cluster.toml").await, "that would cost the quorum");
-    let grow = format!("cluster add {} {} --yes", fleet.node(3)?, fleet.node(4)?);
+    let grow = format!("cluster add {} --yes", listed(&fleet, new.iter().copied()));
     fleet.kill(&[1]).await?;
     assert_fails(fleet.troika(&grow).await, "node 1 is not ready");
     fleet.start(&[1]).await?;
@@ -31,11 +40,13 @@ async fn a_cluster_grows_shrinks_and_shuts_out_a_removed_node_that_comes_back() 
     // Now it can lose two.
     fleet.kill(&[0, 1]).await?;
     copy(&fleet.dir(0), &fleet.path("machine 0 as it was")).await?;
-    fleet.put(3, "/later", "by three of five").await?;
+    fleet.put(3, "/later", "without two").await?;
     fleet.troika("cluster remove 0 1").await?;
     assert_eq!(
         fleet.file()?.nodes.iter().map(|node| (node.id, node.url.clone())).collect::<Vec<_>>(),
-        [(0, fleet.url(2)?), (1, fleet.url(3)?), (2, fleet.url(4)?)]
+        (2..grown)
+            .map(|machine| (machine as u8 - 2, fleet.url(machine).unwrap()))
+            .collect::<Vec<_>>()
     );
 
     fleet.start(&[0, 1]).await?;
@@ -63,7 +74,7 @@ async fn a_cluster_grows_shrinks_and_shuts_out_a_removed_node_that_comes_back() 
 
     fleet.kill(&[2]).await?;
     fleet.expect(&[3, 4], "/large", noise(1, 3 << 20)).await?;
-    fleet.expect(&[3, 4], "/later", "by three of five").await?;
+    fleet.expect(&[3, 4], "/later", "without two").await?;
     assert_eq!(fleet.request(4, Some(&writer), Method::PUT, "/by-token", "").await?.status(), 201);
     assert_eq!(
         fleet
@@ -80,7 +91,12 @@ async fn secrets_token_pillars_and_every_address_can_change() -> Outcome {
     let mut fleet = Fleet::formed().await?;
     let old_token = fleet.file()?.token;
     assert_fails(fleet.troika("cluster pillars 17").await, "pillars must be from 1 to 16");
-    assert_eq!(fleet.json("cluster pillars 3").await?["pillars"], 3);
+    if fleet.options.protocol == Some(Protocol::SplitBft) {
+        assert_fails(fleet.troika("cluster pillars 3").await, "splitbft has no pillars");
+        fleet.troika("cluster rotate").await?;
+    } else {
+        assert_eq!(fleet.json("cluster pillars 3").await?["pillars"], 3);
+    }
     assert_eq!(fleet.json("cluster rotate --token").await?["term"], 2);
     assert_eq!(
         fleet.request(0, Some(&old_token), Method::PUT, "/page", "lost").await?.status(),
@@ -88,8 +104,8 @@ async fn secrets_token_pillars_and_every_address_can_change() -> Outcome {
     );
     fleet.put(1, "/later", "with the new token").await?;
 
-    fleet.kill(ALL).await?;
-    for &machine in ALL {
+    fleet.kill(&ALL).await?;
+    for &machine in &*ALL {
         fleet.configure(machine, |config| {
             for address in [&mut config.https, &mut config.console, &mut config.peer] {
                 address.set_port(address.port() + 5);
@@ -97,17 +113,10 @@ async fn secrets_token_pillars_and_every_address_can_change() -> Outcome {
             Ok(())
         })?;
     }
-    fleet.start(ALL).await?;
-    fleet
-        .troika(&format!(
-            "cluster addresses {} {} {}",
-            fleet.node(2)?,
-            fleet.node(0)?,
-            fleet.node(1)?
-        ))
-        .await?;
-    fleet.expect(ALL, "/page", "kept").await?;
-    fleet.expect(ALL, "/later", "with the new token").await?;
+    fleet.start(&ALL).await?;
+    fleet.troika(&format!("cluster addresses {}", listed(&fleet, (0..ALL.len()).rev()))).await?;
+    fleet.expect(&ALL, "/page", "kept").await?;
+    fleet.expect(&ALL, "/later", "with the new token").await?;
     assert_eq!(fleet.json("audit --last 1").await?[0]["what"], "set the nodes' addresses");
     fleet.troika("token list").await.map(drop)
 }
@@ -116,8 +125,9 @@ async fn secrets_token_pillars_and_every_address_can_change() -> Outcome {
 async fn a_signed_order_starts_a_cluster_without_a_lost_node_which_is_then_replaced() -> Outcome {
     let mut fleet = Fleet::formed().await?;
     assert_fails(fleet.troika("cluster start-without 2").await, "the cluster has a quorum");
-    fleet.kill(ALL).await?;
-    fleet.start(&[0, 1]).await?;
+    fleet.kill(&ALL).await?;
+    let left = [&[0, 1], &ALL[3..]].concat();
+    fleet.start(&left).await?;
     let status = fleet.troika("status").await?;
     assert!(
         status.contains("NOT serving") && status.contains("a cold start waits for node 2"),
@@ -125,7 +135,7 @@ async fn a_signed_order_starts_a_cluster_without_a_lost_node_which_is_then_repla
     );
     assert_fails(
         fleet.troika("cluster start-without 1 2").await,
-        "2 of the 3 nodes must take part",
+        &format!("{} of the {} nodes must take part", left.len(), ALL.len()),
     );
 
     let proposed = fleet.json("cluster start-without 2").await?;
@@ -141,13 +151,13 @@ async fn a_signed_order_starts_a_cluster_without_a_lost_node_which_is_then_repla
             proposed["state_hash"].as_str().unwrap()
         ))
         .await?;
-    fleet.expect(&[0, 1], "/page", "kept").await?;
+    fleet.expect(&left, "/page", "kept").await?;
     assert!(fleet.troika("audit").await?.contains("started the cluster without node 2"));
 
     fleet.add(1).await?;
-    fleet.troika(&format!("cluster replace 2 {} --yes", fleet.node(3)?)).await?;
+    fleet.troika(&format!("cluster replace 2 {} --yes", fleet.node(ALL.len())?)).await?;
     fleet.kill(&[0]).await?;
-    fleet.expect(&[1, 3], "/page", "kept").await
+    fleet.expect(&[1, ALL.len()], "/page", "kept").await
 }
 
 #[tokio::test]

@@ -17,9 +17,7 @@ use openssl::x509::X509;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 use troika_agent::client::Client;
-use troika_cluster_tests::fleet::Fleet;
-
-const ALL: &[usize] = &[0, 1, 2];
+use troika_cluster_tests::fleet::{ALL, Fleet};
 
 /// Ports that lead to others, as NAT and TCP load balancers have.
 #[derive(Default)]

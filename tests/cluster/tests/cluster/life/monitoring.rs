@@ -38,7 +38,7 @@ async fn metrics_and_events_tell_of_a_view_change_also_without_a_quorum() -> Out
     fleet.troika("tls import --cert own.pem").await?;
     fleet.troika("backup schedule --every 1day").await?;
     let leader = fleet.json("status").await?["nodes"][0]["leader"].as_u64().unwrap() as usize;
-    let [witness, other] = [1, 2].map(|step| (leader + step) % 3);
+    let [witness, other] = [1, 2].map(|step| (leader + step) % ALL.len());
     let (_, before) = console(&fleet, witness, Method::GET, "/metrics").await?;
     let named = ALERTS
         .split(|one: char| !one.is_ascii_lowercase() && one != '_')
@@ -72,7 +72,7 @@ async fn metrics_and_events_tell_of_a_view_change_also_without_a_quorum() -> Out
     );
     assert!(fleet.troika("events").await?.contains("entered epoch 1"));
     fleet.start(&[leader]).await?;
-    fleet.expect(ALL, "/later", "after the view change").await
+    fleet.expect(&ALL, "/later", "after the view change").await
 }
 
 #[tokio::test]

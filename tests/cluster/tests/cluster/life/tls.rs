@@ -32,7 +32,7 @@ async fn shell(fleet: &Fleet, script: &str) -> Outcome {
 async fn assert_shown(fleet: &Fleet, name: &str) -> Outcome {
     let expected = [name, "middle.pem"]
         .map(|name| X509::from_pem(&std::fs::read(fleet.path(name)).unwrap()).unwrap());
-    for &machine in ALL {
+    for &machine in &*ALL {
         assert_eq!(shown(fleet, machine).await?[..2], expected);
     }
     Ok(())
@@ -118,11 +118,11 @@ async fn keys_are_imported_in_every_form_without_dropping_a_connection() -> Outc
     );
 
     // A node shows it from its start on, also without a quorum.
-    fleet.kill(ALL).await?;
+    fleet.kill(&ALL).await?;
     fleet.start(&[2]).await?;
     assert_eq!(shown(&fleet, 2).await?[0], X509::from_pem(&std::fs::read(fleet.path("own.pem"))?)?);
     fleet.start(&[0, 1]).await?;
-    fleet.expect(ALL, "/page", "kept").await
+    fleet.expect(&ALL, "/page", "kept").await
 }
 
 #[tokio::test]

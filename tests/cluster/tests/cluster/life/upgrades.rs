@@ -33,7 +33,7 @@ async fn old_and_new_lead_in_turn_and_a_node_can_go_back_until_the_level_is_rais
                 .and_then(|id| nodes[id as usize]["release"]["level"].as_u64()),
         );
         fleet.put(round % 3, "/mixed", format!("stage 1, round {round}")).await?;
-        fleet.expect(ALL, "/mixed", format!("stage 1, round {round}")).await?;
+        fleet.expect(&ALL, "/mixed", format!("stage 1, round {round}")).await?;
         if leading_levels.len() == 2 {
             break;
         }
@@ -63,7 +63,7 @@ async fn old_and_new_lead_in_turn_and_a_node_can_go_back_until_the_level_is_rais
     new.save(&fleet.dir(0))?;
     fleet.start(&[0]).await?;
     for (path, body) in [("/page", "kept"), ("/before", "stage 1"), ("/after", "stage 2")] {
-        fleet.expect(ALL, path, body).await?;
+        fleet.expect(&ALL, path, body).await?;
     }
     Ok(())
 }

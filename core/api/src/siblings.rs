@@ -1,0 +1,113 @@
+//! A node's other programs in `split`, as its trusted part has found them.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{Enclave, PublicKey, Role};
+
+/// One start of another compartment of the same node, as the processor reported it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Sibling {
+    pub enclave: Option<Enclave>,
+    /// Of a compartment that has no links, the key that it votes with.
+    pub link_key: PublicKey,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Siblings {
+    #[serde(flatten)]
+    pub replica: Sibling,
+    /// Once the node belongs to a cluster that runs it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub splitbft: Option<Orderers>,
+}
+
+/// What orders for a SplitBFT node, whose replica is its Execution.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Orderers {
+    pub preparation: Sibling,
+    pub confirmation: Sibling,
+    /// Its link key.
+    pub broker: PublicKey,
+}
+
+impl Siblings {
+    /// Those that an enclave mode puts in an enclave.
+    pub fn compartments(&self) -> impl Iterator<Item = (Role, Option<Enclave>)> + use<> {
+        let voters = self.splitbft.into_iter().flat_map(|orderers| {
+            [(Role::Preparation, orderers.preparation), (Role::Confirmation, orderers.confirmation)]
+        });
+        let all = [(Role::Replica, self.replica)].into_iter().chain(voters);
+        all.map(|(role, sibling)| (role, sibling.enclave))
+    }
+}
+
+/// An identity is signed in the binary encoding. Without orderers that must stay an
+/// `Option<Sibling>`, or releases would not accept each other's nodes.
+pub(crate) mod encoding {
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    use super::{Orderers, Sibling, Siblings};
+
+    #[derive(Serialize, Deserialize)]
+    enum Binary {
+        Nobody,
+        Replica(Sibling),
+        All(Sibling, Box<Orderers>),
+    }
+
+    pub fn serialize<S: Serializer>(siblings: &Option<Siblings>, to: S) -> Result<S::Ok, S::Error> {
+        match *siblings {
+            _ if to.is_human_readable() => siblings.serialize(to),
+            None => Binary::Nobody.serialize(to),
+            Some(Siblings { replica, splitbft: None }) => Binary::Replica(replica).serialize(to),
+            Some(Siblings { replica, splitbft: Some(orderers) }) => {
+                Binary::All(replica, Box::new(orderers)).serialize(to)
+            }
+        }
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Siblings>, D::Error> {
+        if from.is_human_readable() {
+            return Deserialize::deserialize(from);
+        }
+        Ok(match Binary::deserialize(from)? {
+            Binary::Nobody => None,
+            Binary::Replica(replica) => Some(Siblings { replica, splitbft: None }),
+            Binary::All(replica, orderers) => Some(Siblings { replica, splitbft: Some(*orderers) }),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use troika_wire::codec::{decode, encode};
+
+    use super::*;
+
+    #[derive(Debug, PartialEq, Serialize, Deserialize)]
+    struct Field(#[serde(with = "encoding")] Option<Siblings>);
+
+    #[test]
+    fn orderers_change_neither_encoding_of_a_node_that_has_none() {
+        let sibling = |byte| Sibling { enclave: None, link_key: PublicKey([byte; 32]) };
+        for replica in [None, Some(sibling(1))] {
+            let field = Field(replica.map(|replica| Siblings { replica, splitbft: None }));
+            let json = serde_json::to_string(&replica).unwrap();
+            assert_eq!(
+                (encode(&field), &serde_json::to_string(&field).unwrap()),
+                (encode(&replica), &json)
+            );
+            assert_eq!(decode::<Field>(&encode(&replica)).unwrap(), field);
+            assert_eq!(serde_json::from_str::<Field>(&json).unwrap(), field);
+        }
+        let orderers = Orderers {
+            preparation: sibling(2),
+            confirmation: sibling(3),
+            broker: PublicKey([4; 32]),
+        };
+        let field = Field(Some(Siblings { replica: sibling(1), splitbft: Some(orderers) }));
+        assert_eq!(decode::<Field>(&encode(&field)).unwrap(), field);
+        assert_eq!(serde_json::from_value::<Field>(serde_json::json!(field)).unwrap(), field);
+    }
+}

@@ -1,0 +1,53 @@
+//! Preparation and Confirmation. Each draws a key, learns its cluster from the trusted part, and
+//! then only answers its broker. Neither has a file, a peer or a clock.
+
+use std::process::ExitCode;
+
+use serde::de::DeserializeOwned;
+use troika_api::Role;
+use troika_api::briefing::Briefing;
+use troika_api::control::Launch;
+use troika_platform::{Open, random};
+use troika_runtime::ducts::{BRIEFING_DUCT, BROKER_DUCT, End, Pairing, serve_dependant};
+use troika_runtime::{Switchboard, agent, spawn_vital};
+use troika_splitbft::{Answer, Confirmation, Keyring, Memo, Preparation, SecretKey, Voter};
+
+pub fn preparation_main() -> ExitCode {
+    agent::run(&[Role::Preparation], |launch| serve_preparation(launch, troika_platform::open))
+}
+
+pub fn confirmation_main() -> ExitCode {
+    agent::run(&[Role::Confirmation], |launch| serve_confirmation(launch, troika_platform::open))
+}
+
+pub fn serve_preparation(launch: Launch, open: Open) -> anyhow::Result<()> {
+    serve(&launch, open, Preparation::new, Preparation::answer)
+}
+
+pub fn serve_confirmation(launch: Launch, open: Open) -> anyhow::Result<()> {
+    serve(&launch, open, Confirmation::new, Confirmation::answer)
+}
+
+fn serve<C: 'static, Call: DeserializeOwned + 'static>(
+    launch: &Launch,
+    open: Open,
+    new: fn(Voter) -> C,
+    answer: fn(&mut C, Call) -> Answer,
+) -> anyhow::Result<()> {
+    let key = SecretKey::from_seed(&random()?);
+    let trusted = Pairing::new(open(launch)?, key.public(), Role::Trusted)?;
+    let broker = Pairing::on_host(launch, key.public(), Role::Broker)?;
+    serve_dependant("voter", async move |ducts| {
+        let mut switchboard = Switchboard::default();
+        let to_briefer = End::Answering(trusted, switchboard.add_line(BRIEFING_DUCT));
+        let to_broker = End::Answering(broker, switchboard.add_line(BROKER_DUCT));
+        spawn_vital(switchboard.operate(ducts));
+
+        let mut briefer = to_briefer.open().await?;
+        briefer.send(&()).await?;
+        let (briefing, keyring): (Briefing, Keyring) = briefer.receive().await?;
+        let voter = Voter::new(key, keyring, &briefing.seat(), &briefing.roster, Memo::default());
+        let mut compartment = new(voter);
+        to_broker.open().await?.serve(|call| answer(&mut compartment, call)).await
+    })
+}
