@@ -5,7 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use troika_splitbft::{Proven, Signed, Statement, Verifier};
 use troika_wire::NodeId;
 
-pub struct Ballots<T>(BTreeMap<NodeId, Signed<T>>);
+pub struct Ballots<T>(BTreeMap<NodeId, Ballot<T>>);
+
+struct Ballot<T> {
+    vote: Signed<T>,
+    is_vouched_for: bool,
+}
 
 impl<T> Default for Ballots<T> {
     fn default() -> Self {
@@ -16,12 +21,18 @@ impl<T> Default for Ballots<T> {
 impl<T: Statement + Copy + PartialEq> Ballots<T> {
     pub fn cast(&mut self, vote: Signed<T>, outdates: impl FnOnce(&T) -> bool) {
         if self.of(vote.by.node).is_none_or(|earlier| outdates(&earlier.statement)) {
-            self.0.insert(vote.by.node, vote);
+            self.0.insert(vote.by.node, Ballot { vote, is_vouched_for: false });
         }
     }
 
+    /// For a vote that a compartment of this node has made or verified. If that one lies, the node is
+    /// faulty anyway, and whoever gets the proof verifies it again.
+    pub fn cast_vouched(&mut self, vote: Signed<T>) {
+        self.0.insert(vote.by.node, Ballot { vote, is_vouched_for: true });
+    }
+
     pub fn of(&self, node: NodeId) -> Option<&Signed<T>> {
-        self.0.get(&node)
+        self.0.get(&node).map(|ballot| &ballot.vote)
     }
 
     /// Drops the forgeries that it comes across, and names their senders.
@@ -32,15 +43,15 @@ impl<T: Statement + Copy + PartialEq> Ballots<T> {
         forgers: &mut BTreeSet<NodeId>,
     ) -> Option<Proven<T>> {
         let quorum = verifier.seat.ordering_quorum();
-        if self.0.values().filter(|vote| vote.statement == statement).count() < quorum {
+        if self.0.values().filter(|one| one.vote.statement == statement).count() < quorum {
             return None;
         }
         let mut by = Vec::with_capacity(quorum);
-        self.0.retain(|_, vote| {
+        self.0.retain(|_, Ballot { vote, is_vouched_for }| {
             if vote.statement != statement || by.len() == quorum {
                 return true;
             }
-            let holds = verifier.is_signed(vote);
+            let holds = *is_vouched_for || verifier.is_signed(vote);
             by.extend(holds.then_some(vote.by));
             forgers.extend((!holds).then_some(vote.by.node));
             holds

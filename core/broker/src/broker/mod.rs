@@ -143,10 +143,7 @@ impl Broker {
     pub fn handle_own_vote(&mut self, vote: Vote) {
         match vote {
             Vote::Prepare(vote) => self.send_prepare(vote),
-            Vote::Commit(vote) => {
-                self.out.broadcast(Message::Commit(vote.clone()));
-                self.count_commit(vote);
-            }
+            Vote::Commit(vote) => self.send_commit(vote),
             Vote::ViewChange(view_change) => self.keep_view_change(view_change),
             Vote::NewView(new_view) => self.send_new_view(new_view),
         }

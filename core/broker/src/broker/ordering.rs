@@ -80,8 +80,20 @@ impl Broker {
             Some(_) => Message::Prepare(vote.clone()),
             None => Message::PrePrepare(vote.clone(), proposed.batch.clone()),
         });
-        proposed.by_leader.get_or_insert(vote.by);
-        self.count_prepare(vote);
+        let first = Signed { by: *proposed.by_leader.get_or_insert(vote.by), ..vote };
+        if let Some(slot) = self.slot(proposal.order) {
+            [first, vote].into_iter().for_each(|vote| slot.prepares.cast_vouched(vote));
+            self.commit_if_prepared(proposal.order);
+        }
+    }
+
+    pub(super) fn send_commit(&mut self, vote: Signed<Commit>) {
+        let commit @ Commit(proposal) = vote.statement;
+        self.out.broadcast(Message::Commit(vote.clone()));
+        if let Some(slot) = self.slot(proposal.order) {
+            slot.commits.cast_vouched(vote);
+            self.decide_if_committed(commit);
+        }
     }
 
     /// A vote may come before its view's NEW-VIEW, so it is kept whatever its view.
