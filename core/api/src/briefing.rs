@@ -69,6 +69,20 @@ pub enum Inquiry {
     /// What that node made of this one's evidence.
     Note(NodeId, Verdict),
     Address(NodeId),
+    /// The same verdict as [`Self::Examine`], but a refusal leaves no trace.
+    ExamineOffRecord(NodeId, Box<Evidence>),
+}
+
+impl Inquiry {
+    /// For an asker whose word must not show in the node's status, nor keep a peer off other links.
+    /// Nothing, if it would only put something on record.
+    pub fn off_record(self) -> Option<Self> {
+        match self {
+            Self::Examine(peer, evidence) => Some(Self::ExamineOffRecord(peer, evidence)),
+            Self::Note(..) => None,
+            Self::OwnEvidence | Self::Address(_) | Self::ExamineOffRecord(..) => Some(self),
+        }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -13,7 +13,7 @@ use crate::examination::digest_of;
 /// Examining is costly, and a refused peer keeps calling on every channel.
 const REFUSAL_STANDS: Duration = Duration::from_secs(1);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Peers {
     /// An incarnation is examined once. So a link that breaks can be made again, whatever has
     /// expired or been revoked since.

@@ -10,6 +10,7 @@ pub fn validate(policy: &Policy, mode: Mode) -> Result<(), Error> {
 }
 
 /// Blank nodes show two of SplitBFT's four enclaves. A list of only those would refuse every member.
+/// The others are not known yet, so this can only count.
 pub fn leaves_room_for_voters(policy: &Policy) -> Result<(), Error> {
     if (1..4).contains(&policy.measurements.len()) { Err(Error::FewMeasurements) } else { Ok(()) }
 }

@@ -63,7 +63,7 @@ pub fn is_own_of(certificate: &X509, node_key: &PublicKey) -> bool {
     let is_signed = key.and_then(|key| certificate.verify(&key)).unwrap_or(false);
     // A failed verification leaves errors behind, which the next TLS call would take as its own.
     drop(openssl::error::ErrorStack::get());
-    // A replica's link key is certified too, and is no P-256 key.
+    // Link keys are certified too, and the host holds a broker's. None of them is a P-256 key.
     is_signed && certificate.public_key().is_ok_and(|key| key.id() == Id::EC)
 }
 

@@ -51,7 +51,7 @@ pub type Audit = fn(&Seat, &FromOrdering) -> Option<Vec<Certificate>>;
 pub enum LaneInput<Sibling, Answer> {
     Node(ToOrdering),
     Sibling(Sibling),
-    /// One answer for each call, in order.
+    /// One answer for each call, in the order of the calls to its compartment.
     Trusted(Vec<Answer>),
 }
 

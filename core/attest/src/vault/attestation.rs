@@ -19,6 +19,12 @@ impl Vault {
         match inquiry {
             Inquiry::OwnEvidence => Finding::OwnEvidence(Box::new(self.evidence.clone())),
             Inquiry::Examine(peer, evidence) => Finding::Examined(self.examine(peer, &evidence)),
+            Inquiry::ExamineOffRecord(peer, evidence) => {
+                let before = self.peers.clone();
+                let verdict = self.examine(peer, &evidence);
+                self.peers = before;
+                Finding::Examined(verdict)
+            }
             Inquiry::Address(peer) => {
                 let key =
                     self.enrolment().and_then(|one| one.lineage.term().nodes.get(peer.index()));

@@ -251,3 +251,20 @@ fn an_order_needs_a_higher_serial_outlives_a_restart_and_falls_with_its_signer()
     vault.adopt(voted);
     assert_eq!(vault.status().unwrap().in_force.policy.version_min, 0);
 }
+
+#[test]
+fn a_broker_can_neither_put_a_refusal_on_record_nor_keep_a_peer_out() {
+    let Ceremony { mut vaults, .. } = Ceremony::formed();
+    let genuine = Box::new(vaults[1].evidence().clone());
+    let forged =
+        Box::new(Evidence { signature: vaults[2].evidence().signature, ..*genuine.clone() });
+    assert!(Inquiry::Note(NodeId(1), Ok(())).off_record().is_none());
+
+    let by_broker = Inquiry::Examine(NodeId(1), forged).off_record().unwrap();
+    assert!(matches!(vaults[0].answer(by_broker), Finding::Examined(Err(_))));
+    assert!(vaults[0].status().unwrap().refused.is_empty());
+    assert!(matches!(
+        vaults[0].answer(Inquiry::Examine(NodeId(1), genuine)),
+        Finding::Examined(Ok(()))
+    ));
+}

@@ -27,8 +27,9 @@ use self::once::OnceReplies;
 use crate::records::Landmark;
 use crate::{Regime, Service, Transaction};
 
-/// The encoded [`Memory`], as of the last snapshot.
+/// The encoded [`Memory`], as of the last snapshot, and the salt if there is one.
 const MEMORY: Table = Table(1);
+const SALT_KEY: &[u8] = b"salt";
 /// For each executed bundle in its Troxy's window, what a duplicate is answered with.
 const SAVED_REPLIES: Table = Table(2);
 
@@ -40,6 +41,9 @@ pub struct Machine<S> {
     state: State,
     executed: Order,
     memory: Memory,
+    /// Of the keys of all encrypted bundles. A broker sees the state's digest, and could otherwise
+    /// test guesses at a request against it.
+    salt: Option<Digest>,
     /// Set by an admission, or by the end of the term. Nothing after it is executed in this epoch.
     ending: Option<EpochStart>,
 }
@@ -87,6 +91,7 @@ impl<S: Service> Machine<S> {
             state: state.clone(),
             executed: 0,
             memory: Memory::default(),
+            salt: None,
             ending: None,
         };
         machine.restore(landmark, state);
@@ -112,6 +117,9 @@ impl<S: Service> Machine<S> {
         let mut changes = Changes { level: self.memory.regime.level, ..Changes::default() };
         let (mut digests, mut replies) = (Vec::new(), Vec::new());
         for (bundle, genuine) in batch.bundles().iter().zip(genuine) {
+            if let Genuine::Encrypted(key) = genuine {
+                self.salt = Some(Digest::of("salt", &(self.salt, key)));
+            }
             if let Some(bytes) = self.execute_bundle(bundle, genuine, &mut changes) {
                 digests.push((bundle.id(), Digest::of_bytes(&bytes)));
                 replies.push(bytes);
@@ -169,9 +177,11 @@ impl<S: Service> Machine<S> {
     }
 
     pub fn snapshot(&mut self) -> State {
-        let memory = Bytes::from(encode(&self.memory));
-        if self.state.get(MEMORY, &[]).as_ref() != Some(&memory) {
-            self.state.put(MEMORY, &[], memory);
+        let salt = self.salt.map(|salt| (SALT_KEY, encode(&salt)));
+        for (key, value) in [(&[][..], encode(&self.memory))].into_iter().chain(salt) {
+            if self.state.get(MEMORY, key).as_deref() != Some(&value) {
+                self.state.put(MEMORY, key, value.into());
+            }
         }
         self.state.clone()
     }
@@ -189,6 +199,7 @@ impl<S: Service> Machine<S> {
     pub fn restore(&mut self, landmark: &Landmark, state: State) {
         self.memory =
             state.get(MEMORY, &[]).and_then(|bytes| decode(&bytes).ok()).unwrap_or_default();
+        self.salt = state.get(MEMORY, SALT_KEY).and_then(|bytes| decode(&bytes).ok());
         self.members = landmark.certificate.members().clone();
         self.began_cold = landmark.certificate.start.is_cold();
         (self.state, self.executed, self.ending) = (state, landmark.checkpoint().order, None);

@@ -1,4 +1,4 @@
-use troika_wire::bundle::Application;
+use troika_wire::bundle::{Application, BodyKey};
 use troika_wire::envelope::Once;
 use troika_wire::envelope::Reply;
 use troika_wire::epoch::EpochCertificate;
@@ -127,6 +127,23 @@ fn a_snapshot_carries_the_window_and_the_running_hash() {
     assert_eq!(receipt.written, Written::Keys(vec![]));
     let expected = original.execute(&duplicate, &[Genuine::Yes]);
     assert_eq!((receipt, replies), (expected.receipt, expected.replies));
+}
+
+#[test]
+fn the_digest_after_an_encrypted_request_cannot_be_made_without_its_key() {
+    let run_encrypted = |machine: &mut Machine<Appender>, sequence, key| {
+        let (key, plain) = (BodyKey(Tag([key; 32])), batch(sequence, 0, &["1234"]));
+        let (id, body) = (plain.bundles()[0].id(), key.apply(&plain.bundles()[0].body()[..]));
+        let batch = Batch::new(vec![Bundle::new(id, 1, 0, body, |_| Tag::default())]);
+        let receipt = machine.execute(&batch, &[Genuine::Encrypted(key)]).receipt;
+        (receipt.digest(), machine.snapshot().digest())
+    };
+    let (mut real, mut guessed) = (machine(), machine());
+    let (one, other) = (run_encrypted(&mut real, 0, 1), run_encrypted(&mut guessed, 0, 2));
+    assert!(one.0 == other.0 && one.1 != other.1);
+
+    guessed.restore(&landmark(1), real.snapshot());
+    assert_eq!(run_encrypted(&mut real, 1, 3), run_encrypted(&mut guessed, 1, 3));
 }
 
 #[test]

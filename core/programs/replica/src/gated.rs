@@ -21,14 +21,16 @@ pub fn start<E: Execution>(
     let (beside, own) = (start.beside_first_pillar.take(), inbox.clone());
     let gate = Thread::spawn("gate", async move || {
         beside.into_iter().for_each(|beside| beside(own.clone()));
-        let (gate, gauges) = (RefCell::new(gate), vec![own.executor.gauge().clone()]);
+        let (gate, wakes) = (RefCell::new(gate), vec![own.executor.gauge().clone()]);
+        // A broker that does not read is not read either.
+        let yields_to = vec![own.executor.gauge().clone(), outbox.gauge().clone()];
         let pass_on = |message| gate.borrow_mut().pass_on(message);
         let admit = |(epoch, claim)| {
             if gate.borrow_mut().admits(epoch, &claim) {
                 own.executor.post(execution::Input::Ordering(epoch, claim));
             }
         };
-        to_broker.open().await?.carry_through(pass_on, outbox, gauges.clone(), gauges, admit).await
+        to_broker.open().await?.carry_through(pass_on, outbox, wakes, yields_to, admit).await
     })?;
     let execution = stages::start_execution(inbox.clone(), audit, start, parts)?;
     Ok((inbox, vec![gate, execution]))

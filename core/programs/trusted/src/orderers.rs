@@ -55,7 +55,7 @@ impl Summoned {
         let link_certificate = keeper.vault().certify_link(self.broker.sibling.link_key)?;
         let (briefing, ports) = (briefing.clone(), self.ports);
         let briefing = BrokerBriefing { briefing, link_certificate, ports, replica_port };
-        self.broker.brief(briefing, Some(gate.clone()));
+        self.broker.brief(briefing, Some(gate.off_record()));
         switchboard.relay(FIRST_PILLAR_CHANNEL, self.broker_peer_port);
         Ok(self.broker.end(TROXY_DUCT))
     }

@@ -13,19 +13,30 @@ const WAITING_MAX: usize = 64;
 type Asked = (Inquiry, oneshot::Sender<Finding>);
 
 #[derive(Clone)]
-pub struct Gate(mpsc::Sender<Asked>);
+pub struct Gate {
+    judge: mpsc::Sender<Asked>,
+    is_off_record: bool,
+}
 
 pub struct Inquiries(mpsc::Receiver<Asked>);
 
 impl Gate {
     pub fn new() -> (Self, Inquiries) {
-        let (sender, receiver) = mpsc::channel(WAITING_MAX);
-        (Self(sender), Inquiries(receiver))
+        let (judge, receiver) = mpsc::channel(WAITING_MAX);
+        (Self { judge, is_off_record: false }, Inquiries(receiver))
+    }
+
+    /// See [`Inquiry::off_record`].
+    #[must_use]
+    pub fn off_record(&self) -> Self {
+        Self { is_off_record: true, ..self.clone() }
     }
 
     pub async fn ask(&self, inquiry: Inquiry) -> anyhow::Result<Finding> {
+        let inquiry = if self.is_off_record { inquiry.off_record() } else { Some(inquiry) };
+        let Some(inquiry) = inquiry else { return Ok(Finding::Noted) };
         let (sender, finding) = oneshot::channel();
-        self.0.send((inquiry, sender)).await.ok();
+        self.judge.send((inquiry, sender)).await.ok();
         finding.await.context("the trusted part has ended")
     }
 

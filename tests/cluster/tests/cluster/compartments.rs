@@ -251,7 +251,10 @@ async fn search_each_program(protocol: Protocol, blind: &[Role]) -> Outcome {
         {
             assert!(in_trusted.contains(&&*name), "{name} is not among {in_trusted:?}");
         }
-        assert_eq!(found(&data, &tape(replica)?), ["name", "text"]);
+        let executed = if protocol.encrypts_bundles() { memory(replica)? } else { tape(replica)? };
+        let in_replica = found(&data, &executed);
+        assert!(in_replica.contains(&"name") && in_replica.contains(&"text"), "{in_replica:?}");
+        assert!(!found(&data, &tape(replica)?).contains(&"storage secret"));
         assert!(find(&tape(node.pid)?, b"exchange_key").is_some());
 
         assert_eq!(found(&keys, &[memory(replica)?, tape(replica)?].concat()), [""; 0]);
