@@ -15,7 +15,7 @@ use tokio::task::spawn_local;
 use tokio::time::timeout;
 use troika_wire::codec::WIRE_FORMAT;
 
-use crate::{sockets, throttle};
+use crate::{exchange, sockets, throttle};
 
 const MAGIC: &[u8; 6] = b"TROIKA";
 const PREAMBLE_BYTES: usize = 9;
@@ -92,7 +92,10 @@ impl Switchboard {
                 join(stream, dial((Ipv4Addr::LOCALHOST, *port), channel).await?).await;
             }
             // A node that is no member only gives news, and its peers keep calling.
-            (None, None) => ensure!(self.lines.len() <= 1, "it asks for an unknown channel"),
+            (None, None) => ensure!(
+                self.lines.keys().eq([&exchange::CHANNEL]),
+                "it asks for an unknown channel"
+            ),
         }
         Ok(())
     }

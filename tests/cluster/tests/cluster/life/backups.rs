@@ -92,7 +92,8 @@ async fn a_backup_under_load_restores_into_a_new_cluster_unless_it_is_altered() 
     })
     .await?;
     first.kill().await?;
-    let early = fleet.request(new[0], None, Method::GET, "/page", "").await?;
+    let early =
+        eventually(async || fleet.request(new[0], None, Method::GET, "/page", "").await).await?;
     assert!(early.status() == 503 && find(early.body(), b"being restored").is_some(), "{early:?}");
     fleet.troika(&restore).await?;
     assert_fails(fleet.troika(&restore).await, "does not wait for this backup");

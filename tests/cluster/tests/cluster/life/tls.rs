@@ -121,7 +121,7 @@ async fn keys_are_imported_in_every_form_without_dropping_a_connection() -> Outc
     fleet.kill(&ALL).await?;
     fleet.start(&[2]).await?;
     assert_eq!(shown(&fleet, 2).await?[0], X509::from_pem(&std::fs::read(fleet.path("own.pem"))?)?);
-    fleet.start(&[0, 1]).await?;
+    fleet.start(&[&[0, 1], &ALL[3..]].concat()).await?;
     fleet.expect(&ALL, "/page", "kept").await
 }
 
