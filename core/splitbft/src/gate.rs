@@ -51,7 +51,7 @@ impl Gate {
 
 /// SplitBFT's [`troika_wire::ordering::Audit`]. Signatures leave the trusted part nothing to check.
 pub fn audit(seat: &Seat, claim: &FromOrdering) -> Option<Vec<Certificate>> {
-    is_proven(&Verifier { seat: seat.clone(), memo: Memo::default() }, claim).then(Vec::new)
+    is_proven(&Verifier { seat: seat.clone(), memo: Memo::alone() }, claim).then(Vec::new)
 }
 
 fn is_proven(verifier: &Verifier, claim: &FromOrdering) -> bool {

@@ -94,7 +94,9 @@ fn dossier() -> Dossier {
 #[test]
 fn a_proof_needs_a_quorum_of_the_right_compartments_of_this_epochs_members() {
     let (voter, good) = (member(3, Role::Execution), proven(Commit(proposal(0, 11, 1))));
-    assert!(voter.verifier().is_proven(&good));
+    let verifiers =
+        [Memo::default(), Memo::alone()].map(|memo| Verifier { seat: voter.seat().clone(), memo });
+    assert!(verifiers.iter().all(|verifier| verifier.is_proven(&good)));
 
     let mut later = member(2, Role::Confirmation);
     assert!(later.enter(&epoch(2, &[0, 1])));
@@ -110,8 +112,8 @@ fn a_proof_needs_a_quorum_of_the_right_compartments_of_this_epochs_members() {
         Some(later.sign(good.statement).unwrap().by),
         Some(signed(2, Commit(proposal(0, 11, 2))).by),
     ] {
-        let by = good.by[..2].iter().copied().chain(third).collect();
-        assert!(!voter.verifier().is_proven(&Proven { by, ..good }), "{third:?}");
+        let bad = Proven { by: good.by[..2].iter().copied().chain(third).collect(), ..good };
+        assert!(!verifiers.iter().any(|verifier| verifier.is_proven(&bad)), "{third:?}");
     }
 }
 

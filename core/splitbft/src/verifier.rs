@@ -22,7 +22,10 @@ impl Verifier {
 
     pub fn is_proven<T: Statement>(&self, Proven { statement, by }: &Proven<T>) -> bool {
         let message = statement.digest(self.seat.members.epoch());
-        self.is_quorum(by.iter()) && by.iter().all(|one| self.holds(T::SIGNER, &message, one))
+        let signed = by.iter().map(|one| (one.keyring.key_of(T::SIGNER), one.signature));
+        self.is_quorum(by.iter())
+            && by.iter().all(|one| self.is_member(one))
+            && self.memo.verify_all(&message, &signed.collect::<Vec<_>>())
     }
 
     pub fn is_stable(&self, proof: &Proven<Checkpoint>) -> bool {
@@ -36,7 +39,10 @@ impl Verifier {
     }
 
     fn holds(&self, role: Role, message: &Digest, by: &Endorsement) -> bool {
+        self.is_member(by) && self.memo.verify(&by.keyring.key_of(role), message, &by.signature)
+    }
+
+    fn is_member(&self, by: &Endorsement) -> bool {
         self.seat.members.includes(by.node, by.keyring.incarnation())
-            && self.memo.verify(&by.keyring.key_of(role), message, &by.signature)
     }
 }

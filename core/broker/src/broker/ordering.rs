@@ -12,8 +12,9 @@ use super::Broker;
 use crate::log::{Proposed, Slot};
 use crate::messages::Message;
 
-/// With this many batches under way, bundles gather until they fill one.
-const PIPELINE_DEPTH: u64 = 2;
+/// With this many batches under way, bundles gather until they fill one. A round of signatures costs
+/// as much as a thousand requests in it.
+const PIPELINE_DEPTH: u64 = 1;
 
 impl Broker {
     pub(super) fn propose(&mut self) {

@@ -108,7 +108,7 @@ impl<E: Execution> Compartment<E> {
             Some(keyring) => {
                 let Briefing { roster, .. } = &briefing;
                 let voter =
-                    Voter::new(voting_key, keyring, &briefing.seat(), roster, Memo::default());
+                    Voter::new(voting_key, keyring, &briefing.seat(), roster, Memo::alone());
                 gated::start(troika_splitbft::Gate::new(voter), to_broker, start, &self.parts)
             }
         }?;

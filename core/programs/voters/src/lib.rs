@@ -46,7 +46,7 @@ fn serve<C: 'static, Call: DeserializeOwned + 'static>(
         let mut briefer = to_briefer.open().await?;
         briefer.send(&()).await?;
         let (briefing, keyring): (Briefing, Keyring) = briefer.receive().await?;
-        let voter = Voter::new(key, keyring, &briefing.seat(), &briefing.roster, Memo::default());
+        let voter = Voter::new(key, keyring, &briefing.seat(), &briefing.roster, Memo::alone());
         let mut compartment = new(voter);
         to_broker.open().await?.serve(|call| answer(&mut compartment, call)).await
     })

@@ -1,6 +1,7 @@
 //! A cluster that orders empty requests, from clients that each wait for their reply.
 
 use std::collections::HashMap;
+use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
@@ -10,7 +11,7 @@ use hdrhistogram::Histogram;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use troika_attest::Verifier;
-use troika_cluster_tests::{Sandbox, built};
+use troika_cluster_tests::{Sandbox, built, eventually};
 use troika_provisioning::dev::{LocalCluster, Options, Plan};
 
 use crate::cpu::CpuMeter;
@@ -38,7 +39,8 @@ impl EmptyCluster {
         let mut cluster = LocalCluster::spawn(plan, &built("troika")?)?;
         cluster.form(&Verifier::INTEL).await?;
 
-        let connect = async |address| Clients::new(TcpStream::connect(address).await?);
+        // A node may start again once it has joined.
+        let connect = |address| eventually(async move || Clients::connect(address).await);
         let clients = try_join_all(addresses.into_iter().map(connect)).await?;
         let pids = cluster.file.nodes.iter().map(|node| node.pid).collect();
         Ok(Self { clients, pids, cluster, _sandbox: sandbox })
@@ -70,8 +72,12 @@ struct Clients {
 }
 
 impl Clients {
-    fn new(stream: TcpStream) -> std::io::Result<Self> {
+    /// Returns once the node has answered.
+    async fn connect(address: SocketAddr) -> anyhow::Result<Self> {
+        let mut stream = TcpStream::connect(address).await?;
         stream.set_nodelay(true)?;
+        stream.write_u64(0).await?;
+        stream.read_u64().await?;
         Ok(Self { stream, sent_at: HashMap::new(), next_id: 0 })
     }
 
