@@ -27,12 +27,7 @@ test("a policy's preview names the node that it locks out, and that node is then
   await operator.claimFirst(fleet);
   for (const machine of [1, 2]) await operator.recruit(fleet, machine);
   await expect(page.getByText("Attested", { exact: true })).toHaveCount(3);
-  await operator.fill({ "Your name": "operator" });
-  await operator.tick("I trust these nodes");
-  await operator.press("Form the cluster");
-  await operator.tick("These are all the keys");
-  // Another browser has no setup to resume.
-  await page.evaluate("localStorage.clear()");
+  await operator.formCluster();
   await page.goto(fleet.url(0, "console", "/attestation"));
 
   const third = page.getByRole("region", { name: "Node 2" });

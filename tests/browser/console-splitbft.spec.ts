@@ -17,11 +17,8 @@ test("setup forms a SplitBFT cluster, which shows its compartments, and grows an
     await page.reload();
     await operator.sees("A SplitBFT cluster has 4 to 7 nodes, not 3.");
     await operator.recruit(fleet, 3);
-    await operator.fill({ "Your name": "operator" });
-    await operator.tick("I trust these nodes");
-    await operator.press("Form the cluster");
-    await operator.tick("These are all the keys");
-    await page.evaluate("localStorage.clear()");
+    await operator.inspect("setup-splitbft");
+    await operator.formCluster();
     await page.goto(fleet.url(0, "console", "/attestation"));
     await expect(page.getByRole("region", { name: "Node 3" })).toContainText(
       /Attested.*trusted(a1){32}.*replica(a2){32}.*preparation(a3){32}.*confirmation(a4){32}/,

@@ -113,6 +113,16 @@ export class Operator {
     await this.confirm("Claim");
   }
 
+  /** Of the nodes on the list, and without the later steps of setup. */
+  async formCluster(): Promise<void> {
+    await this.fill({ "Your name": "operator" });
+    await this.tick("I trust these nodes");
+    await this.press("Form the cluster");
+    await this.tick("These are all the keys");
+    // Another browser has no setup to resume.
+    await this.page.evaluate("localStorage.clear()");
+  }
+
   /** In both themes axe finds no serious fault, and a narrow window needs no scrolling sideways. */
   async inspect(name: string): Promise<void> {
     await expect(this.page.getByText("Loading…")).toHaveCount(0);
