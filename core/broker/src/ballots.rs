@@ -25,10 +25,14 @@ impl<T: Statement + Copy + PartialEq> Ballots<T> {
         }
     }
 
-    /// For a vote that a compartment of this node has made or verified. If that one lies, the node is
-    /// faulty anyway, and whoever gets the proof verifies it again.
+    /// For a vote that a compartment of this node has made or verified. Whoever gets the proof
+    /// verifies it again, so a lie only stalls this node until [`Self::doubt_all`].
     pub fn cast_vouched(&mut self, vote: Signed<T>) {
         self.0.insert(vote.by.node, Ballot { vote, is_vouched_for: true });
+    }
+
+    pub fn doubt_all(&mut self) {
+        self.0.values_mut().for_each(|ballot| ballot.is_vouched_for = false);
     }
 
     pub fn of(&self, node: NodeId) -> Option<&Signed<T>> {

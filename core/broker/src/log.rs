@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use troika_splitbft::{Commit, Endorsement, Prepare, Proposal, Proven};
+use troika_splitbft::{Commit, Endorsement, Prepare, Proposal, Proven, Verifier};
 use troika_wire::bundle::Batch;
 use troika_wire::{Digest, Order, View};
 
@@ -30,6 +30,15 @@ pub struct Proposed {
 impl Slot {
     pub fn proposed_in(&self, view: View) -> Option<&Proposed> {
         self.proposed.as_ref().filter(|proposed| proposed.proposal.view == view)
+    }
+
+    /// Those that a compartment of this node has spoilt with a vote that was taken on its word.
+    /// Returns whether a decision was among them.
+    pub fn drop_false_proofs(&mut self, verifier: &Verifier) -> bool {
+        self.prepares.doubt_all();
+        self.commits.doubt_all();
+        self.prepared.take_if(|(proof, _)| !verifier.is_proven(proof));
+        self.decided.take_if(|(proof, _)| !verifier.is_proven(proof)).is_some()
     }
 
     pub fn batch(&self, digest: Digest) -> Option<&Batch> {

@@ -1,17 +1,23 @@
 //! Claiming a node, judging its evidence, and having it join.
 
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, bail, ensure};
-use troika_api::{Action, Addresses, Blob, Directory, Lineage, Makeup, Standing};
+use tokio::time::{Instant, sleep};
+use troika_api::{
+    Action, Addresses, Blob, Directory, Isolation, Lineage, Makeup, Siblings, Standing,
+};
 use troika_attest::{Terms, Verifier};
 use troika_platform::SigningKey;
-use troika_wire::Digest;
+use troika_wire::{Digest, Protocol};
 
 use super::NodeSpec;
 use crate::agent::{self, Agent};
 use crate::attest::{enclave_in_words, platform_in_words};
 use crate::commands::remark;
+
+const RESTART_TIMEOUT: Duration = Duration::from_secs(180);
+const PAUSE: Duration = Duration::from_millis(50);
 
 pub struct Recruit {
     pub agent: Agent,
@@ -104,5 +110,27 @@ pub async fn enlist(
         let joined = recruit.agent.send(&agent::sign(key, None, 0, action)?).await;
         joined.with_context(|| format!("{} does not join", recruit.agent.url))?;
     }
+    if (lineage.charter.protocol, lineage.charter.isolation)
+        == (Protocol::SplitBft, Isolation::Split)
+    {
+        for recruit in recruits.iter().filter(|one| lineage.term().nodes.contains(&one.agent.key()))
+        {
+            await_orderers(&recruit.agent.url).await?;
+        }
+    }
     Ok(())
+}
+
+/// A new member starts again to have them, and its agent is silent meanwhile.
+async fn await_orderers(url: &str) -> anyhow::Result<()> {
+    let deadline = Instant::now() + RESTART_TIMEOUT;
+    loop {
+        match Agent::reach(url).await.map(|agent| agent.info.evidence.identity.replica) {
+            Ok(Some(Siblings { splitbft: Some(_), .. })) => return Ok(()),
+            _ if Instant::now() < deadline => sleep(PAUSE).await,
+            _ => bail!(
+                "{url} has joined, but SplitBFT's programs do not start there; its log says why"
+            ),
+        }
+    }
 }

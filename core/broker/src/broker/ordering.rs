@@ -84,6 +84,10 @@ impl Broker {
         let first = Signed { by: *proposed.by_leader.get_or_insert(vote.by), ..vote };
         if let Some(slot) = self.slot(proposal.order) {
             [first, vote].into_iter().for_each(|vote| slot.prepares.cast_vouched(vote));
+            // A false proof must not take the place of one that Confirmation will claim.
+            if slot.prepared.is_some() {
+                slot.prepares.doubt_all();
+            }
             self.commit_if_prepared(proposal.order);
         }
     }

@@ -91,6 +91,11 @@ impl Broker {
         self.standing = Standing { view, cause: self.standing.suspected, ..Standing::default() };
         self.candidacy.forget_through(view - 1);
         self.watch.left_view();
+        for (order, slot) in &mut self.log {
+            if slot.drop_false_proofs(&self.verifier) {
+                self.next_decision = self.next_decision.min(*order);
+            }
+        }
     }
 
     /// Whether that view may yet be established here.
