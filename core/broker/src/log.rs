@@ -48,3 +48,47 @@ impl Slot {
         proposed.chain(prepared).chain(decided).find(|batch| batch.digest() == digest)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use troika_splitbft::{Keyring, Memo, Signed};
+    use troika_wire::epoch::Signature;
+    use troika_wire::ordering::Checkpoint;
+    use troika_wire::term::PublicKey;
+    use troika_wire::{Membership, NodeId, Protocol, Seat, Settings};
+
+    use super::*;
+
+    #[test]
+    fn a_proof_of_false_votes_that_were_vouched_for_is_dropped_and_not_made_again() {
+        let keyring = Keyring { keys: [PublicKey([1; 32]); 3], salt: [0; 16] };
+        let (incarnation, me) = (keyring.incarnation(), NodeId(0));
+        let members = Membership::new(1, vec![incarnation; 4], Checkpoint::default(), me).unwrap();
+        let (settings, protocol) = (Settings::default(), Protocol::SplitBft);
+        let seat = Seat { me, incarnation, members, settings, protocol };
+        let verifier = Verifier { seat, memo: Memo::default() };
+
+        let proposal = Proposal { view: 0, order: 1, batch: Batch::empty().digest() };
+        let mut slot = Slot::default();
+        for node in (0..3).map(NodeId) {
+            let by = Endorsement { node, keyring, signature: Signature([0; 64]) };
+            slot.prepares.cast_vouched(Signed { statement: Prepare(proposal), by });
+            slot.commits.cast_vouched(Signed { statement: Commit(proposal), by });
+        }
+        let gather = |slot: &mut Slot| {
+            let prepared = slot.prepares.proof(Prepare(proposal), &verifier, &mut BTreeSet::new());
+            let decided = slot.commits.proof(Commit(proposal), &verifier, &mut BTreeSet::new());
+            (slot.prepared, slot.decided) =
+                (prepared.zip(Some(Batch::empty())), decided.zip(Some(Batch::empty())));
+        };
+        gather(&mut slot);
+        assert!(slot.prepared.is_some() && slot.decided.is_some());
+        assert!(
+            slot.drop_false_proofs(&verifier) && slot.prepared.is_none() && slot.decided.is_none()
+        );
+        gather(&mut slot);
+        assert!(slot.prepared.is_none() && slot.decided.is_none());
+    }
+}

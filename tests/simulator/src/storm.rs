@@ -155,6 +155,7 @@ impl Storm {
         (size..world.hosts.len()).for_each(|clone| world.power_off(clone));
         if self.needs_everyone {
             world.traitors.values_mut().for_each(|traitor| traitor.tactics = Default::default());
+            world.takeover.mischief = Default::default();
             for host in 0..size {
                 // A traitor may have burnt its counters or dropped what its own stages sent.
                 if world.hosts[host].running.is_none()
