@@ -28,9 +28,7 @@ impl Briefing {
     }
 
     pub fn seat(&self) -> Seat {
-        let Self { me, incarnation, settings, .. } = *self;
-        let (members, protocol) = (self.roster.genesis().members().clone(), self.roster.protocol());
-        Seat { me, incarnation, members, settings, protocol }
+        Seat::new(self.me, self.incarnation, &self.roster, self.settings)
     }
 }
 

@@ -41,7 +41,7 @@ pub use government::{
     Rights, Schedule, Statutes,
 };
 pub use key_command::{KeyCommand, KeyEntry, KeyListing};
-pub use lineage::{Charter, Lineage, NoPillars};
+pub use lineage::{Charter, Lineage};
 pub use node::{Claim, Claimed, NodeInfo, Standing, claim_proof};
 pub use outcome::{AuditEntry, ClusterStatus, Outcome, Overview, Refusal, RefusalKind};
 pub use policy::{Makeup, Policy, PolicyOrder, Tcb, TcbStatus};

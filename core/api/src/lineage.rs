@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use troika_wire::epoch::{EpochCertificate, Roster};
 use troika_wire::term::Term;
-use troika_wire::{Digest, Protocol, Settings};
+use troika_wire::{Digest, Protocol};
 
 use crate::{Isolation, Mode, PublicKey};
 
@@ -26,10 +26,6 @@ enum Layout {
     SplitBftSplit,
 }
 
-#[derive(Debug, thiserror::Error)]
-#[error("splitbft has no pillars, so their number must be 1")]
-pub struct NoPillars;
-
 impl From<(Mode, Layout, Term)> for Charter {
     fn from((mode, layout, first_term): (Mode, Layout, Term)) -> Self {
         let (protocol, isolation) = match layout {
@@ -51,15 +47,6 @@ impl From<Charter> for (Mode, Layout, Term) {
             (Protocol::SplitBft, Isolation::Split) => Layout::SplitBftSplit,
         };
         (mode, layout, first_term)
-    }
-}
-
-impl Charter {
-    pub fn check(protocol: Protocol, settings: &Settings) -> Result<(), NoPillars> {
-        match protocol {
-            Protocol::SplitBft if settings.pillars != 1 => Err(NoPillars),
-            _ => Ok(()),
-        }
     }
 }
 
@@ -105,7 +92,7 @@ mod tests {
     #[test]
     fn a_charter_that_names_no_protocol_is_hybsters_and_keeps_its_bytes() {
         let first_term =
-            Term { number: 0, nodes: vec![], settings: Settings::default(), secrets: "".into() };
+            Term { number: 0, nodes: vec![], settings: Default::default(), secrets: "".into() };
         for isolation in [Isolation::Single, Isolation::Split] {
             let stored = encode(&(Mode::Sgx, isolation, &first_term));
             let charter: Charter = decode(&stored).unwrap();

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use troika_api::{Isolation, Mode, NoPillars, RefusalKind, Role, TcbStatus};
+use troika_api::{Isolation, Mode, RefusalKind, Role, TcbStatus};
 use troika_wire::governance::Level;
 use troika_wire::{Digest, MembershipError, NodeId, SettingError};
 
@@ -62,8 +62,6 @@ pub enum Error {
     Membership(#[from] MembershipError),
     #[error(transparent)]
     Setting(#[from] SettingError),
-    #[error(transparent)]
-    NoPillars(#[from] NoPillars),
     #[error(
         "each node will also start Preparation and Confirmation, so the policy must list their measurements too, or none"
     )]

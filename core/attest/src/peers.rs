@@ -7,13 +7,12 @@ use troika_api::Evidence;
 use troika_api::briefing::{Reason, Verdict};
 use troika_wire::{Digest, NodeId};
 
-use crate::Refusal;
 use crate::examination::digest_of;
 
 /// Examining is costly, and a refused peer keeps calling on every channel.
 const REFUSAL_STANDS: Duration = Duration::from_secs(1);
 
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub struct Peers {
     /// An incarnation is examined once. So a link that breaks can be made again, whatever has
     /// expired or been revoked since.
@@ -23,26 +22,28 @@ pub struct Peers {
 }
 
 impl Peers {
-    pub fn accept(
-        &mut self,
-        peer: NodeId,
-        evidence: &Evidence,
-        examine: impl FnOnce() -> Result<(), Refusal>,
-    ) -> Verdict {
-        let identity = digest_of(&evidence.identity);
-        if self.accepted.get(&peer) != Some(&identity) {
-            if let Some((why, at)) = self.refused.get(&peer)
-                && at.elapsed() < REFUSAL_STANDS
-            {
-                return Err(why.clone());
-            }
-            examine()
-                .map_err(|why| Reason::from(why.to_string()))
-                .inspect_err(|why| _ = self.refused.insert(peer, (why.clone(), Instant::now())))?;
-            self.accepted.insert(peer, identity);
+    /// Nothing if the evidence has to be examined.
+    pub fn recall(&self, peer: NodeId, evidence: &Evidence) -> Option<Verdict> {
+        if self.accepted.get(&peer) == Some(&digest_of(&evidence.identity)) {
+            return Some(Ok(()));
         }
-        self.refused.remove(&peer);
-        Ok(())
+        self.standing_refusal(peer).map(|why| Err(why.clone()))
+    }
+
+    pub fn record(&mut self, peer: NodeId, evidence: &Evidence, verdict: &Verdict) {
+        match verdict {
+            Ok(()) => {
+                self.accepted.insert(peer, digest_of(&evidence.identity));
+                self.refused.remove(&peer);
+            }
+            // Repeating a refusal does not prolong it.
+            Err(_) if self.standing_refusal(peer).is_some() => {}
+            Err(why) => _ = self.refused.insert(peer, (why.clone(), Instant::now())),
+        }
+    }
+
+    fn standing_refusal(&self, peer: NodeId) -> Option<&Reason> {
+        self.refused.get(&peer).filter(|(_, at)| at.elapsed() < REFUSAL_STANDS).map(|(why, _)| why)
     }
 
     pub fn note(&mut self, peer: NodeId, verdict: Verdict) {

@@ -158,18 +158,9 @@ mod tests {
     #[test]
     fn a_faulty_peer_cannot_get_the_correct_source_blamed() {
         let (faulty, correct) = (NodeId(1), NodeId(2));
-        let genesis = Roster::new(Protocol::Hybster, Digest::default(), &[[0; 32]; 3])
-            .unwrap()
-            .genesis()
-            .clone();
-        let (members, incarnation) = (genesis.members().clone(), Incarnation([1; 16]));
-        let seat = Seat {
-            me: NodeId(0),
-            incarnation,
-            members,
-            settings: Settings::default(),
-            protocol: Protocol::Hybster,
-        };
+        let roster = Roster::new(Protocol::Hybster, Digest::default(), &[[0; 32]; 3]).unwrap();
+        let genesis = roster.genesis().clone();
+        let seat = Seat::new(NodeId(0), Incarnation([1; 16]), &roster, Settings::default());
         let mut state = State::in_memory().unwrap();
         (0..=255).for_each(|key| state.put(Table(0), &[key], "value".into()));
         let target = Checkpoint { order: 64, state: state.digest() };

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 use troika_wire::bundle::{Batch, Bundle};
 use troika_wire::ordering::Checkpoint;
+pub use troika_wire::ordering::Proposal;
 use troika_wire::{Digest, NodeId, Order, Seat, Tag, View};
 
 use crate::view_change::{Part, ViewProof, ViewStart};
@@ -26,14 +27,6 @@ pub enum Message {
     Gap(Progress),
     FetchPayloads(Vec<(Order, Digest)>),
     Payload(Batch),
-}
-
-/// A batch's claim to an order number in one view.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Proposal {
-    pub view: View,
-    pub order: Order,
-    pub batch: Digest,
 }
 
 /// A proposal with the independent certificate of its view's leader, which is also its vote.

@@ -16,12 +16,9 @@ use troika_wire::health::Phase;
 use crate::office::{system_time, unexpected};
 use crate::{Office, changes};
 
-/// For the answer to leave.
-const LAST_WORDS: Duration = Duration::from_millis(200);
-
 pub(crate) fn restart_soon() {
     spawn_local(async {
-        tokio::time::sleep(LAST_WORDS).await;
+        tokio::time::sleep(agent::LAST_WORDS).await;
         agent::restart()
     });
 }

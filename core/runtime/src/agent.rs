@@ -5,6 +5,7 @@ use std::io::{self, Write, stdin, stdout};
 use std::process::ExitCode;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use serde::de::DeserializeOwned;
@@ -127,6 +128,9 @@ fn ask_of_disk(utterance: &Utterance) -> io::Result<()> {
     say(utterance);
     outcomes.recv().map_err(io::Error::other)?.map_err(io::Error::other)
 }
+
+/// How long to wait before [`restart`], for an answer to leave the agent.
+pub const LAST_WORDS: Duration = Duration::from_millis(200);
 
 pub fn restart() -> ! {
     say(&Utterance::Restart);

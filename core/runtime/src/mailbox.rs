@@ -58,7 +58,7 @@ impl<T: Weigh> Mailbox<T> {
 
     /// For a message that its sender will repeat: drops it if the receiver is far behind.
     pub fn offer(&self, message: T) {
-        if self.gauge.weight() < SHEDDING_WEIGHT {
+        if !self.gauge.sheds() {
             self.post(message);
         }
     }
@@ -96,7 +96,7 @@ impl<T> Outlet<T> {
 
     /// See [`Mailbox::offer`].
     pub fn offer(&self, message: T) {
-        if self.gauge.weight() < SHEDDING_WEIGHT {
+        if !self.gauge.sheds() {
             self.post(message);
         }
     }
@@ -119,6 +119,10 @@ impl Gauge {
         if self.weight() > 0 {
             self.0.filled.notify_one();
         }
+    }
+
+    fn sheds(&self) -> bool {
+        self.weight() >= SHEDDING_WEIGHT
     }
 
     pub(crate) fn is_full(&self) -> bool {

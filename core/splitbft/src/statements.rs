@@ -1,8 +1,8 @@
 //! What compartments sign.
 
 use serde::{Deserialize, Serialize};
-use troika_wire::ordering::Checkpoint;
-use troika_wire::{Digest, Epoch, Order, View};
+use troika_wire::ordering::{Checkpoint, Proposal};
+use troika_wire::{Digest, Epoch};
 
 use crate::{Endorsement, Role};
 
@@ -14,14 +14,6 @@ pub trait Statement: Serialize {
     fn digest(&self, epoch: Epoch) -> Digest {
         Digest::of(Self::KIND, &(epoch, self))
     }
-}
-
-/// A batch's claim to an order number in one view.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Proposal {
-    pub view: View,
-    pub order: Order,
-    pub batch: Digest,
 }
 
 /// The leader's is also its PRE-PREPARE.

@@ -37,13 +37,7 @@ fn epoch(epoch: Epoch, signers: &[u8]) -> Box<EpochCertificate> {
 }
 
 fn outsider(node: u8, role: Role) -> Voter {
-    let seat = Seat {
-        me: NodeId(node),
-        incarnation: keyring(node).incarnation(),
-        members: roster().genesis().members().clone(),
-        settings: Settings::default(),
-        protocol: Protocol::SplitBft,
-    };
+    let seat = Seat::new(NodeId(node), keyring(node).incarnation(), &roster(), Settings::default());
     Voter::new(key(node, role), keyring(node), &seat, &roster(), Memo::default())
 }
 

@@ -16,8 +16,7 @@ pub struct Voter {
 impl Voter {
     /// It signs nothing until it has entered an epoch.
     pub fn new(key: SecretKey, keyring: Keyring, seat: &Seat, roster: &Roster, memo: Memo) -> Self {
-        let (incarnation, members) = (keyring.incarnation(), roster.genesis().members().clone());
-        let seat = Seat { incarnation, members, ..seat.clone() };
+        let seat = Seat::new(seat.me, keyring.incarnation(), roster, seat.settings);
         Self { key, keyring, roster: roster.clone(), verifier: Verifier { seat, memo } }
     }
 

@@ -27,15 +27,8 @@ fn enter(epoch: Epoch, signers: u8) -> Call {
 
 fn instance(epoch: Epoch, node: u8, incarnation: u8) -> Trinx {
     let (_, roster) = keys();
-    let (members, incarnation) =
-        (roster.genesis().members().clone(), Incarnation([incarnation + 1; 16]));
-    let seat = Seat {
-        me: NodeId(node),
-        incarnation,
-        members,
-        settings: Settings::default(),
-        protocol: Protocol::Hybster,
-    };
+    let incarnation = Incarnation([incarnation + 1; 16]);
+    let seat = Seat::new(NodeId(node), incarnation, &roster, Settings::default());
     let mut trinx = Trinx::new(&MacKey::new(&[7; 32]), &roster, &seat, 0);
     trinx.answer(&enter(epoch, 2));
     trinx

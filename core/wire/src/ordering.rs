@@ -20,6 +20,14 @@ pub struct Checkpoint {
     pub state: Digest,
 }
 
+/// A batch's claim to an order number in one view.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Proposal {
+    pub view: View,
+    pub order: Order,
+    pub batch: Digest,
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum ToOrdering {
     /// An epoch that names this incarnation. Ordering begins anew from its base.

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::Settings;
+use crate::{SettingError, Settings};
 
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema,
@@ -36,6 +36,13 @@ impl Protocol {
             (Self::Hybster, 3 | 5 | 7) | (Self::SplitBft, 4..=7) => Ok(()),
             (Self::Hybster, _) => Err(MembershipError { allowed: "3, 5 or 7", nodes }),
             (Self::SplitBft, _) => Err(MembershipError { allowed: "4 to 7", nodes }),
+        }
+    }
+
+    pub fn check_settings(self, settings: &Settings) -> Result<(), SettingError> {
+        match self {
+            Self::SplitBft if settings.pillars != 1 => Err(SettingError::NoPillars),
+            _ => settings.validate(),
         }
     }
 

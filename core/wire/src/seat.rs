@@ -1,5 +1,6 @@
 //! One node's place in a cluster.
 
+use crate::epoch::Roster;
 use crate::{Incarnation, Membership, NodeId, Protocol, Settings};
 
 /// What every stage is started with.
@@ -14,6 +15,12 @@ pub struct Seat {
 }
 
 impl Seat {
+    /// Where the roster's term begins.
+    pub fn new(me: NodeId, incarnation: Incarnation, roster: &Roster, settings: Settings) -> Self {
+        let (members, protocol) = (roster.genesis().members().clone(), roster.protocol());
+        Self { me, incarnation, members, settings, protocol }
+    }
+
     /// See [`Protocol::quorum`].
     pub fn quorum(&self) -> usize {
         self.protocol.quorum(self.members.size())

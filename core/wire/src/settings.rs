@@ -28,11 +28,11 @@ pub struct Settings {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("{name} must be from {} to {}, not {value}", allowed.start(), allowed.end())]
-pub struct SettingError {
-    name: &'static str,
-    value: u64,
-    allowed: RangeInclusive<u64>,
+pub enum SettingError {
+    #[error("{name} must be from {} to {}, not {value}", allowed.start(), allowed.end())]
+    OutOfRange { name: &'static str, value: u64, allowed: RangeInclusive<u64> },
+    #[error("splitbft has no pillars, so their number must be 1")]
+    NoPillars,
 }
 
 pub(crate) fn check(
@@ -40,7 +40,11 @@ pub(crate) fn check(
     value: u64,
     allowed: RangeInclusive<u64>,
 ) -> Result<(), SettingError> {
-    if allowed.contains(&value) { Ok(()) } else { Err(SettingError { name, value, allowed }) }
+    if allowed.contains(&value) {
+        Ok(())
+    } else {
+        Err(SettingError::OutOfRange { name, value, allowed })
+    }
 }
 
 impl Default for Settings {

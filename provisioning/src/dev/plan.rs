@@ -11,7 +11,7 @@ use troika_agent::files::{self, PRIVATE, PUBLIC};
 use troika_agent::{
     Bundle, CONSOLE_CERTIFICATE, CONSOLE_KEY, DATA, NodeConfig, REPLICA_SEALED, SEALED,
 };
-use troika_api::{Charter, Isolation, Mode, Policy};
+use troika_api::{Isolation, Mode, Policy};
 use troika_attest::Terms;
 use troika_platform::certificates::generate_tls_key;
 use troika_wire::{Protocol, Settings};
@@ -174,8 +174,7 @@ fn updated(old: Option<Record>, options: &Options) -> anyhow::Result<Record> {
         "the base port must be from 1 to 65436"
     );
     protocol.check_size(record.replicas.into())?;
-    record.settings().validate()?;
-    Charter::check(protocol, &record.settings())?;
+    protocol.check_settings(&record.settings())?;
     Ok(record)
 }
 

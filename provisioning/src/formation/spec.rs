@@ -56,7 +56,7 @@ impl Spec {
 
     pub fn validate(self) -> anyhow::Result<Self> {
         self.protocol.check_size(self.nodes.len())?;
-        self.settings().validate()?;
+        self.protocol.check_settings(&self.settings())?;
         self.recovery.validate()?;
         self.nodes.iter().try_for_each(|node| node.console().map(drop))?;
         Ok(self)

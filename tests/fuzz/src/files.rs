@@ -24,14 +24,7 @@ pub fn log_file(bytes: &[u8]) {
     let Ok(append) = decode::<Append>(bytes) else { return };
     let roster =
         Roster::new(Protocol::Hybster, Digest::default(), &[[0; 32]; 3]).expect("three is a size");
-    let (members, settings) = (roster.genesis().members().clone(), Settings::default());
-    let seat = Seat {
-        me: NodeId(0),
-        incarnation: Incarnation([1; 16]),
-        members,
-        settings,
-        protocol: roster.protocol(),
-    };
+    let seat = Seat::new(NodeId(0), Incarnation([1; 16]), &roster, Settings::default());
     let state = State::in_memory().expect("memory works");
     let recovered = Recovered { state, label: None, log: Append::merge([append]), trouble: None };
     Executor::new(

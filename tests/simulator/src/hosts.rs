@@ -130,13 +130,7 @@ impl Provision {
             host.is_retired = disk.is_in_next_term;
             return Ok(());
         };
-        let seat = Seat {
-            me,
-            incarnation,
-            members: roster.genesis().members().clone(),
-            settings: *settings,
-            protocol,
-        };
+        let seat = Seat::new(me, incarnation, roster, *settings);
         let compartments = keys.map(|keys| Compartments::new(keys, &seat, roster, &self.memo));
         let recovered =
             disk.recover().map_err(|error| Violation::new("storage", error.to_string()))?;

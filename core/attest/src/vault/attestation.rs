@@ -18,12 +18,13 @@ impl Vault {
     pub fn answer(&mut self, inquiry: Inquiry) -> Finding {
         match inquiry {
             Inquiry::OwnEvidence => Finding::OwnEvidence(Box::new(self.evidence.clone())),
-            Inquiry::Examine(peer, evidence) => Finding::Examined(self.examine(peer, &evidence)),
-            Inquiry::ExamineOffRecord(peer, evidence) => {
-                let before = self.peers.clone();
+            Inquiry::Examine(peer, evidence) => {
                 let verdict = self.examine(peer, &evidence);
-                self.peers = before;
-                Finding::Examined(verdict)
+                verdict.iter().for_each(|verdict| self.peers.record(peer, &evidence, verdict));
+                Finding::Examined(verdict.unwrap_or_else(stranger))
+            }
+            Inquiry::ExamineOffRecord(peer, evidence) => {
+                Finding::Examined(self.examine(peer, &evidence).unwrap_or_else(stranger))
             }
             Inquiry::Address(peer) => {
                 let key =
@@ -74,22 +75,27 @@ impl Vault {
         Some(self.detours.get(listed).unwrap_or(listed).clone())
     }
 
-    fn examine(&mut self, peer: NodeId, evidence: &Evidence) -> Verdict {
-        let stranger = || Refusal::OtherNode.to_string().into();
-        let Enrolment { lineage, government, .. } =
-            self.lasting.enrolment.as_ref().ok_or_else(stranger)?;
+    /// Nothing if the evidence is not that peer's, so that a stranger leaves no mark on it.
+    fn examine(&self, peer: NodeId, evidence: &Evidence) -> Option<Verdict> {
+        let Enrolment { lineage, government, .. } = self.enrolment()?;
         if lineage.term().id_of(&evidence.identity.node_key) != Some(peer) {
-            return Err(stranger());
+            return None;
         }
         let Charter { mode, isolation, .. } = lineage.charter;
         let terms = Terms { mode, isolation, policy: &government.statutes.policy.value };
-        let examine = || self.verifier.examine(evidence, terms, SystemTime::now()).map(drop);
-        self.peers.accept(peer, evidence, examine)
+        self.peers.recall(peer, evidence).or_else(|| {
+            let examined = self.verifier.examine(evidence, terms, SystemTime::now());
+            Some(examined.map(drop).map_err(|why| why.to_string().into()))
+        })
     }
 
     fn collateral_alarm(&self) -> Option<String> {
         self.collateral.alarm(SystemTime::now()).filter(|_| self.platform.mode() == Mode::Sgx)
     }
+}
+
+fn stranger() -> Verdict {
+    Err(Refusal::OtherNode.to_string().into())
 }
 
 /// Whether the node says that this incarnation holds `key`, a public key in DER.

@@ -29,8 +29,7 @@ impl Vault {
         protocol.check_size(members.len())?;
         let nodes = self.examine_all(&members, Terms { mode, isolation, policy: &policy })?;
         let settings = draft.settings.unwrap_or(protocol.usual_settings());
-        settings.validate()?;
-        Charter::check(protocol, &settings)?;
+        protocol.check_settings(&settings)?;
         policy::validate(&policy, mode)?;
         if (protocol, isolation) == (Protocol::SplitBft, Isolation::Split) {
             policy::leaves_room_for_voters(&policy)?;
@@ -85,8 +84,7 @@ impl Vault {
         protocol.check_size(members.len())?;
         let policy = &government.statutes.policy.value;
         let nodes = self.examine_all(members, Terms { mode, isolation, policy })?;
-        settings.validate()?;
-        Charter::check(protocol, &settings)?;
+        protocol.check_settings(&settings)?;
         let supported = nodes.iter().map(|node| node.release.level).min().unwrap_or_default();
         if government.level > supported {
             return Err(Error::Level { needed: government.level, supported });
@@ -109,7 +107,7 @@ impl Vault {
         }
         lineage.verify().ok_or(Error::Malformed("lineage"))?;
         let Charter { mode, protocol, isolation, .. } = lineage.charter;
-        Charter::check(protocol, &lineage.term().settings)?;
+        protocol.check_settings(&lineage.term().settings)?;
         let own = &self.evidence.identity;
         if (mode, isolation) != (own.mode, own.isolation()) {
             return Err(Error::OtherKind { mode, isolation });

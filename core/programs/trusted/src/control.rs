@@ -2,7 +2,6 @@
 
 use std::net::TcpListener;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use troika_api::control::{Launch, Reply, Request};
@@ -16,8 +15,6 @@ use crate::front::Door;
 use crate::{Outset, Parts, Replica, member};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
-/// For an answer to leave the agent.
-const LAST_WORDS: Duration = Duration::from_millis(200);
 
 pub struct Program {
     pub parts: Parts,
@@ -82,7 +79,7 @@ pub fn serve_with<R: Replica>(
             let protocol = program.keeper.vault().member().map(|member| member.roster.protocol());
             if protocol.is_some_and(|protocol| !replica.can_run(protocol)) {
                 asker.reply(reply);
-                std::thread::sleep(LAST_WORDS);
+                std::thread::sleep(agent::LAST_WORDS);
                 agent::restart()
             }
             if protocol.is_some() {

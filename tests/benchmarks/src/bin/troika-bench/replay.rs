@@ -62,14 +62,7 @@ fn record(order: u64) -> Record {
 
 fn replay(disk: &Disk) -> anyhow::Result<f64> {
     let roster = Roster::new(Protocol::Hybster, Digest::default(), &[[0; 32]; 3])?;
-    let (members, settings) = (roster.genesis().members().clone(), Settings::default());
-    let seat = Seat {
-        me: NodeId(0),
-        incarnation: Incarnation([1; 16]),
-        members,
-        settings,
-        protocol: roster.protocol(),
-    };
+    let seat = Seat::new(NodeId(0), Incarnation([1; 16]), &roster, Settings::default());
     let mut first_epoch = roster.genesis().clone();
     first_epoch.start.members =
         seat.members.admitting(seat.me, INCARNATION, 1, seat.members.base());
