@@ -88,6 +88,8 @@ mod tests {
         let (mut near, mut far) = pair().await;
         // The second round is more than the kernel holds, and no round is flushed.
         for length in [3, 16 << 20, 40_000] {
+            // To a task that has used up its turn, tokio shows no socket as ready.
+            tokio::task::yield_now().await;
             assert!(far.read_u8().now_or_never().is_none() && far.is_dry);
             let sent: Vec<u8> = (0..length).map(|at| (at % 251) as u8).collect();
             let mut got = vec![0; length];
