@@ -40,9 +40,10 @@ impl Protocol {
     }
 
     pub fn check_settings(self, settings: &Settings) -> Result<(), SettingError> {
+        settings.validate()?;
         match self {
             Self::SplitBft if settings.pillars != 1 => Err(SettingError::NoPillars),
-            _ => settings.validate(),
+            _ => Ok(()),
         }
     }
 
