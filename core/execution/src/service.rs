@@ -148,6 +148,11 @@ impl<'a> Transaction<'a> {
         self.state.put(SERVICE, key, value);
     }
 
+    pub fn delete_aside(&mut self, key: &[u8]) {
+        self.regime.exports.preserve(key, self.state);
+        self.state.delete(SERVICE, key);
+    }
+
     pub fn get(&mut self, key: Bytes) -> Option<Bytes> {
         let value = self.state.get(SERVICE, &key);
         self.read.push(KeyRange::Key(key));

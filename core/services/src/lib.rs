@@ -1,6 +1,7 @@
 //! The services that a cluster runs. Each is a deterministic function of request and state.
 
 mod apps;
+mod kept;
 mod kv;
 mod site;
 

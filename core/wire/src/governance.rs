@@ -11,7 +11,7 @@ use crate::term::Term;
 /// The behaviour and formats that a cluster keeps to. It only rises.
 pub type Level = u32;
 /// The highest that this release can run at.
-pub const LEVEL: Level = 2;
+pub const LEVEL: Level = 3;
 /// Backups that can be under way at once: one for each node's schedule, and an administrator's.
 pub const EXPORT_SLOTS: u8 = 8;
 /// Of the keys and values in one [`Operation::Import`]. A longer value comes in pieces.

@@ -24,6 +24,7 @@ mod settings;
 pub mod site;
 pub mod stage;
 pub mod term;
+pub mod txn;
 
 pub use digest::{Digest, Hasher, StreamDigest};
 pub use identity::{Epoch, Incarnation, Membership, NodeId, Order, View};

@@ -22,6 +22,7 @@ pub fn operations(bytes: &[u8]) {
             .execute(&request, &mut Transaction::new(&mut state, &mut regime, step, 60_000 * step));
         if let Answer::Refused(_)
         | Answer::App(app::Answer::Refused(_))
+        | Answer::Txn(Err(_))
         | Answer::Kv(kv::Answer { outcome: Err(_), .. }) =
             decode(&reply.body).expect("the answer decodes")
         {

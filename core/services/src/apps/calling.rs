@@ -9,8 +9,11 @@ use troika_wire::site::Refusal;
 
 use super::data::Data;
 use super::registry::{self, App, AppId};
-use super::{kept, pace, put_off, reply, unstage};
+use super::{pace, put_off, reply, unstage};
+use crate::kept;
 use crate::site::{Key, Records};
+
+const NO_ROOM_TO_KEEP: &str = "The last day's responses to requests with an Idempotency-Key take 1 GiB, so no more are kept. This request had no effect.";
 
 pub fn call(
     transaction: &mut Transaction,
@@ -53,8 +56,8 @@ fn run(
             log,
         }))
     };
-    if is_keyed && !kept::has_room(transaction) {
-        return Ok(ran(in_words(507, kept::FULL), Vec::new(), Vec::new()));
+    if is_keyed && !kept::has_room(transaction, Key::AppRepliesKept) {
+        return Ok(ran(in_words(507, NO_ROOM_TO_KEEP), Vec::new(), Vec::new()));
     }
     let mut data = Data::new(transaction, id);
     let report =
@@ -82,7 +85,7 @@ fn run(
     };
     let answer = ran(response, headers_read, log);
     if is_keyed && wrote {
-        kept::record(transaction, encode(&answer).len());
+        kept::record(transaction, Key::AppRepliesKept, encode(&answer).len());
     }
     Ok(answer)
 }

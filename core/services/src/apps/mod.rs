@@ -3,7 +3,6 @@
 mod calling;
 mod changes;
 mod data;
-mod kept;
 mod pace;
 mod registry;
 #[cfg(test)]

@@ -299,7 +299,7 @@ fn responses_that_are_kept_for_retries_have_their_room_for_a_day() {
     let mut replica = Replica::new();
     let mut transaction =
         Transaction::new(&mut replica.state, &mut replica.regime, 1, replica.time);
-    super::kept::record(&mut transaction, (1 << 30) - 5000);
+    crate::kept::record(&mut transaction, crate::site::Key::AppRepliesKept, (1 << 30) - 5000);
     replica.once = Some(Once { key: Digest::default(), fingerprint: Digest::default() }.into());
     let write = "await kv.put('n', (await kv.get('n') ?? '') + 1); return 'x'.repeat(3000)";
     let statuses =

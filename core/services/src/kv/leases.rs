@@ -1,26 +1,21 @@
 //! Leases, and the keys that end with them.
-//!
-//! The agreed time lags behind the true one, stands still without a quorum, and then leaps. So
-//! leases count on a clock of their own, which follows the agreed time by short steps only, and
-//! each gets one such step on top of its time to live.
 
 use std::ops::Bound;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use troika_wire::Digest;
-use troika_wire::bundle::UnixMs;
 use troika_wire::kv::{Keys, LeaseId, LeaseState, Refusal};
 use troika_wire::site::Access;
 
+use super::clock::{Clock, STEP_MS_MAX};
 use super::rights::Rights;
 use super::scan::REPLY_BUDGET;
 use super::shelf::{Forest, Shelf, Slot};
 use super::space::Space;
 use super::tree::Tree;
+use super::txn::Desk;
 
-/// Clocks are read once a second, and a leader can hold a reading back for nearly another.
-const STEP_MS_MAX: u64 = 2000;
 const EXPIRIES_PER_TENDING_MAX: usize = 1000;
 const LISTED_MAX: usize = 16 * 1024;
 const LEASE_BYTES: u64 = 64;
@@ -33,10 +28,8 @@ struct Lease {
 }
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
-struct Clock {
-    followed: UnixMs,
-    elapsed_ms: u64,
-    has_just_leapt: bool,
+struct Counters {
+    clock: Clock,
     ids_drawn: u64,
 }
 
@@ -103,7 +96,7 @@ impl Leases {
         id: LeaseId,
         keys_after: Option<Bytes>,
     ) -> Result<LeaseState, Refusal> {
-        let (mut state, mut bytes) = (self.get(shelf, id)?.state(id, clock(shelf)), 0);
+        let (mut state, mut bytes) = (self.get(shelf, id)?.state(id, counters(shelf).clock), 0);
         while let Some(first) = &keys_after
             && let after = state.keys.last().unwrap_or(first)
             && let keys = self.keys_of(shelf, id, Bound::Excluded(after))
@@ -139,19 +132,35 @@ impl Leases {
     }
 
     fn start(&mut self, shelf: &mut Shelf, id: LeaseId, ttl_seconds: u64) -> LeaseState {
-        let clock = clock(shelf);
+        let clock = counters(shelf).clock;
         let deadline_ms =
             ttl_seconds.saturating_mul(1000).saturating_add(clock.elapsed_ms + STEP_MS_MAX);
         let lease = Lease { ttl_seconds, deadline_ms };
+        self.insert(shelf, id, lease);
+        lease.state(id, clock)
+    }
+
+    fn insert(&mut self, shelf: &mut Shelf, id: LeaseId, lease: Lease) {
         self.by_id.insert(shelf, behind(id, &[]), lease);
         self.by_deadline.insert(shelf, lease.place(id), id);
-        lease.state(id, clock)
     }
 
     fn keys_of(&mut self, shelf: &Shelf, id: LeaseId, from: Bound<&[u8]>) -> Vec<Bytes> {
         let page = self.keys.page(shelf, from.map(|key| behind(id, key))).into_iter();
         let own = page.take_while(|(name, ())| name.starts_with(&id.to_be_bytes()));
         own.map(|(name, ())| name.slice(ID_BYTES..)).collect()
+    }
+
+    fn all_keys_of(&mut self, shelf: &Shelf, id: LeaseId) -> Vec<Bytes> {
+        let mut all: Vec<Bytes> = Vec::new();
+        loop {
+            let after = all.last().cloned().unwrap_or_default();
+            let keys = self.keys_of(shelf, id, Bound::Excluded(&after));
+            if keys.is_empty() {
+                return all;
+            }
+            all.extend(keys);
+        }
     }
 
     fn first_due(&mut self, shelf: &Shelf) -> Option<(LeaseId, Lease)> {
@@ -179,21 +188,21 @@ impl Lease {
 
 pub fn grant(space: &mut Space, mut id: LeaseId, ttl_seconds: u64) -> Result<LeaseState, Refusal> {
     let (Space { shelf, leases, head, .. }, is_drawn) = (space, id == 0);
-    let (mut clock, now) = (clock(shelf), shelf.transaction.time());
+    let (mut counters, now) = (counters(shelf), shelf.transaction.time());
     // The clock rests while there is no lease.
     if leases.first_due(shelf).is_none() {
-        clock.followed = now;
+        counters.clock.resume(now);
     }
     while id == 0 || leases.get(shelf, id).is_ok() {
         if !is_drawn {
             return Err(Refusal::LeaseExists);
         }
-        clock.ids_drawn += 1;
-        let digest = Digest::of("lease", &(clock.ids_drawn, now));
+        counters.ids_drawn += 1;
+        let digest = Digest::of("lease", &(counters.ids_drawn, now));
         id =
             digest.0.first_chunk().map_or(0, |bytes| LeaseId::from_be_bytes(*bytes) & LeaseId::MAX);
     }
-    shelf.store(Slot::LeaseClock, &clock);
+    shelf.store(Slot::LeaseClock, &counters);
     head.bytes += LEASE_BYTES;
     Ok(leases.start(shelf, id, ttl_seconds))
 }
@@ -201,13 +210,7 @@ pub fn grant(space: &mut Space, mut id: LeaseId, ttl_seconds: u64) -> Result<Lea
 /// Its keys go in one revision.
 pub fn revoke(space: &mut Space, id: LeaseId) -> Result<(), Refusal> {
     let lease = space.leases.get(&space.shelf, id)?;
-    let mut after = Bytes::new();
-    while let keys = space.leases.keys_of(&space.shelf, id, Bound::Excluded(&after))
-        && let Some(last) = keys.last()
-    {
-        after = last.clone();
-        keys.into_iter().for_each(|key| space.delete(key));
-    }
+    space.leases.all_keys_of(&space.shelf, id).into_iter().for_each(|key| space.delete(key));
     space.end_revision();
     space.leases.by_id.remove(&space.shelf, &id.to_be_bytes());
     space.leases.by_deadline.remove(&space.shelf, &lease.place(id));
@@ -216,28 +219,30 @@ pub fn revoke(space: &mut Space, id: LeaseId) -> Result<(), Refusal> {
 }
 
 pub fn tend(space: &mut Space) {
-    let (mut clock, now) = (clock(&space.shelf), space.shelf.transaction.time());
+    let (mut counters, now) = (counters(&space.shelf), space.shelf.transaction.time());
     if space.leases.first_due(&space.shelf).is_none() {
         return;
     }
-    if clock.followed != now {
-        let step_ms = now.saturating_sub(std::mem::replace(&mut clock.followed, now));
-        let is_leap = step_ms > STEP_MS_MAX;
-        // Leaps in a row count as steps, or no lease would ever end in a very slow cluster.
-        clock.elapsed_ms +=
-            if is_leap && !clock.has_just_leapt { 0 } else { step_ms.min(STEP_MS_MAX) };
-        space.shelf.store(Slot::LeaseClock, &Clock { has_just_leapt: is_leap, ..clock });
+    if counters.clock.follow(now) {
+        space.shelf.store(Slot::LeaseClock, &counters);
     }
+    let (mut desk, now_ms) = (Desk::open(&space.shelf), counters.clock.elapsed_ms);
     for _ in 0..EXPIRIES_PER_TENDING_MAX {
         let due = space.leases.first_due(&space.shelf);
-        let Some((id, _)) = due.filter(|(_, lease)| lease.deadline_ms < clock.elapsed_ms) else {
-            break;
-        };
-        revoke(space, id).ok();
+        let Some((id, lease)) = due.filter(|(_, lease)| lease.deadline_ms < now_ms) else { break };
+        let keys = space.leases.all_keys_of(&space.shelf, id);
+        if desk.make_way(&mut space.shelf, Desk::OLDEST, &keys).is_ok() {
+            revoke(space, id).ok();
+        } else {
+            // A prepared transaction holds one of them. The leases behind this one need not wait.
+            space.leases.by_deadline.remove(&space.shelf, &lease.place(id));
+            space.leases.insert(&mut space.shelf, id, Lease { deadline_ms: now_ms, ..lease });
+        }
     }
+    desk.flush(&mut space.shelf);
 }
 
-fn clock(shelf: &Shelf) -> Clock {
+fn counters(shelf: &Shelf) -> Counters {
     shelf.load(Slot::LeaseClock).unwrap_or_default()
 }
 

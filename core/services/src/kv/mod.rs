@@ -1,5 +1,6 @@
 //! The key-value service: keys with a history of revisions, transactions, watches and leases.
 
+mod clock;
 mod compaction;
 mod leases;
 mod program;
@@ -10,33 +11,40 @@ mod space;
 #[cfg(test)]
 mod tests;
 mod tree;
+pub mod txn;
 mod watch;
 
 use bytes::Bytes;
+use serde::de::DeserializeOwned;
 use troika_execution::Transaction;
 use troika_wire::codec::decode;
 use troika_wire::envelope::Continuation;
 use troika_wire::kv::{Action, Answer, Operation, Outcome, Program, Refusal, Scan, Summary};
 use troika_wire::site::{Access, BlobId, SiteSettings};
+use troika_wire::txn::Age;
 
 use self::compaction::Retention;
 use self::rights::Rights;
 pub(crate) use self::shelf::{Forest, Shelf, Slot};
 use self::space::Space;
 pub(crate) use self::tree::Tree;
+use self::txn::Desk;
 use crate::site::{Caller, Key, Records};
 
 /// More than the longest request can fill.
 const STAGED_CHUNKS_MAX: u32 = 8;
 
+/// `age` is what it was told when it last met a lock.
 pub fn run(
     transaction: &mut Transaction,
     caller: Caller,
     operation: Operation,
+    age: Option<Age>,
 ) -> (Answer, Option<Continuation>) {
     let rights = Rights::of(&mut Records::new(transaction), caller);
     let (mut space, mut next) = (Space::open(transaction), None);
     let outcome = rights.and_then(|rights| perform(&mut space, &rights, operation, &mut next));
+    let outcome = outcome.and_then(|done| respect_locks(&mut space, age, &mut next).map(|()| done));
     // A stranger is not told how busy the store is.
     let revision = if outcome.is_ok() { space.head.revision } else { 0 };
     if outcome.is_ok() {
@@ -50,6 +58,27 @@ pub fn tend(transaction: &mut Transaction) {
     leases::tend(&mut space);
     compaction::tend(&mut space);
     space.commit();
+    txn::tend(transaction);
+}
+
+/// A write counts as a transaction that began when it first asked.
+fn respect_locks(
+    space: &mut Space,
+    age: Option<Age>,
+    next: &mut Option<Continuation>,
+) -> Result<(), Refusal> {
+    if space.written.is_empty() {
+        return Ok(());
+    }
+    let mut desk = Desk::open(&space.shelf);
+    let age = age.unwrap_or(desk.begun());
+    if let Err(behind) = desk.make_way(&mut space.shelf, age, &space.written) {
+        space.shelf.depend_on_end(behind);
+        *next = Some(Continuation::WhenWritten(Bytes::new()));
+        return Err(Refusal::Locked(age));
+    }
+    desk.flush(&mut space.shelf);
+    Ok(())
 }
 
 fn perform(
@@ -62,7 +91,7 @@ fn perform(
         Operation::Summarize => Outcome::Summary(summarize(space)),
         Operation::Run(program) => run_program(space, rights, program)?,
         Operation::RunStaged { blob, chunks, tail } => {
-            let program = unstage(space, blob, chunks, &tail)?;
+            let program = unstage(space.shelf.transaction, blob, chunks, &tail)?;
             run_program(space, rights, program)?
         }
         Operation::Scan(Scan { keys, rest }) => {
@@ -129,8 +158,13 @@ fn run_program(space: &mut Space, rights: &Rights, program: Program) -> Result<O
     Ok(Outcome::Ran(effects))
 }
 
-fn unstage(space: &mut Space, blob: BlobId, chunks: u32, tail: &[u8]) -> Result<Program, Refusal> {
-    let mut records = Records::new(space.shelf.transaction);
+fn unstage<T: DeserializeOwned>(
+    transaction: &mut Transaction,
+    blob: BlobId,
+    chunks: u32,
+    tail: &[u8],
+) -> Result<T, Refusal> {
+    let mut records = Records::new(transaction);
     let chunks =
         (0..chunks.min(STAGED_CHUNKS_MAX)).map(|index| records.load_bytes(Key::Chunk(blob, index)));
     let chunks: Vec<Bytes> = chunks.collect::<Option<_>>().ok_or(Refusal::Expired)?;

@@ -6,6 +6,7 @@ use bytes::Bytes;
 use troika_wire::kv::{Found, Keys, Rest};
 
 use super::space::{Space, Version};
+use super::tree::Cursor;
 
 /// What one reply may cost, in bytes. Its last item can go beyond.
 pub const REPLY_BUDGET: usize = 256 * 1024;
@@ -15,8 +16,8 @@ const LOOKUP_COST: usize = 128;
 /// The index's entries in a range, with those of deleted keys.
 pub struct Walk<'a> {
     keys: &'a Keys,
-    from: Option<Bound<Bytes>>,
-    page: std::vec::IntoIter<(Bytes, Version)>,
+    cursor: Cursor<Version>,
+    is_at_start: bool,
 }
 
 impl<'a> Walk<'a> {
@@ -25,20 +26,15 @@ impl<'a> Walk<'a> {
             true => Bound::Included(keys.start().clone()),
             false => Bound::Excluded(after.clone()),
         };
-        Self { keys, from: Some(from), page: Vec::new().into_iter() }
+        Self { keys, cursor: Cursor::new(from), is_at_start: after.is_empty() }
     }
 
     pub fn next(&mut self, space: &mut Space) -> Option<(Bytes, Version)> {
         if let Keys::One(key) = self.keys {
-            self.from.take().filter(|from| matches!(from, Bound::Included(_)))?;
+            std::mem::take(&mut self.is_at_start).then_some(())?;
             return Some((key.clone(), space.index.get(&space.shelf, key)?));
         }
-        if self.page.as_slice().is_empty() {
-            let page = space.index.page(&space.shelf, self.from.take()?);
-            self.from = page.last().map(|(key, _)| Bound::Excluded(key.clone()));
-            self.page = page.into_iter();
-        }
-        self.page.next().filter(|(key, _)| self.keys.contains(key))
+        self.cursor.next(&mut space.index, &space.shelf).filter(|(key, _)| self.keys.contains(key))
     }
 }
 

@@ -1,6 +1,7 @@
 //! How the keys lie in the state, and one operation's view of that. Nothing is written before
 //! `commit`, so a refusal at any point changes nothing.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
@@ -16,6 +17,8 @@ const SLOTS: u8 = 64;
 /// Nothing is stored under these. They name what replies depend on, and what receipts list.
 const KEY_NAMES: u8 = 65;
 const COMPACTION_NAME: &[u8] = &[KEY_NAMES + 1];
+/// The same for transactions' ends. The apps have the two bytes between.
+const END_NAMES: u8 = 69;
 
 /// Its encoding is the key, so new variants go at the end.
 #[derive(Clone, Copy, Serialize)]
@@ -26,6 +29,13 @@ pub enum Slot {
     LastNode(Forest),
     Retention,
     LeaseClock,
+    TxnTally,
+    /// This and the next two go by the transaction's number.
+    Txn(u64),
+    TxnValue(u64, u32),
+    TxnRanges(u64),
+    TxnEndings(u64),
+    RangeLocks,
 }
 
 #[derive(Clone, Copy, Serialize)]
@@ -36,17 +46,22 @@ pub enum Forest {
     Deadlines,
     /// The index of an app's keys.
     App(u64),
+    TxnDeadlines,
+    TxnKeys(u64),
+    KeyLocks,
 }
 
 pub struct Shelf<'a, 'state> {
     pub transaction: &'a mut Transaction<'state>,
     changed: BTreeMap<Vec<u8>, Option<Bytes>>,
     announced: Vec<Bytes>,
+    /// A byte that is loaded counts as 1.
+    effort: Cell<usize>,
 }
 
 impl<'a, 'state> Shelf<'a, 'state> {
     pub fn new(transaction: &'a mut Transaction<'state>) -> Self {
-        Self { transaction, changed: BTreeMap::new(), announced: Vec::new() }
+        Self { transaction, changed: BTreeMap::new(), announced: Vec::new(), effort: Cell::new(0) }
     }
 
     pub fn load<T: DeserializeOwned>(&self, slot: Slot) -> Option<T> {
@@ -55,11 +70,24 @@ impl<'a, 'state> Shelf<'a, 'state> {
 
     pub fn load_bytes(&self, slot: Slot) -> Option<Bytes> {
         let key = encode(&(SLOTS, slot));
-        self.changed.get(&key).cloned().unwrap_or_else(|| self.transaction.peek(&key))
+        let bytes = self.changed.get(&key).cloned().unwrap_or_else(|| self.transaction.peek(&key));
+        bytes.inspect(|bytes| self.add_effort(bytes.len()))
+    }
+
+    pub fn effort(&self) -> usize {
+        self.effort.get()
+    }
+
+    pub fn add_effort(&self, more: usize) {
+        self.effort.update(|effort| effort.saturating_add(more));
     }
 
     pub fn store(&mut self, slot: Slot, value: &impl Serialize) {
-        self.changed.insert(encode(&(SLOTS, slot)), Some(encode(value).into()));
+        self.store_bytes(slot, encode(value).into());
+    }
+
+    pub fn store_bytes(&mut self, slot: Slot, bytes: Bytes) {
+        self.changed.insert(encode(&(SLOTS, slot)), Some(bytes));
     }
 
     pub fn delete(&mut self, slot: Slot) {
@@ -79,6 +107,14 @@ impl<'a, 'state> Shelf<'a, 'state> {
         self.transaction.depend_on(KeyRange::Key(COMPACTION_NAME.into()));
     }
 
+    pub fn depend_on_end(&mut self, transaction: u64) {
+        self.transaction.depend_on(KeyRange::Key(encode(&(END_NAMES, transaction)).into()));
+    }
+
+    pub fn announce_end(&mut self, transaction: u64) {
+        self.announced.push(encode(&(END_NAMES, transaction)).into());
+    }
+
     pub fn announce(&mut self, key: &[u8]) {
         self.announced.push(name_of(key));
     }
@@ -95,6 +131,16 @@ impl<'a, 'state> Shelf<'a, 'state> {
             }
         }
         self.announced.into_iter().for_each(|name| self.transaction.announce(name));
+    }
+
+    /// See [`Transaction::put_aside`].
+    pub fn commit_aside(self) {
+        for (key, value) in self.changed {
+            match value {
+                Some(value) => self.transaction.put_aside(&key, value),
+                None => self.transaction.delete_aside(&key),
+            }
+        }
     }
 }
 

@@ -77,6 +77,7 @@ pub struct Space<'a, 'state> {
     pub stored_head: Head,
     /// Of the next change, and so the present moment.
     pub now: Position,
+    pub written: Vec<Bytes>,
 }
 
 impl<'a, 'state> Space<'a, 'state> {
@@ -84,7 +85,15 @@ impl<'a, 'state> Space<'a, 'state> {
         let shelf = Shelf::new(transaction);
         let head = shelf.load(Slot::Head).unwrap_or(FIRST_HEAD);
         let (index, now) = (Tree::new(Forest::Keys), Position::end_of(head.revision));
-        Self { shelf, index, leases: Leases::new(), head, stored_head: head, now }
+        Self {
+            shelf,
+            index,
+            leases: Leases::new(),
+            head,
+            stored_head: head,
+            now,
+            written: Vec::new(),
+        }
     }
 
     pub fn change(&self, position: Position) -> Option<Change> {
@@ -150,6 +159,7 @@ impl<'a, 'state> Space<'a, 'state> {
         self.leases.move_key(&mut self.shelf, &key, held_by, version.lease);
         self.index.insert(&mut self.shelf, key.clone(), version);
         self.shelf.announce(&key);
+        self.written.push(key.clone());
 
         let change = Change { version, key, value };
         self.shelf.store(Slot::Change(self.now), &change);

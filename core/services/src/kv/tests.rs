@@ -32,6 +32,7 @@ impl Bench {
             &mut Transaction::new(&mut self.state, &mut Regime::default(), 1, self.time),
             owner,
             operation,
+            None,
         )
     }
 

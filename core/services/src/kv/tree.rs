@@ -127,6 +127,13 @@ impl<V: Clone + Serialize + DeserializeOwned> Tree<V> {
         }
     }
 
+    /// Gives up all of its slots.
+    pub fn destroy(self, shelf: &mut Shelf) {
+        let last = shelf.load(Slot::LastNode(self.forest));
+        (ROOT..=last.unwrap_or(ROOT)).for_each(|id| shelf.delete(Slot::Node(self.forest, id)));
+        last.into_iter().for_each(|_| shelf.delete(Slot::LastNode(self.forest)));
+    }
+
     fn descend(&mut self, shelf: &Shelf, key: &[u8]) -> (Path, u64) {
         let (mut path, mut id) = (Vec::new(), ROOT);
         while let Node::Branch(children) = self.node(shelf, id)
@@ -155,6 +162,31 @@ impl<V: Clone + Serialize + DeserializeOwned> Tree<V> {
         self.nodes.insert(id, node);
         self.changed.insert(id);
         id
+    }
+}
+
+/// A tree's entries one by one. The tree may change meanwhile at those that it has passed.
+pub struct Cursor<V> {
+    from: Option<Bound<Bytes>>,
+    page: std::vec::IntoIter<(Bytes, V)>,
+}
+
+impl<V: Clone + Serialize + DeserializeOwned> Cursor<V> {
+    pub fn new(from: Bound<Bytes>) -> Self {
+        Self { from: Some(from), page: Vec::new().into_iter() }
+    }
+
+    pub fn at(start: &Bytes) -> Self {
+        Self::new(Bound::Included(start.clone()))
+    }
+
+    pub fn next(&mut self, tree: &mut Tree<V>, shelf: &Shelf) -> Option<(Bytes, V)> {
+        if self.page.as_slice().is_empty() {
+            let page = tree.page(shelf, self.from.take()?);
+            self.from = page.last().map(|(key, _)| Bound::Excluded(key.clone()));
+            self.page = page.into_iter();
+        }
+        self.page.next()
     }
 }
 

@@ -20,6 +20,7 @@ use troika_execution::{Service, Transaction};
 use troika_wire::codec::{decode, encode};
 use troika_wire::envelope::{Continuation, Credential, Reply, Request};
 use troika_wire::site::{Access, Answer, Configuration, Operation, Refusal};
+use troika_wire::txn::{Age, TXN_LEVEL};
 
 pub(crate) use self::blobs::stage;
 pub(crate) use self::records::{Key, Records};
@@ -80,6 +81,16 @@ fn reply(answer: &Answer, continuation: Option<Continuation>) -> Reply {
     Reply { continuation, ..Reply::new(encode(answer)) }
 }
 
+fn run_kv(
+    transaction: &mut Transaction,
+    caller: Caller,
+    operation: troika_wire::kv::Operation,
+    age: Option<Age>,
+) -> Reply {
+    let (answer, next) = kv::run(transaction, caller, operation, age);
+    reply(&Answer::Kv(answer), next)
+}
+
 fn run(
     apps: &Apps,
     transaction: &mut Transaction,
@@ -87,6 +98,7 @@ fn run(
     operation: Operation,
     is_keyed: bool,
 ) -> Result<Reply, Refusal> {
+    let level = transaction.level();
     let mut view = Records::new(transaction);
     let records = &mut view;
     let answer = match operation {
@@ -137,9 +149,16 @@ fn run(
         Operation::Govern(operation) => {
             return Ok(reply(&Answer::Governed(governance::govern(transaction, operation)), None));
         }
-        Operation::Kv(operation) => {
-            let (answer, next) = kv::run(transaction, caller, *operation);
-            return Ok(reply(&Answer::Kv(answer), next));
+        Operation::Kv(operation) => return Ok(run_kv(transaction, caller, *operation, None)),
+        Operation::Txn(_) | Operation::KvAgain(..) if level < TXN_LEVEL => {
+            return Err(Refusal::Malformed);
+        }
+        Operation::KvAgain(age, operation) => {
+            return Ok(run_kv(transaction, caller, *operation, Some(age)));
+        }
+        Operation::Txn(operation) => {
+            let (answer, next) = kv::txn::run(transaction, caller, *operation, is_keyed);
+            return Ok(reply(&Answer::Txn(answer), next));
         }
         Operation::App(operation) => return apps.run(transaction, caller, operation, is_keyed),
         Operation::Administer(order) => administration::administer(records, caller, order)?,

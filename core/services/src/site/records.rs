@@ -47,6 +47,7 @@ pub enum Key<'a> {
     UnsweptApps,
     AppPace,
     AppRepliesKept,
+    TxnRepliesKept,
 }
 
 /// The space in use, and the ends of the two queues of what is no longer.

@@ -104,4 +104,7 @@ pub enum Refusal {
     /// The chunks of a staged program have been dropped.
     Expired,
     Malformed,
+    /// By an older transaction. It is to be sent again with this age, when the reply's
+    /// continuation says so.
+    Locked(crate::txn::Age),
 }

@@ -52,6 +52,11 @@ pub enum Keys {
     From(Bytes),
 }
 
+/// No other lies between the two.
+pub fn key_after(key: &[u8]) -> Bytes {
+    [key, &[0]].concat().into()
+}
+
 impl Keys {
     pub fn start(&self) -> &Bytes {
         let (Self::One(start) | Self::Between(start, _) | Self::From(start)) = self;
@@ -74,6 +79,38 @@ impl Keys {
             }
             None => Self::From(prefix),
         }
+    }
+
+    /// The first key above them all, if there is one.
+    pub fn end(&self) -> Option<Bytes> {
+        match self {
+            Self::One(key) => Some(key_after(key)),
+            Self::Between(_, end) => Some(end.clone()),
+            Self::From(_) => None,
+        }
+    }
+
+    pub fn span(start: Bytes, end: Option<Bytes>) -> Self {
+        match end {
+            Some(end) => Self::Between(start, end),
+            None => Self::From(start),
+        }
+    }
+
+    /// Neither may be empty.
+    pub fn overlaps(&self, other: &Self) -> bool {
+        self.contains(other.start()) || other.contains(self.start())
+    }
+
+    /// Grows to hold both, if they overlap or touch. Returns whether they do.
+    pub fn absorb(&mut self, other: &Self) -> bool {
+        let touches = |lower: &Self, upper: &Self| lower.end().as_ref() == Some(upper.start());
+        let joins = self.overlaps(other) || touches(self, other) || touches(other, self);
+        if joins {
+            let end = self.end().zip(other.end()).map(|(own, other)| own.max(other));
+            *self = Self::span(self.start().min(other.start()).clone(), end);
+        }
+        joins
     }
 
     pub fn size_bytes(&self) -> usize {

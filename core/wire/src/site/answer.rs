@@ -36,6 +36,7 @@ pub enum Answer {
     Governed(crate::governance::Answer),
     Kv(crate::kv::Answer),
     App(crate::app::Answer),
+    Txn(crate::txn::Answer),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

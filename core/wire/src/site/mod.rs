@@ -86,6 +86,9 @@ pub enum Operation {
     Govern(crate::governance::Operation),
     Kv(Box<crate::kv::Operation>),
     App(crate::app::Operation),
+    Txn(Box<crate::txn::Operation>),
+    /// One that was refused as locked, with the age that it was given then.
+    KvAgain(crate::txn::Age, Box<crate::kv::Operation>),
 }
 
 /// A step in replacing a whole site at once.

@@ -1,0 +1,59 @@
+//! A transaction's name.
+
+use std::fmt;
+use std::str::FromStr;
+
+use schemars::JsonSchema;
+use serde::de::Error;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+/// 32 hex digits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, JsonSchema)]
+#[schemars(with = "String", rename = "TransactionId")]
+pub struct Id {
+    /// They count from 1, in the order of their beginning.
+    pub number: u64,
+    /// A cluster that is restored from a backup uses numbers again.
+    pub salt: u64,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("a transaction's id has 32 hex digits")]
+pub struct IdError;
+
+impl fmt::Display for Id {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "{:016x}{:016x}", self.salt, self.number)
+    }
+}
+
+impl FromStr for Id {
+    type Err = IdError;
+
+    fn from_str(text: &str) -> Result<Self, IdError> {
+        let mut bytes = [0; 16];
+        hex::decode_to_slice(text, &mut bytes).or(Err(IdError))?;
+        let both = u128::from_be_bytes(bytes);
+        Ok(Self { number: both as u64, salt: (both >> 64) as u64 })
+    }
+}
+
+impl Serialize for Id {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match serializer.is_human_readable() {
+            true => serializer.collect_str(self),
+            false => (self.number, self.salt).serialize(serializer),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Id {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        match deserializer.is_human_readable() {
+            true => String::deserialize(deserializer)?.parse().map_err(Error::custom),
+            false => {
+                Deserialize::deserialize(deserializer).map(|(number, salt)| Self { number, salt })
+            }
+        }
+    }
+}
