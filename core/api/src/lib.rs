@@ -22,6 +22,7 @@ mod siblings;
 pub mod site;
 mod site_command;
 mod status;
+pub mod txn;
 
 pub use activity::{Activity, Sample};
 pub use app_command::{AppCommand, AppLogLine, AppOutcome};
@@ -46,7 +47,7 @@ pub use node::{Claim, Claimed, NodeInfo, Standing, claim_proof};
 pub use outcome::{AuditEntry, ClusterStatus, Outcome, Overview, Refusal, RefusalKind};
 pub use policy::{Makeup, Policy, PolicyOrder, Tcb, TcbStatus};
 pub use siblings::{Orderers, Sibling, Siblings};
-pub use site_command::{Filling, FolderEntry, Piece, SiteCommand, SiteOutcome};
+pub use site_command::{Filling, FolderEntry, Piece, SiteCommand, SiteOutcome, TransactionCommand};
 pub use status::{AttestationStatus, NodeStatus};
 pub use troika_wire::term::PublicKey;
 

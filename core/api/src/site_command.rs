@@ -3,9 +3,9 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use troika_wire::Digest;
 use troika_wire::bundle::UnixMs;
 use troika_wire::site::{FolderId, Grant, Rules, SettingsChange, SiteSummary};
+use troika_wire::{Digest, txn};
 
 use crate::site::{HostSummary, PageDigest};
 use crate::{AppCommand, AppOutcome, Blob, KeyCommand, KeyListing};
@@ -46,6 +46,14 @@ pub enum SiteCommand {
 
     Keys(KeyCommand),
     Apps(AppCommand),
+    Transactions(TransactionCommand),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case", deny_unknown_fields)]
+pub enum TransactionCommand {
+    List,
+    Abort(txn::Id),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -88,6 +96,7 @@ pub enum SiteOutcome {
     Missing(Vec<String>),
     Keys(KeyListing),
     Apps(AppOutcome),
+    Transactions(txn::Listing),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -104,6 +113,7 @@ impl SiteCommand {
         match self {
             Self::Keys(command) => command.only_reads(),
             Self::Apps(command) => command.only_reads(),
+            Self::Transactions(command) => *command == TransactionCommand::List,
             _ => matches!(self, Self::Describe { .. } | Self::List { .. } | Self::ListTokens),
         }
     }

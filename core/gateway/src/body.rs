@@ -6,8 +6,11 @@ use bytes::{Bytes, BytesMut};
 use http_body_util::BodyExt;
 use hyper::StatusCode;
 use hyper::body::{Body, Incoming};
+use serde::de::DeserializeOwned;
 use tokio::task::spawn_local;
 use tokio::time::timeout;
+use troika_https::Share;
+use troika_wire::site::CHUNK_BYTES;
 
 use crate::problem::Problem;
 use crate::visit::Visit;
@@ -42,6 +45,34 @@ pub async fn fill(
         buffer.extend_from_slice(frame.data_ref().map_or(&[], |data| data));
     }
     Ok(())
+}
+
+/// With a share of this node's memory for each chunk's worth.
+pub async fn counted(
+    visit: &Visit<'_>,
+    body: &mut Incoming,
+    bytes_max: usize,
+    too_large: Problem,
+) -> Result<(Bytes, Vec<Share>), Problem> {
+    if body.size_hint().lower() > bytes_max as u64 {
+        return Err(too_large);
+    }
+    let (mut buffer, mut shares, mut room) = (BytesMut::new(), Vec::new(), SHORT_BYTES);
+    loop {
+        fill(visit, &mut buffer, body, room).await?;
+        match buffer.len() {
+            length if length > bytes_max => return Err(too_large),
+            length if length <= room => return Ok((buffer.freeze(), shares)),
+            _ => shares.push(visit.node.admit_transfer(visit.client)?),
+        }
+        room = shares.len() * CHUNK_BYTES;
+    }
+}
+
+/// Some editors begin a file with a byte order mark.
+pub fn parse_json<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Problem> {
+    serde_json::from_slice(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes))
+        .map_err(|error| Problem::bad_request(format!("The JSON is refused: {error}.")))
 }
 
 pub async fn whole(

@@ -4,6 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 
 use tokio::sync::oneshot;
+use tokio::time::{Instant, timeout_at};
 use troika_runtime::Mailbox;
 use troika_troxy::{Input, Ticket, Unavailable};
 use troika_wire::cache::Via;
@@ -41,6 +42,12 @@ pub struct Vigil {
 }
 
 impl Vigil {
+    /// Returns whether it was woken in time.
+    pub async fn wait(mut self, until: Instant) -> bool {
+        let Some(woken) = self.woken.take() else { return true };
+        timeout_at(until, woken).await.is_ok()
+    }
+
     pub fn end(&self) {
         self.troxy.post(Input::Wake(self.ticket));
         self.troxy.gauge().ring();
@@ -103,8 +110,8 @@ impl Client {
         answered.await.unwrap_or_else(|_| Voted::failed(Unavailable::NoQuorum, Via::Bypass))
     }
 
-    pub fn order_and_forget(&self, operation: &Operation) {
-        self.tell(Input::Request(self.new_ticket(), Request::new(None, encode(operation))));
+    pub fn order_and_forget(&self, credential: Option<Credential>, operation: &Operation) {
+        self.tell(Input::Request(self.new_ticket(), Request::new(credential, encode(operation))));
     }
 
     pub fn tell(&self, input: Input) {

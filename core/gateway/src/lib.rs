@@ -29,6 +29,7 @@ mod status;
 mod tally;
 mod token;
 mod traffic;
+mod txn;
 mod upload;
 mod visit;
 

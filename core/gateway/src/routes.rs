@@ -16,7 +16,7 @@ use troika_wire::site::Change;
 use crate::problem::Problem;
 use crate::response::{self, Body, Response};
 use crate::visit::Visit;
-use crate::{Standing, admin, apps, dav, download, etcd, path, status, upload};
+use crate::{Standing, admin, apps, dav, download, etcd, path, status, txn, upload};
 
 pub const CACHE_STATUS: HeaderName = HeaderName::from_static("cache-status");
 const UNFORMED: Problem = Problem::unavailable("This node is no member of a cluster.");
@@ -61,11 +61,14 @@ async fn visit(node: &Rc<Standing>, head: &Parts, body: &mut Incoming, client: I
         Err(_) if asks_options => return dav::options(),
         Err(problem) => return problem.into(),
     };
-    let response = route(&visit, body).await.unwrap_or_else(|problem| match problem {
-        Problem(status @ StatusCode::SERVICE_UNAVAILABLE, why) => {
-            Problem(status, format!("{why} {}", status::in_words(node)).into()).into()
-        }
-        _ => problem.into(),
+    let response = route(&visit, body).await.unwrap_or_else(|problem| {
+        let problem = match problem {
+            Problem(status @ StatusCode::SERVICE_UNAVAILABLE, why) => {
+                Problem(status, format!("{why} {}", status::in_words(node)).into())
+            }
+            _ => problem,
+        };
+        if txn::owns(&visit.target.path) { txn::refusal(problem) } else { problem.into() }
     });
     match visit.via.get() {
         Some(via) => response::with(response, CACHE_STATUS, cache_status(via)),
@@ -77,7 +80,10 @@ async fn visit(node: &Rc<Standing>, head: &Parts, body: &mut Incoming, client: I
 async fn route(visit: &Visit<'_>, body: &mut Incoming) -> Result<Response, Problem> {
     let _share = (!visit.is_owner()).then(|| visit.node.admit_request(visit.client)).transpose()?;
     if path::is_reserved(&visit.target.path) {
-        let response = Box::pin(admin::route(visit, body)).await?;
+        let response = match txn::owns(&visit.target.path) {
+            true => Box::pin(txn::route(visit, body)).await?,
+            false => Box::pin(admin::route(visit, body)).await?,
+        };
         return Ok(response::with(response, header::CACHE_CONTROL, "no-store"));
     }
     visit.node.check_whole()?;

@@ -2,9 +2,12 @@
 
 use std::rc::{Rc, Weak};
 
-use troika_wire::site::{BlobId, Operation};
+use bytes::Bytes;
+use troika_wire::envelope::Credential;
+use troika_wire::site::{Answer, BlobId, CHUNK_BYTES, Operation};
 
 use crate::Standing;
+use crate::problem::Problem;
 
 /// Gives its chunks up when dropped, so neither a client that hangs up nor a host that repeats
 /// pieces can use up the cluster's uploads.
@@ -17,12 +20,30 @@ impl Staged {
     pub fn new(node: &Rc<Standing>) -> Self {
         Self { node: Rc::downgrade(node), blob: None }
     }
+
+    /// Takes the full chunks off the front of `bytes`, and returns their number too.
+    pub async fn chunks_of(
+        node: &Rc<Standing>,
+        credential: Option<Credential>,
+        bytes: &mut Bytes,
+    ) -> Result<(Self, u32), Problem> {
+        let (mut staged, mut chunks) = (Self::new(node), 0);
+        while bytes.len() >= CHUNK_BYTES {
+            let _turn = node.turn_for_chunk(CHUNK_BYTES).await;
+            let stage = Operation::Stage { blob: staged.blob, chunk: bytes.split_to(CHUNK_BYTES) };
+            let Answer::Staged(blob) = node.client.order(credential, &stage).await? else {
+                return Err(Problem::UNEXPECTED);
+            };
+            (staged.blob, chunks) = (Some(blob), chunks + 1);
+        }
+        Ok((staged, chunks))
+    }
 }
 
 impl Drop for Staged {
     fn drop(&mut self) {
         if let Some((node, blob)) = self.node.upgrade().zip(self.blob) {
-            node.client.order_and_forget(&Operation::Abandon { blob });
+            node.client.order_and_forget(None, &Operation::Abandon { blob });
         }
     }
 }

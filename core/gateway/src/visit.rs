@@ -5,10 +5,10 @@ use std::net::IpAddr;
 use std::rc::Rc;
 
 use bytes::Bytes;
-use hyper::Version;
 use hyper::header::{AsHeaderName, HOST, HeaderName};
 use hyper::http::request::Parts;
 use hyper::http::uri::Authority;
+use hyper::{StatusCode, Version};
 use serde::Serialize;
 use troika_api::site::DRAFT_HEADER;
 use troika_troxy::Input;
@@ -82,6 +82,15 @@ impl<'a> Visit<'a> {
 
     pub fn require_token(&self) -> Result<(), Problem> {
         self.credential.map(drop).ok_or(Refusal::Unauthorized.into())
+    }
+
+    /// A browser sends a password that it was once given by itself, for any page's script or form.
+    pub fn require_bearer(&self) -> Result<(), Problem> {
+        self.require_token()?;
+        let why = "This route takes its token only as \"Authorization: Bearer TOKEN\".";
+        token::is_bearer(&self.head.headers)
+            .then_some(())
+            .ok_or(Problem::new(StatusCode::FORBIDDEN, why))
     }
 
     /// The site checks the token at each step. Asking first keeps strangers' bodies out of ordering.

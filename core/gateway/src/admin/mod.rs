@@ -16,7 +16,7 @@ use troika_wire::site::{Administration, Answer, Operation, Refusal, Step};
 use crate::problem::Problem;
 use crate::response::{self, NOT_ALLOWED, Response};
 use crate::visit::Visit;
-use crate::{apps, body, status, token};
+use crate::{apps, body, status};
 
 const JSON_KIB_MAX: usize = 256;
 /// Escaping can double the code.
@@ -85,13 +85,7 @@ async fn authorize(visit: &Visit<'_>, names: &[&str]) -> Result<(), Problem> {
     visit.require_token()?;
     if names != ["status"] {
         visit.node.check_whole()?;
-    }
-    // A browser sends a password that it was once given by itself, for any page's script or form.
-    if names != ["status"] && !token::is_bearer(&visit.head.headers) {
-        return Err(Problem::new(
-            StatusCode::FORBIDDEN,
-            "This route takes its token only as \"Authorization: Bearer TOKEN\".",
-        ));
+        visit.require_bearer()?;
     }
     match names {
         _ if visit.is_owner() => Ok(()),
@@ -128,9 +122,7 @@ async fn json_up_to<T: DeserializeOwned>(
     visit: &Visit<'_>,
     body: &mut Incoming,
 ) -> Result<T, Problem> {
-    let bytes = body::whole(visit, body, kib_max).await?;
-    serde_json::from_slice(&bytes)
-        .map_err(|error| Problem::bad_request(format!("The JSON is refused: {error}.")))
+    body::parse_json(&body::whole(visit, body, kib_max).await?)
 }
 
 /// This node follows a change of its configuration before it answers, and the others within a second.

@@ -39,7 +39,8 @@ pub async fn call(
     place: &Place,
 ) -> Result<Option<Response>, Problem> {
     let mut call = request::describe(visit).await?;
-    let (bytes, _shares) = request::read_body(visit, body).await?;
+    let (bytes, _shares) =
+        crate::body::counted(visit, body, REQUEST_BODY_BYTES_MAX, request::TOO_LARGE).await?;
     let is_read = matches!(visit.head.method, Method::GET | Method::HEAD);
     let (bytes, once) = match is_read {
         true => (Default::default(), None),

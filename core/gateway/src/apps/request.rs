@@ -1,20 +1,16 @@
 //! What an app gets to see of a request.
 
-use bytes::{Bytes, BytesMut};
 use hyper::StatusCode;
-use hyper::body::{Body, Incoming};
 use hyper::header::HOST;
-use troika_https::Share;
-use troika_wire::app::{Call, REQUEST_BODY_BYTES_MAX};
+use troika_wire::app::Call;
 use troika_wire::envelope::Headers;
-use troika_wire::site::{CHUNK_BYTES, Operation, Refusal};
+use troika_wire::site::{Operation, Refusal};
 
-use crate::body::{SHORT_BYTES, fill};
 use crate::problem::Problem;
 use crate::token;
 use crate::visit::Visit;
 
-const TOO_LARGE: Problem =
+pub const TOO_LARGE: Problem =
     Problem::new(StatusCode::PAYLOAD_TOO_LARGE, "A request to an app can have a body of 4 MiB.");
 
 /// All but its body.
@@ -54,25 +50,5 @@ async fn has_own_token(visit: &Visit<'_>) -> Result<bool, Problem> {
     match visit.node.client.read(visit.credential, &Operation::Authorize).await.answer {
         Err(problem @ Problem(StatusCode::SERVICE_UNAVAILABLE, _)) => Err(problem),
         answer => Ok(answer != Err(Refusal::Unauthorized.into())),
-    }
-}
-
-/// With a share of this node's memory for each chunk's worth.
-pub async fn read_body(
-    visit: &Visit<'_>,
-    body: &mut Incoming,
-) -> Result<(Bytes, Vec<Share>), Problem> {
-    if body.size_hint().lower() > REQUEST_BODY_BYTES_MAX as u64 {
-        return Err(TOO_LARGE);
-    }
-    let (mut buffer, mut shares, mut room) = (BytesMut::new(), Vec::new(), SHORT_BYTES);
-    loop {
-        fill(visit, &mut buffer, body, room).await?;
-        match buffer.len() {
-            length if length > REQUEST_BODY_BYTES_MAX => return Err(TOO_LARGE),
-            length if length <= room => return Ok((buffer.freeze(), shares)),
-            _ => shares.push(visit.node.admit_transfer(visit.client)?),
-        }
-        room = shares.len() * CHUNK_BYTES;
     }
 }

@@ -3,21 +3,23 @@
 use std::rc::Rc;
 
 use bytes::Bytes;
+use tokio::time::Instant;
 use troika_etcd::Header;
 use troika_troxy::{Input, Ticket};
 use troika_wire::cache::Via;
-use troika_wire::codec::encode;
+use troika_wire::codec::{decode, encode};
 use troika_wire::envelope::{Continuation, Credential, Request};
 use troika_wire::kv::{
     self, Action, Effect, Found, Item, Keys, Operation, Outcome, Program, Refusal, Revision, Scan,
     Step, Summary,
 };
 use troika_wire::site::{self, Answer, CHUNK_BYTES};
+use troika_wire::txn::Age;
 
 use super::failure::Failure;
 use super::room::Loan;
 use crate::Standing;
-use crate::client::Vigil;
+use crate::client::{Vigil, Voted};
 use crate::staged::Staged;
 
 #[derive(Clone)]
@@ -128,19 +130,27 @@ impl Call {
 
     async fn run_staged(&self, mut tail: Bytes) -> Result<Told, Failure> {
         self.credential.ok_or(Refusal::NoToken)?;
-        let (mut staged, mut chunks) = (Staged::new(&self.node), 0);
-        while tail.len() >= CHUNK_BYTES {
-            let _turn = self.node.turn_for_chunk(CHUNK_BYTES).await;
-            let stage =
-                site::Operation::Stage { blob: staged.blob, chunk: tail.split_to(CHUNK_BYTES) };
-            let Answer::Staged(blob) = self.node.client.order(self.credential, &stage).await?
-            else {
-                return Err(Failure::UNEXPECTED);
-            };
-            (staged.blob, chunks) = (Some(blob), chunks + 1);
+        let (staged, chunks) = Staged::chunks_of(&self.node, self.credential, &mut tail).await?;
+        let turn = self.node.turn_for_chunk(tail.len()).await;
+        let operation = Operation::RunStaged { blob: staged.blob.unwrap_or(0), chunks, tail };
+        self.ask_in_turn(Input::Request, encode(&site::Operation::from(operation)), turn).await
+    }
+
+    /// Until the locks in a write's way are gone, or it has waited as long as for a quorum.
+    async fn outwait(&self, first: &[u8], mut voted: Voted) -> Result<Voted, Failure> {
+        let Ok(site::Operation::Kv(operation)) = decode(first) else {
+            return Err(Failure::UNEXPECTED);
+        };
+        let until = Instant::now() + self.node.request_timeout;
+        while let Some(age) = age_if_locked(&voted)
+            && voted.vigil.take().ok_or(Failure::UNEXPECTED)?.wait(until).await
+            && Instant::now() < until
+        {
+            let again = encode(&site::Operation::KvAgain(age, operation.clone()));
+            voted =
+                self.node.client.ask(Input::Request, Request::new(self.credential, again)).await;
         }
-        let _turn = self.node.turn_for_chunk(tail.len()).await;
-        self.order(Operation::RunStaged { blob: staged.blob.unwrap_or(0), chunks, tail }).await
+        Ok(voted)
     }
 
     async fn ask(
@@ -148,8 +158,24 @@ impl Call {
         input: fn(Ticket, Request) -> Input,
         operation: Vec<u8>,
     ) -> Result<Told, Failure> {
+        self.ask_in_turn(input, operation, ()).await
+    }
+
+    /// It does not keep `turn` while it waits for a lock.
+    async fn ask_in_turn(
+        &self,
+        input: fn(Ticket, Request) -> Input,
+        operation: Vec<u8>,
+        turn: impl Sized,
+    ) -> Result<Told, Failure> {
         self.credential.ok_or(Refusal::NoToken)?;
-        let voted = self.node.client.ask(input, Request::new(self.credential, operation)).await;
+        let operation = Bytes::from(operation);
+        let mut voted =
+            self.node.client.ask(input, Request::new(self.credential, operation.clone())).await;
+        drop(turn);
+        if age_if_locked(&voted).is_some() {
+            voted = Box::pin(self.outwait(&operation, voted)).await?;
+        }
         let Answer::Kv(kv::Answer { revision, outcome }) = voted.answer? else {
             return Err(Failure::UNEXPECTED);
         };
@@ -161,5 +187,12 @@ impl Call {
             next: voted.next,
             vigil: voted.vigil,
         })
+    }
+}
+
+fn age_if_locked(voted: &Voted) -> Option<Age> {
+    match voted.answer {
+        Ok(Answer::Kv(kv::Answer { outcome: Err(Refusal::Locked(age)), .. })) => Some(age),
+        _ => None,
     }
 }

@@ -15,6 +15,7 @@ pub enum Code {
     PermissionDenied = 7,
     ResourceExhausted = 8,
     FailedPrecondition = 9,
+    Aborted = 10,
     OutOfRange = 11,
     Unimplemented = 12,
     Internal = 13,
@@ -80,6 +81,7 @@ impl Failure {
             Code::PermissionDenied => StatusCode::FORBIDDEN,
             Code::ResourceExhausted => StatusCode::TOO_MANY_REQUESTS,
             Code::FailedPrecondition => StatusCode::PRECONDITION_FAILED,
+            Code::Aborted => StatusCode::CONFLICT,
             Code::Unimplemented => StatusCode::NOT_IMPLEMENTED,
             Code::Internal => StatusCode::INTERNAL_SERVER_ERROR,
             Code::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
@@ -111,6 +113,10 @@ impl Failure {
                 "troika: one request cannot compare, copy or delete so much",
             ),
             Refusal::Expired => (Code::Unavailable, "etcdserver: request timed out"),
+            Refusal::Locked(_) => (
+                Code::Aborted,
+                "troika: a transaction holds a lock on the key, and nothing was written",
+            ),
             Refusal::Malformed => (Code::Internal, "troika: the replicas cannot read the request"),
         }
     }

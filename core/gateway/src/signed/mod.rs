@@ -6,14 +6,14 @@ mod uploads;
 use std::rc::Rc;
 
 use futures_util::{StreamExt, TryStreamExt};
-use troika_api::{Filling, FolderEntry, Refusal, SiteCommand, SiteOutcome};
+use troika_api::{Filling, FolderEntry, Refusal, SiteCommand, SiteOutcome, TransactionCommand};
 use troika_wire::site::{Administration, Answer, FolderId, Operation, Resource, Step, Target};
 
 pub use self::uploads::Uploads;
 use crate::admin::{hosts, releases, settings, tokens};
 use crate::problem::Problem;
 use crate::visit::host_name;
-use crate::{Standing, apps, etcd, listing, path};
+use crate::{Standing, apps, etcd, listing, path, txn};
 
 const ENTRIES_MAX: usize = 5000;
 const NAME_BYTES_MAX: usize = 253;
@@ -41,6 +41,7 @@ impl Standing {
             SiteCommand::Apps(command) => {
                 return apps::management::obey(self, command, None).await.map(SiteOutcome::Apps);
             }
+            SiteCommand::Transactions(command) => return txn::obey(self, command).await,
             SiteCommand::ListTokens => Ok(Operation::Administer(Administration::ListTokens)),
             SiteCommand::CreateToken(grant) => {
                 let (token, order) = tokens::draw(self, tokens::check(grant)?)?;
@@ -113,7 +114,11 @@ fn deed(command: &SiteCommand) -> Result<Option<String>, Problem> {
         SiteCommand::RollBack { host } => format!("ordered {} rolled back", site(host)?),
         SiteCommand::Keys(command) => return etcd::signed::deed(command),
         SiteCommand::Apps(command) => return apps::management::deed(command),
+        SiteCommand::Transactions(TransactionCommand::Abort(id)) => {
+            format!("ordered the transaction {id} aborted")
+        }
         SiteCommand::Describe { .. }
+        | SiteCommand::Transactions(TransactionCommand::List)
         | SiteCommand::List { .. }
         | SiteCommand::ListTokens
         | SiteCommand::Fill { .. } => return Ok(None),

@@ -26,6 +26,7 @@ mod relays;
 mod restarts;
 mod site;
 mod splitbft;
+mod transactions;
 mod web;
 
 use std::path::{Path, PathBuf};

@@ -1,0 +1,146 @@
+//! How a request reaches the service, and waits there for a lock.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use tokio::time::Instant;
+use troika_troxy::Input;
+use troika_wire::codec::encode;
+use troika_wire::envelope::{Credential, Once, Request};
+use troika_wire::site::{self, Answer, CHUNK_BYTES};
+use troika_wire::txn::{Finding, Id, Listing, Operation, Outcome, State, Subject, Work};
+use troika_wire::{Digest, kv};
+
+use super::answers::{self, BELOW_LEVEL};
+use crate::Standing;
+use crate::client::Vigil;
+use crate::problem::Problem;
+use crate::staged::Staged;
+
+/// Well before the site drops an idle upload.
+const CHUNKS_LAST: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Copy)]
+pub struct Call<'a> {
+    pub node: &'a Rc<Standing>,
+    pub credential: Option<Credential>,
+}
+
+pub struct Told {
+    pub id: Id,
+    pub state: State,
+    pub findings: Vec<Finding>,
+}
+
+/// Work that is ready to be sent, also again. Giving its chunks up would wake its own wait.
+struct Parcel {
+    operation: Bytes,
+    staged: Option<(Staged, Instant)>,
+}
+
+/// Aborts a transaction whose client hangs up before it has the id. Its place in a queue would
+/// hold up that client's next attempt.
+struct Nameless<'a>(Call<'a>, Option<Id>);
+
+impl Call<'_> {
+    pub async fn list(self) -> Result<Listing, Problem> {
+        match self.ask(Operation::List, None).await?.0 {
+            Outcome::Listing(listing) => Ok(listing),
+            _ => Err(Problem::UNEXPECTED),
+        }
+    }
+
+    /// For what never waits.
+    pub async fn settle(self, operation: Operation) -> Result<Told, Problem> {
+        told(self.ask(operation, None).await?.0)
+    }
+
+    pub async fn check_token(self) -> Result<(), Problem> {
+        match self.node.client.order(self.credential, &kv::Operation::Summarize.into()).await? {
+            Answer::Kv(answer) => answer.outcome.map(drop).map_err(answers::of_store),
+            _ => Err(Problem::UNEXPECTED),
+        }
+    }
+
+    pub async fn work(self, mut work: Work, mut once: Option<Once>) -> Result<Told, Problem> {
+        let (mut nameless, mut parcel) = (Nameless(self, None), self.pack(&work).await?);
+        loop {
+            let turn = match parcel.staged {
+                Some(_) => self.node.turn_for_chunk(parcel.operation.len()).await,
+                None => None,
+            };
+            let (outcome, vigil) = self.ask_encoded(parcel.operation.clone(), once).await?;
+            drop(turn);
+            let Outcome::Blocked { id, idle_seconds } = outcome else {
+                nameless.1 = None;
+                return told(outcome);
+            };
+            if let Some(vigil) = vigil {
+                vigil.wait(Instant::now() + Duration::from_secs(idle_seconds.into()) / 2).await;
+            }
+            if let Subject::New(_) = work.subject {
+                (work.subject, nameless.1) = (Subject::Known(id), Some(id));
+                // The first key now stands for the answer that it is blocked.
+                once = once.map(|once| Once { key: Digest::of("unblocked", &once.key), ..once });
+                parcel = self.pack(&work).await?;
+            } else if parcel.staged.as_ref().is_some_and(|(_, at)| at.elapsed() > CHUNKS_LAST) {
+                parcel = self.pack(&work).await?;
+            }
+        }
+    }
+
+    async fn pack(self, work: &Work) -> Result<Parcel, Problem> {
+        let whole = encoded(Operation::Work(work.clone()));
+        if whole.len() <= CHUNK_BYTES {
+            return Ok(Parcel { operation: whole, staged: None });
+        }
+        let mut tail = Bytes::from(encode(work));
+        let (staged, chunks) = Staged::chunks_of(self.node, self.credential, &mut tail).await?;
+        let operation =
+            encoded(Operation::WorkStaged { blob: staged.blob.unwrap_or(0), chunks, tail });
+        Ok(Parcel { operation, staged: Some((staged, Instant::now())) })
+    }
+
+    async fn ask(
+        self,
+        operation: Operation,
+        once: Option<Once>,
+    ) -> Result<(Outcome, Option<Vigil>), Problem> {
+        self.ask_encoded(encoded(operation), once).await
+    }
+
+    async fn ask_encoded(
+        self,
+        operation: Bytes,
+        once: Option<Once>,
+    ) -> Result<(Outcome, Option<Vigil>), Problem> {
+        let request =
+            Request { once: once.map(Box::new), ..Request::new(self.credential, operation) };
+        let voted = self.node.client.ask(Input::Request, request).await;
+        match voted.answer {
+            Ok(Answer::Txn(answer)) => Ok((answer.map_err(answers::of_refusal)?, voted.vigil)),
+            // That is what replicas say to an operation that their level does not know.
+            Err(problem) if problem == Problem::UNEXPECTED => Err(BELOW_LEVEL),
+            Err(problem) => Err(problem),
+            Ok(_) => Err(Problem::UNEXPECTED),
+        }
+    }
+}
+
+fn encoded(operation: Operation) -> Bytes {
+    encode(&site::Operation::from(operation)).into()
+}
+
+fn told(outcome: Outcome) -> Result<Told, Problem> {
+    let Outcome::Is(id, state, findings) = outcome else { return Err(Problem::UNEXPECTED) };
+    Ok(Told { id, state, findings })
+}
+
+impl Drop for Nameless<'_> {
+    fn drop(&mut self) {
+        if let Self(call, Some(id)) = *self {
+            call.node.client.order_and_forget(call.credential, &Operation::Desert(id).into());
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! From what a client sends to what the service takes.
+
+use bytes::Bytes;
+use hyper::StatusCode;
+use troika_api::txn::{self as json, Text};
+use troika_wire::kv::{KEY_BYTES_MAX, Keys, REQUEST_BYTES_MAX, key_after};
+use troika_wire::txn::{Begin, IDLE_SECONDS_MAX, STEPS_MAX, Step, Subject, Then, Work};
+
+use crate::problem::Problem;
+
+const USUAL_IDLE_SECONDS: u32 = 30;
+
+pub fn begin(
+    json::Begin { mode, idle_seconds, retry_of, steps: first }: json::Begin,
+) -> Result<Work, Problem> {
+    let idle_seconds = idle_seconds.unwrap_or(USUAL_IDLE_SECONDS);
+    if !(1..=IDLE_SECONDS_MAX).contains(&idle_seconds) {
+        return Err(Problem::bad_request("idle_seconds must be from 1 to 300."));
+    }
+    let salt = u64::from_be_bytes(troika_platform::random().or(Err(Problem::UNEXPECTED))?);
+    let subject = Subject::New(Begin { mode, idle_seconds, retry_of, salt });
+    Ok(Work { subject, steps: steps(first)?, then: Then::GoOn })
+}
+
+pub fn steps(steps: Vec<json::Step>) -> Result<Vec<Step>, Problem> {
+    let too_large = |why| Err(Problem::new(StatusCode::PAYLOAD_TOO_LARGE, why));
+    if steps.len() > STEPS_MAX {
+        return too_large("A request can have at most 1,000 steps.");
+    }
+    let steps: Vec<Step> = steps.into_iter().map(step).collect::<Result<_, _>>()?;
+    let size_bytes = |step: &Step| match step {
+        Step::Get { key, .. } | Step::Delete { key } => key.len(),
+        Step::Range { keys, .. } => keys.size_bytes(),
+        Step::Put { key, value } => key.len() + value.len(),
+    };
+    if steps.iter().map(size_bytes).sum::<usize>() > REQUEST_BYTES_MAX {
+        return too_large("The keys and values of one request can have at most 1.5 MiB.");
+    }
+    Ok(steps)
+}
+
+fn step(step: json::Step) -> Result<Step, Problem> {
+    Ok(match step {
+        json::Step::Get(json::Get { key: text, for_update }) => {
+            Step::Get { key: key(text)?, for_update }
+        }
+        json::Step::Put(json::Put { key: text, value }) => {
+            Step::Put { key: key(text)?, value: value.0 }
+        }
+        json::Step::Delete(json::Delete { key: text }) => Step::Delete { key: key(text)? },
+        json::Step::Range(range) => self::range(range)?,
+    })
+}
+
+fn range(
+    json::Range { prefix, from, after, before, limit, for_update }: json::Range,
+) -> Result<Step, Problem> {
+    if limit == Some(0) {
+        return Err(Problem::bad_request("A limit must be at least 1."));
+    }
+    let [prefix, from, after, before] =
+        [prefix, from, after, before].map(|bound| bound.map(|text| text.0));
+    [&prefix, &from, &after, &before]
+        .into_iter()
+        .flatten()
+        .try_for_each(|bound| check_length(bound))?;
+    let within = Keys::with_prefix(prefix.unwrap_or_default());
+    let start = from
+        .into_iter()
+        .chain(after.as_deref().map(key_after))
+        .fold(within.start().clone(), Bytes::max);
+    let keys = Keys::span(start, within.end().into_iter().chain(before).min());
+    Ok(Step::Range { keys, limit: limit.unwrap_or(u32::MAX), for_update })
+}
+
+fn key(Text(key): Text) -> Result<Bytes, Problem> {
+    if key.is_empty() {
+        return Err(Problem::bad_request("A key cannot be empty."));
+    }
+    check_length(&key).map(|()| key)
+}
+
+fn check_length(key: &[u8]) -> Result<(), Problem> {
+    let too_long = Problem::bad_request("A key can have at most 64 KiB.");
+    if key.len() <= KEY_BYTES_MAX { Ok(()) } else { Err(too_long) }
+}
