@@ -39,6 +39,7 @@ export type SiteCommand = Schemas["SiteCommand"];
 export type SiteOutcome = Schemas["SiteOutcome"];
 export type SiteSettings = Schemas["SiteSettings"];
 export type TcbStatus = Schemas["TcbStatus"];
+export type TransactionSummary = Schemas["TransactionSummary"];
 export type Trouble = Schemas["Trouble"];
 
 type Variant<Union> = Union extends object ? keyof Union : never;

@@ -13,6 +13,7 @@ import { Nodes } from "../pages/nodes/nodes";
 import { Overview } from "../pages/overview/overview";
 import { Site } from "../pages/site/site";
 import { Store } from "../pages/store/store";
+import { Transactions } from "../pages/transactions/transactions";
 import { ViewChanges } from "../pages/views/view-changes";
 import { useSession } from "../session/session";
 import { Button } from "../ui/button";
@@ -34,6 +35,7 @@ const PAGES: [path: string, title: string, page: () => ReactElement][] = [
   ["/site", "Site", Site],
   ["/apps", "Apps", Apps],
   ["/store", "Store", Store],
+  ["/transactions", "Transactions", Transactions],
 ];
 
 export function Workspace(): ReactElement {
