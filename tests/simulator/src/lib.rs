@@ -7,6 +7,7 @@ mod ambush;
 pub mod checkers;
 mod clients;
 mod compartments;
+mod dealing;
 mod disk;
 pub mod forger;
 mod gag;

@@ -55,10 +55,12 @@ fn main() -> ExitCode {
     };
 
     let answered: usize = runs.iter().map(|run| run.answered).sum();
+    let commits: usize = runs.iter().map(|run| run.commits).sum();
     let reached = |count: fn(&Coverage) -> u64| runs.iter().filter(|run| count(run) > 0).count();
-    let coverage @ [fast_reads, watches, views, epochs, cold_starts, terms, transfers] = [
+    let coverage @ [fast_reads, watches, waits, views, epochs, cold_starts, terms, transfers] = [
         reached(|run| run.fast_reads as u64),
         reached(|run| run.watch_events as u64),
+        reached(|run| run.lock_waits as u64),
         reached(|run| run.views),
         reached(|run| run.epoch_changes as u64),
         reached(|run| run.cold_starts as u64),
@@ -66,8 +68,9 @@ fn main() -> ExitCode {
         reached(|run| run.state_transfers),
     ];
     println!(
-        "{} seeds passed, with {answered} requests answered. {fast_reads} reached a fast read, \
-         {watches} a watcher's event, {views} a view change, {epochs} an epoch change, \
+        "{} seeds passed, with {answered} requests answered and {commits} transactions committed. \
+         {fast_reads} reached a fast read, {watches} a watcher's event, {waits} a wait for a lock, \
+         {views} a view change, {epochs} an epoch change, \
          {cold_starts} a cold start, {terms} a new term and {transfers} a state transfer",
         runs.len()
     );

@@ -78,7 +78,10 @@ impl World {
         let Some((Issue { node_keys, settings, .. }, _)) = &self.provision.next else { return };
         let nodes = node_keys.iter().map(|key| PublicKey(key.public())).collect();
         let amendment = Amendment {
-            government: StoredGovernment { revision: 1, bytes: "".into() },
+            government: StoredGovernment {
+                revision: 1 + u64::from(self.dealing.is_on()),
+                bytes: "".into(),
+            },
             level: LEVEL,
             deed: None,
             successor: Some(Term { number: 1, nodes, settings: *settings, secrets: "".into() }),

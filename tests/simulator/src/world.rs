@@ -19,6 +19,7 @@ use crate::Rng;
 use crate::agenda::Agenda;
 use crate::checkers::{Value, Violation, check_linearizable, check_memory};
 use crate::clients::Clients;
+use crate::dealing::{self, Dealing};
 use crate::disk::Disk;
 use crate::forger::Forger;
 use crate::hosts::{Host, Provision};
@@ -61,6 +62,7 @@ pub struct World {
     pub(crate) network: Network,
     pub(crate) clients: Clients,
     pub(crate) watching: Watching,
+    pub dealing: Dealing,
     pub(crate) traitors: BTreeMap<NodeId, Traitor>,
     pub takeover: Takeover,
     pub wiretap: Option<Wiretap>,
@@ -112,6 +114,7 @@ impl World {
             },
             clients: Clients::new(provision.credential),
             watching: Watching::default(),
+            dealing: Dealing::default(),
             takeover: Takeover::default(),
             wiretap: None,
             answered: Vec::new(),
@@ -252,6 +255,7 @@ impl World {
 
     pub fn check_history(&self) -> Checked {
         check_linearizable(self.clients.history())?;
+        self.dealing.check()?;
         self.watching.check()
     }
 
@@ -395,6 +399,11 @@ impl World {
                 host.seen.requests -= 1;
                 return self.hear_keys(id, ticket, answer.ok(), via);
             }
+            troxy::Output::Answer(ticket, answer, _) if dealing::owns(ticket) => {
+                host.seen.requests -= 1;
+                return self.hear_dealer(ticket, answer.ok());
+            }
+            troxy::Output::Woken(ticket, _) if dealing::owns(ticket) => self.wake_dealer(ticket),
             troxy::Output::Woken(ticket, spared_through) => {
                 self.wake_watcher(ticket, spared_through)
             }

@@ -4,12 +4,14 @@ mod agreement;
 mod exactly_once;
 mod linearizability;
 mod memory;
+mod serializability;
 mod watches;
 
 pub use agreement::Agreement;
 pub use exactly_once::{Executions, WitnessedSite};
 pub use linearizability::{Access, Value, check_linearizable};
 pub(crate) use memory::check_memory;
+pub(crate) use serializability::{Deal, check_serializable};
 pub(crate) use watches::{KeyHistory, KeyRead, KeyWrite, check_watches};
 
 #[derive(Clone, Debug, PartialEq, Eq)]

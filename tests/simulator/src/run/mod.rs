@@ -15,6 +15,7 @@ use troika_wire::{Digest, NodeId, Protocol, Settings};
 
 use self::plots::Plot;
 use crate::checkers::Violation;
+use crate::dealing::LOCKS_LEFT;
 use crate::storm::Storm;
 use crate::traitor::Tactics;
 use crate::watching::Watching;
@@ -25,12 +26,16 @@ const STEP: Duration = Duration::from_millis(20);
 /// Room for f+1 leaders to fail in a row at the longest timeout, twice over.
 const CALM_MAX: Duration = Duration::from_secs(420);
 const WRITES_IN_CALM: usize = 3;
+/// A storm lets few transactions through.
+const DEALING_IN_CALM: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Coverage {
     pub answered: usize,
     pub fast_reads: usize,
     pub watch_events: usize,
+    pub commits: usize,
+    pub lock_waits: usize,
     pub views: u64,
     pub epoch_changes: usize,
     /// Besides the first start of each term.
@@ -114,6 +119,9 @@ impl Run {
 
         let mut world = World::running(protocol, seed, size, settings, &traitors)?;
         world.clocks_run = true;
+        if seed % 4 == 3 {
+            world.begin_dealing(1)?;
+        }
         let tactics = match protocol {
             Protocol::Hybster => Tactics::random(&mut rng, size, traitors.contains(&NodeId(1))),
             Protocol::SplitBft => {
@@ -143,7 +151,8 @@ impl Run {
             correct.extend((size..change.size).map(NodeId));
             (change, world.now() + Duration::from_millis(rng.random_range(0..4000)))
         });
-        if rng.random_bool(0.25) {
+        // The watchers' checker must know every write.
+        if rng.random_bool(0.25) && !world.dealing.is_on() {
             world.watching = Watching::begin();
         }
         let last_plot = Plot::pick_last(&mut rng).zip(hostile_hosts.first().copied());
@@ -197,6 +206,8 @@ impl Run {
             answered: clients.history().iter().filter(|access| access.returned.is_some()).count(),
             fast_reads: witness.fast_reads,
             watch_events: self.world.watching.events(),
+            commits: self.world.dealing.commits(),
+            lock_waits: self.world.dealing.waits,
             views: witness.views,
             epoch_changes: witness.epochs.len() - cold,
             cold_starts: cold.saturating_sub(1 + usize::from(self.change.is_some())),
@@ -220,10 +231,14 @@ impl Run {
             self.storm.correct.iter().map(|node| executed(&self.world, *node)).max().unwrap_or(0);
 
         let revision = self.world.watching.latest;
+        let last_orders = self.world.now() + DEALING_IN_CALM;
 
         // Every page is read once more, so that no lost write goes unseen.
         let mut last_reads: Vec<Option<Ticket>> = vec![None; self.pages.into()];
         loop {
+            if self.world.now() >= last_orders {
+                self.world.dealing.wind_up();
+            }
             let stuck = self.storm.correct.iter().find(|node| {
                 executed(&self.world, **node) < head
                     || self.world.is_in_next_term(**node) != self.change.is_some()
@@ -243,8 +258,12 @@ impl Run {
                 .iter()
                 .all(|read| read.is_some_and(|read| self.world.result(read).is_some()))
                 && self.world.watching.through() >= revision
+                && self.world.dealing.is_settled()
             {
                 return Ok(());
+            }
+            if self.world.now() >= end && stuck.is_none() && !self.world.dealing.is_settled() {
+                return Err(Violation::new(LOCKS_LEFT, "a transaction does not end"));
             }
             if self.world.now() >= end {
                 let node = *stuck.unwrap_or(&self.storm.correct[0]);
@@ -290,6 +309,7 @@ impl Run {
             }
         }
         self.world.step_keys();
+        self.world.step_dealers();
         self.world.run_for(STEP)
     }
 }
