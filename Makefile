@@ -101,7 +101,7 @@ test-appliance: build test-tools $(BROWSER)/node_modules/.package-lock.json $(TE
 bench: $(TEST_KEY)
 	@tools/install build
 	@tools/install bench
-	cargo build --locked --release $(PROGRAMS) --bin troika-empty-replica --bin troika-bench
+	cargo build --locked --release $(PROGRAMS) --bin troika-empty-replica --bin troika-sqlite-peer --bin troika-bench
 	go -C $(ETCD_PEER) build -buildvcs=false -o $(CURDIR)/target/release/etcd go.etcd.io/etcd/server/v3
 	go -C $(ETCD_PEER) build -buildvcs=false -o $(CURDIR)/target/release/etcd-benchmark go.etcd.io/etcd/v3/tools/benchmark
 	$(if $(HAS_OCCLUM),SGX_MODE=SIM SIGN_KEY=$(TEST_KEY) occlum-image/build target/enclaves/shipped)

@@ -24,6 +24,7 @@ mod splitbft;
 mod storage;
 mod sweeps;
 mod target;
+mod transactions;
 mod web;
 mod wrk;
 
@@ -88,6 +89,7 @@ async fn run(bench: &mut Bench, overload: Duration, bundle: Option<PathBuf>) -> 
         splitbft::run(bench).await,
         enclave::run(bench, bundle).await,
         apps::run(bench).await,
+        transactions::run(bench).await,
         cache::run(bench).await,
         replay::run(bench),
         storage::run(bench).await,

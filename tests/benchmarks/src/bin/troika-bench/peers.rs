@@ -50,6 +50,15 @@ impl Peer {
         Self::once_serving(name, Dialect::EtcdJson, ports, processes, sandbox).await
     }
 
+    /// Unreplicated and unencrypted, behind the routes of transactions. It syncs every commit.
+    pub async fn sqlite() -> anyhow::Result<Self> {
+        let sandbox = certified_sandbox()?;
+        let mut peer = Command::new(built("troika-sqlite-peer")?);
+        let (name, port) = (format!("SQLite {}", rusqlite::version()), sandbox.base_port);
+        let process = spawn(peer.current_dir(sandbox.dir.path()).arg(port.to_string()))?;
+        Self::once_serving(name, Dialect::Pages, vec![port], vec![process], sandbox).await
+    }
+
     /// Of etcd.
     pub async fn leader(&self) -> anyhow::Result<usize> {
         for member in 0..self.processes.len() {

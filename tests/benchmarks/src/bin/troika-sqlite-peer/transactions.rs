@@ -1,0 +1,134 @@
+//! SQLite has one writer at a time. A pessimistic transaction is that writer from its beginning, as
+//! with `BEGIN IMMEDIATE`. An optimistic one is only at its commit, and then checks row by row what
+//! it has read: SQLite's own check would fail after any other commit at all.
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use anyhow::{Context, ensure};
+use bytes::Bytes;
+use tokio::sync::{Mutex, OwnedMutexGuard};
+use troika_api::txn::{Entry, Page, Range, Step, StepResult, Text, Transaction, Value, Written};
+use troika_wire::kv::{Keys, key_after};
+use troika_wire::txn::{Cause, Id, Mode, State};
+
+use crate::database::{Database, Entries, Read, Writes};
+
+const PAGE_ENTRIES_MAX: u32 = 1000;
+
+pub struct Transactions {
+    reader: Database,
+    writer: Arc<Mutex<Database>>,
+    open: RefCell<HashMap<u64, Open>>,
+    begun: Cell<u64>,
+    commits: Cell<u64>,
+}
+
+#[derive(Default)]
+struct Open {
+    writer: Option<OwnedMutexGuard<Database>>,
+    reads: Vec<Read>,
+    writes: Writes,
+}
+
+impl Transactions {
+    pub fn open(path: &str) -> anyhow::Result<Self> {
+        let (open, begun, commits) = Default::default();
+        let writer = Arc::new(Database::open(path)?.into());
+        Ok(Self { reader: Database::open(path)?, writer, open, begun, commits })
+    }
+
+    pub async fn begin(&self, mode: Mode) -> Id {
+        let writer = match mode {
+            Mode::Pessimistic => Some(self.writer.clone().lock_owned().await),
+            Mode::Optimistic => None,
+        };
+        let number = self.begun.replace(self.begun.get() + 1);
+        self.open.borrow_mut().insert(number, Open { writer, ..Open::default() });
+        Id { number, salt: 0 }
+    }
+
+    pub fn take(&self, id: Id, steps: Vec<Step>) -> anyhow::Result<Transaction> {
+        let mut all = self.open.borrow_mut();
+        let open = all.get_mut(&id.number).context("no such transaction")?;
+        let results = steps.into_iter().map(|step| open.take(&self.reader, step));
+        Ok(Transaction::new(id, State::Open, results.collect::<Result<_, _>>()?))
+    }
+
+    pub fn abort(&self, id: Id) -> Transaction {
+        self.open.borrow_mut().remove(&id.number);
+        Transaction::new(id, State::Aborted(Cause::Requested), Vec::new())
+    }
+
+    pub async fn commit(&self, id: Id, results: Vec<StepResult>) -> anyhow::Result<Transaction> {
+        let Open { writer, reads, writes } =
+            self.open.borrow_mut().remove(&id.number).context("no such transaction")?;
+        // What is outdated already need not queue for the writer.
+        let mut holds = self.reader.commit(&reads, &Writes::new())?;
+        if holds && !writes.is_empty() {
+            let writer = match writer {
+                Some(writer) => writer,
+                None => self.writer.clone().lock_owned().await,
+            };
+            holds = tokio::task::spawn_blocking(move || writer.commit(&reads, &writes)).await??;
+        }
+        self.commits.update(|commits| commits + u64::from(holds));
+        Ok(match holds {
+            true => Transaction::new(id, State::Committed(self.commits.get()), results),
+            false => Transaction::new(id, State::Aborted(Cause::Outdated), Vec::new()),
+        })
+    }
+}
+
+impl Open {
+    fn take(&mut self, reader: &Database, step: Step) -> anyhow::Result<StepResult> {
+        let (key, value) = match step {
+            Step::Get(get) => {
+                return Ok(StepResult::Value(Value {
+                    value: self.get(reader, get.key.0)?.map(Text),
+                }));
+            }
+            Step::Range(range) => return self.range(reader, range).map(StepResult::Page),
+            Step::Put(put) => (put.key.0, Some(put.value.0)),
+            Step::Delete(delete) => (delete.key.0, None),
+        };
+        self.writes.insert(key, value);
+        Ok(StepResult::Written(Written {}))
+    }
+
+    fn get(&mut self, reader: &Database, key: Bytes) -> anyhow::Result<Option<Bytes>> {
+        match self.writes.get(&key) {
+            Some(own) => Ok(own.clone()),
+            None => Ok(self.read(reader, Keys::One(key), 1)?.pop().map(|(_, value)| value)),
+        }
+    }
+
+    fn range(
+        &mut self,
+        reader: &Database,
+        Range { prefix, from, after, before, limit, .. }: Range,
+    ) -> anyhow::Result<Page> {
+        let within = Keys::with_prefix(prefix.map(|text| text.0).unwrap_or_default());
+        let starts =
+            [from.map(|text| text.0), after.map(|text| key_after(&text.0))].into_iter().flatten();
+        let end = within.end().into_iter().chain(before.map(|text| text.0)).min();
+        let keys = Keys::span(starts.fold(within.start().clone(), Bytes::max), end);
+        ensure!(!self.writes.keys().any(|key| keys.contains(key)), "a range over its own writes");
+        let limit = limit.unwrap_or(u32::MAX).clamp(1, PAGE_ENTRIES_MAX);
+        let entries = self.read(reader, keys, limit)?;
+        let after = entries.get(limit as usize - 1).map(|(key, _)| Text(key.clone()));
+        let entries =
+            entries.into_iter().map(|(key, value)| Entry { key: Text(key), value: Text(value) });
+        Ok(Page { entries: entries.collect(), after })
+    }
+
+    fn read(&mut self, reader: &Database, keys: Keys, limit: u32) -> anyhow::Result<Entries> {
+        if let Some(writer) = &self.writer {
+            return Ok(writer.read(&keys, limit)?);
+        }
+        let entries = reader.read(&keys, limit)?;
+        self.reads.push(Read { keys, limit, entries: entries.clone() });
+        Ok(entries)
+    }
+}
