@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use troika_wire::kv::{Keys, Refusal, Revision};
-use troika_wire::txn::{self, Cause, Mode, State, Then};
+use troika_wire::txn::{self, Cause, Mode, State};
 
 use super::footprint::{Touch, Txn, Write};
 use super::locks::Strength;
@@ -11,11 +11,10 @@ use crate::kv::scan::Walk;
 use crate::kv::{compaction, limit_bytes};
 
 impl Session<'_, '_> {
-    /// Afterwards what it read is current, and stays so. `then` says whether the decision follows
-    /// in this very operation, when nothing can come between and no lock needs to be taken.
-    pub(super) fn prepare(&mut self, txn: &mut Txn, then: Then) -> Result<(), Halt> {
+    /// Afterwards what it read is current, and stays so.
+    pub(super) fn prepare(&mut self, txn: &mut Txn) -> Result<(), Halt> {
         // Its snapshot's moment lies within its life, so it can be ordered there.
-        if then == Then::Commit && txn.record.usage.writes == 0 {
+        if txn.is_ending && txn.record.usage.writes == 0 {
             return Ok(());
         }
         let touches = txn.all_touches(&self.space.shelf);
@@ -27,12 +26,18 @@ impl Session<'_, '_> {
         if growth > 0 && self.space.head.bytes + growth > limit_bytes(&mut self.space) {
             return Err(txn::Refusal::Store(Refusal::Full).into());
         }
-        if txn.record.mode == Mode::Optimistic {
-            let ranges = txn.ranges_read(&self.space.shelf);
-            if let Some(snapshot) = txn.record.snapshot.take() {
-                self.validate(snapshot, &touches, &ranges).map_err(Halt::Aborted)?;
-            }
-            self.secure(txn, touches, ranges, then)?;
+        let ranges = txn.ranges_read(&self.space.shelf);
+        if let Some(snapshot) = txn.record.snapshot.take() {
+            self.validate(snapshot, &touches, &ranges).map_err(Halt::Aborted)?;
+        }
+        if txn.is_ending {
+            let written: Vec<_> =
+                touches.into_iter().filter_map(|(key, touch)| touch.write.map(|_| key)).collect();
+            self.desk
+                .clear(&mut self.space.shelf, txn.record.rank, &written)
+                .map_err(Halt::Blocked)?;
+        } else if txn.record.mode == Mode::Optimistic {
+            self.lock_all(txn, touches, ranges)?;
         }
         txn.record.is_prepared = true;
         Ok(())
@@ -54,7 +59,7 @@ impl Session<'_, '_> {
         state
     }
 
-    fn validate(
+    pub(super) fn validate(
         &mut self,
         snapshot: Revision,
         touches: &[(Bytes, Touch)],
@@ -79,28 +84,19 @@ impl Session<'_, '_> {
             .any(|(_, latest)| latest.position.revision > since)
     }
 
-    fn secure(
+    fn lock_all(
         &mut self,
         txn: &mut Txn,
         touches: Vec<(Bytes, Touch)>,
         ranges: Vec<Keys>,
-        then: Then,
     ) -> Result<(), Halt> {
-        let shelf = &mut self.space.shelf;
-        if then == Then::Commit {
-            let written = touches.into_iter().filter_map(|(key, touch)| touch.write.map(|_| key));
-            return self
-                .desk
-                .clear(shelf, txn.record.rank, &written.collect::<Vec<_>>())
-                .map_err(Halt::Blocked);
-        }
         let keys = touches.into_iter().filter_map(|(key, touch)| match touch {
             Touch { write: Some(_), .. } => Some((Keys::One(key), Strength::Exclusive)),
             Touch { is_read, .. } => is_read.then_some((Keys::One(key), Strength::Shared)),
         });
         for (keys, strength) in keys.chain(ranges.into_iter().map(|keys| (keys, Strength::Shared)))
         {
-            self.desk.lock(shelf, txn, &keys, strength)?;
+            self.desk.lock(&mut self.space.shelf, txn, &keys, strength)?;
         }
         Ok(())
     }

@@ -114,6 +114,7 @@ impl Desk {
             active_ms: self.now_ms(),
             due_ms: 0,
             snapshot: None,
+            is_outdated: false,
             usage: Usage::default(),
             wait: None,
         };
@@ -142,7 +143,8 @@ impl Desk {
         shelf.announce_end(id.number);
     }
 
-    /// So that these keys, which are in order, can be written at once.
+    /// So that these keys, which are in order, can be written at once. That leaves no lock to
+    /// hold anyone up, so it passes those who only wait.
     pub(super) fn clear(
         &mut self,
         shelf: &mut Shelf,
@@ -150,7 +152,7 @@ impl Desk {
         sorted: &[Bytes],
     ) -> Result<(), Wish> {
         let ((claims, keys), strength) =
-            (self.locks.claims_on_all(shelf, sorted), Strength::Exclusive);
+            (self.locks.held_among(shelf, sorted), Strength::Exclusive);
         self.prevail(shelf, rank, strength, &claims).map_err(|at| Wish {
             keys: Keys::One(keys[at].clone()),
             strength,
@@ -165,6 +167,9 @@ impl Desk {
         keys: &Keys,
         strength: Strength,
     ) -> Result<(), Halt> {
+        if txn.is_ending {
+            return Ok(());
+        }
         let (rank, claims) = (txn.record.rank, self.locks.claims_on(shelf, keys));
         check_effort(shelf)?;
         let suffices = |claim: &Claim| claim.rank == rank && claim.held >= Some(strength);

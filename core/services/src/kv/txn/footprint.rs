@@ -20,6 +20,8 @@ pub struct Txn {
     pub touches: Tree<Touch>,
     /// As the operation began.
     pub stored_bytes: u64,
+    /// It commits in this very operation. Nothing can come between, so it takes no more locks.
+    pub is_ending: bool,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -50,7 +52,7 @@ pub fn check_own_ranges<'a>(ranges: impl Iterator<Item = &'a Keys>) -> Result<()
 impl Txn {
     pub fn of(record: Record) -> Self {
         let touches = Tree::new(Forest::TxnKeys(record.id.number));
-        Self { stored_bytes: record.usage.bytes, record, touches }
+        Self { stored_bytes: record.usage.bytes, record, touches, is_ending: false }
     }
 
     pub fn touch(

@@ -106,8 +106,8 @@ impl Locks {
         claims
     }
 
-    /// The same for many keys in order, with a key for each claim. A range is looked at only once.
-    pub fn claims_on_all(&mut self, shelf: &Shelf, sorted: &[Bytes]) -> (Vec<Claim>, Vec<Bytes>) {
+    /// What is held of many keys, which are in order, with a key for each claim.
+    pub fn held_among(&mut self, shelf: &Shelf, sorted: &[Bytes]) -> (Vec<Claim>, Vec<Bytes>) {
         let mut found = Vec::new();
         for key in sorted {
             found.extend(
@@ -118,7 +118,9 @@ impl Locks {
             let first = sorted.get(sorted.partition_point(|key| key < range.start()));
             found.extend(first.filter(|key| range.contains(key)).map(|key| (*claim, key.clone())));
         }
-        found.into_iter().unzip()
+        let held =
+            |(claim, key): (Claim, Bytes)| Some((Claim { wanted: claim.held?, ..claim }, key));
+        found.into_iter().filter_map(held).unzip()
     }
 
     pub fn add(&mut self, shelf: &mut Shelf, keys: &Keys, new: Claim) -> Result<(), Refusal> {

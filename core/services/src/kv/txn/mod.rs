@@ -241,9 +241,10 @@ impl<'a, 'state> Session<'a, 'state> {
     }
 
     fn work(&mut self, mut txn: Txn, Work { steps, then, .. }: &Work) -> Result<Outcome, Halt> {
+        txn.is_ending = *then == Then::Commit;
         let (id, findings): (Id, Vec<Finding>) = (txn.record.id, self.take_steps(&mut txn, steps)?);
         if *then != Then::GoOn && !txn.record.is_prepared {
-            self.prepare(&mut txn, *then)?;
+            self.prepare(&mut txn)?;
         }
         if *then == Then::Commit {
             return Ok(Outcome::Is(id, self.decide(txn), findings));

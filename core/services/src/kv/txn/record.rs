@@ -23,8 +23,10 @@ pub struct Record {
     pub active_ms: u64,
     /// When the desk next looks whether it has expired.
     pub due_ms: u64,
-    /// What an optimistic one reads, from its first read on.
+    /// All that an optimistic one has read was true then.
     pub snapshot: Option<Revision>,
+    /// Some of that is known to have changed, so it can only go on reading.
+    pub is_outdated: bool,
     pub usage: Usage,
     /// The transaction that it waits for, and the start of the key.
     pub wait: Option<(u64, Bytes)>,

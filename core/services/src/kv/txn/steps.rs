@@ -6,6 +6,7 @@ use troika_wire::txn::{Cause, Finding, Limit, Mode, Step};
 
 use super::footprint::{Touch, Txn};
 use super::locks::Strength;
+use super::record::Record;
 use super::{Halt, Session, check_effort, within};
 use crate::kv::scan::{REPLY_BUDGET, Walk};
 use crate::kv::space::Version;
@@ -16,6 +17,7 @@ const ANSWER_BYTES_MAX: u64 = 1920 << 10;
 /// Validating passes over them again, and all other requests wait for that.
 const VISITS_MAX: u64 = 1_000_000;
 const VISIT_BYTES: usize = 32;
+const CATCH_UP_KEYS_MAX: u32 = 64;
 
 impl Session<'_, '_> {
     pub(super) fn take_steps(
@@ -33,6 +35,9 @@ impl Session<'_, '_> {
                 Step::Put { key, value } => self.write(txn, key, Some(value))?,
                 Step::Delete { key } => self.write(txn, key, None)?,
             };
+            if txn.record.is_outdated && txn.record.usage.writes > 0 {
+                return Err(Halt::Aborted(Cause::Outdated));
+            }
             check_effort(&self.space.shelf)?;
             answer_bytes += size_bytes(&finding) as u64;
             within(answer_bytes, ANSWER_BYTES_MAX, Limit::AnswerBytes)?;
@@ -60,12 +65,19 @@ impl Session<'_, '_> {
         if let Some(own) = touch.and_then(|touch| txn.written(&self.space.shelf, touch)) {
             return Ok(Finding::Value(own));
         }
+        let latest = self.space.index.get(&self.space.shelf, key);
+        if txn
+            .record
+            .snapshot
+            .is_some_and(|snapshot| latest.is_some_and(|it| it.position.revision > snapshot))
+        {
+            self.catch_up(txn);
+        }
         let (at, shelf) = (self.moment_of(txn)?, &mut self.space.shelf);
         match txn.record.mode {
             Mode::Pessimistic => self.desk.lock(shelf, txn, &Keys::One(key.clone()), strength)?,
             Mode::Optimistic => _ = txn.touch(shelf, key, |touch| touch.is_read = true)?,
         }
-        let latest = self.space.index.get(&self.space.shelf, key);
         Ok(Finding::Value(latest.and_then(|latest| self.value_at(latest, at))))
     }
 
@@ -116,6 +128,20 @@ impl Session<'_, '_> {
             Mode::Optimistic => txn.note_range_read(&mut self.space.shelf, shown)?,
         }
         Ok(Finding::Page { entries, after })
+    }
+
+    /// Reading what has been written since the snapshot dooms a commit. If all earlier reads are
+    /// still true, the snapshot can just as well be the present.
+    fn catch_up(&mut self, txn: &mut Txn) {
+        let Record { snapshot: Some(snapshot), usage, is_outdated, .. } = txn.record else {
+            return;
+        };
+        let is_cheap = !is_outdated && usage.keys <= CATCH_UP_KEYS_MAX && !usage.has_read_ranges;
+        let touches = is_cheap.then(|| txn.all_touches(&self.space.shelf));
+        match touches.is_some_and(|touches| self.validate(snapshot, &touches, &[]).is_ok()) {
+            true => txn.record.snapshot = Some(self.space.head.revision),
+            false => txn.record.is_outdated = true,
+        }
     }
 
     fn moment_of(&self, txn: &mut Txn) -> Result<Position, Halt> {

@@ -231,6 +231,36 @@ fn an_ordinary_write_waits_for_older_locks_and_breaks_younger_ones() {
 }
 
 #[test]
+fn a_commit_passes_those_who_only_wait() {
+    let mut replica = Replica::new();
+    let [holder, waiter, quick] = [(); 3].map(|()| replica.begin(Mode::Pessimistic));
+    replica.take(holder, &[put("k", "")]);
+    assert_eq!(replica.reach(waiter, &[get("k")], Then::GoOn), None);
+    assert_eq!(replica.reach(quick, &[put("k", "quick")], Then::Commit), None);
+    assert!(replica.commits(holder));
+    assert_eq!(replica.reach(quick, &[put("k", "quick")], Then::Commit), Some(State::Committed(3)));
+    assert_eq!(replica.take(waiter, &[get("k")]), [Finding::Value(Some("quick".into()))]);
+}
+
+#[test]
+fn a_snapshot_moves_forward_only_while_all_that_was_read_is_true() {
+    let mut replica = Replica::new();
+    let ids @ [spared, writer, reader] = [(); 3].map(|()| replica.begin(Mode::Optimistic));
+    ids.into_iter()
+        .zip(["other", "a", "a"])
+        .for_each(|(id, key)| _ = replica.take(id, &[get(key)]));
+    ["a", "b"].into_iter().for_each(|key| replica.write(key, 0, None).unwrap());
+    let seen = ids.map(|id| replica.take(id, &[get("b")]).pop());
+    assert_eq!(seen, [Some("plain".into()), None, None].map(|value| Some(Finding::Value(value))));
+    assert_eq!(replica.reach(spared, &[put("c", "")], Then::Commit), Some(State::Committed(4)));
+    assert_eq!(
+        replica.reach(writer, &[put("c", "")], Then::GoOn),
+        Some(State::Aborted(Cause::Outdated))
+    );
+    assert_eq!(replica.reach(reader, &[], Then::Commit), Some(State::Committed(1)));
+}
+
+#[test]
 fn only_what_a_page_has_shown_is_guarded() {
     for mode in MODES {
         let mut replica = Replica::new();
