@@ -5,7 +5,7 @@ mod text;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use troika_wire::kv::Revision;
+use troika_wire::kv::{Keys, Revision, key_after};
 use troika_wire::txn::{self, Cause, Id, Mode};
 
 pub use self::openapi::openapi;
@@ -91,6 +91,7 @@ pub enum StepResult {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[schemars(extend("required" = ["value"]))]
 pub struct Value {
     /// Null if there is no such key.
     #[serde(deserialize_with = "Option::deserialize")]
@@ -146,6 +147,17 @@ pub enum State {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Failure {
     pub error: String,
+}
+
+impl Range {
+    pub fn keys(&self) -> Keys {
+        let bytes = |bound: &Option<Text>| bound.as_ref().map(|text| text.0.clone());
+        let within = Keys::with_prefix(bytes(&self.prefix).unwrap_or_default());
+        let starts =
+            [bytes(&self.from), bytes(&self.after).as_deref().map(key_after)].into_iter().flatten();
+        let end = within.end().into_iter().chain(bytes(&self.before)).min();
+        Keys::span(starts.fold(within.start().clone(), Ord::max), end)
+    }
 }
 
 impl Transaction {

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use hyper::StatusCode;
 use troika_api::txn::{self as json, Text};
-use troika_wire::kv::{KEY_BYTES_MAX, Keys, REQUEST_BYTES_MAX, key_after};
+use troika_wire::kv::{KEY_BYTES_MAX, REQUEST_BYTES_MAX};
 use troika_wire::txn::{Begin, IDLE_SECONDS_MAX, STEPS_MAX, Step, Subject, Then, Work};
 
 use crate::problem::Problem;
@@ -52,25 +52,17 @@ fn step(step: json::Step) -> Result<Step, Problem> {
     })
 }
 
-fn range(
-    json::Range { prefix, from, after, before, limit, for_update }: json::Range,
-) -> Result<Step, Problem> {
-    if limit == Some(0) {
+fn range(range: json::Range) -> Result<Step, Problem> {
+    if range.limit == Some(0) {
         return Err(Problem::bad_request("A limit must be at least 1."));
     }
-    let [prefix, from, after, before] =
-        [prefix, from, after, before].map(|bound| bound.map(|text| text.0));
-    [&prefix, &from, &after, &before]
-        .into_iter()
-        .flatten()
-        .try_for_each(|bound| check_length(bound))?;
-    let within = Keys::with_prefix(prefix.unwrap_or_default());
-    let start = from
-        .into_iter()
-        .chain(after.as_deref().map(key_after))
-        .fold(within.start().clone(), Bytes::max);
-    let keys = Keys::span(start, within.end().into_iter().chain(before).min());
-    Ok(Step::Range { keys, limit: limit.unwrap_or(u32::MAX), for_update })
+    let bounds = [&range.prefix, &range.from, &range.after, &range.before];
+    bounds.into_iter().flatten().try_for_each(|bound| check_length(&bound.0))?;
+    Ok(Step::Range {
+        keys: range.keys(),
+        limit: range.limit.unwrap_or(u32::MAX),
+        for_update: range.for_update,
+    })
 }
 
 fn key(Text(key): Text) -> Result<Bytes, Problem> {

@@ -1,4 +1,4 @@
-//! All open transactions: their beginning and end, their locks, and their expiry.
+//! All open transactions: their beginning, their end and their expiry.
 
 use std::collections::BTreeMap;
 
@@ -6,13 +6,12 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use troika_execution::Transaction;
 use troika_wire::envelope::Credential;
-use troika_wire::kv::Keys;
-use troika_wire::txn::{Age, Begin, Cause, IDLE_SECONDS_MAX, Id, Limit, Refusal, State};
+use troika_wire::txn::{Age, Begin, IDLE_SECONDS_MAX, Id, Limit, Refusal, State};
 
 use super::footprint::Txn;
-use super::locks::{self, Claim, Locks, Rank, Ruling, Strength};
+use super::locks::{Locks, Rank};
 use super::record::{Record, Usage};
-use super::{Halt, Wish, check_effort, endings, within};
+use super::{endings, within};
 use crate::kv::clock::Clock;
 use crate::kv::shelf::{Forest, Shelf, Slot};
 use crate::kv::tree::{Cursor, Tree};
@@ -26,7 +25,6 @@ const GRANULES_MAX: u64 = 4096;
 /// A transaction counts as one more than its keys.
 const KEYS_PER_TENDING: u32 = 10_000;
 const PAGES_PER_TENDING: usize = 256;
-const SHOWN_KEY_BYTES_MAX: usize = 200;
 
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 struct Tally {
@@ -47,8 +45,6 @@ pub struct Desk {
 }
 
 impl Desk {
-    pub const OLDEST: Age = 0;
-
     pub fn open(shelf: &Shelf) -> Self {
         let tally: Tally = shelf.load(Slot::TxnTally).unwrap_or_default();
         let deadlines = Tree::new(Forest::TxnDeadlines);
@@ -67,14 +63,8 @@ impl Desk {
         self.tally.begun
     }
 
-    /// For a write that is no part of a transaction. The error is the one that it must wait for.
-    pub fn make_way(&mut self, shelf: &mut Shelf, age: Age, keys: &[Bytes]) -> Result<(), u64> {
-        if self.tally.open.is_empty() {
-            return Ok(());
-        }
-        let mut sorted = keys.to_vec();
-        sorted.sort_unstable();
-        self.clear(shelf, Rank { age, number: u64::MAX }, &sorted).map_err(|wish| wish.behind)
+    pub(super) fn is_empty(&self) -> bool {
+        self.tally.open.is_empty()
     }
 
     pub(super) fn now_ms(&self) -> u64 {
@@ -141,98 +131,6 @@ impl Desk {
             self.locks.release_ranges(shelf, rank);
         }
         shelf.announce_end(id.number);
-    }
-
-    /// So that these keys, which are in order, can be written at once. That leaves no lock to
-    /// hold anyone up, so it passes those who only wait.
-    pub(super) fn clear(
-        &mut self,
-        shelf: &mut Shelf,
-        rank: Rank,
-        sorted: &[Bytes],
-    ) -> Result<(), Wish> {
-        let ((claims, keys), strength) =
-            (self.locks.held_among(shelf, sorted), Strength::Exclusive);
-        self.prevail(shelf, rank, strength, &claims).map_err(|at| Wish {
-            keys: Keys::One(keys[at].clone()),
-            strength,
-            behind: claims[at].rank.number,
-        })
-    }
-
-    pub(super) fn lock(
-        &mut self,
-        shelf: &mut Shelf,
-        txn: &mut Txn,
-        keys: &Keys,
-        strength: Strength,
-    ) -> Result<(), Halt> {
-        if txn.is_ending {
-            return Ok(());
-        }
-        let (rank, claims) = (txn.record.rank, self.locks.claims_on(shelf, keys));
-        check_effort(shelf)?;
-        let suffices = |claim: &Claim| claim.rank == rank && claim.held >= Some(strength);
-        if matches!(keys, Keys::One(_)) && claims.iter().any(suffices) {
-            return Ok(());
-        }
-        self.prevail(shelf, rank, strength, &claims).map_err(|at| {
-            Halt::Blocked(Wish { keys: keys.clone(), strength, behind: claims[at].rank.number })
-        })?;
-        Ok(self.claim(shelf, txn, keys, Claim { rank, wanted: strength, held: Some(strength) })?)
-    }
-
-    pub(super) fn queue(
-        &mut self,
-        shelf: &mut Shelf,
-        txn: &mut Txn,
-        wish: &Wish,
-    ) -> Result<(), Refusal> {
-        let start = wish.keys.start();
-        txn.record.wait = Some((wish.behind, start.slice(..start.len().min(SHOWN_KEY_BYTES_MAX))));
-        let claim = Claim { rank: txn.record.rank, wanted: wish.strength, held: None };
-        self.claim(shelf, txn, &wish.keys, claim)
-    }
-
-    /// Aborts the younger holders, or else nobody. The error is the claim to wait behind.
-    fn prevail(
-        &mut self,
-        shelf: &mut Shelf,
-        rank: Rank,
-        strength: Strength,
-        claims: &[Claim],
-    ) -> Result<(), usize> {
-        let younger = match locks::rule(rank, strength, claims) {
-            Ruling::Behind(older) => return Err(older),
-            Ruling::Free(younger) => younger,
-        };
-        let places: BTreeMap<u64, usize> =
-            younger.into_iter().map(|at| (claims[at].rank.number, at)).collect();
-        let mut victims = Vec::new();
-        for (number, at) in places {
-            match Record::load(shelf, number) {
-                Some(record) if record.is_prepared => return Err(at),
-                record => victims.extend(record),
-            }
-        }
-        for victim in victims {
-            self.end(shelf, Txn::of(victim), State::Aborted(Cause::Preempted));
-        }
-        Ok(())
-    }
-
-    fn claim(
-        &mut self,
-        shelf: &mut Shelf,
-        txn: &mut Txn,
-        keys: &Keys,
-        claim: Claim,
-    ) -> Result<(), Refusal> {
-        match keys {
-            Keys::One(key) => _ = txn.touch(shelf, key, |touch| touch.is_claimed = true)?,
-            _ => txn.record.usage.has_locked_ranges = true,
-        }
-        self.locks.add(shelf, keys, claim)
     }
 
     fn schedule(&mut self, shelf: &mut Shelf, record: &mut Record) {

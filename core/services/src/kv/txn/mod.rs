@@ -2,25 +2,25 @@
 //! outlasts restarts and goes on through any node. docs/transactions.md gives the argument.
 
 mod commit;
+mod contest;
 mod desk;
 mod endings;
 mod footprint;
 mod listing;
 mod locks;
 mod record;
+mod session;
 mod steps;
 #[cfg(test)]
 mod tests;
 
-use bytes::Bytes;
 use troika_execution::Transaction;
 use troika_wire::codec::encode;
 use troika_wire::envelope::Continuation;
 use troika_wire::kv::{self, Keys};
 use troika_wire::site::Access;
 use troika_wire::txn::{
-    Answer, Cause, Finding, Id, Limit, Mode, Operation, Outcome, Refusal, State, Step, Subject,
-    Then, Work,
+    Answer, Cause, Id, Limit, Mode, Operation, Outcome, Refusal, State, Step, Subject, Then, Work,
 };
 
 pub use self::desk::{Desk, tend};
@@ -28,6 +28,7 @@ use self::endings::Ending;
 use self::footprint::Txn;
 use self::locks::Strength;
 use self::record::Record;
+use self::session::Session;
 use super::rights::Rights;
 use super::shelf::Shelf;
 use super::space::Space;
@@ -38,12 +39,6 @@ use crate::site::{Caller, Key, Records};
 /// All other requests wait for one.
 const EFFORT_MAX: u64 = 256 << 20;
 const SHORT_ANSWER_BYTES: usize = 1024;
-
-/// One operation's view of the keys and of all transactions.
-struct Session<'a, 'state> {
-    space: Space<'a, 'state>,
-    desk: Desk,
-}
 
 /// Why work stops short. Nothing that it has done is kept.
 enum Halt {
@@ -217,60 +212,6 @@ fn find(shelf: &Shelf, caller: Caller, id: Id) -> Result<Found, Refusal> {
             .map(Found::Ended),
     };
     found.ok_or(Refusal::Unknown)
-}
-
-impl<'a, 'state> Session<'a, 'state> {
-    fn take_up(
-        transaction: &'a mut Transaction<'state>,
-        caller: Caller,
-        subject: Subject,
-    ) -> Result<(Self, Txn), Refusal> {
-        let mut space = Space::open(transaction);
-        let mut desk = Desk::open(&space.shelf);
-        let mut record = match subject {
-            Subject::Known(id) => Record::load(&space.shelf, id.number).ok_or(Refusal::Unknown)?,
-            Subject::New(begin) => {
-                let owner = caller.credential.unwrap_or_default();
-                let age =
-                    begin.retry_of.and_then(|id| endings::take_age(&mut space.shelf, id, owner));
-                desk.begin(&mut space.shelf, caller, begin, age)?
-            }
-        };
-        (record.active_ms, record.wait) = (desk.now_ms(), None);
-        Ok((Self { space, desk }, Txn::of(record)))
-    }
-
-    fn work(&mut self, mut txn: Txn, Work { steps, then, .. }: &Work) -> Result<Outcome, Halt> {
-        txn.is_ending = *then == Then::Commit;
-        let (id, findings): (Id, Vec<Finding>) = (txn.record.id, self.take_steps(&mut txn, steps)?);
-        if *then != Then::GoOn && !txn.record.is_prepared {
-            self.prepare(&mut txn)?;
-        }
-        if *then == Then::Commit {
-            return Ok(Outcome::Is(id, self.decide(txn), findings));
-        }
-        let state = txn.record.state();
-        self.desk.keep(&mut self.space.shelf, txn)?;
-        Ok(Outcome::Is(id, state, findings))
-    }
-
-    /// Troxy keeps watch only for a reply that wrote nothing. A place in a queue may be lost, so
-    /// it is no write, but a new transaction is.
-    fn wait(mut self, subject: Subject, id: Id, wish: &Wish) -> Continuation {
-        if let Subject::New(_) = subject {
-            self.commit();
-            return Continuation::AtOnce(Bytes::new());
-        }
-        [wish.behind, id.number].into_iter().for_each(|one| self.space.shelf.depend_on_end(one));
-        self.desk.flush(&mut self.space.shelf);
-        self.space.shelf.commit_aside();
-        Continuation::WhenWritten(Bytes::new())
-    }
-
-    fn commit(mut self) {
-        self.desk.flush(&mut self.space.shelf);
-        self.space.commit();
-    }
 }
 
 impl From<Refusal> for Halt {

@@ -10,7 +10,7 @@ use anyhow::{Context, ensure};
 use bytes::Bytes;
 use tokio::sync::{Mutex, OwnedMutexGuard};
 use troika_api::txn::{Entry, Page, Range, Step, StepResult, Text, Transaction, Value, Written};
-use troika_wire::kv::{Keys, key_after};
+use troika_wire::kv::Keys;
 use troika_wire::txn::{Cause, Id, Mode, State};
 
 use crate::database::{Database, Entries, Read, Writes};
@@ -104,18 +104,10 @@ impl Open {
         }
     }
 
-    fn range(
-        &mut self,
-        reader: &Database,
-        Range { prefix, from, after, before, limit, .. }: Range,
-    ) -> anyhow::Result<Page> {
-        let within = Keys::with_prefix(prefix.map(|text| text.0).unwrap_or_default());
-        let starts =
-            [from.map(|text| text.0), after.map(|text| key_after(&text.0))].into_iter().flatten();
-        let end = within.end().into_iter().chain(before.map(|text| text.0)).min();
-        let keys = Keys::span(starts.fold(within.start().clone(), Bytes::max), end);
+    fn range(&mut self, reader: &Database, range: Range) -> anyhow::Result<Page> {
+        let keys = range.keys();
         ensure!(!self.writes.keys().any(|key| keys.contains(key)), "a range over its own writes");
-        let limit = limit.unwrap_or(u32::MAX).clamp(1, PAGE_ENTRIES_MAX);
+        let limit = range.limit.unwrap_or(u32::MAX).clamp(1, PAGE_ENTRIES_MAX);
         let entries = self.read(reader, keys, limit)?;
         let after = entries.get(limit as usize - 1).map(|(key, _)| Text(key.clone()));
         let entries =
