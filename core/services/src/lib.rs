@@ -4,5 +4,7 @@ mod apps;
 mod kept;
 mod kv;
 mod site;
+#[cfg(test)]
+mod tests;
 
 pub use site::Site;

@@ -15,7 +15,7 @@ use troika_wire::envelope::KeyRange;
 use troika_wire::site::Refusal;
 
 use super::registry::AppId;
-use crate::kv::{Forest, Shelf, Slot, Tree};
+use crate::kv::{Cursor, Forest, Shelf, Slot, Tree};
 use crate::site::{Key, Records};
 
 /// The first byte of a value's key in the state. The key-value service's are lower.
@@ -161,14 +161,9 @@ impl Storage for Data<'_, '_> {
         let start = after.filter(|after| *after >= prefix);
         let start = start.map_or(Bound::Included(prefix), Bound::Excluded);
         let mut own = self.written.range::<str, _>((start, Bound::Unbounded)).peekable();
-        let (mut from, mut page) =
-            (start.map(|key| Bytes::copy_from_slice(key.as_bytes())), Vec::new().into_iter());
+        let mut cursor = Cursor::new(start.map(|key| Bytes::copy_from_slice(key.as_bytes())));
         let next_stored = || {
-            if page.as_slice().is_empty() {
-                page = self.index.page(&self.shelf, from.clone()).into_iter();
-            }
-            let (key, ()) = page.next()?;
-            from = Bound::Excluded(key.clone());
+            let (key, ()) = cursor.next(&mut self.index, &self.shelf)?;
             Some(String::from_utf8_lossy(&key).into_owned())
         };
         let mut stored = std::iter::from_fn(next_stored).peekable();

@@ -3,7 +3,7 @@ use std::collections::BTreeMap;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use troika_execution::{Regime, Service, Transaction};
-use troika_store::{State, Table};
+use troika_store::State;
 use troika_wire::app::*;
 use troika_wire::codec::{decode, encode};
 use troika_wire::envelope::{Headers, Once, Reply, Request};
@@ -11,6 +11,7 @@ use troika_wire::site::{self, Administration, SettingsChange, Target};
 use troika_wire::{Digest, Tag};
 
 use crate::Site;
+use crate::tests::slots;
 
 const OWNER: Tag = Tag([1; 32]);
 /// Runs the body of a request as a function's.
@@ -99,15 +100,6 @@ impl Replica {
         let Ran { response, log, .. } = self.run(script);
         assert_eq!(response.status, 200, "{script}: {log:?}");
         String::from_utf8(response.body.into()).unwrap()
-    }
-
-    fn slots(&self) -> usize {
-        let mut slots = 0;
-        self.state.scan(Table(0), None, |_, _| {
-            slots += 1;
-            true
-        });
-        slots
     }
 }
 
@@ -210,7 +202,7 @@ fn versions_and_secrets_come_and_go_and_a_removed_app_leaves_nothing() {
     }
     let describe = site::Operation::Release(Target::at("/"), site::Step::Describe);
     assert!(matches!(replica.send(describe).0, site::Answer::Site(site) if site.used_bytes == 0));
-    assert!(replica.slots() <= 3, "only the ledger, the pace and the store's clock may stay");
+    assert!(slots(&replica.state) <= 3, "only the ledger, the pace and the store's clock may stay");
 }
 
 #[test]

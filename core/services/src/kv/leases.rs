@@ -207,15 +207,20 @@ pub fn grant(space: &mut Space, mut id: LeaseId, ttl_seconds: u64) -> Result<Lea
     Ok(leases.start(shelf, id, ttl_seconds))
 }
 
-/// Its keys go in one revision.
 pub fn revoke(space: &mut Space, id: LeaseId) -> Result<(), Refusal> {
     let lease = space.leases.get(&space.shelf, id)?;
-    space.leases.all_keys_of(&space.shelf, id).into_iter().for_each(|key| space.delete(key));
+    let keys = space.leases.all_keys_of(&space.shelf, id);
+    end(space, id, lease, keys);
+    Ok(())
+}
+
+/// Its keys go in one revision.
+fn end(space: &mut Space, id: LeaseId, lease: Lease, keys: Vec<Bytes>) {
+    keys.into_iter().for_each(|key| space.delete(key));
     space.end_revision();
     space.leases.by_id.remove(&space.shelf, &id.to_be_bytes());
     space.leases.by_deadline.remove(&space.shelf, &lease.place(id));
     space.head.bytes = space.head.bytes.saturating_sub(LEASE_BYTES);
-    Ok(())
 }
 
 pub fn tend(space: &mut Space) {
@@ -232,7 +237,7 @@ pub fn tend(space: &mut Space) {
         let Some((id, lease)) = due.filter(|(_, lease)| lease.deadline_ms < now_ms) else { break };
         let keys = space.leases.all_keys_of(&space.shelf, id);
         if desk.make_way(&mut space.shelf, Desk::OLDEST, &keys).is_ok() {
-            revoke(space, id).ok();
+            end(space, id, lease, keys);
         } else {
             // A prepared transaction holds one of them. The leases behind this one need not wait.
             space.leases.by_deadline.remove(&space.shelf, &lease.place(id));

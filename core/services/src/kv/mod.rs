@@ -27,7 +27,7 @@ use self::compaction::Retention;
 use self::rights::Rights;
 pub(crate) use self::shelf::{Forest, Shelf, Slot};
 use self::space::Space;
-pub(crate) use self::tree::Tree;
+pub(crate) use self::tree::{Cursor, Tree};
 use self::txn::Desk;
 use crate::site::{Caller, Key, Records};
 

@@ -6,12 +6,13 @@ use bytes::Bytes;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use troika_execution::{Regime, Transaction};
-use troika_store::{State, Table};
+use troika_store::State;
 use troika_wire::Tag;
 use troika_wire::bundle::UnixMs;
 use troika_wire::kv::*;
 
 use crate::site::Caller;
+use crate::tests::slots;
 
 struct Bench {
     state: State,
@@ -81,15 +82,6 @@ impl Bench {
         let Ok(Outcome::Summary(summary)) = self.ask(Operation::Summarize) else { panic!() };
         summary
     }
-
-    fn slots(&self) -> usize {
-        let mut slots = 0;
-        self.state.scan(Table(0), None, |_, _| {
-            slots += 1;
-            true
-        });
-        slots
-    }
 }
 
 proptest! {
@@ -135,7 +127,7 @@ fn history_is_compacted_by_its_age_and_gives_its_room_back() {
     assert_eq!(bench.read(Some(1501)), Err(Refusal::Compacted(1502)));
     bench.wait(65);
     assert_eq!(
-        (bench.read(None).unwrap().len(), bench.summary().used_bytes, bench.slots()),
+        (bench.read(None).unwrap().len(), bench.summary().used_bytes, slots(&bench.state)),
         (1, 68, 5)
     );
 

@@ -235,7 +235,7 @@ mod tests {
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
     use troika_execution::{Regime, Transaction};
-    use troika_store::{State, Table};
+    use troika_store::State;
 
     use super::*;
 
@@ -283,9 +283,7 @@ mod tests {
                 }
                 model.keys().for_each(|key| tree.remove(shelf, key));
             });
-            let mut slots = 0;
-            state.scan(Table(0), None, |_, _| { slots += 1; true });
-            prop_assert!(slots <= 1, "only the last node's number may stay");
+            prop_assert!(crate::tests::slots(&state) <= 1, "only the last node's number may stay");
         }
     }
 }

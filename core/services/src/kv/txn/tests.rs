@@ -6,7 +6,7 @@ use bytes::Bytes;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use troika_execution::{Regime, Service, Transaction};
-use troika_store::{State as Store, Table};
+use troika_store::State as Store;
 use troika_wire::Tag;
 use troika_wire::codec::{decode, encode};
 use troika_wire::envelope::{Once, Request};
@@ -15,6 +15,7 @@ use troika_wire::site::{self, Access, Administration, Grant};
 use troika_wire::txn::*;
 
 use crate::Site;
+use crate::tests::slots;
 
 const OWNER: Tag = Tag([1; 32]);
 const MODES: [Mode; 2] = [Mode::Optimistic, Mode::Pessimistic];
@@ -148,15 +149,6 @@ impl Replica {
         assert_eq!(self.send(site::Operation::Administer(order)), site::Answer::Created);
         Tag([byte; 32])
     }
-
-    fn slots(&self) -> usize {
-        let mut slots = 0;
-        self.store.scan(Table(0), None, |_, _| {
-            slots += 1;
-            true
-        });
-        slots
-    }
 }
 
 #[test]
@@ -167,7 +159,7 @@ fn below_its_level_it_answers_as_a_release_that_does_not_know_it() {
         assert_eq!(replica.send(operation), site::Answer::Refused(site::Refusal::Malformed));
     }
     replica.wait(3);
-    assert_eq!(replica.slots(), 0);
+    assert_eq!(slots(&replica.store), 0);
 }
 
 #[test]
@@ -354,7 +346,11 @@ fn an_outcome_is_kept_for_an_hour_and_then_nothing_is_left() {
     assert_eq!(replica.state(Id { salt: 8, ..ids[0] }), Err(Refusal::Unknown));
     replica.wait(1);
     assert_eq!(replica.state(ids[63]), Err(Refusal::Unknown));
-    assert_eq!(replica.slots(), 2, "only the tally and the lock table's last node number may stay");
+    assert_eq!(
+        slots(&replica.store),
+        2,
+        "only the tally and the lock table's last node number may stay"
+    );
     let resting = replica.store.digest();
     replica.wait(5);
     assert_eq!(replica.store.digest(), resting);
