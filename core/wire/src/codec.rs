@@ -55,10 +55,15 @@ impl Flavor for Appending<'_> {
 }
 
 pub fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, DecodeError> {
-    match postcard::take_from_bytes(bytes)? {
+    match decode_start(bytes)? {
         (value, []) => Ok(value),
         (_, rest) => Err(DecodeError::Trailing(rest.len())),
     }
+}
+
+/// The value that these bytes begin with, and the bytes after it.
+pub fn decode_start<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<(T, &'a [u8]), DecodeError> {
+    Ok(postcard::take_from_bytes(bytes)?)
 }
 
 /// The items of an encoded list, one at a time, up to the first that is malformed.

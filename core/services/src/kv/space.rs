@@ -4,6 +4,7 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use troika_execution::Transaction;
+use troika_wire::codec::decode;
 use troika_wire::kv::{Item, LeaseId, Position, Revision};
 
 use super::leases::Leases;
@@ -45,7 +46,7 @@ pub struct Version {
     leap: Option<Position>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize)]
 pub struct Change {
     pub version: Version,
     pub key: Bytes,
@@ -97,7 +98,9 @@ impl<'a, 'state> Space<'a, 'state> {
     }
 
     pub fn change(&self, position: Position) -> Option<Change> {
-        self.shelf.load(Slot::Change(position))
+        let stored = self.shelf.load_bytes(Slot::Change(position))?;
+        let (version, key, value) = decode(&stored).ok()?;
+        Some(Change { version, key: stored.slice_ref(key), value: stored.slice_ref(value) })
     }
 
     /// The last one before `at`, unless the key did not exist then.

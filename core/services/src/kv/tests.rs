@@ -113,6 +113,29 @@ proptest! {
     }
 }
 
+/// Replicas of two releases must agree, so the ends of these digests can never change.
+#[test]
+fn the_same_writes_leave_the_same_state_in_every_release() {
+    let (mut bench, mut digests) = (Bench::new(), Vec::new());
+    let key = |number: usize| {
+        let bytes = if number.is_multiple_of(40) { 7000 } else { 4 };
+        format!("{:.<bytes$}", number * 7919 % 2000)
+    };
+    bench.ask(Operation::Grant { id: 5, ttl_seconds: 30 }).unwrap();
+    for number in 0..3000 {
+        bench.write(key(number), Some(number.to_string().into()), [5, 5, 0][number % 3]);
+    }
+    digests.push(bench.state.digest().0[24..].to_vec());
+    (0..1900).for_each(|number| bench.write(key(number), None, 0));
+    bench.ask(Operation::Compact(4900)).unwrap();
+    bench.wait(90);
+    digests.push(bench.state.digest().0[24..].to_vec());
+    assert_eq!(
+        digests,
+        [[108, 211, 0, 119, 243, 147, 131, 44], [80, 114, 103, 195, 11, 26, 83, 20]]
+    );
+}
+
 #[test]
 fn history_is_compacted_by_its_age_and_gives_its_room_back() {
     let mut bench = Bench::new();
