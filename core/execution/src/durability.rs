@@ -100,10 +100,10 @@ impl Durability {
         self.appends.need_next();
     }
 
-    pub fn log(&mut self, record: Record, keys_written: usize, must_last: bool) {
+    pub fn log(&mut self, record: Record, keys_to_save: usize, must_last: bool) {
         self.unsynced_bytes += record.size_bytes();
-        self.unsaved_bytes += record.size_bytes() + keys_written * KEY_BYTES;
-        self.unsaved_keys += keys_written;
+        self.unsaved_bytes += record.size_bytes() + keys_to_save * KEY_BYTES;
+        self.unsaved_keys += keys_to_save;
         self.rested_ticks = 0;
         self.unsynced.push(record);
         if must_last {

@@ -126,6 +126,11 @@ impl Node {
         matches!(self, Self::Leaf(_) | Self::Stored(Reference { is_leaf: true, .. }))
     }
 
+    /// No checkpoint or save has it, as those would have asked for its digest.
+    fn is_fresh_leaf(&self) -> bool {
+        matches!(self, Self::Leaf(leaf) if leaf.digest.get().is_none())
+    }
+
     pub fn reference(&self) -> Option<Reference> {
         (!matches!(self, Self::Empty))
             .then(|| Reference { digest: self.digest(), is_leaf: self.is_leaf() })
@@ -175,33 +180,37 @@ impl Node {
         }
     }
 
-    pub fn insert(&mut self, leaf: Arc<Leaf>, depth: usize, store: &Store) {
+    /// Returns whether it took the place of a fresh leaf.
+    pub fn insert(&mut self, leaf: Arc<Leaf>, depth: usize, store: &Store) -> bool {
         let is_free = matches!(self, Self::Empty)
             || self.is_leaf()
                 && matches!(&*self.loaded(store), Self::Leaf(old) if old.path == leaf.path);
         if is_free {
-            *self = Self::Leaf(leaf);
+            std::mem::replace(self, Self::Leaf(leaf)).is_fresh_leaf()
         } else {
             self.edit(depth, store, |children| {
                 children[nibble(&leaf.path, depth)].insert(leaf, depth + 1, store)
-            });
+            })
         }
     }
 
-    /// The path must be present.
-    pub fn remove(&mut self, path: &Digest, depth: usize, store: &Store) {
+    /// The path must be present. Returns whether its leaf was fresh.
+    pub fn remove(&mut self, path: &Digest, depth: usize, store: &Store) -> bool {
         if self.is_leaf() || matches!(self, Self::Empty) {
-            *self = Self::Empty;
-            return;
+            return std::mem::take(self).is_fresh_leaf();
         }
-        let lone_leaf = self.edit(depth, store, |children| {
-            children[nibble(path, depth)].remove(path, depth + 1, store);
+        let (was_fresh, lone_leaf) = self.edit(depth, store, |children| {
+            let was_fresh = children[nibble(path, depth)].remove(path, depth + 1, store);
             let mut rest = children.iter().filter(|child| !matches!(child, Self::Empty));
-            rest.next().filter(|first| first.is_leaf() && rest.next().is_none()).cloned()
+            (
+                was_fresh,
+                rest.next().filter(|first| first.is_leaf() && rest.next().is_none()).cloned(),
+            )
         });
         if let Some(leaf) = lone_leaf {
             *self = leaf;
         }
+        was_fresh
     }
 
     /// Makes this node a branch that no snapshot shares, and changes its children.

@@ -12,12 +12,13 @@ use crate::{MemoryDatabase, Store, StoreError};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Table(pub u8);
 
-/// A clone is a snapshot, and costs three pointers. Check [`Store::failure`] after reading.
+/// A clone is a snapshot, and costs a few words. Check [`Store::failure`] after reading.
 #[derive(Clone)]
 pub struct State {
     pub(crate) root: Node,
     pub(crate) store: Store,
     pub(crate) pin: Arc<u64>,
+    pub(crate) backlog: isize,
 }
 
 impl State {
@@ -32,7 +33,7 @@ impl State {
 
     pub fn put(&mut self, table: Table, key: &[u8], value: Bytes) {
         if let Some(leaf) = Leaf::new([&[table.0], key].concat().into(), value) {
-            self.root.insert(leaf, 0, &self.store);
+            self.backlog += isize::from(!self.root.insert(leaf, 0, &self.store));
         }
     }
 
@@ -41,14 +42,24 @@ impl State {
         let path = path_of(table.0, key);
         let present = self.root.find(&path, 0, &self.store).is_some();
         if present {
-            self.root.remove(&path, 0, &self.store);
+            self.remove(&path);
         }
         present
     }
 
     /// Deletes a key that must be there, without reading its value from disk.
     pub fn delete_present(&mut self, table: Table, key: &[u8]) {
-        self.root.remove(&path_of(table.0, key), 0, &self.store);
+        self.remove(&path_of(table.0, key));
+    }
+
+    fn remove(&mut self, path: &Digest) {
+        self.backlog += if self.root.remove(path, 0, &self.store) { -1 } else { 1 };
+    }
+
+    /// How many more keys wait for a save than at the last call. Between two checkpoints a key
+    /// that changes often counts once, and one that has come and gone not at all.
+    pub fn take_backlog(&mut self) -> usize {
+        std::mem::take(&mut self.backlog).try_into().unwrap_or(0)
     }
 
     /// Offers a table's keys and values in a fixed order, from after a place that an earlier scan
@@ -135,6 +146,26 @@ mod tests {
             seen.sort_unstable();
             assert_eq!(seen, Vec::from_iter(model));
         }
+    }
+
+    #[test]
+    fn the_backlog_counts_what_a_save_must_write() {
+        let mut state = state_of(&(0..50).map(|key| (key, 0)).collect());
+        (0..9).for_each(|value| state.put(TABLE, &[0], vec![value].into()));
+        state.delete(TABLE, &[49]);
+        assert_eq!([state.take_backlog(), state.take_backlog()], [49, 0]);
+
+        let being_saved = state.clone();
+        being_saved.digest();
+        state.put(TABLE, &[0], Bytes::new());
+        state.delete(TABLE, &[3]);
+        assert_eq!(state.take_backlog(), 2);
+
+        being_saved.save(Bytes::new()).unwrap();
+        state.release_saved();
+        [0, 1, 99].into_iter().for_each(|key| state.put(TABLE, &[key], Bytes::new()));
+        [2, 99, 98].into_iter().for_each(|key| _ = state.delete(TABLE, &[key]));
+        assert_eq!(state.take_backlog(), 2);
     }
 
     proptest! {

@@ -160,14 +160,14 @@ impl<S: Service> Executor<S> {
     }
 
     fn conclude(&mut self, executed: Executed, effect: Effect, out: &mut Out) {
-        let Effect { receipt, replies, keys_written, must_last } = effect;
+        let Effect { receipt, replies, keys_to_save, must_last } = effect;
         let (order, is_member) = (receipt.order, self.seat.is_member());
         if is_member {
             self.settled.extend(executed.batch.seals());
         } else {
             self.cold_start.remember(executed.clone());
         }
-        self.durability.log(Record::Batch(executed), keys_written, must_last || !is_member);
+        self.durability.log(Record::Batch(executed), keys_to_save, must_last || !is_member);
 
         let mut own_replies = Vec::new();
         for ((id, digest), bytes) in receipt.replies.iter().zip(replies) {

@@ -61,7 +61,7 @@ pub struct Effect {
     pub receipt: Receipt,
     /// Those that the receipt names.
     pub replies: Vec<Bytes>,
-    pub keys_written: usize,
+    pub keys_to_save: usize,
     /// A client may learn of something that this batch changed.
     pub must_last: bool,
 }
@@ -140,7 +140,7 @@ impl<S: Service> Machine<S> {
         let Changes { mut written, time_was_read, has_ruled, admitted, successor, .. } = changes;
         written.sort_unstable();
         written.dedup();
-        let keys_written = written.len();
+        let must_last = !written.is_empty() || time_was_read || has_ruled;
         let receipt = Receipt {
             epoch: self.members.epoch(),
             order: self.executed,
@@ -158,8 +158,7 @@ impl<S: Service> Machine<S> {
             self.ending =
                 Some(EpochStart { members, follows: Some(self.members.epoch()), successor: None });
         }
-        let must_last = keys_written > 0 || time_was_read || has_ruled;
-        Effect { receipt, replies, keys_written, must_last }
+        Effect { receipt, replies, keys_to_save: self.state.take_backlog(), must_last }
     }
 
     /// Node ids may mean other nodes in the next term, so all that is known by id is dropped.

@@ -68,7 +68,7 @@ impl Store {
             pins: Mutex::default(),
             failure: OnceLock::new(),
         }));
-        Ok((State { root, pin: store.pin(), store }, label))
+        Ok((State { root, pin: store.pin(), store, backlog: 0 }, label))
     }
 
     /// Once set, reads may have given wrong answers. Nothing computed since may be used.

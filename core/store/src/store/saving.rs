@@ -65,14 +65,18 @@ impl Store {
     }
 
     fn write(&self, changes: &Changes) -> Result<(), StoreError> {
-        for (done, (digest, node)) in changes.iter().enumerate() {
-            if done > 0 && done.is_multiple_of(ROWS_PER_COMMIT) {
+        for (done, rows) in Vec::from_iter(changes).chunks_mut(ROWS_PER_COMMIT).enumerate() {
+            if done > 0 {
                 self.with_database(|database| database.commit_rows())?;
             }
-            match node.map(Node::to_row) {
-                None => self.with_database(|database| database.delete(digest))?,
-                Some(Some(row)) => self.with_database(|database| database.put(digest, &row))?,
-                Some(None) => {}
+            // Branches are soon outdated. In pages of their own, they take no leaf along then.
+            rows.sort_by_key(|(_, node)| node.map(Node::is_leaf));
+            for (digest, node) in rows {
+                match node.map(Node::to_row) {
+                    None => self.with_database(|database| database.delete(digest))?,
+                    Some(Some(row)) => self.with_database(|database| database.put(digest, &row))?,
+                    Some(None) => {}
+                }
             }
         }
         Ok(())
