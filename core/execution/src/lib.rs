@@ -17,4 +17,4 @@ mod snapshots;
 pub use executor::{Executor, Origin};
 pub use messages::{Input, LogJob, Output, PeerMessage, Restart, Save};
 pub use records::{Append, Executed, Landmark, Record, Recovered};
-pub use service::{Regime, Service, Transaction};
+pub use service::{Regime, Service, Side, Transaction};

@@ -13,6 +13,14 @@ use crate::export::Exports;
 
 pub(crate) const SERVICE: Table = Table(0);
 
+/// A table for the service's work in progress. No receipt lists its keys, and no export has them.
+#[derive(Clone, Copy)]
+pub enum Side {
+    /// It stays small, so that its keys are cheap to reach.
+    Brief = 5,
+    Lasting = 6,
+}
+
 /// A deterministic function of a request and the state. It keeps nothing between requests.
 ///
 /// A request that wrote nothing may be run again, so its reply need not be saved.
@@ -151,6 +159,18 @@ impl<'a> Transaction<'a> {
     pub fn delete_aside(&mut self, key: &[u8]) {
         self.regime.exports.preserve(key, self.state);
         self.state.delete(SERVICE, key);
+    }
+
+    pub fn peek_side(&self, side: Side, key: &[u8]) -> Option<Bytes> {
+        self.state.get(Table(side as u8), key)
+    }
+
+    /// No value deletes the key. Only an announcement makes this a write.
+    pub fn set_side(&mut self, side: Side, key: &[u8], value: Option<Bytes>) {
+        match value {
+            Some(value) => self.state.put(Table(side as u8), key, value),
+            None => _ = self.state.delete(Table(side as u8), key),
+        }
     }
 
     pub fn get(&mut self, key: Bytes) -> Option<Bytes> {

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use troika_execution::Transaction;
+use troika_execution::{Side, Transaction};
 use troika_wire::codec::{decode, encode};
 use troika_wire::envelope::KeyRange;
 use troika_wire::kv::{Keys, Position};
@@ -19,9 +19,11 @@ const KEY_NAMES: u8 = 65;
 const COMPACTION_NAME: &[u8] = &[KEY_NAMES + 1];
 /// The same for transactions' ends. The apps have the two bytes between.
 const END_NAMES: u8 = 69;
+/// Stands for all changes to the side tables.
+const SIDE_NAME: &[u8] = &[END_NAMES];
 
 /// Its encoding is the key, so new variants go at the end.
-#[derive(Clone, Copy, Serialize)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub enum Slot {
     Head,
     Change(Position),
@@ -38,7 +40,7 @@ pub enum Slot {
     RangeLocks,
 }
 
-#[derive(Clone, Copy, Serialize)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub enum Forest {
     Keys,
     Leases,
@@ -51,9 +53,31 @@ pub enum Forest {
     KeyLocks,
 }
 
+impl Slot {
+    fn key(self) -> Vec<u8> {
+        encode(&(SLOTS, self))
+    }
+
+    fn side(self) -> Option<Side> {
+        match self {
+            Self::Head | Self::Change(_) | Self::Retention | Self::LeaseClock => None,
+            Self::Node(forest, _) | Self::LastNode(forest) => {
+                matches!(forest, Forest::TxnDeadlines | Forest::TxnKeys(_) | Forest::KeyLocks)
+                    .then_some(Side::Brief)
+            }
+            Self::TxnTally
+            | Self::Txn(_)
+            | Self::TxnValue(..)
+            | Self::TxnRanges(_)
+            | Self::RangeLocks => Some(Side::Brief),
+            Self::TxnEndings(_) => Some(Side::Lasting),
+        }
+    }
+}
+
 pub struct Shelf<'a, 'state> {
     pub transaction: &'a mut Transaction<'state>,
-    changed: BTreeMap<Vec<u8>, Option<Bytes>>,
+    changed: BTreeMap<Slot, Option<Bytes>>,
     announced: Vec<Bytes>,
     /// A byte that is loaded counts as 1.
     effort: Cell<usize>,
@@ -69,8 +93,10 @@ impl<'a, 'state> Shelf<'a, 'state> {
     }
 
     pub fn load_bytes(&self, slot: Slot) -> Option<Bytes> {
-        let key = encode(&(SLOTS, slot));
-        let bytes = self.changed.get(&key).cloned().unwrap_or_else(|| self.transaction.peek(&key));
+        let bytes = self.changed.get(&slot).cloned().unwrap_or_else(|| match slot.side() {
+            Some(side) => self.transaction.peek_side(side, &slot.key()),
+            None => self.transaction.peek(&slot.key()),
+        });
         bytes.inspect(|bytes| self.add_effort(bytes.len()))
     }
 
@@ -87,11 +113,11 @@ impl<'a, 'state> Shelf<'a, 'state> {
     }
 
     pub fn store_bytes(&mut self, slot: Slot, bytes: Bytes) {
-        self.changed.insert(encode(&(SLOTS, slot)), Some(bytes));
+        self.changed.insert(slot, Some(bytes));
     }
 
     pub fn delete(&mut self, slot: Slot) {
-        self.changed.insert(encode(&(SLOTS, slot)), None);
+        self.changed.insert(slot, None);
     }
 
     pub fn depend_on(&mut self, keys: &Keys) {
@@ -124,10 +150,14 @@ impl<'a, 'state> Shelf<'a, 'state> {
     }
 
     pub fn commit(self) {
-        for (key, value) in self.changed {
-            match value {
-                Some(value) => self.transaction.put(key.into(), value),
-                None => self.transaction.delete(key.into()),
+        if self.changed.keys().any(|slot| slot.side().is_some()) {
+            self.transaction.announce(SIDE_NAME.into());
+        }
+        for (slot, value) in self.changed {
+            match (slot.side(), value) {
+                (Some(side), value) => self.transaction.set_side(side, &slot.key(), value),
+                (None, Some(value)) => self.transaction.put(slot.key().into(), value),
+                (None, None) => self.transaction.delete(slot.key().into()),
             }
         }
         self.announced.into_iter().for_each(|name| self.transaction.announce(name));
@@ -135,10 +165,11 @@ impl<'a, 'state> Shelf<'a, 'state> {
 
     /// See [`Transaction::put_aside`].
     pub fn commit_aside(self) {
-        for (key, value) in self.changed {
-            match value {
-                Some(value) => self.transaction.put_aside(&key, value),
-                None => self.transaction.delete_aside(&key),
+        for (slot, value) in self.changed {
+            match (slot.side(), value) {
+                (Some(side), value) => self.transaction.set_side(side, &slot.key(), value),
+                (None, Some(value)) => self.transaction.put_aside(&slot.key(), value),
+                (None, None) => self.transaction.delete_aside(&slot.key()),
             }
         }
     }

@@ -5,7 +5,7 @@ use troika_wire::kv::{Keys, Refusal, Revision};
 use troika_wire::txn::{self, Cause, Mode, State};
 
 use super::footprint::{Touch, Txn, Write};
-use super::locks::Strength;
+use super::locks::{Strength, Use};
 use super::{Halt, Session};
 use crate::kv::scan::Walk;
 use crate::kv::{compaction, limit_bytes};
@@ -30,13 +30,14 @@ impl Session<'_, '_> {
         if let Some(snapshot) = txn.record.snapshot.take() {
             self.validate(snapshot, &touches, &ranges).map_err(Halt::Aborted)?;
         }
-        if txn.is_ending {
+        if txn.is_ending || txn.record.mode == Mode::Pessimistic {
+            // Even a key that it has locked may be held by an older one that has passed it.
             let written: Vec<_> =
                 touches.into_iter().filter_map(|(key, touch)| touch.write.map(|_| key)).collect();
             self.desk
                 .clear(&mut self.space.shelf, txn.record.rank, &written)
                 .map_err(Halt::Blocked)?;
-        } else if txn.record.mode == Mode::Optimistic {
+        } else {
             self.lock_all(txn, touches, ranges)?;
         }
         txn.record.is_prepared = true;
@@ -90,13 +91,13 @@ impl Session<'_, '_> {
         touches: Vec<(Bytes, Touch)>,
         ranges: Vec<Keys>,
     ) -> Result<(), Halt> {
+        let read = Use::Read(Strength::Shared);
         let keys = touches.into_iter().filter_map(|(key, touch)| match touch {
-            Touch { write: Some(_), .. } => Some((Keys::One(key), Strength::Exclusive)),
-            Touch { is_read, .. } => is_read.then_some((Keys::One(key), Strength::Shared)),
+            Touch { write: Some(_), .. } => Some((Keys::One(key), Use::Write)),
+            Touch { is_read, .. } => is_read.then_some((Keys::One(key), read)),
         });
-        for (keys, strength) in keys.chain(ranges.into_iter().map(|keys| (keys, Strength::Shared)))
-        {
-            self.desk.lock(&mut self.space.shelf, txn, &keys, strength)?;
+        for (keys, purpose) in keys.chain(ranges.into_iter().map(|keys| (keys, read))) {
+            self.desk.lock(&mut self.space.shelf, txn, &keys, purpose)?;
         }
         Ok(())
     }

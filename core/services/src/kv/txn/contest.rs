@@ -1,4 +1,4 @@
-//! Getting a lock, or getting past one: by aborting its younger holders, or after a wait.
+//! Getting a lock, or getting past one: ahead of its younger holders, or after a wait.
 
 use std::collections::BTreeMap;
 
@@ -7,7 +7,7 @@ use troika_wire::kv::Keys;
 use troika_wire::txn::{Age, Cause, Refusal, State};
 
 use super::footprint::Txn;
-use super::locks::{self, Claim, Rank, Ruling, Strength};
+use super::locks::{self, Claim, Rank, Ruling, Strength, Use};
 use super::record::Record;
 use super::{Desk, Halt, Wish, check_effort};
 use crate::kv::shelf::Shelf;
@@ -49,11 +49,15 @@ impl Desk {
         shelf: &mut Shelf,
         txn: &mut Txn,
         keys: &Keys,
-        strength: Strength,
+        purpose: Use,
     ) -> Result<(), Halt> {
         if txn.is_ending {
             return Ok(());
         }
+        let (strength, has_read) = match purpose {
+            Use::Read(strength) => (strength, true),
+            Use::Write => (Strength::Exclusive, false),
+        };
         let (rank, claims) = (txn.record.rank, self.locks.claims_on(shelf, keys));
         check_effort(shelf)?;
         let suffices = |claim: &Claim| claim.rank == rank && claim.held >= Some(strength);
@@ -63,7 +67,8 @@ impl Desk {
         self.prevail(shelf, rank, strength, &claims).map_err(|at| {
             Halt::Blocked(Wish { keys: keys.clone(), strength, behind: claims[at].rank.number })
         })?;
-        Ok(self.claim(shelf, txn, keys, Claim { rank, wanted: strength, held: Some(strength) })?)
+        let claim = Claim { rank, wanted: strength, held: Some(strength), has_read };
+        Ok(self.claim(shelf, txn, keys, claim)?)
     }
 
     pub(super) fn queue(
@@ -74,11 +79,13 @@ impl Desk {
     ) -> Result<(), Refusal> {
         let start = wish.keys.start();
         txn.record.wait = Some((wish.behind, start.slice(..start.len().min(SHOWN_KEY_BYTES_MAX))));
-        let claim = Claim { rank: txn.record.rank, wanted: wish.strength, held: None };
+        let claim =
+            Claim { rank: txn.record.rank, wanted: wish.strength, held: None, has_read: false };
         self.claim(shelf, txn, &wish.keys, claim)
     }
 
-    /// Aborts the younger holders, or else nobody. The error is the claim to wait behind.
+    /// Aborts the younger holders whose reads are to be overwritten. The error is the claim to wait
+    /// behind, and then nobody is aborted.
     fn prevail(
         &mut self,
         shelf: &mut Shelf,
@@ -90,13 +97,17 @@ impl Desk {
             Ruling::Behind(older) => return Err(older),
             Ruling::Free(younger) => younger,
         };
-        let places: BTreeMap<u64, usize> =
-            younger.into_iter().map(|at| (claims[at].rank.number, at)).collect();
+        let mut holders: BTreeMap<u64, (usize, bool)> = BTreeMap::new();
+        for at in younger {
+            holders.entry(claims[at].rank.number).or_insert((at, false)).1 |= claims[at].has_read;
+        }
         let mut victims = Vec::new();
-        for (number, at) in places {
+        for (number, (at, has_read)) in holders {
             match Record::load(shelf, number) {
                 Some(record) if record.is_prepared => return Err(at),
-                record => victims.extend(record),
+                record => {
+                    victims.extend(record.filter(|_| has_read && strength == Strength::Exclusive))
+                }
             }
         }
         for victim in victims {

@@ -1,7 +1,9 @@
 //! The table of locks, on keys and on ranges, and who gives way to whom.
 //!
 //! Wound-wait: a transaction waits only for older ones, and for prepared ones, which wait for
-//! nobody. So there is no cycle, and the oldest always gets through.
+//! nobody. So there is no cycle, and the oldest always gets through. It passes a younger holder,
+//! and aborts that one only to write what it has read. So two can hold one key, and then the
+//! younger one's commit waits.
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -30,6 +32,13 @@ pub enum Strength {
     Exclusive,
 }
 
+/// What a lock is taken for.
+#[derive(Clone, Copy)]
+pub enum Use {
+    Read(Strength),
+    Write,
+}
+
 /// It stays until its transaction ends. What is wanted but not held is a place in the queue:
 /// younger ones wait behind it, so that an end wakes the next in line and not all.
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -37,11 +46,12 @@ pub struct Claim {
     pub rank: Rank,
     pub wanted: Strength,
     pub held: Option<Strength>,
+    pub has_read: bool,
 }
 
 /// It names claims by their place in the list that was ruled on.
 pub enum Ruling {
-    /// Once the transactions of these younger claims are gone.
+    /// But for these younger claims.
     Free(Vec<usize>),
     Behind(usize),
 }
@@ -128,7 +138,8 @@ impl Locks {
         let mut claims = self.keys.get(shelf, key).unwrap_or_default();
         match claims.iter_mut().find(|claim| claim.rank == new.rank) {
             Some(own) => {
-                (own.wanted, own.held) = (own.wanted.max(new.wanted), own.held.max(new.held))
+                (own.wanted, own.held) = (own.wanted.max(new.wanted), own.held.max(new.held));
+                own.has_read |= new.has_read;
             }
             None => claims.push(new),
         }

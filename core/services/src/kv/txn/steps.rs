@@ -5,7 +5,7 @@ use troika_wire::kv::{Keys, Position, key_after};
 use troika_wire::txn::{Cause, Finding, Limit, Mode, Step};
 
 use super::footprint::{Touch, Txn};
-use super::locks::Strength;
+use super::locks::{Strength, Use};
 use super::record::Record;
 use super::{Halt, Session, check_effort, within};
 use crate::kv::scan::{REPLY_BUDGET, Walk};
@@ -54,7 +54,7 @@ impl Session<'_, '_> {
     ) -> Result<Finding, Halt> {
         let shelf = &mut self.space.shelf;
         if txn.record.mode == Mode::Pessimistic {
-            self.desk.lock(shelf, txn, &Keys::One(key.clone()), Strength::Exclusive)?;
+            self.desk.lock(shelf, txn, &Keys::One(key.clone()), Use::Write)?;
         }
         txn.write(shelf, key, value)?;
         Ok(Finding::Written)
@@ -75,7 +75,9 @@ impl Session<'_, '_> {
         }
         let (at, shelf) = (self.moment_of(txn)?, &mut self.space.shelf);
         match txn.record.mode {
-            Mode::Pessimistic => self.desk.lock(shelf, txn, &Keys::One(key.clone()), strength)?,
+            Mode::Pessimistic => {
+                self.desk.lock(shelf, txn, &Keys::One(key.clone()), Use::Read(strength))?
+            }
             Mode::Optimistic => _ = txn.touch(shelf, key, |touch| touch.is_read = true)?,
         }
         Ok(Finding::Value(latest.and_then(|latest| self.value_at(latest, at))))
@@ -124,7 +126,9 @@ impl Session<'_, '_> {
         let shown =
             Keys::span(keys.start().clone(), after.as_deref().map(key_after).or(keys.end()));
         match txn.record.mode {
-            Mode::Pessimistic => self.desk.lock(&mut self.space.shelf, txn, &shown, strength)?,
+            Mode::Pessimistic => {
+                self.desk.lock(&mut self.space.shelf, txn, &shown, Use::Read(strength))?
+            }
             Mode::Optimistic => txn.note_range_read(&mut self.space.shelf, shown)?,
         }
         Ok(Finding::Page { entries, after })

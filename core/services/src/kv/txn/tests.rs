@@ -167,13 +167,13 @@ fn of_two_that_cross_the_older_goes_on_and_the_retry_keeps_its_age() {
     let mut replica = Replica::new();
     let [old, young, third] = [(); 3].map(|()| replica.begin(Mode::Pessimistic));
     replica.take(old, &[put("a", "")]);
-    replica.take(young, &[put("b", "")]);
+    replica.take(young, &[get("b")]);
     assert_eq!(replica.reach(young, &[put("a", "")], Then::GoOn), None);
     replica.take(old, &[put("b", "")]);
     assert_eq!(replica.state(young), Ok(State::Aborted(Cause::Preempted)));
     assert!(replica.commits(old));
 
-    replica.take(third, &[put("a", "")]);
+    replica.take(third, &[get("a"), put("a", "")]);
     let retry = replica.try_begin(Mode::Pessimistic, Some(young)).unwrap();
     replica.take(retry, &[put("a", "")]);
     assert_eq!(replica.state(third), Ok(State::Aborted(Cause::Preempted)));
@@ -185,6 +185,56 @@ fn of_two_that_cross_the_older_goes_on_and_the_retry_keeps_its_age() {
         let greedy = replica.try_begin(Mode::Pessimistic, Some(spent)).unwrap();
         assert_eq!(replica.reach(greedy, &[put("a", "")], Then::GoOn), None);
     }
+}
+
+#[test]
+fn an_older_one_passes_a_younger_one_that_has_not_read_what_it_writes() {
+    let for_update = Step::Get { key: "k".into(), for_update: true };
+    let write = put("k", "young");
+    let cases = [
+        (put("k", "old"), vec![write.clone()]),
+        (get("k"), vec![write.clone()]),
+        (range("k", 9), vec![for_update, write]),
+    ];
+    for ((olds, youngs), then) in
+        cases.iter().flat_map(|case| [(case, Then::Prepare), (case, Then::Commit)])
+    {
+        let mut replica = Replica::new();
+        let [old, young] = [(); 2].map(|()| replica.begin(Mode::Pessimistic));
+        replica.take(young, youngs);
+        let found = replica.take(old, std::slice::from_ref(olds));
+        assert!(!format!("{found:?}").contains("young"), "{found:?}");
+        assert_eq!(replica.reach(young, &[], then), None);
+        assert!(replica.commits(old) && replica.commits(young) && !replica.list().has_locks);
+        let last = replica.begin(Mode::Optimistic);
+        assert_eq!(replica.take(last, &[get("k")]), [Finding::Value(Some("young".into()))]);
+    }
+}
+
+#[test]
+fn one_that_has_been_passed_still_loses_what_it_has_read() {
+    for read in [get("k"), range("k", 9)] {
+        let mut replica = Replica::new();
+        let [old, young] = [(); 2].map(|()| replica.begin(Mode::Pessimistic));
+        replica.take(young, &[read, put("k", "")]);
+        replica.take(old, &[get("k")]);
+        assert_eq!(replica.state(young), Ok(State::Open));
+        replica.take(old, &[put("k", "")]);
+        assert_eq!(replica.state(young), Ok(State::Aborted(Cause::Preempted)));
+    }
+}
+
+#[test]
+fn a_backup_has_nothing_of_one_that_is_open_or_aborted() {
+    let mut replica = Replica::new();
+    let [open, aborted] = MODES.map(|mode| replica.begin(mode));
+    replica.take(aborted, &[range("r", 1), put("a", "")]);
+    replica.take(open, &[range("s", 1), put("b", "")]);
+    replica.ask(Operation::Abort(aborted)).unwrap();
+    assert_eq!(replica.reach(open, &[], Then::Prepare), Some(State::Prepared));
+    let mut transaction = Transaction::new(&mut replica.store, &mut replica.regime, 1, 0);
+    let cursor = transaction.begin_export(0).unwrap();
+    assert_eq!(transaction.export(cursor).unwrap().0.len(), 0);
 }
 
 #[test]
