@@ -125,3 +125,74 @@ fn holds(condition: u8, at: &[u32], does: bool) -> anyhow::Result<()> {
     ensure!(does, "TPC-C's condition {condition} does not hold at {at:?}");
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use rand::SeedableRng;
+    use troika_api::txn::{Entry, Step};
+
+    use super::*;
+    use crate::transactions::Rng;
+    use crate::transactions::tpcc::population::fill_district;
+
+    fn table<T: DeserializeOwned>(puts: &[Step], name: &str) -> Table<T> {
+        let row = |step: &Step| {
+            let Step::Put(put) = step else { panic!() };
+            let entry = Entry { key: put.key.clone(), value: put.value.clone() };
+            let is_own = entry.key.0.starts_with(key(name, &[]).as_bytes());
+            is_own.then(|| (numbers_of(&entry).unwrap(), row_of(&entry).unwrap()))
+        };
+        puts.iter().filter_map(row).collect()
+    }
+
+    fn first<T>(table: &mut Table<T>) -> &mut T {
+        table.values_mut().next().unwrap()
+    }
+
+    #[test]
+    fn each_condition_notices_a_fault_of_its_kind() {
+        let mut puts = Vec::new();
+        fill_district(&mut Rng::seed_from_u64(0), (0, 0), &mut puts);
+        let verdict = |damage: fn(&mut Tables)| {
+            let mut districts: Table<District> = table(&puts, "district");
+            let warehouse = Warehouse { tax: 0, ytd: first(&mut districts).ytd, filler: filler(0) };
+            let mut tables = Tables {
+                warehouses: [(vec![0], warehouse)].into(),
+                districts,
+                customers: table(&puts, "customer"),
+                history: table(&puts, "history"),
+                orders: table(&puts, "order"),
+                new_orders: table(&puts, "new"),
+                lines: table(&puts, "line"),
+            };
+            damage(&mut tables);
+            let checked = tables.check_places().and_then(|()| tables.check_orders_and_customers());
+            checked.map_err(|error| error.to_string())
+        };
+        assert_eq!(verdict(|_| ()), Ok(()));
+        let faults: [fn(&mut Tables); 12] = [
+            |all| first(&mut all.districts).ytd += 1,
+            |all| first(&mut all.districts).next_order += 1,
+            |all| _ = all.new_orders.remove(&vec![0, 0, DELIVERED + 1]),
+            |all| _ = all.lines.pop_first(),
+            |all| first(&mut all.orders).carrier = None,
+            |all| {
+                first(&mut all.orders).lines += 1;
+                all.orders.values_mut().last().unwrap().lines -= 1;
+            },
+            |all| first(&mut all.lines).is_delivered = false,
+            |all| first(&mut all.history).amount += 1,
+            |all| {
+                let (_, payment) = all.history.pop_first().unwrap();
+                all.history.insert(vec![0, 1, 0], payment);
+            },
+            |all| first(&mut all.customers).balance += 1,
+            |all| first(&mut all.customers).deliveries += 1,
+            |all| first(&mut all.customers).ytd_payment += 1,
+        ];
+        for (condition, fault) in (1..).zip(faults) {
+            let error = verdict(fault).unwrap_err();
+            assert!(error.contains(&format!("condition {condition} ")), "{condition}: {error}");
+        }
+    }
+}

@@ -41,7 +41,7 @@ pub fn contents() -> Vec<Step> {
     puts
 }
 
-fn fill_district(rng: &mut Rng, place @ (warehouse, district): Place, puts: &mut Vec<Step>) {
+pub fn fill_district(rng: &mut Rng, place @ (warehouse, district): Place, puts: &mut Vec<Step>) {
     let ytd = FIRST_PAYMENT * i64::from(CUSTOMERS);
     let row = District {
         tax: rng.random_range(0..=2000),
