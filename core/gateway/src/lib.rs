@@ -36,3 +36,4 @@ mod visit;
 pub use budget::Budget;
 pub use routes::Gateway;
 pub use standing::Standing;
+pub use txn::Turns;

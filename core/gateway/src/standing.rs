@@ -37,6 +37,7 @@ use crate::signed::Uploads;
 use crate::status;
 use crate::tally::Tally;
 use crate::traffic::Meter;
+use crate::txn::Turns;
 
 /// Half of what Troxy lets wait, so the owner always finds room.
 const REQUESTS_MAX: usize = 8192;
@@ -67,6 +68,7 @@ pub struct Standing {
     pub(crate) roll: Roll,
     pub(crate) room: Room,
     pub(crate) apps: Apps,
+    pub(crate) turns: Turns,
     pub(crate) request_timeout: Duration,
     requests: Shares,
     transfers: Shares,
@@ -105,6 +107,7 @@ impl Standing {
             roll: Roll::new(member.cluster, member.term.nodes.clone()),
             room: Room::new(budget.room_bytes()),
             apps: Apps::default(),
+            turns: Turns::default(),
             request_timeout: member.term.settings.request_timeout(),
             requests: Shares::new(REQUESTS_MAX),
             transfers: Shares::new(budget.transfers()),

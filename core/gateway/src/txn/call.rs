@@ -9,7 +9,9 @@ use troika_troxy::Input;
 use troika_wire::codec::encode;
 use troika_wire::envelope::{Credential, Once, Request};
 use troika_wire::site::{self, Answer, CHUNK_BYTES};
-use troika_wire::txn::{Finding, Id, Listing, Operation, Outcome, State, Subject, Work};
+use troika_wire::txn::{
+    Begin, Cause, Finding, Id, Listing, Operation, Outcome, State, Subject, Work,
+};
 use troika_wire::{Digest, kv};
 
 use super::answers::{self, BELOW_LEVEL};
@@ -53,7 +55,12 @@ impl Call<'_> {
 
     /// For what never waits.
     pub async fn settle(self, operation: Operation) -> Result<Told, Problem> {
-        told(self.ask(operation, None).await?.0)
+        let told = told(self.ask(operation, None).await?.0)?;
+        // Any other end has been heard of with the request that met it.
+        if told.state == State::Aborted(Cause::Requested) {
+            self.tell_turns(&told);
+        }
+        Ok(told)
     }
 
     pub async fn check_token(self) -> Result<(), Problem> {
@@ -63,7 +70,18 @@ impl Call<'_> {
         }
     }
 
-    pub async fn work(self, mut work: Work, mut once: Option<Once>) -> Result<Told, Problem> {
+    pub async fn work(self, work: Work, once: Option<Once>) -> Result<Told, Problem> {
+        if let Subject::New(Begin { retry_of: Some(_), salt, .. }) = work.subject {
+            self.node.turns.wait(self.credential.unwrap_or_default(), salt).await;
+        }
+        self.outwait_locks(work, once).await.inspect(|told| self.tell_turns(told))
+    }
+
+    fn tell_turns(self, &Told { id, state, .. }: &Told) {
+        self.node.turns.hear(Instant::now(), self.credential.unwrap_or_default(), id, state);
+    }
+
+    async fn outwait_locks(self, mut work: Work, mut once: Option<Once>) -> Result<Told, Problem> {
         let (mut nameless, mut parcel) = (Nameless(self, None), self.pack(&work).await?);
         loop {
             let turn = match parcel.staged {

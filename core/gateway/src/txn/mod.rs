@@ -3,6 +3,7 @@
 mod answers;
 mod call;
 mod requests;
+mod turns;
 
 use std::rc::Rc;
 
@@ -19,6 +20,7 @@ use troika_wire::txn::{Id, Operation, State, Subject, Then, Work};
 
 pub use self::answers::refusal;
 use self::call::{Call, Told};
+pub use self::turns::Turns;
 use crate::problem::Problem;
 use crate::response::{self, NOT_ALLOWED, Response};
 use crate::visit::Visit;

@@ -65,8 +65,9 @@ impl Routes {
         }
         let rest = head.uri.path().strip_prefix(ROUTE).context("no such route")?;
         let Some((id, action)) = rest.trim_start_matches('/').split_once('/') else {
-            let Begin { mode, steps, .. } = from_slice(&body)?;
-            return Ok((StatusCode::CREATED, to_vec(&all.take(all.begin(mode).await, steps)?)?));
+            let Begin { mode, steps, retry_of, .. } = from_slice(&body)?;
+            let id = all.begin(mode, retry_of.is_some()).await;
+            return Ok((StatusCode::CREATED, to_vec(&all.take(id, steps)?)?));
         };
         let id = id.parse()?;
         let lone = |step| anyhow::Ok(to_vec(&all.take(id, vec![step])?.results.pop())?);

@@ -1,6 +1,6 @@
 //! SQLite has one writer at a time. A pessimistic transaction is that writer from its beginning, as
 //! with `BEGIN IMMEDIATE`. An optimistic one is only at its commit, and then checks row by row what
-//! it has read: SQLite's own check would fail after any other commit at all.
+//! it has read: SQLite's own check would fail after any other commit at all. Retries take turns, as Troika's do.
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
@@ -9,7 +9,10 @@ use std::sync::Arc;
 use anyhow::{Context, ensure};
 use bytes::Bytes;
 use tokio::sync::{Mutex, OwnedMutexGuard};
+use tokio::time::Instant;
 use troika_api::txn::{Entry, Page, Range, Step, StepResult, Text, Transaction, Value, Written};
+use troika_gateway::Turns;
+use troika_wire::envelope::Credential;
 use troika_wire::kv::Keys;
 use troika_wire::txn::{Cause, Id, Mode, State};
 
@@ -23,6 +26,7 @@ pub struct Transactions {
     open: RefCell<HashMap<u64, Open>>,
     begun: Cell<u64>,
     commits: Cell<u64>,
+    turns: Turns,
 }
 
 #[derive(Default)]
@@ -34,19 +38,22 @@ struct Open {
 
 impl Transactions {
     pub fn open(path: &str) -> anyhow::Result<Self> {
-        let (open, begun, commits) = Default::default();
+        let (open, begun, commits, turns) = Default::default();
         let writer = Arc::new(Database::open(path)?.into());
-        Ok(Self { reader: Database::open(path)?, writer, open, begun, commits })
+        Ok(Self { reader: Database::open(path)?, writer, open, begun, commits, turns })
     }
 
-    pub async fn begin(&self, mode: Mode) -> Id {
+    pub async fn begin(&self, mode: Mode, is_retry: bool) -> Id {
+        let number = self.begun.replace(self.begun.get() + 1);
+        if is_retry {
+            self.turns.wait(Credential::default(), number).await;
+        }
         let writer = match mode {
             Mode::Pessimistic => Some(self.writer.clone().lock_owned().await),
             Mode::Optimistic => None,
         };
-        let number = self.begun.replace(self.begun.get() + 1);
         self.open.borrow_mut().insert(number, Open { writer, ..Open::default() });
-        Id { number, salt: 0 }
+        Id { number, salt: number }
     }
 
     pub fn take(&self, id: Id, steps: Vec<Step>) -> anyhow::Result<Transaction> {
@@ -74,10 +81,12 @@ impl Transactions {
             holds = tokio::task::spawn_blocking(move || writer.commit(&reads, &writes)).await??;
         }
         self.commits.update(|commits| commits + u64::from(holds));
-        Ok(match holds {
-            true => Transaction::new(id, State::Committed(self.commits.get()), results),
-            false => Transaction::new(id, State::Aborted(Cause::Outdated), Vec::new()),
-        })
+        let (state, results) = match holds {
+            true => (State::Committed(self.commits.get()), results),
+            false => (State::Aborted(Cause::Outdated), Vec::new()),
+        };
+        self.turns.hear(Instant::now(), Credential::default(), id, state);
+        Ok(Transaction::new(id, state, results))
     }
 }
 
