@@ -273,6 +273,23 @@ fn an_ordinary_write_waits_for_older_locks_and_breaks_younger_ones() {
 }
 
 #[test]
+fn a_commit_of_many_keys_waits_for_a_range_only_if_one_lies_in_it() {
+    let around = ["a", "m", "m0", "z"];
+    for inside in [None, Some("m/"), Some("m/x")] {
+        for others in [&around[..], &around[..2], &around[2..]] {
+            let mut replica = Replica::new();
+            let holder = replica.begin(Mode::Pessimistic);
+            replica.take(holder, &[range("m/", 9)]);
+            let writer = replica.begin(Mode::Optimistic);
+            let puts: Vec<_> = others.iter().chain(&inside).map(|key| put(key, "")).collect();
+            replica.take(writer, &puts);
+            assert_eq!(replica.commits(writer), inside.is_none(), "{inside:?} among {others:?}");
+            assert!(replica.commits(holder) && replica.commits(writer));
+        }
+    }
+}
+
+#[test]
 fn a_commit_passes_those_who_only_wait() {
     let mut replica = Replica::new();
     let [holder, waiter, quick] = [(); 3].map(|()| replica.begin(Mode::Pessimistic));

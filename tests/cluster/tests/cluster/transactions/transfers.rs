@@ -34,6 +34,8 @@ struct Teller<'a> {
     bank: &'a Bank,
     rng: ChaCha8Rng,
     connection: Option<Connection>,
+    /// The last transaction, unless it has committed.
+    retry_of: Value,
 }
 
 impl Teller<'_> {
@@ -66,8 +68,14 @@ impl Teller<'_> {
     }
 
     async fn begin(&mut self, mode: &str) -> anyhow::Result<String> {
-        let begun = self.insist("", json!({ "mode": mode })).await?.unwrap();
-        Ok(format!("/{}", begun["id"].as_str().unwrap()))
+        let options = json!({ "mode": mode, "retry_of": self.retry_of });
+        self.retry_of = self.insist("", options).await?.unwrap()["id"].take();
+        Ok(format!("/{}", self.retry_of.as_str().unwrap()))
+    }
+
+    async fn commit(&mut self, id: &str) -> anyhow::Result<bool> {
+        let committed = self.insist(&format!("{id}/commit"), json!({})).await?;
+        Ok(committed.inspect(|_| self.retry_of = Value::Null).is_some())
     }
 
     async fn transfer(&mut self, mode: usize) -> Outcome {
@@ -83,7 +91,7 @@ impl Teller<'_> {
             let put = json!({ "key": key, "value": (number(&read) + change).to_string() });
             self.insist(&format!("{id}/put"), put).await?;
         }
-        if self.insist(&format!("{id}/commit"), json!({})).await?.is_some() {
+        if self.commit(&id).await? {
             moves
                 .into_iter()
                 .for_each(|(account, change)| self.bank.balances.borrow_mut()[account] += change);
@@ -97,7 +105,7 @@ impl Teller<'_> {
     async fn audit(&mut self, mode: usize) -> anyhow::Result<Option<Vec<i64>>> {
         let id = self.begin(MODES[mode]).await?;
         let page = self.insist(&format!("{id}/range"), json!({ "prefix": "accounts/" })).await?;
-        self.insist(&format!("{id}/commit"), json!({})).await?;
+        self.commit(&id).await?;
         let Some(page) = page else { return Ok(None) };
         let balances: Vec<i64> = page["entries"].as_array().unwrap().iter().map(number).collect();
         assert_eq!(balances.iter().sum::<i64>(), OPENING_BALANCE * ACCOUNTS as i64);
@@ -111,7 +119,8 @@ fn number(entry: &Value) -> i64 {
 
 impl Bank {
     fn teller(&self, seed: usize) -> Teller<'_> {
-        Teller { bank: self, rng: ChaCha8Rng::seed_from_u64(seed as u64), connection: None }
+        let rng = ChaCha8Rng::seed_from_u64(seed as u64);
+        Teller { bank: self, rng, connection: None, retry_of: Value::Null }
     }
 
     async fn work(&self, number: usize) -> Outcome {
