@@ -1,4 +1,4 @@
-//! One compartment as a child process. It exits when its input closes, and so dies with the agent.
+//! One compartment as a child process, which dies with the agent.
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
@@ -6,6 +6,8 @@ use std::process::Stdio;
 use std::rc::Rc;
 
 use anyhow::Context;
+use nix::sys::prctl::set_pdeathsig;
+use nix::sys::signal::Signal;
 use serde::Serialize;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, ChildStdin, ChildStdout, Command};
@@ -47,6 +49,7 @@ impl Compartment {
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .kill_on_drop(true);
+        kill_with_parent(&mut command);
         let spawned = command.spawn();
         let mut child = spawned.with_context(|| {
             format!("cannot start {}", command.as_std().get_program().display())
@@ -153,6 +156,13 @@ impl Line {
         }
         false
     }
+}
+
+/// A compartment exits when its input closes, but an enclave that is still starting does not read it.
+#[expect(unsafe_code, reason = "only the child can ask for this signal")]
+fn kill_with_parent(command: &mut Command) {
+    // SAFETY: between fork and exec, this makes one system call and does not allocate.
+    unsafe { command.pre_exec(|| Ok(set_pdeathsig(Signal::SIGKILL)?)) };
 }
 
 async fn feed(mut input: ChildStdin, mut lines: mpsc::Receiver<String>) {

@@ -106,7 +106,7 @@ pub async fn run(dir: &Path, verifier: &Verifier) -> anyhow::Result<()> {
         if ending?.is_none() {
             return Ok(());
         }
-        let mut next_launch = launched + LAUNCH_INTERVAL_MIN;
+        let (mut next_launch, has_crashed) = (launched + LAUNCH_INTERVAL_MIN, crash.is_some());
         if let Some(crash) = crash {
             let pause = backoff.pause_after(launched.elapsed());
             tracing::error!("this node starts again in {pause:?}, because {crash}");
@@ -116,6 +116,8 @@ pub async fn run(dir: &Path, verifier: &Verifier) -> anyhow::Result<()> {
         tokio::select! {
             () = termination.requested() => return Ok(()),
             () = sleep_until(next_launch) => {}
+            // The events say why it crashed. In a planned restart, callers wait for the node.
+            failed = agent.serve_api(), if has_crashed => return failed,
         }
         // It may name the next release by now.
         match NodeConfig::load(dir) {
@@ -160,9 +162,8 @@ impl Agent {
                 supplier.begin().await;
             }
 
-            let (console, tls) = (self.console.try_clone()?, Some(self.tls.clone()));
             tokio::select! {
-                failed = troika_https::serve(console, tls, Clients::default(), self.api.clone()) => failed,
+                failed = self.serve_api() => failed,
                 never = supplier.keep_on(), if config.mode == Mode::Sgx => never,
                 never = schedule::keep_on(node.clone(), backups, &folder.history) => never,
             }
@@ -171,5 +172,10 @@ impl Agent {
             failed = serve => failed.map(|()| Ending::Requested),
             ending = incarnation.ending() => ending,
         }
+    }
+
+    async fn serve_api(&self) -> anyhow::Result<()> {
+        let (console, tls) = (self.console.try_clone()?, Some(self.tls.clone()));
+        troika_https::serve(console, tls, Clients::default(), self.api.clone()).await
     }
 }

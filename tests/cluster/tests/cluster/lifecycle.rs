@@ -2,13 +2,16 @@
 
 use std::net::TcpListener;
 use std::os::unix::fs::PermissionsExt;
+use std::time::Duration;
 
 use anyhow::ensure;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use tokio::process::Command;
+use tokio::time::timeout;
 use troika_agent::NodeConfig;
-use troika_api::{Isolation, Role};
+use troika_agent::client::Client;
+use troika_api::{Isolation, Role, routes};
 use troika_cluster_tests::{
     Cluster, Sandbox, built, children, eventually, is_running, program, stat,
 };
@@ -93,22 +96,51 @@ async fn a_nodes_processes_die_together_and_only_its_agent_starts_them_again() -
     Ok(())
 }
 
-#[tokio::test]
-async fn a_compartment_that_crashes_while_it_starts_again_gets_another_start() -> Outcome {
+/// Crashes node 1, which then starts `script` as each compartment. Also gives its former settings.
+async fn restart_with(script: &str) -> anyhow::Result<(Cluster, NodeConfig)> {
     let cluster =
         Cluster::start_with(|options| (options.enclave, options.policy) = Default::default())
             .await?;
     let (agent, dir) = (cluster.file.nodes[1].pid, &cluster.file.nodes[1].dir);
-    let (usual, crashing) = (NodeConfig::load(dir)?, dir.join("crashing"));
-    std::fs::write(&crashing, "#!/bin/sh\nkill -TRAP $$\n")?;
-    std::fs::set_permissions(&crashing, std::fs::Permissions::from_mode(0o700))?;
-    NodeConfig { program: Some(crashing), ..NodeConfig::load(dir)? }.save(dir)?;
+    let (usual, path) = (NodeConfig::load(dir)?, dir.join("script"));
+    std::fs::write(&path, format!("#!/bin/sh\n{script}\n"))?;
+    std::fs::set_permissions(&path, std::fs::Permissions::from_mode(0o700))?;
+    NodeConfig { program: Some(path), ..NodeConfig::load(dir)? }.save(dir)?;
     kill(Pid::from_raw(children(agent)[0].cast_signed()), Signal::SIGKILL)?;
-    cluster.await_log(1, "crashed: it ended with signal: 5").await?;
-    usual.save(dir)?;
+    Ok((cluster, usual))
+}
+
+#[tokio::test]
+async fn a_node_that_keeps_crashing_serves_its_events_and_gets_another_start() -> Outcome {
+    let (cluster, usual) = restart_with("kill -TRAP $$").await?;
+    let (node, reason) = (&cluster.file.nodes[1], "it ended with signal: 5");
+    cluster.await_log(1, &format!("crashed: {reason}")).await?;
+    let fetch = async {
+        let mut console = Client::unauthenticated()?.connect(&node.console, None).await?;
+        console.get_short(routes::EVENTS).await
+    };
+    let events = timeout(Duration::from_secs(60), fetch).await??.into_body();
+    assert!(str::from_utf8(&events)?.contains(reason), "{events:?}");
+
+    usual.save(&node.dir)?;
     cluster.await_voting(1).await?;
     assert_eq!(cluster.put(1, "/after", "text").await?, 201);
     Ok(())
+}
+
+#[tokio::test]
+async fn a_compartment_that_does_not_read_its_input_dies_with_its_agent() -> Outcome {
+    let (cluster, _) = restart_with("echo not reading >&2; exec sleep 300").await?;
+    cluster.await_log(1, "not reading").await?;
+    let agent = cluster.file.nodes[1].pid;
+    let compartments = children(agent);
+    assert!(!compartments.is_empty());
+    kill(Pid::from_raw(agent.cast_signed()), Signal::SIGKILL)?;
+    eventually(async || {
+        ensure!(!compartments.iter().copied().any(is_running), "one of them lives");
+        Ok(())
+    })
+    .await
 }
 
 async fn run_out_of_memory(role: Role) -> Outcome {
