@@ -13,7 +13,7 @@ use troika_wire::app::{AppSummary, Place};
 
 use super::{Session, app_code, app_log, log_tail, remark, say};
 
-const DECLARATIONS: &str = include_str!("../../../core/apps/troika.d.ts");
+const DECLARATIONS: &str = include_str!("../../../core/replica/js/runtime/troika.d.ts");
 /// Over what an app's secrets may have, in any encoding.
 const SECRET_BYTES_READ_MAX: u64 = 128 * 1024;
 

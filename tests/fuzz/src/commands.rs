@@ -5,10 +5,10 @@ use std::cell::RefCell;
 use std::sync::OnceLock;
 
 use serde::Serialize;
+use troika_admin::reception;
 use troika_api::control::{Reply, Sealed};
 use troika_api::{Action, Blob, Command, Directory, Letter, PublicKey, SignedCommand};
 use troika_attest::Keeper;
-use troika_office::reception;
 use troika_platform::letters;
 
 use crate::vaults::{self, ADMINISTRATOR};

@@ -4,10 +4,10 @@ use std::net::TcpListener;
 use std::sync::Arc;
 
 use anyhow::{Context, anyhow, ensure};
+use troika_admin::{Counter, News, reception};
 use troika_api::control::{Launch, Reply, Request};
 use troika_api::{Blob, Happening, NodeInfo, Release};
 use troika_attest::{Beginning, Keeper, Vault};
-use troika_office::{Counter, News, reception};
 use troika_platform::SigningKey;
 use troika_runtime::{Switchboard, Thread, agent, listen};
 

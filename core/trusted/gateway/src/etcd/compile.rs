@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use bytes::Bytes;
-use troika_etcd::request_op::Request;
-use troika_etcd::{Compare, PutRequest, RequestOp, TxnOutline, TxnRequest, compare};
+use troika_etcd_proto::request_op::Request;
+use troika_etcd_proto::{Compare, PutRequest, RequestOp, TxnOutline, TxnRequest, compare};
 use troika_wire::kv::{
     Action, Comparison, KEY_BYTES_MAX, Keys, Operand, Program, Refusal, Relation, Step,
 };

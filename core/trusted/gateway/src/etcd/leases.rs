@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use futures_util::{FutureExt, Stream, TryStreamExt};
-use troika_etcd::{
+use troika_etcd_proto::{
     Done, GrantRequest, LeaseId, LeaseResponse, LeasesResponse, Nothing, TimeToLiveRequest,
     TimeToLiveResponse,
 };

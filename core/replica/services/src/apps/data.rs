@@ -8,8 +8,8 @@ use std::ops::Bound;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
-use troika_apps::Storage;
 use troika_execution::Transaction;
+use troika_js_runtime::Storage;
 use troika_wire::bundle::UnixMs;
 use troika_wire::envelope::KeyRange;
 use troika_wire::site::Refusal;

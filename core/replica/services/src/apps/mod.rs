@@ -13,8 +13,8 @@ mod tests;
 use std::cell::RefCell;
 
 use bytes::Bytes;
-use troika_apps::Runtime;
 use troika_execution::Transaction;
+use troika_js_runtime::Runtime;
 use troika_wire::app::{
     APPS_LEVEL, Answer, AppSummary, Change, Mounts, Operation, Payload, REQUEST_BODY_BYTES_MAX,
 };

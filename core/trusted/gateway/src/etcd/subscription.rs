@@ -1,8 +1,8 @@
 //! One watcher on a stream. It holds no backlog: its events are fetched when they can be sent.
 
 use bytes::Bytes;
-use troika_etcd::watch_create::Filter;
-use troika_etcd::{Event, WatchCreate, WatchResponse, event};
+use troika_etcd_proto::watch_create::Filter;
+use troika_etcd_proto::{Event, WatchCreate, WatchResponse, event};
 use troika_https::budget::{self, Permit};
 use troika_wire::kv::{
     self, Found, Keys, Outcome, Position, Previous, REQUEST_BYTES_MAX, Rest, Revision, Wanted,

@@ -1,9 +1,9 @@
 //! The KV service. A range, a put and a deletion each run as a program of one step.
 
 use prost::Message;
-use troika_etcd::request_op::Request;
-use troika_etcd::response_op::Response;
-use troika_etcd::{
+use troika_etcd_proto::request_op::Request;
+use troika_etcd_proto::response_op::Response;
+use troika_etcd_proto::{
     CompactRequest, DeleteRequest, DeleteResponse, Done, Header, PutRequest, PutResponse,
     RangeRequest, RangeResponse, ResponseOp, TxnRequest, TxnResponse,
 };

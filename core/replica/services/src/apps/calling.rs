@@ -1,7 +1,7 @@
 //! One request to an app, as one transaction.
 
-use troika_apps::{Failure, Invocation, Report, Runtime, STEPS_MAX, STRICT_LEVEL, Stop};
 use troika_execution::Transaction;
+use troika_js_runtime::{Failure, Invocation, Report, Runtime, STEPS_MAX, STRICT_LEVEL, Stop};
 use troika_wire::app::{Answer, Call, Place, Ran, Response, Severity};
 use troika_wire::codec::encode;
 use troika_wire::envelope::Reply;

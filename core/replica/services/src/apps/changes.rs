@@ -1,6 +1,6 @@
 //! Deploying an app, rolling it back, removing it and setting its secrets.
 
-use troika_apps::{LOADED_BYTES_MAX, Runtime};
+use troika_js_runtime::{LOADED_BYTES_MAX, Runtime};
 use troika_wire::app::{AppSummary, Change, Place, Refusal, Version};
 use troika_wire::codec::decode;
 use troika_wire::{Digest, site};

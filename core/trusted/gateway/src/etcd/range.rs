@@ -3,8 +3,8 @@
 use std::cmp::Ordering;
 
 use bytes::Bytes;
-use troika_etcd::range_request::{SortOrder, SortTarget};
-use troika_etcd::{KeyValue, RangeRequest, RangeResponse};
+use troika_etcd_proto::range_request::{SortOrder, SortTarget};
+use troika_etcd_proto::{KeyValue, RangeRequest, RangeResponse};
 use troika_wire::kv::{Action, Found, Item, KEY_BYTES_MAX, Keys, Wanted};
 
 use super::call::{Call, append};

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 use tokio::time::Instant;
-use troika_etcd::Header;
+use troika_etcd_proto::Header;
 use troika_https::budget;
 use troika_troxy::{Input, Ticket};
 use troika_wire::cache::Via;

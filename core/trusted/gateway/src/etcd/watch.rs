@@ -9,8 +9,8 @@ use futures_util::future::{LocalBoxFuture, join_all};
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, Stream, StreamExt};
 use tokio::time::{Instant, MissedTickBehavior, interval_at};
-use troika_etcd::watch_request::Request;
-use troika_etcd::{WatchCancel, WatchCreate, WatchRequest, WatchResponse};
+use troika_etcd_proto::watch_request::Request;
+use troika_etcd_proto::{WatchCancel, WatchCreate, WatchRequest, WatchResponse};
 use troika_troxy::Ticket;
 use troika_wire::kv::{Refusal, Revision};
 

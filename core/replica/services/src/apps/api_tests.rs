@@ -1,7 +1,7 @@
 //! An app gets the right value or an error, and a response is refused only before the commit.
 
-use troika_apps::STRICT_LEVEL;
 use troika_execution::Transaction;
+use troika_js_runtime::STRICT_LEVEL;
 use troika_wire::app::{Answer, Operation, Ran, Refusal};
 use troika_wire::site;
 

@@ -4,8 +4,8 @@
 use std::iter::once;
 
 use prost::encoding::{WireType, encode_key, encode_varint};
-use troika_etcd::response_op::Response;
-use troika_etcd::{
+use troika_etcd_proto::response_op::Response;
+use troika_etcd_proto::{
     AlarmResponse, AuthenticateResponse, DeleteResponse, Done, Event, KeyValue, LeaseResponse,
     LeasesResponse, MemberListResponse, PutResponse, RangeResponse, ResponseOp, StatusResponse,
     TimeToLiveResponse, TxnResponse, WatchResponse,
@@ -136,7 +136,7 @@ impl Dialect {
 #[cfg(test)]
 mod tests {
     use serde_json::Value;
-    use troika_etcd::Header;
+    use troika_etcd_proto::Header;
 
     use super::*;
 

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 
 use troika_api::Directory;
-use troika_etcd::{
+use troika_etcd_proto::{
     Alarm, AlarmRequest, AlarmResponse, AuthenticateRequest, AuthenticateResponse, Member,
     MemberListResponse, Nothing, StatusResponse, alarm, alarm_request,
 };

@@ -3,8 +3,8 @@
 //! Nothing else is executed while an app runs, and other clients must get their turn. So a batch
 //! has a budget, and long requests share an allowance by agreed time.
 
-use troika_apps::STEPS_MAX;
 use troika_execution::Transaction;
+use troika_js_runtime::STEPS_MAX;
 use troika_wire::codec::{decode, encode};
 
 use crate::site::Key;
