@@ -18,7 +18,8 @@ use troika_api::{
     PublicKey, Refusal, SealedOutcome, SignedCommand, claim_proof, routes,
 };
 use troika_attest::is_self_signed;
-use troika_platform::{SigningKey, letters};
+use troika_control::letters;
+use troika_platform::SigningKey;
 use troika_wire::Digest;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -36,7 +37,7 @@ pub fn sign(
     serial: u64,
     action: Action,
 ) -> anyhow::Result<SignedCommand> {
-    Ok(key.sign_command(serde_json::to_string(&Command { cluster, serial, action })?)?)
+    Ok(SignedCommand::new(key, serde_json::to_string(&Command { cluster, serial, action })?)?)
 }
 
 impl Agent {

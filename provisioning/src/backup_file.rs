@@ -9,7 +9,7 @@ use serde::Serialize;
 use troika_api::backup::{self, FORMAT, FRAME_BYTES_MAX, Frame, Header, MAGIC, Preface};
 use troika_platform::{cipher, is_signed_by};
 use troika_wire::codec::decode;
-use troika_wire::governance::Entry;
+use troika_wire::export::Entry;
 use troika_wire::{Digest, NodeId, StreamDigest};
 
 use crate::shares::Recovered;

@@ -18,8 +18,8 @@ use openssl::x509::store::X509StoreBuilder;
 use openssl::x509::{X509, X509VerifyResult};
 use tokio::net::TcpStream;
 use tokio_openssl::SslStream;
-use troika_api::{NODE_SERVER_NAME, PublicKey};
-use troika_platform::certificates::is_own_of;
+use troika_api::PublicKey;
+use troika_platform::certificates::{NODE_SERVER_NAME, is_own_of};
 
 const SHORT_BYTES_MAX: usize = 256 * 1024;
 

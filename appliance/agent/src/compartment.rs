@@ -14,7 +14,8 @@ use tokio::process::{Child, ChildStdin, ChildStdout, Command};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::{JoinHandle, spawn_blocking, spawn_local};
 use troika_api::Role;
-use troika_api::control::{Instruction, Reply, Request, Sealed, Utterance};
+use troika_control::messages::{Instruction, Reply, Request, Utterance};
+use troika_platform::sealing::Sealed;
 
 use crate::folder::{self, Folder};
 

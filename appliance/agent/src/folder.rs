@@ -9,8 +9,8 @@ use anyhow::{Context, bail};
 use openssl::pkey::PKey;
 use openssl::x509::X509;
 use troika_api::Role;
-use troika_api::control::Sealed;
 use troika_platform::certificates::{KeyAndChain, Purpose, generate_tls_key, self_signed};
+use troika_platform::sealing::Sealed;
 use troika_wire::Digest;
 
 use crate::events::History;

@@ -10,9 +10,9 @@ use futures_util::future::select_all;
 use serde::Serialize;
 use tokio::process::Command;
 use tokio::time::timeout;
-use troika_api::control::{HostSecrets, Launch, OrdererPorts, Reply};
 use troika_api::{Happening, Isolation, Mode, NodeInfo, Role, Standing};
-use troika_platform::random;
+use troika_control::messages::{Launch, OrdererPorts, Reply};
+use troika_platform::{HostSecrets, random};
 
 use crate::NodeConfig;
 use crate::bundle::{Bundle, NODE_DIR_INSIDE};

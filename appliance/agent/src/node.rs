@@ -7,8 +7,8 @@ use anyhow::{anyhow, bail};
 use bytes::Bytes;
 use futures_util::Stream;
 use futures_util::stream::try_unfold;
-use troika_api::control::{AgentSecret, Reply, Request};
 use troika_api::{Blob, Collateral, Figures, Letter, NodeInfo, PublicKey, RefusalKind};
+use troika_control::messages::{AgentSecret, Reply, Request};
 
 use crate::compartment::Line;
 

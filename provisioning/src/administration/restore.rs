@@ -7,7 +7,8 @@ use clap::Args;
 use indicatif::ProgressBar;
 use troika_api::backup::Preface;
 use troika_api::{Action, Blob, Outcome};
-use troika_wire::governance::{Entry, IMPORT_BYTES_MAX};
+use troika_operations::governance::IMPORT_BYTES_MAX;
+use troika_wire::export::Entry;
 
 use crate::agent::Agent;
 use crate::backup_file::{self, Reader};

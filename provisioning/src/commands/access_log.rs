@@ -2,7 +2,7 @@
 
 use anyhow::ensure;
 use troika_api::site::LoggedRequest;
-use troika_wire::site::SiteSettings;
+use troika_operations::site::SiteSettings;
 
 use super::log_tail::{self, Arguments, Line};
 use super::{Session, remark};

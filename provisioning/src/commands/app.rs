@@ -9,7 +9,7 @@ use clap::{Args, Subcommand};
 use hyper::Method;
 use troika_agent::files;
 use troika_api::{AppCommand, AppOutcome};
-use troika_wire::app::{AppSummary, Place};
+use troika_operations::app::{AppSummary, Place};
 
 use super::{Session, app_code, app_log, log_tail, remark, say};
 

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context, bail, ensure};
 use troika_agent::files;
-use troika_wire::app::{CODE_BYTES_MAX, Code, MODULES_MAX};
+use troika_operations::app::{CODE_BYTES_MAX, Code, MODULES_MAX};
 use walkdir::{DirEntry, WalkDir};
 
 const MAINS: [&str; 6] =

@@ -3,7 +3,7 @@
 use anyhow::bail;
 use hyper::Method;
 use troika_api::{AppCommand, AppLogLine, AppOutcome};
-use troika_wire::app::{Place, Severity};
+use troika_operations::app::{Place, Severity};
 
 use super::log_tail::{self, Arguments, Line};
 use super::{Session, app};

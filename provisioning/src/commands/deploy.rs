@@ -19,7 +19,7 @@ use hyper::header::CONTENT_LENGTH;
 use hyper::http::request::Builder;
 use indicatif::{ProgressBar, ProgressStyle};
 use troika_api::site::{NewDraft, PageDigest};
-use troika_wire::site::{KEPT_PAGES_MAX, Rules, is_within};
+use troika_operations::site::{KEPT_PAGES_MAX, Rules, is_within};
 
 use super::folder::{self, Folder, LocalPage};
 use super::session::{ANSWER_TIMEOUT, escape};

@@ -6,7 +6,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, bail, ensure};
-use troika_wire::site::{CHUNK_BYTES, PAGE_BYTES_MAX, RuleTarget, Rules, composed};
+use troika_operations::site::{CHUNK_BYTES, PAGE_BYTES_MAX, RuleTarget, Rules, composed};
 use troika_wire::{Digest, StreamDigest};
 use walkdir::{DirEntry, WalkDir};
 

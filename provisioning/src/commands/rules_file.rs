@@ -6,7 +6,7 @@ use anyhow::{Context, anyhow};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 use troika_agent::files;
-use troika_wire::site::{Rules, composed};
+use troika_operations::site::{Rules, composed};
 
 pub struct RulesFile {
     pub rules: Rules,

@@ -14,11 +14,11 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::time::{sleep, timeout};
+use troika_agent::client::{Body, Client, Connection, whole};
 use troika_api::site::DRAFT_HEADER;
-use troika_wire::site::FolderId;
+use troika_operations::site::FolderId;
 
 use crate::ClusterFile;
-use troika_agent::client::{Body, Client, Connection, whole};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Above the 5 s in which a node without a quorum says so.

@@ -4,8 +4,8 @@ use bytesize::ByteSize;
 use clap::Args;
 use clap::builder::BoolishValueParser;
 use hyper::Method;
+use troika_operations::site::{SettingsChange, SiteSettings};
 use troika_wire::cache::CacheMode;
-use troika_wire::site::{SettingsChange, SiteSettings};
 
 use super::{Session, say};
 use crate::enclave_flags::one_of;

@@ -7,7 +7,7 @@ use anyhow::{Context, ensure};
 use bytesize::ByteSize;
 use clap::{Args, Subcommand};
 use hyper::Method;
-use troika_wire::site::{FolderId, KeptRelease, Rules, SiteSummary, composed};
+use troika_operations::site::{FolderId, KeptRelease, Rules, SiteSummary, composed};
 
 use super::rules_file::RulesFile;
 use super::session::escape;

@@ -7,7 +7,7 @@ use clap::Subcommand;
 use hyper::Method;
 use troika_api::site::{NewToken, TokenRights};
 use troika_api::txn::Text;
-use troika_wire::site::Access;
+use troika_operations::site::Access;
 
 use super::session::escape;
 use super::{Session, remark, say};

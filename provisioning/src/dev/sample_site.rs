@@ -3,7 +3,7 @@
 use anyhow::{Context, ensure};
 use hyper::Method;
 use troika_api::AppCommand;
-use troika_wire::app::{Code, Place};
+use troika_operations::app::{Code, Place};
 
 use crate::ClusterFile;
 

@@ -6,10 +6,11 @@ use std::sync::OnceLock;
 
 use serde::Serialize;
 use troika_admin::reception;
-use troika_api::control::{Reply, Sealed};
 use troika_api::{Action, Blob, Command, Directory, Letter, PublicKey, SignedCommand};
 use troika_attest::Keeper;
-use troika_platform::letters;
+use troika_control::letters;
+use troika_control::messages::Reply;
+use troika_platform::sealing::Sealed;
 
 use crate::vaults::{self, ADMINISTRATOR};
 
@@ -85,7 +86,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
 }
 
 fn sign(text: &[u8]) -> SignedCommand {
-    ADMINISTRATOR.sign_command(String::from_utf8_lossy(text).into()).expect("it signs")
+    SignedCommand::new(&ADMINISTRATOR, String::from_utf8_lossy(text).into()).expect("it signs")
 }
 
 fn to_json(value: &impl Serialize) -> Vec<u8> {

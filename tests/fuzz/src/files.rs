@@ -2,15 +2,15 @@
 
 use troika_api::Role;
 use troika_api::backup::Frame;
-use troika_api::control::{HostSecrets, Sealed};
 use troika_disk::segment::{self, Chain};
-use troika_execution::{Append, Executor, Origin, Recovered};
-use troika_platform::Native;
-use troika_platform::sealing::unseal;
+use troika_execution::{Executor, Origin};
+use troika_platform::sealing::{Sealed, unseal};
+use troika_platform::{HostSecrets, Native};
 use troika_services::Site;
-use troika_store::{Database, State, Store, StoreError, Table};
+use troika_store::{Database, Recovered, State, Store, StoreError, Table};
 use troika_wire::codec::decode;
 use troika_wire::epoch::Roster;
+use troika_wire::log::Append;
 use troika_wire::{Digest, Incarnation, MacKey, NodeId, Protocol, Seat, Settings, Tag};
 
 /// The bytes as a whole file, as the torn end of one, and as a genuine record that is replayed.

@@ -1,13 +1,14 @@
 //! The operations inside a bundle.
 
 use troika_execution::{Regime, Service, Transaction};
+use troika_operations::site::{Answer, Operation};
+use troika_operations::{app, kv};
 use troika_services::Site;
 use troika_store::State;
+use troika_wire::Tag;
 use troika_wire::codec::decode;
 use troika_wire::envelope::Request;
-use troika_wire::governance::LEVEL;
-use troika_wire::site::{Answer, Operation};
-use troika_wire::{Tag, app, kv};
+use troika_wire::level::LEVEL;
 
 const OWNER: Tag = Tag([1; 32]);
 

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
 
-use troika_api::control::{HostSecrets, Sealed};
 use troika_api::{Addresses, Directory, Draft, Isolation, Mode, Policy, PublicKey, Release, Role};
 use troika_attest::{Beginning, Vault, Verifier};
-use troika_platform::{Native, SigningKey};
-use troika_wire::governance::LEVEL;
+use troika_platform::sealing::Sealed;
+use troika_platform::{HostSecrets, Native, SigningKey};
+use troika_wire::level::LEVEL;
 use troika_wire::{Digest, Incarnation, Protocol};
 
 pub const OWNER_TOKEN: &str = "owner";

@@ -1,10 +1,10 @@
 //! What clients ask and what they are told. Every write stores a value of its own.
 
+use troika_operations::site::{Answer, Refusal};
 use troika_troxy::{Ticket, Unavailable};
 use troika_wire::NodeId;
 use troika_wire::codec::decode;
 use troika_wire::envelope::{Credential, Reply, Request};
-use troika_wire::site::{Answer, Refusal};
 
 use crate::checkers::{Access, Value, Violation};
 use crate::pages;

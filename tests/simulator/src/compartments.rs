@@ -1,9 +1,10 @@
 //! What a node has under SplitBFT in place of pillars and TrInX.
 
 use troika_broker::BrokerLane;
-use troika_splitbft::{Answer, Call, Confirmation, Gate, Memo, NodeKeys, Preparation, Role, Voter};
+use troika_splitbft::{Answer, Call, Confirmation, Gate, Memo, NodeKeys, Preparation, Voter};
 use troika_wire::Seat;
 use troika_wire::epoch::Roster;
+use troika_wire::keyring::Role;
 
 pub struct Compartments {
     pub broker: BrokerLane,

@@ -2,10 +2,11 @@
 
 use rand::RngExt;
 use troika_disk::segment::{self, Chain};
-use troika_execution::{Append, LogJob, Recovered};
-use troika_store::{MemoryDatabase, Store, StoreError};
+use troika_execution::LogJob;
+use troika_store::{MemoryDatabase, Recovered, Store, StoreError};
 use troika_wire::MacKey;
 use troika_wire::codec::{decode, encode};
+use troika_wire::log::Append;
 
 use crate::Rng;
 

@@ -1,10 +1,10 @@
 //! The site as registers: each page holds one number.
 
 use bytes::Bytes;
-use troika_wire::codec::{decode, encode};
-use troika_wire::site::{
+use troika_operations::site::{
     Answer, Body, Change, Content, Operation, Page, Role, Served, Target, Write,
 };
+use troika_wire::codec::{decode, encode};
 
 pub fn get(page: u8) -> Bytes {
     encode(&Operation::Get(Target::at(format!("/{page}")))).into()

@@ -1,12 +1,13 @@
 //! A change of nodes, pillars or secrets in the middle of a run.
 
 use rand::RngExt;
+use troika_operations::governance::{self, Amendment, StoredGovernment};
+use troika_operations::site::Operation;
 use troika_troxy::{Input, Ticket};
 use troika_wire::codec::encode;
 use troika_wire::envelope::Request;
 use troika_wire::epoch::{EpochCertificate, NodeKey};
-use troika_wire::governance::{self, Amendment, LEVEL, StoredGovernment};
-use troika_wire::site::Operation;
+use troika_wire::level::LEVEL;
 use troika_wire::term::{PublicKey, Term};
 use troika_wire::{MacKey, NodeId, Protocol};
 

@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use rand::RngExt;
+use troika_operations::kv::{
+    self, Action, Effect, Keys, Operation, Outcome, Revision, Wanted, Watch, Watcher,
+};
+use troika_operations::site;
 use troika_troxy::{Input, Ticket};
 use troika_wire::cache::Via;
 use troika_wire::codec::{decode, encode};
 use troika_wire::envelope::{Continuation, Reply, Request};
-use troika_wire::kv::{
-    self, Action, Effect, Keys, Operation, Outcome, Revision, Wanted, Watch, Watcher,
-};
-use troika_wire::site;
 
 use crate::checkers::{KeyHistory, KeyRead, KeyWrite, Violation, check_watches};
 use crate::node::{Local, Port};

@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 use troika_simulator::{Port, Takeover, Wiretap, World, run_seed};
-use troika_splitbft::Role;
+use troika_wire::keyring::Role;
 use troika_wire::{NodeId, Protocol, Settings};
 
 const NODES: [NodeId; 4] = [NodeId(0), NodeId(1), NodeId(2), NodeId(3)];

@@ -19,9 +19,9 @@ use futures_util::stream::{StreamExt, TryStreamExt};
 use http_body_util::{Either, StreamBody};
 use hyper::body::{Frame, Incoming};
 use hyper::{Method, Request, StatusCode};
-use troika_api::control::AgentSecret;
 use troika_api::{LETTER_BYTES_MAX, Letter, RefusalKind, SealedOutcome, routes};
 use troika_attest::Verifier;
+use troika_control::messages::AgentSecret;
 use troika_https::Respond;
 use troika_runtime::{Share, Shares};
 

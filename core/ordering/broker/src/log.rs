@@ -53,8 +53,9 @@ impl Slot {
 mod tests {
     use std::collections::BTreeSet;
 
-    use troika_splitbft::{Keyring, Memo, Signed};
+    use troika_splitbft::{Memo, Signed};
     use troika_wire::epoch::Signature;
+    use troika_wire::keyring::Keyring;
     use troika_wire::ordering::Checkpoint;
     use troika_wire::term::PublicKey;
     use troika_wire::{Membership, NodeId, Protocol, Seat, Settings};

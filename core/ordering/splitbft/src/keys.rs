@@ -3,28 +3,11 @@
 use ed25519_dalek::{Signer as _, SigningKey};
 use serde::{Deserialize, Serialize};
 use troika_wire::epoch::{Roster, Signature};
+use troika_wire::keyring::Keyring;
 use troika_wire::term::PublicKey;
-use troika_wire::{Digest, Incarnation, NodeId, Seat};
+use troika_wire::{Digest, NodeId, Seat};
 
 use crate::{Memo, Voter};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Role {
-    Preparation,
-    Confirmation,
-    Execution,
-}
-
-/// The keys of one node's compartments. The node's incarnation is their digest, so an epoch that
-/// names it names them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Keyring {
-    /// In the order of [`Role`].
-    pub keys: [PublicKey; 3],
-    /// Troxy must draw it once it has the keys, or a faulty compartment could search for two
-    /// keyrings with one digest.
-    pub salt: [u8; 16],
-}
 
 /// One compartment's signature. It brings its keyring, so an epoch's members suffice to check it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -52,17 +35,6 @@ impl NodeKeys {
     /// In the order of [`Role`].
     pub fn voters(self, seat: &Seat, roster: &Roster, memo: &Memo) -> [Voter; 3] {
         self.secret.map(|key| Voter::new(key, self.keyring, seat, roster, memo.clone()))
-    }
-}
-
-impl Keyring {
-    pub fn incarnation(&self) -> Incarnation {
-        let Digest(digest) = Digest::of("keyring", self);
-        Incarnation(std::array::from_fn(|at| digest[at]))
-    }
-
-    pub fn key_of(&self, role: Role) -> PublicKey {
-        self.keys[role as usize]
     }
 }
 

@@ -21,7 +21,7 @@ mod voter;
 pub use calls::{Answer, Call, ToConfirmation, ToPreparation, Vote};
 pub use confirmation::Confirmation;
 pub use gate::{Gate, audit};
-pub use keys::{Endorsement, Keyring, NodeKeys, Role, SecretKey};
+pub use keys::{Endorsement, NodeKeys, SecretKey};
 pub use memo::Memo;
 pub use preparation::Preparation;
 pub use statements::{Commit, Prepare, Proven, Signed, Statement};

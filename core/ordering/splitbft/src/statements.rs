@@ -1,10 +1,11 @@
 //! What compartments sign.
 
 use serde::{Deserialize, Serialize};
+use troika_wire::keyring::Role;
 use troika_wire::ordering::{Checkpoint, Proposal};
 use troika_wire::{Digest, Epoch};
 
-use crate::{Endorsement, Role};
+use crate::Endorsement;
 
 pub trait Statement: Serialize {
     /// No other kind of compartment's word counts for it.

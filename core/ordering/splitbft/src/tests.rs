@@ -3,6 +3,7 @@
 use troika_wire::bundle::Batch;
 use troika_wire::codec::encode;
 use troika_wire::epoch::{EpochCertificate, EpochStart, NodeKey, Roster};
+use troika_wire::keyring::{Keyring, Role};
 use troika_wire::ordering::{Checkpoint, FromOrdering, ToOrdering};
 use troika_wire::{Digest, Epoch, Membership, NodeId, Order, Protocol, Seat, Settings, View};
 

@@ -1,9 +1,10 @@
 //! Checks signatures against the members of one epoch.
 
+use troika_wire::keyring::Role;
 use troika_wire::ordering::Checkpoint;
 use troika_wire::{Digest, Seat, View};
 
-use crate::{Endorsement, Memo, Proven, Role, Signed, Statement};
+use crate::{Endorsement, Memo, Proven, Signed, Statement};
 
 #[derive(Clone)]
 pub struct Verifier {

@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+use troika_wire::keyring::Role;
 use troika_wire::ordering::Checkpoint;
 use troika_wire::{Digest, Order, View};
 
-use crate::{Prepare, Proposal, Proven, Role, Signed, Statement, Verifier};
+use crate::{Prepare, Proposal, Proven, Signed, Statement, Verifier};
 
 /// A Confirmation's promise to commit in no view below `view`, with all that it has committed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

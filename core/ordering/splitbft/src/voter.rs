@@ -1,9 +1,10 @@
 //! What every compartment has: its key, and the epoch that it has seen proven.
 
 use troika_wire::epoch::{EpochCertificate, Roster};
+use troika_wire::keyring::Keyring;
 use troika_wire::{Epoch, Seat};
 
-use crate::{Endorsement, Keyring, Memo, SecretKey, Signed, Statement, Verifier};
+use crate::{Endorsement, Memo, SecretKey, Signed, Statement, Verifier};
 
 #[derive(Clone)]
 pub struct Voter {

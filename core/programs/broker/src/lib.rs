@@ -6,12 +6,11 @@ use std::sync::Arc;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use troika_api::Role;
-use troika_api::briefing::BrokerBriefing;
-use troika_api::control::Launch;
 use troika_broker::BrokerLane;
-use troika_platform::SigningKey;
+use troika_control::briefing::BrokerBriefing;
+use troika_control::messages::Launch;
 use troika_platform::certificates::KeyAndChain;
+use troika_platform::{Role, SigningKey};
 use troika_runtime::ducts::{
     BRIEFING_DUCT, BROKER_DUCT, End, Pairing, TROXY_DUCT, serve_dependant,
 };

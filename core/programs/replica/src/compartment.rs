@@ -4,19 +4,20 @@ use std::net::{Ipv4Addr, TcpListener};
 use std::sync::Arc;
 
 use anyhow::{Context, ensure};
-use troika_api::Role;
-use troika_api::briefing::Briefing;
-use troika_api::control::{Launch, Sealed};
+use troika_control::briefing::Briefing;
+use troika_control::messages::{Launch, OpenPlatform};
 use troika_platform::certificates::KeyAndChain;
-use troika_platform::{Error, Open, Platform, SigningKey, random, sealing};
+use troika_platform::sealing::{self, Sealed};
+use troika_platform::{Error, Platform, Role, SigningKey, random};
 use troika_runtime::ducts::{
     BRIEFING_DUCT, BROKER_DUCT, Callee, End, FIRST_COUNTERS_DUCT, NOTARY_DUCT, Pairing, TROXY_DUCT,
     serve_dependant,
 };
 use troika_runtime::links::{Gate, Mesh};
 use troika_runtime::{Mailbox, Outlet, Switchboard, agent, listen, spawn_vital};
-use troika_splitbft::{Keyring, Memo, SecretKey, Voter};
+use troika_splitbft::{Memo, SecretKey, Voter};
 use troika_wire::envelope::Credential;
+use troika_wire::keyring::Keyring;
 use troika_wire::{MacKey, PILLARS_MAX};
 
 use crate::gated;
@@ -36,7 +37,11 @@ struct Compartment<E> {
     pairing: Arc<Pairing>,
 }
 
-pub fn serve<E: Execution>(launch: Launch, open: Open, parts: Parts<E>) -> anyhow::Result<()> {
+pub fn serve<E: Execution>(
+    launch: Launch,
+    open: OpenPlatform,
+    parts: Parts<E>,
+) -> anyhow::Result<()> {
     ensure!(troika_allocator::allocate_for_openssl(), "OpenSSL's allocator cannot be set");
     let (platform, link_key) = (open(&launch)?, SigningKey::generate()?);
     let (secret, unstored) = lasting_secret(&*platform, &launch)?;

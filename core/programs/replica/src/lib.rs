@@ -12,7 +12,7 @@ pub use parts::{Execution, Parts};
 pub use stages::{Inbox, Start, start_around, start_hybster};
 
 pub fn main() -> std::process::ExitCode {
-    troika_runtime::agent::run(&[troika_api::Role::Replica], |launch| {
-        serve(launch, troika_platform::open, Parts::production())
+    troika_runtime::agent::run(&[troika_platform::Role::Replica], |launch| {
+        serve(launch, troika_control::messages::Launch::open_platform, Parts::production())
     })
 }

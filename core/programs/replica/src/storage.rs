@@ -6,12 +6,12 @@
 use std::sync::mpsc::{Sender, channel};
 use std::time::Duration;
 
-use troika_api::Happening;
+use troika_control::Happening;
 use troika_disk::{Disk, Log, OpenError, ROOM_BYTES};
-use troika_execution::{Input, LogJob, Recovered, Restart, Save};
+use troika_execution::{Input, LogJob, Restart, Save};
 use troika_runtime::links::Mesh;
 use troika_runtime::{Mailbox, agent};
-use troika_store::StoreError;
+use troika_store::{Recovered, StoreError};
 use troika_wire::health::Trouble;
 
 use crate::disk_watch::DiskWatch;

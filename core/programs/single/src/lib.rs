@@ -6,8 +6,8 @@ mod undivided;
 use std::process::ExitCode;
 
 use anyhow::Context;
-use troika_api::control::Launch;
 use troika_api::{Role, Siblings};
+use troika_control::messages::Launch;
 use troika_platform::random;
 use troika_replica::{Execution, Start, start_around, start_hybster};
 use troika_runtime::ducts::Callee;

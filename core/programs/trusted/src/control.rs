@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use anyhow::{Context, anyhow, ensure};
 use troika_admin::{Counter, News, reception};
-use troika_api::control::{Launch, Reply, Request};
 use troika_api::{Blob, Happening, NodeInfo, Release};
 use troika_attest::{Beginning, Keeper, Vault};
+use troika_control::messages::{Launch, Reply, Request};
 use troika_platform::SigningKey;
 use troika_runtime::{Switchboard, Thread, agent, listen};
 

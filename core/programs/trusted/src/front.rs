@@ -4,10 +4,10 @@ use std::net::TcpListener;
 use std::sync::Arc;
 
 use troika_admin::{Errands, Office};
-use troika_api::{Clients, NODE_SERVER_NAME};
+use troika_api::Clients;
 use troika_attest::{Keeper, Member};
 use troika_gateway::{Gateway, Standing};
-use troika_platform::certificates::KeyAndChain;
+use troika_platform::certificates::{KeyAndChain, NODE_SERVER_NAME};
 use troika_runtime::{Mailbox, spawn_vital};
 use troika_troxy as troxy;
 

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use troika_admin::{Errands, News};
-use troika_api::briefing::Briefing;
 use troika_attest::Member;
+use troika_control::briefing::Briefing;
 use troika_platform::certificates::KeyAndChain;
 use troika_runtime::links::{Gate, Links, Mesh, TROXY_CHANNEL};
 use troika_runtime::{Mailbox, Outlet, Switchboard, Thread, drive, spawn_vital};

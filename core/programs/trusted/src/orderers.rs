@@ -1,12 +1,12 @@
 //! SplitBFT's Preparation, Confirmation and broker, as their trusted part deals with them.
 
-use troika_api::briefing::{Briefing, BrokerBriefing};
-use troika_api::control::OrdererPorts;
 use troika_api::{Orderers, PublicKey, Role};
+use troika_control::briefing::{Briefing, BrokerBriefing};
+use troika_control::messages::OrdererPorts;
 use troika_runtime::agent;
 use troika_runtime::ducts::{End, Pairing, TROXY_DUCT};
 use troika_runtime::links::FIRST_PILLAR_CHANNEL;
-use troika_splitbft::Keyring;
+use troika_wire::keyring::Keyring;
 
 use crate::briefer::Briefer;
 use crate::{Attachment, Outset};

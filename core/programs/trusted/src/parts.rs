@@ -3,13 +3,14 @@
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use troika_attest::Verifier;
+use troika_control::messages::Launch;
 use troika_wire::bundle::UnixMs;
-use troika_wire::governance::{LEVEL, Level};
+use troika_wire::level::{LEVEL, Level};
 
 use crate::front::{self, Front};
 
 pub struct Parts {
-    pub platform: troika_platform::Open,
+    pub platform: troika_control::messages::OpenPlatform,
     pub verifier: Verifier,
     pub front: Front,
     pub clock: fn() -> UnixMs,
@@ -18,7 +19,7 @@ pub struct Parts {
 
 impl Parts {
     pub const PRODUCTION: Self = Self {
-        platform: troika_platform::open,
+        platform: Launch::open_platform,
         verifier: Verifier::INTEL,
         front: front::https,
         level: LEVEL,

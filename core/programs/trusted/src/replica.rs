@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use troika_api::briefing::Briefing;
-use troika_api::control::Launch;
 use troika_api::{PublicKey, Siblings};
 use troika_attest::Keeper;
+use troika_control::briefing::Briefing;
+use troika_control::messages::Launch;
 use troika_platform::Platform;
 use troika_runtime::links::{Gate, Mesh};
 use troika_runtime::{Gauge, Outlet, Switchboard, Thread};

@@ -3,15 +3,15 @@
 use anyhow::Context;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use troika_api::briefing::Briefing;
-use troika_api::control::Launch;
 use troika_api::{PublicKey, Role, Siblings};
+use troika_control::briefing::Briefing;
+use troika_control::messages::Launch;
 use troika_runtime::ducts::{End, FIRST_COUNTERS_DUCT, NOTARY_DUCT, Pairing, TROXY_DUCT};
 use troika_runtime::links::EXECUTION_CHANNEL;
 use troika_runtime::{Mailbox, Outlet, Thread, spawn_vital};
-use troika_splitbft::Keyring;
 use troika_wire::boundary::{FromBroker, FromReplica, ToReplica};
 use troika_wire::envelope::Credential;
+use troika_wire::keyring::Keyring;
 use troika_wire::ordering::ToOrdering;
 use troika_wire::stage::Weigh;
 use troika_wire::{Incarnation, Protocol};

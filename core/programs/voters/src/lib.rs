@@ -4,33 +4,33 @@
 use std::process::ExitCode;
 
 use serde::de::DeserializeOwned;
-use troika_api::Role;
-use troika_api::briefing::Briefing;
-use troika_api::control::Launch;
-use troika_platform::{Open, random};
+use troika_control::briefing::Briefing;
+use troika_control::messages::{Launch, OpenPlatform};
+use troika_platform::{Role, random};
 use troika_runtime::ducts::{BRIEFING_DUCT, BROKER_DUCT, End, Pairing, serve_dependant};
 use troika_runtime::{Switchboard, agent, spawn_vital};
-use troika_splitbft::{Answer, Confirmation, Keyring, Memo, Preparation, SecretKey, Voter};
+use troika_splitbft::{Answer, Confirmation, Memo, Preparation, SecretKey, Voter};
+use troika_wire::keyring::Keyring;
 
 pub fn preparation_main() -> ExitCode {
-    agent::run(&[Role::Preparation], |launch| serve_preparation(launch, troika_platform::open))
+    agent::run(&[Role::Preparation], |launch| serve_preparation(launch, Launch::open_platform))
 }
 
 pub fn confirmation_main() -> ExitCode {
-    agent::run(&[Role::Confirmation], |launch| serve_confirmation(launch, troika_platform::open))
+    agent::run(&[Role::Confirmation], |launch| serve_confirmation(launch, Launch::open_platform))
 }
 
-pub fn serve_preparation(launch: Launch, open: Open) -> anyhow::Result<()> {
+pub fn serve_preparation(launch: Launch, open: OpenPlatform) -> anyhow::Result<()> {
     serve(&launch, open, Preparation::new, Preparation::answer)
 }
 
-pub fn serve_confirmation(launch: Launch, open: Open) -> anyhow::Result<()> {
+pub fn serve_confirmation(launch: Launch, open: OpenPlatform) -> anyhow::Result<()> {
     serve(&launch, open, Confirmation::new, Confirmation::answer)
 }
 
 fn serve<C: 'static, Call: DeserializeOwned + 'static>(
     launch: &Launch,
-    open: Open,
+    open: OpenPlatform,
     new: fn(Voter) -> C,
     answer: fn(&mut C, Call) -> Answer,
 ) -> anyhow::Result<()> {

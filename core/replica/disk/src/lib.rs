@@ -7,8 +7,7 @@ mod sqlite;
 use std::path::PathBuf;
 use std::{fs, io};
 
-use troika_execution::Recovered;
-use troika_store::{Store, StoreError};
+use troika_store::{Recovered, Store, StoreError};
 use troika_wire::MacKey;
 use troika_wire::health::Trouble;
 

@@ -5,10 +5,10 @@ use std::fs::{self, File};
 use std::io::{self, Seek, Write};
 use std::path::{Path, PathBuf};
 
-use troika_execution::{Append, Record};
 use troika_store::StoreError;
 use troika_wire::codec::{decode, encode};
 use troika_wire::epoch::Position;
+use troika_wire::log::{Append, Record};
 use troika_wire::{Epoch, MacKey};
 
 use crate::segment::{self, Chain};

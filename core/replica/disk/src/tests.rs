@@ -1,8 +1,8 @@
 use tempfile::TempDir;
-use troika_execution::{Append, Executed, Record};
 use troika_store::Table;
 use troika_wire::bundle::Batch;
 use troika_wire::epoch::Position;
+use troika_wire::log::{Append, Executed, Record};
 
 use super::*;
 

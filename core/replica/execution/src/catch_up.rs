@@ -5,12 +5,12 @@
 //! becomes the source.
 
 use troika_store::{Piece, Place, State, Transfer};
+use troika_wire::log::Landmark;
 use troika_wire::ordering::Checkpoint;
 use troika_wire::stage::Time;
 use troika_wire::{NodeId, Seat};
 
 use crate::messages::{Out, PeerMessage};
-use crate::records::Landmark;
 use crate::snapshots::{PIECES_BYTES, PLACES_PER_FETCH_MAX};
 
 const PATIENCE_TICKS: u32 = 3;

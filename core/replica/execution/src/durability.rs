@@ -10,9 +10,9 @@ use troika_store::State;
 use troika_wire::Epoch;
 use troika_wire::codec::encode;
 use troika_wire::epoch::Position;
+use troika_wire::log::{Append, Landmark, Record};
 
 use crate::messages::{LogJob, Out, Output, Save};
-use crate::records::{Append, Landmark, Record};
 
 const UNSYNCED_BYTES_MAX: usize = 16 * 1024 * 1024;
 const LAZY_BYTES_MAX: usize = 1024 * 1024;

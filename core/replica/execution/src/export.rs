@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use troika_store::{State, Table};
 use troika_wire::bundle::UnixMs;
 use troika_wire::codec::{decode, encode};
-use troika_wire::governance::{Cursor, EXPORT_SLOTS, Entry, ExportStage};
+use troika_wire::export::{Cursor, EXPORT_SLOTS, Entry, ExportStage};
 
 use crate::service::SERVICE;
 

@@ -9,12 +9,10 @@ mod export;
 mod machine;
 mod messages;
 mod recent_replies;
-mod records;
 mod roll_call;
 mod service;
 mod snapshots;
 
 pub use executor::{Executor, Origin};
 pub use messages::{Input, LogJob, Output, PeerMessage, Restart, Save};
-pub use records::{Append, Executed, Landmark, Record, Recovered};
 pub use service::{Regime, Service, Side, Transaction};

@@ -6,12 +6,12 @@ use troika_store::{Piece, Place, State, StoreError};
 use troika_wire::boundary::{FromReplica, NotaryAnswer, NotaryCall, RepliesWanted};
 use troika_wire::bundle::Batch;
 use troika_wire::epoch::{EpochStart, Position, Signature, Waiver};
-use troika_wire::governance::Level;
+use troika_wire::level::Level;
+use troika_wire::log::{Append, Landmark};
 use troika_wire::ordering::{Checkpoint, FromOrdering, ToOrdering};
 use troika_wire::stage::{Effects, Weigh};
 use troika_wire::{Epoch, Order};
 
-use crate::records::{Append, Landmark};
 use crate::roll_call::Hello;
 
 pub(crate) type Out = Effects<PeerMessage, Output>;

@@ -6,7 +6,8 @@ use troika_store::{State, Table};
 use troika_wire::Order;
 use troika_wire::bundle::UnixMs;
 use troika_wire::envelope::{KeyRange, Reply, Request};
-use troika_wire::governance::{Cursor, Entry, LEVEL, Level};
+use troika_wire::export::{Cursor, Entry};
+use troika_wire::level::{LEVEL, Level};
 use troika_wire::term::Term;
 
 use crate::export::Exports;

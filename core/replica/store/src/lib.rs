@@ -4,11 +4,13 @@
 mod cache;
 mod database;
 mod node;
+mod recovered;
 mod state;
 mod store;
 mod transfer;
 
 pub use database::{Database, MemoryDatabase, StoreError};
+pub use recovered::Recovered;
 pub use state::{State, Table};
 pub use store::Store;
 pub use transfer::{Piece, Place, Transfer};

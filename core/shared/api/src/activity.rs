@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use troika_operations::site::SiteSettings;
 use troika_wire::bundle::UnixMs;
 use troika_wire::cache::Miss;
-use troika_wire::site::SiteSettings;
 
 use crate::Traffic;
 use crate::site::CacheReport;

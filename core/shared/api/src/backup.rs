@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use troika_wire::bundle::UnixMs;
-use troika_wire::governance::Level;
+use troika_wire::level::Level;
 use troika_wire::{Digest, NodeId};
 
 use crate::{Blob, Lineage, PublicKey, Recovery, Signature};

@@ -2,7 +2,8 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use troika_wire::governance::Level;
+use troika_platform::SigningKey;
+use troika_wire::level::Level;
 use troika_wire::{Digest, Epoch, NodeId, Protocol, Settings, View};
 
 use crate::{
@@ -10,20 +11,9 @@ use crate::{
     Recovery, Rights, Schedule, Signature, SiteCommand,
 };
 
-/// In JSON. An answer has the same limit.
-pub const LETTER_BYTES_MAX: usize = 8 * 1024 * 1024;
-
 /// An order to start without some nodes must repeat it.
 pub const RISK: &str =
     "A write that only the absent nodes and a rolled-back one hold is lost for good.";
-
-/// A [`SignedCommand`] in JSON, encrypted for one start of one node.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Letter {
-    /// X25519, drawn for this letter. Its answer is encrypted under the same shared key.
-    pub sender: PublicKey,
-    pub sealed: Blob,
-}
 
 /// An Outcome in JSON, encrypted for the sender of a letter.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -47,6 +37,12 @@ pub struct SignedCommand {
 }
 
 impl SignedCommand {
+    /// `text` is a command in JSON.
+    pub fn new(key: &SigningKey, text: String) -> Result<Self, troika_platform::Error> {
+        let signature = key.sign(Self::digest_of(&text))?;
+        Ok(Self { text, administrator: key.public()?, signature })
+    }
+
     pub fn digest_of(text: &str) -> Digest {
         Digest::of_bytes(&[b"troika-command:", text.as_bytes()].concat())
     }

@@ -122,13 +122,6 @@ pub struct AcmeAccount {
     pub caa_records: Vec<String>,
 }
 
-/// Each node's agent keeps backups of its own.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Schedule {
-    pub every_seconds: u64,
-    pub keep: u16,
-}
-
 impl Statutes {
     pub fn may_change(&self, key: &PublicKey) -> bool {
         self.holder(key).is_some_and(|(_, rights)| rights == Rights::Admin)

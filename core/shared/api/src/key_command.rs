@@ -2,7 +2,7 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use troika_wire::kv::{Revision, Summary};
+use troika_operations::kv::{Revision, Summary};
 
 use crate::Blob;
 

@@ -3,54 +3,37 @@
 mod activity;
 mod app_command;
 pub mod backup;
-mod blob;
-pub mod briefing;
-mod clients;
 mod command;
-mod compartment;
 mod console;
-pub mod control;
-mod events;
-mod evidence;
 mod government;
 mod key_command;
 mod lineage;
-mod node;
 mod outcome;
-mod policy;
-mod siblings;
 pub mod site;
 mod site_command;
-mod status;
 pub mod txn;
 
 pub use activity::{Activity, Sample};
 pub use app_command::{AppCommand, AppLogLine, AppOutcome};
-pub use blob::Blob;
-pub use clients::{ClientLoad, Clients, RefusedCounts, ShedCounts};
-pub use command::{
-    Action, Command, Draft, Failure, LETTER_BYTES_MAX, Letter, RISK, SealedOutcome, SignedCommand,
-};
-pub use compartment::{Enclave, Isolation, Mode, Role};
+pub use command::{Action, Command, Draft, Failure, RISK, SealedOutcome, SignedCommand};
 pub use console::{Appraisal, Candidate, Session};
-pub use events::{Event, Figures, Happening, LATENCY_BOUNDS_US, Traffic};
-pub use evidence::{
-    Collateral, Evidence, Identity, Release, SealingLevel, Signature, SiteEvidence,
-};
 pub use government::{
     Acme, AcmeAccount, AcmeOrder, Addresses, Administrator, CertificateSummary, Dated, Directory,
-    KeyOrigin, Recovery, Rights, Schedule, Statutes,
+    KeyOrigin, Recovery, Rights, Statutes,
 };
 pub use key_command::{KeyCommand, KeyEntry, KeyListing};
 pub use lineage::{Charter, Lineage};
-pub use node::{Claim, Claimed, NodeInfo, Standing, claim_proof};
-pub use outcome::{
-    AuditEntry, AuditOutcome, ClusterStatus, Outcome, Overview, Refusal, RefusalKind,
-};
-pub use policy::{Makeup, Policy, PolicyOrder, Tcb, TcbStatus};
-pub use siblings::{Orderers, Sibling, Siblings};
+pub use outcome::{AuditEntry, AuditOutcome, ClusterStatus, Outcome, Overview, Refusal};
 pub use site_command::{Filling, FolderEntry, Piece, SiteCommand, SiteOutcome, TransactionCommand};
-pub use status::{AttestationStatus, NodeStatus};
+// These are public JSON too. They are defined further down, for the programs that link no service.
+pub use troika_control::{
+    AttestationStatus, Blob, Claim, Claimed, ClientLoad, Clients, Collateral, Event, Evidence,
+    Figures, Happening, Identity, LATENCY_BOUNDS_US, LETTER_BYTES_MAX, Letter, Makeup, NodeInfo,
+    NodeStatus, Orderers, Policy, PolicyOrder, RefusalKind, RefusedCounts, Release, Schedule,
+    ShedCounts, Sibling, Siblings, SiteEvidence, Standing, Tcb, TcbStatus, Traffic, claim_proof,
+};
+pub use troika_platform::{Enclave, Isolation, Mode, Role, SealingLevel};
+pub use troika_wire::epoch::Signature;
 pub use troika_wire::term::PublicKey;
 
 /// The agent's. Its OpenAPI description says what each does.
@@ -73,6 +56,3 @@ pub mod routes {
     pub const OPENAPI: &str = "/api/openapi.json";
     pub const METRICS: &str = "/metrics";
 }
-
-/// Under this name a node's HTTPS endpoint shows a certificate that is signed by its node key.
-pub const NODE_SERVER_NAME: &str = "node.troika.invalid";

@@ -2,12 +2,12 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use troika_wire::governance::Level;
+use troika_wire::level::Level;
 use troika_wire::{Digest, NodeId, Protocol, Settings};
 
 use crate::{
-    Acme, AcmeAccount, Activity, Blob, CertificateSummary, NodeStatus, PublicKey, Schedule,
-    SiteOutcome, Statutes,
+    Acme, AcmeAccount, Activity, Blob, CertificateSummary, NodeStatus, PublicKey, RefusalKind,
+    Schedule, SiteOutcome, Statutes,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -51,19 +51,6 @@ pub enum Outcome {
 pub struct Refusal {
     pub kind: RefusalKind,
     pub reason: String,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum RefusalKind {
-    Invalid,
-    Forbidden,
-    /// This very command has been carried out.
-    Repeated,
-    /// A later command has come first.
-    Outdated,
-    /// A change may or may not have been made. It is safe to send the same command again.
-    Unavailable,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

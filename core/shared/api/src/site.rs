@@ -5,8 +5,8 @@ use std::net::IpAddr;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use troika_operations::site::{Access, FolderId, Grant};
 use troika_wire::cache::{CacheCondition, Miss};
-use troika_wire::site::{Access, FolderId, Grant};
 use troika_wire::{Digest, NodeId};
 
 use crate::txn::Text;

@@ -3,9 +3,10 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use troika_operations::site::{FolderId, Rules, SettingsChange, SiteSettings, SiteSummary};
+use troika_operations::txn;
+use troika_wire::Digest;
 use troika_wire::bundle::UnixMs;
-use troika_wire::site::{FolderId, Rules, SettingsChange, SiteSettings, SiteSummary};
-use troika_wire::{Digest, txn};
 
 use crate::site::{HostOrder, HostSummary, PageDigest, TokenRights};
 use crate::{AppCommand, AppOutcome, Blob, KeyCommand, KeyListing};

@@ -26,7 +26,7 @@ use tokio::net::TcpStream;
 use tokio::task::spawn_local;
 use tokio::time::{Instant, timeout_at};
 use tokio_openssl::SslStream;
-use troika_api::Clients;
+use troika_control::Clients;
 use troika_runtime::tls::{Established, brief};
 use troika_runtime::{Shares, sockets, throttle};
 

@@ -13,10 +13,12 @@ use openssl::x509::extension::{
     SubjectKeyIdentifier,
 };
 use openssl::x509::{X509, X509Builder, X509Extension, X509NameBuilder};
-use troika_api::{NODE_SERVER_NAME, PublicKey};
+use troika_wire::term::PublicKey;
 
 use crate::{Error, SigningKey, random};
 
+/// Under this name a node's HTTPS endpoint shows a certificate that is signed by its node key.
+pub const NODE_SERVER_NAME: &str = "node.troika.invalid";
 const DAY_SECONDS: i64 = 24 * 60 * 60;
 
 /// A private key, and the certificates to present with it, its own first.

@@ -1,6 +1,6 @@
 //! Why the platform, or sealed state, cannot be used.
 
-use troika_api::{Mode, Role};
+use crate::{Mode, Role};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

@@ -3,8 +3,9 @@
 use openssl::derive::Deriver;
 use openssl::pkey::{Id, PKey, Private};
 use openssl::sign::{Signer, Verifier};
-use troika_api::{PublicKey, Signature, SignedCommand};
 use troika_wire::Digest;
+use troika_wire::epoch::Signature;
+use troika_wire::term::PublicKey;
 
 use crate::Error;
 
@@ -37,12 +38,6 @@ impl SigningKey {
 
     pub fn public(&self) -> Result<PublicKey, Error> {
         public_of(&self.0)
-    }
-
-    /// `text` is a command in JSON.
-    pub fn sign_command(&self, text: String) -> Result<SignedCommand, Error> {
-        let signature = self.sign(SignedCommand::digest_of(&text))?;
-        Ok(SignedCommand { text, administrator: self.public()?, signature })
     }
 
     pub fn sign(&self, digest: Digest) -> Result<Signature, Error> {

@@ -3,10 +3,10 @@
 pub mod certificates;
 pub mod chains;
 pub mod cipher;
+mod compartment;
 mod error;
 pub mod identities;
 mod keys;
-pub mod letters;
 mod native;
 mod occlum;
 mod report;
@@ -15,13 +15,12 @@ mod sgx_device;
 
 use std::sync::Arc;
 
-use troika_api::control::Launch;
-use troika_api::{Enclave, Mode, Role, SealingLevel};
 use troika_wire::Digest;
 
+pub use crate::compartment::{Enclave, Isolation, Mode, Role, SealingLevel};
 pub use crate::error::Error;
 pub use crate::keys::{ExchangeKey, SigningKey, is_signed_by, random};
-pub use crate::native::Native;
+pub use crate::native::{HostSecrets, Native};
 use crate::occlum::Occlum;
 pub use crate::report::Report;
 
@@ -50,13 +49,14 @@ pub trait Platform: Send + Sync {
     fn check_voucher(&self, voucher: &[u8], data: Digest) -> Result<Option<Enclave>, Error>;
 }
 
-/// A test may have a program of its own open another platform.
-pub type Open = fn(&Launch) -> Result<Arc<dyn Platform>, Error>;
-
 /// The platform of the mode that was asked for, and never a weaker one.
-pub fn open(launch: &Launch) -> Result<Arc<dyn Platform>, Error> {
-    Ok(match launch.mode {
-        Mode::Native => Arc::new(Native::of(launch)?),
-        Mode::Sgx | Mode::SgxSim => Arc::new(Occlum::open(launch.mode, launch.role)?),
+pub fn open(
+    mode: Mode,
+    role: Role,
+    secrets: Option<HostSecrets>,
+) -> Result<Arc<dyn Platform>, Error> {
+    Ok(match mode {
+        Mode::Native => Arc::new(Native { role, secrets: secrets.ok_or(Error::NoHostSecrets)? }),
+        Mode::Sgx | Mode::SgxSim => Arc::new(Occlum::open(mode, role)?),
     })
 }

@@ -1,20 +1,25 @@
 //! No enclave: nothing is vouched for to other machines, and the host knows every key.
 
-use troika_api::control::{HostSecrets, Launch};
-use troika_api::{Enclave, Mode, Role, SealingLevel};
+use serde::{Deserialize, Serialize};
+use troika_wire::codec::byte_array;
 use troika_wire::{Digest, MacKey, Tag};
 
-use crate::{Error, Platform};
+use crate::{Enclave, Error, Mode, Platform, Role, SealingLevel};
+
+/// They stand in for the processor's keys where there is no enclave.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct HostSecrets {
+    /// This compartment's own, and the same at every start.
+    #[serde(with = "byte_array")]
+    pub sealing: [u8; 32],
+    /// Shared by the compartments of one start.
+    #[serde(with = "byte_array")]
+    pub siblings: [u8; 32],
+}
 
 pub struct Native {
     pub role: Role,
     pub secrets: HostSecrets,
-}
-
-impl Native {
-    pub fn of(launch: &Launch) -> Result<Self, Error> {
-        Ok(Self { role: launch.role, secrets: launch.host_secrets.ok_or(Error::NoHostSecrets)? })
-    }
 }
 
 impl Platform for Native {

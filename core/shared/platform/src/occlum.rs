@@ -1,10 +1,9 @@
 //! An enclave under Occlum, on hardware or in simulation.
 
-use troika_api::{Enclave, Mode, Role, SealingLevel};
 use troika_wire::Digest;
 
 use crate::sgx_device::{Device, KeyRequest, RawReport};
-use crate::{Error, Platform, Report};
+use crate::{Enclave, Error, Mode, Platform, Report, Role, SealingLevel};
 
 const SEAL_KEY: u16 = 4;
 /// The key then depends on signer, product and version, and not on the measurement.

@@ -1,7 +1,8 @@
 //! The body of an SGX report, which a quote also carries.
 
-use troika_api::Enclave;
 use troika_wire::Digest;
+
+use crate::Enclave;
 
 const DEBUG: u8 = 2;
 

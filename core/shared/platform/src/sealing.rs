@@ -2,12 +2,14 @@
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use troika_api::control::Sealed;
-use troika_api::{Mode, Role, SealingLevel};
 use troika_wire::Digest;
 use troika_wire::codec::{decode, encode};
 
-use crate::{Error, Platform, cipher};
+use crate::{Error, Mode, Platform, Role, SealingLevel, cipher};
+
+/// State that only one compartment can read, which the agent keeps for it.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Sealed(#[serde(with = "hex")] pub Vec<u8>);
 
 const MAGIC: &[u8; 6] = b"TROIKA";
 const FORMAT: u16 = 1;
@@ -85,10 +87,8 @@ pub fn unseal<T: DeserializeOwned>(platform: &dyn Platform, sealed: &Sealed) -> 
 
 #[cfg(test)]
 mod tests {
-    use troika_api::control::HostSecrets;
-
     use super::*;
-    use crate::Native;
+    use crate::{HostSecrets, Native};
 
     fn host(role: Role, secret: u8) -> Native {
         Native { role, secrets: HostSecrets { sealing: [secret; 32], siblings: [0; 32] } }

@@ -8,8 +8,10 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use serde::de::DeserializeOwned;
-use troika_api::control::{Instruction, Launch, OrdererPorts, Reply, Request, Sealed, Utterance};
-use troika_api::{Happening, Role};
+use troika_control::Happening;
+use troika_control::messages::{Instruction, Launch, OrdererPorts, Reply, Request, Utterance};
+use troika_platform::Role;
+use troika_platform::sealing::Sealed;
 use troika_wire::Digest;
 
 type Synced = Result<(), String>;

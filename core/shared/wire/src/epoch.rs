@@ -27,8 +27,12 @@ pub struct EpochStart {
     pub successor: Option<Box<Successor>>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Signature(#[serde(with = "byte_array")] pub [u8; 64]);
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+pub struct Signature(
+    #[serde(with = "byte_array")]
+    #[schemars(with = "String")]
+    pub [u8; 64],
+);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct EpochCertificate {

@@ -1,7 +1,5 @@
 //! What Troika's parts say to each other: message types, their encoding and their digests.
 
-pub mod app;
-pub mod audit;
 pub mod boundary;
 pub mod bundle;
 pub mod cache;
@@ -10,12 +8,13 @@ pub mod counters;
 mod digest;
 pub mod envelope;
 pub mod epoch;
-pub mod governance;
+pub mod export;
 pub mod health;
 mod identity;
-pub mod kv;
-pub mod level3;
+pub mod keyring;
+pub mod level;
 pub mod limits;
+pub mod log;
 mod mac;
 pub mod ordering;
 mod protocol;
@@ -23,14 +22,12 @@ pub mod receipt;
 mod roster;
 mod seat;
 mod settings;
-pub mod site;
 pub mod stage;
 pub mod term;
-pub mod txn;
 
 pub use digest::{Digest, Hasher, StreamDigest};
 pub use identity::{Epoch, Incarnation, Membership, NodeId, Order, View};
 pub use mac::{MacKey, Tag};
 pub use protocol::{MembershipError, Protocol};
 pub use seat::Seat;
-pub use settings::{PILLARS_MAX, SettingError, Settings, TICKS_PER_TIMEOUT};
+pub use settings::{PILLARS_MAX, SettingError, Settings, TICKS_PER_TIMEOUT, check_range};

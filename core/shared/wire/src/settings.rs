@@ -35,7 +35,7 @@ pub enum SettingError {
     NoPillars,
 }
 
-pub(crate) fn check(
+pub fn check_range(
     name: &'static str,
     value: u64,
     allowed: RangeInclusive<u64>,
@@ -62,11 +62,11 @@ impl Default for Settings {
 
 impl Settings {
     pub fn validate(&self) -> Result<(), SettingError> {
-        check("pillars", self.pillars.into(), 1..=PILLARS_MAX.into())?;
-        check("checkpoint_interval", self.checkpoint_interval, 1..=512)?;
-        check("window", self.window, 2 * self.checkpoint_interval..=1024)?;
-        check("leader_timeout_ms", self.leader_timeout_ms, 80..=600_000)?;
-        check("request_timeout_ms", self.request_timeout_ms, 100..=600_000)
+        check_range("pillars", self.pillars.into(), 1..=PILLARS_MAX.into())?;
+        check_range("checkpoint_interval", self.checkpoint_interval, 1..=512)?;
+        check_range("window", self.window, 2 * self.checkpoint_interval..=1024)?;
+        check_range("leader_timeout_ms", self.leader_timeout_ms, 80..=600_000)?;
+        check_range("request_timeout_ms", self.request_timeout_ms, 100..=600_000)
     }
 
     /// The beat of heartbeats, resends and timeouts.

@@ -3,8 +3,8 @@
 use troika_api::{AuditEntry, AuditOutcome, Refusal};
 use troika_attest::date;
 use troika_gateway::refusal_in_words;
-use troika_wire::audit::{AuditRecord, CommandOutcome};
-use troika_wire::governance::{Answer, Deed, Operation};
+use troika_operations::audit::{AuditRecord, CommandOutcome};
+use troika_operations::governance::{Answer, Deed, Operation};
 
 use crate::Office;
 use crate::office::{system_time, unexpected};

@@ -7,9 +7,10 @@ use anyhow::{Context, bail, ensure};
 use troika_api::backup::{self, Frame, Header, Inheritance, Preface};
 use troika_api::{Blob, Outcome, Refusal};
 use troika_attest::Error;
+use troika_operations::governance::{Answer, Operation};
 use troika_platform::{ExchangeKey, cipher, random};
 use troika_wire::codec::encode;
-use troika_wire::governance::{Answer, Cursor, EXPORT_SLOTS, Operation};
+use troika_wire::export::{Cursor, EXPORT_SLOTS};
 use troika_wire::{Digest, StreamDigest};
 
 use crate::Office;

@@ -1,14 +1,14 @@
 //! What a member does with a signed command.
 
 use tokio::task::spawn_local;
-use troika_api::control::AgentSecret;
 use troika_api::{
     Action, ClusterStatus, Command, Outcome, Overview, RISK, Refusal, RefusalKind, SignedCommand,
 };
 use troika_attest::{Authorized, Error, Government};
+use troika_control::messages::AgentSecret;
+use troika_operations::governance::{Deed, Operation};
 use troika_runtime::agent;
 use troika_wire::epoch::Waiver;
-use troika_wire::governance::{Deed, Operation};
 use troika_wire::health::Phase;
 
 use crate::{Office, changes, reception};

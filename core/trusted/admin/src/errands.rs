@@ -5,8 +5,8 @@ use std::rc::Rc;
 use anyhow::{Context, anyhow, bail};
 use tokio::sync::mpsc;
 use tokio::task::spawn_local;
-use troika_api::control::{Reply, Request};
 use troika_api::{Blob, Figures};
+use troika_control::messages::{Reply, Request};
 use troika_runtime::agent::Asker;
 
 use crate::{Office, reception};

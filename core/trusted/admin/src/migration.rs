@@ -1,7 +1,8 @@
 //! Has the replicas bring an older release's data up to date, in place or after a restore.
 
 use troika_api::Refusal;
-use troika_wire::governance::{Answer, Deed, LEVEL_MIN, Operation};
+use troika_operations::governance::{Answer, Deed, Operation};
+use troika_wire::level::LEVEL_MIN;
 
 use crate::Office;
 

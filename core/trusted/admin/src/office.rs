@@ -9,11 +9,12 @@ use tokio::task::spawn_local;
 use troika_api::{Dated, PublicKey, Refusal, SignedCommand};
 use troika_attest::{Government, Keeper, Member};
 use troika_gateway::Standing;
+use troika_operations::governance::{Amendment, Answer, Deed, Operation, StoredGovernment};
 use troika_runtime::{agent, spawn_vital};
 use troika_troxy::Output;
 use troika_wire::bundle::UnixMs;
 use troika_wire::codec::{decode, encode};
-use troika_wire::governance::{Amendment, Answer, Deed, LEVEL_MIN, Operation, StoredGovernment};
+use troika_wire::level::LEVEL_MIN;
 use troika_wire::term::Term;
 
 use crate::Errands;

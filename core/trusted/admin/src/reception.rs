@@ -1,10 +1,10 @@
 //! Opening a letter and answering it, and the commands for a node that is no member.
 
 use anyhow::Context;
-use troika_api::control::{AgentSecret, Reply};
 use troika_api::{Action, Blob, Letter, Outcome, Overview, Refusal, SignedCommand};
 use troika_attest::{Error, Keeper};
-use troika_platform::letters::{self, Correspondence};
+use troika_control::letters::{self, Correspondence};
+use troika_control::messages::{AgentSecret, Reply};
 
 use crate::changes;
 

@@ -1,8 +1,8 @@
 //! An administrator's commands to the sites.
 
 use troika_api::{AuditOutcome, Refusal, RefusalKind, SignedCommand, SiteCommand, SiteOutcome};
-use troika_wire::audit::Signer;
-use troika_wire::governance::Operation;
+use troika_operations::audit::Signer;
+use troika_operations::governance::Operation;
 
 use crate::Office;
 use crate::office::next_revision;

@@ -3,8 +3,8 @@
 use futures_util::future::join_all;
 use troika_api::{Evidence, PublicKey, Refusal};
 use troika_attest::Error;
-use troika_wire::governance::Level;
 use troika_wire::health::Phase;
+use troika_wire::level::Level;
 use troika_wire::{Digest, Settings};
 
 use crate::changes::require;

@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use troika_api::{Isolation, Mode, RefusalKind, Role, TcbStatus};
-use troika_wire::governance::Level;
+use troika_wire::level::Level;
 use troika_wire::{Digest, MembershipError, NodeId, SettingError};
 
 #[derive(Debug, thiserror::Error)]

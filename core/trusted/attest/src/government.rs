@@ -4,7 +4,7 @@
 use serde::{Deserialize, Serialize};
 use troika_api::{Acme, CertificateSummary, Schedule, Statutes};
 use troika_wire::bundle::UnixMs;
-use troika_wire::governance::Level;
+use troika_wire::level::Level;
 use troika_wire::{Digest, Epoch, NodeId, View};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

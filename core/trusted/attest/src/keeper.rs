@@ -2,7 +2,7 @@
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use troika_api::control::Sealed;
+use troika_platform::sealing::Sealed;
 
 use crate::{Error, Vault};
 

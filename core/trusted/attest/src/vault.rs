@@ -12,12 +12,12 @@ use std::sync::Arc;
 use openssl::pkey::{PKey, Private};
 use openssl::x509::X509;
 use serde::{Deserialize, Serialize};
-use troika_api::control::Sealed;
 use troika_api::{
     Evidence, Identity, Lineage, PublicKey, Release, SealingLevel, Siblings, Standing,
 };
 use troika_platform::certificates::{self, KeyAndChain, Purpose};
-use troika_platform::{ExchangeKey, Platform, SigningKey, random, sealing};
+use troika_platform::sealing::{self, Sealed};
+use troika_platform::{ExchangeKey, Platform, SigningKey, random};
 use troika_wire::epoch::{NodeKey, Roster};
 use troika_wire::term::Term;
 use troika_wire::{Digest, Incarnation, MacKey, NodeId, Protocol};

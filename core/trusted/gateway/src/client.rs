@@ -7,12 +7,12 @@ use std::time::Duration;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout_at};
 use troika_https::budget::{self, ClientId, FairSemaphore, Turn, unmetered};
+use troika_operations::site::{Answer, Operation};
 use troika_runtime::Mailbox;
 use troika_troxy::{Input, Ticket, Unavailable, ticket_of};
 use troika_wire::cache::Via;
 use troika_wire::codec::{decode, encode};
 use troika_wire::envelope::{Continuation, Credential, Reply, Request};
-use troika_wire::site::{Answer, Operation};
 
 use crate::problem::Problem;
 

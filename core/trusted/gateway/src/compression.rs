@@ -10,8 +10,8 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use hashlink::LinkedHashMap;
 use hyper::header::ACCEPT_ENCODING;
 use troika_https::budget::unmetered;
+use troika_operations::site::Page;
 use troika_wire::Digest;
-use troika_wire::site::Page;
 
 use crate::Standing;
 use crate::problem::Problem;

@@ -3,8 +3,8 @@
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use hyper::header::{self, HeaderName};
+use troika_operations::site::{Conditions, Etags};
 use troika_wire::bundle::UnixMs;
-use troika_wire::site::{Conditions, Etags};
 
 use crate::dav;
 use crate::problem::Problem;

@@ -9,10 +9,10 @@ use tokio::sync::Mutex;
 use troika_attest::{Keeper, Safe};
 use troika_https::HostCertificates;
 use troika_https::budget::MemoryBudget;
+use troika_operations::site::{Answer, Configuration, Hosts, Operation, SiteSettings};
 use troika_troxy::Input;
 use troika_wire::Digest;
 use troika_wire::cache::CacheSettings;
-use troika_wire::site::{Answer, Configuration, Hosts, Operation, SiteSettings};
 
 use crate::client::Client;
 use crate::memory::Memory;

@@ -3,7 +3,7 @@
 //! It is settled here and travels with the write, so replicas need no table that could differ.
 
 use hyper::header::HeaderValue;
-use troika_wire::site::{CONTENT_TYPE_BYTES_MAX, UNKNOWN_TYPE, with_charset};
+use troika_operations::site::{CONTENT_TYPE_BYTES_MAX, UNKNOWN_TYPE, with_charset};
 
 use crate::problem::Problem;
 
@@ -32,7 +32,8 @@ mod tests {
 
     #[test]
     fn the_declared_type_wins_and_otherwise_the_name_decides() {
-        let cut = [&[b'a'; troika_wire::site::CHUNK_BYTES - 1], &"é".as_bytes()[..1]].concat();
+        let cut =
+            [&[b'a'; troika_operations::site::CHUNK_BYTES - 1], &"é".as_bytes()[..1]].concat();
         let cases: [(Option<&str>, &str, &[u8], &str); 13] = [
             (Some("text/x-mine"), "/a.png", b"", "text/x-mine"),
             (Some("application/x-www-form-urlencoded"), "/a.css", b"", "text/css; charset=utf-8"),

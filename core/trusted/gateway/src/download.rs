@@ -8,8 +8,10 @@ use futures_util::{StreamExt, stream};
 use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
 use hyper::{Method, StatusCode};
 use troika_https::budget;
+use troika_operations::site::{
+    Answer, BlobId, Body, CHUNK_BYTES, Operation, Refusal, Role, Served,
+};
 use troika_wire::envelope::Credential;
-use troika_wire::site::{Answer, BlobId, Body, CHUNK_BYTES, Operation, Refusal, Role, Served};
 
 use crate::conditions::{self, GZIP_SUFFIX};
 use crate::problem::Problem;

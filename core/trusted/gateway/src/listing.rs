@@ -9,11 +9,11 @@ use futures_util::stream::{self, LocalBoxStream};
 use futures_util::{StreamExt, TryStreamExt};
 use hyper::{StatusCode, header};
 use troika_https::budget;
+use troika_operations::site::{Answer, CHUNK_BYTES, Operation, Resource, Target};
 use troika_troxy::Input;
 use troika_wire::Digest;
 use troika_wire::codec::encode;
 use troika_wire::envelope::{Credential, Request};
-use troika_wire::site::{Answer, CHUNK_BYTES, Operation, Resource, Target};
 
 use crate::markup::escape;
 use crate::problem::Problem;

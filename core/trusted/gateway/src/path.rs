@@ -2,7 +2,7 @@
 
 use hyper::StatusCode;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
-use troika_wire::site::{PATH_BYTES_MAX, composed, is_within};
+use troika_operations::site::{PATH_BYTES_MAX, composed, is_within};
 
 use crate::problem::Problem;
 

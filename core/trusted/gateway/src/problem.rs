@@ -4,8 +4,8 @@ use std::borrow::Cow;
 
 use hyper::StatusCode;
 use troika_https::budget::Exhausted;
+use troika_operations::site::{Counted, Refusal, Rules};
 use troika_troxy::Unavailable;
-use troika_wire::site::{Counted, Refusal, Rules};
 
 /// It is sent as plain text, which no browser takes for anything else.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use http_range::{HttpRange, HttpRangeParseError};
 use hyper::{Method, header};
-use troika_wire::site::Served;
+use troika_operations::site::Served;
 
 use crate::conditions;
 use crate::visit::Visit;

@@ -12,8 +12,8 @@ use hyper::http::request::Parts;
 use hyper::{HeaderMap, Method, Request, StatusCode, Version};
 use troika_https::Respond;
 use troika_https::budget::{MemoryBudget, unmetered};
+use troika_operations::site::Change;
 use troika_wire::cache::{Miss, Via};
-use troika_wire::site::Change;
 
 use crate::problem::Problem;
 use crate::response::{self, Body, Response};

@@ -3,8 +3,8 @@
 use std::rc::{Rc, Weak};
 
 use bytes::Bytes;
+use troika_operations::site::{Answer, BlobId, CHUNK_BYTES, Operation};
 use troika_wire::envelope::Credential;
-use troika_wire::site::{Answer, BlobId, CHUNK_BYTES, Operation};
 
 use crate::Standing;
 use crate::problem::Problem;

@@ -13,15 +13,15 @@ use troika_api::{Clients, Directory, NodeStatus, Refusal, Traffic};
 use troika_attest::{Keeper, Member};
 use troika_https::HostCertificates;
 use troika_https::budget::{self, FairSemaphore, MemoryBudget, Turn};
+use troika_operations::governance;
+use troika_operations::site::{Answer, CHUNK_BYTES, Operation, SiteSettings};
 use troika_runtime::Mailbox;
 use troika_troxy::{Credentials, Input, Output, Status};
 use troika_wire::boundary::PillarStatus;
 use troika_wire::cache::CacheCondition;
 use troika_wire::envelope::Credential;
 use troika_wire::epoch::Waiver;
-use troika_wire::governance;
 use troika_wire::health::Health;
-use troika_wire::site::{Answer, CHUNK_BYTES, Operation, SiteSettings};
 use troika_wire::{Epoch, NodeId, View};
 
 use crate::access_log::AccessLog;

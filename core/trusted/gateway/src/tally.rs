@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, HashMap};
 
 use troika_api::site::{CacheReport, MissedPath};
 use troika_https::budget::unmetered;
+use troika_operations::site::Target;
 use troika_wire::NodeId;
 use troika_wire::cache::{CacheCondition, Miss, Via};
-use troika_wire::site::Target;
 
 const PATHS_MAX: usize = 1024;
 const PATHS_SHOWN: usize = 20;

@@ -3,10 +3,10 @@
 use bytes::{Bytes, BytesMut};
 use hyper::body::{Body, Incoming};
 use hyper::{StatusCode, header};
-use troika_wire::StreamDigest;
-use troika_wire::site::{
+use troika_operations::site::{
     Answer, BlobId, CHUNK_BYTES, Change, Content, Operation, PAGE_BYTES_MAX, Refusal, etag,
 };
+use troika_wire::StreamDigest;
 
 use crate::body::{SHORT_BYTES, fill};
 use crate::content_type;

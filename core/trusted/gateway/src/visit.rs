@@ -11,12 +11,12 @@ use hyper::http::uri::Authority;
 use hyper::{StatusCode, Version};
 use serde::Serialize;
 use troika_api::site::DRAFT_HEADER;
+use troika_operations::site::{Answer, Change, Operation, Refusal, Target, Write};
 use troika_troxy::Input;
 use troika_wire::Digest;
 use troika_wire::cache::Via;
 use troika_wire::codec::encode;
 use troika_wire::envelope::{Credential, Once, Request};
-use troika_wire::site::{Answer, Change, Operation, Refusal, Target, Write};
 
 use crate::client::note_accepted;
 use crate::problem::Problem;

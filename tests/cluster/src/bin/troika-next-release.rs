@@ -7,7 +7,7 @@ use troika_execution::{Executor, Service, Transaction};
 use troika_replica::Parts;
 use troika_services::Site;
 use troika_wire::envelope::{Reply, Request};
-use troika_wire::governance::{LEVEL, Level};
+use troika_wire::level::{LEVEL, Level};
 
 const NEXT: Level = LEVEL + 1;
 

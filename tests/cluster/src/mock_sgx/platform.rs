@@ -4,8 +4,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use troika_api::control::Launch;
 use troika_api::{Enclave, Mode, Role, SealingLevel};
+use troika_control::messages::Launch;
 use troika_mock_pki::{Pki, UP_TO_DATE_SVN, report_body};
 use troika_platform::{Error, Native, Platform};
 use troika_wire::Digest;
@@ -79,7 +79,15 @@ pub fn open(launch: &Launch) -> Result<Arc<dyn Platform>, Error> {
         Role::Confirmation => machine.confirmation,
         _ => machine.trusted,
     };
-    Ok(Arc::new(Mock { mode: launch.mode, machine, own, native: Native::of(launch)? }))
+    Ok(Arc::new(Mock {
+        mode: launch.mode,
+        machine,
+        own,
+        native: Native {
+            role: launch.role,
+            secrets: launch.host_secrets.ok_or(Error::NoHostSecrets)?,
+        },
+    }))
 }
 
 impl Platform for Mock {

@@ -7,8 +7,9 @@ use hyper::Method;
 use openssl::ssl::{SslConnector, SslMethod, SslVerifyMode};
 use troika_api::{LETTER_BYTES_MAX, routes};
 use troika_cluster_tests::Cluster;
+use troika_control::letters;
+use troika_platform::ExchangeKey;
 use troika_platform::certificates::{Purpose, generate_tls_key, self_signed};
-use troika_platform::{ExchangeKey, letters};
 
 use crate::{Outcome, converse, noise};
 

@@ -3,7 +3,7 @@
 use hyper::Method;
 use tokio::io::AsyncWriteExt;
 use troika_cluster_tests::{Cluster, eventually, peak_memory_mib};
-use troika_wire::site::{CHUNK_BYTES, PAGE_BYTES_MAX};
+use troika_operations::site::{CHUNK_BYTES, PAGE_BYTES_MAX};
 
 use crate::{Outcome, converse, curl, head, noise};
 

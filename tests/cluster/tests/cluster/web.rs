@@ -10,7 +10,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::Command;
 use troika_agent::client::whole;
 use troika_cluster_tests::Cluster;
-use troika_wire::site::CHUNK_BYTES;
+use troika_operations::site::CHUNK_BYTES;
 
 use crate::{Outcome, converse, curl, head, header, noise, write_files};
 

@@ -14,7 +14,7 @@ use troika_store::State;
 use troika_troxy::{Credentials, Input, Output};
 use troika_wire::cache::Via;
 use troika_wire::envelope::{Reply, Request};
-use troika_wire::governance::LEVEL;
+use troika_wire::level::LEVEL;
 
 use crate::vaults;
 

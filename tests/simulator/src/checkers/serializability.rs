@@ -6,8 +6,8 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use troika_wire::kv::Revision;
-use troika_wire::txn::{Finding, Step};
+use troika_operations::kv::Revision;
+use troika_operations::txn::{Finding, Step};
 
 use super::Violation;
 
@@ -91,7 +91,7 @@ pub fn check_serializable(history: &[Deal]) -> Result<(), Violation> {
 
 #[cfg(test)]
 mod tests {
-    use troika_wire::kv::Keys;
+    use troika_operations::kv::Keys;
 
     use super::*;
 

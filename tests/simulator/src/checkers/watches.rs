@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
-use troika_wire::kv::{Item, Keys, Revision};
+use troika_operations::kv::{Item, Keys, Revision};
 
 use super::Violation;
 

@@ -1,10 +1,11 @@
 //! One client's way through a transaction, or through an ordinary request.
 
 use rand::RngExt;
+use troika_operations::kv::{self, Effect, Revision};
+use troika_operations::site;
+use troika_operations::txn::{self, Age, Finding, Id, Outcome, State, Step, Subject, Then, Work};
+use troika_wire::Digest;
 use troika_wire::envelope::Once;
-use troika_wire::kv::{self, Effect, Revision};
-use troika_wire::txn::{self, Age, Finding, Id, Outcome, State, Step, Subject, Then, Work};
-use troika_wire::{Digest, site};
 
 use super::plan::{self, Move, Plan};
 use crate::Rng;

@@ -8,13 +8,14 @@ use std::time::Duration;
 
 use rand::RngExt;
 use rand::seq::IndexedRandom;
+use troika_operations::governance::{self, Amendment, StoredGovernment};
+use troika_operations::site::{Answer, Operation};
+use troika_operations::txn::{self, Id, Outcome};
 use troika_troxy::{Input, Ticket};
 use troika_wire::codec::{decode, encode};
 use troika_wire::envelope::{Continuation, Once, Reply, Request};
-use troika_wire::governance::{self, Amendment, LEVEL, StoredGovernment};
-use troika_wire::site::{Answer, Operation};
+use troika_wire::level::LEVEL;
 use troika_wire::stage::Time;
-use troika_wire::txn::{self, Id, Outcome};
 
 use self::dealer::{Dealer, Progress};
 use crate::checkers::{Deal, Violation, check_serializable};

@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 
 use bytes::Bytes;
 use rand::RngExt;
-use troika_wire::kv::{self, Action, Keys, Wanted};
-use troika_wire::txn::{Begin, Id, Mode, Step, Subject, Then, Work};
+use troika_operations::kv::{self, Action, Keys, Wanted};
+use troika_operations::txn::{Begin, Id, Mode, Step, Subject, Then, Work};
 
 use crate::Rng;
 

@@ -3,10 +3,11 @@
 use rand::RngExt;
 use troika_broker::messages::Message;
 use troika_splitbft::{
-    Call, Commit, Dossier, Prepare, Proposal, Role, Signed, Statement, ToConfirmation, ViewChange,
+    Call, Commit, Dossier, Prepare, Proposal, Signed, Statement, ToConfirmation, ViewChange,
 };
 use troika_wire::NodeId;
 use troika_wire::bundle::Batch;
+use troika_wire::keyring::Role;
 use troika_wire::ordering::{FromOrdering, LaneInput, ToOrdering};
 
 use super::Takeover;

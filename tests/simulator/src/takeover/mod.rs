@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rand::RngExt;
 use rand::seq::{IndexedRandom, SliceRandom};
-use troika_splitbft::Role;
+use troika_wire::keyring::Role;
 use troika_wire::{Epoch, NodeId, Protocol};
 
 use self::loot::Loot;

@@ -7,6 +7,7 @@
 use troika_wire::boundary::{FromReplica, NotaryCall};
 use troika_wire::epoch::{EpochStart, Position, Waiver};
 use troika_wire::health::Proposal;
+use troika_wire::log::Executed;
 use troika_wire::ordering::{Audit, Checkpoint, FromOrdering};
 use troika_wire::stage::Time;
 use troika_wire::{Epoch, Incarnation, Membership, NodeId, Seat};
@@ -14,7 +15,6 @@ use troika_wire::{Epoch, Incarnation, Membership, NodeId, Seat};
 use super::Executor;
 use crate::Service;
 use crate::messages::{Lesson, Out, Output, PeerMessage, Restart};
-use crate::records::Executed;
 use crate::roll_call::Report;
 
 const LESSON_BYTES: usize = 1024 * 1024;

@@ -5,6 +5,7 @@ use troika_wire::boundary::FromReplica;
 use troika_wire::bundle::Application;
 use troika_wire::epoch::EpochCertificate;
 use troika_wire::health::{Health, Phase, Trouble};
+use troika_wire::log::Landmark;
 use troika_wire::ordering::ToOrdering;
 use troika_wire::stage::Time;
 use troika_wire::term::Successor;
@@ -12,7 +13,6 @@ use troika_wire::term::Successor;
 use super::Executor;
 use crate::Service;
 use crate::messages::{Out, Output, Restart};
-use crate::records::Landmark;
 use crate::roll_call::{Hello, Report};
 
 const HANDOVER_TICKS: u32 = 8;

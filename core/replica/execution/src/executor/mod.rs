@@ -9,25 +9,25 @@ mod recovery;
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use troika_store::State;
+use troika_store::{Recovered, State};
 use troika_wire::boundary::{FromReplica, NotaryAnswer};
 use troika_wire::bundle::{Batch, BundleSeal, Genuine};
 use troika_wire::epoch::{EpochCertificate, EpochStart, Position, Roster, Signature};
 use troika_wire::health::{Health, Trouble};
+use troika_wire::log::Landmark;
 use troika_wire::ordering::{Audit, FromOrdering};
 use troika_wire::stage::{Stage, Time};
 use troika_wire::{NodeId, Order, Seat};
 
 use self::cold_start::ColdStart;
+use crate::Service;
 use crate::catch_up::CatchUp;
 use crate::durability::Durability;
 use crate::machine::Machine;
 use crate::messages::{Input, Out, Output, PeerMessage, Restart};
 use crate::recent_replies::RecentReplies;
-use crate::records::Landmark;
 use crate::roll_call::RollCall;
 use crate::snapshots::Snapshots;
-use crate::{Recovered, Service};
 
 /// What an incarnation's execution starts from.
 pub struct Origin {

@@ -6,6 +6,7 @@ use troika_wire::Order;
 use troika_wire::boundary::{FromReplica, NotaryCall};
 use troika_wire::bundle::Batch;
 use troika_wire::epoch::Position;
+use troika_wire::log::{Executed, Landmark, Record};
 use troika_wire::ordering::{Checkpoint, ToOrdering};
 use troika_wire::stage::Time;
 
@@ -14,7 +15,6 @@ use crate::Service;
 use crate::catch_up::CatchUp;
 use crate::machine::Effect;
 use crate::messages::{Out, Output, Restart};
-use crate::records::{Executed, Landmark, Record};
 
 impl<S: Service> Executor<S> {
     pub(super) fn add_committed(

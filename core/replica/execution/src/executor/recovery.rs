@@ -2,22 +2,23 @@
 
 use std::collections::BTreeMap;
 
+use troika_store::Recovered;
 use troika_wire::Order;
 use troika_wire::codec::decode;
 use troika_wire::epoch::{Position, Roster};
+use troika_wire::log::{Landmark, Record};
 use troika_wire::ordering::Checkpoint;
 use troika_wire::stage::Time;
 
 use super::cold_start::ColdStart;
 use super::{Executor, Origin};
+use crate::Service;
 use crate::durability::Durability;
 use crate::machine::Machine;
 use crate::messages::Out;
 use crate::recent_replies::RecentReplies;
-use crate::records::{Landmark, Record};
 use crate::roll_call::RollCall;
 use crate::snapshots::Snapshots;
-use crate::{Recovered, Service};
 
 impl<S: Service> Executor<S> {
     pub fn new(Origin { seat, roster, audit, recovered }: Origin, service: S) -> Self {
@@ -120,10 +121,10 @@ fn without_dead_ends(mut records: Vec<Record>) -> impl Iterator<Item = Record> {
 mod tests {
     use troika_wire::bundle::Batch;
     use troika_wire::epoch::{EpochCertificate, EpochStart};
+    use troika_wire::log::Executed;
     use troika_wire::{Incarnation, Membership, NodeId};
 
     use super::*;
-    use crate::Executed;
 
     #[test]
     fn a_batch_above_a_later_epochs_base_is_not_replayed() {

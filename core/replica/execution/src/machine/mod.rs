@@ -15,8 +15,9 @@ use troika_wire::bundle::{Batch, Bundle, BundleHeader, BundleId, Contents, Genui
 use troika_wire::codec::{decode, encode, encode_into};
 use troika_wire::envelope::{Outcome, Request};
 use troika_wire::epoch::{EpochStart, Position};
-use troika_wire::governance::Level;
+use troika_wire::level::Level;
 use troika_wire::limits::{BUNDLE_REPLY_BYTES, BUNDLE_WINDOW};
+use troika_wire::log::Landmark;
 use troika_wire::ordering::Checkpoint;
 use troika_wire::receipt::{Receipt, Written};
 use troika_wire::term::{Successor, Term};
@@ -24,7 +25,6 @@ use troika_wire::{Digest, Epoch, Membership, Order, Protocol};
 
 use self::nodes::Nodes;
 use self::once::OnceReplies;
-use crate::records::Landmark;
 use crate::{Regime, Service, Transaction};
 
 /// The encoded [`Memory`], as of the last snapshot, and the salt if there is one.

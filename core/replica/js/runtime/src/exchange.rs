@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::CStr;
 
 use bytes::Bytes;
+use troika_operations::app::{Call, Response, Severity};
 use troika_quickjs::{Argument, Host, Steps, Stop, Value};
 use troika_wire::Digest;
-use troika_wire::app::{Call, Response, Severity};
 use troika_wire::envelope::Headers;
-use troika_wire::governance::Level;
+use troika_wire::level::Level;
 
 use crate::log::{Log, clip};
 use crate::modules::Modules;

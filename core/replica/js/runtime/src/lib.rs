@@ -22,4 +22,4 @@ pub use troika_quickjs::Stop;
 
 /// The first level at which what an app cannot have is an error, and a response is checked in full
 /// before the commit. Lower levels must give the same bytes and steps as they always did.
-pub const STRICT_LEVEL: troika_wire::governance::Level = 4;
+pub const STRICT_LEVEL: troika_wire::level::Level = 4;

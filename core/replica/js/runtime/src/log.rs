@@ -1,6 +1,6 @@
 //! What an app logs in one request. It travels in the reply, so logging writes nothing.
 
-use troika_wire::app::Severity;
+use troika_operations::app::Severity;
 
 const BYTES_MAX: usize = 16 * 1024;
 const LINE_OVERHEAD_BYTES: usize = 16;

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::ffi::{CStr, CString};
 
-use troika_wire::app::Code;
-use troika_wire::governance::Level;
+use troika_operations::app::Code;
+use troika_wire::level::Level;
 
 use crate::STRICT_LEVEL;
 use crate::log::clip;

@@ -1,8 +1,8 @@
 //! Checks what an app responds, while that can still undo its writes.
 
 use bytes::Bytes;
-use troika_wire::app::Response;
-use troika_wire::governance::Level;
+use troika_operations::app::Response;
+use troika_wire::level::Level;
 
 use crate::STRICT_LEVEL;
 use crate::natives::Arguments;

@@ -2,10 +2,10 @@
 //! so a replica that has it at hand and one that has just started answer alike.
 
 use hashlink::LinkedHashMap;
+use troika_operations::app::Code;
 use troika_quickjs::{Engine, Snapshot, Stop};
 use troika_wire::Digest;
-use troika_wire::app::Code;
-use troika_wire::governance::Level;
+use troika_wire::level::Level;
 
 use crate::exchange::Exchange;
 use crate::loading::Loading;

@@ -1,8 +1,8 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
+use troika_operations::app::{Call, Code};
 use troika_wire::Digest;
-use troika_wire::app::{Call, Code};
 use troika_wire::bundle::UnixMs;
 
 use crate::{Invocation, Runtime, STEPS_MAX, Storage};

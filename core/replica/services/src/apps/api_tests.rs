@@ -2,8 +2,8 @@
 
 use troika_execution::Transaction;
 use troika_js_runtime::STRICT_LEVEL;
-use troika_wire::app::{Answer, Operation, Ran, Refusal};
-use troika_wire::site;
+use troika_operations::app::{Answer, Operation, Ran, Refusal};
+use troika_operations::site;
 
 use super::tests::{EVALUATOR, Replica, call};
 

@@ -2,10 +2,10 @@
 
 use troika_execution::Transaction;
 use troika_js_runtime::{Failure, Invocation, Report, Runtime, STEPS_MAX, STRICT_LEVEL, Stop};
-use troika_wire::app::{Answer, Call, Place, Ran, Response, Severity};
+use troika_operations::app::{Answer, Call, Place, Ran, Response, Severity};
+use troika_operations::site::Refusal;
 use troika_wire::codec::encode;
 use troika_wire::envelope::Reply;
-use troika_wire::site::Refusal;
 
 use super::data::Data;
 use super::registry::{self, App, AppId};

@@ -1,9 +1,10 @@
 //! Deploying an app, rolling it back, removing it and setting its secrets.
 
 use troika_js_runtime::{LOADED_BYTES_MAX, Runtime};
-use troika_wire::app::{AppSummary, Change, Place, Refusal, Version};
+use troika_operations::app::{AppSummary, Change, Place, Refusal, Version};
+use troika_operations::site;
+use troika_wire::Digest;
 use troika_wire::codec::decode;
-use troika_wire::{Digest, site};
 
 use super::data::Usage;
 use super::registry::{self, App, AppId};

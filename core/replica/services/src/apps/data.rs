@@ -10,9 +10,9 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use troika_execution::Transaction;
 use troika_js_runtime::Storage;
+use troika_operations::site::Refusal;
 use troika_wire::bundle::UnixMs;
 use troika_wire::envelope::KeyRange;
-use troika_wire::site::Refusal;
 
 use super::registry::AppId;
 use crate::kv::{Cursor, Forest, Shelf, Slot, Tree};

@@ -15,13 +15,13 @@ use std::cell::RefCell;
 use bytes::Bytes;
 use troika_execution::Transaction;
 use troika_js_runtime::Runtime;
-use troika_wire::app::{
+use troika_operations::app::{
     APPS_LEVEL, Answer, AppSummary, Change, Mounts, Operation, Payload, REQUEST_BODY_BYTES_MAX,
 };
+use troika_operations::site::{self, Access, CHUNK_BYTES, Grant, Hosts, Refusal};
 use troika_wire::codec::encode;
 use troika_wire::envelope::Reply;
-use troika_wire::governance::Level;
-use troika_wire::site::{self, Access, CHUNK_BYTES, Grant, Hosts, Refusal};
+use troika_wire::level::Level;
 
 pub use self::data::sweep;
 pub use self::registry::{covers, first_with_keys, remove_all_of};

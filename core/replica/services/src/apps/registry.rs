@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use troika_execution::Transaction;
-use troika_wire::app::{AppSummary, Code, Place, Version};
+use troika_operations::app::{AppSummary, Code, Place, Version};
+use troika_operations::site::CHUNK_BYTES;
 use troika_wire::codec::{decode, encode};
-use troika_wire::site::CHUNK_BYTES;
 
 use super::data::Usage;
 use crate::history::History;

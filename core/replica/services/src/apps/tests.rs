@@ -3,13 +3,14 @@ use std::collections::BTreeMap;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use troika_execution::{Regime, Service, Transaction};
+use troika_operations::app::*;
+use troika_operations::level3;
+use troika_operations::site::{self, Access, Administration, Grant, SettingsChange, Target};
 use troika_store::State;
-use troika_wire::app::*;
 use troika_wire::codec::{decode, encode};
 use troika_wire::envelope::{Headers, Once, Reply, Request};
-use troika_wire::governance::LEVEL;
-use troika_wire::site::{self, Access, Administration, Grant, SettingsChange, Target};
-use troika_wire::{Digest, Tag, level3};
+use troika_wire::level::LEVEL;
+use troika_wire::{Digest, Tag};
 
 use crate::Site;
 use crate::tests::slots;

@@ -4,8 +4,8 @@
 use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
+use troika_operations::kv::{Refusal, Revision};
 use troika_wire::bundle::UnixMs;
-use troika_wire::kv::{Refusal, Revision};
 
 use super::shelf::Slot;
 use super::space::{Head, Space};

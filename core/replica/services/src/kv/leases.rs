@@ -4,9 +4,9 @@ use std::ops::Bound;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
+use troika_operations::kv::{Keys, LeaseId, LeaseState, Refusal};
+use troika_operations::site::Access;
 use troika_wire::Digest;
-use troika_wire::kv::{Keys, LeaseId, LeaseState, Refusal};
-use troika_wire::site::Access;
 
 use super::clock::{Clock, STEP_MS_MAX};
 use super::rights::Rights;

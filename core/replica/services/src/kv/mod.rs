@@ -17,11 +17,11 @@ mod watch;
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use troika_execution::Transaction;
+use troika_operations::kv::{Action, Answer, Operation, Outcome, Program, Refusal, Scan, Summary};
+use troika_operations::site::{Access, BlobId, SiteSettings};
+use troika_operations::txn::Age;
 use troika_wire::codec::decode_start;
 use troika_wire::envelope::Continuation;
-use troika_wire::kv::{Action, Answer, Operation, Outcome, Program, Refusal, Scan, Summary};
-use troika_wire::site::{Access, BlobId, SiteSettings};
-use troika_wire::txn::Age;
 
 use self::compaction::Retention;
 use self::rights::Rights;

@@ -3,11 +3,11 @@
 use std::cmp::Ordering;
 
 use bytes::Bytes;
-use troika_wire::kv::{
+use troika_operations::kv::{
     Action, Comparison, Effect, Found, KEY_BYTES_MAX, Keys, Operand, Position, Program, Refusal,
     Relation, Rest, Step, Wanted,
 };
-use troika_wire::site::Access;
+use troika_operations::site::Access;
 
 use super::compaction;
 use super::rights::Rights;

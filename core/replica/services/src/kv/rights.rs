@@ -1,8 +1,8 @@
 //! Which keys a client may read and write.
 
 use bytes::Bytes;
-use troika_wire::kv::{Keys, Refusal};
-use troika_wire::site::{Access, Grant};
+use troika_operations::kv::{Keys, Refusal};
+use troika_operations::site::{Access, Grant};
 
 use crate::site::{Caller, Records};
 

@@ -3,7 +3,7 @@
 use std::ops::Bound;
 
 use bytes::Bytes;
-use troika_wire::kv::{Found, Keys, Rest};
+use troika_operations::kv::{Found, Keys, Rest};
 
 use super::space::{Space, Version};
 use super::tree::Cursor;

@@ -8,9 +8,9 @@ use bytes::Bytes;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use troika_execution::{Side, Transaction};
+use troika_operations::kv::{Keys, Position, Revision};
 use troika_wire::codec::{decode, encode};
 use troika_wire::envelope::KeyRange;
-use troika_wire::kv::{Keys, Position, Revision};
 
 /// The first byte of this service's keys in the state. The sites' are lower.
 const SLOTS: u8 = 64;

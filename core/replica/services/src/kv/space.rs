@@ -4,8 +4,8 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use troika_execution::Transaction;
+use troika_operations::kv::{Item, LeaseId, Position, Revision};
 use troika_wire::codec::decode;
-use troika_wire::kv::{Item, LeaseId, Position, Revision};
 
 use super::leases::Leases;
 use super::shelf::{Forest, Shelf, Slot};

@@ -6,10 +6,10 @@ use bytes::Bytes;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use troika_execution::{Regime, Transaction};
+use troika_operations::kv::*;
 use troika_store::State;
 use troika_wire::Tag;
 use troika_wire::bundle::UnixMs;
-use troika_wire::kv::*;
 
 use crate::site::Caller;
 use crate::tests::slots;

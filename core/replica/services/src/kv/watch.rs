@@ -1,9 +1,9 @@
 //! The next events of a watch, from the log of changes.
 
+use troika_operations::kv::{Event, Operation, Position, Previous, Refusal, Watch};
+use troika_operations::site;
 use troika_wire::codec::encode;
 use troika_wire::envelope::Continuation;
-use troika_wire::kv::{Event, Operation, Position, Previous, Refusal, Watch};
-use troika_wire::site;
 
 use super::space::{Change, Space};
 

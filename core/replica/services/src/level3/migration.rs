@@ -2,9 +2,9 @@
 //! It takes several operations, and changes nothing in data that is up to date.
 
 use serde::{Deserialize, Serialize};
+use troika_operations::level3;
+use troika_operations::site::{FolderId, Grant, Rules, composed};
 use troika_wire::envelope::Credential;
-use troika_wire::level3;
-use troika_wire::site::{FolderId, Grant, Rules, composed};
 
 use crate::apps::registry::{self, App};
 use crate::history::History;

@@ -1,9 +1,9 @@
 //! The operations that have changed since level 3.
 
-use troika_wire::app::{self, AppSummary};
+use troika_operations::app::{self, AppSummary};
+use troika_operations::level3::{self, Grant, SiteSummary, Step};
+use troika_operations::site::{Access, Answer, KEPT_PAGES_MAX, Refusal, Rules, Target};
 use troika_wire::envelope::Credential;
-use troika_wire::level3::{self, Grant, SiteSummary, Step};
-use troika_wire::site::{Access, Answer, KEPT_PAGES_MAX, Refusal, Rules, Target};
 
 use crate::site::{Caller, Key, Records, Releases, Scope, drafts, garbage, tokens};
 

@@ -1,9 +1,9 @@
 //! The migration. The cluster tests open and replay data that release 0.1.0 itself has stored.
 
+use troika_operations::site::*;
+use troika_operations::{governance, level3};
 use troika_wire::Tag;
-use troika_wire::governance::{self, LEVEL};
-use troika_wire::level3;
-use troika_wire::site::*;
+use troika_wire::level::LEVEL;
 
 use crate::site::tests::Fixture;
 

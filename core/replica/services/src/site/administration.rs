@@ -1,8 +1,10 @@
 //! Tokens, hosts and settings.
 
 use bytes::Bytes;
+use troika_operations::site::{
+    Access, Administration, Answer, Counted, Hosts, Refusal, SiteSettings,
+};
 use troika_wire::Digest;
-use troika_wire::site::{Access, Administration, Answer, Counted, Hosts, Refusal, SiteSettings};
 
 use super::records::{Key, Records};
 use super::scope::{Caller, Releases};

@@ -1,13 +1,13 @@
 //! The audit log, and the operations that are entered in it together with their outcome.
 
 use troika_execution::Transaction;
-use troika_wire::audit::{AuditRecord, Audited, CommandOutcome};
+use troika_operations::audit::{AuditRecord, Audited, CommandOutcome};
+use troika_operations::governance::{self, Deed};
+use troika_operations::site::{Access, Answer, Operation, Refusal, SiteSettings, Step};
+use troika_operations::{app, kv, txn};
 use troika_wire::bundle::UnixMs;
 use troika_wire::codec::{decode, decode_start, encode};
 use troika_wire::envelope::Reply;
-use troika_wire::governance::{self, Deed};
-use troika_wire::site::{Access, Answer, Operation, Refusal, SiteSettings, Step};
-use troika_wire::{app, kv, txn};
 
 use super::governance::is_next;
 use super::records::{Key, Records};

@@ -3,10 +3,10 @@
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
-use troika_wire::bundle::UnixMs;
-use troika_wire::site::{
+use troika_operations::site::{
     BlobId, Body, CHUNK_BYTES, Content, Counted, PAGE_BYTES_MAX, Page, Refusal,
 };
+use troika_wire::bundle::UnixMs;
 
 use super::deadline::Deadline;
 use super::records::{Key, Records};

@@ -1,6 +1,6 @@
 //! The type of a page that gets a new name. Troxy has the table, and sends what names suggest.
 
-use troika_wire::site::{Body, Page, UNKNOWN_TYPE, with_charset};
+use troika_operations::site::{Body, Page, UNKNOWN_TYPE, with_charset};
 
 use super::records::{Key, Records};
 

@@ -1,6 +1,6 @@
 //! Copies of pages and folders. A copy shares its original's blob.
 
-use troika_wire::site::{Counted, Kind, Refusal, Resource};
+use troika_operations::site::{Counted, Kind, Refusal, Resource};
 
 use super::blobs;
 use super::records::Records;

@@ -1,9 +1,9 @@
 //! The trees that are being filled to replace a site. A site has at most one.
 
 use serde::{Deserialize, Serialize};
+use troika_operations::site::{FolderId, Refusal, Resource};
 use troika_wire::Digest;
 use troika_wire::bundle::UnixMs;
-use troika_wire::site::{FolderId, Refusal, Resource};
 
 use super::deadline::Deadline;
 use super::records::{Key, Records};

@@ -1,6 +1,6 @@
 //! Giving space back. A folder is discarded at once, and taken apart a little at a time.
 
-use troika_wire::site::{FolderId, Kind, Resource};
+use troika_operations::site::{FolderId, Kind, Resource};
 
 use super::blobs;
 use super::records::{Key, Records};

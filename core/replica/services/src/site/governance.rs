@@ -2,8 +2,9 @@
 //! data out of and into backups.
 
 use troika_execution::Transaction;
+use troika_operations::governance::{Amendment, Answer, Operation, StoredGovernment};
 use troika_wire::codec::encode;
-use troika_wire::governance::{Amendment, Answer, Entry, Operation, StoredGovernment};
+use troika_wire::export::Entry;
 
 use super::records::{Key, Records};
 use super::scope::Releases;

@@ -1,10 +1,10 @@
 //! WebDAV's write locks (RFC 4918 sections 6 and 7). They run out by the agreed time.
 
 use serde::{Deserialize, Serialize};
+use troika_operations::site::{Conditions, Counted, Lock, Refusal, is_within};
 use troika_wire::bundle::UnixMs;
 use troika_wire::codec::encode;
 use troika_wire::envelope::Credential;
-use troika_wire::site::{Conditions, Counted, Lock, Refusal, is_within};
 
 use super::records::{Key, Records};
 use super::scope::{Caller, Scope};

@@ -25,10 +25,10 @@ pub(crate) mod walk;
 mod writing;
 
 use troika_execution::{Service, Transaction};
+use troika_operations::site::{Access, Answer, Configuration, Operation, Refusal};
+use troika_operations::txn::{Age, TXN_LEVEL};
 use troika_wire::codec::{decode, encode};
 use troika_wire::envelope::{Continuation, Credential, Reply, Request};
-use troika_wire::site::{Access, Answer, Configuration, Operation, Refusal};
-use troika_wire::txn::{Age, TXN_LEVEL};
 
 pub(crate) use self::blobs::stage;
 pub(crate) use self::records::{Key, Records};
@@ -95,7 +95,7 @@ fn refuse(refusal: Refusal) -> Reply {
 fn run_kv(
     transaction: &mut Transaction,
     caller: Caller,
-    operation: troika_wire::kv::Operation,
+    operation: troika_operations::kv::Operation,
     age: Option<Age>,
 ) -> Reply {
     let (answer, next) = kv::run(transaction, caller, operation, age);

@@ -1,7 +1,7 @@
 //! Serving a path under the site's rules, and describing and listing what is stored.
 
 use bytes::Bytes;
-use troika_wire::site::{
+use troika_operations::site::{
     Access, Answer, Body, Kind, Refusal, Resource, Role, Rules, Served, is_within,
 };
 

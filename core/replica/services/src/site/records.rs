@@ -7,11 +7,11 @@ use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use troika_execution::Transaction;
+use troika_operations::site::{BlobId, FolderId, Refusal, SiteSettings};
 use troika_wire::bundle::UnixMs;
 use troika_wire::codec::{decode, encode};
 use troika_wire::envelope::Credential;
-use troika_wire::governance::LEVEL_MIN;
-use troika_wire::site::{BlobId, FolderId, Refusal, SiteSettings};
+use troika_wire::level::LEVEL_MIN;
 
 /// Its encoding is the key, so new variants go at the end. The key-value service's keys and the
 /// apps' own begin with 64 or more.

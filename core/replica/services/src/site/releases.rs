@@ -1,11 +1,11 @@
 //! Replacing a whole site at once. A draft is a tree of its own, which shares the bodies of
 //! unchanged pages with the live one. Publishing it, or rolling back, swaps the site's root.
 
-use troika_wire::bundle::UnixMs;
-use troika_wire::site::{
+use troika_operations::site::{
     Access, Answer, FolderId, Hosts, KEPT_PAGES_MAX, KeptPage, KeptRelease, Kind, Refusal, Rules,
     SiteSummary, Step, Target,
 };
+use troika_wire::bundle::UnixMs;
 
 use super::records::{Key, Records};
 use super::scope::{Caller, Releases, Scope};

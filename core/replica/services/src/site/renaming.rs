@@ -1,6 +1,6 @@
 //! What follows from the new name of something that is moved or copied.
 
-use troika_wire::site::{FolderId, Kind, PATH_BYTES_MAX, Refusal, Resource};
+use troika_operations::site::{FolderId, Kind, PATH_BYTES_MAX, Refusal, Resource};
 
 use super::records::Records;
 use super::scope::Scope;

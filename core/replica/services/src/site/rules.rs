@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::iter;
 
+use troika_operations::site::{Counted, FolderId, RULES_BYTES_MAX, Refusal, RuleTarget, Rules};
 use troika_wire::codec::encode;
-use troika_wire::site::{Counted, FolderId, RULES_BYTES_MAX, Refusal, RuleTarget, Rules};
 
 use super::records::{Key, Records};
 use super::scope::Scope;

@@ -1,9 +1,9 @@
 //! Which site a request is for, and what its client may do there.
 
 use serde::{Deserialize, Serialize};
+use troika_operations::site::{Access, FolderId, Grant, PATH_BYTES_MAX, Refusal, Resource, Target};
 use troika_wire::bundle::UnixMs;
 use troika_wire::envelope::Credential;
-use troika_wire::site::{Access, FolderId, Grant, PATH_BYTES_MAX, Refusal, Resource, Target};
 
 use super::records::{Key, Records};
 use super::{drafts, tokens};

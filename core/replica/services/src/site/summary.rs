@@ -1,8 +1,8 @@
 //! What is known of a whole release or draft without walking it.
 
 use serde::{Deserialize, Serialize};
+use troika_operations::site::FolderId;
 use troika_wire::Digest;
-use troika_wire::site::FolderId;
 
 use super::records::{Key, Records};
 

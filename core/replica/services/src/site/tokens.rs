@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use troika_execution::Transaction;
+use troika_operations::site::{Counted, Grant, Hosts, Refusal};
 use troika_wire::codec::{decode, encode};
 use troika_wire::envelope::Credential;
-use troika_wire::site::{Counted, Grant, Hosts, Refusal};
 
 use super::records::{Key, Records};
 use crate::level3;

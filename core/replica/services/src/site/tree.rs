@@ -2,7 +2,7 @@
 //! a release changes one key. The state has no order, so a folder also keeps its names, in groups.
 
 use serde::{Deserialize, Serialize};
-use troika_wire::site::{Body, FolderId, Kind, Refusal, Resource};
+use troika_operations::site::{Body, FolderId, Kind, Refusal, Resource};
 
 use super::records::{Key, Records};
 

@@ -1,7 +1,7 @@
 //! Visits all that lies below a folder. It can be stored, and go on in a later operation.
 
 use serde::{Deserialize, Serialize};
-use troika_wire::site::{FolderId, Resource};
+use troika_operations::site::{FolderId, Resource};
 
 use super::records::Records;
 use super::tree;

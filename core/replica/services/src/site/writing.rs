@@ -1,7 +1,7 @@
 //! Changes to one page or folder, under the request's conditions and the site's locks.
 
 use bytes::Bytes;
-use troika_wire::site::{
+use troika_operations::site::{
     Access, Answer, CONTENT_TYPE_BYTES_MAX, Change, Claim, Conditions, Content, Counted, Fact,
     Kind, Lock, Property, PropertyName, Refusal, Resource, Transfer, Write, is_within,
 };

@@ -5,8 +5,8 @@ mod text;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use troika_wire::kv::{Keys, Revision, key_after};
-use troika_wire::txn::{self, Cause, Id, Mode};
+use troika_operations::kv::{Keys, Revision, key_after};
+use troika_operations::txn::{self, Cause, Id, Mode};
 
 pub use self::openapi::openapi;
 pub use self::text::Text;

@@ -3,7 +3,7 @@
 use schemars::Schema;
 use schemars::generate::SchemaSettings;
 use serde_json::{Value as Json, json};
-use troika_wire::txn::{Id, Listing};
+use troika_operations::txn::{Id, Listing};
 
 use super::{
     Begin, Delete, Failure, Get, Page, Put, ROUTE, Range, Steps, Transaction, Value, Written,

@@ -9,7 +9,7 @@ use std::time::Duration;
 use slab::Slab;
 use tokio::time::{Instant, sleep};
 use troika_allocator::emergency;
-use troika_api::ClientLoad;
+use troika_control::ClientLoad;
 use troika_runtime::throttle;
 
 use super::client::Client;

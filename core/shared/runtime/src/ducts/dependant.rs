@@ -3,7 +3,7 @@
 use std::net::{Ipv4Addr, TcpListener};
 
 use anyhow::anyhow;
-use troika_api::control::Reply;
+use troika_control::messages::Reply;
 
 use crate::{Thread, agent, listen};
 

@@ -13,12 +13,13 @@ use openssl::ssl::{Ssl, SslContext};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_openssl::SslStream;
-use troika_api::control::{HostSecrets, Launch};
-use troika_api::{Enclave, PublicKey, Role, Sibling};
+use troika_control::Sibling;
+use troika_control::messages::Launch;
 use troika_platform::certificates::{Purpose, generate_tls_key, self_signed};
-use troika_platform::{Native, Platform};
+use troika_platform::{Enclave, HostSecrets, Native, Platform, Role};
 use troika_wire::Digest;
 use troika_wire::codec::WIRE_FORMAT;
+use troika_wire::term::PublicKey;
 
 use super::{Connection, Socket};
 use crate::switchboard::{self, Call, dropped};

@@ -16,7 +16,7 @@ use bytes::BytesMut;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use troika_api::Role;
+use troika_platform::Role;
 use troika_wire::PILLARS_MAX;
 use troika_wire::limits::FRAME_BYTES_MAX;
 use troika_wire::stage::Weigh;
@@ -198,9 +198,8 @@ mod tests {
     use std::net::Ipv4Addr;
 
     use tokio::task::{LocalSet, spawn_local};
-    use troika_api::PublicKey;
-    use troika_api::control::HostSecrets;
-    use troika_platform::Native;
+    use troika_platform::{HostSecrets, Native};
+    use troika_wire::term::PublicKey;
 
     use super::*;
     use crate::{Switchboard, listen};

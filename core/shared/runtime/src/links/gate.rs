@@ -2,8 +2,8 @@
 
 use anyhow::{Context, bail};
 use tokio::sync::{mpsc, oneshot};
-use troika_api::Evidence;
-use troika_api::briefing::{Finding, Inquiry, Verdict};
+use troika_control::Evidence;
+use troika_control::briefing::{Finding, Inquiry, Verdict};
 use troika_wire::NodeId;
 
 use crate::ducts::Duct;

@@ -12,10 +12,11 @@ use openssl::ssl::{Ssl, SslContext, SslVerifyMode};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_openssl::SslStream;
-use troika_api::briefing::{Briefing, Finding, Inquiry, Verdict};
-use troika_api::{Evidence, PublicKey, Siblings};
+use troika_control::briefing::{Briefing, Finding, Inquiry, Verdict};
+use troika_control::{Evidence, Siblings};
 use troika_platform::certificates::KeyAndChain;
 use troika_wire::codec::WIRE_FORMAT;
+use troika_wire::term::PublicKey;
 use troika_wire::{Digest, NodeId, Seat};
 
 use super::budget::PeerBudget;
@@ -141,7 +142,7 @@ fn key_for(channel: u8, trusted: PublicKey, siblings: Option<Siblings>) -> Publi
 
 #[cfg(test)]
 mod tests {
-    use troika_api::{Orderers, Sibling};
+    use troika_control::{Orderers, Sibling};
 
     use super::*;
 

@@ -12,9 +12,9 @@ use openssl::x509::X509;
 use tokio::time::{sleep, timeout};
 use troika_api::{AcmeOrder, KeyOrigin, Refusal};
 use troika_attest::{AcmeState, Possessions};
+use troika_operations::governance::Deed;
 use troika_wire::bundle::UnixMs;
 use troika_wire::codec::encode;
-use troika_wire::governance::Deed;
 
 use crate::changes::require;
 use crate::office::Bill;

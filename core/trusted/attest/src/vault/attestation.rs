@@ -2,11 +2,11 @@
 
 use std::time::SystemTime;
 
-use troika_api::briefing::{Finding, Inquiry, Verdict};
 use troika_api::{
     AttestationStatus, Blob, Charter, Collateral, Dated, Evidence, Lineage, Makeup, Mode,
     PolicyOrder, PublicKey, Siblings, SiteEvidence,
 };
+use troika_control::briefing::{Finding, Inquiry, Verdict};
 use troika_platform::is_signed_by;
 use troika_wire::{Digest, NodeId};
 
@@ -88,8 +88,7 @@ impl Vault {
     fn may_open_data(&self) -> bool {
         self.enrolment().is_some_and(|Enrolment { lineage, government, .. }| {
             let quorum = lineage.charter.protocol.all_but_faulty(lineage.term().nodes.len());
-            government.level >= troika_wire::governance::LEVEL_MIN
-                || self.peers.accepted() + 1 >= quorum
+            government.level >= troika_wire::level::LEVEL_MIN || self.peers.accepted() + 1 >= quorum
         })
     }
 

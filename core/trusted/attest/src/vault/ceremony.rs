@@ -8,7 +8,7 @@ use troika_api::{
     PublicKey, Rights, Standing, Statutes,
 };
 use troika_wire::epoch::EpochCertificate;
-use troika_wire::governance::LEVEL_MIN;
+use troika_wire::level::LEVEL_MIN;
 use troika_wire::term::Term;
 use troika_wire::{Digest, NodeId, Protocol, Settings};
 

@@ -1,9 +1,8 @@
 use std::time::SystemTime;
 
-use troika_api::briefing::{Finding, Inquiry};
-use troika_api::control::HostSecrets;
 use troika_api::{Action, Command, Directory, Draft, Isolation, Mode, Policy, Role, SignedCommand};
-use troika_platform::Native;
+use troika_control::briefing::{Finding, Inquiry};
+use troika_platform::{HostSecrets, Native};
 use troika_wire::Settings;
 use troika_wire::epoch::{EpochCertificate, EpochStart};
 use troika_wire::term::Successor;
@@ -79,8 +78,11 @@ impl Ceremony {
         let cluster = self.vaults[0].member().map(|member| member.cluster);
         let policy = Policy { version_min, ..Policy::default() };
         let action = Action::SetPolicy { policy, without_quorum: true };
-        key.sign_command(serde_json::to_string(&Command { cluster, serial, action }).unwrap())
-            .unwrap()
+        SignedCommand::new(
+            key,
+            serde_json::to_string(&Command { cluster, serial, action }).unwrap(),
+        )
+        .unwrap()
     }
 }
 

@@ -5,8 +5,8 @@ mod site_commands;
 
 use hyper::body::Incoming;
 use hyper::{StatusCode, header};
-use troika_wire::app;
-use troika_wire::site::{Answer, Operation, Refusal, Step, Target};
+use troika_operations::app;
+use troika_operations::site::{Answer, Operation, Refusal, Step, Target};
 
 use crate::commands::hosts;
 use crate::problem::Problem;

@@ -5,8 +5,8 @@ use hyper::body::Incoming;
 use serde::de::DeserializeOwned;
 use troika_api::site::{NewDraft, NewToken};
 use troika_api::{AppCommand, Filling, SiteCommand, SiteOutcome};
-use troika_wire::app::CODE_BYTES_MAX;
-use troika_wire::site::{FolderId, Refusal};
+use troika_operations::app::CODE_BYTES_MAX;
+use troika_operations::site::{FolderId, Refusal};
 
 use crate::body;
 use crate::commands::{self, Sender};

@@ -6,15 +6,14 @@ use hyper::Method;
 use hyper::body::{Body, Incoming};
 use tokio::time::{Instant, sleep};
 use troika_https::budget::unmetered;
+use troika_operations::app::{Answer, Call, Operation, Place, REQUEST_BODY_BYTES_MAX};
+use troika_operations::site;
 use troika_troxy::{Input, Unavailable, Variant};
 use troika_wire::Digest;
-use troika_wire::app::{Answer, Call, Operation, Place, REQUEST_BODY_BYTES_MAX};
 use troika_wire::codec::encode;
 use troika_wire::envelope::{Once, Request};
-use troika_wire::site;
 
-use super::responding;
-use super::{payload, refresh, request};
+use super::{payload, refresh, request, responding};
 use crate::client::Voted;
 use crate::problem::Problem;
 use crate::reservation::Reservation;

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use std::time::SystemTime;
 
 use troika_api::AppLogLine;
-use troika_wire::app::{Place, Ran};
+use troika_operations::app::{Place, Ran};
 
 use crate::visit::Visit;
 

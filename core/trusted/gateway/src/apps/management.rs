@@ -2,12 +2,12 @@
 
 use hyper::StatusCode;
 use troika_api::{AppCommand, AppOutcome, SiteOutcome};
-use troika_wire::Digest;
-use troika_wire::app::{
+use troika_operations::app::{
     Answer, CODE_BYTES_MAX, Change, Code, MODULES_MAX, Operation, Place, Refusal,
 };
+use troika_operations::site::{self, is_within};
+use troika_wire::Digest;
 use troika_wire::codec::encode;
-use troika_wire::site::{self, is_within};
 
 use super::{payload, refresh};
 use crate::commands::{self, Sender};

@@ -12,8 +12,8 @@ use std::cell::RefCell;
 use hyper::Method;
 use hyper::body::Incoming;
 use troika_https::budget::FairSemaphore;
-use troika_wire::app::{Answer, Mounts, Operation, Place};
-use troika_wire::site::{self, Refusal};
+use troika_operations::app::{Answer, Mounts, Operation, Place};
+use troika_operations::site::{self, Refusal};
 
 use self::log::Log;
 use crate::Standing;

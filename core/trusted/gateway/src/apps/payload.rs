@@ -3,8 +3,8 @@
 use std::rc::Rc;
 
 use bytes::Bytes;
-use troika_wire::app::{Operation, Payload};
-use troika_wire::site::{self, Answer, CHUNK_BYTES};
+use troika_operations::app::{Operation, Payload};
+use troika_operations::site::{self, Answer, CHUNK_BYTES};
 
 use crate::Standing;
 use crate::problem::Problem;

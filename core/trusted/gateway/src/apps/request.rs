@@ -2,9 +2,9 @@
 
 use hyper::header::{HOST, HeaderValue};
 use hyper::{Method, StatusCode};
-use troika_wire::app::Call;
+use troika_operations::app::Call;
+use troika_operations::site::{Operation, Refusal};
 use troika_wire::envelope::Headers;
-use troika_wire::site::{Operation, Refusal};
 
 use crate::problem::Problem;
 use crate::token;

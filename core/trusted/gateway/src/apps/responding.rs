@@ -3,7 +3,7 @@
 
 use hyper::StatusCode;
 use hyper::header::{self, HeaderName, HeaderValue};
-use troika_wire::app::Ran;
+use troika_operations::app::Ran;
 use troika_wire::envelope::Headers;
 
 use super::request::ADDRESS_HEADERS;

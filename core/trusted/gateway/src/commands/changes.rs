@@ -1,7 +1,7 @@
 //! For each command that changes something: its operation, and its words for the audit log.
 
 use troika_api::{Filling, SiteCommand, SiteOutcome};
-use troika_wire::site::{
+use troika_operations::site::{
     Administration, Answer, FolderId, Operation, SettingsChange, SiteSettings, Step,
 };
 

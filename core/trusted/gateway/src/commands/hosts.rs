@@ -3,13 +3,12 @@
 use std::time::SystemTime;
 
 use bytes::Bytes;
-use troika_api::NODE_SERVER_NAME;
 use troika_api::site::{HostOrder, HostSummary};
 use troika_attest::{certificate, identity_from_pem};
 use troika_https::HostCertificates;
-use troika_platform::certificates::KeyAndChain;
+use troika_operations::site::{Administration, Answer, Operation, Refusal};
+use troika_platform::certificates::{KeyAndChain, NODE_SERVER_NAME};
 use troika_platform::identities::is_dns_name;
-use troika_wire::site::{Administration, Answer, Operation, Refusal};
 
 use crate::Standing;
 use crate::problem::Problem;

@@ -13,9 +13,9 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 use troika_api::{Refusal, SiteCommand, SiteOutcome};
-use troika_wire::audit::Signer;
+use troika_operations::audit::Signer;
+use troika_operations::site::{Answer, FolderId, Operation, Step};
 use troika_wire::codec::decode;
-use troika_wire::site::{Answer, FolderId, Operation, Step};
 
 pub use self::changes::outcome_of;
 pub use self::sender::Sender;

@@ -2,7 +2,7 @@
 
 use futures_util::{StreamExt, TryStreamExt};
 use troika_api::{FolderEntry, SiteCommand, SiteOutcome};
-use troika_wire::site::{Administration, Answer, Operation, Resource, Step, Target};
+use troika_operations::site::{Administration, Answer, Operation, Resource, Step, Target};
 
 use super::releases::root;
 use super::{Sender, hosts};

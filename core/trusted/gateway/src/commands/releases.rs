@@ -3,8 +3,10 @@
 use hyper::StatusCode;
 use hyper::header::{HeaderName, HeaderValue};
 use troika_api::site::PageDigest;
+use troika_operations::site::{
+    FolderId, KEPT_PAGES_MAX, KeptPage, RULES_BYTES_MAX, Rules, Step, Target,
+};
 use troika_wire::codec::encode;
-use troika_wire::site::{FolderId, KEPT_PAGES_MAX, KeptPage, RULES_BYTES_MAX, Rules, Step, Target};
 
 use crate::problem::Problem;
 use crate::visit::host_name;

@@ -3,12 +3,12 @@
 use std::rc::Rc;
 
 use hyper::StatusCode;
+use troika_operations::audit::{Audited, Signer};
+use troika_operations::governance;
+use troika_operations::site::{Answer, Operation};
 use troika_troxy::Input;
-use troika_wire::audit::{Audited, Signer};
 use troika_wire::codec::encode;
 use troika_wire::envelope::{Credential, Once, Request};
-use troika_wire::governance;
-use troika_wire::site::{Answer, Operation};
 
 use crate::Standing;
 use crate::problem::Problem;

@@ -3,7 +3,7 @@
 use troika_api::SiteOutcome;
 use troika_api::site::TokenRights;
 use troika_api::txn::Text;
-use troika_wire::site::{Administration, Grant, Operation};
+use troika_operations::site::{Administration, Grant, Operation};
 
 use super::Sender;
 use super::releases::root;

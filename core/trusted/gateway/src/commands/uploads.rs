@@ -8,8 +8,8 @@ use std::rc::Rc;
 use bytes::Bytes;
 use futures_util::future::try_join_all;
 use troika_api::Piece;
+use troika_operations::site::{Answer, CHUNK_BYTES, Change, Content, Operation, Target, Write};
 use troika_wire::StreamDigest;
-use troika_wire::site::{Answer, CHUNK_BYTES, Change, Content, Operation, Target, Write};
 
 use super::Sender;
 use crate::problem::Problem;

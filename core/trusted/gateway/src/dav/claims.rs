@@ -1,6 +1,6 @@
 //! The `If` header (RFC 4918 section 10.4).
 
-use troika_wire::site::{Claim, Fact};
+use troika_operations::site::{Claim, Fact};
 
 use crate::problem::Problem;
 use crate::{conditions, path};

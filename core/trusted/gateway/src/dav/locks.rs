@@ -2,7 +2,7 @@
 
 use hyper::StatusCode;
 use hyper::body::Incoming;
-use troika_wire::site::{Answer, Change, Lock, Operation};
+use troika_operations::site::{Answer, Change, Lock, Operation};
 
 use super::xml::{self, Element};
 use crate::markup::escape;

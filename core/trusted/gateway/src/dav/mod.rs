@@ -8,7 +8,7 @@ mod xml;
 use hyper::body::Incoming;
 use hyper::header::{self, HeaderName};
 use hyper::{StatusCode, Uri};
-use troika_wire::site::{Answer, Change, Refusal, Transfer};
+use troika_operations::site::{Answer, Change, Refusal, Transfer};
 
 pub use self::claims::claims;
 use crate::problem::Problem;

@@ -3,7 +3,7 @@
 use futures_util::{StreamExt, TryStreamExt, stream};
 use hyper::StatusCode;
 use hyper::body::Incoming;
-use troika_wire::site::{Answer, Change, Lock, Operation, Property, PropertyName, Resource};
+use troika_operations::site::{Answer, Change, Lock, Operation, Property, PropertyName, Resource};
 
 use super::xml::{self, DAV, Element, PROLOG};
 use super::{Depth, depth, locks};

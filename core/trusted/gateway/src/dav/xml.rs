@@ -2,7 +2,7 @@
 
 use hyper::body::Incoming;
 use hyper::{StatusCode, header};
-use troika_wire::site::PropertyName;
+use troika_operations::site::PropertyName;
 use xml::name::OwnedName;
 use xml::namespace::{NS_XML_URI, NS_XMLNS_URI};
 use xml::reader::{ParserConfig, XmlEvent};

@@ -6,16 +6,16 @@ use bytes::Bytes;
 use tokio::time::Instant;
 use troika_etcd_proto::Header;
 use troika_https::budget;
+use troika_operations::kv::{
+    self, Action, Effect, Found, Item, Keys, Operation, Outcome, Program, Refusal, Revision, Scan,
+    Step, Summary,
+};
+use troika_operations::site::{self, Answer, CHUNK_BYTES};
+use troika_operations::txn::Age;
 use troika_troxy::{Input, Ticket};
 use troika_wire::cache::Via;
 use troika_wire::codec::{decode, encode};
 use troika_wire::envelope::{Continuation, Credential, Request};
-use troika_wire::kv::{
-    self, Action, Effect, Found, Item, Keys, Operation, Outcome, Program, Refusal, Revision, Scan,
-    Step, Summary,
-};
-use troika_wire::site::{self, Answer, CHUNK_BYTES};
-use troika_wire::txn::Age;
 
 use super::failure::Failure;
 use crate::Standing;

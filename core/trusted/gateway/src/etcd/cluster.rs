@@ -7,7 +7,7 @@ use troika_etcd_proto::{
     Alarm, AlarmRequest, AlarmResponse, AuthenticateRequest, AuthenticateResponse, Member,
     MemberListResponse, Nothing, StatusResponse, alarm, alarm_request,
 };
-use troika_wire::kv::{REQUEST_BYTES_MAX, Refusal};
+use troika_operations::kv::{REQUEST_BYTES_MAX, Refusal};
 use troika_wire::term::PublicKey;
 use troika_wire::{Digest, NodeId};
 

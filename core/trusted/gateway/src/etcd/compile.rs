@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use bytes::Bytes;
 use troika_etcd_proto::request_op::Request;
 use troika_etcd_proto::{Compare, PutRequest, RequestOp, TxnOutline, TxnRequest, compare};
-use troika_wire::kv::{
+use troika_operations::kv::{
     Action, Comparison, KEY_BYTES_MAX, Keys, Operand, Program, Refusal, Relation, Step,
 };
 

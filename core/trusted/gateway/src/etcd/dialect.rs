@@ -13,7 +13,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
-use troika_wire::kv::REQUEST_BYTES_MAX;
+use troika_operations::kv::REQUEST_BYTES_MAX;
 
 use super::encoding::Answer;
 use super::failure::Failure;

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use hyper::StatusCode;
 use troika_https::budget::Exhausted;
-use troika_wire::kv::Refusal;
+use troika_operations::kv::Refusal;
 
 use crate::problem::Problem;
 

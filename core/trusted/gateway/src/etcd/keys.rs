@@ -7,8 +7,8 @@ use troika_etcd_proto::{
     CompactRequest, DeleteRequest, DeleteResponse, Done, Header, PutRequest, PutResponse,
     RangeRequest, RangeResponse, ResponseOp, TxnRequest, TxnResponse,
 };
-use troika_wire::kv::{Effect, Keys, Operation, Refusal};
-use troika_wire::site::CHUNK_BYTES;
+use troika_operations::kv::{Effect, Keys, Operation, Refusal};
+use troika_operations::site::CHUNK_BYTES;
 
 use super::call::{Call, check_room};
 use super::compile::{compile, parts};

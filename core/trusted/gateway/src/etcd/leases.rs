@@ -7,7 +7,7 @@ use troika_etcd_proto::{
     TimeToLiveResponse,
 };
 use troika_https::budget;
-use troika_wire::kv::{LeaseState, Operation, Outcome, Refusal, Revision};
+use troika_operations::kv::{LeaseState, Operation, Outcome, Refusal, Revision};
 
 use super::call::{Call, check_room};
 use super::dialect::Dialect;

@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use bytes::Bytes;
 use troika_etcd_proto::range_request::{SortOrder, SortTarget};
 use troika_etcd_proto::{KeyValue, RangeRequest, RangeResponse};
-use troika_wire::kv::{Action, Found, Item, KEY_BYTES_MAX, Keys, Wanted};
+use troika_operations::kv::{Action, Found, Item, KEY_BYTES_MAX, Keys, Wanted};
 
 use super::call::{Call, append};
 use super::failure::Failure;

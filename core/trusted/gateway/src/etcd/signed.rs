@@ -3,12 +3,12 @@
 use bytes::Bytes;
 use hyper::StatusCode;
 use troika_api::{Blob, KeyCommand, KeyEntry, KeyListing, SiteOutcome};
-use troika_wire::codec::encode;
-use troika_wire::kv::{
+use troika_operations::kv::{
     Action, Answer, Comparison, Effect, Item, KEY_BYTES_MAX, Keys, Operand, Operation, Outcome,
     Program, REQUEST_BYTES_MAX, Relation, Revision, Step, Wanted,
 };
-use troika_wire::site::CHUNK_BYTES;
+use troika_operations::site::CHUNK_BYTES;
+use troika_wire::codec::encode;
 
 use super::call::Call;
 use super::failure::Failure;

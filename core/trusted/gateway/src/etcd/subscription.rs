@@ -4,7 +4,7 @@ use bytes::Bytes;
 use troika_etcd_proto::watch_create::Filter;
 use troika_etcd_proto::{Event, WatchCreate, WatchResponse, event};
 use troika_https::budget::{self, Permit};
-use troika_wire::kv::{
+use troika_operations::kv::{
     self, Found, Keys, Outcome, Position, Previous, REQUEST_BYTES_MAX, Rest, Revision, Wanted,
     Watch, Watcher,
 };

@@ -11,8 +11,8 @@ use futures_util::{FutureExt, Stream, StreamExt};
 use tokio::time::{Instant, MissedTickBehavior, interval_at};
 use troika_etcd_proto::watch_request::Request;
 use troika_etcd_proto::{WatchCancel, WatchCreate, WatchRequest, WatchResponse};
+use troika_operations::kv::{Refusal, Revision};
 use troika_troxy::Ticket;
-use troika_wire::kv::{Refusal, Revision};
 
 use super::call::Call;
 use super::dialect::Dialect;

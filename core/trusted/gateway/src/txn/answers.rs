@@ -3,9 +3,8 @@
 use hyper::{StatusCode, header};
 use serde::Serialize;
 use troika_api::txn::{Entry, Failure, Page, StepResult, Text, Transaction, Value, Written};
-use troika_wire::kv;
-use troika_wire::site;
-use troika_wire::txn::{Cause, Finding, Limit, Refusal, State};
+use troika_operations::txn::{Cause, Finding, Limit, Refusal, State};
+use troika_operations::{kv, site};
 
 use super::call::Told;
 use crate::problem::Problem;

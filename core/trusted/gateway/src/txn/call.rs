@@ -5,14 +5,15 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::time::Instant;
-use troika_troxy::Input;
-use troika_wire::codec::encode;
-use troika_wire::envelope::{Credential, Once, Request};
-use troika_wire::site::{self, Answer, CHUNK_BYTES};
-use troika_wire::txn::{
+use troika_operations::kv;
+use troika_operations::site::{self, Answer, CHUNK_BYTES};
+use troika_operations::txn::{
     Begin, Cause, Finding, Id, Listing, Operation, Outcome, State, Subject, Work,
 };
-use troika_wire::{Digest, kv};
+use troika_troxy::Input;
+use troika_wire::Digest;
+use troika_wire::codec::encode;
+use troika_wire::envelope::{Credential, Once, Request};
 
 use super::answers;
 use crate::Standing;

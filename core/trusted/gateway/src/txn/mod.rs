@@ -11,9 +11,11 @@ use hyper::{Method, StatusCode, header};
 use serde::de::DeserializeOwned;
 use troika_api::txn::{self as json, ROUTE, Step, Steps};
 use troika_api::{SiteOutcome, TransactionCommand};
+use troika_operations::site::is_within;
+use troika_operations::txn::{
+    self, Id, Limit, Operation, Outcome, Refusal, State, Subject, Then, Work,
+};
 use troika_wire::Digest;
-use troika_wire::site::is_within;
-use troika_wire::txn::{self, Id, Limit, Operation, Outcome, Refusal, State, Subject, Then, Work};
 
 pub use self::answers::refusal;
 use self::call::{Call, Told};

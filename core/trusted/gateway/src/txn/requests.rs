@@ -3,8 +3,8 @@
 use bytes::Bytes;
 use hyper::StatusCode;
 use troika_api::txn::{self as json, Text};
-use troika_wire::kv::{KEY_BYTES_MAX, REQUEST_BYTES_MAX};
-use troika_wire::txn::{Begin, IDLE_SECONDS_MAX, STEPS_MAX, Step, Subject, Then, Work};
+use troika_operations::kv::{KEY_BYTES_MAX, REQUEST_BYTES_MAX};
+use troika_operations::txn::{Begin, IDLE_SECONDS_MAX, STEPS_MAX, Step, Subject, Then, Work};
 
 use crate::problem::Problem;
 

@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout_at};
+use troika_operations::txn::{Cause, Id, State};
 use troika_wire::envelope::Credential;
-use troika_wire::txn::{Cause, Id, State};
 
 /// A commit earns 1, so the number of turns settles where one attempt in four is lost.
 const CONFLICT_COST: usize = 3;

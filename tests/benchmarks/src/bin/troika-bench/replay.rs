@@ -8,15 +8,14 @@ use std::time::Instant;
 
 use anyhow::{anyhow, ensure};
 use troika_disk::Disk;
-use troika_execution::{
-    Append, Executed, Executor, Landmark, Origin, Record, Service, Transaction,
-};
+use troika_execution::{Executor, Origin, Service, Transaction};
+use troika_operations::site::{Answer, Change, Content, Operation, Target, Write};
 use troika_services::Site;
 use troika_wire::bundle::{Batch, Bundle, BundleId, Contents, Genuine};
 use troika_wire::codec::{decode, encode};
 use troika_wire::envelope::{Credential, Reply, Request};
 use troika_wire::epoch::{Position, Roster};
-use troika_wire::site::{Answer, Change, Content, Operation, Target, Write};
+use troika_wire::log::{Append, Executed, Landmark, Record};
 use troika_wire::{Digest, Incarnation, MacKey, NodeId, Protocol, Seat, Settings, Tag};
 
 use crate::Bench;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use rusqlite::{Connection, OptionalExtension};
-use troika_wire::kv::Keys;
+use troika_operations::kv::Keys;
 
 pub type Entries = Vec<(Bytes, Bytes)>;
 /// No value deletes the key.

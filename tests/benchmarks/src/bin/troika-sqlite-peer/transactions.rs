@@ -12,9 +12,9 @@ use tokio::sync::{Mutex, OwnedMutexGuard};
 use tokio::time::Instant;
 use troika_api::txn::{Entry, Page, Range, Step, StepResult, Text, Transaction, Value, Written};
 use troika_gateway::Turns;
+use troika_operations::kv::Keys;
+use troika_operations::txn::{Cause, Id, Mode, State};
 use troika_wire::envelope::Credential;
-use troika_wire::kv::Keys;
-use troika_wire::txn::{Cause, Id, Mode, State};
 
 use crate::database::{Database, Entries, Read, Writes};
 

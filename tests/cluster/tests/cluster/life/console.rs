@@ -6,10 +6,11 @@ use troika_api::{
     Action, Blob, Filling, Piece, SealedOutcome, SignedCommand, SiteCommand, SiteOutcome, routes,
 };
 use troika_cluster_tests::fleet::{CONSOLE, Fleet};
-use troika_platform::{SigningKey, letters};
+use troika_control::letters;
+use troika_operations::site::CHUNK_BYTES;
+use troika_platform::SigningKey;
 use troika_provisioning::agent::sign;
 use troika_wire::Digest;
-use troika_wire::site::CHUNK_BYTES;
 
 use super::{ALL, key_in};
 use crate::{Outcome, assert_fails};

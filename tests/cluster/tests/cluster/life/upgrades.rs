@@ -6,7 +6,7 @@ use std::time::Duration;
 use troika_agent::NodeConfig;
 use troika_cluster_tests::fleet::Fleet;
 use troika_cluster_tests::{Cluster, alter};
-use troika_wire::governance::LEVEL;
+use troika_wire::level::LEVEL;
 
 use super::ALL;
 use crate::{Outcome, assert_fails};

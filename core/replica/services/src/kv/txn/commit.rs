@@ -1,8 +1,8 @@
 //! A commit's two steps. Preparing can wait and can fail. Deciding can do neither.
 
 use bytes::Bytes;
-use troika_wire::kv::{Keys, Refusal, Revision};
-use troika_wire::txn::{self, Cause, Mode, State};
+use troika_operations::kv::{Keys, Refusal, Revision};
+use troika_operations::txn::{self, Cause, Mode, State};
 
 use super::footprint::{Touch, Txn, Write};
 use super::locks::{Strength, Use};

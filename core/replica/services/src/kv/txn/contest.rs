@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use troika_wire::kv::Keys;
-use troika_wire::txn::{Age, Cause, Refusal, State};
+use troika_operations::kv::Keys;
+use troika_operations::txn::{Age, Cause, Refusal, State};
 
 use super::footprint::Txn;
 use super::locks::{self, Claim, Rank, Ruling, Strength, Use};

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use troika_execution::Transaction;
+use troika_operations::txn::{Age, Begin, IDLE_SECONDS_MAX, Id, Limit, Refusal, State};
 use troika_wire::envelope::Credential;
-use troika_wire::txn::{Age, Begin, IDLE_SECONDS_MAX, Id, Limit, Refusal, State};
 
 use super::footprint::Txn;
 use super::locks::{Locks, Rank};

@@ -3,8 +3,8 @@
 //! They lie in pages by their numbers, so that many share one key of the state.
 
 use serde::{Deserialize, Serialize};
+use troika_operations::txn::{Age, Id, State};
 use troika_wire::envelope::Credential;
-use troika_wire::txn::{Age, Id, State};
 
 use super::record::Record;
 use crate::kv::shelf::{Shelf, Slot};

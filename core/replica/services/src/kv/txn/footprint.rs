@@ -2,8 +2,8 @@
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
-use troika_wire::kv::Keys;
-use troika_wire::txn::{Limit, Refusal};
+use troika_operations::kv::Keys;
+use troika_operations::txn::{Limit, Refusal};
 
 use super::record::Record;
 use super::within;

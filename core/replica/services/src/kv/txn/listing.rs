@@ -1,7 +1,7 @@
 //! The open transactions, as an administrator sees them.
 
 use troika_execution::Transaction;
-use troika_wire::txn::{Blockage, Listing, Summary};
+use troika_operations::txn::{Blockage, Listing, Summary};
 
 use super::Desk;
 use super::record::Record;

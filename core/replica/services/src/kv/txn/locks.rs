@@ -7,8 +7,8 @@
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
-use troika_wire::kv::Keys;
-use troika_wire::txn::{Age, Limit, Refusal};
+use troika_operations::kv::Keys;
+use troika_operations::txn::{Age, Limit, Refusal};
 
 use super::footprint::{check_own_ranges, range_bytes};
 use super::within;

@@ -15,13 +15,13 @@ mod steps;
 mod tests;
 
 use troika_execution::Transaction;
-use troika_wire::codec::encode;
-use troika_wire::envelope::Continuation;
-use troika_wire::kv::{self, Keys};
-use troika_wire::site::Access;
-use troika_wire::txn::{
+use troika_operations::kv::{self, Keys};
+use troika_operations::site::Access;
+use troika_operations::txn::{
     Answer, Cause, Id, Limit, Mode, Operation, Outcome, Refusal, State, Step, Subject, Then, Work,
 };
+use troika_wire::codec::encode;
+use troika_wire::envelope::Continuation;
 
 pub use self::desk::{Desk, tend};
 use self::endings::Ending;

@@ -2,9 +2,9 @@
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
+use troika_operations::kv::Revision;
+use troika_operations::txn::{AGE_SECONDS_MAX, Cause, Id, Mode, State};
 use troika_wire::envelope::Credential;
-use troika_wire::kv::Revision;
-use troika_wire::txn::{AGE_SECONDS_MAX, Cause, Id, Mode, State};
 
 use super::locks::Rank;
 use crate::kv::clock::STEP_MS_MAX;

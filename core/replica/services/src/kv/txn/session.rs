@@ -2,8 +2,8 @@
 
 use bytes::Bytes;
 use troika_execution::Transaction;
+use troika_operations::txn::{Finding, Id, Outcome, Refusal, Subject, Then, Work};
 use troika_wire::envelope::Continuation;
-use troika_wire::txn::{Finding, Id, Outcome, Refusal, Subject, Then, Work};
 
 use super::footprint::Txn;
 use super::record::Record;

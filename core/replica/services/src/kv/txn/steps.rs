@@ -1,8 +1,8 @@
 //! Reading and writing inside a transaction. It sees its own writes, and nobody else does.
 
 use bytes::Bytes;
-use troika_wire::kv::{Keys, Position, key_after};
-use troika_wire::txn::{Cause, Finding, Limit, Mode, Step};
+use troika_operations::kv::{Keys, Position, key_after};
+use troika_operations::txn::{Cause, Finding, Limit, Mode, Step};
 
 use super::footprint::{Touch, Txn};
 use super::locks::{Strength, Use};

@@ -6,13 +6,13 @@ use bytes::Bytes;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use troika_execution::{Regime, Service, Transaction};
+use troika_operations::kv::{self, Action, Keys};
+use troika_operations::site::{self, Access, Administration, Grant};
+use troika_operations::txn::*;
 use troika_store::State as Store;
 use troika_wire::Tag;
 use troika_wire::codec::{decode, encode};
 use troika_wire::envelope::{Once, Request};
-use troika_wire::kv::{self, Action, Keys};
-use troika_wire::site::{self, Access, Administration, Grant};
-use troika_wire::txn::*;
 
 use crate::Site;
 use crate::tests::slots;

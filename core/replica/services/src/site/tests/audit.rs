@@ -1,7 +1,7 @@
 //! An audited operation and its entry happen together, or not at all.
 
-use troika_wire::audit::{Audited, CommandOutcome, Signer};
-use troika_wire::governance::{self, StoredGovernment};
+use troika_operations::audit::{Audited, CommandOutcome, Signer};
+use troika_operations::governance::{self, StoredGovernment};
 
 use super::*;
 

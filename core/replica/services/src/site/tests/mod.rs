@@ -6,9 +6,9 @@ use std::collections::BTreeSet;
 
 use bytes::Bytes;
 use troika_execution::Regime;
+use troika_operations::site::*;
 use troika_store::State;
-use troika_wire::governance::{LEVEL, Level};
-use troika_wire::site::*;
+use troika_wire::level::{LEVEL, Level};
 use troika_wire::{Digest, Tag};
 
 use super::*;

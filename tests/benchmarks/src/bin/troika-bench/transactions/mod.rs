@@ -12,7 +12,7 @@ use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng as Rng;
 use troika_api::txn::Step;
 use troika_cluster_tests::Cluster;
-use troika_wire::txn::Mode;
+use troika_operations::txn::Mode;
 
 use self::session::{Session, Stop};
 use self::tpcc::Tpcc;

@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use troika_agent::client::Connection;
 use troika_api::txn::{Begin, Entry, Get, Put, ROUTE, Range, Step, StepResult, Steps, Transaction};
-use troika_wire::txn::{Id, Mode};
+use troika_operations::txn::{Id, Mode};
 
 use crate::target::Target;
 

@@ -2,9 +2,10 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use troika_wire::term::PublicKey;
 use troika_wire::{Digest, MacKey};
 
-use crate::{Blob, Evidence, PublicKey};
+use crate::{Blob, Evidence};
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct NodeInfo {

@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use troika_wire::Digest;
+use troika_wire::bundle::UnixMs;
+use troika_wire::envelope::Headers;
+use troika_wire::level::Level;
 
-use crate::Digest;
-use crate::bundle::UnixMs;
-use crate::envelope::Headers;
-use crate::governance::Level;
 use crate::site::{BlobId, is_within};
 
 /// The first that has apps.

@@ -5,13 +5,13 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use troika_wire::cache::{CacheMode, CacheSettings};
+use troika_wire::envelope::Credential;
+use troika_wire::{Digest, SettingError, check_range};
 
 use super::is_within;
 use crate::app::Place;
-use crate::cache::{CacheMode, CacheSettings};
-use crate::envelope::Credential;
-use crate::settings::check;
-use crate::{Digest, SettingError, level3};
+use crate::level3;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Administration {
@@ -120,9 +120,9 @@ impl SiteSettings {
     }
 
     pub fn validate(&self) -> Result<(), SettingError> {
-        check("cache_threshold_percent", self.cache_threshold_percent.into(), 0..=100)?;
-        check("cache_window_ms", self.cache_window_ms.into(), 100..=3_600_000)?;
-        check("cache_bytes", self.cache_bytes, 0..=16 << 30)
+        check_range("cache_threshold_percent", self.cache_threshold_percent.into(), 0..=100)?;
+        check_range("cache_window_ms", self.cache_window_ms.into(), 100..=3_600_000)?;
+        check_range("cache_bytes", self.cache_bytes, 0..=16 << 30)
     }
 
     #[must_use]

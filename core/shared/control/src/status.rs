@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use troika_platform::{Isolation, Mode};
 use troika_wire::boundary::PillarStatus;
 use troika_wire::health::{Alarm, Phase, Proposal};
 use troika_wire::{Epoch, NodeId, Order, View};
 
-use crate::{Isolation, Makeup, Mode, PolicyOrder, Release};
+use crate::{Makeup, PolicyOrder, Release};
 
 /// One node's own view of things. Nothing in it is voted on.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -1,9 +1,36 @@
 //! How a command and its outcome pass through an agent unread.
 
-use troika_api::{Blob, Letter, PublicKey};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use troika_platform::{Error, ExchangeKey, cipher};
 use troika_wire::Digest;
+use troika_wire::term::PublicKey;
 
-use crate::{Error, ExchangeKey, cipher};
+use crate::Blob;
+
+/// In JSON. An answer has the same limit.
+pub const LETTER_BYTES_MAX: usize = 8 * 1024 * 1024;
+
+/// A signed command in JSON, encrypted for one start of one node.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Letter {
+    /// X25519, drawn for this letter. Its answer is encrypted under the same shared key.
+    pub sender: PublicKey,
+    pub sealed: Blob,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum RefusalKind {
+    Invalid,
+    Forbidden,
+    /// This very command has been carried out.
+    Repeated,
+    /// A later command has come first.
+    Outdated,
+    /// A change may or may not have been made. It is safe to send the same command again.
+    Unavailable,
+}
 
 /// The key of one letter and its answer.
 pub struct Correspondence([u8; 32]);

@@ -7,7 +7,7 @@ use troika_wire::epoch::Roster;
 use troika_wire::{Digest, Incarnation, MacKey, NodeId, Seat, Settings};
 
 use crate::Evidence;
-use crate::control::OrdererPorts;
+use crate::messages::OrdererPorts;
 
 const REASON_CHARACTERS_MAX: usize = 400;
 

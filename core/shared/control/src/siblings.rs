@@ -2,8 +2,8 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-
-use crate::{Enclave, PublicKey, Role};
+use troika_platform::{Enclave, Role};
+use troika_wire::term::PublicKey;
 
 /// One start of another compartment of the same node, as the processor reported it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -2,9 +2,9 @@
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
+use troika_wire::Digest;
+use troika_wire::bundle::UnixMs;
 
-use crate::Digest;
-use crate::bundle::UnixMs;
 use crate::governance::{Deed, StoredGovernment};
 
 /// An operation and its entry in the audit log. Both happen in one step, or neither does.

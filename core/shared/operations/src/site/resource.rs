@@ -2,10 +2,10 @@
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
+use troika_wire::Digest;
+use troika_wire::bundle::UnixMs;
 
 use super::{BlobId, FolderId};
-use crate::Digest;
-use crate::bundle::UnixMs;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Resource {

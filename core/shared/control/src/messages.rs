@@ -4,15 +4,15 @@
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use troika_platform::sealing::Sealed;
+use troika_platform::{HostSecrets, Mode, Platform, Role};
 use troika_wire::Digest;
-use troika_wire::codec::byte_array;
+use troika_wire::term::PublicKey;
 
-use crate::{
-    Blob, Clients, Collateral, Figures, Happening, Letter, Mode, NodeInfo, PublicKey, RefusalKind,
-    Role,
-};
+use crate::{Blob, Clients, Collateral, Figures, Happening, Letter, NodeInfo, RefusalKind};
 
 /// The first line. The compartment with the node's keys answers with [`Reply::Node`], perhaps after
 /// a [`Reply::Summons`], and any other with [`Reply::Listening`].
@@ -38,23 +38,21 @@ pub struct Launch {
     pub sealed: Option<Sealed>,
 }
 
+/// A test may open another platform than the launch names.
+pub type OpenPlatform = fn(&Launch) -> Result<Arc<dyn Platform>, troika_platform::Error>;
+
+impl Launch {
+    pub fn open_platform(&self) -> Result<Arc<dyn Platform>, troika_platform::Error> {
+        troika_platform::open(self.mode, self.role, self.host_secrets)
+    }
+}
+
 /// The line that answers a [`Reply::Summons`]: where each takes ducts.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct OrdererPorts {
     pub preparation: u16,
     pub confirmation: u16,
     pub broker: u16,
-}
-
-/// They stand in for the processor's keys where there is no enclave.
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct HostSecrets {
-    /// This compartment's own, and the same at every start.
-    #[serde(with = "byte_array")]
-    pub sealing: [u8; 32],
-    /// Shared by the compartments of one start.
-    #[serde(with = "byte_array")]
-    pub siblings: [u8; 32],
 }
 
 /// Every later line from the agent.
@@ -131,7 +129,3 @@ pub enum Reply {
         are_last: bool,
     },
 }
-
-/// State that only one compartment can read, which the agent keeps for it.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Sealed(#[serde(with = "hex")] pub Vec<u8>);

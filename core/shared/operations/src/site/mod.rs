@@ -24,8 +24,10 @@ pub use self::content_type::*;
 pub use self::resource::*;
 pub use self::rules::*;
 pub use self::write::*;
+use troika_wire::Digest;
+
 use crate::audit::Audited;
-use crate::{Digest, level3};
+use crate::level3;
 
 /// Pages move through ordering in pieces of this size.
 pub const CHUNK_BYTES: usize = 256 * 1024;

@@ -2,9 +2,9 @@
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
+use troika_wire::Digest;
 
 use super::{BlobId, Conditions, PropertyName, Target, is_within};
-use crate::Digest;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Write {

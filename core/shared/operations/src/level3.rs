@@ -4,8 +4,8 @@
 //! Elsewhere, a variant that carries them keeps its position, and its name begins with `Level3`.
 
 use serde::{Deserialize, Serialize};
+use troika_wire::Digest;
 
-use crate::Digest;
 use crate::app::{Place, Version};
 use crate::site::{Access, FolderId, Rules};
 

@@ -55,6 +55,13 @@ pub struct Enclave {
     pub is_debug: bool,
 }
 
+/// The security versions of processor and enclave.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct SealingLevel {
+    pub cpu_svn: [u8; 16],
+    pub version: u16,
+}
+
 impl Mode {
     pub fn default_isolation(self) -> Isolation {
         if self == Self::Native { Isolation::Single } else { Isolation::Split }

@@ -1,10 +1,10 @@
 //! A watch is a run of ordinary requests, each the continuation of the one before.
 
 use serde::{Deserialize, Serialize};
+use troika_wire::codec::decode;
+use troika_wire::envelope::Continuation;
 
 use super::{Item, Keys, Operation, Position, Revision};
-use crate::codec::decode;
-use crate::envelope::Continuation;
 use crate::site;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,9 +1,9 @@
 //! What must hold for a request to go ahead: RFC 9110 section 13, and WebDAV's `If`.
 
 use serde::{Deserialize, Serialize};
+use troika_wire::bundle::UnixMs;
 
 use super::Page;
-use crate::bundle::UnixMs;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Conditions {

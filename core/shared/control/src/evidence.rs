@@ -2,18 +2,13 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use troika_wire::codec::byte_array;
-use troika_wire::governance::Level;
+use troika_platform::{Isolation, Mode, SealingLevel};
+use troika_wire::epoch::Signature;
+use troika_wire::level::Level;
+use troika_wire::term::PublicKey;
 use troika_wire::{Digest, Incarnation};
 
-use crate::{Blob, Isolation, Mode, PublicKey, Siblings, siblings};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Signature(
-    #[serde(with = "byte_array")]
-    #[schemars(with = "String")]
-    pub [u8; 64],
-);
+use crate::{Blob, Siblings, siblings};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Identity {
@@ -43,13 +38,6 @@ pub struct Release {
     pub version: String,
     /// The highest that it can run at.
     pub level: Level,
-}
-
-/// The security versions of processor and enclave.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct SealingLevel {
-    pub cpu_svn: [u8; 16],
-    pub version: u16,
 }
 
 impl Identity {

@@ -6,11 +6,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use troika_wire::boundary::Cause;
 use troika_wire::cache::CacheCondition;
-use troika_wire::governance::Level;
 use troika_wire::health::Alarm;
+use troika_wire::level::Level;
 use troika_wire::{Epoch, NodeId, View};
 
-use crate::{NodeStatus, Schedule};
+use crate::NodeStatus;
 
 pub const LATENCY_BOUNDS_US: [u64; 10] =
     [250, 500, 1_000, 2_500, 5_000, 10_000, 50_000, 250_000, 1_000_000, 4_000_000];
@@ -93,6 +93,13 @@ pub struct Traffic {
     /// Of a sample, for each bound and above the last.
     pub latencies: [u64; LATENCY_BOUNDS_US.len() + 1],
     pub latency_sum_us: u64,
+}
+
+/// Each node's agent keeps backups of its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Schedule {
+    pub every_seconds: u64,
+    pub keep: u16,
 }
 
 impl fmt::Display for Happening {

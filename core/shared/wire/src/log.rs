@@ -2,12 +2,11 @@
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
-use troika_store::State;
-use troika_wire::Epoch;
-use troika_wire::bundle::{Batch, Genuine};
-use troika_wire::epoch::{EpochCertificate, Position};
-use troika_wire::health::Trouble;
-use troika_wire::ordering::Checkpoint;
+
+use crate::Epoch;
+use crate::bundle::{Batch, Genuine};
+use crate::epoch::{EpochCertificate, Position};
+use crate::ordering::Checkpoint;
 
 /// A state that others can be convinced of: an epoch's base, or a stable checkpoint in it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -85,14 +84,4 @@ impl Append {
         records.dedup_by_key(|record| record.position());
         Self { floor, records }
     }
-}
-
-/// What a start finds. All of it is durable.
-pub struct Recovered {
-    pub state: State,
-    /// The saved state's encoded landmark.
-    pub label: Option<Bytes>,
-    pub log: Append,
-    /// Why the files were set aside, if they were.
-    pub trouble: Option<Trouble>,
 }

@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 
 pub use self::answer::*;
 pub use self::id::Id;
-use crate::governance::Level;
+use troika_wire::level::Level;
+
 use crate::kv::Keys;
 use crate::site::BlobId;
 

@@ -3,9 +3,9 @@
 use bytes::Bytes;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use troika_wire::bundle::UnixMs;
 
 use super::{BlobId, Configuration, FolderId, Grant, Lock, Page, Resource, Rules, SiteSettings};
-use crate::bundle::UnixMs;
 use crate::level3;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -3,21 +3,14 @@
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
+use troika_wire::Digest;
+use troika_wire::bundle::UnixMs;
+use troika_wire::export::{Cursor, Entry};
+use troika_wire::level::Level;
+use troika_wire::term::Term;
 
-use crate::Digest;
 use crate::audit::AuditRecord;
-use crate::bundle::UnixMs;
-use crate::term::Term;
 
-/// The behaviour and formats that a cluster keeps to. It only rises.
-pub type Level = u32;
-/// The highest that this release can run at.
-pub const LEVEL: Level = 4;
-/// The lowest that it serves clients at. A cluster below it rises by itself once its nodes run this
-/// release. Lower levels are executed only to replay a log, which must give the same bytes as before.
-pub const LEVEL_MIN: Level = 4;
-/// Backups that can be under way at once: one for each node's schedule, and an administrator's.
-pub const EXPORT_SLOTS: u8 = 8;
 /// Of the keys and values in one [`Operation::Import`]. A longer value comes in pieces.
 pub const IMPORT_BYTES_MAX: usize = 272 * 1024;
 
@@ -85,31 +78,6 @@ pub struct Deed {
     pub what: String,
     /// Of the signed command.
     pub command: Option<Digest>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Cursor {
-    pub slot: u8,
-    /// Tells the export from a later one in its slot.
-    pub id: u64,
-    pub stage: ExportStage,
-    pub after: Option<Digest>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum ExportStage {
-    /// The keys that nothing has written since the export began.
-    Untouched,
-    /// The others, with the values that they had then.
-    Overwritten,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Entry {
-    pub key: Bytes,
-    pub value: Bytes,
-    /// The value goes on from the last entry's.
-    pub continues: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

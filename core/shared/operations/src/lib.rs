@@ -1,0 +1,9 @@
+//! What each service is asked, and what it answers.
+
+pub mod app;
+pub mod audit;
+pub mod governance;
+pub mod kv;
+pub mod level3;
+pub mod site;
+pub mod txn;
