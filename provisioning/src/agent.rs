@@ -14,11 +14,12 @@ use tokio::time::timeout;
 use troika_agent::client::{Body, Client, Connection, whole};
 use troika_agent::installer::{Machine, PERMIT_LIFETIME};
 use troika_api::{
-    Action, Claim, Claimed, Command, Event, Failure, LETTER_BYTES_MAX, Lineage, NodeInfo, Outcome,
-    PublicKey, Refusal, SealedOutcome, SignedCommand, claim_proof, routes,
+    Action, AgentError, Claim, Claimed, Command, CommandError, CommandResult, ConfigHistory, Event,
+    NodeInfo, PublicKey, SEALED_COMMAND_BYTES_MAX, SealedOutcome, SignedCommand, claim_proof,
+    routes,
 };
 use troika_attest::is_self_signed;
-use troika_control::letters;
+use troika_control::sealed_command;
 use troika_platform::SigningKey;
 use troika_wire::Digest;
 
@@ -59,11 +60,11 @@ impl Agent {
     }
 
     /// If it has one that holds.
-    pub fn lineage(&self) -> Option<Lineage> {
+    pub fn lineage(&self) -> Option<ConfigHistory> {
         self.info
             .lineage
             .as_ref()?
-            .decode::<Lineage>()
+            .decode::<ConfigHistory>()
             .ok()
             .filter(|lineage| lineage.verify().is_some())
     }
@@ -90,7 +91,7 @@ impl Agent {
     ) -> anyhow::Result<()> {
         let answered = self.send(&sign(key, cluster, 0, Action::Status { fresh: false })?).await;
         let confirmed = answered.and_then(|outcome| match outcome {
-            Outcome::Status(it) if it.cluster.as_ref().map(|one| one.id) == cluster => Ok(()),
+            CommandResult::Status(it) if it.cluster.as_ref().map(|one| one.id) == cluster => Ok(()),
             _ => bail!("it gives another status"),
         });
         let standing = if cluster.is_some() { "a member" } else { "claimed by this key" };
@@ -99,9 +100,9 @@ impl Agent {
         })
     }
 
-    /// A [`Refusal`] is the node's own word. After any other error the outcome is unknown.
-    pub async fn send(&mut self, signed: &impl Serialize) -> anyhow::Result<Outcome> {
-        let (letter, correspondence) = letters::write(
+    /// A [`CommandError`] is the node's own word. After any other error the outcome is unknown.
+    pub async fn send(&mut self, signed: &impl Serialize) -> anyhow::Result<CommandResult> {
+        let (letter, correspondence) = sealed_command::write(
             &self.info.evidence.identity.exchange_key,
             &serde_json::to_vec(signed)?,
         )?;
@@ -112,7 +113,7 @@ impl Agent {
             .read_answer(&sealed)
             .with_context(|| format!("the answer from {} is forged", self.url))?;
         match serde_json::from_slice(&json).context("the node's answer cannot be read")? {
-            Outcome::Refused(refusal) => Err(Refusal::into(refusal)),
+            CommandResult::Refused(refusal) => Err(CommandError::into(refusal)),
             outcome => Ok(outcome),
         }
     }
@@ -148,7 +149,7 @@ impl Agent {
     ) -> anyhow::Result<()> {
         let request = Request::put(format!("{}{ticket}", routes::UPDATES));
         let request = request.header(hyper::header::CONTENT_LENGTH, length).body(file)?;
-        let sent = self.connection.exchange_within(request, LETTER_BYTES_MAX);
+        let sent = self.connection.exchange_within(request, SEALED_COMMAND_BYTES_MAX);
         let response = timeout(PERMIT_LIFETIME, sent).await.context("it took over an hour")??;
         parse::<Machine>(&response).map(drop)
     }
@@ -177,14 +178,14 @@ async fn call(
     body: Vec<u8>,
 ) -> anyhow::Result<Response<Bytes>> {
     let request = Request::builder().method(method).uri(route).body(whole(body))?;
-    timeout(CALL_TIMEOUT, connection.exchange_within(request, LETTER_BYTES_MAX))
+    timeout(CALL_TIMEOUT, connection.exchange_within(request, SEALED_COMMAND_BYTES_MAX))
         .await
         .context("it does not answer")?
 }
 
 fn parse<T: DeserializeOwned>(response: &Response<Bytes>) -> anyhow::Result<T> {
     if !response.status().is_success() {
-        let failure = serde_json::from_slice::<Failure>(response.body()).ok();
+        let failure = serde_json::from_slice::<AgentError>(response.body()).ok();
         bail!(failure.map_or(
             format!("it answers {}; is that a console's address?", response.status()),
             |one| one.error.replace(char::is_control, " ")

@@ -65,7 +65,7 @@ pub fn new_token() -> anyhow::Result<String> {
 
 pub fn read_administrator(path: &Path) -> anyhow::Result<SigningKey> {
     let pem = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-    let pem = troika_attest::pile::tidy(&files::decode_file(path, &pem)?);
+    let pem = troika_attest::certificate_bundle::tidy(&files::decode_file(path, &pem)?);
     anyhow::ensure!(
         !pem.contains("ENCRYPTED"),
         "{} is under a passphrase; `openssl pkey -in FILE -out NEW` makes a copy without one",

@@ -7,7 +7,7 @@ use anyhow::{Context, anyhow, ensure};
 use openssl::provider::Provider;
 use openssl::x509::X509;
 use troika_agent::files;
-use troika_attest::pile::{Encrypted, Pile};
+use troika_attest::certificate_bundle::{CertificateBundle, Encrypted};
 use troika_platform::chains::arrange;
 use troika_platform::identities::names_of;
 
@@ -24,7 +24,7 @@ pub fn read(
     let password = password_file.map(|path| files::decode_file(path, &read_bytes(path)?));
     let password =
         password.transpose()?.map(|text| text.lines().next().unwrap_or_default().to_owned());
-    let mut pile = Pile::default();
+    let mut pile = CertificateBundle::default();
     add_file(&mut pile, certificate, password.as_deref())?;
     if let Some(path) = key {
         pile.keys.clear();
@@ -68,7 +68,11 @@ fn to_pem(certificates: &[X509]) -> anyhow::Result<String> {
     certificates.iter().map(|one| Ok(String::from_utf8(one.to_pem()?)?)).collect()
 }
 
-fn add_file(pile: &mut Pile, path: &Path, password: Option<&str>) -> anyhow::Result<()> {
+fn add_file(
+    pile: &mut CertificateBundle,
+    path: &Path,
+    password: Option<&str>,
+) -> anyhow::Result<()> {
     // Windows and older tools encrypt with ciphers that OpenSSL 3 has set aside.
     std::mem::forget(Provider::try_load(None, "legacy", true));
     let added =

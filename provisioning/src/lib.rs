@@ -1,5 +1,6 @@
 //! The operator's side of Troika.
 
+mod admin_client;
 mod administration;
 pub mod agent;
 mod attest;
@@ -16,7 +17,6 @@ mod formation;
 mod key_files;
 mod setting;
 mod shares;
-mod steward;
 mod vm;
 
 pub use cluster_file::{ClusterFile, NodeEntry};

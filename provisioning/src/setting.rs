@@ -9,9 +9,9 @@ use clap::Args;
 use serde::Serialize;
 use troika_attest::Verifier;
 
+use crate::admin_client::AdminClient;
 use crate::authority::{ADMINISTRATOR_KEY, read_administrator};
 use crate::commands::{remark, say};
-use crate::steward::Steward;
 use crate::{ClusterFile, shares};
 
 #[derive(Args)]
@@ -41,11 +41,11 @@ impl Setting<'_> {
         self.flags.admin_key.clone().unwrap_or(self.flags.cluster.with_file_name(ADMINISTRATOR_KEY))
     }
 
-    pub fn steward(&self) -> anyhow::Result<Steward> {
+    pub fn steward(&self) -> anyhow::Result<AdminClient> {
         self.steward_with(None)
     }
 
-    pub fn steward_with(&self, key_path: Option<&Path>) -> anyhow::Result<Steward> {
+    pub fn steward_with(&self, key_path: Option<&Path>) -> anyhow::Result<AdminClient> {
         let file = ClusterFile::load(&self.flags.cluster)?;
         let key = match &self.flags.share[..] {
             [] => read_administrator(key_path.unwrap_or(&self.key_path())).context(
@@ -53,7 +53,7 @@ impl Setting<'_> {
             )?,
             paths => shares::combine(paths)?.signing_key()?,
         };
-        Steward::new(&self.flags.cluster, file, key)
+        AdminClient::new(&self.flags.cluster, file, key)
     }
 
     /// Control characters from a node do not reach the terminal.

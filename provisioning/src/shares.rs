@@ -16,7 +16,7 @@ use troika_platform::{ExchangeKey, SigningKey, random};
 use troika_wire::Digest;
 use troika_wire::codec::{decode, encode};
 
-use crate::steward::{Steward, is_final};
+use crate::admin_client::{AdminClient, is_final};
 
 const PREFIX: &str = "TROIKA-SHARE-1-";
 const CHECKSUM_BYTES: usize = 4;
@@ -77,7 +77,7 @@ impl Recovered {
 }
 
 /// The files are on disk before the cluster relies on them. Each set has a folder of its own.
-pub async fn create(steward: &mut Steward, split: Split) -> anyhow::Result<Vec<PathBuf>> {
+pub async fn create(steward: &mut AdminClient, split: Split) -> anyhow::Result<Vec<PathBuf>> {
     let (recovery, texts) = deal(steward.id, split.validate()?)?;
     let dir = steward
         .path

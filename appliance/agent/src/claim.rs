@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use troika_api::{Claim, Claimed, Standing, claim_proof};
+use troika_api::{Claim, Claimed, MembershipState, claim_proof};
 
 use crate::files;
 use crate::node::Node;
@@ -42,9 +42,9 @@ impl Claims {
     }
 
     /// A claimed node keeps its code until it joins, so that an interrupted claim can be repeated.
-    pub fn follow(&self, standing: Standing) -> anyhow::Result<()> {
+    pub fn follow(&self, standing: MembershipState) -> anyhow::Result<()> {
         match standing {
-            Standing::Unclaimed => {
+            MembershipState::Unclaimed => {
                 let letters =
                     troika_platform::random::<16>()?.map(|byte| ALPHABET[usize::from(byte % 32)]);
                 let code =
@@ -56,8 +56,10 @@ impl Claims {
                 )?;
                 tracing::info!("this node is unclaimed, and its claim code is {code}");
             }
-            Standing::Claimed | Standing::Candidate => {}
-            Standing::Member | Standing::Removed => _ = std::fs::remove_file(&self.path),
+            MembershipState::Claimed | MembershipState::Candidate => {}
+            MembershipState::Member | MembershipState::Removed => {
+                _ = std::fs::remove_file(&self.path)
+            }
         }
         Ok(())
     }
@@ -65,10 +67,10 @@ impl Claims {
     /// Once a command has made the node a member.
     pub async fn retire(&self, node: &Node) {
         if !node.0.is_member.get()
-            && node.describe().await.is_ok_and(|info| info.standing == Standing::Member)
+            && node.describe().await.is_ok_and(|info| info.standing == MembershipState::Member)
         {
             node.0.is_member.set(true);
-            self.follow(Standing::Member).ok();
+            self.follow(MembershipState::Member).ok();
         }
     }
 
@@ -80,7 +82,9 @@ impl Claims {
     ) -> Result<Claimed, Denial> {
         let info = node.describe().await.map_err(Denial::Failed)?;
         let code = files::read_if_present(&self.path).map_err(Denial::Failed)?;
-        let code = code.filter(|_| !matches!(info.standing, Standing::Member | Standing::Removed));
+        let code = code.filter(|_| {
+            !matches!(info.standing, MembershipState::Member | MembershipState::Removed)
+        });
         let code = code.ok_or(Denial::Taken("this node is claimed already".into()))?;
         let code = files::decode_file(&self.path, &code).map_err(Denial::Failed)?;
         let node_key = info.evidence.identity.node_key;

@@ -14,7 +14,7 @@ use tokio::process::{Child, ChildStdin, ChildStdout, Command};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::{JoinHandle, spawn_blocking, spawn_local};
 use troika_api::Role;
-use troika_control::messages::{Instruction, Reply, Request, Utterance};
+use troika_control::messages::{AgentMessage, CompartmentMessage, Reply, Request};
 use troika_platform::sealing::Sealed;
 
 use crate::folder::{self, Folder};
@@ -79,7 +79,7 @@ impl Line {
     pub async fn ask(&self, request: Request) -> Replied {
         let number = self.last_number.get() + 1;
         self.last_number.set(number);
-        self.exchange(number, &Instruction::Request(number, Box::new(request))).await
+        self.exchange(number, &AgentMessage::Request(number, Box::new(request))).await
     }
 
     async fn exchange(&self, number: u64, message: &impl Serialize) -> Replied {
@@ -117,40 +117,42 @@ impl Line {
         while let Ok(Some(line)) = lines.next_segment().await {
             let this = self.clone();
             match serde_json::from_slice(&line) {
-                Ok(Utterance::Store(sealed)) => {
+                Ok(CompartmentMessage::Store(sealed)) => {
                     let stored = folder.store_sealed(self.role, &sealed);
                     unstored = stored
                         .inspect_err(|error| tracing::warn!("{error:#}"))
                         .err()
                         .map(|_| sealed);
                 }
-                Ok(Utterance::Reply(number, reply)) => {
+                Ok(CompartmentMessage::Reply(number, reply)) => {
                     let asker =
                         self.askers.borrow_mut().as_mut().and_then(|askers| askers.remove(&number));
                     asker.map(|asker| asker.send(store(&mut unstored).map(|()| *reply)));
                 }
-                Ok(Utterance::SyncFolders) => {
+                Ok(CompartmentMessage::SyncFolders) => {
                     let (stored, dir) = (store(&mut unstored), folder.dir.clone());
                     spawn_local(async move {
                         let synced = async {
                             anyhow::Ok(spawn_blocking(move || folder::sync(&dir)).await??)
                         };
                         let synced = stored.and(synced.await).map_err(|error| format!("{error:#}"));
-                        this.write(&Instruction::Synced(synced)).await
+                        this.write(&AgentMessage::Synced(synced)).await
                     });
                 }
-                Ok(Utterance::TryDisk(bytes)) => {
+                Ok(CompartmentMessage::TryDisk(bytes)) => {
                     let dir = folder.dir.clone();
                     spawn_local(async move {
                         let tried = spawn_blocking(move || folder::try_writing(&dir, bytes)).await;
                         let tried = tried.map_err(std::io::Error::other).flatten();
-                        this.write(&Instruction::Synced(tried.map_err(|error| error.to_string())))
+                        this.write(&AgentMessage::Synced(tried.map_err(|error| error.to_string())))
                             .await
                     });
                 }
-                Ok(Utterance::Event(happening)) => folder.history.record(happening),
-                Ok(Utterance::Update { ticket, root }) => folder.permit.give(&ticket, root),
-                Ok(Utterance::Restart) => return true,
+                Ok(CompartmentMessage::Event(happening)) => folder.history.record(happening),
+                Ok(CompartmentMessage::Update { ticket, root }) => {
+                    folder.permit.give(&ticket, root)
+                }
+                Ok(CompartmentMessage::Restart) => return true,
                 // Occlum's launcher shares the output.
                 Err(_) => tracing::warn!("{}", String::from_utf8_lossy(&line).escape_debug()),
             }

@@ -8,7 +8,7 @@ use std::path::Path;
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use troika_api::{Event, Happening};
+use troika_api::{Event, EventKind};
 
 use crate::files;
 
@@ -46,7 +46,7 @@ impl History {
         Ok(Self { events: RefCell::new(events), lines_in_file: Cell::new(lines), writes })
     }
 
-    pub fn record(&self, happening: Happening) {
+    pub fn record(&self, happening: EventKind) {
         let event = Event { time: troika_attest::date(SystemTime::now()), happening };
         let (line, mut events) = (line_of(&event), self.events.borrow_mut());
         if line.len() > EVENT_BYTES_MAX {
@@ -71,7 +71,7 @@ impl History {
     pub fn last_backup(&self) -> Option<u64> {
         let events = self.events.borrow();
         let last =
-            events.iter().rfind(|event| matches!(event.happening, Happening::Backup { .. }))?;
+            events.iter().rfind(|event| matches!(event.happening, EventKind::Backup { .. }))?;
         Some(humantime::parse_rfc3339(&last.time).ok()?.duration_since(UNIX_EPOCH).ok()?.as_secs())
     }
 }
@@ -101,7 +101,7 @@ mod tests {
     fn the_latest_events_outlive_the_agent_and_a_torn_line_in_a_bounded_file() {
         let dir = tempfile::tempdir().unwrap();
         let (path, event) =
-            (dir.path().join(FILE), |number: usize| Happening::Backup { file: number.to_string() });
+            (dir.path().join(FILE), |number: usize| EventKind::Backup { file: number.to_string() });
         std::fs::write(&path, "{\"time\": \"20").unwrap();
         let history = History::open(dir.path()).unwrap();
         for number in 0..2500 {

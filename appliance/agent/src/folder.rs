@@ -16,7 +16,7 @@ use troika_wire::Digest;
 use crate::events::History;
 use crate::files;
 use crate::installer::Permit;
-use crate::logbook::Logbook;
+use crate::log_buffer::LogBuffer;
 
 pub const CONSOLE_CERTIFICATE: &str = "console.pem";
 pub const CONSOLE_KEY: &str = "console-key.pem";
@@ -29,7 +29,7 @@ pub const DATA: &str = "data";
 pub struct Folder {
     pub dir: PathBuf,
     pub history: Rc<History>,
-    pub logbook: Logbook,
+    pub logbook: LogBuffer,
     pub permit: Rc<Permit>,
     _lock: File,
 }
@@ -37,7 +37,7 @@ pub struct Folder {
 impl Folder {
     pub fn lock(dir: &Path) -> anyhow::Result<Self> {
         let _lock = files::lock(dir, "`troika node`")?;
-        let (history, logbook) = (Rc::new(History::open(dir)?), Logbook::default());
+        let (history, logbook) = (Rc::new(History::open(dir)?), LogBuffer::default());
         Ok(Self { dir: dir.to_owned(), history, logbook, permit: Rc::default(), _lock })
     }
 

@@ -10,13 +10,13 @@ use futures_util::future::select_all;
 use serde::Serialize;
 use tokio::process::Command;
 use tokio::time::timeout;
-use troika_api::{Happening, Isolation, Mode, NodeInfo, Role, Standing};
-use troika_control::messages::{Launch, OrdererPorts, Reply};
+use troika_api::{EventKind, Isolation, MembershipState, Mode, NodeInfo, Role};
+use troika_control::messages::{Launch, OrderingPorts, Reply};
 use troika_platform::{HostSecrets, random};
 
 use crate::NodeConfig;
-use crate::bundle::{Bundle, NODE_DIR_INSIDE};
 use crate::compartment::{Compartment, Line};
+use crate::enclave_package::{EnclavePackage, NODE_DIR_INSIDE};
 use crate::folder::Folder;
 
 const LAUNCH_TIMEOUT: Duration = Duration::from_secs(180);
@@ -36,7 +36,7 @@ pub enum Ending {
 struct Launcher<'a> {
     config: &'a NodeConfig,
     folder: &'a Rc<Folder>,
-    bundle: Option<Bundle>,
+    bundle: Option<EnclavePackage>,
     siblings: [u8; 32],
     broker_secret: [u8; 32],
 }
@@ -63,7 +63,7 @@ impl Incarnation {
         if let Reply::Summons = reply {
             let [preparation, confirmation, broker] =
                 self.spawn(&launcher, [Role::Preparation, Role::Confirmation, Role::Broker])?;
-            let ports = OrdererPorts {
+            let ports = OrderingPorts {
                 preparation: launcher.port_of(&preparation).await?,
                 confirmation: launcher.port_of(&confirmation).await?,
                 broker: launcher.port_of(&broker).await?,
@@ -71,7 +71,7 @@ impl Incarnation {
             reply = begin(&trusted, &ports).await?;
         }
         let Reply::Node(info) = reply else { bail!("no compartment gave evidence") };
-        trusted.is_member.set(info.standing == Standing::Member);
+        trusted.is_member.set(info.standing == MembershipState::Member);
         Ok((trusted, *info))
     }
 
@@ -127,7 +127,7 @@ impl Incarnation {
 
     /// Returns once their ports and files are free, and their last words are in the log. It gives
     /// the event for a crash.
-    pub async fn end(mut self, ending: Option<&Ending>) -> Option<Happening> {
+    pub async fn end(mut self, ending: Option<&Ending>) -> Option<EventKind> {
         self.0.iter_mut().for_each(|one| _ = one.child.start_kill());
         let mut crash = None;
         for one in &mut self.0 {
@@ -138,7 +138,7 @@ impl Incarnation {
             {
                 let reason = reason.ok().and_then(Result::ok).flatten();
                 let reason = reason.unwrap_or_else(|| format!("it ended with {status}"));
-                crash = Some(Happening::Crashed { compartment: role.to_string(), reason });
+                crash = Some(EventKind::Crashed { compartment: role.to_string(), reason });
             }
         }
         crash
@@ -182,7 +182,7 @@ async fn begin(line: &Line, message: &impl Serialize) -> anyhow::Result<Reply> {
     reply.with_context(late)??.map_err(anyhow::Error::msg)
 }
 
-fn bundle(config: &NodeConfig, folder: &Folder) -> anyhow::Result<Option<Bundle>> {
+fn bundle(config: &NodeConfig, folder: &Folder) -> anyhow::Result<Option<EnclavePackage>> {
     let NodeConfig { mode, bundle, program, .. } = config;
     let Some(dir) = bundle else {
         ensure!(
@@ -192,13 +192,13 @@ fn bundle(config: &NodeConfig, folder: &Folder) -> anyhow::Result<Option<Bundle>
         return Ok(None);
     };
     ensure!(*mode != Mode::Native, "node.toml names a bundle, but no `mode` that would use it");
-    Bundle::open(&folder.dir.join(dir), *mode).map(Some)
+    EnclavePackage::open(&folder.dir.join(dir), *mode).map(Some)
 }
 
 fn command(
     config: &NodeConfig,
     folder: &Folder,
-    bundle: Option<&Bundle>,
+    bundle: Option<&EnclavePackage>,
     role: Role,
 ) -> anyhow::Result<Command> {
     let name = format!("troika-{role}");

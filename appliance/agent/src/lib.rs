@@ -3,19 +3,19 @@
 
 mod api;
 mod backoff;
-mod bundle;
 mod claim;
 pub mod client;
 mod collateral;
 mod compartment;
 mod config;
 pub mod doctor;
+mod enclave_package;
 mod events;
 pub mod files;
 mod folder;
 mod incarnation;
 pub mod installer;
-mod logbook;
+mod log_buffer;
 mod node;
 mod pccs;
 mod plain_port;
@@ -37,10 +37,10 @@ use troika_runtime::Shares;
 use troika_runtime::{listen, spawn_vital};
 
 pub use api::{Expected, LocalConsole, Pages, build_in, openapi};
-pub use bundle::Bundle;
 pub use claim::{CLAIM_CODE, is_claim_code};
 pub use collateral::{CollateralSource, read_collateral};
 pub use config::NodeConfig;
+pub use enclave_package::EnclavePackage;
 pub use folder::{CONSOLE_CERTIFICATE, CONSOLE_KEY, DATA, REPLICA_SEALED, SEALED};
 pub use signals::Termination;
 

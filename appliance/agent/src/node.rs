@@ -7,7 +7,7 @@ use anyhow::{anyhow, bail};
 use bytes::Bytes;
 use futures_util::Stream;
 use futures_util::stream::try_unfold;
-use troika_api::{Blob, Collateral, Figures, Letter, NodeInfo, PublicKey, RefusalKind};
+use troika_api::{Blob, Collateral, CommandErrorKind, Metrics, NodeInfo, PublicKey, SealedCommand};
 use troika_control::messages::{AgentSecret, Reply, Request};
 
 use crate::compartment::Line;
@@ -31,11 +31,11 @@ impl Node {
 
     pub async fn deliver(
         &self,
-        letter: Letter,
+        letter: SealedCommand,
         secret: Option<AgentSecret>,
-    ) -> anyhow::Result<Result<(Blob, Option<RefusalKind>), String>> {
-        match self.0.ask(Request::Letter(letter, secret)).await? {
-            Ok(Reply::Letter(sealed, kind)) => Ok(Ok((sealed, kind))),
+    ) -> anyhow::Result<Result<(Blob, Option<CommandErrorKind>), String>> {
+        match self.0.ask(Request::SealedCommand(letter, secret)).await? {
+            Ok(Reply::SealedCommand(sealed, kind)) => Ok(Ok((sealed, kind))),
             Ok(_) => bail!(UNFITTING),
             Err(refusal) => Ok(Err(refusal)),
         }
@@ -52,8 +52,8 @@ impl Node {
         Ok(alarm)
     }
 
-    pub async fn figures(&self) -> anyhow::Result<Figures> {
-        let Reply::Figures(figures) = self.ask(Request::Figures).await? else { bail!(UNFITTING) };
+    pub async fn figures(&self) -> anyhow::Result<Metrics> {
+        let Reply::Metrics(figures) = self.ask(Request::Metrics).await? else { bail!(UNFITTING) };
         Ok(*figures)
     }
 

@@ -9,7 +9,7 @@ use anyhow::Context;
 use futures_util::TryStreamExt;
 use tokio::io::AsyncWriteExt;
 use tokio::time::sleep;
-use troika_api::{Happening, Schedule};
+use troika_api::{EventKind, Schedule};
 use troika_wire::health::Phase;
 
 use crate::events::History;
@@ -40,10 +40,10 @@ pub async fn keep_on(node: Rc<Node>, dir: PathBuf, history: &History) -> ! {
         match write(&node, &dir, now, keep.into()).await {
             Ok(file) => {
                 last = Some(now);
-                history.record(Happening::Backup { file });
+                history.record(EventKind::Backup { file });
             }
             Err(error) => {
-                let failure = Happening::BackupFailed { error: format!("{error:#}") };
+                let failure = EventKind::BackupFailed { error: format!("{error:#}") };
                 tracing::warn!("{failure}");
                 history.record(failure);
                 sleep(every.min(RETRY_MAX)).await;

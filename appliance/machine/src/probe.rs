@@ -6,13 +6,13 @@ use bytes::Bytes;
 use hyper::Method;
 use tokio::time::timeout;
 use troika_agent::client::Client;
-use troika_api::{NodeInfo, Standing, routes};
+use troika_api::{MembershipState, NodeInfo, routes};
 
 use crate::layout::CONSOLE_PORT;
 
 const PATIENCE: Duration = Duration::from_secs(10);
 
-pub async fn standing() -> Option<Standing> {
+pub async fn standing() -> Option<MembershipState> {
     let info: NodeInfo = serde_json::from_slice(&get(routes::NODE).await?).ok()?;
     Some(info.standing)
 }

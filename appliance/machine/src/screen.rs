@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use openssl::hash::MessageDigest;
 use troika_agent::{CLAIM_CODE, is_claim_code};
-use troika_api::{Mode, Standing};
+use troika_api::{MembershipState, Mode};
 
 use crate::boot_record::BootRecord;
 use crate::configure::console_certificate;
@@ -61,7 +61,7 @@ fn show(command: &mut Command) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn describe(layout: &Layout, standing: Option<Standing>) -> anyhow::Result<String> {
+fn describe(layout: &Layout, standing: Option<MembershipState>) -> anyhow::Result<String> {
     let Image { release, mode } = layout.image()?;
     let settings = Settings::load(layout).unwrap_or_default();
     let source = if settings.network.address.is_some() { "static" } else { "from DHCP" };
@@ -103,11 +103,11 @@ fn mode_in_words(mode: Mode) -> &'static str {
     }
 }
 
-fn standing_in_words(layout: &Layout, standing: Option<Standing>) -> (&'static str, String) {
+fn standing_in_words(layout: &Layout, standing: Option<MembershipState>) -> (&'static str, String) {
     let words = match standing {
         None => "not answering yet",
-        Some(Standing::Member) => "a member of a cluster",
-        Some(Standing::Removed) => "removed from its cluster",
+        Some(MembershipState::Member) => "a member of a cluster",
+        Some(MembershipState::Removed) => "removed from its cluster",
         Some(_) => match claim_code(layout) {
             Some(code) => return ("Claim code", code),
             None => "claimed, and in no cluster yet",

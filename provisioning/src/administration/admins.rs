@@ -5,15 +5,15 @@ use std::path::PathBuf;
 use anyhow::{Context, bail, ensure};
 use clap::Subcommand;
 use serde_json::json;
-use troika_api::{Action, Administrator, Outcome, PublicKey, RefusalKind, Rights};
+use troika_api::{Action, Administrator, CommandErrorKind, CommandResult, PublicKey, Rights};
 
 use super::table;
+use crate::admin_client::{AdminClient, Sighting, kind_of};
 use crate::attest::digest;
 use crate::authority::keep_administrator;
 use crate::commands::remark;
 use crate::setting::Setting;
 use crate::shares::{self, Split};
-use crate::steward::{Sighting, Steward, kind_of};
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -108,17 +108,17 @@ pub async fn recovery(
 }
 
 /// A node that has not heard of a removal would join a rolled-back one in a start from before it.
-async fn confirm(steward: &mut Steward, done: &str) -> anyhow::Result<()> {
+async fn confirm(steward: &mut AdminClient, done: &str) -> anyhow::Result<()> {
     let ask = async {
         let signed = steward.sign(0, Action::ConfirmAdministrators)?;
         match steward.consult().await?.agent.send(&signed).await? {
-            Outcome::Unconfirmed(nodes) => Ok(nodes),
+            CommandResult::Unconfirmed(nodes) => Ok(nodes),
             _ => bail!("the node's answer does not fit"),
         }
     };
     let nodes = match ask.await {
         // Whoever has ended their own key can no longer ask.
-        Err(error) if !done.is_empty() && kind_of(&error) == Some(RefusalKind::Forbidden) => {
+        Err(error) if !done.is_empty() && kind_of(&error) == Some(CommandErrorKind::Forbidden) => {
             remark(
                 "Your key has lost its rights. Have an administrator run `troika admin confirm`.",
             );

@@ -10,7 +10,7 @@ use clap::{Args, Subcommand};
 use http_body_util::BodyExt;
 use serde_json::json;
 use tokio::time::timeout;
-use troika_api::{Action, Outcome, Schedule};
+use troika_api::{Action, CommandResult, Schedule};
 use troika_wire::Digest;
 
 use crate::backup_file::{self, Summary};
@@ -114,7 +114,7 @@ async fn take(setting: &Setting<'_>, path: &Path) -> anyhow::Result<()> {
     let unwritable = || format!("cannot write {}", path.display());
     let mut draft =
         tempfile::NamedTempFile::with_prefix_in(".troika-backup", &dir).with_context(unwritable)?;
-    let (Outcome::Backup { ticket, header }, mut agent) =
+    let (CommandResult::Backup { ticket, header }, mut agent) =
         steward.change(async |_| Ok(Action::Backup)).await?
     else {
         bail!("the node was lost before the backup began; run this again");

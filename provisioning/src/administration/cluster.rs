@@ -9,12 +9,12 @@ use troika_api::{Action, Mode, PublicKey};
 use troika_wire::{Digest, Protocol};
 
 use super::start_without;
+use crate::admin_client::AdminClient;
 use crate::attest::{digest, read_policy};
 use crate::enclave_flags::one_of;
 use crate::formation::{self, NodeSpec, Reshaping, Spec, meet_all, readdress};
 use crate::setting::Setting;
 use crate::shares::{self, Split};
-use crate::steward::Steward;
 
 const NODE: &str = "A node is CONSOLE[,code=CODE][,peer=HOST:PORT][,url=URL]. Name peer and url if they are not at the console's host, or if NAT changes their ports.";
 
@@ -93,7 +93,7 @@ pub enum Command {
 }
 
 pub async fn run(setting: &Setting<'_>, command: Command) -> anyhow::Result<()> {
-    let reshape = async |steward: &mut Steward, reshaping: Reshaping<'_>| {
+    let reshape = async |steward: &mut AdminClient, reshaping: Reshaping<'_>| {
         let has_changed = reshaping.carry_out(steward, setting.verifier).await?;
         report(setting, steward, has_changed, Vec::new()).await
     };
@@ -231,7 +231,7 @@ pub async fn apply(setting: &Setting<'_>, file: &Path) -> anyhow::Result<()> {
 /// A cluster is whole once it has recovery shares.
 pub(super) async fn finish(
     setting: &Setting<'_>,
-    steward: &mut Steward,
+    steward: &mut AdminClient,
     spec: &Spec,
     has_changed: bool,
 ) -> anyhow::Result<()> {
@@ -244,7 +244,7 @@ pub(super) async fn finish(
 
 async fn report(
     setting: &Setting<'_>,
-    steward: &mut Steward,
+    steward: &mut AdminClient,
     has_changed: bool,
     shares: Vec<PathBuf>,
 ) -> anyhow::Result<()> {

@@ -13,22 +13,22 @@ use indicatif::ProgressBar;
 use tokio::time::{Instant, sleep};
 use troika_agent::client::Body;
 use troika_agent::installer::Machine;
-use troika_api::{Action, Outcome};
+use troika_api::{Action, CommandResult};
 use troika_machine::Manifest;
 
 use super::patience::outlast;
 use super::upgrade::{admit, everyone};
 use crate::NodeEntry;
+use crate::admin_client::{AdminClient, Sighting};
 use crate::agent::Agent;
 use crate::commands::{next_chunk, remark};
-use crate::steward::{Sighting, Steward};
 
 /// For two boots and a failed trial between them.
 const VERDICT_TIMEOUT: Duration = Duration::from_secs(1800);
 const PAUSE: Duration = Duration::from_secs(1);
 
 /// Returns the release's name. Nodes that run it are passed over, so this can be run again.
-pub async fn update(steward: &mut Steward, path: &Path, ids: &[u8]) -> anyhow::Result<String> {
+pub async fn update(steward: &mut AdminClient, path: &Path, ids: &[u8]) -> anyhow::Result<String> {
     let read = || Manifest::read_unverified(&mut BufReader::new(File::open(path)?));
     let manifest = read().with_context(|| format!("cannot use {}", path.display()))?;
     let Sighting { node, cluster, .. } = steward.await_quorum().await?;
@@ -55,18 +55,18 @@ pub async fn update(steward: &mut Steward, path: &Path, ids: &[u8]) -> anyhow::R
     Ok(manifest.release)
 }
 
-async fn reach(steward: &Steward, entry: &NodeEntry) -> anyhow::Result<Agent> {
+async fn reach(steward: &AdminClient, entry: &NodeEntry) -> anyhow::Result<Agent> {
     outlast(async || steward.reach(entry).await).await
 }
 
-async fn machine(steward: &Steward, entry: &NodeEntry) -> anyhow::Result<Machine> {
+async fn machine(steward: &AdminClient, entry: &NodeEntry) -> anyhow::Result<Machine> {
     let machine = reach(steward, entry).await?.machine().await?;
     machine.context("it is no appliance; `troika upgrade restart` is for such a node")
 }
 
 /// Returns the ticket.
 async fn stage(
-    steward: &Steward,
+    steward: &AdminClient,
     entry: &NodeEntry,
     path: &Path,
     manifest: &Manifest,
@@ -75,7 +75,7 @@ async fn stage(
         steward.look(reach(steward, entry).await?, true).await?;
     let action = Action::Update { root: manifest.root_sha256 };
     let signed = steward.sign(cluster.serial.saturating_add(1), action)?;
-    let Outcome::Update { ticket } = agent.send(&signed).await? else {
+    let CommandResult::Update { ticket } = agent.send(&signed).await? else {
         bail!("it gives no ticket")
     };
 
@@ -96,7 +96,11 @@ fn body_of(mut file: File, progress_kib: ProgressBar) -> Body {
     StreamBody::new(stream::iter(chunks)).boxed_unsync()
 }
 
-async fn await_verdict(steward: &Steward, entry: &NodeEntry, release: &str) -> anyhow::Result<()> {
+async fn await_verdict(
+    steward: &AdminClient,
+    entry: &NodeEntry,
+    release: &str,
+) -> anyhow::Result<()> {
     let deadline = Instant::now() + VERDICT_TIMEOUT;
     while Instant::now() < deadline {
         match machine(steward, entry).await {

@@ -4,7 +4,7 @@ use anyhow::{bail, ensure};
 use clap::Args;
 use futures_util::future::join_all;
 use serde::Serialize;
-use troika_api::{Action, AuditEntry, AuditOutcome, Event, Outcome};
+use troika_api::{Action, AuditEntry, AuditOutcome, CommandResult, Event};
 
 use super::table;
 use crate::agent::Agent;
@@ -32,8 +32,8 @@ pub async fn audit(setting: &Setting<'_>, Arguments { last }: Arguments) -> anyh
     while entries.len() < last {
         let before = entries.last().map(|entry| entry.number);
         match agent.send(&steward.sign(0, Action::Audit { before })?).await? {
-            Outcome::Audit(page) if page.is_empty() => break,
-            Outcome::Audit(page) => entries.extend(page),
+            CommandResult::Audit(page) if page.is_empty() => break,
+            CommandResult::Audit(page) => entries.extend(page),
             _ => bail!("the node gives no audit log"),
         }
     }

@@ -6,16 +6,16 @@ use anyhow::{Context, bail, ensure};
 use clap::Args;
 use indicatif::ProgressBar;
 use troika_api::backup::Preface;
-use troika_api::{Action, Blob, Outcome};
-use troika_operations::governance::IMPORT_BYTES_MAX;
+use troika_api::{Action, Blob, CommandResult};
+use troika_operations::admin::IMPORT_BYTES_MAX;
 use troika_wire::export::Entry;
 
+use crate::admin_client::{AdminClient, is_final};
 use crate::agent::Agent;
 use crate::backup_file::{self, Reader};
 use crate::formation::{self, Spec};
 use crate::setting::Setting;
 use crate::shares;
-use crate::steward::{Steward, is_final};
 
 const PIECES_PER_COMMAND: usize = 8;
 /// What an entry takes besides its key and value.
@@ -36,7 +36,7 @@ pub struct Arguments {
 
 /// The same backup always gives the same pieces, so a second run goes on where the first ended.
 struct Loader<'a> {
-    steward: &'a mut Steward,
+    steward: &'a mut AdminClient,
     agent: Agent,
     /// The number of the first of `pieces`, and of the one that the cluster wants.
     first: u64,
@@ -108,7 +108,7 @@ impl Loader<'_> {
             self.steward.sign(0, Action::Restore { first: self.first, pieces: pieces.into() })?;
         for attempt in 1.. {
             match self.agent.send(&signed).await {
-                Ok(Outcome::Restoring { next }) => return Ok(next),
+                Ok(CommandResult::Restoring { next }) => return Ok(next),
                 Ok(_) => break,
                 Err(error) if is_final(&error) || attempt == ATTEMPTS => return Err(error),
                 Err(_) => self.agent = self.steward.await_quorum().await?.agent,

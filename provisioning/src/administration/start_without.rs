@@ -10,8 +10,8 @@ use troika_api::{Action, RISK};
 use troika_wire::health::Proposal;
 use troika_wire::{Digest, NodeId};
 
+use crate::admin_client::{AdminClient, Sighting, is_final};
 use crate::setting::Setting;
-use crate::steward::{Sighting, Steward, is_final};
 
 const TIMEOUT: Duration = Duration::from_secs(120);
 const PAUSE: Duration = Duration::from_millis(200);
@@ -69,7 +69,7 @@ pub async fn run(
     )
 }
 
-async fn gather(steward: &mut Steward, absent: &[NodeId]) -> anyhow::Result<Vec<Sighting>> {
+async fn gather(steward: &mut AdminClient, absent: &[NodeId]) -> anyhow::Result<Vec<Sighting>> {
     let (survey, mut present) = (steward.survey().await, Vec::new());
     if let Some(stranger) = absent.iter().find(|node| node.index() >= survey.len()) {
         bail!("there is no node {stranger}");

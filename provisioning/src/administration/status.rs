@@ -10,8 +10,8 @@ use troika_wire::health::Phase;
 
 use super::{date, table};
 use crate::NodeEntry;
+use crate::admin_client::{Sighting, is_final, latest};
 use crate::setting::Setting;
-use crate::steward::{Sighting, is_final, latest};
 
 const CERTIFICATE_WARNING: Duration = Duration::from_secs(14 * 24 * 60 * 60);
 

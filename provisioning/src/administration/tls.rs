@@ -7,12 +7,12 @@ use anyhow::{bail, ensure};
 use clap::Subcommand;
 use serde_json::json;
 use tokio::time::{Instant, sleep};
-use troika_api::{Acme, AcmeAccount, AcmeOrder, Action, ClusterStatus, Outcome};
+use troika_api::{Acme, AcmeAccount, AcmeOrder, Action, ClusterStatus, CommandResult};
 
 use super::date;
+use crate::admin_client::AdminClient;
 use crate::key_files::{self, Identity};
 use crate::setting::Setting;
-use crate::steward::Steward;
 
 const ACME_TIMEOUT: Duration = Duration::from_secs(240);
 const SPREAD_TIMEOUT: Duration = Duration::from_secs(3);
@@ -90,7 +90,7 @@ pub async fn run(setting: &Setting<'_>, command: Command) -> anyhow::Result<()> 
         }
         Command::Csr { names } => {
             match steward.order(Action::RequestCertificate { names: lowercase(names) }).await? {
-                Outcome::CertificateRequest { pem } => {
+                CommandResult::CertificateRequest { pem } => {
                     setting.show(&json!({ "pem": pem }), pem.trim_end())
                 }
                 _ => bail!("the request was lost on its way here; run this again"),
@@ -139,7 +139,7 @@ pub async fn run(setting: &Setting<'_>, command: Command) -> anyhow::Result<()> 
 }
 
 /// Once the nodes serve it. A node follows the government when it is asked for its status.
-async fn show(setting: &Setting<'_>, steward: &mut Steward) -> anyhow::Result<()> {
+async fn show(setting: &Setting<'_>, steward: &mut AdminClient) -> anyhow::Result<()> {
     let status = steward.consult().await?.cluster;
     tokio::time::timeout(SPREAD_TIMEOUT, steward.survey()).await.ok();
     describe(setting, status)

@@ -9,16 +9,16 @@ use clap::Subcommand;
 use serde_json::json;
 use tokio::time::error::Elapsed;
 use tokio::time::{Instant, sleep};
-use troika_agent::Bundle;
+use troika_agent::EnclavePackage;
 use troika_api::{Action, Enclave, Policy};
 use troika_attest::policy;
 use troika_wire::Digest;
 
 use super::patience::{NotVoting, outlast};
+use crate::admin_client::{AdminClient, Sighting, is_final};
 use crate::attest::digest;
 use crate::commands::remark;
 use crate::setting::Setting;
-use crate::steward::{Sighting, Steward, is_final};
 
 const STOP_TIMEOUT: Duration = Duration::from_secs(30);
 const REVERSIBLE: &str = "Every node votes. Until `troika upgrade finish`, a node can go back.";
@@ -74,18 +74,18 @@ pub async fn run(setting: &Setting<'_>, command: Command) -> anyhow::Result<()> 
     }
 }
 
-fn named_or_all(steward: &Steward, named: Vec<u8>) -> Vec<u8> {
+fn named_or_all(steward: &AdminClient, named: Vec<u8>) -> Vec<u8> {
     if named.is_empty() { steward.file.nodes.iter().map(|one| one.id).collect() } else { named }
 }
 
 async fn allow(
     setting: &Setting<'_>,
-    steward: &mut Steward,
+    steward: &mut AdminClient,
     bundle: Option<PathBuf>,
     measurements: Vec<Digest>,
 ) -> anyhow::Result<()> {
     let mode = steward.consult().await?.node.mode;
-    let bundle = bundle.map(|dir| Bundle::open(&dir, mode)).transpose()?;
+    let bundle = bundle.map(|dir| EnclavePackage::open(&dir, mode)).transpose()?;
     let enclaves = bundle.map(|bundle| bundle.all_enclaves()).unwrap_or_default();
     let policy = admit(steward, &enclaves, measurements).await?;
     let words = match policy.measurements.is_empty() {
@@ -99,7 +99,7 @@ async fn allow(
 
 /// Returns the policy that accepts these enclaves and further measurements.
 pub async fn admit(
-    steward: &mut Steward,
+    steward: &mut AdminClient,
     enclaves: &[Enclave],
     measurements: Vec<Digest>,
 ) -> anyhow::Result<Policy> {
@@ -120,7 +120,7 @@ pub async fn admit(
     Ok(policy)
 }
 
-async fn restart(steward: &mut Steward, id: usize) -> anyhow::Result<()> {
+async fn restart(steward: &mut AdminClient, id: usize) -> anyhow::Result<()> {
     let mut all = everyone(steward, Some(id)).await?;
     let place = all
         .iter()
@@ -145,7 +145,7 @@ async fn restart(steward: &mut Steward, id: usize) -> anyhow::Result<()> {
     }
 }
 
-async fn finish(setting: &Setting<'_>, steward: &mut Steward) -> anyhow::Result<()> {
+async fn finish(setting: &Setting<'_>, steward: &mut AdminClient) -> anyhow::Result<()> {
     let all = everyone(steward, None).await?;
     let first = &all.first().context("there are no nodes")?.node;
     let (release, enclaves) = (&first.release, &first.attestation.makeup.enclaves);
@@ -179,7 +179,7 @@ async fn finish(setting: &Setting<'_>, steward: &mut Steward) -> anyhow::Result<
 }
 
 /// Only if nothing has changed since `serial`, so that no other change to the policy is undone.
-async fn set_policy(steward: &mut Steward, serial: u64, policy: &Policy) -> anyhow::Result<()> {
+async fn set_policy(steward: &mut AdminClient, serial: u64, policy: &Policy) -> anyhow::Result<()> {
     let change = steward.change(async |seen| {
         ensure!(
             seen.cluster.statutes.policy.serial <= serial,
@@ -192,7 +192,7 @@ async fn set_policy(steward: &mut Steward, serial: u64, policy: &Policy) -> anyh
 
 /// All must vote, but for the one that is `excused`.
 pub async fn everyone(
-    steward: &mut Steward,
+    steward: &mut AdminClient,
     excused: Option<usize>,
 ) -> anyhow::Result<Vec<Sighting>> {
     outlast(async || muster(steward.survey().await, excused)).await

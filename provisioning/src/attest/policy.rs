@@ -8,9 +8,9 @@ use troika_api::Action;
 use troika_attest::policy;
 
 use super::read_policy;
+use crate::admin_client::{Sighting, is_final};
 use crate::commands::remark;
 use crate::setting::Setting;
-use crate::steward::{Sighting, is_final};
 
 #[derive(Args)]
 pub struct Arguments {

@@ -9,7 +9,7 @@ use clap::Args;
 use hyper::Request;
 use tokio::time::timeout;
 use troika_agent::client::{Client, whole};
-use troika_api::{Lineage, SiteEvidence};
+use troika_api::{ConfigHistory, SiteEvidence};
 use troika_attest::{Verifier, is_imported_key, policy};
 use troika_wire::Digest;
 
@@ -69,7 +69,7 @@ pub async fn run(
 /// The lineage must bear out the node's word, which any enclave could give.
 fn check_cluster(site: &SiteEvidence, id: Option<Digest>, path: &Path) -> anyhow::Result<Digest> {
     let key = site.evidence.identity.node_key;
-    let lineage = site.lineage.as_ref().and_then(|blob| blob.decode::<Lineage>().ok());
+    let lineage = site.lineage.as_ref().and_then(|blob| blob.decode::<ConfigHistory>().ok());
     let lineage = lineage.filter(|one| one.verify().is_some() && one.term().nodes.contains(&key));
     let lineage = lineage.filter(|one| site.cluster == Some(one.cluster()));
     let lineage =

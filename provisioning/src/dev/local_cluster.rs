@@ -13,9 +13,9 @@ use troika_attest::Verifier;
 
 use super::Plan;
 use super::node_process::NodeProcess;
+use crate::admin_client::AdminClient;
 use crate::agent::Agent;
 use crate::formation::{Founding, Recruit, enlist};
-use crate::steward::Steward;
 use crate::{ClusterFile, NodeEntry, shares};
 
 const START_TIMEOUT: Duration = Duration::from_secs(30);
@@ -154,9 +154,9 @@ impl LocalCluster {
         }
     }
 
-    fn steward(&self) -> anyhow::Result<Steward> {
+    fn steward(&self) -> anyhow::Result<AdminClient> {
         let path = self.plan.dir.join(ClusterFile::NAME);
-        Steward::new(&path, self.file.clone(), self.plan.authority.administrator.clone())
+        AdminClient::new(&path, self.file.clone(), self.plan.authority.administrator.clone())
     }
 
     async fn await_agents(&mut self) -> anyhow::Result<Vec<Agent>> {

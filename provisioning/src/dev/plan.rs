@@ -9,7 +9,7 @@ use anyhow::{Context, ensure};
 use serde::{Deserialize, Serialize};
 use troika_agent::files::{self, PRIVATE, PUBLIC};
 use troika_agent::{
-    Bundle, CONSOLE_CERTIFICATE, CONSOLE_KEY, DATA, NodeConfig, REPLICA_SEALED, SEALED,
+    CONSOLE_CERTIFICATE, CONSOLE_KEY, DATA, EnclavePackage, NodeConfig, REPLICA_SEALED, SEALED,
 };
 use troika_api::{Isolation, Mode, Policy};
 use troika_attest::Terms;
@@ -89,7 +89,7 @@ impl Plan {
             .1
             .bundle
             .as_ref()
-            .map(|bundle| Bundle::open(&nodes[0].0.join(bundle), record.mode));
+            .map(|bundle| EnclavePackage::open(&nodes[0].0.join(bundle), record.mode));
         let usual = bundle.transpose()?.map(|bundle| bundle.policy()).unwrap_or_default();
         let policy = match policy {
             Some(own) if own.signers.is_empty() => Policy { signers: usual.signers, ..own },

@@ -4,16 +4,18 @@ use std::os::unix::fs::DirBuilderExt;
 use std::time::SystemTime;
 
 use anyhow::{Context, bail, ensure};
-use troika_api::{Action, Blob, Directory, Draft, Lineage, Mode, Outcome, Policy};
+use troika_api::{
+    Action, Blob, ClusterSpec, CommandResult, ConfigHistory, Directory, Mode, Policy,
+};
 use troika_attest::{Terms, Verifier};
 use troika_platform::SigningKey;
 use troika_wire::{Digest, Protocol, Settings};
 
 use super::recruit::directory_of;
 use super::{Recruit, Spec, enlist, meet_all};
+use crate::admin_client::AdminClient;
 use crate::authority::{keep_administrator, new_token};
 use crate::setting::{Setting, confirm};
-use crate::steward::Steward;
 use crate::{ClusterFile, agent};
 
 pub struct Founding<'a> {
@@ -31,10 +33,10 @@ impl Founding<'_> {
         recruits: &mut [Recruit],
         key: &SigningKey,
         verifier: &Verifier,
-    ) -> anyhow::Result<Lineage> {
+    ) -> anyhow::Result<ConfigHistory> {
         let Terms { mode, isolation, policy } = self.terms;
         recruits.iter().try_for_each(|one| one.examine(self.terms, verifier).map(drop))?;
-        let draft = Draft {
+        let draft = ClusterSpec {
             administrator_name: self.administrator_name.to_owned(),
             mode,
             protocol: self.protocol,
@@ -49,12 +51,12 @@ impl Founding<'_> {
         let founder = &mut recruits.first_mut().context("there are no nodes")?.agent;
         let outcome =
             founder.send(&agent::sign(key, None, 0, Action::Found(Box::new(draft)))?).await;
-        let Outcome::Founded(lineage) =
+        let CommandResult::Founded(lineage) =
             outcome.with_context(|| format!("{} founds no cluster", founder.url))?
         else {
             bail!("{} founds no cluster", founder.url);
         };
-        let lineage: Lineage = lineage.decode()?;
+        let lineage: ConfigHistory = lineage.decode()?;
         let (url, protocol) = (&founder.url, self.protocol);
         ensure!(lineage.charter.protocol == protocol, "the release on {url} has no {protocol}");
         Ok(lineage)
@@ -67,7 +69,7 @@ pub async fn create(
     spec: &Spec,
     is_approved: bool,
     inheritance: Option<Blob>,
-) -> anyhow::Result<Steward> {
+) -> anyhow::Result<AdminClient> {
     let path = &setting.flags.cluster;
     if !path.exists() {
         let dir = std::path::absolute(path)?.with_file_name("");
@@ -79,9 +81,9 @@ pub async fn create(
         found(setting, spec, is_approved, inheritance).await?.save_as(path)?;
     }
     let key = crate::authority::read_administrator(&setting.key_path())?;
-    let mut steward = Steward::new(path, ClusterFile::load(path)?, key)?;
+    let mut steward = AdminClient::new(path, ClusterFile::load(path)?, key)?;
     if let Some(lineage) = &steward.file.founding {
-        let lineage: Lineage = lineage.decode()?;
+        let lineage: ConfigHistory = lineage.decode()?;
         let mut recruits = meet_all(&spec.nodes, &steward.key, Some(steward.id)).await?;
         ensure!(
             recruits.iter().map(|one| one.agent.key()).eq(lineage.term().nodes.iter().copied()),

@@ -5,7 +5,8 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, bail, ensure};
 use tokio::time::{Instant, sleep};
 use troika_api::{
-    Action, Addresses, Blob, Directory, Isolation, Lineage, Makeup, Siblings, Standing,
+    Action, Addresses, AttestationClaims, Blob, Compartments, ConfigHistory, Directory, Isolation,
+    MembershipState,
 };
 use troika_attest::{Terms, Verifier};
 use troika_platform::SigningKey;
@@ -41,10 +42,10 @@ pub async fn meet_all(
             bail!("{} and {url} are the same node", twin.agent.url);
         }
         match (agent.info.standing, &node.code) {
-            (Standing::Removed, _) => {
+            (MembershipState::Removed, _) => {
                 bail!("{url} was removed from its cluster; empty its folder to use it again")
             }
-            (Standing::Member, _) => {
+            (MembershipState::Member, _) => {
                 // Its standing is only its word, and no code is asked of a member.
                 let is_ours = agent.lineage().is_some_and(|lineage| {
                     Some(lineage.cluster()) == cluster
@@ -52,13 +53,13 @@ pub async fn meet_all(
                 });
                 ensure!(is_ours, "{url} is a member of another cluster");
             }
-            (Standing::Unclaimed, None) => {
+            (MembershipState::Unclaimed, None) => {
                 bail!("{url} is unclaimed; give the claim code that it shows")
             }
             (_, Some(code)) => agent.claim(code, key.public()?).await?,
             (_, None) => {}
         }
-        let member_of = cluster.filter(|_| agent.info.standing == Standing::Member);
+        let member_of = cluster.filter(|_| agent.info.standing == MembershipState::Member);
         agent.confirm_standing(key, member_of).await?;
         let addresses = node.addresses(&agent.info)?;
         recruits.push(Recruit { agent, addresses, certificate_chain_pem: None });
@@ -68,15 +69,15 @@ pub async fn meet_all(
 
 impl Recruit {
     pub fn is_member(&self) -> bool {
-        self.agent.info.standing == Standing::Member
+        self.agent.info.standing == MembershipState::Member
     }
 
-    pub fn examine(&self, terms: Terms, verifier: &Verifier) -> anyhow::Result<Makeup> {
+    pub fn examine(&self, terms: Terms, verifier: &Verifier) -> anyhow::Result<AttestationClaims> {
         let examined = verifier.examine(&self.agent.info.evidence, terms, SystemTime::now());
         examined.with_context(|| format!("{} is refused", self.agent.url))
     }
 
-    pub fn present(&self, makeup: &Makeup) {
+    pub fn present(&self, makeup: &AttestationClaims) {
         let mode = self.agent.info.evidence.identity.mode;
         let attested = if makeup.tcb.is_some() { "attested" } else { "not attested" };
         remark(format_args!(
@@ -98,7 +99,7 @@ pub fn directory_of<'a>(recruits: impl IntoIterator<Item = &'a Recruit>) -> Dire
 /// A node that the lineage names becomes a member, and any other a candidate that asks at `addresses`.
 pub async fn enlist(
     recruits: &mut [Recruit],
-    lineage: &Lineage,
+    lineage: &ConfigHistory,
     addresses: &Directory,
     key: &SigningKey,
 ) -> anyhow::Result<()> {
@@ -133,7 +134,7 @@ async fn await_orderers(url: &str) -> anyhow::Result<()> {
     let deadline = Instant::now() + RESTART_TIMEOUT;
     loop {
         match Agent::reach(url).await.map(|agent| agent.info.evidence.identity.replica) {
-            Ok(Some(Siblings { splitbft: Some(_), .. })) => return Ok(()),
+            Ok(Some(Compartments { splitbft: Some(_), .. })) => return Ok(()),
             _ if Instant::now() < deadline => sleep(PAUSE).await,
             _ => bail!(
                 "{url} has joined, but SplitBFT's programs do not start there; its log says why"

@@ -1,17 +1,17 @@
 //! Changing a running cluster's nodes, addresses, pillars and secrets.
 
 use anyhow::{Context, ensure};
-use troika_api::{Action, Charter, ClusterStatus, PublicKey};
+use troika_api::{Action, ClusterStatus, Genesis, PublicKey};
 use troika_attest::{Terms, Verifier};
 use troika_wire::Digest;
 
 use super::recruit::directory_of;
 use super::{NodeSpec, Recruit, enlist, meet_all};
+use crate::admin_client::{AdminClient, Sighting};
 use crate::agent::Agent;
 use crate::authority::{TOKEN, new_token};
 use crate::commands::remark;
 use crate::setting::confirm;
-use crate::steward::{Sighting, Steward};
 
 #[derive(Default)]
 pub struct Reshaping<'a> {
@@ -25,7 +25,7 @@ pub struct Reshaping<'a> {
 }
 
 /// Takes these as the addresses of whichever members answer there. It needs no quorum.
-pub async fn readdress(steward: &mut Steward, members: Vec<Recruit>) -> anyhow::Result<()> {
+pub async fn readdress(steward: &mut AdminClient, members: Vec<Recruit>) -> anyhow::Result<()> {
     let (changed, mut sightings) = (directory_of(&members), Vec::new());
     for Recruit { agent, .. } in members {
         steward.check(&agent)?;
@@ -48,11 +48,11 @@ impl Reshaping<'_> {
     /// Returns once every node votes, with whether anything had to change.
     pub async fn carry_out(
         self,
-        steward: &mut Steward,
+        steward: &mut AdminClient,
         verifier: &Verifier,
     ) -> anyhow::Result<bool> {
         let seen = steward.consult().await?;
-        let meet = async |steward: &Steward| {
+        let meet = async |steward: &AdminClient| {
             let mut recruits = meet_all(self.add, &steward.key, Some(steward.id)).await?;
             recruits.retain(|one| !seen.cluster.nodes.contains(&one.agent.key()));
             anyhow::Ok(recruits)
@@ -68,7 +68,7 @@ impl Reshaping<'_> {
         seen.cluster.protocol.check_size(nodes.len())?;
 
         let lineage = seen.agent.lineage().context("the node has no lineage")?;
-        let Charter { mode, isolation, .. } = lineage.charter;
+        let Genesis { mode, isolation, .. } = lineage.charter;
         for recruit in &recruits {
             let terms = Terms { mode, isolation, policy: &seen.cluster.statutes.policy.value };
             recruit.present(&recruit.examine(terms, verifier)?);
@@ -122,7 +122,7 @@ impl Reshaping<'_> {
 
 /// The node may start again before its answer is out, so its lineage is asked too.
 async fn order(
-    steward: &Steward,
+    steward: &AdminClient,
     Sighting { mut agent, cluster, .. }: Sighting,
     action: Action,
 ) -> anyhow::Result<()> {
@@ -130,7 +130,7 @@ async fn order(
     else {
         return Ok(());
     };
-    if !crate::steward::is_final(&error) {
+    if !crate::admin_client::is_final(&error) {
         let lineage = Agent::reach(&agent.url).await.ok().and_then(|again| again.lineage());
         let has_begun = lineage
             .is_some_and(|one| one.cluster() == steward.id && one.term().number > cluster.term);
@@ -146,13 +146,13 @@ async fn order(
 }
 
 /// It is on disk before the cluster hears of it, and stays until the cluster has it.
-fn draw_token(steward: &mut Steward) -> anyhow::Result<Digest> {
+fn draw_token(steward: &mut AdminClient) -> anyhow::Result<Digest> {
     let digest = Digest::of_bytes(steward.file.next_token.get_or_insert(new_token()?).as_bytes());
     steward.file.save_as(&steward.path).map(|()| digest)
 }
 
 /// `troika dev` keeps the token in a file of its own too.
-fn keep_token_file(steward: &Steward) -> anyhow::Result<()> {
+fn keep_token_file(steward: &AdminClient) -> anyhow::Result<()> {
     let path = steward.path.with_file_name(TOKEN);
     match steward.path.with_file_name("dev.toml").exists() {
         true => troika_agent::files::write_atomically(

@@ -12,7 +12,7 @@ use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
 use tokio::process::{Child, Command};
 use troika_agent::client::Client;
-use troika_agent::{Bundle, CLAIM_CODE, NodeConfig};
+use troika_agent::{CLAIM_CODE, EnclavePackage, NodeConfig};
 use troika_provisioning::ClusterFile;
 use troika_provisioning::agent::Agent;
 use troika_provisioning::dev::Options;
@@ -165,7 +165,8 @@ impl Fleet {
     pub fn preamble(&self) -> anyhow::Result<String> {
         let options = self.options.clone();
         let mode = options.enclave.mode.unwrap_or_default();
-        let bundle = options.enclave.bundle.map(|dir| Bundle::open(&dir, mode)).transpose()?;
+        let bundle =
+            options.enclave.bundle.map(|dir| EnclavePackage::open(&dir, mode)).transpose()?;
         let signers = bundle.map(|bundle| bundle.policy().signers).unwrap_or_default();
         let rest = options.policy.map(std::fs::read_to_string).transpose()?.unwrap_or_default();
         let signers = if rest.contains("signers") {

@@ -8,7 +8,7 @@ use openssl::stack::Stack;
 use openssl::symm::Cipher;
 use troika_api::KeyOrigin;
 use troika_attest::certificate::{check_usable_at, summary};
-use troika_attest::pile::Pile;
+use troika_attest::certificate_bundle::CertificateBundle;
 use troika_https::HostCertificates;
 use troika_platform::certificates::{self, Purpose, generate_tls_key};
 use troika_platform::chains::arrange;
@@ -18,7 +18,7 @@ const PASSWORD: &str = "password";
 const SEPARATOR: &[u8] = b"\n==\n";
 
 pub fn run(mut bytes: &[u8]) -> bool {
-    let (mut pile, now) = (Pile::default(), SystemTime::now());
+    let (mut pile, now) = (CertificateBundle::default(), SystemTime::now());
     while !bytes.is_empty() {
         let end = memchr::memmem::find(bytes, SEPARATOR).unwrap_or(bytes.len());
         if pile.add(&bytes[..end], Some(PASSWORD)).is_err() {
@@ -26,7 +26,7 @@ pub fn run(mut bytes: &[u8]) -> bool {
         }
         bytes = bytes.get(end + SEPARATOR.len()..).unwrap_or_default();
     }
-    let Pile { keys, certificates } = pile;
+    let CertificateBundle { keys, certificates } = pile;
     let Some(identity) = keys.into_iter().find_map(|key| arrange(key, &certificates, now)) else {
         return false;
     };

@@ -5,11 +5,11 @@ use std::cell::RefCell;
 use std::sync::OnceLock;
 
 use serde::Serialize;
-use troika_admin::reception;
-use troika_api::{Action, Blob, Command, Directory, Letter, PublicKey, SignedCommand};
-use troika_attest::Keeper;
-use troika_control::letters;
+use troika_admin::unsealing;
+use troika_api::{Action, Blob, Command, Directory, PublicKey, SealedCommand, SignedCommand};
+use troika_attest::SharedKeystore;
 use troika_control::messages::Reply;
+use troika_control::sealed_command;
 use troika_platform::sealing::Sealed;
 
 use crate::vaults::{self, ADMINISTRATOR};
@@ -22,11 +22,11 @@ const SIGNED: u8 = 2;
 static BLANK: OnceLock<Sealed> = OnceLock::new();
 
 thread_local! {
-    static KEEPER: RefCell<Keeper> = RefCell::new(blank_node());
+    static KEEPER: RefCell<SharedKeystore> = RefCell::new(blank_node());
 }
 
-fn blank_node() -> Keeper {
-    let keeper = Keeper::new(vaults::open(BLANK.get()), |sealed| _ = BLANK.set(sealed));
+fn blank_node() -> SharedKeystore {
+    let keeper = SharedKeystore::new(vaults::open(BLANK.get()), |sealed| _ = BLANK.set(sealed));
     keeper.store_changes().expect("it seals");
     keeper
 }
@@ -43,20 +43,20 @@ pub fn run(bytes: &[u8]) -> bool {
     })
 }
 
-fn deliver(keeper: &Keeper, layer: u8, bytes: &[u8]) -> bool {
+fn deliver(keeper: &SharedKeystore, layer: u8, bytes: &[u8]) -> bool {
     let json = match layer {
         LETTER => {
             let Some((sender, sealed)) = bytes.split_first_chunk() else { return false };
-            let letter = Letter { sender: PublicKey(*sender), sealed: Blob(sealed.into()) };
-            assert!(reception::answer(keeper, &letter, None).is_err());
+            let letter = SealedCommand { sender: PublicKey(*sender), sealed: Blob(sealed.into()) };
+            assert!(unsealing::answer(keeper, &letter, None).is_err());
             return false;
         }
         SEALED => bytes.to_vec(),
         _ => to_json(&sign(bytes)),
     };
     let recipient = keeper.vault().evidence().identity.exchange_key;
-    let (letter, key) = letters::write(&recipient, &json).expect("it is sealed");
-    let Ok(Reply::Letter(answer, refusal)) = reception::answer(keeper, &letter, None) else {
+    let (letter, key) = sealed_command::write(&recipient, &json).expect("it is sealed");
+    let Ok(Reply::SealedCommand(answer, refusal)) = unsealing::answer(keeper, &letter, None) else {
         panic!("a letter that opens has no answer");
     };
     assert!(key.read_answer(&answer).is_some());

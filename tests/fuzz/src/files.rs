@@ -9,9 +9,9 @@ use troika_platform::{HostSecrets, Native};
 use troika_services::Site;
 use troika_store::{Database, Recovered, State, Store, StoreError, Table};
 use troika_wire::codec::decode;
-use troika_wire::epoch::Roster;
+use troika_wire::epoch::MemberKeys;
 use troika_wire::log::Append;
-use troika_wire::{Digest, Incarnation, MacKey, NodeId, Protocol, Seat, Settings, Tag};
+use troika_wire::{Digest, Incarnation, MacKey, NodeId, Protocol, ReplicaContext, Settings, Tag};
 
 /// The bytes as a whole file, as the torn end of one, and as a genuine record that is replayed.
 pub fn log_file(bytes: &[u8]) {
@@ -22,9 +22,9 @@ pub fn log_file(bytes: &[u8]) {
     assert_eq!(segment::read(&key, 1, &file).expect("a torn end is no damage"), [bytes]);
 
     let Ok(append) = decode::<Append>(bytes) else { return };
-    let roster =
-        Roster::new(Protocol::Hybster, Digest::default(), &[[0; 32]; 3]).expect("three is a size");
-    let seat = Seat::new(NodeId(0), Incarnation([1; 16]), &roster, Settings::default());
+    let roster = MemberKeys::new(Protocol::Hybster, Digest::default(), &[[0; 32]; 3])
+        .expect("three is a size");
+    let seat = ReplicaContext::new(NodeId(0), Incarnation([1; 16]), &roster, Settings::default());
     let state = State::in_memory().expect("memory works");
     let recovered = Recovered { state, label: None, log: Append::merge([append]), trouble: None };
     Executor::new(

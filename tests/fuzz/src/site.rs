@@ -1,6 +1,6 @@
 //! The operations inside a bundle.
 
-use troika_execution::{Regime, Service, Transaction};
+use troika_execution::{Service, SystemState, Transaction};
 use troika_operations::site::{Answer, Operation};
 use troika_operations::{app, kv};
 use troika_services::Site;
@@ -15,7 +15,7 @@ const OWNER: Tag = Tag([1; 32]);
 /// Each operation ends at a 0xFE. A minute passes between two.
 pub fn operations(bytes: &[u8]) {
     let (site, mut state) = (Site::new(OWNER), State::in_memory().expect("memory works"));
-    let mut regime = Regime::default();
+    let mut regime = SystemState::default();
     Transaction::new(&mut state, &mut regime, 0, 0).raise_level(LEVEL);
     for (step, operation) in (1..).zip(bytes.split(|byte| *byte == 0xfe)) {
         let (before, request) = (state.digest(), Request::new(Some(OWNER), operation.to_vec()));

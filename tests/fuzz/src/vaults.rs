@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
 
-use troika_api::{Addresses, Directory, Draft, Isolation, Mode, Policy, PublicKey, Release, Role};
-use troika_attest::{Beginning, Vault, Verifier};
+use troika_api::{
+    Addresses, ClusterSpec, Directory, Isolation, Mode, Policy, PublicKey, Release, Role,
+};
+use troika_attest::{Beginning, Keystore, Verifier};
 use troika_platform::sealing::Sealed;
 use troika_platform::{HostSecrets, Native, SigningKey};
 use troika_wire::level::LEVEL;
@@ -16,7 +18,7 @@ pub static ADMINISTRATOR: LazyLock<SigningKey> =
     LazyLock::new(|| SigningKey::from_seed(&[1; 32]).expect("any seed makes a key"));
 
 /// The administrator has claimed it.
-pub fn open(sealed: Option<&Sealed>) -> Vault {
+pub fn open(sealed: Option<&Sealed>) -> Keystore {
     let secrets = HostSecrets { sealing: [1; 32], siblings: [2; 32] };
     let beginning = Beginning {
         sealed,
@@ -27,15 +29,15 @@ pub fn open(sealed: Option<&Sealed>) -> Vault {
         replica: None,
         detours: BTreeMap::new(),
     };
-    Vault::open(Arc::new(Native { role: Role::Single, secrets }), Verifier::INTEL, beginning)
+    Keystore::open(Arc::new(Native { role: Role::Single, secrets }), Verifier::INTEL, beginning)
         .expect("the vault opens")
 }
 
 /// For a cluster of `founder` and two more nodes.
-pub fn draft(founder: &Vault) -> Draft {
+pub fn draft(founder: &Keystore) -> ClusterSpec {
     let members = [founder, &open(None), &open(None)].map(|one| one.evidence().clone());
     let addresses = Addresses { peer: "a:1".into(), ..Addresses::default() };
-    Draft {
+    ClusterSpec {
         administrator_name: "admin".into(),
         mode: Mode::Native,
         protocol: Protocol::Hybster,
@@ -49,7 +51,7 @@ pub fn draft(founder: &Vault) -> Draft {
     }
 }
 
-pub fn member() -> Vault {
+pub fn member() -> Keystore {
     let (mut vault, administrator) = (open(None), ADMINISTRATOR.public().expect("it has a key"));
     let lineage = vault.found(draft(&vault), administrator).expect("the cluster is founded");
     vault.join(lineage, Directory::new(), None).expect("the founder joins");

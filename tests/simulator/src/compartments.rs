@@ -2,8 +2,8 @@
 
 use troika_broker::BrokerLane;
 use troika_splitbft::{Answer, Call, Confirmation, Gate, Memo, NodeKeys, Preparation, Voter};
-use troika_wire::Seat;
-use troika_wire::epoch::Roster;
+use troika_wire::ReplicaContext;
+use troika_wire::epoch::MemberKeys;
 use troika_wire::keyring::Role;
 
 pub struct Compartments {
@@ -16,7 +16,7 @@ pub struct Compartments {
 }
 
 impl Compartments {
-    pub fn new(keys: NodeKeys, seat: &Seat, roster: &Roster, memo: &Memo) -> Self {
+    pub fn new(keys: NodeKeys, seat: &ReplicaContext, roster: &MemberKeys, memo: &Memo) -> Self {
         let copies = keys.voters(seat, roster, memo);
         let voter = |role: Role| copies[role as usize].clone();
         Self {

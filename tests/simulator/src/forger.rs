@@ -6,17 +6,17 @@ use troika_hybster::statements::{self, ORDER_COUNTER};
 use troika_hybster::view_change::{NewView, Testimony, ViewCertificate, ViewChange, ViewStart};
 use troika_trinx::Trinx;
 use troika_wire::counters::{Answer, Call, CounterValue, Kind, Statement, Step};
-use troika_wire::epoch::Roster;
-use troika_wire::{Digest, Epoch, MacKey, Order, Seat, Tag, View};
+use troika_wire::epoch::MemberKeys;
+use troika_wire::{Digest, Epoch, MacKey, OrderNumber, ReplicaContext, Tag, View};
 
 pub struct Forger {
-    pub seat: Seat,
+    pub seat: ReplicaContext,
     /// Each pillar's instance, and where its counter stands.
     pillars: Vec<(Trinx, CounterValue)>,
 }
 
 impl Forger {
-    pub fn new(seat: &Seat, roster: &Roster, key: &MacKey) -> Self {
+    pub fn new(seat: &ReplicaContext, roster: &MemberKeys, key: &MacKey) -> Self {
         let start = statements::view_opening(seat.members.epoch(), 0);
         let trinx = |pillar| Trinx::new(key, roster, seat, pillar);
         let pillars = (0..seat.settings.pillars).map(|pillar| (trinx(pillar), start)).collect();
@@ -41,7 +41,7 @@ impl Forger {
     }
 
     /// Moves the counter with a certificate that nobody will see.
-    pub fn burn(&mut self, pillar: u8, view: View, order: Order) {
+    pub fn burn(&mut self, pillar: u8, view: View, order: OrderNumber) {
         let to = CounterValue { epoch: self.epoch(), view, order };
         let steps = [Step { counter: ORDER_COUNTER, from: None, to }].into();
         self.certify(pillar, Statement { kind: Kind::Commit, steps, message: Digest::default() });

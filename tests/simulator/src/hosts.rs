@@ -9,11 +9,11 @@ use troika_services::Site;
 use troika_splitbft::{Memo, NodeKeys};
 use troika_troxy::{Credentials, Status};
 use troika_wire::envelope::Credential;
-use troika_wire::epoch::{NodeKey, Roster};
+use troika_wire::epoch::{MemberKeys, NodeKey};
 use troika_wire::health::Health;
 use troika_wire::ordering::Audit;
 use troika_wire::stage::Time;
-use troika_wire::{Digest, Incarnation, MacKey, NodeId, Protocol, Seat, Settings};
+use troika_wire::{Digest, Incarnation, MacKey, NodeId, Protocol, ReplicaContext, Settings};
 
 use crate::agenda::ByPort;
 use crate::checkers::{Executions, Violation, WitnessedSite};
@@ -71,10 +71,10 @@ pub struct Provision {
     pub credential: Credential,
     pub executions: Rc<RefCell<Executions>>,
     pub first: Issue,
-    pub first_roster: Roster,
+    pub first_roster: MemberKeys,
     pub next: Option<(Issue, Change)>,
     /// Once a handover has shown it.
-    pub next_roster: Option<Roster>,
+    pub next_roster: Option<MemberKeys>,
     /// One for all nodes, so a run verifies no genuine signature.
     memo: Memo,
 }
@@ -96,7 +96,7 @@ impl Provision {
         let key = MacKey::new(&rng.random());
         let node_keys: Vec<_> = (0..size).map(|_| NodeKey::from_seed(&rng.random())).collect();
         let public: Vec<_> = node_keys.iter().map(NodeKey::public).collect();
-        let roster = Roster::new(protocol, Digest(rng.random()), &public)
+        let roster = MemberKeys::new(protocol, Digest(rng.random()), &public)
             .map_err(|error| Violation::new("set-up", error.to_string()))?;
         let credential = Credentials::new(key.derive("token"), Digest::default()).owner();
         let first = Issue { settings, key, node_keys };
@@ -130,7 +130,7 @@ impl Provision {
             host.is_retired = disk.is_in_next_term;
             return Ok(());
         };
-        let seat = Seat::new(me, incarnation, roster, *settings);
+        let seat = ReplicaContext::new(me, incarnation, roster, *settings);
         let compartments = keys.map(|keys| Compartments::new(keys, &seat, roster, &self.memo));
         let recovered =
             disk.recover().map_err(|error| Violation::new("storage", error.to_string()))?;

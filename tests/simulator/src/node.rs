@@ -9,8 +9,8 @@ use troika_execution::{self as execution, Executor, LogJob, Origin, Restart, Sav
 use troika_hybster::messages::Message;
 use troika_hybster::{HybsterLane, Sibling};
 use troika_splitbft as splitbft;
-use troika_troxy::{self as troxy, Notary, Troxy};
-use troika_wire::boundary::{FromReplica, NotaryCall, ToReplica};
+use troika_troxy::{self as troxy, RequestAuthenticator, Troxy};
+use troika_wire::boundary::{AuthenticatorRequest, FromReplica, ToReplica};
 use troika_wire::codec::{decode, encode_into};
 use troika_wire::counters::{Answer, Call};
 use troika_wire::epoch::NodeKey;
@@ -80,7 +80,7 @@ pub enum Local {
     Compartments(Vec<splitbft::Call>),
     Votes(Vec<splitbft::Answer>),
     Gate(Epoch, FromOrdering),
-    Notary(NotaryCall),
+    Notary(AuthenticatorRequest),
     Log(LogJob),
     Save(Save),
     Restart(Restart),
@@ -119,7 +119,7 @@ pub struct Node {
     pub disk: Disk,
     pub turn_ends: ByPort<Option<Time>>,
     troxy: Troxy,
-    notary: Notary,
+    notary: RequestAuthenticator,
     executor: Executor<WitnessedSite>,
     lanes: Vec<HybsterLane>,
 }
@@ -141,7 +141,7 @@ impl Node {
             disk,
             turn_ends: ByPort::default(),
             troxy: Troxy::new(seat, roster, key, node_key),
-            notary: Notary::new(key, seat.protocol),
+            notary: RequestAuthenticator::new(key, seat.protocol),
             lanes: (0..lanes).map(|lane| HybsterLane::new(seat, lane)).collect(),
             executor: Executor::new(origin, site),
         }

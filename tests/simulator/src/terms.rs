@@ -1,7 +1,7 @@
 //! A change of nodes, pillars or secrets in the middle of a run.
 
 use rand::RngExt;
-use troika_operations::governance::{self, Amendment, StoredGovernment};
+use troika_operations::admin::{self, ConfigUpdate, StoredConfig};
 use troika_operations::site::Operation;
 use troika_troxy::{Input, Ticket};
 use troika_wire::codec::encode;
@@ -78,8 +78,8 @@ impl World {
     pub fn order_term(&mut self, through: NodeId) {
         let Some((Issue { node_keys, settings, .. }, _)) = &self.provision.next else { return };
         let nodes = node_keys.iter().map(|key| PublicKey(key.public())).collect();
-        let amendment = Amendment {
-            government: StoredGovernment {
+        let amendment = ConfigUpdate {
+            government: StoredConfig {
                 revision: 1 + u64::from(self.dealing.is_on()),
                 bytes: "".into(),
             },
@@ -88,7 +88,7 @@ impl World {
             successor: Some(Term { number: 1, nodes, settings: *settings, secrets: "".into() }),
             imported: None,
         };
-        let operation = Operation::Govern(governance::Operation::Amend(Box::new(amendment)));
+        let operation = Operation::Govern(admin::Operation::Amend(Box::new(amendment)));
         let input = Input::Request(ORDER_TICKET, Request::new(None, encode(&operation)));
         self.hosts[through.index()].seen.requests += 1;
         self.post(through.index(), Port::Client, Local::Troxy(input));

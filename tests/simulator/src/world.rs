@@ -9,7 +9,7 @@ use troika_execution::{self as execution, LogJob, Restart};
 use troika_hybster::messages::Message;
 use troika_troxy::{self as troxy, Status, Ticket};
 use troika_wire::cache::{CacheSettings, Via};
-use troika_wire::epoch::Waiver;
+use troika_wire::epoch::ForcedStart;
 use troika_wire::health::{Health, Phase};
 use troika_wire::ordering::{LaneInput, ToOrdering};
 use troika_wire::stage::{Recipient, Time};
@@ -214,7 +214,7 @@ impl World {
         }
     }
 
-    pub fn waive(&mut self, node: NodeId, waiver: Waiver) {
+    pub fn waive(&mut self, node: NodeId, waiver: ForcedStart) {
         self.post(node.index(), Port::Client, Local::Troxy(troxy::Input::Waive(waiver)));
     }
 

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use troika_hybster::messages::Message;
 use troika_simulator::{Change, Port, World, run_seed};
-use troika_wire::epoch::Waiver;
-use troika_wire::health::{Alarm, Phase, Trouble};
+use troika_wire::epoch::ForcedStart;
+use troika_wire::health::{Alarm, AlarmKind, Phase};
 use troika_wire::{Digest, NodeId, Protocol, Settings};
 
 const LEADER: NodeId = NodeId(0);
@@ -257,9 +257,9 @@ fn a_cold_start_without_a_node_needs_an_order_for_that_very_state() {
     let mut proposed = None;
     for step in 0..3 {
         let state_hash = [None, Some(Digest::default()), proposed][step];
-        NODES[..2]
-            .iter()
-            .for_each(|node| world.waive(*node, Waiver { absent: vec![NODES[2]], state_hash }));
+        NODES[..2].iter().for_each(|node| {
+            world.waive(*node, ForcedStart { absent: vec![NODES[2]], state_hash })
+        });
         wait_ms(&mut world, 2000);
         proposed = world.health(LEADER).proposal.map(|proposal| proposal.state_hash);
         assert_eq!(world.health(LEADER).phase == Phase::Voting, step == 2);
@@ -292,7 +292,7 @@ fn epochs_that_only_an_absent_node_knows_cannot_undo_a_start_without_it() {
         let state_hash = world.health(behind).proposal.map(|proposal| proposal.state_hash);
         [hostile, behind]
             .into_iter()
-            .for_each(|node| world.waive(node, Waiver { absent: vec![absent], state_hash }));
+            .for_each(|node| world.waive(node, ForcedStart { absent: vec![absent], state_hash }));
         wait_ms(&mut world, 2000);
     }
     let write = world.write(behind, 0);
@@ -317,7 +317,7 @@ fn a_rollback_shows_also_on_a_node_whose_link_came_late() {
     wait_ms(&mut world, 3000);
     world.heal();
     wait_ms(&mut world, 3000);
-    let alarm = Alarm { node: NODES[1], trouble: Trouble::RolledBack };
+    let alarm = Alarm { node: NODES[1], trouble: AlarmKind::RolledBack };
     assert_eq!(NODES.map(|node| world.health(node).alarms.clone()), [[alarm]; 3]);
 }
 

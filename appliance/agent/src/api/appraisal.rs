@@ -3,7 +3,7 @@
 use std::time::SystemTime;
 
 use hyper::body::Incoming;
-use troika_api::{Appraisal, Candidate, Lineage, NodeInfo, PublicKey, Standing};
+use troika_api::{Appraisal, Candidate, ConfigHistory, MembershipState, NodeInfo, PublicKey};
 use troika_attest::{Verifier, is_self_signed, policy};
 use troika_wire::Digest;
 
@@ -37,11 +37,11 @@ pub fn forgery(node: &NodeInfo, expected: Option<&Expected>) -> Option<&'static 
     if !is_self_signed(&node.evidence) {
         return Some("its evidence is not signed by its node key");
     }
-    if node.standing != Standing::Member {
+    if node.standing != MembershipState::Member {
         return None;
     }
     let identity = &node.evidence.identity;
-    let lineage = node.lineage.as_ref().and_then(|blob| blob.decode::<Lineage>().ok());
+    let lineage = node.lineage.as_ref().and_then(|blob| blob.decode::<ConfigHistory>().ok());
     let lineage = lineage.filter(|lineage| {
         lineage.verify().is_some()
             && Some(lineage.cluster()) == node.cluster

@@ -11,7 +11,7 @@ use hyper::header::{self, HeaderValue};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::time::timeout;
-use troika_api::Failure;
+use troika_api::AgentError;
 
 const BODY_TIMEOUT: Duration = Duration::from_secs(120);
 /// appliance/nginx.conf has the same.
@@ -28,7 +28,7 @@ pub type Response = hyper::Response<Body>;
 pub type Refusal = (StatusCode, String);
 
 pub fn finish(routed: Result<Response, Refusal>) -> Response {
-    let mut response = routed.unwrap_or_else(|(status, error)| json(status, &Failure { error }));
+    let mut response = routed.unwrap_or_else(|(status, error)| json(status, &AgentError { error }));
     if response.status() == StatusCode::TOO_MANY_REQUESTS {
         response.headers_mut().insert(header::RETRY_AFTER, crate::claim::PAUSE.as_secs().into());
     }

@@ -13,7 +13,7 @@ use hyper::http::request::Parts;
 use hyper::http::uri::Authority;
 use hyper::{Method, Request, StatusCode, header};
 use tokio::time::timeout;
-use troika_api::{Appraisal, NodeInfo, Session, Standing, routes};
+use troika_api::{Appraisal, MembershipState, NodeInfo, Session, routes};
 use troika_attest::Verifier;
 use troika_https::Respond;
 
@@ -105,7 +105,7 @@ impl LocalConsole {
     fn is_fit(&self, info: &NodeInfo) -> bool {
         let expected = self.expected.as_deref();
         appraisal::forgery(info, expected).is_none()
-            && (expected.is_none() || info.standing == Standing::Member)
+            && (expected.is_none() || info.standing == MembershipState::Member)
     }
 }
 

@@ -7,21 +7,21 @@ use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, text};
 use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 use serde::Serialize;
-use troika_api::{ClientLoad, Figures, LATENCY_BOUNDS_US, NodeStatus, Traffic};
-use troika_wire::health::{Phase, Trouble};
+use troika_api::{ClientLoad, LATENCY_BOUNDS_US, Metrics, NodeStatus, Traffic};
+use troika_wire::health::{AlarmKind, Phase};
 
 pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 #[derive(Debug)]
 struct Scrape {
     /// A member's.
-    figures: Option<Figures>,
+    figures: Option<Metrics>,
     last_backup: Option<u64>,
 }
 
 struct Writer<'a>(DescriptorEncoder<'a>);
 
-pub fn render(figures: Option<Figures>, last_backup: Option<u64>) -> String {
+pub fn render(figures: Option<Metrics>, last_backup: Option<u64>) -> String {
     let (mut registry, mut page) = (Registry::with_prefix("troika"), String::new());
     registry.register_collector(Box::new(Scrape { figures, last_backup }));
     text::encode(&mut page, &registry).ok();
@@ -128,7 +128,7 @@ impl Writer<'_> {
             MetricType::Gauge,
         )?;
         for trouble in
-            [Trouble::RolledBack, Trouble::Damaged, Trouble::Diverged, Trouble::DiskStalled]
+            [AlarmKind::RolledBack, AlarmKind::Damaged, AlarmKind::Diverged, AlarmKind::DiskStalled]
         {
             let count =
                 status.alarms.iter().filter(|alarm| alarm.trouble == trouble).count() as i64;

@@ -19,7 +19,9 @@ use futures_util::stream::{StreamExt, TryStreamExt};
 use http_body_util::{Either, StreamBody};
 use hyper::body::{Frame, Incoming};
 use hyper::{Method, Request, StatusCode};
-use troika_api::{LETTER_BYTES_MAX, Letter, RefusalKind, SealedOutcome, routes};
+use troika_api::{
+    CommandErrorKind, SEALED_COMMAND_BYTES_MAX, SealedCommand, SealedOutcome, routes,
+};
 use troika_attest::Verifier;
 use troika_control::messages::AgentSecret;
 use troika_https::Respond;
@@ -36,7 +38,7 @@ use crate::claim::{Claims, Denial};
 use crate::events::History;
 use crate::folder::Folder;
 use crate::installer::Permit;
-use crate::logbook::Logbook;
+use crate::log_buffer::LogBuffer;
 use crate::node::{Latest, Node};
 
 const SHORT_BYTES_MAX: usize = 64 * 1024;
@@ -52,7 +54,7 @@ pub struct Api {
     node: Latest,
     claims: Rc<Claims>,
     history: Rc<History>,
-    logbook: Logbook,
+    logbook: LogBuffer,
     permit: Rc<Permit>,
     /// As it was when the agent started.
     config: Rc<NodeConfig>,
@@ -124,7 +126,7 @@ impl Api {
             }
             (&Method::POST, routes::COMMANDS | routes::LOGS | routes::SESSIONS) => {
                 let _turn = self.take_turn(&body, client)?;
-                let letter = read(body, LETTER_BYTES_MAX).await?;
+                let letter = read(body, SEALED_COMMAND_BYTES_MAX).await?;
                 let (status, outcome) = match path {
                     routes::LOGS => self.send_logs(node, letter).await?,
                     routes::SESSIONS => self.open_session(node, letter).await?,
@@ -156,7 +158,7 @@ impl Api {
         turn.context("too many commands from this address are under way").map_err(unavailable)
     }
 
-    async fn open_session(&self, node: &Node, letter: Letter) -> Result<Answered, Refusal> {
+    async fn open_session(&self, node: &Node, letter: SealedCommand) -> Result<Answered, Refusal> {
         let ticket =
             hex::encode(troika_platform::random::<32>().map_err(|it| unavailable(it.into()))?);
         let answered =
@@ -168,7 +170,7 @@ impl Api {
     }
 
     /// It first asks with no lines, so that a stranger cannot make it copy the log.
-    async fn send_logs(&self, node: &Node, letter: Letter) -> Result<Answered, Refusal> {
+    async fn send_logs(&self, node: &Node, letter: SealedCommand) -> Result<Answered, Refusal> {
         match self.deliver(node, letter.clone(), Some(AgentSecret::Logs(Vec::new()))).await? {
             (StatusCode::OK, _) => {
                 self.deliver(node, letter, Some(AgentSecret::Logs(self.logbook.lines().into())))
@@ -181,7 +183,7 @@ impl Api {
     async fn deliver(
         &self,
         node: &Node,
-        letter: Letter,
+        letter: SealedCommand,
         secret: Option<AgentSecret>,
     ) -> Result<Answered, Refusal> {
         let answered = node.deliver(letter, secret).await.map_err(unavailable)?;
@@ -189,10 +191,10 @@ impl Api {
         self.claims.retire(node).await;
         let status = match kind {
             None => StatusCode::OK,
-            Some(RefusalKind::Invalid) => StatusCode::UNPROCESSABLE_ENTITY,
-            Some(RefusalKind::Forbidden) => StatusCode::FORBIDDEN,
-            Some(RefusalKind::Repeated | RefusalKind::Outdated) => StatusCode::CONFLICT,
-            Some(RefusalKind::Unavailable) => StatusCode::SERVICE_UNAVAILABLE,
+            Some(CommandErrorKind::Invalid) => StatusCode::UNPROCESSABLE_ENTITY,
+            Some(CommandErrorKind::Forbidden) => StatusCode::FORBIDDEN,
+            Some(CommandErrorKind::Repeated | CommandErrorKind::Outdated) => StatusCode::CONFLICT,
+            Some(CommandErrorKind::Unavailable) => StatusCode::SERVICE_UNAVAILABLE,
         };
         Ok((status, SealedOutcome { sealed }))
     }

@@ -3,8 +3,8 @@
 use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
 use troika_api::{
-    Appraisal, Candidate, Claim, Claimed, Command, Event, Evidence, Failure, Letter, NodeInfo,
-    Outcome, SealedOutcome, SignedCommand, routes,
+    AgentError, Appraisal, Candidate, Claim, Claimed, Command, CommandResult, Event, Evidence,
+    NodeInfo, SealedCommand, SealedOutcome, SignedCommand, routes,
 };
 
 use crate::installer::Machine;
@@ -23,7 +23,7 @@ pub fn openapi() -> Value {
     let mut schemas = settings.into_generator();
     let body = |schema: schemars::Schema, description: &str| json!({ "description": description, "content": { "application/json": { "schema": schema } } });
     let (failure, sealed) =
-        (schemas.subschema_for::<Failure>(), schemas.subschema_for::<SealedOutcome>());
+        (schemas.subschema_for::<AgentError>(), schemas.subschema_for::<SealedOutcome>());
     let (failure, sealed) = (|why| body(failure.clone(), why), |why| body(sealed.clone(), why));
     let get = |id: &str, summary: &str, answer: Value| json!({ "get": { "operationId": id, "summary": summary, "responses": { "200": answer, "default": failure("Why not") } } });
     let other = |kind: &str, description: &str| json!({ "description": description, "content": { kind: {} } });
@@ -35,7 +35,7 @@ pub fn openapi() -> Value {
     );
     let in_path = |name: &str| json!({ "name": name, "in": "path", "required": true, "schema": { "type": "string" } });
     backup["parameters"] = json!([in_path("ticket")]);
-    let letter = body(schemas.subschema_for::<Letter>(), "A `status` command");
+    let letter = body(schemas.subschema_for::<SealedCommand>(), "A `status` command");
     let for_administrators = |id: &str, summary: &str, answer: Value| json!({ "post": { "operationId": id, "summary": summary, "requestBody": letter, "responses": { "200": answer, "403": sealed("It is no administrator's"), "default": failure("Why not") } } });
     let relayed = |id: &str| json!({ "operationId": id, "security": [{ "ticket": [] }], "responses": { "502": failure("That node does not answer"), "default": { "description": "That node's answer" } } });
     let machine = body(schemas.subschema_for::<Machine>(), "The appliance");
@@ -90,7 +90,7 @@ pub fn openapi() -> Value {
             "operationId": "sendCommand",
             "summary": "Carries out an administrator's command",
             "description": COMMANDS,
-            "requestBody": body(schemas.subschema_for::<Letter>(), "The encrypted command"),
+            "requestBody": body(schemas.subschema_for::<SealedCommand>(), "The encrypted command"),
             "responses": {
                 "200": sealed("Carried out"),
                 "403": sealed("Unsigned, or beyond its signer's rights"),
@@ -103,7 +103,7 @@ pub fn openapi() -> Value {
         } },
     });
     // No route has these in the clear.
-    schemas.subschema_for::<(Command, SignedCommand, Outcome)>();
+    schemas.subschema_for::<(Command, SignedCommand, CommandResult)>();
     json!({
         "openapi": "3.1.0",
         "info": { "title": "Troika's agent", "version": env!("CARGO_PKG_VERSION") },

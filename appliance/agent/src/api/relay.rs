@@ -10,7 +10,7 @@ use hyper::body::{Frame, Incoming};
 use hyper::http::uri::Authority;
 use hyper::{Method, Request, StatusCode};
 use tokio::time::timeout;
-use troika_api::{LETTER_BYTES_MAX, routes};
+use troika_api::{SEALED_COMMAND_BYTES_MAX, routes};
 
 use super::http::{self, Refusal, Response};
 use crate::client::{Client, whole};
@@ -54,7 +54,7 @@ pub async fn call(
     };
     let (body, patience) = match *method {
         Method::PUT => (body.map_err(std::io::Error::other).boxed_unsync(), PERMIT_LIFETIME),
-        _ => (whole(http::read_bytes(body, LETTER_BYTES_MAX).await?), ANSWER_TIMEOUT),
+        _ => (whole(http::read_bytes(body, SEALED_COMMAND_BYTES_MAX).await?), ANSWER_TIMEOUT),
     };
     let answered = async {
         let client = Client::unauthenticated()?;

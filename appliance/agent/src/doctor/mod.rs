@@ -12,7 +12,7 @@ use troika_attest::Verifier;
 
 use self::collateral::Quote;
 use self::machine::Machine;
-use crate::{Bundle, CollateralSource};
+use crate::{CollateralSource, EnclavePackage};
 
 pub struct Patient {
     pub mode: Mode,
@@ -55,7 +55,7 @@ pub async fn examine(
     Patient { mode, bundle: dir, collateral, policy }: &Patient,
     verifier: &Verifier,
 ) -> Vec<Check> {
-    let (machine, bundle) = (Machine(Path::new("/")), Bundle::open(dir, *mode));
+    let (machine, bundle) = (Machine(Path::new("/")), EnclavePackage::open(dir, *mode));
     let mut checks = Vec::new();
     if *mode == Mode::Sgx {
         let split = bundle

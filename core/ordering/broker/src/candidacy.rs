@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use troika_splitbft::{Dossier, Prepare, Proven};
 use troika_wire::bundle::Batch;
 use troika_wire::ordering::Checkpoint;
-use troika_wire::{Digest, NodeId, Order, View};
+use troika_wire::{Digest, NodeId, OrderNumber, View};
 
 use crate::log::Log;
 
@@ -32,7 +32,12 @@ impl Candidacy {
     }
 
     /// What is decided need not be proposed again, since a decision travels by itself.
-    pub fn lacking(&self, dossier: &Dossier, stable: Order, log: &Log) -> Vec<(Order, Digest)> {
+    pub fn lacking(
+        &self,
+        dossier: &Dossier,
+        stable: OrderNumber,
+        log: &Log,
+    ) -> Vec<(OrderNumber, Digest)> {
         let is_settled =
             |order| order <= stable || log.get(&order).is_some_and(|slot| slot.decided.is_some());
         let proposals = dossier.proposals().map(|one| (one.order, one.batch));
@@ -43,7 +48,12 @@ impl Candidacy {
             .collect()
     }
 
-    pub fn batch<'a>(&'a self, order: Order, digest: Digest, log: &'a Log) -> Option<&'a Batch> {
+    pub fn batch<'a>(
+        &'a self,
+        order: OrderNumber,
+        digest: Digest,
+        log: &'a Log,
+    ) -> Option<&'a Batch> {
         self.fetched.get(&digest).or_else(|| log.get(&order)?.batch(digest))
     }
 
@@ -66,7 +76,7 @@ impl Candidacy {
         let checkpoints = chosen.iter().map(|one| &one.checkpoint).chain([stable]);
         let checkpoint = checkpoints.max_by_key(|proof| proof.statement.order)?.clone();
 
-        let mut latest: BTreeMap<Order, &Proven<Prepare>> = BTreeMap::new();
+        let mut latest: BTreeMap<OrderNumber, &Proven<Prepare>> = BTreeMap::new();
         for proof in chosen.iter().flat_map(|one| &one.prepared) {
             let Prepare(proposal) = proof.statement;
             let is_later = |held: &&Proven<Prepare>| held.statement.0.view < proposal.view;

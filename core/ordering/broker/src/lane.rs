@@ -5,7 +5,7 @@ use troika_splitbft::{Answer, Call, Memo, Signed, Verifier};
 use troika_wire::epoch::EpochCertificate;
 use troika_wire::ordering::{Checkpoint, Lane, LaneInput, LaneOutput, ToOrdering};
 use troika_wire::stage::{Out, Stage, Time};
-use troika_wire::{Epoch, NodeId, Seat};
+use troika_wire::{Epoch, NodeId, ReplicaContext};
 
 use crate::broker::Broker;
 use crate::messages::Message;
@@ -19,7 +19,7 @@ pub struct BrokerLane {
 }
 
 impl BrokerLane {
-    pub fn new(seat: &Seat, memo: Memo) -> Self {
+    pub fn new(seat: &ReplicaContext, memo: Memo) -> Self {
         let verifier = Verifier { seat: seat.clone(), memo };
         Self { verifier, broker: None, next_tick: Time::ZERO, calls: Vec::new() }
     }
@@ -128,7 +128,7 @@ mod tests {
         let members = Membership::new(1, vec![incarnation; 4], base, NodeId(0)).unwrap();
         let start = EpochStart { members: members.clone(), follows: None, successor: None };
         let (settings, protocol) = (Settings::default(), Protocol::SplitBft);
-        let seat = Seat { me: NodeId(0), incarnation, members, settings, protocol };
+        let seat = ReplicaContext { me: NodeId(0), incarnation, members, settings, protocol };
         let mut lane = BrokerLane::new(&seat, Memo::default());
         lane.enter(Box::new(EpochCertificate { start, signatures: Vec::new() }));
 

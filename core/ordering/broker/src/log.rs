@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use troika_splitbft::{Commit, Endorsement, Prepare, Proposal, Proven, Verifier};
 use troika_wire::bundle::Batch;
-use troika_wire::{Digest, Order, View};
+use troika_wire::{Digest, OrderNumber, View};
 
 use crate::ballots::Ballots;
 
-pub type Log = BTreeMap<Order, Slot>;
+pub type Log = BTreeMap<OrderNumber, Slot>;
 
 #[derive(Default)]
 pub struct Slot {
@@ -58,7 +58,7 @@ mod tests {
     use troika_wire::keyring::Keyring;
     use troika_wire::ordering::Checkpoint;
     use troika_wire::term::PublicKey;
-    use troika_wire::{Membership, NodeId, Protocol, Seat, Settings};
+    use troika_wire::{Membership, NodeId, Protocol, ReplicaContext, Settings};
 
     use super::*;
 
@@ -68,7 +68,7 @@ mod tests {
         let (incarnation, me) = (keyring.incarnation(), NodeId(0));
         let members = Membership::new(1, vec![incarnation; 4], Checkpoint::default(), me).unwrap();
         let (settings, protocol) = (Settings::default(), Protocol::SplitBft);
-        let seat = Seat { me, incarnation, members, settings, protocol };
+        let seat = ReplicaContext { me, incarnation, members, settings, protocol };
         let verifier = Verifier { seat, memo: Memo::default() };
 
         let proposal = Proposal { view: 0, order: 1, batch: Batch::empty().digest() };

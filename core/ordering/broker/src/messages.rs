@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use troika_splitbft::{Commit, Dossier, Prepare, Proven, Signed};
 use troika_wire::bundle::{Batch, Bundle};
 use troika_wire::ordering::Checkpoint;
-use troika_wire::{Digest, Order, View};
+use troika_wire::{Digest, OrderNumber, View};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Message {
@@ -23,7 +23,7 @@ pub enum Message {
     Progress(Progress),
     /// Asks at once, because a later PRE-PREPARE has shown that one is missing.
     Gap(Progress),
-    FetchBatches(Vec<(Order, Digest)>),
+    FetchBatches(Vec<(OrderNumber, Digest)>),
     Batch(Batch),
 }
 
@@ -33,6 +33,6 @@ pub struct Progress {
     pub established: bool,
     /// The view that it would go to. A wish binds nobody, so a lone doubter goes on voting.
     pub wish: View,
-    pub stable: Order,
-    pub next_decision: Order,
+    pub stable: OrderNumber,
+    pub next_decision: OrderNumber,
 }

@@ -1,6 +1,6 @@
 //! The proofs that go to disk with batches and checkpoints, and checking them after a cold start.
 
-use troika_wire::Seat;
+use troika_wire::ReplicaContext;
 use troika_wire::codec::{decode, encode};
 use troika_wire::counters::Certificate;
 use troika_wire::ordering::FromOrdering;
@@ -22,7 +22,7 @@ pub(crate) fn stable(proof: &CheckpointProof) -> FromOrdering {
 }
 
 /// Hybster's [`troika_wire::ordering::Audit`].
-pub fn audit(seat: &Seat, claim: &FromOrdering) -> Option<Vec<Certificate>> {
+pub fn audit(seat: &ReplicaContext, claim: &FromOrdering) -> Option<Vec<Certificate>> {
     let (pillar, message) = match claim {
         FromOrdering::Committed(order, batch, proof) => {
             let (prepare, commits): (Prepare, _) = decode(proof).ok()?;

@@ -7,7 +7,7 @@ use troika_wire::counters::Call;
 use troika_wire::epoch::EpochCertificate;
 use troika_wire::ordering::{Checkpoint, LaneOutput};
 use troika_wire::stage::Effects;
-use troika_wire::{Digest, Epoch, NodeId, Order, View};
+use troika_wire::{Digest, Epoch, NodeId, OrderNumber, View};
 
 use crate::messages::{CheckpointProof, Endorsement, Message, Suspicion};
 use crate::view_change::{NewView, Part, ViewCertificate, ViewProof, ViewStart};
@@ -38,7 +38,7 @@ pub(crate) struct Held<T> {
 /// From the coordinator to a pillar, which obeys them in order.
 #[derive(Debug)]
 pub(crate) enum Command {
-    Propose(Order, Vec<Bundle>),
+    Propose(OrderNumber, Vec<Bundle>),
     VoteForCheckpoint(Checkpoint),
     Stabilize(CheckpointProof),
     Suspect(View),
@@ -51,7 +51,7 @@ pub(crate) enum Command {
     /// Send a NEW-VIEW that proposes up to `top`.
     Announce {
         certificate: Box<Held<ViewCertificate>>,
-        top: Order,
+        top: OrderNumber,
     },
     Enter(Box<Held<NewView>>, ViewProof),
 }
@@ -63,7 +63,7 @@ pub(crate) enum Report {
     /// Execution has been given all of this pillar's batches below an order number.
     Decided {
         pillar: u8,
-        below: Order,
+        below: OrderNumber,
     },
     Checkpoint(CheckpointProof),
     Suspicions(Vec<Suspicion>),

@@ -5,7 +5,7 @@ use troika_wire::counters::{Answer, Call};
 use troika_wire::epoch::EpochCertificate;
 use troika_wire::ordering::{Lane, LaneInput, LaneOutput, ToOrdering};
 use troika_wire::stage::{self, Stage, Time};
-use troika_wire::{Epoch, NodeId, Seat};
+use troika_wire::{Epoch, NodeId, ReplicaContext};
 
 use crate::coordinator::Coordinator;
 use crate::internal::{Internal, Out, Sibling};
@@ -13,7 +13,7 @@ use crate::messages::Message;
 use crate::pillar::Pillar;
 
 pub struct HybsterLane {
-    seat: Seat,
+    seat: ReplicaContext,
     index: u8,
     pillar: Option<Pillar>,
     coordinator: Option<Coordinator>,
@@ -25,7 +25,7 @@ pub struct HybsterLane {
 }
 
 impl HybsterLane {
-    pub fn new(seat: &Seat, index: u8) -> Self {
+    pub fn new(seat: &ReplicaContext, index: u8) -> Self {
         Self {
             seat: seat.clone(),
             index,

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use troika_wire::bundle::{Batch, Bundle};
 use troika_wire::ordering::Checkpoint;
 pub use troika_wire::ordering::Proposal;
-use troika_wire::{Digest, NodeId, Order, Seat, Tag, View};
+use troika_wire::{Digest, NodeId, OrderNumber, ReplicaContext, Tag, View};
 
 use crate::view_change::{Part, ViewProof, ViewStart};
 
@@ -25,7 +25,7 @@ pub enum Message {
     Progress(Progress),
     /// Asks at once, because a later vote has shown that a PREPARE is missing.
     Gap(Progress),
-    FetchPayloads(Vec<(Order, Digest)>),
+    FetchPayloads(Vec<(OrderNumber, Digest)>),
     Payload(Batch),
 }
 
@@ -59,11 +59,11 @@ pub struct CheckpointProof {
 }
 
 impl CheckpointProof {
-    pub fn of_base(seat: &Seat) -> Self {
+    pub fn of_base(seat: &ReplicaContext) -> Self {
         Self { checkpoint: seat.members.base(), votes: Vec::new() }
     }
 
-    pub fn order(&self) -> Order {
+    pub fn order(&self) -> OrderNumber {
         self.checkpoint.order
     }
 }
@@ -80,7 +80,7 @@ pub struct Suspicion {
 pub struct Progress {
     pub view: View,
     pub established: bool,
-    pub stable: Order,
-    pub next_vote: Order,
-    pub next_decision: Order,
+    pub stable: OrderNumber,
+    pub next_vote: OrderNumber,
+    pub next_decision: OrderNumber,
 }

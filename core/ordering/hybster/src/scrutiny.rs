@@ -3,7 +3,7 @@
 use troika_wire::bundle::Batch;
 use troika_wire::counters::{Certificate, Statement};
 use troika_wire::limits::BATCH_BYTES_MAX;
-use troika_wire::{NodeId, Order, Seat};
+use troika_wire::{NodeId, OrderNumber, ReplicaContext};
 
 use crate::messages::{CheckpointProof, Decision, Endorsement, Message, Prepare};
 use crate::roles::Roles;
@@ -11,7 +11,7 @@ use crate::statements;
 use crate::view_change::{NewView, Part, ViewCertificate, ViewChange, ViewProof};
 
 /// No cluster gets this far, and arithmetic below it cannot overflow.
-const ORDER_MAX: Order = 1 << 62;
+const ORDER_MAX: OrderNumber = 1 << 62;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Flaw {
@@ -41,7 +41,7 @@ type Checked = Result<(), Flaw>;
 
 /// Returns the certificates that TrInX has yet to verify.
 pub fn scrutinize(
-    seat: &Seat,
+    seat: &ReplicaContext,
     pillar: u8,
     from: NodeId,
     message: &Message,
@@ -56,7 +56,7 @@ fn require(holds: bool, flaw: Flaw) -> Checked {
 }
 
 struct Scrutiny<'a> {
-    seat: &'a Seat,
+    seat: &'a ReplicaContext,
     pillar: u8,
     certificates: Vec<Certificate>,
 }
@@ -198,7 +198,7 @@ impl Scrutiny<'_> {
         self.endorsement(self.pillar, statement, &leader)
     }
 
-    fn owned(&self, order: Order) -> Checked {
+    fn owned(&self, order: OrderNumber) -> Checked {
         require(self.seat.pillar_of(order) == self.pillar, Flaw::WrongPillar)
     }
 

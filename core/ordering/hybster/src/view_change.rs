@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use troika_wire::bundle::Batch;
 use troika_wire::counters::CounterValue;
 use troika_wire::ordering::Checkpoint;
-use troika_wire::{Digest, NodeId, Order, Seat, Tag, View};
+use troika_wire::{Digest, NodeId, OrderNumber, ReplicaContext, Tag, View};
 
 use crate::messages::{CheckpointProof, Endorsement, Prepare, Proposal};
 use crate::roles::Roles;
@@ -18,7 +18,7 @@ use crate::roles::Roles;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ViewStart {
     pub view: View,
-    pub base: Order,
+    pub base: OrderNumber,
 }
 
 /// A quorum's NEW-VIEW-ACKs: the proof that a view was established.
@@ -99,9 +99,9 @@ impl ViewCertificate {
     }
 
     /// For each order number above the base, the PREPARE of the highest view, with its proof.
-    pub fn survivors(&self) -> BTreeMap<Order, (&Prepare, Option<&ViewProof>)> {
+    pub fn survivors(&self) -> BTreeMap<OrderNumber, (&Prepare, Option<&ViewProof>)> {
         let base = self.base().order();
-        let mut survivors = BTreeMap::<Order, (&Prepare, Option<&ViewProof>)>::new();
+        let mut survivors = BTreeMap::<OrderNumber, (&Prepare, Option<&ViewProof>)>::new();
         for ViewChange { testimony, .. } in &self.view_changes {
             for prepare in testimony.prepares.iter().filter(|one| one.proposal.order > base) {
                 let Proposal { view, order, .. } = prepare.proposal;
@@ -115,13 +115,13 @@ impl ViewCertificate {
     }
 
     /// The last order number that this part says anything about.
-    pub fn top(&self) -> Order {
+    pub fn top(&self) -> OrderNumber {
         self.survivors().last_key_value().map_or(self.base().order(), |(order, _)| *order)
     }
 
     /// What the new leader must propose in `pillar` up to `top`: survivors, and empty batches in
     /// the gaps.
-    pub fn proposals(&self, seat: &Seat, pillar: u8, top: Order) -> Vec<Proposal> {
+    pub fn proposals(&self, seat: &ReplicaContext, pillar: u8, top: OrderNumber) -> Vec<Proposal> {
         let survivors = self.survivors();
         let empty = Batch::empty().digest();
         let orders = seat.orders_after(pillar, self.base().order());
@@ -155,7 +155,7 @@ impl Part {
     }
 
     /// The batches that a replica must hold before this part counts.
-    pub fn payloads(&self) -> Vec<(Order, Digest)> {
+    pub fn payloads(&self) -> Vec<(OrderNumber, Digest)> {
         let name = |prepare: &Prepare| (prepare.proposal.order, prepare.proposal.batch);
         match self {
             Self::ViewChange(one) => one.testimony.prepares.iter().map(name).collect(),

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use troika_wire::bundle::{Bundle, BundleSeal};
 use troika_wire::limits::{BATCH_BYTES_MAX, BUNDLE_WINDOW, TROXY_BYTES_IN_FLIGHT_MAX};
-use troika_wire::{NodeId, Order, Settings};
+use troika_wire::{NodeId, OrderNumber, Settings};
 
 use crate::Ticks;
 
@@ -103,7 +103,7 @@ impl Backlog {
         self.ticks
     }
 
-    pub fn tick(&mut self, executed: Order, is_excused: bool) {
+    pub fn tick(&mut self, executed: OrderNumber, is_excused: bool) {
         self.ticks.advance(executed, is_excused);
     }
 

@@ -1,6 +1,6 @@
 //! The time that counts against the leader.
 
-use troika_wire::{Order, Settings};
+use troika_wire::{OrderNumber, Settings};
 
 const EXCUSED_TICKS_MAX: u64 = 64;
 /// Besides a full pipeline: the batch that is made while a bundle is on its way, and its own.
@@ -16,11 +16,11 @@ pub struct Ticks {
     pub all: u64,
     /// Those that this replica's execution has spent on a batch.
     excused: u64,
-    executed: Order,
+    executed: OrderNumber,
 }
 
 impl Ticks {
-    pub fn advance(&mut self, executed: Order, is_excused: bool) {
+    pub fn advance(&mut self, executed: OrderNumber, is_excused: bool) {
         self.all += 1;
         self.excused += u64::from(is_excused);
         self.executed = executed;

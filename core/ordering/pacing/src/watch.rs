@@ -1,6 +1,6 @@
 //! Who has been heard from, and how long to wait for them.
 
-use troika_wire::{NodeId, Seat, TICKS_PER_TIMEOUT};
+use troika_wire::{NodeId, ReplicaContext, TICKS_PER_TIMEOUT};
 
 const DOUBLINGS_MAX: u32 = 6;
 /// A view that lasts this many timeouts shows that the timeout is long enough.
@@ -16,7 +16,7 @@ pub struct Watch {
 }
 
 impl Watch {
-    pub fn new(seat: &Seat) -> Self {
+    pub fn new(seat: &ReplicaContext) -> Self {
         Self {
             me: seat.me,
             silent_ticks: vec![0; seat.members.size()],
@@ -82,7 +82,7 @@ mod tests {
         let incarnation = Incarnation([0; 16]);
         let members =
             Membership::new(0, vec![incarnation; 3], Default::default(), NodeId(0)).unwrap();
-        let mut watch = Watch::new(&Seat {
+        let mut watch = Watch::new(&ReplicaContext {
             me: NodeId(0),
             incarnation,
             members,

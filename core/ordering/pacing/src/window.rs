@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use troika_wire::Order;
+use troika_wire::OrderNumber;
 
 /// Long enough for lost messages to be sent again.
 const STALL_TICKS: u32 = 3;
@@ -14,30 +14,30 @@ const CRAWL_TICKS: u32 = 8;
 const PROOFS_MAX: usize = 16;
 
 pub struct Window<Proof> {
-    stable: Order,
-    executed: Order,
-    proven: BTreeMap<Order, Proof>,
+    stable: OrderNumber,
+    executed: OrderNumber,
+    proven: BTreeMap<OrderNumber, Proof>,
     stalled_ticks: u32,
     /// A proven checkpoint that execution has yet to reach, and for how many ticks it has not.
-    goal: Option<(Order, u32)>,
+    goal: Option<(OrderNumber, u32)>,
 }
 
-impl<Proof> From<Order> for Window<Proof> {
-    fn from(base: Order) -> Self {
+impl<Proof> From<OrderNumber> for Window<Proof> {
+    fn from(base: OrderNumber) -> Self {
         Self { stable: base, executed: base, proven: BTreeMap::new(), stalled_ticks: 0, goal: None }
     }
 }
 
 impl<Proof: Clone> Window<Proof> {
-    pub fn stable(&self) -> Order {
+    pub fn stable(&self) -> OrderNumber {
         self.stable
     }
 
-    pub fn last_executed(&self) -> Order {
+    pub fn last_executed(&self) -> OrderNumber {
         self.executed
     }
 
-    pub fn executed(&mut self, order: Order) {
+    pub fn executed(&mut self, order: OrderNumber) {
         self.executed = order;
         self.goal.take_if(|(goal, _)| *goal <= order);
         if self.goal.is_none_or(|(_, ticks)| ticks < CRAWL_TICKS) {
@@ -46,7 +46,7 @@ impl<Proof: Clone> Window<Proof> {
     }
 
     /// Keeps the nearest proofs and the furthest.
-    pub fn add_proof(&mut self, order: Order, proof: Proof) {
+    pub fn add_proof(&mut self, order: OrderNumber, proof: Proof) {
         if order > self.stable {
             self.proven.insert(order, proof);
         }
@@ -60,7 +60,8 @@ impl<Proof: Clone> Window<Proof> {
     /// The highest proven checkpoint that execution has reached or, if that has stalled, the
     /// highest of all. A jump is best made just as a proof arrives, while peers have its state.
     pub fn destination(&self) -> Option<Proof> {
-        let limit = if self.stalled_ticks >= STALL_TICKS { Order::MAX } else { self.executed };
+        let limit =
+            if self.stalled_ticks >= STALL_TICKS { OrderNumber::MAX } else { self.executed };
         self.proven.range(..=limit).next_back().map(|(_, proof)| proof.clone())
     }
 
@@ -72,7 +73,7 @@ impl<Proof: Clone> Window<Proof> {
         (self.stalled_ticks > STALL_TICKS + 1).then(|| highest.clone())
     }
 
-    pub fn advance(&mut self, order: Order) -> bool {
+    pub fn advance(&mut self, order: OrderNumber) -> bool {
         let rises = order > self.stable;
         if rises {
             self.stable = order;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use troika_wire::{Order, View};
+use troika_wire::{OrderNumber, View};
 
 use crate::{Answer, Commit, Prepare, Proposal, Proven, ToConfirmation, ViewChange, Vote, Voter};
 
@@ -10,8 +10,8 @@ pub struct Confirmation {
     voter: Voter,
     /// It commits in no earlier one.
     view: View,
-    stable: Order,
-    committed: BTreeMap<Order, View>,
+    stable: OrderNumber,
+    committed: BTreeMap<OrderNumber, View>,
 }
 
 impl Confirmation {

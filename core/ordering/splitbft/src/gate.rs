@@ -4,13 +4,13 @@
 use troika_wire::codec::decode;
 use troika_wire::counters::Certificate;
 use troika_wire::ordering::{Checkpoint, FromOrdering, LaneInput, ToOrdering};
-use troika_wire::{Epoch, Order, Seat};
+use troika_wire::{Epoch, OrderNumber, ReplicaContext};
 
 use crate::{Answer, Commit, Memo, Proven, Signed, Verifier, Voter};
 
 pub struct Gate {
     voter: Voter,
-    stable: Order,
+    stable: OrderNumber,
 }
 
 impl Gate {
@@ -50,7 +50,7 @@ impl Gate {
 }
 
 /// SplitBFT's [`troika_wire::ordering::Audit`]. Signatures leave the trusted part nothing to check.
-pub fn audit(seat: &Seat, claim: &FromOrdering) -> Option<Vec<Certificate>> {
+pub fn audit(seat: &ReplicaContext, claim: &FromOrdering) -> Option<Vec<Certificate>> {
     is_proven(&Verifier { seat: seat.clone(), memo: Memo::alone() }, claim).then(Vec::new)
 }
 

@@ -2,10 +2,10 @@
 
 use ed25519_dalek::{Signer as _, SigningKey};
 use serde::{Deserialize, Serialize};
-use troika_wire::epoch::{Roster, Signature};
+use troika_wire::epoch::{MemberKeys, Signature};
 use troika_wire::keyring::Keyring;
 use troika_wire::term::PublicKey;
-use troika_wire::{Digest, NodeId, Seat};
+use troika_wire::{Digest, NodeId, ReplicaContext};
 
 use crate::{Memo, Voter};
 
@@ -33,7 +33,7 @@ impl NodeKeys {
     }
 
     /// In the order of [`Role`].
-    pub fn voters(self, seat: &Seat, roster: &Roster, memo: &Memo) -> [Voter; 3] {
+    pub fn voters(self, seat: &ReplicaContext, roster: &MemberKeys, memo: &Memo) -> [Voter; 3] {
         self.secret.map(|key| Voter::new(key, self.keyring, seat, roster, memo.clone()))
     }
 }

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use troika_wire::{Digest, Order, View};
+use troika_wire::{Digest, OrderNumber, View};
 
 use crate::{Answer, Dossier, Prepare, Proposal, ToPreparation, Vote, Voter};
 
@@ -11,8 +11,8 @@ pub struct Preparation {
     voter: Voter,
     view: View,
     /// Its last vote in this view, or the checkpoint that the view began at.
-    last: Order,
-    obligations: BTreeMap<Order, Digest>,
+    last: OrderNumber,
+    obligations: BTreeMap<OrderNumber, Digest>,
 }
 
 impl Preparation {
@@ -66,7 +66,12 @@ impl Preparation {
             .then(|| self.begin(dossier.view, dossier.floor(), dossier.obligations()))
     }
 
-    fn begin(&mut self, view: View, floor: Order, obligations: BTreeMap<Order, Digest>) {
+    fn begin(
+        &mut self,
+        view: View,
+        floor: OrderNumber,
+        obligations: BTreeMap<OrderNumber, Digest>,
+    ) {
         (self.view, self.last, self.obligations) = (view, floor, obligations);
     }
 }

@@ -2,10 +2,12 @@
 
 use troika_wire::bundle::Batch;
 use troika_wire::codec::encode;
-use troika_wire::epoch::{EpochCertificate, EpochStart, NodeKey, Roster};
+use troika_wire::epoch::{EpochCertificate, EpochStart, MemberKeys, NodeKey};
 use troika_wire::keyring::{Keyring, Role};
 use troika_wire::ordering::{Checkpoint, FromOrdering, ToOrdering};
-use troika_wire::{Digest, Epoch, Membership, NodeId, Order, Protocol, Seat, Settings, View};
+use troika_wire::{
+    Digest, Epoch, Membership, NodeId, OrderNumber, Protocol, ReplicaContext, Settings, View,
+};
 
 use crate::*;
 
@@ -15,9 +17,9 @@ fn node_key(node: u8) -> NodeKey {
     NodeKey::from_seed(&[node; 32])
 }
 
-fn roster() -> Roster {
+fn roster() -> MemberKeys {
     let keys = [0, 1, 2, 3].map(|node| node_key(node).public());
-    Roster::new(Protocol::SplitBft, Digest::default(), &keys).unwrap()
+    MemberKeys::new(Protocol::SplitBft, Digest::default(), &keys).unwrap()
 }
 
 fn key(node: u8, role: Role) -> SecretKey {
@@ -38,7 +40,12 @@ fn epoch(epoch: Epoch, signers: &[u8]) -> Box<EpochCertificate> {
 }
 
 fn outsider(node: u8, role: Role) -> Voter {
-    let seat = Seat::new(NodeId(node), keyring(node).incarnation(), &roster(), Settings::default());
+    let seat = ReplicaContext::new(
+        NodeId(node),
+        keyring(node).incarnation(),
+        &roster(),
+        Settings::default(),
+    );
     Voter::new(key(node, role), keyring(node), &seat, &roster(), Memo::default())
 }
 
@@ -56,7 +63,7 @@ fn proven<T: Statement + Copy>(statement: T) -> Proven<T> {
     Proven { statement, by: (0..3).map(|node| signed(node, statement).by).collect() }
 }
 
-fn proposal(view: View, order: Order, batch: u8) -> Proposal {
+fn proposal(view: View, order: OrderNumber, batch: u8) -> Proposal {
     Proposal { view, order, batch: Digest([batch; 32]) }
 }
 

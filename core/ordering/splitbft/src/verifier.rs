@@ -2,13 +2,13 @@
 
 use troika_wire::keyring::Role;
 use troika_wire::ordering::Checkpoint;
-use troika_wire::{Digest, Seat, View};
+use troika_wire::{Digest, ReplicaContext, View};
 
 use crate::{Endorsement, Memo, Proven, Signed, Statement};
 
 #[derive(Clone)]
 pub struct Verifier {
-    pub seat: Seat,
+    pub seat: ReplicaContext,
     pub memo: Memo,
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use troika_wire::keyring::Role;
 use troika_wire::ordering::Checkpoint;
-use troika_wire::{Digest, Order, View};
+use troika_wire::{Digest, OrderNumber, View};
 
 use crate::{Prepare, Proposal, Proven, Signed, Statement, Verifier};
 
@@ -13,9 +13,9 @@ use crate::{Prepare, Proposal, Proven, Signed, Statement, Verifier};
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ViewChange {
     pub view: View,
-    pub checkpoint: Order,
+    pub checkpoint: OrderNumber,
     /// Each order number above that, with the last view in which it was committed.
-    pub committed: Vec<(Order, View)>,
+    pub committed: Vec<(OrderNumber, View)>,
 }
 
 /// VIEW-CHANGEs, and proofs that reach at least as far as each of their claims. With a quorum of
@@ -42,7 +42,7 @@ impl Statement for Dossier {
 
 impl Dossier {
     /// The view votes on nothing up to here.
-    pub fn floor(&self) -> Order {
+    pub fn floor(&self) -> OrderNumber {
         self.checkpoint.statement.order
     }
 
@@ -51,7 +51,7 @@ impl Dossier {
     }
 
     /// The batches that keep their order numbers in the new view.
-    pub fn obligations(&self) -> BTreeMap<Order, Digest> {
+    pub fn obligations(&self) -> BTreeMap<OrderNumber, Digest> {
         self.proposals().map(|one| (one.order, one.batch)).collect()
     }
 
@@ -74,7 +74,7 @@ impl Dossier {
     }
 
     fn covers(&self, claims: &ViewChange, window: u64) -> bool {
-        let is_covered = |(order, view): &(Order, View)| {
+        let is_covered = |(order, view): &(OrderNumber, View)| {
             let found = self.prepared.binary_search_by_key(order, |proof| proof.statement.0.order);
             *order <= self.floor()
                 || found.is_ok_and(|at| self.prepared[at].statement.0.view >= *view)

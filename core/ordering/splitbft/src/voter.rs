@@ -1,8 +1,8 @@
 //! What every compartment has: its key, and the epoch that it has seen proven.
 
-use troika_wire::epoch::{EpochCertificate, Roster};
+use troika_wire::epoch::{EpochCertificate, MemberKeys};
 use troika_wire::keyring::Keyring;
-use troika_wire::{Epoch, Seat};
+use troika_wire::{Epoch, ReplicaContext};
 
 use crate::{Endorsement, Memo, SecretKey, Signed, Statement, Verifier};
 
@@ -10,14 +10,20 @@ use crate::{Endorsement, Memo, SecretKey, Signed, Statement, Verifier};
 pub struct Voter {
     key: SecretKey,
     keyring: Keyring,
-    roster: Roster,
+    roster: MemberKeys,
     verifier: Verifier,
 }
 
 impl Voter {
     /// It signs nothing until it has entered an epoch.
-    pub fn new(key: SecretKey, keyring: Keyring, seat: &Seat, roster: &Roster, memo: Memo) -> Self {
-        let seat = Seat::new(seat.me, keyring.incarnation(), roster, seat.settings);
+    pub fn new(
+        key: SecretKey,
+        keyring: Keyring,
+        seat: &ReplicaContext,
+        roster: &MemberKeys,
+        memo: Memo,
+    ) -> Self {
+        let seat = ReplicaContext::new(seat.me, keyring.incarnation(), roster, seat.settings);
         Self { key, keyring, roster: roster.clone(), verifier: Verifier { seat, memo } }
     }
 
@@ -25,7 +31,7 @@ impl Voter {
         &self.verifier
     }
 
-    pub fn seat(&self) -> &Seat {
+    pub fn seat(&self) -> &ReplicaContext {
         &self.verifier.seat
     }
 

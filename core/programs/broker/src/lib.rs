@@ -7,15 +7,15 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use troika_broker::BrokerLane;
-use troika_control::briefing::BrokerBriefing;
 use troika_control::messages::Launch;
+use troika_control::start_config::BrokerStartConfig;
 use troika_platform::certificates::KeyAndChain;
 use troika_platform::{Role, SigningKey};
-use troika_runtime::ducts::{
+use troika_runtime::channels::{
     BRIEFING_DUCT, BROKER_DUCT, End, Pairing, TROXY_DUCT, serve_dependant,
 };
 use troika_runtime::links::{FIRST_PILLAR_CHANNEL, Gate, Links, Mesh};
-use troika_runtime::{Mailbox, Switchboard, agent, drive, listen, spawn_vital};
+use troika_runtime::{Mailbox, Multiplexer, agent, drive, listen, spawn_vital};
 use troika_splitbft::{Answer, Call, Memo};
 use troika_wire::boundary::FromBroker;
 use troika_wire::ordering::{LaneInput, LaneOutput};
@@ -34,7 +34,7 @@ pub fn serve(launch: Launch) -> anyhow::Result<()> {
 async fn run(launch: Launch, ducts: TcpListener) -> anyhow::Result<()> {
     let link_key = SigningKey::generate()?;
     let pair = |other| Pairing::on_host(&launch, link_key.public()?, other);
-    let (trusted, mut switchboard) = (pair(Role::Trusted)?, Switchboard::default());
+    let (trusted, mut switchboard) = (pair(Role::Trusted)?, Multiplexer::default());
     let [to_briefer, to_troxy] = [BRIEFING_DUCT, TROXY_DUCT]
         .map(|channel| End::Answering(trusted.clone(), switchboard.add_line(channel)));
     spawn_vital(switchboard.operate(ducts));
@@ -43,12 +43,12 @@ async fn run(launch: Launch, ducts: TcpListener) -> anyhow::Result<()> {
     let peers = listen((Ipv4Addr::LOCALHOST, 0).into())?;
     let mut briefer = to_briefer.open().await?;
     briefer.send(&peers.local_addr()?.port()).await?;
-    let BrokerBriefing { briefing, link_certificate, ports, replica_port } =
+    let BrokerStartConfig { briefing, link_certificate, ports, replica_port } =
         briefer.receive().await?;
 
     let (gate, inquiries) = Gate::new();
     let own = KeyAndChain::of_link(&link_key, &link_certificate)?;
-    let mut switchboard = Switchboard::default();
+    let mut switchboard = Multiplexer::default();
     let line = switchboard.add_line(FIRST_PILLAR_CHANNEL);
     let links = Links::open(&Arc::new(Mesh::new(&briefing, &own, gate)?), line);
     spawn_vital(switchboard.operate(peers));

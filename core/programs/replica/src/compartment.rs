@@ -4,17 +4,17 @@ use std::net::{Ipv4Addr, TcpListener};
 use std::sync::Arc;
 
 use anyhow::{Context, ensure};
-use troika_control::briefing::Briefing;
 use troika_control::messages::{Launch, OpenPlatform};
+use troika_control::start_config::StartConfig;
 use troika_platform::certificates::KeyAndChain;
 use troika_platform::sealing::{self, Sealed};
 use troika_platform::{Error, Platform, Role, SigningKey, random};
-use troika_runtime::ducts::{
+use troika_runtime::channels::{
     BRIEFING_DUCT, BROKER_DUCT, Callee, End, FIRST_COUNTERS_DUCT, NOTARY_DUCT, Pairing, TROXY_DUCT,
     serve_dependant,
 };
 use troika_runtime::links::{Gate, Mesh};
-use troika_runtime::{Mailbox, Outlet, Switchboard, agent, listen, spawn_vital};
+use troika_runtime::{Mailbox, Multiplexer, Outlet, agent, listen, spawn_vital};
 use troika_splitbft::{Memo, SecretKey, Voter};
 use troika_wire::envelope::Credential;
 use troika_wire::keyring::Keyring;
@@ -25,7 +25,7 @@ use crate::parts::{Execution, Parts};
 use crate::stages::{self, Inbox, Start};
 
 /// With its link certificate, the owner's credential, and under SplitBFT the compartments' keys.
-type Briefed = (Briefing, Vec<u8>, Credential, Option<Keyring>);
+type Briefed = (StartConfig, Vec<u8>, Credential, Option<Keyring>);
 
 struct Compartment<E> {
     launch: Launch,
@@ -65,7 +65,7 @@ fn lasting_secret(
 
 impl<E: Execution> Compartment<E> {
     async fn run(self, ducts: TcpListener) -> anyhow::Result<()> {
-        let mut switchboard = Switchboard::default();
+        let mut switchboard = Multiplexer::default();
         let mut end = |channel| End::Answering(self.pairing.clone(), switchboard.add_line(channel));
         let [to_briefer, to_troxy, to_notary] =
             [BRIEFING_DUCT, TROXY_DUCT, NOTARY_DUCT].map(&mut end);
@@ -88,7 +88,7 @@ impl<E: Execution> Compartment<E> {
 
         let (gate, inquiries) = Gate::new();
         let own = KeyAndChain::of_link(&self.link_key, &certificate)?;
-        let (outbox, mut switchboard) = (Mailbox::default(), Switchboard::default());
+        let (outbox, mut switchboard) = (Mailbox::default(), Multiplexer::default());
         let start = Start {
             briefing: &briefing,
             owner,
@@ -112,7 +112,7 @@ impl<E: Execution> Compartment<E> {
                 &self.parts,
             ),
             Some(keyring) => {
-                let Briefing { roster, .. } = &briefing;
+                let StartConfig { roster, .. } = &briefing;
                 let voter =
                     Voter::new(voting_key, keyring, &briefing.seat(), roster, Memo::alone());
                 gated::start(troika_splitbft::Gate::new(voter), to_broker, start, &self.parts)

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 
 use troika_execution as execution;
-use troika_runtime::ducts::End;
+use troika_runtime::channels::End;
 use troika_runtime::{Mailbox, Outlet, Thread};
 use troika_splitbft::{Gate, audit};
 

@@ -6,16 +6,16 @@ use std::sync::Arc;
 use anyhow::Context;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use troika_control::briefing::Briefing;
+use troika_control::start_config::StartConfig;
 use troika_disk::Disk;
 use troika_execution::{self as execution, Origin};
 use troika_hybster::HybsterLane;
-use troika_runtime::ducts::Callee;
+use troika_runtime::channels::Callee;
 use troika_runtime::links::{EXECUTION_CHANNEL, FIRST_PILLAR_CHANNEL, Links, Mesh};
-use troika_runtime::{Gauge, Line, Mailbox, Outlet, Switchboard, Thread, agent, drive};
+use troika_runtime::{Gauge, Line, Mailbox, Multiplexer, Outlet, Thread, agent, drive};
 use troika_store::Recovered;
 use troika_wire::MacKey;
-use troika_wire::boundary::{FromReplica, NotaryAnswer, NotaryCall, ToReplica};
+use troika_wire::boundary::{AuthenticatorRequest, AuthenticatorResponse, FromReplica, ToReplica};
 use troika_wire::counters::{Answer, Call};
 use troika_wire::envelope::Credential;
 use troika_wire::ordering::{Audit, Lane, LaneInput, LaneOutput, ToOrdering};
@@ -27,15 +27,15 @@ use crate::storage::{self, Storage};
 type Counters = Callee<Vec<Call>, Vec<Answer>>;
 /// What signs for a lane.
 type Signer<L> = Callee<Vec<<L as Lane>::Call>, Vec<<L as Lane>::Answer>>;
-type Notary = Callee<NotaryCall, NotaryAnswer>;
+type Notary = Callee<AuthenticatorRequest, AuthenticatorResponse>;
 
 pub struct Start<'a> {
-    pub briefing: &'a Briefing,
+    pub briefing: &'a StartConfig,
     pub owner: Credential,
     pub dir: PathBuf,
     pub storage_key: MacKey,
     pub mesh: Arc<Mesh>,
-    pub switchboard: &'a mut Switchboard,
+    pub switchboard: &'a mut Multiplexer,
     pub troxy: Outlet<FromReplica>,
     pub notary: Notary,
     /// May spawn tasks on the thread where Troxy's bundles are wanted.

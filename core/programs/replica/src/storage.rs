@@ -6,13 +6,13 @@
 use std::sync::mpsc::{Sender, channel};
 use std::time::Duration;
 
-use troika_control::Happening;
+use troika_control::EventKind;
 use troika_disk::{Disk, Log, OpenError, ROOM_BYTES};
 use troika_execution::{Input, LogJob, Restart, Save};
 use troika_runtime::links::Mesh;
 use troika_runtime::{Mailbox, agent};
 use troika_store::{Recovered, StoreError};
-use troika_wire::health::Trouble;
+use troika_wire::health::AlarmKind;
 
 use crate::disk_watch::DiskWatch;
 
@@ -113,11 +113,11 @@ pub fn restart(disk: &Disk, why: &Restart) -> ! {
     }
     tracing::warn!("restarting: {why}");
     if let Restart::Store(StoreError::Unavailable(error)) = why {
-        agent::record(Happening::DiskError { error: error.clone() });
+        agent::record(EventKind::DiskError { error: error.clone() });
     }
     let trouble = match why {
-        Restart::Diverged => Some(Trouble::Diverged),
-        Restart::Store(StoreError::Damaged(_)) => Some(Trouble::Damaged),
+        Restart::Diverged => Some(AlarmKind::Diverged),
+        Restart::Store(StoreError::Damaged(_)) => Some(AlarmKind::Damaged),
         _ => None,
     };
     if let Some(Err(error)) = trouble.map(|trouble| disk.set_aside(trouble)) {

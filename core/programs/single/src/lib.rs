@@ -6,11 +6,11 @@ mod undivided;
 use std::process::ExitCode;
 
 use anyhow::Context;
-use troika_api::{Role, Siblings};
+use troika_api::{Compartments, Role};
 use troika_control::messages::Launch;
 use troika_platform::random;
 use troika_replica::{Execution, Start, start_around, start_hybster};
-use troika_runtime::ducts::Callee;
+use troika_runtime::channels::Callee;
 use troika_splitbft::NodeKeys;
 use troika_trusted::{Attached, Attachment, Replica};
 use troika_wire::{Incarnation, Protocol};
@@ -35,7 +35,7 @@ struct Within<E> {
 }
 
 impl<E: Execution> Replica for Within<E> {
-    fn siblings(&self) -> Option<Siblings> {
+    fn siblings(&self) -> Option<Compartments> {
         None
     }
 

@@ -1,12 +1,12 @@
 //! SplitBFT with all of its parts on one thread, which is plain PBFT.
 
 use troika_broker::BrokerLane;
-use troika_runtime::ducts::Callee;
+use troika_runtime::channels::Callee;
 use troika_splitbft::{Answer, Call, Confirmation, Gate, Memo, NodeKeys, Preparation, Signed};
-use troika_wire::epoch::Roster;
+use troika_wire::epoch::MemberKeys;
 use troika_wire::ordering::{Checkpoint, Lane, LaneInput, LaneOutput};
 use troika_wire::stage::{Out, Stage, Time};
-use troika_wire::{NodeId, Seat};
+use troika_wire::{NodeId, ReplicaContext};
 
 /// The broker, with the gate between it and the rest of the replica.
 pub struct GatedBroker {
@@ -16,8 +16,8 @@ pub struct GatedBroker {
 
 pub fn assemble(
     keys: NodeKeys,
-    seat: &Seat,
-    roster: &Roster,
+    seat: &ReplicaContext,
+    roster: &MemberKeys,
 ) -> (GatedBroker, Callee<Vec<Call>, Vec<Answer>>) {
     let memo = Memo::default();
     let [preparing, confirming, executing] = keys.voters(seat, roster, &memo);

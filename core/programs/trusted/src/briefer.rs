@@ -6,13 +6,13 @@ use anyhow::Context;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::oneshot;
-use troika_api::Sibling;
+use troika_api::CompartmentIdentity;
 use troika_runtime::Thread;
-use troika_runtime::ducts::{BRIEFING_DUCT, Duct, End, Pairing};
+use troika_runtime::channels::{BRIEFING_DUCT, End, LocalChannel, Pairing};
 use troika_runtime::links::Gate;
 
 pub struct Briefer<B> {
-    pub sibling: Sibling,
+    pub sibling: CompartmentIdentity,
     pub port: u16,
     pairing: Arc<Pairing>,
     brief: Option<oneshot::Sender<(B, Option<Gate>)>>,
@@ -52,7 +52,7 @@ impl<B: Serialize + Send + 'static> Briefer<B> {
 }
 
 async fn attend(
-    mut duct: Duct,
+    mut duct: LocalChannel,
     briefing: &impl Serialize,
     gate: Option<Gate>,
 ) -> anyhow::Result<()> {

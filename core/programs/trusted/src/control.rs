@@ -4,12 +4,12 @@ use std::net::TcpListener;
 use std::sync::Arc;
 
 use anyhow::{Context, anyhow, ensure};
-use troika_admin::{Counter, News, reception};
-use troika_api::{Blob, Happening, NodeInfo, Release};
-use troika_attest::{Beginning, Keeper, Vault};
+use troika_admin::{Counter, Gossip, unsealing};
+use troika_api::{Blob, EventKind, NodeInfo, Release};
+use troika_attest::{Beginning, Keystore, SharedKeystore};
 use troika_control::messages::{Launch, Reply, Request};
 use troika_platform::SigningKey;
-use troika_runtime::{Switchboard, Thread, agent, listen};
+use troika_runtime::{Multiplexer, Thread, agent, listen};
 
 use crate::front::Door;
 use crate::{Outset, Parts, Replica, member};
@@ -19,7 +19,7 @@ const VERSION: &str = env!("CARGO_PKG_VERSION");
 pub struct Program {
     pub parts: Parts,
     pub launch: Launch,
-    pub keeper: Arc<Keeper>,
+    pub keeper: Arc<SharedKeystore>,
     pub link_key: SigningKey,
     pub peer: TcpListener,
     https: TcpListener,
@@ -47,7 +47,7 @@ pub fn serve_with<R: Replica>(
         launch: &launch,
         platform: platform.clone(),
         link_key: link_key.public()?,
-        protocol: Vault::sealed_protocol(&*platform, launch.sealed.as_ref())?,
+        protocol: Keystore::sealed_protocol(&*platform, launch.sealed.as_ref())?,
     })?;
     let beginning = Beginning {
         replica: replica.siblings(),
@@ -58,16 +58,16 @@ pub fn serve_with<R: Replica>(
         link_key: link_key.public()?,
         detours: launch.detours.clone(),
     };
-    let vault = Vault::open(platform, parts.verifier.clone(), beginning)?;
+    let vault = Keystore::open(platform, parts.verifier.clone(), beginning)?;
     if vault.is_displaced {
         tracing::warn!(
             "this node's keys were sealed on another machine, so it starts blank. Move it back, or have `troika cluster replace` take it in"
         );
     }
-    let keeper = Arc::new(Keeper::new(vault, agent::store));
+    let keeper = Arc::new(SharedKeystore::new(vault, agent::store));
     let (https, peer) = (listen(launch.https)?, listen(launch.peer)?);
     keeper.store_changes()?;
-    agent::record(Happening::Started { version: VERSION.to_owned() });
+    agent::record(EventKind::Started { version: VERSION.to_owned() });
 
     let program = Program { parts, launch, keeper, link_key, peer, https };
     let mut running = program.start_threads(&mut replica)?;
@@ -82,8 +82,8 @@ pub fn serve_with<R: Replica>(
             asker.reply(Ok(Reply::Collateral { alarm }));
         }
         (request, Some(office)) => office.hand_in(request, asker),
-        (Request::Letter(letter, secret), None) => {
-            let reply = reception::answer(&program.keeper, &letter, secret);
+        (Request::SealedCommand(letter, secret), None) => {
+            let reply = unsealing::answer(&program.keeper, &letter, secret);
             let protocol = program.keeper.vault().member().map(|member| member.roster.protocol());
             if protocol.is_some_and(|protocol| !replica.can_run(protocol)) {
                 asker.reply(reply);
@@ -132,9 +132,9 @@ impl Program {
         let standing = self.keeper.vault().standing();
         tracing::info!(%mode, ?standing, "this node is no member of a cluster");
         let (front, peer) = (self.parts.front, self.peer.try_clone()?);
-        let news = News::new(self.keeper.clone());
+        let news = Gossip::new(self.keeper.clone());
         let waiting = Thread::spawn("waiting", move || async move {
-            let (_listener, mut switchboard) = (front(door)?, Switchboard::default());
+            let (_listener, mut switchboard) = (front(door)?, Multiplexer::default());
             news.spread(&mut switchboard);
             switchboard.operate_in_public(peer).await
         })?;

@@ -3,10 +3,10 @@
 use std::net::TcpListener;
 use std::sync::Arc;
 
-use troika_admin::{Errands, Office};
+use troika_admin::{AdminService, Errands};
 use troika_api::Clients;
-use troika_attest::{Keeper, Member};
-use troika_gateway::{Gateway, Standing};
+use troika_attest::{Member, SharedKeystore};
+use troika_gateway::{Gateway, GatewayState};
 use troika_platform::certificates::{KeyAndChain, NODE_SERVER_NAME};
 use troika_runtime::{Mailbox, spawn_vital};
 use troika_troxy as troxy;
@@ -14,7 +14,7 @@ use troika_troxy as troxy;
 pub struct Door {
     pub listener: TcpListener,
     pub certificate: KeyAndChain,
-    pub keeper: Arc<Keeper>,
+    pub keeper: Arc<SharedKeystore>,
     pub clients: Clients,
     /// A node has a Troxy stage once it has joined a cluster.
     pub troxy: Option<(Member, Errands, Mailbox<troxy::Input>)>,
@@ -30,8 +30,8 @@ pub fn https(
     Door { listener, certificate, keeper, clients, troxy }: Door,
 ) -> anyhow::Result<Listener> {
     let office = troxy.map(|(member, errands, troxy)| {
-        let standing = Standing::begin(&member, keeper.clone(), clients, troxy);
-        Office::open(member, keeper.clone(), standing, errands)
+        let standing = GatewayState::begin(&member, keeper.clone(), clients, troxy);
+        AdminService::open(member, keeper.clone(), standing, errands)
     });
     let standing = office.as_ref().map(|office| office.standing.clone());
     let hosts = standing.as_ref().map(|standing| standing.certificates()).unwrap_or_default();

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use troika_admin::{Errands, News};
+use troika_admin::{Errands, Gossip};
 use troika_attest::Member;
-use troika_control::briefing::Briefing;
+use troika_control::start_config::StartConfig;
 use troika_platform::certificates::KeyAndChain;
 use troika_runtime::links::{Gate, Links, Mesh, TROXY_CHANNEL};
-use troika_runtime::{Mailbox, Outlet, Switchboard, Thread, drive, spawn_vital};
+use troika_runtime::{Mailbox, Multiplexer, Outlet, Thread, drive, spawn_vital};
 use troika_trinx::Trinx;
-use troika_troxy::{Credentials, Input, Notary, Output, Troxy};
+use troika_troxy::{Credentials, Input, Output, RequestAuthenticator, Troxy};
 use troika_wire::bundle::UnixMs;
 use troika_wire::counters::{Answer, Call};
 
@@ -30,7 +30,7 @@ pub fn start(
 ) -> anyhow::Result<Vec<Thread>> {
     let Program { launch, keeper, link_key, parts: Parts { front, clock, .. }, .. } = program;
     let (key, roster) = (member.secrets.cluster_key(), member.roster.clone());
-    let briefing = Briefing {
+    let briefing = StartConfig {
         cluster: member.cluster,
         roster: roster.clone(),
         me: member.node,
@@ -45,8 +45,11 @@ pub fn start(
         let mut trinx = Trinx::new(&key, &roster, &seat, pillar);
         Box::new(move |calls| calls.iter().map(|call| trinx.answer(call)).collect())
     };
-    let (inbox, notary, mut switchboard) =
-        (Mailbox::default(), Notary::new(&key, seat.protocol), Switchboard::default());
+    let (inbox, notary, mut switchboard) = (
+        Mailbox::default(),
+        RequestAuthenticator::new(&key, seat.protocol),
+        Multiplexer::default(),
+    );
     let Attached { deliver, gauges, beside_troxy, mut threads } = replica.attach(Attachment {
         launch,
         keeper,
@@ -63,7 +66,7 @@ pub fn start(
     let troxy = Troxy::new(&seat, &roster, &key, keeper.vault().node_key());
     let (front, clock, line) = (*front, *clock, switchboard.add_line(TROXY_CHANNEL));
     let door = Door { troxy: Some((member, errands, inbox.clone())), ..door };
-    let news = News::new(keeper.clone());
+    let news = Gossip::new(keeper.clone());
     let told = news.clone();
     threads.push(Thread::spawn("troxy", move || async move {
         beside_troxy();

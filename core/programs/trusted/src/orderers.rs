@@ -1,10 +1,10 @@
 //! SplitBFT's Preparation, Confirmation and broker, as their trusted part deals with them.
 
-use troika_api::{Orderers, PublicKey, Role};
-use troika_control::briefing::{Briefing, BrokerBriefing};
-use troika_control::messages::OrdererPorts;
+use troika_api::{OrderingCompartments, PublicKey, Role};
+use troika_control::messages::OrderingPorts;
+use troika_control::start_config::{BrokerStartConfig, StartConfig};
 use troika_runtime::agent;
-use troika_runtime::ducts::{End, Pairing, TROXY_DUCT};
+use troika_runtime::channels::{End, Pairing, TROXY_DUCT};
 use troika_runtime::links::FIRST_PILLAR_CHANNEL;
 use troika_wire::keyring::Keyring;
 
@@ -12,10 +12,10 @@ use crate::briefer::Briefer;
 use crate::{Attachment, Outset};
 
 pub struct Summoned {
-    voters: [Briefer<(Briefing, Keyring)>; 2],
-    broker: Briefer<BrokerBriefing>,
+    voters: [Briefer<(StartConfig, Keyring)>; 2],
+    broker: Briefer<BrokerStartConfig>,
     broker_peer_port: u16,
-    ports: OrdererPorts,
+    ports: OrderingPorts,
 }
 
 impl Summoned {
@@ -34,13 +34,13 @@ impl Summoned {
         Ok(Self { voters, broker, broker_peer_port, ports })
     }
 
-    pub fn orderers(&self) -> Orderers {
+    pub fn orderers(&self) -> OrderingCompartments {
         let [preparation, confirmation] = self.voters.each_ref().map(|voter| voter.sibling);
-        Orderers { preparation, confirmation, broker: self.broker.sibling.link_key }
+        OrderingCompartments { preparation, confirmation, broker: self.broker.sibling.link_key }
     }
 
     pub fn keyring(&self, execution: PublicKey, salt: [u8; 16]) -> Keyring {
-        let Orderers { preparation, confirmation, .. } = self.orderers();
+        let OrderingCompartments { preparation, confirmation, .. } = self.orderers();
         Keyring { keys: [preparation.link_key, confirmation.link_key, execution], salt }
     }
 
@@ -54,7 +54,7 @@ impl Summoned {
         self.voters.iter_mut().for_each(|voter| voter.brief((briefing.clone(), keyring), None));
         let link_certificate = keeper.vault().certify_link(self.broker.sibling.link_key)?;
         let (briefing, ports) = (briefing.clone(), self.ports);
-        let briefing = BrokerBriefing { briefing, link_certificate, ports, replica_port };
+        let briefing = BrokerStartConfig { briefing, link_certificate, ports, replica_port };
         self.broker.brief(briefing, Some(gate.off_record()));
         switchboard.relay(FIRST_PILLAR_CHANNEL, self.broker_peer_port);
         Ok(self.broker.end(TROXY_DUCT))

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use troika_api::{PublicKey, Siblings};
-use troika_attest::Keeper;
-use troika_control::briefing::Briefing;
+use troika_api::{Compartments, PublicKey};
+use troika_attest::SharedKeystore;
 use troika_control::messages::Launch;
+use troika_control::start_config::StartConfig;
 use troika_platform::Platform;
 use troika_runtime::links::{Gate, Mesh};
-use troika_runtime::{Gauge, Outlet, Switchboard, Thread};
-use troika_wire::boundary::{FromReplica, NotaryAnswer, NotaryCall, ToReplica};
+use troika_runtime::{Gauge, Multiplexer, Outlet, Thread};
+use troika_wire::boundary::{AuthenticatorRequest, AuthenticatorResponse, FromReplica, ToReplica};
 use troika_wire::counters::{Answer, Call};
 use troika_wire::envelope::Credential;
 use troika_wire::{Incarnation, Protocol};
@@ -18,7 +18,7 @@ pub type Desk<Q, A> = Box<dyn FnMut(Q) -> A + Send>;
 
 pub trait Replica {
     /// For the node's evidence, if the replica is another program.
-    fn siblings(&self) -> Option<Siblings>;
+    fn siblings(&self) -> Option<Compartments>;
 
     /// If not, a node that has just joined must start again.
     fn can_run(&self, protocol: Protocol) -> bool;
@@ -42,17 +42,17 @@ pub struct Outset<'a> {
 
 pub struct Attachment<'a> {
     pub launch: &'a Launch,
-    pub keeper: &'a Keeper,
-    pub briefing: &'a Briefing,
+    pub keeper: &'a SharedKeystore,
+    pub briefing: &'a StartConfig,
     pub owner: Credential,
     pub gate: Gate,
     pub mesh: Arc<Mesh>,
     /// Of the peer port.
-    pub switchboard: &'a mut Switchboard,
+    pub switchboard: &'a mut Multiplexer,
     pub troxy: Outlet<FromReplica>,
     /// One TrInX instance for each pillar.
     pub counters: Vec<Desk<Vec<Call>, Vec<Answer>>>,
-    pub notary: Desk<NotaryCall, NotaryAnswer>,
+    pub notary: Desk<AuthenticatorRequest, AuthenticatorResponse>,
 }
 
 pub struct Attached {

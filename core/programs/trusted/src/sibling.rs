@@ -3,10 +3,10 @@
 use anyhow::Context;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use troika_api::{PublicKey, Role, Siblings};
-use troika_control::briefing::Briefing;
+use troika_api::{Compartments, PublicKey, Role};
 use troika_control::messages::Launch;
-use troika_runtime::ducts::{End, FIRST_COUNTERS_DUCT, NOTARY_DUCT, Pairing, TROXY_DUCT};
+use troika_control::start_config::StartConfig;
+use troika_runtime::channels::{End, FIRST_COUNTERS_DUCT, NOTARY_DUCT, Pairing, TROXY_DUCT};
 use troika_runtime::links::EXECUTION_CHANNEL;
 use troika_runtime::{Mailbox, Outlet, Thread, spawn_vital};
 use troika_wire::boundary::{FromBroker, FromReplica, ToReplica};
@@ -22,7 +22,7 @@ use crate::{Attached, Attachment, Parts, Replica, serve_with};
 
 struct Apart {
     /// It also gets its link certificate and the owner's credential.
-    replica: Briefer<(Briefing, Vec<u8>, Credential, Option<Keyring>)>,
+    replica: Briefer<(StartConfig, Vec<u8>, Credential, Option<Keyring>)>,
     peer_port: u16,
     voting_key: PublicKey,
     summoned: Option<Summoned>,
@@ -41,9 +41,9 @@ pub fn serve(launch: Launch, parts: Parts) -> anyhow::Result<()> {
 }
 
 impl Replica for Apart {
-    fn siblings(&self) -> Option<Siblings> {
+    fn siblings(&self) -> Option<Compartments> {
         let splitbft = self.summoned.as_ref().map(Summoned::orderers);
-        Some(Siblings { replica: self.replica.sibling, splitbft })
+        Some(Compartments { replica: self.replica.sibling, splitbft })
     }
 
     fn can_run(&self, protocol: Protocol) -> bool {

@@ -9,15 +9,15 @@ use std::{fs, io};
 
 use troika_store::{Recovered, Store, StoreError};
 use troika_wire::MacKey;
-use troika_wire::health::Trouble;
+use troika_wire::health::AlarmKind;
 
 pub use crate::log::Log;
 use crate::sqlite::Sqlite;
 
 const FORMAT: u16 = 1;
 const DATA: &str = "data";
-const SET_ASIDE: [(&str, Trouble); 2] =
-    [("damaged", Trouble::Damaged), ("diverged", Trouble::Diverged)];
+const SET_ASIDE: [(&str, AlarmKind); 2] =
+    [("damaged", AlarmKind::Damaged), ("diverged", AlarmKind::Diverged)];
 /// A node with less room would be admitted only to fail again at once.
 pub const ROOM_BYTES: usize = 8 * 1024 * 1024;
 
@@ -50,7 +50,7 @@ impl Disk {
         match self.open_data() {
             Err(OpenError::Store(StoreError::Damaged(why))) => {
                 tracing::error!("{why}");
-                self.set_aside(Trouble::Damaged)?;
+                self.set_aside(AlarmKind::Damaged)?;
                 self.open_data()
             }
             opened => opened,
@@ -58,7 +58,7 @@ impl Disk {
     }
 
     /// The first files to be set aside are kept, because later ones came from the peers.
-    pub fn set_aside(&self, trouble: Trouble) -> Result<(), StoreError> {
+    pub fn set_aside(&self, trouble: AlarmKind) -> Result<(), StoreError> {
         let data = self.dir.join(DATA);
         let name = SET_ASIDE
             .iter()
@@ -78,7 +78,7 @@ impl Disk {
         }
     }
 
-    fn trouble(&self) -> Option<Trouble> {
+    fn trouble(&self) -> Option<AlarmKind> {
         SET_ASIDE.iter().find(|(name, _)| self.dir.join(name).exists()).map(|(_, trouble)| *trouble)
     }
 

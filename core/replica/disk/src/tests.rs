@@ -147,7 +147,7 @@ fn a_flipped_byte_in_the_database_is_damage_wherever_it_is() {
         assert_eq!(state.get(Table(0), b"key"), None);
         let found_late = matches!(state.store().failure(), Some(StoreError::Damaged(_)));
         assert!(
-            found_late || trouble == Some(Trouble::Damaged),
+            found_late || trouble == Some(AlarmKind::Damaged),
             "byte {position}: {:?}",
             state.store().failure()
         );

@@ -5,10 +5,10 @@
 //! becomes the source.
 
 use troika_store::{Piece, Place, State, Transfer};
-use troika_wire::log::Landmark;
+use troika_wire::log::CertifiedCheckpoint;
 use troika_wire::ordering::Checkpoint;
 use troika_wire::stage::Time;
-use troika_wire::{NodeId, Seat};
+use troika_wire::{NodeId, ReplicaContext};
 
 use crate::messages::{Out, PeerMessage};
 use crate::snapshots::{PIECES_BYTES, PLACES_PER_FETCH_MAX};
@@ -16,11 +16,11 @@ use crate::snapshots::{PIECES_BYTES, PLACES_PER_FETCH_MAX};
 const PATIENCE_TICKS: u32 = 3;
 
 pub struct CatchUp {
-    seat: Seat,
+    seat: ReplicaContext,
     transfer: Transfer,
-    target: Landmark,
+    target: CertifiedCheckpoint,
     /// Becomes the target when nobody delivers. Until then the one under way is finished.
-    newest: Landmark,
+    newest: CertifiedCheckpoint,
     source: Option<NodeId>,
     /// The source of the last transfer, if that was too slow to end at the stable checkpoint.
     passed_over: Option<NodeId>,
@@ -31,9 +31,9 @@ pub struct CatchUp {
 
 impl CatchUp {
     pub fn start(
-        seat: &Seat,
+        seat: &ReplicaContext,
         from: State,
-        target: Landmark,
+        target: CertifiedCheckpoint,
         passed_over: Option<NodeId>,
         now: Time,
         out: &mut Out,
@@ -53,7 +53,7 @@ impl CatchUp {
         catch_up
     }
 
-    pub fn note_goal(&mut self, now: Time, goal: Landmark, out: &mut Out) {
+    pub fn note_goal(&mut self, now: Time, goal: CertifiedCheckpoint, out: &mut Out) {
         self.newest = goal;
         if self.source.is_none() {
             self.start_over(now, out);
@@ -101,7 +101,7 @@ impl CatchUp {
         self.deadline
     }
 
-    pub fn target(&self) -> &Landmark {
+    pub fn target(&self) -> &CertifiedCheckpoint {
         &self.target
     }
 
@@ -150,7 +150,7 @@ impl CatchUp {
 #[cfg(test)]
 mod tests {
     use troika_store::Table;
-    use troika_wire::epoch::Roster;
+    use troika_wire::epoch::MemberKeys;
     use troika_wire::{Digest, Incarnation, Protocol, Settings};
 
     use super::*;
@@ -158,9 +158,10 @@ mod tests {
     #[test]
     fn a_faulty_peer_cannot_get_the_correct_source_blamed() {
         let (faulty, correct) = (NodeId(1), NodeId(2));
-        let roster = Roster::new(Protocol::Hybster, Digest::default(), &[[0; 32]; 3]).unwrap();
+        let roster = MemberKeys::new(Protocol::Hybster, Digest::default(), &[[0; 32]; 3]).unwrap();
         let genesis = roster.genesis().clone();
-        let seat = Seat::new(NodeId(0), Incarnation([1; 16]), &roster, Settings::default());
+        let seat =
+            ReplicaContext::new(NodeId(0), Incarnation([1; 16]), &roster, Settings::default());
         let mut state = State::in_memory().unwrap();
         (0..=255).for_each(|key| state.put(Table(0), &[key], "value".into()));
         let target = Checkpoint { order: 64, state: state.digest() };
@@ -169,7 +170,7 @@ mod tests {
         let mut catch_up = CatchUp::start(
             &seat,
             State::in_memory().unwrap(),
-            Landmark { certificate: genesis, stable: Some((target, "".into())) },
+            CertifiedCheckpoint { certificate: genesis, stable: Some((target, "".into())) },
             None,
             now,
             &mut out,

@@ -10,7 +10,7 @@ use troika_store::State;
 use troika_wire::Epoch;
 use troika_wire::codec::encode;
 use troika_wire::epoch::Position;
-use troika_wire::log::{Append, Landmark, Record};
+use troika_wire::log::{Append, CertifiedCheckpoint, Record};
 
 use crate::messages::{LogJob, Out, Output, Save};
 
@@ -132,7 +132,7 @@ impl Durability {
     }
 
     /// `resting` is the latest landmark that the replica has reached, with its state.
-    pub fn end_turn(&mut self, (landmark, state): &(Landmark, State), out: &mut Out) {
+    pub fn end_turn(&mut self, (landmark, state): &(CertifiedCheckpoint, State), out: &mut Out) {
         if !self.saves.are_owed() {
             self.durable = self.appends.reached.max(self.saves.reached);
         }
@@ -189,14 +189,14 @@ impl Durability {
 
 #[cfg(test)]
 mod tests {
-    use troika_wire::epoch::Roster;
+    use troika_wire::epoch::MemberKeys;
     use troika_wire::{Digest, Protocol};
 
     use super::*;
 
     #[test]
     fn a_long_save_slows_execution_down_and_does_not_stop_it() {
-        let roster = Roster::new(Protocol::Hybster, Digest::default(), &[[0; 32]; 3]).unwrap();
+        let roster = MemberKeys::new(Protocol::Hybster, Digest::default(), &[[0; 32]; 3]).unwrap();
         let record = || Record::Epoch(Box::new(roster.genesis().clone()));
         let mut durability = Durability::default();
         durability.saves.begin(Position::default());

@@ -142,7 +142,7 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
-    use crate::{Regime, Transaction};
+    use crate::{SystemState, Transaction};
 
     type Model = BTreeMap<Bytes, Bytes>;
 
@@ -167,7 +167,7 @@ mod tests {
         fn an_export_shows_the_moment_that_it_began_and_leaves_nothing_behind(
             writes in proptest::collection::vec((0u8..50, any::<Option<u8>>()), 150),
         ) {
-            let (mut state, mut regime) = (State::in_memory().unwrap(), Regime::default());
+            let (mut state, mut regime) = (State::in_memory().unwrap(), SystemState::default());
             let (mut writes, mut model) = (writes.into_iter(), Model::new());
             let mut transaction = Transaction::new(&mut state, &mut regime, 1, 0);
             let replaced = transaction.begin_export(3).unwrap();

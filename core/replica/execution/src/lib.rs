@@ -15,4 +15,4 @@ mod snapshots;
 
 pub use executor::{Executor, Origin};
 pub use messages::{Input, LogJob, Output, PeerMessage, Restart, Save};
-pub use service::{Regime, Service, Side, Transaction};
+pub use service::{Service, Side, SystemState, Transaction};

@@ -3,14 +3,16 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use troika_store::{Piece, Place, State, StoreError};
-use troika_wire::boundary::{FromReplica, NotaryAnswer, NotaryCall, RepliesWanted};
+use troika_wire::boundary::{
+    AuthenticatorRequest, AuthenticatorResponse, FromReplica, RepliesWanted,
+};
 use troika_wire::bundle::Batch;
-use troika_wire::epoch::{EpochStart, Position, Signature, Waiver};
+use troika_wire::epoch::{EpochStart, ForcedStart, Position, Signature};
 use troika_wire::level::Level;
-use troika_wire::log::{Append, Landmark};
+use troika_wire::log::{Append, CertifiedCheckpoint};
 use troika_wire::ordering::{Checkpoint, FromOrdering, ToOrdering};
 use troika_wire::stage::{Effects, Weigh};
-use troika_wire::{Epoch, Order};
+use troika_wire::{Epoch, OrderNumber};
 
 use crate::roll_call::Hello;
 
@@ -19,10 +21,10 @@ pub(crate) type Out = Effects<PeerMessage, Output>;
 #[derive(Debug)]
 pub enum Input {
     Ordering(Epoch, FromOrdering),
-    Notary(NotaryAnswer),
+    Notary(AuthenticatorResponse),
     FindReplies(RepliesWanted),
     Signed(Box<EpochStart>, Signature),
-    Waive(Waiver),
+    Waive(ForcedStart),
     /// The [`LogJob::Append`] under way is on disk.
     Appended,
     /// The [`Save`] under way is on disk.
@@ -32,7 +34,7 @@ pub enum Input {
 #[derive(Debug)]
 pub enum Output {
     Ordering(ToOrdering),
-    Notary(NotaryCall),
+    Notary(AuthenticatorRequest),
     Troxy(FromReplica),
     Log(LogJob),
     Save(Save),
@@ -85,8 +87,8 @@ pub enum PeerMessage {
 /// A piece of history with its proofs.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Lesson {
-    pub landmark: Landmark,
-    pub batches: Vec<(Order, Batch, Bytes)>,
+    pub landmark: CertifiedCheckpoint,
+    pub batches: Vec<(OrderNumber, Batch, Bytes)>,
 }
 
 impl Weigh for Input {

@@ -6,9 +6,9 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use troika_wire::epoch::{EpochCertificate, EpochStart, Position, Roster, Signature};
-use troika_wire::health::{Alarm, Trouble};
-use troika_wire::{Digest, Epoch, Incarnation, NodeId, Seat};
+use troika_wire::epoch::{EpochCertificate, EpochStart, MemberKeys, Position, Signature};
+use troika_wire::health::{Alarm, AlarmKind};
+use troika_wire::{Digest, Epoch, Incarnation, NodeId, ReplicaContext};
 
 use crate::messages::{Out, PeerMessage};
 
@@ -40,12 +40,12 @@ pub struct Report {
     /// The digest at that position, if it is no member and has nothing else in memory.
     pub state: Option<Digest>,
     pub signed: Option<(EpochStart, Signature)>,
-    pub trouble: Option<Trouble>,
+    pub trouble: Option<AlarmKind>,
 }
 
 pub struct RollCall {
-    seat: Seat,
-    roster: Roster,
+    seat: ReplicaContext,
+    roster: MemberKeys,
     ticks: u64,
     peers: BTreeMap<NodeId, Peer>,
     said: Report,
@@ -67,7 +67,7 @@ struct Peer {
 }
 
 impl RollCall {
-    pub fn new(seat: &Seat, roster: &Roster) -> Self {
+    pub fn new(seat: &ReplicaContext, roster: &MemberKeys) -> Self {
         Self {
             seat: seat.clone(),
             roster: roster.clone(),
@@ -103,7 +103,7 @@ impl RollCall {
             .is_some_and(|(old, was, _)| old != incarnation && was.position > report.position);
         if lost_data && report.trouble.is_none() {
             (peer.rolled_back, self.is_due) = (Some(incarnation), true);
-            self.raise(from, Trouble::RolledBack);
+            self.raise(from, AlarmKind::RolledBack);
         }
         if sees_rollback {
             self.confesses_until = self.ticks + CONFESSION_TICKS;
@@ -125,7 +125,7 @@ impl RollCall {
 
     pub fn speak(&mut self, mut report: Report, known: &EpochCertificate, out: &mut Out) {
         report.trouble =
-            report.trouble.or((self.ticks < self.confesses_until).then_some(Trouble::RolledBack));
+            report.trouble.or((self.ticks < self.confesses_until).then_some(AlarmKind::RolledBack));
         // A member's position changes with every write, and is no news.
         let position = if report.is_member { report.position } else { self.said.position };
         let has_news = report != Report { position, ..std::mem::take(&mut self.said) };
@@ -189,9 +189,9 @@ impl RollCall {
         self.alarms.keys().copied().collect()
     }
 
-    fn raise(&mut self, node: NodeId, trouble: Trouble) {
+    fn raise(&mut self, node: NodeId, trouble: AlarmKind) {
         let alarm = Alarm { node, trouble };
-        let lasts = if trouble == Trouble::DiskStalled { FRESH_TICKS } else { ALARM_TICKS };
+        let lasts = if trouble == AlarmKind::DiskStalled { FRESH_TICKS } else { ALARM_TICKS };
         if self.alarms.insert(alarm, self.ticks + lasts).is_none() {
             tracing::error!("alarm: {alarm}");
         }

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use troika_store::{State, Table};
-use troika_wire::Order;
+use troika_wire::OrderNumber;
 use troika_wire::bundle::UnixMs;
 use troika_wire::envelope::{KeyRange, Reply, Request};
 use troika_wire::export::{Cursor, Entry};
@@ -42,7 +42,7 @@ pub trait Service {
 
 /// What a request can change besides keys. It is part of the state.
 #[derive(Default, Serialize, Deserialize)]
-pub struct Regime {
+pub struct SystemState {
     /// It takes effect with the next batch. Until it is first raised, it counts as 1.
     pub(crate) level: Level,
     pub(crate) exports: Exports,
@@ -51,8 +51,8 @@ pub struct Regime {
 /// One request's access to the state. It notes the keys read and written.
 pub struct Transaction<'a> {
     state: &'a mut State,
-    regime: &'a mut Regime,
-    order: Order,
+    regime: &'a mut SystemState,
+    order: OrderNumber,
     time: UnixMs,
     pub(crate) level: Level,
     pub(crate) successor: Option<Term>,
@@ -68,7 +68,12 @@ pub struct Transaction<'a> {
 }
 
 impl<'a> Transaction<'a> {
-    pub fn new(state: &'a mut State, regime: &'a mut Regime, order: Order, time: UnixMs) -> Self {
+    pub fn new(
+        state: &'a mut State,
+        regime: &'a mut SystemState,
+        order: OrderNumber,
+        time: UnixMs,
+    ) -> Self {
         Self {
             level: regime.level,
             state,
@@ -117,7 +122,7 @@ impl<'a> Transaction<'a> {
     }
 
     /// The order number of the batch that holds the request.
-    pub fn order(&self) -> Order {
+    pub fn order(&self) -> OrderNumber {
         self.order
     }
 

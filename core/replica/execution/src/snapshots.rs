@@ -7,7 +7,7 @@ use troika_store::{Piece, Place, State};
 use troika_wire::limits::FRAME_BYTES_MAX;
 use troika_wire::ordering::Checkpoint;
 use troika_wire::stage::Time;
-use troika_wire::{NodeId, Order};
+use troika_wire::{NodeId, OrderNumber};
 
 use crate::messages::{Out, PeerMessage};
 
@@ -25,7 +25,7 @@ const LOAN_MAX: Duration = Duration::from_secs(60);
 pub struct Snapshots {
     /// The base of the cold start that this node signed last. It may have executed more since.
     pub promised: Option<State>,
-    by_order: BTreeMap<Order, State>,
+    by_order: BTreeMap<OrderNumber, State>,
     /// What each peer is fetching. It outlives newer checkpoints, so a transfer ends under load.
     lent: BTreeMap<NodeId, Loan>,
     /// Each peer's latest question.
@@ -41,11 +41,11 @@ struct Loan {
 }
 
 impl Snapshots {
-    pub fn add(&mut self, order: Order, state: State) {
+    pub fn add(&mut self, order: OrderNumber, state: State) {
         self.by_order.insert(order, state);
     }
 
-    pub fn get(&self, order: Order) -> Option<&State> {
+    pub fn get(&self, order: OrderNumber) -> Option<&State> {
         self.by_order.get(&order)
     }
 
@@ -55,7 +55,7 @@ impl Snapshots {
     }
 
     /// Those above `executed` are of a history that a later epoch has left behind.
-    pub fn trim(&mut self, stable: Order, executed: Order) {
+    pub fn trim(&mut self, stable: OrderNumber, executed: OrderNumber) {
         self.by_order.retain(|order, _| *order <= executed);
         if let Some((&newest_dropped, _)) =
             self.by_order.range(..stable).nth_back(KEPT_BELOW_STABLE)
@@ -64,7 +64,7 @@ impl Snapshots {
         }
     }
 
-    pub fn forget_between(&mut self, low: Order, high: Order) {
+    pub fn forget_between(&mut self, low: OrderNumber, high: OrderNumber) {
         self.by_order.retain(|order, _| *order <= low || *order >= high);
     }
 
@@ -135,7 +135,7 @@ mod tests {
 
     use super::*;
 
-    fn state(order: Order) -> (Checkpoint, State) {
+    fn state(order: OrderNumber) -> (Checkpoint, State) {
         let mut state = State::in_memory().unwrap();
         state.put(Table(0), b"order", order.to_string().into());
         (Checkpoint { order, state: state.digest() }, state)

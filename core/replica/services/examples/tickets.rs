@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
-use troika_execution::{Regime, Service, Transaction};
+use troika_execution::{Service, SystemState, Transaction};
 use troika_store::State;
 use troika_wire::codec::{decode, encode};
 use troika_wire::envelope::{Reply, Request};
@@ -54,7 +54,7 @@ fn last(transaction: &mut Transaction, queue: &str) -> u64 {
 
 /// Runs it as a replica would.
 fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let (mut state, mut regime) = (State::in_memory()?, Regime::default());
+    let (mut state, mut regime) = (State::in_memory()?, SystemState::default());
     let queue = || "bakery".to_owned();
     let operations = [Operation::Draw { queue: queue() }, Operation::Last { queue: queue() }];
     for (order, operation) in (1..).zip(operations) {

@@ -1,7 +1,7 @@
 //! What a replica finds on its disk when it starts.
 
 use bytes::Bytes;
-use troika_wire::health::Trouble;
+use troika_wire::health::AlarmKind;
 use troika_wire::log::Append;
 
 use crate::State;
@@ -13,5 +13,5 @@ pub struct Recovered {
     pub label: Option<Bytes>,
     pub log: Append,
     /// Why the files were set aside, if they were.
-    pub trouble: Option<Trouble>,
+    pub trouble: Option<AlarmKind>,
 }

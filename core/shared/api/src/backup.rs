@@ -5,7 +5,7 @@ use troika_wire::bundle::UnixMs;
 use troika_wire::level::Level;
 use troika_wire::{Digest, NodeId};
 
-use crate::{Blob, Lineage, PublicKey, Recovery, Signature};
+use crate::{Blob, ConfigHistory, PublicKey, Recovery, Signature};
 
 pub const MAGIC: &[u8; 13] = b"TROIKA-BACKUP";
 pub const FORMAT: u16 = 1;
@@ -23,7 +23,7 @@ pub enum Frame {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Header {
-    pub lineage: Lineage,
+    pub lineage: ConfigHistory,
     pub node: NodeId,
     pub time: UnixMs,
     pub recovery: Recovery,
@@ -34,12 +34,12 @@ pub struct Header {
 /// Only a trusted part reads its parts.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Preface {
-    pub inheritance: Inheritance,
+    pub inheritance: RestoreKeys,
     pub possessions: Blob,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Inheritance {
+pub struct RestoreKeys {
     /// The header's digest.
     pub backup: Digest,
     pub level: Level,

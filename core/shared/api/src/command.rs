@@ -23,7 +23,7 @@ pub struct SealedOutcome {
 
 /// The agent's own answer, when it has none from the node.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Failure {
+pub struct AgentError {
     pub error: String,
 }
 
@@ -80,7 +80,7 @@ pub enum Action {
     },
 
     /// Has the node draw a new cluster's secret, so that the administrator never knows it.
-    Found(Box<Draft>),
+    Found(Box<ClusterSpec>),
     /// A node that the lineage names becomes a member. Any other waits for a term that names it.
     Join {
         lineage: Blob,
@@ -184,7 +184,7 @@ impl Action {
 
 /// A cluster to be. Whoever signs it is its first administrator.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Draft {
+pub struct ClusterSpec {
     pub administrator_name: String,
     pub mode: Mode,
     #[serde(default)]

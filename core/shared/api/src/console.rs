@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Makeup, NodeInfo, Policy};
+use crate::{AttestationClaims, NodeInfo, Policy};
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Session {
@@ -22,7 +22,7 @@ pub struct Appraisal {
     /// Why the node is not what it says. Nothing is to be sent to it.
     pub forgery: Option<String>,
     /// If its evidence can be read.
-    pub makeup: Option<Makeup>,
+    pub makeup: Option<AttestationClaims>,
     /// Why the policy would not admit it.
     pub refusal: Option<String>,
     /// It was made by `troika console`, and not by a node's host.

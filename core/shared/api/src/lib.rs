@@ -1,36 +1,39 @@
 //! Commands and status, as the agent, the command line and the console see them.
 
+mod access;
 mod activity;
 mod app_command;
 pub mod backup;
 mod command;
+mod config_history;
 mod console;
-mod government;
 mod key_command;
-mod lineage;
 mod outcome;
 pub mod site;
 mod site_command;
 pub mod txn;
 
+pub use access::{
+    AccessConfig, Acme, AcmeAccount, AcmeOrder, Addresses, Administrator, CertificateSummary,
+    Directory, KeyOrigin, Recovery, Rights, Versioned,
+};
 pub use activity::{Activity, Sample};
 pub use app_command::{AppCommand, AppLogLine, AppOutcome};
-pub use command::{Action, Command, Draft, Failure, RISK, SealedOutcome, SignedCommand};
+pub use command::{Action, AgentError, ClusterSpec, Command, RISK, SealedOutcome, SignedCommand};
+pub use config_history::{ConfigHistory, Genesis};
 pub use console::{Appraisal, Candidate, Session};
-pub use government::{
-    Acme, AcmeAccount, AcmeOrder, Addresses, Administrator, CertificateSummary, Dated, Directory,
-    KeyOrigin, Recovery, Rights, Statutes,
-};
 pub use key_command::{KeyCommand, KeyEntry, KeyListing};
-pub use lineage::{Charter, Lineage};
-pub use outcome::{AuditEntry, AuditOutcome, ClusterStatus, Outcome, Overview, Refusal};
-pub use site_command::{Filling, FolderEntry, Piece, SiteCommand, SiteOutcome, TransactionCommand};
+pub use outcome::{AuditEntry, AuditOutcome, ClusterStatus, CommandError, CommandResult, Overview};
+pub use site_command::{
+    DraftUpload, FolderEntry, PageChunk, SiteCommand, SiteOutcome, TransactionCommand,
+};
 // These are public JSON too. They are defined further down, for the programs that link no service.
 pub use troika_control::{
-    AttestationStatus, Blob, Claim, Claimed, ClientLoad, Clients, Collateral, Event, Evidence,
-    Figures, Happening, Identity, LATENCY_BOUNDS_US, LETTER_BYTES_MAX, Letter, Makeup, NodeInfo,
-    NodeStatus, Orderers, Policy, PolicyOrder, RefusalKind, RefusedCounts, Release, Schedule,
-    ShedCounts, Sibling, Siblings, SiteEvidence, Standing, Tcb, TcbStatus, Traffic, claim_proof,
+    AttestationClaims, AttestationStatus, Blob, Claim, Claimed, ClientLoad, Clients, Collateral,
+    CommandErrorKind, CompartmentIdentity, Compartments, Event, EventKind, Evidence, Identity,
+    LATENCY_BOUNDS_US, MembershipState, Metrics, NodeInfo, NodeStatus, OrderingCompartments,
+    Policy, PolicyOrder, RefusedCounts, Release, SEALED_COMMAND_BYTES_MAX, Schedule, SealedCommand,
+    ShedCounts, SiteEvidence, Tcb, TcbStatus, Traffic, claim_proof,
 };
 pub use troika_platform::{Enclave, Isolation, Mode, Role, SealingLevel};
 pub use troika_wire::epoch::Signature;

@@ -6,13 +6,13 @@ use troika_wire::level::Level;
 use troika_wire::{Digest, NodeId, Protocol, Settings};
 
 use crate::{
-    Acme, AcmeAccount, Activity, Blob, CertificateSummary, NodeStatus, PublicKey, RefusalKind,
-    Schedule, SiteOutcome, Statutes,
+    AccessConfig, Acme, AcmeAccount, Activity, Blob, CertificateSummary, CommandErrorKind,
+    NodeStatus, PublicKey, Schedule, SiteOutcome,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
-pub enum Outcome {
+pub enum CommandResult {
     Done,
     Status(Box<Overview>),
     Audit(Vec<AuditEntry>),
@@ -44,12 +44,12 @@ pub enum Outcome {
     },
     /// From `/api/logs`, the oldest line first.
     Logs(Vec<String>),
-    Refused(Refusal),
+    Refused(CommandError),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Refusal {
-    pub kind: RefusalKind,
+pub struct CommandError {
+    pub kind: CommandErrorKind,
     pub reason: String,
 }
 
@@ -74,7 +74,7 @@ pub struct ClusterStatus {
     pub level: Level,
     /// Its SHA-256.
     pub owner_token: Digest,
-    pub statutes: Statutes,
+    pub statutes: AccessConfig,
     /// The backup that it is being restored from.
     pub restoring: Option<Digest>,
     pub certificate: Option<CertificateSummary>,
@@ -110,28 +110,28 @@ pub enum AuditOutcome {
     Unknown,
 }
 
-impl Refusal {
-    pub fn new(kind: RefusalKind, reason: impl ToString) -> Self {
+impl CommandError {
+    pub fn new(kind: CommandErrorKind, reason: impl ToString) -> Self {
         Self { kind, reason: reason.to_string() }
     }
 
     pub fn invalid(reason: impl ToString) -> Self {
-        Self::new(RefusalKind::Invalid, reason)
+        Self::new(CommandErrorKind::Invalid, reason)
     }
 
     pub fn forbidden(reason: impl ToString) -> Self {
-        Self::new(RefusalKind::Forbidden, reason)
+        Self::new(CommandErrorKind::Forbidden, reason)
     }
 
     pub fn unavailable(reason: impl ToString) -> Self {
-        Self::new(RefusalKind::Unavailable, reason)
+        Self::new(CommandErrorKind::Unavailable, reason)
     }
 }
 
-impl std::fmt::Display for Refusal {
+impl std::fmt::Display for CommandError {
     fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
         self.reason.fmt(formatter)
     }
 }
 
-impl std::error::Error for Refusal {}
+impl std::error::Error for CommandError {}

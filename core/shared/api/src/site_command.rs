@@ -65,7 +65,7 @@ pub enum SiteCommand {
     Fill {
         host: String,
         draft: FolderId,
-        filling: Filling,
+        filling: DraftUpload,
     },
 
     Keys(KeyCommand),
@@ -82,17 +82,17 @@ pub enum TransactionCommand {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
-pub enum Filling {
+pub enum DraftUpload {
     Rules(Rules),
     /// Up to 256 live pages.
     Keep(Vec<PageDigest>),
     /// Up to 256. The pieces of one page go to one node, in order.
-    Pieces(Vec<Piece>),
+    Pieces(Vec<PageChunk>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Piece {
+pub struct PageChunk {
     pub path: String,
     pub offset: u64,
     /// 256 KiB, or up to that in the last piece.

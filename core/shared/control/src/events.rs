@@ -20,12 +20,12 @@ pub struct Event {
     /// RFC 3339, by the node's own clock.
     pub time: String,
     #[serde(flatten)]
-    pub happening: Happening,
+    pub happening: EventKind,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "kind", rename_all = "kebab-case")]
-pub enum Happening {
+pub enum EventKind {
     Started {
         version: String,
     },
@@ -69,7 +69,7 @@ pub enum Happening {
 
 /// Counted since the node started.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Figures {
+pub struct Metrics {
     pub status: NodeStatus,
     pub nodes: usize,
     /// How many of them must vote for the cluster to serve.
@@ -102,7 +102,7 @@ pub struct Schedule {
     pub keep: u16,
 }
 
-impl fmt::Display for Happening {
+impl fmt::Display for EventKind {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Started { version } => write!(formatter, "started, as release {version}"),

@@ -8,7 +8,7 @@ use troika_wire::level::Level;
 use troika_wire::term::PublicKey;
 use troika_wire::{Digest, Incarnation};
 
-use crate::{Blob, Siblings, siblings};
+use crate::{Blob, Compartments, compartments};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Identity {
@@ -28,9 +28,9 @@ pub struct Identity {
     /// Stands for the program in its links to other nodes.
     pub link_key: PublicKey,
     /// In `split`, where the rest is the trusted part's.
-    #[serde(default, with = "siblings::encoding")]
-    #[schemars(with = "Option<Siblings>")]
-    pub replica: Option<Siblings>,
+    #[serde(default, with = "compartments::encoding")]
+    #[schemars(with = "Option<Compartments>")]
+    pub replica: Option<Compartments>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

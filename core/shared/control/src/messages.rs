@@ -12,7 +12,9 @@ use troika_platform::{HostSecrets, Mode, Platform, Role};
 use troika_wire::Digest;
 use troika_wire::term::PublicKey;
 
-use crate::{Blob, Clients, Collateral, Figures, Happening, Letter, NodeInfo, RefusalKind};
+use crate::{
+    Blob, Clients, Collateral, CommandErrorKind, EventKind, Metrics, NodeInfo, SealedCommand,
+};
 
 /// The first line. The compartment with the node's keys answers with [`Reply::Node`], perhaps after
 /// a [`Reply::Summons`], and any other with [`Reply::Listening`].
@@ -49,7 +51,7 @@ impl Launch {
 
 /// The line that answers a [`Reply::Summons`]: where each takes ducts.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct OrdererPorts {
+pub struct OrderingPorts {
     pub preparation: u16,
     pub confirmation: u16,
     pub broker: u16,
@@ -57,10 +59,10 @@ pub struct OrdererPorts {
 
 /// Every later line from the agent.
 #[derive(Clone, Serialize, Deserialize)]
-pub enum Instruction {
-    /// Gets the [`Utterance::Reply`] of that number. The launch's is 0.
+pub enum AgentMessage {
+    /// Gets the [`CompartmentMessage::Reply`] of that number. The launch's is 0.
     Request(u64, Box<Request>),
-    /// The outcome of [`Utterance::SyncFolders`] or [`Utterance::TryDisk`].
+    /// The outcome of [`CompartmentMessage::SyncFolders`] or [`CompartmentMessage::TryDisk`].
     Synced(Result<(), String>),
 }
 
@@ -70,10 +72,10 @@ pub enum Request {
     /// The agent has checked the claim code.
     Claim(PublicKey),
     /// With a secret, the command is not carried out, and only shows who is to have that.
-    Letter(Letter, Option<AgentSecret>),
+    SealedCommand(SealedCommand, Option<AgentSecret>),
     /// For the node's own quote, or why the agent could get none.
     Collateral(Result<Collateral, String>),
-    Figures,
+    Metrics,
     /// The answer to an ACME challenge, by its token.
     Challenge(String),
     ScheduledBackup,
@@ -90,7 +92,7 @@ pub enum AgentSecret {
 
 /// Every line from the compartment.
 #[derive(Clone, Serialize, Deserialize)]
-pub enum Utterance {
+pub enum CompartmentMessage {
     Reply(u64, Box<Result<Reply, String>>),
     /// To be stored before any later reply is passed on.
     Store(Sealed),
@@ -105,7 +107,7 @@ pub enum Utterance {
         ticket: String,
         root: Digest,
     },
-    Event(Happening),
+    Event(EventKind),
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -117,12 +119,12 @@ pub enum Reply {
     /// The agent is to start SplitBFT's other programs. Only the sealed state says who needs them.
     Summons,
     /// An encrypted outcome, and the kind of refusal that it is.
-    Letter(Blob, Option<RefusalKind>),
+    SealedCommand(Blob, Option<CommandErrorKind>),
     /// What is wrong with the collateral that the node has now.
     Collateral {
         alarm: Option<String>,
     },
-    Figures(Box<Figures>),
+    Metrics(Box<Metrics>),
     Text(String),
     BackupBytes {
         bytes: Blob,

@@ -9,7 +9,7 @@ use crate::{Blob, Evidence};
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct NodeInfo {
-    pub standing: Standing,
+    pub standing: MembershipState,
     pub evidence: Evidence,
     pub lineage: Option<Blob>,
     /// The id that follows from the lineage.
@@ -22,7 +22,7 @@ pub struct NodeInfo {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
-pub enum Standing {
+pub enum MembershipState {
     Unclaimed,
     Claimed,
     /// It waits for its cluster to begin a term that names it.

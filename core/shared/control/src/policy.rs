@@ -23,7 +23,7 @@ pub struct Policy {
 
 /// What a policy is held against. Only with a `tcb` is any of it attested.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Makeup {
+pub struct AttestationClaims {
     pub enclaves: BTreeMap<Role, Enclave>,
     pub tcb: Option<Tcb>,
 }

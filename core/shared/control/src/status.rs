@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 use troika_platform::{Isolation, Mode};
 use troika_wire::boundary::PillarStatus;
 use troika_wire::health::{Alarm, Phase, Proposal};
-use troika_wire::{Epoch, NodeId, Order, View};
+use troika_wire::{Epoch, NodeId, OrderNumber, View};
 
-use crate::{Makeup, PolicyOrder, Release};
+use crate::{AttestationClaims, PolicyOrder, Release};
 
 /// One node's own view of things. Nothing in it is voted on.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -27,7 +27,7 @@ pub struct NodeStatus {
     /// Unknown to a node that is not admitted.
     pub leader: Option<NodeId>,
     pub changing_view: bool,
-    pub executed: Order,
+    pub executed: OrderNumber,
     pub pillars: Vec<PillarStatus>,
     pub proposal: Option<Proposal>,
     pub release: Release,
@@ -38,7 +38,7 @@ pub struct NodeStatus {
 pub struct AttestationStatus {
     pub isolation: Isolation,
     pub in_force: PolicyOrder,
-    pub makeup: Makeup,
+    pub makeup: AttestationClaims,
     pub collateral_alarm: Option<String>,
     /// The nodes whose evidence this one last refused, and why.
     pub refused: BTreeMap<NodeId, String>,

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use troika_wire::Digest;
 use troika_wire::bundle::UnixMs;
 
-use crate::governance::{Deed, StoredGovernment};
+use crate::admin::{AuditEvent, StoredConfig};
 
 /// An operation and its entry in the audit log. Both happen in one step, or neither does.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -24,14 +24,14 @@ pub struct Signer {
     pub command: Digest,
     /// With the command's serial used up. Nothing happens unless its revision is the next, so the
     /// signer is still an administrator when the operation runs.
-    pub government: StoredGovernment,
+    pub government: StoredConfig,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct AuditRecord {
     pub number: u64,
     pub time: UnixMs,
-    pub deed: Deed,
+    pub deed: AuditEvent,
     /// Only an [`Audited`] operation has one.
     pub outcome: Option<CommandOutcome>,
 }

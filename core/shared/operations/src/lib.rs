@@ -1,8 +1,8 @@
 //! What each service is asked, and what it answers.
 
+pub mod admin;
 pub mod app;
 pub mod audit;
-pub mod governance;
 pub mod kv;
 pub mod level3;
 pub mod site;

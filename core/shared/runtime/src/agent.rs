@@ -8,8 +8,10 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use serde::de::DeserializeOwned;
-use troika_control::Happening;
-use troika_control::messages::{Instruction, Launch, OrdererPorts, Reply, Request, Utterance};
+use troika_control::EventKind;
+use troika_control::messages::{
+    AgentMessage, CompartmentMessage, Launch, OrderingPorts, Reply, Request,
+};
 use troika_platform::Role;
 use troika_platform::sealing::Sealed;
 use troika_wire::Digest;
@@ -42,7 +44,7 @@ pub fn run(roles: &[Role], serve: impl FnOnce(Launch) -> anyhow::Result<()>) -> 
 }
 
 /// Only before the launch is replied to.
-pub fn summon_orderers() -> anyhow::Result<OrdererPorts> {
+pub fn summon_orderers() -> anyhow::Result<OrderingPorts> {
     Asker(0).reply(Ok(Reply::Summons));
     read_line().context("the agent started no Preparation, Confirmation and broker")
 }
@@ -56,8 +58,8 @@ pub fn obey(launched: Reply, mut take: impl FnMut(Request, Asker)) -> ! {
     Asker(0).reply(Ok(launched));
     for line in stdin().lines().map_while(Result::ok) {
         match serde_json::from_str(&line) {
-            Ok(Instruction::Request(number, request)) => take(*request, Asker(number)),
-            Ok(Instruction::Synced(outcome)) => _ = SYNCS.0.send(outcome),
+            Ok(AgentMessage::Request(number, request)) => take(*request, Asker(number)),
+            Ok(AgentMessage::Synced(outcome)) => _ = SYNCS.0.send(outcome),
             Err(error) => tracing::error!("the agent's line is malformed: {error}"),
         }
     }
@@ -71,32 +73,35 @@ pub struct Asker(u64);
 
 impl Asker {
     pub fn reply(self, outcome: anyhow::Result<Reply>) {
-        say(&Utterance::Reply(self.0, Box::new(outcome.map_err(|error| format!("{error:#}")))));
+        say(&CompartmentMessage::Reply(
+            self.0,
+            Box::new(outcome.map_err(|error| format!("{error:#}"))),
+        ));
     }
 }
 
-pub fn record(happening: Happening) {
-    say(&Utterance::Event(happening));
+pub fn record(happening: EventKind) {
+    say(&CompartmentMessage::Event(happening));
 }
 
 pub fn permit_update(ticket: String, root: Digest) {
-    say(&Utterance::Update { ticket, root });
+    say(&CompartmentMessage::Update { ticket, root });
 }
 
 pub fn store(sealed: Sealed) {
-    say(&Utterance::Store(sealed));
+    say(&CompartmentMessage::Store(sealed));
 }
 
 /// Returns once the names of new files in the node's folders are on disk.
 pub fn sync_folders() -> io::Result<()> {
-    ask_of_disk(&Utterance::SyncFolders)
+    ask_of_disk(&CompartmentMessage::SyncFolders)
 }
 
 pub fn try_disk(bytes: usize) -> io::Result<()> {
-    ask_of_disk(&Utterance::TryDisk(bytes))
+    ask_of_disk(&CompartmentMessage::TryDisk(bytes))
 }
 
-fn ask_of_disk(utterance: &Utterance) -> io::Result<()> {
+fn ask_of_disk(utterance: &CompartmentMessage) -> io::Result<()> {
     let outcomes = SYNCS.1.lock().unwrap_or_else(PoisonError::into_inner);
     say(utterance);
     outcomes.recv().map_err(io::Error::other)?.map_err(io::Error::other)
@@ -106,12 +111,12 @@ fn ask_of_disk(utterance: &Utterance) -> io::Result<()> {
 pub const LAST_WORDS: Duration = Duration::from_millis(200);
 
 pub fn restart() -> ! {
-    say(&Utterance::Restart);
+    say(&CompartmentMessage::Restart);
     std::process::exit(0)
 }
 
 /// If the agent is gone, the end of the input follows.
-fn say(utterance: &Utterance) {
+fn say(utterance: &CompartmentMessage) {
     if let Ok(json) = serde_json::to_string(utterance) {
         stdout().write_all((json + "\n").as_bytes()).ok();
     }

@@ -9,7 +9,7 @@ use tokio::net::TcpStream;
 use tokio::task::spawn_local;
 use tokio::time::timeout;
 
-use crate::switchboard::{self, Call, HANDSHAKE_TIMEOUT, dropped};
+use crate::multiplexer::{self, Call, HANDSHAKE_TIMEOUT, dropped};
 use crate::{Line, Shares, frames};
 
 pub const CHANNEL: u8 = u8::MAX - 1;
@@ -22,7 +22,7 @@ pub async fn ask<A: DeserializeOwned>(
     question: &impl Serialize,
 ) -> anyhow::Result<A> {
     let exchange = async {
-        let mut stream = switchboard::dial(address, CHANNEL).await?;
+        let mut stream = multiplexer::dial(address, CHANNEL).await?;
         frames::send(&mut stream, question).await?;
         frames::receive(&mut stream).await
     };

@@ -8,11 +8,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::bundle::{Application, Bundle, BundleSeal, Genuine};
 use crate::counters::Certificate;
-use crate::epoch::{EpochCertificate, EpochStart, Position, Signature, Waiver};
+use crate::epoch::{EpochCertificate, EpochStart, ForcedStart, Position, Signature};
 use crate::health::Health;
 use crate::receipt::Receipt;
 use crate::stage::Weigh;
-use crate::{Digest, Epoch, Membership, NodeId, Order, View};
+use crate::{Digest, Epoch, Membership, NodeId, OrderNumber, View};
 
 /// Asks for the replies of one bundle on behalf of the Troxy that sent it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -27,7 +27,7 @@ pub enum ToReplica {
     Submit(Bundle),
     FindReplies(RepliesWanted),
     Signed(Box<EpochStart>, Signature),
-    Waive(Waiver),
+    Waive(ForcedStart),
     /// An administrator wants another leader than this view's.
     Depose(Epoch, View),
 }
@@ -84,9 +84,9 @@ pub struct OrderingStatus {
 pub struct PillarStatus {
     pub pillar: u8,
     /// The first of its order numbers that is undecided.
-    pub next_order: Order,
+    pub next_order: OrderNumber,
     /// The stable one, where its window begins.
-    pub checkpoint: Order,
+    pub checkpoint: OrderNumber,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
@@ -115,14 +115,14 @@ impl std::fmt::Display for Cause {
 
 /// What execution cannot do itself, because it has no key.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum NotaryCall {
+pub enum AuthenticatorRequest {
     CheckBundles(Position, Vec<BundleSeal>),
     /// The certificates in stored proofs of one epoch, under a number of the caller's choice.
     Verify(u64, Membership, Vec<Certificate>),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum NotaryAnswer {
+pub enum AuthenticatorResponse {
     /// For each bundle, whether a Troxy made it.
     Bundles(Position, Vec<Genuine>),
     Verified(u64, bool),

@@ -9,7 +9,7 @@ use chacha20::cipher::{KeyIvInit, StreamCipher};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::codec::decode;
-use crate::envelope::{Credential, Once, Request};
+use crate::envelope::{Credential, IdempotencyKey, Request};
 use crate::limits::{BATCH_BUNDLES_MAX, BATCH_BYTES_MAX};
 use crate::{Digest, Epoch, Hasher, Incarnation, NodeId, Tag};
 
@@ -87,7 +87,7 @@ enum RequestsInPlace<'a> {
     Requests(#[serde(borrow)] Vec<RequestInPlace<'a>>),
 }
 
-type RequestInPlace<'a> = (Option<Credential>, &'a [u8], Option<Box<Once>>);
+type RequestInPlace<'a> = (Option<Credential>, &'a [u8], Option<Box<IdempotencyKey>>);
 
 /// Encoded [`Contents`]. The body's digest is never taken on trust: decoding computes it.
 /// Immutable, so a clone costs a pointer.
@@ -225,7 +225,8 @@ mod tests {
         let id = BundleId { origin: NodeId(1), incarnation: Incarnation([2; 16]), sequence: 3 };
         let bundle = |body: &[u8]| Bundle::new(id, 0, 0, body.to_vec().into(), |_| Tag([3; 32]));
         let key = BodyKey(Tag([8; 32]));
-        let once = Some(Box::new(Once { key: Digest([4; 32]), fingerprint: Digest([5; 32]) }));
+        let once =
+            Some(Box::new(IdempotencyKey { key: Digest([4; 32]), fingerprint: Digest([5; 32]) }));
         let requests =
             vec![Request::default(), Request { once, ..Request::new(Some(Tag([6; 32])), "put") }];
         for contents in [Contents::Requests(requests), Contents::Clock(7)] {

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use crate::epoch::EpochCertificate;
-use crate::{Digest, Epoch, NodeId, Order, Tag, View};
+use crate::{Digest, Epoch, NodeId, OrderNumber, Tag, View};
 
 /// Counters in one TrInX instance.
 pub const COUNTERS: usize = 2;
@@ -14,7 +14,7 @@ pub const COUNTERS: usize = 2;
 pub struct CounterValue {
     pub epoch: Epoch,
     pub view: View,
-    pub order: Order,
+    pub order: OrderNumber,
 }
 
 /// One counter's move. A continuing certificate names where it came from, an independent one

@@ -14,12 +14,12 @@ pub type Credential = Tag;
 pub struct Request {
     pub credential: Option<Credential>,
     pub operation: Bytes,
-    pub once: Option<Box<Once>>,
+    pub once: Option<Box<IdempotencyKey>>,
 }
 
 /// Makes a client's retry, through any node, get the first attempt's reply.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Once {
+pub struct IdempotencyKey {
     /// Of the client's key and credential.
     pub key: Digest,
     /// Of all that the client sent.
@@ -122,6 +122,6 @@ pub enum Outcome {
     Replied(Reply),
     /// The request has had no effect and never will under this bundle.
     AskAgain,
-    /// Its [`Once`] key belongs to a different request.
+    /// Its [`IdempotencyKey`] key belongs to a different request.
     KeyReused,
 }

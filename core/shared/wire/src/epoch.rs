@@ -7,15 +7,15 @@
 use serde::{Deserialize, Serialize};
 
 use crate::codec::byte_array;
-pub use crate::roster::{NodeKey, Roster};
+pub use crate::member_keys::{MemberKeys, NodeKey};
 use crate::term::Successor;
-use crate::{Digest, Epoch, Membership, NodeId, Order};
+use crate::{Digest, Epoch, Membership, NodeId, OrderNumber};
 
 /// A point in history. Order numbers run on from one epoch into the next.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Position {
     pub epoch: Epoch,
-    pub order: Order,
+    pub order: OrderNumber,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -43,13 +43,13 @@ pub struct EpochCertificate {
 
 /// An administrator's order to start cold without some nodes.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Waiver {
+pub struct ForcedStart {
     pub absent: Vec<NodeId>,
     /// Until it is known, the other nodes only stop and agree on one.
     pub state_hash: Option<Digest>,
 }
 
-impl Waiver {
+impl ForcedStart {
     /// A start that seats every node needs none.
     pub fn allows(&self, start: &EpochStart) -> bool {
         start.members.seated().count() == start.members.size()

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Digest, Epoch, NodeId, Order};
+use crate::{Digest, Epoch, NodeId, OrderNumber};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Health {
@@ -22,7 +22,7 @@ pub struct Health {
 pub struct Proposal {
     pub state_hash: Digest,
     /// The last batch in that state.
-    pub order: Order,
+    pub order: OrderNumber,
 }
 
 #[derive(
@@ -47,14 +47,14 @@ pub enum Phase {
 )]
 pub struct Alarm {
     pub node: NodeId,
-    pub trouble: Trouble,
+    pub trouble: AlarmKind,
 }
 
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, schemars::JsonSchema,
 )]
 #[serde(rename_all = "kebab-case")]
-pub enum Trouble {
+pub enum AlarmKind {
     RolledBack,
     Damaged,
     Diverged,
@@ -64,10 +64,10 @@ pub enum Trouble {
 impl fmt::Display for Alarm {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         let trouble = match self.trouble {
-            Trouble::RolledBack => "came back with less than it had stored",
-            Trouble::Damaged => "found its files damaged",
-            Trouble::Diverged => "had a state that differed from the quorum's",
-            Trouble::DiskStalled => "is waiting for its disk",
+            AlarmKind::RolledBack => "came back with less than it had stored",
+            AlarmKind::Damaged => "found its files damaged",
+            AlarmKind::Diverged => "had a state that differed from the quorum's",
+            AlarmKind::DiskStalled => "is waiting for its disk",
         };
         write!(formatter, "node {} {trouble}", self.node)
     }

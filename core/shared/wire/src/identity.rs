@@ -12,7 +12,7 @@ pub type Epoch = u64;
 /// A stretch of an epoch with one leader.
 pub type View = u64;
 /// A batch's place in the total order, from 1.
-pub type Order = u64;
+pub type OrderNumber = u64;
 
 #[derive(
     Clone,

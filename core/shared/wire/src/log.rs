@@ -10,12 +10,12 @@ use crate::ordering::Checkpoint;
 
 /// A state that others can be convinced of: an epoch's base, or a stable checkpoint in it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Landmark {
+pub struct CertifiedCheckpoint {
     pub certificate: EpochCertificate,
     pub stable: Option<(Checkpoint, Bytes)>,
 }
 
-impl Landmark {
+impl CertifiedCheckpoint {
     pub fn base_of(certificate: EpochCertificate) -> Self {
         Self { certificate, stable: None }
     }

@@ -11,12 +11,12 @@ use crate::bundle::{Batch, Bundle, BundleSeal};
 use crate::counters::Certificate;
 use crate::epoch::EpochCertificate;
 use crate::stage::{Stage, Weigh};
-use crate::{Digest, Epoch, Order, Seat, View};
+use crate::{Digest, Epoch, OrderNumber, ReplicaContext, View};
 
 /// The state after executing `order`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Checkpoint {
-    pub order: Order,
+    pub order: OrderNumber,
     pub state: Digest,
 }
 
@@ -24,7 +24,7 @@ pub struct Checkpoint {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Proposal {
     pub view: View,
-    pub order: Order,
+    pub order: OrderNumber,
     pub batch: Digest,
 }
 
@@ -35,7 +35,7 @@ pub enum ToOrdering {
     Submit(Bundle),
     /// Execution has reached `order`, and is done with `bundles`.
     Executed {
-        order: Order,
+        order: OrderNumber,
         bundles: Vec<BundleSeal>,
     },
     Checkpoint(Checkpoint),
@@ -47,13 +47,13 @@ pub enum ToOrdering {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum FromOrdering {
     /// Final. Lanes deliver independently, so order numbers arrive in any sequence.
-    Committed(Order, Batch, Bytes),
+    Committed(OrderNumber, Batch, Bytes),
     /// A quorum vouches for it, and no batch up to it will be delivered any more.
     Stable(Checkpoint, Bytes),
 }
 
 /// What the trusted part must verify for a stored proof to hold, or nothing if it cannot hold.
-pub type Audit = fn(&Seat, &FromOrdering) -> Option<Vec<Certificate>>;
+pub type Audit = fn(&ReplicaContext, &FromOrdering) -> Option<Vec<Certificate>>;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum LaneInput<Sibling, Answer> {

@@ -7,13 +7,13 @@ use crate::bundle::BundleId;
 use crate::envelope::KeyRange;
 use crate::epoch::Position;
 use crate::limits::WRITTEN_BYTES_MAX;
-use crate::{Digest, Epoch, Order};
+use crate::{Digest, Epoch, OrderNumber};
 
 /// Names no view and no node, so all correct replicas make the same one.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Receipt {
     pub epoch: Epoch,
-    pub order: Order,
+    pub order: OrderNumber,
     /// The digest of each executed bundle's replies.
     pub replies: Vec<(BundleId, Digest)>,
     pub written: Written,

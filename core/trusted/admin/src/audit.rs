@@ -1,16 +1,19 @@
 //! Reading the audit log.
 
-use troika_api::{AuditEntry, AuditOutcome, Refusal};
+use troika_api::{AuditEntry, AuditOutcome, CommandError};
 use troika_attest::date;
 use troika_gateway::refusal_in_words;
+use troika_operations::admin::{Answer, AuditEvent, Operation};
 use troika_operations::audit::{AuditRecord, CommandOutcome};
-use troika_operations::governance::{Answer, Deed, Operation};
 
-use crate::Office;
-use crate::office::{system_time, unexpected};
+use crate::AdminService;
+use crate::service::{system_time, unexpected};
 
-impl Office {
-    pub(crate) async fn read_audit(&self, which: Operation) -> Result<Vec<AuditEntry>, Refusal> {
+impl AdminService {
+    pub(crate) async fn read_audit(
+        &self,
+        which: Operation,
+    ) -> Result<Vec<AuditEntry>, CommandError> {
         let Answer::Audit(records) = self.standing.govern(which).await? else {
             return Err(unexpected());
         };
@@ -19,7 +22,7 @@ impl Office {
 }
 
 fn entry(AuditRecord { number, time, deed, outcome }: AuditRecord) -> AuditEntry {
-    let Deed { by, what, command } = deed;
+    let AuditEvent { by, what, command } = deed;
     let (outcome, reason) = match outcome {
         Some(CommandOutcome::Done) => (AuditOutcome::Done, None),
         Some(CommandOutcome::Refused(answer)) => {

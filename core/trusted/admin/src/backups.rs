@@ -4,16 +4,16 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 
 use anyhow::{Context, bail, ensure};
-use troika_api::backup::{self, Frame, Header, Inheritance, Preface};
-use troika_api::{Blob, Outcome, Refusal};
+use troika_api::backup::{self, Frame, Header, Preface, RestoreKeys};
+use troika_api::{Blob, CommandError, CommandResult};
 use troika_attest::Error;
-use troika_operations::governance::{Answer, Operation};
+use troika_operations::admin::{Answer, Operation};
 use troika_platform::{ExchangeKey, cipher, random};
 use troika_wire::codec::encode;
 use troika_wire::export::{Cursor, EXPORT_SLOTS};
 use troika_wire::{Digest, StreamDigest};
 
-use crate::Office;
+use crate::AdminService;
 use crate::changes::require;
 
 pub const NO_SHARES: &str = "a backup is encrypted for the recovery shares, and there are none; `troika recovery create` makes them";
@@ -49,17 +49,17 @@ impl Writer {
     }
 }
 
-impl Office {
-    pub(crate) async fn begin_requested_backup(&self) -> Result<(String, Digest), Refusal> {
+impl AdminService {
+    pub(crate) async fn begin_requested_backup(&self) -> Result<(String, Digest), CommandError> {
         self.begin_backup(ADMINISTRATORS_SLOT).await
     }
 
-    pub(crate) async fn begin_scheduled_backup(&self) -> Result<String, Refusal> {
+    pub(crate) async fn begin_scheduled_backup(&self) -> Result<String, CommandError> {
         require(self.known().possessions.schedule.is_some(), "no backups are scheduled")?;
         self.begin_backup(self.member.node.0).await.map(|(ticket, _)| ticket)
     }
 
-    async fn begin_export(&self, slot: u8) -> Result<Cursor, Refusal> {
+    async fn begin_export(&self, slot: u8) -> Result<Cursor, CommandError> {
         for _ in 0..SWEEPS_MAX {
             if let Answer::Exported(_, Some(cursor)) =
                 self.standing.govern(Operation::BeginExport(slot)).await?
@@ -67,15 +67,17 @@ impl Office {
                 return Ok(cursor);
             }
         }
-        Err(Refusal::invalid("the last backup is still being cleared away; try again in a minute"))
+        Err(CommandError::invalid(
+            "the last backup is still being cleared away; try again in a minute",
+        ))
     }
 
     /// Returns its ticket, and the digest of its header.
-    async fn begin_backup(&self, slot: u8) -> Result<(String, Digest), Refusal> {
+    async fn begin_backup(&self, slot: u8) -> Result<(String, Digest), CommandError> {
         let cursor = self.begin_export(slot).await?;
         let (government, time) =
             self.amend(async |bill| Ok((bill.government.clone(), bill.now))).await?;
-        let recovery = government.statutes.recovery.ok_or(Refusal::invalid(NO_SHARES))?;
+        let recovery = government.statutes.recovery.ok_or(CommandError::invalid(NO_SHARES))?;
         let lineage = self.keeper.vault().enrolment().ok_or(Error::NoMember)?.lineage.clone();
         let begin = || {
             let sender = ExchangeKey::generate()?;
@@ -96,7 +98,7 @@ impl Office {
                 cursor,
             };
             writer.add(&Frame::Header(Box::new(header)));
-            let inheritance = Inheritance { backup, level: government.level, keys };
+            let inheritance = RestoreKeys { backup, level: government.level, keys };
             writer.add_piece(&encode(&Preface {
                 inheritance,
                 possessions: Blob::of(&government.possessions),
@@ -141,7 +143,11 @@ impl Office {
     }
 
     /// Each piece is taken once, so this needs no serial.
-    pub(crate) async fn restore(&self, first: u64, pieces: &[Blob]) -> Result<Outcome, Refusal> {
+    pub(crate) async fn restore(
+        &self,
+        first: u64,
+        pieces: &[Blob],
+    ) -> Result<CommandResult, CommandError> {
         require(
             self.follow().await?.restoring.is_some(),
             "only a new cluster that was made for it can be restored into",
@@ -152,14 +158,14 @@ impl Office {
             .await?
         {
             Answer::Imported(next) => Ok(next),
-            _ => Err(Refusal::invalid("the restore has ended")),
+            _ => Err(CommandError::invalid("the restore has ended")),
         };
         let mut next = import(u64::MAX, Vec::new()).await?;
         for (number, piece) in (0..).map_while(|index| first.checked_add(index)).zip(pieces) {
             if number == next {
-                next = import(number, piece.decode().map_err(Refusal::invalid)?).await?;
+                next = import(number, piece.decode().map_err(CommandError::invalid)?).await?;
             }
         }
-        Ok(Outcome::Restoring { next })
+        Ok(CommandResult::Restoring { next })
     }
 }

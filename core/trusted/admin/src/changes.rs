@@ -1,14 +1,14 @@
 //! What each command changes in the government, and the limits on that.
 
 use troika_api::{
-    Action, Administrator, Dated, Directory, Outcome, Policy, PublicKey, Refusal, Rights,
-    SignedCommand, Statutes,
+    AccessConfig, Action, Administrator, CommandError, CommandResult, Directory, Policy, PublicKey,
+    Rights, SignedCommand, Versioned,
 };
-use troika_attest::{Possessions, policy};
+use troika_attest::{TlsAndBackupConfig, policy};
 use troika_wire::codec::encode;
 
-use crate::Office;
-use crate::office::Bill;
+use crate::AdminService;
+use crate::service::Bill;
 
 const ADMINISTRATORS_MAX: usize = 100;
 const NAME_BYTES_MAX: usize = 64;
@@ -16,18 +16,18 @@ const ADDRESSES_MAX: usize = 16;
 const ADDRESS_BYTES_MAX: usize = 300;
 const POLICY_BYTES_MAX: usize = 8 * 1024;
 
-pub fn require(holds: bool, complaint: impl ToString) -> Result<(), Refusal> {
-    if holds { Ok(()) } else { Err(Refusal::invalid(complaint)) }
+pub fn require(holds: bool, complaint: impl ToString) -> Result<(), CommandError> {
+    if holds { Ok(()) } else { Err(CommandError::invalid(complaint)) }
 }
 
-impl Office {
+impl AdminService {
     /// Returns the words for the audit log too.
     pub(crate) async fn draft(
         &self,
         bill: &mut Bill,
         action: Action,
         signed: &SignedCommand,
-    ) -> Result<(String, Outcome), Refusal> {
+    ) -> Result<(String, CommandResult), CommandError> {
         let is_finishing = matches!(action, Action::FinishRestore { .. });
         require(
             bill.government.restoring.is_some() == is_finishing,
@@ -65,7 +65,7 @@ impl Office {
                 check_policy_size(&value)?;
                 policy::validate(&value, self.keeper.vault().evidence().identity.mode)?;
                 statutes.policy =
-                    Dated { serial: government.serial, value, order: Some(signed.clone()) };
+                    Versioned { serial: government.serial, value, order: Some(signed.clone()) };
                 "set the attestation policy".to_owned()
             }
             Action::SetSchedule(schedule) => {
@@ -91,7 +91,7 @@ impl Office {
             }
             Action::FinishRestore { pieces, possessions, keep_revision } => {
                 government.possessions =
-                    possessions.decode::<Possessions>().map_err(Refusal::invalid)?;
+                    possessions.decode::<TlsAndBackupConfig>().map_err(CommandError::invalid)?;
                 self.complete_restore(pieces, keep_revision).await?;
                 let backup = government.restoring.take().unwrap_or_default();
                 bill.imported = Some(pieces);
@@ -104,7 +104,8 @@ impl Office {
             Action::Depose { epoch, view } => {
                 let status = self.standing.status()?;
                 let leader = status.leader.filter(|_| (status.epoch, status.view) == (epoch, view));
-                let leader = leader.ok_or(Refusal::invalid("the leader has changed meanwhile"))?;
+                let leader =
+                    leader.ok_or(CommandError::invalid("the leader has changed meanwhile"))?;
                 government.deposed = Some((epoch, view));
                 format!("had node {leader} hand leadership on")
             }
@@ -120,17 +121,20 @@ impl Office {
                 self.import_certificate(bill, crate::tls::of_files(files, password).await?, force)?
             }
             Action::SetAcme(order) => crate::acme::set(&mut government.possessions, order)?,
-            _ => return Err(Refusal::invalid("that command changes nothing")),
+            _ => return Err(CommandError::invalid("that command changes nothing")),
         };
-        Ok((what, Outcome::Done))
+        Ok((what, CommandResult::Done))
     }
 }
 
-fn set_administrator(statutes: &mut Statutes, new: Administrator) -> Result<String, Refusal> {
+fn set_administrator(
+    statutes: &mut AccessConfig,
+    new: Administrator,
+) -> Result<String, CommandError> {
     check_name(&new.name)?;
     statutes.administrators.retain(|one| one.name != new.name);
     if let Some((holder, _)) = statutes.holder(&new.key) {
-        return Err(Refusal::invalid(format!("that key belongs to {holder}")));
+        return Err(CommandError::invalid(format!("that key belongs to {holder}")));
     }
     require(
         statutes.administrators.len() < ADMINISTRATORS_MAX,
@@ -142,12 +146,12 @@ fn set_administrator(statutes: &mut Statutes, new: Administrator) -> Result<Stri
     check_has_admin(statutes).map(|()| what)
 }
 
-fn check_has_admin(statutes: &Statutes) -> Result<(), Refusal> {
+fn check_has_admin(statutes: &AccessConfig) -> Result<(), CommandError> {
     let has_admin = statutes.administrators.iter().any(|one| one.role == Rights::Admin);
     require(has_admin, "that would leave no administrator who may make changes")
 }
 
-pub fn check_name(name: &str) -> Result<(), Refusal> {
+pub fn check_name(name: &str) -> Result<(), CommandError> {
     let is_name = name.len() <= NAME_BYTES_MAX
         && name.starts_with(char::is_alphanumeric)
         && !name.contains(char::is_control);
@@ -157,7 +161,7 @@ pub fn check_name(name: &str) -> Result<(), Refusal> {
     )
 }
 
-pub fn check_policy_size(policy: &Policy) -> Result<(), Refusal> {
+pub fn check_policy_size(policy: &Policy) -> Result<(), CommandError> {
     require(
         encode(policy).len() <= POLICY_BYTES_MAX,
         "a policy can have at most 8 KiB, or about 240 measurements",
@@ -167,7 +171,7 @@ pub fn check_policy_size(policy: &Policy) -> Result<(), Refusal> {
 pub fn check_addresses(
     directory: &Directory,
     members: impl IntoIterator<Item = PublicKey>,
-) -> Result<(), Refusal> {
+) -> Result<(), CommandError> {
     require(directory.len() <= ADDRESSES_MAX, "there can be at most 16 nodes with addresses")?;
     for (id, key) in members.into_iter().enumerate() {
         require(directory.contains_key(&key), format!("node {id} has no address"))?;

@@ -2,16 +2,17 @@
 
 use tokio::task::spawn_local;
 use troika_api::{
-    Action, ClusterStatus, Command, Outcome, Overview, RISK, Refusal, RefusalKind, SignedCommand,
+    Action, ClusterStatus, Command, CommandError, CommandErrorKind, CommandResult, Overview, RISK,
+    SignedCommand,
 };
-use troika_attest::{Authorized, Error, Government};
+use troika_attest::{Authorized, ClusterConfig, Error};
 use troika_control::messages::AgentSecret;
-use troika_operations::governance::{Deed, Operation};
+use troika_operations::admin::{AuditEvent, Operation};
 use troika_runtime::agent;
-use troika_wire::epoch::Waiver;
+use troika_wire::epoch::ForcedStart;
 use troika_wire::health::Phase;
 
-use crate::{Office, changes, reception};
+use crate::{AdminService, changes, unsealing};
 
 pub(crate) fn restart_soon() {
     spawn_local(async {
@@ -20,12 +21,12 @@ pub(crate) fn restart_soon() {
     });
 }
 
-impl Office {
+impl AdminService {
     pub(crate) async fn obey(
         &self,
         signed: &SignedCommand,
         secret: Option<AgentSecret>,
-    ) -> Result<Outcome, Refusal> {
+    ) -> Result<CommandResult, CommandError> {
         // Its signer may have been added or removed a moment ago.
         let has_quorum = self.try_to_follow().await?;
         let authorized = self.keeper.vault().authorize(signed)?;
@@ -39,7 +40,7 @@ impl Office {
             self.ask_peers_about(&authorized).await?;
         }
         if let Some(secret) = secret {
-            return reception::disclose(&authorized.command.action, secret);
+            return unsealing::disclose(&authorized.command.action, secret);
         }
         match &authorized.command.action {
             Action::Status { fresh } => {
@@ -49,13 +50,13 @@ impl Office {
                 // In the same turn as the status is read, so the two are of one government.
                 self.keeper.vault().authorize(signed)?;
                 let (node, cluster) = (Some(self.standing.status()?), Some(self.cluster_status()));
-                Ok(Outcome::Status(Box::new(Overview { node, cluster })))
+                Ok(CommandResult::Status(Box::new(Overview { node, cluster })))
             }
             Action::Audit { before } => {
                 self.amend(async |_| Ok(())).await?;
                 let before = before.unwrap_or(u64::MAX);
                 let entries = self.read_audit(Operation::Audit { before }).await;
-                self.authorize_by_vote(signed).await.and(entries).map(Outcome::Audit)
+                self.authorize_by_vote(signed).await.and(entries).map(CommandResult::Audit)
             }
             Action::Activity { after } => {
                 let mut activity = self.standing.activity(*after);
@@ -64,13 +65,15 @@ impl Office {
                     activity.cache.most_missed.clear();
                 }
                 self.keeper.vault().authorize(signed)?;
-                Ok(Outcome::Activity(Box::new(activity)))
+                Ok(CommandResult::Activity(Box::new(activity)))
             }
             Action::ConfirmAdministrators => {
                 let nodes = self.unconfirmed_nodes().await;
-                self.authorize_by_vote(signed).await.and(nodes).map(Outcome::Unconfirmed)
+                self.authorize_by_vote(signed).await.and(nodes).map(CommandResult::Unconfirmed)
             }
-            Action::Site(command) => self.obey_for_sites(signed, command).await.map(Outcome::Site),
+            Action::Site(command) => {
+                self.obey_for_sites(signed, command).await.map(CommandResult::Site)
+            }
             Action::Found(_) | Action::Join { .. } => Err(Error::AlreadyMember.into()),
             Action::SetAddresses(directory) => {
                 changes::check_addresses(directory, self.member.term.nodes.iter().copied())?;
@@ -81,7 +84,7 @@ impl Office {
                 self.take_order(signed)
             }
             Action::StartWithout { absent, state_hash, risk } => {
-                let waiver = Waiver { absent: absent.clone(), state_hash: *state_hash };
+                let waiver = ForcedStart { absent: absent.clone(), state_hash: *state_hash };
                 self.start_without(waiver, risk, &authorized).await
             }
             Action::Restore { first, pieces } => {
@@ -91,37 +94,37 @@ impl Office {
             Action::Backup => {
                 self.change(signed).await?;
                 let (ticket, header) = self.begin_requested_backup().await?;
-                Ok(Outcome::Backup { ticket, header })
+                Ok(CommandResult::Backup { ticket, header })
             }
             Action::Restart => {
                 self.change(signed).await?;
                 restart_soon();
-                Ok(Outcome::Done)
+                Ok(CommandResult::Done)
             }
             Action::Update { root } => {
                 let ticket = hex::encode(troika_platform::random::<16>().map_err(Error::from)?);
                 self.change(signed).await?;
                 agent::permit_update(ticket.clone(), *root);
-                Ok(Outcome::Update { ticket })
+                Ok(CommandResult::Update { ticket })
             }
             _ => self.change(signed).await,
         }
     }
 
     /// Peers pass an order on, so anyone may have a copy. That must get nothing.
-    fn take_order(&self, signed: &SignedCommand) -> Result<Outcome, Refusal> {
+    fn take_order(&self, signed: &SignedCommand) -> Result<CommandResult, CommandError> {
         let statutes = self.known().statutes;
         if [statutes.policy.order, statutes.addresses.order].contains(&Some(signed.clone())) {
             return Err(repeated());
         }
-        Ok(self.keeper.change(|vault| vault.take_order(signed)).map(|()| Outcome::Done)?)
+        Ok(self.keeper.change(|vault| vault.take_order(signed)).map(|()| CommandResult::Done)?)
     }
 
-    async fn change(&self, signed: &SignedCommand) -> Result<Outcome, Refusal> {
+    async fn change(&self, signed: &SignedCommand) -> Result<CommandResult, CommandError> {
         self.amend(async |bill| {
             let Authorized { command, by, .. } = self.use_serial(&mut bill.government, signed)?;
             let (what, outcome) = self.draft(bill, command.action, signed).await?;
-            bill.deed = Some(Deed { by, what, command: Some(signed.digest()) });
+            bill.deed = Some(AuditEvent { by, what, command: Some(signed.digest()) });
             Ok(outcome)
         })
         .await
@@ -130,9 +133,9 @@ impl Office {
     /// It authorizes again, by the government that has just been read and that the change must follow.
     pub(crate) fn use_serial(
         &self,
-        government: &mut Government,
+        government: &mut ClusterConfig,
         signed: &SignedCommand,
-    ) -> Result<Authorized, Refusal> {
+    ) -> Result<Authorized, CommandError> {
         let authorized = self.keeper.vault().authorize(signed)?;
         let serial = authorized.command.serial;
         if government.last_command == Some(signed.digest()) {
@@ -148,7 +151,7 @@ impl Office {
     fn cluster_status(&self) -> ClusterStatus {
         let government = self.known();
         let (serial, term) = (government.latest_serial(), &self.member.term);
-        let Government { level, statutes, restoring, possessions, .. } = government;
+        let ClusterConfig { level, statutes, restoring, possessions, .. } = government;
         ClusterStatus {
             id: self.member.cluster,
             serial,
@@ -170,21 +173,21 @@ impl Office {
 
     async fn start_without(
         &self,
-        waiver: Waiver,
+        waiver: ForcedStart,
         risk: &str,
         authorized: &Authorized,
-    ) -> Result<Outcome, Refusal> {
+    ) -> Result<CommandResult, CommandError> {
         let Authorized { signed, command: Command { serial, .. }, by } = authorized;
         let (status, term) = (self.standing.status()?, &self.member.term);
         if risk != RISK {
-            return Err(Refusal::invalid(format!("the order must state its risk: {RISK}")));
+            return Err(CommandError::invalid(format!("the order must state its risk: {RISK}")));
         }
         if *serial <= self.known().serial {
             return Err(Error::Stale { offered: *serial, in_force: self.known().serial }.into());
         }
         let quorum = self.member.roster.protocol().all_but_faulty(term.nodes.len());
         if waiver.absent.is_empty() || waiver.absent.len() + quorum > term.nodes.len() {
-            return Err(Refusal::invalid(format!(
+            return Err(CommandError::invalid(format!(
                 "{} of the {} nodes must take part",
                 quorum,
                 term.nodes.len()
@@ -193,10 +196,10 @@ impl Office {
         // It may well be heard: a node that answers and never signs holds up a cold start too.
         if waiver.absent.iter().any(|node| *node == status.node || node.index() >= term.nodes.len())
         {
-            return Err(Refusal::invalid("only other nodes of this cluster can be absent"));
+            return Err(CommandError::invalid("only other nodes of this cluster can be absent"));
         }
         if status.phase == Phase::Voting && self.standing.govern(Operation::Consult).await.is_ok() {
-            return Err(Refusal::invalid("the cluster has a quorum, and needs no such order"));
+            return Err(CommandError::invalid("the cluster has a quorum, and needs no such order"));
         }
         if let Some(hash) = waiver.state_hash {
             let absent: Vec<_> = waiver.absent.iter().map(ToString::to_string).collect();
@@ -208,14 +211,14 @@ impl Office {
             self.unlogged.replace(Some((
                 *serial,
                 signed.administrator,
-                Deed { by: by.clone(), what, command: Some(signed.digest()) },
+                AuditEvent { by: by.clone(), what, command: Some(signed.digest()) },
             )));
         }
         self.standing.waive(waiver);
-        Ok(Outcome::Done)
+        Ok(CommandResult::Done)
     }
 }
 
-fn repeated() -> Refusal {
-    Refusal::new(RefusalKind::Repeated, "this command has been carried out already")
+fn repeated() -> CommandError {
+    CommandError::new(CommandErrorKind::Repeated, "this command has been carried out already")
 }

@@ -2,21 +2,21 @@
 //! against a government that was voted on, and the replicas only keep what it decides.
 
 mod acme;
+mod agent_requests;
 mod audit;
 mod authorization;
 mod backups;
 mod changes;
-mod chronicle;
 mod commands;
-mod errands;
+mod event_recorder;
+mod gossip;
 mod migration;
-mod news;
-mod office;
-pub mod reception;
+mod service;
 mod site_commands;
 mod terms;
 mod tls;
+pub mod unsealing;
 
-pub use errands::{Counter, Errands};
-pub use news::News;
-pub use office::Office;
+pub use agent_requests::{Counter, Errands};
+pub use gossip::Gossip;
+pub use service::AdminService;

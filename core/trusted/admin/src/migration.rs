@@ -1,14 +1,14 @@
 //! Has the replicas bring an older release's data up to date, in place or after a restore.
 
-use troika_api::Refusal;
-use troika_operations::governance::{Answer, Deed, Operation};
+use troika_api::CommandError;
+use troika_operations::admin::{Answer, AuditEvent, Operation};
 use troika_wire::level::LEVEL_MIN;
 
-use crate::Office;
+use crate::AdminService;
 
-impl Office {
+impl AdminService {
     /// Every node does this. The replicas keep one record of the progress.
-    pub(crate) async fn upgrade(&self) -> Result<(), Refusal> {
+    pub(crate) async fn upgrade(&self) -> Result<(), CommandError> {
         tracing::info!("migrating the data to level {LEVEL_MIN}");
         // Any amendment raises the replicas' level, at which the older release refuses to start.
         self.until_current(async |bill| Ok(self.pass(bill).await?.then_some(()))).await?;
@@ -17,8 +17,11 @@ impl Office {
             if bill.government.level < LEVEL_MIN {
                 bill.government.level = LEVEL_MIN;
                 let what = format!("migrated the data, and raised the level to {LEVEL_MIN}");
-                bill.deed =
-                    Some(Deed { by: format!("node {}", self.member.node), what, command: None });
+                bill.deed = Some(AuditEvent {
+                    by: format!("node {}", self.member.node),
+                    what,
+                    command: None,
+                });
             }
             Ok(())
         })
@@ -29,7 +32,7 @@ impl Office {
         &self,
         pieces: u64,
         keep_revision: bool,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), CommandError> {
         self.migrate(Some(pieces)).await?;
         match self
             .standing
@@ -41,7 +44,7 @@ impl Office {
         }
     }
 
-    async fn migrate(&self, imported: Option<u64>) -> Result<(), Refusal> {
+    async fn migrate(&self, imported: Option<u64>) -> Result<(), CommandError> {
         loop {
             match self.standing.govern(Operation::Migrate { imported }).await? {
                 Answer::Unfinished => {}
@@ -52,6 +55,6 @@ impl Office {
     }
 }
 
-fn incomplete() -> Refusal {
-    Refusal::invalid("the cluster does not have exactly that many pieces of the backup")
+fn incomplete() -> CommandError {
+    CommandError::invalid("the cluster does not have exactly that many pieces of the backup")
 }

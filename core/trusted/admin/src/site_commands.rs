@@ -1,18 +1,20 @@
 //! An administrator's commands to the sites.
 
-use troika_api::{AuditOutcome, Refusal, RefusalKind, SignedCommand, SiteCommand, SiteOutcome};
+use troika_api::{
+    AuditOutcome, CommandError, CommandErrorKind, SignedCommand, SiteCommand, SiteOutcome,
+};
+use troika_operations::admin::Operation;
 use troika_operations::audit::Signer;
-use troika_operations::governance::Operation;
 
-use crate::Office;
-use crate::office::next_revision;
+use crate::AdminService;
+use crate::service::next_revision;
 
-impl Office {
+impl AdminService {
     pub(crate) async fn obey_for_sites(
         &self,
         signed: &SignedCommand,
         command: &SiteCommand,
-    ) -> Result<SiteOutcome, Refusal> {
+    ) -> Result<SiteOutcome, CommandError> {
         if command.only_reads() {
             let outcome = self.standing.obey(command.clone()).await;
             return self.authorize_by_vote(signed).await.and(outcome);
@@ -24,7 +26,7 @@ impl Office {
             return self.standing.obey(command.clone()).await;
         }
         match self.change_sites(signed, command).await {
-            Err(repeated) if repeated.kind == RefusalKind::Repeated => {
+            Err(repeated) if repeated.kind == CommandErrorKind::Repeated => {
                 Err(self.earlier_refusal(signed).await?.unwrap_or(repeated))
             }
             outcome => outcome,
@@ -35,7 +37,7 @@ impl Office {
         &self,
         signed: &SignedCommand,
         command: &SiteCommand,
-    ) -> Result<SiteOutcome, Refusal> {
+    ) -> Result<SiteOutcome, CommandError> {
         self.until_current(async |mut bill| {
             let name = self.use_serial(&mut bill.government, signed)?.by;
             let government = next_revision(&mut bill.government);
@@ -46,12 +48,18 @@ impl Office {
     }
 
     /// A command that is sent again must not pass for done if it was refused.
-    async fn earlier_refusal(&self, signed: &SignedCommand) -> Result<Option<Refusal>, Refusal> {
+    async fn earlier_refusal(
+        &self,
+        signed: &SignedCommand,
+    ) -> Result<Option<CommandError>, CommandError> {
         let last = self.read_audit(Operation::LastSigned).await?.pop();
         let Some(entry) = last.filter(|entry| entry.command == Some(signed.digest())) else {
-            return Ok(Some(Refusal::new(RefusalKind::Outdated, "a later command has come since")));
+            return Ok(Some(CommandError::new(
+                CommandErrorKind::Outdated,
+                "a later command has come since",
+            )));
         };
         let reason = entry.reason.unwrap_or("the command was refused".to_owned());
-        Ok((entry.outcome == AuditOutcome::Refused).then(|| Refusal::invalid(reason)))
+        Ok((entry.outcome == AuditOutcome::Refused).then(|| CommandError::invalid(reason)))
     }
 }

@@ -1,17 +1,17 @@
 //! The changes that concern every node: a new term, and a higher level.
 
 use futures_util::future::join_all;
-use troika_api::{Evidence, PublicKey, Refusal};
+use troika_api::{CommandError, Evidence, PublicKey};
 use troika_attest::Error;
 use troika_wire::health::Phase;
 use troika_wire::level::Level;
 use troika_wire::{Digest, Settings};
 
 use crate::changes::require;
-use crate::office::{Bill, system_time};
-use crate::{Office, news};
+use crate::service::{Bill, system_time};
+use crate::{AdminService, gossip};
 
-impl Office {
+impl AdminService {
     /// A term's first start needs all of its nodes, so one that does not answer would cost the quorum.
     pub(crate) async fn reshape(
         &self,
@@ -20,14 +20,14 @@ impl Office {
         nodes: &[PublicKey],
         pillars: u8,
         owner_token: Option<Digest>,
-    ) -> Result<String, Refusal> {
+    ) -> Result<String, CommandError> {
         let old = &self.member.term;
         require(
             number == old.number + 1,
             format!("the next term is {}, not {number}", old.number + 1),
         )?;
         let protocol = self.member.roster.protocol();
-        protocol.check_size(nodes.len()).map_err(Refusal::invalid)?;
+        protocol.check_size(nodes.len()).map_err(CommandError::invalid)?;
         let (staying, quorum) = (
             nodes.iter().filter(|key| old.nodes.contains(key)).count(),
             protocol.quorum(nodes.len()),
@@ -54,8 +54,10 @@ impl Office {
         government.statutes.addresses.value.retain(|key, _| nodes.contains(key));
         let settings = Settings { pillars, ..old.settings };
         // The dowry shows the government as it will be stored.
-        let stored =
-            troika_attest::Government { revision: government.revision + 1, ..government.clone() };
+        let stored = troika_attest::ClusterConfig {
+            revision: government.revision + 1,
+            ..government.clone()
+        };
         let now = system_time(bill.now);
         bill.successor =
             Some(self.keeper.vault().draw_term(&stored, &members, settings, owner_token, now)?);
@@ -77,7 +79,7 @@ impl Office {
         &self,
         bill: &mut Bill,
         level: Level,
-    ) -> Result<String, Refusal> {
+    ) -> Result<String, CommandError> {
         require(
             level > bill.government.level,
             format!("the level is {} already", bill.government.level),
@@ -93,7 +95,7 @@ impl Office {
     }
 
     /// The evidence of each running incarnation, if all answer and are fit to go on.
-    async fn muster(&self, nodes: &[PublicKey]) -> Result<Vec<Evidence>, Refusal> {
+    async fn muster(&self, nodes: &[PublicKey]) -> Result<Vec<Evidence>, CommandError> {
         let own = self.standing.status()?;
         require(
             !nodes.contains(&self.keeper.vault().evidence().identity.node_key)
@@ -104,9 +106,9 @@ impl Office {
             ),
         )?;
         let ask = async |key: &PublicKey| {
-            news::evidence_of(&self.keeper, key).await.map_err(|error| {
+            gossip::evidence_of(&self.keeper, key).await.map_err(|error| {
                 let name = self.member.term.id_of(key).map_or(key.short(), |id| id.to_string());
-                Refusal::invalid(format!(
+                CommandError::invalid(format!(
                     "that could cost the quorum, because node {name} is not ready: {error:#}"
                 ))
             })

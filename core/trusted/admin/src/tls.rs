@@ -7,18 +7,18 @@ use openssl::pkey::{PKey, Private};
 use openssl::x509::X509;
 use tokio::sync::{Semaphore, oneshot};
 use tokio::time::timeout;
-use troika_api::{Blob, KeyOrigin, Outcome, Refusal};
-use troika_attest::pile::Pile;
-use troika_attest::{Error, Possessions, certificate};
+use troika_api::{Blob, CommandError, CommandResult, KeyOrigin};
+use troika_attest::certificate_bundle::CertificateBundle;
+use troika_attest::{Error, TlsAndBackupConfig, certificate};
 use troika_https::HostCertificates;
 use troika_platform::certificates::{KeyAndChain, generate_tls_key};
 use troika_platform::chains::arrange;
 use troika_platform::identities::{self, is_dns_name, names_of};
 use troika_wire::Digest;
 
-use crate::Office;
+use crate::AdminService;
 use crate::changes::require;
-use crate::office::{Bill, system_time};
+use crate::service::{Bill, system_time};
 
 /// No host has these names.
 const CERTIFICATE: &str = "/certificate";
@@ -28,7 +28,7 @@ const READING_TIMEOUT: Duration = Duration::from_secs(10);
 const FILES_BYTES_MAX: usize = 512 * 1024;
 const CHAIN_BYTES_MAX: usize = 48 * 1024;
 
-pub fn check_names(names: &[String]) -> Result<(), Refusal> {
+pub fn check_names(names: &[String]) -> Result<(), CommandError> {
     require((1..=NAMES_MAX).contains(&names.len()), "a certificate has from 1 to 100 names")?;
     names.iter().try_for_each(|name| {
         require(
@@ -46,7 +46,10 @@ fn is_host(name: &str) -> bool {
 }
 
 /// The cluster has one certificate, so a name that the next one lacks is no longer served.
-pub fn check_keeps_names(possessions: &Possessions, next: &[String]) -> Result<(), Refusal> {
+pub fn check_keeps_names(
+    possessions: &TlsAndBackupConfig,
+    next: &[String],
+) -> Result<(), CommandError> {
     let served = possessions.certificate.iter().flat_map(|(summary, _)| &summary.names);
     let lost = served.filter(|name| is_host(name) && !certificate::covers(next, name));
     let lost = lost.map(String::as_str).collect::<Vec<_>>().join(", ");
@@ -58,24 +61,28 @@ pub fn check_keeps_names(possessions: &Possessions, next: &[String]) -> Result<(
     )
 }
 
-pub fn of_pem(chain: &str, key: Option<String>) -> Result<Pile, Error> {
+pub fn of_pem(chain: &str, key: Option<String>) -> Result<CertificateBundle, Error> {
     let key = key.map(|pem| PKey::private_key_from_pem_passphrase(pem.as_bytes(), b""));
-    Ok(Pile {
+    Ok(CertificateBundle {
         keys: key.transpose().or(Err(Error::NoKey))?.into_iter().collect(),
         certificates: X509::stack_from_pem(chain.as_bytes()).unwrap_or_default(),
     })
 }
 
 /// On a thread of its own, because a file can ask for hours of key stretching.
-pub async fn of_files(files: Vec<Blob>, password: Option<String>) -> Result<Pile, Refusal> {
+pub async fn of_files(
+    files: Vec<Blob>,
+    password: Option<String>,
+) -> Result<CertificateBundle, CommandError> {
     static READER: Semaphore = Semaphore::const_new(1);
     let bytes: usize = files.iter().map(|file| file.0.len()).sum();
     require(bytes <= FILES_BYTES_MAX, "the files can have at most 512 KiB together")?;
-    let turn =
-        READER.try_acquire().or(Err(Refusal::invalid("an earlier file is still being read")))?;
+    let turn = READER
+        .try_acquire()
+        .or(Err(CommandError::invalid("an earlier file is still being read")))?;
     let (give, given) = oneshot::channel();
     let read = move || {
-        let mut pile = Pile::default();
+        let mut pile = CertificateBundle::default();
         let added = (1..).zip(files).try_for_each(|(number, Blob(file))| {
             pile.add(&file, password.as_deref())
                 .with_context(|| format!("cannot use file {number}"))
@@ -83,15 +90,15 @@ pub async fn of_files(files: Vec<Blob>, password: Option<String>) -> Result<Pile
         drop(turn);
         give.send(added.map(|()| pile)).ok();
     };
-    std::thread::Builder::new().spawn(read).map_err(Refusal::unavailable)?;
+    std::thread::Builder::new().spawn(read).map_err(CommandError::unavailable)?;
     match timeout(READING_TIMEOUT, given).await {
-        Ok(Ok(pile)) => pile.map_err(|error| Refusal::invalid(format!("{error:#}"))),
-        _ => Err(Refusal::invalid("the files take more than ten seconds to decrypt")),
+        Ok(Ok(pile)) => pile.map_err(|error| CommandError::invalid(format!("{error:#}"))),
+        _ => Err(CommandError::invalid("the files take more than ten seconds to decrypt")),
     }
 }
 
-impl Office {
-    pub(crate) fn serve_certificate(&self, possessions: &Possessions) -> anyhow::Result<()> {
+impl AdminService {
+    pub(crate) fn serve_certificate(&self, possessions: &TlsAndBackupConfig) -> anyhow::Result<()> {
         let Some((_, locked)) = &possessions.certificate else { return Ok(()) };
         // Not the certificate's own fingerprint, which stays when only its issuers change.
         let digest = Some(Digest::of_bytes(locked));
@@ -106,7 +113,7 @@ impl Office {
         &self,
         bill: &mut Bill,
         names: &[String],
-    ) -> Result<(String, Outcome), Refusal> {
+    ) -> Result<(String, CommandResult), CommandError> {
         check_names(names)?;
         let make = || {
             let key = generate_tls_key()?;
@@ -119,17 +126,17 @@ impl Office {
         let pem = String::from_utf8_lossy(&pem).into_owned();
         Ok((
             format!("made a key, and a certificate request for {}", names.join(", ")),
-            Outcome::CertificateRequest { pem },
+            CommandResult::CertificateRequest { pem },
         ))
     }
 
     pub(crate) fn import_certificate(
         &self,
         bill: &mut Bill,
-        Pile { keys: given, certificates: pile }: Pile,
+        CertificateBundle { keys: given, certificates: pile }: CertificateBundle,
         is_forced: bool,
-    ) -> Result<String, Refusal> {
-        let first = pile.first().ok_or(Refusal::invalid("there is no certificate in PEM"))?;
+    ) -> Result<String, CommandError> {
+        let first = pile.first().ok_or(CommandError::invalid("there is no certificate in PEM"))?;
         let now = system_time(bill.now);
         let has_key = !given.is_empty();
         let keys = match has_key {
@@ -144,7 +151,7 @@ impl Office {
             } else {
                 "any key that the cluster holds, and it came with none"
             };
-            Refusal::invalid(format!(
+            CommandError::invalid(format!(
                 "the certificate for {} does not match {whose}",
                 names_of(first).join(", ")
             ))
@@ -163,7 +170,7 @@ impl Office {
     fn with_served_issuers(
         &self,
         identity: &KeyAndChain,
-        possessions: &Possessions,
+        possessions: &TlsAndBackupConfig,
         now: SystemTime,
     ) -> Option<KeyAndChain> {
         let (_, locked) = possessions.certificate.as_ref()?;
@@ -177,10 +184,10 @@ impl Office {
         bill: &mut Bill,
         identity: &KeyAndChain,
         origin: KeyOrigin,
-    ) -> Result<String, Refusal> {
+    ) -> Result<String, CommandError> {
         certificate::check_dates(&identity.chain[0], system_time(bill.now))?;
         HostCertificates::check(identity).map_err(|error| {
-            Refusal::invalid(format!("TLS cannot be served with it: {error:#}"))
+            CommandError::invalid(format!("TLS cannot be served with it: {error:#}"))
         })?;
         let locked = self.member.secrets.safe().lock_identity(CERTIFICATE, identity)?;
         require(
@@ -200,7 +207,7 @@ impl Office {
 
     fn keys_held(
         &self,
-        possessions: &Possessions,
+        possessions: &TlsAndBackupConfig,
     ) -> Result<Vec<(PKey<Private>, KeyOrigin)>, Error> {
         let (safe, mut keys) = (self.member.secrets.safe(), Vec::new());
         if let Some(locked) = &possessions.requested_key {

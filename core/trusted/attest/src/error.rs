@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use troika_api::{Isolation, Mode, RefusalKind, Role, TcbStatus};
+use troika_api::{CommandErrorKind, Isolation, Mode, Role, TcbStatus};
 use troika_wire::level::Level;
 use troika_wire::{Digest, MembershipError, NodeId, SettingError};
 
@@ -72,16 +72,16 @@ pub enum Error {
     OpenSsl(#[from] openssl::error::ErrorStack),
 }
 
-impl From<Error> for troika_api::Refusal {
+impl From<Error> for troika_api::CommandError {
     fn from(error: Error) -> Self {
         let kind = match error {
             Error::Unsigned
             | Error::NotAdministrator
             | Error::ReadOnly(_)
             | Error::OtherCluster
-            | Error::Claimed => RefusalKind::Forbidden,
-            Error::Stale { .. } => RefusalKind::Outdated,
-            _ => RefusalKind::Invalid,
+            | Error::Claimed => CommandErrorKind::Forbidden,
+            Error::Stale { .. } => CommandErrorKind::Outdated,
+            _ => CommandErrorKind::Invalid,
         };
         Self::new(kind, error)
     }

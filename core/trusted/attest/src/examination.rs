@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::SystemTime;
 
-use troika_api::{Evidence, Identity, Isolation, Makeup, Mode, Policy, Siblings};
+use troika_api::{AttestationClaims, Compartments, Evidence, Identity, Isolation, Mode, Policy};
 use troika_platform::{Report, is_signed_by};
 use troika_wire::Digest;
 
@@ -32,7 +32,7 @@ impl Verifier {
         evidence: &Evidence,
         Terms { mode, isolation, policy }: Terms,
         now: SystemTime,
-    ) -> Result<Makeup, Refusal> {
+    ) -> Result<AttestationClaims, Refusal> {
         let identity = &evidence.identity;
         if identity.mode != mode {
             return Err(Refusal::WrongMode { offered: identity.mode, required: mode });
@@ -48,13 +48,13 @@ impl Verifier {
     }
 
     /// In whatever mode it claims, and before any policy.
-    pub fn read(&self, evidence: &Evidence, now: SystemTime) -> Result<Makeup, Refusal> {
+    pub fn read(&self, evidence: &Evidence, now: SystemTime) -> Result<AttestationClaims, Refusal> {
         let Evidence { identity, quote, collateral, .. } = evidence;
         if !is_self_signed(evidence) {
             return Err(Refusal::Forged);
         }
         let (report, tcb) = match identity.mode {
-            Mode::Native => return Ok(Makeup::default()),
+            Mode::Native => return Ok(AttestationClaims::default()),
             Mode::SgxSim => (Report::read(quote).ok_or(Refusal::NoQuote)?, None),
             Mode::Sgx => {
                 let collateral = collateral.as_ref().ok_or(Refusal::NoCollateral)?;
@@ -66,9 +66,9 @@ impl Verifier {
             return Err(Refusal::OtherKey);
         }
         let mut enclaves = BTreeMap::from([(identity.isolation().trusted_role(), report.enclave)]);
-        for (role, enclave) in identity.replica.iter().flat_map(Siblings::compartments) {
+        for (role, enclave) in identity.replica.iter().flat_map(Compartments::compartments) {
             enclaves.insert(role, enclave.ok_or(Refusal::NoQuote)?);
         }
-        Ok(Makeup { enclaves, tcb })
+        Ok(AttestationClaims { enclaves, tcb })
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use troika_api::Evidence;
-use troika_control::briefing::{Reason, Verdict};
+use troika_control::start_config::{Reason, Verdict};
 use troika_wire::{Digest, NodeId};
 
 use crate::examination::digest_of;

@@ -1,6 +1,6 @@
 //! Holding an enclave and its platform against a policy.
 
-use troika_api::{Enclave, Makeup, Mode, Policy, Tcb, TcbStatus};
+use troika_api::{AttestationClaims, Enclave, Mode, Policy, Tcb, TcbStatus};
 
 use crate::{Error, Refusal};
 
@@ -15,7 +15,10 @@ pub fn leaves_room_for_voters(policy: &Policy) -> Result<(), Error> {
     if (1..4).contains(&policy.measurements.len()) { Err(Error::FewMeasurements) } else { Ok(()) }
 }
 
-pub fn check(policy: &Policy, Makeup { enclaves, tcb }: &Makeup) -> Result<(), Refusal> {
+pub fn check(
+    policy: &Policy,
+    AttestationClaims { enclaves, tcb }: &AttestationClaims,
+) -> Result<(), Refusal> {
     for (&role, enclave) in enclaves {
         if enclave.product != role as u16 {
             return Err(Refusal::WrongProduct { role, product: enclave.product });

@@ -11,7 +11,7 @@ use troika_api::site::LoggedRequest;
 
 use crate::response::Response;
 use crate::routes::CACHE_STATUS;
-use crate::{path, visit};
+use crate::{context, path};
 
 const REQUESTS_MAX: usize = 10_000;
 const TEXT_BYTES_MAX: usize = 512;
@@ -44,7 +44,7 @@ impl AccessLog {
                 .to_string(),
             client,
             method: clip(head.method.as_str().as_bytes()),
-            host: visit::host(head).unwrap_or_default(),
+            host: context::host(head).unwrap_or_default(),
             target: clip(head.uri.path_and_query().map_or("", |target| target.as_str()).as_bytes()),
             status: response.status().as_u16(),
             bytes: response.body().size_hint().exact().or(declared),

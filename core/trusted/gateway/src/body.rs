@@ -10,8 +10,8 @@ use serde::de::DeserializeOwned;
 use tokio::time::timeout;
 use troika_https::budget::{self, Exhausted};
 
+use crate::context::RequestContext;
 use crate::problem::Problem;
-use crate::visit::Visit;
 
 /// A request that is admitted may hold a body and an answer of this length without asking.
 pub const SHORT_BYTES: usize = 16 * 1024;
@@ -40,7 +40,7 @@ pub fn grow(buffer: &mut BytesMut, more: usize) -> Result<(), Exhausted> {
 
 /// Reads until the body ends or `buffer` holds more than `bytes`.
 pub async fn fill(
-    visit: &Visit<'_>,
+    visit: &RequestContext<'_>,
     buffer: &mut BytesMut,
     body: &mut Incoming,
     bytes: usize,
@@ -64,7 +64,7 @@ pub async fn fill(
 }
 
 pub async fn within(
-    visit: &Visit<'_>,
+    visit: &RequestContext<'_>,
     body: &mut Incoming,
     bytes_max: usize,
     too_large: impl FnOnce() -> Problem,
@@ -87,7 +87,7 @@ pub fn parse_json<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Problem> {
 }
 
 pub async fn whole(
-    visit: &Visit<'_>,
+    visit: &RequestContext<'_>,
     body: &mut Incoming,
     kib_max: usize,
 ) -> Result<Bytes, Problem> {

@@ -25,7 +25,7 @@ const REQUEST_OVERHEAD_BYTES: usize = 1024;
 struct Delivery {
     reply: Result<Reply, Unavailable>,
     via: Via,
-    vigil: Option<Vigil>,
+    vigil: Option<WriteWaiter>,
     cached_revision: u64,
 }
 
@@ -48,20 +48,20 @@ pub struct Voted {
     pub via: Via,
     pub next: Option<Continuation>,
     /// If it continues when written.
-    pub vigil: Option<Vigil>,
+    pub vigil: Option<WriteWaiter>,
     /// If it came from the cache, a revision that it still holds for. Else 0.
     pub cached_revision: u64,
 }
 
 /// Troxy's wait for a write. Dropping it ends that.
-pub struct Vigil {
+pub struct WriteWaiter {
     pub ticket: Ticket,
     /// Gives a revision up to which nothing was written.
     pub woken: Option<oneshot::Receiver<u64>>,
     troxy: Mailbox<Input>,
 }
 
-impl Vigil {
+impl WriteWaiter {
     /// Returns whether it was woken in time.
     pub async fn wait(mut self, until: Instant) -> bool {
         let Some(woken) = self.woken.take() else { return true };
@@ -75,7 +75,7 @@ impl Vigil {
     }
 }
 
-impl Drop for Vigil {
+impl Drop for WriteWaiter {
     fn drop(&mut self) {
         self.end();
     }
@@ -119,7 +119,7 @@ impl Client {
         let vigil = waits.then(|| {
             let (sleeper, woken) = oneshot::channel();
             self.sleeping.borrow_mut().insert(ticket, sleeper);
-            Vigil { ticket, woken: Some(woken), troxy: self.troxy.clone() }
+            WriteWaiter { ticket, woken: Some(woken), troxy: self.troxy.clone() }
         });
         let cached_revision = if via == Via::Cache { self.revision.get() } else { 0 };
         if let Some((caller, _turn)) = self.waiting.borrow_mut().remove(&ticket) {

@@ -13,10 +13,10 @@ use troika_https::budget::unmetered;
 use troika_operations::site::Page;
 use troika_wire::Digest;
 
-use crate::Standing;
+use crate::GatewayState;
+use crate::context::RequestContext;
 use crate::problem::Problem;
 use crate::response::Pieces;
-use crate::visit::Visit;
 
 const PAGE_BYTES: std::ops::RangeInclusive<u64> = 1024..=32 * 1024 * 1024;
 const KEPT_BYTES_MAX: usize = 32 * 1024 * 1024;
@@ -56,7 +56,7 @@ pub fn suits(page: &Page) -> bool {
     PAGE_BYTES.contains(&page.length) && (is_text || essence.starts_with("text/"))
 }
 
-pub fn is_accepted(visit: &Visit) -> bool {
+pub fn is_accepted(visit: &RequestContext) -> bool {
     let weight = |wanted: &str| {
         visit.header_items(&ACCEPT_ENCODING).find_map(|coding| {
             let (name, weight) = coding.split_once(';').unwrap_or((coding, "q=1"));
@@ -68,7 +68,7 @@ pub fn is_accepted(visit: &Visit) -> bool {
     weight("gzip").or_else(|| weight("*")).is_some_and(|weight| weight > 0.0)
 }
 
-pub fn gzip(node: &Standing, digest: Digest, body: &[u8]) -> Result<Bytes, Problem> {
+pub fn gzip(node: &GatewayState, digest: Digest, body: &[u8]) -> Result<Bytes, Problem> {
     let mut encoder = GzEncoder::new(Vec::new(), LEVEL);
     let compressed =
         encoder.write_all(body).and_then(|()| encoder.finish()).map_err(|_| Problem::UNEXPECTED)?;
@@ -76,7 +76,7 @@ pub fn gzip(node: &Standing, digest: Digest, body: &[u8]) -> Result<Bytes, Probl
     Ok(compressed.into())
 }
 
-pub fn gzip_pieces(node: Rc<Standing>, digest: Digest, plain: Pieces) -> Pieces {
+pub fn gzip_pieces(node: Rc<GatewayState>, digest: Digest, plain: Pieces) -> Pieces {
     let encoder = GzEncoder::new(Vec::new(), LEVEL);
     let packer = Packer { node, digest, plain, encoder, kept: Some(Vec::new()) };
     let step = async |packer: Option<Packer>| match packer {
@@ -87,7 +87,7 @@ pub fn gzip_pieces(node: Rc<Standing>, digest: Digest, plain: Pieces) -> Pieces 
 }
 
 struct Packer {
-    node: Rc<Standing>,
+    node: Rc<GatewayState>,
     digest: Digest,
     plain: Pieces,
     encoder: GzEncoder<Vec<u8>>,

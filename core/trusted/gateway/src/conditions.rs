@@ -6,16 +6,16 @@ use hyper::header::{self, HeaderName};
 use troika_operations::site::{Conditions, Etags};
 use troika_wire::bundle::UnixMs;
 
+use crate::context::RequestContext;
 use crate::dav;
 use crate::problem::Problem;
-use crate::visit::Visit;
 
 /// The compressed form has an entity tag of its own, but names the same version of the page.
 pub const GZIP_SUFFIX: &str = "-gzip";
 /// In the year 9000. No date format goes much further.
 const LATEST_MS: UnixMs = 221_845_392_000_000;
 
-pub fn of(visit: &Visit) -> Result<Conditions, Problem> {
+pub fn of(visit: &RequestContext) -> Result<Conditions, Problem> {
     Ok(Conditions {
         if_match: etags(visit, header::IF_MATCH, false),
         if_none_match: etags(visit, header::IF_NONE_MATCH, true),
@@ -27,7 +27,7 @@ pub fn of(visit: &Visit) -> Result<Conditions, Problem> {
 }
 
 /// A header with no valid date is ignored.
-pub fn seconds(visit: &Visit, name: HeaderName) -> Option<u64> {
+pub fn seconds(visit: &RequestContext, name: HeaderName) -> Option<u64> {
     let date = httpdate::parse_http_date(visit.header(name)?).ok()?;
     Some(date.duration_since(UNIX_EPOCH).ok()?.as_secs())
 }
@@ -43,7 +43,7 @@ pub fn opaque(etag: &str) -> Option<String> {
 }
 
 /// No tag of ours has a comma, so one that a split breaks could not have matched.
-fn etags(visit: &Visit, name: HeaderName, weak_ones_count: bool) -> Option<Etags> {
+fn etags(visit: &RequestContext, name: HeaderName, weak_ones_count: bool) -> Option<Etags> {
     let items = || visit.header_items(&name);
     items().next()?;
     if items().eq(["*"]) {

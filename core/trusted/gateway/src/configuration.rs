@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::Mutex;
-use troika_attest::{Keeper, Safe};
+use troika_attest::{SharedKeystore, WrappingKeys};
 use troika_https::HostCertificates;
 use troika_https::budget::MemoryBudget;
 use troika_operations::site::{Answer, Configuration, Hosts, Operation, SiteSettings};
@@ -21,8 +21,8 @@ use crate::problem::Problem;
 const INTERVAL: Duration = Duration::from_millis(500);
 
 pub struct Follower {
-    pub safe: Safe,
-    pub keeper: Arc<Keeper>,
+    pub safe: WrappingKeys,
+    pub keeper: Arc<SharedKeystore>,
     pub certificates: HostCertificates,
     /// None until they have been read once.
     pub settings: Cell<Option<SiteSettings>>,
@@ -32,7 +32,12 @@ pub struct Follower {
 }
 
 impl Follower {
-    pub fn new(safe: Safe, keeper: Arc<Keeper>, memory: Memory, budget: Rc<MemoryBudget>) -> Self {
+    pub fn new(
+        safe: WrappingKeys,
+        keeper: Arc<SharedKeystore>,
+        memory: Memory,
+        budget: Rc<MemoryBudget>,
+    ) -> Self {
         Self {
             safe,
             keeper,

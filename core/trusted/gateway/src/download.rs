@@ -14,11 +14,11 @@ use troika_operations::site::{
 use troika_wire::envelope::Credential;
 
 use crate::conditions::{self, GZIP_SUFFIX};
+use crate::context::RequestContext;
 use crate::problem::Problem;
 use crate::ranges::{self, Wanted};
 use crate::response::{self, Pieces, Response, value};
-use crate::visit::Visit;
-use crate::{Standing, compression, listing, path};
+use crate::{GatewayState, compression, listing, path};
 
 /// A longer page would push everything else out of the cache.
 const CACHED_PAGE_BYTES_MAX: u64 = 4 * 1024 * 1024;
@@ -26,7 +26,7 @@ const CACHED_PAGE_BYTES_MAX: u64 = 4 * 1024 * 1024;
 const CHUNK_ATTEMPTS: usize = 3;
 const CHUNK: u64 = CHUNK_BYTES as u64;
 
-pub async fn get(visit: &Visit<'_>) -> Result<Response, Problem> {
+pub async fn get(visit: &RequestContext<'_>) -> Result<Response, Problem> {
     match visit.read(&Operation::Get(visit.target.clone())).await? {
         Answer::Page(served) if served.role == Role::Fallback && seeks_a_file(visit) => {
             Err(Refusal::NotFound.into())
@@ -45,13 +45,13 @@ pub async fn get(visit: &Visit<'_>) -> Result<Response, Problem> {
 }
 
 /// A missing script or image must not get an app's page in its place.
-fn seeks_a_file(visit: &Visit) -> bool {
+fn seeks_a_file(visit: &RequestContext) -> bool {
     let has_extension = visit.target.path.rsplit('/').next().is_some_and(|name| name.contains('.'));
     has_extension
         && !visit.header(header::ACCEPT).is_some_and(|accepted| accepted.contains("text/html"))
 }
 
-fn serve(visit: &Visit, served: &Served) -> Result<Response, Problem> {
+fn serve(visit: &RequestContext, served: &Served) -> Result<Response, Problem> {
     let Served { page, modified, role, .. } = served;
     let wanted =
         if *role == Role::NotFound { Wanted::Whole } else { ranges::wanted(visit, served) };
@@ -124,7 +124,7 @@ fn caching_headers(served: &Served, is_compressed: bool) -> Result<HeaderMap, Pr
 }
 
 fn whole_page(
-    visit: &Visit,
+    visit: &RequestContext,
     served: &Served,
     status: StatusCode,
     is_compressed: bool,
@@ -152,7 +152,7 @@ fn whole_page(
 }
 
 fn part(
-    visit: &Visit,
+    visit: &RequestContext,
     served: &Served,
     status: StatusCode,
     range: Range<u64>,
@@ -167,7 +167,11 @@ fn part(
     Ok(response)
 }
 
-fn parts(visit: &Visit, served: &Served, ranges: Vec<Range<u64>>) -> Result<Response, Problem> {
+fn parts(
+    visit: &RequestContext,
+    served: &Served,
+    ranges: Vec<Range<u64>>,
+) -> Result<Response, Problem> {
     let (page, status) = (&served.page, StatusCode::PARTIAL_CONTENT);
     if let [range] = &ranges[..] {
         let mut response = part(visit, served, status, range.clone())?;
@@ -199,7 +203,7 @@ fn streamed(status: StatusCode, pieces: Pieces) -> Result<Response, Problem> {
     Ok(response::streamed(status, pieces))
 }
 
-fn pieces(visit: &Visit, served: &Served, range: Range<u64>) -> Pieces {
+fn pieces(visit: &RequestContext, served: &Served, range: Range<u64>) -> Pieces {
     let blob = match &served.page.body {
         Body::Inline(body) => return stream::iter([slice(body, range)]).boxed_local(),
         Body::Blob(blob) => *blob,
@@ -226,7 +230,7 @@ fn slice(bytes: &Bytes, range: Range<u64>) -> Result<Bytes, Problem> {
 }
 
 struct Source {
-    node: Rc<Standing>,
+    node: Rc<GatewayState>,
     /// For a private page, so that revoking its token ends the download.
     credential: Option<Credential>,
     blob: BlobId,

@@ -15,11 +15,11 @@ use troika_wire::Digest;
 use troika_wire::codec::encode;
 use troika_wire::envelope::{Credential, Request};
 
+use crate::context::RequestContext;
 use crate::markup::escape;
 use crate::problem::Problem;
 use crate::response::{self, Response};
-use crate::visit::Visit;
-use crate::{Standing, conditions, path};
+use crate::{GatewayState, conditions, path};
 
 /// About 10,000 entries. WebDAV lists any number.
 const PAGE_BYTES_MAX: usize = 1024 * 1024;
@@ -27,11 +27,15 @@ const PAGE_BYTES_MAX: usize = 1024 * 1024;
 /// In no order. It has each entry that stays in the folder meanwhile, once.
 type Entries = LocalBoxStream<'static, Result<(String, Resource), Problem>>;
 
-pub fn entries(visit: &Visit) -> Entries {
+pub fn entries(visit: &RequestContext) -> Entries {
     entries_at(visit.node.clone(), visit.credential, visit.target.clone())
 }
 
-pub fn entries_at(node: Rc<Standing>, credential: Option<Credential>, target: Target) -> Entries {
+pub fn entries_at(
+    node: Rc<GatewayState>,
+    credential: Option<Credential>,
+    target: Target,
+) -> Entries {
     let first = Bytes::from(encode(&Operation::List { target, below: None }));
     let groups = stream::try_unfold(Some(first), move |next| {
         let node = node.clone();
@@ -53,7 +57,7 @@ pub fn entries_at(node: Rc<Standing>, credential: Option<Credential>, target: Ta
         .boxed_local()
 }
 
-pub async fn page(visit: &Visit<'_>) -> Result<Response, Problem> {
+pub async fn page(visit: &RequestContext<'_>) -> Result<Response, Problem> {
     budget::check(PAGE_BYTES_MAX)?;
     let (mut entries, mut rows, mut bytes) = (entries(visit), Vec::new(), 0);
     while bytes < PAGE_BYTES_MAX

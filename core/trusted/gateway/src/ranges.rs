@@ -7,7 +7,7 @@ use hyper::{Method, header};
 use troika_operations::site::Served;
 
 use crate::conditions;
-use crate::visit::Visit;
+use crate::context::RequestContext;
 
 const RANGES_MAX: usize = 16;
 
@@ -18,7 +18,7 @@ pub enum Wanted {
 }
 
 /// A header that is malformed, or asks for more than the page has in all, is ignored.
-pub fn wanted(visit: &Visit, served: &Served) -> Wanted {
+pub fn wanted(visit: &RequestContext, served: &Served) -> Wanted {
     let length = served.page.length;
     let header =
         visit.header(header::RANGE).filter(|_| visit.head.method == Method::GET && length > 0);
@@ -43,7 +43,7 @@ pub fn content_range(range: &Range<u64>, length: u64) -> String {
     format!("bytes {}-{}/{length}", range.start, range.end - 1)
 }
 
-fn is_same_version(visit: &Visit, served: &Served) -> bool {
+fn is_same_version(visit: &RequestContext, served: &Served) -> bool {
     visit.header(header::IF_RANGE).is_none_or(|validator| {
         validator == format!("\"{}\"", served.page.etag())
             || conditions::seconds(visit, header::IF_RANGE) == Some(served.modified / 1000)

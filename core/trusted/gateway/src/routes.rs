@@ -15,19 +15,19 @@ use troika_https::budget::{MemoryBudget, unmetered};
 use troika_operations::site::Change;
 use troika_wire::cache::{Miss, Via};
 
+use crate::context::RequestContext;
 use crate::problem::Problem;
 use crate::response::{self, Body, Response};
 use crate::traffic::{self, HasMeter, Meter};
-use crate::visit::Visit;
-use crate::{Standing, admin, apps, dav, download, etcd, path, status, txn, upload};
+use crate::{GatewayState, admin, apps, dav, download, etcd, path, status, txn, upload};
 
 pub const CACHE_STATUS: HeaderName = HeaderName::from_static("cache-status");
 const UNFORMED: Problem = Problem::unavailable("This node is no member of a cluster.");
 const UNFORMED_BUDGET_BYTES: usize = 16 * 1024 * 1024;
 
-/// A gateway without a [`Standing`] only says that it has none.
+/// A gateway without a [`GatewayState`] only says that it has none.
 #[derive(Clone)]
-pub struct Gateway(pub Option<Rc<Standing>>);
+pub struct Gateway(pub Option<Rc<GatewayState>>);
 
 impl Respond for Gateway {
     type Body = Body;
@@ -71,15 +71,20 @@ impl Respond for Gateway {
     }
 }
 
-impl HasMeter for Rc<Standing> {
+impl HasMeter for Rc<GatewayState> {
     fn meter(&self) -> &RefCell<Meter> {
         &self.traffic
     }
 }
 
-async fn visit(node: &Rc<Standing>, head: &Parts, body: &mut Incoming, client: IpAddr) -> Response {
+async fn visit(
+    node: &Rc<GatewayState>,
+    head: &Parts,
+    body: &mut Incoming,
+    client: IpAddr,
+) -> Response {
     let asks_options = head.method == Method::OPTIONS && !path::is_reserved(head.uri.path());
-    let visit = match Visit::new(node, head, client) {
+    let visit = match RequestContext::new(node, head, client) {
         Ok(visit) => visit,
         Err(_) if asks_options => return dav::options(),
         Err(problem) => return problem.into(),
@@ -104,7 +109,7 @@ async fn visit(node: &Rc<Standing>, head: &Parts, body: &mut Incoming, client: I
 }
 
 /// Rare requests are boxed, so that they do not make the future of a common one large.
-async fn route(visit: &Visit<'_>, body: &mut Incoming) -> Result<Response, Problem> {
+async fn route(visit: &RequestContext<'_>, body: &mut Incoming) -> Result<Response, Problem> {
     if path::is_reserved(&visit.target.path) {
         let response = match txn::owns(&visit.target.path) {
             true => Box::pin(txn::route(visit, body)).await?,
@@ -116,7 +121,10 @@ async fn route(visit: &Visit<'_>, body: &mut Incoming) -> Result<Response, Probl
     apps::route(visit, body, async |body| route_in_site(visit, body).await).await
 }
 
-async fn route_in_site(visit: &Visit<'_>, body: &mut Incoming) -> Result<Response, Problem> {
+async fn route_in_site(
+    visit: &RequestContext<'_>,
+    body: &mut Incoming,
+) -> Result<Response, Problem> {
     match visit.head.method {
         Method::OPTIONS => Ok(dav::options()),
         Method::GET | Method::HEAD => download::get(visit).await,
@@ -126,7 +134,7 @@ async fn route_in_site(visit: &Visit<'_>, body: &mut Incoming) -> Result<Respons
     }
 }
 
-async fn delete(visit: &Visit<'_>) -> Result<Response, Problem> {
+async fn delete(visit: &RequestContext<'_>) -> Result<Response, Problem> {
     visit.require_writer().await?;
     visit.write(Change::Delete).await.map(|_| response::written(false))
 }

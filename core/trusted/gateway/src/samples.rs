@@ -7,7 +7,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use troika_api::{Activity, LATENCY_BOUNDS_US, Sample};
 
-use crate::Standing;
+use crate::GatewayState;
 
 const INTERVAL: Duration = Duration::from_secs(2);
 const SAMPLES_MAX: usize = 450;
@@ -15,7 +15,7 @@ const SAMPLES_MAX: usize = 450;
 #[derive(Default)]
 pub struct Samples(RefCell<VecDeque<Sample>>);
 
-pub async fn keep_taking(node: Rc<Standing>) {
+pub async fn keep_taking(node: Rc<GatewayState>) {
     for number in 1.. {
         let sample = node.sample(number);
         node.samples.0.borrow_mut().push_front(sample);
@@ -24,7 +24,7 @@ pub async fn keep_taking(node: Rc<Standing>) {
     }
 }
 
-impl Standing {
+impl GatewayState {
     pub fn activity(&self, after: u64) -> Activity {
         let samples = self.samples.0.borrow();
         Activity {

@@ -6,24 +6,24 @@ use bytes::Bytes;
 use troika_operations::site::{Answer, BlobId, CHUNK_BYTES, Operation};
 use troika_wire::envelope::Credential;
 
-use crate::Standing;
+use crate::GatewayState;
 use crate::problem::Problem;
 
 /// Gives its chunks up when dropped, so neither a client that hangs up nor a host that repeats
 /// pieces can use up the cluster's uploads.
 pub struct Staged {
-    node: Weak<Standing>,
+    node: Weak<GatewayState>,
     pub blob: Option<BlobId>,
 }
 
 impl Staged {
-    pub fn new(node: &Rc<Standing>) -> Self {
+    pub fn new(node: &Rc<GatewayState>) -> Self {
         Self { node: Rc::downgrade(node), blob: None }
     }
 
     /// Takes the full chunks off the front of `bytes`, and returns their number too.
     pub async fn chunks_of(
-        node: &Rc<Standing>,
+        node: &Rc<GatewayState>,
         credential: Option<Credential>,
         bytes: &mut Bytes,
     ) -> Result<(Self, u32), Problem> {

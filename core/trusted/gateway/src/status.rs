@@ -3,10 +3,10 @@
 use troika_api::NodeStatus;
 use troika_wire::health::{Health, Phase};
 
-use crate::Standing;
+use crate::GatewayState;
 use crate::problem::Problem;
 
-pub fn of(node: &Standing) -> Result<NodeStatus, Problem> {
+pub fn of(node: &GatewayState) -> Result<NodeStatus, Problem> {
     let Health { epoch, phase, unheard, alarms, proposal } = node.health.borrow().clone();
     let replica = node.status.get().filter(|replica| replica.ordering.epoch > 0);
     let vault = node.follower.keeper.vault();
@@ -32,12 +32,12 @@ pub fn of(node: &Standing) -> Result<NodeStatus, Problem> {
 }
 
 /// For the body of a 503.
-pub fn with_condition(why: &str, node: &Standing) -> String {
+pub fn with_condition(why: &str, node: &GatewayState) -> String {
     format!("{why} {}", in_words(node)).trim_end().to_owned()
 }
 
 /// Empty if nothing is wrong with the node.
-fn in_words(node: &Standing) -> String {
+fn in_words(node: &GatewayState) -> String {
     let Ok(NodeStatus { phase, waiting_for, disk_error, attestation, .. }) = of(node) else {
         return String::new();
     };

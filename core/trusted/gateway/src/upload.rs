@@ -10,12 +10,12 @@ use troika_wire::StreamDigest;
 
 use crate::body::{SHORT_BYTES, fill};
 use crate::content_type;
+use crate::context::RequestContext;
 use crate::problem::Problem;
 use crate::response::{self, Response};
 use crate::staged::Staged;
-use crate::visit::Visit;
 
-pub async fn put(visit: &Visit<'_>, body: &mut Incoming) -> Result<Response, Problem> {
+pub async fn put(visit: &RequestContext<'_>, body: &mut Incoming) -> Result<Response, Problem> {
     visit.require_writer().await?;
     refuse_early(visit, body.size_hint().lower()).await?;
     let is_short = body.size_hint().upper().is_some_and(|length| length < SHORT_BYTES as u64);
@@ -54,7 +54,11 @@ pub async fn put(visit: &Visit<'_>, body: &mut Incoming) -> Result<Response, Pro
     Ok(response)
 }
 
-async fn stage(visit: &Visit<'_>, blob: Option<BlobId>, chunk: Bytes) -> Result<BlobId, Problem> {
+async fn stage(
+    visit: &RequestContext<'_>,
+    blob: Option<BlobId>,
+    chunk: Bytes,
+) -> Result<BlobId, Problem> {
     let _turn = visit.node.turn_for_chunk(chunk.len()).await;
     match visit.order(&Operation::Stage { blob, chunk }, None).await? {
         Answer::Staged(blob) => Ok(blob),
@@ -63,7 +67,7 @@ async fn stage(visit: &Visit<'_>, blob: Option<BlobId>, chunk: Bytes) -> Result<
 }
 
 /// Before the body is read, so a client that sent `Expect: 100-continue` never sends it.
-async fn refuse_early(visit: &Visit<'_>, length: u64) -> Result<(), Problem> {
+async fn refuse_early(visit: &RequestContext<'_>, length: u64) -> Result<(), Problem> {
     if visit.target.path.ends_with('/') {
         return Err(Problem::bad_request(
             "A page's name cannot end in a slash. Store index.html there.",

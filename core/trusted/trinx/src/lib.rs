@@ -11,13 +11,13 @@
 //! | none | trusted MAC | always |
 
 use troika_wire::counters::{Answer, COUNTERS, Call, Certificate, CounterValue, Statement, Step};
-use troika_wire::epoch::{EpochCertificate, Roster};
-use troika_wire::{Epoch, Incarnation, MacKey, Membership, NodeId, Seat, Tag};
+use troika_wire::epoch::{EpochCertificate, MemberKeys};
+use troika_wire::{Epoch, Incarnation, MacKey, Membership, NodeId, ReplicaContext, Tag};
 
 pub struct Trinx {
     verifier: Verifier,
-    roster: Roster,
-    seat: Seat,
+    roster: MemberKeys,
+    seat: ReplicaContext,
     pillar: u8,
     counters: [CounterValue; COUNTERS],
 }
@@ -45,8 +45,13 @@ impl Verifier {
 impl Trinx {
     /// Must be called once for each pillar in an incarnation's life, as counters start at zero.
     /// It certifies nothing until it has entered an epoch.
-    pub fn new(cluster_key: &MacKey, roster: &Roster, seat: &Seat, pillar: u8) -> Self {
-        let seat = Seat { members: roster.genesis().members().clone(), ..seat.clone() };
+    pub fn new(
+        cluster_key: &MacKey,
+        roster: &MemberKeys,
+        seat: &ReplicaContext,
+        pillar: u8,
+    ) -> Self {
+        let seat = ReplicaContext { members: roster.genesis().members().clone(), ..seat.clone() };
         let counters = [CounterValue::default(); COUNTERS];
         Self {
             verifier: Verifier::new(cluster_key),

@@ -5,11 +5,14 @@ use troika_wire::{Digest, Protocol, Settings};
 
 use super::*;
 
-fn keys() -> ([NodeKey; 3], Roster) {
+fn keys() -> ([NodeKey; 3], MemberKeys) {
     let keys = [0, 1, 2].map(|seed| NodeKey::from_seed(&[seed; 32]));
-    let roster =
-        Roster::new(Protocol::Hybster, Digest::default(), &keys.each_ref().map(NodeKey::public))
-            .unwrap();
+    let roster = MemberKeys::new(
+        Protocol::Hybster,
+        Digest::default(),
+        &keys.each_ref().map(NodeKey::public),
+    )
+    .unwrap();
     (keys, roster)
 }
 
@@ -28,7 +31,7 @@ fn enter(epoch: Epoch, signers: u8) -> Call {
 fn instance(epoch: Epoch, node: u8, incarnation: u8) -> Trinx {
     let (_, roster) = keys();
     let incarnation = Incarnation([incarnation + 1; 16]);
-    let seat = Seat::new(NodeId(node), incarnation, &roster, Settings::default());
+    let seat = ReplicaContext::new(NodeId(node), incarnation, &roster, Settings::default());
     let mut trinx = Trinx::new(&MacKey::new(&[7; 32]), &roster, &seat, 0);
     trinx.answer(&enter(epoch, 2));
     trinx

@@ -7,7 +7,7 @@ use troika_wire::cache::Via;
 use troika_wire::envelope::Request;
 use troika_wire::epoch::Position;
 use troika_wire::stage::Time;
-use troika_wire::{Digest, NodeId, Order};
+use troika_wire::{Digest, NodeId, OrderNumber};
 
 use crate::messages::{Out, Output, Ticket, Unavailable, Variant};
 
@@ -47,7 +47,7 @@ pub struct Flight {
 /// One node's stamped word on the replies.
 pub struct Ballot {
     pub node: NodeId,
-    pub order: Order,
+    pub order: OrderNumber,
     pub receipt: Digest,
     pub replies: Digest,
     /// Only from this node's own replica, and only if they have the digest that it gave.

@@ -7,7 +7,7 @@ use troika_wire::bundle::{BodyKey, BundleHeader, BundleId, BundleSeal};
 use troika_wire::envelope::Credential;
 use troika_wire::{Digest, MacKey, NodeId, Protocol, Tag};
 
-use crate::messages::Mark;
+use crate::messages::ReadIndex;
 
 /// A tag says that some Troxy made the bundle. Execution decides whether that one is a member.
 pub(crate) struct BundleTags {
@@ -43,7 +43,7 @@ pub(crate) fn stamps(cluster_key: &MacKey) -> Vouchers<Digest> {
     Vouchers(cluster_key.derive("stamp"), PhantomData)
 }
 
-pub(crate) fn marks(cluster_key: &MacKey) -> Vouchers<Mark> {
+pub(crate) fn marks(cluster_key: &MacKey) -> Vouchers<ReadIndex> {
     Vouchers(cluster_key.derive("mark"), PhantomData)
 }
 

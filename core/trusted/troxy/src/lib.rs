@@ -4,19 +4,19 @@
 //! It makes authenticated bundles of its clients' requests, stamps its own replica's receipts,
 //! and lets a reply out only when f+1 stamped receipts agree on it. It knows no service.
 
-mod allowance;
+mod authenticator;
 mod dependents;
 mod fast_reads;
 mod flight;
 mod keys;
 mod messages;
-mod notary;
 mod queue;
+mod send_window;
 mod troxy;
-mod vigils;
+mod waiters;
 
+pub use authenticator::RequestAuthenticator;
 pub use keys::Credentials;
 pub use messages::{Input, Output, PeerMessage, Status, Ticket, Unavailable, Variant};
-pub use notary::Notary;
 pub use queue::ticket_of;
 pub use troxy::Troxy;

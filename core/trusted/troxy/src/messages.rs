@@ -6,11 +6,11 @@ use troika_wire::boundary::{FromReplica, OrderingStatus, PillarStatus, ToReplica
 use troika_wire::bundle::{Bundle, UnixMs};
 use troika_wire::cache::{CacheCondition, CacheSettings, Via};
 use troika_wire::envelope::{Headers, Reply, Request};
-use troika_wire::epoch::{EpochCertificate, Position, Waiver};
+use troika_wire::epoch::{EpochCertificate, ForcedStart, Position};
 use troika_wire::health::Health;
 use troika_wire::receipt::Receipt;
 use troika_wire::stage::{Effects, Weigh};
-use troika_wire::{Digest, Epoch, Incarnation, Order, Tag, View};
+use troika_wire::{Digest, Epoch, Incarnation, OrderNumber, Tag, View};
 
 pub(crate) type Out = Effects<PeerMessage, Output>;
 
@@ -30,7 +30,7 @@ pub enum Input {
     Wake(Ticket),
     Configure(CacheSettings),
     /// From an administrator, whose signature has been checked.
-    Waive(Waiver),
+    Waive(ForcedStart),
     /// The same.
     Depose(Epoch, View),
     Replica(FromReplica),
@@ -82,7 +82,7 @@ pub enum Unavailable {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Status {
     pub ordering: OrderingStatus,
-    pub executed: Order,
+    pub executed: OrderNumber,
 }
 
 /// Between the Troxies of two nodes.
@@ -101,7 +101,7 @@ pub enum PeerMessage {
         bytes: Bytes,
     },
     Probe(Nonce),
-    Mark(Mark, Tag),
+    ReadIndex(ReadIndex, Tag),
 }
 
 /// The asker, and the number of its probe.
@@ -109,7 +109,7 @@ pub type Nonce = (Incarnation, u64);
 
 /// The answer to a probe.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Mark {
+pub struct ReadIndex {
     pub nonce: Nonce,
     pub incarnation: Incarnation,
     pub position: Position,

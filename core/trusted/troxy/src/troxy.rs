@@ -8,19 +8,21 @@ use troika_wire::bundle::{BUNDLE_OVERHEAD_BYTES, Bundle, BundleId, Contents, Uni
 use troika_wire::cache::Via;
 use troika_wire::codec::{decode_each, encode, encode_into};
 use troika_wire::envelope::{Continuation, Outcome, Reply, Request};
-use troika_wire::epoch::{EpochCertificate, EpochStart, NodeKey, Position, Roster, Waiver};
+use troika_wire::epoch::{
+    EpochCertificate, EpochStart, ForcedStart, MemberKeys, NodeKey, Position,
+};
 use troika_wire::limits::{BATCH_BYTES_MAX, BUNDLE_WINDOW, OPERATION_BYTES_MAX};
 use troika_wire::receipt::Receipt;
 use troika_wire::stage::{Stage, Time};
-use troika_wire::{Digest, MacKey, NodeId, Seat};
+use troika_wire::{Digest, MacKey, NodeId, ReplicaContext};
 
-use crate::allowance::Allowance;
 use crate::fast_reads::FastReads;
 use crate::flight::{Ballot, Flight, Pending, Verdict};
 use crate::keys::{self, BundleTags, Vouchers};
 use crate::messages::{Input, Out, Output, PeerMessage, Status, Ticket, Unavailable, Variant};
 use crate::queue;
-use crate::vigils::Vigils;
+use crate::send_window::SendWindow;
+use crate::waiters::Waiters;
 
 const WAITING_REQUESTS_MAX: usize = 16 * 1024;
 const WAITING_BYTES_MAX: usize = 64 * 1024 * 1024;
@@ -34,12 +36,12 @@ const GRACE_PER_TICK: u32 = 4;
 const SWEEPS_PER_TICK_MAX: u32 = 16;
 
 pub struct Troxy {
-    seat: Seat,
-    roster: Roster,
+    seat: ReplicaContext,
+    roster: MemberKeys,
     node_key: NodeKey,
-    waiver: Waiver,
+    waiver: ForcedStart,
     fast_reads: FastReads,
-    vigils: Vigils,
+    vigils: Waiters,
     clock: UnixMs,
     /// It stays as it is while no receipt wins a vote. Fresh readings would pile up, and then be
     /// executed as if all of the outage passed in a moment.
@@ -51,7 +53,7 @@ pub struct Troxy {
     waiting: VecDeque<Pending>,
     waiting_bytes: usize,
     flights: BTreeMap<u64, Flight>,
-    allowance: Allowance,
+    allowance: SendWindow,
     next_sequence: u64,
     sweep_at: Option<Time>,
     /// The last replies had to be fetched, so the next are fetched without waiting.
@@ -60,7 +62,12 @@ pub struct Troxy {
 }
 
 impl Troxy {
-    pub fn new(seat: &Seat, roster: &Roster, cluster_key: &MacKey, node_key: NodeKey) -> Self {
+    pub fn new(
+        seat: &ReplicaContext,
+        roster: &MemberKeys,
+        cluster_key: &MacKey,
+        node_key: NodeKey,
+    ) -> Self {
         let ordering = OrderingStatus {
             epoch: 0,
             view: 0,
@@ -72,9 +79,9 @@ impl Troxy {
             seat: seat.clone(),
             roster: roster.clone(),
             node_key,
-            waiver: Waiver::default(),
+            waiver: ForcedStart::default(),
             fast_reads: FastReads::new(cluster_key),
-            vigils: Vigils::default(),
+            vigils: Waiters::default(),
             clock: 0,
             announced_clock: 0,
             bundle_tags: BundleTags::new(cluster_key, seat.protocol),
@@ -84,7 +91,7 @@ impl Troxy {
             waiting: VecDeque::new(),
             waiting_bytes: 0,
             flights: BTreeMap::new(),
-            allowance: Allowance::default(),
+            allowance: SendWindow::default(),
             next_sequence: 0,
             sweep_at: None,
             own_replica_lags: false,
@@ -159,7 +166,7 @@ impl Troxy {
     }
 
     fn seal(&mut self, body: Bytes) -> Bundle {
-        let (Seat { me: origin, incarnation, .. }, lowest) = (&self.seat, self.lowest());
+        let (ReplicaContext { me: origin, incarnation, .. }, lowest) = (&self.seat, self.lowest());
         let id =
             BundleId { origin: *origin, incarnation: *incarnation, sequence: self.next_sequence };
         self.next_sequence += 1;
@@ -455,7 +462,7 @@ impl Stage for Troxy {
                 }
             }
             PeerMessage::Probe(nonce) => self.fast_reads.answer_probe(&self.seat, from, nonce, out),
-            PeerMessage::Mark(mark, tag) => {
+            PeerMessage::ReadIndex(mark, tag) => {
                 self.fast_reads.hear_mark(&self.seat, from, &mark, &tag)
             }
             PeerMessage::FetchReplies { sequence, digest } => {

@@ -11,8 +11,8 @@ use sha2::digest::common::hazmat::SerializableState;
 use sha2::{Digest as _, Sha256};
 use tokio::process::Command;
 use troika_api::backup::DataKeys;
-use troika_api::{Isolation, Lineage, PublicKey, Role};
-use troika_attest::Government;
+use troika_api::{ConfigHistory, Isolation, PublicKey, Role};
+use troika_attest::ClusterConfig;
 use troika_cluster_tests::{Cluster, Sandbox, program};
 use troika_platform::certificates::{Purpose, generate_tls_key, self_signed};
 use troika_platform::sealing::{self, Sealed};
@@ -26,7 +26,8 @@ use crate::{Outcome, preload, write_files};
 const MAC_PURPOSES: [&str; 4] = ["trinx", "bundle", "stamp", "mark"];
 
 type Secrets = BTreeMap<String, Vec<u8>>;
-type Enrolment = (Option<([u8; 32], DataKeys, Digest)>, Lineage, Government, Option<String>);
+type Enrolment =
+    (Option<([u8; 32], DataKeys, Digest)>, ConfigHistory, ClusterConfig, Option<String>);
 type Identity = ([u8; 32], Vec<u8>, Option<PublicKey>, u16, Option<Enrolment>);
 
 #[tokio::test]

@@ -8,7 +8,7 @@ use tokio::process::Command;
 use troika_agent::NodeConfig;
 use troika_cluster_tests::{Cluster, eventually};
 use troika_wire::NodeId;
-use troika_wire::health::{Alarm, Trouble};
+use troika_wire::health::{Alarm, AlarmKind};
 
 use crate::history::History;
 use crate::{Outcome, noise};
@@ -27,7 +27,7 @@ async fn copy(from: &Path, to: &Path) -> Outcome {
     Ok(())
 }
 
-async fn await_alarm(cluster: &Cluster, trouble: Trouble) -> Outcome {
+async fn await_alarm(cluster: &Cluster, trouble: AlarmKind) -> Outcome {
     for node in [0, VICTIM] {
         eventually(async || {
             let status = cluster.status(node).await?;
@@ -97,7 +97,7 @@ async fn an_old_copy_of_a_folder_in_its_place_or_beside_it_loses_nothing() -> Ou
     cluster.kill(ONLY_VICTIM).await?;
     copy(&old, &dir).await?;
     cluster.revive(ONLY_VICTIM)?;
-    await_alarm(&cluster, Trouble::RolledBack).await?;
+    await_alarm(&cluster, AlarmKind::RolledBack).await?;
     prove_repaired(&mut cluster, &history).await?;
 
     let mut config = NodeConfig::load(&old)?;
@@ -148,7 +148,7 @@ async fn a_node_with_flipped_bytes_names_itself_and_is_repaired_or_refuses_to_st
             Ok(())
         })
         .await?;
-        await_alarm(&cluster, Trouble::Damaged).await?;
+        await_alarm(&cluster, AlarmKind::Damaged).await?;
         prove_repaired(&mut cluster, &history).await?;
         assert!(!dir.join("damaged").exists());
     }
@@ -182,7 +182,7 @@ async fn a_replica_whose_state_diverges_is_outvoted_named_and_repaired() -> Outc
         Ok(page)
     });
     assert_eq!(page.await?.body(), "diverge");
-    await_alarm(&cluster, Trouble::Diverged).await?;
+    await_alarm(&cluster, AlarmKind::Diverged).await?;
     prove_repaired(&mut cluster, &history).await?;
     cluster.kill(0..1).await?;
     assert_eq!(cluster.get(VICTIM, "/page").await?.body(), "diverge");

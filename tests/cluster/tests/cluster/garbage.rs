@@ -5,9 +5,9 @@ use std::net::{Shutdown, TcpStream};
 
 use hyper::Method;
 use openssl::ssl::{SslConnector, SslMethod, SslVerifyMode};
-use troika_api::{LETTER_BYTES_MAX, routes};
+use troika_api::{SEALED_COMMAND_BYTES_MAX, routes};
 use troika_cluster_tests::Cluster;
-use troika_control::letters;
+use troika_control::sealed_command;
 use troika_platform::ExchangeKey;
 use troika_platform::certificates::{Purpose, generate_tls_key, self_signed};
 
@@ -91,10 +91,10 @@ async fn garbage_and_strangers_on_the_peer_port_are_dropped_and_logged() -> Outc
 #[tokio::test]
 async fn the_agent_refuses_malformed_and_misaddressed_letters() -> Outcome {
     let cluster = Cluster::start().await?;
-    let (letter, _) = letters::write(&ExchangeKey::generate()?.public()?, b"{}")?;
+    let (letter, _) = sealed_command::write(&ExchangeKey::generate()?.public()?, b"{}")?;
     let cases = [
         (noise(0, 99), 400, "malformed"),
-        (noise(0, LETTER_BYTES_MAX + 1), 400, "8192 KiB"),
+        (noise(0, SEALED_COMMAND_BYTES_MAX + 1), 400, "8192 KiB"),
         (serde_json::to_vec(&letter)?.into(), 410, "not for this start of this node"),
     ];
     for (body, status, reason) in cases {

@@ -5,9 +5,9 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use troika_api::Clients;
-use troika_attest::{Keeper, Member};
-use troika_execution::{Regime, Service, Transaction};
-use troika_gateway::Standing;
+use troika_attest::{Member, SharedKeystore};
+use troika_execution::{Service, SystemState, Transaction};
+use troika_gateway::GatewayState;
 use troika_runtime::Mailbox;
 use troika_services::Site;
 use troika_store::State;
@@ -19,17 +19,17 @@ use troika_wire::level::LEVEL;
 use crate::vaults;
 
 pub struct Cluster {
-    keeper: Arc<Keeper>,
+    keeper: Arc<SharedKeystore>,
     member: Rc<Member>,
     site: Rc<Site>,
-    state: RefCell<(State, Regime)>,
+    state: RefCell<(State, SystemState)>,
     order: Cell<u64>,
     /// What a copy must write to have the same data.
     history: RefCell<Vec<Request>>,
 }
 
 pub struct Node {
-    pub standing: Rc<Standing>,
+    pub standing: Rc<GatewayState>,
     troxy: Mailbox<Input>,
 }
 
@@ -38,7 +38,7 @@ impl Cluster {
         let vault = vaults::member();
         let member = vault.member().expect("it has joined");
         let site = Site::new(credentials(&member).owner());
-        Self::empty(Arc::new(Keeper::new(vault, drop)), Rc::new(member), Rc::new(site))
+        Self::empty(Arc::new(SharedKeystore::new(vault, drop)), Rc::new(member), Rc::new(site))
     }
 
     pub fn copy(&self) -> Self {
@@ -47,9 +47,9 @@ impl Cluster {
         copy
     }
 
-    fn empty(keeper: Arc<Keeper>, member: Rc<Member>, site: Rc<Site>) -> Self {
+    fn empty(keeper: Arc<SharedKeystore>, member: Rc<Member>, site: Rc<Site>) -> Self {
         let (mut state, mut regime) =
-            (State::in_memory().expect("memory works"), Regime::default());
+            (State::in_memory().expect("memory works"), SystemState::default());
         Transaction::new(&mut state, &mut regime, 0, 0).raise_level(LEVEL);
         let (state, order, history) =
             (RefCell::new((state, regime)), Cell::new(0), RefCell::default());
@@ -59,7 +59,7 @@ impl Cluster {
     pub fn node(&self) -> Node {
         let (keeper, troxy) = (self.keeper.clone(), Mailbox::default());
         Node {
-            standing: Standing::begin(&self.member, keeper, Clients::default(), troxy.clone()),
+            standing: GatewayState::begin(&self.member, keeper, Clients::default(), troxy.clone()),
             troxy,
         }
     }

@@ -8,14 +8,14 @@ use bytes::Bytes;
 use troika_execution::{Service, Transaction};
 use troika_services::Site;
 use troika_wire::envelope::{Reply, Request};
-use troika_wire::{Incarnation, Order};
+use troika_wire::{Incarnation, OrderNumber};
 
 use super::Violation;
 use crate::pages;
 
 #[derive(Default)]
 pub struct Executions {
-    by_value: BTreeMap<Bytes, (Order, Vec<Incarnation>)>,
+    by_value: BTreeMap<Bytes, (OrderNumber, Vec<Incarnation>)>,
     pub violation: Option<Violation>,
 }
 
@@ -42,7 +42,7 @@ impl Service for WitnessedSite {
 }
 
 impl Executions {
-    fn observe(&mut self, value: Bytes, order: Order, replica: Incarnation) {
+    fn observe(&mut self, value: Bytes, order: OrderNumber, replica: Incarnation) {
         let (first, replicas) = self.by_value.entry(value).or_insert((order, Vec::new()));
         if *first != order || replicas.contains(&replica) {
             let detail = format!("a write ran at order {first}, and again at {order}");

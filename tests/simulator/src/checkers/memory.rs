@@ -1,14 +1,14 @@
 //! What a stage holds depends on the settings and the requests under way, never on how long the
 //! run has been.
 
-use troika_wire::Seat;
+use troika_wire::ReplicaContext;
 
 use super::Violation;
 use crate::node::Port;
 
 /// `loose_bundles` counts those that were submitted to the node and are not yet executed there.
 pub fn check_memory(
-    seat: &Seat,
+    seat: &ReplicaContext,
     port: Port,
     retained: usize,
     requests: usize,

@@ -5,7 +5,7 @@ use troika_operations::kv::{self, Effect, Revision};
 use troika_operations::site;
 use troika_operations::txn::{self, Age, Finding, Id, Outcome, State, Step, Subject, Then, Work};
 use troika_wire::Digest;
-use troika_wire::envelope::Once;
+use troika_wire::envelope::IdempotencyKey;
 
 use super::plan::{self, Move, Plan};
 use crate::Rng;
@@ -53,7 +53,7 @@ impl Dealer {
         Self { deal: Deal { invoked, ..Deal::default() }, request, plan, key: Digest(rng.random()) }
     }
 
-    pub fn operation(&self) -> (site::Operation, Once) {
+    pub fn operation(&self) -> (site::Operation, IdempotencyKey) {
         let operation = match &self.request {
             Request::Ordinary(steps, None) => plan::program(steps).into(),
             Request::Ordinary(steps, Some(age)) => {
@@ -62,7 +62,7 @@ impl Dealer {
             Request::Work(work) => txn::Operation::Work(work.clone()).into(),
             Request::Abort(id, _) => txn::Operation::Abort(*id).into(),
         };
-        (operation, Once { key: self.key, fingerprint: Digest::default() })
+        (operation, IdempotencyKey { key: self.key, fingerprint: Digest::default() })
     }
 
     /// It sends the request again, or settles a commit by asking for an abort.

@@ -8,12 +8,12 @@ use std::time::Duration;
 
 use rand::RngExt;
 use rand::seq::IndexedRandom;
-use troika_operations::governance::{self, Amendment, StoredGovernment};
+use troika_operations::admin::{self, ConfigUpdate, StoredConfig};
 use troika_operations::site::{Answer, Operation};
 use troika_operations::txn::{self, Id, Outcome};
 use troika_troxy::{Input, Ticket};
 use troika_wire::codec::{decode, encode};
-use troika_wire::envelope::{Continuation, Once, Reply, Request};
+use troika_wire::envelope::{Continuation, IdempotencyKey, Reply, Request};
 use troika_wire::level::LEVEL;
 use troika_wire::stage::Time;
 
@@ -195,7 +195,7 @@ impl World {
         }
     }
 
-    fn next_request(&mut self, number: usize) -> Option<(Operation, Option<Once>)> {
+    fn next_request(&mut self, number: usize) -> Option<(Operation, Option<IdempotencyKey>)> {
         let (now, rng) = (self.dealing.tick(), &mut self.rng);
         let Dealing { stage, idle_seconds, clients, .. } = &mut self.dealing;
         let Client { dealer, retry_of, .. } = &mut clients[number];
@@ -219,8 +219,8 @@ impl World {
 }
 
 fn raise_level() -> Operation {
-    let government = StoredGovernment { revision: 1, bytes: "".into() };
+    let government = StoredConfig { revision: 1, bytes: "".into() };
     let amendment =
-        Amendment { government, level: LEVEL, deed: None, successor: None, imported: None };
-    Operation::Govern(governance::Operation::Amend(Box::new(amendment)))
+        ConfigUpdate { government, level: LEVEL, deed: None, successor: None, imported: None };
+    Operation::Govern(admin::Operation::Amend(Box::new(amendment)))
 }

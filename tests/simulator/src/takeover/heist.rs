@@ -10,7 +10,7 @@ use troika_splitbft::{
 use troika_wire::bundle::Batch;
 use troika_wire::codec::encode;
 use troika_wire::ordering::FromOrdering;
-use troika_wire::{NodeId, Order, Seat, View};
+use troika_wire::{NodeId, OrderNumber, ReplicaContext, View};
 
 use super::Takeover;
 use super::loot::Loot;
@@ -23,9 +23,9 @@ const VIEWS: usize = 3;
 struct Heist<'a> {
     takeover: &'a Takeover,
     inside: Vec<&'a mut Compartments>,
-    seat: Seat,
+    seat: ReplicaContext,
     loot: Loot,
-    order: Order,
+    order: OrderNumber,
     /// Its own, with the commits that each has got.
     attempts: Vec<(Proposal, Batch, Vec<Endorsement>)>,
     rng: &'a mut Rng,

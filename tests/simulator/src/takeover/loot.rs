@@ -5,17 +5,17 @@ use std::collections::BTreeMap;
 use troika_splitbft::{Call, Prepare, Proposal, Proven, ToConfirmation, ToPreparation};
 use troika_wire::bundle::Bundle;
 use troika_wire::ordering::Checkpoint;
-use troika_wire::{Order, View};
+use troika_wire::{OrderNumber, View};
 
 #[derive(Default)]
 pub struct Loot {
     /// The highest that a Preparation was asked to vote in, and on.
     pub view: View,
-    pub order: Order,
+    pub order: OrderNumber,
     /// The highest that a Confirmation was asked to leave for.
     pub view_asked: View,
     pub stable: Option<Proven<Checkpoint>>,
-    pub prepared: BTreeMap<Order, Vec<Proven<Prepare>>>,
+    pub prepared: BTreeMap<OrderNumber, Vec<Proven<Prepare>>>,
     pub bundles: Vec<Bundle>,
 }
 

@@ -9,7 +9,7 @@ use troika_hybster::roles::Roles;
 use troika_hybster::view_change::{NewView, Part, Testimony, ViewCertificate, ViewChange};
 use troika_wire::bundle::Batch;
 use troika_wire::counters::{Kind, Statement};
-use troika_wire::{NodeId, Seat, View};
+use troika_wire::{NodeId, ReplicaContext, View};
 
 use super::Traitor;
 use crate::forger::Forger;
@@ -51,7 +51,7 @@ impl Traitor {
     }
 
     /// Whether to keep its own pillar from spending a counter value that the forgery needs.
-    pub(super) fn holds_back(&self, seat: &Seat, statement: &Statement) -> bool {
+    pub(super) fn holds_back(&self, seat: &ReplicaContext, statement: &Statement) -> bool {
         let view = statement.steps.first().map_or(View::MAX, |step| step.to.view);
         let usurps =
             view > self.hidden_view && matches!(statement.kind, Kind::Prepare | Kind::NewView);

@@ -15,7 +15,7 @@ use troika_wire::boundary::{Cause, PillarStatus};
 use troika_wire::epoch::EpochCertificate;
 use troika_wire::ordering::{Checkpoint, LaneOutput, ToOrdering};
 use troika_wire::stage::Effects;
-use troika_wire::{NodeId, Order, Seat, View};
+use troika_wire::{NodeId, OrderNumber, ReplicaContext, View};
 
 use self::repair::Repair;
 use self::views::Standing;
@@ -32,10 +32,10 @@ pub struct Broker {
     candidacy: Candidacy,
     log: Log,
     /// Preparation votes on rising order numbers.
-    next_vote: Order,
-    next_decision: Order,
+    next_vote: OrderNumber,
+    next_decision: OrderNumber,
     stable: Proven<Checkpoint>,
-    checkpoint_votes: BTreeMap<Order, Ballots<Checkpoint>>,
+    checkpoint_votes: BTreeMap<OrderNumber, Ballots<Checkpoint>>,
     window: Window<Proven<Checkpoint>>,
     backlog: Backlog,
     watch: Watch,
@@ -206,7 +206,7 @@ impl Broker {
         holds
     }
 
-    fn seat(&self) -> &Seat {
+    fn seat(&self) -> &ReplicaContext {
         &self.verifier.seat
     }
 
@@ -218,12 +218,12 @@ impl Broker {
         self.leader() == self.seat().me
     }
 
-    fn window_top(&self) -> Order {
+    fn window_top(&self) -> OrderNumber {
         self.window.stable() + self.seat().settings.window
     }
 
     /// It listens a window further than it votes, since others may move theirs first.
-    fn is_of_interest(&self, order: Order) -> bool {
+    fn is_of_interest(&self, order: OrderNumber) -> bool {
         order > self.window.stable() && order <= self.window_top() + self.seat().settings.window
     }
 }

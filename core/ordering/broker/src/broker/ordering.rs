@@ -6,7 +6,7 @@ use troika_splitbft::{
 use troika_wire::bundle::Batch;
 use troika_wire::codec::encode;
 use troika_wire::ordering::{FromOrdering, LaneOutput};
-use troika_wire::{NodeId, Order};
+use troika_wire::{NodeId, OrderNumber};
 
 use super::Broker;
 use crate::log::{Proposed, Slot};
@@ -32,7 +32,7 @@ impl Broker {
         }
     }
 
-    fn next_batch(&mut self, order: Order) -> Option<Batch> {
+    fn next_batch(&mut self, order: OrderNumber) -> Option<Batch> {
         if order < self.standing.last_obligation {
             return Some(Batch::empty());
         }
@@ -111,7 +111,7 @@ impl Broker {
     }
 
     /// Only while it holds the batch, which the next leader may ask it for.
-    pub(super) fn commit_if_prepared(&mut self, order: Order) {
+    pub(super) fn commit_if_prepared(&mut self, order: OrderNumber) {
         let (view, may_vote) = (self.standing.view, order <= self.window_top());
         let Some(slot) = self.log.get_mut(&order).filter(|_| may_vote) else { return };
         let is_done =
@@ -171,11 +171,11 @@ impl Broker {
         }
     }
 
-    fn is_decided(&self, order: Order) -> bool {
+    fn is_decided(&self, order: OrderNumber) -> bool {
         self.log.get(&order).is_some_and(|slot| slot.decided.is_some())
     }
 
-    fn slot(&mut self, order: Order) -> Option<&mut Slot> {
+    fn slot(&mut self, order: OrderNumber) -> Option<&mut Slot> {
         self.is_of_interest(order).then(|| self.log.entry(order).or_default())
     }
 }

@@ -1,7 +1,7 @@
 //! Links lose messages. Each broker says how far it is, and the others send what it lacks.
 
 use troika_splitbft::{Prepare, Signed};
-use troika_wire::{Digest, NodeId, Order};
+use troika_wire::{Digest, NodeId, OrderNumber};
 
 use super::Broker;
 use crate::log::Proposed;
@@ -14,13 +14,13 @@ const BYTES_PER_FAVOUR: usize = 2 * 1024 * 1024;
 pub struct Repair {
     peers: Vec<Peer>,
     /// This node's next decision as of the last two ticks, the older first.
-    earlier_decisions: [Order; 2],
+    earlier_decisions: [OrderNumber; 2],
     has_reported_gap: bool,
 }
 
 #[derive(Clone, Default)]
 struct Peer {
-    next_decision: Order,
+    next_decision: OrderNumber,
     favours: u8,
 }
 
@@ -30,7 +30,7 @@ impl Repair {
         Self { peers, earlier_decisions: [0; 2], has_reported_gap: false }
     }
 
-    pub fn tick(&mut self, next_decision: Order) {
+    pub fn tick(&mut self, next_decision: OrderNumber) {
         self.peers.iter_mut().for_each(|peer| peer.favours = 0);
         self.earlier_decisions = [self.earlier_decisions[1], next_decision];
         self.has_reported_gap = false;
@@ -43,7 +43,7 @@ impl Repair {
         *favours <= FAVOURS_PER_TICK
     }
 
-    fn lags(&mut self, node: NodeId, next_decision: Order) -> bool {
+    fn lags(&mut self, node: NodeId, next_decision: OrderNumber) -> bool {
         let before = std::mem::replace(&mut self.peers[node.index()].next_decision, next_decision);
         before == next_decision || next_decision < self.earlier_decisions[0]
     }
@@ -91,7 +91,7 @@ impl Broker {
         }
     }
 
-    fn resend_from(&mut self, peer: NodeId, first: Order) {
+    fn resend_from(&mut self, peer: NodeId, first: OrderNumber) {
         let (me, view, mut bytes) = (self.seat().me, self.standing.view, 0);
         for (_, slot) in self.log.range(first..) {
             if bytes > BYTES_PER_FAVOUR {
@@ -120,7 +120,7 @@ impl Broker {
         }
     }
 
-    pub(super) fn send_batches(&mut self, peer: NodeId, wanted: &[(Order, Digest)]) {
+    pub(super) fn send_batches(&mut self, peer: NodeId, wanted: &[(OrderNumber, Digest)]) {
         if !self.repair.spend_on(peer) {
             return;
         }

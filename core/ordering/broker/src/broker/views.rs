@@ -10,7 +10,7 @@ use troika_splitbft::{Call, Dossier, Signed, ToConfirmation, ToPreparation, View
 use troika_wire::boundary::{Cause, OrderingStatus};
 use troika_wire::bundle::Batch;
 use troika_wire::ordering::LaneOutput;
-use troika_wire::{NodeId, Order, View};
+use troika_wire::{NodeId, OrderNumber, View};
 
 use super::Broker;
 use crate::messages::Message;
@@ -29,8 +29,8 @@ pub struct Standing {
     pub is_opening: bool,
     pub new_view: Option<Box<Signed<Dossier>>>,
     /// What the leader has yet to propose again.
-    pub owed: BTreeMap<Order, Batch>,
-    pub last_obligation: Order,
+    pub owed: BTreeMap<OrderNumber, Batch>,
+    pub last_obligation: OrderNumber,
 }
 
 impl Broker {

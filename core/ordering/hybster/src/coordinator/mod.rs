@@ -10,7 +10,7 @@ use troika_pacing::{Backlog, Source, Watch, Window, Workload, pipeline_depth};
 use troika_wire::boundary::Cause;
 use troika_wire::bundle::BundleSeal;
 use troika_wire::ordering::{LaneOutput, ToOrdering};
-use troika_wire::{NodeId, Order, Seat, View};
+use troika_wire::{NodeId, OrderNumber, ReplicaContext, View};
 
 use self::grievances::Grievances;
 use self::succession::Succession;
@@ -20,10 +20,10 @@ use crate::messages::{CheckpointProof, Message};
 use crate::roles::Roles;
 
 pub struct Coordinator {
-    seat: Seat,
+    seat: ReplicaContext,
     view: View,
     established: bool,
-    next_order: Order,
+    next_order: OrderNumber,
     backlog: Backlog,
     grievances: Grievances,
     window: Window<CheckpointProof>,
@@ -35,7 +35,7 @@ pub struct Coordinator {
 
 impl Coordinator {
     /// Timers outlive epochs, or a leader could escape them by restarting its accomplice.
-    pub fn new(seat: Seat, predecessor: Option<Self>, out: &mut Out) -> Self {
+    pub fn new(seat: ReplicaContext, predecessor: Option<Self>, out: &mut Out) -> Self {
         let (mut backlog, watch) = match predecessor {
             Some(Self { backlog, watch, .. }) => (backlog, watch),
             None => (Backlog::default(), Watch::new(&seat)),

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 
 use troika_wire::boundary::{Cause, OrderingStatus};
 use troika_wire::ordering::LaneOutput;
-use troika_wire::{NodeId, Order, Seat, View};
+use troika_wire::{NodeId, OrderNumber, ReplicaContext, View};
 
 use super::Coordinator;
 use super::assembly::{Assembly, Whole};
@@ -45,7 +45,7 @@ struct Attempt {
 }
 
 impl Succession {
-    pub fn new(seat: &Seat) -> Self {
+    pub fn new(seat: &ReplicaContext) -> Self {
         Self {
             quorum: seat.quorum(),
             assembly: Assembly::default(),
@@ -246,7 +246,7 @@ impl Coordinator {
         let Some(parts) = self.succession.certificate.clone() else { return };
         self.succession.attempt.announced = true;
         self.stabilize(parts[0].part.base(), out);
-        let top: Order = parts.iter().map(|held| held.part.top()).max().unwrap_or(0);
+        let top: OrderNumber = parts.iter().map(|held| held.part.top()).max().unwrap_or(0);
         self.next_order = top.max(self.window.stable()) + 1;
         for (pillar, part) in (0..).zip(parts) {
             self.commands.push((pillar, Command::Announce { certificate: Box::new(part), top }));

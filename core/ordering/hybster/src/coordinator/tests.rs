@@ -7,7 +7,7 @@ use super::*;
 fn suspicion_at(mut each_tick: impl FnMut(u64, &mut Coordinator)) -> Option<u64> {
     let (incarnation, me, out) = (Incarnation([0; 16]), NodeId(1), &mut Out::default());
     let members = Membership::new(0, vec![incarnation; 3], Default::default(), NodeId(0)).unwrap();
-    let seat = Seat {
+    let seat = ReplicaContext {
         me,
         incarnation,
         members,
@@ -26,7 +26,7 @@ fn suspicion_at(mut each_tick: impl FnMut(u64, &mut Coordinator)) -> Option<u64>
     })
 }
 
-fn decide(follower: &mut Coordinator, order: Order) {
+fn decide(follower: &mut Coordinator, order: OrderNumber) {
     let report = Report::Decided { pillar: follower.seat.pillar_of(order), below: order + 2 };
     follower.handle_report(report, &mut Out::default());
 }

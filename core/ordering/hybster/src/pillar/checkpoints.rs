@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use troika_wire::ordering::Checkpoint;
-use troika_wire::{Digest, Order, Seat, Tag};
+use troika_wire::{Digest, OrderNumber, ReplicaContext, Tag};
 
 use super::Pillar;
 use crate::internal::{Out, Report};
@@ -11,12 +11,12 @@ use crate::messages::{CheckpointProof, Endorsement, Message};
 
 /// Each replica's highest votes, however far ahead: they are how a laggard learns where to go.
 pub struct Tally {
-    votes: Vec<BTreeMap<Order, (Digest, Tag)>>,
+    votes: Vec<BTreeMap<OrderNumber, (Digest, Tag)>>,
     votes_per_node_max: usize,
 }
 
 impl Tally {
-    pub fn new(seat: &Seat) -> Self {
+    pub fn new(seat: &ReplicaContext) -> Self {
         let per_window = seat.settings.window / seat.settings.checkpoint_interval;
         Self {
             votes: vec![BTreeMap::new(); seat.members.size()],

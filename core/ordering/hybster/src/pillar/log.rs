@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use troika_wire::bundle::Batch;
-use troika_wire::{Digest, Order, Seat};
+use troika_wire::{Digest, OrderNumber, ReplicaContext};
 
 use crate::messages::{Decision, Endorsement, Prepare, Proposal};
 use crate::roles::Roles;
@@ -14,14 +14,14 @@ use crate::view_change::ViewProof;
 const SETTLED_BYTES_MAX: usize = 8 * 1024 * 1024;
 
 pub struct Log {
-    seat: Seat,
+    seat: ReplicaContext,
     pillar: u8,
-    stable: Order,
-    slots: BTreeMap<Order, Slot>,
-    decisions: BTreeMap<Order, Decision>,
+    stable: OrderNumber,
+    slots: BTreeMap<OrderNumber, Slot>,
+    decisions: BTreeMap<OrderNumber, Decision>,
     /// Votes are consecutive, so a counter value tells exactly what was voted for.
-    pub next_vote: Order,
-    next_decision: Order,
+    pub next_vote: OrderNumber,
+    next_decision: OrderNumber,
 }
 
 #[derive(Default)]
@@ -73,7 +73,7 @@ impl Slot {
 }
 
 impl Log {
-    pub fn new(seat: &Seat, pillar: u8) -> Self {
+    pub fn new(seat: &ReplicaContext, pillar: u8) -> Self {
         let stable = seat.members.base().order;
         let first = seat.next_order(pillar, stable);
         Self {
@@ -89,38 +89,38 @@ impl Log {
 
     /// A pillar votes in one window, and keeps messages for the next so that a checkpoint that
     /// is late here costs no resend.
-    pub fn has_room_for(&self, order: Order) -> bool {
+    pub fn has_room_for(&self, order: OrderNumber) -> bool {
         order > self.stable && order <= self.stable + 2 * self.seat.settings.window
     }
 
-    pub fn is_undecided(&self, order: Order) -> bool {
+    pub fn is_undecided(&self, order: OrderNumber) -> bool {
         self.has_room_for(order) && !self.decisions.contains_key(&order)
     }
 
-    pub fn next_decision(&self) -> Order {
+    pub fn next_decision(&self) -> OrderNumber {
         self.next_decision
     }
 
     /// The highest order number that anything is known of.
-    pub fn last(&self) -> Order {
+    pub fn last(&self) -> OrderNumber {
         let (slot, decision) = (self.slots.keys().next_back(), self.decisions.keys().next_back());
         slot.max(decision).copied().unwrap_or(0)
     }
 
-    pub fn slot(&self, order: Order) -> Option<&Slot> {
+    pub fn slot(&self, order: OrderNumber) -> Option<&Slot> {
         self.slots.get(&order)
     }
 
-    pub fn slot_mut(&mut self, order: Order) -> Option<&mut Slot> {
+    pub fn slot_mut(&mut self, order: OrderNumber) -> Option<&mut Slot> {
         self.has_room_for(order).then(|| self.slots.entry(order).or_default())
     }
 
-    pub fn decision(&self, order: Order) -> Option<&Decision> {
+    pub fn decision(&self, order: OrderNumber) -> Option<&Decision> {
         self.decisions.get(&order)
     }
 
     /// The commit certificate that the slot's votes have just completed, if any.
-    pub fn fresh_decision(&self, order: Order) -> Option<Decision> {
+    pub fn fresh_decision(&self, order: OrderNumber) -> Option<Decision> {
         self.slot(order).filter(|_| self.is_undecided(order))?.decision(self.seat.quorum() - 1)
     }
 
@@ -143,7 +143,7 @@ impl Log {
         self.slots.values().filter_map(|slot| slot.carried.as_ref())
     }
 
-    pub fn payload(&self, order: Order, digest: Digest) -> Option<&Batch> {
+    pub fn payload(&self, order: OrderNumber, digest: Digest) -> Option<&Batch> {
         let voted = self.slot(order).into_iter().flat_map(Slot::prepares).map(|(_, batch)| batch);
         let decided = self.decision(order).map(|decision| &decision.batch);
         voted.chain(decided).find(|batch| batch.digest() == digest)
@@ -155,7 +155,7 @@ impl Log {
         self.next_vote = self.seat.next_order(self.pillar, self.stable);
     }
 
-    pub fn stabilize(&mut self, stable: Order) {
+    pub fn stabilize(&mut self, stable: OrderNumber) {
         self.stable = stable;
         self.slots = self.slots.split_off(&(stable + 1));
         let first = self.seat.next_order(self.pillar, stable);

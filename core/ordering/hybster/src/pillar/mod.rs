@@ -14,7 +14,7 @@ use troika_wire::boundary::PillarStatus;
 use troika_wire::bundle::Batch;
 use troika_wire::counters::{Answer, Call, CounterValue, Statement};
 use troika_wire::ordering::{Checkpoint, LaneOutput};
-use troika_wire::{NodeId, Order, Seat, Tag, View};
+use troika_wire::{NodeId, OrderNumber, ReplicaContext, Tag, View};
 
 use self::checkpoints::Tally;
 use self::log::Log;
@@ -28,7 +28,7 @@ use crate::statements;
 use crate::view_change::{Testimony, ViewStart};
 
 pub struct Pillar {
-    seat: Seat,
+    seat: ReplicaContext,
     index: u8,
     view: View,
     /// False from the VIEW-CHANGE for `view` until its NEW-VIEW is proven. Only then does it vote.
@@ -42,7 +42,7 @@ pub struct Pillar {
     incomplete: Incomplete,
     peers: Vec<PeerState>,
     /// The next undecided order number at each of the last ticks, oldest first.
-    earlier_decisions: [Order; LAG_TICKS],
+    earlier_decisions: [OrderNumber; LAG_TICKS],
     commands: VecDeque<Command>,
     calls: Vec<Call>,
     awaiting: VecDeque<Awaiting>,
@@ -76,7 +76,7 @@ enum Certifying {
 }
 
 impl Pillar {
-    pub fn new(seat: Seat, index: u8) -> Self {
+    pub fn new(seat: ReplicaContext, index: u8) -> Self {
         Self {
             index,
             view: 0,

@@ -2,7 +2,7 @@
 
 use troika_wire::bundle::Batch;
 use troika_wire::ordering::LaneOutput;
-use troika_wire::{Order, Tag};
+use troika_wire::{OrderNumber, Tag};
 
 use super::log::Carried;
 use super::{Certifying, Pillar};
@@ -16,7 +16,7 @@ impl Pillar {
         self.seat.leader(self.view) == self.seat.me
     }
 
-    pub(super) fn propose(&mut self, order: Order, batch: Batch) {
+    pub(super) fn propose(&mut self, order: OrderNumber, batch: Batch) {
         let proposal = Proposal { view: self.view, order, batch: batch.digest() };
         let statement = statements::prepare(self.seat.members.epoch(), &proposal);
         self.log.next_vote = self.seat.next_order(self.index, order);
@@ -93,7 +93,7 @@ impl Pillar {
         }
     }
 
-    pub(super) fn try_to_decide(&mut self, order: Order, out: &mut Out) {
+    pub(super) fn try_to_decide(&mut self, order: OrderNumber, out: &mut Out) {
         if let Some(decision) = self.log.fresh_decision(order) {
             self.deliver(decision, out);
         }

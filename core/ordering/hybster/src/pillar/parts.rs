@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use troika_wire::bundle::Batch;
-use troika_wire::{Digest, NodeId, Order};
+use troika_wire::{Digest, NodeId, OrderNumber};
 
 use super::Pillar;
 use super::repair::REPAIR_BYTES_MAX;
@@ -18,7 +18,7 @@ pub struct Incomplete(BTreeMap<(NodeId, u8), Parked>);
 
 struct Parked {
     held: Held<Part>,
-    missing: Vec<(Order, Digest)>,
+    missing: Vec<(OrderNumber, Digest)>,
     /// Bytes that have come since the last fetch. A full answer means that more can be asked for.
     fetched_bytes: usize,
 }
@@ -90,7 +90,12 @@ impl Pillar {
         }
     }
 
-    pub(super) fn serve_payloads(&self, to: NodeId, wanted: &[(Order, Digest)], out: &mut Out) {
+    pub(super) fn serve_payloads(
+        &self,
+        to: NodeId,
+        wanted: &[(OrderNumber, Digest)],
+        out: &mut Out,
+    ) {
         let mut bytes = 0;
         for batch in wanted.iter().filter_map(|(order, digest)| self.payload(*order, *digest)) {
             out.send(to, Message::Payload(batch.clone()));
@@ -101,7 +106,7 @@ impl Pillar {
         }
     }
 
-    fn payload(&self, order: Order, digest: Digest) -> Option<&Batch> {
+    fn payload(&self, order: OrderNumber, digest: Digest) -> Option<&Batch> {
         self.log.payload(order, digest).or(self.transition.payload(digest))
     }
 }

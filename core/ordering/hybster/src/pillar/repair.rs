@@ -1,7 +1,7 @@
 //! Sending again what was lost. Each pillar says how far it is, and the others fill in the rest,
 //! whoever first sent it.
 
-use troika_wire::{NodeId, Order};
+use troika_wire::{NodeId, OrderNumber};
 
 use super::Pillar;
 use crate::internal::Out;
@@ -65,7 +65,7 @@ impl Pillar {
         }
     }
 
-    pub(super) fn report_gap_before(&mut self, order: Order, to: NodeId, out: &mut Out) {
+    pub(super) fn report_gap_before(&mut self, order: OrderNumber, to: NodeId, out: &mut Out) {
         let progress = self.progress();
         let next_is_here =
             self.log.slot(progress.next_vote).is_some_and(|one| one.offered.is_some());
@@ -107,7 +107,7 @@ impl Pillar {
     fn repair_order(
         &self,
         to: NodeId,
-        order: Order,
+        order: OrderNumber,
         lacks_decision: bool,
         lacks_prepare: bool,
         out: &mut Out,

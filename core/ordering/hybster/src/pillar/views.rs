@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use troika_wire::bundle::Batch;
 use troika_wire::counters::CounterValue;
-use troika_wire::{Digest, Order, Tag, View};
+use troika_wire::{Digest, OrderNumber, Tag, View};
 
 use super::log::Carried;
 use super::{Certifying, Pillar};
@@ -87,7 +87,7 @@ impl Pillar {
         self.accept_part(self.seat.me, part, out);
     }
 
-    pub(super) fn announce(&mut self, certificate: Held<ViewCertificate>, top: Order) {
+    pub(super) fn announce(&mut self, certificate: Held<ViewCertificate>, top: OrderNumber) {
         let proposals = certificate.part.proposals(&self.seat, self.index, top);
         for proposal in &proposals {
             let statement = statements::prepare(self.seat.members.epoch(), proposal);

@@ -4,13 +4,13 @@
 //! position that is on its own disk, and a start needs all n signatures, so it holds that write.
 //! To get there, each replica learns from whoever is further along, and checks the proofs.
 
-use troika_wire::boundary::{FromReplica, NotaryCall};
-use troika_wire::epoch::{EpochStart, Position, Waiver};
+use troika_wire::boundary::{AuthenticatorRequest, FromReplica};
+use troika_wire::epoch::{EpochStart, ForcedStart, Position};
 use troika_wire::health::Proposal;
 use troika_wire::log::Executed;
 use troika_wire::ordering::{Audit, Checkpoint, FromOrdering};
 use troika_wire::stage::Time;
-use troika_wire::{Epoch, Incarnation, Membership, NodeId, Seat};
+use troika_wire::{Epoch, Incarnation, Membership, NodeId, ReplicaContext};
 
 use super::Executor;
 use crate::Service;
@@ -38,7 +38,7 @@ pub struct ColdStart {
     taught_in_tick: usize,
     promised: Option<EpochStart>,
     promised_in_tick: bool,
-    waiver: Waiver,
+    waiver: ForcedStart,
     /// The tick from which a start with every node is sought again.
     waiver_lapses: u64,
     /// Where the start that the waiver names leaps to.
@@ -58,7 +58,7 @@ impl ColdStart {
             taught_in_tick: 0,
             promised: None,
             promised_in_tick: false,
-            waiver: Waiver::default(),
+            waiver: ForcedStart::default(),
             waiver_lapses: 0,
             leap: 0,
             proposal: None,
@@ -80,7 +80,7 @@ impl ColdStart {
 
 impl<S: Service> Executor<S> {
     /// The nodes that go on must stop as they would if the absent ones had restarted.
-    pub(super) fn waive(&mut self, waiver: Waiver, out: &mut Out) {
+    pub(super) fn waive(&mut self, waiver: ForcedStart, out: &mut Out) {
         if self.seat.is_member() && waiver.state_hash.is_none() {
             self.restart(Restart::ColdStart, out);
         }
@@ -244,7 +244,8 @@ impl<S: Service> Executor<S> {
         {
             return;
         }
-        let seat = Seat { members: landmark.certificate.members().clone(), ..self.seat.clone() };
+        let seat =
+            ReplicaContext { members: landmark.certificate.members().clone(), ..self.seat.clone() };
         let stable = landmark
             .stable
             .clone()
@@ -260,7 +261,7 @@ impl<S: Service> Executor<S> {
             .collect();
         if let Some(certificates) = certificates {
             self.cold_start.checks += 1;
-            out.output(Output::Notary(NotaryCall::Verify(
+            out.output(Output::Notary(AuthenticatorRequest::Verify(
                 self.cold_start.checks,
                 seat.members,
                 certificates.concat(),

@@ -4,8 +4,8 @@ use troika_wire::NodeId;
 use troika_wire::boundary::FromReplica;
 use troika_wire::bundle::Application;
 use troika_wire::epoch::EpochCertificate;
-use troika_wire::health::{Health, Phase, Trouble};
-use troika_wire::log::Landmark;
+use troika_wire::health::{AlarmKind, Health, Phase};
+use troika_wire::log::CertifiedCheckpoint;
 use troika_wire::ordering::ToOrdering;
 use troika_wire::stage::Time;
 use troika_wire::term::Successor;
@@ -63,7 +63,7 @@ impl<S: Service> Executor<S> {
         self.cold_start.end();
         out.output(Output::Troxy(FromReplica::Enter(Box::new(certificate.clone()))));
         out.output(Output::Ordering(ToOrdering::Enter(Box::new(certificate.clone()))));
-        self.aim_at(now, Landmark::base_of(certificate), out);
+        self.aim_at(now, CertifiedCheckpoint::base_of(certificate), out);
     }
 
     pub(super) fn mind_membership(&mut self, ticked: bool, out: &mut Out) {
@@ -84,7 +84,9 @@ impl<S: Service> Executor<S> {
             position: self.durability.position().max(self.genesis_position()),
             state: offer.map(|(_, base)| base.state),
             signed: self.signed.clone(),
-            trouble: self.trouble.or(self.durability.is_stalled().then_some(Trouble::DiskStalled)),
+            trouble: self
+                .trouble
+                .or(self.durability.is_stalled().then_some(AlarmKind::DiskStalled)),
         };
         self.roll_call.speak(report, &self.known, out);
 

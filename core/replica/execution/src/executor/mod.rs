@@ -10,14 +10,14 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use troika_store::{Recovered, State};
-use troika_wire::boundary::{FromReplica, NotaryAnswer};
+use troika_wire::boundary::{AuthenticatorResponse, FromReplica};
 use troika_wire::bundle::{Batch, BundleSeal, Genuine};
-use troika_wire::epoch::{EpochCertificate, EpochStart, Position, Roster, Signature};
-use troika_wire::health::{Health, Trouble};
-use troika_wire::log::Landmark;
+use troika_wire::epoch::{EpochCertificate, EpochStart, MemberKeys, Position, Signature};
+use troika_wire::health::{AlarmKind, Health};
+use troika_wire::log::CertifiedCheckpoint;
 use troika_wire::ordering::{Audit, FromOrdering};
 use troika_wire::stage::{Stage, Time};
-use troika_wire::{NodeId, Order, Seat};
+use troika_wire::{NodeId, OrderNumber, ReplicaContext};
 
 use self::cold_start::ColdStart;
 use crate::Service;
@@ -31,22 +31,22 @@ use crate::snapshots::Snapshots;
 
 /// What an incarnation's execution starts from.
 pub struct Origin {
-    pub seat: Seat,
-    pub roster: Roster,
+    pub seat: ReplicaContext,
+    pub roster: MemberKeys,
     pub audit: Audit,
     pub recovered: Recovered,
 }
 
 pub struct Executor<S> {
     /// Its members are those of the last epoch that this incarnation entered.
-    seat: Seat,
-    roster: Roster,
+    seat: ReplicaContext,
+    roster: MemberKeys,
     machine: Machine<S>,
-    goal: Landmark,
+    goal: CertifiedCheckpoint,
     /// The latest landmark that the machine has passed, and the state there.
-    resting: (Landmark, State),
+    resting: (CertifiedCheckpoint, State),
     /// Of the goal's epoch.
-    committed: BTreeMap<Order, Committed>,
+    committed: BTreeMap<OrderNumber, Committed>,
     snapshots: Snapshots,
     catch_up: Option<CatchUp>,
     recent_replies: RecentReplies,
@@ -57,7 +57,7 @@ pub struct Executor<S> {
     known: EpochCertificate,
     signed: Option<(EpochStart, Signature)>,
     /// Until it is repaired.
-    trouble: Option<Trouble>,
+    trouble: Option<AlarmKind>,
     /// What ordering has not yet been told.
     settled: Vec<BundleSeal>,
     reported: Position,
@@ -91,16 +91,18 @@ impl<S: Service> Executor<S> {
         }
     }
 
-    fn handle_notary(&mut self, now: Time, answer: NotaryAnswer, out: &mut Out) {
+    fn handle_notary(&mut self, now: Time, answer: AuthenticatorResponse, out: &mut Out) {
         match answer {
-            NotaryAnswer::Bundles(Position { epoch, order }, genuine) => {
+            AuthenticatorResponse::Bundles(Position { epoch, order }, genuine) => {
                 if let Some(committed) =
                     self.committed.get_mut(&order).filter(|_| epoch == self.goal.position().epoch)
                 {
                     committed.genuine = Some(genuine);
                 }
             }
-            NotaryAnswer::Verified(number, holds) => self.take_lesson(now, number, holds, out),
+            AuthenticatorResponse::Verified(number, holds) => {
+                self.take_lesson(now, number, holds, out)
+            }
         }
     }
 }
@@ -134,7 +136,11 @@ impl<S: Service> Stage for Executor<S> {
             }
             Input::Ordering(_, FromOrdering::Stable(checkpoint, proof)) => {
                 let certificate = self.goal.certificate.clone();
-                self.aim_at(now, Landmark { certificate, stable: Some((checkpoint, proof)) }, out);
+                self.aim_at(
+                    now,
+                    CertifiedCheckpoint { certificate, stable: Some((checkpoint, proof)) },
+                    out,
+                );
             }
             Input::Notary(answer) => self.handle_notary(now, answer, out),
             Input::Signed(start, signature) => {

@@ -2,11 +2,11 @@
 
 use bytes::Bytes;
 use troika_store::State;
-use troika_wire::Order;
-use troika_wire::boundary::{FromReplica, NotaryCall};
+use troika_wire::OrderNumber;
+use troika_wire::boundary::{AuthenticatorRequest, FromReplica};
 use troika_wire::bundle::Batch;
 use troika_wire::epoch::Position;
-use troika_wire::log::{Executed, Landmark, Record};
+use troika_wire::log::{CertifiedCheckpoint, Executed, Record};
 use troika_wire::ordering::{Checkpoint, ToOrdering};
 use troika_wire::stage::Time;
 
@@ -19,14 +19,14 @@ use crate::messages::{Out, Output, Restart};
 impl<S: Service> Executor<S> {
     pub(super) fn add_committed(
         &mut self,
-        order: Order,
+        order: OrderNumber,
         batch: Batch,
         proof: Bytes,
         out: &mut Out,
     ) {
         let position = Position { epoch: self.goal.position().epoch, order };
         if position > self.machine.position() && !self.committed.contains_key(&order) {
-            out.output(Output::Notary(NotaryCall::CheckBundles(position, batch.seals())));
+            out.output(Output::Notary(AuthenticatorRequest::CheckBundles(position, batch.seals())));
             self.committed.insert(order, Committed { batch, proof, genuine: None });
         }
         // Ordering decides within two windows of its stable checkpoint, so a goal at least that
@@ -37,7 +37,7 @@ impl<S: Service> Executor<S> {
     }
 
     /// A state transfer will bridge what is dropped here.
-    fn forget_far_below(&mut self, goal: Order) {
+    fn forget_far_below(&mut self, goal: OrderNumber) {
         let oldest = goal.saturating_sub(2 * self.seat.settings.window);
         while let Some(first) = self.committed.first_entry().filter(|first| *first.key() < oldest) {
             first.remove();
@@ -45,7 +45,7 @@ impl<S: Service> Executor<S> {
         self.snapshots.forget_between(self.resting.0.checkpoint().order, oldest);
     }
 
-    pub(super) fn aim_at(&mut self, now: Time, goal: Landmark, out: &mut Out) {
+    pub(super) fn aim_at(&mut self, now: Time, goal: CertifiedCheckpoint, out: &mut Out) {
         if goal.position().epoch != self.goal.position().epoch {
             self.committed.clear();
         }
@@ -128,7 +128,7 @@ impl<S: Service> Executor<S> {
         }
     }
 
-    fn rest_at(&mut self, landmark: Landmark, state: State) {
+    fn rest_at(&mut self, landmark: CertifiedCheckpoint, state: State) {
         let order = landmark.checkpoint().order;
         self.snapshots.add(order, state.clone());
         self.snapshots.trim(order, self.machine.position().order);

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use troika_store::Recovered;
-use troika_wire::Order;
+use troika_wire::OrderNumber;
 use troika_wire::codec::decode;
-use troika_wire::epoch::{Position, Roster};
-use troika_wire::log::{Landmark, Record};
+use troika_wire::epoch::{MemberKeys, Position};
+use troika_wire::log::{CertifiedCheckpoint, Record};
 use troika_wire::ordering::Checkpoint;
 use troika_wire::stage::Time;
 
@@ -45,7 +45,7 @@ impl<S: Service> Executor<S> {
                 }
                 Record::Epoch(certificate) => {
                     if let Some(state) = machine.enter(&certificate.start) {
-                        resting = (Landmark::base_of(*certificate), state);
+                        resting = (CertifiedCheckpoint::base_of(*certificate), state);
                         journal.clear();
                     }
                 }
@@ -58,7 +58,7 @@ impl<S: Service> Executor<S> {
         snapshots.add(position.order, machine.snapshot());
         snapshots.add(resting.0.checkpoint().order, resting.1.clone());
         tracing::info!(position.epoch, position.order, replayed = journal.len(), "recovered");
-        let genesis = Landmark::base_of(roster.genesis().clone());
+        let genesis = CertifiedCheckpoint::base_of(roster.genesis().clone());
         let is_of_an_earlier_term = position < genesis.position();
         let mut executor = Self {
             goal: resting.0.clone(),
@@ -95,15 +95,15 @@ impl<S: Service> Executor<S> {
 }
 
 /// Where the first term began.
-fn empty_state(roster: &Roster) -> Landmark {
+fn empty_state(roster: &MemberKeys) -> CertifiedCheckpoint {
     let mut certificate = roster.genesis().clone();
     certificate.start.members = certificate.members().moved_to(0, Checkpoint::default());
-    Landmark::base_of(certificate)
+    CertifiedCheckpoint::base_of(certificate)
 }
 
 /// Drops batches that a later epoch has left behind. Replaying one would miss that epoch's base.
 fn without_dead_ends(mut records: Vec<Record>) -> impl Iterator<Item = Record> {
-    let mut base = Order::MAX;
+    let mut base = OrderNumber::MAX;
     let is_live = |record: &Record| {
         let order = record.position().order;
         if let Record::Epoch(_) = record {

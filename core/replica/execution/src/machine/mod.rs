@@ -17,15 +17,15 @@ use troika_wire::envelope::{Outcome, Request};
 use troika_wire::epoch::{EpochStart, Position};
 use troika_wire::level::Level;
 use troika_wire::limits::{BUNDLE_REPLY_BYTES, BUNDLE_WINDOW};
-use troika_wire::log::Landmark;
+use troika_wire::log::CertifiedCheckpoint;
 use troika_wire::ordering::Checkpoint;
 use troika_wire::receipt::{Receipt, Written};
 use troika_wire::term::{Successor, Term};
-use troika_wire::{Digest, Epoch, Membership, Order, Protocol};
+use troika_wire::{Digest, Epoch, Membership, OrderNumber, Protocol};
 
 use self::nodes::Nodes;
 use self::once::OnceReplies;
-use crate::{Regime, Service, Transaction};
+use crate::{Service, SystemState, Transaction};
 
 /// The encoded [`Memory`], as of the last snapshot, and the salt if there is one.
 const MEMORY: Table = Table(1);
@@ -39,7 +39,7 @@ pub struct Machine<S> {
     members: Membership,
     began_cold: bool,
     state: State,
-    executed: Order,
+    executed: OrderNumber,
     memory: Memory,
     /// Of the keys of all encrypted bundles. A broker sees the state's digest, and could otherwise
     /// test guesses at a request against it.
@@ -54,7 +54,7 @@ struct Memory {
     running_hash: Digest,
     nodes: Nodes,
     once: OnceReplies,
-    regime: Regime,
+    regime: SystemState,
 }
 
 pub struct Effect {
@@ -81,7 +81,12 @@ struct Changes {
 }
 
 impl<S: Service> Machine<S> {
-    pub fn new(service: S, protocol: Protocol, landmark: &Landmark, state: State) -> Self {
+    pub fn new(
+        service: S,
+        protocol: Protocol,
+        landmark: &CertifiedCheckpoint,
+        state: State,
+    ) -> Self {
         let members = landmark.certificate.members().clone();
         let mut machine = Self {
             service,
@@ -195,7 +200,7 @@ impl<S: Service> Machine<S> {
         Some(state)
     }
 
-    pub fn restore(&mut self, landmark: &Landmark, state: State) {
+    pub fn restore(&mut self, landmark: &CertifiedCheckpoint, state: State) {
         self.memory =
             state.get(MEMORY, &[]).and_then(|bytes| decode(&bytes).ok()).unwrap_or_default();
         self.salt = state.get(MEMORY, SALT_KEY).and_then(|bytes| decode(&bytes).ok());

@@ -5,7 +5,7 @@ use troika_store::{State, Table};
 use troika_wire::Digest;
 use troika_wire::bundle::UnixMs;
 use troika_wire::codec::{decode, encode};
-use troika_wire::envelope::{Once, Outcome, Reply};
+use troika_wire::envelope::{IdempotencyKey, Outcome, Reply};
 
 const REPLIES: Table = Table(3);
 /// The keys in the order of their first use, each with its time.
@@ -24,13 +24,19 @@ pub struct OnceReplies {
     dawn: UnixMs,
 }
 
-pub fn earlier_outcome(once: &Once, state: &State) -> Option<Outcome> {
+pub fn earlier_outcome(once: &IdempotencyKey, state: &State) -> Option<Outcome> {
     let (fingerprint, reply): (Digest, Reply) = decode(&state.get(REPLIES, &once.key.0)?).ok()?;
     Some(if fingerprint == once.fingerprint { Outcome::Replied(reply) } else { Outcome::KeyReused })
 }
 
 impl OnceReplies {
-    pub fn remember(&mut self, once: &Once, reply: &Reply, time: UnixMs, state: &mut State) {
+    pub fn remember(
+        &mut self,
+        once: &IdempotencyKey,
+        reply: &Reply,
+        time: UnixMs,
+        state: &mut State,
+    ) {
         state.put(REPLIES, &once.key.0, encode(&(once.fingerprint, reply)).into());
         state.put(QUEUE, &self.end.to_be_bytes(), encode(&(once.key, time)).into());
         self.end += 1;

@@ -1,5 +1,5 @@
 use troika_wire::bundle::{Application, BodyKey};
-use troika_wire::envelope::Once;
+use troika_wire::envelope::IdempotencyKey;
 use troika_wire::envelope::Reply;
 use troika_wire::epoch::EpochCertificate;
 use troika_wire::{Incarnation, NodeId, Tag};
@@ -46,7 +46,7 @@ fn bundled(
     Batch::new(vec![Bundle::new(id, epoch, lowest, encode(&contents).into(), |_| Tag::default())])
 }
 
-fn landmark(order: Order) -> Landmark {
+fn landmark(order: OrderNumber) -> CertifiedCheckpoint {
     let members = Membership::new(
         1,
         vec![MEMBER; 3],
@@ -54,7 +54,7 @@ fn landmark(order: Order) -> Landmark {
         NodeId(0),
     )
     .unwrap();
-    Landmark::base_of(EpochCertificate {
+    CertifiedCheckpoint::base_of(EpochCertificate {
         start: EpochStart { members, follows: Some(0), successor: None },
         signatures: Vec::new(),
     })
@@ -168,7 +168,8 @@ fn one_wrong_clock_neither_moves_nor_holds_back_the_time() {
 fn a_retry_with_its_key_gets_the_first_reply_for_a_day() {
     let mut machine = machine();
     let attempt = |machine: &mut Machine<Appender>, node, text: &'static str| {
-        let once = Once { key: Digest([1; 32]), fingerprint: Digest::of_bytes(text.as_bytes()) };
+        let once =
+            IdempotencyKey { key: Digest([1; 32]), fingerprint: Digest::of_bytes(text.as_bytes()) };
         let request = Request { once: Some(Box::new(once)), ..Request::new(None, text) };
         let sequence = machine.executed;
         run(machine, &bundled(node, MEMBER, sequence, 0, Contents::Requests(vec![request])))

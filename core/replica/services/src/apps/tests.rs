@@ -2,13 +2,13 @@ use std::collections::BTreeMap;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use troika_execution::{Regime, Service, Transaction};
+use troika_execution::{Service, SystemState, Transaction};
 use troika_operations::app::*;
 use troika_operations::level3;
 use troika_operations::site::{self, Access, Administration, Grant, SettingsChange, Target};
 use troika_store::State;
 use troika_wire::codec::{decode, encode};
-use troika_wire::envelope::{Headers, Once, Reply, Request};
+use troika_wire::envelope::{Headers, IdempotencyKey, Reply, Request};
 use troika_wire::level::LEVEL;
 use troika_wire::{Digest, Tag};
 
@@ -26,10 +26,10 @@ pub(super) const EVALUATOR: &str = "const Async = (async () => {}).constructor;
 pub(super) struct Replica {
     pub site: Site,
     pub state: State,
-    pub regime: Regime,
+    pub regime: SystemState,
     time: u64,
     step_ms: u64,
-    pub once: Option<Box<Once>>,
+    pub once: Option<Box<IdempotencyKey>>,
     caller: Tag,
 }
 
@@ -50,7 +50,7 @@ pub(super) fn call(script: &str) -> Operation {
 
 impl Replica {
     pub(super) fn at_level(level: u32) -> Self {
-        let (mut state, mut regime) = (State::in_memory().unwrap(), Regime::default());
+        let (mut state, mut regime) = (State::in_memory().unwrap(), SystemState::default());
         Transaction::new(&mut state, &mut regime, 0, 0).raise_level(level);
         Self {
             site: Site::new(OWNER),
@@ -307,7 +307,8 @@ fn responses_that_are_kept_for_retries_have_their_room_for_a_day() {
     let mut transaction =
         Transaction::new(&mut replica.state, &mut replica.regime, 1, replica.time);
     crate::kept::record(&mut transaction, crate::site::Key::AppRepliesKept, (1 << 30) - 5000);
-    replica.once = Some(Once { key: Digest::default(), fingerprint: Digest::default() }.into());
+    replica.once =
+        Some(IdempotencyKey { key: Digest::default(), fingerprint: Digest::default() }.into());
     let write = "await kv.put('n', (await kv.get('n') ?? '') + 1); return 'x'.repeat(3000)";
     let statuses =
         ["return 'x'.repeat(9000)", write, write, write].map(|it| replica.run(it).response.status);

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use troika_execution::{Regime, Transaction};
+use troika_execution::{SystemState, Transaction};
 use troika_operations::kv::*;
 use troika_store::State;
 use troika_wire::Tag;
@@ -30,7 +30,7 @@ impl Bench {
     ) -> (Answer, Option<troika_wire::envelope::Continuation>) {
         let owner = Caller { credential: Some(Tag([1; 32])), is_owner: true };
         super::run(
-            &mut Transaction::new(&mut self.state, &mut Regime::default(), 1, self.time),
+            &mut Transaction::new(&mut self.state, &mut SystemState::default(), 1, self.time),
             owner,
             operation,
             None,
@@ -43,7 +43,12 @@ impl Bench {
 
     fn leap(&mut self, ms: UnixMs) {
         self.time += ms;
-        super::tend(&mut Transaction::new(&mut self.state, &mut Regime::default(), 1, self.time));
+        super::tend(&mut Transaction::new(
+            &mut self.state,
+            &mut SystemState::default(),
+            1,
+            self.time,
+        ));
     }
 
     fn wait(&mut self, seconds: u64) {
@@ -260,7 +265,7 @@ fn history_is_freed_across_the_revisions_that_a_restore_has_skipped() {
     for value in ["old", "kept"] {
         bench.write("a", Some(value.into()), 0);
     }
-    let mut regime = Regime::default();
+    let mut regime = SystemState::default();
     super::skip_revisions(&mut Transaction::new(&mut bench.state, &mut regime, 1, bench.time));
     let first = bench.time * 1000;
     assert_eq!(bench.read(Some(3)), Err(Refusal::Compacted(first)));

@@ -1,7 +1,7 @@
 //! The migration. The cluster tests open and replay data that release 0.1.0 itself has stored.
 
 use troika_operations::site::*;
-use troika_operations::{governance, level3};
+use troika_operations::{admin, level3};
 use troika_wire::Tag;
 use troika_wire::level::LEVEL;
 
@@ -13,8 +13,8 @@ const COMPOSED: &str = "/b\u{fc}ro";
 /// Returns the number of steps.
 fn migrate(site: &mut Fixture) -> usize {
     site.raise_level(LEVEL);
-    let step = Operation::Govern(governance::Operation::Migrate { imported: None });
-    (1..).find(|_| site.run(step.clone()) == Answer::Governed(governance::Answer::Done)).unwrap()
+    let step = Operation::Govern(admin::Operation::Migrate { imported: None });
+    (1..).find(|_| site.run(step.clone()) == Answer::Governed(admin::Answer::Done)).unwrap()
 }
 
 fn old_step(site: &mut Fixture, draft: Option<FolderId>, step: level3::Step) -> Answer {

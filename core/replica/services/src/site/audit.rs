@@ -1,8 +1,8 @@
 //! The audit log, and the operations that are entered in it together with their outcome.
 
 use troika_execution::Transaction;
+use troika_operations::admin::{self, AuditEvent};
 use troika_operations::audit::{AuditRecord, Audited, CommandOutcome};
-use troika_operations::governance::{self, Deed};
 use troika_operations::site::{Access, Answer, Operation, Refusal, SiteSettings, Step};
 use troika_operations::{app, kv, txn};
 use troika_wire::bundle::UnixMs;
@@ -33,7 +33,7 @@ pub fn run(
         (operation.ok_or(Refusal::Malformed)?, Records::new(transaction));
     let token = caller.grant(&mut records, Access::Read)?.map(|grant| grant.name);
     if signer.as_ref().is_some_and(|signer| !is_next(&mut records, &signer.government)) {
-        return Ok(Reply::new(encode(&Answer::Governed(governance::Answer::Outdated))));
+        return Ok(Reply::new(encode(&Answer::Governed(admin::Answer::Outdated))));
     }
     // Nothing is deleted from the log, so a token's entries count towards the storage limit.
     let cost = if token.is_some() { ENTRY_OVERHEAD_BYTES + what.len() as u64 } else { 0 };
@@ -59,7 +59,7 @@ pub fn run(
         (None, Some(name)) => format!("the token {name:?}"),
         (None, None) => "the owner's token".to_owned(),
     };
-    let deed = Deed { by, what, command: signer.as_ref().map(|signer| signer.command) };
+    let deed = AuditEvent { by, what, command: signer.as_ref().map(|signer| signer.command) };
     let number = append(&mut records, &deed, Some(&outcome));
     if let Some(signer) = signer {
         records.store(Key::Government, &signer.government);
@@ -70,7 +70,7 @@ pub fn run(
 }
 
 /// Returns the entry's number.
-pub fn append(records: &mut Records, deed: &Deed, outcome: Option<&CommandOutcome>) -> u64 {
+pub fn append(records: &mut Records, deed: &AuditEvent, outcome: Option<&CommandOutcome>) -> u64 {
     let number = records.load_or_default::<u64>(Key::AuditLength) + 1;
     let mut entry = encode(&(number, records.time(), deed));
     entry.extend(outcome.map(encode).unwrap_or_default());
@@ -92,7 +92,8 @@ pub fn last_signed(records: &mut Records) -> Option<AuditRecord> {
 
 fn load(records: &mut Records, number: u64) -> Option<AuditRecord> {
     let stored = records.load_bytes(Key::Audit(number))?;
-    let ((number, time, deed), outcome) = decode_start::<(u64, UnixMs, Deed)>(&stored).ok()?;
+    let ((number, time, deed), outcome) =
+        decode_start::<(u64, UnixMs, AuditEvent)>(&stored).ok()?;
     Some(AuditRecord { number, time, deed, outcome: decode(outcome).ok() })
 }
 

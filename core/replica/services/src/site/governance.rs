@@ -2,7 +2,7 @@
 //! data out of and into backups.
 
 use troika_execution::Transaction;
-use troika_operations::governance::{Amendment, Answer, Operation, StoredGovernment};
+use troika_operations::admin::{Answer, ConfigUpdate, Operation, StoredConfig};
 use troika_wire::codec::encode;
 use troika_wire::export::Entry;
 
@@ -55,8 +55,8 @@ pub fn govern(transaction: &mut Transaction, operation: Operation) -> Answer {
     }
 }
 
-pub fn is_next(records: &mut Records, government: &StoredGovernment) -> bool {
-    let current: StoredGovernment = records.load_or_default(Key::Government);
+pub fn is_next(records: &mut Records, government: &StoredConfig) -> bool {
+    let current: StoredConfig = records.load_or_default(Key::Government);
     government.revision.checked_sub(1) == Some(current.revision)
 }
 
@@ -65,8 +65,8 @@ pub fn is_restoring(records: &mut Records) -> bool {
     records.load::<Option<u64>>(Key::Import).flatten().is_some()
 }
 
-fn amend(transaction: &mut Transaction, amendment: Amendment) -> Answer {
-    let Amendment { government, level, deed, successor, imported } = amendment;
+fn amend(transaction: &mut Transaction, amendment: ConfigUpdate) -> Answer {
+    let ConfigUpdate { government, level, deed, successor, imported } = amendment;
     let mut records = Records::new(transaction);
     let is_next = is_next(&mut records, &government);
     let is_whole = imported.is_none() || records.load(Key::Import) == Some(imported);

@@ -34,7 +34,7 @@ pub enum Answer {
     Settings(SiteSettings),
     Level3Tokens(Vec<level3::Grant>),
     Refused(Refusal),
-    Governed(crate::governance::Answer),
+    Governed(crate::admin::Answer),
     Kv(crate::kv::Answer),
     App(crate::app::Answer),
     Txn(crate::txn::Answer),

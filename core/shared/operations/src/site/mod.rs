@@ -91,7 +91,7 @@ pub enum Operation {
     /// A host's sealed key and certificates.
     Certificate(String),
     Administer(Administration),
-    Govern(crate::governance::Operation),
+    Govern(crate::admin::Operation),
     Kv(Box<crate::kv::Operation>),
     App(crate::app::Operation),
     Txn(Box<crate::txn::Operation>),

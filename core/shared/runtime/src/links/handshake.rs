@@ -12,22 +12,22 @@ use openssl::ssl::{Ssl, SslContext, SslVerifyMode};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_openssl::SslStream;
-use troika_control::briefing::{Briefing, Finding, Inquiry, Verdict};
-use troika_control::{Evidence, Siblings};
+use troika_control::start_config::{AttestationRequest, AttestationResult, StartConfig, Verdict};
+use troika_control::{Compartments, Evidence};
 use troika_platform::certificates::KeyAndChain;
 use troika_wire::codec::WIRE_FORMAT;
 use troika_wire::term::PublicKey;
-use troika_wire::{Digest, NodeId, Seat};
+use troika_wire::{Digest, NodeId, ReplicaContext};
 
 use super::budget::PeerBudget;
 use super::{EXECUTION_CHANNEL, Gate, TROXY_CHANNEL};
-use crate::switchboard::{self, HANDSHAKE_TIMEOUT, PATIENCE};
+use crate::multiplexer::{self, HANDSHAKE_TIMEOUT, PATIENCE};
 use crate::tls::{self, Connection, brief};
 use crate::{frames, sockets};
 
 /// What all links of a compartment have in common.
 pub struct Mesh {
-    pub(super) seat: Seat,
+    pub(super) seat: ReplicaContext,
     /// For each of the other nodes.
     pub(super) budgets: Vec<PeerBudget>,
     lineage: Digest,
@@ -37,7 +37,7 @@ pub struct Mesh {
 }
 
 impl Mesh {
-    pub fn new(briefing: &Briefing, own: &KeyAndChain, gate: Gate) -> anyhow::Result<Self> {
+    pub fn new(briefing: &StartConfig, own: &KeyAndChain, gate: Gate) -> anyhow::Result<Self> {
         let mut tls = tls::internal(own)?;
         // Names and dates say nothing here. `identify` checks who signed the certificate.
         tls.set_verify_callback(
@@ -57,13 +57,16 @@ impl Mesh {
 
     /// Whether the trusted part lets the replica open its files.
     pub async fn may_open_data(&self) -> anyhow::Result<bool> {
-        Ok(matches!(self.gate.ask(Inquiry::MayOpenData).await?, Finding::MayOpenData(true)))
+        Ok(matches!(
+            self.gate.ask(AttestationRequest::MayOpenData).await?,
+            AttestationResult::MayOpenData(true)
+        ))
     }
 
     pub(super) async fn dial(&self, peer: NodeId, channel: u8) -> anyhow::Result<Connection> {
         let address = &self.gate.address(peer).await?;
         let handshake = async {
-            let mut connection = self.wrap(switchboard::dial(address, channel).await?)?;
+            let mut connection = self.wrap(multiplexer::dial(address, channel).await?)?;
             Pin::new(&mut connection).connect().await.map_err(brief)?;
             ensure!(self.identify(&connection)? == peer, "another member answers there");
             self.greet(&mut connection, peer, channel).await?;
@@ -123,18 +126,18 @@ impl Mesh {
         let verdict = self.gate.examine(peer, evidence).await?;
         frames::send(connection, &verdict).await?;
         let theirs: Verdict = frames::receive(connection).await?;
-        self.gate.ask(Inquiry::Note(peer, theirs.clone())).await?;
+        self.gate.ask(AttestationRequest::Note(peer, theirs.clone())).await?;
         verdict.map_err(|why| anyhow!("node {peer} is refused: {why}"))?;
         theirs.map_err(|why| anyhow!("node {peer} refuses this node: {why}"))
     }
 }
 
 /// No program can pass for another of its node, nor a later start for the one that was examined.
-fn key_for(channel: u8, trusted: PublicKey, siblings: Option<Siblings>) -> PublicKey {
+fn key_for(channel: u8, trusted: PublicKey, siblings: Option<Compartments>) -> PublicKey {
     match (channel, siblings) {
         (TROXY_CHANNEL, _) | (_, None) => trusted,
-        (EXECUTION_CHANNEL, Some(Siblings { replica, .. })) => replica.link_key,
-        (_, Some(Siblings { replica, splitbft })) => {
+        (EXECUTION_CHANNEL, Some(Compartments { replica, .. })) => replica.link_key,
+        (_, Some(Compartments { replica, splitbft })) => {
             splitbft.map_or(replica.link_key, |orderers| orderers.broker)
         }
     }
@@ -142,19 +145,19 @@ fn key_for(channel: u8, trusted: PublicKey, siblings: Option<Siblings>) -> Publi
 
 #[cfg(test)]
 mod tests {
-    use troika_control::{Orderers, Sibling};
+    use troika_control::{CompartmentIdentity, OrderingCompartments};
 
     use super::*;
 
     #[test]
     fn a_broker_speaks_only_to_brokers() {
-        let sibling = |byte| Sibling { enclave: None, link_key: PublicKey([byte; 32]) };
-        let orderers = Orderers {
+        let sibling = |byte| CompartmentIdentity { enclave: None, link_key: PublicKey([byte; 32]) };
+        let orderers = OrderingCompartments {
             preparation: sibling(3),
             confirmation: sibling(4),
             broker: PublicKey([5; 32]),
         };
-        let split = |splitbft| Some(Siblings { replica: sibling(2), splitbft });
+        let split = |splitbft| Some(Compartments { replica: sibling(2), splitbft });
         let speakers =
             |siblings| [0, 1, 2].map(|channel| key_for(channel, PublicKey([1; 32]), siblings).0[0]);
         let layouts = [None, split(None), split(Some(orderers))];

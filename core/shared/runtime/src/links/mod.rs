@@ -26,7 +26,7 @@ use troika_wire::stage::Recipient;
 pub use self::gate::{Gate, Inquiries};
 pub use self::handshake::Mesh;
 use self::link::Link;
-use crate::switchboard::{Call, dropped};
+use crate::multiplexer::{Call, dropped};
 use crate::tls::Connection;
 use crate::{Line, frames};
 

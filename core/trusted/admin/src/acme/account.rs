@@ -8,13 +8,13 @@ use hyper::Request;
 use instant_acme::{Account, AccountCredentials, Key, NewAccount};
 use serde::{Deserialize, Serialize};
 use troika_api::{Acme, AcmeAccount};
-use troika_attest::{AcmeState, Safe};
+use troika_attest::{AcmeState, WrappingKeys};
 use troika_platform::identities::is_dns_name;
 use troika_wire::codec::{decode, encode};
 
 use super::during;
 use super::transport::Transport;
-use crate::Office;
+use crate::AdminService;
 
 const ACCOUNT: &str = "/acme-registration";
 /// Level 3 kept the library's credentials under this label, with a URL that a host had relayed.
@@ -37,7 +37,7 @@ struct Registration {
 }
 
 impl StoredAccount {
-    fn unlock(safe: &Safe, locked: &[u8]) -> anyhow::Result<Self> {
+    fn unlock(safe: &WrappingKeys, locked: &[u8]) -> anyhow::Result<Self> {
         if let Ok(plain) = safe.unlock(ACCOUNT, locked) {
             return Ok(decode(&plain)?);
         }
@@ -50,7 +50,7 @@ impl StoredAccount {
     }
 }
 
-impl Office {
+impl AdminService {
     pub(crate) fn acme_account(&self, state: &AcmeState) -> Option<AcmeAccount> {
         let stored = StoredAccount::unlock(&self.member.secrets.safe(), state.account.as_ref()?);
         let registration = stored.ok()?.registration;

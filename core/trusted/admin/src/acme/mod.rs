@@ -10,15 +10,15 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use anyhow::Context;
 use openssl::x509::X509;
 use tokio::time::{sleep, timeout};
-use troika_api::{AcmeOrder, KeyOrigin, Refusal};
-use troika_attest::{AcmeState, Possessions};
-use troika_operations::governance::Deed;
+use troika_api::{AcmeOrder, CommandError, KeyOrigin};
+use troika_attest::{AcmeState, TlsAndBackupConfig};
+use troika_operations::admin::AuditEvent;
 use troika_wire::bundle::UnixMs;
 use troika_wire::codec::encode;
 
 use crate::changes::require;
-use crate::office::Bill;
-use crate::{Office, tls};
+use crate::service::Bill;
+use crate::{AdminService, tls};
 
 const INTERVAL: Duration = Duration::from_secs(1);
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(100);
@@ -32,7 +32,10 @@ const SETTINGS_BYTES_MAX: usize = 48 * 1024;
 const FAILURE_CHARACTERS_MAX: usize = 600;
 
 /// Returns the words for the audit log.
-pub fn set(possessions: &mut Possessions, order: Option<AcmeOrder>) -> Result<String, Refusal> {
+pub fn set(
+    possessions: &mut TlsAndBackupConfig,
+    order: Option<AcmeOrder>,
+) -> Result<String, CommandError> {
     let Some(AcmeOrder { settings, force, new_account }) = order else {
         turn_off(possessions);
         return Ok("ended ACME".to_owned());
@@ -79,7 +82,7 @@ pub fn set(possessions: &mut Possessions, order: Option<AcmeOrder>) -> Result<St
 }
 
 /// Keeps the account, which a CAA record may name. Returns whether ACME was on.
-pub fn turn_off(possessions: &mut Possessions) -> bool {
+pub fn turn_off(possessions: &mut TlsAndBackupConfig) -> bool {
     let Some(acme) = &mut possessions.acme else { return false };
     let was_on = acme.is_on();
     (acme.next_attempt, acme.failure) = (AcmeState::OFF, None);
@@ -88,12 +91,12 @@ pub fn turn_off(possessions: &mut Possessions) -> bool {
 }
 
 /// The state, if the attempt that `turn` names is still the one under way.
-fn during(bill: &mut Bill, turn: UnixMs) -> Result<&mut AcmeState, Refusal> {
+fn during(bill: &mut Bill, turn: UnixMs) -> Result<&mut AcmeState, CommandError> {
     let acme = bill.government.possessions.acme.as_mut().filter(|acme| acme.next_attempt == turn);
-    acme.ok_or(Refusal::invalid("the ACME settings have changed"))
+    acme.ok_or(CommandError::invalid("the ACME settings have changed"))
 }
 
-impl Office {
+impl AdminService {
     pub(crate) async fn keep_certified(self: Rc<Self>) {
         loop {
             sleep(INTERVAL).await;
@@ -116,7 +119,11 @@ impl Office {
 
     /// A certificate is renewed when two thirds of its life are over. Without the account's URL
     /// there is no CAA record to show, so that does not wait.
-    fn is_due(&self, Possessions { acme, certificate, .. }: &Possessions, now: UnixMs) -> bool {
+    fn is_due(
+        &self,
+        TlsAndBackupConfig { acme, certificate, .. }: &TlsAndBackupConfig,
+        now: UnixMs,
+    ) -> bool {
         let is_old = certificate.as_ref().is_none_or(|(one, _)| {
             now / 1000 >= one.not_after - one.not_after.saturating_sub(one.not_before) / 3
         });
@@ -135,7 +142,7 @@ impl Office {
     }
 
     /// Also returns the agreed time.
-    async fn take_turn(&self) -> Result<Option<(AcmeState, UnixMs)>, Refusal> {
+    async fn take_turn(&self) -> Result<Option<(AcmeState, UnixMs)>, CommandError> {
         self.amend(async |Bill { government, now, .. }| {
             let is_due = self.is_due(&government.possessions, *now);
             let acme = government
@@ -161,7 +168,7 @@ impl Office {
             acme.last_by = None;
             acme.challenges.clear();
             order::check(&identity, &state.settings, bill.now)
-                .map_err(|error| Refusal::invalid(format!("{error:#}")))?;
+                .map_err(|error| CommandError::invalid(format!("{error:#}")))?;
             let what = format!("obtained {}", self.install(bill, &identity, KeyOrigin::Acme)?);
             self.log_acme(bill, what);
             Ok(())
@@ -171,10 +178,10 @@ impl Office {
 
     fn log_acme(&self, bill: &mut Bill, what: String) {
         let by = format!("node {}, by ACME", self.member.node);
-        bill.deed = Some(Deed { by, what, command: None });
+        bill.deed = Some(AuditEvent { by, what, command: None });
     }
 
-    async fn note_failure(&self, turn: UnixMs, why: &str) -> Result<(), Refusal> {
+    async fn note_failure(&self, turn: UnixMs, why: &str) -> Result<(), CommandError> {
         self.amend(async |bill| {
             let now = bill.now;
             let acme = during(bill, turn)?;

@@ -17,13 +17,13 @@ use troika_wire::bundle::UnixMs;
 
 use super::during;
 use super::transport::{Transport, browser_roots};
-use crate::Office;
-use crate::office::system_time;
+use crate::AdminService;
+use crate::service::system_time;
 
 const PATIENCE: RetryPolicy = RetryPolicy::new().timeout(Duration::from_secs(45));
 const TOKEN_BYTES_MAX: usize = 256;
 
-impl Office {
+impl AdminService {
     pub(super) async fn obtain(
         &self,
         state: &AcmeState,

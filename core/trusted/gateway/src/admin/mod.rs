@@ -9,12 +9,12 @@ use troika_operations::app;
 use troika_operations::site::{Answer, Operation, Refusal, Step, Target};
 
 use crate::commands::hosts;
+use crate::context::RequestContext;
 use crate::problem::Problem;
 use crate::response::{self, NOT_ALLOWED, Response};
 use crate::status;
-use crate::visit::Visit;
 
-pub async fn route(visit: &Visit<'_>, body: &mut Incoming) -> Result<Response, Problem> {
+pub async fn route(visit: &RequestContext<'_>, body: &mut Incoming) -> Result<Response, Problem> {
     let (node, path) = (visit.node, visit.target.path.trim_end_matches('/'));
     let names: Vec<&str> = path.split('/').skip(2).collect();
     let allowed = match names[..] {
@@ -54,7 +54,7 @@ pub async fn route(visit: &Visit<'_>, body: &mut Incoming) -> Result<Response, P
 }
 
 /// The replicas check a token's rights too. Asking first keeps strangers' bodies out of memory.
-async fn authorize(visit: &Visit<'_>, names: &[&str]) -> Result<(), Problem> {
+async fn authorize(visit: &RequestContext<'_>, names: &[&str]) -> Result<(), Problem> {
     if let ["ready" | "evidence"] = names {
         return Ok(());
     }
@@ -73,7 +73,7 @@ async fn authorize(visit: &Visit<'_>, names: &[&str]) -> Result<(), Problem> {
 }
 
 /// Only a voted reply shows that this node can serve.
-async fn ready(visit: &Visit<'_>) -> Result<Response, Problem> {
+async fn ready(visit: &RequestContext<'_>) -> Result<Response, Problem> {
     let (client, follower) = (&visit.node.client, &visit.node.follower);
     let no_quorum =
         |_| Problem::unavailable("This node cannot get an answer from a quorum of replicas.");
@@ -85,7 +85,7 @@ async fn ready(visit: &Visit<'_>) -> Result<Response, Problem> {
     Ok(response::text(StatusCode::OK, "ready"))
 }
 
-async fn describe_site(visit: &Visit<'_>) -> Result<Response, Problem> {
+async fn describe_site(visit: &RequestContext<'_>) -> Result<Response, Problem> {
     let root = Target { host: visit.site().await?.to_owned(), ..visit.target.clone() };
     match visit.order(&Operation::Release(root, Step::Describe), None).await? {
         Answer::Site(summary) => response::json(StatusCode::OK, &summary),

@@ -4,15 +4,15 @@ use hyper::StatusCode;
 use hyper::body::Incoming;
 use serde::de::DeserializeOwned;
 use troika_api::site::{NewDraft, NewToken};
-use troika_api::{AppCommand, Filling, SiteCommand, SiteOutcome};
+use troika_api::{AppCommand, DraftUpload, SiteCommand, SiteOutcome};
 use troika_operations::app::CODE_BYTES_MAX;
 use troika_operations::site::{FolderId, Refusal};
 
 use crate::body;
 use crate::commands::{self, Sender};
+use crate::context::RequestContext;
 use crate::problem::Problem;
 use crate::response::{self, Response};
-use crate::visit::Visit;
 
 const JSON_KIB_MAX: usize = 256;
 /// Escaping can double the code.
@@ -20,7 +20,7 @@ const APP_KIB_MAX: usize = 2 * CODE_BYTES_MAX / 1024 + JSON_KIB_MAX;
 
 /// The method is one that the route allows.
 pub async fn route(
-    visit: &Visit<'_>,
+    visit: &RequestContext<'_>,
     method: &str,
     names: &[&str],
     body: &mut Incoming,
@@ -62,7 +62,7 @@ pub async fn route(
 }
 
 async fn release_command(
-    visit: &Visit<'_>,
+    visit: &RequestContext<'_>,
     host: String,
     names: &[&str],
     body: &mut Incoming,
@@ -87,10 +87,10 @@ async fn release_command(
         }
         (_, None) => return Err(Refusal::NoSuchDraft.into()),
         (["rules"], Some(draft)) => {
-            SiteCommand::Fill { host, draft, filling: Filling::Rules(json(visit, body).await?) }
+            SiteCommand::Fill { host, draft, filling: DraftUpload::Rules(json(visit, body).await?) }
         }
         (["keep"], Some(draft)) => {
-            SiteCommand::Fill { host, draft, filling: Filling::Keep(json(visit, body).await?) }
+            SiteCommand::Fill { host, draft, filling: DraftUpload::Keep(json(visit, body).await?) }
         }
         (_, Some(draft)) => SiteCommand::Publish { host, draft, make_public },
     })
@@ -100,6 +100,9 @@ fn release_number(text: &str) -> Result<FolderId, Problem> {
     text.parse().or(Err(Problem::bad_request("A release is named by its number.")))
 }
 
-async fn json<T: DeserializeOwned>(visit: &Visit<'_>, body: &mut Incoming) -> Result<T, Problem> {
+async fn json<T: DeserializeOwned>(
+    visit: &RequestContext<'_>,
+    body: &mut Incoming,
+) -> Result<T, Problem> {
     body::parse_json(&body::whole(visit, body, JSON_KIB_MAX).await?)
 }

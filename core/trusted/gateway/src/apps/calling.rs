@@ -11,14 +11,14 @@ use troika_operations::site;
 use troika_troxy::{Input, Unavailable, Variant};
 use troika_wire::Digest;
 use troika_wire::codec::encode;
-use troika_wire::envelope::{Once, Request};
+use troika_wire::envelope::{IdempotencyKey, Request};
 
 use super::{payload, refresh, request, responding};
 use crate::client::Voted;
+use crate::context::RequestContext;
 use crate::problem::Problem;
 use crate::reservation::Reservation;
 use crate::response::Response;
-use crate::visit::Visit;
 
 const IDEMPOTENCY_KEY: &str = "idempotency-key";
 const UNIQUE_KEY_BYTES_MIN: usize = 20;
@@ -32,14 +32,14 @@ const BUSY: Problem = Problem::unavailable(
 );
 
 /// Whether the replicas would put right all that follows from a wrong guess of the place.
-pub fn can_guess(visit: &Visit, body: &Incoming) -> bool {
+pub fn can_guess(visit: &RequestContext, body: &Incoming) -> bool {
     let fits = body.size_hint().upper().is_some_and(|bytes| bytes <= REQUEST_BODY_BYTES_MAX as u64);
     fits && !visit.head.headers.contains_key(IDEMPOTENCY_KEY)
 }
 
 /// Nothing if there is no app after all. Then the body can be read again.
 pub async fn call(
-    visit: &Visit<'_>,
+    visit: &RequestContext<'_>,
     body: &mut Incoming,
     place: &Place,
 ) -> Result<Option<Response>, Problem> {
@@ -93,7 +93,7 @@ pub async fn call(
 }
 
 async fn ask(
-    visit: &Visit<'_>,
+    visit: &RequestContext<'_>,
     request: Request,
     variant: Option<Box<Variant>>,
 ) -> Result<Voted, Problem> {
@@ -112,7 +112,12 @@ fn variant(Call { host, path, method, url, headers, .. }: &Call, place: &Place) 
     Box::new(Variant { family, rest, headers: headers.clone() })
 }
 
-fn once(visit: &Visit, place: &Place, call: &Call, body: &[u8]) -> Result<Option<Once>, Problem> {
+fn once(
+    visit: &RequestContext,
+    place: &Place,
+    call: &Call,
+    body: &[u8],
+) -> Result<Option<IdempotencyKey>, Problem> {
     let Some(key) = call.headers.0.get(IDEMPOTENCY_KEY) else { return Ok(None) };
     let once = visit.once(&(place, visit.head.uri.query(), Digest::of_bytes(body)))?;
     if key.len() >= UNIQUE_KEY_BYTES_MIN {
@@ -120,5 +125,5 @@ fn once(visit: &Visit, place: &Place, call: &Call, body: &[u8]) -> Result<Option
     }
     // Other users choose the same. Cookies tell them apart, but may change before a retry.
     let apart = |key: Digest| Digest::of("short key", &(key, call.headers.0.get("cookie")));
-    Ok(once.map(|once| Once { key: apart(once.key), ..once }))
+    Ok(once.map(|once| IdempotencyKey { key: apart(once.key), ..once }))
 }

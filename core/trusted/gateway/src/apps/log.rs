@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use troika_api::AppLogLine;
 use troika_operations::app::{Place, Ran};
 
-use crate::visit::Visit;
+use crate::context::RequestContext;
 
 const BYTES_MAX: usize = 4 * 1024 * 1024;
 const LINE_OVERHEAD_BYTES: usize = 256;
@@ -27,7 +27,7 @@ fn size_bytes(AppLogLine { place, request, text, .. }: &AppLogLine) -> usize {
 }
 
 impl Log {
-    pub fn add(&mut self, visit: &Visit, Ran { place, log, .. }: &Ran) {
+    pub fn add(&mut self, visit: &RequestContext, Ran { place, log, .. }: &Ran) {
         for (severity, text) in log {
             let mut request = format!("{} {}", visit.head.method, visit.head.uri.path());
             request.truncate(request.floor_char_boundary(REQUEST_BYTES_SHOWN));

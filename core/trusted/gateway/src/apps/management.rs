@@ -11,9 +11,9 @@ use troika_wire::codec::encode;
 
 use super::{payload, refresh};
 use crate::commands::{self, Sender};
+use crate::context::host_name;
 use crate::path;
 use crate::problem::Problem;
-use crate::visit::host_name;
 
 const PLACE_BYTES_MAX: usize = 253;
 const SECRET_NAME_BYTES_MAX: usize = 64;

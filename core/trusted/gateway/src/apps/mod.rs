@@ -16,10 +16,10 @@ use troika_operations::app::{Answer, Mounts, Operation, Place};
 use troika_operations::site::{self, Refusal};
 
 use self::log::Log;
-use crate::Standing;
+use crate::GatewayState;
+use crate::context::RequestContext;
 use crate::problem::Problem;
 use crate::response::Response;
-use crate::visit::Visit;
 
 /// More would only be told to ask again, batch after batch.
 const CALLS_MAX: usize = 256;
@@ -49,7 +49,7 @@ impl Default for Apps {
 
 /// Gives the request to the app that covers its path, or else to `site`.
 pub async fn route(
-    visit: &Visit<'_>,
+    visit: &RequestContext<'_>,
     body: &mut Incoming,
     site: impl AsyncFnOnce(&mut Incoming) -> Result<Response, Problem>,
 ) -> Result<Response, Problem> {
@@ -89,15 +89,15 @@ pub async fn route(
     }
 }
 
-fn guess(visit: &Visit) -> Option<Place> {
+fn guess(visit: &RequestContext) -> Option<Place> {
     visit.node.apps.mounts.borrow().covering(&visit.target.host, &visit.target.path).cloned()
 }
 
-async fn look_up(visit: &Visit<'_>) -> Result<Option<Place>, Problem> {
+async fn look_up(visit: &RequestContext<'_>) -> Result<Option<Place>, Problem> {
     refresh(visit.node).await.map(|()| guess(visit))
 }
 
-async fn refresh(node: &Standing) -> Result<(), Problem> {
+async fn refresh(node: &GatewayState) -> Result<(), Problem> {
     let mounts = node.client.read(None, &site::Operation::App(Operation::Mounts)).await.answer?;
     let site::Answer::App(Answer::Mounts(mounts)) = mounts else { return Err(Problem::UNEXPECTED) };
     *node.apps.mounts.borrow_mut() = mounts;

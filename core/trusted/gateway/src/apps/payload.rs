@@ -6,7 +6,7 @@ use bytes::Bytes;
 use troika_operations::app::{Operation, Payload};
 use troika_operations::site::{self, Answer, CHUNK_BYTES};
 
-use crate::Standing;
+use crate::GatewayState;
 use crate::problem::Problem;
 use crate::staged::Staged;
 
@@ -14,7 +14,10 @@ use crate::staged::Staged;
 const TAIL_BYTES_MAX: usize = CHUNK_BYTES / 2;
 
 /// The chunks last until the second is dropped.
-pub async fn stage(node: &Rc<Standing>, mut tail: Bytes) -> Result<(Payload, impl Sized), Problem> {
+pub async fn stage(
+    node: &Rc<GatewayState>,
+    mut tail: Bytes,
+) -> Result<(Payload, impl Sized), Problem> {
     let is_long = tail.len() > TAIL_BYTES_MAX;
     let turn = if is_long { Some(node.apps.staging.acquire(1).await) } else { None };
     let (mut staged, mut chunks, length) = (Staged::new(node), 0, tail.len() as u64);

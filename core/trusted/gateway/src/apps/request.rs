@@ -6,9 +6,9 @@ use troika_operations::app::Call;
 use troika_operations::site::{Operation, Refusal};
 use troika_wire::envelope::Headers;
 
+use crate::context::RequestContext;
 use crate::problem::Problem;
 use crate::token;
-use crate::visit::Visit;
 
 pub const TOO_LARGE: Problem =
     Problem::new(StatusCode::PAYLOAD_TOO_LARGE, "A request to an app can have a body of 4 MiB.");
@@ -18,7 +18,7 @@ const NO_TUNNELS: Problem =
     Problem::new(StatusCode::NOT_IMPLEMENTED, "An app cannot answer CONNECT.");
 
 /// All but its body.
-pub async fn describe(visit: &Visit<'_>) -> Result<Call, Problem> {
+pub async fn describe(visit: &RequestContext<'_>) -> Result<Call, Problem> {
     let (head, mut headers) = (visit.head, Headers::default());
     // Its success would begin a tunnel, so the app's response could not be sent.
     if head.method == Method::CONNECT {
@@ -67,7 +67,7 @@ fn text_of(value: &HeaderValue) -> String {
 }
 
 /// A browser sends a token that it was given for WebDAV to every path. No replica may learn it.
-async fn has_own_token(visit: &Visit<'_>) -> Result<bool, Problem> {
+async fn has_own_token(visit: &RequestContext<'_>) -> Result<bool, Problem> {
     if visit.is_owner() || !token::of(&visit.head.headers).is_some_and(|it| token::looks_drawn(&it))
     {
         return Ok(visit.is_owner());

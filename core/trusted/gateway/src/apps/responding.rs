@@ -7,10 +7,10 @@ use troika_operations::app::Ran;
 use troika_wire::envelope::Headers;
 
 use super::request::ADDRESS_HEADERS;
+use crate::context::RequestContext;
 use crate::problem::Problem;
 use crate::reservation::Reservation;
 use crate::response::{Response, value};
-use crate::visit::Visit;
 
 const NODE: HeaderName = HeaderName::from_static("troika-node");
 /// These say how a body is framed or how it came, so an app could only make them wrong.
@@ -27,7 +27,7 @@ const OWN_HEADERS: [&str; 9] = [
 ];
 
 pub fn respond(
-    visit: &Visit,
+    visit: &RequestContext,
     Ran { response: voted, read: (names_read, _), .. }: Ran,
     mut reservation: Reservation,
 ) -> Result<Response, Problem> {

@@ -1,6 +1,6 @@
 //! For each command that changes something: its operation, and its words for the audit log.
 
-use troika_api::{Filling, SiteCommand, SiteOutcome};
+use troika_api::{DraftUpload, SiteCommand, SiteOutcome};
 use troika_operations::site::{
     Administration, Answer, FolderId, Operation, SettingsChange, SiteSettings, Step,
 };
@@ -107,15 +107,15 @@ async fn fill(
     sender: &Sender<'_>,
     host: &str,
     draft: FolderId,
-    filling: Filling,
+    filling: DraftUpload,
 ) -> Result<SiteOutcome, Problem> {
     let root = root(host, Some(draft))?;
     let step = match filling {
-        Filling::Rules(rules) => {
+        DraftUpload::Rules(rules) => {
             Step::SetRules { rules: releases::check_rules(rules)?, make_public: Vec::new() }
         }
-        Filling::Keep(pages) => releases::keep(pages)?,
-        Filling::Pieces(pieces) => {
+        DraftUpload::Keep(pages) => releases::keep(pages)?,
+        DraftUpload::Pieces(pieces) => {
             return sender
                 .node
                 .uploads

@@ -10,13 +10,13 @@ use troika_operations::site::{Administration, Answer, Operation, Refusal};
 use troika_platform::certificates::{KeyAndChain, NODE_SERVER_NAME};
 use troika_platform::identities::is_dns_name;
 
-use crate::Standing;
+use crate::GatewayState;
+use crate::context::host_name;
 use crate::problem::Problem;
-use crate::visit::host_name;
 
 /// Returns the words for the audit log too.
 pub async fn add(
-    node: &Standing,
+    node: &GatewayState,
     name: &str,
     HostOrder { pem, force }: HostOrder,
 ) -> Result<(String, Administration), Problem> {
@@ -34,14 +34,14 @@ pub async fn add(
     Ok((format!("ordered the host {name:?}{with}"), Administration::AddHost(name, sealed)))
 }
 
-pub async fn list(node: &Standing) -> Result<Vec<HostSummary>, Problem> {
+pub async fn list(node: &GatewayState) -> Result<Vec<HostSummary>, Problem> {
     let hosts = node.follower.refresh(&node.client).await?.hosts.into_iter();
     Ok(hosts
         .map(|(name, digest)| HostSummary { name, has_certificate: digest.is_some() })
         .collect())
 }
 
-async fn served(node: &Standing, name: &str) -> Result<Option<KeyAndChain>, Problem> {
+async fn served(node: &GatewayState, name: &str) -> Result<Option<KeyAndChain>, Problem> {
     match node.client.order(None, &Operation::Certificate(name.into())).await {
         Ok(Answer::Chunk(sealed)) => Ok(node.follower.safe.unlock_identity(name, &sealed).ok()),
         Ok(_) => Err(Problem::UNEXPECTED),
@@ -51,7 +51,7 @@ async fn served(node: &Standing, name: &str) -> Result<Option<KeyAndChain>, Prob
 }
 
 fn seal(
-    node: &Standing,
+    node: &GatewayState,
     name: &str,
     pem: &str,
     served: Option<KeyAndChain>,

@@ -12,7 +12,7 @@ mod uploads;
 use std::rc::Rc;
 
 use bytes::Bytes;
-use troika_api::{Refusal, SiteCommand, SiteOutcome};
+use troika_api::{CommandError, SiteCommand, SiteOutcome};
 use troika_operations::audit::Signer;
 use troika_operations::site::{Answer, FolderId, Operation, Step};
 use troika_wire::codec::decode;
@@ -20,7 +20,7 @@ use troika_wire::codec::decode;
 pub use self::changes::outcome_of;
 pub use self::sender::Sender;
 pub use self::uploads::Uploads;
-use crate::Standing;
+use crate::GatewayState;
 use crate::problem::Problem;
 
 pub async fn run(sender: &Sender<'_>, command: SiteCommand) -> Result<SiteOutcome, Problem> {
@@ -36,9 +36,9 @@ pub fn refusal_in_words(answer: &Bytes) -> Option<String> {
 }
 
 /// The office has checked the signatures of these. They run with the owner's credential.
-impl Standing {
+impl GatewayState {
     /// For a command that changes nothing but a draft.
-    pub async fn obey(self: &Rc<Self>, command: SiteCommand) -> Result<SiteOutcome, Refusal> {
+    pub async fn obey(self: &Rc<Self>, command: SiteCommand) -> Result<SiteOutcome, CommandError> {
         self.check_ready()?;
         run(&Sender::owner(self), command).await.map_err(|problem| self.refusal_for(problem))
     }
@@ -48,7 +48,7 @@ impl Standing {
         self: &Rc<Self>,
         command: SiteCommand,
         signer: Signer,
-    ) -> Result<Option<SiteOutcome>, Refusal> {
+    ) -> Result<Option<SiteOutcome>, CommandError> {
         self.check_ready()?;
         match run(&Sender { signer: Some(signer), ..Sender::owner(self) }, command).await {
             Err(problem) if problem == sender::OUTDATED => Ok(None),
@@ -56,7 +56,11 @@ impl Standing {
         }
     }
 
-    pub async fn check_draft(self: &Rc<Self>, host: &str, draft: FolderId) -> Result<(), Refusal> {
+    pub async fn check_draft(
+        self: &Rc<Self>,
+        host: &str,
+        draft: FolderId,
+    ) -> Result<(), CommandError> {
         let describe = async {
             let root = releases::root(host, Some(draft))?;
             Sender::owner(self).order(&Operation::Release(root, Step::Describe)).await
@@ -64,7 +68,7 @@ impl Standing {
         describe.await.map(|_: Answer| ()).map_err(|problem| self.refusal_for(problem))
     }
 
-    fn check_ready(&self) -> Result<(), Refusal> {
-        self.check_whole().map_err(|Problem(_, why)| Refusal::invalid(why))
+    fn check_ready(&self) -> Result<(), CommandError> {
+        self.check_whole().map_err(|Problem(_, why)| CommandError::invalid(why))
     }
 }

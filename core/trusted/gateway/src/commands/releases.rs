@@ -8,8 +8,8 @@ use troika_operations::site::{
 };
 use troika_wire::codec::encode;
 
+use crate::context::host_name;
 use crate::problem::Problem;
-use crate::visit::host_name;
 use crate::{content_type, path};
 
 const HOST_BYTES_MAX: usize = 253;

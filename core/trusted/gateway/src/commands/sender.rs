@@ -3,14 +3,14 @@
 use std::rc::Rc;
 
 use hyper::StatusCode;
+use troika_operations::admin;
 use troika_operations::audit::{Audited, Signer};
-use troika_operations::governance;
 use troika_operations::site::{Answer, Operation};
 use troika_troxy::Input;
 use troika_wire::codec::encode;
-use troika_wire::envelope::{Credential, Once, Request};
+use troika_wire::envelope::{Credential, IdempotencyKey, Request};
 
-use crate::Standing;
+use crate::GatewayState;
 use crate::problem::Problem;
 
 pub const OUTDATED: Problem = Problem::new(StatusCode::CONFLICT, "Another command came first.");
@@ -18,14 +18,14 @@ pub const OUTDATED: Problem = Problem::new(StatusCode::CONFLICT, "Another comman
 const ENTRY_BYTES_MAX: usize = 640;
 
 pub struct Sender<'a> {
-    pub node: &'a Rc<Standing>,
+    pub node: &'a Rc<GatewayState>,
     pub credential: Option<Credential>,
-    pub once: Option<Once>,
+    pub once: Option<IdempotencyKey>,
     pub signer: Option<Signer>,
 }
 
 impl<'a> Sender<'a> {
-    pub fn owner(node: &'a Rc<Standing>) -> Self {
+    pub fn owner(node: &'a Rc<GatewayState>) -> Self {
         Self { node, credential: Some(node.owner), once: None, signer: None }
     }
 
@@ -50,7 +50,7 @@ impl<'a> Sender<'a> {
         let audited =
             Audited { signer: self.signer.clone(), what, operation: encode(operation).into() };
         match self.order(&Operation::Audited(Box::new(audited))).await? {
-            Answer::Governed(governance::Answer::Outdated) => Err(OUTDATED),
+            Answer::Governed(admin::Answer::Outdated) => Err(OUTDATED),
             answer => Ok(answer),
         }
     }

@@ -7,14 +7,14 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 use futures_util::future::try_join_all;
-use troika_api::Piece;
+use troika_api::PageChunk;
 use troika_operations::site::{Answer, CHUNK_BYTES, Change, Content, Operation, Target, Write};
 use troika_wire::StreamDigest;
 
 use super::Sender;
 use crate::problem::Problem;
 use crate::staged::Staged;
-use crate::{Standing, content_type, path};
+use crate::{GatewayState, content_type, path};
 
 const PIECES_MAX: usize = 256;
 
@@ -36,12 +36,12 @@ impl Uploads {
         &self,
         sender: &Sender<'_>,
         draft: Target,
-        pieces: Vec<Piece>,
+        pieces: Vec<PageChunk>,
     ) -> Result<(), Problem> {
         if pieces.len() > PIECES_MAX {
             return Err(Problem::bad_request("One command takes at most 256 pieces."));
         }
-        let is_whole = |piece: &Piece| piece.offset == 0 && piece.sha256.is_some();
+        let is_whole = |piece: &PageChunk| piece.offset == 0 && piece.sha256.is_some();
         let (whole, partial): (Vec<_>, Vec<_>) = pieces.into_iter().partition(is_whole);
         try_join_all(whole.into_iter().map(|piece| self.add(sender, &draft, piece))).await?;
         for piece in partial {
@@ -50,9 +50,14 @@ impl Uploads {
         Ok(())
     }
 
-    async fn add(&self, sender: &Sender<'_>, draft: &Target, piece: Piece) -> Result<(), Problem> {
+    async fn add(
+        &self,
+        sender: &Sender<'_>,
+        draft: &Target,
+        piece: PageChunk,
+    ) -> Result<(), Problem> {
         let node = sender.node;
-        let Piece { path, offset, bytes, sha256 } = piece;
+        let PageChunk { path, offset, bytes, sha256 } = piece;
         let (target, chunk) =
             (Target { path: page_name(&path)?, ..draft.clone() }, Bytes::from(bytes.0));
         if chunk.len() > CHUNK_BYTES || (chunk.len() < CHUNK_BYTES && sha256.is_none()) {
@@ -85,7 +90,7 @@ impl Uploads {
 
     fn resume(
         &self,
-        node: &Rc<Standing>,
+        node: &Rc<GatewayState>,
         target: Target,
         offset: u64,
         chunk: &[u8],

@@ -5,11 +5,11 @@ use hyper::body::Incoming;
 use troika_operations::site::{Answer, Change, Lock, Operation};
 
 use super::xml::{self, Element};
+use crate::context::RequestContext;
 use crate::markup::escape;
 use crate::path;
 use crate::problem::Problem;
 use crate::response::{self, Response};
-use crate::visit::Visit;
 
 const SECONDS_MAX: u32 = 3600;
 const OWNER_BYTES_MAX: usize = 4096;
@@ -17,7 +17,7 @@ pub const SUPPORTED: &str = "<D:lockentry><D:lockscope><D:exclusive/></D:locksco
     <D:lockentry><D:lockscope><D:shared/></D:lockscope><D:locktype><D:write/></D:locktype></D:lockentry>";
 
 pub async fn lock(
-    visit: &Visit<'_>,
+    visit: &RequestContext<'_>,
     is_deep: bool,
     body: &mut Incoming,
 ) -> Result<Response, Problem> {
@@ -48,7 +48,7 @@ pub async fn lock(
     Ok(response)
 }
 
-pub async fn unlock(visit: &Visit<'_>) -> Result<Response, Problem> {
+pub async fn unlock(visit: &RequestContext<'_>) -> Result<Response, Problem> {
     let token =
         visit.header("lock-token").ok_or(Problem::bad_request("UNLOCK needs a Lock-Token."))?;
     let token = token.trim_matches(['<', '>']).to_owned();

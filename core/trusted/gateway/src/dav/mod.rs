@@ -11,9 +11,9 @@ use hyper::{StatusCode, Uri};
 use troika_operations::site::{Answer, Change, Refusal, Transfer};
 
 pub use self::claims::claims;
+use crate::context::{RequestContext, host_name};
 use crate::problem::Problem;
 use crate::response::{self, METHODS, NOT_ALLOWED, Response};
-use crate::visit::{Visit, host_name};
 use crate::{body, content_type, path};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -29,7 +29,7 @@ pub fn options() -> Response {
     response::with(response, HeaderName::from_static("ms-author-via"), "DAV")
 }
 
-pub async fn route(visit: &Visit<'_>, body: &mut Incoming) -> Result<Response, Problem> {
+pub async fn route(visit: &RequestContext<'_>, body: &mut Incoming) -> Result<Response, Problem> {
     let method = visit.head.method.as_str();
     if !METHODS.split(", ").any(|known| known == method) {
         return Err(NOT_ALLOWED);
@@ -52,7 +52,7 @@ pub async fn route(visit: &Visit<'_>, body: &mut Incoming) -> Result<Response, P
     }
 }
 
-fn depth(visit: &Visit) -> Result<Depth, Problem> {
+fn depth(visit: &RequestContext) -> Result<Depth, Problem> {
     match visit.header("depth") {
         Some("0") => Ok(Depth::Zero),
         Some("1") => Ok(Depth::One),
@@ -63,14 +63,14 @@ fn depth(visit: &Visit) -> Result<Depth, Problem> {
     }
 }
 
-async fn make_folder(visit: &Visit<'_>, body: &mut Incoming) -> Result<Response, Problem> {
+async fn make_folder(visit: &RequestContext<'_>, body: &mut Incoming) -> Result<Response, Problem> {
     if !body::whole(visit, body, xml::BODY_KIB_MAX).await?.is_empty() {
         return Err(Problem::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "MKCOL takes no body."));
     }
     visit.write(Change::MakeFolder).await.map(|_| response::written(true))
 }
 
-async fn transfer(visit: &Visit<'_>, how: Transfer) -> Result<Response, Problem> {
+async fn transfer(visit: &RequestContext<'_>, how: Transfer) -> Result<Response, Problem> {
     let destination = visit.header("destination").and_then(parse_url);
     let destination =
         destination.ok_or(Problem::bad_request("This needs a URL in Destination."))?;

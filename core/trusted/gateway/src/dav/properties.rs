@@ -7,10 +7,10 @@ use troika_operations::site::{Answer, Change, Lock, Operation, Property, Propert
 
 use super::xml::{self, DAV, Element, PROLOG};
 use super::{Depth, depth, locks};
+use crate::context::RequestContext;
 use crate::markup::escape;
 use crate::problem::Problem;
 use crate::response::{self, Response};
-use crate::visit::Visit;
 use crate::{conditions, listing, path};
 
 /// The server's own properties. A client may set only the first.
@@ -32,7 +32,7 @@ enum Wanted {
     These(Vec<PropertyName>),
 }
 
-pub async fn find(visit: &Visit<'_>, body: &mut Incoming) -> Result<Response, Problem> {
+pub async fn find(visit: &RequestContext<'_>, body: &mut Incoming) -> Result<Response, Problem> {
     visit.require_token()?;
     let Answer::Described(resource, locks) =
         visit.read(&Operation::Describe(visit.target.clone())).await?
@@ -69,7 +69,7 @@ pub async fn find(visit: &Visit<'_>, body: &mut Incoming) -> Result<Response, Pr
 }
 
 /// All of the changes are made, or none.
-pub async fn patch(visit: &Visit<'_>, body: &mut Incoming) -> Result<Response, Problem> {
+pub async fn patch(visit: &RequestContext<'_>, body: &mut Incoming) -> Result<Response, Problem> {
     let update = xml::read(visit, body, "propertyupdate").await?;
     let orders =
         update.iter().flat_map(Element::elements).filter(|one| one.is("set") || one.is("remove"));

@@ -8,10 +8,10 @@ use xml::namespace::{NS_XML_URI, NS_XMLNS_URI};
 use xml::reader::{ParserConfig, XmlEvent};
 
 use crate::body;
+use crate::context::RequestContext;
 use crate::markup::escape;
 use crate::problem::Problem;
 use crate::response::{self, Response};
-use crate::visit::Visit;
 
 pub const BODY_KIB_MAX: usize = 64;
 pub const DAV: &str = "DAV:";
@@ -33,7 +33,7 @@ enum Node {
 
 /// Nothing for an empty body.
 pub async fn read(
-    visit: &Visit<'_>,
+    visit: &RequestContext<'_>,
     body: &mut Incoming,
     root: &str,
 ) -> Result<Option<Element>, Problem> {

@@ -18,14 +18,14 @@ use troika_wire::codec::{decode, encode};
 use troika_wire::envelope::{Continuation, Credential, Request};
 
 use super::failure::Failure;
-use crate::Standing;
+use crate::GatewayState;
 use crate::body::SHORT_BYTES;
-use crate::client::{Vigil, Voted, note_accepted};
+use crate::client::{Voted, WriteWaiter, note_accepted};
 use crate::staged::Staged;
 
 #[derive(Clone)]
 pub struct Call {
-    pub node: Rc<Standing>,
+    pub node: Rc<GatewayState>,
     pub credential: Option<Credential>,
 }
 
@@ -34,7 +34,7 @@ pub struct Told {
     pub outcome: Outcome,
     pub via: Via,
     pub next: Option<Continuation>,
-    pub vigil: Option<Vigil>,
+    pub vigil: Option<WriteWaiter>,
 }
 
 impl Call {

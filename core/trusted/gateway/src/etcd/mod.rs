@@ -31,7 +31,7 @@ use self::encoding::Answer;
 use self::failure::{Code, Failure};
 use self::inbox::Inbox;
 use crate::response::Response;
-use crate::{Standing, token};
+use crate::{GatewayState, token};
 
 /// No page takes a POST, so these hide none.
 pub fn dialect_of(head: &Parts) -> Option<Dialect> {
@@ -44,7 +44,7 @@ pub fn dialect_of(head: &Parts) -> Option<Dialect> {
 }
 
 pub async fn respond(
-    node: &Rc<Standing>,
+    node: &Rc<GatewayState>,
     dialect: Dialect,
     head: &Parts,
     body: Incoming,

@@ -12,7 +12,7 @@ use troika_operations::kv::{
 use super::call::{Call, check_room};
 use super::failure::Failure;
 use super::range::{key_value, keys_of};
-use crate::client::Vigil;
+use crate::client::WriteWaiter;
 
 /// Its place in Troxy's vigils, which also holds its keys. No connection's task allocates that.
 const VIGIL_BYTES: usize = 512;
@@ -23,7 +23,7 @@ const REVISION_SHARE: usize = 2;
 pub struct Subscription {
     pub watcher: Watcher,
     /// While it waits for a write.
-    pub vigil: Option<Vigil>,
+    pub vigil: Option<WriteWaiter>,
     pub wants_notices: bool,
     /// It has sent nothing since the last round of notices.
     pub is_quiet: bool,

@@ -13,11 +13,11 @@ use troika_operations::txn::{
 use troika_troxy::Input;
 use troika_wire::Digest;
 use troika_wire::codec::encode;
-use troika_wire::envelope::{Credential, Once, Request};
+use troika_wire::envelope::{Credential, IdempotencyKey, Request};
 
 use super::answers;
-use crate::Standing;
-use crate::client::{Vigil, note_accepted};
+use crate::GatewayState;
+use crate::client::{WriteWaiter, note_accepted};
 use crate::problem::Problem;
 use crate::reservation::Reservation;
 use crate::staged::Staged;
@@ -27,7 +27,7 @@ const CHUNKS_LAST: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy)]
 pub struct Call<'a> {
-    pub node: &'a Rc<Standing>,
+    pub node: &'a Rc<GatewayState>,
     pub credential: Option<Credential>,
 }
 
@@ -75,7 +75,7 @@ impl Call<'_> {
         }
     }
 
-    pub async fn work(self, work: Work, once: Option<Once>) -> Result<Told, Problem> {
+    pub async fn work(self, work: Work, once: Option<IdempotencyKey>) -> Result<Told, Problem> {
         if let Subject::New(Begin { retry_of: Some(_), salt, .. }) = work.subject {
             self.node.turns.wait(self.credential.unwrap_or_default(), salt).await;
         }
@@ -86,7 +86,11 @@ impl Call<'_> {
         self.node.turns.hear(Instant::now(), self.credential.unwrap_or_default(), id, state);
     }
 
-    async fn outwait_locks(self, mut work: Work, mut once: Option<Once>) -> Result<Told, Problem> {
+    async fn outwait_locks(
+        self,
+        mut work: Work,
+        mut once: Option<IdempotencyKey>,
+    ) -> Result<Told, Problem> {
         let (mut nameless, mut parcel) = (Nameless(self, None), self.pack(&work).await?);
         loop {
             let turn = match parcel.staged {
@@ -105,7 +109,8 @@ impl Call<'_> {
             if let Subject::New(_) = work.subject {
                 (work.subject, nameless.1) = (Subject::Known(id), Some(id));
                 // The first key now stands for the answer that it is blocked.
-                once = once.map(|once| Once { key: Digest::of("unblocked", &once.key), ..once });
+                once = once
+                    .map(|once| IdempotencyKey { key: Digest::of("unblocked", &once.key), ..once });
                 parcel = self.pack(&work).await?;
             } else if parcel.staged.as_ref().is_some_and(|(_, at)| at.elapsed() > CHUNKS_LAST) {
                 parcel = self.pack(&work).await?;
@@ -128,16 +133,16 @@ impl Call<'_> {
     async fn ask(
         self,
         operation: Operation,
-        once: Option<Once>,
-    ) -> Result<(Outcome, Option<Vigil>), Problem> {
+        once: Option<IdempotencyKey>,
+    ) -> Result<(Outcome, Option<WriteWaiter>), Problem> {
         self.ask_encoded(encoded(operation), once).await
     }
 
     async fn ask_encoded(
         self,
         operation: Bytes,
-        once: Option<Once>,
-    ) -> Result<(Outcome, Option<Vigil>), Problem> {
+        once: Option<IdempotencyKey>,
+    ) -> Result<(Outcome, Option<WriteWaiter>), Problem> {
         let request =
             Request { once: once.map(Box::new), ..Request::new(self.credential, operation) };
         let voted = self.node.client.ask(Input::Request, request).await;

@@ -22,10 +22,10 @@ use self::call::{Call, Told};
 pub use self::turns::Turns;
 use crate::body;
 use crate::commands::{self, Sender};
+use crate::context::RequestContext;
 use crate::problem::Problem;
 use crate::reservation::Reservation;
 use crate::response::{self, NOT_ALLOWED, Response};
-use crate::visit::Visit;
 
 /// Base64 and escapes take room beyond the 1.5 MiB of keys and values.
 const BODY_BYTES_MAX: usize = 4 * 1024 * 1024;
@@ -40,7 +40,7 @@ pub fn owns(path: &str) -> bool {
     is_within(path, ROUTE)
 }
 
-pub async fn route(visit: &Visit<'_>, body: &mut Incoming) -> Result<Response, Problem> {
+pub async fn route(visit: &RequestContext<'_>, body: &mut Incoming) -> Result<Response, Problem> {
     let names: Vec<&str> = visit.target.path.trim_end_matches('/').split('/').skip(3).collect();
     let allowed = match names[..] {
         [] => "GET, HEAD, POST",
@@ -96,7 +96,7 @@ pub fn outcome_of_eviction(answer: txn::Answer) -> Result<SiteOutcome, Problem> 
 }
 
 async fn begin(
-    visit: &Visit<'_>,
+    visit: &RequestContext<'_>,
     call: Call<'_>,
     body: &mut Incoming,
 ) -> Result<Response, Problem> {
@@ -106,7 +106,7 @@ async fn begin(
 }
 
 async fn go_on(
-    visit: &Visit<'_>,
+    visit: &RequestContext<'_>,
     call: Call<'_>,
     id: Id,
     action: &str,
@@ -146,7 +146,7 @@ async fn go_on(
 }
 
 async fn perform(
-    visit: &Visit<'_>,
+    visit: &RequestContext<'_>,
     call: Call<'_>,
     work: Work,
     body: Bytes,
@@ -171,7 +171,11 @@ async fn perform(
 }
 
 /// No stranger gets to send a long one.
-async fn read(visit: &Visit<'_>, call: Call<'_>, body: &mut Incoming) -> Result<Bytes, Problem> {
+async fn read(
+    visit: &RequestContext<'_>,
+    call: Call<'_>,
+    body: &mut Incoming,
+) -> Result<Bytes, Problem> {
     let is_short = hyper::body::Body::size_hint(body)
         .upper()
         .is_some_and(|bytes| bytes <= body::SHORT_BYTES as u64);

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use troika_wire::envelope::KeyRange;
 use troika_wire::epoch::Position;
 use troika_wire::receipt::{Receipt, Written};
-use troika_wire::{Digest, NodeId, Order};
+use troika_wire::{Digest, NodeId, OrderNumber};
 
 const HEARD_PER_NODE_MAX: usize = 128;
 const RECENT_MAX: usize = 64;
@@ -21,7 +21,7 @@ pub struct History {
 
 #[derive(Clone)]
 struct Heard {
-    order: Order,
+    order: OrderNumber,
     digest: Digest,
     previous: Digest,
     written: Written,
@@ -62,7 +62,7 @@ impl History {
         }
 
         let chain = self.chain_ending_in(heard);
-        if order - chain.len() as Order > self.applied.order {
+        if order - chain.len() as OrderNumber > self.applied.order {
             invalidate(&Written::Any);
             self.recent.clear();
         }

@@ -13,7 +13,7 @@ use troika_wire::envelope::{KeyRange, Reply};
 use troika_wire::epoch::Position;
 use troika_wire::receipt::{Receipt, Written};
 use troika_wire::stage::Time;
-use troika_wire::{Digest, Epoch, MacKey, Membership, NodeId, Order, Seat, Tag};
+use troika_wire::{Digest, Epoch, MacKey, Membership, NodeId, OrderNumber, ReplicaContext, Tag};
 
 use self::cache::Cache;
 use self::history::History;
@@ -22,13 +22,13 @@ use self::probes::Probes;
 use self::variants::Variants;
 use crate::flight::Pending;
 use crate::keys::{self, Vouchers};
-use crate::messages::{Mark, Nonce, Out, Output, PeerMessage};
+use crate::messages::{Nonce, Out, Output, PeerMessage, ReadIndex};
 
 const PROBE_PATIENCE_TICKS: u32 = 2;
 
 pub struct FastReads {
     mark: Position,
-    marks: Vouchers<Mark>,
+    marks: Vouchers<ReadIndex>,
     cache: Cache,
     history: History,
     monitor: Monitor,
@@ -104,7 +104,7 @@ impl FastReads {
     /// `on_voted` gets what each batch wrote, in order.
     pub fn hear_receipt(
         &mut self,
-        seat: &Seat,
+        seat: &ReplicaContext,
         (node, receipt, digest): (NodeId, &Receipt, Digest),
         mut on_voted: impl FnMut(&Written),
     ) {
@@ -124,7 +124,7 @@ impl FastReads {
 
     /// The next epoch may soon have writes that this Troxy never hears of.
     pub fn end_epoch(&mut self, epoch: Epoch) {
-        self.raise_mark(Position { epoch, order: Order::MAX });
+        self.raise_mark(Position { epoch, order: OrderNumber::MAX });
     }
 
     pub fn enter(&mut self, now: Time, members: &Membership) {
@@ -137,12 +137,12 @@ impl FastReads {
         }
     }
 
-    pub fn answer_probe(&self, seat: &Seat, from: NodeId, nonce: Nonce, out: &mut Out) {
-        let mark = Mark { nonce, incarnation: seat.incarnation, position: self.mark };
-        out.send(from, PeerMessage::Mark(mark, self.marks.tag(seat.me, &mark)));
+    pub fn answer_probe(&self, seat: &ReplicaContext, from: NodeId, nonce: Nonce, out: &mut Out) {
+        let mark = ReadIndex { nonce, incarnation: seat.incarnation, position: self.mark };
+        out.send(from, PeerMessage::ReadIndex(mark, self.marks.tag(seat.me, &mark)));
     }
 
-    pub fn hear_mark(&mut self, seat: &Seat, from: NodeId, mark: &Mark, tag: &Tag) {
+    pub fn hear_mark(&mut self, seat: &ReplicaContext, from: NodeId, mark: &ReadIndex, tag: &Tag) {
         let (asker, number) = mark.nonce;
         // Another incarnation of that node knows nothing of what the member has stamped.
         let is_member = seat.members.includes(from, mark.incarnation);
@@ -157,7 +157,7 @@ impl FastReads {
     }
 
     /// Returns the reads that must be ordered after all.
-    pub fn end_turn(&mut self, now: Time, seat: &Seat, out: &mut Out) -> Vec<Pending> {
+    pub fn end_turn(&mut self, now: Time, seat: &ReplicaContext, out: &mut Out) -> Vec<Pending> {
         let peers_needed = seat.all_but_faulty() - 1;
         for read in self.probes.take_confirmed(self.history.applied(), peers_needed) {
             match read.cache_key.map_or(Err(Miss::Cold), |key| self.cache.get(&key)) {

@@ -14,9 +14,9 @@ use troika_services::Site;
 use troika_wire::bundle::{Batch, Bundle, BundleId, Contents, Genuine};
 use troika_wire::codec::{decode, encode};
 use troika_wire::envelope::{Credential, Reply, Request};
-use troika_wire::epoch::{Position, Roster};
-use troika_wire::log::{Append, Executed, Landmark, Record};
-use troika_wire::{Digest, Incarnation, MacKey, NodeId, Protocol, Seat, Settings, Tag};
+use troika_wire::epoch::{MemberKeys, Position};
+use troika_wire::log::{Append, CertifiedCheckpoint, Executed, Record};
+use troika_wire::{Digest, Incarnation, MacKey, NodeId, Protocol, ReplicaContext, Settings, Tag};
 
 use crate::Bench;
 use crate::report::median;
@@ -60,8 +60,8 @@ fn record(order: u64) -> Record {
 }
 
 fn replay(disk: &Disk) -> anyhow::Result<f64> {
-    let roster = Roster::new(Protocol::Hybster, Digest::default(), &[[0; 32]; 3])?;
-    let seat = Seat::new(NodeId(0), Incarnation([1; 16]), &roster, Settings::default());
+    let roster = MemberKeys::new(Protocol::Hybster, Digest::default(), &[[0; 32]; 3])?;
+    let seat = ReplicaContext::new(NodeId(0), Incarnation([1; 16]), &roster, Settings::default());
     let mut first_epoch = roster.genesis().clone();
     first_epoch.start.members =
         seat.members.admitting(seat.me, INCARNATION, 1, seat.members.base());
@@ -69,7 +69,7 @@ fn replay(disk: &Disk) -> anyhow::Result<f64> {
     let (stored, start) = (Rc::new(Cell::new(0)), Instant::now());
 
     let (mut recovered, _log) = disk.open().map_err(|error| anyhow!("{error:?}"))?;
-    recovered.label = Some(encode(&Landmark::base_of(first_epoch)).into());
+    recovered.label = Some(encode(&CertifiedCheckpoint::base_of(first_epoch)).into());
     let origin = Origin { seat, roster, audit: |_, _| None, recovered };
     let _executor = Executor::new(origin, Counting(Site::new(WRITER), stored.clone()));
     let seconds = start.elapsed().as_secs_f64();

@@ -22,7 +22,7 @@ async fn the_founder_draws_no_secret_for_a_charter_with_an_unfit_node() -> Outco
     let found = async |last: Evidence, policy: &Policy| {
         let members = vec![good[0].1.clone(), good[1].1.clone(), last];
         let anywhere = Addresses { peer: "localhost:1".into(), ..Addresses::default() };
-        let draft = Draft {
+        let draft = ClusterSpec {
             administrator_name: "admin".into(),
             mode: Mode::Sgx,
             protocol: Default::default(),

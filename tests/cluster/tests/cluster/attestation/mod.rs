@@ -13,8 +13,8 @@ use hyper::Method;
 use tokio::time::timeout;
 use troika_agent::{CollateralSource, NodeConfig};
 use troika_api::{
-    Action, Addresses, AttestationStatus, ClusterStatus, Collateral, Draft, Evidence, Isolation,
-    Mode, Policy, routes,
+    Action, Addresses, AttestationStatus, ClusterSpec, ClusterStatus, Collateral, Evidence,
+    Isolation, Mode, Policy, routes,
 };
 use troika_cluster_tests::mock_sgx::{self, Machine, Pccs, Pki, SIGNER};
 use troika_cluster_tests::{Cluster, Sandbox, built, eventually};

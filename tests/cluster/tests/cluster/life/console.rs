@@ -3,10 +3,11 @@
 use hyper::{Method, StatusCode};
 use troika_agent::client::Client;
 use troika_api::{
-    Action, Blob, Filling, Piece, SealedOutcome, SignedCommand, SiteCommand, SiteOutcome, routes,
+    Action, Blob, DraftUpload, PageChunk, SealedOutcome, SignedCommand, SiteCommand, SiteOutcome,
+    routes,
 };
 use troika_cluster_tests::fleet::{CONSOLE, Fleet};
-use troika_control::letters;
+use troika_control::sealed_command;
 use troika_operations::site::CHUNK_BYTES;
 use troika_platform::SigningKey;
 use troika_provisioning::agent::sign;
@@ -28,7 +29,7 @@ async fn no_repeated_or_withheld_command_changes_a_site_and_a_viewer_only_reads(
         agent.send(&sign(key, cluster, serial + step, Action::Site(command))?).await
     };
 
-    let troika_api::Outcome::Site(SiteOutcome::Draft(draft)) =
+    let troika_api::CommandResult::Site(SiteOutcome::Draft(draft)) =
         send(&admin, 1, SiteCommand::BeginDraft { host: host() }).await?
     else {
         anyhow::bail!("there is no draft");
@@ -37,8 +38,8 @@ async fn no_repeated_or_withheld_command_changes_a_site_and_a_viewer_only_reads(
     let fill = |path: &str, index: usize, bytes: &Vec<u8>| {
         let (offset, bytes) = ((index * CHUNK_BYTES) as u64, Blob(bytes.clone()));
         let sha256 = (index == 2).then(|| Digest::of_bytes(&page.concat()));
-        let pieces = vec![Piece { path: path.into(), offset, bytes, sha256 }];
-        SiteCommand::Fill { host: host(), draft, filling: Filling::Pieces(pieces) }
+        let pieces = vec![PageChunk { path: path.into(), offset, bytes, sha256 }];
+        SiteCommand::Fill { host: host(), draft, filling: DraftUpload::Pieces(pieces) }
     };
     let piece = |index| fill("/page", index, &page[index]);
     send(&viewer, 0, SiteCommand::ListTokens).await?;
@@ -89,7 +90,8 @@ async fn only_an_administrator_gets_the_log_and_the_relay_and_that_only_to_an_ag
         Client::unauthenticated()?.connect(&url, ticket).await?.send(method, path, body).await
     };
     let post = async |signed: &SignedCommand, route| {
-        let (letter, correspondence) = letters::write(&exchange_key, &serde_json::to_vec(signed)?)?;
+        let (letter, correspondence) =
+            sealed_command::write(&exchange_key, &serde_json::to_vec(signed)?)?;
         let response = call(None, Method::POST, route, serde_json::to_vec(&letter)?).await?;
         // Only the letter's writer can read anything in it.
         let SealedOutcome { sealed } = serde_json::from_slice(response.body())?;
@@ -113,13 +115,14 @@ async fn only_an_administrator_gets_the_log_and_the_relay_and_that_only_to_an_ag
         }
     }
 
-    let troika_api::Outcome::Logs(log) = post(&status(&admin)?, routes::LOGS).await?.1 else {
+    let troika_api::CommandResult::Logs(log) = post(&status(&admin)?, routes::LOGS).await?.1 else {
         panic!("no log")
     };
     let is_logged = |words| log.iter().any(|line| line.contains(words));
     assert!(is_logged("listening") && is_logged("entered epoch"), "{log:?}");
 
-    let troika_api::Outcome::Session { ticket } = post(&status(&admin)?, routes::SESSIONS).await?.1
+    let troika_api::CommandResult::Session { ticket } =
+        post(&status(&admin)?, routes::SESSIONS).await?.1
     else {
         panic!("no ticket")
     };

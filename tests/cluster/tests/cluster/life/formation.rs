@@ -4,7 +4,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use tokio::time::timeout;
-use troika_api::{PublicKey, Standing};
+use troika_api::{MembershipState, PublicKey};
 use troika_cluster_tests::fleet::{CONSOLE, Fleet, HTTPS, PEER};
 
 use super::{ALL, Router};
@@ -22,7 +22,7 @@ async fn a_claim_needs_the_code_guesses_are_slowed_and_evidence_needs_approval()
         );
     }
     assert_fails(agent.claim(&code, PublicKey([1; 32])).await, "too many wrong claim codes");
-    assert_eq!(fleet.agent(spare).await?.info.standing, Standing::Unclaimed);
+    assert_eq!(fleet.agent(spare).await?.info.standing, MembershipState::Unclaimed);
 
     let mut nodes: Vec<_> = ALL.iter().map(|machine| fleet.node(*machine).unwrap()).collect();
     nodes[1].make_ascii_lowercase();

@@ -2,7 +2,7 @@
 
 use anyhow::ensure;
 use hyper::Method;
-use troika_api::Standing;
+use troika_api::MembershipState;
 use troika_cluster_tests::eventually;
 use troika_cluster_tests::fleet::Fleet;
 use troika_wire::Protocol;
@@ -59,7 +59,7 @@ async fn a_cluster_grows_shrinks_and_shuts_out_a_removed_node_that_comes_back() 
             503
         );
         eventually(async || {
-            ensure!(fleet.agent(machine).await?.info.standing == Standing::Removed);
+            ensure!(fleet.agent(machine).await?.info.standing == MembershipState::Removed);
             Ok(())
         })
         .await?;
@@ -173,15 +173,17 @@ async fn a_node_that_cannot_unseal_keeps_its_files_until_it_rejoins_from_its_pee
     let (secret, sealed) = (fleet.dir(2).join("host-secret"), fleet.dir(2).join("identity.sealed"));
     let own = std::fs::read(&secret)?;
     let another = std::fs::read(fleet.dir(0).join("host-secret"))?;
-    for (processor, standing) in
-        [(&another, Standing::Unclaimed), (&own, Standing::Member), (&another, Standing::Unclaimed)]
-    {
+    for (processor, standing) in [
+        (&another, MembershipState::Unclaimed),
+        (&own, MembershipState::Member),
+        (&another, MembershipState::Unclaimed),
+    ] {
         fleet.kill(&[2]).await?;
         let before = std::fs::read(&sealed)?;
         std::fs::write(&secret, processor)?;
         fleet.start(&[2]).await?;
         assert_eq!(fleet.agent(2).await?.info.standing, standing);
-        assert!(standing == Standing::Member || std::fs::read(&sealed)? == before);
+        assert!(standing == MembershipState::Member || std::fs::read(&sealed)? == before);
     }
     let replace = format!("cluster replace 2 {} --yes", fleet.node(2)?);
     fleet.troika(&replace).await?;

@@ -13,7 +13,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 use troika_agent::client::Client;
-use troika_api::{Action, Blob, ClusterStatus, Lineage, NodeInfo, Standing, routes};
+use troika_api::{Action, Blob, ClusterStatus, ConfigHistory, MembershipState, NodeInfo, routes};
 use troika_cluster_tests::fleet::{CONSOLE, Fleet, PEER};
 use troika_platform::SigningKey;
 use troika_platform::certificates::{Purpose, generate_tls_key, self_signed};
@@ -109,8 +109,8 @@ impl troika_https::Respond for FalseAgent {
             return answer.map(Full::new);
         };
         let info = NodeInfo {
-            standing: Standing::Member,
-            cluster: Some(lineage.decode::<Lineage>().unwrap().cluster()),
+            standing: MembershipState::Member,
+            cluster: Some(lineage.decode::<ConfigHistory>().unwrap().cluster()),
             lineage: Some(lineage),
             ..serde_json::from_slice(answer.body()).unwrap()
         };

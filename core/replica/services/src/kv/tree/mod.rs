@@ -174,13 +174,13 @@ impl<V: Serialize + DeserializeOwned> Cursor<V> {
 mod tests {
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
-    use troika_execution::{Regime, Transaction};
+    use troika_execution::{SystemState, Transaction};
     use troika_store::State;
 
     use super::*;
 
     fn with_tree(state: &mut State, act: impl FnOnce(&mut Tree<u16>, &mut Shelf)) {
-        let mut regime = Regime::default();
+        let mut regime = SystemState::default();
         let mut transaction = Transaction::new(state, &mut regime, 1, 0);
         let (mut tree, mut shelf) = (Tree::new(Forest::Keys), Shelf::new(&mut transaction));
         act(&mut tree, &mut shelf);

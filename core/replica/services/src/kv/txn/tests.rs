@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use troika_execution::{Regime, Service, Transaction};
+use troika_execution::{Service, SystemState, Transaction};
 use troika_operations::kv::{self, Action, Keys};
 use troika_operations::site::{self, Access, Administration, Grant};
 use troika_operations::txn::*;
 use troika_store::State as Store;
 use troika_wire::Tag;
 use troika_wire::codec::{decode, encode};
-use troika_wire::envelope::{Once, Request};
+use troika_wire::envelope::{IdempotencyKey, Request};
 
 use crate::Site;
 use crate::tests::slots;
@@ -22,7 +22,7 @@ const MODES: [Mode; 2] = [Mode::Optimistic, Mode::Pessimistic];
 
 struct Replica {
     store: Store,
-    regime: Regime,
+    regime: SystemState,
     time: u64,
     token: Tag,
     is_keyed: bool,
@@ -42,7 +42,7 @@ fn range(prefix: &str, limit: u32) -> Step {
 
 impl Replica {
     fn at_level(level: u32) -> Self {
-        let (mut store, mut regime) = (Store::in_memory().unwrap(), Regime::default());
+        let (mut store, mut regime) = (Store::in_memory().unwrap(), SystemState::default());
         Transaction::new(&mut store, &mut regime, 0, 0).raise_level(level);
         Self { store, regime, time: 1 << 40, token: OWNER, is_keyed: false }
     }
@@ -54,7 +54,7 @@ impl Replica {
     fn send(&mut self, operation: impl Into<site::Operation>) -> site::Answer {
         let mut transaction = Transaction::new(&mut self.store, &mut self.regime, 1, self.time);
         let request = Request::new(Some(self.token), encode(&operation.into()));
-        let once = Once { key: Default::default(), fingerprint: Default::default() };
+        let once = IdempotencyKey { key: Default::default(), fingerprint: Default::default() };
         let request = Request { once: self.is_keyed.then(|| once.into()), ..request };
         decode(&Site::new(OWNER).execute(&request, &mut transaction).body).unwrap()
     }

@@ -1,7 +1,7 @@
 //! An audited operation and its entry happen together, or not at all.
 
+use troika_operations::admin::{self, StoredConfig};
 use troika_operations::audit::{Audited, CommandOutcome, Signer};
-use troika_operations::governance::{self, StoredGovernment};
 
 use super::*;
 
@@ -10,7 +10,7 @@ impl Fixture {
         let signer = revision.map(|revision| Signer {
             name: "ann".into(),
             command: Digest::default(),
-            government: StoredGovernment { revision, bytes: "".into() },
+            government: StoredConfig { revision, bytes: "".into() },
         });
         let audited = Audited { signer, what: "it".into(), operation: encode(operation).into() };
         self.run(Operation::Audited(Box::new(audited)))
@@ -18,8 +18,8 @@ impl Fixture {
 
     /// Who did each, and whether it was done. Latest first.
     fn entries(&mut self) -> Vec<(String, bool)> {
-        let ask = Operation::Govern(governance::Operation::Audit { before: u64::MAX });
-        let Answer::Governed(governance::Answer::Audit(all)) = self.run(ask) else { panic!() };
+        let ask = Operation::Govern(admin::Operation::Audit { before: u64::MAX });
+        let Answer::Governed(admin::Answer::Audit(all)) = self.run(ask) else { panic!() };
         all.into_iter().map(|it| (it.deed.by, it.outcome == Some(CommandOutcome::Done))).collect()
     }
 }
@@ -33,7 +33,7 @@ fn an_entry_shows_who_it_was_and_what_came_of_it() {
     assert_eq!(site.audited(None, &add), Answer::Created);
 
     let before = site.state.digest();
-    let outdated = Answer::Governed(governance::Answer::Outdated);
+    let outdated = Answer::Governed(admin::Answer::Outdated);
     assert_eq!([1, 3].map(|at| site.audited(Some(at), &revoke)), [outdated.clone(), outdated]);
     for (caller, refusal) in [(None, Refusal::Unauthorized), (Some(token), Refusal::Forbidden)] {
         site.caller = caller;

@@ -5,7 +5,7 @@ mod renaming;
 use std::collections::BTreeSet;
 
 use bytes::Bytes;
-use troika_execution::Regime;
+use troika_execution::SystemState;
 use troika_operations::site::*;
 use troika_store::State;
 use troika_wire::level::{LEVEL, Level};
@@ -18,7 +18,7 @@ const MINUTE_MS: u64 = 60_000;
 
 pub struct Fixture {
     pub state: State,
-    pub regime: Regime,
+    pub regime: SystemState,
     pub time: u64,
     pub caller: Option<Credential>,
 }
@@ -29,7 +29,7 @@ impl Fixture {
     }
 
     pub fn at_level(level: Level) -> Self {
-        let (state, regime) = (State::in_memory().unwrap(), Regime::default());
+        let (state, regime) = (State::in_memory().unwrap(), SystemState::default());
         let mut site = Self { state, regime, time: 1_000_000, caller: Some(OWNER) };
         site.raise_level(level);
         site
@@ -110,7 +110,7 @@ impl Fixture {
 
     /// Whether the state is as a new one, apart from the ledger's counters.
     fn is_empty(&self) -> bool {
-        let (mut state, mut regime) = (self.state.clone(), Regime::default());
+        let (mut state, mut regime) = (self.state.clone(), SystemState::default());
         let mut transaction = Transaction::new(&mut state, &mut regime, 1, 0);
         let ledger = *Records::new(&mut transaction).ledger();
         transaction.delete(encode(&Key::Ledger).into());

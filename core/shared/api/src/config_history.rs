@@ -1,0 +1,106 @@
+//! Which nodes make up a cluster, in a form that anyone can check who knows the cluster's id.
+
+use serde::{Deserialize, Serialize};
+use troika_wire::epoch::{EpochCertificate, MemberKeys};
+use troika_wire::term::Term;
+use troika_wire::{Digest, Protocol};
+
+use crate::{Isolation, Mode, PublicKey};
+
+/// What never changes. Its digest is the cluster's id.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "(Mode, Layout, Term)", into = "(Mode, Layout, Term)")]
+pub struct Genesis {
+    pub mode: Mode,
+    pub protocol: Protocol,
+    pub isolation: Isolation,
+    pub first_term: Term,
+}
+
+/// Protocol and isolation share a byte, which under Hybster is that of the isolation alone.
+#[derive(Serialize, Deserialize)]
+enum Layout {
+    HybsterSingle,
+    HybsterSplit,
+    SplitBftSingle,
+    SplitBftSplit,
+}
+
+impl From<(Mode, Layout, Term)> for Genesis {
+    fn from((mode, layout, first_term): (Mode, Layout, Term)) -> Self {
+        let (protocol, isolation) = match layout {
+            Layout::HybsterSingle => (Protocol::Hybster, Isolation::Single),
+            Layout::HybsterSplit => (Protocol::Hybster, Isolation::Split),
+            Layout::SplitBftSingle => (Protocol::SplitBft, Isolation::Single),
+            Layout::SplitBftSplit => (Protocol::SplitBft, Isolation::Split),
+        };
+        Self { mode, protocol, isolation, first_term }
+    }
+}
+
+impl From<Genesis> for (Mode, Layout, Term) {
+    fn from(Genesis { mode, protocol, isolation, first_term }: Genesis) -> Self {
+        let layout = match (protocol, isolation) {
+            (Protocol::Hybster, Isolation::Single) => Layout::HybsterSingle,
+            (Protocol::Hybster, Isolation::Split) => Layout::HybsterSplit,
+            (Protocol::SplitBft, Isolation::Single) => Layout::SplitBftSingle,
+            (Protocol::SplitBft, Isolation::Split) => Layout::SplitBftSplit,
+        };
+        (mode, layout, first_term)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ConfigHistory {
+    pub charter: Genesis,
+    pub handovers: Vec<EpochCertificate>,
+}
+
+impl ConfigHistory {
+    pub fn cluster(&self) -> Digest {
+        Digest::of("charter", &self.charter)
+    }
+
+    /// The first one first.
+    pub fn terms(&self) -> impl DoubleEndedIterator<Item = &Term> {
+        let later = self.handovers.iter().filter_map(|one| one.start.successor.as_deref());
+        [&self.charter.first_term].into_iter().chain(later.map(|successor| &successor.term))
+    }
+
+    pub fn term(&self) -> &Term {
+        self.terms().next_back().unwrap_or(&self.charter.first_term)
+    }
+
+    pub fn has_named(&self, node: &PublicKey) -> bool {
+        self.terms().any(|term| term.nodes.contains(node))
+    }
+
+    /// The latest term's, if each term was handed over by the one before.
+    pub fn verify(&self) -> Option<MemberKeys> {
+        let keys: Vec<_> = self.charter.first_term.nodes.iter().map(|key| key.0).collect();
+        let first = MemberKeys::new(self.charter.protocol, self.cluster(), &keys).ok()?;
+        self.handovers.iter().try_fold(first, |roster, handover| roster.after(handover))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use troika_wire::codec::{decode, encode};
+
+    use super::*;
+
+    #[test]
+    fn a_charter_that_names_no_protocol_is_hybsters_and_keeps_its_bytes() {
+        let first_term =
+            Term { number: 0, nodes: vec![], settings: Default::default(), secrets: "".into() };
+        for isolation in [Isolation::Single, Isolation::Split] {
+            let stored = encode(&(Mode::Sgx, isolation, &first_term));
+            let charter: Genesis = decode(&stored).unwrap();
+            assert_eq!((charter.protocol, charter.isolation), (Protocol::Hybster, isolation));
+            assert_eq!(encode(&charter), stored);
+
+            let other = Genesis { protocol: Protocol::SplitBft, ..charter };
+            assert_eq!(decode::<Genesis>(&encode(&other)).unwrap(), other);
+        }
+    }
+}

@@ -1,0 +1,239 @@
+//! A port that hands each connection to the thread that it asks for. The dialer asks by a preamble
+//! in the clear, and repeats that once the connection is secure.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::rc::Rc;
+use std::time::Duration;
+
+use anyhow::{Context, bail, ensure};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::tcp::{ReadHalf, WriteHalf};
+use tokio::net::{TcpStream, ToSocketAddrs};
+use tokio::sync::{OwnedSemaphorePermit, mpsc};
+use tokio::task::spawn_local;
+use tokio::time::timeout;
+use troika_wire::codec::WIRE_FORMAT;
+
+use crate::{Share, Shares, exchange, sockets, throttle};
+
+const MAGIC: &[u8; 6] = b"TROIKA";
+const PREAMBLE_BYTES: usize = 9;
+/// Those that are relayed, or in their handshake.
+const CALLS_MAX: usize = 1024;
+/// A stranger's TLS handshake can hold 170 KiB, and a peer needs one call for a channel.
+const CALLS_PER_CHANNEL_MAX: usize = 128;
+const RELAY_BYTES_MIN: usize = 4 * 1024;
+const RELAY_BYTES_MAX: usize = 64 * 1024;
+pub(crate) const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
+/// For the other end of a connection between nodes to take anything.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(10);
+
+pub(crate) struct Call {
+    pub stream: std::net::TcpStream,
+    pub address: SocketAddr,
+    pub permit: Permit,
+}
+
+/// A call's place within the limits.
+pub(crate) struct Permit {
+    _accepted: OwnedSemaphorePermit,
+    shares: Vec<Share>,
+}
+
+/// So that strangers at the peer port neither fill memory nor keep a peer out.
+struct Limits {
+    all: Shares,
+    by_channel: RefCell<BTreeMap<u8, Shares>>,
+}
+
+#[derive(Default)]
+pub struct Multiplexer {
+    lines: BTreeMap<u8, mpsc::Sender<Call>>,
+    /// By the first channel of each.
+    relays: BTreeMap<u8, u16>,
+}
+
+/// One channel's incoming connections.
+pub struct Line {
+    pub(crate) channel: u8,
+    pub(crate) calls: mpsc::Receiver<Call>,
+}
+
+pub(crate) async fn dial(address: impl ToSocketAddrs, channel: u8) -> std::io::Result<TcpStream> {
+    let mut stream = TcpStream::connect(address).await?;
+    stream.set_nodelay(true)?;
+    stream.write_all(&preamble(channel)).await?;
+    Ok(stream)
+}
+
+fn preamble(channel: u8) -> Vec<u8> {
+    [&MAGIC[..], &WIRE_FORMAT.to_be_bytes(), &[channel]].concat()
+}
+
+impl Multiplexer {
+    pub fn add_line(&mut self, channel: u8) -> Line {
+        let (sender, calls) = mpsc::channel(CALLS_MAX);
+        self.lines.insert(channel, sender);
+        Line { channel, calls }
+    }
+
+    /// From that channel up, calls that have no line here go to a loopback port, where their TLS ends.
+    pub fn relay(&mut self, first_channel: u8, port: u16) {
+        self.relays.insert(first_channel, port);
+    }
+
+    /// On a loopback port, for the node's other compartments.
+    pub async fn operate(self, listener: TcpListener) -> anyhow::Result<()> {
+        self.accept(listener, None).await
+    }
+
+    /// On the peer port, which anyone may call.
+    pub async fn operate_in_public(self, listener: TcpListener) -> anyhow::Result<()> {
+        let limits = Limits { all: Shares::new(CALLS_MAX), by_channel: RefCell::default() };
+        self.accept(listener, Some(limits)).await
+    }
+
+    async fn accept(self, listener: TcpListener, limits: Option<Limits>) -> anyhow::Result<()> {
+        let shared = Rc::new((self, limits));
+        sockets::accept(listener, CALLS_MAX, |stream, address, accepted| {
+            let (shared, permit) =
+                (shared.clone(), Permit { _accepted: accepted, shares: Vec::new() });
+            spawn_local(async move {
+                let (switchboard, limits) = &*shared;
+                if let Err(error) =
+                    switchboard.connect(stream, address, permit, limits.as_ref()).await
+                {
+                    dropped(address, &error);
+                }
+            });
+        })
+        .await
+    }
+
+    async fn connect(
+        &self,
+        mut stream: TcpStream,
+        address: SocketAddr,
+        mut permit: Permit,
+        limits: Option<&Limits>,
+    ) -> anyhow::Result<()> {
+        limits.map_or(Ok(()), |limits| permit.add_share(&limits.all, address))?;
+        let channel = read_preamble(&mut stream).await?;
+        if let Some(limits) = limits {
+            let mut by_channel = limits.by_channel.borrow_mut();
+            let new = || Shares::new(CALLS_PER_CHANNEL_MAX);
+            permit.add_share(by_channel.entry(channel).or_insert_with(new), address)?;
+        }
+        match (self.lines.get(&channel), self.relays.range(..=channel).next_back()) {
+            (Some(line), _) => {
+                _ = line.send(Call { stream: stream.into_std()?, address, permit }).await
+            }
+            (None, Some((_, port))) => {
+                sockets::tune(&stream, PATIENCE);
+                join(stream, dial((Ipv4Addr::LOCALHOST, *port), channel).await?).await;
+            }
+            // A node that is no member only gives news, and its peers keep calling.
+            (None, None) => ensure!(
+                self.lines.keys().eq([&exchange::CHANNEL]),
+                "it asks for an unknown channel"
+            ),
+        }
+        Ok(())
+    }
+}
+
+impl Permit {
+    fn add_share(&mut self, shares: &Shares, address: SocketAddr) -> anyhow::Result<()> {
+        self.shares.push(shares.take(address.ip()).context("its address has too many calls")?);
+        Ok(())
+    }
+}
+
+/// Until either closes, so that a caller cannot keep its place here after it has been refused.
+/// The ends say why a link broke.
+async fn join(mut caller: TcpStream, mut callee: TcpStream) {
+    let ((from_caller, to_caller), (from_callee, to_callee)) = (caller.split(), callee.split());
+    tokio::select! {
+        _ = pass(from_caller, to_callee) => {}
+        _ = pass(from_callee, to_caller) => {}
+    }
+}
+
+/// Its buffer grows only as far as the connection fills it.
+async fn pass(mut from: ReadHalf<'_>, mut to: WriteHalf<'_>) -> std::io::Result<()> {
+    let mut bytes = Vec::with_capacity(RELAY_BYTES_MIN);
+    while from.read_buf(&mut bytes).await? > 0 {
+        to.write_all(&bytes).await?;
+        let wanted = (2 * bytes.len()).min(RELAY_BYTES_MAX);
+        bytes.clear();
+        bytes.reserve_exact(wanted);
+    }
+    Ok(())
+}
+
+async fn read_preamble(stream: &mut TcpStream) -> anyhow::Result<u8> {
+    let mut bytes = [0; PREAMBLE_BYTES];
+    let read = timeout(HANDSHAKE_TIMEOUT, stream.read_exact(&mut bytes)).await;
+    let (Ok(Ok(_)), Some(&[high, low, channel])) = (read, bytes.strip_prefix(MAGIC)) else {
+        bail!("it does not speak Troika's peer protocol");
+    };
+    let format = u16::from_be_bytes([high, low]);
+    let age = if format < WIRE_FORMAT { "an older" } else { "a newer" };
+    ensure!(
+        format == WIRE_FORMAT,
+        "that node runs {age} release: it speaks wire format {format}, and this node {WIRE_FORMAT}. They cannot work together, so all nodes must be started on one release"
+    );
+    Ok(channel)
+}
+
+pub(crate) fn dropped(address: SocketAddr, error: &anyhow::Error) {
+    throttle::warn(format_args!("dropped a call from {address}: {error:#}"));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_stranger_with_many_calls_leaves_room_for_a_peer() {
+        let listener = crate::listen((Ipv4Addr::LOCALHOST, 0).into()).unwrap();
+        let (port, mut switchboard) = (listener.local_addr().unwrap(), Multiplexer::default());
+        let mut line = switchboard.add_line(1);
+        let call = async |from: [u8; 4]| {
+            let socket = tokio::net::TcpSocket::new_v4().unwrap();
+            socket.bind((from, 0).into()).unwrap();
+            let mut stream = socket.connect(port).await.unwrap();
+            stream.write_all(&preamble(1)).await.unwrap();
+            stream
+        };
+        let test = async {
+            spawn_local(switchboard.operate_in_public(listener));
+            let mut held = Vec::new();
+            for _ in 0..CALLS_PER_CHANNEL_MAX / 2 {
+                held.push((call([127, 0, 1, 1]).await, line.calls.recv().await));
+            }
+            assert_eq!(call([127, 0, 1, 1]).await.read(&mut [0]).await.unwrap(), 0);
+            let _peer = call([127, 0, 1, 2]).await;
+            assert_eq!(line.calls.recv().await.unwrap().address.ip(), Ipv4Addr::new(127, 0, 1, 2));
+        };
+        timeout(PATIENCE, tokio::task::LocalSet::new().run_until(test)).await.unwrap();
+    }
+
+    #[tokio::test]
+    async fn a_relay_ends_with_one_side_though_the_other_stays() {
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let pair = async || {
+            let near = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+            (near, listener.accept().await.unwrap().0)
+        };
+        let ((mut caller, from_caller), (to_callee, mut callee)) = (pair().await, pair().await);
+        callee.write_all(b"refused").await.unwrap();
+        drop(callee);
+        timeout(PATIENCE, join(from_caller, to_callee)).await.unwrap();
+        let mut heard = String::new();
+        caller.read_to_string(&mut heard).await.unwrap();
+        assert_eq!(heard, "refused");
+    }
+}

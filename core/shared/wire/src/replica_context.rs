@@ -1,0 +1,57 @@
+//! One node's place in a cluster.
+
+use crate::epoch::MemberKeys;
+use crate::{Incarnation, Membership, NodeId, Protocol, Settings};
+
+/// What every stage is started with.
+#[derive(Clone, Debug)]
+pub struct ReplicaContext {
+    pub me: NodeId,
+    pub incarnation: Incarnation,
+    /// A stage starts with those of epoch 0.
+    pub members: Membership,
+    pub settings: Settings,
+    pub protocol: Protocol,
+}
+
+impl ReplicaContext {
+    /// Where the roster's term begins.
+    pub fn new(
+        me: NodeId,
+        incarnation: Incarnation,
+        roster: &MemberKeys,
+        settings: Settings,
+    ) -> Self {
+        let (members, protocol) = (roster.genesis().members().clone(), roster.protocol());
+        Self { me, incarnation, members, settings, protocol }
+    }
+
+    /// See [`Protocol::quorum`].
+    pub fn quorum(&self) -> usize {
+        self.protocol.quorum(self.members.size())
+    }
+
+    /// See [`Protocol::ordering_quorum`].
+    pub fn ordering_quorum(&self) -> usize {
+        self.protocol.ordering_quorum(self.members.size())
+    }
+
+    /// See [`Protocol::all_but_faulty`].
+    pub fn all_but_faulty(&self) -> usize {
+        self.protocol.all_but_faulty(self.members.size())
+    }
+
+    pub fn is_member(&self) -> bool {
+        self.members.includes(self.me, self.incarnation)
+    }
+
+    pub fn others(&self) -> impl Iterator<Item = NodeId> + use<> {
+        let me = self.me;
+        self.members.nodes().filter(move |node| *node != me)
+    }
+
+    /// The next node in a round through all the others.
+    pub fn other_after(&self, node: NodeId) -> NodeId {
+        self.others().find(|other| *other > node).or(self.others().next()).unwrap_or(node)
+    }
+}

@@ -1,0 +1,221 @@
+//! One request: who asks, of which site, and how it reaches the replicas.
+
+use std::cell::Cell;
+use std::net::IpAddr;
+use std::rc::Rc;
+
+use bytes::Bytes;
+use hyper::header::{AsHeaderName, HOST, HeaderName};
+use hyper::http::request::Parts;
+use hyper::http::uri::Authority;
+use hyper::{StatusCode, Version};
+use serde::Serialize;
+use troika_api::site::DRAFT_HEADER;
+use troika_operations::site::{Answer, Change, Operation, Refusal, Target, Write};
+use troika_troxy::Input;
+use troika_wire::Digest;
+use troika_wire::cache::Via;
+use troika_wire::codec::encode;
+use troika_wire::envelope::{Credential, IdempotencyKey, Request};
+
+use crate::client::note_accepted;
+use crate::problem::Problem;
+use crate::{GatewayState, conditions, path, token};
+
+const IDEMPOTENCY_KEY: &str = "idempotency-key";
+const IDEMPOTENCY_KEY_BYTES_MAX: usize = 255;
+
+pub struct RequestContext<'a> {
+    pub node: &'a Rc<GatewayState>,
+    pub head: &'a Parts,
+    pub client: IpAddr,
+    pub target: Target,
+    pub credential: Option<Credential>,
+    /// Of the read that decides the response.
+    pub via: Cell<Option<Via>>,
+    /// Some of it has been read, and not put back.
+    pub has_taken_body: Cell<bool>,
+    body_put_back: Cell<Bytes>,
+}
+
+impl<'a> RequestContext<'a> {
+    pub fn new(
+        node: &'a Rc<GatewayState>,
+        head: &'a Parts,
+        client: IpAddr,
+    ) -> Result<Self, Problem> {
+        let draft = head.headers.get(DRAFT_HEADER).map(|draft| {
+            let number = draft.to_str().ok().and_then(|draft| draft.parse().ok());
+            number.ok_or(Problem::bad_request("Troika-Draft must be a draft's number."))
+        });
+        let target = Target {
+            host: host(head)?,
+            draft: draft.transpose()?,
+            path: path::normalize(head.uri.path())?,
+        };
+        let credential = token::of(&head.headers).map(|token| node.credentials.of_token(&token));
+        let (via, has_taken_body, body_put_back) = Default::default();
+        Ok(Self { node, head, client, target, credential, via, has_taken_body, body_put_back })
+    }
+
+    /// All that has been read of the body, for whoever reads it next.
+    pub fn put_back(&self, body: Bytes) {
+        self.has_taken_body.set(false);
+        self.body_put_back.set(body);
+    }
+
+    pub fn take_body(&self) -> Bytes {
+        self.has_taken_body.set(true);
+        self.body_put_back.take()
+    }
+
+    pub fn header(&self, name: impl AsHeaderName) -> Option<&'a str> {
+        self.head
+            .headers
+            .get(name)
+            .map(|value| str::from_utf8(value.as_bytes()).unwrap_or("\u{fffd}"))
+    }
+
+    /// The items of a header that is a list, however many lines it takes.
+    pub fn header_items(&self, name: &HeaderName) -> impl Iterator<Item = &'a str> + use<'a> {
+        let lines = self.head.headers.get_all(name).into_iter();
+        lines.flat_map(|line| line.to_str().unwrap_or_default().split(',')).map(str::trim)
+    }
+
+    pub fn is_owner(&self) -> bool {
+        self.credential == Some(self.node.owner)
+    }
+
+    pub fn require_token(&self) -> Result<(), Problem> {
+        self.credential.map(drop).ok_or(Refusal::Unauthorized.into())
+    }
+
+    /// A browser sends a password that it was once given by itself, for any page's script or form.
+    pub fn require_bearer(&self) -> Result<(), Problem> {
+        self.require_token()?;
+        let why = "This route takes its token only as \"Authorization: Bearer TOKEN\".";
+        token::is_bearer(&self.head.headers)
+            .then_some(())
+            .ok_or(Problem::new(StatusCode::FORBIDDEN, why))
+    }
+
+    /// The site checks the token at each step. Asking first keeps strangers' bodies out of ordering.
+    pub async fn require_writer(&self) -> Result<(), Problem> {
+        self.require_token()?;
+        if !self.is_owner() {
+            self.node.client.read(self.credential, &Operation::Authorize).await.answer?;
+            note_accepted(self.credential);
+        }
+        Ok(())
+    }
+
+    pub async fn read(&self, operation: &Operation) -> Result<Answer, Problem> {
+        let voted = self.node.client.read(self.credential, operation).await;
+        self.note_read(voted.via);
+        voted.answer
+    }
+
+    pub fn note_read(&self, via: Via) {
+        self.via.set(Some(via));
+        self.node.tally.borrow_mut().count(via, &self.target);
+    }
+
+    pub fn write_of(&self, change: Change) -> Result<Box<Write>, Problem> {
+        Ok(Box::new(Write {
+            target: self.target.clone(),
+            conditions: conditions::of(self)?,
+            change,
+        }))
+    }
+
+    pub async fn write(&self, change: Change) -> Result<Answer, Problem> {
+        let write = self.write_of(change)?;
+        let once = self.once_in_site(&(&write.conditions, &write.change)).await?;
+        self.order(&Operation::Write(write), once).await
+    }
+
+    pub async fn order(
+        &self,
+        operation: &Operation,
+        once: Option<IdempotencyKey>,
+    ) -> Result<Answer, Problem> {
+        let request = Request {
+            once: once.map(Box::new),
+            ..Request::new(self.credential, encode(operation))
+        };
+        self.node.client.ask(Input::Request, request).await.answer
+    }
+
+    /// The site that the host name leads to. Empty for the default one.
+    pub async fn site(&self) -> Result<&str, Problem> {
+        let ask = Operation::HasSite(self.target.host.clone());
+        match self.node.client.read(None, &ask).await.answer? {
+            Answer::HasSite(has_site) => Ok(if has_site { &self.target.host } else { "" }),
+            _ => Err(Problem::UNEXPECTED),
+        }
+    }
+
+    /// For a write to the site. It goes by that and not by the host name, because each node may
+    /// have another name for the default site.
+    pub async fn once_in_site(
+        &self,
+        meaning: &impl Serialize,
+    ) -> Result<Option<IdempotencyKey>, Problem> {
+        if !self.head.headers.contains_key(IDEMPOTENCY_KEY) {
+            return Ok(None);
+        }
+        self.once_at(Box::pin(self.site()).await?, meaning)
+    }
+
+    /// Each site has keys of its own.
+    pub fn once_at(
+        &self,
+        site: &str,
+        meaning: &impl Serialize,
+    ) -> Result<Option<IdempotencyKey>, Problem> {
+        Ok(self.once(meaning)?.map(|once| match site {
+            "" => once,
+            _ => IdempotencyKey {
+                key: Digest::of("idempotency-key of a site", &(once.key, site)),
+                ..once
+            },
+        }))
+    }
+
+    /// `Idempotency-Key`: a write that may be sent again, through any node, and still runs once.
+    /// `meaning` is what must be the same each time, besides the method and the path.
+    pub fn once(&self, meaning: &impl Serialize) -> Result<Option<IdempotencyKey>, Problem> {
+        let mut keys = self.head.headers.get_all(IDEMPOTENCY_KEY).iter();
+        let Some(key) = keys.next().map(|key| key.as_bytes()) else { return Ok(None) };
+        // The draft standard quotes the key, and most clients do not.
+        let key = key.strip_prefix(b"\"").and_then(|key| key.strip_suffix(b"\"")).unwrap_or(key);
+        if !(1..=IDEMPOTENCY_KEY_BYTES_MAX).contains(&key.len()) || keys.next().is_some() {
+            return Err(Problem::bad_request(
+                "There can be one Idempotency-Key, of 1 to 255 bytes.",
+            ));
+        }
+        let Target { draft, path, .. } = &self.target;
+        Ok(Some(IdempotencyKey {
+            key: Digest::of("idempotency-key", &(self.credential, key)),
+            fingerprint: Digest::of("request", &(self.head.method.as_str(), draft, path, meaning)),
+        }))
+    }
+}
+
+pub fn host(head: &Parts) -> Result<String, Problem> {
+    let mut headers = head.headers.get_all(HOST).iter();
+    let name = match (head.uri.host(), headers.next(), headers.next()) {
+        (_, _, Some(_)) => None,
+        (Some(name), ..) => Some(host_name(name)),
+        (None, Some(header), _) => {
+            Authority::try_from(header.as_bytes()).ok().map(|it| host_name(it.host()))
+        }
+        (None, None, _) => (head.version < Version::HTTP_11).then(String::new),
+    };
+    name.filter(|name| name.len() <= 253)
+        .ok_or(Problem::bad_request("A request needs one Host, with a valid name."))
+}
+
+pub fn host_name(spelling: &str) -> String {
+    spelling.trim_end_matches('.').to_ascii_lowercase()
+}
