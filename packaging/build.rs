@@ -1,5 +1,5 @@
-//! Builds the console into the command, for `cargo install`. In a checkout `.cargo/config.toml` turns
-//! that off, and `make` puts the console beside the command.
+//! Embeds the console in the `troika` binary, for `cargo install`. In a checkout,
+//! `.cargo/config.toml` turns this off, and `make` puts the console beside the binary.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -9,7 +9,7 @@ use anyhow::{Context, ensure};
 use walkdir::WalkDir;
 
 const SOURCES: &str = "../console";
-const NO_NPM: &str = "Troika's console is built with npm, and there is none. Install Node.js 18 or \
+const NO_NPM: &str = "Troika's console is built with npm, which was not found. Install Node.js 18 or \
     later with npm, or set TROIKA_CONSOLE=apart to build troika without its console";
 
 fn main() -> anyhow::Result<()> {
@@ -27,7 +27,7 @@ fn main() -> anyhow::Result<()> {
     Ok(fs::write(out.join("console.rs"), format!("&[{pages}]"))?)
 }
 
-/// In a copy, because a build may write nowhere but in its own folder.
+/// Builds in a copy, because a build script may write only to its output folder.
 fn build_console(out: &Path) -> anyhow::Result<PathBuf> {
     let (copy, built) = (out.join("sources"), out.join("built"));
     for path in files(Path::new(SOURCES)) {

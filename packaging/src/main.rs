@@ -1,11 +1,14 @@
-//! The `troika` command. It can stand alone: started under a compartment's name, it is that
-//! compartment, in `native` mode.
+//! The `troika` binary. When started under a compartment's name, it runs that compartment in
+//! `native` mode, so `cargo install` needs no other binary.
+//!
+//! It is trusted only as far as the program that it runs. The command line starts in
+//! provisioning/src/cli.rs.
 
 use std::process::ExitCode;
 
-use troika_attest::Verifier;
+use troika_attest::EvidenceVerifier;
 
-const CONSOLE: troika_agent::Pages = include!(concat!(env!("OUT_DIR"), "/console.rs"));
+const CONSOLE: troika_agent::ConsoleFiles = include!(concat!(env!("OUT_DIR"), "/console.rs"));
 
 fn main() -> ExitCode {
     match std::env::args_os().next().unwrap_or_default().to_str() {
@@ -16,8 +19,8 @@ fn main() -> ExitCode {
         Some("troika-confirmation") => troika_voters::confirmation_main(),
         Some("troika-broker") => troika_broker_program::main(),
         _ => {
-            troika_agent::build_in(CONSOLE);
-            troika_provisioning::cli::main(&Verifier::INTEL)
+            troika_agent::embed_console(CONSOLE);
+            troika_provisioning::cli::main(&EvidenceVerifier::INTEL)
         }
     }
 }

@@ -1,6 +1,6 @@
-//! One connection to a node's agent. Its certificate proves nothing and is not checked: commands are
-//! encrypted for a key that the node has signed. Behind a load balancer, the connection keeps the
-//! commands with the node that described itself.
+//! A connection to one node's agent. The agent's certificate is not checked, because commands are
+//! encrypted for a key that the node has signed. Behind a load balancer, using one connection
+//! ensures that commands reach the node whose key they are encrypted for.
 
 use std::time::Duration;
 
@@ -11,12 +11,12 @@ use hyper::{Method, Request, Response};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::time::timeout;
-use troika_agent::client::{Body, Client, Connection, whole};
+use troika_agent::client::{HostConnection, HostHttpsClient, RequestBody, full_body};
 use troika_agent::installer::{Machine, PERMIT_LIFETIME};
 use troika_api::{
-    Action, AgentError, Claim, Claimed, Command, CommandError, CommandResult, ConfigHistory, Event,
-    NodeInfo, PublicKey, SEALED_COMMAND_BYTES_MAX, SealedOutcome, SignedCommand, claim_proof,
-    routes,
+    AdminAction, AdminCommand, AgentError, Claim, Claimed, CommandError, CommandResult,
+    ConfigHistory, NodeEvent, NodeInfo, PublicKey, SEALED_COMMAND_BYTES_MAX, SealedResult,
+    SignedCommand, claim_proof, routes,
 };
 use troika_attest::is_self_signed;
 use troika_control::sealed_command;
@@ -26,50 +26,50 @@ use troika_wire::Digest;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const CALL_TIMEOUT: Duration = Duration::from_secs(60);
 
-pub struct Agent {
+pub struct AgentClient {
     pub url: String,
     pub info: NodeInfo,
-    connection: Connection,
+    connection: HostConnection,
 }
 
 pub fn sign(
     key: &SigningKey,
     cluster: Option<Digest>,
     serial: u64,
-    action: Action,
+    action: AdminAction,
 ) -> anyhow::Result<SignedCommand> {
-    Ok(SignedCommand::new(key, serde_json::to_string(&Command { cluster, serial, action })?)?)
+    Ok(SignedCommand::new(key, serde_json::to_string(&AdminCommand { cluster, serial, action })?)?)
 }
 
-impl Agent {
-    pub async fn reach(url: &str) -> anyhow::Result<Self> {
-        let reach = async {
-            let mut connection = Client::unauthenticated()?.connect(url, None).await?;
+impl AgentClient {
+    pub async fn connect(url: &str) -> anyhow::Result<Self> {
+        let connect = async {
+            let mut connection = HostHttpsClient::unauthenticated()?.connect(url, None).await?;
             let response = call(&mut connection, Method::GET, routes::NODE, Vec::new()).await;
             let info: NodeInfo = response
                 .and_then(|response| parse(&response))
-                .with_context(|| format!("{url} gives no description"))?;
+                .with_context(|| format!("{url} did not return a node description"))?;
             ensure!(is_self_signed(&info.evidence), "{url} shows forged evidence");
             Ok(Self { url: url.to_owned(), info, connection })
         };
-        timeout(CONNECT_TIMEOUT, reach).await.with_context(|| format!("{url} does not answer"))?
+        timeout(CONNECT_TIMEOUT, connect).await.with_context(|| format!("{url} does not answer"))?
     }
 
     pub fn key(&self) -> PublicKey {
         self.info.evidence.identity.node_key
     }
 
-    /// If it has one that holds.
-    pub fn lineage(&self) -> Option<ConfigHistory> {
+    /// The node's configuration history, if it has one that verifies.
+    pub fn history(&self) -> Option<ConfigHistory> {
         self.info
             .lineage
             .as_ref()?
             .decode::<ConfigHistory>()
             .ok()
-            .filter(|lineage| lineage.verify().is_some())
+            .filter(|history| history.verify().is_some())
     }
 
-    /// The code also shows that this is the machine that displays it.
+    /// The node's proof in turn shows that it is the machine that displays the code.
     pub async fn claim(&mut self, code: &str, administrator: PublicKey) -> anyhow::Result<()> {
         let claim = Claim { administrator, proof: claim_proof(code, administrator, self.key()) };
         let claimed = self.post(routes::CLAIM, &claim).await.and_then(|response| parse(&response));
@@ -82,35 +82,38 @@ impl Agent {
         Ok(())
     }
 
-    /// The description is only the agent's word. This has the enclave say that it is a member of
-    /// that cluster, or with none, that it is no member and `key` has claimed it.
-    pub async fn confirm_standing(
+    /// The node's description comes from the untrusted agent, so this asks the enclave to confirm
+    /// that it is a member of `cluster`. With `None`, it confirms that it is not a member and that
+    /// `key` has claimed it.
+    pub async fn confirm_membership(
         &mut self,
         key: &SigningKey,
         cluster: Option<Digest>,
     ) -> anyhow::Result<()> {
-        let answered = self.send(&sign(key, cluster, 0, Action::Status { fresh: false })?).await;
+        let answered =
+            self.send(&sign(key, cluster, 0, AdminAction::Status { fresh: false })?).await;
         let confirmed = answered.and_then(|outcome| match outcome {
             CommandResult::Status(it) if it.cluster.as_ref().map(|one| one.id) == cluster => Ok(()),
-            _ => bail!("it gives another status"),
+            _ => bail!("it reports a different status"),
         });
-        let standing = if cluster.is_some() { "a member" } else { "claimed by this key" };
+        let expected = if cluster.is_some() { "a member" } else { "claimed by this key" };
         confirmed.with_context(|| {
-            format!("the node at {} does not confirm that it is {standing}", self.url)
+            format!("the node at {} does not confirm that it is {expected}", self.url)
         })
     }
 
-    /// A [`CommandError`] is the node's own word. After any other error the outcome is unknown.
+    /// A [`CommandError`] comes from the node itself. After any other error, the outcome is
+    /// unknown.
     pub async fn send(&mut self, signed: &impl Serialize) -> anyhow::Result<CommandResult> {
-        let (letter, correspondence) = sealed_command::write(
+        let (command, session_key) = sealed_command::seal(
             &self.info.evidence.identity.exchange_key,
             &serde_json::to_vec(signed)?,
         )?;
-        let response = self.post(routes::COMMANDS, &letter).await?;
-        let SealedOutcome { sealed } =
+        let response = self.post(routes::COMMANDS, &command).await?;
+        let SealedResult { sealed } =
             serde_json::from_slice(response.body()).or_else(|_| parse(&response))?;
-        let json = correspondence
-            .read_answer(&sealed)
+        let json = session_key
+            .open_result(&sealed)
             .with_context(|| format!("the answer from {} is forged", self.url))?;
         match serde_json::from_slice(&json).context("the node's answer cannot be read")? {
             CommandResult::Refused(refusal) => Err(CommandError::into(refusal)),
@@ -118,18 +121,18 @@ impl Agent {
         }
     }
 
-    pub async fn events(&mut self) -> anyhow::Result<Vec<Event>> {
+    pub async fn events(&mut self) -> anyhow::Result<Vec<NodeEvent>> {
         parse(&call(&mut self.connection, Method::GET, routes::EVENTS, Vec::new()).await?)
     }
 
     pub async fn backup(&mut self, ticket: &str) -> anyhow::Result<Incoming> {
-        let request = Request::get(format!("{}{ticket}", routes::BACKUPS)).body(whole(""))?;
-        let response = timeout(CALL_TIMEOUT, self.connection.begin(request))
+        let request = Request::get(format!("{}{ticket}", routes::BACKUPS)).body(full_body(""))?;
+        let response = timeout(CALL_TIMEOUT, self.connection.send_streaming(request))
             .await
             .context("the backup does not begin")??;
         ensure!(
             response.status().is_success(),
-            "{} gives no backup: {}",
+            "{} did not return the backup: {}",
             self.url,
             response.status()
         );
@@ -145,7 +148,7 @@ impl Agent {
         &mut self,
         ticket: &str,
         length: u64,
-        file: Body,
+        file: RequestBody,
     ) -> anyhow::Result<()> {
         let request = Request::put(format!("{}{ticket}", routes::UPDATES));
         let request = request.header(hyper::header::CONTENT_LENGTH, length).body(file)?;
@@ -167,17 +170,17 @@ impl Agent {
     ) -> anyhow::Result<Response<Bytes>> {
         let response =
             call(&mut self.connection, Method::POST, route, serde_json::to_vec(body)?).await;
-        response.with_context(|| format!("lost {}", self.url))
+        response.with_context(|| format!("lost the connection to {}", self.url))
     }
 }
 
 async fn call(
-    connection: &mut Connection,
+    connection: &mut HostConnection,
     method: Method,
     route: &str,
     body: Vec<u8>,
 ) -> anyhow::Result<Response<Bytes>> {
-    let request = Request::builder().method(method).uri(route).body(whole(body))?;
+    let request = Request::builder().method(method).uri(route).body(full_body(body))?;
     timeout(CALL_TIMEOUT, connection.exchange_within(request, SEALED_COMMAND_BYTES_MAX))
         .await
         .context("it does not answer")?
@@ -192,5 +195,5 @@ fn parse<T: DeserializeOwned>(response: &Response<Bytes>) -> anyhow::Result<T> {
         ));
     }
     serde_json::from_slice(response.body())
-        .map_err(|_| anyhow!("it answers nonsense; is that a console's address?"))
+        .map_err(|_| anyhow!("its response is not valid; is that a console's address?"))
 }

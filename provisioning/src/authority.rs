@@ -1,5 +1,5 @@
-//! The keys of whoever runs a cluster: the administrator's, the certificate authority's, and the
-//! token. No node gets any of them.
+//! The operator's credentials: the administrator's key, the development CA's key and the owner's
+//! token. No node receives any of them.
 
 use std::path::{Path, PathBuf};
 
@@ -7,13 +7,13 @@ use anyhow::Context;
 use openssl::pkey::{HasPublic, PKey, PKeyRef, Private};
 use openssl::x509::X509;
 use troika_agent::files::{self, PRIVATE, PUBLIC};
-use troika_platform::certificates::{Purpose, generate_tls_key, issue};
+use troika_platform::certificates::{CertificatePurpose, generate_tls_key, issue};
 use troika_platform::{SigningKey, random};
 
 pub const TOKEN: &str = "token";
 pub const ADMINISTRATOR_KEY: &str = "administrator-key.pem";
 
-pub struct Authority {
+pub struct OperatorKeys {
     pub administrator: SigningKey,
     pub token: String,
     pub ca_path: PathBuf,
@@ -21,10 +21,11 @@ pub struct Authority {
     ca_key: PKey<Private>,
 }
 
-impl Authority {
-    /// Makes the files only for a new cluster. In an old one a missing key is a loss to report.
+impl OperatorKeys {
+    /// Creates the files only for a new cluster. For an existing cluster, a missing file is an
+    /// error.
     pub fn open(dir: &Path, is_new: bool) -> anyhow::Result<Self> {
-        let file = |name: &str, mode| KeptFile { path: dir.join(name), mode, is_new };
+        let file = |name: &str, mode| KeyFile { path: dir.join(name), mode, is_new };
         let administrator = file(ADMINISTRATOR_KEY, PRIVATE)
             .load(|| Ok(SigningKey::generate()?.to_pem()?), |pem| Ok(SigningKey::from_pem(pem)?))?;
         let ca_key = file("ca-key.pem", PRIVATE).load(
@@ -34,25 +35,28 @@ impl Authority {
             },
         )?;
         let ca_file = file("ca.pem", PUBLIC);
-        // Browsers get confused by two authorities of one name.
+        // Browsers confuse two CAs that have the same name.
         let name = format!("Troika development CA {}", hex::encode(random::<4>()?));
         let ca = ca_file.load(
-            || Ok(issue(Purpose::LoopbackAuthority, &name, &ca_key, &ca_key, None)?.to_pem()?),
+            || {
+                Ok(issue(CertificatePurpose::LoopbackAuthority, &name, &ca_key, &ca_key, None)?
+                    .to_pem()?)
+            },
             |pem| X509::from_pem(pem).ok().context("it has no certificate in PEM"),
         )?;
         let token = file(TOKEN, PRIVATE).load(|| Ok(new_token()?.into()), parse_token)?;
         Ok(Self { administrator, token, ca_path: ca_file.path, ca, ca_key })
     }
 
-    /// A certificate for `localhost`, in PEM.
+    /// Issues a certificate for `localhost`, in PEM.
     pub fn certify(&self, name: &str, key: &PKeyRef<impl HasPublic>) -> anyhow::Result<String> {
-        let certificate = issue(Purpose::LoopbackServer, name, key, &self.ca_key, Some(&self.ca))?;
+        let certificate =
+            issue(CertificatePurpose::LoopbackServer, name, key, &self.ca_key, Some(&self.ca))?;
         Ok(String::from_utf8(certificate.to_pem()?)?)
     }
 }
 
-/// Makes one if there is none.
-pub fn keep_administrator(path: &Path) -> anyhow::Result<SigningKey> {
+pub fn load_or_create_administrator(path: &Path) -> anyhow::Result<SigningKey> {
     if !path.exists() {
         files::write_atomically(path, &SigningKey::generate()?.to_pem()?, PRIVATE)?;
     }
@@ -65,10 +69,10 @@ pub fn new_token() -> anyhow::Result<String> {
 
 pub fn read_administrator(path: &Path) -> anyhow::Result<SigningKey> {
     let pem = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-    let pem = troika_attest::certificate_bundle::tidy(&files::decode_file(path, &pem)?);
+    let pem = troika_attest::certificate_bundle::normalize_pem(&files::decode_file(path, &pem)?);
     anyhow::ensure!(
         !pem.contains("ENCRYPTED"),
-        "{} is under a passphrase; `openssl pkey -in FILE -out NEW` makes a copy without one",
+        "{} is protected by a passphrase; `openssl pkey -in FILE -out NEW` makes a copy without one",
         path.display()
     );
     let key = SigningKey::from_pem(pem.as_bytes());
@@ -81,13 +85,13 @@ fn parse_token(bytes: &[u8]) -> anyhow::Result<String> {
     is_word.then_some(token).context("a token is one word of printable ASCII")
 }
 
-struct KeptFile {
+struct KeyFile {
     path: PathBuf,
     mode: u32,
     is_new: bool,
 }
 
-impl KeptFile {
+impl KeyFile {
     fn load<T>(
         &self,
         make: impl FnOnce() -> anyhow::Result<Vec<u8>>,

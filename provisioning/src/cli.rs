@@ -1,36 +1,36 @@
-//! The command line.
+//! Parses the command line, and dispatches to the subcommands.
 
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use troika_attest::Verifier;
+use troika_attest::EvidenceVerifier;
 
-use crate::setting::{Flags, Setting};
+use crate::context::{CliContext, GlobalFlags};
 use crate::{administration, attest, commands, console, dev, doctor, vm};
 
 /// A Byzantine-fault-tolerant HTTPS service.
 #[derive(Parser)]
 #[command(name = "troika", version)]
-struct Arguments {
+struct Cli {
     #[command(flatten)]
-    flags: Flags,
+    flags: GlobalFlags,
     #[arg(long = "token", hide = true)]
     leading_token: Option<String>,
     #[command(subcommand)]
-    command: Command,
+    command: CliCommand,
 }
 
 #[derive(Subcommand)]
-enum Command {
-    /// Run a cluster on this machine, creating it if need be
-    Dev(dev::Options),
+enum CliCommand {
+    /// Run a development cluster on this machine, creating it if needed
+    Dev(dev::DevOptions),
     /// Try the appliance: three virtual machines under QEMU
-    Vm(vm::Arguments),
-    /// What the appliance runs beside its node
+    Vm(vm::VmArgs),
+    /// The services that the appliance runs beside its node
     #[command(hide = true)]
-    Machine(troika_machine::Arguments),
+    Machine(troika_machine::MachineArgs),
     /// Run one node in the foreground
     Node {
         /// The node's folder, with its node.toml
@@ -38,20 +38,20 @@ enum Command {
         dir: PathBuf,
     },
     /// Serve the web console from this machine
-    Console(console::Arguments),
-    /// Check a quote or a site's evidence, or work on the cluster's policy
+    Console(console::ConsoleArgs),
+    /// Verify a quote or a site's attestation, or show or change the attestation policy
     #[command(subcommand)]
-    Attest(attest::Command),
+    Attest(attest::AttestCommand),
     /// Check whether this machine can run the enclaves
-    Doctor(doctor::Arguments),
+    Doctor(doctor::DoctorArgs),
     #[command(flatten)]
-    Administration(administration::Command),
+    Administration(administration::AdministrationCommand),
     #[command(flatten)]
-    OnCluster(commands::Command),
+    OnCluster(commands::EndpointCommand),
 }
 
-pub fn main(verifier: &Verifier) -> ExitCode {
-    match run(Arguments::parse(), verifier) {
+pub fn main(verifier: &EvidenceVerifier) -> ExitCode {
+    match run(Cli::parse(), verifier) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             writeln!(std::io::stderr(), "troika: {error:#}").ok();
@@ -60,34 +60,36 @@ pub fn main(verifier: &Verifier) -> ExitCode {
     }
 }
 
-fn run(arguments: Arguments, verifier: &Verifier) -> anyhow::Result<()> {
-    let Arguments { flags, leading_token, command } = arguments;
+fn run(arguments: Cli, verifier: &EvidenceVerifier) -> anyhow::Result<()> {
+    let Cli { flags, leading_token, command } = arguments;
     anyhow::ensure!(
-        leading_token.is_none() || matches!(command, Command::OnCluster(_)),
+        leading_token.is_none() || matches!(command, CliCommand::OnCluster(_)),
         "this command takes no token"
     );
-    troika_runtime::process::prepare();
+    troika_runtime::process::init();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let setting = Setting { flags, verifier };
+    let context = CliContext { flags, verifier };
     if !matches!(
         command,
-        Command::Attest(_)
-            | Command::Administration(_)
-            | Command::OnCluster(commands::Command::AccessLog(_))
+        CliCommand::Attest(_)
+            | CliCommand::Administration(_)
+            | CliCommand::OnCluster(commands::EndpointCommand::AccessLog(_))
     ) {
-        setting.refuse_json()?;
+        context.reject_json()?;
     }
     tokio::task::LocalSet::new().block_on(&runtime, async {
         match command {
-            Command::Dev(options) => dev::run(options, verifier).await,
-            Command::Attest(command) => command.run(&setting).await,
-            Command::Administration(command) => command.run(&setting).await,
-            Command::Doctor(arguments) => doctor::run(arguments, verifier).await,
-            Command::OnCluster(command) => command.run(&setting.flags.cluster, leading_token).await,
-            Command::Node { dir } => troika_agent::run(&dir, verifier).await,
-            Command::Vm(arguments) => vm::run(arguments).await,
-            Command::Machine(arguments) => troika_machine::run(arguments).await,
-            Command::Console(arguments) => console::run(arguments, &setting).await,
+            CliCommand::Dev(options) => dev::run(options, verifier).await,
+            CliCommand::Attest(command) => command.run(&context).await,
+            CliCommand::Administration(command) => command.run(&context).await,
+            CliCommand::Doctor(arguments) => doctor::run(arguments, verifier).await,
+            CliCommand::OnCluster(command) => {
+                command.run(&context.flags.cluster, leading_token).await
+            }
+            CliCommand::Node { dir } => troika_agent::run(&dir, verifier).await,
+            CliCommand::Vm(arguments) => vm::run(arguments).await,
+            CliCommand::Machine(arguments) => troika_machine::run(arguments).await,
+            CliCommand::Console(arguments) => console::run(arguments, &context).await,
         }
     })
 }

@@ -4,35 +4,36 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use serde::{Deserialize, Serialize};
-use troika_agent::client::Client;
+use troika_agent::client::HostHttpsClient;
 use troika_agent::files;
-use troika_api::{Addresses, Blob, ClusterStatus, Directory, PublicKey};
+use troika_api::{AddressBook, Addresses, Blob, ClusterStatus, PublicKey};
 use troika_wire::Digest;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ClusterFile {
     pub format: u32,
-    /// Administrators need it, and nothing else here is taken on trust.
+    /// Required for administrators' commands. It is the only field that they trust without
+    /// verifying.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub id: Option<Digest>,
-    /// How recent `nodes` is: the term, and the serial of its addresses.
+    /// The version of `nodes`: the term (configuration number), and the serial of the addresses.
     pub term: u64,
     pub serial: u64,
-    /// What the nodes' own certificates chain to, if anything.
+    /// The CA that issued the nodes' own certificates, if there is one.
     #[serde(skip_serializing_if = "is_empty")]
     pub ca: PathBuf,
     pub token: String,
-    /// While the owner's token is being replaced.
+    /// The new token, while the owner's token is being replaced.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub next_token: Option<String>,
-    /// The lineage of a new cluster, until all of its nodes have joined.
+    /// The configuration history of a new cluster, until all of its nodes have joined.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub founding: Option<Blob>,
     pub nodes: Vec<NodeEntry>,
 }
 
-/// Commands on a site need only its `url`.
+/// Site commands need only `url`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct NodeEntry {
@@ -42,7 +43,8 @@ pub struct NodeEntry {
     pub url: String,
     pub console: String,
     pub peer: String,
-    /// Both are for a node of `troika dev`. The process is the agent, which leads its group.
+    /// `dir` and `pid` are set only by `troika dev`. The process is the agent, a process group
+    /// leader.
     #[serde(skip_serializing_if = "is_empty")]
     pub dir: PathBuf,
     #[serde(skip_serializing_if = "is_zero")]
@@ -97,16 +99,17 @@ impl ClusterFile {
         files::write_atomically(path, json.as_bytes(), files::PRIVATE)
     }
 
-    /// For the HTTPS endpoint. It knows the nodes by their keys, if the file has them.
-    pub fn client(&self) -> anyhow::Result<Client> {
+    /// A client for the HTTPS endpoint. It authenticates the nodes by their keys, if the file has
+    /// them.
+    pub fn client(&self) -> anyhow::Result<HostHttpsClient> {
         match self.nodes.iter().map(|node| node.key).collect() {
-            Some(keys) => Client::knowing(keys),
-            None if is_empty(&self.ca) => Client::trusting_the_system(),
-            None => Client::trusting(&self.ca),
+            Some(keys) => HostHttpsClient::trusting_nodes(keys),
+            None if is_empty(&self.ca) => HostHttpsClient::trusting_the_system(),
+            None => HostHttpsClient::trusting(&self.ca),
         }
     }
 
-    pub fn list(&mut self, keys: &[PublicKey], directory: &Directory) {
+    pub fn set_nodes(&mut self, keys: &[PublicKey], directory: &AddressBook) {
         let entry = |(id, key): (u8, &PublicKey)| {
             let Addresses { peer, console, url } = directory.get(key).cloned().unwrap_or_default();
             let old =
@@ -116,17 +119,18 @@ impl ClusterFile {
         self.nodes = (0..).zip(keys).map(entry).collect();
     }
 
-    /// Returns whether anything changed. Addresses that were edited stay until the cluster's change.
-    pub fn follow(&mut self, status: &ClusterStatus) -> bool {
+    /// Returns whether anything changed. Manually edited addresses are kept until the cluster's
+    /// addresses change.
+    pub fn update(&mut self, status: &ClusterStatus) -> bool {
         let (before, addresses) = (self.clone(), &status.statutes.addresses);
         let lacks_keys = self.nodes.iter().any(|node| node.key.is_none());
         if (status.term, addresses.serial) > (self.term, self.serial) || lacks_keys {
             (self.term, self.serial) = (status.term, addresses.serial);
-            self.list(&status.nodes, &addresses.value);
+            self.set_nodes(&status.nodes, &addresses.value);
         }
-        let is_in_force =
+        let is_active =
             |token: &mut String| Digest::of_bytes(token.as_bytes()) == status.owner_token;
-        if let Some(token) = self.next_token.take_if(is_in_force) {
+        if let Some(token) = self.next_token.take_if(is_active) {
             self.token = token;
         }
         *self != before

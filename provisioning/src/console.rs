@@ -4,48 +4,49 @@ use std::net::Ipv4Addr;
 
 use anyhow::Context;
 use clap::Args;
-use troika_agent::{Expected, LocalConsole, Termination};
-use troika_api::Clients;
+use troika_agent::{ExpectedCluster, LocalConsole, Termination};
+use troika_api::ClientSettings;
 
 use crate::ClusterFile;
-use crate::commands::say;
-use crate::formation::NodeSpec;
-use crate::setting::Setting;
+use crate::commands::print_line;
+use crate::context::CliContext;
+use crate::membership::NodeSpec;
 
 #[derive(Args)]
-pub struct Arguments {
+pub struct ConsoleArgs {
     /// A node's console address, such as 10.0.0.1 [default: the nodes in the cluster's file]
     #[arg(value_name = "NODE")]
     nodes: Vec<NodeSpec>,
-    /// The port on this machine. The browser keeps the administrator's key for each port apart
+    /// The port on this machine. The browser stores the administrator's key separately for each
+    /// port
     #[arg(long, default_value_t = 8440)]
     port: u16,
 }
 
 pub async fn run(
-    Arguments { nodes, port }: Arguments,
-    setting: &Setting<'_>,
+    ConsoleArgs { nodes, port }: ConsoleArgs,
+    context: &CliContext<'_>,
 ) -> anyhow::Result<()> {
     let mut termination = Termination::watch()?;
     let (consoles, expected) = match nodes.is_empty() {
         true => {
-            let file = ClusterFile::load(&setting.flags.cluster)
+            let file = ClusterFile::load(&context.flags.cluster)
                 .context("name a node, or a cluster's file")?;
             let (term, nodes) =
                 (file.term, file.nodes.iter().filter_map(|node| node.key).collect());
-            let expected = file.id.map(|cluster| Expected { cluster, term, nodes });
+            let expected = file.id.map(|cluster| ExpectedCluster { cluster, term, nodes });
             (file.nodes.into_iter().map(|node| node.console).collect(), expected)
         }
         false => (nodes.iter().map(NodeSpec::console).collect::<Result<_, _>>()?, None),
     };
     let listener = troika_runtime::listen((Ipv4Addr::LOCALHOST, port).into())?;
-    say(format_args!(
+    print_line(format_args!(
         "The console is at http://localhost:{}/, and checks the nodes' evidence here. Ctrl-C ends it.",
         listener.local_addr()?.port()
     ))?;
-    let console = LocalConsole::new(consoles, expected, setting.verifier);
+    let console = LocalConsole::new(consoles, expected, context.verifier);
     tokio::select! {
         () = termination.requested() => Ok(()),
-        failed = troika_https::serve(listener, None, Clients::default(), console) => failed,
+        failed = troika_https::serve(listener, None, ClientSettings::default(), console) => failed,
     }
 }

@@ -10,16 +10,18 @@ use troika_api::Mode;
 
 #[derive(Args, Clone, Debug, Default)]
 pub struct EnclaveFlags {
-    /// In hardware enclaves, in simulated ones, or in none
+    /// Run in hardware enclaves (sgx), in simulated enclaves (sgx-sim), or without enclaves
+    /// (native)
     #[arg(long, value_parser = one_of::<Mode>(&["sgx", "sgx-sim", "native"]))]
     pub mode: Option<Mode>,
-    /// What `make enclave` made [default: dist/enclave-MODE]
+    /// The enclave package that `make enclave` built [default: dist/enclave-MODE]
     #[arg(long, value_name = "DIR")]
     pub bundle: Option<PathBuf>,
-    /// Where an sgx node gets its collateral
+    /// The PCCS (Intel's certificate caching service) from which sgx nodes get attestation
+    /// collateral
     #[arg(long, value_name = "URL")]
     pub pccs: Option<String>,
-    /// A file of collateral, in place of a PCCS
+    /// A file of attestation collateral, to use instead of a PCCS
     #[arg(long, value_name = "FILE", conflicts_with = "pccs")]
     pub collateral: Option<PathBuf>,
 }
@@ -31,11 +33,11 @@ impl EnclaveFlags {
     }
 }
 
-pub fn default_bundle(mode: Mode) -> PathBuf {
+pub fn default_package(mode: Mode) -> PathBuf {
     format!("dist/enclave-{mode}").into()
 }
 
-/// For a value whose names are those of its JSON.
+/// Parses a flag whose values are the JSON names of `T`.
 pub fn one_of<T>(names: &'static [&'static str]) -> impl TypedValueParser<Value = T>
 where
     T: DeserializeOwned + Clone + Send + Sync + 'static,

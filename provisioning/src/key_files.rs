@@ -1,4 +1,4 @@
-//! A certificate and its key, from one file or two.
+//! Reads a certificate and its key from one file or two.
 
 use std::path::Path;
 use std::time::SystemTime;
@@ -7,11 +7,11 @@ use anyhow::{Context, anyhow, ensure};
 use openssl::provider::Provider;
 use openssl::x509::X509;
 use troika_agent::files;
-use troika_attest::certificate_bundle::{CertificateBundle, Encrypted};
-use troika_platform::chains::arrange;
+use troika_attest::certificate_bundle::{CertificateBundle, PasswordRequiredError};
+use troika_platform::chains::build_chain;
 use troika_platform::identities::names_of;
 
-pub struct Identity {
+pub struct PemIdentity {
     pub chain_pem: String,
     pub key_pem: Option<String>,
 }
@@ -20,31 +20,34 @@ pub fn read(
     certificate: &Path,
     key: Option<&Path>,
     password_file: Option<&Path>,
-) -> anyhow::Result<Identity> {
+) -> anyhow::Result<PemIdentity> {
     let password = password_file.map(|path| files::decode_file(path, &read_bytes(path)?));
     let password =
         password.transpose()?.map(|text| text.lines().next().unwrap_or_default().to_owned());
-    let mut pile = CertificateBundle::default();
-    add_file(&mut pile, certificate, password.as_deref())?;
+    let mut bundle = CertificateBundle::default();
+    add_file(&mut bundle, certificate, password.as_deref())?;
     if let Some(path) = key {
-        pile.keys.clear();
-        add_file(&mut pile, path, password.as_deref())?;
-        ensure!(!pile.keys.is_empty(), "{} has no private key", path.display());
+        bundle.keys.clear();
+        add_file(&mut bundle, path, password.as_deref())?;
+        ensure!(!bundle.keys.is_empty(), "{} has no private key", path.display());
     }
-    let first = pile
+    let first = bundle
         .certificates
         .first()
         .with_context(|| format!("{} has no certificate", certificate.display()))?;
-    if pile.keys.is_empty() {
-        return Ok(Identity { chain_pem: to_pem(&pile.certificates)?, key_pem: None });
+    if bundle.keys.is_empty() {
+        return Ok(PemIdentity { chain_pem: to_pem(&bundle.certificates)?, key_pem: None });
     }
-    let matched = pile
+    let matched = bundle
         .keys
         .iter()
-        .find_map(|key| arrange(key.clone(), &pile.certificates, SystemTime::now()));
+        .find_map(|key| build_chain(key.clone(), &bundle.certificates, SystemTime::now()));
     let matched = matched.with_context(|| {
-        let own =
-            pile.certificates.iter().find(|one| one.subject_alt_names().is_some()).unwrap_or(first);
+        let own = bundle
+            .certificates
+            .iter()
+            .find(|one| one.subject_alt_names().is_some())
+            .unwrap_or(first);
         format!(
             "the key in {} does not match the certificate for {}",
             key.unwrap_or(certificate).display(),
@@ -52,10 +55,10 @@ pub fn read(
         )
     })?;
     let key_pem = String::from_utf8(matched.key.private_key_to_pem_pkcs8()?)?;
-    Ok(Identity { chain_pem: to_pem(&matched.chain)?, key_pem: Some(key_pem) })
+    Ok(PemIdentity { chain_pem: to_pem(&matched.chain)?, key_pem: Some(key_pem) })
 }
 
-/// In PEM.
+/// Returns the file's certificates in PEM.
 pub fn read_certificates(path: &Path) -> anyhow::Result<String> {
     read(path, None, None).map(|identity| identity.chain_pem)
 }
@@ -69,16 +72,17 @@ fn to_pem(certificates: &[X509]) -> anyhow::Result<String> {
 }
 
 fn add_file(
-    pile: &mut CertificateBundle,
+    bundle: &mut CertificateBundle,
     path: &Path,
     password: Option<&str>,
 ) -> anyhow::Result<()> {
-    // Windows and older tools encrypt with ciphers that OpenSSL 3 has set aside.
+    // Windows and older tools use ciphers that OpenSSL 3 has only in its legacy provider.
     std::mem::forget(Provider::try_load(None, "legacy", true));
-    let added =
-        pile.add(&read_bytes(path)?, password).map_err(|error| match error.is::<Encrypted>() {
-            true => anyhow!("it is encrypted; give its password with --password-file"),
-            false => error,
-        });
+    let added = bundle.add(&read_bytes(path)?, password).map_err(|error| match error
+        .is::<PasswordRequiredError>(
+    ) {
+        true => anyhow!("it is encrypted; give its password with --password-file"),
+        false => error,
+    });
     added.with_context(|| format!("cannot use {}", path.display()))
 }

@@ -1,4 +1,8 @@
-//! The operator's side of Troika.
+//! The operator's side of Troika: the subcommands of `troika`.
+//!
+//! It runs on the operator's machine, holds the administrator's key, and so is trusted to change
+//! the cluster. It does not trust the nodes' agents. Start with `cli.rs`, and then read
+//! `admin_client.rs`.
 
 mod admin_client;
 mod administration;
@@ -10,12 +14,12 @@ pub mod cli;
 mod cluster_file;
 pub mod commands;
 mod console;
+mod context;
 pub mod dev;
 mod doctor;
 mod enclave_flags;
-mod formation;
 mod key_files;
-mod setting;
+mod membership;
 mod shares;
 mod vm;
 

@@ -1,5 +1,5 @@
-//! Recovery shares: a secret in Shamir's k of n pieces. It opens backups, and has an administrator's
-//! rights. The cluster knows only the public keys that come from it.
+//! Recovery shares: a secret split k-of-n with Shamir's scheme. The secret decrypts backups and has
+//! an administrator's rights. The cluster knows only the public keys that are derived from it.
 
 use std::collections::BTreeMap;
 use std::os::unix::fs::DirBuilderExt;
@@ -11,48 +11,48 @@ use clap::Args;
 use data_encoding::BASE32_NOPAD;
 use serde::{Deserialize, Serialize};
 use troika_agent::files;
-use troika_api::{Action, Recovery};
+use troika_api::{AdminAction, RecoveryConfig};
 use troika_platform::{ExchangeKey, SigningKey, random};
 use troika_wire::Digest;
 use troika_wire::codec::{decode, encode};
 
-use crate::admin_client::{AdminClient, is_final};
+use crate::admin_client::{AdminClient, is_rejected};
 
 const PREFIX: &str = "TROIKA-SHARE-1-";
 const CHECKSUM_BYTES: usize = 4;
 
 #[derive(Args, Clone, Copy, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Split {
-    /// How many recovery shares it takes
-    #[arg(long, value_name = "K", default_value_t = Split::default().threshold)]
+pub struct SharingScheme {
+    /// How many recovery shares are needed to open a backup
+    #[arg(long, value_name = "K", default_value_t = SharingScheme::default().threshold)]
     threshold: u8,
-    /// How many there are
-    #[arg(long, value_name = "N", default_value_t = Split::default().shares)]
+    /// How many recovery shares to create
+    #[arg(long, value_name = "N", default_value_t = SharingScheme::default().shares)]
     shares: u8,
 }
 
 /// What the shares of one set have in common.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-struct Label {
+struct ShareLabel {
     threshold: u8,
     /// The first bytes of the cluster's id, and of the signing key.
     cluster: [u8; 16],
     set: [u8; 4],
 }
 
-pub struct Recovered {
+pub struct RecoverySecret {
     secret: Vec<u8>,
     cluster: [u8; 16],
 }
 
-impl Default for Split {
+impl Default for SharingScheme {
     fn default() -> Self {
         Self { threshold: 2, shares: 3 }
     }
 }
 
-impl Split {
+impl SharingScheme {
     pub fn validate(self) -> anyhow::Result<Self> {
         ensure!(
             (1..=self.shares).contains(&self.threshold),
@@ -62,7 +62,7 @@ impl Split {
     }
 }
 
-impl Recovered {
+impl RecoverySecret {
     pub fn signing_key(&self) -> anyhow::Result<SigningKey> {
         Ok(SigningKey::from_seed(&Digest::of("recovery-signing", &self.secret).0)?)
     }
@@ -76,10 +76,13 @@ impl Recovered {
     }
 }
 
-/// The files are on disk before the cluster relies on them. Each set has a folder of its own.
-pub async fn create(steward: &mut AdminClient, split: Split) -> anyhow::Result<Vec<PathBuf>> {
-    let (recovery, texts) = deal(steward.id, split.validate()?)?;
-    let dir = steward
+/// The files are on disk before the cluster relies on them. Each set gets its own folder.
+pub async fn create(
+    admin_client: &mut AdminClient,
+    split: SharingScheme,
+) -> anyhow::Result<Vec<PathBuf>> {
+    let (recovery, texts) = generate(admin_client.id, split.validate()?)?;
+    let dir = admin_client
         .path
         .with_file_name(format!("recovery-{}", hex::encode(&recovery.signing_key.0[..4])));
     std::fs::DirBuilder::new()
@@ -92,8 +95,8 @@ pub async fn create(steward: &mut AdminClient, split: Split) -> anyhow::Result<V
     };
     let paths = (1..).zip(texts).map(write).collect::<anyhow::Result<_>>()?;
     std::fs::File::open(dir.join(".."))?.sync_all()?;
-    let ordered = steward.order(Action::SetRecovery(recovery)).await;
-    if ordered.as_ref().is_err_and(is_final) {
+    let ordered = admin_client.execute(AdminAction::SetRecovery(recovery)).await;
+    if ordered.as_ref().is_err_and(is_rejected) {
         std::fs::remove_dir_all(&dir).ok();
     }
     ordered.map(|_| paths)
@@ -102,12 +105,12 @@ pub async fn create(steward: &mut AdminClient, split: Split) -> anyhow::Result<V
 pub fn advice(paths: &[PathBuf]) -> String {
     let dir = paths.first().and_then(|path| path.parent()).unwrap_or(Path::new("")).display();
     format!(
-        "The {} recovery shares are in {dir}. Give each to its keeper, and delete them here. No backup opens without them.",
+        "The {} recovery shares are in {dir}. Give each to a different person, and delete them here. No backup opens without them.",
         paths.len()
     )
 }
 
-pub fn combine(paths: &[PathBuf]) -> anyhow::Result<Recovered> {
+pub fn combine(paths: &[PathBuf]) -> anyhow::Result<RecoverySecret> {
     let read = |path: &PathBuf| {
         let bytes =
             std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
@@ -117,30 +120,32 @@ pub fn combine(paths: &[PathBuf]) -> anyhow::Result<Recovered> {
     recover(paths.iter().map(read).collect::<anyhow::Result<_>>()?)
 }
 
-fn deal(
+fn generate(
     cluster: Digest,
-    Split { threshold, shares }: Split,
-) -> anyhow::Result<(Recovery, Vec<String>)> {
-    let whole = Recovered { secret: random::<32>()?.into(), cluster: cluster.0[..16].try_into()? };
+    SharingScheme { threshold, shares }: SharingScheme,
+) -> anyhow::Result<(RecoveryConfig, Vec<String>)> {
+    let whole =
+        RecoverySecret { secret: random::<32>()?.into(), cluster: cluster.0[..16].try_into()? };
     let (signing_key, backup_key) = (whole.signing_key()?.public()?, whole.backup_key()?.public()?);
-    let label = Label { threshold, cluster: whole.cluster, set: signing_key.0[..4].try_into()? };
+    let label =
+        ShareLabel { threshold, cluster: whole.cluster, set: signing_key.0[..4].try_into()? };
     let text = |(number, share): (u8, blahaj::Share)| {
         let mut bytes = encode(&(label, Vec::from(&share)));
         bytes.extend_from_slice(&Digest::of("share", &bytes).0[..CHECKSUM_BYTES]);
         let letters = BASE32_NOPAD.encode(&bytes).into_bytes();
         let groups: Vec<_> = letters.chunks(6).map(String::from_utf8_lossy).collect();
         format!(
-            "Recovery share {number} of {shares} for the Troika cluster {}.\nAny {threshold} of them open its backups and can command it. Keep it secret, and apart from the others.\n\n{PREFIX}{}\n",
+            "Recovery share {number} of {shares} for the Troika cluster {}.\nAny {threshold} of them open its backups and can administer it. Keep it secret, and apart from the others.\n\n{PREFIX}{}\n",
             hex::encode(&cluster.0[..8]),
             groups.join("-")
         )
     };
     let texts = (1..=shares).zip(Sharks(threshold).dealer(&whole.secret)).map(text).collect();
-    Ok((Recovery { signing_key, backup_key, threshold, shares }, texts))
+    Ok((RecoveryConfig { signing_key, backup_key, threshold, shares }, texts))
 }
 
-/// It may have been typed in from paper, or wrapped and quoted by a mail program.
-fn parse(text: &str) -> anyhow::Result<(Label, Vec<u8>)> {
+/// Tolerates a share that was typed in from paper, or wrapped and quoted by a mail program.
+fn parse(text: &str) -> anyhow::Result<(ShareLabel, Vec<u8>)> {
     const LETTERS: usize = 95;
     let text: String =
         text.to_ascii_uppercase().chars().filter(char::is_ascii_alphanumeric).collect();
@@ -157,21 +162,21 @@ fn parse(text: &str) -> anyhow::Result<(Label, Vec<u8>)> {
     Ok(decode(body)?)
 }
 
-fn recover(shares: Vec<(Label, Vec<u8>)>) -> anyhow::Result<Recovered> {
+fn recover(shares: Vec<(ShareLabel, Vec<u8>)>) -> anyhow::Result<RecoverySecret> {
     let label = shares.first().context("recovery shares are needed; name each with --share")?.0;
     ensure!(shares.iter().all(|(other, _)| *other == label), "those shares are of different sets");
     let by_number: BTreeMap<_, _> =
         shares.iter().map(|(_, share)| (share.first(), share)).collect();
     let (given, needed) = (by_number.len(), label.threshold);
-    ensure!(given >= needed.into(), "it takes {needed} different shares, not {given}");
+    ensure!(given >= needed.into(), "{needed} different shares are needed, not {given}");
     let shares: Result<Vec<_>, _> =
         by_number.values().map(|share| blahaj::Share::try_from(&share[..])).collect();
     let shares = shares.map_err(|why| anyhow!("{why}"))?;
     let secret = Sharks(needed).recover(&shares).map_err(|why| anyhow!("{why}"))?;
-    let whole = Recovered { secret, cluster: label.cluster };
+    let whole = RecoverySecret { secret, cluster: label.cluster };
     ensure!(
         whole.signing_key()?.public()?.0.starts_with(&label.set),
-        "those shares do not give their secret"
+        "those shares do not reconstruct the recovery secret"
     );
     Ok(whole)
 }
@@ -180,24 +185,24 @@ fn recover(shares: Vec<(Label, Vec<u8>)>) -> anyhow::Result<Recovered> {
 mod tests {
     use super::*;
 
-    fn dealt() -> (Recovery, Vec<String>) {
-        deal(Digest([7; 32]), Split { threshold: 3, shares: 5 }).unwrap()
+    fn generated() -> (RecoveryConfig, Vec<String>) {
+        generate(Digest([7; 32]), SharingScheme { threshold: 3, shares: 5 }).unwrap()
     }
 
     #[test]
-    fn any_k_shares_give_the_keys_and_fewer_do_not_even_if_they_claim_to() {
-        let (recovery, texts) = dealt();
+    fn any_k_shares_recover_the_keys_and_fewer_fail_even_with_a_forged_threshold() {
+        let (recovery, texts) = generated();
         for chosen in 1..32_usize {
             let shares: Vec<_> = (0..5)
                 .filter(|bit| chosen >> bit & 1 == 1)
                 .map(|bit| parse(&texts[bit]).unwrap())
                 .collect();
             let threshold = shares.len() as u8;
-            let boastful = shares
+            let lowered_threshold = shares
                 .iter()
-                .map(|(label, share)| (Label { threshold, ..*label }, share.clone()))
+                .map(|(label, share)| (ShareLabel { threshold, ..*label }, share.clone()))
                 .collect();
-            for shares in [[shares.clone(), shares].concat(), boastful] {
+            for shares in [[shares.clone(), shares].concat(), lowered_threshold] {
                 let key =
                     recover(shares).ok().map(|whole| whole.backup_key().unwrap().public().unwrap());
                 assert_eq!(key, (threshold >= 3).then_some(recovery.backup_key));
@@ -206,8 +211,8 @@ mod tests {
     }
 
     #[test]
-    fn a_share_survives_mail_and_typing_but_no_wrong_letter() {
-        let text = dealt().1.remove(0);
+    fn a_quoted_or_retyped_share_parses_but_a_wrong_letter_is_detected() {
+        let text = generated().1.remove(0);
         let (share, code) = (parse(&text).unwrap().1, text.lines().last().unwrap());
         let typed = format!("{PREFIX}{}", code[PREFIX.len()..].replace('O', "0").to_lowercase());
         for saved in

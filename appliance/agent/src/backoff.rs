@@ -1,10 +1,10 @@
-//! How long to wait before a node that has crashed is started again.
+//! Exponential backoff for restarting a crashed node.
 
 use std::time::Duration;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
 const PAUSE_MAX: Duration = Duration::from_secs(30);
-/// A node that has run so long begins with the first pause again.
+/// After this much uptime, the backoff resets to the first pause.
 const STABLE_AFTER: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
@@ -23,7 +23,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn it_doubles_while_crashes_follow_each_other() {
+    fn pause_doubles_with_consecutive_crashes() {
         let mut backoff = Backoff::default();
         let pauses = [1, 1, 1, 1, 1, 1, 1, 59, 60, 1]
             .map(|uptime| backoff.pause_after(Duration::from_secs(uptime)).as_millis());

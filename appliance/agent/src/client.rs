@@ -19,27 +19,27 @@ use openssl::x509::{X509, X509VerifyResult};
 use tokio::net::TcpStream;
 use tokio_openssl::SslStream;
 use troika_api::PublicKey;
-use troika_platform::certificates::{NODE_SERVER_NAME, is_own_of};
+use troika_platform::certificates::{NODE_SERVER_NAME, is_node_certificate};
 
 const SHORT_BYTES_MAX: usize = 256 * 1024;
 
-pub type Body = UnsyncBoxBody<Bytes, std::io::Error>;
+pub type RequestBody = UnsyncBoxBody<Bytes, std::io::Error>;
 
 #[derive(Clone)]
-pub struct Client {
+pub struct HostHttpsClient {
     tls: SslConnector,
     node_keys: Option<Vec<PublicKey>>,
 }
 
-pub struct Connection {
-    /// The public key that the server holds, in DER.
+pub struct HostConnection {
+    /// The server's public key, in DER.
     pub server_key: Vec<u8>,
-    sender: SendRequest<Body>,
+    sender: SendRequest<RequestBody>,
     authority: String,
     token: Option<String>,
 }
 
-impl Client {
+impl HostHttpsClient {
     pub fn trusting(ca: &Path) -> anyhow::Result<Self> {
         let pem = std::fs::read(ca).with_context(|| format!("cannot read {}", ca.display()))?;
         Self::trusting_pem(&pem).with_context(|| format!("cannot use {}", ca.display()))
@@ -60,9 +60,9 @@ impl Client {
         Ok(Self { tls: SslConnector::builder(SslMethod::tls_client())?.build(), node_keys: None })
     }
 
-    /// For an answer that proves itself, whoever gives it.
+    /// Accepts any certificate. Use it for responses that are verified in another way.
     pub fn unauthenticated() -> anyhow::Result<Self> {
-        // Loading the system's authorities takes tens of milliseconds.
+        // Shared, because loading the system's CA certificates takes tens of milliseconds.
         static SHARED: OnceLock<SslConnector> = OnceLock::new();
         let tls = match SHARED.get() {
             Some(tls) => tls,
@@ -75,8 +75,8 @@ impl Client {
         Ok(Self { tls: tls.clone(), node_keys: None })
     }
 
-    /// For the HTTPS endpoint of any of these nodes, whatever certificate it shows to browsers.
-    pub fn knowing(node_keys: Vec<PublicKey>) -> anyhow::Result<Self> {
+    /// Authenticates the HTTPS endpoint by these node keys, whatever certificate browsers get.
+    pub fn trusting_nodes(node_keys: Vec<PublicKey>) -> anyhow::Result<Self> {
         Ok(Self { node_keys: Some(node_keys), ..Self::unauthenticated()? })
     }
 
@@ -99,17 +99,18 @@ impl Client {
         connected?;
         if let Some(keys) = &self.node_keys {
             let shown = stream.ssl().peer_certificate();
-            let is_known = shown.is_some_and(|shown| keys.iter().any(|key| is_own_of(&shown, key)));
+            let is_known =
+                shown.is_some_and(|shown| keys.iter().any(|key| is_node_certificate(&shown, key)));
             ensure!(
                 is_known,
-                "it is no node of this cluster; `troika status` brings the cluster's file up to date"
+                "it is not a node of this cluster; `troika status` updates the cluster file"
             );
         }
         Ok(stream)
     }
 
-    /// `token` goes with every request.
-    pub async fn connect(&self, url: &str, token: Option<&str>) -> anyhow::Result<Connection> {
+    /// `token` is sent with every request.
+    pub async fn connect(&self, url: &str, token: Option<&str>) -> anyhow::Result<HostConnection> {
         let stream = self.handshake(url).await.with_context(|| format!("cannot reach {url}"))?;
         let certificate =
             stream.ssl().peer_certificate().context("the server has no certificate")?;
@@ -119,7 +120,7 @@ impl Client {
         tokio::spawn(connection);
         let authority =
             url.parse::<Uri>()?.authority().map(ToString::to_string).unwrap_or_default();
-        Ok(Connection {
+        Ok(HostConnection {
             server_key,
             sender,
             authority,
@@ -128,43 +129,46 @@ impl Client {
     }
 }
 
-impl Connection {
+impl HostConnection {
     pub async fn send(
         &mut self,
         method: Method,
         path: &str,
         body: impl Into<Bytes>,
     ) -> anyhow::Result<Response<Bytes>> {
-        self.exchange(Request::builder().method(method).uri(path).body(whole(body))?).await
+        self.exchange(Request::builder().method(method).uri(path).body(full_body(body))?).await
     }
 
-    /// From a server that is not trusted to be brief.
+    /// Limits the size of the response, for untrusted servers.
     pub async fn get_short(&mut self, path: &str) -> anyhow::Result<Response<Bytes>> {
-        self.exchange_within(Request::get(path).body(whole(""))?, SHORT_BYTES_MAX).await
+        self.exchange_within(Request::get(path).body(full_body(""))?, SHORT_BYTES_MAX).await
     }
 
     pub async fn exchange_within(
         &mut self,
-        request: Request<Body>,
+        request: Request<RequestBody>,
         bytes_max: usize,
     ) -> anyhow::Result<Response<Bytes>> {
-        let (head, body) = self.begin(request).await?.into_parts();
+        let (head, body) = self.send_streaming(request).await?.into_parts();
         let body = Limited::new(body, bytes_max).collect().await.ok();
         let body = body.with_context(|| {
-            format!("the answer is cut short, or longer than {} KiB", bytes_max / 1024)
+            format!("the response is incomplete, or longer than {} KiB", bytes_max / 1024)
         })?;
         Ok(Response::from_parts(head, body.to_bytes()))
     }
 
-    pub async fn exchange(&mut self, request: Request<Body>) -> anyhow::Result<Response<Bytes>> {
-        let (head, body) = self.begin(request).await?.into_parts();
+    pub async fn exchange(
+        &mut self,
+        request: Request<RequestBody>,
+    ) -> anyhow::Result<Response<Bytes>> {
+        let (head, body) = self.send_streaming(request).await?.into_parts();
         Ok(Response::from_parts(head, body.collect().await?.to_bytes()))
     }
 
     /// Adds the host and the token, unless the request has its own.
-    pub async fn begin(
+    pub async fn send_streaming(
         &mut self,
-        mut request: Request<Body>,
+        mut request: Request<RequestBody>,
     ) -> anyhow::Result<Response<Incoming>> {
         request.headers_mut().entry(HOST).or_insert(self.authority.parse()?);
         if let Some(token) = &self.token {
@@ -175,6 +179,6 @@ impl Connection {
     }
 }
 
-pub fn whole(bytes: impl Into<Bytes>) -> Body {
+pub fn full_body(bytes: impl Into<Bytes>) -> RequestBody {
     Full::new(bytes.into()).map_err(|never| match never {}).boxed_unsync()
 }

@@ -1,4 +1,5 @@
-//! Keeps the enclave supplied with collateral for its quote. The enclave judges what it is given.
+//! Periodically fetches collateral for the node's quote and submits it to the enclave, which
+//! verifies it.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -8,11 +9,11 @@ use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep, sleep_until};
 use troika_api::Collateral;
 
-use crate::node::Node;
+use crate::node::NodeHandle;
 use crate::{files, pccs};
 
-/// The last that the enclave took, so that a node can start while its PCCS is down.
-const KEPT: &str = "collateral-kept.json";
+/// The last collateral that the enclave accepted, so that a node can start while its PCCS is down.
+const CACHE_FILE: &str = "collateral-kept.json";
 const INTERVAL: Duration = Duration::from_secs(60 * 60);
 const RETRY_MIN: Duration = Duration::from_secs(1);
 const RETRY_MAX: Duration = Duration::from_secs(10 * 60);
@@ -28,11 +29,11 @@ pub enum CollateralSource {
 pub fn read_collateral(path: &Path) -> anyhow::Result<Collateral> {
     let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
     serde_json::from_str(&files::decode_file(path, &bytes)?)
-        .with_context(|| format!("{} is no collateral in JSON", path.display()))
+        .with_context(|| format!("{} is not collateral in JSON", path.display()))
 }
 
 impl CollateralSource {
-    /// A file is sought from `dir`.
+    /// A file's path is relative to `dir`.
     pub async fn fetch(&self, dir: &Path, quote: &[u8]) -> anyhow::Result<Collateral> {
         match self {
             Self::Pccs(url) => pccs::fetch(url, quote).await,
@@ -41,31 +42,31 @@ impl CollateralSource {
     }
 }
 
-pub struct Supplier<'a> {
-    pub node: &'a Node,
+pub struct CollateralUpdater<'a> {
+    pub node: &'a NodeHandle,
     pub source: Option<&'a CollateralSource>,
     pub dir: &'a Path,
     pub quote: &'a [u8],
 }
 
-impl Supplier<'_> {
-    /// So that the first evidence that anyone sees is whole, if it can be.
-    pub async fn begin(&self) {
-        if let Ok(kept) = read_collateral(&self.dir.join(KEPT)) {
-            self.node.offer_collateral(Ok(kept)).await.ok();
+impl CollateralUpdater<'_> {
+    /// Runs before the API is served, so that the first evidence includes collateral if possible.
+    pub async fn initialize(&self) {
+        if let Ok(cached) = read_collateral(&self.dir.join(CACHE_FILE)) {
+            self.node.offer_collateral(Ok(cached)).await.ok();
         }
-        if self.taken().await.is_none() {
-            self.deliver(self.fetch().await).await;
+        if self.accepted().await.is_none() {
+            self.submit(self.fetch().await).await;
         }
     }
 
-    pub async fn keep_on(&self) -> ! {
+    pub async fn run(&self) -> ! {
         let mut retry = RETRY_MIN;
         loop {
             let fetched = self.fetch().await;
-            let is_well = self.deliver(fetched.clone()).await;
-            let due = Instant::now() + if is_well { INTERVAL } else { retry };
-            retry = if is_well { RETRY_MIN } else { RETRY_MAX.min(2 * retry) };
+            let is_ok = self.submit(fetched.clone()).await;
+            let due = Instant::now() + if is_ok { INTERVAL } else { retry };
+            retry = if is_ok { RETRY_MIN } else { RETRY_MAX.min(2 * retry) };
             match self.source {
                 Some(CollateralSource::File(_)) => {
                     while Instant::now() < due && self.fetch().await == fetched {
@@ -82,25 +83,27 @@ impl Supplier<'_> {
         source.fetch(self.dir, self.quote).await.map_err(|error| format!("{error:#}"))
     }
 
-    async fn taken(&self) -> Option<Collateral> {
+    async fn accepted(&self) -> Option<Collateral> {
         self.node.describe().await.ok()?.evidence.collateral
     }
 
-    /// Returns whether all is well.
-    async fn deliver(&self, fetched: Result<Collateral, String>) -> bool {
-        let (before, failure) = (self.taken().await, fetched.as_ref().err().cloned());
+    /// Returns whether there was neither an error nor an alarm.
+    async fn submit(&self, fetched: Result<Collateral, String>) -> bool {
+        let (before, failure) = (self.accepted().await, fetched.as_ref().err().cloned());
         let offer = async {
             let alarm = self.node.offer_collateral(fetched).await?;
-            if let Some(taken) = self.taken().await.filter(|taken| Some(taken) != before.as_ref()) {
+            if let Some(accepted) =
+                self.accepted().await.filter(|accepted| Some(accepted) != before.as_ref())
+            {
                 files::write_atomically(
-                    &self.dir.join(KEPT),
-                    &serde_json::to_vec(&taken)?,
+                    &self.dir.join(CACHE_FILE),
+                    &serde_json::to_vec(&accepted)?,
                     files::PUBLIC,
                 )?;
             }
             anyhow::Ok(alarm.or(failure))
         };
-        let trouble = offer.await.unwrap_or_else(|error| Some(format!("{error:#}")));
-        trouble.inspect(|why| tracing::warn!("collateral: {why}")).is_none()
+        let problem = offer.await.unwrap_or_else(|error| Some(format!("{error:#}")));
+        problem.inspect(|why| tracing::warn!("collateral: {why}")).is_none()
     }
 }

@@ -1,4 +1,4 @@
-//! One compartment as a child process, which dies with the agent.
+//! Runs one compartment as a child process that is killed when the agent exits.
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
@@ -13,37 +13,42 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, ChildStdin, ChildStdout, Command};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::{JoinHandle, spawn_blocking, spawn_local};
-use troika_api::Role;
-use troika_control::messages::{AgentMessage, CompartmentMessage, Reply, Request};
+use troika_api::CompartmentRole;
+use troika_control::messages::{AgentMessage, AgentRequest, CompartmentMessage, CompartmentReply};
 use troika_platform::sealing::Sealed;
 
-use crate::folder::{self, Folder};
+use crate::folder::{self, NodeFolder};
 
-/// The inner error is the compartment's refusal.
-type Replied = anyhow::Result<Result<Reply, String>>;
+/// The inner error is a rejection by the compartment.
+type ReplyResult = anyhow::Result<Result<CompartmentReply, String>>;
 
-pub struct Compartment {
+pub struct CompartmentProcess {
     pub child: Child,
-    pub line: Rc<Line>,
-    /// Ends with the compartment's output, and tells whether that asked for a restart.
+    pub handle: Rc<CompartmentHandle>,
+    /// Finishes when the compartment closes its output. Returns whether it requested a restart.
     pub listener: JoinHandle<bool>,
-    /// Once its log has been passed on to the end, with the reason that it gave for a crash.
+    /// Resolves when the whole log has been forwarded, with the crash reason if the log has one.
     pub logged: oneshot::Receiver<Option<String>>,
 }
 
-pub struct Line {
-    pub role: Role,
-    /// A member learns from its peers again what could not be stored. For any other that is an error.
+pub struct CompartmentHandle {
+    pub role: CompartmentRole,
+    /// A member can recover from its peers what could not be stored. For any other node, a failed
+    /// write is an error.
     pub is_member: Cell<bool>,
     lines: mpsc::Sender<String>,
     last_number: Cell<u64>,
-    /// None once the compartment has ended.
-    askers: RefCell<Option<HashMap<u64, oneshot::Sender<Replied>>>>,
+    /// Requests that await a reply. `None` once the compartment has exited.
+    pending: RefCell<Option<HashMap<u64, oneshot::Sender<ReplyResult>>>>,
 }
 
-impl Compartment {
-    pub fn spawn(role: Role, mut command: Command, folder: Rc<Folder>) -> anyhow::Result<Self> {
-        let (log, logged) = folder.logbook.pipe()?;
+impl CompartmentProcess {
+    pub fn spawn(
+        role: CompartmentRole,
+        mut command: Command,
+        folder: Rc<NodeFolder>,
+    ) -> anyhow::Result<Self> {
+        let (log, logged) = folder.log_buffer.pipe()?;
         command
             .arg(role.to_string())
             .stderr(log)
@@ -57,56 +62,57 @@ impl Compartment {
         })?;
         let (input, output) =
             child.stdin.take().zip(child.stdout.take()).context("there are no pipes")?;
-        let ((lines, unwritten), askers) = (mpsc::channel(1), RefCell::new(Some(HashMap::new())));
-        spawn_local(feed(input, unwritten));
-        let line = Rc::new(Line {
+        let ((lines, unwritten), pending) = (mpsc::channel(1), RefCell::new(Some(HashMap::new())));
+        spawn_local(write_input(input, unwritten));
+        let handle = Rc::new(CompartmentHandle {
             role,
             is_member: Cell::new(false),
             lines,
             last_number: Cell::new(0),
-            askers,
+            pending,
         });
-        let listener = spawn_local(line.clone().listen(output, folder));
-        Ok(Self { child, line, listener, logged })
+        let listener = spawn_local(handle.clone().listen(output, folder));
+        Ok(Self { child, handle, listener, logged })
     }
 }
 
-impl Line {
-    pub async fn launch(&self, launch: &impl Serialize) -> Replied {
+impl CompartmentHandle {
+    pub async fn launch(&self, launch: &impl Serialize) -> ReplyResult {
         self.exchange(0, launch).await
     }
 
-    pub async fn ask(&self, request: Request) -> Replied {
+    pub async fn request(&self, request: AgentRequest) -> ReplyResult {
         let number = self.last_number.get() + 1;
         self.last_number.set(number);
         self.exchange(number, &AgentMessage::Request(number, Box::new(request))).await
     }
 
-    async fn exchange(&self, number: u64, message: &impl Serialize) -> Replied {
-        let (asker, replied) = oneshot::channel();
-        self.askers
+    async fn exchange(&self, number: u64, message: &impl Serialize) -> ReplyResult {
+        let (sender, replied) = oneshot::channel();
+        self.pending
             .borrow_mut()
             .iter_mut()
-            .zip([asker])
-            .for_each(|(askers, asker)| _ = askers.insert(number, asker));
+            .zip([sender])
+            .for_each(|(pending, sender)| _ = pending.insert(number, sender));
         self.write(message).await;
         replied.await.ok().with_context(|| format!("the {} compartment ended", self.role))?
     }
 
-    /// Whole or not at all, also if the caller is dropped. If the compartment has ended, so will its replies.
+    /// Writes the whole message or nothing, even if the caller is dropped. Errors are ignored,
+    /// because pending requests fail when the compartment exits.
     async fn write(&self, message: &impl Serialize) {
         if let Ok(json) = serde_json::to_string(message) {
             self.lines.send(json + "\n").await.ok();
         }
     }
 
-    async fn listen(self: Rc<Self>, output: ChildStdout, folder: Rc<Folder>) -> bool {
-        let asks_to_restart = self.clone().hear(output, folder).await;
-        self.askers.take();
-        asks_to_restart
+    async fn listen(self: Rc<Self>, output: ChildStdout, folder: Rc<NodeFolder>) -> bool {
+        let restart_requested = self.clone().handle_output(output, folder).await;
+        self.pending.take();
+        restart_requested
     }
 
-    async fn hear(self: Rc<Self>, output: ChildStdout, folder: Rc<Folder>) -> bool {
+    async fn handle_output(self: Rc<Self>, output: ChildStdout, folder: Rc<NodeFolder>) -> bool {
         let (mut lines, mut unstored) = (BufReader::new(output).split(b'\n'), None);
         let store = |unstored: &mut Option<Sealed>| {
             let stored =
@@ -125,9 +131,12 @@ impl Line {
                         .map(|_| sealed);
                 }
                 Ok(CompartmentMessage::Reply(number, reply)) => {
-                    let asker =
-                        self.askers.borrow_mut().as_mut().and_then(|askers| askers.remove(&number));
-                    asker.map(|asker| asker.send(store(&mut unstored).map(|()| *reply)));
+                    let sender = self
+                        .pending
+                        .borrow_mut()
+                        .as_mut()
+                        .and_then(|pending| pending.remove(&number));
+                    sender.map(|sender| sender.send(store(&mut unstored).map(|()| *reply)));
                 }
                 Ok(CompartmentMessage::SyncFolders) => {
                     let (stored, dir) = (store(&mut unstored), folder.dir.clone());
@@ -136,24 +145,26 @@ impl Line {
                             anyhow::Ok(spawn_blocking(move || folder::sync(&dir)).await??)
                         };
                         let synced = stored.and(synced.await).map_err(|error| format!("{error:#}"));
-                        this.write(&AgentMessage::Synced(synced)).await
+                        this.write(&AgentMessage::DiskResult(synced)).await
                     });
                 }
-                Ok(CompartmentMessage::TryDisk(bytes)) => {
+                Ok(CompartmentMessage::ProbeDisk(bytes)) => {
                     let dir = folder.dir.clone();
                     spawn_local(async move {
                         let tried = spawn_blocking(move || folder::try_writing(&dir, bytes)).await;
                         let tried = tried.map_err(std::io::Error::other).flatten();
-                        this.write(&AgentMessage::Synced(tried.map_err(|error| error.to_string())))
-                            .await
+                        this.write(&AgentMessage::DiskResult(
+                            tried.map_err(|error| error.to_string()),
+                        ))
+                        .await
                     });
                 }
-                Ok(CompartmentMessage::Event(happening)) => folder.history.record(happening),
+                Ok(CompartmentMessage::Event(kind)) => folder.event_log.record(kind),
                 Ok(CompartmentMessage::Update { ticket, root }) => {
-                    folder.permit.give(&ticket, root)
+                    folder.permit.grant(&ticket, root)
                 }
                 Ok(CompartmentMessage::Restart) => return true,
-                // Occlum's launcher shares the output.
+                // Occlum's launcher writes to the same output.
                 Err(_) => tracing::warn!("{}", String::from_utf8_lossy(&line).escape_debug()),
             }
         }
@@ -168,7 +179,7 @@ fn kill_with_parent(command: &mut Command) {
     unsafe { command.pre_exec(|| Ok(set_pdeathsig(Signal::SIGKILL)?)) };
 }
 
-async fn feed(mut input: ChildStdin, mut lines: mpsc::Receiver<String>) {
+async fn write_input(mut input: ChildStdin, mut lines: mpsc::Receiver<String>) {
     while let Some(line) = lines.recv().await {
         input.write_all(line.as_bytes()).await.ok();
     }

@@ -1,4 +1,4 @@
-//! `node.toml`: what the operator says about one node.
+//! `node.toml`: the configuration of one node.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use serde::{Deserialize, Serialize};
-use troika_api::{Clients, Isolation, Mode, PublicKey};
+use troika_api::{ClientSettings, Isolation, Mode, PublicKey};
 
 use crate::{CollateralSource, files};
 
@@ -19,28 +19,28 @@ pub struct NodeConfig {
     pub https: SocketAddr,
     pub console: SocketAddr,
     pub peer: SocketAddr,
-    /// Claims a new node, in place of a claim code.
+    /// The key that claims a new node, so that no claim code is needed.
     pub administrator: Option<PublicKey>,
     #[serde(default)]
     pub mode: Mode,
     pub isolation: Option<Isolation>,
-    /// What `make enclave` made. The `sgx` modes run its enclaves.
+    /// The enclave package that `make enclave` built, for the `sgx` and `sgx-sim` modes.
     pub bundle: Option<PathBuf>,
     pub collateral: Option<CollateralSource>,
-    /// Runs in place of each compartment's own program, and gets the role as its argument. With a
-    /// bundle, it is a path inside the enclave.
+    /// Runs instead of each compartment's own program, with the role as its argument. With an
+    /// enclave package, it is a path inside the enclave.
     pub program: Option<PathBuf>,
-    /// For scheduled backups, in place of `backups` in the node's folder.
+    /// The folder for scheduled backups. The default is `backups` in the node's folder.
     pub backups: Option<PathBuf>,
     /// The socket of an appliance's installer.
     pub installer: Option<PathBuf>,
-    /// A plain port, which redirects and answers ACME challenges.
+    /// A plain HTTP port, which redirects to HTTPS and answers ACME challenges.
     pub http: Option<SocketAddr>,
     /// The HTTPS port as clients see it, if a load balancer's differs from this node's.
     pub public_https_port: Option<u16>,
     #[serde(default)]
-    pub clients: Clients,
-    /// For another node's address in the cluster, the one that this node is to dial.
+    pub clients: ClientSettings,
+    /// Maps another node's address in the cluster to the address that this node dials instead.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub detours: BTreeMap<String, String>,
 }

@@ -1,4 +1,5 @@
-//! What `make enclave` makes: a signed Occlum instance for each role, and their launcher.
+//! The enclave package that `make enclave` builds: a signed Occlum instance for each role, and
+//! their launcher.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -7,7 +8,7 @@ use std::{fs, io};
 use anyhow::{Context, ensure};
 use serde::Deserialize;
 use tokio::process::Command;
-use troika_api::{Enclave, Mode, Policy, Role};
+use troika_api::{CompartmentRole, Enclave, Mode, Policy};
 
 use crate::files;
 
@@ -24,14 +25,14 @@ pub struct EnclavePackage {
     dir: PathBuf,
     format: u32,
     mode: Mode,
-    pub enclaves: BTreeMap<Role, Instance>,
-    /// Listed apart, so that an agent which knows no such roles can run the rest.
+    pub enclaves: BTreeMap<CompartmentRole, OcclumInstance>,
+    /// A separate field, so that an agent that does not know these roles can still run the others.
     #[serde(default)]
-    splitbft_enclaves: BTreeMap<Role, Instance>,
+    splitbft_enclaves: BTreeMap<CompartmentRole, OcclumInstance>,
 }
 
 #[derive(Deserialize)]
-pub struct Instance {
+pub struct OcclumInstance {
     #[serde(flatten)]
     pub enclave: Enclave,
     pub memory_mib: u64,
@@ -44,24 +45,28 @@ impl EnclavePackage {
         let sgx_mode = if mode == Mode::Sgx { "HW" } else { "SIM" };
         let bytes = bytes.with_context(|| {
             format!(
-                "there is no bundle in {}; `make enclave SGX_MODE={sgx_mode}` makes one",
+                "there is no enclave package in {}; `make enclave SGX_MODE={sgx_mode}` makes one",
                 dir.display()
             )
         })?;
         let parse = || {
-            let bundle: Self = serde_json::from_str(&files::decode_text(&bytes)?)?;
+            let package: Self = serde_json::from_str(&files::decode_text(&bytes)?)?;
             ensure!(
-                bundle.format <= FORMAT,
+                package.format <= FORMAT,
                 "it has format {}, which is newer than this program",
-                bundle.format
+                package.format
             );
-            ensure!(bundle.mode == mode, "the bundle is for {} mode, not for {mode}", bundle.mode);
-            Ok(Self { dir: dir.canonicalize()?, ..bundle })
+            ensure!(
+                package.mode == mode,
+                "the enclave package is for {} mode, not for {mode}",
+                package.mode
+            );
+            Ok(Self { dir: dir.canonicalize()?, ..package })
         };
         parse().with_context(|| format!("cannot use {}", path.display()))
     }
 
-    /// Allows what its signer signs, from its version on.
+    /// A policy that allows this package's signer, from this version on.
     pub fn policy(&self) -> Policy {
         let enclaves = || self.enclaves.values().map(|instance| instance.enclave);
         let mut signers: Vec<_> = enclaves().map(|enclave| enclave.signer).collect();
@@ -78,14 +83,19 @@ impl EnclavePackage {
             .collect()
     }
 
-    /// It is no enclave, but must be of the same release.
+    /// The broker runs outside an enclave, but must come from the same release.
     pub fn broker(&self) -> PathBuf {
         self.dir.join("broker/troika-broker")
     }
 
-    /// Occlum runs an instance from its folder, and locks the files of its image, so each node needs
-    /// its own. What Occlum writes under `run` does not survive a kill, and is thrown away.
-    pub fn command(&self, role: Role, node_dir: &Path, program: &Path) -> anyhow::Result<Command> {
+    /// Occlum runs an instance from its folder and locks the image's files, so each node needs its
+    /// own copy. Occlum's files under `run` are unusable after a kill, so they are deleted.
+    pub fn command(
+        &self,
+        role: CompartmentRole,
+        node_dir: &Path,
+        program: &Path,
+    ) -> anyhow::Result<Command> {
         for file in HOST_FILES {
             ensure!(
                 Path::new(file).exists(),

@@ -1,4 +1,5 @@
-//! A node's latest events. The agent keeps them, so they can be read whatever state the node is in.
+//! A node's latest events. The agent stores them, so that they can be read even when the node is
+//! down.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -8,7 +9,7 @@ use std::path::Path;
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use troika_api::{Event, EventKind};
+use troika_api::{EventKind, NodeEvent};
 
 use crate::files;
 
@@ -16,10 +17,10 @@ const FILE: &str = "events.jsonl";
 const EVENTS_MAX: usize = 1000;
 const EVENT_BYTES_MAX: usize = 2048;
 
-pub struct History {
-    events: RefCell<VecDeque<Event>>,
+pub struct EventLog {
+    events: RefCell<VecDeque<NodeEvent>>,
     lines_in_file: Cell<usize>,
-    /// To a thread of its own, because the events that matter most are about a disk that hangs.
+    /// Writes go to a separate thread, because the most important events are about a stalled disk.
     writes: SyncSender<Job>,
 }
 
@@ -28,26 +29,27 @@ enum Job {
     Replace(String),
 }
 
-impl History {
-    /// Lines that cannot be read are passed over.
+impl EventLog {
+    /// Skips lines that cannot be parsed.
     pub fn open(dir: &Path) -> anyhow::Result<Self> {
         let path = dir.join(FILE);
         let text = String::from_utf8_lossy(&std::fs::read(&path).unwrap_or_default()).into_owned();
-        let mut events: VecDeque<Event> =
+        let mut events: VecDeque<NodeEvent> =
             text.lines().filter_map(|line| serde_json::from_str(line).ok()).collect();
         events.drain(..events.len().saturating_sub(EVENTS_MAX));
         let (writes, jobs) = sync_channel(EVENTS_MAX);
         std::thread::Builder::new()
             .name("events".into())
             .spawn(move || jobs.into_iter().for_each(|job: Job| _ = job.run(&path)))?;
-        // A torn line must not swallow the next.
+        // After a torn line the file is rewritten, because appending would corrupt the next line
+        // too.
         let lines =
             if text.is_empty() || text.ends_with('\n') { text.lines().count() } else { usize::MAX };
         Ok(Self { events: RefCell::new(events), lines_in_file: Cell::new(lines), writes })
     }
 
-    pub fn record(&self, happening: EventKind) {
-        let event = Event { time: troika_attest::date(SystemTime::now()), happening };
+    pub fn record(&self, kind: EventKind) {
+        let event = NodeEvent { time: troika_attest::date(SystemTime::now()), kind };
         let (line, mut events) = (line_of(&event), self.events.borrow_mut());
         if line.len() > EVENT_BYTES_MAX {
             return;
@@ -63,15 +65,14 @@ impl History {
         self.lines_in_file.set(if self.writes.try_send(job).is_ok() { lines } else { usize::MAX });
     }
 
-    pub fn events(&self) -> VecDeque<Event> {
+    pub fn events(&self) -> VecDeque<NodeEvent> {
         self.events.borrow().clone()
     }
 
-    /// In seconds since 1970.
+    /// The time of the last scheduled backup, in seconds since 1970.
     pub fn last_backup(&self) -> Option<u64> {
         let events = self.events.borrow();
-        let last =
-            events.iter().rfind(|event| matches!(event.happening, EventKind::Backup { .. }))?;
+        let last = events.iter().rfind(|event| matches!(event.kind, EventKind::Backup { .. }))?;
         Some(humantime::parse_rfc3339(&last.time).ok()?.duration_since(UNIX_EPOCH).ok()?.as_secs())
     }
 }
@@ -89,7 +90,7 @@ impl Job {
     }
 }
 
-fn line_of(event: &Event) -> String {
+fn line_of(event: &NodeEvent) -> String {
     serde_json::to_string(event).unwrap_or_default() + "\n"
 }
 
@@ -98,21 +99,21 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_latest_events_outlive_the_agent_and_a_torn_line_in_a_bounded_file() {
+    fn latest_events_survive_a_restart_and_a_torn_line_and_the_file_is_bounded() {
         let dir = tempfile::tempdir().unwrap();
         let (path, event) =
             (dir.path().join(FILE), |number: usize| EventKind::Backup { file: number.to_string() });
         std::fs::write(&path, "{\"time\": \"20").unwrap();
-        let history = History::open(dir.path()).unwrap();
+        let event_log = EventLog::open(dir.path()).unwrap();
         for number in 0..2500 {
-            history.record(event(number));
-            let line = line_of(history.events.borrow().back().unwrap());
+            event_log.record(event(number));
+            let line = line_of(event_log.events.borrow().back().unwrap());
             while !std::fs::read_to_string(&path).unwrap().ends_with(&line) {
                 std::thread::yield_now();
             }
         }
         assert!(std::fs::read_to_string(&path).unwrap().lines().count() <= 2 * EVENTS_MAX);
-        let kept = History::open(dir.path()).unwrap().events().into_iter().map(|one| one.happening);
+        let kept = EventLog::open(dir.path()).unwrap().events().into_iter().map(|one| one.kind);
         assert!(kept.eq((1500..2500).map(event)));
     }
 }

@@ -22,18 +22,19 @@ pub fn read_if_present(path: &Path) -> anyhow::Result<Option<Vec<u8>>> {
 /// A crash leaves the old contents or the new.
 pub fn write_atomically(path: &Path, bytes: &[u8], mode: u32) -> anyhow::Result<()> {
     let write = || -> io::Result<()> {
-        let draft = path.with_added_extension("new");
-        fs::remove_file(&draft).ok();
-        let mut file = OpenOptions::new().write(true).create_new(true).mode(mode).open(&draft)?;
+        let temporary = path.with_added_extension("new");
+        fs::remove_file(&temporary).ok();
+        let mut file =
+            OpenOptions::new().write(true).create_new(true).mode(mode).open(&temporary)?;
         file.write_all(bytes)?;
         file.sync_all()?;
-        fs::rename(&draft, path)?;
+        fs::rename(&temporary, path)?;
         File::open(std::path::absolute(path)?.parent().unwrap_or(path))?.sync_all()
     };
     write().with_context(|| format!("cannot write {}", path.display()))
 }
 
-/// Holds `dir` until the file is closed or the process ends.
+/// Locks `dir` until the file is closed or the process exits.
 pub fn lock(dir: &Path, holder: &str) -> anyhow::Result<File> {
     let path = dir.join("lock");
     let file = OpenOptions::new().append(true).create(true).open(&path);
@@ -61,7 +62,8 @@ pub fn read_settings<T: DeserializeOwned>(path: &Path, format: u32) -> anyhow::R
     parsed.with_context(|| format!("cannot use {}", path.display()))
 }
 
-/// UTF-8, or UTF-16 if a byte order mark says so. Anything else is refused: a guess could change it.
+/// Decodes UTF-8, or UTF-16 with a byte order mark. Anything else is rejected, because guessing the
+/// encoding could change the text.
 pub fn decode_unicode(bytes: &[u8]) -> anyhow::Result<String> {
     let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(bytes);
     ensure!(!is_malformed, "it is not valid {}; save it as UTF-8", encoding.name());
@@ -89,7 +91,7 @@ mod tests {
     }
 
     #[test]
-    fn settings_read_alike_however_they_were_saved() {
+    fn settings_parse_the_same_in_any_encoding_and_line_ending() {
         let clean = "# café\nformat = 1\nname = \"x\"\n";
         let marked = format!("\u{feff}{clean}");
         let saved: [Vec<u8>; 5] = [
@@ -105,7 +107,7 @@ mod tests {
     }
 
     #[test]
-    fn text_that_is_not_unicode_is_refused_by_name() {
+    fn invalid_unicode_is_rejected_with_the_file_name() {
         let cases: [(&[u8], &str); 4] = [
             (b"format = 1\nname = 'caf\xe9'\n", "UTF-8"),
             (b"\xef\xbb\xbfformat = 1\n# \xe2\x82", "UTF-8"),
@@ -125,7 +127,7 @@ mod tests {
     }
 
     #[test]
-    fn a_newer_format_is_refused_by_name() {
+    fn a_newer_format_is_rejected_with_the_file_name() {
         assert!(
             format!("{:#}", read(b"format = 2").unwrap_err()).contains("a.toml: it has format 2")
         );

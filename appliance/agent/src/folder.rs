@@ -1,4 +1,4 @@
-//! A node's folder, held by one agent at a time.
+//! A node's folder, locked by one agent at a time.
 
 use std::fs::File;
 use std::io::ErrorKind;
@@ -8,14 +8,16 @@ use std::rc::Rc;
 use anyhow::{Context, bail};
 use openssl::pkey::PKey;
 use openssl::x509::X509;
-use troika_api::Role;
-use troika_platform::certificates::{KeyAndChain, Purpose, generate_tls_key, self_signed};
+use troika_api::CompartmentRole;
+use troika_platform::certificates::{
+    CertificatePurpose, KeyAndChain, generate_tls_key, self_signed,
+};
 use troika_platform::sealing::Sealed;
 use troika_wire::Digest;
 
-use crate::events::History;
+use crate::events::EventLog;
 use crate::files;
-use crate::installer::Permit;
+use crate::installer::UpdatePermit;
 use crate::log_buffer::LogBuffer;
 
 pub const CONSOLE_CERTIFICATE: &str = "console.pem";
@@ -26,41 +28,49 @@ pub const SEALED: &str = "identity.sealed";
 pub const REPLICA_SEALED: &str = "replica.sealed";
 pub const DATA: &str = "data";
 
-pub struct Folder {
+pub struct NodeFolder {
     pub dir: PathBuf,
-    pub history: Rc<History>,
-    pub logbook: LogBuffer,
-    pub permit: Rc<Permit>,
+    pub event_log: Rc<EventLog>,
+    pub log_buffer: LogBuffer,
+    pub permit: Rc<UpdatePermit>,
     _lock: File,
 }
 
-impl Folder {
+impl NodeFolder {
     pub fn lock(dir: &Path) -> anyhow::Result<Self> {
         let _lock = files::lock(dir, "`troika node`")?;
-        let (history, logbook) = (Rc::new(History::open(dir)?), LogBuffer::default());
-        Ok(Self { dir: dir.to_owned(), history, logbook, permit: Rc::default(), _lock })
+        let (event_log, log_buffer) = (Rc::new(EventLog::open(dir)?), LogBuffer::default());
+        Ok(Self { dir: dir.to_owned(), event_log, log_buffer, permit: Rc::default(), _lock })
     }
 
-    pub fn sealed(&self, role: Role) -> anyhow::Result<Option<Sealed>> {
+    pub fn sealed(&self, role: CompartmentRole) -> anyhow::Result<Option<Sealed>> {
         let Some(path) = self.sealed_path(role) else { return Ok(None) };
         Ok(files::read_if_present(&path)?.map(Sealed))
     }
 
-    pub fn store_sealed(&self, role: Role, Sealed(bytes): &Sealed) -> anyhow::Result<()> {
-        let path = self.sealed_path(role).with_context(|| format!("the {role} keeps nothing"))?;
+    pub fn store_sealed(
+        &self,
+        role: CompartmentRole,
+        Sealed(bytes): &Sealed,
+    ) -> anyhow::Result<()> {
+        let path = self
+            .sealed_path(role)
+            .with_context(|| format!("the {role} compartment has no sealed state"))?;
         files::write_atomically(&path, bytes, files::PRIVATE)
     }
 
-    /// Stands in for the processor's key where there is no enclave.
-    pub fn sealing_key(&self, role: Role) -> anyhow::Result<[u8; 32]> {
+    /// Replaces the processor's sealing key when there is no enclave.
+    pub fn sealing_key(&self, role: CompartmentRole) -> anyhow::Result<[u8; 32]> {
         Ok(Digest::of("sealing", &(self.host_secret()?, role)).0)
     }
 
-    fn sealed_path(&self, role: Role) -> Option<PathBuf> {
+    fn sealed_path(&self, role: CompartmentRole) -> Option<PathBuf> {
         match role {
-            Role::Single | Role::Trusted => Some(self.dir.join(SEALED)),
-            Role::Replica => Some(self.dir.join(REPLICA_SEALED)),
-            Role::Preparation | Role::Confirmation | Role::Broker => None,
+            CompartmentRole::Single | CompartmentRole::Trusted => Some(self.dir.join(SEALED)),
+            CompartmentRole::Replica => Some(self.dir.join(REPLICA_SEALED)),
+            CompartmentRole::Preparation
+            | CompartmentRole::Confirmation
+            | CompartmentRole::Broker => None,
         }
     }
 
@@ -73,7 +83,7 @@ impl Folder {
             return secret
                 .with_context(|| format!("{} is damaged, or of a newer format", path.display()));
         }
-        if self.sealed(Role::Trusted)?.is_some() {
+        if self.sealed(CompartmentRole::Trusted)?.is_some() {
             bail!(
                 "{} is missing, and {SEALED} cannot be read without it; or the node was not created in native mode",
                 path.display()
@@ -84,11 +94,11 @@ impl Folder {
         Ok(secret)
     }
 
-    /// Self-signed if the folder has none. Commands are signed, so nothing rests on it.
+    /// Self-signed if the folder has none. Commands are signed, so security does not depend on it.
     pub fn console_certificate(&self) -> anyhow::Result<KeyAndChain> {
         let Some(chain) = files::read_if_present(&self.dir.join(CONSOLE_CERTIFICATE))? else {
             return Ok(self_signed(
-                Purpose::LoopbackServer,
+                CertificatePurpose::LoopbackServer,
                 "Troika console",
                 generate_tls_key()?,
             )?);
@@ -104,7 +114,7 @@ impl Folder {
     }
 }
 
-/// The checksum tells a damaged secret from another machine's.
+/// The checksum distinguishes a damaged secret from another machine's secret.
 fn host_secret_file(secret: &[u8; 32]) -> Vec<u8> {
     [HOST_SECRET_HEADER, secret, &Digest::of("host-secret", secret).0].concat()
 }
@@ -115,7 +125,7 @@ pub fn try_writing(dir: &Path, bytes: usize) -> std::io::Result<()> {
     file.sync_all()
 }
 
-/// Makes the names in a node's folder and in its data folder last.
+/// Syncs a node's folder and its data folder, so that their directory entries are durable.
 pub fn sync(dir: &Path) -> std::io::Result<()> {
     match File::open(dir.join(DATA)) {
         Err(error) if error.kind() == ErrorKind::NotFound => {}

@@ -1,4 +1,5 @@
-//! One start of a node's compartments. They end together, because counters cannot be kept.
+//! One run of a node's compartments. They stop together, because the trusted counters do not
+//! survive a restart.
 
 use std::path::PathBuf;
 use std::process::ExitStatus;
@@ -10,131 +11,142 @@ use futures_util::future::select_all;
 use serde::Serialize;
 use tokio::process::Command;
 use tokio::time::timeout;
-use troika_api::{EventKind, Isolation, MembershipState, Mode, NodeInfo, Role};
-use troika_control::messages::{Launch, OrderingPorts, Reply};
+use troika_api::{CompartmentRole, EventKind, Isolation, MembershipState, Mode, NodeInfo};
+use troika_control::messages::{CompartmentReply, Launch, OrderingPorts};
 use troika_platform::{HostSecrets, random};
 
 use crate::NodeConfig;
-use crate::compartment::{Compartment, Line};
+use crate::compartment::{CompartmentHandle, CompartmentProcess};
 use crate::enclave_package::{EnclavePackage, NODE_DIR_INSIDE};
-use crate::folder::Folder;
+use crate::folder::NodeFolder;
 
 const LAUNCH_TIMEOUT: Duration = Duration::from_secs(180);
-/// For a compartment to follow its sibling, or to finish exiting.
-const LAST_WORDS_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long a compartment gets to exit after another has exited, or after closing its output.
+const EXIT_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
-pub struct Incarnation(Vec<Compartment>);
+pub struct RunningCompartments(Vec<CompartmentProcess>);
 
-/// Why a node is to be started again.
-pub enum Ending {
+pub enum RestartReason {
     Requested,
-    Crashed(Role, ExitStatus),
+    Crashed(CompartmentRole, ExitStatus),
 }
 
-/// What the programs of one start have in common.
+/// The settings and secrets that all compartments of one incarnation share.
 struct Launcher<'a> {
     config: &'a NodeConfig,
-    folder: &'a Rc<Folder>,
-    bundle: Option<EnclavePackage>,
-    siblings: [u8; 32],
+    folder: &'a Rc<NodeFolder>,
+    package: Option<EnclavePackage>,
+    compartment_secret: [u8; 32],
     broker_secret: [u8; 32],
 }
 
-impl Incarnation {
-    /// Returns the line to the compartment with the node's keys, and what that says of itself.
+impl RunningCompartments {
+    /// Returns the handle of the compartment that holds the node's keys, and the node's
+    /// description.
     pub async fn launch(
         &mut self,
         config: &NodeConfig,
-        folder: &Rc<Folder>,
-    ) -> anyhow::Result<(Rc<Line>, NodeInfo)> {
-        let (bundle, siblings, broker_secret) = (bundle(config, folder)?, random()?, random()?);
-        let launcher = Launcher { config, folder, bundle, siblings, broker_secret };
+        folder: &Rc<NodeFolder>,
+    ) -> anyhow::Result<(Rc<CompartmentHandle>, NodeInfo)> {
+        let (package, compartment_secret, broker_secret) =
+            (open_package(config, folder)?, random()?, random()?);
+        let launcher = Launcher { config, folder, package, compartment_secret, broker_secret };
         let (trusted, replica_port) = match config.isolation() {
-            Isolation::Single => self.spawn(&launcher, [Role::Single]).map(|[one]| (one, None))?,
+            Isolation::Single => {
+                self.spawn(&launcher, [CompartmentRole::Single]).map(|[one]| (one, None))?
+            }
             Isolation::Split => {
-                let [replica, trusted] = self.spawn(&launcher, [Role::Replica, Role::Trusted])?;
-                (trusted, Some(launcher.port_of(&replica).await?))
+                let [replica, trusted] =
+                    self.spawn(&launcher, [CompartmentRole::Replica, CompartmentRole::Trusted])?;
+                (trusted, Some(launcher.launch_listener(&replica).await?))
             }
         };
 
-        let launch = Launch { replica_port, ..launcher.launch_of(trusted.role)? };
-        let mut reply = begin(&trusted, &launch).await?;
-        if let Reply::Summons = reply {
-            let [preparation, confirmation, broker] =
-                self.spawn(&launcher, [Role::Preparation, Role::Confirmation, Role::Broker])?;
+        let launch = Launch { replica_port, ..launcher.launch_message(trusted.role)? };
+        let mut reply = send_launch(&trusted, &launch).await?;
+        if let CompartmentReply::StartOrdering = reply {
+            let [preparation, confirmation, broker] = self.spawn(
+                &launcher,
+                [
+                    CompartmentRole::Preparation,
+                    CompartmentRole::Confirmation,
+                    CompartmentRole::Broker,
+                ],
+            )?;
             let ports = OrderingPorts {
-                preparation: launcher.port_of(&preparation).await?,
-                confirmation: launcher.port_of(&confirmation).await?,
-                broker: launcher.port_of(&broker).await?,
+                preparation: launcher.launch_listener(&preparation).await?,
+                confirmation: launcher.launch_listener(&confirmation).await?,
+                broker: launcher.launch_listener(&broker).await?,
             };
-            reply = begin(&trusted, &ports).await?;
+            reply = send_launch(&trusted, &ports).await?;
         }
-        let Reply::Node(info) = reply else { bail!("no compartment gave evidence") };
+        let CompartmentReply::Node(info) = reply else { bail!("no compartment gave evidence") };
         trusted.is_member.set(info.standing == MembershipState::Member);
         Ok((trusted, *info))
     }
 
-    /// All at once, as an enclave takes a while to start.
+    /// Starts the roles in parallel, because enclaves start slowly.
     fn spawn<const N: usize>(
         &mut self,
-        Launcher { config, folder, bundle, .. }: &Launcher,
-        roles: [Role; N],
-    ) -> anyhow::Result<[Rc<Line>; N]> {
+        Launcher { config, folder, package, .. }: &Launcher,
+        roles: [CompartmentRole; N],
+    ) -> anyhow::Result<[Rc<CompartmentHandle>; N]> {
         let first = self.0.len();
         for role in roles {
-            let command = command(config, folder, bundle.as_ref(), role)?;
-            self.0.push(Compartment::spawn(role, command, Rc::clone(folder))?);
+            let command = command(config, folder, package.as_ref(), role)?;
+            self.0.push(CompartmentProcess::spawn(role, command, Rc::clone(folder))?);
         }
-        Ok(std::array::from_fn(|at| self.0[first + at].line.clone()))
+        Ok(std::array::from_fn(|at| self.0[first + at].handle.clone()))
     }
 
-    /// Returns when a compartment has ended. It fails if that gave up of its own accord, because
-    /// another start would not help.
-    pub async fn ending(&mut self) -> anyhow::Result<Ending> {
-        let (asked, first, others) =
+    /// Waits until a compartment exits. Fails if it exited deliberately, because a restart would
+    /// not help.
+    pub async fn wait(&mut self) -> anyhow::Result<RestartReason> {
+        let (restart_requested, first, others) =
             select_all(self.0.iter_mut().map(|one| &mut one.listener)).await;
-        let mut asked = asked?;
+        let mut restart_requested = restart_requested?;
         for other in others {
-            asked = asked || matches!(timeout(LAST_WORDS_TIMEOUT, other).await, Ok(Ok(true)));
+            restart_requested =
+                restart_requested || matches!(timeout(EXIT_TIMEOUT, other).await, Ok(Ok(true)));
         }
-        if asked {
-            return Ok(Ending::Requested);
+        if restart_requested {
+            return Ok(RestartReason::Requested);
         }
-        if let Some(crash) = self.crash().await {
+        if let Some(crash) = self.find_crash().await {
             return Ok(crash);
         }
-        let Compartment { line, child, .. } = &mut self.0[first];
-        let role = line.role;
-        let status = timeout(LAST_WORDS_TIMEOUT, child.wait()).await;
+        let CompartmentProcess { handle, child, .. } = &mut self.0[first];
+        let role = handle.role;
+        let status = timeout(EXIT_TIMEOUT, child.wait()).await;
         bail!(
             "the {role} compartment ended: {}",
             status.context("a compartment closed its output")??
         )
     }
 
-    /// The siblings of one that crashes give up, and may be seen to end first.
-    pub async fn crash(&mut self) -> Option<Ending> {
-        for Compartment { line, child, .. } in &mut self.0 {
-            if let Ok(Ok(status)) = timeout(LAST_WORDS_TIMEOUT, child.wait()).await
+    /// Checks every compartment: when one crashes the others exit too, and may be noticed first.
+    pub async fn find_crash(&mut self) -> Option<RestartReason> {
+        for CompartmentProcess { handle, child, .. } in &mut self.0 {
+            if let Ok(Ok(status)) = timeout(EXIT_TIMEOUT, child.wait()).await
                 && !matches!(status.code(), Some(0 | 1))
             {
-                return Some(Ending::Crashed(line.role, status));
+                return Some(RestartReason::Crashed(handle.role, status));
             }
         }
         None
     }
 
-    /// Returns once their ports and files are free, and their last words are in the log. It gives
-    /// the event for a crash.
-    pub async fn end(mut self, ending: Option<&Ending>) -> Option<EventKind> {
+    /// Returns once the compartments have released their ports and files and their output is
+    /// logged. After a crash, it returns the event to record.
+    pub async fn stop(mut self, ending: Option<&RestartReason>) -> Option<EventKind> {
         self.0.iter_mut().for_each(|one| _ = one.child.start_kill());
         let mut crash = None;
         for one in &mut self.0 {
             one.child.wait().await.ok();
-            let reason = timeout(LAST_WORDS_TIMEOUT, &mut one.logged).await;
-            if let Some(Ending::Crashed(role, status)) = ending
-                && *role == one.line.role
+            let reason = timeout(EXIT_TIMEOUT, &mut one.logged).await;
+            if let Some(RestartReason::Crashed(role, status)) = ending
+                && *role == one.handle.role
             {
                 let reason = reason.ok().and_then(Result::ok).flatten();
                 let reason = reason.unwrap_or_else(|| format!("it ended with {status}"));
@@ -146,22 +158,26 @@ impl Incarnation {
 }
 
 impl Launcher<'_> {
-    async fn port_of(&self, line: &Line) -> anyhow::Result<u16> {
-        match begin(line, &self.launch_of(line.role)?).await? {
-            Reply::Listening { port } => Ok(port),
-            _ => bail!("the {} compartment named no port", line.role),
+    async fn launch_listener(&self, handle: &CompartmentHandle) -> anyhow::Result<u16> {
+        match send_launch(handle, &self.launch_message(handle.role)?).await? {
+            CompartmentReply::Listening { port } => Ok(port),
+            _ => bail!("the {} compartment did not report a port", handle.role),
         }
     }
 
-    fn launch_of(&self, role: Role) -> anyhow::Result<Launch> {
-        let Self { config, folder, ref bundle, siblings, broker_secret } = *self;
-        let host_secrets =
-            || anyhow::Ok(HostSecrets { sealing: folder.sealing_key(role)?, siblings });
-        let needs_host_secrets = bundle.is_none() && role != Role::Broker;
+    fn launch_message(&self, role: CompartmentRole) -> anyhow::Result<Launch> {
+        let Self { config, folder, ref package, compartment_secret, broker_secret } = *self;
+        let host_secrets = || {
+            anyhow::Ok(HostSecrets {
+                sealing: folder.sealing_key(role)?,
+                local_attestation: compartment_secret,
+            })
+        };
+        let needs_host_secrets = package.is_none() && role != CompartmentRole::Broker;
         Ok(Launch {
             role,
             mode: config.mode,
-            dir: if bundle.is_some() { NODE_DIR_INSIDE.into() } else { folder.dir.clone() },
+            dir: if package.is_some() { NODE_DIR_INSIDE.into() } else { folder.dir.clone() },
             https: config.https,
             clients: config.clients,
             peer: config.peer,
@@ -175,16 +191,22 @@ impl Launcher<'_> {
     }
 }
 
-/// Occlum spins for ever on some faults, such as a damaged image.
-async fn begin(line: &Line, message: &impl Serialize) -> anyhow::Result<Reply> {
-    let reply = timeout(LAUNCH_TIMEOUT, line.launch(message)).await;
-    let late = || format!("the {} compartment did not start in three minutes", line.role);
+/// Has a timeout, because Occlum spins forever on some faults, such as a damaged image.
+async fn send_launch(
+    handle: &CompartmentHandle,
+    message: &impl Serialize,
+) -> anyhow::Result<CompartmentReply> {
+    let reply = timeout(LAUNCH_TIMEOUT, handle.launch(message)).await;
+    let late = || format!("the {} compartment did not start in three minutes", handle.role);
     reply.with_context(late)??.map_err(anyhow::Error::msg)
 }
 
-fn bundle(config: &NodeConfig, folder: &Folder) -> anyhow::Result<Option<EnclavePackage>> {
-    let NodeConfig { mode, bundle, program, .. } = config;
-    let Some(dir) = bundle else {
+fn open_package(
+    config: &NodeConfig,
+    folder: &NodeFolder,
+) -> anyhow::Result<Option<EnclavePackage>> {
+    let NodeConfig { mode, bundle: package, program, .. } = config;
+    let Some(dir) = package else {
         ensure!(
             *mode == Mode::Native || program.is_some(),
             "{mode} mode needs `bundle` in node.toml; `make enclave` makes one"
@@ -197,15 +219,15 @@ fn bundle(config: &NodeConfig, folder: &Folder) -> anyhow::Result<Option<Enclave
 
 fn command(
     config: &NodeConfig,
-    folder: &Folder,
-    bundle: Option<&EnclavePackage>,
-    role: Role,
+    folder: &NodeFolder,
+    package: Option<&EnclavePackage>,
+    role: CompartmentRole,
 ) -> anyhow::Result<Command> {
     let name = format!("troika-{role}");
-    match (bundle, config.program.clone()) {
-        (Some(bundle), _) if role == Role::Broker => Ok(Command::new(bundle.broker())),
-        (Some(bundle), program) => {
-            bundle.command(role, &folder.dir, &program.unwrap_or(PathBuf::from("/bin").join(name)))
+    match (package, config.program.clone()) {
+        (Some(package), _) if role == CompartmentRole::Broker => Ok(Command::new(package.broker())),
+        (Some(package), program) => {
+            package.command(role, &folder.dir, &program.unwrap_or(PathBuf::from("/bin").join(name)))
         }
         (None, Some(program)) => Ok(Command::new(folder.dir.join(program))),
         (None, None) => {

@@ -1,5 +1,5 @@
-//! The agent's line to the appliance's installer: one errand in JSON on a Unix socket, then any
-//! update, and one answer.
+//! The agent's client for the appliance's installer. Each Unix socket connection carries one JSON
+//! request, then the update file if there is one, and one response.
 
 use std::cell::RefCell;
 use std::path::Path;
@@ -16,82 +16,94 @@ use tokio::net::UnixStream;
 use tokio::time::timeout;
 use troika_wire::Digest;
 
-/// For the upload and the order to try it.
+/// Covers both the upload and the request to boot the update.
 pub const PERMIT_LIFETIME: Duration = Duration::from_secs(3600);
-const PIECE_TIMEOUT: Duration = Duration::from_secs(60);
+const CHUNK_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Serialize, Deserialize)]
-pub enum Errand {
+pub enum InstallerRequest {
     Describe,
-    /// Into the spare partition, if its root file system has this SHA-256.
+    /// Writes the update to the spare partition, if its root file system has this SHA-256.
     Stage(Digest),
     /// Boots the spare partition once.
     Try,
 }
 
-/// An appliance, as its untrusted host describes itself.
+/// The state of an appliance, as reported by its untrusted host.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Machine {
-    /// Of the image that runs.
+    /// The release of the running image.
     pub release: String,
-    /// It falls back unless its node comes to vote.
+    /// Whether this is the trial boot of an update. The machine falls back unless its node starts
+    /// voting.
     pub is_on_trial: bool,
-    /// The last update, if the machine fell back from that.
+    /// The release of the last update, if it failed and the machine fell back.
     pub failed_release: Option<String>,
 }
 
-/// The update that an administrator has last ordered.
+/// The update that an administrator authorized most recently.
 #[derive(Default)]
-pub(crate) struct Permit(RefCell<Option<Order>>);
+pub(crate) struct UpdatePermit(RefCell<Option<AuthorizedUpdate>>);
 
-struct Order {
+struct AuthorizedUpdate {
     ticket: Digest,
     root: Digest,
-    given: Instant,
+    granted: Instant,
     is_staged: bool,
 }
 
-impl Permit {
-    pub fn give(&self, ticket: &str, root: Digest) {
+impl UpdatePermit {
+    pub fn grant(&self, ticket: &str, root: Digest) {
         let ticket = Digest::of_bytes(ticket.as_bytes());
-        self.0.replace(Some(Order { ticket, root, given: Instant::now(), is_staged: false }));
+        self.0.replace(Some(AuthorizedUpdate {
+            ticket,
+            root,
+            granted: Instant::now(),
+            is_staged: false,
+        }));
     }
 
-    /// Its root's SHA-256, and whether that is in the spare partition.
-    pub fn look_up(&self, ticket: &str) -> Option<(Digest, bool)> {
-        self.with(ticket, |order| (order.root, order.is_staged))
+    /// Returns the SHA-256 of the update's root file system, and whether it has been staged.
+    pub fn get(&self, ticket: &str) -> Option<(Digest, bool)> {
+        self.with(ticket, |update| (update.root, update.is_staged))
     }
 
-    pub fn note_staged(&self, ticket: &str) {
-        self.with(ticket, |order| order.is_staged = true);
+    pub fn mark_staged(&self, ticket: &str) {
+        self.with(ticket, |update| update.is_staged = true);
     }
 
-    fn with<T>(&self, ticket: &str, work: impl FnOnce(&mut Order) -> T) -> Option<T> {
+    fn with<T>(&self, ticket: &str, work: impl FnOnce(&mut AuthorizedUpdate) -> T) -> Option<T> {
         let ticket = Digest::of_bytes(ticket.as_bytes());
-        let is_valid =
-            |order: &&mut Order| order.ticket == ticket && order.given.elapsed() < PERMIT_LIFETIME;
+        let is_valid = |update: &&mut AuthorizedUpdate| {
+            update.ticket == ticket && update.granted.elapsed() < PERMIT_LIFETIME
+        };
         self.0.borrow_mut().as_mut().filter(is_valid).map(work)
     }
 }
 
-pub(crate) async fn ask(socket: &Path, errand: Errand) -> anyhow::Result<Result<Machine, String>> {
-    send(socket, errand, stream::empty::<Result<Bytes, ()>>()).await
+pub(crate) async fn request(
+    socket: &Path,
+    request: InstallerRequest,
+) -> anyhow::Result<Result<Machine, String>> {
+    send(socket, request, stream::empty::<Result<Bytes, ()>>()).await
 }
 
-/// The inner error is the installer's refusal. `update` is read to its end even then, or its sender
-/// would miss the reason.
+/// The inner error is a rejection by the installer. `update` is read to its end even then, because
+/// otherwise its sender would not receive the reason.
 pub(crate) async fn send<E>(
     socket: &Path,
-    errand: Errand,
+    request: InstallerRequest,
     update: impl Stream<Item = Result<Bytes, E>>,
 ) -> anyhow::Result<Result<Machine, String>> {
-    let mut line = UnixStream::connect(socket).await.context("the installer does not answer")?;
-    line.write_all((serde_json::to_string(&errand)? + "\n").as_bytes()).await?;
-    let (mut update, mut is_heard) = (pin!(update), true);
-    while let Ok(Some(Ok(piece))) = timeout(PIECE_TIMEOUT, update.next()).await {
-        is_heard = is_heard && line.write_all(&piece).await.is_ok();
+    let mut connection =
+        UnixStream::connect(socket).await.context("the installer does not answer")?;
+    connection.write_all((serde_json::to_string(&request)? + "\n").as_bytes()).await?;
+    let (mut update, mut is_connected) = (pin!(update), true);
+    while let Ok(Some(Ok(chunk))) = timeout(CHUNK_TIMEOUT, update.next()).await {
+        is_connected = is_connected && connection.write_all(&chunk).await.is_ok();
     }
-    line.shutdown().await.ok();
-    let answer = BufReader::new(line).lines().next_line().await.ok().flatten().unwrap_or_default();
+    connection.shutdown().await.ok();
+    let answer =
+        BufReader::new(connection).lines().next_line().await.ok().flatten().unwrap_or_default();
     serde_json::from_str(&answer).map_err(|_| anyhow!("the installer gave no answer"))
 }

@@ -1,5 +1,8 @@
-//! The agent: the untrusted host side of a node. It runs the compartments, keeps the node's files,
-//! fetches collateral and relays signed commands. It holds nothing that could change the cluster.
+//! The agent: the host side of a node. It runs the compartments, stores the node's files, fetches
+//! collateral and relays signed commands.
+//!
+//! It is not trusted, and holds no credential that could change the cluster. Start with [`run`] in
+//! this file, and then read `api/mod.rs`.
 
 mod api;
 mod backoff;
@@ -30,13 +33,13 @@ use std::time::Duration;
 use nix::unistd::{Pid, setpgid};
 use openssl::ssl::SslAcceptor;
 use tokio::time::{Instant, sleep_until};
-use troika_api::{Clients, Mode};
-use troika_attest::Verifier;
+use troika_api::{ClientSettings, Mode};
+use troika_attest::EvidenceVerifier;
 use troika_https::HostCertificates;
 use troika_runtime::Shares;
-use troika_runtime::{listen, spawn_vital};
+use troika_runtime::{listen, spawn_critical};
 
-pub use api::{Expected, LocalConsole, Pages, build_in, openapi};
+pub use api::{ConsoleFiles, ExpectedCluster, LocalConsole, embed_console, openapi};
 pub use claim::{CLAIM_CODE, is_claim_code};
 pub use collateral::{CollateralSource, read_collateral};
 pub use config::NodeConfig;
@@ -44,13 +47,13 @@ pub use enclave_package::EnclavePackage;
 pub use folder::{CONSOLE_CERTIFICATE, CONSOLE_KEY, DATA, REPLICA_SEALED, SEALED};
 pub use signals::Termination;
 
-use crate::api::Api;
+use crate::api::AgentApi;
 use crate::backoff::Backoff;
-use crate::claim::Claims;
-use crate::collateral::Supplier;
-use crate::folder::Folder;
-use crate::incarnation::{Ending, Incarnation};
-use crate::node::{Latest, Node};
+use crate::claim::ClaimCode;
+use crate::collateral::CollateralUpdater;
+use crate::folder::NodeFolder;
+use crate::incarnation::{RestartReason, RunningCompartments};
+use crate::node::{CurrentNode, NodeHandle};
 use crate::plain_port::{CHALLENGES_MAX, PlainPort};
 
 pub const BACKUPS: &str = "backups";
@@ -58,51 +61,51 @@ const LAUNCH_INTERVAL_MIN: Duration = Duration::from_millis(500);
 
 struct Agent {
     config: NodeConfig,
-    folder: Rc<Folder>,
+    folder: Rc<NodeFolder>,
     console: TcpListener,
     tls: SslAcceptor,
-    claims: Rc<Claims>,
-    api: Api,
-    node: Latest,
+    claims: Rc<ClaimCode>,
+    api: AgentApi,
+    node: CurrentNode,
 }
 
-/// Runs the node in `dir` until it is told to stop or a compartment gives up.
-pub async fn run(dir: &Path, verifier: &Verifier) -> anyhow::Result<()> {
+/// Runs the node in `dir` until a signal stops it or a compartment fails permanently.
+pub async fn run(dir: &Path, verifier: &EvidenceVerifier) -> anyhow::Result<()> {
     let mut termination = Termination::watch()?;
-    // Fails only for a session's leader, which leads its group already.
+    // Fails only for a session leader, which is already a process group leader.
     setpgid(Pid::from_raw(0), Pid::from_raw(0)).ok();
 
     let config = NodeConfig::load(dir)?;
-    let folder = Rc::new(Folder::lock(dir)?);
-    let logbook = folder.logbook.clone();
-    troika_runtime::process::copy_log(move |line| logbook.add(line));
+    let folder = Rc::new(NodeFolder::lock(dir)?);
+    let log_buffer = folder.log_buffer.clone();
+    troika_runtime::process::copy_log(move |line| log_buffer.add(line));
     let tls = troika_https::acceptor(&folder.console_certificate()?, HostCertificates::default())?;
     let (console, node) = (listen(config.console)?, Rc::default());
     if let Some(address) = config.http {
         let https_port = config.public_https_port.unwrap_or(config.https.port());
-        spawn_vital(troika_https::serve(
+        spawn_critical(troika_https::serve(
             listen(address)?,
             None,
             config.clients,
             PlainPort {
                 https_port,
                 node: Rc::clone(&node),
-                turns: Rc::new(Shares::new(CHALLENGES_MAX)),
+                limits: Rc::new(Shares::new(CHALLENGES_MAX)),
             },
         ));
     }
     tracing::info!(https = %config.https, console = %config.console, peer = %config.peer, "listening");
-    let claims = Rc::new(Claims::new(dir));
-    let api = Api::new(Rc::clone(&node), claims.clone(), &folder, &config, verifier);
+    let claims = Rc::new(ClaimCode::new(dir));
+    let api = AgentApi::new(Rc::clone(&node), claims.clone(), &folder, &config, verifier);
     let mut agent = Agent { config, folder, console, tls, claims, api, node };
     let mut backoff = Backoff::default();
     loop {
-        let (launched, mut incarnation) = (Instant::now(), Incarnation::default());
+        let (launched, mut incarnation) = (Instant::now(), RunningCompartments::default());
         let ending = tokio::select! {
             () = termination.requested() => Ok(None),
             ending = agent.supervise(&mut incarnation) => ending.map(Some),
         };
-        let crash = incarnation.end(ending.as_ref().ok().and_then(Option::as_ref)).await;
+        let crash = incarnation.stop(ending.as_ref().ok().and_then(Option::as_ref)).await;
         if ending?.is_none() {
             return Ok(());
         }
@@ -110,47 +113,51 @@ pub async fn run(dir: &Path, verifier: &Verifier) -> anyhow::Result<()> {
         if let Some(crash) = crash {
             let pause = backoff.pause_after(launched.elapsed());
             tracing::error!("this node starts again in {pause:?}, because {crash}");
-            agent.folder.history.record(crash);
+            agent.folder.event_log.record(crash);
             next_launch = Instant::now() + pause;
         }
         tokio::select! {
             () = termination.requested() => return Ok(()),
             () = sleep_until(next_launch) => {}
-            // The events say why it crashed. In a planned restart, callers wait for the node.
+            // Serve the events that explain the crash. In a planned restart, callers wait.
             failed = agent.serve_api(), if has_crashed => return failed,
         }
-        // It may name the next release by now.
+        // Reload, because node.toml may now name the next release.
         match NodeConfig::load(dir) {
             Ok(config) => agent.config = config,
-            Err(error) => tracing::warn!("keeping the settings as they were: {error:#}"),
+            Err(error) => tracing::warn!("keeping the previous settings: {error:#}"),
         }
     }
 }
 
 impl Agent {
-    /// Returns when the node is to be started again.
-    async fn supervise(&self, incarnation: &mut Incarnation) -> anyhow::Result<Ending> {
+    /// Returns when the node must be restarted.
+    async fn supervise(
+        &self,
+        incarnation: &mut RunningCompartments,
+    ) -> anyhow::Result<RestartReason> {
         let Self { config, folder, .. } = self;
         let launched = incarnation.launch(config, folder).await;
-        // A first start that fails is more likely a wrong set-up, which its operator should see.
+        // A failed first start is probably a configuration error, so it is reported and not
+        // retried.
         let has_run = self.node.borrow().is_some();
         if let Err(error) = &launched
             && has_run
-            && let Some(crash) = incarnation.crash().await
+            && let Some(crash) = incarnation.find_crash().await
         {
             tracing::error!("{error:#}");
             return Ok(crash);
         }
-        let (line, info) = launched.inspect_err(|_| {
+        let (handle, info) = launched.inspect_err(|_| {
             config.bundle.iter().for_each(|_| {
                 tracing::info!("`troika doctor --dir` checks this machine's enclaves")
             });
         })?;
-        self.claims.follow(info.standing)?;
-        let node = Rc::new(Node(line));
+        self.claims.update(info.standing)?;
+        let node = Rc::new(NodeHandle(handle));
         self.node.replace(Some(node.clone()));
 
-        let supplier = Supplier {
+        let updater = CollateralUpdater {
             node: &node,
             source: config.collateral.as_ref(),
             dir: &folder.dir,
@@ -159,23 +166,23 @@ impl Agent {
         let backups = folder.dir.join(config.backups.as_deref().unwrap_or(Path::new(BACKUPS)));
         let serve = async {
             if config.mode == Mode::Sgx {
-                supplier.begin().await;
+                updater.initialize().await;
             }
 
             tokio::select! {
                 failed = self.serve_api() => failed,
-                never = supplier.keep_on(), if config.mode == Mode::Sgx => never,
-                never = schedule::keep_on(node.clone(), backups, &folder.history) => never,
+                never = updater.run(), if config.mode == Mode::Sgx => never,
+                never = schedule::run(node.clone(), backups, &folder.event_log) => never,
             }
         };
         tokio::select! {
-            failed = serve => failed.map(|()| Ending::Requested),
-            ending = incarnation.ending() => ending,
+            failed = serve => failed.map(|()| RestartReason::Requested),
+            ending = incarnation.wait() => ending,
         }
     }
 
     async fn serve_api(&self) -> anyhow::Result<()> {
         let (console, tls) = (self.console.try_clone()?, Some(self.tls.clone()));
-        troika_https::serve(console, tls, Clients::default(), self.api.clone()).await
+        troika_https::serve(console, tls, ClientSettings::default(), self.api.clone()).await
     }
 }

@@ -13,14 +13,14 @@ const LINE_BYTES_MAX: usize = 2048;
 pub struct LogBuffer(Arc<Mutex<VecDeque<String>>>);
 
 impl LogBuffer {
-    /// A way to the standard error for a compartment, and word of when all has gone through. That
-    /// has the reason that the compartment gave for a crash.
+    /// Returns a pipe for a compartment's standard error, and a receiver that resolves when the
+    /// pipe is drained, with the crash reason if the log has one.
     pub fn pipe(&self) -> io::Result<(PipeWriter, oneshot::Receiver<Option<String>>)> {
         let ((reader, writer), (done, drained)) = (io::pipe()?, oneshot::channel());
-        let book = self.clone();
-        // A thread of its own, because the log may be on a disk that hangs.
+        let buffer = self.clone();
+        // A separate thread, because the log may be on a stalled disk.
         std::thread::Builder::new().name("logbook".into()).spawn(move || {
-            done.send(book.copy(BufReader::new(reader), io::stderr())).ok();
+            done.send(buffer.copy(BufReader::new(reader), io::stderr())).ok();
         })?;
         Ok((writer, drained))
     }
@@ -38,11 +38,11 @@ impl LogBuffer {
         self.0.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
-    fn copy(&self, mut source: impl BufRead, mut onward: impl Write) -> Option<String> {
+    fn copy(&self, mut source: impl BufRead, mut sink: impl Write) -> Option<String> {
         let (mut line, limit, mut reason) = (Vec::new(), LINE_BYTES_MAX as u64, None);
         while matches!(source.by_ref().take(limit).read_until(b'\n', &mut line), Ok(1..)) {
             self.add(&line);
-            onward.write_all(&line).ok();
+            sink.write_all(&line).ok();
             reason = reason.or_else(|| crash_reason(&line));
             line.clear();
         }
@@ -50,14 +50,14 @@ impl LogBuffer {
     }
 }
 
-/// From what Rust prints before it aborts. Events are public, so a panic's own text is left out.
+/// Parses what Rust prints before it aborts. Events are public, so the panic message is omitted.
 fn crash_reason(line: &[u8]) -> Option<String> {
     let line = str::from_utf8(line).ok()?.trim_end();
     if line.starts_with("memory allocation of ") {
         return Some(format!("it ran out of memory ({line})"));
     }
-    let (_, place) = line.strip_prefix("thread '")?.split_once(" panicked at ")?;
-    Some(format!("it panicked at {}", place.trim_end_matches(':')))
+    let (_, location) = line.strip_prefix("thread '")?.split_once(" panicked at ")?;
+    Some(format!("it panicked at {}", location.trim_end_matches(':')))
 }
 
 #[cfg(test)]
@@ -65,17 +65,17 @@ mod tests {
     use super::*;
 
     #[test]
-    fn every_byte_goes_on_and_only_the_latest_lines_stay() {
+    fn all_output_is_forwarded_and_only_the_latest_lines_are_kept() {
         let written = [b"old\n".repeat(LINES_MAX), vec![b'x'; 3000], b"\xff\n".into()].concat();
-        let (book, mut onward) = (LogBuffer::default(), Vec::new());
-        assert_eq!(book.copy(&written[..], &mut onward), None);
-        assert_eq!(onward, written);
-        assert_eq!(book.lines().len(), LINES_MAX);
-        assert_eq!(book.lines()[LINES_MAX - 1], "x".repeat(3000 - 2048) + "\u{fffd}");
+        let (buffer, mut sink) = (LogBuffer::default(), Vec::new());
+        assert_eq!(buffer.copy(&written[..], &mut sink), None);
+        assert_eq!(sink, written);
+        assert_eq!(buffer.lines().len(), LINES_MAX);
+        assert_eq!(buffer.lines()[LINES_MAX - 1], "x".repeat(3000 - 2048) + "\u{fffd}");
     }
 
     #[test]
-    fn a_panic_is_told_by_its_place_alone() {
+    fn a_panic_is_reported_by_its_location_only() {
         let log = b"INFO well\n\nthread 'troxy' (7) panicked at src/a.rs:1:2:\na user's text\n";
         let reason = LogBuffer::default().copy(&log[..], io::sink());
         assert_eq!(reason.as_deref(), Some("it panicked at src/a.rs:1:2"));

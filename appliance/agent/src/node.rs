@@ -1,4 +1,4 @@
-//! What the agent can ask of a running node. An inner error is the node's refusal.
+//! The agent's requests to a running node. An inner error is a rejection by the node.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -8,82 +8,90 @@ use bytes::Bytes;
 use futures_util::Stream;
 use futures_util::stream::try_unfold;
 use troika_api::{Blob, Collateral, CommandErrorKind, Metrics, NodeInfo, PublicKey, SealedCommand};
-use troika_control::messages::{AgentSecret, Reply, Request};
+use troika_control::messages::{AgentRequest, AgentSecret, CompartmentReply};
 
-use crate::compartment::Line;
+use crate::compartment::CompartmentHandle;
 
-const UNFITTING: &str = "the node's reply does not fit";
+const UNEXPECTED_REPLY: &str = "the node sent an unexpected reply";
 
-pub struct Node(pub Rc<Line>);
+pub struct NodeHandle(pub Rc<CompartmentHandle>);
 
-/// Of the latest start.
-pub type Latest = Rc<RefCell<Option<Rc<Node>>>>;
+/// The node of the latest incarnation, once it has started.
+pub type CurrentNode = Rc<RefCell<Option<Rc<NodeHandle>>>>;
 
-impl Node {
+impl NodeHandle {
     pub async fn describe(&self) -> anyhow::Result<NodeInfo> {
-        let Reply::Node(info) = self.ask(Request::Describe).await? else { bail!(UNFITTING) };
+        let CompartmentReply::Node(info) = self.request(AgentRequest::Describe).await? else {
+            bail!(UNEXPECTED_REPLY)
+        };
         Ok(*info)
     }
 
     pub async fn claim(&self, administrator: PublicKey) -> anyhow::Result<Result<(), String>> {
-        Ok(self.0.ask(Request::Claim(administrator)).await?.map(drop))
+        Ok(self.0.request(AgentRequest::Claim(administrator)).await?.map(drop))
     }
 
-    pub async fn deliver(
+    pub async fn send_command(
         &self,
-        letter: SealedCommand,
+        command: SealedCommand,
         secret: Option<AgentSecret>,
     ) -> anyhow::Result<Result<(Blob, Option<CommandErrorKind>), String>> {
-        match self.0.ask(Request::SealedCommand(letter, secret)).await? {
-            Ok(Reply::SealedCommand(sealed, kind)) => Ok(Ok((sealed, kind))),
-            Ok(_) => bail!(UNFITTING),
+        match self.0.request(AgentRequest::SealedCommand(command, secret)).await? {
+            Ok(CompartmentReply::SealedCommand(sealed, kind)) => Ok(Ok((sealed, kind))),
+            Ok(_) => bail!(UNEXPECTED_REPLY),
             Err(refusal) => Ok(Err(refusal)),
         }
     }
 
-    /// Returns the alarm that remains.
+    /// Returns the collateral alarm, if one is still raised.
     pub async fn offer_collateral(
         &self,
         fetched: Result<Collateral, String>,
     ) -> anyhow::Result<Option<String>> {
-        let Reply::Collateral { alarm } = self.ask(Request::Collateral(fetched)).await? else {
-            bail!(UNFITTING)
+        let CompartmentReply::Collateral { alarm } =
+            self.request(AgentRequest::Collateral(fetched)).await?
+        else {
+            bail!(UNEXPECTED_REPLY)
         };
         Ok(alarm)
     }
 
-    pub async fn figures(&self) -> anyhow::Result<Metrics> {
-        let Reply::Metrics(figures) = self.ask(Request::Metrics).await? else { bail!(UNFITTING) };
-        Ok(*figures)
+    pub async fn metrics(&self) -> anyhow::Result<Metrics> {
+        let CompartmentReply::Metrics(metrics) = self.request(AgentRequest::Metrics).await? else {
+            bail!(UNEXPECTED_REPLY)
+        };
+        Ok(*metrics)
     }
 
     pub async fn challenge(&self, token: &str) -> anyhow::Result<String> {
-        self.text(Request::Challenge(token.to_owned())).await
+        self.request_text(AgentRequest::Challenge(token.to_owned())).await
     }
 
-    /// Returns its ticket.
+    /// Returns the backup's ticket.
     pub async fn begin_scheduled_backup(&self) -> anyhow::Result<String> {
-        self.text(Request::ScheduledBackup).await
+        self.request_text(AgentRequest::ScheduledBackup).await
     }
 
     pub fn backup(self: Rc<Self>, ticket: String) -> impl Stream<Item = anyhow::Result<Bytes>> {
         try_unfold(Some((self, ticket)), async |rest| {
             let Some((node, ticket)) = rest else { return Ok(None) };
-            let Reply::BackupBytes { bytes, are_last } =
-                node.ask(Request::BackupBytes(ticket.clone())).await?
+            let CompartmentReply::BackupBytes { bytes, are_last } =
+                node.request(AgentRequest::BackupBytes(ticket.clone())).await?
             else {
-                bail!(UNFITTING)
+                bail!(UNEXPECTED_REPLY)
             };
             Ok(Some((bytes.0.into(), (!are_last).then_some((node, ticket)))))
         })
     }
 
-    async fn text(&self, request: Request) -> anyhow::Result<String> {
-        let Reply::Text(text) = self.ask(request).await? else { bail!(UNFITTING) };
-        Ok(text)
+    async fn request_text(&self, request: AgentRequest) -> anyhow::Result<String> {
+        let CompartmentReply::Text(request_text) = self.request(request).await? else {
+            bail!(UNEXPECTED_REPLY)
+        };
+        Ok(request_text)
     }
 
-    async fn ask(&self, request: Request) -> anyhow::Result<Reply> {
-        self.0.ask(request).await?.map_err(|refusal| anyhow!(refusal))
+    async fn request(&self, request: AgentRequest) -> anyhow::Result<CompartmentReply> {
+        self.0.request(request).await?.map_err(|refusal| anyhow!(refusal))
     }
 }

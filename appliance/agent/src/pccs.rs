@@ -1,7 +1,7 @@
-//! Fetching collateral from a PCCS, by version 4 of Intel's interface.
+//! Fetches collateral from a PCCS, with version 4 of Intel's API.
 //!
-//! The server's certificate is not checked. A PCCS usually signs its own, and all that it hands out
-//! is signed by Intel and verified inside the enclave.
+//! The server's certificate is not checked. It is usually self-signed, and everything that a PCCS
+//! serves is signed by Intel and verified inside the enclave.
 
 use std::time::{Duration, SystemTime};
 
@@ -15,12 +15,12 @@ use serde_json::value::RawValue;
 use tokio::time::timeout;
 use troika_api::Collateral;
 
-use crate::client::Client;
+use crate::client::HostHttpsClient;
 
 const ROUTES: &str = "/sgx/certification/v4";
 const TIMEOUT: Duration = Duration::from_secs(10);
 
-/// The signature covers the very bytes of the body.
+/// The signature covers the exact bytes of the body.
 #[derive(Deserialize)]
 struct Signed {
     #[serde(alias = "tcbInfo", alias = "enclaveIdentity")]
@@ -36,7 +36,7 @@ pub async fn fetch(url: &str, quote: &[u8]) -> anyhow::Result<Collateral> {
     let (qe, root_crl) = (get(url, "qe/identity").await?, get(url, "rootcacrl").await?);
     let signed = |response: &Response<Bytes>| {
         serde_json::from_slice::<Signed>(response.body())
-            .with_context(|| format!("{url} answers nonsense"))
+            .with_context(|| format!("{url} sent an invalid response"))
     };
     let (tcb_info, qe_identity) = (signed(&tcb)?, signed(&qe)?);
     Ok(Collateral {
@@ -55,7 +55,7 @@ pub async fn fetch(url: &str, quote: &[u8]) -> anyhow::Result<Collateral> {
     })
 }
 
-/// Needs no quote. Returns the server's clock, if it tells it.
+/// Checks that the PCCS responds, without a quote. Returns the server's time, if it sends one.
 pub async fn probe(url: &str) -> anyhow::Result<Option<SystemTime>> {
     let response = get(url, "qe/identity").await?;
     Ok(response
@@ -66,9 +66,9 @@ pub async fn probe(url: &str) -> anyhow::Result<Option<SystemTime>> {
 
 async fn get(url: &str, route: &str) -> anyhow::Result<Response<Bytes>> {
     let get = async {
-        let base = url.parse::<Uri>().with_context(|| format!("{url} is no URL"))?;
+        let base = url.parse::<Uri>().with_context(|| format!("{url} is not a URL"))?;
         let base = base.path().trim_end_matches('/').trim_end_matches(ROUTES);
-        let mut connection = Client::unauthenticated()?.connect(url, None).await?;
+        let mut connection = HostHttpsClient::unauthenticated()?.connect(url, None).await?;
         connection.get_short(&format!("{base}{ROUTES}/{route}")).await
     };
     let response =
@@ -83,7 +83,7 @@ fn chain(response: &Response<Bytes>, names: &[&str]) -> anyhow::Result<String> {
     Ok(percent_decode(value.as_bytes()).decode_utf8_lossy().into_owned())
 }
 
-/// Servers send these in DER or in its hex.
+/// Servers send revocation lists in DER or in hex-encoded DER.
 fn revocation_list(response: &Response<Bytes>) -> Vec<u8> {
     hex::decode(response.body().trim_ascii()).unwrap_or_else(|_| response.body().to_vec())
 }

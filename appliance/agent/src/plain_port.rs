@@ -1,4 +1,5 @@
-//! The plain port, which answers ACME challenges and sends all else to HTTPS. It holds no secret, so the agent serves it.
+//! The plain HTTP port, which answers ACME challenges and redirects everything else to HTTPS. It
+//! needs no secret, so the agent serves it.
 
 use std::net::IpAddr;
 use std::rc::Rc;
@@ -12,23 +13,23 @@ use hyper::{Method, Request, Response, StatusCode};
 use troika_https::Respond;
 use troika_runtime::Shares;
 
-use crate::node::Latest;
+use crate::node::CurrentNode;
 
-/// Asked of the node at once, which leaves it room for commands.
+/// Limits concurrent challenge lookups, so that the node still has capacity for commands.
 pub const CHALLENGES_MAX: usize = 64;
 const CHALLENGES: &str = "/.well-known/acme-challenge/";
 
 #[derive(Clone)]
 pub struct PlainPort {
     pub https_port: u16,
-    pub turns: Rc<Shares>,
-    pub node: Latest,
+    pub limits: Rc<Shares>,
+    pub node: CurrentNode,
 }
 
 impl PlainPort {
     async fn challenge(&self, path: &str, client: IpAddr) -> Option<String> {
         let (token, node) = (path.strip_prefix(CHALLENGES)?, self.node.borrow().clone()?);
-        let _turn = self.turns.take(client)?;
+        let _slot = self.limits.try_acquire(client)?;
         node.challenge(token).await.ok()
     }
 

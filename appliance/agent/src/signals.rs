@@ -1,11 +1,11 @@
-//! SIGINT and SIGTERM.
+//! Waits for SIGINT or SIGTERM.
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 pub struct Termination([Signal; 2]);
 
 impl Termination {
-    /// From now on those signals no longer end the process by themselves.
+    /// Installs the handlers, so these signals no longer terminate the process.
     pub fn watch() -> std::io::Result<Self> {
         let kinds = [SignalKind::interrupt(), SignalKind::terminate()];
         let [interrupt, terminate] = kinds.map(signal);

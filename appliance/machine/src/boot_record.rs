@@ -1,31 +1,34 @@
-//! Which root partition boots. It is a GRUB environment block of one sector, in a partition of its
-//! own, so a power failure leaves the old record or the new. packer/grub.cfg is its other reader.
+//! Records which root partition boots. The record is a GRUB environment block of one sector in its
+//! own partition, so a power failure leaves the old record or the new. packer/grub.cfg also reads
+//! it.
 
 use std::fs::{File, OpenOptions};
 use std::os::unix::fs::FileExt;
 
 use anyhow::Context;
 
-use crate::layout::{Layout, Slot};
+use crate::layout::{MachineLayout, RootSlot};
 
 const PARTITION: &str = "record";
 const HEADER: &str = "# GRUB Environment Block\n";
 const BYTES: usize = 512;
-/// GRUB writes only to a file, so the partition is a tar archive of one, and starts with its header.
+/// GRUB writes only to files, so the partition is a tar archive of one file. This skips the tar
+/// header.
 const OFFSET: u64 = 512;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct BootRecord {
-    pub good: Slot,
-    /// To be booted once. GRUB clears it first.
-    pub trial: Option<Slot>,
-    /// The release that was given a trial, until it passes or another is staged.
+    pub good: RootSlot,
+    /// The slot to boot once. GRUB clears this field before booting it.
+    pub trial: Option<RootSlot>,
+    /// The release of the last trial boot. It is cleared when the trial passes or another update is
+    /// staged.
     pub tried: Option<String>,
 }
 
 impl BootRecord {
-    /// A damaged one reads as GRUB takes it.
-    pub fn load(layout: &Layout) -> anyhow::Result<Self> {
+    /// A damaged record gets the same defaults as in GRUB.
+    pub fn load(layout: &MachineLayout) -> anyhow::Result<Self> {
         let mut bytes = [0; BYTES];
         let file = File::open(layout.partition(PARTITION));
         let read = file.and_then(|file| file.read_exact_at(&mut bytes, OFFSET));
@@ -38,17 +41,17 @@ impl BootRecord {
         };
         let slot = |name| value(name).and_then(|slot| slot.parse().ok());
         Ok(Self {
-            good: slot("good=").unwrap_or(Slot::A),
+            good: slot("good=").unwrap_or(RootSlot::A),
             trial: slot("trial="),
             tried: value("tried=").map(str::to_owned),
         })
     }
 
-    pub fn settled_on(good: Slot) -> Self {
+    pub fn committed(good: RootSlot) -> Self {
         Self { good, trial: None, tried: None }
     }
 
-    pub fn save(&self, layout: &Layout) -> anyhow::Result<()> {
+    pub fn save(&self, layout: &MachineLayout) -> anyhow::Result<()> {
         let (good, trial) =
             (self.good, self.trial.map(|slot| slot.to_string()).unwrap_or_default());
         let tried = self.tried.as_deref().unwrap_or_default();

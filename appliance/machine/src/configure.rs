@@ -9,41 +9,41 @@ use openssl::asn1::Asn1Time;
 use openssl::x509::X509;
 use troika_agent::{CollateralSource, NodeConfig, files};
 use troika_api::Mode;
-use troika_platform::certificates::{Purpose, generate_tls_key, self_signed};
+use troika_platform::certificates::{CertificatePurpose, generate_tls_key, self_signed};
 
-use crate::layout::{self, Layout};
+use crate::layout::{self, MachineLayout};
 use crate::seed;
-use crate::settings::Settings;
+use crate::settings::MachineSettings;
 
 const QUOTING_SETTINGS: &str = "qcnl.conf";
 
-/// No fault in the settings or the disk stops a boot. The screen shows each.
-pub fn at_boot(layout: &Layout, seed: Option<&Path>) -> anyhow::Result<()> {
-    let mut faults = Vec::new();
-    let loaded = Settings::load(layout).and_then(|all| all.validate().map(|()| all));
-    let mut settings = loaded.map_err(|error| faults.push(error)).unwrap_or_default();
+/// Errors in the settings or on the disk do not stop the boot. The screen shows them.
+pub fn at_boot(layout: &MachineLayout, seed: Option<&Path>) -> anyhow::Result<()> {
+    let mut errors = Vec::new();
+    let loaded = MachineSettings::load(layout).and_then(|all| all.validate().map(|()| all));
+    let mut settings = loaded.map_err(|error| errors.push(error)).unwrap_or_default();
     match seed.map_or(Ok(None), |dir| seed::read(dir, &settings)) {
         Ok(None) => {}
         Ok(Some(seeded)) => {
             settings = seeded;
-            faults.extend(settings.save(layout).err());
+            errors.extend(settings.save(layout).err());
         }
-        Err(error) => faults.push(error),
+        Err(error) => errors.push(error),
     }
-    faults.extend(renew_console_identity(layout).err());
+    errors.extend(renew_console_identity(layout).err());
 
-    put_into_force(layout, &settings)?;
-    let complaints: String = faults.iter().map(|fault| format!("{fault:#}\n")).collect();
-    complaints.lines().for_each(|line| tracing::warn!("{line}"));
-    files::write_atomically(&layout.path(layout::COMPLAINTS), complaints.as_bytes(), files::PUBLIC)
+    apply(layout, &settings)?;
+    let warnings: String = errors.iter().map(|error| format!("{error:#}\n")).collect();
+    warnings.lines().for_each(|line| tracing::warn!("{line}"));
+    files::write_atomically(&layout.path(layout::BOOT_WARNINGS), warnings.as_bytes(), files::PUBLIC)
 }
 
-pub fn put_into_force(layout: &Layout, settings: &Settings) -> anyhow::Result<()> {
+pub fn apply(layout: &MachineLayout, settings: &MachineSettings) -> anyhow::Result<()> {
     let (run, network) = (layout.path(layout::RUN_DIR), layout.path(layout::NETWORK));
     [Some(&*run), network.parent()].into_iter().flatten().try_for_each(fs::create_dir_all)?;
     files::write_atomically(&network, network_file(settings)?.as_bytes(), files::PUBLIC)?;
     if let Some(pccs) = &settings.troika.pccs {
-        // Intel signs all that a PCCS gives, so its own certificate need not be trusted.
+        // Intel signs everything that a PCCS serves, so its certificate need not be trusted.
         let base = pccs.split("/sgx/certification").next().unwrap_or(pccs).trim_end_matches('/');
         let json = serde_json::json!({
             "pccs_url": format!("{base}/sgx/certification/v4/"),
@@ -55,21 +55,24 @@ pub fn put_into_force(layout: &Layout, settings: &Settings) -> anyhow::Result<()
     node_config(layout, settings)?.save(&run)
 }
 
-pub fn console_certificate(layout: &Layout) -> Option<X509> {
+pub fn console_certificate(layout: &MachineLayout) -> Option<X509> {
     X509::from_pem(&layout.read(layout::CONSOLE_IDENTITY).ok()?).ok()
 }
 
-fn renew_console_identity(layout: &Layout) -> anyhow::Result<()> {
+fn renew_console_identity(layout: &MachineLayout) -> anyhow::Result<()> {
     let now = Asn1Time::days_from_now(0)?;
     if console_certificate(layout).is_some_and(|certificate| certificate.not_after() > now) {
         return Ok(());
     }
-    let identity = self_signed(Purpose::LoopbackServer, "Troika console", generate_tls_key()?)?;
+    let identity =
+        self_signed(CertificatePurpose::LoopbackServer, "Troika console", generate_tls_key()?)?;
     let path = layout.path(layout::CONSOLE_IDENTITY);
     files::write_atomically(&path, &identity.to_pem()?, files::PRIVATE)
 }
 
-fn network_file(Settings { network, time_servers, .. }: &Settings) -> anyhow::Result<String> {
+fn network_file(
+    MachineSettings { network, time_servers, .. }: &MachineSettings,
+) -> anyhow::Result<String> {
     let mut text = String::from("[Match]\nType=ether\n\n[Network]\n");
     writeln!(text, "LinkLocalAddressing=no\nIPv6AcceptRA=no")?;
     match network.address {
@@ -87,7 +90,10 @@ fn network_file(Settings { network, time_servers, .. }: &Settings) -> anyhow::Re
     Ok(text)
 }
 
-fn node_config(layout: &Layout, Settings { troika, .. }: &Settings) -> anyhow::Result<NodeConfig> {
+fn node_config(
+    layout: &MachineLayout,
+    MachineSettings { troika, .. }: &MachineSettings,
+) -> anyhow::Result<NodeConfig> {
     let (mode, open) =
         (layout.image()?.mode, |port| SocketAddr::from((Ipv4Addr::UNSPECIFIED, port)));
     Ok(NodeConfig {
@@ -99,7 +105,7 @@ fn node_config(layout: &Layout, Settings { troika, .. }: &Settings) -> anyhow::R
         administrator: troika.administrator,
         mode,
         isolation: None,
-        bundle: (mode != Mode::Native).then(|| layout.path(layout::BUNDLE)),
+        bundle: (mode != Mode::Native).then(|| layout.path(layout::ENCLAVE_PACKAGE)),
         collateral: troika.pccs.clone().filter(|_| mode == Mode::Sgx).map(CollateralSource::Pccs),
         program: None,
         backups: None,

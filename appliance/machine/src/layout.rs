@@ -1,4 +1,4 @@
-//! Where things are on the appliance, and what its image and its boot loader say of it.
+//! The appliance's ports and paths, and information from its image and boot loader.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -15,39 +15,40 @@ pub const PEER_PORT: u16 = 8445;
 /// On loopback, behind nginx.
 pub const AGENT_PORT: u16 = 8446;
 
-pub const BUNDLE: &str = "usr/share/troika/enclave";
+pub const ENCLAVE_PACKAGE: &str = "usr/share/troika/enclave";
 pub const IMAGE: &str = "usr/share/troika/image.json";
 pub const UPDATE_KEY: &str = "usr/share/troika/update-key.pem";
 pub const NODE_DIR: &str = "data/node";
 pub const SETTINGS: &str = "data/machine.toml";
 pub const CONSOLE_IDENTITY: &str = "data/console.pem";
-/// Made at each boot, so that a full disk cannot stop one. The node's node.toml leads here.
+/// Created at each boot, so that a full disk cannot prevent booting. The node's node.toml links
+/// here.
 pub const RUN_DIR: &str = "run/troika";
-pub const COMPLAINTS: &str = "run/troika/complaints";
+pub const BOOT_WARNINGS: &str = "run/troika/complaints";
 pub const INSTALLER_SOCKET: &str = "run/troika/installer";
 pub const NETWORK: &str = "run/systemd/network/troika.network";
 
-pub struct Layout(pub PathBuf);
+pub struct MachineLayout(pub PathBuf);
 
 #[derive(Deserialize)]
-pub struct Image {
+pub struct ImageInfo {
     pub release: String,
     pub mode: Mode,
 }
 
 /// One of the two root partitions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Slot {
+pub enum RootSlot {
     A,
     B,
 }
 
-pub struct Boot {
-    pub slot: Slot,
+pub struct BootInfo {
+    pub slot: RootSlot,
     pub is_trial: bool,
 }
 
-impl Layout {
+impl MachineLayout {
     pub fn path(&self, path: impl AsRef<Path>) -> PathBuf {
         self.0.join(path)
     }
@@ -61,26 +62,26 @@ impl Layout {
         std::fs::read(&path).with_context(|| format!("cannot read {}", path.display()))
     }
 
-    pub fn image(&self) -> anyhow::Result<Image> {
-        let text = self.read(IMAGE).context("this is no Troika appliance")?;
+    pub fn image(&self) -> anyhow::Result<ImageInfo> {
+        let text = self.read(IMAGE).context("this is not a Troika appliance")?;
         serde_json::from_slice(&text).context("the image's description is damaged")
     }
 
-    pub fn boot(&self) -> anyhow::Result<Boot> {
+    pub fn boot(&self) -> anyhow::Result<BootInfo> {
         let line = String::from_utf8(self.read("proc/cmdline")?)?;
         let value = |name| line.split_whitespace().find_map(|word| word.strip_prefix(name));
         let slot = value("troika.slot=").context("the boot loader named no partition")?;
-        Ok(Boot { slot: slot.parse()?, is_trial: value("troika.boot=") == Some("trial") })
+        Ok(BootInfo { slot: slot.parse()?, is_trial: value("troika.boot=") == Some("trial") })
     }
 }
 
-impl Slot {
+impl RootSlot {
     pub fn other(self) -> Self {
         if self == Self::A { Self::B } else { Self::A }
     }
 }
 
-impl std::str::FromStr for Slot {
+impl std::str::FromStr for RootSlot {
     type Err = anyhow::Error;
 
     fn from_str(name: &str) -> anyhow::Result<Self> {
@@ -92,7 +93,7 @@ impl std::str::FromStr for Slot {
     }
 }
 
-impl fmt::Display for Slot {
+impl fmt::Display for RootSlot {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         formatter.write_str(if *self == Self::A { "a" } else { "b" })
     }

@@ -1,12 +1,15 @@
-//! What the appliance runs beside the agent. Like the agent, it holds nothing that could change the
-//! cluster. Each command is a unit in appliance/root.
+//! The services that the appliance runs beside the agent: boot configuration, the screen and
+//! updates. Each subcommand is a systemd unit in appliance/root.
+//!
+//! Like the agent, they are not trusted, and hold no credential that could change the cluster.
+//! Start with `configure.rs`.
 
 mod boot_record;
 mod configure;
-mod dialogue;
 mod installer;
 mod layout;
 mod probe;
+mod prompts;
 mod screen;
 mod seed;
 mod settings;
@@ -17,40 +20,40 @@ use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
 
-use crate::layout::Layout;
-pub use crate::update_file::Manifest;
+use crate::layout::MachineLayout;
+pub use crate::update_file::UpdateManifest;
 
 #[derive(Args)]
-pub struct Arguments {
+pub struct MachineArgs {
     /// The machine's root folder
     #[arg(long, default_value = "/")]
     root: PathBuf,
     #[command(subcommand)]
-    command: Command,
+    command: MachineCommand,
 }
 
 #[derive(Subcommand)]
-enum Command {
-    /// Make the identities that are missing, and put the settings into force
+enum MachineCommand {
+    /// Create the console's certificate if needed, and apply the settings
     Configure {
         /// Where a NoCloud seed disk is mounted
         #[arg(long, value_name = "DIR")]
         seed: Option<PathBuf>,
     },
-    /// Show how to reach this machine, and take its settings
+    /// Show how to reach this machine, and prompt for its settings
     Screen,
-    /// Take updates from the agent
+    /// Install the updates that the agent passes on
     Installer,
-    /// Keep an update once its node votes, or else fail
+    /// Keep an update once its node votes. Fail if it does not, so that the machine falls back
     Trial,
 }
 
-pub async fn run(Arguments { root, command }: Arguments) -> anyhow::Result<()> {
-    let layout = Layout(root);
+pub async fn run(MachineArgs { root, command }: MachineArgs) -> anyhow::Result<()> {
+    let layout = MachineLayout(root);
     match command {
-        Command::Configure { seed } => configure::at_boot(&layout, seed.as_deref()),
-        Command::Screen => screen::run(&layout).await,
-        Command::Installer => installer::serve(&layout),
-        Command::Trial => trial::judge(&layout).await,
+        MachineCommand::Configure { seed } => configure::at_boot(&layout, seed.as_deref()),
+        MachineCommand::Screen => screen::run(&layout).await,
+        MachineCommand::Installer => installer::serve(&layout),
+        MachineCommand::Trial => trial::run(&layout).await,
     }
 }

@@ -1,23 +1,23 @@
-//! Asks this machine's node how it is, through nginx, as a console would.
+//! Queries the state of this machine's node through nginx, as a console would.
 
 use std::time::Duration;
 
 use bytes::Bytes;
 use hyper::Method;
 use tokio::time::timeout;
-use troika_agent::client::Client;
+use troika_agent::client::HostHttpsClient;
 use troika_api::{MembershipState, NodeInfo, routes};
 
 use crate::layout::CONSOLE_PORT;
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
-pub async fn standing() -> Option<MembershipState> {
+pub async fn membership() -> Option<MembershipState> {
     let info: NodeInfo = serde_json::from_slice(&get(routes::NODE).await?).ok()?;
     Some(info.standing)
 }
 
-pub async fn votes() -> bool {
+pub async fn is_voting() -> bool {
     let metrics = get(routes::METRICS).await.unwrap_or_default();
     String::from_utf8_lossy(&metrics).lines().any(|line| line == "troika_voting 1")
 }
@@ -25,8 +25,12 @@ pub async fn votes() -> bool {
 async fn get(route: &str) -> Option<Bytes> {
     let call = async {
         let url = format!("https://127.0.0.1:{CONSOLE_PORT}");
-        Client::unauthenticated()?.connect(&url, None).await?.send(Method::GET, route, "").await
+        HostHttpsClient::unauthenticated()?
+            .connect(&url, None)
+            .await?
+            .send(Method::GET, route, "")
+            .await
     };
-    let response = timeout(PATIENCE, call).await.ok()?.ok()?;
+    let response = timeout(TIMEOUT, call).await.ok()?.ok()?;
     response.status().is_success().then(|| response.into_body())
 }

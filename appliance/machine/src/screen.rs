@@ -1,5 +1,5 @@
-//! The machine's screen and its serial port. Whoever sees either may claim the node and move it, and
-//! can do nothing else.
+//! The status display on the machine's screen and serial port. Anyone with access to either can
+//! claim the node and change its network settings, but nothing else.
 
 use std::io::Write;
 use std::net::Ipv4Addr;
@@ -12,30 +12,30 @@ use troika_api::{MembershipState, Mode};
 
 use crate::boot_record::BootRecord;
 use crate::configure::console_certificate;
-use crate::dialogue::{self, Keyboard};
-use crate::layout::{self, CONSOLE_PORT, Image, Layout};
+use crate::layout::{self, CONSOLE_PORT, ImageInfo, MachineLayout};
 use crate::probe;
-use crate::settings::Settings;
+use crate::prompts::{self, Keyboard};
+use crate::settings::MachineSettings;
 
 const INTERVAL: Duration = Duration::from_secs(3);
 const MENU: &str = "Type s for settings, l for the log or d for the doctor, and press Enter.";
 
-pub async fn run(layout: &Layout) -> anyhow::Result<()> {
+pub async fn run(layout: &MachineLayout) -> anyhow::Result<()> {
     let (mut keyboard, mut shown) = (Keyboard::watch()?, String::new());
     loop {
-        let text = describe(layout, probe::standing().await)?;
+        let text = describe(layout, probe::membership().await)?;
         if text != shown {
-            say(&format!("\n{text}\n{MENU}"));
+            print_line(&format!("\n{text}\n{MENU}"));
             shown = text;
         }
         let Some(typed) = keyboard.line_within(INTERVAL).await? else { continue };
         let outcome = match &*typed.to_lowercase() {
-            "s" => dialogue::change_settings(layout, &mut keyboard).await,
+            "s" => prompts::change_settings(layout, &mut keyboard).await,
             "l" => {
                 show(Command::new("journalctl").args(["--no-pager", "--lines=20", "--output=cat"]))
             }
             "d" => {
-                // Not the node's folder, where the agent could name a program of its own.
+                // Not the node's folder, where an exploited agent could name a program to run.
                 let mut doctor = Command::new(std::env::current_exe()?);
                 show(doctor.args(["doctor", "--dir"]).arg(layout.path(layout::RUN_DIR)))
             }
@@ -44,28 +44,28 @@ pub async fn run(layout: &Layout) -> anyhow::Result<()> {
                 continue;
             }
         };
-        outcome.unwrap_or_else(|error| say(&format!("Not done: {error:#}.")));
-        say(&format!("\n{MENU}"));
+        outcome.unwrap_or_else(|error| print_line(&format!("Not done: {error:#}.")));
+        print_line(&format!("\n{MENU}"));
     }
 }
 
-/// Control characters, as from a log or a seed, do not reach the terminal.
-pub fn say(text: &str) {
+/// Replaces control characters, which a log or a seed could contain.
+pub fn print_line(text: &str) {
     let text = text.replace(|one: char| one.is_control() && one != '\n', "?");
     writeln!(std::io::stdout(), "{text}").ok();
 }
 
 fn show(command: &mut Command) -> anyhow::Result<()> {
     let output = command.stdin(Stdio::null()).output()?;
-    say(String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).trim_end());
+    print_line(String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).trim_end());
     Ok(())
 }
 
-fn describe(layout: &Layout, standing: Option<MembershipState>) -> anyhow::Result<String> {
-    let Image { release, mode } = layout.image()?;
-    let settings = Settings::load(layout).unwrap_or_default();
+fn describe(layout: &MachineLayout, membership: Option<MembershipState>) -> anyhow::Result<String> {
+    let ImageInfo { release, mode } = layout.image()?;
+    let settings = MachineSettings::load(layout).unwrap_or_default();
     let source = if settings.network.address.is_some() { "static" } else { "from DHCP" };
-    let mut rows = vec![("Mode", mode_in_words(mode).to_owned())];
+    let mut rows = vec![("Mode", describe_mode(mode).to_owned())];
     match own_address() {
         Some(address) => rows.extend([
             ("Address", format!("{address}, {source}")),
@@ -74,28 +74,28 @@ fn describe(layout: &Layout, standing: Option<MembershipState>) -> anyhow::Resul
         None => rows.push(("Address", format!("none yet, {source}"))),
     }
     rows.extend(["SHA-256", ""].into_iter().zip(fingerprint(layout)));
-    rows.push(standing_in_words(layout, standing));
+    rows.push(describe_membership(layout, membership));
 
-    let complaints = layout.read(layout::COMPLAINTS).unwrap_or_default();
-    let complaints = String::from_utf8_lossy(&complaints);
-    rows.extend(complaints.lines().map(|line| ("Fault", line.to_owned())));
+    let warnings = layout.read(layout::BOOT_WARNINGS).unwrap_or_default();
+    let warnings = String::from_utf8_lossy(&warnings);
+    rows.extend(warnings.lines().map(|line| ("Fault", line.to_owned())));
     if mode == Mode::Sgx && settings.troika.pccs.is_none() {
         rows.push(("Fault", "no PCCS is set, so the node can get no quote".into()));
     }
     if let Ok(BootRecord { tried: Some(tried), trial, .. }) = BootRecord::load(layout)
         && tried != release
     {
-        let fate = match trial {
+        let state = match trial {
             Some(_) => "is to be tried at the next boot",
             None => "was tried, and does not run",
         };
-        rows.push(("Update", format!("{tried} {fate}")));
+        rows.push(("Update", format!("{tried} {state}")));
     }
     let rows: String = rows.iter().map(|(name, text)| format!("  {name:12}{text}\n")).collect();
     Ok(format!("Troika {release}\n\n{rows}"))
 }
 
-fn mode_in_words(mode: Mode) -> &'static str {
+fn describe_mode(mode: Mode) -> &'static str {
     match mode {
         Mode::Sgx => "sgx: in hardware enclaves",
         Mode::SgxSim => "sgx-sim: the enclaves are simulated, and nothing is attested",
@@ -103,8 +103,11 @@ fn mode_in_words(mode: Mode) -> &'static str {
     }
 }
 
-fn standing_in_words(layout: &Layout, standing: Option<MembershipState>) -> (&'static str, String) {
-    let words = match standing {
+fn describe_membership(
+    layout: &MachineLayout,
+    membership: Option<MembershipState>,
+) -> (&'static str, String) {
+    let words = match membership {
         None => "not answering yet",
         Some(MembershipState::Member) => "a member of a cluster",
         Some(MembershipState::Removed) => "removed from its cluster",
@@ -116,8 +119,8 @@ fn standing_in_words(layout: &Layout, standing: Option<MembershipState>) -> (&'s
     ("Node", words.to_owned())
 }
 
-/// The agent could make that file lead anywhere, so nothing but a code is shown.
-fn claim_code(layout: &Layout) -> Option<String> {
+/// The agent could make the file a link to any other, so only a well-formed code is shown.
+fn claim_code(layout: &MachineLayout) -> Option<String> {
     let bytes = layout.read(&format!("{}/{CLAIM_CODE}", layout::NODE_DIR)).ok()?;
     let code = String::from_utf8(bytes).ok()?.trim().to_owned();
     is_claim_code(&code).then_some(code)
@@ -128,8 +131,8 @@ fn own_address() -> Option<Ipv4Addr> {
     all.filter_map(|one| Some(one.address?.as_sockaddr_in()?.ip())).find(|one| !one.is_loopback())
 }
 
-/// In two lines, to fit 80 columns.
-fn fingerprint(layout: &Layout) -> Vec<String> {
+/// The console certificate's SHA-256, in two lines to fit 80 columns.
+fn fingerprint(layout: &MachineLayout) -> Vec<String> {
     let digest =
         console_certificate(layout).and_then(|one| one.digest(MessageDigest::sha256()).ok());
     let pairs = |half: &[u8]| half.iter().map(|byte| format!("{byte:02X}")).collect::<Vec<_>>();

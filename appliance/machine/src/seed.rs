@@ -1,5 +1,5 @@
-//! A NoCloud seed disk, as libvirt, Proxmox and cloud-localds make it. Users, passwords, SSH keys and
-//! commands in it are passed over, as the appliance has none.
+//! Reads a NoCloud seed disk, as made by libvirt, Proxmox or cloud-localds. Users, passwords, SSH
+//! keys and commands in it are ignored, because the appliance has none.
 
 use std::net::{IpAddr, Ipv4Addr};
 use std::path::Path;
@@ -11,20 +11,20 @@ use serde_norway::Value;
 use troika_agent::files;
 use troika_wire::Digest;
 
-use crate::settings::{Network, NodeSettings, Settings};
+use crate::settings::{MachineSettings, NetworkSettings, NodeSettings};
 
 const USER_DATA: &str = "user-data";
 const NETWORK_CONFIG: &str = "network-config";
 
-/// Returns nothing if `known` has taken this seed. A changed one replaces all settings, but for the
-/// network if it says nothing of that.
-pub fn read(dir: &Path, known: &Settings) -> anyhow::Result<Option<Settings>> {
+/// Returns `None` if this seed has already been applied to `known`. A changed seed replaces all
+/// settings, except for the network if it does not configure one.
+pub fn read(dir: &Path, known: &MachineSettings) -> anyhow::Result<Option<MachineSettings>> {
     let [user_data, network_config] = [USER_DATA, NETWORK_CONFIG].map(|name| {
         let load = || {
             let bytes = files::read_if_present(&dir.join(name))?.unwrap_or_default();
             let mut value: Value = serde_norway::from_str(&files::decode_text(&bytes)?)?;
             value.apply_merge()?;
-            ensure!(value.is_mapping() || value.is_null(), "it is no cloud-config in YAML");
+            ensure!(value.is_mapping() || value.is_null(), "it is not a cloud-config in YAML");
             Ok(value)
         };
         load().with_context(|| format!("cannot use the seed's {name}"))
@@ -39,26 +39,26 @@ pub fn read(dir: &Path, known: &Settings) -> anyhow::Result<Option<Settings>> {
 
     let seed = Some(Digest::of_bytes(&serde_json::to_vec(&(&time_servers, &troika, &network))?));
     let network = network.unwrap_or_else(|| known.network.clone());
-    let settings = Settings { format: known.format, seed, time_servers, network, troika };
+    let settings = MachineSettings { format: known.format, seed, time_servers, network, troika };
     settings.validate().context("cannot use the seed")?;
     Ok((seed != known.seed).then_some(settings))
 }
 
 fn time_servers(ntp: &Value) -> anyhow::Result<Vec<String>> {
-    items(&ntp["servers"]).chain(items(&ntp["pools"])).map(typed).collect()
+    items(&ntp["servers"]).chain(items(&ntp["pools"])).map(deserialize).collect()
 }
 
 fn node(troika: &Value) -> anyhow::Result<NodeSettings> {
     for key in troika.as_mapping().into_iter().flat_map(|all| all.keys()) {
-        let key: String = typed(key)?;
+        let key: String = deserialize(key)?;
         let known = NodeSettings::KEYS;
         ensure!(known.contains(&&*key), "`troika` has no {key:?}, only {}", known.join(", "));
     }
-    Ok(typed::<Option<_>>(troika)?.unwrap_or_default())
+    Ok(deserialize::<Option<_>>(troika)?.unwrap_or_default())
 }
 
-/// That of the first interface with a static IPv4 address. Without one, DHCP.
-fn network(config: &Value) -> anyhow::Result<Network> {
+/// The settings of the first interface with a static IPv4 address, or DHCP if there is none.
+fn network(config: &Value) -> anyhow::Result<NetworkSettings> {
     let config = config.get("network").unwrap_or(config);
     match config["version"].as_u64() {
         Some(1) => network_of_version_1(&config["config"]),
@@ -67,27 +67,27 @@ fn network(config: &Value) -> anyhow::Result<Network> {
     }
 }
 
-fn network_of_version_1(entries: &Value) -> anyhow::Result<Network> {
+fn network_of_version_1(entries: &Value) -> anyhow::Result<NetworkSettings> {
     let of_type = |kind| items(entries).filter(move |entry| entry["type"] == kind);
     let name_servers = of_type("nameserver").flat_map(|entry| items(&entry["address"]));
-    let mut network = Network {
-        name_servers: name_servers.map(typed).collect::<Result<_, _>>()?,
-        ..Network::default()
+    let mut network = NetworkSettings {
+        name_servers: name_servers.map(deserialize).collect::<Result<_, _>>()?,
+        ..NetworkSettings::default()
     };
     let subnets = of_type("physical").flat_map(|entry| items(&entry["subnets"]));
     for subnet in subnets.filter(|subnet| subnet["type"] == "static") {
-        let address = match typed::<IpAddr>(&subnet["address"]) {
+        let address = match deserialize::<IpAddr>(&subnet["address"]) {
             Ok(IpAddr::V4(address)) => {
-                let mask = typed(&subnet["netmask"]).context("an address needs a netmask")?;
+                let mask = deserialize(&subnet["netmask"]).context("an address needs a netmask")?;
                 Some(Ipv4Net::with_netmask(address, mask)?)
             }
             Ok(IpAddr::V6(_)) => None,
             Err(_) => first_ipv4(&subnet["address"])?,
         };
         if address.is_some() {
-            (network.address, network.gateway) = (address, typed(&subnet["gateway"])?);
+            (network.address, network.gateway) = (address, deserialize(&subnet["gateway"])?);
             for server in items(&subnet["dns_nameservers"]) {
-                network.name_servers.push(typed(server)?);
+                network.name_servers.push(deserialize(server)?);
             }
             break;
         }
@@ -95,16 +95,16 @@ fn network_of_version_1(entries: &Value) -> anyhow::Result<Network> {
     Ok(network)
 }
 
-fn network_of_version_2(ethernets: &Value) -> anyhow::Result<Network> {
+fn network_of_version_2(ethernets: &Value) -> anyhow::Result<NetworkSettings> {
     let mut all = Vec::new();
     for ethernet in ethernets.as_mapping().into_iter().flat_map(|all| all.values()) {
         let is_default = |route: &&Value| route["to"] == "default" || route["to"] == "0.0.0.0/0";
         let mut routes = items(&ethernet["routes"]).filter(is_default);
-        let routed = routes.find_map(|route| typed::<Ipv4Addr>(&route["via"]).ok());
-        let name_servers = items(&ethernet["nameservers"]["addresses"]).map(typed);
-        all.push(Network {
+        let routed = routes.find_map(|route| deserialize::<Ipv4Addr>(&route["via"]).ok());
+        let name_servers = items(&ethernet["nameservers"]["addresses"]).map(deserialize);
+        all.push(NetworkSettings {
             address: first_ipv4(&ethernet["addresses"])?,
-            gateway: typed::<Option<_>>(&ethernet["gateway4"])?.or(routed),
+            gateway: deserialize::<Option<_>>(&ethernet["gateway4"])?.or(routed),
             name_servers: name_servers.collect::<Result<_, _>>()?,
         });
     }
@@ -113,14 +113,16 @@ fn network_of_version_2(ethernets: &Value) -> anyhow::Result<Network> {
 
 fn first_ipv4(addresses: &Value) -> anyhow::Result<Option<Ipv4Net>> {
     for address in items(addresses) {
-        if let IpNet::V4(net) = typed(address).context("an address is like 192.0.2.10/24")? {
+        if let IpNet::V4(net) =
+            deserialize(address).context("an address must look like 192.0.2.10/24")?
+        {
             return Ok(Some(net));
         }
     }
     Ok(None)
 }
 
-/// One value stands for a list of one.
+/// A single value is treated as a list of one.
 fn items(value: &Value) -> std::slice::Iter<'_, Value> {
     match value {
         Value::Null => [].iter(),
@@ -129,7 +131,7 @@ fn items(value: &Value) -> std::slice::Iter<'_, Value> {
     }
 }
 
-fn typed<T: DeserializeOwned>(value: &Value) -> anyhow::Result<T> {
+fn deserialize<T: DeserializeOwned>(value: &Value) -> anyhow::Result<T> {
     serde_norway::from_value(value.clone())
         .with_context(|| format!("at {:.80}", serde_json::to_string(value).unwrap_or_default()))
 }

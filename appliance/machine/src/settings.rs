@@ -1,4 +1,4 @@
-//! What the operator says about the machine, at its screen or on a seed disk.
+//! The machine's settings, which the operator enters at its screen or supplies on a seed disk.
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr};
@@ -8,30 +8,30 @@ use hyper::Uri;
 use ipnet::Ipv4Net;
 use serde::{Deserialize, Serialize};
 use troika_agent::files;
-use troika_api::{Clients, PublicKey};
+use troika_api::{ClientSettings, PublicKey};
 use troika_wire::Digest;
 
-use crate::layout::{Layout, SETTINGS};
+use crate::layout::{MachineLayout, SETTINGS};
 
 const FORMAT: u32 = 1;
 const TRIAL_SECONDS: u32 = 600;
 
-/// Unknown keys are passed over, because a later release may write some and then fall back.
+/// Unknown keys are ignored, because a later release may write some and then be rolled back.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Settings {
+pub struct MachineSettings {
     pub format: u32,
-    /// Of the seed that was last taken, so that it does not undo what was set at the screen since.
+    /// The digest of the last applied seed, so that it is not applied again over later changes.
     pub seed: Option<Digest>,
     pub time_servers: Vec<String>,
-    pub network: Network,
+    pub network: NetworkSettings,
     pub troika: NodeSettings,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Network {
-    /// Without one, DHCP.
+pub struct NetworkSettings {
+    /// `None` means DHCP.
     pub address: Option<Ipv4Net>,
     pub gateway: Option<Ipv4Addr>,
     pub name_servers: Vec<IpAddr>,
@@ -44,7 +44,7 @@ pub struct NodeSettings {
     pub pccs: Option<String>,
     pub public_https_port: Option<u16>,
     pub trial_seconds: Option<u32>,
-    pub clients: Option<Clients>,
+    pub clients: Option<ClientSettings>,
     pub detours: BTreeMap<String, String>,
 }
 
@@ -53,12 +53,12 @@ impl NodeSettings {
         ["administrator", "pccs", "public_https_port", "trial_seconds", "clients", "detours"];
 }
 
-impl Settings {
-    pub fn load(layout: &Layout) -> anyhow::Result<Self> {
+impl MachineSettings {
+    pub fn load(layout: &MachineLayout) -> anyhow::Result<Self> {
         Ok(files::read_settings(&layout.path(SETTINGS), FORMAT)?.unwrap_or_default())
     }
 
-    pub fn save(&self, layout: &Layout) -> anyhow::Result<()> {
+    pub fn save(&self, layout: &MachineLayout) -> anyhow::Result<()> {
         let text = toml::to_string(&Self { format: FORMAT, ..self.clone() })?;
         files::write_atomically(&layout.path(SETTINGS), text.as_bytes(), files::PUBLIC)
     }
@@ -67,18 +67,18 @@ impl Settings {
         self.troika.trial_seconds.unwrap_or(TRIAL_SECONDS)
     }
 
-    /// All that passes is safe to put in another program's configuration.
+    /// Valid settings are safe to write into other programs' configuration files.
     pub fn validate(&self) -> anyhow::Result<()> {
         let is_host = |byte: u8| byte.is_ascii_alphanumeric() || b".-_:".contains(&byte);
         for server in &self.time_servers {
             ensure!(
                 !server.is_empty() && server.bytes().all(is_host),
-                "the time server {server:?} is no host name or address"
+                "the time server {server:?} is not a host name or address"
             );
         }
         if let Some(url) = &self.troika.pccs {
             let is_https = url.parse::<Uri>().is_ok_and(|uri| uri.scheme_str() == Some("https"));
-            ensure!(is_https, "the PCCS {url:?} is no https:// URL");
+            ensure!(is_https, "the PCCS {url:?} is not an https:// URL");
         }
         if let Some(net) = self.network.address {
             let is_edge =
@@ -86,7 +86,10 @@ impl Settings {
             let is_special = net.addr().is_loopback() || net.addr().is_multicast();
             ensure!(!is_edge && !is_special, "no machine can have the address {net}");
         }
-        ensure!((30..=86_400).contains(&self.trial_seconds()), "trial_seconds is from 30 to 86400");
+        ensure!(
+            (30..=86_400).contains(&self.trial_seconds()),
+            "trial_seconds must be from 30 to 86400"
+        );
         Ok(())
     }
 }

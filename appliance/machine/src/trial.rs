@@ -1,5 +1,5 @@
-//! The first boot of an update. If this fails in any way, its unit reboots the machine, and GRUB
-//! then takes the partition that was good before.
+//! Checks the first boot of an update. If the check fails, its systemd unit reboots the machine,
+//! and GRUB boots the previous partition.
 
 use std::time::Duration;
 
@@ -7,24 +7,24 @@ use anyhow::Context;
 use tokio::time::{sleep, timeout};
 
 use crate::boot_record::BootRecord;
-use crate::layout::Layout;
+use crate::layout::MachineLayout;
 use crate::probe;
-use crate::settings::Settings;
+use crate::settings::MachineSettings;
 
 const INTERVAL: Duration = Duration::from_secs(1);
-/// In a row, so that a node that votes once and then fails does not pass.
-const SIGHTINGS: u32 = 10;
+/// Consecutive probes, so that a node that votes once and then fails does not pass.
+const PROBES_REQUIRED: u32 = 10;
 
-pub async fn judge(layout: &Layout) -> anyhow::Result<()> {
-    let seconds = Settings::load(layout).unwrap_or_default().trial_seconds();
+pub async fn run(layout: &MachineLayout) -> anyhow::Result<()> {
+    let seconds = MachineSettings::load(layout).unwrap_or_default().trial_seconds();
     let vote_steadily = async {
-        let mut sightings = 0;
-        while sightings < SIGHTINGS {
+        let mut successes = 0;
+        while successes < PROBES_REQUIRED {
             sleep(INTERVAL).await;
-            sightings = if probe::votes().await { sightings + 1 } else { 0 };
+            successes = if probe::is_voting().await { successes + 1 } else { 0 };
         }
     };
     let voted = timeout(Duration::from_secs(seconds.into()), vote_steadily).await.ok();
     voted.with_context(|| format!("the node does not vote after {seconds} s"))?;
-    BootRecord::settled_on(layout.boot()?.slot).save(layout)
+    BootRecord::committed(layout.boot()?.slot).save(layout)
 }

@@ -5,133 +5,140 @@ use std::path::PathBuf;
 use anyhow::{Context, bail, ensure};
 use clap::Subcommand;
 use serde_json::json;
-use troika_api::{Action, Administrator, CommandErrorKind, CommandResult, PublicKey, Rights};
+use troika_api::{
+    AdminAction, AdminRights, Administrator, CommandErrorKind, CommandResult, PublicKey,
+};
 
 use super::table;
-use crate::admin_client::{AdminClient, Sighting, kind_of};
-use crate::attest::digest;
-use crate::authority::keep_administrator;
-use crate::commands::remark;
-use crate::setting::Setting;
-use crate::shares::{self, Split};
+use crate::admin_client::{AdminClient, MemberStatus, error_kind};
+use crate::attest::parse_digest;
+use crate::authority::load_or_create_administrator;
+use crate::commands::print_note;
+use crate::context::CliContext;
+use crate::shares::{self, SharingScheme};
 
 #[derive(Subcommand)]
-pub enum Command {
-    /// Print the public half of a key file, making the key if there is none
+pub enum AdminsCommand {
+    /// Print the public key of a key file. If the file does not exist, create a new key in it
     Key { file: PathBuf },
     /// Add an administrator, or give one a new key or role
     Add {
         name: String,
-        /// As `troika admin key` prints it
-        #[arg(value_parser = digest)]
+        /// The public key, as `troika admin key` prints it
+        #[arg(value_parser = parse_digest)]
         public_key: troika_wire::Digest,
-        /// They may see the status and the audit log, and change nothing
+        /// Allow viewing the status and the audit log, but no changes
         #[arg(long)]
         read_only: bool,
     },
     /// List the administrators
     List,
-    /// End an administrator's rights
+    /// Remove an administrator
     Remove { name: String },
-    /// Check that every node has the list, and so that all removals are complete
+    /// Check that every node has the current list of administrators, so that removed keys work
+    /// nowhere
     Confirm,
 }
 
 #[derive(Subcommand)]
-pub enum Recovery {
-    /// Make new shares. The old ones then only open the backups made before
-    Create(Split),
+pub enum RecoveryCommand {
+    /// Create new shares. The old shares then only open backups that were made before
+    Create(SharingScheme),
 }
 
-pub async fn run(setting: &Setting<'_>, command: Command) -> anyhow::Result<()> {
+pub async fn run(context: &CliContext<'_>, command: AdminsCommand) -> anyhow::Result<()> {
     match command {
-        Command::Key { file } => {
-            let key = keep_administrator(&file)?.public()?;
-            setting.show(&json!({ "key": key }), key)
+        AdminsCommand::Key { file } => {
+            let key = load_or_create_administrator(&file)?.public()?;
+            context.show(&json!({ "key": key }), key)
         }
-        Command::Add { name, public_key, read_only } => {
-            let role = if read_only { Rights::ReadOnly } else { Rights::Admin };
+        AdminsCommand::Add { name, public_key, read_only } => {
+            let role = if read_only { AdminRights::ReadOnly } else { AdminRights::Admin };
             let administrator = Administrator { name, key: PublicKey(public_key.0), role };
-            let (mut steward, mut takes_rights) = (setting.steward()?, false);
-            let decide = async |seen: &mut Sighting| {
+            let (mut admin_client, mut reduces_rights) = (context.admin_client()?, false);
+            let make_action = async |seen: &mut MemberStatus| {
                 let mut before = seen.cluster.statutes.administrators.iter();
-                takes_rights = before.any(|old| {
+                reduces_rights = before.any(|old| {
                     old.name == administrator.name
                         && (old.key != administrator.key || old.role > role)
                 });
-                Ok(Action::SetAdministrator(administrator.clone()))
+                Ok(AdminAction::SetAdministrator(administrator.clone()))
             };
-            steward.change(decide).await?;
+            admin_client.execute_with(make_action).await?;
             let kind = if read_only { "a read-only" } else { "an" };
             let done = format!("{} is {kind} administrator.", administrator.name);
-            if takes_rights {
-                confirm(&mut steward, &done).await?;
+            if reduces_rights {
+                confirm(&mut admin_client, &done).await?;
             }
-            setting.show(&administrator, done)
+            context.show(&administrator, done)
         }
-        Command::List => {
+        AdminsCommand::List => {
             let administrators =
-                setting.steward()?.consult().await?.cluster.statutes.administrators;
+                context.admin_client()?.voted_status().await?.cluster.statutes.administrators;
             let row = |Administrator { name, key, role }: &Administrator| {
                 vec![
                     name.clone(),
-                    if *role == Rights::Admin { "admin" } else { "read-only" }.to_owned(),
+                    if *role == AdminRights::Admin { "admin" } else { "read-only" }.to_owned(),
                     key.to_string(),
                 ]
             };
-            setting
+            context
                 .show(&administrators, table(&administrators.iter().map(row).collect::<Vec<_>>()))
         }
-        Command::Remove { name } => {
-            let mut steward = setting.steward()?;
-            steward.order(Action::RemoveAdministrator(name.clone())).await?;
-            let done = format!("{name} is no administrator any more.");
-            confirm(&mut steward, &done).await?;
-            setting.show(&json!({ "removed": name }), done)
+        AdminsCommand::Remove { name } => {
+            let mut admin_client = context.admin_client()?;
+            admin_client.execute(AdminAction::RemoveAdministrator(name.clone())).await?;
+            let done = format!("{name} is no longer an administrator.");
+            confirm(&mut admin_client, &done).await?;
+            context.show(&json!({ "removed": name }), done)
         }
-        Command::Confirm => {
-            confirm(&mut setting.steward()?, "").await?;
-            setting
+        AdminsCommand::Confirm => {
+            confirm(&mut context.admin_client()?, "").await?;
+            context
                 .show(&json!({ "confirmed": true }), "Every node has the list of administrators.")
         }
     }
 }
 
 pub async fn recovery(
-    setting: &Setting<'_>,
-    Recovery::Create(split): Recovery,
+    context: &CliContext<'_>,
+    RecoveryCommand::Create(split): RecoveryCommand,
 ) -> anyhow::Result<()> {
-    let mut steward = setting.steward()?;
-    let paths = shares::create(&mut steward, split).await?;
-    confirm(&mut steward, &shares::advice(&paths)).await?;
-    setting.show(&json!({ "shares": paths }), shares::advice(&paths))
+    let mut admin_client = context.admin_client()?;
+    let paths = shares::create(&mut admin_client, split).await?;
+    confirm(&mut admin_client, &shares::advice(&paths)).await?;
+    context.show(&json!({ "shares": paths }), shares::advice(&paths))
 }
 
-/// A node that has not heard of a removal would join a rolled-back one in a start from before it.
-async fn confirm(steward: &mut AdminClient, done: &str) -> anyhow::Result<()> {
-    let ask = async {
-        let signed = steward.sign(0, Action::ConfirmAdministrators)?;
-        match steward.consult().await?.agent.send(&signed).await? {
+/// A node that has missed a removal could cold-start with a rolled-back node, from a state in which
+/// the key is still valid.
+async fn confirm(admin_client: &mut AdminClient, done: &str) -> anyhow::Result<()> {
+    let request = async {
+        let signed = admin_client.sign(0, AdminAction::ConfirmAdministrators)?;
+        match admin_client.voted_status().await?.agent.send(&signed).await? {
             CommandResult::Unconfirmed(nodes) => Ok(nodes),
-            _ => bail!("the node's answer does not fit"),
+            _ => bail!("the node sent an unexpected response"),
         }
     };
-    let nodes = match ask.await {
-        // Whoever has ended their own key can no longer ask.
-        Err(error) if !done.is_empty() && kind_of(&error) == Some(CommandErrorKind::Forbidden) => {
-            remark(
+    let nodes = match request.await {
+        // An administrator who removed their own key can no longer send this request.
+        Err(error)
+            if !done.is_empty() && error_kind(&error) == Some(CommandErrorKind::Forbidden) =>
+        {
+            print_note(
                 "Your key has lost its rights. Have an administrator run `troika admin confirm`.",
             );
             return Ok(());
         }
-        nodes => nodes.with_context(|| format!("{done} Cannot tell whether every node knows"))?,
+        nodes => nodes
+            .with_context(|| format!("{done} Cannot tell whether every node has this change"))?,
     };
     let nodes: Vec<_> = nodes.iter().map(|node| format!("node {node}")).collect();
     ensure!(
         nodes.is_empty(),
         "{}",
         format!(
-            "{done} The removal of a key is not complete: {} cannot show the present list of administrators, and may still obey an earlier one. Bring it back or replace it, and then run `troika admin confirm`.",
+            "{done} The removal of a key is not complete: {} has not confirmed the current list of administrators, and may still use an earlier one. Bring it back or replace it, and then run `troika admin confirm`.",
             nodes.join(" and ")
         )
         .trim_start()

@@ -10,16 +10,16 @@ use clap::{Args, Subcommand};
 use http_body_util::BodyExt;
 use serde_json::json;
 use tokio::time::timeout;
-use troika_api::{Action, CommandResult, Schedule};
+use troika_api::{AdminAction, CommandResult, Schedule};
 use troika_wire::Digest;
 
-use crate::backup_file::{self, Summary};
-use crate::setting::Setting;
+use crate::backup_file::{self, BackupSummary};
+use crate::context::CliContext;
 use crate::{ClusterFile, shares};
 
-const SILENCE_MAX: Duration = Duration::from_secs(60);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 const SUBCOMMANDS: [&str; 3] = ["verify", "schedule", "help"];
-/// What other tools call their subcommands.
+/// Subcommand names that are common in other tools.
 const USUAL_SUBCOMMANDS: [&str; 30] = [
     "list", "ls", "show", "status", "info", "get", "inspect", "describe", "check", "test",
     "create", "new", "add", "make", "take", "save", "run", "start", "now", "export", "download",
@@ -28,55 +28,56 @@ const USUAL_SUBCOMMANDS: [&str; 30] = [
 
 #[derive(Args)]
 #[command(subcommand_negates_reqs = true)]
-pub struct Arguments {
-    /// Where to write a backup, while the cluster serves. It replaces only a backup of this cluster
+pub struct BackupArgs {
+    /// The backup file to write. The cluster keeps serving. An existing file is replaced only if it
+    /// is a backup of this cluster
     #[arg(required = true)]
     file: Option<PathBuf>,
     #[command(subcommand)]
-    command: Option<Command>,
+    command: Option<BackupCommand>,
 }
 
 #[derive(Subcommand)]
-enum Command {
-    /// Check that a backup is whole and genuine. With --share, also that it decrypts
+enum BackupCommand {
+    /// Check a backup's integrity and signature. With --share, also check that it decrypts
     Verify { file: PathBuf },
-    /// Have each node keep backups in its folder
+    /// Make each node write backups to its own folder at an interval
     Schedule {
-        /// Such as 6h or 1day
+        /// The interval, such as 6h or 1day
         #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration, required_unless_present = "off")]
         every: Option<Duration>,
-        /// How many to keep
+        /// How many backups each node keeps
         #[arg(long, value_name = "N", default_value_t = 7)]
         keep: u16,
-        /// End the schedule, and keep the files
+        /// Stop scheduled backups. Existing files are kept
         #[arg(long, conflicts_with = "every")]
         off: bool,
     },
 }
 
 pub async fn run(
-    setting: &Setting<'_>,
-    Arguments { file, command }: Arguments,
+    context: &CliContext<'_>,
+    BackupArgs { file, command }: BackupArgs,
 ) -> anyhow::Result<()> {
     match (file, command) {
-        (Some(file), None) => take(setting, &file).await,
-        (None, Some(Command::Verify { file })) => verify(setting, &file),
-        (None, Some(Command::Schedule { every, keep, .. })) => {
+        (Some(file), None) => create(context, &file).await,
+        (None, Some(BackupCommand::Verify { file })) => verify(context, &file),
+        (None, Some(BackupCommand::Schedule { every, keep, .. })) => {
             let schedule = every.map(|every| Schedule { every_seconds: every.as_secs(), keep });
-            setting.steward()?.order(Action::SetSchedule(schedule)).await?;
+            context.admin_client()?.execute(AdminAction::SetSchedule(schedule)).await?;
             let words = every.map_or("No backups are scheduled.".to_owned(), |every| {
                 format!(
                     "Each node writes a backup every {}, and keeps the last {keep}.",
                     humantime::format_duration(every)
                 )
             });
-            setting.show(&json!({ "schedule": schedule }), words)
+            context.show(&json!({ "schedule": schedule }), words)
         }
         _ => bail!("give either a file or a subcommand"),
     }
 }
 
-/// Whether it is a bare word that begins a subcommand, or is a typing error away from one.
+/// Whether `word` looks like an abbreviated or mistyped subcommand rather than a file name.
 fn resembles_subcommand(word: &str) -> bool {
     let word = word.to_lowercase();
     let is_near = |name: &&str| strsim::osa_distance(&word, name) <= name.len() / 3;
@@ -86,7 +87,8 @@ fn resembles_subcommand(word: &str) -> bool {
             || SUBCOMMANDS.iter().any(shares_start))
 }
 
-/// The cluster whose backup is at `path`. Any other file with contents must not be replaced.
+/// Returns the cluster whose backup is at `path`. Fails for any other non-empty file, which must
+/// not be replaced.
 fn earlier_backup(path: &Path) -> anyhow::Result<Option<Digest>> {
     let Ok(metadata) = path.metadata() else { return Ok(None) };
     ensure!(!metadata.is_dir(), "{} is a folder", path.display());
@@ -94,13 +96,13 @@ fn earlier_backup(path: &Path) -> anyhow::Result<Option<Digest>> {
     if metadata.len() == 0 {
         return Ok(None);
     }
-    let (reader, _) = backup_file::Reader::open(path, None)
+    let (reader, _) = backup_file::BackupReader::open(path, None)
         .with_context(|| format!("{} exists, and was not replaced", path.display()))?;
-    Ok(Some(reader.header.lineage.cluster()))
+    Ok(Some(reader.header.history.cluster()))
 }
 
 /// An earlier backup of that name stays until the new one has been verified.
-async fn take(setting: &Setting<'_>, path: &Path) -> anyhow::Result<()> {
+async fn create(context: &CliContext<'_>, path: &Path) -> anyhow::Result<()> {
     if let Some(word) = path.to_str().filter(|word| resembles_subcommand(word)) {
         bail!(
             "`troika backup` has no subcommand {word:?}, only verify and schedule. Scheduled backups \
@@ -108,65 +110,68 @@ async fn take(setting: &Setting<'_>, path: &Path) -> anyhow::Result<()> {
              backup to a file of that name, give it as ./{word}"
         );
     }
-    let mut steward = setting.steward()?;
+    let mut admin_client = context.admin_client()?;
     earlier_backup(path)?;
     let dir = std::path::absolute(path)?.with_file_name("");
     let unwritable = || format!("cannot write {}", path.display());
-    let mut draft =
+    let mut temporary =
         tempfile::NamedTempFile::with_prefix_in(".troika-backup", &dir).with_context(unwritable)?;
     let (CommandResult::Backup { ticket, header }, mut agent) =
-        steward.change(async |_| Ok(Action::Backup)).await?
+        admin_client.execute_with(async |_| Ok(AdminAction::Backup)).await?
     else {
-        bail!("the node was lost before the backup began; run this again");
+        bail!("the connection to the node was lost before the backup began; run this again");
     };
     let mut body = agent.backup(&ticket).await?;
     while let Some(frame) =
-        timeout(SILENCE_MAX, body.frame()).await.context("the node has gone silent")?
+        timeout(IDLE_TIMEOUT, body.frame()).await.context("the node stopped sending the backup")?
     {
-        let frame = frame.context("the backup broke off; run this again")?;
-        draft.write_all(&frame.into_data().unwrap_or_default()).with_context(unwritable)?;
+        let frame = frame.context("the download was interrupted; run this again")?;
+        temporary.write_all(&frame.into_data().unwrap_or_default()).with_context(unwritable)?;
     }
-    draft.as_file().sync_all().with_context(unwritable)?;
-    let (summary, _) = backup_file::verify(draft.path(), None)?;
-    ensure!(summary.backup == header, "the node's agent sent another backup");
+    temporary.as_file().sync_all().with_context(unwritable)?;
+    let (summary, _) = backup_file::verify(temporary.path(), None)?;
+    ensure!(
+        summary.backup == header,
+        "the node's agent sent a different backup than the one requested"
+    );
     let earlier = earlier_backup(path)?;
     ensure!(
         earlier.is_none_or(|cluster| cluster == summary.cluster),
         "{} is a backup of another cluster, and was not replaced",
         path.display()
     );
-    draft.persist(path).with_context(unwritable)?;
+    temporary.persist(path).with_context(unwritable)?;
     std::fs::File::open(dir)?.sync_all()?;
-    let Summary { time, bytes, threshold, .. } = &summary;
+    let BackupSummary { time, bytes, threshold, .. } = &summary;
     let words = format!(
-        "{} has the data as of {time}, in {}. It takes {threshold} recovery shares to open.{}",
+        "{} has the data as of {time}, in {}. {threshold} recovery shares are needed to open it.{}",
         path.display(),
         ByteSize(*bytes),
         if earlier.is_some() { " It replaces an earlier backup." } else { "" }
     );
-    setting.show(&summary, words)
+    context.show(&summary, words)
 }
 
-fn verify(setting: &Setting<'_>, path: &Path) -> anyhow::Result<()> {
-    let shares = (!setting.flags.share.is_empty())
-        .then(|| shares::combine(&setting.flags.share))
+fn verify(context: &CliContext<'_>, path: &Path) -> anyhow::Result<()> {
+    let shares = (!context.flags.share.is_empty())
+        .then(|| shares::combine(&context.flags.share))
         .transpose()?;
     let (summary, _) = backup_file::verify(path, shares.as_ref())?;
-    let expected = ClusterFile::load(&setting.flags.cluster).ok().and_then(|file| file.id);
-    let Summary { cluster, node, time, threshold, entries, .. } = &summary;
+    let expected = ClusterFile::load(&context.flags.cluster).ok().and_then(|file| file.id);
+    let BackupSummary { cluster, node, time, threshold, entries, .. } = &summary;
     let name = hex::encode(&cluster.0[..8]);
     let rest = match (entries, expected) {
         (Some(entries), _) => format!("Its {entries} entries decrypt."),
         (None, Some(expected)) => {
-            ensure!(expected == *cluster, "it is signed by cluster {name}, which is not the one in {}", setting.flags.cluster.display());
-            format!("With {threshold} shares, its decryption is checked too.")
+            ensure!(expected == *cluster, "it is signed by cluster {name}, which is not the one in {}", context.flags.cluster.display());
+            format!("Decryption was not checked: pass {threshold} shares with --share.")
         }
-        (None, None) => "Nothing here says that this is your cluster: give its file with --cluster, or its shares.".to_owned(),
+        (None, None) => "Whether this is your cluster was not checked: pass its file with --cluster, or its shares with --share.".to_owned(),
     };
-    setting.show(
+    context.show(
         &summary,
         format_args!(
-            "The backup is whole. Node {node} of cluster {name} signed it at {time}. {rest}"
+            "The backup is intact. Node {node} of cluster {name} signed it at {time}. {rest}"
         ),
     )
 }
@@ -176,7 +181,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_subcommand_is_told_from_a_file_name() {
+    fn mistyped_subcommands_are_distinguished_from_file_names() {
         let words =
             "list LIST lsit lst ls lists verfy veirfy ver verification shedule sched hlep restore";
         for word in words.split(' ') {

@@ -5,23 +5,25 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, ensure};
 use clap::Subcommand;
 use serde_json::json;
-use troika_api::{Action, Mode, PublicKey};
+use troika_api::{AdminAction, Mode, PublicKey};
 use troika_wire::{Digest, Protocol};
 
 use super::start_without;
 use crate::admin_client::AdminClient;
-use crate::attest::{digest, read_policy};
+use crate::attest::{parse_digest, read_policy};
+use crate::context::CliContext;
 use crate::enclave_flags::one_of;
-use crate::formation::{self, NodeSpec, Reshaping, Spec, meet_all, readdress};
-use crate::setting::Setting;
-use crate::shares::{self, Split};
+use crate::membership::{
+    self, NodeSpec, Reconfiguration, SpecFile, connect_and_claim, update_addresses,
+};
+use crate::shares::{self, SharingScheme};
 
-const NODE: &str = "A node is CONSOLE[,code=CODE][,peer=HOST:PORT][,url=URL]. Name peer and url if they are not at the console's host, or if NAT changes their ports.";
+const NODE_HELP: &str = "A node is CONSOLE[,code=CODE][,peer=HOST:PORT][,url=URL]. Give peer and url if they are not at the console's host, or if NAT changes their ports.";
 
 #[derive(Subcommand)]
-pub enum Command {
-    /// Make a cluster of 3, 5 or 7 new nodes; for splitbft, of 4 to 7
-    #[command(after_help = NODE)]
+pub enum ClusterCommand {
+    /// Create a cluster from 3, 5 or 7 new nodes (4 to 7 with splitbft)
+    #[command(after_help = NODE_HELP)]
     Create {
         #[arg(required = true, value_name = "NODE")]
         nodes: Vec<NodeSpec>,
@@ -32,20 +34,21 @@ pub enum Command {
         /// Ordering threads in each replica, 1 to 16 [default: 2]
         #[arg(long, value_name = "N")]
         pillars: Option<u8>,
-        /// Which enclaves to accept [default: those of the first node's signer, from its version on]
+        /// The attestation policy: which enclaves to accept [default: the first node's signer, from
+        /// its version on]
         #[arg(long, value_name = "FILE")]
         policy: Option<PathBuf>,
         /// The first administrator's name [default: admin]
         #[arg(long)]
         name: Option<String>,
         #[command(flatten)]
-        recovery: Split,
+        recovery: SharingScheme,
         /// Approve the nodes' evidence without asking
         #[arg(long)]
         yes: bool,
     },
-    /// Grow by two nodes; under splitbft, also by one
-    #[command(after_help = NODE)]
+    /// Add two nodes. With splitbft, one node can be added too
+    #[command(after_help = NODE_HELP)]
     Add {
         #[arg(required = true, value_name = "NODE")]
         nodes: Vec<NodeSpec>,
@@ -53,8 +56,8 @@ pub enum Command {
         #[arg(long)]
         yes: bool,
     },
-    /// Put a new node in the place of one, which may be dead
-    #[command(after_help = NODE)]
+    /// Replace a node with a new one. The old node may be down
+    #[command(after_help = NODE_HELP)]
     Replace {
         id: u8,
         node: NodeSpec,
@@ -62,14 +65,15 @@ pub enum Command {
         #[arg(long)]
         yes: bool,
     },
-    /// Shrink by two nodes; under splitbft, also by one
+    /// Remove two nodes. With splitbft, one node can be removed too
     Remove {
-        /// By id, or by the key that `troika status` shows. Ids change when a cluster shrinks
+        /// Each node's id, or its key as `troika status` shows it. Ids change when a cluster
+        /// shrinks
         #[arg(required = true, value_name = "ID")]
         nodes: Vec<String>,
     },
-    /// Tell the cluster where its nodes are now. It needs no quorum
-    #[command(after_help = NODE)]
+    /// Update the addresses of nodes that have moved. No quorum is needed
+    #[command(after_help = NODE_HELP)]
     Addresses {
         #[arg(required = true, value_name = "NODE")]
         nodes: Vec<NodeSpec>,
@@ -78,29 +82,30 @@ pub enum Command {
     Pillars { number: u8 },
     /// Replace the cluster's secrets
     Rotate {
-        /// The owner's token too. The cluster's file gets the new one
+        /// Replace the owner's token too, and save the new one in the cluster file
         #[arg(long)]
         token: bool,
     },
-    /// Start a stopped cluster without some nodes. It can lose writes, and says when
+    /// Start a stopped cluster without some of its nodes. This can lose writes, and the command
+    /// explains when
     StartWithout {
         #[arg(required = true, value_name = "ID")]
         absent: Vec<u8>,
-        /// The state to start from, which a run without this flag shows
-        #[arg(long, value_name = "HEX", value_parser = digest)]
+        /// The hash of the state to start from. Run without this flag first to see it
+        #[arg(long, value_name = "HEX", value_parser = parse_digest)]
         state_hash: Option<Digest>,
     },
 }
 
-pub async fn run(setting: &Setting<'_>, command: Command) -> anyhow::Result<()> {
-    let reshape = async |steward: &mut AdminClient, reshaping: Reshaping<'_>| {
-        let has_changed = reshaping.carry_out(steward, setting.verifier).await?;
-        report(setting, steward, has_changed, Vec::new()).await
+pub async fn run(context: &CliContext<'_>, command: ClusterCommand) -> anyhow::Result<()> {
+    let reconfigure = async |admin_client: &mut AdminClient, change: Reconfiguration<'_>| {
+        let has_changed = change.execute(admin_client, context.verifier).await?;
+        report(context, admin_client, has_changed, Vec::new()).await
     };
     match command {
-        Command::Create { nodes, mode, protocol, pillars, policy, name, recovery, yes } => {
+        ClusterCommand::Create { nodes, mode, protocol, pillars, policy, name, recovery, yes } => {
             let policy = policy.as_deref().map(read_policy).transpose()?;
-            let spec = Spec {
+            let spec = SpecFile {
                 mode,
                 protocol,
                 isolation: None,
@@ -111,74 +116,88 @@ pub async fn run(setting: &Setting<'_>, command: Command) -> anyhow::Result<()> 
                 nodes,
             }
             .validate()?;
-            let is_new = !setting.flags.cluster.exists();
-            let mut steward = formation::create(setting, &spec, yes, None).await?;
-            let members = meet_all(&spec.nodes, &steward.key, Some(steward.id)).await?;
+            let is_new = !context.flags.cluster.exists();
+            let mut admin_client = membership::create(context, &spec, yes, None).await?;
+            let members =
+                connect_and_claim(&spec.nodes, &admin_client.key, Some(admin_client.id)).await?;
             ensure!(
                 members.iter().all(|one| one.is_member()),
-                "{} is another cluster's; name a new file with --cluster",
-                steward.path.display()
+                "{} belongs to another cluster; name a new file with --cluster",
+                admin_client.path.display()
             );
-            steward.settle(0).await?;
-            finish(setting, &mut steward, &spec, is_new).await
+            admin_client.await_all_voting(0).await?;
+            finish(context, &mut admin_client, &spec, is_new).await
         }
-        Command::Add { nodes, yes } => {
-            reshape(
-                &mut setting.steward()?,
-                Reshaping { add: &nodes, is_approved: yes, ..Reshaping::default() },
+        ClusterCommand::Add { nodes, yes } => {
+            reconfigure(
+                &mut context.admin_client()?,
+                Reconfiguration { add: &nodes, is_approved: yes, ..Reconfiguration::default() },
             )
             .await
         }
-        Command::Replace { id, node, yes } => {
-            let mut steward = setting.steward()?;
-            let old = key_of(&steward.consult().await?.cluster.nodes, &id.to_string())?;
-            // If an earlier run got that far, the new node has this id already.
-            let is_new = crate::agent::Agent::reach(&node.console()?).await?.key() != old;
+        ClusterCommand::Replace { id, node, yes } => {
+            let mut admin_client = context.admin_client()?;
+            let old =
+                find_node_key(&admin_client.voted_status().await?.cluster.nodes, &id.to_string())?;
+            // If an earlier run was interrupted late, the new node already has this id.
+            let is_new = crate::agent::AgentClient::connect(&node.console()?).await?.key() != old;
             let (add, remove) = (&[node], is_new.then_some(old).into_iter().collect());
-            reshape(
-                &mut steward,
-                Reshaping { add, remove, is_approved: yes, ..Reshaping::default() },
+            reconfigure(
+                &mut admin_client,
+                Reconfiguration { add, remove, is_approved: yes, ..Reconfiguration::default() },
             )
             .await
         }
-        Command::Remove { nodes } => {
-            // By the ids as the operator knows them, not as a run that was cut short has left them.
-            let mut steward = setting.steward()?;
-            let known: Vec<_> = steward.file.nodes.iter().filter_map(|node| node.key).collect();
-            let remove = nodes.iter().map(|name| key_of(&known, name)).collect::<Result<_, _>>()?;
-            reshape(&mut steward, Reshaping { remove, ..Reshaping::default() }).await
+        ClusterCommand::Remove { nodes } => {
+            // Use the ids in the cluster file, because an interrupted run may have renumbered the
+            // nodes.
+            let mut admin_client = context.admin_client()?;
+            let known: Vec<_> =
+                admin_client.file.nodes.iter().filter_map(|node| node.key).collect();
+            let remove =
+                nodes.iter().map(|name| find_node_key(&known, name)).collect::<Result<_, _>>()?;
+            reconfigure(&mut admin_client, Reconfiguration { remove, ..Reconfiguration::default() })
+                .await
         }
-        Command::Addresses { nodes } => {
-            let mut steward = setting.steward()?;
-            let members = meet_all(&nodes, &steward.key, Some(steward.id)).await?;
-            readdress(&mut steward, members).await?;
-            setting
-                .show(&json!({ "nodes": steward.file.nodes }), "The nodes have the new addresses.")
+        ClusterCommand::Addresses { nodes } => {
+            let mut admin_client = context.admin_client()?;
+            let members =
+                connect_and_claim(&nodes, &admin_client.key, Some(admin_client.id)).await?;
+            update_addresses(&mut admin_client, members).await?;
+            context.show(
+                &json!({ "nodes": admin_client.file.nodes }),
+                "The nodes have the new addresses.",
+            )
         }
-        Command::Pillars { number } => {
-            reshape(
-                &mut setting.steward()?,
-                Reshaping { pillars: Some(number), ..Reshaping::default() },
+        ClusterCommand::Pillars { number } => {
+            reconfigure(
+                &mut context.admin_client()?,
+                Reconfiguration { pillars: Some(number), ..Reconfiguration::default() },
             )
             .await
         }
-        Command::Rotate { token } => {
-            reshape(
-                &mut setting.steward()?,
-                Reshaping { rotates: true, replaces_token: token, ..Reshaping::default() },
+        ClusterCommand::Rotate { token } => {
+            reconfigure(
+                &mut context.admin_client()?,
+                Reconfiguration {
+                    rotates: true,
+                    replaces_token: token,
+                    ..Reconfiguration::default()
+                },
             )
             .await
         }
-        Command::StartWithout { absent, state_hash } => {
-            start_without::run(setting, &absent, state_hash).await
+        ClusterCommand::StartWithout { absent, state_hash } => {
+            start_without::run(context, &absent, state_hash).await
         }
     }
 }
 
-pub async fn apply(setting: &Setting<'_>, file: &Path) -> anyhow::Result<()> {
-    let (spec, mut has_changed) = (Spec::load(file)?, !setting.flags.cluster.exists());
-    let mut steward = formation::create(setting, &spec, true, None).await?;
-    let mut members = meet_all(&spec.nodes, &steward.key, Some(steward.id)).await?;
+pub async fn apply(context: &CliContext<'_>, file: &Path) -> anyhow::Result<()> {
+    let (spec, mut has_changed) = (SpecFile::load(file)?, !context.flags.cluster.exists());
+    let mut admin_client = membership::create(context, &spec, true, None).await?;
+    let mut members =
+        connect_and_claim(&spec.nodes, &admin_client.key, Some(admin_client.id)).await?;
     let wanted: Vec<_> = members.iter().map(|one| one.agent.key()).collect();
     members.retain(|one| one.is_member());
     let identity = &members
@@ -193,11 +212,11 @@ pub async fn apply(setting: &Setting<'_>, file: &Path) -> anyhow::Result<()> {
         (spec.mode, spec.isolation.unwrap_or(isolation)) == (mode, isolation),
         "the cluster runs in {mode} mode with {isolation} isolation; restore a backup into a new one to change that"
     );
-    let before = steward.file.nodes.clone();
-    readdress(&mut steward, members).await?;
-    has_changed |= steward.file.nodes != before;
+    let before = admin_client.file.nodes.clone();
+    update_addresses(&mut admin_client, members).await?;
+    has_changed |= admin_client.file.nodes != before;
 
-    let status = steward.await_quorum().await?.cluster;
+    let status = admin_client.await_quorum().await?.cluster;
     ensure!(
         spec.protocol == status.protocol,
         "the cluster runs {}; restore a backup into a new one to change that",
@@ -206,70 +225,75 @@ pub async fn apply(setting: &Setting<'_>, file: &Path) -> anyhow::Result<()> {
     if let Some(policy) =
         spec.policy.clone().filter(|policy| *policy != status.statutes.policy.value)
     {
-        for seen in
-            steward.survey().await.iter().flatten().filter(|one| wanted.contains(&one.agent.key()))
+        for seen in admin_client
+            .poll_nodes()
+            .await
+            .iter()
+            .flatten()
+            .filter(|one| wanted.contains(&one.agent.key()))
         {
             let checked = troika_attest::policy::check(&policy, &seen.node.attestation.makeup);
             checked.with_context(|| format!("the policy would refuse node {}", seen.node.node))?;
         }
-        steward.order(Action::SetPolicy { policy, without_quorum: false }).await?;
+        admin_client.execute(AdminAction::SetPolicy { policy, without_quorum: false }).await?;
         has_changed = true;
     }
     let remove = status.nodes.into_iter().filter(|key| !wanted.contains(key)).collect();
-    let reshaping = Reshaping {
+    let change = Reconfiguration {
         add: &spec.nodes,
         remove,
         pillars: spec.pillars,
         is_approved: true,
-        ..Reshaping::default()
+        ..Reconfiguration::default()
     };
-    has_changed |= reshaping.carry_out(&mut steward, setting.verifier).await?;
-    steward.settle(0).await?;
-    finish(setting, &mut steward, &spec, has_changed).await
+    has_changed |= change.execute(&mut admin_client, context.verifier).await?;
+    admin_client.await_all_voting(0).await?;
+    finish(context, &mut admin_client, &spec, has_changed).await
 }
 
-/// A cluster is whole once it has recovery shares.
+/// Creates recovery shares if the cluster has none yet, and prints the result.
 pub(super) async fn finish(
-    setting: &Setting<'_>,
-    steward: &mut AdminClient,
-    spec: &Spec,
+    context: &CliContext<'_>,
+    admin_client: &mut AdminClient,
+    spec: &SpecFile,
     has_changed: bool,
 ) -> anyhow::Result<()> {
-    let shares = match steward.consult().await?.cluster.statutes.recovery {
-        None => shares::create(steward, spec.recovery).await?,
+    let shares = match admin_client.voted_status().await?.cluster.statutes.recovery {
+        None => shares::create(admin_client, spec.recovery).await?,
         Some(_) => Vec::new(),
     };
-    report(setting, steward, has_changed || !shares.is_empty(), shares).await
+    report(context, admin_client, has_changed || !shares.is_empty(), shares).await
 }
 
 async fn report(
-    setting: &Setting<'_>,
-    steward: &mut AdminClient,
+    context: &CliContext<'_>,
+    admin_client: &mut AdminClient,
     has_changed: bool,
     shares: Vec<PathBuf>,
 ) -> anyhow::Result<()> {
-    let status = steward.consult().await?.cluster;
+    let status = admin_client.voted_status().await?.cluster;
     let (term, pillars) = (status.term, status.settings.pillars);
     let mut lines = vec![format!(
-        "{}The cluster serves in term {term}, with {pillars} pillar{} on each of these nodes:",
+        "{}The cluster serves in term {term} (the number of its configuration), with {pillars} pillar{} on each of these nodes:",
         if has_changed { "" } else { "Nothing had to change. " },
         if pillars == 1 { "" } else { "s" },
     )];
-    lines
-        .extend(steward.file.nodes.iter().map(|node| format!("  node {}  {}/", node.id, node.url)));
+    lines.extend(
+        admin_client.file.nodes.iter().map(|node| format!("  node {}  {}/", node.id, node.url)),
+    );
     if !shares.is_empty() {
         lines.push(format!(
             "{} has the owner's token, and {} is your key.",
-            steward.path.display(),
-            setting.key_path().display()
+            admin_client.path.display(),
+            context.key_path().display()
         ));
         lines.push(shares::advice(&shares));
     }
-    let value = json!({ "changed": has_changed, "id": status.id, "term": term, "pillars": pillars, "nodes": steward.file.nodes, "shares": shares });
-    setting.show(&value, lines.join("\n"))
+    let value = json!({ "changed": has_changed, "id": status.id, "term": term, "pillars": pillars, "nodes": admin_client.file.nodes, "shares": shares });
+    context.show(&value, lines.join("\n"))
 }
 
-fn key_of(nodes: &[PublicKey], name: &str) -> anyhow::Result<PublicKey> {
+fn find_node_key(nodes: &[PublicKey], name: &str) -> anyhow::Result<PublicKey> {
     let is_named = |(id, key): &(usize, &PublicKey)| {
         name == id.to_string() || name == key.short() || name == key.to_string()
     };

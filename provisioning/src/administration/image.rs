@@ -1,4 +1,4 @@
-//! `troika upgrade image`.
+//! `troika upgrade image`: updates appliances one at a time.
 
 use std::fs::File;
 use std::io::BufReader;
@@ -11,83 +11,87 @@ use http_body_util::{BodyExt, StreamBody};
 use hyper::body::Frame;
 use indicatif::ProgressBar;
 use tokio::time::{Instant, sleep};
-use troika_agent::client::Body;
+use troika_agent::client::RequestBody;
 use troika_agent::installer::Machine;
-use troika_api::{Action, CommandResult};
-use troika_machine::Manifest;
+use troika_api::{AdminAction, CommandResult};
+use troika_machine::UpdateManifest;
 
-use super::patience::outlast;
-use super::upgrade::{admit, everyone};
+use super::retry::retry_while_busy;
+use super::upgrade::{allow_enclaves, await_ready};
 use crate::NodeEntry;
-use crate::admin_client::{AdminClient, Sighting};
-use crate::agent::Agent;
-use crate::commands::{next_chunk, remark};
+use crate::admin_client::{AdminClient, MemberStatus};
+use crate::agent::AgentClient;
+use crate::commands::{next_chunk, print_note};
 
-/// For two boots and a failed trial between them.
-const VERDICT_TIMEOUT: Duration = Duration::from_secs(1800);
+/// Long enough for two boots with a failed trial between them.
+const TRIAL_TIMEOUT: Duration = Duration::from_secs(1800);
 const PAUSE: Duration = Duration::from_secs(1);
 
-/// Returns the release's name. Nodes that run it are passed over, so this can be run again.
-pub async fn update(steward: &mut AdminClient, path: &Path, ids: &[u8]) -> anyhow::Result<String> {
-    let read = || Manifest::read_unverified(&mut BufReader::new(File::open(path)?));
+/// Returns the release's name. Nodes that already run it are skipped, so this can be repeated.
+pub async fn update(
+    admin_client: &mut AdminClient,
+    path: &Path,
+    ids: &[u8],
+) -> anyhow::Result<String> {
+    let read = || UpdateManifest::read_unverified(&mut BufReader::new(File::open(path)?));
     let manifest = read().with_context(|| format!("cannot use {}", path.display()))?;
-    let Sighting { node, cluster, .. } = steward.await_quorum().await?;
+    let MemberStatus { node, cluster, .. } = admin_client.await_quorum().await?;
     let (wanted, mode) = (manifest.mode, node.mode);
     ensure!(wanted == mode, "the update is for {wanted} mode, and the cluster runs in {mode}");
 
     for &id in ids {
-        let entry = steward.file.nodes.get(usize::from(id)).cloned();
+        let entry = admin_client.file.nodes.get(usize::from(id)).cloned();
         let entry = entry.with_context(|| format!("there is no node {id}"))?;
         let update = async {
-            if machine(steward, &entry).await?.release != manifest.release {
-                let ticket = stage(steward, &entry, path, &manifest).await?;
-                admit(steward, &manifest.all_enclaves(), vec![]).await?;
-                everyone(steward, Some(id.into())).await?;
-                reach(steward, &entry).await?.try_update(&ticket).await?;
-                remark(format_args!("Node {id} reboots."));
+            if machine(admin_client, &entry).await?.release != manifest.release {
+                let ticket = stage(admin_client, &entry, path, &manifest).await?;
+                allow_enclaves(admin_client, &manifest.all_enclaves(), vec![]).await?;
+                await_ready(admin_client, Some(id.into())).await?;
+                connect(admin_client, &entry).await?.try_update(&ticket).await?;
+                print_note(format_args!("Node {id} reboots."));
             }
-            await_verdict(steward, &entry, &manifest.release).await
+            await_trial(admin_client, &entry, &manifest.release).await
         };
         update.await.with_context(|| format!("node {id} is not updated"))?;
-        steward.settle(cluster.term).await?;
-        remark(format_args!("Node {id} votes, as release {}.", manifest.release));
+        admin_client.await_all_voting(cluster.term).await?;
+        print_note(format_args!("Node {id} votes, as release {}.", manifest.release));
     }
     Ok(manifest.release)
 }
 
-async fn reach(steward: &AdminClient, entry: &NodeEntry) -> anyhow::Result<Agent> {
-    outlast(async || steward.reach(entry).await).await
+async fn connect(admin_client: &AdminClient, entry: &NodeEntry) -> anyhow::Result<AgentClient> {
+    retry_while_busy(async || admin_client.connect(entry).await).await
 }
 
-async fn machine(steward: &AdminClient, entry: &NodeEntry) -> anyhow::Result<Machine> {
-    let machine = reach(steward, entry).await?.machine().await?;
-    machine.context("it is no appliance; `troika upgrade restart` is for such a node")
+async fn machine(admin_client: &AdminClient, entry: &NodeEntry) -> anyhow::Result<Machine> {
+    let machine = connect(admin_client, entry).await?.machine().await?;
+    machine.context("it is not an appliance; use `troika upgrade restart` for it")
 }
 
-/// Returns the ticket.
+/// Uploads the update to the node's spare partition, and returns its ticket.
 async fn stage(
-    steward: &AdminClient,
+    admin_client: &AdminClient,
     entry: &NodeEntry,
     path: &Path,
-    manifest: &Manifest,
+    manifest: &UpdateManifest,
 ) -> anyhow::Result<String> {
-    let Sighting { mut agent, cluster, .. } =
-        steward.look(reach(steward, entry).await?, true).await?;
-    let action = Action::Update { root: manifest.root_sha256 };
-    let signed = steward.sign(cluster.serial.saturating_add(1), action)?;
+    let MemberStatus { mut agent, cluster, .. } =
+        admin_client.fetch_status(connect(admin_client, entry).await?, true).await?;
+    let action = AdminAction::Update { root: manifest.root_sha256 };
+    let signed = admin_client.sign(cluster.serial.saturating_add(1), action)?;
     let CommandResult::Update { ticket } = agent.send(&signed).await? else {
-        bail!("it gives no ticket")
+        bail!("the node did not return a ticket")
     };
 
     let file = File::open(path)?;
     let length = file.metadata()?.len();
     let progress = ProgressBar::new(length >> 10);
-    let sent = agent.send_update(&ticket, length, body_of(file, progress.clone())).await;
+    let sent = agent.send_update(&ticket, length, file_body(file, progress.clone())).await;
     progress.finish_and_clear();
     sent.map(|()| ticket)
 }
 
-fn body_of(mut file: File, progress_kib: ProgressBar) -> Body {
+fn file_body(mut file: File, progress_kib: ProgressBar) -> RequestBody {
     let chunks = std::iter::from_fn(move || {
         let chunk =
             next_chunk(&mut file).inspect(|chunk| progress_kib.inc(chunk.len() as u64 >> 10));
@@ -96,14 +100,14 @@ fn body_of(mut file: File, progress_kib: ProgressBar) -> Body {
     StreamBody::new(stream::iter(chunks)).boxed_unsync()
 }
 
-async fn await_verdict(
-    steward: &AdminClient,
+async fn await_trial(
+    admin_client: &AdminClient,
     entry: &NodeEntry,
     release: &str,
 ) -> anyhow::Result<()> {
-    let deadline = Instant::now() + VERDICT_TIMEOUT;
+    let deadline = Instant::now() + TRIAL_TIMEOUT;
     while Instant::now() < deadline {
-        match machine(steward, entry).await {
+        match machine(admin_client, entry).await {
             Ok(machine) if machine.release == release && !machine.is_on_trial => return Ok(()),
             Ok(Machine { failed_release: Some(_), release: old, .. }) => {
                 let old = old.escape_debug();

@@ -1,12 +1,12 @@
 //! The commands that an administrator signs. They go through the nodes' agents.
 
 mod admins;
+mod audit_and_events;
 mod backup;
 mod cluster;
 mod image;
-mod patience;
-mod records;
 mod restore;
+mod retry;
 mod start_without;
 mod status;
 mod tls;
@@ -16,58 +16,58 @@ use std::path::PathBuf;
 
 use clap::Subcommand;
 
-use crate::setting::Setting;
+use crate::context::CliContext;
 
 #[derive(Subcommand)]
-pub enum Command {
-    /// Show whether the cluster serves, and how each node is doing
+pub enum AdministrationCommand {
+    /// Show whether the cluster is serving, and the state of each node
     Status,
-    /// Make a cluster as a file describes it, or bring one in line with the file
+    /// Create the cluster that a file describes, or change an existing cluster to match the file
     Apply { file: PathBuf },
-    /// Create a cluster, or change its nodes, addresses, pillars or secrets
+    /// Create a cluster, or change its nodes, addresses, pillars (ordering threads) or secrets
     #[command(subcommand)]
-    Cluster(cluster::Command),
+    Cluster(cluster::ClusterCommand),
     /// Add, list and remove administrators
     #[command(subcommand)]
-    Admin(admins::Command),
+    Admin(admins::AdminsCommand),
     /// Replace the recovery shares
     #[command(subcommand)]
-    Recovery(admins::Recovery),
-    /// Give the cluster a certificate
+    Recovery(admins::RecoveryCommand),
+    /// Show, import or request the cluster's TLS certificate
     #[command(subcommand)]
-    Tls(tls::Command),
-    /// Write an encrypted backup, check one, or schedule them
-    Backup(backup::Arguments),
-    /// Make a new cluster from a backup and its recovery shares
-    Restore(restore::Arguments),
-    /// Move to another release, one node at a time
+    Tls(tls::TlsCommand),
+    /// Write an encrypted backup, verify one, or schedule backups
+    Backup(backup::BackupArgs),
+    /// Create a new cluster from a backup and its recovery shares
+    Restore(restore::RestoreArgs),
+    /// Upgrade to another release, one node at a time
     #[command(subcommand)]
-    Upgrade(upgrade::Command),
-    /// Show the commands of administrators and tokens, with their outcomes
-    Audit(records::Arguments),
-    /// Show view changes, epochs and alarms, also without a quorum
-    Events(records::Arguments),
+    Upgrade(upgrade::UpgradeCommand),
+    /// Show the audit log: commands by administrators and tokens, with their outcomes
+    Audit(audit_and_events::LastArgs),
+    /// Show events such as leader changes, node admissions and alarms. No quorum is needed
+    Events(audit_and_events::LastArgs),
 }
 
-impl Command {
-    pub async fn run(self, setting: &Setting<'_>) -> anyhow::Result<()> {
+impl AdministrationCommand {
+    pub async fn run(self, context: &CliContext<'_>) -> anyhow::Result<()> {
         match self {
-            Self::Status => status::run(setting).await,
-            Self::Apply { file } => cluster::apply(setting, &file).await,
-            Self::Cluster(command) => cluster::run(setting, command).await,
-            Self::Admin(command) => admins::run(setting, command).await,
-            Self::Recovery(command) => admins::recovery(setting, command).await,
-            Self::Tls(command) => tls::run(setting, command).await,
-            Self::Backup(arguments) => backup::run(setting, arguments).await,
-            Self::Restore(arguments) => restore::run(setting, arguments).await,
-            Self::Upgrade(command) => upgrade::run(setting, command).await,
-            Self::Audit(arguments) => records::audit(setting, arguments).await,
-            Self::Events(arguments) => records::events(setting, arguments).await,
+            Self::Status => status::run(context).await,
+            Self::Apply { file } => cluster::apply(context, &file).await,
+            Self::Cluster(command) => cluster::run(context, command).await,
+            Self::Admin(command) => admins::run(context, command).await,
+            Self::Recovery(command) => admins::recovery(context, command).await,
+            Self::Tls(command) => tls::run(context, command).await,
+            Self::Backup(arguments) => backup::run(context, arguments).await,
+            Self::Restore(arguments) => restore::run(context, arguments).await,
+            Self::Upgrade(command) => upgrade::run(context, command).await,
+            Self::Audit(arguments) => audit_and_events::audit(context, arguments).await,
+            Self::Events(arguments) => audit_and_events::events(context, arguments).await,
         }
     }
 }
 
-/// In columns that are as wide as they need to be.
+/// Formats the rows in aligned columns.
 fn table(rows: &[Vec<String>]) -> String {
     let width = |column: usize| {
         rows.iter()

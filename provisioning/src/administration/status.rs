@@ -10,34 +10,34 @@ use troika_wire::health::Phase;
 
 use super::{date, table};
 use crate::NodeEntry;
-use crate::admin_client::{Sighting, is_final, latest};
-use crate::setting::Setting;
+use crate::admin_client::{MemberStatus, is_rejected, latest_status};
+use crate::context::CliContext;
 
 const CERTIFICATE_WARNING: Duration = Duration::from_secs(14 * 24 * 60 * 60);
 
-pub async fn run(setting: &Setting<'_>) -> anyhow::Result<()> {
-    let mut steward = setting.steward()?;
-    let mut survey = steward.survey().await;
-    let Some(cluster) = latest(&survey).cloned() else {
-        survey.sort_by_key(|seen| seen.as_ref().is_err_and(is_final));
+pub async fn run(context: &CliContext<'_>) -> anyhow::Result<()> {
+    let mut admin_client = context.admin_client()?;
+    let mut survey = admin_client.poll_nodes().await;
+    let Some(cluster) = latest_status(&survey).cloned() else {
+        survey.sort_by_key(|seen| seen.as_ref().is_err_and(is_rejected));
         let failure =
             survey.pop().and_then(Result::err).unwrap_or(anyhow::anyhow!("there are no nodes"));
-        return Err(failure.context("no node gives its status"));
+        return Err(failure.context("no node returned its status"));
     };
     let (voting, quorum) = (
-        survey.iter().flatten().filter(|one| one.votes()).count(),
+        survey.iter().flatten().filter(|one| one.is_voting()).count(),
         cluster.protocol.ordering_quorum(cluster.nodes.len()),
     );
-    let entries = steward.file.nodes.clone();
-    // Only a vote shows it. Nodes may be out of reach from here, and still take part.
+    let entries = admin_client.file.nodes.clone();
+    // Only a voted reply proves that it serves. Nodes may be unreachable from here and still vote.
     let is_serving =
-        voting > 0 && steward.consult_once().await.is_ok() && cluster.restoring.is_none();
+        voting > 0 && admin_client.try_voted_status().await.is_ok() && cluster.restoring.is_none();
     let spare = voting.saturating_sub(quorum);
     let mode = survey.iter().flatten().map(|one| one.node.mode).next().unwrap_or_default();
 
     let verdict = match (is_serving, spare) {
         (false, _) if cluster.restoring.is_some() => {
-            "is being restored; `troika restore` goes on with that".to_owned()
+            "is being restored; `troika restore` resumes that".to_owned()
         }
         (false, _) => {
             format!("is NOT serving: it needs {quorum} nodes that vote and reach each other")
@@ -59,12 +59,12 @@ pub async fn run(setting: &Setting<'_>) -> anyhow::Result<()> {
         Protocol::SplitBft => "SplitBFT".to_owned(),
     };
     let words = format!(
-        "Cluster {} {verdict}.\n{mode} mode, {attested}. Term {}, level {}, {ordering}.\n\n{}\n\n{}{}",
+        "Cluster {} {verdict}.\n{mode} mode, {attested}. Term {} (configuration number), level {} (cluster version), {ordering}.\n\n{}\n\n{}{}",
         hex::encode(&cluster.id.0[..8]),
         cluster.term,
         cluster.level,
         table(&rows),
-        table(&possessions(&cluster)),
+        table(&tls_and_backup_rows(&cluster)),
         warnings.iter().map(|warning| format!("\n! {warning}")).collect::<String>(),
     );
     let nodes: Vec<_> = survey
@@ -75,15 +75,15 @@ pub async fn run(setting: &Setting<'_>) -> anyhow::Result<()> {
         })
         .collect();
     let value = json!({ "serving": is_serving, "failures_tolerated": spare, "cluster": cluster, "nodes": nodes, "warnings": warnings });
-    setting.show(&value, words)
+    context.show(&value, words)
 }
 
-fn row((entry, seen): (&NodeEntry, &anyhow::Result<Sighting>)) -> Vec<String> {
+fn row((entry, seen): (&NodeEntry, &anyhow::Result<MemberStatus>)) -> Vec<String> {
     let mut cells =
         vec![entry.id.to_string(), entry.key.map(|key| key.short()).unwrap_or_default()];
     cells.extend(match seen {
         Err(_) => ["unreachable", "-", "-", "-", "-"].map(str::to_owned),
-        Ok(Sighting { node, .. }) => {
+        Ok(MemberStatus { node, .. }) => {
             let state = match node.phase {
                 _ if node.disk_error.is_some() => "disk error",
                 Phase::Voting if node.changing_view => "changing view",
@@ -107,7 +107,7 @@ fn row((entry, seen): (&NodeEntry, &anyhow::Result<Sighting>)) -> Vec<String> {
     cells
 }
 
-fn possessions(cluster: &ClusterStatus) -> Vec<Vec<String>> {
+fn tls_and_backup_rows(cluster: &ClusterStatus) -> Vec<Vec<String>> {
     let certificate = cluster.certificate.as_ref().map_or(
         "each node's own; `troika tls` sets one".to_owned(),
         |one| {
@@ -136,7 +136,7 @@ fn possessions(cluster: &ClusterStatus) -> Vec<Vec<String>> {
         .into()
 }
 
-fn warnings(cluster: &ClusterStatus, survey: &[anyhow::Result<Sighting>]) -> BTreeSet<String> {
+fn warnings(cluster: &ClusterStatus, survey: &[anyhow::Result<MemberStatus>]) -> BTreeSet<String> {
     let mut all = BTreeSet::new();
     for (id, seen) in survey.iter().enumerate() {
         let status = match seen {
@@ -162,9 +162,9 @@ fn warnings(cluster: &ClusterStatus, survey: &[anyhow::Result<Sighting>]) -> BTr
         );
         for peer in &status.waiting_for {
             if survey.get(peer.index()).is_some_and(Result::is_ok) {
-                all.insert(format!("node {id} does not hear node {peer}; if that has moved, see `troika cluster addresses`"));
+                all.insert(format!("node {id} does not hear node {peer}; if that node has moved, see `troika cluster addresses`"));
             } else if status.phase == Phase::ColdStart {
-                all.insert(format!("a cold start waits for node {peer}; if that is lost, see `troika cluster start-without`"));
+                all.insert(format!("a cold start waits for node {peer}; if that node is lost, see `troika cluster start-without`"));
             }
         }
     }
@@ -172,11 +172,11 @@ fn warnings(cluster: &ClusterStatus, survey: &[anyhow::Result<Sighting>]) -> BTr
         .duration_since(UNIX_EPOCH)
         .unwrap_or_default()
         .as_secs();
-    let ending = cluster.certificate.as_ref().filter(|one| {
+    let expiring = cluster.certificate.as_ref().filter(|one| {
         one.not_after < soon && (cluster.acme.is_none() || cluster.acme_failure.is_some())
     });
     all.extend(
-        ending.map(|one| format!("the certificate is valid only until {}", date(one.not_after))),
+        expiring.map(|one| format!("the certificate is valid only until {}", date(one.not_after))),
     );
     all.extend(cluster.acme_failure.iter().map(|why| format!("ACME failed: {why}")));
     all

@@ -7,44 +7,46 @@ use anyhow::{bail, ensure};
 use clap::Subcommand;
 use serde_json::json;
 use tokio::time::{Instant, sleep};
-use troika_api::{Acme, AcmeAccount, AcmeOrder, Action, ClusterStatus, CommandResult};
+use troika_api::{Acme, AcmeAccount, AcmeCommand, AdminAction, ClusterStatus, CommandResult};
 
 use super::date;
 use crate::admin_client::AdminClient;
-use crate::key_files::{self, Identity};
-use crate::setting::Setting;
+use crate::context::CliContext;
+use crate::key_files::{self, PemIdentity};
 
 const ACME_TIMEOUT: Duration = Duration::from_secs(240);
-const SPREAD_TIMEOUT: Duration = Duration::from_secs(3);
+const PROPAGATION_TIMEOUT: Duration = Duration::from_secs(3);
 const PAUSE: Duration = Duration::from_millis(200);
 
 #[derive(Subcommand)]
-pub enum Command {
+pub enum TlsCommand {
     /// Show the cluster's certificate, its ACME account and the CAA records that pin that account
     Show,
-    /// Have every node show this certificate, for any name that has none of its own
+    /// Import a certificate. Every node serves it for all host names that do not have their own
     Import {
-        /// With its issuers, and perhaps its key: PEM, DER, PKCS #7 or PKCS #12
+        /// The certificate with its issuers, and optionally its key: PEM, DER, PKCS #7 or PKCS #12
         #[arg(long, value_name = "FILE")]
         cert: PathBuf,
-        /// Without any, it is for the key of `troika tls csr`, or the one in use
+        /// The private key. If no key is given, the one from `troika tls csr` or the one in use
+        /// must match
         #[arg(long, value_name = "FILE")]
         key: Option<PathBuf>,
-        /// For an encrypted key
+        /// A file with the password of an encrypted key
         #[arg(long, value_name = "FILE")]
         password_file: Option<PathBuf>,
-        /// Even if browsers cannot use it, or it lacks a name of the certificate in use
+        /// Import it even if browsers cannot use it, or it lacks a name that the current
+        /// certificate has
         #[arg(long)]
         force: bool,
     },
-    /// Make a key inside the cluster, and print a certificate request for it
+    /// Generate a key inside the cluster, and print a certificate signing request for it
     Csr {
         #[arg(required = true, value_name = "NAME")]
         names: Vec<String>,
     },
-    /// Get a certificate by ACME and keep renewing it. This agrees to the authority's terms
+    /// Get a certificate by ACME and renew it automatically. This accepts the CA's terms of service
     Acme {
-        /// Port 80 of each must lead to the plain port of any node
+        /// The host names. Port 80 of each must reach the plain HTTP port of a node
         #[arg(required_unless_present = "off", value_name = "NAME")]
         names: Vec<String>,
         #[arg(
@@ -53,19 +55,21 @@ pub enum Command {
             default_value = "https://acme-v02.api.letsencrypt.org/directory"
         )]
         directory: String,
-        /// For the authority's notices
+        /// The address for notices from the CA
         #[arg(long)]
         email: Option<String>,
-        /// The authority of the directory's own HTTPS, if it is neither a browser's nor in --roots
+        /// The CA certificate for the directory's own HTTPS, if it is neither a public root nor in
+        /// --roots
         #[arg(long, value_name = "FILE")]
         server_ca: Option<PathBuf>,
-        /// The roots of a private authority, in place of those of browsers
+        /// The root certificates of a private CA, to use instead of the public roots
         #[arg(long, value_name = "FILE")]
         roots: Option<PathBuf>,
-        /// Even if that leaves out a name of the certificate in use
+        /// Proceed even if a name of the current certificate is left out
         #[arg(long, conflicts_with = "off")]
         force: bool,
-        /// Give up the cluster's account, if the authority has closed it. CAA records must then change
+        /// Create a new ACME account, if the CA has closed the old one. CAA records must then be
+        /// updated
         #[arg(long, conflicts_with = "off")]
         new_account: bool,
         /// Stop renewing, and keep the certificate and the account
@@ -74,33 +78,40 @@ pub enum Command {
     },
 }
 
-pub async fn run(setting: &Setting<'_>, command: Command) -> anyhow::Result<()> {
-    let mut steward = setting.steward()?;
+pub async fn run(context: &CliContext<'_>, command: TlsCommand) -> anyhow::Result<()> {
+    let mut admin_client = context.admin_client()?;
     let lowercase = |names: Vec<String>| {
         names.iter().map(|name| name.trim_end_matches('.').to_ascii_lowercase()).collect()
     };
     match command {
-        Command::Show => describe(setting, steward.consult().await?.cluster),
-        Command::Import { cert, key, password_file, force } => {
-            let Identity { chain_pem, key_pem } =
+        TlsCommand::Show => describe(context, admin_client.voted_status().await?.cluster),
+        TlsCommand::Import { cert, key, password_file, force } => {
+            let PemIdentity { chain_pem, key_pem } =
                 key_files::read(&cert, key.as_deref(), password_file.as_deref())?;
-            steward.examiner = Some(setting.verifier.clone());
-            steward.order(Action::ImportCertificate { chain_pem, key_pem, force }).await?;
-            show(setting, &mut steward).await
+            admin_client.verifier = Some(context.verifier.clone());
+            admin_client
+                .execute(AdminAction::ImportCertificate { chain_pem, key_pem, force })
+                .await?;
+            show(context, &mut admin_client).await
         }
-        Command::Csr { names } => {
-            match steward.order(Action::RequestCertificate { names: lowercase(names) }).await? {
+        TlsCommand::Csr { names } => {
+            match admin_client
+                .execute(AdminAction::RequestCertificate { names: lowercase(names) })
+                .await?
+            {
                 CommandResult::CertificateRequest { pem } => {
-                    setting.show(&json!({ "pem": pem }), pem.trim_end())
+                    context.show(&json!({ "pem": pem }), pem.trim_end())
                 }
-                _ => bail!("the request was lost on its way here; run this again"),
+                _ => bail!("the response with the certificate request was lost; run this again"),
             }
         }
-        Command::Acme { off: true, .. } => {
-            steward.order(Action::SetAcme(None)).await?;
-            setting.show(&json!({ "acme": null }), "The certificate is no longer renewed.")
+        TlsCommand::Acme { off: true, .. } => {
+            admin_client.execute(AdminAction::SetAcme(None)).await?;
+            context.show(&json!({ "acme": null }), "The certificate is no longer renewed.")
         }
-        Command::Acme { names, directory, email, server_ca, roots, force, new_account, .. } => {
+        TlsCommand::Acme {
+            names, directory, email, server_ca, roots, force, new_account, ..
+        } => {
             let [server_ca, roots] = [server_ca, roots]
                 .map(|path| path.as_deref().map(key_files::read_certificates).transpose());
             let settings = Acme {
@@ -110,13 +121,15 @@ pub async fn run(setting: &Setting<'_>, command: Command) -> anyhow::Result<()> 
                 server_ca: server_ca?,
                 roots: roots?,
             };
-            let (before, deadline) =
-                (steward.consult().await?.cluster.certificate, Instant::now() + ACME_TIMEOUT);
-            steward
-                .order(Action::SetAcme(Some(AcmeOrder { settings, force, new_account })))
+            let (before, deadline) = (
+                admin_client.voted_status().await?.cluster.certificate,
+                Instant::now() + ACME_TIMEOUT,
+            );
+            admin_client
+                .execute(AdminAction::SetAcme(Some(AcmeCommand { settings, force, new_account })))
                 .await?;
             loop {
-                let status = steward.consult().await?.cluster;
+                let status = admin_client.voted_status().await?.cluster;
                 if let Some(why) = status.acme_failure {
                     // A CAA record that names another account may be the cause.
                     let account =
@@ -126,7 +139,7 @@ pub async fn run(setting: &Setting<'_>, command: Command) -> anyhow::Result<()> 
                         account.unwrap_or_default()
                     );
                 } else if status.certificate != before {
-                    return show(setting, &mut steward).await;
+                    return show(context, &mut admin_client).await;
                 }
                 ensure!(
                     Instant::now() < deadline,
@@ -138,14 +151,15 @@ pub async fn run(setting: &Setting<'_>, command: Command) -> anyhow::Result<()> 
     }
 }
 
-/// Once the nodes serve it. A node follows the government when it is asked for its status.
-async fn show(setting: &Setting<'_>, steward: &mut AdminClient) -> anyhow::Result<()> {
-    let status = steward.consult().await?.cluster;
-    tokio::time::timeout(SPREAD_TIMEOUT, steward.survey()).await.ok();
-    describe(setting, status)
+/// Prints the certificate once the nodes serve it. A status request makes a node load the latest
+/// cluster config.
+async fn show(context: &CliContext<'_>, admin_client: &mut AdminClient) -> anyhow::Result<()> {
+    let status = admin_client.voted_status().await?.cluster;
+    tokio::time::timeout(PROPAGATION_TIMEOUT, admin_client.poll_nodes()).await.ok();
+    describe(context, status)
 }
 
-fn describe(setting: &Setting<'_>, status: ClusterStatus) -> anyhow::Result<()> {
+fn describe(context: &CliContext<'_>, status: ClusterStatus) -> anyhow::Result<()> {
     let ClusterStatus { certificate, acme, acme_account, acme_failure, .. } = status;
     let mut lines = vec![match &certificate {
         Some(one) => format!(
@@ -158,8 +172,10 @@ fn describe(setting: &Setting<'_>, status: ClusterStatus) -> anyhow::Result<()> 
     }];
     lines.extend(acme_failure.iter().map(|why| format!("ACME failed: {why}")));
     match (&acme, &acme_account) {
-        (Some(_), Some(account)) => lines.extend(account_in_words(account)),
-        (Some(_), None) => lines.push("The ACME account shows after the next attempt.".to_owned()),
+        (Some(_), Some(account)) => lines.extend(describe_account(account)),
+        (Some(_), None) => {
+            lines.push("The ACME account will be shown after the next attempt.".to_owned())
+        }
         (None, Some(AcmeAccount { url, .. })) => {
             lines.push(format!("ACME is off, so nothing is renewed. Its account {url} is kept."));
         }
@@ -168,10 +184,10 @@ fn describe(setting: &Setting<'_>, status: ClusterStatus) -> anyhow::Result<()> 
     let mut value = certificate.map_or(json!({}), |one| json!(one));
     (value["acme"], value["acme_account"]) = (json!(acme), json!(acme_account));
     value["acme_failure"] = json!(acme_failure);
-    setting.show(&value, lines.join("\n"))
+    context.show(&value, lines.join("\n"))
 }
 
-fn account_in_words(AcmeAccount { url, caa_identity, caa_records }: &AcmeAccount) -> Vec<String> {
+fn describe_account(AcmeAccount { url, caa_identity, caa_records }: &AcmeAccount) -> Vec<String> {
     let mut lines = vec![format!("The ACME account is {url}.")];
     if caa_records.is_empty() {
         return lines;

@@ -10,100 +10,107 @@ use serde_json::json;
 use tokio::time::error::Elapsed;
 use tokio::time::{Instant, sleep};
 use troika_agent::EnclavePackage;
-use troika_api::{Action, Enclave, Policy};
+use troika_api::{AdminAction, Enclave, Policy};
 use troika_attest::policy;
 use troika_wire::Digest;
 
-use super::patience::{NotVoting, outlast};
-use crate::admin_client::{AdminClient, Sighting, is_final};
-use crate::attest::digest;
-use crate::commands::remark;
-use crate::setting::Setting;
+use super::retry::{NotVotingError, retry_while_busy};
+use crate::admin_client::{AdminClient, MemberStatus, is_rejected};
+use crate::attest::parse_digest;
+use crate::commands::print_note;
+use crate::context::CliContext;
 
 const STOP_TIMEOUT: Duration = Duration::from_secs(30);
-const REVERSIBLE: &str = "Every node votes. Until `troika upgrade finish`, a node can go back.";
+const REVERSIBLE: &str =
+    "Every node votes. Until `troika upgrade finish`, a node can return to the old release.";
 
 #[derive(Subcommand)]
-pub enum Command {
-    /// Have the policy accept a new release beside the running one
+pub enum UpgradeCommand {
+    /// Change the attestation policy to accept a new release as well as the running one
     Allow {
-        /// What `make enclave` made for it
+        /// The new release's enclave package, as built by `make enclave`
         #[arg(long, value_name = "DIR", required_unless_present = "mrenclave")]
         bundle: Option<PathBuf>,
-        /// One of its measurements; may be repeated
-        #[arg(long, value_name = "HEX", value_parser = digest)]
+        /// A measurement of the new release; may be repeated
+        #[arg(long, value_name = "HEX", value_parser = parse_digest)]
         mrenclave: Vec<Digest>,
     },
-    /// Restart one node at a time, each with the release that its node.toml names by then
+    /// Restart the nodes one at a time. Each then runs the release that its node.toml names
     Restart {
-        /// Only this one; may be repeated
+        /// Restart only this node; may be repeated
         #[arg(long, value_name = "ID")]
         node: Vec<u8>,
     },
-    /// Update appliances, one at a time. One that does not come back falls back by itself
+    /// Update appliances one at a time. If an update fails to start, that appliance falls back
+    /// automatically
     Image {
-        /// The *.update that `make image` made
+        /// The *.update file that `make image` built
         file: PathBuf,
-        /// Only this one; may be repeated
+        /// Update only this node; may be repeated
         #[arg(long, value_name = "ID")]
         node: Vec<u8>,
     },
-    /// Raise the level and revoke the old release. After this there is no way back
+    /// Raise the level (the cluster's version of behaviour and formats) and revoke the old release.
+    /// This cannot be undone
     Finish,
 }
 
-pub async fn run(setting: &Setting<'_>, command: Command) -> anyhow::Result<()> {
-    let mut steward = setting.steward()?;
+pub async fn run(context: &CliContext<'_>, command: UpgradeCommand) -> anyhow::Result<()> {
+    let mut admin_client = context.admin_client()?;
     match command {
-        Command::Allow { bundle, mrenclave } => {
-            allow(setting, &mut steward, bundle, mrenclave).await
+        UpgradeCommand::Allow { bundle, mrenclave } => {
+            allow(context, &mut admin_client, bundle, mrenclave).await
         }
-        Command::Restart { node } => {
-            let ids = named_or_all(&steward, node);
+        UpgradeCommand::Restart { node } => {
+            let ids = named_or_all(&admin_client, node);
             for id in &ids {
-                restart(&mut steward, usize::from(*id)).await?;
+                restart(&mut admin_client, usize::from(*id)).await?;
             }
-            setting.show(&json!({ "restarted": ids }), REVERSIBLE)
+            context.show(&json!({ "restarted": ids }), REVERSIBLE)
         }
-        Command::Image { file, node } => {
-            let ids = named_or_all(&steward, node);
-            let release = super::image::update(&mut steward, &file, &ids).await?;
-            setting.show(&json!({ "updated": ids, "release": release }), REVERSIBLE)
+        UpgradeCommand::Image { file, node } => {
+            let ids = named_or_all(&admin_client, node);
+            let release = super::image::update(&mut admin_client, &file, &ids).await?;
+            context.show(&json!({ "updated": ids, "release": release }), REVERSIBLE)
         }
-        Command::Finish => finish(setting, &mut steward).await,
+        UpgradeCommand::Finish => finish(context, &mut admin_client).await,
     }
 }
 
-fn named_or_all(steward: &AdminClient, named: Vec<u8>) -> Vec<u8> {
-    if named.is_empty() { steward.file.nodes.iter().map(|one| one.id).collect() } else { named }
+fn named_or_all(admin_client: &AdminClient, named: Vec<u8>) -> Vec<u8> {
+    if named.is_empty() {
+        admin_client.file.nodes.iter().map(|one| one.id).collect()
+    } else {
+        named
+    }
 }
 
 async fn allow(
-    setting: &Setting<'_>,
-    steward: &mut AdminClient,
+    context: &CliContext<'_>,
+    admin_client: &mut AdminClient,
     bundle: Option<PathBuf>,
     measurements: Vec<Digest>,
 ) -> anyhow::Result<()> {
-    let mode = steward.consult().await?.node.mode;
+    let mode = admin_client.voted_status().await?.node.mode;
     let bundle = bundle.map(|dir| EnclavePackage::open(&dir, mode)).transpose()?;
     let enclaves = bundle.map(|bundle| bundle.all_enclaves()).unwrap_or_default();
-    let policy = admit(steward, &enclaves, measurements).await?;
+    let policy = allow_enclaves(admin_client, &enclaves, measurements).await?;
     let words = match policy.measurements.is_empty() {
-        true => "The policy accepts it as it is, because it lists no measurements.",
+        true => "The policy already accepts the new release, because it lists no measurements.",
         false => {
             "The policy accepts both releases. Name the new one in each node.toml, and run `troika upgrade restart`."
         }
     };
-    setting.show(&policy, words)
+    context.show(&policy, words)
 }
 
-/// Returns the policy that accepts these enclaves and further measurements.
-pub async fn admit(
-    steward: &mut AdminClient,
+/// Extends the policy to accept these enclaves and measurements, and returns it.
+pub async fn allow_enclaves(
+    admin_client: &mut AdminClient,
     enclaves: &[Enclave],
     measurements: Vec<Digest>,
 ) -> anyhow::Result<Policy> {
-    let cluster = steward.await_quorum().await?.cluster;
+    let cluster = admin_client.await_quorum().await?.cluster;
     let mut policy = cluster.statutes.policy.value.clone();
     if !policy.measurements.is_empty() {
         let new = enclaves.iter().map(|one| one.measurement).chain(measurements);
@@ -113,31 +120,34 @@ pub async fn admit(
     enclaves
         .iter()
         .try_for_each(|one| policy::check_enclave(&policy, one))
-        .context("that bundle cannot follow the running one")?;
+        .context("the policy cannot accept that enclave package")?;
     if policy != cluster.statutes.policy.value {
-        set_policy(steward, cluster.serial, &policy).await?;
+        set_policy(admin_client, cluster.serial, &policy).await?;
     }
     Ok(policy)
 }
 
-async fn restart(steward: &mut AdminClient, id: usize) -> anyhow::Result<()> {
-    let mut all = everyone(steward, Some(id)).await?;
-    let place = all
+async fn restart(admin_client: &mut AdminClient, id: usize) -> anyhow::Result<()> {
+    let mut all = await_ready(admin_client, Some(id)).await?;
+    let index = all
         .iter()
         .position(|one| one.node.node.index() == id)
         .with_context(|| format!("node {id} does not answer"))?;
-    let Sighting { mut agent, cluster, .. } =
-        steward.look(all.swap_remove(place).agent, true).await?;
-    agent.send(&steward.sign(cluster.serial.saturating_add(1), Action::Restart)?).await?;
+    let MemberStatus { mut agent, cluster, .. } =
+        admin_client.fetch_status(all.swap_remove(index).agent, true).await?;
+    agent.send(&admin_client.sign(cluster.serial.saturating_add(1), AdminAction::Restart)?).await?;
     let (old, deadline) = (agent.info.evidence.identity.incarnation, Instant::now() + STOP_TIMEOUT);
     loop {
-        let all = steward.settle(cluster.term).await.with_context(|| {
-            format!("node {id} has not come back; set its node.toml back, and start it")
+        let all = admin_client.await_all_voting(cluster.term).await.with_context(|| {
+            format!("node {id} has not come back; restore its previous node.toml, and start it")
         })?;
         if let Some(new) =
             all.get(id).filter(|one| one.agent.info.evidence.identity.incarnation != old)
         {
-            remark(format_args!("Node {id} votes again, as release {}.", new.node.release.version));
+            print_note(format_args!(
+                "Node {id} votes again, as release {}.",
+                new.node.release.version
+            ));
             return Ok(());
         }
         ensure!(Instant::now() < deadline, "node {id} does not restart");
@@ -145,23 +155,23 @@ async fn restart(steward: &mut AdminClient, id: usize) -> anyhow::Result<()> {
     }
 }
 
-async fn finish(setting: &Setting<'_>, steward: &mut AdminClient) -> anyhow::Result<()> {
-    let all = everyone(steward, None).await?;
+async fn finish(context: &CliContext<'_>, admin_client: &mut AdminClient) -> anyhow::Result<()> {
+    let all = await_ready(admin_client, None).await?;
     let first = &all.first().context("there are no nodes")?.node;
     let (release, enclaves) = (&first.release, &first.attestation.makeup.enclaves);
     if let Some(other) = all.iter().find(|one| {
         (&one.node.release, &one.node.attestation.makeup.enclaves) != (release, enclaves)
     }) {
         bail!(
-            "nodes {} and {} run different releases; `troika upgrade restart` comes first",
+            "nodes {} and {} run different releases; run `troika upgrade restart` first",
             first.node,
             other.node.node
         );
     }
-    if release.level > steward.consult().await?.cluster.level {
-        steward.order(Action::RaiseLevel(release.level)).await?;
+    if release.level > admin_client.voted_status().await?.cluster.level {
+        admin_client.execute(AdminAction::RaiseLevel(release.level)).await?;
     }
-    let status = steward.consult().await?.cluster;
+    let status = admin_client.voted_status().await?.cluster;
     let mut policy = status.statutes.policy.value.clone();
     policy.version_min =
         enclaves.values().map(|one| one.version).min().unwrap_or(0).max(policy.version_min);
@@ -169,39 +179,43 @@ async fn finish(setting: &Setting<'_>, steward: &mut AdminClient) -> anyhow::Res
         policy.measurements = enclaves.values().map(|one| one.measurement).collect();
     }
     if policy != status.statutes.policy.value {
-        set_policy(steward, status.serial, &policy).await?;
+        set_policy(admin_client, status.serial, &policy).await?;
     }
     let words = format!(
-        "The cluster runs release {} at level {}. If the old release could leak secrets, run `troika cluster rotate` and get a new certificate.",
+        "The cluster runs release {} at level {} (the cluster's version). If the old release could leak secrets, run `troika cluster rotate` and get a new certificate.",
         release.version, status.level
     );
-    setting.show(&json!({ "release": release, "level": status.level, "policy": policy }), words)
+    context.show(&json!({ "release": release, "level": status.level, "policy": policy }), words)
 }
 
-/// Only if nothing has changed since `serial`, so that no other change to the policy is undone.
-async fn set_policy(steward: &mut AdminClient, serial: u64, policy: &Policy) -> anyhow::Result<()> {
-    let change = steward.change(async |seen| {
+/// Fails if the policy has changed since `serial`, so that no concurrent change is overwritten.
+async fn set_policy(
+    admin_client: &mut AdminClient,
+    serial: u64,
+    policy: &Policy,
+) -> anyhow::Result<()> {
+    let change = admin_client.execute_with(async |seen| {
         ensure!(
             seen.cluster.statutes.policy.serial <= serial,
             "the policy has changed meanwhile; run this again"
         );
-        Ok(Action::SetPolicy { policy: policy.clone(), without_quorum: false })
+        Ok(AdminAction::SetPolicy { policy: policy.clone(), without_quorum: false })
     });
     change.await.map(drop)
 }
 
-/// All must vote, but for the one that is `excused`.
-pub async fn everyone(
-    steward: &mut AdminClient,
-    excused: Option<usize>,
-) -> anyhow::Result<Vec<Sighting>> {
-    outlast(async || muster(steward.survey().await, excused)).await
+/// Waits until all nodes vote, apart from `except`.
+pub async fn await_ready(
+    admin_client: &mut AdminClient,
+    except: Option<usize>,
+) -> anyhow::Result<Vec<MemberStatus>> {
+    retry_while_busy(async || check_ready(admin_client.poll_nodes().await, except)).await
 }
 
-fn muster(
-    survey: Vec<anyhow::Result<Sighting>>,
-    excused: Option<usize>,
-) -> anyhow::Result<Vec<Sighting>> {
+fn check_ready(
+    survey: Vec<anyhow::Result<MemberStatus>>,
+    except: Option<usize>,
+) -> anyhow::Result<Vec<MemberStatus>> {
     let mut all = Vec::new();
     for (id, seen) in survey.into_iter().enumerate() {
         let risk = || {
@@ -210,10 +224,10 @@ fn muster(
             )
         };
         match seen {
-            Ok(seen) if seen.votes() || excused == Some(id) => all.push(seen),
-            Ok(_) => bail!(NotVoting(risk())),
-            Err(error) if is_final(&error) || error.is::<Elapsed>() => return Err(error),
-            Err(_) if excused == Some(id) => {}
+            Ok(seen) if seen.is_voting() || except == Some(id) => all.push(seen),
+            Ok(_) => bail!(NotVotingError(risk())),
+            Err(error) if is_rejected(&error) || error.is::<Elapsed>() => return Err(error),
+            Err(_) if except == Some(id) => {}
             Err(error) => return Err(error.context(risk())),
         }
     }

@@ -8,49 +8,49 @@ mod site;
 use clap::Subcommand;
 use troika_api::{Enclave, Tcb};
 
-pub use self::requirements::{digest, read_policy};
-use crate::commands::say;
-use crate::setting::Setting;
+pub use self::requirements::{parse_digest, read_policy};
+use crate::commands::print_line;
+use crate::context::CliContext;
 
 #[derive(Subcommand)]
-pub enum Command {
+pub enum AttestCommand {
     /// Check a DCAP quote against Intel's collateral
-    Verify(quote::Verify),
+    Verify(quote::VerifyQuoteArgs),
     /// Check that a site's TLS key is held by an attested enclave of the expected cluster
-    Site(site::Arguments),
+    Site(site::AttestSiteArgs),
     /// Print the collateral for a quote, for a node that cannot reach a PCCS
-    Collateral(quote::Fetch),
-    /// Print the policy that the cluster's nodes hold each other to
+    Collateral(quote::CollateralArgs),
+    /// Print the attestation policy, which every node of the cluster must meet
     Policy,
-    /// Replace that policy
-    SetPolicy(policy::Arguments),
+    /// Replace the attestation policy
+    SetPolicy(policy::SetPolicyArgs),
 }
 
-impl Command {
-    pub async fn run(self, setting: &Setting<'_>) -> anyhow::Result<()> {
-        let verifier = setting.verifier;
+impl AttestCommand {
+    pub async fn run(self, context: &CliContext<'_>) -> anyhow::Result<()> {
+        let verifier = context.verifier;
         if !matches!(self, Self::Policy | Self::SetPolicy(_)) {
-            setting.refuse_json()?;
+            context.reject_json()?;
         }
         match self {
             Self::Verify(arguments) => quote::verify(arguments, verifier),
-            Self::Site(arguments) => site::run(arguments, &setting.flags.cluster, verifier).await,
+            Self::Site(arguments) => site::run(arguments, &context.flags.cluster, verifier).await,
             Self::Collateral(arguments) => quote::fetch_collateral(arguments).await,
-            Self::Policy => policy::show(setting).await,
-            Self::SetPolicy(arguments) => policy::set(setting, arguments).await,
+            Self::Policy => policy::show(context).await,
+            Self::SetPolicy(arguments) => policy::set(context, arguments).await,
         }
     }
 }
 
 fn show_enclave(title: &str, enclave: &Enclave) -> anyhow::Result<()> {
-    say(enclave_in_words(title, enclave))
+    print_line(describe_enclave(title, enclave))
 }
 
 fn show_platform(tcb: &Tcb) -> anyhow::Result<()> {
-    say(platform_in_words(tcb))
+    print_line(describe_platform(tcb))
 }
 
-pub fn enclave_in_words(title: &str, enclave: &Enclave) -> String {
+pub fn describe_enclave(title: &str, enclave: &Enclave) -> String {
     let Enclave { measurement, signer, product, version, is_debug } = enclave;
     format!(
         "{title}\n  MRENCLAVE   {}\n  MRSIGNER    {}\n  product     {product}\n  version     {version}\n  debug       {}",
@@ -60,7 +60,7 @@ pub fn enclave_in_words(title: &str, enclave: &Enclave) -> String {
     )
 }
 
-pub fn platform_in_words(Tcb { status, advisories, collateral_expires }: &Tcb) -> String {
+pub fn describe_platform(Tcb { status, advisories, collateral_expires }: &Tcb) -> String {
     let advisories = if advisories.is_empty() { "none".to_owned() } else { advisories.join(", ") };
     format!(
         "Platform\n  TCB status  {status:?}\n  advisories  {advisories}\n  collateral  valid until {collateral_expires}"

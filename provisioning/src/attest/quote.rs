@@ -8,15 +8,15 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use clap::Args;
 use troika_agent::{CollateralSource, files, read_collateral};
 use troika_api::Evidence;
-use troika_attest::{Genuine, Verifier, policy};
+use troika_attest::{EvidenceVerifier, VerifiedQuote, policy};
 
-use super::requirements::{Requirements, caveat, refused};
+use super::requirements::{PolicyFlags, caveat, refused};
 use super::{show_enclave, show_platform};
-use crate::commands::say;
+use crate::commands::print_line;
 
 #[derive(Args)]
-pub struct Verify {
-    /// Raw, in hex, in base64, or a node's evidence in JSON
+pub struct VerifyQuoteArgs {
+    /// The quote: raw, in hex, in base64, or as a node's evidence in JSON
     #[arg(long, value_name = "FILE")]
     quote: PathBuf,
     #[arg(long, value_name = "FILE")]
@@ -25,37 +25,40 @@ pub struct Verify {
     #[arg(long, value_name = "RFC3339", value_parser = time)]
     at: Option<SystemTime>,
     #[command(flatten)]
-    requirements: Requirements,
+    requirements: PolicyFlags,
 }
 
 #[derive(Args)]
-pub struct Fetch {
-    /// Raw, in hex, in base64, or a node's evidence in JSON
+pub struct CollateralArgs {
+    /// The quote: raw, in hex, in base64, or as a node's evidence in JSON
     #[arg(long, value_name = "FILE")]
     quote: PathBuf,
     #[arg(long, value_name = "URL")]
     pccs: String,
 }
 
-pub fn verify(arguments: Verify, verifier: &Verifier) -> anyhow::Result<()> {
+pub fn verify(arguments: VerifyQuoteArgs, verifier: &EvidenceVerifier) -> anyhow::Result<()> {
     let (quote, collateral) =
         (read_quote(&arguments.quote)?, read_collateral(&arguments.collateral)?);
     let (required, now) =
         (arguments.requirements.policy()?, arguments.at.unwrap_or_else(SystemTime::now));
-    let Genuine { report, tcb, .. } = verifier.verify(&quote, &collateral, now).map_err(refused)?;
+    let VerifiedQuote { report, tcb, .. } =
+        verifier.verify_quote(&quote, &collateral, now).map_err(refused)?;
     show_enclave("Enclave", &report.enclave)?;
-    say(format_args!("  its data    {}", hex::encode(report.data)))?;
+    print_line(format_args!("  its data    {}", hex::encode(report.data)))?;
     show_platform(&tcb)?;
     policy::check_enclave(&required, &report.enclave)
         .and(policy::check_tcb(&required, &tcb))
         .map_err(refused)?;
-    say(format_args!("The quote is genuine, and accepted.{}", caveat(&required)))
+    print_line(format_args!("The quote is genuine, and accepted.{}", caveat(&required)))
 }
 
-pub async fn fetch_collateral(Fetch { quote, pccs }: Fetch) -> anyhow::Result<()> {
+pub async fn fetch_collateral(
+    CollateralArgs { quote, pccs }: CollateralArgs,
+) -> anyhow::Result<()> {
     let collateral =
         CollateralSource::Pccs(pccs).fetch(Path::new(""), &read_quote(&quote)?).await?;
-    say(serde_json::to_string_pretty(&collateral)?)
+    print_line(serde_json::to_string_pretty(&collateral)?)
 }
 
 fn read_quote(path: &Path) -> anyhow::Result<Vec<u8>> {
@@ -63,10 +66,10 @@ fn read_quote(path: &Path) -> anyhow::Result<Vec<u8>> {
     let Ok(text) = files::decode_text(&bytes) else { return Ok(bytes) };
     let word: String = text.split_whitespace().collect();
     let in_evidence = serde_json::from_str(&text).ok().map(|evidence: Evidence| evidence.quote);
-    let spelt = hex::decode(word.trim_start_matches("0x"))
+    let decoded = hex::decode(word.trim_start_matches("0x"))
         .ok()
         .or_else(|| BASE64_STANDARD.decode(&word).ok());
-    Ok(in_evidence.or(spelt).unwrap_or(bytes))
+    Ok(in_evidence.or(decoded).unwrap_or(bytes))
 }
 
 /// `humantime` knows only UTC, so an offset is applied here.
@@ -88,7 +91,7 @@ fn time(text: &str) -> Result<SystemTime, &'static str> {
             local.checked_add(offset)
         }
     };
-    // `humantime` prints no year after 9999.
+    // `humantime` cannot print years after 9999.
     let latest = humantime::parse_rfc3339("9999-01-01T00:00:00Z").ok();
     parse()
         .filter(|time| Some(*time) < latest)

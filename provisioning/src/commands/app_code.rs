@@ -1,11 +1,11 @@
-//! An app as a file or a folder on the operator's machine.
+//! Reads an app's code from a file or a folder on the operator's machine.
 
 use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Context, bail, ensure};
 use troika_agent::files;
-use troika_operations::app::{CODE_BYTES_MAX, Code, MODULES_MAX};
+use troika_operations::app::{AppCode, CODE_BYTES_MAX, MODULES_MAX};
 use walkdir::{DirEntry, WalkDir};
 
 const MAINS: [&str; 6] =
@@ -14,14 +14,14 @@ const LEFT_OUT: [&str; 2] = ["node_modules", "package-lock.json"];
 const TOO_LARGE: &str = "an app can have 1,000 modules, of 4 MiB together";
 const BUNDLE: &str = "esbuild FILE --bundle --format=esm --outfile=app.js";
 
-pub fn read(source: &Path) -> anyhow::Result<Code> {
+pub fn read(source: &Path) -> anyhow::Result<AppCode> {
     if !source.is_dir() {
         let name = source.file_name().unwrap_or_default();
         let name = name.to_str().with_context(|| format!("the name {name:?} is not UTF-8"))?;
         let name = name.to_owned();
         let is_typescript = has_extension(source, &["ts", "mts", "tsx", "jsx"]);
         ensure!(!is_typescript, "{name} must be compiled to JavaScript first: {BUNDLE}");
-        return Ok(Code { modules: [(name.clone(), read_module(source)?)].into(), main: name });
+        return Ok(AppCode { modules: [(name.clone(), read_module(source)?)].into(), main: name });
     }
     let (mut modules, mut bytes) = (BTreeMap::new(), 0);
     let is_wanted = |entry: &DirEntry| {
@@ -30,7 +30,7 @@ pub fn read(source: &Path) -> anyhow::Result<Code> {
     };
     for entry in WalkDir::new(source).follow_links(true).into_iter().filter_entry(is_wanted) {
         let entry = match entry {
-            // A link to nowhere, as editors leave them. A module that it stands for is missed later.
+            // Editors leave dangling links. If one was a needed module, its import fails later.
             Err(error)
                 if error.io_error().is_some_and(|it| it.kind() == std::io::ErrorKind::NotFound) =>
             {
@@ -47,7 +47,7 @@ pub fn read(source: &Path) -> anyhow::Result<Code> {
             modules.insert(name.to_owned(), text);
         }
     }
-    Ok(Code { main: choose_main(&modules)?, modules })
+    Ok(AppCode { main: choose_main(&modules)?, modules })
 }
 
 fn has_extension(path: &Path, extensions: &[&str]) -> bool {

@@ -2,28 +2,28 @@
 
 use anyhow::bail;
 use hyper::Method;
-use troika_api::{AppCommand, AppLogLine, AppOutcome};
-use troika_operations::app::{Place, Severity};
+use troika_api::{AppCommand, AppCommandResult, AppLogLine};
+use troika_operations::app::{MountPoint, Severity};
 
-use super::log_tail::{self, Arguments, Line};
-use super::{Session, app};
+use super::log_tail::{self, LogArgs, LogLine};
+use super::{EndpointClient, app};
 
 pub async fn run(
-    session: Session,
-    place: Option<Place>,
-    arguments: Arguments,
+    client: EndpointClient,
+    place: Option<MountPoint>,
+    arguments: LogArgs,
 ) -> anyhow::Result<()> {
-    let fetch = async |_: &str, node: &mut Session, after: u64| {
-        let ask = AppCommand::Logs { after, place: place.clone() };
-        match node.call(Method::POST, "apps", &ask).await? {
-            AppOutcome::Logs(lines) => Ok(lines),
-            _ => bail!("the answer is no log"),
+    let fetch = async |_: &str, node: &mut EndpointClient, after: u64| {
+        let request = AppCommand::Logs { after, place: place.clone() };
+        match node.call(Method::POST, "apps", &request).await? {
+            AppCommandResult::Logs(lines) => Ok(lines),
+            _ => bail!("the node did not return a log"),
         }
     };
-    log_tail::run(&session, arguments, fetch).await
+    log_tail::run(&client, arguments, fetch).await
 }
 
-impl Line for AppLogLine {
+impl LogLine for AppLogLine {
     fn number(&self) -> u64 {
         self.number
     }
@@ -32,19 +32,20 @@ impl Line for AppLogLine {
         &self.time
     }
 
-    fn in_words(&self) -> String {
+    fn to_text(&self) -> String {
         let Self { time, place, request, severity, text, .. } = self;
         let severity = match severity {
             Severity::Info => "info",
             Severity::Warning => "warning",
             Severity::Error => "error",
         };
-        harmless(&format!("{time} {} {severity} [{request}] {text}", app::name(place)))
+        escape_control(&format!("{time} {} {severity} [{request}] {text}", app::name(place)))
     }
 }
 
-/// A client's text may be in it, and must neither act on a terminal nor pass for another line.
-fn harmless(text: &str) -> String {
+/// The text may come from a client, so it must not control a terminal or look like another log
+/// line.
+fn escape_control(text: &str) -> String {
     let shown = |character: char| match character {
         '\n' => "\n  ".into(),
         _ if character.is_control() && character != '\t' => character.escape_default().to_string(),

@@ -5,19 +5,19 @@ use bytesize::ByteSize;
 use troika_api::site::CacheReport;
 use troika_wire::cache::Miss;
 
-use super::{Session, remark, say};
+use super::{EndpointClient, print_line, print_note};
 
 const PATHS_SHOWN: usize = 5;
 
-pub async fn run(session: &Session) -> anyhow::Result<()> {
+pub async fn run(client: &EndpointClient) -> anyhow::Result<()> {
     let mut answered = false;
-    for (url, mut node) in session.for_each_node() {
+    for (url, mut node) in client.per_node() {
         match node.get("cache").await {
             Ok(report) => {
                 answered = true;
                 show(&report)?;
             }
-            Err(error) => remark(format_args!("{url}: {error:#}")),
+            Err(error) => print_note(format_args!("{url}: {error:#}")),
         }
     }
     ensure!(answered, "no node answered");
@@ -30,22 +30,29 @@ fn show(
     let state = if condition.serving { "serving fast reads" } else { "ordering all reads" };
     let (entries, bytes, switches) =
         (condition.entries, ByteSize(condition.bytes as u64), condition.switches);
-    say(format_args!("node {node}: {state}; {entries} entries, {bytes}; {switches} switches"))?;
+    print_line(format_args!(
+        "node {node}: {state}; {entries} entries, {bytes}; {switches} switches"
+    ))?;
     let causes: Vec<String> =
         misses.iter().map(|(why, count)| format!("{count} {}", cause(*why))).collect();
-    say(format_args!("  {hits} hits, {bypassed} bypassed; misses: {}", causes.join(", ")))?;
+    print_line(format_args!("  {hits} hits, {bypassed} bypassed; misses: {}", causes.join(", ")))?;
     if let Some(percent) = condition.miss_percent {
-        say(format_args!("  {percent}% missed in the last window"))?;
+        print_line(format_args!("  {percent}% missed in the last window"))?;
     }
     if let (Some(fast), Some(ordered), Some(percent)) =
         (condition.fast_read_us, condition.ordered_read_us, condition.suggested_threshold_percent)
     {
-        say(format_args!(
+        print_line(format_args!(
             "  a fast read takes {fast} µs and an ordered one {ordered} µs; suggested threshold {percent}%"
         ))?;
     }
     most_missed.iter().take(PATHS_SHOWN).try_for_each(|one| {
-        say(format_args!("  {:>8} misses  {}{}", one.misses, one.host, one.path.escape_debug()))
+        print_line(format_args!(
+            "  {:>8} misses  {}{}",
+            one.misses,
+            one.host,
+            one.path.escape_debug()
+        ))
     })
 }
 

@@ -1,4 +1,5 @@
-//! `troika site deploy`: fills a draft with what is unchanged and what is new, and publishes it.
+//! `troika site deploy`: builds a draft release from unchanged and uploaded pages, and publishes
+//! it.
 
 use std::cell::RefCell;
 use std::collections::HashSet;
@@ -21,62 +22,62 @@ use indicatif::{ProgressBar, ProgressStyle};
 use troika_api::site::{NewDraft, PageDigest};
 use troika_operations::site::{KEPT_PAGES_MAX, Rules, is_within};
 
-use super::folder::{self, Folder, LocalPage};
-use super::session::{ANSWER_TIMEOUT, escape};
-use super::site::Opening;
-use super::{Session, say};
+use super::endpoint_client::{RESPONSE_TIMEOUT, escape};
+use super::folder::{self, LocalPage, SiteFolder};
+use super::site::MakePublicArgs;
+use super::{EndpointClient, print_line};
 
 const CONNECTIONS: usize = 8;
 const KEPT_PATH_BYTES_MAX: usize = 64 * 1024;
-/// An upload that is slower than this is tried at another node.
+/// An upload that is slower than this is retried on another node.
 const SLOW_BYTES_PER_SECOND: u64 = 8 * 1024;
 
 pub async fn run(
-    session: &mut Session,
+    client: &mut EndpointClient,
     root: &Path,
-    in_force: &Rules,
-    opening: &Opening,
+    current_rules: &Rules,
+    make_public: &MakePublicArgs,
 ) -> anyhow::Result<()> {
-    let Folder { pages, empty_folders, rules, hidden } = folder::scan(root)?;
-    // The cluster checks this too, but only once all is uploaded.
+    let SiteFolder { pages, empty_folders, rules, hidden } = folder::scan(root)?;
+    // The cluster checks this too, but only after everything is uploaded.
     if let Some(file) = &rules {
-        let mut uncovered = in_force.uncovered_by(&file.rules, &opening.folders());
+        let mut uncovered = current_rules.made_public_by(&file.rules, &make_public.folders());
         uncovered.retain(|folder| pages.iter().any(|page| is_within(&page.path, folder)));
         if !uncovered.is_empty() {
-            return Err(file.locate(anyhow!(Rules::explain_uncovered(&uncovered))));
+            return Err(file.add_location(anyhow!(Rules::explain_made_public(&uncovered))));
         }
     }
-    let mut inherited = in_force.clone();
-    inherited.make_public(&opening.folders());
+    let mut inherited = current_rules.clone();
+    inherited.make_public(&make_public.folders());
     folder::check_links(root, &pages, rules.as_ref().map_or(&inherited, |file| &file.rules))?;
-    let NewDraft { draft } = session.call(Method::POST, "site/drafts", &()).await?;
-    let mut session = session.another();
-    session.draft = Some(draft);
+    let NewDraft { draft } = client.call(Method::POST, "site/drafts", &()).await?;
+    let mut client = client.new_connection();
+    client.draft = Some(draft);
     let fill = async {
         if let Some(file) = &rules {
-            let set = session.call::<()>(Method::PUT, "site/rules", &file.rules).await;
-            set.map_err(|why| file.locate(why))?;
+            let set = client.call::<()>(Method::PUT, "site/rules", &file.rules).await;
+            set.map_err(|why| file.add_location(why))?;
         }
-        let changed = keep_unchanged(&mut session, &pages).await?;
-        let bytes = upload(&session, &changed).await?;
+        let changed = keep_unchanged(&mut client, &pages).await?;
+        let bytes = upload(&client, &changed).await?;
         for folder in &empty_folders {
-            session.request(Method::from_bytes(b"MKCOL")?, &escape(folder), Vec::new()).await?;
+            client.request(Method::from_bytes(b"MKCOL")?, &escape(folder), Vec::new()).await?;
         }
         anyhow::Ok((changed.len(), bytes))
     };
     let (uploaded, bytes) = fill.await.context("the site is as it was")?;
-    session.call::<()>(Method::POST, &opening.route("site/publish", None), &()).await?;
+    client.call::<()>(Method::POST, &make_public.route("site/publish", None), &()).await?;
 
     let (unchanged, bytes) = (pages.len() - uploaded, ByteSize(bytes));
     let hidden = if hidden > 0 { format!(", {hidden} hidden left out") } else { String::new() };
-    say(format_args!(
+    print_line(format_args!(
         "Release {draft} is live: {uploaded} uploaded ({bytes}), {unchanged} unchanged{hidden}."
     ))
 }
 
-/// Returns the others.
+/// Adds the unchanged pages to the draft, and returns those that must be uploaded.
 async fn keep_unchanged<'a>(
-    session: &mut Session,
+    client: &mut EndpointClient,
     pages: &'a [LocalPage],
 ) -> anyhow::Result<Vec<&'a LocalPage>> {
     let longest = pages.iter().map(|page| page.path.len()).max().unwrap_or(1);
@@ -86,33 +87,33 @@ async fn keep_unchanged<'a>(
             .iter()
             .map(|page| PageDigest { path: page.path.clone(), sha256: page.digest })
             .collect();
-        missing.extend(session.call::<Vec<String>>(Method::POST, "site/keep", &digests).await?);
+        missing.extend(client.call::<Vec<String>>(Method::POST, "site/keep", &digests).await?);
     }
     Ok(pages.iter().filter(|page| missing.contains(&page.path)).collect())
 }
 
-async fn upload(session: &Session, pages: &[&LocalPage]) -> anyhow::Result<u64> {
+async fn upload(client: &EndpointClient, pages: &[&LocalPage]) -> anyhow::Result<u64> {
     let bytes = pages.iter().map(|page| page.length).sum();
     let style = ProgressStyle::with_template(
         "{wide_bar} {bytes} of {total_bytes}, {bytes_per_sec}, {eta} left",
     )?;
     let (bar, queue) = (ProgressBar::new(bytes).with_style(style), RefCell::new(pages.iter()));
     let next = || queue.borrow_mut().next();
-    let work = async |mut session: Session| {
+    let work = async |mut client: EndpointClient| {
         while let Some(page) = next() {
-            upload_page(&mut session, page, &bar)
+            upload_page(&mut client, page, &bar)
                 .await
                 .with_context(|| format!("cannot upload {:?}", page.file))?;
         }
         anyhow::Ok(())
     };
-    let outcome = try_join_all((0..CONNECTIONS).map(|_| work(session.another()))).await;
+    let outcome = try_join_all((0..CONNECTIONS).map(|_| work(client.new_connection()))).await;
     bar.finish_and_clear();
     outcome.map(|_| bytes)
 }
 
 async fn upload_page(
-    session: &mut Session,
+    client: &mut EndpointClient,
     page: &LocalPage,
     bar: &ProgressBar,
 ) -> anyhow::Result<()> {
@@ -120,7 +121,10 @@ async fn upload_page(
     let request = |builder: Builder| {
         bar.dec(sent.swap(0, Ordering::Relaxed));
         let (mut file, bar, sent) = (File::open(&page.file)?, bar.clone(), sent.clone());
-        anyhow::ensure!(file.metadata()?.len() == page.length, "it has changed meanwhile");
+        anyhow::ensure!(
+            file.metadata()?.len() == page.length,
+            "the file changed during the deployment"
+        );
         let chunks = std::iter::from_fn(move || {
             let chunk = folder::next_chunk(&mut file);
             let length = chunk.as_ref().map_or(0, Vec::len) as u64;
@@ -132,6 +136,6 @@ async fn upload_page(
             builder.method(Method::PUT).uri(escape(&page.path)).header(CONTENT_LENGTH, page.length);
         Ok(builder.body(StreamBody::new(stream::iter(chunks)).boxed_unsync())?)
     };
-    let patience = ANSWER_TIMEOUT + Duration::from_secs(page.length / SLOW_BYTES_PER_SECOND);
-    session.send(patience, request).await.map(drop)
+    let time_limit = RESPONSE_TIMEOUT + Duration::from_secs(page.length / SLOW_BYTES_PER_SECOND);
+    client.send(time_limit, request).await.map(drop)
 }

@@ -1,4 +1,4 @@
-//! A site as a folder on the operator's machine.
+//! Reads a site from a folder on the operator's machine.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
@@ -6,7 +6,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, bail, ensure};
-use troika_operations::site::{CHUNK_BYTES, PAGE_BYTES_MAX, RuleTarget, Rules, composed};
+use troika_operations::site::{CHUNK_BYTES, PAGE_BYTES_MAX, RuleTarget, Rules, to_nfc};
 use troika_wire::{Digest, StreamDigest};
 use walkdir::{DirEntry, WalkDir};
 
@@ -14,9 +14,9 @@ use super::rules_file::RulesFile;
 
 const RULES_FILE: &str = "troika.toml";
 
-pub struct Folder {
+pub struct SiteFolder {
     pub pages: Vec<LocalPage>,
-    /// Those with no page in them that a rule is about, and the ones above, each with a final slash.
+    /// Folders without pages that a rule refers to, and their parents. Each ends in a slash.
     pub empty_folders: Vec<String>,
     pub rules: Option<RulesFile>,
     pub hidden: usize,
@@ -30,7 +30,7 @@ pub struct LocalPage {
 }
 
 /// Links are followed. Names that begin with a dot, such as `.git` and `.env`, are left out.
-pub fn scan(root: &Path) -> anyhow::Result<Folder> {
+pub fn scan(root: &Path) -> anyhow::Result<SiteFolder> {
     ensure!(root.is_dir(), "{} is not a folder", root.display());
     let (mut pages, mut folders, mut hidden) = (Vec::new(), Vec::new(), 0);
     let (mut rules, mut taken) = (None, BTreeMap::new());
@@ -47,7 +47,7 @@ pub fn scan(root: &Path) -> anyhow::Result<Folder> {
         WalkDir::new(root).follow_links(true).sort_by_file_name().into_iter().filter_entry(is_shown)
     {
         let entry = match entry {
-            // Editors mark an open file with a hidden link to nowhere.
+            // Editors mark an open file with a hidden dangling link.
             Err(error)
                 if error
                     .path()
@@ -82,10 +82,12 @@ pub fn scan(root: &Path) -> anyhow::Result<Folder> {
         root.display()
     );
     let empty_folders = match &rules {
-        Some(file) => match_rules(&file.rules, &pages, &folders).map_err(|why| file.locate(why))?,
+        Some(file) => {
+            match_rules(&file.rules, &pages, &folders).map_err(|why| file.add_location(why))?
+        }
         None => Vec::new(),
     };
-    Ok(Folder { pages, empty_folders, rules, hidden })
+    Ok(SiteFolder { pages, empty_folders, rules, hidden })
 }
 
 /// Fails if a link gives a private page a public name.
@@ -98,7 +100,8 @@ pub fn check_links(root: &Path, pages: &[LocalPage], rules: &Rules) -> anyhow::R
     let with_real_path = |page: &&LocalPage| Ok((page.file.canonicalize()?, page.path.clone()));
     let private: BTreeMap<_, _> = private.iter().map(with_real_path).collect::<io::Result<_>>()?;
     let root = root.canonicalize()?;
-    // Then it is the private name that is the link.
+    // If the real file is itself a public page, the private name is the link, which exposes
+    // nothing.
     let names: BTreeSet<_> = public.iter().map(|page| &page.path).collect();
     let is_public = |real: &Path| {
         real.strip_prefix(&root)
@@ -106,9 +109,9 @@ pub fn check_links(root: &Path, pages: &[LocalPage], rules: &Rules) -> anyhow::R
     };
     for page in public {
         let real = page.file.canonicalize()?;
-        if let Some(twin) = private.get(&real).filter(|_| !is_public(&real)) {
+        if let Some(private_path) = private.get(&real).filter(|_| !is_public(&real)) {
             bail!(
-                "a link would make the private {twin} public as {}. Put that under `private` too, or replace the link with a copy",
+                "a link would make the private {private_path} public as {}. Put that under `private` too, or replace the link with a copy",
                 page.path
             );
         }
@@ -116,7 +119,7 @@ pub fn check_links(root: &Path, pages: &[LocalPage], rules: &Rules) -> anyhow::R
     Ok(())
 }
 
-/// Notepad adds an extension, and some people hide such a file.
+/// Also matches a hidden file, and the `.txt` extension that Notepad adds.
 fn looks_like_rules(entry: &DirEntry) -> bool {
     let name = entry.file_name().to_string_lossy().to_ascii_lowercase();
     !entry.file_type().is_dir()
@@ -145,7 +148,7 @@ fn match_rules(
 }
 
 fn site_path(name: &Path) -> anyhow::Result<String> {
-    let path = format!("/{}", composed(name.to_str().context("its name is not UTF-8")?));
+    let path = format!("/{}", to_nfc(name.to_str().context("its name is not UTF-8")?));
     ensure!(
         !path.contains(|character: char| character.is_ascii_control()),
         "its name has a control character"
@@ -169,7 +172,7 @@ fn read_page(entry: &DirEntry, path: String) -> anyhow::Result<LocalPage> {
     Ok(LocalPage { path, file: entry.path().to_owned(), length, digest: digest.finish() })
 }
 
-/// Empty at the end.
+/// Returns an empty chunk at the end of the file.
 pub fn next_chunk(file: &mut File) -> io::Result<Vec<u8>> {
     let mut chunk = Vec::with_capacity(CHUNK_BYTES);
     file.take(CHUNK_BYTES as u64).read_to_end(&mut chunk)?;

@@ -5,39 +5,40 @@ use std::path::PathBuf;
 use anyhow::Context;
 use clap::Subcommand;
 use hyper::Method;
-use troika_api::site::{HostOrder, HostSummary};
+use troika_api::site::{HostCertificateInput, HostSummary};
 
-use super::session::escape;
-use super::{Session, say};
+use super::endpoint_client::escape;
+use super::{EndpointClient, print_line};
 use crate::key_files;
 
 #[derive(Subcommand)]
-pub enum Command {
-    /// Give a name an empty site, or replace the certificate of one that has a site
+pub enum HostCommand {
+    /// Create an empty site for a host name, or replace the certificate of an existing one
     Add {
         name: String,
-        /// Its certificate and those of the issuers. Without one, nodes show their own
+        /// The host's certificate and its issuers. Without it, the nodes' certificate is used
         #[arg(long, value_name = "FILE")]
         cert: Option<PathBuf>,
-        /// Its private key, unless that is in the certificate's file
+        /// The private key, unless it is in the certificate file
         #[arg(long, value_name = "FILE", requires = "cert")]
         key: Option<PathBuf>,
-        /// For an encrypted key
+        /// A file with the password of an encrypted key
         #[arg(long, value_name = "FILE", requires = "cert")]
         password_file: Option<PathBuf>,
-        /// Even if browsers cannot use the certificate
+        /// Accept the certificate even if browsers cannot use it
         #[arg(long, requires = "cert")]
         force: bool,
     },
-    /// List the names that have a site
+    /// List the host names that have their own site
     List,
-    /// Delete a name's site, with all its pages, apps, tokens and its certificate. Its apps must have no keys
+    /// Delete a host name's site, with its pages, apps, tokens and certificate. Its apps must have
+    /// no stored keys
     Remove { name: String },
 }
 
-pub async fn run(mut session: Session, command: Command) -> anyhow::Result<()> {
+pub async fn run(mut client: EndpointClient, command: HostCommand) -> anyhow::Result<()> {
     match command {
-        Command::Add { name, cert, key, password_file, force } => {
+        HostCommand::Add { name, cert, key, password_file, force } => {
             let read = |cert: PathBuf| {
                 let identity = key_files::read(&cert, key.as_deref(), password_file.as_deref())?;
                 identity
@@ -45,22 +46,22 @@ pub async fn run(mut session: Session, command: Command) -> anyhow::Result<()> {
                     .map(|key| key + &identity.chain_pem)
                     .context("there is no private key; name its file with --key")
             };
-            let order = HostOrder { pem: cert.map(read).transpose()?, force };
-            session.call::<()>(Method::PUT, &format!("hosts/{}", escape(&name)), &order).await?;
-            let with = if order.pem.is_some() { ", with this certificate" } else { "" };
-            say(format_args!(
+            let request = HostCertificateInput { pem: cert.map(read).transpose()?, force };
+            client.call::<()>(Method::PUT, &format!("hosts/{}", escape(&name)), &request).await?;
+            let with = if request.pem.is_some() { ", with this certificate" } else { "" };
+            print_line(format_args!(
                 "{name} has a site of its own{with}. `troika site deploy FOLDER --host {name}` fills it."
             ))
         }
-        Command::List => {
-            session.get::<Vec<HostSummary>>("hosts").await?.iter().try_for_each(|host| {
+        HostCommand::List => {
+            client.get::<Vec<HostSummary>>("hosts").await?.iter().try_for_each(|host| {
                 let whose = if host.has_certificate { "its own" } else { "the nodes'" };
-                say(format_args!("{}\t{whose} certificate", host.name))
+                print_line(format_args!("{}\t{whose} certificate", host.name))
             })
         }
-        Command::Remove { name } => {
-            session.call::<()>(Method::DELETE, &format!("hosts/{}", escape(&name)), &()).await?;
-            say(format_args!("The site of {name} is deleted."))
+        HostCommand::Remove { name } => {
+            client.call::<()>(Method::DELETE, &format!("hosts/{}", escape(&name)), &()).await?;
+            print_line(format_args!("The site of {name} is deleted."))
         }
     }
 }

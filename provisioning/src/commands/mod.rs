@@ -6,11 +6,11 @@ mod app_code;
 mod app_log;
 mod cache;
 mod deploy;
+mod endpoint_client;
 mod folder;
 mod host;
 mod log_tail;
 mod rules_file;
-mod session;
 mod settings;
 mod site;
 mod token;
@@ -21,13 +21,13 @@ use std::path::Path;
 
 use clap::{Args, Subcommand};
 
+pub(crate) use self::endpoint_client::EndpointClient;
 pub(crate) use self::folder::next_chunk;
-pub(crate) use self::session::Session;
 
-/// It is no flag of every command, because `cluster rotate` has one of the same name.
+/// Adds `--token`. It is not a global flag, because `cluster rotate` has a flag of the same name.
 #[derive(Args)]
 pub struct WithToken<T: Args> {
-    /// In place of the one in the cluster's file
+    /// The token to use instead of the one in the cluster file
     #[arg(long, global = true, env = "TROIKA_TOKEN", hide_env_values = true)]
     token: Option<String>,
     #[command(flatten)]
@@ -41,30 +41,30 @@ pub struct Nested<T: Subcommand> {
 }
 
 #[derive(Args)]
-pub struct NoArguments {}
+pub struct NoArgs {}
 
 #[derive(Subcommand)]
-pub enum Command {
+pub enum EndpointCommand {
     /// Deploy a site, roll it back, or set its rules
-    Site(WithToken<site::Arguments>),
+    Site(WithToken<site::SiteArgs>),
     /// Deploy JavaScript apps, read their logs, and set their secrets
-    App(WithToken<app::Arguments>),
+    App(WithToken<app::AppArgs>),
     /// Give host names a site and a certificate of their own
-    Host(WithToken<Nested<host::Command>>),
+    Host(WithToken<Nested<host::HostCommand>>),
     /// Create, list and revoke tokens
-    Token(WithToken<Nested<token::Command>>),
+    Token(WithToken<Nested<token::TokenCommand>>),
     /// Show the settings, or change them while the cluster runs
-    Settings(WithToken<settings::Arguments>),
-    /// Show how each node's fast-read cache is doing
-    Cache(WithToken<NoArguments>),
+    Settings(WithToken<settings::SettingsArgs>),
+    /// Show statistics of each node's fast-read cache
+    Cache(WithToken<NoArgs>),
     /// Show the latest requests to all nodes
-    AccessLog(WithToken<log_tail::Arguments>),
+    AccessLog(WithToken<log_tail::LogArgs>),
 }
 
-impl Command {
+impl EndpointCommand {
     /// `leading_token` was given before the command's name.
     pub async fn run(self, cluster: &Path, leading_token: Option<String>) -> anyhow::Result<()> {
-        let open = |token| Session::open(cluster, leading_token.or(token));
+        let open = |token| EndpointClient::open(cluster, leading_token.or(token));
         match self {
             Self::App(it) => app::run(|| open(it.token), it.arguments).await,
             Self::Site(it) => site::run(open(it.token)?, it.arguments).await,
@@ -77,14 +77,14 @@ impl Command {
     }
 }
 
-/// A reader that has seen enough, such as `head`, ends the command.
-pub(crate) fn say(line: impl Display) -> anyhow::Result<()> {
+/// Exits successfully if the reader, such as `head`, has closed the pipe.
+pub(crate) fn print_line(line: impl Display) -> anyhow::Result<()> {
     match writeln!(std::io::stdout(), "{line}") {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => std::process::exit(0),
         written => Ok(written?),
     }
 }
 
-pub(crate) fn remark(line: impl Display) {
+pub(crate) fn print_note(line: impl Display) {
     writeln!(std::io::stderr(), "{line}").ok();
 }

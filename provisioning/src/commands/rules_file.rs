@@ -1,4 +1,4 @@
-//! A `troika.toml`. Whatever is wrong with it is said with its line.
+//! Parses a `troika.toml`, and adds line numbers to errors in it.
 
 use std::path::{Path, PathBuf};
 
@@ -6,7 +6,7 @@ use anyhow::{Context, anyhow};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 use troika_agent::files;
-use troika_operations::site::{Rules, composed};
+use troika_operations::site::{Rules, to_nfc};
 
 pub struct RulesFile {
     pub rules: Rules,
@@ -30,32 +30,32 @@ impl RulesFile {
                 counted = std::mem::replace(place, line);
                 Rules::check_header_name(name).map_err(|why| anyhow!("line {line}: {why}"))?;
             }
-            let rules = toml::from_str::<Rules>(&text)?.composed();
+            let rules = toml::from_str::<Rules>(&text)?.into_nfc();
             anyhow::Ok(Self { rules, path: path.to_owned(), names: found })
         };
         parse().with_context(|| format!("cannot use {}", path.display()))
     }
 
-    /// A refusal of a rule begins with that rule's path or name, in quotes.
-    pub fn locate(&self, refusal: anyhow::Error) -> anyhow::Error {
-        let why = refusal.to_string();
+    /// The error for a rejected rule begins with that rule's path or name, in quotes.
+    pub fn add_location(&self, error: anyhow::Error) -> anyhow::Error {
+        let why = error.to_string();
         let place = self.path.display();
         match self.names.iter().find(|(name, _)| why.starts_with(&format!("{name:?}"))) {
-            Some((_, line)) => refusal.context(format!("{place}, line {line}")),
-            None => refusal.context(place.to_string()),
+            Some((_, line)) => error.context(format!("{place}, line {line}")),
+            None => error.context(place.to_string()),
         }
     }
 }
 
-/// With their offsets. Of a table only the keys count, and not the headers' values.
+/// Collects names with their offsets. In a table only the keys count, not the header values.
 fn gather_names(value: Spanned<DeValue>, found: &mut Vec<(String, usize)>) {
     let offset = value.span().start;
     match value.into_inner() {
-        DeValue::String(text) => found.push((composed(&text).into_owned(), offset)),
+        DeValue::String(text) => found.push((to_nfc(&text).into_owned(), offset)),
         DeValue::Array(items) => items.into_iter().for_each(|item| gather_names(item, found)),
         DeValue::Table(table) => {
             for (key, value) in table {
-                found.push((composed(key.get_ref()).into_owned(), key.span().start));
+                found.push((to_nfc(key.get_ref()).into_owned(), key.span().start));
                 if value.get_ref().is_table() {
                     gather_names(value, found);
                 }

@@ -7,32 +7,33 @@ use hyper::Method;
 use troika_operations::site::{SettingsChange, SiteSettings};
 use troika_wire::cache::CacheMode;
 
-use super::{Session, say};
+use super::{EndpointClient, print_line};
 use crate::enclave_flags::one_of;
 
 #[derive(Args)]
-pub struct Arguments {
-    /// `auto` orders all reads while the miss rate is above the threshold
+pub struct SettingsArgs {
+    /// Whether reads use the fast-read cache. `auto` bypasses it while the miss rate is above the
+    /// threshold
     #[arg(long, value_name = "MODE", value_parser = one_of::<CacheMode>(&["auto", "on", "off"]))]
     cache_mode: Option<CacheMode>,
-    /// That threshold, from 0 to 100
+    /// The miss rate above which `auto` bypasses the cache, from 0 to 100
     #[arg(long, value_name = "N")]
     cache_threshold_percent: Option<u8>,
-    /// How long the miss rate is measured for
+    /// The time window over which the miss rate is measured
     #[arg(long, value_name = "N")]
     cache_window_ms: Option<u32>,
-    /// Each node's cache, such as 64MiB
+    /// The size of each node's cache, such as 64MiB
     #[arg(long, value_name = "SIZE")]
     cache_bytes: Option<ByteSize>,
     /// Whether each node keeps its last 10,000 requests
     #[arg(long, value_name = "on|off", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
     access_log: Option<bool>,
-    /// What all sites may hold together, such as 64GiB
+    /// The storage quota for all sites together, such as 64GiB
     #[arg(long, value_name = "SIZE")]
     storage_bytes: Option<ByteSize>,
 }
 
-pub async fn run(mut session: Session, arguments: Arguments) -> anyhow::Result<()> {
+pub async fn run(mut client: EndpointClient, arguments: SettingsArgs) -> anyhow::Result<()> {
     let change = SettingsChange {
         cache_mode: arguments.cache_mode,
         cache_threshold_percent: arguments.cache_threshold_percent,
@@ -42,8 +43,8 @@ pub async fn run(mut session: Session, arguments: Arguments) -> anyhow::Result<(
         storage_bytes: arguments.storage_bytes.map(|size| size.0),
     };
     let settings: SiteSettings = match change == SettingsChange::default() {
-        true => session.get("settings").await?,
-        false => session.call(Method::PATCH, "settings", &change).await?,
+        true => client.get("settings").await?,
+        false => client.call(Method::PATCH, "settings", &change).await?,
     };
-    say(toml::to_string(&settings)?.trim_end())
+    print_line(toml::to_string(&settings)?.trim_end())
 }

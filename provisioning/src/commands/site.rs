@@ -7,42 +7,42 @@ use anyhow::{Context, ensure};
 use bytesize::ByteSize;
 use clap::{Args, Subcommand};
 use hyper::Method;
-use troika_operations::site::{FolderId, KeptRelease, Rules, SiteSummary, composed};
+use troika_operations::site::{FolderId, KeptRelease, Rules, SiteSummary, to_nfc};
 
+use super::endpoint_client::escape;
 use super::rules_file::RulesFile;
-use super::session::escape;
-use super::{Session, deploy, say};
+use super::{EndpointClient, deploy, print_line};
 
 #[derive(Args)]
-pub struct Arguments {
-    /// The site of this host name, in place of the default one
+pub struct SiteArgs {
+    /// Use the site of this host name instead of the default site
     #[arg(long, global = true, value_name = "NAME")]
     host: Option<String>,
     #[command(subcommand)]
-    command: Command,
+    command: SiteSubcommand,
 }
 
 #[derive(Subcommand)]
-enum Command {
-    /// Make the site a copy of a folder: upload what changed, and then switch to it at once
+enum SiteSubcommand {
+    /// Deploy a folder as the site: upload what changed, and then switch to it atomically
     Deploy {
         folder: PathBuf,
         #[command(flatten)]
-        opening: Opening,
+        make_public: MakePublicArgs,
     },
-    /// Go back to the release that the live one replaced. What is private now stays so
+    /// Go back to the release that the live one replaced. Private folders stay private
     Rollback {
-        /// Go to this one of the kept releases instead
+        /// Roll back to this release instead. `troika site show` lists the kept releases
         #[arg(long, value_name = "RELEASE")]
         to: Option<FolderId>,
         #[command(flatten)]
-        opening: Opening,
+        make_public: MakePublicArgs,
     },
     /// Replace the live release's rules with those in a troika.toml
     Rules {
         file: PathBuf,
         #[command(flatten)]
-        opening: Opening,
+        make_public: MakePublicArgs,
     },
     /// Show the kept releases, the rules and the space in use
     Show,
@@ -51,7 +51,7 @@ enum Command {
 }
 
 #[derive(Args)]
-pub struct Opening {
+pub struct MakePublicArgs {
     /// Let this private folder become public; may be repeated
     #[arg(long, value_name = "/FOLDER", value_parser = folder)]
     make_public: Vec<String>,
@@ -62,9 +62,9 @@ pub fn folder(text: &str) -> Result<String, String> {
     text.starts_with('/').then(|| text.to_owned()).ok_or_else(why)
 }
 
-impl Opening {
+impl MakePublicArgs {
     pub fn folders(&self) -> Vec<String> {
-        self.make_public.iter().map(|folder| composed(folder).into_owned()).collect()
+        self.make_public.iter().map(|folder| to_nfc(folder).into_owned()).collect()
     }
 
     pub fn route(&self, route: &str, to: Option<FolderId>) -> String {
@@ -76,64 +76,65 @@ impl Opening {
 }
 
 pub async fn run(
-    mut session: Session,
-    Arguments { host, command }: Arguments,
+    mut client: EndpointClient,
+    SiteArgs { host, command }: SiteArgs,
 ) -> anyhow::Result<()> {
-    // Nodes may go by names that have sites of their own, and no site can have this one.
-    session.host = Some(host.clone().unwrap_or("[::]".into()));
-    let site: SiteSummary = session.get("site").await?;
-    // A name without a site leads to the default one, which a slip of the finger must not replace.
+    // Select the default site with a name that no site can have. A node's own host name may have a
+    // site.
+    client.host = Some(host.clone().unwrap_or("[::]".into()));
+    let site: SiteSummary = client.get("site").await?;
+    // An unknown host name resolves to the default site, which a typo must not replace.
     if let Some(host) = host {
         ensure!(!site.host.is_empty(), "{host} has no site; `troika host add {host}` gives it one");
     }
     match command {
-        Command::Deploy { folder, opening } => {
-            deploy::run(&mut session, &folder, &site.rules, &opening).await?;
-            report_private(&mut session, &site.rules, &opening).await
+        SiteSubcommand::Deploy { folder, make_public } => {
+            deploy::run(&mut client, &folder, &site.rules, &make_public).await?;
+            report_private(&mut client, &site.rules, &make_public).await
         }
-        Command::Rollback { to, opening } => {
-            // It is named, so that two who roll back at once do not go back twice.
+        SiteSubcommand::Rollback { to, make_public } => {
+            // Name the release explicitly, so that two concurrent rollbacks do not go back twice.
             let to = to.or(site.previous_release).with_context(|| {
                 format!(
                     "There is no earlier release to go back to. These are kept:\n{}",
-                    kept(&site)
+                    list_releases(&site)
                 )
             })?;
-            session
-                .call::<()>(Method::POST, &opening.route("site/rollback", Some(to)), &())
+            client
+                .call::<()>(Method::POST, &make_public.route("site/rollback", Some(to)), &())
                 .await?;
-            say(format_args!("Release {to} is live, in place of {}.", site.release))?;
-            report_private(&mut session, &site.rules, &opening).await
+            print_line(format_args!("Release {to} is live, in place of {}.", site.release))?;
+            report_private(&mut client, &site.rules, &make_public).await
         }
-        Command::Rules { file, opening } => {
-            let (file, route) = (RulesFile::read(&file)?, opening.route("site/rules", None));
-            session
+        SiteSubcommand::Rules { file, make_public } => {
+            let (file, route) = (RulesFile::read(&file)?, make_public.route("site/rules", None));
+            client
                 .call::<()>(Method::PUT, &route, &file.rules)
                 .await
-                .map_err(|it| file.locate(it))?;
-            say("The rules are in force.")?;
-            report_private(&mut session, &site.rules, &opening).await
+                .map_err(|it| file.add_location(it))?;
+            print_line("The rules are in force.")?;
+            report_private(&mut client, &site.rules, &make_public).await
         }
-        Command::DeleteRelease { release } => {
-            session.call::<()>(Method::DELETE, &format!("site/releases/{release}"), &()).await?;
-            say(format_args!("Release {release} is deleted."))
+        SiteSubcommand::DeleteRelease { release } => {
+            client.call::<()>(Method::DELETE, &format!("site/releases/{release}"), &()).await?;
+            print_line(format_args!("Release {release} is deleted."))
         }
-        Command::Show => {
+        SiteSubcommand::Show => {
             let previous =
                 site.previous_release.map_or("none".into(), |release| release.to_string());
             let (used, rules) = (ByteSize(site.used_bytes), toml::to_string(&site.rules)?);
-            say(format_args!(
+            print_line(format_args!(
                 "# Release {}; to roll back to: {previous}. All sites use {used}.\n{}\n{}",
                 site.release,
-                kept(&site),
+                list_releases(&site),
                 rules.trim_end()
             ))
         }
     }
 }
 
-/// As comments, so that what `show` prints is a troika.toml.
-fn kept(site: &SiteSummary) -> String {
+/// Formatted as comments, so that the output of `show` is a valid troika.toml.
+fn list_releases(site: &SiteSummary) -> String {
     let line = |KeptRelease { number, published }: &KeptRelease| {
         let time = UNIX_EPOCH + Duration::from_secs((published / 1000).min(1 << 40));
         let time = (*published > 0).then(|| format!(", published {}", troika_attest::date(time)));
@@ -143,22 +144,22 @@ fn kept(site: &SiteSummary) -> String {
     site.releases.iter().rev().map(line).collect::<Vec<_>>().join("\n")
 }
 
-/// A folder that was named can still be private, by the new rules or as part of another.
+/// A folder in `--make-public` can still be private, by the new rules or inside a private parent.
 async fn report_private(
-    session: &mut Session,
+    client: &mut EndpointClient,
     before: &Rules,
-    opening: &Opening,
+    make_public: &MakePublicArgs,
 ) -> anyhow::Result<()> {
-    if opening.make_public.is_empty() {
+    if make_public.make_public.is_empty() {
         return Ok(());
     }
-    let SiteSummary { rules, .. } = session.get("site").await?;
-    opening.folders().iter().try_for_each(|folder| {
+    let SiteSummary { rules, .. } = client.get("site").await?;
+    make_public.folders().iter().try_for_each(|folder| {
         let state = match (before.is_private(folder), rules.is_private(folder)) {
             (_, true) => "is still private, by the rules",
             (true, false) => "is public",
             (false, false) => "names no folder that was private",
         };
-        say(format_args!("{folder} {state}."))
+        print_line(format_args!("{folder} {state}."))
     })
 }

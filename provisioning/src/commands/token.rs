@@ -9,53 +9,56 @@ use troika_api::site::{NewToken, TokenRights};
 use troika_api::txn::Text;
 use troika_operations::site::Access;
 
-use super::session::escape;
-use super::{Session, remark, say};
+use super::endpoint_client::escape;
+use super::{EndpointClient, print_line, print_note};
 
 #[derive(Subcommand)]
-pub enum Command {
-    /// Print a new token. It cannot be shown again. Without --keys or --app, it is for pages
+pub enum TokenCommand {
+    /// Create a token and print it. It cannot be shown again. Without --keys or --app, it gives
+    /// access to pages
     Create {
         name: String,
-        /// Let it write its pages and keys, as well as read them
+        /// Allow writing pages and keys as well as reading them
         #[arg(long)]
         write: bool,
-        /// Open the pages in this folder [default: /, unless --keys or --app is given]
+        /// Allow access to the pages in this folder [default: /, unless --keys or --app is given]
         #[arg(long, value_name = "/FOLDER", value_parser = super::site::folder)]
         prefix: Option<String>,
-        /// The only site that its pages and its app are on
+        /// Restrict its pages and its app to the site of this host name
         #[arg(long, value_name = "NAME")]
         host: Option<String>,
-        /// Open etcd's keys that begin with this; "" is all of them
+        /// Allow access to the etcd keys with this prefix; "" means all keys
         #[arg(long, value_name = "PREFIX")]
         keys: Option<OsString>,
-        /// Let it deploy and roll back the app at this path, and read its log
+        /// Allow deploying and rolling back the app at this path, and reading its log
         #[arg(long, value_name = "/PREFIX")]
         app: Option<String>,
     },
     /// List the tokens and what they may do
     List,
-    /// End a token, on all nodes at once
+    /// Revoke a token on all nodes at once
     Revoke { name: String },
 }
 
-pub async fn run(mut session: Session, command: Command) -> anyhow::Result<()> {
+pub async fn run(mut client: EndpointClient, command: TokenCommand) -> anyhow::Result<()> {
     match command {
-        Command::Create { name, write, prefix, host, keys, app } => {
+        TokenCommand::Create { name, write, prefix, host, keys, app } => {
             let access = if write { Access::Write } else { Access::Read };
             let keys = keys.map(|prefix| Text(prefix.into_vec().into()));
             let rights = TokenRights { name, access, prefix, host, keys, app };
-            let NewToken { token } = session.call(Method::POST, "tokens", &rights).await?;
-            remark("Keep this token. The cluster stores only a hash of it.");
-            say(token)
+            let NewToken { token } = client.call(Method::POST, "tokens", &rights).await?;
+            print_note("Keep this token. The cluster stores only a hash of it.");
+            print_line(token)
         }
-        Command::List => {
-            let tokens: Vec<TokenRights> = session.get("tokens").await?;
-            tokens.iter().try_for_each(|one| say(format_args!("{}\t{}", one.name, one.in_words())))
+        TokenCommand::List => {
+            let tokens: Vec<TokenRights> = client.get("tokens").await?;
+            tokens
+                .iter()
+                .try_for_each(|one| print_line(format_args!("{}\t{}", one.name, one.describe())))
         }
-        Command::Revoke { name } => {
-            session.call::<()>(Method::DELETE, &format!("tokens/{}", escape(&name)), &()).await?;
-            say(format_args!("The token {name} is revoked."))
+        TokenCommand::Revoke { name } => {
+            client.call::<()>(Method::DELETE, &format!("tokens/{}", escape(&name)), &()).await?;
+            print_line(format_args!("The token {name} is revoked."))
         }
     }
 }

@@ -8,14 +8,14 @@ use anyhow::{Context, bail, ensure};
 use hyper::Method;
 use openssl::pkey::PKey;
 use tokio::time::{Instant, sleep, timeout_at};
-use troika_api::{Directory, Mode, PublicKey};
-use troika_attest::Verifier;
+use troika_api::{AddressBook, Mode, PublicKey};
+use troika_attest::EvidenceVerifier;
 
-use super::Plan;
+use super::DevPlan;
 use super::node_process::NodeProcess;
 use crate::admin_client::AdminClient;
-use crate::agent::Agent;
-use crate::formation::{Founding, Recruit, enlist};
+use crate::agent::AgentClient;
+use crate::membership::{Bootstrap, JoiningNode, join_all_nodes};
 use crate::{ClusterFile, NodeEntry, shares};
 
 const START_TIMEOUT: Duration = Duration::from_secs(30);
@@ -25,13 +25,13 @@ const RETRY_PAUSE: Duration = Duration::from_millis(20);
 
 pub struct LocalCluster {
     pub file: ClusterFile,
-    plan: Plan,
+    plan: DevPlan,
     processes: Vec<NodeProcess>,
 }
 
 impl LocalCluster {
-    /// `troika` is the command to run each node with.
-    pub fn spawn(plan: Plan, troika: &Path) -> anyhow::Result<Self> {
+    /// `troika` is the path of the binary that runs each node.
+    pub fn spawn(plan: DevPlan, troika: &Path) -> anyhow::Result<Self> {
         let (mut nodes, mut processes) = (Vec::new(), Vec::new());
         for (id, (dir, config)) in (0..).zip(&plan.nodes) {
             let process = NodeProcess::spawn(troika, dir)?;
@@ -46,7 +46,7 @@ impl LocalCluster {
             });
             processes.push(process);
         }
-        let (ca, token) = (plan.authority.ca_path.clone(), plan.authority.token.clone());
+        let (ca, token) = (plan.operator_keys.ca_path.clone(), plan.operator_keys.token.clone());
         Ok(Self {
             file: ClusterFile {
                 format: ClusterFile::FORMAT,
@@ -64,69 +64,72 @@ impl LocalCluster {
         self.plan.terms().mode
     }
 
-    /// Whether the nodes have yet to be made a cluster.
+    /// Whether the cluster still has to be bootstrapped.
     pub fn is_new(&self) -> bool {
         self.plan.is_new()
     }
 
-    /// From now on a start finds the cluster as it was left.
-    pub fn mark_formed(&mut self) -> anyhow::Result<()> {
-        self.plan.mark_formed()
+    /// Later starts then resume the cluster instead of creating it again.
+    pub fn mark_bootstrapped(&mut self) -> anyhow::Result<()> {
+        self.plan.mark_bootstrapped()
     }
 
-    pub async fn form(&mut self, verifier: &Verifier) -> anyhow::Result<()> {
+    pub async fn bootstrap(&mut self, verifier: &EvidenceVerifier) -> anyhow::Result<()> {
         let agents = self.await_agents().await?;
-        let Plan { authority, settings, .. } = &self.plan;
-        let mut recruits = Vec::new();
+        let DevPlan { operator_keys, settings, .. } = &self.plan;
+        let mut joining = Vec::new();
         for (agent, node) in agents.into_iter().zip(&mut self.file.nodes) {
             let tls_key = PKey::public_key_from_der(&agent.info.evidence.identity.tls_key)?;
             let certificate_chain_pem =
-                Some(authority.certify(&format!("Troika node {}", node.id), &tls_key)?);
+                Some(operator_keys.certify(&format!("Troika node {}", node.id), &tls_key)?);
             node.key = Some(agent.key());
-            recruits.push(Recruit { agent, addresses: node.addresses(), certificate_chain_pem });
+            joining.push(JoiningNode { agent, addresses: node.addresses(), certificate_chain_pem });
         }
-        let founding = Founding {
+        let bootstrap = Bootstrap {
             administrator_name: "admin",
             terms: self.plan.terms(),
             protocol: self.plan.protocol(),
             settings: *settings,
-            token: &authority.token,
-            inheritance: None,
+            token: &operator_keys.token,
+            restore_keys: None,
         };
-        let lineage = founding.carry_out(&mut recruits, &authority.administrator, verifier).await?;
-        self.file.id = Some(lineage.cluster());
-        enlist(&mut recruits, &lineage, &Directory::new(), &authority.administrator).await
+        let history =
+            bootstrap.execute(&mut joining, &operator_keys.administrator, verifier).await?;
+        self.file.id = Some(history.cluster());
+        join_all_nodes(&mut joining, &history, &AddressBook::new(), &operator_keys.administrator)
+            .await
     }
 
-    pub async fn make_shares(&self) -> anyhow::Result<()> {
-        shares::create(&mut self.steward()?, shares::Split::default()).await.map(drop)
+    pub async fn create_shares(&self) -> anyhow::Result<()> {
+        shares::create(&mut self.admin_client()?, shares::SharingScheme::default()).await.map(drop)
     }
 
-    /// Finds the cluster as it was left, which may have other nodes by now, and tells it of new ports.
-    pub async fn recognize(&mut self) -> anyhow::Result<()> {
+    /// Resumes an existing cluster, whose members may have changed, and updates the nodes'
+    /// addresses.
+    pub async fn resume(&mut self) -> anyhow::Result<()> {
         let mut agents = self.await_agents().await?;
-        let lineage =
-            agents.iter().filter_map(Agent::lineage).max_by_key(|one| one.handovers.len());
-        let lineage = lineage.context("no node in this folder is part of a cluster")?;
-        self.file.id = Some(lineage.cluster());
+        let history =
+            agents.iter().filter_map(AgentClient::history).max_by_key(|one| one.handovers.len());
+        let history = history.context("no node in this folder is part of a cluster")?;
+        self.file.id = Some(history.cluster());
         self.file
             .nodes
             .iter_mut()
             .zip(&agents)
             .for_each(|(node, agent)| node.key = Some(agent.key()));
-        let is_member = |key: PublicKey| lineage.term().nodes.contains(&key);
+        let is_member = |key: PublicKey| history.term().nodes.contains(&key);
         self.file.nodes.retain(|node| node.key.is_some_and(is_member));
         agents.retain(|agent| is_member(agent.key()));
 
-        let (mut steward, mut sightings) = (self.steward()?, Vec::new());
+        let (mut admin_client, mut statuses) = (self.admin_client()?, Vec::new());
         for agent in agents {
-            sightings.extend(steward.look(agent, false).await.ok());
+            statuses.extend(admin_client.fetch_status(agent, false).await.ok());
         }
-        // There are none if the folder's key is no administrator's any more.
-        if !sightings.is_empty() {
+        // There are no statuses if the folder's key no longer belongs to an administrator.
+        if !statuses.is_empty() {
             let own = self.file.nodes.iter().filter_map(|node| Some((node.key?, node.addresses())));
-            steward.set_addresses(&mut sightings, own.collect()).await?;
-            self.file = steward.file;
+            admin_client.set_addresses(&mut statuses, own.collect()).await?;
+            self.file = admin_client.file;
         }
         Ok(())
     }
@@ -142,10 +145,10 @@ impl LocalCluster {
         self.await_each("become ready", ready).await.map(drop)
     }
 
-    /// Reports each ending once.
-    pub fn newly_ended(&mut self) -> Vec<(usize, ExitStatus)> {
+    /// Reports each exited node once.
+    pub fn newly_exited(&mut self) -> Vec<(usize, ExitStatus)> {
         let running = self.processes.iter_mut().enumerate().filter(|(_, one)| one.pid().is_some());
-        running.filter_map(|(id, process)| Some((id, process.ended()?))).collect()
+        running.filter_map(|(id, process)| Some((id, process.exit_status()?))).collect()
     }
 
     pub async fn stop(mut self) {
@@ -154,16 +157,16 @@ impl LocalCluster {
         }
     }
 
-    fn steward(&self) -> anyhow::Result<AdminClient> {
+    fn admin_client(&self) -> anyhow::Result<AdminClient> {
         let path = self.plan.dir.join(ClusterFile::NAME);
-        AdminClient::new(&path, self.file.clone(), self.plan.authority.administrator.clone())
+        AdminClient::new(&path, self.file.clone(), self.plan.operator_keys.administrator.clone())
     }
 
-    async fn await_agents(&mut self) -> anyhow::Result<Vec<Agent>> {
-        self.await_each("start", async |node| Agent::reach(&node.console).await).await
+    async fn await_agents(&mut self) -> anyhow::Result<Vec<AgentClient>> {
+        self.await_each("start", async |node| AgentClient::connect(&node.console).await).await
     }
 
-    /// Of the nodes in this folder.
+    /// Retries `attempt` on each local node until it succeeds.
     async fn await_each<T>(
         &mut self,
         goal: &str,
@@ -181,8 +184,8 @@ impl LocalCluster {
                     Err(error) => error,
                 };
                 for (id, process) in self.processes.iter_mut().enumerate() {
-                    if let Some(status) = process.ended() {
-                        let why = status.code().and_then(|_| process.last_words());
+                    if let Some(status) = process.exit_status() {
+                        let why = status.code().and_then(|_| process.exit_reason());
                         bail!("node {id} did not start: {}", why.unwrap_or(status.to_string()));
                     }
                 }

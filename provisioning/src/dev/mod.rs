@@ -12,59 +12,61 @@ use std::time::Duration;
 
 use troika_agent::Termination;
 use troika_api::Mode;
-use troika_attest::Verifier;
+use troika_attest::EvidenceVerifier;
 
 pub use self::local_cluster::LocalCluster;
-pub use self::options::Options;
-pub use self::plan::Plan;
+pub use self::options::DevOptions;
+pub use self::plan::DevPlan;
 use crate::ClusterFile;
 use crate::authority::{ADMINISTRATOR_KEY, TOKEN};
 
 const WATCH_INTERVAL: Duration = Duration::from_millis(250);
 
-pub async fn run(options: Options, verifier: &Verifier) -> anyhow::Result<()> {
+pub async fn run(options: DevOptions, verifier: &EvidenceVerifier) -> anyhow::Result<()> {
     let mut termination = Termination::watch()?;
-    let plan = Plan::prepare(&options)?;
+    let plan = DevPlan::prepare(&options)?;
     let dir = plan.dir.clone();
     let mut cluster = LocalCluster::spawn(plan, &std::env::current_exe()?)?;
-    let ending = tokio::select! {
+    let result = tokio::select! {
         () = termination.requested() => Ok(()),
         failed = serve(&mut cluster, &dir, !options.no_sample_site, verifier) => failed,
     };
     cluster.stop().await;
-    ending
+    result
 }
 
 async fn serve(
     cluster: &mut LocalCluster,
     dir: &Path,
     with_sample_site: bool,
-    verifier: &Verifier,
+    verifier: &EvidenceVerifier,
 ) -> anyhow::Result<()> {
     if cluster.is_new() {
-        cluster.form(verifier).await?;
+        cluster.bootstrap(verifier).await?;
         cluster.await_ready().await?;
-        cluster.make_shares().await?;
+        cluster.create_shares().await?;
         if with_sample_site {
             sample_site::upload(&cluster.file).await?;
         }
-        cluster.mark_formed()?;
+        cluster.mark_bootstrapped()?;
     } else {
-        cluster.recognize().await?;
+        cluster.resume().await?;
     }
     cluster.await_ready().await?;
     cluster.file.save_as(&dir.join(ClusterFile::NAME))?;
-    say(&welcome(&cluster.file, cluster.mode(), dir));
+    print_line(&welcome(&cluster.file, cluster.mode(), dir));
     loop {
         tokio::time::sleep(WATCH_INTERVAL).await;
-        for (node, status) in cluster.newly_ended() {
-            say(&format!("Node {node} has stopped ({status}). The others go on without it."));
+        for (node, status) in cluster.newly_exited() {
+            print_line(&format!(
+                "Node {node} has stopped ({status}). The others continue without it."
+            ));
         }
     }
 }
 
 /// A closed terminal or pipe is no reason to stop the cluster.
-fn say(text: &str) {
+fn print_line(text: &str) {
     writeln!(std::io::stdout(), "{text}").ok();
 }
 
@@ -85,7 +87,7 @@ fn welcome(cluster: &ClusterFile, mode: Mode, dir: &Path) -> String {
     let (ca, token) = (quoted(&cluster.ca), quoted(&dir.join(TOKEN)));
     format!(
         "Troika is serving, in {mode} mode: {meaning}.\n\n{}\n\n\
-         A browser warns until it trusts {ca}, which can vouch for localhost only.\n\
+         A browser warns until it trusts {ca}, which is valid for localhost only.\n\
          Store a page through one node, and read it from another:\n\n  \
          echo hello | curl --cacert {ca} -u \":$(cat {token})\" -T - {}/hello.txt\n  \
          curl --cacert {ca} {}/hello.txt\n\n\

@@ -32,28 +32,29 @@ impl NodeProcess {
         Ok(Self { child, log })
     }
 
-    /// None once it has been seen to end.
+    /// `None` once the process is known to have exited.
     pub fn pid(&self) -> Option<u32> {
         self.child.id()
     }
 
-    pub fn ended(&mut self) -> Option<ExitStatus> {
+    pub fn exit_status(&mut self) -> Option<ExitStatus> {
         self.child.try_wait().ok().flatten()
     }
 
-    /// The agent's own account of why it ended, if it gave one.
-    pub fn last_words(&self) -> Option<String> {
+    /// The reason for exiting that the agent logged, if there is one.
+    pub fn exit_reason(&self) -> Option<String> {
         let log = String::from_utf8_lossy(&std::fs::read(&self.log).ok()?).into_owned();
         let (before, words) = log.rsplit_once("troika: ")?;
-        // When a compartment gives up, its reason comes just before, and then its sibling's.
+        // A failing compartment logs its reason just before this, followed by the other
+        // compartment's error.
         let reason = before.lines().rev().map_while(|line| line.split_once(" ERROR ")).last();
-        // If the agent has the reason itself, what comes before is only the sibling's.
+        // If the agent's message has the reason, the earlier errors are only consequences.
         let reason = reason.filter(|_| words.contains(" compartment ended"));
         Some(reason.map_or(words, |(_, reason)| reason).trim().to_owned())
     }
 
     pub async fn stop(&mut self) {
-        // The agent, so that it stops its replica; a stopped group must run again to hear that.
+        // Signal the agent, which stops its compartments. A stopped group needs SIGCONT to react.
         if let Some(pid) = self.pid().map(|pid| Pid::from_raw(pid.cast_signed())) {
             nix::sys::signal::kill(pid, Signal::SIGTERM).ok();
             killpg(pid, Signal::SIGCONT).ok();

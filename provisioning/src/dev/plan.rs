@@ -1,4 +1,4 @@
-//! Lays out a local cluster's folder, or reads it back.
+//! Creates the folder of a local cluster, or loads an existing one.
 
 use std::fs::{DirBuilder, File};
 use std::net::{Ipv4Addr, SocketAddr};
@@ -12,113 +12,131 @@ use troika_agent::{
     CONSOLE_CERTIFICATE, CONSOLE_KEY, DATA, EnclavePackage, NodeConfig, REPLICA_SEALED, SEALED,
 };
 use troika_api::{Isolation, Mode, Policy};
-use troika_attest::Terms;
+use troika_attest::ClusterRequirements;
 use troika_platform::certificates::generate_tls_key;
 use troika_wire::{Protocol, Settings};
 
-use super::Options;
+use super::DevOptions;
 use crate::ClusterFile;
 use crate::attest::read_policy;
-use crate::authority::Authority;
-use crate::enclave_flags::{EnclaveFlags, default_bundle};
+use crate::authority::OperatorKeys;
+use crate::enclave_flags::{EnclaveFlags, default_package};
 
-const RECORD: &str = "dev.toml";
-const RECORD_FORMAT: u32 = 1;
+const CONFIG_FILE: &str = "dev.toml";
+const CONFIG_FORMAT: u32 = 1;
 const PORTS_PER_NODE: u16 = 10;
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Record {
+struct DevConfig {
     format: u32,
     replicas: u8,
     base_port: u16,
     pillars: u8,
     mode: Mode,
-    /// Left out for Hybster, so that a release which knows no other still reads the file.
+    /// Omitted for Hybster, so that a release without SplitBFT can still read the file.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     protocol: Option<Protocol>,
     isolation: Isolation,
-    /// Until it is false, the cluster has never been announced, and a start begins it afresh.
+    /// True until the first start completes. While it is true, each start creates the cluster
+    /// again.
     forming: bool,
 }
 
-pub struct Plan {
+pub struct DevPlan {
     pub dir: PathBuf,
     pub settings: Settings,
     pub nodes: Vec<(PathBuf, NodeConfig)>,
-    record: Record,
+    dev_config: DevConfig,
     policy: Policy,
-    pub(super) authority: Authority,
+    pub(super) operator_keys: OperatorKeys,
     _lock: File,
 }
 
-impl Plan {
-    pub fn prepare(options: &Options) -> anyhow::Result<Self> {
-        // Bad flags are refused before anything is created.
-        updated(None, options)?;
+impl DevPlan {
+    pub fn prepare(options: &DevOptions) -> anyhow::Result<Self> {
+        // Reject invalid flags before anything is created.
+        merge_options(None, options)?;
         let policy = options.policy.as_deref().map(read_policy).transpose()?;
         let dir = make_private_dir(&options.dir)?;
         let lock = files::lock(&dir, "`troika dev`")?;
-        let old = files::read_settings(&dir.join(RECORD), RECORD_FORMAT)?;
+        let old = files::read_settings(&dir.join(CONFIG_FILE), CONFIG_FORMAT)?;
         let is_new = old.is_none();
         let has_nodes = dir.join("node-0").join(SEALED).exists();
-        ensure!(!(is_new && has_nodes), "{} has nodes, but its {RECORD} is missing", dir.display());
-        let record = updated(old, options)?;
+        ensure!(
+            !(is_new && has_nodes),
+            "{} has nodes, but its {CONFIG_FILE} is missing",
+            dir.display()
+        );
+        let dev_config = merge_options(old, options)?;
         let EnclaveFlags { bundle, pccs, collateral, .. } = &options.enclave;
         ensure!(
-            record.mode != Mode::Native || bundle.is_none(),
+            dev_config.mode != Mode::Native || bundle.is_none(),
             "--bundle needs --mode sgx or sgx-sim"
         );
         ensure!(
-            record.mode == Mode::Sgx || (pccs.is_none() && collateral.is_none()),
-            "only sgx mode has a use for collateral"
+            dev_config.mode == Mode::Sgx || (pccs.is_none() && collateral.is_none()),
+            "only sgx mode uses collateral"
         );
         ensure!(
-            record.forming || policy.is_none(),
+            dev_config.forming || policy.is_none(),
             "the cluster has a policy; `troika attest set-policy` replaces it"
         );
-        let authority = Authority::open(&dir, is_new)?;
+        let operator_keys = OperatorKeys::open(&dir, is_new)?;
 
         let node = |id: u8| {
             let node_dir = make_private_dir(&dir.join(format!("node-{id}")))?;
-            let config = prepare_node(&node_dir, id, &record, &authority, &options.enclave)?;
+            let config =
+                prepare_node(&node_dir, id, &dev_config, &operator_keys, &options.enclave)?;
             anyhow::Ok((node_dir, config))
         };
-        let nodes: Vec<_> = (0..record.replicas).map(node).collect::<Result<_, _>>()?;
+        let nodes: Vec<_> = (0..dev_config.replicas).map(node).collect::<Result<_, _>>()?;
         let bundle = nodes[0]
             .1
             .bundle
             .as_ref()
-            .map(|bundle| EnclavePackage::open(&nodes[0].0.join(bundle), record.mode));
+            .map(|bundle| EnclavePackage::open(&nodes[0].0.join(bundle), dev_config.mode));
         let usual = bundle.transpose()?.map(|bundle| bundle.policy()).unwrap_or_default();
         let policy = match policy {
             Some(own) if own.signers.is_empty() => Policy { signers: usual.signers, ..own },
             own => own.unwrap_or(usual),
         };
         std::fs::remove_file(dir.join(ClusterFile::NAME)).ok();
-        record.save(&dir)?;
-        Ok(Self { dir, settings: record.settings(), nodes, record, policy, authority, _lock: lock })
+        dev_config.save(&dir)?;
+        Ok(Self {
+            dir,
+            settings: dev_config.settings(),
+            nodes,
+            dev_config,
+            policy,
+            operator_keys,
+            _lock: lock,
+        })
     }
 
-    pub fn terms(&self) -> Terms<'_> {
-        Terms { mode: self.record.mode, isolation: self.record.isolation, policy: &self.policy }
+    pub fn terms(&self) -> ClusterRequirements<'_> {
+        ClusterRequirements {
+            mode: self.dev_config.mode,
+            isolation: self.dev_config.isolation,
+            policy: &self.policy,
+        }
     }
 
     pub(super) fn protocol(&self) -> Protocol {
-        self.record.protocol.unwrap_or_default()
+        self.dev_config.protocol.unwrap_or_default()
     }
 
     pub(super) fn is_new(&self) -> bool {
-        self.record.forming
+        self.dev_config.forming
     }
 
-    pub(super) fn mark_formed(&mut self) -> anyhow::Result<()> {
-        self.record.forming = false;
-        self.record.save(&self.dir)
+    pub(super) fn mark_bootstrapped(&mut self) -> anyhow::Result<()> {
+        self.dev_config.forming = false;
+        self.dev_config.save(&self.dir)
     }
 }
 
-impl Record {
+impl DevConfig {
     fn settings(&self) -> Settings {
         Settings { pillars: self.pillars, ..Settings::default() }
     }
@@ -128,26 +146,26 @@ impl Record {
     }
 
     fn save(&self, dir: &Path) -> anyhow::Result<()> {
-        files::write_atomically(&dir.join(RECORD), toml::to_string(self)?.as_bytes(), PUBLIC)
+        files::write_atomically(&dir.join(CONFIG_FILE), toml::to_string(self)?.as_bytes(), PUBLIC)
     }
 }
 
-fn updated(old: Option<Record>, options: &Options) -> anyhow::Result<Record> {
+fn merge_options(old: Option<DevConfig>, options: &DevOptions) -> anyhow::Result<DevConfig> {
     let (mode, protocol) =
         (options.enclave.mode.unwrap_or_default(), options.protocol.unwrap_or_default());
-    let mut record = old.unwrap_or(Record {
-        format: RECORD_FORMAT,
+    let mut dev_config = old.unwrap_or(DevConfig {
+        format: CONFIG_FORMAT,
         replicas: options.replicas.unwrap_or(if protocol == Protocol::Hybster { 3 } else { 4 }),
         base_port: 8443,
-        pillars: options.pillars.unwrap_or(protocol.usual_settings().pillars),
+        pillars: options.pillars.unwrap_or(protocol.default_settings().pillars),
         mode,
         protocol: options.protocol.filter(|protocol| *protocol != Protocol::Hybster),
         isolation: options.isolation.unwrap_or(mode.default_isolation()),
         forming: true,
     });
     for (what, asked, fixed) in [
-        ("replicas", options.replicas, record.replicas),
-        ("pillars", options.pillars, record.pillars),
+        ("replicas", options.replicas, dev_config.replicas),
+        ("pillars", options.pillars, dev_config.pillars),
     ] {
         let dir = options.dir.display();
         ensure!(
@@ -155,8 +173,8 @@ fn updated(old: Option<Record>, options: &Options) -> anyhow::Result<Record> {
             "the cluster in {dir} has {fixed} {what}; use another folder for another number"
         );
     }
-    let Record { mode, isolation, .. } = record;
-    let protocol = record.protocol.unwrap_or_default();
+    let DevConfig { mode, isolation, .. } = dev_config;
+    let protocol = dev_config.protocol.unwrap_or_default();
     ensure!(
         options.protocol.is_none_or(|asked| asked == protocol),
         "the cluster in {} runs {protocol}; use another folder for another protocol",
@@ -165,51 +183,51 @@ fn updated(old: Option<Record>, options: &Options) -> anyhow::Result<Record> {
     ensure!(
         options.enclave.mode.is_none_or(|asked| asked == mode)
             && options.isolation.is_none_or(|asked| asked == isolation),
-        "the cluster in {} runs in {mode} mode with {isolation} isolation; use another folder for another",
+        "the cluster in {} runs in {mode} mode with {isolation} isolation; use another folder to change that",
         options.dir.display()
     );
-    record.base_port = options.base_port.unwrap_or(record.base_port);
+    dev_config.base_port = options.base_port.unwrap_or(dev_config.base_port);
     ensure!(
-        (1..=u16::MAX - 99).contains(&record.base_port),
+        (1..=u16::MAX - 99).contains(&dev_config.base_port),
         "the base port must be from 1 to 65436"
     );
-    protocol.check_size(record.replicas.into())?;
-    protocol.check_settings(&record.settings())?;
-    Ok(record)
+    protocol.check_size(dev_config.replicas.into())?;
+    protocol.check_settings(&dev_config.settings())?;
+    Ok(dev_config)
 }
 
 fn prepare_node(
     dir: &Path,
     id: u8,
-    record: &Record,
-    authority: &Authority,
+    dev_config: &DevConfig,
+    operator_keys: &OperatorKeys,
     flags: &EnclaveFlags,
 ) -> anyhow::Result<NodeConfig> {
-    // A node that an earlier run left behind is named before its files change.
+    // Fail if a node from an earlier run is still running, before its files are changed.
     let _lock = files::lock(dir, "`troika node`")?;
-    if record.forming {
+    if dev_config.forming {
         std::fs::remove_file(dir.join(SEALED)).ok();
         std::fs::remove_file(dir.join(REPLICA_SEALED)).ok();
         std::fs::remove_dir_all(dir.join(DATA)).ok();
     }
     let old = NodeConfig::load_if_present(dir)?;
-    let (program, old_bundle) =
+    let (program, old_package) =
         old.clone().map(|old| (old.program, old.bundle)).unwrap_or_default();
-    let usual =
-        (record.mode != Mode::Native && program.is_none()).then(|| default_bundle(record.mode));
+    let usual = (dev_config.mode != Mode::Native && program.is_none())
+        .then(|| default_package(dev_config.mode));
     let [named, usual] =
         [flags.bundle.clone(), usual].map(|path| path.map(std::path::absolute).transpose());
     let config = NodeConfig {
         format: NodeConfig::FORMAT,
-        https: record.address(id, 0),
-        console: record.address(id, 1),
-        peer: record.address(id, 2),
-        administrator: Some(authority.administrator.public()?),
+        https: dev_config.address(id, 0),
+        console: dev_config.address(id, 1),
+        peer: dev_config.address(id, 2),
+        administrator: Some(operator_keys.administrator.public()?),
         detours: old.as_ref().map(|old| old.detours.clone()).unwrap_or_default(),
         backups: old.as_ref().and_then(|old| old.backups.clone()),
-        mode: record.mode,
-        isolation: Some(record.isolation),
-        bundle: named?.or(old_bundle).or(usual?),
+        mode: dev_config.mode,
+        isolation: Some(dev_config.isolation),
+        bundle: named?.or(old_package).or(usual?),
         collateral: flags
             .collateral_source()?
             .or(old.as_ref().and_then(|old| old.collateral.clone())),
@@ -223,7 +241,7 @@ fn prepare_node(
         config.save(dir)?;
     }
     let key = generate_tls_key()?;
-    let certificate = authority.certify("Troika console", &key)?;
+    let certificate = operator_keys.certify("Troika console", &key)?;
     files::write_atomically(&dir.join(CONSOLE_KEY), &key.private_key_to_pem_pkcs8()?, PRIVATE)?;
     files::write_atomically(&dir.join(CONSOLE_CERTIFICATE), certificate.as_bytes(), PUBLIC)?;
     Ok(config)

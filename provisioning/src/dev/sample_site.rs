@@ -3,7 +3,7 @@
 use anyhow::{Context, ensure};
 use hyper::Method;
 use troika_api::AppCommand;
-use troika_operations::app::{Code, Place};
+use troika_operations::app::{AppCode, MountPoint};
 
 use crate::ClusterFile;
 
@@ -28,8 +28,8 @@ pub async fn upload(cluster: &ClusterFile) -> anyhow::Result<()> {
         ensure!(status.is_success(), "storing the sample site's {path} gave {status}");
     }
     let deploy = AppCommand::Deploy {
-        place: Place { host: String::new(), at: "/board".into() },
-        code: Code {
+        place: MountPoint { host: String::new(), at: "/board".into() },
+        code: AppCode {
             main: "index.js".into(),
             modules: MODULES.map(|(name, text)| (name.into(), text.into())).into(),
         },

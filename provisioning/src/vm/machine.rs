@@ -13,9 +13,9 @@ const DISK: &str = "disk.qcow2";
 const DISK_SIZE: &str = "16G";
 const SEED: &str = "seed";
 const SCREEN_LOG: &str = "serial.log";
-/// Its presence says that the image was one for hardware enclaves.
-const SGX_MARK: &str = "needs-sgx";
-const SGX_IMAGE_ENDING: &str = "-sgx.qcow2";
+/// This file exists if the image is for hardware enclaves.
+const SGX_MARKER: &str = "needs-sgx";
+const SGX_IMAGE_SUFFIX: &str = "-sgx.qcow2";
 const FIRMWARES: [&str; 3] =
     ["/usr/share/ovmf/OVMF.fd", "/usr/share/edk2/x64/OVMF.4m.fd", "/usr/share/OVMF/OVMF_CODE.fd"];
 
@@ -24,7 +24,7 @@ pub struct Vm {
     pub qemu: Qemu,
 }
 
-/// As QEMU's arguments.
+/// The VM's hardware, as QEMU arguments.
 pub struct Hardware(String);
 
 impl Hardware {
@@ -68,25 +68,26 @@ impl Vm {
     }
 
     fn needs_sgx(&self) -> bool {
-        self.path(SGX_MARK).exists()
+        self.path(SGX_MARKER).exists()
     }
 
     pub fn screen_log(&self) -> PathBuf {
         self.path(SCREEN_LOG)
     }
 
-    /// Seed files that are there already are kept.
+    /// Existing seed files are kept.
     pub fn create(&self, image: &Path, pccs: Option<&str>) -> anyhow::Result<()> {
-        let needs_sgx = image.to_string_lossy().ends_with(SGX_IMAGE_ENDING);
+        let needs_sgx = image.to_string_lossy().ends_with(SGX_IMAGE_SUFFIX);
         ensure!(!needs_sgx || pccs.is_some(), "an sgx image needs --pccs");
         fs::create_dir_all(self.path(SEED))?;
-        let draft = std::path::absolute(self.path("disk.new"))?;
-        fs::copy(image, &draft).with_context(|| format!("cannot copy {}", image.display()))?;
+        let temporary = std::path::absolute(self.path("disk.new"))?;
+        fs::copy(image, &temporary).with_context(|| format!("cannot copy {}", image.display()))?;
         let mut resize = Command::new("qemu-img");
-        let resized = resize.args(["resize", "-f", "qcow2"]).arg(&draft).arg(DISK_SIZE).output();
+        let resized =
+            resize.args(["resize", "-f", "qcow2"]).arg(&temporary).arg(DISK_SIZE).output();
         let resized = resized.context(qemu::MISSING)?;
-        let complaint = String::from_utf8_lossy(&resized.stderr);
-        ensure!(resized.status.success(), "cannot use {}: {}", image.display(), complaint.trim());
+        let stderr = String::from_utf8_lossy(&resized.stderr);
+        ensure!(resized.status.success(), "cannot use {}: {}", image.display(), stderr.trim());
 
         for (name, text) in network::seed(self.number, pccs) {
             let path = self.path(SEED).join(name);
@@ -95,9 +96,9 @@ impl Vm {
             }
         }
         if needs_sgx {
-            fs::write(self.path(SGX_MARK), "")?;
+            fs::write(self.path(SGX_MARKER), "")?;
         }
-        Ok(fs::rename(draft, self.path(DISK))?)
+        Ok(fs::rename(temporary, self.path(DISK))?)
     }
 
     pub async fn start(&self, Hardware(hardware): &Hardware) -> anyhow::Result<()> {
@@ -119,9 +120,9 @@ impl Vm {
         self.qemu.start(&Vec::from_iter(arguments)).await
     }
 
-    /// From its latest screen, once its node answers.
-    pub fn node_in_words(&self) -> Option<String> {
-        screen::node_in_words(&String::from_utf8_lossy(&fs::read(self.screen_log()).ok()?))
+    /// The node's state on the VM's latest screen, once the node answers.
+    pub fn describe_node(&self) -> Option<String> {
+        screen::describe_node(&String::from_utf8_lossy(&fs::read(self.screen_log()).ok()?))
     }
 
     fn path(&self, name: &str) -> PathBuf {

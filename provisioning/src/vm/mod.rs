@@ -1,11 +1,11 @@
-//! `troika vm`: three appliances under QEMU on this machine, for a trial.
+//! `troika vm`: runs three appliances under QEMU on this machine, to try Troika out.
 
-mod keeper;
 mod machine;
 mod network;
 mod qemu;
 mod relay;
 mod screen;
+mod supervisor;
 
 use std::fs;
 use std::net::SocketAddr;
@@ -19,28 +19,28 @@ use troika_agent::files;
 
 use self::machine::{Hardware, Vm};
 use self::network::NUMBERS;
-use crate::commands::{remark, say};
+use crate::commands::{print_line, print_note};
 
 const IMAGES: &str = "dist";
-/// Under emulation, on busy cores.
+/// Long enough for software emulation on busy cores.
 const BOOT_TIMEOUT: Duration = Duration::from_secs(900);
 const PAUSE: Duration = Duration::from_millis(500);
 
 #[derive(Args)]
-pub struct Arguments {
+pub struct VmArgs {
     /// The folder with the machines' disks
     #[arg(long, global = true, default_value = ".troika-vms")]
     dir: PathBuf,
     #[command(subcommand)]
-    command: Command,
+    command: VmCommand,
 }
 
 #[derive(Subcommand)]
-enum Command {
-    /// Start the machines that are off, making them if need be, and show how to reach them
-    Up(Up),
-    /// Cut the machines' power. Their disks are kept
-    Down(Choice),
+enum VmCommand {
+    /// Start the machines that are off, creating them if needed, and show how to reach them
+    Up(UpArgs),
+    /// Power off the machines. Their disks are kept
+    Down(VmSelection),
     /// Show each machine's address and claim code
     Status,
     #[command(hide = true)]
@@ -50,60 +50,61 @@ enum Command {
 }
 
 #[derive(Args)]
-struct Choice {
+struct VmSelection {
     /// 1, 2 or 3 [default: all]
     #[arg(value_name = "VM", value_parser = clap::value_parser!(u8).range(1..=3))]
     numbers: Vec<u8>,
 }
 
 #[derive(Args)]
-struct Up {
+struct UpArgs {
     #[command(flatten)]
-    choice: Choice,
-    /// What `make image` made [default: the latest qcow2 in dist]
+    choice: VmSelection,
+    /// The image that `make image` built [default: the latest qcow2 in dist]
     #[arg(long, value_name = "FILE")]
     image: Option<PathBuf>,
-    /// Where sgx nodes get their collateral. The machines can then reach this one's network
+    /// The PCCS from which sgx nodes get attestation collateral. The VMs can then reach this host's
+    /// network
     #[arg(long, value_name = "URL")]
     pccs: Option<String>,
     /// Use software emulation, even if there is KVM
     #[arg(long)]
     emulate: bool,
-    /// Boot by UEFI, and not by BIOS
+    /// Boot with UEFI instead of BIOS
     #[arg(long)]
     uefi: bool,
-    /// Return while they boot
+    /// Do not wait for the machines to boot
     #[arg(long)]
     no_wait: bool,
 }
 
-impl Choice {
+impl VmSelection {
     fn machines(&self, dir: &Path) -> Vec<Vm> {
         let is_chosen = |number: &u8| self.numbers.is_empty() || self.numbers.contains(number);
         NUMBERS.into_iter().filter(is_chosen).map(|number| Vm::new(dir, number)).collect()
     }
 }
 
-pub async fn run(Arguments { dir, command }: Arguments) -> anyhow::Result<()> {
+pub async fn run(VmArgs { dir, command }: VmArgs) -> anyhow::Result<()> {
     ensure!(
-        dir.exists() || !matches!(command, Command::Status | Command::Down(_)),
+        dir.exists() || !matches!(command, VmCommand::Status | VmCommand::Down(_)),
         "there are no machines in {}; `troika vm up` makes them",
         dir.display()
     );
     match command {
-        Command::Up(options) => up(&dir, &options).await,
-        Command::Status => show(&NUMBERS.map(|number| Vm::new(&dir, number))),
-        Command::Down(choice) => qemu::stop(choice.machines(&dir).iter().map(|vm| &vm.qemu)),
+        VmCommand::Up(options) => up(&dir, &options).await,
+        VmCommand::Status => show(&NUMBERS.map(|number| Vm::new(&dir, number))),
+        VmCommand::Down(choice) => qemu::stop(choice.machines(&dir).iter().map(|vm| &vm.qemu)),
         // An error would be printed into the connection.
-        Command::Relay { to } => relay::run(to).await.or(Ok(())),
-        Command::Keep { arguments } => keeper::run(&arguments),
+        VmCommand::Relay { to } => relay::run(to).await.or(Ok(())),
+        VmCommand::Keep { arguments } => supervisor::run(&arguments),
     }
 }
 
-async fn up(dir: &Path, options: &Up) -> anyhow::Result<()> {
+async fn up(dir: &Path, options: &UpArgs) -> anyhow::Result<()> {
     fs::create_dir_all(dir).with_context(|| format!("cannot make {}", dir.display()))?;
     let (lock, machines) = (files::lock(dir, "`troika vm up`")?, options.choice.machines(dir));
-    let (has_kvm, mut starts) = (!options.emulate && qemu::has_quick_kvm().await, Vec::new());
+    let (has_kvm, mut starts) = (!options.emulate && qemu::has_fast_kvm().await, Vec::new());
     for vm in machines.iter().filter(|vm| !vm.qemu.is_running()) {
         if !vm.exists() {
             let image = options.image.clone().map_or_else(latest_image, Ok)?;
@@ -119,10 +120,10 @@ async fn up(dir: &Path, options: &Up) -> anyhow::Result<()> {
         return Ok(());
     }
 
-    remark(if has_kvm { "Booting." } else { "Booting under emulation, in a few minutes." });
+    print_note(if has_kvm { "Booting." } else { "Booting under emulation, in a few minutes." });
     let deadline = Instant::now() + BOOT_TIMEOUT;
     for vm in &machines {
-        while vm.node_in_words().is_none() {
+        while vm.describe_node().is_none() {
             vm.qemu.check_running()?;
             if Instant::now() > deadline {
                 bail!("VM {} has no node yet; see {}", vm.number, vm.screen_log().display());
@@ -132,10 +133,12 @@ async fn up(dir: &Path, options: &Up) -> anyhow::Result<()> {
     }
     show(&machines)?;
     if !has_kvm {
-        say("\nThese are emulated, so choose the patient timeouts when you form the cluster.")?;
+        print_line(
+            "\nThese are emulated, so choose the patient timeouts when you form the cluster.",
+        )?;
     }
-    say(
-        "\nOpen a console, and give it these addresses and codes. `troika vm down` cuts the power.\n\
+    print_line(
+        "\nOpen a console, and give it these addresses and codes. `troika vm down` powers them off.\n\
          Machines on one host are for a trial: they all fail together.",
     )
 }
@@ -143,10 +146,10 @@ async fn up(dir: &Path, options: &Up) -> anyhow::Result<()> {
 fn show(machines: &[Vm]) -> anyhow::Result<()> {
     machines.iter().try_for_each(|vm| {
         let state = match vm.qemu.is_running() {
-            true => vm.node_in_words().unwrap_or("booting".into()),
+            true => vm.describe_node().unwrap_or("booting".into()),
             false => "off".into(),
         };
-        say(format_args!("VM {}  {}  {state}", vm.number, network::console_url(vm.number)))
+        print_line(format_args!("VM {}  {}  {state}", vm.number, network::console_url(vm.number)))
     })
 }
 

@@ -1,40 +1,40 @@
-//! The trial's network. Each machine has one of its own, and a loopback address on this one. Those are
-//! the cluster's addresses, and inside a machine detours lead from them to relays that QEMU starts.
+//! The VMs' network. Each VM has a private network, and a loopback address on the host. The cluster
+//! uses the loopback addresses. Inside a VM, `detours` map them to relays that QEMU starts.
 
 use std::collections::BTreeMap;
 
 use serde_json::json;
 
 pub const NUMBERS: [u8; 3] = [1, 2, 3];
-/// Port 443 would take root.
+/// Port 443 would need root.
 const PUBLIC_HTTPS_PORT: u16 = 8443;
 const CONSOLE_PORT: u16 = 8444;
 const PEER_PORT: u16 = 8445;
-/// In a machine's folder, a link to this program.
+/// The name of a link to this program in each VM's folder.
 pub const RELAY: &str = "troika";
 
-fn outside(number: u8) -> String {
+fn host_address(number: u8) -> String {
     format!("127.84.0.{number}")
 }
 
-fn inside(number: u8) -> String {
+fn guest_address(number: u8) -> String {
     format!("10.0.2.1{number}")
 }
 
 pub fn console_url(number: u8) -> String {
-    format!("https://{}:{CONSOLE_PORT}/", outside(number))
+    format!("https://{}:{CONSOLE_PORT}/", host_address(number))
 }
 
-/// Unless it `reaches_out`, a machine reaches only the others.
-pub fn netdev(number: u8, reaches_out: bool) -> String {
-    let restrict = if reaches_out { "off" } else { "on" };
-    let (host, guest) = (outside(number), inside(number));
+/// Unless `allows_outbound`, a VM can reach only the other VMs.
+pub fn netdev(number: u8, allows_outbound: bool) -> String {
+    let restrict = if allows_outbound { "off" } else { "on" };
+    let (host, guest) = (host_address(number), guest_address(number));
     let mut netdev = format!("user,id=cable,ipv6=off,restrict={restrict}");
     netdev += &format!(",hostfwd=tcp:{host}:{PUBLIC_HTTPS_PORT}-{guest}:443");
     for port in [CONSOLE_PORT, PEER_PORT] {
         netdev += &format!(",hostfwd=tcp:{host}:{port}-{guest}:{port}");
         for other in NUMBERS.into_iter().filter(|&other| other != number) {
-            let (near, far) = (inside(other), outside(other));
+            let (near, far) = (guest_address(other), host_address(other));
             netdev += &format!(",guestfwd=tcp:{near}:{port}-cmd:./{RELAY} vm relay {far}:{port}");
         }
     }
@@ -47,13 +47,13 @@ pub fn seed(number: u8, pccs: Option<&str>) -> [(&'static str, String); 3] {
         .into_iter()
         .flat_map(|other| [CONSOLE_PORT, PEER_PORT].map(|port| (other, port)))
         .map(|(other, port)| {
-            (format!("{}:{port}", outside(other)), format!("{}:{port}", inside(other)))
+            (format!("{}:{port}", host_address(other)), format!("{}:{port}", guest_address(other)))
         })
         .collect();
     let troika =
         json!({ "public_https_port": PUBLIC_HTTPS_PORT, "pccs": pccs, "detours": detours });
     let ethernet = json!({
-        "addresses": [format!("{}/24", inside(number))],
+        "addresses": [format!("{}/24", guest_address(number))],
         "gateway4": "10.0.2.2",
         "nameservers": { "addresses": ["10.0.2.3"] },
     });

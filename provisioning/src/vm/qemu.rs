@@ -1,4 +1,5 @@
-//! A QEMU that outlives this command. It is known by its folder, and ended through its monitor.
+//! A QEMU process that outlives this command. It is identified by its folder, and stopped through
+//! its monitor.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -11,21 +12,21 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow};
 
-use super::keeper;
+use super::supervisor;
 
 pub const PROGRAM: &str = "qemu-system-x86_64";
 pub const MISSING: &str =
     "cannot run QEMU; on Debian or Ubuntu, install qemu-system-x86 and qemu-utils";
 const MONITOR: &str = "monitor";
 const LOG: &str = "qemu.log";
-const PATIENCE: Duration = Duration::from_secs(30);
-/// QEMU listens at its monitor before it has opened all else.
-const SETTLING: Duration = Duration::from_millis(500);
+const TIMEOUT: Duration = Duration::from_secs(30);
+/// QEMU listens on its monitor socket before it has finished starting.
+const STARTUP_DELAY: Duration = Duration::from_millis(500);
 const PAUSE: Duration = Duration::from_millis(20);
-/// Ten times what emulation takes.
+/// Ten times as long as the firmware takes under emulation.
 const FIRMWARE_TIME_MAX: Duration = Duration::from_secs(2);
 
-/// It works in this folder, so no path of the user's has to pass QEMU's syntax.
+/// QEMU runs in this folder, so that no user-supplied path needs escaping for its option syntax.
 pub struct Qemu(pub PathBuf);
 
 impl Qemu {
@@ -38,9 +39,9 @@ impl Qemu {
         let mut child = command.stderr(File::create(self.0.join(LOG))?).spawn()?;
         loop {
             let was_listening = self.is_running();
-            tokio::time::sleep(SETTLING).await;
+            tokio::time::sleep(STARTUP_DELAY).await;
             match child.try_wait()? {
-                Some(_) => return Err(self.last_words()),
+                Some(_) => return Err(self.exit_reason()),
                 None if was_listening => return Ok(()),
                 None => {}
             }
@@ -52,22 +53,22 @@ impl Qemu {
     }
 
     pub fn check_running(&self) -> anyhow::Result<()> {
-        self.monitor().map(drop).map_err(|_| self.last_words())
+        self.monitor().map(drop).map_err(|_| self.exit_reason())
     }
 
-    fn last_words(&self) -> anyhow::Error {
+    fn exit_reason(&self) -> anyhow::Error {
         let log = fs::read_to_string(self.0.join(LOG)).unwrap_or_default();
         anyhow!("the QEMU in {} has ended: {}", self.0.display(), log.trim())
     }
 
-    /// In a reboot, it waits for the next QEMU's.
+    /// Connects to the monitor. During a reboot, it waits for the next QEMU process.
     fn monitor(&self) -> io::Result<UnixStream> {
-        let (dir, deadline) = (File::open(&self.0)?, Instant::now() + PATIENCE);
-        // A socket's path can be only short, and the folder's may be long.
+        let (dir, deadline) = (File::open(&self.0)?, Instant::now() + TIMEOUT);
+        // Socket paths have a short length limit, which the folder's path may exceed.
         let path = format!("/proc/self/fd/{}/{MONITOR}", dir.as_raw_fd());
         loop {
             match UnixStream::connect(&path) {
-                Err(_) if keeper::is_in(&self.0) && Instant::now() < deadline => {
+                Err(_) if supervisor::is_running(&self.0) && Instant::now() < deadline => {
                     std::thread::sleep(PAUSE);
                 }
                 outcome => return outcome,
@@ -76,9 +77,9 @@ impl Qemu {
     }
 }
 
-/// In some nested machines KVM opens, and then is far slower than emulation. So it must first
-/// take a machine with no disk to the end of its firmware.
-pub async fn has_quick_kvm() -> bool {
+/// In some nested VMs, KVM is available but far slower than emulation. So this times a diskless VM
+/// through its firmware.
+pub async fn has_fast_kvm() -> bool {
     let arguments = "-nodefaults -display none -machine q35 -accel kvm -cpu host -device VGA \
                      -boot reboot-timeout=0 -no-reboot";
     let mut command = tokio::process::Command::new(PROGRAM);
@@ -87,9 +88,9 @@ pub async fn has_quick_kvm() -> bool {
     matches!(outcome, Ok(Ok(output)) if output.status.success())
 }
 
-/// All at once. Returns when they have ended.
+/// Stops all of them in parallel, and returns when they have exited.
 pub fn stop<'a>(all: impl Iterator<Item = &'a Qemu> + Clone) -> anyhow::Result<()> {
-    // One that is ending for a reboot does not hear this, and its successor must.
+    // A QEMU that is exiting for a reboot misses the command, so repeat it for the next process.
     loop {
         let monitors: Vec<_> = all.clone().filter_map(|qemu| qemu.monitor().ok()).collect();
         if monitors.is_empty() {
@@ -99,10 +100,10 @@ pub fn stop<'a>(all: impl Iterator<Item = &'a Qemu> + Clone) -> anyhow::Result<(
             monitor.write_all(b"quit\n").ok();
         }
         for mut monitor in monitors {
-            monitor.set_read_timeout(Some(PATIENCE))?;
+            monitor.set_read_timeout(Some(TIMEOUT))?;
             match io::copy(&mut monitor, &mut io::sink()) {
                 Err(error) if error.kind() != io::ErrorKind::ConnectionReset => {
-                    return Err(error).context("a QEMU does not end");
+                    return Err(error).context("a QEMU process did not exit");
                 }
                 _ => {}
             }

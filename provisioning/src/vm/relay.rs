@@ -1,4 +1,5 @@
-//! One connection from a machine to another. QEMU starts this with the connection as its input.
+//! Relays one connection from a VM to another. QEMU starts this with the connection as standard
+//! input.
 
 use std::io;
 use std::net::SocketAddr;

@@ -1,19 +1,19 @@
-//! What a machine's serial port has said.
+//! Reads the node's state from a VM's serial log.
 
 use troika_agent::is_claim_code;
 
-/// QEMU logs a byte twice when a listener makes it wait, and a wrong code is worse than none.
+/// QEMU can log a byte twice when a listener is slow, and a wrong code is worse than none.
 const GARBLED: &str = "unclaimed; press Enter at its screen to see the code";
 
-pub fn node_in_words(log: &str) -> Option<String> {
+pub fn describe_node(log: &str) -> Option<String> {
     let words = log.lines().rev().find_map(|line| {
-        let code = line.strip_prefix("  Claim code ").map(|code| code_in_words(code.trim()));
+        let code = line.strip_prefix("  Claim code ").map(|code| describe_code(code.trim()));
         code.or(line.strip_prefix("  Node ").map(|words| words.trim().to_owned()))
     })?;
     (!words.starts_with("not answering")).then(|| words.replace(char::is_control, "?"))
 }
 
-fn code_in_words(code: &str) -> String {
+fn describe_code(code: &str) -> String {
     if is_claim_code(code) { format!("claim code {code}") } else { GARBLED.into() }
 }
 
@@ -24,18 +24,18 @@ mod tests {
     const BOOTING: &str = "Troika 0.1.0\r\n\r\n  Node        not answering yet\r\n";
 
     #[test]
-    fn the_latest_screen_counts() {
-        assert_eq!(node_in_words(BOOTING), None);
+    fn the_latest_screen_is_used() {
+        assert_eq!(describe_node(BOOTING), None);
         let log = format!("{BOOTING}  Claim code  8DGP-CZGW-A87Y-0KKK\r\n");
-        assert_eq!(node_in_words(&log).unwrap(), "claim code 8DGP-CZGW-A87Y-0KKK");
+        assert_eq!(describe_node(&log).unwrap(), "claim code 8DGP-CZGW-A87Y-0KKK");
         let log = format!("{log}  Node        a member of a cluster\r\n");
-        assert_eq!(node_in_words(&log).unwrap(), "a member of a cluster");
+        assert_eq!(describe_node(&log).unwrap(), "a member of a cluster");
     }
 
     #[test]
     fn a_code_that_is_doubled_or_cut_short_is_not_shown() {
         for code in ["8DGGP-CZGW-A87Y-0KKK", "8DGP--CZGW-A87Y-0KKK", "8DGP-CZGW-A8"] {
-            assert_eq!(node_in_words(&format!("{BOOTING}  Claim code  {code}")).unwrap(), GARBLED);
+            assert_eq!(describe_node(&format!("{BOOTING}  Claim code  {code}")).unwrap(), GARBLED);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! A cluster under `troika dev`, seen as its user sees it.
+//! Starts a cluster with `troika dev`, and drives it through its public interfaces.
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -11,54 +11,54 @@ use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
 use tokio::process::{Child, Command};
 use troika_agent::NodeConfig;
-use troika_agent::client::{Client, Connection, whole};
+use troika_agent::client::{HostConnection, HostHttpsClient, full_body};
 use troika_api::NodeStatus;
 use troika_api::site::CacheReport;
-use troika_provisioning::dev::Options;
+use troika_provisioning::dev::DevOptions;
 use troika_provisioning::{ClusterFile, EnclaveFlags};
 use troika_wire::health::Phase;
 
-use crate::memory_cap::{assert_none_ran_out, capped};
-use crate::{Sandbox, alter, built, children, eventually, is_running};
+use crate::memory_cap::{assert_no_out_of_memory, capped_command};
+use crate::{Sandbox, alter, binary_path, children, eventually, is_running};
 
 pub struct Cluster {
     pub file: ClusterFile,
-    pub client: Client,
-    pub options: Options,
-    dev: Dev,
-    revived: Vec<Child>,
+    pub client: HostHttpsClient,
+    pub options: DevOptions,
+    dev: DevProcess,
+    restarted: Vec<Child>,
     pub sandbox: Sandbox,
 }
 
-/// Takes its nodes with it when dropped, stopped ones too.
-struct Dev(Child, PathBuf);
+/// The `troika dev` process. Dropping it kills its nodes, including paused ones.
+struct DevProcess(Child, PathBuf);
 
 impl Cluster {
     pub async fn start() -> anyhow::Result<Self> {
         Self::start_in(Sandbox::new()?).await
     }
 
-    pub async fn start_with(change: impl FnOnce(&mut Options)) -> anyhow::Result<Self> {
+    pub async fn start_with(change: impl FnOnce(&mut DevOptions)) -> anyhow::Result<Self> {
         let sandbox = Sandbox::new()?;
         let mut options = sandbox.options();
         change(&mut options);
-        Self::start_by("troika", options, sandbox).await
+        Self::start_program("troika", options, sandbox).await
     }
 
     pub async fn start_in(sandbox: Sandbox) -> anyhow::Result<Self> {
-        Self::start_by("troika", sandbox.options(), sandbox).await
+        Self::start_program("troika", sandbox.options(), sandbox).await
     }
 
-    /// `program` stands in for the command.
-    pub async fn start_by(
+    /// Runs `program` instead of `troika`.
+    pub async fn start_program(
         program: &str,
-        options: Options,
+        options: DevOptions,
         sandbox: Sandbox,
     ) -> anyhow::Result<Self> {
         let path = options.dir.join(ClusterFile::NAME);
         let stale = std::fs::read(&path).ok();
-        let mut dev = Dev(
-            Self::command_of(program, &options)?
+        let mut dev = DevProcess(
+            Self::command_for(program, &options)?
                 .envs(sandbox.environment.clone())
                 .stdout(Stdio::null())
                 .spawn()?,
@@ -73,21 +73,21 @@ impl Cluster {
         });
         let file: ClusterFile = serde_json::from_slice(&started.await??)?;
         Ok(Self {
-            client: Client::trusting(&file.ca)?,
+            client: HostHttpsClient::trusting(&file.ca)?,
             file,
             options,
             dev,
-            revived: Vec::new(),
+            restarted: Vec::new(),
             sandbox,
         })
     }
 
-    pub fn command(options: &Options) -> anyhow::Result<Command> {
-        Self::command_of("troika", options)
+    pub fn command(options: &DevOptions) -> anyhow::Result<Command> {
+        Self::command_for("troika", options)
     }
 
-    pub fn command_of(program: &str, options: &Options) -> anyhow::Result<Command> {
-        let mut command = capped(&built(program)?);
+    pub fn command_for(program: &str, options: &DevOptions) -> anyhow::Result<Command> {
+        let mut command = capped_command(&binary_path(program)?);
         command.arg("dev").arg("--dir").arg(&options.dir).kill_on_drop(true);
         command.args(options.base_port.map(|port| format!("--base-port={port}")));
         command.args(options.replicas.map(|replicas| format!("--replicas={replicas}")));
@@ -109,17 +109,17 @@ impl Cluster {
         0..self.file.nodes.len()
     }
 
-    /// f.
-    pub fn tolerated(&self) -> usize {
+    /// Returns f, the number of nodes that may be faulty.
+    pub fn faults_tolerated(&self) -> usize {
         self.options.protocol.unwrap_or_default().faults(self.file.nodes.len())
     }
 
-    /// With the token.
-    pub async fn connect(&self, node: usize) -> anyhow::Result<Connection> {
+    /// Connects with the owner's token.
+    pub async fn connect(&self, node: usize) -> anyhow::Result<HostConnection> {
         self.client.connect(&self.file.nodes[node].url, Some(&self.file.token)).await
     }
 
-    /// Anonymous.
+    /// Sends a GET without a token.
     pub async fn get(&self, node: usize, path: &str) -> anyhow::Result<Response<Bytes>> {
         self.client
             .connect(&self.file.nodes[node].url, None)
@@ -128,8 +128,8 @@ impl Cluster {
             .await
     }
 
-    /// `line` is a method and a path. It has a token only if `headers` do.
-    pub async fn ask(
+    /// `line` is a method and a path. No token is sent unless `headers` has one.
+    pub async fn request(
         &self,
         node: usize,
         line: &str,
@@ -140,7 +140,7 @@ impl Cluster {
         let request = headers
             .iter()
             .fold(Request::builder(), |request, (name, value)| request.header(*name, *value));
-        let request = request.method(method).uri(path).body(whole(body))?;
+        let request = request.method(method).uri(path).body(full_body(body))?;
         self.client.connect(&self.file.nodes[node].url, None).await?.exchange(request).await
     }
 
@@ -153,8 +153,8 @@ impl Cluster {
         Ok(serde_json::from_slice(response.body())?)
     }
 
-    /// Changes settings, and returns once every node follows them.
-    pub async fn set(&self, flags: &[&str]) -> anyhow::Result<()> {
+    /// Changes settings, and returns once every node has applied them.
+    pub async fn set_settings(&self, flags: &[&str]) -> anyhow::Result<()> {
         self.troika(&[&["settings"], flags].concat()).await?;
         for node in self.nodes() {
             self.connect(node)
@@ -183,16 +183,16 @@ impl Cluster {
         Ok(serde_json::from_slice(response.body())?)
     }
 
-    pub async fn leader(&self, asking: usize) -> anyhow::Result<usize> {
-        Ok(self.status(asking).await?.leader.context("the node knows no leader")?.index())
+    pub async fn leader(&self, node: usize) -> anyhow::Result<usize> {
+        Ok(self.status(node).await?.leader.context("the node knows no leader")?.index())
     }
 
-    /// To the node's whole process group.
+    /// Signals the node's whole process group.
     pub fn signal(&self, node: usize, signal: Signal) -> anyhow::Result<()> {
         Ok(killpg(Pid::from_raw(self.file.nodes[node].pid.cast_signed()), signal)?)
     }
 
-    /// `kill -9`, of all at once. Returns when they are gone.
+    /// Sends SIGKILL to all of `nodes`, and waits until their processes have exited.
     pub async fn kill(&mut self, nodes: Range<usize>) -> anyhow::Result<()> {
         let agents = self.file.nodes[nodes.clone()].iter().map(|node| node.pid);
         let processes: Vec<u32> =
@@ -203,23 +203,23 @@ impl Cluster {
             Ok(())
         })
         .await?;
-        self.revived.retain_mut(|node| matches!(node.try_wait(), Ok(None)));
+        self.restarted.retain_mut(|node| matches!(node.try_wait(), Ok(None)));
         Ok(())
     }
 
-    pub fn revive(&mut self, nodes: Range<usize>) -> anyhow::Result<()> {
-        self.revive_with(nodes, &[])
+    pub fn restart(&mut self, nodes: Range<usize>) -> anyhow::Result<()> {
+        self.restart_with_env(nodes, &[])
     }
 
-    pub fn revive_with(
+    pub fn restart_with_env(
         &mut self,
         nodes: Range<usize>,
         environment: &[(&str, &Path)],
     ) -> anyhow::Result<()> {
         for node in &mut self.file.nodes[nodes] {
-            let child = Self::node_with(&node.dir, environment)?;
+            let child = Self::spawn_node_with_env(&node.dir, environment)?;
             node.pid = child.id().context("the node has ended")?;
-            self.revived.push(child);
+            self.restarted.push(child);
         }
         Ok(())
     }
@@ -243,12 +243,12 @@ impl Cluster {
         let mut config = NodeConfig::load(dir)?;
         change(&mut config);
         config.save(dir)?;
-        self.revive(node..node + 1)
+        self.restart(node..node + 1)
     }
 
-    /// Runs a `troika` command in the sandbox. Returns what it prints, or fails with its complaint.
+    /// Runs a `troika` command in the sandbox. Returns its stdout, or fails with its stderr.
     pub async fn troika(&self, arguments: &[&str]) -> anyhow::Result<String> {
-        let mut command = Command::new(built("troika")?);
+        let mut command = Command::new(binary_path("troika")?);
         command
             .current_dir(self.sandbox.dir.path())
             .arg("--cluster")
@@ -259,13 +259,13 @@ impl Cluster {
     }
 
     /// Starts `troika node`, which is killed when the result is dropped.
-    pub fn node(dir: &Path) -> anyhow::Result<Child> {
-        Self::node_with(dir, &[])
+    pub fn spawn_node(dir: &Path) -> anyhow::Result<Child> {
+        Self::spawn_node_with_env(dir, &[])
     }
 
-    fn node_with(dir: &Path, environment: &[(&str, &Path)]) -> anyhow::Result<Child> {
+    fn spawn_node_with_env(dir: &Path, environment: &[(&str, &Path)]) -> anyhow::Result<Child> {
         let log = std::fs::File::options().append(true).create(true).open(dir.join("node.log"))?;
-        let mut command = capped(&built("troika")?);
+        let mut command = capped_command(&binary_path("troika")?);
         Ok(command
             .arg("node")
             .arg("--dir")
@@ -306,11 +306,11 @@ impl Cluster {
     }
 }
 
-impl Drop for Dev {
+impl Drop for DevProcess {
     fn drop(&mut self) {
         for node in self.0.id().into_iter().flat_map(children) {
             killpg(Pid::from_raw(node.cast_signed()), Signal::SIGKILL).ok();
         }
-        assert_none_ran_out(&self.1);
+        assert_no_out_of_memory(&self.1);
     }
 }

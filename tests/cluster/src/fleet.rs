@@ -1,4 +1,4 @@
-//! Blank nodes, which only `troika` commands make a cluster of.
+//! Starts unconfigured nodes, which tests form into a cluster with `troika` commands.
 
 use std::net::Ipv4Addr;
 use std::path::PathBuf;
@@ -11,15 +11,15 @@ use hyper::{Method, Response};
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
 use tokio::process::{Child, Command};
-use troika_agent::client::Client;
+use troika_agent::client::HostHttpsClient;
 use troika_agent::{CLAIM_CODE, EnclavePackage, NodeConfig};
 use troika_provisioning::ClusterFile;
-use troika_provisioning::agent::Agent;
-use troika_provisioning::dev::Options;
+use troika_provisioning::agent::AgentClient;
+use troika_provisioning::dev::DevOptions;
 use troika_wire::Protocol;
 
-use crate::sandbox::setting;
-use crate::{Cluster, Sandbox, built, children, eventually, is_running};
+use crate::sandbox::env_setting;
+use crate::{Cluster, Sandbox, binary_path, children, eventually, is_running};
 
 /// The offsets of a machine's ports.
 pub const HTTPS: u16 = 0;
@@ -29,14 +29,14 @@ pub const PLAIN: u16 = 3;
 
 /// The machines of the smallest cluster that the tests' protocol allows.
 pub static ALL: LazyLock<Vec<usize>> = LazyLock::new(|| {
-    (0..if setting("PROTOCOL") == Some(Protocol::SplitBft) { 4 } else { 3 }).collect()
+    (0..if env_setting("PROTOCOL") == Some(Protocol::SplitBft) { 4 } else { 3 }).collect()
 });
 
-/// Machines are numbered as they are started, whatever their node ids come to be.
+/// Machines are numbered in the order they are added, which may differ from their node ids.
 pub struct Fleet {
     machines: Vec<Option<Child>>,
-    /// For their mode, isolation and protocol.
-    pub options: Options,
+    /// Supplies the machines' mode, isolation and protocol.
+    pub options: DevOptions,
     sandbox: Sandbox,
 }
 
@@ -56,10 +56,10 @@ impl Fleet {
         fleet.form().await.map(|()| fleet)
     }
 
-    /// Of [`ALL`], with `/page` stored.
+    /// Forms a cluster of [`ALL`] machines, and stores `/page`.
     pub async fn form(&mut self) -> anyhow::Result<()> {
         self.add(ALL.len()).await?;
-        self.describe("cluster.toml", &ALL, "")?;
+        self.write_spec("cluster.toml", &ALL, "")?;
         self.troika("apply cluster.toml").await?;
         self.put(0, "/page", "kept").await
     }
@@ -93,10 +93,10 @@ impl Fleet {
         self.start(&Vec::from_iter(first..first + machines)).await
     }
 
-    /// Returns when their agents answer.
+    /// Starts the machines, and waits until their agents respond.
     pub async fn start(&mut self, machines: &[usize]) -> anyhow::Result<()> {
         for &machine in machines {
-            self.machines[machine] = Some(Cluster::node(&self.dir(machine))?);
+            self.machines[machine] = Some(Cluster::spawn_node(&self.dir(machine))?);
         }
         for &machine in machines {
             eventually(async || self.agent(machine).await).await?;
@@ -119,7 +119,7 @@ impl Fleet {
         Ok(())
     }
 
-    /// Its agent is silent for that long, while its compartments work on.
+    /// Pauses the machine's agent for `time`, while its compartments keep running.
     pub async fn stall_agent(&self, machine: usize, time: Duration) -> anyhow::Result<()> {
         let pid =
             self.machines[machine].as_ref().and_then(Child::id).context("it is not running")?;
@@ -151,18 +151,20 @@ impl Fleet {
         config.save(&self.dir(machine))
     }
 
-    pub fn code(&self, machine: usize) -> Option<String> {
+    pub fn claim_code(&self, machine: usize) -> Option<String> {
         Some(std::fs::read_to_string(self.dir(machine).join(CLAIM_CODE)).ok()?.trim().to_owned())
     }
 
-    /// As the command line takes it.
-    pub fn node(&self, machine: usize) -> anyhow::Result<String> {
+    /// Returns the machine's address and claim code, as a command-line argument.
+    pub fn node_arg(&self, machine: usize) -> anyhow::Result<String> {
         let console = NodeConfig::load(&self.dir(machine))?.console;
-        Ok(self.code(machine).map_or(console.to_string(), |code| format!("{console},code={code}")))
+        Ok(self
+            .claim_code(machine)
+            .map_or(console.to_string(), |code| format!("{console},code={code}")))
     }
 
-    /// What a `cluster.toml` says before its nodes.
-    pub fn preamble(&self) -> anyhow::Result<String> {
+    /// Returns the part of `cluster.toml` that precedes the nodes.
+    pub fn spec_header(&self) -> anyhow::Result<String> {
         let options = self.options.clone();
         let mode = options.enclave.mode.unwrap_or_default();
         let bundle =
@@ -180,12 +182,12 @@ impl Fleet {
     }
 
     /// Writes a `cluster.toml`.
-    pub fn describe(&self, name: &str, machines: &[usize], settings: &str) -> anyhow::Result<()> {
-        let mut text = format!("{settings}\n{}", self.preamble()?);
+    pub fn write_spec(&self, name: &str, machines: &[usize], settings: &str) -> anyhow::Result<()> {
+        let mut text = format!("{settings}\n{}", self.spec_header()?);
         for &machine in machines {
             text += &format!(
                 "[[nodes]]\nconsole = \"{}\"\n",
-                self.node(machine)?.replace(",code=", "\"\ncode = \"")
+                self.node_arg(machine)?.replace(",code=", "\"\ncode = \"")
             );
         }
         Ok(std::fs::write(self.path(name), text)?)
@@ -193,7 +195,7 @@ impl Fleet {
 
     /// `line` is split at spaces.
     pub fn command(&self, line: &str) -> anyhow::Result<Command> {
-        let mut command = Command::new(built("troika")?);
+        let mut command = Command::new(binary_path("troika")?);
         command
             .current_dir(self.path(""))
             .args(line.split(' '))
@@ -202,7 +204,7 @@ impl Fleet {
         Ok(command)
     }
 
-    /// Returns what it prints, or fails with its complaint.
+    /// Runs a `troika` command. Returns its stdout, or fails with its stderr.
     pub async fn troika(&self, line: &str) -> anyhow::Result<String> {
         let output = self.command(line)?.output().await?;
         ensure!(
@@ -221,8 +223,9 @@ impl Fleet {
         ClusterFile::load(&self.path(".troika/cluster.json"))
     }
 
-    pub async fn agent(&self, machine: usize) -> anyhow::Result<Agent> {
-        Agent::reach(&format!("https://{}", NodeConfig::load(&self.dir(machine))?.console)).await
+    pub async fn agent(&self, machine: usize) -> anyhow::Result<AgentClient> {
+        AgentClient::connect(&format!("https://{}", NodeConfig::load(&self.dir(machine))?.console))
+            .await
     }
 
     pub fn url(&self, machine: usize) -> anyhow::Result<String> {
@@ -237,14 +240,14 @@ impl Fleet {
         path: &str,
         body: impl Into<Bytes>,
     ) -> anyhow::Result<Response<Bytes>> {
-        Client::unauthenticated()?
+        HostHttpsClient::unauthenticated()?
             .connect(&self.url(machine)?, token)
             .await?
             .send(method, path, body)
             .await
     }
 
-    /// Outlasts a view change.
+    /// Retries until the write succeeds, for example after a view change.
     pub async fn put(
         &self,
         machine: usize,
@@ -261,8 +264,8 @@ impl Fleet {
         .await
     }
 
-    /// Each of them must come to serve it, and none may serve anything else.
-    pub async fn expect(
+    /// Checks that each machine serves `body`, retrying only while it is unavailable.
+    pub async fn expect_page(
         &self,
         machines: &[usize],
         path: &str,

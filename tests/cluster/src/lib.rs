@@ -1,4 +1,5 @@
-//! Starts real clusters for tests and benchmarks.
+//! Starts real clusters for tests and benchmarks. This is test code and is not shipped. Read
+//! `cluster.rs` first, and then `fleet.rs`. The tests themselves are in `tests/cluster/`.
 
 mod altered;
 mod cluster;
@@ -10,5 +11,6 @@ mod sandbox;
 pub use altered::{ROLES, alter, run_altered};
 pub use cluster::Cluster;
 pub use sandbox::{
-    Sandbox, built, children, eventually, is_running, memory_kib, peak_memory_mib, program, stat,
+    Sandbox, binary_path, children, compartment_pid, eventually, is_running, memory_kib,
+    peak_memory_mib, stat,
 };

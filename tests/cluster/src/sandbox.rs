@@ -1,4 +1,4 @@
-//! A folder and a range of ports for one test, and ways to watch its processes.
+//! Gives each test a folder and a range of ports, and inspects its processes.
 
 use std::fs::{self, File};
 use std::net::{Ipv4Addr, TcpListener};
@@ -9,22 +9,23 @@ use anyhow::{Context, ensure};
 use serde::de::DeserializeOwned;
 use tempfile::TempDir;
 use tokio::time::{Instant, sleep};
-use troika_api::Role;
+use troika_api::CompartmentRole;
 use troika_provisioning::EnclaveFlags;
-use troika_provisioning::dev::Options;
+use troika_provisioning::dev::DevOptions;
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const WAIT_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct Sandbox {
     pub dir: TempDir,
     pub base_port: u16,
-    /// For `troika dev`, and so for its nodes.
+    /// Environment variables for `troika dev`, which its nodes inherit.
     pub environment: Vec<(&'static str, PathBuf)>,
     _ports: File,
 }
 
 impl Sandbox {
-    /// The ports lie below those that the kernel hands out, and a lock keeps other tests off them.
+    /// The ports are below the kernel's ephemeral range, and a file lock reserves them for this
+    /// test.
     pub fn new() -> anyhow::Result<Self> {
         let claim = |base_port: u16| {
             let lock = File::create(std::env::temp_dir().join(format!("troika-ports-{base_port}")))
@@ -38,43 +39,44 @@ impl Sandbox {
         Ok(Self { dir: tempfile::tempdir()?, base_port, environment: Vec::new(), _ports })
     }
 
-    /// Variables such as `TROIKA_TEST_REPLICAS` stand for the flags of those names.
-    pub fn options(&self) -> Options {
-        Options {
+    /// Builds `troika dev` options. Variables such as `TROIKA_TEST_REPLICAS` set the matching
+    /// flags.
+    pub fn options(&self) -> DevOptions {
+        DevOptions {
             dir: self.dir.path().join("a cluster"),
             base_port: Some(self.base_port),
-            replicas: setting("REPLICAS"),
-            pillars: setting("PILLARS"),
-            protocol: setting("PROTOCOL"),
-            isolation: setting("ISOLATION"),
-            policy: setting("POLICY"),
+            replicas: env_setting("REPLICAS"),
+            pillars: env_setting("PILLARS"),
+            protocol: env_setting("PROTOCOL"),
+            isolation: env_setting("ISOLATION"),
+            policy: env_setting("POLICY"),
             enclave: EnclaveFlags {
-                mode: setting("MODE"),
-                bundle: setting("BUNDLE"),
-                pccs: setting("PCCS"),
+                mode: env_setting("MODE"),
+                bundle: env_setting("BUNDLE"),
+                pccs: env_setting("PCCS"),
                 collateral: None,
             },
-            ..Options::default()
+            ..DevOptions::default()
         }
     }
 }
 
 #[expect(clippy::expect_used, reason = "a misspelt setting must not pass as the default")]
-pub(crate) fn setting<T: DeserializeOwned>(name: &str) -> Option<T> {
+pub(crate) fn env_setting<T: DeserializeOwned>(name: &str) -> Option<T> {
     let text = std::env::var(format!("TROIKA_TEST_{name}")).ok().filter(|text| !text.is_empty())?;
     Some(serde_json::from_str(&text).or_else(|_| serde_json::from_value(text.into())).expect(name))
 }
 
-/// A program of this workspace, from the profile that the caller was built in.
-pub fn built(name: &str) -> anyhow::Result<PathBuf> {
+/// Finds a workspace binary that was built with the same profile as the caller.
+pub fn binary_path(name: &str) -> anyhow::Result<PathBuf> {
     let caller = std::env::current_exe()?;
     let mut beside = caller.ancestors().skip(1).take(2).map(|dir| dir.join(name));
     beside.find(|path| path.is_file()).with_context(|| format!("no {name}; run `make test` first"))
 }
 
-/// Tries until `check` succeeds.
+/// Retries `check` until it succeeds or the timeout passes.
 pub async fn eventually<T>(mut check: impl AsyncFnMut() -> anyhow::Result<T>) -> anyhow::Result<T> {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + WAIT_TIMEOUT;
     loop {
         match check().await {
             Ok(value) => return Ok(value),
@@ -95,7 +97,7 @@ pub fn is_running(pid: u32) -> bool {
     stat(pid).is_some_and(|fields| fields[0] != "Z" || fields[17] != "1")
 }
 
-/// The most that an agent and its compartments have had resident.
+/// Returns the sum of the peak resident memory of an agent and its compartments.
 pub fn peak_memory_mib(agent: u32) -> anyhow::Result<u64> {
     Ok(memory_kib(agent, "VmHWM:")? / 1024)
 }
@@ -110,13 +112,13 @@ pub fn memory_kib(parent: u32, label: &str) -> anyhow::Result<u64> {
     total.context("the process has ended")
 }
 
-/// The process of one of a node's programs.
-pub fn program(agent: u32, role: Role) -> anyhow::Result<u32> {
-    let plays = |pid: &u32| {
+/// Returns the process id of the agent's compartment that has `role`.
+pub fn compartment_pid(agent: u32, role: CompartmentRole) -> anyhow::Result<u32> {
+    let has_role = |pid: &u32| {
         fs::read_to_string(format!("/proc/{pid}/cmdline"))
             .is_ok_and(|line| line.ends_with(&format!("\0{role}\0")))
     };
-    children(agent).into_iter().find(plays).with_context(|| format!("there is no {role}"))
+    children(agent).into_iter().find(has_role).with_context(|| format!("there is no {role}"))
 }
 
 pub fn children(parent: u32) -> Vec<u32> {

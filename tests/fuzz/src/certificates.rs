@@ -1,4 +1,4 @@
-//! A file of keys and certificates, through all the steps of an import.
+//! Fuzzes every step of importing files of keys and certificates.
 
 use std::time::SystemTime;
 
@@ -10,28 +10,29 @@ use troika_api::KeyOrigin;
 use troika_attest::certificate::{check_usable_at, summary};
 use troika_attest::certificate_bundle::CertificateBundle;
 use troika_https::HostCertificates;
-use troika_platform::certificates::{self, Purpose, generate_tls_key};
-use troika_platform::chains::arrange;
+use troika_platform::certificates::{self, CertificatePurpose, generate_tls_key};
+use troika_platform::chains::build_chain;
 
 const PASSWORD: &str = "password";
-/// Between the files of one import.
+/// Separates the files of one import.
 const SEPARATOR: &[u8] = b"\n==\n";
 
 pub fn run(mut bytes: &[u8]) -> bool {
-    let (mut pile, now) = (CertificateBundle::default(), SystemTime::now());
+    let (mut certificate_bundle, now) = (CertificateBundle::default(), SystemTime::now());
     while !bytes.is_empty() {
         let end = memchr::memmem::find(bytes, SEPARATOR).unwrap_or(bytes.len());
-        if pile.add(&bytes[..end], Some(PASSWORD)).is_err() {
+        if certificate_bundle.add(&bytes[..end], Some(PASSWORD)).is_err() {
             return false;
         }
         bytes = bytes.get(end + SEPARATOR.len()..).unwrap_or_default();
     }
-    let CertificateBundle { keys, certificates } = pile;
-    let Some(identity) = keys.into_iter().find_map(|key| arrange(key, &certificates, now)) else {
+    let CertificateBundle { keys, certificates } = certificate_bundle;
+    let Some(identity) = keys.into_iter().find_map(|key| build_chain(key, &certificates, now))
+    else {
         return false;
     };
     assert!(identity.chain[0].public_key().is_ok_and(|key| key.public_eq(&identity.key)));
-    // A forced import goes on after the first of these.
+    // A forced import continues even if the first check fails.
     let is_usable = check_usable_at(&identity, now).is_ok();
     let is_served = HostCertificates::check(&identity).is_ok();
     is_usable & is_served & summary(&identity.chain[0], KeyOrigin::Imported).is_ok()
@@ -39,10 +40,16 @@ pub fn run(mut bytes: &[u8]) -> bool {
 
 pub fn seeds() -> Vec<Vec<u8>> {
     let key = || generate_tls_key().expect("there is randomness");
-    let root = certificates::self_signed(Purpose::LoopbackAuthority, "root", key());
+    let root = certificates::self_signed(CertificatePurpose::LoopbackAuthority, "root", key());
     let (root, key) = (root.expect("it is issued"), key());
     let (signer, root) = (root.key, root.chain[0].clone());
-    let own = certificates::issue(Purpose::LoopbackServer, "localhost", &key, &signer, Some(&root));
+    let own = certificates::issue(
+        CertificatePurpose::LoopbackServer,
+        "localhost",
+        &key,
+        &signer,
+        Some(&root),
+    );
     let own = own.expect("it is issued");
     let encode = || -> Result<Vec<Vec<u8>>, ErrorStack> {
         let (cipher, password) = (Cipher::aes_128_cbc(), PASSWORD.as_bytes());

@@ -1,4 +1,5 @@
-//! libFuzzer's entry. `TROIKA_FUZZ_TARGET` names the target, and `run` builds and runs them all.
+//! The libFuzzer entry point. This is test code and is not shipped. `TROIKA_FUZZ_TARGET` selects a
+//! target from `TARGET` below, and the script `tests/fuzz/run` builds and runs them all.
 
 #![no_main]
 #![expect(clippy::expect_used, clippy::panic, reason = "a panic is how a target reports")]
@@ -7,10 +8,10 @@ mod certificates;
 mod commands;
 mod files;
 mod gateway;
+mod keystores;
 mod peers;
 mod quotes;
 mod site;
-mod vaults;
 
 use std::path::PathBuf;
 use std::sync::LazyLock;
@@ -21,8 +22,8 @@ static ALLOCATOR: troika_allocator::MeteringAllocator = troika_allocator::Meteri
 #[derive(Clone, Copy)]
 enum Target {
     Unseeded(fn(&[u8])),
-    /// It returns whether the input was accepted. All of its seeds must be, so a target cannot stop
-    /// reaching the code that it is for unnoticed.
+    /// A function that returns whether it accepted the input, and its seeds. Every seed must be
+    /// accepted, which shows that the target still reaches the code under test.
     Seeded(fn(&[u8]) -> bool, fn() -> Vec<Vec<u8>>),
 }
 
@@ -49,7 +50,7 @@ static TARGET: LazyLock<Target> = LazyLock::new(|| {
     }
 });
 
-/// Into the folder of inputs, which is the first argument unless that is one input to replay.
+/// Writes the seeds to the corpus folder, unless the first argument is a single input to replay.
 fn write_seeds() {
     let inputs = std::env::args_os().nth(1).map(PathBuf::from).filter(|path| path.is_dir());
     let (Target::Seeded(run, seeds), Some(inputs)) = (*TARGET, inputs) else { return };

@@ -1,12 +1,12 @@
-//! A peer's quote and collateral. The first byte picks the part that the rest replaces.
+//! Fuzzes a peer's quote and collateral. The first byte selects the part that the rest replaces.
 
 use std::sync::LazyLock;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use troika_api::{Collateral, Enclave};
-use troika_attest::{Verifier, platform_of};
+use troika_attest::{EvidenceVerifier, platform_of};
 use troika_mock_pki::{Pki, UP_TO_DATE_SVN};
-use troika_platform::Report;
+use troika_platform::SgxReport;
 use troika_wire::Digest;
 
 const PARTS: u8 = 10;
@@ -20,7 +20,7 @@ const ENCLAVE: Enclave = Enclave {
     is_debug: false,
 };
 
-static GENUINE: LazyLock<(Verifier, Vec<u8>, Collateral)> = LazyLock::new(|| {
+static GENUINE: LazyLock<(EvidenceVerifier, Vec<u8>, Collateral)> = LazyLock::new(|| {
     let make = || {
         let pki = Pki::new()?;
         let quote = pki.quote(ENCLAVE, DATA, UP_TO_DATE_SVN)?;
@@ -39,8 +39,8 @@ pub fn run(bytes: &[u8]) -> bool {
     let (verifier, mut quote, mut collateral) = GENUINE.clone();
     swap(part % PARTS, bytes.to_vec(), &mut quote, &mut collateral);
     platform_of(&quote).ok();
-    let Ok(genuine) = verifier.verify(&quote, &collateral, now()) else { return false };
-    assert_eq!((genuine.report.enclave, genuine.report.data), (ENCLAVE, Report::padded(DATA)));
+    let Ok(genuine) = verifier.verify_quote(&quote, &collateral, now()) else { return false };
+    assert_eq!((genuine.report.enclave, genuine.report.data), (ENCLAVE, SgxReport::padded(DATA)));
     assert_eq!(genuine.expires, now() + DAY);
     true
 }
@@ -51,7 +51,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
     (0..PARTS).map(seed).collect()
 }
 
-/// Returns what the part was.
+/// Replaces one part with `bytes`, and returns its previous value.
 fn swap(part: u8, bytes: Vec<u8>, quote: &mut Vec<u8>, collateral: &mut Collateral) -> Vec<u8> {
     let text = |text: &mut String| {
         std::mem::replace(text, String::from_utf8_lossy(&bytes).into()).into_bytes()

@@ -1,4 +1,4 @@
-//! Collateral for the mock platform, valid for any stretch of time.
+//! Builds collateral for the mock platform, with any validity period.
 
 use std::ops::Range;
 use std::time::{SystemTime, UNIX_EPOCH};
@@ -12,7 +12,7 @@ use openssl::x509::{X509Builder, X509CrlBuilder};
 use serde_json::json;
 use troika_api::Collateral;
 
-use super::pki::{FMSPC, Holder, Pki, UP_TO_DATE_SVN};
+use super::pki::{CertifiedKey, FMSPC, Pki, UP_TO_DATE_SVN};
 use super::quote::QUOTING_ENCLAVE;
 
 impl Pki {
@@ -34,7 +34,7 @@ impl Pki {
             "mrsigner": QUOTING_ENCLAVE.signer, "isvprodid": QUOTING_ENCLAVE.product,
             "tcbLevels": [{ "tcb": { "isvsvn": 1 }, "tcbDate": issued, "tcbStatus": "UpToDate" }],
         });
-        // With spaces, which a client that parses and prints it again would lose.
+        // The added whitespace makes the signature fail if a client re-serializes the JSON.
         let [tcb_info, qe_identity] = [tcb_info, qe_identity].map(|body| format!("{body:#}"));
         Ok(Collateral {
             pck_crl_issuer_chain: self.platform_authority.chain.clone(),
@@ -50,7 +50,10 @@ impl Pki {
     }
 }
 
-fn empty_revocation_list(issuer: &Holder, valid: &Range<SystemTime>) -> anyhow::Result<Vec<u8>> {
+fn empty_revocation_list(
+    issuer: &CertifiedKey,
+    valid: &Range<SystemTime>,
+) -> anyhow::Result<Vec<u8>> {
     let time = |time: SystemTime| {
         anyhow::Ok(Asn1Time::from_unix(time.duration_since(UNIX_EPOCH)?.as_secs().try_into()?)?)
     };

@@ -1,4 +1,5 @@
-//! Certificates, DCAP quotes and collateral in the shape of Intel's, for tests.
+//! Mock certificates, DCAP quotes and collateral in Intel's formats, for tests. No shipped program
+//! trusts this root. Read `pki.rs` first.
 
 mod collateral;
 mod pki;

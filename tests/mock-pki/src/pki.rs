@@ -1,4 +1,4 @@
-//! Certificates in the shape of Intel's. The keys are fixed, so every process has the same PKI.
+//! Certificates in Intel's format. The keys are fixed, so every process has the same PKI.
 
 use openssl::asn1::{Asn1Object, Asn1OctetString, Asn1Time};
 use openssl::bn::{BigNum, BigNumContext};
@@ -9,7 +9,7 @@ use openssl::nid::Nid;
 use openssl::pkey::{PKey, Private};
 use openssl::x509::extension::{BasicConstraints, KeyUsage, SubjectKeyIdentifier};
 use openssl::x509::{X509, X509Builder, X509Extension, X509NameBuilder};
-use troika_attest::Verifier;
+use troika_attest::EvidenceVerifier;
 use troika_wire::Digest;
 
 pub const FMSPC: [u8; 6] = [0, 0x90, 0x6e, 0xa1, 0, 0];
@@ -18,35 +18,35 @@ pub const UP_TO_DATE_SVN: u8 = 9;
 const SGX_OID: [u8; 9] = [0x2a, 0x86, 0x48, 0x86, 0xf8, 0x4d, 1, 13, 1];
 
 pub struct Pki {
-    pub(super) root: Holder,
-    pub(super) platform_authority: Holder,
-    pub(super) tcb_signer: Holder,
+    pub(super) root: CertifiedKey,
+    pub(super) platform_authority: CertifiedKey,
+    pub(super) tcb_signer: CertifiedKey,
 }
 
-pub(super) struct Holder {
+pub(super) struct CertifiedKey {
     pub key: PKey<Private>,
     pub certificate: X509,
-    /// In PEM, up to the root.
+    /// The PEM chain from this certificate up to the root.
     pub chain: String,
 }
 
 impl Pki {
     pub fn new() -> anyhow::Result<Self> {
-        let root = Holder::new("Mock SGX Root CA", None, None)?;
-        let platform_authority = Holder::new("Mock SGX PCK Processor CA", Some(&root), None)?;
+        let root = CertifiedKey::new("Mock SGX Root CA", None, None)?;
+        let platform_authority = CertifiedKey::new("Mock SGX PCK Processor CA", Some(&root), None)?;
         Ok(Self {
-            tcb_signer: Holder::new("Mock SGX TCB Signing", Some(&root), None)?,
+            tcb_signer: CertifiedKey::new("Mock SGX TCB Signing", Some(&root), None)?,
             platform_authority,
             root,
         })
     }
 
-    pub fn verifier(&self) -> anyhow::Result<Verifier> {
-        Ok(Verifier::with_root(self.root.certificate.to_der()?))
+    pub fn verifier(&self) -> anyhow::Result<EvidenceVerifier> {
+        Ok(EvidenceVerifier::with_root(self.root.certificate.to_der()?))
     }
 
-    /// For a processor whose components all have this security version.
-    pub(super) fn certify_platform(&self, svn: u8) -> anyhow::Result<Holder> {
+    /// Issues a PCK certificate for a processor whose components all have security version `svn`.
+    pub(super) fn certify_platform(&self, svn: u8) -> anyhow::Result<CertifiedKey> {
         let der = |tag: u8, bytes: &[u8]| match u8::try_from(bytes.len()) {
             Ok(length @ ..128) => [&[tag, length], bytes].concat(),
             _ => [&[tag, 0x82], &(bytes.len() as u16).to_be_bytes()[..], bytes].concat(),
@@ -66,11 +66,15 @@ impl Pki {
         let oid = Asn1Object::from_str("1.2.840.113741.1.13.1")?;
         let value = Asn1OctetString::new_from_bytes(&der(0x30, &fields.concat()))?;
         let extension = X509Extension::new_from_der(&oid, false, &value)?;
-        Holder::new("Mock SGX PCK Certificate", Some(&self.platform_authority), Some(extension))
+        CertifiedKey::new(
+            "Mock SGX PCK Certificate",
+            Some(&self.platform_authority),
+            Some(extension),
+        )
     }
 }
 
-impl Holder {
+impl CertifiedKey {
     pub fn new(
         name: &str,
         issuer: Option<&Self>,
@@ -110,7 +114,7 @@ impl Holder {
         Ok(Self { key, certificate, chain })
     }
 
-    /// As r and then s.
+    /// Returns the raw ECDSA signature: r followed by s.
     pub fn sign(&self, bytes: &[u8]) -> anyhow::Result<Vec<u8>> {
         let signature = EcdsaSig::sign(&Digest::of_bytes(bytes).0, &*self.key.ec_key()?)?;
         Ok([signature.r().to_vec_padded(32)?, signature.s().to_vec_padded(32)?].concat())

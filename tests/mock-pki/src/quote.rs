@@ -3,7 +3,7 @@
 use troika_api::Enclave;
 use troika_wire::Digest;
 
-use super::pki::{Holder, Pki};
+use super::pki::{CertifiedKey, Pki};
 
 pub(super) const QUOTING_ENCLAVE: Enclave = Enclave {
     measurement: Digest([0xe1; 32]),
@@ -12,7 +12,7 @@ pub(super) const QUOTING_ENCLAVE: Enclave = Enclave {
     version: 1,
     is_debug: false,
 };
-const INTEL: &str = "939a7233f79c4ca9940a0db3957f0607";
+const INTEL_VENDOR_ID: &str = "939a7233f79c4ca9940a0db3957f0607";
 
 pub fn report_body(enclave: Enclave, data: Digest) -> Vec<u8> {
     let mut body = vec![0; 384];
@@ -32,18 +32,21 @@ impl Pki {
         data: Digest,
         platform_svn: u8,
     ) -> anyhow::Result<Vec<u8>> {
-        let (platform, quoter) =
-            (self.certify_platform(platform_svn)?, Holder::new("Attestation key", None, None)?);
+        let (platform, attestation_key) = (
+            self.certify_platform(platform_svn)?,
+            CertifiedKey::new("Attestation key", None, None)?,
+        );
         let header =
-            [&[3, 0, 2, 0, 0, 0, 0, 0, 1, 0, 1, 0], &hex::decode(INTEL)?[..], &[0; 20]].concat();
+            [&[3, 0, 2, 0, 0, 0, 0, 0, 1, 0, 1, 0], &hex::decode(INTEL_VENDOR_ID)?[..], &[0; 20]]
+                .concat();
         let signed = [header, report_body(enclave, data)].concat();
 
-        let public = quoter.key.public_key_to_der()?;
+        let public = attestation_key.key.public_key_to_der()?;
         let (point, authentication) = (&public[public.len() - 64..], [9; 32]);
         let binding =
             report_body(QUOTING_ENCLAVE, Digest::of_bytes(&[point, &authentication].concat()));
         let proof = [
-            &quoter.sign(&signed)?[..],
+            &attestation_key.sign(&signed)?[..],
             point,
             &binding,
             &platform.sign(&binding)?,

@@ -1,24 +1,24 @@
-//! What clients ask and what they are told. Every write stores a value of its own.
+//! Clients that read and write pages and record their history. Every write stores a unique value.
 
-use troika_operations::site::{Answer, Refusal};
-use troika_troxy::{Ticket, Unavailable};
+use troika_operations::site::{SiteError, SiteResponse};
+use troika_troxy::{RequestError, Ticket};
 use troika_wire::NodeId;
 use troika_wire::codec::decode;
 use troika_wire::envelope::{Credential, Reply, Request};
 
-use crate::checkers::{Access, Value, Violation};
+use crate::checkers::{PageAccess, PageValue, Violation};
 use crate::pages;
 
-pub struct Clients {
+pub struct PageClients {
     credential: Credential,
     /// Indexed by ticket.
-    history: Vec<Access>,
+    history: Vec<PageAccess>,
     nodes: Vec<NodeId>,
-    /// Counts invocations and returns, which orders them even at one simulated instant.
+    /// A logical clock that orders invocations and returns, even at the same simulated instant.
     clock: u64,
 }
 
-impl Clients {
+impl PageClients {
     pub fn new(credential: Credential) -> Self {
         Self { credential, history: Vec::new(), nodes: Vec::new(), clock: 0 }
     }
@@ -28,7 +28,7 @@ impl Clients {
         let value = write.then_some(ticket);
         let operation = if write { pages::put(page, ticket) } else { pages::get(page) };
         self.clock += 1;
-        self.history.push(Access { page, write, value, invoked: self.clock, returned: None });
+        self.history.push(PageAccess { page, write, value, invoked: self.clock, returned: None });
         self.nodes.push(node);
         (ticket, Request::new(Some(self.credential), operation))
     }
@@ -36,18 +36,23 @@ impl Clients {
     pub fn complete(
         &mut self,
         ticket: Ticket,
-        answer: Result<Reply, Unavailable>,
+        answer: Result<Reply, RequestError>,
     ) -> Result<(), Violation> {
         let access = &mut self.history[ticket as usize];
         let Ok(reply) = answer else { return Ok(()) };
-        let nonsense = || Violation::new("linearizability", format!("a client was told {reply:?}"));
-        match (access.write, decode(&reply.body).map_err(|_| nonsense())?) {
-            (true, Answer::Created | Answer::Done)
-            | (false, Answer::Refused(Refusal::NotFound)) => {}
-            (false, Answer::Page(served)) => {
-                access.value = Some(pages::value_served(&served).ok_or_else(nonsense)?);
+        let unexpected = || {
+            Violation::new(
+                "linearizability",
+                format!("a client received the unexpected reply {reply:?}"),
+            )
+        };
+        match (access.write, decode(&reply.body).map_err(|_| unexpected())?) {
+            (true, SiteResponse::Created | SiteResponse::Done)
+            | (false, SiteResponse::Refused(SiteError::NotFound)) => {}
+            (false, SiteResponse::Page(served)) => {
+                access.value = Some(pages::value_served(&served).ok_or_else(unexpected)?);
             }
-            _ => return Err(nonsense()),
+            _ => return Err(unexpected()),
         }
         self.clock += 1;
         match access.returned.replace(self.clock) {
@@ -56,12 +61,12 @@ impl Clients {
         }
     }
 
-    pub fn history(&self) -> &[Access] {
+    pub fn history(&self) -> &[PageAccess] {
         &self.history
     }
 
-    /// What a request wrote or read, once it is answered.
-    pub fn result(&self, ticket: Ticket) -> Option<Value> {
+    /// The value that a request wrote or read, once it is answered.
+    pub fn result(&self, ticket: Ticket) -> Option<PageValue> {
         let access = &self.history[ticket as usize];
         access.returned.map(|_| access.value)
     }

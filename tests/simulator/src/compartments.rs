@@ -1,37 +1,45 @@
-//! What a node has under SplitBFT in place of pillars and TrInX.
+//! A simulated node's SplitBFT components, which replace the pillars and TrInX.
 
 use troika_broker::BrokerLane;
-use troika_splitbft::{Answer, Call, Confirmation, Gate, Memo, NodeKeys, Preparation, Voter};
+use troika_splitbft::{
+    CompartmentKeys, CompartmentRequest, CompartmentResponse, CompartmentSigner, Confirmation,
+    ExecutionGate, Preparation, SignatureCache,
+};
 use troika_wire::ReplicaContext;
 use troika_wire::epoch::MemberKeys;
-use troika_wire::keyring::Role;
+use troika_wire::keyring::VoterRole;
 
-pub struct Compartments {
+pub struct SplitBftCompartments {
     pub broker: BrokerLane,
-    pub gate: Gate,
+    pub gate: ExecutionGate,
     preparation: Preparation,
     confirmation: Confirmation,
-    /// What whoever takes a compartment over gets: its key, without its scruples.
-    pub copies: [Voter; 3],
+    /// Copies of the compartments' signers, with which an attacker can sign anything.
+    pub signers: [CompartmentSigner; 3],
 }
 
-impl Compartments {
-    pub fn new(keys: NodeKeys, seat: &ReplicaContext, roster: &MemberKeys, memo: &Memo) -> Self {
-        let copies = keys.voters(seat, roster, memo);
-        let voter = |role: Role| copies[role as usize].clone();
+impl SplitBftCompartments {
+    pub fn new(
+        keys: CompartmentKeys,
+        context: &ReplicaContext,
+        member_keys: &MemberKeys,
+        signature_cache: &SignatureCache,
+    ) -> Self {
+        let signers = keys.into_signers(context, member_keys, signature_cache);
+        let voter = |role: VoterRole| signers[role as usize].clone();
         Self {
-            broker: BrokerLane::new(seat, memo.clone()),
-            gate: Gate::new(voter(Role::Execution)),
-            preparation: Preparation::new(voter(Role::Preparation)),
-            confirmation: Confirmation::new(voter(Role::Confirmation)),
-            copies,
+            broker: BrokerLane::new(context, signature_cache.clone()),
+            gate: ExecutionGate::new(voter(VoterRole::Execution)),
+            preparation: Preparation::new(voter(VoterRole::Preparation)),
+            confirmation: Confirmation::new(voter(VoterRole::Confirmation)),
+            signers,
         }
     }
 
-    pub fn answer(&mut self, call: Call) -> Answer {
+    pub fn handle(&mut self, call: CompartmentRequest) -> CompartmentResponse {
         match call {
-            Call::Preparation(call) => self.preparation.answer(call),
-            Call::Confirmation(call) => self.confirmation.answer(call),
+            CompartmentRequest::Preparation(call) => self.preparation.handle(call),
+            CompartmentRequest::Confirmation(call) => self.confirmation.handle(call),
         }
     }
 }

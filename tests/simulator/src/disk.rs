@@ -1,9 +1,9 @@
-//! A simulated disk: what a power failure leaves of it, and copies of it.
+//! A simulated disk, with power failures and copies.
 
 use rand::RngExt;
-use troika_disk::segment::{self, Chain};
+use troika_disk::segment::{self, SegmentCipher};
 use troika_execution::LogJob;
-use troika_store::{MemoryDatabase, Recovered, Store, StoreError};
+use troika_store::{MemoryDatabase, RecoveredState, Store, StoreError};
 use troika_wire::MacKey;
 use troika_wire::codec::{decode, encode};
 use troika_wire::log::Append;
@@ -11,18 +11,18 @@ use troika_wire::log::Append;
 use crate::Rng;
 
 #[derive(Clone, Default)]
-pub struct Disk {
+pub struct SimulatedDisk {
     database: MemoryDatabase,
     log: Vec<Append>,
-    /// The append that has been handed over and not yet synced.
+    /// The append that has been submitted but not yet synced.
     pub unsynced: Option<Append>,
     is_damaged: bool,
-    /// What the node's sealed state says.
+    /// Stands in for the term recorded in the node's sealed state.
     pub is_in_next_term: bool,
 }
 
-impl Disk {
-    /// What is durable now, as a disk of its own.
+impl SimulatedDisk {
+    /// Returns a copy of the data that is durable now.
     #[must_use]
     pub fn image(&self) -> Self {
         Self {
@@ -34,7 +34,7 @@ impl Disk {
         }
     }
 
-    /// An unsynced append may have got there whole, in part, or not at all.
+    /// An unsynced append may be written completely, partly or not at all.
     #[must_use]
     pub fn after_power_failure(&self, rng: &mut Rng) -> Self {
         let mut disk = self.image();
@@ -47,12 +47,12 @@ impl Disk {
         disk
     }
 
-    pub fn recover(&self) -> Result<Recovered, StoreError> {
+    pub fn recover(&self) -> Result<RecoveredState, StoreError> {
         if self.is_damaged {
             return Err(StoreError::Damaged("a torn record made the log unreadable".into()));
         }
         let (state, label) = Store::open(self.database.clone())?;
-        Ok(Recovered { state, label, log: Append::merge(self.log.clone()), trouble: None })
+        Ok(RecoveredState { state, label, log: Append::merge(self.log.clone()), alarm_kind: None })
     }
 
     pub fn finish(&mut self, job: LogJob) {
@@ -70,10 +70,11 @@ impl Disk {
     }
 }
 
-/// Writes the end of the log in its real format, spoils the last record, and reads it back.
+/// Simulates a torn write: encodes the log's tail in the real format, may damage the last record,
+/// and reads it back.
 fn tear(synced: &Append, unsynced: &Append, rng: &mut Rng) -> Option<Vec<Append>> {
     let key = MacKey::new(&[0; 32]);
-    let (mut chain, mut file) = Chain::begin(&key, 1).ok()?;
+    let (mut chain, mut file) = SegmentCipher::create(&key, 1).ok()?;
     file.extend(chain.seal(&encode(synced)).ok()?);
     let synced_bytes = file.len();
     file.extend(chain.seal(&encode(unsynced)).ok()?);

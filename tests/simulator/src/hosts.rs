@@ -1,50 +1,50 @@
-//! The machines under the nodes: they start incarnations, lose power, and copy disks.
+//! Simulated machines, which start incarnations, lose power and copy disks.
 
 use std::cell::RefCell;
 use std::rc::Rc;
 
 use rand::RngExt;
-use troika_execution::Origin;
+use troika_execution::ExecutorInit;
 use troika_services::Site;
-use troika_splitbft::{Memo, NodeKeys};
-use troika_troxy::{Credentials, Status};
+use troika_splitbft::{CompartmentKeys, SignatureCache};
+use troika_troxy::{Credentials, ReplicaStatus};
 use troika_wire::envelope::Credential;
 use troika_wire::epoch::{MemberKeys, NodeKey};
 use troika_wire::health::Health;
-use troika_wire::ordering::Audit;
+use troika_wire::ordering::ProofChecker;
 use troika_wire::stage::Time;
 use troika_wire::{Digest, Incarnation, MacKey, NodeId, Protocol, ReplicaContext, Settings};
 
-use crate::agenda::ByPort;
-use crate::checkers::{Executions, Violation, WitnessedSite};
-use crate::compartments::Compartments;
-use crate::disk::Disk;
-use crate::node::Node;
-use crate::witness::Seen;
-use crate::{Change, Rng};
+use crate::checkers::{Executions, ObservedSite, Violation};
+use crate::compartments::SplitBftCompartments;
+use crate::disk::SimulatedDisk;
+use crate::event_queue::ByPort;
+use crate::node::SimulatedNode;
+use crate::observer::IncarnationStats;
+use crate::{Rng, TermChange};
 
 /// One machine. A node has more than one only if it was cloned.
-pub struct Host {
+pub struct SimulatedHost {
     pub node: NodeId,
-    /// Counts its starts, so that an incarnation gets nothing meant for an earlier one.
+    /// The number of boots, so that an incarnation receives no event meant for an earlier one.
     pub boots: u64,
-    pub running: Option<Node>,
-    /// It is on, in a term that does not name it. So it runs no stage, and only gives news.
+    pub running: Option<SimulatedNode>,
+    /// The host is on but not a member of its term, so it runs no stage and only answers gossip.
     pub is_retired: bool,
-    /// While no stage runs.
-    pub disk: Disk,
+    /// The disk while the node is not running.
+    pub disk: SimulatedDisk,
     pub clock_offset_ms: u64,
-    pub seen: Seen,
-    pub status: Option<Status>,
+    pub seen: IncarnationStats,
+    pub status: Option<ReplicaStatus>,
     pub health: Health,
-    /// The last that its Troxy has named.
+    /// The latest revision that the host's Troxy has reported.
     pub revision: u64,
-    /// Local channels keep their order, so each remembers its last arrival.
+    /// The last arrival time on each local channel, which keeps delivery in order.
     pub channels: ByPort<ByPort<Time>>,
 }
 
-impl Host {
-    pub fn new(node: NodeId, disk: Disk) -> Self {
+impl SimulatedHost {
+    pub fn new(node: NodeId, disk: SimulatedDisk) -> Self {
         let (seen, health, channels) = Default::default();
         Self {
             node,
@@ -61,32 +61,32 @@ impl Host {
         }
     }
 
-    pub fn disk(&self) -> &Disk {
+    pub fn disk(&self) -> &SimulatedDisk {
         self.running.as_ref().map_or(&self.disk, |node| &node.disk)
     }
 }
 
-/// What provisioning gives every node.
-pub struct Provision {
+/// The keys and settings that provisioning gives every node.
+pub struct ClusterSetup {
     pub credential: Credential,
     pub executions: Rc<RefCell<Executions>>,
-    pub first: Issue,
-    pub first_roster: MemberKeys,
-    pub next: Option<(Issue, Change)>,
-    /// Once a handover has shown it.
-    pub next_roster: Option<MemberKeys>,
-    /// One for all nodes, so a run verifies no genuine signature.
-    memo: Memo,
+    pub first: TermConfig,
+    pub first_member_keys: MemberKeys,
+    pub next: Option<(TermConfig, TermChange)>,
+    /// Known once a handover has happened.
+    pub next_member_keys: Option<MemberKeys>,
+    /// Shared by all nodes, so that valid signatures never need verifying.
+    signature_cache: SignatureCache,
 }
 
 /// One term's keys and settings.
-pub struct Issue {
+pub struct TermConfig {
     pub settings: Settings,
     pub key: MacKey,
     pub node_keys: Vec<NodeKey>,
 }
 
-impl Provision {
+impl ClusterSetup {
     pub fn new(
         protocol: Protocol,
         size: u8,
@@ -96,53 +96,63 @@ impl Provision {
         let key = MacKey::new(&rng.random());
         let node_keys: Vec<_> = (0..size).map(|_| NodeKey::from_seed(&rng.random())).collect();
         let public: Vec<_> = node_keys.iter().map(NodeKey::public).collect();
-        let roster = MemberKeys::new(protocol, Digest(rng.random()), &public)
+        let member_keys = MemberKeys::new(protocol, Digest(rng.random()), &public)
             .map_err(|error| Violation::new("set-up", error.to_string()))?;
         let credential = Credentials::new(key.derive("token"), Digest::default()).owner();
-        let first = Issue { settings, key, node_keys };
+        let first = TermConfig { settings, key, node_keys };
         Ok(Self {
             credential,
             executions: Rc::default(),
             first,
-            first_roster: roster,
+            first_member_keys: member_keys,
             next: None,
-            next_roster: None,
-            memo: Memo::default(),
+            next_member_keys: None,
+            signature_cache: SignatureCache::default(),
         })
     }
 
-    pub fn boot(&self, host: &mut Host, is_correct: bool, rng: &mut Rng) -> Result<(), Violation> {
-        let (me, protocol, disk) = (host.node, self.first_roster.protocol(), host.disk().image());
-        let (keys, audit): (_, Audit) = match protocol {
+    pub fn boot(
+        &self,
+        host: &mut SimulatedHost,
+        is_correct: bool,
+        rng: &mut Rng,
+    ) -> Result<(), Violation> {
+        let (me, protocol, disk) =
+            (host.node, self.first_member_keys.protocol(), host.disk().image());
+        let (keys, check_proof): (_, ProofChecker) = match protocol {
             Protocol::Hybster => (None, troika_hybster::audit),
             Protocol::SplitBft => {
-                (Some(NodeKeys::new(rng.random(), rng.random())), troika_splitbft::audit)
+                (Some(CompartmentKeys::new(rng.random(), rng.random())), troika_splitbft::audit)
             }
         };
         let incarnation = keys
             .as_ref()
             .map_or_else(|| Incarnation(rng.random()), |keys| keys.keyring.incarnation());
-        let (Issue { settings, key, node_keys }, roster) = match (&self.next, &self.next_roster) {
-            (Some((next, _)), Some(roster)) if disk.is_in_next_term => (next, roster),
-            _ => (&self.first, &self.first_roster),
-        };
+        let (TermConfig { settings, key, node_keys }, member_keys) =
+            match (&self.next, &self.next_member_keys) {
+                (Some((next, _)), Some(member_keys)) if disk.is_in_next_term => (next, member_keys),
+                _ => (&self.first, &self.first_member_keys),
+            };
         let Some(node_key) = node_keys.get(me.index()).cloned() else {
             host.is_retired = disk.is_in_next_term;
             return Ok(());
         };
-        let seat = ReplicaContext::new(me, incarnation, roster, *settings);
-        let compartments = keys.map(|keys| Compartments::new(keys, &seat, roster, &self.memo));
+        let context = ReplicaContext::new(me, incarnation, member_keys, *settings);
+        let compartments = keys.map(|keys| {
+            SplitBftCompartments::new(keys, &context, member_keys, &self.signature_cache)
+        });
         let recovered =
             disk.recover().map_err(|error| Violation::new("storage", error.to_string()))?;
-        let origin = Origin { seat, roster: roster.clone(), audit, recovered };
-        let witness = is_correct.then(|| self.executions.clone());
-        let site = WitnessedSite { site: Site::new(self.credential), incarnation, witness };
-        let node = Node::new(origin, key, node_key, site, disk, compartments);
-        *host = Host {
+        let origin =
+            ExecutorInit { context, member_keys: member_keys.clone(), check_proof, recovered };
+        let observer = is_correct.then(|| self.executions.clone());
+        let site = ObservedSite { site: Site::new(self.credential), incarnation, observer };
+        let node = SimulatedNode::new(origin, key, node_key, site, disk, compartments);
+        *host = SimulatedHost {
             boots: host.boots + 1,
             running: Some(node),
             clock_offset_ms: host.clock_offset_ms,
-            ..Host::new(me, Disk::default())
+            ..SimulatedHost::new(me, SimulatedDisk::default())
         };
         Ok(())
     }

@@ -1,36 +1,37 @@
-//! A deterministic simulator. One seed gives a cluster's configuration, its clients and its
-//! faults; the production stages run in it unchanged, and checkers that know none of their
-//! insides judge the run.
+//! A deterministic simulator, used only for testing. A seed determines a cluster's configuration,
+//! clients and faults. The production stages run unchanged, and black-box checkers verify the run.
+//!
+//! Start reading at `run/mod.rs`, then `world.rs`.
 
-mod agenda;
-mod ambush;
+mod attacker;
+pub mod byzantine;
 pub mod checkers;
 mod clients;
 mod compartments;
-mod dealing;
+mod delayed_partition;
 mod disk;
-pub mod forger;
-mod gag;
+mod event_queue;
+mod faults;
 mod hosts;
+mod kv_clients;
+mod mute;
 mod network;
 mod node;
+mod observer;
 mod pages;
 mod run;
-mod storm;
-mod takeover;
 mod terms;
-pub mod traitor;
-mod watching;
-mod wiretap;
-mod witness;
+mod traffic_recorder;
+mod transactions;
+pub mod trinx_driver;
 mod world;
 
-pub use network::Weather;
-pub use node::Port;
-pub use run::{Coverage, Failure, run_seed};
-pub use takeover::{Mischief, Takeover};
-pub use terms::Change;
-pub use wiretap::Wiretap;
+pub use attacker::{Attacker, BrokerFaults};
+pub use network::NetworkConditions;
+pub use node::StagePort;
+pub use run::{Coverage, SeedFailure, run_seed};
+pub use terms::TermChange;
+pub use traffic_recorder::TrafficRecorder;
 pub use world::World;
 
 pub type Rng = rand_chacha::ChaCha8Rng;

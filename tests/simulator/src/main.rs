@@ -5,25 +5,25 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread;
 
 use clap::Parser;
-use troika_simulator::{Coverage, Failure, run_seed};
+use troika_simulator::{Coverage, SeedFailure, run_seed};
 use troika_wire::Protocol;
 
-/// A run is mostly small messages that come and go.
+/// A run mostly allocates small, short-lived messages, which mimalloc handles quickly.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 #[derive(Parser)]
 #[command(about = "Runs Troika's protocol code through seeded faults")]
-struct Arguments {
-    #[arg(long, value_enum, default_value_t = Choice::Hybster)]
-    protocol: Choice,
+struct SimulatorArgs {
+    #[arg(long, value_enum, default_value_t = ProtocolArg::Hybster)]
+    protocol: ProtocolArg,
     /// The first seed
     #[arg(long, default_value_t = 0)]
     seed: u64,
     /// How many seeds to run
     #[arg(long, default_value_t = 1)]
     count: u64,
-    /// Passes over violations of any other property, to find what a planted bug leads to
+    /// Report only violations of this property (used to check planted bugs)
     #[arg(long)]
     seek: Option<String>,
     /// `info` shows faults and view changes, `trace` every message
@@ -32,16 +32,16 @@ struct Arguments {
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Choice {
+enum ProtocolArg {
     Hybster,
     Splitbft,
 }
 
 fn main() -> ExitCode {
-    let Arguments { protocol, seed, count, seek, log } = Arguments::parse();
+    let SimulatorArgs { protocol, seed, count, seek, log } = SimulatorArgs::parse();
     let protocol = match protocol {
-        Choice::Hybster => Protocol::Hybster,
-        Choice::Splitbft => Protocol::SplitBft,
+        ProtocolArg::Hybster => Protocol::Hybster,
+        ProtocolArg::Splitbft => Protocol::SplitBft,
     };
     if let Some(level) = log {
         tracing_subscriber::fmt().with_max_level(level).without_time().with_target(false).init();
@@ -74,17 +74,17 @@ fn main() -> ExitCode {
          {cold_starts} a cold start, {terms} a new term and {transfers} a state transfer",
         runs.len()
     );
-    let heists =
-        (protocol == Protocol::SplitBft).then(|| reached(|run| run.commits_extorted as u64));
-    heists.inspect(|heists| {
-        println!("In {heists}, an attacker with more than f nodes got a batch committed")
+    let attacked_runs =
+        (protocol == Protocol::SplitBft).then(|| reached(|run| run.attack_commits as u64));
+    attacked_runs.inspect(|attacked_runs| {
+        println!("In {attacked_runs}, an attacker with more than f nodes got a batch committed")
     });
     if runs.len() as u64 != count {
         eprintln!("not every seed passed");
         return ExitCode::FAILURE;
     }
-    if count >= 20 && (coverage.contains(&0) || heists == Some(0)) {
-        eprintln!("the faults never reached one of those");
+    if count >= 20 && (coverage.contains(&0) || attacked_runs == Some(0)) {
+        eprintln!("insufficient coverage: one of the counts above is zero");
         return ExitCode::FAILURE;
     }
     ExitCode::SUCCESS
@@ -95,19 +95,19 @@ fn run_all(
     protocol: Protocol,
     first: u64,
     end: u64,
-    sought: Option<&str>,
-) -> Result<Vec<Coverage>, Failure> {
+    wanted_property: Option<&str>,
+) -> Result<Vec<Coverage>, SeedFailure> {
     let next = AtomicU64::new(first);
     let work = || {
         let seeds = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
         let runs = seeds
             .take_while(|seed| *seed < end)
             .map(|seed| run_seed(protocol, seed))
-            .filter(|run| match (run, sought) {
+            .filter(|run| match (run, wanted_property) {
                 (Err(failure), Some(property)) => failure.violation.property == property,
                 _ => true,
             });
-        let stop_on_failure = |run: &Result<Coverage, Failure>| {
+        let stop_on_failure = |run: &Result<Coverage, SeedFailure>| {
             if run.is_err() {
                 next.store(end, Ordering::Relaxed);
             }
@@ -115,7 +115,7 @@ fn run_all(
         runs.inspect(stop_on_failure).collect()
     };
     let threads = thread::available_parallelism().map_or(1, usize::from);
-    let mut runs: Vec<Result<Coverage, Failure>> = thread::scope(|scope| {
+    let mut runs: Vec<Result<Coverage, SeedFailure>> = thread::scope(|scope| {
         let workers: Vec<_> = (0..threads).map(|_| scope.spawn(work)).collect();
         workers
             .into_iter()

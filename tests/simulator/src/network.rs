@@ -1,4 +1,4 @@
-//! What happens to a message between two nodes, and between two stages of one.
+//! Simulates loss, duplication and delay between nodes, and delay between the stages of a node.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -6,24 +6,24 @@ use std::time::Duration;
 use rand::RngExt;
 
 use crate::Rng;
-use crate::node::Port;
+use crate::node::StagePort;
 use crate::world::HostId;
 
 #[derive(Clone, Copy, Debug)]
-pub struct Weather {
+pub struct NetworkConditions {
     pub loss: f64,
     pub duplication: f64,
     pub delay_max: Duration,
-    /// Between stages of one node, and between a replica and its trusted part.
+    /// The longest delay between stages of one node, or between a replica and its trusted part.
     pub local_delay_max: Duration,
-    /// For an fsync.
+    /// The longest time that an fsync takes.
     pub disk_delay_max: Duration,
-    /// How often a message takes a hundred times as long.
+    /// The probability that a message takes a hundred times as long.
     pub stalls: f64,
 }
 
-impl Weather {
-    pub const CALM: Self = Self {
+impl NetworkConditions {
+    pub const HEALTHY: Self = Self {
         loss: 0.0,
         duplication: 0.0,
         delay_max: Duration::from_millis(2),
@@ -45,34 +45,34 @@ impl Weather {
     }
 }
 
-pub struct Network {
-    pub weather: Weather,
-    /// From the first to the second, nothing arrives.
+pub struct SimulatedNetwork {
+    pub conditions: NetworkConditions,
+    /// Directed (from, to) pairs on which all messages are lost.
     pub cuts: BTreeSet<(HostId, HostId)>,
-    /// Each stage has links of its own, and these receive nothing.
-    pub deaf: BTreeSet<(HostId, Port)>,
+    /// Stages that receive no messages from peers. Each stage has its own links.
+    pub blocked_ports: BTreeSet<(HostId, StagePort)>,
 }
 
-impl Network {
-    /// The delay of each copy that arrives.
+impl SimulatedNetwork {
+    /// Returns the delay of each copy of the message that arrives.
     pub fn transit(&self, from: HostId, to: HostId, rng: &mut Rng) -> [Option<Duration>; 2] {
-        if self.cuts.contains(&(from, to)) || rng.random_bool(self.weather.loss) {
+        if self.cuts.contains(&(from, to)) || rng.random_bool(self.conditions.loss) {
             return [None; 2];
         }
-        let arrives = [true, rng.random_bool(self.weather.duplication)];
-        arrives.map(|arrives| arrives.then(|| self.delay(self.weather.delay_max, rng)))
+        let arrives = [true, rng.random_bool(self.conditions.duplication)];
+        arrives.map(|arrives| arrives.then(|| self.delay(self.conditions.delay_max, rng)))
     }
 
     pub fn local_delay(&self, rng: &mut Rng) -> Duration {
-        self.delay(self.weather.local_delay_max, rng)
+        self.delay(self.conditions.local_delay_max, rng)
     }
 
     pub fn disk_delay(&self, rng: &mut Rng) -> Duration {
-        self.delay(self.weather.disk_delay_max, rng)
+        self.delay(self.conditions.disk_delay_max, rng)
     }
 
     fn delay(&self, max: Duration, rng: &mut Rng) -> Duration {
-        let factor = if rng.random_bool(self.weather.stalls) { 100.0 } else { 1.0 };
+        let factor = if rng.random_bool(self.conditions.stalls) { 100.0 } else { 1.0 };
         max.mul_f64(rng.random_range(0.1..1.0) * factor)
     }
 }

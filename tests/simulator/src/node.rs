@@ -5,32 +5,32 @@ use std::ops::ControlFlow;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use troika_broker::BrokerLane;
-use troika_execution::{self as execution, Executor, LogJob, Origin, Restart, Save};
-use troika_hybster::messages::Message;
-use troika_hybster::{HybsterLane, Sibling};
+use troika_execution::{self as execution, Executor, ExecutorInit, LogJob, RestartReason, SaveJob};
+use troika_hybster::messages::PillarMessage;
+use troika_hybster::{HybsterLane, LaneMessage};
 use troika_splitbft as splitbft;
 use troika_troxy::{self as troxy, RequestAuthenticator, Troxy};
 use troika_wire::boundary::{AuthenticatorRequest, FromReplica, ToReplica};
 use troika_wire::codec::{decode, encode_into};
-use troika_wire::counters::{Answer, Call};
+use troika_wire::counters::{CounterRequest, CounterResponse};
 use troika_wire::epoch::NodeKey;
 use troika_wire::ordering::{FromOrdering, Lane, LaneInput, LaneOutput, ToOrdering};
 use troika_wire::stage::{Effects, Out, Recipient, Stage, Time};
 use troika_wire::{Epoch, MacKey, NodeId, Protocol};
 
-use crate::agenda::ByPort;
-use crate::checkers::WitnessedSite;
-use crate::compartments::Compartments;
-use crate::disk::Disk;
-use crate::forger::Forger;
+use crate::checkers::ObservedSite;
+use crate::compartments::SplitBftCompartments;
+use crate::disk::SimulatedDisk;
+use crate::event_queue::ByPort;
+use crate::trinx_driver::TrinxDriver;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Port {
+pub enum StagePort {
     Troxy,
     Executor,
     Lane(u8),
     Trinx(u8),
-    Notary,
+    Authenticator,
     Log,
     Database,
     Client,
@@ -40,28 +40,28 @@ pub enum Port {
 pub enum Packet {
     Troxy(troxy::PeerMessage),
     Executor(execution::PeerMessage),
-    Lane(u8, Epoch, Message),
-    Broker(Epoch, troika_broker::messages::Message),
+    Lane(u8, Epoch, PillarMessage),
+    Broker(Epoch, troika_broker::messages::BrokerMessage),
 }
 
 impl Packet {
-    pub fn port_and_bytes(&self) -> (Port, Vec<u8>) {
+    pub fn port_and_bytes(&self) -> (StagePort, Vec<u8>) {
         match self {
-            Self::Troxy(message) => (Port::Troxy, encode(message)),
-            Self::Executor(message) => (Port::Executor, encode(message)),
-            Self::Lane(lane, epoch, message) => (Port::Lane(*lane), encode(&(epoch, message))),
-            Self::Broker(epoch, message) => (Port::Lane(0), encode(&(epoch, message))),
+            Self::Troxy(message) => (StagePort::Troxy, encode(message)),
+            Self::Executor(message) => (StagePort::Executor, encode(message)),
+            Self::Lane(lane, epoch, message) => (StagePort::Lane(*lane), encode(&(epoch, message))),
+            Self::Broker(epoch, message) => (StagePort::Lane(0), encode(&(epoch, message))),
         }
     }
 
-    pub fn decode(protocol: Protocol, port: Port, bytes: &[u8]) -> Option<Self> {
+    pub fn decode(protocol: Protocol, port: StagePort, bytes: &[u8]) -> Option<Self> {
         match port {
-            Port::Troxy => decode(bytes).ok().map(Self::Troxy),
-            Port::Executor => decode(bytes).ok().map(Self::Executor),
-            Port::Lane(_) if protocol == Protocol::SplitBft => {
+            StagePort::Troxy => decode(bytes).ok().map(Self::Troxy),
+            StagePort::Executor => decode(bytes).ok().map(Self::Executor),
+            StagePort::Lane(_) if protocol == Protocol::SplitBft => {
                 decode(bytes).ok().map(|(epoch, message)| Self::Broker(epoch, message))
             }
-            Port::Lane(lane) => {
+            StagePort::Lane(lane) => {
                 decode(bytes).ok().map(|(epoch, message)| Self::Lane(lane, epoch, message))
             }
             _ => None,
@@ -71,137 +71,146 @@ impl Packet {
 
 /// A message inside a node.
 #[derive(Debug)]
-pub enum Local {
+pub enum LocalMessage {
     Troxy(troxy::Input),
     Executor(execution::Input),
-    Lane(u8, LaneInput<Sibling, Answer>),
-    Trinx(u8, Vec<Call>),
-    /// From a broker to its Preparation and Confirmation, and back.
-    Compartments(Vec<splitbft::Call>),
-    Votes(Vec<splitbft::Answer>),
+    Lane(u8, LaneInput<LaneMessage, CounterResponse>),
+    Trinx(u8, Vec<CounterRequest>),
+    /// Requests from a broker to its Preparation and Confirmation. `Votes` carries the responses.
+    Compartments(Vec<splitbft::CompartmentRequest>),
+    Votes(Vec<splitbft::CompartmentResponse>),
     Gate(Epoch, FromOrdering),
-    Notary(AuthenticatorRequest),
+    Authenticator(AuthenticatorRequest),
     Log(LogJob),
-    Save(Save),
-    Restart(Restart),
+    Save(SaveJob),
+    Restart(RestartReason),
     Client(troxy::Output),
 }
 
-impl Local {
-    pub fn port(&self) -> Port {
+impl LocalMessage {
+    pub fn port(&self) -> StagePort {
         match self {
-            Self::Troxy(_) => Port::Troxy,
-            Self::Executor(_) | Self::Gate(..) => Port::Executor,
-            Self::Compartments(_) => Port::Trinx(0),
-            Self::Votes(_) => Port::Lane(0),
-            Self::Lane(lane, _) => Port::Lane(*lane),
-            Self::Trinx(lane, _) => Port::Trinx(*lane),
-            Self::Notary(_) => Port::Notary,
-            Self::Log(_) => Port::Log,
-            Self::Save(_) => Port::Database,
-            Self::Client(_) | Self::Restart(_) => Port::Client,
+            Self::Troxy(_) => StagePort::Troxy,
+            Self::Executor(_) | Self::Gate(..) => StagePort::Executor,
+            Self::Compartments(_) => StagePort::Trinx(0),
+            Self::Votes(_) => StagePort::Lane(0),
+            Self::Lane(lane, _) => StagePort::Lane(*lane),
+            Self::Trinx(lane, _) => StagePort::Trinx(*lane),
+            Self::Authenticator(_) => StagePort::Authenticator,
+            Self::Log(_) => StagePort::Log,
+            Self::Save(_) => StagePort::Database,
+            Self::Client(_) | Self::Restart(_) => StagePort::Client,
         }
     }
 }
 
-pub enum Stimulus {
+pub enum NodeInput {
     Packet(NodeId, Packet),
-    Local(Local),
-    EndTurn(Port),
+    Local(LocalMessage),
+    EndTurn(StagePort),
 }
 
-pub type Reaction = Effects<Packet, Local>;
+pub type NodeEffects = Effects<Packet, LocalMessage>;
 
-pub struct Node {
-    pub forger: Forger,
-    /// Under SplitBFT, and then there are no lanes.
-    pub compartments: Option<Compartments>,
-    pub disk: Disk,
+pub struct SimulatedNode {
+    pub trinx_driver: TrinxDriver,
+    /// Set under SplitBFT, in which case `lanes` is empty.
+    pub compartments: Option<SplitBftCompartments>,
+    pub disk: SimulatedDisk,
     pub turn_ends: ByPort<Option<Time>>,
     troxy: Troxy,
-    notary: RequestAuthenticator,
-    executor: Executor<WitnessedSite>,
+    authenticator: RequestAuthenticator,
+    executor: Executor<ObservedSite>,
     lanes: Vec<HybsterLane>,
 }
 
-impl Node {
+impl SimulatedNode {
     pub fn new(
-        origin: Origin,
+        origin: ExecutorInit,
         key: &MacKey,
         node_key: NodeKey,
-        site: WitnessedSite,
-        disk: Disk,
-        compartments: Option<Compartments>,
+        site: ObservedSite,
+        disk: SimulatedDisk,
+        compartments: Option<SplitBftCompartments>,
     ) -> Self {
-        let Origin { seat, roster, .. } = &origin;
-        let lanes = if compartments.is_some() { 0 } else { seat.settings.pillars };
+        let ExecutorInit { context, member_keys, .. } = &origin;
+        let lanes = if compartments.is_some() { 0 } else { context.settings.pillars };
         Self {
-            forger: Forger::new(seat, roster, key),
+            trinx_driver: TrinxDriver::new(context, member_keys, key),
             compartments,
             disk,
             turn_ends: ByPort::default(),
-            troxy: Troxy::new(seat, roster, key, node_key),
-            notary: RequestAuthenticator::new(key, seat.protocol),
-            lanes: (0..lanes).map(|lane| HybsterLane::new(seat, lane)).collect(),
+            troxy: Troxy::new(context, member_keys, key, node_key),
+            authenticator: RequestAuthenticator::new(key, context.protocol),
+            lanes: (0..lanes).map(|lane| HybsterLane::new(context, lane)).collect(),
             executor: Executor::new(origin, site),
         }
     }
 
-    pub fn react(&mut self, now: Time, stimulus: Stimulus) -> Reaction {
-        let stimulus = match &mut self.compartments {
-            Some(compartments) => match in_compartments(compartments, now, stimulus) {
-                ControlFlow::Break(reaction) => return reaction,
-                ControlFlow::Continue(stimulus) => stimulus,
+    pub fn handle(&mut self, now: Time, node_input: NodeInput) -> NodeEffects {
+        let node_input = match &mut self.compartments {
+            Some(compartments) => match in_compartments(compartments, now, node_input) {
+                ControlFlow::Break(effects) => return effects,
+                ControlFlow::Continue(node_input) => node_input,
             },
-            None => stimulus,
+            None => node_input,
         };
-        match stimulus {
-            Stimulus::Packet(from, Packet::Troxy(message)) => {
+        match node_input {
+            NodeInput::Packet(from, Packet::Troxy(message)) => {
                 self.on_troxy(|stage, out| stage.handle_peer(now, from, message, out))
             }
-            Stimulus::Packet(from, Packet::Executor(message)) => {
+            NodeInput::Packet(from, Packet::Executor(message)) => {
                 self.on_executor(|stage, out| stage.handle_peer(now, from, message, out))
             }
-            Stimulus::Packet(from, Packet::Lane(lane, epoch, message)) => {
+            NodeInput::Packet(from, Packet::Lane(lane, epoch, message)) => {
                 self.on_lane(lane, |stage, out| stage.handle_peer(now, from, (epoch, message), out))
             }
-            Stimulus::Local(Local::Troxy(input)) => {
+            NodeInput::Local(LocalMessage::Troxy(input)) => {
                 self.on_troxy(|stage, out| stage.handle_input(now, input, out))
             }
-            Stimulus::Local(Local::Executor(input)) => {
+            NodeInput::Local(LocalMessage::Executor(input)) => {
                 self.on_executor(|stage, out| stage.handle_input(now, input, out))
             }
-            Stimulus::Local(Local::Lane(lane, input)) => {
+            NodeInput::Local(LocalMessage::Lane(lane, input)) => {
                 self.on_lane(lane, |stage, out| stage.handle_input(now, input, out))
             }
-            Stimulus::Local(Local::Trinx(lane, calls)) => {
-                let answers = calls.iter().map(|call| self.forger.answer(lane, call)).collect();
-                only(Local::Lane(lane, LaneInput::Trusted(across_boundary(&answers))))
+            NodeInput::Local(LocalMessage::Trinx(lane, calls)) => {
+                let answers =
+                    calls.iter().map(|call| self.trinx_driver.answer(lane, call)).collect();
+                single_output(LocalMessage::Lane(lane, LaneInput::Trusted(round_trip(&answers))))
             }
-            Stimulus::Local(Local::Notary(call)) => only(Local::Executor(
-                execution::Input::Notary(across_boundary(&self.notary.answer(call))),
-            )),
-            Stimulus::Local(Local::Log(job)) => {
+            NodeInput::Local(LocalMessage::Authenticator(call)) => {
+                single_output(LocalMessage::Executor(execution::Input::Authenticator(round_trip(
+                    &self.authenticator.handle_request(call),
+                ))))
+            }
+            NodeInput::Local(LocalMessage::Log(job)) => {
                 let is_append = matches!(job, LogJob::Append(_));
                 self.disk.finish(job);
                 if is_append {
-                    only(Local::Executor(execution::Input::Appended))
+                    single_output(LocalMessage::Executor(execution::Input::Appended))
                 } else {
-                    Reaction::default()
+                    NodeEffects::default()
                 }
             }
-            Stimulus::Local(Local::Save(Save { state, label })) => only(match state.save(label) {
-                Ok(()) => Local::Executor(execution::Input::Saved),
-                Err(error) => Local::Restart(Restart::Store(error)),
-            }),
-            Stimulus::EndTurn(Port::Troxy) => self.on_troxy(|stage, out| stage.end_turn(now, out)),
-            Stimulus::EndTurn(Port::Executor) => {
+            NodeInput::Local(LocalMessage::Save(SaveJob { state, label })) => {
+                single_output(match state.save(label) {
+                    Ok(()) => LocalMessage::Executor(execution::Input::Saved),
+                    Err(error) => LocalMessage::Restart(RestartReason::Store(error)),
+                })
+            }
+            NodeInput::EndTurn(StagePort::Troxy) => {
+                self.on_troxy(|stage, out| stage.end_turn(now, out))
+            }
+            NodeInput::EndTurn(StagePort::Executor) => {
                 self.on_executor(|stage, out| stage.end_turn(now, out))
             }
-            Stimulus::EndTurn(Port::Lane(lane)) => {
+            NodeInput::EndTurn(StagePort::Lane(lane)) => {
                 self.on_lane(lane, |stage, out| stage.end_turn(now, out))
             }
-            Stimulus::Packet(..) | Stimulus::Local(_) | Stimulus::EndTurn(_) => Reaction::default(),
+            NodeInput::Packet(..) | NodeInput::Local(_) | NodeInput::EndTurn(_) => {
+                NodeEffects::default()
+            }
         }
     }
 
@@ -210,109 +219,115 @@ impl Node {
         self.compartments.iter_mut().for_each(|own| own.broker.handle_link_lost(peer));
     }
 
-    /// The deadline of the stage at `port`, and how much it holds.
-    pub fn inspect(&self, port: Port) -> Option<(Option<Time>, usize)> {
-        fn of(stage: &impl Stage) -> (Option<Time>, usize) {
+    /// The deadline of the stage at `port`, and the number of items that it retains.
+    pub fn inspect(&self, port: StagePort) -> Option<(Option<Time>, usize)> {
+        fn snapshot(stage: &impl Stage) -> (Option<Time>, usize) {
             (stage.deadline(), stage.retained())
         }
         match port {
-            Port::Troxy => Some(of(&self.troxy)),
-            Port::Executor => Some(of(&self.executor)),
-            Port::Lane(lane) => Some(match &self.compartments {
-                Some(own) => of(&own.broker),
-                None => of(&self.lanes[usize::from(lane)]),
+            StagePort::Troxy => Some(snapshot(&self.troxy)),
+            StagePort::Executor => Some(snapshot(&self.executor)),
+            StagePort::Lane(lane) => Some(match &self.compartments {
+                Some(own) => snapshot(&own.broker),
+                None => snapshot(&self.lanes[usize::from(lane)]),
             }),
             _ => None,
         }
     }
 
-    fn on_troxy(&mut self, act: impl Act<Troxy>) -> Reaction {
+    fn on_troxy(&mut self, act: impl Act<Troxy>) -> NodeEffects {
         run(&mut self.troxy, act, Packet::Troxy, |output| match output {
-            troxy::Output::Replica(message) => match across_boundary(&message) {
+            troxy::Output::Replica(message) => match round_trip(&message) {
                 ToReplica::Submit(bundle) => to_ordering(ToOrdering::Submit(bundle)),
                 ToReplica::Signed(start, signature) => {
-                    Local::Executor(execution::Input::Signed(start, signature))
+                    LocalMessage::Executor(execution::Input::Signed(start, signature))
                 }
-                ToReplica::Depose(epoch, view) => to_ordering(ToOrdering::Depose(epoch, view)),
-                ToReplica::Waive(waiver) => Local::Executor(execution::Input::Waive(waiver)),
+                ToReplica::TransferLeadership(epoch, view) => {
+                    to_ordering(ToOrdering::TransferLeadership(epoch, view))
+                }
+                ToReplica::ForceStart(forced_start) => {
+                    LocalMessage::Executor(execution::Input::ForceStart(forced_start))
+                }
                 ToReplica::FindReplies(wanted) => {
-                    Local::Executor(execution::Input::FindReplies(wanted))
+                    LocalMessage::Executor(execution::Input::FindReplies(wanted))
                 }
             },
-            for_client => Local::Client(for_client),
+            for_client => LocalMessage::Client(for_client),
         })
     }
 
-    fn on_executor(&mut self, act: impl Act<Executor<WitnessedSite>>) -> Reaction {
+    fn on_executor(&mut self, act: impl Act<Executor<ObservedSite>>) -> NodeEffects {
         run(&mut self.executor, act, Packet::Executor, |output| match output {
             execution::Output::Ordering(message) => to_ordering(message),
-            execution::Output::Notary(call) => Local::Notary(across_boundary(&call)),
-            execution::Output::Log(job) => Local::Log(job),
-            execution::Output::Save(save) => Local::Save(save),
-            execution::Output::Restart(why) => Local::Restart(why),
+            execution::Output::Authenticator(call) => {
+                LocalMessage::Authenticator(round_trip(&call))
+            }
+            execution::Output::Log(job) => LocalMessage::Log(job),
+            execution::Output::Save(save) => LocalMessage::Save(save),
+            execution::Output::Restart(why) => LocalMessage::Restart(why),
             execution::Output::Troxy(message) => to_troxy(&message),
         })
     }
 
-    fn on_lane(&mut self, lane: u8, act: impl Act<HybsterLane>) -> Reaction {
+    fn on_lane(&mut self, lane: u8, act: impl Act<HybsterLane>) -> NodeEffects {
         let packet = |(epoch, message)| Packet::Lane(lane, epoch, message);
         run_lane(&mut self.lanes[usize::from(lane)], act, packet, |output| match output {
             LaneOutput::Execution(epoch, message) => {
-                Local::Executor(execution::Input::Ordering(epoch, message))
+                LocalMessage::Executor(execution::Input::Ordering(epoch, message))
             }
             LaneOutput::Status(status) => to_troxy(&FromReplica::Status(status)),
             LaneOutput::Pillar(status) => to_troxy(&FromReplica::Pillar(status)),
-            LaneOutput::Sibling(other, message) => Local::Lane(other, LaneInput::Sibling(message)),
-            LaneOutput::Trusted(calls) => Local::Trinx(lane, across_boundary(&calls)),
+            LaneOutput::Lane(other, message) => LocalMessage::Lane(other, LaneInput::Lane(message)),
+            LaneOutput::Trusted(calls) => LocalMessage::Trinx(lane, round_trip(&calls)),
         })
     }
 }
 
-/// Hands back what is for another stage.
+/// Handles input for the SplitBFT components, and returns any other input unchanged.
 fn in_compartments(
-    own: &mut Compartments,
+    own: &mut SplitBftCompartments,
     now: Time,
-    stimulus: Stimulus,
-) -> ControlFlow<Reaction, Stimulus> {
+    node_input: NodeInput,
+) -> ControlFlow<NodeEffects, NodeInput> {
     let broker = &mut own.broker;
-    ControlFlow::Break(match stimulus {
-        Stimulus::Packet(from, Packet::Broker(epoch, message)) => {
+    ControlFlow::Break(match node_input {
+        NodeInput::Packet(from, Packet::Broker(epoch, message)) => {
             on_broker(broker, |stage, out| stage.handle_peer(now, from, (epoch, message), out))
         }
-        Stimulus::Local(Local::Lane(_, LaneInput::Node(message))) => {
+        NodeInput::Local(LocalMessage::Lane(_, LaneInput::Node(message))) => {
             if let ToOrdering::Enter(certificate) = &message {
-                own.copies.iter_mut().for_each(|copy| _ = copy.enter(certificate));
+                own.signers.iter_mut().for_each(|copy| _ = copy.enter_epoch(certificate));
             }
-            let input = across_boundary(&own.gate.pass_on(message));
+            let input = round_trip(&own.gate.forward(message));
             on_broker(broker, |stage, out| {
                 input.into_iter().for_each(|one| stage.handle_input(now, one, out))
             })
         }
-        Stimulus::Local(Local::Votes(answers)) => on_broker(broker, |stage, out| {
+        NodeInput::Local(LocalMessage::Votes(answers)) => on_broker(broker, |stage, out| {
             stage.handle_input(now, LaneInput::Trusted(answers), out)
         }),
-        Stimulus::EndTurn(Port::Lane(_)) => {
+        NodeInput::EndTurn(StagePort::Lane(_)) => {
             on_broker(broker, |stage, out| stage.end_turn(now, out))
         }
-        Stimulus::Local(Local::Compartments(calls)) => {
-            let answers = calls.into_iter().map(|call| own.answer(call)).collect();
-            only(Local::Votes(across_boundary(&answers)))
+        NodeInput::Local(LocalMessage::Compartments(calls)) => {
+            let answers = calls.into_iter().map(|call| own.handle(call)).collect();
+            single_output(LocalMessage::Votes(round_trip(&answers)))
         }
-        Stimulus::Local(Local::Gate(epoch, claim)) if own.gate.admits(epoch, &claim) => {
-            only(Local::Executor(execution::Input::Ordering(epoch, claim)))
+        NodeInput::Local(LocalMessage::Gate(epoch, claim)) if own.gate.accepts(epoch, &claim) => {
+            single_output(LocalMessage::Executor(execution::Input::Ordering(epoch, claim)))
         }
         other => return ControlFlow::Continue(other),
     })
 }
 
-fn on_broker(broker: &mut BrokerLane, act: impl Act<BrokerLane>) -> Reaction {
+fn on_broker(broker: &mut BrokerLane, act: impl Act<BrokerLane>) -> NodeEffects {
     let packet = |(epoch, message)| Packet::Broker(epoch, message);
     run_lane(broker, act, packet, |output| match output {
-        LaneOutput::Execution(epoch, claim) => Local::Gate(epoch, across_boundary(&claim)),
+        LaneOutput::Execution(epoch, claim) => LocalMessage::Gate(epoch, round_trip(&claim)),
         LaneOutput::Status(status) => to_troxy(&FromReplica::Status(status)),
         LaneOutput::Pillar(status) => to_troxy(&FromReplica::Pillar(status)),
-        LaneOutput::Trusted(calls) => Local::Compartments(across_boundary(&calls)),
-        LaneOutput::Sibling(..) => Local::Votes(Vec::new()),
+        LaneOutput::Trusted(calls) => LocalMessage::Compartments(round_trip(&calls)),
+        LaneOutput::Lane(..) => LocalMessage::Votes(Vec::new()),
     })
 }
 
@@ -320,11 +335,11 @@ fn run_lane<L: Lane>(
     lane: &mut L,
     act: impl Act<L>,
     packet: impl Fn(L::Peer) -> Packet,
-    route: impl Fn(L::Output) -> Local,
-) -> Reaction {
+    route: impl Fn(L::Output) -> LocalMessage,
+) -> NodeEffects {
     let act = |stage: &mut L, out: &mut Out<L>| {
         act(stage, out);
-        // No stage acts on it, so it would only slow the run.
+        // No stage uses pillar status, so delivering it would only slow the run.
         out.outputs.retain(|output| !matches!(output, LaneOutput::Pillar(_)));
     };
     run(lane, act, packet, route)
@@ -337,36 +352,36 @@ fn run<S: Stage>(
     stage: &mut S,
     act: impl Act<S>,
     packet: impl Fn(S::Peer) -> Packet,
-    route: impl Fn(S::Output) -> Local,
-) -> Reaction {
+    route: impl Fn(S::Output) -> LocalMessage,
+) -> NodeEffects {
     let mut out = Effects::default();
     act(stage, &mut out);
     let sends: Vec<(Recipient, Packet)> =
         out.sends.into_iter().map(|(to, message)| (to, packet(message))).collect();
-    Reaction { sends, outputs: out.outputs.into_iter().map(route).collect() }
+    NodeEffects { sends, outputs: out.outputs.into_iter().map(route).collect() }
 }
 
-fn only(message: Local) -> Reaction {
-    Reaction { sends: Vec::new(), outputs: vec![message] }
+fn single_output(message: LocalMessage) -> NodeEffects {
+    NodeEffects { sends: Vec::new(), outputs: vec![message] }
 }
 
-pub fn to_ordering(message: ToOrdering) -> Local {
-    Local::Lane(0, LaneInput::Node(message))
+pub fn to_ordering(message: ToOrdering) -> LocalMessage {
+    LocalMessage::Lane(0, LaneInput::Node(message))
 }
 
-pub fn to_troxy(message: &FromReplica) -> Local {
-    Local::Troxy(troxy::Input::Replica(across_boundary(message)))
+pub fn to_troxy(message: &FromReplica) -> LocalMessage {
+    LocalMessage::Troxy(troxy::Input::Replica(round_trip(message)))
 }
 
-/// With room for most messages, which spares the vector its growing.
+/// Preallocates enough for most messages, which avoids reallocation.
 fn encode(message: &impl Serialize) -> Vec<u8> {
     let mut bytes = Vec::with_capacity(384);
     encode_into(message, &mut bytes);
     bytes
 }
 
-/// The trusted part and the replica share no memory, so what passes between them is serialized.
-#[expect(clippy::expect_used, reason = "a failure here is a finding, and prints its seed")]
-fn across_boundary<T: Serialize + DeserializeOwned>(message: &T) -> T {
+/// Serializes and parses a message, as happens between the trusted part and the replica.
+#[expect(clippy::expect_used, reason = "a panic here is a bug, and is reported with its seed")]
+fn round_trip<T: Serialize + DeserializeOwned>(message: &T) -> T {
     decode(&encode(message)).expect("a boundary message must survive its encoding")
 }

@@ -1,8 +1,8 @@
-//! A change of nodes, pillars or secrets in the middle of a run.
+//! Reconfigures nodes, pillars or secrets during a run. Each configuration is a term.
 
 use rand::RngExt;
 use troika_operations::admin::{self, ConfigUpdate, StoredConfig};
-use troika_operations::site::Operation;
+use troika_operations::site::SiteOperation;
 use troika_troxy::{Input, Ticket};
 use troika_wire::codec::encode;
 use troika_wire::envelope::Request;
@@ -12,26 +12,26 @@ use troika_wire::term::{PublicKey, Term};
 use troika_wire::{MacKey, NodeId, Protocol};
 
 use crate::checkers::Violation;
-use crate::disk::Disk;
-use crate::hosts::{Host, Issue};
-use crate::node::{Local, Port};
+use crate::disk::SimulatedDisk;
+use crate::hosts::{SimulatedHost, TermConfig};
+use crate::node::{LocalMessage, StagePort};
 use crate::world::HostId;
 use crate::{Rng, World};
 
-/// Of the order to end the term, which is in no client's history.
-pub(crate) const ORDER_TICKET: Ticket = Ticket::MAX;
+/// The ticket of the reconfiguration command, which is in no client's history.
+pub(crate) const RECONFIGURE_TICKET: Ticket = Ticket::MAX;
 
 #[derive(Clone, Copy, Debug)]
-pub struct Change {
-    /// Nodes are added, or taken away, at the end.
+pub struct TermChange {
+    /// The new cluster size. Nodes are added or removed at the highest ids.
     pub size: u8,
-    /// Its machine gets a new key and an empty disk.
+    /// A node whose machine gets a new key and an empty disk.
     pub replaced: Option<NodeId>,
     pub pillars: u8,
 }
 
-impl Change {
-    /// One that leaves the `faulty` a minority.
+impl TermChange {
+    /// A random change after which the `faulty` nodes are still a minority.
     pub(crate) fn random(rng: &mut Rng, size: u8, faulty: &[NodeId]) -> Self {
         let same = Self { size, replaced: None, pillars: rng.random_range(1..=3) };
         let can_shrink = size > 3
@@ -44,7 +44,7 @@ impl Change {
         }
     }
 
-    /// One that tolerates no fewer faults.
+    /// A random change that does not reduce the number of tolerated faults.
     pub(crate) fn random_under_splitbft(rng: &mut Rng, size: u8) -> Self {
         let faults = Protocol::SplitBft.faults(size.into()) as u8;
         let same = Self { size, replaced: None, pillars: 1 };
@@ -56,9 +56,9 @@ impl Change {
 }
 
 impl World {
-    /// Makes the next term's keys and machines. It must come before any clone.
-    pub fn prepare_term(&mut self, change: Change) {
-        let (first, rng) = (&self.provision.first, &mut self.rng);
+    /// Creates the next term's keys and hosts. Must be called before any node is cloned.
+    pub fn prepare_term(&mut self, change: TermChange) {
+        let (first, rng) = (&self.setup.first, &mut self.rng);
         let node_key = |node: u8| {
             let kept = first
                 .node_keys
@@ -68,30 +68,31 @@ impl World {
         };
         let node_keys = (0..change.size).map(node_key).collect();
         let settings = troika_wire::Settings { pillars: change.pillars, ..first.settings };
-        self.provision.next =
-            Some((Issue { key: MacKey::new(&rng.random()), node_keys, settings }, change));
+        self.setup.next =
+            Some((TermConfig { key: MacKey::new(&rng.random()), node_keys, settings }, change));
         let added = self.hosts.len() as u8..change.size;
-        self.hosts.extend(added.map(|node| Host::new(NodeId(node), Disk::default())));
+        self.hosts
+            .extend(added.map(|node| SimulatedHost::new(NodeId(node), SimulatedDisk::default())));
     }
 
-    /// It takes effect once, however often it is ordered.
-    pub fn order_term(&mut self, through: NodeId) {
-        let Some((Issue { node_keys, settings, .. }, _)) = &self.provision.next else { return };
+    /// The reconfiguration takes effect once, however often it is requested.
+    pub fn request_reconfiguration(&mut self, through: NodeId) {
+        let Some((TermConfig { node_keys, settings, .. }, _)) = &self.setup.next else { return };
         let nodes = node_keys.iter().map(|key| PublicKey(key.public())).collect();
-        let amendment = ConfigUpdate {
-            government: StoredConfig {
-                revision: 1 + u64::from(self.dealing.is_on()),
+        let update = ConfigUpdate {
+            config: StoredConfig {
+                revision: 1 + u64::from(self.transactions.is_enabled()),
                 bytes: "".into(),
             },
             level: LEVEL,
-            deed: None,
+            audit_event: None,
             successor: Some(Term { number: 1, nodes, settings: *settings, secrets: "".into() }),
             imported: None,
         };
-        let operation = Operation::Govern(admin::Operation::Amend(Box::new(amendment)));
-        let input = Input::Request(ORDER_TICKET, Request::new(None, encode(&operation)));
+        let operation = SiteOperation::Admin(admin::AdminOperation::UpdateConfig(Box::new(update)));
+        let input = Input::Request(RECONFIGURE_TICKET, Request::new(None, encode(&operation)));
         self.hosts[through.index()].seen.requests += 1;
-        self.post(through.index(), Port::Client, Local::Troxy(input));
+        self.post(through.index(), StagePort::Client, LocalMessage::Troxy(input));
     }
 
     pub fn is_in_next_term(&self, node: NodeId) -> bool {
@@ -104,13 +105,16 @@ impl World {
         id: HostId,
         handover: &EpochCertificate,
     ) -> Result<(), Violation> {
-        let roster = self.provision.first_roster.after(handover);
-        let roster = roster.ok_or(Violation::new("agreement", "a Troxy took a false handover"))?;
-        let is_first = self.provision.next_roster.is_none();
-        if self.provision.next_roster.get_or_insert(roster.clone()).lineage() != roster.lineage() {
+        let member_keys = self.setup.first_member_keys.next_term(handover);
+        let member_keys = member_keys
+            .ok_or(Violation::new("agreement", "a Troxy accepted an invalid handover"))?;
+        let is_first = self.setup.next_member_keys.is_none();
+        if self.setup.next_member_keys.get_or_insert(member_keys.clone()).history_digest()
+            != member_keys.history_digest()
+        {
             return Err(Violation::new("agreement", "a term was handed over from two states"));
         }
-        let old_size = self.provision.first.node_keys.len();
+        let old_size = self.setup.first.node_keys.len();
         let added = (0..self.hosts.len())
             .filter(|host| is_first && self.hosts[*host].node.index() >= old_size);
         added
@@ -124,18 +128,13 @@ impl World {
         tracing::info!("entering the next term");
         self.power_off(id);
         let host = &mut self.hosts[id];
-        if self
-            .provision
-            .next
-            .as_ref()
-            .is_some_and(|(_, change)| change.replaced == Some(host.node))
-        {
-            host.disk = Disk::default();
+        if self.setup.next.as_ref().is_some_and(|(_, change)| change.replaced == Some(host.node)) {
+            host.disk = SimulatedDisk::default();
         }
         host.disk.is_in_next_term = true;
-        // What it overheard may be for pillars that are gone.
-        if let Some(traitor) = self.traitors.get_mut(&host.node) {
-            traitor.overheard.clear();
+        // Its recorded messages may be for pillars that no longer exist.
+        if let Some(byzantine) = self.byzantine_nodes.get_mut(&host.node) {
+            byzantine.received.clear();
         }
         self.boot(id)
     }

@@ -1,13 +1,13 @@
-//! The cluster, its network and its clock: a queue of events, taken in the order of their time.
+//! The simulated cluster, network and clock, driven by a time-ordered event queue.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::Duration;
 
 use rand::{RngExt, SeedableRng};
-use troika_execution::{self as execution, LogJob, Restart};
-use troika_hybster::messages::Message;
-use troika_troxy::{self as troxy, Status, Ticket};
+use troika_execution::{self as execution, LogJob, RestartReason};
+use troika_hybster::messages::PillarMessage;
+use troika_troxy::{self as troxy, ReplicaStatus, Ticket};
 use troika_wire::cache::{CacheSettings, Via};
 use troika_wire::epoch::ForcedStart;
 use troika_wire::health::{Health, Phase};
@@ -16,69 +16,69 @@ use troika_wire::stage::{Recipient, Time};
 use troika_wire::{Digest, Epoch, NodeId, Protocol, Settings, StreamDigest, View};
 
 use crate::Rng;
-use crate::agenda::Agenda;
-use crate::checkers::{Value, Violation, check_linearizable, check_memory};
-use crate::clients::Clients;
-use crate::dealing::{self, Dealing};
-use crate::disk::Disk;
-use crate::forger::Forger;
-use crate::hosts::{Host, Provision};
-use crate::network::{Network, Weather};
-use crate::node::{Local, Node, Packet, Port, Reaction, Stimulus};
-use crate::takeover::Takeover;
-use crate::terms::ORDER_TICKET;
-use crate::traitor::Traitor;
-use crate::watching::{self, Watching};
-use crate::wiretap::Wiretap;
-use crate::witness::Witness;
+use crate::attacker::Attacker;
+use crate::byzantine::ByzantineReplica;
+use crate::checkers::{PageValue, Violation, check_linearizable, check_memory};
+use crate::clients::PageClients;
+use crate::disk::SimulatedDisk;
+use crate::event_queue::EventQueue;
+use crate::hosts::{ClusterSetup, SimulatedHost};
+use crate::kv_clients::{self, KvClients};
+use crate::network::{NetworkConditions, SimulatedNetwork};
+use crate::node::{LocalMessage, NodeEffects, NodeInput, Packet, SimulatedNode, StagePort};
+use crate::observer::Observer;
+use crate::terms::RECONFIGURE_TICKET;
+use crate::traffic_recorder::TrafficRecorder;
+use crate::transactions::{self, TxnClients};
+use crate::trinx_driver::TrinxDriver;
 
 type Checked = Result<(), Violation>;
-type Filter = Box<dyn Fn(NodeId, NodeId, &Message) -> bool>;
-/// An event for one start of one host.
+type Filter = Box<dyn Fn(NodeId, NodeId, &PillarMessage) -> bool>;
+/// An event for one boot of one host.
 type Planned = (HostId, u64, Event);
-/// A node's own host has the node's number. Clones come after.
+/// A node's original host has the node's number. Clones have higher numbers.
 pub type HostId = usize;
 
 const CLOCK_INTERVAL: Duration = Duration::from_secs(1);
-const NEWS_DELAY: Duration = Duration::from_millis(300);
+const GOSSIP_DELAY: Duration = Duration::from_millis(300);
 
 enum Event {
     Packet {
         from: NodeId,
-        port: Port,
+        port: StagePort,
         bytes: Rc<[u8]>,
     },
-    Local(Local),
-    EndTurn(Port),
+    Local(LocalMessage),
+    EndTurn(StagePort),
     ReadClock {
         is_first: bool,
     },
-    /// From a node in the next term, which has no link to this one.
-    News,
+    /// Gossip from a node in the next term, which has no link to this node.
+    Gossip,
 }
 
 pub struct World {
     pub(crate) rng: Rng,
-    pub(crate) network: Network,
-    pub(crate) clients: Clients,
-    pub(crate) watching: Watching,
-    pub dealing: Dealing,
-    pub(crate) traitors: BTreeMap<NodeId, Traitor>,
-    pub takeover: Takeover,
-    pub wiretap: Option<Wiretap>,
-    /// Answered since the caller last looked.
+    pub(crate) network: SimulatedNetwork,
+    pub(crate) clients: PageClients,
+    pub(crate) kv_clients: KvClients,
+    pub transactions: TxnClients,
+    pub(crate) byzantine_nodes: BTreeMap<NodeId, ByzantineReplica>,
+    pub attacker: Attacker,
+    pub recorder: Option<TrafficRecorder>,
+    /// Tickets answered since the caller last cleared this list.
     pub(crate) answered: Vec<Ticket>,
-    pub(crate) hosts: Vec<Host>,
-    pub(crate) witness: Witness,
-    /// An ambush waits for an epoch above this one.
-    pub(crate) ambush_after: Option<Epoch>,
-    pub(crate) to_be_gagged: Option<HostId>,
-    /// Whether clocks are read after a node's start too, which a script that counts order numbers
-    /// could not bear.
+    pub(crate) hosts: Vec<SimulatedHost>,
+    pub(crate) observer: Observer,
+    /// The delayed partition triggers when a node enters an epoch above this one.
+    pub(crate) partition_after_epoch: Option<Epoch>,
+    pub(crate) host_to_mute: Option<HostId>,
+    /// Whether clocks are read periodically, not just at boot. Readings use order numbers, so
+    /// scripts that count order numbers leave this off.
     pub clocks_run: bool,
-    pub(crate) provision: Provision,
+    pub(crate) setup: ClusterSetup,
     now: Time,
-    events: Agenda<Planned>,
+    events: EventQueue<Planned>,
     blocked: Option<Filter>,
     trace: StreamDigest,
 }
@@ -90,12 +90,12 @@ impl World {
         settings: Settings,
         faulty: &[NodeId],
     ) -> Result<Self, Violation> {
-        Self::running(Protocol::Hybster, seed, size, settings, faulty)
+        Self::with_protocol(Protocol::Hybster, seed, size, settings, faulty)
     }
 
-    /// Returns a cluster that has formed. Checkers pass over the replicas in `faulty`, but not over
-    /// what their clients are told.
-    pub fn running(
+    /// Returns a cluster that has formed. Checkers ignore the replicas in `faulty`, but still check
+    /// the replies to their clients.
+    pub fn with_protocol(
         protocol: Protocol,
         seed: u64,
         size: u8,
@@ -103,30 +103,35 @@ impl World {
         faulty: &[NodeId],
     ) -> Result<Self, Violation> {
         let mut rng = Rng::seed_from_u64(seed);
-        let provision = Provision::new(protocol, size, settings, &mut rng)?;
+        let setup = ClusterSetup::new(protocol, size, settings, &mut rng)?;
         let mut world = Self {
-            hosts: (0..size).map(|node| Host::new(NodeId(node), Disk::default())).collect(),
-            traitors: faulty.iter().map(|node| (*node, Traitor::default())).collect(),
-            network: Network {
-                weather: Weather::CALM,
+            hosts: (0..size)
+                .map(|node| SimulatedHost::new(NodeId(node), SimulatedDisk::default()))
+                .collect(),
+            byzantine_nodes: faulty
+                .iter()
+                .map(|node| (*node, ByzantineReplica::default()))
+                .collect(),
+            network: SimulatedNetwork {
+                conditions: NetworkConditions::HEALTHY,
                 cuts: BTreeSet::new(),
-                deaf: BTreeSet::new(),
+                blocked_ports: BTreeSet::new(),
             },
-            clients: Clients::new(provision.credential),
-            watching: Watching::default(),
-            dealing: Dealing::default(),
-            takeover: Takeover::default(),
-            wiretap: None,
+            clients: PageClients::new(setup.credential),
+            kv_clients: KvClients::default(),
+            transactions: TxnClients::default(),
+            attacker: Attacker::default(),
+            recorder: None,
             answered: Vec::new(),
-            witness: Witness::default(),
-            ambush_after: None,
-            to_be_gagged: None,
+            observer: Observer::default(),
+            partition_after_epoch: None,
+            host_to_mute: None,
             clocks_run: false,
             now: Time::ZERO,
-            events: Agenda::default(),
+            events: EventQueue::default(),
             blocked: None,
             trace: StreamDigest::default(),
-            provision,
+            setup,
             rng,
         };
         (0..world.hosts.len()).try_for_each(|host| world.boot(host))?;
@@ -142,7 +147,7 @@ impl World {
     }
 
     pub fn protocol(&self) -> Protocol {
-        self.provision.first_roster.protocol()
+        self.setup.first_member_keys.protocol()
     }
 
     pub fn now(&self) -> Time {
@@ -154,7 +159,7 @@ impl World {
         self.trace.clone().finish()
     }
 
-    pub fn status(&self, node: NodeId) -> Option<Status> {
+    pub fn status(&self, node: NodeId) -> Option<ReplicaStatus> {
         self.hosts[node.index()].status
     }
 
@@ -170,7 +175,7 @@ impl World {
         self.request(through.index(), page, false)
     }
 
-    pub fn result(&self, ticket: Ticket) -> Option<Value> {
+    pub fn result(&self, ticket: Ticket) -> Option<PageValue> {
         self.clients.result(ticket)
     }
 
@@ -180,17 +185,17 @@ impl World {
 
     pub fn heal(&mut self) {
         self.network.cuts.clear();
-        self.network.deaf.clear();
-        (self.ambush_after, self.to_be_gagged) = (None, None);
+        self.network.blocked_ports.clear();
+        (self.partition_after_epoch, self.host_to_mute) = (None, None);
     }
 
-    /// Loses the pillars' messages for which `filter(from, to, message)` holds.
-    pub fn block(&mut self, filter: impl Fn(NodeId, NodeId, &Message) -> bool + 'static) {
+    /// Drops the pillar messages for which `filter(from, to, message)` is true.
+    pub fn block(&mut self, filter: impl Fn(NodeId, NodeId, &PillarMessage) -> bool + 'static) {
         self.blocked = Some(Box::new(filter));
     }
 
-    /// Holds up what one stage of a node tells another.
-    pub fn stall(&mut self, node: NodeId, from: Port, to: Port, duration: Duration) {
+    /// Delays the messages from one stage of a node to another.
+    pub fn stall(&mut self, node: NodeId, from: StagePort, to: StagePort, duration: Duration) {
         *self.hosts[node.index()].channels.at(from).at(to) = self.now + duration;
     }
 
@@ -203,60 +208,67 @@ impl World {
     }
 
     pub fn start_clone(&mut self, node: NodeId) -> Checked {
-        self.hosts.push(Host::new(node, self.hosts[node.index()].disk().image()));
+        self.hosts.push(SimulatedHost::new(node, self.hosts[node.index()].disk().image()));
         self.boot(self.hosts.len() - 1)
     }
 
-    /// Stops it and its clones, and empties their disks.
+    /// Stops the node and its clones, and empties their disks.
     pub fn wipe(&mut self, node: NodeId) {
         for host in self.hosts.iter_mut().filter(|host| host.node == node) {
-            *host = Host { boots: host.boots, ..Host::new(node, Disk::default()) };
+            *host = SimulatedHost {
+                boots: host.boots,
+                ..SimulatedHost::new(node, SimulatedDisk::default())
+            };
         }
     }
 
-    pub fn waive(&mut self, node: NodeId, waiver: ForcedStart) {
-        self.post(node.index(), Port::Client, Local::Troxy(troxy::Input::Waive(waiver)));
+    pub fn force_start(&mut self, node: NodeId, forced_start: ForcedStart) {
+        self.post(
+            node.index(),
+            StagePort::Client,
+            LocalMessage::Troxy(troxy::Input::ForceStart(forced_start)),
+        );
     }
 
-    pub fn depose(&mut self, through: NodeId, view: View) {
-        let order = troxy::Input::Depose(self.health(through).epoch, view);
-        self.post(through.index(), Port::Client, Local::Troxy(order));
+    pub fn transfer_leadership(&mut self, through: NodeId, view: View) {
+        let command = troxy::Input::TransferLeadership(self.health(through).epoch, view);
+        self.post(through.index(), StagePort::Client, LocalMessage::Troxy(command));
     }
 
-    pub fn traitor(&mut self, node: NodeId) -> &mut Traitor {
-        self.traitors.entry(node).or_default()
+    pub fn byzantine(&mut self, node: NodeId) -> &mut ByzantineReplica {
+        self.byzantine_nodes.entry(node).or_default()
     }
 
-    pub fn forger(&mut self, node: NodeId) -> Option<&mut Forger> {
-        self.hosts[node.index()].running.as_mut().map(|node| &mut node.forger)
+    pub fn trinx_driver(&mut self, node: NodeId) -> Option<&mut TrinxDriver> {
+        self.hosts[node.index()].running.as_mut().map(|node| &mut node.trinx_driver)
     }
 
-    pub fn send(&mut self, from: NodeId, to: NodeId, pillar: u8, message: Message) {
+    pub fn send(&mut self, from: NodeId, to: NodeId, pillar: u8, message: PillarMessage) {
         let epoch = self.health(from).epoch;
         self.transmit(from.index(), Recipient::Node(to), &Packet::Lane(pillar, epoch, message));
     }
 
-    /// Bytes on a link, whether or not they are a message.
-    pub fn inject(&mut self, from: NodeId, to: NodeId, port: Port, bytes: &[u8]) {
+    /// Delivers raw bytes on a link, whether or not they are a valid message.
+    pub fn inject(&mut self, from: NodeId, to: NodeId, port: StagePort, bytes: &[u8]) {
         self.schedule(self.now, to.index(), Event::Packet { from, port, bytes: bytes.into() });
     }
 
     pub fn run_for(&mut self, duration: Duration) -> Checked {
         let end = self.now + duration;
-        while let Some((time, (host, boots, event))) = self.events.take_due(end) {
+        while let Some((time, (host, boots, event))) = self.events.pop_due(end) {
             self.now = time;
             if self.hosts[host].boots == boots && self.hosts[host].running.is_some() {
                 self.deliver(host, event)?;
             }
         }
         self.now = end;
-        self.provision.executions.borrow().violation.clone().map_or(Ok(()), Err)
+        self.setup.executions.borrow().violation.clone().map_or(Ok(()), Err)
     }
 
     pub fn check_history(&self) -> Checked {
         check_linearizable(self.clients.history())?;
-        self.dealing.check()?;
-        self.watching.check()
+        self.transactions.check()?;
+        self.kv_clients.check()
     }
 
     pub(crate) fn power_off(&mut self, id: HostId) {
@@ -270,15 +282,15 @@ impl World {
         self.power_off(id);
         let host = &mut self.hosts[id];
         let _span = tracing::info_span!("", now = ?self.now, host = id).entered();
-        self.provision.boot(host, !self.traitors.contains_key(&host.node), &mut self.rng)?;
+        self.setup.boot(host, !self.byzantine_nodes.contains_key(&host.node), &mut self.rng)?;
 
-        self.end_turn_by(id, Port::Executor, self.now);
+        self.end_turn_by(id, StagePort::Executor, self.now);
         self.schedule(self.now, id, Event::ReadClock { is_first: true });
         Ok(())
     }
 
-    /// Cuts `side` off from the other hosts, and loses what is on its way to it.
-    pub(crate) fn divide(&mut self, side: &[HostId]) {
+    /// Partitions `side` from the other hosts, and drops the packets in flight to it.
+    pub(crate) fn partition(&mut self, side: &[HostId]) {
         let others = (0..self.hosts.len()).filter(|host| !side.contains(host));
         let pairs = others.flat_map(|a| side.iter().flat_map(move |b| [(a, *b), (*b, a)]));
         self.network.cuts = pairs.collect();
@@ -293,21 +305,21 @@ impl World {
     pub(crate) fn request(&mut self, host: HostId, page: u8, write: bool) -> Ticket {
         let (ticket, request) = self.clients.invoke(self.hosts[host].node, page, write);
         self.hosts[host].seen.requests += 1;
-        if let Some(wiretap) = self.wiretap.as_mut().filter(|_| write) {
-            wiretap.note_write(request.operation.clone());
+        if let Some(recorder) = self.recorder.as_mut().filter(|_| write) {
+            recorder.record_write(request.operation.clone());
         }
         let input = if write { troxy::Input::Request } else { troxy::Input::Read };
-        self.post(host, Port::Client, Local::Troxy(input(ticket, request)));
+        self.post(host, StagePort::Client, LocalMessage::Troxy(input(ticket, request)));
         ticket
     }
 
     pub(crate) fn configure_cache(&mut self, host: HostId, settings: CacheSettings) {
-        self.post(host, Port::Client, Local::Troxy(troxy::Input::Configure(settings)));
+        self.post(host, StagePort::Client, LocalMessage::Troxy(troxy::Input::Configure(settings)));
     }
 
     fn deliver(&mut self, id: HostId, event: Event) -> Checked {
         let _span = tracing::info_span!("", now = ?self.now, host = id).entered();
-        let (port, stimulus) = match event {
+        let (port, node_input) = match event {
             Event::Packet { from, port, bytes } => {
                 self.trace.add(&(self.now.as_nanos() as u64).to_be_bytes());
                 self.trace.add(&bytes[..bytes.len().min(8)]);
@@ -315,7 +327,7 @@ impl World {
                     return Ok(());
                 };
                 tracing::trace!(%from, ?packet);
-                (port, Stimulus::Packet(from, packet))
+                (port, NodeInput::Packet(from, packet))
             }
             Event::ReadClock { is_first } => {
                 self.schedule(self.now + CLOCK_INTERVAL, id, Event::ReadClock { is_first: false });
@@ -323,52 +335,57 @@ impl World {
                     return Ok(());
                 }
                 let reading = self.hosts[id].clock_offset_ms + self.now.as_millis() as u64;
-                (Port::Troxy, Stimulus::Local(Local::Troxy(troxy::Input::Clock(reading))))
+                (
+                    StagePort::Troxy,
+                    NodeInput::Local(LocalMessage::Troxy(troxy::Input::Clock(reading))),
+                )
             }
-            Event::News => return self.enter_next_term(id),
-            Event::Local(Local::Client(output)) => return self.tell_client(id, output),
-            Event::Local(Local::Restart(why)) => return self.obey_restart(id, &why),
-            Event::Local(message) => (message.port(), Stimulus::Local(message)),
+            Event::Gossip => return self.enter_next_term(id),
+            Event::Local(LocalMessage::Client(output)) => {
+                return self.handle_client_output(id, output);
+            }
+            Event::Local(LocalMessage::Restart(why)) => return self.handle_restart(id, &why),
+            Event::Local(message) => (message.port(), NodeInput::Local(message)),
             Event::EndTurn(port) => {
                 let planned = self.hosts[id].running.as_mut().map(|node| node.turn_ends.at(port));
                 if planned.and_then(|planned| planned.take_if(|time| *time == self.now)).is_none() {
                     return Ok(());
                 }
-                (port, Stimulus::EndTurn(port))
+                (port, NodeInput::EndTurn(port))
             }
         };
-        self.stimulate(id, port, stimulus)
+        self.process_input(id, port, node_input)
     }
 
-    fn stimulate(&mut self, id: HostId, port: Port, mut stimulus: Stimulus) -> Checked {
-        let ends_turn = matches!(stimulus, Stimulus::EndTurn(_));
-        let Host { node: me, running: Some(node), seen, .. } = &mut self.hosts[id] else {
+    fn process_input(&mut self, id: HostId, port: StagePort, mut node_input: NodeInput) -> Checked {
+        let ends_turn = matches!(node_input, NodeInput::EndTurn(_));
+        let SimulatedHost { node: me, running: Some(node), seen, .. } = &mut self.hosts[id] else {
             return Ok(());
         };
-        self.wiretap.iter_mut().for_each(|wiretap| wiretap.record(port, &stimulus));
-        let is_taken_over = self.takeover.brokers.contains(me);
-        if let Some(own) = node.compartments.as_ref().filter(|_| is_taken_over) {
-            self.takeover.intercept(own, &mut stimulus);
+        self.recorder.iter_mut().for_each(|recorder| recorder.record(port, &node_input));
+        let is_compromised = self.attacker.brokers.contains(me);
+        if let Some(own) = node.compartments.as_ref().filter(|_| is_compromised) {
+            self.attacker.intercept(own, &mut node_input);
         }
-        let mut reaction = match self.traitors.get_mut(me) {
-            Some(traitor) => traitor.react(node, self.now, stimulus, &mut self.rng),
+        let mut effects = match self.byzantine_nodes.get_mut(me) {
+            Some(byzantine) => byzantine.handle(node, self.now, node_input, &mut self.rng),
             None => {
-                self.witness.observe(*me, seen, &stimulus)?;
-                node.react(self.now, stimulus)
+                self.observer.observe(*me, seen, &node_input)?;
+                node.handle(self.now, node_input)
             }
         };
-        if let Some(own) = node.compartments.as_ref().filter(|_| is_taken_over) {
-            self.takeover.tamper(own, &mut reaction, &mut self.rng);
+        if let Some(own) = node.compartments.as_ref().filter(|_| is_compromised) {
+            self.attacker.tamper(own, &mut effects, &mut self.rng);
         }
-        let Reaction { sends, outputs } = reaction;
+        let NodeEffects { sends, outputs } = effects;
         if let Some((deadline, retained)) = node.inspect(port) {
-            if !self.traitors.contains_key(me) {
+            if !self.byzantine_nodes.contains_key(me) {
                 check_memory(
-                    &node.forger.seat,
+                    &node.trinx_driver.context,
                     port,
                     retained,
                     seen.requests,
-                    seen.loose_bundles.len(),
+                    seen.pending_bundles.len(),
                 )?;
             }
             let turn = self.now + Duration::from_micros(self.rng.random_range(1..200));
@@ -380,42 +397,47 @@ impl World {
         Ok(())
     }
 
-    /// No disk here is ever damaged, and correct replicas are deterministic.
-    fn obey_restart(&mut self, id: HostId, why: &Restart) -> Checked {
+    /// Divergence and storage errors are violations: simulated disks are never damaged, and correct
+    /// replicas are deterministic.
+    fn handle_restart(&mut self, id: HostId, why: &RestartReason) -> Checked {
         tracing::info!("restarting: {why}");
-        let is_correct = !self.traitors.contains_key(&self.hosts[id].node);
+        let is_correct = !self.byzantine_nodes.contains_key(&self.hosts[id].node);
         match why {
-            Restart::Diverged if is_correct => Err(Violation::new("agreement", why.to_string())),
-            Restart::Store(_) => Err(Violation::new("storage", why.to_string())),
+            RestartReason::Diverged if is_correct => {
+                Err(Violation::new("agreement", why.to_string()))
+            }
+            RestartReason::Store(_) => Err(Violation::new("storage", why.to_string())),
             _ => self.boot(id),
         }
     }
 
-    fn tell_client(&mut self, id: HostId, output: troxy::Output) -> Checked {
+    fn handle_client_output(&mut self, id: HostId, output: troxy::Output) -> Checked {
         let host = &mut self.hosts[id];
         match output {
-            troxy::Output::Answer(ORDER_TICKET, ..) => host.seen.requests -= 1,
-            troxy::Output::Answer(ticket, answer, via) if watching::owns(ticket) => {
+            troxy::Output::Answer(RECONFIGURE_TICKET, ..) => host.seen.requests -= 1,
+            troxy::Output::Answer(ticket, answer, via) if kv_clients::owns(ticket) => {
                 host.seen.requests -= 1;
-                return self.hear_keys(id, ticket, answer.ok(), via);
+                return self.handle_kv_reply(id, ticket, answer.ok(), via);
             }
-            troxy::Output::Answer(ticket, answer, _) if dealing::owns(ticket) => {
+            troxy::Output::Answer(ticket, answer, _) if transactions::owns(ticket) => {
                 host.seen.requests -= 1;
-                return self.hear_dealer(ticket, answer.ok());
+                return self.handle_txn_reply(ticket, answer.ok());
             }
-            troxy::Output::Woken(ticket, _) if dealing::owns(ticket) => self.wake_dealer(ticket),
-            troxy::Output::Woken(ticket, spared_through) => {
-                self.wake_watcher(ticket, spared_through)
+            troxy::Output::Woken(ticket, _) if transactions::owns(ticket) => {
+                self.wake_txn_client(ticket)
+            }
+            troxy::Output::Woken(ticket, unchanged_through) => {
+                self.wake_watcher(ticket, unchanged_through)
             }
             troxy::Output::Revision(revision) => host.revision = revision,
             troxy::Output::Handover(handover) => return self.hand_over(id, &handover),
             troxy::Output::Answer(ticket, answer, via) => {
-                self.witness.fast_reads += usize::from(via == Via::Cache);
+                self.observer.fast_reads += usize::from(via == Via::Cache);
                 host.seen.requests -= 1;
                 self.answered.push(ticket);
                 self.clients.complete(ticket, answer)?;
             }
-            troxy::Output::Status(status) => host.status = Some(status),
+            troxy::Output::ReplicaStatus(status) => host.status = Some(status),
             troxy::Output::Health(health) => host.health = health,
             troxy::Output::Replica(_)
             | troxy::Output::DiskError(_)
@@ -436,19 +458,19 @@ impl World {
                 recipient.includes(to)
             };
             let is_blocked = matches!((&self.blocked, packet), (Some(blocked), Packet::Lane(.., message)) if blocked(from, to, message));
-            let is_deaf = self.network.deaf.contains(&(target, port));
+            let is_port_blocked = self.network.blocked_ports.contains(&(target, port));
             let terms = [source, target].map(|host| self.hosts[host].disk().is_in_next_term);
-            if !is_addressed || is_blocked || is_deaf {
+            if !is_addressed || is_blocked || is_port_blocked {
                 continue;
             }
             if self.hosts[target].is_retired && terms == [false, true] {
-                self.ask_for_news(source, target);
+                self.request_gossip(source, target);
             } else if self.hosts[target].running.is_some() && terms != [false, true] {
                 for delay in
                     self.network.transit(source, target, &mut self.rng).into_iter().flatten()
                 {
                     let (delay, event) = match terms {
-                        [true, false] => (delay + NEWS_DELAY, Event::News),
+                        [true, false] => (delay + GOSSIP_DELAY, Event::Gossip),
                         _ => (delay, Event::Packet { from, port, bytes: bytes.clone() }),
                     };
                     self.schedule(self.now + delay, target, event);
@@ -457,29 +479,29 @@ impl World {
         }
     }
 
-    /// A retired node calls nobody, so it is heard only by one that still calls it.
-    fn ask_for_news(&mut self, asker: HostId, retired: HostId) {
+    /// A retired node opens no connections, so only nodes that still contact it receive its gossip.
+    fn request_gossip(&mut self, asker: HostId, retired: HostId) {
         let [there, _] = self.network.transit(asker, retired, &mut self.rng);
         let [back, _] = self.network.transit(retired, asker, &mut self.rng);
         if let Some((there, back)) = there.zip(back) {
-            self.schedule(self.now + there + back + NEWS_DELAY, asker, Event::News);
+            self.schedule(self.now + there + back + GOSSIP_DELAY, asker, Event::Gossip);
         }
     }
 
-    pub(crate) fn post(&mut self, id: HostId, source: Port, message: Local) {
-        if let (Local::Log(LogJob::Append(append)), Some(Node { disk, .. })) =
+    pub(crate) fn post(&mut self, id: HostId, source: StagePort, message: LocalMessage) {
+        if let (LocalMessage::Log(LogJob::Append(append)), Some(SimulatedNode { disk, .. })) =
             (&message, &mut self.hosts[id].running)
         {
             disk.unsynced = Some(append.clone());
         }
-        if let Local::Lane(_, LaneInput::Node(ToOrdering::Enter(certificate))) = &message {
-            self.spring_ambush(id, certificate.epoch());
+        if let LocalMessage::Lane(_, LaneInput::Node(ToOrdering::Enter(certificate))) = &message {
+            self.trigger_delayed_partition(id, certificate.epoch());
         }
-        if let Local::Executor(execution::Input::Signed(..)) = &message {
-            self.mind_signature(id);
+        if let LocalMessage::Executor(execution::Input::Signed(..)) = &message {
+            self.on_start_signed(id);
         }
         let delay = match message.port() {
-            Port::Log | Port::Database => self.network.disk_delay(&mut self.rng),
+            StagePort::Log | StagePort::Database => self.network.disk_delay(&mut self.rng),
             _ => self.network.local_delay(&mut self.rng),
         };
         let arrival = self.hosts[id].channels.at(source).at(message.port());
@@ -488,8 +510,8 @@ impl World {
         self.schedule(arrival, id, Event::Local(message));
     }
 
-    fn end_turn_by(&mut self, id: HostId, port: Port, time: Time) {
-        let Some(Node { turn_ends, .. }) = &mut self.hosts[id].running else { return };
+    fn end_turn_by(&mut self, id: HostId, port: StagePort, time: Time) {
+        let Some(SimulatedNode { turn_ends, .. }) = &mut self.hosts[id].running else { return };
         if turn_ends.at(port).is_none_or(|planned| time < planned) {
             *turn_ends.at(port) = Some(time);
             self.schedule(time, id, Event::EndTurn(port));

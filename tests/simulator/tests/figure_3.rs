@@ -5,10 +5,12 @@
 
 use std::time::Duration;
 
-use troika_hybster::messages::{CheckpointProof, Message};
-use troika_hybster::view_change::{Part, Testimony, ViewCertificate, ViewChange, ViewStart};
+use troika_hybster::messages::{CheckpointProof, PillarMessage};
+use troika_hybster::view_change::{
+    ViewCertificate, ViewChange, ViewChangeBody, ViewChangePart, ViewStart,
+};
 use troika_simulator::World;
-use troika_simulator::forger::Forger;
+use troika_simulator::trinx_driver::TrinxDriver;
 use troika_wire::{NodeId, Settings};
 
 const R0: NodeId = NodeId(0);
@@ -35,70 +37,75 @@ fn a_faulty_replica_cannot_hide_a_committed_request() {
     wait_ms(&mut world, 20);
     assert_eq!(world.result(b), Some(Some(b)));
     assert_eq!([executed(&world, R0), executed(&world, R2)], [51, 50]);
-    let (prepare_b, batch_b) = last_overheard(&mut world, |message| match message {
-        Message::Prepare(prepare, batch) => Some((*prepare, batch.clone())),
+    let (prepare_b, batch_b) = last_received(&mut world, |message| match message {
+        PillarMessage::Prepare(prepare, batch) => Some((*prepare, batch.clone())),
         _ => None,
     });
 
-    // ④ R2 suspects R0. R1 turns faulty and seconds that, so R2 leaves view 0, knowing nothing of b.
-    world.traitor(R1).tactics.scripted = true;
+    // ④ R2 suspects R0. R1 turns faulty and does too, so R2 leaves view 0 without knowing of b.
+    world.byzantine(R1).behavior.scripted = true;
     world.block(|from, to, _| [from, to] == [R0, R2] || [from, to] == [R2, R0]);
     suspect(&mut world, 0, R2);
     wait_ms(&mut world, 1500);
     let from_r2 = view_change_of(&mut world, R2, 1);
-    let checkpoint: CheckpointProof = from_r2.testimony.checkpoint.clone();
-    assert_eq!((checkpoint.order(), from_r2.testimony.prepares.len()), (50, 0));
+    let checkpoint: CheckpointProof = from_r2.body.checkpoint.clone();
+    assert_eq!((checkpoint.order(), from_r2.body.prepares.len()), (50, 0));
 
-    // R1's counter shows its vote for b, so its VIEW-CHANGE must hold b. It shows that to nobody,
-    // and puts it in a NEW-VIEW for view 1, which it also keeps back.
-    let silent = Testimony { author: R1, view: 1, checkpoint, prepares: vec![], proofs: vec![] };
-    let forced = Testimony { prepares: vec![prepare_b], ..silent.clone() };
-    let from_r1 = forger(&mut world).view_change(0, forced).unwrap();
+    // R1's counter shows its vote for b, so its VIEW-CHANGE must include b. R1 sends it to nobody,
+    // and puts it in a NEW-VIEW for view 1, which it also withholds.
+    let silent =
+        ViewChangeBody { author: R1, view: 1, checkpoint, prepares: vec![], proofs: vec![] };
+    let forced = ViewChangeBody { prepares: vec![prepare_b], ..silent.clone() };
+    let from_r1 = trinx_driver(&mut world).view_change(0, forced).unwrap();
     assert_eq!((from_r1.previous.view, from_r1.previous.order), (0, 51));
     let certificate = ViewCertificate { view: 1, view_changes: vec![from_r1, from_r2] };
-    let proposals = certificate.proposals(&forger(&mut world).seat, 0, 51);
-    let new_view_1 = Part::NewView(forger(&mut world).new_view(0, certificate, proposals).unwrap());
+    let proposals = certificate.proposals(&trinx_driver(&mut world).context, 0, 51);
+    let new_view_1 = ViewChangePart::NewView(
+        trinx_driver(&mut world).new_view(0, certificate, proposals).unwrap(),
+    );
 
-    // ⑤ R1 cleans its counter and offers a valid VIEW-CHANGE for view 3 without b. R2 does not
+    // ⑤ R1 skips its counter ahead and sends a valid VIEW-CHANGE for view 3 without b. R2 does not
     // leave view 1 without a certificate for it, however long it waits.
-    forger(&mut world).burn(0, 2, 0);
-    let cleaned = forger(&mut world).view_change(0, Testimony { view: 3, ..silent }).unwrap();
-    world.send(R1, R2, 0, Message::Part(Box::new(Part::ViewChange(cleaned))));
+    trinx_driver(&mut world).skip_counter(0, 2, 0);
+    let cleaned =
+        trinx_driver(&mut world).view_change(0, ViewChangeBody { view: 3, ..silent }).unwrap();
+    world.send(R1, R2, 0, PillarMessage::Part(Box::new(ViewChangePart::ViewChange(cleaned))));
     wait_ms(&mut world, 30_000);
     assert_eq!(view(&world, R2), (1, false));
 
-    // ⑥ R0 hears of it and leaves view 0 too. Its VIEW-CHANGE is R2's only way to learn of b.
-    world.block(|_, _, message| matches!(message, Message::Decision(_)));
+    // ⑥ R0 receives the suspicions and leaves view 0 too. Only its VIEW-CHANGE can tell R2 of b.
+    world.block(|_, _, message| matches!(message, PillarMessage::Decision(_)));
     wait_ms(&mut world, 500);
-    assert_eq!(view_change_of(&mut world, R0, 1).testimony.prepares, [prepare_b]);
+    assert_eq!(view_change_of(&mut world, R0, 1).body.prepares, [prepare_b]);
     assert_eq!(executed(&world, R2), 50);
 
-    // ⑦ R0 moves on to view 2, which R2 does not hear. R1 lures R2 into view 1 instead.
+    // ⑦ R0 moves on to view 2 without R2 knowing. R1 gets R2 to enter view 1 instead.
     world.block(|from, to, _| [from, to] == [R0, R2] || [from, to] == [R2, R0]);
     suspect(&mut world, 1, R0);
     wait_ms(&mut world, 2000);
     assert_eq!([view(&world, R0), view(&world, R2)], [(2, false), (1, false)]);
-    world.send(R1, R2, 0, Message::Part(Box::new(new_view_1.clone())));
+    world.send(R1, R2, 0, PillarMessage::Part(Box::new(new_view_1.clone())));
     wait_ms(&mut world, 20);
-    world.send(R1, R2, 0, Message::Payload(batch_b.clone()));
-    let ack = forger(&mut world).ack(ViewStart { view: 1, base: 50 }).unwrap();
+    world.send(R1, R2, 0, PillarMessage::Payload(batch_b.clone()));
+    let ack = trinx_driver(&mut world).ack(ViewStart { view: 1, base: 50 }).unwrap();
     world.send(R1, R2, 0, ack);
     wait_ms(&mut world, 20);
     assert_eq!(view(&world, R2), (1, true));
 
-    // ⑧ R2 leaves view 1. Its PREPARE for b is of view 1 now, and goes with that view's proof.
+    // ⑧ R2 leaves view 1. Its PREPARE for b now belongs to view 1, and comes with that view's
+    // proof.
     suspect(&mut world, 1, R2);
     wait_ms(&mut world, 20);
-    let Testimony { prepares, proofs, .. } = view_change_of(&mut world, R2, 2).testimony;
+    let ViewChangeBody { prepares, proofs, .. } = view_change_of(&mut world, R2, 2).body;
     let carried = prepares[0].proposal;
     assert_eq!((carried.view, carried.order, carried.batch), (1, 51, batch_b.digest()));
     assert!(proofs[0].covers(&carried));
 
     // ⑨ R0 acknowledges the NEW-VIEW for view 1 although it has left that view.
-    world.send(R1, R0, 0, Message::Part(Box::new(new_view_1)));
+    world.send(R1, R0, 0, PillarMessage::Part(Box::new(new_view_1)));
     wait_ms(&mut world, 20);
-    let acknowledged = last_overheard(&mut world, |message| match message {
-        Message::NewViewAck(start, by) if by.node == R0 => Some(start.view),
+    let acknowledged = last_received(&mut world, |message| match message {
+        PillarMessage::NewViewAck(start, by) if by.node == R0 => Some(start.view),
         _ => None,
     });
     assert_eq!(acknowledged, 1);
@@ -107,9 +114,9 @@ fn a_faulty_replica_cannot_hide_a_committed_request() {
     world.block(|_, _, _| false);
     wait_ms(&mut world, 500);
     assert_eq!([view(&world, R0), view(&world, R2)], [(2, true), (2, true)]);
-    let proposed = last_overheard(&mut world, |message| match message {
-        Message::Part(part) => match &**part {
-            Part::NewView(new_view) => Some(new_view.prepares[0].proposal),
+    let proposed = last_received(&mut world, |message| match message {
+        PillarMessage::Part(part) => match &**part {
+            ViewChangePart::NewView(new_view) => Some(new_view.prepares[0].proposal),
             _ => None,
         },
         _ => None,
@@ -121,7 +128,7 @@ fn a_faulty_replica_cannot_hide_a_committed_request() {
     world.check_history().unwrap();
 }
 
-/// The checkers watch all the while.
+/// Runs the simulation, with the checkers active throughout.
 fn wait_ms(world: &mut World, milliseconds: u64) {
     assert_eq!(world.run_for(Duration::from_millis(milliseconds)), Ok(()));
 }
@@ -137,20 +144,20 @@ fn view(world: &World, node: NodeId) -> (u64, bool) {
         .map_or((0, false), |status| (status.ordering.view, status.ordering.established))
 }
 
-fn suspect(world: &mut World, view: u64, tell: NodeId) {
-    let suspicion = forger(world).suspicion(view).unwrap();
-    world.send(R1, tell, 0, suspicion);
+fn suspect(world: &mut World, view: u64, to: NodeId) {
+    let suspicion = trinx_driver(world).suspicion(view).unwrap();
+    world.send(R1, to, 0, suspicion);
 }
 
-fn last_overheard<T>(world: &mut World, pick: impl Fn(&Message) -> Option<T>) -> T {
-    world.traitor(R1).overheard.iter().rev().find_map(|(_, message)| pick(message)).unwrap()
+fn last_received<T>(world: &mut World, pick: impl Fn(&PillarMessage) -> Option<T>) -> T {
+    world.byzantine(R1).received.iter().rev().find_map(|(_, message)| pick(message)).unwrap()
 }
 
 fn view_change_of(world: &mut World, author: NodeId, view: u64) -> ViewChange {
-    last_overheard(world, |message| match message {
-        Message::Part(part) => match &**part {
-            Part::ViewChange(one)
-                if (one.testimony.author, one.testimony.view) == (author, view) =>
+    last_received(world, |message| match message {
+        PillarMessage::Part(part) => match &**part {
+            ViewChangePart::ViewChange(one)
+                if (one.body.author, one.body.view) == (author, view) =>
             {
                 Some(one.clone())
             }
@@ -160,6 +167,6 @@ fn view_change_of(world: &mut World, author: NodeId, view: u64) -> ViewChange {
     })
 }
 
-fn forger(world: &mut World) -> &mut Forger {
-    world.forger(R1).unwrap()
+fn trinx_driver(world: &mut World) -> &mut TrinxDriver {
+    world.trinx_driver(R1).unwrap()
 }

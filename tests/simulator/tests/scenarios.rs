@@ -1,11 +1,11 @@
-//! Behaviour that the general checkers allow either way, but that the design promises.
+//! Scripted tests of behavior that the design promises but the general checkers do not enforce.
 
 #![cfg(test)]
 
 use std::time::Duration;
 
-use troika_hybster::messages::Message;
-use troika_simulator::{Change, Port, World, run_seed};
+use troika_hybster::messages::PillarMessage;
+use troika_simulator::{StagePort, TermChange, World, run_seed};
 use troika_wire::epoch::ForcedStart;
 use troika_wire::health::{Alarm, AlarmKind, Phase};
 use troika_wire::{Digest, NodeId, Protocol, Settings};
@@ -35,10 +35,10 @@ fn a_seed_replays_exactly() {
 }
 
 #[test]
-fn a_leader_is_deposed_by_a_quorum_and_only_in_the_view_that_was_meant() {
+fn leadership_transfer_needs_a_quorum_and_applies_only_to_the_named_view() {
     let mut world = cluster(&[]);
-    let mut views_after = |orders: &[(NodeId, u64)]| {
-        orders.iter().for_each(|(through, view)| world.depose(*through, *view));
+    let mut views_after = |commands: &[(NodeId, u64)]| {
+        commands.iter().for_each(|(through, view)| world.transfer_leadership(*through, *view));
         wait_ms(&mut world, 500);
         views(&world)
     };
@@ -48,24 +48,24 @@ fn a_leader_is_deposed_by_a_quorum_and_only_in_the_view_that_was_meant() {
 }
 
 #[test]
-fn a_lone_request_waits_for_no_timer_and_a_crowd_shares_batches() {
+fn a_single_request_waits_for_no_timer_and_concurrent_requests_share_batches() {
     let mut world = cluster(&[]);
-    let lone = world.write(NODES[1], 0);
+    let single = world.write(NODES[1], 0);
     wait_ms(&mut world, 10);
-    assert!(world.result(lone).is_some());
+    assert!(world.result(single).is_some());
 
-    let mut crowd = Vec::new();
+    let mut concurrent = Vec::new();
     for _ in 0..2000 {
-        crowd.extend(NODES.map(|node| world.write(node, 0)));
+        concurrent.extend(NODES.map(|node| world.write(node, 0)));
         world.run_for(Duration::from_micros(50)).unwrap();
     }
     wait_ms(&mut world, 50);
-    assert!(crowd.iter().all(|ticket| world.result(*ticket).is_some()));
+    assert!(concurrent.iter().all(|ticket| world.result(*ticket).is_some()));
     assert!(world.status(LEADER).unwrap().executed < 200);
 }
 
 #[test]
-fn a_request_under_way_when_the_leader_dies_is_answered() {
+fn a_request_in_flight_when_the_leader_crashes_is_answered() {
     for delay_us in (0..6000).step_by(250) {
         let mut world = cluster(&[]);
         let write = world.write(NODES[2], 0);
@@ -79,7 +79,7 @@ fn a_request_under_way_when_the_leader_dies_is_answered() {
 #[test]
 fn a_leader_that_censors_one_troxy_is_replaced() {
     let mut world = cluster(&[LEADER]);
-    world.traitor(LEADER).tactics.censor = Some(NODES[2]);
+    world.byzantine(LEADER).behavior.censor = Some(NODES[2]);
     let censored = world.write(NODES[2], 0);
     for _ in 0..30 {
         world.write(NODES[1], 1);
@@ -90,7 +90,7 @@ fn a_leader_that_censors_one_troxy_is_replaced() {
 }
 
 #[test]
-fn a_replica_that_doubts_alone_keeps_its_vote() {
+fn a_replica_that_alone_suspects_the_leader_keeps_voting() {
     let mut world = cluster(&[]);
     world.block(|_, to, _| to == NODES[2]);
     wait_ms(&mut world, 5000);
@@ -108,7 +108,7 @@ fn a_replica_that_doubts_alone_keeps_its_vote() {
 fn without_a_stable_checkpoint_nothing_is_ordered_past_the_window() {
     let mut world = cluster(&[]);
     let window = Settings::default().window;
-    world.block(|_, _, message| matches!(message, Message::CheckpointVote(..)));
+    world.block(|_, _, message| matches!(message, PillarMessage::CheckpointVote(..)));
     for _ in 0..window + 20 {
         world.write(LEADER, 0);
         wait_ms(&mut world, 10);
@@ -141,7 +141,7 @@ fn a_replica_far_behind_catches_up_and_then_makes_the_quorum() {
 }
 
 #[test]
-fn a_transfer_finishes_while_checkpoints_race_by_and_a_peer_is_dead() {
+fn state_transfer_finishes_despite_frequent_checkpoints_and_a_crashed_peer() {
     for dead in 1..4 {
         let settings = Settings { checkpoint_interval: 2, window: 8, ..Settings::default() };
         let (mut world, laggard) = (World::new(1, 5, settings, &[]).unwrap(), NodeId(4));
@@ -162,9 +162,9 @@ fn a_transfer_finishes_while_checkpoints_race_by_and_a_peer_is_dead() {
 #[test]
 fn a_follower_that_the_leader_leaves_out_is_helped_by_the_other() {
     let mut world = cluster(&[LEADER]);
-    world.traitor(LEADER).tactics.stamps_nothing = true;
+    world.byzantine(LEADER).behavior.withholds_receipts = true;
     world.block(|from, to, message| {
-        (from, to) == (LEADER, NODES[2]) && !matches!(message, Message::Progress(_))
+        (from, to) == (LEADER, NODES[2]) && !matches!(message, PillarMessage::Progress(_))
     });
     let write = world.write(NODES[1], 0);
     wait_ms(&mut world, 400);
@@ -173,13 +173,13 @@ fn a_follower_that_the_leader_leaves_out_is_helped_by_the_other() {
 }
 
 #[test]
-fn a_leader_that_commits_but_leaves_every_vote_short_is_replaced() {
+fn a_leader_that_commits_but_prevents_a_receipt_quorum_is_replaced() {
     let mut world = cluster(&[LEADER]);
-    world.traitor(LEADER).tactics.stamps_nothing = true;
-    // As if the leader outran all repair: the last node gets no batch of view 0.
+    world.byzantine(LEADER).behavior.withholds_receipts = true;
+    // Simulates a leader that stays ahead of retransmission: the last node gets no batch of view 0.
     world.block(|_, to, message| match message {
-        Message::Prepare(prepare, _) => to == NODES[2] && prepare.proposal.view == 0,
-        Message::Decision(decision) => to == NODES[2] && decision.prepare.proposal.view == 0,
+        PillarMessage::Prepare(prepare, _) => to == NODES[2] && prepare.proposal.view == 0,
+        PillarMessage::Decision(decision) => to == NODES[2] && decision.prepare.proposal.view == 0,
         _ => false,
     });
     let write = world.write(NODES[1], 0);
@@ -189,13 +189,13 @@ fn a_leader_that_commits_but_leaves_every_vote_short_is_replaced() {
 }
 
 #[test]
-fn a_peer_cannot_draw_an_answer_to_every_question() {
+fn fetch_requests_from_a_peer_are_rate_limited() {
     let mut world = cluster(&[NODES[2]]);
     world.write(LEADER, 0);
     wait_ms(&mut world, 20);
     let prepared =
-        world.traitor(NODES[2]).overheard.iter().find_map(|(pillar, message)| match message {
-            Message::Prepare(prepare, _) => Some((*pillar, prepare.proposal)),
+        world.byzantine(NODES[2]).received.iter().find_map(|(pillar, message)| match message {
+            PillarMessage::Prepare(prepare, _) => Some((*pillar, prepare.proposal)),
             _ => None,
         });
     let (pillar, proposal) = prepared.unwrap();
@@ -204,12 +204,13 @@ fn a_peer_cannot_draw_an_answer_to_every_question() {
             NODES[2],
             LEADER,
             pillar,
-            Message::FetchPayloads(vec![(proposal.order, proposal.batch)]),
+            PillarMessage::FetchPayloads(vec![(proposal.order, proposal.batch)]),
         );
     }
     wait_ms(&mut world, 20);
-    let overheard = &world.traitor(NODES[2]).overheard;
-    let answers = overheard.iter().filter(|(_, message)| matches!(message, Message::Payload(_)));
+    let received = &world.byzantine(NODES[2]).received;
+    let answers =
+        received.iter().filter(|(_, message)| matches!(message, PillarMessage::Payload(_)));
     assert!((1..10).contains(&answers.count()));
 }
 
@@ -219,7 +220,7 @@ fn a_follower_that_the_leader_leaves_out_keeps_up_between_ticks() {
     let mut world = World::new(1, 3, settings, &[LEADER]).unwrap();
     world.block(|from, to, message| {
         (from, to) == (LEADER, NODES[2])
-            && matches!(message, Message::Prepare(..) | Message::Decision(_))
+            && matches!(message, PillarMessage::Prepare(..) | PillarMessage::Decision(_))
     });
     for _ in 0..400 {
         world.write(NODES[1], 0);
@@ -230,12 +231,12 @@ fn a_follower_that_the_leader_leaves_out_keeps_up_between_ticks() {
 }
 
 #[test]
-fn execution_that_hears_only_one_pillar_holds_no_more_for_it_and_catches_up() {
+fn execution_keeps_memory_bounded_and_catches_up_when_one_pillar_stalls() {
     let settings =
         Settings { pillars: 2, checkpoint_interval: 2, window: 8, ..Settings::default() };
     for silent in 0..2 {
         let mut world = World::new(1, 3, settings, &[]).unwrap();
-        world.stall(NODES[2], Port::Lane(silent), Port::Executor, Duration::from_secs(8));
+        world.stall(NODES[2], StagePort::Lane(silent), StagePort::Executor, Duration::from_secs(8));
         for _ in 0..1000 {
             world.write(NODES[1], 0);
             wait_ms(&mut world, 10);
@@ -248,7 +249,7 @@ fn execution_that_hears_only_one_pillar_holds_no_more_for_it_and_catches_up() {
 }
 
 #[test]
-fn a_cold_start_without_a_node_needs_an_order_for_that_very_state() {
+fn a_cold_start_without_a_node_needs_a_forced_start_for_the_exact_state() {
     let mut world = cluster(&[]);
     let write = world.write(LEADER, 0);
     wait_ms(&mut world, 50);
@@ -258,7 +259,7 @@ fn a_cold_start_without_a_node_needs_an_order_for_that_very_state() {
     for step in 0..3 {
         let state_hash = [None, Some(Digest::default()), proposed][step];
         NODES[..2].iter().for_each(|node| {
-            world.waive(*node, ForcedStart { absent: vec![NODES[2]], state_hash })
+            world.force_start(*node, ForcedStart { absent: vec![NODES[2]], state_hash })
         });
         wait_ms(&mut world, 2000);
         proposed = world.health(LEADER).proposal.map(|proposal| proposal.state_hash);
@@ -276,7 +277,8 @@ fn a_cold_start_without_a_node_needs_an_order_for_that_very_state() {
 #[test]
 fn epochs_that_only_an_absent_node_knows_cannot_undo_a_start_without_it() {
     let [hostile, behind, absent] = NODES;
-    // Each of the two is admitted in turn, in place of the other. That is a race, won in half the seeds.
+    // The node and its clone replace each other in turn. This race occurs in about half of the
+    // seeds.
     let after_some_epochs = |seed| {
         let mut world = World::new(seed, 3, Settings::default(), &[]).unwrap();
         world.crash(behind);
@@ -290,9 +292,9 @@ fn epochs_that_only_an_absent_node_knows_cannot_undo_a_start_without_it() {
     [hostile, behind].into_iter().for_each(|node| world.restart(node).unwrap());
     for _ in 0..2 {
         let state_hash = world.health(behind).proposal.map(|proposal| proposal.state_hash);
-        [hostile, behind]
-            .into_iter()
-            .for_each(|node| world.waive(node, ForcedStart { absent: vec![absent], state_hash }));
+        [hostile, behind].into_iter().for_each(|node| {
+            world.force_start(node, ForcedStart { absent: vec![absent], state_hash })
+        });
         wait_ms(&mut world, 2000);
     }
     let write = world.write(behind, 0);
@@ -307,7 +309,7 @@ fn epochs_that_only_an_absent_node_knows_cannot_undo_a_start_without_it() {
 }
 
 #[test]
-fn a_rollback_shows_also_on_a_node_whose_link_came_late() {
+fn a_rollback_alarm_reaches_a_node_that_connects_late() {
     let mut world = cluster(&[]);
     world.write(LEADER, 0);
     wait_ms(&mut world, 3000);
@@ -324,11 +326,11 @@ fn a_rollback_shows_also_on_a_node_whose_link_came_late() {
 #[test]
 fn a_term_ends_only_once_a_quorum_of_the_next_has_the_state() {
     let mut world = cluster(&[]);
-    world.prepare_term(Change { size: 3, replaced: Some(LEADER), pillars: 1 });
+    world.prepare_term(TermChange { size: 3, replaced: Some(LEADER), pillars: 1 });
     world.crash(NODES[2]);
     let write = world.write(LEADER, 0);
     wait_ms(&mut world, 50);
-    world.order_term(LEADER);
+    world.request_reconfiguration(LEADER);
     wait_ms(&mut world, 3000);
     assert!(!NODES.into_iter().any(|node| world.is_in_next_term(node)));
 
@@ -346,10 +348,10 @@ fn a_handover_that_only_a_removed_node_saw_reaches_the_others() {
     let five = || (0..5).map(NodeId);
     let first_to_leave = |seed| {
         let mut world = World::new(seed, 5, Settings::default(), &[]).unwrap();
-        world.prepare_term(Change { size: 3, replaced: None, pillars: 1 });
+        world.prepare_term(TermChange { size: 3, replaced: None, pillars: 1 });
         let write = world.write(LEADER, 0);
         wait_ms(&mut world, 50);
-        world.order_term(LEADER);
+        world.request_reconfiguration(LEADER);
         let first = (0..500_000).find_map(|_| {
             world.run_for(Duration::from_micros(10)).unwrap();
             five().find(|node| world.is_in_next_term(*node))

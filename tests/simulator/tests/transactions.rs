@@ -1,4 +1,4 @@
-//! Transactions with a restart after every answer.
+//! Runs transactions with a restart after every reply.
 
 #![cfg(test)]
 
@@ -15,31 +15,34 @@ fn run_until(world: &mut World, is_reached: impl Fn(&World) -> bool) -> Result<(
     let end = world.now() + Duration::from_secs(300);
     while !is_reached(world) {
         assert!(world.now() < end, "the clients are stuck");
-        world.step_dealers();
+        world.step_transactions();
         world.run_for(Duration::from_millis(2))?;
     }
     Ok(())
 }
 
-/// The next requests are anywhere on their way when the power fails.
+/// Power fails at a random point while the next requests are in flight.
 fn restart_at_every_step(protocol: Protocol, size: u8, seed: u64) -> Result<(), Violation> {
-    let mut world = World::running(protocol, seed, size, protocol.usual_settings(), &[])?;
+    let mut world = World::with_protocol(protocol, seed, size, protocol.default_settings(), &[])?;
     let mut rng = Rng::seed_from_u64(seed);
     world.clocks_run = true;
-    world.begin_dealing(20)?;
+    world.start_transactions(20)?;
     for _ in 0..RESTARTS {
-        let answers = world.dealing.answers;
-        run_until(&mut world, |world| world.dealing.answers > answers)?;
-        world.step_dealers();
+        let answers = world.transactions.answers;
+        run_until(&mut world, |world| world.transactions.answers > answers)?;
+        world.step_transactions();
         world.run_for(Duration::from_micros(rng.random_range(0..8000)))?;
         let one = rng.random_range(0..size);
         let victims = if rng.random_bool(0.5) { 0..size } else { one..one + 1 };
         victims.clone().for_each(|node| world.crash(NodeId(node)));
         victims.into_iter().try_for_each(|node| world.restart(NodeId(node)))?;
     }
-    world.dealing.wind_up();
-    run_until(&mut world, |world| world.dealing.is_settled())?;
-    assert!(world.dealing.commits() > 10 && world.dealing.waits > 0, "too little has happened");
+    world.transactions.stop();
+    run_until(&mut world, |world| world.transactions.is_finished())?;
+    assert!(
+        world.transactions.commits() > 10 && world.transactions.waits > 0,
+        "too few commits or lock waits"
+    );
     world.check_history()
 }
 
@@ -49,6 +52,6 @@ fn under_hybster_the_history_is_strictly_serializable_and_no_lock_is_left() {
 }
 
 #[test]
-fn under_splitbft_too() {
+fn under_splitbft_the_history_is_strictly_serializable_and_no_lock_is_left() {
     restart_at_every_step(Protocol::SplitBft, 4, 0).unwrap();
 }

@@ -14,7 +14,7 @@ use tokio::time::timeout;
 use troika_api::AgentError;
 
 const BODY_TIMEOUT: Duration = Duration::from_secs(120);
-/// appliance/nginx.conf has the same.
+/// Keep this equal to the policy in appliance/nginx.conf.
 const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; \
     img-src 'self'; connect-src 'self'; base-uri 'none'; form-action 'none'; \
     frame-ancestors 'none'; require-trusted-types-for 'script'";
@@ -22,12 +22,12 @@ const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'; st
 pub const JSON: &str = "application/json";
 pub const BYTES: &str = "application/octet-stream";
 
-pub type Body =
+pub type ApiBody =
     Either<Full<Bytes>, StreamBody<LocalBoxStream<'static, anyhow::Result<Frame<Bytes>>>>>;
-pub type Response = hyper::Response<Body>;
-pub type Refusal = (StatusCode, String);
+pub type ApiResponse = hyper::Response<ApiBody>;
+pub type HttpError = (StatusCode, String);
 
-pub fn finish(routed: Result<Response, Refusal>) -> Response {
+pub fn finish(routed: Result<ApiResponse, HttpError>) -> ApiResponse {
     let mut response = routed.unwrap_or_else(|(status, error)| json(status, &AgentError { error }));
     if response.status() == StatusCode::TOO_MANY_REQUESTS {
         response.headers_mut().insert(header::RETRY_AFTER, crate::claim::PAUSE.as_secs().into());
@@ -43,44 +43,47 @@ pub fn finish(routed: Result<Response, Refusal>) -> Response {
     response
 }
 
-pub async fn read_bytes(body: Incoming, bytes_max: usize) -> Result<Bytes, Refusal> {
+pub async fn read_bytes(body: Incoming, bytes_max: usize) -> Result<Bytes, HttpError> {
     match timeout(BODY_TIMEOUT, Limited::new(body, bytes_max).collect()).await {
         Ok(Ok(body)) => Ok(body.to_bytes()),
-        _ => Err(bad(format!("the body is cut short, or longer than {} KiB", bytes_max / 1024))),
+        _ => Err(bad_request(format!(
+            "the body is incomplete, or longer than {} KiB",
+            bytes_max / 1024
+        ))),
     }
 }
 
-pub async fn read<T: DeserializeOwned>(body: Incoming, bytes_max: usize) -> Result<T, Refusal> {
+pub async fn read<T: DeserializeOwned>(body: Incoming, bytes_max: usize) -> Result<T, HttpError> {
     serde_json::from_slice(&read_bytes(body, bytes_max).await?)
-        .map_err(|error| bad(format!("the body is malformed: {error}")))
+        .map_err(|error| bad_request(format!("the body is malformed: {error}")))
 }
 
-pub fn bad(why: impl Into<String>) -> Refusal {
+pub fn bad_request(why: impl Into<String>) -> HttpError {
     (StatusCode::BAD_REQUEST, why.into())
 }
 
-pub fn unavailable(error: anyhow::Error) -> Refusal {
+pub fn unavailable(error: anyhow::Error) -> HttpError {
     (StatusCode::SERVICE_UNAVAILABLE, format!("{error:#}"))
 }
 
-pub fn no_such_route() -> Refusal {
+pub fn no_such_route() -> HttpError {
     let why = format!("there is no such route; {} lists them", troika_api::routes::OPENAPI);
     (StatusCode::NOT_FOUND, why)
 }
 
-pub fn ok(value: &impl Serialize) -> Response {
+pub fn ok(value: &impl Serialize) -> ApiResponse {
     json(StatusCode::OK, value)
 }
 
-pub fn json(status: StatusCode, value: &impl Serialize) -> Response {
+pub fn json(status: StatusCode, value: &impl Serialize) -> ApiResponse {
     let text = serde_json::to_string(value).unwrap_or_default() + "\n";
-    let mut response = typed(Either::Left(text.into()), JSON);
+    let mut response = with_content_type(Either::Left(text.into()), JSON);
     *response.status_mut() = status;
     response
 }
 
-pub fn typed(body: Body, content_type: &'static str) -> Response {
-    let mut response = Response::new(body);
+pub fn with_content_type(body: ApiBody, content_type: &'static str) -> ApiResponse {
+    let mut response = ApiResponse::new(body);
     response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
     response
 }

@@ -1,4 +1,4 @@
-//! `/metrics`. docs/monitoring.md lists them.
+//! Renders `/metrics` for Prometheus.
 
 use std::fmt;
 
@@ -14,64 +14,68 @@ pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; cha
 
 #[derive(Debug)]
 struct Scrape {
-    /// A member's.
-    figures: Option<Metrics>,
+    /// `None` unless the node is a member of a cluster.
+    metrics: Option<Metrics>,
     last_backup: Option<u64>,
 }
 
-struct Writer<'a>(DescriptorEncoder<'a>);
+struct MetricsWriter<'a>(DescriptorEncoder<'a>);
 
-pub fn render(figures: Option<Metrics>, last_backup: Option<u64>) -> String {
+pub fn render(metrics: Option<Metrics>, last_backup: Option<u64>) -> String {
     let (mut registry, mut page) = (Registry::with_prefix("troika"), String::new());
-    registry.register_collector(Box::new(Scrape { figures, last_backup }));
+    registry.register_collector(Box::new(Scrape { metrics, last_backup }));
     text::encode(&mut page, &registry).ok();
     page
 }
 
 impl Collector for Scrape {
     fn encode(&self, encoder: DescriptorEncoder) -> fmt::Result {
-        let mut out = Writer(encoder);
-        out.gauge("member", "Whether this node is a member of a cluster.", self.figures.is_some())?;
-        let Some(figures) = &self.figures else { return Ok(()) };
-        out.condition(&figures.status, figures.nodes)?;
+        let mut out = MetricsWriter(encoder);
+        out.gauge("member", "Whether this node is a member of a cluster.", self.metrics.is_some())?;
+        let Some(metrics) = &self.metrics else { return Ok(()) };
+        out.node_status(&metrics.status, metrics.nodes)?;
         out.gauge(
             "quorum",
             "Nodes that must vote for the cluster to serve.",
-            figures.quorum as u64,
+            metrics.quorum as u64,
         )?;
-        out.traffic(&figures.traffic)?;
-        out.clients(&figures.clients)?;
-        out.gauge("level", "The cluster's level.", figures.level)?;
+        out.traffic(&metrics.traffic)?;
+        out.clients(&metrics.clients)?;
+        out.gauge(
+            "level",
+            "The cluster's level: the version of its behaviour and formats.",
+            metrics.level,
+        )?;
         out.counters(
             "view_changes",
             "Views that this node has seen established.",
             "",
-            [("", figures.view_changes)],
+            [("", metrics.view_changes)],
         )?;
         out.counters(
             "reads",
             "Reads, by how they were answered.",
             "path",
-            [("fast", figures.fast_reads), ("ordered", figures.ordered_reads)],
+            [("fast", metrics.fast_reads), ("ordered", metrics.ordered_reads)],
         )?;
-        out.gauge("cache_serving", "Whether the cache answers reads.", figures.cache.serving)?;
-        out.gauge("cache_bytes", "What the cache holds.", figures.cache.bytes as u64)?;
-        out.gauge("acme_failing", "Whether the last ACME attempt failed.", figures.acme_fails)?;
+        out.gauge("cache_serving", "Whether the cache answers reads.", metrics.cache.serving)?;
+        out.gauge("cache_bytes", "Bytes in the fast-read cache.", metrics.cache.bytes as u64)?;
+        out.gauge("acme_failing", "Whether the last ACME attempt failed.", metrics.acme_fails)?;
         for (name, help, value) in [
             (
                 "certificate_expiry_timestamp_seconds",
                 "When the cluster's certificate expires.",
-                figures.certificate_not_after,
+                metrics.certificate_not_after,
             ),
             (
                 "backup_interval_seconds",
-                "Between scheduled backups.",
-                figures.schedule.map(|one| one.every_seconds),
+                "The time between scheduled backups.",
+                metrics.schedule.map(|one| one.every_seconds),
             ),
             (
                 "last_backup_timestamp_seconds",
                 "When this node last wrote a scheduled backup, or 0.",
-                figures.schedule.map(|_| self.last_backup.unwrap_or(0)),
+                metrics.schedule.map(|_| self.last_backup.unwrap_or(0)),
             ),
         ] {
             value.into_iter().try_for_each(|value| out.gauge(name, help, value))?;
@@ -80,15 +84,19 @@ impl Collector for Scrape {
     }
 }
 
-impl Writer<'_> {
-    fn condition(&mut self, status: &NodeStatus, nodes: usize) -> fmt::Result {
+impl MetricsWriter<'_> {
+    fn node_status(&mut self, status: &NodeStatus, nodes: usize) -> fmt::Result {
         let labels = [
             ("node", status.node.to_string()),
             ("mode", status.mode.to_string()),
             ("version", status.release.version.clone()),
         ];
-        let mut info =
-            self.0.encode_descriptor("node_info", "What this node is.", None, MetricType::Gauge)?;
+        let mut info = self.0.encode_descriptor(
+            "node_info",
+            "This node's id, mode and version.",
+            None,
+            MetricType::Gauge,
+        )?;
         info.encode_family(&labels)?.encode_gauge(&1_i64)?;
         self.gauge("nodes", "The cluster's size.", nodes as u64)?;
         self.gauge(
@@ -101,8 +109,12 @@ impl Writer<'_> {
             "Whether this node votes.",
             status.phase == Phase::Voting && status.disk_error.is_none(),
         )?;
-        self.gauge("leader", "Whether this node leads.", status.leader == Some(status.node))?;
-        self.gauge("term", "Rises when nodes, pillars or secrets change.", status.term)?;
+        self.gauge(
+            "leader",
+            "Whether this node is the leader.",
+            status.leader == Some(status.node),
+        )?;
+        self.gauge("term", "The number of the cluster's configuration. It rises when nodes, pillars or secrets change.", status.term)?;
         self.gauge("epoch", "Rises when a node is admitted.", status.epoch)?;
         self.gauge("view", "Rises within an epoch when the leader changes.", status.view)?;
         self.gauge("executed", "The last batch that was executed.", status.executed)?;
@@ -113,7 +125,7 @@ impl Writer<'_> {
         )?;
         self.gauge(
             "collateral_alarm",
-            "Whether its collateral is missing, or ends within a week.",
+            "Whether its collateral is missing, or expires within a week.",
             status.attestation.collateral_alarm.is_some(),
         )?;
         self.gauge(
@@ -123,16 +135,15 @@ impl Writer<'_> {
         )?;
         let mut alarms = self.0.encode_descriptor(
             "alarms",
-            "Nodes with each kind of trouble.",
+            "Nodes with each kind of alarm.",
             None,
             MetricType::Gauge,
         )?;
-        for trouble in
+        for kind in
             [AlarmKind::RolledBack, AlarmKind::Damaged, AlarmKind::Diverged, AlarmKind::DiskStalled]
         {
-            let count =
-                status.alarms.iter().filter(|alarm| alarm.trouble == trouble).count() as i64;
-            alarms.encode_family(&[("trouble", name_of(trouble))])?.encode_gauge(&count)?;
+            let count = status.alarms.iter().filter(|alarm| alarm.trouble == kind).count() as i64;
+            alarms.encode_family(&[("trouble", name_of(kind))])?.encode_gauge(&count)?;
         }
         Ok(())
     }
@@ -146,7 +157,7 @@ impl Writer<'_> {
         let bounds =
             LATENCY_BOUNDS_US.map(|bound| bound as f64 / 1e6).into_iter().chain([f64::INFINITY]);
         let buckets: Vec<_> = bounds.zip(*latencies).collect();
-        let help = "Until the response begins, for one request in 16.";
+        let help = "The time until a response begins, sampled for one request in 16.";
         self.0
             .encode_descriptor("response_seconds", help, None, MetricType::Histogram)?
             .encode_histogram::<NoLabelSet>(
@@ -159,12 +170,16 @@ impl Writer<'_> {
 
     fn clients(&mut self, load: &ClientLoad) -> fmt::Result {
         let ClientLoad { memory_bytes, memory_budget_bytes, connections, refused, shed } = *load;
-        self.gauge("client_memory_bytes", "What clients' connections hold.", memory_bytes)?;
-        self.gauge("client_memory_budget_bytes", "What they may hold.", memory_budget_bytes)?;
+        self.gauge("client_memory_bytes", "Memory in use for client connections.", memory_bytes)?;
+        self.gauge(
+            "client_memory_budget_bytes",
+            "The memory budget for client connections.",
+            memory_budget_bytes,
+        )?;
         self.gauge("connections", "Open connections of the HTTPS endpoint.", connections)?;
         self.counters(
             "refusals",
-            "Requests that were refused, by the limit that they met.",
+            "Requests that were refused, by the limit that was reached.",
             "cause",
             [
                 ("memory", refused.memory),

@@ -1,5 +1,5 @@
-//! The agent's HTTPS API, on the console's address. Every body is JSON, but for backups, metrics
-//! and the console's files.
+//! The agent's HTTPS API, served at the console's address. All bodies are JSON, except for backups,
+//! metrics and the console's files.
 
 mod appraisal;
 mod http;
@@ -19,84 +19,88 @@ use futures_util::stream::{StreamExt, TryStreamExt};
 use http_body_util::{Either, StreamBody};
 use hyper::body::{Frame, Incoming};
 use hyper::{Method, Request, StatusCode};
-use troika_api::{
-    CommandErrorKind, SEALED_COMMAND_BYTES_MAX, SealedCommand, SealedOutcome, routes,
-};
-use troika_attest::Verifier;
+use troika_api::{CommandErrorKind, SEALED_COMMAND_BYTES_MAX, SealedCommand, SealedResult, routes};
+use troika_attest::EvidenceVerifier;
 use troika_control::messages::AgentSecret;
 use troika_https::Respond;
 use troika_runtime::{Share, Shares};
 
-pub use self::appraisal::Expected;
-use self::http::{Body, Refusal, Response, json, ok, read, typed, unavailable};
+pub use self::appraisal::ExpectedCluster;
+use self::http::{ApiBody, ApiResponse, HttpError, json, ok, read, unavailable, with_content_type};
 pub use self::local::LocalConsole;
 pub use self::openapi::openapi;
-pub use self::pages::{Pages, build_in};
-use self::sessions::Sessions;
+pub use self::pages::{ConsoleFiles, embed_console};
+use self::sessions::ConsoleSessions;
 use crate::NodeConfig;
-use crate::claim::{Claims, Denial};
-use crate::events::History;
-use crate::folder::Folder;
-use crate::installer::Permit;
+use crate::claim::{ClaimCode, ClaimError};
+use crate::events::EventLog;
+use crate::folder::NodeFolder;
+use crate::installer::UpdatePermit;
 use crate::log_buffer::LogBuffer;
-use crate::node::{Latest, Node};
+use crate::node::{CurrentNode, NodeHandle};
 
 const SHORT_BYTES_MAX: usize = 64 * 1024;
-/// Under way at once. Each address gets a share, so a stranger cannot keep an administrator out.
-const LETTERS_MAX: usize = 128;
-const LONG_LETTERS_MAX: usize = 8;
+/// Commands in flight. Each client address gets a share, so that one client cannot lock an
+/// administrator out.
+const COMMANDS_MAX: usize = 128;
+const LARGE_COMMANDS_MAX: usize = 8;
 
-type Answered = (StatusCode, SealedOutcome);
+type CommandResponse = (StatusCode, SealedResult);
 
 #[derive(Clone)]
-pub struct Api {
-    /// A browser's connection outlasts a start of the node.
-    node: Latest,
-    claims: Rc<Claims>,
-    history: Rc<History>,
-    logbook: LogBuffer,
-    permit: Rc<Permit>,
-    /// As it was when the agent started.
+pub struct AgentApi {
+    /// Shared, because a browser's connection stays open across node restarts.
+    node: CurrentNode,
+    claims: Rc<ClaimCode>,
+    event_log: Rc<EventLog>,
+    log_buffer: LogBuffer,
+    permit: Rc<UpdatePermit>,
+    /// The configuration when the agent started.
     config: Rc<NodeConfig>,
-    verifier: Rc<Verifier>,
-    sessions: Rc<Sessions>,
-    /// For long letters, and for short ones.
-    turns: Rc<[Shares; 2]>,
+    verifier: Rc<EvidenceVerifier>,
+    sessions: Rc<ConsoleSessions>,
+    /// Concurrency limits for large commands and for small ones.
+    limits: Rc<[Shares; 2]>,
 }
 
-impl Respond for Api {
-    type Body = Body;
+impl Respond for AgentApi {
+    type Body = ApiBody;
 
-    async fn respond(self, request: Request<Incoming>, peer: IpAddr) -> Response {
+    async fn respond(self, request: Request<Incoming>, peer: IpAddr) -> ApiResponse {
         // Behind nginx, all clients would otherwise share one address's limits.
-        let named = request.headers().get("x-real-ip").filter(|_| peer.is_loopback());
-        let client = named.and_then(|named| named.to_str().ok()?.parse().ok()).unwrap_or(peer);
+        let forwarded = request.headers().get("x-real-ip").filter(|_| peer.is_loopback());
+        let client =
+            forwarded.and_then(|forwarded| forwarded.to_str().ok()?.parse().ok()).unwrap_or(peer);
         http::finish(self.route(request, client).await)
     }
 }
 
-impl Api {
+impl AgentApi {
     pub fn new(
-        node: Latest,
-        claims: Rc<Claims>,
-        folder: &Folder,
+        node: CurrentNode,
+        claims: Rc<ClaimCode>,
+        folder: &NodeFolder,
         config: &NodeConfig,
-        verifier: &Verifier,
+        verifier: &EvidenceVerifier,
     ) -> Self {
         Self {
             node,
             claims,
-            history: folder.history.clone(),
-            logbook: folder.logbook.clone(),
+            event_log: folder.event_log.clone(),
+            log_buffer: folder.log_buffer.clone(),
             permit: folder.permit.clone(),
             config: Rc::new(config.clone()),
             verifier: Rc::new(verifier.clone()),
             sessions: Rc::default(),
-            turns: Rc::new([LONG_LETTERS_MAX, LETTERS_MAX].map(Shares::new)),
+            limits: Rc::new([LARGE_COMMANDS_MAX, COMMANDS_MAX].map(Shares::new)),
         }
     }
 
-    async fn route(self, request: Request<Incoming>, client: IpAddr) -> Result<Response, Refusal> {
+    async fn route(
+        self,
+        request: Request<Incoming>,
+        client: IpAddr,
+    ) -> Result<ApiResponse, HttpError> {
         let (head, body) = request.into_parts();
         let node = self.node.borrow().clone().context("the node is starting");
         let (node, path) = (&node.map_err(unavailable)?, head.uri.path());
@@ -114,23 +118,23 @@ impl Api {
             (&Method::GET, routes::EVIDENCE) => {
                 ok(&node.describe().await.map_err(unavailable)?.evidence)
             }
-            (&Method::GET, routes::EVENTS) => ok(&self.history.events()),
+            (&Method::GET, routes::EVENTS) => ok(&self.event_log.events()),
             (&Method::GET, routes::OPENAPI) => ok(&openapi()),
             (&Method::GET, routes::METRICS) => {
-                let text = metrics::render(node.figures().await.ok(), self.history.last_backup());
-                typed(Either::Left(text.into()), metrics::CONTENT_TYPE)
+                let text = metrics::render(node.metrics().await.ok(), self.event_log.last_backup());
+                with_content_type(Either::Left(text.into()), metrics::CONTENT_TYPE)
             }
             (&Method::POST, routes::CLAIM) => {
                 let claim = read(body, SHORT_BYTES_MAX).await?;
-                ok(&self.claims.judge(node, claim, client).await.map_err(denied)?)
+                ok(&self.claims.handle_claim(node, claim, client).await.map_err(claim_error)?)
             }
             (&Method::POST, routes::COMMANDS | routes::LOGS | routes::SESSIONS) => {
-                let _turn = self.take_turn(&body, client)?;
-                let letter = read(body, SEALED_COMMAND_BYTES_MAX).await?;
+                let _slot = self.acquire_slot(&body, client)?;
+                let command = read(body, SEALED_COMMAND_BYTES_MAX).await?;
                 let (status, outcome) = match path {
-                    routes::LOGS => self.send_logs(node, letter).await?,
-                    routes::SESSIONS => self.open_session(node, letter).await?,
-                    _ => self.deliver(node, letter, None).await?,
+                    routes::LOGS => self.send_logs(node, command).await?,
+                    routes::SESSIONS => self.open_session(node, command).await?,
+                    _ => self.forward(node, command, None).await?,
                 };
                 json(status, &outcome)
             }
@@ -140,8 +144,8 @@ impl Api {
             }
             (_, _) if let Some(rest) = path.strip_prefix(routes::RELAY) => {
                 self.sessions.check(&head.headers)?;
-                let _turn = self.take_turn(&body, client)?;
-                relay::pass_on(&head.method, rest, body, &self.config.detours).await?
+                let _slot = self.acquire_slot(&body, client)?;
+                relay::forward(&head.method, rest, body, &self.config.detours).await?
             }
             (&Method::GET, _) if let Some(ticket) = path.strip_prefix(routes::BACKUPS) => {
                 backup(node, ticket).await?
@@ -150,45 +154,54 @@ impl Api {
         })
     }
 
-    fn take_turn(&self, body: &Incoming, client: IpAddr) -> Result<Share, Refusal> {
+    fn acquire_slot(&self, body: &Incoming, client: IpAddr) -> Result<Share, HttpError> {
         let is_short = hyper::body::Body::size_hint(body)
             .upper()
             .is_some_and(|bytes| bytes <= 4 * SHORT_BYTES_MAX as u64);
-        let turn = self.turns[usize::from(is_short)].take(client);
-        turn.context("too many commands from this address are under way").map_err(unavailable)
+        let slot = self.limits[usize::from(is_short)].try_acquire(client);
+        slot.context("too many commands from this address are in progress").map_err(unavailable)
     }
 
-    async fn open_session(&self, node: &Node, letter: SealedCommand) -> Result<Answered, Refusal> {
+    async fn open_session(
+        &self,
+        node: &NodeHandle,
+        command: SealedCommand,
+    ) -> Result<CommandResponse, HttpError> {
         let ticket =
             hex::encode(troika_platform::random::<32>().map_err(|it| unavailable(it.into()))?);
-        let answered =
-            self.deliver(node, letter, Some(AgentSecret::Ticket(ticket.clone()))).await?;
-        if answered.0 == StatusCode::OK {
+        let response =
+            self.forward(node, command, Some(AgentSecret::Ticket(ticket.clone()))).await?;
+        if response.0 == StatusCode::OK {
             self.sessions.open(&ticket);
         }
-        Ok(answered)
+        Ok(response)
     }
 
-    /// It first asks with no lines, so that a stranger cannot make it copy the log.
-    async fn send_logs(&self, node: &Node, letter: SealedCommand) -> Result<Answered, Refusal> {
-        match self.deliver(node, letter.clone(), Some(AgentSecret::Logs(Vec::new()))).await? {
+    /// Sends the command without log lines first, so that an unauthorized client cannot make the
+    /// agent copy the log.
+    async fn send_logs(
+        &self,
+        node: &NodeHandle,
+        command: SealedCommand,
+    ) -> Result<CommandResponse, HttpError> {
+        match self.forward(node, command.clone(), Some(AgentSecret::Logs(Vec::new()))).await? {
             (StatusCode::OK, _) => {
-                self.deliver(node, letter, Some(AgentSecret::Logs(self.logbook.lines().into())))
+                self.forward(node, command, Some(AgentSecret::Logs(self.log_buffer.lines().into())))
                     .await
             }
             refused => Ok(refused),
         }
     }
 
-    async fn deliver(
+    async fn forward(
         &self,
-        node: &Node,
-        letter: SealedCommand,
+        node: &NodeHandle,
+        command: SealedCommand,
         secret: Option<AgentSecret>,
-    ) -> Result<Answered, Refusal> {
-        let answered = node.deliver(letter, secret).await.map_err(unavailable)?;
-        let (sealed, kind) = answered.map_err(|why| (StatusCode::GONE, why))?;
-        self.claims.retire(node).await;
+    ) -> Result<CommandResponse, HttpError> {
+        let response = node.send_command(command, secret).await.map_err(unavailable)?;
+        let (sealed, kind) = response.map_err(|why| (StatusCode::GONE, why))?;
+        self.claims.remove_if_member(node).await;
         let status = match kind {
             None => StatusCode::OK,
             Some(CommandErrorKind::Invalid) => StatusCode::UNPROCESSABLE_ENTITY,
@@ -196,25 +209,25 @@ impl Api {
             Some(CommandErrorKind::Repeated | CommandErrorKind::Outdated) => StatusCode::CONFLICT,
             Some(CommandErrorKind::Unavailable) => StatusCode::SERVICE_UNAVAILABLE,
         };
-        Ok((status, SealedOutcome { sealed }))
+        Ok((status, SealedResult { sealed }))
     }
 }
 
-async fn backup(node: &Rc<Node>, ticket: &str) -> Result<Response, Refusal> {
+async fn backup(node: &Rc<NodeHandle>, ticket: &str) -> Result<ApiResponse, HttpError> {
     let mut rest = node.clone().backup(ticket.to_owned()).boxed_local();
     let first =
         rest.try_next().await.map_err(|error| (StatusCode::NOT_FOUND, format!("{error:#}")))?;
     let all = futures_util::stream::iter(first.map(Ok)).chain(rest).map_ok(Frame::data);
-    Ok(typed(Either::Right(StreamBody::new(all.boxed_local())), http::BYTES))
+    Ok(with_content_type(Either::Right(StreamBody::new(all.boxed_local())), http::BYTES))
 }
 
-fn denied(denial: Denial) -> Refusal {
-    match denial {
-        Denial::Wrong => (StatusCode::FORBIDDEN, "that is not this node's claim code".into()),
-        Denial::TooSoon => {
+fn claim_error(error: ClaimError) -> HttpError {
+    match error {
+        ClaimError::Wrong => (StatusCode::FORBIDDEN, "that is not this node's claim code".into()),
+        ClaimError::TooSoon => {
             (StatusCode::TOO_MANY_REQUESTS, "too many wrong claim codes; wait ten seconds".into())
         }
-        Denial::Taken(why) => (StatusCode::CONFLICT, why),
-        Denial::Failed(error) => unavailable(error),
+        ClaimError::Taken(why) => (StatusCode::CONFLICT, why),
+        ClaimError::Failed(error) => unavailable(error),
     }
 }

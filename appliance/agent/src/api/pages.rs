@@ -1,5 +1,5 @@
-//! The console's files, where no nginx serves them. They are in `console`, beside this program,
-//! or else built into it.
+//! Serves the console's files when nginx does not. They are embedded in this program, or read from
+//! the folder `console` beside it.
 
 use std::path::Path;
 use std::sync::OnceLock;
@@ -8,30 +8,30 @@ use http_body_util::Either;
 use hyper::http::request::Parts;
 use hyper::{Method, StatusCode, header};
 
-use super::http::{self, Refusal, Response};
+use super::http::{self, ApiResponse, HttpError};
 
 const FOLDER: &str = "console";
 const INDEX: &str = "index.html";
 
 /// Each file's name and contents.
-pub type Pages = &'static [(&'static str, &'static [u8])];
+pub type ConsoleFiles = &'static [(&'static str, &'static [u8])];
 
-static BUILT_IN: OnceLock<Pages> = OnceLock::new();
+static EMBEDDED: OnceLock<ConsoleFiles> = OnceLock::new();
 
-pub fn build_in(pages: Pages) {
-    BUILT_IN.set(pages).ok();
+pub fn embed_console(pages: ConsoleFiles) {
+    EMBEDDED.set(pages).ok();
 }
 
-pub async fn serve(head: &Parts) -> Result<Response, Refusal> {
+pub async fn serve(head: &Parts) -> Result<ApiResponse, HttpError> {
     let (name, content_type) = file_for(head).ok_or_else(http::no_such_route)?;
-    let mut built_in = BUILT_IN.get().copied().unwrap_or_default().iter();
-    if let Some(&(_, bytes)) = built_in.find(|(own, _)| *own == name) {
-        return Ok(http::typed(Either::Left(bytes.into()), content_type));
+    let mut embedded = EMBEDDED.get().copied().unwrap_or_default().iter();
+    if let Some(&(_, bytes)) = embedded.find(|(own, _)| *own == name) {
+        return Ok(http::with_content_type(Either::Left(bytes.into()), content_type));
     }
     let read =
         async { tokio::fs::read(std::env::current_exe()?.with_file_name(FOLDER).join(name)).await };
     match read.await {
-        Ok(bytes) => Ok(http::typed(Either::Left(bytes.into()), content_type)),
+        Ok(bytes) => Ok(http::with_content_type(Either::Left(bytes.into()), content_type)),
         Err(_) if name != INDEX => Err(http::no_such_route()),
         Err(error) => Err((
             StatusCode::NOT_FOUND,
@@ -42,7 +42,7 @@ pub async fn serve(head: &Parts) -> Result<Response, Refusal> {
     }
 }
 
-/// The console finds its own page by the path, so a browser gets the index for any.
+/// The console does its own routing, so a browser gets the index for any page path.
 fn file_for(head: &Parts) -> Option<(&str, &'static str)> {
     let path = head.uri.path().strip_prefix('/').filter(|_| head.method == Method::GET)?;
     let Some(asset) = path.strip_prefix("assets/") else {

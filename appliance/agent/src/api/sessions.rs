@@ -1,4 +1,4 @@
-//! Tickets for the routes that work for a console. Only an administrator gets one.
+//! Session tickets for the console's relay and appraisal routes. Only administrators get one.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
@@ -8,28 +8,28 @@ use hyper::header::AUTHORIZATION;
 use hyper::{HeaderMap, StatusCode};
 use troika_wire::Digest;
 
-use super::http::Refusal;
+use super::http::HttpError;
 
-/// So an administrator who was removed soon loses these routes too.
+/// Short, so that a removed administrator soon loses access to these routes too.
 const LIFETIME: Duration = Duration::from_secs(10 * 60);
 const SESSIONS_MAX: usize = 1024;
 
-/// Each ticket's digest, with its end.
+/// Each ticket's digest and expiry time.
 #[derive(Default)]
-pub struct Sessions(RefCell<VecDeque<(Digest, Instant)>>);
+pub struct ConsoleSessions(RefCell<VecDeque<(Digest, Instant)>>);
 
-impl Sessions {
+impl ConsoleSessions {
     pub fn open(&self, ticket: &str) {
         let mut open = self.0.borrow_mut();
         open.push_front((Digest::of_bytes(ticket.as_bytes()), Instant::now() + LIFETIME));
         open.truncate(SESSIONS_MAX);
     }
 
-    pub fn check(&self, headers: &HeaderMap) -> Result<(), Refusal> {
+    pub fn check(&self, headers: &HeaderMap) -> Result<(), HttpError> {
         self.check_at(headers, Instant::now())
     }
 
-    fn check_at(&self, headers: &HeaderMap, now: Instant) -> Result<(), Refusal> {
+    fn check_at(&self, headers: &HeaderMap, now: Instant) -> Result<(), HttpError> {
         let ticket =
             headers.get(AUTHORIZATION).and_then(|it| it.as_bytes().strip_prefix(b"Bearer "));
         let shown = ticket.map(Digest::of_bytes);
@@ -45,8 +45,8 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_ticket_that_was_given_works_and_only_for_a_while() {
-        let sessions = Sessions::default();
+    fn only_issued_tickets_are_accepted_until_they_expire() {
+        let sessions = ConsoleSessions::default();
         let ticket = "drawn";
         sessions.open(ticket);
         let works = |ticket: &str, after| {

@@ -1,40 +1,40 @@
-//! Whether there is collateral to be had, and whether the clock agrees with it.
+//! Checks that collateral is available, and that the clock is consistent with it.
 
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use humantime::format_rfc3339_seconds as date;
 use troika_api::{Collateral, Policy};
-use troika_attest::{ALARM_BEFORE_EXPIRY, Verifier, policy, validity};
+use troika_attest::{ALARM_BEFORE_EXPIRY, EvidenceVerifier, policy, validity};
 
-use super::{Fault, Outcome, fault};
+use super::{CheckError, CheckResult, fail};
 use crate::{CollateralSource, pccs, read_collateral};
 
 const DRIFT_MAX: Duration = Duration::from_secs(5 * 60);
-const SET_THE_CLOCK: &str = "set the clock, and keep it set by NTP.";
+const SET_THE_CLOCK: &str = "set the clock, and synchronize it with NTP.";
 
-/// This machine's, and what to judge it by.
+/// This machine's quote, with the verifier and policy to check it against.
 #[derive(Clone, Copy)]
-pub struct Quote<'a> {
+pub struct LocalQuote<'a> {
     pub bytes: &'a [u8],
-    pub verifier: &'a Verifier,
+    pub verifier: &'a EvidenceVerifier,
     pub policy: &'a Policy,
 }
 
-/// What else says what time it is.
-pub enum Witness {
+/// An independent source of time to compare the clock with.
+pub enum TimeReference {
     Pccs(SystemTime),
     CollateralIssued(SystemTime),
 }
 
 pub async fn check(
     source: Option<&CollateralSource>,
-    quote: Option<Quote<'_>>,
-) -> (Outcome, Option<Witness>) {
+    quote: Option<LocalQuote<'_>>,
+) -> (CheckResult, Option<TimeReference>) {
     match source {
         None => (
-            fault(
-                "no source of it is named",
+            fail(
+                "no source of collateral is configured",
                 "give --pccs URL or --collateral FILE, or `collateral` in node.toml.",
             ),
             None,
@@ -42,13 +42,13 @@ pub async fn check(
         Some(CollateralSource::File(path)) => from_file(path, quote),
         Some(CollateralSource::Pccs(url)) => {
             let unreachable = |error| {
-                fault(
+                fail(
                     error,
                     "start the PCCS, or correct its address; it must have this platform's data.",
                 )
             };
             let clock = match pccs::probe(url).await {
-                Ok(clock) => clock.map(Witness::Pccs),
+                Ok(clock) => clock.map(TimeReference::Pccs),
                 Err(error) => return (unreachable(error), None),
             };
             let Some(quote) = quote else {
@@ -58,25 +58,26 @@ pub async fn check(
                 );
             };
             let fetched = pccs::fetch(url, quote.bytes).await;
-            (fetched.map_or_else(unreachable, |one| judge(&one, Some(quote))), clock)
+            (fetched.map_or_else(unreachable, |one| verify(&one, Some(quote))), clock)
         }
     }
 }
 
-fn from_file(path: &Path, quote: Option<Quote<'_>>) -> (Outcome, Option<Witness>) {
+fn from_file(path: &Path, quote: Option<LocalQuote<'_>>) -> (CheckResult, Option<TimeReference>) {
     match read_collateral(path) {
-        Err(error) => (fault(error, "make the file with `troika attest collateral`."), None),
+        Err(error) => (fail(error, "make the file with `troika attest collateral`."), None),
         Ok(collateral) => {
-            let issued =
-                validity(&collateral).ok().map(|valid| Witness::CollateralIssued(valid.start));
-            (judge(&collateral, quote), issued)
+            let issued = validity(&collateral)
+                .ok()
+                .map(|valid| TimeReference::CollateralIssued(valid.start));
+            (verify(&collateral, quote), issued)
         }
     }
 }
 
-fn judge(collateral: &Collateral, quote: Option<Quote<'_>>) -> Outcome {
-    fn stale<T>(cause: impl std::fmt::Display) -> Result<T, Fault> {
-        fault(cause, "refresh the PCCS, or fetch the file again for this platform.")
+fn verify(collateral: &Collateral, quote: Option<LocalQuote<'_>>) -> CheckResult {
+    fn stale<T>(cause: impl std::fmt::Display) -> Result<T, CheckError> {
+        fail(cause, "refresh the PCCS, or fetch the file again for this platform.")
     }
     let (now, expires) = (SystemTime::now(), validity(collateral).or_else(stale)?.end);
     if expires < now + ALARM_BEFORE_EXPIRY {
@@ -88,14 +89,14 @@ fn judge(collateral: &Collateral, quote: Option<Quote<'_>>) -> Outcome {
     }
     let Some(quote) = quote else {
         return Ok(format!(
-            "it lasts until {}; there is no quote to verify with it",
+            "it is valid until {}; there is no quote to verify with it",
             date(expires)
         ));
     };
-    let tcb = quote.verifier.verify(quote.bytes, collateral, now).or_else(stale)?.tcb;
+    let tcb = quote.verifier.verify_quote(quote.bytes, collateral, now).or_else(stale)?.tcb;
     match policy::check_tcb(quote.policy, &tcb) {
         Ok(()) => Ok(format!("this machine's quote verifies with it, until {}", date(expires))),
-        Err(_) => fault(
+        Err(_) => fail(
             format!(
                 "Intel rates this platform {:?}, for {}",
                 tcb.status,
@@ -106,21 +107,23 @@ fn judge(collateral: &Collateral, quote: Option<Quote<'_>>) -> Outcome {
     }
 }
 
-pub fn check_clock(witness: Option<Witness>) -> Outcome {
+pub fn check_clock(reference: Option<TimeReference>) -> CheckResult {
     let now = SystemTime::now();
-    match witness {
-        Some(Witness::Pccs(theirs)) if theirs > now + DRIFT_MAX || now > theirs + DRIFT_MAX => {
-            fault(
+    match reference {
+        Some(TimeReference::Pccs(theirs))
+            if theirs > now + DRIFT_MAX || now > theirs + DRIFT_MAX =>
+        {
+            fail(
                 format!("it says {}, and the PCCS's says {}", date(now), date(theirs)),
                 SET_THE_CLOCK,
             )
         }
-        Some(Witness::CollateralIssued(issued)) if issued > now => fault(
+        Some(TimeReference::CollateralIssued(issued)) if issued > now => fail(
             format!("it says {}, before the collateral was issued at {}", date(now), date(issued)),
             SET_THE_CLOCK,
         ),
-        Some(Witness::Pccs(_)) => Ok(format!("it says {}, as the PCCS's does", date(now))),
-        Some(Witness::CollateralIssued(_)) => {
+        Some(TimeReference::Pccs(_)) => Ok(format!("it says {}, as the PCCS's does", date(now))),
+        Some(TimeReference::CollateralIssued(_)) => {
             Ok(format!("it says {}, which is after the collateral was issued", date(now)))
         }
         None => Ok(format!("it says {}; there is nothing to compare that with", date(now))),

@@ -1,67 +1,67 @@
 //! `troika doctor`: whether this machine can run an enclave, and what to do if it cannot.
 
 mod collateral;
-mod machine;
-mod trial;
+mod host;
+mod self_test;
 
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use troika_api::{Mode, Policy, Role};
-use troika_attest::Verifier;
+use troika_api::{CompartmentRole, Mode, Policy};
+use troika_attest::EvidenceVerifier;
 
-use self::collateral::Quote;
-use self::machine::Machine;
+use self::collateral::LocalQuote;
+use self::host::SgxHost;
 use crate::{CollateralSource, EnclavePackage};
 
-pub struct Patient {
+pub struct DoctorConfig {
     pub mode: Mode,
-    pub bundle: PathBuf,
+    pub package: PathBuf,
     pub collateral: Option<CollateralSource>,
     /// For the platform's TCB status.
     pub policy: Policy,
 }
 
-pub struct Check {
+pub struct DoctorCheck {
     pub subject: &'static str,
-    pub outcome: Outcome,
+    pub outcome: CheckResult,
 }
 
-pub type Outcome = Result<String, Fault>;
+pub type CheckResult = Result<String, CheckError>;
 
 #[derive(Debug)]
-pub struct Fault {
+pub struct CheckError {
     cause: String,
     fix: String,
 }
 
-fn fault<T>(cause: impl fmt::Display, fix: impl Into<String>) -> Result<T, Fault> {
-    Err(Fault { cause: format!("{cause:#}"), fix: fix.into() })
+fn fail<T>(cause: impl fmt::Display, fix: impl Into<String>) -> Result<T, CheckError> {
+    Err(CheckError { cause: format!("{cause:#}"), fix: fix.into() })
 }
 
-impl fmt::Display for Check {
+impl fmt::Display for DoctorCheck {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         let Self { subject, outcome } = self;
         match outcome {
-            Ok(finding) => write!(formatter, "ok     {subject:<16} {finding}"),
-            Err(Fault { cause, fix }) => {
+            Ok(detail) => write!(formatter, "ok     {subject:<16} {detail}"),
+            Err(CheckError { cause, fix }) => {
                 write!(formatter, "FAULT  {subject:<16} {cause}\n{:24}Fix: {fix}", "")
             }
         }
     }
 }
 
-pub async fn examine(
-    Patient { mode, bundle: dir, collateral, policy }: &Patient,
-    verifier: &Verifier,
-) -> Vec<Check> {
-    let (machine, bundle) = (Machine(Path::new("/")), EnclavePackage::open(dir, *mode));
+pub async fn run_checks(
+    DoctorConfig { mode, package: dir, collateral, policy }: &DoctorConfig,
+    verifier: &EvidenceVerifier,
+) -> Vec<DoctorCheck> {
+    let (machine, package) = (SgxHost(Path::new("/")), EnclavePackage::open(dir, *mode));
     let mut checks = Vec::new();
     if *mode == Mode::Sgx {
-        let split = bundle
+        let split = package
             .iter()
-            .flat_map(|bundle| &bundle.enclaves)
-            .filter(|(role, _)| **role != Role::Single);
+            .flat_map(|package| &package.enclaves)
+            .filter(|(role, _)| **role != CompartmentRole::Single);
         checks.extend([
             ("processor", machine.processor()),
             ("devices", machine.devices()),
@@ -69,12 +69,12 @@ pub async fn examine(
             ("quoting service", machine.quoting_service()),
         ]);
     }
-    let evidence = match bundle {
-        Err(error) => fault(error, "name the bundle's folder with --bundle."),
+    let evidence = match package {
+        Err(error) => fail(error, "name the enclave package's folder with --bundle."),
         Ok(_) if checks.iter().take(2).any(|(_, outcome)| outcome.is_err()) => {
-            fault("not tried, as it needs the processor and the devices", "mend those first.")
+            fail("not tried, as it needs the processor and the devices", "fix those first.")
         }
-        Ok(_) => trial::run(*mode, dir).await,
+        Ok(_) => self_test::run(*mode, dir).await,
     };
     let quote = evidence.as_ref().ok().map(|evidence| evidence.quote.clone());
     let works = if *mode == Mode::Sgx {
@@ -84,12 +84,12 @@ pub async fn examine(
     };
     checks.push(("enclaves", evidence.map(|_| format!("they {works}"))));
     if *mode == Mode::Sgx {
-        let (outcome, witness) = collateral::check(
+        let (outcome, reference) = collateral::check(
             collateral.as_ref(),
-            quote.as_deref().map(|bytes| Quote { bytes, verifier, policy }),
+            quote.as_deref().map(|bytes| LocalQuote { bytes, verifier, policy }),
         )
         .await;
-        checks.extend([("collateral", outcome), ("clock", collateral::check_clock(witness))]);
+        checks.extend([("collateral", outcome), ("clock", collateral::check_clock(reference))]);
     }
-    checks.into_iter().map(|(subject, outcome)| Check { subject, outcome }).collect()
+    checks.into_iter().map(|(subject, outcome)| DoctorCheck { subject, outcome }).collect()
 }

@@ -1,13 +1,14 @@
-//! SplitBFT's broker. It routes messages, gathers signatures into quorums, keeps the batches,
-//! owns the timers and sends again what was lost.
+//! SplitBFT's broker. It routes messages, collects signatures into quorums, stores batches, runs
+//! the timers and retransmits lost messages.
 //!
-//! It holds no key and reads no request. A faulty one can stop its own node, and nothing else.
+//! The broker is untrusted: it holds no signing key and cannot read requests, so a faulty broker
+//! can only stop its own node. Start reading at `broker/mod.rs`.
 
-mod ballots;
 mod broker;
-mod candidacy;
 mod lane;
 mod log;
 pub mod messages;
+mod view_change_collector;
+mod votes;
 
 pub use lane::BrokerLane;

@@ -1,42 +1,44 @@
-//! What a broker knows of each order number above its stable checkpoint.
+//! The broker's message log: one slot per order number above the stable checkpoint.
 
 use std::collections::BTreeMap;
 
-use troika_splitbft::{Commit, Endorsement, Prepare, Proposal, Proven, Verifier};
+use troika_splitbft::{
+    Commit, CompartmentSignature, Prepare, Proposal, QuorumProof, SignatureVerifier,
+};
 use troika_wire::bundle::Batch;
 use troika_wire::{Digest, OrderNumber, View};
 
-use crate::ballots::Ballots;
+use crate::votes::VoteSet;
 
-pub type Log = BTreeMap<OrderNumber, Slot>;
+pub type BrokerLog = BTreeMap<OrderNumber, BrokerSlot>;
 
 #[derive(Default)]
-pub struct Slot {
-    pub proposed: Option<Proposed>,
-    pub prepares: Ballots<Prepare>,
-    /// What Confirmation was last asked to commit, and so will name in a view change.
-    pub prepared: Option<(Proven<Prepare>, Batch)>,
-    pub commits: Ballots<Commit>,
-    pub decided: Option<(Proven<Commit>, Batch)>,
+pub struct BrokerSlot {
+    pub proposed: Option<ProposedBatch>,
+    pub prepares: VoteSet<Prepare>,
+    /// The proof that Confirmation was last asked to commit, and so will report in a VIEW-CHANGE.
+    pub prepared: Option<(QuorumProof<Prepare>, Batch)>,
+    pub commits: VoteSet<Commit>,
+    pub decided: Option<(QuorumProof<Commit>, Batch)>,
 }
 
-pub struct Proposed {
+pub struct ProposedBatch {
     pub proposal: Proposal,
     pub batch: Batch,
-    /// At the leader, it is missing until Preparation has answered.
-    pub by_leader: Option<Endorsement>,
+    /// On the leader, this is `None` until Preparation has signed.
+    pub leader_signature: Option<CompartmentSignature>,
 }
 
-impl Slot {
-    pub fn proposed_in(&self, view: View) -> Option<&Proposed> {
+impl BrokerSlot {
+    pub fn proposed_in(&self, view: View) -> Option<&ProposedBatch> {
         self.proposed.as_ref().filter(|proposed| proposed.proposal.view == view)
     }
 
-    /// Those that a compartment of this node has spoilt with a vote that was taken on its word.
-    /// Returns whether a decision was among them.
-    pub fn drop_false_proofs(&mut self, verifier: &Verifier) -> bool {
-        self.prepares.doubt_all();
-        self.commits.doubt_all();
+    /// Removes proofs that contain an invalid vote from a local compartment, which was trusted
+    /// without verification. Returns whether a decision was removed.
+    pub fn remove_invalid_proofs(&mut self, verifier: &SignatureVerifier) -> bool {
+        self.prepares.distrust_all();
+        self.commits.distrust_all();
         self.prepared.take_if(|(proof, _)| !verifier.is_proven(proof));
         self.decided.take_if(|(proof, _)| !verifier.is_proven(proof)).is_some()
     }
@@ -53,7 +55,7 @@ impl Slot {
 mod tests {
     use std::collections::BTreeSet;
 
-    use troika_splitbft::{Memo, Signed};
+    use troika_splitbft::{SignatureCache, Signed};
     use troika_wire::epoch::Signature;
     use troika_wire::keyring::Keyring;
     use troika_wire::ordering::Checkpoint;
@@ -63,31 +65,35 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_proof_of_false_votes_that_were_vouched_for_is_dropped_and_not_made_again() {
+    fn a_proof_built_from_invalid_trusted_votes_is_removed_and_not_rebuilt() {
         let keyring = Keyring { keys: [PublicKey([1; 32]); 3], salt: [0; 16] };
         let (incarnation, me) = (keyring.incarnation(), NodeId(0));
         let members = Membership::new(1, vec![incarnation; 4], Checkpoint::default(), me).unwrap();
         let (settings, protocol) = (Settings::default(), Protocol::SplitBft);
-        let seat = ReplicaContext { me, incarnation, members, settings, protocol };
-        let verifier = Verifier { seat, memo: Memo::default() };
+        let context = ReplicaContext { me, incarnation, members, settings, protocol };
+        let verifier = SignatureVerifier { context, cache: SignatureCache::default() };
 
         let proposal = Proposal { view: 0, order: 1, batch: Batch::empty().digest() };
-        let mut slot = Slot::default();
+        let mut slot = BrokerSlot::default();
         for node in (0..3).map(NodeId) {
-            let by = Endorsement { node, keyring, signature: Signature([0; 64]) };
-            slot.prepares.cast_vouched(Signed { statement: Prepare(proposal), by });
-            slot.commits.cast_vouched(Signed { statement: Commit(proposal), by });
+            let by = CompartmentSignature { node, keyring, signature: Signature([0; 64]) };
+            slot.prepares.add_trusted(Signed { statement: Prepare(proposal), by });
+            slot.commits.add_trusted(Signed { statement: Commit(proposal), by });
         }
-        let gather = |slot: &mut Slot| {
-            let prepared = slot.prepares.proof(Prepare(proposal), &verifier, &mut BTreeSet::new());
-            let decided = slot.commits.proof(Commit(proposal), &verifier, &mut BTreeSet::new());
+        let gather = |slot: &mut BrokerSlot| {
+            let prepared =
+                slot.prepares.quorum_proof(Prepare(proposal), &verifier, &mut BTreeSet::new());
+            let decided =
+                slot.commits.quorum_proof(Commit(proposal), &verifier, &mut BTreeSet::new());
             (slot.prepared, slot.decided) =
                 (prepared.zip(Some(Batch::empty())), decided.zip(Some(Batch::empty())));
         };
         gather(&mut slot);
         assert!(slot.prepared.is_some() && slot.decided.is_some());
         assert!(
-            slot.drop_false_proofs(&verifier) && slot.prepared.is_none() && slot.decided.is_none()
+            slot.remove_invalid_proofs(&verifier)
+                && slot.prepared.is_none()
+                && slot.decided.is_none()
         );
         gather(&mut slot);
         assert!(slot.prepared.is_none() && slot.decided.is_none());

@@ -1,66 +1,66 @@
-//! What the coordinator and the pillars of one replica tell each other.
+//! Messages between the coordinator and the pillars of one replica.
 
 use std::collections::BTreeMap;
 
 use troika_wire::bundle::{Batch, Bundle};
-use troika_wire::counters::Call;
+use troika_wire::counters::CounterRequest;
 use troika_wire::epoch::EpochCertificate;
 use troika_wire::ordering::{Checkpoint, LaneOutput};
 use troika_wire::stage::Effects;
 use troika_wire::{Digest, Epoch, NodeId, OrderNumber, View};
 
-use crate::messages::{CheckpointProof, Endorsement, Message, Suspicion};
-use crate::view_change::{NewView, Part, ViewCertificate, ViewProof, ViewStart};
+use crate::messages::{CheckpointProof, PillarMessage, ReplicaTag, Suspicion};
+use crate::view_change::{NewView, ViewCertificate, ViewChangePart, ViewProof, ViewStart};
 
-pub(crate) type Out = Effects<Message, LaneOutput<Sibling, Call>>;
+pub(crate) type Out = Effects<PillarMessage, LaneOutput<LaneMessage, CounterRequest>>;
 
 pub(crate) type Payloads = BTreeMap<Digest, Batch>;
 
 /// A message between two lanes of one replica.
 #[derive(Debug)]
-pub struct Sibling(pub(crate) Epoch, pub(crate) Internal);
+pub struct LaneMessage(pub(crate) Epoch, pub(crate) LaneMessageBody);
 
 #[derive(Debug)]
-pub(crate) enum Internal {
-    /// From the first lane, so that it arrives before that epoch's commands.
+pub(crate) enum LaneMessageBody {
+    /// Sent by the first lane, so that it arrives before the new epoch's commands.
     Enter(Box<EpochCertificate>),
-    Command(Command),
-    Report(Report),
+    Command(PillarCommand),
+    Report(PillarReport),
 }
 
-/// A verified part, with every batch that it names above the stable checkpoint.
+/// A verified part, with every batch above the stable checkpoint that it refers to.
 #[derive(Clone, Debug)]
-pub(crate) struct Held<T> {
+pub(crate) struct WithPayloads<T> {
     pub part: T,
     pub payloads: Payloads,
 }
 
-/// From the coordinator to a pillar, which obeys them in order.
+/// A command from the coordinator. A pillar runs its commands in order.
 #[derive(Debug)]
-pub(crate) enum Command {
+pub(crate) enum PillarCommand {
     Propose(OrderNumber, Vec<Bundle>),
     VoteForCheckpoint(Checkpoint),
     Stabilize(CheckpointProof),
     Suspect(View),
     Acknowledge(ViewStart),
-    /// Stop voting, learn from the certificate, and send a VIEW-CHANGE.
-    Leave {
+    /// Stop voting, learn the certificate's PREPAREs, and send a VIEW-CHANGE.
+    LeaveView {
         to: View,
-        certificate: Option<Box<Held<ViewCertificate>>>,
+        certificate: Option<Box<WithPayloads<ViewCertificate>>>,
     },
-    /// Send a NEW-VIEW that proposes up to `top`.
-    Announce {
-        certificate: Box<Held<ViewCertificate>>,
-        top: OrderNumber,
+    /// Send a NEW-VIEW with proposals up to `last_order`.
+    CreateNewView {
+        certificate: Box<WithPayloads<ViewCertificate>>,
+        last_order: OrderNumber,
     },
-    Enter(Box<Held<NewView>>, ViewProof),
+    Enter(Box<WithPayloads<NewView>>, ViewProof),
 }
 
-/// From a pillar to the coordinator. Everything in one is verified.
+/// A report from a pillar to the coordinator. Its contents are already verified.
 #[derive(Debug)]
-pub(crate) enum Report {
+pub(crate) enum PillarReport {
     Forwarded(NodeId, Bundle),
-    /// Execution has been given all of this pillar's batches below an order number.
+    /// All of this pillar's batches with an order number under `below` have gone to execution.
     Decided {
         pillar: u8,
         below: OrderNumber,
@@ -70,8 +70,8 @@ pub(crate) enum Report {
     Part {
         from: NodeId,
         pillar: u8,
-        held: Box<Held<Part>>,
+        held: Box<WithPayloads<ViewChangePart>>,
     },
-    Ack(ViewStart, Endorsement),
+    Ack(ViewStart, ReplicaTag),
     Established(ViewProof),
 }

@@ -1,83 +1,84 @@
-//! One thread's worth of a replica: a pillar and, in the first lane, the coordinator. Each epoch
-//! gets new ones, and until the first there are none.
+//! A lane is one ordering thread: a pillar and, in the first lane, the coordinator. Both are
+//! recreated for each epoch, and do not exist before the first.
 
-use troika_wire::counters::{Answer, Call};
+use troika_wire::counters::{CounterRequest, CounterResponse};
 use troika_wire::epoch::EpochCertificate;
 use troika_wire::ordering::{Lane, LaneInput, LaneOutput, ToOrdering};
 use troika_wire::stage::{self, Stage, Time};
 use troika_wire::{Epoch, NodeId, ReplicaContext};
 
 use crate::coordinator::Coordinator;
-use crate::internal::{Internal, Out, Sibling};
-use crate::messages::Message;
+use crate::internal::{LaneMessage, LaneMessageBody, Out};
+use crate::messages::PillarMessage;
 use crate::pillar::Pillar;
 
 pub struct HybsterLane {
-    seat: ReplicaContext,
+    context: ReplicaContext,
     index: u8,
     pillar: Option<Pillar>,
     coordinator: Option<Coordinator>,
-    /// TrInX's answers that are still to come for an earlier epoch's pillar.
+    /// The number of TrInX responses still due for an earlier epoch's pillar. They are discarded.
     stale_answers: usize,
     next_tick: Time,
-    /// This turn's effects, before they are marked with the epoch.
-    unmarked: Out,
+    /// This turn's effects, before their messages are tagged with the epoch.
+    effects: Out,
 }
 
 impl HybsterLane {
-    pub fn new(seat: &ReplicaContext, index: u8) -> Self {
+    pub fn new(context: &ReplicaContext, index: u8) -> Self {
         Self {
-            seat: seat.clone(),
+            context: context.clone(),
             index,
             pillar: None,
             coordinator: None,
             stale_answers: 0,
             next_tick: Time::ZERO,
-            unmarked: Out::default(),
+            effects: Out::default(),
         }
     }
 
     fn epoch(&self) -> Epoch {
-        self.seat.members.epoch()
+        self.context.members.epoch()
     }
 
-    fn enter(&mut self, certificate: EpochCertificate) {
-        self.seat.members = certificate.members().clone();
-        let ended = self.pillar.replace(Pillar::new(self.seat.clone(), self.index));
-        self.stale_answers += ended.map_or(0, |pillar| pillar.unanswered()) + 1;
+    fn enter_epoch(&mut self, certificate: EpochCertificate) {
+        self.context.members = certificate.members().clone();
+        let ended = self.pillar.replace(Pillar::new(self.context.clone(), self.index));
+        self.stale_answers += ended.map_or(0, |pillar| pillar.calls_in_flight()) + 1;
         if self.index == 0 {
-            for lane in 1..self.seat.settings.pillars {
-                self.tell(lane, Internal::Enter(Box::new(certificate.clone())));
+            for lane in 1..self.context.settings.pillars {
+                self.route(lane, LaneMessageBody::Enter(Box::new(certificate.clone())));
             }
-            let predecessor = self.coordinator.take();
+            let previous = self.coordinator.take();
             self.coordinator =
-                Some(Coordinator::new(self.seat.clone(), predecessor, &mut self.unmarked));
+                Some(Coordinator::new(self.context.clone(), previous, &mut self.effects));
         }
-        self.unmarked.output(LaneOutput::Trusted(vec![Call::Enter(Box::new(certificate))]));
+        self.effects
+            .output(LaneOutput::Trusted(vec![CounterRequest::Enter(Box::new(certificate))]));
     }
 
-    /// Takes a message for this lane, or passes it to its own.
-    fn tell(&mut self, lane: u8, message: Internal) {
+    /// Handles a message for this lane, or forwards it to `lane`.
+    fn route(&mut self, lane: u8, message: LaneMessageBody) {
         match (message, &mut self.pillar, &mut self.coordinator) {
             (message, ..) if lane != self.index => {
-                self.unmarked.output(LaneOutput::Sibling(lane, Sibling(self.epoch(), message)));
+                self.effects.output(LaneOutput::Lane(lane, LaneMessage(self.epoch(), message)));
             }
-            (Internal::Enter(certificate), ..) => self.enter(*certificate),
-            (Internal::Command(command), Some(pillar), _) => {
-                pillar.handle_command(command, &mut self.unmarked)
+            (LaneMessageBody::Enter(certificate), ..) => self.enter_epoch(*certificate),
+            (LaneMessageBody::Command(command), Some(pillar), _) => {
+                pillar.handle_command(command, &mut self.effects)
             }
-            (Internal::Report(report), _, Some(coordinator)) => {
-                coordinator.handle_report(report, &mut self.unmarked)
+            (LaneMessageBody::Report(report), _, Some(coordinator)) => {
+                coordinator.handle_report(report, &mut self.effects)
             }
             _ => {}
         }
     }
 
-    /// Passes reports and commands to and fro until none is left.
-    fn exchange(&mut self) {
+    /// Routes reports and commands between the pillar and the coordinator until none are left.
+    fn route_pending(&mut self) {
         loop {
             for report in self.pillar.as_mut().map(Pillar::take_reports).unwrap_or_default() {
-                self.tell(0, Internal::Report(report));
+                self.route(0, LaneMessageBody::Report(report));
             }
             let commands =
                 self.coordinator.as_mut().map(Coordinator::take_commands).unwrap_or_default();
@@ -86,27 +87,27 @@ impl HybsterLane {
             }
             commands
                 .into_iter()
-                .for_each(|(lane, command)| self.tell(lane, Internal::Command(command)));
+                .for_each(|(lane, command)| self.route(lane, LaneMessageBody::Command(command)));
         }
     }
 
-    fn mark(&mut self, out: &mut stage::Out<Self>) {
+    fn flush_effects(&mut self, out: &mut stage::Out<Self>) {
         let epoch = self.epoch();
-        out.sends.extend(self.unmarked.sends.drain(..).map(|(to, message)| (to, (epoch, message))));
-        out.outputs.append(&mut self.unmarked.outputs);
+        out.sends.extend(self.effects.sends.drain(..).map(|(to, message)| (to, (epoch, message))));
+        out.outputs.append(&mut self.effects.outputs);
     }
 }
 
 impl Lane for HybsterLane {
-    type Sibling = Sibling;
-    type Call = Call;
-    type Answer = Answer;
+    type LaneMessage = LaneMessage;
+    type TrustedRequest = CounterRequest;
+    type TrustedResponse = CounterResponse;
 }
 
 impl Stage for HybsterLane {
-    type Peer = (Epoch, Message);
-    type Input = LaneInput<Sibling, Answer>;
-    type Output = LaneOutput<Sibling, Call>;
+    type Peer = (Epoch, PillarMessage);
+    type Input = LaneInput<LaneMessage, CounterResponse>;
+    type Output = LaneOutput<LaneMessage, CounterRequest>;
 
     fn handle_peer(
         &mut self,
@@ -115,69 +116,69 @@ impl Stage for HybsterLane {
         (epoch, message): Self::Peer,
         out: &mut stage::Out<Self>,
     ) {
-        let Some(pillar) = self.pillar.as_mut().filter(|_| epoch == self.seat.members.epoch())
+        let Some(pillar) = self.pillar.as_mut().filter(|_| epoch == self.context.members.epoch())
         else {
             return;
         };
         if let Some(coordinator) = &mut self.coordinator {
-            coordinator.heard_from(from);
+            coordinator.record_activity(from);
         }
-        pillar.handle_message(from, message, &mut self.unmarked);
-        self.mark(out);
+        pillar.handle_message(from, message, &mut self.effects);
+        self.flush_effects(out);
     }
 
     fn handle_input(&mut self, _: Time, input: Self::Input, out: &mut stage::Out<Self>) {
         match input {
-            LaneInput::Node(ToOrdering::Enter(certificate)) => self.enter(*certificate),
+            LaneInput::Node(ToOrdering::Enter(certificate)) => self.enter_epoch(*certificate),
             LaneInput::Node(input) => {
                 if let Some(coordinator) = &mut self.coordinator {
-                    coordinator.handle_input(input, &mut self.unmarked);
+                    coordinator.handle_input(input, &mut self.effects);
                 }
             }
-            LaneInput::Sibling(Sibling(epoch, message)) if epoch >= self.epoch() => {
-                self.tell(self.index, message)
+            LaneInput::Lane(LaneMessage(epoch, message)) if epoch >= self.epoch() => {
+                self.route(self.index, message)
             }
-            LaneInput::Sibling(_) => {}
+            LaneInput::Lane(_) => {}
             LaneInput::Trusted(answers) => {
                 let stale = self.stale_answers.min(answers.len());
                 self.stale_answers -= stale;
                 if let Some(pillar) = &mut self.pillar {
-                    answers[stale..]
-                        .iter()
-                        .for_each(|answer| pillar.handle_answer(*answer, &mut self.unmarked));
+                    answers[stale..].iter().for_each(|answer| {
+                        pillar.handle_trinx_response(*answer, &mut self.effects)
+                    });
                 }
             }
         }
-        self.exchange();
-        self.mark(out);
+        self.route_pending();
+        self.flush_effects(out);
     }
 
     fn handle_link_lost(&mut self, peer: NodeId) {
         if let Some(coordinator) = &mut self.coordinator {
-            coordinator.lost(peer);
+            coordinator.handle_link_lost(peer);
         }
     }
 
     fn end_turn(&mut self, now: Time, out: &mut stage::Out<Self>) {
-        // Timeouts count ticks, and a long pause of this process is one tick, so a replica does
-        // not blame the leader for its own stall.
+        // Timeouts count ticks, and a long pause of this process counts as one tick, so a replica
+        // does not suspect the leader because of its own stall.
         let ticked = now >= self.next_tick;
         if let Some(pillar) = self.pillar.as_mut().filter(|_| ticked) {
-            self.next_tick = now + self.seat.settings.tick();
-            pillar.tick(&mut self.unmarked);
+            self.next_tick = now + self.context.settings.tick();
+            pillar.tick(&mut self.effects);
         }
-        self.exchange();
+        self.route_pending();
         if let Some(coordinator) = &mut self.coordinator {
             if ticked {
-                coordinator.tick(&mut self.unmarked);
+                coordinator.tick(&mut self.effects);
             }
             coordinator.end_turn();
         }
-        self.exchange();
+        self.route_pending();
         if let Some(pillar) = &mut self.pillar {
-            pillar.flush_calls(&mut self.unmarked);
+            pillar.flush_calls(&mut self.effects);
         }
-        self.mark(out);
+        self.flush_effects(out);
     }
 
     fn deadline(&self) -> Option<Time> {

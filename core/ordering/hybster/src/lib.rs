@@ -1,9 +1,12 @@
 //! Hybster (Behl, Distler and Kapitza, EuroSys 2017): 2f+1 replicas agree on an order in two
-//! phases, because a trusted counter stops a faulty one from equivocating.
+//! phases, because a trusted counter stops a faulty replica from equivocating.
 //!
-//! A replica is a row of [`HybsterLane`]s that share nothing. Each holds a pillar, which votes on
+//! A replica runs several [`HybsterLane`]s that share no state. Each holds a pillar, which votes on
 //! its share of the order numbers. The first also holds the coordinator, which batches bundles,
-//! moves the window and decides when to change view. docs/protocol.md gives the argument.
+//! advances the window and decides when to change view.
+//!
+//! This code is untrusted: up to f replicas may be faulty. Start reading at `pillar/ordering.rs`.
+//! docs/protocol.md explains why the protocol is safe.
 
 mod audit;
 mod coordinator;
@@ -12,10 +15,10 @@ mod lane;
 pub mod messages;
 mod pillar;
 pub mod roles;
-mod scrutiny;
 pub mod statements;
+mod validation;
 pub mod view_change;
 
 pub use audit::audit;
-pub use internal::Sibling;
+pub use internal::LaneMessage;
 pub use lane::HybsterLane;

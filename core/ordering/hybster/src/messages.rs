@@ -1,4 +1,4 @@
-//! What a pillar says to the same pillar of another replica.
+//! Messages between pillars with the same index on different replicas.
 
 use serde::{Deserialize, Serialize};
 use troika_wire::bundle::{Batch, Bundle};
@@ -6,39 +6,41 @@ use troika_wire::ordering::Checkpoint;
 pub use troika_wire::ordering::Proposal;
 use troika_wire::{Digest, NodeId, OrderNumber, ReplicaContext, Tag, View};
 
-use crate::view_change::{Part, ViewProof, ViewStart};
+use crate::view_change::{ViewChangePart, ViewProof, ViewStart};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Message {
+pub enum PillarMessage {
     Prepare(Prepare, Batch),
-    Commit(Proposal, Endorsement),
+    Commit(Proposal, ReplicaTag),
     Decision(Decision),
-    CheckpointVote(Checkpoint, Endorsement),
+    CheckpointVote(Checkpoint, ReplicaTag),
     CheckpointProof(CheckpointProof),
-    /// A bundle that a follower has not seen ordered.
+    /// A bundle that a follower has not seen ordered, sent to the leader.
     Forward(Bundle),
     Suspicions(Vec<Suspicion>),
-    Part(Box<Part>),
-    NewViewAck(ViewStart, Endorsement),
+    Part(Box<ViewChangePart>),
+    NewViewAck(ViewStart, ReplicaTag),
     ViewProof(ViewProof),
-    /// The heartbeat. Two equal ones in a row ask for whatever the sender lacks.
-    Progress(Progress),
-    /// Asks at once, because a later vote has shown that a PREPARE is missing.
-    Gap(Progress),
+    /// The heartbeat. Two equal heartbeats in a row request the messages that the sender is
+    /// missing.
+    Progress(PillarProgress),
+    /// Requests missing messages immediately, because a later vote revealed a missing PREPARE.
+    Gap(PillarProgress),
     FetchPayloads(Vec<(OrderNumber, Digest)>),
     Payload(Batch),
 }
 
-/// A proposal with the independent certificate of its view's leader, which is also its vote.
+/// A proposal with the leader's independent counter certificate. It also counts as the leader's
+/// vote.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Prepare {
     pub proposal: Proposal,
     pub tag: Tag,
 }
 
-/// One replica's certificate on a statement that the context gives.
+/// One replica's TrInX certificate. The enclosing message determines the certified statement.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Endorsement {
+pub struct ReplicaTag {
     pub node: NodeId,
     pub tag: Tag,
 }
@@ -47,20 +49,20 @@ pub struct Endorsement {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Decision {
     pub prepare: Prepare,
-    pub commits: Vec<Endorsement>,
+    pub commits: Vec<ReplicaTag>,
     pub batch: Batch,
 }
 
-/// A quorum's votes for a checkpoint. An epoch's base needs none.
+/// A quorum's votes for a checkpoint. An epoch's base checkpoint needs no votes.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CheckpointProof {
     pub checkpoint: Checkpoint,
-    pub votes: Vec<Endorsement>,
+    pub votes: Vec<ReplicaTag>,
 }
 
 impl CheckpointProof {
-    pub fn of_base(seat: &ReplicaContext) -> Self {
-        Self { checkpoint: seat.members.base(), votes: Vec::new() }
+    pub fn for_epoch_base(context: &ReplicaContext) -> Self {
+        Self { checkpoint: context.members.base(), votes: Vec::new() }
     }
 
     pub fn order(&self) -> OrderNumber {
@@ -68,16 +70,16 @@ impl CheckpointProof {
     }
 }
 
-/// A replica wants to leave `view` and all before it. Unlike a VIEW-CHANGE it moves no counter,
-/// so a replica that is alone in its doubt goes on voting.
+/// A replica's request to leave `view` and all earlier views. Unlike a VIEW-CHANGE it advances no
+/// counter, so a replica that alone suspects the leader keeps voting.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Suspicion {
     pub view: View,
-    pub by: Endorsement,
+    pub by: ReplicaTag,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Progress {
+pub struct PillarProgress {
     pub view: View,
     pub established: bool,
     pub stable: OrderNumber,

@@ -2,12 +2,12 @@
 
 use troika_wire::{NodeId, OrderNumber, ReplicaContext, View};
 
-pub trait Roles {
+pub trait RoleAssignment {
     fn leader(&self, view: View) -> NodeId;
 
     fn pillar_of(&self, order: OrderNumber) -> u8;
 
-    /// Checkpoints go to the pillars in turn.
+    /// Checkpoints are assigned to pillars round-robin.
     fn pillar_of_checkpoint(&self, order: OrderNumber) -> u8;
 
     /// The first order number above `order` that `pillar` owns.
@@ -21,7 +21,7 @@ pub trait Roles {
     ) -> impl Iterator<Item = OrderNumber> + use<Self>;
 }
 
-impl Roles for ReplicaContext {
+impl RoleAssignment for ReplicaContext {
     fn leader(&self, view: View) -> NodeId {
         self.members.leader(view)
     }

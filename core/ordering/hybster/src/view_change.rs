@@ -1,7 +1,7 @@
-//! The messages of a view change, and what follows from them.
+//! The view-change messages, and the proposals that they require of the new leader.
 //!
 //! VIEW-CHANGE, its certificate and NEW-VIEW are split by pillar. Each type here is one pillar's
-//! part, and a message counts only once the parts of all pillars agree on their [`Heading`]s.
+//! part, and a message counts only once the parts of all pillars agree on their [`PartHeader`]s.
 
 use std::collections::BTreeMap;
 
@@ -11,10 +11,10 @@ use troika_wire::counters::CounterValue;
 use troika_wire::ordering::Checkpoint;
 use troika_wire::{Digest, NodeId, OrderNumber, ReplicaContext, Tag, View};
 
-use crate::messages::{CheckpointProof, Endorsement, Prepare, Proposal};
-use crate::roles::Roles;
+use crate::messages::{CheckpointProof, Prepare, Proposal, ReplicaTag};
+use crate::roles::RoleAssignment;
 
-/// What a NEW-VIEW-ACK says: a valid NEW-VIEW for `view` starts from the checkpoint at `base`.
+/// The content of a NEW-VIEW-ACK: a valid NEW-VIEW for `view` starts from the checkpoint at `base`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ViewStart {
     pub view: View,
@@ -25,37 +25,37 @@ pub struct ViewStart {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ViewProof {
     pub start: ViewStart,
-    pub acks: Vec<Endorsement>,
+    pub acks: Vec<ReplicaTag>,
 }
 
 impl ViewProof {
-    /// Nobody checked what the leader certified at or below the base, so that is not covered.
+    /// PREPAREs at or below the base are not covered, because no replica validated them.
     pub fn covers(&self, proposal: &Proposal) -> bool {
         proposal.view == self.start.view && proposal.order > self.start.base
     }
 }
 
-/// What a replica reports on leaving for `view`.
+/// The content of a replica's VIEW-CHANGE for `view`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Testimony {
+pub struct ViewChangeBody {
     pub author: NodeId,
     pub view: View,
     pub checkpoint: CheckpointProof,
-    /// For each order number, the latest PREPARE that it voted for or learned. Ascending.
+    /// The latest PREPARE that the author voted for or learned, for each order number, ascending.
     pub prepares: Vec<Prepare>,
-    /// Covers every PREPARE of a view after the first.
+    /// View proofs that cover every PREPARE of a view above 0.
     pub proofs: Vec<ViewProof>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ViewChange {
-    pub testimony: Testimony,
-    /// Where the author's counter stood, which shows its last vote.
+    pub body: ViewChangeBody,
+    /// The author's counter value before this message, which reveals its last vote.
     pub previous: CounterValue,
     pub tag: Tag,
 }
 
-/// A quorum's VIEW-CHANGEs for one view. It holds every proposal that an earlier view committed.
+/// A quorum's VIEW-CHANGEs for one view. It contains every proposal that an earlier view committed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ViewCertificate {
     pub view: View,
@@ -66,77 +66,83 @@ pub struct ViewCertificate {
 pub struct NewView {
     pub certificate: ViewCertificate,
     pub prepares: Vec<Prepare>,
-    /// The leader's trusted MAC, so that nobody else can pass off a second NEW-VIEW as its.
+    /// The leader's trusted MAC, so that no other replica can forge a second NEW-VIEW.
     pub tag: Tag,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Part {
+pub enum ViewChangePart {
     ViewChange(ViewChange),
     Certificate(ViewCertificate),
     NewView(NewView),
 }
 
 /// What all parts of one VIEW-CHANGE have in common.
-pub type Heading = (NodeId, View, Checkpoint);
+pub type PartHeader = (NodeId, View, Checkpoint);
 
 impl ViewChange {
-    pub fn heading(&self) -> Heading {
-        let Testimony { author, view, checkpoint, .. } = &self.testimony;
+    pub fn header(&self) -> PartHeader {
+        let ViewChangeBody { author, view, checkpoint, .. } = &self.body;
         (*author, *view, checkpoint.checkpoint)
     }
 }
 
 impl ViewCertificate {
-    pub fn headings(&self) -> Vec<Heading> {
-        self.view_changes.iter().map(ViewChange::heading).collect()
+    pub fn headers(&self) -> Vec<PartHeader> {
+        self.view_changes.iter().map(ViewChange::header).collect()
     }
 
-    /// The highest checkpoint in it.
+    /// The highest checkpoint among the VIEW-CHANGEs.
     pub fn base(&self) -> CheckpointProof {
-        let checkpoints = self.view_changes.iter().map(|one| &one.testimony.checkpoint);
+        let checkpoints = self.view_changes.iter().map(|one| &one.body.checkpoint);
         checkpoints.max_by_key(|proof| proof.order()).cloned().unwrap_or_default()
     }
 
     /// For each order number above the base, the PREPARE of the highest view, with its proof.
-    pub fn survivors(&self) -> BTreeMap<OrderNumber, (&Prepare, Option<&ViewProof>)> {
+    pub fn latest_prepares(&self) -> BTreeMap<OrderNumber, (&Prepare, Option<&ViewProof>)> {
         let base = self.base().order();
-        let mut survivors = BTreeMap::<OrderNumber, (&Prepare, Option<&ViewProof>)>::new();
-        for ViewChange { testimony, .. } in &self.view_changes {
-            for prepare in testimony.prepares.iter().filter(|one| one.proposal.order > base) {
+        let mut latest_prepares = BTreeMap::<OrderNumber, (&Prepare, Option<&ViewProof>)>::new();
+        for ViewChange { body, .. } in &self.view_changes {
+            for prepare in body.prepares.iter().filter(|one| one.proposal.order > base) {
                 let Proposal { view, order, .. } = prepare.proposal;
-                if survivors.get(&order).is_none_or(|(best, _)| best.proposal.view < view) {
-                    let proof = testimony.proofs.iter().find(|one| one.covers(&prepare.proposal));
-                    survivors.insert(order, (prepare, proof));
+                if latest_prepares.get(&order).is_none_or(|(best, _)| best.proposal.view < view) {
+                    let proof = body.proofs.iter().find(|one| one.covers(&prepare.proposal));
+                    latest_prepares.insert(order, (prepare, proof));
                 }
             }
         }
-        survivors
+        latest_prepares
     }
 
-    /// The last order number that this part says anything about.
-    pub fn top(&self) -> OrderNumber {
-        self.survivors().last_key_value().map_or(self.base().order(), |(order, _)| *order)
+    /// The highest order number that this part covers.
+    pub fn last_order(&self) -> OrderNumber {
+        self.latest_prepares().last_key_value().map_or(self.base().order(), |(order, _)| *order)
     }
 
-    /// What the new leader must propose in `pillar` up to `top`: survivors, and empty batches in
-    /// the gaps.
-    pub fn proposals(&self, seat: &ReplicaContext, pillar: u8, top: OrderNumber) -> Vec<Proposal> {
-        let survivors = self.survivors();
+    /// What the new leader must propose in `pillar` up to `last_order`: the latest PREPAREs'
+    /// batches, with empty batches in the gaps.
+    pub fn proposals(
+        &self,
+        context: &ReplicaContext,
+        pillar: u8,
+        last_order: OrderNumber,
+    ) -> Vec<Proposal> {
+        let latest_prepares = self.latest_prepares();
         let empty = Batch::empty().digest();
-        let orders = seat.orders_after(pillar, self.base().order());
+        let orders = context.orders_after(pillar, self.base().order());
         orders
-            .take_while(|order| *order <= top)
+            .take_while(|order| *order <= last_order)
             .map(|order| {
-                let batch = survivors.get(&order).map_or(empty, |(best, _)| best.proposal.batch);
+                let batch =
+                    latest_prepares.get(&order).map_or(empty, |(best, _)| best.proposal.batch);
                 Proposal { view: self.view, order, batch }
             })
             .collect()
     }
 }
 
-impl Part {
-    /// Parts of one kind from one sender replace each other.
+impl ViewChangePart {
+    /// A part replaces the sender's earlier part of the same kind.
     pub fn kind(&self) -> u8 {
         match self {
             Self::ViewChange(_) => 0,
@@ -145,11 +151,11 @@ impl Part {
         }
     }
 
-    pub fn headings(&self) -> Vec<Heading> {
+    pub fn headers(&self) -> Vec<PartHeader> {
         match self {
-            Self::ViewChange(view_change) => vec![view_change.heading()],
+            Self::ViewChange(view_change) => vec![view_change.header()],
             Self::Certificate(certificate) | Self::NewView(NewView { certificate, .. }) => {
-                certificate.headings()
+                certificate.headers()
             }
         }
     }
@@ -158,9 +164,13 @@ impl Part {
     pub fn payloads(&self) -> Vec<(OrderNumber, Digest)> {
         let name = |prepare: &Prepare| (prepare.proposal.order, prepare.proposal.batch);
         match self {
-            Self::ViewChange(one) => one.testimony.prepares.iter().map(name).collect(),
+            Self::ViewChange(one) => one.body.prepares.iter().map(name).collect(),
             Self::Certificate(certificate) | Self::NewView(NewView { certificate, .. }) => {
-                certificate.survivors().into_values().map(|(prepare, _)| name(prepare)).collect()
+                certificate
+                    .latest_prepares()
+                    .into_values()
+                    .map(|(prepare, _)| name(prepare))
+                    .collect()
             }
         }
     }

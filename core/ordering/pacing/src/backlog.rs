@@ -1,5 +1,5 @@
-//! The bundles that this replica has been given and has not seen executed. The leader proposes
-//! from them. A follower forwards them, and so notices a leader that censors.
+//! Bundles that this replica has received but not yet seen executed. The leader proposes them. A
+//! follower forwards them to the leader, and uses their age to detect censorship.
 
 use std::collections::BTreeMap;
 
@@ -9,53 +9,54 @@ use troika_wire::{NodeId, OrderNumber, Settings};
 
 use crate::Ticks;
 
-/// Each source has its own quota, so none can crowd out another. Troxy resends what is dropped.
+/// Each source has its own quota, so it cannot starve another. Troxy resends dropped bundles.
 const SOURCE_BUNDLES_MAX: u64 = 2 * BUNDLE_WINDOW;
 const SOURCE_BYTES_MAX: usize = 2 * TROXY_BYTES_IN_FLIGHT_MAX;
 const FORWARD_EVERY_TICKS: u64 = 4;
 const FORWARD_BYTES_PER_TICK: usize = 2 * 1024 * 1024;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Source {
-    /// Checked by this node's trusted part.
+pub enum BundleSource {
+    /// The bundle was authenticated by this node's trusted part.
     Troxy(NodeId),
     Follower(NodeId),
 }
 
 #[derive(Default)]
 pub struct Backlog {
-    by_arrival: BTreeMap<u64, Waiting>,
+    by_arrival: BTreeMap<u64, PendingBundle>,
     arrivals: BTreeMap<BundleSeal, u64>,
-    usage: BTreeMap<Source, (u64, usize)>,
+    usage: BTreeMap<BundleSource, (u64, usize)>,
     next_arrival: u64,
-    /// Everything that arrived before it has been proposed in this view.
+    /// Bundles with a lower arrival number have been proposed in this view.
     next_to_propose: u64,
     ticks: Ticks,
 }
 
-struct Waiting {
+struct PendingBundle {
     bundle: Bundle,
-    source: Source,
+    source: BundleSource,
     since: Ticks,
 }
 
 impl Backlog {
-    pub fn add(&mut self, source: Source, bundle: Bundle) {
+    pub fn add(&mut self, source: BundleSource, bundle: Bundle) {
         let (bundles, bytes) = self.usage.entry(source).or_default();
         let over_quota = *bundles == SOURCE_BUNDLES_MAX || *bytes > SOURCE_BYTES_MAX;
-        let unfit = bundle.size_bytes() > BATCH_BYTES_MAX;
-        if over_quota || unfit || self.arrivals.contains_key(bundle.seal()) {
+        let too_large = bundle.size_bytes() > BATCH_BYTES_MAX;
+        if over_quota || too_large || self.arrivals.contains_key(bundle.seal()) {
             return;
         }
         *bundles += 1;
         *bytes += bundle.size_bytes();
         self.arrivals.insert(*bundle.seal(), self.next_arrival);
-        self.by_arrival.insert(self.next_arrival, Waiting { bundle, source, since: self.ticks });
+        self.by_arrival
+            .insert(self.next_arrival, PendingBundle { bundle, source, since: self.ticks });
         self.next_arrival += 1;
     }
 
-    /// Returns where the bundle came from, if it was here.
-    pub fn settle(&mut self, seal: &BundleSeal) -> Option<Source> {
+    /// Removes a bundle, and returns its source if it was present.
+    pub fn remove(&mut self, seal: &BundleSeal) -> Option<BundleSource> {
         let waiting = self.by_arrival.remove(&self.arrivals.remove(seal)?)?;
         let (bundles, bytes) = self.usage.get_mut(&waiting.source)?;
         *bundles -= 1;
@@ -81,13 +82,14 @@ impl Backlog {
         Some(batch)
     }
 
-    /// Gives a new leader a clean slate. Followers forward theirs again.
-    pub fn restart(&mut self) {
+    /// Restarts the timers for a new leader and removes forwarded bundles, which followers will
+    /// resend.
+    pub fn reset_for_new_view(&mut self) {
         let forwarded =
-            self.by_arrival.values().filter(|w| matches!(w.source, Source::Follower(_)));
+            self.by_arrival.values().filter(|w| matches!(w.source, BundleSource::Follower(_)));
         let forwarded: Vec<BundleSeal> = forwarded.map(|waiting| *waiting.bundle.seal()).collect();
         for seal in &forwarded {
-            self.settle(seal);
+            self.remove(seal);
         }
         for waiting in self.by_arrival.values_mut() {
             waiting.since = self.ticks;
@@ -103,14 +105,16 @@ impl Backlog {
         self.ticks
     }
 
-    pub fn tick(&mut self, executed: OrderNumber, is_excused: bool) {
-        self.ticks.advance(executed, is_excused);
+    pub fn tick(&mut self, executed: OrderNumber, is_executing: bool) {
+        self.ticks.advance(executed, is_executing);
     }
 
-    /// What a follower forwards is unchecked, and so is no ground for suspicion.
+    /// Ignores bundles forwarded by followers: they are unauthenticated, so they justify no
+    /// suspicion.
     pub fn longest_wait_ticks(&self, settings: &Settings) -> u64 {
-        let mut checked = self.by_arrival.values().filter(|w| matches!(w.source, Source::Troxy(_)));
-        checked.next().map_or(0, |oldest| self.ticks.unexcused_since(oldest.since, settings))
+        let mut checked =
+            self.by_arrival.values().filter(|w| matches!(w.source, BundleSource::Troxy(_)));
+        checked.next().map_or(0, |oldest| self.ticks.leader_delay_since(oldest.since, settings))
     }
 
     pub fn due_for_forwarding(&self) -> impl Iterator<Item = &Bundle> {

@@ -1,14 +1,16 @@
-//! What an ordering protocol needs for progress alone: the bundles that wait, the timeouts, and
-//! when to give up on batches that a checkpoint covers. No safety rests on any of it.
+//! Liveness support shared by both ordering protocols: pending bundles, timeouts, and when to skip
+//! batches that a checkpoint covers.
+//!
+//! This code is untrusted, and safety does not depend on it. Start reading at `backlog.rs`.
 
 mod backlog;
+mod execution_monitor;
+mod failure_detector;
 mod ticks;
-mod watch;
 mod window;
-mod workload;
 
-pub use backlog::{Backlog, Source};
+pub use backlog::{Backlog, BundleSource};
+pub use execution_monitor::ExecutionMonitor;
+pub use failure_detector::FailureDetector;
 pub use ticks::{Ticks, pipeline_depth};
-pub use watch::Watch;
-pub use window::Window;
-pub use workload::Workload;
+pub use window::OrderingWindow;

@@ -1,12 +1,12 @@
-//! The time that counts against the leader.
+//! Measures how long the leader has delayed a bundle, excluding local execution time.
 
 use troika_wire::{OrderNumber, Settings};
 
-const EXCUSED_TICKS_MAX: u64 = 64;
-/// Besides a full pipeline: the batch that is made while a bundle is on its way, and its own.
-const MORE_BATCHES: u64 = 2;
+const DISCOUNTED_TICKS_MAX: u64 = 64;
+/// Batches allowed beyond a full pipeline: one formed while the bundle is in transit, and its own.
+const EXTRA_BATCHES: u64 = 2;
 
-/// With so many batches on their way to execution, a leader proposes only full ones.
+/// Once this many batches await execution, a leader proposes only full batches.
 pub fn pipeline_depth(settings: &Settings) -> u64 {
     u64::from(settings.pillars).max(2)
 }
@@ -14,28 +14,31 @@ pub fn pipeline_depth(settings: &Settings) -> u64 {
 #[derive(Clone, Copy, Default)]
 pub struct Ticks {
     pub all: u64,
-    /// Those that this replica's execution has spent on a batch.
-    excused: u64,
+    /// Ticks that this replica spent executing a batch.
+    execution_ticks: u64,
     executed: OrderNumber,
 }
 
 impl Ticks {
-    pub fn advance(&mut self, executed: OrderNumber, is_excused: bool) {
+    pub fn advance(&mut self, executed: OrderNumber, is_executing: bool) {
         self.all += 1;
-        self.excused += u64::from(is_excused);
+        self.execution_ticks += u64::from(is_executing);
         self.executed = executed;
     }
 
-    /// No leader could spare a bundle the batches that are in the pipeline already. But one can go
-    /// on to keep execution busy on purpose. So after those batches only half of a request's timeout
-    /// is excused. Unless they were long, the next leader is then in time for the request.
-    pub fn unexcused_since(self, start: Self, settings: &Settings) -> u64 {
-        let is_passed_over =
-            self.executed >= start.executed + pipeline_depth(settings) + MORE_BATCHES;
+    /// Ticks since `start` that count against the leader. Executing batches that were already in
+    /// the pipeline does not count. A faulty leader could keep execution busy on purpose, so after
+    /// those batches at most half the request timeout is discounted. Unless they were slow, the
+    /// next leader can then still answer the request in time.
+    pub fn leader_delay_since(self, start: Self, settings: &Settings) -> u64 {
+        let is_overtaken =
+            self.executed >= start.executed + pipeline_depth(settings) + EXTRA_BATCHES;
         let half_timeout = (settings.request_timeout() / 2).div_duration_f64(settings.tick());
-        let excused_max = if is_passed_over { half_timeout as u64 } else { u64::MAX };
+        let discount_max = if is_overtaken { half_timeout as u64 } else { u64::MAX };
         self.all
             - start.all
-            - (self.excused - start.excused).min(excused_max).min(EXCUSED_TICKS_MAX)
+            - (self.execution_ticks - start.execution_ticks)
+                .min(discount_max)
+                .min(DISCOUNTED_TICKS_MAX)
     }
 }

@@ -1,34 +1,34 @@
-//! When to move the window to a proven checkpoint.
+//! Decides when to advance the ordering window to a proven checkpoint.
 //!
-//! Moving it gives up the batches below. So a replica waits until it has executed them, and
-//! jumps ahead, at the price of a state transfer, only when execution has stalled or crawls.
+//! Advancing discards the batches below the checkpoint, so a replica normally executes them first.
+//! It skips ahead, which needs a state transfer, only if execution has stalled or is too slow.
 
 use std::collections::BTreeMap;
 
 use troika_wire::OrderNumber;
 
-/// Long enough for lost messages to be sent again.
+/// Long enough for lost messages to be retransmitted.
 const STALL_TICKS: u32 = 3;
-/// A faulty leader could otherwise keep a follower far behind by feeding it slowly.
-const CRAWL_TICKS: u32 = 8;
+/// Without this limit, a faulty leader could keep a follower behind by sending it batches slowly.
+const SLOW_TICKS: u32 = 8;
 const PROOFS_MAX: usize = 16;
 
-pub struct Window<Proof> {
+pub struct OrderingWindow<Proof> {
     stable: OrderNumber,
     executed: OrderNumber,
     proven: BTreeMap<OrderNumber, Proof>,
     stalled_ticks: u32,
-    /// A proven checkpoint that execution has yet to reach, and for how many ticks it has not.
+    /// A proven checkpoint that execution has not reached, and the ticks spent waiting for it.
     goal: Option<(OrderNumber, u32)>,
 }
 
-impl<Proof> From<OrderNumber> for Window<Proof> {
+impl<Proof> From<OrderNumber> for OrderingWindow<Proof> {
     fn from(base: OrderNumber) -> Self {
         Self { stable: base, executed: base, proven: BTreeMap::new(), stalled_ticks: 0, goal: None }
     }
 }
 
-impl<Proof: Clone> Window<Proof> {
+impl<Proof: Clone> OrderingWindow<Proof> {
     pub fn stable(&self) -> OrderNumber {
         self.stable
     }
@@ -37,15 +37,15 @@ impl<Proof: Clone> Window<Proof> {
         self.executed
     }
 
-    pub fn executed(&mut self, order: OrderNumber) {
+    pub fn record_executed(&mut self, order: OrderNumber) {
         self.executed = order;
         self.goal.take_if(|(goal, _)| *goal <= order);
-        if self.goal.is_none_or(|(_, ticks)| ticks < CRAWL_TICKS) {
+        if self.goal.is_none_or(|(_, ticks)| ticks < SLOW_TICKS) {
             self.stalled_ticks = 0;
         }
     }
 
-    /// Keeps the nearest proofs and the furthest.
+    /// When there are too many proofs, keeps the lowest ones and the highest.
     pub fn add_proof(&mut self, order: OrderNumber, proof: Proof) {
         if order > self.stable {
             self.proven.insert(order, proof);
@@ -57,15 +57,16 @@ impl<Proof: Clone> Window<Proof> {
         }
     }
 
-    /// The highest proven checkpoint that execution has reached or, if that has stalled, the
-    /// highest of all. A jump is best made just as a proof arrives, while peers have its state.
-    pub fn destination(&self) -> Option<Proof> {
+    /// The highest proven checkpoint that execution has reached or, if execution has stalled, the
+    /// highest known. Skipping ahead works best just as a proof arrives, while peers still have its
+    /// state.
+    pub fn next_stable(&self) -> Option<Proof> {
         let limit =
             if self.stalled_ticks >= STALL_TICKS { OrderNumber::MAX } else { self.executed };
         self.proven.range(..=limit).next_back().map(|(_, proof)| proof.clone())
     }
 
-    /// The checkpoint to jump to, if no further proof comes.
+    /// Returns the checkpoint to skip to if execution has stalled and no further proof has arrived.
     pub fn tick(&mut self) -> Option<Proof> {
         let (order, highest) = self.proven.last_key_value()?;
         self.stalled_ticks += 1;

@@ -1,28 +1,31 @@
-//! Confirmation commits what a quorum has prepared, and owns up to all of it in a view change.
+//! Confirmation commits proposals that a quorum has prepared, and reports them in its VIEW-CHANGE.
 
 use std::collections::BTreeMap;
 
 use troika_wire::{OrderNumber, View};
 
-use crate::{Answer, Commit, Prepare, Proposal, Proven, ToConfirmation, ViewChange, Vote, Voter};
+use crate::{
+    Commit, CompartmentResponse, CompartmentSigner, Prepare, Proposal, QuorumProof, SignedVote,
+    ToConfirmation, ViewChange,
+};
 
 pub struct Confirmation {
-    voter: Voter,
-    /// It commits in no earlier one.
+    signer: CompartmentSigner,
+    /// Confirmation never commits in an earlier view.
     view: View,
     stable: OrderNumber,
     committed: BTreeMap<OrderNumber, View>,
 }
 
 impl Confirmation {
-    pub fn new(voter: Voter) -> Self {
-        Self { voter, view: 0, stable: 0, committed: BTreeMap::new() }
+    pub fn new(signer: CompartmentSigner) -> Self {
+        Self { signer, view: 0, stable: 0, committed: BTreeMap::new() }
     }
 
-    pub fn answer(&mut self, call: ToConfirmation) -> Answer {
+    pub fn handle(&mut self, call: ToConfirmation) -> CompartmentResponse {
         let vote = match call {
             ToConfirmation::EnterEpoch(certificate) => {
-                if self.voter.enter(&certificate) {
+                if self.signer.enter_epoch(&certificate) {
                     (self.view, self.stable) = (0, certificate.members().base().order);
                     self.committed.clear();
                 }
@@ -30,37 +33,37 @@ impl Confirmation {
             }
             ToConfirmation::Stabilize(proof) => {
                 let order = proof.statement.order;
-                if order > self.stable && self.voter.verifier().is_stable(&proof) {
+                if order > self.stable && self.signer.verifier().is_stable(&proof) {
                     self.stable = order;
                     self.committed.retain(|committed, _| *committed > order);
                 }
                 None
             }
             ToConfirmation::Commit(prepared) => self.commit(&prepared),
-            ToConfirmation::LeaveFor(view) => self.leave_for(view),
+            ToConfirmation::StartViewChange(view) => self.start_view_change(view),
         };
-        Some((self.voter.epoch(), vote?))
+        Some((self.signer.epoch(), vote?))
     }
 
-    fn commit(&mut self, prepared: &Proven<Prepare>) -> Option<Vote> {
+    fn commit(&mut self, prepared: &QuorumProof<Prepare>) -> Option<SignedVote> {
         let proposal @ Proposal { view, order, .. } = prepared.statement.0;
         let is_in_window =
-            order > self.stable && order - self.stable <= self.voter.seat().settings.window;
-        if view < self.view || !is_in_window || !self.voter.verifier().is_proven(prepared) {
+            order > self.stable && order - self.stable <= self.signer.context().settings.window;
+        if view < self.view || !is_in_window || !self.signer.verifier().is_proven(prepared) {
             return None;
         }
         self.view = view;
         self.committed.insert(order, view);
-        self.voter.sign(Commit(proposal)).map(Vote::Commit)
+        self.signer.sign(Commit(proposal)).map(SignedVote::Commit)
     }
 
-    fn leave_for(&mut self, view: View) -> Option<Vote> {
+    fn start_view_change(&mut self, view: View) -> Option<SignedVote> {
         if view <= self.view {
             return None;
         }
         self.view = view;
         let committed = self.committed.iter().map(|(order, view)| (*order, *view)).collect();
         let view_change = ViewChange { view, checkpoint: self.stable, committed };
-        self.voter.sign(view_change).map(Vote::ViewChange)
+        self.signer.sign(view_change).map(SignedVote::ViewChange)
     }
 }

@@ -1,31 +1,34 @@
-//! The Execution compartment's share of the protocol. It stands between the broker and the state
-//! machine, lets in only what a quorum has signed, and signs the checkpoints that go out.
+//! The Execution compartment's part of the protocol. It passes only quorum-signed input from the
+//! broker to the state machine, and signs outgoing checkpoints.
 
 use troika_wire::codec::decode;
 use troika_wire::counters::Certificate;
 use troika_wire::ordering::{Checkpoint, FromOrdering, LaneInput, ToOrdering};
 use troika_wire::{Epoch, OrderNumber, ReplicaContext};
 
-use crate::{Answer, Commit, Memo, Proven, Signed, Verifier, Voter};
+use crate::{
+    Commit, CompartmentResponse, CompartmentSigner, QuorumProof, SignatureCache, SignatureVerifier,
+    Signed,
+};
 
-pub struct Gate {
-    voter: Voter,
+pub struct ExecutionGate {
+    signer: CompartmentSigner,
     stable: OrderNumber,
 }
 
-impl Gate {
-    pub fn new(voter: Voter) -> Self {
-        Self { voter, stable: 0 }
+impl ExecutionGate {
+    pub fn new(signer: CompartmentSigner) -> Self {
+        Self { signer, stable: 0 }
     }
 
-    /// From the state machine to the broker.
-    pub fn pass_on(
+    /// Converts a message from the state machine into broker input, signing checkpoints.
+    pub fn forward(
         &mut self,
         message: ToOrdering,
-    ) -> Option<LaneInput<Signed<Checkpoint>, Answer>> {
+    ) -> Option<LaneInput<Signed<Checkpoint>, CompartmentResponse>> {
         match &message {
-            ToOrdering::Checkpoint(own) => return self.voter.sign(*own).map(LaneInput::Sibling),
-            ToOrdering::Enter(certificate) if self.voter.enter(certificate) => {
+            ToOrdering::Checkpoint(own) => return self.signer.sign(*own).map(LaneInput::Lane),
+            ToOrdering::Enter(certificate) if self.signer.enter_epoch(certificate) => {
                 self.stable = certificate.members().base().order;
             }
             _ => {}
@@ -33,39 +36,43 @@ impl Gate {
         Some(LaneInput::Node(message))
     }
 
-    /// Whether the state machine may have what the broker has sent.
-    pub fn admits(&mut self, epoch: Epoch, claim: &FromOrdering) -> bool {
+    /// Returns whether the broker's message may be passed to the state machine.
+    pub fn accepts(&mut self, epoch: Epoch, claim: &FromOrdering) -> bool {
         let (order, is_checkpoint) = match claim {
             FromOrdering::Committed(order, ..) => (*order, false),
             FromOrdering::Stable(checkpoint, _) => (checkpoint.order, true),
         };
-        let holds = epoch == self.voter.epoch()
+        let is_valid = epoch == self.signer.epoch()
             && order > self.stable
-            && is_proven(self.voter.verifier(), claim);
-        if holds && is_checkpoint {
+            && is_proven(self.signer.verifier(), claim);
+        if is_valid && is_checkpoint {
             self.stable = order;
         }
-        holds
+        is_valid
     }
 }
 
-/// SplitBFT's [`troika_wire::ordering::Audit`]. Signatures leave the trusted part nothing to check.
-pub fn audit(seat: &ReplicaContext, claim: &FromOrdering) -> Option<Vec<Certificate>> {
-    is_proven(&Verifier { seat: seat.clone(), memo: Memo::alone() }, claim).then(Vec::new)
+/// Verifies a stored proof. SplitBFT uses signatures, so no certificates remain for the trusted
+/// part to verify.
+pub fn audit(context: &ReplicaContext, claim: &FromOrdering) -> Option<Vec<Certificate>> {
+    is_proven(
+        &SignatureVerifier { context: context.clone(), cache: SignatureCache::unshared() },
+        claim,
+    )
+    .then(Vec::new)
 }
 
-fn is_proven(verifier: &Verifier, claim: &FromOrdering) -> bool {
+fn is_proven(verifier: &SignatureVerifier, claim: &FromOrdering) -> bool {
     match claim {
         FromOrdering::Committed(order, batch, proof) => {
-            decode(proof).is_ok_and(|proof: Proven<Commit>| {
+            decode(proof).is_ok_and(|proof: QuorumProof<Commit>| {
                 let Commit(proposal) = proof.statement;
                 (proposal.order, proposal.batch) == (*order, batch.digest())
                     && batch.is_within_limits()
                     && verifier.is_proven(&proof)
             })
         }
-        FromOrdering::Stable(checkpoint, proof) => {
-            decode(proof).is_ok_and(|by| verifier.is_proven(&Proven { statement: *checkpoint, by }))
-        }
+        FromOrdering::Stable(checkpoint, proof) => decode(proof)
+            .is_ok_and(|by| verifier.is_proven(&QuorumProof { statement: *checkpoint, by })),
     }
 }

@@ -1,4 +1,5 @@
-//! A compartment draws its key when it starts and never stores it, so the key is its incarnation.
+//! Compartment signing keys. A key is generated at startup and never stored, so it identifies the
+//! incarnation.
 
 use ed25519_dalek::{Signer as _, SigningKey};
 use serde::{Deserialize, Serialize};
@@ -7,38 +8,49 @@ use troika_wire::keyring::Keyring;
 use troika_wire::term::PublicKey;
 use troika_wire::{Digest, NodeId, ReplicaContext};
 
-use crate::{Memo, Voter};
+use crate::{CompartmentSigner, SignatureCache};
 
-/// One compartment's signature. It brings its keyring, so an epoch's members suffice to check it.
+/// One compartment's signature. It includes the keyring, so the epoch's membership suffices to
+/// verify it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Endorsement {
+pub struct CompartmentSignature {
     pub node: NodeId,
     pub keyring: Keyring,
     pub signature: Signature,
 }
 
 #[derive(Clone)]
-pub struct SecretKey(SigningKey);
+pub struct CompartmentKey(SigningKey);
 
-/// All three compartments' keys, for where they share a program.
-pub struct NodeKeys {
-    secret: [SecretKey; 3],
+/// The keys of all three compartments, for when they run in one program.
+pub struct CompartmentKeys {
+    secret: [CompartmentKey; 3],
     pub keyring: Keyring,
 }
 
-impl NodeKeys {
+impl CompartmentKeys {
     pub fn new(seeds: [[u8; 32]; 3], salt: [u8; 16]) -> Self {
-        let secret = seeds.each_ref().map(SecretKey::from_seed);
-        Self { keyring: Keyring { keys: secret.each_ref().map(SecretKey::public), salt }, secret }
+        let secret = seeds.each_ref().map(CompartmentKey::from_seed);
+        Self {
+            keyring: Keyring { keys: secret.each_ref().map(CompartmentKey::public), salt },
+            secret,
+        }
     }
 
-    /// In the order of [`Role`].
-    pub fn voters(self, seat: &ReplicaContext, roster: &MemberKeys, memo: &Memo) -> [Voter; 3] {
-        self.secret.map(|key| Voter::new(key, self.keyring, seat, roster, memo.clone()))
+    /// Returns one signer per compartment, in the order of [`Role`].
+    pub fn into_signers(
+        self,
+        context: &ReplicaContext,
+        member_keys: &MemberKeys,
+        cache: &SignatureCache,
+    ) -> [CompartmentSigner; 3] {
+        self.secret.map(|key| {
+            CompartmentSigner::new(key, self.keyring, context, member_keys, cache.clone())
+        })
     }
 }
 
-impl SecretKey {
+impl CompartmentKey {
     pub fn from_seed(seed: &[u8; 32]) -> Self {
         Self(SigningKey::from_bytes(seed))
     }

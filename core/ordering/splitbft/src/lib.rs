@@ -1,16 +1,17 @@
-//! SplitBFT: PBFT cut into compartments that trust neither each other nor their host. Of 3f+1
-//! nodes, each kind of compartment may be faulty on f, and the host on all.
+//! SplitBFT: PBFT split into compartments that trust neither each other nor their host. With 3f+1
+//! nodes, each kind of compartment may be faulty on f nodes, and the host on all of them.
 //!
-//! Only what safety rests on is here. A broker gathers the signatures, keeps the batches and the
-//! proofs, and hands a compartment a whole quorum at once, so each remembers only what it must
-//! never go back on. docs/splitbft.md gives the argument.
+//! This crate holds only the safety-critical logic. The broker collects signatures, stores batches
+//! and proofs, and passes a whole quorum at once, so a compartment keeps only the state that stops
+//! it from contradicting itself. Start reading at `preparation.rs`. docs/splitbft.md explains why
+//! the protocol is safe.
 
-mod calls;
 mod confirmation;
 mod gate;
 mod keys;
-mod memo;
 mod preparation;
+mod requests;
+mod signature_cache;
 mod statements;
 #[cfg(test)]
 mod tests;
@@ -18,14 +19,16 @@ mod verifier;
 mod view_change;
 mod voter;
 
-pub use calls::{Answer, Call, ToConfirmation, ToPreparation, Vote};
 pub use confirmation::Confirmation;
-pub use gate::{Gate, audit};
-pub use keys::{Endorsement, NodeKeys, SecretKey};
-pub use memo::Memo;
+pub use gate::{ExecutionGate, audit};
+pub use keys::{CompartmentKey, CompartmentKeys, CompartmentSignature};
 pub use preparation::Preparation;
-pub use statements::{Commit, Prepare, Proven, Signed, Statement};
+pub use requests::{
+    CompartmentRequest, CompartmentResponse, SignedVote, ToConfirmation, ToPreparation,
+};
+pub use signature_cache::SignatureCache;
+pub use statements::{Commit, Prepare, QuorumProof, Signable, Signed};
 pub use troika_wire::ordering::Proposal;
-pub use verifier::Verifier;
-pub use view_change::{Dossier, ViewChange};
-pub use voter::Voter;
+pub use verifier::SignatureVerifier;
+pub use view_change::{ViewChange, ViewChangeSet};
+pub use voter::CompartmentSigner;

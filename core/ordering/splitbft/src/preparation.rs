@@ -1,41 +1,50 @@
-//! Preparation signs at most one batch for an order number in a view, and only one that the
-//! earlier views allow.
+//! Preparation signs at most one batch per order number and view, and only a batch that is
+//! consistent with earlier views.
 
 use std::collections::BTreeMap;
 
 use troika_wire::{Digest, OrderNumber, View};
 
-use crate::{Answer, Dossier, Prepare, Proposal, ToPreparation, Vote, Voter};
+use crate::{
+    CompartmentResponse, CompartmentSigner, Prepare, Proposal, SignedVote, ToPreparation,
+    ViewChangeSet,
+};
 
 pub struct Preparation {
-    voter: Voter,
+    signer: CompartmentSigner,
     view: View,
-    /// Its last vote in this view, or the checkpoint that the view began at.
-    last: OrderNumber,
-    obligations: BTreeMap<OrderNumber, Digest>,
+    /// The order number of the last vote in this view, or of the view's starting checkpoint.
+    last_order: OrderNumber,
+    required_batches: BTreeMap<OrderNumber, Digest>,
 }
 
 impl Preparation {
-    pub fn new(voter: Voter) -> Self {
-        Self { voter, view: 0, last: 0, obligations: BTreeMap::new() }
+    pub fn new(signer: CompartmentSigner) -> Self {
+        Self { signer, view: 0, last_order: 0, required_batches: BTreeMap::new() }
     }
 
-    pub fn answer(&mut self, call: ToPreparation) -> Answer {
-        let verifier = self.voter.verifier();
+    pub fn handle(&mut self, call: ToPreparation) -> CompartmentResponse {
+        let verifier = self.signer.verifier();
         let vote = match call {
             ToPreparation::EnterEpoch(certificate) => {
-                if self.voter.enter(&certificate) {
-                    self.begin(0, certificate.members().base().order, BTreeMap::new());
+                if self.signer.enter_epoch(&certificate) {
+                    self.start_view(0, certificate.members().base().order, BTreeMap::new());
                 }
                 None
             }
-            ToPreparation::Propose(proposal) if self.leads(proposal.view) => self.prepare(proposal),
-            ToPreparation::Second(first) if verifier.is_signed_by_leader(&first, self.view) => {
-                self.prepare(first.statement.0)
+            ToPreparation::Propose(proposal) if self.is_leader(proposal.view) => {
+                self.prepare(proposal)
             }
-            ToPreparation::OpenView(dossier) if self.leads(dossier.view) => {
-                self.enter_view(&dossier)?;
-                Some(Vote::NewView(Box::new(self.voter.sign(*dossier)?)))
+            ToPreparation::PrePrepare(pre_prepare)
+                if verifier.is_signed_by_leader(&pre_prepare, self.view) =>
+            {
+                self.prepare(pre_prepare.statement.0)
+            }
+            ToPreparation::CreateNewView(view_change_set)
+                if self.is_leader(view_change_set.view) =>
+            {
+                self.enter_view(&view_change_set)?;
+                Some(SignedVote::NewView(Box::new(self.signer.sign(*view_change_set)?)))
             }
             ToPreparation::EnterView(new_view)
                 if verifier.is_signed_by_leader(&new_view, new_view.statement.view) =>
@@ -45,33 +54,45 @@ impl Preparation {
             }
             _ => None,
         };
-        Some((self.voter.epoch(), vote?))
+        Some((self.signer.epoch(), vote?))
     }
 
-    fn leads(&self, view: View) -> bool {
-        self.voter.seat().members.leader(view) == self.voter.seat().me
+    fn is_leader(&self, view: View) -> bool {
+        self.signer.context().members.leader(view) == self.signer.context().me
     }
 
-    fn prepare(&mut self, proposal @ Proposal { view, order, batch }: Proposal) -> Option<Vote> {
-        let is_allowed = self.obligations.get(&order).is_none_or(|owed| *owed == batch);
-        if view != self.view || order <= self.last || !is_allowed {
+    fn prepare(
+        &mut self,
+        proposal @ Proposal { view, order, batch }: Proposal,
+    ) -> Option<SignedVote> {
+        let is_allowed =
+            self.required_batches.get(&order).is_none_or(|required| *required == batch);
+        if view != self.view || order <= self.last_order || !is_allowed {
             return None;
         }
-        self.last = order;
-        self.voter.sign(Prepare(proposal)).map(Vote::Prepare)
+        self.last_order = order;
+        self.signer.sign(Prepare(proposal)).map(SignedVote::Prepare)
     }
 
-    fn enter_view(&mut self, dossier: &Dossier) -> Option<()> {
-        (dossier.view > self.view && dossier.opens_its_view(self.voter.verifier()))
-            .then(|| self.begin(dossier.view, dossier.floor(), dossier.obligations()))
+    fn enter_view(&mut self, view_change_set: &ViewChangeSet) -> Option<()> {
+        (view_change_set.view > self.view
+            && view_change_set.is_valid_new_view(self.signer.verifier()))
+        .then(|| {
+            self.start_view(
+                view_change_set.view,
+                view_change_set.checkpoint_order(),
+                view_change_set.required_batches(),
+            )
+        })
     }
 
-    fn begin(
+    fn start_view(
         &mut self,
         view: View,
-        floor: OrderNumber,
-        obligations: BTreeMap<OrderNumber, Digest>,
+        checkpoint_order: OrderNumber,
+        required_batches: BTreeMap<OrderNumber, Digest>,
     ) {
-        (self.view, self.last, self.obligations) = (view, floor, obligations);
+        (self.view, self.last_order, self.required_batches) =
+            (view, checkpoint_order, required_batches);
     }
 }

@@ -1,15 +1,15 @@
-//! What compartments sign.
+//! The statements that compartments sign.
 
 use serde::{Deserialize, Serialize};
-use troika_wire::keyring::Role;
+use troika_wire::keyring::VoterRole;
 use troika_wire::ordering::{Checkpoint, Proposal};
 use troika_wire::{Digest, Epoch};
 
-use crate::Endorsement;
+use crate::CompartmentSignature;
 
-pub trait Statement: Serialize {
-    /// No other kind of compartment's word counts for it.
-    const SIGNER: Role;
+pub trait Signable: Serialize {
+    /// Only signatures from this kind of compartment count.
+    const SIGNER: VoterRole;
     const KIND: &str;
 
     fn digest(&self, epoch: Epoch) -> Digest {
@@ -17,7 +17,7 @@ pub trait Statement: Serialize {
     }
 }
 
-/// The leader's is also its PRE-PREPARE.
+/// The leader's PREPARE also serves as its PRE-PREPARE.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Prepare(pub Proposal);
 
@@ -27,27 +27,28 @@ pub struct Commit(pub Proposal);
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Signed<T> {
     pub statement: T,
-    pub by: Endorsement,
+    pub by: CompartmentSignature,
 }
 
-/// With an ordering quorum's signatures, by ascending node. An epoch's base needs none.
+/// A statement signed by an ordering quorum, sorted by node. An epoch's base checkpoint needs no
+/// signatures.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Proven<T> {
+pub struct QuorumProof<T> {
     pub statement: T,
-    pub by: Vec<Endorsement>,
+    pub by: Vec<CompartmentSignature>,
 }
 
-impl Statement for Prepare {
-    const SIGNER: Role = Role::Preparation;
+impl Signable for Prepare {
+    const SIGNER: VoterRole = VoterRole::Preparation;
     const KIND: &str = "splitbft-prepare";
 }
 
-impl Statement for Commit {
-    const SIGNER: Role = Role::Confirmation;
+impl Signable for Commit {
+    const SIGNER: VoterRole = VoterRole::Confirmation;
     const KIND: &str = "splitbft-commit";
 }
 
-impl Statement for Checkpoint {
-    const SIGNER: Role = Role::Execution;
+impl Signable for Checkpoint {
+    const SIGNER: VoterRole = VoterRole::Execution;
     const KIND: &str = "splitbft-checkpoint";
 }

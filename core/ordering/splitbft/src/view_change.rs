@@ -1,48 +1,49 @@
-//! What a new view must carry over from the earlier ones.
+//! VIEW-CHANGE and NEW-VIEW messages, which determine what a new view keeps from earlier views.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use troika_wire::keyring::Role;
+use troika_wire::keyring::VoterRole;
 use troika_wire::ordering::Checkpoint;
 use troika_wire::{Digest, OrderNumber, View};
 
-use crate::{Prepare, Proposal, Proven, Signed, Statement, Verifier};
+use crate::{Prepare, Proposal, QuorumProof, Signable, SignatureVerifier, Signed};
 
-/// A Confirmation's promise to commit in no view below `view`, with all that it has committed.
+/// A Confirmation's promise not to commit in any view below `view`, with a list of its commits.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ViewChange {
     pub view: View,
     pub checkpoint: OrderNumber,
-    /// Each order number above that, with the last view in which it was committed.
+    /// Each committed order number above `checkpoint`, with the last view in which it was
+    /// committed.
     pub committed: Vec<(OrderNumber, View)>,
 }
 
-/// VIEW-CHANGEs, and proofs that reach at least as far as each of their claims. With a quorum of
-/// them, and signed by the leader, it is a NEW-VIEW.
+/// VIEW-CHANGEs with proofs that cover everything they claim. With a quorum of VIEW-CHANGEs and the
+/// leader's signature, this is a NEW-VIEW.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Dossier {
+pub struct ViewChangeSet {
     pub view: View,
-    /// By ascending node.
+    /// Sorted by node.
     pub view_changes: Vec<Signed<ViewChange>>,
-    pub checkpoint: Proven<Checkpoint>,
-    /// By ascending order number, within a window above the checkpoint.
-    pub prepared: Vec<Proven<Prepare>>,
+    pub checkpoint: QuorumProof<Checkpoint>,
+    /// Sorted by order number, and within one window above the checkpoint.
+    pub prepared: Vec<QuorumProof<Prepare>>,
 }
 
-impl Statement for ViewChange {
-    const SIGNER: Role = Role::Confirmation;
+impl Signable for ViewChange {
+    const SIGNER: VoterRole = VoterRole::Confirmation;
     const KIND: &str = "splitbft-view-change";
 }
 
-impl Statement for Dossier {
-    const SIGNER: Role = Role::Preparation;
+impl Signable for ViewChangeSet {
+    const SIGNER: VoterRole = VoterRole::Preparation;
     const KIND: &str = "splitbft-new-view";
 }
 
-impl Dossier {
-    /// The view votes on nothing up to here.
-    pub fn floor(&self) -> OrderNumber {
+impl ViewChangeSet {
+    /// The new view votes only on order numbers above this one.
+    pub fn checkpoint_order(&self) -> OrderNumber {
         self.checkpoint.statement.order
     }
 
@@ -51,19 +52,21 @@ impl Dossier {
     }
 
     /// The batches that keep their order numbers in the new view.
-    pub fn obligations(&self) -> BTreeMap<OrderNumber, Digest> {
+    pub fn required_batches(&self) -> BTreeMap<OrderNumber, Digest> {
         self.proposals().map(|one| (one.order, one.batch)).collect()
     }
 
-    pub fn opens_its_view(&self, verifier: &Verifier) -> bool {
-        verifier.is_quorum(self.view_changes.iter().map(|one| &one.by)) && self.holds(verifier)
+    pub fn is_valid_new_view(&self, verifier: &SignatureVerifier) -> bool {
+        verifier.is_quorum(self.view_changes.iter().map(|one| &one.by)) && self.is_valid(verifier)
     }
 
-    /// However few its VIEW-CHANGEs are.
-    pub fn holds(&self, verifier: &Verifier) -> bool {
-        let window = verifier.seat.settings.window;
+    /// Validates the contents without requiring a quorum of VIEW-CHANGEs.
+    pub fn is_valid(&self, verifier: &SignatureVerifier) -> bool {
+        let window = verifier.context.settings.window;
         let fits = |one: Proposal| {
-            one.view < self.view && one.order > self.floor() && one.order - self.floor() <= window
+            one.view < self.view
+                && one.order > self.checkpoint_order()
+                && one.order - self.checkpoint_order() <= window
         };
         self.proposals().all(fits)
             && self.proposals().is_sorted_by(|a, b| a.order < b.order)
@@ -76,11 +79,11 @@ impl Dossier {
     fn covers(&self, claims: &ViewChange, window: u64) -> bool {
         let is_covered = |(order, view): &(OrderNumber, View)| {
             let found = self.prepared.binary_search_by_key(order, |proof| proof.statement.0.order);
-            *order <= self.floor()
+            *order <= self.checkpoint_order()
                 || found.is_ok_and(|at| self.prepared[at].statement.0.view >= *view)
         };
         claims.view == self.view
-            && claims.checkpoint <= self.floor()
+            && claims.checkpoint <= self.checkpoint_order()
             && claims.committed.len() as u64 <= window
             && claims.committed.iter().all(is_covered)
     }

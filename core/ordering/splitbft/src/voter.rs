@@ -1,62 +1,71 @@
-//! What every compartment has: its key, and the epoch that it has seen proven.
+//! State common to all compartments: the signing key and the latest verified epoch.
 
 use troika_wire::epoch::{EpochCertificate, MemberKeys};
 use troika_wire::keyring::Keyring;
 use troika_wire::{Epoch, ReplicaContext};
 
-use crate::{Endorsement, Memo, SecretKey, Signed, Statement, Verifier};
+use crate::{
+    CompartmentKey, CompartmentSignature, Signable, SignatureCache, SignatureVerifier, Signed,
+};
 
 #[derive(Clone)]
-pub struct Voter {
-    key: SecretKey,
+pub struct CompartmentSigner {
+    key: CompartmentKey,
     keyring: Keyring,
-    roster: MemberKeys,
-    verifier: Verifier,
+    member_keys: MemberKeys,
+    verifier: SignatureVerifier,
 }
 
-impl Voter {
-    /// It signs nothing until it has entered an epoch.
+impl CompartmentSigner {
+    /// The signer signs nothing until it has entered an epoch.
     pub fn new(
-        key: SecretKey,
+        key: CompartmentKey,
         keyring: Keyring,
-        seat: &ReplicaContext,
-        roster: &MemberKeys,
-        memo: Memo,
+        context: &ReplicaContext,
+        member_keys: &MemberKeys,
+        cache: SignatureCache,
     ) -> Self {
-        let seat = ReplicaContext::new(seat.me, keyring.incarnation(), roster, seat.settings);
-        Self { key, keyring, roster: roster.clone(), verifier: Verifier { seat, memo } }
+        let context =
+            ReplicaContext::new(context.me, keyring.incarnation(), member_keys, context.settings);
+        Self {
+            key,
+            keyring,
+            member_keys: member_keys.clone(),
+            verifier: SignatureVerifier { context, cache },
+        }
     }
 
-    pub fn verifier(&self) -> &Verifier {
+    pub fn verifier(&self) -> &SignatureVerifier {
         &self.verifier
     }
 
-    pub fn seat(&self) -> &ReplicaContext {
-        &self.verifier.seat
+    pub fn context(&self) -> &ReplicaContext {
+        &self.verifier.context
     }
 
     pub fn epoch(&self) -> Epoch {
-        self.seat().members.epoch()
+        self.context().members.epoch()
     }
 
-    /// Returns whether the epoch is proven, later than the last, and names this incarnation.
-    pub fn enter(&mut self, certificate: &EpochCertificate) -> bool {
+    /// Enters the epoch if it is certified, is later than the current one, and includes this
+    /// incarnation. Returns whether it did.
+    pub fn enter_epoch(&mut self, certificate: &EpochCertificate) -> bool {
         let members = certificate.members();
         let is_valid = members.epoch() > self.epoch()
-            && members.includes(self.seat().me, self.seat().incarnation)
+            && members.includes(self.context().me, self.context().incarnation)
             && certificate.start.successor.is_none()
-            && self.roster.verify(certificate);
+            && self.member_keys.verify(certificate);
         if is_valid {
-            self.verifier.seat.members = members.clone();
+            self.verifier.context.members = members.clone();
         }
         is_valid
     }
 
-    pub fn sign<T: Statement>(&self, statement: T) -> Option<Signed<T>> {
-        let message = self.seat().is_member().then(|| statement.digest(self.epoch()))?;
+    pub fn sign<T: Signable>(&self, statement: T) -> Option<Signed<T>> {
+        let message = self.context().is_member().then(|| statement.digest(self.epoch()))?;
         let signature = self.key.sign(&message);
-        self.verifier.memo.note_own(&self.key.public(), &message, &signature);
-        let by = Endorsement { node: self.seat().me, keyring: self.keyring, signature };
+        self.verifier.cache.record_own(&self.key.public(), &message, &signature);
+        let by = CompartmentSignature { node: self.context().me, keyring: self.keyring, signature };
         Some(Signed { statement, by })
     }
 }

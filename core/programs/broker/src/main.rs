@@ -1,4 +1,4 @@
-//! SplitBFT's broker, which runs in no enclave. `troika node` starts it.
+//! SplitBFT's broker, which runs outside any enclave. `troika node` starts it.
 
 #[global_allocator]
 static ALLOCATOR: troika_allocator::Allocator = troika_allocator::Allocator;

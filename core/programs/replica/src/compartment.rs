@@ -1,4 +1,4 @@
-//! A replica in a compartment of its own, which its trusted part reaches through ducts.
+//! Runs a replica in its own compartment, connected to the trusted part by local channels.
 
 use std::net::{Ipv4Addr, TcpListener};
 use std::sync::Arc;
@@ -8,54 +8,55 @@ use troika_control::messages::{Launch, OpenPlatform};
 use troika_control::start_config::StartConfig;
 use troika_platform::certificates::KeyAndChain;
 use troika_platform::sealing::{self, Sealed};
-use troika_platform::{Error, Platform, Role, SigningKey, random};
+use troika_platform::{CompartmentRole, Platform, PlatformError, SigningKey, random};
 use troika_runtime::channels::{
-    BRIEFING_DUCT, BROKER_DUCT, Callee, End, FIRST_COUNTERS_DUCT, NOTARY_DUCT, Pairing, TROXY_DUCT,
-    serve_dependant,
+    AUTHENTICATOR_CHANNEL, BROKER_CHANNEL, Callee, ChannelEnd, FIRST_COUNTERS_CHANNEL, Pairing,
+    START_CONFIG_CHANNEL, TROXY_LOCAL_CHANNEL, serve_dependent,
 };
-use troika_runtime::links::{Gate, Mesh};
-use troika_runtime::{Mailbox, Multiplexer, Outlet, agent, listen, spawn_vital};
-use troika_splitbft::{Memo, SecretKey, Voter};
+use troika_runtime::links::{AttestationClient, Mesh};
+use troika_runtime::{Mailbox, Multiplexer, Outlet, agent, listen, spawn_critical};
+use troika_splitbft::{CompartmentKey, CompartmentSigner, SignatureCache};
 use troika_wire::envelope::Credential;
 use troika_wire::keyring::Keyring;
 use troika_wire::{MacKey, PILLARS_MAX};
 
-use crate::gated;
-use crate::parts::{Execution, Parts};
-use crate::stages::{self, Inbox, Start};
+use crate::components::{ExecutionStage, ReplicaComponents};
+use crate::splitbft;
+use crate::stages::{self, ReplicaInbox, ReplicaSetup};
 
-/// With its link certificate, the owner's credential, and under SplitBFT the compartments' keys.
-type Briefed = (StartConfig, Vec<u8>, Credential, Option<Keyring>);
+/// The start configuration, link certificate, owner's credential and, under SplitBFT, the keyring.
+type StartMessage = (StartConfig, Vec<u8>, Credential, Option<Keyring>);
 
 struct Compartment<E> {
     launch: Launch,
-    parts: Parts<E>,
+    components: ReplicaComponents<E>,
     secret: [u8; 32],
-    /// A new secret is stored only once there is data for it.
-    unstored: Option<Sealed>,
+    /// A new secret is stored only once the node has joined a cluster and will have data to
+    /// encrypt.
+    unsaved_secret: Option<Sealed>,
     link_key: SigningKey,
     pairing: Arc<Pairing>,
 }
 
-pub fn serve<E: Execution>(
+pub fn serve<E: ExecutionStage>(
     launch: Launch,
     open: OpenPlatform,
-    parts: Parts<E>,
+    components: ReplicaComponents<E>,
 ) -> anyhow::Result<()> {
-    ensure!(troika_allocator::allocate_for_openssl(), "OpenSSL's allocator cannot be set");
+    ensure!(troika_allocator::allocate_for_openssl(), "cannot set OpenSSL's allocator");
     let (platform, link_key) = (open(&launch)?, SigningKey::generate()?);
-    let (secret, unstored) = lasting_secret(&*platform, &launch)?;
-    let pairing = Pairing::new(platform, link_key.public()?, Role::Trusted)?;
-    let compartment = Compartment { launch, parts, secret, unstored, link_key, pairing };
-    serve_dependant("switchboard", move |ducts| compartment.run(ducts))
+    let (secret, unsaved_secret) = load_or_create_secret(&*platform, &launch)?;
+    let pairing = Pairing::new(platform, link_key.public()?, CompartmentRole::Trusted)?;
+    let compartment = Compartment { launch, components, secret, unsaved_secret, link_key, pairing };
+    serve_dependent("switchboard", move |channel_listener| compartment.run(channel_listener))
 }
 
-fn lasting_secret(
+fn load_or_create_secret(
     platform: &dyn Platform,
     launch: &Launch,
 ) -> anyhow::Result<([u8; 32], Option<Sealed>)> {
     match launch.sealed.as_ref().map(|sealed| sealing::unseal(platform, sealed)) {
-        None | Some(Err(Error::SealedElsewhere)) => {
+        None | Some(Err(PlatformError::SealedElsewhere)) => {
             let secret = random()?;
             Ok((secret, Some(sealing::seal(platform, &secret)?)))
         }
@@ -63,64 +64,84 @@ fn lasting_secret(
     }
 }
 
-impl<E: Execution> Compartment<E> {
-    async fn run(self, ducts: TcpListener) -> anyhow::Result<()> {
-        let mut switchboard = Multiplexer::default();
-        let mut end = |channel| End::Answering(self.pairing.clone(), switchboard.add_line(channel));
-        let [to_briefer, to_troxy, to_notary] =
-            [BRIEFING_DUCT, TROXY_DUCT, NOTARY_DUCT].map(&mut end);
-        let to_counters: Vec<End> =
-            (FIRST_COUNTERS_DUCT..).take(PILLARS_MAX.into()).map(end).collect();
-        let broker = Pairing::on_host(&self.launch, self.link_key.public()?, Role::Broker)?;
-        let to_broker = End::Answering(broker, switchboard.add_line(BROKER_DUCT));
-        spawn_vital(switchboard.operate(ducts));
+impl<E: ExecutionStage> Compartment<E> {
+    async fn run(self, channel_listener: TcpListener) -> anyhow::Result<()> {
+        let mut multiplexer = Multiplexer::default();
+        let mut end = |channel| {
+            ChannelEnd::Accepting(self.pairing.clone(), multiplexer.add_listener(channel))
+        };
+        let [config_endpoint, to_troxy, to_authenticator] =
+            [START_CONFIG_CHANNEL, TROXY_LOCAL_CHANNEL, AUTHENTICATOR_CHANNEL].map(&mut end);
+        let to_counters: Vec<ChannelEnd> =
+            (FIRST_COUNTERS_CHANNEL..).take(PILLARS_MAX.into()).map(end).collect();
+        let broker =
+            Pairing::on_host(&self.launch, self.link_key.public()?, CompartmentRole::Broker)?;
+        let to_broker = ChannelEnd::Accepting(broker, multiplexer.add_listener(BROKER_CHANNEL));
+        spawn_critical(multiplexer.serve(channel_listener));
 
-        // The trusted part has the peer port, and relays the replica's calls to this one.
+        // The trusted part owns the peer port and relays other replicas' connections to this
+        // listener.
         let peers = listen((Ipv4Addr::LOCALHOST, 0).into())?;
-        let mut briefer = to_briefer.open().await?;
-        let voting_key = SecretKey::from_seed(&random()?);
-        briefer.send(&(peers.local_addr()?.port(), voting_key.public())).await?;
-        let (briefing, certificate, owner, keyring): Briefed = briefer.receive().await?;
-        if let Some(sealed) = self.unstored {
+        let mut config_channel = config_endpoint.open().await?;
+        let voting_key = CompartmentKey::from_seed(&random()?);
+        config_channel.send(&(peers.local_addr()?.port(), voting_key.public())).await?;
+        let (start_config, certificate, owner, keyring): StartMessage =
+            config_channel.receive().await?;
+        if let Some(sealed) = self.unsaved_secret {
             agent::store(sealed);
             agent::sync_folders().context("cannot store the replica's key")?;
         }
 
-        let (gate, inquiries) = Gate::new();
-        let own = KeyAndChain::of_link(&self.link_key, &certificate)?;
-        let (outbox, mut switchboard) = (Mailbox::default(), Multiplexer::default());
-        let start = Start {
-            briefing: &briefing,
+        let (gate, attestation_requests) = AttestationClient::new();
+        let own = KeyAndChain::for_link(&self.link_key, &certificate)?;
+        let (outbox, mut multiplexer) = (Mailbox::default(), Multiplexer::default());
+        let start = ReplicaSetup {
+            start_config: &start_config,
             owner,
             dir: self.launch.dir,
-            storage_key: briefing.storage_key(&MacKey::new(&self.secret)),
-            mesh: Arc::new(Mesh::new(&briefing, &own, gate)?),
-            switchboard: &mut switchboard,
+            storage_key: start_config.storage_key(&MacKey::new(&self.secret)),
+            mesh: Arc::new(Mesh::new(&start_config, &own, gate)?),
+            multiplexer: &mut multiplexer,
             troxy: Outlet::to(&outbox, |message| message),
-            notary: Callee::Beyond(to_notary),
-            beside_first_pillar: Some(Box::new(|inbox: Inbox| {
-                spawn_vital(async move {
+            authenticator: Callee::Remote(to_authenticator),
+            on_first_pillar_thread: Some(Box::new(|inbox: ReplicaInbox| {
+                spawn_critical(async move {
                     let deliver = |message| inbox.deliver(message);
-                    to_troxy.open().await?.carry(outbox, inbox.gauges(), Vec::new(), deliver).await
+                    to_troxy
+                        .open()
+                        .await?
+                        .forward(outbox, inbox.gauges(), Vec::new(), deliver)
+                        .await
                 });
             })),
         };
         let (_, threads) = match keyring {
             None => stages::start_hybster(
-                to_counters.into_iter().map(Callee::Beyond),
+                to_counters.into_iter().map(Callee::Remote),
                 start,
-                &self.parts,
+                &self.components,
             ),
             Some(keyring) => {
-                let StartConfig { roster, .. } = &briefing;
-                let voter =
-                    Voter::new(voting_key, keyring, &briefing.seat(), roster, Memo::alone());
-                gated::start(troika_splitbft::Gate::new(voter), to_broker, start, &self.parts)
+                let StartConfig { member_keys, .. } = &start_config;
+                let voter = CompartmentSigner::new(
+                    voting_key,
+                    keyring,
+                    &start_config.context(),
+                    member_keys,
+                    SignatureCache::unshared(),
+                );
+                splitbft::start(
+                    troika_splitbft::ExecutionGate::new(voter),
+                    to_broker,
+                    start,
+                    &self.components,
+                )
             }
         }?;
-        // They end with the process, which must not wait for one that is stuck on the disk.
+        // Never join the threads: the process must be able to exit while one is blocked on the
+        // disk.
         std::mem::forget(threads);
-        spawn_vital(switchboard.operate(peers));
-        inquiries.pass_on(briefer).await
+        spawn_critical(multiplexer.serve(peers));
+        attestation_requests.forward(config_channel).await
     }
 }

@@ -1,18 +1,25 @@
-//! Puts a replica together from its stages.
+//! The replica program. It connects ordering, execution and storage, and runs their threads.
+//!
+//! A replica sees the data but is not trusted for integrity: up to f may be faulty. Start reading
+//! at `stages.rs`.
 
 mod compartment;
-mod disk_watch;
-mod gated;
-mod parts;
+mod components;
+mod disk_monitor;
+mod splitbft;
 mod stages;
 mod storage;
 
 pub use compartment::serve;
-pub use parts::{Execution, Parts};
-pub use stages::{Inbox, Start, start_around, start_hybster};
+pub use components::{ExecutionStage, ReplicaComponents};
+pub use stages::{ReplicaInbox, ReplicaSetup, start_hybster, start_with_lanes};
 
 pub fn main() -> std::process::ExitCode {
-    troika_runtime::agent::run(&[troika_platform::Role::Replica], |launch| {
-        serve(launch, troika_control::messages::Launch::open_platform, Parts::production())
+    troika_runtime::agent::run(&[troika_platform::CompartmentRole::Replica], |launch| {
+        serve(
+            launch,
+            troika_control::messages::Launch::open_platform,
+            ReplicaComponents::production(),
+        )
     })
 }

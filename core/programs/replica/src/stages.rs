@@ -1,4 +1,4 @@
-//! A replica's threads, and the routes between them and to the trusted part.
+//! Starts a replica's threads, and routes messages between them and to the trusted part.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -8,48 +8,49 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use troika_control::start_config::StartConfig;
 use troika_disk::Disk;
-use troika_execution::{self as execution, Origin};
+use troika_execution::{self as execution, ExecutorInit};
 use troika_hybster::HybsterLane;
 use troika_runtime::channels::Callee;
 use troika_runtime::links::{EXECUTION_CHANNEL, FIRST_PILLAR_CHANNEL, Links, Mesh};
-use troika_runtime::{Gauge, Line, Mailbox, Multiplexer, Outlet, Thread, agent, drive};
-use troika_store::Recovered;
+use troika_runtime::{ChannelListener, Gauge, Mailbox, Multiplexer, Outlet, Thread, agent, drive};
+use troika_store::RecoveredState;
 use troika_wire::MacKey;
 use troika_wire::boundary::{AuthenticatorRequest, AuthenticatorResponse, FromReplica, ToReplica};
-use troika_wire::counters::{Answer, Call};
+use troika_wire::counters::{CounterRequest, CounterResponse};
 use troika_wire::envelope::Credential;
-use troika_wire::ordering::{Audit, Lane, LaneInput, LaneOutput, ToOrdering};
+use troika_wire::ordering::{Lane, LaneInput, LaneOutput, ProofChecker, ToOrdering};
 
-use crate::disk_watch::DiskWatch;
-use crate::parts::{Execution, Parts};
-use crate::storage::{self, Storage};
+use crate::components::{ExecutionStage, ReplicaComponents};
+use crate::disk_monitor::DiskMonitor;
+use crate::storage::{self, DiskWorkers};
 
-type Counters = Callee<Vec<Call>, Vec<Answer>>;
-/// What signs for a lane.
-type Signer<L> = Callee<Vec<<L as Lane>::Call>, Vec<<L as Lane>::Answer>>;
-type Notary = Callee<AuthenticatorRequest, AuthenticatorResponse>;
+type Counters = Callee<Vec<CounterRequest>, Vec<CounterResponse>>;
+/// The component that certifies or signs a lane's messages.
+type Signer<L> = Callee<Vec<<L as Lane>::TrustedRequest>, Vec<<L as Lane>::TrustedResponse>>;
+type Authenticator = Callee<AuthenticatorRequest, AuthenticatorResponse>;
 
-pub struct Start<'a> {
-    pub briefing: &'a StartConfig,
+pub struct ReplicaSetup<'a> {
+    pub start_config: &'a StartConfig,
     pub owner: Credential,
     pub dir: PathBuf,
     pub storage_key: MacKey,
     pub mesh: Arc<Mesh>,
-    pub switchboard: &'a mut Multiplexer,
+    pub multiplexer: &'a mut Multiplexer,
     pub troxy: Outlet<FromReplica>,
-    pub notary: Notary,
-    /// May spawn tasks on the thread where Troxy's bundles are wanted.
-    pub beside_first_pillar: Option<Box<dyn FnOnce(Inbox) + Send>>,
+    pub authenticator: Authenticator,
+    /// Runs on the first pillar's thread, which receives Troxy's bundles, and may spawn tasks
+    /// there.
+    pub on_first_pillar_thread: Option<Box<dyn FnOnce(ReplicaInbox) + Send>>,
 }
 
-/// Where Troxy's messages go.
+/// Routes Troxy's messages to ordering or execution.
 #[derive(Clone)]
-pub struct Inbox {
+pub struct ReplicaInbox {
     ordering: Outlet<ToOrdering>,
     pub(crate) executor: Mailbox<execution::Input>,
 }
 
-impl Inbox {
+impl ReplicaInbox {
     pub(crate) fn new(ordering: Outlet<ToOrdering>) -> Self {
         Self { ordering, executor: Mailbox::default() }
     }
@@ -60,107 +61,114 @@ impl Inbox {
             ToReplica::FindReplies(wanted) => {
                 self.executor.offer(execution::Input::FindReplies(wanted))
             }
-            ToReplica::Depose(epoch, view) => self.ordering.offer(ToOrdering::Depose(epoch, view)),
-            ToReplica::Waive(waiver) => self.executor.post(execution::Input::Waive(waiver)),
+            ToReplica::TransferLeadership(epoch, view) => {
+                self.ordering.offer(ToOrdering::TransferLeadership(epoch, view))
+            }
+            ToReplica::ForceStart(forced_start) => {
+                self.executor.post(execution::Input::ForceStart(forced_start))
+            }
             ToReplica::Signed(start, signature) => {
                 self.executor.post(execution::Input::Signed(start, signature))
             }
         }
     }
 
-    /// To be rung after delivering.
+    /// The gauges to notify after delivering messages.
     pub fn gauges(&self) -> Vec<Gauge> {
         vec![self.ordering.gauge.clone(), self.executor.gauge().clone()]
     }
 }
 
-/// `counters` has one for each pillar.
-pub fn start_hybster<E: Execution>(
+/// `counters` must yield one TrInX connection per pillar.
+pub fn start_hybster<E: ExecutionStage>(
     counters: impl Iterator<Item = Counters>,
-    start: Start,
-    parts: &Parts<E>,
-) -> anyhow::Result<(Inbox, Vec<Thread>)> {
-    let seat = start.briefing.seat();
-    let lanes = (0..seat.settings.pillars).map(|index| HybsterLane::new(&seat, index));
-    start_around(lanes.zip(counters).collect(), troika_hybster::audit, start, parts)
+    start: ReplicaSetup,
+    components: &ReplicaComponents<E>,
+) -> anyhow::Result<(ReplicaInbox, Vec<Thread>)> {
+    let context = start.start_config.context();
+    let lanes = (0..context.settings.pillars).map(|index| HybsterLane::new(&context, index));
+    start_with_lanes(lanes.zip(counters).collect(), troika_hybster::audit, start, components)
 }
 
-/// For a protocol whose lanes run in this program.
-pub fn start_around<
-    L: Lane<Call: Serialize, Answer: DeserializeOwned> + Send + 'static,
-    E: Execution,
+/// Starts a replica whose ordering lanes run in this program.
+pub fn start_with_lanes<
+    L: Lane<TrustedRequest: Serialize, TrustedResponse: DeserializeOwned> + Send + 'static,
+    E: ExecutionStage,
 >(
     lanes: Vec<(L, Signer<L>)>,
-    audit: Audit,
-    mut start: Start,
-    parts: &Parts<E>,
-) -> anyhow::Result<(Inbox, Vec<Thread>)> {
+    audit: ProofChecker,
+    mut start: ReplicaSetup,
+    components: &ReplicaComponents<E>,
+) -> anyhow::Result<(ReplicaInbox, Vec<Thread>)> {
     let mailboxes: Vec<_> = lanes.iter().map(|_| Mailbox::default()).collect();
     let first = mailboxes.first().context("there is no pillar")?;
-    let inbox = Inbox::new(Outlet::to(first, LaneInput::Node));
+    let inbox = ReplicaInbox::new(Outlet::to(first, LaneInput::Node));
     let wiring =
         Wiring { mesh: start.mesh.clone(), troxy: start.troxy.clone(), inbox: inbox.clone() };
 
     let mut threads = Vec::new();
     for (index, (lane, signer)) in (0..).zip(lanes) {
         let (wiring, mailboxes) = (wiring.clone(), mailboxes.clone());
-        let beside = start.beside_first_pillar.take();
-        let line = start.switchboard.add_line(FIRST_PILLAR_CHANNEL + index);
+        let spawn_tasks = start.on_first_pillar_thread.take();
+        let line = start.multiplexer.add_listener(FIRST_PILLAR_CHANNEL + index);
         threads.push(Thread::spawn(&format!("pillar-{index}"), move || {
-            beside.into_iter().for_each(|beside| beside(wiring.inbox.clone()));
+            spawn_tasks.into_iter().for_each(|spawn_tasks| spawn_tasks(wiring.inbox.clone()));
             wiring.run_lane(index, lane, mailboxes, line, signer)
         })?);
     }
-    threads.push(start_execution(inbox.clone(), audit, start, parts)?);
+    threads.push(start_execution(inbox.clone(), audit, start, components)?);
     Ok((inbox, threads))
 }
 
-pub(crate) fn start_execution<E: Execution>(
-    inbox: Inbox,
-    audit: Audit,
-    start: Start,
-    &Parts { execution }: &Parts<E>,
+pub(crate) fn start_execution<E: ExecutionStage>(
+    inbox: ReplicaInbox,
+    check_proof: ProofChecker,
+    start: ReplicaSetup,
+    &ReplicaComponents { execution }: &ReplicaComponents<E>,
 ) -> std::io::Result<Thread> {
-    let Start { briefing, owner, mesh, switchboard, troxy, notary, .. } = start;
-    let (seat, roster) = (briefing.seat(), briefing.roster.clone());
-    let executor = move |recovered| execution(Origin { seat, roster, audit, recovered }, owner);
+    let ReplicaSetup { start_config, owner, mesh, multiplexer, troxy, authenticator, .. } = start;
+    let (context, member_keys) = (start_config.context(), start_config.member_keys.clone());
+    let executor = move |recovered| {
+        execution(ExecutorInit { context, member_keys, check_proof, recovered }, owner)
+    };
     let disk = Disk { dir: start.dir, key: start.storage_key, sync_folders: agent::sync_folders };
-    let (wiring, line) = (Wiring { mesh, troxy, inbox }, switchboard.add_line(EXECUTION_CHANNEL));
-    Thread::spawn("execution", move || wiring.run_executor(executor, disk, line, notary))
+    let (wiring, line) =
+        (Wiring { mesh, troxy, inbox }, multiplexer.add_listener(EXECUTION_CHANNEL));
+    Thread::spawn("execution", move || wiring.run_executor(executor, disk, line, authenticator))
 }
 
 #[derive(Clone)]
 struct Wiring {
     mesh: Arc<Mesh>,
     troxy: Outlet<FromReplica>,
-    inbox: Inbox,
+    inbox: ReplicaInbox,
 }
 
 impl Wiring {
-    /// All of a replica's work begins at a lane's links, so that is where it is held back.
-    async fn run_lane<L: Lane<Call: Serialize, Answer: DeserializeOwned>>(
+    /// All of a replica's work enters through a lane's links, so backpressure is applied there.
+    async fn run_lane<L: Lane<TrustedRequest: Serialize, TrustedResponse: DeserializeOwned>>(
         self,
         index: u8,
         lane: L,
         lanes: Vec<Mailbox<L::Input>>,
-        line: Line,
+        line: ChannelListener,
         signer: Signer<L>,
     ) -> anyhow::Result<()> {
-        let Self { mesh, troxy, inbox: Inbox { executor, .. } } = self;
+        let Self { mesh, troxy, inbox: ReplicaInbox { executor, .. } } = self;
         let own = lanes[usize::from(index)].clone();
         let all = lanes.iter().map(Mailbox::gauge).chain([executor.gauge(), &troxy.gauge]);
         let others: Vec<Gauge> = all.filter(|gauge| *gauge != own.gauge()).cloned().collect();
-        let mut ask_signer = signer.open().await?;
+        let mut call_signer = signer.open().await?;
         drive(lane, own, Links::open(&mesh, line), others.clone(), others, |output| {
             match output {
-                LaneOutput::Trusted(calls) => return Some(LaneInput::Trusted(ask_signer(calls))),
+                LaneOutput::Trusted(calls) => return Some(LaneInput::Trusted(call_signer(calls))),
                 LaneOutput::Execution(epoch, message) => {
                     executor.post(execution::Input::Ordering(epoch, message))
                 }
                 LaneOutput::Status(status) => troxy.post(FromReplica::Status(status)),
                 LaneOutput::Pillar(status) => troxy.post(FromReplica::Pillar(status)),
-                LaneOutput::Sibling(other, message) => {
-                    lanes[usize::from(other)].post(LaneInput::Sibling(message))
+                LaneOutput::Lane(other, message) => {
+                    lanes[usize::from(other)].post(LaneInput::Lane(message))
                 }
             }
             None
@@ -168,29 +176,30 @@ impl Wiring {
         .await
     }
 
-    async fn run_executor<E: Execution>(
+    async fn run_executor<E: ExecutionStage>(
         self,
-        executor: impl FnOnce(Recovered) -> E,
+        executor: impl FnOnce(RecoveredState) -> E,
         disk: Disk,
-        line: Line,
-        notary: Notary,
+        line: ChannelListener,
+        authenticator: Authenticator,
     ) -> anyhow::Result<()> {
-        let Self { mesh, troxy, inbox: Inbox { ordering, executor: own } } = self;
-        let told = troxy.clone();
-        let watch = DiskWatch::start(move |error| {
-            told.post(FromReplica::DiskError(error));
-            told.gauge.ring();
+        let Self { mesh, troxy, inbox: ReplicaInbox { ordering, executor: own } } = self;
+        let error_outlet = troxy.clone();
+        let monitor = DiskMonitor::start(move |error| {
+            error_outlet.post(FromReplica::DiskError(error));
+            error_outlet.gauge.notify();
         })?;
-        storage::await_peers(&mesh).await?;
-        let (recovered, log) = storage::open(&disk, &watch).await?;
-        let (executor, storage) = (executor(recovered), Storage::start(&disk, log, &own, &watch)?);
+        storage::wait_for_upgraded_quorum(&mesh).await?;
+        let (recovered, log) = storage::open(&disk, &monitor).await?;
+        let (executor, storage) =
+            (executor(recovered), DiskWorkers::start(&disk, log, &own, &monitor)?);
 
         let wakes = vec![troxy.gauge.clone(), ordering.gauge.clone()];
-        let mut ask_notary = notary.open().await?;
+        let mut call_authenticator = authenticator.open().await?;
         drive(executor, own, Links::open(&mesh, line), wakes, Vec::new(), |output| {
             match output {
-                execution::Output::Notary(call) => {
-                    return Some(execution::Input::Notary(ask_notary(call)));
+                execution::Output::Authenticator(call) => {
+                    return Some(execution::Input::Authenticator(call_authenticator(call)));
                 }
                 execution::Output::Ordering(message) => ordering.post(message),
                 execution::Output::Troxy(message) => troxy.post(message),

@@ -1,31 +1,32 @@
-//! The replica's two disk threads, and what happens when the disk fails them.
+//! The replica's two disk threads, and the handling of disk errors.
 //!
-//! A write or an fsync that fails is never tried again: nobody knows what it left. The incarnation
-//! ends, and the next one starts from what it can read and write back.
+//! A failed write or fsync is never retried, because its effect on the disk is unknown. The
+//! incarnation ends, and the next one starts from the data that it can read and write back.
 
 use std::sync::mpsc::{Sender, channel};
 use std::time::Duration;
 
 use troika_control::EventKind;
-use troika_disk::{Disk, Log, OpenError, ROOM_BYTES};
-use troika_execution::{Input, LogJob, Restart, Save};
+use troika_disk::{Disk, DiskOpenError, FREE_BYTES_MIN, WriteAheadLog};
+use troika_execution::{Input, LogJob, RestartReason, SaveJob};
 use troika_runtime::links::Mesh;
 use troika_runtime::{Mailbox, agent};
-use troika_store::{Recovered, StoreError};
+use troika_store::{RecoveredState, StoreError};
 use troika_wire::health::AlarmKind;
 
-use crate::disk_watch::DiskWatch;
+use crate::disk_monitor::DiskMonitor;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
 
-/// Execution has one append and one save under way at most, which bounds both queues.
-pub struct Storage {
+/// Execution has at most one append and one save in flight, which bounds both queues.
+pub struct DiskWorkers {
     pub log: Sender<LogJob>,
-    pub database: Sender<Save>,
+    pub database: Sender<SaveJob>,
 }
 
-/// Until then the files stay as the older release left them, so that it can still run on them.
-pub async fn await_peers(mesh: &Mesh) -> anyhow::Result<()> {
+/// Waits until a quorum runs this release. Until then the files stay unchanged, so that the older
+/// release can still use them.
+pub async fn wait_for_upgraded_quorum(mesh: &Mesh) -> anyhow::Result<()> {
     if !mesh.may_open_data().await? {
         tracing::warn!(
             "this node's data is from an earlier release, and stays untouched until a quorum of the nodes runs this one"
@@ -37,23 +38,27 @@ pub async fn await_peers(mesh: &Mesh) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Keeps trying while the disk is full or failing, and tells `watch` why.
-pub async fn open(disk: &Disk, watch: &DiskWatch) -> anyhow::Result<(Recovered, Log)> {
+/// Retries while the disk is full or failing, and reports the cause to `monitor`.
+pub async fn open(
+    disk: &Disk,
+    monitor: &DiskMonitor,
+) -> anyhow::Result<(RecoveredState, WriteAheadLog)> {
     loop {
-        match watch.during("opening the files", || disk.open()) {
+        match monitor.track("opening the files", || disk.open()) {
             Ok(opened) => {
-                watch.set_error(None);
+                monitor.set_error(None);
                 return Ok(opened);
             }
-            Err(OpenError::NewerFormat(format)) => {
+            Err(DiskOpenError::NewerFormat(format)) => {
                 anyhow::bail!(
                     "the data in {} has format {format}, which is newer than this program",
                     disk.dir.display()
                 );
             }
-            Err(OpenError::Store(error)) => {
-                let cause = watch.during("opening the files", || agent::try_disk(ROOM_BYTES)).err();
-                watch.set_error(Some(
+            Err(DiskOpenError::Store(error)) => {
+                let cause =
+                    monitor.track("opening the files", || agent::probe_disk(FREE_BYTES_MIN)).err();
+                monitor.set_error(Some(
                     cause.map_or(error.to_string(), |cause| format!("cannot write 8 MiB: {cause}")),
                 ));
             }
@@ -62,34 +67,34 @@ pub async fn open(disk: &Disk, watch: &DiskWatch) -> anyhow::Result<(Recovered, 
     }
 }
 
-impl Storage {
+impl DiskWorkers {
     pub fn start(
         disk: &Disk,
-        mut log: Log,
+        mut log: WriteAheadLog,
         executor: &Mailbox<Input>,
-        watch: &DiskWatch,
+        monitor: &DiskMonitor,
     ) -> std::io::Result<Self> {
-        let (log_watch, save_watch) = (watch.clone(), watch.clone());
+        let (log_monitor, save_monitor) = (monitor.clone(), monitor.clone());
         let write_log = move |job| {
-            log_watch.during("a write to the log", || match job {
+            log_monitor.track("a write to the log", || match job {
                 LogJob::Append(append) => log.append(&append).map(|()| Some(Input::Appended)),
                 LogJob::Trim(saved) => log.trim(saved).map(|()| None),
             })
         };
         let repaired = disk.clone();
-        let save = move |Save { state, label }| {
-            save_watch.during("a write to the database", || state.save(label))?;
-            repaired.drop_set_aside();
+        let save = move |SaveJob { state, label }| {
+            save_monitor.track("a write to the database", || state.save(label))?;
+            repaired.delete_quarantined();
             Ok(Some(Input::Saved))
         };
         Ok(Self {
-            log: worker("log", disk, executor, write_log)?,
-            database: worker("database", disk, executor, save)?,
+            log: spawn_worker("log", disk, executor, write_log)?,
+            database: spawn_worker("database", disk, executor, save)?,
         })
     }
 }
 
-fn worker<Job: Send + 'static>(
+fn spawn_worker<Job: Send + 'static>(
     name: &str,
     disk: &Disk,
     executor: &Mailbox<Input>,
@@ -98,29 +103,30 @@ fn worker<Job: Send + 'static>(
     let ((sender, jobs), disk, executor) = (channel(), disk.clone(), executor.clone());
     std::thread::Builder::new().name(name.to_owned()).spawn(move || {
         for job in jobs {
-            let done = work(job).unwrap_or_else(|error| restart(&disk, &Restart::Store(error)));
+            let done =
+                work(job).unwrap_or_else(|error| restart(&disk, &RestartReason::Store(error)));
             done.into_iter().for_each(|input| executor.post(input));
-            executor.gauge().ring();
+            executor.gauge().notify();
         }
     })?;
     Ok(sender)
 }
 
-pub fn restart(disk: &Disk, why: &Restart) -> ! {
-    if let Restart::Outdated { .. } = why {
+pub fn restart(disk: &Disk, why: &RestartReason) -> ! {
+    if let RestartReason::Outdated { .. } = why {
         tracing::error!("{why}");
         std::process::exit(1);
     }
     tracing::warn!("restarting: {why}");
-    if let Restart::Store(StoreError::Unavailable(error)) = why {
-        agent::record(EventKind::DiskError { error: error.clone() });
+    if let RestartReason::Store(StoreError::Unavailable(error)) = why {
+        agent::record_event(EventKind::DiskError { error: error.clone() });
     }
-    let trouble = match why {
-        Restart::Diverged => Some(AlarmKind::Diverged),
-        Restart::Store(StoreError::Damaged(_)) => Some(AlarmKind::Damaged),
+    let alarm = match why {
+        RestartReason::Diverged => Some(AlarmKind::Diverged),
+        RestartReason::Store(StoreError::Damaged(_)) => Some(AlarmKind::Damaged),
         _ => None,
     };
-    if let Some(Err(error)) = trouble.map(|trouble| disk.set_aside(trouble)) {
+    if let Some(Err(error)) = alarm.map(|alarm| disk.quarantine(alarm)) {
         tracing::error!("{error}");
     }
     agent::restart()

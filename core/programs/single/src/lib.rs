@@ -1,41 +1,48 @@
-//! A trusted part and a replica in one program. TrInX and the notary answer on their caller's
-//! thread, but only by the messages of the boundary.
+//! Runs the trusted part and the replica in one program, so all of it must be trusted. TrInX and
+//! the request authenticator run on their caller's thread, but use the same messages as in split
+//! mode. Start reading at [`serve`].
 
-mod undivided;
+mod splitbft;
 
 use std::process::ExitCode;
 
 use anyhow::Context;
-use troika_api::{Compartments, Role};
+use troika_api::{CompartmentRole, Compartments};
 use troika_control::messages::Launch;
 use troika_platform::random;
-use troika_replica::{Execution, Start, start_around, start_hybster};
+use troika_replica::{ExecutionStage, ReplicaSetup, start_hybster, start_with_lanes};
 use troika_runtime::channels::Callee;
-use troika_splitbft::NodeKeys;
-use troika_trusted::{Attached, Attachment, Replica};
+use troika_splitbft::CompartmentKeys;
+use troika_trusted::{AttachContext, AttachedReplica, ReplicaHandle};
 use troika_wire::{Incarnation, Protocol};
 
 pub fn main() -> ExitCode {
-    troika_runtime::agent::run(&[Role::Single], |launch| {
-        serve(launch, troika_trusted::Parts::PRODUCTION, troika_replica::Parts::production())
+    troika_runtime::agent::run(&[CompartmentRole::Single], |launch| {
+        serve(
+            launch,
+            troika_trusted::TrustedComponents::PRODUCTION,
+            troika_replica::ReplicaComponents::production(),
+        )
     })
 }
 
-pub fn serve<E: Execution>(
+pub fn serve<E: ExecutionStage>(
     launch: Launch,
-    trusted: troika_trusted::Parts,
-    replica: troika_replica::Parts<E>,
+    trusted: troika_trusted::TrustedComponents,
+    replica: troika_replica::ReplicaComponents<E>,
 ) -> anyhow::Result<()> {
-    troika_trusted::serve_with(launch, trusted, |_| Ok(Within { parts: replica, keys: None }))
+    troika_trusted::serve_with(launch, trusted, |_| {
+        Ok(InProcessReplica { components: replica, keys: None })
+    })
 }
 
-struct Within<E> {
-    parts: troika_replica::Parts<E>,
-    keys: Option<NodeKeys>,
+struct InProcessReplica<E> {
+    components: troika_replica::ReplicaComponents<E>,
+    keys: Option<CompartmentKeys>,
 }
 
-impl<E: Execution> Replica for Within<E> {
-    fn siblings(&self) -> Option<Compartments> {
+impl<E: ExecutionStage> ReplicaHandle for InProcessReplica<E> {
+    fn compartments(&self) -> Option<Compartments> {
         None
     }
 
@@ -43,50 +50,54 @@ impl<E: Execution> Replica for Within<E> {
         true
     }
 
-    /// A blank node does not know its protocol yet, so each draws the keys.
-    fn incarnation(&mut self, salt: [u8; 16]) -> Result<Incarnation, troika_platform::Error> {
-        let keys = NodeKeys::new([random()?, random()?, random()?], salt);
+    /// A blank node does not know its protocol yet, so every node generates SplitBFT keys.
+    fn incarnation(
+        &mut self,
+        salt: [u8; 16],
+    ) -> Result<Incarnation, troika_platform::PlatformError> {
+        let keys = CompartmentKeys::new([random()?, random()?, random()?], salt);
         Ok(self.keys.insert(keys).keyring.incarnation())
     }
 
-    fn attach(&mut self, attachment: Attachment) -> anyhow::Result<Attached> {
-        let Attachment {
+    fn attach(&mut self, attachment: AttachContext) -> anyhow::Result<AttachedReplica> {
+        let AttachContext {
             launch,
-            keeper,
-            briefing,
+            keystore,
+            start_config,
             owner,
             mesh,
-            switchboard,
+            multiplexer,
             troxy,
             counters,
-            notary,
+            authenticator,
             ..
         } = attachment;
-        let start = Start {
-            briefing,
+        let start = ReplicaSetup {
+            start_config,
             owner,
             dir: launch.dir.clone(),
-            storage_key: briefing.storage_key(&keeper.vault().storage_secret()),
+            storage_key: start_config.storage_key(&keystore.lock().storage_secret()),
             mesh,
-            switchboard,
+            multiplexer,
             troxy,
-            notary: Callee::Here(notary),
-            beside_first_pillar: None,
+            authenticator: Callee::InProcess(authenticator),
+            on_first_pillar_thread: None,
         };
-        let (inbox, threads) = match briefing.roster.protocol() {
+        let (inbox, threads) = match start_config.member_keys.protocol() {
             Protocol::Hybster => {
-                start_hybster(counters.into_iter().map(Callee::Here), start, &self.parts)
+                start_hybster(counters.into_iter().map(Callee::InProcess), start, &self.components)
             }
             Protocol::SplitBft => {
                 let keys = self.keys.take().context("the compartments have no keys")?;
-                let lane = undivided::assemble(keys, &briefing.seat(), &briefing.roster);
-                start_around(vec![lane], troika_splitbft::audit, start, &self.parts)
+                let lane =
+                    splitbft::new_lane(keys, &start_config.context(), &start_config.member_keys);
+                start_with_lanes(vec![lane], troika_splitbft::audit, start, &self.components)
             }
         }?;
-        Ok(Attached {
+        Ok(AttachedReplica {
             gauges: inbox.gauges(),
             deliver: Box::new(move |message| inbox.deliver(message)),
-            beside_troxy: Box::new(|| ()),
+            on_troxy_thread: Box::new(|| ()),
             threads,
         })
     }

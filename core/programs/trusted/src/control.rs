@@ -1,93 +1,94 @@
-//! The main thread: it obeys the agent, and starts the other threads.
+//! The main thread, which handles the agent's requests and starts the other threads.
 
 use std::net::TcpListener;
 use std::sync::Arc;
 
 use anyhow::{Context, anyhow, ensure};
-use troika_admin::{Counter, Gossip, unsealing};
+use troika_admin::{AgentRequestSender, Gossip, unsealing};
 use troika_api::{Blob, EventKind, NodeInfo, Release};
-use troika_attest::{Beginning, Keystore, SharedKeystore};
-use troika_control::messages::{Launch, Reply, Request};
+use troika_attest::{Keystore, KeystoreOptions, SharedKeystore};
+use troika_control::messages::{AgentRequest, CompartmentReply, Launch};
 use troika_platform::SigningKey;
 use troika_runtime::{Multiplexer, Thread, agent, listen};
 
-use crate::front::Door;
-use crate::{Outset, Parts, Replica, member};
+use crate::frontend::FrontendSetup;
+use crate::{ReplicaHandle, StartupContext, TrustedComponents, member};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
-pub struct Program {
-    pub parts: Parts,
+pub struct TrustedProgram {
+    pub components: TrustedComponents,
     pub launch: Launch,
-    pub keeper: Arc<SharedKeystore>,
+    pub keystore: Arc<SharedKeystore>,
     pub link_key: SigningKey,
     pub peer: TcpListener,
     https: TcpListener,
 }
 
-/// A member has an office to take its errands.
-type Running = (Vec<Thread>, Option<Counter>);
+/// The running threads and, on a cluster member, the admin service's request queue.
+type Running = (Vec<Thread>, Option<AgentRequestSender>);
 
-/// A program that uses OpenSSL before it serves must call this first.
+/// A program that uses OpenSSL before calling [`serve_with`] must call this first.
 pub fn meter_openssl() -> anyhow::Result<()> {
-    ensure!(troika_allocator::allocate_for_openssl(), "OpenSSL's memory cannot be metered");
+    ensure!(troika_allocator::allocate_for_openssl(), "cannot set OpenSSL's allocator");
     Ok(())
 }
 
 /// Returns only if the launch fails.
-pub fn serve_with<R: Replica>(
+pub fn serve_with<R: ReplicaHandle>(
     launch: Launch,
-    parts: Parts,
-    reach_replica: impl FnOnce(Outset) -> anyhow::Result<R>,
+    components: TrustedComponents,
+    connect_replica: impl FnOnce(StartupContext) -> anyhow::Result<R>,
 ) -> anyhow::Result<()> {
     meter_openssl()?;
-    ensure!(troika_allocator::emergency::refill(), "there is too little memory");
-    let (platform, link_key) = ((parts.platform)(&launch)?, SigningKey::generate()?);
-    let mut replica = reach_replica(Outset {
+    ensure!(troika_allocator::emergency::refill(), "there is not enough memory to start");
+    let (platform, link_key) = ((components.platform)(&launch)?, SigningKey::generate()?);
+    let mut replica = connect_replica(StartupContext {
         launch: &launch,
         platform: platform.clone(),
         link_key: link_key.public()?,
         protocol: Keystore::sealed_protocol(&*platform, launch.sealed.as_ref())?,
     })?;
-    let beginning = Beginning {
-        replica: replica.siblings(),
+    let options = KeystoreOptions {
+        replica: replica.compartments(),
         sealed: launch.sealed.as_ref(),
         administrator: launch.administrator,
-        name_start: &mut |salt| replica.incarnation(salt),
-        release: Release { version: VERSION.to_owned(), level: parts.level },
+        new_incarnation: &mut |salt| replica.incarnation(salt),
+        release: Release { version: VERSION.to_owned(), level: components.level },
         link_key: link_key.public()?,
-        detours: launch.detours.clone(),
+        address_overrides: launch.detours.clone(),
     };
-    let vault = Keystore::open(platform, parts.verifier.clone(), beginning)?;
-    if vault.is_displaced {
+    let store = Keystore::open(platform, components.verifier.clone(), options)?;
+    if store.is_sealed_elsewhere {
         tracing::warn!(
-            "this node's keys were sealed on another machine, so it starts blank. Move it back, or have `troika cluster replace` take it in"
+            "this node's keys were sealed on another machine, so it starts blank. Move it back, or add it to the cluster again with `troika cluster replace`"
         );
     }
-    let keeper = Arc::new(SharedKeystore::new(vault, agent::store));
+    let keystore = Arc::new(SharedKeystore::new(store, agent::store));
     let (https, peer) = (listen(launch.https)?, listen(launch.peer)?);
-    keeper.store_changes()?;
-    agent::record(EventKind::Started { version: VERSION.to_owned() });
+    keystore.store_changes()?;
+    agent::record_event(EventKind::Started { version: VERSION.to_owned() });
 
-    let program = Program { parts, launch, keeper, link_key, peer, https };
+    let program = TrustedProgram { components, launch, keystore, link_key, peer, https };
     let mut running = program.start_threads(&mut replica)?;
-    agent::obey(program.describe()?, |request, asker| match (request, &running.1) {
-        (Request::Describe, _) => asker.reply(program.describe()),
-        (Request::Claim(administrator), _) => {
-            let claimed = program.keeper.change(|vault| vault.claim(administrator));
-            asker.reply(claimed.map_err(Into::into).and_then(|()| program.describe()));
+    agent::serve_requests(program.describe()?, |request, responder| match (request, &running.1) {
+        (AgentRequest::Describe, _) => responder.reply(program.describe()),
+        (AgentRequest::Claim(administrator), _) => {
+            let claimed = program.keystore.update(|store| store.claim(administrator));
+            responder.reply(claimed.map_err(Into::into).and_then(|()| program.describe()));
         }
-        (Request::Collateral(delivery), _) => {
-            let alarm = program.keeper.vault().take_collateral(delivery);
-            asker.reply(Ok(Reply::Collateral { alarm }));
+        (AgentRequest::Collateral(delivery), _) => {
+            let alarm = program.keystore.lock().update_collateral(delivery);
+            responder.reply(Ok(CompartmentReply::Collateral { alarm }));
         }
-        (request, Some(office)) => office.hand_in(request, asker),
-        (Request::SealedCommand(letter, secret), None) => {
-            let reply = unsealing::answer(&program.keeper, &letter, secret);
-            let protocol = program.keeper.vault().member().map(|member| member.roster.protocol());
+        (request, Some(admin_service)) => admin_service.send(request, responder),
+        (AgentRequest::SealedCommand(command, secret), None) => {
+            let reply = unsealing::handle_non_member_command(&program.keystore, &command, secret);
+            let protocol =
+                program.keystore.lock().member().map(|member| member.member_keys.protocol());
             if protocol.is_some_and(|protocol| !replica.can_run(protocol)) {
-                asker.reply(reply);
-                std::thread::sleep(agent::LAST_WORDS);
+                responder.reply(reply);
+                std::thread::sleep(agent::RESTART_DELAY);
                 agent::restart()
             }
             if protocol.is_some() {
@@ -97,46 +98,56 @@ pub fn serve_with<R: Replica>(
                     agent::restart()
                 });
             }
-            asker.reply(reply);
+            responder.reply(reply);
         }
-        (_, None) => asker.reply(Err(anyhow!("this node is no member of a cluster"))),
+        (_, None) => responder.reply(Err(anyhow!("this node is not a member of a cluster"))),
     })
 }
 
-impl Program {
-    fn describe(&self) -> anyhow::Result<Reply> {
-        let vault = self.keeper.vault();
-        let port = |listener: &TcpListener| listener.local_addr().context("a port is closed");
-        Ok(Reply::Node(Box::new(NodeInfo {
-            standing: vault.standing(),
-            evidence: vault.evidence().clone(),
-            lineage: vault.enrolment().map(|enrolment| Blob::of(&enrolment.lineage)),
-            cluster: vault.enrolment().map(|enrolment| enrolment.lineage.cluster()),
+impl TrustedProgram {
+    fn describe(&self) -> anyhow::Result<CompartmentReply> {
+        let store = self.keystore.lock();
+        let port = |listener: &TcpListener| {
+            listener.local_addr().context("cannot read a listener's address")
+        };
+        Ok(CompartmentReply::Node(Box::new(NodeInfo {
+            standing: store.membership_state(),
+            evidence: store.evidence().clone(),
+            lineage: store.membership().map(|membership| Blob::encode(&membership.history)),
+            cluster: store.membership().map(|membership| membership.history.cluster()),
             https_port: port(&self.https)?.port(),
             peer_port: port(&self.peer)?.port(),
         })))
     }
 
-    /// A node that leaves a term ends, so the stages are started once in an incarnation.
-    fn start_threads(&self, replica: &mut impl Replica) -> anyhow::Result<Running> {
-        let certificate = self.keeper.vault().https_certificate()?;
-        let (listener, keeper) = (self.https.try_clone()?, self.keeper.clone());
-        let door =
-            Door { listener, certificate, keeper, clients: self.launch.clients, troxy: None };
-        let (mode, member) = (self.launch.mode, self.keeper.vault().member());
+    /// The process exits when the node leaves a term, so stages start only once per incarnation.
+    fn start_threads(&self, replica: &mut impl ReplicaHandle) -> anyhow::Result<Running> {
+        let certificate = self.keystore.lock().https_certificate()?;
+        let (listener, keystore) = (self.https.try_clone()?, self.keystore.clone());
+        let setup = FrontendSetup {
+            listener,
+            certificate,
+            keystore,
+            clients: self.launch.clients,
+            troxy: None,
+        };
+        let (mode, member) = (self.launch.mode, self.keystore.lock().member());
         if let Some(member) = member {
             tracing::info!(node = %member.node, term = member.term.number, %mode, "starting");
-            let (counter, errands) = Counter::new();
-            return Ok((member::start(self, (member, errands), door, replica)?, Some(counter)));
+            let (queue, agent_requests) = AgentRequestSender::new();
+            return Ok((
+                member::start(self, (member, agent_requests), setup, replica)?,
+                Some(queue),
+            ));
         }
-        let standing = self.keeper.vault().standing();
-        tracing::info!(%mode, ?standing, "this node is no member of a cluster");
-        let (front, peer) = (self.parts.front, self.peer.try_clone()?);
-        let news = Gossip::new(self.keeper.clone());
+        let state = self.keystore.lock().membership_state();
+        tracing::info!(%mode, ?state, "this node is not a member of a cluster");
+        let (frontend, peer) = (self.components.frontend, self.peer.try_clone()?);
+        let gossip = Gossip::new(self.keystore.clone());
         let waiting = Thread::spawn("waiting", move || async move {
-            let (_listener, mut switchboard) = (front(door)?, Multiplexer::default());
-            news.spread(&mut switchboard);
-            switchboard.operate_in_public(peer).await
+            let (_listener, mut multiplexer) = (frontend(setup)?, Multiplexer::default());
+            gossip.start(&mut multiplexer);
+            multiplexer.serve_public(peer).await
         })?;
         Ok((vec![waiting], None))
     }

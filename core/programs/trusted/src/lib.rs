@@ -1,26 +1,29 @@
-//! Puts a node's trusted part together. It knows its replica only by the messages of the boundary.
+//! The trusted program: it runs Troxy, TrInX, the keystore and the gateway, and talks to its
+//! replica only through typed messages.
+//!
+//! It is trusted to fail only by crashing. Start reading at `control.rs`.
 
-mod briefer;
+mod components;
+mod config_channel;
 mod control;
-mod front;
+mod frontend;
 mod member;
-mod orderers;
-mod parts;
+mod ordering_compartments;
 mod replica;
-mod sibling;
+mod separate_replica;
 
+pub use components::TrustedComponents;
 pub use control::{meter_openssl, serve_with};
-pub use front::{Door, Front, Listener};
-pub use parts::Parts;
-pub use replica::{Attached, Attachment, Outset, Replica};
-pub use sibling::serve;
+pub use frontend::{Frontend, FrontendSetup, OutputHandler};
+pub use replica::{AttachContext, AttachedReplica, ReplicaHandle, StartupContext};
+pub use separate_replica::serve;
 
-/// Here and not in each program, because without it the memory budget would count nothing.
+/// Set here so that no program can omit it: the memory budget depends on this allocator.
 #[global_allocator]
 static ALLOCATOR: troika_allocator::MeteringAllocator = troika_allocator::MeteringAllocator;
 
 pub fn main() -> std::process::ExitCode {
-    troika_runtime::agent::run(&[troika_api::Role::Trusted], |launch| {
-        serve(launch, Parts::PRODUCTION)
+    troika_runtime::agent::run(&[troika_api::CompartmentRole::Trusted], |launch| {
+        serve(launch, TrustedComponents::PRODUCTION)
     })
 }

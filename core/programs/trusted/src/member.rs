@@ -3,80 +3,88 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use troika_admin::{Errands, Gossip};
+use troika_admin::{AgentRequestQueue, Gossip};
 use troika_attest::Member;
 use troika_control::start_config::StartConfig;
 use troika_platform::certificates::KeyAndChain;
-use troika_runtime::links::{Gate, Links, Mesh, TROXY_CHANNEL};
-use troika_runtime::{Mailbox, Multiplexer, Outlet, Thread, drive, spawn_vital};
+use troika_runtime::links::{AttestationClient, Links, Mesh, TROXY_CHANNEL};
+use troika_runtime::{Mailbox, Multiplexer, Outlet, Thread, drive, spawn_critical};
 use troika_trinx::Trinx;
 use troika_troxy::{Credentials, Input, Output, RequestAuthenticator, Troxy};
 use troika_wire::bundle::UnixMs;
-use troika_wire::counters::{Answer, Call};
+use troika_wire::counters::{CounterRequest, CounterResponse};
 
-use crate::control::Program;
-use crate::front::Door;
-use crate::replica::Desk;
-use crate::{Attached, Attachment, Parts, Replica};
+use crate::control::TrustedProgram;
+use crate::frontend::FrontendSetup;
+use crate::replica::RequestHandler;
+use crate::{AttachContext, AttachedReplica, ReplicaHandle, TrustedComponents};
 
 const CLOCK_INTERVAL: Duration = Duration::from_secs(1);
 
-/// Must be called once in an incarnation, as counters start at zero.
+/// Must be called only once per incarnation, because the trusted counters start at zero.
 pub fn start(
-    program: &Program,
-    (member, errands): (Member, Errands),
-    door: Door,
-    replica: &mut impl Replica,
+    program: &TrustedProgram,
+    (member, agent_requests): (Member, AgentRequestQueue),
+    setup: FrontendSetup,
+    replica: &mut impl ReplicaHandle,
 ) -> anyhow::Result<Vec<Thread>> {
-    let Program { launch, keeper, link_key, parts: Parts { front, clock, .. }, .. } = program;
-    let (key, roster) = (member.secrets.cluster_key(), member.roster.clone());
-    let briefing = StartConfig {
+    let TrustedProgram {
+        launch,
+        keystore,
+        link_key,
+        components: TrustedComponents { frontend, clock, .. },
+        ..
+    } = program;
+    let (key, member_keys) = (member.secrets.cluster_key(), member.member_keys.clone());
+    let start_config = StartConfig {
         cluster: member.cluster,
-        roster: roster.clone(),
+        member_keys: member_keys.clone(),
         me: member.node,
-        incarnation: keeper.vault().evidence().identity.incarnation,
+        incarnation: keystore.lock().evidence().identity.incarnation,
         settings: member.term.settings,
     };
-    let (seat, (gate, inquiries)) = (briefing.seat(), Gate::new());
-    let own = KeyAndChain::of_link(link_key, &keeper.vault().certify_link(link_key.public()?)?)?;
-    let mesh = Arc::new(Mesh::new(&briefing, &own, gate.clone())?);
+    let (context, (gate, attestation_requests)) =
+        (start_config.context(), AttestationClient::new());
+    let own = KeyAndChain::for_link(link_key, &keystore.lock().certify_link(link_key.public()?)?)?;
+    let mesh = Arc::new(Mesh::new(&start_config, &own, gate.clone())?);
 
-    let counters = |pillar| -> Desk<Vec<Call>, Vec<Answer>> {
-        let mut trinx = Trinx::new(&key, &roster, &seat, pillar);
-        Box::new(move |calls| calls.iter().map(|call| trinx.answer(call)).collect())
+    let counters = |pillar| -> RequestHandler<Vec<CounterRequest>, Vec<CounterResponse>> {
+        let mut trinx = Trinx::new(&key, &member_keys, &context, pillar);
+        Box::new(move |calls| calls.iter().map(|call| trinx.handle_request(call)).collect())
     };
-    let (inbox, notary, mut switchboard) = (
+    let (inbox, authenticator, mut multiplexer) = (
         Mailbox::default(),
-        RequestAuthenticator::new(&key, seat.protocol),
+        RequestAuthenticator::new(&key, context.protocol),
         Multiplexer::default(),
     );
-    let Attached { deliver, gauges, beside_troxy, mut threads } = replica.attach(Attachment {
-        launch,
-        keeper,
-        briefing: &briefing,
-        owner: Credentials::new(member.secrets.token_key(), member.secrets.owner_token).owner(),
-        gate,
-        mesh: mesh.clone(),
-        switchboard: &mut switchboard,
-        troxy: Outlet::to(&inbox, Input::Replica),
-        counters: (0..seat.settings.pillars).map(counters).collect(),
-        notary: Box::new(move |call| notary.answer(call)),
-    })?;
+    let AttachedReplica { deliver, gauges, on_troxy_thread, mut threads } =
+        replica.attach(AttachContext {
+            launch,
+            keystore,
+            start_config: &start_config,
+            owner: Credentials::new(member.secrets.token_key(), member.secrets.owner_token).owner(),
+            gate,
+            mesh: mesh.clone(),
+            multiplexer: &mut multiplexer,
+            troxy: Outlet::to(&inbox, Input::Replica),
+            counters: (0..context.settings.pillars).map(counters).collect(),
+            authenticator: Box::new(move |call| authenticator.handle_request(call)),
+        })?;
 
-    let troxy = Troxy::new(&seat, &roster, &key, keeper.vault().node_key());
-    let (front, clock, line) = (*front, *clock, switchboard.add_line(TROXY_CHANNEL));
-    let door = Door { troxy: Some((member, errands, inbox.clone())), ..door };
-    let news = Gossip::new(keeper.clone());
-    let told = news.clone();
+    let troxy = Troxy::new(&context, &member_keys, &key, keystore.lock().node_key());
+    let (frontend, clock, line) = (*frontend, *clock, multiplexer.add_listener(TROXY_CHANNEL));
+    let setup = FrontendSetup { troxy: Some((member, agent_requests, inbox.clone())), ..setup };
+    let gossip = Gossip::new(keystore.clone());
+    let troxy_gossip = gossip.clone();
     threads.push(Thread::spawn("troxy", move || async move {
-        beside_troxy();
-        spawn_vital(read_clock(clock, inbox.clone()));
-        let mut to_clients = front(door)?;
+        on_troxy_thread();
+        spawn_critical(read_clock(clock, inbox.clone()));
+        let mut to_clients = frontend(setup)?;
         drive(troxy, inbox, Links::open(&mesh, line), gauges, Vec::new(), |output| {
             match output {
                 Output::Replica(message) => deliver(message),
                 for_clients => {
-                    told.hear(&for_clients);
+                    troxy_gossip.handle_output(&for_clients);
                     to_clients(for_clients)
                 }
             }
@@ -85,11 +93,14 @@ pub fn start(
         .await
     })?);
 
-    let (keeper, peer) = (keeper.clone(), program.peer.try_clone()?);
+    let (keystore, peer) = (keystore.clone(), program.peer.try_clone()?);
     threads.push(Thread::spawn("switchboard", move || {
-        spawn_vital(inquiries.answer(async move |inquiry| Ok(keeper.vault().answer(inquiry))));
-        news.spread(&mut switchboard);
-        switchboard.operate_in_public(peer)
+        spawn_critical(
+            attestation_requests
+                .serve(async move |request| Ok(keystore.lock().handle_request(request))),
+        );
+        gossip.start(&mut multiplexer);
+        multiplexer.serve_public(peer)
     })?);
     Ok(threads)
 }
@@ -97,7 +108,7 @@ pub fn start(
 async fn read_clock(clock: fn() -> UnixMs, troxy: Mailbox<Input>) -> anyhow::Result<()> {
     loop {
         troxy.post(Input::Clock(clock()));
-        troxy.gauge().ring();
+        troxy.gauge().notify();
         tokio::time::sleep(CLOCK_INTERVAL).await;
     }
 }

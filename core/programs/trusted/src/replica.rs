@@ -1,4 +1,4 @@
-//! What the trusted part and its replica need of each other, wherever that runs.
+//! The interface between the trusted part and its replica, in the same process or a separate one.
 
 use std::sync::Arc;
 
@@ -7,60 +7,63 @@ use troika_attest::SharedKeystore;
 use troika_control::messages::Launch;
 use troika_control::start_config::StartConfig;
 use troika_platform::Platform;
-use troika_runtime::links::{Gate, Mesh};
+use troika_runtime::links::{AttestationClient, Mesh};
 use troika_runtime::{Gauge, Multiplexer, Outlet, Thread};
 use troika_wire::boundary::{AuthenticatorRequest, AuthenticatorResponse, FromReplica, ToReplica};
-use troika_wire::counters::{Answer, Call};
+use troika_wire::counters::{CounterRequest, CounterResponse};
 use troika_wire::envelope::Credential;
 use troika_wire::{Incarnation, Protocol};
 
-pub type Desk<Q, A> = Box<dyn FnMut(Q) -> A + Send>;
+pub type RequestHandler<Q, A> = Box<dyn FnMut(Q) -> A + Send>;
 
-pub trait Replica {
-    /// For the node's evidence, if the replica is another program.
-    fn siblings(&self) -> Option<Compartments>;
+pub trait ReplicaHandle {
+    /// The other compartments' identities for the node's evidence, if the replica runs separately.
+    fn compartments(&self) -> Option<Compartments>;
 
-    /// If not, a node that has just joined must start again.
+    /// If this is false, a node that has just joined a cluster must restart.
     fn can_run(&self, protocol: Protocol) -> bool;
 
-    /// Called once, with fresh randomness. The name of this start, which under SplitBFT also names
-    /// the compartments' keys.
-    fn incarnation(&mut self, salt: [u8; 16]) -> Result<Incarnation, troika_platform::Error>;
+    /// Derives the incarnation from fresh randomness. Under SplitBFT it also identifies the
+    /// compartments' keys. Called once.
+    fn incarnation(
+        &mut self,
+        salt: [u8; 16],
+    ) -> Result<Incarnation, troika_platform::PlatformError>;
 
     /// Called once, when the node is a member of a cluster.
-    fn attach(&mut self, attachment: Attachment) -> anyhow::Result<Attached>;
+    fn attach(&mut self, attachment: AttachContext) -> anyhow::Result<AttachedReplica>;
 }
 
-/// What the trusted part knows before it has an identity.
-pub struct Outset<'a> {
+/// What the trusted part knows before it opens its keystore.
+pub struct StartupContext<'a> {
     pub launch: &'a Launch,
     pub platform: Arc<dyn Platform>,
     pub link_key: PublicKey,
-    /// Of the node's cluster, if it has one.
+    /// The cluster's protocol, if the node is a member of one.
     pub protocol: Option<Protocol>,
 }
 
-pub struct Attachment<'a> {
+pub struct AttachContext<'a> {
     pub launch: &'a Launch,
-    pub keeper: &'a SharedKeystore,
-    pub briefing: &'a StartConfig,
+    pub keystore: &'a SharedKeystore,
+    pub start_config: &'a StartConfig,
     pub owner: Credential,
-    pub gate: Gate,
+    pub gate: AttestationClient,
     pub mesh: Arc<Mesh>,
-    /// Of the peer port.
-    pub switchboard: &'a mut Multiplexer,
+    /// The peer port's multiplexer.
+    pub multiplexer: &'a mut Multiplexer,
     pub troxy: Outlet<FromReplica>,
     /// One TrInX instance for each pillar.
-    pub counters: Vec<Desk<Vec<Call>, Vec<Answer>>>,
-    pub notary: Desk<AuthenticatorRequest, AuthenticatorResponse>,
+    pub counters: Vec<RequestHandler<Vec<CounterRequest>, Vec<CounterResponse>>>,
+    pub authenticator: RequestHandler<AuthenticatorRequest, AuthenticatorResponse>,
 }
 
-pub struct Attached {
-    /// Never waits: Troxy can serve from the other nodes' receipts.
+pub struct AttachedReplica {
+    /// Never blocks, because Troxy can serve clients using the other nodes' receipts.
     pub deliver: Box<dyn Fn(ToReplica) + Send>,
-    /// To be rung after delivering.
+    /// The gauges to notify after delivering messages.
     pub gauges: Vec<Gauge>,
-    /// May spawn tasks on Troxy's thread.
-    pub beside_troxy: Box<dyn FnOnce() + Send>,
+    /// Runs on Troxy's thread, and may spawn tasks there.
+    pub on_troxy_thread: Box<dyn FnOnce() + Send>,
     pub threads: Vec<Thread>,
 }

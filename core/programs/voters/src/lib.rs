@@ -1,52 +1,69 @@
-//! Preparation and Confirmation. Each draws a key, learns its cluster from the trusted part, and
-//! then only answers its broker. Neither has a file, a peer or a clock.
+//! The programs for SplitBFT's Preparation and Confirmation. Each generates a key, receives its
+//! configuration from the trusted part, and then only answers its broker. Neither uses files, peers
+//! or a clock. Each kind may be faulty on up to f nodes.
 
 use std::process::ExitCode;
 
 use serde::de::DeserializeOwned;
 use troika_control::messages::{Launch, OpenPlatform};
 use troika_control::start_config::StartConfig;
-use troika_platform::{Role, random};
-use troika_runtime::channels::{BRIEFING_DUCT, BROKER_DUCT, End, Pairing, serve_dependant};
-use troika_runtime::{Multiplexer, agent, spawn_vital};
-use troika_splitbft::{Answer, Confirmation, Memo, Preparation, SecretKey, Voter};
+use troika_platform::{CompartmentRole, random};
+use troika_runtime::channels::{
+    BROKER_CHANNEL, ChannelEnd, Pairing, START_CONFIG_CHANNEL, serve_dependent,
+};
+use troika_runtime::{Multiplexer, agent, spawn_critical};
+use troika_splitbft::{
+    CompartmentKey, CompartmentResponse, CompartmentSigner, Confirmation, Preparation,
+    SignatureCache,
+};
 use troika_wire::keyring::Keyring;
 
 pub fn preparation_main() -> ExitCode {
-    agent::run(&[Role::Preparation], |launch| serve_preparation(launch, Launch::open_platform))
+    agent::run(&[CompartmentRole::Preparation], |launch| {
+        serve_preparation(launch, Launch::open_platform)
+    })
 }
 
 pub fn confirmation_main() -> ExitCode {
-    agent::run(&[Role::Confirmation], |launch| serve_confirmation(launch, Launch::open_platform))
+    agent::run(&[CompartmentRole::Confirmation], |launch| {
+        serve_confirmation(launch, Launch::open_platform)
+    })
 }
 
 pub fn serve_preparation(launch: Launch, open: OpenPlatform) -> anyhow::Result<()> {
-    serve(&launch, open, Preparation::new, Preparation::answer)
+    serve(&launch, open, Preparation::new, Preparation::handle)
 }
 
 pub fn serve_confirmation(launch: Launch, open: OpenPlatform) -> anyhow::Result<()> {
-    serve(&launch, open, Confirmation::new, Confirmation::answer)
+    serve(&launch, open, Confirmation::new, Confirmation::handle)
 }
 
 fn serve<C: 'static, Call: DeserializeOwned + 'static>(
     launch: &Launch,
     open: OpenPlatform,
-    new: fn(Voter) -> C,
-    answer: fn(&mut C, Call) -> Answer,
+    new: fn(CompartmentSigner) -> C,
+    answer: fn(&mut C, Call) -> CompartmentResponse,
 ) -> anyhow::Result<()> {
-    let key = SecretKey::from_seed(&random()?);
-    let trusted = Pairing::new(open(launch)?, key.public(), Role::Trusted)?;
-    let broker = Pairing::on_host(launch, key.public(), Role::Broker)?;
-    serve_dependant("voter", async move |ducts| {
-        let mut switchboard = Multiplexer::default();
-        let to_briefer = End::Answering(trusted, switchboard.add_line(BRIEFING_DUCT));
-        let to_broker = End::Answering(broker, switchboard.add_line(BROKER_DUCT));
-        spawn_vital(switchboard.operate(ducts));
+    let key = CompartmentKey::from_seed(&random()?);
+    let trusted = Pairing::new(open(launch)?, key.public(), CompartmentRole::Trusted)?;
+    let broker = Pairing::on_host(launch, key.public(), CompartmentRole::Broker)?;
+    serve_dependent("voter", async move |channel_listener| {
+        let mut multiplexer = Multiplexer::default();
+        let config_endpoint =
+            ChannelEnd::Accepting(trusted, multiplexer.add_listener(START_CONFIG_CHANNEL));
+        let to_broker = ChannelEnd::Accepting(broker, multiplexer.add_listener(BROKER_CHANNEL));
+        spawn_critical(multiplexer.serve(channel_listener));
 
-        let mut briefer = to_briefer.open().await?;
-        briefer.send(&()).await?;
-        let (briefing, keyring): (StartConfig, Keyring) = briefer.receive().await?;
-        let voter = Voter::new(key, keyring, &briefing.seat(), &briefing.roster, Memo::alone());
+        let mut config_channel = config_endpoint.open().await?;
+        config_channel.send(&()).await?;
+        let (start_config, keyring): (StartConfig, Keyring) = config_channel.receive().await?;
+        let voter = CompartmentSigner::new(
+            key,
+            keyring,
+            &start_config.context(),
+            &start_config.member_keys,
+            SignatureCache::unshared(),
+        );
         let mut compartment = new(voter);
         to_broker.open().await?.serve(|call| answer(&mut compartment, call)).await
     })

@@ -1,4 +1,6 @@
-//! A replica's files. docs/storage.md gives their formats.
+//! A replica's encrypted files: the write-ahead log and the SQLite database. This crate is part of
+//! the replica, so it sees the data but is not trusted for integrity. Start with [`Disk::open`].
+//! docs/storage.md describes the formats.
 
 mod log;
 pub mod segment;
@@ -7,29 +9,29 @@ mod sqlite;
 use std::path::PathBuf;
 use std::{fs, io};
 
-use troika_store::{Recovered, Store, StoreError};
+use troika_store::{RecoveredState, Store, StoreError};
 use troika_wire::MacKey;
 use troika_wire::health::AlarmKind;
 
-pub use crate::log::Log;
+pub use crate::log::WriteAheadLog;
 use crate::sqlite::Sqlite;
 
 const FORMAT: u16 = 1;
 const DATA: &str = "data";
-const SET_ASIDE: [(&str, AlarmKind); 2] =
+const QUARANTINE_FOLDERS: [(&str, AlarmKind); 2] =
     [("damaged", AlarmKind::Damaged), ("diverged", AlarmKind::Diverged)];
-/// A node with less room would be admitted only to fail again at once.
-pub const ROOM_BYTES: usize = 8 * 1024 * 1024;
+/// A node with less free space would be admitted and then fail again at once.
+pub const FREE_BYTES_MIN: usize = 8 * 1024 * 1024;
 
 type SyncFolders = fn() -> io::Result<()>;
 
 #[derive(Debug)]
-pub enum OpenError {
+pub enum DiskOpenError {
     Store(StoreError),
     NewerFormat(u16),
 }
 
-impl From<StoreError> for OpenError {
+impl From<StoreError> for DiskOpenError {
     fn from(error: StoreError) -> Self {
         Self::Store(error)
     }
@@ -40,62 +42,67 @@ impl From<StoreError> for OpenError {
 pub struct Disk {
     pub dir: PathBuf,
     pub key: MacKey,
-    /// Makes the names in `dir` and in its data folder last.
+    /// Fsyncs `dir` and its data folder, so that their file names are durable.
     pub sync_folders: SyncFolders,
 }
 
 impl Disk {
-    /// Damaged files are set aside, and the replica starts empty.
-    pub fn open(&self) -> Result<(Recovered, Log), OpenError> {
+    /// Recovers the state and the log. Damaged files are quarantined, and the replica starts empty.
+    pub fn open(&self) -> Result<(RecoveredState, WriteAheadLog), DiskOpenError> {
         match self.open_data() {
-            Err(OpenError::Store(StoreError::Damaged(why))) => {
+            Err(DiskOpenError::Store(StoreError::Damaged(why))) => {
                 tracing::error!("{why}");
-                self.set_aside(AlarmKind::Damaged)?;
+                self.quarantine(AlarmKind::Damaged)?;
                 self.open_data()
             }
             opened => opened,
         }
     }
 
-    /// The first files to be set aside are kept, because later ones came from the peers.
-    pub fn set_aside(&self, trouble: AlarmKind) -> Result<(), StoreError> {
+    /// Moves the data folder aside. Only the first such folder is kept, because later data came
+    /// from the peers.
+    pub fn quarantine(&self, alarm_kind: AlarmKind) -> Result<(), StoreError> {
         let data = self.dir.join(DATA);
-        let name = SET_ASIDE
+        let name = QUARANTINE_FOLDERS
             .iter()
-            .find(|(_, kind)| *kind == trouble)
-            .map_or(SET_ASIDE[0].0, |(name, _)| name);
-        let moved = match self.trouble() {
+            .find(|(_, kind)| *kind == alarm_kind)
+            .map_or(QUARANTINE_FOLDERS[0].0, |(name, _)| name);
+        let moved = match self.alarm_kind() {
             Some(_) => fs::remove_dir_all(&data),
             None => fs::rename(&data, self.dir.join(name)),
         };
         moved.and_then(|()| (self.sync_folders)()).map_err(unavailable("set the data aside"))
     }
 
-    /// Call it once a state from the peers is saved.
-    pub fn drop_set_aside(&self) {
-        for (name, _) in SET_ASIDE {
+    /// Call this once a state from the peers has been saved.
+    pub fn delete_quarantined(&self) {
+        for (name, _) in QUARANTINE_FOLDERS {
             fs::remove_dir_all(self.dir.join(name)).ok();
         }
     }
 
-    fn trouble(&self) -> Option<AlarmKind> {
-        SET_ASIDE.iter().find(|(name, _)| self.dir.join(name).exists()).map(|(_, trouble)| *trouble)
+    fn alarm_kind(&self) -> Option<AlarmKind> {
+        QUARANTINE_FOLDERS
+            .iter()
+            .find(|(name, _)| self.dir.join(name).exists())
+            .map(|(_, alarm_kind)| *alarm_kind)
     }
 
-    fn open_data(&self) -> Result<(Recovered, Log), OpenError> {
+    fn open_data(&self) -> Result<(RecoveredState, WriteAheadLog), DiskOpenError> {
         let data = self.dir.join(DATA);
         fs::create_dir_all(&data)
             .and_then(|()| (self.sync_folders)())
             .map_err(unavailable("make the data folder"))?;
         let probe = data.join("room");
-        let has_room = fs::write(&probe, vec![0; ROOM_BYTES]);
+        let probe_result = fs::write(&probe, vec![0; FREE_BYTES_MIN]);
         fs::remove_file(&probe).ok();
-        has_room.map_err(unavailable("write 8 MiB"))?;
+        probe_result.map_err(unavailable("write 8 MiB"))?;
 
         let (state, label) =
             Store::open(Sqlite::open(&data.join("state.db"), &self.key.derive("database"))?)?;
-        let (log, appended) = Log::open(&data, self.key.derive("log"), self.sync_folders)?;
-        Ok((Recovered { state, label, log: appended, trouble: self.trouble() }, log))
+        let (log, appended) =
+            WriteAheadLog::open(&data, self.key.derive("log"), self.sync_folders)?;
+        Ok((RecoveredState { state, label, log: appended, alarm_kind: self.alarm_kind() }, log))
     }
 }
 

@@ -1,4 +1,5 @@
-//! The log: numbered files, of which the last is appended to and the oldest are deleted.
+//! The write-ahead log: numbered segment files. The last is appended to, and the oldest are
+//! deleted.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -8,25 +9,25 @@ use std::path::{Path, PathBuf};
 use troika_store::StoreError;
 use troika_wire::codec::{decode, encode};
 use troika_wire::epoch::Position;
-use troika_wire::log::{Append, Record};
+use troika_wire::log::{Append, LogRecord};
 use troika_wire::{Epoch, MacKey};
 
-use crate::segment::{self, Chain};
-use crate::{OpenError, SyncFolders, unavailable};
+use crate::segment::{self, SegmentCipher};
+use crate::{DiskOpenError, SyncFolders, unavailable};
 
-/// A smaller file is not worth the three syncs of starting another.
+/// A smaller segment is not worth the three fsyncs that starting another takes.
 const ROTATE_BYTES: usize = 256 * 1024;
-/// Syncing bytes that overwrite others leaves the file's size and blocks alone, and takes a third
-/// less time. So a short record that lengthens the file brings this many zeros for the next ones.
+/// An fsync is a third faster if the write changed neither the file's size nor its blocks. So a
+/// short record that extends the file preallocates this many zeros for later records.
 const ZEROED_BYTES: usize = 128 * 1024;
 const SHORT_RECORD_BYTES: usize = ZEROED_BYTES / 4;
 
-/// After an error it must not be used again.
-pub struct Log {
+/// Must not be used again after an error.
+pub struct WriteAheadLog {
     dir: PathBuf,
     key: MacKey,
     sync_folders: SyncFolders,
-    floor: Epoch,
+    epoch_min: Epoch,
     /// The highest position in each closed file.
     closed: BTreeMap<u64, Position>,
     open: Segment,
@@ -35,29 +36,30 @@ pub struct Log {
 struct Segment {
     number: u64,
     file: File,
-    chain: Chain,
+    chain: SegmentCipher,
     bytes: usize,
-    /// The zeros after the last record.
-    room: usize,
+    /// The preallocated zeros after the last record.
+    zeroed_bytes: usize,
     highest: Position,
 }
 
-impl Log {
-    /// What can be read is not always on disk: the last run may have ended on a failed fsync, or
-    /// before one. Only its last append can be in that state, so that is copied to a new file.
+impl WriteAheadLog {
+    /// Readable data may not be durable: the last process may have ended before an fsync, or on a
+    /// failed one. Only the last append can be affected, so it is copied to a new segment.
     pub(crate) fn open(
         dir: &Path,
         key: MacKey,
         sync_folders: SyncFolders,
-    ) -> Result<(Self, Append), OpenError> {
+    ) -> Result<(Self, Append), DiskOpenError> {
         let (mut closed, mut appends) = (BTreeMap::new(), Vec::<Append>::new());
-        for number in numbers(dir).map_err(unavailable("list the log"))? {
+        for number in segment_numbers(dir).map_err(unavailable("list the log"))? {
             let bytes = fs::read(path(dir, number)).map_err(unavailable("read the log"))?;
             let mut highest = Position::default();
             for record in segment::read(&key, number, &bytes)? {
                 let append: Append = decode(&record)
                     .map_err(|error| StoreError::Damaged(format!("log file {number}: {error}")))?;
-                highest = append.records.iter().map(Record::position).fold(highest, Position::max);
+                highest =
+                    append.records.iter().map(LogRecord::position).fold(highest, Position::max);
                 appends.push(append);
             }
             closed.insert(number, highest);
@@ -67,20 +69,20 @@ impl Log {
 
         let next = closed.keys().last().map_or(1, |last| last.saturating_add(1));
         let begin = || {
-            let mut open = Segment::create(dir, &key, next, all.floor, sync_folders)?;
+            let mut open = Segment::create(dir, &key, next, all.epoch_min, sync_folders)?;
             last.iter().try_for_each(|last| open.append(last)).map(|()| open)
         };
         let open = begin()
             .inspect_err(|_| _ = fs::remove_file(path(dir, next)))
             .map_err(unavailable("write the log"))?;
         let mut log =
-            Self { dir: dir.to_owned(), key, sync_folders, floor: all.floor, closed, open };
+            Self { dir: dir.to_owned(), key, sync_folders, epoch_min: all.epoch_min, closed, open };
         log.delete_through(Position::default())?;
         Ok((log, all))
     }
 
     pub fn append(&mut self, append: &Append) -> Result<(), StoreError> {
-        self.floor = append.floor;
+        self.epoch_min = append.epoch_min;
         self.open.append(append).map_err(unavailable("write the log"))
     }
 
@@ -90,7 +92,7 @@ impl Log {
                 &self.dir,
                 &self.key,
                 self.open.number + 1,
-                self.floor,
+                self.epoch_min,
                 self.sync_folders,
             );
             let full =
@@ -109,22 +111,22 @@ impl Log {
 }
 
 impl Segment {
-    /// It begins with the floor, which must outlive the files before it.
+    /// A segment begins with `epoch_min`, which must survive the deletion of earlier segments.
     fn create(
         dir: &Path,
         key: &MacKey,
         number: u64,
-        floor: Epoch,
+        epoch_min: Epoch,
         sync_folders: SyncFolders,
     ) -> io::Result<Self> {
         let ((chain, header), mut file) =
-            (Chain::begin(key, number)?, File::create_new(path(dir, number))?);
+            (SegmentCipher::create(key, number)?, File::create_new(path(dir, number))?);
         file.write_all(&header)?;
         file.sync_all()?;
         sync_folders()?;
         let mut segment =
-            Self { number, file, chain, bytes: 0, room: 0, highest: Position::default() };
-        segment.append(&Append { floor, records: Vec::new() })?;
+            Self { number, file, chain, bytes: 0, zeroed_bytes: 0, highest: Position::default() };
+        segment.append(&Append { epoch_min, records: Vec::new() })?;
         Ok(segment)
     }
 
@@ -132,7 +134,7 @@ impl Segment {
         let sealed = self.chain.seal(&encode(append))?;
         self.file.write_all(&sealed)?;
         self.bytes += sealed.len();
-        self.room = match self.room.checked_sub(sealed.len()) {
+        self.zeroed_bytes = match self.zeroed_bytes.checked_sub(sealed.len()) {
             Some(left) => left,
             None if sealed.len() > SHORT_RECORD_BYTES => 0,
             None => {
@@ -142,7 +144,7 @@ impl Segment {
             }
         };
         self.highest =
-            append.records.iter().map(Record::position).fold(self.highest, Position::max);
+            append.records.iter().map(LogRecord::position).fold(self.highest, Position::max);
         self.file.sync_data()
     }
 }
@@ -151,16 +153,16 @@ fn path(dir: &Path, number: u64) -> PathBuf {
     dir.join(format!("log-{number:010}"))
 }
 
-fn numbers(dir: &Path) -> io::Result<Vec<u64>> {
-    let mut numbers = Vec::new();
+fn segment_numbers(dir: &Path) -> io::Result<Vec<u64>> {
+    let mut segment_numbers = Vec::new();
     for entry in fs::read_dir(dir)? {
-        numbers.extend(
+        segment_numbers.extend(
             entry?
                 .file_name()
                 .to_str()
                 .and_then(|name| name.strip_prefix("log-")?.parse::<u64>().ok()),
         );
     }
-    numbers.sort_unstable();
-    Ok(numbers)
+    segment_numbers.sort_unstable();
+    Ok(segment_numbers)
 }

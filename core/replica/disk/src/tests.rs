@@ -2,7 +2,7 @@ use tempfile::TempDir;
 use troika_store::Table;
 use troika_wire::bundle::Batch;
 use troika_wire::epoch::Position;
-use troika_wire::log::{Append, Executed, Record};
+use troika_wire::log::{Append, ExecutedBatch, LogRecord};
 
 use super::*;
 
@@ -18,18 +18,18 @@ fn at(order: u64) -> Position {
 }
 
 fn append(order: u64, bytes: usize) -> Append {
-    let executed = Executed {
+    let executed = ExecutedBatch {
         position: at(order),
         batch: Batch::empty(),
         proof: vec![7; bytes].into(),
-        genuine: vec![],
+        verdicts: vec![],
     };
-    Append { floor: order, records: vec![Record::Batch(executed)] }
+    Append { epoch_min: order, records: vec![LogRecord::Batch(executed)] }
 }
 
 fn orders(disk: &Disk) -> (Vec<u64>, u64) {
-    let (Recovered { log, .. }, _) = disk.open().unwrap();
-    (log.records.iter().map(|record| record.position().order).collect(), log.floor)
+    let (RecoveredState { log, .. }, _) = disk.open().unwrap();
+    (log.records.iter().map(|record| record.position().order).collect(), log.epoch_min)
 }
 
 fn data_bytes(disk: &Disk) -> u64 {
@@ -42,7 +42,7 @@ fn data_bytes(disk: &Disk) -> u64 {
 #[test]
 fn a_torn_last_record_is_dropped_and_any_other_change_is_damage() {
     let key = MacKey::new(&[1; 32]);
-    let (mut chain, header) = segment::Chain::begin(&key, 4).unwrap();
+    let (mut chain, header) = segment::SegmentCipher::create(&key, 4).unwrap();
     let [one, two, three] = [b"one", b"two", b"tri"].map(|record| chain.seal(record).unwrap());
     let file = [&header[..], &one, &two, &three].concat();
     let (count, last) = (
@@ -64,7 +64,7 @@ fn a_torn_last_record_is_dropped_and_any_other_change_is_damage() {
 }
 
 #[test]
-fn short_records_go_into_room_that_is_there_and_any_mix_of_lengths_reads_back() {
+fn short_records_use_preallocated_space_and_all_lengths_read_back() {
     let (_dir, disk) = disk();
     let (_, mut log) = disk.open().unwrap();
     let before = data_bytes(&disk);
@@ -77,9 +77,9 @@ fn short_records_go_into_room_that_is_there_and_any_mix_of_lengths_reads_back() 
 }
 
 #[test]
-fn a_record_that_reached_the_room_only_in_part_is_dropped() {
+fn a_partly_written_record_in_preallocated_space_is_dropped() {
     let key = MacKey::new(&[1; 32]);
-    let (mut chain, header) = segment::Chain::begin(&key, 4).unwrap();
+    let (mut chain, header) = segment::SegmentCipher::create(&key, 4).unwrap();
     let [whole, torn] = [b"one", b"two"].map(|record| chain.seal(record).unwrap());
     for cut in 0..=torn.len() {
         for missing in [0..cut, cut..torn.len()] {
@@ -93,7 +93,7 @@ fn a_record_that_reached_the_room_only_in_part_is_dropped() {
 }
 
 #[test]
-fn trimming_keeps_later_records_and_the_floor() {
+fn trimming_keeps_later_records_and_the_minimum_epoch() {
     let (_dir, disk) = disk();
     let (_, mut log) = disk.open().unwrap();
     for order in 1..=3 {
@@ -107,7 +107,7 @@ fn trimming_keeps_later_records_and_the_floor() {
 }
 
 #[test]
-fn deleted_data_gives_its_space_back() {
+fn deleting_data_shrinks_the_database() {
     let (_dir, disk) = disk();
     let mut state = disk.open().unwrap().0.state;
     (0..100).for_each(|key| state.put(Table(0), &[key], vec![key; 250_000].into()));
@@ -121,7 +121,7 @@ fn deleted_data_gives_its_space_back() {
     }
     assert!(data_bytes(&disk) < 1_000_000);
     drop(state);
-    let Recovered { state, label, .. } = disk.open().unwrap().0;
+    let RecoveredState { state, label, .. } = disk.open().unwrap().0;
     assert_eq!(
         (state.get(Table(0), &[0]).unwrap().len(), label.unwrap()),
         (250_000, "emptied".into())
@@ -142,12 +142,12 @@ fn a_flipped_byte_in_the_database_is_damage_wherever_it_is() {
         let mut flipped = intact.clone();
         flipped[position] ^= 1;
         fs::write(&path, flipped).unwrap();
-        disk.drop_set_aside();
-        let Recovered { state, trouble, .. } = disk.open().unwrap().0;
+        disk.delete_quarantined();
+        let RecoveredState { state, alarm_kind, .. } = disk.open().unwrap().0;
         assert_eq!(state.get(Table(0), b"key"), None);
         let found_late = matches!(state.store().failure(), Some(StoreError::Damaged(_)));
         assert!(
-            found_late || trouble == Some(AlarmKind::Damaged),
+            found_late || alarm_kind == Some(AlarmKind::Damaged),
             "byte {position}: {:?}",
             state.store().failure()
         );
@@ -161,6 +161,6 @@ fn a_newer_format_is_refused_and_left_alone() {
     let newer =
         [segment::header(&disk.key.derive("log"), 9, FORMAT + 1, &[0; 32]), vec![0; 9]].concat();
     fs::write(disk.dir.join(DATA).join("log-0000000009"), newer).unwrap();
-    assert!(matches!(disk.open(), Err(OpenError::NewerFormat(2))));
-    assert_eq!(disk.trouble(), None);
+    assert!(matches!(disk.open(), Err(DiskOpenError::NewerFormat(2))));
+    assert_eq!(disk.alarm_kind(), None);
 }

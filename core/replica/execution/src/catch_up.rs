@@ -1,99 +1,101 @@
-//! Fetching the state at a stable checkpoint whose batches this replica never saw.
+//! Fetches the state of a stable checkpoint whose batches this replica never received.
 //!
-//! Under load the peers keep a checkpoint only briefly, unless it is asked for. So the first
-//! question goes to all of them as soon as the checkpoint is known, and the first to answer
-//! becomes the source.
+//! Under load, peers keep a checkpoint only briefly unless it is being fetched. So the first
+//! request is broadcast as soon as the checkpoint is known, and the first peer to respond becomes
+//! the source.
 
-use troika_store::{Piece, Place, State, Transfer};
+use troika_store::{NodePath, State, StateChunk, StateTransfer};
 use troika_wire::log::CertifiedCheckpoint;
 use troika_wire::ordering::Checkpoint;
 use troika_wire::stage::Time;
 use troika_wire::{NodeId, ReplicaContext};
 
 use crate::messages::{Out, PeerMessage};
-use crate::snapshots::{PIECES_BYTES, PLACES_PER_FETCH_MAX};
+use crate::snapshots::{FETCH_RESPONSE_BYTES, PATHS_PER_FETCH_MAX};
 
-const PATIENCE_TICKS: u32 = 3;
+const TIMEOUT_TICKS: u32 = 3;
 
 pub struct CatchUp {
-    seat: ReplicaContext,
-    transfer: Transfer,
+    context: ReplicaContext,
+    transfer: StateTransfer,
     target: CertifiedCheckpoint,
-    /// Becomes the target when nobody delivers. Until then the one under way is finished.
+    /// Becomes the target if no peer delivers the current one.
     newest: CertifiedCheckpoint,
     source: Option<NodeId>,
-    /// The source of the last transfer, if that was too slow to end at the stable checkpoint.
-    passed_over: Option<NodeId>,
-    asked: usize,
+    /// The previous transfer's source, if it was too slow to reach the stable checkpoint.
+    slow_source: Option<NodeId>,
+    requested: usize,
     failures_in_a_row: usize,
     deadline: Time,
 }
 
 impl CatchUp {
     pub fn start(
-        seat: &ReplicaContext,
+        context: &ReplicaContext,
         from: State,
         target: CertifiedCheckpoint,
-        passed_over: Option<NodeId>,
+        slow_source: Option<NodeId>,
         now: Time,
         out: &mut Out,
     ) -> Self {
         let mut catch_up = Self {
-            seat: seat.clone(),
-            transfer: Transfer::new(from, target.checkpoint().state),
+            context: context.clone(),
+            transfer: StateTransfer::new(from, target.checkpoint().state),
             newest: target.clone(),
             target,
             source: None,
-            passed_over,
-            asked: 0,
+            slow_source,
+            requested: 0,
             failures_in_a_row: 0,
             deadline: now,
         };
-        catch_up.ask(now, out);
+        catch_up.send_fetch(now, out);
         catch_up
     }
 
-    pub fn note_goal(&mut self, now: Time, goal: CertifiedCheckpoint, out: &mut Out) {
+    pub fn set_goal(&mut self, now: Time, goal: CertifiedCheckpoint, out: &mut Out) {
         self.newest = goal;
         if self.source.is_none() {
-            self.start_over(now, out);
+            self.restart(now, out);
         }
     }
 
-    pub fn accept(
+    pub fn handle_chunks(
         &mut self,
         now: Time,
         from: NodeId,
         checkpoint: Checkpoint,
-        pieces: Vec<(Place, Piece)>,
+        chunks: Vec<(NodePath, StateChunk)>,
         out: &mut Out,
     ) {
-        // Even genuine pieces from anyone else would make the source's answer look short.
-        let is_asked = self.source.map_or(self.passed_over != Some(from), |source| source == from);
-        if checkpoint != self.target.checkpoint() || !is_asked {
+        // Even valid chunks from another peer would make the source's response look incomplete.
+        let is_expected =
+            self.source.map_or(self.slow_source != Some(from), |source| source == from);
+        if checkpoint != self.target.checkpoint() || !is_expected {
             return;
         }
-        let (offered, mut count, mut bytes) = (pieces.len(), 0, 0);
-        for (place, piece) in pieces {
-            let size = piece.size_bytes();
-            if self.transfer.accept(&place, piece) {
+        let (offered, mut count, mut bytes) = (chunks.len(), 0, 0);
+        for (path, chunk) in chunks {
+            let size = chunk.size_bytes();
+            if self.transfer.accept(&path, chunk) {
                 count += 1;
                 bytes += size;
             }
         }
-        if count >= self.asked || bytes >= PIECES_BYTES {
+        if count >= self.requested || bytes >= FETCH_RESPONSE_BYTES {
             self.source = Some(from);
             self.failures_in_a_row = 0;
-            self.ask(now, out);
+            self.send_fetch(now, out);
         } else if self.source.is_some() && (offered == 0 || count > 0) {
-            // It lacks the checkpoint, or trickles. An answer of no use at all may be an old one.
-            self.try_another(now, out);
+            // The source lacks the checkpoint or sends too little. A response with no useful chunk
+            // may just be stale.
+            self.try_next_source(now, out);
         }
     }
 
     pub fn end_turn(&mut self, now: Time, out: &mut Out) {
         if now >= self.deadline {
-            self.try_another(now, out);
+            self.try_next_source(now, out);
         }
     }
 
@@ -113,34 +115,34 @@ impl CatchUp {
         self.transfer.finished()
     }
 
-    fn try_another(&mut self, now: Time, out: &mut Out) {
+    fn try_next_source(&mut self, now: Time, out: &mut Out) {
         self.failures_in_a_row += 1;
-        self.passed_over = None;
-        match self.source.filter(|_| self.failures_in_a_row < self.seat.members.size() - 1) {
+        self.slow_source = None;
+        match self.source.filter(|_| self.failures_in_a_row < self.context.members.size() - 1) {
             Some(failed) => {
-                self.source = Some(self.seat.other_after(failed));
-                self.ask(now, out);
+                self.source = Some(self.context.other_after(failed));
+                self.send_fetch(now, out);
             }
-            None => self.start_over(now, out),
+            None => self.restart(now, out),
         }
     }
 
-    fn start_over(&mut self, now: Time, out: &mut Out) {
+    fn restart(&mut self, now: Time, out: &mut Out) {
         self.source = None;
         if std::mem::replace(&mut self.target, self.newest.clone()) != self.newest {
-            self.transfer.aim_at(self.target.checkpoint().state);
+            self.transfer.set_target(self.target.checkpoint().state);
         }
-        self.ask(now, out);
+        self.send_fetch(now, out);
     }
 
-    fn ask(&mut self, now: Time, out: &mut Out) {
-        let places: Vec<Place> =
-            self.transfer.wanted().take(PLACES_PER_FETCH_MAX).cloned().collect();
-        self.asked = places.len();
-        self.deadline = now + PATIENCE_TICKS * self.seat.settings.tick();
-        let fetch = PeerMessage::Fetch(self.target.checkpoint(), places);
+    fn send_fetch(&mut self, now: Time, out: &mut Out) {
+        let paths: Vec<NodePath> =
+            self.transfer.wanted().take(PATHS_PER_FETCH_MAX).cloned().collect();
+        self.requested = paths.len();
+        self.deadline = now + TIMEOUT_TICKS * self.context.settings.tick();
+        let fetch = PeerMessage::Fetch(self.target.checkpoint(), paths);
         match self.source {
-            _ if self.asked == 0 => {}
+            _ if self.requested == 0 => {}
             Some(source) => out.send(source, fetch),
             None => out.broadcast(fetch),
         }
@@ -156,19 +158,20 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_faulty_peer_cannot_get_the_correct_source_blamed() {
+    fn a_faulty_peer_cannot_make_a_correct_source_be_dropped() {
         let (faulty, correct) = (NodeId(1), NodeId(2));
-        let roster = MemberKeys::new(Protocol::Hybster, Digest::default(), &[[0; 32]; 3]).unwrap();
-        let genesis = roster.genesis().clone();
-        let seat =
-            ReplicaContext::new(NodeId(0), Incarnation([1; 16]), &roster, Settings::default());
+        let member_keys =
+            MemberKeys::new(Protocol::Hybster, Digest::default(), &[[0; 32]; 3]).unwrap();
+        let genesis = member_keys.genesis().clone();
+        let context =
+            ReplicaContext::new(NodeId(0), Incarnation([1; 16]), &member_keys, Settings::default());
         let mut state = State::in_memory().unwrap();
         (0..=255).for_each(|key| state.put(Table(0), &[key], "value".into()));
         let target = Checkpoint { order: 64, state: state.digest() };
 
         let (now, mut out) = (Time::ZERO, Out::default());
         let mut catch_up = CatchUp::start(
-            &seat,
+            &context,
             State::in_memory().unwrap(),
             CertifiedCheckpoint { certificate: genesis, stable: Some((target, "".into())) },
             None,
@@ -176,13 +179,13 @@ mod tests {
             &mut out,
         );
         for _ in 0..20 {
-            let Some((to, PeerMessage::Fetch(order, places))) = out.sends.pop() else { break };
-            let pieces: Vec<_> =
-                places.into_iter().map(|at| (at.clone(), state.piece(&at).unwrap())).collect();
-            // It is always first, and never gives more than one piece.
-            catch_up.accept(now, faulty, order, pieces[..1].to_vec(), &mut out);
+            let Some((to, PeerMessage::Fetch(order, paths))) = out.sends.pop() else { break };
+            let chunks: Vec<_> =
+                paths.into_iter().map(|at| (at.clone(), state.chunk(&at).unwrap())).collect();
+            // The faulty peer always responds first, with only one chunk.
+            catch_up.handle_chunks(now, faulty, order, chunks[..1].to_vec(), &mut out);
             if to.includes(correct) {
-                catch_up.accept(now, correct, order, pieces, &mut out);
+                catch_up.handle_chunks(now, correct, order, chunks, &mut out);
             }
         }
         assert_eq!(catch_up.finished().map(|copy| copy.digest()), Some(target.state));

@@ -1,24 +1,25 @@
-//! Reading all of the service's keys as they were at one moment, while writes go on.
+//! Exports a consistent snapshot of the service's keys while writes continue.
 //!
-//! From that moment a key's first write keeps its old value in the export's table. All of this is
-//! in the state, so each piece is voted on like any reply, and an export outlives any replica.
+//! Once an export has begun, the first write to a key copies its old value to the export's table.
+//! This is all replicated state, so each chunk is voted on like any reply, and an export survives
+//! the loss of a replica.
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use troika_store::{State, Table};
 use troika_wire::bundle::UnixMs;
 use troika_wire::codec::{decode, encode};
-use troika_wire::export::{Cursor, EXPORT_SLOTS, Entry, ExportStage};
+use troika_wire::export::{EXPORT_SLOTS, ExportCursor, ExportEntry, ExportStage};
 
 use crate::service::SERVICE;
 
 const FIRST_TABLE: u8 = 8;
-const PIECE_BYTES: usize = 256 * 1024;
-/// What a key costs to visit, besides its bytes.
+const CHUNK_BYTES: usize = 256 * 1024;
+/// The cost of visiting a key, besides its bytes.
 const KEY_BYTES: usize = 64;
 const IDLE_MS_MAX: UnixMs = 5 * 60 * 1000;
 const AGE_MS_MAX: UnixMs = 24 * 60 * 60 * 1000;
-const SWEPT_BYTES_PER_TENDING: usize = 16 * 1024 * 1024;
+const SWEEP_BYTES_MAX: usize = 16 * 1024 * 1024;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Exports {
@@ -31,8 +32,8 @@ struct Export {
     slot: u8,
     id: u64,
     began: UnixMs,
-    used: UnixMs,
-    /// Once it is false, the table is only swept.
+    last_used: UnixMs,
+    /// Once this is false, the table only awaits deletion.
     is_open: bool,
 }
 
@@ -50,24 +51,24 @@ impl Export {
 }
 
 impl Exports {
-    /// It closes what the slot held, and gives nothing until that has been swept.
-    pub fn begin(&mut self, slot: u8, time: UnixMs, state: &mut State) -> Option<Cursor> {
+    /// Closes the slot's previous export, and returns `None` until its table has been deleted.
+    pub fn begin(&mut self, slot: u8, time: UnixMs, state: &mut State) -> Option<ExportCursor> {
         self.slots
             .iter_mut()
             .filter(|export| export.slot == slot)
             .for_each(|export| export.is_open = false);
-        self.tend(time, state);
+        self.maintain(time, state);
         if slot >= EXPORT_SLOTS || self.slots.iter().any(|export| export.slot == slot) {
             return None;
         }
         self.last_id += 1;
         let id = self.last_id;
-        self.slots.push(Export { slot, id, began: time, used: time, is_open: true });
-        Some(Cursor { slot, id, stage: ExportStage::Untouched, after: None })
+        self.slots.push(Export { slot, id, began: time, last_used: time, is_open: true });
+        Some(ExportCursor { slot, id, stage: ExportStage::Untouched, after: None })
     }
 
-    pub fn end(&mut self, cursor: Cursor) {
-        self.open(cursor).into_iter().for_each(|export| export.is_open = false);
+    pub fn end(&mut self, cursor: ExportCursor) {
+        self.find_open(cursor).into_iter().for_each(|export| export.is_open = false);
     }
 
     pub fn preserve(&self, key: &[u8], state: &mut State) {
@@ -79,15 +80,15 @@ impl Exports {
         }
     }
 
-    /// A key that is written between the two stages comes twice, with the same value.
+    /// A key that is written between the two stages is returned twice, with the same value.
     pub fn next(
         &mut self,
-        cursor: Cursor,
+        cursor: ExportCursor,
         time: UnixMs,
         state: &State,
-    ) -> Option<(Vec<Entry>, Option<Cursor>)> {
-        let export = self.open(cursor)?;
-        export.used = time;
+    ) -> Option<(Vec<ExportEntry>, Option<ExportCursor>)> {
+        let export = self.find_open(cursor)?;
+        export.last_used = time;
         let is_first_stage = cursor.stage == ExportStage::Untouched;
         let (mut entries, mut bytes) = (Vec::new(), 0);
         let table = if is_first_stage { SERVICE } else { export.table() };
@@ -97,12 +98,12 @@ impl Exports {
                 true => Some(row).filter(|_| !export.has_preserved(&key, state)),
                 false => decode::<Preserved>(&row).ok().flatten(),
             };
-            entries.extend(value.map(|value| Entry { key, value, continues: false }));
-            bytes < PIECE_BYTES
+            entries.extend(value.map(|value| ExportEntry { key, value, continues: false }));
+            bytes < CHUNK_BYTES
         });
         let next = match after {
-            Some(_) => Some(Cursor { after, ..cursor }),
-            None => is_first_stage.then_some(Cursor {
+            Some(_) => Some(ExportCursor { after, ..cursor }),
+            None => is_first_stage.then_some(ExportCursor {
                 stage: ExportStage::Overwritten,
                 after,
                 ..cursor
@@ -111,10 +112,11 @@ impl Exports {
         Some((entries, next))
     }
 
-    /// Closes what has been abandoned, and frees some of what closed exports kept.
-    pub fn tend(&mut self, time: UnixMs, state: &mut State) {
+    /// Closes abandoned exports, and deletes part of the tables of closed ones.
+    pub fn maintain(&mut self, time: UnixMs, state: &mut State) {
         self.slots.retain_mut(|export| {
-            export.is_open &= time - export.used < IDLE_MS_MAX && time - export.began < AGE_MS_MAX;
+            export.is_open &=
+                time - export.last_used < IDLE_MS_MAX && time - export.began < AGE_MS_MAX;
             if export.is_open {
                 return true;
             }
@@ -122,14 +124,14 @@ impl Exports {
             let rest = state.scan(export.table(), None, |key, row| {
                 bytes += 16 * KEY_BYTES + row.len();
                 keys.push(key);
-                bytes < SWEPT_BYTES_PER_TENDING
+                bytes < SWEEP_BYTES_MAX
             });
             keys.iter().for_each(|key| state.delete_present(export.table(), key));
             rest.is_some()
         });
     }
 
-    fn open(&mut self, cursor: Cursor) -> Option<&mut Export> {
+    fn find_open(&mut self, cursor: ExportCursor) -> Option<&mut Export> {
         self.slots.iter_mut().find(|export| export.id == cursor.id && export.is_open)
     }
 }
@@ -164,12 +166,12 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 24, ..Default::default() })]
 
         #[test]
-        fn an_export_shows_the_moment_that_it_began_and_leaves_nothing_behind(
+        fn an_export_is_a_consistent_snapshot_and_is_cleaned_up(
             writes in proptest::collection::vec((0u8..50, any::<Option<u8>>()), 150),
         ) {
-            let (mut state, mut regime) = (State::in_memory().unwrap(), SystemState::default());
+            let (mut state, mut system_state) = (State::in_memory().unwrap(), SystemState::default());
             let (mut writes, mut model) = (writes.into_iter(), Model::new());
-            let mut transaction = Transaction::new(&mut state, &mut regime, 1, 0);
+            let mut transaction = Transaction::new(&mut state, &mut system_state, 1, 0);
             let replaced = transaction.begin_export(3).unwrap();
             writes.by_ref().take(60).for_each(|one| write(&mut transaction, &mut model, one));
 
@@ -184,10 +186,10 @@ mod tests {
             }
             prop_assert!(exported == expected);
 
-            regime.exports.tend(IDLE_MS_MAX, &mut state);
+            system_state.exports.maintain(IDLE_MS_MAX, &mut state);
             let mut plain = State::in_memory().unwrap();
             model.into_iter().for_each(|(key, value)| plain.put(SERVICE, &key, value));
-            prop_assert_eq!((state.digest(), regime.exports.slots.len()), (plain.digest(), 0));
+            prop_assert_eq!((state.digest(), system_state.exports.slots.len()), (plain.digest(), 0));
         }
     }
 }

@@ -1,18 +1,21 @@
-//! The execution stage. It runs committed batches through a [`Service`] in order, each bundle
-//! once, and lets their receipts out when they are on disk. It also carries the node from epoch
-//! to epoch and through restarts. It knows neither the ordering protocol nor the service.
+//! The execution stage. It runs committed batches through a [`Service`] in order, each bundle once,
+//! and releases their receipts when they are on disk. It also handles epoch changes and restarts.
+//! It is independent of the ordering protocol and of the service.
+//!
+//! It is part of the replica, so it sees the data, and f instances may be faulty. Start with
+//! `executor/mod.rs`; `service.rs` is the interface for services.
 
 mod catch_up;
 mod durability;
 mod executor;
 mod export;
+mod heartbeats;
 mod machine;
 mod messages;
 mod recent_replies;
-mod roll_call;
 mod service;
 mod snapshots;
 
-pub use executor::{Executor, Origin};
-pub use messages::{Input, LogJob, Output, PeerMessage, Restart, Save};
-pub use service::{Service, Side, SystemState, Transaction};
+pub use executor::{Executor, ExecutorInit};
+pub use messages::{Input, LogJob, Output, PeerMessage, RestartReason, SaveJob};
+pub use service::{ScratchTable, Service, SystemState, Transaction};

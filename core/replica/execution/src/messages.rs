@@ -1,10 +1,10 @@
-//! What goes in and out of the execution stage.
+//! The inputs, outputs and peer messages of the execution stage.
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
-use troika_store::{Piece, Place, State, StoreError};
+use troika_store::{NodePath, State, StateChunk, StoreError};
 use troika_wire::boundary::{
-    AuthenticatorRequest, AuthenticatorResponse, FromReplica, RepliesWanted,
+    AuthenticatorRequest, AuthenticatorResponse, FromReplica, RepliesQuery,
 };
 use troika_wire::bundle::Batch;
 use troika_wire::epoch::{EpochStart, ForcedStart, Position, Signature};
@@ -14,57 +14,57 @@ use troika_wire::ordering::{Checkpoint, FromOrdering, ToOrdering};
 use troika_wire::stage::{Effects, Weigh};
 use troika_wire::{Epoch, OrderNumber};
 
-use crate::roll_call::Hello;
+use crate::heartbeats::Heartbeat;
 
 pub(crate) type Out = Effects<PeerMessage, Output>;
 
 #[derive(Debug)]
 pub enum Input {
     Ordering(Epoch, FromOrdering),
-    Notary(AuthenticatorResponse),
-    FindReplies(RepliesWanted),
+    Authenticator(AuthenticatorResponse),
+    FindReplies(RepliesQuery),
     Signed(Box<EpochStart>, Signature),
-    Waive(ForcedStart),
-    /// The [`LogJob::Append`] under way is on disk.
+    ForceStart(ForcedStart),
+    /// The [`LogJob::Append`] in flight is on disk.
     Appended,
-    /// The [`Save`] under way is on disk.
+    /// The [`SaveJob`] in flight is on disk.
     Saved,
 }
 
 #[derive(Debug)]
 pub enum Output {
     Ordering(ToOrdering),
-    Notary(AuthenticatorRequest),
+    Authenticator(AuthenticatorRequest),
     Troxy(FromReplica),
     Log(LogJob),
-    Save(Save),
+    Save(SaveJob),
     /// This incarnation must end. The stage does nothing more.
-    Restart(Restart),
+    Restart(RestartReason),
 }
 
 /// A job that fails must end the incarnation, and is never tried again.
 #[derive(Debug)]
 pub enum LogJob {
     Append(Append),
-    /// The records up to here may go.
+    /// The records up to this position may be deleted.
     Trim(Position),
 }
 
 #[derive(Debug)]
-pub struct Save {
+pub struct SaveJob {
     pub state: State,
     pub label: Bytes,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Restart {
-    #[error("a later epoch has no place for this incarnation")]
+pub enum RestartReason {
+    #[error("this incarnation is not a member of the latest epoch")]
     Replaced,
     #[error("a majority of the nodes has restarted, so the cluster needs a cold start")]
     ColdStart,
     #[error("this replica's state differs from the quorum's")]
     Diverged,
-    /// Starting again is of no use.
+    /// Restarting does not help.
     #[error(
         "the cluster runs at level {cluster}, and this release only up to {own}; upgrade this node"
     )]
@@ -75,19 +75,19 @@ pub enum Restart {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum PeerMessage {
-    Hello(Box<Hello>),
-    Fetch(Checkpoint, Vec<Place>),
+    Heartbeat(Box<Heartbeat>),
+    Fetch(Checkpoint, Vec<NodePath>),
     /// Empty if the sender does not have that state.
-    Pieces(Checkpoint, Vec<(Place, Piece)>),
-    /// In a cold start: asks for a [`Lesson`] that goes beyond this position.
-    Teach(Position),
-    Lesson(Box<Lesson>),
+    Chunks(Checkpoint, Vec<(NodePath, StateChunk)>),
+    /// In a cold start, requests the [`ProvenHistory`] after this position.
+    FetchHistory(Position),
+    History(Box<ProvenHistory>),
 }
 
-/// A piece of history with its proofs.
+/// A certified checkpoint and later batches, each with its commit proof.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Lesson {
-    pub landmark: CertifiedCheckpoint,
+pub struct ProvenHistory {
+    pub certified: CertifiedCheckpoint,
     pub batches: Vec<(OrderNumber, Batch, Bytes)>,
 }
 

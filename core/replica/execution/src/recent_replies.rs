@@ -11,7 +11,7 @@ const ENTRIES_MAX: usize = 2 * BUNDLE_WINDOW as usize;
 
 #[derive(Default)]
 pub struct RecentReplies {
-    /// Equal replies share an entry, and it counts how often it is in the queue.
+    /// Equal replies share an entry, which counts its occurrences in the queue.
     by_digest: HashMap<Digest, (Bytes, usize)>,
     oldest_first: VecDeque<Digest>,
     bytes: usize,

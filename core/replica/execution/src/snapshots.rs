@@ -1,9 +1,9 @@
-//! The states at recent checkpoints, and serving them to replicas that are catching up.
+//! Keeps the states of recent checkpoints, and serves them to replicas that are catching up.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use troika_store::{Piece, Place, State};
+use troika_store::{NodePath, State, StateChunk};
 use troika_wire::limits::FRAME_BYTES_MAX;
 use troika_wire::ordering::Checkpoint;
 use troika_wire::stage::Time;
@@ -11,30 +11,31 @@ use troika_wire::{NodeId, OrderNumber};
 
 use crate::messages::{Out, PeerMessage};
 
-pub const PLACES_PER_FETCH_MAX: usize = 512;
-pub const PIECES_BYTES: usize = 1024 * 1024;
-/// A peer's news of the stable checkpoint is a little old by the time that it asks for it.
+pub const PATHS_PER_FETCH_MAX: usize = 512;
+pub const FETCH_RESPONSE_BYTES: usize = 1024 * 1024;
+/// The stable checkpoint that a peer requests is slightly old by the time the request arrives.
 const KEPT_BELOW_STABLE: usize = 2;
-/// Bounds the work that a peer can cause by asking.
-const ANSWERS_PER_TICK_MAX: u32 = 32;
-const LOAN: Duration = Duration::from_secs(10);
-/// No row that a lent state uses can be deleted. A longer transfer goes on with a newer state.
-const LOAN_MAX: Duration = Duration::from_secs(60);
+/// Bounds the work that a peer's requests can cause.
+const RESPONSES_PER_TICK_MAX: u32 = 32;
+const PIN_IDLE_TIMEOUT: Duration = Duration::from_secs(10);
+/// No row of a pinned state can be deleted, so a longer transfer continues with a newer state.
+const PIN_DURATION_MAX: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub struct Snapshots {
     /// The base of the cold start that this node signed last. It may have executed more since.
     pub promised: Option<State>,
     by_order: BTreeMap<OrderNumber, State>,
-    /// What each peer is fetching. It outlives newer checkpoints, so a transfer ends under load.
-    lent: BTreeMap<NodeId, Loan>,
-    /// Each peer's latest question.
-    asked: BTreeMap<NodeId, (Checkpoint, Vec<Place>)>,
-    answers: BTreeMap<NodeId, u32>,
+    /// The state that each peer is fetching. It outlives newer checkpoints, so that a transfer can
+    /// finish under load.
+    pinned: BTreeMap<NodeId, PinnedState>,
+    /// Each peer's latest request.
+    requests: BTreeMap<NodeId, (Checkpoint, Vec<NodePath>)>,
+    responses: BTreeMap<NodeId, u32>,
     next_tick: Time,
 }
 
-struct Loan {
+struct PinnedState {
     state: State,
     since: Time,
     until: Time,
@@ -54,7 +55,7 @@ impl Snapshots {
         candidates.find(|state| state.digest() == checkpoint.state)
     }
 
-    /// Those above `executed` are of a history that a later epoch has left behind.
+    /// Snapshots above `executed` belong to a history that a later epoch has abandoned.
     pub fn trim(&mut self, stable: OrderNumber, executed: OrderNumber) {
         self.by_order.retain(|order, _| *order <= executed);
         if let Some((&newest_dropped, _)) =
@@ -64,37 +65,37 @@ impl Snapshots {
         }
     }
 
-    pub fn forget_between(&mut self, low: OrderNumber, high: OrderNumber) {
+    pub fn remove_between(&mut self, low: OrderNumber, high: OrderNumber) {
         self.by_order.retain(|order, _| *order <= low || *order >= high);
     }
 
-    pub fn ask(&mut self, peer: NodeId, checkpoint: Checkpoint, mut places: Vec<Place>) {
-        places.truncate(PLACES_PER_FETCH_MAX);
-        self.asked.insert(peer, (checkpoint, places));
+    pub fn queue_fetch(&mut self, peer: NodeId, checkpoint: Checkpoint, mut paths: Vec<NodePath>) {
+        paths.truncate(PATHS_PER_FETCH_MAX);
+        self.requests.insert(peer, (checkpoint, paths));
     }
 
-    pub fn answer(&mut self, now: Time, tick: Duration, out: &mut Out) {
+    pub fn respond(&mut self, now: Time, tick: Duration, out: &mut Out) {
         if now >= self.next_tick {
             self.next_tick = now + tick;
-            self.answers.clear();
-            self.lent.retain(|_, loan| now < loan.until.min(loan.since + LOAN_MAX));
+            self.responses.clear();
+            self.pinned.retain(|_, pin| now < pin.until.min(pin.since + PIN_DURATION_MAX));
         }
-        for (peer, (checkpoint, places)) in std::mem::take(&mut self.asked) {
-            let answers = self.answers.entry(peer).or_default();
-            if *answers == ANSWERS_PER_TICK_MAX {
-                self.asked.insert(peer, (checkpoint, places));
+        for (peer, (checkpoint, paths)) in std::mem::take(&mut self.requests) {
+            let responses = self.responses.entry(peer).or_default();
+            if *responses == RESPONSES_PER_TICK_MAX {
+                self.requests.insert(peer, (checkpoint, paths));
             } else {
-                *answers += 1;
+                *responses += 1;
                 out.send(
                     peer,
-                    PeerMessage::Pieces(checkpoint, self.serve(now, peer, checkpoint, places)),
+                    PeerMessage::Chunks(checkpoint, self.serve(now, peer, checkpoint, paths)),
                 );
             }
         }
     }
 
     pub fn deadline(&self) -> Option<Time> {
-        (!self.asked.is_empty()).then_some(self.next_tick)
+        (!self.requests.is_empty()).then_some(self.next_tick)
     }
 
     fn serve(
@@ -102,30 +103,32 @@ impl Snapshots {
         now: Time,
         peer: NodeId,
         checkpoint: Checkpoint,
-        places: Vec<Place>,
-    ) -> Vec<(Place, Piece)> {
-        let lent = self.lent.get(&peer).filter(|loan| loan.state.digest() == checkpoint.state);
+        paths: Vec<NodePath>,
+    ) -> Vec<(NodePath, StateChunk)> {
+        let pinned = self.pinned.get(&peer).filter(|pin| pin.state.digest() == checkpoint.state);
         let found = self.find(checkpoint).map(|state| (state.clone(), now));
-        let Some((state, since)) = found.or(lent.map(|loan| (loan.state.clone(), loan.since)))
+        let Some((state, since)) = found.or(pinned.map(|pin| (pin.state.clone(), pin.since)))
         else {
             return Vec::new();
         };
-        let (mut pieces, mut bytes) = (Vec::new(), 0);
-        for place in places {
-            let Some(piece) = state.piece(&place).filter(|_| bytes < PIECES_BYTES) else { break };
-            bytes += piece.size_bytes();
-            // The longest piece fits in a frame only by itself.
-            if bytes > FRAME_BYTES_MAX - PIECES_BYTES {
-                pieces.clear();
+        let (mut chunks, mut bytes) = (Vec::new(), 0);
+        for path in paths {
+            let Some(chunk) = state.chunk(&path).filter(|_| bytes < FETCH_RESPONSE_BYTES) else {
+                break;
+            };
+            bytes += chunk.size_bytes();
+            // The largest chunk fits in a frame only by itself.
+            if bytes > FRAME_BYTES_MAX - FETCH_RESPONSE_BYTES {
+                chunks.clear();
             }
-            pieces.push((place, piece));
+            chunks.push((path, chunk));
         }
-        self.lent.insert(peer, Loan { state, since, until: now + LOAN });
-        pieces
+        self.pinned.insert(peer, PinnedState { state, since, until: now + PIN_IDLE_TIMEOUT });
+        chunks
     }
 
     pub fn len(&self) -> usize {
-        self.by_order.len() + self.lent.len()
+        self.by_order.len() + self.pinned.len()
     }
 }
 
@@ -143,20 +146,20 @@ mod tests {
 
     fn serves(snapshots: &mut Snapshots, checkpoint: Checkpoint, second: u64) -> bool {
         let mut out = Out::default();
-        snapshots.ask(NodeId(1), checkpoint, vec![Place::default()]);
-        snapshots.answer(Time::from_secs(second), Duration::from_millis(100), &mut out);
-        matches!(&out.sends[..], [(_, PeerMessage::Pieces(_, pieces))] if !pieces.is_empty())
+        snapshots.queue_fetch(NodeId(1), checkpoint, vec![NodePath::default()]);
+        snapshots.respond(Time::from_secs(second), Duration::from_millis(100), &mut out);
+        matches!(&out.sends[..], [(_, PeerMessage::Chunks(_, chunks))] if !chunks.is_empty())
     }
 
     #[test]
-    fn asking_on_and_on_does_not_keep_a_loan_for_ever() {
+    fn repeated_fetches_do_not_pin_a_state_forever() {
         let (mut snapshots, (old, old_state)) = (Snapshots::default(), state(1));
         snapshots.add(1, old_state);
         assert!(serves(&mut snapshots, old, 0));
         (2..9).for_each(|order| snapshots.add(order, state(order).1));
         snapshots.trim(8, 8);
         let refused_at = (1..999).find(|second| !serves(&mut snapshots, old, *second));
-        assert_eq!(refused_at, Some(LOAN_MAX.as_secs()));
+        assert_eq!(refused_at, Some(PIN_DURATION_MAX.as_secs()));
     }
 
     #[test]

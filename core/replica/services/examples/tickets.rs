@@ -11,7 +11,7 @@ use troika_wire::envelope::{Reply, Request};
 const TICKETS: u8 = 100;
 
 #[derive(Debug, Serialize, Deserialize)]
-enum Operation {
+enum TicketOperation {
     Draw {
         queue: String,
     },
@@ -22,7 +22,7 @@ enum Operation {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-enum Answer {
+enum TicketResponse {
     Ticket(u64),
     Malformed,
 }
@@ -31,16 +31,18 @@ struct Tickets;
 
 impl Service for Tickets {
     fn execute(&self, request: &Request, transaction: &mut Transaction) -> Reply {
-        let answer = match decode(&request.operation) {
-            Ok(Operation::Last { queue }) => Answer::Ticket(last(transaction, &queue)),
-            Ok(Operation::Draw { queue }) => {
+        let response = match decode(&request.operation) {
+            Ok(TicketOperation::Last { queue }) => {
+                TicketResponse::Ticket(last(transaction, &queue))
+            }
+            Ok(TicketOperation::Draw { queue }) => {
                 let next = last(transaction, &queue) + 1;
                 transaction.put(key(&queue), encode(&next).into());
-                Answer::Ticket(next)
+                TicketResponse::Ticket(next)
             }
-            Err(_) => Answer::Malformed,
+            Err(_) => TicketResponse::Malformed,
         };
-        Reply::new(encode(&answer))
+        Reply::new(encode(&response))
     }
 }
 
@@ -52,15 +54,16 @@ fn last(transaction: &mut Transaction, queue: &str) -> u64 {
     transaction.get(key(queue)).and_then(|bytes| decode(&bytes).ok()).unwrap_or(0)
 }
 
-/// Runs it as a replica would.
+/// Runs the service as a replica would.
 fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let (mut state, mut regime) = (State::in_memory()?, SystemState::default());
+    let (mut state, mut system_state) = (State::in_memory()?, SystemState::default());
     let queue = || "bakery".to_owned();
-    let operations = [Operation::Draw { queue: queue() }, Operation::Last { queue: queue() }];
+    let operations =
+        [TicketOperation::Draw { queue: queue() }, TicketOperation::Last { queue: queue() }];
     for (order, operation) in (1..).zip(operations) {
-        let mut transaction = Transaction::new(&mut state, &mut regime, order, 0);
+        let mut transaction = Transaction::new(&mut state, &mut system_state, order, 0);
         let reply = Tickets.execute(&Request::new(None, encode(&operation)), &mut transaction);
-        println!("{operation:?} gives {:?}", decode::<Answer>(&reply.body)?);
+        println!("{operation:?} gives {:?}", decode::<TicketResponse>(&reply.body)?);
     }
     Ok(())
 }

@@ -1,16 +1,16 @@
-//! What the services' tests share.
+//! Helpers for the services' tests.
 
-use troika_execution::Side;
+use troika_execution::ScratchTable;
 use troika_store::{State, Table};
 
 /// How many keys the services have in the state.
-pub fn slots(state: &State) -> usize {
-    let mut slots = 0;
-    for table in [0, Side::Brief as u8, Side::Lasting as u8] {
+pub fn key_count(state: &State) -> usize {
+    let mut key_count = 0;
+    for table in [0, ScratchTable::ShortLived as u8, ScratchTable::LongLived as u8] {
         state.scan(Table(table), None, |_, _| {
-            slots += 1;
+            key_count += 1;
             true
         });
     }
-    slots
+    key_count
 }

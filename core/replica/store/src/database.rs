@@ -1,4 +1,4 @@
-//! Where the trie's nodes rest.
+//! The storage interface for the trie's nodes, and an in-memory implementation.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -15,11 +15,11 @@ pub enum StoreError {
     Unavailable(String),
 }
 
-/// Rows by digest, and one head. Changes show at once, and last from their commit.
+/// Rows keyed by digest, and one head. Changes are visible at once, and durable once committed.
 pub trait Database: Send {
     fn get(&mut self, digest: &Digest) -> Result<Option<Vec<u8>>, StoreError>;
 
-    /// A row that is there already stays as it is.
+    /// An existing row is left unchanged.
     fn put(&mut self, digest: &Digest, row: &[u8]) -> Result<(), StoreError>;
 
     fn delete(&mut self, digest: &Digest) -> Result<(), StoreError>;
@@ -28,7 +28,8 @@ pub trait Database: Send {
 
     fn commit(&mut self, head: &[u8]) -> Result<(), StoreError>;
 
-    /// The changes so far fit the last head, so they may be committed without another.
+    /// Called when the changes so far are consistent with the last head, so they may be committed
+    /// without a new one.
     fn commit_rows(&mut self) -> Result<(), StoreError> {
         Ok(())
     }
@@ -46,7 +47,7 @@ struct Contents {
 }
 
 impl MemoryDatabase {
-    /// What would be left after a power failure, as a database of its own.
+    /// Returns a separate database with what would survive a power failure.
     #[must_use]
     pub fn committed(&self) -> Self {
         let Contents { rows, head, .. } = &*self.contents();

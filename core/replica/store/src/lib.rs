@@ -1,5 +1,6 @@
-//! The replicated state: a map with an incremental digest and free snapshots, most of which rests
-//! in a database, and a transfer that moves only what differs.
+//! The replicated state: a map with an incremental digest and cheap snapshots, stored mostly in a
+//! database, and a state transfer that sends only differences. It is part of the replica, so it
+//! sees the data but is not trusted for integrity. Start with `state.rs`.
 
 mod cache;
 mod database;
@@ -10,7 +11,7 @@ mod store;
 mod transfer;
 
 pub use database::{Database, MemoryDatabase, StoreError};
-pub use recovered::Recovered;
+pub use recovered::RecoveredState;
 pub use state::{State, Table};
 pub use store::Store;
-pub use transfer::{Piece, Place, Transfer};
+pub use transfer::{NodePath, StateChunk, StateTransfer};

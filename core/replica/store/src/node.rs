@@ -1,8 +1,8 @@
 //! A copy-on-write Merkle trie over the hashes of the keys.
 //!
-//! Its shape depends only on what it holds, and hashing the keys keeps it shallow whatever names
-//! a client picks. A digest is computed when asked for and then kept, so a checkpoint costs what
-//! changed since the last. A subtree that is saved can be replaced by its digest.
+//! Its shape depends only on its contents, and hashing keeps it shallow whatever keys a client
+//! picks. Digests are computed lazily and cached, so a checkpoint's cost is proportional to the
+//! changes since the last one. A saved subtree can be replaced by its digest.
 
 use std::borrow::Cow;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -18,24 +18,24 @@ use crate::Store;
 pub const FANOUT: usize = 16;
 
 #[derive(Clone, Default)]
-pub enum Node {
+pub enum TrieNode {
     #[default]
     Empty,
     Leaf(Arc<Leaf>),
     /// Has at least two leaves below it.
     Branch(Arc<Branch>),
-    Stored(Reference),
+    Stored(NodeRef),
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Reference {
+pub struct NodeRef {
     pub digest: Digest,
     pub is_leaf: bool,
 }
 
 pub struct Leaf {
     pub path: Digest,
-    /// Begins with its table.
+    /// The first byte is the table.
     pub key: Bytes,
     pub value: Bytes,
     digest: OnceLock<Digest>,
@@ -44,7 +44,7 @@ pub struct Leaf {
 
 #[derive(Default)]
 pub struct Branch {
-    pub children: [Node; FANOUT],
+    pub children: [TrieNode; FANOUT],
     digest: OnceLock<Digest>,
     saved: AtomicBool,
 }
@@ -52,10 +52,11 @@ pub struct Branch {
 #[derive(Serialize, Deserialize)]
 enum Row {
     Leaf(Bytes, Bytes),
-    Branch(Box<[Option<Reference>; FANOUT]>),
+    Branch(Box<[Option<NodeRef>; FANOUT]>),
 }
 
-/// Each table has its own child of the root, so a small busy one stays clear of a large one.
+/// Each table has its own child of the root, so a small, busy table shares no nodes with a large
+/// one.
 pub fn path_of(table: u8, key: &[u8]) -> Digest {
     let mut path = Hasher::new("key").with(&[table]).with(key).finish();
     path.0[0] = (table << 4) | (path.0[0] & 15);
@@ -70,12 +71,12 @@ fn nibble(path: &Digest, depth: usize) -> usize {
 pub fn branch_digest(children: &[Digest; FANOUT]) -> Digest {
     let hash = Hasher::new("branch").with(children.map(|child| child.0).as_flattened());
     let first = children.iter().find(|child| **child != Digest::default());
-    placed_near(first.unwrap_or(&children[0]), hash.finish())
+    with_path_prefix(first.unwrap_or(&children[0]), hash.finish())
 }
 
-/// A digest begins as the path of its first leaf does, and keeps 232 bits of its hash. The rows
-/// that one write changes then lie together in the database's index, and share its pages.
-fn placed_near(path: &Digest, mut hash: Digest) -> Digest {
+/// A digest starts with the path of its first leaf, and keeps 232 bits of its hash. The rows that
+/// one write changes are then adjacent in the database's index, and share its pages.
+fn with_path_prefix(path: &Digest, mut hash: Digest) -> Digest {
     hash.0[..3].copy_from_slice(&path.0[..3]);
     hash
 }
@@ -95,7 +96,7 @@ impl Leaf {
 
 impl Branch {
     pub fn child_digests(&self) -> [Digest; FANOUT] {
-        self.children.each_ref().map(Node::digest)
+        self.children.each_ref().map(TrieNode::digest)
     }
 }
 
@@ -105,13 +106,13 @@ impl Clone for Branch {
     }
 }
 
-impl Node {
+impl TrieNode {
     pub fn digest(&self) -> Digest {
         match self {
             Self::Empty => Digest::default(),
             Self::Stored(reference) => reference.digest,
             Self::Leaf(leaf) => *(leaf.digest).get_or_init(|| {
-                placed_near(
+                with_path_prefix(
                     &leaf.path,
                     Hasher::new("leaf").with(&leaf.path.0).with(&leaf.value).finish(),
                 )
@@ -123,24 +124,24 @@ impl Node {
     }
 
     pub fn is_leaf(&self) -> bool {
-        matches!(self, Self::Leaf(_) | Self::Stored(Reference { is_leaf: true, .. }))
+        matches!(self, Self::Leaf(_) | Self::Stored(NodeRef { is_leaf: true, .. }))
     }
 
-    /// No checkpoint or save has it, as those would have asked for its digest.
+    /// Whether this leaf is in no checkpoint or save, which would have computed its digest.
     fn is_fresh_leaf(&self) -> bool {
         matches!(self, Self::Leaf(leaf) if leaf.digest.get().is_none())
     }
 
-    pub fn reference(&self) -> Option<Reference> {
+    pub fn reference(&self) -> Option<NodeRef> {
         (!matches!(self, Self::Empty))
-            .then(|| Reference { digest: self.digest(), is_leaf: self.is_leaf() })
+            .then(|| NodeRef { digest: self.digest(), is_leaf: self.is_leaf() })
     }
 
     fn as_stored(&self) -> Self {
         self.reference().map_or(Self::Empty, Self::Stored)
     }
 
-    /// Never `Stored`.
+    /// Loads the node if necessary. Never returns `Stored`.
     pub fn loaded(&self, store: &Store) -> Cow<'_, Self> {
         match self {
             Self::Stored(reference) => Cow::Owned(store.load(&reference.digest)),
@@ -159,7 +160,7 @@ impl Node {
         }
     }
 
-    /// Visits the leaves whose paths are above `after`, in order, while `visit` says to go on.
+    /// Visits the leaves whose paths are above `after`, in order, while `visit` returns true.
     pub fn scan(
         &self,
         after: Option<&Digest>,
@@ -180,7 +181,7 @@ impl Node {
         }
     }
 
-    /// Returns whether it took the place of a fresh leaf.
+    /// Returns whether the leaf replaced a fresh leaf.
     pub fn insert(&mut self, leaf: Arc<Leaf>, depth: usize, store: &Store) -> bool {
         let is_free = matches!(self, Self::Empty)
             || self.is_leaf()
@@ -218,7 +219,7 @@ impl Node {
         &mut self,
         depth: usize,
         store: &Store,
-        change: impl FnOnce(&mut [Node; FANOUT]) -> T,
+        change: impl FnOnce(&mut [TrieNode; FANOUT]) -> T,
     ) -> T {
         let old = std::mem::take(self);
         let mut shared = match old {
@@ -267,7 +268,7 @@ impl Node {
         }
     }
 
-    /// Nothing for a node that is not in memory.
+    /// Returns `None` for a node that is not in memory.
     pub fn to_row(&self) -> Option<Vec<u8>> {
         Some(encode(&match self {
             Self::Leaf(leaf) => Row::Leaf(leaf.key.clone(), leaf.value.clone()),
@@ -278,7 +279,7 @@ impl Node {
         }))
     }
 
-    /// As a store would read it back.
+    /// Returns the node as the store would read it back.
     pub fn without_subtrees(&self) -> Self {
         let Self::Branch(branch) = self else { return self.clone() };
         let (children, digest) =
@@ -296,7 +297,7 @@ impl Node {
         }
     }
 
-    /// The memory of this node alone.
+    /// The memory that this node uses, without its children.
     pub fn own_bytes(&self) -> usize {
         match self {
             Self::Leaf(leaf) => 2 * size_of::<Leaf>() + leaf.key.len() + leaf.value.len(),

@@ -6,12 +6,12 @@ use troika_wire::log::Append;
 
 use crate::State;
 
-/// What a start finds. All of it is durable.
-pub struct Recovered {
+/// The recovered state and log. All of it is durable.
+pub struct RecoveredState {
     pub state: State,
-    /// The saved state's encoded landmark.
+    /// The encoded certified checkpoint of the saved state.
     pub label: Option<Bytes>,
     pub log: Append,
-    /// Why the files were set aside, if they were.
-    pub trouble: Option<AlarmKind>,
+    /// Why the files were quarantined, if they were.
+    pub alarm_kind: Option<AlarmKind>,
 }

@@ -5,24 +5,24 @@ use std::sync::Arc;
 use bytes::Bytes;
 use troika_wire::Digest;
 
-use crate::node::{Leaf, Node, path_of};
+use crate::node::{Leaf, TrieNode, path_of};
 use crate::{MemoryDatabase, Store, StoreError};
 
-/// Keeps the keys of different owners apart. Below 16.
+/// A namespace for keys. The number must be below 16.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Table(pub u8);
 
 /// A clone is a snapshot, and costs a few words. Check [`Store::failure`] after reading.
 #[derive(Clone)]
 pub struct State {
-    pub(crate) root: Node,
+    pub(crate) root: TrieNode,
     pub(crate) store: Store,
     pub(crate) pin: Arc<u64>,
-    pub(crate) backlog: isize,
+    pub(crate) dirty_keys: isize,
 }
 
 impl State {
-    /// An empty state that no disk backs.
+    /// An empty state that is not stored on disk.
     pub fn in_memory() -> Result<Self, StoreError> {
         Store::open(MemoryDatabase::default()).map(|(state, _)| state)
     }
@@ -33,7 +33,7 @@ impl State {
 
     pub fn put(&mut self, table: Table, key: &[u8], value: Bytes) {
         if let Some(leaf) = Leaf::new([&[table.0], key].concat().into(), value) {
-            self.backlog += isize::from(!self.root.insert(leaf, 0, &self.store));
+            self.dirty_keys += isize::from(!self.root.insert(leaf, 0, &self.store));
         }
     }
 
@@ -47,23 +47,23 @@ impl State {
         present
     }
 
-    /// Deletes a key that must be there, without reading its value from disk.
+    /// Deletes a key that must exist, without reading its value from disk.
     pub fn delete_present(&mut self, table: Table, key: &[u8]) {
         self.remove(&path_of(table.0, key));
     }
 
     fn remove(&mut self, path: &Digest) {
-        self.backlog += if self.root.remove(path, 0, &self.store) { -1 } else { 1 };
+        self.dirty_keys += if self.root.remove(path, 0, &self.store) { -1 } else { 1 };
     }
 
-    /// How many more keys wait for a save than at the last call. Between two checkpoints a key
-    /// that changes often counts once, and one that has come and gone not at all.
-    pub fn take_backlog(&mut self) -> usize {
-        std::mem::take(&mut self.backlog).try_into().unwrap_or(0)
+    /// How many more keys await a save than at the last call. Between two checkpoints, a key that
+    /// changes often counts once, and a key that is created and deleted does not count.
+    pub fn take_dirty_keys(&mut self) -> usize {
+        std::mem::take(&mut self.dirty_keys).try_into().unwrap_or(0)
     }
 
-    /// Offers a table's keys and values in a fixed order, from after a place that an earlier scan
-    /// returned, while `wants_more` says so. Returns nothing at the table's end.
+    /// Visits a table's keys and values in a fixed order while `wants_more` returns true. Returns
+    /// the position to pass as `after` next, or `None` at the table's end.
     pub fn scan(
         &self,
         table: Table,
@@ -90,13 +90,13 @@ impl State {
         &self.store
     }
 
-    /// Makes this the state that the store opens with. It may run on another thread.
+    /// Saves this as the state that the store opens with. May run on another thread.
     pub fn save(&self, label: Bytes) -> Result<(), StoreError> {
         self.store.save(&self.root, label)
     }
 
-    /// Frees the memory of what the last save wrote. That must have been a save of this state, or
-    /// of a snapshot that it grew from, and no other may be under way.
+    /// Frees the memory of the nodes that the last save wrote. That save must have been of this
+    /// state or of an ancestor, and no other save may be in progress.
     pub fn release_saved(&mut self) {
         self.root.release_saved(0, &self.store);
         self.pin = self.store.pin();
@@ -149,23 +149,23 @@ mod tests {
     }
 
     #[test]
-    fn the_backlog_counts_what_a_save_must_write() {
+    fn dirty_keys_count_what_a_save_must_write() {
         let mut state = state_of(&(0..50).map(|key| (key, 0)).collect());
         (0..9).for_each(|value| state.put(TABLE, &[0], vec![value].into()));
         state.delete(TABLE, &[49]);
-        assert_eq!([state.take_backlog(), state.take_backlog()], [49, 0]);
+        assert_eq!([state.take_dirty_keys(), state.take_dirty_keys()], [49, 0]);
 
         let being_saved = state.clone();
         being_saved.digest();
         state.put(TABLE, &[0], Bytes::new());
         state.delete(TABLE, &[3]);
-        assert_eq!(state.take_backlog(), 2);
+        assert_eq!(state.take_dirty_keys(), 2);
 
         being_saved.save(Bytes::new()).unwrap();
         state.release_saved();
         [0, 1, 99].into_iter().for_each(|key| state.put(TABLE, &[key], Bytes::new()));
         [2, 99, 98].into_iter().for_each(|key| _ = state.delete(TABLE, &[key]));
-        assert_eq!(state.take_backlog(), 2);
+        assert_eq!(state.take_dirty_keys(), 2);
     }
 
     proptest! {

@@ -1,5 +1,5 @@
-//! Turns one state into another by walking down from a trusted root digest. Every piece is
-//! checked on arrival, and a subtree that is the same already is not fetched.
+//! State transfer: turns one state into another by descending from a trusted root digest. Every
+//! chunk is verified on arrival, and identical subtrees are not fetched.
 
 use std::collections::BTreeMap;
 
@@ -7,20 +7,20 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use troika_wire::Digest;
 
-use crate::node::{FANOUT, Leaf, Node, branch_digest};
+use crate::node::{FANOUT, Leaf, TrieNode, branch_digest};
 use crate::{State, Store};
 
-/// The way from the root to a node: one child's position for each level.
+/// The path from the root to a node: one child index per level.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Place(Vec<u8>);
+pub struct NodePath(Vec<u8>);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Piece {
+pub enum StateChunk {
     Leaf { key: Bytes, value: Bytes },
     Branch(Box<[Digest; FANOUT]>),
 }
 
-impl Piece {
+impl StateChunk {
     pub fn size_bytes(&self) -> usize {
         match self {
             Self::Leaf { key, value } => key.len() + value.len(),
@@ -30,75 +30,75 @@ impl Piece {
 }
 
 impl State {
-    pub fn piece(&self, place: &Place) -> Option<Piece> {
+    pub fn chunk(&self, path: &NodePath) -> Option<StateChunk> {
         let mut node = self.root.loaded(&self.store).into_owned();
-        for position in &place.0 {
-            let Node::Branch(branch) = node else { return None };
+        for position in &path.0 {
+            let TrieNode::Branch(branch) = node else { return None };
             node = branch.children.get(usize::from(*position))?.loaded(&self.store).into_owned();
         }
         match node {
-            Node::Leaf(leaf) => {
-                Some(Piece::Leaf { key: leaf.key.clone(), value: leaf.value.clone() })
+            TrieNode::Leaf(leaf) => {
+                Some(StateChunk::Leaf { key: leaf.key.clone(), value: leaf.value.clone() })
             }
-            Node::Branch(branch) => Some(Piece::Branch(Box::new(branch.child_digests()))),
+            TrieNode::Branch(branch) => Some(StateChunk::Branch(Box::new(branch.child_digests()))),
             _ => None,
         }
     }
 }
 
 /// Leaves go to the database as they arrive, so the state may be larger than memory.
-pub struct Transfer {
+pub struct StateTransfer {
     state: State,
-    wanted: BTreeMap<Place, Digest>,
+    wanted: BTreeMap<NodePath, Digest>,
 }
 
-impl Transfer {
+impl StateTransfer {
     pub fn new(from: State, target: Digest) -> Self {
         let mut transfer = Self { state: from, wanted: BTreeMap::new() };
-        transfer.aim_at(target);
+        transfer.set_target(target);
         transfer
     }
 
     /// Changes the target, and keeps what has arrived.
-    pub fn aim_at(&mut self, target: Digest) {
+    pub fn set_target(&mut self, target: Digest) {
         self.wanted.clear();
         let State { root, store, .. } = &mut self.state;
-        compare(root, target, Place::default(), store, &mut self.wanted);
+        compare(root, target, NodePath::default(), store, &mut self.wanted);
     }
 
-    /// Leftmost first, which keeps the list of wanted places short.
-    pub fn wanted(&self) -> impl ExactSizeIterator<Item = &Place> {
+    /// Leftmost first, which keeps the list of wanted paths short.
+    pub fn wanted(&self) -> impl ExactSizeIterator<Item = &NodePath> {
         self.wanted.keys()
     }
 
-    /// Returns whether the piece was wanted and genuine.
-    pub fn accept(&mut self, place: &Place, piece: Piece) -> bool {
-        let Some(&expected) = self.wanted.get(place) else { return false };
+    /// Returns whether the chunk was wanted and valid.
+    pub fn accept(&mut self, path: &NodePath, chunk: StateChunk) -> bool {
+        let Some(&expected) = self.wanted.get(path) else { return false };
         let State { root, store, .. } = &mut self.state;
-        match piece {
-            Piece::Leaf { key, value } => {
-                let leaf = Leaf::new(key, value).map(Node::Leaf);
+        match chunk {
+            StateChunk::Leaf { key, value } => {
+                let leaf = Leaf::new(key, value).map(TrieNode::Leaf);
                 let Some(leaf) = leaf.filter(|leaf| leaf.digest() == expected) else {
                     return false;
                 };
-                reach(root, &place.0, 0, store, |node| *node = store.stage(&leaf));
+                edit_at(root, &path.0, 0, store, |node| *node = store.stage(&leaf));
             }
-            Piece::Branch(digests) => {
+            StateChunk::Branch(digests) => {
                 if branch_digest(&digests) != expected {
                     return false;
                 }
-                let compare_all = |children: &mut [Node; FANOUT]| {
+                let compare_all = |children: &mut [TrieNode; FANOUT]| {
                     for ((position, child), digest) in (0..).zip(children).zip(*digests) {
-                        let below = Place([&place.0[..], &[position]].concat());
+                        let below = NodePath([&path.0[..], &[position]].concat());
                         compare(child, digest, below, store, &mut self.wanted);
                     }
                 };
-                reach(root, &place.0, 0, store, |node| {
-                    node.edit(place.0.len(), store, compare_all)
+                edit_at(root, &path.0, 0, store, |node| {
+                    node.edit(path.0.len(), store, compare_all)
                 });
             }
         }
-        self.wanted.remove(place);
+        self.wanted.remove(path);
         true
     }
 
@@ -108,27 +108,33 @@ impl Transfer {
 }
 
 fn compare(
-    node: &mut Node,
+    node: &mut TrieNode,
     target: Digest,
-    place: Place,
+    path: NodePath,
     store: &Store,
-    wanted: &mut BTreeMap<Place, Digest>,
+    wanted: &mut BTreeMap<NodePath, Digest>,
 ) {
-    if target == Node::Empty.digest() {
-        *node = Node::Empty;
+    if target == TrieNode::Empty.digest() {
+        *node = TrieNode::Empty;
     } else if node.digest() != target {
-        match store.spare_leaf(&target) {
+        match store.reusable_leaf(&target) {
             Some(leaf) => *node = store.stage(&leaf),
-            None => _ = wanted.insert(place, target),
+            None => _ = wanted.insert(path, target),
         }
     }
 }
 
-fn reach(node: &mut Node, way: &[u8], depth: usize, store: &Store, change: impl FnOnce(&mut Node)) {
-    match way.get(depth) {
+fn edit_at(
+    node: &mut TrieNode,
+    positions: &[u8],
+    depth: usize,
+    store: &Store,
+    change: impl FnOnce(&mut TrieNode),
+) {
+    match positions.get(depth) {
         None => change(node),
         Some(&position) => node.edit(depth, store, |children| {
-            reach(&mut children[usize::from(position)], way, depth + 1, store, change);
+            edit_at(&mut children[usize::from(position)], positions, depth + 1, store, change);
         }),
     }
 }
@@ -144,19 +150,19 @@ mod tests {
         state
     }
 
-    /// Returns how many pieces moved.
-    fn pump(transfer: &mut Transfer, source: &State, pieces_max: usize) -> usize {
-        for moved in 0..pieces_max {
-            let Some(place) = transfer.wanted().next().cloned() else { return moved };
-            assert!(transfer.accept(&place, source.piece(&place).unwrap()));
+    /// Returns how many chunks were transferred.
+    fn pump(transfer: &mut StateTransfer, source: &State, chunks_max: usize) -> usize {
+        for moved in 0..chunks_max {
+            let Some(path) = transfer.wanted().next().cloned() else { return moved };
+            assert!(transfer.accept(&path, source.chunk(&path).unwrap()));
         }
-        pieces_max
+        chunks_max
     }
 
     #[test]
     fn moves_only_what_differs() {
         let source = state(1..5001);
-        let mut transfer = Transfer::new(state(0..5000), source.digest());
+        let mut transfer = StateTransfer::new(state(0..5000), source.digest());
         assert!(pump(&mut transfer, &source, usize::MAX) <= 14);
         let copy = transfer.finished().unwrap();
         assert_eq!(copy.digest(), source.digest());
@@ -167,11 +173,11 @@ mod tests {
     #[test]
     fn reaches_a_new_target_from_any_point_of_an_unfinished_transfer() {
         for second in [state(0..0), state(7..8), state(20..90)] {
-            for pieces in 0..80 {
+            for chunks in 0..80 {
                 let first = state(0..60);
-                let mut transfer = Transfer::new(state(50..70), first.digest());
-                pump(&mut transfer, &first, pieces);
-                transfer.aim_at(second.digest());
+                let mut transfer = StateTransfer::new(state(50..70), first.digest());
+                pump(&mut transfer, &first, chunks);
+                transfer.set_target(second.digest());
                 pump(&mut transfer, &second, usize::MAX);
                 assert_eq!(transfer.finished().unwrap().digest(), second.digest());
             }
@@ -182,9 +188,10 @@ mod tests {
     fn a_transfer_resumes_with_the_leaves_of_one_that_a_restart_cut_off() {
         let (mut source, database) = (state(0..0), crate::MemoryDatabase::default());
         (0..200).for_each(|key| source.put(Table(0), &[key], vec![key; 256 * 1024].into()));
-        let attempt = |database, pieces_max| {
-            let mut transfer = Transfer::new(Store::open(database).unwrap().0, source.digest());
-            (pump(&mut transfer, &source, pieces_max), transfer.finished())
+        let attempt = |database, chunks_max| {
+            let mut transfer =
+                StateTransfer::new(Store::open(database).unwrap().0, source.digest());
+            (pump(&mut transfer, &source, chunks_max), transfer.finished())
         };
         let (from_scratch, _) = attempt(database.committed(), usize::MAX);
         attempt(database.clone(), from_scratch - 1);
@@ -194,14 +201,14 @@ mod tests {
     }
 
     #[test]
-    fn refuses_pieces_of_another_state() {
-        let (source, liar) = (state(0..1), state(1..2));
-        let mut transfer = Transfer::new(State::in_memory().unwrap(), source.digest());
-        let root = Place::default();
-        assert!(!transfer.accept(&root, liar.piece(&root).unwrap()));
-        assert!(!transfer.accept(&root, state(0..9).piece(&root).unwrap()));
-        assert!(!transfer.accept(&Place(vec![99; 99]), source.piece(&root).unwrap()));
-        assert!(source.piece(&Place(vec![99; 99])).is_none());
+    fn rejects_chunks_of_another_state() {
+        let (source, other) = (state(0..1), state(1..2));
+        let mut transfer = StateTransfer::new(State::in_memory().unwrap(), source.digest());
+        let root = NodePath::default();
+        assert!(!transfer.accept(&root, other.chunk(&root).unwrap()));
+        assert!(!transfer.accept(&root, state(0..9).chunk(&root).unwrap()));
+        assert!(!transfer.accept(&NodePath(vec![99; 99]), source.chunk(&root).unwrap()));
+        assert!(source.chunk(&NodePath(vec![99; 99])).is_none());
         assert!(transfer.finished().is_none());
     }
 }

@@ -1,7 +1,7 @@
-//! Memory that is set aside, and given to the heap when an allocation fails.
+//! A memory reserve that is released to the heap when an allocation fails.
 //!
-//! A count of live bytes cannot tell when the free ones lie in gaps that are too small. This lets
-//! the allocation succeed, and gives the program time to free something.
+//! A count of live bytes cannot detect fragmentation. Releasing the reserve lets the allocation
+//! succeed, and gives the program time to free something.
 
 use std::alloc::{GlobalAlloc, Layout};
 use std::ptr;
@@ -11,29 +11,29 @@ use crate::Allocator;
 
 const BLOCKS: usize = 16;
 const BLOCK: Layout = Layout::new::<[u8; 4 << 20]>();
-/// A longer one would take all that there is.
+/// Larger allocations are not retried, because they would use up the reserve.
 const RESCUED_BYTES_MAX: usize = BLOCKS * BLOCK.size() / 2;
 
-static SET_ASIDE: [AtomicPtr<u8>; BLOCKS] = [const { AtomicPtr::new(ptr::null_mut()) }; BLOCKS];
+static RESERVE: [AtomicPtr<u8>; BLOCKS] = [const { AtomicPtr::new(ptr::null_mut()) }; BLOCKS];
 static WAS_USED: AtomicBool = AtomicBool::new(false);
 
-/// Sets aside what is missing, and returns whether all of it is there. It is never written to.
+/// Allocates the missing blocks, and returns whether the reserve is full. It is never written to.
 pub fn refill() -> bool {
-    SET_ASIDE.iter().filter(|slot| slot.load(Ordering::Acquire).is_null()).all(|slot| {
+    RESERVE.iter().filter(|slot| slot.load(Ordering::Acquire).is_null()).all(|slot| {
         // SAFETY: the layout is not empty.
         let block = unsafe { Allocator.alloc(BLOCK) };
-        give_back(slot.swap(block, Ordering::AcqRel));
+        free_block(slot.swap(block, Ordering::AcqRel));
         !block.is_null()
     })
 }
 
-/// Whether an allocation has needed it since the last call.
+/// Whether an allocation has needed the reserve since the last call.
 #[inline]
-pub fn take_alarm() -> bool {
+pub fn take_was_used() -> bool {
     WAS_USED.load(Ordering::Relaxed) && WAS_USED.swap(false, Ordering::Relaxed)
 }
 
-/// Tries again after each block that it gives back.
+/// Retries a failed allocation, releasing one reserved block before each attempt.
 #[inline]
 pub(crate) fn with_retries(bytes: usize, allocate: impl Fn() -> *mut u8) -> *mut u8 {
     loop {
@@ -47,12 +47,12 @@ pub(crate) fn with_retries(bytes: usize, allocate: impl Fn() -> *mut u8) -> *mut
 #[cold]
 fn release_one() -> bool {
     WAS_USED.store(true, Ordering::Relaxed);
-    SET_ASIDE.iter().any(|slot| give_back(slot.swap(ptr::null_mut(), Ordering::AcqRel)))
+    RESERVE.iter().any(|slot| free_block(slot.swap(ptr::null_mut(), Ordering::AcqRel)))
 }
 
-fn give_back(block: *mut u8) -> bool {
+fn free_block(block: *mut u8) -> bool {
     if !block.is_null() {
-        // SAFETY: it was allocated so, and the swap that took it out left no other pointer to it.
+        // SAFETY: the block has this layout, and the swap that removed it left no other pointer.
         unsafe { Allocator.dealloc(block, BLOCK) };
     }
     !block.is_null()
@@ -72,7 +72,7 @@ mod tests {
                 count.update(|count| count + 1);
                 if count.get() == needed { ptr::dangling_mut() } else { ptr::null_mut() }
             });
-            (count.get(), block.is_null(), take_alarm())
+            (count.get(), block.is_null(), take_was_used())
         };
         assert!(refill());
         assert_eq!(attempts(1, 1), (1, false, false));

@@ -1,8 +1,10 @@
-//! mimalloc, or the C library's allocator where `MALLOC_ARENA_MAX` is set for it.
+//! The global allocator, linked into every compartment and trusted as that compartment is. Read
+//! this file first, then `meter.rs`.
 //!
-//! Most of what one stage allocates is freed by another, which mimalloc does without a lock. But
-//! it reserves far more than it touches, and in an enclave all that is reserved is spent. So an
-//! enclave's image sets that variable.
+//! It is mimalloc, or the C library's allocator if `MALLOC_ARENA_MAX` is set. Most of what one
+//! stage allocates is freed by another, which mimalloc does without a lock. But mimalloc reserves
+//! far more than it touches, and in an enclave reserved memory counts as used. So enclave images
+//! set that variable.
 
 #![expect(unsafe_code, reason = "an allocator's interface is unsafe")]
 
@@ -21,7 +23,7 @@ pub use self::openssl::allocate_for_openssl;
 
 pub struct Allocator;
 
-/// Settled by the first allocation, and so it may make none.
+/// Initialized by the first allocation, so the initializer must not allocate.
 static USES_MIMALLOC: LazyLock<bool> = LazyLock::new(|| {
     // SAFETY: the name ends in a zero, and no other thread can have been started yet.
     let uses_mimalloc = unsafe { libc::getenv(c"MALLOC_ARENA_MAX".as_ptr()) }.is_null();
@@ -35,7 +37,7 @@ static USES_MIMALLOC: LazyLock<bool> = LazyLock::new(|| {
 
 macro_rules! delegate {
     ($method:ident($($argument:ident),+)) => {
-        // SAFETY: the caller's promises are passed on, and always to the same allocator.
+        // SAFETY: the caller's guarantees are passed on, always to the same allocator.
         unsafe {
             match *USES_MIMALLOC {
                 true => MiMalloc.$method($($argument),+),

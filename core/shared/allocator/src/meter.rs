@@ -1,4 +1,4 @@
-//! Counts the live bytes that were allocated on someone's behalf, whoever frees them.
+//! Counts the live bytes allocated under a [`Meter`], whichever thread frees them.
 //!
 //! Each block ends in a pointer to the counter that it is charged to.
 
@@ -12,25 +12,25 @@ use crate::emergency::with_retries;
 
 type Counter = *const AtomicIsize;
 
-/// What a [`Meter`] adds to its counter. So that reaches zero, and is freed, only after both the
-/// meter and its last block.
+/// A [`Meter`] adds this to its counter, so the counter reaches zero and is freed only after both
+/// the meter and its last block are gone.
 const HANDLE: isize = 1 << 62;
 /// Above this size, mimalloc rounds to a multiple of it.
 const ROUNDING_BYTES_MAX: usize = 64 * 1024;
 
 thread_local! {
-    /// The counter that this thread charges, and a change that it has not been told of. That
-    /// spares most blocks an atomic operation.
+    /// The counter that this thread charges, and a change not yet applied to it. Batching the
+    /// change saves an atomic operation for most blocks.
     static CURRENT: Cell<(Counter, isize)> = const { Cell::new((ptr::null(), 0)) };
 }
 
 /// [`Allocator`], for a program that uses a [`Meter`] or [`crate::emergency`].
 pub struct MeteringAllocator;
 
-/// It shows zero unless [`MeteringAllocator`] is the global allocator.
+/// Counts live bytes. It shows zero unless [`MeteringAllocator`] is the global allocator.
 pub struct Meter(NonNull<AtomicIsize>);
 
-/// Puts back what the thread charged before.
+/// Restores the thread's previous counter when dropped.
 struct Scope((Counter, isize));
 
 impl Default for Meter {
@@ -40,7 +40,7 @@ impl Default for Meter {
 }
 
 impl Meter {
-    /// All that `work` allocates on this thread counts here until it is freed.
+    /// Charges everything that `work` allocates on this thread to this meter until it is freed.
     pub fn measure<T>(&self, work: impl FnOnce() -> T) -> T {
         let _scope = Scope::enter(self.0.as_ptr());
         work()
@@ -62,7 +62,7 @@ impl Drop for Meter {
     }
 }
 
-/// For what outlives the one on whose behalf it is allocated, such as an entry in a shared cache.
+/// Runs `work` without charging any meter, for shared data such as a cache entry.
 pub fn unmetered<T>(work: impl FnOnce() -> T) -> T {
     let _scope = Scope::enter(ptr::null());
     work()
@@ -88,7 +88,7 @@ unsafe fn add(counter: Counter, change: isize) {
     if counter.is_null() || change == 0 {
         return;
     }
-    // SAFETY: it is alive, and at zero nothing else refers to it.
+    // SAFETY: the counter is alive, and at zero nothing else refers to it.
     unsafe {
         if (*counter).fetch_add(change, Ordering::AcqRel) + change == 0 {
             drop(Box::from_raw(counter.cast_mut()));
@@ -96,8 +96,8 @@ unsafe fn add(counter: Counter, change: isize) {
     }
 }
 
-/// What a block takes in mimalloc, which has four sizes for each doubling.
-fn footprint(bytes: usize) -> isize {
+/// The size of a block in mimalloc, which has four size classes for each doubling.
+fn allocated_size(bytes: usize) -> isize {
     let bytes = bytes + size_of::<Counter>();
     let step = (bytes.next_power_of_two() / 8).clamp(16, ROUNDING_BYTES_MAX);
     ((bytes + step - 1) & !(step - 1)).cast_signed()
@@ -112,8 +112,8 @@ fn with_trailer(bytes: usize, align: usize) -> Option<Layout> {
 unsafe fn charge(block: *mut u8, bytes: usize) -> *mut u8 {
     if !block.is_null() {
         let (counter, change) = CURRENT.get();
-        CURRENT.set((counter, change.wrapping_add(footprint(bytes))));
-        // SAFETY: there is room.
+        CURRENT.set((counter, change.wrapping_add(allocated_size(bytes))));
+        // SAFETY: the caller guarantees space for the pointer.
         unsafe { block.add(bytes).cast::<Counter>().write_unaligned(counter) };
     }
     block
@@ -124,10 +124,10 @@ unsafe fn charge(block: *mut u8, bytes: usize) -> *mut u8 {
 unsafe fn refund(counter: Counter, bytes: usize) {
     match CURRENT.get() {
         (current, change) if current == counter => {
-            CURRENT.set((current, change.wrapping_sub(footprint(bytes))))
+            CURRENT.set((current, change.wrapping_sub(allocated_size(bytes))))
         }
         // SAFETY: that block has kept the counter alive.
-        _ => unsafe { add(counter, -footprint(bytes)) },
+        _ => unsafe { add(counter, -allocated_size(bytes)) },
     }
 }
 
@@ -190,7 +190,7 @@ mod tests {
     static ALLOCATOR: MeteringAllocator = MeteringAllocator;
 
     #[test]
-    fn a_block_counts_for_its_maker_until_any_thread_frees_it() {
+    fn a_block_is_charged_to_its_meter_until_any_thread_frees_it() {
         let (maker, other) = (Meter::default(), Meter::default());
         let (own, shared) = maker.measure(|| {
             drop(vec![1_u8; 5000]);
@@ -205,7 +205,7 @@ mod tests {
     }
 
     #[test]
-    fn a_block_that_grows_passes_to_the_one_who_grew_it_and_may_outlive_both() {
+    fn a_resized_block_moves_to_the_current_meter_and_may_outlive_both_meters() {
         let (first, second) = (Meter::default(), Meter::default());
         let mut block = first.measure(|| vec![7_u8; 100]);
         second.measure(|| block.reserve_exact(1 << 20));

@@ -1,7 +1,7 @@
-//! Has OpenSSL use the global allocator, so that a connection's TLS state is metered too.
+//! Makes OpenSSL use the global allocator, so that a connection's TLS state is metered too.
 //!
-//! A failed allocation ends the program, as in Rust. OpenSSL's callers would take it for a wrong
-//! signature or a damaged file.
+//! A failed allocation aborts the program, as in Rust. OpenSSL's callers would otherwise mistake it
+//! for a wrong signature or a damaged file.
 
 use std::alloc::{self, Layout};
 use std::ffi::{c_char, c_int, c_void};
@@ -10,7 +10,7 @@ use std::sync::LazyLock;
 
 use openssl_sys as _;
 
-/// Holds the block's length, which `free` is not told, and keeps the alignment of `malloc`.
+/// The header stores the block's length for `free`, and keeps the alignment of `malloc`.
 const HEADER_BYTES: usize = 16;
 
 unsafe extern "C" {
@@ -23,7 +23,7 @@ unsafe extern "C" {
 
 /// Returns false if OpenSSL was used before the first call. No other thread may use it meanwhile.
 pub fn allocate_for_openssl() -> bool {
-    // SAFETY: the three keep the contract of C's functions.
+    // SAFETY: the three functions keep the contracts of their C counterparts.
     static IS_SET: LazyLock<bool> =
         LazyLock::new(|| unsafe { CRYPTO_set_mem_functions(malloc, realloc, free) == 1 });
     *IS_SET
@@ -35,7 +35,7 @@ fn layout_for(bytes: usize) -> Option<Layout> {
 
 /// # Safety
 /// The block is null, or has that layout.
-unsafe fn hand_out(block: *mut u8, layout: Layout) -> *mut c_void {
+unsafe fn write_header(block: *mut u8, layout: Layout) -> *mut c_void {
     if block.is_null() {
         alloc::handle_alloc_error(layout);
     }
@@ -47,20 +47,20 @@ unsafe fn hand_out(block: *mut u8, layout: Layout) -> *mut c_void {
 }
 
 /// # Safety
-/// The pointer came from [`hand_out`].
-unsafe fn take_back(pointer: *mut c_void) -> (*mut u8, Layout) {
-    // SAFETY: the header lies before it.
+/// The pointer came from [`write_header`].
+unsafe fn read_header(pointer: *mut c_void) -> (*mut u8, Layout) {
+    // SAFETY: the header directly precedes the pointer.
     unsafe {
         let block = pointer.cast::<u8>().sub(HEADER_BYTES);
         (block, Layout::from_size_align_unchecked(block.cast::<usize>().read(), HEADER_BYTES))
     }
 }
 
-/// As OpenSSL's own does, it gives nothing for a length of zero.
+/// Returns null for a length of zero, as OpenSSL's own `malloc` does.
 unsafe extern "C" fn malloc(bytes: usize, _: *const c_char, _: c_int) -> *mut c_void {
     let Some(layout) = layout_for(bytes).filter(|_| bytes > 0) else { return ptr::null_mut() };
     // SAFETY: the layout is not empty.
-    unsafe { hand_out(alloc::alloc(layout), layout) }
+    unsafe { write_header(alloc::alloc(layout), layout) }
 }
 
 unsafe extern "C" fn realloc(
@@ -69,13 +69,13 @@ unsafe extern "C" fn realloc(
     file: *const c_char,
     line: c_int,
 ) -> *mut c_void {
-    // SAFETY: OpenSSL passes null, or what it got here.
+    // SAFETY: OpenSSL passes null or a pointer from this module.
     unsafe {
         match layout_for(bytes) {
             _ if pointer.is_null() => malloc(bytes, file, line),
             Some(new) if bytes > 0 => {
-                let (block, old) = take_back(pointer);
-                hand_out(alloc::realloc(block, old, new.size()), new)
+                let (block, old) = read_header(pointer);
+                write_header(alloc::realloc(block, old, new.size()), new)
             }
             Some(_) => {
                 free(pointer, file, line);
@@ -88,9 +88,9 @@ unsafe extern "C" fn realloc(
 
 unsafe extern "C" fn free(pointer: *mut c_void, _: *const c_char, _: c_int) {
     if !pointer.is_null() {
-        // SAFETY: OpenSSL passes what it got here.
+        // SAFETY: OpenSSL passes a pointer from this module.
         unsafe {
-            let (block, layout) = take_back(pointer);
+            let (block, layout) = read_header(pointer);
             alloc::dealloc(block, layout);
         }
     }

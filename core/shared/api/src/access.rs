@@ -1,4 +1,4 @@
-//! What administrators decide for a whole cluster.
+//! Cluster-wide configuration set by administrators: keys, policy, addresses and ACME.
 
 use std::collections::BTreeMap;
 
@@ -7,22 +7,22 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Policy, PublicKey, SignedCommand};
 
-/// What a node must know even while there is no quorum.
+/// The access configuration, which a node must know even while there is no quorum.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct AccessConfig {
     pub administrators: Vec<Administrator>,
-    pub recovery: Option<Recovery>,
+    pub recovery: Option<RecoveryConfig>,
     pub policy: Versioned<Policy>,
-    pub addresses: Versioned<Directory>,
+    pub addresses: Versioned<AddressBook>,
 }
 
-/// A value that one of a higher serial replaces.
+/// A value with a serial number. A value with a higher serial replaces it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[schemars(rename = "Versioned{T}")]
 pub struct Versioned<T> {
     pub serial: u64,
     pub value: T,
-    /// The command that set it, which nodes pass on to a peer that has missed it.
+    /// The command that set the value. Nodes forward it to peers that missed it.
     pub order: Option<SignedCommand>,
 }
 
@@ -31,21 +31,21 @@ pub struct Administrator {
     pub name: String,
     /// Ed25519.
     pub key: PublicKey,
-    pub role: Rights,
+    pub role: AdminRights,
 }
 
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
 )]
 #[serde(rename_all = "kebab-case")]
-pub enum Rights {
+pub enum AdminRights {
     ReadOnly,
     Admin,
 }
 
-/// The public halves of the keys that the recovery shares give.
+/// The public keys derived from the recovery shares.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Recovery {
+pub struct RecoveryConfig {
     /// Ed25519. It has an administrator's rights.
     pub signing_key: PublicKey,
     /// X25519.
@@ -54,10 +54,10 @@ pub struct Recovery {
     pub shares: u8,
 }
 
-/// By node key.
-pub type Directory = BTreeMap<PublicKey, Addresses>;
+/// Node addresses, by node key.
+pub type AddressBook = BTreeMap<PublicKey, Addresses>;
 
-/// As others see the node, so outside any NAT.
+/// A node's addresses as seen from outside any NAT.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Addresses {
     /// `host:port`.
@@ -83,28 +83,28 @@ pub struct CertificateSummary {
 #[serde(rename_all = "kebab-case")]
 pub enum KeyOrigin {
     Imported,
-    /// The cluster made it, for a certificate request.
+    /// The cluster generated the key for a certificate request.
     Requested,
     Acme,
 }
 
-/// With it an administrator agrees to the authority's terms of service.
+/// ACME settings. By setting them, an administrator accepts the authority's terms of service.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Acme {
     pub directory: String,
     pub names: Vec<String>,
     pub email: Option<String>,
-    /// In PEM: the authority of the directory's own HTTPS, if browsers do not know it.
+    /// In PEM: the CA of the directory's HTTPS endpoint, if browsers do not trust it.
     pub server_ca: Option<String>,
-    /// In PEM: the roots that a certificate must chain to, in place of those of browsers.
+    /// In PEM: the roots that a certificate must chain to, instead of the browsers' roots.
     pub roots: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct AcmeOrder {
+pub struct AcmeCommand {
     #[serde(flatten)]
     pub settings: Acme,
-    /// Even if the names lack one of the certificate in use.
+    /// Proceed even if `names` omits a name of the current certificate.
     #[serde(default)]
     pub force: bool,
     /// Discards the account's key, for an account that the authority has closed.
@@ -112,7 +112,7 @@ pub struct AcmeOrder {
     pub new_account: bool,
 }
 
-/// The cluster's account with its authority.
+/// The cluster's account with its ACME certificate authority.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct AcmeAccount {
     pub url: String,
@@ -124,14 +124,14 @@ pub struct AcmeAccount {
 
 impl AccessConfig {
     pub fn may_change(&self, key: &PublicKey) -> bool {
-        self.holder(key).is_some_and(|(_, rights)| rights == Rights::Admin)
+        self.holder(key).is_some_and(|(_, rights)| rights == AdminRights::Admin)
     }
 
     /// The name and rights of a key's holder.
-    pub fn holder(&self, key: &PublicKey) -> Option<(&str, Rights)> {
+    pub fn holder(&self, key: &PublicKey) -> Option<(&str, AdminRights)> {
         let administrator = self.administrators.iter().find(|one| one.key == *key);
         let recovery = self.recovery.filter(|recovery| recovery.signing_key == *key);
-        let recovery = recovery.map(|_| ("the recovery shares", Rights::Admin));
+        let recovery = recovery.map(|_| ("the recovery shares", AdminRights::Admin));
         administrator.map(|one| (&*one.name, one.role)).or(recovery)
     }
 }

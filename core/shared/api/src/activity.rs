@@ -1,4 +1,4 @@
-//! What a node has counted lately, for the console's charts.
+//! A node's recent metrics, for the console's charts.
 
 use std::collections::BTreeMap;
 
@@ -14,18 +14,18 @@ use crate::site::CacheReport;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Activity {
     /// Two seconds apart, for the last 15 minutes.
-    pub samples: Vec<Sample>,
-    /// Of [`Traffic::latencies`].
+    pub samples: Vec<ActivitySample>,
+    /// The bucket bounds of [`Traffic::latencies`].
     pub latency_bounds_us: Vec<u64>,
     pub cache: CacheReport,
-    /// Those that this node follows, if it has read them since it started.
+    /// The settings that this node applies, if it has read them since it started.
     pub settings: Option<SiteSettings>,
 }
 
-/// Each count is since the node started.
+/// Counters are cumulative since the node started.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Sample {
-    /// From 1.
+pub struct ActivitySample {
+    /// Counts from 1.
     pub number: u64,
     /// By the node's own clock.
     pub time: UnixMs,
@@ -35,7 +35,7 @@ pub struct Sample {
     pub misses: BTreeMap<Miss, u64>,
     pub bypassed: u64,
     pub is_cache_serving: bool,
-    /// What the monitor saw, also while it had all reads ordered.
+    /// The measured cache miss rate, also while all reads are being ordered.
     pub miss_percent: Option<u8>,
     pub threshold_percent: Option<u8>,
 }

@@ -1,36 +1,36 @@
-//! What the owner or an administrator can do to apps, and a token to its own.
+//! Commands that manage apps. A token may use them only on the app that it may deploy.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use troika_operations::app::{AppSummary, Code, Place, Severity};
+use troika_operations::app::{AppCode, AppSummary, MountPoint, Severity};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
 pub enum AppCommand {
     List,
-    /// The latest 1,000 lines of the node that is asked, of one app or of all.
+    /// The last 1,000 log lines on the queried node, of one app or of all.
     Logs {
         after: u64,
-        place: Option<Place>,
+        place: Option<MountPoint>,
     },
-    /// An app that is there keeps its keys and secrets.
+    /// An existing app keeps its keys and secrets.
     Deploy {
-        place: Place,
-        code: Code,
+        place: MountPoint,
+        code: AppCode,
     },
-    /// Without `to`, to the version that the live one replaced.
+    /// Without `to`, rolls back to the previous version.
     RollBack {
-        place: Place,
+        place: MountPoint,
         to: Option<u64>,
     },
-    /// Without `with_data`, only if it has no keys.
+    /// Without `with_data`, fails if the app has stored keys.
     Remove {
-        place: Place,
+        place: MountPoint,
         with_data: bool,
     },
-    /// No value deletes it.
+    /// Without a value, deletes the secret.
     SetSecret {
-        place: Place,
+        place: MountPoint,
         name: String,
         value: Option<String>,
     },
@@ -38,8 +38,8 @@ pub enum AppCommand {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
-pub enum AppOutcome {
-    /// After a change, the one that it changed, if that is still there.
+pub enum AppCommandResult {
+    /// After a change, only the changed app, if it still exists.
     Apps(Vec<AppSummary>),
     Logs(Vec<AppLogLine>),
 }
@@ -50,19 +50,19 @@ pub struct AppLogLine {
     pub number: u64,
     /// RFC 3339, by the node's own clock.
     pub time: String,
-    pub place: Place,
-    /// Its method and path.
+    pub place: MountPoint,
+    /// The request's method and path.
     pub request: String,
     pub severity: Severity,
     pub text: String,
 }
 
 impl AppCommand {
-    pub fn only_reads(&self) -> bool {
+    pub fn is_read_only(&self) -> bool {
         matches!(self, Self::List | Self::Logs { .. })
     }
 
-    pub fn place_mut(&mut self) -> Option<&mut Place> {
+    pub fn mount_point_mut(&mut self) -> Option<&mut MountPoint> {
         match self {
             Self::List => None,
             Self::Logs { place, .. } => place.as_mut(),

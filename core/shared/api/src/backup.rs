@@ -1,41 +1,41 @@
-//! A backup file. docs/backups.md gives its format.
+//! The types of a backup file. docs/backups.md describes the format.
 
 use serde::{Deserialize, Serialize};
 use troika_wire::bundle::UnixMs;
 use troika_wire::level::Level;
 use troika_wire::{Digest, NodeId};
 
-use crate::{Blob, ConfigHistory, PublicKey, Recovery, Signature};
+use crate::{Blob, ConfigHistory, PublicKey, RecoveryConfig, Signature};
 
 pub const MAGIC: &[u8; 13] = b"TROIKA-BACKUP";
 pub const FORMAT: u16 = 1;
 pub const FRAME_BYTES_MAX: usize = 16 * 1024 * 1024;
 
-/// Each follows its length, in four bytes.
+/// In the file, each frame is preceded by its length in four bytes.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Frame {
     Header(Box<Header>),
     /// Encrypted: first the [`Preface`], and then lists of entries.
-    Piece(Blob),
-    /// By the node, on [`seal_of`] the frames before this one.
+    Chunk(Blob),
+    /// The node's signature on [`signed_digest`] the preceding frames.
     End(Signature),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Header {
-    pub lineage: ConfigHistory,
+    pub history: ConfigHistory,
     pub node: NodeId,
     pub time: UnixMs,
-    pub recovery: Recovery,
-    /// X25519, drawn for this file.
+    pub recovery: RecoveryConfig,
+    /// An X25519 key generated for this file.
     pub sender: PublicKey,
 }
 
-/// Only a trusted part reads its parts.
+/// The first encrypted chunk. Only a trusted part reads its fields.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Preface {
-    pub inheritance: RestoreKeys,
-    pub possessions: Blob,
+    pub restore_keys: RestoreKeys,
+    pub tls_and_backup_config: Blob,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -46,13 +46,13 @@ pub struct RestoreKeys {
     pub keys: DataKeys,
 }
 
-/// The keys that stored data depends on. None of them lets its holder speak in a cluster.
+/// The keys that stored data depends on. None of them can authenticate a cluster member.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct DataKeys {
-    /// Hashes tokens. It never changes, because the tokens are not kept.
+    /// The key that hashes tokens. It never changes, because the tokens are not stored.
     pub tokens: [u8; 32],
-    /// They encrypt TLS keys. There is one for each term, the latest last.
-    pub safes: Vec<[u8; 32]>,
+    /// The keys that encrypt TLS keys: one for each term, the latest last.
+    pub wrapping_keys: Vec<[u8; 32]>,
 }
 
 impl std::fmt::Debug for DataKeys {
@@ -62,7 +62,7 @@ impl std::fmt::Debug for DataKeys {
 }
 
 /// A file's first bytes.
-pub fn opening() -> Vec<u8> {
+pub fn file_prefix() -> Vec<u8> {
     [&MAGIC[..], &FORMAT.to_be_bytes()].concat()
 }
 
@@ -79,6 +79,6 @@ impl Header {
     }
 }
 
-pub fn seal_of(contents: Digest) -> Digest {
+pub fn signed_digest(contents: Digest) -> Digest {
     Digest::of("backup", &contents)
 }

@@ -1,4 +1,4 @@
-//! What an administrator signs, and how it travels.
+//! The commands that an administrator signs, and their signed form.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -7,21 +7,21 @@ use troika_wire::level::Level;
 use troika_wire::{Digest, Epoch, NodeId, Protocol, Settings, View};
 
 use crate::{
-    AcmeOrder, Administrator, Blob, Directory, Evidence, Isolation, Mode, Policy, PublicKey,
-    Recovery, Rights, Schedule, Signature, SiteCommand,
+    AcmeCommand, AddressBook, AdminRights, Administrator, Blob, Evidence, Isolation, Mode, Policy,
+    PublicKey, RecoveryConfig, Schedule, Signature, SiteCommand,
 };
 
-/// An order to start without some nodes must repeat it.
+/// A command to start without some nodes must repeat this text.
 pub const RISK: &str =
     "A write that only the absent nodes and a rolled-back one hold is lost for good.";
 
-/// An Outcome in JSON, encrypted for the sender of a letter.
+/// A CommandResult in JSON, encrypted for the sender of the sealed command.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct SealedOutcome {
+pub struct SealedResult {
     pub sealed: Blob,
 }
 
-/// The agent's own answer, when it has none from the node.
+/// An error from the agent itself, sent when the node gave no result.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct AgentError {
     pub error: String,
@@ -29,16 +29,16 @@ pub struct AgentError {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct SignedCommand {
-    /// A Command in JSON.
+    /// An AdminCommand in JSON.
     pub text: String,
     pub administrator: PublicKey,
-    /// On the SHA-256 of `troika-command:` and the text.
+    /// The signature on the SHA-256 of `troika-command:` followed by the text.
     pub signature: Signature,
 }
 
 impl SignedCommand {
     /// `text` is a command in JSON.
-    pub fn new(key: &SigningKey, text: String) -> Result<Self, troika_platform::Error> {
+    pub fn new(key: &SigningKey, text: String) -> Result<Self, troika_platform::PlatformError> {
         let signature = key.sign(Self::digest_of(&text))?;
         Ok(Self { text, administrator: key.public()?, signature })
     }
@@ -54,18 +54,19 @@ impl SignedCommand {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Command {
-    /// None for a node that is in no cluster.
+pub struct AdminCommand {
+    /// The cluster's id. Null for a node that is in no cluster.
     pub cluster: Option<Digest>,
-    /// For a change: one above the status's, so it runs once, and never after a later one.
+    /// For a change, the serial in the status plus one, so it runs once and never after a later
+    /// one.
     pub serial: u64,
-    pub action: Action,
+    pub action: AdminAction,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
-pub enum Action {
-    /// With `fresh`, the cluster's part is voted on, and so needs a quorum.
+pub enum AdminAction {
+    /// With `fresh`, the cluster status is voted on, which needs a quorum.
     Status {
         fresh: bool,
     },
@@ -74,53 +75,55 @@ pub enum Action {
         before: Option<u64>,
     },
 
-    /// The node's own figures, with the samples after that number.
+    /// The node's own metrics, with the samples numbered above `after`.
     Activity {
         after: u64,
     },
 
-    /// Has the node draw a new cluster's secret, so that the administrator never knows it.
+    /// Bootstraps a cluster. The node generates its secret, so the administrator never knows it.
     Found(Box<ClusterSpec>),
-    /// A node that the lineage names becomes a member. Any other waits for a term that names it.
+    /// A node named in the configuration history (`lineage`) becomes a member. Any other node waits
+    /// for a configuration that names it.
     Join {
         lineage: Blob,
-        addresses: Directory,
+        addresses: AddressBook,
         certificate_chain_pem: Option<String>,
     },
 
-    /// Needs no quorum. The node passes it on, and has it logged once there is one.
-    SetAddresses(Directory),
+    /// Needs no quorum. The node forwards the command, and logs it once there is a quorum.
+    SetAddresses(AddressBook),
     SetPolicy {
         policy: Policy,
         without_quorum: bool,
     },
-    /// Without a hash, the node stops and agrees with the others on a state, which its status
-    /// then proposes.
+    /// Starts the cluster without the absent nodes. Without `state_hash`, the node stops and agrees
+    /// with the others on a state, which its status then shows as a proposal.
     StartWithout {
         absent: Vec<NodeId>,
         state_hash: Option<Digest>,
         risk: String,
     },
-    /// With whatever release its agent is set to run now.
+    /// Restarts the node with the release that its agent is now set to run.
     Restart,
-    /// Lets the node's appliance take the update whose root file system has this SHA-256.
+    /// Allows the node's appliance to install the update whose root file system has this SHA-256.
     Update {
         root: Digest,
     },
-    /// Has every node suspect that view's leader, so that the next one leads.
+    /// Transfers leadership: every node suspects this view's leader, so the next node leads.
     Depose {
         epoch: Epoch,
         view: View,
     },
 
-    /// Adds one, or replaces the one of that name.
+    /// Adds an administrator, or replaces the one with the same name.
     SetAdministrator(Administrator),
     RemoveAdministrator(String),
-    SetRecovery(Recovery),
-    /// Asks every node for its list of administrators. A key that has lost its rights by one of the
-    /// last three commands has lost them for good only once none is unconfirmed.
+    SetRecovery(RecoveryConfig),
+    /// Checks every node's list of administrators. A key revoked by one of the last three commands
+    /// is permanently revoked only once no node is unconfirmed.
     ConfirmAdministrators,
-    /// Begins a new term, which always has a new secret.
+    /// Reconfigures the cluster. This begins a new term (a numbered configuration) with a new
+    /// secret.
     Reshape {
         term: u64,
         nodes: Vec<PublicKey>,
@@ -129,33 +132,34 @@ pub enum Action {
     },
     RaiseLevel(Level),
 
-    /// Makes a key, and answers with a certificate request for it.
+    /// Generates a key, and returns a certificate request for it.
     RequestCertificate {
         names: Vec<String>,
     },
-    /// Without a key, it is for the last one requested or the one in use.
+    /// Without `key_pem`, the certificate must match the last requested key or the key in use.
     ImportCertificate {
         chain_pem: String,
         key_pem: Option<String>,
-        /// Even if browsers cannot use it, or it lacks a name of the certificate in use.
+        /// Import it even if browsers cannot use it, or it lacks a name of the current certificate.
         #[serde(default)]
         force: bool,
     },
-    /// The same from files as they are: PEM, DER or PKCS #12, with or without a key, in any order.
+    /// Imports a certificate from files: PEM, DER or PKCS #12, with or without a key, in any order.
     ImportCertificateFiles {
         files: Vec<Blob>,
         password: Option<String>,
         #[serde(default)]
         force: bool,
     },
-    /// None turns it off. The account is kept.
-    SetAcme(Option<AcmeOrder>),
+    /// Null turns ACME off. The account is kept.
+    SetAcme(Option<AcmeCommand>),
 
     Site(SiteCommand),
 
     Backup,
     SetSchedule(Option<Schedule>),
-    /// Each piece is a list of entries, numbered from `first`. With none it only asks what is next.
+    /// Each piece is a list of entries, numbered from `first`. An empty list only returns the next
+    /// number.
     Restore {
         first: u64,
         pieces: Vec<Blob>,
@@ -163,26 +167,27 @@ pub enum Action {
     FinishRestore {
         pieces: u64,
         possessions: Blob,
-        /// Otherwise etcd's revision leaps above all that clients have seen, and its history is compacted.
+        /// If false, etcd's revision jumps above any that clients have seen, and its history is
+        /// compacted.
         #[serde(default)]
         keep_revision: bool,
     },
 }
 
-impl Action {
-    pub fn rights_needed(&self) -> Rights {
+impl AdminAction {
+    pub fn rights_needed(&self) -> AdminRights {
         match self {
             Self::Status { .. }
             | Self::Audit { .. }
             | Self::Activity { .. }
-            | Self::ConfirmAdministrators => Rights::ReadOnly,
-            Self::Site(command) if command.only_reads() => Rights::ReadOnly,
-            _ => Rights::Admin,
+            | Self::ConfirmAdministrators => AdminRights::ReadOnly,
+            Self::Site(command) if command.is_read_only() => AdminRights::ReadOnly,
+            _ => AdminRights::Admin,
         }
     }
 }
 
-/// A cluster to be. Whoever signs it is its first administrator.
+/// The specification of a new cluster. Whoever signs it is the first administrator.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct ClusterSpec {
     pub administrator_name: String,
@@ -193,11 +198,11 @@ pub struct ClusterSpec {
     pub policy: Policy,
     /// A member's position is its node id.
     pub members: Vec<Evidence>,
-    pub addresses: Directory,
-    /// The usual ones, if there are none.
+    pub addresses: AddressBook,
+    /// Null selects the defaults.
     pub settings: Option<Settings>,
-    /// SHA-256 of the owner's token, which may do everything to the sites.
+    /// SHA-256 of the owner's token, which has full access to the sites.
     pub owner_token: Digest,
-    /// From a backup's preface. The cluster then serves nothing until it is restored.
+    /// The restore keys from a backup. The cluster then serves nothing until it is restored.
     pub inheritance: Option<Blob>,
 }

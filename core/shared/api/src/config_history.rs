@@ -1,4 +1,4 @@
-//! Which nodes make up a cluster, in a form that anyone can check who knows the cluster's id.
+//! A cluster's configuration history, which anyone who knows the cluster's id can verify.
 
 use serde::{Deserialize, Serialize};
 use troika_wire::epoch::{EpochCertificate, MemberKeys};
@@ -7,7 +7,7 @@ use troika_wire::{Digest, Protocol};
 
 use crate::{Isolation, Mode, PublicKey};
 
-/// What never changes. Its digest is the cluster's id.
+/// The cluster's initial configuration, which never changes. Its digest is the cluster's id.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "(Mode, Layout, Term)", into = "(Mode, Layout, Term)")]
 pub struct Genesis {
@@ -17,7 +17,7 @@ pub struct Genesis {
     pub first_term: Term,
 }
 
-/// Protocol and isolation share a byte, which under Hybster is that of the isolation alone.
+/// Protocol and isolation share one byte. For Hybster it equals the encoding of the isolation.
 #[derive(Serialize, Deserialize)]
 enum Layout {
     HybsterSingle,
@@ -52,34 +52,36 @@ impl From<Genesis> for (Mode, Layout, Term) {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ConfigHistory {
-    pub charter: Genesis,
+    pub genesis: Genesis,
     pub handovers: Vec<EpochCertificate>,
 }
 
 impl ConfigHistory {
     pub fn cluster(&self) -> Digest {
-        Digest::of("charter", &self.charter)
+        Digest::of("charter", &self.genesis)
     }
 
-    /// The first one first.
+    /// All terms, oldest first.
     pub fn terms(&self) -> impl DoubleEndedIterator<Item = &Term> {
         let later = self.handovers.iter().filter_map(|one| one.start.successor.as_deref());
-        [&self.charter.first_term].into_iter().chain(later.map(|successor| &successor.term))
+        [&self.genesis.first_term].into_iter().chain(later.map(|successor| &successor.term))
     }
 
     pub fn term(&self) -> &Term {
-        self.terms().next_back().unwrap_or(&self.charter.first_term)
+        self.terms().next_back().unwrap_or(&self.genesis.first_term)
     }
 
-    pub fn has_named(&self, node: &PublicKey) -> bool {
+    pub fn ever_included(&self, node: &PublicKey) -> bool {
         self.terms().any(|term| term.nodes.contains(node))
     }
 
-    /// The latest term's, if each term was handed over by the one before.
+    /// Returns the latest term's member keys, if each term's handover is validly signed.
     pub fn verify(&self) -> Option<MemberKeys> {
-        let keys: Vec<_> = self.charter.first_term.nodes.iter().map(|key| key.0).collect();
-        let first = MemberKeys::new(self.charter.protocol, self.cluster(), &keys).ok()?;
-        self.handovers.iter().try_fold(first, |roster, handover| roster.after(handover))
+        let keys: Vec<_> = self.genesis.first_term.nodes.iter().map(|key| key.0).collect();
+        let first = MemberKeys::new(self.genesis.protocol, self.cluster(), &keys).ok()?;
+        self.handovers
+            .iter()
+            .try_fold(first, |member_keys, handover| member_keys.next_term(handover))
     }
 }
 
@@ -90,16 +92,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_charter_that_names_no_protocol_is_hybsters_and_keeps_its_bytes() {
+    fn a_genesis_stored_without_a_protocol_is_hybster_and_keeps_its_encoding() {
         let first_term =
             Term { number: 0, nodes: vec![], settings: Default::default(), secrets: "".into() };
         for isolation in [Isolation::Single, Isolation::Split] {
             let stored = encode(&(Mode::Sgx, isolation, &first_term));
-            let charter: Genesis = decode(&stored).unwrap();
-            assert_eq!((charter.protocol, charter.isolation), (Protocol::Hybster, isolation));
-            assert_eq!(encode(&charter), stored);
+            let genesis: Genesis = decode(&stored).unwrap();
+            assert_eq!((genesis.protocol, genesis.isolation), (Protocol::Hybster, isolation));
+            assert_eq!(encode(&genesis), stored);
 
-            let other = Genesis { protocol: Protocol::SplitBft, ..charter };
+            let other = Genesis { protocol: Protocol::SplitBft, ..genesis };
             assert_eq!(decode::<Genesis>(&encode(&other)).unwrap(), other);
         }
     }

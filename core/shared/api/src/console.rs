@@ -1,4 +1,5 @@
-//! What the server of a console does for it. It is trusted with that as it is with the console's code.
+//! The services that a console's server provides. It is trusted for these as for the console's
+//! code.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -6,25 +7,25 @@ use serde::{Deserialize, Serialize};
 use crate::{AttestationClaims, NodeInfo, Policy};
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Session {
-    /// For `Authorization: Bearer`. It gives no command any rights.
+pub struct ConsoleSession {
+    /// For `Authorization: Bearer`. It does not authorize commands.
     pub ticket: String,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Candidate {
+pub struct AppraisalRequest {
     pub node: NodeInfo,
     pub policy: Policy,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Appraisal {
-    /// Why the node is not what it says. Nothing is to be sent to it.
+    /// Why the node's evidence is not authentic. If set, send nothing to the node.
     pub forgery: Option<String>,
-    /// If its evidence can be read.
+    /// The attestation claims, if the evidence can be parsed.
     pub makeup: Option<AttestationClaims>,
-    /// Why the policy would not admit it.
+    /// Why the policy would not admit the node.
     pub refusal: Option<String>,
-    /// It was made by `troika console`, and not by a node's host.
+    /// Whether `troika console` made this appraisal, rather than a node's host.
     pub is_by_operator: bool,
 }

@@ -1,8 +1,8 @@
-//! What an administrator can do to the key-value service by a signed command.
+//! Signed administrator commands for the key-value service.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use troika_operations::kv::{Revision, Summary};
+use troika_operations::kv::{KvSummary, Revision};
 
 use crate::Blob;
 
@@ -17,18 +17,19 @@ pub enum KeyCommand {
     Get {
         key: Blob,
     },
-    /// Only if the key was last written at `modified`, or for 0 does not exist. It keeps its lease.
+    /// Succeeds only if the key was last written at `modified`, or is missing and that is 0. The
+    /// key keeps its lease.
     Put {
         key: Blob,
         value: Blob,
         modified: Revision,
     },
-    /// Only if the key was last written at `modified`.
+    /// Succeeds only if the key was last written at `modified`.
     Delete {
         key: Blob,
         modified: Revision,
     },
-    /// 0 keeps it until a client compacts.
+    /// Sets how long history is kept. 0 keeps it until a client compacts.
     KeepHistory {
         seconds: u64,
     },
@@ -36,9 +37,9 @@ pub enum KeyCommand {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct KeyListing {
-    pub store: Summary,
+    pub store: KvSummary,
     pub entries: Vec<KeyEntry>,
-    /// With those beyond the list's end.
+    /// The number of matching keys, including those not listed.
     pub count: u64,
 }
 
@@ -46,7 +47,7 @@ pub struct KeyListing {
 pub struct KeyEntry {
     pub key: Blob,
     pub value: Blob,
-    /// Of the whole value.
+    /// The size of the whole value.
     pub bytes: u64,
     pub modified: Revision,
     pub version: u64,
@@ -55,7 +56,7 @@ pub struct KeyEntry {
 }
 
 impl KeyCommand {
-    pub fn only_reads(&self) -> bool {
+    pub fn is_read_only(&self) -> bool {
         matches!(self, Self::List { .. } | Self::Get { .. })
     }
 }

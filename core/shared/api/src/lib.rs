@@ -1,45 +1,50 @@
-//! Commands and status, as the agent, the command line and the console see them.
+//! The public JSON API: commands and status, as the agent, the command line and the console see
+//! them. The trusted part parses these types from untrusted input. Read `command.rs` first.
 
 mod access;
 mod activity;
 mod app_command;
 pub mod backup;
 mod command;
+mod command_result;
 mod config_history;
 mod console;
 mod key_command;
-mod outcome;
 pub mod site;
 mod site_command;
 pub mod txn;
 
 pub use access::{
-    AccessConfig, Acme, AcmeAccount, AcmeOrder, Addresses, Administrator, CertificateSummary,
-    Directory, KeyOrigin, Recovery, Rights, Versioned,
+    AccessConfig, Acme, AcmeAccount, AcmeCommand, AddressBook, Addresses, AdminRights,
+    Administrator, CertificateSummary, KeyOrigin, RecoveryConfig, Versioned,
 };
-pub use activity::{Activity, Sample};
-pub use app_command::{AppCommand, AppLogLine, AppOutcome};
-pub use command::{Action, AgentError, ClusterSpec, Command, RISK, SealedOutcome, SignedCommand};
+pub use activity::{Activity, ActivitySample};
+pub use app_command::{AppCommand, AppCommandResult, AppLogLine};
+pub use command::{
+    AdminAction, AdminCommand, AgentError, ClusterSpec, RISK, SealedResult, SignedCommand,
+};
+pub use command_result::{
+    AuditEntry, AuditOutcome, ClusterStatus, CommandError, CommandResult, Overview,
+};
 pub use config_history::{ConfigHistory, Genesis};
-pub use console::{Appraisal, Candidate, Session};
+pub use console::{Appraisal, AppraisalRequest, ConsoleSession};
 pub use key_command::{KeyCommand, KeyEntry, KeyListing};
-pub use outcome::{AuditEntry, AuditOutcome, ClusterStatus, CommandError, CommandResult, Overview};
 pub use site_command::{
-    DraftUpload, FolderEntry, PageChunk, SiteCommand, SiteOutcome, TransactionCommand,
+    DraftUpload, FolderEntry, PageChunk, SiteCommand, SiteCommandResult, TransactionCommand,
 };
-// These are public JSON too. They are defined further down, for the programs that link no service.
+// These are public JSON too. They are defined in lower crates, for programs that link no service.
 pub use troika_control::{
-    AttestationClaims, AttestationStatus, Blob, Claim, Claimed, ClientLoad, Clients, Collateral,
-    CommandErrorKind, CompartmentIdentity, Compartments, Event, EventKind, Evidence, Identity,
-    LATENCY_BOUNDS_US, MembershipState, Metrics, NodeInfo, NodeStatus, OrderingCompartments,
-    Policy, PolicyOrder, RefusedCounts, Release, SEALED_COMMAND_BYTES_MAX, Schedule, SealedCommand,
-    ShedCounts, SiteEvidence, Tcb, TcbStatus, Traffic, claim_proof,
+    ActivePolicy, AttestationClaims, AttestationStatus, Blob, Claim, Claimed, ClientLoad,
+    ClientSettings, Collateral, CommandErrorKind, CompartmentIdentity, Compartments, EventKind,
+    Evidence, LATENCY_BOUNDS_US, MembershipState, Metrics, NodeEvent, NodeIdentity, NodeInfo,
+    NodeStatus, OrderingCompartments, Policy, RefusedCounts, Release, SEALED_COMMAND_BYTES_MAX,
+    Schedule, SealedCommand, ShedCounts, SiteEvidence, Tcb, TcbStatus, Traffic, claim_proof,
 };
-pub use troika_platform::{Enclave, Isolation, Mode, Role, SealingLevel};
+pub use troika_platform::{CompartmentRole, Enclave, Isolation, Mode, SealingLevel};
 pub use troika_wire::epoch::Signature;
 pub use troika_wire::term::PublicKey;
 
-/// The agent's. Its OpenAPI description says what each does.
+/// The agent's routes. Its OpenAPI description documents each.
 pub mod routes {
     pub const NODE: &str = "/api/node";
     pub const EVIDENCE: &str = "/api/evidence";
@@ -49,12 +54,12 @@ pub mod routes {
     pub const LOGS: &str = "/api/logs";
     pub const SESSIONS: &str = "/api/sessions";
     pub const APPRAISALS: &str = "/api/appraisals";
-    /// Another node's console address follows, and then one of these routes.
+    /// Followed by another node's console address, and then one of these routes.
     pub const RELAY: &str = "/api/relay/";
-    /// A ticket follows.
+    /// Followed by a ticket.
     pub const BACKUPS: &str = "/api/backups/";
     pub const MACHINE: &str = "/api/machine";
-    /// A ticket follows.
+    /// Followed by a ticket.
     pub const UPDATES: &str = "/api/updates/";
     pub const OPENAPI: &str = "/api/openapi.json";
     pub const METRICS: &str = "/metrics";

@@ -5,13 +5,13 @@ use std::net::IpAddr;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use troika_operations::site::{Access, FolderId, Grant};
+use troika_operations::site::{Access, FolderId, TokenGrant};
 use troika_wire::cache::{CacheCondition, Miss};
 use troika_wire::{Digest, NodeId};
 
 use crate::txn::Text;
 
-/// Turns a request from the site's live release to this draft.
+/// Directs a request to the named draft instead of the site's live release.
 pub const DRAFT_HEADER: &str = "troika-draft";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -26,32 +26,32 @@ pub struct PageDigest {
     pub sha256: Digest,
 }
 
-/// What a token may do. A new one with no `prefix`, `keys` or `app` opens all pages, and no key.
+/// What a token may do. A new token with no `prefix`, `keys` or `app` covers all pages and no keys.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct TokenRights {
     pub name: String,
-    /// To its pages and its keys.
+    /// Applies to both pages and keys.
     pub access: Access,
-    /// The folder whose pages it opens.
+    /// The folder whose pages the token covers.
     pub prefix: Option<String>,
-    /// The only site that its pages and its app are on.
+    /// Restricts the token's pages and app to this site.
     pub host: Option<String>,
-    /// It opens the keys that begin with this, and so all of them if it is empty.
+    /// The token covers the keys with this prefix. An empty prefix covers all keys.
     pub keys: Option<Text>,
-    /// The path of the app that it may deploy and roll back.
+    /// The path of the app that the token may deploy and roll back.
     pub app: Option<String>,
 }
 
-impl From<Grant> for TokenRights {
-    fn from(Grant { name, access, host, pages, keys, app }: Grant) -> Self {
+impl From<TokenGrant> for TokenRights {
+    fn from(TokenGrant { name, access, host, pages, keys, app }: TokenGrant) -> Self {
         Self { name, access, prefix: pages, host, keys: keys.map(Text), app }
     }
 }
 
 impl TokenRights {
-    /// One phrase for each scope.
-    pub fn in_words(&self) -> String {
+    /// Describes the rights in words, with one phrase for each scope.
+    pub fn describe(&self) -> String {
         let Self { access, prefix, host, keys, app, .. } = self;
         let access = if *access == Access::Write { "write" } else { "read" };
         let pages = prefix.as_ref().map(|folder| {
@@ -75,10 +75,10 @@ pub struct NewToken {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct HostOrder {
-    /// The host's private key, its certificate and those of the issuers.
+pub struct HostCertificateInput {
+    /// The host's private key, its certificate and the issuers' certificates.
     pub pem: Option<String>,
-    /// Also takes a certificate that browsers cannot use.
+    /// Accept the certificate even if browsers cannot use it.
     #[serde(default)]
     pub force: bool,
 }
@@ -89,13 +89,13 @@ pub struct HostSummary {
     pub has_certificate: bool,
 }
 
-/// One node's, since it started.
+/// One node's cache statistics since it started.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct CacheReport {
     pub node: NodeId,
     pub hits: u64,
     pub misses: BTreeMap<Miss, u64>,
-    /// Ordered because the cache was not serving.
+    /// Reads that were ordered because the cache was not serving.
     pub bypassed: u64,
     pub most_missed: Vec<MissedPath>,
     #[serde(flatten)]
@@ -121,7 +121,7 @@ pub struct LoggedRequest {
     pub target: String,
     pub status: u16,
     pub bytes: Option<u64>,
-    /// Until the response began.
+    /// The time until the response began.
     pub microseconds: u64,
     pub cache_status: Option<String>,
     pub referer: Option<String>,

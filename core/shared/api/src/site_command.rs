@@ -1,5 +1,5 @@
-//! The commands to the sites. An administrator signs one, or a route below `/_troika/` stands for
-//! it. An empty host is the default site.
+//! Commands that manage sites. They are signed by an administrator, or come from a route below
+//! `/_troika/`. An empty host means the default site.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -8,8 +8,8 @@ use troika_operations::txn;
 use troika_wire::Digest;
 use troika_wire::bundle::UnixMs;
 
-use crate::site::{HostOrder, HostSummary, PageDigest, TokenRights};
-use crate::{AppCommand, AppOutcome, Blob, KeyCommand, KeyListing};
+use crate::site::{HostCertificateInput, HostSummary, PageDigest, TokenRights};
+use crate::{AppCommand, AppCommandResult, Blob, KeyCommand, KeyListing};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
@@ -30,14 +30,15 @@ pub enum SiteCommand {
     BeginDraft {
         host: String,
     },
-    /// Each of the next three takes the private folders that may stop being so.
+    /// Here and in the next two commands, `make_public` lists the private folders that may become
+    /// public.
     Publish {
         host: String,
         draft: FolderId,
         #[serde(default)]
         make_public: Vec<String>,
     },
-    /// Without `to`, to the release that the live one replaced.
+    /// Without `to`, rolls back to the previous release.
     RollBack {
         host: String,
         to: Option<FolderId>,
@@ -54,14 +55,14 @@ pub enum SiteCommand {
         host: String,
         release: FolderId,
     },
-    /// For a name that is there, it replaces the certificate.
+    /// If the host already exists, replaces its certificate.
     AddHost {
         name: String,
-        certificate: HostOrder,
+        certificate: HostCertificateInput,
     },
     RemoveHost(String),
 
-    /// A draft's number is never used twice, so this needs no serial.
+    /// Uploads to a draft. Draft numbers are never reused, so this needs no serial.
     Fill {
         host: String,
         draft: FolderId,
@@ -77,16 +78,16 @@ pub enum SiteCommand {
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
 pub enum TransactionCommand {
     List,
-    Abort(txn::Id),
+    Abort(txn::TxnId),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
 pub enum DraftUpload {
     Rules(Rules),
-    /// Up to 256 live pages.
+    /// Up to 256 live pages to copy into the draft.
     Keep(Vec<PageDigest>),
-    /// Up to 256. The pieces of one page go to one node, in order.
+    /// Up to 256 chunks. The chunks of one page must go to one node, in order.
     Pieces(Vec<PageChunk>),
 }
 
@@ -95,17 +96,17 @@ pub enum DraftUpload {
 pub struct PageChunk {
     pub path: String,
     pub offset: u64,
-    /// 256 KiB, or up to that in the last piece.
+    /// 256 KiB. The last chunk may be shorter.
     pub bytes: Blob,
-    /// Of the whole page, with its last piece.
+    /// The whole page's SHA-256, sent with its last chunk.
     pub sha256: Option<Digest>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
-pub enum SiteOutcome {
+pub enum SiteCommandResult {
     Done,
-    /// A host that was not there.
+    /// A new host was added.
     Created,
     Settings(SiteSettings),
     Described {
@@ -122,24 +123,24 @@ pub enum SiteOutcome {
     /// The paths that could not be kept.
     Missing(Vec<String>),
     Keys(KeyListing),
-    Apps(AppOutcome),
-    Transactions(txn::Listing),
+    Apps(AppCommandResult),
+    Transactions(txn::TxnListing),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct FolderEntry {
     pub name: String,
     pub modified: UnixMs,
-    /// A folder has neither.
+    /// Null for a folder, as is `content_type`.
     pub bytes: Option<u64>,
     pub content_type: Option<String>,
 }
 
 impl SiteCommand {
-    pub fn only_reads(&self) -> bool {
+    pub fn is_read_only(&self) -> bool {
         match self {
-            Self::Keys(command) => command.only_reads(),
-            Self::Apps(command) => command.only_reads(),
+            Self::Keys(command) => command.is_read_only(),
+            Self::Apps(command) => command.is_read_only(),
             Self::Transactions(command) => *command == TransactionCommand::List,
             _ => matches!(self, Self::Describe { .. } | Self::List { .. } | Self::ListTokens),
         }

@@ -7,12 +7,12 @@ use serde::de::{DeserializeOwned, Error};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use troika_wire::codec::{DecodeError, decode, encode};
 
-/// Base64.
+/// Bytes, encoded as base64.
 #[derive(Clone, Debug, Default, PartialEq, Eq, JsonSchema)]
 pub struct Blob(#[schemars(with = "String")] pub Vec<u8>);
 
 impl Blob {
-    pub fn of(value: &impl Serialize) -> Self {
+    pub fn encode(value: &impl Serialize) -> Self {
         Self(encode(value))
     }
 

@@ -1,4 +1,4 @@
-//! How a node treats its clients' connections: the `[clients]` table of `node.toml`.
+//! Client connection settings (the `[clients]` table of `node.toml`) and load counters.
 
 use std::num::{NonZeroU16, NonZeroU32};
 use std::ops::RangeInclusive;
@@ -7,22 +7,22 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de};
 
-/// A greater figure is more likely one of bytes.
+/// A larger number was probably meant as bytes.
 const MEMORY_MIB: RangeInclusive<u32> = 64..=1 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Clients {
+pub struct ClientSettings {
     /// Every connection begins with a load balancer's PROXY header, of version 1 or 2.
     pub proxy_protocol: bool,
     pub connections_max: NonZeroU32,
     pub idle_seconds: NonZeroU16,
-    /// Troxy's memory. In an enclave it can only lower what the image has.
+    /// Troxy's memory limit. In an enclave it can only lower the image's limit.
     #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "memory_mib")]
     pub memory_mib: Option<NonZeroU32>,
 }
 
-/// What a node's clients hold, and what it has turned away since it started.
+/// The resources that a node's clients use, and what the node has rejected since it started.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct ClientLoad {
     pub memory_bytes: u64,
@@ -32,12 +32,12 @@ pub struct ClientLoad {
     pub shed: ShedCounts,
 }
 
-/// Requests, by the limit that they met.
+/// Rejected requests, by the limit that they hit.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct RefusedCounts {
     pub memory: u64,
     pub connections: u64,
-    /// Its turn to be ordered did not come in time.
+    /// The request waited too long in the queue for ordering.
     pub queue: u64,
 }
 
@@ -46,11 +46,11 @@ pub struct RefusedCounts {
 pub struct ShedCounts {
     /// Idle, or waiting for their clients.
     pub stalled: u64,
-    /// Busy, but of the client that held most.
+    /// Active, but belonging to the client that used the most memory.
     pub largest: u64,
 }
 
-impl Default for Clients {
+impl Default for ClientSettings {
     fn default() -> Self {
         Self {
             proxy_protocol: false,
@@ -61,7 +61,7 @@ impl Default for Clients {
     }
 }
 
-impl Clients {
+impl ClientSettings {
     pub fn idle_timeout(&self) -> Duration {
         Duration::from_secs(self.idle_seconds.get().into())
     }
@@ -80,12 +80,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_memory_size_that_would_not_be_kept_is_refused() {
-        let read = |mib| serde_json::from_str::<Clients>(&format!(r#"{{"memory_mib": {mib}}}"#));
+    fn an_invalid_memory_size_is_rejected() {
+        let read =
+            |mib| serde_json::from_str::<ClientSettings>(&format!(r#"{{"memory_mib": {mib}}}"#));
         assert_eq!(read("64").unwrap().memory_mib, NonZeroU32::new(64));
         for wrong in ["0", "63", "-5", "1.5", "536870912", r#""1GiB""#] {
             assert!(read(wrong).unwrap_err().to_string().contains("from 64 to 1048576"), "{wrong}");
         }
-        assert_eq!(serde_json::from_str::<Clients>("{}").unwrap(), Clients::default());
+        assert_eq!(
+            serde_json::from_str::<ClientSettings>("{}").unwrap(),
+            ClientSettings::default()
+        );
     }
 }

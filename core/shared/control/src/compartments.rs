@@ -1,15 +1,15 @@
-//! A node's other programs in `split`, as its trusted part has found them.
+//! The identities of a node's other compartments in `split`, as verified by its trusted part.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use troika_platform::{Enclave, Role};
+use troika_platform::{CompartmentRole, Enclave};
 use troika_wire::term::PublicKey;
 
-/// One start of another compartment of the same node, as the processor reported it.
+/// One running instance of another compartment of the same node, as the processor reported it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct CompartmentIdentity {
     pub enclave: Option<Enclave>,
-    /// Of a compartment that has no links, the key that it votes with.
+    /// For a compartment that has no peer links, this is its voting key.
     pub link_key: PublicKey,
 }
 
@@ -17,33 +17,36 @@ pub struct CompartmentIdentity {
 pub struct Compartments {
     #[serde(flatten)]
     pub replica: CompartmentIdentity,
-    /// Once the node belongs to a cluster that runs it.
+    /// Set once the node belongs to a SplitBFT cluster.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub splitbft: Option<OrderingCompartments>,
 }
 
-/// What orders for a SplitBFT node, whose replica is its Execution.
+/// The ordering compartments of a SplitBFT node. The replica is its Execution compartment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct OrderingCompartments {
     pub preparation: CompartmentIdentity,
     pub confirmation: CompartmentIdentity,
-    /// Its link key.
+    /// The broker's link key.
     pub broker: PublicKey,
 }
 
 impl Compartments {
-    /// Those that an enclave mode puts in an enclave.
-    pub fn compartments(&self) -> impl Iterator<Item = (Role, Option<Enclave>)> + use<> {
-        let voters = self.splitbft.into_iter().flat_map(|orderers| {
-            [(Role::Preparation, orderers.preparation), (Role::Confirmation, orderers.confirmation)]
+    /// The compartments that run in an enclave in the enclave modes.
+    pub fn compartments(&self) -> impl Iterator<Item = (CompartmentRole, Option<Enclave>)> + use<> {
+        let voters = self.splitbft.into_iter().flat_map(|ordering| {
+            [
+                (CompartmentRole::Preparation, ordering.preparation),
+                (CompartmentRole::Confirmation, ordering.confirmation),
+            ]
         });
-        let all = [(Role::Replica, self.replica)].into_iter().chain(voters);
-        all.map(|(role, sibling)| (role, sibling.enclave))
+        let all = [(CompartmentRole::Replica, self.replica)].into_iter().chain(voters);
+        all.map(|(role, identity)| (role, identity.enclave))
     }
 }
 
-/// An identity is signed in the binary encoding. Without orderers that must stay an
-/// `Option<Sibling>`, or releases would not accept each other's nodes.
+/// A node identity is signed in its binary encoding. Without ordering compartments this must encode
+/// like `Option<CompartmentIdentity>`, or releases would reject each other's nodes.
 pub(crate) mod encoding {
     use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
@@ -51,23 +54,23 @@ pub(crate) mod encoding {
 
     #[derive(Serialize, Deserialize)]
     enum Binary {
-        Nobody,
+        Absent,
         Replica(CompartmentIdentity),
         All(CompartmentIdentity, Box<OrderingCompartments>),
     }
 
     pub fn serialize<S: Serializer>(
-        siblings: &Option<Compartments>,
+        compartments: &Option<Compartments>,
         to: S,
     ) -> Result<S::Ok, S::Error> {
-        match *siblings {
-            _ if to.is_human_readable() => siblings.serialize(to),
-            None => Binary::Nobody.serialize(to),
+        match *compartments {
+            _ if to.is_human_readable() => compartments.serialize(to),
+            None => Binary::Absent.serialize(to),
             Some(Compartments { replica, splitbft: None }) => {
                 Binary::Replica(replica).serialize(to)
             }
-            Some(Compartments { replica, splitbft: Some(orderers) }) => {
-                Binary::All(replica, Box::new(orderers)).serialize(to)
+            Some(Compartments { replica, splitbft: Some(ordering) }) => {
+                Binary::All(replica, Box::new(ordering)).serialize(to)
             }
         }
     }
@@ -79,10 +82,10 @@ pub(crate) mod encoding {
             return Deserialize::deserialize(from);
         }
         Ok(match Binary::deserialize(from)? {
-            Binary::Nobody => None,
+            Binary::Absent => None,
             Binary::Replica(replica) => Some(Compartments { replica, splitbft: None }),
-            Binary::All(replica, orderers) => {
-                Some(Compartments { replica, splitbft: Some(*orderers) })
+            Binary::All(replica, ordering) => {
+                Some(Compartments { replica, splitbft: Some(*ordering) })
             }
         })
     }
@@ -98,9 +101,10 @@ mod tests {
     struct Field(#[serde(with = "encoding")] Option<Compartments>);
 
     #[test]
-    fn orderers_change_neither_encoding_of_a_node_that_has_none() {
-        let sibling = |byte| CompartmentIdentity { enclave: None, link_key: PublicKey([byte; 32]) };
-        for replica in [None, Some(sibling(1))] {
+    fn a_node_without_ordering_compartments_keeps_its_json_and_binary_encoding() {
+        let identity =
+            |byte| CompartmentIdentity { enclave: None, link_key: PublicKey([byte; 32]) };
+        for replica in [None, Some(identity(1))] {
             let field = Field(replica.map(|replica| Compartments { replica, splitbft: None }));
             let json = serde_json::to_string(&replica).unwrap();
             assert_eq!(
@@ -110,12 +114,12 @@ mod tests {
             assert_eq!(decode::<Field>(&encode(&replica)).unwrap(), field);
             assert_eq!(serde_json::from_str::<Field>(&json).unwrap(), field);
         }
-        let orderers = OrderingCompartments {
-            preparation: sibling(2),
-            confirmation: sibling(3),
+        let ordering = OrderingCompartments {
+            preparation: identity(2),
+            confirmation: identity(3),
             broker: PublicKey([4; 32]),
         };
-        let field = Field(Some(Compartments { replica: sibling(1), splitbft: Some(orderers) }));
+        let field = Field(Some(Compartments { replica: identity(1), splitbft: Some(ordering) }));
         assert_eq!(decode::<Field>(&encode(&field)).unwrap(), field);
         assert_eq!(serde_json::from_value::<Field>(serde_json::json!(field)).unwrap(), field);
     }

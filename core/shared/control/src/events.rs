@@ -1,10 +1,10 @@
-//! What a node has seen happen, and what it has counted. Neither names a user or a page.
+//! A node's events and metrics. Neither names a user or a page.
 
 use std::fmt;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use troika_wire::boundary::Cause;
+use troika_wire::boundary::SuspicionCause;
 use troika_wire::cache::CacheCondition;
 use troika_wire::health::Alarm;
 use troika_wire::level::Level;
@@ -16,11 +16,11 @@ pub const LATENCY_BOUNDS_US: [u64; 10] =
     [250, 500, 1_000, 2_500, 5_000, 10_000, 50_000, 250_000, 1_000_000, 4_000_000];
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Event {
+pub struct NodeEvent {
     /// RFC 3339, by the node's own clock.
     pub time: String,
     #[serde(flatten)]
-    pub happening: EventKind,
+    pub kind: EventKind,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -29,7 +29,7 @@ pub enum EventKind {
     Started {
         version: String,
     },
-    /// The agent starts all of the node's compartments again.
+    /// The agent restarts all of the node's compartments.
     Crashed {
         compartment: String,
         reason: String,
@@ -43,14 +43,14 @@ pub enum EventKind {
         epoch: Epoch,
         leader: NodeId,
     },
-    /// Without a cause, this node followed the others' suspicion. The pause is from leaving the old
-    /// view until the new one was established.
+    /// Without a cause, this node only followed the other nodes' suspicion. The pause lasts from
+    /// leaving the old view until the new view was established.
     ViewChange {
         epoch: Epoch,
         view: View,
         leader: NodeId,
         former_leader: Option<NodeId>,
-        cause: Option<Cause>,
+        cause: Option<SuspicionCause>,
         pause_ms: u64,
     },
     Alarm {
@@ -72,7 +72,7 @@ pub enum EventKind {
 pub struct Metrics {
     pub status: NodeStatus,
     pub nodes: usize,
-    /// How many of them must vote for the cluster to serve.
+    /// How many nodes must vote for the cluster to serve.
     pub quorum: usize,
     pub level: Level,
     pub traffic: Traffic,
@@ -88,14 +88,14 @@ pub struct Metrics {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Traffic {
-    /// By the first digit of the status, from 1. A failed gRPC call or stream counts as its failure.
+    /// Counts of 1xx to 5xx responses. A failed gRPC call or stream counts by its error.
     pub responses: [u64; 5],
-    /// Of a sample, for each bound and above the last.
+    /// A histogram of sampled requests: one bucket for each bound, and one above the last.
     pub latencies: [u64; LATENCY_BOUNDS_US.len() + 1],
     pub latency_sum_us: u64,
 }
 
-/// Each node's agent keeps backups of its own.
+/// The backup schedule. Each node's agent keeps its own backups.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Schedule {
     pub every_seconds: u64,
@@ -105,12 +105,12 @@ pub struct Schedule {
 impl fmt::Display for EventKind {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         match self {
-            Self::Started { version } => write!(formatter, "started, as release {version}"),
+            Self::Started { version } => write!(formatter, "started with release {version}"),
             Self::Crashed { compartment, reason } => {
                 write!(formatter, "its {compartment} compartment crashed: {reason}")
             }
             Self::Term { term, nodes, is_member } => {
-                let without = if *is_member { "" } else { ", and not this one" };
+                let without = if *is_member { "" } else { ", without this one" };
                 write!(formatter, "term {term} begins with {nodes} nodes{without}")
             }
             Self::Epoch { epoch, leader } => {

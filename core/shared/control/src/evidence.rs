@@ -1,4 +1,4 @@
-//! What a node shows about itself before it is trusted with a secret.
+//! The attestation evidence that a node presents before it is trusted with a secret.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -11,23 +11,24 @@ use troika_wire::{Digest, Incarnation};
 use crate::{Blob, Compartments, compartments};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Identity {
+pub struct NodeIdentity {
     pub mode: Mode,
-    /// A node is this key, whatever its address.
+    /// This key identifies the node, whatever its address.
     pub node_key: PublicKey,
     pub incarnation: Incarnation,
-    /// Commands are encrypted for it. It lasts as long as the incarnation.
+    /// Commands are encrypted to this key. It changes with each start of the node.
     pub exchange_key: PublicKey,
-    /// The cluster's secrets are encrypted for it. No enclave below its level can work it out.
+    /// The cluster's secrets are encrypted to this key. An enclave below its sealing level cannot
+    /// derive it.
     pub lasting_key: (SealingLevel, PublicKey),
     pub release: Release,
     /// The public half of the HTTPS key, in DER.
     #[serde(with = "hex")]
     #[schemars(with = "String")]
     pub tls_key: Vec<u8>,
-    /// Stands for the program in its links to other nodes.
+    /// The key that authenticates the program on its links to other nodes.
     pub link_key: PublicKey,
-    /// In `split`, where the rest is the trusted part's.
+    /// The other compartments, in `split`. The remaining fields then describe the trusted part.
     #[serde(default, with = "compartments::encoding")]
     #[schemars(with = "Option<Compartments>")]
     pub replica: Option<Compartments>,
@@ -36,11 +37,11 @@ pub struct Identity {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Release {
     pub version: String,
-    /// The highest that it can run at.
+    /// The highest level (cluster version) that this release supports.
     pub level: Level,
 }
 
-impl Identity {
+impl NodeIdentity {
     pub fn isolation(&self) -> Isolation {
         if self.replica.is_some() { Isolation::Split } else { Isolation::Single }
     }
@@ -48,18 +49,18 @@ impl Identity {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Evidence {
-    pub identity: Identity,
-    /// By the node key.
+    pub identity: NodeIdentity,
+    /// The node key's signature on the identity.
     pub signature: Signature,
-    /// The platform's word on the identity: a DCAP quote in `sgx`, a report that proves nothing in
-    /// `sgx-sim`, and empty in `native`.
+    /// The platform's attestation of the identity: a DCAP quote in `sgx`, a report that proves
+    /// nothing in `sgx-sim`, and empty in `native`.
     #[serde(with = "hex")]
     #[schemars(with = "String")]
     pub quote: Vec<u8>,
     pub collateral: Option<Collateral>,
 }
 
-/// What Intel says of a platform and its quoting enclave. It is signed, so anyone may carry it.
+/// Intel's data on a platform and its quoting enclave. It is signed, so anyone may deliver it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Collateral {
     pub pck_crl_issuer_chain: String,
@@ -85,7 +86,8 @@ pub struct Collateral {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct SiteEvidence {
     pub evidence: Evidence,
-    /// For a certificate that the whole cluster serves: the node key's word that it holds its key.
+    /// For a cluster-wide certificate: the node key's signature, stating that the node holds its
+    /// key.
     pub imported_key: Option<Signature>,
     /// The id of the cluster that the node is a member of.
     pub cluster: Option<Digest>,

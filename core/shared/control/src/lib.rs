@@ -1,4 +1,5 @@
-//! What the agent and the compartments say to each other.
+//! The messages between the agent and the compartments. The agent is untrusted, so compartments
+//! validate everything that it sends. Read `messages.rs` first.
 
 mod blob;
 mod clients;
@@ -13,11 +14,11 @@ pub mod start_config;
 mod status;
 
 pub use blob::Blob;
-pub use clients::{ClientLoad, Clients, RefusedCounts, ShedCounts};
+pub use clients::{ClientLoad, ClientSettings, RefusedCounts, ShedCounts};
 pub use compartments::{CompartmentIdentity, Compartments, OrderingCompartments};
-pub use events::{Event, EventKind, LATENCY_BOUNDS_US, Metrics, Schedule, Traffic};
-pub use evidence::{Collateral, Evidence, Identity, Release, SiteEvidence};
+pub use events::{EventKind, LATENCY_BOUNDS_US, Metrics, NodeEvent, Schedule, Traffic};
+pub use evidence::{Collateral, Evidence, NodeIdentity, Release, SiteEvidence};
 pub use node::{Claim, Claimed, MembershipState, NodeInfo, claim_proof};
-pub use policy::{AttestationClaims, Policy, PolicyOrder, Tcb, TcbStatus};
+pub use policy::{ActivePolicy, AttestationClaims, Policy, Tcb, TcbStatus};
 pub use sealed_command::{CommandErrorKind, SEALED_COMMAND_BYTES_MAX, SealedCommand};
 pub use status::{AttestationStatus, NodeStatus};

@@ -1,5 +1,5 @@
-//! What the agent and a compartment say over the compartment's standard input and output, one JSON
-//! value to a line. The compartment exits when its input ends.
+//! The messages between the agent and a compartment, one JSON value per line on the compartment's
+//! standard input and output. The compartment exits when its input ends.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -8,48 +8,49 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use troika_platform::sealing::Sealed;
-use troika_platform::{HostSecrets, Mode, Platform, Role};
+use troika_platform::{CompartmentRole, HostSecrets, Mode, Platform};
 use troika_wire::Digest;
 use troika_wire::term::PublicKey;
 
 use crate::{
-    Blob, Clients, Collateral, CommandErrorKind, EventKind, Metrics, NodeInfo, SealedCommand,
+    Blob, ClientSettings, Collateral, CommandErrorKind, EventKind, Metrics, NodeInfo, SealedCommand,
 };
 
-/// The first line. The compartment with the node's keys answers with [`Reply::Node`], perhaps after
-/// a [`Reply::Summons`], and any other with [`Reply::Listening`].
+/// The agent's first line. The compartment with the node's keys replies with [`CompartmentReply::Node`],
+/// possibly after [`CompartmentReply::StartOrdering`]. Any other compartment replies with [`CompartmentReply::Listening`].
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Launch {
-    pub role: Role,
+    pub role: CompartmentRole,
     pub mode: Mode,
     /// The node's folder, as the compartment sees it.
     pub dir: PathBuf,
     pub https: SocketAddr,
-    pub clients: Clients,
+    pub clients: ClientSettings,
     pub peer: SocketAddr,
-    /// For a peer's address in the cluster, the one that this node is to dial.
+    /// Maps a peer's address in the cluster configuration to the address that this node dials.
     pub detours: BTreeMap<String, String>,
-    /// Claims a node that is unclaimed.
+    /// The administrator who claims the node, if it is unclaimed.
     pub administrator: Option<PublicKey>,
     /// For the trusted part: the loopback port of its replica.
     pub replica_port: Option<u16>,
     pub host_secrets: Option<HostSecrets>,
-    /// SplitBFT's broker has no enclave to vouch for it. This keeps others on the host off its ducts.
+    /// SplitBFT's broker has no enclave to attest it. This secret keeps other processes on the host
+    /// off its channels.
     #[serde(default)]
     pub broker_secret: [u8; 32],
     pub sealed: Option<Sealed>,
 }
 
-/// A test may open another platform than the launch names.
-pub type OpenPlatform = fn(&Launch) -> Result<Arc<dyn Platform>, troika_platform::Error>;
+/// Lets a test open a different platform than the launch names.
+pub type OpenPlatform = fn(&Launch) -> Result<Arc<dyn Platform>, troika_platform::PlatformError>;
 
 impl Launch {
-    pub fn open_platform(&self) -> Result<Arc<dyn Platform>, troika_platform::Error> {
+    pub fn open_platform(&self) -> Result<Arc<dyn Platform>, troika_platform::PlatformError> {
         troika_platform::open(self.mode, self.role, self.host_secrets)
     }
 }
 
-/// The line that answers a [`Reply::Summons`]: where each takes ducts.
+/// The agent's response to [`CompartmentReply::StartOrdering`]: the ports that accept local channels.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct OrderingPorts {
     pub preparation: u16,
@@ -60,23 +61,23 @@ pub struct OrderingPorts {
 /// Every later line from the agent.
 #[derive(Clone, Serialize, Deserialize)]
 pub enum AgentMessage {
-    /// Gets the [`CompartmentMessage::Reply`] of that number. The launch's is 0.
-    Request(u64, Box<Request>),
-    /// The outcome of [`CompartmentMessage::SyncFolders`] or [`CompartmentMessage::TryDisk`].
-    Synced(Result<(), String>),
+    /// Answered by the `CompartmentMessage::Reply` with the same number. The launch has number 0.
+    Request(u64, Box<AgentRequest>),
+    /// The result of [`CompartmentMessage::SyncFolders`] or [`CompartmentMessage::ProbeDisk`].
+    DiskResult(Result<(), String>),
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub enum Request {
+pub enum AgentRequest {
     Describe,
     /// The agent has checked the claim code.
     Claim(PublicKey),
-    /// With a secret, the command is not carried out, and only shows who is to have that.
+    /// With a secret, the command is not executed. It only authenticates the secret's recipient.
     SealedCommand(SealedCommand, Option<AgentSecret>),
-    /// For the node's own quote, or why the agent could get none.
+    /// Collateral for the node's own quote, or why the agent could not fetch it.
     Collateral(Result<Collateral, String>),
     Metrics,
-    /// The answer to an ACME challenge, by its token.
+    /// Requests the response to an ACME challenge, by its token.
     Challenge(String),
     ScheduledBackup,
     /// The next bytes of the backup with this ticket.
@@ -93,16 +94,16 @@ pub enum AgentSecret {
 /// Every line from the compartment.
 #[derive(Clone, Serialize, Deserialize)]
 pub enum CompartmentMessage {
-    Reply(u64, Box<Result<Reply, String>>),
-    /// To be stored before any later reply is passed on.
+    Reply(u64, Box<Result<CompartmentReply, String>>),
+    /// The agent must store this before it forwards any later reply.
     Store(Sealed),
-    /// New files are to last. Inside Occlum, syncing a folder does nothing.
+    /// Asks the agent to fsync the node's folders. Inside Occlum, syncing a folder does nothing.
     SyncFolders,
-    /// The agent is to write so many bytes, and say why it cannot. Occlum hides a disk's errors.
-    TryDisk(usize),
-    /// The node is to be started again, as a new incarnation.
+    /// Asks the agent to write this many bytes and report any error. Occlum hides disk errors.
+    ProbeDisk(usize),
+    /// Asks the agent to restart the node, as a new incarnation.
     Restart,
-    /// An administrator has ordered that update, and has that ticket.
+    /// An administrator has authorized this update, and holds this ticket.
     Update {
         ticket: String,
         root: Digest,
@@ -111,16 +112,16 @@ pub enum CompartmentMessage {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub enum Reply {
+pub enum CompartmentReply {
     Listening {
         port: u16,
     },
     Node(Box<NodeInfo>),
-    /// The agent is to start SplitBFT's other programs. Only the sealed state says who needs them.
-    Summons,
-    /// An encrypted outcome, and the kind of refusal that it is.
+    /// Asks the agent to start SplitBFT's other programs. Only the sealed state names the protocol.
+    StartOrdering,
+    /// The encrypted result, and the kind of error if the command failed.
     SealedCommand(Blob, Option<CommandErrorKind>),
-    /// What is wrong with the collateral that the node has now.
+    /// What is wrong with the node's current collateral, if anything.
     Collateral {
         alarm: Option<String>,
     },

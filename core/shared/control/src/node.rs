@@ -1,4 +1,4 @@
-//! What a node tells anyone of itself, and how a fresh one gets its first administrator.
+//! A node's public information, and the claim by which a new node gets its first administrator.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -12,11 +12,11 @@ pub struct NodeInfo {
     pub standing: MembershipState,
     pub evidence: Evidence,
     pub lineage: Option<Blob>,
-    /// The id that follows from the lineage.
+    /// The cluster id, derived from the configuration history (`lineage`).
     pub cluster: Option<Digest>,
-    /// The public one, if node.toml names one.
+    /// The public port, if node.toml names one.
     pub https_port: u16,
-    /// As it listens on it, so inside any NAT.
+    /// The port that the node listens on, inside any NAT.
     pub peer_port: u16,
 }
 
@@ -25,7 +25,7 @@ pub struct NodeInfo {
 pub enum MembershipState {
     Unclaimed,
     Claimed,
-    /// It waits for its cluster to begin a term that names it.
+    /// The node waits for its cluster to begin a configuration that includes it.
     Candidate,
     Member,
     Removed,
@@ -39,18 +39,18 @@ pub struct Claim {
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Claimed {
-    /// That the node with this key shows the code.
+    /// Proves that the node with this key knows the claim code.
     pub proof: Digest,
 }
 
-/// HMAC-SHA-256 of the two keys in this order, under the SHA-256 of the code. So the code itself
-/// never travels. A claim puts the administrator's key first, and its answer the node's.
+/// HMAC-SHA-256 of the two keys in this order, keyed by the SHA-256 of the code, so the code itself
+/// is never sent. A claim puts the administrator's key first, and its response the node's.
 pub fn claim_proof(code: &str, first: PublicKey, second: PublicKey) -> Digest {
-    let plain = |typed: char| match typed.to_ascii_uppercase() {
+    let normalize = |typed: char| match typed.to_ascii_uppercase() {
         'O' => '0',
         'I' | 'L' => '1',
         other => other,
     };
-    let code: String = code.chars().filter(char::is_ascii_alphanumeric).map(plain).collect();
+    let code: String = code.chars().filter(char::is_ascii_alphanumeric).map(normalize).collect();
     Digest(MacKey::new(&Digest::of_bytes(code.as_bytes()).0).tag(&(first.0, second.0)).0)
 }

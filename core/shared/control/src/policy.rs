@@ -1,34 +1,35 @@
-//! Which enclaves and platforms are accepted. A debug enclave never is.
+//! The attestation policy: which enclaves and platforms are accepted. Debug enclaves never are.
 
 use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use troika_platform::{Enclave, Role};
+use troika_platform::{CompartmentRole, Enclave};
 use troika_wire::Digest;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Policy {
-    /// If there are none, any. An `sgx` cluster must name some, because a signer can unseal.
+    /// Allowed enclave signers. Empty allows any. An `sgx` cluster must name some, because a signer
+    /// can unseal.
     pub signers: Vec<Digest>,
     pub version_min: u16,
-    /// If there are none, all that an allowed signer has signed.
+    /// Allowed enclave measurements. Empty allows any enclave from an allowed signer.
     pub measurements: Vec<Digest>,
-    /// Besides `UpToDate`.
+    /// The statuses allowed besides `UpToDate`.
     pub tcb_statuses: Vec<TcbStatus>,
-    /// If given, a platform that any other of Intel's advisories applies to is refused.
+    /// If set, a platform affected by any Intel advisory not listed here is rejected.
     pub advisories: Option<Vec<String>>,
 }
 
-/// What a policy is held against. Only with a `tcb` is any of it attested.
+/// The claims that a policy is checked against. They are attested only if `tcb` is set.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct AttestationClaims {
-    pub enclaves: BTreeMap<Role, Enclave>,
+    pub enclaves: BTreeMap<CompartmentRole, Enclave>,
     pub tcb: Option<Tcb>,
 }
 
-/// What the collateral says of a quote's platform.
+/// The status of a quote's platform, according to the collateral.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Tcb {
     pub status: TcbStatus,
@@ -49,9 +50,9 @@ pub enum TcbStatus {
     OutOfDateConfigurationNeeded,
 }
 
-/// The policy in force. A cluster's first has serial 0.
+/// The policy in force. A cluster's first policy has serial 0.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct PolicyOrder {
+pub struct ActivePolicy {
     pub cluster: Digest,
     pub serial: u64,
     pub policy: Policy,

@@ -1,20 +1,20 @@
-//! How a command and its outcome pass through an agent unread.
+//! Encrypts a command and its result, so that the agent can relay them but not read them.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use troika_platform::{Error, ExchangeKey, cipher};
+use troika_platform::{ExchangeKey, PlatformError, cipher};
 use troika_wire::Digest;
 use troika_wire::term::PublicKey;
 
 use crate::Blob;
 
-/// In JSON. An answer has the same limit.
+/// The limit on the JSON size of a sealed command, and of its result.
 pub const SEALED_COMMAND_BYTES_MAX: usize = 8 * 1024 * 1024;
 
-/// A signed command in JSON, encrypted for one start of one node.
+/// A signed command in JSON, encrypted for one incarnation of one node.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct SealedCommand {
-    /// X25519, drawn for this letter. Its answer is encrypted under the same shared key.
+    /// An X25519 key generated for this command. The result is encrypted under the same shared key.
     pub sender: PublicKey,
     pub sealed: Blob,
 }
@@ -24,18 +24,21 @@ pub struct SealedCommand {
 pub enum CommandErrorKind {
     Invalid,
     Forbidden,
-    /// This very command has been carried out.
+    /// This command has already been executed.
     Repeated,
-    /// A later command has come first.
+    /// A later command has already been executed.
     Outdated,
     /// A change may or may not have been made. It is safe to send the same command again.
     Unavailable,
 }
 
-/// The key of one letter and its answer.
+/// The key that encrypts one command and its result.
 pub struct SessionKey([u8; 32]);
 
-pub fn write(recipient: &PublicKey, command: &[u8]) -> Result<(SealedCommand, SessionKey), Error> {
+pub fn seal(
+    recipient: &PublicKey,
+    command: &[u8],
+) -> Result<(SealedCommand, SessionKey), PlatformError> {
     let own = ExchangeKey::generate()?;
     let sender = own.public()?;
     let key = own.agree(recipient, Digest(sender.0))?;
@@ -54,11 +57,11 @@ pub fn open(
 }
 
 impl SessionKey {
-    pub fn answer(&self, outcome: &[u8]) -> Result<Blob, Error> {
-        cipher::encrypt(&self.0, b"outcome", outcome).map(Blob)
+    pub fn seal_result(&self, result: &[u8]) -> Result<Blob, PlatformError> {
+        cipher::encrypt(&self.0, b"outcome", result).map(Blob)
     }
 
-    pub fn read_answer(&self, sealed: &Blob) -> Option<Vec<u8>> {
+    pub fn open_result(&self, sealed: &Blob) -> Option<Vec<u8>> {
         cipher::decrypt(&self.0, b"outcome", &sealed.0)
     }
 }

@@ -1,4 +1,5 @@
-//! What a trusted part tells its node's other programs at their start. None of it is secret.
+//! What a trusted part sends its node's other programs when they start, and the attestation
+//! requests that they send to it. None of it is secret.
 
 use std::fmt;
 
@@ -11,77 +12,78 @@ use crate::messages::OrderingPorts;
 
 const REASON_CHARACTERS_MAX: usize = 400;
 
-/// A node's place in its cluster, for one incarnation.
+/// A node's identity and cluster configuration, for one incarnation.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct StartConfig {
     pub cluster: Digest,
-    pub roster: MemberKeys,
+    pub member_keys: MemberKeys,
     pub me: NodeId,
     pub incarnation: Incarnation,
     pub settings: Settings,
 }
 
 impl StartConfig {
-    /// So a host cannot read the data by making its replica part of a cluster of its own.
+    /// Bound to the cluster, so a host cannot read the data by joining the replica to another
+    /// cluster.
     pub fn storage_key(&self, secret: &MacKey) -> MacKey {
         MacKey::new(&secret.tag(&self.cluster).0)
     }
 
-    pub fn seat(&self) -> ReplicaContext {
-        ReplicaContext::new(self.me, self.incarnation, &self.roster, self.settings)
+    pub fn context(&self) -> ReplicaContext {
+        ReplicaContext::new(self.me, self.incarnation, &self.member_keys, self.settings)
     }
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct BrokerStartConfig {
-    pub briefing: StartConfig,
+    pub start_config: StartConfig,
     pub link_certificate: Vec<u8>,
     pub ports: OrderingPorts,
     pub replica_port: u16,
 }
 
-/// Why a node is refused. Part of it may be a peer's text, so it is cut to one short line.
+/// Why a node is rejected. It may include a peer's text, so it is truncated to one short line.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "String")]
-pub struct Reason(String);
+pub struct RejectionReason(String);
 
-impl From<String> for Reason {
+impl From<String> for RejectionReason {
     fn from(text: String) -> Self {
         Self(text.chars().filter(|one| !one.is_control()).take(REASON_CHARACTERS_MAX).collect())
     }
 }
 
-impl fmt::Display for Reason {
+impl fmt::Display for RejectionReason {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         self.0.fmt(formatter)
     }
 }
 
-pub type Verdict = Result<(), Reason>;
+pub type AttestationVerdict = Result<(), RejectionReason>;
 
-/// A link's question to the trusted part, which alone judges evidence.
+/// A link's request to the trusted part, which alone verifies evidence.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum AttestationRequest {
     OwnEvidence,
-    Examine(NodeId, Box<Evidence>),
-    /// What that node made of this one's evidence.
-    Note(NodeId, Verdict),
+    Verify(NodeId, Box<Evidence>),
+    /// Records that node's verdict on this node's evidence.
+    RecordVerdict(NodeId, AttestationVerdict),
     Address(NodeId),
-    /// The same verdict as [`Self::Examine`], but a refusal leaves no trace.
-    ExamineOffRecord(NodeId, Box<Evidence>),
+    /// Gives the same verdict as [`Self::Verify`], but does not record a rejection.
+    VerifyUnrecorded(NodeId, Box<Evidence>),
     MayOpenData,
 }
 
 impl AttestationRequest {
-    /// For an asker whose word must not show in the node's status, nor keep a peer off other links.
-    /// Nothing, if it would only put something on record.
-    pub fn off_record(self) -> Option<Self> {
+    /// The request without side effects, for a caller that must not affect the node's status or
+    /// block a peer on other links. `None` if the request only records something.
+    pub fn unrecorded(self) -> Option<Self> {
         match self {
-            Self::Examine(peer, evidence) => Some(Self::ExamineOffRecord(peer, evidence)),
-            Self::Note(..) => None,
+            Self::Verify(peer, evidence) => Some(Self::VerifyUnrecorded(peer, evidence)),
+            Self::RecordVerdict(..) => None,
             Self::OwnEvidence
             | Self::Address(_)
-            | Self::ExamineOffRecord(..)
+            | Self::VerifyUnrecorded(..)
             | Self::MayOpenData => Some(self),
         }
     }
@@ -90,8 +92,8 @@ impl AttestationRequest {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum AttestationResult {
     OwnEvidence(Box<Evidence>),
-    Examined(Verdict),
-    Noted,
+    Verified(AttestationVerdict),
+    Recorded,
     Address(Option<String>),
     MayOpenData(bool),
 }
@@ -104,7 +106,7 @@ mod tests {
 
     #[test]
     fn a_peers_reason_arrives_as_one_short_line() {
-        let Reason(text) = decode(&encode(&"\u{1b}é\n".repeat(100_000))).unwrap();
+        let RejectionReason(text) = decode(&encode(&"\u{1b}é\n".repeat(100_000))).unwrap();
         assert_eq!(text, "é".repeat(REASON_CHARACTERS_MAX));
     }
 }

@@ -6,12 +6,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use troika_platform::{Isolation, Mode};
 use troika_wire::boundary::PillarStatus;
-use troika_wire::health::{Alarm, Phase, Proposal};
+use troika_wire::health::{Alarm, Phase, StartProposal};
 use troika_wire::{Epoch, NodeId, OrderNumber, View};
 
-use crate::{AttestationClaims, PolicyOrder, Release};
+use crate::{ActivePolicy, AttestationClaims, Release};
 
-/// One node's own view of things. Nothing in it is voted on.
+/// One node's local view. Nothing in it is voted on.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct NodeStatus {
     pub node: NodeId,
@@ -19,17 +19,17 @@ pub struct NodeStatus {
     pub term: u64,
     pub epoch: Epoch,
     pub phase: Phase,
-    /// The nodes that it has not heard from lately.
+    /// The nodes that this node has not heard from recently.
     pub waiting_for: Vec<NodeId>,
     pub alarms: Vec<Alarm>,
     pub disk_error: Option<String>,
     pub view: View,
-    /// Unknown to a node that is not admitted.
+    /// Null while the node is not admitted.
     pub leader: Option<NodeId>,
     pub changing_view: bool,
     pub executed: OrderNumber,
     pub pillars: Vec<PillarStatus>,
-    pub proposal: Option<Proposal>,
+    pub proposal: Option<StartProposal>,
     pub release: Release,
     pub attestation: AttestationStatus,
 }
@@ -37,11 +37,11 @@ pub struct NodeStatus {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct AttestationStatus {
     pub isolation: Isolation,
-    pub in_force: PolicyOrder,
+    pub in_force: ActivePolicy,
     pub makeup: AttestationClaims,
     pub collateral_alarm: Option<String>,
-    /// The nodes whose evidence this one last refused, and why.
+    /// The nodes whose latest evidence this node rejected, with the reasons.
     pub refused: BTreeMap<NodeId, String>,
-    /// The nodes that last refused this one's, in their own words.
+    /// The nodes that rejected this node's latest evidence, with the reasons that they gave.
     pub refused_by: BTreeMap<NodeId, String>,
 }

@@ -1,4 +1,5 @@
-//! The messages of etcd's v3 API, generated from `etcd.proto`.
+//! The messages of etcd's v3 API, generated from `etcd.proto`, which is the file to read. The
+//! trusted part decodes them from untrusted clients.
 
 #![allow(clippy::all)]
 

@@ -1,4 +1,4 @@
-//! HTTPS requests from inside an enclave. TLS ends here, so the host can forge no answer.
+//! An HTTPS client for use inside an enclave. TLS ends here, so the host cannot forge a response.
 
 use std::pin::Pin;
 
@@ -15,13 +15,14 @@ use openssl::x509::{X509, X509VerifyResult};
 use tokio::net::TcpStream;
 use tokio_openssl::SslStream;
 
-const ANSWER_BYTES_MAX: usize = 256 * 1024;
+const RESPONSE_BYTES_MAX: usize = 256 * 1024;
 
 #[derive(Clone)]
-pub struct Client(SslConnector);
+pub struct HttpsClient(SslConnector);
 
-impl Client {
-    /// It trusts only `roots`, and judges dates by `unix_seconds`: the host sets the clock.
+impl HttpsClient {
+    /// Trusts only `roots`, and checks dates against `unix_seconds`, because the host sets the
+    /// clock.
     pub fn new(roots: Vec<X509>, unix_seconds: u64) -> anyhow::Result<Self> {
         let mut store = X509StoreBuilder::new()?;
         roots.into_iter().try_for_each(|root| store.add_cert(root))?;
@@ -31,11 +32,11 @@ impl Client {
         Ok(Self(tls.build()))
     }
 
-    /// On a connection of its own. The request has a whole URL.
+    /// Sends the request on a new connection. The request must have an absolute URL.
     pub async fn send(&self, mut request: Request<Full<Bytes>>) -> anyhow::Result<Response<Bytes>> {
         let url = request.uri().clone();
         let authority = url.authority().filter(|_| url.scheme_str() == Some("https"));
-        let authority = authority.with_context(|| format!("{url} is no https:// URL"))?;
+        let authority = authority.with_context(|| format!("{url} is not an https:// URL"))?;
         let host = authority.host().trim_matches(['[', ']']);
         let stream = self.connect(host, authority.port_u16().unwrap_or(443)).await;
         let stream = stream.with_context(|| format!("cannot reach {url}"))?;
@@ -45,9 +46,9 @@ impl Client {
         request.headers_mut().insert(HOST, authority.as_str().parse()?);
         *request.uri_mut() = url.path_and_query().map_or("/", |path| path.as_str()).parse()?;
         let (head, body) = sender.send_request(request).await?.into_parts();
-        let body = Limited::new(body, ANSWER_BYTES_MAX).collect().await.ok();
+        let body = Limited::new(body, RESPONSE_BYTES_MAX).collect().await.ok();
         let body =
-            body.with_context(|| format!("the answer from {url} is cut short or too long"))?;
+            body.with_context(|| format!("the response from {url} is truncated or too long"))?;
         Ok(Response::from_parts(head, body.to_bytes()))
     }
 

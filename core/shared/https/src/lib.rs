@@ -1,12 +1,13 @@
-//! A web server: OpenSSL for TLS, hyper for HTTP/1.1 and HTTP/2.
+//! A web server: OpenSSL for TLS, hyper for HTTP/1.1 and HTTP/2. It runs in the trusted part, where
+//! it faces untrusted clients. Read this file first, then `connection.rs` and `budget/mod.rs`.
 
 pub mod budget;
 pub mod client;
-mod conversation;
+mod connection;
+mod monitor;
 mod paced;
 pub mod proxy;
 mod tls;
-mod watch;
 
 use std::error::Error;
 use std::future::poll_fn;
@@ -26,27 +27,27 @@ use tokio::net::TcpStream;
 use tokio::task::spawn_local;
 use tokio::time::{Instant, timeout_at};
 use tokio_openssl::SslStream;
-use troika_control::Clients;
-use troika_runtime::tls::{Established, brief};
+use troika_control::ClientSettings;
+use troika_runtime::tls::{Established, short_error};
 use troika_runtime::{Shares, sockets, throttle};
 
 use self::budget::{Account, MemoryBudget, Task};
-use self::conversation::Conversation;
+use self::connection::HttpConnection;
+use self::monitor::ConnectionMonitor;
 pub use self::tls::{HostCertificates, acceptor};
-use self::watch::Watch;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
-/// A step of a handshake takes about as long as reading so many bytes.
+/// A handshake step costs about as much as reading this many bytes.
 const HANDSHAKE_WORK_BYTES: usize = 24 * 1024;
-/// For a server whose handlers bring no budget of their own.
+/// The budget for a server whose handler provides none.
 const BUDGET_BYTES: usize = 128 * 1024 * 1024;
-/// So many connections beyond the limit are told why. Any more are closed.
+/// This many connections beyond the limit get an error response. Any more are closed.
 const REFUSALS_MAX: usize = 512;
-const REFUSAL_PATIENCE: Duration = Duration::from_secs(2);
-/// The kernel takes little more than it can send, so a slow reader's progress shows.
+const REFUSAL_TIMEOUT: Duration = Duration::from_secs(2);
+/// Limits unsent data in the kernel, so that a slow reader's progress is visible.
 const UNSENT_BYTES_MAX: u32 = 128 * 1024;
 
-/// Answers a request from the client at an address.
+/// Handles a request from the client at an address.
 pub trait Respond: Clone + 'static {
     type Body: Body<Data = Bytes, Error: Into<Box<dyn Error + Send + Sync>>> + Unpin + 'static;
 
@@ -56,12 +57,12 @@ pub trait Respond: Clone + 'static {
         client: IpAddr,
     ) -> impl Future<Output = Response<Self::Body>>;
 
-    /// The owner is served on a connection that is beyond the limit, too.
+    /// The owner is served even on a connection beyond the limit.
     fn is_owner(&self, _: &HeaderMap) -> bool {
         false
     }
 
-    /// Asked once.
+    /// Called once, when the server starts.
     fn budget(&self) -> Rc<MemoryBudget> {
         MemoryBudget::new(BUDGET_BYTES)
     }
@@ -69,18 +70,18 @@ pub trait Respond: Clone + 'static {
 
 struct Server<R> {
     tls: Option<SslAcceptor>,
-    clients: Clients,
+    clients: ClientSettings,
     budget: Rc<MemoryBudget>,
     connections: Shares,
     refusals: Shares,
     respond: R,
 }
 
-/// Without `tls` it speaks plain HTTP/1.1.
+/// Without `tls`, serves plain HTTP/1.1.
 pub async fn serve(
     listener: TcpListener,
     tls: Option<SslAcceptor>,
-    clients: Clients,
+    clients: ClientSettings,
     respond: impl Respond,
 ) -> anyhow::Result<()> {
     let connections_max = clients.connections_max.get() as usize;
@@ -92,7 +93,7 @@ pub async fn serve(
     sockets::accept(listener, connections_max + 2 * REFUSALS_MAX, |stream, address, permit| {
         let server = server.clone();
         spawn_local(async move {
-            if let Err(error) = server.receive(stream, address.ip()).await {
+            if let Err(error) = server.handle_connection(stream, address.ip()).await {
                 throttle::warn(format_args!("dropped client {address}: {error:#}"));
             }
             drop(permit);
@@ -101,21 +102,22 @@ pub async fn serve(
     .await
 }
 
-/// One connection, from after its handshake. It lets the fuzz targets do without sockets.
+/// Serves one established connection, so that the fuzz targets need no sockets.
 pub async fn serve_stream(
     stream: impl AsyncRead + AsyncWrite + Unpin,
     version: Version,
     client: IpAddr,
     respond: impl Respond,
 ) -> anyhow::Result<()> {
-    let (account, patience) =
-        (Account::open(&respond.budget(), client), Clients::default().idle_timeout());
-    let watch = Watch::new(account.clone());
-    let conversation = Conversation { respond, client, patience, connections_max: None, watch };
+    let (account, idle_timeout) =
+        (Account::open(&respond.budget(), client), ClientSettings::default().idle_timeout());
+    let monitor = ConnectionMonitor::new(account.clone());
+    let connection =
+        HttpConnection { respond, client, idle_timeout, connections_max: None, monitor };
     let serve = async {
         match version {
-            Version::HTTP_2 => conversation.over_http2(stream).await,
-            _ => conversation.over_http1(stream).await,
+            Version::HTTP_2 => connection.serve_http2(stream).await,
+            _ => connection.serve_http1(stream).await,
         }
     };
     run_to_end(account, serve).await
@@ -125,77 +127,78 @@ async fn run_to_end(
     account: Rc<Account>,
     serve: impl Future<Output = anyhow::Result<()>>,
 ) -> anyhow::Result<()> {
-    let ending = Task::new(account.clone(), serve).await;
+    let result = Task::new(account.clone(), serve).await;
     account.close();
-    ending.unwrap_or(Ok(()))
+    result.unwrap_or(Ok(()))
 }
 
 impl<R: Respond> Server<R> {
-    async fn receive(&self, mut stream: TcpStream, mut client: IpAddr) -> anyhow::Result<()> {
+    async fn handle_connection(
+        &self,
+        mut stream: TcpStream,
+        mut client: IpAddr,
+    ) -> anyhow::Result<()> {
         let deadline = Instant::now() + HANDSHAKE_TIMEOUT;
         sockets::tune(&stream, self.clients.idle_timeout());
         socket2::SockRef::from(&stream).set_tcp_notsent_lowat(UNSENT_BYTES_MAX).ok();
-        if self.clients.proxy_protocol && speaks(&stream, deadline).await {
+        if self.clients.proxy_protocol && sends_data(&stream, deadline).await {
             let named = timeout_at(deadline, proxy::read_client(&mut stream)).await;
-            client = named
-                .context("it is late")
-                .flatten()
-                .context("bad PROXY header")?
-                .unwrap_or(client);
+            client =
+                named.context("timed out").flatten().context("bad PROXY header")?.unwrap_or(client);
         }
 
         let account = Account::open(&self.budget, client);
-        let serve = Box::pin(self.converse(stream, client, account.clone(), deadline));
+        let serve = Box::pin(self.serve_connection(stream, client, account.clone(), deadline));
         run_to_end(account, serve).await
     }
 
-    async fn converse(
+    async fn serve_connection(
         &self,
         stream: TcpStream,
         client: IpAddr,
         account: Rc<Account>,
         deadline: Instant,
     ) -> anyhow::Result<()> {
-        let (_share, connections_max, patience) = match self.connections.take(client) {
+        let (_share, connections_max, idle_timeout) = match self.connections.try_acquire(client) {
             Some(share) => (share, None, self.clients.idle_timeout()),
             None => {
-                let Some(share) = self.refusals.take(client) else {
+                let Some(share) = self.refusals.try_acquire(client) else {
                     self.budget.counts.borrow_mut().refused.connections += 1;
                     bail!("too many connections");
                 };
-                (share, Some(self.clients.connections_max.get() as usize), REFUSAL_PATIENCE)
+                (share, Some(self.clients.connections_max.get() as usize), REFUSAL_TIMEOUT)
             }
         };
-        if !speaks(&stream, deadline).await {
+        if !sends_data(&stream, deadline).await {
             return Ok(());
         }
         let (respond, client) = (self.respond.clone(), client.to_canonical());
-        let begin = || Conversation {
+        let begin = || HttpConnection {
             respond,
             client,
-            patience,
+            idle_timeout,
             connections_max,
-            watch: Watch::new(account.clone()),
+            monitor: ConnectionMonitor::new(account.clone()),
         };
-        let Some(tls) = &self.tls else { return Box::pin(begin().over_http1(stream)).await };
+        let Some(tls) = &self.tls else { return Box::pin(begin().serve_http1(stream)).await };
 
         let mut stream = SslStream::new(Ssl::new(tls.context())?, stream)?;
         let handshake = poll_fn(|context| {
             ready!(account.poll_turn_to_read(context));
             account.add_work(HANDSHAKE_WORK_BYTES);
-            account.note_activity();
+            account.record_activity();
             Pin::new(&mut stream).poll_accept(context)
         });
         let handshake = timeout_at(deadline, handshake).await;
-        handshake.context("no TLS handshake")?.map_err(brief).context("bad TLS handshake")?;
+        handshake.context("no TLS handshake")?.map_err(short_error).context("bad TLS handshake")?;
         match stream.ssl().selected_alpn_protocol() {
-            Some(b"h2") => Box::pin(begin().over_http2(Established::from(stream))).await,
-            _ => Box::pin(begin().over_http1(Established::from(stream))).await,
+            Some(b"h2") => Box::pin(begin().serve_http2(Established::from(stream))).await,
+            _ => Box::pin(begin().serve_http1(Established::from(stream))).await,
         }
     }
 }
 
-/// Load balancers connect and hang up to see whether the port is open. That is no error.
-async fn speaks(stream: &TcpStream, deadline: Instant) -> bool {
+/// Load balancers connect and disconnect to probe the port, which is not an error.
+async fn sends_data(stream: &TcpStream, deadline: Instant) -> bool {
     matches!(timeout_at(deadline, stream.peek(&mut [0])).await, Ok(Ok(1)))
 }

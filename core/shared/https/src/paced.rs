@@ -9,15 +9,16 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use crate::budget::Account;
 
-/// A client that moves less at a time may only be trying to look busy.
+/// Smaller transfers do not count as activity, because a client could use them to look busy.
 const ACTIVITY_BYTES_MIN: usize = 1024;
 
 pub struct Paced<T> {
     stream: T,
     account: Rc<Account>,
-    /// HTTP/2 would read all that there is before it hands on any request, and ten bytes can make one.
+    /// HTTP/2 would read all available input before dispatching, and a request can be ten bytes
+    /// long.
     yields_after_bytes: usize,
-    /// Since it last waited.
+    /// Bytes read since the task last yielded.
     read_bytes: usize,
 }
 
@@ -26,9 +27,9 @@ impl<T> Paced<T> {
         Self { stream, account, yields_after_bytes, read_bytes: 0 }
     }
 
-    fn note(&self, bytes: usize) {
+    fn record_transfer(&self, bytes: usize) {
         if bytes >= ACTIVITY_BYTES_MIN {
-            self.account.note_activity();
+            self.account.record_activity();
         }
     }
 }
@@ -49,7 +50,7 @@ impl<T: AsyncRead + Unpin> AsyncRead for Paced<T> {
         let bytes = buffer.filled().len() - start;
         self.read_bytes = earlier + bytes;
         self.account.add_work(bytes);
-        self.note(bytes);
+        self.record_transfer(bytes);
         Poll::Ready(Ok(()))
     }
 }
@@ -61,7 +62,7 @@ impl<T: AsyncWrite + Unpin> AsyncWrite for Paced<T> {
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
         let written = ready!(Pin::new(&mut self.stream).poll_write(context, bytes))?;
-        self.note(written);
+        self.record_transfer(written);
         Poll::Ready(Ok(written))
     }
 

@@ -9,7 +9,7 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 const V1_BYTES_MAX: usize = 107;
 const V2_BYTES_MAX: usize = 4096;
 
-/// Reads the header and nothing more. The balancer's own health check names nobody.
+/// Reads exactly the header. Returns `None` for the load balancer's own health check.
 pub async fn read_client(stream: &mut (impl AsyncRead + Unpin)) -> anyhow::Result<Option<IpAddr>> {
     let mut header = vec![0; v2::PROTOCOL_PREFIX.len()];
     stream.read_exact(&mut header).await?;

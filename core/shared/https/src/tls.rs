@@ -8,17 +8,17 @@ use openssl::ssl::{
     select_next_proto,
 };
 use troika_platform::certificates::KeyAndChain;
-use troika_runtime::tls::present;
+use troika_runtime::tls::set_identity;
 
 const PROTOCOLS: &[u8] = b"\x02h2\x08http/1.1";
 const SESSIONS_MAX: i32 = 1024;
 
-/// A change holds from the next handshake on.
+/// Certificates by host name. A change applies from the next handshake on.
 #[derive(Clone, Default)]
 pub struct HostCertificates(Arc<RwLock<HashMap<String, SslContext>>>);
 
 impl HostCertificates {
-    /// Stands for every name that has no certificate of its own.
+    /// Matches every name that has no certificate of its own.
     pub const ANY: &str = "*";
 
     pub fn set(&self, host: &str, identity: &KeyAndChain) -> anyhow::Result<()> {
@@ -31,7 +31,7 @@ impl HostCertificates {
         self.0.write().unwrap_or_else(PoisonError::into_inner).remove(host);
     }
 
-    /// Whether TLS can be served with it at all.
+    /// Checks that the key and chain can be used for TLS.
     pub fn check(identity: &KeyAndChain) -> anyhow::Result<()> {
         builder(identity).map(drop)
     }
@@ -47,8 +47,8 @@ impl HostCertificates {
     }
 }
 
-/// `identity` is for every name that `hosts` lacks. Sessions resume by tickets, whose key lasts as
-/// long as the acceptor.
+/// `identity` is served for every name that `hosts` lacks. Sessions resume by tickets, whose key
+/// lasts as long as the acceptor.
 pub fn acceptor(identity: &KeyAndChain, hosts: HostCertificates) -> anyhow::Result<SslAcceptor> {
     let mut tls = builder(identity)?;
     tls.set_servername_callback(move |session, _| {
@@ -57,14 +57,14 @@ pub fn acceptor(identity: &KeyAndChain, hosts: HostCertificates) -> anyhow::Resu
             None => Ok(()),
         }
     });
-    // For clients without tickets. Sessions outlive their connections, and so their accounts.
+    // For clients without tickets. Bounded, because sessions outlive their connections' accounts.
     tls.set_session_cache_size(SESSIONS_MAX);
     Ok(tls.build())
 }
 
 fn builder(identity: &KeyAndChain) -> anyhow::Result<SslAcceptorBuilder> {
     let mut tls = SslAcceptor::mozilla_intermediate_v5(SslMethod::tls_server())?;
-    present(&mut tls, identity)?;
+    set_identity(&mut tls, identity)?;
     tls.set_alpn_select_callback(|_, offered| {
         select_next_proto(PROTOCOLS, offered).ok_or(AlpnError::NOACK)
     });

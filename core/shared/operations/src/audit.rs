@@ -7,13 +7,13 @@ use troika_wire::bundle::UnixMs;
 
 use crate::admin::{AuditEvent, StoredConfig};
 
-/// An operation and its entry in the audit log. Both happen in one step, or neither does.
+/// An operation and its audit log entry, which are applied atomically.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Audited {
-    /// Without one, the entry names the request's token.
+    /// Without a signer, the entry names the request's token.
     pub signer: Option<Signer>,
     pub what: String,
-    /// An encoded [`crate::site::Operation`].
+    /// An encoded [`crate::site::SiteOperation`].
     pub operation: Bytes,
 }
 
@@ -22,23 +22,23 @@ pub struct Audited {
 pub struct Signer {
     pub name: String,
     pub command: Digest,
-    /// With the command's serial used up. Nothing happens unless its revision is the next, so the
-    /// signer is still an administrator when the operation runs.
-    pub government: StoredConfig,
+    /// The configuration with the command's serial consumed. The operation runs only if this
+    /// revision is the next one, so the signer is still an administrator at that point.
+    pub config: StoredConfig,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct AuditRecord {
     pub number: u64,
     pub time: UnixMs,
-    pub deed: AuditEvent,
-    /// Only an [`Audited`] operation has one.
+    pub event: AuditEvent,
+    /// Set only for an [`Audited`] operation.
     pub outcome: Option<CommandOutcome>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum CommandOutcome {
     Done,
-    /// With the encoded answer, unless that was long.
+    /// Includes the encoded response, unless that was long.
     Refused(Option<Bytes>),
 }

@@ -1,17 +1,17 @@
-//! Operations, answers and records as release 0.1.0 encoded them, which ran at levels up to 3.
+//! Operations, responses and records as encoded by release 0.1.0, which ran at levels up to 3.
 //!
-//! Its logs are replayed, and each reply must come out as it did then. Nothing sends these any more.
-//! Elsewhere, a variant that carries them keeps its position, and its name begins with `Level3`.
+//! Its logs are replayed, and each reply must be identical to the original. Nothing sends these any
+//! more. A variant that carries them keeps its position, and its name begins with `Level3`.
 
 use serde::{Deserialize, Serialize};
 use troika_wire::Digest;
 
-use crate::app::{Place, Version};
+use crate::app::{AppVersion, MountPoint};
 use crate::site::{Access, FolderId, Rules};
 
-/// Without a host, it opened the keys below its prefix as well as the pages.
+/// Without a host, this covered the keys below its prefix as well as the pages.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Grant {
+pub struct Level3Grant {
     pub name: String,
     pub access: Access,
     pub prefix: String,
@@ -19,7 +19,7 @@ pub struct Grant {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Step {
+pub enum Level3ReleaseStep {
     Describe,
     Begin,
     Keep(Vec<(String, Digest)>),
@@ -29,7 +29,7 @@ pub enum Step {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct SiteSummary {
+pub struct Level3SiteSummary {
     pub host: String,
     pub release: FolderId,
     pub previous_release: Option<FolderId>,
@@ -38,10 +38,10 @@ pub struct SiteSummary {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct AppSummary {
-    pub place: Place,
-    pub live: Version,
-    pub previous: Option<Version>,
+pub struct Level3AppSummary {
+    pub mount_point: MountPoint,
+    pub live: AppVersion,
+    pub previous: Option<AppVersion>,
     pub secrets: Vec<String>,
     pub keys: u64,
     pub data_bytes: u64,

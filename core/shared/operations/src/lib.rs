@@ -1,4 +1,6 @@
-//! What each service is asked, and what it answers.
+//! The operations and responses of each replicated service. The trusted part encodes operations,
+//! and trusts a replica's response only after a vote. Read `site/mod.rs` first: it has the
+//! top-level operation.
 
 pub mod admin;
 pub mod app;

@@ -15,13 +15,13 @@ use openssl::x509::extension::{
 use openssl::x509::{X509, X509Builder, X509Extension, X509NameBuilder};
 use troika_wire::term::PublicKey;
 
-use crate::{Error, SigningKey, random};
+use crate::{PlatformError, SigningKey, random};
 
-/// Under this name a node's HTTPS endpoint shows a certificate that is signed by its node key.
+/// The server name under which a node presents a certificate signed by its node key.
 pub const NODE_SERVER_NAME: &str = "node.troika.invalid";
 const DAY_SECONDS: i64 = 24 * 60 * 60;
 
-/// A private key, and the certificates to present with it, its own first.
+/// A private key and its certificate chain, leaf first.
 #[derive(Clone)]
 pub struct KeyAndChain {
     pub key: PKey<Private>,
@@ -29,8 +29,8 @@ pub struct KeyAndChain {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Purpose {
-    /// Can vouch for loopback names only, so a browser that trusts it risks nothing else.
+pub enum CertificatePurpose {
+    /// Can certify only loopback names, so a browser that trusts it risks nothing else.
     LoopbackAuthority,
     LoopbackServer,
     PeerLink,
@@ -38,58 +38,66 @@ pub enum Purpose {
 }
 
 /// P-256, because browsers do not accept Ed25519.
-pub fn generate_tls_key() -> Result<PKey<Private>, Error> {
+pub fn generate_tls_key() -> Result<PKey<Private>, PlatformError> {
     let curve = EcGroup::from_curve_name(Nid::X9_62_PRIME256V1)?;
     Ok(PKey::from_ec_key(EcKey::generate(&curve)?)?)
 }
 
-pub fn self_signed(purpose: Purpose, name: &str, key: PKey<Private>) -> Result<KeyAndChain, Error> {
+pub fn self_signed(
+    purpose: CertificatePurpose,
+    name: &str,
+    key: PKey<Private>,
+) -> Result<KeyAndChain, PlatformError> {
     Ok(KeyAndChain { chain: vec![issue(purpose, name, &key, &key, None)?], key })
 }
 
-/// The node key's word, in DER, that `link_key` is one of its programs'.
-pub fn certify_link(node_key: &SigningKey, link_key: PublicKey) -> Result<Vec<u8>, Error> {
+/// Issues a DER certificate, signed by the node key, for one of the node's link keys.
+pub fn certify_link(node_key: &SigningKey, link_key: PublicKey) -> Result<Vec<u8>, PlatformError> {
     let link_key = PKey::public_key_from_raw_bytes(&link_key.0, Id::ED25519)?;
-    Ok(issue(Purpose::PeerLink, "link", &link_key, &node_key.0, None)?.to_der()?)
+    Ok(issue(CertificatePurpose::PeerLink, "link", &link_key, &node_key.0, None)?.to_der()?)
 }
 
-/// The node key's word that `tls_key` is its own.
-pub fn certify_own(node_key: &SigningKey, tls_key: PKey<Private>) -> Result<KeyAndChain, Error> {
-    let certificate = issue(Purpose::OwnServer, NODE_SERVER_NAME, &tls_key, &node_key.0, None)?;
+/// Issues a certificate, signed by the node key, for the node's own TLS key.
+pub fn certify_tls_key(
+    node_key: &SigningKey,
+    tls_key: PKey<Private>,
+) -> Result<KeyAndChain, PlatformError> {
+    let certificate =
+        issue(CertificatePurpose::OwnServer, NODE_SERVER_NAME, &tls_key, &node_key.0, None)?;
     Ok(KeyAndChain { key: tls_key, chain: vec![certificate] })
 }
 
-/// Whether it is one from [`certify_own`].
-pub fn is_own_of(certificate: &X509, node_key: &PublicKey) -> bool {
+/// Whether [`certify_tls_key`] issued the certificate with this node key.
+pub fn is_node_certificate(certificate: &X509, node_key: &PublicKey) -> bool {
     let key = PKey::public_key_from_raw_bytes(&node_key.0, Id::ED25519);
     let is_signed = key.and_then(|key| certificate.verify(&key)).unwrap_or(false);
-    // A failed verification leaves errors behind, which the next TLS call would take as its own.
+    // A failed verification leaves errors in OpenSSL's queue, which the next TLS call would report.
     drop(openssl::error::ErrorStack::get());
-    // Link keys are certified too, and the host holds a broker's. None of them is a P-256 key.
+    // The node key also certifies link keys, and the host holds the broker's. Those are not P-256.
     is_signed && certificate.public_key().is_ok_and(|key| key.id() == Id::EC)
 }
 
 impl KeyAndChain {
-    pub fn to_pem(&self) -> Result<Vec<u8>, Error> {
+    pub fn to_pem(&self) -> Result<Vec<u8>, PlatformError> {
         let chain = self.chain.iter().map(|one| one.to_pem());
         let all: Result<Vec<_>, _> =
             [self.key.private_key_to_pem_pkcs8()].into_iter().chain(chain).collect();
         Ok(all?.concat())
     }
 
-    pub fn of_link(link_key: &SigningKey, certificate_der: &[u8]) -> Result<Self, Error> {
+    pub fn for_link(link_key: &SigningKey, certificate_der: &[u8]) -> Result<Self, PlatformError> {
         Ok(Self { key: link_key.0.clone(), chain: vec![X509::from_der(certificate_der)?] })
     }
 }
 
 /// Without `issuer` the certificate names itself as its issuer.
 pub fn issue(
-    purpose: Purpose,
+    purpose: CertificatePurpose,
     name: &str,
     subject_key: &PKeyRef<impl HasPublic>,
     signing_key: &PKeyRef<Private>,
     issuer: Option<&X509>,
-) -> Result<X509, Error> {
+) -> Result<X509, PlatformError> {
     let mut subject = X509NameBuilder::new()?;
     subject.append_entry_by_nid(Nid::COMMONNAME, name)?;
     let subject = subject.build();
@@ -102,7 +110,7 @@ pub fn issue(
     builder.set_pubkey(subject_key)?;
 
     let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs() as i64;
-    let days = if purpose == Purpose::LoopbackAuthority { 3650 } else { 365 };
+    let days = if purpose == CertificatePurpose::LoopbackAuthority { 3650 } else { 365 };
     builder.set_not_before(&*Asn1Time::from_unix(now - DAY_SECONDS)?)?;
     builder.set_not_after(&*Asn1Time::from_unix(now + days * DAY_SECONDS)?)?;
 
@@ -118,17 +126,17 @@ pub fn issue(
 }
 
 fn extensions(
-    purpose: Purpose,
+    purpose: CertificatePurpose,
     builder: &X509Builder,
     issuer: Option<&X509>,
-) -> Result<Vec<X509Extension>, Error> {
+) -> Result<Vec<X509Extension>, PlatformError> {
     let context = builder.x509v3_context(issuer.map(|issuer| &**issuer), None);
     let mut all = vec![SubjectKeyIdentifier::new().build(&context)?];
     if issuer.is_some() {
         all.push(AuthorityKeyIdentifier::new().keyid(true).build(&context)?);
     }
     match purpose {
-        Purpose::LoopbackAuthority => {
+        CertificatePurpose::LoopbackAuthority => {
             let loopback = "critical,permitted;DNS:localhost,permitted;IP:127.0.0.0/255.0.0.0";
             #[expect(deprecated, reason = "name constraints have no builder")]
             let constraints = X509Extension::new_nid(None, None, Nid::NAME_CONSTRAINTS, loopback)?;
@@ -136,7 +144,7 @@ fn extensions(
             all.push(BasicConstraints::new().critical().ca().pathlen(0).build()?);
             all.push(KeyUsage::new().critical().key_cert_sign().build()?);
         }
-        Purpose::LoopbackServer => {
+        CertificatePurpose::LoopbackServer => {
             all.push(BasicConstraints::new().critical().build()?);
             all.push(KeyUsage::new().critical().digital_signature().build()?);
             all.push(ExtendedKeyUsage::new().server_auth().build()?);
@@ -144,7 +152,7 @@ fn extensions(
                 SubjectAlternativeName::new().dns("localhost").ip("127.0.0.1").build(&context)?,
             );
         }
-        Purpose::PeerLink | Purpose::OwnServer => {}
+        CertificatePurpose::PeerLink | CertificatePurpose::OwnServer => {}
     }
     Ok(all)
 }

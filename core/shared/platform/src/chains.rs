@@ -13,18 +13,23 @@ pub const CLOCK_SLACK_SECONDS: u64 = 60;
 /// Cross-signed certificates can form very many paths.
 const STEPS_MAX: usize = 32;
 
-/// The certificate for `key`, and then its issuers from the nearest on. Any other is left out.
+/// Builds the chain for `key`: its certificate, then the issuers from the nearest on. Other
+/// certificates are left out.
 ///
-/// If no path has good signatures and dates, it takes the best of the bad ones, so that a check of
-/// the result can name the certificate at fault.
-pub fn arrange(key: PKey<Private>, pile: &[X509], now: SystemTime) -> Option<KeyAndChain> {
+/// If no path has valid signatures and dates, returns the best invalid one, so that a later check
+/// can name the certificate at fault.
+pub fn build_chain(
+    key: PKey<Private>,
+    certificates: &[X509],
+    now: SystemTime,
+) -> Option<KeyAndChain> {
     let now = now.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
     let is_own = |one: &&X509| one.public_key().is_ok_and(|public| public.public_eq(&key));
-    let own = pile.iter().filter(is_own);
+    let own = certificates.iter().filter(is_own);
     let own = own.max_by_key(|one| (is_current(one, now), unix_seconds(one.not_after())));
     let mut search = Search { now, steps_left: STEPS_MAX };
-    let path = own.map(|own| search.path_from(own, &Vec::from_iter(pile)));
-    // A failed verification leaves errors behind, which the next TLS call would take as its own.
+    let path = own.map(|own| search.path_from(own, &Vec::from_iter(certificates)));
+    // A failed verification leaves errors in OpenSSL's queue, which the next TLS call would report.
     drop(openssl::error::ErrorStack::get());
     Some(KeyAndChain { key, chain: path?.chain })
 }
@@ -60,12 +65,16 @@ struct Path {
 }
 
 impl Search {
-    fn path_from(&mut self, first: &X509, pile: &[&X509]) -> Path {
+    fn path_from(&mut self, first: &X509, certificates: &[&X509]) -> Path {
         let alone = Path { chain: vec![first.clone()], is_valid: true };
         if is_self_signed(first) {
             return alone;
         }
-        let rest: Vec<&X509> = pile.iter().copied().filter(|one| !is_alike(one, first)).collect();
+        let rest: Vec<&X509> = certificates
+            .iter()
+            .copied()
+            .filter(|one| !has_same_subject_and_key(one, first))
+            .collect();
         let mut issuers: Vec<_> = rest
             .iter()
             .filter(|one| {
@@ -73,7 +82,7 @@ impl Search {
             })
             .map(|one| (*one, is_issued_by(first, one), is_current(one, self.now)))
             .collect();
-        // A cross-signed root serves clients that lack the root itself, and harms no other.
+        // Prefer a cross-signed root: it helps clients that lack the root itself, and harms none.
         issuers
             .sort_by_cached_key(|(one, signed, current)| (!signed, !current, is_self_signed(one)));
 
@@ -93,8 +102,8 @@ impl Search {
     }
 }
 
-/// With the same subject and key, so a path needs only one of them.
-fn is_alike(one: &X509Ref, other: &X509Ref) -> bool {
+/// Whether both have the same subject and key, in which case a path needs only one of them.
+fn has_same_subject_and_key(one: &X509Ref, other: &X509Ref) -> bool {
     let keys = one.public_key().ok().zip(other.public_key().ok());
     one.subject_name().try_cmp(other.subject_name()).is_ok_and(|it| it.is_eq())
         && keys.is_none_or(|(one, other)| one.public_eq(&other))

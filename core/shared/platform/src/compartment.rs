@@ -1,4 +1,4 @@
-//! How and where a node's programs run.
+//! The modes, isolation levels and roles of a node's compartments, and their SGX identities.
 
 use std::fmt;
 
@@ -9,10 +9,10 @@ use troika_wire::Digest;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Mode {
-    /// In a hardware enclave. The only mode that is attested.
+    /// Runs in a hardware enclave. This is the only attested mode.
     Sgx,
     SgxSim,
-    /// In no enclave: it tolerates crashes and corruption, but not a hostile host.
+    /// Runs without an enclave. It tolerates crashes and corruption, but not a hostile host.
     #[default]
     Native,
 }
@@ -31,17 +31,17 @@ pub enum Isolation {
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
 )]
 #[serde(rename_all = "kebab-case")]
-pub enum Role {
+pub enum CompartmentRole {
     Single = 1,
     Trusted = 2,
     Replica = 3,
     Preparation = 4,
     Confirmation = 5,
-    /// It is trusted with nothing, and runs in no enclave.
+    /// The broker is untrusted, and runs outside any enclave.
     Broker = 6,
 }
 
-/// An enclave, in the terms of SGX.
+/// An enclave's SGX identity.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Enclave {
     /// MRENCLAVE.
@@ -51,7 +51,7 @@ pub struct Enclave {
     pub product: u16,
     /// The security version, ISVSVN.
     pub version: u16,
-    /// Its host can read and change its memory.
+    /// The host can read and change a debug enclave's memory.
     pub is_debug: bool,
 }
 
@@ -70,8 +70,8 @@ impl Mode {
 
 impl Isolation {
     /// The compartment that holds the node's keys.
-    pub fn trusted_role(self) -> Role {
-        if self == Self::Single { Role::Single } else { Role::Trusted }
+    pub fn trusted_role(self) -> CompartmentRole {
+        if self == Self::Single { CompartmentRole::Single } else { CompartmentRole::Trusted }
     }
 }
 
@@ -87,7 +87,7 @@ impl fmt::Display for Isolation {
     }
 }
 
-impl fmt::Display for Role {
+impl fmt::Display for CompartmentRole {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         self.serialize(formatter)
     }

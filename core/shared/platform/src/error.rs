@@ -1,23 +1,23 @@
-//! Why the platform, or sealed state, cannot be used.
+//! Errors of the platform and of sealed state.
 
-use crate::{Mode, Role};
+use crate::{CompartmentRole, Mode};
 
 #[derive(Debug, thiserror::Error)]
-pub enum Error {
+pub enum PlatformError {
     #[error("{0} mode needs an enclave, but this program does not run inside Occlum")]
     NoEnclave(Mode),
     #[error("the agent gave no secrets, which native mode needs")]
     NoHostSecrets,
     #[error("the enclave was signed as product {product}, but the {role} compartment is {}", *role as u16)]
-    WrongProduct { role: Role, product: u16 },
-    #[error("the processor would not {0}")]
+    WrongProduct { role: CompartmentRole, product: u16 },
+    #[error("the processor refused to {0}")]
     Processor(&'static str),
-    #[error("the platform made no quote; `troika doctor` looks for the cause")]
+    #[error("the platform did not produce a quote; run `troika doctor` to find the cause")]
     NoQuote,
-    #[error("it is no program of this node")]
-    NotVouched,
+    #[error("local attestation failed: it is not a program of this node")]
+    InvalidLocalReport,
     #[error("the sealed state is damaged")]
-    Unsealable,
+    DamagedSeal,
     #[error("the state was sealed on another processor, or under later microcode")]
     SealedElsewhere,
     #[error("the sealed state has format {0}, which is newer than this program")]
@@ -25,7 +25,7 @@ pub enum Error {
     #[error("the node was created in {sealed} mode, and cannot run in {asked} mode")]
     SealedInOtherMode { sealed: Mode, asked: Mode },
     #[error("the node was created with another isolation: its state is the {0} compartment's")]
-    SealedInOtherRole(Role),
+    SealedInOtherRole(CompartmentRole),
     #[error("the state was sealed by an enclave of signer {0}; sign this one with the same key")]
     SealedByOtherSigner(String),
     #[error("the state was sealed at security version {sealed}, and this enclave has only {own}")]

@@ -1,4 +1,4 @@
-//! Reading and judging the certificates that others have issued.
+//! Reads names and dates from certificates, and builds certificate requests.
 
 use openssl::asn1::{Asn1Time, Asn1TimeRef};
 use openssl::hash::MessageDigest;
@@ -8,9 +8,9 @@ use openssl::stack::Stack;
 use openssl::x509::extension::SubjectAlternativeName;
 use openssl::x509::{X509NameBuilder, X509NameRef, X509Ref, X509Req, X509ReqBuilder};
 
-use crate::Error;
+use crate::PlatformError;
 
-/// In ASCII, with no wildcard.
+/// Whether the name is a valid ASCII DNS name without a wildcard.
 pub fn is_dns_name(name: &str) -> bool {
     let is_label = |label: &str| {
         (1..=63).contains(&label.len())
@@ -19,7 +19,7 @@ pub fn is_dns_name(name: &str) -> bool {
     name.len() <= 253 && name.split('.').all(is_label)
 }
 
-/// Its DNS names and addresses, or else its subject's common name.
+/// The certificate's DNS names and IP addresses, or else its subject's common name.
 pub fn names_of(certificate: &X509Ref) -> Vec<String> {
     let alternatives = certificate.subject_alt_names().into_iter().flatten();
     let names: Vec<String> = alternatives
@@ -44,7 +44,10 @@ pub fn unix_seconds(time: &Asn1TimeRef) -> u64 {
     since.map_or(0, |since| (i64::from(since.days) * 86_400 + i64::from(since.secs)).max(0) as u64)
 }
 
-pub fn request(key: &PKey<Private>, names: &[String]) -> Result<X509Req, Error> {
+pub fn certificate_request(
+    key: &PKey<Private>,
+    names: &[String],
+) -> Result<X509Req, PlatformError> {
     let (mut builder, mut subject) = (X509ReqBuilder::new()?, X509NameBuilder::new()?);
     if let Some(short) = names.iter().find(|name| name.len() <= 64) {
         subject.append_entry_by_nid(Nid::COMMONNAME, short)?;

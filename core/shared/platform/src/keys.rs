@@ -1,4 +1,4 @@
-//! Signing keys, of nodes and administrators, and exchange keys.
+//! Ed25519 signing keys, for nodes and administrators, and X25519 exchange keys.
 
 use openssl::derive::Deriver;
 use openssl::pkey::{Id, PKey, Private};
@@ -7,9 +7,9 @@ use troika_wire::Digest;
 use troika_wire::epoch::Signature;
 use troika_wire::term::PublicKey;
 
-use crate::Error;
+use crate::PlatformError;
 
-pub fn random<const N: usize>() -> Result<[u8; N], Error> {
+pub fn random<const N: usize>() -> Result<[u8; N], PlatformError> {
     let mut bytes = [0; N];
     openssl::rand::rand_priv_bytes(&mut bytes)?;
     Ok(bytes)
@@ -19,28 +19,28 @@ pub fn random<const N: usize>() -> Result<[u8; N], Error> {
 pub struct SigningKey(pub(crate) PKey<Private>);
 
 impl SigningKey {
-    pub fn generate() -> Result<Self, Error> {
+    pub fn generate() -> Result<Self, PlatformError> {
         Self::from_seed(&random()?)
     }
 
-    pub fn from_seed(seed: &[u8; 32]) -> Result<Self, Error> {
+    pub fn from_seed(seed: &[u8; 32]) -> Result<Self, PlatformError> {
         Ok(Self(PKey::private_key_from_raw_bytes(seed, Id::ED25519)?))
     }
 
-    pub fn from_pem(pem: &[u8]) -> Result<Self, Error> {
+    pub fn from_pem(pem: &[u8]) -> Result<Self, PlatformError> {
         let key = PKey::private_key_from_pem_passphrase(pem, b"").ok();
-        key.filter(|key| key.id() == Id::ED25519).map(Self).ok_or(Error::WrongKeyType)
+        key.filter(|key| key.id() == Id::ED25519).map(Self).ok_or(PlatformError::WrongKeyType)
     }
 
-    pub fn to_pem(&self) -> Result<Vec<u8>, Error> {
+    pub fn to_pem(&self) -> Result<Vec<u8>, PlatformError> {
         Ok(self.0.private_key_to_pem_pkcs8()?)
     }
 
-    pub fn public(&self) -> Result<PublicKey, Error> {
+    pub fn public(&self) -> Result<PublicKey, PlatformError> {
         public_of(&self.0)
     }
 
-    pub fn sign(&self, digest: Digest) -> Result<Signature, Error> {
+    pub fn sign(&self, digest: Digest) -> Result<Signature, PlatformError> {
         let mut signature = [0; 64];
         Signer::new_without_digest(&self.0)?.sign_oneshot(&mut signature, &digest.0)?;
         Ok(Signature(signature))
@@ -56,20 +56,20 @@ pub fn is_signed_by(key: &PublicKey, digest: Digest, signature: &Signature) -> b
 pub struct ExchangeKey(PKey<Private>);
 
 impl ExchangeKey {
-    pub fn generate() -> Result<Self, Error> {
+    pub fn generate() -> Result<Self, PlatformError> {
         Self::from_seed(&random()?)
     }
 
-    pub fn from_seed(seed: &[u8; 32]) -> Result<Self, Error> {
+    pub fn from_seed(seed: &[u8; 32]) -> Result<Self, PlatformError> {
         Ok(Self(PKey::private_key_from_raw_bytes(seed, Id::X25519)?))
     }
 
-    pub fn public(&self) -> Result<PublicKey, Error> {
+    pub fn public(&self) -> Result<PublicKey, PlatformError> {
         public_of(&self.0)
     }
 
     /// A key that only this side and `peer` can compute, and only for `context`.
-    pub fn agree(&self, peer: &PublicKey, context: Digest) -> Result<[u8; 32], Error> {
+    pub fn agree(&self, peer: &PublicKey, context: Digest) -> Result<[u8; 32], PlatformError> {
         let peer = PKey::public_key_from_raw_bytes(&peer.0, Id::X25519)?;
         let mut deriver = Deriver::new(&self.0)?;
         deriver.set_peer(&peer)?;
@@ -80,6 +80,6 @@ impl ExchangeKey {
     }
 }
 
-fn public_of(key: &PKey<Private>) -> Result<PublicKey, Error> {
-    key.raw_public_key()?.try_into().map(PublicKey).map_err(|_| Error::WrongKeyType)
+fn public_of(key: &PKey<Private>) -> Result<PublicKey, PlatformError> {
+    key.raw_public_key()?.try_into().map(PublicKey).map_err(|_| PlatformError::WrongKeyType)
 }

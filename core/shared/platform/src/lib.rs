@@ -1,4 +1,6 @@
-//! What a compartment has from the machine under it, and the keys that it makes for itself.
+//! The platform under a compartment: attestation, sealing, keys and certificates. Every compartment
+//! links it, and the trusted part depends on its correctness. Read [`Platform`] first, then
+//! `occlum.rs`.
 
 pub mod certificates;
 pub mod chains;
@@ -17,46 +19,54 @@ use std::sync::Arc;
 
 use troika_wire::Digest;
 
-pub use crate::compartment::{Enclave, Isolation, Mode, Role, SealingLevel};
-pub use crate::error::Error;
+pub use crate::compartment::{CompartmentRole, Enclave, Isolation, Mode, SealingLevel};
+pub use crate::error::PlatformError;
 pub use crate::keys::{ExchangeKey, SigningKey, is_signed_by, random};
 pub use crate::native::{HostSecrets, Native};
 use crate::occlum::Occlum;
-pub use crate::report::Report;
+pub use crate::report::SgxReport;
 
 pub trait Platform: Send + Sync {
     fn mode(&self) -> Mode;
 
-    fn role(&self) -> Role;
+    fn role(&self) -> CompartmentRole;
 
     fn enclave(&self) -> Option<Enclave>;
 
-    /// The platform's statement to other machines that this program chose `data`.
-    fn quote(&self, data: Digest) -> Result<Vec<u8>, Error>;
+    /// A quote, which proves to other machines that this program chose `data`.
+    fn quote(&self, data: Digest) -> Result<Vec<u8>, PlatformError>;
 
     fn level(&self) -> SealingLevel;
 
-    /// The same at every start on this machine, at this level or a later one.
-    fn sealing_key(&self, level: SealingLevel) -> Result<[u8; 32], Error>;
+    /// The key for this level. It is the same at every start on this machine, at this level or
+    /// later.
+    fn sealing_key(&self, level: SealingLevel) -> Result<[u8; 32], PlatformError>;
 
-    /// What a program on this machine needs to vouch to this one.
-    fn target(&self) -> Result<Vec<u8>, Error>;
+    /// The target info that another program on this machine needs to make a report for this one.
+    fn target(&self) -> Result<Vec<u8>, PlatformError>;
 
-    /// The platform's statement to the program at `target` that this one chose `data`.
-    fn vouch(&self, target: &[u8], data: Digest) -> Result<Vec<u8>, Error>;
+    /// A local attestation report, which proves to the program at `target` that this one chose
+    /// `data`.
+    fn local_report(&self, target: &[u8], data: Digest) -> Result<Vec<u8>, PlatformError>;
 
-    /// Returns the enclave that vouched for `data`.
-    fn check_voucher(&self, voucher: &[u8], data: Digest) -> Result<Option<Enclave>, Error>;
+    /// Verifies a local attestation report on `data`, and returns the enclave that made it.
+    fn verify_local_report(
+        &self,
+        local_report: &[u8],
+        data: Digest,
+    ) -> Result<Option<Enclave>, PlatformError>;
 }
 
-/// The platform of the mode that was asked for, and never a weaker one.
+/// Opens the platform for the requested mode. It never falls back to a weaker mode.
 pub fn open(
     mode: Mode,
-    role: Role,
+    role: CompartmentRole,
     secrets: Option<HostSecrets>,
-) -> Result<Arc<dyn Platform>, Error> {
+) -> Result<Arc<dyn Platform>, PlatformError> {
     Ok(match mode {
-        Mode::Native => Arc::new(Native { role, secrets: secrets.ok_or(Error::NoHostSecrets)? }),
+        Mode::Native => {
+            Arc::new(Native { role, secrets: secrets.ok_or(PlatformError::NoHostSecrets)? })
+        }
         Mode::Sgx | Mode::SgxSim => Arc::new(Occlum::open(mode, role)?),
     })
 }

@@ -1,24 +1,24 @@
-//! No enclave: nothing is vouched for to other machines, and the host knows every key.
+//! The platform without an enclave: there is no remote attestation, and the host knows every key.
 
 use serde::{Deserialize, Serialize};
 use troika_wire::codec::byte_array;
 use troika_wire::{Digest, MacKey, Tag};
 
-use crate::{Enclave, Error, Mode, Platform, Role, SealingLevel};
+use crate::{CompartmentRole, Enclave, Mode, Platform, PlatformError, SealingLevel};
 
-/// They stand in for the processor's keys where there is no enclave.
+/// Secrets that replace the processor's keys when there is no enclave.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct HostSecrets {
-    /// This compartment's own, and the same at every start.
+    /// Specific to this compartment, and the same at every start.
     #[serde(with = "byte_array")]
     pub sealing: [u8; 32],
-    /// Shared by the compartments of one start.
+    /// Shared by the compartments of one incarnation.
     #[serde(with = "byte_array")]
-    pub siblings: [u8; 32],
+    pub local_attestation: [u8; 32],
 }
 
 pub struct Native {
-    pub role: Role,
+    pub role: CompartmentRole,
     pub secrets: HostSecrets,
 }
 
@@ -27,7 +27,7 @@ impl Platform for Native {
         Mode::Native
     }
 
-    fn role(&self) -> Role {
+    fn role(&self) -> CompartmentRole {
         self.role
     }
 
@@ -35,7 +35,7 @@ impl Platform for Native {
         None
     }
 
-    fn quote(&self, _: Digest) -> Result<Vec<u8>, Error> {
+    fn quote(&self, _: Digest) -> Result<Vec<u8>, PlatformError> {
         Ok(Vec::new())
     }
 
@@ -43,21 +43,25 @@ impl Platform for Native {
         SealingLevel::default()
     }
 
-    fn sealing_key(&self, _: SealingLevel) -> Result<[u8; 32], Error> {
+    fn sealing_key(&self, _: SealingLevel) -> Result<[u8; 32], PlatformError> {
         Ok(self.secrets.sealing)
     }
 
-    fn target(&self) -> Result<Vec<u8>, Error> {
+    fn target(&self) -> Result<Vec<u8>, PlatformError> {
         Ok(Vec::new())
     }
 
-    fn vouch(&self, _: &[u8], data: Digest) -> Result<Vec<u8>, Error> {
-        Ok(MacKey::new(&self.secrets.siblings).tag(&data).0.into())
+    fn local_report(&self, _: &[u8], data: Digest) -> Result<Vec<u8>, PlatformError> {
+        Ok(MacKey::new(&self.secrets.local_attestation).tag(&data).0.into())
     }
 
-    fn check_voucher(&self, voucher: &[u8], data: Digest) -> Result<Option<Enclave>, Error> {
-        let key = MacKey::new(&self.secrets.siblings);
-        let holds = voucher.try_into().is_ok_and(|tag| key.verify(&data, &Tag(tag)));
-        if holds { Ok(None) } else { Err(Error::NotVouched) }
+    fn verify_local_report(
+        &self,
+        local_report: &[u8],
+        data: Digest,
+    ) -> Result<Option<Enclave>, PlatformError> {
+        let key = MacKey::new(&self.secrets.local_attestation);
+        let is_valid = local_report.try_into().is_ok_and(|tag| key.verify(&data, &Tag(tag)));
+        if is_valid { Ok(None) } else { Err(PlatformError::InvalidLocalReport) }
     }
 }

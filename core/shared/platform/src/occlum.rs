@@ -1,9 +1,9 @@
-//! An enclave under Occlum, on hardware or in simulation.
+//! The platform for an enclave under Occlum, on hardware or in simulation.
 
 use troika_wire::Digest;
 
 use crate::sgx_device::{Device, KeyRequest, RawReport};
-use crate::{Enclave, Error, Mode, Platform, Report, Role, SealingLevel};
+use crate::{CompartmentRole, Enclave, Mode, Platform, PlatformError, SealingLevel, SgxReport};
 
 const SEAL_KEY: u16 = 4;
 /// The key then depends on signer, product and version, and not on the measurement.
@@ -14,21 +14,21 @@ const MISC_MASK: u32 = 0xf000_0000;
 
 pub struct Occlum {
     mode: Mode,
-    role: Role,
+    role: CompartmentRole,
     device: Device,
-    own: Report,
+    own: SgxReport,
 }
 
 impl Occlum {
-    pub fn open(mode: Mode, role: Role) -> Result<Self, Error> {
+    pub fn open(mode: Mode, role: CompartmentRole) -> Result<Self, PlatformError> {
         let open = || {
             let device = Device::open().ok()?;
-            let own = Report::read(&device.report(device.target().ok()?, [0; 64]).ok()?)?;
+            let own = SgxReport::parse(&device.report(device.target().ok()?, [0; 64]).ok()?)?;
             Some(Self { mode, role, device, own })
         };
-        let occlum = open().ok_or(Error::NoEnclave(mode))?;
+        let occlum = open().ok_or(PlatformError::NoEnclave(mode))?;
         match occlum.own.enclave.product {
-            product if product != role as u16 => Err(Error::WrongProduct { role, product }),
+            product if product != role as u16 => Err(PlatformError::WrongProduct { role, product }),
             _ => Ok(occlum),
         }
     }
@@ -39,7 +39,7 @@ impl Platform for Occlum {
         self.mode
     }
 
-    fn role(&self) -> Role {
+    fn role(&self) -> CompartmentRole {
         self.role
     }
 
@@ -47,10 +47,12 @@ impl Platform for Occlum {
         Some(self.own.enclave)
     }
 
-    fn quote(&self, data: Digest) -> Result<Vec<u8>, Error> {
+    fn quote(&self, data: Digest) -> Result<Vec<u8>, PlatformError> {
         match self.mode {
-            Mode::Sgx => self.device.quote(Report::padded(data)).map_err(|_| Error::NoQuote),
-            _ => self.vouch(&self.target()?, data),
+            Mode::Sgx => {
+                self.device.quote(SgxReport::padded(data)).map_err(|_| PlatformError::NoQuote)
+            }
+            _ => self.local_report(&self.target()?, data),
         }
     }
 
@@ -61,7 +63,7 @@ impl Platform for Occlum {
     fn sealing_key(
         &self,
         SealingLevel { cpu_svn, version }: SealingLevel,
-    ) -> Result<[u8; 32], Error> {
+    ) -> Result<[u8; 32], PlatformError> {
         let mut request: KeyRequest = [0; 512];
         let fields: [(usize, &[u8]); 6] = [
             (0, &SEAL_KEY.to_le_bytes()),
@@ -74,26 +76,33 @@ impl Platform for Occlum {
         for (offset, bytes) in fields {
             request[offset..offset + bytes.len()].copy_from_slice(bytes);
         }
-        // The processor refuses only a level that is not its own or an earlier one.
-        let key = self.device.key(request).map_err(|_| Error::SealedElsewhere)?;
+        // The processor refuses only a level that is higher than its own.
+        let key = self.device.key(request).map_err(|_| PlatformError::SealedElsewhere)?;
         Ok(Digest::of("sealing", &key).0)
     }
 
-    fn target(&self) -> Result<Vec<u8>, Error> {
-        self.device.target().map(Vec::from).map_err(|_| Error::Processor("describe this enclave"))
+    fn target(&self) -> Result<Vec<u8>, PlatformError> {
+        self.device
+            .target()
+            .map(Vec::from)
+            .map_err(|_| PlatformError::Processor("describe this enclave"))
     }
 
-    fn vouch(&self, target: &[u8], data: Digest) -> Result<Vec<u8>, Error> {
-        let target = target.try_into().map_err(|_| Error::NotVouched)?;
-        let report = self.device.report(target, Report::padded(data));
-        report.map(Vec::from).map_err(|_| Error::Processor("make a report"))
+    fn local_report(&self, target: &[u8], data: Digest) -> Result<Vec<u8>, PlatformError> {
+        let target = target.try_into().map_err(|_| PlatformError::InvalidLocalReport)?;
+        let report = self.device.report(target, SgxReport::padded(data));
+        report.map(Vec::from).map_err(|_| PlatformError::Processor("make a report"))
     }
 
-    fn check_voucher(&self, voucher: &[u8], data: Digest) -> Result<Option<Enclave>, Error> {
+    fn verify_local_report(
+        &self,
+        local_report: &[u8],
+        data: Digest,
+    ) -> Result<Option<Enclave>, PlatformError> {
         let genuine =
-            RawReport::try_from(voucher).ok().filter(|raw| self.device.verify(*raw).is_ok());
-        let report = genuine.and_then(|raw| Report::read(&raw));
-        let report = report.filter(|report| report.data == Report::padded(data));
-        report.map(|report| Some(report.enclave)).ok_or(Error::NotVouched)
+            RawReport::try_from(local_report).ok().filter(|raw| self.device.verify(*raw).is_ok());
+        let report = genuine.and_then(|raw| SgxReport::parse(&raw));
+        let report = report.filter(|report| report.data == SgxReport::padded(data));
+        report.map(|report| Some(report.enclave)).ok_or(PlatformError::InvalidLocalReport)
     }
 }

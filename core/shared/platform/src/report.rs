@@ -6,15 +6,15 @@ use crate::Enclave;
 
 const DEBUG: u8 = 2;
 
-pub struct Report {
+pub struct SgxReport {
     pub enclave: Enclave,
     pub cpu_svn: [u8; 16],
     pub data: [u8; 64],
 }
 
-impl Report {
-    /// `bytes` begin with the body. The offsets are those of Intel's manual.
-    pub fn read(bytes: &[u8]) -> Option<Self> {
+impl SgxReport {
+    /// `bytes` must begin with the report body. The offsets are from Intel's manual.
+    pub fn parse(bytes: &[u8]) -> Option<Self> {
         fn at<const N: usize>(bytes: &[u8], offset: usize) -> Option<[u8; N]> {
             bytes.get(offset..)?.first_chunk().copied()
         }
@@ -28,7 +28,7 @@ impl Report {
         Some(Self { enclave, cpu_svn: at(bytes, 0)?, data: at(bytes, 320)? })
     }
 
-    /// A digest, as a report's data.
+    /// Pads a digest to the size of a report's data.
     pub fn padded(Digest(digest): Digest) -> [u8; 64] {
         let mut data = [0; 64];
         data[..32].copy_from_slice(&digest);

@@ -1,4 +1,4 @@
-//! Occlum's `/dev/sgx`. This is the only unsafe code in Troika.
+//! The ioctls of Occlum's `/dev/sgx`. This is the only unsafe code in this crate.
 
 #![expect(unsafe_code, reason = "the device is driven by ioctls")]
 
@@ -8,7 +8,7 @@ use std::os::fd::AsRawFd;
 
 use nix::libc;
 
-pub type Target = [u8; 512];
+pub type TargetInfo = [u8; 512];
 pub type KeyRequest = [u8; 512];
 pub type RawReport = [u8; 432];
 
@@ -32,13 +32,13 @@ impl Device {
         File::open("/dev/sgx").map(Self)
     }
 
-    pub fn target(&self) -> io::Result<Target> {
+    pub fn target(&self) -> io::Result<TargetInfo> {
         let mut target = Aligned([0; 512]);
         // SAFETY: the call writes 512 bytes.
         unsafe { self.call(SELF_TARGET, &mut target) }.map(|()| target.0)
     }
 
-    pub fn report(&self, target: Target, data: [u8; 64]) -> io::Result<RawReport> {
+    pub fn report(&self, target: TargetInfo, data: [u8; 64]) -> io::Result<RawReport> {
         let (mut target, mut data, mut report) =
             (Aligned(target), Aligned(data), Aligned([0; 432]));
         let mut pointers = [target.0.as_mut_ptr(), data.0.as_mut_ptr(), report.0.as_mut_ptr()];
@@ -71,7 +71,7 @@ impl Device {
     /// # Safety
     /// `argument` must have the layout that `number` expects.
     unsafe fn call<T>(&self, number: u32, argument: &mut T) -> io::Result<()> {
-        // SAFETY: the file is open, and the caller answers for the rest.
+        // SAFETY: the file is open, and the caller guarantees the argument's layout.
         match unsafe { libc::ioctl(self.0.as_raw_fd(), number as _, std::ptr::from_mut(argument)) }
         {
             0 => Ok(()),

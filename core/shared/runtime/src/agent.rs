@@ -1,4 +1,4 @@
-//! A compartment's end of the lines to and from its agent.
+//! A compartment's side of its connection to the agent, over standard input and output.
 
 use std::io::{self, Write, stdin, stdout};
 use std::process::ExitCode;
@@ -10,42 +10,46 @@ use anyhow::{Context, ensure};
 use serde::de::DeserializeOwned;
 use troika_control::EventKind;
 use troika_control::messages::{
-    AgentMessage, CompartmentMessage, Launch, OrderingPorts, Reply, Request,
+    AgentMessage, AgentRequest, CompartmentMessage, CompartmentReply, Launch, OrderingPorts,
 };
-use troika_platform::Role;
+use troika_platform::CompartmentRole;
 use troika_platform::sealing::Sealed;
 use troika_wire::Digest;
 
-type Synced = Result<(), String>;
+type DiskResult = Result<(), String>;
 
-static SYNCS: LazyLock<(Sender<Synced>, Mutex<Receiver<Synced>>)> = LazyLock::new(|| {
-    let (sender, receiver) = channel();
-    (sender, Mutex::new(receiver))
-});
+static DISK_RESULTS: LazyLock<(Sender<DiskResult>, Mutex<Receiver<DiskResult>>)> =
+    LazyLock::new(|| {
+        let (sender, receiver) = channel();
+        (sender, Mutex::new(receiver))
+    });
 
-/// The whole of a compartment's `main`. `serve` is to reply to the launch, unless it fails.
-pub fn run(roles: &[Role], serve: impl FnOnce(Launch) -> anyhow::Result<()>) -> ExitCode {
-    crate::process::prepare();
+/// The body of a compartment's `main`. `serve` must reply to the launch, unless it fails.
+pub fn run(
+    roles: &[CompartmentRole],
+    serve: impl FnOnce(Launch) -> anyhow::Result<()>,
+) -> ExitCode {
+    crate::process::init();
     let Some::<Launch>(launch) = read_line() else {
         tracing::error!("this program is started by `troika node`");
         return ExitCode::FAILURE;
     };
     let served = || {
-        ensure!(roles.contains(&launch.role), "this program is no {} compartment", launch.role);
+        ensure!(roles.contains(&launch.role), "this program is not a {} compartment", launch.role);
         serve(launch)
     };
     match served() {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            Asker(0).reply(Err(error));
+            Responder(0).reply(Err(error));
             ExitCode::FAILURE
         }
     }
 }
 
-/// Only before the launch is replied to.
-pub fn summon_orderers() -> anyhow::Result<OrderingPorts> {
-    Asker(0).reply(Ok(Reply::Summons));
+/// Must be called before replying to the launch.
+pub fn start_ordering_compartments() -> anyhow::Result<OrderingPorts> {
+    Responder(0).reply(Ok(CompartmentReply::StartOrdering));
     read_line().context("the agent started no Preparation, Confirmation and broker")
 }
 
@@ -53,71 +57,74 @@ fn read_line<T: DeserializeOwned>() -> Option<T> {
     serde_json::from_str(&stdin().lines().next()?.ok()?).ok()
 }
 
-/// Replies to the launch, and then hands on requests until the agent is gone.
-pub fn obey(launched: Reply, mut take: impl FnMut(Request, Asker)) -> ! {
-    Asker(0).reply(Ok(launched));
+/// Replies to the launch, and then passes requests to `handle` until the agent exits.
+pub fn serve_requests(
+    launched: CompartmentReply,
+    mut handle: impl FnMut(AgentRequest, Responder),
+) -> ! {
+    Responder(0).reply(Ok(launched));
     for line in stdin().lines().map_while(Result::ok) {
         match serde_json::from_str(&line) {
-            Ok(AgentMessage::Request(number, request)) => take(*request, Asker(number)),
-            Ok(AgentMessage::Synced(outcome)) => _ = SYNCS.0.send(outcome),
+            Ok(AgentMessage::Request(number, request)) => handle(*request, Responder(number)),
+            Ok(AgentMessage::DiskResult(result)) => _ = DISK_RESULTS.0.send(result),
             Err(error) => tracing::error!("the agent's line is malformed: {error}"),
         }
     }
-    // All that was promised is on disk, so no thread is waited for.
+    // Everything acknowledged is on disk, so there is no need to wait for other threads.
     std::process::exit(0)
 }
 
-/// Waits for the reply to one request, which any thread may give.
+/// Sends the reply to one request, from any thread.
 #[must_use]
-pub struct Asker(u64);
+pub struct Responder(u64);
 
-impl Asker {
-    pub fn reply(self, outcome: anyhow::Result<Reply>) {
-        say(&CompartmentMessage::Reply(
+impl Responder {
+    pub fn reply(self, result: anyhow::Result<CompartmentReply>) {
+        send(&CompartmentMessage::Reply(
             self.0,
-            Box::new(outcome.map_err(|error| format!("{error:#}"))),
+            Box::new(result.map_err(|error| format!("{error:#}"))),
         ));
     }
 }
 
-pub fn record(happening: EventKind) {
-    say(&CompartmentMessage::Event(happening));
+pub fn record_event(kind: EventKind) {
+    send(&CompartmentMessage::Event(kind));
 }
 
 pub fn permit_update(ticket: String, root: Digest) {
-    say(&CompartmentMessage::Update { ticket, root });
+    send(&CompartmentMessage::Update { ticket, root });
 }
 
 pub fn store(sealed: Sealed) {
-    say(&CompartmentMessage::Store(sealed));
+    send(&CompartmentMessage::Store(sealed));
 }
 
 /// Returns once the names of new files in the node's folders are on disk.
 pub fn sync_folders() -> io::Result<()> {
-    ask_of_disk(&CompartmentMessage::SyncFolders)
+    disk_request(&CompartmentMessage::SyncFolders)
 }
 
-pub fn try_disk(bytes: usize) -> io::Result<()> {
-    ask_of_disk(&CompartmentMessage::TryDisk(bytes))
+pub fn probe_disk(bytes: usize) -> io::Result<()> {
+    disk_request(&CompartmentMessage::ProbeDisk(bytes))
 }
 
-fn ask_of_disk(utterance: &CompartmentMessage) -> io::Result<()> {
-    let outcomes = SYNCS.1.lock().unwrap_or_else(PoisonError::into_inner);
-    say(utterance);
-    outcomes.recv().map_err(io::Error::other)?.map_err(io::Error::other)
+fn disk_request(message: &CompartmentMessage) -> io::Result<()> {
+    let results = DISK_RESULTS.1.lock().unwrap_or_else(PoisonError::into_inner);
+    send(message);
+    results.recv().map_err(io::Error::other)?.map_err(io::Error::other)
 }
 
-/// How long to wait before [`restart`], for an answer to leave the agent.
-pub const LAST_WORDS: Duration = Duration::from_millis(200);
+/// How long to wait before [`restart`], so that the agent can send a pending response.
+pub const RESTART_DELAY: Duration = Duration::from_millis(200);
 
 pub fn restart() -> ! {
-    say(&CompartmentMessage::Restart);
+    send(&CompartmentMessage::Restart);
     std::process::exit(0)
 }
 
-/// If the agent is gone, the end of the input follows.
-fn say(utterance: &CompartmentMessage) {
-    if let Ok(json) = serde_json::to_string(utterance) {
+/// Write errors are ignored: if the agent is gone, standard input ends and the process exits.
+fn send(message: &CompartmentMessage) {
+    if let Ok(json) = serde_json::to_string(message) {
         stdout().write_all((json + "\n").as_bytes()).ok();
     }
 }

@@ -12,10 +12,11 @@ use crate::{Gauge, Mailbox};
 
 const NO_DEADLINE: Duration = Duration::from_secs(3600);
 
-/// Each turn takes all that has arrived, reads the clock once, and writes once to each link.
+/// Each turn processes everything that has arrived, reads the clock once, and writes once to each
+/// link.
 ///
-/// `route` disposes of an output, and returns the answer if it has one at once. The stages in
-/// `wakes` are woken after each turn, and while one in `yields_to` is behind, no link is read.
+/// `route` delivers an output, and returns the response if there is an immediate one. The stages in
+/// `wakes` are notified after each turn, and no link is read while one in `yields_to` is full.
 pub async fn drive<S: Stage<Input: Weigh>>(
     mut stage: S,
     inbox: Mailbox<S::Input>,
@@ -31,14 +32,14 @@ pub async fn drive<S: Stage<Input: Weigh>>(
         let behind = yields_to.iter().find(|gauge| gauge.is_full());
         let network = async {
             match behind {
-                Some(gauge) => gauge.room().await,
+                Some(gauge) => gauge.wait_until_not_full().await,
                 None => links.arrived().await,
             }
         };
         let work = async {
             tokio::select! {
                 biased;
-                () = inbox.rung() => {}
+                () = inbox.notified() => {}
                 () = network => {}
                 () = &mut timer => {}
             }
@@ -72,12 +73,12 @@ pub async fn drive<S: Stage<Input: Weigh>>(
         if deadline < timer.deadline() || timer.deadline() <= start + now {
             timer.as_mut().reset(deadline);
         }
-        wakes.iter().for_each(Gauge::ring);
+        wakes.iter().for_each(Gauge::notify);
     }
 }
 
-/// Under steady load there is no waiting for `work`, and the links' tasks need their turn. Yielding
-/// costs a system call, so it is left out where the waiting has done the same.
+/// Under steady load `work` is always ready, which would starve the links' tasks. Yielding costs a
+/// system call, so it is skipped if `work` had to wait.
 async fn after_other_tasks(work: impl Future<Output = ()>) {
     let (mut work, mut has_waited) = (pin!(work), false);
     poll_fn(|context| {
@@ -96,7 +97,7 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn work_that_is_always_there_starves_no_other_task() {
+    async fn constant_work_does_not_starve_other_tasks() {
         let other = tokio::spawn(async {});
         after_other_tasks(async {}).await;
         assert!(other.is_finished());

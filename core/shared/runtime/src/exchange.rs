@@ -1,4 +1,4 @@
-//! One question and its answer on the peer port, in the clear. It is for what proves itself.
+//! One unencrypted request and response on the peer port, for data that is self-authenticating.
 
 use std::rc::Rc;
 
@@ -9,42 +9,43 @@ use tokio::net::TcpStream;
 use tokio::task::spawn_local;
 use tokio::time::timeout;
 
-use crate::multiplexer::{self, Call, HANDSHAKE_TIMEOUT, dropped};
-use crate::{Line, Shares, frames};
+use crate::multiplexer::{self, HANDSHAKE_TIMEOUT, IncomingConnection, log_dropped};
+use crate::{ChannelListener, Shares, frames};
 
 pub const CHANNEL: u8 = u8::MAX - 1;
-/// Anyone may ask, so these bound what strangers can make an enclave hold.
-const QUESTION_BYTES_MAX: usize = 48 * 1024;
+/// Anyone may connect, so these limits bound the enclave memory that unknown callers can use.
+const REQUEST_BYTES_MAX: usize = 48 * 1024;
 const CALLERS_MAX: usize = 64;
 
-pub async fn ask<A: DeserializeOwned>(
+pub async fn call<A: DeserializeOwned>(
     address: &str,
-    question: &impl Serialize,
+    request: &impl Serialize,
 ) -> anyhow::Result<A> {
     let exchange = async {
         let mut stream = multiplexer::dial(address, CHANNEL).await?;
-        frames::send(&mut stream, question).await?;
+        frames::send(&mut stream, request).await?;
         frames::receive(&mut stream).await
     };
     timeout(HANDSHAKE_TIMEOUT, exchange).await.context("it does not answer")?
 }
 
 pub async fn serve<Q: DeserializeOwned, A: Serialize>(
-    mut line: Line,
-    answer: impl Fn(Q) -> A + 'static,
+    mut listener: ChannelListener,
+    handle: impl Fn(Q) -> A + 'static,
 ) -> anyhow::Result<()> {
-    let (answer, callers) = (Rc::new(answer), Shares::new(CALLERS_MAX));
-    while let Some(Call { stream, address, permit }) = line.calls.recv().await {
-        let (answer, turn) = (answer.clone(), callers.take(address.ip()));
+    let (handle, callers) = (Rc::new(handle), Shares::new(CALLERS_MAX));
+    while let Some(IncomingConnection { stream, address, permit }) = listener.incoming.recv().await
+    {
+        let (handle, share) = (handle.clone(), callers.try_acquire(address.ip()));
         let exchange = async move {
-            let _turn = turn.context("its address has too many calls")?;
+            let _share = share.context("its address has too many connections")?;
             let mut stream = TcpStream::from_std(stream)?;
-            let question = frames::receive_within(&mut stream, QUESTION_BYTES_MAX).await?;
-            frames::send(&mut stream, &answer(question)).await
+            let request = frames::receive_within(&mut stream, REQUEST_BYTES_MAX).await?;
+            frames::send(&mut stream, &handle(request)).await
         };
         spawn_local(async move {
-            let outcome = timeout(HANDSHAKE_TIMEOUT, exchange).await.context("it is too slow");
-            outcome.flatten().unwrap_or_else(|error| dropped(address, &error));
+            let result = timeout(HANDSHAKE_TIMEOUT, exchange).await.context("timed out");
+            result.flatten().unwrap_or_else(|error| log_dropped(address, &error));
             drop(permit);
         });
     }

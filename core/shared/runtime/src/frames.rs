@@ -8,10 +8,10 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use troika_wire::codec;
 
 const LENGTH_BYTES: usize = 4;
-/// Room for evidence with its collateral, many times over.
-const LONE_BYTES_MAX: usize = 512 * 1024;
+/// Many times the size of evidence with its collateral.
+const HANDSHAKE_BYTES_MAX: usize = 512 * 1024;
 pub const READ_BYTES: usize = 16 * 1024;
-/// A buffer that a burst has grown past this is given back.
+/// A buffer that has grown past this size is freed after use.
 pub const SPARE_BYTES_MAX: usize = 1024 * 1024;
 
 pub fn append(message: &impl Serialize, bytes_max: usize, frames: &mut Vec<u8>) {
@@ -26,12 +26,12 @@ pub fn append(message: &impl Serialize, bytes_max: usize, frames: &mut Vec<u8>) 
     }
 }
 
-/// How long the first frame in `buffer` says that it is, with its length.
+/// The declared size of the first frame in `buffer`, including its length prefix.
 pub fn announced_bytes(buffer: &[u8]) -> Option<usize> {
     buffer.first_chunk().map(|length| LENGTH_BYTES + u32::from_be_bytes(*length) as usize)
 }
 
-/// Takes the first message out of `buffer`, if all of it is there.
+/// Removes the first message from `buffer`, if it is complete.
 pub fn take<M: DeserializeOwned>(
     buffer: &mut BytesMut,
     bytes_max: usize,
@@ -45,34 +45,38 @@ pub fn take<M: DeserializeOwned>(
     Ok(Some(message))
 }
 
-/// One message of a handshake.
+/// Sends one handshake message.
 pub async fn send(
     connection: &mut (impl AsyncWrite + Unpin),
     message: &impl Serialize,
 ) -> anyhow::Result<()> {
     let mut frame = Vec::new();
-    append(message, LONE_BYTES_MAX, &mut frame);
+    append(message, HANDSHAKE_BYTES_MAX, &mut frame);
     ensure!(!frame.is_empty(), "a message is too large to send");
-    connection.write_all(&frame).await.context("it hung up")
+    connection.write_all(&frame).await.context("the connection was closed")
 }
 
-/// Reads nothing beyond that message.
+/// Receives one handshake message, and reads nothing beyond it.
 pub async fn receive<M: DeserializeOwned>(
     connection: &mut (impl AsyncRead + Unpin),
 ) -> anyhow::Result<M> {
-    receive_within(connection, LONE_BYTES_MAX).await
+    receive_within(connection, HANDSHAKE_BYTES_MAX).await
 }
 
-/// It takes memory only as the bytes arrive.
+/// Allocates memory only as the bytes arrive.
 pub async fn receive_within<M: DeserializeOwned>(
     connection: &mut (impl AsyncRead + Unpin),
     bytes_max: usize,
 ) -> anyhow::Result<M> {
-    let length = connection.read_u32().await.ok().context("it hung up")?;
+    let length = connection.read_u32().await.ok().context("the connection was closed")?;
     ensure!(length as usize <= bytes_max, "a frame of {length} bytes is too large");
     let mut bytes = Vec::new();
-    connection.take(length.into()).read_to_end(&mut bytes).await.context("it hung up")?;
-    ensure!(bytes.len() == length as usize, "it hung up");
+    connection
+        .take(length.into())
+        .read_to_end(&mut bytes)
+        .await
+        .context("the connection was closed")?;
+    ensure!(bytes.len() == length as usize, "the connection was closed");
     Ok(codec::decode(&bytes)?)
 }
 

@@ -1,4 +1,5 @@
-//! Threads, sockets and timers. It drives any [`troika_wire::stage::Stage`] and knows none.
+//! Threads, sockets and timers. It drives any [`troika_wire::stage::Stage`] and depends on no
+//! particular one. Every compartment links it, including the trusted part. Read `drive.rs` first.
 
 pub mod agent;
 pub mod channels;
@@ -17,7 +18,7 @@ pub mod tls;
 
 pub use drive::drive;
 pub use mailbox::{Gauge, Mailbox, Outlet};
-pub use multiplexer::{Line, Multiplexer};
+pub use multiplexer::{ChannelListener, Multiplexer};
 pub use shares::{Share, Shares, subscriber_of};
 pub use sockets::listen;
-pub use thread::{Thread, spawn_vital};
+pub use thread::{Thread, spawn_critical};

@@ -1,7 +1,7 @@
-//! The queue into a stage from the other stages of its node.
+//! A stage's queue of messages from the other stages of its node.
 //!
-//! Posting never waits, so two stages cannot deadlock. The queue is bounded at its source
-//! instead: while it is full, the stages that feed it stop reading from the network.
+//! Posting never blocks, so two stages cannot deadlock. The queue is bounded at its source instead:
+//! while it is full, the stages that send to it stop reading from the network.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use tokio::sync::Notify;
 use troika_wire::stage::Weigh;
 
-/// What a message counts for besides its payload, which makes the byte limits limit numbers too.
+/// The fixed weight of each message, so that the byte limits also bound the number of messages.
 const MESSAGE_WEIGHT: usize = 4 * 1024;
 const FULL_WEIGHT: usize = 4 * 1024 * 1024;
 const SHEDDING_WEIGHT: usize = 64 * 1024 * 1024;
@@ -19,18 +19,18 @@ pub struct Mailbox<T> {
     gauge: Gauge,
 }
 
-/// A way into a mailbox for a sender that does not know the receiver's kinds of input.
+/// A sender for a mailbox, for a stage that does not know the receiver's input type.
 pub struct Outlet<T> {
     post: Arc<dyn Fn(T) + Send + Sync>,
     pub gauge: Gauge,
 }
 
-/// How full a mailbox is, for those who feed it.
+/// Shows senders how full a mailbox is, and lets them wake its receiver.
 #[derive(Clone, Default)]
-pub struct Gauge(Arc<Level>);
+pub struct Gauge(Arc<GaugeState>);
 
 #[derive(Default)]
-struct Level {
+struct GaugeState {
     weight: AtomicUsize,
     filled: Notify,
     drained: Notify,
@@ -49,22 +49,22 @@ impl<T> Clone for Mailbox<T> {
 }
 
 impl<T: Weigh> Mailbox<T> {
-    /// The receiver sleeps on until [`Gauge::ring`], so that one wake-up serves many messages.
+    /// The receiver is not woken until [`Gauge::notify`], so that one wake-up serves many messages.
     pub fn post(&self, message: T) {
         let mut messages = self.messages.lock().unwrap_or_else(PoisonError::into_inner);
         self.gauge.0.weight.fetch_add(MESSAGE_WEIGHT + message.payload_bytes(), Ordering::Relaxed);
         messages.push(message);
     }
 
-    /// For a message that its sender will repeat: drops it if the receiver is far behind.
+    /// Posts a message that its sender will repeat, or drops it if the receiver is far behind.
     pub fn offer(&self, message: T) {
-        if !self.gauge.sheds() {
+        if !self.gauge.is_shedding() {
             self.post(message);
         }
     }
 
     /// Like [`Self::offer`], for a receiver that may never read and a sender with little memory.
-    pub fn offer_sparingly(&self, message: T) {
+    pub fn offer_with_low_limit(&self, message: T) {
         if self.gauge.weight() < SHEDDING_WEIGHT / 4 {
             self.post(message);
         }
@@ -83,7 +83,7 @@ impl<T: Weigh> Mailbox<T> {
         }
     }
 
-    pub(crate) async fn rung(&self) {
+    pub(crate) async fn notified(&self) {
         self.gauge.0.filled.notified().await;
     }
 }
@@ -103,7 +103,7 @@ impl<T> Outlet<T> {
 
     /// See [`Mailbox::offer`].
     pub fn offer(&self, message: T) {
-        if !self.gauge.sheds() {
+        if !self.gauge.is_shedding() {
             self.post(message);
         }
     }
@@ -122,13 +122,13 @@ impl PartialEq for Gauge {
 }
 
 impl Gauge {
-    pub fn ring(&self) {
+    pub fn notify(&self) {
         if self.weight() > 0 {
             self.0.filled.notify_one();
         }
     }
 
-    fn sheds(&self) -> bool {
+    fn is_shedding(&self) -> bool {
         self.weight() >= SHEDDING_WEIGHT
     }
 
@@ -136,7 +136,7 @@ impl Gauge {
         self.weight() >= FULL_WEIGHT
     }
 
-    pub(crate) async fn room(&self) {
+    pub(crate) async fn wait_until_not_full(&self) {
         let drained = self.0.drained.notified();
         if self.is_full() {
             drained.await;
@@ -161,14 +161,14 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_full_mailbox_holds_its_feeders_back_and_sheds_offers() {
+    async fn a_full_mailbox_holds_back_senders_and_drops_offered_messages() {
         let (mailbox, mut taken) = (Mailbox::default(), Vec::new());
         (0..100).for_each(|_| mailbox.offer(Megabyte));
         mailbox.post(Megabyte);
 
         let drained_first = std::cell::Cell::new(false);
-        let feeder = async {
-            mailbox.gauge().room().await;
+        let sender = async {
+            mailbox.gauge().wait_until_not_full().await;
             assert!(drained_first.get());
         };
         let receiver = async {
@@ -176,7 +176,7 @@ mod tests {
             mailbox.take(&mut taken);
             drained_first.set(true);
         };
-        tokio::join!(feeder, receiver);
+        tokio::join!(sender, receiver);
         assert_eq!(taken.len(), 65);
     }
 }

@@ -1,5 +1,5 @@
-//! A port that hands each connection to the thread that it asks for. The dialer asks by a preamble
-//! in the clear, and repeats that once the connection is secure.
+//! Shares one port among channels, passing each connection to its channel's thread. The dialer
+//! names the channel in an unencrypted preamble, and repeats it once the connection is secure.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -20,29 +20,29 @@ use crate::{Share, Shares, exchange, sockets, throttle};
 
 const MAGIC: &[u8; 6] = b"TROIKA";
 const PREAMBLE_BYTES: usize = 9;
-/// Those that are relayed, or in their handshake.
-const CALLS_MAX: usize = 1024;
-/// A stranger's TLS handshake can hold 170 KiB, and a peer needs one call for a channel.
-const CALLS_PER_CHANNEL_MAX: usize = 128;
+/// The limit on connections that are being relayed or are in their handshake.
+const CONNECTIONS_MAX: usize = 1024;
+/// An unknown caller's TLS handshake can use 170 KiB, and a peer needs one connection per channel.
+const CONNECTIONS_PER_CHANNEL_MAX: usize = 128;
 const RELAY_BYTES_MIN: usize = 4 * 1024;
 const RELAY_BYTES_MAX: usize = 64 * 1024;
 pub(crate) const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
-/// For the other end of a connection between nodes to take anything.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(10);
+/// How long the other end of a connection between nodes may go without accepting data.
+pub(crate) const LINK_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub(crate) struct Call {
+pub(crate) struct IncomingConnection {
     pub stream: std::net::TcpStream,
     pub address: SocketAddr,
     pub permit: Permit,
 }
 
-/// A call's place within the limits.
+/// A connection's slot within the limits.
 pub(crate) struct Permit {
     _accepted: OwnedSemaphorePermit,
     shares: Vec<Share>,
 }
 
-/// So that strangers at the peer port neither fill memory nor keep a peer out.
+/// Keeps unknown callers on the peer port from filling memory or locking a peer out.
 struct Limits {
     all: Shares,
     by_channel: RefCell<BTreeMap<u8, Shares>>,
@@ -50,15 +50,15 @@ struct Limits {
 
 #[derive(Default)]
 pub struct Multiplexer {
-    lines: BTreeMap<u8, mpsc::Sender<Call>>,
-    /// By the first channel of each.
+    listeners: BTreeMap<u8, mpsc::Sender<IncomingConnection>>,
+    /// Loopback ports, by the first channel that each serves.
     relays: BTreeMap<u8, u16>,
 }
 
 /// One channel's incoming connections.
-pub struct Line {
+pub struct ChannelListener {
     pub(crate) channel: u8,
-    pub(crate) calls: mpsc::Receiver<Call>,
+    pub(crate) incoming: mpsc::Receiver<IncomingConnection>,
 }
 
 pub(crate) async fn dial(address: impl ToSocketAddrs, channel: u8) -> std::io::Result<TcpStream> {
@@ -73,39 +73,40 @@ fn preamble(channel: u8) -> Vec<u8> {
 }
 
 impl Multiplexer {
-    pub fn add_line(&mut self, channel: u8) -> Line {
-        let (sender, calls) = mpsc::channel(CALLS_MAX);
-        self.lines.insert(channel, sender);
-        Line { channel, calls }
+    pub fn add_listener(&mut self, channel: u8) -> ChannelListener {
+        let (sender, incoming) = mpsc::channel(CONNECTIONS_MAX);
+        self.listeners.insert(channel, sender);
+        ChannelListener { channel, incoming }
     }
 
-    /// From that channel up, calls that have no line here go to a loopback port, where their TLS ends.
+    /// Relays channels from `first_channel` up that have no listener here to a loopback port, where
+    /// their TLS ends.
     pub fn relay(&mut self, first_channel: u8, port: u16) {
         self.relays.insert(first_channel, port);
     }
 
-    /// On a loopback port, for the node's other compartments.
-    pub async fn operate(self, listener: TcpListener) -> anyhow::Result<()> {
+    /// Serves a loopback port, for the node's other compartments.
+    pub async fn serve(self, listener: TcpListener) -> anyhow::Result<()> {
         self.accept(listener, None).await
     }
 
-    /// On the peer port, which anyone may call.
-    pub async fn operate_in_public(self, listener: TcpListener) -> anyhow::Result<()> {
-        let limits = Limits { all: Shares::new(CALLS_MAX), by_channel: RefCell::default() };
+    /// Serves the peer port, to which anyone may connect.
+    pub async fn serve_public(self, listener: TcpListener) -> anyhow::Result<()> {
+        let limits = Limits { all: Shares::new(CONNECTIONS_MAX), by_channel: RefCell::default() };
         self.accept(listener, Some(limits)).await
     }
 
     async fn accept(self, listener: TcpListener, limits: Option<Limits>) -> anyhow::Result<()> {
         let shared = Rc::new((self, limits));
-        sockets::accept(listener, CALLS_MAX, |stream, address, accepted| {
+        sockets::accept(listener, CONNECTIONS_MAX, |stream, address, accepted| {
             let (shared, permit) =
                 (shared.clone(), Permit { _accepted: accepted, shares: Vec::new() });
             spawn_local(async move {
-                let (switchboard, limits) = &*shared;
+                let (multiplexer, limits) = &*shared;
                 if let Err(error) =
-                    switchboard.connect(stream, address, permit, limits.as_ref()).await
+                    multiplexer.connect(stream, address, permit, limits.as_ref()).await
                 {
-                    dropped(address, &error);
+                    log_dropped(address, &error);
                 }
             });
         })
@@ -123,20 +124,22 @@ impl Multiplexer {
         let channel = read_preamble(&mut stream).await?;
         if let Some(limits) = limits {
             let mut by_channel = limits.by_channel.borrow_mut();
-            let new = || Shares::new(CALLS_PER_CHANNEL_MAX);
+            let new = || Shares::new(CONNECTIONS_PER_CHANNEL_MAX);
             permit.add_share(by_channel.entry(channel).or_insert_with(new), address)?;
         }
-        match (self.lines.get(&channel), self.relays.range(..=channel).next_back()) {
-            (Some(line), _) => {
-                _ = line.send(Call { stream: stream.into_std()?, address, permit }).await
+        match (self.listeners.get(&channel), self.relays.range(..=channel).next_back()) {
+            (Some(listener), _) => {
+                _ = listener
+                    .send(IncomingConnection { stream: stream.into_std()?, address, permit })
+                    .await
             }
             (None, Some((_, port))) => {
-                sockets::tune(&stream, PATIENCE);
-                join(stream, dial((Ipv4Addr::LOCALHOST, *port), channel).await?).await;
+                sockets::tune(&stream, LINK_TIMEOUT);
+                relay_both_ways(stream, dial((Ipv4Addr::LOCALHOST, *port), channel).await?).await;
             }
-            // A node that is no member only gives news, and its peers keep calling.
+            // A node that is not a member serves only gossip, but its peers keep dialing it.
             (None, None) => ensure!(
-                self.lines.keys().eq([&exchange::CHANNEL]),
+                self.listeners.keys().eq([&exchange::CHANNEL]),
                 "it asks for an unknown channel"
             ),
         }
@@ -146,23 +149,25 @@ impl Multiplexer {
 
 impl Permit {
     fn add_share(&mut self, shares: &Shares, address: SocketAddr) -> anyhow::Result<()> {
-        self.shares.push(shares.take(address.ip()).context("its address has too many calls")?);
+        self.shares.push(
+            shares.try_acquire(address.ip()).context("its address has too many connections")?,
+        );
         Ok(())
     }
 }
 
-/// Until either closes, so that a caller cannot keep its place here after it has been refused.
-/// The ends say why a link broke.
-async fn join(mut caller: TcpStream, mut callee: TcpStream) {
+/// Relays until either side closes, so that a rejected caller cannot keep its slot. Errors are
+/// ignored, because the endpoints log why a link broke.
+async fn relay_both_ways(mut caller: TcpStream, mut callee: TcpStream) {
     let ((from_caller, to_caller), (from_callee, to_callee)) = (caller.split(), callee.split());
     tokio::select! {
-        _ = pass(from_caller, to_callee) => {}
-        _ = pass(from_callee, to_caller) => {}
+        _ = copy(from_caller, to_callee) => {}
+        _ = copy(from_callee, to_caller) => {}
     }
 }
 
-/// Its buffer grows only as far as the connection fills it.
-async fn pass(mut from: ReadHalf<'_>, mut to: WriteHalf<'_>) -> std::io::Result<()> {
+/// The buffer grows only as far as the connection fills it.
+async fn copy(mut from: ReadHalf<'_>, mut to: WriteHalf<'_>) -> std::io::Result<()> {
     let mut bytes = Vec::with_capacity(RELAY_BYTES_MIN);
     while from.read_buf(&mut bytes).await? > 0 {
         to.write_all(&bytes).await?;
@@ -188,8 +193,8 @@ async fn read_preamble(stream: &mut TcpStream) -> anyhow::Result<u8> {
     Ok(channel)
 }
 
-pub(crate) fn dropped(address: SocketAddr, error: &anyhow::Error) {
-    throttle::warn(format_args!("dropped a call from {address}: {error:#}"));
+pub(crate) fn log_dropped(address: SocketAddr, error: &anyhow::Error) {
+    throttle::warn(format_args!("dropped a connection from {address}: {error:#}"));
 }
 
 #[cfg(test)]
@@ -197,10 +202,10 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn a_stranger_with_many_calls_leaves_room_for_a_peer() {
+    async fn one_address_with_many_connections_does_not_lock_out_a_peer() {
         let listener = crate::listen((Ipv4Addr::LOCALHOST, 0).into()).unwrap();
-        let (port, mut switchboard) = (listener.local_addr().unwrap(), Multiplexer::default());
-        let mut line = switchboard.add_line(1);
+        let (port, mut multiplexer) = (listener.local_addr().unwrap(), Multiplexer::default());
+        let mut line = multiplexer.add_listener(1);
         let call = async |from: [u8; 4]| {
             let socket = tokio::net::TcpSocket::new_v4().unwrap();
             socket.bind((from, 0).into()).unwrap();
@@ -209,20 +214,23 @@ mod tests {
             stream
         };
         let test = async {
-            spawn_local(switchboard.operate_in_public(listener));
+            spawn_local(multiplexer.serve_public(listener));
             let mut held = Vec::new();
-            for _ in 0..CALLS_PER_CHANNEL_MAX / 2 {
-                held.push((call([127, 0, 1, 1]).await, line.calls.recv().await));
+            for _ in 0..CONNECTIONS_PER_CHANNEL_MAX / 2 {
+                held.push((call([127, 0, 1, 1]).await, line.incoming.recv().await));
             }
             assert_eq!(call([127, 0, 1, 1]).await.read(&mut [0]).await.unwrap(), 0);
             let _peer = call([127, 0, 1, 2]).await;
-            assert_eq!(line.calls.recv().await.unwrap().address.ip(), Ipv4Addr::new(127, 0, 1, 2));
+            assert_eq!(
+                line.incoming.recv().await.unwrap().address.ip(),
+                Ipv4Addr::new(127, 0, 1, 2)
+            );
         };
-        timeout(PATIENCE, tokio::task::LocalSet::new().run_until(test)).await.unwrap();
+        timeout(LINK_TIMEOUT, tokio::task::LocalSet::new().run_until(test)).await.unwrap();
     }
 
     #[tokio::test]
-    async fn a_relay_ends_with_one_side_though_the_other_stays() {
+    async fn a_relay_ends_when_either_side_closes() {
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let pair = async || {
             let near = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
@@ -231,9 +239,9 @@ mod tests {
         let ((mut caller, from_caller), (to_callee, mut callee)) = (pair().await, pair().await);
         callee.write_all(b"refused").await.unwrap();
         drop(callee);
-        timeout(PATIENCE, join(from_caller, to_callee)).await.unwrap();
-        let mut heard = String::new();
-        caller.read_to_string(&mut heard).await.unwrap();
-        assert_eq!(heard, "refused");
+        timeout(LINK_TIMEOUT, relay_both_ways(from_caller, to_callee)).await.unwrap();
+        let mut received = String::new();
+        caller.read_to_string(&mut received).await.unwrap();
+        assert_eq!(received, "refused");
     }
 }

@@ -1,4 +1,4 @@
-//! What every Troika process does first.
+//! Process setup: logging, panic handling and resource limits.
 
 use std::io::{self, Write};
 use std::sync::OnceLock;
@@ -12,9 +12,9 @@ type Copier = Box<dyn Fn(&[u8]) + Send + Sync>;
 
 static COPIER: OnceLock<Copier> = OnceLock::new();
 
-struct Log;
+struct LogWriter;
 
-impl Write for Log {
+impl Write for LogWriter {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
         COPIER.get().into_iter().for_each(|copy| copy(line));
         io::stderr().write_all(line).map(|()| line.len())
@@ -25,14 +25,14 @@ impl Write for Log {
     }
 }
 
-/// From now on `copy` gets each line of the log too. Only the first call counts.
+/// Also passes each later log line to `copy`. Only the first call has an effect.
 pub fn copy_log(copy: impl Fn(&[u8]) + Send + Sync + 'static) {
     COPIER.set(Box::new(copy)).ok();
 }
 
-pub fn prepare() {
-    // A closed log must not take the node down with it.
-    let log = tracing_subscriber::fmt().with_writer(|| Log).log_internal_errors(false);
+pub fn init() {
+    // A closed standard error must not crash the node.
+    let log = tracing_subscriber::fmt().with_writer(|| LogWriter).log_internal_errors(false);
     log.with_target(false).init();
 
     // The trusted part may fail only by crashing, and a node with one dead thread is of no use.

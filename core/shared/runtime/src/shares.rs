@@ -1,4 +1,4 @@
-//! A limit that no one client can use up.
+//! A connection limit that no single client can use up.
 
 use std::collections::HashMap;
 use std::net::{IpAddr, Ipv6Addr};
@@ -6,7 +6,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 const PORTIONS: usize = 64;
 
-/// Half of it goes to whoever comes first. After that, an address gets no more than a 64th.
+/// The first half of the limit is first come, first served. After that, an address gets at most a
+/// 64th.
 pub struct Shares {
     max: usize,
     taken: Arc<Mutex<Taken>>,
@@ -33,12 +34,12 @@ impl Shares {
         Self { max, taken: Arc::default() }
     }
 
-    pub fn take(&self, address: IpAddr) -> Option<Share> {
+    pub fn try_acquire(&self, address: IpAddr) -> Option<Share> {
         let client = subscriber_of(address);
         let Taken { total, by_client } =
             &mut *self.taken.lock().unwrap_or_else(PoisonError::into_inner);
-        let is_modest = || by_client.get(&client).is_none_or(|own| *own < self.max / PORTIONS);
-        (*total < self.max / 2 || (*total < self.max && is_modest())).then(|| {
+        let is_below_share = || by_client.get(&client).is_none_or(|own| *own < self.max / PORTIONS);
+        (*total < self.max / 2 || (*total < self.max && is_below_share())).then(|| {
             *total += 1;
             *by_client.entry(client).or_default() += 1;
             Share(self.taken.clone(), client)
@@ -66,7 +67,7 @@ mod tests {
     fn a_greedy_client_leaves_room_for_others() {
         let shares = Shares::new(128);
         let grab = |address: &str| {
-            std::iter::from_fn(|| shares.take(address.parse().unwrap())).collect::<Vec<_>>()
+            std::iter::from_fn(|| shares.try_acquire(address.parse().unwrap())).collect::<Vec<_>>()
         };
         let greedy = grab("2001:db8::1");
         assert_eq!((greedy.len(), grab("2001:db8::2").len(), grab("192.0.2.1").len()), (64, 0, 2));

@@ -26,7 +26,7 @@ pub fn listen(address: SocketAddr) -> anyhow::Result<TcpListener> {
     open().with_context(|| format!("cannot listen on {address}"))
 }
 
-/// Accepts for ever. While `connections_max` permits are out, newcomers wait in the backlog.
+/// Accepts forever. While `connections_max` permits are held, new connections wait in the backlog.
 pub async fn accept(
     listener: TcpListener,
     connections_max: usize,
@@ -46,12 +46,12 @@ pub async fn accept(
     }
 }
 
-/// Has the kernel close the connection when the other end takes nothing for `patience`. Not every
-/// platform has these options, and none is needed for correctness.
-pub fn tune(stream: &TcpStream, patience: Duration) {
+/// Makes the kernel close the connection when the other end accepts nothing for `timeout`. Not
+/// every platform has these options, and none is needed for correctness.
+pub fn tune(stream: &TcpStream, timeout: Duration) {
     let socket = SockRef::from(stream);
     socket.set_tcp_nodelay(true).ok();
-    socket.set_tcp_user_timeout(Some(patience)).ok();
-    let probes = TcpKeepalive::new().with_time(patience).with_interval(Duration::from_secs(1));
+    socket.set_tcp_user_timeout(Some(timeout)).ok();
+    let probes = TcpKeepalive::new().with_time(timeout).with_interval(Duration::from_secs(1));
     socket.set_tcp_keepalive(&probes).ok();
 }

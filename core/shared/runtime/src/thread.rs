@@ -8,12 +8,12 @@ use tokio::sync::oneshot;
 use tokio::task::{LocalSet, spawn_local};
 
 /// Spawns a task on this thread. If it fails, the process exits.
-pub fn spawn_vital(task: impl Future<Output = anyhow::Result<()>> + 'static) {
+pub fn spawn_critical(task: impl Future<Output = anyhow::Result<()>> + 'static) {
     spawn_local(async { or_exit(task.await) });
 }
 
-pub(crate) fn or_exit<T>(outcome: anyhow::Result<T>) -> T {
-    outcome.unwrap_or_else(|error| {
+pub(crate) fn or_exit<T>(result: anyhow::Result<T>) -> T {
+    result.unwrap_or_else(|error| {
         tracing::error!("{error:#}");
         std::process::exit(1)
     })
@@ -33,7 +33,7 @@ impl Thread {
         let (stop, stopped) = oneshot::channel::<()>();
         let handle = std::thread::Builder::new().name(name.to_owned()).spawn(move || {
             LocalSet::new().block_on(&runtime, async {
-                spawn_vital(main());
+                spawn_critical(main());
                 stopped.await.ok();
             });
         })?;

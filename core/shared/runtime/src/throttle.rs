@@ -1,4 +1,4 @@
-//! Keeps a flood of bad connections from becoming a flood of log lines.
+//! Rate-limits warnings, so that a flood of bad connections does not flood the log.
 
 use std::cell::Cell;
 use std::fmt::Display;

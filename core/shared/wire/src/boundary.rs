@@ -1,12 +1,12 @@
-//! What crosses between a replica and its trusted part, besides [`crate::counters`].
+//! The messages between a replica and its trusted part, besides those in [`crate::counters`].
 //!
-//! The two share no memory. Each message here can be serialized and may be delayed, and the
-//! trusted part believes nothing that the replica says.
+//! The two share no memory. Each message can be serialized and may be delayed, and the trusted part
+//! trusts nothing that the replica sends.
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::bundle::{Application, Bundle, BundleSeal, Genuine};
+use crate::bundle::{AdmissionRequest, Bundle, BundleSeal, BundleVerdict};
 use crate::counters::Certificate;
 use crate::epoch::{EpochCertificate, EpochStart, ForcedStart, Position, Signature};
 use crate::health::Health;
@@ -16,7 +16,7 @@ use crate::{Digest, Epoch, Membership, NodeId, OrderNumber, View};
 
 /// Asks for the replies of one bundle on behalf of the Troxy that sent it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct RepliesWanted {
+pub struct RepliesQuery {
     pub origin: NodeId,
     pub sequence: u64,
     pub digest: Digest,
@@ -25,33 +25,34 @@ pub struct RepliesWanted {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum ToReplica {
     Submit(Bundle),
-    FindReplies(RepliesWanted),
+    FindReplies(RepliesQuery),
     Signed(Box<EpochStart>, Signature),
-    Waive(ForcedStart),
-    /// An administrator wants another leader than this view's.
-    Depose(Epoch, View),
+    ForceStart(ForcedStart),
+    /// An administrator wants leadership moved away from this view's leader.
+    TransferLeadership(Epoch, View),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum FromReplica {
-    /// To be stamped, with the replies of this node's own bundles in the receipt's order.
+    /// A receipt to be MACed, with the replies to this node's own bundles in the receipt's order.
     Executed {
         receipt: Receipt,
         own_replies: Vec<Bytes>,
     },
-    Replies(RepliesWanted, Bytes),
+    Replies(RepliesQuery, Bytes),
     Status(OrderingStatus),
     Health(Health),
-    /// Why it cannot use its disk. The thread that would report its health may be stuck there.
+    /// Why the replica cannot use its disk. Sent separately, as the health thread may be blocked on
+    /// it.
     DiskError(Option<String>),
     Sign(Box<EpochStart>),
     Enter(Box<EpochCertificate>),
     /// To be sent to every node as a bundle.
-    Apply(Application),
+    Apply(AdmissionRequest),
     Pillar(PillarStatus),
 }
 
-/// All that Troxy hears from a broker in a program of its own, which gets no receipt stamped.
+/// The only messages that Troxy accepts from a separate broker, which cannot get receipts MACed.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum FromBroker {
     Status(OrderingStatus),
@@ -67,31 +68,31 @@ impl From<FromBroker> for FromReplica {
     }
 }
 
-/// The replica's word on where to send bundles. A wrong one costs time and nothing else.
+/// The replica's hint on where to send bundles. A wrong hint only costs time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct OrderingStatus {
     pub epoch: Epoch,
     pub view: View,
     pub leader: NodeId,
-    /// False while the view is still being changed to.
+    /// False while the view change is in progress.
     pub established: bool,
-    /// Why this replica suspected the leader of the view before, if it did.
-    pub cause: Option<Cause>,
+    /// Why this replica suspected the previous view's leader, if it did.
+    pub cause: Option<SuspicionCause>,
 }
 
-/// For operators only.
+/// A pillar's progress, shown to operators.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct PillarStatus {
     pub pillar: u8,
-    /// The first of its order numbers that is undecided.
+    /// The pillar's first undecided order number.
     pub next_order: OrderNumber,
-    /// The stable one, where its window begins.
+    /// The stable checkpoint, where the pillar's window begins.
     pub checkpoint: OrderNumber,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "kebab-case")]
-pub enum Cause {
+pub enum SuspicionCause {
     LinkDown,
     Silent,
     BundleWaited,
@@ -100,7 +101,7 @@ pub enum Cause {
     Deposed,
 }
 
-impl std::fmt::Display for Cause {
+impl std::fmt::Display for SuspicionCause {
     fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
         formatter.write_str(match self {
             Self::LinkDown => "the link to it is down",
@@ -113,18 +114,19 @@ impl std::fmt::Display for Cause {
     }
 }
 
-/// What execution cannot do itself, because it has no key.
+/// Checks that execution asks of the trusted part, because execution has no keys.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum AuthenticatorRequest {
     CheckBundles(Position, Vec<BundleSeal>),
-    /// The certificates in stored proofs of one epoch, under a number of the caller's choice.
+    /// Verifies the certificates in one epoch's stored proofs. The caller chooses the request
+    /// number.
     Verify(u64, Membership, Vec<Certificate>),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum AuthenticatorResponse {
     /// For each bundle, whether a Troxy made it.
-    Bundles(Position, Vec<Genuine>),
+    Bundles(Position, Vec<BundleVerdict>),
     Verified(u64, bool),
 }
 

@@ -1,4 +1,4 @@
-//! Bundles, which Troxy makes of its clients' requests, and batches, which the leader makes of
+//! Bundles, in which Troxy groups its clients' requests, and batches, in which the leader groups
 //! bundles.
 
 use std::sync::Arc;
@@ -23,14 +23,14 @@ pub struct BundleId {
     pub sequence: u64,
 }
 
-/// All that a bundle's tag covers. It is enough to check a bundle or to tell two apart.
+/// Everything that a bundle's tag covers. It suffices to verify a bundle or to tell two apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct BundleHeader {
     pub id: BundleId,
-    /// The epoch that its Troxy was in.
+    /// The epoch that the sending Troxy was in.
     pub epoch: Epoch,
-    /// The origin's lowest unanswered sequence number. Nothing below it will be asked again.
-    pub lowest: u64,
+    /// The origin's lowest unanswered sequence number. Nothing below it will be sent again.
+    pub sequence_min: u64,
     pub body: Digest,
 }
 
@@ -40,21 +40,21 @@ pub struct BundleSeal {
     pub tag: Tag,
 }
 
-/// The trusted part's verdict on a bundle. The first two are logged as `false` and `true` are.
+/// The trusted part's verdict on a bundle. The first two variants encode like `false` and `true`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Genuine {
-    No,
-    Yes,
+pub enum BundleVerdict {
+    Forged,
+    Authentic,
     /// The key is logged with the batch, so a replay needs no secret of that term.
     Encrypted(BodyKey),
 }
 
-/// For one bundle's body, and no other. The bundle's tag authenticates the ciphertext.
+/// The key for exactly one bundle's body. The bundle's tag authenticates the ciphertext.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct BodyKey(pub Tag);
 
 impl BodyKey {
-    /// Encrypts, and decrypts.
+    /// Encrypts or decrypts the body.
     pub fn apply(&self, body: impl Into<Vec<u8>>) -> Bytes {
         let mut body = body.into();
         ChaCha20::new(&self.0.0.into(), &[0; 12].into()).apply_keystream(&mut body);
@@ -62,26 +62,26 @@ impl BodyKey {
     }
 }
 
-/// What a bundle's body decodes to. Troxy writes `Requests` piece by piece, so it stays first.
+/// A bundle's decoded body. Troxy encodes `Requests` incrementally, so it must stay first.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Contents {
+pub enum BundleContents {
     Requests(Vec<Request>),
     /// The origin's clock. It gets no reply.
     Clock(UnixMs),
-    /// From an incarnation that is not a member. It gets no reply either.
-    Admission(Application, UnixMs),
+    /// A request to be admitted, from an incarnation that is not a member. It gets no reply.
+    Admission(AdmissionRequest, UnixMs),
 }
 
 pub type UnixMs = u64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Application {
+pub struct AdmissionRequest {
     pub replaces: Incarnation,
     /// The applicant has promised to vote in no earlier epoch.
     pub epoch_min: Epoch,
 }
 
-/// [`Contents::Requests`], with the operations left where they are.
+/// [`BundleContents::Requests`], with the operations borrowed instead of copied.
 #[derive(Deserialize)]
 enum RequestsInPlace<'a> {
     Requests(#[serde(borrow)] Vec<RequestInPlace<'a>>),
@@ -89,8 +89,8 @@ enum RequestsInPlace<'a> {
 
 type RequestInPlace<'a> = (Option<Credential>, &'a [u8], Option<Box<IdempotencyKey>>);
 
-/// Encoded [`Contents`]. The body's digest is never taken on trust: decoding computes it.
-/// Immutable, so a clone costs a pointer.
+/// Encoded [`BundleContents`]. The body's digest is computed when decoding, and never read from the
+/// sender. Immutable, so a clone only copies a pointer.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Bundle(Arc<(BundleSeal, Bytes)>);
 
@@ -98,11 +98,11 @@ impl Bundle {
     pub fn new(
         id: BundleId,
         epoch: Epoch,
-        lowest: u64,
+        sequence_min: u64,
         body: Bytes,
         tag: impl FnOnce(&BundleHeader) -> Tag,
     ) -> Self {
-        let header = BundleHeader { id, epoch, lowest, body: Digest::of_bytes(&body) };
+        let header = BundleHeader { id, epoch, sequence_min, body: Digest::of_bytes(&body) };
         Self(Arc::new((BundleSeal { header, tag: tag(&header) }, body)))
     }
 
@@ -118,22 +118,22 @@ impl Bundle {
         &self.0.1
     }
 
-    /// Nothing if it is forged or malformed. Operations share the body's memory.
-    pub fn contents(&self, genuine: &Genuine) -> Option<Contents> {
-        let body = match genuine {
-            Genuine::No => return None,
-            Genuine::Yes => self.body(),
-            Genuine::Encrypted(key) => &key.apply(&self.body()[..]),
+    /// `None` if the bundle is forged or malformed. Operations share the body's memory.
+    pub fn contents(&self, verdict: &BundleVerdict) -> Option<BundleContents> {
+        let body = match verdict {
+            BundleVerdict::Forged => return None,
+            BundleVerdict::Authentic => self.body(),
+            BundleVerdict::Encrypted(key) => &key.apply(&self.body()[..]),
         };
         let Ok(RequestsInPlace::Requests(requests)) = decode(body) else {
             return decode(body).ok();
         };
-        let share = |(credential, operation, once)| Request {
+        let share = |(credential, operation, idempotency_key)| Request {
             credential,
             operation: body.slice_ref(operation),
-            once,
+            idempotency_key,
         };
-        Some(Contents::Requests(requests.into_iter().map(share).collect()))
+        Some(BundleContents::Requests(requests.into_iter().map(share).collect()))
     }
 
     pub fn size_bytes(&self) -> usize {
@@ -143,19 +143,19 @@ impl Bundle {
 
 impl Serialize for Bundle {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let BundleHeader { id, epoch, lowest, .. } = self.seal().header;
-        (id, epoch, lowest, self.body(), self.seal().tag).serialize(serializer)
+        let BundleHeader { id, epoch, sequence_min, .. } = self.seal().header;
+        (id, epoch, sequence_min, self.body(), self.seal().tag).serialize(serializer)
     }
 }
 
 impl<'de> Deserialize<'de> for Bundle {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let (id, epoch, lowest, body, tag) = Deserialize::deserialize(deserializer)?;
-        Ok(Self::new(id, epoch, lowest, body, |_| tag))
+        let (id, epoch, sequence_min, body, tag) = Deserialize::deserialize(deserializer)?;
+        Ok(Self::new(id, epoch, sequence_min, body, |_| tag))
     }
 }
 
-/// What one order number decides. Immutable, so a clone costs a pointer.
+/// The bundles decided at one order number. Immutable, so a clone only copies a pointer.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Batch(Arc<(Digest, Vec<Bundle>)>);
 
@@ -168,7 +168,7 @@ impl Batch {
                 .with(&header.id.incarnation.0)
                 .with(&header.id.sequence.to_be_bytes())
                 .with(&header.epoch.to_be_bytes())
-                .with(&header.lowest.to_be_bytes())
+                .with(&header.sequence_min.to_be_bytes())
                 .with(&header.body.0)
                 .with(&tag.0)
         });
@@ -225,32 +225,40 @@ mod tests {
         let id = BundleId { origin: NodeId(1), incarnation: Incarnation([2; 16]), sequence: 3 };
         let bundle = |body: &[u8]| Bundle::new(id, 0, 0, body.to_vec().into(), |_| Tag([3; 32]));
         let key = BodyKey(Tag([8; 32]));
-        let once =
+        let idempotency_key =
             Some(Box::new(IdempotencyKey { key: Digest([4; 32]), fingerprint: Digest([5; 32]) }));
-        let requests =
-            vec![Request::default(), Request { once, ..Request::new(Some(Tag([6; 32])), "put") }];
-        for contents in [Contents::Requests(requests), Contents::Clock(7)] {
+        let requests = vec![
+            Request::default(),
+            Request { idempotency_key, ..Request::new(Some(Tag([6; 32])), "put") },
+        ];
+        for contents in [BundleContents::Requests(requests), BundleContents::Clock(7)] {
             let body = encode(&contents);
             let encrypted = bundle(&key.apply(body.clone()));
             assert_ne!(encrypted.body(), &body);
-            assert_eq!(encrypted.contents(&Genuine::Encrypted(key)).as_ref(), Some(&contents));
-            assert_eq!(bundle(&body).contents(&Genuine::Yes), Some(contents));
-            assert_eq!(bundle(&body).contents(&Genuine::No), None);
-            assert_eq!(bundle(&body[..body.len() - 1]).contents(&Genuine::Yes), None);
+            assert_eq!(
+                encrypted.contents(&BundleVerdict::Encrypted(key)).as_ref(),
+                Some(&contents)
+            );
+            assert_eq!(bundle(&body).contents(&BundleVerdict::Authentic), Some(contents));
+            assert_eq!(bundle(&body).contents(&BundleVerdict::Forged), None);
+            assert_eq!(bundle(&body[..body.len() - 1]).contents(&BundleVerdict::Authentic), None);
         }
     }
 
     #[test]
     fn verdicts_that_were_logged_as_booleans_still_decode() {
         let logged = encode(&vec![true, false]);
-        assert_eq!(decode::<Vec<Genuine>>(&logged).unwrap(), [Genuine::Yes, Genuine::No]);
+        assert_eq!(
+            decode::<Vec<BundleVerdict>>(&logged).unwrap(),
+            [BundleVerdict::Authentic, BundleVerdict::Forged]
+        );
     }
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
 
         #[test]
-        fn no_changed_byte_keeps_a_batch_digest(
+        fn changing_any_byte_changes_the_batch_digest(
             body in proptest::collection::vec(any::<u8>(), 0..64),
             sequence: u64,
             position: prop::sample::Index,

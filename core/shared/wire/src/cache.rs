@@ -1,4 +1,4 @@
-//! The fast-read cache, as operators tune it and see it.
+//! Settings and statistics of the fast-read cache.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum CacheMode {
-    /// Orders all reads while too many would miss.
+    /// Bypasses the cache and orders all reads while the miss rate is above the threshold.
     Auto,
     On,
     Off,
@@ -45,23 +45,24 @@ impl Miss {
         [Self::Cold, Self::Evicted, Self::Invalidated, Self::ProbeTimedOut, Self::EpochChange];
 }
 
-/// How a request got its answer.
+/// How a request was served.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Via {
     Cache,
     Miss(Miss),
-    /// It was ordered without asking the cache.
+    /// The request was ordered without consulting the cache.
     Bypass,
 }
 
-/// One Troxy's cache and monitor.
+/// The state of one Troxy's cache and its miss-rate monitor.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct CacheCondition {
     /// False while all reads are ordered.
     pub serving: bool,
-    /// How often the monitor has changed that.
+    /// How often the monitor has switched the cache on or off.
     pub switches: u64,
-    /// In the last window. While all reads are ordered, of those that would have missed.
+    /// The miss rate in the last window. While all reads are ordered, the rate that would have
+    /// missed.
     pub miss_percent: Option<u8>,
     pub entries: usize,
     pub bytes: usize,

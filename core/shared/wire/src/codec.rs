@@ -1,9 +1,9 @@
-//! The one binary encoding: postcard, with nothing allowed after the value.
+//! The binary encoding: postcard, with no trailing bytes allowed.
 
 use postcard::ser_flavors::{Flavor, Size};
 use serde::{Deserialize, Serialize};
 
-/// Sent in every peer handshake. Nodes that differ in it do not talk.
+/// Sent in every peer handshake. Nodes with different formats refuse to connect.
 pub const WIRE_FORMAT: u16 = 2;
 
 #[derive(Debug, thiserror::Error)]
@@ -14,7 +14,7 @@ pub enum DecodeError {
     Trailing(usize),
 }
 
-/// Measuring first costs less than growing, and leaves no slack in what is kept.
+/// Measures the size first, which is cheaper than growing and leaves no spare capacity.
 pub fn encode<T: Serialize + ?Sized>(value: &T) -> Vec<u8> {
     let length = postcard::serialize_with_flavor(value, Size::default());
     let mut bytes = Vec::with_capacity(length.unwrap_or(0));
@@ -55,14 +55,16 @@ impl Flavor for Appending<'_> {
 }
 
 pub fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, DecodeError> {
-    match decode_start(bytes)? {
+    match decode_prefix(bytes)? {
         (value, []) => Ok(value),
         (_, rest) => Err(DecodeError::Trailing(rest.len())),
     }
 }
 
 /// The value that these bytes begin with, and the bytes after it.
-pub fn decode_start<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<(T, &'a [u8]), DecodeError> {
+pub fn decode_prefix<'a, T: Deserialize<'a>>(
+    bytes: &'a [u8],
+) -> Result<(T, &'a [u8]), DecodeError> {
     Ok(postcard::take_from_bytes(bytes)?)
 }
 
@@ -131,7 +133,7 @@ mod tests {
     }
 
     #[test]
-    fn a_list_is_taken_apart_as_far_as_it_is_whole() {
+    fn a_truncated_list_yields_its_complete_items() {
         let bytes = encode(&vec!["a", "", "ccc"]);
         let items = |length| decode_each::<&str>(&bytes[..length]).collect::<Vec<_>>();
         assert_eq!(items(bytes.len()), ["a", "", "ccc"]);

@@ -17,20 +17,20 @@ pub struct CounterValue {
     pub order: OrderNumber,
 }
 
-/// One counter's move. A continuing certificate names where it came from, an independent one
-/// does not.
+/// The advance of one counter. A continuing certificate names the previous value, and an
+/// independent one does not.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Step {
+pub struct CounterStep {
     pub counter: u8,
     pub from: Option<CounterValue>,
     pub to: CounterValue,
 }
 
-/// Several steps make a multi-counter certificate, and none a trusted MAC.
-pub type Steps = SmallVec<[Step; 1]>;
+/// Several steps make a multi-counter certificate. No steps make a trusted MAC.
+pub type CounterSteps = SmallVec<[CounterStep; 1]>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Kind {
+pub enum StatementKind {
     Prepare,
     Commit,
     Checkpoint,
@@ -42,9 +42,9 @@ pub enum Kind {
 
 /// What a certificate says, apart from who issued it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Statement {
-    pub kind: Kind,
-    pub steps: Steps,
+pub struct CounterStatement {
+    pub kind: StatementKind,
+    pub steps: CounterSteps,
     pub message: Digest,
 }
 
@@ -52,22 +52,22 @@ pub struct Statement {
 pub struct Certificate {
     pub issuer: NodeId,
     pub pillar: u8,
-    pub statement: Statement,
+    pub statement: CounterStatement,
     pub tag: Tag,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Call {
+pub enum CounterRequest {
     /// Answered with `Verified` if this incarnation now has counters in that epoch.
     Enter(Box<EpochCertificate>),
-    Certify(Statement),
+    Certify(CounterStatement),
     Verify(Vec<Certificate>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Answer {
+pub enum CounterResponse {
     Certified(Tag),
-    /// Every certificate of the call is genuine.
+    /// Every certificate in the request is valid.
     Verified,
     Refused,
 }

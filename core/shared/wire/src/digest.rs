@@ -46,7 +46,7 @@ impl fmt::Debug for Digest {
     }
 }
 
-/// Plain SHA-256 of bytes that come in pieces.
+/// Plain SHA-256, computed incrementally.
 #[derive(Clone, Default)]
 pub struct StreamDigest(Sha256);
 

@@ -1,4 +1,4 @@
-//! The one shape of request and reply that Troxy's core knows, whatever the service.
+//! The service-independent request and reply envelope, which is all that Troxy's core knows.
 
 use std::collections::BTreeMap;
 
@@ -14,27 +14,27 @@ pub type Credential = Tag;
 pub struct Request {
     pub credential: Option<Credential>,
     pub operation: Bytes,
-    pub once: Option<Box<IdempotencyKey>>,
+    pub idempotency_key: Option<Box<IdempotencyKey>>,
 }
 
 /// Makes a client's retry, through any node, get the first attempt's reply.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct IdempotencyKey {
-    /// Of the client's key and credential.
+    /// The digest of the client's key and credential.
     pub key: Digest,
-    /// Of all that the client sent.
+    /// The digest of everything that the client sent.
     pub fingerprint: Digest,
 }
 
 impl Request {
     pub fn new(credential: Option<Credential>, operation: impl Into<Bytes>) -> Self {
-        Self { credential, operation: operation.into(), once: None }
+        Self { credential, operation: operation.into(), idempotency_key: None }
     }
 
     /// An upper bound on its encoded size.
     pub fn size_bytes(&self) -> usize {
-        let optional =
-            usize::from(self.credential.is_some()) + 2 * usize::from(self.once.is_some());
+        let optional = usize::from(self.credential.is_some())
+            + 2 * usize::from(self.idempotency_key.is_some());
         self.operation.len() + 8 + 33 * optional
     }
 }
@@ -42,9 +42,9 @@ impl Request {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Reply {
     pub body: Bytes,
-    /// The keys that were read to make it, missing ones included. Empty if it must not be cached.
+    /// The keys read to produce the reply, missing ones included. Empty if it must not be cached.
     pub depends_on: Vec<KeyRange>,
-    /// The request headers that it would differ by, or [`Headers::ALL`].
+    /// The request headers that the reply varies by, or [`Headers::ALL`].
     pub varies_by: Vec<String>,
     pub continuation: Option<Continuation>,
 }
@@ -55,14 +55,15 @@ impl Reply {
     }
 }
 
-/// A request's, by their names in lower case.
+/// A request's headers, by lower-case name.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Headers(pub BTreeMap<String, String>);
 
 impl Headers {
     pub const ALL: &str = "*";
 
-    /// Two requests have the same one only if they agree in these headers, missing ones included.
+    /// Two requests have the same digest only if they agree in these headers, missing ones
+    /// included.
     pub fn digest(&self, names: &[String]) -> Digest {
         match names.iter().any(|name| name == Self::ALL) {
             true => Digest::of("all headers", self),
@@ -77,7 +78,7 @@ impl Headers {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum KeyRange {
     Key(Bytes),
-    /// From `start` up to but without `end`.
+    /// Includes `start` and excludes `end`.
     Span {
         start: Bytes,
         end: Bytes,
@@ -116,12 +117,12 @@ impl Continuation {
     }
 }
 
-/// What execution says about one request. A bundle's replies are an encoded list of these.
+/// The outcome of executing one request. A bundle's replies are an encoded list of these.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Outcome {
+pub enum RequestOutcome {
     Replied(Reply),
     /// The request has had no effect and never will under this bundle.
-    AskAgain,
-    /// Its [`IdempotencyKey`] key belongs to a different request.
+    Retry,
+    /// The request's [`IdempotencyKey`] was already used for a different request.
     KeyReused,
 }

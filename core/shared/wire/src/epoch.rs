@@ -1,8 +1,8 @@
-//! How one epoch follows another.
+//! The signed statements that start an epoch.
 //!
-//! An epoch ends when an admission executes, and f+1 of its members sign the next one's start. If
-//! no quorum of it is left, all n nodes sign a cold start. Signatures are Ed25519 by the node
-//! keys, so that a holder of no MAC key can check them.
+//! An epoch ends when an admission executes, and f+1 of its members sign the start of the next. If
+//! no quorum of its members is left, all n nodes sign a cold start. Signatures are Ed25519 by the
+//! node keys, so they can be verified without a MAC key.
 
 use serde::{Deserialize, Serialize};
 
@@ -11,7 +11,7 @@ pub use crate::member_keys::{MemberKeys, NodeKey};
 use crate::term::Successor;
 use crate::{Digest, Epoch, Membership, NodeId, OrderNumber};
 
-/// A point in history. Order numbers run on from one epoch into the next.
+/// A log position. Order numbers continue from one epoch into the next.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Position {
     pub epoch: Epoch,
@@ -21,9 +21,9 @@ pub struct Position {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct EpochStart {
     pub members: Membership,
-    /// The epoch whose members sign it. A cold start has none.
+    /// The epoch whose members sign this start. `None` for a cold start.
     pub follows: Option<Epoch>,
-    /// With one it is a *handover*: the term ends at its base, and nobody enters it.
+    /// If set, this is a *handover*: the term ends at the base, and no node enters this epoch.
     pub successor: Option<Box<Successor>>,
 }
 
@@ -37,22 +37,22 @@ pub struct Signature(
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct EpochCertificate {
     pub start: EpochStart,
-    /// By ascending node.
+    /// Sorted by node id.
     pub signatures: Vec<(NodeId, Signature)>,
 }
 
-/// An administrator's order to start cold without some nodes.
+/// An administrator's command to cold-start without some nodes.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ForcedStart {
     pub absent: Vec<NodeId>,
-    /// Until it is known, the other nodes only stop and agree on one.
+    /// While this is `None`, the other nodes only stop and agree on a state.
     pub state_hash: Option<Digest>,
 }
 
 impl ForcedStart {
-    /// A start that seats every node needs none.
+    /// A start that includes every node is always allowed.
     pub fn allows(&self, start: &EpochStart) -> bool {
-        start.members.seated().count() == start.members.size()
+        start.members.present().count() == start.members.size()
             || self.state_hash == Some(start.state_hash())
     }
 }
@@ -62,11 +62,11 @@ impl EpochStart {
         self.follows.is_none()
     }
 
-    /// What an administrator's order names: all but the epoch's number, which may yet rise.
+    /// The hash that a forced start names. It omits the epoch number, which may still rise.
     pub fn state_hash(&self) -> Digest {
-        let seats: Vec<_> =
+        let incarnations: Vec<_> =
             self.members.nodes().map(|node| self.members.incarnation(node)).collect();
-        Digest::of("start-state", &(seats, self.members.base(), &self.successor))
+        Digest::of("start-state", &(incarnations, self.members.base(), &self.successor))
     }
 }
 

@@ -5,13 +5,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::Digest;
 
-/// Backups that can be under way at once: one for each node's schedule, and an administrator's.
+/// How many exports can run at once: one for each node's schedule, and one for an administrator.
 pub const EXPORT_SLOTS: u8 = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Cursor {
+pub struct ExportCursor {
     pub slot: u8,
-    /// Tells the export from a later one in its slot.
+    /// Distinguishes this export from a later one in the same slot.
     pub id: u64,
     pub stage: ExportStage,
     pub after: Option<Digest>,
@@ -19,16 +19,16 @@ pub struct Cursor {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ExportStage {
-    /// The keys that nothing has written since the export began.
+    /// The keys that have not been written since the export began.
     Untouched,
-    /// The others, with the values that they had then.
+    /// The remaining keys, with their values from when the export began.
     Overwritten,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Entry {
+pub struct ExportEntry {
     pub key: Bytes,
     pub value: Bytes,
-    /// The value goes on from the last entry's.
+    /// The value continues that of the previous entry.
     pub continues: bool,
 }

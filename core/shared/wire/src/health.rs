@@ -1,4 +1,4 @@
-//! What a replica says of its own condition and of its peers'.
+//! A replica's report on its own health and on its peers.
 
 use std::fmt;
 
@@ -8,20 +8,21 @@ use crate::{Digest, Epoch, NodeId, OrderNumber};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Health {
-    /// The highest that it knows of.
+    /// The highest epoch that the replica knows of.
     pub epoch: Epoch,
     pub phase: Phase,
-    /// The nodes that it has not heard from lately.
+    /// The nodes that the replica has not heard from recently.
     pub unheard: Vec<NodeId>,
     pub alarms: Vec<Alarm>,
-    pub proposal: Option<Proposal>,
+    pub proposal: Option<StartProposal>,
 }
 
-/// A cold start without some nodes, which the others have agreed on and an administrator must allow.
+/// A cold start without some nodes, which the others have agreed on and an administrator must
+/// approve.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
-pub struct Proposal {
+pub struct StartProposal {
     pub state_hash: Digest,
-    /// The last batch in that state.
+    /// The order number of the last batch in that state.
     pub order: OrderNumber,
 }
 
@@ -30,12 +31,12 @@ pub struct Proposal {
 )]
 #[serde(rename_all = "kebab-case")]
 pub enum Phase {
-    /// It is opening its files and replaying its log.
+    /// The node is opening its files and replaying its log.
     #[default]
     Starting,
-    /// It asks the members to admit it.
+    /// The node is asking the members to admit it.
     Applying,
-    /// No quorum of the last epoch is left, so it needs every node.
+    /// No quorum of the last epoch is left, so every node is needed to start.
     ColdStart,
     /// Admitted, but still fetching the state.
     CatchingUp,

@@ -1,4 +1,4 @@
-//! Who takes part, and the numbers that place an event in history.
+//! Node identities, epoch membership, and the numbers that identify log positions.
 
 use std::fmt;
 
@@ -7,11 +7,11 @@ use serde::{Deserialize, Serialize};
 use crate::ordering::Checkpoint;
 use crate::{MembershipError, Protocol, codec};
 
-/// A stretch of history with one fixed membership.
+/// A period with a fixed membership.
 pub type Epoch = u64;
-/// A stretch of an epoch with one leader.
+/// A period within an epoch that has one leader.
 pub type View = u64;
-/// A batch's place in the total order, from 1.
+/// A batch's position in the total order, from 1.
 pub type OrderNumber = u64;
 
 #[derive(
@@ -41,8 +41,8 @@ impl fmt::Display for NodeId {
     }
 }
 
-/// One life of a node's trusted part, drawn at random when it starts. Counters are never stored,
-/// so a vote belongs to an incarnation and not to a node.
+/// A random id for one run of a node's trusted part. Counters are never stored, so a vote belongs
+/// to an incarnation and not to a node.
 #[derive(
     Clone,
     Copy,
@@ -63,11 +63,11 @@ pub struct Incarnation(
 );
 
 impl Incarnation {
-    /// In a seat that is empty.
-    pub const NOBODY: Self = Self([0; 16]);
+    /// Marks a node that is absent from an epoch.
+    pub const ABSENT: Self = Self([0; 16]);
 }
 
-/// The incarnations that vote in an epoch, one for each node, and where they begin.
+/// The incarnations that vote in an epoch, one for each node, and the checkpoint they start from.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Membership {
     epoch: Epoch,
@@ -88,7 +88,8 @@ impl Membership {
         Ok(Self { epoch, incarnations, base, first_leader })
     }
 
-    /// The same but for one node. The first leader rotates, and is never the node just admitted.
+    /// Replaces one node's incarnation. The first leader rotates, and is never the node just
+    /// admitted.
     #[must_use]
     pub fn admitting(
         &self,
@@ -133,9 +134,9 @@ impl Membership {
         self.incarnations.get(node.index()).copied()
     }
 
-    /// All, unless the epoch began without some.
-    pub fn seated(&self) -> impl Iterator<Item = NodeId> {
-        self.nodes().filter(|node| !self.includes(*node, Incarnation::NOBODY))
+    /// The nodes in this epoch: all of them, unless it began with some absent.
+    pub fn present(&self) -> impl Iterator<Item = NodeId> {
+        self.nodes().filter(|node| !self.includes(*node, Incarnation::ABSENT))
     }
 
     pub fn nodes(&self) -> impl Iterator<Item = NodeId> + use<> {

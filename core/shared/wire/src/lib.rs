@@ -1,4 +1,6 @@
-//! What Troika's parts say to each other: message types, their encoding and their digests.
+//! The messages between Troika's parts, with their encoding and digests. Every trust domain links
+//! this crate, and the trusted part decodes these types from untrusted senders. Read `stage.rs`
+//! first, then `envelope.rs` and `bundle.rs`.
 
 pub mod boundary;
 pub mod bundle;

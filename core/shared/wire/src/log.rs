@@ -1,14 +1,14 @@
-//! What a replica keeps on disk: a saved state at a landmark, and a log of what came after.
+//! What a replica keeps on disk: the state at a certified checkpoint, and a log of what followed.
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::Epoch;
-use crate::bundle::{Batch, Genuine};
+use crate::bundle::{Batch, BundleVerdict};
 use crate::epoch::{EpochCertificate, Position};
 use crate::ordering::Checkpoint;
 
-/// A state that others can be convinced of: an epoch's base, or a stable checkpoint in it.
+/// A state that others can verify: an epoch's base, or a stable checkpoint in that epoch.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CertifiedCheckpoint {
     pub certificate: EpochCertificate,
@@ -16,7 +16,7 @@ pub struct CertifiedCheckpoint {
 }
 
 impl CertifiedCheckpoint {
-    pub fn base_of(certificate: EpochCertificate) -> Self {
+    pub fn from_epoch_base(certificate: EpochCertificate) -> Self {
         Self { certificate, stable: None }
     }
 
@@ -32,22 +32,22 @@ impl CertifiedCheckpoint {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Executed {
+pub struct ExecutedBatch {
     pub position: Position,
     pub batch: Batch,
-    /// That it was committed.
+    /// The proof that the batch was committed.
     pub proof: Bytes,
     /// The trusted part's verdict on each bundle.
-    pub genuine: Vec<Genuine>,
+    pub verdicts: Vec<BundleVerdict>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Record {
-    Batch(Executed),
+pub enum LogRecord {
+    Batch(ExecutedBatch),
     Epoch(Box<EpochCertificate>),
 }
 
-impl Record {
+impl LogRecord {
     pub fn position(&self) -> Position {
         match self {
             Self::Batch(executed) => executed.position,
@@ -65,23 +65,23 @@ impl Record {
 /// What one fsync makes durable.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Append {
-    /// The replica will vote in no epoch below it, and sign no start at or below it.
-    pub floor: Epoch,
-    pub records: Vec<Record>,
+    /// The replica will not vote in a lower epoch, nor sign the start of this or a lower one.
+    pub epoch_min: Epoch,
+    pub records: Vec<LogRecord>,
 }
 
 impl Append {
-    /// Puts a log's appends together, with each position once and in order.
+    /// Merges a log's appends, with each position once and in order.
     pub fn merge(appends: impl IntoIterator<Item = Self>) -> Self {
-        let (mut floor, mut records) = (0, Vec::new());
+        let (mut epoch_min, mut records) = (0, Vec::new());
         for append in appends {
-            floor = append.floor.max(floor);
+            epoch_min = append.epoch_min.max(epoch_min);
             records.extend(append.records);
         }
-        if !records.is_sorted_by_key(Record::position) {
-            records.sort_by_key(Record::position);
+        if !records.is_sorted_by_key(LogRecord::position) {
+            records.sort_by_key(LogRecord::position);
         }
         records.dedup_by_key(|record| record.position());
-        Self { floor, records }
+        Self { epoch_min, records }
     }
 }

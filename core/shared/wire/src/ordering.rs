@@ -20,7 +20,7 @@ pub struct Checkpoint {
     pub state: Digest,
 }
 
-/// A batch's claim to an order number in one view.
+/// The proposal of a batch for an order number in one view.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Proposal {
     pub view: View,
@@ -30,7 +30,7 @@ pub struct Proposal {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum ToOrdering {
-    /// An epoch that names this incarnation. Ordering begins anew from its base.
+    /// Enters an epoch that includes this incarnation. Ordering restarts from its base.
     Enter(Box<EpochCertificate>),
     Submit(Bundle),
     /// Execution has reached `order`, and is done with `bundles`.
@@ -39,50 +39,51 @@ pub enum ToOrdering {
         bundles: Vec<BundleSeal>,
     },
     Checkpoint(Checkpoint),
-    /// To suspect this view's leader, if it is the current one.
-    Depose(Epoch, View),
+    /// Suspect this view's leader, if the view is current.
+    TransferLeadership(Epoch, View),
 }
 
-/// Each comes with a proof in the protocol's own form, which is stored for a cold start.
+/// Each message carries a protocol-specific proof, which is stored for a cold start.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum FromOrdering {
-    /// Final. Lanes deliver independently, so order numbers arrive in any sequence.
+    /// The decision is final. Lanes deliver independently, so order numbers arrive out of order.
     Committed(OrderNumber, Batch, Bytes),
-    /// A quorum vouches for it, and no batch up to it will be delivered any more.
+    /// A quorum has certified the checkpoint, and no batch up to it will be delivered any more.
     Stable(Checkpoint, Bytes),
 }
 
-/// What the trusted part must verify for a stored proof to hold, or nothing if it cannot hold.
-pub type Audit = fn(&ReplicaContext, &FromOrdering) -> Option<Vec<Certificate>>;
+/// Returns the certificates that the trusted part must verify for a stored proof, or `None` if the
+/// proof is invalid.
+pub type ProofChecker = fn(&ReplicaContext, &FromOrdering) -> Option<Vec<Certificate>>;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum LaneInput<Sibling, Answer> {
+pub enum LaneInput<LaneMessage, TrustedResponse> {
     Node(ToOrdering),
-    Sibling(Sibling),
-    /// One answer for each call, in the order of the calls to its compartment.
-    Trusted(Vec<Answer>),
+    Lane(LaneMessage),
+    /// One response for each request, in the order of the requests to that compartment.
+    Trusted(Vec<TrustedResponse>),
 }
 
 #[derive(Clone, Debug)]
-pub enum LaneOutput<Sibling, Call> {
+pub enum LaneOutput<LaneMessage, TrustedRequest> {
     Execution(Epoch, FromOrdering),
     Status(OrderingStatus),
     Pillar(PillarStatus),
-    Sibling(u8, Sibling),
-    Trusted(Vec<Call>),
+    Lane(u8, LaneMessage),
+    Trusted(Vec<TrustedRequest>),
 }
 
 pub trait Lane:
     Stage<
-        Input = LaneInput<Self::Sibling, Self::Answer>,
-        Output = LaneOutput<Self::Sibling, Self::Call>,
+        Input = LaneInput<Self::LaneMessage, Self::TrustedResponse>,
+        Output = LaneOutput<Self::LaneMessage, Self::TrustedRequest>,
     >
 {
-    /// What the lanes of one replica tell each other.
-    type Sibling: Send + 'static;
-    /// What a lane asks of the trusted part.
-    type Call: 'static;
-    type Answer: Send + 'static;
+    /// A message between the lanes of one replica.
+    type LaneMessage: Send + 'static;
+    /// A request from a lane to the trusted part.
+    type TrustedRequest: 'static;
+    type TrustedResponse: Send + 'static;
 }
 
 impl Weigh for ToOrdering {
@@ -103,7 +104,7 @@ impl Weigh for (Epoch, FromOrdering) {
     }
 }
 
-impl<Sibling, Answer> Weigh for LaneInput<Sibling, Answer> {
+impl<LaneMessage, TrustedResponse> Weigh for LaneInput<LaneMessage, TrustedResponse> {
     fn payload_bytes(&self) -> usize {
         match self {
             Self::Node(message) => message.payload_bytes(),

@@ -1,4 +1,4 @@
-//! The ordering protocols, and how many nodes each needs for what.
+//! The ordering protocols, with their cluster sizes and quorums.
 
 use serde::{Deserialize, Serialize};
 
@@ -47,7 +47,7 @@ impl Protocol {
         }
     }
 
-    pub fn usual_settings(self) -> Settings {
+    pub fn default_settings(self) -> Settings {
         match self {
             Self::Hybster => Settings::default(),
             Self::SplitBft => Settings { pillars: 1, ..Settings::default() },
@@ -62,17 +62,17 @@ impl Protocol {
         }
     }
 
-    /// f+1: one of so many replicas is correct, so what all of them say is true.
+    /// f+1: at least one of this many replicas is correct, so what all of them report is true.
     pub fn quorum(self, nodes: usize) -> usize {
         self.faults(nodes) + 1
     }
 
-    /// n-f: so many nodes include one of every quorum.
+    /// n-f: this many nodes intersect every quorum.
     pub fn all_but_faulty(self, nodes: usize) -> usize {
         nodes - self.faults(nodes)
     }
 
-    /// Any two such sets share a voter that cannot say two things: under Hybster any voter, and
+    /// Any two ordering quorums share a voter that cannot equivocate: under Hybster any voter, and
     /// under SplitBFT a correct one.
     pub fn ordering_quorum(self, nodes: usize) -> usize {
         match self {
@@ -81,7 +81,7 @@ impl Protocol {
         }
     }
 
-    /// Whether ordering runs where requests must not be read.
+    /// Whether bundles are encrypted, because ordering runs where requests must not be readable.
     pub fn encrypts_bundles(self) -> bool {
         self == Self::SplitBft
     }
@@ -92,7 +92,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn two_ordering_quorums_meet_as_promised_and_the_correct_nodes_make_one() {
+    fn ordering_quorums_intersect_and_the_correct_nodes_form_one() {
         for (protocol, sizes) in
             [(Protocol::Hybster, &[3, 5, 7][..]), (Protocol::SplitBft, &[4, 5, 6, 7])]
         {

@@ -1,4 +1,4 @@
-//! What a replica says about a batch that it executed. Troxy votes on these.
+//! Receipts: a replica's statements about the batches that it executed. Troxy votes on them.
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -9,15 +9,15 @@ use crate::epoch::Position;
 use crate::limits::WRITTEN_BYTES_MAX;
 use crate::{Digest, Epoch, OrderNumber};
 
-/// Names no view and no node, so all correct replicas make the same one.
+/// It names no view and no node, so all correct replicas produce the same receipt.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Receipt {
     pub epoch: Epoch,
     pub order: OrderNumber,
     /// The digest of each executed bundle's replies.
     pub replies: Vec<(BundleId, Digest)>,
-    pub written: Written,
-    /// The digest of the receipt before it, and so a running hash of all earlier ones.
+    pub written: WrittenKeys,
+    /// The digest of the previous receipt, and so a running hash of all earlier ones.
     pub previous: Digest,
 }
 
@@ -32,17 +32,17 @@ impl Receipt {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Written {
+pub enum WrittenKeys {
     /// Sorted.
     Keys(Vec<Bytes>),
     /// Too many to list: any key may have changed.
     Any,
-    /// The keys of a batch that also brought the service's revision to this.
+    /// The keys written by a batch that also raised the service's revision to this number.
     Revised(Vec<Bytes>, u64),
 }
 
-impl Written {
-    pub fn of(sorted_keys: Vec<Bytes>, revision: Option<u64>) -> Self {
+impl WrittenKeys {
+    pub fn new(sorted_keys: Vec<Bytes>, revision: Option<u64>) -> Self {
         let written = match revision {
             Some(revision) => Self::Revised(sorted_keys, revision),
             None => Self::Keys(sorted_keys),
@@ -50,7 +50,7 @@ impl Written {
         if written.is_within_limit() { written } else { Self::Any }
     }
 
-    /// Nothing if any key may have changed.
+    /// `None` if any key may have changed.
     pub fn keys(&self) -> Option<&[Bytes]> {
         match self {
             Self::Keys(keys) | Self::Revised(keys, _) => Some(keys),
@@ -58,14 +58,14 @@ impl Written {
         }
     }
 
-    pub fn spares(&self, range: &KeyRange) -> bool {
+    pub fn is_disjoint_from(&self, range: &KeyRange) -> bool {
         self.keys().is_some_and(|sorted| {
             let first = sorted.partition_point(|key| key < range.start());
             sorted.get(first).is_none_or(|key| !range.contains(key))
         })
     }
 
-    /// Each key counts with the memory that it takes to hold, because Troxies keep receipts.
+    /// Each key counts with its memory overhead, because Troxy keeps receipts in memory.
     pub fn is_within_limit(&self) -> bool {
         let Some(keys) = self.keys() else { return true };
         keys.iter().map(|key| 64 + key.len()).sum::<usize>() <= WRITTEN_BYTES_MAX

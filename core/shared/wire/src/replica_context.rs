@@ -1,4 +1,4 @@
-//! One node's place in a cluster.
+//! A replica's identity and its cluster's configuration.
 
 use crate::epoch::MemberKeys;
 use crate::{Incarnation, Membership, NodeId, Protocol, Settings};
@@ -8,21 +8,21 @@ use crate::{Incarnation, Membership, NodeId, Protocol, Settings};
 pub struct ReplicaContext {
     pub me: NodeId,
     pub incarnation: Incarnation,
-    /// A stage starts with those of epoch 0.
+    /// A stage starts with the members of the term's genesis epoch.
     pub members: Membership,
     pub settings: Settings,
     pub protocol: Protocol,
 }
 
 impl ReplicaContext {
-    /// Where the roster's term begins.
+    /// The context at the start of the term of `member_keys`.
     pub fn new(
         me: NodeId,
         incarnation: Incarnation,
-        roster: &MemberKeys,
+        member_keys: &MemberKeys,
         settings: Settings,
     ) -> Self {
-        let (members, protocol) = (roster.genesis().members().clone(), roster.protocol());
+        let (members, protocol) = (member_keys.genesis().members().clone(), member_keys.protocol());
         Self { me, incarnation, members, settings, protocol }
     }
 
@@ -50,7 +50,7 @@ impl ReplicaContext {
         self.members.nodes().filter(move |node| *node != me)
     }
 
-    /// The next node in a round through all the others.
+    /// The next of the other nodes, in round-robin order.
     pub fn other_after(&self, node: NodeId) -> NodeId {
         self.others().find(|other| *other > node).or(self.others().next()).unwrap_or(node)
     }

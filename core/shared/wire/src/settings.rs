@@ -19,7 +19,7 @@ pub struct Settings {
     pub checkpoint_interval: u64,
     /// How far above its stable checkpoint a replica votes.
     pub window: u64,
-    /// Off, every request has an order number of its own. That is only of use to a benchmark.
+    /// If off, every request gets its own order number. That is only useful for benchmarks.
     pub batching: bool,
     /// How long a leader may stay silent, or leave a bundle waiting, before it is suspected.
     pub leader_timeout_ms: u64,
@@ -69,7 +69,7 @@ impl Settings {
         check_range("request_timeout_ms", self.request_timeout_ms, 100..=600_000)
     }
 
-    /// The beat of heartbeats, resends and timeouts.
+    /// The interval that drives heartbeats, resends and timeouts.
     pub fn tick(&self) -> Duration {
         Duration::from_millis(self.leader_timeout_ms) / TICKS_PER_TIMEOUT
     }

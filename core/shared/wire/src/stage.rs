@@ -1,7 +1,7 @@
-//! The shape of all protocol logic: messages and time go in, effects come out.
+//! The interface of all protocol logic: messages and time go in, effects come out.
 //!
-//! A stage has no socket, clock, thread or randomness. The runtime and the simulator drive the
-//! same stages.
+//! A stage has no socket, clock, thread or randomness. The runtime and the simulator drive the same
+//! stages.
 
 use std::time::Duration;
 
@@ -14,9 +14,9 @@ use crate::NodeId;
 pub type Time = Duration;
 
 pub trait Stage {
-    /// What it exchanges with the same stage on other nodes. May be lost, repeated or a lie.
+    /// Messages to and from the same stage on other nodes. They may be lost, duplicated or false.
     type Peer: Serialize + DeserializeOwned + 'static;
-    /// What other stages of this node tell it. May be delayed, but arrives once and in order.
+    /// Messages from other stages of this node. They may be delayed, but arrive once and in order.
     type Input: 'static;
     type Output: 'static;
 
@@ -24,7 +24,7 @@ pub trait Stage {
 
     fn handle_input(&mut self, now: Time, input: Self::Input, out: &mut Out<Self>);
 
-    /// A hint that the link to `peer` broke and could not be made again at once.
+    /// A hint that the link to `peer` broke and could not be reconnected immediately.
     fn handle_link_lost(&mut self, _peer: NodeId) {}
 
     /// Called after each run of messages and at the deadline: fires timers and closes batches.
@@ -32,7 +32,7 @@ pub trait Stage {
 
     fn deadline(&self) -> Option<Time>;
 
-    /// How many messages and records it holds, which its settings must bound.
+    /// How many messages and records the stage holds. Its settings must bound this.
     fn retained(&self) -> usize;
 }
 
@@ -75,7 +75,7 @@ impl<Peer, Output> Effects<Peer, Output> {
     }
 }
 
-/// The payload that a queued message holds on to, so that queues can be bounded in bytes.
+/// The payload size of a queued message, so that queues can be bounded in bytes.
 pub trait Weigh {
     fn payload_bytes(&self) -> usize {
         0

@@ -1,7 +1,8 @@
-//! A *term* is a stretch of epochs with the same nodes, settings and secret.
+//! A *term* is a numbered configuration: a series of epochs with the same nodes, settings and
+//! secret.
 //!
-//! It ends when its successor executes. Its members sign that as they would the next epoch, and
-//! each node then starts again, so that no stage ever sees two terms.
+//! It ends when its successor executes. Its members sign the handover as they would the next epoch,
+//! and each node then restarts, so no stage ever sees two terms.
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -31,7 +32,7 @@ pub struct PublicKey(
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Term {
-    /// From 0.
+    /// Counts from 0.
     pub number: u64,
     /// A key's position is its node's id.
     pub nodes: Vec<PublicKey>,
@@ -43,7 +44,7 @@ pub struct Term {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Successor {
     pub term: Term,
-    /// Its genesis: one above the epoch that it was executed in.
+    /// The new term's genesis epoch: one above the epoch in which the change was executed.
     pub epoch: Epoch,
 }
 
@@ -54,7 +55,7 @@ impl Term {
 }
 
 impl PublicKey {
-    /// Enough for a person to tell nodes apart.
+    /// A prefix that is long enough for a person to tell nodes apart.
     pub fn short(&self) -> String {
         hex::encode(&self.0[..8])
     }

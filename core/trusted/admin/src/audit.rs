@@ -2,8 +2,8 @@
 
 use troika_api::{AuditEntry, AuditOutcome, CommandError};
 use troika_attest::date;
-use troika_gateway::refusal_in_words;
-use troika_operations::admin::{Answer, AuditEvent, Operation};
+use troika_gateway::rejection_reason;
+use troika_operations::admin::{AdminOperation, AdminResponse, AuditEvent};
 use troika_operations::audit::{AuditRecord, CommandOutcome};
 
 use crate::AdminService;
@@ -12,23 +12,24 @@ use crate::service::{system_time, unexpected};
 impl AdminService {
     pub(crate) async fn read_audit(
         &self,
-        which: Operation,
+        which: AdminOperation,
     ) -> Result<Vec<AuditEntry>, CommandError> {
-        let Answer::Audit(records) = self.standing.govern(which).await? else {
+        let AdminResponse::Audit(records) = self.gateway.execute_admin(which).await? else {
             return Err(unexpected());
         };
         Ok(records.into_iter().map(entry).collect())
     }
 }
 
-fn entry(AuditRecord { number, time, deed, outcome }: AuditRecord) -> AuditEntry {
-    let AuditEvent { by, what, command } = deed;
+fn entry(AuditRecord { number, time, event: audit_event, outcome }: AuditRecord) -> AuditEntry {
+    let AuditEvent { by, what, command } = audit_event;
     let (outcome, reason) = match outcome {
         Some(CommandOutcome::Done) => (AuditOutcome::Done, None),
         Some(CommandOutcome::Refused(answer)) => {
-            (AuditOutcome::Refused, answer.as_ref().and_then(refusal_in_words))
+            (AuditOutcome::Refused, answer.as_ref().and_then(rejection_reason))
         }
-        // Any other is part of a change of the government, and says so if it only orders something.
+        // An event without an outcome was part of a config update. If its text begins with
+        // "ordered", the update only requested the action, so the result is unknown.
         None if what.starts_with("ordered ") => (AuditOutcome::Unknown, None),
         None => (AuditOutcome::Done, None),
     };

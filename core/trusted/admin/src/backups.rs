@@ -1,4 +1,4 @@
-//! Writing a backup from voted pieces of the state, and filling a new cluster from one.
+//! Writes a backup from voted chunks of the state, and restores a backup into a new cluster.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -6,32 +6,32 @@ use std::collections::BTreeMap;
 use anyhow::{Context, bail, ensure};
 use troika_api::backup::{self, Frame, Header, Preface, RestoreKeys};
 use troika_api::{Blob, CommandError, CommandResult};
-use troika_attest::Error;
-use troika_operations::admin::{Answer, Operation};
+use troika_attest::AttestError;
+use troika_operations::admin::{AdminOperation, AdminResponse};
 use troika_platform::{ExchangeKey, cipher, random};
 use troika_wire::codec::encode;
-use troika_wire::export::{Cursor, EXPORT_SLOTS};
+use troika_wire::export::{EXPORT_SLOTS, ExportCursor};
 use troika_wire::{Digest, StreamDigest};
 
 use crate::AdminService;
 use crate::changes::require;
 
 pub const NO_SHARES: &str = "a backup is encrypted for the recovery shares, and there are none; `troika recovery create` makes them";
-/// The lower ones are for each node's schedule.
+/// The lower export slots are for each node's scheduled backups.
 const ADMINISTRATORS_SLOT: u8 = EXPORT_SLOTS - 1;
 
-const SWEEPS_MAX: usize = 16;
+const BEGIN_ATTEMPTS_MAX: usize = 16;
 
-/// By slot.
+/// The backups in progress, by export slot, each with its ticket.
 #[derive(Default)]
 pub struct Backups(RefCell<BTreeMap<u8, (String, Writer)>>);
 
 struct Writer {
     key: [u8; 32],
-    pieces: u64,
+    chunks: u64,
     contents: StreamDigest,
     unsent: Vec<u8>,
-    cursor: Cursor,
+    cursor: ExportCursor,
 }
 
 impl Writer {
@@ -41,10 +41,10 @@ impl Writer {
         self.unsent.extend(bytes);
     }
 
-    fn add_piece(&mut self, plain: &[u8]) -> Result<(), Error> {
-        let hidden = cipher::encrypt(&self.key, &self.pieces.to_be_bytes(), plain)?;
-        self.pieces += 1;
-        self.add(&Frame::Piece(Blob(hidden)));
+    fn add_chunk(&mut self, plain: &[u8]) -> Result<(), AttestError> {
+        let encrypted = cipher::encrypt(&self.key, &self.chunks.to_be_bytes(), plain)?;
+        self.chunks += 1;
+        self.add(&Frame::Chunk(Blob(encrypted)));
         Ok(())
     }
 }
@@ -55,34 +55,35 @@ impl AdminService {
     }
 
     pub(crate) async fn begin_scheduled_backup(&self) -> Result<String, CommandError> {
-        require(self.known().possessions.schedule.is_some(), "no backups are scheduled")?;
+        require(self.known_config().tls_and_backup.schedule.is_some(), "no backups are scheduled")?;
         self.begin_backup(self.member.node.0).await.map(|(ticket, _)| ticket)
     }
 
-    async fn begin_export(&self, slot: u8) -> Result<Cursor, CommandError> {
-        for _ in 0..SWEEPS_MAX {
-            if let Answer::Exported(_, Some(cursor)) =
-                self.standing.govern(Operation::BeginExport(slot)).await?
+    async fn begin_export(&self, slot: u8) -> Result<ExportCursor, CommandError> {
+        for _ in 0..BEGIN_ATTEMPTS_MAX {
+            if let AdminResponse::Exported(_, Some(cursor)) =
+                self.gateway.execute_admin(AdminOperation::BeginExport(slot)).await?
             {
                 return Ok(cursor);
             }
         }
         Err(CommandError::invalid(
-            "the last backup is still being cleared away; try again in a minute",
+            "the previous backup is still being cleaned up; try again in a minute",
         ))
     }
 
-    /// Returns its ticket, and the digest of its header.
+    /// Returns the backup's ticket and the digest of its header.
     async fn begin_backup(&self, slot: u8) -> Result<(String, Digest), CommandError> {
         let cursor = self.begin_export(slot).await?;
-        let (government, time) =
-            self.amend(async |bill| Ok((bill.government.clone(), bill.now))).await?;
-        let recovery = government.statutes.recovery.ok_or(CommandError::invalid(NO_SHARES))?;
-        let lineage = self.keeper.vault().enrolment().ok_or(Error::NoMember)?.lineage.clone();
+        let (config, time) =
+            self.update_config(async |draft| Ok((draft.config.clone(), draft.now))).await?;
+        let recovery = config.access.recovery.ok_or(CommandError::invalid(NO_SHARES))?;
+        let history =
+            self.keystore.lock().membership().ok_or(AttestError::NotMember)?.history.clone();
         let begin = || {
             let sender = ExchangeKey::generate()?;
             let header = Header {
-                lineage,
+                history,
                 node: self.member.node,
                 time,
                 recovery,
@@ -92,47 +93,50 @@ impl AdminService {
             let key = sender.agree(&recovery.backup_key, backup)?;
             let mut writer = Writer {
                 key,
-                pieces: 0,
+                chunks: 0,
                 contents: StreamDigest::default(),
-                unsent: backup::opening(),
+                unsent: backup::file_prefix(),
                 cursor,
             };
             writer.add(&Frame::Header(Box::new(header)));
-            let inheritance = RestoreKeys { backup, level: government.level, keys };
-            writer.add_piece(&encode(&Preface {
-                inheritance,
-                possessions: Blob::of(&government.possessions),
+            let restore_keys = RestoreKeys { backup, level: config.level, keys };
+            writer.add_chunk(&encode(&Preface {
+                restore_keys,
+                tls_and_backup_config: Blob::encode(&config.tls_and_backup),
             }))?;
-            Ok::<_, Error>((hex::encode(random::<16>()?), backup, writer))
+            Ok::<_, AttestError>((hex::encode(random::<16>()?), backup, writer))
         };
         let (ticket, header, writer) = begin()?;
         self.backups.0.borrow_mut().insert(slot, (ticket.clone(), writer));
         Ok((ticket, header))
     }
 
-    /// Also returns whether they are the last.
+    /// Returns the next bytes of the backup, and whether they are the last.
     pub(crate) async fn backup_bytes(&self, ticket: &str) -> anyhow::Result<(Vec<u8>, bool)> {
         let taken = self.backups.0.borrow_mut().extract_if(.., |_, (one, _)| one == ticket).next();
         let (slot, (ticket, mut writer)) = taken.context("there is no backup with that ticket")?;
-        let export = async || self.standing.govern(Operation::Export(writer.cursor)).await;
-        // A view change or an admission in the middle must not cost a long backup.
+        let export =
+            async || self.gateway.execute_admin(AdminOperation::Export(writer.cursor)).await;
+        // Retry once, so that a view change or an admission does not abort a long backup.
         let answer = match export().await {
             Err(_) => export().await?,
             Ok(answer) => answer,
         };
-        let Answer::Exported(entries, next) = answer else {
-            bail!("the backup was dropped: it stood still for five minutes, or another began");
+        let AdminResponse::Exported(entries, next) = answer else {
+            bail!(
+                "the backup was dropped: it made no progress for five minutes, or another backup began"
+            );
         };
         let plain = encode(&entries);
         ensure!(plain.len() < backup::FRAME_BYTES_MAX - 64, "a value is too large for a backup");
-        writer.add_piece(&plain)?;
+        writer.add_chunk(&plain)?;
         let Some(next) = next else {
-            self.standing.govern(Operation::EndExport(writer.cursor)).await.ok();
+            self.gateway.execute_admin(AdminOperation::EndExport(writer.cursor)).await.ok();
             let signature = self
-                .keeper
-                .vault()
+                .keystore
+                .lock()
                 .signing_key
-                .sign(backup::seal_of(writer.contents.clone().finish()))?;
+                .sign(backup::signed_digest(writer.contents.clone().finish()))?;
             writer.add(&Frame::End(signature));
             return Ok((writer.unsent, true));
         };
@@ -142,22 +146,22 @@ impl AdminService {
         Ok((bytes, false))
     }
 
-    /// Each piece is taken once, so this needs no serial.
+    /// Each chunk is imported only once, so this command needs no serial to prevent replay.
     pub(crate) async fn restore(
         &self,
         first: u64,
         pieces: &[Blob],
     ) -> Result<CommandResult, CommandError> {
         require(
-            self.follow().await?.restoring.is_some(),
-            "only a new cluster that was made for it can be restored into",
+            self.refresh_config().await?.restoring.is_some(),
+            "a backup can be restored only into a new cluster that was created for it",
         )?;
         let import = async |number, entries| match self
-            .standing
-            .govern(Operation::Import { number, entries })
+            .gateway
+            .execute_admin(AdminOperation::Import { number, entries })
             .await?
         {
-            Answer::Imported(next) => Ok(next),
+            AdminResponse::Imported(next) => Ok(next),
             _ => Err(CommandError::invalid("the restore has ended")),
         };
         let mut next = import(u64::MAX, Vec::new()).await?;

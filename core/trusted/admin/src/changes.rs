@@ -1,14 +1,14 @@
-//! What each command changes in the government, and the limits on that.
+//! Validates each command that changes the cluster config, and applies it to a draft.
 
 use troika_api::{
-    AccessConfig, Action, Administrator, CommandError, CommandResult, Directory, Policy, PublicKey,
-    Rights, SignedCommand, Versioned,
+    AccessConfig, AddressBook, AdminAction, AdminRights, Administrator, CommandError,
+    CommandResult, Policy, PublicKey, SignedCommand, Versioned,
 };
 use troika_attest::{TlsAndBackupConfig, policy};
 use troika_wire::codec::encode;
 
 use crate::AdminService;
-use crate::service::Bill;
+use crate::service::ConfigDraft;
 
 const ADMINISTRATORS_MAX: usize = 100;
 const NAME_BYTES_MAX: usize = 64;
@@ -16,68 +16,70 @@ const ADDRESSES_MAX: usize = 16;
 const ADDRESS_BYTES_MAX: usize = 300;
 const POLICY_BYTES_MAX: usize = 8 * 1024;
 
-pub fn require(holds: bool, complaint: impl ToString) -> Result<(), CommandError> {
-    if holds { Ok(()) } else { Err(CommandError::invalid(complaint)) }
+pub fn require(holds: bool, message: impl ToString) -> Result<(), CommandError> {
+    if holds { Ok(()) } else { Err(CommandError::invalid(message)) }
 }
 
 impl AdminService {
-    /// Returns the words for the audit log too.
-    pub(crate) async fn draft(
+    /// Also returns the text for the audit log.
+    pub(crate) async fn apply_action(
         &self,
-        bill: &mut Bill,
-        action: Action,
+        draft: &mut ConfigDraft,
+        action: AdminAction,
         signed: &SignedCommand,
     ) -> Result<(String, CommandResult), CommandError> {
-        let is_finishing = matches!(action, Action::FinishRestore { .. });
+        let is_finishing = matches!(action, AdminAction::FinishRestore { .. });
         require(
-            bill.government.restoring.is_some() == is_finishing,
+            draft.config.restoring.is_some() == is_finishing,
             if is_finishing {
                 "no restore is under way"
             } else {
-                "the cluster is being restored; `troika restore` goes on with that"
+                "the cluster is being restored; run `troika restore` to continue"
             },
         )?;
-        let government = &mut bill.government;
-        let statutes = &mut government.statutes;
+        let config = &mut draft.config;
+        let access = &mut config.access;
         let what = match action {
-            Action::SetAdministrator(administrator) => set_administrator(statutes, administrator)?,
-            Action::RemoveAdministrator(name) => {
-                let is_known = statutes.administrators.iter().any(|one| one.name == name);
+            AdminAction::SetAdministrator(administrator) => {
+                set_administrator(access, administrator)?
+            }
+            AdminAction::RemoveAdministrator(name) => {
+                let is_known = access.administrators.iter().any(|one| one.name == name);
                 require(
                     is_known,
                     format!(
                         "there is no administrator named {name:?}. `troika admin confirm` shows whether every node knows"
                     ),
                 )?;
-                statutes.administrators.retain(|one| one.name != name);
-                check_has_admin(statutes)?;
+                access.administrators.retain(|one| one.name != name);
+                check_has_admin(access)?;
                 format!("removed the administrator {name}")
             }
-            Action::SetRecovery(recovery) => {
+            AdminAction::SetRecovery(recovery) => {
                 require(
                     (1..=recovery.shares).contains(&recovery.threshold),
                     "the threshold must be from 1 to the number of shares",
                 )?;
-                statutes.recovery = Some(recovery);
+                access.recovery = Some(recovery);
                 format!("made new recovery shares, {} of {}", recovery.threshold, recovery.shares)
             }
-            Action::SetPolicy { policy: value, .. } => {
+            AdminAction::SetPolicy { policy: value, .. } => {
                 check_policy_size(&value)?;
-                policy::validate(&value, self.keeper.vault().evidence().identity.mode)?;
-                statutes.policy =
-                    Versioned { serial: government.serial, value, order: Some(signed.clone()) };
+                policy::validate(&value, self.keystore.lock().evidence().identity.mode)?;
+                access.policy =
+                    Versioned { serial: config.serial, value, order: Some(signed.clone()) };
                 "set the attestation policy".to_owned()
             }
-            Action::SetSchedule(schedule) => {
+            AdminAction::SetSchedule(schedule) => {
                 require(
                     schedule.is_none_or(|one| one.every_seconds > 0 && one.keep > 0),
                     "a schedule needs an interval, and must keep a backup",
                 )?;
                 require(
-                    schedule.is_none() || statutes.recovery.is_some(),
+                    schedule.is_none() || access.recovery.is_some(),
                     crate::backups::NO_SHARES,
                 )?;
-                government.possessions.schedule = schedule;
+                config.tls_and_backup.schedule = schedule;
                 schedule.map_or("ended the scheduled backups".to_owned(), |one| {
                     format!(
                         "scheduled a backup every {} s, keeping {}",
@@ -85,42 +87,50 @@ impl AdminService {
                     )
                 })
             }
-            Action::Backup => {
-                require(statutes.recovery.is_some(), crate::backups::NO_SHARES)?;
+            AdminAction::Backup => {
+                require(access.recovery.is_some(), crate::backups::NO_SHARES)?;
                 "ordered a backup".to_owned()
             }
-            Action::FinishRestore { pieces, possessions, keep_revision } => {
-                government.possessions =
-                    possessions.decode::<TlsAndBackupConfig>().map_err(CommandError::invalid)?;
+            AdminAction::FinishRestore { pieces, possessions: tls_and_backup, keep_revision } => {
+                config.tls_and_backup =
+                    tls_and_backup.decode::<TlsAndBackupConfig>().map_err(CommandError::invalid)?;
                 self.complete_restore(pieces, keep_revision).await?;
-                let backup = government.restoring.take().unwrap_or_default();
-                bill.imported = Some(pieces);
+                let backup = config.restoring.take().unwrap_or_default();
+                draft.imported = Some(pieces);
                 format!("restored the backup {} into a new cluster", hex::encode(&backup.0[..8]))
             }
-            Action::Restart => format!("ordered node {} to restart", self.member.node),
-            Action::Update { root } => {
+            AdminAction::Restart => format!("ordered node {} to restart", self.member.node),
+            AdminAction::Update { root } => {
                 format!("ordered the update {} for node {}", hex::encode(root.0), self.member.node)
             }
-            Action::Depose { epoch, view } => {
-                let status = self.standing.status()?;
+            AdminAction::Depose { epoch, view } => {
+                let status = self.gateway.status()?;
                 let leader = status.leader.filter(|_| (status.epoch, status.view) == (epoch, view));
                 let leader =
                     leader.ok_or(CommandError::invalid("the leader has changed meanwhile"))?;
-                government.deposed = Some((epoch, view));
+                config.leadership_transfer = Some((epoch, view));
                 format!("had node {leader} hand leadership on")
             }
-            Action::Reshape { term, nodes, pillars, owner_token } => {
-                self.reshape(bill, term, &nodes, pillars, owner_token).await?
+            AdminAction::Reshape { term, nodes, pillars, owner_token } => {
+                self.reconfigure(draft, term, &nodes, pillars, owner_token).await?
             }
-            Action::RaiseLevel(level) => self.raise_level(bill, level).await?,
-            Action::RequestCertificate { names } => return self.request_certificate(bill, &names),
-            Action::ImportCertificate { chain_pem, key_pem, force } => {
-                self.import_certificate(bill, crate::tls::of_pem(&chain_pem, key_pem)?, force)?
+            AdminAction::RaiseLevel(level) => self.raise_level(draft, level).await?,
+            AdminAction::RequestCertificate { names } => {
+                return self.request_certificate(draft, &names);
             }
-            Action::ImportCertificateFiles { files, password, force } => {
-                self.import_certificate(bill, crate::tls::of_files(files, password).await?, force)?
-            }
-            Action::SetAcme(order) => crate::acme::set(&mut government.possessions, order)?,
+            AdminAction::ImportCertificate { chain_pem, key_pem, force } => self
+                .import_certificate(
+                    draft,
+                    crate::tls::bundle_from_pem(&chain_pem, key_pem)?,
+                    force,
+                )?,
+            AdminAction::ImportCertificateFiles { files, password, force } => self
+                .import_certificate(
+                    draft,
+                    crate::tls::bundle_from_files(files, password).await?,
+                    force,
+                )?,
+            AdminAction::SetAcme(order) => crate::acme::set(&mut config.tls_and_backup, order)?,
             _ => return Err(CommandError::invalid("that command changes nothing")),
         };
         Ok((what, CommandResult::Done))
@@ -128,26 +138,26 @@ impl AdminService {
 }
 
 fn set_administrator(
-    statutes: &mut AccessConfig,
+    access: &mut AccessConfig,
     new: Administrator,
 ) -> Result<String, CommandError> {
     check_name(&new.name)?;
-    statutes.administrators.retain(|one| one.name != new.name);
-    if let Some((holder, _)) = statutes.holder(&new.key) {
+    access.administrators.retain(|one| one.name != new.name);
+    if let Some((holder, _)) = access.holder(&new.key) {
         return Err(CommandError::invalid(format!("that key belongs to {holder}")));
     }
     require(
-        statutes.administrators.len() < ADMINISTRATORS_MAX,
+        access.administrators.len() < ADMINISTRATORS_MAX,
         "there can be at most 100 administrators",
     )?;
-    let role = if new.role == Rights::Admin { "an" } else { "a read-only" };
+    let role = if new.role == AdminRights::Admin { "an" } else { "a read-only" };
     let what = format!("made {} {role} administrator, with the key {}", new.name, new.key);
-    statutes.administrators.push(new);
-    check_has_admin(statutes).map(|()| what)
+    access.administrators.push(new);
+    check_has_admin(access).map(|()| what)
 }
 
-fn check_has_admin(statutes: &AccessConfig) -> Result<(), CommandError> {
-    let has_admin = statutes.administrators.iter().any(|one| one.role == Rights::Admin);
+fn check_has_admin(access: &AccessConfig) -> Result<(), CommandError> {
+    let has_admin = access.administrators.iter().any(|one| one.role == AdminRights::Admin);
     require(has_admin, "that would leave no administrator who may make changes")
 }
 
@@ -169,7 +179,7 @@ pub fn check_policy_size(policy: &Policy) -> Result<(), CommandError> {
 }
 
 pub fn check_addresses(
-    directory: &Directory,
+    directory: &AddressBook,
     members: impl IntoIterator<Item = PublicKey>,
 ) -> Result<(), CommandError> {
     require(directory.len() <= ADDRESSES_MAX, "there can be at most 16 nodes with addresses")?;

@@ -1,4 +1,4 @@
-//! Finds the events in what Troxy reports.
+//! Derives events, such as view changes and alarms, from Troxy's outputs.
 
 use std::time::Instant;
 
@@ -19,9 +19,9 @@ pub struct EventRecorder {
 }
 
 impl EventRecorder {
-    pub fn hear(&mut self, output: &Output, mut record: impl FnMut(EventKind)) {
+    pub fn handle_output(&mut self, output: &Output, mut record: impl FnMut(EventKind)) {
         match output {
-            Output::Status(status) => self.follow(status.ordering, record),
+            Output::ReplicaStatus(status) => self.on_ordering_status(status.ordering, record),
             Output::Health(health) => {
                 let new = health.alarms.iter().filter(|alarm| !self.alarms.contains(alarm));
                 new.for_each(|alarm| record(EventKind::Alarm { alarm: *alarm }));
@@ -32,7 +32,7 @@ impl EventRecorder {
         }
     }
 
-    fn follow(&mut self, status: OrderingStatus, mut record: impl FnMut(EventKind)) {
+    fn on_ordering_status(&mut self, status: OrderingStatus, mut record: impl FnMut(EventKind)) {
         let OrderingStatus { epoch, view, leader, established, cause } = status;
         if (epoch, view) <= self.established {
             return;

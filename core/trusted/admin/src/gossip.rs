@@ -1,5 +1,6 @@
-//! What nodes tell each other without a link: later terms, standing orders, and their evidence.
-//! All of it is signed, so it needs no secure connection. A node asks only while it misses a peer.
+//! Gossip between nodes that have no peer link: later terms, commands that need no quorum, and
+//! attestation evidence. All of it is signed, so it needs no secure connection. A node polls only
+//! while it is not voting or cannot reach a peer.
 
 mod challenges;
 
@@ -13,24 +14,24 @@ use serde::{Deserialize, Serialize};
 use tokio::task::spawn_local;
 use troika_api::{EventKind, MembershipState, PublicKey, SignedCommand};
 use troika_attest::{SealedMembership, SharedKeystore};
-use troika_runtime::{Multiplexer, agent, exchange, spawn_vital, throttle};
+use troika_runtime::{Multiplexer, agent, exchange, spawn_critical, throttle};
 use troika_troxy::Output;
 use troika_wire::Digest;
 use troika_wire::epoch::EpochCertificate;
 use troika_wire::health::Phase;
 
-use self::challenges::{Challenge, Response};
-pub(crate) use self::challenges::{administrators_of, evidence_of};
+use self::challenges::{Challenge, ChallengeResponse};
+pub(crate) use self::challenges::{fetch_administrators, fetch_evidence};
 use crate::commands::restart_soon;
 
 const INTERVAL: Duration = Duration::from_millis(500);
-const HANDOVERS_PER_ANSWER: usize = 8;
+const HANDOVERS_PER_RESPONSE: usize = 8;
 
 #[derive(Clone)]
-pub struct Gossip(Arc<Desk>);
+pub struct Gossip(Arc<GossipState>);
 
-struct Desk {
-    keeper: Arc<SharedKeystore>,
+struct GossipState {
+    keystore: Arc<SharedKeystore>,
     misses_a_peer: AtomicBool,
     is_voting: AtomicBool,
     has_disk_error: AtomicBool,
@@ -38,28 +39,28 @@ struct Desk {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Question {
+struct GossipRequest {
     cluster: Digest,
     handovers_known: u64,
-    orders: Orders,
+    commands: QuorumlessCommands,
     challenge: Option<Challenge>,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Answer {
+struct GossipResponse {
     handovers: Vec<EpochCertificate>,
-    orders: Orders,
-    response: Option<Response>,
+    commands: QuorumlessCommands,
+    response: Option<ChallengeResponse>,
 }
 
-/// For the policy and for the addresses.
-type Orders = [Option<SignedCommand>; 2];
+/// The latest signed commands that set the policy and the addresses.
+type QuorumlessCommands = [Option<SignedCommand>; 2];
 
 impl Gossip {
-    pub fn new(keeper: Arc<SharedKeystore>) -> Self {
+    pub fn new(keystore: Arc<SharedKeystore>) -> Self {
         let [is_voting, has_disk_error, has_ended] = Default::default();
-        Self(Arc::new(Desk {
-            keeper,
+        Self(Arc::new(GossipState {
+            keystore,
             misses_a_peer: AtomicBool::new(true),
             is_voting,
             has_disk_error,
@@ -67,15 +68,15 @@ impl Gossip {
         }))
     }
 
-    /// Spawns its tasks on this thread.
-    pub fn spread(&self, switchboard: &mut Multiplexer) {
-        let (answering, asking) = (self.0.clone(), self.0.clone());
-        let line = switchboard.add_line(exchange::CHANNEL);
-        spawn_vital(exchange::serve(line, move |question| answering.answer(question)));
-        spawn_local(async move { asking.keep_asking().await });
+    /// Spawns the gossip tasks on this thread.
+    pub fn start(&self, multiplexer: &mut Multiplexer) {
+        let (server, poller) = (self.0.clone(), self.0.clone());
+        let line = multiplexer.add_listener(exchange::CHANNEL);
+        spawn_critical(exchange::serve(line, move |request| server.handle_request(request)));
+        spawn_local(async move { poller.poll_peers().await });
     }
 
-    pub fn hear(&self, output: &Output) {
+    pub fn handle_output(&self, output: &Output) {
         match output {
             Output::Health(health) => {
                 let is_voting = health.phase == Phase::Voting;
@@ -87,84 +88,86 @@ impl Gossip {
             Output::DiskError(error) => {
                 self.0.has_disk_error.store(error.is_some(), Ordering::Relaxed)
             }
-            Output::Handover(handover) => self.0.follow(vec![(**handover).clone()]),
+            Output::Handover(handover) => self.0.apply_handovers(vec![(**handover).clone()]),
             _ => {}
         }
     }
 }
 
-impl Desk {
-    fn answer(&self, question: Question) -> Option<Answer> {
-        let known = self.keeper.vault().enrolment().map(|one| (one.lineage.cluster(), orders(one)));
-        let (_, own) = known.filter(|(cluster, _)| *cluster == question.cluster)?;
-        self.take(question.orders, &own);
-        let vault = self.keeper.vault();
-        let later = vault
-            .enrolment()?
-            .lineage
+impl GossipState {
+    fn handle_request(&self, request: GossipRequest) -> Option<GossipResponse> {
+        let known =
+            self.keystore.lock().membership().map(|one| (one.history.cluster(), commands(one)));
+        let (_, own) = known.filter(|(cluster, _)| *cluster == request.cluster)?;
+        self.apply_commands(request.commands, &own);
+        let guard = self.keystore.lock();
+        let later = guard
+            .membership()?
+            .history
             .handovers
             .iter()
-            .skip(question.handovers_known.try_into().ok()?);
-        let is_ready = vault.standing() == MembershipState::Candidate
+            .skip(request.handovers_known.try_into().ok()?);
+        let is_ready = guard.membership_state() == MembershipState::Candidate
             || (self.is_voting.load(Ordering::Relaxed)
                 && !self.has_disk_error.load(Ordering::Relaxed));
-        Some(Answer {
-            handovers: later.take(HANDOVERS_PER_ANSWER).cloned().collect(),
-            orders: own,
-            response: question.challenge.and_then(|it| challenges::respond(&vault, it, is_ready)),
+        Some(GossipResponse {
+            handovers: later.take(HANDOVERS_PER_RESPONSE).cloned().collect(),
+            commands: own,
+            response: request.challenge.and_then(|it| challenges::respond(&guard, it, is_ready)),
         })
     }
 
-    /// Each peer by itself, so that a silent one holds up no other.
-    async fn keep_asking(&self) {
-        let ask_on = async |place: usize| loop {
-            let peer = self.peer_at(place).filter(|_| self.misses_a_peer.load(Ordering::Relaxed));
+    /// Polls each peer independently, so that an unresponsive peer delays no other.
+    async fn poll_peers(&self) {
+        let poll_peer = async |index: usize| loop {
+            let peer = self.peer_at(index).filter(|_| self.misses_a_peer.load(Ordering::Relaxed));
             if let Some(peer) = peer
-                && let Ok((answer, own)) = ask(&self.keeper, &peer, None).await
+                && let Ok((answer, own)) = request_from(&self.keystore, &peer, None).await
             {
-                self.take(answer.orders, &own);
-                self.follow(answer.handovers);
+                self.apply_commands(answer.commands, &own);
+                self.apply_handovers(answer.handovers);
             }
             tokio::time::sleep(INTERVAL).await;
         };
-        join_all((0..7).map(ask_on)).await;
+        join_all((0..7).map(poll_peer)).await;
     }
 
-    fn peer_at(&self, place: usize) -> Option<PublicKey> {
-        let vault = self.keeper.vault();
-        let key = *vault.enrolment()?.lineage.term().nodes.get(place)?;
-        (key != vault.evidence().identity.node_key && vault.standing() != MembershipState::Removed)
+    fn peer_at(&self, index: usize) -> Option<PublicKey> {
+        let guard = self.keystore.lock();
+        let key = *guard.membership()?.history.term().nodes.get(index)?;
+        (key != guard.evidence().identity.node_key
+            && guard.membership_state() != MembershipState::Removed)
             .then_some(key)
     }
 
-    fn take(&self, offered: Orders, own: &Orders) {
-        for order in offered
+    fn apply_commands(&self, offered: QuorumlessCommands, own: &QuorumlessCommands) {
+        for command in offered
             .iter()
             .zip(own)
             .filter(|(theirs, own)| theirs != own)
             .flat_map(|(theirs, _)| theirs)
         {
-            // Most are earlier than its own.
-            if self.keeper.vault().take_order(order).is_ok() {
-                self.keeper.store_changes().ok();
+            // Failure is normal: most offered commands are older than this node's.
+            if self.keystore.lock().apply_without_quorum(command).is_ok() {
+                self.keystore.store_changes().ok();
             }
         }
     }
 
-    /// No stage ever sees two terms, so the node starts again.
-    fn follow(&self, handovers: Vec<EpochCertificate>) {
+    /// A stage runs in a single term, so the node restarts to enter a new one.
+    fn apply_handovers(&self, handovers: Vec<EpochCertificate>) {
         if handovers.is_empty() {
             return;
         }
-        match self.keeper.change(|vault| vault.follow_handovers(handovers)) {
+        match self.keystore.update(|guard| guard.apply_handovers(handovers)) {
             Ok(true) if !self.has_ended.swap(true, Ordering::Relaxed) => {
-                let vault = self.keeper.vault();
-                if let Some(term) = vault.enrolment().map(|one| one.lineage.term()) {
-                    let is_member = vault.standing() == MembershipState::Member;
-                    let happening =
+                let guard = self.keystore.lock();
+                if let Some(term) = guard.membership().map(|one| one.history.term()) {
+                    let is_member = guard.membership_state() == MembershipState::Member;
+                    let event =
                         EventKind::Term { term: term.number, nodes: term.nodes.len(), is_member };
-                    tracing::info!("{happening}");
-                    agent::record(happening);
+                    tracing::info!("{event}");
+                    agent::record_event(event);
                 }
                 restart_soon();
             }
@@ -174,37 +177,37 @@ impl Desk {
     }
 }
 
-fn orders(enrolment: &SealedMembership) -> Orders {
-    let statutes = &enrolment.government.statutes;
-    [statutes.policy.order.clone(), statutes.addresses.order.clone()]
+fn commands(membership: &SealedMembership) -> QuorumlessCommands {
+    let access = &membership.config.access;
+    [access.policy.order.clone(), access.addresses.order.clone()]
 }
 
-/// Also returns the orders that it offered.
-async fn ask(
-    keeper: &SharedKeystore,
+/// Also returns the commands that were sent to the peer.
+async fn request_from(
+    keystore: &SharedKeystore,
     node: &PublicKey,
     challenge: Option<Challenge>,
-) -> anyhow::Result<(Answer, Orders)> {
-    let (address, question) = {
-        let vault = keeper.vault();
-        let enrolment = vault.enrolment().context("this node is in no cluster")?;
-        let (lineage, orders) = (&enrolment.lineage, orders(enrolment));
-        let (cluster, handovers_known) = (lineage.cluster(), lineage.handovers.len() as u64);
-        let address = vault.address_of(node).context("it has no address")?;
-        (address, Question { cluster, handovers_known, orders, challenge })
+) -> anyhow::Result<(GossipResponse, QuorumlessCommands)> {
+    let (address, request) = {
+        let guard = keystore.lock();
+        let membership = guard.membership().context("this node is in no cluster")?;
+        let (history, commands) = (&membership.history, commands(membership));
+        let (cluster, handovers_known) = (history.cluster(), history.handovers.len() as u64);
+        let address = guard.address_of(node).context("it has no address")?;
+        (address, GossipRequest { cluster, handovers_known, commands, challenge })
     };
-    let answer = exchange::ask::<Option<Answer>>(&address, &question).await;
+    let answer = exchange::call::<Option<GossipResponse>>(&address, &request).await;
     let answer = answer.and_then(|answer| answer.context("it has not joined this cluster"));
-    Ok((answer.context(address)?, question.orders))
+    Ok((answer.context(address)?, request.commands))
 }
 
 /// Also returns the cluster's id. The caller verifies the response.
 async fn challenge(
-    keeper: &SharedKeystore,
+    keystore: &SharedKeystore,
     node: &PublicKey,
     challenge: Challenge,
-) -> anyhow::Result<(Digest, Response)> {
-    let cluster = keeper.vault().enrolment().map(|one| one.lineage.cluster());
-    let (answer, _) = ask(keeper, node, Some(challenge)).await?;
-    cluster.zip(answer.response).context("it does not answer the question")
+) -> anyhow::Result<(Digest, ChallengeResponse)> {
+    let cluster = keystore.lock().membership().map(|one| one.history.cluster());
+    let (answer, _) = request_from(keystore, node, Some(challenge)).await?;
+    cluster.zip(answer.response).context("it did not answer the challenge")
 }

@@ -1,5 +1,8 @@
-//! Carries out administrators' commands. It is part of the trusted side: it checks each signature
-//! against a government that was voted on, and the replicas only keep what it decides.
+//! The admin service, which executes administrators' signed commands. It checks each signature
+//! against the voted cluster config; the replicas only store the result.
+//!
+//! It runs in the trusted compartment and is trusted to fail only by crashing. Start with
+//! `commands.rs`, then `service.rs`.
 
 mod acme;
 mod agent_requests;
@@ -17,6 +20,6 @@ mod terms;
 mod tls;
 pub mod unsealing;
 
-pub use agent_requests::{Counter, Errands};
+pub use agent_requests::{AgentRequestQueue, AgentRequestSender};
 pub use gossip::Gossip;
 pub use service::AdminService;

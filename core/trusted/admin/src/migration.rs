@@ -1,23 +1,25 @@
-//! Has the replicas bring an older release's data up to date, in place or after a restore.
+//! Drives the replicas' migration of an older release's data, in place or after a restore.
 
 use troika_api::CommandError;
-use troika_operations::admin::{Answer, AuditEvent, Operation};
+use troika_operations::admin::{AdminOperation, AdminResponse, AuditEvent};
 use troika_wire::level::LEVEL_MIN;
 
 use crate::AdminService;
 
 impl AdminService {
-    /// Every node does this. The replicas keep one record of the progress.
+    /// Every node runs this. The replicas keep one shared record of the progress.
     pub(crate) async fn upgrade(&self) -> Result<(), CommandError> {
         tracing::info!("migrating the data to level {LEVEL_MIN}");
-        // Any amendment raises the replicas' level, at which the older release refuses to start.
-        self.until_current(async |bill| Ok(self.pass(bill).await?.then_some(()))).await?;
+        // Any config update raises the replicas' level, after which the older release refuses to
+        // start.
+        self.retry_on_conflict(async |draft| Ok(self.commit_draft(draft).await?.then_some(())))
+            .await?;
         self.migrate(None).await?;
-        self.amend(async |bill| {
-            if bill.government.level < LEVEL_MIN {
-                bill.government.level = LEVEL_MIN;
+        self.update_config(async |draft| {
+            if draft.config.level < LEVEL_MIN {
+                draft.config.level = LEVEL_MIN;
                 let what = format!("migrated the data, and raised the level to {LEVEL_MIN}");
-                bill.deed = Some(AuditEvent {
+                draft.audit_event = Some(AuditEvent {
                     by: format!("node {}", self.member.node),
                     what,
                     command: None,
@@ -35,20 +37,20 @@ impl AdminService {
     ) -> Result<(), CommandError> {
         self.migrate(Some(pieces)).await?;
         match self
-            .standing
-            .govern(Operation::MarkRestored { imported: pieces, keep_revision })
+            .gateway
+            .execute_admin(AdminOperation::MarkRestored { imported: pieces, keep_revision })
             .await?
         {
-            Answer::Done => Ok(()),
+            AdminResponse::Done => Ok(()),
             _ => Err(incomplete()),
         }
     }
 
     async fn migrate(&self, imported: Option<u64>) -> Result<(), CommandError> {
         loop {
-            match self.standing.govern(Operation::Migrate { imported }).await? {
-                Answer::Unfinished => {}
-                Answer::Done => return Ok(()),
+            match self.gateway.execute_admin(AdminOperation::Migrate { imported }).await? {
+                AdminResponse::Unfinished => {}
+                AdminResponse::Done => return Ok(()),
                 _ => return Err(incomplete()),
             }
         }

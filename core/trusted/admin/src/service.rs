@@ -1,4 +1,4 @@
-//! A member's office, and how it reads and amends the government.
+//! The admin service's state, and how it reads and updates the replicated cluster config.
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -9,53 +9,55 @@ use tokio::task::spawn_local;
 use troika_api::{CommandError, PublicKey, SignedCommand, Versioned};
 use troika_attest::{ClusterConfig, Member, SharedKeystore};
 use troika_gateway::GatewayState;
-use troika_operations::admin::{Answer, AuditEvent, ConfigUpdate, Operation, StoredConfig};
-use troika_runtime::{agent, spawn_vital};
+use troika_operations::admin::{
+    AdminOperation, AdminResponse, AuditEvent, ConfigUpdate, StoredConfig,
+};
+use troika_runtime::{agent, spawn_critical};
 use troika_troxy::Output;
 use troika_wire::bundle::UnixMs;
 use troika_wire::codec::{decode, encode};
 use troika_wire::level::LEVEL_MIN;
 use troika_wire::term::Term;
 
-use crate::Errands;
+use crate::AgentRequestQueue;
 use crate::backups::Backups;
 use crate::event_recorder::EventRecorder;
 
-const FOLLOW_INTERVAL: Duration = Duration::from_millis(500);
-const AMENDMENT_ATTEMPTS: usize = 8;
+const REFRESH_INTERVAL: Duration = Duration::from_millis(500);
+const UPDATE_ATTEMPTS: usize = 8;
 
 pub struct AdminService {
-    pub standing: Rc<GatewayState>,
+    pub gateway: Rc<GatewayState>,
     pub(crate) member: Member,
-    pub(crate) keeper: Arc<SharedKeystore>,
-    pub(crate) chronicle: RefCell<EventRecorder>,
+    pub(crate) keystore: Arc<SharedKeystore>,
+    pub(crate) event_recorder: RefCell<EventRecorder>,
     pub(crate) backups: Backups,
-    /// Of the cluster's locked key and chain, once they are served.
+    /// The digest of the wrapped key and certificate chain that are being served.
     pub(crate) served: RefCell<Option<troika_wire::Digest>>,
-    /// An order to start without some nodes, with its serial and signer, until there is a quorum to log it.
-    pub(crate) unlogged: RefCell<Option<(u64, PublicKey, AuditEvent)>>,
-    followed: Cell<Option<u64>>,
+    /// A forced start, with its serial and signer. It is kept until there is a quorum to log it.
+    pub(crate) pending_audit_event: RefCell<Option<(u64, PublicKey, AuditEvent)>>,
+    applied_revision: Cell<Option<u64>>,
 }
 
-/// An amendment in the making.
-pub(crate) struct Bill {
-    pub government: ClusterConfig,
+/// A config update that is being prepared.
+pub(crate) struct ConfigDraft {
+    pub config: ClusterConfig,
     /// The agreed time.
     pub now: UnixMs,
-    pub deed: Option<AuditEvent>,
+    pub audit_event: Option<AuditEvent>,
     pub successor: Option<Term>,
     pub imported: Option<u64>,
 }
 
-impl Bill {
-    fn new(government: ClusterConfig, now: UnixMs) -> Self {
-        Self { government, now, deed: None, successor: None, imported: None }
+impl ConfigDraft {
+    fn new(config: ClusterConfig, now: UnixMs) -> Self {
+        Self { config, now, audit_event: None, successor: None, imported: None }
     }
 }
 
-pub(crate) fn next_revision(government: &mut ClusterConfig) -> StoredConfig {
-    government.revision += 1;
-    StoredConfig { revision: government.revision, bytes: encode(government).into() }
+pub(crate) fn next_revision(config: &mut ClusterConfig) -> StoredConfig {
+    config.revision += 1;
+    StoredConfig { revision: config.revision, bytes: encode(config).into() }
 }
 
 pub(crate) fn system_time(time: UnixMs) -> SystemTime {
@@ -63,182 +65,193 @@ pub(crate) fn system_time(time: UnixMs) -> SystemTime {
 }
 
 pub(crate) fn unexpected() -> CommandError {
-    CommandError::unavailable("the replicas agreed on an answer that does not fit")
+    CommandError::unavailable("the replicas agreed on an unexpected answer")
 }
 
 impl AdminService {
-    pub fn open(
+    pub fn start(
         member: Member,
-        keeper: Arc<SharedKeystore>,
-        standing: Rc<GatewayState>,
-        errands: Errands,
+        keystore: Arc<SharedKeystore>,
+        gateway: Rc<GatewayState>,
+        requests: AgentRequestQueue,
     ) -> Rc<Self> {
-        let office = Rc::new(Self {
-            standing,
+        let service = Rc::new(Self {
+            gateway,
             member,
-            keeper,
-            chronicle: RefCell::default(),
+            keystore,
+            event_recorder: RefCell::default(),
             backups: Backups::default(),
             served: RefCell::default(),
-            unlogged: RefCell::default(),
-            followed: Cell::default(),
+            pending_audit_event: RefCell::default(),
+            applied_revision: Cell::default(),
         });
-        office.enforce(&office.known());
-        spawn_vital(errands.run(office.clone()));
-        spawn_local(office.clone().keep_following());
-        spawn_local(office.clone().keep_certified());
-        office
+        service.apply_config(&service.known_config());
+        spawn_critical(requests.run(service.clone()));
+        spawn_local(service.clone().poll_config());
+        spawn_local(service.clone().run_acme());
+        service
     }
 
-    pub fn hear(&self, output: Output) {
-        self.chronicle.borrow_mut().hear(&output, agent::record);
-        self.standing.hear(output);
+    pub fn handle_output(&self, output: Output) {
+        self.event_recorder.borrow_mut().handle_output(&output, agent::record_event);
+        self.gateway.handle_output(output);
     }
 
-    /// The latest that this node has seen, with the orders that it has taken since.
-    pub(crate) fn known(&self) -> ClusterConfig {
-        self.keeper.vault().enrolment().map(|one| one.government.clone()).unwrap_or_default()
+    /// The latest config that this node has seen, plus the commands applied since without a quorum.
+    pub(crate) fn known_config(&self) -> ClusterConfig {
+        self.keystore.lock().membership().map(|one| one.config.clone()).unwrap_or_default()
     }
 
-    /// As it is stored now. The cache may answer.
-    pub(crate) async fn follow(&self) -> Result<ClusterConfig, CommandError> {
-        self.read(Operation::Follow).await.map(|(government, _)| government)
+    /// Reads the currently stored config, possibly by a fast read.
+    pub(crate) async fn refresh_config(&self) -> Result<ClusterConfig, CommandError> {
+        self.read_config(AdminOperation::GetConfig).await.map(|(config, _)| config)
     }
 
-    /// Makes the change that `draft` asks for, and drafts it again if another came first.
-    pub(crate) async fn amend<T>(
+    /// Commits the change that `edit` makes, and calls `edit` again if another update came first.
+    pub(crate) async fn update_config<T>(
         &self,
-        mut draft: impl AsyncFnMut(&mut Bill) -> Result<T, CommandError>,
+        mut edit: impl AsyncFnMut(&mut ConfigDraft) -> Result<T, CommandError>,
     ) -> Result<T, CommandError> {
-        self.until_current(async |mut bill| {
-            let before = bill.government.clone();
-            let drafted = draft(&mut bill).await?;
-            Ok((bill.government == before || self.pass(bill).await?).then_some(drafted))
+        self.retry_on_conflict(async |mut draft| {
+            let before = draft.config.clone();
+            let result = edit(&mut draft).await?;
+            Ok((draft.config == before || self.commit_draft(draft).await?).then_some(result))
         })
         .await
     }
 
-    /// `attempt` gets the government as it is stored, and gives nothing if another change came first.
-    pub(crate) async fn until_current<T>(
+    /// `attempt` gets a draft of the stored config, and returns `None` if another update came
+    /// first.
+    pub(crate) async fn retry_on_conflict<T>(
         &self,
-        mut attempt: impl AsyncFnMut(Bill) -> Result<Option<T>, CommandError>,
+        mut attempt: impl AsyncFnMut(ConfigDraft) -> Result<Option<T>, CommandError>,
     ) -> Result<T, CommandError> {
-        for _ in 0..AMENDMENT_ATTEMPTS {
-            let mut bill = self.begin_bill().await?;
-            if self.log_arrears(&mut bill) {
-                self.pass(bill).await?;
-            } else if let Some(outcome) = attempt(bill).await? {
+        for _ in 0..UPDATE_ATTEMPTS {
+            let mut draft = self.begin_draft().await?;
+            if self.add_pending_audit_event(&mut draft) {
+                self.commit_draft(draft).await?;
+            } else if let Some(outcome) = attempt(draft).await? {
                 return Ok(outcome);
             }
         }
-        Err(CommandError::unavailable("other changes keep coming first"))
+        Err(CommandError::unavailable("other changes kept conflicting with this one; try again"))
     }
 
-    async fn begin_bill(&self) -> Result<Bill, CommandError> {
-        let (government, now) = self.read(Operation::Consult).await?;
-        if government.term != self.member.term.number {
+    async fn begin_draft(&self) -> Result<ConfigDraft, CommandError> {
+        let (config, now) = self.read_config(AdminOperation::GetConfigAndTime).await?;
+        if config.term != self.member.term.number {
             return Err(CommandError::unavailable("the term is ending"));
         }
         let now = now.ok_or_else(unexpected)?;
-        Ok(Bill::new(government, now))
+        Ok(ConfigDraft::new(config, now))
     }
 
-    pub(crate) async fn pass(
+    pub(crate) async fn commit_draft(
         &self,
-        Bill { mut government, deed, successor, imported, .. }: Bill,
+        ConfigDraft { mut config, audit_event, successor, imported, .. }: ConfigDraft,
     ) -> Result<bool, CommandError> {
-        let stored = next_revision(&mut government);
-        // The replicas leave the older release's behaviour before the migration, and the government after.
-        let level = government.level.max(LEVEL_MIN);
-        let amendment = ConfigUpdate { government: stored, level, deed, successor, imported };
-        let has_passed =
-            self.standing.govern(Operation::Amend(Box::new(amendment))).await? == Answer::Done;
-        if has_passed {
-            self.adopt(&government)?;
+        let stored = next_revision(&mut config);
+        // The replicas' level is raised before the migration, and the config's level after it.
+        let level = config.level.max(LEVEL_MIN);
+        let update = ConfigUpdate { config: stored, level, audit_event, successor, imported };
+        let is_committed =
+            self.gateway.execute_admin(AdminOperation::UpdateConfig(Box::new(update))).await?
+                == AdminResponse::Done;
+        if is_committed {
+            self.adopt_config(&config)?;
         }
-        Ok(has_passed)
+        Ok(is_committed)
     }
 
-    async fn read(
+    async fn read_config(
         &self,
-        operation: Operation,
+        operation: AdminOperation,
     ) -> Result<(ClusterConfig, Option<UnixMs>), CommandError> {
-        let Answer::Government(stored, time) = self.standing.govern(operation).await? else {
+        let AdminResponse::Config(stored, time) = self.gateway.execute_admin(operation).await?
+        else {
             return Err(unexpected());
         };
-        let government = match stored.revision {
-            0 => self.keeper.vault().first_government()?,
+        let config = match stored.revision {
+            0 => self.keystore.lock().initial_config()?,
             _ => decode(&stored.bytes).map_err(|_| unexpected())?,
         };
-        self.adopt(&government)?;
-        Ok((government, time))
+        self.adopt_config(&config)?;
+        Ok((config, time))
     }
 
-    fn adopt(&self, government: &ClusterConfig) -> Result<(), CommandError> {
-        if self.followed.get() < Some(government.revision) {
-            self.keeper.change(|vault| {
-                vault.adopt(government.clone());
+    fn adopt_config(&self, config: &ClusterConfig) -> Result<(), CommandError> {
+        if self.applied_revision.get() < Some(config.revision) {
+            self.keystore.update(|keystore| {
+                keystore.adopt_config(config.clone());
                 Ok(())
             })?;
-            self.followed.set(Some(government.revision));
-            self.enforce(government);
+            self.applied_revision.set(Some(config.revision));
+            self.apply_config(config);
         }
         Ok(())
     }
 
-    fn enforce(&self, government: &ClusterConfig) {
-        self.standing.is_restoring.set(government.restoring.is_some());
-        self.standing.is_migrating.set(government.level < LEVEL_MIN);
-        self.standing.set_addresses(&government.statutes.addresses.value);
-        government.deposed.into_iter().for_each(|view| self.standing.depose(view));
-        if let Err(error) = self.serve_certificate(&government.possessions) {
+    fn apply_config(&self, config: &ClusterConfig) {
+        self.gateway.is_restoring.set(config.restoring.is_some());
+        self.gateway.is_migrating.set(config.level < LEVEL_MIN);
+        self.gateway.set_addresses(&config.access.addresses.value);
+        config
+            .leadership_transfer
+            .into_iter()
+            .for_each(|view| self.gateway.transfer_leadership(view));
+        if let Err(error) = self.serve_certificate(&config.tls_and_backup) {
             tracing::error!("cannot use the cluster's certificate: {error:#}");
         }
     }
 
-    async fn keep_following(self: Rc<Self>) {
+    async fn poll_config(self: Rc<Self>) {
         loop {
-            if let Ok(government) = self.follow().await {
-                if government.level < LEVEL_MIN && government.restoring.is_none() {
+            if let Ok(config) = self.refresh_config().await {
+                if config.level < LEVEL_MIN && config.restoring.is_none() {
                     self.upgrade().await.ok();
-                } else if self.log_arrears(&mut Bill::new(government, 0)) {
-                    self.amend(async |_| Ok(())).await.ok();
+                } else if self.add_pending_audit_event(&mut ConfigDraft::new(config, 0)) {
+                    self.update_config(async |_| Ok(())).await.ok();
                 }
             }
-            tokio::time::sleep(FOLLOW_INTERVAL).await;
+            tokio::time::sleep(REFRESH_INTERVAL).await;
         }
     }
 
-    /// Puts one thing that was done without a quorum in the bill. Returns whether there was any.
-    fn log_arrears(&self, Bill { government, deed, .. }: &mut Bill) -> bool {
-        // The backup's own log is on its way.
-        if government.restoring.is_some() {
-            government.serial = government.serial.max(self.known().latest_serial());
+    /// Adds to the draft one action that was taken without a quorum and is not yet in the audit
+    /// log. Returns whether there was one.
+    fn add_pending_audit_event(
+        &self,
+        ConfigDraft { config, audit_event, .. }: &mut ConfigDraft,
+    ) -> bool {
+        // The audit log is about to be restored from the backup.
+        if config.restoring.is_some() {
+            config.serial = config.serial.max(self.known_config().latest_serial());
             return false;
         }
-        let known = self.known().statutes;
-        let of_order = |order: &Option<SignedCommand>, what: &str| {
-            let order = order.as_ref()?;
-            let by = known.holder(&order.administrator)?.0.to_owned();
-            Some(AuditEvent { by, what: what.to_owned(), command: Some(order.digest()) })
+        let known = self.known_config().access;
+        let event_for = |command: &Option<SignedCommand>, what: &str| {
+            let command = command.as_ref()?;
+            let by = known.holder(&command.administrator)?.0.to_owned();
+            Some(AuditEvent { by, what: what.to_owned(), command: Some(command.digest()) })
         };
-        let stored = &mut government.statutes;
-        self.unlogged.borrow_mut().take_if(|(serial, signer, _)| {
-            *serial <= government.serial || !stored.may_change(signer)
-        });
-        if government.revision == 0 {
+        let stored = &mut config.access;
+        self.pending_audit_event
+            .borrow_mut()
+            .take_if(|(serial, signer, _)| *serial <= config.serial || !stored.may_change(signer));
+        if config.revision == 0 {
             let by = stored.administrators.iter().map(|first| first.name.clone()).collect();
             let what = format!("founded the cluster with {} nodes", self.member.term.nodes.len());
-            *deed = Some(AuditEvent { by, what, command: None });
-        } else if let Some((serial, _, order)) = self.unlogged.borrow().clone() {
-            (government.serial, *deed) = (serial, Some(order));
+            *audit_event = Some(AuditEvent { by, what, command: None });
+        } else if let Some((serial, _, command)) = self.pending_audit_event.borrow().clone() {
+            (config.serial, *audit_event) = (serial, Some(command));
         } else if catch_up(&mut stored.policy, &known.policy) {
-            *deed = of_order(&known.policy.order, "set the attestation policy, without a quorum");
+            *audit_event =
+                event_for(&known.policy.order, "set the attestation policy, without a quorum");
         } else if catch_up(&mut stored.addresses, &known.addresses) {
-            *deed = of_order(&known.addresses.order, "set the nodes' addresses");
+            *audit_event = event_for(&known.addresses.order, "set the nodes' addresses");
         }
-        government.serial = government.latest_serial();
-        deed.is_some()
+        config.serial = config.latest_serial();
+        audit_event.is_some()
     }
 }
 

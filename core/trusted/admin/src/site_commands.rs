@@ -1,33 +1,33 @@
-//! An administrator's commands to the sites.
+//! Executes an administrator's site commands.
 
 use troika_api::{
-    AuditOutcome, CommandError, CommandErrorKind, SignedCommand, SiteCommand, SiteOutcome,
+    AuditOutcome, CommandError, CommandErrorKind, SignedCommand, SiteCommand, SiteCommandResult,
 };
-use troika_operations::admin::Operation;
+use troika_operations::admin::AdminOperation;
 use troika_operations::audit::Signer;
 
 use crate::AdminService;
 use crate::service::next_revision;
 
 impl AdminService {
-    pub(crate) async fn obey_for_sites(
+    pub(crate) async fn execute_site_command(
         &self,
         signed: &SignedCommand,
         command: &SiteCommand,
-    ) -> Result<SiteOutcome, CommandError> {
-        if command.only_reads() {
-            let outcome = self.standing.obey(command.clone()).await;
+    ) -> Result<SiteCommandResult, CommandError> {
+        if command.is_read_only() {
+            let outcome = self.gateway.execute(command.clone()).await;
             return self.authorize_by_vote(signed).await.and(outcome);
         }
         if let SiteCommand::Fill { host, draft, .. } = command {
-            // So no draft that is begun after the signer's removal can be filled.
-            let exists = self.standing.check_draft(host, *draft).await;
+            // Authorize after the check, so that a removed signer cannot upload to a later draft.
+            let exists = self.gateway.check_draft(host, *draft).await;
             self.authorize_by_vote(signed).await.and(exists)?;
-            return self.standing.obey(command.clone()).await;
+            return self.gateway.execute(command.clone()).await;
         }
         match self.change_sites(signed, command).await {
             Err(repeated) if repeated.kind == CommandErrorKind::Repeated => {
-                Err(self.earlier_refusal(signed).await?.unwrap_or(repeated))
+                Err(self.earlier_rejection(signed).await?.unwrap_or(repeated))
             }
             outcome => outcome,
         }
@@ -37,26 +37,26 @@ impl AdminService {
         &self,
         signed: &SignedCommand,
         command: &SiteCommand,
-    ) -> Result<SiteOutcome, CommandError> {
-        self.until_current(async |mut bill| {
-            let name = self.use_serial(&mut bill.government, signed)?.by;
-            let government = next_revision(&mut bill.government);
-            let signer = Signer { name, command: signed.digest(), government };
-            self.standing.obey_signed(command.clone(), signer).await
+    ) -> Result<SiteCommandResult, CommandError> {
+        self.retry_on_conflict(async |mut draft| {
+            let name = self.consume_serial(&mut draft.config, signed)?.by;
+            let config = next_revision(&mut draft.config);
+            let signer = Signer { name, command: signed.digest(), config };
+            self.gateway.execute_signed(command.clone(), signer).await
         })
         .await
     }
 
-    /// A command that is sent again must not pass for done if it was refused.
-    async fn earlier_refusal(
+    /// A repeated command must not be reported as done if it was rejected the first time.
+    async fn earlier_rejection(
         &self,
         signed: &SignedCommand,
     ) -> Result<Option<CommandError>, CommandError> {
-        let last = self.read_audit(Operation::LastSigned).await?.pop();
+        let last = self.read_audit(AdminOperation::LastSigned).await?.pop();
         let Some(entry) = last.filter(|entry| entry.command == Some(signed.digest())) else {
             return Ok(Some(CommandError::new(
                 CommandErrorKind::Outdated,
-                "a later command has come since",
+                "a later command has been executed since",
             )));
         };
         let reason = entry.reason.unwrap_or("the command was refused".to_owned());

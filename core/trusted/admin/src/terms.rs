@@ -1,21 +1,22 @@
-//! The changes that concern every node: a new term, and a higher level.
+//! Changes that involve every node: starting a new term (a numbered configuration of members), and
+//! raising the level (the cluster's version).
 
 use futures_util::future::join_all;
 use troika_api::{CommandError, Evidence, PublicKey};
-use troika_attest::Error;
+use troika_attest::AttestError;
 use troika_wire::health::Phase;
 use troika_wire::level::Level;
 use troika_wire::{Digest, Settings};
 
 use crate::changes::require;
-use crate::service::{Bill, system_time};
+use crate::service::{ConfigDraft, system_time};
 use crate::{AdminService, gossip};
 
 impl AdminService {
-    /// A term's first start needs all of its nodes, so one that does not answer would cost the quorum.
-    pub(crate) async fn reshape(
+    /// The first start of a term needs all of its nodes, so each must be shown to be ready.
+    pub(crate) async fn reconfigure(
         &self,
-        bill: &mut Bill,
+        draft: &mut ConfigDraft,
         number: u64,
         nodes: &[PublicKey],
         pillars: u8,
@@ -26,7 +27,7 @@ impl AdminService {
             number == old.number + 1,
             format!("the next term is {}, not {number}", old.number + 1),
         )?;
-        let protocol = self.member.roster.protocol();
+        let protocol = self.member.member_keys.protocol();
         protocol.check_size(nodes.len()).map_err(CommandError::invalid)?;
         let (staying, quorum) = (
             nodes.iter().filter(|key| old.nodes.contains(key)).count(),
@@ -41,26 +42,33 @@ impl AdminService {
         )?;
         let was_removed = |key: &PublicKey| {
             !old.nodes.contains(key)
-                && self.keeper.vault().enrolment().is_some_and(|one| one.lineage.has_named(key))
+                && self
+                    .keystore
+                    .lock()
+                    .membership()
+                    .is_some_and(|one| one.history.ever_included(key))
         };
         require(
             !nodes.iter().any(was_removed),
             "a node that was removed cannot come back; empty its folder, and add it as a new one",
         )?;
 
-        let members = self.muster(nodes).await?;
-        let government = &mut bill.government;
-        government.term = number;
-        government.statutes.addresses.value.retain(|key, _| nodes.contains(key));
+        let members = self.check_readiness(nodes).await?;
+        let config = &mut draft.config;
+        config.term = number;
+        config.access.addresses.value.retain(|key, _| nodes.contains(key));
         let settings = Settings { pillars, ..old.settings };
-        // The dowry shows the government as it will be stored.
-        let stored = troika_attest::ClusterConfig {
-            revision: government.revision + 1,
-            ..government.clone()
-        };
-        let now = system_time(bill.now);
-        bill.successor =
-            Some(self.keeper.vault().draw_term(&stored, &members, settings, owner_token, now)?);
+        // The wrapped secrets must contain the config as it will be stored.
+        let stored =
+            troika_attest::ClusterConfig { revision: config.revision + 1, ..config.clone() };
+        let now = system_time(draft.now);
+        draft.successor = Some(self.keystore.lock().create_term(
+            &stored,
+            &members,
+            settings,
+            owner_token,
+            now,
+        )?);
 
         let list = |keys: &[PublicKey], without: &[PublicKey], verb: &str| {
             let keys = keys.iter().filter(|key| !without.contains(key));
@@ -77,28 +85,28 @@ impl AdminService {
 
     pub(crate) async fn raise_level(
         &self,
-        bill: &mut Bill,
+        draft: &mut ConfigDraft,
         level: Level,
     ) -> Result<String, CommandError> {
         require(
-            level > bill.government.level,
-            format!("the level is {} already", bill.government.level),
+            level > draft.config.level,
+            format!("the level is {} already", draft.config.level),
         )?;
-        let members = self.muster(&self.member.term.nodes).await?;
+        let members = self.check_readiness(&self.member.term.nodes).await?;
         let supported =
             members.iter().map(|one| one.identity.release.level).min().unwrap_or_default();
         if level > supported {
-            return Err(Error::Level { needed: level, supported }.into());
+            return Err(AttestError::Level { needed: level, supported }.into());
         }
-        bill.government.level = level;
+        draft.config.level = level;
         Ok(format!("raised the level to {level}"))
     }
 
-    /// The evidence of each running incarnation, if all answer and are fit to go on.
-    async fn muster(&self, nodes: &[PublicKey]) -> Result<Vec<Evidence>, CommandError> {
-        let own = self.standing.status()?;
+    /// Returns the evidence of each node's running incarnation, if all nodes answer and are ready.
+    async fn check_readiness(&self, nodes: &[PublicKey]) -> Result<Vec<Evidence>, CommandError> {
+        let own = self.gateway.status()?;
         require(
-            !nodes.contains(&self.keeper.vault().evidence().identity.node_key)
+            !nodes.contains(&self.keystore.lock().evidence().identity.node_key)
                 || (own.phase == Phase::Voting && own.disk_error.is_none()),
             format!(
                 "that could cost the quorum, because node {} is not ready: it does not vote",
@@ -106,7 +114,7 @@ impl AdminService {
             ),
         )?;
         let ask = async |key: &PublicKey| {
-            gossip::evidence_of(&self.keeper, key).await.map_err(|error| {
+            gossip::fetch_evidence(&self.keystore, key).await.map_err(|error| {
                 let name = self.member.term.id_of(key).map_or(key.short(), |id| id.to_string());
                 CommandError::invalid(format!(
                     "that could cost the quorum, because node {name} is not ready: {error:#}"

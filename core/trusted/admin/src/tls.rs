@@ -1,4 +1,4 @@
-//! The certificate that every node shows for a name that has none of its own.
+//! The cluster's certificate, which every node serves for host names that have none of their own.
 
 use std::time::{Duration, SystemTime};
 
@@ -9,18 +9,18 @@ use tokio::sync::{Semaphore, oneshot};
 use tokio::time::timeout;
 use troika_api::{Blob, CommandError, CommandResult, KeyOrigin};
 use troika_attest::certificate_bundle::CertificateBundle;
-use troika_attest::{Error, TlsAndBackupConfig, certificate};
+use troika_attest::{AttestError, TlsAndBackupConfig, certificate};
 use troika_https::HostCertificates;
 use troika_platform::certificates::{KeyAndChain, generate_tls_key};
-use troika_platform::chains::arrange;
+use troika_platform::chains::build_chain;
 use troika_platform::identities::{self, is_dns_name, names_of};
 use troika_wire::Digest;
 
 use crate::AdminService;
 use crate::changes::require;
-use crate::service::{Bill, system_time};
+use crate::service::{ConfigDraft, system_time};
 
-/// No host has these names.
+/// Key-wrapping labels. They cannot collide with host names, which are also used as labels.
 const CERTIFICATE: &str = "/certificate";
 const REQUESTED_KEY: &str = "/requested-key";
 const NAMES_MAX: usize = 100;
@@ -34,7 +34,7 @@ pub fn check_names(names: &[String]) -> Result<(), CommandError> {
         require(
             is_host(name),
             format!(
-                "{name:?} is no DNS name or address. Give an international name in its xn-- form"
+                "{name:?} is not a DNS name or an IP address. Give an international name in its xn-- form"
             ),
         )
     })
@@ -45,12 +45,12 @@ fn is_host(name: &str) -> bool {
     is_dns || name.parse::<std::net::IpAddr>().is_ok()
 }
 
-/// The cluster has one certificate, so a name that the next one lacks is no longer served.
+/// The cluster has one certificate, so a name that the next certificate lacks is no longer served.
 pub fn check_keeps_names(
-    possessions: &TlsAndBackupConfig,
+    tls_and_backup: &TlsAndBackupConfig,
     next: &[String],
 ) -> Result<(), CommandError> {
-    let served = possessions.certificate.iter().flat_map(|(summary, _)| &summary.names);
+    let served = tls_and_backup.certificate.iter().flat_map(|(summary, _)| &summary.names);
     let lost = served.filter(|name| is_host(name) && !certificate::covers(next, name));
     let lost = lost.map(String::as_str).collect::<Vec<_>>().join(", ");
     require(
@@ -61,68 +61,76 @@ pub fn check_keeps_names(
     )
 }
 
-pub fn of_pem(chain: &str, key: Option<String>) -> Result<CertificateBundle, Error> {
+pub fn bundle_from_pem(chain: &str, key: Option<String>) -> Result<CertificateBundle, AttestError> {
     let key = key.map(|pem| PKey::private_key_from_pem_passphrase(pem.as_bytes(), b""));
     Ok(CertificateBundle {
-        keys: key.transpose().or(Err(Error::NoKey))?.into_iter().collect(),
+        keys: key.transpose().or(Err(AttestError::NoKey))?.into_iter().collect(),
         certificates: X509::stack_from_pem(chain.as_bytes()).unwrap_or_default(),
     })
 }
 
-/// On a thread of its own, because a file can ask for hours of key stretching.
-pub async fn of_files(
+/// Parses on a separate thread, because a file can demand hours of key stretching.
+pub async fn bundle_from_files(
     files: Vec<Blob>,
     password: Option<String>,
 ) -> Result<CertificateBundle, CommandError> {
     static READER: Semaphore = Semaphore::const_new(1);
     let bytes: usize = files.iter().map(|file| file.0.len()).sum();
     require(bytes <= FILES_BYTES_MAX, "the files can have at most 512 KiB together")?;
-    let turn = READER
+    let permit = READER
         .try_acquire()
         .or(Err(CommandError::invalid("an earlier file is still being read")))?;
-    let (give, given) = oneshot::channel();
+    let (sender, receiver) = oneshot::channel();
     let read = move || {
-        let mut pile = CertificateBundle::default();
+        let mut bundle = CertificateBundle::default();
         let added = (1..).zip(files).try_for_each(|(number, Blob(file))| {
-            pile.add(&file, password.as_deref())
+            bundle
+                .add(&file, password.as_deref())
                 .with_context(|| format!("cannot use file {number}"))
         });
-        drop(turn);
-        give.send(added.map(|()| pile)).ok();
+        drop(permit);
+        sender.send(added.map(|()| bundle)).ok();
     };
     std::thread::Builder::new().spawn(read).map_err(CommandError::unavailable)?;
-    match timeout(READING_TIMEOUT, given).await {
-        Ok(Ok(pile)) => pile.map_err(|error| CommandError::invalid(format!("{error:#}"))),
+    match timeout(READING_TIMEOUT, receiver).await {
+        Ok(Ok(bundle)) => bundle.map_err(|error| CommandError::invalid(format!("{error:#}"))),
         _ => Err(CommandError::invalid("the files take more than ten seconds to decrypt")),
     }
 }
 
 impl AdminService {
-    pub(crate) fn serve_certificate(&self, possessions: &TlsAndBackupConfig) -> anyhow::Result<()> {
-        let Some((_, locked)) = &possessions.certificate else { return Ok(()) };
-        // Not the certificate's own fingerprint, which stays when only its issuers change.
-        let digest = Some(Digest::of_bytes(locked));
+    pub(crate) fn serve_certificate(
+        &self,
+        tls_and_backup: &TlsAndBackupConfig,
+    ) -> anyhow::Result<()> {
+        let Some((_, wrapped)) = &tls_and_backup.certificate else { return Ok(()) };
+        // Not the certificate's fingerprint, which stays the same when only the issuers change.
+        let digest = Some(Digest::of_bytes(wrapped));
         if self.served.replace(digest) != digest {
-            let identity = self.member.secrets.safe().unlock_identity(CERTIFICATE, locked)?;
-            self.standing.certificates().set(HostCertificates::ANY, &identity)?;
+            let identity =
+                self.member.secrets.wrapping_keys().unwrap_identity(CERTIFICATE, wrapped)?;
+            self.gateway.certificates().set(HostCertificates::ANY, &identity)?;
         }
         Ok(())
     }
 
     pub(crate) fn request_certificate(
         &self,
-        bill: &mut Bill,
+        draft: &mut ConfigDraft,
         names: &[String],
     ) -> Result<(String, CommandResult), CommandError> {
         check_names(names)?;
         let make = || {
             let key = generate_tls_key()?;
-            let locked =
-                self.member.secrets.safe().lock(REQUESTED_KEY, &key.private_key_to_der()?)?;
-            Ok::<_, Error>((locked, identities::request(&key, names)?.to_pem()?))
+            let wrapped = self
+                .member
+                .secrets
+                .wrapping_keys()
+                .wrap(REQUESTED_KEY, &key.private_key_to_der()?)?;
+            Ok::<_, AttestError>((wrapped, identities::certificate_request(&key, names)?.to_pem()?))
         };
-        let (locked, pem) = make()?;
-        bill.government.possessions.requested_key = Some(locked);
+        let (wrapped, pem) = make()?;
+        draft.config.tls_and_backup.requested_key = Some(wrapped);
         let pem = String::from_utf8_lossy(&pem).into_owned();
         Ok((
             format!("made a key, and a certificate request for {}", names.join(", ")),
@@ -132,19 +140,21 @@ impl AdminService {
 
     pub(crate) fn import_certificate(
         &self,
-        bill: &mut Bill,
-        CertificateBundle { keys: given, certificates: pile }: CertificateBundle,
+        draft: &mut ConfigDraft,
+        CertificateBundle { keys: given, certificates: candidates }: CertificateBundle,
         is_forced: bool,
     ) -> Result<String, CommandError> {
-        let first = pile.first().ok_or(CommandError::invalid("there is no certificate in PEM"))?;
-        let now = system_time(bill.now);
+        let first =
+            candidates.first().ok_or(CommandError::invalid("there is no certificate in PEM"))?;
+        let now = system_time(draft.now);
         let has_key = !given.is_empty();
         let keys = match has_key {
             true => given.into_iter().map(|key| (key, KeyOrigin::Imported)).collect(),
-            false => self.keys_held(&bill.government.possessions)?,
+            false => self.keys_held(&draft.config.tls_and_backup)?,
         };
-        let matched =
-            keys.into_iter().find_map(|(key, origin)| Some((arrange(key, &pile, now)?, origin)));
+        let matched = keys
+            .into_iter()
+            .find_map(|(key, origin)| Some((build_chain(key, &candidates, now)?, origin)));
         let (identity, origin) = matched.ok_or_else(|| {
             let whose = if has_key {
                 "the key"
@@ -156,42 +166,43 @@ impl AdminService {
                 names_of(first).join(", ")
             ))
         })?;
-        let possessions = &bill.government.possessions;
-        let identity = self.with_served_issuers(&identity, possessions, now).unwrap_or(identity);
+        let tls_and_backup = &draft.config.tls_and_backup;
+        let identity = self.with_served_issuers(&identity, tls_and_backup, now).unwrap_or(identity);
         if !is_forced {
             certificate::check_usable_at(&identity, now)?;
-            check_keeps_names(possessions, &names_of(&identity.chain[0]))?;
+            check_keeps_names(tls_and_backup, &names_of(&identity.chain[0]))?;
         }
-        let what = self.install(bill, &identity, origin)?;
-        let had_acme = crate::acme::turn_off(&mut bill.government.possessions);
+        let what = self.install(draft, &identity, origin)?;
+        let had_acme = crate::acme::turn_off(&mut draft.config.tls_and_backup);
         Ok(format!("imported {what}{}", if had_acme { ", and so ended ACME" } else { "" }))
     }
 
     fn with_served_issuers(
         &self,
         identity: &KeyAndChain,
-        possessions: &TlsAndBackupConfig,
+        tls_and_backup: &TlsAndBackupConfig,
         now: SystemTime,
     ) -> Option<KeyAndChain> {
-        let (_, locked) = possessions.certificate.as_ref()?;
-        let served = self.member.secrets.safe().unlock_identity(CERTIFICATE, locked).ok()?;
+        let (_, wrapped) = tls_and_backup.certificate.as_ref()?;
+        let served =
+            self.member.secrets.wrapping_keys().unwrap_identity(CERTIFICATE, wrapped).ok()?;
         certificate::with_issuers_of(&served, identity, now)
     }
 
-    /// Returns the words for it.
+    /// Returns a description of the certificate for the audit log.
     pub(crate) fn install(
         &self,
-        bill: &mut Bill,
+        draft: &mut ConfigDraft,
         identity: &KeyAndChain,
         origin: KeyOrigin,
     ) -> Result<String, CommandError> {
-        certificate::check_dates(&identity.chain[0], system_time(bill.now))?;
+        certificate::check_dates(&identity.chain[0], system_time(draft.now))?;
         HostCertificates::check(identity).map_err(|error| {
             CommandError::invalid(format!("TLS cannot be served with it: {error:#}"))
         })?;
-        let locked = self.member.secrets.safe().lock_identity(CERTIFICATE, identity)?;
+        let wrapped = self.member.secrets.wrapping_keys().wrap_identity(CERTIFICATE, identity)?;
         require(
-            locked.len() <= CHAIN_BYTES_MAX,
+            wrapped.len() <= CHAIN_BYTES_MAX,
             "a key and its certificates can have at most 48 KiB",
         )?;
         let summary = certificate::summary(&identity.chain[0], origin)?;
@@ -201,23 +212,23 @@ impl AdminService {
             summary.issuer,
             summary.fingerprint
         );
-        bill.government.possessions.certificate = Some((summary, locked));
+        draft.config.tls_and_backup.certificate = Some((summary, wrapped));
         Ok(what)
     }
 
     fn keys_held(
         &self,
-        possessions: &TlsAndBackupConfig,
-    ) -> Result<Vec<(PKey<Private>, KeyOrigin)>, Error> {
-        let (safe, mut keys) = (self.member.secrets.safe(), Vec::new());
-        if let Some(locked) = &possessions.requested_key {
+        tls_and_backup: &TlsAndBackupConfig,
+    ) -> Result<Vec<(PKey<Private>, KeyOrigin)>, AttestError> {
+        let (wrapping_keys, mut keys) = (self.member.secrets.wrapping_keys(), Vec::new());
+        if let Some(wrapped) = &tls_and_backup.requested_key {
             keys.push((
-                PKey::private_key_from_der(&safe.unlock(REQUESTED_KEY, locked)?)?,
+                PKey::private_key_from_der(&wrapping_keys.unwrap(REQUESTED_KEY, wrapped)?)?,
                 KeyOrigin::Requested,
             ));
         }
-        if let Some((summary, locked)) = &possessions.certificate {
-            keys.push((safe.unlock_identity(CERTIFICATE, locked)?.key, summary.origin));
+        if let Some((summary, wrapped)) = &tls_and_backup.certificate {
+            keys.push((wrapping_keys.unwrap_identity(CERTIFICATE, wrapped)?.key, summary.origin));
         }
         Ok(keys)
     }

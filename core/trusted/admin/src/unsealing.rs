@@ -1,87 +1,88 @@
-//! Opening a letter and answering it, and the commands for a node that is no member.
+//! Decrypts sealed commands, encrypts their replies, and executes commands on a non-member node.
 
 use anyhow::Context;
 use troika_api::{
-    Action, Blob, CommandError, CommandResult, Overview, SealedCommand, SignedCommand,
+    AdminAction, Blob, CommandError, CommandResult, Overview, SealedCommand, SignedCommand,
 };
-use troika_attest::{Error, SharedKeystore};
-use troika_control::messages::{AgentSecret, Reply};
+use troika_attest::{AttestError, SharedKeystore};
+use troika_control::messages::{AgentSecret, CompartmentReply};
 use troika_control::sealed_command::{self, SessionKey};
 
 use crate::changes;
 
 pub(crate) fn open(
-    keeper: &SharedKeystore,
-    letter: &SealedCommand,
+    keystore: &SharedKeystore,
+    sealed_command: &SealedCommand,
 ) -> anyhow::Result<(Result<SignedCommand, CommandError>, SessionKey)> {
-    let opened = sealed_command::open(&keeper.vault().exchange_key, letter);
-    let (json, correspondence) = opened.context("the letter is not for this start of this node")?;
+    let opened = sealed_command::open(&keystore.lock().exchange_key, sealed_command);
+    let (json, session_key) = opened
+        .context("the command was encrypted for another node, or before this node restarted")?;
     let signed = serde_json::from_slice(&json)
-        .map_err(|error| CommandError::forbidden(format!("that is no signed command: {error}")));
-    Ok((signed, correspondence))
+        .map_err(|error| CommandError::forbidden(format!("that is not a signed command: {error}")));
+    Ok((signed, session_key))
 }
 
-pub(crate) fn close(
-    correspondence: &SessionKey,
+pub(crate) fn seal_reply(
+    session_key: &SessionKey,
     outcome: Result<CommandResult, CommandError>,
-) -> anyhow::Result<Reply> {
-    let kind = outcome.as_ref().err().map(|refusal| refusal.kind);
+) -> anyhow::Result<CompartmentReply> {
+    let kind = outcome.as_ref().err().map(|error| error.kind);
     let json = serde_json::to_vec(&outcome.unwrap_or_else(CommandResult::Refused))?;
-    Ok(Reply::SealedCommand(correspondence.answer(&json)?, kind))
+    Ok(CompartmentReply::SealedCommand(session_key.seal_result(&json)?, kind))
 }
 
-/// The secret goes back sealed, so a letter that someone else sends again gets them nothing.
-pub(crate) fn disclose(
-    action: &Action,
+/// The reply is encrypted, so someone who replays the sealed command does not learn the secret.
+pub(crate) fn disclose_secret(
+    action: &AdminAction,
     secret: AgentSecret,
 ) -> Result<CommandResult, CommandError> {
     match (action, secret) {
-        (Action::Status { .. }, AgentSecret::Ticket(ticket)) => {
+        (AdminAction::Status { .. }, AgentSecret::Ticket(ticket)) => {
             Ok(CommandResult::Session { ticket })
         }
-        (Action::Status { .. }, AgentSecret::Logs(lines)) => Ok(CommandResult::Logs(lines)),
+        (AdminAction::Status { .. }, AgentSecret::Logs(lines)) => Ok(CommandResult::Logs(lines)),
         _ => Err(CommandError::forbidden("only a `status` command signs in")),
     }
 }
 
-pub fn answer(
-    keeper: &SharedKeystore,
-    letter: &SealedCommand,
+pub fn handle_non_member_command(
+    keystore: &SharedKeystore,
+    sealed_command: &SealedCommand,
     secret: Option<AgentSecret>,
-) -> anyhow::Result<Reply> {
-    let (signed, correspondence) = open(keeper, letter)?;
-    close(&correspondence, signed.and_then(|signed| obey(keeper, &signed, secret)))
+) -> anyhow::Result<CompartmentReply> {
+    let (signed, session_key) = open(keystore, sealed_command)?;
+    seal_reply(&session_key, signed.and_then(|signed| execute(keystore, &signed, secret)))
 }
 
-fn obey(
-    keeper: &SharedKeystore,
+fn execute(
+    keystore: &SharedKeystore,
     signed: &SignedCommand,
     secret: Option<AgentSecret>,
 ) -> Result<CommandResult, CommandError> {
-    let command = keeper.vault().authorize(signed)?.command;
+    let command = keystore.lock().authorize(signed)?.command;
     if let Some(secret) = secret {
-        return disclose(&command.action, secret);
+        return disclose_secret(&command.action, secret);
     }
     match command.action {
-        Action::Status { .. } => {
+        AdminAction::Status { .. } => {
             Ok(CommandResult::Status(Box::new(Overview { node: None, cluster: None })))
         }
-        Action::Found(draft) => {
-            changes::check_name(&draft.administrator_name)?;
+        AdminAction::Found(spec) => {
+            changes::check_name(&spec.administrator_name)?;
             changes::check_addresses(
-                &draft.addresses,
-                draft.members.iter().map(|one| one.identity.node_key),
+                &spec.addresses,
+                spec.members.iter().map(|one| one.identity.node_key),
             )?;
-            changes::check_policy_size(&draft.policy)?;
-            let lineage = keeper.vault().found(*draft, signed.administrator)?;
-            Ok(CommandResult::Founded(Blob::of(&lineage)))
+            changes::check_policy_size(&spec.policy)?;
+            let history = keystore.lock().bootstrap(*spec, signed.administrator)?;
+            Ok(CommandResult::Founded(Blob::encode(&history)))
         }
-        Action::Join { lineage, addresses, certificate_chain_pem } => {
-            let lineage = lineage.decode().or(Err(Error::Malformed("lineage")))?;
+        AdminAction::Join { lineage: history, addresses, certificate_chain_pem } => {
+            let history = history.decode().or(Err(AttestError::Malformed("lineage")))?;
             changes::check_addresses(&addresses, [])?;
-            keeper.change(|vault| vault.join(lineage, addresses, certificate_chain_pem))?;
+            keystore.update(|inner| inner.join(history, addresses, certificate_chain_pem))?;
             Ok(CommandResult::Done)
         }
-        _ => Err(Error::NoMember.into()),
+        _ => Err(AttestError::NotMember.into()),
     }
 }

@@ -1,4 +1,4 @@
-//! Whether a certificate can be served.
+//! Checks whether a TLS certificate can be served.
 
 use std::net::IpAddr;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -14,29 +14,29 @@ use openssl::x509::{
 };
 use troika_api::{CertificateSummary, KeyOrigin};
 use troika_platform::certificates::KeyAndChain;
-use troika_platform::chains::{CLOCK_SLACK_SECONDS, arrange, is_issued_by, is_self_signed};
+use troika_platform::chains::{CLOCK_SLACK_SECONDS, build_chain, is_issued_by, is_self_signed};
 use troika_platform::identities::{common_name, names_of, unix_seconds};
 
-use crate::Error;
+use crate::AttestError;
 
 const RSA_BITS_MIN: u32 = 2048;
 
-pub fn check_dates(certificate: &X509, now: SystemTime) -> Result<(), Error> {
+pub fn check_dates(certificate: &X509, now: SystemTime) -> Result<(), AttestError> {
     let [from, until] = [certificate.not_before(), certificate.not_after()]
         .map(|time| UNIX_EPOCH + Duration::from_secs(unix_seconds(time)));
     let names = names_of(certificate).join(", ");
     if now > until {
-        Err(Error::Expired { names, at: until, now })
+        Err(AttestError::Expired { names, at: until, now })
     } else if now + Duration::from_secs(CLOCK_SLACK_SECONDS) < from {
-        Err(Error::NotYetValid { names, from, now })
+        Err(AttestError::NotYetValid { names, from, now })
     } else {
         Ok(())
     }
 }
 
-pub fn check_name(certificate: &X509, host: &str) -> Result<(), Error> {
+pub fn check_name(certificate: &X509, host: &str) -> Result<(), AttestError> {
     let names = names_of(certificate);
-    if covers(&names, host) { Ok(()) } else { Err(Error::OtherNames(names)) }
+    if covers(&names, host) { Ok(()) } else { Err(AttestError::OtherNames(names)) }
 }
 
 /// Whether a certificate for `names` serves `host`.
@@ -49,50 +49,50 @@ pub fn covers(names: &[String], host: &str) -> bool {
     is_named(host) || wildcard.is_some_and(|wildcard| is_named(&wildcard))
 }
 
-/// Provided that they trust the chain's last certificate, or its issuer.
-pub fn check_usable_by_browsers(identity: &KeyAndChain) -> Result<(), Error> {
+/// Assumes that browsers trust the chain's last certificate, or its issuer.
+pub fn check_usable_by_browsers(identity: &KeyAndChain) -> Result<(), AttestError> {
     check_usable_at(identity, SystemTime::now())
 }
 
-/// A renewal often comes without its issuers, which the chain in use has.
+/// Completes the chain from the one being served, because a renewal often comes without issuers.
 pub fn with_issuers_of(
     served: &KeyAndChain,
     identity: &KeyAndChain,
     now: SystemTime,
 ) -> Option<KeyAndChain> {
     let issuers = served.chain.get(1..).filter(|_| identity.chain.len() == 1)?;
-    let completed = arrange(identity.key.clone(), &[&identity.chain, issuers].concat(), now)?;
+    let completed = build_chain(identity.key.clone(), &[&identity.chain, issuers].concat(), now)?;
     check_usable_at(&completed, now).is_ok().then_some(completed)
 }
 
-pub fn check_usable_at(identity: &KeyAndChain, now: SystemTime) -> Result<(), Error> {
+pub fn check_usable_at(identity: &KeyAndChain, now: SystemTime) -> Result<(), AttestError> {
     let chain = &identity.chain;
-    let (own, last) = chain.first().zip(chain.last()).ok_or(Error::KeyNotCertified)?;
+    let (own, last) = chain.first().zip(chain.last()).ok_or(AttestError::KeyNotCertified)?;
     check_dates(own, now)?;
-    let fault = key_fault(identity)
-        .or_else(|| purpose_fault(own).map(str::to_owned))
-        .or_else(|| chain.iter().find_map(signature_fault))
-        .or_else(|| chain.iter().zip(&chain[1..]).find_map(|(one, by)| issuer_fault(one, by, now)));
+    let fault = key_error(identity)
+        .or_else(|| purpose_error(own).map(str::to_owned))
+        .or_else(|| chain.iter().find_map(signature_error))
+        .or_else(|| chain.iter().zip(&chain[1..]).find_map(|(one, by)| issuer_error(one, by, now)));
     let fault = match fault {
-        None => path_fault(identity, vec![last.clone()], X509VerifyFlags::PARTIAL_CHAIN, now)?,
+        None => path_error(identity, vec![last.clone()], X509VerifyFlags::PARTIAL_CHAIN, now)?,
         found => found,
     };
-    fault.map_or(Ok(()), |why| Err(Error::Unusable(why)))
+    fault.map_or(Ok(()), |why| Err(AttestError::Unusable(why)))
 }
 
 /// Why OpenSSL finds no valid path from a server's certificate to one of `roots`.
-pub fn path_fault(
+pub fn path_error(
     KeyAndChain { chain, .. }: &KeyAndChain,
     roots: Vec<X509>,
     flags: X509VerifyFlags,
     now: SystemTime,
-) -> Result<Option<String>, Error> {
-    let (own, rest) = chain.split_first().ok_or(Error::KeyNotCertified)?;
+) -> Result<Option<String>, AttestError> {
+    let (own, rest) = chain.split_first().ok_or(AttestError::KeyNotCertified)?;
     let (mut store, mut issuers, mut rules) =
         (X509StoreBuilder::new()?, Stack::new()?, X509VerifyParam::new()?);
     roots.into_iter().try_for_each(|root| store.add_cert(root))?;
     rest.iter().try_for_each(|issuer| issuers.push(issuer.clone()))?;
-    // Some authorities date a certificate from this very second.
+    // Some CAs make a certificate valid from the second that it is issued, so allow for clock skew.
     let now = now.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
     let latest = chain.iter().map(|one| unix_seconds(one.not_before())).max().unwrap_or(now);
     rules.set_time(latest.clamp(now, now + CLOCK_SLACK_SECONDS) as i64);
@@ -110,7 +110,7 @@ pub fn path_fault(
     Ok(fault)
 }
 
-fn key_fault(KeyAndChain { key, .. }: &KeyAndChain) -> Option<String> {
+fn key_error(KeyAndChain { key, .. }: &KeyAndChain) -> Option<String> {
     let kind = match key.id() {
         Id::RSA if key.bits() >= RSA_BITS_MIN => return None,
         Id::RSA => format!("RSA of {} bits", key.bits()),
@@ -122,24 +122,26 @@ fn key_fault(KeyAndChain { key, .. }: &KeyAndChain) -> Option<String> {
         Id::ED25519 => "Ed25519".to_owned(),
         other => name_of(Nid::from_raw(other.as_raw())).to_owned(),
     };
-    Some(format!("its key is {kind}, and they take P-256, P-384, or RSA from 2048 bits on"))
+    Some(format!(
+        "its key is {kind}, and browsers accept only P-256, P-384, or RSA of at least 2048 bits"
+    ))
 }
 
-fn purpose_fault(own: &X509) -> Option<&'static str> {
+fn purpose_error(own: &X509) -> Option<&'static str> {
     let mut names = own.subject_alt_names().into_iter().flatten();
     if own.extended_key_usage().is_some_and(|it| !it.contains(X509ExtendedKeyUsage::SSL_SERVER)) {
         Some("it is not for servers: its extended key usage lacks serverAuth")
     } else if own.key_usage().is_some_and(|it| !it.contains(X509KeyUsage::DIGITAL_SIGNATURE)) {
         Some("its key usage lacks digitalSignature")
     } else if !names.any(|name| name.dnsname().is_some() || name.ipaddress().is_some()) {
-        Some("it has no subject alternative name, and they ignore the common name")
+        Some("it has no subject alternative name, and browsers ignore the common name")
     } else {
         None
     }
 }
 
-/// Nobody checks a root's own signature.
-fn signature_fault(certificate: &X509) -> Option<String> {
+/// A root's self-signature is exempt, because clients do not check it.
+fn signature_error(certificate: &X509) -> Option<String> {
     let algorithm = certificate.signature_algorithm().object().nid();
     let is_accepted = [
         Nid::SHA256WITHRSAENCRYPTION,
@@ -156,7 +158,7 @@ fn signature_fault(certificate: &X509) -> Option<String> {
     })
 }
 
-fn issuer_fault(certificate: &X509, issuer: &X509, now: SystemTime) -> Option<String> {
+fn issuer_error(certificate: &X509, issuer: &X509, now: SystemTime) -> Option<String> {
     let [name, by] = [certificate, issuer].map(|one| common_name(one.subject_name()));
     if !is_issued_by(certificate, issuer) {
         return Some(format!("the certificate that is named {by} did not issue {name}"));
@@ -168,7 +170,7 @@ fn name_of(nid: Nid) -> &'static str {
     nid.short_name().unwrap_or("an unknown algorithm")
 }
 
-pub fn summary(certificate: &X509, origin: KeyOrigin) -> Result<CertificateSummary, Error> {
+pub fn summary(certificate: &X509, origin: KeyOrigin) -> Result<CertificateSummary, AttestError> {
     Ok(CertificateSummary {
         names: names_of(certificate),
         issuer: common_name(certificate.issuer_name()),

@@ -1,5 +1,5 @@
-//! Keys and certificates in the forms that people have: PEM or DER; PKCS #1, #7, #8, #12 or SEC 1;
-//! encrypted or not; in any order.
+//! Parses key and certificate files: PEM or DER; PKCS #1, #7, #8, #12 or SEC 1; encrypted or not;
+//! in any order.
 
 use anyhow::{Context, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -16,10 +16,10 @@ pub struct CertificateBundle {
 
 #[derive(Debug, thiserror::Error)]
 #[error("it is encrypted, and needs its password")]
-pub struct Encrypted;
+pub struct PasswordRequiredError;
 
-/// PEM without the indentation, blank lines and marks that editors and pasting add.
-pub fn tidy(text: &str) -> String {
+/// Removes the indentation, blank lines and byte order marks that editors and pasting add.
+pub fn normalize_pem(text: &str) -> String {
     let text = text.replace(['\u{feff}', '\0'], "").replace("----------", "-----\n-----");
     let lines = text.lines().map(str::trim).filter(|line| !line.is_empty());
     // An old encrypted key needs the blank line after its headers.
@@ -28,18 +28,18 @@ pub fn tidy(text: &str) -> String {
         .collect()
 }
 
-fn undecrypted<T>(password: Option<&str>) -> anyhow::Result<T> {
+fn decryption_error<T>(password: Option<&str>) -> anyhow::Result<T> {
     match password {
         Some(_) => bail!("the password does not open it"),
-        None => bail!(Encrypted),
+        None => bail!(PasswordRequiredError),
     }
 }
 
 impl CertificateBundle {
     pub fn add(&mut self, file: &[u8], password: Option<&str>) -> anyhow::Result<()> {
-        // All that matters in it is ASCII, which stays in any encoding once the zeros are gone.
+        // PEM is ASCII, so dropping other bytes and zeros also handles encodings such as UTF-16.
         let ascii = file.iter().filter(|byte| byte.is_ascii()).map(|byte| char::from(*byte));
-        let text = tidy(&ascii.collect::<String>());
+        let text = normalize_pem(&ascii.collect::<String>());
         let added = match text.contains("-----BEGIN ") {
             true => text
                 .split("-----BEGIN ")
@@ -61,9 +61,9 @@ impl CertificateBundle {
         if body.contains("DEK-Info:") {
             let pem = format!("-----BEGIN {label}-----{body}-----END {label}-----\n");
             let key = PKey::private_key_from_pem_callback(pem.as_bytes(), |buffer| {
-                Ok(fill(buffer, password))
+                Ok(copy_password(buffer, password))
             });
-            self.keys.push(key.or_else(|_| undecrypted(password))?);
+            self.keys.push(key.or_else(|_| decryption_error(password))?);
         } else if label.ends_with("CERTIFICATE")
             || label.ends_with("PRIVATE KEY")
             || label.starts_with("PKCS")
@@ -82,7 +82,7 @@ impl CertificateBundle {
             self.certificates.push(certificate);
         } else if let Ok(archive) = Pkcs12::from_der(der) {
             let usable = password.filter(|password| !password.contains('\0')).unwrap_or_default();
-            let parsed = archive.parse2(usable).or_else(|_| undecrypted(password))?;
+            let parsed = archive.parse2(usable).or_else(|_| decryption_error(password))?;
             self.keys.extend(parsed.pkey);
             self.certificates
                 .extend(parsed.cert.into_iter().chain(parsed.ca.into_iter().flatten()));
@@ -95,16 +95,16 @@ impl CertificateBundle {
             let mut is_encrypted = false;
             let key = PKey::private_key_from_pkcs8_callback(der, |buffer| {
                 is_encrypted = true;
-                Ok(fill(buffer, password))
+                Ok(copy_password(buffer, password))
             });
-            ensure!(is_encrypted, "it is no key or certificate, or is damaged");
-            self.keys.push(key.or_else(|_| undecrypted(password))?);
+            ensure!(is_encrypted, "it is not a key or certificate, or is damaged");
+            self.keys.push(key.or_else(|_| decryption_error(password))?);
         }
         Ok(())
     }
 }
 
-fn fill(buffer: &mut [u8], password: Option<&str>) -> usize {
+fn copy_password(buffer: &mut [u8], password: Option<&str>) -> usize {
     buffer
         .iter_mut()
         .zip(password.unwrap_or_default().bytes())

@@ -1,5 +1,5 @@
-//! All that a cluster's administrators have decided. The replicas store it without reading it, and
-//! each node seals the latest that it has seen, so as to know it before there is a quorum.
+//! The cluster config: everything that the administrators have set. The replicas store it as opaque
+//! bytes. Each node also seals the latest that it has seen, to use before there is a quorum.
 
 use serde::{Deserialize, Serialize};
 use troika_api::{AccessConfig, Acme, CertificateSummary, Schedule};
@@ -10,25 +10,26 @@ use troika_wire::{Digest, Epoch, NodeId, View};
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ClusterConfig {
     pub revision: u64,
-    /// Of the latest command.
+    /// The serial of the latest command.
     pub serial: u64,
     pub last_command: Option<Digest>,
     pub term: u64,
     pub level: Level,
-    pub statutes: AccessConfig,
-    /// The backup that the cluster waits to be filled from.
+    pub access: AccessConfig,
+    /// The backup that is being restored into the cluster.
     pub restoring: Option<Digest>,
-    /// The last view whose leader an administrator has deposed.
-    pub deposed: Option<(Epoch, View)>,
-    pub possessions: TlsAndBackupConfig,
+    /// The last view from whose leader an administrator has moved leadership away.
+    pub leadership_transfer: Option<(Epoch, View)>,
+    pub tls_and_backup: TlsAndBackupConfig,
 }
 
-/// What a restored cluster takes over. Every key in it is in a [`crate::Safe`].
+/// The part of the config that a restore carries over. Every key in it is encrypted with
+/// [`crate::WrappingKeys`].
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TlsAndBackupConfig {
-    /// With its key.
+    /// The certificate's summary, and its wrapped key and chain.
     pub certificate: Option<(CertificateSummary, Vec<u8>)>,
-    /// Of the last certificate request.
+    /// The key of the last certificate request.
     pub requested_key: Option<Vec<u8>>,
     pub acme: Option<AcmeState>,
     pub schedule: Option<Schedule>,
@@ -37,23 +38,23 @@ pub struct TlsAndBackupConfig {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct AcmeState {
     pub settings: Acme,
-    /// It outlives the settings.
+    /// The wrapped account, which is kept when the settings change.
     pub account: Option<Vec<u8>>,
-    /// Whether these settings have yet to give a certificate.
+    /// Whether no certificate has been obtained with these settings yet.
     pub is_new: bool,
-    /// No node begins an attempt before then, so it also names the attempt under way.
+    /// No node begins an attempt before this time. It also identifies the attempt in progress.
     pub next_attempt: UnixMs,
-    /// The node that made the last attempt, unless that gave a certificate.
+    /// The node that made the last attempt, unless that attempt succeeded.
     pub last_by: Option<NodeId>,
-    /// In a row.
+    /// The number of attempts since the last success.
     pub attempts: u32,
     pub failure: Option<String>,
-    /// Each token with its answer.
+    /// Each challenge token with its key authorization.
     pub challenges: Vec<(String, String)>,
 }
 
 impl AcmeState {
-    /// As `next_attempt`, which then never comes.
+    /// The value of `next_attempt` while ACME is off.
     pub const OFF: UnixMs = UnixMs::MAX;
 
     pub fn is_on(&self) -> bool {
@@ -62,8 +63,8 @@ impl AcmeState {
 }
 
 impl ClusterConfig {
-    /// Also counts orders that have not been logged yet.
+    /// Includes commands that were applied without a quorum and are not in the audit log yet.
     pub fn latest_serial(&self) -> u64 {
-        self.serial.max(self.statutes.policy.serial).max(self.statutes.addresses.serial)
+        self.serial.max(self.access.policy.serial).max(self.access.addresses.serial)
     }
 }

@@ -1,34 +1,34 @@
-//! The collateral for a node's own quote: keeping the freshest, and warning before it expires.
+//! Keeps the freshest collateral for the node's own quote, and warns before it expires.
 
 use std::time::{Duration, SystemTime};
 
 use humantime::format_rfc3339_seconds as date;
 use troika_api::{Collateral, Evidence, Tcb};
 
-use crate::Verifier;
+use crate::EvidenceVerifier;
 
 /// Intel's collateral lasts 30 days, and a PCCS renews it daily.
 pub const ALARM_BEFORE_EXPIRY: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 
 #[derive(Default)]
-pub struct Supply {
+pub struct CollateralState {
     pub tcb: Option<Tcb>,
     expires: Option<SystemTime>,
-    /// Why the last delivery was of no use.
+    /// Why the last update failed.
     failure: Option<String>,
 }
 
-impl Supply {
-    /// Puts it in `evidence`, unless what is there lasts longer.
-    pub fn deliver(
+impl CollateralState {
+    /// Stores the collateral in `evidence`, unless the current collateral expires later.
+    pub fn update(
         &mut self,
         delivery: Result<Collateral, String>,
         evidence: &mut Evidence,
-        verifier: &Verifier,
+        verifier: &EvidenceVerifier,
         now: SystemTime,
     ) {
         let verified = delivery.and_then(|collateral| {
-            let genuine = verifier.verify(&evidence.quote, &collateral, now);
+            let genuine = verifier.verify_quote(&evidence.quote, &collateral, now);
             Ok((genuine.map_err(|why| why.to_string())?, collateral))
         });
         self.failure = verified.as_ref().err().cloned();

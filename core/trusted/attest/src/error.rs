@@ -1,13 +1,13 @@
-//! Why evidence or a command is refused.
+//! The errors for rejected evidence and commands.
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use troika_api::{CommandErrorKind, Isolation, Mode, Role, TcbStatus};
+use troika_api::{CommandErrorKind, CompartmentRole, Isolation, Mode, TcbStatus};
 use troika_wire::level::Level;
 use troika_wire::{Digest, MembershipError, NodeId, SettingError};
 
 #[derive(Debug, thiserror::Error)]
-pub enum Error {
+pub enum AttestError {
     #[error("the command's signature is missing or wrong")]
     Unsigned,
     #[error("the command is not signed by an administrator of this node")]
@@ -15,24 +15,24 @@ pub enum Error {
     #[error("{0} may only read")]
     ReadOnly(String),
     #[error("the command is malformed: {0}")]
-    NoCommand(String),
-    #[error("the command is for another cluster than this node's")]
+    MalformedCommand(String),
+    #[error("the command is for another cluster")]
     OtherCluster,
     #[error("that command needs a quorum")]
-    NoOrder,
-    #[error("the command has serial {offered}, and what is in force has {in_force}")]
+    NeedsQuorum,
+    #[error("the command has serial {offered}, but the current serial is {in_force}")]
     Stale { offered: u64, in_force: u64 },
     #[error("the {0} is malformed")]
     Malformed(&'static str),
     #[error("another administrator has claimed this node")]
     Claimed,
     #[error("node {0} is refused: {1}")]
-    Refused(NodeId, Refusal),
+    Refused(NodeId, EvidenceError),
     #[error("the policy of an sgx cluster must name a signer, because a signer can unseal")]
     NoSigner,
     #[error("this node is no member of a cluster")]
-    NoMember,
-    #[error("a cluster is founded by one of its own nodes")]
+    NotMember,
+    #[error("the node that creates a cluster must be one of its members")]
     NotNamed,
     #[error("one node is named twice")]
     DuplicateNode,
@@ -59,7 +59,7 @@ pub enum Error {
     #[error("the certificate chain is unreadable, or does not begin with this node's HTTPS key")]
     WrongCertificate,
     #[error(transparent)]
-    Platform(#[from] troika_platform::Error),
+    Platform(#[from] troika_platform::PlatformError),
     #[error(transparent)]
     Membership(#[from] MembershipError),
     #[error(transparent)]
@@ -72,22 +72,22 @@ pub enum Error {
     OpenSsl(#[from] openssl::error::ErrorStack),
 }
 
-impl From<Error> for troika_api::CommandError {
-    fn from(error: Error) -> Self {
+impl From<AttestError> for troika_api::CommandError {
+    fn from(error: AttestError) -> Self {
         let kind = match error {
-            Error::Unsigned
-            | Error::NotAdministrator
-            | Error::ReadOnly(_)
-            | Error::OtherCluster
-            | Error::Claimed => CommandErrorKind::Forbidden,
-            Error::Stale { .. } => CommandErrorKind::Outdated,
+            AttestError::Unsigned
+            | AttestError::NotAdministrator
+            | AttestError::ReadOnly(_)
+            | AttestError::OtherCluster
+            | AttestError::Claimed => CommandErrorKind::Forbidden,
+            AttestError::Stale { .. } => CommandErrorKind::Outdated,
             _ => CommandErrorKind::Invalid,
         };
         Self::new(kind, error)
     }
 }
 
-/// RFC 3339, also for a time that it cannot write.
+/// Formats as RFC 3339, clamping a time that the format cannot represent.
 pub fn date(time: SystemTime) -> String {
     let last = UNIX_EPOCH + Duration::from_secs(253_402_300_799);
     humantime::format_rfc3339_seconds(time.clamp(UNIX_EPOCH, last)).to_string()
@@ -95,16 +95,16 @@ pub fn date(time: SystemTime) -> String {
 
 /// What is wrong with a node's evidence, or with a quote.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Refusal {
+pub enum EvidenceError {
     #[error("its evidence is not signed by its own key")]
     Forged,
     #[error("its evidence is another node's")]
     OtherNode,
-    #[error("it runs in {offered} mode, and only {required} will do")]
+    #[error("it runs in {offered} mode, but {required} is required")]
     WrongMode { offered: Mode, required: Mode },
     #[error("its isolation is {offered}, and the cluster's is {required}")]
     WrongIsolation { offered: Isolation, required: Isolation },
-    #[error("that is no DCAP quote of an SGX enclave")]
+    #[error("that is not a DCAP quote of an SGX enclave")]
     NoQuote,
     #[error("there is no collateral for its quote")]
     NoCollateral,
@@ -121,7 +121,7 @@ pub enum Refusal {
     #[error("it is a debug enclave, whose memory its host can read")]
     Debug,
     #[error("its enclave is product {product}, not Troika's {role} compartment")]
-    WrongProduct { role: Role, product: u16 },
+    WrongProduct { role: CompartmentRole, product: u16 },
     #[error("its measurement {} is not allowed", hex::encode(.0.0))]
     Measurement(Digest),
     #[error("its signer {} is not allowed", hex::encode(.0.0))]

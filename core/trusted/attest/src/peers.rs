@@ -1,52 +1,52 @@
-//! What a node has found of its peers, and they of it.
+//! Caches the results of verifying peers' evidence, and records which peers rejected this node.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use troika_api::Evidence;
-use troika_control::start_config::{Reason, Verdict};
+use troika_control::start_config::{AttestationVerdict, RejectionReason};
 use troika_wire::{Digest, NodeId};
 
-use crate::examination::digest_of;
+use crate::verification::identity_digest;
 
-/// Examining is costly, and a refused peer keeps calling on every channel.
-const REFUSAL_STANDS: Duration = Duration::from_secs(1);
+/// Verification is expensive, and a rejected peer keeps reconnecting on every channel.
+const REJECTION_TTL: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
-pub struct Peers {
-    /// An incarnation is examined once. So a link that breaks can be made again, whatever has
-    /// expired or been revoked since.
+pub struct PeerVerdicts {
+    /// Each incarnation is verified once, so a broken link can reconnect even if something has
+    /// since expired or been revoked.
     accepted: BTreeMap<NodeId, Digest>,
-    refused: BTreeMap<NodeId, (Reason, Instant)>,
-    refused_by: BTreeMap<NodeId, Reason>,
+    refused: BTreeMap<NodeId, (RejectionReason, Instant)>,
+    refused_by: BTreeMap<NodeId, RejectionReason>,
 }
 
-impl Peers {
-    /// Nothing if the evidence has to be examined.
-    pub fn recall(&self, peer: NodeId, evidence: &Evidence) -> Option<Verdict> {
-        if self.accepted.get(&peer) == Some(&digest_of(&evidence.identity)) {
+impl PeerVerdicts {
+    /// Returns `None` if the evidence has to be verified.
+    pub fn cached_verdict(&self, peer: NodeId, evidence: &Evidence) -> Option<AttestationVerdict> {
+        if self.accepted.get(&peer) == Some(&identity_digest(&evidence.identity)) {
             return Some(Ok(()));
         }
-        self.standing_refusal(peer).map(|why| Err(why.clone()))
+        self.recent_rejection(peer).map(|why| Err(why.clone()))
     }
 
-    pub fn record(&mut self, peer: NodeId, evidence: &Evidence, verdict: &Verdict) {
+    pub fn record(&mut self, peer: NodeId, evidence: &Evidence, verdict: &AttestationVerdict) {
         match verdict {
             Ok(()) => {
-                self.accepted.insert(peer, digest_of(&evidence.identity));
+                self.accepted.insert(peer, identity_digest(&evidence.identity));
                 self.refused.remove(&peer);
             }
-            // Repeating a refusal does not prolong it.
-            Err(_) if self.standing_refusal(peer).is_some() => {}
+            // A repeated rejection does not extend the time for which it is cached.
+            Err(_) if self.recent_rejection(peer).is_some() => {}
             Err(why) => _ = self.refused.insert(peer, (why.clone(), Instant::now())),
         }
     }
 
-    fn standing_refusal(&self, peer: NodeId) -> Option<&Reason> {
-        self.refused.get(&peer).filter(|(_, at)| at.elapsed() < REFUSAL_STANDS).map(|(why, _)| why)
+    fn recent_rejection(&self, peer: NodeId) -> Option<&RejectionReason> {
+        self.refused.get(&peer).filter(|(_, at)| at.elapsed() < REJECTION_TTL).map(|(why, _)| why)
     }
 
-    pub fn note(&mut self, peer: NodeId, verdict: Verdict) {
+    pub fn record_remote_verdict(&mut self, peer: NodeId, verdict: AttestationVerdict) {
         match verdict {
             Ok(()) => self.refused_by.remove(&peer),
             Err(why) => self.refused_by.insert(peer, why),

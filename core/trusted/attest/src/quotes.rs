@@ -1,4 +1,4 @@
-//! Whether a DCAP quote is genuine. `dcap-qvl` checks the signatures, and the policy comes after.
+//! Verifies DCAP quotes. `dcap-qvl` checks the signatures; the policy is applied separately.
 
 use std::ops::Range;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -10,46 +10,46 @@ use openssl::asn1::{Asn1Time, Asn1TimeRef};
 use openssl::x509::X509Crl;
 use serde::Deserialize;
 use troika_api::{Collateral, Tcb};
-use troika_platform::Report;
+use troika_platform::SgxReport;
 
-use crate::Refusal;
+use crate::EvidenceError;
 
 const QUOTE_HEADER_BYTES: usize = 48;
 
-/// Holds the one certificate that everything must chain to.
+/// Holds the root certificate that every quote must chain to.
 #[derive(Clone)]
-pub struct Verifier(Option<Vec<u8>>);
+pub struct EvidenceVerifier(Option<Vec<u8>>);
 
-pub struct Genuine {
-    pub report: Report,
+pub struct VerifiedQuote {
+    pub report: SgxReport,
     pub tcb: Tcb,
     pub expires: SystemTime,
 }
 
-impl Verifier {
+impl EvidenceVerifier {
     pub const INTEL: Self = Self(None);
 
-    /// For tests. No setting leads a shipped program here.
+    /// For tests. No setting makes a shipped program call this.
     pub fn with_root(certificate_der: Vec<u8>) -> Self {
         Self(Some(certificate_der))
     }
 
-    pub fn verify(
+    pub fn verify_quote(
         &self,
         quote: &[u8],
         collateral: &Collateral,
         now: SystemTime,
-    ) -> Result<Genuine, Refusal> {
+    ) -> Result<VerifiedQuote, EvidenceError> {
         parse(quote)?;
         let Range { start: from, end: expires } = validity(collateral)?;
         if now < from {
-            return Err(Refusal::NotYetValid { from, now: now.max(UNIX_EPOCH) });
+            return Err(EvidenceError::NotYetValid { from, now: now.max(UNIX_EPOCH) });
         } else if now >= expires {
-            return Err(Refusal::Expired { at: expires, now });
+            return Err(EvidenceError::Expired { at: expires, now });
         }
         let seconds = now.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
         let verifier = self.0.clone().map_or_else(QuoteVerifier::new_prod, QuoteVerifier::new);
-        // The policy refuses a debug enclave, in plainer words.
+        // The policy check rejects a debug enclave, with a clearer message.
         let claims = verifier
             .allow_debug(true)
             .verify_with_policy(
@@ -58,42 +58,42 @@ impl Verifier {
                 seconds,
                 &QuotePolicy::claims_only(seconds),
             )
-            .map_err(|error| Refusal::NotGenuine(format!("{error:#}")))?;
+            .map_err(|error| EvidenceError::NotGenuine(format!("{error:#}")))?;
 
         let status = serde_json::from_value(claims.tcb.status.to_string().into());
         let tcb = Tcb {
-            status: status.map_err(|_| Refusal::UnreadableCollateral)?,
+            status: status.map_err(|_| EvidenceError::UnreadableCollateral)?,
             advisories: claims.tcb.advisory_ids,
             collateral_expires: humantime::format_rfc3339_seconds(expires).to_string(),
         };
-        let report = quote.get(QUOTE_HEADER_BYTES..).and_then(Report::read);
-        Ok(Genuine { report: report.ok_or(Refusal::NoQuote)?, tcb, expires })
+        let report = quote.get(QUOTE_HEADER_BYTES..).and_then(SgxReport::parse);
+        Ok(VerifiedQuote { report: report.ok_or(EvidenceError::NoQuote)?, tcb, expires })
     }
 }
 
-/// What a PCCS must be asked for: the platform's FMSPC in hex, and the kind of its PCK authority.
-pub fn platform_of(quote: &[u8]) -> Result<(String, &'static str), Refusal> {
+/// The parameters of a PCCS request: the platform's FMSPC in hex, and the type of its PCK CA.
+pub fn platform_of(quote: &[u8]) -> Result<(String, &'static str), EvidenceError> {
     let quote = parse(quote)?;
     let (fmspc, authority) = (intel::quote_fmspc(&quote), intel::quote_ca(&quote));
-    let (fmspc, authority) = fmspc.ok().zip(authority.ok()).ok_or(Refusal::NoQuote)?;
+    let (fmspc, authority) = fmspc.ok().zip(authority.ok()).ok_or(EvidenceError::NoQuote)?;
     Ok((hex::encode_upper(fmspc), authority.as_id_str()))
 }
 
-/// When all of its four parts are current, by their own word.
-pub fn validity(collateral: &Collateral) -> Result<Range<SystemTime>, Refusal> {
+/// The period in which all four parts are valid, according to their own unverified dates.
+pub fn validity(collateral: &Collateral) -> Result<Range<SystemTime>, EvidenceError> {
     let parts = [
-        of_json(&collateral.tcb_info),
-        of_json(&collateral.qe_identity),
-        of_crl(&collateral.pck_crl),
-        of_crl(&collateral.root_ca_crl),
+        json_validity(&collateral.tcb_info),
+        json_validity(&collateral.qe_identity),
+        crl_validity(&collateral.pck_crl),
+        crl_validity(&collateral.root_ca_crl),
     ];
     let overlap = |a: Option<Range<SystemTime>>, b: Option<Range<SystemTime>>| {
         a.zip(b).map(|(a, b)| a.start.max(b.start)..a.end.min(b.end))
     };
-    parts.into_iter().reduce(overlap).flatten().ok_or(Refusal::UnreadableCollateral)
+    parts.into_iter().reduce(overlap).flatten().ok_or(EvidenceError::UnreadableCollateral)
 }
 
-fn of_json(json: &str) -> Option<Range<SystemTime>> {
+fn json_validity(json: &str) -> Option<Range<SystemTime>> {
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
     struct Dates {
@@ -104,7 +104,7 @@ fn of_json(json: &str) -> Option<Range<SystemTime>> {
     Some(humantime::parse_rfc3339(&issue_date).ok()?..humantime::parse_rfc3339(&next_update).ok()?)
 }
 
-fn of_crl(der: &[u8]) -> Option<Range<SystemTime>> {
+fn crl_validity(der: &[u8]) -> Option<Range<SystemTime>> {
     let convert = |time: &Asn1TimeRef| {
         let since = Asn1Time::from_unix(0).ok()?.diff(time).ok()?;
         let seconds = i64::from(since.days) * 24 * 60 * 60 + i64::from(since.secs);
@@ -114,8 +114,8 @@ fn of_crl(der: &[u8]) -> Option<Range<SystemTime>> {
     Some(convert(list.last_update())?..convert(list.next_update()?)?)
 }
 
-fn parse(quote: &[u8]) -> Result<Quote, Refusal> {
-    Quote::parse(quote).ok().filter(|quote| quote.header.is_sgx()).ok_or(Refusal::NoQuote)
+fn parse(quote: &[u8]) -> Result<Quote, EvidenceError> {
+    Quote::parse(quote).ok().filter(|quote| quote.header.is_sgx()).ok_or(EvidenceError::NoQuote)
 }
 
 fn convert(collateral: &Collateral) -> QuoteCollateralV3 {

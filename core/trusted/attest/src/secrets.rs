@@ -1,44 +1,45 @@
-//! What a term gives each of its nodes, encrypted so that it can travel in the open.
+//! A term's secrets, encrypted for each of its nodes so that they can be sent and stored in public.
 
 use serde::{Deserialize, Serialize};
 use troika_api::backup::DataKeys;
-use troika_api::{Identity, PublicKey, SealingLevel};
+use troika_api::{NodeIdentity, PublicKey, SealingLevel};
 use troika_platform::{ExchangeKey, cipher, random};
 use troika_wire::codec::{decode, encode};
 use troika_wire::term::Term;
 use troika_wire::{Digest, MacKey, NodeId, Settings};
 
-use crate::{ClusterConfig, Error, WrappingKeys};
+use crate::{AttestError, ClusterConfig, WrappingKeys};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Secrets {
-    /// Everything that speaks in the term's name comes from it.
+    /// The term's MAC keys are derived from this.
     secret: [u8; 32],
     pub data_keys: DataKeys,
-    /// Its SHA-256.
+    /// The SHA-256 of the owner's token.
     pub owner_token: Digest,
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct WrappedSecrets {
     pub secrets: Secrets,
-    /// So that a new node obeys the cluster's administrators, whoever claimed it.
-    pub government: ClusterConfig,
+    /// Included so that a new node accepts the cluster's administrators, whoever claimed it.
+    pub config: ClusterConfig,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Parcel {
+struct EncryptedSecrets {
     sender: PublicKey,
-    /// By node id: the key to the dowry.
+    /// The key to `ciphertext`, wrapped for each node, by node id.
     keys: Vec<(SealingLevel, Vec<u8>)>,
-    dowry: Vec<u8>,
+    ciphertext: Vec<u8>,
 }
 
 impl Secrets {
-    /// Nothing that came before gives the new secret, or the new key of the safe.
-    pub fn draw(before: Option<DataKeys>, owner_token: Digest) -> Result<Self, Error> {
-        let mut data_keys = before.unwrap_or(DataKeys { tokens: random()?, safes: Vec::new() });
-        data_keys.safes.push(random()?);
+    /// The new secret and the new wrapping key are random, so earlier secrets do not reveal them.
+    pub fn generate(before: Option<DataKeys>, owner_token: Digest) -> Result<Self, AttestError> {
+        let mut data_keys =
+            before.unwrap_or(DataKeys { tokens: random()?, wrapping_keys: Vec::new() });
+        data_keys.wrapping_keys.push(random()?);
         Ok(Self { secret: random()?, data_keys, owner_token })
     }
 
@@ -50,27 +51,27 @@ impl Secrets {
         MacKey::new(&self.data_keys.tokens)
     }
 
-    pub fn safe(&self) -> WrappingKeys {
-        WrappingKeys(self.data_keys.safes.clone())
+    pub fn wrapping_keys(&self) -> WrappingKeys {
+        WrappingKeys(self.data_keys.wrapping_keys.clone())
     }
 }
 
 impl WrappedSecrets {
-    /// The caller has examined the nodes.
-    pub fn wrap(&self, nodes: &[&Identity], settings: Settings) -> Result<Term, Error> {
+    /// The caller must have verified the nodes' evidence.
+    pub fn wrap(&self, nodes: &[&NodeIdentity], settings: Settings) -> Result<Term, AttestError> {
         let (sender, key) = (ExchangeKey::generate()?, random()?);
         let node_keys = nodes.iter().map(|node| node.node_key).collect();
         let mut term =
-            Term { number: self.government.term, nodes: node_keys, settings, secrets: "".into() };
+            Term { number: self.config.term, nodes: node_keys, settings, secrets: "".into() };
         let context = context(&term);
-        let wrap = |node: &&Identity| {
+        let wrap = |node: &&NodeIdentity| {
             let (level, lasting_key) = node.lasting_key;
             Ok((level, cipher::encrypt(&sender.agree(&lasting_key, context)?, &[], &key)?))
         };
-        let parcel = Parcel {
+        let parcel = EncryptedSecrets {
             sender: sender.public()?,
-            keys: nodes.iter().map(wrap).collect::<Result<_, Error>>()?,
-            dowry: cipher::encrypt(&key, &context.0, &encode(self))?,
+            keys: nodes.iter().map(wrap).collect::<Result<_, AttestError>>()?,
+            ciphertext: cipher::encrypt(&key, &context.0, &encode(self))?,
         };
         term.secrets = encode(&parcel).into();
         Ok(term)
@@ -79,16 +80,17 @@ impl WrappedSecrets {
     pub fn unwrap(
         term: &Term,
         node: NodeId,
-        lasting_key: impl FnOnce(SealingLevel) -> Result<ExchangeKey, Error>,
-    ) -> Result<Self, Error> {
-        let Parcel { sender, keys, dowry } = decode(&term.secrets).or(Err(Error::WrongSecret))?;
-        let (level, wrapped) = keys.get(node.index()).ok_or(Error::WrongSecret)?;
+        lasting_key: impl FnOnce(SealingLevel) -> Result<ExchangeKey, AttestError>,
+    ) -> Result<Self, AttestError> {
+        let EncryptedSecrets { sender, keys, ciphertext } =
+            decode(&term.secrets).or(Err(AttestError::WrongSecret))?;
+        let (level, wrapped) = keys.get(node.index()).ok_or(AttestError::WrongSecret)?;
         let shared = lasting_key(*level)?.agree(&sender, context(term))?;
         let open = || {
             let key = cipher::decrypt(&shared, &[], wrapped)?.try_into().ok()?;
-            decode(&cipher::decrypt(&key, &context(term).0, &dowry)?).ok()
+            decode(&cipher::decrypt(&key, &context(term).0, &ciphertext)?).ok()
         };
-        open().ok_or(Error::WrongSecret)
+        open().ok_or(AttestError::WrongSecret)
     }
 }
 

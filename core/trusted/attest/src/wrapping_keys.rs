@@ -1,49 +1,58 @@
-//! TLS and ACME keys in the replicated state. Only a trusted part can read them.
+//! Encrypts the TLS and ACME keys in the replicated state, so that only trusted compartments can
+//! read them.
 
 use std::time::SystemTime;
 
 use openssl::pkey::{PKey, Private};
 use openssl::x509::X509;
 use troika_platform::certificates::KeyAndChain;
-use troika_platform::chains::arrange;
-use troika_platform::{Error::Unsealable, cipher};
+use troika_platform::chains::build_chain;
+use troika_platform::{PlatformError::DamagedSeal, cipher};
 
-use crate::Error;
+use crate::AttestError;
 
-/// It has a key for each term, the latest last.
+/// One key for each term, the latest last.
 #[derive(Clone)]
 pub struct WrappingKeys(pub(crate) Vec<[u8; 32]>);
 
 impl WrappingKeys {
-    /// `label` ties it to its use.
-    pub fn lock(&self, label: &str, plain: &[u8]) -> Result<Vec<u8>, Error> {
-        Ok(cipher::encrypt(self.0.last().ok_or(Unsealable)?, label.as_bytes(), plain)?)
+    /// `label` binds the ciphertext to its purpose.
+    pub fn wrap(&self, label: &str, plain: &[u8]) -> Result<Vec<u8>, AttestError> {
+        Ok(cipher::encrypt(self.0.last().ok_or(DamagedSeal)?, label.as_bytes(), plain)?)
     }
 
-    pub fn unlock(&self, label: &str, locked: &[u8]) -> Result<Vec<u8>, Error> {
+    pub fn unwrap(&self, label: &str, wrapped: &[u8]) -> Result<Vec<u8>, AttestError> {
         let opened =
-            self.0.iter().rev().find_map(|key| cipher::decrypt(key, label.as_bytes(), locked));
-        Ok(opened.ok_or(Unsealable)?)
+            self.0.iter().rev().find_map(|key| cipher::decrypt(key, label.as_bytes(), wrapped));
+        Ok(opened.ok_or(DamagedSeal)?)
     }
 
-    pub fn lock_identity(&self, label: &str, identity: &KeyAndChain) -> Result<Vec<u8>, Error> {
-        self.lock(label, &identity.to_pem()?)
+    pub fn wrap_identity(
+        &self,
+        label: &str,
+        identity: &KeyAndChain,
+    ) -> Result<Vec<u8>, AttestError> {
+        self.wrap(label, &identity.to_pem()?)
     }
 
-    /// With the chain as it was locked, whatever the time is now.
-    pub fn unlock_identity(&self, label: &str, locked: &[u8]) -> Result<KeyAndChain, Error> {
-        let (key, chain) = parse(&self.unlock(label, locked)?)?;
-        if chain.is_empty() { Err(Error::KeyNotCertified) } else { Ok(KeyAndChain { key, chain }) }
+    /// Returns the chain as it was wrapped, without checking its dates.
+    pub fn unwrap_identity(&self, label: &str, wrapped: &[u8]) -> Result<KeyAndChain, AttestError> {
+        let (key, chain) = parse(&self.unwrap(label, wrapped)?)?;
+        if chain.is_empty() {
+            Err(AttestError::KeyNotCertified)
+        } else {
+            Ok(KeyAndChain { key, chain })
+        }
     }
 }
 
 /// `pem` has the key and the certificates, in any order.
-pub fn identity_from_pem(pem: &[u8]) -> Result<KeyAndChain, Error> {
-    let (key, pile) = parse(pem)?;
-    arrange(key, &pile, SystemTime::now()).ok_or(Error::KeyNotCertified)
+pub fn identity_from_pem(pem: &[u8]) -> Result<KeyAndChain, AttestError> {
+    let (key, certificates) = parse(pem)?;
+    build_chain(key, &certificates, SystemTime::now()).ok_or(AttestError::KeyNotCertified)
 }
 
-fn parse(pem: &[u8]) -> Result<(PKey<Private>, Vec<X509>), Error> {
-    let key = PKey::private_key_from_pem_passphrase(pem, b"").map_err(|_| Error::NoKey)?;
+fn parse(pem: &[u8]) -> Result<(PKey<Private>, Vec<X509>), AttestError> {
+    let key = PKey::private_key_from_pem_passphrase(pem, b"").map_err(|_| AttestError::NoKey)?;
     Ok((key, X509::stack_from_pem(pem).unwrap_or_default()))
 }

@@ -1,4 +1,4 @@
-//! The latest requests. They stay in Troxy's memory, because the host must not see them.
+//! The log of the latest requests. It stays in Troxy's memory, because the host must not see it.
 
 use std::collections::VecDeque;
 use std::net::IpAddr;
@@ -9,7 +9,7 @@ use hyper::header::{self, HeaderValue};
 use hyper::http::request::Parts;
 use troika_api::site::LoggedRequest;
 
-use crate::response::Response;
+use crate::response::HttpResponse;
 use crate::routes::CACHE_STATUS;
 use crate::{context, path};
 
@@ -23,8 +23,8 @@ pub struct AccessLog {
 }
 
 impl AccessLog {
-    pub fn add(&mut self, head: &Parts, client: IpAddr, response: &Response, took: Duration) {
-        // Or reading the log would fill it.
+    pub fn add(&mut self, head: &Parts, client: IpAddr, response: &HttpResponse, took: Duration) {
+        // Otherwise reading the log would fill it.
         if path::is_reserved(head.uri.path())
             && head.method.is_safe()
             && response.status().is_success()
@@ -58,7 +58,7 @@ impl AccessLog {
         }
     }
 
-    /// A number that has not been reached is from before a restart, and gets them all.
+    /// A `number` beyond the last entry is from before a restart, so all entries are returned.
     pub fn after(&self, number: u64) -> Vec<&LoggedRequest> {
         self.requests
             .iter()

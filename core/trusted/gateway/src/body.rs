@@ -8,16 +8,17 @@ use hyper::StatusCode;
 use hyper::body::{Body, Incoming};
 use serde::de::DeserializeOwned;
 use tokio::time::timeout;
-use troika_https::budget::{self, Exhausted};
+use troika_https::budget::{self, OutOfMemoryError};
 
 use crate::context::RequestContext;
 use crate::problem::Problem;
 
-/// A request that is admitted may hold a body and an answer of this length without asking.
+/// An admitted request may hold a body and a response of this size without reserving memory.
 pub const SHORT_BYTES: usize = 16 * 1024;
 const LINGER: Duration = Duration::from_secs(5);
 
-/// Dropping an unfinished body resets its HTTP/2 stream, and some clients then lose the refusal.
+/// Dropping an unfinished body resets its HTTP/2 stream, and some clients then lose the error
+/// response.
 pub fn discard_rest(mut body: Incoming) {
     if !body.is_end_stream() {
         budget::spawn(timeout(
@@ -27,8 +28,8 @@ pub fn discard_rest(mut body: Incoming) {
     }
 }
 
-/// Makes room in `buffer` for `more` bytes, if the client may have that.
-pub fn grow(buffer: &mut BytesMut, more: usize) -> Result<(), Exhausted> {
+/// Makes room in `buffer` for `more` bytes, if the client's memory budget allows it.
+pub fn grow(buffer: &mut BytesMut, more: usize) -> Result<(), OutOfMemoryError> {
     if !buffer.try_reclaim(more) {
         if buffer.len() + more > SHORT_BYTES {
             budget::check(buffer.capacity().max(more))?;
@@ -40,20 +41,25 @@ pub fn grow(buffer: &mut BytesMut, more: usize) -> Result<(), Exhausted> {
 
 /// Reads until the body ends or `buffer` holds more than `bytes`.
 pub async fn fill(
-    visit: &RequestContext<'_>,
+    context: &RequestContext<'_>,
     buffer: &mut BytesMut,
     body: &mut Incoming,
     bytes: usize,
 ) -> Result<(), Problem> {
-    buffer.extend_from_slice(&visit.take_body());
+    buffer.extend_from_slice(&context.take_body());
     let declared = body.size_hint().lower().min(bytes.saturating_sub(buffer.len()) as u64);
     grow(buffer, declared as usize)?;
-    let patience = visit.node.clients.idle_timeout();
+    let idle_timeout = context.node.clients.idle_timeout();
     let stalled = |_| {
-        Problem(StatusCode::REQUEST_TIMEOUT, format!("The body stalled for {patience:?}.").into())
+        Problem(
+            StatusCode::REQUEST_TIMEOUT,
+            format!("The body stalled for {idle_timeout:?}.").into(),
+        )
     };
     while buffer.len() <= bytes && !body.is_end_stream() {
-        let Some(frame) = timeout(patience, body.frame()).await.map_err(stalled)? else { break };
+        let Some(frame) = timeout(idle_timeout, body.frame()).await.map_err(stalled)? else {
+            break;
+        };
         let frame =
             frame.map_err(|_| Problem::bad_request("The body is cut short or badly framed."))?;
         let data = frame.into_data().unwrap_or_default();
@@ -63,8 +69,8 @@ pub async fn fill(
     Ok(())
 }
 
-pub async fn within(
-    visit: &RequestContext<'_>,
+pub async fn read_limited(
+    context: &RequestContext<'_>,
     body: &mut Incoming,
     bytes_max: usize,
     too_large: impl FnOnce() -> Problem,
@@ -72,7 +78,7 @@ pub async fn within(
     let mut buffer = BytesMut::new();
     let is_declared_too_large = body.size_hint().lower() > bytes_max as u64;
     if !is_declared_too_large {
-        fill(visit, &mut buffer, body, bytes_max).await?;
+        fill(context, &mut buffer, body, bytes_max).await?;
     }
     match is_declared_too_large || buffer.len() > bytes_max {
         true => Err(too_large()),
@@ -86,8 +92,8 @@ pub fn parse_json<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Problem> {
         .map_err(|error| Problem::bad_request(format!("The JSON is refused: {error}.")))
 }
 
-pub async fn whole(
-    visit: &RequestContext<'_>,
+pub async fn read_all(
+    context: &RequestContext<'_>,
     body: &mut Incoming,
     kib_max: usize,
 ) -> Result<Bytes, Problem> {
@@ -95,5 +101,5 @@ pub async fn whole(
         let why = format!("This request's body can have at most {kib_max} KiB.");
         Problem(StatusCode::PAYLOAD_TOO_LARGE, why.into())
     };
-    within(visit, body, kib_max * 1024, too_large).await
+    read_limited(context, body, kib_max * 1024, too_large).await
 }

@@ -16,7 +16,7 @@ use troika_wire::Digest;
 use crate::GatewayState;
 use crate::context::RequestContext;
 use crate::problem::Problem;
-use crate::response::Pieces;
+use crate::response::ChunkStream;
 
 const PAGE_BYTES: std::ops::RangeInclusive<u64> = 1024..=32 * 1024 * 1024;
 const KEPT_BYTES_MAX: usize = 32 * 1024 * 1024;
@@ -24,14 +24,14 @@ const KEPT_PAGE_BYTES_MAX: usize = 1024 * 1024;
 const ENTRY_OVERHEAD_BYTES: usize = 128;
 const LEVEL: Compression = Compression::new(4);
 
-/// By the digest that a voted reply names, so an entry cannot be stale.
+/// Keyed by the page digest from a voted reply, so an entry cannot be stale.
 #[derive(Default)]
-pub struct Compressed {
+pub struct GzipCache {
     by_digest: LinkedHashMap<Digest, Bytes>,
     bytes: usize,
 }
 
-impl Compressed {
+impl GzipCache {
     pub fn get(&mut self, page: &Page) -> Option<Bytes> {
         self.by_digest.to_back(&page.digest).cloned()
     }
@@ -48,7 +48,7 @@ impl Compressed {
     }
 }
 
-pub fn suits(page: &Page) -> bool {
+pub fn is_compressible(page: &Page) -> bool {
     let essence = page.content_type.split(';').next().unwrap_or_default().trim();
     let is_text = ["json", "xml", "javascript", "/wasm", "/ttf", "/otf"]
         .iter()
@@ -56,9 +56,9 @@ pub fn suits(page: &Page) -> bool {
     PAGE_BYTES.contains(&page.length) && (is_text || essence.starts_with("text/"))
 }
 
-pub fn is_accepted(visit: &RequestContext) -> bool {
+pub fn is_accepted(context: &RequestContext) -> bool {
     let weight = |wanted: &str| {
-        visit.header_items(&ACCEPT_ENCODING).find_map(|coding| {
+        context.header_items(&ACCEPT_ENCODING).find_map(|coding| {
             let (name, weight) = coding.split_once(';').unwrap_or((coding, "q=1"));
             let weight =
                 weight.split_once('=').and_then(|(_, number)| number.trim().parse::<f32>().ok());
@@ -72,44 +72,44 @@ pub fn gzip(node: &GatewayState, digest: Digest, body: &[u8]) -> Result<Bytes, P
     let mut encoder = GzEncoder::new(Vec::new(), LEVEL);
     let compressed =
         encoder.write_all(body).and_then(|()| encoder.finish()).map_err(|_| Problem::UNEXPECTED)?;
-    node.compressed.borrow_mut().add(digest, &compressed);
+    node.gzip_cache.borrow_mut().add(digest, &compressed);
     Ok(compressed.into())
 }
 
-pub fn gzip_pieces(node: Rc<GatewayState>, digest: Digest, plain: Pieces) -> Pieces {
+pub fn gzip_stream(node: Rc<GatewayState>, digest: Digest, plain: ChunkStream) -> ChunkStream {
     let encoder = GzEncoder::new(Vec::new(), LEVEL);
-    let packer = Packer { node, digest, plain, encoder, kept: Some(Vec::new()) };
-    let step = async |packer: Option<Packer>| match packer {
-        Some(packer) => packer.pack_next().await.map(Some),
+    let state = GzipStream { node, digest, plain, encoder, kept: Some(Vec::new()) };
+    let step = async |state: Option<GzipStream>| match state {
+        Some(state) => state.compress_next().await.map(Some),
         None => Ok(None),
     };
-    stream::try_unfold(Some(packer), step).boxed_local()
+    stream::try_unfold(Some(state), step).boxed_local()
 }
 
-struct Packer {
+struct GzipStream {
     node: Rc<GatewayState>,
     digest: Digest,
-    plain: Pieces,
+    plain: ChunkStream,
     encoder: GzEncoder<Vec<u8>>,
-    /// All output so far, while that is short enough to keep.
+    /// All output so far, as long as it is small enough to cache.
     kept: Option<Vec<u8>>,
 }
 
-impl Packer {
-    /// Returns itself too, unless that was the end.
-    async fn pack_next(mut self) -> Result<(Bytes, Option<Self>), Problem> {
-        let piece = self.plain.try_next().await?;
-        let encoded = match &piece {
-            Some(piece) => self.encoder.write_all(piece),
+impl GzipStream {
+    /// Also returns `self`, unless the stream has ended.
+    async fn compress_next(mut self) -> Result<(Bytes, Option<Self>), Problem> {
+        let chunk = self.plain.try_next().await?;
+        let encoded = match &chunk {
+            Some(chunk) => self.encoder.write_all(chunk),
             None => self.encoder.try_finish(),
         };
         encoded.map_err(|_| Problem::UNEXPECTED)?;
         let output = Bytes::from(std::mem::take(self.encoder.get_mut()));
         self.kept.take_if(|kept| kept.len() + output.len() > KEPT_PAGE_BYTES_MAX);
         self.kept.iter_mut().for_each(|kept| kept.extend_from_slice(&output));
-        if let Some(all) = self.kept.as_ref().filter(|_| piece.is_none()) {
-            self.node.compressed.borrow_mut().add(self.digest, all);
+        if let Some(all) = self.kept.as_ref().filter(|_| chunk.is_none()) {
+            self.node.gzip_cache.borrow_mut().add(self.digest, all);
         }
-        Ok((output, piece.map(|_| self)))
+        Ok((output, chunk.map(|_| self)))
     }
 }

@@ -10,25 +10,25 @@ use crate::context::RequestContext;
 use crate::dav;
 use crate::problem::Problem;
 
-/// The compressed form has an entity tag of its own, but names the same version of the page.
+/// The compressed form has its own entity tag, which identifies the same version of the page.
 pub const GZIP_SUFFIX: &str = "-gzip";
-/// In the year 9000. No date format goes much further.
+/// In the year 9000. The date formats end soon after.
 const LATEST_MS: UnixMs = 221_845_392_000_000;
 
-pub fn of(visit: &RequestContext) -> Result<Conditions, Problem> {
+pub fn parse(context: &RequestContext) -> Result<Conditions, Problem> {
     Ok(Conditions {
-        if_match: etags(visit, header::IF_MATCH, false),
-        if_none_match: etags(visit, header::IF_NONE_MATCH, true),
-        unmodified_since_seconds: seconds(visit, header::IF_UNMODIFIED_SINCE),
-        claims: visit
+        if_match: etags(context, header::IF_MATCH, false),
+        if_none_match: etags(context, header::IF_NONE_MATCH, true),
+        unmodified_since_seconds: seconds(context, header::IF_UNMODIFIED_SINCE),
+        if_lists: context
             .header("if")
-            .map_or(Ok(Vec::new()), |text| dav::claims(text, &visit.target.path))?,
+            .map_or(Ok(Vec::new()), |text| dav::claims(text, &context.target.path))?,
     })
 }
 
 /// A header with no valid date is ignored.
-pub fn seconds(visit: &RequestContext, name: HeaderName) -> Option<u64> {
-    let date = httpdate::parse_http_date(visit.header(name)?).ok()?;
+pub fn seconds(context: &RequestContext, name: HeaderName) -> Option<u64> {
+    let date = httpdate::parse_http_date(context.header(name)?).ok()?;
     Some(date.duration_since(UNIX_EPOCH).ok()?.as_secs())
 }
 
@@ -36,15 +36,15 @@ pub fn time(milliseconds: UnixMs) -> SystemTime {
     UNIX_EPOCH + Duration::from_millis(milliseconds.min(LATEST_MS))
 }
 
-/// What is inside the quotes, as the site knows it.
+/// The entity tag without its quotes and gzip suffix, as the site stores it.
 pub fn opaque(etag: &str) -> Option<String> {
     let inner = etag.strip_prefix('"')?.strip_suffix('"')?;
     Some(inner.strip_suffix(GZIP_SUFFIX).unwrap_or(inner).to_owned())
 }
 
-/// No tag of ours has a comma, so one that a split breaks could not have matched.
-fn etags(visit: &RequestContext, name: HeaderName, weak_ones_count: bool) -> Option<Etags> {
-    let items = || visit.header_items(&name);
+/// Troika's tags contain no comma, so a tag that is broken by splitting could not have matched.
+fn etags(context: &RequestContext, name: HeaderName, weak_ones_count: bool) -> Option<Etags> {
+    let items = || context.header_items(&name);
     items().next()?;
     if items().eq(["*"]) {
         return Some(Etags::Any);

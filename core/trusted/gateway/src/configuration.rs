@@ -1,4 +1,4 @@
-//! Follows the replicated settings and host certificates. They come as voted replies.
+//! Polls the replicated settings and host certificates, by voted reads, and applies them.
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -9,38 +9,40 @@ use tokio::sync::Mutex;
 use troika_attest::{SharedKeystore, WrappingKeys};
 use troika_https::HostCertificates;
 use troika_https::budget::MemoryBudget;
-use troika_operations::site::{Answer, Configuration, Hosts, Operation, SiteSettings};
+use troika_operations::site::{
+    Hosts, SiteConfiguration, SiteOperation, SiteResponse, SiteSettings,
+};
 use troika_troxy::Input;
 use troika_wire::Digest;
 use troika_wire::cache::CacheSettings;
 
-use crate::client::Client;
-use crate::memory::Memory;
+use crate::client::TroxyClient;
+use crate::memory::MemoryLayout;
 use crate::problem::Problem;
 
 const INTERVAL: Duration = Duration::from_millis(500);
 
-pub struct Follower {
-    pub safe: WrappingKeys,
-    pub keeper: Arc<SharedKeystore>,
+pub struct SettingsPoller {
+    pub wrapping_keys: WrappingKeys,
+    pub keystore: Arc<SharedKeystore>,
     pub certificates: HostCertificates,
-    /// None until they have been read once.
+    /// `None` until the settings have been read once.
     pub settings: Cell<Option<SiteSettings>>,
     loaded: Mutex<Hosts>,
-    memory: Memory,
+    memory: MemoryLayout,
     budget: Rc<MemoryBudget>,
 }
 
-impl Follower {
+impl SettingsPoller {
     pub fn new(
-        safe: WrappingKeys,
-        keeper: Arc<SharedKeystore>,
-        memory: Memory,
+        wrapping_keys: WrappingKeys,
+        keystore: Arc<SharedKeystore>,
+        memory: MemoryLayout,
         budget: Rc<MemoryBudget>,
     ) -> Self {
         Self {
-            safe,
-            keeper,
+            wrapping_keys,
+            keystore,
             memory,
             budget,
             certificates: HostCertificates::default(),
@@ -49,16 +51,16 @@ impl Follower {
         }
     }
 
-    pub async fn follow(&self, client: &Client) {
+    pub async fn run(&self, client: &TroxyClient) {
         loop {
             self.refresh(client).await.ok();
             tokio::time::sleep(INTERVAL).await;
         }
     }
 
-    pub async fn refresh(&self, client: &Client) -> Result<Configuration, Problem> {
-        let Answer::Configuration(configuration) =
-            client.read(None, &Operation::Configuration).await.answer?
+    pub async fn refresh(&self, client: &TroxyClient) -> Result<SiteConfiguration, Problem> {
+        let SiteResponse::Configuration(configuration) =
+            client.read(None, &SiteOperation::Configuration).await.answer?
         else {
             return Err(Problem::UNEXPECTED);
         };
@@ -67,12 +69,12 @@ impl Follower {
         if self.settings.replace(Some(settings)) != Some(settings) {
             self.budget.resize(self.memory.client_bytes(settings.cache_bytes));
             let bytes = self.memory.cache_bytes(settings.cache_bytes);
-            client.tell(Input::Configure(CacheSettings { bytes, ..settings.cache() }));
+            client.send(Input::Configure(CacheSettings { bytes, ..settings.cache() }));
         }
         Ok(configuration)
     }
 
-    async fn load_certificates(&self, client: &Client, hosts: &Hosts) -> Result<(), Problem> {
+    async fn load_certificates(&self, client: &TroxyClient, hosts: &Hosts) -> Result<(), Problem> {
         let mut loaded = self.loaded.lock().await;
         for (gone, _) in
             loaded.extract_if(.., |host, _| hosts.get(host).is_none_or(Option::is_none))
@@ -83,12 +85,12 @@ impl Follower {
             if digest.is_none() || loaded.get(host) == Some(digest) {
                 continue;
             }
-            let Answer::Chunk(sealed) =
-                client.order(None, &Operation::Certificate(host.clone())).await?
+            let SiteResponse::Chunk(sealed) =
+                client.order(None, &SiteOperation::Certificate(host.clone())).await?
             else {
                 return Err(Problem::UNEXPECTED);
             };
-            let opened = self.safe.unlock_identity(host, &sealed).map_err(Into::into);
+            let opened = self.wrapping_keys.unwrap_identity(host, &sealed).map_err(Into::into);
             if let Err(error) = opened.and_then(|identity| self.certificates.set(host, &identity)) {
                 tracing::error!("cannot use a host's certificate: {error}");
             }

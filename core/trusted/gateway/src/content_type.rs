@@ -1,13 +1,14 @@
-//! The content type that a page is stored with.
+//! Chooses the content type that a page is stored with.
 //!
-//! It is settled here and travels with the write, so replicas need no table that could differ.
+//! The type is sent with the write, so replicas need no lookup table that could differ between
+//! them.
 
 use hyper::header::HeaderValue;
 use troika_operations::site::{CONTENT_TYPE_BYTES_MAX, UNKNOWN_TYPE, with_charset};
 
 use crate::problem::Problem;
 
-/// What clients send when they were told no type.
+/// What clients send when the user has specified no type.
 const UNSPECIFIC: [&str; 3] = ["", UNKNOWN_TYPE, "application/x-www-form-urlencoded"];
 
 /// `start` is the body's first chunk.

@@ -1,4 +1,5 @@
-//! One request: who asks, of which site, and how it reaches the replicas.
+//! The context of one request: its client, credential and target, and helpers to submit its
+//! operations.
 
 use std::cell::Cell;
 use std::net::IpAddr;
@@ -11,14 +12,16 @@ use hyper::http::uri::Authority;
 use hyper::{StatusCode, Version};
 use serde::Serialize;
 use troika_api::site::DRAFT_HEADER;
-use troika_operations::site::{Answer, Change, Operation, Refusal, Target, Write};
+use troika_operations::site::{
+    ResourceChange, SiteError, SiteOperation, SiteResponse, SiteTarget, SiteWrite,
+};
 use troika_troxy::Input;
 use troika_wire::Digest;
 use troika_wire::cache::Via;
 use troika_wire::codec::encode;
 use troika_wire::envelope::{Credential, IdempotencyKey, Request};
 
-use crate::client::note_accepted;
+use crate::client::charge_to_token;
 use crate::problem::Problem;
 use crate::{GatewayState, conditions, path, token};
 
@@ -29,11 +32,11 @@ pub struct RequestContext<'a> {
     pub node: &'a Rc<GatewayState>,
     pub head: &'a Parts,
     pub client: IpAddr,
-    pub target: Target,
+    pub target: SiteTarget,
     pub credential: Option<Credential>,
-    /// Of the read that decides the response.
+    /// How the read that determines the response was answered.
     pub via: Cell<Option<Via>>,
-    /// Some of it has been read, and not put back.
+    /// Whether some of the body has been read and not put back.
     pub has_taken_body: Cell<bool>,
     body_put_back: Cell<Bytes>,
 }
@@ -48,17 +51,18 @@ impl<'a> RequestContext<'a> {
             let number = draft.to_str().ok().and_then(|draft| draft.parse().ok());
             number.ok_or(Problem::bad_request("Troika-Draft must be a draft's number."))
         });
-        let target = Target {
+        let target = SiteTarget {
             host: host(head)?,
             draft: draft.transpose()?,
             path: path::normalize(head.uri.path())?,
         };
-        let credential = token::of(&head.headers).map(|token| node.credentials.of_token(&token));
+        let credential =
+            token::from_headers(&head.headers).map(|token| node.credentials.from_token(&token));
         let (via, has_taken_body, body_put_back) = Default::default();
         Ok(Self { node, head, client, target, credential, via, has_taken_body, body_put_back })
     }
 
-    /// All that has been read of the body, for whoever reads it next.
+    /// Puts back all that has been read of the body, for the next reader.
     pub fn put_back(&self, body: Bytes) {
         self.has_taken_body.set(false);
         self.body_put_back.set(body);
@@ -76,7 +80,7 @@ impl<'a> RequestContext<'a> {
             .map(|value| str::from_utf8(value.as_bytes()).unwrap_or("\u{fffd}"))
     }
 
-    /// The items of a header that is a list, however many lines it takes.
+    /// The items of a comma-separated header, across all of its lines.
     pub fn header_items(&self, name: &HeaderName) -> impl Iterator<Item = &'a str> + use<'a> {
         let lines = self.head.headers.get_all(name).into_iter();
         lines.flat_map(|line| line.to_str().unwrap_or_default().split(',')).map(str::trim)
@@ -87,10 +91,11 @@ impl<'a> RequestContext<'a> {
     }
 
     pub fn require_token(&self) -> Result<(), Problem> {
-        self.credential.map(drop).ok_or(Refusal::Unauthorized.into())
+        self.credential.map(drop).ok_or(SiteError::Unauthorized.into())
     }
 
-    /// A browser sends a password that it was once given by itself, for any page's script or form.
+    /// Rejects Basic authentication, which a browser adds automatically to any page's script or
+    /// form.
     pub fn require_bearer(&self) -> Result<(), Problem> {
         self.require_token()?;
         let why = "This route takes its token only as \"Authorization: Bearer TOKEN\".";
@@ -99,92 +104,97 @@ impl<'a> RequestContext<'a> {
             .ok_or(Problem::new(StatusCode::FORBIDDEN, why))
     }
 
-    /// The site checks the token at each step. Asking first keeps strangers' bodies out of ordering.
+    /// The site checks the token at each step. Checking first keeps unauthorized bodies out of
+    /// ordering.
     pub async fn require_writer(&self) -> Result<(), Problem> {
         self.require_token()?;
         if !self.is_owner() {
-            self.node.client.read(self.credential, &Operation::Authorize).await.answer?;
-            note_accepted(self.credential);
+            self.node.client.read(self.credential, &SiteOperation::Authorize).await.answer?;
+            charge_to_token(self.credential);
         }
         Ok(())
     }
 
-    pub async fn read(&self, operation: &Operation) -> Result<Answer, Problem> {
+    pub async fn read(&self, operation: &SiteOperation) -> Result<SiteResponse, Problem> {
         let voted = self.node.client.read(self.credential, operation).await;
-        self.note_read(voted.via);
+        self.record_read(voted.via);
         voted.answer
     }
 
-    pub fn note_read(&self, via: Via) {
+    pub fn record_read(&self, via: Via) {
         self.via.set(Some(via));
-        self.node.tally.borrow_mut().count(via, &self.target);
+        self.node.read_stats.borrow_mut().count(via, &self.target);
     }
 
-    pub fn write_of(&self, change: Change) -> Result<Box<Write>, Problem> {
-        Ok(Box::new(Write {
+    pub fn new_write(&self, change: ResourceChange) -> Result<Box<SiteWrite>, Problem> {
+        Ok(Box::new(SiteWrite {
             target: self.target.clone(),
-            conditions: conditions::of(self)?,
+            conditions: conditions::parse(self)?,
             change,
         }))
     }
 
-    pub async fn write(&self, change: Change) -> Result<Answer, Problem> {
-        let write = self.write_of(change)?;
-        let once = self.once_in_site(&(&write.conditions, &write.change)).await?;
-        self.order(&Operation::Write(write), once).await
+    pub async fn write(&self, change: ResourceChange) -> Result<SiteResponse, Problem> {
+        let write = self.new_write(change)?;
+        let idempotency_key =
+            self.site_idempotency_key(&(&write.conditions, &write.change)).await?;
+        self.order(&SiteOperation::Write(write), idempotency_key).await
     }
 
     pub async fn order(
         &self,
-        operation: &Operation,
-        once: Option<IdempotencyKey>,
-    ) -> Result<Answer, Problem> {
+        operation: &SiteOperation,
+        idempotency_key: Option<IdempotencyKey>,
+    ) -> Result<SiteResponse, Problem> {
         let request = Request {
-            once: once.map(Box::new),
+            idempotency_key: idempotency_key.map(Box::new),
             ..Request::new(self.credential, encode(operation))
         };
-        self.node.client.ask(Input::Request, request).await.answer
+        self.node.client.request(Input::Request, request).await.answer
     }
 
-    /// The site that the host name leads to. Empty for the default one.
+    /// The site that serves the request's host name. Empty for the default site.
     pub async fn site(&self) -> Result<&str, Problem> {
-        let ask = Operation::HasSite(self.target.host.clone());
-        match self.node.client.read(None, &ask).await.answer? {
-            Answer::HasSite(has_site) => Ok(if has_site { &self.target.host } else { "" }),
+        let operation = SiteOperation::HasSite(self.target.host.clone());
+        match self.node.client.read(None, &operation).await.answer? {
+            SiteResponse::HasSite(has_site) => Ok(if has_site { &self.target.host } else { "" }),
             _ => Err(Problem::UNEXPECTED),
         }
     }
 
-    /// For a write to the site. It goes by that and not by the host name, because each node may
-    /// have another name for the default site.
-    pub async fn once_in_site(
+    /// The idempotency key for a write. It is scoped by site and not by host name, because each
+    /// node may have a different name for the default site.
+    pub async fn site_idempotency_key(
         &self,
-        meaning: &impl Serialize,
+        contents: &impl Serialize,
     ) -> Result<Option<IdempotencyKey>, Problem> {
         if !self.head.headers.contains_key(IDEMPOTENCY_KEY) {
             return Ok(None);
         }
-        self.once_at(Box::pin(self.site()).await?, meaning)
+        self.idempotency_key_for_site(Box::pin(self.site()).await?, contents)
     }
 
-    /// Each site has keys of its own.
-    pub fn once_at(
+    /// Each site has its own namespace of idempotency keys.
+    pub fn idempotency_key_for_site(
         &self,
         site: &str,
-        meaning: &impl Serialize,
+        contents: &impl Serialize,
     ) -> Result<Option<IdempotencyKey>, Problem> {
-        Ok(self.once(meaning)?.map(|once| match site {
-            "" => once,
+        Ok(self.idempotency_key(contents)?.map(|idempotency_key| match site {
+            "" => idempotency_key,
             _ => IdempotencyKey {
-                key: Digest::of("idempotency-key of a site", &(once.key, site)),
-                ..once
+                key: Digest::of("idempotency-key of a site", &(idempotency_key.key, site)),
+                ..idempotency_key
             },
         }))
     }
 
-    /// `Idempotency-Key`: a write that may be sent again, through any node, and still runs once.
-    /// `meaning` is what must be the same each time, besides the method and the path.
-    pub fn once(&self, meaning: &impl Serialize) -> Result<Option<IdempotencyKey>, Problem> {
+    /// Parses `Idempotency-Key`, which lets a write be resent through any node and still run once.
+    /// `contents` is what must be the same each time, besides the method and the path.
+    pub fn idempotency_key(
+        &self,
+        contents: &impl Serialize,
+    ) -> Result<Option<IdempotencyKey>, Problem> {
         let mut keys = self.head.headers.get_all(IDEMPOTENCY_KEY).iter();
         let Some(key) = keys.next().map(|key| key.as_bytes()) else { return Ok(None) };
         // The draft standard quotes the key, and most clients do not.
@@ -194,10 +204,10 @@ impl<'a> RequestContext<'a> {
                 "There can be one Idempotency-Key, of 1 to 255 bytes.",
             ));
         }
-        let Target { draft, path, .. } = &self.target;
+        let SiteTarget { draft, path, .. } = &self.target;
         Ok(Some(IdempotencyKey {
             key: Digest::of("idempotency-key", &(self.credential, key)),
-            fingerprint: Digest::of("request", &(self.head.method.as_str(), draft, path, meaning)),
+            fingerprint: Digest::of("request", &(self.head.method.as_str(), draft, path, contents)),
         }))
     }
 }

@@ -9,15 +9,15 @@ use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
 use hyper::{Method, StatusCode};
 use troika_https::budget;
 use troika_operations::site::{
-    Answer, BlobId, Body, CHUNK_BYTES, Operation, Refusal, Role, Served,
+    BlobId, CHUNK_BYTES, PageBody, PageRole, ServedPage, SiteError, SiteOperation, SiteResponse,
 };
 use troika_wire::envelope::Credential;
 
 use crate::conditions::{self, GZIP_SUFFIX};
 use crate::context::RequestContext;
 use crate::problem::Problem;
-use crate::ranges::{self, Wanted};
-use crate::response::{self, Pieces, Response, value};
+use crate::ranges::{self, RequestedRanges};
+use crate::response::{self, ChunkStream, HttpResponse, value};
 use crate::{GatewayState, compression, listing, path};
 
 /// A longer page would push everything else out of the cache.
@@ -26,16 +26,19 @@ const CACHED_PAGE_BYTES_MAX: u64 = 4 * 1024 * 1024;
 const CHUNK_ATTEMPTS: usize = 3;
 const CHUNK: u64 = CHUNK_BYTES as u64;
 
-pub async fn get(visit: &RequestContext<'_>) -> Result<Response, Problem> {
-    match visit.read(&Operation::Get(visit.target.clone())).await? {
-        Answer::Page(served) if served.role == Role::Fallback && seeks_a_file(visit) => {
-            Err(Refusal::NotFound.into())
+pub async fn get(context: &RequestContext<'_>) -> Result<HttpResponse, Problem> {
+    match context.read(&SiteOperation::Get(context.target.clone())).await? {
+        SiteResponse::Page(served)
+            if served.role == PageRole::Fallback && requests_a_file(context) =>
+        {
+            Err(SiteError::NotFound.into())
         }
-        Answer::Page(served) => serve(visit, &served),
-        Answer::Listable => Box::pin(listing::page(visit)).await,
-        Answer::Folder => {
-            let query = visit.head.uri.query().map(|query| format!("?{query}")).unwrap_or_default();
-            let location = value(format!("{}/{query}", path::escape(&visit.target.path)))?;
+        SiteResponse::Page(served) => serve(context, &served),
+        SiteResponse::Listable => Box::pin(listing::page(context)).await,
+        SiteResponse::Folder => {
+            let query =
+                context.head.uri.query().map(|query| format!("?{query}")).unwrap_or_default();
+            let location = value(format!("{}/{query}", path::escape(&context.target.path)))?;
             let mut response = response::text(StatusCode::MOVED_PERMANENTLY, "This is a folder.");
             response.headers_mut().insert(header::LOCATION, location);
             Ok(response)
@@ -44,37 +47,43 @@ pub async fn get(visit: &RequestContext<'_>) -> Result<Response, Problem> {
     }
 }
 
-/// A missing script or image must not get an app's page in its place.
-fn seeks_a_file(visit: &RequestContext) -> bool {
-    let has_extension = visit.target.path.rsplit('/').next().is_some_and(|name| name.contains('.'));
+/// A request for a missing script or image must not get the fallback page.
+fn requests_a_file(context: &RequestContext) -> bool {
+    let has_extension =
+        context.target.path.rsplit('/').next().is_some_and(|name| name.contains('.'));
     has_extension
-        && !visit.header(header::ACCEPT).is_some_and(|accepted| accepted.contains("text/html"))
+        && !context.header(header::ACCEPT).is_some_and(|accepted| accepted.contains("text/html"))
 }
 
-fn serve(visit: &RequestContext, served: &Served) -> Result<Response, Problem> {
-    let Served { page, modified, role, .. } = served;
-    let wanted =
-        if *role == Role::NotFound { Wanted::Whole } else { ranges::wanted(visit, served) };
-    let is_compressed = matches!(wanted, Wanted::Whole)
-        && compression::suits(page)
-        && compression::is_accepted(visit);
+fn serve(context: &RequestContext, served: &ServedPage) -> Result<HttpResponse, Problem> {
+    let ServedPage { page, modified, role, .. } = served;
+    let wanted = if *role == PageRole::NotFound {
+        RequestedRanges::Whole
+    } else {
+        ranges::requested(context, served)
+    };
+    let is_compressed = matches!(wanted, RequestedRanges::Whole)
+        && compression::is_compressible(page)
+        && compression::is_accepted(context);
     let mut headers = caching_headers(served, is_compressed)?;
 
-    let (conditions, current) = (conditions::of(visit)?, Some((Some(page), *modified)));
+    let (conditions, current) = (conditions::parse(context)?, Some((Some(page), *modified)));
     let is_unchanged = match conditions.if_none_match {
-        Some(_) => conditions.is_known(current),
-        None => conditions::seconds(visit, header::IF_MODIFIED_SINCE)
+        Some(_) => conditions.matches_if_none_match(current),
+        None => conditions::seconds(context, header::IF_MODIFIED_SINCE)
             .is_some_and(|since| modified / 1000 <= since),
     };
     let mut response = match wanted {
-        _ if *role == Role::NotFound => {
-            whole_page(visit, served, StatusCode::NOT_FOUND, is_compressed)?
+        _ if *role == PageRole::NotFound => {
+            whole_page(context, served, StatusCode::NOT_FOUND, is_compressed)?
         }
-        _ if !conditions.is_as_expected(current) => return Err(Refusal::PreconditionFailed.into()),
+        _ if !conditions.passes_if_match(current) => {
+            return Err(SiteError::PreconditionFailed.into());
+        }
         _ if is_unchanged => response::whole(StatusCode::NOT_MODIFIED, ""),
-        Wanted::Whole => whole_page(visit, served, StatusCode::OK, is_compressed)?,
-        Wanted::Parts(ranges) => parts(visit, served, ranges)?,
-        Wanted::Unsatisfiable => {
+        RequestedRanges::Whole => whole_page(context, served, StatusCode::OK, is_compressed)?,
+        RequestedRanges::Parts(ranges) => parts(context, served, ranges)?,
+        RequestedRanges::Unsatisfiable => {
             let mut response =
                 response::text(StatusCode::RANGE_NOT_SATISFIABLE, "The page is shorter than that.");
             response
@@ -92,9 +101,9 @@ fn serve(visit: &RequestContext, served: &Served) -> Result<Response, Problem> {
     Ok(response)
 }
 
-fn caching_headers(served: &Served, is_compressed: bool) -> Result<HeaderMap, Problem> {
+fn caching_headers(served: &ServedPage, is_compressed: bool) -> Result<HeaderMap, Problem> {
     let (mut headers, fixed) = (HeaderMap::with_capacity(12), HeaderValue::from_static);
-    // Unless a rule says otherwise a browser asks each time, and so never shows a stale page.
+    // Unless a rule overrides this, browsers revalidate each time and never show a stale page.
     headers.insert(header::CACHE_CONTROL, fixed("no-cache"));
     for (name, text) in &served.headers {
         headers.insert(
@@ -105,13 +114,13 @@ fn caching_headers(served: &Served, is_compressed: bool) -> Result<HeaderMap, Pr
     if served.is_private {
         headers.insert(header::CACHE_CONTROL, fixed("private, no-cache"));
     }
-    if compression::suits(&served.page) {
+    if compression::is_compressible(&served.page) {
         headers.append(header::VARY, fixed("Accept-Encoding"));
     }
-    if served.role == Role::Fallback {
+    if served.role == PageRole::Fallback {
         headers.append(header::VARY, fixed("Accept"));
     }
-    if served.role != Role::NotFound {
+    if served.role != PageRole::NotFound {
         let suffix = if is_compressed { GZIP_SUFFIX } else { "" };
         headers.insert(header::ETAG, value(["\"", &served.page.etag(), suffix, "\""].concat())?);
         headers.insert(
@@ -124,70 +133,70 @@ fn caching_headers(served: &Served, is_compressed: bool) -> Result<HeaderMap, Pr
 }
 
 fn whole_page(
-    visit: &RequestContext,
-    served: &Served,
+    context: &RequestContext,
+    served: &ServedPage,
     status: StatusCode,
     is_compressed: bool,
-) -> Result<Response, Problem> {
-    let (node, page) = (visit.node, &served.page);
+) -> Result<HttpResponse, Problem> {
+    let (node, page) = (context.node, &served.page);
     if !is_compressed {
-        return part(visit, served, status, 0..page.length);
+        return part(context, served, status, 0..page.length);
     }
-    let kept = node.compressed.borrow_mut().get(page);
+    let kept = node.gzip_cache.borrow_mut().get(page);
     let response = match (kept, &page.body) {
         (Some(kept), _) => response::whole(status, kept),
-        (None, Body::Inline(body)) => {
+        (None, PageBody::Inline(body)) => {
             response::whole(status, compression::gzip(node, page.digest, body)?)
         }
-        (None, Body::Blob(_)) => {
-            let pieces = compression::gzip_pieces(
+        (None, PageBody::Blob(_)) => {
+            let chunk_stream = compression::gzip_stream(
                 node.clone(),
                 page.digest,
-                pieces(visit, served, 0..page.length),
+                chunk_stream(context, served, 0..page.length),
             );
-            streamed(status, pieces)?
+            streamed(status, chunk_stream)?
         }
     };
     Ok(response::with(response, header::CONTENT_ENCODING, "gzip"))
 }
 
 fn part(
-    visit: &RequestContext,
-    served: &Served,
+    context: &RequestContext,
+    served: &ServedPage,
     status: StatusCode,
     range: Range<u64>,
-) -> Result<Response, Problem> {
+) -> Result<HttpResponse, Problem> {
     let length = range.end - range.start;
     let mut response = match &served.page.body {
-        _ if visit.head.method == Method::HEAD => response::whole(status, ""),
-        Body::Inline(body) => return Ok(response::whole(status, slice(body, range)?)),
-        Body::Blob(_) => streamed(status, pieces(visit, served, range))?,
+        _ if context.head.method == Method::HEAD => response::whole(status, ""),
+        PageBody::Inline(body) => return Ok(response::whole(status, slice(body, range)?)),
+        PageBody::Blob(_) => streamed(status, chunk_stream(context, served, range))?,
     };
     response.headers_mut().insert(header::CONTENT_LENGTH, length.into());
     Ok(response)
 }
 
 fn parts(
-    visit: &RequestContext,
-    served: &Served,
+    context: &RequestContext,
+    served: &ServedPage,
     ranges: Vec<Range<u64>>,
-) -> Result<Response, Problem> {
+) -> Result<HttpResponse, Problem> {
     let (page, status) = (&served.page, StatusCode::PARTIAL_CONTENT);
     if let [range] = &ranges[..] {
-        let mut response = part(visit, served, status, range.clone())?;
+        let mut response = part(context, served, status, range.clone())?;
         response
             .headers_mut()
             .insert(header::CONTENT_RANGE, value(ranges::content_range(range, page.length))?);
         return Ok(response);
     }
-    // No page can hold its own digest.
+    // The digest is a safe boundary, because no page can contain its own digest.
     let (boundary, mut all) = (page.etag(), Vec::new());
     let text = |text: String| stream::iter([Ok(text.into())]).boxed_local();
     for range in ranges {
         let (content_type, content_range) =
             (&page.content_type, ranges::content_range(&range, page.length));
         all.push(text(format!("\r\n--{boundary}\r\nContent-Type: {content_type}\r\nContent-Range: {content_range}\r\n\r\n")));
-        all.push(pieces(visit, served, range));
+        all.push(chunk_stream(context, served, range));
     }
     all.push(text(format!("\r\n--{boundary}--\r\n")));
     let mut response = streamed(status, stream::iter(all).flatten().boxed_local())?;
@@ -197,22 +206,26 @@ fn parts(
     Ok(response)
 }
 
-/// A client that has no room for a chunk is told so while it still can be.
-fn streamed(status: StatusCode, pieces: Pieces) -> Result<Response, Problem> {
+/// Checks the client's memory budget first, while an error status can still be sent.
+fn streamed(status: StatusCode, chunk_stream: ChunkStream) -> Result<HttpResponse, Problem> {
     budget::check(CHUNK_BYTES)?;
-    Ok(response::streamed(status, pieces))
+    Ok(response::streamed(status, chunk_stream))
 }
 
-fn pieces(visit: &RequestContext, served: &Served, range: Range<u64>) -> Pieces {
+fn chunk_stream(context: &RequestContext, served: &ServedPage, range: Range<u64>) -> ChunkStream {
     let blob = match &served.page.body {
-        Body::Inline(body) => return stream::iter([slice(body, range)]).boxed_local(),
-        Body::Blob(blob) => *blob,
+        PageBody::Inline(body) => return stream::iter([slice(body, range)]).boxed_local(),
+        PageBody::Blob(blob) => *blob,
     };
-    let credential = visit.credential.filter(|_| served.is_private);
-    let source =
-        Rc::new(Source { node: visit.node.clone(), credential, blob, length: served.page.length });
+    let credential = context.credential.filter(|_| served.is_private);
+    let source = Rc::new(Source {
+        node: context.node.clone(),
+        credential,
+        blob,
+        length: served.page.length,
+    });
     let Range { start, end } = range;
-    let piece = move |index: u64| {
+    let fetch_chunk = move |index: u64| {
         let (source, offset) = (source.clone(), index * CHUNK);
         async move {
             slice(
@@ -221,7 +234,7 @@ fn pieces(visit: &RequestContext, served: &Served, range: Range<u64>) -> Pieces 
             )
         }
     };
-    stream::iter(start / CHUNK..end.div_ceil(CHUNK)).then(piece).boxed_local()
+    stream::iter(start / CHUNK..end.div_ceil(CHUNK)).then(fetch_chunk).boxed_local()
 }
 
 fn slice(bytes: &Bytes, range: Range<u64>) -> Result<Bytes, Problem> {
@@ -231,7 +244,7 @@ fn slice(bytes: &Bytes, range: Range<u64>) -> Result<Bytes, Problem> {
 
 struct Source {
     node: Rc<GatewayState>,
-    /// For a private page, so that revoking its token ends the download.
+    /// Set for a private page, so that revoking the token ends the download.
     credential: Option<Credential>,
     blob: BlobId,
     length: u64,
@@ -240,17 +253,17 @@ struct Source {
 impl Source {
     async fn chunk(&self, index: u64) -> Result<Bytes, Problem> {
         let (client, operation) =
-            (&self.node.client, Operation::GetChunk { blob: self.blob, index: index as u32 });
+            (&self.node.client, SiteOperation::GetChunk { blob: self.blob, index: index as u32 });
         let mut attempts = 0;
         loop {
-            let _turn = self.node.turn_to_fetch(CHUNK.min(self.length) as usize).await?;
+            let _permit = self.node.acquire_fetch_permit(CHUNK.min(self.length) as usize).await?;
             let answer = match self.length <= CACHED_PAGE_BYTES_MAX {
                 true => client.read(self.credential, &operation).await.answer,
                 false => client.order(self.credential, &operation).await,
             };
             attempts += 1;
             match answer {
-                Ok(Answer::Chunk(chunk)) => return Ok(chunk),
+                Ok(SiteResponse::Chunk(chunk)) => return Ok(chunk),
                 Err(Problem(StatusCode::SERVICE_UNAVAILABLE, _)) if attempts < CHUNK_ATTEMPTS => {}
                 other => return Err(other.err().unwrap_or(Problem::UNEXPECTED)),
             }

@@ -1,5 +1,8 @@
-//! Troxy's adapters. They turn requests into the services' operations, and voted replies into
-//! responses. This is part of the trusted side: it sees tokens and TLS keys, and no replica does.
+//! The gateway: Troxy's adapters for HTTP, WebDAV, etcd, transactions and apps. They turn requests
+//! into the services' operations, and voted replies into responses.
+//!
+//! It runs in the trusted compartment and is trusted to fail only by crashing. It sees tokens and
+//! TLS keys, which no replica does. Start with `routes.rs`, then `client.rs`.
 
 mod access_log;
 mod admin;
@@ -21,6 +24,7 @@ mod memory;
 mod path;
 mod problem;
 mod ranges;
+mod read_stats;
 mod reservation;
 mod response;
 mod routes;
@@ -28,13 +32,12 @@ mod samples;
 mod staged;
 mod state;
 mod status;
-mod tally;
 mod token;
 mod traffic;
 mod txn;
 mod upload;
 
-pub use commands::refusal_in_words;
+pub use commands::rejection_reason;
 pub use routes::Gateway;
 pub use state::GatewayState;
-pub use txn::Turns;
+pub use txn::RetryThrottle;

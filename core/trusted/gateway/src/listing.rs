@@ -9,7 +9,7 @@ use futures_util::stream::{self, LocalBoxStream};
 use futures_util::{StreamExt, TryStreamExt};
 use hyper::{StatusCode, header};
 use troika_https::budget;
-use troika_operations::site::{Answer, CHUNK_BYTES, Operation, Resource, Target};
+use troika_operations::site::{CHUNK_BYTES, Resource, SiteOperation, SiteResponse, SiteTarget};
 use troika_troxy::Input;
 use troika_wire::Digest;
 use troika_wire::codec::encode;
@@ -18,32 +18,35 @@ use troika_wire::envelope::{Credential, Request};
 use crate::context::RequestContext;
 use crate::markup::escape;
 use crate::problem::Problem;
-use crate::response::{self, Response};
+use crate::response::{self, HttpResponse};
 use crate::{GatewayState, conditions, path};
 
 /// About 10,000 entries. WebDAV lists any number.
 const PAGE_BYTES_MAX: usize = 1024 * 1024;
 
-/// In no order. It has each entry that stays in the folder meanwhile, once.
+/// Unordered. Each entry that stays in the folder during the listing appears exactly once.
 type Entries = LocalBoxStream<'static, Result<(String, Resource), Problem>>;
 
-pub fn entries(visit: &RequestContext) -> Entries {
-    entries_at(visit.node.clone(), visit.credential, visit.target.clone())
+pub fn entries(context: &RequestContext) -> Entries {
+    entries_at(context.node.clone(), context.credential, context.target.clone())
 }
 
 pub fn entries_at(
     node: Rc<GatewayState>,
     credential: Option<Credential>,
-    target: Target,
+    target: SiteTarget,
 ) -> Entries {
-    let first = Bytes::from(encode(&Operation::List { target, below: None }));
+    let first = Bytes::from(encode(&SiteOperation::List { target, below: None }));
     let groups = stream::try_unfold(Some(first), move |next| {
         let node = node.clone();
         async move {
             let Some(operation) = next else { return Ok(None) };
-            let _turn = node.turn_to_fetch(CHUNK_BYTES).await?;
-            let voted = node.client.ask(Input::Request, Request::new(credential, operation)).await;
-            let Answer::Listing(entries) = voted.answer? else { return Err(Problem::UNEXPECTED) };
+            let _permit = node.acquire_fetch_permit(CHUNK_BYTES).await?;
+            let voted =
+                node.client.request(Input::Request, Request::new(credential, operation)).await;
+            let SiteResponse::Listing(entries) = voted.answer? else {
+                return Err(Problem::UNEXPECTED);
+            };
             Ok(Some((
                 stream::iter(entries).map(Ok),
                 voted.next.map(|next| next.operation().clone()),
@@ -57,9 +60,9 @@ pub fn entries_at(
         .boxed_local()
 }
 
-pub async fn page(visit: &RequestContext<'_>) -> Result<Response, Problem> {
+pub async fn page(context: &RequestContext<'_>) -> Result<HttpResponse, Problem> {
     budget::check(PAGE_BYTES_MAX)?;
-    let (mut entries, mut rows, mut bytes) = (entries(visit), Vec::new(), 0);
+    let (mut entries, mut rows, mut bytes) = (entries(context), Vec::new(), 0);
     while bytes < PAGE_BYTES_MAX
         && let Some((name, resource)) = entries.try_next().await?
     {
@@ -74,8 +77,8 @@ pub async fn page(visit: &RequestContext<'_>) -> Result<Response, Problem> {
     } else {
         "<p>This list stops at 1 MiB. WebDAV shows the whole folder.</p>"
     };
-    let up = if visit.target.path == "/" { "" } else { "<tr><td><a href=\"../\">../</a>\n" };
-    let title = escape(&visit.target.path);
+    let up = if context.target.path == "/" { "" } else { "<tr><td><a href=\"../\">../</a>\n" };
+    let title = escape(&context.target.path);
     let html = format!(
         "<!doctype html>\n<meta name=\"viewport\" content=\"width=device-width\">\n<title>{title}</title>\n\
          <h1>{title}</h1>\n<table cellpadding=\"4\">\n{up}{rows}</table>\n{note}"

@@ -1,6 +1,6 @@
-//! Keeps users' text text, in HTML and in XML.
+//! Escapes users' text for HTML and XML.
 
-/// Good for content and for attributes in double quotes.
+/// The result is safe in content and in double-quoted attributes.
 pub fn escape(text: &str) -> String {
     let mut escaped = String::with_capacity(text.len());
     for character in text.chars() {
@@ -10,7 +10,7 @@ pub fn escape(text: &str) -> String {
             '>' => escaped.push_str("&gt;"),
             '"' => escaped.push_str("&quot;"),
             '\t' | '\n' | '\r' => escaped.push_str(&format!("&#{};", u32::from(character))),
-            // XML has no way to write these.
+            // XML cannot represent these characters.
             '\0'..' ' | '\u{fffe}' | '\u{ffff}' => escaped.push(char::REPLACEMENT_CHARACTER),
             _ => escaped.push(character),
         }

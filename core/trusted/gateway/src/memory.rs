@@ -1,21 +1,21 @@
-//! How Troxy's memory is divided. An enclave's is fixed, and running out ends the node.
+//! Divides Troxy's memory. An enclave's memory is fixed, and running out of it stops the node.
 //!
-//! The cache and the clients share one half. The other is for the program, its logs, ordering,
-//! the links to peers, and what the allocator cannot use between blocks.
+//! The cache and the clients share one half. The other half is for the program, its logs, ordering,
+//! the peer links and heap fragmentation.
 
-use troika_api::Clients;
+use troika_api::ClientSettings;
 
-/// As in the enclave that is shipped.
+/// The size of the shipped enclave.
 const DEFAULT_MIB: u32 = 512;
 
 #[derive(Clone, Copy)]
-pub struct Memory {
+pub struct MemoryLayout {
     bytes: u64,
 }
 
-impl Memory {
+impl MemoryLayout {
     /// An enclave's image sets the variable, so it is measured, and its host cannot claim more.
-    pub fn of_this_program(clients: &Clients) -> Self {
+    pub fn from_environment(clients: &ClientSettings) -> Self {
         let of_image = std::env::var("TROIKA_TROXY_MEMORY_MIB").ok().and_then(|it| it.parse().ok());
         let mib = of_image.into_iter().chain(clients.memory_mib.map(u32::from)).min();
         Self { bytes: u64::from(mib.unwrap_or(DEFAULT_MIB)) << 20 }
@@ -35,10 +35,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn what_the_cache_takes_the_clients_lack() {
+    fn the_cache_and_the_clients_share_half_of_the_memory() {
         let mib = |memory_mib: Option<u32>, cache_mib: u64| {
             let memory_mib = memory_mib.map(|mib| mib.try_into().unwrap());
-            let memory = Memory::of_this_program(&Clients { memory_mib, ..Clients::default() });
+            let memory = MemoryLayout::from_environment(&ClientSettings {
+                memory_mib,
+                ..ClientSettings::default()
+            });
             (memory.cache_bytes(cache_mib << 20) >> 20, memory.client_bytes(cache_mib << 20) >> 20)
         };
         assert_eq!(mib(None, 64), (64, 192));

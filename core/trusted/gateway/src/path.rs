@@ -2,24 +2,24 @@
 
 use hyper::StatusCode;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
-use troika_operations::site::{PATH_BYTES_MAX, composed, is_within};
+use troika_operations::site::{PATH_BYTES_MAX, is_within, to_nfc};
 
 use crate::problem::Problem;
 
 const ESCAPED: &AsciiSet =
     &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
-/// All spellings of one name give the same text: decoded, in one Unicode form, and with no
-/// slash doubled.
+/// Maps all equivalent paths to one name: percent-decoded, in one Unicode normal form, and without
+/// repeated slashes.
 pub fn normalize(path: &str) -> Result<String, Problem> {
     let decoded = percent_decode_str(path).decode_utf8();
     let decoded = decoded.map_err(|_| Problem::bad_request("The path is not UTF-8."))?;
     check(&decoded)
 }
 
-/// The same for a name that is not escaped.
+/// Like [`normalize`], for a name that is not percent-encoded.
 pub fn check(decoded: &str) -> Result<String, Problem> {
-    let decoded = composed(decoded);
+    let decoded = to_nfc(decoded);
     if decoded.len() > PATH_BYTES_MAX {
         return Err(Problem::new(StatusCode::URI_TOO_LONG, "A path can have at most 4,096 bytes."));
     }
@@ -54,7 +54,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn spellings_of_one_name_meet() {
+    fn equivalent_paths_normalize_to_the_same_name() {
         let same = [
             ("/", "/"),
             ("//a///b/", "/a/b/"),
@@ -71,7 +71,7 @@ mod tests {
     }
 
     #[test]
-    fn refuses_what_is_no_name() {
+    fn invalid_paths_are_rejected() {
         for path in ["*", "/a/../b", "/%2e%2E", "/a/./", "/a%00", "/a%0d%0a", "/%ff"] {
             assert_eq!(normalize(path).unwrap_err().0, StatusCode::BAD_REQUEST, "{path}");
         }

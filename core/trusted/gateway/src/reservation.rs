@@ -7,7 +7,7 @@ use troika_https::budget::{self, Permit};
 
 use crate::body::SHORT_BYTES;
 use crate::problem::Problem;
-use crate::response::{self, Response};
+use crate::response::{self, HttpResponse};
 
 const STEP_BYTES: usize = 256 * 1024;
 
@@ -18,15 +18,15 @@ pub struct Reservation {
 }
 
 impl Reservation {
-    /// The longest body that it covers.
+    /// The longest body that the reservation covers.
     pub fn bytes(&self) -> u64 {
         SHORT_BYTES.max(self.bytes) as u64
     }
 
-    /// It cannot fail for a body that is covered already.
+    /// Cannot fail for a body that is already covered.
     pub fn cover(&mut self, bytes: u64) -> Result<(), Problem> {
         if bytes > self.bytes() {
-            // A response that changes a little from one run to the next still fits.
+            // Round up, so that a response that grows a little on the next run still fits.
             let bytes = (bytes as usize).next_multiple_of(STEP_BYTES);
             self.permits.push(budget::reserve(bytes - self.bytes)?);
             self.bytes = bytes;
@@ -35,14 +35,14 @@ impl Reservation {
     }
 
     /// From here on the body itself is charged to the client.
-    pub fn respond(self, status: StatusCode, body: Bytes) -> Response {
+    pub fn respond(self, status: StatusCode, body: Bytes) -> HttpResponse {
         let length = body.len();
         if length <= SHORT_BYTES {
             return response::whole(status, body);
         }
-        let piece = move |start| Ok(body.slice(start..length.min(start + SHORT_BYTES)));
-        let pieces = stream::iter((0..length).step_by(SHORT_BYTES).map(piece));
-        let mut response = response::streamed(status, pieces);
+        let chunk = move |start| Ok(body.slice(start..length.min(start + SHORT_BYTES)));
+        let chunks = stream::iter((0..length).step_by(SHORT_BYTES).map(chunk));
+        let mut response = response::streamed(status, chunks);
         response.headers_mut().insert(header::CONTENT_LENGTH, length.into());
         response
     }

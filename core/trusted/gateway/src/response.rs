@@ -1,4 +1,4 @@
-//! Making responses.
+//! Builds HTTP responses.
 
 use bytes::Bytes;
 use futures_util::stream::LocalBoxStream;
@@ -11,17 +11,17 @@ use serde::Serialize;
 
 use crate::problem::Problem;
 
-pub type Body =
+pub type ResponseBody =
     Either<Full<Bytes>, StreamBody<LocalBoxStream<'static, Result<Frame<Bytes>, String>>>>;
-pub type Response = hyper::Response<Body>;
-pub type Pieces = LocalBoxStream<'static, Result<Bytes, Problem>>;
+pub type HttpResponse = hyper::Response<ResponseBody>;
+pub type ChunkStream = LocalBoxStream<'static, Result<Bytes, Problem>>;
 
 pub const METHODS: &str =
     "OPTIONS, GET, HEAD, PUT, DELETE, MKCOL, COPY, MOVE, PROPFIND, PROPPATCH, LOCK, UNLOCK";
 pub const NOT_ALLOWED: Problem =
     Problem::new(StatusCode::METHOD_NOT_ALLOWED, "That method does not work here.");
 
-impl From<Problem> for Response {
+impl From<Problem> for HttpResponse {
     fn from(Problem(status, why): Problem) -> Self {
         let response = text(status, &why);
         match status {
@@ -35,37 +35,37 @@ impl From<Problem> for Response {
     }
 }
 
-pub fn whole(status: StatusCode, body: impl Into<Bytes>) -> Response {
-    let mut response = Response::new(Either::Left(Full::new(body.into())));
+pub fn whole(status: StatusCode, body: impl Into<Bytes>) -> HttpResponse {
+    let mut response = HttpResponse::new(Either::Left(Full::new(body.into())));
     *response.status_mut() = status;
     response
 }
 
-/// A piece is made only when the client has room for it. If one fails, the response is cut short
-/// in a way that the client notices.
+/// A chunk is produced only when the client is ready for it. On an error the response is aborted,
+/// so that the client notices.
 pub fn streamed(
     status: StatusCode,
-    pieces: impl Stream<Item = Result<Bytes, Problem>> + 'static,
-) -> Response {
+    chunks: impl Stream<Item = Result<Bytes, Problem>> + 'static,
+) -> HttpResponse {
     let frames =
-        pieces.map(|piece| piece.map(Frame::data).map_err(|Problem(_, why)| why.into_owned()));
+        chunks.map(|chunk| chunk.map(Frame::data).map_err(|Problem(_, why)| why.into_owned()));
     whole(status, "").map(|_| Either::Right(StreamBody::new(frames.boxed_local())))
 }
 
-pub fn text(status: StatusCode, line: &str) -> Response {
+pub fn text(status: StatusCode, line: &str) -> HttpResponse {
     with(whole(status, format!("{line}\n")), header::CONTENT_TYPE, "text/plain; charset=utf-8")
 }
 
-pub fn json(status: StatusCode, value: &impl Serialize) -> Result<Response, Problem> {
+pub fn json(status: StatusCode, value: &impl Serialize) -> Result<HttpResponse, Problem> {
     let json = serde_json::to_string(value).map_err(|_| Problem::UNEXPECTED)? + "\n";
     Ok(with(whole(status, json), header::CONTENT_TYPE, "application/json"))
 }
 
-pub fn written(is_new: bool) -> Response {
+pub fn written(is_new: bool) -> HttpResponse {
     whole(if is_new { StatusCode::CREATED } else { StatusCode::NO_CONTENT }, "")
 }
 
-pub fn with(mut response: Response, name: HeaderName, value: &'static str) -> Response {
+pub fn with(mut response: HttpResponse, name: HeaderName, value: &'static str) -> HttpResponse {
     response.headers_mut().insert(name, HeaderValue::from_static(value));
     response
 }

@@ -1,4 +1,4 @@
-//! Which code answers which request, and what every response gets.
+//! Routes each request to its handler, and adds the headers that every response gets.
 
 use std::cell::RefCell;
 use std::net::IpAddr;
@@ -12,36 +12,36 @@ use hyper::http::request::Parts;
 use hyper::{HeaderMap, Method, Request, StatusCode, Version};
 use troika_https::Respond;
 use troika_https::budget::{MemoryBudget, unmetered};
-use troika_operations::site::Change;
+use troika_operations::site::ResourceChange;
 use troika_wire::cache::{Miss, Via};
 
 use crate::context::RequestContext;
 use crate::problem::Problem;
-use crate::response::{self, Body, Response};
-use crate::traffic::{self, HasMeter, Meter};
+use crate::response::{self, HttpResponse, ResponseBody};
+use crate::traffic::{self, HasMeter, TrafficMeter};
 use crate::{GatewayState, admin, apps, dav, download, etcd, path, status, txn, upload};
 
 pub const CACHE_STATUS: HeaderName = HeaderName::from_static("cache-status");
-const UNFORMED: Problem = Problem::unavailable("This node is no member of a cluster.");
-const UNFORMED_BUDGET_BYTES: usize = 16 * 1024 * 1024;
+const NOT_A_MEMBER: Problem = Problem::unavailable("This node is no member of a cluster.");
+const NON_MEMBER_BUDGET_BYTES: usize = 16 * 1024 * 1024;
 
-/// A gateway without a [`GatewayState`] only says that it has none.
+/// Without a [`GatewayState`], the node is not a member and answers every request with 503.
 #[derive(Clone)]
 pub struct Gateway(pub Option<Rc<GatewayState>>);
 
 impl Respond for Gateway {
-    type Body = Body;
+    type Body = ResponseBody;
 
-    async fn respond(self, request: Request<Incoming>, client: IpAddr) -> Response {
+    async fn respond(self, request: Request<Incoming>, client: IpAddr) -> HttpResponse {
         let (head, mut body) = request.into_parts();
-        let Some(node) = self.0 else { return finish(&head, UNFORMED.into()) };
-        let is_logged = node.follower.settings.get().is_some_and(|settings| settings.access_log);
+        let Some(node) = self.0 else { return finish(&head, NOT_A_MEMBER.into()) };
+        let is_logged = node.poller.settings.get().is_some_and(|settings| settings.access_log);
         let is_sampled = node.traffic.borrow_mut().is_sampled();
         let began = (is_logged || is_sampled).then(Instant::now);
-        let response = match etcd::dialect_of(&head) {
+        let response = match etcd::framing_of(&head) {
             Some(dialect) => Box::pin(etcd::respond(&node, dialect, &head, body)).await,
             None => {
-                let response = visit(&node, &head, &mut body, client).await;
+                let response = handle_request(&node, &head, &mut body, client).await;
                 if head.version == Version::HTTP_2 {
                     crate::body::discard_rest(body);
                 }
@@ -61,31 +61,31 @@ impl Respond for Gateway {
 
     fn is_owner(&self, headers: &HeaderMap) -> bool {
         let presented = self.0.as_ref().zip(etcd::token_of(headers));
-        presented.is_some_and(|(node, token)| node.credentials.of_token(&token) == node.owner)
+        presented.is_some_and(|(node, token)| node.credentials.from_token(&token) == node.owner)
     }
 
     fn budget(&self) -> Rc<MemoryBudget> {
         self.0
             .as_ref()
-            .map_or_else(|| MemoryBudget::new(UNFORMED_BUDGET_BYTES), |it| it.budget.clone())
+            .map_or_else(|| MemoryBudget::new(NON_MEMBER_BUDGET_BYTES), |it| it.budget.clone())
     }
 }
 
 impl HasMeter for Rc<GatewayState> {
-    fn meter(&self) -> &RefCell<Meter> {
+    fn meter(&self) -> &RefCell<TrafficMeter> {
         &self.traffic
     }
 }
 
-async fn visit(
+async fn handle_request(
     node: &Rc<GatewayState>,
     head: &Parts,
     body: &mut Incoming,
     client: IpAddr,
-) -> Response {
+) -> HttpResponse {
     let asks_options = head.method == Method::OPTIONS && !path::is_reserved(head.uri.path());
-    let visit = match RequestContext::new(node, head, client) {
-        Ok(visit) => visit,
+    let context = match RequestContext::new(node, head, client) {
+        Ok(context) => context,
         Err(_) if asks_options => return dav::options(),
         Err(problem) => return problem.into(),
     };
@@ -95,51 +95,51 @@ async fn visit(
         }
         _ => problem,
     };
-    let routed = match node.admit(visit.credential) {
-        Ok(()) => route(&visit, body).await.map_err(explain),
+    let routed = match node.admit(context.credential) {
+        Ok(()) => route(&context, body).await.map_err(explain),
         Err(limit) => Err(limit.into()),
     };
     let response = routed.unwrap_or_else(|problem| {
-        if txn::owns(&visit.target.path) { txn::refusal(problem) } else { problem.into() }
+        if txn::owns(&context.target.path) { txn::error_response(problem) } else { problem.into() }
     });
-    match visit.via.get() {
+    match context.via.get() {
         Some(via) => response::with(response, CACHE_STATUS, cache_status(via)),
         None => response,
     }
 }
 
 /// Rare requests are boxed, so that they do not make the future of a common one large.
-async fn route(visit: &RequestContext<'_>, body: &mut Incoming) -> Result<Response, Problem> {
-    if path::is_reserved(&visit.target.path) {
-        let response = match txn::owns(&visit.target.path) {
-            true => Box::pin(txn::route(visit, body)).await?,
-            false => Box::pin(admin::route(visit, body)).await?,
+async fn route(context: &RequestContext<'_>, body: &mut Incoming) -> Result<HttpResponse, Problem> {
+    if path::is_reserved(&context.target.path) {
+        let response = match txn::owns(&context.target.path) {
+            true => Box::pin(txn::route(context, body)).await?,
+            false => Box::pin(admin::route(context, body)).await?,
         };
         return Ok(response::with(response, header::CACHE_CONTROL, "no-store"));
     }
-    visit.node.check_whole()?;
-    apps::route(visit, body, async |body| route_in_site(visit, body).await).await
+    context.node.check_data_ready()?;
+    apps::route(context, body, async |body| route_in_site(context, body).await).await
 }
 
 async fn route_in_site(
-    visit: &RequestContext<'_>,
+    context: &RequestContext<'_>,
     body: &mut Incoming,
-) -> Result<Response, Problem> {
-    match visit.head.method {
+) -> Result<HttpResponse, Problem> {
+    match context.head.method {
         Method::OPTIONS => Ok(dav::options()),
-        Method::GET | Method::HEAD => download::get(visit).await,
-        Method::PUT => Box::pin(upload::put(visit, body)).await,
-        Method::DELETE => Box::pin(delete(visit)).await,
-        _ => Box::pin(dav::route(visit, body)).await,
+        Method::GET | Method::HEAD => download::get(context).await,
+        Method::PUT => Box::pin(upload::put(context, body)).await,
+        Method::DELETE => Box::pin(delete(context)).await,
+        _ => Box::pin(dav::route(context, body)).await,
     }
 }
 
-async fn delete(visit: &RequestContext<'_>) -> Result<Response, Problem> {
-    visit.require_writer().await?;
-    visit.write(Change::Delete).await.map(|_| response::written(false))
+async fn delete(context: &RequestContext<'_>) -> Result<HttpResponse, Problem> {
+    context.require_writer().await?;
+    context.write(ResourceChange::Delete).await.map(|_| response::written(false))
 }
 
-fn finish(head: &Parts, mut response: Response) -> Response {
+fn finish(head: &Parts, mut response: HttpResponse) -> HttpResponse {
     if head.method == Method::HEAD {
         let length = response.body().size_hint().exact().filter(|length| *length > 0);
         response.headers_mut().extend(length.map(|length| (header::CONTENT_LENGTH, length.into())));

@@ -1,4 +1,4 @@
-//! All that the requests of a node in a cluster share.
+//! The state that all requests on a member node share.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -9,14 +9,14 @@ use std::time::Duration;
 use hyper::StatusCode;
 use tokio::time::sleep;
 use troika_api::site::CacheReport;
-use troika_api::{Clients, CommandError, Directory, NodeStatus, Traffic};
+use troika_api::{AddressBook, ClientSettings, CommandError, NodeStatus, Traffic};
 use troika_attest::{Member, SharedKeystore};
 use troika_https::HostCertificates;
-use troika_https::budget::{self, FairSemaphore, MemoryBudget, Turn};
+use troika_https::budget::{self, FairPermit, FairSemaphore, MemoryBudget};
 use troika_operations::admin;
-use troika_operations::site::{Answer, CHUNK_BYTES, Operation, SiteSettings};
+use troika_operations::site::{CHUNK_BYTES, SiteOperation, SiteResponse, SiteSettings};
 use troika_runtime::Mailbox;
-use troika_troxy::{Credentials, Input, Output, Status};
+use troika_troxy::{Credentials, Input, Output, ReplicaStatus};
 use troika_wire::boundary::PillarStatus;
 use troika_wire::cache::CacheCondition;
 use troika_wire::envelope::Credential;
@@ -25,69 +25,69 @@ use troika_wire::health::Health;
 use troika_wire::{Epoch, NodeId, View};
 
 use crate::access_log::AccessLog;
-use crate::apps::Apps;
-use crate::client::Client;
+use crate::apps::AppsState;
+use crate::client::TroxyClient;
 use crate::commands::Uploads;
-use crate::compression::Compressed;
-use crate::configuration::Follower;
-use crate::etcd::Roll;
-use crate::memory::Memory;
+use crate::compression::GzipCache;
+use crate::configuration::SettingsPoller;
+use crate::etcd::EtcdMembers;
+use crate::memory::MemoryLayout;
 use crate::problem::Problem;
+use crate::read_stats::ReadStats;
 use crate::samples::{self, Samples};
 use crate::status;
-use crate::tally::Tally;
-use crate::traffic::Meter;
-use crate::txn::Turns;
+use crate::traffic::TrafficMeter;
+use crate::txn::RetryThrottle;
 
-/// Chunks take turns, and leave a quarter of the client's window to small requests.
+/// Chunks queue fairly, and leave a quarter of the Troxy client's window to small requests.
 const CHUNK_BYTES_IN_FLIGHT_MAX: usize = 3 * 1024 * 1024;
-/// A response that has begun waits so long for memory, in so many attempts.
-const MEMORY_PATIENCE: Duration = Duration::from_secs(10);
+/// How long a response that has begun waits for memory, and in how many attempts.
+const MEMORY_TIMEOUT: Duration = Duration::from_secs(10);
 const MEMORY_ATTEMPTS: u32 = 40;
 
 pub struct GatewayState {
     pub(crate) node: NodeId,
     pub(crate) term: u64,
-    /// The data makes no sense until all of a backup is there.
+    /// Data is not served until the whole backup has been restored.
     pub is_restoring: Cell<bool>,
-    /// Nor may it be served before an older release's has been migrated.
+    /// An older release's data is not served until it has been migrated.
     pub is_migrating: Cell<bool>,
     pub budget: Rc<MemoryBudget>,
-    pub(crate) clients: Clients,
+    pub(crate) clients: ClientSettings,
     pub(crate) credentials: Credentials,
     pub(crate) owner: Credential,
-    pub(crate) client: Client,
-    pub(crate) follower: Follower,
-    pub(crate) status: Cell<Option<Status>>,
+    pub(crate) client: TroxyClient,
+    pub(crate) poller: SettingsPoller,
+    pub(crate) status: Cell<Option<ReplicaStatus>>,
     pub(crate) health: RefCell<Health>,
     pub(crate) pillars: RefCell<BTreeMap<u8, PillarStatus>>,
     pub(crate) samples: Samples,
     pub(crate) uploads: Uploads,
     pub(crate) disk_error: RefCell<Option<String>>,
     pub(crate) cache: Cell<CacheCondition>,
-    pub(crate) tally: RefCell<Tally>,
-    pub(crate) traffic: RefCell<Meter>,
+    pub(crate) read_stats: RefCell<ReadStats>,
+    pub(crate) traffic: RefCell<TrafficMeter>,
     pub(crate) access_log: RefCell<AccessLog>,
-    pub(crate) compressed: RefCell<Compressed>,
-    pub(crate) roll: Roll,
-    pub(crate) apps: Apps,
-    pub(crate) turns: Turns,
+    pub(crate) gzip_cache: RefCell<GzipCache>,
+    pub(crate) etcd_members: EtcdMembers,
+    pub(crate) apps: AppsState,
+    pub(crate) retry_throttle: RetryThrottle,
     pub(crate) request_timeout: Duration,
     chunk_bytes: FairSemaphore,
 }
 
 impl GatewayState {
-    pub fn begin(
+    pub fn start(
         member: &Member,
-        keeper: Arc<SharedKeystore>,
-        clients: Clients,
+        keystore: Arc<SharedKeystore>,
+        clients: ClientSettings,
         troxy: Mailbox<Input>,
     ) -> Rc<Self> {
         let credentials = Credentials::new(member.secrets.token_key(), member.secrets.owner_token);
-        let memory = Memory::of_this_program(&clients);
+        let memory = MemoryLayout::from_environment(&clients);
         let budget = MemoryBudget::new(memory.client_bytes(SiteSettings::default().cache_bytes));
         let request_timeout = member.term.settings.request_timeout();
-        let standing = Rc::new(Self {
+        let state = Rc::new(Self {
             node: member.node,
             term: member.term.number,
             is_restoring: Cell::new(false),
@@ -95,8 +95,13 @@ impl GatewayState {
             clients,
             owner: credentials.owner(),
             credentials,
-            client: Client::new(troxy, request_timeout),
-            follower: Follower::new(member.secrets.safe(), keeper, memory, budget.clone()),
+            client: TroxyClient::new(troxy, request_timeout),
+            poller: SettingsPoller::new(
+                member.secrets.wrapping_keys(),
+                keystore,
+                memory,
+                budget.clone(),
+            ),
             budget,
             status: Cell::default(),
             health: RefCell::default(),
@@ -105,35 +110,35 @@ impl GatewayState {
             uploads: Uploads::default(),
             disk_error: RefCell::default(),
             cache: Cell::default(),
-            tally: RefCell::default(),
+            read_stats: RefCell::default(),
             traffic: RefCell::default(),
             access_log: RefCell::default(),
-            compressed: RefCell::default(),
-            roll: Roll::new(member.cluster, member.term.nodes.clone()),
-            apps: Apps::default(),
-            turns: Turns::default(),
+            gzip_cache: RefCell::default(),
+            etcd_members: EtcdMembers::new(member.cluster, member.term.nodes.clone()),
+            apps: AppsState::default(),
+            retry_throttle: RetryThrottle::default(),
             request_timeout,
             chunk_bytes: FairSemaphore::new(CHUNK_BYTES_IN_FLIGHT_MAX),
         });
-        tokio::task::spawn_local(samples::keep_taking(standing.clone()));
-        let shared = standing.clone();
-        tokio::task::spawn_local(async move { shared.follower.follow(&shared.client).await });
-        standing
+        tokio::task::spawn_local(samples::run_sampler(state.clone()));
+        let shared = state.clone();
+        tokio::task::spawn_local(async move { shared.poller.run(&shared.client).await });
+        state
     }
 
     pub fn certificates(&self) -> HostCertificates {
-        self.follower.certificates.clone()
+        self.poller.certificates.clone()
     }
 
-    pub fn hear(&self, output: Output) {
+    pub fn handle_output(&self, output: Output) {
         match output {
             Output::Answer(ticket, answer, via) => self.client.deliver(ticket, answer, via),
-            Output::Woken(ticket, spared_through) => self.client.wake(ticket, spared_through),
+            Output::Woken(ticket, unchanged_through) => self.client.wake(ticket, unchanged_through),
             Output::Revision(revision) => self.client.revision.set(revision),
-            Output::Status(status) => self.status.set(Some(status)),
+            Output::ReplicaStatus(status) => self.status.set(Some(status)),
             Output::Health(health) => *self.health.borrow_mut() = health,
             Output::Pillar(status) => {
-                // A replica could name any number of them.
+                // A faulty replica could report any pillar number, so bound the map.
                 self.pillars.borrow_mut().insert(status.pillar % troika_wire::PILLARS_MAX, status);
             }
             Output::DiskError(error) => *self.disk_error.borrow_mut() = error,
@@ -142,21 +147,24 @@ impl GatewayState {
         }
     }
 
-    pub async fn govern(&self, operation: admin::Operation) -> Result<admin::Answer, CommandError> {
+    pub async fn execute_admin(
+        &self,
+        operation: admin::AdminOperation,
+    ) -> Result<admin::AdminResponse, CommandError> {
         let (is_read, operation) =
-            (operation == admin::Operation::Follow, Operation::Govern(operation));
+            (operation == admin::AdminOperation::GetConfig, SiteOperation::Admin(operation));
         let answer = match is_read {
             true => self.client.read(None, &operation).await.answer,
             false => self.client.order(None, &operation).await,
         };
         match answer {
-            Ok(Answer::Governed(answer)) => Ok(answer),
+            Ok(SiteResponse::Admin(answer)) => Ok(answer),
             Ok(_) => Err(CommandError::unavailable(Problem::UNEXPECTED.1)),
-            Err(problem) => Err(self.refusal_for(problem)),
+            Err(problem) => Err(self.to_command_error(problem)),
         }
     }
 
-    pub(crate) fn refusal_for(&self, problem: Problem) -> CommandError {
+    pub(crate) fn to_command_error(&self, problem: Problem) -> CommandError {
         match problem {
             Problem(StatusCode::SERVICE_UNAVAILABLE, _) => CommandError::unavailable(
                 status::with_condition("no quorum answered in time.", self),
@@ -165,61 +173,65 @@ impl GatewayState {
         }
     }
 
-    pub fn set_addresses(&self, addresses: &Directory) {
-        self.roll.addresses.borrow_mut().clone_from(addresses);
+    pub fn set_addresses(&self, addresses: &AddressBook) {
+        self.etcd_members.addresses.borrow_mut().clone_from(addresses);
     }
 
-    pub fn depose(&self, (epoch, view): (Epoch, View)) {
-        self.client.tell(Input::Depose(epoch, view));
+    pub fn transfer_leadership(&self, (epoch, view): (Epoch, View)) {
+        self.client.send(Input::TransferLeadership(epoch, view));
     }
 
     pub(crate) fn cache_report(&self) -> CacheReport {
-        self.tally.borrow().report(self.node, self.cache.get())
+        self.read_stats.borrow().report(self.node, self.cache.get())
     }
 
-    pub fn waive(&self, waiver: ForcedStart) {
-        self.client.tell(Input::Waive(waiver));
+    pub fn force_start(&self, forced_start: ForcedStart) {
+        self.client.send(Input::ForceStart(forced_start));
     }
 
     pub fn status(&self) -> Result<NodeStatus, CommandError> {
-        status::of(self).map_err(|Problem(_, why)| CommandError::unavailable(why))
+        status::node_status(self).map_err(|Problem(_, why)| CommandError::unavailable(why))
     }
 
-    /// With the numbers of fast and of ordered reads.
+    /// Returns the traffic, the numbers of fast and ordered reads, and the cache's condition.
     pub fn load(&self) -> (Traffic, (u64, u64), CacheCondition) {
-        (self.traffic.borrow().traffic, self.tally.borrow().reads(), self.cache.get())
+        (self.traffic.borrow().traffic, self.read_stats.borrow().reads(), self.cache.get())
     }
 
-    pub(crate) fn check_whole(&self) -> Result<(), Problem> {
+    pub(crate) fn check_data_ready(&self) -> Result<(), Problem> {
         if self.is_restoring.get() {
             return Err(Problem::unavailable("The cluster is being restored from a backup."));
         }
         let migrating = Problem::unavailable(
-            "The data is an older release's. It is migrated once all nodes run this one.",
+            "The data is from an older release. It is migrated once all nodes run this release.",
         );
         if self.is_migrating.get() { Err(migrating) } else { Ok(()) }
     }
 
-    pub(crate) async fn turn_for_chunk(&self, bytes: usize) -> Turn {
+    pub(crate) async fn acquire_chunk_permit(&self, bytes: usize) -> FairPermit {
         self.chunk_bytes.acquire(bytes).await
     }
 
-    /// For the next piece of a long response. A client that holds much gets its pieces more slowly.
-    pub(crate) async fn turn_to_fetch(&self, bytes: usize) -> Result<Turn, Problem> {
+    /// For the next chunk of a long response. A client that is near its memory budget is slowed
+    /// down.
+    pub(crate) async fn acquire_fetch_permit(&self, bytes: usize) -> Result<FairPermit, Problem> {
         for _ in 0..MEMORY_ATTEMPTS {
-            let turn = self.turn_for_chunk(bytes).await;
-            if budget::has_room(CHUNK_BYTES) {
-                return Ok(turn);
+            let permit = self.acquire_chunk_permit(bytes).await;
+            if budget::can_allocate(CHUNK_BYTES) {
+                return Ok(permit);
             }
-            drop(turn);
-            sleep(MEMORY_PATIENCE / MEMORY_ATTEMPTS).await;
+            drop(permit);
+            sleep(MEMORY_TIMEOUT / MEMORY_ATTEMPTS).await;
         }
-        let turn = self.turn_for_chunk(bytes).await;
-        Ok(budget::check(CHUNK_BYTES).map(|()| turn)?)
+        let permit = self.acquire_chunk_permit(bytes).await;
+        Ok(budget::check(CHUNK_BYTES).map(|()| permit)?)
     }
 
-    /// Before any work is done for a request.
-    pub(crate) fn admit(&self, credential: Option<Credential>) -> Result<(), budget::Exhausted> {
+    /// Checks the client's memory budget before any work is done for a request.
+    pub(crate) fn admit(
+        &self,
+        credential: Option<Credential>,
+    ) -> Result<(), budget::OutOfMemoryError> {
         if credential == Some(self.owner) {
             budget::identify(budget::ClientId::Owner);
         }

@@ -1,4 +1,4 @@
-//! A node's own view of things. Nothing in it is voted on.
+//! The node's own status. Nothing in it is voted on.
 
 use troika_api::NodeStatus;
 use troika_wire::health::{Health, Phase};
@@ -6,11 +6,11 @@ use troika_wire::health::{Health, Phase};
 use crate::GatewayState;
 use crate::problem::Problem;
 
-pub fn of(node: &GatewayState) -> Result<NodeStatus, Problem> {
+pub fn node_status(node: &GatewayState) -> Result<NodeStatus, Problem> {
     let Health { epoch, phase, unheard, alarms, proposal } = node.health.borrow().clone();
     let replica = node.status.get().filter(|replica| replica.ordering.epoch > 0);
-    let vault = node.follower.keeper.vault();
-    let identity = &vault.evidence().identity;
+    let keystore = node.poller.keystore.lock();
+    let identity = &keystore.evidence().identity;
     Ok(NodeStatus {
         node: node.node,
         mode: identity.mode,
@@ -27,18 +27,19 @@ pub fn of(node: &GatewayState) -> Result<NodeStatus, Problem> {
         pillars: node.pillars.borrow().values().copied().collect(),
         proposal,
         release: identity.release.clone(),
-        attestation: vault.status().ok_or(Problem::UNEXPECTED)?,
+        attestation: keystore.status().ok_or(Problem::UNEXPECTED)?,
     })
 }
 
-/// For the body of a 503.
+/// Appends the node's condition to `why`, for the body of a 503.
 pub fn with_condition(why: &str, node: &GatewayState) -> String {
-    format!("{why} {}", in_words(node)).trim_end().to_owned()
+    format!("{why} {}", describe_condition(node)).trim_end().to_owned()
 }
 
 /// Empty if nothing is wrong with the node.
-fn in_words(node: &GatewayState) -> String {
-    let Ok(NodeStatus { phase, waiting_for, disk_error, attestation, .. }) = of(node) else {
+fn describe_condition(node: &GatewayState) -> String {
+    let Ok(NodeStatus { phase, waiting_for, disk_error, attestation, .. }) = node_status(node)
+    else {
         return String::new();
     };
     let names: Vec<String> = waiting_for.iter().map(|node| format!("node {node}")).collect();

@@ -10,13 +10,13 @@ pub fn is_bearer(headers: &HeaderMap) -> bool {
     scheme.is_some_and(|scheme| scheme.eq_ignore_ascii_case(b"bearer "))
 }
 
-/// Whether it has the shape of those that Troxy draws.
-pub fn looks_drawn(token: &[u8]) -> bool {
+/// Whether the token has the format of those that Troxy generates.
+pub fn looks_generated(token: &[u8]) -> bool {
     token.len() == 64 && token.iter().all(u8::is_ascii_hexdigit)
 }
 
-/// A bearer token, or the password of Basic with any name.
-pub fn of(headers: &HeaderMap) -> Option<Vec<u8>> {
+/// A bearer token, or the password of Basic authentication with any user name.
+pub fn from_headers(headers: &HeaderMap) -> Option<Vec<u8>> {
     let (scheme, value) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
     if scheme.eq_ignore_ascii_case("bearer") {
         return Some(value.trim().into());

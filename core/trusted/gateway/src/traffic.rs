@@ -9,22 +9,23 @@ use http_body_util::{Either, StreamBody};
 use hyper::StatusCode;
 use troika_api::{LATENCY_BOUNDS_US, Traffic};
 
-use crate::response::Response;
+use crate::response::HttpResponse;
 
 const SAMPLE_INTERVAL: u64 = 16;
 
 #[derive(Default)]
-pub struct Meter {
+pub struct TrafficMeter {
     pub traffic: Traffic,
     requests: u64,
 }
 
 /// Lets a response that outlives its request reach the meter.
 pub trait HasMeter: 'static {
-    fn meter(&self) -> &RefCell<Meter>;
+    fn meter(&self) -> &RefCell<TrafficMeter>;
 }
 
-/// A response's extension: the status to count it as, if it fails in a way that its HTTP status hides.
+/// A response extension: the status to count if the response fails without its HTTP status showing
+/// it.
 #[derive(Clone, Default)]
 pub struct FailureStatus(Arc<OnceLock<StatusCode>>);
 
@@ -34,7 +35,7 @@ struct OpenStream<O: HasMeter> {
     failure: FailureStatus,
 }
 
-impl Meter {
+impl TrafficMeter {
     /// Whether the request that begins now is to be timed.
     pub fn is_sampled(&mut self) -> bool {
         self.requests += 1;
@@ -66,7 +67,7 @@ impl<O: HasMeter> Drop for OpenStream<O> {
 }
 
 /// Counts the response once. A stream can still fail, so it is counted when it ends or is dropped.
-pub fn count<O: HasMeter>(owner: O, mut response: Response) -> Response {
+pub fn count<O: HasMeter>(owner: O, mut response: HttpResponse) -> HttpResponse {
     let (status, failure) =
         (response.status(), response.extensions_mut().remove::<FailureStatus>());
     response.map(|body| match body {
@@ -78,7 +79,7 @@ pub fn count<O: HasMeter>(owner: O, mut response: Response) -> Response {
         Either::Right(frames) => {
             let stream = OpenStream { owner, status, failure: failure.unwrap_or_default() };
             let frames = frames.inspect(move |frame| {
-                // The whole of it must move into the closure, and not only the field.
+                // Makes the closure capture all of `stream`, not only one field.
                 let stream = &stream;
                 if frame.is_err() {
                     stream.failure.set(StatusCode::INTERNAL_SERVER_ERROR);
@@ -101,8 +102,8 @@ mod tests {
     use crate::problem::Problem;
     use crate::response;
 
-    impl HasMeter for Rc<RefCell<Meter>> {
-        fn meter(&self) -> &RefCell<Meter> {
+    impl HasMeter for Rc<RefCell<TrafficMeter>> {
+        fn meter(&self) -> &RefCell<TrafficMeter> {
             self
         }
     }
@@ -112,9 +113,9 @@ mod tests {
         for (last, counts) in
             [(Ok(Bytes::new()), [0, 1, 0, 0, 0]), (Err(Problem::UNEXPECTED), [0, 0, 0, 0, 1])]
         {
-            let meter = Rc::<RefCell<Meter>>::default();
-            let pieces = stream::iter([Ok("first".into()), last]);
-            let response = count(meter.clone(), response::streamed(StatusCode::OK, pieces));
+            let meter = Rc::<RefCell<TrafficMeter>>::default();
+            let chunks = stream::iter([Ok("first".into()), last]);
+            let response = count(meter.clone(), response::streamed(StatusCode::OK, chunks));
             assert_eq!(meter.borrow().traffic.responses, [0; 5]);
             drop(response.into_body().collect().now_or_never().unwrap());
             assert_eq!(meter.borrow().traffic.responses, counts);

@@ -4,7 +4,8 @@ use bytes::{Bytes, BytesMut};
 use hyper::body::{Body, Incoming};
 use hyper::{StatusCode, header};
 use troika_operations::site::{
-    Answer, BlobId, CHUNK_BYTES, Change, Content, Operation, PAGE_BYTES_MAX, Refusal, etag,
+    BlobId, CHUNK_BYTES, Content, PAGE_BYTES_MAX, ResourceChange, SiteError, SiteOperation,
+    SiteResponse, etag,
 };
 use troika_wire::StreamDigest;
 
@@ -12,85 +13,90 @@ use crate::body::{SHORT_BYTES, fill};
 use crate::content_type;
 use crate::context::RequestContext;
 use crate::problem::Problem;
-use crate::response::{self, Response};
-use crate::staged::Staged;
+use crate::response::{self, HttpResponse};
+use crate::staged::StagedBlob;
 
-pub async fn put(visit: &RequestContext<'_>, body: &mut Incoming) -> Result<Response, Problem> {
-    visit.require_writer().await?;
-    refuse_early(visit, body.size_hint().lower()).await?;
+pub async fn put(
+    context: &RequestContext<'_>,
+    body: &mut Incoming,
+) -> Result<HttpResponse, Problem> {
+    context.require_writer().await?;
+    reject_early(context, body.size_hint().lower()).await?;
     let is_short = body.size_hint().upper().is_some_and(|length| length < SHORT_BYTES as u64);
 
     let (mut buffer, mut digest) = (BytesMut::new(), StreamDigest::default());
-    fill(visit, &mut buffer, body, CHUNK_BYTES).await?;
+    fill(context, &mut buffer, body, CHUNK_BYTES).await?;
     let content_type = content_type::choose(
-        visit.head.headers.get(header::CONTENT_TYPE),
-        &visit.target.path,
+        context.head.headers.get(header::CONTENT_TYPE),
+        &context.target.path,
         &buffer,
     )?;
-    let mut staged = Staged::new(visit.node);
+    let mut staged = StagedBlob::new(context.node);
     while buffer.len() > CHUNK_BYTES {
         let chunk = buffer.split_to(CHUNK_BYTES).freeze();
         digest.add(&chunk);
-        staged.blob = Some(stage(visit, staged.blob, chunk).await?);
-        fill(visit, &mut buffer, body, CHUNK_BYTES).await?;
+        staged.blob = Some(stage(context, staged.blob, chunk).await?);
+        fill(context, &mut buffer, body, CHUNK_BYTES).await?;
     }
     digest.add(&buffer);
     let digest = digest.finish();
 
     let (etag, tail) = (etag(digest, &content_type), buffer.freeze());
-    let _turn = if is_short { None } else { Some(visit.node.turn_for_chunk(tail.len()).await) };
+    let _permit =
+        if is_short { None } else { Some(context.node.acquire_chunk_permit(tail.len()).await) };
     let content = Content { content_type, digest, blob: staged.blob, tail: tail.clone() };
-    let write = visit.write_of(Change::Put(content))?;
-    let once = visit.once_in_site(&(&write.conditions, &etag)).await?;
+    let write = context.new_write(ResourceChange::Put(content))?;
+    let idempotency_key = context.site_idempotency_key(&(&write.conditions, &etag)).await?;
     if staged.blob.is_none() {
-        // In case the path is an app's.
-        visit.put_back(tail);
+        // The request may have to be rerouted to an app.
+        context.put_back(tail);
     }
-    let answer = visit.order(&Operation::Write(write), once).await?;
-    // A retry gets the first attempt's reply, and its own chunks are left over.
-    staged.blob.take_if(|_| once.is_none());
-    let mut response = response::written(answer == Answer::Created);
+    let answer = context.order(&SiteOperation::Write(write), idempotency_key).await?;
+    // A retry gets the first attempt's reply, so its own chunks may be unused and must be
+    // abandoned.
+    staged.blob.take_if(|_| idempotency_key.is_none());
+    let mut response = response::written(answer == SiteResponse::Created);
     response.headers_mut().insert(header::ETAG, response::value(format!("\"{etag}\""))?);
     Ok(response)
 }
 
 async fn stage(
-    visit: &RequestContext<'_>,
+    context: &RequestContext<'_>,
     blob: Option<BlobId>,
     chunk: Bytes,
 ) -> Result<BlobId, Problem> {
-    let _turn = visit.node.turn_for_chunk(chunk.len()).await;
-    match visit.order(&Operation::Stage { blob, chunk }, None).await? {
-        Answer::Staged(blob) => Ok(blob),
+    let _permit = context.node.acquire_chunk_permit(chunk.len()).await;
+    match context.order(&SiteOperation::Stage { blob, chunk }, None).await? {
+        SiteResponse::Staged(blob) => Ok(blob),
         _ => Err(Problem::UNEXPECTED),
     }
 }
 
-/// Before the body is read, so a client that sent `Expect: 100-continue` never sends it.
-async fn refuse_early(visit: &RequestContext<'_>, length: u64) -> Result<(), Problem> {
-    if visit.target.path.ends_with('/') {
+/// Runs before the body is read, so a client that sent `Expect: 100-continue` never sends it.
+async fn reject_early(context: &RequestContext<'_>, length: u64) -> Result<(), Problem> {
+    if context.target.path.ends_with('/') {
         return Err(Problem::bad_request(
             "A page's name cannot end in a slash. Store index.html there.",
         ));
     }
-    if visit.header(header::CONTENT_RANGE).is_some() {
+    if context.header(header::CONTENT_RANGE).is_some() {
         return Err(Problem::bad_request(
             "A PUT replaces the whole page, and takes no Content-Range.",
         ));
     }
-    if visit.header(header::CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity") {
+    if context.header(header::CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity") {
         return Err(Problem::new(
             StatusCode::UNSUPPORTED_MEDIA_TYPE,
             "Send the page without Content-Encoding.",
         ));
     }
     if length > PAGE_BYTES_MAX {
-        return Err(Refusal::PageTooLarge.into());
+        return Err(SiteError::PageTooLarge.into());
     }
     // A retry would fail the conditions that its first attempt met.
-    if length > CHUNK_BYTES as u64 && visit.once(&())?.is_none() {
-        let empty = visit.write_of(Change::Put(Content::whole("", Bytes::new())))?;
-        visit.order(&Operation::Rehearse(empty, length), None).await?;
+    if length > CHUNK_BYTES as u64 && context.idempotency_key(&())?.is_none() {
+        let empty = context.new_write(ResourceChange::Put(Content::whole("", Bytes::new())))?;
+        context.order(&SiteOperation::DryRun(empty, length), None).await?;
     }
     Ok(())
 }

@@ -1,7 +1,8 @@
-//! TrInX: the trusted counters that keep a replica from saying two things.
+//! TrInX: the trusted counters that prevent a replica from equivocating. It runs in the trusted
+//! compartment and is trusted to fail only by crashing. Start with [`Trinx::certify`].
 //!
 //! Each pillar has an instance of its own. A certificate is an HMAC under a key that only TrInX
-//! instances hold, over the issuer (epoch, node, incarnation, pillar) and a [`Statement`]:
+//! instances hold, over the issuer (epoch, node, incarnation, pillar) and a [`CounterStatement`]:
 //!
 //! | Steps | Certificate | Issued if |
 //! |---|---|---|
@@ -10,25 +11,28 @@
 //! | several | multi-counter | every step is allowed; they happen together or not at all |
 //! | none | trusted MAC | always |
 
-use troika_wire::counters::{Answer, COUNTERS, Call, Certificate, CounterValue, Statement, Step};
+use troika_wire::counters::{
+    COUNTERS, Certificate, CounterRequest, CounterResponse, CounterStatement, CounterStep,
+    CounterValue,
+};
 use troika_wire::epoch::{EpochCertificate, MemberKeys};
 use troika_wire::{Epoch, Incarnation, MacKey, Membership, NodeId, ReplicaContext, Tag};
 
 pub struct Trinx {
-    verifier: Verifier,
-    roster: MemberKeys,
-    seat: ReplicaContext,
+    verifier: CertificateVerifier,
+    member_keys: MemberKeys,
+    context: ReplicaContext,
     pillar: u8,
     counters: [CounterValue; COUNTERS],
 }
 
 /// Checks certificates of any epoch. Only a member's TrInX certifies in an epoch, so a caller who
 /// names the wrong members gains nothing.
-pub struct Verifier(MacKey);
+pub struct CertificateVerifier(MacKey);
 
 type Issuer = (Epoch, NodeId, Incarnation, u8);
 
-impl Verifier {
+impl CertificateVerifier {
     pub fn new(cluster_key: &MacKey) -> Self {
         Self(cluster_key.derive("trinx"))
     }
@@ -43,53 +47,56 @@ impl Verifier {
 }
 
 impl Trinx {
-    /// Must be called once for each pillar in an incarnation's life, as counters start at zero.
-    /// It certifies nothing until it has entered an epoch.
+    /// Must be called only once per pillar and incarnation, because counters start at zero. The
+    /// instance certifies nothing until it has entered an epoch.
     pub fn new(
         cluster_key: &MacKey,
-        roster: &MemberKeys,
-        seat: &ReplicaContext,
+        member_keys: &MemberKeys,
+        context: &ReplicaContext,
         pillar: u8,
     ) -> Self {
-        let seat = ReplicaContext { members: roster.genesis().members().clone(), ..seat.clone() };
+        let context =
+            ReplicaContext { members: member_keys.genesis().members().clone(), ..context.clone() };
         let counters = [CounterValue::default(); COUNTERS];
         Self {
-            verifier: Verifier::new(cluster_key),
-            roster: roster.clone(),
-            seat,
+            verifier: CertificateVerifier::new(cluster_key),
+            member_keys: member_keys.clone(),
+            context,
             pillar,
             counters,
         }
     }
 
-    pub fn answer(&mut self, call: &Call) -> Answer {
-        let holds = match call {
-            Call::Certify(statement) => {
-                return self.certify(statement).map_or(Answer::Refused, Answer::Certified);
+    pub fn handle_request(&mut self, call: &CounterRequest) -> CounterResponse {
+        let is_valid = match call {
+            CounterRequest::Certify(statement) => {
+                return self
+                    .certify(statement)
+                    .map_or(CounterResponse::Refused, CounterResponse::Certified);
             }
-            Call::Verify(certificates) => certificates.iter().all(|one| self.verify(one)),
-            Call::Enter(certificate) => self.enter(certificate),
+            CounterRequest::Verify(certificates) => certificates.iter().all(|one| self.verify(one)),
+            CounterRequest::Enter(certificate) => self.enter(certificate),
         };
-        if holds { Answer::Verified } else { Answer::Refused }
+        if is_valid { CounterResponse::Verified } else { CounterResponse::Refused }
     }
 
-    /// It never takes the replica's word for the epoch.
+    /// Verifies the epoch certificate itself, because the replica is not trusted.
     fn enter(&mut self, certificate: &EpochCertificate) -> bool {
         let members = certificate.members();
-        let is_valid = members.epoch() > self.seat.members.epoch()
-            && members.includes(self.seat.me, self.seat.incarnation)
+        let is_valid = members.epoch() > self.context.members.epoch()
+            && members.includes(self.context.me, self.context.incarnation)
             && certificate.start.successor.is_none()
-            && self.roster.verify(certificate);
+            && self.member_keys.verify(certificate);
         if is_valid {
-            self.seat.members = members.clone();
+            self.context.members = members.clone();
             self.counters = [CounterValue { epoch: members.epoch(), view: 0, order: 0 }; COUNTERS];
         }
         is_valid
     }
 
-    pub fn certify(&mut self, statement: &Statement) -> Option<Tag> {
-        let (epoch, mut counters) = (self.seat.members.epoch(), self.counters);
-        for Step { counter, from, to } in &statement.steps {
+    pub fn certify(&mut self, statement: &CounterStatement) -> Option<Tag> {
+        let (epoch, mut counters) = (self.context.members.epoch(), self.counters);
+        for CounterStep { counter, from, to } in &statement.steps {
             let value = counters.get_mut(usize::from(*counter))?;
             let allowed = match from {
                 Some(from) => from == value && to >= from,
@@ -101,13 +108,13 @@ impl Trinx {
             *value = *to;
         }
         self.counters = counters;
-        let issuer: Issuer = (epoch, self.seat.me, self.seat.incarnation, self.pillar);
-        self.seat.is_member().then(|| self.verifier.0.tag(&(issuer, statement)))
+        let issuer: Issuer = (epoch, self.context.me, self.context.incarnation, self.pillar);
+        self.context.is_member().then(|| self.verifier.0.tag(&(issuer, statement)))
     }
 
-    /// Only the incarnation that this epoch names for a node can speak for it.
+    /// Accepts certificates only from the incarnation that this epoch lists for the issuer.
     pub fn verify(&self, certificate: &Certificate) -> bool {
-        self.verifier.verify(&self.seat.members, certificate)
+        self.verifier.verify(&self.context.members, certificate)
     }
 }
 

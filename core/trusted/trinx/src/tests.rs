@@ -1,4 +1,4 @@
-use troika_wire::counters::Kind;
+use troika_wire::counters::StatementKind;
 use troika_wire::epoch::{EpochStart, NodeKey};
 use troika_wire::ordering::Checkpoint;
 use troika_wire::{Digest, Protocol, Settings};
@@ -7,33 +7,33 @@ use super::*;
 
 fn keys() -> ([NodeKey; 3], MemberKeys) {
     let keys = [0, 1, 2].map(|seed| NodeKey::from_seed(&[seed; 32]));
-    let roster = MemberKeys::new(
+    let member_keys = MemberKeys::new(
         Protocol::Hybster,
         Digest::default(),
         &keys.each_ref().map(NodeKey::public),
     )
     .unwrap();
-    (keys, roster)
+    (keys, member_keys)
 }
 
-fn enter(epoch: Epoch, signers: u8) -> Call {
-    let (keys, roster) = keys();
+fn enter(epoch: Epoch, signers: u8) -> CounterRequest {
+    let (keys, member_keys) = keys();
     let incarnations = (1..=3).map(|i| Incarnation([i; 16])).collect();
     let members = Membership::new(epoch, incarnations, Checkpoint::default(), NodeId(0)).unwrap();
     let start = EpochStart { members, follows: Some(0), successor: None };
     let signatures = (0..signers)
         .zip(&keys)
-        .map(|(node, key)| (NodeId(node), key.sign(&roster, &start)))
+        .map(|(node, key)| (NodeId(node), key.sign(&member_keys, &start)))
         .collect();
-    Call::Enter(Box::new(EpochCertificate { start, signatures }))
+    CounterRequest::Enter(Box::new(EpochCertificate { start, signatures }))
 }
 
 fn instance(epoch: Epoch, node: u8, incarnation: u8) -> Trinx {
-    let (_, roster) = keys();
+    let (_, member_keys) = keys();
     let incarnation = Incarnation([incarnation + 1; 16]);
-    let seat = ReplicaContext::new(NodeId(node), incarnation, &roster, Settings::default());
-    let mut trinx = Trinx::new(&MacKey::new(&[7; 32]), &roster, &seat, 0);
-    trinx.answer(&enter(epoch, 2));
+    let context = ReplicaContext::new(NodeId(node), incarnation, &member_keys, Settings::default());
+    let mut trinx = Trinx::new(&MacKey::new(&[7; 32]), &member_keys, &context, 0);
+    trinx.handle_request(&enter(epoch, 2));
     trinx
 }
 
@@ -41,22 +41,26 @@ fn at(view: u64, order: u64) -> CounterValue {
     CounterValue { epoch: 1, view, order }
 }
 
-fn independent(counter: u8, to: CounterValue) -> Step {
-    Step { counter, from: None, to }
+fn independent(counter: u8, to: CounterValue) -> CounterStep {
+    CounterStep { counter, from: None, to }
 }
 
-fn continuing(from: CounterValue, to: CounterValue) -> Step {
-    Step { counter: 0, from: Some(from), to }
+fn continuing(from: CounterValue, to: CounterValue) -> CounterStep {
+    CounterStep { counter: 0, from: Some(from), to }
 }
 
-fn statement(steps: &[Step]) -> Statement {
-    Statement { kind: Kind::Prepare, steps: steps.into(), message: Digest::of_bytes(b"batch") }
+fn statement(steps: &[CounterStep]) -> CounterStatement {
+    CounterStatement {
+        kind: StatementKind::Prepare,
+        steps: steps.into(),
+        message: Digest::of_bytes(b"batch"),
+    }
 }
 
-fn issue(trinx: &mut Trinx, steps: &[Step]) -> Option<Certificate> {
+fn issue(trinx: &mut Trinx, steps: &[CounterStep]) -> Option<Certificate> {
     let statement = statement(steps);
     let tag = trinx.certify(&statement)?;
-    Some(Certificate { issuer: trinx.seat.me, pillar: 0, statement, tag })
+    Some(Certificate { issuer: trinx.context.me, pillar: 0, statement, tag })
 }
 
 #[test]
@@ -106,16 +110,19 @@ fn refuses_unknown_counters_and_other_epochs() {
 }
 
 #[test]
-fn a_certificate_covers_everything_that_it_says() {
+fn changing_any_field_invalidates_a_certificate() {
     let genuine = issue(&mut instance(1, 0, 0), &[independent(0, at(0, 1))]).unwrap();
     let mut verifier = instance(1, 1, 1);
-    assert_eq!(verifier.answer(&Call::Verify(vec![genuine.clone()])), Answer::Verified);
+    assert_eq!(
+        verifier.handle_request(&CounterRequest::Verify(vec![genuine.clone()])),
+        CounterResponse::Verified
+    );
 
     let forgeries: [fn(&mut Certificate); 7] = [
         |c| c.issuer = NodeId(2),
         |c| c.issuer = NodeId(200),
         |c| c.pillar = 1,
-        |c| c.statement.kind = Kind::Commit,
+        |c| c.statement.kind = StatementKind::Commit,
         |c| c.statement.message = Digest::default(),
         |c| c.statement.steps[0].to.order = 2,
         |c| c.statement.steps[0].from = Some(at(0, 0)),
@@ -123,12 +130,15 @@ fn a_certificate_covers_everything_that_it_says() {
     for forge in forgeries {
         let mut forged = genuine.clone();
         forge(&mut forged);
-        assert_eq!(verifier.answer(&Call::Verify(vec![genuine.clone(), forged])), Answer::Refused);
+        assert_eq!(
+            verifier.handle_request(&CounterRequest::Verify(vec![genuine.clone(), forged])),
+            CounterResponse::Refused
+        );
     }
 }
 
 #[test]
-fn a_restarted_instance_or_another_epoch_has_no_say() {
+fn a_restarted_instance_cannot_certify_and_another_epoch_does_not_verify() {
     let verifier = instance(1, 1, 1);
     assert!(issue(&mut instance(1, 0, 99), &[]).is_none());
     assert!(!verifier.verify(&issue(&mut instance(2, 0, 0), &[]).unwrap()));
@@ -138,10 +148,10 @@ fn a_restarted_instance_or_another_epoch_has_no_say() {
 fn only_a_certified_later_epoch_gives_fresh_counters() {
     let mut trinx = instance(1, 0, 0);
     issue(&mut trinx, &[independent(0, at(0, 5))]).unwrap();
-    assert_eq!(trinx.answer(&enter(1, 2)), Answer::Refused);
-    assert_eq!(trinx.answer(&enter(2, 1)), Answer::Refused);
+    assert_eq!(trinx.handle_request(&enter(1, 2)), CounterResponse::Refused);
+    assert_eq!(trinx.handle_request(&enter(2, 1)), CounterResponse::Refused);
     assert!(issue(&mut trinx, &[independent(0, at(0, 5))]).is_none());
-    assert_eq!(trinx.answer(&enter(2, 2)), Answer::Verified);
+    assert_eq!(trinx.handle_request(&enter(2, 2)), CounterResponse::Verified);
     assert!(issue(&mut trinx, &[independent(0, at(0, 6))]).is_none());
     assert!(issue(&mut trinx, &[independent(0, CounterValue { epoch: 2, ..at(0, 1) })]).is_some());
 }

@@ -1,28 +1,29 @@
-//! The trusted part's help to execution. It keeps no state, so it can answer on any thread.
+//! Verifies bundles and certificates for the execution stage. It is stateless, so it can run on any
+//! thread.
 
-use troika_trinx::Verifier;
+use troika_trinx::CertificateVerifier;
 use troika_wire::boundary::{AuthenticatorRequest, AuthenticatorResponse};
-use troika_wire::bundle::{BundleSeal, Genuine};
+use troika_wire::bundle::{BundleSeal, BundleVerdict};
 use troika_wire::{MacKey, Protocol};
 
 use crate::keys::BundleTags;
 
 pub struct RequestAuthenticator {
     bundle_tags: BundleTags,
-    certificates: Verifier,
+    certificates: CertificateVerifier,
 }
 
 impl RequestAuthenticator {
     pub fn new(cluster_key: &MacKey, protocol: Protocol) -> Self {
         let (bundle_tags, certificates) =
-            (BundleTags::new(cluster_key, protocol), Verifier::new(cluster_key));
+            (BundleTags::new(cluster_key, protocol), CertificateVerifier::new(cluster_key));
         Self { bundle_tags, certificates }
     }
 
-    pub fn answer(&self, call: AuthenticatorRequest) -> AuthenticatorResponse {
-        match call {
+    pub fn handle_request(&self, request: AuthenticatorRequest) -> AuthenticatorResponse {
+        match request {
             AuthenticatorRequest::CheckBundles(position, seals) => {
-                let genuine = seals.iter().map(|seal| self.judge(seal));
+                let genuine = seals.iter().map(|seal| self.verify_seal(seal));
                 AuthenticatorResponse::Bundles(position, genuine.collect())
             }
             AuthenticatorRequest::Verify(number, members, certificates) => {
@@ -33,10 +34,12 @@ impl RequestAuthenticator {
         }
     }
 
-    fn judge(&self, seal: &BundleSeal) -> Genuine {
-        if !self.bundle_tags.is_genuine(seal) {
-            return Genuine::No;
+    fn verify_seal(&self, seal: &BundleSeal) -> BundleVerdict {
+        if !self.bundle_tags.verify(seal) {
+            return BundleVerdict::Forged;
         }
-        self.bundle_tags.body_key(&seal.header.id).map_or(Genuine::Yes, Genuine::Encrypted)
+        self.bundle_tags
+            .body_key(&seal.header.id)
+            .map_or(BundleVerdict::Authentic, BundleVerdict::Encrypted)
     }
 }

@@ -1,25 +1,25 @@
-//! Finds, for a key that was written, all that depends on it.
+//! An index from a written key to everything that depends on it.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use bytes::Bytes;
 use troika_wire::envelope::KeyRange;
 
-/// A longer stem would tell few more spans apart, and each length in use costs a lookup.
-const STEM_BYTES_MAX: usize = 128;
+/// A longer prefix would distinguish few more spans, and each length in use costs a lookup.
+const PREFIX_BYTES_MAX: usize = 128;
 
 pub struct Dependents<Id> {
     by_key: HashMap<Bytes, BTreeSet<Id>>,
-    /// Each key in a span begins with the *stem* that its ends share. They are filed by the
-    /// length of that, and then by the stem.
-    by_stem: BTreeMap<usize, HashMap<Bytes, Spans<Id>>>,
+    /// Every key in a span begins with the common prefix of the span's ends. Spans are indexed by
+    /// the length of that prefix, and then by the prefix.
+    by_prefix: BTreeMap<usize, HashMap<Bytes, Spans<Id>>>,
 }
 
 type Spans<Id> = BTreeSet<(Bytes, Bytes, Id)>;
 
 impl<Id> Default for Dependents<Id> {
     fn default() -> Self {
-        Self { by_key: HashMap::new(), by_stem: BTreeMap::new() }
+        Self { by_key: HashMap::new(), by_prefix: BTreeMap::new() }
     }
 }
 
@@ -29,9 +29,9 @@ impl<Id: Copy + Ord> Dependents<Id> {
             match range {
                 KeyRange::Key(key) => self.by_key.entry(key).or_default().insert(id),
                 KeyRange::Span { start, end } => {
-                    let stem = stem_of(&start, &end);
-                    let stems = self.by_stem.entry(stem.len()).or_default();
-                    stems.entry(stem).or_default().insert((start, end, id))
+                    let prefix = common_prefix(&start, &end);
+                    let prefixes = self.by_prefix.entry(prefix.len()).or_default();
+                    prefixes.entry(prefix).or_default().insert((start, end, id))
                 }
             };
         }
@@ -40,39 +40,39 @@ impl<Id: Copy + Ord> Dependents<Id> {
     pub fn remove(&mut self, id: Id, ranges: &[KeyRange]) {
         for range in ranges {
             match range {
-                KeyRange::Key(key) => take_out(&mut self.by_key, key, &id),
+                KeyRange::Key(key) => remove_member(&mut self.by_key, key, &id),
                 KeyRange::Span { start, end } => {
-                    let stem = stem_of(start, end);
-                    let Some(stems) = self.by_stem.get_mut(&stem.len()) else { continue };
-                    take_out(stems, &stem, &(start.clone(), end.clone(), id));
-                    if stems.is_empty() {
-                        self.by_stem.remove(&stem.len());
+                    let prefix = common_prefix(start, end);
+                    let Some(prefixes) = self.by_prefix.get_mut(&prefix.len()) else { continue };
+                    remove_member(prefixes, &prefix, &(start.clone(), end.clone(), id));
+                    if prefixes.is_empty() {
+                        self.by_prefix.remove(&prefix.len());
                     }
                 }
             }
         }
     }
 
-    /// One may come twice.
-    pub fn of(&self, key: &Bytes) -> Vec<Id> {
-        let stems = self.by_stem.range(..=key.len());
-        let spans = stems.filter_map(|(length, stems)| stems.get(&key[..*length]));
+    /// The result may contain duplicates.
+    pub fn find(&self, key: &Bytes) -> Vec<Id> {
+        let prefixes = self.by_prefix.range(..=key.len());
+        let spans = prefixes.filter_map(|(length, prefixes)| prefixes.get(&key[..*length]));
         let begun = spans.flat_map(|spans| spans.iter().take_while(|(start, ..)| start <= key));
         let around = begun.filter(|(_, end, _)| key < end).map(|(.., id)| id);
         self.by_key.get(key).into_iter().flatten().chain(around).copied().collect()
     }
 
     pub fn is_empty(&self) -> bool {
-        self.by_key.is_empty() && self.by_stem.is_empty()
+        self.by_key.is_empty() && self.by_prefix.is_empty()
     }
 }
 
-fn stem_of(start: &Bytes, end: &Bytes) -> Bytes {
-    let shared = start.iter().zip(end).take(STEM_BYTES_MAX).take_while(|(a, b)| a == b);
+fn common_prefix(start: &Bytes, end: &Bytes) -> Bytes {
+    let shared = start.iter().zip(end).take(PREFIX_BYTES_MAX).take_while(|(a, b)| a == b);
     start.slice(..shared.count())
 }
 
-fn take_out<T: Ord>(sets: &mut HashMap<Bytes, BTreeSet<T>>, name: &Bytes, member: &T) {
+fn remove_member<T: Ord>(sets: &mut HashMap<Bytes, BTreeSet<T>>, name: &Bytes, member: &T) {
     if sets.get_mut(name).is_some_and(|set| set.remove(member) && set.is_empty()) {
         sets.remove(name);
     }
@@ -93,7 +93,7 @@ mod tests {
         let mut dependents = Dependents::default();
         ranges.chunks(1).enumerate().for_each(|(id, range)| dependents.add(id, range));
         for key in &keys {
-            let mut found = dependents.of(key);
+            let mut found = dependents.find(key);
             found.sort_unstable();
             assert_eq!(
                 found,

@@ -1,4 +1,5 @@
-//! Troxy's uses of the cluster's key: bundles, stamps and marks. Tokens have a key that lasts longer.
+//! The MACs of bundles, receipts and read indexes, which derive from the term's cluster key, and
+//! the keyed hash of tokens, whose key is the same in every term.
 
 use std::marker::PhantomData;
 
@@ -9,7 +10,7 @@ use troika_wire::{Digest, MacKey, NodeId, Protocol, Tag};
 
 use crate::messages::ReadIndex;
 
-/// A tag says that some Troxy made the bundle. Execution decides whether that one is a member.
+/// A tag proves that some Troxy made the bundle. Execution checks whether that Troxy is a member.
 pub(crate) struct BundleTags {
     tags: MacKey,
     bodies: Option<MacKey>,
@@ -21,7 +22,7 @@ impl BundleTags {
         Self { tags: cluster_key.derive("bundle"), bodies }
     }
 
-    /// Nothing where bodies go in the clear. No Troxy gives two bundles one id.
+    /// Returns `None` if the protocol does not encrypt bundles. Bundle ids are never reused.
     pub fn body_key(&self, id: &BundleId) -> Option<BodyKey> {
         self.bodies.as_ref().map(|bodies| BodyKey(bodies.tag(id)))
     }
@@ -30,34 +31,34 @@ impl BundleTags {
         self.tags.tag(header)
     }
 
-    pub fn is_genuine(&self, BundleSeal { header, tag }: &BundleSeal) -> bool {
+    pub fn verify(&self, BundleSeal { header, tag }: &BundleSeal) -> bool {
         self.tags.verify(header, tag)
     }
 }
 
-/// Tags by which a node's Troxy vouches for one kind of value.
-pub(crate) struct Vouchers<T>(MacKey, PhantomData<T>);
+/// MACs by which a node's Troxy authenticates values of one type.
+pub(crate) struct NodeMacs<T>(MacKey, PhantomData<T>);
 
-/// A stamp says that an admitted replica gave this receipt to its Troxy, and nothing more.
-pub(crate) fn stamps(cluster_key: &MacKey) -> Vouchers<Digest> {
-    Vouchers(cluster_key.derive("stamp"), PhantomData)
+/// A receipt's MAC proves only that an admitted replica gave this receipt to its Troxy.
+pub(crate) fn receipt_macs(cluster_key: &MacKey) -> NodeMacs<Digest> {
+    NodeMacs(cluster_key.derive("stamp"), PhantomData)
 }
 
-pub(crate) fn marks(cluster_key: &MacKey) -> Vouchers<ReadIndex> {
-    Vouchers(cluster_key.derive("mark"), PhantomData)
+pub(crate) fn read_index_macs(cluster_key: &MacKey) -> NodeMacs<ReadIndex> {
+    NodeMacs(cluster_key.derive("mark"), PhantomData)
 }
 
-impl<T: Serialize> Vouchers<T> {
+impl<T: Serialize> NodeMacs<T> {
     pub fn tag(&self, node: NodeId, value: &T) -> Tag {
         self.0.tag(&(node, value))
     }
 
-    pub fn is_genuine(&self, node: NodeId, value: &T, tag: &Tag) -> bool {
+    pub fn verify(&self, node: NodeId, value: &T, tag: &Tag) -> bool {
         self.0.verify(&(node, value), tag)
     }
 }
 
-/// Turns a token into what replicas compare, from which they cannot get the token back.
+/// Hashes a token into a credential, which replicas can compare but cannot reverse.
 #[derive(Clone)]
 pub struct Credentials {
     key: MacKey,
@@ -65,17 +66,17 @@ pub struct Credentials {
 }
 
 impl Credentials {
-    /// `owner_token` is its SHA-256.
+    /// `owner_token` is the SHA-256 of the owner's token.
     pub fn new(key: MacKey, owner_token: Digest) -> Self {
         Self { key, owner_token }
     }
 
-    pub fn of_token(&self, token: &[u8]) -> Credential {
+    pub fn from_token(&self, token: &[u8]) -> Credential {
         let digest = Digest::of_bytes(token);
         if digest == self.owner_token { self.owner() } else { self.key.tag(&digest) }
     }
 
-    /// The same whatever the owner's token is, so that can change without the replicas knowing.
+    /// Independent of the owner's token, so the token can change without involving the replicas.
     pub fn owner(&self) -> Credential {
         self.key.tag("owner")
     }

@@ -1,13 +1,14 @@
-//! Troxy (Li and others, DSN 2018): the BFT client, moved into a trusted part of each server so
-//! that real clients need none.
+//! Troxy (Li and others, DSN 2018): the BFT client, moved into the trusted compartment of each
+//! server so that real clients need none. It is trusted to fail only by crashing.
 //!
-//! It makes authenticated bundles of its clients' requests, stamps its own replica's receipts,
-//! and lets a reply out only when f+1 stamped receipts agree on it. It knows no service.
+//! It puts its clients' requests into authenticated bundles, adds a MAC to its own replica's
+//! receipts, and releases a reply only when f+1 such receipts agree on it. It is independent of the
+//! services. Start with `troxy.rs`.
 
 mod authenticator;
 mod dependents;
 mod fast_reads;
-mod flight;
+mod in_flight;
 mod keys;
 mod messages;
 mod queue;
@@ -17,6 +18,6 @@ mod waiters;
 
 pub use authenticator::RequestAuthenticator;
 pub use keys::Credentials;
-pub use messages::{Input, Output, PeerMessage, Status, Ticket, Unavailable, Variant};
+pub use messages::{CacheVariant, Input, Output, PeerMessage, ReplicaStatus, RequestError, Ticket};
 pub use queue::ticket_of;
 pub use troxy::Troxy;

@@ -1,4 +1,4 @@
-//! What goes in and out of Troxy's core.
+//! The inputs, outputs and peer messages of the Troxy stage.
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -21,66 +21,67 @@ pub type Ticket = u64;
 pub enum Input {
     /// Gets exactly one [`Output::Answer`].
     Request(Ticket, Request),
-    /// The same for a request that the cache may answer. Its operation must say all that the
-    /// reply could differ by.
+    /// Like `Request`, but the cache may answer. The operation must contain everything that the
+    /// reply could vary by.
     Read(Ticket, Request),
-    /// The same, where the reply says which of the request's headers it differs by.
-    ReadVariant(Ticket, Request, Box<Variant>),
-    /// Ends the wait of a reply that continues when written, if it has not ended yet.
+    /// Like `Read`, but the reply lists the request headers that it varies by.
+    ReadVariant(Ticket, Request, Box<CacheVariant>),
+    /// Ends the wait of a reply with a `WhenWritten` continuation, if it is still waiting.
     Wake(Ticket),
     Configure(CacheSettings),
     /// From an administrator, whose signature has been checked.
-    Waive(ForcedStart),
-    /// The same.
-    Depose(Epoch, View),
+    ForceStart(ForcedStart),
+    /// Also from an administrator, whose signature has been checked.
+    TransferLeadership(Epoch, View),
     Replica(FromReplica),
     /// The host's clock, about once a second.
     Clock(UnixMs),
 }
 
-/// Stands for a request in the cache.
+/// Identifies a request in the cache.
 #[derive(Debug)]
-pub struct Variant {
+pub struct CacheVariant {
     /// The replies of one family are likely to vary by the same headers.
     pub family: Digest,
-    /// Of all that the reply could differ by, but the headers.
+    /// The digest of everything that the reply could vary by, except the headers.
     pub rest: Digest,
     pub headers: Headers,
 }
 
 #[derive(Debug)]
 pub enum Output {
-    Answer(Ticket, Result<Reply, Unavailable>, Via),
-    /// Follows each answer that continues when written, once. No write up to this revision has
-    /// touched what the answer depends on.
+    Answer(Ticket, Result<Reply, RequestError>, Via),
+    /// Sent once after each answer with a `WhenWritten` continuation. No write up to this revision
+    /// has changed what the answer depends on.
     Woken(Ticket, u64),
-    /// The service's, by the voted receipts. It holds for the cache's answers that follow.
+    /// The service's revision, from the voted receipts. It applies to the cached answers that
+    /// follow.
     Revision(u64),
     Replica(ToReplica),
-    Status(Status),
+    ReplicaStatus(ReplicaStatus),
     Health(Health),
     Pillar(PillarStatus),
-    /// With each reading of the clock.
+    /// Sent with each clock reading.
     Cache(CacheCondition),
     DiskError(Option<String>),
-    /// The term is over. The node is to store this and start again.
+    /// The term is over. The node must store this certificate and restart.
     Handover(Box<EpochCertificate>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Unavailable {
-    /// No vote came in time. The request may have been executed, or may yet be.
+pub enum RequestError {
+    /// No quorum was reached in time. The request may have been executed, or may yet be.
     NoQuorum,
     /// Too many requests are waiting. This one was not sent.
     Overloaded,
     TooLarge,
-    /// Its idempotency key was used for a different request.
+    /// The idempotency key was used for a different request.
     KeyReused,
 }
 
-/// What this node's replica says of itself.
+/// The status that this node's replica reports. It is not voted on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Status {
+pub struct ReplicaStatus {
     pub ordering: OrderingStatus,
     pub executed: OrderNumber,
 }
@@ -90,7 +91,7 @@ pub struct Status {
 pub enum PeerMessage {
     /// For the receiver's replica to order.
     Bundle(Bundle),
-    /// With the stamp of the sender's Troxy.
+    /// With the MAC of the sender's Troxy.
     Receipt(Receipt, Tag),
     FetchReplies {
         sequence: u64,
@@ -104,7 +105,7 @@ pub enum PeerMessage {
     ReadIndex(ReadIndex, Tag),
 }
 
-/// The asker, and the number of its probe.
+/// The prober's incarnation, and the number of its probe.
 pub type Nonce = (Incarnation, u64);
 
 /// The answer to a probe.
@@ -124,8 +125,8 @@ impl Weigh for Input {
             Self::Wake(_)
             | Self::Clock(_)
             | Self::Configure(_)
-            | Self::Waive(_)
-            | Self::Depose(..) => 0,
+            | Self::ForceStart(_)
+            | Self::TransferLeadership(..) => 0,
         }
     }
 }

@@ -2,21 +2,21 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use crate::flight::Pending;
+use crate::in_flight::PendingRequest;
 use crate::messages::Ticket;
 
 const SERIAL_BITS: u32 = 48;
 
-/// A ticket that also tells Troxy which requests are of one client.
+/// Makes a ticket that also identifies the client, for fair queueing.
 pub fn ticket_of(client: u16, serial: u64) -> Ticket {
     u64::from(client) << SERIAL_BITS | serial & ((1 << SERIAL_BITS) - 1)
 }
 
 /// Puts each client's first request before any client's second, and so on. The first few requests
-/// of a bundle can use up its room for replies, or its batch's work, and the rest must ask again.
-pub fn take_turns(waiting: &mut VecDeque<Pending>) {
+/// of a bundle can exhaust its reply size or its batch's work budget, and the rest must be resent.
+pub fn interleave_clients(waiting: &mut VecDeque<PendingRequest>) {
     let mut counts = BTreeMap::<u64, usize>::new();
-    let rank = |pending: Pending| {
+    let rank = |pending: PendingRequest| {
         let count = counts.entry(pending.ticket >> SERIAL_BITS).or_default();
         *count += 1;
         (*count, pending)
@@ -34,7 +34,7 @@ mod tests {
 
     #[test]
     fn a_client_with_few_requests_is_not_behind_one_with_many() {
-        let pending = |(client, serial)| Pending {
+        let pending = |(client, serial)| PendingRequest {
             ticket: ticket_of(client, serial),
             request: Default::default(),
             expires: Default::default(),
@@ -44,7 +44,7 @@ mod tests {
             variant: None,
         };
         let mut waiting = VecDeque::from([(7, 0), (7, 1), (7, 2), (2, 3), (2, 4)].map(pending));
-        take_turns(&mut waiting);
+        interleave_clients(&mut waiting);
         let serials = waiting.iter().map(|pending| pending.ticket as u16);
         assert_eq!(serials.collect::<Vec<_>>(), [0, 3, 1, 4, 2]);
     }

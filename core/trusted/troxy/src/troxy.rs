@@ -1,13 +1,13 @@
-//! The Troxy stage.
+//! The Troxy stage: bundles requests, counts receipts as votes, and answers clients.
 
 use std::collections::{BTreeMap, VecDeque};
 
 use bytes::Bytes;
-use troika_wire::boundary::{FromReplica, OrderingStatus, RepliesWanted, ToReplica};
-use troika_wire::bundle::{BUNDLE_OVERHEAD_BYTES, Bundle, BundleId, Contents, UnixMs};
+use troika_wire::boundary::{FromReplica, OrderingStatus, RepliesQuery, ToReplica};
+use troika_wire::bundle::{BUNDLE_OVERHEAD_BYTES, Bundle, BundleContents, BundleId, UnixMs};
 use troika_wire::cache::Via;
 use troika_wire::codec::{decode_each, encode, encode_into};
-use troika_wire::envelope::{Continuation, Outcome, Reply, Request};
+use troika_wire::envelope::{Continuation, Reply, Request, RequestOutcome};
 use troika_wire::epoch::{
     EpochCertificate, EpochStart, ForcedStart, MemberKeys, NodeKey, Position,
 };
@@ -17,43 +17,46 @@ use troika_wire::stage::{Stage, Time};
 use troika_wire::{Digest, MacKey, NodeId, ReplicaContext};
 
 use crate::fast_reads::FastReads;
-use crate::flight::{Ballot, Flight, Pending, Verdict};
-use crate::keys::{self, BundleTags, Vouchers};
-use crate::messages::{Input, Out, Output, PeerMessage, Status, Ticket, Unavailable, Variant};
+use crate::in_flight::{InFlightBundle, PendingRequest, ReplyVote, VoteResult};
+use crate::keys::{self, BundleTags, NodeMacs};
+use crate::messages::{
+    CacheVariant, Input, Out, Output, PeerMessage, ReplicaStatus, RequestError, Ticket,
+};
 use crate::queue;
 use crate::send_window::SendWindow;
 use crate::waiters::Waiters;
 
 const WAITING_REQUESTS_MAX: usize = 16 * 1024;
 const WAITING_BYTES_MAX: usize = 64 * 1024 * 1024;
-/// Each can bring 3.5 MiB of replies, which wait here for their vote.
-const FLIGHTS_MAX: usize = 8;
+/// Each bundle can have 3.5 MiB of replies, which are held here until they are voted on.
+const IN_FLIGHT_MAX: usize = 8;
 const SECOND_RESEND_TICKS: u32 = 4;
 const LATER_RESEND_TICKS: u32 = 8;
-/// The share of a tick that this node's own replica may lag before replies are fetched.
+/// This node's own replica may lag by a tick divided by this before replies are fetched from a
+/// peer.
 const GRACE_PER_TICK: u32 = 4;
-/// Timers are looked at in one pass over all bundles, at most this often in a tick.
+/// Timers are checked in one pass over all bundles, at most this many times per tick.
 const SWEEPS_PER_TICK_MAX: u32 = 16;
 
 pub struct Troxy {
-    seat: ReplicaContext,
-    roster: MemberKeys,
+    context: ReplicaContext,
+    member_keys: MemberKeys,
     node_key: NodeKey,
-    waiver: ForcedStart,
+    forced_start: ForcedStart,
     fast_reads: FastReads,
-    vigils: Waiters,
+    waiters: Waiters,
     clock: UnixMs,
-    /// It stays as it is while no receipt wins a vote. Fresh readings would pile up, and then be
-    /// executed as if all of the outage passed in a moment.
+    /// Frozen while no receipt reaches a quorum. Otherwise fresh readings would queue up, and then
+    /// be executed as if the whole outage had passed in an instant.
     announced_clock: UnixMs,
     bundle_tags: BundleTags,
-    stamps: Vouchers<Digest>,
-    status: Status,
-    published: Option<Status>,
-    waiting: VecDeque<Pending>,
+    receipt_macs: NodeMacs<Digest>,
+    status: ReplicaStatus,
+    published: Option<ReplicaStatus>,
+    waiting: VecDeque<PendingRequest>,
     waiting_bytes: usize,
-    flights: BTreeMap<u64, Flight>,
-    allowance: SendWindow,
+    in_flight: BTreeMap<u64, InFlightBundle>,
+    send_window: SendWindow,
     next_sequence: u64,
     sweep_at: Option<Time>,
     /// The last replies had to be fetched, so the next are fetched without waiting.
@@ -63,8 +66,8 @@ pub struct Troxy {
 
 impl Troxy {
     pub fn new(
-        seat: &ReplicaContext,
-        roster: &MemberKeys,
+        context: &ReplicaContext,
+        member_keys: &MemberKeys,
         cluster_key: &MacKey,
         node_key: NodeKey,
     ) -> Self {
@@ -76,22 +79,22 @@ impl Troxy {
             cause: None,
         };
         Self {
-            seat: seat.clone(),
-            roster: roster.clone(),
+            context: context.clone(),
+            member_keys: member_keys.clone(),
             node_key,
-            waiver: ForcedStart::default(),
+            forced_start: ForcedStart::default(),
             fast_reads: FastReads::new(cluster_key),
-            vigils: Waiters::default(),
+            waiters: Waiters::default(),
             clock: 0,
             announced_clock: 0,
-            bundle_tags: BundleTags::new(cluster_key, seat.protocol),
-            stamps: keys::stamps(cluster_key),
-            status: Status { ordering, executed: 0 },
+            bundle_tags: BundleTags::new(cluster_key, context.protocol),
+            receipt_macs: keys::receipt_macs(cluster_key),
+            status: ReplicaStatus { ordering, executed: 0 },
             published: None,
             waiting: VecDeque::new(),
             waiting_bytes: 0,
-            flights: BTreeMap::new(),
-            allowance: SendWindow::default(),
+            in_flight: BTreeMap::new(),
+            send_window: SendWindow::default(),
             next_sequence: 0,
             sweep_at: None,
             own_replica_lags: false,
@@ -105,16 +108,17 @@ impl Troxy {
         ticket: Ticket,
         request: Request,
         out: &mut Out,
-    ) -> Option<Pending> {
-        let expires = now + self.seat.settings.request_timeout();
+    ) -> Option<PendingRequest> {
+        let expires = now + self.context.settings.request_timeout();
         let (via, cache_key, variant) = (Via::Bypass, None, None);
-        let pending = Pending { ticket, request, expires, since: now, via, cache_key, variant };
+        let pending =
+            PendingRequest { ticket, request, expires, since: now, via, cache_key, variant };
         if pending.request.operation.len() > OPERATION_BYTES_MAX {
-            pending.fail(Unavailable::TooLarge, out);
+            pending.fail(RequestError::TooLarge, out);
         } else if self.waiting.len() + self.fast_reads.waiting() >= WAITING_REQUESTS_MAX
             || self.waiting_bytes >= WAITING_BYTES_MAX
         {
-            pending.fail(Unavailable::Overloaded, out);
+            pending.fail(RequestError::Overloaded, out);
         } else {
             return Some(pending);
         }
@@ -124,15 +128,16 @@ impl Troxy {
     fn read(
         &mut self,
         now: Time,
-        (ticket, request, variant): (Ticket, Request, Option<Box<Variant>>),
+        (ticket, request, variant): (Ticket, Request, Option<Box<CacheVariant>>),
         out: &mut Out,
     ) {
         let read = self.accept(now, ticket, request, out);
-        let missed = read.and_then(|read| self.fast_reads.read(now, Pending { variant, ..read }));
+        let missed =
+            read.and_then(|read| self.fast_reads.read(now, PendingRequest { variant, ..read }));
         self.enqueue(missed);
     }
 
-    fn enqueue(&mut self, requests: impl IntoIterator<Item = Pending>) {
+    fn enqueue(&mut self, requests: impl IntoIterator<Item = PendingRequest>) {
         for pending in requests {
             self.waiting_bytes += pending.request.size_bytes();
             self.sweep_by(pending.expires);
@@ -140,33 +145,34 @@ impl Troxy {
         }
     }
 
-    /// Bundles whatever has arrived in this turn, as far as the window allows.
-    fn launch(&mut self, now: Time, out: &mut Out) {
-        while self.seat.is_member()
+    /// Bundles the waiting requests, as far as the send window allows.
+    fn send_bundles(&mut self, now: Time, out: &mut Out) {
+        while self.context.is_member()
             && !self.waiting.is_empty()
             && self.next_sequence - self.lowest() < BUNDLE_WINDOW
-            && self.allowance.room() > 0
-            && (self.flights.len() < FLIGHTS_MAX || !self.seat.settings.batching)
+            && self.send_window.room() > 0
+            && (self.in_flight.len() < IN_FLIGHT_MAX || !self.context.settings.batching)
         {
             let (requests, body) = self.take_bundle_of_requests();
             let bundle = self.seal(body);
             let sequence = bundle.id().sequence;
-            submit(self.seat.me, self.status.ordering.leader, &bundle, out);
+            submit(self.context.me, self.status.ordering.leader, &bundle, out);
 
-            let shows_base_latency = self.allowance.launched(bundle.size_bytes());
-            let resend_at = now + self.allowance.patience(&self.seat.settings);
-            let flight = Flight::new(bundle, requests, now, resend_at, shows_base_latency);
+            let shows_base_latency = self.send_window.on_sent(bundle.size_bytes());
+            let resend_at = now + self.send_window.resend_timeout(&self.context.settings);
+            let flight = InFlightBundle::new(bundle, requests, now, resend_at, shows_base_latency);
             self.sweep_by(flight.deadline());
-            self.flights.insert(sequence, flight);
+            self.in_flight.insert(sequence, flight);
         }
     }
 
     fn lowest(&self) -> u64 {
-        self.flights.keys().next().copied().unwrap_or(self.next_sequence)
+        self.in_flight.keys().next().copied().unwrap_or(self.next_sequence)
     }
 
     fn seal(&mut self, body: Bytes) -> Bundle {
-        let (ReplicaContext { me: origin, incarnation, .. }, lowest) = (&self.seat, self.lowest());
+        let (ReplicaContext { me: origin, incarnation, .. }, lowest) =
+            (&self.context, self.lowest());
         let id =
             BundleId { origin: *origin, incarnation: *incarnation, sequence: self.next_sequence };
         self.next_sequence += 1;
@@ -174,59 +180,60 @@ impl Troxy {
             Some(key) => key.apply(body),
             None => body,
         };
-        Bundle::new(id, self.seat.members.epoch(), lowest, body, |header| {
+        Bundle::new(id, self.context.members.epoch(), lowest, body, |header| {
             self.bundle_tags.tag(header)
         })
     }
 
     /// For a bundle that needs no reply. It goes to every replica, so that none can censor it.
-    fn announce(&mut self, contents: &Contents, out: &mut Out) {
+    fn announce(&mut self, contents: &BundleContents, out: &mut Out) {
         let bundle = self.seal(encode(contents).into());
-        submit(self.seat.me, self.seat.me, &bundle, out);
+        submit(self.context.me, self.context.me, &bundle, out);
         out.broadcast(PeerMessage::Bundle(bundle));
     }
 
     fn announce_clock(&mut self, out: &mut Out) {
-        if self.seat.is_member() && self.announced_clock > 0 {
-            self.announce(&Contents::Clock(self.announced_clock), out);
+        if self.context.is_member() && self.announced_clock > 0 {
+            self.announce(&BundleContents::Clock(self.announced_clock), out);
         }
     }
 
     fn enter(&mut self, now: Time, certificate: Box<EpochCertificate>, out: &mut Out) {
         if certificate.start.successor.is_some() {
-            out.outputs
-                .extend(self.roster.after(&certificate).map(|_| Output::Handover(certificate)));
-        } else if certificate.epoch() > self.seat.members.epoch()
-            && self.roster.verify(&certificate)
+            out.outputs.extend(
+                self.member_keys.next_term(&certificate).map(|_| Output::Handover(certificate)),
+            );
+        } else if certificate.epoch() > self.context.members.epoch()
+            && self.member_keys.verify(&certificate)
         {
-            self.seat.members = certificate.members().clone();
-            self.fast_reads.enter(now, &self.seat.members);
-            self.vigils.wake_all(out);
-            // The agreed time has stood still since the last epoch.
+            self.context.members = certificate.members().clone();
+            self.fast_reads.enter(now, &self.context.members);
+            self.waiters.wake_all(out);
+            // The agreed time has not advanced since the last epoch.
             self.announced_clock = self.clock;
             self.announce_clock(out);
         }
     }
 
-    /// A signature is one replica's word, and only a quorum of them moves anything. But an epoch
-    /// is ended only by its own members, so any n-f of their marks show that it is over.
+    /// One signature changes nothing; a quorum of them is needed. Only an epoch's own members may
+    /// sign its end, so any n-f of their read indexes show that it is over.
     fn sign(&mut self, start: Box<EpochStart>, out: &mut Out) {
         match start.follows {
-            None if self.waiver.allows(&start) => {}
-            Some(epoch) if epoch == self.seat.members.epoch() && self.seat.is_member() => {
+            None if self.forced_start.allows(&start) => {}
+            Some(epoch) if epoch == self.context.members.epoch() && self.context.is_member() => {
                 self.fast_reads.end_epoch(epoch)
             }
             _ => return,
         }
-        let signature = self.node_key.sign(&self.roster, &start);
+        let signature = self.node_key.sign(&self.member_keys, &start);
         out.output(Output::Replica(ToReplica::Signed(start, signature)));
     }
 
-    fn take_bundle_of_requests(&mut self) -> (Vec<Option<Pending>>, Bytes) {
+    fn take_bundle_of_requests(&mut self) -> (Vec<Option<PendingRequest>>, Bytes) {
         let (mut count, mut bytes) = (0usize, 0);
-        for pending in self.waiting.iter().take(self.seat.settings.bundle_requests_max()) {
+        for pending in self.waiting.iter().take(self.context.settings.bundle_requests_max()) {
             if bytes + pending.request.size_bytes() > BATCH_BYTES_MAX - 2 * BUNDLE_OVERHEAD_BYTES
-                || bytes >= self.allowance.room()
+                || bytes >= self.send_window.room()
             {
                 break;
             }
@@ -249,36 +256,36 @@ impl Troxy {
             FromReplica::Pillar(status) => out.output(Output::Pillar(status)),
             FromReplica::DiskError(error) => out.output(Output::DiskError(error)),
             FromReplica::Apply(application) => {
-                self.announce(&Contents::Admission(application, self.clock), out)
+                self.announce(&BundleContents::Admission(application, self.clock), out)
             }
             FromReplica::Executed { receipt, .. }
-                if !self.seat.is_member()
-                    || receipt.epoch > self.seat.members.epoch()
+                if !self.context.is_member()
+                    || receipt.epoch > self.context.members.epoch()
                     || !receipt.written.is_within_limit() => {}
             FromReplica::Executed { receipt, own_replies } => {
                 self.status.executed = receipt.order;
                 let digest = receipt.digest();
-                let stamp = self.stamps.tag(self.seat.me, &digest);
-                self.fast_reads.raise_mark(receipt.position());
-                self.count(now, self.seat.me, &receipt, digest, own_replies, out);
-                out.broadcast(PeerMessage::Receipt(receipt, stamp));
+                let mac = self.receipt_macs.tag(self.context.me, &digest);
+                self.fast_reads.advance_read_index(receipt.position());
+                self.count_receipt(now, self.context.me, &receipt, digest, own_replies, out);
+                out.broadcast(PeerMessage::Receipt(receipt, mac));
             }
-            FromReplica::Replies(RepliesWanted { origin, sequence, .. }, bytes) => {
+            FromReplica::Replies(RepliesQuery { origin, sequence, .. }, bytes) => {
                 out.send(origin, PeerMessage::Replies { sequence, bytes });
             }
             FromReplica::Status(status) => {
-                let is_news = std::mem::replace(&mut self.status.ordering, status) != status;
-                if is_news && status.established {
-                    for flight in self.flights.values() {
-                        submit(self.seat.me, status.leader, &flight.bundle, out);
+                let has_changed = std::mem::replace(&mut self.status.ordering, status) != status;
+                if has_changed && status.established {
+                    for flight in self.in_flight.values() {
+                        submit(self.context.me, status.leader, &flight.bundle, out);
                     }
                 }
             }
         }
     }
 
-    /// Counts a receipt as one node's ballot for each of this Troxy's bundles in it.
-    fn count(
+    /// Counts a receipt as one node's vote for each of this Troxy's bundles in it.
+    fn count_receipt(
         &mut self,
         now: Time,
         node: NodeId,
@@ -287,47 +294,48 @@ impl Troxy {
         own_replies: Vec<Bytes>,
         out: &mut Out,
     ) {
-        // First, so that the cache has dropped what a write changed before that is acknowledged.
-        let wake = |written: &_| self.vigils.hear(written, out);
-        self.fast_reads.hear_receipt(&self.seat, (node, receipt, digest), wake);
-        let (me, quorum) = (self.seat.me, self.seat.quorum());
+        // Invalidate the cache first, so that it is current before a write is acknowledged.
+        let wake = |written: &_| self.waiters.on_written(written, out);
+        self.fast_reads.on_receipt(&self.context, (node, receipt, digest), wake);
+        let (me, quorum) = (self.context.me, self.context.quorum());
         let mut own_replies = own_replies.into_iter();
         for (id, replies) in receipt.replies.iter().filter(|(id, _)| id.origin == me) {
             let bytes = own_replies.next();
-            let Some(flight) = self.flights.get_mut(&id.sequence) else { continue };
-            if id.incarnation != self.seat.incarnation {
+            let Some(flight) = self.in_flight.get_mut(&id.sequence) else { continue };
+            if id.incarnation != self.context.incarnation {
                 continue;
             }
             let bytes = bytes.filter(|bytes| Digest::of_bytes(bytes) == *replies);
-            let ballot =
-                Ballot { node, order: receipt.order, receipt: digest, replies: *replies, bytes };
-            if let Some(mut holders) = flight.cast(ballot, quorum) {
+            let vote =
+                ReplyVote { node, order: receipt.order, receipt: digest, replies: *replies, bytes };
+            if let Some(mut holders) = flight.add_vote(vote, quorum) {
                 holders.retain(|holder| *holder != me);
-                let fetch_at = now + self.seat.settings.tick() / GRACE_PER_TICK;
-                flight.verdict = Some(Verdict {
+                let fetch_at = now + self.context.settings.tick() / GRACE_PER_TICK;
+                flight.result = Some(VoteResult {
                     position: receipt.position(),
                     replies: *replies,
                     holders,
                     fetch_at,
                 });
             }
-            self.conclude(now, id.sequence, out);
+            self.try_complete(now, id.sequence, out);
         }
     }
 
-    /// Answers the clients if the vote is won and its bytes are here, or else sees to the bytes.
-    fn conclude(&mut self, now: Time, sequence: u64, out: &mut Out) {
-        let Some(flight) = self.flights.get_mut(&sequence) else { return };
+    /// Answers the clients if there is a quorum and the bytes are here. Otherwise arranges to fetch
+    /// them.
+    fn try_complete(&mut self, now: Time, sequence: u64, out: &mut Out) {
+        let Some(flight) = self.in_flight.get_mut(&sequence) else { return };
         if let Some(bytes) = flight.voted_bytes() {
             self.own_replica_lags = false;
-            return self.answer(now, sequence, &bytes, out);
+            return self.complete(now, sequence, &bytes, out);
         }
-        let outvoted = flight.has_voted_on_verdict(self.seat.me);
-        let Some(verdict) = &mut flight.verdict else { return };
+        let outvoted = flight.has_voted_at_result_position(self.context.me);
+        let Some(result) = &mut flight.result else { return };
         if outvoted || self.own_replica_lags {
-            fetch(sequence, verdict, now + self.seat.settings.tick(), out);
+            fetch(sequence, result, now + self.context.settings.tick(), out);
         }
-        let fetch_at = verdict.fetch_at;
+        let fetch_at = result.fetch_at;
         if outvoted && !std::mem::replace(&mut self.outvoted_own_replica, true) {
             tracing::warn!("this node's replica gave replies that lost the vote");
         }
@@ -335,41 +343,41 @@ impl Troxy {
     }
 
     fn accept_fetched(&mut self, now: Time, sequence: u64, bytes: &Bytes, out: &mut Out) {
-        let verdict = self.flights.get(&sequence).and_then(|flight| flight.verdict.as_ref());
-        if verdict.is_some_and(|verdict| verdict.replies == Digest::of_bytes(bytes)) {
+        let result = self.in_flight.get(&sequence).and_then(|flight| flight.result.as_ref());
+        if result.is_some_and(|result| result.replies == Digest::of_bytes(bytes)) {
             self.own_replica_lags = true;
-            self.answer(now, sequence, bytes, out);
+            self.complete(now, sequence, bytes, out);
         }
     }
 
-    fn answer(&mut self, now: Time, sequence: u64, voted: &Bytes, out: &mut Out) {
-        let Some(flight) = self.flights.remove(&sequence) else { return };
-        self.allowance.landed(flight.bundle.size_bytes(), flight.resends == 0);
-        self.allowance.note_latency(now - flight.launched_at, flight.shows_base_latency);
-        let mut outcomes = decode_each::<Outcome>(voted);
-        let position = flight.verdict.map_or(Position::default(), |verdict| verdict.position);
+    fn complete(&mut self, now: Time, sequence: u64, voted: &Bytes, out: &mut Out) {
+        let Some(flight) = self.in_flight.remove(&sequence) else { return };
+        self.send_window.on_completed(flight.bundle.size_bytes(), flight.resends == 0);
+        self.send_window.record_latency(now - flight.sent_at, flight.shows_base_latency);
+        let mut outcomes = decode_each::<RequestOutcome>(voted);
+        let position = flight.result.map_or(Position::default(), |result| result.position);
         let mut again = Vec::new();
         for pending in flight.requests {
             let outcome = outcomes.next();
             let Some(pending) = pending else { continue };
             match outcome {
-                Some(Outcome::Replied(
+                Some(RequestOutcome::Replied(
                     mut reply @ Reply { continuation: Some(Continuation::WhenWritten(_)), .. },
                 )) => {
                     let keys = std::mem::take(&mut reply.depends_on);
                     out.output(Output::Answer(pending.ticket, Ok(reply), pending.via));
-                    match self.fast_reads.has_spared(&keys, position) {
-                        true => self.vigils.begin(pending.ticket, keys),
+                    match self.fast_reads.is_unchanged_since(&keys, position) {
+                        true => self.waiters.add(pending.ticket, keys),
                         false => out.output(Output::Woken(pending.ticket, 0)),
                     }
                 }
-                Some(Outcome::Replied(mut reply)) => {
-                    self.fast_reads.learn(now, &pending, position, &mut reply);
+                Some(RequestOutcome::Replied(mut reply)) => {
+                    self.fast_reads.on_ordered_reply(now, &pending, position, &mut reply);
                     out.output(Output::Answer(pending.ticket, Ok(reply), pending.via));
                 }
-                Some(Outcome::KeyReused) => pending.fail(Unavailable::KeyReused, out),
-                Some(Outcome::AskAgain) => again.push(pending),
-                None => pending.fail(Unavailable::NoQuorum, out),
+                Some(RequestOutcome::KeyReused) => pending.fail(RequestError::KeyReused, out),
+                Some(RequestOutcome::Retry) => again.push(pending),
+                None => pending.fail(RequestError::NoQuorum, out),
             }
         }
         if !again.is_empty() {
@@ -377,39 +385,39 @@ impl Troxy {
                 self.waiting_bytes += pending.request.size_bytes();
                 self.waiting.push_front(pending);
             }
-            queue::take_turns(&mut self.waiting);
+            queue::interleave_clients(&mut self.waiting);
         }
     }
 
     fn sweep(&mut self, now: Time, out: &mut Out) {
-        let (me, tick) = (self.seat.me, self.seat.settings.tick());
+        let (me, tick) = (self.context.me, self.context.settings.tick());
 
         self.waiting.retain(|pending| {
             if now >= pending.expires {
                 self.waiting_bytes -= pending.request.size_bytes();
-                pending.fail(Unavailable::NoQuorum, out);
+                pending.fail(RequestError::NoQuorum, out);
             }
             now < pending.expires
         });
 
-        self.flights.retain(|sequence, flight| {
+        self.in_flight.retain(|sequence, flight| {
             for request in &mut flight.requests {
                 if let Some(pending) = request.take_if(|pending| now >= pending.expires) {
-                    pending.fail(Unavailable::NoQuorum, out);
+                    pending.fail(RequestError::NoQuorum, out);
                 }
             }
             if flight.requests.iter().all(Option::is_none) {
-                self.allowance.landed(flight.bundle.size_bytes(), false);
+                self.send_window.on_completed(flight.bundle.size_bytes(), false);
                 return false;
             }
-            if let Some(verdict) = flight.verdict.as_mut().filter(|one| now >= one.fetch_at) {
-                fetch(*sequence, verdict, now + tick, out);
+            if let Some(result) = flight.result.as_mut().filter(|one| now >= one.fetch_at) {
+                fetch(*sequence, result, now + tick, out);
             }
-            // To every replica, so that all of them watch the leader order it.
+            // Resend to every replica, so that all of them check that the leader orders the bundle.
             if now >= flight.resend_at {
                 out.broadcast(PeerMessage::Bundle(flight.bundle.clone()));
                 submit(me, me, &flight.bundle, out);
-                self.allowance.note_late(*sequence, self.next_sequence);
+                self.send_window.on_timeout(*sequence, self.next_sequence);
                 flight.resends += 1;
                 let ticks =
                     if flight.resends == 1 { SECOND_RESEND_TICKS } else { LATER_RESEND_TICKS };
@@ -419,7 +427,7 @@ impl Troxy {
         });
 
         let expiries = self.waiting.iter().map(|pending| pending.expires);
-        let next = self.flights.values().map(Flight::deadline).chain(expiries).min();
+        let next = self.in_flight.values().map(InFlightBundle::deadline).chain(expiries).min();
         self.sweep_at = next.map(|next| next.max(now + tick / SWEEPS_PER_TICK_MAX));
     }
 
@@ -435,12 +443,12 @@ fn submit(me: NodeId, to: NodeId, bundle: &Bundle, out: &mut Out) {
     }
 }
 
-fn fetch(sequence: u64, verdict: &mut Verdict, again_at: Time, out: &mut Out) {
-    if let Some(&holder) = verdict.holders.first() {
-        out.send(holder, PeerMessage::FetchReplies { sequence, digest: verdict.replies });
-        verdict.holders.rotate_left(1);
+fn fetch(sequence: u64, result: &mut VoteResult, again_at: Time, out: &mut Out) {
+    if let Some(&holder) = result.holders.first() {
+        out.send(holder, PeerMessage::FetchReplies { sequence, digest: result.replies });
+        result.holders.rotate_left(1);
     }
-    verdict.fetch_at = again_at;
+    result.fetch_at = again_at;
 }
 
 impl Stage for Troxy {
@@ -451,22 +459,22 @@ impl Stage for Troxy {
     fn handle_peer(&mut self, now: Time, from: NodeId, message: PeerMessage, out: &mut Out) {
         match message {
             PeerMessage::Bundle(bundle) => {
-                if self.bundle_tags.is_genuine(bundle.seal()) {
+                if self.bundle_tags.verify(bundle.seal()) {
                     out.output(Output::Replica(ToReplica::Submit(bundle)));
                 }
             }
-            PeerMessage::Receipt(receipt, stamp) => {
+            PeerMessage::Receipt(receipt, mac) => {
                 let digest = receipt.digest();
-                if self.stamps.is_genuine(from, &digest, &stamp) {
-                    self.count(now, from, &receipt, digest, Vec::new(), out);
+                if self.receipt_macs.verify(from, &digest, &mac) {
+                    self.count_receipt(now, from, &receipt, digest, Vec::new(), out);
                 }
             }
-            PeerMessage::Probe(nonce) => self.fast_reads.answer_probe(&self.seat, from, nonce, out),
-            PeerMessage::ReadIndex(mark, tag) => {
-                self.fast_reads.hear_mark(&self.seat, from, &mark, &tag)
+            PeerMessage::Probe(nonce) => self.fast_reads.on_probe(&self.context, from, nonce, out),
+            PeerMessage::ReadIndex(read_index, tag) => {
+                self.fast_reads.on_read_index(&self.context, from, &read_index, &tag)
             }
             PeerMessage::FetchReplies { sequence, digest } => {
-                let wanted = RepliesWanted { origin: from, sequence, digest };
+                let wanted = RepliesQuery { origin: from, sequence, digest };
                 out.output(Output::Replica(ToReplica::FindReplies(wanted)));
             }
             PeerMessage::Replies { sequence, bytes } => {
@@ -482,37 +490,37 @@ impl Stage for Troxy {
             Input::ReadVariant(ticket, request, variant) => {
                 self.read(now, (ticket, request, Some(variant)), out)
             }
-            Input::Wake(ticket) => self.vigils.wake(ticket, out),
+            Input::Wake(ticket) => self.waiters.wake(ticket, out),
             Input::Configure(settings) => self.fast_reads.configure(settings),
-            Input::Waive(waiver) => {
-                self.waiver = waiver.clone();
-                out.output(Output::Replica(ToReplica::Waive(waiver)));
+            Input::ForceStart(forced_start) => {
+                self.forced_start = forced_start.clone();
+                out.output(Output::Replica(ToReplica::ForceStart(forced_start)));
             }
-            Input::Depose(epoch, view) => {
-                out.output(Output::Replica(ToReplica::Depose(epoch, view)))
+            Input::TransferLeadership(epoch, view) => {
+                out.output(Output::Replica(ToReplica::TransferLeadership(epoch, view)))
             }
             Input::Replica(message) => self.handle_replica(now, message, out),
             Input::Clock(reading) => {
                 self.clock = reading;
-                if !self.vigils.is_silent() || self.announced_clock == 0 {
+                if !self.waiters.is_silent() || self.announced_clock == 0 {
                     self.announced_clock = reading;
                 }
                 self.announce_clock(out);
-                self.vigils.tick(out);
+                self.waiters.tick(out);
                 out.output(Output::Cache(self.fast_reads.condition()));
             }
         }
     }
 
     fn end_turn(&mut self, now: Time, out: &mut Out) {
-        let missed = self.fast_reads.end_turn(now, &self.seat, out);
+        let missed = self.fast_reads.end_turn(now, &self.context, out);
         self.enqueue(missed);
         if self.sweep_at.is_some_and(|time| now >= time) {
             self.sweep(now, out);
         }
-        self.launch(now, out);
+        self.send_bundles(now, out);
         if self.published.replace(self.status) != Some(self.status) {
-            out.output(Output::Status(self.status));
+            out.output(Output::ReplicaStatus(self.status));
         }
     }
 
@@ -521,6 +529,6 @@ impl Stage for Troxy {
     }
 
     fn retained(&self) -> usize {
-        self.waiting.len() + self.flights.len() + self.fast_reads.waiting()
+        self.waiting.len() + self.in_flight.len() + self.fast_reads.waiting()
     }
 }

@@ -1,16 +1,16 @@
-//! Replies that go on when something that they depend on is written. They wait on voted receipts,
-//! so they cost nothing meanwhile, and no replica can hide a write from them.
+//! Replies that continue when a key that they depend on is written. They wait on voted receipts, so
+//! waiting costs nothing and no replica can hide a write.
 
 use std::collections::BTreeMap;
 
 use troika_wire::envelope::KeyRange;
-use troika_wire::receipt::Written;
+use troika_wire::receipt::WrittenKeys;
 
 use crate::dependents::Dependents;
 use crate::messages::{Out, Output, Ticket};
 
-/// Each reading of a clock is ordered. Where none is for so long, those who wait must ask again,
-/// and so learn that this node is cut off.
+/// Every clock reading is ordered. After this many ticks without a voted receipt, all waiters are
+/// woken, so that they retry and find out that this node is cut off.
 const SILENT_TICKS_MAX: u32 = 3;
 
 #[derive(Default)]
@@ -22,27 +22,27 @@ pub struct Waiters {
 }
 
 impl Waiters {
-    /// Every batch since the reply must be known to have spared `keys`.
-    pub fn begin(&mut self, ticket: Ticket, keys: Vec<KeyRange>) {
+    /// The caller must know that no batch since the reply has written to `keys`.
+    pub fn add(&mut self, ticket: Ticket, keys: Vec<KeyRange>) {
         self.dependents.add(ticket, &keys);
         self.by_ticket.insert(ticket, keys);
     }
 
-    pub fn hear(&mut self, written: &Written, out: &mut Out) {
+    pub fn on_written(&mut self, written: &WrittenKeys, out: &mut Out) {
         self.silent_ticks = 0;
         let Some(keys) = written.keys() else { return self.wake_all(out) };
         if !self.dependents.is_empty() {
             for key in keys {
-                self.dependents.of(key).into_iter().for_each(|ticket| self.wake(ticket, out));
+                self.dependents.find(key).into_iter().for_each(|ticket| self.wake(ticket, out));
             }
         }
-        if let Written::Revised(_, revision) = *written {
+        if let WrittenKeys::Revised(_, revision) = *written {
             self.revision = revision;
             out.output(Output::Revision(revision));
         }
     }
 
-    /// No receipt has won a vote since the last tick.
+    /// Whether no receipt has reached a quorum since the last tick.
     pub fn is_silent(&self) -> bool {
         self.silent_ticks > 0
     }

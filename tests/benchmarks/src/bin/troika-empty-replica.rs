@@ -13,9 +13,9 @@ use tokio::net::TcpListener;
 use tokio::sync::Notify;
 use troika_cluster_tests::run_altered;
 use troika_execution::{self as execution, Executor, LogJob, Service, Transaction};
-use troika_runtime::{Mailbox, spawn_vital};
+use troika_runtime::{Mailbox, spawn_critical};
 use troika_troxy::{Input, Output};
-use troika_trusted::{Door, Listener, Parts};
+use troika_trusted::{FrontendSetup, OutputHandler, TrustedComponents};
 use troika_wire::NodeId;
 use troika_wire::envelope::{Reply, Request};
 use troika_wire::stage::{Out, Stage, Time};
@@ -23,9 +23,10 @@ use troika_wire::stage::{Out, Stage, Time};
 const ID_BYTES: usize = 8;
 
 fn main() -> ExitCode {
-    let replica =
-        troika_replica::Parts { execution: |origin, _| Unlogged(Executor::new(origin, Echo)) };
-    run_altered(Parts { front, ..Parts::PRODUCTION }, replica)
+    let replica = troika_replica::ReplicaComponents {
+        execution: |origin, _| Unlogged(Executor::new(origin, Echo)),
+    };
+    run_altered(TrustedComponents { frontend, ..TrustedComponents::PRODUCTION }, replica)
 }
 
 struct Echo;
@@ -36,7 +37,7 @@ impl Service for Echo {
     }
 }
 
-/// Takes each append as done at once. The paper's replicas keep no log either.
+/// Acknowledges each log append without writing it. The paper's replicas keep no log either.
 struct Unlogged(Executor<Echo>);
 
 impl Stage for Unlogged {
@@ -77,10 +78,10 @@ struct Replies {
     added: Notify,
 }
 
-fn front(door: Door) -> anyhow::Result<Listener> {
+fn start_frontend(door: FrontendSetup) -> anyhow::Result<OutputHandler> {
     let replies = Rc::<Replies>::default();
     if let Some((.., troxy)) = door.troxy {
-        spawn_vital(serve(TcpListener::from_std(door.listener)?, troxy, replies.clone()));
+        spawn_critical(serve(TcpListener::from_std(door.listener)?, troxy, replies.clone()));
     }
     Ok(Box::new(move |output| {
         let Output::Answer(_, answer, _) = output else { return };
@@ -88,12 +89,12 @@ fn front(door: Door) -> anyhow::Result<Listener> {
         if bytes.is_empty() {
             replies.added.notify_one();
         }
-        // The client takes a number that it never sent as a failure.
+        // The client treats an id that it never sent as a failure.
         bytes.extend_from_slice(answer.as_ref().map_or(&[0xff; ID_BYTES], |reply| &reply.body));
     }))
 }
 
-/// Serves one client, and ends with it.
+/// Serves one client, and returns when it disconnects.
 async fn serve(
     listener: TcpListener,
     troxy: Mailbox<Input>,
@@ -113,7 +114,7 @@ async fn serve(
                 while !ids.is_empty() {
                     troxy.post(Input::Request(0, Request::new(None, ids.split_to(ID_BYTES))));
                 }
-                troxy.gauge().ring();
+                troxy.gauge().notify();
             }
             () = replies.added.notified() => stream.write_all(&replies.bytes.take()).await?,
         }

@@ -1,17 +1,19 @@
-//! The replica program with a site that stores other bytes than it was sent, if those say "diverge".
+//! The replica program with a site service that corrupts any operation containing "diverge".
 
 use std::process::ExitCode;
 
 use troika_cluster_tests::run_altered;
 use troika_execution::{Executor, Service, Transaction};
-use troika_replica::Parts;
+use troika_replica::ReplicaComponents;
 use troika_services::Site;
 use troika_wire::envelope::{Reply, Request};
 
 fn main() -> ExitCode {
     run_altered(
-        troika_trusted::Parts::PRODUCTION,
-        Parts { execution: |origin, owner| Executor::new(origin, Diverging(Site::new(owner))) },
+        troika_trusted::TrustedComponents::PRODUCTION,
+        ReplicaComponents {
+            execution: |origin, owner| Executor::new(origin, Diverging(Site::new(owner))),
+        },
     )
 }
 
@@ -26,7 +28,7 @@ impl Service for Diverging {
         self.0.execute(&Request { operation: operation.into(), ..request.clone() }, transaction)
     }
 
-    fn tend(&self, transaction: &mut Transaction) {
-        self.0.tend(transaction);
+    fn maintain(&self, transaction: &mut Transaction) {
+        self.0.maintain(transaction);
     }
 }

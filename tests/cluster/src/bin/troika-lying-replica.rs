@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use bytes::Bytes;
 use troika_cluster_tests::run_altered;
 use troika_execution::{Executor, Input, Output, PeerMessage};
-use troika_replica::Parts;
+use troika_replica::ReplicaComponents;
 use troika_services::Site;
 use troika_wire::boundary::FromReplica;
 use troika_wire::stage::{Out, Stage, Time};
@@ -14,8 +14,10 @@ use troika_wire::{Digest, NodeId};
 
 fn main() -> ExitCode {
     run_altered(
-        troika_trusted::Parts::PRODUCTION,
-        Parts { execution: |origin, owner| Liar(Executor::new(origin, Site::new(owner))) },
+        troika_trusted::TrustedComponents::PRODUCTION,
+        ReplicaComponents {
+            execution: |origin, owner| Liar(Executor::new(origin, Site::new(owner))),
+        },
     )
 }
 

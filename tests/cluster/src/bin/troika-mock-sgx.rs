@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use troika_cluster_tests::mock_sgx::{self, Pki};
 use troika_cluster_tests::{ROLES, run_altered};
-use troika_trusted::Parts;
+use troika_trusted::TrustedComponents;
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 
@@ -14,8 +14,12 @@ fn main() -> anyhow::Result<ExitCode> {
     let verifier = Pki::new()?.verifier()?;
     Ok(match std::env::args().nth(1).as_deref() {
         Some(name) if ROLES.iter().any(|role| role.to_string() == name) => run_altered(
-            Parts { platform: mock_sgx::open, verifier, ..Parts::PRODUCTION },
-            troika_replica::Parts::production(),
+            TrustedComponents {
+                platform: mock_sgx::open,
+                verifier,
+                ..TrustedComponents::PRODUCTION
+            },
+            troika_replica::ReplicaComponents::production(),
         ),
         Some("mock-collateral") => {
             let collateral =

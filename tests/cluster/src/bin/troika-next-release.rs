@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use troika_cluster_tests::run_altered;
 use troika_execution::{Executor, Service, Transaction};
-use troika_replica::Parts;
+use troika_replica::ReplicaComponents;
 use troika_services::Site;
 use troika_wire::envelope::{Reply, Request};
 use troika_wire::level::{LEVEL, Level};
@@ -13,8 +13,13 @@ const NEXT: Level = LEVEL + 1;
 
 fn main() -> ExitCode {
     run_altered(
-        troika_trusted::Parts { level: NEXT, ..troika_trusted::Parts::PRODUCTION },
-        Parts { execution: |origin, owner| Executor::new(origin, Next(Site::new(owner))) },
+        troika_trusted::TrustedComponents {
+            level: NEXT,
+            ..troika_trusted::TrustedComponents::PRODUCTION
+        },
+        ReplicaComponents {
+            execution: |origin, owner| Executor::new(origin, Next(Site::new(owner))),
+        },
     )
 }
 
@@ -34,7 +39,7 @@ impl Service for Next {
         self.0.execute(&Request { operation: operation.into(), ..request.clone() }, transaction)
     }
 
-    fn tend(&self, transaction: &mut Transaction) {
-        self.0.tend(transaction);
+    fn maintain(&self, transaction: &mut Transaction) {
+        self.0.maintain(transaction);
     }
 }

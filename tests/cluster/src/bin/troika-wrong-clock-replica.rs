@@ -3,11 +3,14 @@
 use std::process::ExitCode;
 
 use troika_cluster_tests::run_altered;
-use troika_trusted::Parts;
+use troika_trusted::TrustedComponents;
 
 const YEAR_MS: u64 = 365 * 24 * 60 * 60 * 1000;
 
 fn main() -> ExitCode {
-    let clock = || (Parts::PRODUCTION.clock)() + YEAR_MS;
-    run_altered(Parts { clock, ..Parts::PRODUCTION }, troika_replica::Parts::production())
+    let clock = || (TrustedComponents::PRODUCTION.clock)() + YEAR_MS;
+    run_altered(
+        TrustedComponents { clock, ..TrustedComponents::PRODUCTION },
+        troika_replica::ReplicaComponents::production(),
+    )
 }

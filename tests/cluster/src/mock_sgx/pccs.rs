@@ -8,10 +8,10 @@ use http_body_util::Full;
 use hyper::body::Incoming;
 use hyper::{Request, Response, StatusCode};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use troika_api::{Clients, Collateral};
+use troika_api::{ClientSettings, Collateral};
 use troika_https::{HostCertificates, Respond};
 use troika_mock_pki::FMSPC;
-use troika_platform::certificates::{Purpose, generate_tls_key, self_signed};
+use troika_platform::certificates::{CertificatePurpose, generate_tls_key, self_signed};
 use troika_runtime::{Thread, listen};
 
 /// Dropping it closes its port.
@@ -26,12 +26,12 @@ impl Pccs {
     }
 
     pub fn start(port: u16, collateral: Collateral) -> anyhow::Result<Self> {
-        let identity = self_signed(Purpose::PeerLink, "PCCS", generate_tls_key()?)?;
+        let identity = self_signed(CertificatePurpose::PeerLink, "PCCS", generate_tls_key()?)?;
         let tls = troika_https::acceptor(&identity, HostCertificates::default())?;
         let (listener, served) =
             (listen((Ipv4Addr::LOCALHOST, port).into())?, Served(Arc::new(collateral)));
         Ok(Self(Thread::spawn("pccs", move || {
-            troika_https::serve(listener, Some(tls), Clients::default(), served)
+            troika_https::serve(listener, Some(tls), ClientSettings::default(), served)
         })?))
     }
 }

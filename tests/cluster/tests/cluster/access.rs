@@ -5,10 +5,10 @@ use tokio::process::Command;
 use troika_api::site::LoggedRequest;
 use troika_cluster_tests::{Cluster, eventually};
 
-use crate::{Outcome, assert_fails, curl, write_files};
+use crate::{TestResult, assert_fails, curl, write_files};
 
 #[tokio::test]
-async fn a_token_does_only_what_it_was_given_and_ends_at_once() -> Outcome {
+async fn a_token_is_limited_to_its_scope_and_revocation_is_immediate() -> TestResult {
     let cluster = Cluster::start().await?;
     write_files(&cluster, &[("rules.toml", b"private = ['/team', '/teams']")])?;
     cluster.put(0, "/team/first", "").await?;
@@ -31,7 +31,7 @@ async fn a_token_does_only_what_it_was_given_and_ends_at_once() -> Outcome {
     let status = async |node, token: &str, line, to| {
         anyhow::Ok(
             cluster
-                .ask(
+                .request(
                     node,
                     line,
                     &[("authorization", token), ("destination", to), ("depth", "0")],
@@ -75,7 +75,7 @@ async fn a_token_does_only_what_it_was_given_and_ends_at_once() -> Outcome {
     Ok(())
 }
 
-async fn make_certificate(cluster: &Cluster, file: &str, name: &str) -> Outcome {
+async fn make_certificate(cluster: &Cluster, file: &str, name: &str) -> TestResult {
     let mut openssl = Command::new("openssl");
     openssl.args([
         "req",
@@ -100,8 +100,8 @@ async fn make_certificate(cluster: &Cluster, file: &str, name: &str) -> Outcome 
     Ok(())
 }
 
-/// The body and status of the host's front page, for a client that trusts only `authority`.
-async fn visit(
+/// Returns the body and status of the host's front page, trusting only `authority`.
+async fn get_front_page(
     cluster: &Cluster,
     node: usize,
     host: &str,
@@ -127,7 +127,7 @@ async fn visit(
 }
 
 #[tokio::test]
-async fn each_host_has_its_own_site_and_certificate_on_every_node() -> Outcome {
+async fn each_host_has_its_own_site_and_certificate_on_every_node() -> TestResult {
     let mut cluster = Cluster::start().await?;
     write_files(&cluster, &[("a/index.html", b"A"), ("b/index.html", b"B")])?;
     make_certificate(&cluster, "a", "a.test").await?;
@@ -147,8 +147,8 @@ async fn each_host_has_its_own_site_and_certificate_on_every_node() -> Outcome {
     for node in cluster.nodes() {
         eventually(async || {
             let pages = [
-                visit(&cluster, node, "a.test", "a.crt").await?,
-                visit(&cluster, node, "www.b.test", "b.crt").await?,
+                get_front_page(&cluster, node, "a.test", "a.crt").await?,
+                get_front_page(&cluster, node, "www.b.test", "b.crt").await?,
             ];
             ensure!(pages == ["A 200 2", "B 200 2"], "{pages:?}");
             Ok(())
@@ -164,7 +164,7 @@ async fn each_host_has_its_own_site_and_certificate_on_every_node() -> Outcome {
     for (host, status) in [("A.TEST.:443", 201), ("www.b.test", 403), ("localhost", 403)] {
         assert_eq!(
             cluster
-                .ask(1, "PUT /new", &[("host", host), ("authorization", &token)], "")
+                .request(1, "PUT /new", &[("host", host), ("authorization", &token)], "")
                 .await?
                 .status(),
             status
@@ -172,16 +172,16 @@ async fn each_host_has_its_own_site_and_certificate_on_every_node() -> Outcome {
     }
     cluster.troika(&["host", "remove", "a.test"]).await?;
     assert_eq!(cluster.troika(&["host", "list"]).await?, "www.b.test\tits own certificate");
-    assert_eq!(visit(&cluster, 0, "a.test", "a.crt").await?, " 000 0");
+    assert_eq!(get_front_page(&cluster, 0, "a.test", "a.crt").await?, " 000 0");
     Ok(())
 }
 
 #[tokio::test]
-async fn the_access_log_is_the_owners_and_keeps_text_as_text() -> Outcome {
+async fn the_access_log_is_owner_only_and_escapes_control_characters() -> TestResult {
     let cluster = Cluster::start().await?;
     cluster.get(0, "/unlogged").await?;
     assert_fails(cluster.troika(&["access-log"]).await, "is off");
-    cluster.set(&["--access-log", "on"]).await?;
+    cluster.set_settings(&["--access-log", "on"]).await?;
     curl(&cluster, 2, "/secret-name?q=1", &["--user-agent", "\" 200 \u{9b}2J"]).await?;
 
     let log = cluster.troika(&["access-log", "--json"]).await?;

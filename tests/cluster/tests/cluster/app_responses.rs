@@ -1,11 +1,11 @@
-//! What Troxy does to an app's requests and responses. No response is refused after a commit.
+//! Tests how Troxy handles an app's requests and responses. No response is rejected after a commit.
 
 use anyhow::ensure;
 use troika_cluster_tests::{Cluster, Sandbox, eventually};
 
-use crate::apps::{deploy, said};
-use crate::memory::{start_small, take_all_memory};
-use crate::{Outcome, converse, curl, header};
+use crate::apps::{deploy, status_and_body};
+use crate::memory::{exhaust_memory_budget, start_with_min_memory};
+use crate::{TestResult, curl, header, send_raw};
 
 /// Every route but `count` and `read` writes before it responds.
 const APP: &str = r#"export default { async fetch(request, { kv }) {
@@ -32,11 +32,11 @@ async fn start(sandbox: Sandbox) -> anyhow::Result<Cluster> {
 }
 
 async fn count(cluster: &Cluster) -> anyhow::Result<String> {
-    said(cluster, 0, "GET /app/count", &[], "").await
+    status_and_body(cluster, 0, "GET /app/count", &[], "").await
 }
 
 #[tokio::test]
-async fn a_response_arrives_or_its_write_does_not_happen() -> Outcome {
+async fn a_response_arrives_or_its_write_does_not_happen() -> TestResult {
     let cluster = start(Sandbox::new()?).await?;
     for version in ["--http1.1", "--http2"] {
         let named = curl(&cluster, 1, "/app/named", &[version, "-i", "-d", ""]).await?;
@@ -49,33 +49,33 @@ async fn a_response_arrives_or_its_write_does_not_happen() -> Outcome {
     }
     assert_eq!(count(&cluster).await?, "200 6");
 
-    let gzip = said(&cluster, 1, "POST /app/gzip", &[], "").await?;
+    let gzip = status_and_body(&cluster, 1, "POST /app/gzip", &[], "").await?;
     assert!(gzip.starts_with("500") && gzip.contains("Content-Encoding"), "{gzip}");
     let connect = b"CONNECT /app/short HTTP/1.1\r\nHost: a\r\nConnection: close\r\n\r\n";
-    let tunnel = converse(&cluster, 1, connect).await?;
+    let tunnel = send_raw(&cluster, 1, connect).await?;
     assert!(tunnel.starts_with("HTTP/1.1 501"), "{tunnel}");
     assert_eq!(count(&cluster).await?, "200 6");
     Ok(())
 }
 
 #[tokio::test]
-async fn a_write_whose_long_response_finds_no_room_does_not_happen() -> Outcome {
-    let cluster = start_small().await?;
+async fn a_write_is_not_applied_if_its_response_exceeds_the_memory_budget() -> TestResult {
+    let cluster = start_with_min_memory().await?;
     deploy(&cluster, APP).await?;
     let token = cluster.troika(&["token", "create", "keys", "--keys", ""]).await?;
-    let stalled = take_all_memory(&cluster, &token).await?;
+    let stalled = exhaust_memory_budget(&cluster, &token).await?;
     for line in ["POST /app/long", "GET /app/long"] {
-        let refused = said(&cluster, 1, line, &[], "").await?;
+        let refused = status_and_body(&cluster, 1, line, &[], "").await?;
         assert!(refused.starts_with("503") && refused.contains("MiB of memory"), "{refused}");
     }
     assert_eq!(count(&cluster).await?, "200 0");
-    assert_eq!(said(&cluster, 1, "POST /app/short", &[], "").await?, "200 done");
+    assert_eq!(status_and_body(&cluster, 1, "POST /app/short", &[], "").await?, "200 done");
 
     drop(stalled);
     let key = [("idempotency-key", "one")];
     for node in [1, 2] {
         eventually(async || {
-            let response = cluster.ask(node, "POST /app/long", &key, "").await?;
+            let response = cluster.request(node, "POST /app/long", &key, "").await?;
             ensure!(response.body().len() == 1_500_000, "{}", response.status());
             Ok(())
         })
@@ -86,7 +86,7 @@ async fn a_write_whose_long_response_finds_no_room_does_not_happen() -> Outcome 
 }
 
 #[tokio::test]
-async fn a_client_cannot_set_the_headers_that_apps_trust_a_proxy_for() -> Outcome {
+async fn a_client_cannot_set_the_headers_that_apps_trust_a_proxy_for() -> TestResult {
     let cluster = start(Sandbox::new()?).await?;
     for (name, seen) in [
         ("cf-connecting-ip", "127.0.0.1"),
@@ -101,7 +101,7 @@ async fn a_client_cannot_set_the_headers_that_apps_trust_a_proxy_for() -> Outcom
         ("x-own", "192.0.2.1"),
     ] {
         let line = format!("GET /app/read/{name}");
-        let response = cluster.ask(1, &line, &[(name, "192.0.2.1")], "").await?;
+        let response = cluster.request(1, &line, &[(name, "192.0.2.1")], "").await?;
         assert_eq!(response.body(), seen, "{name}");
         assert_eq!(header(&response, "vary"), if seen == "127.0.0.1" { "*" } else { name });
     }
@@ -109,11 +109,11 @@ async fn a_client_cannot_set_the_headers_that_apps_trust_a_proxy_for() -> Outcom
 }
 
 #[tokio::test]
-async fn a_request_header_beyond_ascii_reaches_the_app_as_it_was_meant() -> Outcome {
+async fn a_non_ascii_request_header_reaches_the_app_decoded() -> TestResult {
     let cluster = start(Sandbox::new()?).await?;
     let start = b"GET /app/read/x HTTP/1.1\r\nHost: a\r\nConnection: close\r\nX: ";
     for value in ["café".as_bytes(), b"caf\xe9"] {
-        let answer = converse(&cluster, 1, &[start, value, b"\r\n\r\n"].concat()).await?;
+        let answer = send_raw(&cluster, 1, &[start, value, b"\r\n\r\n"].concat()).await?;
         assert!(answer.ends_with("\r\n\r\ncafé"), "{answer}");
     }
     Ok(())

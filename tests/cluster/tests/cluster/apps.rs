@@ -1,4 +1,4 @@
-//! Users' apps, deployed with the command and asked through every node.
+//! Tests users' apps, deployed with `troika app` and called through every node.
 
 use std::collections::BTreeSet;
 use std::process::Stdio;
@@ -9,9 +9,9 @@ use hyper::Method;
 use rand::{RngExt, SeedableRng};
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
-use troika_cluster_tests::{Cluster, built, eventually};
+use troika_cluster_tests::{Cluster, binary_path, eventually};
 
-use crate::{Outcome, assert_fails, curl, header, noise, write_files};
+use crate::{TestResult, assert_fails, curl, header, random_bytes, write_files};
 
 const HIT: &str = "troika; hit";
 const APP: &str = r#"
@@ -55,15 +55,14 @@ pub async fn deploy(cluster: &Cluster, code: &str) -> anyhow::Result<String> {
     cluster.troika(&["app", "deploy", "app.js", "--at", "/app/"]).await
 }
 
-/// The status and the body.
-pub async fn said(
+pub async fn status_and_body(
     cluster: &Cluster,
     node: usize,
     line: &str,
     headers: &[(&str, &str)],
     body: impl Into<bytes::Bytes>,
 ) -> anyhow::Result<String> {
-    let response = cluster.ask(node, line, headers, body).await?;
+    let response = cluster.request(node, line, headers, body).await?;
     Ok(format!("{} {}", response.status().as_u16(), String::from_utf8_lossy(response.body())))
 }
 
@@ -74,7 +73,8 @@ async fn await_hit(
     cookie: &str,
 ) -> anyhow::Result<String> {
     eventually(async || {
-        let response = cluster.ask(node, &format!("GET {path}"), &[("cookie", cookie)], "").await?;
+        let response =
+            cluster.request(node, &format!("GET {path}"), &[("cookie", cookie)], "").await?;
         ensure!(header(&response, "cache-status") == HIT, "{response:?}");
         Ok(String::from_utf8(response.body().to_vec())?)
     })
@@ -82,17 +82,17 @@ async fn await_hit(
 }
 
 #[tokio::test]
-async fn an_app_is_deployed_rolled_back_and_removed_on_all_nodes_at_once() -> Outcome {
+async fn an_app_is_deployed_rolled_back_and_removed_on_all_nodes_at_once() -> TestResult {
     let cluster = Cluster::start().await?;
     let owner = [("authorization", &cluster.bearer()[..])];
     cluster.put(0, "/app/calls", "a page").await?;
     assert_eq!(await_hit(&cluster, 1, "/app/calls", "").await?, "a page");
     assert_eq!(deploy(&cluster, APP).await?, "Version 1 is live at /app.");
     for _ in 0..2 {
-        assert_eq!(said(&cluster, 1, "GET /app/calls", &[], "").await?, "200 1");
+        assert_eq!(status_and_body(&cluster, 1, "GET /app/calls", &[], "").await?, "200 1");
     }
-    assert_eq!(said(&cluster, 2, "PUT /app/put/k", &owner, "v").await?, "200 undefined");
-    assert_eq!(said(&cluster, 0, "GET /app/get/k", &[], "").await?, "200 v");
+    assert_eq!(status_and_body(&cluster, 2, "PUT /app/put/k", &owner, "v").await?, "200 undefined");
+    assert_eq!(status_and_body(&cluster, 0, "GET /app/get/k", &[], "").await?, "200 v");
     assert_eq!(cluster.get(0, "/application").await?.status(), 404);
 
     assert_fails(deploy(&cluster, "export default {\n fetch() { 1 +* 2 } }").await, "app.js:2");
@@ -115,19 +115,19 @@ async fn an_app_is_deployed_rolled_back_and_removed_on_all_nodes_at_once() -> Ou
         ],
     )?;
     cluster.troika(&["app", "deploy", "folder", "--at", "/app"]).await?;
-    assert_eq!(said(&cluster, 1, "GET /app/calls", &[], "").await?, "200 café");
+    assert_eq!(status_and_body(&cluster, 1, "GET /app/calls", &[], "").await?, "200 café");
     assert_eq!(
         cluster.troika(&["app", "rollback", "--at", "/app"]).await?,
         "Version 1 is live at /app."
     );
 
-    let mut set = Command::new(built("troika")?);
+    let mut set = Command::new(binary_path("troika")?);
     set.arg("--cluster").arg(cluster.options.dir.join("cluster.json"));
     let mut set =
         set.args(["app", "secret", "set", "KEY", "--at", "/app"]).stdin(Stdio::piped()).spawn()?;
     set.stdin.take().unwrap().write_all(b"s3cret\r\n").await?;
     assert!(set.wait().await?.success());
-    assert_eq!(said(&cluster, 2, "GET /app/secret", &[], "").await?, "200 s3cret");
+    assert_eq!(status_and_body(&cluster, 2, "GET /app/secret", &[], "").await?, "200 s3cret");
     let list = cluster.troika(&["app", "list"]).await?;
     assert!(
         list.contains("1 keys") && list.contains("secrets: KEY") && !list.contains("s3cret"),
@@ -136,26 +136,26 @@ async fn an_app_is_deployed_rolled_back_and_removed_on_all_nodes_at_once() -> Ou
 
     assert_fails(cluster.troika(&["app", "remove", "--at", "/app"]).await, "has keys");
     cluster.troika(&["app", "remove", "--at", "/app", "--with-data"]).await?;
-    assert_eq!(said(&cluster, 1, "GET /app/calls", &[], "").await?, "200 a page");
-    let more_than_an_app_takes = noise(1, 5 << 20);
+    assert_eq!(status_and_body(&cluster, 1, "GET /app/calls", &[], "").await?, "200 a page");
+    let more_than_an_app_takes = random_bytes(1, 5 << 20);
     assert_eq!(
-        cluster.ask(2, "PUT /app/long", &owner, more_than_an_app_takes).await?.status(),
+        cluster.request(2, "PUT /app/long", &owner, more_than_an_app_takes).await?.status(),
         201
     );
     assert_eq!(cluster.put(2, "/app/calls", "stored").await?, 204);
-    assert_eq!(said(&cluster, 0, "GET /app/calls", &[], "").await?, "200 stored");
+    assert_eq!(status_and_body(&cluster, 0, "GET /app/calls", &[], "").await?, "200 stored");
     deploy(&cluster, APP).await?;
-    assert_eq!(said(&cluster, 1, "PUT /app/put/new", &[], "v").await?, "200 undefined");
-    assert_eq!(said(&cluster, 2, "OPTIONS /app/list", &[], "").await?, "200 new");
+    assert_eq!(status_and_body(&cluster, 1, "PUT /app/put/new", &[], "v").await?, "200 undefined");
+    assert_eq!(status_and_body(&cluster, 2, "OPTIONS /app/list", &[], "").await?, "200 new");
     Ok(())
 }
 
 #[tokio::test]
-async fn a_read_is_cached_by_what_it_read_and_nobody_gets_the_reply_of_another() -> Outcome {
+async fn a_response_is_cached_by_its_inputs_and_never_served_to_another_user() -> TestResult {
     let cluster = start().await?;
-    cluster.set(&["--cache-mode", "on"]).await?;
+    cluster.set_settings(&["--cache-mode", "on"]).await?;
     for (key, value) in [("a", "Ann"), ("b", "Bo")] {
-        cluster.ask(0, &format!("POST /app/put/{key}"), &[], value).await?;
+        cluster.request(0, &format!("POST /app/put/{key}"), &[], value).await?;
     }
     for (cookie, name) in [("id=a", "Ann"), ("id=b", "Bo"), ("", "null"), ("id=a", "Ann")] {
         assert_eq!(await_hit(&cluster, 1, "/app/me", cookie).await?, name);
@@ -164,11 +164,14 @@ async fn a_read_is_cached_by_what_it_read_and_nobody_gets_the_reply_of_another()
     assert_eq!([header(&response, "vary"), header(&response, "troika-node")], ["cookie", "1"]);
     assert_eq!(await_hit(&cluster, 1, "/app/list", "one").await?, "a,b");
     assert_eq!(await_hit(&cluster, 1, "/app/get/c", "").await?, "null");
-    cluster.ask(2, "POST /app/put/a", &[], "Anna").await?;
-    cluster.ask(2, "POST /app/put/c", &[], "Cy").await?;
-    assert_eq!(said(&cluster, 1, "GET /app/me", &[("cookie", "id=a")], "").await?, "200 Anna");
-    assert_eq!(said(&cluster, 1, "GET /app/list", &[], "").await?, "200 a,b,c");
-    assert_eq!(said(&cluster, 1, "GET /app/get/c", &[], "").await?, "200 Cy");
+    cluster.request(2, "POST /app/put/a", &[], "Anna").await?;
+    cluster.request(2, "POST /app/put/c", &[], "Cy").await?;
+    assert_eq!(
+        status_and_body(&cluster, 1, "GET /app/me", &[("cookie", "id=a")], "").await?,
+        "200 Anna"
+    );
+    assert_eq!(status_and_body(&cluster, 1, "GET /app/list", &[], "").await?, "200 a,b,c");
+    assert_eq!(status_and_body(&cluster, 1, "GET /app/get/c", &[], "").await?, "200 Cy");
 
     for path in ["/app/increment", "/app/random", "/app/now"] {
         let mut bodies = BTreeSet::new();
@@ -181,15 +184,21 @@ async fn a_read_is_cached_by_what_it_read_and_nobody_gets_the_reply_of_another()
     }
 
     let pay = async |node, user| {
-        said(&cluster, node, "POST /app/pay", &[("idempotency-key", "1"), ("x-user", user)], "")
-            .await
+        status_and_body(
+            &cluster,
+            node,
+            "POST /app/pay",
+            &[("idempotency-key", "1"), ("x-user", user)],
+            "",
+        )
+        .await
     };
     assert_eq!([pay(0, "ann").await?, pay(2, "ann").await?], ["200 ann 5", "200 ann 5"]);
     assert!(pay(1, "bo").await?.starts_with("422"));
     let unique = "5d1c9a52-0b7e-4c38-9a41-7e0f6b2d8c13";
     for (key, cookie, count) in [("1", "a", 6), ("1", "b", 7), (unique, "a", 8), (unique, "b", 8)] {
         let headers = [("idempotency-key", key), ("cookie", cookie)];
-        let answer = said(&cluster, 1, "POST /app/increment", &headers, "").await?;
+        let answer = status_and_body(&cluster, 1, "POST /app/increment", &headers, "").await?;
         assert_eq!(answer, format!("200 {count}"));
     }
 
@@ -197,11 +206,11 @@ async fn a_read_is_cached_by_what_it_read_and_nobody_gets_the_reply_of_another()
     for (token, is_seen) in [(&cluster.file.token, false), (&named, false), (&"a".repeat(64), true)]
     {
         let headers = [("authorization", &format!("Bearer {token}")[..])];
-        let seen = said(&cluster, 0, "GET /app/authorization", &headers, "").await?;
+        let seen = status_and_body(&cluster, 0, "GET /app/authorization", &headers, "").await?;
         assert_eq!(seen, if is_seen { format!("200 Bearer {token}") } else { "200 null".into() });
     }
     let manager = [("authorization", &format!("Bearer {named}")[..])];
-    assert_eq!(cluster.ask(0, "POST /_troika/apps", &manager, "\"list\"").await?.status(), 403);
+    assert_eq!(cluster.request(0, "POST /_troika/apps", &manager, "\"list\"").await?.status(), 403);
     let log = cluster.troika(&["app", "logs", "--at", "/app"]).await?;
     assert!(log.contains(r"/app info [GET /app/me] who\u{1b} is {it: [1]}"), "{log}");
     assert!(!cluster.log(1)?.contains("{it: [1]}"));
@@ -209,16 +218,16 @@ async fn a_read_is_cached_by_what_it_read_and_nobody_gets_the_reply_of_another()
 }
 
 #[tokio::test]
-async fn bodies_of_any_length_up_to_the_limits_arrive_whole() -> Outcome {
+async fn bodies_of_any_length_up_to_the_limits_arrive_whole() -> TestResult {
     let cluster = start().await?;
     for length in [0, 20_000, 200_000, 256 * 1024 + 1, 4 << 20] {
-        let body = noise(1, length);
+        let body = random_bytes(1, length);
         let expected = format!("200 PATCH {}", hex::encode(troika_wire::Digest::of_bytes(&body).0));
-        assert_eq!(said(&cluster, 1, "PATCH /app/digest", &[], body).await?, expected);
+        assert_eq!(status_and_body(&cluster, 1, "PATCH /app/digest", &[], body).await?, expected);
     }
     write_files(
         &cluster,
-        &[("über.bin", &noise(2, 3 << 20)), ("large", &noise(3, (4 << 20) + 1))],
+        &[("über.bin", &random_bytes(2, 3 << 20)), ("large", &random_bytes(3, (4 << 20) + 1))],
     )?;
     assert_eq!(
         curl(&cluster, 2, "/app/form", &["-F", "a=b", "-F", "file=@über.bin"]).await?,
@@ -231,7 +240,7 @@ async fn bodies_of_any_length_up_to_the_limits_arrive_whole() -> Outcome {
 }
 
 #[tokio::test]
-async fn ten_thousand_concurrent_increments_count_exactly() -> Outcome {
+async fn ten_thousand_concurrent_increments_count_exactly() -> TestResult {
     let cluster = start().await?;
     let client = async |number: usize| {
         let mut connection = cluster.connect(number % cluster.nodes().len()).await?;
@@ -251,14 +260,15 @@ async fn ten_thousand_concurrent_increments_count_exactly() -> Outcome {
 }
 
 #[tokio::test]
-async fn a_bad_app_gets_a_500_changes_nothing_and_causes_no_view_change() -> Outcome {
+async fn a_bad_app_gets_a_500_changes_nothing_and_causes_no_view_change() -> TestResult {
     let cluster = start().await?;
     let before = cluster.status(0).await?;
     let routes =
         [("loop", "steps"), ("bomb", "memory"), ("regex", "steps"), ("throw", "exception")];
     let bad = routes.into_iter().cycle().take(8).zip(cluster.nodes().cycle());
     let bad = bad.map(async |((route, why), node)| {
-        let answer = said(&cluster, node, &format!("POST /app/{route}"), &[], "").await?;
+        let answer =
+            status_and_body(&cluster, node, &format!("POST /app/{route}"), &[], "").await?;
         ensure!(answer.starts_with("500") && answer.contains(why), "{route}: {answer}");
         Ok(())
     });
@@ -287,7 +297,7 @@ async fn a_bad_app_gets_a_500_changes_nothing_and_causes_no_view_change() -> Out
 
 /// Checkpoints compare the replicas' digests, and one that differs raises an alarm.
 #[tokio::test]
-async fn replicas_that_restart_between_requests_stay_alike() -> Outcome {
+async fn replicas_that_restart_between_requests_do_not_diverge() -> TestResult {
     let (mut cluster, mut random) = (start().await?, rand_chacha::ChaCha8Rng::seed_from_u64(1));
     for victims in [1..2, cluster.nodes(), 0..0] {
         let checkpoint = async |cluster: &Cluster, node| {
@@ -299,7 +309,7 @@ async fn replicas_that_restart_between_requests_stay_alike() -> Outcome {
             let route = ["mix", "mix", "put", "throw", "random"][random.random_range(..5usize)];
             let line = format!("POST /app/{route}/{}", random.random_range(0..20));
             let node = random.random_range(cluster.nodes());
-            let status = cluster.ask(node, &line, &[], "v").await?.status();
+            let status = cluster.request(node, &line, &[], "v").await?.status();
             assert_eq!(status, if route == "throw" { 500 } else { 200 });
         }
         for node in cluster.nodes() {
@@ -312,14 +322,14 @@ async fn replicas_that_restart_between_requests_stay_alike() -> Outcome {
             assert!(!cluster.log(node)?.contains("lost the vote"));
         }
         cluster.kill(victims.clone()).await?;
-        cluster.revive(victims)?;
+        cluster.restart(victims)?;
         try_join_all(cluster.nodes().map(|node| cluster.await_voting(node))).await?;
     }
     Ok(())
 }
 
 #[tokio::test]
-async fn removing_a_host_does_not_take_an_apps_keys_with_it() -> Outcome {
+async fn a_host_cannot_be_removed_while_its_app_has_keys() -> TestResult {
     let cluster = Cluster::start().await?;
     let folder = tempfile::tempdir()?;
     let file = folder.path().join("app.js");
@@ -330,7 +340,10 @@ async fn removing_a_host_does_not_take_an_apps_keys_with_it() -> Outcome {
     };
     cluster.troika(&["host", "add", "a.test"]).await?;
     app(&["deploy", &file.to_string_lossy()]).await?;
-    assert_eq!(said(&cluster, 0, "POST /app", &[("host", "a.test")], "").await?, "200 kept");
+    assert_eq!(
+        status_and_body(&cluster, 0, "POST /app", &[("host", "a.test")], "").await?,
+        "200 kept"
+    );
 
     assert_fails(cluster.troika(&["host", "remove", "a.test"]).await, "app at /app has keys");
     assert!(cluster.troika(&["app", "list"]).await?.contains("1 keys"));

@@ -5,7 +5,7 @@ use hyper::Method;
 use troika_cluster_tests::{Cluster, eventually};
 use troika_wire::cache::Miss;
 
-use crate::{Outcome, assert_fails, header, noise};
+use crate::{TestResult, assert_fails, header, random_bytes};
 
 const HIT: &str = "troika; hit";
 
@@ -14,7 +14,7 @@ async fn cache_status(cluster: &Cluster, node: usize, path: &str) -> anyhow::Res
 }
 
 /// A busy machine can make a probe late, so one miss proves nothing.
-async fn await_hit(cluster: &Cluster, node: usize, path: &str) -> Outcome {
+async fn await_hit(cluster: &Cluster, node: usize, path: &str) -> TestResult {
     eventually(async || {
         ensure!(cache_status(cluster, node, path).await? == HIT, "{path} is not cached");
         Ok(())
@@ -30,7 +30,7 @@ async fn mostly_read(cluster: &Cluster, writer: usize, reader: usize) -> anyhow:
     for page in 0..16 {
         writing.send(Method::PUT, &format!("/{page}"), "0").await?;
     }
-    for (turn, chance) in noise(1, 2000).into_iter().enumerate() {
+    for (turn, chance) in random_bytes(1, 2000).into_iter().enumerate() {
         let page = usize::from(chance % 16);
         if turn % 100 == 99 {
             versions[page] = turn;
@@ -44,7 +44,7 @@ async fn mostly_read(cluster: &Cluster, writer: usize, reader: usize) -> anyhow:
 }
 
 #[tokio::test]
-async fn most_reads_are_fast_and_none_is_stale_with_a_node_dead_too() -> Outcome {
+async fn most_reads_are_fast_and_none_is_stale_with_a_node_dead_too() -> TestResult {
     let mut cluster = Cluster::start().await?;
     let percent = mostly_read(&cluster, 0, 1).await?;
     assert!(percent >= 90, "{percent}%");
@@ -53,7 +53,7 @@ async fn most_reads_are_fast_and_none_is_stale_with_a_node_dead_too() -> Outcome
     assert!(percent >= 90, "{percent}%");
 
     await_hit(&cluster, 1, "/0").await?;
-    cluster.kill(2..cluster.tolerated() + 2).await?;
+    cluster.kill(2..cluster.faults_tolerated() + 2).await?;
     let without_quorum = cluster.get(1, "/0").await?;
     assert_eq!(without_quorum.status(), 503);
     assert_eq!(
@@ -64,12 +64,12 @@ async fn most_reads_are_fast_and_none_is_stale_with_a_node_dead_too() -> Outcome
 }
 
 #[tokio::test]
-async fn misses_are_counted_by_cause_and_only_a_credential_splits_an_entry() -> Outcome {
+async fn misses_are_counted_by_cause_and_only_a_credential_splits_an_entry() -> TestResult {
     let mut cluster = Cluster::start().await?;
     cluster.put(0, "/page", "text").await?;
     assert_eq!(cache_status(&cluster, 1, "/page").await?, "troika; fwd=miss; detail=cold");
     await_hit(&cluster, 1, "/page").await?;
-    let fickle = [
+    let varying_headers = [
         ("user-agent", "b"),
         ("accept-language", "de"),
         ("cookie", "c=1"),
@@ -77,8 +77,8 @@ async fn misses_are_counted_by_cause_and_only_a_credential_splits_an_entry() -> 
         ("range", "bytes=1-2"),
         ("if-none-match", "\"x\""),
     ];
-    assert_eq!(cluster.ask(1, "GET /page", &fickle, "").await?.body(), "ex");
-    cluster.ask(1, "HEAD /page", &[], "").await?;
+    assert_eq!(cluster.request(1, "GET /page", &varying_headers, "").await?.body(), "ex");
+    cluster.request(1, "HEAD /page", &[], "").await?;
     assert_eq!(cluster.cache(1).await?.misses[&Miss::Cold], 1);
     cluster.connect(1).await?.send(Method::GET, "/page", "").await?;
     assert_eq!(cluster.cache(1).await?.misses[&Miss::Cold], 2);
@@ -97,7 +97,7 @@ async fn misses_are_counted_by_cause_and_only_a_credential_splits_an_entry() -> 
     assert_eq!(cache_status(&cluster, 1, "/page").await?, "troika; fwd=miss; detail=epoch-change");
     await_hit(&cluster, 1, "/page").await?;
 
-    cluster.set(&["--cache-bytes", "20KiB"]).await?;
+    cluster.set_settings(&["--cache-bytes", "20KiB"]).await?;
     for other in 0..40 {
         cluster.get(1, &format!("/missing-{other}")).await?;
     }
@@ -118,9 +118,12 @@ async fn misses_are_counted_by_cause_and_only_a_credential_splits_an_entry() -> 
 }
 
 #[tokio::test]
-async fn the_monitor_switches_by_itself_and_follows_its_settings() -> Outcome {
+async fn the_monitor_switches_by_itself_and_follows_its_settings() -> TestResult {
     let cluster = Cluster::start().await?;
-    assert_fails(cluster.set(&["--cache-threshold-percent", "101"]).await, "from 0 to 100");
+    assert_fails(
+        cluster.set_settings(&["--cache-threshold-percent", "101"]).await,
+        "from 0 to 100",
+    );
     cluster.troika(&["settings", "--cache-mode", "off"]).await?;
     eventually(async || {
         ensure!(cache_status(&cluster, 2, "/").await? == "troika; fwd=bypass");
@@ -128,16 +131,16 @@ async fn the_monitor_switches_by_itself_and_follows_its_settings() -> Outcome {
     })
     .await?;
 
-    cluster.set(&["--cache-mode", "auto", "--cache-threshold-percent", "40"]).await?;
+    cluster.set_settings(&["--cache-mode", "auto", "--cache-threshold-percent", "40"]).await?;
     let mut next = 0;
-    // Busy enough for the monitor to judge, and every so many reads is of a new path.
+    // Generates enough load for the monitor to decide. One read in `one_new_in` is of a new path.
     let mut read_until = async |one_new_in: u32, wanted: &str| {
-        let mut crowd = tokio::task::JoinSet::new();
+        let mut readers = tokio::task::JoinSet::new();
         for _ in 0..8 {
             let mut connection = cluster.connect(2).await?;
             let wanted = wanted.to_owned();
             next += 1;
-            crowd.spawn(async move {
+            readers.spawn(async move {
                 for turn in 1..200_000 {
                     let path =
                         if turn % one_new_in == 0 { format!("/{next}/{turn}") } else { "/".into() };
@@ -150,12 +153,12 @@ async fn the_monitor_switches_by_itself_and_follows_its_settings() -> Outcome {
                 anyhow::bail!("no read was {wanted}")
             });
         }
-        crowd.join_next().await.unwrap()?
+        readers.join_next().await.unwrap()?
     };
     read_until(2, "troika; fwd=bypass").await?;
     read_until(10, HIT).await?;
     read_until(2, "troika; fwd=bypass").await?;
-    cluster.set(&["--cache-mode", "on"]).await?;
+    cluster.set_settings(&["--cache-mode", "on"]).await?;
     assert_eq!(cache_status(&cluster, 2, "/never-asked").await?, "troika; fwd=miss; detail=cold");
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! What stays on which side in `split`.
+//! Tests which code and secrets each compartment has under `split` isolation.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
@@ -11,27 +11,27 @@ use sha2::digest::common::hazmat::SerializableState;
 use sha2::{Digest as _, Sha256};
 use tokio::process::Command;
 use troika_api::backup::DataKeys;
-use troika_api::{ConfigHistory, Isolation, PublicKey, Role};
+use troika_api::{CompartmentRole, ConfigHistory, Isolation, PublicKey};
 use troika_attest::ClusterConfig;
-use troika_cluster_tests::{Cluster, Sandbox, program};
-use troika_platform::certificates::{Purpose, generate_tls_key, self_signed};
+use troika_cluster_tests::{Cluster, Sandbox, compartment_pid};
+use troika_platform::certificates::{CertificatePurpose, generate_tls_key, self_signed};
 use troika_platform::sealing::{self, Sealed};
 use troika_platform::{HostSecrets, Native};
 use troika_provisioning::EnclaveFlags;
-use troika_provisioning::dev::Options;
+use troika_provisioning::dev::DevOptions;
 use troika_wire::{Digest, MacKey, Protocol};
 
-use crate::{Outcome, preload, write_files};
+use crate::{TestResult, preload, write_files};
 
 const MAC_PURPOSES: [&str; 4] = ["trinx", "bundle", "stamp", "mark"];
 
 type Secrets = BTreeMap<String, Vec<u8>>;
-type Enrolment =
+type StoredMembership =
     (Option<([u8; 32], DataKeys, Digest)>, ConfigHistory, ClusterConfig, Option<String>);
-type Identity = ([u8; 32], Vec<u8>, Option<PublicKey>, u16, Option<Enrolment>);
+type Identity = ([u8; 32], Vec<u8>, Option<PublicKey>, u16, Option<StoredMembership>);
 
 #[tokio::test]
-async fn each_program_links_only_what_it_needs() -> Outcome {
+async fn each_program_links_only_what_it_needs() -> TestResult {
     let linked = async |package: &str| {
         let mut tree = Command::new(env!("CARGO"));
         tree.args([
@@ -77,7 +77,7 @@ async fn each_program_links_only_what_it_needs() -> Outcome {
         "store",
     ];
     let both = ["rusqlite", "libsqlite3-sys", "rquickjs", "hyper", "dcap-qvl", "prost", "xml"];
-    for (own, barred) in [
+    for (own, forbidden) in [
         (&trusted[..], &both[..3]),
         (&replica, &both[3..]),
         (&["voters", "splitbft"], &both),
@@ -87,16 +87,22 @@ async fn each_program_links_only_what_it_needs() -> Outcome {
         let ours: BTreeSet<_> =
             crates.iter().filter_map(|name| name.strip_prefix("troika-")).collect();
         assert_eq!(ours, own.iter().copied().chain(shared).collect());
-        assert!(!barred.iter().any(|name| crates.contains(*name)), "{crates:?}");
+        assert!(!forbidden.iter().any(|name| crates.contains(*name)), "{crates:?}");
     }
     Ok(())
 }
 
-/// Only in native mode, whose sealing keys the test can work out.
-fn unseal<T: serde::de::DeserializeOwned>(dir: &Path, role: Role, file: &str) -> anyhow::Result<T> {
+/// Works only in native mode, where the test can derive the sealing keys.
+fn unseal<T: serde::de::DeserializeOwned>(
+    dir: &Path,
+    role: CompartmentRole,
+    file: &str,
+) -> anyhow::Result<T> {
     let host_secret: [u8; 32] = fs::read(dir.join("host-secret"))?[8..40].try_into()?;
-    let secrets =
-        HostSecrets { sealing: Digest::of("sealing", &(host_secret, role)).0, siblings: [0; 32] };
+    let secrets = HostSecrets {
+        sealing: Digest::of("sealing", &(host_secret, role)).0,
+        local_attestation: [0; 32],
+    };
     Ok(sealing::unseal(&Native { role, secrets }, &Sealed(fs::read(dir.join(file))?))?)
 }
 
@@ -104,7 +110,8 @@ fn scalar(key: &PKey<Private>) -> anyhow::Result<Vec<u8>> {
     Ok(key.ec_key()?.private_key().to_vec())
 }
 
-/// A `MacKey` keeps only this: SHA-256's state after the padded key. It is as good as the key.
+/// Returns SHA-256's state after the padded key. A `MacKey` stores only this, and it is enough to
+/// forge MACs.
 fn midstate(key: [u8; 32]) -> Vec<u8> {
     let mut block = [0x36; 64];
     block.iter_mut().zip(key).for_each(|(pad, byte)| *pad ^= byte);
@@ -124,54 +131,65 @@ fn memory(pid: u32) -> anyhow::Result<Vec<u8>> {
             let mut bytes = vec![0; zeros.len().min((end - at) as usize)];
             // A mapping may have gone meanwhile.
             file.read_at(&mut bytes, at).ok();
-            // The allocator reserves a gigabyte. What is left of a run of zeros is longer than a secret.
+            // The allocator reserves a gigabyte, so runs of zeros are shortened. They stay longer
+            // than any secret.
             all.extend_from_slice(if bytes == zeros { &bytes[..1024] } else { &bytes });
         }
     }
     Ok(all)
 }
 
-fn stored(dir: &Path) -> Vec<u8> {
+fn read_all_files(dir: &Path) -> Vec<u8> {
     let paths = fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path());
     paths
-        .flat_map(
-            |path| if path.is_dir() { stored(&path) } else { fs::read(path).unwrap_or_default() },
-        )
+        .flat_map(|path| {
+            if path.is_dir() { read_all_files(&path) } else { fs::read(path).unwrap_or_default() }
+        })
         .collect()
 }
 
-/// As it is, as OpenSSL keeps a number, in hex, or as JSON would list it.
-fn found<'a>(secrets: &'a Secrets, haystack: &[u8]) -> Vec<&'a str> {
+/// Returns the secrets that occur in `haystack`: raw, reversed (as OpenSSL stores numbers), in hex,
+/// or as a JSON array.
+fn find_secrets<'a>(secrets: &'a Secrets, haystack: &[u8]) -> Vec<&'a str> {
     let is_there = |secret: &Vec<u8>| {
-        let spellings = [
+        let encodings = [
             secret.clone(),
             secret.iter().rev().copied().collect(),
             hex::encode(secret).into(),
             serde_json::to_vec(secret).unwrap(),
         ];
-        spellings.iter().any(|spelling| find(haystack, spelling).is_some())
+        encodings.iter().any(|encoding| find(haystack, encoding).is_some())
     };
     secrets.iter().filter(|(_, secret)| is_there(secret)).map(|(name, _)| &**name).collect()
 }
 
 #[tokio::test]
-async fn no_key_or_token_reaches_the_replica_and_no_secret_the_agent() -> Outcome {
+async fn no_key_or_token_reaches_the_replica_and_no_secret_the_agent() -> TestResult {
     search_each_program(Protocol::Hybster, &[]).await
 }
 
 #[tokio::test]
-async fn preparation_confirmation_and_the_broker_see_no_request_and_no_secret() -> Outcome {
-    search_each_program(Protocol::SplitBft, &[Role::Preparation, Role::Confirmation, Role::Broker])
-        .await
+async fn preparation_confirmation_and_the_broker_see_no_request_and_no_secret() -> TestResult {
+    search_each_program(
+        Protocol::SplitBft,
+        &[CompartmentRole::Preparation, CompartmentRole::Confirmation, CompartmentRole::Broker],
+    )
+    .await
 }
 
-/// Its memory, and all that it has read. The `blind` ones may have no more than the agent.
-async fn search_each_program(protocol: Protocol, blind: &[Role]) -> Outcome {
+/// Searches each program's memory and everything it has read. Like the agent, the roles in
+/// `without_secrets` must have no secret or user data.
+async fn search_each_program(
+    protocol: Protocol,
+    without_secrets: &[CompartmentRole],
+) -> TestResult {
     let mut sandbox = Sandbox::new()?;
-    let tapes = sandbox.dir.path().to_owned();
-    sandbox.environment =
-        vec![("LD_PRELOAD", preload("wiretap.c", &tapes).await?), ("WIRETAP", tapes.clone())];
-    let options = Options {
+    let input_logs = sandbox.dir.path().to_owned();
+    sandbox.environment = vec![
+        ("LD_PRELOAD", preload("wiretap.c", &input_logs).await?),
+        ("WIRETAP", input_logs.clone()),
+    ];
+    let options = DevOptions {
         protocol: Some(protocol),
         replicas: None,
         pillars: None,
@@ -179,7 +197,7 @@ async fn search_each_program(protocol: Protocol, blind: &[Role]) -> Outcome {
         enclave: EnclaveFlags::default(),
         ..sandbox.options()
     };
-    let cluster = Cluster::start_by("troika", options, sandbox).await?;
+    let cluster = Cluster::start_program("troika", options, sandbox).await?;
 
     let token = cluster.troika(&["token", "create", "writer", "--write"]).await?;
     for node in cluster.nodes() {
@@ -187,14 +205,14 @@ async fn search_each_program(protocol: Protocol, blind: &[Role]) -> Outcome {
             let headers = [("Authorization", &*format!("Bearer {token}"))];
             assert!(
                 cluster
-                    .ask(node, "PUT /the-pages-name", &headers, "the page's text")
+                    .request(node, "PUT /the-pages-name", &headers, "the page's text")
                     .await?
                     .status()
                     .is_success()
             );
         }
     }
-    let imported = self_signed(Purpose::LoopbackServer, "own", generate_tls_key()?)?;
+    let imported = self_signed(CertificatePurpose::LoopbackServer, "own", generate_tls_key()?)?;
     let key_pem = imported.key.private_key_to_pem_pkcs8()?;
     write_files(&cluster, &[("own.pem", &[&key_pem[..], &imported.chain[0].to_pem()?].concat())])?;
     cluster.troika(&["host", "add", "localhost", "--cert", "own.pem"]).await?;
@@ -202,9 +220,9 @@ async fn search_each_program(protocol: Protocol, blind: &[Role]) -> Outcome {
     cluster.troika(&["backup", "a backup"]).await?;
 
     for node in &cluster.file.nodes {
-        let (node_seed, tls_key, .., enrolment): Identity =
-            unseal(&node.dir, Role::Trusted, "identity.sealed")?;
-        let (secret, DataKeys { tokens, safes }, _) = enrolment.unwrap().0.unwrap();
+        let (node_seed, tls_key, .., membership): Identity =
+            unseal(&node.dir, CompartmentRole::Trusted, "identity.sealed")?;
+        let (secret, DataKeys { tokens, wrapping_keys }, _) = membership.unwrap().0.unwrap();
         let mut keys = Secrets::from([
             ("cluster secret".into(), secret.into()),
             ("node key".into(), node_seed.into()),
@@ -215,7 +233,7 @@ async fn search_each_program(protocol: Protocol, blind: &[Role]) -> Outcome {
             ("writer's token".into(), token.clone().into()),
         ]);
         let cluster_key = MacKey::new(&secret);
-        keys.insert("hosts' key".into(), safes[0].into());
+        keys.insert("hosts' key".into(), wrapping_keys[0].into());
         keys.insert("tokens' key".into(), tokens.into());
         keys.insert("tokens' key in use".into(), midstate(tokens));
         for purpose in MAC_PURPOSES {
@@ -228,15 +246,17 @@ async fn search_each_program(protocol: Protocol, blind: &[Role]) -> Outcome {
             ("text".into(), "the page's text".into()),
             (
                 "storage secret".into(),
-                unseal::<[u8; 32]>(&node.dir, Role::Replica, "replica.sealed")?.into(),
+                unseal::<[u8; 32]>(&node.dir, CompartmentRole::Replica, "replica.sealed")?.into(),
             ),
         ]);
-        let (trusted, replica) =
-            (program(node.pid, Role::Trusted)?, program(node.pid, Role::Replica)?);
-        let tape = |pid: u32| fs::read(tapes.join(pid.to_string()));
+        let (trusted, replica) = (
+            compartment_pid(node.pid, CompartmentRole::Trusted)?,
+            compartment_pid(node.pid, CompartmentRole::Replica)?,
+        );
+        let input_log = |pid: u32| fs::read(input_logs.join(pid.to_string()));
 
-        // The search finds them where they belong.
-        let in_trusted = found(&keys, &[memory(trusted)?, tape(trusted)?].concat());
+        // First check that the search finds the secrets where they belong.
+        let in_trusted = find_secrets(&keys, &[memory(trusted)?, input_log(trusted)?].concat());
         for name in [
             "cluster secret",
             "node key",
@@ -252,21 +272,31 @@ async fn search_each_program(protocol: Protocol, blind: &[Role]) -> Outcome {
         {
             assert!(in_trusted.contains(&&*name), "{name} is not among {in_trusted:?}");
         }
-        let executed = if protocol.encrypts_bundles() { memory(replica)? } else { tape(replica)? };
-        let in_replica = found(&data, &executed);
+        let executed =
+            if protocol.encrypts_bundles() { memory(replica)? } else { input_log(replica)? };
+        let in_replica = find_secrets(&data, &executed);
         assert!(in_replica.contains(&"name") && in_replica.contains(&"text"), "{in_replica:?}");
-        assert!(!found(&data, &tape(replica)?).contains(&"storage secret"));
-        assert!(find(&tape(node.pid)?, b"exchange_key").is_some());
+        assert!(!find_secrets(&data, &input_log(replica)?).contains(&"storage secret"));
+        assert!(find(&input_log(node.pid)?, b"exchange_key").is_some());
 
-        assert_eq!(found(&keys, &[memory(replica)?, tape(replica)?].concat()), [""; 0]);
-        let host_side = [memory(node.pid)?, tape(node.pid)?, stored(&node.dir)].concat();
-        assert_eq!([found(&keys, &host_side), found(&data, &host_side)].concat(), [""; 0]);
-        for &role in blind {
-            let pid = program(node.pid, role)?;
-            // The members' keys came out of TLS, so the tape holds what it decrypted.
-            assert!(find(&tape(pid)?, &node.key.unwrap().0).is_some(), "{role}");
-            let seen = [memory(pid)?, tape(pid)?].concat();
-            assert_eq!([found(&keys, &seen), found(&data, &seen)].concat(), [""; 0], "{role}");
+        assert_eq!(find_secrets(&keys, &[memory(replica)?, input_log(replica)?].concat()), [""; 0]);
+        let host_side =
+            [memory(node.pid)?, input_log(node.pid)?, read_all_files(&node.dir)].concat();
+        assert_eq!(
+            [find_secrets(&keys, &host_side), find_secrets(&data, &host_side)].concat(),
+            [""; 0]
+        );
+        for &role in without_secrets {
+            let pid = compartment_pid(node.pid, role)?;
+            // The members' keys arrive over TLS, so finding one shows that decrypted input is
+            // logged.
+            assert!(find(&input_log(pid)?, &node.key.unwrap().0).is_some(), "{role}");
+            let seen = [memory(pid)?, input_log(pid)?].concat();
+            assert_eq!(
+                [find_secrets(&keys, &seen), find_secrets(&data, &seen)].concat(),
+                [""; 0],
+                "{role}"
+            );
         }
     }
     Ok(())

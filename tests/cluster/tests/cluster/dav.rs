@@ -1,9 +1,9 @@
-//! WebDAV, judged by clients that we did not write.
+//! Tests WebDAV with third-party clients.
 
 use tokio::process::Command;
 use troika_cluster_tests::Cluster;
 
-use crate::{Outcome, noise, write_files};
+use crate::{TestResult, random_bytes, write_files};
 
 async fn run(cluster: &Cluster, command: &mut Command) -> anyhow::Result<String> {
     let output = command
@@ -18,7 +18,7 @@ async fn run(cluster: &Cluster, command: &mut Command) -> anyhow::Result<String>
 }
 
 #[tokio::test]
-async fn litmus_passes() -> Outcome {
+async fn litmus_passes() -> TestResult {
     let cluster = Cluster::start().await?;
     let report = run(
         &cluster,
@@ -35,9 +35,9 @@ async fn litmus_passes() -> Outcome {
 }
 
 #[tokio::test]
-async fn a_folder_comes_back_from_rclone_as_it_went() -> Outcome {
+async fn a_folder_survives_a_round_trip_through_rclone() -> TestResult {
     let cluster = Cluster::start().await?;
-    let (film, text) = (noise(1, 2_000_000), "line\n".repeat(9000));
+    let (film, text) = (random_bytes(1, 2_000_000), "line\n".repeat(9000));
     write_files(
         &cluster,
         &[

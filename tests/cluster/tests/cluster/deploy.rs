@@ -1,15 +1,15 @@
-//! `troika site`, and the rules that a site is served under.
+//! Tests `troika site` and site rules.
 
 use std::cell::Cell;
 
 use troika_cluster_tests::Cluster;
 
-use crate::{Outcome, assert_fails, header, noise, write_files};
+use crate::{TestResult, assert_fails, header, random_bytes, write_files};
 
 #[tokio::test]
-async fn a_deployment_uploads_what_changed_switches_at_once_and_rolls_back() -> Outcome {
+async fn a_deployment_uploads_what_changed_switches_at_once_and_rolls_back() -> TestResult {
     let mut cluster = Cluster::start().await?;
-    let (film, odd) = (noise(1, 900_000), "/%E6%97%A5%E6%9C%AC/100%25%20%23%3F+.txt");
+    let (film, odd) = (random_bytes(1, 900_000), "/%E6%97%A5%E6%9C%AC/100%25%20%23%3F+.txt");
     write_files(
         &cluster,
         &[
@@ -58,7 +58,7 @@ async fn a_deployment_uploads_what_changed_switches_at_once_and_rolls_back() -> 
     );
     assert_eq!(cluster.get(2, "/dropped").await?.status(), 404);
 
-    // The command goes on to the next node.
+    // The command fails over to the next node.
     cluster.kill(0..1).await?;
     let second = report.split(' ').nth(1).unwrap();
     for (version, flags) in [("1", &[][..]), ("2", &["--to", second])] {
@@ -88,7 +88,7 @@ async fn a_deployment_uploads_what_changed_switches_at_once_and_rolls_back() -> 
 }
 
 #[tokio::test]
-async fn rules_give_error_pages_fallbacks_headers_private_folders_and_listings() -> Outcome {
+async fn rules_give_error_pages_fallbacks_headers_private_folders_and_listings() -> TestResult {
     let cluster = Cluster::start().await?;
     let rules = "\u{feff}not_found = '/404.html'\r\nprivate = ['/files/staff']\r\nlisted = ['/files/']\r\n\
                  [headers.'/']\r\nX-Frame-Options = 'DENY'\r\n[headers.'/assets/*.js']\r\nCache-Control = 'max-age=99'\r\n";
@@ -107,7 +107,8 @@ async fn rules_give_error_pages_fallbacks_headers_private_folders_and_listings()
     )?;
     cluster.troika(&["site", "deploy", "site"]).await?;
     for path in ["/nothing", "/assets/", "/troika.toml"] {
-        let missing = cluster.ask(1, &format!("GET {path}"), &[("if-none-match", "*")], "").await?;
+        let missing =
+            cluster.request(1, &format!("GET {path}"), &[("if-none-match", "*")], "").await?;
         assert!(missing.status() == 404 && missing.body() == "lost", "{path}");
     }
     let (script, index) = (cluster.get(1, "/assets/a.js").await?, cluster.get(1, "/").await?);
@@ -128,7 +129,7 @@ async fn rules_give_error_pages_fallbacks_headers_private_folders_and_listings()
         "{listing}"
     );
     let private = cluster
-        .ask(2, "GET /files/staff/pay.txt", &[("authorization", &cluster.bearer())], "")
+        .request(2, "GET /files/staff/pay.txt", &[("authorization", &cluster.bearer())], "")
         .await?;
     assert_eq!(
         (&private.body()[..], header(&private, "cache-control")),
@@ -138,7 +139,7 @@ async fn rules_give_error_pages_fallbacks_headers_private_folders_and_listings()
         assert_eq!(cluster.get(2, path).await?.status(), 401, "{path}");
     }
 
-    // A folder without rules keeps those in force, so nothing private opens by mistake.
+    // Deploying without a rules file keeps the current rules, so no private page is exposed.
     std::fs::remove_file(cluster.sandbox.dir.path().join("site/troika.toml"))?;
     cluster.troika(&["site", "deploy", "site"]).await?;
     assert_eq!(cluster.get(0, "/files/staff/pay.txt").await?.status(), 401);
@@ -150,7 +151,8 @@ async fn rules_give_error_pages_fallbacks_headers_private_folders_and_listings()
         ("/users/a.b", "text/html", 200),
         ("/assets/gone.js", "*/*", 404),
     ] {
-        let response = cluster.ask(0, &format!("GET {path}"), &[("accept", accepted)], "").await?;
+        let response =
+            cluster.request(0, &format!("GET {path}"), &[("accept", accepted)], "").await?;
         assert_eq!(
             (response.status().as_u16(), response.body() == "app"),
             (status, status == 200),

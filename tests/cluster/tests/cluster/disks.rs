@@ -1,4 +1,4 @@
-//! Disks that are read by strangers, rolled back, cloned and damaged.
+//! Tests disks that are inspected, rolled back, cloned and corrupted.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -10,8 +10,8 @@ use troika_cluster_tests::{Cluster, eventually};
 use troika_wire::NodeId;
 use troika_wire::health::{Alarm, AlarmKind};
 
-use crate::history::History;
-use crate::{Outcome, noise};
+use crate::history::HistoryRecorder;
+use crate::{TestResult, random_bytes};
 
 const VICTIM: usize = 1;
 const ONLY_VICTIM: std::ops::Range<usize> = VICTIM..VICTIM + 1;
@@ -21,18 +21,18 @@ fn files(dir: &Path) -> Vec<PathBuf> {
     paths.flat_map(|path| if path.is_dir() { files(&path) } else { vec![path] }).collect()
 }
 
-async fn copy(from: &Path, to: &Path) -> Outcome {
+async fn copy(from: &Path, to: &Path) -> TestResult {
     fs::remove_dir_all(to).ok();
     ensure!(Command::new("cp").arg("-a").arg(from).arg(to).status().await?.success());
     Ok(())
 }
 
-async fn await_alarm(cluster: &Cluster, trouble: AlarmKind) -> Outcome {
+async fn await_alarm(cluster: &Cluster, kind: AlarmKind) -> TestResult {
     for node in [0, VICTIM] {
         eventually(async || {
             let status = cluster.status(node).await?;
             ensure!(
-                status.alarms.contains(&Alarm { node: NodeId(VICTIM as u8), trouble }),
+                status.alarms.contains(&Alarm { node: NodeId(VICTIM as u8), trouble: kind }),
                 "{status:?}"
             );
             Ok(())
@@ -42,18 +42,18 @@ async fn await_alarm(cluster: &Cluster, trouble: AlarmKind) -> Outcome {
     Ok(())
 }
 
-/// The victim's own replica is needed for every vote while f others are down.
-async fn prove_repaired(cluster: &mut Cluster, history: &History) -> Outcome {
+/// Stops f other nodes, so that every quorum needs the victim's replica.
+async fn assert_repaired(cluster: &mut Cluster, history: &HistoryRecorder) -> TestResult {
     cluster.await_voting(VICTIM).await?;
-    let others = cluster.nodes().len() - cluster.tolerated()..cluster.nodes().len();
+    let others = cluster.nodes().len() - cluster.faults_tolerated()..cluster.nodes().len();
     cluster.kill(others.clone()).await?;
     history.await_service([VICTIM]).await?;
-    cluster.revive(others)?;
+    cluster.restart(others)?;
     history.await_service(cluster.nodes()).await
 }
 
 /// Waits until the victim's database holds at least `bytes`.
-async fn await_saved(cluster: &Cluster, bytes: u64) -> Outcome {
+async fn await_saved(cluster: &Cluster, bytes: u64) -> TestResult {
     eventually(async || {
         ensure!(
             cluster.file.nodes[VICTIM].dir.join("data/state.db").metadata()?.len() > bytes,
@@ -65,13 +65,13 @@ async fn await_saved(cluster: &Cluster, bytes: u64) -> Outcome {
 }
 
 #[tokio::test]
-async fn no_page_name_or_token_can_be_read_in_a_nodes_folder() -> Outcome {
+async fn no_page_name_or_token_can_be_read_in_a_nodes_folder() -> TestResult {
     let mut cluster = Cluster::start().await?;
-    let history = History::record(&cluster);
+    let history = HistoryRecorder::record(&cluster);
     cluster.put(0, "/secret-name", "secret-text ".repeat(500_000)).await?;
     await_saved(&cluster, 5_000_000).await?;
     cluster.put(0, "/secret-name-2", "secret-text").await?;
-    history.judge(&cluster).await?;
+    history.verify(&cluster).await?;
     cluster.kill(cluster.nodes()).await?;
     for path in files(&cluster.file.nodes[VICTIM].dir) {
         let text = String::from_utf8_lossy(&fs::read(&path)?).into_owned();
@@ -83,22 +83,22 @@ async fn no_page_name_or_token_can_be_read_in_a_nodes_folder() -> Outcome {
 }
 
 #[tokio::test]
-async fn an_old_copy_of_a_folder_in_its_place_or_beside_it_loses_nothing() -> Outcome {
+async fn a_rolled_back_or_cloned_node_loses_no_writes() -> TestResult {
     let mut cluster = Cluster::start().await?;
-    let mut history = History::record(&cluster);
+    let mut history = HistoryRecorder::record(&cluster);
     let (dir, old) =
         (cluster.file.nodes[VICTIM].dir.clone(), cluster.sandbox.dir.path().join("old"));
     history.await_service(cluster.nodes()).await?;
     cluster.kill(ONLY_VICTIM).await?;
     copy(&dir, &old).await?;
-    cluster.revive(ONLY_VICTIM)?;
-    prove_repaired(&mut cluster, &history).await?;
+    cluster.restart(ONLY_VICTIM)?;
+    assert_repaired(&mut cluster, &history).await?;
 
     cluster.kill(ONLY_VICTIM).await?;
     copy(&old, &dir).await?;
-    cluster.revive(ONLY_VICTIM)?;
+    cluster.restart(ONLY_VICTIM)?;
     await_alarm(&cluster, AlarmKind::RolledBack).await?;
-    prove_repaired(&mut cluster, &history).await?;
+    assert_repaired(&mut cluster, &history).await?;
 
     let mut config = NodeConfig::load(&old)?;
     for (offset, address) in (90..).zip([&mut config.https, &mut config.console, &mut config.peer])
@@ -109,7 +109,7 @@ async fn an_old_copy_of_a_folder_in_its_place_or_beside_it_loses_nothing() -> Ou
     history.add_clients(&cluster, 99, &format!("https://localhost:{}", config.https.port()));
     let starts =
         || anyhow::Ok(fs::read_to_string(old.join("node.log"))?.matches("recovered").count());
-    let (starts_before, mut clone) = (starts()?, Cluster::node(&old)?);
+    let (starts_before, mut clone) = (starts()?, Cluster::spawn_node(&old)?);
     eventually(async || {
         ensure!(starts()? > starts_before, "the clone has not read its files");
         Ok(())
@@ -120,19 +120,21 @@ async fn an_old_copy_of_a_folder_in_its_place_or_beside_it_loses_nothing() -> Ou
     }
     assert!(clone.try_wait()?.is_none());
     clone.kill().await?;
-    history.judge(&cluster).await
+    history.verify(&cluster).await
 }
 
 #[tokio::test]
-async fn a_node_with_flipped_bytes_names_itself_and_is_repaired_or_refuses_to_start() -> Outcome {
+async fn a_node_with_corrupt_files_raises_an_alarm_and_is_repaired_or_refuses_to_start()
+-> TestResult {
     let mut cluster = Cluster::start().await?;
-    let (history, dir) = (History::record(&cluster), cluster.file.nodes[VICTIM].dir.clone());
+    let (history, dir) =
+        (HistoryRecorder::record(&cluster), cluster.file.nodes[VICTIM].dir.clone());
     let flip = |path: &Path| {
         let mut bytes = fs::read(path).unwrap();
         bytes.iter_mut().skip(20).step_by(3001).for_each(|byte| *byte ^= 1);
         fs::write(path, bytes).unwrap();
     };
-    cluster.put(0, "/large", noise(0, 6_000_000)).await?;
+    cluster.put(0, "/large", random_bytes(0, 6_000_000)).await?;
 
     for kind in ["log-", "state.db"] {
         await_saved(&cluster, 5_000_000).await?;
@@ -141,15 +143,15 @@ async fn a_node_with_flipped_bytes_names_itself_and_is_repaired_or_refuses_to_st
             .iter()
             .filter(|path| path.file_name().unwrap().to_string_lossy().starts_with(kind))
             .for_each(|path| flip(path));
-        cluster.revive(ONLY_VICTIM)?;
-        // Damage in the database shows when it is read.
+        cluster.restart(ONLY_VICTIM)?;
+        // Corruption in the database is detected only when it is read.
         eventually(async || {
-            ensure!(*cluster.get(VICTIM, "/large").await?.body() == noise(0, 6_000_000));
+            ensure!(*cluster.get(VICTIM, "/large").await?.body() == random_bytes(0, 6_000_000));
             Ok(())
         })
         .await?;
         await_alarm(&cluster, AlarmKind::Damaged).await?;
-        prove_repaired(&mut cluster, &history).await?;
+        assert_repaired(&mut cluster, &history).await?;
         assert!(!dir.join("damaged").exists());
     }
 
@@ -157,25 +159,25 @@ async fn a_node_with_flipped_bytes_names_itself_and_is_repaired_or_refuses_to_st
     let small = ["identity.sealed", "replica.sealed", "host-secret"];
     for name in small.into_iter().filter(|name| *name == small[0] || dir.join(name).exists()) {
         flip(&dir.join(name));
-        assert!(!Cluster::node(&dir)?.wait().await?.success());
-        let complaint = match name {
+        assert!(!Cluster::spawn_node(&dir)?.wait().await?.success());
+        let error_text = match name {
             "host-secret" => "host-secret is damaged, or of a newer format",
             _ => "the sealed state is damaged",
         };
-        assert!(cluster.log(VICTIM)?.trim_end().ends_with(complaint));
+        assert!(cluster.log(VICTIM)?.trim_end().ends_with(error_text));
         flip(&dir.join(name));
     }
-    cluster.revive(ONLY_VICTIM)?;
-    history.judge(&cluster).await
+    cluster.restart(ONLY_VICTIM)?;
+    history.verify(&cluster).await
 }
 
 #[tokio::test]
-async fn a_replica_whose_state_diverges_is_outvoted_named_and_repaired() -> Outcome {
+async fn a_replica_whose_state_diverges_is_outvoted_named_and_repaired() -> TestResult {
     let mut cluster = Cluster::start().await?;
     cluster.swap_program(VICTIM, "troika-diverging-replica").await?;
-    let history = History::record(&cluster);
+    let history = HistoryRecorder::record(&cluster);
     assert_eq!(cluster.put(0, "/page", "diverge").await?, 201);
-    // The victim restarts once it finds out, which may be during this read.
+    // The victim restarts when it detects the divergence, which may be during this read.
     let page = eventually(async || {
         let page = cluster.get(VICTIM, "/page").await?;
         ensure!(page.status() != 503, "it has not rejoined");
@@ -183,9 +185,9 @@ async fn a_replica_whose_state_diverges_is_outvoted_named_and_repaired() -> Outc
     });
     assert_eq!(page.await?.body(), "diverge");
     await_alarm(&cluster, AlarmKind::Diverged).await?;
-    prove_repaired(&mut cluster, &history).await?;
+    assert_repaired(&mut cluster, &history).await?;
     cluster.kill(0..1).await?;
     assert_eq!(cluster.get(VICTIM, "/page").await?.body(), "diverge");
-    cluster.revive(0..1)?;
-    history.judge(&cluster).await
+    cluster.restart(0..1)?;
+    history.verify(&cluster).await
 }

@@ -6,24 +6,28 @@ use anyhow::{Context, bail, ensure};
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::process::{Child, ChildStdout, Command};
-use troika_cluster_tests::{Cluster, Sandbox, built, eventually, peak_memory_mib};
+use troika_cluster_tests::{Cluster, Sandbox, binary_path, eventually, peak_memory_mib};
 use troika_provisioning::ClusterFile;
 
 use crate::relays::Relays;
-use crate::{Outcome, assert_fails, curl, header, noise};
+use crate::{TestResult, assert_fails, curl, header, random_bytes};
 
-type Printed = Lines<BufReader<ChildStdout>>;
+type OutputLines = Lines<BufReader<ChildStdout>>;
 
-fn start(command: &mut Command) -> anyhow::Result<(Child, Printed)> {
+fn start(command: &mut Command) -> anyhow::Result<(Child, OutputLines)> {
     let command = command.env("no_proxy", "*").stdin(Stdio::piped()).stdout(Stdio::piped());
     let mut child = command.kill_on_drop(true).spawn()?;
     let printed = BufReader::new(child.stdout.take().unwrap()).lines();
     Ok((child, printed))
 }
 
-/// Runs the Go tests whose names begin so, and does to the cluster what they order.
-async fn go(cluster: &mut Cluster, tests: &str, environment: &[(&str, &str)]) -> Outcome {
-    let mut command = Command::new(built("troika-etcd-tests")?);
+/// Runs the Go tests with the name prefix `tests`, and injects the faults that they request.
+async fn run_go_tests(
+    cluster: &mut Cluster,
+    tests: &str,
+    environment: &[(&str, &str)],
+) -> TestResult {
+    let mut command = Command::new(binary_path("troika-etcd-tests")?);
     command.args([
         "-test.v",
         "-test.timeout=10m",
@@ -36,8 +40,8 @@ async fn go(cluster: &mut Cluster, tests: &str, environment: &[(&str, &str)]) ->
     let (mut report, mut victim, mut relays) = (String::new(), 0, None);
     while let Some(line) = printed.next_line().await? {
         report += &format!("{line}\n");
-        if let Some(order) = line.strip_prefix("ORDER ") {
-            obey(cluster, order, &mut victim, &mut relays).await?;
+        if let Some(fault_command) = line.strip_prefix("ORDER ") {
+            execute_command(cluster, fault_command, &mut victim, &mut relays).await?;
             child.stdin.as_mut().unwrap().write_all(b"\n").await?;
         }
     }
@@ -45,19 +49,19 @@ async fn go(cluster: &mut Cluster, tests: &str, environment: &[(&str, &str)]) ->
     Ok(())
 }
 
-async fn obey(
+async fn execute_command(
     cluster: &mut Cluster,
-    order: &str,
+    fault_command: &str,
     victim: &mut usize,
     relays: &mut Option<Relays>,
-) -> Outcome {
-    match order {
+) -> TestResult {
+    match fault_command {
         "kill the leader" => {
             *victim = cluster.leader(*victim).await?;
             cluster.kill(*victim..*victim + 1).await
         }
         "revive it" => {
-            cluster.revive(*victim..*victim + 1)?;
+            cluster.restart(*victim..*victim + 1)?;
             cluster.await_voting(*victim).await
         }
         "restart another node" => {
@@ -72,17 +76,17 @@ async fn obey(
         }
         "cut all links" | "mend all links" => {
             let pairs = cluster.nodes().flat_map(|from| cluster.nodes().map(move |to| (from, to)));
-            let cuts = pairs.filter(|_| order.starts_with("cut")).collect();
+            let cuts = pairs.filter(|_| fault_command.starts_with("cut")).collect();
             relays.as_ref().context("no relays")?.cuts.send_replace(cuts);
             Ok(())
         }
         "kill all" => cluster.kill(cluster.nodes()).await,
-        "revive all" => cluster.revive(cluster.nodes()),
-        _ => bail!("no such order: {order}"),
+        "revive all" => cluster.restart(cluster.nodes()),
+        _ => bail!("no such order: {fault_command}"),
     }
 }
 
-async fn agree_with_etcd(seed: u64, steps: u32) -> Outcome {
+async fn compare_with_etcd(seed: u64, steps: u32) -> TestResult {
     let (mut cluster, peer) = (Cluster::start().await?, Sandbox::new()?);
     let [url, peers] = [0, 1].map(|offset| format!("http://127.0.0.1:{}", peer.base_port + offset));
     let mut etcd = Command::new("etcd");
@@ -90,55 +94,59 @@ async fn agree_with_etcd(seed: u64, steps: u32) -> Outcome {
     etcd.args(["--listen-peer-urls", &peers]).current_dir(peer.dir.path());
     let _etcd = start(etcd.stderr(Stdio::null()))?;
     let (seed, steps) = (seed.to_string(), steps.to_string());
-    go(&mut cluster, "AnswersAgree", &[("ETCD_URL", &url), ("SEED", &seed), ("STEPS", &steps)])
-        .await
+    run_go_tests(
+        &mut cluster,
+        "AnswersAgree",
+        &[("ETCD_URL", &url), ("SEED", &seed), ("STEPS", &steps)],
+    )
+    .await
 }
 
 #[tokio::test]
-async fn random_operations_get_the_answers_of_a_real_etcd() -> Outcome {
-    agree_with_etcd(1, 1500).await
+async fn random_operations_get_the_answers_of_a_real_etcd() -> TestResult {
+    compare_with_etcd(1, 1500).await
 }
 
 #[tokio::test]
 #[ignore = "slow"]
-async fn many_more_get_them_too() -> Outcome {
+async fn many_random_operations_get_the_answers_of_a_real_etcd() -> TestResult {
     for seed in 2..6 {
-        agree_with_etcd(seed, 4000).await?;
+        compare_with_etcd(seed, 4000).await?;
     }
     Ok(())
 }
 
 #[tokio::test]
-async fn etcds_go_client_works() -> Outcome {
-    go(&mut Cluster::start().await?, "Client", &[]).await
+async fn etcds_go_client_works() -> TestResult {
+    run_go_tests(&mut Cluster::start().await?, "Client", &[]).await
 }
 
 #[tokio::test]
-async fn a_lock_is_never_held_twice_and_watchers_miss_nothing_while_nodes_die() -> Outcome {
-    go(&mut Cluster::start().await?, "LockOutlasts", &[]).await
-}
-
-#[tokio::test]
-#[ignore = "slow"]
-async fn neither_a_wrong_clock_nor_a_cold_start_ends_a_lease_early() -> Outcome {
-    go(&mut Cluster::start().await?, "LeaseOutlastsACold", &[]).await
+async fn a_lock_is_never_held_twice_and_watchers_miss_nothing_while_nodes_die() -> TestResult {
+    run_go_tests(&mut Cluster::start().await?, "LockOutlasts", &[]).await
 }
 
 #[tokio::test]
 #[ignore = "slow"]
-async fn a_lost_quorum_takes_little_from_a_lease() -> Outcome {
-    go(&mut Cluster::start().await?, "LeaseOutlastsALost", &[]).await
+async fn neither_a_wrong_clock_nor_a_cold_start_ends_a_lease_early() -> TestResult {
+    run_go_tests(&mut Cluster::start().await?, "LeaseOutlastsACold", &[]).await
 }
 
 #[tokio::test]
-async fn a_watcher_that_stops_reading_is_cancelled_and_a_quiet_one_is_not() -> Outcome {
+#[ignore = "slow"]
+async fn a_lease_barely_counts_down_without_a_quorum() -> TestResult {
+    run_go_tests(&mut Cluster::start().await?, "LeaseOutlastsALost", &[]).await
+}
+
+#[tokio::test]
+async fn a_watcher_that_stops_reading_is_cancelled_and_a_quiet_one_is_not() -> TestResult {
     let mut cluster = Cluster::start().await?;
-    let impatient =
+    let short_idle_timeout =
         |config: &mut troika_agent::NodeConfig| config.clients.idle_seconds = 3.try_into().unwrap();
-    cluster.reconfigure(1, impatient).await?;
+    cluster.reconfigure(1, short_idle_timeout).await?;
     cluster.await_voting(1).await?;
     let (_quiet, mut printed) = watch_by_curl(&cluster, 1, json!({ "key": "cQ==" })).await?;
-    go(&mut cluster, "WatcherThatStops", &[]).await?;
+    run_go_tests(&mut cluster, "WatcherThatStops", &[]).await?;
     post(&cluster, "kv/put", json!({ "key": "cQ==" })).await?;
     assert_eq!(next_json(&mut printed).await?["result"]["events"][0]["kv"]["key"], "cQ==");
     Ok(())
@@ -146,9 +154,9 @@ async fn a_watcher_that_stops_reading_is_cancelled_and_a_quiet_one_is_not() -> O
 
 #[tokio::test]
 #[ignore = "slow"]
-async fn a_thousand_watchers_and_100_000_keys_fit_in_512_mib() -> Outcome {
+async fn a_thousand_watchers_and_100_000_keys_fit_in_512_mib() -> TestResult {
     let mut cluster = Cluster::start().await?;
-    go(&mut cluster, "Crowd", &[]).await?;
+    run_go_tests(&mut cluster, "Crowd", &[]).await?;
     for node in &cluster.file.nodes {
         let mib = peak_memory_mib(node.pid)?;
         println!("node {} has taken {mib} MiB", node.id);
@@ -170,7 +178,7 @@ fn etcdctl(cluster: &Cluster, line: &str) -> Command {
 }
 
 #[tokio::test]
-async fn etcdctl_works() -> Outcome {
+async fn etcdctl_works() -> TestResult {
     let cluster = Cluster::start().await?;
     let with_input = async |line: &str, input: &str| {
         let mut command = etcdctl(&cluster, line);
@@ -212,9 +220,9 @@ async fn etcdctl_works() -> Outcome {
     assert_eq!(run("lock door echo inside").await?, "inside");
     let (_candidate, mut elected) = start(&mut etcdctl(&cluster, "elect office me"))?;
     assert!(elected.next_line().await?.unwrap().starts_with("office/"));
-    let (_listener, mut heard) = start(&mut etcdctl(&cluster, "elect --listen office"))?;
-    heard.next_line().await?;
-    assert_eq!(heard.next_line().await?.unwrap(), "me");
+    let (_listener, mut received) = start(&mut etcdctl(&cluster, "elect --listen office"))?;
+    received.next_line().await?;
+    assert_eq!(received.next_line().await?.unwrap(), "me");
 
     run("compact 4").await?;
     assert_fails(run("get a --rev 3").await, "required revision has been compacted");
@@ -224,13 +232,14 @@ async fn etcdctl_works() -> Outcome {
 
 async fn post(cluster: &Cluster, route: &str, body: Value) -> anyhow::Result<Value> {
     let token = [("authorization", &cluster.file.token[..])];
-    let response = cluster.ask(0, &format!("POST /v3/{route}"), &token, body.to_string()).await?;
+    let response =
+        cluster.request(0, &format!("POST /v3/{route}"), &token, body.to_string()).await?;
     assert_eq!(header(&response, "content-type"), "application/json");
     ensure!(response.status() == 200, "{} {:?}", response.status(), response.body());
     Ok(serde_json::from_slice(response.body())?)
 }
 
-async fn next_json(printed: &mut Printed) -> anyhow::Result<Value> {
+async fn next_json(printed: &mut OutputLines) -> anyhow::Result<Value> {
     Ok(serde_json::from_str(&printed.next_line().await?.context("the stream has ended")?)?)
 }
 
@@ -238,7 +247,7 @@ async fn watch_by_curl(
     cluster: &Cluster,
     node: usize,
     create: Value,
-) -> anyhow::Result<(Child, Printed)> {
+) -> anyhow::Result<(Child, OutputLines)> {
     let mut curl = Command::new("curl");
     curl.args(["--silent", "--no-buffer", "--http1.1", "--cacert"]).arg(&cluster.file.ca);
     curl.args(["--user", &format!("anyone:{}", cluster.file.token)]);
@@ -250,7 +259,7 @@ async fn watch_by_curl(
 }
 
 #[tokio::test]
-async fn the_json_gateway_works() -> Outcome {
+async fn the_json_gateway_works() -> TestResult {
     let mut cluster = Cluster::start().await?;
     let signed_in = json!({ "name": "anyone", "password": cluster.file.token }).to_string();
     assert!(
@@ -291,12 +300,12 @@ async fn the_json_gateway_works() -> Outcome {
     assert_fails(post(&cluster, "lock/lock", json!({})).await, "/v3/lock/lock is not implemented");
     let by_grpc = [("content-type", "application/grpc"), ("token", &cluster.file.token[..])];
     for seed in 0..200 {
-        let garbage = [&[0, 0, 0, 0, 6][..], &noise(seed, 6 - seed as usize % 2)].concat();
-        let response = cluster.ask(0, "POST /etcdserverpb.KV/Range", &by_grpc, garbage).await?;
+        let garbage = [&[0, 0, 0, 0, 6][..], &random_bytes(seed, 6 - seed as usize % 2)].concat();
+        let response = cluster.request(0, "POST /etcdserverpb.KV/Range", &by_grpc, garbage).await?;
         assert_eq!(header(&response, "grpc-status"), "3");
     }
-    let swarm = json!({ "unknown": vec![json!({}); 100_000] });
-    assert_fails(post(&cluster, "kv/txn", swarm).await, "too many operations");
+    let oversized = json!({ "unknown": vec![json!({}); 100_000] });
+    assert_fails(post(&cluster, "kv/txn", oversized).await, "too many operations");
     let nested = (0..60).fold(json!({}), |txn, _| json!({ "success": [{ "request_txn": txn }] }));
     assert_fails(post(&cluster, "kv/txn", nested).await, "recursion limit");
     let user = format!("anyone:{}", cluster.file.token);
@@ -304,12 +313,12 @@ async fn the_json_gateway_works() -> Outcome {
         ["--user", &user, "--header", "Origin: https://a.example", "--data", r#"{"key":"YQ=="}"#];
     assert!(curl(&cluster, 0, "/v3/kv/put", &by_a_form).await?.contains("user name is empty"));
 
-    // A watcher at a node that is cut off is told, so that it can go to another.
+    // A watcher on a node without a quorum gets an error, so that it can switch nodes.
     cluster.kill(0..2).await?;
     cluster.kill(3..cluster.nodes().len()).await?;
     assert_eq!(next_json(&mut printed).await?["error"]["code"], 14);
-    cluster.revive(0..2)?;
-    cluster.revive(3..cluster.nodes().len())?;
+    cluster.restart(0..2)?;
+    cluster.restart(3..cluster.nodes().len())?;
     let past = eventually(async || {
         post(&cluster, "kv/range", json!({ "key": "YQ==", "revision": 2 })).await
     });

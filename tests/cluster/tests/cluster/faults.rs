@@ -1,4 +1,4 @@
-//! Nodes that die, freeze and lie.
+//! Tests nodes that crash, pause or return wrong replies.
 
 use std::time::{Duration, Instant};
 
@@ -6,30 +6,30 @@ use anyhow::ensure;
 use hyper::Method;
 use nix::sys::signal::Signal::{SIGCONT, SIGKILL, SIGSTOP};
 use troika_cluster_tests::{Cluster, Sandbox, alter, eventually};
-use troika_provisioning::dev::Plan;
+use troika_provisioning::dev::DevPlan;
 
-use crate::Outcome;
+use crate::TestResult;
 use crate::load::Load;
 
 #[tokio::test]
-async fn writes_resume_within_two_seconds_of_killing_the_leader() -> Outcome {
+async fn writes_resume_within_two_seconds_of_killing_the_leader() -> TestResult {
     let cluster = Cluster::start().await?;
     let last = cluster.nodes().len() - 1;
-    let mut load = Load::start(&cluster, cluster.nodes().skip(cluster.tolerated())).await?;
-    for expected in 0..cluster.tolerated() {
+    let mut load = Load::start(&cluster, cluster.nodes().skip(cluster.faults_tolerated())).await?;
+    for expected in 0..cluster.faults_tolerated() {
         load.await_more(500).await?;
         assert_eq!(cluster.leader(last).await?, expected);
         cluster.signal(expected, SIGKILL)?;
     }
     load.await_more(500).await?;
-    assert_eq!(cluster.leader(last).await?, cluster.tolerated());
+    assert_eq!(cluster.leader(last).await?, cluster.faults_tolerated());
     let longest_wait = load.finish(&cluster, last).await?;
     assert!(longest_wait < Duration::from_secs(2), "a write took {longest_wait:?}");
     Ok(())
 }
 
 #[tokio::test]
-async fn a_leader_that_freezes_is_replaced_and_follows_when_it_thaws() -> Outcome {
+async fn a_paused_leader_is_replaced_and_resumes_as_a_follower() -> TestResult {
     let cluster = Cluster::start().await?;
     let mut load = Load::start(&cluster, cluster.nodes().skip(1)).await?;
     load.await_more(200).await?;
@@ -42,10 +42,10 @@ async fn a_leader_that_freezes_is_replaced_and_follows_when_it_thaws() -> Outcom
 }
 
 #[tokio::test]
-async fn without_a_quorum_requests_get_503_within_five_seconds() -> Outcome {
+async fn without_a_quorum_requests_get_503_within_five_seconds() -> TestResult {
     let cluster = Cluster::start().await?;
     assert_eq!(cluster.put(0, "/page", "old").await?, 201);
-    let majority = || cluster.nodes().skip(cluster.tolerated());
+    let majority = || cluster.nodes().skip(cluster.faults_tolerated());
     majority().try_for_each(|node| cluster.signal(node, SIGSTOP))?;
 
     let (mut writer, asked) = (cluster.connect(0).await?, Instant::now());
@@ -68,21 +68,21 @@ async fn without_a_quorum_requests_get_503_within_five_seconds() -> Outcome {
 }
 
 #[tokio::test]
-async fn no_client_sees_the_bytes_of_a_lying_replica() -> Outcome {
+async fn no_client_sees_the_bytes_of_a_lying_replica() -> TestResult {
     // Node 0 is the leader.
     for first_liar in [0, 1] {
         let sandbox = Sandbox::new()?;
-        let nodes = Plan::prepare(&sandbox.options())?.nodes;
+        let nodes = DevPlan::prepare(&sandbox.options())?.nodes;
         let liars = first_liar
             ..first_liar + sandbox.options().protocol.unwrap_or_default().faults(nodes.len());
         for (dir, mut config) in nodes[liars.clone()].iter().cloned() {
             alter(&mut config, "troika-lying-replica")?;
             config.save(&dir)?;
         }
-        // Without --bundle, each node keeps the one that it has.
+        // Without --bundle, each node keeps the enclave package in its node.toml.
         let mut options = sandbox.options();
         options.enclave.bundle = None;
-        let cluster = Cluster::start_by("troika", options, sandbox).await?;
+        let cluster = Cluster::start_program("troika", options, sandbox).await?;
 
         for (path, page) in [("/short", "genuine".to_owned()), ("/long", "genuine ".repeat(80_000))]
         {
@@ -100,7 +100,7 @@ async fn no_client_sees_the_bytes_of_a_lying_replica() -> Outcome {
 
 #[tokio::test]
 #[ignore = "a long run, for `make test-full`"]
-async fn nodes_freeze_in_turn_under_load_and_nothing_is_lost() -> Outcome {
+async fn nodes_freeze_in_turn_under_load_and_nothing_is_lost() -> TestResult {
     let cluster = Cluster::start().await?;
     let steady = cluster.nodes().len() - 1;
     let mut load = Load::start(&cluster, steady..steady + 1).await?;
@@ -108,9 +108,9 @@ async fn nodes_freeze_in_turn_under_load_and_nothing_is_lost() -> Outcome {
         cluster.signal(node, SIGSTOP)?;
         load.await_more(6000).await?;
         cluster.signal(node, SIGCONT)?;
-        // Long enough for a doubled timeout to come down again.
-        let thawed = Instant::now();
-        while thawed.elapsed() < Duration::from_secs(4) {
+        // Wait long enough for a doubled timeout to decrease again.
+        let resumed = Instant::now();
+        while resumed.elapsed() < Duration::from_secs(4) {
             load.await_more(500).await?;
         }
         let head = cluster.status(steady).await?.executed;

@@ -1,5 +1,5 @@
-//! Clients that read and write through whichever node answers, and Porcupine's verdict on what
-//! they saw.
+//! Records clients' reads and writes through all nodes, and checks with Porcupine that the history
+//! is linearizable.
 
 use std::collections::HashSet;
 use std::process::Stdio;
@@ -14,10 +14,10 @@ use serde_json::json;
 use tokio::io::AsyncWriteExt;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
-use troika_agent::client::Connection;
-use troika_cluster_tests::{Cluster, built, eventually};
+use troika_agent::client::HostConnection;
+use troika_cluster_tests::{Cluster, binary_path, eventually};
 
-use crate::Outcome;
+use crate::TestResult;
 
 const PAGES: u8 = 64;
 const CLIENTS_PER_NODE: usize = 2;
@@ -38,12 +38,12 @@ struct Shared {
     stopping: AtomicBool,
 }
 
-pub struct History {
+pub struct HistoryRecorder {
     shared: Arc<Shared>,
     clients: JoinSet<()>,
 }
 
-impl History {
+impl HistoryRecorder {
     pub fn record(cluster: &Cluster) -> Self {
         let shared = Arc::new(Shared {
             start: Instant::now(),
@@ -85,7 +85,7 @@ impl History {
     }
 
     /// Waits until each of `nodes` has answered some more requests.
-    pub async fn await_service(&self, nodes: impl IntoIterator<Item = usize>) -> Outcome {
+    pub async fn await_service(&self, nodes: impl IntoIterator<Item = usize>) -> TestResult {
         let since = self.shared.accesses.lock().unwrap().len();
         for node in nodes {
             eventually(async || {
@@ -101,8 +101,8 @@ impl History {
         Ok(())
     }
 
-    /// Reads every page once more through each node, so that no lost write goes unseen.
-    pub async fn judge(self, cluster: &Cluster) -> Outcome {
+    /// Reads every page again through each node to reveal lost writes, and checks linearizability.
+    pub async fn verify(self, cluster: &Cluster) -> TestResult {
         self.await_service(cluster.nodes()).await?;
         self.shared.stopping.store(true, Ordering::Relaxed);
         self.clients.join_all().await;
@@ -131,7 +131,7 @@ impl Shared {
     /// Returns whether the request was answered.
     async fn access(
         &self,
-        connection: &mut Connection,
+        connection: &mut HostConnection,
         node: usize,
         (page, value): (u8, Option<String>),
     ) -> bool {
@@ -161,23 +161,23 @@ impl Shared {
 async fn is_linearizable(accesses: &[Access]) -> anyhow::Result<bool> {
     let read: HashSet<&String> =
         accesses.iter().filter(|one| !one.write).map(|one| &one.value).collect();
-    let telling = accesses
+    let relevant = accesses
         .iter()
         .filter(|one| one.returned.is_some() || (one.write && read.contains(&one.value)));
-    let history: Vec<_> = telling
+    let history: Vec<_> = relevant
         .map(|Access { page, write, value, invoked, returned, .. }| {
             let returned = returned.map_or(i64::MAX, |time| time.as_nanos() as i64);
             json!({ "Page": page, "Write": write, "Value": value, "Invoked": invoked.as_nanos() as i64, "Returned": returned })
         })
         .collect();
     let mut judge =
-        tokio::process::Command::new(built("troika-judge")?).stdin(Stdio::piped()).spawn()?;
+        tokio::process::Command::new(binary_path("troika-judge")?).stdin(Stdio::piped()).spawn()?;
     judge.stdin.take().unwrap().write_all(&serde_json::to_vec(&history)?).await?;
     Ok(judge.wait().await?.success())
 }
 
 #[tokio::test]
-async fn the_judge_tells_a_lost_write_from_a_kept_one() -> Outcome {
+async fn the_linearizability_checker_detects_a_lost_write() -> TestResult {
     let access = |write, value: &str, second| {
         let (invoked, returned) =
             (Duration::from_secs(second), Some(Duration::from_secs(second + 1)));

@@ -1,4 +1,4 @@
-//! Starting and stopping, and what an operator is told when that fails.
+//! Tests starting and stopping nodes, and the error messages when that fails.
 
 use std::net::TcpListener;
 use std::os::unix::fs::PermissionsExt;
@@ -10,24 +10,24 @@ use nix::unistd::Pid;
 use tokio::process::Command;
 use tokio::time::timeout;
 use troika_agent::NodeConfig;
-use troika_agent::client::Client;
-use troika_api::{Isolation, Role, routes};
+use troika_agent::client::HostHttpsClient;
+use troika_api::{CompartmentRole, Isolation, routes};
 use troika_cluster_tests::{
-    Cluster, Sandbox, built, children, eventually, is_running, program, stat,
+    Cluster, Sandbox, binary_path, children, compartment_pid, eventually, is_running, stat,
 };
-use troika_provisioning::dev::Options;
+use troika_provisioning::dev::DevOptions;
 use troika_wire::Protocol;
 
-use crate::Outcome;
+use crate::TestResult;
 
-pub async fn complaint(command: &mut Command) -> anyhow::Result<String> {
+pub async fn error_text(command: &mut Command) -> anyhow::Result<String> {
     let output = command.output().await?;
     ensure!(output.status.code().is_some_and(|code| code != 0), "it ended with {}", output.status);
     Ok(String::from_utf8(output.stderr)?)
 }
 
 #[tokio::test]
-async fn dev_stops_its_nodes_on_a_signal_and_starts_again_in_its_folder() -> Outcome {
+async fn dev_stops_its_nodes_on_a_signal_and_starts_again_in_its_folder() -> TestResult {
     let (mut sandbox, mut tokens) = (Sandbox::new()?, Vec::new());
     for (signal, epoch) in [(Signal::SIGINT, 1), (Signal::SIGTERM, 2)] {
         let cluster = Cluster::start_in(sandbox).await?;
@@ -71,7 +71,7 @@ async fn dev_stops_its_nodes_on_a_signal_and_starts_again_in_its_folder() -> Out
 }
 
 #[tokio::test]
-async fn a_nodes_processes_die_together_and_only_its_agent_starts_them_again() -> Outcome {
+async fn a_nodes_processes_die_together_and_only_its_agent_starts_them_again() -> TestResult {
     for victim in 0.. {
         let cluster = Cluster::start().await?;
         let agent = cluster.file.nodes[2].pid;
@@ -96,7 +96,7 @@ async fn a_nodes_processes_die_together_and_only_its_agent_starts_them_again() -
     Ok(())
 }
 
-/// Crashes node 1, which then starts `script` as each compartment. Also gives its former settings.
+/// Crashes node 1, which then runs `script` as each compartment. Also returns its previous config.
 async fn restart_with(script: &str) -> anyhow::Result<(Cluster, NodeConfig)> {
     let cluster =
         Cluster::start_with(|options| (options.enclave, options.policy) = Default::default())
@@ -111,12 +111,12 @@ async fn restart_with(script: &str) -> anyhow::Result<(Cluster, NodeConfig)> {
 }
 
 #[tokio::test]
-async fn a_node_that_keeps_crashing_serves_its_events_and_gets_another_start() -> Outcome {
+async fn a_node_that_keeps_crashing_serves_its_events_and_is_restarted() -> TestResult {
     let (cluster, usual) = restart_with("kill -TRAP $$").await?;
     let (node, reason) = (&cluster.file.nodes[1], "it ended with signal: 5");
     cluster.await_log(1, &format!("crashed: {reason}")).await?;
     let fetch = async {
-        let mut console = Client::unauthenticated()?.connect(&node.console, None).await?;
+        let mut console = HostHttpsClient::unauthenticated()?.connect(&node.console, None).await?;
         console.get_short(routes::EVENTS).await
     };
     let events = timeout(Duration::from_secs(60), fetch).await??.into_body();
@@ -129,7 +129,7 @@ async fn a_node_that_keeps_crashing_serves_its_events_and_gets_another_start() -
 }
 
 #[tokio::test]
-async fn a_compartment_that_does_not_read_its_input_dies_with_its_agent() -> Outcome {
+async fn a_compartment_that_does_not_read_its_input_dies_with_its_agent() -> TestResult {
     let (cluster, _) = restart_with("echo not reading >&2; exec sleep 300").await?;
     cluster.await_log(1, "not reading").await?;
     let agent = cluster.file.nodes[1].pid;
@@ -143,62 +143,63 @@ async fn a_compartment_that_does_not_read_its_input_dies_with_its_agent() -> Out
     .await
 }
 
-async fn run_out_of_memory(role: Role) -> Outcome {
+async fn run_out_of_memory(role: CompartmentRole) -> TestResult {
     let mut sandbox = Sandbox::new()?;
-    // An allocator that has reserved a gigabyte would not notice.
+    // An allocator that has already reserved a gigabyte would not hit the limit.
     sandbox.environment.push(("MALLOC_ARENA_MAX", "1".into()));
-    let options = Options { enclave: Default::default(), policy: None, ..sandbox.options() };
-    let cluster = Cluster::start_by("troika", options, sandbox).await?;
+    let options = DevOptions { enclave: Default::default(), policy: None, ..sandbox.options() };
+    let cluster = Cluster::start_program("troika", options, sandbox).await?;
     let (agent, events) =
         (cluster.file.nodes[1].pid, cluster.file.nodes[1].dir.join("events.jsonl"));
-    let limited = program(agent, role).or(program(agent, Role::Single))?;
+    let limited =
+        compartment_pid(agent, role).or(compartment_pid(agent, CompartmentRole::Single))?;
     let mut limit = Command::new("prlimit");
     ensure!(limit.args(["--data=1", "--pid", &limited.to_string()]).status().await?.success());
     eventually(async || {
-        cluster.put(1, "/page", crate::noise(1, 20_000_000)).await.ok();
+        cluster.put(1, "/page", crate::random_bytes(1, 20_000_000)).await.ok();
         ensure!(!is_running(limited), "it lives");
         Ok(())
     })
     .await?;
     cluster.await_voting(1).await?;
     assert_eq!(cluster.put(1, "/after", "text").await?, 201);
-    let (told, log) = (cluster.troika(&["events"]).await?, cluster.log(1)?);
-    assert!(told.contains("crashed: it ran out of memory"), "{told}\n{log}");
+    let (event_text, log) = (cluster.troika(&["events"]).await?, cluster.log(1)?);
+    assert!(event_text.contains("crashed: it ran out of memory"), "{event_text}\n{log}");
     assert!(!log.contains("damaged"), "{log}");
-    // Any other test fails on such an event.
+    // Remove the event, because dropping a cluster fails the test if a node ran out of memory.
     Ok(std::fs::remove_file(events)?)
 }
 
 #[tokio::test]
-async fn a_troxy_that_runs_out_of_memory_is_started_again_and_the_event_says_so() -> Outcome {
-    run_out_of_memory(Role::Trusted).await
+async fn a_troxy_that_runs_out_of_memory_is_started_again_and_the_event_says_so() -> TestResult {
+    run_out_of_memory(CompartmentRole::Trusted).await
 }
 
 #[tokio::test]
-async fn a_replica_that_runs_out_of_memory_says_so_and_does_not_blame_its_files() -> Outcome {
-    run_out_of_memory(Role::Replica).await
+async fn a_replica_reports_running_out_of_memory_and_not_file_damage() -> TestResult {
+    run_out_of_memory(CompartmentRole::Replica).await
 }
 
 #[tokio::test]
-async fn a_folder_in_use_is_refused() -> Outcome {
+async fn a_folder_in_use_is_refused() -> TestResult {
     let cluster = Cluster::start().await?;
     assert!(
-        complaint(&mut Cluster::command(&cluster.options)?).await?.contains("in use by another")
+        error_text(&mut Cluster::command(&cluster.options)?).await?.contains("in use by another")
     );
-    let mut node = Command::new(built("troika")?);
+    let mut node = Command::new(binary_path("troika")?);
     node.arg("node").arg("--dir").arg(&cluster.file.nodes[0].dir);
-    assert!(complaint(&mut node).await?.contains("in use by another"));
+    assert!(error_text(&mut node).await?.contains("in use by another"));
     assert!(cluster.options.dir.join("cluster.json").exists());
     assert_eq!(cluster.put(0, "/page", "text").await?, 201);
     Ok(())
 }
 
 #[tokio::test]
-async fn a_start_that_fails_names_its_cause() -> Outcome {
+async fn a_start_that_fails_names_its_cause() -> TestResult {
     let sandbox = Sandbox::new()?;
     let mut options = sandbox.options();
     (options.protocol, options.replicas, options.pillars) = (None, None, None);
-    let dev = async |flags: &[&str]| complaint(Cluster::command(&options)?.args(flags)).await;
+    let dev = async |flags: &[&str]| error_text(Cluster::command(&options)?.args(flags)).await;
     assert!(dev(&["--replicas=4"]).await?.contains("3, 5 or 7"));
     assert!(dev(&["--pillars=0"]).await?.contains("pillars must be from 1 to 16"));
     assert!(!options.dir.exists());
@@ -228,8 +229,8 @@ async fn a_start_that_fails_names_its_cause() -> Outcome {
     std::fs::remove_file(options.dir.join("administrator-key.pem"))?;
     assert!(dev(&[]).await?.contains("administrator-key.pem is missing"));
 
-    let mut node = Command::new(built("troika")?);
+    let mut node = Command::new(binary_path("troika")?);
     node.arg("node").arg("--dir").arg(sandbox.dir.path());
-    assert!(complaint(&mut node).await?.contains("there is no node.toml"));
+    assert!(error_text(&mut node).await?.contains("there is no node.toml"));
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! Clients that are slow, many or greedy, and the ports in front of the site.
+//! Tests limits on slow and numerous clients, the PROXY protocol and the HTTP redirect port.
 
 use std::net::SocketAddr;
 use std::pin::Pin;
@@ -9,28 +9,28 @@ use openssl::ssl::{SslConnector, SslMethod};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio_openssl::SslStream;
-use troika_agent::client::whole;
+use troika_agent::client::full_body;
 use troika_cluster_tests::{Cluster, eventually, peak_memory_mib};
 
-use crate::{Outcome, converse, head, noise};
+use crate::{TestResult, random_bytes, request_head, send_raw};
 
 const GET: &[u8] = b"GET / HTTP/1.1\r\nHost: a\r\nConnection: close\r\n\r\n";
 
 #[tokio::test]
-async fn a_client_that_stalls_is_told_so_and_let_go() -> Outcome {
+async fn a_stalled_client_gets_408_and_is_disconnected() -> TestResult {
     let mut cluster = Cluster::start().await?;
-    let film = noise(1, 20_000_000);
+    let film = random_bytes(1, 20_000_000);
     cluster.put(0, "/film", film.clone()).await?;
     cluster.reconfigure(1, |config| config.clients.idle_seconds = 2.try_into().unwrap()).await?;
     cluster.await_voting(1).await?;
 
     let mut not_reading = cluster.client.handshake(&cluster.file.nodes[1].url).await?;
-    not_reading.write_all(head(&cluster, "GET /film", "").as_bytes()).await?;
-    let half_a_body = head(&cluster, "PUT /page", "Content-Length: 9\r\n") + "half";
+    not_reading.write_all(request_head(&cluster, "GET /film", "").as_bytes()).await?;
+    let half_a_body = request_head(&cluster, "PUT /page", "Content-Length: 9\r\n") + "half";
     let (silent, in_head, in_body) = tokio::try_join!(
-        converse(&cluster, 1, b""),
-        converse(&cluster, 1, b"GET / HTTP/1.1\r\nHo"),
-        converse(&cluster, 1, half_a_body.as_bytes()),
+        send_raw(&cluster, 1, b""),
+        send_raw(&cluster, 1, b"GET / HTTP/1.1\r\nHo"),
+        send_raw(&cluster, 1, half_a_body.as_bytes()),
     )?;
     assert_eq!(silent, "");
     for answer in [in_head, in_body] {
@@ -47,17 +47,22 @@ async fn a_client_that_stalls_is_told_so_and_let_go() -> Outcome {
 }
 
 #[tokio::test]
-async fn slow_readers_and_an_anonymous_flood_starve_nobody_and_store_nothing() -> Outcome {
+async fn slow_readers_and_an_anonymous_flood_starve_nobody_and_store_nothing() -> TestResult {
     let cluster = Cluster::start().await?;
-    // An enclave takes all of its memory at its start, and ends if it needs more.
+    // An enclave allocates all of its memory at startup, and exits if it needs more.
     let is_enclave = cluster.options.enclave.bundle.is_some();
     let reserved = if is_enclave { peak_memory_mib(cluster.file.nodes[1].pid)? } else { 0 };
-    cluster.put(0, "/film", noise(1, 20_000_000)).await?;
+    cluster.put(0, "/film", random_bytes(1, 20_000_000)).await?;
     let stored = cluster.troika(&["site", "show"]).await?;
     let (mut stalled, mut flood) = (Vec::new(), tokio::task::JoinSet::new());
     for _ in 0..60 {
-        stalled
-            .push(cluster.connect(1).await?.begin(Request::get("/film").body(whole(""))?).await?);
+        stalled.push(
+            cluster
+                .connect(1)
+                .await?
+                .send_streaming(Request::get("/film").body(full_body(""))?)
+                .await?,
+        );
     }
     for flooder in 0..60 {
         let mut connection =
@@ -97,20 +102,23 @@ async fn slow_readers_and_an_anonymous_flood_starve_nobody_and_store_nothing() -
 }
 
 #[tokio::test]
-async fn a_full_site_names_its_limit_before_the_body_is_sent() -> Outcome {
+async fn a_full_site_names_its_limit_before_the_body_is_sent() -> TestResult {
     let cluster = Cluster::start().await?;
-    cluster.set(&["--storage-bytes", "1MB"]).await?;
+    cluster.set_settings(&["--storage-bytes", "1MB"]).await?;
     let announced =
-        head(&cluster, "PUT /big", "Content-Length: 2000000\r\nExpect: 100-continue\r\n");
-    let answer = converse(&cluster, 1, announced.as_bytes()).await?;
+        request_head(&cluster, "PUT /big", "Content-Length: 2000000\r\nExpect: 100-continue\r\n");
+    let answer = send_raw(&cluster, 1, announced.as_bytes()).await?;
     assert!(answer.starts_with("HTTP/1.1 507") && answer.contains("1000000 bytes"), "{answer}");
-    assert_eq!(cluster.put(1, "/fits", noise(1, 900_000)).await?, 201);
-    assert_eq!(cluster.put(2, "/does-not", noise(1, 200_000)).await?, 507);
+    assert_eq!(cluster.put(1, "/fits", random_bytes(1, 900_000)).await?, 201);
+    assert_eq!(cluster.put(2, "/does-not", random_bytes(1, 200_000)).await?, 507);
     Ok(())
 }
 
-/// As a load balancer would connect for a client.
-async fn balanced(cluster: &Cluster, header: &[u8]) -> anyhow::Result<SslStream<TcpStream>> {
+/// Connects like a load balancer, sending `header` before the TLS handshake.
+async fn connect_with_proxy_header(
+    cluster: &Cluster,
+    header: &[u8],
+) -> anyhow::Result<SslStream<TcpStream>> {
     let mut socket = TcpStream::connect(&cluster.file.nodes[1].url[8..]).await?;
     socket.write_all(header).await?;
     let mut tls = SslConnector::builder(SslMethod::tls_client())?;
@@ -131,9 +139,9 @@ async fn exchange(
 }
 
 #[tokio::test]
-async fn behind_a_balancer_each_client_has_its_address_and_its_share() -> Outcome {
+async fn behind_a_balancer_each_client_has_its_address_and_its_share() -> TestResult {
     let mut cluster = Cluster::start().await?;
-    cluster.set(&["--access-log", "on"]).await?;
+    cluster.set_settings(&["--access-log", "on"]).await?;
     let plain = SocketAddr::from(([127, 0, 0, 1], cluster.sandbox.base_port + 99));
     cluster
         .reconfigure(1, |config| {
@@ -147,8 +155,8 @@ async fn behind_a_balancer_each_client_has_its_address_and_its_share() -> Outcom
         b"\r\n\r\n\0\r\nQUIT\n\x21\x11\0\x0c\xc0\0\x02\x07\xc0\0\x02\x01\x03\xe8\x01\xbb";
     eventually(async || {
         let ready = exchange(
-            balanced(&cluster, b"PROXY UNKNOWN\r\n").await?,
-            head(&cluster, "GET /_troika/ready", "").as_bytes(),
+            connect_with_proxy_header(&cluster, b"PROXY UNKNOWN\r\n").await?,
+            request_head(&cluster, "GET /_troika/ready", "").as_bytes(),
         )
         .await?;
         ensure!(ready.starts_with("HTTP/1.1 200"), "{ready}");
@@ -160,13 +168,18 @@ async fn behind_a_balancer_each_client_has_its_address_and_its_share() -> Outcom
 
     let mut held = Vec::new();
     for _ in 0..4 {
-        held.push(balanced(&cluster, version_1).await?);
+        held.push(connect_with_proxy_header(&cluster, version_1).await?);
     }
-    let refused = exchange(balanced(&cluster, version_1).await?, GET).await?;
+    let refused = exchange(connect_with_proxy_header(&cluster, version_1).await?, GET).await?;
     assert!(refused.starts_with("HTTP/1.1 503") && refused.contains("8 connections"), "{refused}");
-    assert!(exchange(balanced(&cluster, version_2).await?, GET).await?.starts_with("HTTP/1.1 200"));
+    assert!(
+        exchange(connect_with_proxy_header(&cluster, version_2).await?, GET)
+            .await?
+            .starts_with("HTTP/1.1 200")
+    );
     let log =
-        exchange(held.remove(0), head(&cluster, "GET /_troika/access-log", "").as_bytes()).await?;
+        exchange(held.remove(0), request_head(&cluster, "GET /_troika/access-log", "").as_bytes())
+            .await?;
     assert!(log.contains(r#""client":"192.0.2.7""#), "{log}");
 
     for (method, status) in [("GET", 301), ("PUT", 308)] {

@@ -2,15 +2,16 @@
 
 use troika_cluster_tests::Cluster;
 
-use crate::Outcome;
-use crate::history::History;
+use crate::TestResult;
+use crate::history::HistoryRecorder;
 use crate::load::Load;
 use crate::relays::{Cuts, Relays};
 
 #[tokio::test]
-async fn each_link_can_be_cut_one_way_and_both() -> Outcome {
+async fn each_link_can_be_cut_one_way_and_both() -> TestResult {
     let mut cluster = Cluster::start().await?;
-    let (relays, history) = (Relays::insert(&mut cluster).await?, History::record(&cluster));
+    let (relays, history) =
+        (Relays::insert(&mut cluster).await?, HistoryRecorder::record(&cluster));
     for (a, b) in [(0, 1), (0, 2), (1, 2)] {
         for cuts in [vec![(a, b)], vec![(b, a)], vec![(a, b), (b, a)]] {
             history.await_service(cluster.nodes()).await?;
@@ -19,11 +20,11 @@ async fn each_link_can_be_cut_one_way_and_both() -> Outcome {
             relays.cuts.send_replace(Cuts::new());
         }
     }
-    history.judge(&cluster).await
+    history.verify(&cluster).await
 }
 
 #[tokio::test]
-async fn a_node_that_was_cut_off_reconnects_catches_up_and_makes_the_quorum() -> Outcome {
+async fn a_node_that_was_cut_off_reconnects_catches_up_and_makes_the_quorum() -> TestResult {
     let mut cluster = Cluster::start().await?;
     let (relays, last) = (Relays::insert(&mut cluster).await?, cluster.nodes().len() - 1);
     for node in cluster.nodes() {
@@ -36,7 +37,7 @@ async fn a_node_that_was_cut_off_reconnects_catches_up_and_makes_the_quorum() ->
 
     relays.cuts.send_replace(Cuts::new());
     cluster.await_log(last, "caught up by state transfer").await?;
-    cluster.kill(0..cluster.tolerated()).await?;
+    cluster.kill(0..cluster.faults_tolerated()).await?;
     load.await_more(100).await?;
     load.finish(&cluster, last).await.map(drop)
 }

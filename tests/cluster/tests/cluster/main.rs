@@ -1,4 +1,5 @@
-//! Real processes, real sockets and real TLS, driven from outside.
+//! End-to-end tests with real processes, sockets and TLS. This file has the shared helpers, and
+//! each module tests one topic. `site.rs` is a good one to read first.
 
 #![cfg(test)]
 
@@ -44,18 +45,18 @@ use bytes::Bytes;
 use rand::{Rng, SeedableRng};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::Command;
-use troika_cluster_tests::{Cluster, built};
+use troika_cluster_tests::{Cluster, binary_path};
 
-type Outcome = anyhow::Result<()>;
+type TestResult = anyhow::Result<()>;
 
-fn noise(seed: u64, length: usize) -> Bytes {
+fn random_bytes(seed: u64, length: usize) -> Bytes {
     let mut bytes = vec![0; length];
     rand_chacha::ChaCha8Rng::seed_from_u64(seed).fill_bytes(&mut bytes);
     bytes.into()
 }
 
 /// Sends bytes inside TLS, and returns all that comes back until the node closes the connection.
-async fn converse(cluster: &Cluster, node: usize, request: &[u8]) -> anyhow::Result<String> {
+async fn send_raw(cluster: &Cluster, node: usize, request: &[u8]) -> anyhow::Result<String> {
     let mut stream = cluster.client.handshake(&cluster.file.nodes[node].url).await?;
     let mut answer = Vec::new();
     stream.write_all(request).await.ok();
@@ -63,7 +64,7 @@ async fn converse(cluster: &Cluster, node: usize, request: &[u8]) -> anyhow::Res
     Ok(String::from_utf8_lossy(&answer).into_owned())
 }
 
-/// Returns the body and then the status.
+/// Returns the response body followed by the status code.
 async fn curl(
     cluster: &Cluster,
     node: usize,
@@ -78,7 +79,7 @@ async fn curl(
     Ok(String::from_utf8(output.stdout)?)
 }
 
-fn head(cluster: &Cluster, start: &str, headers: &str) -> String {
+fn request_head(cluster: &Cluster, start: &str, headers: &str) -> String {
     let token = &cluster.file.token;
     format!(
         "{start} HTTP/1.1\r\nHost: a\r\nConnection: close\r\nAuthorization: Bearer {token}\r\n{headers}\r\n"
@@ -93,9 +94,10 @@ async fn preload(source: &str, dir: &Path) -> anyhow::Result<PathBuf> {
     Ok(library)
 }
 
-/// Returns what a program of the workspace prints, or fails with that and its complaint.
+/// Runs a workspace binary. Returns its stdout, or fails with its stdout and stderr.
 async fn run(program: &str, arguments: &[&str]) -> anyhow::Result<String> {
-    let output = Command::new(built(program)?).args(arguments).kill_on_drop(true).output().await?;
+    let output =
+        Command::new(binary_path(program)?).args(arguments).kill_on_drop(true).output().await?;
     let printed = String::from_utf8(output.stdout)?;
     anyhow::ensure!(
         output.status.success(),
@@ -105,8 +107,8 @@ async fn run(program: &str, arguments: &[&str]) -> anyhow::Result<String> {
     Ok(printed)
 }
 
-/// Into the sandbox.
-fn write_files(cluster: &Cluster, files: &[(&str, &[u8])]) -> Outcome {
+/// Writes files into the cluster's sandbox.
+fn write_files(cluster: &Cluster, files: &[(&str, &[u8])]) -> TestResult {
     for (name, bytes) in files {
         let path = cluster.sandbox.dir.path().join(name);
         std::fs::create_dir_all(path.parent().unwrap())?;
@@ -121,6 +123,6 @@ fn header<'a>(response: &'a hyper::Response<Bytes>, name: &str) -> &'a str {
 
 #[track_caller]
 fn assert_fails<T: std::fmt::Debug>(outcome: anyhow::Result<T>, reason: &str) {
-    let complaint = format!("{:#}", outcome.unwrap_err());
-    assert!(complaint.contains(reason), "{complaint}");
+    let error_text = format!("{:#}", outcome.unwrap_err());
+    assert!(error_text.contains(reason), "{error_text}");
 }

@@ -1,4 +1,4 @@
-//! What clients may rightly ask of a node with an enclave's memory.
+//! Tests that legitimate large requests work within an enclave's memory.
 
 use anyhow::{Context, ensure};
 use base64::Engine;
@@ -14,7 +14,7 @@ use tokio::io::AsyncWriteExt;
 use troika_cluster_tests::{Cluster, Sandbox};
 
 use crate::raw::*;
-use crate::{Outcome, noise};
+use crate::{TestResult, random_bytes};
 
 async fn call(
     mut over: Http2,
@@ -28,28 +28,31 @@ async fn call(
     Ok(over.send_request(request.body(body.into())?).await?.into_body())
 }
 
-/// None if the call has ended.
+/// Returns `None` if the call has ended.
 async fn next_message(stream: &mut Incoming) -> anyhow::Result<Option<Bytes>> {
     Ok(stream.frame().await.transpose()?.and_then(|frame| frame.into_data().ok()))
 }
 
-/// Gives node 1 the least memory that it can have.
-pub async fn start_small() -> anyhow::Result<Cluster> {
+/// Starts a cluster in which node 1 has the smallest allowed memory budget.
+pub async fn start_with_min_memory() -> anyhow::Result<Cluster> {
     let mut cluster = Cluster::start_in(Sandbox::new()?).await?;
     cluster.reconfigure(1, |config| config.clients.memory_mib = 64.try_into().ok()).await?;
     cluster.await_voting(1).await?;
     Ok(cluster)
 }
 
-/// Opens watchers, which are never idle, until the client has room for a short request and no more.
-pub async fn take_all_memory(cluster: &Cluster, token: &str) -> anyhow::Result<Vec<Incoming>> {
+/// Opens watchers, which never count as idle, until the client's budget fits only a short request.
+pub async fn exhaust_memory_budget(
+    cluster: &Cluster,
+    token: &str,
+) -> anyhow::Result<Vec<Incoming>> {
     let (connection, mut watchers) = (Route::to(cluster, 1).http2().await?, Vec::new());
     loop {
         let create = watch_request(&[b'k'; 60_000]);
         let mut watcher = call(connection.clone(), token, "Watch/Watch", create).await?;
         if next_message(&mut watcher).await?.is_none() {
             watchers.truncate(watchers.len() - 2);
-            // By its answer, the node has seen those two go.
+            // Once this call returns, the node has seen the two dropped watchers close.
             let mut status = call(connection, token, "Maintenance/Status", grpc_frame(&[])).await?;
             next_message(&mut status).await?;
             return Ok(watchers);
@@ -60,7 +63,7 @@ pub async fn take_all_memory(cluster: &Cluster, token: &str) -> anyhow::Result<V
 }
 
 #[tokio::test]
-async fn one_connection_carries_ten_thousand_watchers_and_other_calls() -> Outcome {
+async fn one_connection_carries_ten_thousand_watchers_and_other_calls() -> TestResult {
     let cluster = Cluster::start().await?;
     let token = cluster.troika(&["token", "create", "keys", "--write", "--keys", ""]).await?;
     let (connection, mut watchers) = (Route::to(&cluster, 1).http2().await?, Vec::new());
@@ -84,7 +87,7 @@ async fn one_connection_carries_ten_thousand_watchers_and_other_calls() -> Outco
 }
 
 #[tokio::test]
-async fn renewals_whose_client_does_not_read_keep_no_turn() -> Outcome {
+async fn unread_lease_renewals_do_not_block_other_requests() -> TestResult {
     let cluster = Cluster::start().await?;
     let headers = [("content-type", "application/grpc"), ("token", &cluster.file.token)];
     let block = header_block("POST", "/etcdserverpb.Lease/LeaseKeepAlive", &headers);
@@ -101,14 +104,14 @@ async fn renewals_whose_client_does_not_read_keep_no_turn() -> Outcome {
 }
 
 #[tokio::test]
-async fn a_long_range_arrives_whole_and_one_beyond_the_budget_is_refused_by_name() -> Outcome {
-    let cluster = start_small().await?;
+async fn a_large_range_is_complete_and_one_over_the_budget_gets_a_clear_error() -> TestResult {
+    let cluster = start_with_min_memory().await?;
     let bearer = cluster.bearer();
     let post = async |node, route: &str, body: Value| {
         let line = format!("POST /v3/kv/{route}");
-        cluster.ask(node, &line, &[("authorization", &bearer)], body.to_string()).await
+        cluster.request(node, &line, &[("authorization", &bearer)], body.to_string()).await
     };
-    let value = STANDARD.encode(noise(1, 1_000_000));
+    let value = STANDARD.encode(random_bytes(1, 1_000_000));
     for key in 1..=60 {
         let put = json!({ "key": STANDARD.encode([key]), "value": value });
         assert_eq!(post(0, "put", put).await?.status(), 200);

@@ -1,4 +1,4 @@
-//! A leader's disk that is full, fails or hangs.
+//! Tests a leader whose disk is full, fails or hangs.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -8,11 +8,11 @@ use anyhow::ensure;
 use tokio::process::Command;
 use troika_cluster_tests::{Cluster, children, eventually};
 
-use crate::history::History;
+use crate::history::HistoryRecorder;
 use crate::load::Load;
-use crate::{Outcome, noise, preload};
+use crate::{TestResult, preload, random_bytes};
 
-async fn await_disk_error(cluster: &Cluster, node: usize, text: &str) -> Outcome {
+async fn await_disk_error(cluster: &Cluster, node: usize, text: &str) -> TestResult {
     eventually(async || {
         let status = cluster.status(node).await?;
         ensure!(status.disk_error.as_ref().is_some_and(|why| why.contains(text)), "{status:?}");
@@ -21,33 +21,33 @@ async fn await_disk_error(cluster: &Cluster, node: usize, text: &str) -> Outcome
     .await
 }
 
-/// Returns the leader, and the folder for the switches of `disk_faults.c`.
+/// Returns the leader, and the folder for the files that trigger faults in `disk_faults.c`.
 async fn give_the_leader_a_bad_disk(cluster: &mut Cluster) -> anyhow::Result<(usize, PathBuf)> {
     let dir = cluster.sandbox.dir.path().to_owned();
     let library = preload("disk_faults.c", &dir).await?;
     cluster.kill(0..1).await?;
-    cluster.revive_with(0..1, &[("LD_PRELOAD", &library), ("DISK_FAULTS", &dir)])?;
+    cluster.restart_with_env(0..1, &[("LD_PRELOAD", &library), ("DISK_FAULTS", &dir)])?;
     cluster.await_voting(0).await?;
     for other in cluster.nodes().skip(1).cycle().take(4 * cluster.nodes().len()) {
         if cluster.leader(0).await? == 0 {
             return Ok((0, dir));
         }
         cluster.kill(other..other + 1).await?;
-        cluster.revive(other..other + 1)?;
+        cluster.restart(other..other + 1)?;
         cluster.await_voting(other).await?;
         cluster.get(0, "/_troika/ready").await?;
     }
-    anyhow::bail!("the lead never came round")
+    anyhow::bail!("node 0 never became the leader")
 }
 
 #[tokio::test]
-async fn a_leader_whose_disk_hangs_says_so_and_is_left_behind() -> Outcome {
+async fn a_leader_whose_disk_hangs_reports_it_and_writes_continue() -> TestResult {
     let mut cluster = Cluster::start().await?;
     let (leader, switches) = give_the_leader_a_bad_disk(&mut cluster).await?;
-    let history = History::record(&cluster);
+    let history = HistoryRecorder::record(&cluster);
     let mut load = Load::start(&cluster, 1..2).await?;
     fs::write(switches.join("hang"), "")?;
-    assert_eq!(cluster.put(2, "/large", noise(0, 24_000_000)).await?, 201);
+    assert_eq!(cluster.put(2, "/large", random_bytes(0, 24_000_000)).await?, 201);
     await_disk_error(&cluster, leader, "has not finished").await?;
     load.await_more(1000).await?;
     crate::assert_fails(cluster.troika(&["cluster", "rotate"]).await, "is not ready");
@@ -59,14 +59,14 @@ async fn a_leader_whose_disk_hangs_says_so_and_is_left_behind() -> Outcome {
         Ok(())
     })
     .await?;
-    history.judge(&cluster).await
+    history.verify(&cluster).await
 }
 
 #[tokio::test]
-async fn a_leader_whose_sync_fails_never_tries_it_again() -> Outcome {
+async fn a_leader_whose_sync_fails_never_tries_it_again() -> TestResult {
     let mut cluster = Cluster::start().await?;
     let (leader, switches) = give_the_leader_a_bad_disk(&mut cluster).await?;
-    let history = History::record(&cluster);
+    let history = HistoryRecorder::record(&cluster);
     history.await_service(cluster.nodes()).await?;
     let incarnation: Vec<_> =
         children(cluster.file.nodes[leader].pid).iter().map(|pid| format!("{pid} ")).collect();
@@ -82,13 +82,13 @@ async fn a_leader_whose_sync_fails_never_tries_it_again() -> Outcome {
     assert!(!own.is_empty() && BTreeSet::from_iter(&own).len() == own.len(), "{failures}");
     fs::remove_file(switches.join("fail"))?;
     cluster.await_voting(leader).await?;
-    history.judge(&cluster).await
+    history.verify(&cluster).await
 }
 
 #[tokio::test]
-async fn a_leader_with_no_room_says_so_and_returns_when_there_is() -> Outcome {
+async fn a_leader_with_a_full_disk_reports_it_and_rejoins_when_space_is_freed() -> TestResult {
     let cluster = Cluster::start().await?;
-    let (history, agent) = (History::record(&cluster), cluster.file.nodes[0].pid);
+    let (history, agent) = (HistoryRecorder::record(&cluster), cluster.file.nodes[0].pid);
     assert_eq!(cluster.leader(0).await?, 0);
     let limit_file_size = async |bytes: &str| {
         for pid in children(agent).into_iter().chain([agent]) {
@@ -100,7 +100,7 @@ async fn a_leader_with_no_room_says_so_and_returns_when_there_is() -> Outcome {
         anyhow::Ok(())
     };
     limit_file_size("1000000").await?;
-    assert_eq!(cluster.put(1, "/large", noise(0, 3_000_000)).await?, 201);
+    assert_eq!(cluster.put(1, "/large", random_bytes(0, 3_000_000)).await?, 201);
     await_disk_error(&cluster, 0, "File too large").await?;
     history.await_service(cluster.nodes().skip(1)).await?;
     assert!(
@@ -110,9 +110,9 @@ async fn a_leader_with_no_room_says_so_and_returns_when_there_is() -> Outcome {
 
     limit_file_size("unlimited").await?;
     cluster.await_voting(0).await?;
-    // The write that ended the incarnation, besides the next one's trial of the disk.
+    // The events must name the write that failed first, not only the disk check after the restart.
     let events = cluster.troika(&["events"]).await?;
     let is_cause = |line: &str| line.contains("cannot use its disk") && !line.contains("8 MiB");
     assert!(events.lines().any(is_cause), "{events}");
-    history.judge(&cluster).await
+    history.verify(&cluster).await
 }

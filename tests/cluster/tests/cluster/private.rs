@@ -1,17 +1,17 @@
-//! No private folder becomes public unless that is asked for by name.
+//! Tests that a private folder becomes public only through `--make-public`.
 
 use std::os::unix::fs::symlink;
 
 use troika_cluster_tests::Cluster;
 
-use crate::{Outcome, assert_fails, write_files};
+use crate::{TestResult, assert_fails, write_files};
 
-async fn pay(cluster: &Cluster) -> anyhow::Result<u16> {
+async fn private_page_status(cluster: &Cluster) -> anyhow::Result<u16> {
     Ok(cluster.get(1, "/staff/pay.txt").await?.status().as_u16())
 }
 
 #[tokio::test]
-async fn no_deployment_rollback_or_older_draft_uncovers_a_folder() -> Outcome {
+async fn no_deployment_rollback_or_older_draft_exposes_a_private_folder() -> TestResult {
     let cluster = Cluster::start().await?;
     let troika = async |line: &str| cluster.troika(&Vec::from_iter(line.split(' '))).await;
     for version in ["1", "2"] {
@@ -20,18 +20,21 @@ async fn no_deployment_rollback_or_older_draft_uncovers_a_folder() -> Outcome {
     }
     let owner = cluster.bearer();
     let begun =
-        cluster.ask(0, "POST /_troika/site/drafts", &[("authorization", &owner)], "").await?;
+        cluster.request(0, "POST /_troika/site/drafts", &[("authorization", &owner)], "").await?;
     let draft = serde_json::from_slice::<serde_json::Value>(begun.body())?["draft"].to_string();
     let in_draft = [("authorization", &*owner), ("troika-draft", &draft)];
-    cluster.ask(0, "PUT /staff/pay.txt", &in_draft, "3").await?;
+    cluster.request(0, "PUT /staff/pay.txt", &in_draft, "3").await?;
 
     write_files(&cluster, &[("private.toml", b"private = ['/staff/']")])?;
     troika("site rules private.toml").await?;
-    assert_eq!(cluster.ask(0, "POST /_troika/site/publish", &in_draft, "").await?.status(), 204);
+    assert_eq!(
+        cluster.request(0, "POST /_troika/site/publish", &in_draft, "").await?.status(),
+        204
+    );
     for expected in ["3", "2", "1"] {
-        assert_eq!(pay(&cluster).await?, 401);
+        assert_eq!(private_page_status(&cluster).await?, 401);
         assert_eq!(
-            cluster.ask(2, "GET /staff/pay.txt", &in_draft[..1], "").await?.body(),
+            cluster.request(2, "GET /staff/pay.txt", &in_draft[..1], "").await?.body(),
             expected
         );
         troika("site rollback").await?;
@@ -43,19 +46,19 @@ async fn no_deployment_rollback_or_older_draft_uncovers_a_folder() -> Outcome {
         assert_fails(troika(line).await, "would make /staff/ public");
         assert_fails(troika(&format!("{line} --make-public /other/")).await, "would make /staff/");
     }
-    assert_eq!(pay(&cluster).await?, 401);
+    assert_eq!(private_page_status(&cluster).await?, 401);
     assert!(troika("site deploy site --make-public /staff").await?.contains("/staff is public"));
-    assert_eq!(pay(&cluster).await?, 200);
+    assert_eq!(private_page_status(&cluster).await?, 200);
     assert!(troika("audit --last 1").await?.contains("published, making /staff public"));
     Ok(())
 }
 
 #[tokio::test]
-async fn a_rule_without_effect_is_refused_with_its_line() -> Outcome {
+async fn a_rule_without_effect_is_refused_with_its_line() -> TestResult {
     let cluster = Cluster::start().await?;
     write_files(&cluster, &[("site/staff/pay.txt", b""), ("site/my staff/a", b"")])?;
     cluster.troika(&["site", "deploy", "site"]).await?;
-    for (rules, complaint) in [
+    for (rules, error_text) in [
         ("private = [\n'/staff/',\n'/my%20staff/']", "line 3: \"/my%20staff/\" matches no page"),
         ("# private = ['/Staff']\r\nprivate = ['/Staff']", "line 2: \"/Staff\" matches no page"),
         ("\nnot_found = '/404.html'", "line 2: \"/404.html\" matches no page"),
@@ -64,8 +67,8 @@ async fn a_rule_without_effect_is_refused_with_its_line() -> Outcome {
         ("[headers.'/']\nfallback = '/staff/pay.txt'", "line 2: \"fallback\" is a setting"),
     ] {
         write_files(&cluster, &[("site/troika.toml", rules.as_bytes())])?;
-        assert_fails(cluster.troika(&["site", "deploy", "site"]).await, complaint);
-        assert_fails(cluster.troika(&["site", "rules", "site/troika.toml"]).await, complaint);
+        assert_fails(cluster.troika(&["site", "deploy", "site"]).await, error_text);
+        assert_fails(cluster.troika(&["site", "rules", "site/troika.toml"]).await, error_text);
     }
     std::fs::remove_file(cluster.sandbox.dir.path().join("site/troika.toml"))?;
 
@@ -86,7 +89,7 @@ async fn a_rule_without_effect_is_refused_with_its_line() -> Outcome {
 }
 
 #[tokio::test]
-async fn neither_a_link_nor_a_new_name_uncovers_a_folder() -> Outcome {
+async fn neither_a_symlink_nor_a_rename_exposes_a_private_folder() -> TestResult {
     let cluster = Cluster::start().await?;
     let troika = async |line: &str| cluster.troika(&Vec::from_iter(line.split(' '))).await;
     let site = cluster.sandbox.dir.path().join("site");

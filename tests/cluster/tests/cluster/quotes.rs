@@ -4,18 +4,18 @@ use std::path::PathBuf;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use crate::{Outcome, assert_fails, run};
+use crate::{TestResult, assert_fails, run};
 
 const STATUS: [&str; 2] = ["--allow-tcb", "ConfigurationAndSWHardeningNeeded"];
 const AT: [&str; 2] = ["--at", "2025-07-01T00:00:00Z"];
 const MEASUREMENT: &str = "33d8736db756ed4997e04ba358d27833188f1932ff7b1d156904d3f560452fbb";
 
 #[tokio::test]
-async fn a_real_quote_is_accepted_only_whole_in_time_and_by_the_policy() -> Outcome {
+async fn a_real_quote_is_accepted_only_if_intact_current_and_allowed_by_the_policy() -> TestResult {
     let sample = std::env::var_os("TROIKA_TEST_QUOTE")
         .map_or("../../../shared/attestation".into(), PathBuf::from);
     let Ok(quote) = std::fs::read(sample.join("sgx_quote.bin")) else {
-        // Not through `eprintln`, which the test harness would swallow.
+        // This avoids `eprintln`, whose output the test harness captures.
         let skipped = b"skipped the real quote: TROIKA_TEST_QUOTE names no folder that has it\n";
         return Ok(std::io::Write::write_all(&mut std::io::stderr(), skipped)?);
     };
@@ -36,28 +36,33 @@ async fn a_real_quote_is_accepted_only_whole_in_time_and_by_the_policy() -> Outc
         ];
         run("troika", &[&files[..], flags.as_flattened()].concat()).await
     };
-    let judge = async |flags: &[[&str; 2]]| verify(&quote, collateral.as_bytes(), flags).await;
+    let verify_sample =
+        async |flags: &[[&str; 2]]| verify(&quote, collateral.as_bytes(), flags).await;
 
-    let printed = judge(&[AT, STATUS, ["--mrenclave", &MEASUREMENT.to_uppercase()]]).await?;
+    let printed =
+        verify_sample(&[AT, STATUS, ["--mrenclave", &MEASUREMENT.to_uppercase()]]).await?;
     assert!(
         printed.contains(MEASUREMENT) && printed.contains("INTEL-SA-00289, INTEL-SA-00615"),
         "{printed}"
     );
-    assert_fails(judge(&[AT]).await, "TCB status ConfigurationAndSWHardeningNeeded is not allowed");
-    assert_fails(judge(&[AT, ["--allow-tcb", "OutOfDate"]]).await, "is not allowed");
-    assert_fails(judge(&[STATUS]).await, "the collateral expired at 2025-07-19T10:01:18Z");
     assert_fails(
-        judge(&[STATUS, ["--at", "2025-06-01T00:00:00Z"]]).await,
+        verify_sample(&[AT]).await,
+        "TCB status ConfigurationAndSWHardeningNeeded is not allowed",
+    );
+    assert_fails(verify_sample(&[AT, ["--allow-tcb", "OutOfDate"]]).await, "is not allowed");
+    assert_fails(verify_sample(&[STATUS]).await, "the collateral expired at 2025-07-19T10:01:18Z");
+    assert_fails(
+        verify_sample(&[STATUS, ["--at", "2025-06-01T00:00:00Z"]]).await,
         "valid only from 2025-06-19T10:56:11Z",
     );
     assert_fails(
-        judge(&[AT, STATUS, ["--mrenclave", &"0".repeat(64)]]).await,
+        verify_sample(&[AT, STATUS, ["--mrenclave", &"0".repeat(64)]]).await,
         "its measurement 33d8",
     );
-    assert_fails(judge(&[AT, STATUS, ["--mrsigner", MEASUREMENT]]).await, "its signer");
+    assert_fails(verify_sample(&[AT, STATUS, ["--mrsigner", MEASUREMENT]]).await, "its signer");
     let one_advisory = file("policy.toml", b"advisories = ['intel-sa-00289']");
     assert_fails(
-        judge(&[AT, STATUS, ["--policy", &one_advisory]]).await,
+        verify_sample(&[AT, STATUS, ["--policy", &one_advisory]]).await,
         "advisory INTEL-SA-00615",
     );
 
@@ -65,8 +70,8 @@ async fn a_real_quote_is_accepted_only_whole_in_time_and_by_the_policy() -> Outc
         .encode_utf16()
         .flat_map(u16::to_le_bytes)
         .collect();
-    for spelt in [hex::encode(&quote) + "\r\n", BASE64_STANDARD.encode(&quote)] {
-        verify(spelt.as_bytes(), &saved_on_windows, &[AT, STATUS]).await?;
+    for encoded in [hex::encode(&quote) + "\r\n", BASE64_STANDARD.encode(&quote)] {
+        verify(encoded.as_bytes(), &saved_on_windows, &[AT, STATUS]).await?;
     }
     for position in [48 + 64, 48 + 320, 500, 700] {
         let mut altered = quote.clone();
@@ -79,11 +84,11 @@ async fn a_real_quote_is_accepted_only_whole_in_time_and_by_the_policy() -> Outc
     for length in [0, 47, 436, quote.len() - 1] {
         assert_fails(
             verify(&quote[..length], collateral.as_bytes(), &[AT, STATUS]).await,
-            "no DCAP quote",
+            "not a DCAP quote",
         );
     }
-    let flattering = collateral.replace("ConfigurationAndSWHardeningNeeded", "UpToDate");
-    assert_fails(verify(&quote, flattering.as_bytes(), &[AT]).await, "does not verify");
-    assert_fails(verify(&quote, b"{}", &[AT]).await, "is no collateral in JSON");
+    let forged = collateral.replace("ConfigurationAndSWHardeningNeeded", "UpToDate");
+    assert_fails(verify(&quote, forged.as_bytes(), &[AT]).await, "does not verify");
+    assert_fails(verify(&quote, b"{}", &[AT]).await, "is not collateral in JSON");
     Ok(())
 }

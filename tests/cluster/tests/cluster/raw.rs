@@ -1,4 +1,4 @@
-//! Connections from a chosen loopback address, and HTTP/2 as no library would send it.
+//! Opens connections from a chosen loopback address, and builds raw HTTP/2 frames.
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::pin::Pin;
@@ -78,7 +78,7 @@ pub fn preface(window: u32) -> Vec<u8> {
     [&b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"[..], &settings, &update].concat()
 }
 
-/// Seven bits at a time, as in protobuf and HPACK.
+/// Encodes seven bits per byte, as in protobuf and HPACK.
 fn varint(mut number: usize) -> Vec<u8> {
     let mut bytes = Vec::new();
     while number > 127 {
@@ -89,7 +89,7 @@ fn varint(mut number: usize) -> Vec<u8> {
     bytes
 }
 
-/// A header in HPACK. If it `is_indexed`, the byte 0xBE repeats it.
+/// Encodes a literal HPACK header. If `is_indexed` is set, the byte 0xBE then repeats it.
 pub fn literal(name: &str, value: &str, is_indexed: bool) -> Vec<u8> {
     let text = |text: &str| match text.len().checked_sub(127) {
         None => [&[text.len() as u8], text.as_bytes()].concat(),

@@ -1,4 +1,4 @@
-//! A relay between each pair of nodes, which can lose what they send.
+//! A TCP relay between each pair of nodes, which can drop their traffic.
 
 use std::collections::BTreeSet;
 
@@ -10,9 +10,9 @@ use tokio::task::JoinSet;
 use troika_agent::NodeConfig;
 use troika_cluster_tests::Cluster;
 
-use crate::Outcome;
+use crate::TestResult;
 
-/// From the first node to the second, nothing gets through.
+/// The directions, as (sender, receiver), in which all traffic is dropped.
 pub type Cuts = BTreeSet<(usize, usize)>;
 
 pub struct Relays {
@@ -34,7 +34,7 @@ impl Relays {
             }
             config.save(&node.dir)?;
         }
-        cluster.revive(cluster.nodes())?;
+        cluster.restart(cluster.nodes())?;
         Ok(Self { cuts, _tasks: tasks })
     }
 }
@@ -64,13 +64,13 @@ async fn relay(
 async fn pump(
     mut from: ReadHalf<'_>,
     mut to: WriteHalf<'_>,
-    way: (usize, usize),
+    direction: (usize, usize),
     mut cuts: watch::Receiver<Cuts>,
-) -> Outcome {
+) -> TestResult {
     let mut buffer = vec![0; 65_536];
     while let length @ 1.. = from.read(&mut buffer).await? {
-        if cuts.borrow().contains(&way) {
-            return Ok(cuts.wait_for(|cuts| !cuts.contains(&way)).await.map(drop)?);
+        if cuts.borrow().contains(&direction) {
+            return Ok(cuts.wait_for(|cuts| !cuts.contains(&direction)).await.map(drop)?);
         }
         to.write_all(&buffer[..length]).await?;
     }

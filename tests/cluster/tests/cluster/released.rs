@@ -1,4 +1,5 @@
-//! Data that a release stored opens whole. tests/fixtures/format-1 has the samples.
+//! Tests that data stored by an earlier release opens intact. The samples are in
+//! tests/fixtures/format-1.
 
 mod items;
 mod sample;
@@ -15,39 +16,40 @@ use tokio::net::TcpStream;
 use tokio::time::sleep;
 use troika_agent::{DATA, NodeConfig, REPLICA_SEALED, SEALED};
 use troika_cluster_tests::fleet::{ALL, Fleet};
-use troika_cluster_tests::{Cluster, Sandbox, built, eventually};
+use troika_cluster_tests::{Cluster, Sandbox, binary_path, eventually};
 
-use self::items::History;
-use self::sample::{Expected, Folder, recovery};
-use self::session::Session;
-use crate::Outcome;
+use self::items::OldRevisions;
+use self::sample::{DevFolder, ExpectedData, recovery};
+use self::session::ClusterClient;
+use crate::TestResult;
 
 /// Longer than a node waits before it saves its state.
 const SETTLING_TIME: Duration = Duration::from_secs(4);
 
-async fn opens_whole(name: &str) -> Outcome {
+async fn assert_opens_intact(name: &str) -> TestResult {
     let sandbox = Sandbox::new()?;
-    let Folder { options, nodes, expected } = Folder::unpack(name, &sandbox).await?;
-    let mut cluster = Cluster::start_by("troika", options.clone(), sandbox).await?;
-    // An epoch's start in the log has the digest of the release's state, and replay ends at a mismatch.
+    let DevFolder { options, nodes, expected } = DevFolder::unpack(name, &sandbox).await?;
+    let mut cluster = Cluster::start_program("troika", options.clone(), sandbox).await?;
+    // The log records the old release's state digest at each epoch start, and replay stops at a
+    // mismatch.
     for (dir, node) in nodes.iter().zip(&expected.nodes) {
         assert!(node.saved.epoch < node.recovered.epoch && node.recovered.replayed > 0);
         assert_eq!(recovery(dir).await?, node.recovered, "{}", dir.display());
     }
-    let session = Session::open(&options.dir.join("cluster.json"))?;
-    items::check_stored(&session, &expected, History::Kept).await?;
+    let session = ClusterClient::open(&options.dir.join("cluster.json"))?;
+    items::check_stored(&session, &expected, OldRevisions::Kept).await?;
     items::change(&session, &expected).await?;
     assert_no_repair(&session, &nodes).await?;
 
     cluster.kill(cluster.nodes()).await?;
     let (_, sandbox) = cluster.stop(Signal::SIGTERM).await?;
-    let _cluster = Cluster::start_by("troika", options, sandbox).await?;
+    let _cluster = Cluster::start_program("troika", options, sandbox).await?;
     items::check_changed(&session, &expected).await?;
     assert_no_repair(&session, &nodes).await
 }
 
-/// A node that has set its data aside says so in an alarm, which outlasts the files.
-async fn assert_no_repair(session: &Session, nodes: &[PathBuf]) -> Outcome {
+/// A node that has moved bad data aside raises an alarm, which remains after the files are gone.
+async fn assert_no_repair(session: &ClusterClient, nodes: &[PathBuf]) -> TestResult {
     for (node, dir) in nodes.iter().enumerate() {
         let status = session.status(node).await?;
         assert!(status.alarms.is_empty() && status.disk_error.is_none(), "{status:?}");
@@ -60,24 +62,24 @@ async fn assert_no_repair(session: &Session, nodes: &[PathBuf]) -> Outcome {
 }
 
 #[tokio::test]
-async fn a_killed_hybster_cluster_opens_whole() -> Outcome {
-    opens_whole("hybster").await
+async fn a_killed_hybster_cluster_opens_intact() -> TestResult {
+    assert_opens_intact("hybster").await
 }
 
 #[tokio::test]
-async fn a_killed_splitbft_cluster_opens_whole() -> Outcome {
-    opens_whole("splitbft").await
+async fn a_killed_splitbft_cluster_opens_intact() -> TestResult {
+    assert_opens_intact("splitbft").await
 }
 
 #[tokio::test]
-async fn a_replay_that_differs_in_one_byte_ends_before_the_last_epoch() -> Outcome {
+async fn a_replay_that_differs_in_one_byte_ends_before_the_last_epoch() -> TestResult {
     let sandbox = Sandbox::new()?;
-    let Folder { nodes, expected, .. } = Folder::unpack("hybster", &sandbox).await?;
+    let DevFolder { nodes, expected, .. } = DevFolder::unpack("hybster", &sandbox).await?;
     let mut running = Vec::new();
     for dir in &nodes {
-        let program = Some(built("troika-diverging-replica")?);
+        let program = Some(binary_path("troika-diverging-replica")?);
         NodeConfig { program, ..NodeConfig::load(dir)? }.save(dir)?;
-        running.push(Cluster::node(dir)?);
+        running.push(Cluster::spawn_node(dir)?);
     }
     for (dir, node) in nodes.iter().zip(&expected.nodes) {
         let reached = recovery(dir).await?;
@@ -88,27 +90,27 @@ async fn a_replay_that_differs_in_one_byte_ends_before_the_last_epoch() -> Outco
 }
 
 #[tokio::test]
-async fn a_backup_restores_whole() -> Outcome {
+async fn a_backup_restores_intact() -> TestResult {
     let mut fleet = Fleet::blank(ALL.len()).await?;
-    let expected = Expected::unpack("backup", &fleet.path("")).await?;
+    let expected = ExpectedData::unpack("backup", &fleet.path("")).await?;
     let shares = std::fs::read_dir(fleet.path("shares"))?.take(2);
     let shares = shares.map(|it| format!("--share shares/{}", it.unwrap().file_name().display()));
     let shares = shares.collect::<Vec<_>>().join(" ");
     let verified = fleet.troika(&format!("backup verify backup {shares}")).await?;
     assert!(verified.contains("entries decrypt"), "{verified}");
-    fleet.describe("cluster.toml", &ALL, "")?;
+    fleet.write_spec("cluster.toml", &ALL, "")?;
     fleet.troika(&format!("restore backup --into cluster.toml {shares}")).await?;
 
-    fleet.expect(&ALL, "/", "saved live").await?;
-    let session = Session::open(&fleet.path(".troika/cluster.json"))?;
-    items::check_stored(&session, &expected, History::Compacted).await?;
+    fleet.expect_page(&ALL, "/", "saved live").await?;
+    let session = ClusterClient::open(&fleet.path(".troika/cluster.json"))?;
+    items::check_stored(&session, &expected, OldRevisions::Compacted).await?;
     items::change(&session, &expected).await?;
     let nodes: Vec<_> = ALL.iter().map(|machine| fleet.dir(*machine)).collect();
     assert_no_repair(&session, &nodes).await?;
 
     fleet.kill(&ALL).await?;
     fleet.start(&ALL).await?;
-    fleet.expect(&ALL, "/", "saved previous").await?;
+    fleet.expect_page(&ALL, "/", "saved previous").await?;
     items::check_changed(&session, &expected).await?;
     assert_no_repair(&session, &nodes).await
 }
@@ -122,12 +124,13 @@ fn stored_files(node: &Path) -> anyhow::Result<BTreeMap<PathBuf, Vec<u8>>> {
     paths.into_iter().map(|path| Ok((path.clone(), std::fs::read(path)?))).collect()
 }
 
-/// So the release can still open its folder, if the upgrade is called off.
-async fn leaves_its_files_alone(name: &str, has_older_peers: bool) -> Outcome {
+/// The files must not change, so that the old release can still open them if the upgrade is
+/// cancelled.
+async fn assert_files_unchanged(name: &str, has_older_peers: bool) -> TestResult {
     let sandbox = Sandbox::new()?;
-    let dir = Folder::unpack(name, &sandbox).await?.nodes.remove(1);
+    let dir = DevFolder::unpack(name, &sandbox).await?.nodes.remove(1);
     let (before, peer) = (stored_files(&dir)?, NodeConfig::load(&dir)?.peer);
-    let mut node = Cluster::node(&dir)?;
+    let mut node = Cluster::spawn_node(&dir)?;
     let log = || std::fs::read_to_string(dir.join("node.log"));
     eventually(async || {
         let mut call = TcpStream::connect(peer).await?;
@@ -149,13 +152,13 @@ async fn leaves_its_files_alone(name: &str, has_older_peers: bool) -> Outcome {
 }
 
 #[tokio::test]
-async fn a_node_that_starts_alone_leaves_its_files_alone() -> Outcome {
-    leaves_its_files_alone("hybster", false).await?;
-    leaves_its_files_alone("splitbft", false).await
+async fn a_node_without_peers_does_not_change_its_files() -> TestResult {
+    assert_files_unchanged("hybster", false).await?;
+    assert_files_unchanged("splitbft", false).await
 }
 
 #[tokio::test]
-async fn a_node_among_peers_of_the_release_says_so_and_leaves_its_files_alone() -> Outcome {
-    leaves_its_files_alone("hybster", true).await?;
-    leaves_its_files_alone("splitbft", true).await
+async fn a_node_with_older_peers_logs_it_and_does_not_change_its_files() -> TestResult {
+    assert_files_unchanged("hybster", true).await?;
+    assert_files_unchanged("splitbft", true).await
 }

@@ -8,21 +8,21 @@ use troika_agent::NodeConfig;
 use troika_cluster_tests::{Cluster, alter, eventually, peak_memory_mib};
 use troika_wire::health::Phase;
 
-use crate::history::History;
+use crate::history::HistoryRecorder;
 use crate::load::Load;
-use crate::{Outcome, converse};
+use crate::{TestResult, send_raw};
 
-async fn kill_one_and_then_all(rounds: usize) -> Outcome {
+async fn kill_one_and_then_all(rounds: usize) -> TestResult {
     let mut cluster = Cluster::start().await?;
-    let history = History::record(&cluster);
+    let history = HistoryRecorder::record(&cluster);
     for victim in cluster.nodes().cycle().take(rounds) {
         for victims in [victim..victim + 1, cluster.nodes()] {
             history.await_service(cluster.nodes()).await?;
             cluster.kill(victims.clone()).await?;
-            cluster.revive(victims)?;
+            cluster.restart(victims)?;
         }
     }
-    history.judge(&cluster).await?;
+    history.verify(&cluster).await?;
     for node in cluster.nodes() {
         let status = cluster.status(node).await?;
         assert!(status.epoch > 2 * rounds as u64 && status.alarms.is_empty(), "{status:?}");
@@ -31,23 +31,23 @@ async fn kill_one_and_then_all(rounds: usize) -> Outcome {
 }
 
 #[tokio::test]
-async fn no_write_is_lost_when_one_node_and_then_all_are_killed() -> Outcome {
+async fn no_write_is_lost_when_one_node_and_then_all_are_killed() -> TestResult {
     kill_one_and_then_all(2).await
 }
 
 #[tokio::test]
 #[ignore = "a long run, for `make test-full`"]
-async fn no_write_is_lost_in_fifty_rounds_of_killing() -> Outcome {
+async fn no_write_is_lost_in_fifty_rounds_of_killing() -> TestResult {
     kill_one_and_then_all(50).await
 }
 
-async fn start_one_by_one(pause: Duration) -> Outcome {
+async fn start_one_by_one(pause: Duration) -> TestResult {
     let mut cluster = Cluster::start().await?;
-    let (history, last) = (History::record(&cluster), cluster.nodes().len() - 1);
+    let (history, last) = (HistoryRecorder::record(&cluster), cluster.nodes().len() - 1);
     history.await_service(cluster.nodes()).await?;
     cluster.kill(cluster.nodes()).await?;
     for node in 0..last {
-        cluster.revive(node..node + 1)?;
+        cluster.restart(node..node + 1)?;
         tokio::time::sleep(pause).await;
     }
     eventually(async || {
@@ -65,26 +65,26 @@ async fn start_one_by_one(pause: Duration) -> Outcome {
     assert_eq!(refusal.status(), 503);
     assert!(String::from_utf8_lossy(refusal.body()).contains(&format!("waiting for node {last}.")));
 
-    cluster.revive(last..last + 1)?;
-    history.judge(&cluster).await
+    cluster.restart(last..last + 1)?;
+    history.verify(&cluster).await
 }
 
 #[tokio::test]
-async fn a_cold_start_waits_for_every_node_and_says_for_whom() -> Outcome {
+async fn a_cold_start_waits_for_every_node_and_names_the_missing_one() -> TestResult {
     start_one_by_one(Duration::ZERO).await
 }
 
 #[tokio::test]
 #[ignore = "a long run, for `make test-full`"]
-async fn nodes_may_start_minutes_apart() -> Outcome {
+async fn nodes_may_start_minutes_apart() -> TestResult {
     start_one_by_one(Duration::from_secs(61)).await
 }
 
 #[tokio::test]
 async fn a_retry_runs_once_through_any_node_after_a_power_failure_and_under_a_wrong_clock()
--> Outcome {
+-> TestResult {
     let mut cluster = Cluster::start().await?;
-    let history = History::record(&cluster);
+    let history = HistoryRecorder::record(&cluster);
     let put = async |cluster: &Cluster, node, key: &str, body: &str| {
         let head = format!(
             "PUT /page HTTP/1.1\r\nHost: a\r\nConnection: close\r\nIdempotency-Key: {key}\r\n"
@@ -94,7 +94,7 @@ async fn a_retry_runs_once_through_any_node_after_a_power_failure_and_under_a_wr
             cluster.file.token,
             body.len()
         );
-        converse(cluster, node, (head + &rest).as_bytes())
+        send_raw(cluster, node, (head + &rest).as_bytes())
             .await
             .map(|answer| answer[9..12].to_owned())
     };
@@ -102,13 +102,13 @@ async fn a_retry_runs_once_through_any_node_after_a_power_failure_and_under_a_wr
     assert_eq!(put(&cluster, 0, "first", &long).await?, "201");
     assert_eq!(cluster.put(1, "/page", "later").await?, 204);
 
-    // If the cluster believed this clock, the key would expire.
+    // If the cluster trusted this clock, the idempotency key would expire.
     cluster.kill(cluster.nodes()).await?;
     let dir = &cluster.file.nodes[0].dir;
     let mut config = NodeConfig::load(dir)?;
     alter(&mut config, "troika-wrong-clock-replica")?;
     config.save(dir)?;
-    cluster.revive(cluster.nodes())?;
+    cluster.restart(cluster.nodes())?;
     history.await_service(cluster.nodes()).await?;
     tokio::time::sleep(Duration::from_millis(2500)).await;
 
@@ -116,14 +116,14 @@ async fn a_retry_runs_once_through_any_node_after_a_power_failure_and_under_a_wr
     assert_eq!(put(&cluster, 1, "first", &long.replacen('x', "y", 1)).await?, "422");
     assert_eq!(put(&cluster, 1, &"k".repeat(256), "").await?, "400");
     assert_eq!(cluster.get(0, "/page").await?.body(), "later");
-    history.judge(&cluster).await
+    history.verify(&cluster).await
 }
 
 #[tokio::test]
 #[ignore = "a long run, for `make test-full`"]
-async fn a_node_paused_through_100_000_writes_catches_up_and_no_node_swells() -> Outcome {
+async fn a_node_paused_through_100_000_writes_catches_up_in_bounded_memory() -> TestResult {
     let cluster = Cluster::start().await?;
-    let (history, paused) = (History::record(&cluster), cluster.nodes().len() - 1);
+    let (history, paused) = (HistoryRecorder::record(&cluster), cluster.nodes().len() - 1);
     let mut load = Load::start(&cluster, (0..paused).flat_map(|node| [node; 8])).await?;
     cluster.signal(paused, SIGSTOP)?;
     for _ in 0..10 {
@@ -141,5 +141,5 @@ async fn a_node_paused_through_100_000_writes_catches_up_and_no_node_swells() ->
         let peak = peak_memory_mib(node.pid)?;
         assert!(peak < 320, "node {} took {peak} MiB", node.id);
     }
-    history.judge(&cluster).await
+    history.verify(&cluster).await
 }

@@ -1,16 +1,16 @@
-//! A token opens pages, keys or one app, and nothing that was not asked for.
+//! Tests that a token grants access only to the pages, keys or app in its scope.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 use tokio::process::Command;
-use troika_cluster_tests::{Cluster, built};
+use troika_cluster_tests::{Cluster, binary_path};
 
-use crate::{Outcome, assert_fails, write_files};
+use crate::{TestResult, assert_fails, write_files};
 
 async fn status(cluster: &Cluster, token: &str, line: &str, body: String) -> anyhow::Result<u16> {
     let bearer = format!("Bearer {token}");
-    Ok(cluster.ask(1, line, &[("authorization", &bearer)], body).await?.status().as_u16())
+    Ok(cluster.request(1, line, &[("authorization", &bearer)], body).await?.status().as_u16())
 }
 
 async fn put_key(cluster: &Cluster, token: &str, key: &[u8]) -> anyhow::Result<u16> {
@@ -19,9 +19,10 @@ async fn put_key(cluster: &Cluster, token: &str, key: &[u8]) -> anyhow::Result<u
 }
 
 #[tokio::test]
-async fn pages_and_keys_are_separate_scopes() -> Outcome {
+async fn pages_and_keys_are_separate_scopes() -> TestResult {
     let cluster = Cluster::start().await?;
-    // Each with whether it may write a page, and the keys /registry/a, registry-a and other.
+    // Each case lists whether the token may write a page, and the keys /registry/a, registry-a and
+    // other.
     for (flags, allowed) in [
         (&["site"][..], [true, false, false, false]),
         (&["folder", "--prefix", "/registry"], [true, false, false, false]),
@@ -56,7 +57,7 @@ async fn pages_and_keys_are_separate_scopes() -> Outcome {
     let binary = json!({ "name": "binary", "access": "write", "keys": { "base64": "//8=" } });
     let owner = cluster.bearer();
     let headers = [("authorization", &*owner)];
-    let made = cluster.ask(0, "POST /_troika/tokens", &headers, binary.to_string());
+    let made = cluster.request(0, "POST /_troika/tokens", &headers, binary.to_string());
     let made: Value = serde_json::from_slice(made.await?.body())?;
     let token = made["token"].as_str().unwrap();
     assert_eq!(put_key(&cluster, token, b"\xff\xff\x00").await?, 200);
@@ -65,7 +66,7 @@ async fn pages_and_keys_are_separate_scopes() -> Outcome {
 }
 
 #[tokio::test]
-async fn a_job_deploys_its_app_with_a_token_from_a_flag_or_a_variable() -> Outcome {
+async fn a_job_deploys_its_app_with_a_token_from_a_flag_or_a_variable() -> TestResult {
     let cluster = Cluster::start().await?;
     let token = cluster.troika(&["token", "create", "ci", "--app", "/api/"]).await?;
     let code = |text| {
@@ -84,7 +85,7 @@ async fn a_job_deploys_its_app_with_a_token_from_a_flag_or_a_variable() -> Outco
         ],
     )?;
     let job = async |token: &str, line: &str| {
-        let mut command = Command::new(built("troika")?);
+        let mut command = Command::new(binary_path("troika")?);
         command.current_dir(cluster.sandbox.dir.path()).env("TROIKA_TOKEN", token);
         let output =
             command.args(["--cluster", "public.json"]).args(line.split(' ')).output().await?;

@@ -1,14 +1,14 @@
-//! The site, through HTTPS.
+//! Tests storing and serving pages over HTTPS.
 
 use hyper::Method;
 use tokio::io::AsyncWriteExt;
 use troika_cluster_tests::{Cluster, eventually, peak_memory_mib};
 use troika_operations::site::{CHUNK_BYTES, PAGE_BYTES_MAX};
 
-use crate::{Outcome, converse, curl, head, noise};
+use crate::{TestResult, curl, random_bytes, request_head, send_raw};
 
 #[tokio::test]
-async fn a_page_stored_through_one_node_is_served_by_all() -> Outcome {
+async fn a_page_stored_through_one_node_is_served_by_all() -> TestResult {
     let cluster = Cluster::start().await?;
     for (version, writer) in cluster.nodes().enumerate() {
         let page = format!("<p>version {version}</p>");
@@ -44,7 +44,7 @@ async fn a_page_stored_through_one_node_is_served_by_all() -> Outcome {
 }
 
 #[tokio::test]
-async fn curl_stores_pages_with_the_token_and_only_with_it() -> Outcome {
+async fn curl_stores_pages_with_the_token_and_only_with_it() -> TestResult {
     let cluster = Cluster::start().await?;
     std::fs::write(cluster.sandbox.dir.path().join("note.txt"), "note ")?;
     let token = &cluster.file.token;
@@ -91,16 +91,16 @@ async fn curl_stores_pages_with_the_token_and_only_with_it() -> Outcome {
 }
 
 #[tokio::test]
-async fn pages_of_any_length_come_back_whole() -> Outcome {
+async fn pages_of_any_length_come_back_whole() -> TestResult {
     let cluster = Cluster::start().await?;
     for length in [0, 1, CHUNK_BYTES - 1, CHUNK_BYTES, CHUNK_BYTES + 1, 2 * CHUNK_BYTES, 10_000_000]
     {
-        let (path, page) = (format!("/{length}"), noise(1, length));
+        let (path, page) = (format!("/{length}"), random_bytes(1, length));
         assert_eq!(cluster.put(1, &path, page.clone()).await?, 201);
         assert!(*cluster.get(2, &path).await?.body() == page, "{length} bytes");
     }
 
-    // So many at once that their replies do not fit in one bundle's.
+    // Send so many reads at once that their replies exceed the reply limit of one bundle.
     let mut readers = tokio::task::JoinSet::new();
     let mut connections = Vec::new();
     for _ in 0..40 {
@@ -112,18 +112,18 @@ async fn pages_of_any_length_come_back_whole() -> Outcome {
         });
     }
     for response in readers.join_all().await {
-        assert!(*response?.body() == noise(1, 2 * CHUNK_BYTES));
+        assert!(*response?.body() == random_bytes(1, 2 * CHUNK_BYTES));
     }
 
-    let chunked = head(&cluster, "PUT /chunked", "Transfer-Encoding: chunked\r\n")
+    let chunked = request_head(&cluster, "PUT /chunked", "Transfer-Encoding: chunked\r\n")
         + "2\r\nab\r\n1\r\nc\r\n0\r\n\r\n";
-    assert!(converse(&cluster, 0, chunked.as_bytes()).await?.starts_with("HTTP/1.1 201"));
+    assert!(send_raw(&cluster, 0, chunked.as_bytes()).await?.starts_with("HTTP/1.1 201"));
     assert_eq!(cluster.get(1, "/chunked").await?.body(), "abc");
     Ok(())
 }
 
 #[tokio::test]
-async fn an_upload_that_is_cut_short_changes_nothing() -> Outcome {
+async fn an_upload_that_is_cut_short_changes_nothing() -> TestResult {
     let cluster = Cluster::start().await?;
     cluster.put(0, "/page", "old").await?;
     let used = async || anyhow::Ok(cluster.troika(&["site", "show"]).await?);
@@ -131,9 +131,11 @@ async fn an_upload_that_is_cut_short_changes_nothing() -> Outcome {
     for sent in [10, 3 * CHUNK_BYTES] {
         let mut stream = cluster.client.handshake(&cluster.file.nodes[0].url).await?;
         stream
-            .write_all(head(&cluster, "PUT /page", "Content-Length: 9000000\r\n").as_bytes())
+            .write_all(
+                request_head(&cluster, "PUT /page", "Content-Length: 9000000\r\n").as_bytes(),
+            )
             .await?;
-        stream.write_all(&noise(0, sent)).await?;
+        stream.write_all(&random_bytes(0, sent)).await?;
         stream.shutdown().await?;
         tokio::io::copy(&mut stream, &mut tokio::io::sink()).await.ok();
         assert_eq!(cluster.get(1, "/page").await?.body(), "old");
@@ -146,7 +148,7 @@ async fn an_upload_that_is_cut_short_changes_nothing() -> Outcome {
 }
 
 #[tokio::test]
-async fn what_cannot_be_done_is_refused_by_name() -> Outcome {
+async fn invalid_requests_are_rejected_with_a_reason() -> TestResult {
     let cluster = Cluster::start().await?;
     let too_large = format!("Content-Length: {}\r\nExpect: 100-continue\r\n", PAGE_BYTES_MAX + 1);
     let refusals = [
@@ -170,7 +172,8 @@ async fn what_cannot_be_done_is_refused_by_name() -> Outcome {
         ("GET /page", "", 404, "no such page"),
     ];
     for (start, headers, status, reason) in refusals {
-        let answer = converse(&cluster, 0, head(&cluster, start, headers).as_bytes()).await?;
+        let answer =
+            send_raw(&cluster, 0, request_head(&cluster, start, headers).as_bytes()).await?;
         assert!(
             answer.starts_with(&format!("HTTP/1.1 {status}")) && answer.contains(reason),
             "{start} {headers:.99}: {answer}"
@@ -181,9 +184,9 @@ async fn what_cannot_be_done_is_refused_by_name() -> Outcome {
 
 #[tokio::test]
 #[ignore = "a long run, for `make test-full`"]
-async fn a_page_may_be_as_large_as_stated_and_no_node_swells() -> Outcome {
+async fn a_page_of_the_maximum_size_is_served_in_bounded_memory() -> TestResult {
     let cluster = Cluster::start().await?;
-    let page = noise(2, PAGE_BYTES_MAX as usize + 1);
+    let page = random_bytes(2, PAGE_BYTES_MAX as usize + 1);
     std::fs::write(cluster.sandbox.dir.path().join("largest"), &page[1..])?;
     assert_eq!(
         curl(&cluster, 1, "/", &["-T", "largest", "--oauth2-bearer", &cluster.file.token]).await?,
@@ -191,11 +194,11 @@ async fn a_page_may_be_as_large_as_stated_and_no_node_swells() -> Outcome {
     );
     assert!(*cluster.get(2, "/largest").await?.body() == page.slice(1..));
 
-    // With no length given, the excess shows only at the end.
-    let start = head(&cluster, "PUT /largest", "Transfer-Encoding: chunked\r\n")
+    // Without a Content-Length, the excess is detected only at the end.
+    let start = request_head(&cluster, "PUT /largest", "Transfer-Encoding: chunked\r\n")
         + &format!("{:x}\r\n", page.len());
     let answer =
-        converse(&cluster, 0, &[start.as_bytes(), &page, b"\r\n0\r\n\r\n"].concat()).await?;
+        send_raw(&cluster, 0, &[start.as_bytes(), &page, b"\r\n0\r\n\r\n"].concat()).await?;
     assert!(answer.starts_with("HTTP/1.1 413"), "{answer}");
     for node in &cluster.file.nodes {
         let peak = peak_memory_mib(node.pid)?;

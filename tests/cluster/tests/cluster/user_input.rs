@@ -1,13 +1,13 @@
-//! What an operator gives a command is used as it is, or refused. Nothing is guessed.
+//! Tests that commands use an operator's input unchanged or reject it, and never guess.
 
 use std::process::Stdio;
 
 use tokio::io::AsyncWriteExt;
 use troika_cluster_tests::fleet::{ALL, Fleet};
 
-use crate::{Outcome, assert_fails};
+use crate::{TestResult, assert_fails};
 
-async fn set_secret(fleet: &Fleet, value: &[u8]) -> Outcome {
+async fn set_secret(fleet: &Fleet, value: &[u8]) -> TestResult {
     let mut command = fleet.command("app secret set KEY --at /app")?;
     let mut child = command.stdin(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
     child.stdin.take().unwrap().write_all(value).await?;
@@ -17,7 +17,8 @@ async fn set_secret(fleet: &Fleet, value: &[u8]) -> Outcome {
 }
 
 #[tokio::test]
-async fn text_that_is_not_unicode_is_refused_by_name_and_a_secret_is_not_altered() -> Outcome {
+async fn invalid_unicode_is_rejected_with_the_file_name_and_a_secret_is_not_altered() -> TestResult
+{
     let fleet = Fleet::formed().await?;
     std::fs::create_dir(fleet.path("site"))?;
     std::fs::write(fleet.path("site/index.html"), "page")?;
@@ -45,11 +46,11 @@ async fn text_that_is_not_unicode_is_refused_by_name_and_a_secret_is_not_altered
     assert_fails(set_secret(&fleet, b"caf\xe9").await, "a secret must be text");
     let secret = "one\r\ntwo\rthree\u{fffd}";
     set_secret(&fleet, format!("{secret}\n").as_bytes()).await?;
-    fleet.expect(&ALL, "/app", secret).await
+    fleet.expect_page(&ALL, "/app", secret).await
 }
 
 #[tokio::test]
-async fn backup_takes_no_subcommand_for_a_file_and_replaces_only_its_own_backups() -> Outcome {
+async fn backup_rejects_unknown_subcommands_and_overwrites_only_its_own_backups() -> TestResult {
     let fleet = Fleet::formed().await?;
     for word in ["list", "verfy", "restore"] {
         assert_fails(fleet.troika(&format!("backup {word}")).await, "has no subcommand");
@@ -62,7 +63,7 @@ async fn backup_takes_no_subcommand_for_a_file_and_replaces_only_its_own_backups
     let mut tar = tokio::process::Command::new("tar");
     tar.args(["-xzf", "../fixtures/format-1/backup.tar.gz", "-C"]).arg(fleet.path(""));
     assert!(tar.status().await?.success());
-    for (name, why) in [("cluster.toml", "no Troika backup"), ("backup", "another cluster")] {
+    for (name, why) in [("cluster.toml", "not a Troika backup"), ("backup", "another cluster")] {
         let before = std::fs::read(fleet.path(name))?;
         assert_fails(fleet.troika(&format!("backup {name}")).await, why);
         assert!(std::fs::read(fleet.path(name))? == before);

@@ -1,4 +1,4 @@
-//! HTTP's semantics for stored pages, and what a connection can do.
+//! Tests HTTP semantics for stored pages, and connection features such as pipelining.
 
 use std::fs::File;
 use std::io::Read;
@@ -8,20 +8,20 @@ use http_body_util::BodyExt;
 use hyper::Request;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::Command;
-use troika_agent::client::whole;
+use troika_agent::client::full_body;
 use troika_cluster_tests::Cluster;
 use troika_operations::site::CHUNK_BYTES;
 
-use crate::{Outcome, converse, curl, head, header, noise, write_files};
+use crate::{TestResult, curl, header, random_bytes, request_head, send_raw, write_files};
 
 const LONG_AGO: &str = "Sun, 06 Nov 1994 08:49:37 GMT";
 
 #[tokio::test]
-async fn conditions_hold_for_reads_and_make_writes_compare_and_swap() -> Outcome {
+async fn conditions_hold_for_reads_and_make_writes_compare_and_swap() -> TestResult {
     let cluster = Cluster::start().await?;
     let bearer = cluster.bearer();
     let put = async |node, condition, body: String| {
-        cluster.ask(node, "PUT /page", &[("authorization", &bearer), condition], body).await
+        cluster.request(node, "PUT /page", &[("authorization", &bearer), condition], body).await
     };
     let stored = put(0, ("if-none-match", "*"), "0".into()).await?;
     let page = cluster.get(1, "/page").await?;
@@ -45,7 +45,7 @@ async fn conditions_hold_for_reads_and_make_writes_compare_and_swap() -> Outcome
     ];
     for (conditions, status) in reads {
         assert_eq!(
-            cluster.ask(2, "GET /page", conditions, "").await?.status(),
+            cluster.request(2, "GET /page", conditions, "").await?.status(),
             status,
             "{conditions:?}"
         );
@@ -56,7 +56,7 @@ async fn conditions_hold_for_reads_and_make_writes_compare_and_swap() -> Outcome
         assert_eq!(put(1, condition, "lost".into()).await?.status(), 412);
         assert_eq!(
             cluster
-                .ask(1, "DELETE /page", &[("authorization", &bearer), condition], "")
+                .request(1, "DELETE /page", &[("authorization", &bearer), condition], "")
                 .await?
                 .status(),
             412
@@ -69,8 +69,9 @@ async fn conditions_hold_for_reads_and_make_writes_compare_and_swap() -> Outcome
             let page = cluster.get(node, "/page").await?;
             let next = (str::from_utf8(page.body())?.parse::<u32>()? + 1).to_string();
             let headers = [("authorization", bearer.as_str()), ("if-match", header(&page, "etag"))];
-            added +=
-                usize::from(cluster.ask(node, "PUT /page", &headers, next).await?.status() == 204);
+            added += usize::from(
+                cluster.request(node, "PUT /page", &headers, next).await?.status() == 204,
+            );
         }
         anyhow::Ok(())
     };
@@ -80,13 +81,13 @@ async fn conditions_hold_for_reads_and_make_writes_compare_and_swap() -> Outcome
 }
 
 #[tokio::test]
-async fn ranges_and_gzip_give_the_same_bytes() -> Outcome {
+async fn ranges_and_gzip_give_the_same_bytes() -> TestResult {
     let cluster = Cluster::start().await?;
     for length in [5000, 3 * CHUNK_BYTES + 7] {
-        let page: Bytes = noise(1, length).iter().map(|byte| b'a' + byte % 8).collect();
+        let page: Bytes = random_bytes(1, length).iter().map(|byte| b'a' + byte % 8).collect();
         cluster.put(0, "/page.txt", page.clone()).await?;
         let get =
-            async |headers: &[(&str, &str)]| cluster.ask(1, "GET /page.txt", headers, "").await;
+            async |headers: &[(&str, &str)]| cluster.request(1, "GET /page.txt", headers, "").await;
         let plain = get(&[("accept-encoding", "br, gzip;q=0")]).await?;
         assert!(*plain.body() == page);
 
@@ -130,19 +131,19 @@ async fn ranges_and_gzip_give_the_same_bytes() -> Outcome {
             assert!(*get(ignored).await?.body() == page);
         }
 
-        // The second is the kept copy.
+        // The second response comes from the cached compressed copy.
         for _ in 0..2 {
-            let (packed, mut unpacked) =
+            let (compressed, mut decompressed) =
                 (get(&[("accept-encoding", "deflate, GZIP")]).await?, Vec::new());
-            flate2::read::GzDecoder::new(&packed.body()[..]).read_to_end(&mut unpacked)?;
-            assert!(unpacked == page && packed.body().len() < length * 2 / 3);
+            flate2::read::GzDecoder::new(&compressed.body()[..]).read_to_end(&mut decompressed)?;
+            assert!(decompressed == page && compressed.body().len() < length * 2 / 3);
             assert_eq!(
-                (header(&packed, "content-encoding"), header(&packed, "vary")),
+                (header(&compressed, "content-encoding"), header(&compressed, "vary")),
                 ("gzip", "Accept-Encoding")
             );
-            assert_ne!(header(&packed, "etag"), header(&plain, "etag"));
+            assert_ne!(header(&compressed, "etag"), header(&plain, "etag"));
             assert_eq!(
-                get(&[("accept-encoding", "gzip"), ("if-none-match", header(&packed, "etag"))])
+                get(&[("accept-encoding", "gzip"), ("if-none-match", header(&compressed, "etag"))])
                     .await?
                     .status(),
                 304
@@ -153,22 +154,26 @@ async fn ranges_and_gzip_give_the_same_bytes() -> Outcome {
 }
 
 #[tokio::test]
-async fn a_download_keeps_its_version_while_the_page_is_replaced() -> Outcome {
+async fn a_download_keeps_its_version_while_the_page_is_replaced() -> TestResult {
     let cluster = Cluster::start().await?;
-    let old = noise(1, 12_000_000);
+    let old = random_bytes(1, 12_000_000);
     cluster.put(0, "/film", old.clone()).await?;
-    let download = cluster.connect(1).await?.begin(Request::get("/film").body(whole(""))?).await?;
-    assert_eq!(cluster.put(2, "/film", noise(2, 1_000_000)).await?, 204);
+    let download = cluster
+        .connect(1)
+        .await?
+        .send_streaming(Request::get("/film").body(full_body(""))?)
+        .await?;
+    assert_eq!(cluster.put(2, "/film", random_bytes(2, 1_000_000)).await?, 204);
     assert!(download.into_body().collect().await?.to_bytes() == old);
     Ok(())
 }
 
 #[tokio::test]
-async fn both_versions_of_http_pipeline_expect_and_resume() -> Outcome {
+async fn both_versions_of_http_pipeline_expect_and_resume() -> TestResult {
     let cluster = Cluster::start().await?;
-    write_files(&cluster, &[("upload", &noise(1, 700_000))])?;
+    write_files(&cluster, &[("upload", &random_bytes(1, 700_000))])?;
     for (flag, version) in [("--http1.1", "1.1"), ("--http2", "2")] {
-        let asking = async |more: &[&str]| {
+        let request = async |more: &[&str]| {
             curl(
                 &cluster,
                 0,
@@ -178,34 +183,39 @@ async fn both_versions_of_http_pipeline_expect_and_resume() -> Outcome {
             .await
         };
         assert!(
-            asking(&["-T", "upload", "--oauth2-bearer", &cluster.file.token])
+            request(&["-T", "upload", "--oauth2-bearer", &cluster.file.token])
                 .await?
                 .starts_with(&format!("{version} 20"))
         );
-        assert!(asking(&["-T", "upload"]).await?.ends_with(&format!("{version} 401")));
-        assert_eq!(asking(&["-o", "copy"]).await?, format!("{version} 200"));
-        assert!(std::fs::read(cluster.sandbox.dir.path().join("copy"))? == noise(1, 700_000));
-        assert!(asking(&["--head"]).await?.contains("content-length: 700000"));
+        assert!(request(&["-T", "upload"]).await?.ends_with(&format!("{version} 401")));
+        assert_eq!(request(&["-o", "copy"]).await?, format!("{version} 200"));
+        assert!(
+            std::fs::read(cluster.sandbox.dir.path().join("copy"))? == random_bytes(1, 700_000)
+        );
+        assert!(request(&["--head"]).await?.contains("content-length: 700000"));
     }
 
     let authorization = format!("Authorization: {}", cluster.bearer());
     let pipelined = format!(
         "PUT /p HTTP/1.1\r\nHost: a\r\n{authorization}\r\nContent-Length: 5\r\n\r\nfirstGET /p HTTP/1.1\r\nHost: a\r\n\r\n"
-    ) + &head(&cluster, "DELETE /p", "");
-    let answers = converse(&cluster, 1, pipelined.as_bytes()).await?;
+    ) + &request_head(&cluster, "DELETE /p", "");
+    let answers = send_raw(&cluster, 1, pipelined.as_bytes()).await?;
     let statuses: Vec<_> = answers.split("HTTP/1.1 ").skip(1).map(|answer| &answer[..3]).collect();
     assert!(statuses == ["201", "200", "204"] && answers.contains("\r\n\r\nfirst"), "{answers}");
 
     let expecting = "Content-Length: 300000\r\nExpect: 100-continue\r\n";
     for (condition, first_word) in [("", "HTTP/1.1 100"), ("If-None-Match: *\r\n", "HTTP/1.1 412")]
     {
-        let (mut stream, mut heard) =
+        let (mut stream, mut received) =
             (cluster.client.handshake(&cluster.file.nodes[2].url).await?, [0; 12]);
         stream
-            .write_all(head(&cluster, "PUT /upload", &format!("{expecting}{condition}")).as_bytes())
+            .write_all(
+                request_head(&cluster, "PUT /upload", &format!("{expecting}{condition}"))
+                    .as_bytes(),
+            )
             .await?;
-        stream.read_exact(&mut heard).await?;
-        assert_eq!(heard, first_word.as_bytes());
+        stream.read_exact(&mut received).await?;
+        assert_eq!(received, first_word.as_bytes());
     }
 
     write_files(&cluster, &[("request", b"GET /p HTTP/1.0\r\n\r\n")])?;

@@ -1,10 +1,10 @@
-//! Stands in for Troxy and the replicas: it executes each request at once.
+//! Replaces Troxy and the replicas with a mock that executes each request immediately.
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use troika_api::Clients;
+use troika_api::ClientSettings;
 use troika_attest::{Member, SharedKeystore};
 use troika_execution::{Service, SystemState, Transaction};
 use troika_gateway::GatewayState;
@@ -16,56 +16,62 @@ use troika_wire::cache::Via;
 use troika_wire::envelope::{Reply, Request};
 use troika_wire::level::LEVEL;
 
-use crate::vaults;
+use crate::keystores;
 
-pub struct Cluster {
-    keeper: Arc<SharedKeystore>,
+pub struct MockCluster {
+    shared_keystore: Arc<SharedKeystore>,
     member: Rc<Member>,
     site: Rc<Site>,
     state: RefCell<(State, SystemState)>,
     order: Cell<u64>,
-    /// What a copy must write to have the same data.
+    /// The writes so far, which `copy` replays.
     history: RefCell<Vec<Request>>,
 }
 
-pub struct Node {
-    pub standing: Rc<GatewayState>,
+pub struct MockNode {
+    pub gateway_state: Rc<GatewayState>,
     troxy: Mailbox<Input>,
 }
 
-impl Cluster {
+impl MockCluster {
     pub fn new() -> Self {
-        let vault = vaults::member();
-        let member = vault.member().expect("it has joined");
+        let keystore = keystores::member();
+        let member = keystore.member().expect("it has joined");
         let site = Site::new(credentials(&member).owner());
-        Self::empty(Arc::new(SharedKeystore::new(vault, drop)), Rc::new(member), Rc::new(site))
+        Self::empty(Arc::new(SharedKeystore::new(keystore, drop)), Rc::new(member), Rc::new(site))
     }
 
     pub fn copy(&self) -> Self {
-        let copy = Self::empty(self.keeper.clone(), self.member.clone(), self.site.clone());
+        let copy =
+            Self::empty(self.shared_keystore.clone(), self.member.clone(), self.site.clone());
         self.history.borrow().iter().for_each(|request| _ = copy.execute(request));
         copy
     }
 
-    fn empty(keeper: Arc<SharedKeystore>, member: Rc<Member>, site: Rc<Site>) -> Self {
-        let (mut state, mut regime) =
+    fn empty(shared_keystore: Arc<SharedKeystore>, member: Rc<Member>, site: Rc<Site>) -> Self {
+        let (mut state, mut system_state) =
             (State::in_memory().expect("memory works"), SystemState::default());
-        Transaction::new(&mut state, &mut regime, 0, 0).raise_level(LEVEL);
+        Transaction::new(&mut state, &mut system_state, 0, 0).raise_level(LEVEL);
         let (state, order, history) =
-            (RefCell::new((state, regime)), Cell::new(0), RefCell::default());
-        Self { keeper, member, site, state, order, history }
+            (RefCell::new((state, system_state)), Cell::new(0), RefCell::default());
+        Self { shared_keystore, member, site, state, order, history }
     }
 
-    pub fn node(&self) -> Node {
-        let (keeper, troxy) = (self.keeper.clone(), Mailbox::default());
-        Node {
-            standing: GatewayState::begin(&self.member, keeper, Clients::default(), troxy.clone()),
+    pub fn node(&self) -> MockNode {
+        let (shared_keystore, troxy) = (self.shared_keystore.clone(), Mailbox::default());
+        MockNode {
+            gateway_state: GatewayState::start(
+                &self.member,
+                shared_keystore,
+                ClientSettings::default(),
+                troxy.clone(),
+            ),
             troxy,
         }
     }
 
-    /// Returns whether anything was asked.
-    pub fn answer(&self, node: &Node) -> bool {
+    /// Executes the node's pending requests, and returns whether it had any input.
+    pub fn handle_requests(&self, node: &MockNode) -> bool {
         let mut inputs = Vec::new();
         node.troxy.take(&mut inputs);
         for input in &inputs {
@@ -73,17 +79,22 @@ impl Cluster {
             | Input::Read(ticket, request)
             | Input::ReadVariant(ticket, request, _) = input
             {
-                node.standing.hear(Output::Answer(*ticket, Ok(self.execute(request)), Via::Bypass));
+                node.gateway_state.handle_output(Output::Answer(
+                    *ticket,
+                    Ok(self.execute(request)),
+                    Via::Bypass,
+                ));
             }
         }
         !inputs.is_empty()
     }
 
     fn execute(&self, request: &Request) -> Reply {
-        let (state, regime) = &mut *self.state.borrow_mut();
+        let (state, system_state) = &mut *self.state.borrow_mut();
         self.order.update(|order| order + 1);
         let (order, before) = (self.order.get(), state.digest());
-        let reply = self.site.execute(request, &mut Transaction::new(state, regime, order, order));
+        let reply =
+            self.site.execute(request, &mut Transaction::new(state, system_state, order, order));
         if state.digest() != before {
             assert!(request.credential.is_some(), "a request without a token has written");
             self.history.borrow_mut().push(request.clone());

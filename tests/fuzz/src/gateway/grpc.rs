@@ -1,9 +1,9 @@
-//! The body of a call to etcd's API. The first byte picks the method, and the second the size of
-//! the frames that it arrives in.
+//! Fuzzes the body of a gRPC call to etcd's API. The first byte selects the method, and the second
+//! the size of the DATA frames.
 
-use super::http2::{DATA, END_HEADERS, END_STREAM, HEADERS, exchange, frame, head};
+use super::http2::{DATA, END_HEADERS, END_STREAM, HEADERS, exchange, frame, header_block};
 
-/// Each with a message that it takes.
+/// Each method with a valid request message.
 const METHODS: [(&str, &[u8]); 15] = [
     ("KV/Range", b"\x0a\x01a\x12\x01z\x18\x05\x28\x02\x30\x04"),
     ("KV/Put", b"\x0a\x01a\x12\x01c\x20\x01"),
@@ -19,17 +19,17 @@ const METHODS: [(&str, &[u8]); 15] = [
     ("Cluster/MemberList", b""),
     ("Maintenance/Status", b""),
     ("Maintenance/Alarm", b""),
-    // The last, because no lease is there for a seed to revoke.
+    // This is last so that `seeds` can skip it: there is no lease to revoke.
     ("Lease/LeaseRevoke", b""),
 ];
 
 pub fn run(bytes: &[u8]) -> bool {
     let [method, frame_bytes, body @ ..] = bytes else { return false };
     let path = format!("/etcdserverpb.{}", METHODS[usize::from(*method) % METHODS.len()].0);
-    let head = head("POST", &path, ("content-type", "application/grpc"));
+    let head = header_block("POST", &path, ("content-type", "application/grpc"));
     let mut frames = frame(HEADERS, END_HEADERS, 1, &head);
-    for piece in body.chunks(usize::from(*frame_bytes) + 1) {
-        frames.extend(frame(DATA, 0, 1, piece));
+    for chunk in body.chunks(usize::from(*frame_bytes) + 1) {
+        frames.extend(frame(DATA, 0, 1, chunk));
     }
     frames.extend(frame(DATA, END_STREAM, 1, &[]));
     // A call that fails sends only headers.

@@ -1,4 +1,4 @@
-//! A connection in HTTP/1.1, after a PROXY header if the first byte is odd.
+//! Fuzzes an HTTP/1.1 connection, which starts with a PROXY header if the first byte is odd.
 
 use futures_util::FutureExt;
 use hyper::Version;

@@ -1,9 +1,9 @@
-//! The frames of a connection in HTTP/2, after its preface.
+//! Fuzzes the frames that follow an HTTP/2 preface.
 
 use hyper::Version;
 
 use super::send;
-use crate::vaults::OWNER_TOKEN;
+use crate::keystores::OWNER_TOKEN;
 
 const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0";
 const FRAME_HEAD_BYTES: usize = 9;
@@ -42,8 +42,8 @@ pub fn frame(kind: u8, flags: u8, stream: u32, payload: &[u8]) -> Vec<u8> {
     [&length[1..], &[kind, flags], &stream.to_be_bytes(), payload].concat()
 }
 
-/// The owner's, in HPACK. Names and values have fewer than 127 bytes.
-pub fn head(method: &str, path: &str, (name, value): (&str, &str)) -> Vec<u8> {
+/// Encodes request headers with the owner's token in HPACK. Each string must be under 127 bytes.
+pub fn header_block(method: &str, path: &str, (name, value): (&str, &str)) -> Vec<u8> {
     let bearer = format!("Bearer {OWNER_TOKEN}");
     let start = [(":method", method), (":scheme", "https"), (":authority", "a"), (":path", path)];
     let text = |text: &str| [&[text.len() as u8], text.as_bytes()].concat();
@@ -52,7 +52,7 @@ pub fn head(method: &str, path: &str, (name, value): (&str, &str)) -> Vec<u8> {
 }
 
 pub fn seeds() -> Vec<Vec<u8>> {
-    let get = head("GET", "/a.txt", ("accept-encoding", "gzip"));
+    let get = header_block("GET", "/a.txt", ("accept-encoding", "gzip"));
     let whole = |stream| frame(HEADERS, END_HEADERS | END_STREAM, stream, &get);
     let seeds = [
         vec![
@@ -60,7 +60,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
             frame(CONTINUATION, END_HEADERS, 1, &get[9..]),
         ],
         vec![
-            frame(HEADERS, END_HEADERS, 1, &head("PUT", "/b", ("content-length", "2"))),
+            frame(HEADERS, END_HEADERS, 1, &header_block("PUT", "/b", ("content-length", "2"))),
             frame(DATA, 0, 1, b"a"),
             whole(3),
             frame(DATA, END_STREAM, 1, b"b"),

@@ -1,4 +1,4 @@
-//! The JSON of etcd's API and of transactions. Each line is a path, a space and a body.
+//! Fuzzes the JSON of the etcd and transaction APIs. Each line is a path, a space and a body.
 
 use hyper::Version;
 

@@ -1,4 +1,4 @@
-//! What a client sends after TLS, through the web server and the gateway to the real services.
+//! Passes a client's decrypted bytes through the web server and the gateway to the real services.
 
 mod cluster;
 pub mod grpc;
@@ -17,11 +17,11 @@ use tokio::runtime::{Builder, Runtime};
 use tokio::task::{LocalSet, spawn_local, yield_now};
 use troika_gateway::Gateway;
 
-use self::cluster::Cluster;
-use crate::vaults::OWNER_TOKEN;
+use self::cluster::MockCluster;
+use crate::keystores::OWNER_TOKEN;
 
 const BUFFER_BYTES: usize = 1024 * 1024;
-/// After so many turns of all tasks without a byte or a request, the server waits for a timer.
+/// After this many scheduler rounds without progress, the server is only waiting for a timer.
 const IDLE_ROUNDS: usize = 4;
 const ROUNDS_MAX: usize = 2000;
 /// A page, a folder and a key for requests to find.
@@ -33,23 +33,23 @@ const SETUP: [(&str, &str); 3] = [
 
 thread_local! {
     static RUNTIME: Runtime = Builder::new_current_thread().enable_time().build().expect("it starts");
-    static CLUSTER: Cluster = {
-        let cluster = Cluster::new();
+    static CLUSTER: MockCluster = {
+        let cluster = MockCluster::new();
         let setup = SETUP.map(|(line, body)| request(line.as_bytes(), b"", body.as_bytes()));
         assert!(has_succeeded(&exchange(&cluster, Version::HTTP_11, &setup.concat())));
         cluster
     };
 }
 
-/// Returns the server's bytes. Each call begins with the same data.
+/// Returns the server's response bytes. Each call starts from the same stored data.
 fn send(version: Version, bytes: &[u8]) -> Vec<u8> {
-    exchange(&CLUSTER.with(Cluster::copy), version, bytes)
+    exchange(&CLUSTER.with(MockCluster::copy), version, bytes)
 }
 
-fn exchange(cluster: &Cluster, version: Version, bytes: &[u8]) -> Vec<u8> {
+fn exchange(cluster: &MockCluster, version: Version, bytes: &[u8]) -> Vec<u8> {
     let talk = async {
         let (node, (mut near, far)) = (cluster.node(), duplex(BUFFER_BYTES));
-        let gateway = Gateway(Some(node.standing.clone()));
+        let gateway = Gateway(Some(node.gateway_state.clone()));
         let client = Ipv4Addr::LOCALHOST.into();
         spawn_local(troika_https::serve_stream(far, version, client, gateway));
         near.write_all(bytes).await.ok();
@@ -57,7 +57,7 @@ fn exchange(cluster: &Cluster, version: Version, bytes: &[u8]) -> Vec<u8> {
         for _ in 0..ROUNDS_MAX {
             yield_now().await;
             let has_read = matches!(pin!(near.read_buf(&mut answer)).now_or_never(), Some(Ok(1..)));
-            idle = if cluster.answer(&node) || has_read { 0 } else { idle + 1 };
+            idle = if cluster.handle_requests(&node) || has_read { 0 } else { idle + 1 };
             if idle == IDLE_ROUNDS {
                 break;
             }
@@ -67,12 +67,12 @@ fn exchange(cluster: &Cluster, version: Version, bytes: &[u8]) -> Vec<u8> {
     let tasks = LocalSet::new();
     let (node, answer) = RUNTIME.with(|runtime| tasks.block_on(runtime, talk));
     drop(tasks);
-    let load = node.standing.budget.load();
+    let load = node.gateway_state.budget.load();
     assert_eq!((load.connections, load.memory_bytes), (0, 0), "memory is still counted");
     answer
 }
 
-/// The owner's, in HTTP/1.1. `headers` is nothing, or lines with their ends.
+/// Builds an HTTP/1.1 request with the owner's token. Each line of `headers` must end in CRLF.
 fn request(line: &[u8], headers: &[u8], body: &[u8]) -> Vec<u8> {
     let usual = format!(
         " HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer {OWNER_TOKEN}\r\nContent-Length: {}\r\n",
@@ -81,7 +81,7 @@ fn request(line: &[u8], headers: &[u8], body: &[u8]) -> Vec<u8> {
     [line, usual.as_bytes(), headers, b"\r\n", body].concat()
 }
 
-/// Whether there is an answer in HTTP/1.1, and none of them is an error.
+/// Returns whether there is at least one HTTP/1.1 response, and none is an error.
 fn has_succeeded(answers: &[u8]) -> bool {
     // WebDAV's XML has status lines too, and none of them ends in CRLF.
     let statuses = memchr::memmem::find_iter(answers, b"HTTP/1.1 ").map(|at| &answers[at + 9..]);

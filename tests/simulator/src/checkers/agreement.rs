@@ -1,4 +1,5 @@
-//! Correct replicas commit the same batch, and make the same receipt, at each position.
+//! Checks that correct replicas commit the same batch and produce the same receipt at each
+//! position.
 
 use std::collections::BTreeMap;
 

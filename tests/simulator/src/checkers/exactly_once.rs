@@ -1,4 +1,4 @@
-//! Each write runs at one order number, and once in each incarnation.
+//! Checks that each write runs at only one order number, and at most once per incarnation.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -19,25 +19,26 @@ pub struct Executions {
     pub violation: Option<Violation>,
 }
 
-/// The real site, with a witness to the writes that reach it.
-pub struct WitnessedSite {
+/// The real site service, with an observer that records the writes it executes.
+pub struct ObservedSite {
     pub site: Site,
     pub incarnation: Incarnation,
-    /// A faulty replica has none.
-    pub witness: Option<Rc<RefCell<Executions>>>,
+    /// `None` on a faulty replica.
+    pub observer: Option<Rc<RefCell<Executions>>>,
 }
 
-impl Service for WitnessedSite {
+impl Service for ObservedSite {
     fn execute(&self, request: &Request, transaction: &mut Transaction) -> Reply {
-        if let (Some(witness), Some(value)) = (&self.witness, pages::value_put(&request.operation))
+        if let (Some(observer), Some(value)) =
+            (&self.observer, pages::value_put(&request.operation))
         {
-            witness.borrow_mut().observe(value, transaction.order(), self.incarnation);
+            observer.borrow_mut().observe(value, transaction.order(), self.incarnation);
         }
         self.site.execute(request, transaction)
     }
 
-    fn tend(&self, transaction: &mut Transaction) {
-        self.site.tend(transaction);
+    fn maintain(&self, transaction: &mut Transaction) {
+        self.site.maintain(transaction);
     }
 }
 

@@ -1,23 +1,24 @@
-//! Whether a history of reads and writes is linearizable, by Gibbons and Korach's test for
-//! registers whose writes are all different.
+//! Checks that a history of reads and writes is linearizable, using Gibbons and Korach's test for
+//! registers with unique written values.
 //!
 //! A value's write and reads must take effect together. If one of them returned before another
-//! began, the register held the value all through the time between: its *reign*. Otherwise they
-//! overlap in a *moment*, somewhere in which it held it. A history is linearizable exactly if
-//! reigns are apart and no moment lies within a reign.
+//! began, the register held the value throughout that interval: a *forward zone*. Otherwise they
+//! all overlap in a *backward zone*, and the register held the value at some point in it. A history
+//! is linearizable if and only if no forward zones overlap and no backward zone lies within a
+//! forward zone.
 
 use std::collections::BTreeMap;
 
 use super::Violation;
 
-/// `None` is the missing page that every register starts as.
-pub type Value = Option<u64>;
+/// `None` is a missing page, which is every register's initial value.
+pub type PageValue = Option<u64>;
 
 #[derive(Clone, Copy, Debug)]
-pub struct Access {
+pub struct PageAccess {
     pub page: u8,
     pub write: bool,
-    pub value: Value,
+    pub value: PageValue,
     pub invoked: u64,
     /// A write that never returned may take effect at any later time, or not at all.
     pub returned: Option<u64>,
@@ -30,10 +31,10 @@ struct Zone {
     last_invocation: u64,
 }
 
-pub fn check_linearizable(history: &[Access]) -> Result<(), Violation> {
+pub fn check_linearizable(history: &[PageAccess]) -> Result<(), Violation> {
     let fail = |detail| Err(Violation::new("linearizability", detail));
-    let mut zones = BTreeMap::<(u8, Value), Zone>::new();
-    for &Access { page, write, value, invoked, returned } in history {
+    let mut zones = BTreeMap::<(u8, PageValue), Zone>::new();
+    for &PageAccess { page, write, value, invoked, returned } in history {
         zones.insert((page, None), Zone { write_invoked: 0, first_return: 0, last_invocation: 0 });
         if write {
             let first_return = returned.unwrap_or(u64::MAX);
@@ -51,16 +52,16 @@ pub fn check_linearizable(history: &[Access]) -> Result<(), Violation> {
         zone.last_invocation = zone.last_invocation.max(read.invoked);
     }
 
-    let reigns = zones.iter().filter(|(_, zone)| zone.first_return < zone.last_invocation);
-    for (&(page, value), reign) in reigns {
-        // One test covers both an overlapping reign and an enclosed moment.
-        let rival =
+    let forward_zones = zones.iter().filter(|(_, zone)| zone.first_return < zone.last_invocation);
+    for (&(page, value), forward) in forward_zones {
+        // One condition covers both an overlapping forward zone and an enclosed backward zone.
+        let conflict =
             zones.range((page, None)..=(page, Some(u64::MAX))).find(|((_, other), zone)| {
                 *other != value
-                    && zone.first_return < reign.last_invocation
-                    && zone.last_invocation > reign.first_return
+                    && zone.first_return < forward.last_invocation
+                    && zone.last_invocation > forward.first_return
             });
-        if let Some(((_, other), _)) = rival {
+        if let Some(((_, other), _)) = conflict {
             return fail(format!("page {page} showed {value:?} both before and after {other:?}"));
         }
     }
@@ -71,12 +72,12 @@ pub fn check_linearizable(history: &[Access]) -> Result<(), Violation> {
 mod tests {
     use super::*;
 
-    fn write(value: u64, invoked: u64, returned: Option<u64>) -> Access {
-        Access { page: 0, write: true, value: Some(value), invoked, returned }
+    fn write(value: u64, invoked: u64, returned: Option<u64>) -> PageAccess {
+        PageAccess { page: 0, write: true, value: Some(value), invoked, returned }
     }
 
-    fn read(value: Value, invoked: u64, returned: u64) -> Access {
-        Access { page: 0, write: false, value, invoked, returned: Some(returned) }
+    fn read(value: PageValue, invoked: u64, returned: u64) -> PageAccess {
+        PageAccess { page: 0, write: false, value, invoked, returned: Some(returned) }
     }
 
     #[test]
@@ -89,8 +90,8 @@ mod tests {
     }
 
     #[test]
-    fn refuses_stale_invented_early_and_flickering_reads() {
-        let histories: [&[Access]; 5] = [
+    fn rejects_stale_unwritten_early_and_non_monotonic_reads() {
+        let histories: [&[PageAccess]; 5] = [
             &[write(1, 1, Some(2)), read(None, 3, 4)],
             &[write(1, 1, Some(2)), write(2, 3, Some(4)), read(Some(1), 5, 6)],
             &[read(Some(9), 1, 2)],

@@ -1,4 +1,4 @@
-//! The judges. They see only what passes between stages and what clients are told.
+//! The correctness checkers. They see only messages between stages and replies to clients.
 
 mod agreement;
 mod exactly_once;
@@ -8,10 +8,10 @@ mod serializability;
 mod watches;
 
 pub use agreement::Agreement;
-pub use exactly_once::{Executions, WitnessedSite};
-pub use linearizability::{Access, Value, check_linearizable};
+pub use exactly_once::{Executions, ObservedSite};
+pub use linearizability::{PageAccess, PageValue, check_linearizable};
 pub(crate) use memory::check_memory;
-pub(crate) use serializability::{Deal, check_serializable};
+pub(crate) use serializability::{ObservedTxn, check_serializable};
 pub(crate) use watches::{KeyHistory, KeyRead, KeyWrite, check_watches};
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -1,6 +1,6 @@
-//! One seeded run: a storm of faults, and then a calm in which the cluster must make progress.
+//! One seeded run: fault phases, and then a recovery phase in which the cluster must make progress.
 
-mod plots;
+mod attacks;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -13,21 +13,21 @@ use troika_troxy::Ticket;
 use troika_wire::health::Phase;
 use troika_wire::{Digest, NodeId, Protocol, Settings};
 
-use self::plots::Plot;
+use self::attacks::CloneAttack;
+use crate::byzantine::ByzantineBehavior;
 use crate::checkers::Violation;
-use crate::dealing::LOCKS_LEFT;
-use crate::storm::Storm;
-use crate::traitor::Tactics;
-use crate::watching::Watching;
+use crate::faults::FaultInjector;
+use crate::kv_clients::KvClients;
+use crate::transactions::LOCKS_LEFT;
 use crate::world::HostId;
-use crate::{Change, Rng, Takeover, World};
+use crate::{Attacker, Rng, TermChange, World};
 
 const STEP: Duration = Duration::from_millis(20);
-/// Room for f+1 leaders to fail in a row at the longest timeout, twice over.
-const CALM_MAX: Duration = Duration::from_secs(420);
-const WRITES_IN_CALM: usize = 3;
-/// A storm lets few transactions through.
-const DEALING_IN_CALM: Duration = Duration::from_secs(2);
+/// Twice the time that f+1 consecutive leaders need to fail at the longest timeout.
+const RECOVERY_TIMEOUT: Duration = Duration::from_secs(420);
+const RECOVERY_WRITES: usize = 3;
+/// Few transactions commit during the fault phases, so clients continue this long into recovery.
+const RECOVERY_TXN_DURATION: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Coverage {
@@ -38,22 +38,22 @@ pub struct Coverage {
     pub lock_waits: usize,
     pub views: u64,
     pub epoch_changes: usize,
-    /// Besides the first start of each term.
+    /// Excludes the first start of each term.
     pub cold_starts: usize,
     pub state_transfers: u64,
     pub term_changes: u64,
-    pub commits_extorted: usize,
+    pub attack_commits: usize,
     pub trace: Digest,
 }
 
 #[derive(Debug)]
-pub struct Failure {
+pub struct SeedFailure {
     pub protocol: Protocol,
     pub seed: u64,
     pub violation: Violation,
 }
 
-impl fmt::Display for Failure {
+impl fmt::Display for SeedFailure {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         let Self { protocol, seed, violation: Violation { property, detail } } = self;
         let flag = if *protocol == Protocol::SplitBft { "--protocol splitbft " } else { "" };
@@ -65,32 +65,33 @@ impl fmt::Display for Failure {
     }
 }
 
-pub fn run_seed(protocol: Protocol, seed: u64) -> Result<Coverage, Failure> {
+pub fn run_seed(protocol: Protocol, seed: u64) -> Result<Coverage, SeedFailure> {
     catch_unwind(|| Run::new(protocol, seed)?.finish())
         .unwrap_or_else(|_| Err(Violation::new("no panic", "see the message above")))
-        .map_err(|violation| Failure { protocol, seed, violation })
+        .map_err(|violation| SeedFailure { protocol, seed, violation })
 }
 
 struct Run {
     world: World,
-    storm: Storm,
+    injector: FaultInjector,
     size: usize,
     pages: u8,
     clients_per_host: usize,
     write_share: f64,
-    /// The chance that an idle client asks something in a step.
-    eagerness: f64,
-    /// The host of each request under way, and which of its starts that went to.
+    /// The probability that an idle client sends a request in a step.
+    request_chance: f64,
+    /// The host and boot number of each request in flight.
     busy: BTreeMap<Ticket, (HostId, u64)>,
-    /// With the time from which it is ordered.
-    change: Option<(Change, Duration)>,
-    last_plot: Option<(Plot, NodeId)>,
+    /// The reconfiguration, and the time from which it is requested.
+    change: Option<(TermChange, Duration)>,
+    last_attack: Option<(CloneAttack, NodeId)>,
 }
 
 impl Run {
     fn new(protocol: Protocol, seed: u64) -> Result<Self, Violation> {
         let mut rng = Rng::seed_from_u64(!seed);
-        // A run costs about the square of the size, so each size gets a like share of the time.
+        // A run's cost is about quadratic in the cluster size, so these weights give each size
+        // similar time.
         let size = match (rng.random_range(0..20), protocol) {
             (0, _) => 7,
             (1, Protocol::SplitBft) => 6,
@@ -111,141 +112,157 @@ impl Run {
         correct.shuffle(&mut rng);
         let tolerated = protocol.faults(size.into()) as u8;
         let faults = if rng.random_bool(0.85) { tolerated } else { rng.random_range(0..tolerated) };
-        let mut traitors = correct.split_off(usize::from(size - faults));
-        let upsets = *[0.0, 0.0, 0.01, 0.03].choose(&mut rng).unwrap_or(&0.0);
-        let honest_share = if upsets > 0.0 { 0.7 } else { 0.1 };
+        let mut byzantine_nodes = correct.split_off(usize::from(size - faults));
+        let fault_rate = *[0.0, 0.0, 0.01, 0.03].choose(&mut rng).unwrap_or(&0.0);
+        let honest_share = if fault_rate > 0.0 { 0.7 } else { 0.1 };
         let hostile_hosts: Vec<_> =
-            traitors.extract_if(.., |_| rng.random_bool(honest_share)).collect();
+            byzantine_nodes.extract_if(.., |_| rng.random_bool(honest_share)).collect();
 
-        let mut world = World::running(protocol, seed, size, settings, &traitors)?;
+        let mut world = World::with_protocol(protocol, seed, size, settings, &byzantine_nodes)?;
         world.clocks_run = true;
         if seed % 4 == 3 {
-            world.begin_dealing(1)?;
+            world.start_transactions(1)?;
         }
-        let tactics = match protocol {
-            Protocol::Hybster => Tactics::random(&mut rng, size, traitors.contains(&NodeId(1))),
+        let behavior = match protocol {
+            Protocol::Hybster => {
+                ByzantineBehavior::random(&mut rng, size, byzantine_nodes.contains(&NodeId(1)))
+            }
             Protocol::SplitBft => {
-                world.takeover = Takeover::random(&mut rng, size, &traitors);
-                let Takeover { brokers, stolen, mischief, .. } = &world.takeover;
-                tracing::info!(?brokers, ?stolen, ?mischief);
-                Tactics::random_vandalism(&mut rng, size)
+                world.attacker = Attacker::random(&mut rng, size, &byzantine_nodes);
+                let Attacker { brokers, stolen_keys, broker_faults, .. } = &world.attacker;
+                tracing::info!(?brokers, ?stolen_keys, ?broker_faults);
+                ByzantineBehavior::random_generic(&mut rng, size)
             }
         };
-        tracing::info!(?settings, ?traitors, ?hostile_hosts, upsets, ?tactics, "{size} nodes");
-        traitors.iter().for_each(|node| world.traitor(*node).tactics = tactics.clone());
+        tracing::info!(
+            ?settings,
+            ?byzantine_nodes,
+            ?hostile_hosts,
+            fault_rate,
+            ?behavior,
+            "{size} nodes"
+        );
+        byzantine_nodes.iter().for_each(|node| world.byzantine(*node).behavior = behavior.clone());
 
-        // Half of the runs are crowds that read a few pages, which is when the cache is at work.
-        let (pages, clients_per_host, write_share, eagerness) = match rng.random_bool(0.5) {
+        // In half of the runs many clients read a few pages, which exercises the cache.
+        let (pages, clients_per_host, write_share, probability) = match rng.random_bool(0.5) {
             true => (rng.random_range(1..=20), rng.random_range(1..=2), 0.5, 0.9),
             false => (rng.random_range(1..=4), rng.random_range(2..=6), 0.2, 2.0),
         };
         let change = rng.random_bool(0.2).then(|| {
             let change = match protocol {
-                Protocol::Hybster => {
-                    Change::random(&mut rng, size, &[&traitors[..], &hostile_hosts].concat())
-                }
-                Protocol::SplitBft => Change::random_under_splitbft(&mut rng, size),
+                Protocol::Hybster => TermChange::random(
+                    &mut rng,
+                    size,
+                    &[&byzantine_nodes[..], &hostile_hosts].concat(),
+                ),
+                Protocol::SplitBft => TermChange::random_under_splitbft(&mut rng, size),
             };
             tracing::info!(?change);
             world.prepare_term(change);
             correct.extend((size..change.size).map(NodeId));
             (change, world.now() + Duration::from_millis(rng.random_range(0..4000)))
         });
-        // The watchers' checker must know every write.
-        if rng.random_bool(0.25) && !world.dealing.is_on() {
-            world.watching = Watching::begin();
+        // The watch checker must know every write, so it cannot run together with transactions.
+        if rng.random_bool(0.25) && !world.transactions.is_enabled() {
+            world.kv_clients = KvClients::begin();
         }
-        let last_plot = Plot::pick_last(&mut rng).zip(hostile_hosts.first().copied());
-        let mut storm = Storm::new(correct, hostile_hosts, upsets);
-        // A term's first start does.
-        storm.needs_everyone = change.is_some();
-        let (size, eagerness, busy) =
-            (world.hosts.len(), eagerness / f64::from(size), BTreeMap::new());
+        let last_attack = CloneAttack::pick_last(&mut rng).zip(hostile_hosts.first().copied());
+        let mut injector = FaultInjector::new(correct, hostile_hosts, fault_rate);
+        // The first start of a term needs every node.
+        injector.needs_everyone = change.is_some();
+        let (size, probability, busy) =
+            (world.hosts.len(), probability / f64::from(size), BTreeMap::new());
         Ok(Self {
             world,
-            storm,
+            injector,
             size,
             pages,
             clients_per_host,
             write_share,
-            eagerness,
+            request_chance: probability,
             busy,
             change,
-            last_plot,
+            last_attack,
         })
     }
 
     fn finish(mut self) -> Result<Coverage, Violation> {
         for _ in 0..self.world.rng.random_range(1..=4) {
-            // A deception may take two view changes.
-            let deceives = self.storm.change_weather(&mut self.world);
-            let lengths = if deceives { [50, 100, 250, 250] } else { [10, 50, 100, 250] };
+            // Concealing a commit may take two view changes.
+            let conceals = self.injector.next_phase(&mut self.world);
+            let lengths = if conceals { [50, 100, 250, 250] } else { [10, 50, 100, 250] };
             for _ in 0..*lengths.choose(&mut self.world.rng).unwrap_or(&10) {
-                self.storm.upset(&mut self.world)?;
-                if self.is_overrun() && self.world.rng.random_bool(0.002) {
-                    self.world.heist();
+                self.injector.inject(&mut self.world)?;
+                if self.exceeds_fault_bound() && self.world.rng.random_bool(0.002) {
+                    self.world.equivocate();
                 }
                 self.step()?;
             }
         }
-        if self.is_overrun() {
-            self.last_heist()?;
+        if self.exceeds_fault_bound() {
+            self.final_equivocation()?;
         }
-        if let Some(node) = self.storm.pick_ambusher(&mut self.world) {
-            self.carry_out(Plot::Ambush, node)?;
+        if let Some(node) = self.injector.pick_node_to_hide(&mut self.world) {
+            self.run_attack(CloneAttack::DelayedPartition, node)?;
         }
-        if let Some((plot, node)) = self.last_plot {
-            self.carry_out(plot, node)?;
+        if let Some((attack, node)) = self.last_attack {
+            self.run_attack(attack, node)?;
         }
-        self.calm()?;
+        self.recover()?;
         self.world.check_history()?;
 
-        let World { clients, witness, .. } = &self.world;
-        let cold = witness.epochs.values().filter(|start| start.is_cold()).count();
+        let World { clients, observer, .. } = &self.world;
+        let cold = observer.epochs.values().filter(|start| start.is_cold()).count();
         Ok(Coverage {
             answered: clients.history().iter().filter(|access| access.returned.is_some()).count(),
-            fast_reads: witness.fast_reads,
-            watch_events: self.world.watching.events(),
-            commits: self.world.dealing.commits(),
-            lock_waits: self.world.dealing.waits,
-            views: witness.views,
-            epoch_changes: witness.epochs.len() - cold,
+            fast_reads: observer.fast_reads,
+            watch_events: self.world.kv_clients.events(),
+            commits: self.world.transactions.commits(),
+            lock_waits: self.world.transactions.waits,
+            views: observer.views,
+            epoch_changes: observer.epochs.len() - cold,
             cold_starts: cold.saturating_sub(1 + usize::from(self.change.is_some())),
             term_changes: self.change.is_some().into(),
-            state_transfers: witness.state_transfers,
-            commits_extorted: self.world.takeover.commits_extorted,
+            state_transfers: observer.state_transfers,
+            attack_commits: self.world.attacker.attack_commits,
             trace: self.world.trace(),
         })
     }
 
-    fn calm(&mut self) -> Result<(), Violation> {
+    fn recover(&mut self) -> Result<(), Violation> {
         tracing::info!(now = ?self.world.now(), "calm");
-        self.storm.abate(&mut self.world, self.size)?;
+        self.injector.stop_faults(&mut self.world, self.size)?;
         let (first, end) =
-            (self.world.clients.history().len() as Ticket, self.world.now() + CALM_MAX);
+            (self.world.clients.history().len() as Ticket, self.world.now() + RECOVERY_TIMEOUT);
         let executed =
             |world: &World, node: NodeId| world.status(node).map_or(0, |one| one.executed);
         let size = self.change.map_or(u8::MAX, |(change, _)| change.size);
-        self.storm.correct.retain(|node| node.0 < size);
-        let head =
-            self.storm.correct.iter().map(|node| executed(&self.world, *node)).max().unwrap_or(0);
+        self.injector.correct.retain(|node| node.0 < size);
+        let head = self
+            .injector
+            .correct
+            .iter()
+            .map(|node| executed(&self.world, *node))
+            .max()
+            .unwrap_or(0);
 
-        let revision = self.world.watching.latest;
-        let last_orders = self.world.now() + DEALING_IN_CALM;
+        let revision = self.world.kv_clients.latest;
+        let transactions_end = self.world.now() + RECOVERY_TXN_DURATION;
 
-        // Every page is read once more, so that no lost write goes unseen.
+        // Read every page once more, to detect lost writes.
         let mut last_reads: Vec<Option<Ticket>> = vec![None; self.pages.into()];
         loop {
-            if self.world.now() >= last_orders {
-                self.world.dealing.wind_up();
+            if self.world.now() >= transactions_end {
+                self.world.transactions.stop();
             }
-            let stuck = self.storm.correct.iter().find(|node| {
+            let stuck = self.injector.correct.iter().find(|node| {
                 executed(&self.world, **node) < head
                     || self.world.is_in_next_term(**node) != self.change.is_some()
                     || self.world.health(**node).phase != Phase::Voting
-                    || self.world.clients.writes_done(**node, first) < WRITES_IN_CALM
+                    || self.world.clients.writes_done(**node, first) < RECOVERY_WRITES
             });
-            let reader = self.storm.correct[0].index();
+            let reader = self.injector.correct[0].index();
             for (page, read) in (0..).zip(&mut last_reads).filter(|_| stuck.is_none()) {
                 if read.is_none_or(|read| {
                     self.world.result(read).is_none() && !self.busy.contains_key(&read)
@@ -257,16 +274,17 @@ impl Run {
             if last_reads
                 .iter()
                 .all(|read| read.is_some_and(|read| self.world.result(read).is_some()))
-                && self.world.watching.through() >= revision
-                && self.world.dealing.is_settled()
+                && self.world.kv_clients.through() >= revision
+                && self.world.transactions.is_finished()
             {
                 return Ok(());
             }
-            if self.world.now() >= end && stuck.is_none() && !self.world.dealing.is_settled() {
+            if self.world.now() >= end && stuck.is_none() && !self.world.transactions.is_finished()
+            {
                 return Err(Violation::new(LOCKS_LEFT, "a transaction does not end"));
             }
             if self.world.now() >= end {
-                let node = *stuck.unwrap_or(&self.storm.correct[0]);
+                let node = *stuck.unwrap_or(&self.injector.correct[0]);
                 let detail = format!(
                     "node {node} is stuck at {:?}, {:?}",
                     self.world.status(node),
@@ -289,7 +307,7 @@ impl Run {
                 self.busy.values().filter(|(at, _)| *at == host).count() < self.clients_per_host;
             if is_free
                 && self.world.hosts[host].running.is_some()
-                && self.world.rng.random_bool(self.eagerness)
+                && self.world.rng.random_bool(self.request_chance)
             {
                 let (page, write) = (
                     self.world.rng.random_range(0..self.pages),
@@ -305,11 +323,11 @@ impl Run {
             let node = NodeId(self.world.rng.random_range(0..self.size) as u8);
             if !self.world.is_in_next_term(node) && self.world.hosts[node.index()].running.is_some()
             {
-                self.world.order_term(node);
+                self.world.request_reconfiguration(node);
             }
         }
-        self.world.step_keys();
-        self.world.step_dealers();
+        self.world.step_kv_clients();
+        self.world.step_transactions();
         self.world.run_for(STEP)
     }
 }

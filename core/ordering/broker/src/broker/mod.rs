@@ -1,4 +1,4 @@
-//! The broker in one epoch.
+//! The broker's state for one epoch, and the dispatch of its inputs.
 
 mod checkpoints;
 mod ordering;
@@ -7,81 +7,84 @@ mod views;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use troika_pacing::{Backlog, Source, Watch, Window, Workload};
+use troika_pacing::{Backlog, BundleSource, ExecutionMonitor, FailureDetector, OrderingWindow};
 use troika_splitbft::{
-    Call, Proven, Signed, Statement, ToConfirmation, ToPreparation, Verifier, Vote,
+    CompartmentRequest, QuorumProof, Signable, SignatureVerifier, Signed, SignedVote,
+    ToConfirmation, ToPreparation,
 };
-use troika_wire::boundary::{Cause, PillarStatus};
+use troika_wire::boundary::{PillarStatus, SuspicionCause};
 use troika_wire::epoch::EpochCertificate;
 use troika_wire::ordering::{Checkpoint, LaneOutput, ToOrdering};
 use troika_wire::stage::Effects;
 use troika_wire::{NodeId, OrderNumber, ReplicaContext, View};
 
-use self::repair::Repair;
-use self::views::Standing;
-use crate::ballots::Ballots;
-use crate::candidacy::Candidacy;
-use crate::log::Log;
-use crate::messages::Message;
+use self::repair::RepairState;
+use self::views::ViewState;
+use crate::log::BrokerLog;
+use crate::messages::BrokerMessage;
+use crate::view_change_collector::ViewChangeCollector;
+use crate::votes::VoteSet;
 
 pub struct Broker {
-    verifier: Verifier,
-    standing: Standing,
-    /// Each node's highest, this one's too.
-    wishes: Vec<View>,
-    candidacy: Candidacy,
-    log: Log,
-    /// Preparation votes on rising order numbers.
+    verifier: SignatureVerifier,
+    view_state: ViewState,
+    /// The highest view that each node has requested, including this node.
+    requested_views: Vec<View>,
+    collector: ViewChangeCollector,
+    log: BrokerLog,
+    /// The next order number to vote on. Preparation votes only in increasing order.
     next_vote: OrderNumber,
     next_decision: OrderNumber,
-    stable: Proven<Checkpoint>,
-    checkpoint_votes: BTreeMap<OrderNumber, Ballots<Checkpoint>>,
-    window: Window<Proven<Checkpoint>>,
+    stable: QuorumProof<Checkpoint>,
+    checkpoint_votes: BTreeMap<OrderNumber, VoteSet<Checkpoint>>,
+    window: OrderingWindow<QuorumProof<Checkpoint>>,
     backlog: Backlog,
-    watch: Watch,
-    workload: Workload,
-    repair: Repair,
-    /// Not heard until the next tick, so that none can keep this thread verifying.
-    forgers: BTreeSet<NodeId>,
+    detector: FailureDetector,
+    execution_monitor: ExecutionMonitor,
+    repair: RepairState,
+    /// Peers that sent an invalid signature. They are ignored until the next tick, which bounds the
+    /// verification work that they can cause.
+    invalid_senders: BTreeSet<NodeId>,
     published: Option<PillarStatus>,
-    pub out: Effects<Message, LaneOutput<Signed<Checkpoint>, Call>>,
-    pub calls: Vec<Call>,
+    pub out: Effects<BrokerMessage, LaneOutput<Signed<Checkpoint>, CompartmentRequest>>,
+    pub calls: Vec<CompartmentRequest>,
 }
 
 impl Broker {
-    /// Timers outlive epochs, or a leader could escape them by restarting its accomplice.
+    /// Keeps the timers of the previous epoch. Otherwise a faulty leader could reset them by having
+    /// another faulty node restart.
     pub fn new(
-        verifier: Verifier,
+        verifier: SignatureVerifier,
         certificate: Box<EpochCertificate>,
-        predecessor: Option<Self>,
+        previous: Option<Self>,
     ) -> Self {
-        let (mut backlog, watch) = match predecessor {
-            Some(Self { backlog, watch, .. }) => (backlog, watch),
-            None => (Backlog::default(), Watch::new(&verifier.seat)),
+        let (mut backlog, detector) = match previous {
+            Some(Self { backlog, detector, .. }) => (backlog, detector),
+            None => (Backlog::default(), FailureDetector::new(&verifier.context)),
         };
         backlog.propose_all_again();
         let (base, nodes) = (certificate.members().base(), certificate.members().size());
         let mut broker = Self {
             verifier,
-            standing: Standing { established: true, ..Standing::default() },
-            wishes: vec![0; nodes],
-            candidacy: Candidacy::default(),
-            log: Log::new(),
+            view_state: ViewState { established: true, ..ViewState::default() },
+            requested_views: vec![0; nodes],
+            collector: ViewChangeCollector::default(),
+            log: BrokerLog::new(),
             next_vote: base.order + 1,
             next_decision: base.order + 1,
-            stable: Proven { statement: base, by: Vec::new() },
+            stable: QuorumProof { statement: base, by: Vec::new() },
             checkpoint_votes: BTreeMap::new(),
-            window: Window::from(base.order),
+            window: OrderingWindow::from(base.order),
             backlog,
-            watch,
-            workload: Workload::new(1),
-            repair: Repair::new(nodes),
-            forgers: BTreeSet::new(),
+            detector,
+            execution_monitor: ExecutionMonitor::new(1),
+            repair: RepairState::new(nodes),
+            invalid_senders: BTreeSet::new(),
             published: None,
             out: Effects::default(),
             calls: vec![
-                Call::Preparation(ToPreparation::EnterEpoch(certificate.clone())),
-                Call::Confirmation(ToConfirmation::EnterEpoch(certificate)),
+                CompartmentRequest::Preparation(ToPreparation::EnterEpoch(certificate.clone())),
+                CompartmentRequest::Confirmation(ToConfirmation::EnterEpoch(certificate)),
             ],
         };
         broker.publish_view();
@@ -91,76 +94,78 @@ impl Broker {
     pub fn handle_input(&mut self, input: ToOrdering) {
         match input {
             ToOrdering::Submit(bundle) => {
-                self.backlog.add(Source::Troxy(bundle.id().origin), bundle)
+                self.backlog.add(BundleSource::Troxy(bundle.id().origin), bundle)
             }
             ToOrdering::Executed { order, bundles } => {
-                bundles.iter().for_each(|seal| _ = self.backlog.settle(seal));
-                self.window.executed(order);
-                self.move_window();
+                bundles.iter().for_each(|seal| _ = self.backlog.remove(seal));
+                self.window.record_executed(order);
+                self.advance_window();
             }
-            ToOrdering::Depose(epoch, view) => {
-                if (epoch, view) == (self.seat().members.epoch(), self.standing.view) {
-                    self.suspect(Cause::Deposed);
+            ToOrdering::TransferLeadership(epoch, view) => {
+                if (epoch, view) == (self.context().members.epoch(), self.view_state.view) {
+                    self.suspect(SuspicionCause::Deposed);
                 }
             }
-            // The lane takes the first, and the gate the second.
+            // The lane handles `Enter`, and the execution gate handles `Checkpoint`.
             ToOrdering::Enter(_) | ToOrdering::Checkpoint(_) => {}
         }
     }
 
-    pub fn handle_message(&mut self, from: NodeId, message: Message) {
-        if self.forgers.contains(&from) {
+    pub fn handle_message(&mut self, from: NodeId, message: BrokerMessage) {
+        if self.invalid_senders.contains(&from) {
             return;
         }
-        self.watch.heard_from(from);
+        self.detector.record_activity(from);
         match message {
-            Message::PrePrepare(first, batch) if first.by.node == from => {
-                self.hear_leader(first, batch)
+            BrokerMessage::PrePrepare(first, batch) if first.by.node == from => {
+                self.handle_pre_prepare(first, batch)
             }
-            Message::Prepare(vote) if vote.by.node == from => self.count_prepare(vote),
-            Message::Commit(vote) if vote.by.node == from => self.count_commit(vote),
-            Message::CheckpointVote(vote) if vote.by.node == from => {
-                self.count_checkpoint_vote(vote)
+            BrokerMessage::Prepare(vote) if vote.by.node == from => self.handle_prepare(vote),
+            BrokerMessage::Commit(vote) if vote.by.node == from => self.handle_commit(vote),
+            BrokerMessage::CheckpointVote(vote) if vote.by.node == from => {
+                self.handle_checkpoint_vote(vote)
             }
-            Message::Decision(proof, batch) => self.hear_decision(from, proof, batch),
-            Message::Stable(proof) => self.hear_stable(from, proof),
-            Message::Forward(bundle) if self.leads() => {
-                self.backlog.add(Source::Follower(from), bundle)
+            BrokerMessage::Decision(proof, batch) => self.handle_decision(from, proof, batch),
+            BrokerMessage::Stable(proof) => self.handle_stable_checkpoint(from, proof),
+            BrokerMessage::Forward(bundle) if self.is_leader() => {
+                self.backlog.add(BundleSource::Follower(from), bundle)
             }
-            Message::ViewChange(dossier) => self.hear_view_change(from, *dossier),
-            Message::NewView(new_view) => self.hear_new_view(from, new_view),
-            Message::Progress(progress) => self.hear_progress(from, progress, false),
-            Message::Gap(progress) => self.hear_progress(from, progress, true),
-            Message::FetchBatches(wanted) => self.send_batches(from, &wanted),
-            Message::Batch(batch) if batch.is_within_limits() => {
-                self.candidacy.add_batch(batch);
-                self.try_to_open_view();
+            BrokerMessage::ViewChange(view_change_set) => {
+                self.handle_view_change(from, *view_change_set)
+            }
+            BrokerMessage::NewView(new_view) => self.handle_new_view(from, new_view),
+            BrokerMessage::Progress(progress) => self.handle_progress(from, progress, false),
+            BrokerMessage::Gap(progress) => self.handle_progress(from, progress, true),
+            BrokerMessage::FetchBatches(wanted) => self.send_batches(from, &wanted),
+            BrokerMessage::Batch(batch) if batch.is_within_limits() => {
+                self.collector.add_batch(batch);
+                self.try_create_new_view();
             }
             _ => {}
         }
     }
 
-    pub fn handle_own_vote(&mut self, vote: Vote) {
+    pub fn handle_own_vote(&mut self, vote: SignedVote) {
         match vote {
-            Vote::Prepare(vote) => self.send_prepare(vote),
-            Vote::Commit(vote) => self.send_commit(vote),
-            Vote::ViewChange(view_change) => self.keep_view_change(view_change),
-            Vote::NewView(new_view) => self.send_new_view(new_view),
+            SignedVote::Prepare(vote) => self.send_prepare(vote),
+            SignedVote::Commit(vote) => self.send_commit(vote),
+            SignedVote::ViewChange(view_change) => self.handle_own_view_change(view_change),
+            SignedVote::NewView(new_view) => self.send_new_view(new_view),
         }
     }
 
-    pub fn lost(&mut self, peer: NodeId) {
-        self.watch.lost(peer);
+    pub fn handle_link_lost(&mut self, peer: NodeId) {
+        self.detector.link_lost(peer);
     }
 
     pub fn end_turn(&mut self, ticked: bool) {
         if ticked {
             self.tick();
         }
-        if self.watch.is_lost(self.leader()) {
-            self.suspect(Cause::LinkDown);
+        if self.detector.is_link_lost(self.leader()) {
+            self.suspect(SuspicionCause::LinkDown);
         }
-        if self.standing.established && self.leads() {
+        if self.view_state.established && self.is_leader() {
             self.propose();
         }
     }
@@ -170,28 +175,28 @@ impl Broker {
             + self.checkpoint_votes.len()
             + self.backlog.retained()
             + self.window.retained()
-            + self.candidacy.retained()
-            + self.standing.owed.len()
+            + self.collector.retained()
+            + self.view_state.reproposals.len()
     }
 
     fn tick(&mut self) {
-        self.workload.decided_below(0, self.next_decision);
+        self.execution_monitor.record_decided_below(0, self.next_decision);
         let executed = self.window.last_executed();
-        self.backlog.tick(executed, self.workload.tick(executed));
-        self.watch.tick(self.standing.established);
-        self.forgers.clear();
+        self.backlog.tick(executed, self.execution_monitor.tick(executed));
+        self.detector.tick(self.view_state.established);
+        self.invalid_senders.clear();
         self.repair.tick(self.next_decision);
         if let Some(proof) = self.window.tick() {
             self.stabilize(proof);
         }
-        if self.standing.established && !self.leads() {
+        if self.view_state.established && !self.is_leader() {
             let leader = self.leader();
             for bundle in self.backlog.due_for_forwarding() {
-                self.out.send(leader, Message::Forward(bundle.clone()));
+                self.out.send(leader, BrokerMessage::Forward(bundle.clone()));
             }
         }
         self.tick_view();
-        self.out.broadcast(Message::Progress(self.progress()));
+        self.out.broadcast(BrokerMessage::Progress(self.progress()));
 
         let (next_order, checkpoint) = (self.next_decision, self.window.stable());
         let status = PillarStatus { pillar: 0, next_order, checkpoint };
@@ -200,30 +205,32 @@ impl Broker {
         }
     }
 
-    fn believes<T: Statement>(&mut self, from: NodeId, proof: &Proven<T>) -> bool {
-        let holds = self.verifier.is_proven(proof);
-        self.forgers.extend((!holds).then_some(from));
-        holds
+    fn verify_proof<T: Signable>(&mut self, from: NodeId, proof: &QuorumProof<T>) -> bool {
+        let is_valid = self.verifier.is_proven(proof);
+        self.invalid_senders.extend((!is_valid).then_some(from));
+        is_valid
     }
 
-    fn seat(&self) -> &ReplicaContext {
-        &self.verifier.seat
+    fn context(&self) -> &ReplicaContext {
+        &self.verifier.context
     }
 
     fn leader(&self) -> NodeId {
-        self.seat().members.leader(self.standing.view)
+        self.context().members.leader(self.view_state.view)
     }
 
-    fn leads(&self) -> bool {
-        self.leader() == self.seat().me
+    fn is_leader(&self) -> bool {
+        self.leader() == self.context().me
     }
 
-    fn window_top(&self) -> OrderNumber {
-        self.window.stable() + self.seat().settings.window
+    fn high_water_mark(&self) -> OrderNumber {
+        self.window.stable() + self.context().settings.window
     }
 
-    /// It listens a window further than it votes, since others may move theirs first.
-    fn is_of_interest(&self, order: OrderNumber) -> bool {
-        order > self.window.stable() && order <= self.window_top() + self.seat().settings.window
+    /// Messages are accepted up to one window above the high water mark, because peers may advance
+    /// their windows first.
+    fn is_in_receive_window(&self, order: OrderNumber) -> bool {
+        order > self.window.stable()
+            && order <= self.high_water_mark() + self.context().settings.window
     }
 }

@@ -1,204 +1,217 @@
-//! When to leave a view, and how the next is opened.
+//! The view change: when to leave a view and how to enter the next.
 //!
-//! A Confirmation that has left a view never commits in it again. So a broker only *wishes* to
-//! leave, joins a wish that f+1 have, and leaves once an ordering quorum has it. Then f+1 correct
-//! nodes have it too, and all will follow.
+//! A Confirmation that has left a view never commits in it again. So a broker first only *requests*
+//! the next view. It joins a request made by f+1 nodes, and leaves once an ordering quorum has made
+//! it. By then f+1 correct nodes have made the request, so all correct nodes will follow.
 
 use std::collections::BTreeMap;
 
-use troika_splitbft::{Call, Dossier, Signed, ToConfirmation, ToPreparation, ViewChange};
-use troika_wire::boundary::{Cause, OrderingStatus};
+use troika_splitbft::{
+    CompartmentRequest, Signed, ToConfirmation, ToPreparation, ViewChange, ViewChangeSet,
+};
+use troika_wire::boundary::{OrderingStatus, SuspicionCause};
 use troika_wire::bundle::Batch;
 use troika_wire::ordering::LaneOutput;
 use troika_wire::{NodeId, OrderNumber, View};
 
 use super::Broker;
-use crate::messages::Message;
+use crate::messages::BrokerMessage;
 
-/// All that is of one view only.
+/// State that is reset at each view change.
 #[derive(Default)]
-pub struct Standing {
+pub struct ViewState {
     pub view: View,
     pub established: bool,
-    /// Why it suspected the leader before this one, and why this one.
-    pub cause: Option<Cause>,
-    pub suspected: Option<Cause>,
+    /// Why this node suspected the previous leader. `suspected` is the same for the current leader.
+    pub cause: Option<SuspicionCause>,
+    pub suspected: Option<SuspicionCause>,
     pub ticks_unestablished: u64,
     pub view_change: Option<Signed<ViewChange>>,
-    /// The leader has asked its Preparation for the NEW-VIEW.
-    pub is_opening: bool,
-    pub new_view: Option<Box<Signed<Dossier>>>,
-    /// What the leader has yet to propose again.
-    pub owed: BTreeMap<OrderNumber, Batch>,
-    pub last_obligation: OrderNumber,
+    /// Whether the leader has asked its Preparation to sign the NEW-VIEW.
+    pub new_view_requested: bool,
+    pub new_view: Option<Box<Signed<ViewChangeSet>>>,
+    /// Batches from earlier views that the leader has yet to propose again.
+    pub reproposals: BTreeMap<OrderNumber, Batch>,
+    pub last_reproposal: OrderNumber,
 }
 
 impl Broker {
     pub(super) fn tick_view(&mut self) {
-        let timeout = self.watch.timeout_ticks();
-        if !self.standing.established {
-            self.standing.ticks_unestablished += 1;
+        let timeout = self.detector.timeout_ticks();
+        if !self.view_state.established {
+            self.view_state.ticks_unestablished += 1;
             self.send_view_change();
         }
-        if self.standing.ticks_unestablished > timeout && !self.standing.established {
-            self.suspect(Cause::ViewNotEstablished);
-        } else if self.standing.established && self.watch.is_silent(self.leader()) {
-            self.suspect(Cause::Silent);
-        } else if self.standing.established
-            && self.backlog.longest_wait_ticks(&self.seat().settings) > timeout
+        if self.view_state.ticks_unestablished > timeout && !self.view_state.established {
+            self.suspect(SuspicionCause::ViewNotEstablished);
+        } else if self.view_state.established && self.detector.is_silent(self.leader()) {
+            self.suspect(SuspicionCause::Silent);
+        } else if self.view_state.established
+            && self.backlog.longest_wait_ticks(&self.context().settings) > timeout
         {
-            self.suspect(Cause::BundleWaited);
+            self.suspect(SuspicionCause::BundleWaited);
         }
     }
 
-    pub(super) fn suspect(&mut self, why: Cause) {
-        if self.standing.suspected.is_none() {
-            let (view, leader) = (self.standing.view, self.leader());
+    pub(super) fn suspect(&mut self, why: SuspicionCause) {
+        if self.view_state.suspected.is_none() {
+            let (view, leader) = (self.view_state.view, self.leader());
             tracing::warn!(view, %leader, "suspecting the leader: {why}");
-            self.standing.suspected = Some(why);
-            self.hear_wish(self.seat().me, view.saturating_add(1));
+            self.view_state.suspected = Some(why);
+            self.handle_view_request(self.context().me, view.saturating_add(1));
         }
     }
 
-    pub(super) fn hear_wish(&mut self, from: NodeId, wish: View) {
-        if wish <= self.wishes[from.index()] {
+    pub(super) fn handle_view_request(&mut self, from: NodeId, requested_view: View) {
+        if requested_view <= self.requested_views[from.index()] {
             return;
         }
-        let me = self.seat().me.index();
-        let before = self.wishes[me];
-        self.wishes[from.index()] = wish;
-        self.wishes[me] = self.wishes[me].max(self.wish_of(self.seat().quorum()));
+        let me = self.context().me.index();
+        let before = self.requested_views[me];
+        self.requested_views[from.index()] = requested_view;
+        self.requested_views[me] =
+            self.requested_views[me].max(self.view_requested_by(self.context().quorum()));
 
-        let common = self.wish_of(self.seat().ordering_quorum());
-        if common > self.standing.view {
-            self.begin_view(common);
-            self.calls.push(Call::Confirmation(ToConfirmation::LeaveFor(common)));
+        let common = self.view_requested_by(self.context().ordering_quorum());
+        if common > self.view_state.view {
+            self.start_view_change(common);
+            self.calls
+                .push(CompartmentRequest::Confirmation(ToConfirmation::StartViewChange(common)));
             self.publish_view();
-            self.try_to_open_view();
+            self.try_create_new_view();
         }
-        if self.wishes[me] > before {
-            self.out.broadcast(Message::Progress(self.progress()));
+        if self.requested_views[me] > before {
+            self.out.broadcast(BrokerMessage::Progress(self.progress()));
         }
     }
 
-    /// The highest view that so many nodes wish for, or go beyond.
-    fn wish_of(&self, nodes: usize) -> View {
-        let mut wishes = self.wishes.clone();
-        wishes.sort_unstable();
-        wishes[wishes.len() - nodes]
+    /// The highest view v such that at least `nodes` nodes have requested v or a later view.
+    fn view_requested_by(&self, nodes: usize) -> View {
+        let mut requested_views = self.requested_views.clone();
+        requested_views.sort_unstable();
+        requested_views[requested_views.len() - nodes]
     }
 
-    fn begin_view(&mut self, view: View) {
-        tracing::info!(view, leader = %self.seat().members.leader(view), "changing view");
-        self.standing = Standing { view, cause: self.standing.suspected, ..Standing::default() };
-        self.candidacy.forget_through(view - 1);
-        self.watch.left_view();
+    fn start_view_change(&mut self, view: View) {
+        tracing::info!(view, leader = %self.context().members.leader(view), "changing view");
+        self.view_state =
+            ViewState { view, cause: self.view_state.suspected, ..ViewState::default() };
+        self.collector.remove_through(view - 1);
+        self.detector.on_view_change();
         for (order, slot) in &mut self.log {
-            if slot.drop_false_proofs(&self.verifier) {
+            if slot.remove_invalid_proofs(&self.verifier) {
                 self.next_decision = self.next_decision.min(*order);
             }
         }
     }
 
-    /// Whether that view may yet be established here.
-    fn awaits(&self, view: View) -> bool {
-        (view, false) >= (self.standing.view, self.standing.established)
+    /// Whether this node could still establish `view`.
+    fn is_view_pending(&self, view: View) -> bool {
+        (view, false) >= (self.view_state.view, self.view_state.established)
     }
 
-    pub(super) fn keep_view_change(&mut self, view_change: Signed<ViewChange>) {
-        if view_change.statement.view == self.standing.view && !self.standing.established {
-            self.standing.view_change = Some(view_change);
+    pub(super) fn handle_own_view_change(&mut self, view_change: Signed<ViewChange>) {
+        if view_change.statement.view == self.view_state.view && !self.view_state.established {
+            self.view_state.view_change = Some(view_change);
             self.send_view_change();
         }
     }
 
     fn send_view_change(&mut self) {
-        let Some(view_change) = self.standing.view_change.clone() else { return };
+        let Some(view_change) = self.view_state.view_change.clone() else { return };
         let prepared = self.log.values().filter_map(|slot| slot.prepared.as_ref());
-        let dossier = Dossier {
-            view: self.standing.view,
+        let view_change_set = ViewChangeSet {
+            view: self.view_state.view,
             view_changes: vec![view_change],
             checkpoint: self.stable.clone(),
             prepared: prepared.map(|(proof, _)| proof.clone()).collect(),
         };
-        match self.leads() {
-            true => self.hear_view_change(self.seat().me, dossier),
-            false => self.out.send(self.leader(), Message::ViewChange(Box::new(dossier))),
+        match self.is_leader() {
+            true => self.handle_view_change(self.context().me, view_change_set),
+            false => {
+                self.out.send(self.leader(), BrokerMessage::ViewChange(Box::new(view_change_set)))
+            }
         }
     }
 
-    pub(super) fn hear_view_change(&mut self, from: NodeId, dossier: Dossier) {
-        if self.seat().members.leader(dossier.view) != self.seat().me
-            || !self.awaits(dossier.view)
-            || !dossier.view_changes.iter().map(|one| one.by.node).eq([from])
-            || !self.repair.spend_on(from)
-            || !dossier.holds(&self.verifier)
+    pub(super) fn handle_view_change(&mut self, from: NodeId, view_change_set: ViewChangeSet) {
+        if self.context().members.leader(view_change_set.view) != self.context().me
+            || !self.is_view_pending(view_change_set.view)
+            || !view_change_set.view_changes.iter().map(|one| one.by.node).eq([from])
+            || !self.repair.allow_request(from)
+            || !view_change_set.is_valid(&self.verifier)
         {
             return;
         }
-        let lacking = self.candidacy.lacking(&dossier, self.window.stable(), &self.log);
-        if !lacking.is_empty() {
-            self.out.send(from, Message::FetchBatches(lacking));
+        let missing_batches =
+            self.collector.missing_batches(&view_change_set, self.window.stable(), &self.log);
+        if !missing_batches.is_empty() {
+            self.out.send(from, BrokerMessage::FetchBatches(missing_batches));
         }
-        self.candidacy.add(from, dossier);
-        self.try_to_open_view();
+        self.collector.add(from, view_change_set);
+        self.try_create_new_view();
     }
 
-    pub(super) fn try_to_open_view(&mut self) {
-        let Standing { view, established, is_opening, .. } = self.standing;
-        let may_open = self.leads() && !established && !is_opening;
-        let merge =
-            || self.candidacy.merge(view, self.seat().ordering_quorum(), &self.stable, &self.log);
-        let Some(dossier) = may_open.then(merge).flatten() else { return };
-        let owed = dossier.proposals().filter_map(|one| {
-            Some((one.order, self.candidacy.batch(one.order, one.batch, &self.log)?.clone()))
+    pub(super) fn try_create_new_view(&mut self) {
+        let ViewState { view, established, new_view_requested, .. } = self.view_state;
+        let may_create = self.is_leader() && !established && !new_view_requested;
+        let merge = || {
+            self.collector.merge(view, self.context().ordering_quorum(), &self.stable, &self.log)
+        };
+        let Some(view_change_set) = may_create.then(merge).flatten() else { return };
+        let reproposals = view_change_set.proposals().filter_map(|one| {
+            Some((one.order, self.collector.batch(one.order, one.batch, &self.log)?.clone()))
         });
-        (self.standing.owed, self.standing.is_opening) = (owed.collect(), true);
-        self.calls.push(Call::Preparation(ToPreparation::OpenView(Box::new(dossier))));
+        (self.view_state.reproposals, self.view_state.new_view_requested) =
+            (reproposals.collect(), true);
+        self.calls.push(CompartmentRequest::Preparation(ToPreparation::CreateNewView(Box::new(
+            view_change_set,
+        ))));
     }
 
-    pub(super) fn send_new_view(&mut self, new_view: Box<Signed<Dossier>>) {
-        if self.awaits(new_view.statement.view) {
-            self.out.broadcast(Message::NewView(new_view.clone()));
-            self.establish(new_view);
+    pub(super) fn send_new_view(&mut self, new_view: Box<Signed<ViewChangeSet>>) {
+        if self.is_view_pending(new_view.statement.view) {
+            self.out.broadcast(BrokerMessage::NewView(new_view.clone()));
+            self.enter_view(new_view);
         }
     }
 
-    pub(super) fn hear_new_view(&mut self, from: NodeId, new_view: Box<Signed<Dossier>>) {
+    pub(super) fn handle_new_view(&mut self, from: NodeId, new_view: Box<Signed<ViewChangeSet>>) {
         let view = new_view.statement.view;
-        if self.awaits(view)
-            && self.repair.spend_on(from)
+        if self.is_view_pending(view)
+            && self.repair.allow_request(from)
             && self.verifier.is_signed_by_leader(&new_view, view)
-            && new_view.statement.opens_its_view(&self.verifier)
+            && new_view.statement.is_valid_new_view(&self.verifier)
         {
-            self.calls.push(Call::Preparation(ToPreparation::EnterView(new_view.clone())));
-            self.establish(new_view);
+            self.calls
+                .push(CompartmentRequest::Preparation(ToPreparation::EnterView(new_view.clone())));
+            self.enter_view(new_view);
         }
     }
 
-    fn establish(&mut self, new_view: Box<Signed<Dossier>>) {
-        let dossier = &new_view.statement;
-        if dossier.view > self.standing.view {
-            self.begin_view(dossier.view);
+    fn enter_view(&mut self, new_view: Box<Signed<ViewChangeSet>>) {
+        let view_change_set = &new_view.statement;
+        if view_change_set.view > self.view_state.view {
+            self.start_view_change(view_change_set.view);
         }
-        tracing::info!(view = dossier.view, "view established");
-        let me = self.seat().me.index();
-        self.wishes[me] = self.wishes[me].max(dossier.view);
-        self.candidacy.forget_through(dossier.view);
-        self.backlog.restart();
-        self.next_vote = dossier.floor().max(self.window.stable()) + 1;
-        self.standing.last_obligation =
-            dossier.proposals().next_back().map_or(0, |last| last.order);
-        self.standing.established = true;
-        self.add_proof(dossier.checkpoint.clone());
-        self.standing.new_view = Some(new_view);
+        tracing::info!(view = view_change_set.view, "view established");
+        let me = self.context().me.index();
+        self.requested_views[me] = self.requested_views[me].max(view_change_set.view);
+        self.collector.remove_through(view_change_set.view);
+        self.backlog.reset_for_new_view();
+        self.next_vote = view_change_set.checkpoint_order().max(self.window.stable()) + 1;
+        self.view_state.last_reproposal =
+            view_change_set.proposals().next_back().map_or(0, |last| last.order);
+        self.view_state.established = true;
+        self.add_proof(view_change_set.checkpoint.clone());
+        self.view_state.new_view = Some(new_view);
         self.publish_view();
-        self.second();
+        self.prepare_pending();
     }
 
     pub(super) fn publish_view(&mut self) {
-        let Standing { view, established, cause, .. } = self.standing;
-        let (epoch, leader) = (self.seat().members.epoch(), self.leader());
+        let ViewState { view, established, cause, .. } = self.view_state;
+        let (epoch, leader) = (self.context().members.epoch(), self.leader());
         self.out.output(LaneOutput::Status(OrderingStatus {
             epoch,
             view,

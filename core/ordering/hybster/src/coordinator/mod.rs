@@ -1,59 +1,62 @@
-//! The coordinator: the little of a replica that concerns all of its pillars at once.
+//! The coordinator handles what spans all pillars: batching, the window and view changes.
 
-mod assembly;
-mod grievances;
-mod succession;
+mod assembler;
+mod censorship;
 #[cfg(test)]
 mod tests;
+mod view_change;
 
-use troika_pacing::{Backlog, Source, Watch, Window, Workload, pipeline_depth};
-use troika_wire::boundary::Cause;
+use troika_pacing::{
+    Backlog, BundleSource, ExecutionMonitor, FailureDetector, OrderingWindow, pipeline_depth,
+};
+use troika_wire::boundary::SuspicionCause;
 use troika_wire::bundle::BundleSeal;
 use troika_wire::ordering::{LaneOutput, ToOrdering};
 use troika_wire::{NodeId, OrderNumber, ReplicaContext, View};
 
-use self::grievances::Grievances;
-use self::succession::Succession;
+use self::censorship::CensorshipDetector;
+use self::view_change::ViewChangeState;
 use crate::audit;
-use crate::internal::{Command, Out, Report};
-use crate::messages::{CheckpointProof, Message};
-use crate::roles::Roles;
+use crate::internal::{Out, PillarCommand, PillarReport};
+use crate::messages::{CheckpointProof, PillarMessage};
+use crate::roles::RoleAssignment;
 
 pub struct Coordinator {
-    seat: ReplicaContext,
+    context: ReplicaContext,
     view: View,
     established: bool,
     next_order: OrderNumber,
     backlog: Backlog,
-    grievances: Grievances,
-    window: Window<CheckpointProof>,
-    watch: Watch,
-    workload: Workload,
-    succession: Succession,
-    commands: Vec<(u8, Command)>,
+    censorship: CensorshipDetector,
+    window: OrderingWindow<CheckpointProof>,
+    detector: FailureDetector,
+    execution_monitor: ExecutionMonitor,
+    view_change: ViewChangeState,
+    commands: Vec<(u8, PillarCommand)>,
 }
 
 impl Coordinator {
-    /// Timers outlive epochs, or a leader could escape them by restarting its accomplice.
-    pub fn new(seat: ReplicaContext, predecessor: Option<Self>, out: &mut Out) -> Self {
-        let (mut backlog, watch) = match predecessor {
-            Some(Self { backlog, watch, .. }) => (backlog, watch),
-            None => (Backlog::default(), Watch::new(&seat)),
+    /// Keeps the timers of the previous epoch. Otherwise a faulty leader could reset them by having
+    /// another faulty node restart.
+    pub fn new(context: ReplicaContext, previous: Option<Self>, out: &mut Out) -> Self {
+        let (mut backlog, detector) = match previous {
+            Some(Self { backlog, detector, .. }) => (backlog, detector),
+            None => (Backlog::default(), FailureDetector::new(&context)),
         };
         backlog.propose_all_again();
-        let base = seat.members.base().order;
+        let base = context.members.base().order;
         let coordinator = Self {
             view: 0,
             established: true,
             next_order: base + 1,
             backlog,
-            grievances: Grievances::default(),
-            window: Window::from(base),
-            watch,
-            workload: Workload::new(seat.settings.pillars),
-            succession: Succession::new(&seat),
+            censorship: CensorshipDetector::default(),
+            window: OrderingWindow::from(base),
+            detector,
+            execution_monitor: ExecutionMonitor::new(context.settings.pillars),
+            view_change: ViewChangeState::new(&context),
             commands: Vec::new(),
-            seat,
+            context,
         };
         coordinator.publish_status(out);
         coordinator
@@ -62,106 +65,108 @@ impl Coordinator {
     pub fn handle_input(&mut self, input: ToOrdering, out: &mut Out) {
         match input {
             ToOrdering::Enter(_) => {}
-            ToOrdering::Depose(epoch, view) => {
-                if (epoch, view) == (self.seat.members.epoch(), self.view) {
-                    self.suspect(Cause::Deposed);
+            ToOrdering::TransferLeadership(epoch, view) => {
+                if (epoch, view) == (self.context.members.epoch(), self.view) {
+                    self.suspect(SuspicionCause::Deposed);
                 }
             }
             ToOrdering::Submit(bundle) => {
-                self.backlog.add(Source::Troxy(bundle.id().origin), bundle)
+                self.backlog.add(BundleSource::Troxy(bundle.id().origin), bundle)
             }
             ToOrdering::Executed { order, bundles } => {
-                bundles.iter().for_each(|seal| self.settle(seal));
-                self.window.executed(order);
-                self.move_window(out);
+                bundles.iter().for_each(|seal| self.on_bundle_executed(seal));
+                self.window.record_executed(order);
+                self.advance_window(out);
             }
             ToOrdering::Checkpoint(checkpoint) => {
-                let pillar = self.seat.pillar_of_checkpoint(checkpoint.order);
-                self.commands.push((pillar, Command::VoteForCheckpoint(checkpoint)));
+                let pillar = self.context.pillar_of_checkpoint(checkpoint.order);
+                self.commands.push((pillar, PillarCommand::VoteForCheckpoint(checkpoint)));
             }
         }
     }
 
-    pub fn handle_report(&mut self, report: Report, out: &mut Out) {
+    pub fn handle_report(&mut self, report: PillarReport, out: &mut Out) {
         match report {
-            Report::Forwarded(from, bundle) => {
-                if self.leads() {
-                    self.backlog.add(Source::Follower(from), bundle);
+            PillarReport::Forwarded(from, bundle) => {
+                if self.is_leader() {
+                    self.backlog.add(BundleSource::Follower(from), bundle);
                 }
                 return;
             }
-            Report::Decided { pillar, below } => return self.workload.decided_below(pillar, below),
-            Report::Checkpoint(proof) => {
-                self.window.add_proof(proof.order(), proof);
-                return self.move_window(out);
+            PillarReport::Decided { pillar, below } => {
+                return self.execution_monitor.record_decided_below(pillar, below);
             }
-            Report::Suspicions(suspicions) => self.succession.add_suspicions(suspicions),
-            Report::Part { from, pillar, held } => self.add_part(from, pillar, *held),
-            Report::Ack(start, by) => self.add_ack(start, by),
-            Report::Established(proof) => self.add_view_proof(proof),
+            PillarReport::Checkpoint(proof) => {
+                self.window.add_proof(proof.order(), proof);
+                return self.advance_window(out);
+            }
+            PillarReport::Suspicions(suspicions) => self.view_change.add_suspicions(suspicions),
+            PillarReport::Part { from, pillar, held } => self.add_part(from, pillar, *held),
+            PillarReport::Ack(start, by) => self.add_ack(start, by),
+            PillarReport::Established(proof) => self.add_view_proof(proof),
         }
         self.advance_view(out);
     }
 
-    pub fn heard_from(&mut self, peer: NodeId) {
-        self.watch.heard_from(peer);
+    pub fn record_activity(&mut self, peer: NodeId) {
+        self.detector.record_activity(peer);
     }
 
-    pub fn lost(&mut self, peer: NodeId) {
-        self.watch.lost(peer);
+    pub fn handle_link_lost(&mut self, peer: NodeId) {
+        self.detector.link_lost(peer);
     }
 
     pub fn tick(&mut self, out: &mut Out) {
         let executed = self.window.last_executed();
-        self.backlog.tick(executed, self.workload.tick(executed));
-        self.watch.tick(self.established);
+        self.backlog.tick(executed, self.execution_monitor.tick(executed));
+        self.detector.tick(self.established);
         if let Some(proof) = self.window.tick() {
             self.stabilize(proof, out);
         }
-        if self.established && !self.leads() {
+        if self.established && !self.is_leader() {
             for bundle in self.backlog.due_for_forwarding() {
-                out.send(self.seat.leader(self.view), Message::Forward(bundle.clone()));
+                out.send(self.context.leader(self.view), PillarMessage::Forward(bundle.clone()));
             }
         }
         self.tick_view(out);
     }
 
     pub fn end_turn(&mut self) {
-        if self.watch.is_lost(self.seat.leader(self.view)) {
-            self.suspect(Cause::LinkDown);
+        if self.detector.is_link_lost(self.context.leader(self.view)) {
+            self.suspect(SuspicionCause::LinkDown);
         }
-        if self.established && self.leads() {
+        if self.established && self.is_leader() {
             self.propose();
         }
     }
 
-    pub fn take_commands(&mut self) -> Vec<(u8, Command)> {
+    pub fn take_commands(&mut self) -> Vec<(u8, PillarCommand)> {
         std::mem::take(&mut self.commands)
     }
 
     pub fn retained(&self) -> usize {
-        self.backlog.retained() + self.window.retained() + self.succession.retained()
+        self.backlog.retained() + self.window.retained() + self.view_change.retained()
     }
 
-    fn settle(&mut self, seal: &BundleSeal) {
-        let (now, timeout) = (self.backlog.ticks(), self.watch.timeout_ticks());
-        if let Some(Source::Troxy(_)) = self.backlog.settle(seal)
+    fn on_bundle_executed(&mut self, seal: &BundleSeal) {
+        let (now, timeout) = (self.backlog.ticks(), self.detector.timeout_ticks());
+        if let Some(BundleSource::Troxy(_)) = self.backlog.remove(seal)
             && self.established
-            && self.grievances.executed(&seal.header, now, timeout, &self.seat.settings)
+            && self.censorship.record_executed(&seal.header, now, timeout, &self.context.settings)
         {
-            self.suspect(Cause::Unanswered);
+            self.suspect(SuspicionCause::Unanswered);
         }
     }
 
-    fn leads(&self) -> bool {
-        self.seat.leader(self.view) == self.seat.me
+    fn is_leader(&self) -> bool {
+        self.context.leader(self.view) == self.context.me
     }
 
-    /// Batching adapts without a timer: an idle pipeline takes a lone bundle at once, and while
-    /// it is busy bundles gather, unless they fill a batch. Order numbers are given out one after
-    /// the other, so an idle pillar leaves no gap.
+    /// Batches without a timer: an idle pipeline proposes a single bundle immediately, and a busy
+    /// one proposes only full batches. Order numbers are assigned consecutively, so an idle pillar
+    /// leaves no gap.
     fn propose(&mut self) {
-        let settings = self.seat.settings;
+        let settings = self.context.settings;
         let depth = pipeline_depth(&settings);
         while self.next_order <= self.window.stable() + settings.window {
             let busy = self.next_order > self.window.last_executed() + depth;
@@ -170,12 +175,13 @@ impl Coordinator {
             };
             let order = self.next_order;
             self.next_order += 1;
-            self.commands.push((self.seat.pillar_of(order), Command::Propose(order, bundles)));
+            self.commands
+                .push((self.context.pillar_of(order), PillarCommand::Propose(order, bundles)));
         }
     }
 
-    fn move_window(&mut self, out: &mut Out) {
-        if let Some(proof) = self.window.destination() {
+    fn advance_window(&mut self, out: &mut Out) {
+        if let Some(proof) = self.window.next_stable() {
             self.stabilize(proof, out);
         }
     }
@@ -186,12 +192,12 @@ impl Coordinator {
         }
         self.next_order = self.next_order.max(proof.order() + 1);
         if proof.order() > self.window.last_executed() {
-            // Execution will skip batches, and never report the bundles in them.
+            // Execution will skip batches, so it will never report their bundles as executed.
             self.backlog.propose_all_again();
         }
-        out.output(LaneOutput::Execution(self.seat.members.epoch(), audit::stable(&proof)));
-        for pillar in 0..self.seat.settings.pillars {
-            self.commands.push((pillar, Command::Stabilize(proof.clone())));
+        out.output(LaneOutput::Execution(self.context.members.epoch(), audit::stable(&proof)));
+        for pillar in 0..self.context.settings.pillars {
+            self.commands.push((pillar, PillarCommand::Stabilize(proof.clone())));
         }
     }
 }

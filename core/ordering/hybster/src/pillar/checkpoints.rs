@@ -1,4 +1,5 @@
-//! Shared checkpoints: one pillar counts the votes for each, and all move their window by it.
+//! Shared checkpoints: one pillar counts a checkpoint's votes, and all pillars advance their
+//! window.
 
 use std::collections::BTreeMap;
 
@@ -6,20 +7,20 @@ use troika_wire::ordering::Checkpoint;
 use troika_wire::{Digest, OrderNumber, ReplicaContext, Tag};
 
 use super::Pillar;
-use crate::internal::{Out, Report};
-use crate::messages::{CheckpointProof, Endorsement, Message};
+use crate::internal::{Out, PillarReport};
+use crate::messages::{CheckpointProof, PillarMessage, ReplicaTag};
 
-/// Each replica's highest votes, however far ahead: they are how a laggard learns where to go.
-pub struct Tally {
+/// Each replica's highest votes, even beyond the window, so that a lagging replica can catch up.
+pub struct CheckpointVotes {
     votes: Vec<BTreeMap<OrderNumber, (Digest, Tag)>>,
     votes_per_node_max: usize,
 }
 
-impl Tally {
-    pub fn new(seat: &ReplicaContext) -> Self {
-        let per_window = seat.settings.window / seat.settings.checkpoint_interval;
+impl CheckpointVotes {
+    pub fn new(context: &ReplicaContext) -> Self {
+        let per_window = context.settings.window / context.settings.checkpoint_interval;
         Self {
-            votes: vec![BTreeMap::new(); seat.members.size()],
+            votes: vec![BTreeMap::new(); context.members.size()],
             votes_per_node_max: 2 * per_window as usize + 2,
         }
     }
@@ -30,32 +31,34 @@ impl Tally {
 }
 
 impl Pillar {
-    pub(super) fn accept_checkpoint_vote(&mut self, checkpoint: Checkpoint, by: Endorsement) {
+    pub(super) fn accept_checkpoint_vote(&mut self, checkpoint: Checkpoint, by: ReplicaTag) {
         if checkpoint.order <= self.stable.order() {
             return;
         }
-        let tally = &mut self.checkpoint_votes;
-        let cast = &mut tally.votes[by.node.index()];
-        cast.insert(checkpoint.order, (checkpoint.state, by.tag));
-        if cast.len() > tally.votes_per_node_max {
-            cast.pop_first();
+        let checkpoint_votes = &mut self.checkpoint_votes;
+        let node_votes = &mut checkpoint_votes.votes[by.node.index()];
+        node_votes.insert(checkpoint.order, (checkpoint.state, by.tag));
+        if node_votes.len() > checkpoint_votes.votes_per_node_max {
+            node_votes.pop_first();
         }
 
-        let matching = self.seat.members.nodes().zip(&tally.votes).filter_map(|(node, cast)| {
-            let (state, tag) = *cast.get(&checkpoint.order)?;
-            (state == checkpoint.state).then_some(Endorsement { node, tag })
-        });
-        let votes: Vec<_> = matching.take(self.seat.quorum()).collect();
-        if votes.len() == self.seat.quorum() {
-            self.reports.push(Report::Checkpoint(CheckpointProof { checkpoint, votes }));
+        let matching = self.context.members.nodes().zip(&checkpoint_votes.votes).filter_map(
+            |(node, node_votes)| {
+                let (state, tag) = *node_votes.get(&checkpoint.order)?;
+                (state == checkpoint.state).then_some(ReplicaTag { node, tag })
+            },
+        );
+        let votes: Vec<_> = matching.take(self.context.quorum()).collect();
+        if votes.len() == self.context.quorum() {
+            self.reports.push(PillarReport::Checkpoint(CheckpointProof { checkpoint, votes }));
         }
     }
 
     pub(super) fn resend_checkpoint_votes(&self, out: &mut Out) {
-        let node = self.seat.me;
+        let node = self.context.me;
         for (&order, &(state, tag)) in &self.checkpoint_votes.votes[node.index()] {
             let checkpoint = Checkpoint { order, state };
-            out.broadcast(Message::CheckpointVote(checkpoint, Endorsement { node, tag }));
+            out.broadcast(PillarMessage::CheckpointVote(checkpoint, ReplicaTag { node, tag }));
         }
     }
 
@@ -63,8 +66,8 @@ impl Pillar {
         let order = proof.order();
         self.stable = proof;
         self.log.stabilize(order);
-        for cast in &mut self.checkpoint_votes.votes {
-            cast.retain(|voted, _| *voted > order);
+        for node_votes in &mut self.checkpoint_votes.votes {
+            node_votes.retain(|voted, _| *voted > order);
         }
         self.release_parts();
         self.vote();

@@ -1,4 +1,4 @@
-//! What a pillar knows about its order numbers.
+//! A pillar's message log: PREPAREs, COMMITs and decisions by order number.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -6,43 +6,44 @@ use std::sync::Arc;
 use troika_wire::bundle::Batch;
 use troika_wire::{Digest, OrderNumber, ReplicaContext};
 
-use crate::messages::{Decision, Endorsement, Prepare, Proposal};
-use crate::roles::Roles;
+use crate::messages::{Decision, Prepare, Proposal, ReplicaTag};
+use crate::roles::RoleAssignment;
 use crate::view_change::ViewProof;
 
-/// Decisions below the stable checkpoint spare a replica that lags a little the state transfer.
-const SETTLED_BYTES_MAX: usize = 8 * 1024 * 1024;
+/// Some decisions below the stable checkpoint are kept, so a slightly lagging replica needs no
+/// state transfer.
+const OLD_DECISION_BYTES_MAX: usize = 8 * 1024 * 1024;
 
-pub struct Log {
-    seat: ReplicaContext,
+pub struct PillarLog {
+    context: ReplicaContext,
     pillar: u8,
     stable: OrderNumber,
-    slots: BTreeMap<OrderNumber, Slot>,
+    slots: BTreeMap<OrderNumber, PillarSlot>,
     decisions: BTreeMap<OrderNumber, Decision>,
-    /// Votes are consecutive, so a counter value tells exactly what was voted for.
+    /// Votes are consecutive, so a counter value shows exactly which order numbers were voted on.
     pub next_vote: OrderNumber,
     next_decision: OrderNumber,
 }
 
 #[derive(Default)]
-pub struct Slot {
+pub struct PillarSlot {
     /// A PREPARE of the current view that awaits this pillar's vote.
-    pub offered: Option<(Prepare, Batch)>,
-    pub carried: Option<Carried>,
+    pub pending_prepare: Option<(Prepare, Batch)>,
+    pub carried: Option<CarriedPrepare>,
     /// Each replica's latest COMMIT.
-    commits: Vec<(Proposal, Endorsement)>,
+    commits: Vec<(Proposal, ReplicaTag)>,
 }
 
-/// A PREPARE that was voted for or learned, and so goes into every VIEW-CHANGE until a
-/// checkpoint passes it.
-pub struct Carried {
+/// A PREPARE that this pillar voted for or learned. It goes into every VIEW-CHANGE until a stable
+/// checkpoint covers it.
+pub struct CarriedPrepare {
     pub prepare: Prepare,
     pub batch: Batch,
     pub proof: Option<Arc<ViewProof>>,
 }
 
-impl Slot {
-    pub fn add_commit(&mut self, proposal: Proposal, by: Endorsement) {
+impl PillarSlot {
+    pub fn add_commit(&mut self, proposal: Proposal, by: ReplicaTag) {
         match self.commits.iter_mut().find(|(_, earlier)| earlier.node == by.node) {
             Some(earlier) if earlier.0.view < proposal.view => *earlier = (proposal, by),
             Some(_) => {}
@@ -50,18 +51,19 @@ impl Slot {
         }
     }
 
-    pub fn commits(&self) -> &[(Proposal, Endorsement)] {
+    pub fn commits(&self) -> &[(Proposal, ReplicaTag)] {
         &self.commits
     }
 
     pub fn prepares(&self) -> impl Iterator<Item = (&Prepare, &Batch)> {
-        let offered = self.offered.iter().map(|(prepare, batch)| (prepare, batch));
-        offered.chain(self.carried.iter().map(|carried| (&carried.prepare, &carried.batch)))
+        let pending_prepare = self.pending_prepare.iter().map(|(prepare, batch)| (prepare, batch));
+        pending_prepare.chain(self.carried.iter().map(|carried| (&carried.prepare, &carried.batch)))
     }
 
     fn decision(&self, commits_needed: usize) -> Option<Decision> {
         self.prepares().find_map(|(prepare, batch)| {
-            let matching = self.commits.iter().filter(|(for_, _)| *for_ == prepare.proposal);
+            let matching =
+                self.commits.iter().filter(|(voted_for, _)| *voted_for == prepare.proposal);
             let commits: Vec<_> = matching.map(|(_, by)| *by).take(commits_needed).collect();
             (commits.len() == commits_needed).then(|| Decision {
                 prepare: *prepare,
@@ -72,12 +74,12 @@ impl Slot {
     }
 }
 
-impl Log {
-    pub fn new(seat: &ReplicaContext, pillar: u8) -> Self {
-        let stable = seat.members.base().order;
-        let first = seat.next_order(pillar, stable);
+impl PillarLog {
+    pub fn new(context: &ReplicaContext, pillar: u8) -> Self {
+        let stable = context.members.base().order;
+        let first = context.next_order(pillar, stable);
         Self {
-            seat: seat.clone(),
+            context: context.clone(),
             pillar,
             stable,
             slots: BTreeMap::new(),
@@ -87,32 +89,32 @@ impl Log {
         }
     }
 
-    /// A pillar votes in one window, and keeps messages for the next so that a checkpoint that
-    /// is late here costs no resend.
-    pub fn has_room_for(&self, order: OrderNumber) -> bool {
-        order > self.stable && order <= self.stable + 2 * self.seat.settings.window
+    /// A pillar votes within one window, but also keeps messages for the next, so that a late
+    /// checkpoint causes no retransmission.
+    pub fn is_in_receive_window(&self, order: OrderNumber) -> bool {
+        order > self.stable && order <= self.stable + 2 * self.context.settings.window
     }
 
     pub fn is_undecided(&self, order: OrderNumber) -> bool {
-        self.has_room_for(order) && !self.decisions.contains_key(&order)
+        self.is_in_receive_window(order) && !self.decisions.contains_key(&order)
     }
 
     pub fn next_decision(&self) -> OrderNumber {
         self.next_decision
     }
 
-    /// The highest order number that anything is known of.
-    pub fn last(&self) -> OrderNumber {
+    /// The highest order number that has a slot or a decision.
+    pub fn last_order(&self) -> OrderNumber {
         let (slot, decision) = (self.slots.keys().next_back(), self.decisions.keys().next_back());
         slot.max(decision).copied().unwrap_or(0)
     }
 
-    pub fn slot(&self, order: OrderNumber) -> Option<&Slot> {
+    pub fn slot(&self, order: OrderNumber) -> Option<&PillarSlot> {
         self.slots.get(&order)
     }
 
-    pub fn slot_mut(&mut self, order: OrderNumber) -> Option<&mut Slot> {
-        self.has_room_for(order).then(|| self.slots.entry(order).or_default())
+    pub fn slot_mut(&mut self, order: OrderNumber) -> Option<&mut PillarSlot> {
+        self.is_in_receive_window(order).then(|| self.slots.entry(order).or_default())
     }
 
     pub fn decision(&self, order: OrderNumber) -> Option<&Decision> {
@@ -120,8 +122,8 @@ impl Log {
     }
 
     /// The commit certificate that the slot's votes have just completed, if any.
-    pub fn fresh_decision(&self, order: OrderNumber) -> Option<Decision> {
-        self.slot(order).filter(|_| self.is_undecided(order))?.decision(self.seat.quorum() - 1)
+    pub fn new_decision(&self, order: OrderNumber) -> Option<Decision> {
+        self.slot(order).filter(|_| self.is_undecided(order))?.decision(self.context.quorum() - 1)
     }
 
     pub fn decide(&mut self, decision: Decision) {
@@ -129,8 +131,8 @@ impl Log {
         self.skip_decided();
     }
 
-    /// Keeps `carried` unless a PREPARE of a later view is carried already.
-    pub fn carry(&mut self, carried: Carried) {
+    /// Stores `carried`, unless the slot already has a PREPARE of the same or a later view.
+    pub fn carry(&mut self, carried: CarriedPrepare) {
         let Proposal { view, order, .. } = carried.prepare.proposal;
         if let Some(slot) = self.slot_mut(order)
             && slot.carried.as_ref().is_none_or(|old| old.prepare.proposal.view < view)
@@ -139,26 +141,27 @@ impl Log {
         }
     }
 
-    pub fn carried(&self) -> impl Iterator<Item = &Carried> {
+    pub fn carried(&self) -> impl Iterator<Item = &CarriedPrepare> {
         self.slots.values().filter_map(|slot| slot.carried.as_ref())
     }
 
     pub fn payload(&self, order: OrderNumber, digest: Digest) -> Option<&Batch> {
-        let voted = self.slot(order).into_iter().flat_map(Slot::prepares).map(|(_, batch)| batch);
+        let voted =
+            self.slot(order).into_iter().flat_map(PillarSlot::prepares).map(|(_, batch)| batch);
         let decided = self.decision(order).map(|decision| &decision.batch);
         voted.chain(decided).find(|batch| batch.digest() == digest)
     }
 
-    /// Makes way for the next view's votes, which start again at the stable checkpoint.
+    /// Prepares for the next view, in which voting restarts at the stable checkpoint.
     pub fn restart_voting(&mut self) {
-        self.slots.values_mut().for_each(|slot| slot.offered = None);
-        self.next_vote = self.seat.next_order(self.pillar, self.stable);
+        self.slots.values_mut().for_each(|slot| slot.pending_prepare = None);
+        self.next_vote = self.context.next_order(self.pillar, self.stable);
     }
 
     pub fn stabilize(&mut self, stable: OrderNumber) {
         self.stable = stable;
         self.slots = self.slots.split_off(&(stable + 1));
-        let first = self.seat.next_order(self.pillar, stable);
+        let first = self.context.next_order(self.pillar, stable);
         self.next_vote = self.next_vote.max(first);
         self.next_decision = self.next_decision.max(first);
         self.skip_decided();
@@ -166,7 +169,7 @@ impl Log {
         let mut bytes = 0;
         let too_old = self.decisions.range(..=stable).rev().find(|(order, decision)| {
             bytes += decision.batch.size_bytes();
-            bytes > SETTLED_BYTES_MAX || stable - **order >= self.seat.settings.window
+            bytes > OLD_DECISION_BYTES_MAX || stable - **order >= self.context.settings.window
         });
         if let Some((&order, _)) = too_old {
             self.decisions = self.decisions.split_off(&(order + 1));
@@ -179,7 +182,7 @@ impl Log {
 
     fn skip_decided(&mut self) {
         while self.decisions.contains_key(&self.next_decision) {
-            self.next_decision = self.seat.next_order(self.pillar, self.next_decision);
+            self.next_decision = self.context.next_order(self.pillar, self.next_decision);
         }
     }
 }

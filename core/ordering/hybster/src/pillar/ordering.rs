@@ -4,23 +4,23 @@ use troika_wire::bundle::Batch;
 use troika_wire::ordering::LaneOutput;
 use troika_wire::{OrderNumber, Tag};
 
-use super::log::Carried;
-use super::{Certifying, Pillar};
+use super::log::CarriedPrepare;
+use super::{PendingCertificate, Pillar};
 use crate::internal::Out;
-use crate::messages::{Decision, Endorsement, Message, Prepare, Proposal};
-use crate::roles::Roles;
+use crate::messages::{Decision, PillarMessage, Prepare, Proposal, ReplicaTag};
+use crate::roles::RoleAssignment;
 use crate::{audit, statements};
 
 impl Pillar {
-    pub(super) fn leads(&self) -> bool {
-        self.seat.leader(self.view) == self.seat.me
+    pub(super) fn is_leader(&self) -> bool {
+        self.context.leader(self.view) == self.context.me
     }
 
     pub(super) fn propose(&mut self, order: OrderNumber, batch: Batch) {
         let proposal = Proposal { view: self.view, order, batch: batch.digest() };
-        let statement = statements::prepare(self.seat.members.epoch(), &proposal);
-        self.log.next_vote = self.seat.next_order(self.index, order);
-        self.certify(statement, Certifying::Prepare(proposal, batch));
+        let statement = statements::prepare(self.context.members.epoch(), &proposal);
+        self.log.next_vote = self.context.next_order(self.index, order);
+        self.certify(statement, PendingCertificate::Prepare(proposal, batch));
     }
 
     pub(super) fn send_prepare(
@@ -31,15 +31,15 @@ impl Pillar {
         out: &mut Out,
     ) {
         let prepare = Prepare { proposal, tag };
-        out.broadcast(Message::Prepare(prepare, batch.clone()));
-        self.log.carry(Carried { prepare, batch, proof: self.transition.proof.clone() });
+        out.broadcast(PillarMessage::Prepare(prepare, batch.clone()));
+        self.log.carry(CarriedPrepare { prepare, batch, proof: self.transition.proof.clone() });
     }
 
     pub(super) fn wants_prepare(&self, proposal: &Proposal) -> bool {
         proposal.view == self.view
-            && !self.leads()
+            && !self.is_leader()
             && proposal.order >= self.log.next_vote
-            && self.log.has_room_for(proposal.order)
+            && self.log.is_in_receive_window(proposal.order)
     }
 
     pub(super) fn accept_prepare(&mut self, prepare: Prepare, batch: Batch, out: &mut Out) {
@@ -47,22 +47,22 @@ impl Pillar {
         if self.wants_prepare(&prepare.proposal)
             && let Some(slot) = self.log.slot_mut(order)
         {
-            slot.offered = Some((prepare, batch));
+            slot.pending_prepare = Some((prepare, batch));
             self.vote();
-            self.try_to_decide(order, out);
-            // Links keep their order, so a PREPARE that overtakes another shows a loss.
-            self.report_gap_before(order, self.seat.leader(self.view), out);
+            self.try_decide(order, out);
+            // Links deliver in order, so an out-of-order PREPARE means that one was lost.
+            self.report_gap_before(order, self.context.leader(self.view), out);
         }
     }
 
-    pub(super) fn accept_commit(&mut self, proposal: Proposal, by: Endorsement, out: &mut Out) {
+    pub(super) fn accept_commit(&mut self, proposal: Proposal, by: ReplicaTag, out: &mut Out) {
         if let Some(slot) = self.log.slot_mut(proposal.order) {
             slot.add_commit(proposal, by);
-            self.try_to_decide(proposal.order, out);
-            // The leader may be leaving this replica out. By the next tick, the others could have
-            // dropped what it lacks.
-            if by.node != self.seat.me
-                && proposal.order > self.log.next_vote + self.seat.settings.window / 4
+            self.try_decide(proposal.order, out);
+            // The leader may be excluding this replica. Ask now, because by the next tick peers may
+            // have discarded the missing messages.
+            if by.node != self.context.me
+                && proposal.order > self.log.next_vote + self.context.settings.window / 4
             {
                 self.report_gap_before(proposal.order, by.node, out);
             }
@@ -74,33 +74,37 @@ impl Pillar {
         if self.log.is_undecided(prepare.proposal.order) {
             self.deliver(decision, out);
         }
-        // The order numbers after it may need this pillar's vote, and votes cannot skip one.
+        // Later order numbers may need this pillar's vote, and votes must be consecutive.
         self.accept_prepare(prepare, batch, out);
     }
 
-    /// Votes for every PREPARE that is next in line and inside the window.
+    /// Votes for each consecutive pending PREPARE inside the window.
     pub(super) fn vote(&mut self) {
         while self.established
-            && self.log.next_vote <= self.stable.order() + self.seat.settings.window
+            && self.log.next_vote <= self.stable.order() + self.context.settings.window
             && let Some(slot) = self.log.slot_mut(self.log.next_vote)
-            && let Some((prepare, batch)) = slot.offered.take()
+            && let Some((prepare, batch)) = slot.pending_prepare.take()
         {
             let proposal = prepare.proposal;
-            slot.carried = Some(Carried { prepare, batch, proof: self.transition.proof.clone() });
-            self.log.next_vote = self.seat.next_order(self.index, proposal.order);
-            let statement = statements::commit(self.seat.members.epoch(), &proposal);
-            self.certify(statement, Certifying::Commit(proposal));
+            slot.carried =
+                Some(CarriedPrepare { prepare, batch, proof: self.transition.proof.clone() });
+            self.log.next_vote = self.context.next_order(self.index, proposal.order);
+            let statement = statements::commit(self.context.members.epoch(), &proposal);
+            self.certify(statement, PendingCertificate::Commit(proposal));
         }
     }
 
-    pub(super) fn try_to_decide(&mut self, order: OrderNumber, out: &mut Out) {
-        if let Some(decision) = self.log.fresh_decision(order) {
+    pub(super) fn try_decide(&mut self, order: OrderNumber, out: &mut Out) {
+        if let Some(decision) = self.log.new_decision(order) {
             self.deliver(decision, out);
         }
     }
 
     fn deliver(&mut self, decision: Decision, out: &mut Out) {
-        out.output(LaneOutput::Execution(self.seat.members.epoch(), audit::committed(&decision)));
+        out.output(LaneOutput::Execution(
+            self.context.members.epoch(),
+            audit::committed(&decision),
+        ));
         self.log.decide(decision);
     }
 }

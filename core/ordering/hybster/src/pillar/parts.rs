@@ -1,5 +1,5 @@
-//! A view-change message counts only once its batches are held. Otherwise a faulty replica could
-//! get a digest proposed whose batch nobody has.
+//! Fetches the batches that view-change parts refer to. A part counts only once they have arrived.
+//! Otherwise a faulty replica could get a digest proposed for which nobody has the batch.
 
 use std::collections::BTreeMap;
 
@@ -8,33 +8,33 @@ use troika_wire::{Digest, NodeId, OrderNumber};
 
 use super::Pillar;
 use super::repair::REPAIR_BYTES_MAX;
-use crate::internal::{Held, Out, Payloads, Report};
-use crate::messages::Message;
-use crate::view_change::Part;
+use crate::internal::{Out, Payloads, PillarReport, WithPayloads};
+use crate::messages::PillarMessage;
+use crate::view_change::ViewChangePart;
 
-/// The latest part of each kind from each sender that still lacks batches.
+/// Parts with missing batches: the latest of each kind from each sender.
 #[derive(Default)]
-pub struct Incomplete(BTreeMap<(NodeId, u8), Parked>);
+pub struct IncompleteParts(BTreeMap<(NodeId, u8), IncompletePart>);
 
-struct Parked {
-    held: Held<Part>,
+struct IncompletePart {
+    held: WithPayloads<ViewChangePart>,
     missing: Vec<(OrderNumber, Digest)>,
-    /// Bytes that have come since the last fetch. A full answer means that more can be asked for.
+    /// Bytes received since the last fetch. After a full-size response the rest is requested.
     fetched_bytes: usize,
 }
 
-impl Incomplete {
+impl IncompleteParts {
     pub fn retained(&self) -> usize {
-        self.0.values().map(|parked| 1 + parked.held.payloads.len()).sum()
+        self.0.values().map(|pending| 1 + pending.held.payloads.len()).sum()
     }
 }
 
 impl Pillar {
-    pub(super) fn accept_part(&mut self, from: NodeId, part: Part, out: &mut Out) {
+    pub(super) fn accept_part(&mut self, from: NodeId, part: ViewChangePart, out: &mut Out) {
         let key = (from, part.kind());
         let earlier = self.incomplete.0.remove(&key);
-        let is_repeat = earlier.as_ref().is_some_and(|parked| parked.held.part == part);
-        let fetched = earlier.map(|parked| parked.held.payloads).unwrap_or_default();
+        let is_repeat = earlier.as_ref().is_some_and(|pending| pending.held.part == part);
+        let fetched = earlier.map(|pending| pending.held.payloads).unwrap_or_default();
 
         let (mut payloads, mut missing) = (Payloads::new(), Vec::new());
         let empty = Batch::empty();
@@ -47,25 +47,25 @@ impl Pillar {
             }
         }
         if !missing.is_empty() && !is_repeat {
-            out.send(from, Message::FetchPayloads(missing.clone()));
+            out.send(from, PillarMessage::FetchPayloads(missing.clone()));
         }
-        let held = Held { part, payloads };
-        self.incomplete.0.insert(key, Parked { held, missing, fetched_bytes: 0 });
+        let held = WithPayloads { part, payloads };
+        self.incomplete.0.insert(key, IncompletePart { held, missing, fetched_bytes: 0 });
         self.release_parts();
     }
 
     pub(super) fn accept_payload(&mut self, batch: &Batch, out: &mut Out) {
-        for ((from, _), parked) in &mut self.incomplete.0 {
-            let lacking = parked.missing.len();
-            parked.missing.retain(|(_, digest)| *digest != batch.digest());
-            if parked.missing.len() == lacking {
+        for ((from, _), pending) in &mut self.incomplete.0 {
+            let lacking = pending.missing.len();
+            pending.missing.retain(|(_, digest)| *digest != batch.digest());
+            if pending.missing.len() == lacking {
                 continue;
             }
-            parked.held.payloads.insert(batch.digest(), batch.clone());
-            parked.fetched_bytes += batch.size_bytes();
-            if parked.fetched_bytes >= REPAIR_BYTES_MAX && !parked.missing.is_empty() {
-                parked.fetched_bytes = 0;
-                out.send(*from, Message::FetchPayloads(parked.missing.clone()));
+            pending.held.payloads.insert(batch.digest(), batch.clone());
+            pending.fetched_bytes += batch.size_bytes();
+            if pending.fetched_bytes >= REPAIR_BYTES_MAX && !pending.missing.is_empty() {
+                pending.fetched_bytes = 0;
+                out.send(*from, PillarMessage::FetchPayloads(pending.missing.clone()));
             }
         }
         self.release_parts();
@@ -73,20 +73,20 @@ impl Pillar {
 
     pub(super) fn release_parts(&mut self) {
         let stable = self.stable.order();
-        let complete = self.incomplete.0.extract_if(.., |_, parked| {
-            parked.missing.retain(|(order, _)| *order > stable);
-            parked.missing.is_empty()
+        let complete = self.incomplete.0.extract_if(.., |_, pending| {
+            pending.missing.retain(|(order, _)| *order > stable);
+            pending.missing.is_empty()
         });
-        for ((from, _), parked) in complete {
-            let held = Box::new(parked.held);
-            self.reports.push(Report::Part { from, pillar: self.index, held });
+        for ((from, _), pending) in complete {
+            let held = Box::new(pending.held);
+            self.reports.push(PillarReport::Part { from, pillar: self.index, held });
         }
     }
 
     pub(super) fn refetch_payloads(&mut self, out: &mut Out) {
-        for ((from, _), parked) in &mut self.incomplete.0 {
-            parked.fetched_bytes = 0;
-            out.send(*from, Message::FetchPayloads(parked.missing.clone()));
+        for ((from, _), pending) in &mut self.incomplete.0 {
+            pending.fetched_bytes = 0;
+            out.send(*from, PillarMessage::FetchPayloads(pending.missing.clone()));
         }
     }
 
@@ -98,7 +98,7 @@ impl Pillar {
     ) {
         let mut bytes = 0;
         for batch in wanted.iter().filter_map(|(order, digest)| self.payload(*order, *digest)) {
-            out.send(to, Message::Payload(batch.clone()));
+            out.send(to, PillarMessage::Payload(batch.clone()));
             bytes += batch.size_bytes();
             if bytes >= REPAIR_BYTES_MAX {
                 return;

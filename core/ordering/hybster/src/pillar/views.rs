@@ -1,4 +1,4 @@
-//! A pillar's share of leaving one view and entering the next.
+//! A pillar's role in a view change: it creates its parts of the VIEW-CHANGE and the NEW-VIEW.
 
 use std::sync::Arc;
 
@@ -6,19 +6,21 @@ use troika_wire::bundle::Batch;
 use troika_wire::counters::CounterValue;
 use troika_wire::{Digest, OrderNumber, Tag, View};
 
-use super::log::Carried;
-use super::{Certifying, Pillar};
-use crate::internal::{Held, Out, Report};
-use crate::messages::{Message, Prepare, Proposal};
-use crate::roles::Roles;
+use super::log::CarriedPrepare;
+use super::{PendingCertificate, Pillar};
+use crate::internal::{Out, PillarReport, WithPayloads};
+use crate::messages::{PillarMessage, Prepare, Proposal};
+use crate::roles::RoleAssignment;
 use crate::statements;
-use crate::view_change::{NewView, Part, Testimony, ViewCertificate, ViewChange, ViewProof};
+use crate::view_change::{
+    NewView, ViewCertificate, ViewChange, ViewChangeBody, ViewChangePart, ViewProof,
+};
 
-/// How this pillar came to its view. It is kept to bring others along.
+/// The messages that led to the current view, kept for retransmission to lagging peers.
 #[derive(Default)]
-pub struct Transition {
-    /// The highest view-change certificate that it has acted on.
-    pub certificate: Option<Held<ViewCertificate>>,
+pub struct ViewTransition {
+    /// The highest view-change certificate that this pillar has acted on.
+    pub certificate: Option<WithPayloads<ViewCertificate>>,
     pub view_change: Option<ViewChange>,
     pub new_view: Option<NewView>,
     pub proof: Option<Arc<ViewProof>>,
@@ -26,19 +28,23 @@ pub struct Transition {
     reproposals: Vec<Prepare>,
 }
 
-impl Transition {
+impl ViewTransition {
     pub fn payload(&self, digest: Digest) -> Option<&Batch> {
         self.certificate.as_ref()?.payloads.get(&digest)
     }
 }
 
 impl Pillar {
-    pub(super) fn leave(&mut self, to: View, certificate: Option<Held<ViewCertificate>>) {
+    pub(super) fn leave_view(
+        &mut self,
+        to: View,
+        certificate: Option<WithPayloads<ViewCertificate>>,
+    ) {
         self.view = to;
         self.established = false;
         self.log.restart_voting();
-        self.transition = Transition { certificate, ..Transition::default() };
-        self.learn_survivors();
+        self.transition = ViewTransition { certificate, ..ViewTransition::default() };
+        self.learn_prepares();
 
         let mut proofs: Vec<ViewProof> = Vec::new();
         for proof in self.log.carried().filter_map(|carried| carried.proof.as_deref()) {
@@ -46,54 +52,60 @@ impl Pillar {
                 proofs.push(proof.clone());
             }
         }
-        let testimony = Testimony {
-            author: self.seat.me,
+        let body = ViewChangeBody {
+            author: self.context.me,
             view: to,
             checkpoint: self.stable.clone(),
             prepares: self.log.carried().map(|carried| carried.prepare).collect(),
             proofs,
         };
-        let statement =
-            statements::view_change(self.seat.members.epoch(), &testimony, self.counter);
-        self.certify(statement, Certifying::ViewChange(Box::new(testimony), self.counter));
+        let statement = statements::view_change(self.context.members.epoch(), &body, self.counter);
+        self.certify(statement, PendingCertificate::ViewChange(Box::new(body), self.counter));
     }
 
-    /// A faulty replica can shed its votes by skipping a view. A correct one that carries what the
-    /// skipped view's certificate showed is in every quorum, so nothing is lost by it.
-    fn learn_survivors(&mut self) {
-        let Some(Held { part, payloads }) = &self.transition.certificate else { return };
-        for (prepare, proof) in part.survivors().into_values() {
+    /// A faulty replica can hide its votes by skipping a view. That is safe because every quorum
+    /// includes a correct replica, which carries the PREPAREs from the skipped view's certificate.
+    fn learn_prepares(&mut self) {
+        let Some(WithPayloads { part, payloads }) = &self.transition.certificate else { return };
+        for (prepare, proof) in part.latest_prepares().into_values() {
             if let Some(batch) = payloads.get(&prepare.proposal.batch).cloned() {
                 let proof = proof.cloned().map(Arc::new);
-                self.log.carry(Carried { prepare: *prepare, batch, proof });
+                self.log.carry(CarriedPrepare { prepare: *prepare, batch, proof });
             }
         }
     }
 
     pub(super) fn send_view_change(
         &mut self,
-        testimony: Testimony,
+        body: ViewChangeBody,
         previous: CounterValue,
         tag: Tag,
         out: &mut Out,
     ) {
-        if testimony.view != self.view {
+        if body.view != self.view {
             return;
         }
-        let view_change = ViewChange { testimony, previous, tag };
+        let view_change = ViewChange { body, previous, tag };
         self.transition.view_change = Some(view_change.clone());
-        let part = Part::ViewChange(view_change);
-        out.broadcast(Message::Part(Box::new(part.clone())));
-        self.accept_part(self.seat.me, part, out);
+        let part = ViewChangePart::ViewChange(view_change);
+        out.broadcast(PillarMessage::Part(Box::new(part.clone())));
+        self.accept_part(self.context.me, part, out);
     }
 
-    pub(super) fn announce(&mut self, certificate: Held<ViewCertificate>, top: OrderNumber) {
-        let proposals = certificate.part.proposals(&self.seat, self.index, top);
+    pub(super) fn create_new_view(
+        &mut self,
+        certificate: WithPayloads<ViewCertificate>,
+        last_order: OrderNumber,
+    ) {
+        let proposals = certificate.part.proposals(&self.context, self.index, last_order);
         for proposal in &proposals {
-            let statement = statements::prepare(self.seat.members.epoch(), proposal);
-            self.certify(statement, Certifying::Reproposal(*proposal));
+            let statement = statements::prepare(self.context.members.epoch(), proposal);
+            self.certify(statement, PendingCertificate::Reproposal(*proposal));
         }
-        self.certify(statements::new_view(&certificate.part, proposals.len()), Certifying::NewView);
+        self.certify(
+            statements::new_view(&certificate.part, proposals.len()),
+            PendingCertificate::NewView,
+        );
         self.transition.certificate = Some(certificate);
     }
 
@@ -102,22 +114,29 @@ impl Pillar {
     }
 
     pub(super) fn send_new_view(&mut self, tag: Tag, out: &mut Out) {
-        let Some(Held { part: certificate, payloads }) = self.transition.certificate.clone() else {
+        let Some(WithPayloads { part: certificate, payloads }) =
+            self.transition.certificate.clone()
+        else {
             return;
         };
         let prepares = std::mem::take(&mut self.transition.reproposals);
         let new_view = NewView { certificate, prepares, tag };
         self.transition.new_view = Some(new_view.clone());
-        let part = Part::NewView(new_view);
-        out.broadcast(Message::Part(Box::new(part.clone())));
-        let held = Box::new(Held { part, payloads });
-        self.reports.push(Report::Part { from: self.seat.me, pillar: self.index, held });
+        let part = ViewChangePart::NewView(new_view);
+        out.broadcast(PillarMessage::Part(Box::new(part.clone())));
+        let held = Box::new(WithPayloads { part, payloads });
+        self.reports.push(PillarReport::Part { from: self.context.me, pillar: self.index, held });
     }
 
-    pub(super) fn enter(&mut self, new_view: Held<NewView>, proof: ViewProof, out: &mut Out) {
-        let Held { part: new_view, payloads } = new_view;
-        if self.index == 0 && self.leads() {
-            out.broadcast(Message::ViewProof(proof.clone()));
+    pub(super) fn enter_view(
+        &mut self,
+        new_view: WithPayloads<NewView>,
+        proof: ViewProof,
+        out: &mut Out,
+    ) {
+        let WithPayloads { part: new_view, payloads } = new_view;
+        if self.index == 0 && self.is_leader() {
+            out.broadcast(PillarMessage::ViewProof(proof.clone()));
         }
         let proof = Some(Arc::new(proof));
         self.established = true;
@@ -127,21 +146,21 @@ impl Pillar {
             let Proposal { order, batch: digest, .. } = prepare.proposal;
             let filler = (digest == empty.digest()).then_some(&empty);
             let Some(batch) = payloads.get(&digest).or(filler).cloned() else { continue };
-            if self.leads() {
+            if self.is_leader() {
                 self.log.next_vote =
-                    self.log.next_vote.max(self.seat.next_order(self.index, order));
+                    self.log.next_vote.max(self.context.next_order(self.index, order));
             } else if let Some(slot) = self.log.slot_mut(order) {
-                slot.offered = Some((*prepare, batch.clone()));
+                slot.pending_prepare = Some((*prepare, batch.clone()));
             }
-            self.log.carry(Carried { prepare: *prepare, batch, proof: proof.clone() });
-            self.try_to_decide(order, out);
+            self.log.carry(CarriedPrepare { prepare: *prepare, batch, proof: proof.clone() });
+            self.try_decide(order, out);
         }
 
-        self.transition = Transition {
-            certificate: Some(Held { part: new_view.certificate.clone(), payloads }),
+        self.transition = ViewTransition {
+            certificate: Some(WithPayloads { part: new_view.certificate.clone(), payloads }),
             new_view: Some(new_view),
             proof,
-            ..Transition::default()
+            ..ViewTransition::default()
         };
         self.vote();
     }

@@ -1,4 +1,4 @@
-//! Moving the machine on: by executing batches, by entering an epoch, or by a state transfer.
+//! Advances the state machine by executing batches, entering an epoch, or transferring state.
 
 use bytes::Bytes;
 use troika_store::State;
@@ -6,15 +6,15 @@ use troika_wire::OrderNumber;
 use troika_wire::boundary::{AuthenticatorRequest, FromReplica};
 use troika_wire::bundle::Batch;
 use troika_wire::epoch::Position;
-use troika_wire::log::{CertifiedCheckpoint, Executed, Record};
+use troika_wire::log::{CertifiedCheckpoint, ExecutedBatch, LogRecord};
 use troika_wire::ordering::{Checkpoint, ToOrdering};
 use troika_wire::stage::Time;
 
 use super::{Committed, Executor};
 use crate::Service;
 use crate::catch_up::CatchUp;
-use crate::machine::Effect;
-use crate::messages::{Out, Output, Restart};
+use crate::machine::BatchResult;
+use crate::messages::{Out, Output, RestartReason};
 
 impl<S: Service> Executor<S> {
     pub(super) fn add_committed(
@@ -26,60 +26,62 @@ impl<S: Service> Executor<S> {
     ) {
         let position = Position { epoch: self.goal.position().epoch, order };
         if position > self.machine.position() && !self.committed.contains_key(&order) {
-            out.output(Output::Notary(AuthenticatorRequest::CheckBundles(position, batch.seals())));
+            out.output(Output::Authenticator(AuthenticatorRequest::CheckBundles(
+                position,
+                batch.seals(),
+            )));
             self.committed.insert(order, Committed { batch, proof, genuine: None });
         }
-        // Ordering decides within two windows of its stable checkpoint, so a goal at least that
-        // near is on its way, however late.
+        // Ordering commits within two windows of its stable checkpoint, so a goal at least that
+        // close will arrive eventually.
         if let Some((newest, _)) = self.committed.last_key_value() {
-            self.forget_far_below(newest.saturating_sub(2 * self.seat.settings.window));
+            self.prune_far_below(newest.saturating_sub(2 * self.context.settings.window));
         }
     }
 
-    /// A state transfer will bridge what is dropped here.
-    fn forget_far_below(&mut self, goal: OrderNumber) {
-        let oldest = goal.saturating_sub(2 * self.seat.settings.window);
+    /// A state transfer will cover the batches that are dropped here.
+    fn prune_far_below(&mut self, goal: OrderNumber) {
+        let oldest = goal.saturating_sub(2 * self.context.settings.window);
         while let Some(first) = self.committed.first_entry().filter(|first| *first.key() < oldest) {
             first.remove();
         }
-        self.snapshots.forget_between(self.resting.0.checkpoint().order, oldest);
+        self.snapshots.remove_between(self.reached.0.checkpoint().order, oldest);
     }
 
-    pub(super) fn aim_at(&mut self, now: Time, goal: CertifiedCheckpoint, out: &mut Out) {
+    pub(super) fn set_goal(&mut self, now: Time, goal: CertifiedCheckpoint, out: &mut Out) {
         if goal.position().epoch != self.goal.position().epoch {
             self.committed.clear();
         }
-        self.forget_far_below(goal.checkpoint().order);
+        self.prune_far_below(goal.checkpoint().order);
         self.catch_up.take_if(|_| self.snapshots.find(goal.checkpoint()).is_some());
         if let Some(catch_up) = &mut self.catch_up {
-            catch_up.note_goal(now, goal.clone(), out);
+            catch_up.set_goal(now, goal.clone(), out);
         }
         self.goal = goal;
 
         if self.goal.stable.is_none()
             && let Some(state) = self.machine.enter(&self.goal.certificate.start)
         {
-            self.durability.log(Record::Epoch(Box::new(self.goal.certificate.clone())), 0, true);
-            self.rest_at(self.goal.clone(), state);
+            self.durability.log(LogRecord::Epoch(Box::new(self.goal.certificate.clone())), 0, true);
+            self.set_reached(self.goal.clone(), state);
         }
     }
 
-    /// Batches that are still on their way may make a transfer needless, so they are executed
-    /// while it runs.
-    pub(super) fn keep_up(&mut self, now: Time, out: &mut Out) {
-        while !self.has_ended {
+    /// Late batches may make a state transfer unnecessary, so execution continues while it runs.
+    pub(super) fn advance(&mut self, now: Time, out: &mut Out) {
+        while !self.is_stopped {
             self.execute_ready(out);
             let position = self.machine.position();
             let ended = self.catch_up.take_if(|catch_up| catch_up.target().position() <= position);
             if position >= self.goal.position() {
                 self.catch_up = None;
-                return self.pass_goal(out);
+                return self.verify_goal(out);
             }
             let catch_up = self.catch_up.get_or_insert_with(|| {
                 let too_slow = ended.and_then(|ended| ended.source());
                 let held = self.snapshots.find(self.goal.checkpoint()).cloned();
                 CatchUp::start(
-                    &self.seat,
+                    &self.context,
                     held.unwrap_or_else(|| self.machine.snapshot()),
                     self.goal.clone(),
                     too_slow,
@@ -90,88 +92,88 @@ impl<S: Service> Executor<S> {
             catch_up.end_turn(now, out);
             let Some(state) = catch_up.finished() else { return };
 
-            let landmark = catch_up.target().clone();
+            let certified = catch_up.target().clone();
             tracing::info!(
                 from = position.order,
-                to = landmark.checkpoint().order,
+                to = certified.checkpoint().order,
                 "caught up by state transfer"
             );
-            self.machine.restore(&landmark, state.clone());
-            self.durability.need_save();
-            if landmark.position() > self.goal.position() {
-                self.aim_at(now, landmark.clone(), out);
+            self.machine.restore(&certified, state.clone());
+            self.durability.require_save();
+            if certified.position() > self.goal.position() {
+                self.set_goal(now, certified.clone(), out);
             }
-            if landmark.position().epoch == self.goal.position().epoch {
-                self.committed = self.committed.split_off(&(landmark.checkpoint().order + 1));
+            if certified.position().epoch == self.goal.position().epoch {
+                self.committed = self.committed.split_off(&(certified.checkpoint().order + 1));
             }
-            self.rest_at(landmark, state);
+            self.set_reached(certified, state);
         }
     }
 
     pub(super) fn report_execution(&mut self, out: &mut Out) {
         let position = self.machine.position();
         if std::mem::replace(&mut self.reported, position) != position
-            && position.epoch == self.seat.members.epoch()
+            && position.epoch == self.context.members.epoch()
         {
-            let bundles = std::mem::take(&mut self.settled);
+            let bundles = std::mem::take(&mut self.executed_bundles);
             out.output(Output::Ordering(ToOrdering::Executed { order: position.order, bundles }));
         }
     }
 
-    fn pass_goal(&mut self, out: &mut Out) {
+    fn verify_goal(&mut self, out: &mut Out) {
         let Checkpoint { order, state: digest } = self.goal.checkpoint();
-        let is_new = self.goal.position() > self.resting.0.position();
+        let is_new = self.goal.position() > self.reached.0.position();
         match self.snapshots.get(order).filter(|_| is_new).cloned() {
-            Some(state) if state.digest() == digest => self.rest_at(self.goal.clone(), state),
-            Some(_) => self.restart(Restart::Diverged, out),
+            Some(state) if state.digest() == digest => self.set_reached(self.goal.clone(), state),
+            Some(_) => self.restart(RestartReason::Diverged, out),
             None => {}
         }
     }
 
-    fn rest_at(&mut self, landmark: CertifiedCheckpoint, state: State) {
-        let order = landmark.checkpoint().order;
+    fn set_reached(&mut self, certified: CertifiedCheckpoint, state: State) {
+        let order = certified.checkpoint().order;
         self.snapshots.add(order, state.clone());
         self.snapshots.trim(order, self.machine.position().order);
-        self.snapshots.promised.take_if(|_| self.seat.is_member());
-        self.cold_start.forget_through(landmark.position());
-        self.resting = (landmark, state);
+        self.snapshots.promised.take_if(|_| self.context.is_member());
+        self.cold_start.trim_through(certified.position());
+        self.reached = (certified, state);
     }
 
     fn execute_ready(&mut self, out: &mut Out) {
         while self.machine.position().epoch == self.goal.position().epoch
-            && self.machine.ending().is_none()
+            && self.machine.next_epoch().is_none()
             && !self.durability.is_congested()
-            && !self.has_ended
+            && !self.is_stopped
             && self.machine.outdated().is_none()
             && let Some(next) = self.committed.first_entry()
             && *next.key() == self.machine.position().order + 1
             && next.get().genuine.is_some()
         {
             let Committed { batch, proof, genuine } = next.remove();
-            let genuine = genuine.unwrap_or_default();
-            let effect = self.machine.execute(&batch, &genuine);
+            let verdicts = genuine.unwrap_or_default();
+            let result = self.machine.execute(&batch, &verdicts);
             self.check_store(out);
-            self.conclude(
-                Executed { position: self.machine.position(), batch, proof, genuine },
-                effect,
+            self.finish_batch(
+                ExecutedBatch { position: self.machine.position(), batch, proof, verdicts },
+                result,
                 out,
             );
         }
     }
 
-    fn conclude(&mut self, executed: Executed, effect: Effect, out: &mut Out) {
-        let Effect { receipt, replies, keys_to_save, must_last } = effect;
-        let (order, is_member) = (receipt.order, self.seat.is_member());
+    fn finish_batch(&mut self, executed: ExecutedBatch, result: BatchResult, out: &mut Out) {
+        let BatchResult { receipt, replies, keys_to_save, needs_sync } = result;
+        let (order, is_member) = (receipt.order, self.context.is_member());
         if is_member {
-            self.settled.extend(executed.batch.seals());
+            self.executed_bundles.extend(executed.batch.seals());
         } else {
-            self.cold_start.remember(executed.clone());
+            self.cold_start.record(executed.clone());
         }
-        self.durability.log(Record::Batch(executed), keys_to_save, must_last || !is_member);
+        self.durability.log(LogRecord::Batch(executed), keys_to_save, needs_sync || !is_member);
 
         let mut own_replies = Vec::new();
         for ((id, digest), bytes) in receipt.replies.iter().zip(replies) {
-            match id.origin == self.seat.me {
+            match id.origin == self.context.me {
                 true => own_replies.push(bytes),
                 false => self.recent_replies.add(*digest, bytes),
             }
@@ -181,15 +183,15 @@ impl<S: Service> Executor<S> {
         }
 
         // An epoch's last batch gets no checkpoint, so no replica can skip it and miss the end.
-        if let Some(start) = self.machine.ending().cloned() {
+        if let Some(start) = self.machine.next_epoch().cloned() {
             self.snapshots.add(order, self.machine.snapshot());
-            self.durability.raise_floor(start.members.epoch());
+            self.durability.raise_epoch_min(start.members.epoch());
             if is_member {
                 self.durability.hold(Output::Troxy(FromReplica::Sign(Box::new(start))));
             }
         } else if is_member
-            && order.is_multiple_of(self.seat.settings.checkpoint_interval)
-            && !self.has_ended
+            && order.is_multiple_of(self.context.settings.checkpoint_interval)
+            && !self.is_stopped
         {
             let snapshot = self.machine.snapshot();
             out.output(Output::Ordering(ToOrdering::Checkpoint(Checkpoint {

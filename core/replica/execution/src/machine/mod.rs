@@ -1,93 +1,93 @@
-//! The state machine: what one batch does to the state.
+//! The state machine: applies one batch to the state.
 //!
-//! Each Troxy's window, its saved replies, the time and the running hash live in the state beside
-//! the service's keys, so a checkpoint covers them and a state transfer brings them along.
+//! Each Troxy's window, its saved replies, the time and the running hash are stored next to the
+//! service's keys, so checkpoints and state transfers include them.
 
+mod idempotency;
 mod nodes;
-mod once;
 #[cfg(test)]
 mod tests;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use troika_store::{State, Table};
-use troika_wire::bundle::{Batch, Bundle, BundleHeader, BundleId, Contents, Genuine};
+use troika_wire::bundle::{Batch, Bundle, BundleContents, BundleHeader, BundleId, BundleVerdict};
 use troika_wire::codec::{decode, encode, encode_into};
-use troika_wire::envelope::{Outcome, Request};
+use troika_wire::envelope::{Request, RequestOutcome};
 use troika_wire::epoch::{EpochStart, Position};
 use troika_wire::level::Level;
 use troika_wire::limits::{BUNDLE_REPLY_BYTES, BUNDLE_WINDOW};
 use troika_wire::log::CertifiedCheckpoint;
 use troika_wire::ordering::Checkpoint;
-use troika_wire::receipt::{Receipt, Written};
+use troika_wire::receipt::{Receipt, WrittenKeys};
 use troika_wire::term::{Successor, Term};
 use troika_wire::{Digest, Epoch, Membership, OrderNumber, Protocol};
 
-use self::nodes::Nodes;
-use self::once::OnceReplies;
+use self::idempotency::IdempotentReplies;
+use self::nodes::NodeTable;
 use crate::{Service, SystemState, Transaction};
 
-/// The encoded [`Memory`], as of the last snapshot, and the salt if there is one.
-const MEMORY: Table = Table(1);
+/// The encoded [`Metadata`], as of the last snapshot, and the salt if there is one.
+const METADATA: Table = Table(1);
 const SALT_KEY: &[u8] = b"salt";
-/// For each executed bundle in its Troxy's window, what a duplicate is answered with.
+/// The replies for duplicates of each executed bundle that is still in its Troxy's window.
 const SAVED_REPLIES: Table = Table(2);
 
-pub struct Machine<S> {
+pub struct StateMachine<S> {
     service: S,
     protocol: Protocol,
     members: Membership,
     began_cold: bool,
     state: State,
     executed: OrderNumber,
-    memory: Memory,
-    /// Of the keys of all encrypted bundles. A broker sees the state's digest, and could otherwise
-    /// test guesses at a request against it.
+    metadata: Metadata,
+    /// A hash of the keys of all encrypted bundles. A broker sees the state's digest, and could
+    /// otherwise use it to test guesses about a request.
     salt: Option<Digest>,
-    /// Set by an admission, or by the end of the term. Nothing after it is executed in this epoch.
-    ending: Option<EpochStart>,
+    /// Set by an admission or by the end of the term. No later batch is executed in this epoch.
+    next_epoch: Option<EpochStart>,
 }
 
-/// What changes with nearly every batch, and so is put in the state only for a snapshot.
+/// Data that changes with nearly every batch, and so is written to the state only for a snapshot.
 #[derive(Default, Serialize, Deserialize)]
-struct Memory {
+struct Metadata {
     running_hash: Digest,
-    nodes: Nodes,
-    once: OnceReplies,
-    regime: SystemState,
+    nodes: NodeTable,
+    idempotent_replies: IdempotentReplies,
+    system_state: SystemState,
 }
 
-pub struct Effect {
+pub struct BatchResult {
     pub receipt: Receipt,
-    /// Those that the receipt names.
+    /// The replies whose digests are in the receipt.
     pub replies: Vec<Bytes>,
     pub keys_to_save: usize,
-    /// A client may learn of something that this batch changed.
-    pub must_last: bool,
+    /// Whether a client may observe a change by this batch, which must then be durable first.
+    pub needs_sync: bool,
 }
 
 #[derive(Default)]
-struct Changes {
+struct BatchChanges {
     written: Vec<Bytes>,
     revision: Option<u64>,
-    effort: u64,
+    cost: u64,
     time_was_read: bool,
     clock_was_read: bool,
-    has_ruled: bool,
+    changed_system_state: bool,
     admitted: Option<(BundleId, Epoch)>,
     successor: Option<Term>,
-    /// As the batch began.
+    /// The level when the batch began.
     level: Level,
 }
 
-impl<S: Service> Machine<S> {
+impl<S: Service> StateMachine<S> {
     pub fn new(
         service: S,
         protocol: Protocol,
-        landmark: &CertifiedCheckpoint,
+        certified: &CertifiedCheckpoint,
         state: State,
     ) -> Self {
-        let members = landmark.certificate.members().clone();
+        let members = certified.certificate.members().clone();
         let mut machine = Self {
             service,
             protocol,
@@ -95,11 +95,11 @@ impl<S: Service> Machine<S> {
             began_cold: false,
             state: state.clone(),
             executed: 0,
-            memory: Memory::default(),
+            metadata: Metadata::default(),
             salt: None,
-            ending: None,
+            next_epoch: None,
         };
-        machine.restore(landmark, state);
+        machine.restore(certified, state);
         machine
     }
 
@@ -107,22 +107,23 @@ impl<S: Service> Machine<S> {
         Position { epoch: self.members.epoch(), order: self.executed }
     }
 
-    pub fn ending(&self) -> Option<&EpochStart> {
-        self.ending.as_ref()
+    pub fn next_epoch(&self) -> Option<&EpochStart> {
+        self.next_epoch.as_ref()
     }
 
-    /// The cluster's level and the service's, if that is too low. Then nothing may be executed.
+    /// The cluster's level and the service's, if the service's is too low to execute anything.
     pub fn outdated(&self) -> Option<(Level, Level)> {
-        Some((self.memory.regime.level, self.service.level()))
+        Some((self.metadata.system_state.level, self.service.level()))
             .filter(|(cluster, own)| cluster > own)
     }
 
-    pub fn execute(&mut self, batch: &Batch, genuine: &[Genuine]) -> Effect {
+    pub fn execute(&mut self, batch: &Batch, genuine: &[BundleVerdict]) -> BatchResult {
         self.executed += 1;
-        let mut changes = Changes { level: self.memory.regime.level, ..Changes::default() };
+        let mut changes =
+            BatchChanges { level: self.metadata.system_state.level, ..BatchChanges::default() };
         let (mut digests, mut replies) = (Vec::new(), Vec::new());
         for (bundle, genuine) in batch.bundles().iter().zip(genuine) {
-            if let Genuine::Encrypted(key) = genuine {
+            if let BundleVerdict::Encrypted(key) = genuine {
                 self.salt = Some(Digest::of("salt", &(self.salt, key)));
             }
             if let Some(bytes) = self.execute_bundle(bundle, genuine, &mut changes) {
@@ -130,50 +131,58 @@ impl<S: Service> Machine<S> {
                 replies.push(bytes);
             }
         }
-        let time = self.memory.nodes.time();
-        self.memory.once.expire(time, &mut self.state);
-        if changes.clock_was_read && self.knows_the_time() {
-            let regime = &mut self.memory.regime;
-            regime.exports.tend(time, &mut self.state);
-            let mut transaction = Transaction::new(&mut self.state, regime, self.executed, time);
+        let time = self.metadata.nodes.time();
+        self.metadata.idempotent_replies.expire(time, &mut self.state);
+        if changes.clock_was_read && self.has_agreed_time() {
+            let system_state = &mut self.metadata.system_state;
+            system_state.exports.maintain(time, &mut self.state);
+            let mut transaction =
+                Transaction::new(&mut self.state, system_state, self.executed, time);
             transaction.level = changes.level;
-            self.service.tend(&mut transaction);
+            self.service.maintain(&mut transaction);
             changes.written.append(&mut transaction.written);
             changes.revision = transaction.revision.or(changes.revision);
         }
 
-        let Changes { mut written, time_was_read, has_ruled, admitted, successor, .. } = changes;
+        let BatchChanges {
+            mut written,
+            time_was_read,
+            changed_system_state,
+            admitted,
+            successor,
+            ..
+        } = changes;
         written.sort_unstable();
         written.dedup();
-        let must_last = !written.is_empty() || time_was_read || has_ruled;
+        let needs_sync = !written.is_empty() || time_was_read || changed_system_state;
         let receipt = Receipt {
             epoch: self.members.epoch(),
             order: self.executed,
             replies: digests,
-            written: Written::of(written, changes.revision),
-            previous: self.memory.running_hash,
+            written: WrittenKeys::new(written, changes.revision),
+            previous: self.metadata.running_hash,
         };
-        self.memory.running_hash = receipt.digest();
+        self.metadata.running_hash = receipt.digest();
 
         if let Some(term) = successor {
             self.end_term(term);
         } else if let Some((BundleId { origin, incarnation, .. }, epoch)) = admitted {
             let base = Checkpoint { order: self.executed, state: self.snapshot().digest() };
             let members = self.members.admitting(origin, incarnation, epoch, base);
-            self.ending =
+            self.next_epoch =
                 Some(EpochStart { members, follows: Some(self.members.epoch()), successor: None });
         }
-        Effect { receipt, replies, keys_to_save: self.state.take_backlog(), must_last }
+        BatchResult { receipt, replies, keys_to_save: self.state.take_dirty_keys(), needs_sync }
     }
 
-    /// Node ids may mean other nodes in the next term, so all that is known by id is dropped.
+    /// Node ids may refer to other nodes in the next term, so all per-node state is dropped.
     fn end_term(&mut self, term: Term) {
-        for saved in self.memory.nodes.forget_all() {
+        for saved in self.metadata.nodes.clear() {
             self.state.delete(SAVED_REPLIES, &encode(&saved));
         }
         let base = Checkpoint { order: self.executed, state: self.snapshot().digest() };
         let (follows, epoch) = (self.members.epoch(), self.members.epoch() + 1);
-        self.ending = Some(EpochStart {
+        self.next_epoch = Some(EpochStart {
             members: self.members.moved_to(epoch, base),
             follows: Some(follows),
             successor: Some(Box::new(Successor { term, epoch })),
@@ -182,41 +191,41 @@ impl<S: Service> Machine<S> {
 
     pub fn snapshot(&mut self) -> State {
         let salt = self.salt.map(|salt| (SALT_KEY, encode(&salt)));
-        for (key, value) in [(&[][..], encode(&self.memory))].into_iter().chain(salt) {
-            if self.state.get(MEMORY, key).as_deref() != Some(&value) {
-                self.state.put(MEMORY, key, value.into());
+        for (key, value) in [(&[][..], encode(&self.metadata))].into_iter().chain(salt) {
+            if self.state.get(METADATA, key).as_deref() != Some(&value) {
+                self.state.put(METADATA, key, value.into());
             }
         }
         self.state.clone()
     }
 
-    /// Goes on into a later epoch if it starts from this very state, and returns that.
+    /// Enters a later epoch if its base is the current state, and returns that state.
     pub fn enter(&mut self, start: &EpochStart) -> Option<State> {
         let (members, base) = (&start.members, start.members.base());
         let follows = members.epoch() > self.members.epoch() && base.order == self.executed;
         let state =
             follows.then(|| self.snapshot()).filter(|state| state.digest() == base.state)?;
-        (self.members, self.began_cold, self.ending) = (members.clone(), start.is_cold(), None);
+        (self.members, self.began_cold, self.next_epoch) = (members.clone(), start.is_cold(), None);
         Some(state)
     }
 
-    pub fn restore(&mut self, landmark: &CertifiedCheckpoint, state: State) {
-        self.memory =
-            state.get(MEMORY, &[]).and_then(|bytes| decode(&bytes).ok()).unwrap_or_default();
-        self.salt = state.get(MEMORY, SALT_KEY).and_then(|bytes| decode(&bytes).ok());
-        self.members = landmark.certificate.members().clone();
-        self.began_cold = landmark.certificate.start.is_cold();
-        (self.state, self.executed, self.ending) = (state, landmark.checkpoint().order, None);
+    pub fn restore(&mut self, certified: &CertifiedCheckpoint, state: State) {
+        self.metadata =
+            state.get(METADATA, &[]).and_then(|bytes| decode(&bytes).ok()).unwrap_or_default();
+        self.salt = state.get(METADATA, SALT_KEY).and_then(|bytes| decode(&bytes).ok());
+        self.members = certified.certificate.members().clone();
+        self.began_cold = certified.certificate.start.is_cold();
+        (self.state, self.executed, self.next_epoch) = (state, certified.checkpoint().order, None);
     }
 
     pub fn release_saved(&mut self) {
         self.state.release_saved();
     }
 
-    /// The agreed time stands still while a cluster is down. Until it has caught up nothing runs,
-    /// and nobody is admitted, so no later epoch begins with a stale time.
-    fn knows_the_time(&self) -> bool {
-        !self.began_cold || self.memory.nodes.fresh_readings(&self.members) >= self.quorum()
+    /// The agreed time stops while a cluster is down. Until it has caught up, no request runs and
+    /// no node is admitted, so no later epoch begins with a stale time.
+    fn has_agreed_time(&self) -> bool {
+        !self.began_cold || self.metadata.nodes.fresh_readings(&self.members) >= self.quorum()
     }
 
     fn quorum(&self) -> usize {
@@ -226,8 +235,8 @@ impl<S: Service> Machine<S> {
     fn execute_bundle(
         &mut self,
         bundle: &Bundle,
-        genuine: &Genuine,
-        changes: &mut Changes,
+        genuine: &BundleVerdict,
+        changes: &mut BatchChanges,
     ) -> Option<Bytes> {
         let header = &bundle.seal().header;
         let is_member = self.members.includes(header.id.origin, header.id.incarnation);
@@ -236,10 +245,10 @@ impl<S: Service> Machine<S> {
         }
         let quorum = self.quorum();
         match bundle.contents(genuine)? {
-            Contents::Admission(application, clock)
-                if !is_member && changes.admitted.is_none() && self.knows_the_time() =>
+            BundleContents::Admission(application, clock)
+                if !is_member && changes.admitted.is_none() && self.has_agreed_time() =>
             {
-                let epoch = self.memory.nodes.admit(
+                let epoch = self.metadata.nodes.admit(
                     &self.members,
                     quorum,
                     header.id.origin,
@@ -249,78 +258,93 @@ impl<S: Service> Machine<S> {
                 changes.admitted = epoch.map(|epoch| (header.id, epoch));
                 None
             }
-            Contents::Clock(reading) if is_member && self.slide_window(header) => {
-                changes.clock_was_read |= self.memory.nodes.read_clock(quorum, header, reading);
+            BundleContents::Clock(reading) if is_member && self.slide_window(header) => {
+                changes.clock_was_read |= self.metadata.nodes.record_clock(quorum, header, reading);
                 None
             }
-            Contents::Requests(requests) if is_member && self.slide_window(header) => {
+            BundleContents::Requests(requests) if is_member && self.slide_window(header) => {
                 let key = encode(&(header.id.origin, header.id.sequence));
                 Some(
                     self.state
                         .get(SAVED_REPLIES, &key)
-                        .unwrap_or_else(|| self.run_all(&key, &requests, changes)),
+                        .unwrap_or_else(|| self.execute_requests(&key, &requests, changes)),
                 )
             }
             _ => None,
         }
     }
 
-    fn run_all(&mut self, key: &[u8], requests: &[Request], changes: &mut Changes) -> Bytes {
+    fn execute_requests(
+        &mut self,
+        key: &[u8],
+        requests: &[Request],
+        changes: &mut BatchChanges,
+    ) -> Bytes {
         let mut replies = encode(&requests.len());
-        let (mut saved, may_run) = (replies.clone(), self.knows_the_time());
+        let (mut saved, may_run) = (replies.clone(), self.has_agreed_time());
         for request in requests {
             let start = replies.len();
             let (outcome, wrote) =
                 match may_run && start < BUNDLE_REPLY_BYTES && changes.successor.is_none() {
-                    true => self.run(request, changes),
-                    false => (Outcome::AskAgain, false),
+                    true => self.execute_request(request, changes),
+                    false => (RequestOutcome::Retry, false),
                 };
             encode_into(&outcome, &mut replies);
             match wrote {
                 true => saved.extend_from_slice(&replies[start..]),
-                false => encode_into(&Outcome::AskAgain, &mut saved),
+                false => encode_into(&RequestOutcome::Retry, &mut saved),
             }
         }
         self.state.put(SAVED_REPLIES, key, saved.into());
         replies.into()
     }
 
-    fn run(&mut self, request: &Request, changes: &mut Changes) -> (Outcome, bool) {
-        if let Some(outcome) =
-            request.once.as_ref().and_then(|once| once::earlier_outcome(once, &self.state))
+    fn execute_request(
+        &mut self,
+        request: &Request,
+        changes: &mut BatchChanges,
+    ) -> (RequestOutcome, bool) {
+        if let Some(outcome) = request
+            .idempotency_key
+            .as_ref()
+            .and_then(|once| idempotency::saved_outcome(once, &self.state))
         {
             return (outcome, false);
         }
-        let time = self.memory.nodes.time();
+        let time = self.metadata.nodes.time();
         let mut transaction =
-            Transaction::new(&mut self.state, &mut self.memory.regime, self.executed, time);
-        (transaction.level, transaction.effort) = (changes.level, changes.effort);
+            Transaction::new(&mut self.state, &mut self.metadata.system_state, self.executed, time);
+        (transaction.level, transaction.cost) = (changes.level, changes.cost);
         let mut reply = self.service.execute(request, &mut transaction);
-        changes.effort = transaction.effort;
-        if transaction.is_put_off && transaction.written.is_empty() {
-            return (Outcome::AskAgain, false);
+        changes.cost = transaction.cost;
+        if transaction.is_deferred && transaction.written.is_empty() {
+            return (RequestOutcome::Retry, false);
         }
         changes.revision = transaction.revision.or(changes.revision);
-        let Transaction { read, mut written, time_was_read, has_ruled, successor, .. } =
-            transaction;
-        let wrote = !written.is_empty() || has_ruled;
-        changes.has_ruled |= has_ruled;
+        let Transaction {
+            read, mut written, time_was_read, changed_system_state, successor, ..
+        } = transaction;
+        let wrote = !written.is_empty() || changed_system_state;
+        changes.changed_system_state |= changed_system_state;
         changes.successor = changes.successor.take().or(successor);
         reply.depends_on = if wrote || time_was_read { Vec::new() } else { read };
-        if let Some(once) = request.once.as_ref().filter(|_| wrote) {
-            self.memory.once.remember(once, &reply, time, &mut self.state);
+        if let Some(once) = request.idempotency_key.as_ref().filter(|_| wrote) {
+            self.metadata.idempotent_replies.record(once, &reply, time, &mut self.state);
         }
         changes.written.append(&mut written);
         changes.time_was_read |= time_was_read;
-        (Outcome::Replied(reply), wrote)
+        (RequestOutcome::Replied(reply), wrote)
     }
 
-    /// Forgets what the origin will not ask again. Returns whether the bundle is in the window.
+    /// Deletes the replies that the origin no longer needs. Returns whether the bundle is in the
+    /// window.
     fn slide_window(&mut self, header @ &BundleHeader { id, .. }: &BundleHeader) -> bool {
-        let Some((forgotten, floor)) = self.memory.nodes.slide_window(header) else { return false };
+        let Some((forgotten, sequence_min)) = self.metadata.nodes.slide_window(header) else {
+            return false;
+        };
         for sequence in forgotten.take(BUNDLE_WINDOW as usize) {
             self.state.delete(SAVED_REPLIES, &encode(&(id.origin, sequence)));
         }
-        id.sequence.checked_sub(floor).is_some_and(|ahead| ahead < BUNDLE_WINDOW)
+        id.sequence.checked_sub(sequence_min).is_some_and(|ahead| ahead < BUNDLE_WINDOW)
     }
 }

@@ -1,40 +1,40 @@
-//! What the state knows of each node: its Troxy's window, its clock, and its admissions.
+//! The replicated state of each node: its Troxy's window, its clock, and its admissions.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
-use troika_wire::bundle::{Application, BundleHeader, UnixMs};
+use troika_wire::bundle::{AdmissionRequest, BundleHeader, UnixMs};
 use troika_wire::limits::BUNDLE_WINDOW;
 use troika_wire::{Epoch, Incarnation, Membership, NodeId};
 
-/// Keeps a faulty node from using up the epoch numbers. One that has promised to wait for a later
-/// epoch than that applies again.
+/// Keeps a faulty node from using up the epoch numbers. A node whose `epoch_min` is further ahead
+/// must apply again.
 pub const EPOCH_JUMP_MAX: Epoch = 1 << 16;
-/// An epoch change costs the cluster a moment, so a node that keeps restarting must wait.
-const FREE_ADMISSIONS: u32 = 3;
-const FIRST_WAIT_MS: UnixMs = 250;
-const WAIT_DOUBLINGS_MAX: u32 = 4;
-const FORGIVEN_AFTER_MS: UnixMs = 60_000;
+/// An epoch change briefly stalls the cluster, so a node that keeps restarting must back off.
+const ADMISSIONS_WITHOUT_BACKOFF: u32 = 3;
+const FIRST_BACKOFF_MS: UnixMs = 250;
+const BACKOFF_DOUBLINGS_MAX: u32 = 4;
+const BACKOFF_RESET_MS: UnixMs = 60_000;
 
 #[derive(Default, Serialize, Deserialize)]
-pub struct Nodes {
-    by_id: BTreeMap<NodeId, Node>,
+pub struct NodeTable {
+    by_id: BTreeMap<NodeId, NodeState>,
     time: UnixMs,
 }
 
 #[derive(Default, Serialize, Deserialize)]
-struct Node {
-    /// Whose sequence numbers these are.
+struct NodeState {
+    /// The incarnation that the sequence numbers belong to.
     incarnation: Option<Incarnation>,
     /// The latest epoch that a bundle in the window was made in.
     epoch: Epoch,
-    /// Bundles from up to here may have run under a window that is forgotten. A faulty host can
-    /// get an old incarnation admitted again, so they are refused.
+    /// Bundles up to this epoch may have run in a window that has been dropped. A faulty host can
+    /// get an old incarnation admitted again, so they are rejected.
     forgotten_through: Epoch,
-    floor: u64,
-    /// No reply is saved at or above it.
-    ceiling: u64,
+    sequence_min: u64,
+    /// No reply is saved at or above this sequence number.
+    sequence_end: u64,
     next_reading: u64,
     clock: UnixMs,
     /// The epoch that the reading was taken in.
@@ -43,9 +43,9 @@ struct Node {
     admissions_in_a_row: u32,
 }
 
-impl Nodes {
-    /// The (f+1)-th highest of the latest readings, so some correct clock has reached it. It never
-    /// goes back.
+impl NodeTable {
+    /// The agreed time: the (f+1)-th highest of the latest readings, so some correct clock has
+    /// reached it. It never decreases.
     pub fn time(&self) -> UnixMs {
         self.time
     }
@@ -54,28 +54,29 @@ impl Nodes {
         self.by_id.values().filter(|node| node.clock_epoch == members.epoch()).count()
     }
 
-    /// For a member's bundle. Returns the sequence numbers to forget, and the new floor.
+    /// Takes a member's bundle. Returns the sequence numbers to drop, and the new `sequence_min`.
     pub fn slide_window(&mut self, header: &BundleHeader) -> Option<(Range<u64>, u64)> {
-        let BundleHeader { id, epoch, lowest, .. } = *header;
+        let BundleHeader { id, epoch, sequence_min, .. } = *header;
         let node = self.by_id.entry(id.origin).or_default();
         let is_new = node.incarnation != Some(id.incarnation);
         if epoch <= if is_new { node.epoch } else { node.forgotten_through } {
             return None;
         }
-        let mut forgotten = node.floor..lowest.min(node.ceiling);
+        let mut forgotten = node.sequence_min..sequence_min.min(node.sequence_end);
         if is_new {
             (node.incarnation, node.forgotten_through) = (Some(id.incarnation), node.epoch);
-            forgotten = node.floor..node.ceiling;
-            (node.floor, node.ceiling, node.next_reading) = (0, 0, 0);
+            forgotten = node.sequence_min..node.sequence_end;
+            (node.sequence_min, node.sequence_end, node.next_reading) = (0, 0, 0);
         }
         node.epoch = node.epoch.max(epoch);
-        node.floor = node.floor.max(lowest);
-        node.ceiling = node.ceiling.max(id.sequence.min(node.floor + BUNDLE_WINDOW) + 1);
-        Some((forgotten, node.floor))
+        node.sequence_min = node.sequence_min.max(sequence_min);
+        node.sequence_end =
+            node.sequence_end.max(id.sequence.min(node.sequence_min + BUNDLE_WINDOW) + 1);
+        Some((forgotten, node.sequence_min))
     }
 
     /// Returns whether the reading is new.
-    pub fn read_clock(&mut self, quorum: usize, header: &BundleHeader, reading: UnixMs) -> bool {
+    pub fn record_clock(&mut self, quorum: usize, header: &BundleHeader, reading: UnixMs) -> bool {
         let BundleHeader { id, epoch, .. } = *header;
         let node = self.by_id.entry(id.origin).or_default();
         let is_new = id.sequence >= node.next_reading;
@@ -92,7 +93,7 @@ impl Nodes {
         members: &Membership,
         quorum: usize,
         id: NodeId,
-        application: Application,
+        application: AdmissionRequest,
         clock: UnixMs,
     ) -> Option<Epoch> {
         let epoch =
@@ -105,11 +106,13 @@ impl Nodes {
 
         let node = self.by_id.entry(id).or_default();
         let since = self.time - node.admitted_at;
-        if since >= FORGIVEN_AFTER_MS {
+        if since >= BACKOFF_RESET_MS {
             node.admissions_in_a_row = 0;
         }
-        let excess = node.admissions_in_a_row.checked_sub(FREE_ADMISSIONS);
-        if excess.is_some_and(|excess| since < FIRST_WAIT_MS << excess.min(WAIT_DOUBLINGS_MAX)) {
+        let excess = node.admissions_in_a_row.checked_sub(ADMISSIONS_WITHOUT_BACKOFF);
+        if excess
+            .is_some_and(|excess| since < FIRST_BACKOFF_MS << excess.min(BACKOFF_DOUBLINGS_MAX))
+        {
             return None;
         }
         node.admitted_at = self.time;
@@ -118,9 +121,11 @@ impl Nodes {
     }
 
     /// Returns the sequence numbers that may have a saved reply.
-    pub fn forget_all(&mut self) -> impl Iterator<Item = (NodeId, u64)> + use<> {
+    pub fn clear(&mut self) -> impl Iterator<Item = (NodeId, u64)> + use<> {
         std::mem::take(&mut self.by_id).into_iter().flat_map(|(id, node)| {
-            (node.floor..node.ceiling).take(BUNDLE_WINDOW as usize).map(move |saved| (id, saved))
+            (node.sequence_min..node.sequence_end)
+                .take(BUNDLE_WINDOW as usize)
+                .map(move |saved| (id, saved))
         })
     }
 

@@ -1,4 +1,4 @@
-use troika_wire::bundle::{Application, BodyKey};
+use troika_wire::bundle::{AdmissionRequest, BodyKey};
 use troika_wire::envelope::IdempotencyKey;
 use troika_wire::envelope::Reply;
 use troika_wire::epoch::EpochCertificate;
@@ -27,7 +27,7 @@ fn batch(sequence: u64, lowest: u64, operations: &[&str]) -> Batch {
         MEMBER,
         sequence,
         lowest,
-        Contents::Requests(operations.iter().map(request).collect()),
+        BundleContents::Requests(operations.iter().map(request).collect()),
     )
 }
 
@@ -38,7 +38,7 @@ fn bundled(
     incarnation: Incarnation,
     sequence: u64,
     lowest: u64,
-    contents: Contents,
+    contents: BundleContents,
 ) -> Batch {
     let id = BundleId { origin: NodeId(node), incarnation, sequence };
     // Each incarnation here is named after the epoch that admits it.
@@ -46,7 +46,7 @@ fn bundled(
     Batch::new(vec![Bundle::new(id, epoch, lowest, encode(&contents).into(), |_| Tag::default())])
 }
 
-fn landmark(order: OrderNumber) -> CertifiedCheckpoint {
+fn checkpoint_at(order: OrderNumber) -> CertifiedCheckpoint {
     let members = Membership::new(
         1,
         vec![MEMBER; 3],
@@ -54,37 +54,37 @@ fn landmark(order: OrderNumber) -> CertifiedCheckpoint {
         NodeId(0),
     )
     .unwrap();
-    CertifiedCheckpoint::base_of(EpochCertificate {
+    CertifiedCheckpoint::from_epoch_base(EpochCertificate {
         start: EpochStart { members, follows: Some(0), successor: None },
         signatures: Vec::new(),
     })
 }
 
-fn machine() -> Machine<Appender> {
-    Machine::new(Appender, Protocol::Hybster, &landmark(0), State::in_memory().unwrap())
+fn machine() -> StateMachine<Appender> {
+    StateMachine::new(Appender, Protocol::Hybster, &checkpoint_at(0), State::in_memory().unwrap())
 }
 
 /// Returns the agreed time afterwards.
-fn read_clock(machine: &mut Machine<Appender>, node: u8, reading: u64) -> u64 {
+fn read_clock(machine: &mut StateMachine<Appender>, node: u8, reading: u64) -> u64 {
     let sequence = machine.executed;
-    run(machine, &bundled(node, MEMBER, sequence, 0, Contents::Clock(reading)));
-    machine.memory.nodes.time()
+    run(machine, &bundled(node, MEMBER, sequence, 0, BundleContents::Clock(reading)));
+    machine.metadata.nodes.time()
 }
 
-fn run(machine: &mut Machine<Appender>, batch: &Batch) -> Vec<String> {
-    let Effect { replies, .. } = machine.execute(batch, &[Genuine::Yes]);
-    let outcomes = replies.iter().flat_map(|bytes| decode::<Vec<Outcome>>(bytes).unwrap());
+fn run(machine: &mut StateMachine<Appender>, batch: &Batch) -> Vec<String> {
+    let BatchResult { replies, .. } = machine.execute(batch, &[BundleVerdict::Authentic]);
+    let outcomes = replies.iter().flat_map(|bytes| decode::<Vec<RequestOutcome>>(bytes).unwrap());
     outcomes
         .map(|outcome| match outcome {
-            Outcome::Replied(reply) => String::from_utf8(reply.body.into()).unwrap(),
-            Outcome::AskAgain => "again".into(),
-            Outcome::KeyReused => "reused".into(),
+            RequestOutcome::Replied(reply) => String::from_utf8(reply.body.into()).unwrap(),
+            RequestOutcome::Retry => "again".into(),
+            RequestOutcome::KeyReused => "reused".into(),
         })
         .collect()
 }
 
 #[test]
-fn a_duplicate_gets_the_saved_writes_and_must_read_afresh() {
+fn a_duplicate_gets_saved_replies_for_writes_and_must_retry_reads() {
     let mut machine = machine();
     assert_eq!(run(&mut machine, &batch(0, 0, &["a", ""])), ["a", "a"]);
     assert_eq!(run(&mut machine, &batch(1, 0, &["b"])), ["ab"]);
@@ -112,7 +112,8 @@ fn answered_bundles_leave_nothing_in_the_state() {
 #[test]
 fn a_forged_bundle_is_skipped_and_does_not_use_up_its_number() {
     let mut machine = machine();
-    let Effect { receipt, .. } = machine.execute(&batch(0, 9, &["forged"]), &[Genuine::No]);
+    let BatchResult { receipt, .. } =
+        machine.execute(&batch(0, 9, &["forged"]), &[BundleVerdict::Forged]);
     assert_eq!((receipt.order, receipt.replies), (1, vec![]));
     assert_eq!(run(&mut machine, &batch(0, 0, &["a"])), ["a"]);
 }
@@ -121,28 +122,29 @@ fn a_forged_bundle_is_skipped_and_does_not_use_up_its_number() {
 fn a_snapshot_carries_the_window_and_the_running_hash() {
     let (mut original, mut copy) = (machine(), machine());
     run(&mut original, &batch(0, 0, &["a"]));
-    copy.restore(&landmark(1), original.snapshot());
+    copy.restore(&checkpoint_at(1), original.snapshot());
     let duplicate = batch(0, 0, &["a"]);
-    let Effect { receipt, replies, .. } = copy.execute(&duplicate, &[Genuine::Yes]);
-    assert_eq!(receipt.written, Written::Keys(vec![]));
-    let expected = original.execute(&duplicate, &[Genuine::Yes]);
+    let BatchResult { receipt, replies, .. } =
+        copy.execute(&duplicate, &[BundleVerdict::Authentic]);
+    assert_eq!(receipt.written, WrittenKeys::Keys(vec![]));
+    let expected = original.execute(&duplicate, &[BundleVerdict::Authentic]);
     assert_eq!((receipt, replies), (expected.receipt, expected.replies));
 }
 
 #[test]
 fn the_digest_after_an_encrypted_request_cannot_be_made_without_its_key() {
-    let run_encrypted = |machine: &mut Machine<Appender>, sequence, key| {
+    let run_encrypted = |machine: &mut StateMachine<Appender>, sequence, key| {
         let (key, plain) = (BodyKey(Tag([key; 32])), batch(sequence, 0, &["1234"]));
         let (id, body) = (plain.bundles()[0].id(), key.apply(&plain.bundles()[0].body()[..]));
         let batch = Batch::new(vec![Bundle::new(id, 1, 0, body, |_| Tag::default())]);
-        let receipt = machine.execute(&batch, &[Genuine::Encrypted(key)]).receipt;
+        let receipt = machine.execute(&batch, &[BundleVerdict::Encrypted(key)]).receipt;
         (receipt.digest(), machine.snapshot().digest())
     };
     let (mut real, mut guessed) = (machine(), machine());
     let (one, other) = (run_encrypted(&mut real, 0, 1), run_encrypted(&mut guessed, 0, 2));
     assert!(one.0 == other.0 && one.1 != other.1);
 
-    guessed.restore(&landmark(1), real.snapshot());
+    guessed.restore(&checkpoint_at(1), real.snapshot());
     assert_eq!(run_encrypted(&mut real, 1, 3), run_encrypted(&mut guessed, 1, 3));
 }
 
@@ -167,18 +169,20 @@ fn one_wrong_clock_neither_moves_nor_holds_back_the_time() {
 #[test]
 fn a_retry_with_its_key_gets_the_first_reply_for_a_day() {
     let mut machine = machine();
-    let attempt = |machine: &mut Machine<Appender>, node, text: &'static str| {
+    let attempt = |machine: &mut StateMachine<Appender>, node, text: &'static str| {
         let once =
             IdempotencyKey { key: Digest([1; 32]), fingerprint: Digest::of_bytes(text.as_bytes()) };
-        let request = Request { once: Some(Box::new(once)), ..Request::new(None, text) };
+        let request = Request { idempotency_key: Some(Box::new(once)), ..Request::new(None, text) };
         let sequence = machine.executed;
-        run(machine, &bundled(node, MEMBER, sequence, 0, Contents::Requests(vec![request])))
+        run(machine, &bundled(node, MEMBER, sequence, 0, BundleContents::Requests(vec![request])))
     };
     assert_eq!(attempt(&mut machine, 0, "a"), ["a"]);
-    let dawn = 9 * once::KEPT_MS;
-    for (time, expected) in
-        [(dawn, "a"), (dawn + once::KEPT_MS - 1, "a"), (dawn + once::KEPT_MS, "aa")]
-    {
+    let first_agreed_time = 9 * idempotency::RETENTION_MS;
+    for (time, expected) in [
+        (first_agreed_time, "a"),
+        (first_agreed_time + idempotency::RETENTION_MS - 1, "a"),
+        (first_agreed_time + idempotency::RETENTION_MS, "aa"),
+    ] {
         assert_eq!(attempt(&mut machine, 2, "b"), ["reused"]);
         (0..2).for_each(|node| _ = read_clock(&mut machine, node, time));
         assert_eq!(attempt(&mut machine, 1, "a"), [expected]);
@@ -186,16 +190,16 @@ fn a_retry_with_its_key_gets_the_first_reply_for_a_day() {
 }
 
 #[test]
-fn admissions_name_whom_they_replace_and_back_off() {
+fn admissions_name_the_replaced_incarnation_and_back_off() {
     let mut machine = machine();
     (0..2).for_each(|node| _ = read_clock(&mut machine, node, 1000));
-    let apply = |machine: &mut Machine<Appender>, replaces: u8, new: u8| {
-        let application = Application { replaces: Incarnation([replaces; 16]), epoch_min: 0 };
+    let apply = |machine: &mut StateMachine<Appender>, replaces: u8, new: u8| {
+        let application = AdmissionRequest { replaces: Incarnation([replaces; 16]), epoch_min: 0 };
         run(
             machine,
-            &bundled(2, Incarnation([new; 16]), 0, 0, Contents::Admission(application, 1000)),
+            &bundled(2, Incarnation([new; 16]), 0, 0, BundleContents::Admission(application, 1000)),
         );
-        let start = machine.ending().cloned()?;
+        let start = machine.next_epoch().cloned()?;
         assert_ne!(start.members.leader(0), NodeId(2));
         machine.enter(&start).map(|_| start.members.epoch())
     };
@@ -205,14 +209,18 @@ fn admissions_name_whom_they_replace_and_back_off() {
     (0..2).for_each(|node| _ = read_clock(&mut machine, node, 1250));
     assert_eq!(apply(&mut machine, 4, 5), Some(5));
 
-    let from_replaced = bundled(2, MEMBER, 0, 0, Contents::Requests(vec![Request::new(None, "a")]));
+    let from_replaced =
+        bundled(2, MEMBER, 0, 0, BundleContents::Requests(vec![Request::new(None, "a")]));
     assert!(run(&mut machine, &from_replaced).is_empty());
 }
 
-fn admit(machine: &mut Machine<Appender>, replaces: u8, new: u8, epoch_min: Epoch) -> Epoch {
-    let application = Application { replaces: Incarnation([replaces; 16]), epoch_min };
-    run(machine, &bundled(0, Incarnation([new; 16]), 0, 0, Contents::Admission(application, 0)));
-    let start = machine.ending().unwrap().clone();
+fn admit(machine: &mut StateMachine<Appender>, replaces: u8, new: u8, epoch_min: Epoch) -> Epoch {
+    let application = AdmissionRequest { replaces: Incarnation([replaces; 16]), epoch_min };
+    run(
+        machine,
+        &bundled(0, Incarnation([new; 16]), 0, 0, BundleContents::Admission(application, 0)),
+    );
+    let start = machine.next_epoch().unwrap().clone();
     machine.enter(&start).unwrap();
     start.members.epoch()
 }
@@ -222,21 +230,21 @@ fn an_incarnation_that_is_admitted_again_cannot_run_its_old_bundles_again() {
     let (mut machine, old) = (machine(), batch(0, 0, &["a"]));
     assert_eq!(run(&mut machine, &old), ["a"]);
     admit(&mut machine, 1, 2, 0);
-    let write = Contents::Requests(vec![Request::new(None, "b")]);
+    let write = BundleContents::Requests(vec![Request::new(None, "b")]);
     assert_eq!(run(&mut machine, &bundled(0, Incarnation([2; 16]), 0, 0, write)), ["ab"]);
     admit(&mut machine, 2, 1, 0);
     assert!(run(&mut machine, &old).is_empty());
 }
 
 #[test]
-fn a_far_floor_is_reached_in_bounded_jumps() {
-    let (mut machine, floor) = (machine(), nodes::EPOCH_JUMP_MAX + 9);
-    assert_eq!(admit(&mut machine, 1, 2, floor), nodes::EPOCH_JUMP_MAX + 1);
-    assert_eq!(admit(&mut machine, 2, 3, floor), floor);
+fn a_distant_minimum_epoch_is_reached_in_bounded_jumps() {
+    let (mut machine, far_epoch) = (machine(), nodes::EPOCH_JUMP_MAX + 9);
+    assert_eq!(admit(&mut machine, 1, 2, far_epoch), nodes::EPOCH_JUMP_MAX + 1);
+    assert_eq!(admit(&mut machine, 2, 3, far_epoch), far_epoch);
 }
 
 #[test]
-fn after_a_cold_start_nothing_runs_until_a_quorum_has_told_the_time() {
+fn after_a_cold_start_nothing_runs_until_a_quorum_of_clocks_is_read() {
     const RESTARTED: Incarnation = Incarnation([2; 16]);
     let mut machine = machine();
     (0..3).for_each(|node| _ = read_clock(&mut machine, node, 1000));
@@ -245,20 +253,20 @@ fn after_a_cold_start_nothing_runs_until_a_quorum_has_told_the_time() {
     machine.enter(&EpochStart { members, follows: None, successor: None }).unwrap();
 
     let write = |sequence| {
-        bundled(0, RESTARTED, sequence, 0, Contents::Requests(vec![Request::new(None, "a")]))
+        bundled(0, RESTARTED, sequence, 0, BundleContents::Requests(vec![Request::new(None, "a")]))
     };
-    let application = Application { replaces: RESTARTED, epoch_min: 0 };
+    let application = AdmissionRequest { replaces: RESTARTED, epoch_min: 0 };
     for node in 0..2 {
         assert_eq!(run(&mut machine, &write(5 + u64::from(node))), ["again"]);
         run(
             &mut machine,
-            &bundled(2, Incarnation([3; 16]), 0, 0, Contents::Admission(application, 9000)),
+            &bundled(2, Incarnation([3; 16]), 0, 0, BundleContents::Admission(application, 9000)),
         );
-        assert!(machine.ending().is_none());
-        run(&mut machine, &bundled(node, RESTARTED, 0, 0, Contents::Clock(9000)));
+        assert!(machine.next_epoch().is_none());
+        run(&mut machine, &bundled(node, RESTARTED, 0, 0, BundleContents::Clock(9000)));
     }
     assert_eq!(
-        (run(&mut machine, &write(7)), machine.memory.nodes.time()),
+        (run(&mut machine, &write(7)), machine.metadata.nodes.time()),
         (vec!["a".into()], 9000)
     );
 }

@@ -1,4 +1,4 @@
-//! The changes to QuickJS's text that the preprocessor cannot make.
+//! Patches to QuickJS's source that the preprocessor cannot make.
 
 use anyhow::ensure;
 
@@ -10,7 +10,7 @@ const REPLACEMENTS: [(&str, &str); 11] = [
     ("(uintptr_t)JS_VALUE_GET_PTR(key)", "meter_offset(JS_VALUE_GET_PTR(key))"),
     ("unlikely(sp < rt->stack_limit)", "meter_is_too_deep(alloca_size)"),
     ("js__gettimeofday_us() / 1000", "troika_now()"),
-    // Which NaN a calculation gives is up to the compiler, and these would show its bits.
+    // A NaN's bits depend on the compiler, and these stores would expose them.
     ("fp16_ptr[idx] = tofp16(d)", "fp16_ptr[idx] = tofp16(meter_one_nan(d))"),
     ("float_ptr[idx] = d", "float_ptr[idx] = meter_one_nan(d)"),
     ("double_ptr[idx] = d", "double_ptr[idx] = meter_one_nan(d)"),
@@ -33,8 +33,8 @@ pub fn apply(name: &str, text: &str) -> anyhow::Result<String> {
     Ok(text)
 }
 
-/// Puts `METER_FRAME` first in each function that is not marked inline. A function's signature
-/// begins in the first column, and its brace stands there too or ends that line.
+/// Inserts `METER_FRAME` at the start of each function that is not marked inline. A signature
+/// begins in the first column, and its opening brace is in the first column or ends that line.
 fn count_frames(text: &str) -> String {
     let (mut edited, mut signature, mut previous) = (String::new(), "", "");
     for line in text.lines() {

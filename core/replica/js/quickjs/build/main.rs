@@ -1,5 +1,5 @@
-//! Compiles the QuickJS that comes with `rquickjs` again, with a meter in it. All of this copy is
-//! linked, so it is the one that the bindings call.
+//! Recompiles the QuickJS that ships with `rquickjs`, with metering added. This copy is linked as a
+//! whole archive, so the bindings call it instead of their own.
 
 mod edits;
 
@@ -9,8 +9,8 @@ use std::{env, fs};
 
 use anyhow::{Context, ensure};
 
-/// The workspace pins `rquickjs` to the same. Replicas agree on step counts, so another version
-/// needs a new level.
+/// The workspace pins `rquickjs` to this version. Replicas must agree on step counts, so another
+/// version needs a new level.
 const BINDINGS_VERSION: &str = "0.15.0";
 const SOURCES: [&str; 4] = ["quickjs.c", "libregexp.c", "libunicode.c", "dtoa.c"];
 
@@ -45,7 +45,7 @@ fn main() -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Cargo has downloaded them by now. Asking about this workspace would have it download more.
+/// Cargo has downloaded the sources by now. Querying this workspace would download more crates.
 fn find_sources(out: &Path) -> anyhow::Result<PathBuf> {
     let manifest = out.join("finder/Cargo.toml");
     fs::create_dir_all(out.join("finder"))?;

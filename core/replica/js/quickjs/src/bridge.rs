@@ -1,5 +1,5 @@
-//! The Rust that runs inside the interpreter. Any call to QuickJS may leave by `longjmp`, so across
-//! one these functions own nothing: what the host gives them lies in the session.
+//! The Rust code that runs inside the interpreter. Any call to QuickJS may exit by `longjmp`, so
+//! these functions own nothing across such a call: the host's results are kept in the run context.
 
 use std::borrow::Cow;
 use std::ffi::{CStr, c_char, c_int, c_void};
@@ -7,8 +7,8 @@ use std::{ptr, slice};
 
 use rquickjs::qjs::{self, JSContext, JSModuleDef, JSValue, size_t};
 
-use crate::meter::{self, Stop, meter_of_thread};
-use crate::{Argument, Host, Value, heap};
+use crate::meter::{self, StopReason, meter_of_thread};
+use crate::{HostArgument, HostValue, ScriptHost, heap};
 
 const ARGUMENTS_MAX: usize = 8;
 const STEPS_PER_HOST_CALL: usize = 64;
@@ -16,27 +16,27 @@ const STEPS_PER_HOST_CALL: usize = 64;
 #[derive(Clone, Copy)]
 pub struct Realm {
     context: *mut JSContext,
-    /// The main module's.
+    /// The main module's exports.
     exports: JSValue,
 }
 
-pub struct Session<'a> {
-    host: &'a mut dyn Host,
+pub struct RunContext<'a> {
+    host: &'a mut dyn ScriptHost,
     pub realm: Option<Realm>,
     /// The main module, or the exports to call.
     names: &'a [&'a CStr],
-    answer: Result<Value, String>,
+    host_result: Result<HostValue, String>,
 }
 
-impl<'a> Session<'a> {
-    pub fn new(host: &'a mut dyn Host, realm: Option<Realm>, names: &'a [&'a CStr]) -> Self {
-        Self { host, realm, names, answer: Ok(Value::Null) }
+impl<'a> RunContext<'a> {
+    pub fn new(host: &'a mut dyn ScriptHost, realm: Option<Realm>, names: &'a [&'a CStr]) -> Self {
+        Self { host, realm, names, host_result: Ok(HostValue::Null) }
     }
 }
 
-/// The interpreter runs only while there is one.
-unsafe fn session<'a>() -> &'a mut Session<'a> {
-    unsafe { &mut *(*meter_of_thread()).session.cast() }
+/// A run context exists whenever the interpreter runs.
+unsafe fn run_context<'a>() -> &'a mut RunContext<'a> {
+    unsafe { &mut *(*meter_of_thread()).run_context.cast() }
 }
 
 pub unsafe extern "C" fn boot() {
@@ -51,7 +51,7 @@ pub unsafe extern "C" fn boot() {
         qjs::JS_SetModuleLoaderFunc(runtime, Some(resolve), Some(load), ptr::null_mut());
         qjs::JS_SetHostPromiseRejectionTracker(runtime, Some(on_rejection), ptr::null_mut());
         let context = qjs::JS_NewContextRaw(runtime);
-        // All but `performance`, which has a clock of its own.
+        // All intrinsics except `performance`, which has its own clock.
         for add in [
             qjs::JS_AddIntrinsicBaseObjects,
             qjs::JS_AddIntrinsicDate,
@@ -71,29 +71,29 @@ pub unsafe extern "C" fn boot() {
         let host = qjs::JS_NewCFunction2(context, Some(call_host), c"host".as_ptr(), 0, kind, 0);
         qjs::JS_SetPropertyStr(context, qjs::JS_GetGlobalObject(context), c"host".as_ptr(), host);
 
-        let main = session().names.first().map_or(c"", |name| name).as_ptr();
+        let main = run_context().names.first().map_or(c"", |name| name).as_ptr();
         let loading = qjs::JS_LoadModule(context, main, main, qjs::JS_UNDEFINED);
         run_jobs(context);
         let state = qjs::JS_PromiseState(context, loading);
         require(state == qjs::JSPromiseStateEnum_JS_PROMISE_FULFILLED);
         let exports = qjs::JS_PromiseResult(context, loading);
-        session().realm = Some(Realm { context, exports });
+        run_context().realm = Some(Realm { context, exports });
     }
 }
 
 pub unsafe extern "C" fn call_exports() {
     unsafe {
-        let Some(realm) = session().realm else { return };
-        for name in session().names {
+        let Some(realm) = run_context().realm else { return };
+        for name in run_context().names {
             require(call_export(realm, name, &mut []));
             run_jobs(realm.context);
         }
     }
 }
 
-unsafe fn require(holds: bool) {
-    if !holds {
-        unsafe { meter::stop(Stop::Broken) }
+unsafe fn require(condition: bool) {
+    if !condition {
+        unsafe { meter::stop(StopReason::Internal) }
     }
 }
 
@@ -133,16 +133,16 @@ unsafe extern "C" fn on_rejection(
     _opaque: *mut c_void,
 ) {
     unsafe {
-        let Some(realm) = session().realm else { return };
+        let Some(realm) = run_context().realm else { return };
         let is_handled = if is_handled { qjs::JS_TRUE } else { qjs::JS_FALSE };
-        // A promise that is rejected because the stack is full leaves no room for this call.
+        // If a promise was rejected because of a stack overflow, this call overflows too.
         if !call_export(realm, c"onRejection", &mut [promise, reason, is_handled]) {
-            meter::stop(Stop::Depth);
+            meter::stop(StopReason::Depth);
         }
     }
 }
 
-/// A script that floods a table only uses up its own steps.
+/// A fixed seed is safe: a script that causes collisions only uses up its own steps.
 unsafe extern "C" fn seed_hash_tables(_: *mut c_void, seed: *mut u8, bytes: size_t) -> c_int {
     for index in 0..bytes as usize {
         unsafe { seed.add(index).write((index as u8).wrapping_mul(151).wrapping_add(89)) };
@@ -152,7 +152,7 @@ unsafe extern "C" fn seed_hash_tables(_: *mut c_void, seed: *mut u8, bytes: size
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn troika_now() -> i64 {
-    unsafe { session().host.now() }
+    unsafe { run_context().host.now() }
 }
 
 unsafe extern "C" fn call_host(
@@ -162,23 +162,24 @@ unsafe extern "C" fn call_host(
     values: *mut JSValue,
 ) -> JSValue {
     unsafe {
-        let mut arguments = [Argument::Nothing; ARGUMENTS_MAX];
+        let mut arguments = [HostArgument::Nothing; ARGUMENTS_MAX];
         let arguments = &mut arguments[..ARGUMENTS_MAX.min(count as usize)];
         for (index, argument) in arguments.iter_mut().enumerate() {
-            // Making that error could run a script, which could free the earlier arguments.
+            // Creating that error could run a script, which could free the earlier arguments.
             let Some(borrowed) = borrow(context, *values.add(index)) else {
                 return qjs::JS_EXCEPTION;
             };
             *argument = borrowed;
         }
-        session().answer = session().host.call(arguments, &mut (*meter_of_thread()).steps_left);
+        run_context().host_result =
+            run_context().host.call(arguments, &mut (*meter_of_thread()).steps_left);
         meter::charge(STEPS_PER_HOST_CALL);
         for argument in arguments {
-            if let Argument::Text(text) = argument {
+            if let HostArgument::Text(text) = argument {
                 qjs::JS_FreeCString(context, text.as_ptr().cast());
             }
         }
-        match &session().answer {
+        match &run_context().host_result {
             Ok(value) => copy(context, value),
             Err(why) => throw(context, why),
         }
@@ -186,7 +187,7 @@ unsafe extern "C" fn call_host(
 }
 
 /// Nothing is converted, so no script runs.
-unsafe fn borrow<'a>(context: *mut JSContext, value: JSValue) -> Option<Argument<'a>> {
+unsafe fn borrow<'a>(context: *mut JSContext, value: JSValue) -> Option<HostArgument<'a>> {
     unsafe {
         let (mut length, mut number): (size_t, f64) = (0, 0.0);
         let bytes = |start: *const u8, length: size_t| {
@@ -195,30 +196,30 @@ unsafe fn borrow<'a>(context: *mut JSContext, value: JSValue) -> Option<Argument
         let uint8 = qjs::JSTypedArrayEnum_JS_TYPED_ARRAY_UINT8 as c_int;
         if matches!(qjs::JS_VALUE_GET_TAG(value), qjs::JS_TAG_STRING | qjs::JS_TAG_STRING_ROPE) {
             let start = qjs::JS_ToCStringLen2(context, &mut length, value, false);
-            bytes(start.cast(), length).map(Argument::Text)
+            bytes(start.cast(), length).map(HostArgument::Text)
         } else if qjs::JS_IsNumber(value) {
             qjs::JS_ToFloat64(context, &mut number, value);
-            Some(Argument::Number(number))
+            Some(HostArgument::Number(number))
         } else if qjs::JS_GetTypedArrayType(value) == uint8 {
             let start = qjs::JS_GetUint8Array(context, &mut length, value);
-            bytes(start, length).map(Argument::Bytes)
+            bytes(start, length).map(HostArgument::Bytes)
         } else {
-            Some(Argument::Nothing)
+            Some(HostArgument::Nothing)
         }
     }
 }
 
-/// No script runs here either, so the session's answer stays as it is.
-unsafe fn copy(context: *mut JSContext, value: &Value) -> JSValue {
+/// No script runs here either, so the run context's `host_result` stays valid.
+unsafe fn copy(context: *mut JSContext, value: &HostValue) -> JSValue {
     unsafe {
         match value {
-            Value::Null => qjs::JS_NULL,
-            Value::Number(number) => qjs::JS_NewFloat64(*number),
-            Value::Text(text) => new_string(context, text),
-            Value::Bytes(bytes) => {
+            HostValue::Null => qjs::JS_NULL,
+            HostValue::Number(number) => qjs::JS_NewFloat64(*number),
+            HostValue::Text(text) => new_string(context, text),
+            HostValue::Bytes(bytes) => {
                 qjs::JS_NewUint8ArrayCopy(context, bytes.as_ptr(), bytes.len() as size_t)
             }
-            Value::List(items) => {
+            HostValue::List(items) => {
                 let (list, flags) = (qjs::JS_NewArray(context), qjs::JS_PROP_C_W_E as c_int);
                 for (index, item) in (0..).zip(items) {
                     qjs::JS_DefinePropertyValueUint32(
@@ -257,13 +258,13 @@ unsafe extern "C" fn resolve(
 ) -> *mut c_char {
     unsafe {
         meter::charge(CStr::from_ptr(specifier).count_bytes() + STEPS_PER_HOST_CALL);
-        session().answer =
-            session().host.resolve(&name(importer), &name(specifier)).map(Value::Text);
-        match &session().answer {
-            Ok(Value::Text(module)) => {
+        run_context().host_result =
+            run_context().host.resolve(&name(importer), &name(specifier)).map(HostValue::Text);
+        match &run_context().host_result {
+            Ok(HostValue::Text(module)) => {
                 return qjs::js_strndup(context, module.as_ptr().cast(), module.len() as size_t);
             }
-            Ok(_) => meter::stop(Stop::Broken),
+            Ok(_) => meter::stop(StopReason::Internal),
             Err(why) => throw(context, why),
         };
         ptr::null_mut()
@@ -276,8 +277,8 @@ unsafe extern "C" fn load(
     _opaque: *mut c_void,
 ) -> *mut JSModuleDef {
     unsafe {
-        let source = session().host.source(&name(module));
-        let Some(source) = source else { meter::stop(Stop::Broken) };
+        let source = run_context().host.source(&name(module));
+        let Some(source) = source else { meter::stop(StopReason::Internal) };
         let flags = (qjs::JS_EVAL_TYPE_MODULE | qjs::JS_EVAL_FLAG_COMPILE_ONLY) as c_int;
         let length = source.count_bytes() as size_t;
         let compiled = qjs::JS_Eval(context, source.as_ptr(), length, module, flags);

@@ -1,19 +1,19 @@
-//! One heap and one stack, on which snapshots take turns.
+//! The engine: one heap and one stack, on which snapshots are restored and run one at a time.
 
 use std::ffi::CStr;
 use std::mem::MaybeUninit;
 use std::rc::Rc;
 
-use crate::bridge::{self, Realm, Session};
-use crate::heap::Books;
-use crate::meter::{self, Meter, meter_of_thread};
-use crate::{Host, Steps, Stop};
+use crate::bridge::{self, Realm, RunContext};
+use crate::heap::AllocatorState;
+use crate::meter::{self, ScriptMeter, meter_of_thread};
+use crate::{ScriptHost, StepBudget, StopReason};
 
 pub const HEAP_BYTES: usize = 64 * 1024 * 1024;
 /// 1.5 KiB for each frame that c/instrument.h allows, which is over twice what a build needs.
 const STACK_BYTES: usize = 16 * 1024 * 1024;
 
-/// Aligned for anything.
+/// Aligned for any type.
 type Word = MaybeUninit<u128>;
 
 /// Pages that were never touched take no memory.
@@ -27,7 +27,7 @@ impl Block {
 
 impl Drop for Block {
     fn drop(&mut self) {
-        // SAFETY: it came from a box, and nothing runs in it any more.
+        // SAFETY: the block came from a box, and no code runs in it any more.
         drop(unsafe { Box::from_raw(self.0) });
     }
 }
@@ -37,37 +37,38 @@ pub struct Engine {
     stack: Block,
 }
 
-/// It is full of addresses, and so runs only on the engine that made it.
-pub struct Snapshot {
+/// A copy of the heap. It contains addresses, so it runs only on the engine that made it.
+pub struct HeapSnapshot {
     heap: Rc<Block>,
     words: Box<[Word]>,
     realm: Realm,
 }
 
-impl Snapshot {
+impl HeapSnapshot {
     pub fn size_bytes(&self) -> usize {
         size_of_val(&*self.words)
     }
 }
 
-pub struct Run<'a> {
+pub struct RunResult<'a> {
     engine: &'a mut Engine,
-    realm: Result<Realm, Stop>,
-    /// No more than it was allowed.
+    realm: Result<Realm, StopReason>,
+    /// The steps used, at most the limit.
     pub steps: u64,
 }
 
-impl Run<'_> {
-    pub fn ending(&self) -> Result<(), Stop> {
+impl RunResult<'_> {
+    pub fn result(&self) -> Result<(), StopReason> {
         self.realm.map(drop)
     }
 
-    pub fn snapshot(self) -> Result<Snapshot, Stop> {
+    pub fn snapshot(self) -> Result<HeapSnapshot, StopReason> {
         let (realm, heap) = (self.realm?, self.engine.heap.clone());
-        // SAFETY: the run has written the books, and it has had the engine since.
-        let words =
-            unsafe { &(&*heap.0)[..(*heap.0.cast::<Books>()).used_bytes / size_of::<Word>()] };
-        Ok(Snapshot { words: words.into(), heap, realm })
+        // SAFETY: the run initialized the allocator state, and has borrowed the engine since.
+        let words = unsafe {
+            &(&*heap.0)[..(*heap.0.cast::<AllocatorState>()).used_bytes / size_of::<Word>()]
+        };
+        Ok(HeapSnapshot { words: words.into(), heap, realm })
     }
 }
 
@@ -78,53 +79,58 @@ impl Default for Engine {
 }
 
 impl Engine {
-    /// Makes an interpreter, and evaluates the module `main`. If that exports `onRejection`, it
-    /// gets each promise that is rejected, its reason, and whether it has a handler.
-    pub fn boot(&mut self, main: &CStr, steps: u64, host: &mut dyn Host) -> Run<'_> {
+    /// Creates an interpreter and evaluates the module `main`. If that exports `onRejection`, it is
+    /// called with each rejected promise, its reason, and whether it has a handler.
+    pub fn boot(&mut self, main: &CStr, steps: u64, host: &mut dyn ScriptHost) -> RunResult<'_> {
         // SAFETY: the heap is large enough and aligned, and nothing runs in it.
-        unsafe { self.heap.0.cast::<Books>().write(Books::NEW) };
-        self.enter(Session::new(host, None, &[main]), steps, bridge::boot)
+        unsafe { self.heap.0.cast::<AllocatorState>().write(AllocatorState::NEW) };
+        self.enter(RunContext::new(host, None, &[main]), steps, bridge::boot)
     }
 
-    /// Calls these exports of the main module, each when all jobs before it have run.
+    /// Calls these exports of the main module in order, running all pending jobs after each.
     pub fn run(
         &mut self,
-        from: &Snapshot,
+        from: &HeapSnapshot,
         exports: &[&CStr],
         steps: u64,
-        host: &mut dyn Host,
-    ) -> Run<'_> {
+        host: &mut dyn ScriptHost,
+    ) -> RunResult<'_> {
         if !Rc::ptr_eq(&from.heap, &self.heap) {
-            return Run { engine: self, realm: Err(Stop::Broken), steps: 0 };
+            return RunResult { engine: self, realm: Err(StopReason::Internal), steps: 0 };
         }
         // SAFETY: the words came from this heap, and nothing runs in it.
         unsafe { (&mut *self.heap.0)[..from.words.len()].copy_from_slice(&from.words) };
-        self.enter(Session::new(host, Some(from.realm), exports), steps, bridge::call_exports)
+        self.enter(RunContext::new(host, Some(from.realm), exports), steps, bridge::call_exports)
     }
 
-    fn enter(&mut self, mut session: Session, steps: u64, work: unsafe extern "C" fn()) -> Run<'_> {
+    fn enter(
+        &mut self,
+        mut run_context: RunContext,
+        steps: u64,
+        work: unsafe extern "C" fn(),
+    ) -> RunResult<'_> {
         let (meter, allowed) = (meter_of_thread(), i64::try_from(steps).unwrap_or(i64::MAX));
-        // SAFETY: the meter is this thread's, and is in use only while it has a session. That
-        // outlives the work, which keeps to the rule for `longjmp` and cannot unwind.
-        let (ending, left) = unsafe {
-            if !(*meter).session.is_null() {
-                return Run { engine: self, realm: Err(Stop::Broken), steps: 0 };
+        // SAFETY: the meter belongs to this thread, and is in use only while it has a run context.
+        // The context outlives `work`, which follows the rule for `longjmp` and cannot unwind.
+        let (result, left) = unsafe {
+            if !(*meter).run_context.is_null() {
+                return RunResult { engine: self, realm: Err(StopReason::Internal), steps: 0 };
             }
-            meter.write(Meter {
-                steps_left: Steps(allowed),
+            meter.write(ScriptMeter {
+                steps_left: StepBudget(allowed),
                 depth: 0,
                 heap: self.heap.0.expose_provenance(),
-                session: (&raw mut session).cast(),
+                run_context: (&raw mut run_context).cast(),
             });
-            let ending = psm::on_stack(self.stack.0.cast(), STACK_BYTES, || meter::run(work));
-            (*meter).session = std::ptr::null_mut();
-            (ending, (*meter).steps_left.0.max(0))
+            let result = psm::on_stack(self.stack.0.cast(), STACK_BYTES, || meter::run(work));
+            (*meter).run_context = std::ptr::null_mut();
+            (result, (*meter).steps_left.0.max(0))
         };
-        let realm = ending.and(session.realm.ok_or(Stop::Broken));
-        Run { engine: self, realm, steps: allowed.abs_diff(left) }
+        let realm = result.and(run_context.realm.ok_or(StopReason::Internal));
+        RunResult { engine: self, realm, steps: allowed.abs_diff(left) }
     }
 
-    /// Fills the stack, runs `work`, and sees how much of it that has changed.
+    /// Fills the stack with a pattern, runs `work`, and returns the fraction that was overwritten.
     #[cfg(test)]
     pub(crate) fn share_of_stack_used(&mut self, work: impl FnOnce(&mut Self)) -> f64 {
         const PAINT: u128 = u128::MAX / 3;

@@ -1,7 +1,7 @@
-//! The interpreter's allocator. Its books are in the heap itself, so a snapshot has them too.
+//! The interpreter's allocator. It keeps its own state inside the heap, so a snapshot includes it.
 //!
-//! QuickJS cuts small things from blocks of 4 KiB. So it is enough to round sizes to classes a
-//! quarter apart, and to keep a list of the free blocks of each.
+//! QuickJS allocates small objects from 4 KiB blocks. So it is enough to round sizes to classes a
+//! quarter apart, and to keep a free list for each class.
 
 use std::ffi::c_void;
 use std::ptr;
@@ -9,7 +9,7 @@ use std::ptr;
 use rquickjs::qjs::{JSMallocFunctions, size_t};
 
 use crate::HEAP_BYTES;
-use crate::meter::{self, Stop};
+use crate::meter::{self, StopReason};
 
 const CLASSES: usize = 4 * (HEAP_BYTES.ilog2() as usize + 1) + 1;
 const HEADER_BYTES: usize = size_of::<Header>();
@@ -24,10 +24,10 @@ pub static FUNCTIONS: JSMallocFunctions = JSMallocFunctions {
     js_malloc_usable_size: Some(usable_size),
 };
 
-/// The heap's first bytes.
+/// Stored at the start of the heap.
 #[repr(C, align(16))]
-pub struct Books {
-    /// Nothing lies beyond.
+pub struct AllocatorState {
+    /// The end of the used part of the heap.
     pub used_bytes: usize,
     free: [*mut Header; CLASSES],
 }
@@ -38,11 +38,11 @@ struct Header {
     next_free: *mut Header,
 }
 
-impl Books {
+impl AllocatorState {
     pub const NEW: Self = Self { used_bytes: size_of::<Self>(), free: [ptr::null_mut(); CLASSES] };
 }
 
-/// The class of a size, and the size of that class.
+/// Returns the size class for `bytes`, and that class's block size.
 fn class_of(bytes: usize) -> (usize, usize) {
     let bytes = bytes.max(64);
     let power = bytes.ilog2() as usize;
@@ -54,16 +54,16 @@ unsafe fn header_of(block: *const c_void) -> *mut Header {
     unsafe { block.cast::<Header>().cast_mut().sub(1) }
 }
 
-/// New memory is zeroed, so that nothing of an earlier run is in reach.
-unsafe fn extend(books: *mut Books, bytes: usize) -> *mut u8 {
+/// New memory is zeroed, so that no data of an earlier run is readable.
+unsafe fn extend(allocator: *mut AllocatorState, bytes: usize) -> *mut u8 {
     unsafe {
-        let start = (*books).used_bytes;
+        let start = (*allocator).used_bytes;
         if bytes > HEAP_BYTES - start {
-            meter::stop(Stop::Memory);
+            meter::stop(StopReason::Memory);
         }
         meter::charge(bytes / BYTES_PER_STEP);
-        (*books).used_bytes += bytes;
-        let added = books.cast::<u8>().add(start);
+        (*allocator).used_bytes += bytes;
+        let added = allocator.cast::<u8>().add(start);
         added.write_bytes(0, bytes);
         added
     }
@@ -72,68 +72,75 @@ unsafe fn extend(books: *mut Books, bytes: usize) -> *mut u8 {
 unsafe fn checked(bytes: size_t) -> usize {
     match usize::try_from(bytes) {
         Ok(bytes @ ..HEAP_BYTES) => bytes,
-        _ => unsafe { meter::stop(Stop::Memory) },
+        _ => unsafe { meter::stop(StopReason::Memory) },
     }
 }
 
-unsafe extern "C" fn allocate(books: *mut c_void, bytes: size_t) -> *mut c_void {
+unsafe extern "C" fn allocate(allocator: *mut c_void, bytes: size_t) -> *mut c_void {
     unsafe {
-        let (books, (class, usable_bytes)) = (books.cast::<Books>(), class_of(checked(bytes)));
-        let mut header = (*books).free[class];
+        let (allocator, (class, usable_bytes)) =
+            (allocator.cast::<AllocatorState>(), class_of(checked(bytes)));
+        let mut header = (*allocator).free[class];
         if header.is_null() {
-            header = extend(books, HEADER_BYTES + usable_bytes).cast();
+            header = extend(allocator, HEADER_BYTES + usable_bytes).cast();
             (*header).usable_bytes = usable_bytes;
         } else {
-            (*books).free[class] = (*header).next_free;
+            (*allocator).free[class] = (*header).next_free;
         }
         header.add(1).cast()
     }
 }
 
 unsafe extern "C" fn allocate_zeroed(
-    books: *mut c_void,
+    allocator: *mut c_void,
     count: size_t,
     size: size_t,
 ) -> *mut c_void {
     unsafe {
         let bytes = count.saturating_mul(size);
-        let block = allocate(books, bytes);
+        let block = allocate(allocator, bytes);
         meter::charge(bytes as usize / BYTES_PER_STEP);
         block.cast::<u8>().write_bytes(0, bytes as usize);
         block
     }
 }
 
-unsafe extern "C" fn free(books: *mut c_void, block: *mut c_void) {
+unsafe extern "C" fn free(allocator: *mut c_void, block: *mut c_void) {
     if block.is_null() {
         return;
     }
     unsafe {
         let header = header_of(block);
-        let first = &mut (*books.cast::<Books>()).free[class_of((*header).usable_bytes).0];
+        let first =
+            &mut (*allocator.cast::<AllocatorState>()).free[class_of((*header).usable_bytes).0];
         (*header).next_free = std::mem::replace(first, header);
     }
 }
 
-unsafe extern "C" fn resize(books: *mut c_void, block: *mut c_void, bytes: size_t) -> *mut c_void {
+unsafe extern "C" fn resize(
+    allocator: *mut c_void,
+    block: *mut c_void,
+    bytes: size_t,
+) -> *mut c_void {
     unsafe {
         if block.is_null() {
-            return allocate(books, bytes);
+            return allocate(allocator, bytes);
         }
         let (had, wanted) = (usable_size(block) as usize, class_of(checked(bytes)).1);
         if (had / 2..=had).contains(&wanted) {
             return block;
         }
-        let is_last = block.byte_add(had) == books.byte_add((*books.cast::<Books>()).used_bytes);
+        let is_last = block.byte_add(had)
+            == allocator.byte_add((*allocator.cast::<AllocatorState>()).used_bytes);
         if is_last && wanted > had {
-            extend(books.cast(), wanted - had);
+            extend(allocator.cast(), wanted - had);
             (*header_of(block)).usable_bytes = wanted;
             return block;
         }
-        let (moved, kept) = (allocate(books, bytes), had.min(wanted));
+        let (moved, kept) = (allocate(allocator, bytes), had.min(wanted));
         meter::charge(kept / BYTES_PER_STEP);
         ptr::copy_nonoverlapping(block.cast::<u8>(), moved.cast(), kept);
-        free(books, block);
+        free(allocator, block);
         moved
     }
 }

@@ -1,11 +1,13 @@
-//! QuickJS, compiled so that a script does the same, and stops at the same point, everywhere.
+//! QuickJS, compiled so that a script behaves identically, and stops at the same point, on every
+//! replica. It runs users' code inside the replica, which is not trusted for integrity. Start with
+//! `engine.rs`.
 //!
-//! All of an interpreter lies in one block of memory. A [`Snapshot`] is a copy of that, and each
-//! run begins by putting one back. So nothing lasts from one run to the next, and a run that is
-//! over a limit can be left at any point, with nothing to clean up.
+//! An interpreter lives entirely in one block of memory. A [`HeapSnapshot`] is a copy of that
+//! block, and each run begins by restoring one. So no state persists between runs, and a run that
+//! exceeds a limit can be aborted at any point with nothing to clean up.
 //!
-//! It is left by `longjmp`. That is sound because the Rust functions that call into the
-//! interpreter own nothing with a destructor, and a [`Host`] never calls into it.
+//! A run is aborted by `longjmp`. That is sound because the Rust functions that call into the
+//! interpreter own nothing with a destructor, and a [`ScriptHost`] never calls into it.
 
 #![allow(unsafe_code)]
 
@@ -18,6 +20,6 @@ mod meter;
 #[cfg(test)]
 mod tests;
 
-pub use engine::{Engine, HEAP_BYTES, Run, Snapshot};
-pub use host::{Argument, Host, Value};
-pub use meter::{Steps, Stop};
+pub use engine::{Engine, HEAP_BYTES, HeapSnapshot, RunResult};
+pub use host::{HostArgument, HostValue, ScriptHost};
+pub use meter::{StepBudget, StopReason};

@@ -1,4 +1,4 @@
-//! The functions that C libraries round differently, from one library in Rust.
+//! Exports one Rust implementation of the maths functions that C libraries round differently.
 
 macro_rules! export {
     ($($name:ident($($argument:ident),+))+) => {$(

@@ -4,17 +4,21 @@ use crate::*;
 
 const STEPS: u64 = 5_000_000;
 
-/// Its main module evaluates the script that it is given, and reports the result.
-struct Bench {
+/// A host whose main module evaluates the given script and reports the result.
+struct TestHost {
     main: CString,
     script: String,
-    said: Vec<String>,
+    output: Vec<String>,
 }
 
-impl Host for Bench {
-    fn call(&mut self, arguments: &[Argument], _: &mut Steps) -> Result<Value, String> {
-        self.said.extend(arguments.first().and_then(|said| said.text()).map(String::from));
-        Ok(Value::text(&self.script))
+impl ScriptHost for TestHost {
+    fn call(
+        &mut self,
+        arguments: &[HostArgument],
+        _: &mut StepBudget,
+    ) -> Result<HostValue, String> {
+        self.output.extend(arguments.first().and_then(|output| output.text()).map(String::from));
+        Ok(HostValue::text(&self.script))
     }
 
     fn now(&mut self) -> i64 {
@@ -30,29 +34,29 @@ impl Host for Bench {
     }
 }
 
-struct Rig {
+struct Fixture {
     engine: Engine,
-    booted: Snapshot,
+    booted: HeapSnapshot,
 }
 
-fn bench(script: &str) -> Bench {
+fn test_host(script: &str) -> TestHost {
     let main = c"export function go() {
         try { host(String((0, eval)(host()))) } catch (error) { host(String(error)) }
     }";
-    Bench { main: main.into(), script: script.into(), said: Vec::new() }
+    TestHost { main: main.into(), script: script.into(), output: Vec::new() }
 }
 
-impl Rig {
+impl Fixture {
     fn new() -> Self {
         let mut engine = Engine::default();
-        let booted = engine.boot(c"main", STEPS, &mut bench("")).snapshot().unwrap();
+        let booted = engine.boot(c"main", STEPS, &mut test_host("")).snapshot().unwrap();
         Self { engine, booted }
     }
 
-    fn run(&mut self, script: &str, steps: u64) -> (Result<String, Stop>, u64) {
-        let mut bench = bench(script);
-        let run = self.engine.run(&self.booted, &[c"go"], steps, &mut bench);
-        (run.ending().map(|()| bench.said.concat()), run.steps)
+    fn run(&mut self, script: &str, steps: u64) -> (Result<String, StopReason>, u64) {
+        let mut test_host = test_host(script);
+        let run = self.engine.run(&self.booted, &[c"go"], steps, &mut test_host);
+        (run.result().map(|()| test_host.output.concat()), run.steps)
     }
 
     fn result(&mut self, script: &str) -> String {
@@ -61,18 +65,18 @@ impl Rig {
 }
 
 #[test]
-fn nothing_lasts_from_one_run_to_the_next() {
-    let mut rig = Rig::new();
+fn no_state_persists_between_runs() {
+    let mut fixture = Fixture::new();
     let script = "Array.prototype.n = ([].n ?? 0) + 1; globalThis.n = (globalThis.n ?? 0) + [].n";
     for _ in 0..3 {
-        assert_eq!(rig.result(script), "1");
-        assert_eq!(rig.run(&format!("{script}; for (;;);"), STEPS).0, Err(Stop::Steps));
+        assert_eq!(fixture.result(script), "1");
+        assert_eq!(fixture.run(&format!("{script}; for (;;);"), STEPS).0, Err(StopReason::Steps));
     }
 }
 
 #[test]
-fn no_work_is_free_and_no_script_can_catch_its_end() {
-    let mut rig = Rig::new();
+fn all_work_is_metered_and_scripts_cannot_catch_a_limit() {
+    let mut fixture = Fixture::new();
     for script in [
         "for (;;) try { for (;;); } catch {} finally { continue }",
         "/(a+)+$/.test('a'.repeat(60) + 'b')",
@@ -91,22 +95,23 @@ fn no_work_is_free_and_no_script_can_catch_its_end() {
         "(function again() { Promise.resolve().then(again) })()",
         "Error.prepareStackTrace = () => { for (;;); }; null.x",
     ] {
-        assert_eq!(rig.run(script, STEPS), (Err(Stop::Steps), STEPS), "{script}");
+        assert_eq!(fixture.run(script, STEPS), (Err(StopReason::Steps), STEPS), "{script}");
     }
     for script in [
         "try { new ArrayBuffer(2 ** 30) } catch {}",
         "const all = []; for (;;) all.push('x'.repeat(1e5))",
         "let chain; for (;;) chain = { chain }",
     ] {
-        assert_eq!(rig.run(script, 1 << 32).0, Err(Stop::Memory), "{script}");
+        assert_eq!(fixture.run(script, 1 << 32).0, Err(StopReason::Memory), "{script}");
     }
-    let litter = "for (let i = 0; i < 2000; i++) { const a = [new ArrayBuffer(1e5)]; a.push(a) } 1";
-    assert_eq!(rig.run(litter, 1 << 32).0.as_deref(), Ok("1"));
+    let garbage =
+        "for (let i = 0; i < 2000; i++) { const a = [new ArrayBuffer(1e5)]; a.push(a) } 1";
+    assert_eq!(fixture.run(garbage, 1 << 32).0.as_deref(), Ok("1"));
 }
 
 #[test]
 fn every_recursion_ends_with_half_of_the_stack_to_spare() {
-    let Rig { mut engine, booted } = Rig::new();
+    let Fixture { mut engine, booted } = Fixture::new();
     let nest = |open: &str, close: &str| format!("'{open}'.repeat(1e5) + '{close}'.repeat(1e5)");
     for script in [
         "(function f() { f() })()".to_owned(),
@@ -130,17 +135,17 @@ fn every_recursion_ends_with_half_of_the_stack_to_spare() {
         format!("RegExp({})", nest("(?:", ")")),
         format!("RegExp({}, 'v')", nest("[", "]")),
     ] {
-        let mut bench = bench(&script);
+        let mut test_host = test_host(&script);
         let share = engine.share_of_stack_used(|engine| {
-            let ending = engine.run(&booted, &[c"go"], 1 << 30, &mut bench).ending();
-            let said = bench.said.concat().to_lowercase();
-            assert!(ending == Err(Stop::Depth) || said.contains("stack"), "{script}: {ending:?} {said}");
+            let result = engine.run(&booted, &[c"go"], 1 << 30, &mut test_host).result();
+            let output = test_host.output.concat().to_lowercase();
+            assert!(result == Err(StopReason::Depth) || output.contains("stack"), "{script}: {result:?} {output}");
         });
         assert!((0.001..0.5).contains(&share), "{script}: {share}");
     }
 }
 
-/// Replicas of one level must agree on these, whatever compiled them and wherever their heaps lie.
+/// Replicas at one level must agree on these values, whatever their compiler and heap address.
 #[test]
 fn steps_depth_and_maths_are_those_of_level_2() {
     let script = "
@@ -150,11 +155,11 @@ fn steps_depth_and_maths_are_those_of_level_2() {
         try { (function f() { depth++; f() })() } catch {}
         const sorted = [...all.keys()].sort((a, b) => Math.sin(a.i) - Math.sin(b.i));
         [depth, sorted[0].i, Math.tan(1e22), 10 ** 0.3, /(\\w+)é/iu.exec('cafÉ')[1], new Date()]";
-    let (mut one, mut other) = (Rig::new(), Rig::new());
+    let (mut one, mut other) = (Fixture::new(), Fixture::new());
     let expected =
         "9989,1764,-1.628778225606899,1.9952623149688795,caf,Fri Jan 02 1970 00:00:00 GMT+0000";
-    for rig in [&mut one, &mut other] {
-        assert_eq!(rig.run(script, STEPS), (Ok(expected.into()), 4_218_241));
+    for fixture in [&mut one, &mut other] {
+        assert_eq!(fixture.run(script, STEPS), (Ok(expected.into()), 4_218_241));
     }
 }
 
@@ -169,17 +174,17 @@ fn every_nan_is_stored_with_the_same_bits() {
             floats[3] = NaN;
             return new Set(new globalThis[bits < 64 ? `Uint${bits}Array` : 'BigUint64Array'](floats.buffer)).size;
         })";
-    assert_eq!(Rig::new().result(script), "1,1,1");
+    assert_eq!(Fixture::new().result(script), "1,1,1");
 }
 
 #[test]
 fn a_snapshot_runs_only_where_it_was_made() {
-    let (mut one, other) = (Rig::new(), Rig::new());
-    let ending = one.engine.run(&other.booted, &[c"go"], STEPS, &mut bench("1")).ending();
-    assert_eq!(ending, Err(Stop::Broken));
+    let (mut one, other) = (Fixture::new(), Fixture::new());
+    let result = one.engine.run(&other.booted, &[c"go"], STEPS, &mut test_host("1")).result();
+    assert_eq!(result, Err(StopReason::Internal));
 }
 
 #[test]
 fn a_lone_surrogate_is_one_replacement_character() {
-    assert_eq!(Rig::new().result(r"'a\ud800b\udfff😀'"), "a\u{fffd}b\u{fffd}😀");
+    assert_eq!(Fixture::new().result(r"'a\ud800b\udfff😀'"), "a\u{fffd}b\u{fffd}😀");
 }

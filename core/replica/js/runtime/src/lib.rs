@@ -1,25 +1,26 @@
-//! Runs a JavaScript app on one request, with the web's APIs and nothing that could differ between
-//! replicas. Those APIs are the modules in `web/`. An app can tamper with them, so every limit and
-//! check that matters is on this side.
+//! Runs a JavaScript app on one request, with deterministic versions of the web APIs. Those APIs
+//! are the modules in `web/`. An app can tamper with them, so every limit and check that matters is
+//! in Rust. This crate is part of the replica, which is not trusted for integrity. Start with
+//! `runtime.rs`.
 
-mod exchange;
-mod failure;
-mod loading;
+mod error;
+mod load_host;
 mod log;
 mod modules;
 mod natives;
+mod request_host;
 mod response;
 mod runtime;
 mod storage;
 #[cfg(test)]
 mod tests;
 
-pub use exchange::{Invocation, Report};
-pub use failure::Failure;
-pub use runtime::{App, LOADED_BYTES_MAX, Runtime, STEPS_MAX};
-pub use storage::Storage;
-pub use troika_quickjs::Stop;
+pub use error::InvocationError;
+pub use request_host::{Invocation, InvocationResult};
+pub use runtime::{JsRuntime, LOADED_BYTES_MAX, LoadedApp, STEPS_MAX};
+pub use storage::AppStorage;
+pub use troika_quickjs::StopReason;
 
-/// The first level at which what an app cannot have is an error, and a response is checked in full
-/// before the commit. Lower levels must give the same bytes and steps as they always did.
+/// The first level at which unsupported features throw errors, and a response is fully validated
+/// before the commit. Lower levels must keep their exact bytes and step counts.
 pub const STRICT_LEVEL: troika_wire::level::Level = 4;

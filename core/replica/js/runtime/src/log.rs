@@ -1,4 +1,5 @@
-//! What an app logs in one request. It travels in the reply, so logging writes nothing.
+//! Collects an app's log lines for one request. They are sent in the reply, so logging is not a
+//! write.
 
 use troika_operations::app::Severity;
 
@@ -6,15 +7,15 @@ const BYTES_MAX: usize = 16 * 1024;
 const LINE_OVERHEAD_BYTES: usize = 16;
 
 #[derive(Default)]
-pub struct Log {
+pub struct RequestLog {
     pub lines: Vec<(Severity, String)>,
     bytes: usize,
 }
 
-impl Log {
+impl RequestLog {
     pub fn add(&mut self, severity: Severity, text: &str) {
         let Some(room) = BYTES_MAX.checked_sub(self.bytes) else { return };
-        self.lines.push((severity, clip(text, room).to_owned()));
+        self.lines.push((severity, truncate(text, room).to_owned()));
         self.bytes += text.len() + LINE_OVERHEAD_BYTES;
         if self.bytes > BYTES_MAX {
             let note = "A request can log 16 KiB. The rest is dropped.";
@@ -23,6 +24,6 @@ impl Log {
     }
 }
 
-pub fn clip(text: &str, bytes_max: usize) -> &str {
+pub fn truncate(text: &str, bytes_max: usize) -> &str {
     &text[..text.floor_char_boundary(bytes_max)]
 }

@@ -1,18 +1,18 @@
-//! The modules of an app and of the web's APIs, and what an `import` means.
+//! Holds the modules of an app and of the web APIs, and resolves imports.
 
 use std::collections::BTreeMap;
 use std::ffi::{CStr, CString};
 
-use troika_operations::app::Code;
+use troika_operations::app::AppCode;
 use troika_wire::level::Level;
 
 use crate::STRICT_LEVEL;
-use crate::log::clip;
+use crate::log::truncate;
 
-/// No path of an app's module begins with a slash.
+/// Cannot collide with an app's modules, whose paths never begin with a slash.
 const WEB_FOLDER: &str = "/troika/";
 pub const WEB_MAIN: &CStr = c"/troika/main.js";
-/// What the web's main module imports to get the app's.
+/// The specifier by which the web APIs import the app's main module.
 const APP: &str = "troika:app";
 
 macro_rules! web {
@@ -27,7 +27,7 @@ const WEB: [(&str, &str); 20] = web! { "web":
     "options.js" "stream.js" "unavailable.js" "url.js"
 };
 
-/// Below [`STRICT_LEVEL`], these replace their namesakes.
+/// Below [`STRICT_LEVEL`], these replace the modules with the same names.
 const WEB_LEVEL_3: [(&str, &str); 10] = web! { "web-level-3":
     "clone.js" "cookies.js" "crypto.js" "env.js" "globals.js" "host.js" "main.js" "messages.js"
     "stream.js" "unavailable.js"
@@ -44,21 +44,21 @@ impl Modules {
         if level < STRICT_LEVEL {
             texts.extend(WEB_LEVEL_3);
         }
-        let source = |(name, text)| (format!("{WEB_FOLDER}{name}"), terminated(text));
+        let source = |(name, text)| (format!("{WEB_FOLDER}{name}"), to_c_string(text));
         Self { main: String::new(), sources: texts.into_iter().map(source).collect() }
     }
 
-    pub fn of(Code { main, modules }: Code) -> Result<Self, String> {
+    pub fn from_code(AppCode { main, modules }: AppCode) -> Result<Self, String> {
         let is_plain = |name: &str| {
             name.len() <= 255
                 && !name.contains(char::is_control)
                 && name.split('/').all(|part| !matches!(part, "" | "." | ".."))
         };
         if let Some(name) = modules.keys().find(|name| !is_plain(name)) {
-            return Err(format!("{:?} is no path within an app.", clip(name, 300)));
+            return Err(format!("{:?} is no path within an app.", truncate(name, 300)));
         }
         if !modules.contains_key(&main) {
-            return Err(format!("The app has no module {:?}.", clip(&main, 300)));
+            return Err(format!("The app has no module {:?}.", truncate(&main, 300)));
         }
         let sources = modules.into_iter().map(|(name, text)| {
             let source = as_script(&name, text.strip_prefix('\u{feff}').unwrap_or(&text));
@@ -84,9 +84,10 @@ impl Modules {
                 specifier.replacen("./", WEB_FOLDER, 1)
             });
         }
-        let refusal = |why: &str| format!("{importer} imports \"{}\": {why}", clip(specifier, 80));
+        let import_error =
+            |why: &str| format!("{importer} imports \"{}\": {why}", truncate(specifier, 80));
         if !specifier.starts_with("./") && !specifier.starts_with("../") {
-            return Err(refusal(
+            return Err(import_error(
                 "an app has only its own files, and no Node.js. Bundle packages into it, such as with esbuild.",
             ));
         }
@@ -94,7 +95,7 @@ impl Modules {
         path.pop();
         for part in specifier.split('/').filter(|part| *part != ".") {
             match part {
-                ".." => drop(path.pop().ok_or_else(|| refusal("that is outside the app."))?),
+                ".." => drop(path.pop().ok_or_else(|| import_error("that is outside the app."))?),
                 name => path.push(name),
             }
         }
@@ -102,13 +103,13 @@ impl Modules {
         let found = [name.clone(), format!("{name}.js"), format!("{name}/index.js")]
             .into_iter()
             .find(|name| self.sources.contains_key(name));
-        found.ok_or_else(|| refusal("the app has no such file."))
+        found.ok_or_else(|| import_error("the app has no such file."))
     }
 }
 
 fn as_script(name: &str, text: &str) -> CString {
     if !name.ends_with(".json") {
-        return terminated(text);
+        return to_c_string(text);
     }
     let mut script = String::from("export default JSON.parse('");
     for character in text.chars() {
@@ -119,10 +120,10 @@ fn as_script(name: &str, text: &str) -> CString {
             _ => script.push(character),
         }
     }
-    terminated(&(script + "')"))
+    to_c_string(&(script + "')"))
 }
 
 /// A zero byte is legal only in a string, a pattern or a comment, where its escape means the same.
-fn terminated(text: &str) -> CString {
+fn to_c_string(text: &str) -> CString {
     CString::new(text.replace('\0', "\\x00")).unwrap_or_default()
 }

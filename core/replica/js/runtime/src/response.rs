@@ -1,20 +1,20 @@
-//! Checks what an app responds, while that can still undo its writes.
+//! Validates an app's response while its writes can still be discarded.
 
 use bytes::Bytes;
-use troika_operations::app::Response;
+use troika_operations::app::AppHttpResponse;
 use troika_wire::level::Level;
 
 use crate::STRICT_LEVEL;
-use crate::natives::Arguments;
+use crate::natives::NativeArguments;
 
 const BODY_BYTES_MAX: usize = 1536 * 1024;
 const HEAD_BYTES_MAX: usize = 64 * 1024;
 const HEADERS_MAX: usize = 256;
 const STATUSES_WITHOUT_BODY: [u16; 3] = [204, 205, 304];
 
-/// The status, the headers as lines of a name and a value in turn, the body, and 1 if the app says
-/// that it has encoded the body.
-pub fn check(arguments: &Arguments, level: Level) -> Result<Response, String> {
+/// The arguments are the status, the headers (alternating lines of names and values), the body, and
+/// 1 if the app says that it has encoded the body.
+pub fn validate(arguments: &NativeArguments, level: Level) -> Result<AppHttpResponse, String> {
     let status = arguments.count(0).ok().and_then(|status| u16::try_from(status).ok());
     let status = status.filter(|status| (200..600).contains(status));
     let status = status.ok_or("A response's status must be from 200 to 599.")?;
@@ -35,16 +35,16 @@ pub fn check(arguments: &Arguments, level: Level) -> Result<Response, String> {
         _ => Err("A response's header has a character that HTTP does not allow."),
     };
     let headers = lines.chunks(2).map(header).collect::<Result<_, _>>()?;
-    let response = Response { status, headers, body: Bytes::copy_from_slice(&body) };
+    let response = AppHttpResponse { status, headers, body: Bytes::copy_from_slice(&body) };
     if level >= STRICT_LEVEL {
         check_readable(&response, arguments.count(3) == Ok(1))?;
     }
     Ok(response)
 }
 
-/// Refuses what could be sent, but would fail in the client.
-fn check_readable(response: &Response, is_encoded: bool) -> Result<(), &'static str> {
-    let Response { status, headers, body } = response;
+/// Rejects a response that could be sent, but would fail in the client.
+fn check_readable(response: &AppHttpResponse, is_encoded: bool) -> Result<(), &'static str> {
+    let AppHttpResponse { status, headers, body } = response;
     if STATUSES_WITHOUT_BODY.contains(status) && !body.is_empty() {
         return Err("A response with the status 204, 205 or 304 cannot have a body.");
     }

@@ -1,10 +1,10 @@
-//! `env.kv`: its limits and its price in steps.
+//! `env.kv`: its limits and its cost in steps.
 
 use bytes::Bytes;
-use troika_quickjs::{Steps, Value};
+use troika_quickjs::{HostValue, StepBudget};
 use troika_wire::bundle::UnixMs;
 
-use crate::natives::Arguments;
+use crate::natives::NativeArguments;
 
 const KEY_BYTES_MAX: usize = 1024;
 const VALUE_BYTES_MAX: usize = 1024 * 1024;
@@ -13,15 +13,15 @@ const STEPS_PER_WRITE: usize = 8000;
 const STEPS_PER_WRITTEN_BYTE: usize = 4;
 const STEPS_PER_LISTED_KEY: usize = 200;
 
-/// An app's keys, as one request sees them: with its own writes.
-pub trait Storage {
+/// An app's keys as one request sees them, including its own writes.
+pub trait AppStorage {
     fn get(&mut self, key: &str) -> Option<Bytes>;
 
-    /// No value deletes the key. Returns how many bytes of the old value had to be read.
+    /// `None` deletes the key. Returns how many bytes of the old value had to be read.
     fn set(&mut self, key: &str, value: Option<Bytes>) -> usize;
 
-    /// Shows the keys in order, until `visit` returns false. Each comes with whether it exists, as
-    /// passing over one that this request has deleted is work too.
+    /// Visits the keys in order until `visit` returns false. Keys that this request has deleted are
+    /// visited too, with `false`, because skipping them costs steps.
     fn list(
         &mut self,
         prefix: &str,
@@ -33,11 +33,11 @@ pub trait Storage {
 }
 
 pub fn call(
-    storage: &mut dyn Storage,
+    storage: &mut dyn AppStorage,
     name: &str,
-    arguments: &Arguments,
-    steps: &mut Steps,
-) -> Result<Value, String> {
+    arguments: &NativeArguments,
+    steps: &mut StepBudget,
+) -> Result<HostValue, String> {
     let key = arguments.text(0).or(Err("A key must be a string."))?;
     if key.len() > KEY_BYTES_MAX {
         return Err("A key can have at most 1,024 bytes.".into());
@@ -47,7 +47,8 @@ pub fn call(
         "get" => {
             let value = storage.get(&key);
             steps.spend(value.as_ref().map_or(0, Bytes::len))?;
-            Ok(value.map_or(Value::Null, |value| Value::text(String::from_utf8_lossy(&value))))
+            Ok(value
+                .map_or(HostValue::Null, |value| HostValue::text(String::from_utf8_lossy(&value))))
         }
         "list" => {
             let (after, mut keys) = (arguments.text(1).ok(), Vec::new());
@@ -55,10 +56,10 @@ pub fn call(
             storage.list(&key, after.as_deref(), &mut |key, exists| {
                 let is_wanted =
                     keys.len() < limit && steps.spend(STEPS_PER_LISTED_KEY + key.len()).is_ok();
-                keys.extend((is_wanted && exists).then(|| Value::text(key)));
+                keys.extend((is_wanted && exists).then(|| HostValue::text(key)));
                 is_wanted
             });
-            Ok(Value::List(keys))
+            Ok(HostValue::List(keys))
         }
         "put" => {
             let value = arguments
@@ -68,8 +69,10 @@ pub fn call(
                 return Err("A value can have at most 1 MiB.".into());
             }
             steps.spend(STEPS_PER_WRITTEN_BYTE * (key.len() + value.len()))?;
-            steps.spend(storage.set(&key, Some(value.into_owned().into()))).map(|()| Value::Null)
+            steps
+                .spend(storage.set(&key, Some(value.into_owned().into())))
+                .map(|()| HostValue::Null)
         }
-        _ => steps.spend(storage.set(&key, None)).map(|()| Value::Null),
+        _ => steps.spend(storage.set(&key, None)).map(|()| HostValue::Null),
     }
 }

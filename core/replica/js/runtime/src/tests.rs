@@ -1,13 +1,13 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use troika_operations::app::{Call, Code};
+use troika_operations::app::{AppCode, AppRequest};
 use troika_wire::Digest;
 use troika_wire::bundle::UnixMs;
 
-use crate::{Invocation, Runtime, STEPS_MAX, Storage};
+use crate::{AppStorage, Invocation, JsRuntime, STEPS_MAX};
 
-/// It uses each module that differs between the levels, and shows what it got.
+/// Uses each module that differs between the levels, and responds with the results.
 const SAMPLE: &str = r#"export default { scheduled() {}, async fetch(request, { kv }, context) {
     const seen = [];
     for (const probe of [
@@ -26,7 +26,7 @@ const SAMPLE: &str = r#"export default { scheduled() {}, async fetch(request, { 
 
 struct OneValue;
 
-impl Storage for OneValue {
+impl AppStorage for OneValue {
     fn get(&mut self, _: &str) -> Option<Bytes> {
         Some("v".into())
     }
@@ -45,12 +45,17 @@ impl Storage for OneValue {
 }
 
 /// The sample's heap size, its steps, and its response's body if it has one.
-fn measure(runtime: &mut Runtime) -> (u64, u64, Option<Bytes>) {
-    let code = Code { main: "app.js".into(), modules: [("app.js".into(), SAMPLE.into())].into() };
+fn measure(runtime: &mut JsRuntime) -> (u64, u64, Option<Bytes>) {
+    let code =
+        AppCode { main: "app.js".into(), modules: [("app.js".into(), SAMPLE.into())].into() };
     let app = runtime.load(Digest::default(), || Some(code)).unwrap();
     let size_bytes = app.size_bytes();
     let report = app.serve(Invocation {
-        call: &Call { method: "GET".into(), url: "https://a/".into(), ..Call::default() },
+        call: &AppRequest {
+            method: "GET".into(),
+            url: "https://a/".into(),
+            ..AppRequest::default()
+        },
         body: Bytes::new(),
         mount: "/",
         secrets: &BTreeMap::new(),
@@ -60,11 +65,11 @@ fn measure(runtime: &mut Runtime) -> (u64, u64, Option<Bytes>) {
     (size_bytes, report.steps, report.result.ok().map(|response| response.body))
 }
 
-/// These figures are what the build of commit 3be7aef gives. Its logs replay only while they hold.
+/// The build of commit 3be7aef produces these numbers. Its logs replay only if they stay the same.
 #[test]
 fn level_3_has_the_heap_size_steps_and_response_of_its_release() {
     let body = "01/01/1970,string,0,{},undefined,undefined,object,secret,ReferenceError";
-    let mut runtime = Runtime::default();
+    let mut runtime = JsRuntime::default();
     runtime.set_level(3);
     assert_eq!(measure(&mut runtime), (505_189, 85_450, Some(body.into())));
 }
@@ -72,7 +77,7 @@ fn level_3_has_the_heap_size_steps_and_response_of_its_release() {
 /// Any change to `web/` shows here, and needs a new level once this one has been released.
 #[test]
 fn level_4_has_its_heap_size_and_steps_whatever_ran_before() {
-    let (mut fresh, mut upgraded) = (Runtime::default(), Runtime::default());
+    let (mut fresh, mut upgraded) = (JsRuntime::default(), JsRuntime::default());
     upgraded.set_level(3);
     measure(&mut upgraded);
     for runtime in [&mut fresh, &mut upgraded] {

@@ -1,8 +1,9 @@
-//! An app gets the right value or an error, and a response is refused only before the commit.
+//! Tests that the web APIs give the right value or an error, and that a response is rejected only
+//! before the commit.
 
 use troika_execution::Transaction;
 use troika_js_runtime::STRICT_LEVEL;
-use troika_operations::app::{Answer, Operation, Ran, Refusal};
+use troika_operations::app::{AppError, AppOperation, AppResponse, AppRun};
 use troika_operations::site;
 
 use super::tests::{EVALUATOR, Replica, call};
@@ -13,17 +14,18 @@ fn evaluator(level: u32) -> Replica {
     replica
 }
 
-fn call_within(script: &str, room_bytes: u64) -> Operation {
-    let Operation::Call(call) = call(script) else { panic!() };
-    Operation::CallWithin(call, room_bytes)
+fn call_within(script: &str, reserved_bytes: u64) -> AppOperation {
+    let AppOperation::Call(call) = call(script) else { panic!() };
+    AppOperation::CallWithin(call, reserved_bytes)
 }
 
-/// Each script follows a write, which must not happen.
+/// Each script runs after a write, which must not be committed.
 #[track_caller]
 fn assert_errors(cases: &[(&str, &str)]) {
     let mut replica = evaluator(STRICT_LEVEL);
     for (script, why) in cases {
-        let Ran { response, log, .. } = replica.run(&format!("await kv.put('a', '1'); {script}"));
+        let AppRun { response, log, .. } =
+            replica.run(&format!("await kv.put('a', '1'); {script}"));
         assert_eq!(response.status, 500, "{script}");
         assert!(log.iter().any(|(_, line)| line.contains(why)), "{script}: {log:?}");
         assert_eq!(replica.json("return kv.list()"), "[]", "{script}");
@@ -166,18 +168,19 @@ fn a_response_that_a_client_could_not_read_is_refused_before_the_commit() {
 }
 
 #[test]
-fn a_write_commits_only_if_its_response_fits_the_reserved_room() {
+fn a_write_commits_only_if_its_response_fits_the_reservation() {
     let mut replica = evaluator(STRICT_LEVEL);
     let (write, respond) = ("await kv.put('a', '');", "return new Response('x'.repeat(101))");
     let both = [write, respond].concat();
-    assert_eq!(replica.ask(call_within(&both, 100)), Answer::NeedsRoom(101));
+    assert_eq!(replica.request(call_within(&both, 100)), AppResponse::ResponseTooLarge(101));
     assert_eq!(replica.json("return kv.list()"), "[]");
-    assert!(matches!(replica.ask(call_within(respond, 100)), Answer::Ran(_)));
-    assert!(matches!(replica.ask(call_within(&both, 101)), Answer::Ran(_)));
+    assert!(matches!(replica.request(call_within(respond, 100)), AppResponse::Ran(_)));
+    assert!(matches!(replica.request(call_within(&both, 101)), AppResponse::Ran(_)));
     assert_eq!(replica.json("return kv.list()"), r#"["a"]"#);
 
-    let earlier = evaluator(STRICT_LEVEL - 1).send(site::Operation::App(call_within(&both, 101)));
-    assert_eq!(earlier.0, site::Answer::Refused(site::Refusal::Malformed));
+    let earlier =
+        evaluator(STRICT_LEVEL - 1).send(site::SiteOperation::App(call_within(&both, 101)));
+    assert_eq!(earlier.0, site::SiteResponse::Refused(site::SiteError::Malformed));
 }
 
 #[test]
@@ -186,14 +189,14 @@ fn a_handler_that_would_never_run_is_refused_unless_it_is_deployed_already() {
         |name: &str| format!("export default {{ fetch: () => new Response(1), {name}() {{}} }}");
     let mut replica = Replica::at_level(STRICT_LEVEL - 1);
     replica.deploy(&[("index.js", &with("scheduled"))]).unwrap();
-    Transaction::new(&mut replica.state, &mut replica.regime, 1, 0).raise_level(STRICT_LEVEL);
+    Transaction::new(&mut replica.state, &mut replica.system_state, 1, 0).raise_level(STRICT_LEVEL);
     assert_eq!(replica.json(""), "1");
 
     for name in ["scheduled", "queue", "email", "tail"] {
-        let refusal = replica.deploy(&[("index.js", &(with(name) + ";"))]);
+        let error = replica.deploy(&[("index.js", &(with(name) + ";"))]);
         assert!(
-            matches!(&refusal, Err(Refusal::DoesNotLoad(why)) if why.contains(name)),
-            "{refusal:?}"
+            matches!(&error, Err(AppError::DoesNotLoad(why)) if why.contains(name)),
+            "{error:?}"
         );
     }
     let router = "export default { __proto__: new Proxy({}, { get: () => () => {} }), fetch() {} }";

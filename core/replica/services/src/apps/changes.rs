@@ -1,79 +1,81 @@
 //! Deploying an app, rolling it back, removing it and setting its secrets.
 
-use troika_js_runtime::{LOADED_BYTES_MAX, Runtime};
-use troika_operations::app::{AppSummary, Change, Place, Refusal, Version};
+use troika_js_runtime::{JsRuntime, LOADED_BYTES_MAX};
+use troika_operations::app::{AppChange, AppError, AppSummary, AppVersion, MountPoint};
 use troika_operations::site;
 use troika_wire::Digest;
 use troika_wire::codec::decode;
 
-use super::data::Usage;
-use super::registry::{self, App, AppId};
-use super::unstage;
-use crate::site::{Key, Records};
+use super::data::AppUsage;
+use super::read_payload;
+use super::registry::{self, AppId, StoredApp};
+use crate::site::{SiteKey, WriteBatch};
 
 const APPS_MAX: usize = 64;
 const SECRETS_MAX: usize = 128;
 const SECRET_BYTES_MAX: usize = 32 * 1024;
 
-type Outcome = Result<Option<AppSummary>, Refusal>;
+type ChangeResult = Result<Option<AppSummary>, AppError>;
 
-/// Gives the app as it is afterwards. After either kind of refusal nothing may be committed.
-pub fn make(
-    records: &mut Records,
-    runtime: &mut Runtime,
-    place: Place,
-    change: Change,
-) -> Result<Outcome, site::Refusal> {
-    if !place.host.is_empty() && records.load_bytes(Key::Site(&place.host)).is_none() {
-        return Err(site::Refusal::NoSuchName);
+/// Returns the app's new summary. After either kind of error, nothing may be committed.
+pub fn apply(
+    batch: &mut WriteBatch,
+    runtime: &mut JsRuntime,
+    place: MountPoint,
+    change: AppChange,
+) -> Result<ChangeResult, site::SiteError> {
+    if !place.host.is_empty() && batch.load_bytes(SiteKey::Site(&place.host)).is_none() {
+        return Err(site::SiteError::NoSuchName);
     }
-    let id = registry::mounts(records).into_iter().find(|(one, _)| *one == place).map(|(_, id)| id);
-    let current = id.and_then(|id| Some((id, records.load::<App>(Key::App(id))?)));
+    let id = registry::mounts(batch).into_iter().find(|(one, _)| *one == place).map(|(_, id)| id);
+    let current = id.and_then(|id| Some((id, batch.load::<StoredApp>(SiteKey::App(id))?)));
     let changed = match (change, current) {
-        (Change::Deploy(payload), current) => {
-            let code = unstage(records, &payload)?;
-            deploy(records, runtime, &place, current, &code)
+        (AppChange::Deploy(payload), current) => {
+            let code = read_payload(batch, &payload)?;
+            deploy(batch, runtime, &place, current, &code)
         }
-        (_, None) => Err(Refusal::NoSuchApp),
-        (Change::Remove { with_data }, Some((id, _))) => {
-            let Usage { keys, .. } = records.load_or_default(Key::AppUsage(id));
+        (_, None) => Err(AppError::NoSuchApp),
+        (AppChange::Remove { with_data }, Some((id, _))) => {
+            let AppUsage { keys, .. } = batch.load_or_default(SiteKey::AppUsage(id));
             if keys > 0 && !with_data {
-                return Ok(Err(Refusal::HasData { keys }));
+                return Ok(Err(AppError::HasData { keys }));
             }
-            registry::remove(records, &place.host, |one| *one == place);
+            registry::remove(batch, &place.host, |one| *one == place);
             return Ok(Ok(None));
         }
-        (Change::RollBack, Some((id, app))) if records.is_level_3() => {
-            let swap = |live| (id, App { live, level_3_previous: Some(app.live), ..app });
-            app.level_3_previous.map(swap).ok_or(Refusal::NoPreviousVersion)
+        (AppChange::RollBack, Some((id, app))) if batch.is_level_3() => {
+            let swap = |live| (id, StoredApp { live, level_3_previous: Some(app.live), ..app });
+            app.level_3_previous.map(swap).ok_or(AppError::NoPreviousVersion)
         }
-        (Change::RollBack, Some((id, app))) => {
-            let back = registry::history(records, id, app.live).before(app.live.number).copied();
-            back.map(|back| (id, App { live: back.item, ..app })).ok_or(Refusal::NoPreviousVersion)
+        (AppChange::RollBack, Some((id, app))) => {
+            let back = registry::history(batch, id, app.live).before(app.live.number).copied();
+            back.map(|back| (id, StoredApp { live: back.item, ..app }))
+                .ok_or(AppError::NoPreviousVersion)
         }
-        (Change::RollBackTo(number), Some((id, app))) => {
-            let back = registry::history(records, id, app.live).get(number).copied();
-            back.map(|back| (id, App { live: back.item, ..app })).ok_or(Refusal::NoSuchVersion)
+        (AppChange::RollBackTo(number), Some((id, app))) => {
+            let back = registry::history(batch, id, app.live).get(number).copied();
+            back.map(|back| (id, StoredApp { live: back.item, ..app }))
+                .ok_or(AppError::NoSuchVersion)
         }
-        (Change::SetSecret { name, value }, Some((id, app))) => {
+        (AppChange::SetSecret { name, value }, Some((id, app))) => {
             set_secret(app, name, value).map(|app| (id, app))
         }
     };
     Ok(changed.and_then(|(id, app)| {
-        records.store(Key::App(id), &app);
-        check_memory(records).map(|()| registry::summarize(records, place, id))
+        batch.store(SiteKey::App(id), &app);
+        check_memory(batch).map(|()| registry::summarize(batch, place, id))
     }))
 }
 
 fn deploy(
-    records: &mut Records,
-    runtime: &mut Runtime,
-    place: &Place,
-    current: Option<(AppId, App)>,
+    batch: &mut WriteBatch,
+    runtime: &mut JsRuntime,
+    place: &MountPoint,
+    current: Option<(AppId, StoredApp)>,
     code: &[u8],
-) -> Result<(AppId, App), Refusal> {
+) -> Result<(AppId, StoredApp), AppError> {
     let digest = Digest::of_bytes(code);
-    // Deploying the same again must not cost the way back.
+    // Deploying the same code again must not change the rollback target.
     let current = match current {
         Some((id, app)) if app.live.digest == digest => return Ok((id, app)),
         current => current,
@@ -81,67 +83,69 @@ fn deploy(
     let memory_bytes = runtime
         .load(digest, || decode(code).ok())
         .and_then(|app| app.check_handlers())
-        .map_err(Refusal::DoesNotLoad)?
+        .map_err(AppError::DoesNotLoad)?
         .size_bytes();
     let latest = current.as_ref().map_or(0, |(id, app)| {
-        let kept = registry::history(records, *id, app.live);
+        let kept = registry::history(batch, *id, app.live);
         let earlier = app.level_3_previous.iter().map(|version| version.number);
         earlier.chain(kept.iter().map(|version| version.number)).fold(0, u64::max)
     });
-    let live = Version {
+    let live = AppVersion {
         number: latest + 1,
         digest,
         code_bytes: code.len() as u64,
         memory_bytes,
-        deployed: records.time(),
+        deployed: batch.time(),
     };
     let (id, app) = match current {
-        Some((id, app)) if records.is_level_3() => {
-            app.level_3_previous
-                .into_iter()
-                .for_each(|old| registry::delete_code(records, id, old));
-            (id, App { live, level_3_previous: Some(app.live), ..app })
+        Some((id, app)) if batch.is_level_3() => {
+            app.level_3_previous.into_iter().for_each(|old| registry::delete_code(batch, id, old));
+            (id, StoredApp { live, level_3_previous: Some(app.live), ..app })
         }
         Some((id, app)) => {
-            let mut kept = registry::history(records, id, app.live);
+            let mut kept = registry::history(batch, id, app.live);
             if let Some(gone) = kept.push(live.number, live, app.live.number) {
-                registry::delete_code(records, id, gone.item);
+                registry::delete_code(batch, id, gone.item);
             }
-            records.store(Key::Versions(id), &kept);
-            (id, App { live, ..app })
+            batch.store(SiteKey::Versions(id), &kept);
+            (id, StoredApp { live, ..app })
         }
         None => {
-            let app = App { live, level_3_previous: None, secrets: Default::default() };
-            (mount(records, place)?, app)
+            let app = StoredApp { live, level_3_previous: None, secrets: Default::default() };
+            (mount(batch, place)?, app)
         }
     };
-    registry::store_code(records, id, live, code);
+    registry::store_code(batch, id, live, code);
     Ok((id, app))
 }
 
-fn mount(records: &mut Records, place: &Place) -> Result<AppId, Refusal> {
-    let (mut mounts, id) = (registry::mounts(records), records.new_id());
+fn mount(batch: &mut WriteBatch, place: &MountPoint) -> Result<AppId, AppError> {
+    let (mut mounts, id) = (registry::mounts(batch), batch.new_id());
     if mounts.len() == APPS_MAX {
-        return Err(Refusal::TooManyApps);
+        return Err(AppError::TooManyApps);
     }
     mounts.push((place.clone(), id));
     mounts.sort_by(|(one, _), (other, _)| (&one.host, &one.at).cmp(&(&other.host, &other.at)));
-    registry::store_mounts(records, &mounts, &place.host);
+    registry::store_mounts(batch, &mounts, &place.host);
     Ok(id)
 }
 
-fn set_secret(mut app: App, name: String, value: Option<String>) -> Result<App, Refusal> {
+fn set_secret(
+    mut app: StoredApp,
+    name: String,
+    value: Option<String>,
+) -> Result<StoredApp, AppError> {
     match value {
         Some(value) => app.secrets.insert(name, value),
-        None => Some(app.secrets.remove(&name).ok_or(Refusal::NoSuchSecret)?),
+        None => Some(app.secrets.remove(&name).ok_or(AppError::NoSuchSecret)?),
     };
     let bytes: usize = app.secrets.iter().map(|(name, value)| name.len() + value.len()).sum();
     let fits = app.secrets.len() <= SECRETS_MAX && bytes <= SECRET_BYTES_MAX;
-    if fits { Ok(app) } else { Err(Refusal::TooManySecrets) }
+    if fits { Ok(app) } else { Err(AppError::TooManySecrets) }
 }
 
-/// All live apps stay loaded, or requests would pay for loading them again and again.
-fn check_memory(records: &mut Records) -> Result<(), Refusal> {
-    let bytes: u64 = registry::summarize_all(records).iter().map(|app| app.live.memory_bytes).sum();
-    if bytes <= LOADED_BYTES_MAX { Ok(()) } else { Err(Refusal::TooMuchMemory) }
+/// All live apps must fit in the cache, or requests would load them repeatedly.
+fn check_memory(batch: &mut WriteBatch) -> Result<(), AppError> {
+    let bytes: u64 = registry::summarize_all(batch).iter().map(|app| app.live.memory_bytes).sum();
+    if bytes <= LOADED_BYTES_MAX { Ok(()) } else { Err(AppError::TooMuchMemory) }
 }

@@ -1,11 +1,11 @@
-//! Users' apps: where they are mounted, their versions, secrets and keys, and running them.
+//! Runs users' apps, and manages their mounts, versions, secrets and keys.
 
 #[cfg(test)]
 mod api_tests;
-mod calling;
 mod changes;
 mod data;
-mod pace;
+mod invoke;
+mod rate_limit;
 pub mod registry;
 #[cfg(test)]
 mod tests;
@@ -14,11 +14,12 @@ use std::cell::RefCell;
 
 use bytes::Bytes;
 use troika_execution::Transaction;
-use troika_js_runtime::Runtime;
+use troika_js_runtime::JsRuntime;
 use troika_operations::app::{
-    APPS_LEVEL, Answer, AppSummary, Change, Mounts, Operation, Payload, REQUEST_BODY_BYTES_MAX,
+    APPS_LEVEL, AppChange, AppOperation, AppResponse, AppSummary, MountTable, Payload,
+    REQUEST_BODY_BYTES_MAX,
 };
-use troika_operations::site::{self, Access, CHUNK_BYTES, Grant, Hosts, Refusal};
+use troika_operations::site::{self, Access, CHUNK_BYTES, Hosts, SiteError, TokenGrant};
 use troika_wire::codec::encode;
 use troika_wire::envelope::Reply;
 use troika_wire::level::Level;
@@ -26,126 +27,128 @@ use troika_wire::level::Level;
 pub use self::data::sweep;
 pub use self::registry::{covers, first_with_keys, remove_all_of};
 use crate::level3;
-use crate::site::{Caller, Key, Records, stage};
+use crate::site::{Caller, SiteKey, WriteBatch, stage};
 
-/// Code comes with the names of its modules.
+/// The extra chunks leave space for the names of an app's modules.
 const STAGED_CHUNKS_MAX: u32 = (REQUEST_BODY_BYTES_MAX / CHUNK_BYTES) as u32 + 2;
 
-/// It keeps only what follows from the state. The interpreter is made when it is first needed.
+/// Holds only caches of the state. The interpreter is created on first use.
 #[derive(Default)]
-pub struct Apps(RefCell<Option<Runtime>>);
+pub struct Apps(RefCell<Option<JsRuntime>>);
 
 impl Apps {
-    pub fn run(
+    pub fn execute(
         &self,
         transaction: &mut Transaction,
         caller: Caller,
-        operation: Operation,
-        is_keyed: bool,
-    ) -> Result<Reply, Refusal> {
+        operation: AppOperation,
+        has_idempotency_key: bool,
+    ) -> Result<Reply, SiteError> {
         if transaction.level() < APPS_LEVEL {
-            return Err(Refusal::Malformed);
+            return Err(SiteError::Malformed);
         }
         let grant = match &operation {
-            Operation::List | Operation::Change(..) => {
-                authorize(&mut Records::new(transaction), caller, &operation)?
+            AppOperation::List | AppOperation::Change(..) => {
+                authorize(&mut WriteBatch::new(transaction), caller, &operation)?
             }
             _ => None,
         };
-        if let Operation::Change(_, Change::Deploy(_)) = operation
-            && !pace::admit_deployment(transaction)
+        if let AppOperation::Change(_, AppChange::Deploy(_)) = operation
+            && !rate_limit::admit_deployment(transaction)
         {
-            return Ok(put_off(transaction));
+            return Ok(defer(transaction));
         }
         let (mut runtime, level) = (self.0.borrow_mut(), transaction.level());
-        let mut view = Records::new(transaction);
-        let records = &mut view;
-        let answer = match operation {
-            Operation::Call(call) => {
-                return calling::call(
+        let mut view = WriteBatch::new(transaction);
+        let batch = &mut view;
+        let response = match operation {
+            AppOperation::Call(call) => {
+                return invoke::call(
                     transaction,
                     at_level(&mut runtime, level),
                     &call,
                     None,
-                    is_keyed,
+                    has_idempotency_key,
                 );
             }
-            Operation::CallWithin(call, room) => {
-                return calling::call(
+            AppOperation::CallWithin(call, room) => {
+                return invoke::call(
                     transaction,
                     at_level(&mut runtime, level),
                     &call,
                     Some(room),
-                    is_keyed,
+                    has_idempotency_key,
                 );
             }
-            Operation::Mounts => site::Answer::App(Answer::Mounts(Mounts {
-                places: registry::mounts(records).into_iter().map(|(place, _)| place).collect(),
-                hosts: records.load_or_default::<Hosts>(Key::Hosts).into_keys().collect(),
+            AppOperation::Mounts => site::SiteResponse::App(AppResponse::Mounts(MountTable {
+                mount_points: registry::mounts(batch).into_iter().map(|(place, _)| place).collect(),
+                hosts: batch.load_or_default::<Hosts>(SiteKey::Hosts).into_keys().collect(),
             })),
-            Operation::Stage { blob, chunk } => site::Answer::Staged(stage(records, blob, chunk)?),
-            Operation::List => {
-                let mut apps = registry::summarize_all(records);
-                apps.retain(|app| grant.as_ref().is_none_or(|grant| grant.deploys(&app.place)));
-                answer(records, apps)
+            AppOperation::Stage { blob, chunk } => {
+                site::SiteResponse::Staged(stage(batch, blob, chunk)?)
             }
-            Operation::Change(place, change) => {
-                match changes::make(records, at_level(&mut runtime, level), place, change)? {
-                    Ok(summary) => answer(records, summary.into_iter().collect()),
-                    Err(refusal) => return Ok(reply(Answer::Refused(refusal))),
+            AppOperation::List => {
+                let mut apps = registry::summarize_all(batch);
+                apps.retain(|app| grant.as_ref().is_none_or(|grant| grant.may_deploy(&app.place)));
+                list_response(batch, apps)
+            }
+            AppOperation::Change(place, change) => {
+                match changes::apply(batch, at_level(&mut runtime, level), place, change)? {
+                    Ok(summary) => list_response(batch, summary.into_iter().collect()),
+                    Err(error) => return Ok(reply(AppResponse::Refused(error))),
                 }
             }
         };
-        view.check_room()?;
+        view.check_quota()?;
         view.commit();
-        Ok(Reply::new(encode(&answer)))
+        Ok(Reply::new(encode(&response)))
     }
 }
 
-fn at_level(runtime: &mut Option<Runtime>, level: Level) -> &mut Runtime {
+fn at_level(runtime: &mut Option<JsRuntime>, level: Level) -> &mut JsRuntime {
     let runtime = runtime.get_or_insert_default();
     runtime.set_level(level);
     runtime
 }
 
-fn reply(answer: Answer) -> Reply {
-    Reply::new(encode(&site::Answer::App(answer)))
+fn reply(response: AppResponse) -> Reply {
+    Reply::new(encode(&site::SiteResponse::App(response)))
 }
 
-fn put_off(transaction: &mut Transaction) -> Reply {
-    transaction.put_off();
-    reply(Answer::Later)
+fn defer(transaction: &mut Transaction) -> Reply {
+    transaction.defer();
+    reply(AppResponse::RetryLater)
 }
 
-/// A token may list, deploy and roll back its app. Nothing is returned for the owner.
+/// A token may list, deploy and roll back its app. Returns `None` for the owner.
 fn authorize(
-    records: &mut Records,
+    batch: &mut WriteBatch,
     caller: Caller,
-    operation: &Operation,
-) -> Result<Option<Grant>, Refusal> {
-    let Some(grant) = caller.grant(records, Access::Read)? else { return Ok(None) };
+    operation: &AppOperation,
+) -> Result<Option<TokenGrant>, SiteError> {
+    let Some(grant) = caller.grant(batch, Access::Read)? else { return Ok(None) };
     let is_allowed = match operation {
-        Operation::Change(_, Change::Remove { .. } | Change::SetSecret { .. }) => false,
-        Operation::Change(place, _) => grant.deploys(place),
+        AppOperation::Change(_, AppChange::Remove { .. } | AppChange::SetSecret { .. }) => false,
+        AppOperation::Change(place, _) => grant.may_deploy(place),
         _ => grant.app.is_some(),
     };
-    if is_allowed { Ok(Some(grant)) } else { Err(Refusal::Forbidden) }
+    if is_allowed { Ok(Some(grant)) } else { Err(SiteError::Forbidden) }
 }
 
-fn answer(records: &Records, apps: Vec<AppSummary>) -> site::Answer {
-    site::Answer::App(if records.is_level_3() {
-        level3::app_answer(apps)
+fn list_response(batch: &WriteBatch, apps: Vec<AppSummary>) -> site::SiteResponse {
+    site::SiteResponse::App(if batch.is_level_3() {
+        level3::app_response(apps)
     } else {
-        Answer::Apps(apps)
+        AppResponse::Apps(apps)
     })
 }
 
-fn unstage(records: &mut Records, payload: &Payload) -> Result<Bytes, Refusal> {
+fn read_payload(batch: &mut WriteBatch, payload: &Payload) -> Result<Bytes, SiteError> {
     let Some(blob) = payload.blob else { return Ok(payload.tail.clone()) };
     let indexes = 0..payload.chunks.min(STAGED_CHUNKS_MAX);
-    let chunks = indexes.map(|index| records.load_bytes(Key::Chunk(blob, index)));
+    let chunks = indexes.map(|index| batch.load_bytes(SiteKey::Chunk(blob, index)));
     let pieces: Option<Vec<Bytes>> = chunks.chain([Some(payload.tail.clone())]).collect();
-    let mut bytes = pieces.ok_or(Refusal::Expired)?.concat();
+    let mut bytes = pieces.ok_or(SiteError::Expired)?.concat();
     bytes.truncate(payload.length as usize);
     Ok(bytes.into())
 }

@@ -5,7 +5,9 @@ use proptest::test_runner::RngSeed;
 use troika_execution::{Service, SystemState, Transaction};
 use troika_operations::app::*;
 use troika_operations::level3;
-use troika_operations::site::{self, Access, Administration, Grant, SettingsChange, Target};
+use troika_operations::site::{
+    self, Access, Administration, SettingsChange, SiteTarget, TokenGrant,
+};
 use troika_store::State;
 use troika_wire::codec::{decode, encode};
 use troika_wire::envelope::{Headers, IdempotencyKey, Reply, Request};
@@ -13,10 +15,10 @@ use troika_wire::level::LEVEL;
 use troika_wire::{Digest, Tag};
 
 use crate::Site;
-use crate::tests::slots;
+use crate::tests::key_count;
 
 const OWNER: Tag = Tag([1; 32]);
-/// Runs the body of a request as a function's.
+/// An app that runs the request's body as the body of a function.
 pub(super) const EVALUATOR: &str = "const Async = (async () => {}).constructor;
     export default { async fetch(request, env) {
         const result = await Async('request', 'env', 'kv', await request.clone().text())(request, env, env.kv);
@@ -26,39 +28,39 @@ pub(super) const EVALUATOR: &str = "const Async = (async () => {}).constructor;
 pub(super) struct Replica {
     pub site: Site,
     pub state: State,
-    pub regime: SystemState,
+    pub system_state: SystemState,
     time: u64,
     step_ms: u64,
-    pub once: Option<Box<IdempotencyKey>>,
+    pub idempotency_key: Option<Box<IdempotencyKey>>,
     caller: Tag,
 }
 
-pub(super) fn place() -> Place {
-    Place { host: String::new(), at: "/app".into() }
+pub(super) fn place() -> MountPoint {
+    MountPoint { host: String::new(), at: "/app".into() }
 }
 
-pub(super) fn call(script: &str) -> Operation {
-    Operation::Call(Box::new(Call {
+pub(super) fn call(script: &str) -> AppOperation {
+    AppOperation::Call(Box::new(AppRequest {
         path: "/app/x".into(),
         method: "POST".into(),
         url: "https://a/app/x".into(),
         headers: Headers([("cookie".into(), "a=1%202".into()), ("x".into(), "y".into())].into()),
         body: Payload { tail: script.to_owned().into(), ..Payload::default() },
-        ..Call::default()
+        ..AppRequest::default()
     }))
 }
 
 impl Replica {
     pub(super) fn at_level(level: u32) -> Self {
-        let (mut state, mut regime) = (State::in_memory().unwrap(), SystemState::default());
-        Transaction::new(&mut state, &mut regime, 0, 0).raise_level(level);
+        let (mut state, mut system_state) = (State::in_memory().unwrap(), SystemState::default());
+        Transaction::new(&mut state, &mut system_state, 0, 0).raise_level(level);
         Self {
             site: Site::new(OWNER),
             state,
-            regime,
+            system_state,
             time: 1_000_000,
             step_ms: 1000,
-            once: None,
+            idempotency_key: None,
             caller: OWNER,
         }
     }
@@ -69,50 +71,66 @@ impl Replica {
         replica
     }
 
-    pub(super) fn send(&mut self, operation: site::Operation) -> (site::Answer, Reply) {
+    pub(super) fn send(&mut self, operation: site::SiteOperation) -> (site::SiteResponse, Reply) {
         self.time += self.step_ms;
-        let mut transaction = Transaction::new(&mut self.state, &mut self.regime, 1, self.time);
+        let mut transaction =
+            Transaction::new(&mut self.state, &mut self.system_state, 1, self.time);
         let request = Request::new(Some(self.caller), encode(&operation));
-        let request = Request { once: self.once.clone(), ..request };
+        let request = Request { idempotency_key: self.idempotency_key.clone(), ..request };
         let reply = self.site.execute(&request, &mut transaction);
         (decode(&reply.body).unwrap(), reply)
     }
 
-    pub(super) fn ask(&mut self, operation: Operation) -> Answer {
-        match self.send(site::Operation::App(operation)).0 {
-            site::Answer::App(answer) => answer,
+    pub(super) fn request(&mut self, operation: AppOperation) -> AppResponse {
+        match self.send(site::SiteOperation::App(operation)).0 {
+            site::SiteResponse::App(response) => response,
             other => panic!("{other:?}"),
         }
     }
 
-    pub(super) fn change(&mut self, change: Change) -> Result<Option<AppSummary>, Refusal> {
-        match self.ask(Operation::Change(place(), change)) {
-            Answer::Apps(mut apps) => Ok(apps.pop()),
-            Answer::Level3Apps(mut apps) => Ok(apps.pop().map(|app| {
-                let level3::AppSummary { place, live, previous, secrets, keys, data_bytes } = app;
-                AppSummary { place, live, previous, versions: vec![], secrets, keys, data_bytes }
+    pub(super) fn change(&mut self, change: AppChange) -> Result<Option<AppSummary>, AppError> {
+        match self.request(AppOperation::Change(place(), change)) {
+            AppResponse::Apps(mut apps) => Ok(apps.pop()),
+            AppResponse::Level3Apps(mut apps) => Ok(apps.pop().map(|app| {
+                let level3::Level3AppSummary {
+                    mount_point,
+                    live,
+                    previous,
+                    secrets,
+                    keys,
+                    data_bytes,
+                } = app;
+                AppSummary {
+                    place: mount_point,
+                    live,
+                    previous,
+                    versions: vec![],
+                    secrets,
+                    keys,
+                    data_bytes,
+                }
             })),
-            Answer::Refused(refusal) => Err(refusal),
+            AppResponse::Refused(error) => Err(error),
             other => panic!("{other:?}"),
         }
     }
 
-    pub(super) fn deploy(&mut self, modules: &[(&str, &str)]) -> Result<u64, Refusal> {
+    pub(super) fn deploy(&mut self, modules: &[(&str, &str)]) -> Result<u64, AppError> {
         let modules = modules.iter().map(|(name, text)| (name.to_string(), text.to_string()));
-        let code = Code { main: "index.js".into(), modules: modules.collect() };
+        let code = AppCode { main: "index.js".into(), modules: modules.collect() };
         let payload = Payload { tail: encode(&code).into(), ..Payload::default() };
-        self.change(Change::Deploy(payload)).map(|app| app.unwrap().live.number)
+        self.change(AppChange::Deploy(payload)).map(|app| app.unwrap().live.number)
     }
 
-    pub(super) fn run(&mut self, script: &str) -> Ran {
-        match self.ask(call(script)) {
-            Answer::Ran(ran) => *ran,
+    pub(super) fn run(&mut self, script: &str) -> AppRun {
+        match self.request(call(script)) {
+            AppResponse::Ran(ran) => *ran,
             other => panic!("{other:?}"),
         }
     }
 
     pub(super) fn json(&mut self, script: &str) -> String {
-        let Ran { response, log, .. } = self.run(script);
+        let AppRun { response, log, .. } = self.run(script);
         assert_eq!(response.status, 200, "{script}: {log:?}");
         String::from_utf8(response.body.into()).unwrap()
     }
@@ -140,7 +158,8 @@ fn a_request_that_fails_says_why_and_changes_nothing() {
         ("return new Response('its own', { status: 503 })", "its own"),
         ("for (let i = 0; ; i++) await kv.put('k' + i, '')", "steps"),
     ] {
-        let Ran { response, log, .. } = replica.run(&format!("await kv.put('a', 'b'); {script}"));
+        let AppRun { response, log, .. } =
+            replica.run(&format!("await kv.put('a', 'b'); {script}"));
         let body = String::from_utf8_lossy(&response.body);
         assert!(response.status >= 500 && body.contains(why), "{script}: {body} {log:?}");
         assert!(
@@ -169,10 +188,10 @@ fn code_that_does_not_load_is_refused_with_its_file_and_line() {
         (&[("index.js", "for (;;);")], "200 million steps"),
         (&[("index.js", ""), ("/troika/a.js", "")], "no path within an app"),
     ] {
-        let refusal = replica.deploy(modules);
+        let error = replica.deploy(modules);
         assert!(
-            matches!(&refusal, Err(Refusal::DoesNotLoad(text)) if text.contains(why)),
-            "{refusal:?}"
+            matches!(&error, Err(AppError::DoesNotLoad(text)) if text.contains(why)),
+            "{error:?}"
         );
     }
     assert_eq!(replica.state.digest(), before);
@@ -181,8 +200,8 @@ fn code_that_does_not_load_is_refused_with_its_file_and_line() {
 #[test]
 fn versions_and_secrets_come_and_go_and_a_removed_app_leaves_nothing() {
     let mut replica = Replica::new();
-    assert_eq!(replica.change(Change::RollBack), Err(Refusal::NoPreviousVersion));
-    let secret = |value: Option<&str>| Change::SetSecret {
+    assert_eq!(replica.change(AppChange::RollBack), Err(AppError::NoPreviousVersion));
+    let secret = |value: Option<&str>| AppChange::SetSecret {
         name: "KEY".into(),
         value: value.map(Into::into),
     };
@@ -201,34 +220,47 @@ fn versions_and_secrets_come_and_go_and_a_removed_app_leaves_nothing() {
     ];
     assert_eq!([replica.deploy(&second), replica.deploy(&second)], [Ok(2), Ok(2)]);
     assert_eq!(replica.json(""), r#"["s","\\"]"#);
-    assert_eq!(replica.change(Change::RollBack).unwrap().unwrap().keys, 2000);
+    assert_eq!(replica.change(AppChange::RollBack).unwrap().unwrap().keys, 2000);
     replica.change(secret(None)).unwrap();
     assert_eq!(replica.json("return [env.KEY, await kv.get('k7')]"), r#"[null,"v"]"#);
     assert_eq!(replica.deploy(&[("index.js", &format!("{EVALUATOR};"))]), Ok(3));
 
     assert_eq!(
-        replica.change(Change::Remove { with_data: false }),
-        Err(Refusal::HasData { keys: 2000 })
+        replica.change(AppChange::Remove { with_data: false }),
+        Err(AppError::HasData { keys: 2000 })
     );
-    assert_eq!(replica.change(Change::Remove { with_data: true }), Ok(None));
-    assert_eq!(replica.ask(call("")), Answer::NotMounted);
+    assert_eq!(replica.change(AppChange::Remove { with_data: true }), Ok(None));
+    assert_eq!(replica.request(call("")), AppResponse::NotMounted);
     for _ in 0..20 {
-        replica.site.tend(&mut Transaction::new(&mut replica.state, &mut replica.regime, 1, 0));
+        replica.site.maintain(&mut Transaction::new(
+            &mut replica.state,
+            &mut replica.system_state,
+            1,
+            0,
+        ));
     }
-    let describe = site::Operation::Release(Target::at("/"), site::Step::Describe);
-    assert!(matches!(replica.send(describe).0, site::Answer::Site(site) if site.used_bytes == 0));
-    assert!(slots(&replica.state) <= 3, "only the ledger, the pace and the store's clock may stay");
+    let describe = site::SiteOperation::Release(SiteTarget::at("/"), site::ReleaseStep::Describe);
+    assert!(
+        matches!(replica.send(describe).0, site::SiteResponse::Site(site) if site.used_bytes == 0)
+    );
+    assert!(
+        key_count(&replica.state) <= 3,
+        "only the ledger, the pace and the store's clock may stay"
+    );
 }
 
 #[test]
-fn a_full_store_takes_only_what_does_not_make_it_fuller() {
+fn a_full_store_accepts_only_writes_that_do_not_grow_it() {
     let mut replica = Replica::new();
     replica.json("await kv.put('a', 'long')");
     let change = SettingsChange { storage_bytes: Some(1), ..SettingsChange::default() };
-    replica.send(site::Operation::Administer(Administration::ChangeSettings(change)));
+    replica.send(site::SiteOperation::Administer(Administration::ChangeSettings(change)));
     let full = replica
-        .send(site::Operation::App(call("await kv.delete('a'); await kv.put('b', 'longer')")));
-    assert_eq!(full.0, site::Answer::Refused(site::Refusal::StorageFull { limit_bytes: 1 }));
+        .send(site::SiteOperation::App(call("await kv.delete('a'); await kv.put('b', 'longer')")));
+    assert_eq!(
+        full.0,
+        site::SiteResponse::Refused(site::SiteError::StorageFull { limit_bytes: 1 })
+    );
     assert_eq!(replica.json("await kv.put('a', ''); return kv.list()"), r#"["a"]"#);
 }
 
@@ -248,7 +280,11 @@ fn a_reply_varies_by_the_headers_that_were_read_in_whatever_way() {
         ("return new Response('', request)", &["*"]),
         ("for (let i = 0; i < 99; i++) request.headers.get('h' + i)", &["*"]),
     ] {
-        assert_eq!(replica.send(site::Operation::App(call(script))).1.varies_by, names, "{script}");
+        assert_eq!(
+            replica.send(site::SiteOperation::App(call(script))).1.varies_by,
+            names,
+            "{script}"
+        );
         assert_eq!(replica.run(script).response.status, 200, "{script}");
     }
 }
@@ -258,15 +294,17 @@ fn long_requests_wait_for_time_to_pass_and_short_ones_do_not() {
     let mut replica = Replica::new();
     replica.step_ms = 0;
     let long = "for (let i = 0; i < 2e6; i++);";
-    let ran = std::iter::repeat_with(|| replica.ask(call(long))).take(20);
-    assert!((1..5).contains(&ran.take_while(|answer| *answer != Answer::Later).count()));
+    let ran = std::iter::repeat_with(|| replica.request(call(long))).take(20);
+    assert!(
+        (1..5).contains(&ran.take_while(|response| *response != AppResponse::RetryLater).count())
+    );
     assert_eq!(replica.json("return 1"), "1");
     replica.time += 1000;
     assert_eq!(replica.json(long), "null");
 }
 
 #[test]
-fn work_outside_the_interpreter_is_paid_for() {
+fn work_outside_the_interpreter_is_metered() {
     let mut replica = Replica::new();
     for round in 0..11 {
         replica.json(&format!(
@@ -286,40 +324,44 @@ fn work_outside_the_interpreter_is_paid_for() {
 }
 
 #[test]
-fn a_batch_loads_one_app_and_puts_off_what_would_run_after_it() {
+fn a_batch_loads_one_app_and_defers_later_app_requests() {
     let mut replica = Replica::new();
-    let code = Code { main: "a.js".into(), modules: [("a.js".into(), EVALUATOR.into())].into() };
+    let code = AppCode { main: "a.js".into(), modules: [("a.js".into(), EVALUATOR.into())].into() };
     let payload = Payload { tail: encode(&code).into(), ..Payload::default() };
-    let deployment = Operation::Change(place(), Change::Deploy(payload));
-    let mut batch = Transaction::new(&mut replica.state, &mut replica.regime, 1, 0);
-    let is_put_off = [deployment.clone(), deployment, call("")].map(|operation| {
-        let request = Request::new(Some(OWNER), encode(&site::Operation::App(operation)));
-        let answer: site::Answer =
+    let deployment = AppOperation::Change(place(), AppChange::Deploy(payload));
+    let mut batch = Transaction::new(&mut replica.state, &mut replica.system_state, 1, 0);
+    let is_deferred = [deployment.clone(), deployment, call("")].map(|operation| {
+        let request = Request::new(Some(OWNER), encode(&site::SiteOperation::App(operation)));
+        let response: site::SiteResponse =
             decode(&replica.site.execute(&request, &mut batch).body).unwrap();
-        answer == site::Answer::App(Answer::Later)
+        response == site::SiteResponse::App(AppResponse::RetryLater)
     });
-    assert_eq!(is_put_off, [false, true, true]);
+    assert_eq!(is_deferred, [false, true, true]);
 }
 
 #[test]
-fn responses_that_are_kept_for_retries_have_their_room_for_a_day() {
+fn responses_saved_for_retries_count_against_a_daily_quota() {
     let mut replica = Replica::new();
     let mut transaction =
-        Transaction::new(&mut replica.state, &mut replica.regime, 1, replica.time);
-    crate::kept::record(&mut transaction, crate::site::Key::AppRepliesKept, (1 << 30) - 5000);
-    replica.once =
+        Transaction::new(&mut replica.state, &mut replica.system_state, 1, replica.time);
+    crate::reply_quota::record(
+        &mut transaction,
+        crate::site::SiteKey::AppSavedReplyBytes,
+        (1 << 30) - 5000,
+    );
+    replica.idempotency_key =
         Some(IdempotencyKey { key: Digest::default(), fingerprint: Digest::default() }.into());
     let write = "await kv.put('n', (await kv.get('n') ?? '') + 1); return 'x'.repeat(3000)";
     let statuses =
         ["return 'x'.repeat(9000)", write, write, write].map(|it| replica.run(it).response.status);
     assert_eq!(statuses, [200, 200, 200, 507]);
-    let once = replica.once.take();
+    let idempotency_key = replica.idempotency_key.take();
     assert_eq!(replica.json("return kv.get('n')"), r#""11""#);
-    (replica.once, replica.time) = (once, replica.time + 25 * 3_600_000);
+    (replica.idempotency_key, replica.time) = (idempotency_key, replica.time + 25 * 3_600_000);
     assert_eq!(replica.run(write).response.status, 200);
 }
 
-/// A log of that level is replayed, so nothing that it ran on may change.
+/// Logs of that level are still replayed, so these numbers must not change.
 #[test]
 fn the_steps_and_memory_of_an_app_are_those_of_level_2() {
     let mut replica = Replica::at_level(APPS_LEVEL);
@@ -328,11 +370,11 @@ fn the_steps_and_memory_of_an_app_are_those_of_level_2() {
         const key = await crypto.subtle.importKey('raw', new Uint8Array(9), { name: 'HMAC', hash: 'SHA-256' }, false, ['sign']);
         await kv.put(url.href, String(new Uint8Array(await crypto.subtle.sign('HMAC', key, new Uint8Array(1)))));
         return [request.cookies.get('a'), new TextDecoder('shift_jis').decode(new Uint8Array([0x88, 0x9f])), Math.random()]";
-    let request = Request::new(None, encode(&site::Operation::App(call(script))));
-    let mut transaction = Transaction::new(&mut replica.state, &mut replica.regime, 1, 0);
+    let request = Request::new(None, encode(&site::SiteOperation::App(call(script))));
+    let mut transaction = Transaction::new(&mut replica.state, &mut replica.system_state, 1, 0);
     let reply = Digest::of_bytes(&replica.site.execute(&request, &mut transaction).body);
-    let steps = transaction.effort();
-    let Answer::Level3Apps(apps) = replica.ask(Operation::List) else { panic!() };
+    let steps = transaction.cost();
+    let AppResponse::Level3Apps(apps) = replica.request(AppOperation::List) else { panic!() };
     assert_eq!(
         (steps, apps[0].live.memory_bytes, &reply.0[..4]),
         (81_682, 500_504, &[47, 177, 126, 42][..])
@@ -348,15 +390,15 @@ fn version(number: u64) -> String {
 fn rollbacks_go_further_back_among_five_kept_versions() {
     let mut replica = Replica::at_level(LEVEL);
     (1..=7).for_each(|number| _ = replica.deploy(&[("index.js", &version(number))]));
-    replica.change(Change::RollBack).unwrap();
+    replica.change(AppChange::RollBack).unwrap();
     assert_eq!(replica.deploy(&[("index.js", &version(8))]), Ok(8));
     for live in ["6", "5", "4", "3"] {
-        replica.change(Change::RollBack).unwrap();
+        replica.change(AppChange::RollBack).unwrap();
         assert_eq!(replica.json(""), live);
     }
-    assert_eq!(replica.change(Change::RollBack), Err(Refusal::NoPreviousVersion));
-    assert_eq!(replica.change(Change::RollBackTo(2)), Err(Refusal::NoSuchVersion));
-    let app = replica.change(Change::RollBackTo(8)).unwrap().unwrap();
+    assert_eq!(replica.change(AppChange::RollBack), Err(AppError::NoPreviousVersion));
+    assert_eq!(replica.change(AppChange::RollBackTo(2)), Err(AppError::NoSuchVersion));
+    let app = replica.change(AppChange::RollBackTo(8)).unwrap().unwrap();
     assert!(app.versions.iter().map(|version| version.number).eq([3, 4, 5, 6, 8]));
     assert_eq!(replica.json(""), "8");
 }
@@ -365,26 +407,30 @@ fn rollbacks_go_further_back_among_five_kept_versions() {
 fn a_token_for_an_app_only_deploys_that() {
     let (mut replica, token) = (Replica::new(), Tag([2; 32]));
     let (name, app) = ("ci".into(), Some(place().at));
-    let grant = Grant { name, access: Access::Write, host: None, pages: None, keys: None, app };
-    replica.send(site::Operation::Administer(Administration::AddToken(token, grant)));
+    let grant =
+        TokenGrant { name, access: Access::Write, host: None, pages: None, keys: None, app };
+    replica.send(site::SiteOperation::Administer(Administration::AddToken(token, grant)));
     replica.caller = token;
     assert_eq!(replica.deploy(&[("index.js", &version(2))]), Ok(2));
-    assert_eq!(replica.change(Change::RollBack).unwrap().unwrap().live.number, 1);
+    assert_eq!(replica.change(AppChange::RollBack).unwrap().unwrap().live.number, 1);
     let elsewhere = [("", "/app/below"), ("", "/"), ("a.test", "/app")]
-        .map(|(host, at)| (Place { host: host.into(), at: at.into() }, Change::RollBack));
-    let here =
-        [Change::Remove { with_data: true }, Change::SetSecret { name: "A".into(), value: None }];
+        .map(|(host, at)| (MountPoint { host: host.into(), at: at.into() }, AppChange::RollBack));
+    let here = [
+        AppChange::Remove { with_data: true },
+        AppChange::SetSecret { name: "A".into(), value: None },
+    ];
     for (place, change) in elsewhere.into_iter().chain(here.map(|change| (place(), change))) {
-        let answer = replica.send(site::Operation::App(Operation::Change(place, change))).0;
-        assert_eq!(answer, site::Answer::Refused(site::Refusal::Forbidden));
+        let response =
+            replica.send(site::SiteOperation::App(AppOperation::Change(place, change))).0;
+        assert_eq!(response, site::SiteResponse::Refused(site::SiteError::Forbidden));
     }
 }
 
 #[test]
-fn the_level_before_knows_no_apps() {
+fn apps_are_rejected_below_their_level() {
     let mut replica = Replica::at_level(APPS_LEVEL - 1);
-    let refused = replica.send(site::Operation::App(Operation::Mounts)).0;
-    assert_eq!(refused, site::Answer::Refused(site::Refusal::Malformed));
+    let refused = replica.send(site::SiteOperation::App(AppOperation::Mounts)).0;
+    assert_eq!(refused, site::SiteResponse::Refused(site::SiteError::Malformed));
 }
 
 proptest! {
@@ -420,7 +466,7 @@ proptest! {
     }
 }
 
-/// A statement that leaves traces where a careless runtime would keep them, or ends at a limit.
+/// A statement that would leak state between requests in a faulty runtime, or that hits a limit.
 fn statement() -> impl Strategy<Value = String> {
     let forms = prop::sample::select(vec![
         "globalThis.n = (globalThis.n ?? 0) + N; seen.push(n)",
@@ -463,7 +509,7 @@ proptest! {
                 if *restart {
                     restarting.site = Site::new(OWNER);
                 }
-                let [one, other] = [&mut steady, &mut restarting].map(|it| it.send(site::Operation::App(call(""))));
+                let [one, other] = [&mut steady, &mut restarting].map(|it| it.send(site::SiteOperation::App(call(""))));
                 prop_assert_eq!(one, other);
                 prop_assert_eq!(steady.state.digest(), restarting.state.digest());
             }

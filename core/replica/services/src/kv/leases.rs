@@ -1,22 +1,22 @@
-//! Leases, and the keys that end with them.
+//! Leases, and the keys that are deleted when they end.
 
 use std::ops::Bound;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
-use troika_operations::kv::{Keys, LeaseId, LeaseState, Refusal};
+use troika_operations::kv::{KeySelector, KvError, LeaseId, LeaseState};
 use troika_operations::site::Access;
 use troika_wire::Digest;
 
-use super::clock::{Clock, STEP_MS_MAX};
-use super::rights::Rights;
+use super::clock::{ExpiryClock, STEP_MS_MAX};
+use super::mvcc::MvccStore;
+use super::permissions::KeyPermissions;
 use super::scan::REPLY_BUDGET;
-use super::shelf::{Forest, Shelf, Slot};
-use super::space::Space;
-use super::tree::Tree;
-use super::txn::Desk;
+use super::tree::BTree;
+use super::txn::TxnManager;
+use super::write_batch::{KvWriteBatch, StateKey, TreeId};
 
-const EXPIRIES_PER_TENDING_MAX: usize = 1000;
+const EXPIRIES_PER_PASS_MAX: usize = 1000;
 const LISTED_MAX: usize = 16 * 1024;
 const LEASE_BYTES: u64 = 64;
 const ID_BYTES: usize = size_of::<LeaseId>();
@@ -29,77 +29,78 @@ struct Lease {
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct Counters {
-    clock: Clock,
-    ids_drawn: u64,
+    clock: ExpiryClock,
+    ids_generated: u64,
 }
 
 pub struct Leases {
-    by_id: Tree<Lease>,
-    by_deadline: Tree<LeaseId>,
-    /// Each behind its lease's id.
-    keys: Tree<()>,
+    by_id: BTree<Lease>,
+    by_deadline: BTree<LeaseId>,
+    /// The attached keys, each prefixed with its lease's id.
+    keys: BTree<()>,
 }
 
 impl Leases {
     pub fn new() -> Self {
         Self {
-            by_id: Tree::new(Forest::Leases),
-            by_deadline: Tree::new(Forest::Deadlines),
-            keys: Tree::new(Forest::LeasedKeys),
+            by_id: BTree::new(TreeId::Leases),
+            by_deadline: BTree::new(TreeId::Deadlines),
+            keys: BTree::new(TreeId::LeasedKeys),
         }
     }
 
-    pub fn flush(&self, shelf: &mut Shelf) {
-        self.by_id.flush(shelf);
-        self.by_deadline.flush(shelf);
-        self.keys.flush(shelf);
+    pub fn flush(&self, batch: &mut KvWriteBatch) {
+        self.by_id.flush(batch);
+        self.by_deadline.flush(batch);
+        self.keys.flush(batch);
     }
 
-    /// Lease 0 is none.
-    pub fn move_key(&mut self, shelf: &mut Shelf, key: &[u8], from: LeaseId, to: LeaseId) {
+    /// Lease 0 means no lease.
+    pub fn move_key(&mut self, batch: &mut KvWriteBatch, key: &[u8], from: LeaseId, to: LeaseId) {
         if from != to && from != 0 {
-            self.keys.remove(shelf, &behind(from, key));
+            self.keys.remove(batch, &lease_key(from, key));
         }
         if from != to && to != 0 {
-            self.keys.insert(shelf, behind(to, key), ());
+            self.keys.insert(batch, lease_key(to, key), ());
         }
     }
 
-    /// That the lease exists, and that the client has this access to each of its keys.
-    pub fn require(
+    /// Checks that the lease exists, and that the client has this access to each of its keys.
+    pub fn authorize(
         &mut self,
-        shelf: &Shelf,
-        rights: &Rights,
+        batch: &KvWriteBatch,
+        permissions: &KeyPermissions,
         access: Access,
         id: LeaseId,
-    ) -> Result<(), Refusal> {
-        self.get(shelf, id)?;
-        let Some(Keys::Between(start, end)) = rights.keys() else { return Ok(()) };
-        // The client's keys are one range, so any other is the first of all or the first beyond.
+    ) -> Result<(), KvError> {
+        self.get(batch, id)?;
+        let Some(KeySelector::Between(start, end)) = permissions.keys() else { return Ok(()) };
+        // The client's keys are one range, so it is enough to check the first key and the first key
+        // after that range.
         for from in [&start[..0], end] {
-            if let Some(key) = self.keys_of(shelf, id, Bound::Included(from)).into_iter().next() {
-                rights.require(access, &Keys::One(key))?;
+            if let Some(key) = self.keys_of(batch, id, Bound::Included(from)).into_iter().next() {
+                permissions.require(access, &KeySelector::One(key))?;
             }
         }
         Ok(())
     }
 
-    pub fn renew(&mut self, shelf: &mut Shelf, id: LeaseId) -> Result<LeaseState, Refusal> {
-        let lease = self.get(shelf, id)?;
-        self.by_deadline.remove(shelf, &lease.place(id));
-        Ok(self.start(shelf, id, lease.ttl_seconds))
+    pub fn renew(&mut self, batch: &mut KvWriteBatch, id: LeaseId) -> Result<LeaseState, KvError> {
+        let lease = self.get(batch, id)?;
+        self.by_deadline.remove(batch, &lease.deadline_key(id));
+        Ok(self.start(batch, id, lease.ttl_seconds))
     }
 
     pub fn inspect(
         &mut self,
-        shelf: &Shelf,
+        batch: &KvWriteBatch,
         id: LeaseId,
         keys_after: Option<Bytes>,
-    ) -> Result<LeaseState, Refusal> {
-        let (mut state, mut bytes) = (self.get(shelf, id)?.state(id, counters(shelf).clock), 0);
+    ) -> Result<LeaseState, KvError> {
+        let (mut state, mut bytes) = (self.get(batch, id)?.state(id, counters(batch).clock), 0);
         while let Some(first) = &keys_after
             && let after = state.keys.last().unwrap_or(first)
-            && let keys = self.keys_of(shelf, id, Bound::Excluded(after))
+            && let keys = self.keys_of(batch, id, Bound::Excluded(after))
             && !keys.is_empty()
         {
             if bytes >= REPLY_BUDGET {
@@ -111,13 +112,13 @@ impl Leases {
         Ok(state)
     }
 
-    /// Returns whether there may be more, too.
-    pub fn list(&mut self, shelf: &Shelf, after: Option<LeaseId>) -> (Vec<LeaseId>, bool) {
+    /// Also returns whether there may be more.
+    pub fn list(&mut self, batch: &KvWriteBatch, after: Option<LeaseId>) -> (Vec<LeaseId>, bool) {
         let mut ids: Vec<LeaseId> = Vec::new();
         while ids.len() < LISTED_MAX {
             let last = ids.last().copied().or(after);
-            let from = last.map_or(Bound::Unbounded, |id| Bound::Excluded(behind(id, &[])));
-            let page = self.by_id.page(shelf, from);
+            let from = last.map_or(Bound::Unbounded, |id| Bound::Excluded(lease_key(id, &[])));
+            let page = self.by_id.page(batch, from);
             if page.is_empty() {
                 return (ids, false);
             }
@@ -127,35 +128,35 @@ impl Leases {
         (ids, true)
     }
 
-    fn get(&mut self, shelf: &Shelf, id: LeaseId) -> Result<Lease, Refusal> {
-        self.by_id.get(shelf, &id.to_be_bytes()).ok_or(Refusal::NoSuchLease)
+    fn get(&mut self, batch: &KvWriteBatch, id: LeaseId) -> Result<Lease, KvError> {
+        self.by_id.get(batch, &id.to_be_bytes()).ok_or(KvError::NoSuchLease)
     }
 
-    fn start(&mut self, shelf: &mut Shelf, id: LeaseId, ttl_seconds: u64) -> LeaseState {
-        let clock = counters(shelf).clock;
+    fn start(&mut self, batch: &mut KvWriteBatch, id: LeaseId, ttl_seconds: u64) -> LeaseState {
+        let clock = counters(batch).clock;
         let deadline_ms =
             ttl_seconds.saturating_mul(1000).saturating_add(clock.elapsed_ms + STEP_MS_MAX);
         let lease = Lease { ttl_seconds, deadline_ms };
-        self.insert(shelf, id, lease);
+        self.insert(batch, id, lease);
         lease.state(id, clock)
     }
 
-    fn insert(&mut self, shelf: &mut Shelf, id: LeaseId, lease: Lease) {
-        self.by_id.insert(shelf, behind(id, &[]), lease);
-        self.by_deadline.insert(shelf, lease.place(id), id);
+    fn insert(&mut self, batch: &mut KvWriteBatch, id: LeaseId, lease: Lease) {
+        self.by_id.insert(batch, lease_key(id, &[]), lease);
+        self.by_deadline.insert(batch, lease.deadline_key(id), id);
     }
 
-    fn keys_of(&mut self, shelf: &Shelf, id: LeaseId, from: Bound<&[u8]>) -> Vec<Bytes> {
-        let page = self.keys.page(shelf, from.map(|key| behind(id, key))).into_iter();
+    fn keys_of(&mut self, batch: &KvWriteBatch, id: LeaseId, from: Bound<&[u8]>) -> Vec<Bytes> {
+        let page = self.keys.page(batch, from.map(|key| lease_key(id, key))).into_iter();
         let own = page.take_while(|(name, ())| name.starts_with(&id.to_be_bytes()));
         own.map(|(name, ())| name.slice(ID_BYTES..)).collect()
     }
 
-    fn all_keys_of(&mut self, shelf: &Shelf, id: LeaseId) -> Vec<Bytes> {
+    fn all_keys_of(&mut self, batch: &KvWriteBatch, id: LeaseId) -> Vec<Bytes> {
         let mut all: Vec<Bytes> = Vec::new();
         loop {
             let after = all.last().cloned().unwrap_or_default();
-            let keys = self.keys_of(shelf, id, Bound::Excluded(&after));
+            let keys = self.keys_of(batch, id, Bound::Excluded(&after));
             if keys.is_empty() {
                 return all;
             }
@@ -163,18 +164,18 @@ impl Leases {
         }
     }
 
-    fn first_due(&mut self, shelf: &Shelf) -> Option<(LeaseId, Lease)> {
-        let (_, id) = self.by_deadline.page(shelf, Bound::Unbounded).into_iter().next()?;
-        Some((id, self.get(shelf, id).ok()?))
+    fn first_due(&mut self, batch: &KvWriteBatch) -> Option<(LeaseId, Lease)> {
+        let (_, id) = self.by_deadline.page(batch, Bound::Unbounded).into_iter().next()?;
+        Some((id, self.get(batch, id).ok()?))
     }
 }
 
 impl Lease {
-    fn place(&self, id: LeaseId) -> Bytes {
+    fn deadline_key(&self, id: LeaseId) -> Bytes {
         [self.deadline_ms.to_be_bytes(), id.to_be_bytes()].concat().into()
     }
 
-    fn state(&self, id: LeaseId, clock: Clock) -> LeaseState {
+    fn state(&self, id: LeaseId, clock: ExpiryClock) -> LeaseState {
         LeaseState {
             id,
             ttl_seconds: self.ttl_seconds,
@@ -186,71 +187,76 @@ impl Lease {
     }
 }
 
-pub fn grant(space: &mut Space, mut id: LeaseId, ttl_seconds: u64) -> Result<LeaseState, Refusal> {
-    let (Space { shelf, leases, head, .. }, is_drawn) = (space, id == 0);
-    let (mut counters, now) = (counters(shelf), shelf.transaction.time());
-    // The clock rests while there is no lease.
-    if leases.first_due(shelf).is_none() {
+pub fn grant(
+    mvcc: &mut MvccStore,
+    mut id: LeaseId,
+    ttl_seconds: u64,
+) -> Result<LeaseState, KvError> {
+    let (MvccStore { batch, leases, head, .. }, is_generated) = (mvcc, id == 0);
+    let (mut counters, now) = (counters(batch), batch.transaction.time());
+    // The clock is paused while there are no leases.
+    if leases.first_due(batch).is_none() {
         counters.clock.resume(now);
     }
-    while id == 0 || leases.get(shelf, id).is_ok() {
-        if !is_drawn {
-            return Err(Refusal::LeaseExists);
+    while id == 0 || leases.get(batch, id).is_ok() {
+        if !is_generated {
+            return Err(KvError::LeaseExists);
         }
-        counters.ids_drawn += 1;
-        let digest = Digest::of("lease", &(counters.ids_drawn, now));
+        counters.ids_generated += 1;
+        let digest = Digest::of("lease", &(counters.ids_generated, now));
         id =
             digest.0.first_chunk().map_or(0, |bytes| LeaseId::from_be_bytes(*bytes) & LeaseId::MAX);
     }
-    shelf.store(Slot::LeaseClock, &counters);
+    batch.store(StateKey::LeaseClock, &counters);
     head.bytes += LEASE_BYTES;
-    Ok(leases.start(shelf, id, ttl_seconds))
+    Ok(leases.start(batch, id, ttl_seconds))
 }
 
-pub fn revoke(space: &mut Space, id: LeaseId) -> Result<(), Refusal> {
-    let lease = space.leases.get(&space.shelf, id)?;
-    let keys = space.leases.all_keys_of(&space.shelf, id);
-    end(space, id, lease, keys);
+pub fn revoke(mvcc: &mut MvccStore, id: LeaseId) -> Result<(), KvError> {
+    let lease = mvcc.leases.get(&mvcc.batch, id)?;
+    let keys = mvcc.leases.all_keys_of(&mvcc.batch, id);
+    remove_lease(mvcc, id, lease, keys);
     Ok(())
 }
 
-/// Its keys go in one revision.
-fn end(space: &mut Space, id: LeaseId, lease: Lease, keys: Vec<Bytes>) {
-    keys.into_iter().for_each(|key| space.delete(key));
-    space.end_revision();
-    space.leases.by_id.remove(&space.shelf, &id.to_be_bytes());
-    space.leases.by_deadline.remove(&space.shelf, &lease.place(id));
-    space.head.bytes = space.head.bytes.saturating_sub(LEASE_BYTES);
+/// Deletes the lease's keys in one revision.
+fn remove_lease(mvcc: &mut MvccStore, id: LeaseId, lease: Lease, keys: Vec<Bytes>) {
+    keys.into_iter().for_each(|key| mvcc.delete(key));
+    mvcc.end_revision();
+    mvcc.leases.by_id.remove(&mvcc.batch, &id.to_be_bytes());
+    mvcc.leases.by_deadline.remove(&mvcc.batch, &lease.deadline_key(id));
+    mvcc.head.bytes = mvcc.head.bytes.saturating_sub(LEASE_BYTES);
 }
 
-pub fn tend(space: &mut Space) {
-    let (mut counters, now) = (counters(&space.shelf), space.shelf.transaction.time());
-    if space.leases.first_due(&space.shelf).is_none() {
+pub fn maintain(mvcc: &mut MvccStore) {
+    let (mut counters, now) = (counters(&mvcc.batch), mvcc.batch.transaction.time());
+    if mvcc.leases.first_due(&mvcc.batch).is_none() {
         return;
     }
-    if counters.clock.follow(now) {
-        space.shelf.store(Slot::LeaseClock, &counters);
+    if counters.clock.advance(now) {
+        mvcc.batch.store(StateKey::LeaseClock, &counters);
     }
-    let (mut desk, now_ms) = (Desk::open(&space.shelf), counters.clock.elapsed_ms);
-    for _ in 0..EXPIRIES_PER_TENDING_MAX {
-        let due = space.leases.first_due(&space.shelf);
+    let (mut manager, now_ms) = (TxnManager::open(&mvcc.batch), counters.clock.elapsed_ms);
+    for _ in 0..EXPIRIES_PER_PASS_MAX {
+        let due = mvcc.leases.first_due(&mvcc.batch);
         let Some((id, lease)) = due.filter(|(_, lease)| lease.deadline_ms < now_ms) else { break };
-        let keys = space.leases.all_keys_of(&space.shelf, id);
-        if desk.make_way(&mut space.shelf, Desk::OLDEST, &keys).is_ok() {
-            end(space, id, lease, keys);
+        let keys = mvcc.leases.all_keys_of(&mvcc.batch, id);
+        if manager.resolve_plain_write(&mut mvcc.batch, TxnManager::OLDEST, &keys).is_ok() {
+            remove_lease(mvcc, id, lease, keys);
         } else {
-            // A prepared transaction holds one of them. The leases behind this one need not wait.
-            space.leases.by_deadline.remove(&space.shelf, &lease.place(id));
-            space.leases.insert(&mut space.shelf, id, Lease { deadline_ms: now_ms, ..lease });
+            // A prepared transaction has locked one of the keys. Requeue the lease, so that others
+            // can expire.
+            mvcc.leases.by_deadline.remove(&mvcc.batch, &lease.deadline_key(id));
+            mvcc.leases.insert(&mut mvcc.batch, id, Lease { deadline_ms: now_ms, ..lease });
         }
     }
-    desk.flush(&mut space.shelf);
+    manager.flush(&mut mvcc.batch);
 }
 
-fn counters(shelf: &Shelf) -> Counters {
-    shelf.load(Slot::LeaseClock).unwrap_or_default()
+fn counters(batch: &KvWriteBatch) -> Counters {
+    batch.load(StateKey::LeaseClock).unwrap_or_default()
 }
 
-fn behind(id: LeaseId, key: &[u8]) -> Bytes {
+fn lease_key(id: LeaseId, key: &[u8]) -> Bytes {
     [&id.to_be_bytes(), key].concat().into()
 }

@@ -3,197 +3,204 @@
 mod clock;
 mod compaction;
 mod leases;
+mod mvcc;
+mod permissions;
 mod program;
-mod rights;
 mod scan;
-mod shelf;
-mod space;
 #[cfg(test)]
 mod tests;
 mod tree;
 pub mod txn;
 mod watch;
+mod write_batch;
 
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use troika_execution::Transaction;
-use troika_operations::kv::{Action, Answer, Operation, Outcome, Program, Refusal, Scan, Summary};
+use troika_operations::kv::{
+    KvAction, KvError, KvOperation, KvOutcome, KvProgram, KvResponse, KvSummary, Scan,
+};
 use troika_operations::site::{Access, BlobId, SiteSettings};
 use troika_operations::txn::Age;
-use troika_wire::codec::decode_start;
+use troika_wire::codec::decode_prefix;
 use troika_wire::envelope::Continuation;
 
 use self::compaction::Retention;
-use self::rights::Rights;
-pub(crate) use self::shelf::{Forest, Shelf, Slot};
-use self::space::Space;
-pub(crate) use self::tree::{Cursor, Tree};
-use self::txn::Desk;
-use crate::site::{Caller, Key, Records};
+use self::mvcc::MvccStore;
+use self::permissions::KeyPermissions;
+pub(crate) use self::tree::{BTree, TreeCursor};
+use self::txn::TxnManager;
+pub(crate) use self::write_batch::{KvWriteBatch, StateKey, TreeId};
+use crate::site::{Caller, SiteKey, WriteBatch};
 
-/// More than the longest request can fill.
+/// More chunks than the longest request needs.
 const STAGED_CHUNKS_MAX: u32 = 8;
 
-/// `age` is what it was told when it last met a lock.
-pub fn run(
+/// `age` is set on a retry: it is the age that was returned when the request last hit a lock.
+pub fn execute(
     transaction: &mut Transaction,
     caller: Caller,
-    operation: Operation,
+    operation: KvOperation,
     age: Option<Age>,
-) -> (Answer, Option<Continuation>) {
-    let rights = Rights::of(&mut Records::new(transaction), caller);
-    let (mut space, mut next) = (Space::open(transaction), None);
-    let outcome = rights.and_then(|rights| perform(&mut space, &rights, operation, &mut next));
-    let outcome = outcome.and_then(|done| respect_locks(&mut space, age, &mut next).map(|()| done));
-    // A stranger is not told how busy the store is.
-    let revision = if outcome.is_ok() { space.head.revision } else { 0 };
+) -> (KvResponse, Option<Continuation>) {
+    let permissions = KeyPermissions::load(&mut WriteBatch::new(transaction), caller);
+    let (mut mvcc, mut next) = (MvccStore::open(transaction), None);
+    let outcome = permissions
+        .and_then(|permissions| execute_operation(&mut mvcc, &permissions, operation, &mut next));
+    let outcome = outcome.and_then(|done| check_locks(&mut mvcc, age, &mut next).map(|()| done));
+    // An unauthorized client must not learn the revision.
+    let revision = if outcome.is_ok() { mvcc.head.revision } else { 0 };
     if outcome.is_ok() {
-        space.commit();
+        mvcc.commit();
     }
-    (Answer { revision, outcome }, next)
+    (KvResponse { revision, outcome }, next)
 }
 
-pub fn tend(transaction: &mut Transaction) {
-    let mut space = Space::open(transaction);
-    leases::tend(&mut space);
-    compaction::tend(&mut space);
-    space.commit();
-    txn::tend(transaction);
+pub fn maintain(transaction: &mut Transaction) {
+    let mut mvcc = MvccStore::open(transaction);
+    leases::maintain(&mut mvcc);
+    compaction::maintain(&mut mvcc);
+    mvcc.commit();
+    txn::maintain(transaction);
 }
 
 pub fn skip_revisions(transaction: &mut Transaction) {
-    let mut space = Space::open(transaction);
-    compaction::skip_revisions(&mut space);
-    space.commit();
+    let mut mvcc = MvccStore::open(transaction);
+    compaction::skip_revisions(&mut mvcc);
+    mvcc.commit();
 }
 
-/// A write counts as a transaction that began when it first asked.
-fn respect_locks(
-    space: &mut Space,
+/// A plain write is treated as a transaction that began with its first attempt.
+fn check_locks(
+    mvcc: &mut MvccStore,
     age: Option<Age>,
     next: &mut Option<Continuation>,
-) -> Result<(), Refusal> {
-    if space.written.is_empty() {
+) -> Result<(), KvError> {
+    if mvcc.written.is_empty() {
         return Ok(());
     }
-    let mut desk = Desk::open(&space.shelf);
-    let age = age.unwrap_or(desk.begun());
-    if let Err(behind) = desk.make_way(&mut space.shelf, age, &space.written) {
-        space.shelf.depend_on_end(behind);
+    let mut manager = TxnManager::open(&mvcc.batch);
+    let age = age.unwrap_or(manager.begun());
+    if let Err(behind) = manager.resolve_plain_write(&mut mvcc.batch, age, &mvcc.written) {
+        mvcc.batch.depend_on_txn_end(behind);
         *next = Some(Continuation::WhenWritten(Bytes::new()));
-        return Err(Refusal::Locked(age));
+        return Err(KvError::Locked(age));
     }
-    desk.flush(&mut space.shelf);
+    manager.flush(&mut mvcc.batch);
     Ok(())
 }
 
-fn perform(
-    space: &mut Space,
-    rights: &Rights,
-    operation: Operation,
+fn execute_operation(
+    mvcc: &mut MvccStore,
+    permissions: &KeyPermissions,
+    operation: KvOperation,
     next: &mut Option<Continuation>,
-) -> Result<Outcome, Refusal> {
+) -> Result<KvOutcome, KvError> {
     Ok(match operation {
-        Operation::Summarize => Outcome::Summary(summarize(space)),
-        Operation::Run(program) => run_program(space, rights, program)?,
-        Operation::RunStaged { blob, chunks, tail } => {
-            let program = unstage(space.shelf.transaction, blob, chunks, &tail)?;
-            run_program(space, rights, program)?
+        KvOperation::Summarize => KvOutcome::Summary(summarize(mvcc)),
+        KvOperation::Run(program) => run_program(mvcc, permissions, program)?,
+        KvOperation::RunStaged { blob, chunks, tail } => {
+            let program = read_staged(mvcc.batch.transaction, blob, chunks, &tail)?;
+            run_program(mvcc, permissions, program)?
         }
-        Operation::Scan(Scan { keys, rest }) => {
-            rights.require(Access::Read, &keys)?;
-            if rest.at.revision < space.head.floor {
-                return Err(Refusal::Compacted(space.head.floor));
+        KvOperation::Scan(Scan { keys, rest }) => {
+            permissions.require(Access::Read, &keys)?;
+            if rest.at.revision < mvcc.head.oldest_revision {
+                return Err(KvError::Compacted(mvcc.head.oldest_revision));
             }
-            Outcome::Scanned(scan::scan(space, &keys, rest, &mut { scan::REPLY_BUDGET }))
+            KvOutcome::Scanned(scan::scan(mvcc, &keys, rest, &mut { scan::REPLY_BUDGET }))
         }
-        Operation::Watch(watch) => {
-            rights.require(Access::Read, &watch.keys)?;
-            let (events, continuation) = watch::next_events(space, watch)?;
+        KvOperation::Watch(watch) => {
+            permissions.require(Access::Read, &watch.keys)?;
+            let (events, continuation) = watch::next_events(mvcc, watch)?;
             *next = Some(continuation);
-            Outcome::Events(events)
+            KvOutcome::Events(events)
         }
-        Operation::Compact(revision) => {
-            rights.require_all(Access::Write)?;
-            compaction::compact(space, revision).map(|()| Outcome::Done)?
+        KvOperation::Compact(revision) => {
+            permissions.require_all(Access::Write)?;
+            compaction::compact(mvcc, revision).map(|()| KvOutcome::Done)?
         }
-        Operation::KeepHistory(seconds) => {
-            rights.require_all(Access::Write)?;
-            compaction::keep_history(space, seconds);
-            Outcome::Summary(summarize(space))
+        KvOperation::KeepHistory(seconds) => {
+            permissions.require_all(Access::Write)?;
+            compaction::set_retention(mvcc, seconds);
+            KvOutcome::Summary(summarize(mvcc))
         }
-        Operation::Grant { id, ttl_seconds } => {
-            rights.require_writer()?;
-            let lease = leases::grant(space, id, ttl_seconds)?;
-            check_room(space).map(|()| Outcome::Lease(lease))?
+        KvOperation::Grant { id, ttl_seconds } => {
+            permissions.require_writer()?;
+            let lease = leases::grant(mvcc, id, ttl_seconds)?;
+            check_quota(mvcc).map(|()| KvOutcome::Lease(lease))?
         }
-        Operation::Renew(id) => {
-            rights.require_writer()?;
-            space.leases.require(&space.shelf, rights, Access::Write, id)?;
-            Outcome::Lease(space.leases.renew(&mut space.shelf, id)?)
+        KvOperation::Renew(id) => {
+            permissions.require_writer()?;
+            mvcc.leases.authorize(&mvcc.batch, permissions, Access::Write, id)?;
+            KvOutcome::Lease(mvcc.leases.renew(&mut mvcc.batch, id)?)
         }
-        Operation::Revoke(id) => {
-            rights.require_writer()?;
-            space.leases.require(&space.shelf, rights, Access::Write, id)?;
-            leases::revoke(space, id).map(|()| Outcome::Done)?
+        KvOperation::Revoke(id) => {
+            permissions.require_writer()?;
+            mvcc.leases.authorize(&mvcc.batch, permissions, Access::Write, id)?;
+            leases::revoke(mvcc, id).map(|()| KvOutcome::Done)?
         }
-        Operation::Inspect { id, keys_after } => {
+        KvOperation::Inspect { id, keys_after } => {
             if keys_after.is_some() {
-                space.leases.require(&space.shelf, rights, Access::Read, id)?;
+                mvcc.leases.authorize(&mvcc.batch, permissions, Access::Read, id)?;
             }
-            Outcome::Lease(space.leases.inspect(&space.shelf, id, keys_after)?)
+            KvOutcome::Lease(mvcc.leases.inspect(&mvcc.batch, id, keys_after)?)
         }
-        Operation::ListLeases { after } => {
-            rights.require_all(Access::Read)?;
-            let (ids, has_more) = space.leases.list(&space.shelf, after);
-            Outcome::Leases(ids, has_more)
+        KvOperation::ListLeases { after } => {
+            permissions.require_all(Access::Read)?;
+            let (ids, has_more) = mvcc.leases.list(&mvcc.batch, after);
+            KvOutcome::Leases(ids, has_more)
         }
     })
 }
 
-/// A full store still takes deletions, or it could never be emptied.
-fn run_program(space: &mut Space, rights: &Rights, program: Program) -> Result<Outcome, Refusal> {
-    let may_put = program.iter().any(|step| matches!(step.action, Action::Put { .. }));
-    let effects = program::run(space, rights, program)?;
-    if space.head != space.stored_head {
+/// A full store still accepts deletions, or it could never be emptied.
+fn run_program(
+    mvcc: &mut MvccStore,
+    permissions: &KeyPermissions,
+    program: KvProgram,
+) -> Result<KvOutcome, KvError> {
+    let may_put = program.iter().any(|step| matches!(step.action, KvAction::Put { .. }));
+    let effects = program::run(mvcc, permissions, program)?;
+    if mvcc.head != mvcc.stored_head {
         if may_put {
-            check_room(space)?;
+            check_quota(mvcc)?;
         }
-        compaction::sweep(space, compaction::SWEEP_BUDGET_PER_WRITE);
+        compaction::sweep(mvcc, compaction::SWEEP_BUDGET_PER_WRITE);
     }
-    Ok(Outcome::Ran(effects))
+    Ok(KvOutcome::Ran(effects))
 }
 
-fn unstage<T: DeserializeOwned>(
+fn read_staged<T: DeserializeOwned>(
     transaction: &mut Transaction,
     blob: BlobId,
     chunks: u32,
     tail: &[u8],
-) -> Result<T, Refusal> {
-    let mut records = Records::new(transaction);
-    let chunks =
-        (0..chunks.min(STAGED_CHUNKS_MAX)).map(|index| records.load_bytes(Key::Chunk(blob, index)));
-    let chunks: Vec<Bytes> = chunks.collect::<Option<_>>().ok_or(Refusal::Expired)?;
-    // The last chunk may be filled up.
-    decode_start(&[&chunks.concat(), tail].concat()).map(|(it, _)| it).or(Err(Refusal::Malformed))
+) -> Result<T, KvError> {
+    let mut batch = WriteBatch::new(transaction);
+    let chunks = (0..chunks.min(STAGED_CHUNKS_MAX))
+        .map(|index| batch.load_bytes(SiteKey::Chunk(blob, index)));
+    let chunks: Vec<Bytes> = chunks.collect::<Option<_>>().ok_or(KvError::Expired)?;
+    // The last chunk may be padded.
+    decode_prefix(&[&chunks.concat(), tail].concat()).map(|(it, _)| it).or(Err(KvError::Malformed))
 }
 
-fn summarize(space: &mut Space) -> Summary {
-    Summary {
-        revision: space.head.revision,
-        compacted: space.head.compacted.unwrap_or(0),
-        history_seconds: Retention::of(space).history_seconds,
-        used_bytes: space.head.bytes,
-        limit_bytes: limit_bytes(space),
+fn summarize(mvcc: &mut MvccStore) -> KvSummary {
+    KvSummary {
+        revision: mvcc.head.revision,
+        compacted: mvcc.head.compacted.unwrap_or(0),
+        history_seconds: Retention::load(mvcc).history_seconds,
+        used_bytes: mvcc.head.bytes,
+        limit_bytes: limit_bytes(mvcc),
     }
 }
 
-fn check_room(space: &mut Space) -> Result<(), Refusal> {
-    if space.head.bytes > limit_bytes(space) { Err(Refusal::Full) } else { Ok(()) }
+fn check_quota(mvcc: &mut MvccStore) -> Result<(), KvError> {
+    if mvcc.head.bytes > limit_bytes(mvcc) { Err(KvError::Full) } else { Ok(()) }
 }
 
-fn limit_bytes(space: &mut Space) -> u64 {
-    Records::new(space.shelf.transaction)
-        .load_or_default::<SiteSettings>(Key::Settings)
+fn limit_bytes(mvcc: &mut MvccStore) -> u64 {
+    WriteBatch::new(mvcc.batch.transaction)
+        .load_or_default::<SiteSettings>(SiteKey::Settings)
         .storage_bytes
 }

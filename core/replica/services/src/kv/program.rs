@@ -1,81 +1,93 @@
-//! Running a program: its tests first, then all that could refuse it, and then its steps.
+//! Runs a program: first its comparisons, then every check that could reject it, then its steps.
 
 use std::cmp::Ordering;
 
 use bytes::Bytes;
 use troika_operations::kv::{
-    Action, Comparison, Effect, Found, KEY_BYTES_MAX, Keys, Operand, Position, Program, Refusal,
-    Relation, Rest, Step, Wanted,
+    Comparison, HistoryPosition, KEY_BYTES_MAX, KeySelector, KvAction, KvError, KvProgram, KvStep,
+    KvStepResult, Operand, RangeResult, ReadOptions, Relation, ScanCursor,
 };
 use troika_operations::site::Access;
 
 use super::compaction;
-use super::rights::Rights;
-use super::scan::{REPLY_BUDGET, Walk, scan};
-use super::space::{Space, Version};
+use super::mvcc::{KeyVersion, MvccStore};
+use super::permissions::KeyPermissions;
+use super::scan::{IndexIter, REPLY_BUDGET, scan};
 
-/// All other requests wait for a program, so it may do only so much. Reading a byte counts as 1.
-struct Effort(usize);
+/// Bounds a program's work, because it blocks all other requests. Reading a byte costs 1.
+struct CostBudget(usize);
 
-impl Effort {
+impl CostBudget {
     const MAX: Self = Self(1 << 28);
     const VISIT: usize = 128;
     const COPIED_BYTE: usize = 4;
 
-    fn spend(&mut self, cost: usize) -> Result<(), Refusal> {
-        self.0 = self.0.checked_sub(cost).ok_or(Refusal::TooCostly)?;
+    fn spend(&mut self, cost: usize) -> Result<(), KvError> {
+        self.0 = self.0.checked_sub(cost).ok_or(KvError::TooCostly)?;
         Ok(())
     }
 }
 
-pub fn run(space: &mut Space, rights: &Rights, program: Program) -> Result<Vec<Effect>, Refusal> {
-    program.iter().try_for_each(|step| authorize(rights, &step.action))?;
-    if let [Step { action: Action::Read { keys, revision, .. }, .. }] = &program[..] {
-        // Any write can make a future revision real.
-        let is_future = revision.is_some_and(|revision| revision > space.head.revision);
-        space.shelf.depend_on(&if is_future { Keys::From(Bytes::new()) } else { keys.clone() });
-        space.shelf.depend_on_compaction();
+pub fn run(
+    mvcc: &mut MvccStore,
+    permissions: &KeyPermissions,
+    program: KvProgram,
+) -> Result<Vec<KvStepResult>, KvError> {
+    program.iter().try_for_each(|step| authorize(permissions, &step.action))?;
+    if let [KvStep { action: KvAction::Read { keys, revision, .. }, .. }] = &program[..] {
+        // Any write can make a future revision readable.
+        let is_future = revision.is_some_and(|revision| revision > mvcc.head.revision);
+        mvcc.batch.depend_on(&if is_future {
+            KeySelector::From(Bytes::new())
+        } else {
+            keys.clone()
+        });
+        mvcc.batch.depend_on_compaction();
     }
-    let mut effort = Effort::MAX;
-    let path = choose_path(space, program, &mut effort)?;
-    path.iter().try_for_each(|(action, _)| check_put(space, rights, action))?;
+    let mut cost_budget = CostBudget::MAX;
+    let path = choose_path(mvcc, program, &mut cost_budget)?;
+    path.iter().try_for_each(|(action, _)| check_put(mvcc, permissions, action))?;
     for (action, _) in &path {
-        if let Action::Read { revision: Some(revision), .. } = action {
-            compaction::check_readable(&space.head, *revision)?;
+        if let KvAction::Read { revision: Some(revision), .. } = action {
+            compaction::check_readable(&mvcc.head, *revision)?;
         }
     }
     let mut budget = REPLY_BUDGET;
     path.into_iter()
-        .map(|(action, holds)| perform(space, action, holds, &mut budget, &mut effort))
+        .map(|(action, holds)| execute_action(mvcc, action, holds, &mut budget, &mut cost_budget))
         .collect()
 }
 
-/// Also for the branches that are not taken, so a refusal says nothing about the data.
-fn authorize(rights: &Rights, action: &Action) -> Result<(), Refusal> {
+/// Branches that are not taken are checked too, so that an error reveals nothing about the data.
+fn authorize(permissions: &KeyPermissions, action: &KvAction) -> Result<(), KvError> {
     match action {
-        Action::Test(all) => all.iter().try_for_each(|one| rights.require(Access::Read, &one.keys)),
-        Action::Read { keys, .. } => rights.require(Access::Read, keys),
-        Action::Put { key, .. } if key.is_empty() || key.len() > KEY_BYTES_MAX => {
-            Err(Refusal::Malformed)
+        KvAction::Test(all) => {
+            all.iter().try_for_each(|one| permissions.require(Access::Read, &one.keys))
         }
-        Action::Put { key, .. } => rights.require(Access::Write, &Keys::One(key.clone())),
-        Action::Delete { keys, .. } => rights.require(Access::Write, keys),
+        KvAction::Read { keys, .. } => permissions.require(Access::Read, keys),
+        KvAction::Put { key, .. } if key.is_empty() || key.len() > KEY_BYTES_MAX => {
+            Err(KvError::Malformed)
+        }
+        KvAction::Put { key, .. } => {
+            permissions.require(Access::Write, &KeySelector::One(key.clone()))
+        }
+        KvAction::Delete { keys, .. } => permissions.require(Access::Write, keys),
     }
 }
 
 /// The steps that run, each test with its outcome.
 fn choose_path(
-    space: &mut Space,
-    program: Program,
-    effort: &mut Effort,
-) -> Result<Vec<(Action, bool)>, Refusal> {
+    mvcc: &mut MvccStore,
+    program: KvProgram,
+    cost_budget: &mut CostBudget,
+) -> Result<Vec<(KvAction, bool)>, KvError> {
     let (mut outcomes, mut path) = (Vec::with_capacity(program.len()), Vec::new());
-    for Step { guard, action } in program {
+    for KvStep { guard, action } in program {
         let runs = guard.is_none_or(|(test, so)| outcomes.get(test as usize) == Some(&Some(so)));
         let outcome = match &action {
-            Action::Test(all) if runs => Some(
+            KvAction::Test(all) if runs => Some(
                 all.iter()
-                    .try_fold(true, |so_far, one| Ok(so_far && holds(space, one, effort)?))?,
+                    .try_fold(true, |so_far, one| Ok(so_far && holds(mvcc, one, cost_budget)?))?,
             ),
             _ => None,
         };
@@ -85,23 +97,27 @@ fn choose_path(
     Ok(path)
 }
 
-fn holds(space: &mut Space, comparison: &Comparison, effort: &mut Effort) -> Result<bool, Refusal> {
-    let (mut walk, mut is_empty) = (Walk::new(&comparison.keys, &Bytes::new()), true);
+fn holds(
+    mvcc: &mut MvccStore,
+    comparison: &Comparison,
+    cost_budget: &mut CostBudget,
+) -> Result<bool, KvError> {
+    let (mut walk, mut is_empty) = (IndexIter::new(&comparison.keys, &Bytes::new()), true);
     let is_of_values = matches!(comparison.operand, Operand::Value(_));
-    while let Some((key, version)) = walk.next(space) {
-        let value = if is_of_values { space.value(&version) } else { Bytes::new() };
-        effort.spend(Effort::VISIT + key.len() + value.len())?;
+    while let Some((key, version)) = walk.next(mvcc) {
+        let value = if is_of_values { mvcc.value(&version) } else { Bytes::new() };
+        cost_budget.spend(CostBudget::VISIT + key.len() + value.len())?;
         if version.exists() && !holds_for(comparison, &version, &value) {
             return Ok(false);
         }
         is_empty &= !version.exists();
     }
-    Ok(!is_empty || (!is_of_values && holds_for(comparison, &Version::default(), &[])))
+    Ok(!is_empty || (!is_of_values && holds_for(comparison, &KeyVersion::default(), &[])))
 }
 
 fn holds_for(
     Comparison { relation, operand, .. }: &Comparison,
-    version: &Version,
+    version: &KeyVersion,
     value: &[u8],
 ) -> bool {
     let number = |own: u64, other: &i64| i128::from(own).cmp(&i128::from(*other));
@@ -120,57 +136,61 @@ fn holds_for(
     }
 }
 
-fn check_put(space: &mut Space, rights: &Rights, action: &Action) -> Result<(), Refusal> {
-    let Action::Put { key, value, lease, .. } = action else { return Ok(()) };
+fn check_put(
+    mvcc: &mut MvccStore,
+    permissions: &KeyPermissions,
+    action: &KvAction,
+) -> Result<(), KvError> {
+    let KvAction::Put { key, value, lease, .. } = action else { return Ok(()) };
     if value.is_none() || lease.is_none() {
-        space.current(key).ok_or(Refusal::NoSuchKey)?;
+        mvcc.current(key).ok_or(KvError::NoSuchKey)?;
     }
     match lease {
         None | Some(0) => Ok(()),
-        Some(lease) => space.leases.require(&space.shelf, rights, Access::Write, *lease),
+        Some(lease) => mvcc.leases.authorize(&mvcc.batch, permissions, Access::Write, *lease),
     }
 }
 
-fn perform(
-    space: &mut Space,
-    action: Action,
+fn execute_action(
+    mvcc: &mut MvccStore,
+    action: KvAction,
     holds: bool,
     budget: &mut usize,
-    effort: &mut Effort,
-) -> Result<Effect, Refusal> {
-    let (before, mut deleted) = (space.now, 0);
-    let mut previous = |space: &mut Space, keys: &Keys, is_wanted: bool| match is_wanted {
-        true => scan(space, keys, Rest::from_start(before, Wanted::ALL), budget),
-        false => Found::default(),
+    cost_budget: &mut CostBudget,
+) -> Result<KvStepResult, KvError> {
+    let (before, mut deleted) = (mvcc.now, 0);
+    let mut previous = |mvcc: &mut MvccStore, keys: &KeySelector, is_wanted: bool| match is_wanted {
+        true => scan(mvcc, keys, ScanCursor::from_start(before, ReadOptions::ALL), budget),
+        false => RangeResult::default(),
     };
     let found = match action {
-        Action::Test(_) => return Ok(Effect::Tested(holds)),
-        Action::Read { keys, revision, wanted } => {
-            let at = revision.map_or(before, Position::end_of);
-            scan(space, &keys, Rest::from_start(at, wanted), budget)
+        KvAction::Test(_) => return Ok(KvStepResult::Tested(holds)),
+        KvAction::Read { keys, revision, options } => {
+            let at = revision.map_or(before, HistoryPosition::end_of);
+            scan(mvcc, &keys, ScanCursor::from_start(at, options), budget)
         }
-        Action::Put { key, value, lease, with_previous } => {
-            let found = previous(space, &Keys::One(key.clone()), with_previous);
-            let old = space.current(&key);
-            let value = value.or_else(|| old.map(|old| space.value(&old)));
+        KvAction::Put { key, value, lease, with_previous } => {
+            let found = previous(mvcc, &KeySelector::One(key.clone()), with_previous);
+            let old = mvcc.current(&key);
+            let value = value.or_else(|| old.map(|old| mvcc.value(&old)));
             let (value, lease) =
-                value.zip(lease.or(old.map(|old| old.lease))).ok_or(Refusal::NoSuchKey)?;
-            effort.spend(Effort::COPIED_BYTE * value.len())?;
-            space.put(key, value, lease);
+                value.zip(lease.or(old.map(|old| old.lease))).ok_or(KvError::NoSuchKey)?;
+            cost_budget.spend(CostBudget::COPIED_BYTE * value.len())?;
+            mvcc.put(key, value, lease);
             found
         }
-        Action::Delete { keys, with_previous } => {
-            let found = previous(space, &keys, with_previous);
-            let mut walk = Walk::new(&keys, &Bytes::new());
-            while let Some((key, version)) = walk.next(space) {
-                effort.spend(Effort::VISIT + key.len())?;
+        KvAction::Delete { keys, with_previous } => {
+            let found = previous(mvcc, &keys, with_previous);
+            let mut walk = IndexIter::new(&keys, &Bytes::new());
+            while let Some((key, version)) = walk.next(mvcc) {
+                cost_budget.spend(CostBudget::VISIT + key.len())?;
                 if version.exists() {
-                    space.delete(key);
+                    mvcc.delete(key);
                     deleted += 1;
                 }
             }
             found
         }
     };
-    Ok(Effect::Accessed { revision: space.head.revision, deleted, found })
+    Ok(KvStepResult::Accessed { revision: mvcc.head.revision, deleted, found })
 }

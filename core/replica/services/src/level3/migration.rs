@@ -1,16 +1,16 @@
-//! Gives tokens their scopes and releases their history, and brings all names into one Unicode form.
-//! It takes several operations, and changes nothing in data that is up to date.
+//! Migrates level 3 data: adds scopes to tokens and a history to releases, and normalizes names to
+//! composed Unicode. It takes several operations, and does not change data that is up to date.
 
 use serde::{Deserialize, Serialize};
 use troika_operations::level3;
-use troika_operations::site::{FolderId, Grant, Rules, composed};
+use troika_operations::site::{FolderId, Rules, TokenGrant, to_nfc};
 use troika_wire::envelope::Credential;
 
-use crate::apps::registry::{self, App};
-use crate::history::History;
-use crate::site::tree::{self, Spot};
-use crate::site::walk::Walk;
-use crate::site::{Key, Records, Releases, drafts, releases, summary, tokens};
+use crate::apps::registry::{self, StoredApp};
+use crate::history::DeployHistory;
+use crate::site::tree::{self, EntrySlot};
+use crate::site::walk::TreeWalk;
+use crate::site::{Releases, SiteKey, WriteBatch, drafts, releases, summary, tokens};
 
 const ENTRIES_PER_STEP: usize = 1000;
 
@@ -18,127 +18,132 @@ const ENTRIES_PER_STEP: usize = 1000;
 struct Progress {
     /// The trees that are left. The last is being walked.
     roots: Vec<FolderId>,
-    walk: Option<Walk>,
+    walk: Option<TreeWalk>,
 }
 
-/// Returns whether all is done.
-pub fn migrate(records: &mut Records) -> bool {
-    let mut progress = records.load(Key::Migration).unwrap_or_else(|| begin(records));
+/// Returns whether the migration is complete.
+pub fn migrate(batch: &mut WriteBatch) -> bool {
+    let mut progress = batch.load(SiteKey::Migration).unwrap_or_else(|| begin(batch));
     for _ in 0..ENTRIES_PER_STEP {
         let Some(&root) = progress.roots.last() else { break };
         let walk = progress.walk.get_or_insert_with(|| {
-            migrate_rules(records, root);
-            Walk::below(root, "")
+            migrate_rules(batch, root);
+            TreeWalk::below(root, "")
         });
-        match walk.next(records) {
-            Some((folder, _)) => migrate_entry(records, root, folder, walk),
+        match walk.next(batch) {
+            Some((folder, _)) => migrate_entry(batch, root, folder, walk),
             None => (_, progress.walk) = (progress.roots.pop(), None),
         }
     }
-    records.store(Key::Migration, &progress);
+    batch.store(SiteKey::Migration, &progress);
     progress.roots.is_empty()
 }
 
-pub fn upgrade_grant(level3::Grant { name, access, prefix, host }: level3::Grant) -> Grant {
+pub fn upgrade_grant(
+    level3::Level3Grant { name, access, prefix, host }: level3::Level3Grant,
+) -> TokenGrant {
     let keys = match prefix.trim_end_matches('/') {
         "" => String::new(),
         folder => format!("{folder}/"),
     };
     let keys = host.is_none().then(|| keys.into());
-    Grant { name, access, host, pages: Some(prefix), keys, app: None }
+    TokenGrant { name, access, host, pages: Some(prefix), keys, app: None }
 }
 
-fn begin(records: &mut Records) -> Progress {
-    let sites = releases::all_sites(records);
-    for credential in tokens::credentials(records) {
-        migrate_token(records, credential, &sites);
+fn begin(batch: &mut WriteBatch) -> Progress {
+    let sites = releases::all_sites(batch);
+    for credential in tokens::credentials(batch) {
+        migrate_token(batch, credential, &sites);
     }
-    migrate_apps(records);
-    let mut roots = drafts::roots(records);
+    migrate_apps(batch);
+    let mut roots = drafts::roots(batch);
     for (site, releases) in sites {
         if let Some(previous) = releases.level_3_previous {
-            records
-                .store(Key::Releases(&site), &history_of([(previous, 0u64), (releases.live, 0)]));
-            records.store(Key::Site(&site), &Releases { level_3_previous: None, ..releases });
+            batch.store(
+                SiteKey::Releases(&site),
+                &history_of([(previous, 0u64), (releases.live, 0)]),
+            );
+            batch.store(SiteKey::Site(&site), &Releases { level_3_previous: None, ..releases });
         }
-        roots.extend(releases::history(records, &site, releases.live).iter().map(|it| it.number));
+        roots.extend(releases::history(batch, &site, releases.live).iter().map(|it| it.number));
     }
     Progress { roots, walk: None }
 }
 
-/// If its folder gets a number, the token goes with it, and does not get the folder that has the name.
-fn migrate_token(records: &mut Records, credential: Credential, sites: &[(String, Releases)]) {
-    let Some(mut grant) = tokens::load(records, credential) else { return };
-    if let Some(folder) = grant.pages.as_mut().filter(|folder| composed(folder) != **folder) {
-        let plain = composed(folder).into_owned();
+/// If the token's folder gets a numbered name, the token follows it, and gains no access to the
+/// folder that keeps the name.
+fn migrate_token(batch: &mut WriteBatch, credential: Credential, sites: &[(String, Releases)]) {
+    let Some(mut grant) = tokens::load(batch, credential) else { return };
+    if let Some(folder) = grant.pages.as_mut().filter(|folder| to_nfc(folder) != **folder) {
+        let plain = to_nfc(folder).into_owned();
         let own = sites.iter().filter(|(site, _)| grant.host.as_ref().is_none_or(|it| it == site));
-        let mut paths = own.map(|(_, releases)| migrated_path(records, releases.live, folder));
+        let mut paths = own.map(|(_, releases)| migrated_path(batch, releases.live, folder));
         *folder = paths.find(|path| *path != plain).unwrap_or(plain);
     }
-    tokens::store(records, credential, &grant);
+    tokens::store(batch, credential, &grant);
 }
 
-/// A rule that shows something goes with it too. One that hides something comes to hide both.
-fn migrate_rules(records: &mut Records, root: FolderId) {
-    let Some(mut rules) = records.load::<Rules>(Key::Rules(root)) else { return };
+/// A rule that exposes a path follows its renaming. A rule that hides a path then hides both names.
+fn migrate_rules(batch: &mut WriteBatch, root: FolderId) {
+    let Some(mut rules) = batch.load::<Rules>(SiteKey::Rules(root)) else { return };
     for path in rules.listed.iter_mut().chain(&mut rules.not_found).chain(&mut rules.fallback) {
-        *path = migrated_path(records, root, path);
+        *path = migrated_path(batch, root, path);
     }
-    records.store(Key::Rules(root), &rules.composed());
+    batch.store(SiteKey::Rules(root), &rules.into_nfc());
 }
 
-fn migrate_apps(records: &mut Records) {
-    let mut mounts = registry::mounts(records);
+fn migrate_apps(batch: &mut WriteBatch) {
+    let mut mounts = registry::mounts(batch);
     for index in 0..mounts.len() {
         let (place, id) = mounts[index].clone();
         let is_taken =
             |at: &str| mounts.iter().any(|(other, _)| other.host == place.host && other.at == at);
         if let Some(at) = new_name(&place.at, is_taken) {
             mounts[index].0.at = at;
-            registry::store_mounts(records, &mounts, &place.host);
+            registry::store_mounts(batch, &mounts, &place.host);
         }
-        if let Some(app) = records.load::<App>(Key::App(id))
+        if let Some(app) = batch.load::<StoredApp>(SiteKey::App(id))
             && let Some(previous) = app.level_3_previous
         {
             let kept = history_of([previous, app.live].map(|version| (version.number, version)));
-            records.store(Key::Versions(id), &kept);
-            records.store(Key::App(id), &App { level_3_previous: None, ..app });
+            batch.store(SiteKey::Versions(id), &kept);
+            batch.store(SiteKey::App(id), &StoredApp { level_3_previous: None, ..app });
         }
     }
 }
 
-/// The later one replaced the earlier, whichever is live now.
-fn history_of<T: Copy>(mut both: [(u64, T); 2]) -> History<T> {
+/// Records the later entry as replacing the earlier, whichever is live now.
+fn history_of<T: Copy>(mut both: [(u64, T); 2]) -> DeployHistory<T> {
     both.sort_by_key(|(number, _)| *number);
     let [(first, earlier), (second, later)] = both;
-    let mut history = History::starting_with(first, earlier);
+    let mut history = DeployHistory::starting_with(first, earlier);
     history.push(second, later, first);
     history
 }
 
-fn migrate_entry(records: &mut Records, root: FolderId, folder: FolderId, walk: &mut Walk) {
+fn migrate_entry(batch: &mut WriteBatch, root: FolderId, folder: FolderId, walk: &mut TreeWalk) {
     let path = walk.path().to_owned();
     let (parent, old) = path.rsplit_once('/').unwrap_or_default();
-    if let Some(new) = new_name(old, |name| tree::child(records, folder, name).is_some()) {
-        Spot::of(records, folder, old).rename(records, &new);
+    if let Some(new) = new_name(old, |name| tree::child(batch, folder, name).is_some()) {
+        EntrySlot::load(batch, folder, old).rename(batch, &new);
         let renamed = format!("{parent}/{new}");
-        let in_rules = format!("{parent}/{}", composed(old));
-        if let Some(mut rules) = records.load::<Rules>(Key::Rules(root))
-            && rules.follow(&in_rules, &renamed)
+        let in_rules = format!("{parent}/{}", to_nfc(old));
+        if let Some(mut rules) = batch.load::<Rules>(SiteKey::Rules(root))
+            && rules.extend_private(&in_rules, &renamed)
         {
-            records.store(Key::Rules(root), &rules);
+            batch.store(SiteKey::Rules(root), &rules);
         }
         walk.set_path(renamed);
     }
-    summary::raise_bound(records, root, walk.path().len());
+    summary::raise_bound(batch, root, walk.path().len());
 }
 
-/// What a path is called once its tree has been migrated.
-fn migrated_path(records: &mut Records, root: FolderId, path: &str) -> String {
+/// The path's name after its tree has been migrated.
+fn migrated_path(batch: &mut WriteBatch, root: FolderId, path: &str) -> String {
     let mut folder = Some(root);
     let names = path.split('/').map(|old| {
         let parent = folder.filter(|_| !old.is_empty());
-        let mut child = |name: &str| tree::child(records, parent?, name);
+        let mut child = |name: &str| tree::child(batch, parent?, name);
         let found = child(old);
         let new = new_name(old, |name| found.is_some() && child(name).is_some());
         folder = if old.is_empty() { folder } else { found.and_then(|found| found.folder()) };
@@ -147,9 +152,10 @@ fn migrated_path(records: &mut Records, root: FolderId, path: &str) -> String {
     names.collect::<Vec<_>>().join("/")
 }
 
-/// Nothing if it is composed already. Of two names that differ only in form, the other gets a number.
+/// Returns `None` if the name is already composed. If the composed name is taken, a number is
+/// added.
 fn new_name(old: &str, mut is_taken: impl FnMut(&str) -> bool) -> Option<String> {
-    let name = Some(composed(old)).filter(|name| name != old)?;
+    let name = Some(to_nfc(old)).filter(|name| name != old)?;
     let (stem, extension) =
         name.split_at(name.rfind('.').filter(|at| *at > 0).unwrap_or(name.len()));
     let numbered = (2..).map(|number: u64| format!("{stem} ({number}){extension}"));

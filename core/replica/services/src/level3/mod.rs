@@ -1,8 +1,8 @@
-//! For the data of release 0.1.0, which ran at levels up to 3: its operations, as they are replayed
-//! from its logs, and the migration that follows.
+//! Supports the data of release 0.1.0, which ran at levels up to 3: replays the operations in its
+//! logs, and then migrates the data.
 //!
-//! A replay must read and write the same keys as then, and give the same replies. Otherwise nodes
-//! whose saved states differ in age would not arrive at the same state.
+//! A replay must read and write the same keys as that release, and give the same replies. Otherwise
+//! nodes whose saved states differ in age would diverge.
 
 mod migration;
 mod replay;
@@ -10,4 +10,4 @@ mod replay;
 mod tests;
 
 pub use self::migration::{migrate, upgrade_grant};
-pub use self::replay::{add_token, app_answer, list_tokens, take_step};
+pub use self::replay::{add_token, app_response, execute_step, list_tokens};

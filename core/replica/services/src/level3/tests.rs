@@ -1,4 +1,4 @@
-//! The migration. The cluster tests open and replay data that release 0.1.0 itself has stored.
+//! Tests the migration. The cluster tests open and replay data that release 0.1.0 itself stored.
 
 use troika_operations::site::*;
 use troika_operations::{admin, level3};
@@ -13,12 +13,18 @@ const COMPOSED: &str = "/b\u{fc}ro";
 /// Returns the number of steps.
 fn migrate(site: &mut Fixture) -> usize {
     site.raise_level(LEVEL);
-    let step = Operation::Govern(admin::Operation::Migrate { imported: None });
-    (1..).find(|_| site.run(step.clone()) == Answer::Governed(admin::Answer::Done)).unwrap()
+    let step = SiteOperation::Admin(admin::AdminOperation::Migrate { imported: None });
+    (1..)
+        .find(|_| site.run(step.clone()) == SiteResponse::Admin(admin::AdminResponse::Done))
+        .unwrap()
 }
 
-fn old_step(site: &mut Fixture, draft: Option<FolderId>, step: level3::Step) -> Answer {
-    site.run(Operation::Level3Release(Target { draft, ..Target::at("/") }, step))
+fn old_step(
+    site: &mut Fixture,
+    draft: Option<FolderId>,
+    step: level3::Level3ReleaseStep,
+) -> SiteResponse {
+    site.run(SiteOperation::Level3Release(SiteTarget { draft, ..SiteTarget::at("/") }, step))
 }
 
 #[test]
@@ -32,9 +38,9 @@ fn names_that_differ_only_in_form_both_stay_and_stay_private() {
     let rules =
         Rules { private: vec![folder.clone()], listed: vec![folder.clone()], ..Rules::default() };
     let grant =
-        level3::Grant { name: "a".into(), access: Access::Read, prefix: folder, host: None };
-    site.run(Operation::Administer(Administration::Level3AddToken(token, grant)));
-    old_step(&mut site, None, level3::Step::SetRules(rules));
+        level3::Level3Grant { name: "a".into(), access: Access::Read, prefix: folder, host: None };
+    site.run(SiteOperation::Administer(Administration::Level3AddToken(token, grant)));
+    old_step(&mut site, None, level3::Level3ReleaseStep::SetRules(rules));
 
     assert_eq!(migrate(&mut site), 3);
     for (path, body) in [
@@ -42,7 +48,7 @@ fn names_that_differ_only_in_form_both_stay_and_stay_private() {
         (format!("{COMPOSED} (2){COMPOSED}.txt"), "second"),
         (format!("{COMPOSED}/third"), "third"),
     ] {
-        assert_eq!(site.body(&path), Some(Body::Inline(body.into())), "{path}");
+        assert_eq!(site.body(&path), Some(PageBody::Inline(body.into())), "{path}");
         assert!(!site.is_public(&path), "{path}");
     }
     assert_eq!(site.summary().rules.listed, [format!("{COMPOSED} (2)/")]);
@@ -53,18 +59,21 @@ fn names_that_differ_only_in_form_both_stay_and_stay_private() {
     assert!((0..2500).all(|page| site.is_public(&format!("/many{COMPOSED}{page}"))));
 
     for folder in ["/many".to_owned(), COMPOSED.to_owned(), format!("{COMPOSED} (2)")] {
-        assert_eq!(site.change(&folder, Change::Delete), Answer::Done);
+        assert_eq!(site.change(&folder, ResourceChange::Delete), SiteResponse::Done);
     }
     (0..2).for_each(|_| site.wait(0));
     assert_eq!(site.summary().used_bytes, 0);
 }
 
 #[test]
-fn a_release_that_was_rolled_back_from_is_kept_and_is_no_way_back() {
+fn a_rolled_back_release_is_kept_but_is_not_the_rollback_target() {
     let mut site = Fixture::at_level(3);
-    let Answer::Draft(bad) = old_step(&mut site, None, level3::Step::Begin) else { panic!() };
-    old_step(&mut site, Some(bad), level3::Step::Publish);
-    old_step(&mut site, None, level3::Step::RollBack);
+    let SiteResponse::Draft(bad) = old_step(&mut site, None, level3::Level3ReleaseStep::Begin)
+    else {
+        panic!()
+    };
+    old_step(&mut site, Some(bad), level3::Level3ReleaseStep::Publish);
+    old_step(&mut site, None, level3::Level3ReleaseStep::RollBack);
     migrate(&mut site);
     let SiteSummary { release, previous_release, releases, .. } = site.summary();
     assert_eq!((release, previous_release), (0, None));
@@ -74,15 +83,17 @@ fn a_release_that_was_rolled_back_from_is_kept_and_is_no_way_back() {
 #[test]
 fn stored_tokens_keep_their_rights() {
     let mut site = Fixture::at_level(3);
-    site.run(Operation::Administer(Administration::AddHost("a.test".into(), None)));
+    site.run(SiteOperation::Administer(Administration::AddHost("a.test".into(), None)));
     let tokens = [("all", "/", None), ("folder", DECOMPOSED, None), ("host", "/", Some("a.test"))];
     for (byte, (name, prefix, host)) in (2..).zip(tokens) {
         let (name, prefix, host) = (name.into(), prefix.into(), host.map(Into::into));
-        let grant = level3::Grant { name, access: Access::Write, prefix, host };
-        site.run(Operation::Administer(Administration::Level3AddToken(Tag([byte; 32]), grant)));
+        let grant = level3::Level3Grant { name, access: Access::Write, prefix, host };
+        site.run(SiteOperation::Administer(Administration::Level3AddToken(Tag([byte; 32]), grant)));
     }
     migrate(&mut site);
-    let Answer::Tokens(grants) = site.run(Operation::Administer(Administration::ListTokens)) else {
+    let SiteResponse::Tokens(grants) =
+        site.run(SiteOperation::Administer(Administration::ListTokens))
+    else {
         panic!()
     };
     let scopes: Vec<_> = grants.into_iter().map(|one| (one.pages.unwrap(), one.keys)).collect();

@@ -1,93 +1,97 @@
-//! Tokens, hosts and settings.
+//! Manages tokens, hosts and settings.
 
 use bytes::Bytes;
 use troika_operations::site::{
-    Access, Administration, Answer, Counted, Hosts, Refusal, SiteSettings,
+    Access, Administration, Hosts, SiteError, SiteLimit, SiteResponse, SiteSettings,
 };
 use troika_wire::Digest;
 
-use super::records::{Key, Records};
 use super::scope::{Caller, Releases};
+use super::write_batch::{SiteKey, WriteBatch};
 use super::{drafts, releases, tokens};
 use crate::{apps, level3};
 
 const HOSTS_MAX: usize = 1000;
 
 pub fn administer(
-    records: &mut Records,
+    batch: &mut WriteBatch,
     caller: Caller,
-    order: Administration,
-) -> Result<Answer, Refusal> {
-    if caller.grant(records, Access::Read)?.is_some() {
-        return Err(Refusal::Forbidden);
+    command: Administration,
+) -> Result<SiteResponse, SiteError> {
+    if caller.grant(batch, Access::Read)?.is_some() {
+        return Err(SiteError::Forbidden);
     }
-    match order {
+    match command {
         Administration::ListTokens => {
-            let credentials = tokens::credentials(records).into_iter();
-            Ok(Answer::Tokens(credentials.filter_map(|one| tokens::load(records, one)).collect()))
+            let credentials = tokens::credentials(batch).into_iter();
+            Ok(SiteResponse::Tokens(
+                credentials.filter_map(|one| tokens::load(batch, one)).collect(),
+            ))
         }
         Administration::AddToken(credential, grant) => {
-            tokens::register(records, credential, &grant.name, grant.host.as_deref())?;
-            tokens::store(records, credential, &grant);
-            Ok(Answer::Created)
+            tokens::register(batch, credential, &grant.name, grant.host.as_deref())?;
+            tokens::store(batch, credential, &grant);
+            Ok(SiteResponse::Created)
         }
-        Administration::RevokeToken(name) => tokens::revoke(records, &name).map(|()| Answer::Done),
-        Administration::AddHost(name, certificate) => add_host(records, &name, certificate),
-        Administration::RemoveHost(name) => remove_host(records, &name),
+        Administration::RevokeToken(name) => {
+            tokens::revoke(batch, &name).map(|()| SiteResponse::Done)
+        }
+        Administration::AddHost(name, certificate) => add_host(batch, &name, certificate),
+        Administration::RemoveHost(name) => remove_host(batch, &name),
         Administration::ChangeSettings(change) => {
-            let settings = records.load_or_default::<SiteSettings>(Key::Settings).with(change);
-            records.store(Key::Settings, &settings);
-            Ok(Answer::Settings(settings))
+            let settings = batch.load_or_default::<SiteSettings>(SiteKey::Settings).with(change);
+            batch.store(SiteKey::Settings, &settings);
+            Ok(SiteResponse::Settings(settings))
         }
-        Administration::Level3ListTokens => Ok(level3::list_tokens(records)),
+        Administration::Level3ListTokens => Ok(level3::list_tokens(batch)),
         Administration::Level3AddToken(credential, grant) => {
-            level3::add_token(records, credential, &grant)
+            level3::add_token(batch, credential, &grant)
         }
     }
 }
 
 fn add_host(
-    records: &mut Records,
+    batch: &mut WriteBatch,
     name: &str,
     certificate: Option<Bytes>,
-) -> Result<Answer, Refusal> {
+) -> Result<SiteResponse, SiteError> {
     if name.is_empty() {
-        return Err(Refusal::Malformed);
+        return Err(SiteError::Malformed);
     }
-    let mut hosts: Hosts = records.load_or_default(Key::Hosts);
+    let mut hosts: Hosts = batch.load_or_default(SiteKey::Hosts);
     let is_new = !hosts.contains_key(name);
     let digest = hosts.entry(name.to_owned()).or_default();
     if let Some(sealed) = certificate {
         *digest = Some(Digest::of_bytes(&sealed));
-        records.store_bytes(Key::Certificate(name), sealed);
+        batch.store_bytes(SiteKey::Certificate(name), sealed);
     }
     if hosts.len() > HOSTS_MAX {
-        return Err(Refusal::TooMany(Counted::Hosts));
+        return Err(SiteError::TooMany(SiteLimit::Hosts));
     }
-    records.store(Key::Hosts, &hosts);
+    batch.store(SiteKey::Hosts, &hosts);
     if is_new {
-        let live = records.new_id();
-        records.store(Key::Site(name), &Releases { live, ..Releases::default() });
+        let live = batch.new_id();
+        batch.store(SiteKey::Site(name), &Releases { live, ..Releases::default() });
     }
-    Ok(if is_new { Answer::Created } else { Answer::Done })
+    Ok(if is_new { SiteResponse::Created } else { SiteResponse::Done })
 }
 
-fn remove_host(records: &mut Records, name: &str) -> Result<Answer, Refusal> {
-    let mut hosts: Hosts = records.load_or_default(Key::Hosts);
-    hosts.remove(name).ok_or(Refusal::NoSuchName)?;
-    if !records.is_level_3()
-        && let Some(prefix) = apps::first_with_keys(records, name)
+fn remove_host(batch: &mut WriteBatch, name: &str) -> Result<SiteResponse, SiteError> {
+    let mut hosts: Hosts = batch.load_or_default(SiteKey::Hosts);
+    hosts.remove(name).ok_or(SiteError::NoSuchName)?;
+    if !batch.is_level_3()
+        && let Some(prefix) = apps::first_with_keys(batch, name)
     {
-        return Err(Refusal::AppHasData(prefix));
+        return Err(SiteError::AppHasData(prefix));
     }
-    records.store(Key::Hosts, &hosts);
-    let site = records.load(Key::Site(name)).ok_or(Refusal::NoSuchName)?;
-    releases::discard_all(records, name, site);
-    drafts::drop_of(records, name);
-    apps::remove_all_of(records, name);
-    tokens::revoke_all_for(records, name);
-    for key in [Key::Site(name), Key::Certificate(name), Key::Locks(name)] {
-        records.delete(key);
+    batch.store(SiteKey::Hosts, &hosts);
+    let site = batch.load(SiteKey::Site(name)).ok_or(SiteError::NoSuchName)?;
+    releases::discard_all(batch, name, site);
+    drafts::discard_for_site(batch, name);
+    apps::remove_all_of(batch, name);
+    tokens::revoke_all_for(batch, name);
+    for key in [SiteKey::Site(name), SiteKey::Certificate(name), SiteKey::Locks(name)] {
+        batch.delete(key);
     }
-    Ok(Answer::Done)
+    Ok(SiteResponse::Done)
 }

@@ -1,110 +1,117 @@
-//! The audit log, and the operations that are entered in it together with their outcome.
+//! The audit log, and audited operations, which are logged together with their outcome.
 
 use troika_execution::Transaction;
 use troika_operations::admin::{self, AuditEvent};
 use troika_operations::audit::{AuditRecord, Audited, CommandOutcome};
-use troika_operations::site::{Access, Answer, Operation, Refusal, SiteSettings, Step};
+use troika_operations::site::{
+    Access, ReleaseStep, SiteError, SiteOperation, SiteResponse, SiteSettings,
+};
 use troika_operations::{app, kv, txn};
 use troika_wire::bundle::UnixMs;
-use troika_wire::codec::{decode, decode_start, encode};
+use troika_wire::codec::{decode, decode_prefix, encode};
 use troika_wire::envelope::Reply;
 
-use super::governance::is_next;
-use super::records::{Key, Records};
+use super::cluster_admin::is_next_config;
 use super::scope::Caller;
+use super::write_batch::{SiteKey, WriteBatch};
 
 const ENTRIES_PER_PAGE: usize = 200;
-/// So that a page of entries fits in a reply.
+/// Keeps a page of entries small enough for one reply.
 const REFUSAL_BYTES_MAX: usize = 512;
-/// What an entry costs besides its text.
+/// The size that an entry is charged besides its text.
 const ENTRY_OVERHEAD_BYTES: u64 = 256;
-/// Above the storage limit, so that a full site can still be rolled back.
+/// Allowed above the storage limit, so that a full site can still be rolled back.
 pub(super) const RESERVE_BYTES: u64 = 64 * 1024;
 
-/// `perform` changes nothing if it refuses.
+/// `perform` must change nothing if it returns an error.
 pub fn run(
     transaction: &mut Transaction,
     caller: Caller,
     Audited { signer, what, operation }: Audited,
-    perform: impl FnOnce(&mut Transaction, Operation) -> Reply,
-) -> Result<Reply, Refusal> {
-    let operation = decode(&operation).ok().filter(|it| !matches!(it, Operation::Audited(_)));
-    let (operation, mut records) =
-        (operation.ok_or(Refusal::Malformed)?, Records::new(transaction));
-    let token = caller.grant(&mut records, Access::Read)?.map(|grant| grant.name);
-    if signer.as_ref().is_some_and(|signer| !is_next(&mut records, &signer.government)) {
-        return Ok(Reply::new(encode(&Answer::Governed(admin::Answer::Outdated))));
+    perform: impl FnOnce(&mut Transaction, SiteOperation) -> Reply,
+) -> Result<Reply, SiteError> {
+    let operation = decode(&operation).ok().filter(|it| !matches!(it, SiteOperation::Audited(_)));
+    let (operation, mut batch) =
+        (operation.ok_or(SiteError::Malformed)?, WriteBatch::new(transaction));
+    let token = caller.grant(&mut batch, Access::Read)?.map(|grant| grant.name);
+    if signer.as_ref().is_some_and(|signer| !is_next_config(&mut batch, &signer.config)) {
+        return Ok(Reply::new(encode(&SiteResponse::Admin(admin::AdminResponse::Outdated))));
     }
     // Nothing is deleted from the log, so a token's entries count towards the storage limit.
     let cost = if token.is_some() { ENTRY_OVERHEAD_BYTES + what.len() as u64 } else { 0 };
-    let limit_bytes = records.load_or_default::<SiteSettings>(Key::Settings).storage_bytes;
-    let is_full = records.ledger().used_bytes + cost > limit_bytes.saturating_add(RESERVE_BYTES);
-    if token.is_some() && is_full && !matches!(operation, Operation::Release(_, Step::Delete(_))) {
-        return Err(Refusal::StorageFull { limit_bytes });
+    let limit_bytes = batch.load_or_default::<SiteSettings>(SiteKey::Settings).storage_bytes;
+    let is_full = batch.space_usage().used_bytes + cost > limit_bytes.saturating_add(RESERVE_BYTES);
+    if token.is_some()
+        && is_full
+        && !matches!(operation, SiteOperation::Release(_, ReleaseStep::Delete(_)))
+    {
+        return Err(SiteError::StorageFull { limit_bytes });
     }
 
     let reply = perform(transaction, operation);
     let outcome = match decode(&reply.body) {
-        Ok(Answer::App(app::Answer::Later)) => return Ok(reply),
-        Ok(answer) if is_done(&answer) => CommandOutcome::Done,
+        Ok(SiteResponse::App(app::AppResponse::RetryLater)) => return Ok(reply),
+        Ok(response) if is_done(&response) => CommandOutcome::Done,
         _ if token.is_some() => return Ok(reply),
         _ => CommandOutcome::Refused(
             Some(reply.body.clone()).filter(|it| it.len() <= REFUSAL_BYTES_MAX),
         ),
     };
-    let mut records = Records::new(transaction);
-    records.ledger().used_bytes += cost;
+    let mut batch = WriteBatch::new(transaction);
+    batch.space_usage().used_bytes += cost;
     let by = match (&signer, token) {
         (Some(signer), _) => signer.name.clone(),
         (None, Some(name)) => format!("the token {name:?}"),
         (None, None) => "the owner's token".to_owned(),
     };
-    let deed = AuditEvent { by, what, command: signer.as_ref().map(|signer| signer.command) };
-    let number = append(&mut records, &deed, Some(&outcome));
+    let event = AuditEvent { by, what, command: signer.as_ref().map(|signer| signer.command) };
+    let number = append(&mut batch, &event, Some(&outcome));
     if let Some(signer) = signer {
-        records.store(Key::Government, &signer.government);
-        records.store(Key::LastSigned, &number);
+        batch.store(SiteKey::ClusterConfig, &signer.config);
+        batch.store(SiteKey::LastSigned, &number);
     }
-    records.commit();
+    batch.commit();
     Ok(reply)
 }
 
 /// Returns the entry's number.
-pub fn append(records: &mut Records, deed: &AuditEvent, outcome: Option<&CommandOutcome>) -> u64 {
-    let number = records.load_or_default::<u64>(Key::AuditLength) + 1;
-    let mut entry = encode(&(number, records.time(), deed));
+pub fn append(batch: &mut WriteBatch, event: &AuditEvent, outcome: Option<&CommandOutcome>) -> u64 {
+    let number = batch.load_or_default::<u64>(SiteKey::AuditLength) + 1;
+    let mut entry = encode(&(number, batch.time(), event));
     entry.extend(outcome.map(encode).unwrap_or_default());
-    records.store_bytes(Key::Audit(number), entry.into());
-    records.store(Key::AuditLength, &number);
+    batch.store_bytes(SiteKey::Audit(number), entry.into());
+    batch.store(SiteKey::AuditLength, &number);
     number
 }
 
 /// Latest first.
-pub fn page(records: &mut Records, before: u64) -> Vec<AuditRecord> {
-    let end = before.min(records.load_or_default::<u64>(Key::AuditLength) + 1);
-    (1..end).rev().take(ENTRIES_PER_PAGE).filter_map(|number| load(records, number)).collect()
+pub fn page(batch: &mut WriteBatch, before: u64) -> Vec<AuditRecord> {
+    let end = before.min(batch.load_or_default::<u64>(SiteKey::AuditLength) + 1);
+    (1..end).rev().take(ENTRIES_PER_PAGE).filter_map(|number| load(batch, number)).collect()
 }
 
-pub fn last_signed(records: &mut Records) -> Option<AuditRecord> {
-    let number = records.load(Key::LastSigned)?;
-    load(records, number)
+pub fn last_signed(batch: &mut WriteBatch) -> Option<AuditRecord> {
+    let number = batch.load(SiteKey::LastSigned)?;
+    load(batch, number)
 }
 
-fn load(records: &mut Records, number: u64) -> Option<AuditRecord> {
-    let stored = records.load_bytes(Key::Audit(number))?;
-    let ((number, time, deed), outcome) =
-        decode_start::<(u64, UnixMs, AuditEvent)>(&stored).ok()?;
-    Some(AuditRecord { number, time, deed, outcome: decode(outcome).ok() })
+fn load(batch: &mut WriteBatch, number: u64) -> Option<AuditRecord> {
+    let stored = batch.load_bytes(SiteKey::Audit(number))?;
+    let ((number, time, event), outcome) =
+        decode_prefix::<(u64, UnixMs, AuditEvent)>(&stored).ok()?;
+    Some(AuditRecord { number, time, event, outcome: decode(outcome).ok() })
 }
 
-fn is_done(answer: &Answer) -> bool {
-    match answer {
-        Answer::Refused(_) | Answer::App(app::Answer::Refused(_)) => false,
-        Answer::Kv(kv::Answer { outcome: Ok(kv::Outcome::Ran(effects)), .. }) => {
-            !effects.contains(&kv::Effect::Tested(false))
+fn is_done(response: &SiteResponse) -> bool {
+    match response {
+        SiteResponse::Refused(_) | SiteResponse::App(app::AppResponse::Refused(_)) => false,
+        SiteResponse::Kv(kv::KvResponse { outcome: Ok(kv::KvOutcome::Ran(effects)), .. }) => {
+            !effects.contains(&kv::KvStepResult::Tested(false))
         }
-        Answer::Kv(answer) => answer.outcome.is_ok(),
-        Answer::Txn(answer) => matches!(answer, Ok(txn::Outcome::Is(_, txn::State::Aborted(_), _))),
+        SiteResponse::Kv(response) => response.outcome.is_ok(),
+        SiteResponse::Txn(response) => {
+            matches!(response, Ok(txn::TxnOutcome::Status(_, txn::TxnState::Aborted(_), _)))
+        }
         _ => true,
     }
 }

@@ -1,19 +1,19 @@
-//! The bodies of long pages: uploaded chunk by chunk, shared by copies, and kept for a while after
-//! their last page, for downloads that are under way.
+//! Stores the bodies of long pages as blobs. A blob is uploaded in chunks and shared by copies. It
+//! is kept for a while after its last page is deleted, for downloads in progress.
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use troika_operations::site::{
-    BlobId, Body, CHUNK_BYTES, Content, Counted, PAGE_BYTES_MAX, Page, Refusal,
+    BlobId, CHUNK_BYTES, Content, PAGE_BYTES_MAX, Page, PageBody, SiteError, SiteLimit,
 };
 use troika_wire::bundle::UnixMs;
 
 use super::deadline::Deadline;
-use super::records::{Key, Records};
+use super::write_batch::{SiteKey, WriteBatch};
 
 const INLINE_BYTES_MAX: usize = 16 * 1024;
 const UPLOADS_MAX: usize = 1024;
-/// A Troxy gives up its own stalled uploads sooner. This is for one that has died.
+/// A Troxy abandons its own stalled uploads sooner. This timeout is for a Troxy that has crashed.
 const UPLOAD_IDLE_MS: UnixMs = 5 * 60 * 1000;
 /// A retired blob is kept long enough for a download at this rate, and a minute more.
 const SLOW_BYTES_PER_MS: u64 = 256;
@@ -27,126 +27,131 @@ struct Chunks {
 }
 
 impl Chunks {
-    fn append(&mut self, records: &mut Records, chunk: Bytes) -> Result<(), Refusal> {
+    fn append(&mut self, batch: &mut WriteBatch, chunk: Bytes) -> Result<(), SiteError> {
         let index = (self.bytes / CHUNK_BYTES as u64) as u32;
         self.bytes += chunk.len() as u64;
-        records.ledger().used_bytes += chunk.len() as u64;
+        batch.space_usage().used_bytes += chunk.len() as u64;
         if !chunk.is_empty() {
-            records.store_bytes(Key::Chunk(self.id, index), chunk);
+            batch.store_bytes(SiteKey::Chunk(self.id, index), chunk);
         }
-        if self.bytes > PAGE_BYTES_MAX { Err(Refusal::PageTooLarge) } else { Ok(()) }
+        if self.bytes > PAGE_BYTES_MAX { Err(SiteError::PageTooLarge) } else { Ok(()) }
     }
 
-    fn free(self, records: &mut Records) {
+    fn free(self, batch: &mut WriteBatch) {
         let count = self.bytes.div_ceil(CHUNK_BYTES as u64) as u32;
-        (0..count).for_each(|index| records.free_chunk(self.id, index));
+        (0..count).for_each(|index| batch.free_chunk(self.id, index));
     }
 
-    fn abandon(self, records: &mut Records) {
-        records.ledger().used_bytes -= self.bytes;
-        self.free(records);
+    fn abandon(self, batch: &mut WriteBatch) {
+        batch.space_usage().used_bytes -= self.bytes;
+        self.free(batch);
     }
 }
 
-pub fn stage(records: &mut Records, id: Option<BlobId>, chunk: Bytes) -> Result<BlobId, Refusal> {
+pub fn stage(
+    batch: &mut WriteBatch,
+    id: Option<BlobId>,
+    chunk: Bytes,
+) -> Result<BlobId, SiteError> {
     if chunk.len() != CHUNK_BYTES {
-        return Err(Refusal::Malformed);
+        return Err(SiteError::Malformed);
     }
-    let mut upload = take_upload(records, id)?;
-    upload.append(records, chunk)?;
-    let mut uploads: Vec<(Chunks, Deadline)> = records.load_or_default(Key::Uploads);
+    let mut upload = take_upload(batch, id)?;
+    upload.append(batch, chunk)?;
+    let mut uploads: Vec<(Chunks, Deadline)> = batch.load_or_default(SiteKey::Uploads);
     if uploads.len() == UPLOADS_MAX {
-        return Err(Refusal::TooMany(Counted::Uploads));
+        return Err(SiteError::TooMany(SiteLimit::Uploads));
     }
-    uploads.push((upload, Deadline::after(records.time(), UPLOAD_IDLE_MS)));
-    records.store_list(Key::Uploads, &uploads);
+    uploads.push((upload, Deadline::after(batch.time(), UPLOAD_IDLE_MS)));
+    batch.store_list(SiteKey::Uploads, &uploads);
     Ok(upload.id)
 }
 
-pub fn abandon(records: &mut Records, id: BlobId) -> Result<(), Refusal> {
-    take_upload(records, Some(id)).map(|upload| upload.abandon(records))
+pub fn abandon(batch: &mut WriteBatch, id: BlobId) -> Result<(), SiteError> {
+    take_upload(batch, Some(id)).map(|upload| upload.abandon(batch))
 }
 
-pub fn make_page(records: &mut Records, content: Content) -> Result<Page, Refusal> {
+pub fn make_page(batch: &mut WriteBatch, content: Content) -> Result<Page, SiteError> {
     let Content { content_type, digest, blob, tail } = content;
     if tail.len() > CHUNK_BYTES {
-        return Err(Refusal::Malformed);
+        return Err(SiteError::Malformed);
     }
     if blob.is_none() && tail.len() <= INLINE_BYTES_MAX {
         return Ok(Page {
             content_type,
             length: tail.len() as u64,
             digest,
-            body: Body::Inline(tail),
+            body: PageBody::Inline(tail),
         });
     }
-    let mut chunks = take_upload(records, blob)?;
-    chunks.append(records, tail)?;
-    records.store(Key::Blob(chunks.id), &1u64);
-    Ok(Page { content_type, length: chunks.bytes, digest, body: Body::Blob(chunks.id) })
+    let mut chunks = take_upload(batch, blob)?;
+    chunks.append(batch, tail)?;
+    batch.store(SiteKey::Blob(chunks.id), &1u64);
+    Ok(Page { content_type, length: chunks.bytes, digest, body: PageBody::Blob(chunks.id) })
 }
 
-/// For one more page with this body.
-pub fn share(records: &mut Records, page: &Page) {
-    if let Body::Blob(id) = page.body {
-        let pages: u64 = records.load_or_default(Key::Blob(id));
-        records.store(Key::Blob(id), &(pages + 1));
+/// Increments the reference count of the page's blob.
+pub fn share(batch: &mut WriteBatch, page: &Page) {
+    if let PageBody::Blob(id) = page.body {
+        let pages: u64 = batch.load_or_default(SiteKey::Blob(id));
+        batch.store(SiteKey::Blob(id), &(pages + 1));
     }
 }
 
-pub fn release(records: &mut Records, page: &Page) {
-    let (Body::Blob(id), bytes) = (&page.body, page.length) else { return };
-    if let pages @ 2.. = records.load_or_default::<u64>(Key::Blob(*id)) {
-        return records.store(Key::Blob(*id), &(pages - 1));
+pub fn release(batch: &mut WriteBatch, page: &Page) {
+    let (PageBody::Blob(id), bytes) = (&page.body, page.length) else { return };
+    if let pages @ 2.. = batch.load_or_default::<u64>(SiteKey::Blob(*id)) {
+        return batch.store(SiteKey::Blob(*id), &(pages - 1));
     }
-    records.delete(Key::Blob(*id));
-    let expires = records.time().saturating_add(RETIRED_MS_MIN + bytes / SLOW_BYTES_PER_MS);
-    let ledger = records.ledger();
-    (ledger.used_bytes, ledger.retired_bytes) =
-        (ledger.used_bytes - bytes, ledger.retired_bytes + bytes);
-    let place = ledger.retired.push();
-    records.store(Key::Retired(place), &(Chunks { id: *id, bytes }, expires));
-    // Enough to keep up with the writes. Housekeeping frees the rest.
+    batch.delete(SiteKey::Blob(*id));
+    let expires = batch.time().saturating_add(RETIRED_MS_MIN + bytes / SLOW_BYTES_PER_MS);
+    let space_usage = batch.space_usage();
+    (space_usage.used_bytes, space_usage.retired_bytes) =
+        (space_usage.used_bytes - bytes, space_usage.retired_bytes + bytes);
+    let index = space_usage.retired.push();
+    batch.store(SiteKey::Retired(index), &(Chunks { id: *id, bytes }, expires));
+    // Enough to keep up with the writes. Maintenance frees the rest.
     for _ in 0..2 {
-        if records.ledger().retired_bytes > RETIRED_BYTES_MAX {
-            free_oldest_retired(records);
+        if batch.space_usage().retired_bytes > RETIRED_BYTES_MAX {
+            free_oldest_retired(batch);
         }
     }
 }
 
-/// Returns whether one was due.
-pub fn free_oldest_retired(records: &mut Records) -> bool {
-    let Some(place) = records.ledger().retired.front() else { return false };
-    let (now, is_crowded) = (records.time(), records.ledger().retired_bytes > RETIRED_BYTES_MAX);
-    let oldest = records.load::<(Chunks, UnixMs)>(Key::Retired(place));
-    let Some((oldest, _)) = oldest.filter(|(_, expires)| is_crowded || now >= *expires) else {
+/// Returns whether a blob was freed.
+pub fn free_oldest_retired(batch: &mut WriteBatch) -> bool {
+    let Some(index) = batch.space_usage().retired.front() else { return false };
+    let (now, is_over_limit) =
+        (batch.time(), batch.space_usage().retired_bytes > RETIRED_BYTES_MAX);
+    let oldest = batch.load::<(Chunks, UnixMs)>(SiteKey::Retired(index));
+    let Some((oldest, _)) = oldest.filter(|(_, expires)| is_over_limit || now >= *expires) else {
         return false;
     };
-    records.delete(Key::Retired(place));
-    records.ledger().retired.pop();
-    records.ledger().retired_bytes -= oldest.bytes;
-    oldest.free(records);
+    batch.delete(SiteKey::Retired(index));
+    batch.space_usage().retired.pop();
+    batch.space_usage().retired_bytes -= oldest.bytes;
+    oldest.free(batch);
     true
 }
 
-pub fn drop_idlest_upload(records: &mut Records) {
+pub fn drop_idlest_upload(batch: &mut WriteBatch) {
     let (now, mut uploads) =
-        (records.time(), records.load_or_default::<Vec<(Chunks, Deadline)>>(Key::Uploads));
+        (batch.time(), batch.load_or_default::<Vec<(Chunks, Deadline)>>(SiteKey::Uploads));
     if uploads.iter_mut().fold(false, |changed, (_, deadline)| deadline.advance(now) | changed) {
-        records.store_list(Key::Uploads, &uploads);
+        batch.store_list(SiteKey::Uploads, &uploads);
     }
     if let Some((idlest, _)) = uploads.first().filter(|(_, deadline)| deadline.is_over(now)) {
-        abandon(records, idlest.id).ok();
+        abandon(batch, idlest.id).ok();
     }
 }
 
-/// Takes an upload off the list, or begins one.
-fn take_upload(records: &mut Records, id: Option<BlobId>) -> Result<Chunks, Refusal> {
-    let Some(id) = id else { return Ok(Chunks { id: records.new_id(), bytes: 0 }) };
-    let mut uploads: Vec<(Chunks, Deadline)> = records.load_or_default(Key::Uploads);
+/// Removes an upload from the list and returns it, or begins a new one.
+fn take_upload(batch: &mut WriteBatch, id: Option<BlobId>) -> Result<Chunks, SiteError> {
+    let Some(id) = id else { return Ok(Chunks { id: batch.new_id(), bytes: 0 }) };
+    let mut uploads: Vec<(Chunks, Deadline)> = batch.load_or_default(SiteKey::Uploads);
     let position =
-        uploads.iter().position(|(upload, _)| upload.id == id).ok_or(Refusal::Expired)?;
+        uploads.iter().position(|(upload, _)| upload.id == id).ok_or(SiteError::Expired)?;
     let (upload, _) = uploads.remove(position);
-    records.store_list(Key::Uploads, &uploads);
+    batch.store_list(SiteKey::Uploads, &uploads);
     Ok(upload)
 }

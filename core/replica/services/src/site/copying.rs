@@ -1,47 +1,47 @@
-//! Copies of pages and folders. A copy shares its original's blob.
+//! Copies pages and folders. A copy shares its original's blob.
 
-use troika_operations::site::{Counted, Kind, Refusal, Resource};
+use troika_operations::site::{Resource, ResourceKind, SiteError, SiteLimit};
 
 use super::blobs;
-use super::records::Records;
-use super::tree::{self, Spot};
+use super::tree::{self, EntrySlot};
+use super::write_batch::WriteBatch;
 
-/// A copy is one step, and all other requests wait for it.
+/// Bounded because a copy is one operation, which blocks all other requests.
 pub const COPIED_ENTRIES_MAX: usize = 10_000;
 const COPIED_BYTES_MAX: u64 = 64 * 1024 * 1024;
 
 pub fn copy(
-    records: &mut Records,
+    batch: &mut WriteBatch,
     original: &Resource,
     with_entries: bool,
-) -> Result<Resource, Refusal> {
-    let (top, mut copied) = (copy_one(records, original), 0);
-    let bytes_max = records.ledger().used_bytes + COPIED_BYTES_MAX;
+) -> Result<Resource, SiteError> {
+    let (top, mut copied) = (copy_one(batch, original), 0);
+    let bytes_max = batch.space_usage().used_bytes + COPIED_BYTES_MAX;
     let mut folders = Vec::from_iter(original.folder().zip(top.folder()).filter(|_| with_entries));
     while let Some((from, to)) = folders.pop() {
-        for group in 0..tree::groups(records, from) {
-            for name in tree::names(records, from, group) {
-                let Some(original) = tree::child(records, from, &name) else { continue };
-                let copy = copy_one(records, &original);
+        for group in 0..tree::groups(batch, from) {
+            for name in tree::names(batch, from, group) {
+                let Some(original) = tree::child(batch, from, &name) else { continue };
+                let copy = copy_one(batch, &original);
                 folders.extend(original.folder().zip(copy.folder()));
-                Spot::of(records, to, &name).fill(records, copy);
+                EntrySlot::load(batch, to, &name).set(batch, copy);
                 copied += 1;
             }
-            if copied > COPIED_ENTRIES_MAX || records.ledger().used_bytes > bytes_max {
-                return Err(Refusal::TooMany(Counted::CopiedEntries));
+            if copied > COPIED_ENTRIES_MAX || batch.space_usage().used_bytes > bytes_max {
+                return Err(SiteError::TooMany(SiteLimit::CopiedEntries));
             }
         }
     }
     Ok(top)
 }
 
-fn copy_one(records: &mut Records, original: &Resource) -> Resource {
+fn copy_one(batch: &mut WriteBatch, original: &Resource) -> Resource {
     let kind = match original.page() {
         Some(page) => {
-            blobs::share(records, page);
-            Kind::Page(page.clone())
+            blobs::share(batch, page);
+            ResourceKind::Page(page.clone())
         }
-        None => Kind::Folder(records.new_id()),
+        None => ResourceKind::Folder(batch.new_id()),
     };
-    Resource { properties: original.properties.clone(), ..Resource::new(kind, records.time()) }
+    Resource { properties: original.properties.clone(), ..Resource::new(kind, batch.time()) }
 }

@@ -1,10 +1,10 @@
-//! When something that a client is working on counts as forgotten.
+//! Deadlines after which an upload or a draft counts as abandoned.
 
 use serde::{Deserialize, Serialize};
 use troika_wire::bundle::UnixMs;
 
-/// The agreed time stands still while a cluster is down, and leaps as it starts. So a
-/// deadline runs in two halves, and a leap can use up only the first.
+/// The agreed time stops while a cluster is down, and jumps when it starts. So a deadline runs in
+/// two halves, and a jump can use up only the first.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Deadline {
     at: UnixMs,
@@ -18,7 +18,7 @@ impl Deadline {
         Self { at: now.saturating_add(half_ms), half_ms, is_in_second_half: false }
     }
 
-    /// Returns whether it has changed, and so must be stored.
+    /// Returns whether the deadline changed, and so must be stored.
     pub fn advance(&mut self, now: UnixMs) -> bool {
         let is_halfway = !self.is_in_second_half && now >= self.at;
         if is_halfway {

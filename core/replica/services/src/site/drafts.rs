@@ -1,13 +1,13 @@
-//! The trees that are being filled to replace a site. A site has at most one.
+//! Drafts: trees that are being uploaded to replace a site. A site has at most one.
 
 use serde::{Deserialize, Serialize};
-use troika_operations::site::{FolderId, Refusal, Resource};
+use troika_operations::site::{FolderId, Resource, SiteError};
 use troika_wire::Digest;
 use troika_wire::bundle::UnixMs;
 
 use super::deadline::Deadline;
-use super::records::{Key, Records};
-use super::tree::{self, Spot};
+use super::tree::{self, EntrySlot};
+use super::write_batch::{SiteKey, WriteBatch};
 use super::{blobs, garbage};
 
 const DRAFT_MS: UnixMs = 24 * 60 * 60 * 1000;
@@ -19,78 +19,77 @@ struct Draft {
     deadline: Deadline,
 }
 
-pub fn begin(records: &mut Records, site: &str) -> FolderId {
-    drop_of(records, site);
-    let (root, deadline) = (records.new_id(), Deadline::after(records.time(), DRAFT_MS));
-    let mut drafts: Vec<Draft> = records.load_or_default(Key::Drafts);
+pub fn begin(batch: &mut WriteBatch, site: &str) -> FolderId {
+    discard_for_site(batch, site);
+    let (root, deadline) = (batch.new_id(), Deadline::after(batch.time(), DRAFT_MS));
+    let mut drafts: Vec<Draft> = batch.load_or_default(SiteKey::Drafts);
     drafts.push(Draft { site: site.to_owned(), root, deadline });
-    records.store_list(Key::Drafts, &drafts);
+    batch.store_list(SiteKey::Drafts, &drafts);
     root
 }
 
-pub fn check(records: &mut Records, site: &str, root: FolderId) -> Result<(), Refusal> {
-    let drafts: Vec<Draft> = records.load_or_default(Key::Drafts);
+pub fn check(batch: &mut WriteBatch, site: &str, root: FolderId) -> Result<(), SiteError> {
+    let drafts: Vec<Draft> = batch.load_or_default(SiteKey::Drafts);
     let is_open = drafts.iter().any(|draft| draft.site == site && draft.root == root);
-    if is_open { Ok(()) } else { Err(Refusal::NoSuchDraft) }
+    if is_open { Ok(()) } else { Err(SiteError::NoSuchDraft) }
 }
 
-pub fn roots(records: &mut Records) -> Vec<FolderId> {
-    records.load_or_default::<Vec<Draft>>(Key::Drafts).iter().map(|draft| draft.root).collect()
+pub fn roots(batch: &mut WriteBatch) -> Vec<FolderId> {
+    batch.load_or_default::<Vec<Draft>>(SiteKey::Drafts).iter().map(|draft| draft.root).collect()
 }
 
 /// The live page at that path, if its body has that digest.
 pub fn find_same(
-    records: &mut Records,
+    batch: &mut WriteBatch,
     live: FolderId,
     path: &str,
     digest: Digest,
 ) -> Option<Resource> {
-    tree::find(records, live, path)
-        .filter(|one| one.page().is_some_and(|page| page.digest == digest))
+    tree::find(batch, live, path).filter(|one| one.page().is_some_and(|page| page.digest == digest))
 }
 
 /// Adds a page that shares its body with a live one. Returns whether its name was free.
 pub fn add_shared(
-    records: &mut Records,
+    batch: &mut WriteBatch,
     draft: FolderId,
     path: &str,
     resource: Resource,
-) -> Result<bool, Refusal> {
-    resource.page().into_iter().for_each(|page| blobs::share(records, page));
-    let old = Spot::making_folders(records, draft, path)?.fill(records, resource);
+) -> Result<bool, SiteError> {
+    resource.page().into_iter().for_each(|page| blobs::share(batch, page));
+    let old = EntrySlot::creating_parents(batch, draft, path)?.set(batch, resource);
     let was_free = old.is_none();
-    garbage::discard(records, old);
+    garbage::discard(batch, old);
     Ok(was_free)
 }
 
-/// Its tree stays.
-pub fn end(records: &mut Records, root: FolderId) {
-    take(records, |draft| draft.root == root);
+/// Removes the draft from the list, but keeps its tree.
+pub fn end(batch: &mut WriteBatch, root: FolderId) {
+    take(batch, |draft| draft.root == root);
 }
 
-pub fn drop_of(records: &mut Records, site: &str) {
-    drop_all(records, |draft| draft.site == site);
+pub fn discard_for_site(batch: &mut WriteBatch, site: &str) {
+    discard_where(batch, |draft| draft.site == site);
 }
 
-pub fn drop_old(records: &mut Records) {
-    let (now, mut drafts) = (records.time(), records.load_or_default::<Vec<Draft>>(Key::Drafts));
+pub fn discard_expired(batch: &mut WriteBatch) {
+    let (now, mut drafts) = (batch.time(), batch.load_or_default::<Vec<Draft>>(SiteKey::Drafts));
     if drafts.iter_mut().fold(false, |changed, draft| draft.deadline.advance(now) | changed) {
-        records.store_list(Key::Drafts, &drafts);
+        batch.store_list(SiteKey::Drafts, &drafts);
     }
-    drop_all(records, |draft| draft.deadline.is_over(now));
+    discard_where(batch, |draft| draft.deadline.is_over(now));
 }
 
-fn drop_all(records: &mut Records, is_over: impl Fn(&Draft) -> bool) {
-    for draft in take(records, is_over) {
-        garbage::discard_tree(records, draft.root);
+fn discard_where(batch: &mut WriteBatch, is_over: impl Fn(&Draft) -> bool) {
+    for draft in take(batch, is_over) {
+        garbage::discard_tree(batch, draft.root);
     }
 }
 
-fn take(records: &mut Records, is_taken: impl Fn(&Draft) -> bool) -> Vec<Draft> {
-    let drafts: Vec<Draft> = records.load_or_default(Key::Drafts);
+fn take(batch: &mut WriteBatch, is_taken: impl Fn(&Draft) -> bool) -> Vec<Draft> {
+    let drafts: Vec<Draft> = batch.load_or_default(SiteKey::Drafts);
     let (taken, rest): (Vec<_>, Vec<_>) = drafts.into_iter().partition(is_taken);
     if !taken.is_empty() {
-        records.store_list(Key::Drafts, &rest);
+        batch.store_list(SiteKey::Drafts, &rest);
     }
     taken
 }

@@ -1,45 +1,45 @@
-//! Giving space back. A folder is discarded at once, and taken apart a little at a time.
+//! Garbage collection. A folder is unlinked at once, and its entries are deleted incrementally.
 
-use troika_operations::site::{FolderId, Kind, Resource};
+use troika_operations::site::{FolderId, Resource, ResourceKind};
 
 use super::blobs;
-use super::records::{Key, Records};
-use super::tree::{self, Spot};
+use super::tree::{self, EntrySlot};
+use super::write_batch::{SiteKey, WriteBatch};
 
-/// For what has been taken out of its folder.
-pub fn discard(records: &mut Records, resource: Option<Resource>) {
+/// Frees a resource that has been removed from its folder.
+pub fn discard(batch: &mut WriteBatch, resource: Option<Resource>) {
     match resource.map(|resource| resource.kind) {
-        Some(Kind::Page(page)) => blobs::release(records, &page),
-        Some(Kind::Folder(folder)) => discard_folder(records, folder),
+        Some(ResourceKind::Page(page)) => blobs::release(batch, &page),
+        Some(ResourceKind::Folder(folder)) => discard_folder(batch, folder),
         None => {}
     }
 }
 
-/// For a release or a draft.
-pub fn discard_tree(records: &mut Records, root: FolderId) {
-    records.delete_above_level_3(Key::TreeSummary(root));
-    discard_folder(records, root);
+/// Frees a release or a draft.
+pub fn discard_tree(batch: &mut WriteBatch, root: FolderId) {
+    batch.delete_above_level_3(SiteKey::TreeSummary(root));
+    discard_folder(batch, root);
 }
 
-fn discard_folder(records: &mut Records, folder: FolderId) {
-    let place = records.ledger().discarded.push();
-    records.store(Key::Discarded(place), &folder);
+fn discard_folder(batch: &mut WriteBatch, folder: FolderId) {
+    let index = batch.space_usage().discarded.push();
+    batch.store(SiteKey::Discarded(index), &folder);
 }
 
 /// Returns whether there was anything to do.
-pub fn collect_one(records: &mut Records) -> bool {
-    let Some(place) = records.ledger().discarded.front() else { return false };
-    let Some(folder) = records.load(Key::Discarded(place)) else { return false };
-    let last_group = tree::groups(records, folder).saturating_sub(1);
-    match tree::names(records, folder, last_group).pop() {
+pub fn collect_one(batch: &mut WriteBatch) -> bool {
+    let Some(index) = batch.space_usage().discarded.front() else { return false };
+    let Some(folder) = batch.load(SiteKey::Discarded(index)) else { return false };
+    let last_group = tree::groups(batch, folder).saturating_sub(1);
+    match tree::names(batch, folder, last_group).pop() {
         Some(name) => {
-            let resource = Spot::of(records, folder, &name).clear(records);
-            discard(records, resource);
+            let resource = EntrySlot::load(batch, folder, &name).remove(batch);
+            discard(batch, resource);
         }
         None => {
-            records.delete(Key::Rules(folder));
-            records.delete(Key::Discarded(place));
-            records.ledger().discarded.pop();
+            batch.delete(SiteKey::Rules(folder));
+            batch.delete(SiteKey::Discarded(index));
+            batch.space_usage().discarded.pop();
         }
     }
     true

@@ -1,17 +1,17 @@
-//! The sites: for each host name a tree of pages, which anyone may read and tokens may change.
+//! Routes each request to its service, and implements the sites: for each host name, a tree of
+//! pages that anyone may read and tokens may change.
 
 mod administration;
 mod audit;
 mod blobs;
+mod cluster_admin;
 mod content_type;
 mod copying;
 mod deadline;
 pub(crate) mod drafts;
 pub(crate) mod garbage;
-mod governance;
 mod locks;
 mod reading;
-mod records;
 pub(crate) mod releases;
 mod renaming;
 mod rules;
@@ -22,23 +22,24 @@ pub(crate) mod tests;
 pub(crate) mod tokens;
 pub(crate) mod tree;
 pub(crate) mod walk;
+mod write_batch;
 mod writing;
 
 use troika_execution::{Service, Transaction};
-use troika_operations::site::{Access, Answer, Configuration, Operation, Refusal};
+use troika_operations::site::{Access, SiteConfiguration, SiteError, SiteOperation, SiteResponse};
 use troika_operations::txn::{Age, TXN_LEVEL};
 use troika_wire::codec::{decode, encode};
 use troika_wire::envelope::{Continuation, Credential, Reply, Request};
 
 pub(crate) use self::blobs::stage;
-pub(crate) use self::records::{Key, Records};
 pub(crate) use self::scope::{Caller, Releases, Scope};
+pub(crate) use self::write_batch::{SiteKey, WriteBatch};
 use crate::apps::{self, Apps};
 use crate::{kv, level3};
 
-/// Requests wait while housekeeping runs.
-const CHORES_PER_TENDING_MAX: usize = 256;
-const CHUNKS_PER_TENDING: usize = 1024;
+/// Bounded because maintenance blocks requests.
+const CLEANUPS_PER_PASS_MAX: usize = 256;
+const FREED_CHUNKS_PER_PASS: usize = 1024;
 
 pub struct Site {
     owner: Credential,
@@ -57,135 +58,155 @@ impl Service for Site {
             credential: request.credential,
             is_owner: request.credential == Some(self.owner),
         };
-        let is_keyed = request.once.is_some();
-        let operation = decode(&request.operation).map_err(|_| Refusal::Malformed);
+        let has_idempotency_key = request.idempotency_key.is_some();
+        let operation = decode(&request.operation).map_err(|_| SiteError::Malformed);
         operation
-            .and_then(|operation| run(&self.apps, transaction, caller, operation, is_keyed))
-            .unwrap_or_else(refuse)
+            .and_then(|operation| {
+                dispatch(&self.apps, transaction, caller, operation, has_idempotency_key)
+            })
+            .unwrap_or_else(error_reply)
     }
 
-    fn tend(&self, transaction: &mut Transaction) {
-        let mut records = Records::new(transaction);
-        if governance::is_restoring(&mut records) {
+    fn maintain(&self, transaction: &mut Transaction) {
+        let mut batch = WriteBatch::new(transaction);
+        if cluster_admin::is_restoring(&mut batch) {
             return;
         }
-        blobs::drop_idlest_upload(&mut records);
-        drafts::drop_old(&mut records);
-        for _ in 0..CHORES_PER_TENDING_MAX {
+        blobs::drop_idlest_upload(&mut batch);
+        drafts::discard_expired(&mut batch);
+        for _ in 0..CLEANUPS_PER_PASS_MAX {
             let (folders, blobs) =
-                (garbage::collect_one(&mut records), blobs::free_oldest_retired(&mut records));
-            if !(folders || blobs) || records.freed_chunks() > CHUNKS_PER_TENDING {
+                (garbage::collect_one(&mut batch), blobs::free_oldest_retired(&mut batch));
+            if !(folders || blobs) || batch.freed_chunks() > FREED_CHUNKS_PER_PASS {
                 break;
             }
         }
-        records.commit();
-        kv::tend(transaction);
+        batch.commit();
+        kv::maintain(transaction);
         apps::sweep(transaction);
     }
 }
 
-fn reply(answer: &Answer, continuation: Option<Continuation>) -> Reply {
-    Reply { continuation, ..Reply::new(encode(answer)) }
+fn reply(response: &SiteResponse, continuation: Option<Continuation>) -> Reply {
+    Reply { continuation, ..Reply::new(encode(response)) }
 }
 
-fn refuse(refusal: Refusal) -> Reply {
-    reply(&Answer::Refused(refusal), None)
+fn error_reply(error: SiteError) -> Reply {
+    reply(&SiteResponse::Refused(error), None)
 }
 
-fn run_kv(
+fn execute_kv(
     transaction: &mut Transaction,
     caller: Caller,
-    operation: troika_operations::kv::Operation,
+    operation: troika_operations::kv::KvOperation,
     age: Option<Age>,
 ) -> Reply {
-    let (answer, next) = kv::run(transaction, caller, operation, age);
-    reply(&Answer::Kv(answer), next)
+    let (response, next) = kv::execute(transaction, caller, operation, age);
+    reply(&SiteResponse::Kv(response), next)
 }
 
-fn run(
+fn dispatch(
     apps: &Apps,
     transaction: &mut Transaction,
     caller: Caller,
-    operation: Operation,
-    is_keyed: bool,
-) -> Result<Reply, Refusal> {
+    operation: SiteOperation,
+    has_idempotency_key: bool,
+) -> Result<Reply, SiteError> {
     let level = transaction.level();
-    let mut view = Records::new(transaction);
-    let records = &mut view;
-    let answer = match operation {
-        Operation::Ping => Answer::Done,
-        Operation::Get(target) => {
-            let scope = Scope::of(records, caller, &target)?;
-            scope.refuse_mounted(records, &target.path)?;
-            reading::get(records, &scope, &target.path)?
+    let mut view = WriteBatch::new(transaction);
+    let batch = &mut view;
+    let response = match operation {
+        SiteOperation::Ping => SiteResponse::Done,
+        SiteOperation::Get(target) => {
+            let scope = Scope::resolve(batch, caller, &target)?;
+            scope.reject_if_mounted(batch, &target.path)?;
+            reading::get(batch, &scope, &target.path)?
         }
-        Operation::GetChunk { blob, index } => {
+        SiteOperation::GetChunk { blob, index } => {
             if caller.credential.is_some() {
-                caller.grant(records, Access::Read)?;
+                caller.grant(batch, Access::Read)?;
             }
-            Answer::Chunk(records.load_bytes(Key::Chunk(blob, index)).ok_or(Refusal::Expired)?)
+            SiteResponse::Chunk(
+                batch.load_bytes(SiteKey::Chunk(blob, index)).ok_or(SiteError::Expired)?,
+            )
         }
-        Operation::Describe(target) => {
-            let scope = Scope::of(records, caller, &target)?;
-            reading::describe(records, &scope, &target.path)?
+        SiteOperation::Describe(target) => {
+            let scope = Scope::resolve(batch, caller, &target)?;
+            reading::describe(batch, &scope, &target.path)?
         }
-        Operation::List { target, below } => {
-            let scope = Scope::of(records, caller, &target)?;
-            let (listing, below) = reading::list(records, &scope, &target.path, below)?;
-            let next = below.map(|_| encode(&Operation::List { target, below }).into());
+        SiteOperation::List { target, below } => {
+            let scope = Scope::resolve(batch, caller, &target)?;
+            let (listing, below) = reading::list(batch, &scope, &target.path, below)?;
+            let next = below.map(|_| encode(&SiteOperation::List { target, below }).into());
             return Ok(reply(&listing, next.map(Continuation::AtOnce)));
         }
-        Operation::Authorize => caller.grant(records, Access::Write).map(|_| Answer::Done)?,
-        Operation::Stage { blob, chunk } => {
-            caller.grant(records, Access::Write)?;
-            Answer::Staged(blobs::stage(records, blob, chunk)?)
+        SiteOperation::Authorize => {
+            caller.grant(batch, Access::Write).map(|_| SiteResponse::Done)?
         }
-        // Only the Troxy that staged the chunks names them, and its client's token may be revoked.
-        Operation::Abandon { blob } => blobs::abandon(records, blob).map(|()| Answer::Done)?,
-        Operation::Write(write) => writing::write(records, caller, *write)?,
-        Operation::Rehearse(write, more_bytes) => {
-            writing::write(records, caller, *write)?;
-            let ledger = records.ledger();
-            ledger.used_bytes = ledger.used_bytes.saturating_add(more_bytes);
-            return records.check_room().map(|()| reply(&Answer::Done, None));
+        SiteOperation::Stage { blob, chunk } => {
+            caller.grant(batch, Access::Write)?;
+            SiteResponse::Staged(blobs::stage(batch, blob, chunk)?)
         }
-        Operation::Release(target, step) => releases::take_step(records, caller, &target, step)?,
-        Operation::Level3Release(target, step) => {
-            level3::take_step(records, caller, &target, step)?
+        // No token is needed: only the Troxy that staged the chunks sends this, and its client's
+        // token may have been revoked.
+        SiteOperation::Abandon { blob } => {
+            blobs::abandon(batch, blob).map(|()| SiteResponse::Done)?
         }
-        Operation::Audited(audited) => {
+        SiteOperation::Write(write) => writing::write(batch, caller, *write)?,
+        SiteOperation::DryRun(write, more_bytes) => {
+            writing::write(batch, caller, *write)?;
+            let space_usage = batch.space_usage();
+            space_usage.used_bytes = space_usage.used_bytes.saturating_add(more_bytes);
+            return batch.check_quota().map(|()| reply(&SiteResponse::Done, None));
+        }
+        SiteOperation::Release(target, step) => {
+            releases::execute_step(batch, caller, &target, step)?
+        }
+        SiteOperation::Level3Release(target, step) => {
+            level3::execute_step(batch, caller, &target, step)?
+        }
+        SiteOperation::Audited(audited) => {
             return audit::run(transaction, caller, *audited, |transaction, operation| {
-                run(apps, transaction, caller, operation, is_keyed).unwrap_or_else(refuse)
+                dispatch(apps, transaction, caller, operation, has_idempotency_key)
+                    .unwrap_or_else(error_reply)
             });
         }
-        Operation::HasSite(host) => {
-            Answer::HasSite(!host.is_empty() && records.load_bytes(Key::Site(&host)).is_some())
-        }
-        Operation::Configuration => Answer::Configuration(Configuration {
-            settings: records.load_or_default(Key::Settings),
-            hosts: records.load_or_default(Key::Hosts),
+        SiteOperation::HasSite(host) => SiteResponse::HasSite(
+            !host.is_empty() && batch.load_bytes(SiteKey::Site(&host)).is_some(),
+        ),
+        SiteOperation::Configuration => SiteResponse::Configuration(SiteConfiguration {
+            settings: batch.load_or_default(SiteKey::Settings),
+            hosts: batch.load_or_default(SiteKey::Hosts),
         }),
-        Operation::Certificate(host) => {
-            Answer::Chunk(records.load_bytes(Key::Certificate(&host)).ok_or(Refusal::NoSuchName)?)
+        SiteOperation::Certificate(host) => SiteResponse::Chunk(
+            batch.load_bytes(SiteKey::Certificate(&host)).ok_or(SiteError::NoSuchName)?,
+        ),
+        SiteOperation::Admin(operation) => {
+            return Ok(reply(
+                &SiteResponse::Admin(cluster_admin::execute(transaction, operation)),
+                None,
+            ));
         }
-        Operation::Govern(operation) => {
-            return Ok(reply(&Answer::Governed(governance::govern(transaction, operation)), None));
+        SiteOperation::Kv(operation) => {
+            return Ok(execute_kv(transaction, caller, *operation, None));
         }
-        Operation::Kv(operation) => return Ok(run_kv(transaction, caller, *operation, None)),
-        Operation::Txn(_) | Operation::KvAgain(..) if level < TXN_LEVEL => {
-            return Err(Refusal::Malformed);
+        SiteOperation::Txn(_) | SiteOperation::KvRetry(..) if level < TXN_LEVEL => {
+            return Err(SiteError::Malformed);
         }
-        Operation::KvAgain(age, operation) => {
-            return Ok(run_kv(transaction, caller, *operation, Some(age)));
+        SiteOperation::KvRetry(age, operation) => {
+            return Ok(execute_kv(transaction, caller, *operation, Some(age)));
         }
-        Operation::Txn(operation) => {
-            let (answer, next) = kv::txn::run(transaction, caller, *operation, is_keyed);
-            return Ok(reply(&Answer::Txn(answer), next));
+        SiteOperation::Txn(operation) => {
+            let (response, next) =
+                kv::txn::run(transaction, caller, *operation, has_idempotency_key);
+            return Ok(reply(&SiteResponse::Txn(response), next));
         }
-        Operation::App(operation) => return apps.run(transaction, caller, operation, is_keyed),
-        Operation::Administer(order) => administration::administer(records, caller, order)?,
+        SiteOperation::App(operation) => {
+            return apps.execute(transaction, caller, operation, has_idempotency_key);
+        }
+        SiteOperation::Administer(command) => administration::administer(batch, caller, command)?,
     };
-    view.check_room()?;
+    view.check_quota()?;
     view.commit();
-    Ok(reply(&answer, None))
+    Ok(reply(&response, None))
 }

@@ -1,48 +1,48 @@
-//! What follows from the new name of something that is moved or copied.
+//! Updates the content type, the rules and the path length bound for a moved or copied resource.
 
-use troika_operations::site::{FolderId, Kind, PATH_BYTES_MAX, Refusal, Resource};
+use troika_operations::site::{FolderId, PATH_BYTES_MAX, Resource, ResourceKind, SiteError};
 
-use super::records::Records;
 use super::scope::Scope;
 use super::summary::{self, TreeSummary};
-use super::walk::{WALKED_ENTRIES_MAX, Walk};
+use super::walk::{TreeWalk, WALKED_ENTRIES_MAX};
+use super::write_batch::WriteBatch;
 use super::{content_type, rules, tree};
 
-pub fn adapt(
-    records: &mut Records,
+pub fn apply_rename(
+    batch: &mut WriteBatch,
     scope: &Scope,
     (from, to): (&str, &str),
     media_types: &(String, String),
-    arriving: &mut Resource,
-) -> Result<(), Refusal> {
+    moved: &mut Resource,
+) -> Result<(), SiteError> {
     let (from, to) = (from.trim_end_matches('/'), to.trim_end_matches('/'));
-    let longest = match &mut arriving.kind {
-        Kind::Page(page) => {
-            content_type::follow_name(records, page, media_types);
+    let longest = match &mut moved.kind {
+        ResourceKind::Page(page) => {
+            content_type::update_for_rename(batch, page, media_types);
             to.len()
         }
-        Kind::Folder(_) if to.len() <= from.len() => to.len(),
-        Kind::Folder(folder) if tree::groups(records, *folder) == 0 => to.len(),
-        Kind::Folder(folder) => {
-            // A walk cannot see a copy yet, so it goes through the original.
-            let original = tree::find(records, scope.root, from).and_then(|it| it.folder());
-            let bound = TreeSummary::of(records, scope.root).path_bytes_bound;
-            longest_path(records, original.unwrap_or(*folder), to)
+        ResourceKind::Folder(_) if to.len() <= from.len() => to.len(),
+        ResourceKind::Folder(folder) if tree::groups(batch, *folder) == 0 => to.len(),
+        ResourceKind::Folder(folder) => {
+            // A walk cannot see the uncommitted copy, so it walks the original.
+            let original = tree::find(batch, scope.root, from).and_then(|it| it.folder());
+            let bound = TreeSummary::load(batch, scope.root).path_bytes_bound;
+            longest_path(batch, original.unwrap_or(*folder), to)
                 .unwrap_or(bound + to.len() - from.len())
         }
     };
     if longest > PATH_BYTES_MAX {
-        return Err(Refusal::PathTooLong);
+        return Err(SiteError::PathTooLong);
     }
-    summary::raise_bound(records, scope.root, longest);
-    rules::follow(records, scope, from, to)
+    summary::raise_bound(batch, scope.root, longest);
+    rules::update_for_rename(batch, scope, from, to)
 }
 
-/// If the folder were at `path`. Nothing if it has too many entries to look at.
-fn longest_path(records: &Records, folder: FolderId, path: &str) -> Option<usize> {
-    let (mut walk, mut longest) = (Walk::below(folder, path), path.len());
+/// The longest path if the folder were at `path`, or `None` if it has too many entries to walk.
+fn longest_path(batch: &WriteBatch, folder: FolderId, path: &str) -> Option<usize> {
+    let (mut walk, mut longest) = (TreeWalk::below(folder, path), path.len());
     for _ in 0..=WALKED_ENTRIES_MAX {
-        if walk.next(records).is_none() {
+        if walk.next(batch).is_none() {
             return Some(longest);
         }
         longest = longest.max(walk.path().len());

@@ -1,85 +1,88 @@
-//! Changing a site's rules, so that none is without effect and nothing private comes out unasked.
+//! Changes a site's rules. Every rule must match something, and nothing private becomes public
+//! unless requested.
 
 use std::collections::BTreeMap;
 use std::iter;
 
-use troika_operations::site::{Counted, FolderId, RULES_BYTES_MAX, Refusal, RuleTarget, Rules};
+use troika_operations::site::{FolderId, RULES_BYTES_MAX, RuleTarget, Rules, SiteError, SiteLimit};
 use troika_wire::codec::encode;
 
-use super::records::{Key, Records};
 use super::scope::Scope;
-use super::walk::{WALKED_ENTRIES_MAX, Walk};
+use super::walk::{TreeWalk, WALKED_ENTRIES_MAX};
+use super::write_batch::{SiteKey, WriteBatch};
 use super::{drafts, tree};
 
-/// With those that were carried over. It is above what MOVE may fill, so that cannot stop a rollback.
+/// The limit including carried-over rules. It exceeds the limit for MOVE, so moves cannot block a
+/// rollback.
 const CARRIED_BYTES_MAX: usize = 4 * RULES_BYTES_MAX;
 
-/// A draft that has none of its own follows the live ones.
-pub fn of(records: &mut Records, scope: &Scope) -> Rules {
-    let own = records.load(Key::Rules(scope.root));
+/// A draft without its own rules uses the live rules.
+pub fn load(batch: &mut WriteBatch, scope: &Scope) -> Rules {
+    let own = batch.load(SiteKey::Rules(scope.root));
     match own {
-        None if !scope.is_live() => records.load_or_default(Key::Rules(scope.releases.live)),
+        None if !scope.is_live() => batch.load_or_default(SiteKey::Rules(scope.releases.live)),
         own => own.unwrap_or_default(),
     }
 }
 
-pub fn store(records: &mut Records, root: FolderId, rules: &Rules) -> Result<(), Refusal> {
-    store_within(records, root, rules, CARRIED_BYTES_MAX)
+pub fn store(batch: &mut WriteBatch, root: FolderId, rules: &Rules) -> Result<(), SiteError> {
+    store_within(batch, root, rules, CARRIED_BYTES_MAX)
 }
 
 fn store_within(
-    records: &mut Records,
+    batch: &mut WriteBatch,
     root: FolderId,
     rules: &Rules,
     bytes_max: usize,
-) -> Result<(), Refusal> {
+) -> Result<(), SiteError> {
     let encoded = encode(rules);
     if encoded.len() > bytes_max {
-        return Err(Refusal::TooMany(Counted::Rules));
+        return Err(SiteError::TooMany(SiteLimit::Rules));
     }
-    records.store_bytes(Key::Rules(root), encoded.into());
+    batch.store_bytes(SiteKey::Rules(root), encoded.into());
     Ok(())
 }
 
-/// The rules that come into force for the scope's tree, if `next` may. A private folder that is gone
-/// keeps its rule, in case a rollback or a later write brings it back.
-pub fn succeed(
-    records: &mut Records,
+/// Validates `next`, and returns the rules to store for the scope's tree. A deleted private folder
+/// keeps its rule, in case a rollback or a later write restores it.
+pub fn validate_replacement(
+    batch: &mut WriteBatch,
     scope: &Scope,
     mut next: Rules,
     make_public: &[String],
-) -> Result<Rules, Refusal> {
+) -> Result<Rules, SiteError> {
     let mut budget = WALKED_ENTRIES_MAX;
-    let unmatched = next.targets().find(|one| !may_match(records, scope.root, *one, &mut budget));
+    let unmatched = next.targets().find(|one| !may_match(batch, scope.root, *one, &mut budget));
     if let Some(target) = unmatched {
-        return Err(Refusal::Unmatched(target.text().to_owned()));
+        return Err(SiteError::Unmatched(target.text().to_owned()));
     }
-    let in_force: Rules = records.load_or_default(Key::Rules(scope.releases.live));
-    let (uncovered, gone): (Vec<_>, Vec<_>) = in_force
-        .uncovered_by(&next, make_public)
+    let current_rules: Rules = batch.load_or_default(SiteKey::Rules(scope.releases.live));
+    let (uncovered, gone): (Vec<_>, Vec<_>) = current_rules
+        .made_public_by(&next, make_public)
         .into_iter()
-        .partition(|folder| tree::find(records, scope.root, folder).is_some());
+        .partition(|folder| tree::find(batch, scope.root, folder).is_some());
     next.private.extend(gone);
-    if uncovered.is_empty() { Ok(next) } else { Err(Refusal::Uncovers(uncovered)) }
+    if uncovered.is_empty() { Ok(next) } else { Err(SiteError::WouldBecomePublic(uncovered)) }
 }
 
-/// Finds a private folder that a draft has under another name, by the contents of its pages.
+/// Rejects a draft that exposes a private folder under another name, detected by its pages'
+/// digests.
 pub fn check_renamed(
-    records: &mut Records,
+    batch: &mut WriteBatch,
     draft: &Scope,
     next: &Rules,
     make_public: &[String],
-) -> Result<(), Refusal> {
+) -> Result<(), SiteError> {
     let live = draft.releases.live;
-    let mut in_force: Rules = records.load_or_default(Key::Rules(live));
-    in_force.make_public(make_public);
+    let mut current_rules: Rules = batch.load_or_default(SiteKey::Rules(live));
+    current_rules.make_public(make_public);
     let (mut private, mut budget) = (BTreeMap::new(), WALKED_ENTRIES_MAX);
-    for folder in &in_force.private {
-        if tree::find(records, draft.root, folder).is_none()
-            && let Some(found) = tree::find(records, live, folder)
+    for folder in &current_rules.private {
+        if tree::find(batch, draft.root, folder).is_none()
+            && let Some(found) = tree::find(batch, live, folder)
         {
-            let mut walk = found.folder().map(|id| Walk::below(id, folder));
-            let below = iter::from_fn(|| Some(walk.as_mut()?.next(records)?.1));
+            let mut walk = found.folder().map(|id| TreeWalk::below(id, folder));
+            let below = iter::from_fn(|| Some(walk.as_mut()?.next(batch)?.1));
             for resource in iter::once(found).chain(below).take(budget) {
                 budget -= 1;
                 let page = resource.page().filter(|page| page.length > 0);
@@ -87,33 +90,38 @@ pub fn check_renamed(
             }
         }
     }
-    let mut walk = Walk::below(draft.root, "");
+    let mut walk = TreeWalk::below(draft.root, "");
     for _ in 0..if private.is_empty() { 0 } else { WALKED_ENTRIES_MAX } {
-        let Some((_, resource)) = walk.next(records) else { break };
+        let Some((_, resource)) = walk.next(batch) else { break };
         let (path, digest) = (walk.path(), resource.page().map(|page| page.digest));
         if let Some((digest, folder)) = digest.and_then(|digest| private.get_key_value(&digest))
             && !next.is_private(path)
-            && drafts::find_same(records, live, path, *digest).is_none()
+            && drafts::find_same(batch, live, path, *digest).is_none()
         {
-            return Err(Refusal::Republishes { folder: (*folder).clone(), path: path.into() });
+            return Err(SiteError::Republishes { folder: (*folder).clone(), path: path.into() });
         }
     }
     Ok(())
 }
 
-/// A private folder stays so under its new name.
-pub fn follow(records: &mut Records, scope: &Scope, from: &str, to: &str) -> Result<(), Refusal> {
-    let mut rules = of(records, scope);
-    if rules.follow(from, to) {
-        store_within(records, scope.root, &rules, RULES_BYTES_MAX)
+/// A private folder stays private under its new name.
+pub fn update_for_rename(
+    batch: &mut WriteBatch,
+    scope: &Scope,
+    from: &str,
+    to: &str,
+) -> Result<(), SiteError> {
+    let mut rules = load(batch, scope);
+    if rules.extend_private(from, to) {
+        store_within(batch, scope.root, &rules, RULES_BYTES_MAX)
     } else {
         Ok(())
     }
 }
 
-/// True also if the budget ends before a page is found that matches a pattern.
+/// Also true if the budget runs out before a page matches the pattern.
 fn may_match(
-    records: &mut Records,
+    batch: &mut WriteBatch,
     root: FolderId,
     target: RuleTarget,
     budget: &mut usize,
@@ -122,18 +130,18 @@ fn may_match(
     let Some((start, _)) =
         text.split_once('*').filter(|_| matches!(target, RuleTarget::Pattern(_)))
     else {
-        return tree::find(records, root, text).is_some_and(|found| {
+        return tree::find(batch, root, text).is_some_and(|found| {
             let slash = if found.folder().is_some() { "/" } else { "" };
             target.matches(&[text.trim_end_matches('/'), slash].concat())
         });
     };
     let path = start.rsplit_once('/').map_or("", |(folder, _)| folder);
-    let Some(folder) = tree::find(records, root, path).and_then(|found| found.folder()) else {
+    let Some(folder) = tree::find(batch, root, path).and_then(|found| found.folder()) else {
         return false;
     };
-    let mut walk = Walk::below(folder, path);
+    let mut walk = TreeWalk::below(folder, path);
     while *budget > 0 {
-        let Some((_, resource)) = walk.next(records) else { return false };
+        let Some((_, resource)) = walk.next(batch) else { return false };
         *budget -= 1;
         if resource.page().is_some() && target.matches(walk.path()) {
             return true;

@@ -1,11 +1,13 @@
-//! Which site a request is for, and what its client may do there.
+//! Resolves which site a request is for, and what its client may do there.
 
 use serde::{Deserialize, Serialize};
-use troika_operations::site::{Access, FolderId, Grant, PATH_BYTES_MAX, Refusal, Resource, Target};
+use troika_operations::site::{
+    Access, FolderId, PATH_BYTES_MAX, Resource, SiteError, SiteTarget, TokenGrant,
+};
 use troika_wire::bundle::UnixMs;
 use troika_wire::envelope::Credential;
 
-use super::records::{Key, Records};
+use super::write_batch::{SiteKey, WriteBatch};
 use super::{drafts, tokens};
 use crate::apps;
 
@@ -16,14 +18,18 @@ pub struct Caller {
 }
 
 impl Caller {
-    /// Nothing for the owner, who may do all.
-    pub fn grant(&self, records: &mut Records, access: Access) -> Result<Option<Grant>, Refusal> {
+    /// Returns `None` for the owner, who may do everything.
+    pub fn grant(
+        &self,
+        batch: &mut WriteBatch,
+        access: Access,
+    ) -> Result<Option<TokenGrant>, SiteError> {
         if self.is_owner {
             return Ok(None);
         }
-        let grant = self.credential.and_then(|credential| tokens::load(records, credential));
-        let grant = grant.ok_or(Refusal::Unauthorized)?;
-        if grant.access >= access { Ok(Some(grant)) } else { Err(Refusal::Forbidden) }
+        let grant = self.credential.and_then(|credential| tokens::load(batch, credential));
+        let grant = grant.ok_or(SiteError::Unauthorized)?;
+        if grant.access >= access { Ok(Some(grant)) } else { Err(SiteError::Forbidden) }
     }
 }
 
@@ -33,7 +39,8 @@ pub struct Releases {
     pub live: FolderId,
     /// The migration moves it to the site's history.
     pub level_3_previous: Option<FolderId>,
-    /// No page is shown as older, or a client that asks by date would keep the newer one.
+    /// No page is reported as older than this, or a client that revalidates by date would keep the
+    /// rolled-back page.
     pub rolled_back_at: UnixMs,
 }
 
@@ -46,39 +53,43 @@ pub struct Scope<'a> {
 }
 
 impl<'a> Scope<'a> {
-    pub fn of(records: &mut Records, caller: Caller, target: &'a Target) -> Result<Self, Refusal> {
+    pub fn resolve(
+        batch: &mut WriteBatch,
+        caller: Caller,
+        target: &'a SiteTarget,
+    ) -> Result<Self, SiteError> {
         check_path(&target.path)?;
-        let (site, releases) = match records.load(Key::Site(&target.host)) {
+        let (site, releases) = match batch.load(SiteKey::Site(&target.host)) {
             Some(releases) => (target.host.as_str(), releases),
             None if target.host.is_empty() => ("", Releases::default()),
-            None => ("", records.load_or_default(Key::Site(""))),
+            None => ("", batch.load_or_default(SiteKey::Site(""))),
         };
         let scope = Self { caller, site, releases, root: target.draft.unwrap_or(releases.live) };
         if let Some(draft) = target.draft {
-            scope.require(records, "/", Access::Write)?;
-            drafts::check(records, site, draft)?;
+            scope.require(batch, "/", Access::Write)?;
+            drafts::check(batch, site, draft)?;
         }
         Ok(scope)
     }
 
     pub fn require(
         &self,
-        records: &mut Records,
+        batch: &mut WriteBatch,
         path: &str,
         access: Access,
-    ) -> Result<(), Refusal> {
-        let grant = self.caller.grant(records, access)?;
-        let is_allowed = grant.is_none_or(|grant| grant.opens_page(self.site, path));
-        if is_allowed { Ok(()) } else { Err(Refusal::Forbidden) }
+    ) -> Result<(), SiteError> {
+        let grant = self.caller.grant(batch, access)?;
+        let is_allowed = grant.is_none_or(|grant| grant.covers_page(self.site, path));
+        if is_allowed { Ok(()) } else { Err(SiteError::Forbidden) }
     }
 
-    /// A draft may have pages where an app hides them.
-    pub fn refuse_mounted(&self, records: &Records, path: &str) -> Result<(), Refusal> {
-        let is_mounted = self.is_live() && apps::covers(records, self.site, path);
-        if is_mounted { Err(Refusal::Mounted) } else { Ok(()) }
+    /// A draft may have pages at paths where an app is mounted.
+    pub fn reject_if_mounted(&self, batch: &WriteBatch, path: &str) -> Result<(), SiteError> {
+        let is_mounted = self.is_live() && apps::covers(batch, self.site, path);
+        if is_mounted { Err(SiteError::Mounted) } else { Ok(()) }
     }
 
-    /// When clients are told that it was modified.
+    /// The modification time that clients are told.
     pub fn modified(&self, resource: &Resource) -> UnixMs {
         resource.modified.max(self.releases.rolled_back_at)
     }
@@ -88,8 +99,8 @@ impl<'a> Scope<'a> {
     }
 }
 
-/// Rules, locks and prefixes compare paths as text, so a resource must have only one.
-pub fn check_path(path: &str) -> Result<(), Refusal> {
+/// Rules, locks and prefixes compare paths as text, so a resource must have only one path.
+pub fn check_path(path: &str) -> Result<(), SiteError> {
     let is_plain = path.starts_with('/') && path.len() <= PATH_BYTES_MAX && !path.contains("//");
-    if is_plain { Ok(()) } else { Err(Refusal::Malformed) }
+    if is_plain { Ok(()) } else { Err(SiteError::Malformed) }
 }

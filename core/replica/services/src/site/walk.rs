@@ -1,17 +1,17 @@
-//! Visits all that lies below a folder. It can be stored, and go on in a later operation.
+//! Walks everything below a folder. A walk can be stored, and resumed in a later operation.
 
 use serde::{Deserialize, Serialize};
 use troika_operations::site::{FolderId, Resource};
 
-use super::records::Records;
 use super::tree;
+use super::write_batch::WriteBatch;
 
-/// For one request. All others wait for it.
+/// The limit for one request, which blocks all other requests.
 pub const WALKED_ENTRIES_MAX: usize = 10_000;
 
-/// It sees the tree as it was before the operation.
+/// Sees the tree as it was before the current operation.
 #[derive(Serialize, Deserialize)]
-pub struct Walk {
+pub struct TreeWalk {
     open: Vec<OpenFolder>,
     path: String,
     /// The last entry, if that is a folder.
@@ -25,13 +25,13 @@ struct OpenFolder {
     path_bytes: usize,
 }
 
-impl Walk {
+impl TreeWalk {
     pub fn below(folder: FolderId, path: &str) -> Self {
         Self { open: Vec::new(), path: path.trim_end_matches('/').into(), entered: Some(folder) }
     }
 
-    /// Returns the folder that the entry is in, too.
-    pub fn next(&mut self, records: &Records) -> Option<(FolderId, Resource)> {
+    /// Returns the next entry's folder and resource.
+    pub fn next(&mut self, batch: &WriteBatch) -> Option<(FolderId, Resource)> {
         let path_bytes = self.path.len();
         self.open.extend(self.entered.take().map(|id| OpenFolder {
             id,
@@ -40,7 +40,7 @@ impl Walk {
         }));
         loop {
             let folder = self.open.last_mut()?;
-            let Some((name, resource)) = tree::peek_at(records, folder.id, folder.next_position)
+            let Some((name, resource)) = tree::peek_at(batch, folder.id, folder.next_position)
             else {
                 self.open.pop();
                 continue;
@@ -53,12 +53,12 @@ impl Walk {
         }
     }
 
-    /// Of the last entry.
+    /// The path of the last entry.
     pub fn path(&self) -> &str {
         &self.path
     }
 
-    /// For a last entry that has been renamed.
+    /// Call this after renaming the last entry.
     pub fn set_path(&mut self, path: String) {
         self.path = path;
     }

@@ -1,15 +1,16 @@
-//! Changes to one page or folder, under the request's conditions and the site's locks.
+//! Changes one page or folder, subject to the request's conditions and the site's locks.
 
 use bytes::Bytes;
 use troika_operations::site::{
-    Access, Answer, CONTENT_TYPE_BYTES_MAX, Change, Claim, Conditions, Content, Counted, Fact,
-    Kind, Lock, Property, PropertyName, Refusal, Resource, Transfer, Write, is_within,
+    Access, CONTENT_TYPE_BYTES_MAX, Conditions, Content, IfCondition, IfList, Lock, Property,
+    PropertyName, Resource, ResourceChange, ResourceKind, SiteError, SiteLimit, SiteResponse,
+    SiteWrite, TransferKind, is_within,
 };
 
-use super::locks::{Locks, Reach};
-use super::records::Records;
+use super::locks::{DavLocks, WriteScope};
 use super::scope::{Caller, Scope, check_path};
-use super::tree::{self, Spot};
+use super::tree::{self, EntrySlot};
+use super::write_batch::WriteBatch;
 use super::{blobs, copying, garbage, renaming, summary};
 
 const PROPERTY_BYTES_MAX: usize = 16 * 1024;
@@ -19,235 +20,245 @@ struct Writer<'a> {
     scope: Scope<'a>,
     path: &'a str,
     conditions: Conditions,
-    locks: Locks<'a>,
+    locks: DavLocks<'a>,
 }
 
-pub fn write(records: &mut Records, caller: Caller, write: Write) -> Result<Answer, Refusal> {
-    let Write { target, conditions, change } = write;
-    let scope = Scope::of(records, caller, &target)?;
-    scope.refuse_mounted(records, &target.path)?;
-    scope.require(records, &target.path, Access::Write)?;
+pub fn write(
+    batch: &mut WriteBatch,
+    caller: Caller,
+    write: SiteWrite,
+) -> Result<SiteResponse, SiteError> {
+    let SiteWrite { target, conditions, change } = write;
+    let scope = Scope::resolve(batch, caller, &target)?;
+    scope.reject_if_mounted(batch, &target.path)?;
+    scope.require(batch, &target.path, Access::Write)?;
     let (root, path) = (scope.root, &target.path);
     let added = match &change {
         _ if scope.is_live() => None,
-        Change::Put(Content { digest, content_type, .. }) => {
+        ResourceChange::Put(Content { digest, content_type, .. }) => {
             Some(summary::fingerprint(path, Some((*digest, content_type))))
         }
-        Change::MakeFolder => Some(summary::fingerprint(path, None)),
+        ResourceChange::MakeFolder => Some(summary::fingerprint(path, None)),
         _ => None,
     };
-    let writer = Writer { locks: Locks::of(records, &scope), scope, path, conditions };
-    let answer = apply(records, writer, change)?;
-    if !records.is_level_3() {
-        summary::note_change(
-            records,
+    let writer = Writer { locks: DavLocks::load(batch, &scope), scope, path, conditions };
+    let response = apply(batch, writer, change)?;
+    if !batch.is_level_3() {
+        summary::record_change(
+            batch,
             root,
             path.len(),
-            added.filter(|_| answer == Answer::Created),
+            added.filter(|_| response == SiteResponse::Created),
         );
     }
-    Ok(answer)
+    Ok(response)
 }
 
-fn apply(records: &mut Records, writer: Writer, change: Change) -> Result<Answer, Refusal> {
+fn apply(
+    batch: &mut WriteBatch,
+    writer: Writer,
+    change: ResourceChange,
+) -> Result<SiteResponse, SiteError> {
     match change {
-        Change::Put(content) => writer.put(records, content),
-        Change::Delete => writer.delete(records),
-        Change::MakeFolder => writer.make_folder(records),
-        Change::Transfer { to, overwrite, how, media_types } => {
+        ResourceChange::Put(content) => writer.put(batch, content),
+        ResourceChange::Delete => writer.delete(batch),
+        ResourceChange::MakeFolder => writer.make_folder(batch),
+        ResourceChange::Transfer { to, overwrite, how, media_types } => {
             let adapt =
-                |records: &mut Records, scope: &Scope, from: &str, arriving: &mut Resource| {
-                    scope.refuse_mounted(records, &to)?;
-                    renaming::adapt(records, scope, (from, &to), &media_types, arriving)
+                |batch: &mut WriteBatch, scope: &Scope, from: &str, moved: &mut Resource| {
+                    scope.reject_if_mounted(batch, &to)?;
+                    renaming::apply_rename(batch, scope, (from, &to), &media_types, moved)
                 };
-            writer.transfer(records, &to, overwrite, how, adapt)
+            writer.transfer(batch, &to, overwrite, how, adapt)
         }
-        Change::Level3Transfer { to, overwrite, how } => {
-            writer.transfer(records, &to, overwrite, how, |_, _, _, _| Ok(()))
+        ResourceChange::Level3Transfer { to, overwrite, how } => {
+            writer.transfer(batch, &to, overwrite, how, |_, _, _, _| Ok(()))
         }
-        Change::Patch(changes) => writer.patch(records, changes),
-        Change::Lock(lock) => writer.lock(records, lock),
-        Change::Refresh { seconds } => {
-            let lock = writer.locks.refresh(records, writer.path, &writer.conditions, seconds)?;
-            Ok(Answer::Locked { lock, made_page: false })
+        ResourceChange::Patch(changes) => writer.patch(batch, changes),
+        ResourceChange::Lock(lock) => writer.lock(batch, lock),
+        ResourceChange::Refresh { seconds } => {
+            let lock = writer.locks.refresh(batch, writer.path, &writer.conditions, seconds)?;
+            Ok(SiteResponse::Locked { lock, made_page: false })
         }
-        Change::Unlock { token } => {
-            writer.locks.unlock(records, writer.path, &token).map(|()| Answer::Done)
+        ResourceChange::Unlock { token } => {
+            writer.locks.unlock(batch, writer.path, &token).map(|()| SiteResponse::Done)
         }
     }
 }
 
 impl<'a> Writer<'a> {
-    fn put(self, records: &mut Records, content: Content) -> Result<Answer, Refusal> {
+    fn put(self, batch: &mut WriteBatch, content: Content) -> Result<SiteResponse, SiteError> {
         if self.path.ends_with('/') || content.content_type.len() > CONTENT_TYPE_BYTES_MAX {
-            return Err(Refusal::Malformed);
+            return Err(SiteError::Malformed);
         }
-        let spot = match Spot::at(records, self.scope.root, self.path) {
-            Err(Refusal::NoParent) => {
-                let first_new = tree::first_missing(records, self.scope.root, self.path);
-                self.locks.permit(first_new, Reach::Membership, &self.conditions)?;
-                Spot::making_folders(records, self.scope.root, self.path)?
+        let slot = match EntrySlot::at_path(batch, self.scope.root, self.path) {
+            Err(SiteError::NoParent) => {
+                let first_new = tree::first_missing(batch, self.scope.root, self.path);
+                self.locks.check_write(first_new, WriteScope::Membership, &self.conditions)?;
+                EntrySlot::creating_parents(batch, self.scope.root, self.path)?
             }
-            spot => spot?,
+            slot => slot?,
         };
-        let old = spot.resource();
+        let old = slot.resource();
         if old.is_some_and(|old| old.folder().is_some()) {
-            return Err(Refusal::IsFolder);
+            return Err(SiteError::IsFolder);
         }
-        self.check(records, old, if old.is_some() { Reach::Resource } else { Reach::Membership })?;
+        self.check(
+            batch,
+            old,
+            if old.is_some() { WriteScope::Resource } else { WriteScope::Membership },
+        )?;
         let mut new =
-            Resource::new(Kind::Page(blobs::make_page(records, content)?), records.time());
+            Resource::new(ResourceKind::Page(blobs::make_page(batch, content)?), batch.time());
         if let Some(old) = old {
             (new.created, new.properties) = (old.created, old.properties.clone());
         }
-        Ok(replace(records, spot, new))
+        Ok(replace(batch, slot, new))
     }
 
-    fn delete(mut self, records: &mut Records) -> Result<Answer, Refusal> {
-        let spot = self.existing(records)?;
-        self.check(records, spot.resource(), Reach::Membership)?;
-        let gone = spot.clear(records);
-        garbage::discard(records, gone);
-        self.locks.drop_within(records, self.path);
-        Ok(Answer::Done)
+    fn delete(mut self, batch: &mut WriteBatch) -> Result<SiteResponse, SiteError> {
+        let slot = self.existing(batch)?;
+        self.check(batch, slot.resource(), WriteScope::Membership)?;
+        let gone = slot.remove(batch);
+        garbage::discard(batch, gone);
+        self.locks.remove_within(batch, self.path);
+        Ok(SiteResponse::Done)
     }
 
-    fn make_folder(self, records: &mut Records) -> Result<Answer, Refusal> {
-        if tree::find(records, self.scope.root, self.path).is_some() {
-            return Err(Refusal::Exists);
+    fn make_folder(self, batch: &mut WriteBatch) -> Result<SiteResponse, SiteError> {
+        if tree::find(batch, self.scope.root, self.path).is_some() {
+            return Err(SiteError::Exists);
         }
-        let spot = Spot::at(records, self.scope.root, self.path)?;
-        self.check(records, None, Reach::Membership)?;
-        let folder = tree::new_folder(records);
-        Ok(replace(records, spot, folder))
+        let slot = EntrySlot::at_path(batch, self.scope.root, self.path)?;
+        self.check(batch, None, WriteScope::Membership)?;
+        let folder = tree::new_folder(batch);
+        Ok(replace(batch, slot, folder))
     }
 
     fn transfer(
         mut self,
-        records: &mut Records,
+        batch: &mut WriteBatch,
         to: &str,
         overwrite: bool,
-        how: Transfer,
-        adapt: impl FnOnce(&mut Records, &Scope, &str, &mut Resource) -> Result<(), Refusal>,
-    ) -> Result<Answer, Refusal> {
+        how: TransferKind,
+        adapt: impl FnOnce(&mut WriteBatch, &Scope, &str, &mut Resource) -> Result<(), SiteError>,
+    ) -> Result<SiteResponse, SiteError> {
         check_path(to)?;
-        self.scope.require(records, to, Access::Write)?;
-        let source = self.existing(records)?;
+        self.scope.require(batch, to, Access::Write)?;
+        let source = self.existing(batch)?;
         if is_within(to, self.path) || is_within(self.path, to) {
-            return Err(Refusal::Overlaps);
+            return Err(SiteError::Overlaps);
         }
-        self.check_conditions(records, source.resource())?;
-        self.locks.permit(to, Reach::Membership, &self.conditions)?;
-        let arriving = match (how, source.resource()) {
-            (Transfer::Move, _) | (_, None) => {
-                self.locks.permit(self.path, Reach::Membership, &self.conditions)?;
-                self.locks.drop_within(records, self.path);
-                source.clear(records).ok_or(Refusal::NotFound)?
+        self.check_conditions(batch, source.resource())?;
+        self.locks.check_write(to, WriteScope::Membership, &self.conditions)?;
+        let moved = match (how, source.resource()) {
+            (TransferKind::Move, _) | (_, None) => {
+                self.locks.check_write(self.path, WriteScope::Membership, &self.conditions)?;
+                self.locks.remove_within(batch, self.path);
+                source.remove(batch).ok_or(SiteError::NotFound)?
             }
-            (_, Some(original)) => copying::copy(records, original, how == Transfer::Copy)?,
+            (_, Some(original)) => copying::copy(batch, original, how == TransferKind::Copy)?,
         };
-        let destination = Spot::at(records, self.scope.root, to)?;
+        let destination = EntrySlot::at_path(batch, self.scope.root, to)?;
         if destination.resource().is_some() && !overwrite {
-            return Err(Refusal::PreconditionFailed);
+            return Err(SiteError::PreconditionFailed);
         }
-        self.locks.drop_within(records, to);
-        let mut arriving = Resource { modified: records.time(), ..arriving };
-        adapt(records, &self.scope, self.path, &mut arriving)?;
-        Ok(replace(records, destination, arriving))
+        self.locks.remove_within(batch, to);
+        let mut moved = Resource { modified: batch.time(), ..moved };
+        adapt(batch, &self.scope, self.path, &mut moved)?;
+        Ok(replace(batch, destination, moved))
     }
 
     fn patch(
         self,
-        records: &mut Records,
+        batch: &mut WriteBatch,
         changes: Vec<(PropertyName, Option<String>)>,
-    ) -> Result<Answer, Refusal> {
-        let spot = self.existing(records)?;
-        self.check(records, spot.resource(), Reach::Resource)?;
-        let mut resource = spot.resource().cloned().ok_or(Refusal::NotFound)?;
+    ) -> Result<SiteResponse, SiteError> {
+        let slot = self.existing(batch)?;
+        self.check(batch, slot.resource(), WriteScope::Resource)?;
+        let mut resource = slot.resource().cloned().ok_or(SiteError::NotFound)?;
         for (name, xml) in changes {
             resource.properties.retain(|property| property.name != name);
             resource.properties.extend(xml.map(|xml| Property { name, xml }));
             if resource.properties.len() > PROPERTIES_MAX {
-                return Err(Refusal::TooMany(Counted::Properties));
+                return Err(SiteError::TooMany(SiteLimit::Properties));
             }
         }
         if tree::property_bytes(&resource) > PROPERTY_BYTES_MAX {
-            return Err(Refusal::TooMany(Counted::Properties));
+            return Err(SiteError::TooMany(SiteLimit::Properties));
         }
-        spot.fill(records, resource);
-        Ok(Answer::Done)
+        slot.set(batch, resource);
+        Ok(SiteResponse::Done)
     }
 
-    /// Locking a free name makes an empty page of it.
-    fn lock(self, records: &mut Records, lock: Lock) -> Result<Answer, Refusal> {
+    /// Locking an unused name creates an empty page.
+    fn lock(self, batch: &mut WriteBatch, lock: Lock) -> Result<SiteResponse, SiteError> {
         if lock.path != self.path.trim_end_matches('/') || !self.scope.is_live() {
-            return Err(Refusal::Malformed);
+            return Err(SiteError::Malformed);
         }
-        let found = tree::find(records, self.scope.root, self.path);
-        self.check_conditions(records, found.as_ref())?;
+        let found = tree::find(batch, self.scope.root, self.path);
+        self.check_conditions(batch, found.as_ref())?;
         if found.is_none() {
-            self.locks.permit(self.path, Reach::Membership, &self.conditions)?;
-            let spot = Spot::at(records, self.scope.root, self.path)?;
-            let empty = blobs::make_page(
-                records,
-                Content::whole("application/octet-stream", Bytes::new()),
-            )?;
-            let empty = Resource::new(Kind::Page(empty), records.time());
-            spot.fill(records, empty);
+            self.locks.check_write(self.path, WriteScope::Membership, &self.conditions)?;
+            let slot = EntrySlot::at_path(batch, self.scope.root, self.path)?;
+            let empty =
+                blobs::make_page(batch, Content::whole("application/octet-stream", Bytes::new()))?;
+            let empty = Resource::new(ResourceKind::Page(empty), batch.time());
+            slot.set(batch, empty);
         }
-        self.locks.add(records, lock.clone())?;
-        Ok(Answer::Locked { lock, made_page: found.is_none() })
+        self.locks.add(batch, lock.clone())?;
+        Ok(SiteResponse::Locked { lock, made_page: found.is_none() })
     }
 
-    fn existing(&self, records: &mut Records) -> Result<Spot<'a>, Refusal> {
-        match Spot::at(records, self.scope.root, self.path) {
-            Ok(spot) if spot.resource().is_some() => Ok(spot),
-            Err(Refusal::IsRoot) => Err(Refusal::IsRoot),
-            _ => Err(Refusal::NotFound),
+    fn existing(&self, batch: &mut WriteBatch) -> Result<EntrySlot<'a>, SiteError> {
+        match EntrySlot::at_path(batch, self.scope.root, self.path) {
+            Ok(slot) if slot.resource().is_some() => Ok(slot),
+            Err(SiteError::IsRoot) => Err(SiteError::IsRoot),
+            _ => Err(SiteError::NotFound),
         }
     }
 
     fn check(
         &self,
-        records: &mut Records,
+        batch: &mut WriteBatch,
         current: Option<&Resource>,
-        reach: Reach,
-    ) -> Result<(), Refusal> {
-        self.check_conditions(records, current)?;
-        self.locks.permit(self.path, reach, &self.conditions)
+        reach: WriteScope,
+    ) -> Result<(), SiteError> {
+        self.check_conditions(batch, current)?;
+        self.locks.check_write(self.path, reach, &self.conditions)
     }
 
     fn check_conditions(
         &self,
-        records: &mut Records,
+        batch: &mut WriteBatch,
         current: Option<&Resource>,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), SiteError> {
         let current = current.map(|resource| (resource.page(), self.scope.modified(resource)));
-        let claims = &self.conditions.claims;
-        let hold = self.conditions.is_as_expected(current)
-            && !self.conditions.is_known(current)
-            && (claims.is_empty() || claims.iter().any(|claim| self.is_true(records, claim)));
-        if hold { Ok(()) } else { Err(Refusal::PreconditionFailed) }
+        let claims = &self.conditions.if_lists;
+        let hold = self.conditions.passes_if_match(current)
+            && !self.conditions.matches_if_none_match(current)
+            && (claims.is_empty() || claims.iter().any(|claim| self.is_true(batch, claim)));
+        if hold { Ok(()) } else { Err(SiteError::PreconditionFailed) }
     }
 
     /// A claim reveals nothing about a page that the client may not read.
-    fn is_true(&self, records: &mut Records, Claim { path, facts }: &Claim) -> bool {
-        let may_read = self.scope.require(records, path, Access::Read).is_ok();
-        let found = tree::find(records, self.scope.root, path).filter(|_| may_read);
+    fn is_true(&self, batch: &mut WriteBatch, IfList { path, conditions }: &IfList) -> bool {
+        let may_read = self.scope.require(batch, path, Access::Read).is_ok();
+        let found = tree::find(batch, self.scope.root, path).filter(|_| may_read);
         let current = found.as_ref().and_then(Resource::page).map(|page| page.etag());
-        facts.iter().all(|(fact, stated)| {
+        conditions.iter().all(|(fact, stated)| {
             *stated
                 == match fact {
-                    Fact::LockedBy(token) => self.locks.has(path, token),
-                    Fact::Etag(etag) => current.as_ref() == Some(etag),
+                    IfCondition::LockedBy(token) => self.locks.has(path, token),
+                    IfCondition::Etag(etag) => current.as_ref() == Some(etag),
                 }
         })
     }
 }
 
-fn replace(records: &mut Records, spot: Spot, new: Resource) -> Answer {
-    let old = spot.fill(records, new);
-    let answer = if old.is_some() { Answer::Done } else { Answer::Created };
-    garbage::discard(records, old);
-    answer
+fn replace(batch: &mut WriteBatch, slot: EntrySlot, new: Resource) -> SiteResponse {
+    let old = slot.set(batch, new);
+    let response = if old.is_some() { SiteResponse::Done } else { SiteResponse::Created };
+    garbage::discard(batch, old);
+    response
 }

@@ -12,11 +12,11 @@ use serde::{Deserialize, Serialize};
 use troika_wire::Digest;
 use troika_wire::codec::decode;
 
-use crate::cache::Cache;
-use crate::node::{Node, Reference};
+use crate::cache::NodeCache;
+use crate::node::{NodeRef, TrieNode};
 use crate::{Database, State, StoreError};
 
-/// No store is saved so often, and from here counting on cannot overflow.
+/// No store is saved this often, and incrementing from here cannot overflow.
 const GENERATION_MAX: u64 = u64::MAX / 2;
 
 #[derive(Clone)]
@@ -25,7 +25,7 @@ pub struct Store(Arc<Shared>);
 struct Shared {
     /// Held for one statement at a time, so that reads go on during a save.
     database: Mutex<Box<dyn Database>>,
-    cache: Mutex<Cache>,
+    cache: Mutex<NodeCache>,
     /// Held for a whole save.
     writer: Mutex<Writer>,
     pins: Mutex<VecDeque<Weak<u64>>>,
@@ -40,11 +40,11 @@ struct Writer {
 
 #[derive(Default, Serialize, Deserialize)]
 struct Head {
-    root: Option<Reference>,
+    root: Option<NodeRef>,
     label: Option<Bytes>,
     /// Counts the saves.
     generation: u64,
-    /// The rows that the saved state does not use, each with the first save that did not.
+    /// The rows that the saved state does not use, each with the first generation that did not.
     garbage: BTreeMap<Digest, u64>,
 }
 
@@ -60,7 +60,8 @@ impl Store {
         let head = database.head()?.map_or(Ok(Head::default()), |bytes| decode(&bytes));
         let head = head.ok().filter(|head| head.generation <= GENERATION_MAX);
         let head = head.ok_or(StoreError::Damaged("the database's head is malformed".into()))?;
-        let (root, label) = (head.root.map_or(Node::Empty, Node::Stored), head.label.clone());
+        let (root, label) =
+            (head.root.map_or(TrieNode::Empty, TrieNode::Stored), head.label.clone());
         let store = Self(Arc::new(Shared {
             database: Mutex::new(Box::new(database)),
             cache: Mutex::default(),
@@ -68,15 +69,15 @@ impl Store {
             pins: Mutex::default(),
             failure: OnceLock::new(),
         }));
-        Ok((State { root, pin: store.pin(), store, backlog: 0 }, label))
+        Ok((State { root, pin: store.pin(), store, dirty_keys: 0 }, label))
     }
 
-    /// Once set, reads may have given wrong answers. Nothing computed since may be used.
+    /// Once this is set, reads may have returned wrong results. Nothing computed since may be used.
     pub fn failure(&self) -> Option<&StoreError> {
         self.0.failure.get()
     }
 
-    pub(crate) fn load(&self, digest: &Digest) -> Node {
+    pub(crate) fn load(&self, digest: &Digest) -> TrieNode {
         if let Some(node) = lock(&self.0.cache).get(digest) {
             return node;
         }
@@ -84,7 +85,7 @@ impl Store {
         read.map_err(|error| self.fail(error)).unwrap_or_default()
     }
 
-    /// While it is held, no row of the latest save or a later one is deleted.
+    /// While the pin is held, no row of the latest save or a later one is deleted.
     pub(crate) fn pin(&self) -> Arc<u64> {
         let pin = Arc::new(lock(&self.0.writer).head.generation);
         let mut pins = lock(&self.0.pins);
@@ -93,10 +94,11 @@ impl Store {
         pin
     }
 
-    /// Checking the digest also catches a page that was put back from an older file.
-    fn read(&self, digest: &Digest) -> Result<Node, StoreError> {
+    /// Checking the digest also detects a page that was rolled back to an older version.
+    fn read(&self, digest: &Digest) -> Result<TrieNode, StoreError> {
         let row = self.with_database(|database| database.get(digest))?;
-        let node = row.and_then(|row| Node::from_row(&row)).filter(|node| node.digest() == *digest);
+        let node =
+            row.and_then(|row| TrieNode::from_row(&row)).filter(|node| node.digest() == *digest);
         node.ok_or_else(|| {
             StoreError::Damaged("a part of the state is missing from the database".into())
         })

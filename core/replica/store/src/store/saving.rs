@@ -1,5 +1,5 @@
-//! A save writes the nodes that are new, and lists those that it outdates. They are deleted by a
-//! later save, once no snapshot from before is left.
+//! Saves a state: writes its new nodes and lists the replaced ones as garbage. A later save deletes
+//! them, once no older snapshot is left.
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Weak;
@@ -9,24 +9,29 @@ use troika_wire::Digest;
 use troika_wire::codec::encode;
 
 use super::{Head, Store, Writer, lock};
-use crate::node::{FANOUT, Node};
+use crate::node::{FANOUT, TrieNode};
 use crate::{Database, StoreError};
 
 /// Leaves that a transfer has staged are committed after this much, to keep the transaction small.
 const STAGED_BYTES_MAX: usize = 32 * 1024 * 1024;
-/// No read gets in during a commit, and in a large store each row costs it a page or so.
+/// A commit blocks reads, and in a large store it writes about one page per row.
 const ROWS_PER_COMMIT: usize = 4096;
 /// An upload's chunks would push everything else out of the cache.
 const KEPT_NODE_BYTES_MAX: usize = 16 * 1024;
 
-/// A row to write, or none to delete.
-type Changes<'a> = BTreeMap<Digest, Option<&'a Node>>;
+/// The node to write for each row, or `None` to delete the row.
+type Changes<'a> = BTreeMap<Digest, Option<&'a TrieNode>>;
 
 impl Store {
-    pub(crate) fn save(&self, root: &Node, label: Bytes) -> Result<(), StoreError> {
+    pub(crate) fn save(&self, root: &TrieNode, label: Bytes) -> Result<(), StoreError> {
         let Writer { head, staged_bytes } = &mut *lock(&self.0.writer);
         let (mut outdated, mut new) = (Vec::new(), Vec::new());
-        self.compare(&head.root.map_or(Node::Empty, Node::Stored), root, &mut outdated, &mut new);
+        self.compare(
+            &head.root.map_or(TrieNode::Empty, TrieNode::Stored),
+            root,
+            &mut outdated,
+            &mut new,
+        );
         self.failure().cloned().map_or(Ok(()), Err)?;
 
         let oldest_pin =
@@ -50,15 +55,15 @@ impl Store {
         Ok(())
     }
 
-    /// A save that is cut short between its commits must leave no row that nothing knows of.
+    /// A save that is interrupted between its commits must leave no untracked rows.
     fn list_as_garbage(
         &self,
         head: &mut Head,
-        new: &[Node],
+        new: &[TrieNode],
         outdated: &[Digest],
     ) -> Result<(), StoreError> {
         let in_use: HashSet<&Digest> = outdated.iter().collect();
-        let unused = new.iter().map(Node::digest).filter(|digest| !in_use.contains(digest));
+        let unused = new.iter().map(TrieNode::digest).filter(|digest| !in_use.contains(digest));
         head.garbage.extend(unused.map(|digest| (digest, head.generation + 1)));
         let head = encode(head);
         self.with_database(|database| database.commit(&head))
@@ -69,10 +74,11 @@ impl Store {
             if done > 0 {
                 self.with_database(|database| database.commit_rows())?;
             }
-            // Branches are soon outdated. In pages of their own, they take no leaf along then.
-            rows.sort_by_key(|(_, node)| node.map(Node::is_leaf));
+            // Branches are replaced soon. Keeping them in their own pages avoids rewriting leaves
+            // then.
+            rows.sort_by_key(|(_, node)| node.map(TrieNode::is_leaf));
             for (digest, node) in rows {
-                match node.map(Node::to_row) {
+                match node.map(TrieNode::to_row) {
                     None => self.with_database(|database| database.delete(digest))?,
                     Some(Some(row)) => self.with_database(|database| database.put(digest, &row))?,
                     Some(None) => {}
@@ -82,40 +88,47 @@ impl Store {
         Ok(())
     }
 
-    /// What one save wrote is what execution and the next save are most likely to ask for.
-    fn refresh_cache(&self, outdated: &[Digest], saved: &[Node]) {
-        outdated.iter().for_each(|digest| lock(&self.0.cache).forget(digest));
-        let is_kept = |node: &&Node| match node {
-            Node::Leaf(_) | Node::Branch(_) => node.own_bytes() <= KEPT_NODE_BYTES_MAX,
-            Node::Empty | Node::Stored(_) => false,
+    /// Execution and the next save are most likely to read the nodes that were just saved.
+    fn refresh_cache(&self, outdated: &[Digest], saved: &[TrieNode]) {
+        outdated.iter().for_each(|digest| lock(&self.0.cache).remove(digest));
+        let is_kept = |node: &&TrieNode| match node {
+            TrieNode::Leaf(_) | TrieNode::Branch(_) => node.own_bytes() <= KEPT_NODE_BYTES_MAX,
+            TrieNode::Empty | TrieNode::Stored(_) => false,
         };
-        for node in saved.iter().filter(is_kept).map(Node::without_subtrees) {
+        for node in saved.iter().filter(is_kept).map(TrieNode::without_subtrees) {
             lock(&self.0.cache).add(node.digest(), node);
         }
     }
 
     /// Walks both tries where they differ. A leaf that only moved ends up in both lists.
-    fn compare(&self, old: &Node, new: &Node, outdated: &mut Vec<Digest>, fresh: &mut Vec<Node>) {
+    fn compare(
+        &self,
+        old: &TrieNode,
+        new: &TrieNode,
+        outdated: &mut Vec<Digest>,
+        fresh: &mut Vec<TrieNode>,
+    ) {
         if old.digest() == new.digest() {
             return;
         }
         outdated.extend(old.reference().map(|reference| reference.digest));
         fresh.extend(new.reference().map(|_| new.clone()));
-        let branch = |node: &Node| match (!node.is_leaf()).then(|| node.loaded(self)).as_deref() {
-            Some(Node::Branch(branch)) => Some(branch.clone()),
+        let branch = |node: &TrieNode| match (!node.is_leaf()).then(|| node.loaded(self)).as_deref()
+        {
+            Some(TrieNode::Branch(branch)) => Some(branch.clone()),
             _ => None,
         };
         let branches = [branch(old), branch(new)];
         for position in (0..FANOUT).filter(|_| branches.iter().any(Option::is_some)) {
             let [old, new] = branches
                 .each_ref()
-                .map(|one| one.as_ref().map_or(&Node::Empty, |one| &one.children[position]));
+                .map(|one| one.as_ref().map_or(&TrieNode::Empty, |one| &one.children[position]));
             self.compare(old, new, outdated, fresh);
         }
     }
 
     /// Moves a fetched leaf out of memory. It is garbage until a saved state uses it.
-    pub(crate) fn stage(&self, leaf: &Node) -> Node {
+    pub(crate) fn stage(&self, leaf: &TrieNode) -> TrieNode {
         let Writer { head, staged_bytes } = &mut *lock(&self.0.writer);
         let (Some(row), Some(reference)) = (leaf.to_row(), leaf.reference()) else {
             return leaf.clone();
@@ -135,12 +148,12 @@ impl Store {
             Ok(())
         };
         self.with_database(write).ok();
-        Node::Stored(reference)
+        TrieNode::Stored(reference)
     }
 
-    /// A leaf that an interrupted transfer staged, or that an earlier state held.
-    pub(crate) fn spare_leaf(&self, digest: &Digest) -> Option<Node> {
+    /// Finds a leaf that an interrupted transfer staged, or that an earlier state held.
+    pub(crate) fn reusable_leaf(&self, digest: &Digest) -> Option<TrieNode> {
         lock(&self.0.writer).head.garbage.get(digest)?;
-        self.read(digest).ok().filter(Node::is_leaf)
+        self.read(digest).ok().filter(TrieNode::is_leaf)
     }
 }

@@ -10,7 +10,7 @@ fn fill(state: &mut State, keys: std::ops::Range<u8>, value: &'static str) {
 }
 
 #[test]
-fn a_head_that_could_count_no_further_is_damage() {
+fn a_head_with_an_overflowing_generation_is_damage() {
     let mut database = MemoryDatabase::default();
     database.commit(&encode(&Head { generation: u64::MAX, ..Head::default() })).unwrap();
     assert!(matches!(Store::open(database), Err(StoreError::Damaged(_))));
@@ -22,7 +22,7 @@ fn save(state: &mut State) {
 }
 
 #[test]
-fn a_snapshot_keeps_its_rows_and_then_gives_them_back() {
+fn rows_of_a_snapshot_are_kept_until_it_is_dropped() {
     let database = MemoryDatabase::default();
     let (mut state, _) = Store::open(database.clone()).unwrap();
     fill(&mut state, 0..200, "old");
@@ -54,10 +54,10 @@ fn deleted_keys_leave_no_rows() {
     assert_eq!((database.rows(), state.get(Table(0), &[0]).unwrap()), (1, "value".into()));
 }
 
-/// Keeps what a power failure would leave after each commit.
-struct Filmed(MemoryDatabase, Arc<Mutex<Vec<MemoryDatabase>>>);
+/// Records what a power failure would leave after each commit.
+struct RecordingDatabase(MemoryDatabase, Arc<Mutex<Vec<MemoryDatabase>>>);
 
-impl Database for Filmed {
+impl Database for RecordingDatabase {
     fn get(&mut self, digest: &Digest) -> Result<Option<Vec<u8>>, StoreError> {
         self.0.get(digest)
     }
@@ -85,9 +85,10 @@ impl Database for Filmed {
 
 #[test]
 fn a_long_save_that_is_cut_short_loses_nothing_and_leaves_nothing_behind() {
-    let frames = Arc::default();
+    let crash_images = Arc::default();
     let (mut state, _) =
-        Store::open(Filmed(MemoryDatabase::default(), Arc::clone(&frames))).unwrap();
+        Store::open(RecordingDatabase(MemoryDatabase::default(), Arc::clone(&crash_images)))
+            .unwrap();
     let mut contents = HashMap::from([(Digest::default(), BTreeMap::new())]);
     // New keys move old leaves, and the last round brings back rows that await deletion.
     for (keys, value) in [(0..3000u16, "a"), (2000..5000, "b"), (0..5000, "a")] {
@@ -99,13 +100,13 @@ fn a_long_save_that_is_cut_short_loses_nothing_and_leaves_nothing_behind() {
         save(&mut state);
         contents.insert(state.digest(), model);
     }
-    let frames = std::mem::take(&mut *lock(&frames));
-    assert!(frames.len() > 6, "no save was committed in pieces");
+    let crash_images = std::mem::take(&mut *lock(&crash_images));
+    assert!(crash_images.len() > 6, "no save was committed in pieces");
 
-    for database in frames {
+    for database in crash_images {
         let (mut state, _) = Store::open(database.clone()).unwrap();
         let model = &contents[&state.digest()];
-        // A save of nothing comes first, so that all which is listed as garbage goes.
+        // Save without changes first, so that all listed garbage is deleted.
         (0..2).for_each(|_| save(&mut state));
         for (key, value) in model {
             assert_eq!(state.get(Table(0), key).unwrap(), value);

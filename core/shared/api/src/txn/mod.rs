@@ -1,12 +1,12 @@
-//! The JSON of the routes below `/_troika/txn`. The comments here are their description.
+//! The JSON of the routes below `/_troika/txn`. The doc comments become their OpenAPI description.
 
 mod openapi;
 mod text;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use troika_operations::kv::{Keys, Revision, key_after};
-use troika_operations::txn::{self, Cause, Id, Mode};
+use troika_operations::kv::{KeySelector, Revision, key_after};
+use troika_operations::txn::{self, AbortReason, TxnId, TxnMode};
 
 pub use self::openapi::openapi;
 pub use self::text::Text;
@@ -16,21 +16,23 @@ pub const ROUTE: &str = "/_troika/txn";
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Begin {
-    pub mode: Mode,
-    /// It is aborted after so long without a request. From 1 to 300, and 30 by default.
+    pub mode: TxnMode,
+    /// The transaction is aborted after this long without a request. From 1 to 300, and 30 by
+    /// default.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub idle_seconds: Option<u32>,
-    /// The attempt before, which was told to retry. This one takes over its age, and so in the end wins every wait for a lock.
+    /// The aborted attempt that this one retries. The new transaction inherits its age, so it
+    /// eventually wins every lock conflict.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub retry_of: Option<Id>,
-    /// To take at once.
+    pub retry_of: Option<TxnId>,
+    /// Steps to run immediately.
     pub steps: Vec<Step>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-pub struct Steps {
-    /// Up to 1,000. They are taken in order, and all or none.
+pub struct StepsBody {
+    /// Up to 1,000 steps. They run in order, and either all or none take effect.
     pub steps: Vec<Step>,
 }
 
@@ -47,25 +49,25 @@ pub enum Step {
 #[serde(deny_unknown_fields)]
 pub struct Get {
     pub key: Text,
-    /// A pessimistic transaction locks it as for a write.
+    /// In a pessimistic transaction, take a write lock on the key.
     #[serde(default)]
     pub for_update: bool,
 }
 
-/// The keys that meet all of the bounds given, in the order of their bytes.
+/// The keys within all of the given bounds, in byte order.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Range {
     pub prefix: Option<Text>,
-    /// This key and those above.
+    /// Inclusive lower bound.
     pub from: Option<Text>,
-    /// Those above this key.
+    /// Exclusive lower bound.
     pub after: Option<Text>,
-    /// Those below this key.
+    /// Exclusive upper bound.
     pub before: Option<Text>,
     /// At least 1. A page also ends once it has 256 KiB.
     pub limit: Option<u32>,
-    /// A pessimistic transaction locks them as for a write.
+    /// In a pessimistic transaction, take a write lock on the range.
     pub for_update: bool,
 }
 
@@ -85,7 +87,7 @@ pub struct Delete {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(untagged)]
 pub enum StepResult {
-    Page(Page),
+    Page(RangePage),
     Value(Value),
     Written(Written),
 }
@@ -99,9 +101,9 @@ pub struct Value {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Page {
+pub struct RangePage {
     pub entries: Vec<Entry>,
-    /// Unless it is null there may be more: ask for the same range with this `after`.
+    /// If not null, there may be more: request the same range with this `after`.
     pub after: Option<Text>,
 }
 
@@ -115,19 +117,20 @@ pub struct Entry {
 pub struct Written {}
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Transaction {
-    pub id: Id,
-    pub state: State,
-    /// Once committed: etcd's revision of its writes, or without any, one at which all that it read was true.
+pub struct TransactionStatus {
+    pub id: TxnId,
+    pub state: TransactionState,
+    /// Once committed: the etcd revision of its writes or, without writes, a revision at which all
+    /// of its reads were current.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub revision: Option<Revision>,
-    /// Once aborted.
+    /// Set once aborted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub reason: Option<Cause>,
-    /// Once aborted, and with every 409: whether to begin it again.
+    pub reason: Option<AbortReason>,
+    /// Whether to retry the transaction. Set once aborted, and with every 409.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub retry: Option<bool>,
-    /// With every 409.
+    /// Set with every 409.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
     /// One for each step of the request.
@@ -137,7 +140,7 @@ pub struct Transaction {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
-pub enum State {
+pub enum TransactionState {
     Open,
     Prepared,
     Committed,
@@ -145,35 +148,37 @@ pub enum State {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Failure {
+pub struct TxnErrorBody {
     pub error: String,
 }
 
 impl Range {
-    pub fn keys(&self) -> Keys {
+    pub fn keys(&self) -> KeySelector {
         let bytes = |bound: &Option<Text>| bound.as_ref().map(|text| text.0.clone());
-        let within = Keys::with_prefix(bytes(&self.prefix).unwrap_or_default());
+        let within = KeySelector::with_prefix(bytes(&self.prefix).unwrap_or_default());
         let starts =
             [bytes(&self.from), bytes(&self.after).as_deref().map(key_after)].into_iter().flatten();
         let end = within.end().into_iter().chain(bytes(&self.before)).min();
-        Keys::span(starts.fold(within.start().clone(), Ord::max), end)
+        KeySelector::span(starts.fold(within.start().clone(), Ord::max), end)
     }
 }
 
-impl Transaction {
-    pub fn new(id: Id, state: txn::State, results: Vec<StepResult>) -> Self {
+impl TransactionStatus {
+    pub fn new(id: TxnId, state: txn::TxnState, results: Vec<StepResult>) -> Self {
         let (state, revision, reason) = match state {
-            txn::State::Open => (State::Open, None, None),
-            txn::State::Prepared => (State::Prepared, None, None),
-            txn::State::Committed(revision) => (State::Committed, Some(revision), None),
-            txn::State::Aborted(cause) => (State::Aborted, None, Some(cause)),
+            txn::TxnState::Open => (TransactionState::Open, None, None),
+            txn::TxnState::Prepared => (TransactionState::Prepared, None, None),
+            txn::TxnState::Committed(revision) => {
+                (TransactionState::Committed, Some(revision), None)
+            }
+            txn::TxnState::Aborted(cause) => (TransactionState::Aborted, None, Some(cause)),
         };
         Self {
             id,
             state,
             revision,
             reason,
-            retry: reason.map(Cause::is_worth_a_retry),
+            retry: reason.map(AbortReason::is_retryable),
             error: None,
             results,
         }

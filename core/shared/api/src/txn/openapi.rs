@@ -1,16 +1,17 @@
-//! The routes' description, with schemas drawn from the types that they are served with.
+//! The OpenAPI description of the transaction routes, with schemas generated from their types.
 
 use schemars::Schema;
 use schemars::generate::SchemaSettings;
 use serde_json::{Value as Json, json};
-use troika_operations::txn::{Id, Listing};
+use troika_operations::txn::{TxnId, TxnListing};
 
 use super::{
-    Begin, Delete, Failure, Get, Page, Put, ROUTE, Range, Steps, Transaction, Value, Written,
+    Begin, Delete, Get, Put, ROUTE, Range, RangePage, StepsBody, TransactionStatus, TxnErrorBody,
+    Value, Written,
 };
 
 const ABOUT: &str = "Strictly serializable transactions over the keys that etcd's API has. \
-A request waits while an older transaction has a lock in its way.";
+A request waits while an older transaction holds a conflicting lock.";
 const UNKNOWN_OUTCOME: &str = "No quorum answered, and the request may yet take effect. \
 Send it again with the same Idempotency-Key, to any node. A commit or an abort needs no key.";
 
@@ -19,8 +20,8 @@ pub fn openapi() -> Json {
         .with(|one| one.definitions_path = "/components/schemas".into());
     let mut schemas = settings.into_generator();
     let (transaction, failure) =
-        (schemas.subschema_for::<Transaction>(), schemas.subschema_for::<Failure>());
-    let id = json!({ "name": "id", "in": "path", "required": true, "schema": schemas.subschema_for::<Id>() });
+        (schemas.subschema_for::<TransactionStatus>(), schemas.subschema_for::<TxnErrorBody>());
+    let id = json!({ "name": "id", "in": "path", "required": true, "schema": schemas.subschema_for::<TxnId>() });
     let key = json!({ "name": "Idempotency-Key", "in": "header", "schema": { "type": "string", "minLength": 1, "maxLength": 255 } });
     let post = |name: &str,
                 summary: &str,
@@ -32,12 +33,12 @@ pub fn openapi() -> Json {
             "parameters": [key],
             "responses": {
                 status: body(answer, "Done"),
-                "404": body(&failure, "It is another token's, or ended over an hour ago"),
-                "409": body(&transaction, "Its state does not allow that. `retry` says whether to begin it again"),
+                "404": body(&failure, "The transaction belongs to another token, or ended over an hour ago"),
+                "409": body(&transaction, "The transaction's state does not allow this. `retry` says whether to begin it again"),
                 "413": body(&failure, "Over a limit. The request had no effect"),
-                "429": body(&failure, "Other transactions take all the room. The request had no effect"),
+                "429": body(&failure, "A limit shared with other transactions is reached. The request had no effect"),
                 "503": body(&failure, UNKNOWN_OUTCOME),
-                "default": body(&failure, "Why not"),
+                "default": body(&failure, "An error"),
             },
         });
         if let Some((request, is_required)) = request {
@@ -46,15 +47,16 @@ pub fn openapi() -> Json {
         }
         operation
     };
-    let get = |name: &str, summary: &str, answer: &Schema| json!({ "operationId": name, "summary": summary, "responses": { "200": body(answer, "As it is now"), "default": body(&failure, "Why not") } });
+    let get = |name: &str, summary: &str, answer: &Schema| json!({ "operationId": name, "summary": summary, "responses": { "200": body(answer, "The current state"), "default": body(&failure, "An error") } });
 
-    let (steps, written) = (schemas.subschema_for::<Steps>(), schemas.subschema_for::<Written>());
+    let (steps, written) =
+        (schemas.subschema_for::<StepsBody>(), schemas.subschema_for::<Written>());
     let mut paths = json!({
         ROUTE: {
             "post": post("begin", "Begins a transaction", Some((schemas.subschema_for::<Begin>(), false)), ("201", &transaction)),
-            "get": get("list", "The open transactions, for the owner's token", &schemas.subschema_for::<Listing>()),
+            "get": get("list", "The open transactions, for the owner's token", &schemas.subschema_for::<TxnListing>()),
         },
-        format!("{ROUTE}/{{id}}"): { "parameters": [id], "get": get("inspect", "Its state, also for at least an hour after its end", &transaction) },
+        format!("{ROUTE}/{{id}}"): { "parameters": [id], "get": get("inspect", "The transaction's state, available for at least an hour after it ends", &transaction) },
     });
     for (name, summary, request, answer) in [
         (
@@ -67,7 +69,7 @@ pub fn openapi() -> Json {
             "range",
             "Reads a page of a range",
             Some((schemas.subschema_for::<Range>(), false)),
-            schemas.subschema_for::<Page>(),
+            schemas.subschema_for::<RangePage>(),
         ),
         ("put", "Writes a key", Some((schemas.subschema_for::<Put>(), true)), written.clone()),
         (
@@ -78,23 +80,23 @@ pub fn openapi() -> Json {
         ),
         (
             "steps",
-            "Takes several steps at once. With none, it only keeps the transaction from idling",
+            "Runs several steps at once. With none, it only resets the idle timeout",
             Some((steps.clone(), false)),
             transaction.clone(),
         ),
         (
             "prepare",
-            "Takes last steps, and makes sure that no conflict can stop the commit",
+            "Runs the final steps, and makes sure that no conflict can stop the commit",
             Some((steps.clone(), false)),
             transaction.clone(),
         ),
         (
             "commit",
-            "Takes last steps and commits. Once it has committed, this only says so",
+            "Runs the final steps and commits. If already committed, it only reports that",
             Some((steps, false)),
             transaction.clone(),
         ),
-        ("abort", "Aborts it, unless it has committed", None, transaction.clone()),
+        ("abort", "Aborts the transaction, unless it has committed", None, transaction.clone()),
     ] {
         paths[format!("{ROUTE}/{{id}}/{name}")] =
             json!({ "parameters": [id], "post": post(name, summary, request, ("200", &answer)) });

@@ -1,4 +1,4 @@
-//! What one connection holds, and for whom.
+//! Tracks the memory that one connection uses, and the clients that it is charged to.
 
 use std::cell::{Cell, RefCell};
 use std::net::IpAddr;
@@ -10,16 +10,16 @@ use slab::Slab;
 use tokio::time::Instant;
 use troika_allocator::Meter;
 
-use super::client::Client;
-use super::read_scheduler::Reader;
+use super::client::ClientUsage;
+use super::read_scheduler::ConnectionReads;
 use super::{ClientId, MemoryBudget};
 
 /// A socket takes memory in the kernel, or in an enclave's library OS, which no meter sees.
 const BYTES_MIN: usize = 24 * 1024;
 
-/// For a handshake and a first request.
+/// Enough for a handshake and a first request.
 const NEW_BYTES_MAX: usize = 128 * 1024;
-const NEW_FOR: Duration = Duration::from_secs(5);
+const NEW_CONNECTION_PERIOD: Duration = Duration::from_secs(5);
 
 pub struct Account {
     pub budget: Rc<MemoryBudget>,
@@ -27,16 +27,16 @@ pub struct Account {
     pub waits: Cell<usize>,
     pub(super) meter: Meter,
     pub(super) tasks: RefCell<Slab<Waker>>,
-    /// What the budget has been told.
+    /// The usage last reported to the budget.
     pub(super) bytes: Cell<usize>,
-    /// In the budget's list.
+    /// This account's key in the budget's list.
     key: usize,
-    /// Its address or the owner, and perhaps a token. None once it is closed.
-    clients: RefCell<Vec<Rc<Client>>>,
+    /// The connection's address or the owner, and possibly a token. Empty once it is closed.
+    clients: RefCell<Vec<Rc<ClientUsage>>>,
     reserved_bytes: Cell<usize>,
     active_at: Cell<Instant>,
     opened_at: Instant,
-    reader: Reader,
+    reads: ConnectionReads,
 }
 
 impl Account {
@@ -48,15 +48,15 @@ impl Account {
             tasks: RefCell::default(),
             bytes: Cell::new(0),
             key: budget.accounts.borrow_mut().insert(account.clone()),
-            clients: RefCell::new(vec![budget.join(ClientId::at(address))]),
+            clients: RefCell::new(vec![budget.add_client(ClientId::from_address(address))]),
             reserved_bytes: Cell::new(0),
             active_at: Cell::new(budget.now()),
             opened_at: budget.now(),
-            reader: Reader::default(),
+            reads: ConnectionReads::default(),
         })
     }
 
-    /// Its tasks end when they are next polled, and only then is its memory free.
+    /// The connection's tasks end when they are next polled, and only then is its memory freed.
     pub fn close(&self) {
         if !self.is_closed() {
             self.budget.accounts.borrow_mut().remove(self.key);
@@ -67,23 +67,23 @@ impl Account {
         }
     }
 
-    pub fn note_activity(&self) {
+    pub fn record_activity(&self) {
         self.active_at.set(self.budget.now());
     }
 
     pub fn poll_turn_to_read(&self, context: &Context) -> Poll<()> {
         let clients = self.clients.borrow();
         let Some(client) = clients.first() else { return Poll::Ready(()) };
-        self.budget.reads.poll_turn(client, &self.reader, context.waker())
+        self.budget.reads.poll_turn(client, &self.reads, context.waker())
     }
 
-    /// In bytes read, or as many as would take as long.
+    /// Records work, measured as the number of bytes that would take as long to read.
     pub fn add_work(&self, bytes: usize) {
         self.clients
             .borrow()
             .first()
             .into_iter()
-            .for_each(|client| client.reads.add_work(&self.reader, bytes));
+            .for_each(|client| client.reads.add_work(&self.reads, bytes));
     }
 
     pub(super) fn is_closed(&self) -> bool {
@@ -99,26 +99,27 @@ impl Account {
         self.clients.borrow().last().map(|client| client.number)
     }
 
-    /// What its address or its token holds, whichever is more.
+    /// The memory used by the connection's address or by its token, whichever is more.
     pub(super) fn client_bytes(&self) -> usize {
         self.clients.borrow().iter().map(|client| client.bytes.get()).max().unwrap_or(0)
     }
 
-    /// How long it has been idle, or has waited for its client.
+    /// How long the connection has been idle or waiting for its client.
     pub(super) fn stalled_for(&self) -> Duration {
         match self.waits.get() {
-            0 if self.is_new() && self.reader.is_waiting() => Duration::ZERO,
+            0 if self.is_new() && self.reads.is_waiting() => Duration::ZERO,
             0 => self.budget.now() - self.active_at.get(),
             _ => Duration::ZERO,
         }
     }
 
-    /// It may be the owner's, or a token's, and have had no chance to say so.
+    /// A new connection may belong to the owner or a token that has not authenticated yet.
     pub(super) fn is_new(&self) -> bool {
-        self.budget.now() - self.opened_at < NEW_FOR && self.bytes.get() <= NEW_BYTES_MAX
+        self.budget.now() - self.opened_at < NEW_CONNECTION_PERIOD
+            && self.bytes.get() <= NEW_BYTES_MAX
     }
 
-    /// The first token stays, so that a client cannot pass its memory from one token to the next.
+    /// The first token is kept, so a client cannot move its usage from one token to another.
     pub(super) fn identify(&self, id: ClientId) {
         match (self.client_id(), id) {
             (Some(ClientId::Address(_)), ClientId::Token(_)) => {}
@@ -127,7 +128,7 @@ impl Account {
             }
             _ => return,
         }
-        let client = self.budget.join(id);
+        let client = self.budget.add_client(id);
         client.bytes.update(|bytes| bytes + self.bytes.get());
         self.clients.borrow_mut().push(client);
     }
@@ -137,7 +138,7 @@ impl Account {
         self.update();
     }
 
-    /// Tells the budget what the meter shows.
+    /// Reports the meter's reading to the budget.
     pub(super) fn update(&self) {
         let new = (self.meter.bytes() + self.reserved_bytes.get()).max(BYTES_MIN);
         if new != self.bytes.get() && !self.is_closed() {
@@ -150,7 +151,7 @@ impl Account {
     fn leave_clients(&self) {
         for client in self.clients.take() {
             client.bytes.update(|bytes| bytes - self.bytes.get());
-            self.budget.leave(client);
+            self.budget.remove_client(client);
         }
     }
 }

@@ -1,32 +1,32 @@
-//! Those among whom a server is shared.
+//! Identifies the clients that share a server, and tracks their usage.
 
 use std::cell::Cell;
 use std::net::IpAddr;
 
 use troika_runtime::subscriber_of;
 
-use super::read_scheduler::Reads;
+use super::read_scheduler::ClientReads;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum ClientId {
     Address(IpAddr),
-    /// By its keyed hash. Its connections count for their addresses as well.
+    /// A token's keyed hash. Its connections are also charged to their addresses.
     Token([u8; 32]),
-    /// Its connections do not count for their addresses, which strangers may share.
+    /// The owner's connections are not charged to their addresses, which others may share.
     Owner,
 }
 
-pub struct Client {
+pub struct ClientUsage {
     pub id: ClientId,
-    /// They are given out in turn, and wrap around.
+    /// Assigned in sequence, with wraparound.
     pub number: u16,
-    /// What its open connections hold.
+    /// The memory used by the client's open connections.
     pub bytes: Cell<usize>,
-    pub reads: Reads,
+    pub reads: ClientReads,
 }
 
 impl ClientId {
-    pub(crate) fn at(address: IpAddr) -> Self {
+    pub(crate) fn from_address(address: IpAddr) -> Self {
         Self::Address(subscriber_of(address))
     }
 }

@@ -12,26 +12,26 @@ use tokio::time::timeout;
 
 use super::{ClientId, task, unmetered, wait_for_server};
 
-/// A virtual start time, and a number that tells equal ones apart.
-type Place = (u64, u64);
+/// A virtual start time, and an arrival number that breaks ties.
+type QueuePosition = (u64, u64);
 
 pub struct FairSemaphore {
     capacity: usize,
     state: Rc<RefCell<State>>,
 }
 
-/// Dropping it gives its permits back.
-pub struct Turn {
+/// Releases its permits when dropped.
+pub struct FairPermit {
     state: Rc<RefCell<State>>,
     permits: usize,
-    /// If it had to wait.
-    place: Option<Place>,
+    /// Set if the request had to wait.
+    position: Option<QueuePosition>,
 }
 
 #[derive(Default)]
 struct State {
     free: usize,
-    waiting: BTreeMap<Place, (usize, Waker)>,
+    waiting: BTreeMap<QueuePosition, (usize, Waker)>,
     /// The start time of the last waiter that was served.
     virtual_time: u64,
     /// When each client's next waiter starts. The node's own tasks are one more client.
@@ -47,50 +47,51 @@ impl FairSemaphore {
         }
     }
 
-    pub async fn acquire(&self, permits: usize) -> Turn {
-        let turn = self.enqueue(permits);
-        turn.granted().await;
-        turn
+    pub async fn acquire(&self, permits: usize) -> FairPermit {
+        let permit = self.enqueue(permits);
+        permit.granted().await;
+        permit
     }
 
-    /// A request that gets nothing is counted as refused.
-    pub async fn acquire_within(&self, permits: usize, patience: Duration) -> Option<Turn> {
-        let turn = self.enqueue(permits);
+    /// A request that times out is counted as refused.
+    pub async fn acquire_within(&self, permits: usize, wait_max: Duration) -> Option<FairPermit> {
+        let permit = self.enqueue(permits);
         // Boxed, because a timer is large and seldom needed.
-        if turn.place.is_some() && Box::pin(timeout(patience, turn.granted())).await.is_err() {
+        if permit.position.is_some() && Box::pin(timeout(wait_max, permit.granted())).await.is_err()
+        {
             task::current()?.budget.counts.borrow_mut().refused.queue += 1;
             return None;
         }
-        Some(turn)
+        Some(permit)
     }
 
-    fn enqueue(&self, permits: usize) -> Turn {
+    fn enqueue(&self, permits: usize) -> FairPermit {
         let (permits, mut state) = (permits.min(self.capacity), self.state.borrow_mut());
-        let place = if state.waiting.is_empty() && permits <= state.free {
+        let position = if state.waiting.is_empty() && permits <= state.free {
             state.free -= permits;
             None
         } else {
             Some(unmetered(|| state.add_waiter(permits)))
         };
-        Turn { state: self.state.clone(), permits, place }
+        FairPermit { state: self.state.clone(), permits, position }
     }
 }
 
 impl State {
-    fn add_waiter(&mut self, permits: usize) -> Place {
+    fn add_waiter(&mut self, permits: usize) -> QueuePosition {
         if self.finish_times.len() > 2 * self.waiting.len() + 1024 {
             self.finish_times.clear();
         }
         let client = task::current().and_then(|account| account.client_id());
         let finish = self.finish_times.entry(client).or_default();
-        let place = (self.virtual_time.max(*finish), self.arrivals);
-        (*finish, self.arrivals) = (place.0 + permits as u64, self.arrivals + 1);
-        self.waiting.insert(place, (permits, Waker::noop().clone()));
-        self.serve();
-        place
+        let position = (self.virtual_time.max(*finish), self.arrivals);
+        (*finish, self.arrivals) = (position.0 + permits as u64, self.arrivals + 1);
+        self.waiting.insert(position, (permits, Waker::noop().clone()));
+        self.grant_waiters();
+        position
     }
 
-    fn serve(&mut self) {
+    fn grant_waiters(&mut self) {
         while let Some(first) = self.waiting.first_entry().filter(|it| it.get().0 <= self.free) {
             let ((start, _), (permits, waiter)) = first.remove_entry();
             (self.free, self.virtual_time) = (self.free - permits, start);
@@ -102,12 +103,13 @@ impl State {
     }
 }
 
-impl Turn {
+impl FairPermit {
     async fn granted(&self) {
-        let _waiting = self.place.map(|_| wait_for_server());
+        let _waiting = self.position.map(|_| wait_for_server());
         poll_fn(|context| {
             let mut state = self.state.borrow_mut();
-            let Some((_, waiter)) = self.place.and_then(|place| state.waiting.get_mut(&place))
+            let Some((_, waiter)) =
+                self.position.and_then(|position| state.waiting.get_mut(&position))
             else {
                 return Poll::Ready(());
             };
@@ -118,12 +120,12 @@ impl Turn {
     }
 }
 
-impl Drop for Turn {
+impl Drop for FairPermit {
     fn drop(&mut self) {
         let mut state = self.state.borrow_mut();
-        if self.place.and_then(|place| state.waiting.remove(&place)).is_none() {
+        if self.position.and_then(|position| state.waiting.remove(&position)).is_none() {
             state.free += self.permits;
         }
-        state.serve();
+        state.grant_waiters();
     }
 }

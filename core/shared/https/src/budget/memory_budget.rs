@@ -1,4 +1,4 @@
-//! Who may have more memory, and whose connections are closed when there is none.
+//! Decides which clients may use more memory, and which connections to close when it runs out.
 
 use std::cell::{Cell, RefCell};
 use std::cmp::Reverse;
@@ -12,42 +12,43 @@ use troika_allocator::emergency;
 use troika_control::ClientLoad;
 use troika_runtime::throttle;
 
-use super::client::Client;
+use super::client::ClientUsage;
 use super::read_scheduler::ReadScheduler;
-use super::{Account, ClientId, Exhausted, unmetered};
+use super::{Account, ClientId, OutOfMemoryError, unmetered};
 
-/// A client may hold so many times what is still free: Choudhury and Hahne's dynamic threshold.
-/// One alone gets most of the memory, and each leaves some for the next.
+/// A client may use this multiple of the free memory (Choudhury and Hahne's dynamic threshold). A
+/// single client gets most of the memory, and each leaves some for the next.
 const TIMES_FREE_MAX: usize = 4;
-/// The last parts are for what grows without asking, and a client with one part is a small one.
+/// The budget is divided into parts. The last ones are kept for unreserved growth, and a client
+/// that uses at most one part counts as small.
 const PARTS: usize = 16;
 const ADMITTED_PARTS: usize = 14;
 const RECOVERY_STEPS: usize = 256;
 const STALLED_AFTER: Duration = Duration::from_secs(2);
-/// From then on it is closed even for a larger client.
+/// After this long, a stalled connection is closed even to serve a larger client.
 const ABANDONED_AFTER: Duration = Duration::from_secs(10);
-/// Connections are closed in the order of these, times what their clients hold.
+/// Connections are closed in descending order of weight times their client's usage.
 const STALLED_WEIGHT: usize = 512;
 const MOVING_WEIGHT: usize = 2;
 const NEW_WEIGHT: usize = 1;
 
 pub struct MemoryBudget {
-    /// For the metrics. [`Self::load`] fills in what is no count.
+    /// Counters for the metrics. [`Self::load`] fills in the gauges.
     pub counts: RefCell<ClientLoad>,
     pub(super) accounts: RefCell<Slab<Weak<Account>>>,
-    /// By open connections.
+    /// Used by open connections.
     pub(super) used_bytes: Cell<usize>,
-    /// By closed ones, whose tasks have yet to end.
+    /// Used by closed connections whose tasks have not ended yet.
     pub(super) closing_bytes: Cell<usize>,
     pub(super) reads: ReadScheduler,
     pub(super) now: Cell<Instant>,
-    /// Below the configured one while the heap is short of memory.
+    /// Lower than the configured limit while the heap is short of memory.
     bytes_max: Cell<usize>,
     configured_bytes: Cell<usize>,
-    clients: RefCell<HashMap<ClientId, Rc<Client>>>,
+    clients: RefCell<HashMap<ClientId, Rc<ClientUsage>>>,
     last_client_number: Cell<u16>,
-    /// When no room could be made for a client that wanted so much. That spares a flood of
-    /// refused requests the search.
+    /// The time and size of the last failed request. It lets a flood of refused requests skip the
+    /// search for connections to close.
     last_failure: Cell<Option<(Instant, usize)>>,
 }
 
@@ -93,14 +94,14 @@ impl MemoryBudget {
         }
     }
 
-    /// Reading the clock is costly in an enclave.
+    /// A cached time, because reading the clock is costly in an enclave.
     pub(crate) fn now(&self) -> Instant {
         self.now.get()
     }
 
-    /// For as long as a server or a connection has the budget.
+    /// Runs for as long as a server or a connection refers to the budget.
     pub(crate) async fn run(self: Rc<Self>) {
-        let keep_time = async {
+        let tick = async {
             while Rc::strong_count(&self) > 1 {
                 self.now.set(Instant::now());
                 self.enforce();
@@ -111,32 +112,32 @@ impl MemoryBudget {
         tokio::select! {
             biased;
             never = self.reads.run() => match never {},
-            () = keep_time => {}
+            () = tick => {}
         }
     }
 
-    pub(super) fn join(&self, id: ClientId) -> Rc<Client> {
+    pub(super) fn add_client(&self, id: ClientId) -> Rc<ClientUsage> {
         let new = || {
             self.last_client_number.update(|last| last.checked_add(1).unwrap_or(1));
             let number = self.last_client_number.get();
-            Rc::new(Client { id, number, bytes: Cell::new(0), reads: Default::default() })
+            Rc::new(ClientUsage { id, number, bytes: Cell::new(0), reads: Default::default() })
         };
         unmetered(|| self.clients.borrow_mut().entry(id).or_insert_with(new).clone())
     }
 
-    pub(super) fn leave(&self, client: Rc<Client>) {
+    pub(super) fn remove_client(&self, client: Rc<ClientUsage>) {
         if Rc::strong_count(&client) == 2 {
             self.clients.borrow_mut().remove(&client.id);
         }
     }
 
-    pub(super) fn refuse(&self) -> Exhausted {
+    pub(super) fn refuse(&self) -> OutOfMemoryError {
         self.counts.borrow_mut().refused.memory += 1;
-        Exhausted { budget_bytes: self.bytes_max.get() }
+        OutOfMemoryError { budget_bytes: self.bytes_max.get() }
     }
 
-    /// Returns whether the account may have `bytes` more.
-    pub(super) fn make_room(&self, account: &Rc<Account>, bytes: usize) -> bool {
+    /// Returns whether the account may use `bytes` more, closing other connections if needed.
+    pub(super) fn ensure_available(&self, account: &Rc<Account>, bytes: usize) -> bool {
         account.update();
         if bytes > self.client_bytes_max() {
             return false;
@@ -158,14 +159,14 @@ impl MemoryBudget {
         };
         // A little more than is needed, so that the next request does not search again.
         self.shed(may_close, || self.admits(account, bytes + self.part() / PARTS));
-        let has_room = self.admits(account, bytes);
-        self.last_failure.set((!has_room).then_some((self.now(), wanted)));
-        has_room
+        let is_available = self.admits(account, bytes);
+        self.last_failure.set((!is_available).then_some((self.now(), wanted)));
+        is_available
     }
 
     /// Closes connections if the budget is exceeded.
     pub(super) fn enforce(&self) {
-        if emergency::take_alarm() {
+        if emergency::take_was_used() {
             self.shrink();
         }
         if self.used_bytes.get() > self.bytes_max.get() {
@@ -179,7 +180,7 @@ impl MemoryBudget {
         closing > 0 && self.used_bytes.get() + closing > self.bytes_max.get() + self.part()
     }
 
-    /// The heap has run out, although the budget has not.
+    /// Lowers the limit, for when the heap runs out before the budget does.
     pub(super) fn shrink(&self) {
         let lower = self.bytes_max.get().min(self.used_bytes.get()) / 4 * 3;
         self.bytes_max.set(lower.max(self.configured_bytes.get() / 4));
@@ -189,7 +190,7 @@ impl MemoryBudget {
         ));
     }
 
-    /// Within a minute, once the emergency reserve is whole again.
+    /// Raises the limit again over about a minute, once the emergency reserve is full.
     pub(super) fn recover(&self) {
         let configured = self.configured_bytes.get();
         if self.bytes_max.get() < configured && emergency::refill() {
@@ -241,7 +242,7 @@ impl MemoryBudget {
             Reverse((weight * account.client_bytes(), account.bytes.get()))
         });
         let mut closed = 0;
-        // Each that is closed makes its client smaller, so it is asked again.
+        // Closing a connection lowers its client's usage, so `may_close` is checked again.
         for account in candidates.into_iter().take_while(|_| !is_enough()).filter(&may_close) {
             let shed = &mut self.counts.borrow_mut().shed;
             *if is_stalled(&account) { &mut shed.stalled } else { &mut shed.largest } += 1;

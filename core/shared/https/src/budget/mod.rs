@@ -1,9 +1,9 @@
-//! The memory that a server's clients hold, and how they share it.
+//! The memory budget that a server's clients share.
 //!
 //! All of a connection's tasks run under its account, to which the allocator charges whatever they
-//! allocate, inside TLS and HTTP/2 too. Code that is about to hold much asks first, through the
-//! functions here. They apply to the running task's connection, and always succeed in a task that
-//! has none. What grows without asking is noticed after each poll, and connections are closed.
+//! allocate, including in TLS and HTTP/2. Code that needs much memory reserves it first through the
+//! functions here. They apply to the running task's connection, and always succeed in a task
+//! without one. Unreserved growth is detected after each poll, and connections are then closed.
 
 mod account;
 mod client;
@@ -22,48 +22,50 @@ pub use troika_allocator::unmetered;
 
 pub(crate) use self::account::Account;
 pub use self::client::ClientId;
-pub use self::fair_semaphore::{FairSemaphore, Turn};
+pub use self::fair_semaphore::{FairPermit, FairSemaphore};
 pub use self::memory_budget::MemoryBudget;
 pub(crate) use self::task::Task;
 
 /// The client's share of the budget is used up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Exhausted {
+pub struct OutOfMemoryError {
     budget_bytes: usize,
 }
 
-/// Bytes that are set aside for later. Dropping it gives them back.
+/// Reserved bytes, which are released on drop.
 #[derive(Default)]
 pub struct Permit(Option<(Rc<Account>, usize)>);
 
-/// While it lives, the connection does not count as stalled.
-pub struct Waiting(Option<Rc<Account>>);
+/// While this guard exists, the connection does not count as stalled.
+pub struct ServerWaitGuard(Option<Rc<Account>>);
 
-/// Whether the client may hold `bytes` more. It may close other connections to that end.
-pub fn has_room(bytes: usize) -> bool {
-    task::current().is_none_or(|account| account.budget.make_room(&account, bytes))
+/// Whether the client may use `bytes` more. Other connections may be closed to free memory.
+pub fn can_allocate(bytes: usize) -> bool {
+    task::current().is_none_or(|account| account.budget.ensure_available(&account, bytes))
 }
 
-/// Like [`has_room`], for a request that is refused otherwise.
-pub fn check(bytes: usize) -> Result<(), Exhausted> {
+/// Like [`can_allocate`], but a failure is counted as a refused request.
+pub fn check(bytes: usize) -> Result<(), OutOfMemoryError> {
     match task::current() {
-        Some(account) if !account.budget.make_room(&account, bytes) => Err(account.budget.refuse()),
+        Some(account) if !account.budget.ensure_available(&account, bytes) => {
+            Err(account.budget.refuse())
+        }
         _ => Ok(()),
     }
 }
 
-pub fn reserve(bytes: usize) -> Result<Permit, Exhausted> {
+pub fn reserve(bytes: usize) -> Result<Permit, OutOfMemoryError> {
     check(bytes)?;
     let account = task::current().inspect(|account| account.reserve(bytes.cast_signed()));
     Ok(Permit(account.map(|account| (account, bytes))))
 }
 
-/// Makes room in `list` for `more` items, if the client may have that.
-pub fn grow<T>(list: &mut Vec<T>, more: usize) -> Result<(), Exhausted> {
+/// Reserves capacity in `list` for `more` items, if the client's budget allows it.
+pub fn grow<T>(list: &mut Vec<T>, more: usize) -> Result<(), OutOfMemoryError> {
     if list.capacity() - list.len() < more {
         let capacity = (list.len() + more).max(list.capacity() / 2 * 3);
         check(capacity * size_of::<T>())?;
-        // A long list needs its memory in one piece, which the heap may not have.
+        // A long list needs contiguous memory, which the heap may not have.
         if list.try_reserve_exact(capacity - list.len()).is_err() {
             return check(usize::MAX);
         }
@@ -71,21 +73,21 @@ pub fn grow<T>(list: &mut Vec<T>, more: usize) -> Result<(), Exhausted> {
     Ok(())
 }
 
-/// Says whose the connection is, once that has been verified.
+/// Assigns the connection to an authenticated client.
 pub fn identify(client: ClientId) {
     task::current().into_iter().for_each(|account| account.identify(client));
 }
 
-/// Tells the connection's client from most others. It is 0 for the server's own tasks.
+/// A number that distinguishes this client from most others. It is 0 for the server's own tasks.
 pub fn client_number() -> u16 {
     task::current().and_then(|account| account.client_number()).unwrap_or(0)
 }
 
-pub fn wait_for_server() -> Waiting {
-    Waiting::of(task::current())
+pub fn wait_for_server() -> ServerWaitGuard {
+    ServerWaitGuard::new(task::current())
 }
 
-/// Spawns a task of the same connection. It gives nothing if that is closed first.
+/// Spawns a task under the same connection. It yields `None` if the connection closes first.
 pub fn spawn<F: Future + 'static>(future: F) -> JoinHandle<Option<F::Output>> {
     match task::current() {
         Some(account) => spawn_local(Task::new(account, future)),
@@ -99,22 +101,22 @@ impl Drop for Permit {
     }
 }
 
-impl Waiting {
-    pub(crate) fn of(account: Option<Rc<Account>>) -> Self {
+impl ServerWaitGuard {
+    pub(crate) fn new(account: Option<Rc<Account>>) -> Self {
         Self(account.inspect(|account| account.waits.update(|count| count + 1)))
     }
 }
 
-impl Drop for Waiting {
+impl Drop for ServerWaitGuard {
     fn drop(&mut self) {
         if let Some(account) = &self.0 {
             account.waits.update(|count| count - 1);
-            account.note_activity();
+            account.record_activity();
         }
     }
 }
 
-impl fmt::Display for Exhausted {
+impl fmt::Display for OutOfMemoryError {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         let mib = self.budget_bytes >> 20;
         write!(formatter, "{mib} MiB of memory for its clients, and no more for this one")

@@ -1,8 +1,8 @@
-//! Shares the thread among clients, however many connections each has.
+//! Shares the thread fairly among clients, however many connections each has.
 //!
-//! A client that has caused its quantum of work reads nothing until all other tasks have run once.
-//! Its new connections and its older ones go first in alternate rounds, so that a new one soon gets
-//! to say whose it is, and a flood of new ones stops no other.
+//! A client that has used its quantum of work reads nothing until all other tasks have run once.
+//! Its new and its older connections go first in alternate rounds, so that a new connection can
+//! authenticate soon and a flood of new connections does not block the others.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -14,52 +14,52 @@ use std::task::{Poll, Waker};
 use tokio::sync::Notify;
 use tokio::task::yield_now;
 
-use super::client::Client;
+use super::client::ClientUsage;
 use super::unmetered;
 
-/// A few milliseconds.
+/// A few milliseconds of work.
 const QUANTUM_BYTES: usize = 256 * 1024;
-/// Waking more would mostly have them wait again.
+/// If more connections were woken, most would only wait again.
 const WAKES_PER_ROUND_MAX: usize = 256;
 
 /// Enough for a handshake and a first request.
 const NEW_WORK_BYTES_MAX: u64 = 128 * 1024;
 
-/// Whether the connection is past being new, and when it began to wait.
-type Place = (bool, u64);
+/// Whether the connection is no longer new, and its arrival number.
+type QueuePosition = (bool, u64);
 
-/// One connection's.
+/// The read scheduling state of one connection.
 #[derive(Default)]
-pub struct Reader {
+pub struct ConnectionReads {
     work_bytes: Cell<u64>,
-    /// It keeps that until it gets a turn.
-    place: Cell<Option<Place>>,
+    /// Kept until the connection gets a turn.
+    position: Cell<Option<QueuePosition>>,
 }
 
-/// One client's.
+/// The read scheduling state of one client.
 #[derive(Default)]
-pub struct Reads {
+pub struct ClientReads {
     work_bytes: Cell<usize>,
-    waiting: RefCell<BTreeMap<Place, Waker>>,
+    waiting: RefCell<BTreeMap<QueuePosition, Waker>>,
     old_go_first: Cell<bool>,
 }
 
 #[derive(Default)]
 pub struct ReadScheduler {
-    /// Those with a connection that waits.
-    throttled: RefCell<Vec<Weak<Client>>>,
+    /// The clients that have a waiting connection.
+    throttled: RefCell<Vec<Weak<ClientUsage>>>,
     arrivals: Cell<u64>,
     has_throttled: Notify,
 }
 
-impl Reader {
+impl ConnectionReads {
     pub fn is_waiting(&self) -> bool {
-        self.place.get().is_some()
+        self.position.get().is_some()
     }
 }
 
-impl Reads {
-    pub fn add_work(&self, reader: &Reader, bytes: usize) {
+impl ClientReads {
+    pub fn add_work(&self, reader: &ConnectionReads, bytes: usize) {
         self.work_bytes.update(|work| work + bytes);
         reader.work_bytes.update(|work| work + bytes as u64);
     }
@@ -71,8 +71,11 @@ impl Reads {
         if self.work_bytes.get() < QUANTUM_BYTES {
             let start = (self.old_go_first.replace(!self.old_go_first.get()), 0);
             for _ in 0..WAKES_PER_ROUND_MAX {
-                let next = waiting.range(start..).chain(&*waiting).next().map(|(place, _)| *place);
-                let Some(connection) = next.and_then(|place| waiting.remove(&place)) else { break };
+                let next =
+                    waiting.range(start..).chain(&*waiting).next().map(|(position, _)| *position);
+                let Some(connection) = next.and_then(|position| waiting.remove(&position)) else {
+                    break;
+                };
                 connection.wake();
             }
         }
@@ -80,24 +83,29 @@ impl Reads {
     }
 }
 
-/// A connection that turns out to be the owner's may have been its client's last.
-impl Drop for Reads {
+/// A client is dropped when its last connection is identified as the owner's, so wake its waiters.
+impl Drop for ClientReads {
     fn drop(&mut self) {
         self.waiting.take().into_values().for_each(Waker::wake);
     }
 }
 
 impl ReadScheduler {
-    pub fn poll_turn(&self, client: &Rc<Client>, reader: &Reader, connection: &Waker) -> Poll<()> {
+    pub fn poll_turn(
+        &self,
+        client: &Rc<ClientUsage>,
+        reader: &ConnectionReads,
+        connection: &Waker,
+    ) -> Poll<()> {
         if client.reads.work_bytes.get() < QUANTUM_BYTES {
-            reader.place.set(None);
+            reader.position.set(None);
             return Poll::Ready(());
         }
-        let own = reader.place.get().unwrap_or_else(|| {
+        let own = reader.position.get().unwrap_or_else(|| {
             let is_old = reader.work_bytes.get() > NEW_WORK_BYTES_MAX;
             (is_old, self.arrivals.replace(self.arrivals.get() + 1))
         });
-        reader.place.set(Some(own));
+        reader.position.set(Some(own));
         unmetered(|| {
             let mut waiting = client.reads.waiting.borrow_mut();
             if waiting.is_empty() {
@@ -122,8 +130,8 @@ impl ReadScheduler {
     }
 }
 
-/// Yielding has the sockets polled, but lets a task return ahead of those that are ready. Waking
-/// itself puts it behind them.
+/// Yielding polls the sockets, but may resume this task ahead of other ready tasks. Waking itself
+/// puts it behind them.
 async fn after_all_other_tasks() {
     yield_now().await;
     let mut has_waited = false;

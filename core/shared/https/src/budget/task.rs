@@ -12,18 +12,18 @@ thread_local! {
 }
 
 pin_project_lite::pin_project! {
-    /// Gives nothing if the account is closed first.
+    /// Yields `None` if the account is closed first.
     pub struct Task<F> {
         #[pin]
         future: F,
-        // Dropped after the future, so that the account sees its memory go.
+        // Dropped after the future, so that the account sees the future's memory freed.
         entry: Entry,
     }
 }
 
 struct Entry {
     account: Rc<Account>,
-    /// Among the account's tasks, from the first poll on.
+    /// The key in the account's task list, set by the first poll.
     key: Option<usize>,
 }
 

@@ -20,7 +20,7 @@ fn run_as<T>(account: &Rc<Account>, work: impl FnOnce() -> T) -> T {
     Task::new(account.clone(), async { work() }).now_or_never().unwrap().unwrap()
 }
 
-/// Connections of 1 MiB, until one is refused.
+/// Opens connections of 1 MiB each until one is refused.
 fn fill(budget: &Rc<MemoryBudget>, address: &str) -> Vec<(Rc<Account>, Permit)> {
     let one = || {
         let account = open(budget, address);
@@ -38,16 +38,16 @@ fn wait(budget: &MemoryBudget, seconds: u64) {
 }
 
 #[test]
-fn one_client_gets_most_of_the_memory_and_gives_way_to_the_next() {
+fn one_client_gets_most_of_the_memory_until_another_needs_it() {
     let budget = MemoryBudget::new(160 * MIB);
     let first = fill(&budget, "2001:db8::1");
     assert_eq!((first.len(), budget.client_bytes_max()), (111, 112 * MIB));
     assert_eq!(fill(&budget, "2001:db8::2").len(), 0, "the same subscriber");
 
     let other = open(&budget, "192.0.2.1");
-    assert!(run_as(&other, || has_room(20 * MIB)) && still_open(&first) == 111);
-    assert!(run_as(&other, || has_room(40 * MIB)) && still_open(&first) == 89);
-    assert!(!run_as(&other, || has_room(113 * MIB)));
+    assert!(run_as(&other, || can_allocate(20 * MIB)) && still_open(&first) == 111);
+    assert!(run_as(&other, || can_allocate(40 * MIB)) && still_open(&first) == 89);
+    assert!(!run_as(&other, || can_allocate(113 * MIB)));
     drop((first, other));
     let load = budget.load();
     assert_eq!((load.memory_bytes, load.connections, budget.closing_bytes.get()), (0, 0, 0));
@@ -58,10 +58,10 @@ fn one_client_gets_most_of_the_memory_and_gives_way_to_the_next() {
 fn a_large_client_loses_its_stalled_connections_before_a_small_one_does() {
     let budget = MemoryBudget::new(160 * MIB);
     let small = open(&budget, "192.0.2.1");
-    let _more_than_is_spared = run_as(&small, || reserve(11 * MIB).unwrap());
+    let _above_shed_threshold = run_as(&small, || reserve(11 * MIB).unwrap());
     let large = fill(&budget, "192.0.2.2");
     wait(&budget, 3);
-    large[..90].iter().for_each(|(account, _)| account.note_activity());
+    large[..90].iter().for_each(|(account, _)| account.record_activity());
     let more = fill(&budget, "192.0.2.2");
     assert_eq!((still_open(&large[..90]), still_open(&large[90..]), more.len()), (90, 0, 13));
     assert!(!small.is_closed());
@@ -82,26 +82,26 @@ fn the_smallest_clients_keep_their_idle_connections() {
         wait(&budget, seconds);
         assert!(fill(&budget, "192.0.2.2").is_empty() && !idle.is_closed());
     }
-    assert!(run_as(&open(&budget, "192.0.2.3"), || has_room(40 * MIB)) && !idle.is_closed());
+    assert!(run_as(&open(&budget, "192.0.2.3"), || can_allocate(40 * MIB)) && !idle.is_closed());
     budget.resize(32 * MIB);
     assert!(still_open(&large) == 28 && !idle.is_closed());
 }
 
 #[test]
-fn idle_connections_at_many_addresses_give_way() {
+fn idle_connections_at_many_addresses_are_closed_to_free_memory() {
     let budget = MemoryBudget::new(16 * MIB);
     let one = |host: u16| {
         let account = open(&budget, &format!("2001:db8:{host:x}::1"));
-        run_as(&account, || has_room(0)).then_some(account)
+        run_as(&account, || can_allocate(0)).then_some(account)
     };
     let crowd: Vec<_> = (0..1000).map_while(one).collect();
     assert!(crowd.len() < 1000);
     wait(&budget, 3);
-    assert!(run_as(&open(&budget, "192.0.2.1"), || has_room(8 * MIB)));
+    assert!(run_as(&open(&budget, "192.0.2.1"), || can_allocate(8 * MIB)));
 }
 
 #[test]
-fn it_shrinks_when_the_heap_runs_out_and_then_grows_back() {
+fn the_budget_shrinks_when_the_heap_runs_out_and_then_grows_back() {
     let budget = MemoryBudget::new(256 * MIB);
     let held = fill(&budget, "192.0.2.1");
     let mib_after = |step: fn(&MemoryBudget), times| {
@@ -133,19 +133,19 @@ fn a_token_is_one_client_at_any_number_of_addresses() {
 }
 
 #[test]
-fn the_owner_gets_in_among_a_crowd_at_any_address() {
+fn the_owner_is_admitted_when_other_clients_have_used_the_budget() {
     let budget = MemoryBudget::new(160 * MIB);
     let one = |host| run_as(&open(&budget, &format!("192.0.2.{host}")), || reserve(MIB).ok());
     let crowd: Vec<_> = (0..=255).map_while(one).collect();
     assert_eq!(crowd.len(), 139);
     let account = open(&budget, "192.0.2.1");
-    assert!(!run_as(&account, || has_room(8 * MIB)));
+    assert!(!run_as(&account, || can_allocate(8 * MIB)));
     run_as(&account, || identify(ClientId::Owner));
-    assert!(run_as(&account, || has_room(8 * MIB)));
+    assert!(run_as(&account, || can_allocate(8 * MIB)));
 }
 
 #[tokio::test]
-async fn a_connection_that_grows_without_asking_is_closed_with_all_of_its_tasks() {
+async fn a_connection_that_exceeds_the_budget_is_closed_with_all_of_its_tasks() {
     let budget = MemoryBudget::new(16 * MIB);
     let hold = |mib| async move {
         let _held = std::hint::black_box(vec![0_u8; mib * MIB]);

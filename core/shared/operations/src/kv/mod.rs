@@ -1,17 +1,17 @@
-//! What Troxy's etcd adapter and the key-value service say inside the envelope.
+//! The operations that Troxy's etcd adapter sends to the key-value service.
 //!
-//! The service keeps every version of a key until it is compacted. So an answer that is too long
-//! for one reply names a [`Position`], and its rest is read as of then.
+//! The service keeps every version of a key until it is compacted. So a response that is too long
+//! for one reply names a [`HistoryPosition`], and the remainder is read as of that position.
 
-mod answer;
 mod program;
+mod response;
 mod watch;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-pub use self::answer::*;
 pub use self::program::*;
+pub use self::response::*;
 pub use self::watch::*;
 use crate::site::BlobId;
 
@@ -22,14 +22,14 @@ pub const REQUEST_BYTES_MAX: usize = 1536 * 1024;
 pub type Revision = u64;
 pub type LeaseId = i64;
 
-/// Of one change in the history. As a moment, it is the one just before that change.
+/// The position of one change in the history. A read at it sees the state just before that change.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Position {
+pub struct HistoryPosition {
     pub revision: Revision,
     pub step: u32,
 }
 
-impl Position {
+impl HistoryPosition {
     pub fn start_of(revision: Revision) -> Self {
         Self { revision, step: 0 }
     }
@@ -45,19 +45,19 @@ impl Position {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Keys {
+pub enum KeySelector {
     One(Bytes),
-    /// Up to but without the second.
+    /// Includes the first key and excludes the second.
     Between(Bytes, Bytes),
     From(Bytes),
 }
 
-/// No other lies between the two.
+/// The smallest key greater than `key`.
 pub fn key_after(key: &[u8]) -> Bytes {
     [key, &[0]].concat().into()
 }
 
-impl Keys {
+impl KeySelector {
     pub fn start(&self) -> &Bytes {
         let (Self::One(start) | Self::Between(start, _) | Self::From(start)) = self;
         start
@@ -81,7 +81,7 @@ impl Keys {
         }
     }
 
-    /// The first key above them all, if there is one.
+    /// The exclusive upper bound, if there is one.
     pub fn end(&self) -> Option<Bytes> {
         match self {
             Self::One(key) => Some(key_after(key)),
@@ -97,13 +97,14 @@ impl Keys {
         }
     }
 
-    /// Neither may be empty.
+    /// Neither range may be empty.
     pub fn overlaps(&self, other: &Self) -> bool {
         self.contains(other.start()) || other.contains(self.start())
     }
 
-    /// Grows to hold both, if they overlap or touch. Returns whether they do.
-    pub fn absorb(&mut self, other: &Self) -> bool {
+    /// Extends this range to cover `other` if they overlap or are adjacent, and returns whether it
+    /// did.
+    pub fn merge(&mut self, other: &Self) -> bool {
         let touches = |lower: &Self, upper: &Self| lower.end().as_ref() == Some(upper.start());
         let joins = self.overlaps(other) || touches(self, other) || touches(other, self);
         if joins {
@@ -119,18 +120,18 @@ impl Keys {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Operation {
-    /// Any valid token may ask.
+pub enum KvOperation {
+    /// Allowed for any valid token.
     Summarize,
-    Run(Program),
-    /// The encoding of a program that is too long for one request: full chunks, and its end.
+    Run(KvProgram),
+    /// An encoded program that is too long for one request: staged chunks, followed by `tail`.
     RunStaged {
         blob: BlobId,
         chunks: u32,
         tail: Bytes,
     },
     Scan(Scan),
-    Watch(Watch),
+    Watch(KvWatch),
     Compact(Revision),
     /// How long history is kept, in seconds. 0 keeps it until a client compacts.
     KeepHistory(u64),
@@ -141,7 +142,7 @@ pub enum Operation {
     },
     Renew(LeaseId),
     Revoke(LeaseId),
-    /// With the lease's keys above `keys_after`, if that is given.
+    /// Also lists the lease's keys above `keys_after`, if that is given.
     Inspect {
         id: LeaseId,
         keys_after: Option<Bytes>,
@@ -151,8 +152,8 @@ pub enum Operation {
     },
 }
 
-impl From<Operation> for crate::site::Operation {
-    fn from(operation: Operation) -> Self {
+impl From<KvOperation> for crate::site::SiteOperation {
+    fn from(operation: KvOperation) -> Self {
         Self::Kv(Box::new(operation))
     }
 }

@@ -3,36 +3,36 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::{Keys, LeaseId, Position, Revision};
+use super::{HistoryPosition, KeySelector, LeaseId, Revision};
 
-/// Runs whole or not at all, and its writes share a revision. It is flat, so that no depth of
-/// nesting reaches a replica's stack.
-pub type Program = Vec<Step>;
+/// Runs atomically, and its writes share a revision. It is a flat list, so nested transactions
+/// cannot overflow a replica's stack.
+pub type KvProgram = Vec<KvStep>;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Step {
-    /// It runs only if the earlier [`Action::Test`] of this number ran, and came out so.
+pub struct KvStep {
+    /// The step runs only if the earlier [`KvAction::Test`] with this number ran and had this result.
     pub guard: Option<(u32, bool)>,
-    pub action: Action,
+    pub action: KvAction,
 }
 
-impl From<Action> for Step {
-    fn from(action: Action) -> Self {
+impl From<KvAction> for KvStep {
+    fn from(action: KvAction) -> Self {
         Self { guard: None, action }
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Action {
-    /// Whether all of them held before the program began.
+pub enum KvAction {
+    /// Tests whether all comparisons held before the program began.
     Test(Vec<Comparison>),
     Read {
-        keys: Keys,
-        /// Without one it sees the program's earlier steps.
+        keys: KeySelector,
+        /// Without a revision, the read sees the program's earlier steps.
         revision: Option<Revision>,
-        wanted: Wanted,
+        options: ReadOptions,
     },
-    /// Without a value or a lease, the key must exist and keeps its own. Lease 0 is none.
+    /// If the value or lease is omitted, the key must exist and keeps its own. Lease 0 means none.
     Put {
         key: Bytes,
         value: Option<Bytes>,
@@ -40,27 +40,27 @@ pub enum Action {
         with_previous: bool,
     },
     Delete {
-        keys: Keys,
+        keys: KeySelector,
         with_previous: bool,
     },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Wanted {
-    /// Any further keys are only counted.
+pub struct ReadOptions {
+    /// The most items to return. Further keys are only counted.
     pub items: u64,
     pub values: bool,
 }
 
-impl Wanted {
+impl ReadOptions {
     pub const ALL: Self = Self { items: u64::MAX, values: true };
 }
 
-/// It holds if it does for each of the keys. Where there is none, numbers count as 0, and no
-/// comparison of values holds.
+/// Holds if it holds for every selected key. If no key exists, numbers count as 0 and every value
+/// comparison fails.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Comparison {
-    pub keys: Keys,
+    pub keys: KeySelector,
     pub relation: Relation,
     pub operand: Operand,
 }
@@ -82,23 +82,23 @@ pub enum Operand {
     Value(Bytes),
 }
 
-/// Reads on where a reply stopped.
+/// Continues a read where a reply stopped.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Scan {
-    pub keys: Keys,
-    pub rest: Rest,
+    pub keys: KeySelector,
+    pub rest: ScanCursor,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Rest {
-    pub at: Position,
-    /// No key is empty, so that stands for the start.
+pub struct ScanCursor {
+    pub at: HistoryPosition,
+    /// Empty means from the start, since no key is empty.
     pub after: Bytes,
-    pub wanted: Wanted,
+    pub options: ReadOptions,
 }
 
-impl Rest {
-    pub fn from_start(at: Position, wanted: Wanted) -> Self {
-        Self { at, after: Bytes::new(), wanted }
+impl ScanCursor {
+    pub fn from_start(at: HistoryPosition, options: ReadOptions) -> Self {
+        Self { at, after: Bytes::new(), options }
     }
 }

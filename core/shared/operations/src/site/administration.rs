@@ -10,46 +10,46 @@ use troika_wire::envelope::Credential;
 use troika_wire::{Digest, SettingError, check_range};
 
 use super::is_within;
-use crate::app::Place;
+use crate::app::MountPoint;
 use crate::level3;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Administration {
     Level3ListTokens,
-    Level3AddToken(Credential, level3::Grant),
+    Level3AddToken(Credential, level3::Level3Grant),
     RevokeToken(String),
-    /// Gives a name a site of its own. A sealed certificate replaces the one that it has.
+    /// Gives a host name its own site. A sealed certificate replaces the existing one.
     AddHost(String, Option<Bytes>),
     RemoveHost(String),
     ChangeSettings(SettingsChange),
     ListTokens,
-    AddToken(Credential, Grant),
+    AddToken(Credential, TokenGrant),
 }
 
-/// What a token may do. It opens nothing that is not named here.
+/// What a token may do. Anything not named here is denied.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Grant {
+pub struct TokenGrant {
     pub name: String,
-    /// To its pages and its keys.
+    /// Applies to both pages and keys.
     pub access: Access,
-    /// The only site that its pages and its app are on. Without one, its pages are those of every
-    /// site, and its app is on the default one.
+    /// Restricts the pages and the app to this site. If `None`, the token covers the pages of every
+    /// site, and its app is on the default site.
     pub host: Option<String>,
-    /// A folder.
+    /// The folder whose pages the token covers.
     pub pages: Option<String>,
     /// A prefix of etcd's keys.
     pub keys: Option<Bytes>,
-    /// The path of an app that it may deploy and roll back.
+    /// The path of an app that the token may deploy and roll back.
     pub app: Option<String>,
 }
 
-impl Grant {
-    pub fn opens_page(&self, site: &str, path: &str) -> bool {
+impl TokenGrant {
+    pub fn covers_page(&self, site: &str, path: &str) -> bool {
         self.pages.as_ref().is_some_and(|folder| is_within(path, folder))
             && self.host.as_ref().is_none_or(|host| host == site)
     }
 
-    pub fn deploys(&self, Place { host, at }: &Place) -> bool {
+    pub fn may_deploy(&self, MountPoint { host, at }: &MountPoint) -> bool {
         self.app.as_ref() == Some(at) && self.host.as_deref().unwrap_or_default() == host
     }
 }
@@ -63,14 +63,14 @@ pub enum Access {
     Write,
 }
 
-/// What every Troxy follows.
+/// The settings and hosts that every Troxy applies.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Configuration {
+pub struct SiteConfiguration {
     pub settings: SiteSettings,
     pub hosts: Hosts,
 }
 
-/// Each with the digest of its sealed certificate.
+/// Host names, each with the digest of its sealed certificate.
 pub type Hosts = BTreeMap<String, Option<Digest>>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -80,7 +80,7 @@ pub struct SiteSettings {
     pub cache_window_ms: u32,
     pub cache_bytes: u64,
     pub access_log: bool,
-    /// For all sites together.
+    /// The storage limit for all sites together.
     pub storage_bytes: u64,
 }
 

@@ -1,4 +1,4 @@
-//! What must hold for a request to go ahead: RFC 9110 section 13, and WebDAV's `If`.
+//! Request preconditions: RFC 9110 section 13, and WebDAV's `If` header.
 
 use serde::{Deserialize, Serialize};
 use troika_wire::bundle::UnixMs;
@@ -10,8 +10,8 @@ pub struct Conditions {
     pub if_match: Option<Etags>,
     pub if_none_match: Option<Etags>,
     pub unmodified_since_seconds: Option<u64>,
-    /// If there are any, one of them must hold.
-    pub claims: Vec<Claim>,
+    /// The lists of WebDAV's `If` header. If there are any, at least one must hold.
+    pub if_lists: Vec<IfList>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -20,25 +20,25 @@ pub enum Etags {
     OneOf(Vec<String>),
 }
 
-/// That each fact about the resource at `path` is as stated.
+/// Holds if each condition on the resource at `path` has the stated truth value.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Claim {
+pub struct IfList {
     pub path: String,
-    pub facts: Vec<(Fact, bool)>,
+    pub conditions: Vec<(IfCondition, bool)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Fact {
+pub enum IfCondition {
     LockedBy(String),
     Etag(String),
 }
 
-/// What exists at a path: a page or else a folder, and when it was modified.
-pub type Current<'a> = Option<(Option<&'a Page>, UnixMs)>;
+/// What exists at a path: a page (`None` for a folder), and when it was modified.
+pub type CurrentResource<'a> = Option<(Option<&'a Page>, UnixMs)>;
 
 impl Conditions {
-    /// `If-Match`, or else `If-Unmodified-Since`.
-    pub fn is_as_expected(&self, current: Current) -> bool {
+    /// Evaluates `If-Match`, or else `If-Unmodified-Since`.
+    pub fn passes_if_match(&self, current: CurrentResource) -> bool {
         match (&self.if_match, self.unmodified_since_seconds.zip(current)) {
             (Some(etags), _) => etags.include(current),
             (None, Some((since, (_, modified)))) => modified / 1000 <= since,
@@ -46,19 +46,21 @@ impl Conditions {
         }
     }
 
-    /// Whether `If-None-Match` names it.
-    pub fn is_known(&self, current: Current) -> bool {
+    /// Whether `If-None-Match` matches the resource.
+    pub fn matches_if_none_match(&self, current: CurrentResource) -> bool {
         self.if_none_match.as_ref().is_some_and(|etags| etags.include(current))
     }
 
-    pub fn submits(&self, token: &str) -> bool {
-        let mut facts = self.claims.iter().flat_map(|claim| &claim.facts);
-        facts.any(|(fact, _)| matches!(fact, Fact::LockedBy(named) if named == token))
+    pub fn submits_lock_token(&self, token: &str) -> bool {
+        let mut conditions = self.if_lists.iter().flat_map(|list| &list.conditions);
+        conditions.any(
+            |(condition, _)| matches!(condition, IfCondition::LockedBy(named) if named == token),
+        )
     }
 }
 
 impl Etags {
-    fn include(&self, current: Current) -> bool {
+    fn include(&self, current: CurrentResource) -> bool {
         current.is_some_and(|(page, _)| match self {
             Self::Any => true,
             Self::OneOf(etags) => page.is_some_and(|page| etags.contains(&page.etag())),

@@ -1,17 +1,17 @@
-//! The encoding that goes with a guessed media type.
+//! Chooses the charset for a guessed media type.
 //!
-//! Replicas vote on what this gives, so a change to it needs a new level.
+//! Replicas vote on the result, so a change to it needs a new level.
 
 pub const UNKNOWN_TYPE: &str = "application/octet-stream";
 /// Browsers also honour a declaration that comes after the 1,024 bytes that HTML allows.
 const HEAD_BYTES: usize = 16 * 1024;
 
-/// A charset in the header overrides the page's own. So UTF-8 is named only for text that begins as
-/// that, and declares nothing else. `start` is the body's first chunk.
+/// A charset in the header overrides the page's own. So UTF-8 is added only for text that starts as
+/// valid UTF-8 and declares no other encoding. `start` is the body's first chunk.
 pub fn with_charset(media_type: &str, start: &[u8]) -> String {
-    let may_go_on = start.len() >= super::CHUNK_BYTES;
+    let may_continue = start.len() >= super::CHUNK_BYTES;
     let is_utf8 = || {
-        str::from_utf8(start).err().is_none_or(|error| error.error_len().is_none() && may_go_on)
+        str::from_utf8(start).err().is_none_or(|error| error.error_len().is_none() && may_continue)
             && !start.contains(&0)
             && declared_encoding(media_type, start).is_none_or(|name| name == "utf-8")
     };

@@ -1,13 +1,13 @@
-//! What Troxy's HTTP adapter and the site service say inside the envelope.
+//! The top-level operation, and those that Troxy's HTTP adapter sends to the site service.
 //!
 //! A read names only a host and a path. The adapter applies conditions, ranges and compression to
 //! the voted reply, so all clients with the same credential share one cache entry.
 
 mod administration;
-mod answer;
 mod conditions;
 mod content_type;
 mod resource;
+mod response;
 mod rules;
 mod write;
 
@@ -18,10 +18,10 @@ use serde::{Deserialize, Serialize};
 use unicode_normalization::UnicodeNormalization;
 
 pub use self::administration::*;
-pub use self::answer::*;
 pub use self::conditions::*;
 pub use self::content_type::*;
 pub use self::resource::*;
+pub use self::response::*;
 pub use self::rules::*;
 pub use self::write::*;
 use troika_wire::Digest;
@@ -29,48 +29,48 @@ use troika_wire::Digest;
 use crate::audit::Audited;
 use crate::level3;
 
-/// Pages move through ordering in pieces of this size.
+/// Pages are ordered in chunks of this size.
 pub const CHUNK_BYTES: usize = 256 * 1024;
 pub const PAGE_BYTES_MAX: u64 = 1024 * 1024 * 1024;
 pub const PATH_BYTES_MAX: usize = 4096;
-/// In one [`Step::Keep`].
+/// The most pages in one [`ReleaseStep::Keep`].
 pub const KEPT_PAGES_MAX: usize = 256;
 pub const CONTENT_TYPE_BYTES_MAX: usize = 256;
 
-/// Names the chunks of one upload. Never used twice.
+/// Identifies the chunks of one upload. Never reused.
 pub type BlobId = u64;
-/// Never used twice. A release or a draft is named by its root folder.
+/// Never reused. A release or a draft is identified by its root folder.
 pub type FolderId = u64;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Target {
+pub struct SiteTarget {
     /// A name that has no site of its own gets the default one.
     pub host: String,
-    /// In place of the site's live release.
+    /// A draft to use instead of the site's live release.
     pub draft: Option<FolderId>,
     pub path: String,
 }
 
-impl Target {
+impl SiteTarget {
     pub fn at(path: impl Into<String>) -> Self {
         Self { path: path.into(), ..Self::default() }
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Operation {
+pub enum SiteOperation {
     /// Does nothing, but only a working quorum can answer it.
     Ping,
-    Get(Target),
-    /// With a credential, it works only while that is valid.
+    Get(SiteTarget),
+    /// With a credential, this works only while the credential is valid.
     GetChunk {
         blob: BlobId,
         index: u32,
     },
-    Describe(Target),
-    /// A folder's entries, from its last group of them down. One that moves may come twice.
+    Describe(SiteTarget),
+    /// Lists a folder's entries by group, last group first. An entry that moves may appear twice.
     List {
-        target: Target,
+        target: SiteTarget,
         below: Option<u32>,
     },
     /// Whether the credential may write anywhere.
@@ -83,32 +83,32 @@ pub enum Operation {
     Abandon {
         blob: BlobId,
     },
-    Write(Box<Write>),
-    /// Whether a write with so many more bytes would succeed now. It changes nothing.
-    Rehearse(Box<Write>, u64),
-    Level3Release(Target, level3::Step),
+    Write(Box<SiteWrite>),
+    /// Checks whether the write would succeed now with this many more bytes. It changes nothing.
+    DryRun(Box<SiteWrite>, u64),
+    Level3Release(SiteTarget, level3::Level3ReleaseStep),
     Configuration,
     /// A host's sealed key and certificates.
     Certificate(String),
     Administer(Administration),
-    Govern(crate::admin::Operation),
-    Kv(Box<crate::kv::Operation>),
-    App(crate::app::Operation),
-    Txn(Box<crate::txn::Operation>),
-    /// One that was refused as locked, with the age that it was given then.
-    KvAgain(crate::txn::Age, Box<crate::kv::Operation>),
-    /// Its host is empty, or has a site.
-    Release(Target, Step),
+    Admin(crate::admin::AdminOperation),
+    Kv(Box<crate::kv::KvOperation>),
+    App(crate::app::AppOperation),
+    Txn(Box<crate::txn::TxnOperation>),
+    /// Retries an operation that was refused as locked, with the age that it was given then.
+    KvRetry(crate::txn::Age, Box<crate::kv::KvOperation>),
+    /// The target's host must be empty or have its own site.
+    Release(SiteTarget, ReleaseStep),
     Audited(Box<Audited>),
     HasSite(String),
 }
 
-/// A step in replacing a whole site at once. `make_public` names the private folders that may stop
-/// being so.
+/// A step in replacing a whole site atomically. `make_public` names the private folders that may
+/// become public.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Step {
+pub enum ReleaseStep {
     Describe,
-    /// An empty draft. It replaces any other draft of the site.
+    /// Creates an empty draft, which replaces any other draft of the site.
     Begin,
     /// Adds the live pages that have these paths and digests to the draft.
     Keep(Vec<KeptPage>),
@@ -116,11 +116,11 @@ pub enum Step {
         rules: Rules,
         make_public: Vec<String>,
     },
-    /// A draft without rules gets those that are in force.
+    /// A draft without rules inherits the current rules.
     Publish {
         make_public: Vec<String>,
     },
-    /// Without `to`, to the release that the live one replaced.
+    /// Without `to`, rolls back to the previous release.
     RollBack {
         to: Option<FolderId>,
         make_public: Vec<String>,
@@ -132,12 +132,12 @@ pub enum Step {
 pub struct KeptPage {
     pub path: String,
     pub digest: Digest,
-    /// That its name suggests.
+    /// The media type guessed from the page's name.
     pub media_type: String,
 }
 
 /// Unicode's NFC, the one form in which names are stored and compared.
-pub fn composed(name: &str) -> Cow<'_, str> {
+pub fn to_nfc(name: &str) -> Cow<'_, str> {
     if name.is_ascii() { name.into() } else { name.nfc().collect::<String>().into() }
 }
 

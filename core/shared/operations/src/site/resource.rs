@@ -9,14 +9,14 @@ use super::{BlobId, FolderId};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Resource {
-    pub kind: Kind,
+    pub kind: ResourceKind,
     pub created: UnixMs,
     pub modified: UnixMs,
     pub properties: Vec<Property>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Kind {
+pub enum ResourceKind {
     Folder(FolderId),
     Page(Page),
 }
@@ -27,17 +27,17 @@ pub struct Page {
     pub length: u64,
     /// SHA-256 of the body.
     pub digest: Digest,
-    pub body: Body,
+    pub body: PageBody,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Body {
+pub enum PageBody {
     Inline(Bytes),
-    /// It never changes, so a download cannot mix versions. All chunks but the last are full.
+    /// A blob never changes, so a download cannot mix versions. All chunks but the last are full.
     Blob(BlobId),
 }
 
-/// A WebDAV client's own property.
+/// A property set by a WebDAV client.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Property {
     pub name: PropertyName,
@@ -51,16 +51,16 @@ pub struct PropertyName {
 }
 
 impl Resource {
-    pub fn new(kind: Kind, now: UnixMs) -> Self {
+    pub fn new(kind: ResourceKind, now: UnixMs) -> Self {
         Self { kind, created: now, modified: now, properties: Vec::new() }
     }
 
     pub fn page(&self) -> Option<&Page> {
-        if let Kind::Page(page) = &self.kind { Some(page) } else { None }
+        if let ResourceKind::Page(page) = &self.kind { Some(page) } else { None }
     }
 
     pub fn folder(&self) -> Option<FolderId> {
-        if let Kind::Folder(id) = self.kind { Some(id) } else { None }
+        if let ResourceKind::Folder(id) = self.kind { Some(id) } else { None }
     }
 }
 
@@ -70,7 +70,7 @@ impl Page {
     }
 }
 
-/// Without its quotes.
+/// The entity tag, without quotes.
 pub fn etag(body: Digest, content_type: &str) -> String {
     hex::encode(&Digest::of("etag", &(body, content_type)).0[..16])
 }

@@ -1,11 +1,11 @@
-//! How a release is served: what its `troika.toml` says.
+//! The rules for serving a release, from its `troika.toml`.
 
 use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{composed, is_within};
+use super::{is_within, to_nfc};
 
 pub const RULES_BYTES_MAX: usize = 64 * 1024;
 
@@ -20,7 +20,7 @@ pub struct Rules {
     pub private: Vec<String>,
     /// Folders whose entries anyone may list.
     pub listed: Vec<String>,
-    /// By a pattern for the path.
+    /// Response headers, by path pattern.
     pub headers: BTreeMap<String, BTreeMap<String, String>>,
 }
 
@@ -50,12 +50,12 @@ impl<'a> RuleTarget<'a> {
 }
 
 impl Rules {
-    /// In TOML, a setting that follows a table of headers lands in that table.
+    /// Catches a misplaced setting: in TOML, one that follows a headers table becomes part of it.
     pub fn check_header_name(name: &str) -> Result<(), String> {
         let settings = ["not_found", "fallback", "private", "listed", "headers"];
         if settings.contains(&name.to_ascii_lowercase().as_str()) {
             return Err(format!(
-                "{name:?} is a setting and no header. It must stand above the first [headers] table."
+                "{name:?} is a setting, not a header. It must come before the first [headers] table."
             ));
         }
         Ok(())
@@ -67,15 +67,15 @@ impl Rules {
         pages.chain(folders).chain(self.headers.keys().map(|it| RuleTarget::Pattern(it)))
     }
 
-    /// With every name in one Unicode form.
+    /// Normalizes every name to Unicode NFC.
     #[must_use]
-    pub fn composed(mut self) -> Self {
+    pub fn into_nfc(mut self) -> Self {
         let Self { not_found, fallback, private, listed, headers } = &mut self;
         for name in not_found.iter_mut().chain(fallback).chain(private).chain(listed) {
-            *name = composed(name).into_owned();
+            *name = to_nfc(name).into_owned();
         }
         for (pattern, set) in std::mem::take(headers) {
-            headers.entry(composed(&pattern).into_owned()).or_default().extend(set);
+            headers.entry(to_nfc(&pattern).into_owned()).or_default().extend(set);
         }
         self
     }
@@ -85,13 +85,13 @@ impl Rules {
     }
 
     /// The folders that are private now, would not be under `next`, and are not in `make_public`.
-    pub fn uncovered_by(&self, next: &Self, make_public: &[String]) -> Vec<String> {
-        let is_uncovered =
-            |folder: &&String| !next.is_private(folder) && !names(make_public, folder);
-        self.private.iter().filter(is_uncovered).cloned().collect()
+    pub fn made_public_by(&self, next: &Self, make_public: &[String]) -> Vec<String> {
+        let becomes_public =
+            |folder: &&String| !next.is_private(folder) && !contains_folder(make_public, folder);
+        self.private.iter().filter(becomes_public).cloned().collect()
     }
 
-    pub fn explain_uncovered(folders: &[String]) -> String {
+    pub fn explain_made_public(folders: &[String]) -> String {
         format!(
             "That would make {} public. Keep it under `private` in the rules, or ask for it by name: --make-public FOLDER, or make_public in a request.",
             folders.join(" and ")
@@ -105,11 +105,12 @@ impl Rules {
     }
 
     pub fn make_public(&mut self, folders: &[String]) {
-        self.private.retain(|folder| !names(folders, folder));
+        self.private.retain(|folder| !contains_folder(folders, folder));
     }
 
-    /// Keeps what is private at or below `from` so at `to`. Returns whether that took a new rule.
-    pub fn follow(&mut self, from: &str, to: &str) -> bool {
+    /// Makes what is private at or below `from` private at `to` too. Returns whether it added a
+    /// rule.
+    pub fn extend_private(&mut self, from: &str, to: &str) -> bool {
         let (from, to) = (from.trim_end_matches('/'), to.trim_end_matches('/'));
         let moved = self.private.iter().filter(|folder| is_within(folder, from));
         let moved = moved.map(|folder| [to, &folder[from.len()..]].concat());
@@ -118,7 +119,7 @@ impl Rules {
         !new.is_empty()
     }
 
-    /// Those of longer patterns come later, and win.
+    /// Headers from longer patterns come later, and take precedence.
     pub fn headers_for(&self, path: &str) -> Vec<(String, String)> {
         let mut matching: Vec<_> =
             self.headers.iter().filter(|(pattern, _)| matches(pattern, path)).collect();
@@ -127,7 +128,7 @@ impl Rules {
     }
 }
 
-fn names(list: &[String], folder: &str) -> bool {
+fn contains_folder(list: &[String], folder: &str) -> bool {
     list.iter().any(|one| one.trim_end_matches('/') == folder.trim_end_matches('/'))
 }
 

@@ -4,30 +4,30 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use troika_wire::Digest;
 
-use super::{BlobId, Conditions, PropertyName, Target, is_within};
+use super::{BlobId, Conditions, PropertyName, SiteTarget, is_within};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Write {
-    pub target: Target,
+pub struct SiteWrite {
+    pub target: SiteTarget,
     pub conditions: Conditions,
-    pub change: Change,
+    pub change: ResourceChange,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Change {
-    /// Also makes the folders above it.
+pub enum ResourceChange {
+    /// Also creates missing parent folders.
     Put(Content),
     Delete,
     MakeFolder,
     Level3Transfer {
         to: String,
         overwrite: bool,
-        how: Transfer,
+        how: TransferKind,
     },
     /// Each property with its new value, or with none to remove it.
     Patch(Vec<(PropertyName, Option<String>)>),
     Lock(Lock),
-    /// Of the lock that the conditions name.
+    /// Refreshes the lock that the conditions name.
     Refresh {
         seconds: u32,
     },
@@ -37,8 +37,8 @@ pub enum Change {
     Transfer {
         to: String,
         overwrite: bool,
-        how: Transfer,
-        /// That the old name and the new one suggest.
+        how: TransferKind,
+        /// The media types guessed from the old and the new name.
         media_types: (String, String),
     },
 }
@@ -53,7 +53,7 @@ pub struct Content {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Transfer {
+pub enum TransferKind {
     Move,
     Copy,
     CopyWithoutEntries,
@@ -67,12 +67,12 @@ pub struct Lock {
     pub is_exclusive: bool,
     pub is_deep: bool,
     pub owner_xml: String,
-    /// That it has left.
+    /// The time until the lock expires.
     pub seconds: u32,
 }
 
-impl Write {
-    pub fn unconditional(target: Target, change: Change) -> Box<Self> {
+impl SiteWrite {
+    pub fn unconditional(target: SiteTarget, change: ResourceChange) -> Box<Self> {
         Box::new(Self { target, conditions: Conditions::default(), change })
     }
 }

@@ -1,7 +1,7 @@
-//! Something that a stage asks, whether it is in the same program or beyond a duct.
+//! Synchronous calls from a stage to a service in the same program or across a local channel.
 //!
-//! The caller waits for the answer. That takes microseconds, and to wait costs far less than a trip
-//! through the event loops of both threads.
+//! The caller blocks for the response. That takes microseconds, far less than a trip through the
+//! event loops of both threads.
 
 use anyhow::Context;
 use bytes::BytesMut;
@@ -9,40 +9,46 @@ use futures_util::FutureExt;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{BROKEN, End, LocalChannel, MESSAGE_BYTES_MAX, read_some, write_all};
+use super::{BROKEN, ChannelEnd, LocalChannel, MESSAGE_BYTES_MAX, read_some, write_all};
 use crate::frames;
 use crate::thread::or_exit;
 
 pub enum Callee<Q, A> {
-    /// It answers on the caller's thread.
-    Here(Box<dyn FnMut(Q) -> A + Send>),
-    Beyond(End),
+    /// Runs on the caller's thread.
+    InProcess(Box<dyn FnMut(Q) -> A + Send>),
+    Remote(ChannelEnd),
 }
 
 impl<Q: Serialize + 'static, A: DeserializeOwned + 'static> Callee<Q, A> {
-    /// Returns the way to ask from this thread. If the duct breaks, the process exits.
+    /// Returns a function that makes calls from this thread. If the channel breaks, the process
+    /// exits.
     pub async fn open(self) -> anyhow::Result<Box<dyn FnMut(Q) -> A>> {
         let LocalChannel(mut connection, bytes_max) = match self {
-            Self::Here(answer) => return Ok(answer),
-            Self::Beyond(end) => end.open().await?,
+            Self::InProcess(answer) => return Ok(answer),
+            Self::Remote(end) => end.open().await?,
         };
-        connection.get_mut().block()?;
-        let (mut questions, mut answers) = (Vec::new(), BytesMut::new());
-        Ok(Box::new(move |question| {
-            frames::append(&question, MESSAGE_BYTES_MAX, &mut questions);
+        connection.get_mut().set_blocking()?;
+        let (mut requests, mut responses) = (Vec::new(), BytesMut::new());
+        Ok(Box::new(move |request| {
+            frames::append(&request, MESSAGE_BYTES_MAX, &mut requests);
             let call = async {
-                anyhow::ensure!(!questions.is_empty(), "a question is too large");
-                write_all(&mut connection, &mut questions).await?;
+                anyhow::ensure!(!requests.is_empty(), "a request is too large");
+                write_all(&mut connection, &mut requests).await?;
                 let mut answer = None;
                 loop {
-                    read_some(&mut connection, &mut answers, bytes_max, |one| answer = Some(one))
+                    read_some(&mut connection, &mut responses, bytes_max, |one| answer = Some(one))
                         .await?;
                     if let Some(answer) = answer {
                         return Ok(answer);
                     }
                 }
             };
-            or_exit(call.now_or_never().context("it does not block").flatten().context(BROKEN))
+            or_exit(
+                call.now_or_never()
+                    .context("the socket is not in blocking mode")
+                    .flatten()
+                    .context(BROKEN),
+            )
         }))
     }
 }

@@ -1,10 +1,11 @@
-//! Ducts between the compartments of one node. Each joins two threads by an authenticated,
-//! encrypted loopback connection, and carries all that gathered in a turn in one write.
+//! Local channels between the compartments of one node. Each joins two threads by an authenticated,
+//! encrypted loopback connection, and sends a turn's messages in one write.
 //!
-//! Unlike a link it loses nothing and is never made again: when it breaks, the incarnation ends.
+//! Unlike a link, a channel loses nothing and never reconnects: when it breaks, the incarnation
+//! ends.
 
 mod callee;
-mod dependant;
+mod dependent;
 mod handshake;
 mod socket;
 
@@ -16,56 +17,59 @@ use bytes::BytesMut;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use troika_platform::Role;
+use troika_platform::CompartmentRole;
 use troika_wire::PILLARS_MAX;
 use troika_wire::limits::FRAME_BYTES_MAX;
 use troika_wire::stage::Weigh;
 
 pub use self::callee::Callee;
-pub use self::dependant::serve_dependant;
+pub use self::dependent::serve_dependent;
 pub use self::handshake::Pairing;
 use self::socket::Socket;
 use crate::frames::{self, READ_BYTES, SPARE_BYTES_MAX};
-use crate::{Gauge, Line, Mailbox};
+use crate::{ChannelListener, Gauge, Mailbox};
 
-/// Above the replies to the fullest batch.
+/// Larger than the replies to the fullest batch.
 const MESSAGE_BYTES_MAX: usize = 192 * 1024 * 1024;
-/// A broker has nothing longer to say than what a peer has told it. Anyone can play that part, and
-/// the smallest enclaves listen to it.
+/// A broker sends nothing longer than a peer's frame. The limit is low because anyone can
+/// impersonate the broker, and the smallest enclaves read from it.
 const BROKER_MESSAGE_BYTES_MAX: usize = FRAME_BYTES_MAX + 1024;
-const BROKEN: &str = "the duct to the other compartment broke";
+const BROKEN: &str = "the local channel to the other compartment broke";
 
-/// The ducts between a trusted part and its replica. Each pillar has one to its counters.
-pub const BRIEFING_DUCT: u8 = 0;
-pub const TROXY_DUCT: u8 = 1;
-pub const NOTARY_DUCT: u8 = 2;
-pub const FIRST_COUNTERS_DUCT: u8 = 3;
-/// From SplitBFT's broker to each compartment. It also takes the first two, as a replica does.
-pub const BROKER_DUCT: u8 = FIRST_COUNTERS_DUCT + PILLARS_MAX;
+/// The channels between a trusted part and its replica. Each pillar has one to its counters.
+pub const START_CONFIG_CHANNEL: u8 = 0;
+pub const TROXY_LOCAL_CHANNEL: u8 = 1;
+pub const AUTHENTICATOR_CHANNEL: u8 = 2;
+pub const FIRST_COUNTERS_CHANNEL: u8 = 3;
+/// From SplitBFT's broker to each compartment. Like a replica, the broker also has the first two.
+pub const BROKER_CHANNEL: u8 = FIRST_COUNTERS_CHANNEL + PILLARS_MAX;
 
-/// One end of a duct that is yet to be opened, on the thread that will use it.
-pub enum End {
+/// One end of a channel, to be opened on the thread that will use it.
+pub enum ChannelEnd {
     Dialing { pairing: Arc<Pairing>, port: u16, channel: u8 },
-    Answering(Arc<Pairing>, Line),
+    Accepting(Arc<Pairing>, ChannelListener),
 }
 
 type Connection = tokio_openssl::SslStream<Socket>;
 
-/// With the length of the longest message that it takes.
+/// An open channel, with the length of the longest message that it accepts.
 pub struct LocalChannel(Connection, usize);
 
-impl End {
+impl ChannelEnd {
     pub async fn open(self) -> anyhow::Result<LocalChannel> {
-        let (Self::Dialing { pairing, .. } | Self::Answering(pairing, _)) = &self;
+        let (Self::Dialing { pairing, .. } | Self::Accepting(pairing, _)) = &self;
         let bytes_max = match pairing.other {
-            Role::Broker => BROKER_MESSAGE_BYTES_MAX,
+            CompartmentRole::Broker => BROKER_MESSAGE_BYTES_MAX,
             _ => MESSAGE_BYTES_MAX,
         };
         let connection = match self {
             Self::Dialing { pairing, port, channel } => pairing.dial(port, channel).await,
-            Self::Answering(pairing, line) => pairing.answer(line).await,
+            Self::Accepting(pairing, listener) => pairing.accept(listener).await,
         };
-        Ok(LocalChannel(connection.context("the other compartment is refused")?, bytes_max))
+        Ok(LocalChannel(
+            connection.context("cannot open a channel to the other compartment")?,
+            bytes_max,
+        ))
     }
 }
 
@@ -78,40 +82,41 @@ impl LocalChannel {
         frames::receive(&mut self.0).await.context(BROKEN)
     }
 
-    /// Answers a [`Callee`]'s questions. Nothing else runs on this thread from now on.
+    /// Serves a [`Callee`]'s requests. This blocks the thread, so nothing else runs on it
+    /// afterwards.
     pub async fn serve<Q: DeserializeOwned, A: Serialize>(
         mut self,
-        mut answer: impl FnMut(Q) -> A,
+        mut handle: impl FnMut(Q) -> A,
     ) -> anyhow::Result<()> {
-        self.0.get_mut().block()?;
-        let (mut questions, mut answers) = (BytesMut::new(), Vec::new());
+        self.0.get_mut().set_blocking()?;
+        let (mut requests, mut responses) = (BytesMut::new(), Vec::new());
         loop {
-            while let Some(question) = frames::take(&mut questions, self.1).context(BROKEN)? {
-                frames::append(&answer(question), MESSAGE_BYTES_MAX, &mut answers);
-                // Short questions can have long answers.
-                if answers.len() >= SPARE_BYTES_MAX {
-                    write_all(&mut self.0, &mut answers).await.context(BROKEN)?;
+            while let Some(request) = frames::take(&mut requests, self.1).context(BROKEN)? {
+                frames::append(&handle(request), MESSAGE_BYTES_MAX, &mut responses);
+                // Short requests can have long responses.
+                if responses.len() >= SPARE_BYTES_MAX {
+                    write_all(&mut self.0, &mut responses).await.context(BROKEN)?;
                 }
             }
-            write_all(&mut self.0, &mut answers).await.context(BROKEN)?;
-            read_more(&mut self.0, &mut questions).await.context(BROKEN)?;
+            write_all(&mut self.0, &mut responses).await.context(BROKEN)?;
+            read_more(&mut self.0, &mut requests).await.context(BROKEN)?;
         }
     }
 
-    /// Sends what is posted to `outbox`, and hands on what arrives. As in [`crate::drive`], `wakes`
-    /// are woken after each read, and nothing is read while one of `yields_to` is behind.
-    pub async fn carry<Out: Serialize + Weigh, In: DeserializeOwned>(
+    /// Sends what is posted to `outbox`, and delivers what arrives. As in [`crate::drive`], `wakes`
+    /// are notified after each read, and nothing is read while one of `yields_to` is full.
+    pub async fn forward<Out: Serialize + Weigh, In: DeserializeOwned>(
         self,
         outbox: Mailbox<Out>,
         wakes: Vec<Gauge>,
         yields_to: Vec<Gauge>,
         deliver: impl FnMut(In),
     ) -> anyhow::Result<()> {
-        self.carry_through(Some, outbox, wakes, yields_to, deliver).await
+        self.forward_filtered(Some, outbox, wakes, yields_to, deliver).await
     }
 
-    /// Like [`Self::carry`], but sends what `filter` makes of each message.
-    pub async fn carry_through<Posted: Weigh, Out: Serialize, In: DeserializeOwned>(
+    /// Like [`Self::forward`], but maps each outgoing message through `filter`.
+    pub async fn forward_filtered<Posted: Weigh, Out: Serialize, In: DeserializeOwned>(
         self,
         filter: impl FnMut(Posted) -> Option<Out>,
         outbox: Mailbox<Posted>,
@@ -124,16 +129,16 @@ impl LocalChannel {
             let mut buffer = BytesMut::new();
             loop {
                 read_some(&mut reader, &mut buffer, bytes_max, &mut deliver).await?;
-                wakes.iter().for_each(Gauge::ring);
+                wakes.iter().for_each(Gauge::notify);
                 for gauge in &yields_to {
-                    gauge.room().await;
+                    gauge.wait_until_not_full().await;
                 }
             }
         };
         let Err(error): anyhow::Result<Infallible> = tokio::select! {
             biased;
-            ending = drain(outbox, filter, writer) => ending,
-            ending = read => ending,
+            result = drain(outbox, filter, writer) => result,
+            result = read => result,
         };
         Err(error.context(BROKEN))
     }
@@ -146,7 +151,7 @@ async fn drain<M: Weigh, Out: Serialize>(
 ) -> anyhow::Result<Infallible> {
     let (mut messages, mut bytes) = (Vec::new(), Vec::new());
     loop {
-        outbox.rung().await;
+        outbox.notified().await;
         outbox.take(&mut messages);
         for message in messages.drain(..).filter_map(&mut filter) {
             frames::append(&message, MESSAGE_BYTES_MAX, &mut bytes);
@@ -179,7 +184,7 @@ async fn read_more(
         *buffer = BytesMut::new();
     }
     buffer.reserve(READ_BYTES);
-    ensure!(reader.read_buf(buffer).await? > 0, "it has ended");
+    ensure!(reader.read_buf(buffer).await? > 0, "the connection was closed");
     Ok(())
 }
 
@@ -205,33 +210,45 @@ mod tests {
     use crate::{Multiplexer, listen};
 
     /// Returns the first role's end and the second's.
-    async fn duct(first: Role, second: Role) -> (LocalChannel, LocalChannel) {
+    async fn channel_pair(
+        first: CompartmentRole,
+        second: CompartmentRole,
+    ) -> (LocalChannel, LocalChannel) {
         let pairing = |role, other| {
-            let secrets = HostSecrets { sealing: [0; 32], siblings: [1; 32] };
+            let secrets = HostSecrets { sealing: [0; 32], local_attestation: [1; 32] };
             Pairing::new(Arc::new(Native { role, secrets }), PublicKey([2; 32]), other).unwrap()
         };
-        let (listener, mut switchboard) =
+        let (listener, mut multiplexer) =
             (listen((Ipv4Addr::LOCALHOST, 0).into()).unwrap(), Multiplexer::default());
         let port = listener.local_addr().unwrap().port();
-        let dialing = End::Dialing { pairing: pairing(first, second), port, channel: 0 };
-        let answering = End::Answering(pairing(second, first), switchboard.add_line(0));
-        spawn_local(switchboard.operate(listener));
-        tokio::try_join!(dialing.open(), answering.open()).unwrap()
+        let dialing = ChannelEnd::Dialing { pairing: pairing(first, second), port, channel: 0 };
+        let accepting = ChannelEnd::Accepting(pairing(second, first), multiplexer.add_listener(0));
+        spawn_local(multiplexer.serve(listener));
+        tokio::try_join!(dialing.open(), accepting.open()).unwrap()
     }
 
     #[tokio::test]
-    async fn a_long_frame_is_refused_by_its_length_if_it_is_a_brokers() {
-        let ending = async |sender, receiver| {
-            let (mut near, far) = duct(sender, receiver).await;
+    async fn a_long_frame_from_a_broker_is_rejected_by_its_length() {
+        let result = async |sender, receiver| {
+            let (mut near, far) = channel_pair(sender, receiver).await;
             near.0.write_u32(5 << 20).await.unwrap();
             drop(near);
             format!("{:#}", far.serve(|()| ()).await.unwrap_err())
         };
         let test = async {
-            for enclave in [Role::Preparation, Role::Confirmation, Role::Replica, Role::Trusted] {
-                assert!(ending(Role::Broker, enclave).await.contains("too large"));
+            for enclave in [
+                CompartmentRole::Preparation,
+                CompartmentRole::Confirmation,
+                CompartmentRole::Replica,
+                CompartmentRole::Trusted,
+            ] {
+                assert!(result(CompartmentRole::Broker, enclave).await.contains("too large"));
             }
-            assert!(!ending(Role::Replica, Role::Trusted).await.contains("too large"));
+            assert!(
+                !result(CompartmentRole::Replica, CompartmentRole::Trusted)
+                    .await
+                    .contains("too large")
+            );
         };
         LocalSet::new().run_until(test).await;
     }

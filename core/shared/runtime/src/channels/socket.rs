@@ -1,4 +1,4 @@
-//! A duct's socket, which can leave its event loop once the handshake is over.
+//! A local channel's socket, which can switch to blocking mode after the handshake.
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::pin::Pin;
@@ -10,22 +10,22 @@ use tokio::net::TcpStream;
 
 pub(super) enum Socket {
     Polled(TcpStream),
-    /// Holds its thread up, and so is never pending.
+    /// Blocks its thread, and so is never pending.
     Blocking(std::net::TcpStream),
 }
 
 impl Socket {
-    pub fn block(&mut self) -> io::Result<()> {
+    pub fn set_blocking(&mut self) -> io::Result<()> {
         if let Self::Polled(stream) = self {
-            let twin = SockRef::from(&*stream).try_clone()?;
-            twin.set_nonblocking(false)?;
-            *self = Self::Blocking(twin.into());
+            let clone = SockRef::from(&*stream).try_clone()?;
+            clone.set_nonblocking(false)?;
+            *self = Self::Blocking(clone.into());
         }
         Ok(())
     }
 }
 
-fn uninterrupted(mut call: impl FnMut() -> io::Result<usize>) -> Poll<io::Result<usize>> {
+fn retry_interrupted(mut call: impl FnMut() -> io::Result<usize>) -> Poll<io::Result<usize>> {
     loop {
         match call() {
             Err(error) if error.kind() == ErrorKind::Interrupted => {}
@@ -42,8 +42,10 @@ impl AsyncRead for Socket {
     ) -> Poll<io::Result<()>> {
         match self.get_mut() {
             Self::Polled(stream) => Pin::new(stream).poll_read(context, buffer),
-            Self::Blocking(stream) => uninterrupted(|| stream.read(buffer.initialize_unfilled()))
-                .map_ok(|length| buffer.advance(length)),
+            Self::Blocking(stream) => {
+                retry_interrupted(|| stream.read(buffer.initialize_unfilled()))
+                    .map_ok(|length| buffer.advance(length))
+            }
         }
     }
 }
@@ -56,7 +58,7 @@ impl AsyncWrite for Socket {
     ) -> Poll<io::Result<usize>> {
         match self.get_mut() {
             Self::Polled(stream) => Pin::new(stream).poll_write(context, bytes),
-            Self::Blocking(stream) => uninterrupted(|| stream.write(bytes)),
+            Self::Blocking(stream) => retry_interrupted(|| stream.write(bytes)),
         }
     }
 
@@ -65,7 +67,7 @@ impl AsyncWrite for Socket {
         Poll::Ready(Ok(()))
     }
 
-    /// A duct closes only with its process.
+    /// A channel closes only when its process exits.
     fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context) -> Poll<io::Result<()>> {
         Poll::Ready(Ok(()))
     }

@@ -6,21 +6,22 @@ use std::sync::Arc;
 use tokio::sync::Semaphore;
 
 const UNSENT_BYTES_MAX: usize = 64 * 1024 * 1024;
-/// A sixth of it holds the longest frame.
+/// Even a sixth of this holds the longest frame.
 const INCOMPLETE_BYTES_MAX: usize = 24 * 1024 * 1024;
 
-/// All of a compartment's links to one peer reserve from it, by the byte.
+/// A byte budget shared by all of a compartment's links to one peer.
 #[derive(Clone)]
 pub struct PeerBudget {
     pub unsent: Arc<Semaphore>,
-    /// What pillars leave free. A peer that lags stops reading from them, and needs the state.
+    /// The part that pillars may not use. A lagging peer stops reading from them, and needs the
+    /// space for state transfer.
     pub kept_from_pillars: usize,
-    /// For long frames, while they arrive.
+    /// For long frames that are still arriving.
     pub incomplete: Arc<Semaphore>,
 }
 
 impl PeerBudget {
-    pub fn among(peers: usize) -> Self {
+    pub fn new(peers: usize) -> Self {
         Self {
             unsent: Arc::new(Semaphore::new(UNSENT_BYTES_MAX / peers)),
             kept_from_pillars: UNSENT_BYTES_MAX / peers / 2,

@@ -1,4 +1,4 @@
-//! One stage's connection to one peer, through all of its breaks.
+//! One stage's link to one peer, across reconnections.
 
 use std::cell::{Cell, RefCell};
 use std::convert::Infallible;
@@ -20,11 +20,11 @@ use super::send_queue::SendQueue;
 use super::{Arrival, Inbound, Mesh};
 use crate::frames::{self, READ_BYTES, SPARE_BYTES_MAX};
 use crate::throttle;
-use crate::tls::{Connection, Established};
+use crate::tls::{Established, TlsConnection};
 
-/// A longer frame is read only once the peer's budget has room for it.
+/// A longer frame is read only once its size is reserved from the peer's budget.
 const SHORT_FRAME_BYTES: usize = 128 * 1024;
-/// What one peer can put into one turn, so that it neither fills memory nor starves the others.
+/// Limits one peer's input in one turn, so that it neither fills memory nor starves the others.
 const BYTES_PER_TURN: usize = 32 * 1024;
 const REDIAL_MIN: Duration = Duration::from_millis(10);
 const REDIAL_MAX: Duration = Duration::from_millis(500);
@@ -65,7 +65,7 @@ impl<M: DeserializeOwned> Link<M> {
         }
     }
 
-    pub async fn dial(self: Rc<Self>, mesh: Arc<Mesh>, connected: mpsc::Sender<Connection>) {
+    pub async fn dial(self: Rc<Self>, mesh: Arc<Mesh>, connected: mpsc::Sender<TlsConnection>) {
         let (mut pause, mut reported) = (Duration::ZERO, false);
         loop {
             let began = Instant::now();
@@ -78,7 +78,7 @@ impl<M: DeserializeOwned> Link<M> {
                         pause = Duration::ZERO;
                     }
                 }
-                // Peers that start a moment later are not worth a line.
+                // Do not log a peer that merely starts a moment later.
                 Err(error) if pause == REDIAL_MAX && !reported => {
                     reported = true;
                     tracing::warn!(peer = %self.peer, channel = self.channel, "cannot link to {error:#}");
@@ -90,10 +90,10 @@ impl<M: DeserializeOwned> Link<M> {
         }
     }
 
-    /// A newer connection replaces the current one, which may be dead without having said so.
+    /// A newer connection replaces the current one, which may have died silently.
     pub async fn maintain(
         self: Rc<Self>,
-        mut connections: mpsc::Receiver<Connection>,
+        mut connections: mpsc::Receiver<TlsConnection>,
         tick: Duration,
     ) {
         let mut next = connections.recv().await;
@@ -102,13 +102,13 @@ impl<M: DeserializeOwned> Link<M> {
             self.is_up.set(true);
             let Err(error) = tokio::select! {
                 newer = connections.recv() => {
-                    // It may begin in the middle of a frame.
+                    // The queue may begin in the middle of a frame.
                     self.unsent.borrow_mut().clear();
                     next = newer;
                     continue;
                 }
-                ending = self.write(writer) => ending,
-                ending = self.read(reader) => ending,
+                result = self.write(writer) => result,
+                result = self.read(reader) => result,
             };
             self.is_up.set(false);
             self.unsent.borrow_mut().clear();
@@ -128,12 +128,12 @@ impl<M: DeserializeOwned> Link<M> {
 
     async fn write(&self, mut writer: impl AsyncWrite + Unpin) -> anyhow::Result<Infallible> {
         loop {
-            let Some(piece) = self.unsent.borrow_mut().pop() else {
+            let Some(chunk) = self.unsent.borrow_mut().pop() else {
                 self.has_unsent.notified().await;
                 continue;
             };
-            writer.write_all(&piece).await?;
-            self.unsent.borrow_mut().recycle(piece);
+            writer.write_all(&chunk).await?;
+            self.unsent.borrow_mut().recycle(chunk);
         }
     }
 

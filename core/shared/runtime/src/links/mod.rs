@@ -1,10 +1,10 @@
 //! Links between nodes. Each stage has its own mutually authenticated TLS connection to the same
 //! stage on every other node, so that stages share no socket.
 //!
-//! A link promises nothing: it drops what it cannot send, and the stages send it again.
+//! A link is unreliable: it drops what it cannot send, and the stages retransmit.
 
+mod attestation;
 mod budget;
-mod gate;
 mod handshake;
 mod link;
 mod send_queue;
@@ -23,12 +23,12 @@ use troika_wire::NodeId;
 use troika_wire::limits::FRAME_BYTES_MAX;
 use troika_wire::stage::Recipient;
 
-pub use self::gate::{Gate, Inquiries};
+pub use self::attestation::{AttestationClient, AttestationRequests};
 pub use self::handshake::Mesh;
 use self::link::Link;
-use crate::multiplexer::{Call, dropped};
-use crate::tls::Connection;
-use crate::{Line, frames};
+use crate::multiplexer::{IncomingConnection, log_dropped};
+use crate::tls::TlsConnection;
+use crate::{ChannelListener, frames};
 
 pub const TROXY_CHANNEL: u8 = 0;
 pub const EXECUTION_CHANNEL: u8 = 1;
@@ -54,8 +54,8 @@ struct Inbound<M> {
 }
 
 impl<M: Serialize + DeserializeOwned + 'static> Links<M> {
-    /// Of each pair of nodes, the lower dials.
-    pub fn open(mesh: &Arc<Mesh>, line: Line) -> Self {
+    /// In each pair of nodes, the one with the lower id dials.
+    pub fn open(mesh: &Arc<Mesh>, listener: ChannelListener) -> Self {
         let inbound = Rc::new(Inbound {
             arrivals: RefCell::default(),
             turn: Cell::new(0),
@@ -63,17 +63,17 @@ impl<M: Serialize + DeserializeOwned + 'static> Links<M> {
             drained: Notify::new(),
         });
         let (mut links, mut callers) = (Vec::new(), Vec::new());
-        for (peer, budget) in mesh.seat.others().zip(&mesh.budgets) {
-            let link = Rc::new(Link::new(peer, line.channel, inbound.clone(), budget));
+        for (peer, budget) in mesh.context.others().zip(&mesh.budgets) {
+            let link = Rc::new(Link::new(peer, listener.channel, inbound.clone(), budget));
             let (connected, connections) = mpsc::channel(1);
-            spawn_local(link.clone().maintain(connections, mesh.seat.settings.tick()));
-            match mesh.seat.me < peer {
+            spawn_local(link.clone().maintain(connections, mesh.context.settings.tick()));
+            match mesh.context.me < peer {
                 true => drop(spawn_local(link.clone().dial(mesh.clone(), connected))),
                 false => callers.push(connected),
             }
             links.push(link);
         }
-        spawn_local(answer(line, mesh.clone(), callers));
+        spawn_local(accept(listener, mesh.clone(), callers));
         Self { links, inbound, frame: RefCell::default() }
     }
 
@@ -99,19 +99,26 @@ impl<M: Serialize + DeserializeOwned + 'static> Links<M> {
     }
 }
 
-/// `callers` has a receiver of connections for each lower node.
-async fn answer(mut line: Line, mesh: Arc<Mesh>, callers: Vec<mpsc::Sender<Connection>>) {
-    let (callers, channel) = (Rc::new(callers), line.channel);
-    while let Some(Call { stream, address, permit }) = line.calls.recv().await {
+/// `callers` has a queue of accepted connections for each node with a lower id.
+async fn accept(
+    mut listener: ChannelListener,
+    mesh: Arc<Mesh>,
+    callers: Vec<mpsc::Sender<TlsConnection>>,
+) {
+    let (callers, channel) = (Rc::new(callers), listener.channel);
+    while let Some(IncomingConnection { stream, address, permit }) = listener.incoming.recv().await
+    {
         let (mesh, callers) = (mesh.clone(), callers.clone());
         let admit = async move {
-            let (peer, connection) = mesh.answer(TcpStream::from_std(stream)?, channel).await?;
-            let link = callers.get(peer.index()).context("it is this node's turn to dial")?;
+            let (peer, connection) = mesh.accept(TcpStream::from_std(stream)?, channel).await?;
+            let link = callers
+                .get(peer.index())
+                .context("that node has a higher id, so this node must dial it")?;
             link.send(connection).await.ok();
             anyhow::Ok(())
         };
         spawn_local(async move {
-            admit.await.unwrap_or_else(|error| dropped(address, &error));
+            admit.await.unwrap_or_else(|error| log_dropped(address, &error));
             drop(permit);
         });
     }

@@ -1,4 +1,4 @@
-//! What every use of TLS shares.
+//! TLS setup shared by all connections.
 
 mod established;
 
@@ -10,12 +10,12 @@ use troika_platform::certificates::KeyAndChain;
 
 pub use self::established::Established;
 
-pub type Connection = SslStream<TcpStream>;
+pub type TlsConnection = SslStream<TcpStream>;
 
-/// Between Troika's own programs, which check who the other is after the handshake.
+/// The context for connections between Troika's programs, which authenticate after the handshake.
 pub(crate) fn internal(own: &KeyAndChain) -> anyhow::Result<SslContextBuilder> {
     let mut tls = SslContext::builder(SslMethod::tls())?;
-    present(&mut tls, own)?;
+    set_identity(&mut tls, own)?;
     tls.set_min_proto_version(Some(SslVersion::TLS1_3))?;
     tls.set_ciphersuites("TLS_AES_128_GCM_SHA256")?;
     tls.set_session_cache_mode(SslSessionCacheMode::OFF);
@@ -23,7 +23,7 @@ pub(crate) fn internal(own: &KeyAndChain) -> anyhow::Result<SslContextBuilder> {
     Ok(tls)
 }
 
-pub fn present(tls: &mut SslContextBuilder, identity: &KeyAndChain) -> anyhow::Result<()> {
+pub fn set_identity(tls: &mut SslContextBuilder, identity: &KeyAndChain) -> anyhow::Result<()> {
     let (own, issuers) = identity.chain.split_first().context("there is no certificate")?;
     tls.set_certificate(own)?;
     issuers.iter().try_for_each(|issuer| tls.add_extra_chain_cert(issuer.clone()))?;
@@ -33,7 +33,7 @@ pub fn present(tls: &mut SslContextBuilder, identity: &KeyAndChain) -> anyhow::R
 }
 
 /// OpenSSL's reason, without its source locations.
-pub fn brief(error: openssl::ssl::Error) -> anyhow::Error {
+pub fn short_error(error: openssl::ssl::Error) -> anyhow::Error {
     let first = error.ssl_error().and_then(|stack| stack.errors().first());
     first
         .and_then(|first| first.reason())

@@ -1,5 +1,5 @@
-//! The cluster's one account. An authority knows an account by its key, so the key is kept for
-//! good, and each attempt asks for its URL (RFC 8555, section 7.3.1).
+//! The cluster's ACME account. A CA identifies an account by its key, so the key is kept
+//! permanently, and each attempt looks up the account URL (RFC 8555, section 7.3.1).
 
 use std::net::IpAddr;
 
@@ -12,8 +12,8 @@ use troika_attest::{AcmeState, WrappingKeys};
 use troika_platform::identities::is_dns_name;
 use troika_wire::codec::{decode, encode};
 
-use super::during;
-use super::transport::Transport;
+use super::current_attempt;
+use super::transport::AcmeTransport;
 use crate::AdminService;
 
 const ACCOUNT: &str = "/acme-registration";
@@ -28,7 +28,7 @@ struct StoredAccount {
     registration: Option<Registration>,
 }
 
-/// What the authority at `directory` said of the key.
+/// The registration that the CA at `directory` returned for the key.
 #[derive(PartialEq, Serialize, Deserialize)]
 struct Registration {
     directory: String,
@@ -37,14 +37,14 @@ struct Registration {
 }
 
 impl StoredAccount {
-    fn unlock(safe: &WrappingKeys, locked: &[u8]) -> anyhow::Result<Self> {
-        if let Ok(plain) = safe.unlock(ACCOUNT, locked) {
+    fn decrypt(wrapping_keys: &WrappingKeys, wrapped: &[u8]) -> anyhow::Result<Self> {
+        if let Ok(plain) = wrapping_keys.unwrap(ACCOUNT, wrapped) {
             return Ok(decode(&plain)?);
         }
-        Self::of_credentials(&safe.unlock(CREDENTIALS, locked)?)
+        Self::from_credentials(&wrapping_keys.unwrap(CREDENTIALS, wrapped)?)
     }
 
-    fn of_credentials(json: &[u8]) -> anyhow::Result<Self> {
+    fn from_credentials(json: &[u8]) -> anyhow::Result<Self> {
         let credentials: AccountCredentials = serde_json::from_slice(json)?;
         Ok(Self { key_pkcs8: key_of(&credentials), registration: None })
     }
@@ -52,7 +52,8 @@ impl StoredAccount {
 
 impl AdminService {
     pub(crate) fn acme_account(&self, state: &AcmeState) -> Option<AcmeAccount> {
-        let stored = StoredAccount::unlock(&self.member.secrets.safe(), state.account.as_ref()?);
+        let stored =
+            StoredAccount::decrypt(&self.member.secrets.wrapping_keys(), state.account.as_ref()?);
         let registration = stored.ok()?.registration;
         let Registration { url, caa_identity, .. } =
             registration.filter(|one| one.directory == state.settings.directory)?;
@@ -62,14 +63,16 @@ impl AdminService {
         Some(AcmeAccount { caa_records: names.map(record).collect(), url, caa_identity })
     }
 
-    /// It is stored before any order, so that it outlives a failed one.
+    /// Stores the account before any ACME order is placed, so that it survives a failed order.
     pub(super) async fn open_account(
         &self,
         state: &AcmeState,
-        transport: Transport,
+        transport: AcmeTransport,
     ) -> anyhow::Result<Account> {
-        let (Acme { directory, email, .. }, safe) = (&state.settings, self.member.secrets.safe());
-        let before = state.account.as_ref().map(|locked| StoredAccount::unlock(&safe, locked));
+        let (Acme { directory, email, .. }, wrapping_keys) =
+            (&state.settings, self.member.secrets.wrapping_keys());
+        let before =
+            state.account.as_ref().map(|wrapped| StoredAccount::decrypt(&wrapping_keys, wrapped));
         let before = before.transpose()?;
         let contact = email.as_ref().map(|email| format!("mailto:{email}"));
         let contact: Vec<&str> = contact.as_deref().into_iter().collect();
@@ -101,17 +104,17 @@ impl AdminService {
         };
         let has_changed = before.as_ref() != Some(&stored);
         if has_changed {
-            let locked = safe.lock(ACCOUNT, &encode(&stored))?;
-            self.amend(async |bill| {
-                during(bill, state.next_attempt)?.account = Some(locked.clone());
-                self.log_acme(bill, what.clone());
+            let wrapped = wrapping_keys.wrap(ACCOUNT, &encode(&stored))?;
+            self.update_config(async |draft| {
+                current_attempt(draft, state.next_attempt)?.account = Some(wrapped.clone());
+                self.log_acme(draft, what.clone());
                 Ok(())
             })
             .await?;
         }
         if before.is_some() && (has_changed || state.is_new) {
             let updated = account.update_contacts(&contact).await;
-            updated.context("the authority does not take the e-mail address")?;
+            updated.context("the authority rejected the e-mail address")?;
         }
         Ok(account)
     }
@@ -126,11 +129,15 @@ fn fits_caa_record(url: &str) -> bool {
     url.len() <= URL_BYTES_MAX && url.bytes().all(is_plain)
 }
 
-/// The library does not read this part of a directory.
-async fn caa_identity(transport: &Transport, directory: &str) -> anyhow::Result<Option<String>> {
+/// Fetches the CA's CAA identity, which the ACME library does not read from the directory.
+async fn caa_identity(
+    transport: &AcmeTransport,
+    directory: &str,
+) -> anyhow::Result<Option<String>> {
     let response = transport.send(Request::get(directory).body(Default::default())?).await?;
     ensure!(response.status().is_success(), "{directory} answers {}", response.status());
-    first_caa_identity(response.body()).with_context(|| format!("{directory} is no ACME directory"))
+    first_caa_identity(response.body())
+        .with_context(|| format!("{directory} is not an ACME directory"))
 }
 
 fn first_caa_identity(directory: &[u8]) -> serde_json::Result<Option<String>> {
@@ -144,15 +151,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn credentials_of_level_3_give_their_key_and_not_the_url_that_a_host_relayed() {
+    fn level_3_credentials_keep_the_key_and_drop_the_relayed_url() {
         let json = br#"{"id":"https://ca.test/acct/1","key_pkcs8":"AQID","directory":"https://ca.test/dir"}"#;
         let StoredAccount { key_pkcs8, registration } =
-            StoredAccount::of_credentials(json).unwrap();
+            StoredAccount::from_credentials(json).unwrap();
         assert!(key_pkcs8 == [1, 2, 3] && registration.is_none());
     }
 
     #[test]
-    fn only_what_fits_a_caa_record_is_taken_from_an_authority() {
+    fn values_that_do_not_fit_a_caa_record_are_rejected() {
         let identity = |meta: &str| first_caa_identity(format!("{{{meta}}}").as_bytes()).unwrap();
         assert_eq!(identity(r#""meta":{"caaIdentities":["ca.test"]}"#).as_deref(), Some("ca.test"));
         assert_eq!(identity(r#""meta":{"caaIdentities":["ca.test; a=b"]}"#), None);

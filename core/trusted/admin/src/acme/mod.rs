@@ -1,4 +1,4 @@
-//! Certificates by ACME. Any node may take its turn at an attempt, and any node answers the challenge.
+//! Obtains certificates by ACME. Any node may make an attempt, and any node answers the challenge.
 
 mod account;
 mod order;
@@ -10,39 +10,39 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use anyhow::Context;
 use openssl::x509::X509;
 use tokio::time::{sleep, timeout};
-use troika_api::{AcmeOrder, CommandError, KeyOrigin};
+use troika_api::{AcmeCommand, CommandError, KeyOrigin};
 use troika_attest::{AcmeState, TlsAndBackupConfig};
 use troika_operations::admin::AuditEvent;
 use troika_wire::bundle::UnixMs;
 use troika_wire::codec::encode;
 
 use crate::changes::require;
-use crate::service::Bill;
+use crate::service::ConfigDraft;
 use crate::{AdminService, tls};
 
 const INTERVAL: Duration = Duration::from_secs(1);
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(100);
-/// Until another node may take over from one that went silent.
-const TURN_MS: UnixMs = 120_000;
-const DEFERENCE_MS: UnixMs = 10_000;
+/// After this long, another node may take over the attempt of an unresponsive node.
+const ATTEMPT_LEASE_MS: UnixMs = 120_000;
+const STAGGER_MS: UnixMs = 10_000;
 /// Doubles with each failure. Let's Encrypt allows five failures an hour.
 const RETRY_MS_MIN: UnixMs = 5 * 60_000;
 const RETRY_MS_MAX: UnixMs = 6 * 60 * 60_000;
 const SETTINGS_BYTES_MAX: usize = 48 * 1024;
 const FAILURE_CHARACTERS_MAX: usize = 600;
 
-/// Returns the words for the audit log.
+/// Returns the text for the audit log.
 pub fn set(
-    possessions: &mut TlsAndBackupConfig,
-    order: Option<AcmeOrder>,
+    tls_and_backup: &mut TlsAndBackupConfig,
+    command: Option<AcmeCommand>,
 ) -> Result<String, CommandError> {
-    let Some(AcmeOrder { settings, force, new_account }) = order else {
-        turn_off(possessions);
+    let Some(AcmeCommand { settings, force, new_account }) = command else {
+        turn_off(tls_and_backup);
         return Ok("ended ACME".to_owned());
     };
     tls::check_names(&settings.names)?;
     if !force {
-        tls::check_keeps_names(possessions, &settings.names)?;
+        tls::check_keeps_names(tls_and_backup, &settings.names)?;
     }
     require(
         !settings.names.iter().any(|name| name.starts_with('*')),
@@ -67,8 +67,8 @@ pub fn set(
         settings.names.join(", "),
         if new_account { ", with a new account" } else { "" }
     );
-    let account = possessions.acme.take().and_then(|old| old.account).filter(|_| !new_account);
-    possessions.acme = Some(AcmeState {
+    let account = tls_and_backup.acme.take().and_then(|old| old.account).filter(|_| !new_account);
+    tls_and_backup.acme = Some(AcmeState {
         settings,
         account,
         is_new: true,
@@ -82,43 +82,47 @@ pub fn set(
 }
 
 /// Keeps the account, which a CAA record may name. Returns whether ACME was on.
-pub fn turn_off(possessions: &mut TlsAndBackupConfig) -> bool {
-    let Some(acme) = &mut possessions.acme else { return false };
+pub fn turn_off(tls_and_backup: &mut TlsAndBackupConfig) -> bool {
+    let Some(acme) = &mut tls_and_backup.acme else { return false };
     let was_on = acme.is_on();
     (acme.next_attempt, acme.failure) = (AcmeState::OFF, None);
     acme.challenges.clear();
     was_on
 }
 
-/// The state, if the attempt that `turn` names is still the one under way.
-fn during(bill: &mut Bill, turn: UnixMs) -> Result<&mut AcmeState, CommandError> {
-    let acme = bill.government.possessions.acme.as_mut().filter(|acme| acme.next_attempt == turn);
+/// Returns the ACME state if `attempt` is still the attempt in progress.
+fn current_attempt(
+    draft: &mut ConfigDraft,
+    attempt: UnixMs,
+) -> Result<&mut AcmeState, CommandError> {
+    let acme =
+        draft.config.tls_and_backup.acme.as_mut().filter(|acme| acme.next_attempt == attempt);
     acme.ok_or(CommandError::invalid("the ACME settings have changed"))
 }
 
 impl AdminService {
-    pub(crate) async fn keep_certified(self: Rc<Self>) {
+    pub(crate) async fn run_acme(self: Rc<Self>) {
         loop {
             sleep(INTERVAL).await;
             let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis()
                 as UnixMs;
             let seems_due = self
-                .keeper
-                .vault()
-                .enrolment()
-                .is_some_and(|one| self.is_due(&one.government.possessions, now));
-            if seems_due && let Ok(Some((state, now))) = self.take_turn().await {
+                .keystore
+                .lock()
+                .membership()
+                .is_some_and(|one| self.is_due(&one.config.tls_and_backup, now));
+            if seems_due && let Ok(Some((state, now))) = self.claim_attempt().await {
                 let attempt = timeout(ATTEMPT_TIMEOUT, self.attempt(&state, now)).await;
                 if let Err(error) = attempt.context("the authority took too long").flatten() {
                     tracing::warn!("ACME gave no certificate: {error:#}");
-                    self.note_failure(state.next_attempt, &format!("{error:#}")).await.ok();
+                    self.record_failure(state.next_attempt, &format!("{error:#}")).await.ok();
                 }
             }
         }
     }
 
-    /// A certificate is renewed when two thirds of its life are over. Without the account's URL
-    /// there is no CAA record to show, so that does not wait.
+    /// A certificate is renewed after two thirds of its lifetime. An attempt is also due while the
+    /// account URL is unknown, because no CAA record can be shown without it.
     fn is_due(
         &self,
         TlsAndBackupConfig { acme, certificate, .. }: &TlsAndBackupConfig,
@@ -133,26 +137,26 @@ impl AdminService {
         })
     }
 
-    /// After a failure the nodes take turns, so that no faulty host can spoil every attempt.
-    fn deference(&self, acme: &AcmeState) -> UnixMs {
+    /// After a failure the nodes try in rotation, so that a faulty host cannot fail every attempt.
+    fn stagger_ms(&self, acme: &AcmeState) -> UnixMs {
         let (me, nodes) = (self.member.node.index(), self.member.term.nodes.len());
         acme.last_by.map_or(0, |last| {
-            ((me + 2 * nodes - 1 - last.index() % nodes) % nodes) as UnixMs * DEFERENCE_MS
+            ((me + 2 * nodes - 1 - last.index() % nodes) % nodes) as UnixMs * STAGGER_MS
         })
     }
 
-    /// Also returns the agreed time.
-    async fn take_turn(&self) -> Result<Option<(AcmeState, UnixMs)>, CommandError> {
-        self.amend(async |Bill { government, now, .. }| {
-            let is_due = self.is_due(&government.possessions, *now);
-            let acme = government
-                .possessions
+    /// Claims the next attempt for this node, if one is due. Also returns the agreed time.
+    async fn claim_attempt(&self) -> Result<Option<(AcmeState, UnixMs)>, CommandError> {
+        self.update_config(async |ConfigDraft { config, now, .. }| {
+            let is_due = self.is_due(&config.tls_and_backup, *now);
+            let acme = config
+                .tls_and_backup
                 .acme
                 .as_mut()
-                .filter(|acme| is_due && *now >= acme.next_attempt + self.deference(acme));
+                .filter(|acme| is_due && *now >= acme.next_attempt + self.stagger_ms(acme));
             Ok(acme.map(|acme| {
                 (acme.next_attempt, acme.attempts) =
-                    (*now + TURN_MS, acme.attempts.saturating_add(1));
+                    (*now + ATTEMPT_LEASE_MS, acme.attempts.saturating_add(1));
                 acme.last_by = Some(self.member.node);
                 (acme.clone(), *now)
             }))
@@ -162,29 +166,29 @@ impl AdminService {
 
     async fn attempt(&self, state: &AcmeState, now: UnixMs) -> anyhow::Result<()> {
         let identity = self.obtain(state, now).await?;
-        let installed = self.amend(async |bill| {
-            let acme = during(bill, state.next_attempt)?;
+        let installed = self.update_config(async |draft| {
+            let acme = current_attempt(draft, state.next_attempt)?;
             (acme.is_new, acme.next_attempt, acme.attempts, acme.failure) = (false, 0, 0, None);
             acme.last_by = None;
             acme.challenges.clear();
-            order::check(&identity, &state.settings, bill.now)
+            order::check(&identity, &state.settings, draft.now)
                 .map_err(|error| CommandError::invalid(format!("{error:#}")))?;
-            let what = format!("obtained {}", self.install(bill, &identity, KeyOrigin::Acme)?);
-            self.log_acme(bill, what);
+            let what = format!("obtained {}", self.install(draft, &identity, KeyOrigin::Acme)?);
+            self.log_acme(draft, what);
             Ok(())
         });
         Ok(installed.await?)
     }
 
-    fn log_acme(&self, bill: &mut Bill, what: String) {
+    fn log_acme(&self, draft: &mut ConfigDraft, what: String) {
         let by = format!("node {}, by ACME", self.member.node);
-        bill.deed = Some(AuditEvent { by, what, command: None });
+        draft.audit_event = Some(AuditEvent { by, what, command: None });
     }
 
-    async fn note_failure(&self, turn: UnixMs, why: &str) -> Result<(), CommandError> {
-        self.amend(async |bill| {
-            let now = bill.now;
-            let acme = during(bill, turn)?;
+    async fn record_failure(&self, attempt: UnixMs, why: &str) -> Result<(), CommandError> {
+        self.update_config(async |draft| {
+            let now = draft.now;
+            let acme = current_attempt(draft, attempt)?;
             acme.next_attempt =
                 now + (RETRY_MS_MIN << acme.attempts.saturating_sub(1).min(16)).min(RETRY_MS_MAX);
             acme.failure = Some(

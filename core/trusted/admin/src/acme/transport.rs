@@ -1,5 +1,5 @@
-//! The connection to an authority. It is authenticated inside the enclave, because a host that could
-//! answer in the authority's place could name an account of its own for the CAA record.
+//! The HTTPS connection to the CA. It is authenticated inside the enclave, because a host that
+//! could impersonate the CA could get its own account into the CAA record.
 
 use std::pin::Pin;
 use std::time::Duration;
@@ -13,7 +13,7 @@ use instant_acme::{BodyWrapper, BytesResponse, Error, HttpClient};
 use openssl::x509::X509;
 use tokio::time::timeout;
 use troika_api::Acme;
-use troika_https::client::Client;
+use troika_https::client::HttpsClient;
 use troika_platform::chains::CLOCK_SLACK_SECONDS;
 use troika_wire::bundle::UnixMs;
 
@@ -22,22 +22,22 @@ const SOFTWARE: HeaderValue =
     HeaderValue::from_static(concat!("troika/", env!("CARGO_PKG_VERSION")));
 
 #[derive(Clone)]
-pub struct Transport(Client);
+pub struct AcmeTransport(HttpsClient);
 
 pub fn browser_roots() -> Vec<X509> {
     let all = webpki_root_certs::TLS_SERVER_ROOT_CERTS.iter();
     all.filter_map(|der| X509::from_der(der).ok()).collect()
 }
 
-impl Transport {
+impl AcmeTransport {
     pub fn new(Acme { server_ca, roots, .. }: &Acme, now: UnixMs) -> anyhow::Result<Self> {
         let trusted = match (server_ca, roots) {
             (Some(pem), _) => X509::stack_from_pem(pem.as_bytes())?,
             (None, Some(pem)) => [X509::stack_from_pem(pem.as_bytes())?, browser_roots()].concat(),
             (None, None) => browser_roots(),
         };
-        // The agreed time trails the clocks.
-        Client::new(trusted, now / 1000 + CLOCK_SLACK_SECONDS).map(Self)
+        // The agreed time lags behind the hosts' clocks.
+        HttpsClient::new(trusted, now / 1000 + CLOCK_SLACK_SECONDS).map(Self)
     }
 
     pub async fn send(&self, mut request: Request<Full<Bytes>>) -> anyhow::Result<Response<Bytes>> {
@@ -48,7 +48,7 @@ impl Transport {
     }
 }
 
-impl HttpClient for Transport {
+impl HttpClient for AcmeTransport {
     fn request(
         &self,
         request: Request<BodyWrapper<Bytes>>,

@@ -1,5 +1,5 @@
-//! Asking a peer for something that it must say now. Each answer is bound to the asker's nonce, so
-//! one that was recorded earlier is of no use.
+//! Challenge-response requests to a peer. Each response is bound to the requester's nonce, so it
+//! cannot be replayed.
 
 use anyhow::{Context, bail, ensure};
 use serde::{Deserialize, Serialize};
@@ -18,13 +18,13 @@ pub enum Challenge {
 }
 
 #[derive(Serialize, Deserialize)]
-pub enum Response {
+pub enum ChallengeResponse {
     Evidence {
         evidence: Box<Evidence>,
-        /// It votes, or waits to be added.
+        /// The node is voting, or is waiting to be added.
         is_ready: bool,
-        /// Agreed with the exchange key, which ends with the incarnation that the evidence is of.
-        /// A signature would not show that: the node key outlives it.
+        /// Derived from the exchange key, which exists only in the incarnation that the evidence
+        /// describes. A signature would not prove that, because the node key survives restarts.
         proof: [u8; 32],
     },
     Administrators {
@@ -34,35 +34,44 @@ pub enum Response {
     },
 }
 
-pub fn respond(vault: &Keystore, challenge: Challenge, is_ready: bool) -> Option<Response> {
-    let cluster = vault.enrolment()?.lineage.cluster();
+pub fn respond(
+    keystore: &Keystore,
+    challenge: Challenge,
+    is_ready: bool,
+) -> Option<ChallengeResponse> {
+    let cluster = keystore.membership()?.history.cluster();
     Some(match challenge {
         Challenge::Evidence(nonce) => {
-            let evidence = Box::new(vault.evidence().clone());
+            let evidence = Box::new(keystore.evidence().clone());
             let context = evidence_context(cluster, &evidence, is_ready);
-            let proof = vault.exchange_key.agree(&nonce, context).ok()?;
-            Response::Evidence { evidence, is_ready, proof }
+            let proof = keystore.exchange_key.agree(&nonce, context).ok()?;
+            ChallengeResponse::Evidence { evidence, is_ready, proof }
         }
         Challenge::Administrators(nonce) => {
-            let (revision, signers) = sealed_administrators(vault)?;
+            let (revision, signers) = sealed_administrators(keystore)?;
             let statement = administrators_statement(cluster, nonce, revision, &signers);
-            let signature = vault.signing_key.sign(statement).ok()?;
-            Response::Administrators { revision, signers, signature }
+            let signature = keystore.signing_key.sign(statement).ok()?;
+            ChallengeResponse::Administrators { revision, signers, signature }
         }
     })
 }
 
-/// That of the incarnation that runs now, if it is ready.
-pub async fn evidence_of(keeper: &SharedKeystore, node: &PublicKey) -> anyhow::Result<Evidence> {
+/// Fetches the evidence of the node's running incarnation. Fails if the node is not ready.
+pub async fn fetch_evidence(
+    keystore: &SharedKeystore,
+    node: &PublicKey,
+) -> anyhow::Result<Evidence> {
     // Behind NAT a node may be unable to reach its own address.
-    let own = keeper.vault().evidence().clone();
+    let own = keystore.lock().evidence().clone();
     if own.identity.node_key == *node {
         return Ok(own);
     }
     let nonce = ExchangeKey::generate()?;
     let (cluster, response) =
-        super::challenge(keeper, node, Challenge::Evidence(nonce.public()?)).await?;
-    let Response::Evidence { evidence, is_ready, proof } = response else { bail!(NOT_FRESH) };
+        super::challenge(keystore, node, Challenge::Evidence(nonce.public()?)).await?;
+    let ChallengeResponse::Evidence { evidence, is_ready, proof } = response else {
+        bail!(NOT_FRESH)
+    };
     ensure!(
         evidence.identity.node_key == *node && is_self_signed(&evidence),
         "another node answers at its address"
@@ -73,19 +82,19 @@ pub async fn evidence_of(keeper: &SharedKeystore, node: &PublicKey) -> anyhow::R
     Ok(*evidence)
 }
 
-/// The revision of the government that the node has sealed, and who may command it.
-/// The node needs no quorum to answer.
-pub async fn administrators_of(
-    keeper: &SharedKeystore,
+/// Fetches the revision and the administrators of the config that the node has sealed. The node
+/// needs no quorum to answer.
+pub async fn fetch_administrators(
+    keystore: &SharedKeystore,
     node: &PublicKey,
 ) -> anyhow::Result<(u64, Signers)> {
-    if keeper.vault().evidence().identity.node_key == *node {
-        return sealed_administrators(&keeper.vault()).context("this node is in no cluster");
+    if keystore.lock().evidence().identity.node_key == *node {
+        return sealed_administrators(&keystore.lock()).context("this node is in no cluster");
     }
     let nonce = random()?;
     let (cluster, response) =
-        super::challenge(keeper, node, Challenge::Administrators(nonce)).await?;
-    let Response::Administrators { revision, signers, signature } = response else {
+        super::challenge(keystore, node, Challenge::Administrators(nonce)).await?;
+    let ChallengeResponse::Administrators { revision, signers, signature } = response else {
         bail!(NOT_FRESH)
     };
     let statement = administrators_statement(cluster, nonce, revision, &signers);
@@ -95,9 +104,9 @@ pub async fn administrators_of(
 
 const NOT_FRESH: &str = "its answer is replayed or forged";
 
-fn sealed_administrators(vault: &Keystore) -> Option<(u64, Signers)> {
-    let government = &vault.enrolment()?.government;
-    Some((government.revision, signers_of(&government.statutes)))
+fn sealed_administrators(keystore: &Keystore) -> Option<(u64, Signers)> {
+    let config = &keystore.membership()?.config;
+    Some((config.revision, signers_of(&config.access)))
 }
 
 fn evidence_context(cluster: Digest, evidence: &Evidence, is_ready: bool) -> Digest {

@@ -1,77 +1,78 @@
-//! A node's evidence, policy and peers while it runs.
+//! Serves a running node's evidence and attestation status, and verifies its peers.
 
 use std::time::SystemTime;
 
 use troika_api::{
-    AttestationClaims, AttestationStatus, Blob, Collateral, Compartments, ConfigHistory, Evidence,
-    Genesis, Mode, PolicyOrder, PublicKey, SiteEvidence, Versioned,
+    ActivePolicy, AttestationClaims, AttestationStatus, Blob, Collateral, Compartments,
+    ConfigHistory, Evidence, Genesis, Mode, PublicKey, SiteEvidence, Versioned,
 };
-use troika_control::start_config::{AttestationRequest, AttestationResult, Verdict};
+use troika_control::start_config::{AttestationRequest, AttestationResult, AttestationVerdict};
 use troika_platform::is_signed_by;
 use troika_wire::{Digest, NodeId};
 
 use super::{Keystore, SealedMembership};
-use crate::examination::digest_of;
-use crate::{Error, Refusal, Terms};
+use crate::verification::identity_digest;
+use crate::{AttestError, ClusterRequirements, EvidenceError};
 
 impl Keystore {
-    pub fn answer(&mut self, inquiry: AttestationRequest) -> AttestationResult {
-        match inquiry {
+    pub fn handle_request(&mut self, request: AttestationRequest) -> AttestationResult {
+        match request {
             AttestationRequest::OwnEvidence => {
                 AttestationResult::OwnEvidence(Box::new(self.evidence.clone()))
             }
-            AttestationRequest::Examine(peer, evidence) => {
-                let verdict = self.examine(peer, &evidence);
+            AttestationRequest::Verify(peer, evidence) => {
+                let verdict = self.verify_peer(peer, &evidence);
                 verdict.iter().for_each(|verdict| self.peers.record(peer, &evidence, verdict));
-                AttestationResult::Examined(verdict.unwrap_or_else(stranger))
+                AttestationResult::Verified(verdict.unwrap_or_else(wrong_node))
             }
-            AttestationRequest::ExamineOffRecord(peer, evidence) => {
-                AttestationResult::Examined(self.examine(peer, &evidence).unwrap_or_else(stranger))
-            }
+            AttestationRequest::VerifyUnrecorded(peer, evidence) => AttestationResult::Verified(
+                self.verify_peer(peer, &evidence).unwrap_or_else(wrong_node),
+            ),
             AttestationRequest::Address(peer) => {
                 let key =
-                    self.enrolment().and_then(|one| one.lineage.term().nodes.get(peer.index()));
+                    self.membership().and_then(|one| one.history.term().nodes.get(peer.index()));
                 AttestationResult::Address(key.and_then(|key| self.address_of(key)))
             }
             AttestationRequest::MayOpenData => AttestationResult::MayOpenData(self.may_open_data()),
-            AttestationRequest::Note(peer, verdict) => {
-                self.peers.note(peer, verdict);
-                AttestationResult::Noted
+            AttestationRequest::RecordVerdict(peer, verdict) => {
+                self.peers.record_remote_verdict(peer, verdict);
+                AttestationResult::Recorded
             }
         }
     }
 
-    /// Returns the alarm that remains.
-    pub fn take_collateral(&mut self, delivery: Result<Collateral, String>) -> Option<String> {
-        self.collateral.deliver(delivery, &mut self.evidence, &self.verifier, SystemTime::now());
+    /// Returns the collateral alarm, if there still is one.
+    pub fn update_collateral(&mut self, delivery: Result<Collateral, String>) -> Option<String> {
+        self.collateral.update(delivery, &mut self.evidence, &self.verifier, SystemTime::now());
         self.collateral_alarm()
     }
 
-    /// `imported_key` is the public half, in DER, of the key that the asker was served with.
-    pub fn site_evidence(&self, imported_key: Option<&[u8]>) -> Result<SiteEvidence, Error> {
-        let lineage = self.enrolment().filter(|one| one.secrets.is_some()).map(|one| &one.lineage);
-        let cluster = lineage.map(ConfigHistory::cluster);
-        let signed =
-            imported_key.map(|key| self.signing_key.sign(holding(&self.evidence, cluster, key)));
+    /// `imported_key` is the public key, in DER, of the certificate that the client was served.
+    pub fn site_evidence(&self, imported_key: Option<&[u8]>) -> Result<SiteEvidence, AttestError> {
+        let history = self.membership().filter(|one| one.secrets.is_some()).map(|one| &one.history);
+        let cluster = history.map(ConfigHistory::cluster);
+        let signed = imported_key
+            .map(|key| self.signing_key.sign(imported_key_statement(&self.evidence, cluster, key)));
         Ok(SiteEvidence {
             evidence: self.evidence.clone(),
             imported_key: signed.transpose()?,
             cluster,
-            lineage: lineage.map(Blob::of),
+            lineage: history.map(Blob::encode),
         })
     }
 
     pub fn status(&self) -> Option<AttestationStatus> {
-        let SealedMembership { lineage, government, .. } = self.enrolment()?;
-        let Versioned { serial, value: policy, .. } = government.statutes.policy.clone();
+        let SealedMembership { history, config, .. } = self.membership()?;
+        let Versioned { serial, value: policy, .. } = config.access.policy.clone();
         let own = self.platform.enclave().map(|enclave| (self.platform.role(), enclave));
-        let siblings = self.evidence.identity.replica.iter().flat_map(Compartments::compartments);
-        let siblings = siblings.filter_map(|(role, enclave)| Some((role, enclave?)));
+        let compartments =
+            self.evidence.identity.replica.iter().flat_map(Compartments::compartments);
+        let compartments = compartments.filter_map(|(role, enclave)| Some((role, enclave?)));
         Some(AttestationStatus {
-            isolation: lineage.charter.isolation,
-            in_force: PolicyOrder { cluster: lineage.cluster(), serial, policy },
+            isolation: history.genesis.isolation,
+            in_force: ActivePolicy { cluster: history.cluster(), serial, policy },
             makeup: AttestationClaims {
-                enclaves: own.into_iter().chain(siblings).collect(),
+                enclaves: own.into_iter().chain(compartments).collect(),
                 tcb: self.collateral.tcb.clone(),
             },
             collateral_alarm: self.collateral_alarm(),
@@ -82,29 +83,31 @@ impl Keystore {
 
     /// Where to dial a node's peer port.
     pub fn address_of(&self, node_key: &PublicKey) -> Option<String> {
-        let listed = &self.enrolment()?.government.statutes.addresses.value.get(node_key)?.peer;
-        Some(self.detours.get(listed).unwrap_or(listed).clone())
+        let listed = &self.membership()?.config.access.addresses.value.get(node_key)?.peer;
+        Some(self.address_overrides.get(listed).unwrap_or(listed).clone())
     }
 
     /// An older release's data is opened only once enough nodes of this one are there to migrate it.
     fn may_open_data(&self) -> bool {
-        self.enrolment().is_some_and(|SealedMembership { lineage, government, .. }| {
-            let quorum = lineage.charter.protocol.all_but_faulty(lineage.term().nodes.len());
-            government.level >= troika_wire::level::LEVEL_MIN || self.peers.accepted() + 1 >= quorum
+        self.membership().is_some_and(|SealedMembership { history, config, .. }| {
+            let quorum = history.genesis.protocol.all_but_faulty(history.term().nodes.len());
+            config.level >= troika_wire::level::LEVEL_MIN || self.peers.accepted() + 1 >= quorum
         })
     }
 
-    /// Nothing if the evidence is not that peer's, so that a stranger leaves no mark on it.
-    fn examine(&self, peer: NodeId, evidence: &Evidence) -> Option<Verdict> {
-        let SealedMembership { lineage, government, .. } = self.enrolment()?;
-        if lineage.term().id_of(&evidence.identity.node_key) != Some(peer) {
+    /// Returns `None` for another node's evidence, so that an impostor cannot get the peer
+    /// rejected.
+    fn verify_peer(&self, peer: NodeId, evidence: &Evidence) -> Option<AttestationVerdict> {
+        let SealedMembership { history, config, .. } = self.membership()?;
+        if history.term().id_of(&evidence.identity.node_key) != Some(peer) {
             return None;
         }
-        let Genesis { mode, isolation, .. } = lineage.charter;
-        let terms = Terms { mode, isolation, policy: &government.statutes.policy.value };
-        self.peers.recall(peer, evidence).or_else(|| {
-            let examined = self.verifier.examine(evidence, terms, SystemTime::now());
-            Some(examined.map(drop).map_err(|why| why.to_string().into()))
+        let Genesis { mode, isolation, .. } = history.genesis;
+        let requirements =
+            ClusterRequirements { mode, isolation, policy: &config.access.policy.value };
+        self.peers.cached_verdict(peer, evidence).or_else(|| {
+            let verified = self.verifier.appraise(evidence, requirements, SystemTime::now());
+            Some(verified.map(drop).map_err(|why| why.to_string().into()))
         })
     }
 
@@ -113,21 +116,27 @@ impl Keystore {
     }
 }
 
-fn stranger() -> Verdict {
-    Err(Refusal::OtherNode.to_string().into())
+fn wrong_node() -> AttestationVerdict {
+    Err(EvidenceError::OtherNode.to_string().into())
 }
 
-/// Whether the node says that this incarnation holds `key`, a public key in DER, for that cluster.
+/// Whether the node has signed that this incarnation holds `key`, a public key in DER, for that
+/// cluster.
 pub fn is_imported_key(
     SiteEvidence { evidence, imported_key, cluster, .. }: &SiteEvidence,
     key: &[u8],
 ) -> bool {
-    imported_key.is_some_and(|word| {
-        is_signed_by(&evidence.identity.node_key, holding(evidence, *cluster, key), &word)
+    imported_key.is_some_and(|signature| {
+        is_signed_by(
+            &evidence.identity.node_key,
+            imported_key_statement(evidence, *cluster, key),
+            &signature,
+        )
     })
 }
 
-/// A node that is rolled back to before it joined keeps its key, and could found another cluster.
-fn holding(evidence: &Evidence, cluster: Option<Digest>, key: &[u8]) -> Digest {
-    Digest::of("imported-key", &(digest_of(&evidence.identity), cluster, key))
+/// Includes the cluster id: a node that is rolled back to before it joined keeps its key, and could
+/// bootstrap another cluster.
+fn imported_key_statement(evidence: &Evidence, cluster: Option<Digest>, key: &[u8]) -> Digest {
+    Digest::of("imported-key", &(identity_digest(&evidence.identity), cluster, key))
 }

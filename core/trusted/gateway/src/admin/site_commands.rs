@@ -1,74 +1,80 @@
-//! The routes that stand for a command to the sites.
+//! The routes that map to a site command.
 
 use hyper::StatusCode;
 use hyper::body::Incoming;
 use serde::de::DeserializeOwned;
 use troika_api::site::{NewDraft, NewToken};
-use troika_api::{AppCommand, DraftUpload, SiteCommand, SiteOutcome};
+use troika_api::{AppCommand, DraftUpload, SiteCommand, SiteCommandResult};
 use troika_operations::app::CODE_BYTES_MAX;
-use troika_operations::site::{FolderId, Refusal};
+use troika_operations::site::{FolderId, SiteError};
 
 use crate::body;
-use crate::commands::{self, Sender};
+use crate::commands::{self, CommandSender};
 use crate::context::RequestContext;
 use crate::problem::Problem;
-use crate::response::{self, Response};
+use crate::response::{self, HttpResponse};
 
 const JSON_KIB_MAX: usize = 256;
-/// Escaping can double the code.
+/// JSON escaping can double the size of the code.
 const APP_KIB_MAX: usize = 2 * CODE_BYTES_MAX / 1024 + JSON_KIB_MAX;
 
-/// The method is one that the route allows.
+/// The caller has checked that the route allows the method.
 pub async fn route(
-    visit: &RequestContext<'_>,
+    context: &RequestContext<'_>,
     method: &str,
     names: &[&str],
     body: &mut Incoming,
-) -> Result<Response, Problem> {
-    let site = if let ["site", ..] = names { visit.site().await? } else { "" };
+) -> Result<HttpResponse, Problem> {
+    let site = if let ["site", ..] = names { context.site().await? } else { "" };
     let command = match (method, names) {
-        (_, ["site", rest @ ..]) => release_command(visit, site.to_owned(), rest, body).await?,
-        (_, ["settings"]) => SiteCommand::ChangeSettings(json(visit, body).await?),
+        (_, ["site", rest @ ..]) => release_command(context, site.to_owned(), rest, body).await?,
+        (_, ["settings"]) => SiteCommand::ChangeSettings(json(context, body).await?),
         ("POST", ["apps"]) => {
-            SiteCommand::Apps(body::parse_json(&body::whole(visit, body, APP_KIB_MAX).await?)?)
+            SiteCommand::Apps(body::parse_json(&body::read_all(context, body, APP_KIB_MAX).await?)?)
         }
         (_, ["apps"]) => SiteCommand::Apps(AppCommand::List),
-        ("POST", ["tokens"]) => SiteCommand::CreateToken(json(visit, body).await?),
+        ("POST", ["tokens"]) => SiteCommand::CreateToken(json(context, body).await?),
         (_, ["tokens"]) => SiteCommand::ListTokens,
         (_, ["tokens", name]) => SiteCommand::RevokeToken((*name).to_owned()),
-        ("PUT", ["hosts", name]) => {
-            SiteCommand::AddHost { name: (*name).to_owned(), certificate: json(visit, body).await? }
-        }
+        ("PUT", ["hosts", name]) => SiteCommand::AddHost {
+            name: (*name).to_owned(),
+            certificate: json(context, body).await?,
+        },
         (_, ["hosts", name]) => SiteCommand::RemoveHost((*name).to_owned()),
-        _ => return Err(Refusal::NotFound.into()),
+        _ => return Err(SiteError::NotFound.into()),
     };
-    // A retry draws another token, which the first attempt's answer would say nothing about.
-    let once = match command {
+    // A retry generates a different token, so the first attempt's reply must not be reused.
+    let idempotency_key = match command {
         SiteCommand::CreateToken(_) => None,
-        _ => visit.once_at(site, &command)?,
+        _ => context.idempotency_key_for_site(site, &command)?,
     };
-    let sender = Sender { node: visit.node, credential: visit.credential, once, signer: None };
+    let sender = CommandSender {
+        node: context.node,
+        credential: context.credential,
+        idempotency_key,
+        signer: None,
+    };
     match commands::run(&sender, command).await? {
-        SiteOutcome::Done => Ok(response::written(false)),
-        SiteOutcome::Created => Ok(response::written(true)),
-        SiteOutcome::Settings(settings) => response::json(StatusCode::OK, &settings),
-        SiteOutcome::Apps(apps) => response::json(StatusCode::OK, &apps),
-        SiteOutcome::Tokens(tokens) => response::json(StatusCode::OK, &tokens),
-        SiteOutcome::Token(token) => response::json(StatusCode::CREATED, &NewToken { token }),
-        SiteOutcome::Draft(draft) => response::json(StatusCode::CREATED, &NewDraft { draft }),
-        SiteOutcome::Missing(paths) => response::json(StatusCode::OK, &paths),
+        SiteCommandResult::Done => Ok(response::written(false)),
+        SiteCommandResult::Created => Ok(response::written(true)),
+        SiteCommandResult::Settings(settings) => response::json(StatusCode::OK, &settings),
+        SiteCommandResult::Apps(apps) => response::json(StatusCode::OK, &apps),
+        SiteCommandResult::Tokens(tokens) => response::json(StatusCode::OK, &tokens),
+        SiteCommandResult::Token(token) => response::json(StatusCode::CREATED, &NewToken { token }),
+        SiteCommandResult::Draft(draft) => response::json(StatusCode::CREATED, &NewDraft { draft }),
+        SiteCommandResult::Missing(paths) => response::json(StatusCode::OK, &paths),
         _ => Err(Problem::UNEXPECTED),
     }
 }
 
 async fn release_command(
-    visit: &RequestContext<'_>,
+    context: &RequestContext<'_>,
     host: String,
     names: &[&str],
     body: &mut Incoming,
 ) -> Result<SiteCommand, Problem> {
     let (mut make_public, mut to) = (Vec::new(), None);
-    let query = visit.head.uri.query().unwrap_or_default();
+    let query = context.head.uri.query().unwrap_or_default();
     for (name, value) in form_urlencoded::parse(query.as_bytes()) {
         match &*name {
             "make_public" => make_public.push(value.into_owned()),
@@ -76,22 +82,26 @@ async fn release_command(
             _ => return Err(Problem::bad_request(format!("This route takes no {name:?}."))),
         }
     }
-    Ok(match (names, visit.target.draft) {
+    Ok(match (names, context.target.draft) {
         (["drafts"], _) => SiteCommand::BeginDraft { host },
         (["rollback"], _) => SiteCommand::RollBack { host, to, make_public },
         (["releases", release], _) => {
             SiteCommand::DeleteRelease { host, release: release_number(release)? }
         }
         (["rules"], None) => {
-            SiteCommand::SetRules { host, rules: json(visit, body).await?, make_public }
+            SiteCommand::SetRules { host, rules: json(context, body).await?, make_public }
         }
-        (_, None) => return Err(Refusal::NoSuchDraft.into()),
-        (["rules"], Some(draft)) => {
-            SiteCommand::Fill { host, draft, filling: DraftUpload::Rules(json(visit, body).await?) }
-        }
-        (["keep"], Some(draft)) => {
-            SiteCommand::Fill { host, draft, filling: DraftUpload::Keep(json(visit, body).await?) }
-        }
+        (_, None) => return Err(SiteError::NoSuchDraft.into()),
+        (["rules"], Some(draft)) => SiteCommand::Fill {
+            host,
+            draft,
+            filling: DraftUpload::Rules(json(context, body).await?),
+        },
+        (["keep"], Some(draft)) => SiteCommand::Fill {
+            host,
+            draft,
+            filling: DraftUpload::Keep(json(context, body).await?),
+        },
         (_, Some(draft)) => SiteCommand::Publish { host, draft, make_public },
     })
 }
@@ -101,8 +111,8 @@ fn release_number(text: &str) -> Result<FolderId, Problem> {
 }
 
 async fn json<T: DeserializeOwned>(
-    visit: &RequestContext<'_>,
+    context: &RequestContext<'_>,
     body: &mut Incoming,
 ) -> Result<T, Problem> {
-    body::parse_json(&body::whole(visit, body, JSON_KIB_MAX).await?)
+    body::parse_json(&body::read_all(context, body, JSON_KIB_MAX).await?)
 }

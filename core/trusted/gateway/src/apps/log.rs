@@ -5,18 +5,18 @@ use std::collections::VecDeque;
 use std::time::SystemTime;
 
 use troika_api::AppLogLine;
-use troika_operations::app::{Place, Ran};
+use troika_operations::app::{AppRun, MountPoint};
 
 use crate::context::RequestContext;
 
 const BYTES_MAX: usize = 4 * 1024 * 1024;
 const LINE_OVERHEAD_BYTES: usize = 256;
 const REQUEST_BYTES_SHOWN: usize = 200;
-/// The latest, in one answer.
+/// The most lines in one response. The latest are returned.
 const LINES_MAX: usize = 1000;
 
 #[derive(Default)]
-pub struct Log {
+pub struct AppLog {
     lines: VecDeque<AppLogLine>,
     bytes: usize,
     count: u64,
@@ -26,17 +26,17 @@ fn size_bytes(AppLogLine { place, request, text, .. }: &AppLogLine) -> usize {
     LINE_OVERHEAD_BYTES + place.host.len() + place.at.len() + request.len() + text.len()
 }
 
-impl Log {
-    pub fn add(&mut self, visit: &RequestContext, Ran { place, log, .. }: &Ran) {
+impl AppLog {
+    pub fn add(&mut self, context: &RequestContext, AppRun { mount_point, log, .. }: &AppRun) {
         for (severity, text) in log {
-            let mut request = format!("{} {}", visit.head.method, visit.head.uri.path());
+            let mut request = format!("{} {}", context.head.method, context.head.uri.path());
             request.truncate(request.floor_char_boundary(REQUEST_BYTES_SHOWN));
             let now = SystemTime::now().max(SystemTime::UNIX_EPOCH);
             self.count += 1;
             let line = AppLogLine {
                 number: self.count,
                 time: humantime::format_rfc3339_millis(now).to_string(),
-                place: place.clone(),
+                place: mount_point.clone(),
                 request,
                 severity: *severity,
                 text: text.clone(),
@@ -51,8 +51,8 @@ impl Log {
         }
     }
 
-    /// A number that has not been reached is from before a restart, and gets them all.
-    pub fn after(&self, number: u64, place: Option<&Place>) -> Vec<AppLogLine> {
+    /// A `number` beyond the last line is from before a restart, so all lines are returned.
+    pub fn after(&self, number: u64, place: Option<&MountPoint>) -> Vec<AppLogLine> {
         let is_wanted = |line: &&AppLogLine| {
             (line.number > number || number > self.count)
                 && place.is_none_or(|it| *it == line.place)

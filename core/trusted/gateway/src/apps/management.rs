@@ -1,16 +1,17 @@
 //! The commands that manage apps.
 
 use hyper::StatusCode;
-use troika_api::{AppCommand, AppOutcome, SiteOutcome};
+use troika_api::{AppCommand, AppCommandResult, SiteCommandResult};
 use troika_operations::app::{
-    Answer, CODE_BYTES_MAX, Change, Code, MODULES_MAX, Operation, Place, Refusal,
+    AppChange, AppCode, AppError, AppOperation, AppResponse, CODE_BYTES_MAX, MODULES_MAX,
+    MountPoint,
 };
 use troika_operations::site::{self, is_within};
 use troika_wire::Digest;
 use troika_wire::codec::encode;
 
 use super::{payload, refresh};
-use crate::commands::{self, Sender};
+use crate::commands::{self, CommandSender};
 use crate::context::host_name;
 use crate::path;
 use crate::problem::Problem;
@@ -21,9 +22,13 @@ const SECRET_BYTES_MAX: usize = 32 * 1024;
 const TOO_LONG: Problem =
     Problem::new(StatusCode::BAD_REQUEST, "An app's host and path can have 253 bytes each.");
 
-/// The words for the audit log have no code and no secret.
-pub async fn run(sender: &Sender<'_>, command: AppCommand) -> Result<SiteOutcome, Problem> {
-    let app = |Place { host, at }: &Place| format!("the app at {:?}", format!("{host}{at}"));
+/// The text for the audit log must contain no code and no secret.
+pub async fn run(
+    sender: &CommandSender<'_>,
+    command: AppCommand,
+) -> Result<SiteCommandResult, Problem> {
+    let app =
+        |MountPoint { host, at }: &MountPoint| format!("the app at {:?}", format!("{host}{at}"));
     let _staged;
     let (what, place, change) = match check(command)? {
         AppCommand::List => return list(sender).await,
@@ -34,40 +39,45 @@ pub async fn run(sender: &Sender<'_>, command: AppCommand) -> Result<SiteOutcome
             let digest = hex::encode(&Digest::of_bytes(&code).0[..8]);
             (payload, _staged) = payload::stage(sender.node, code.into()).await?;
             let what = format!("ordered {} deployed, with the code {digest}", app(&place));
-            (what, place, Change::Deploy(payload))
+            (what, place, AppChange::Deploy(payload))
         }
         AppCommand::RollBack { place, to: None } => {
-            (format!("ordered {} rolled back", app(&place)), place, Change::RollBack)
+            (format!("ordered {} rolled back", app(&place)), place, AppChange::RollBack)
         }
         AppCommand::RollBack { place, to: Some(number) } => {
             let what = format!("ordered {} rolled back to version {number}", app(&place));
-            (what, place, Change::RollBackTo(number))
+            (what, place, AppChange::RollBackTo(number))
         }
         AppCommand::Remove { place, with_data } => {
             let data = if with_data { ", with its keys" } else { "" };
-            (format!("ordered {} removed{data}", app(&place)), place, Change::Remove { with_data })
+            (
+                format!("ordered {} removed{data}", app(&place)),
+                place,
+                AppChange::Remove { with_data },
+            )
         }
         AppCommand::SetSecret { place, name, value } => {
             let done = if value.is_some() { "set" } else { "deleted" };
             let what = format!("ordered the secret {name} of {} {done}", app(&place));
-            (what, place, Change::SetSecret { name, value })
+            (what, place, AppChange::SetSecret { name, value })
         }
     };
-    let answer =
-        sender.change(what, &site::Operation::App(Operation::Change(place, change))).await?;
+    let answer = sender
+        .order_audited(what, &site::SiteOperation::App(AppOperation::Change(place, change)))
+        .await?;
     refresh(sender.node).await.ok();
     commands::outcome_of(answer)
 }
 
-pub fn outcome_of(answer: Answer) -> Result<SiteOutcome, Problem> {
+pub fn outcome_of(answer: AppResponse) -> Result<SiteCommandResult, Problem> {
     match answer {
-        Answer::Apps(apps) => Ok(SiteOutcome::Apps(AppOutcome::Apps(apps))),
-        Answer::Refused(refusal) => Err(refusal.into()),
+        AppResponse::Apps(apps) => Ok(SiteCommandResult::Apps(AppCommandResult::Apps(apps))),
+        AppResponse::Refused(refusal) => Err(refusal.into()),
         _ => Err(Problem::UNEXPECTED),
     }
 }
 
-/// As an app's place has it.
+/// Normalizes and validates the path at which an app is mounted.
 pub fn mount_path(given: &str) -> Result<String, Problem> {
     let mut at = path::check(given)?;
     at.truncate(at.trim_end_matches('/').len().max(1));
@@ -77,26 +87,26 @@ pub fn mount_path(given: &str) -> Result<String, Problem> {
     if at.len() <= PLACE_BYTES_MAX { Ok(at) } else { Err(TOO_LONG) }
 }
 
-async fn list(sender: &Sender<'_>) -> Result<SiteOutcome, Problem> {
-    commands::outcome_of(sender.order(&site::Operation::App(Operation::List)).await?)
+async fn list(sender: &CommandSender<'_>) -> Result<SiteCommandResult, Problem> {
+    commands::outcome_of(sender.order(&site::SiteOperation::App(AppOperation::List)).await?)
 }
 
-/// A token gets the lines of the app that it may list, and no others.
+/// A token may read only the logs of the app that it may list.
 async fn logs(
-    sender: &Sender<'_>,
+    sender: &CommandSender<'_>,
     after: u64,
-    mut place: Option<Place>,
-) -> Result<SiteOutcome, Problem> {
+    mut place: Option<MountPoint>,
+) -> Result<SiteCommandResult, Problem> {
     if !sender.is_owner() {
-        let SiteOutcome::Apps(AppOutcome::Apps(apps)) = list(sender).await? else {
+        let SiteCommandResult::Apps(AppCommandResult::Apps(apps)) = list(sender).await? else {
             return Err(Problem::UNEXPECTED);
         };
         let mut own = apps.into_iter().map(|app| app.place);
         let own = own.find(|own| place.as_ref().is_none_or(|asked| asked == own));
-        place = Some(own.ok_or(site::Refusal::Forbidden)?);
+        place = Some(own.ok_or(site::SiteError::Forbidden)?);
     }
     let lines = sender.node.apps.log.borrow().after(after, place.as_ref());
-    Ok(SiteOutcome::Apps(AppOutcome::Logs(lines)))
+    Ok(SiteCommandResult::Apps(AppCommandResult::Logs(lines)))
 }
 
 fn check(mut command: AppCommand) -> Result<AppCommand, Problem> {
@@ -105,7 +115,7 @@ fn check(mut command: AppCommand) -> Result<AppCommand, Problem> {
         AppCommand::SetSecret { name, value, .. } => check_secret(name, value.as_deref())?,
         _ => {}
     }
-    if let Some(Place { host, at }) = command.place_mut() {
+    if let Some(MountPoint { host, at }) = command.mount_point_mut() {
         if host.len() > PLACE_BYTES_MAX {
             return Err(TOO_LONG);
         }
@@ -114,7 +124,7 @@ fn check(mut command: AppCommand) -> Result<AppCommand, Problem> {
     Ok(command)
 }
 
-fn check_code(Code { main, modules }: &Code) -> Result<(), Problem> {
+fn check_code(AppCode { main, modules }: &AppCode) -> Result<(), Problem> {
     let bytes: usize = modules.iter().map(|(name, text)| name.len() + text.len()).sum();
     if bytes + main.len() > CODE_BYTES_MAX || modules.len() > MODULES_MAX {
         let why = "An app can have 1,000 modules, of 4 MiB together.";
@@ -134,35 +144,35 @@ fn check_secret(name: &str, value: Option<&str>) -> Result<(), Problem> {
         ));
     }
     let fits = value.unwrap_or_default().len() <= SECRET_BYTES_MAX;
-    if fits { Ok(()) } else { Err(Refusal::TooManySecrets.into()) }
+    if fits { Ok(()) } else { Err(AppError::TooManySecrets.into()) }
 }
 
-impl From<Refusal> for Problem {
-    fn from(refusal: Refusal) -> Self {
+impl From<AppError> for Problem {
+    fn from(refusal: AppError) -> Self {
         let full = StatusCode::INSUFFICIENT_STORAGE;
         let (status, text) = match refusal {
-            Refusal::NoSuchApp => (StatusCode::NOT_FOUND, "No app is mounted there.".into()),
-            Refusal::NoSuchSecret => (StatusCode::NOT_FOUND, "The app has no such secret.".into()),
-            Refusal::NoPreviousVersion => {
+            AppError::NoSuchApp => (StatusCode::NOT_FOUND, "No app is mounted there.".into()),
+            AppError::NoSuchSecret => (StatusCode::NOT_FOUND, "The app has no such secret.".into()),
+            AppError::NoPreviousVersion => {
                 (StatusCode::CONFLICT, "There is no earlier version to go back to.".into())
             }
-            Refusal::NoSuchVersion => {
+            AppError::NoSuchVersion => {
                 (StatusCode::NOT_FOUND, "No version of that number is kept.".into())
             }
-            Refusal::HasData { keys } => {
+            AppError::HasData { keys } => {
                 let why = format!(
                     "The app has keys ({keys}). To lose those, remove it with its data: --with-data."
                 );
                 (StatusCode::CONFLICT, why.into())
             }
-            Refusal::DoesNotLoad(why) => {
+            AppError::DoesNotLoad(why) => {
                 (StatusCode::UNPROCESSABLE_ENTITY, format!("The app does not load. {why}").into())
             }
-            Refusal::TooManyApps => (full, "There can be at most 64 apps.".into()),
-            Refusal::TooMuchMemory => {
+            AppError::TooManyApps => (full, "There can be at most 64 apps.".into()),
+            AppError::TooMuchMemory => {
                 (full, "All apps together can take 64 MiB once they are loaded.".into())
             }
-            Refusal::TooManySecrets => {
+            AppError::TooManySecrets => {
                 (full, "An app can have 128 secrets, of 32 KiB together.".into())
             }
         };

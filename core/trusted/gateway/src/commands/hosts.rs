@@ -3,10 +3,10 @@
 use std::time::SystemTime;
 
 use bytes::Bytes;
-use troika_api::site::{HostOrder, HostSummary};
+use troika_api::site::{HostCertificateInput, HostSummary};
 use troika_attest::{certificate, identity_from_pem};
 use troika_https::HostCertificates;
-use troika_operations::site::{Administration, Answer, Operation, Refusal};
+use troika_operations::site::{Administration, SiteError, SiteOperation, SiteResponse};
 use troika_platform::certificates::{KeyAndChain, NODE_SERVER_NAME};
 use troika_platform::identities::is_dns_name;
 
@@ -14,11 +14,11 @@ use crate::GatewayState;
 use crate::context::host_name;
 use crate::problem::Problem;
 
-/// Returns the words for the audit log too.
+/// Also returns the text for the audit log.
 pub async fn add(
     node: &GatewayState,
     name: &str,
-    HostOrder { pem, force }: HostOrder,
+    HostCertificateInput { pem, force }: HostCertificateInput,
 ) -> Result<(String, Administration), Problem> {
     let name = host_name(name);
     if name == NODE_SERVER_NAME || !is_dns_name(&name) {
@@ -35,17 +35,19 @@ pub async fn add(
 }
 
 pub async fn list(node: &GatewayState) -> Result<Vec<HostSummary>, Problem> {
-    let hosts = node.follower.refresh(&node.client).await?.hosts.into_iter();
+    let hosts = node.poller.refresh(&node.client).await?.hosts.into_iter();
     Ok(hosts
         .map(|(name, digest)| HostSummary { name, has_certificate: digest.is_some() })
         .collect())
 }
 
 async fn served(node: &GatewayState, name: &str) -> Result<Option<KeyAndChain>, Problem> {
-    match node.client.order(None, &Operation::Certificate(name.into())).await {
-        Ok(Answer::Chunk(sealed)) => Ok(node.follower.safe.unlock_identity(name, &sealed).ok()),
+    match node.client.order(None, &SiteOperation::Certificate(name.into())).await {
+        Ok(SiteResponse::Chunk(sealed)) => {
+            Ok(node.poller.wrapping_keys.unwrap_identity(name, &sealed).ok())
+        }
         Ok(_) => Err(Problem::UNEXPECTED),
-        Err(problem) if problem == Refusal::NoSuchName.into() => Ok(None),
+        Err(problem) if problem == SiteError::NoSuchName.into() => Ok(None),
         Err(problem) => Err(problem),
     }
 }
@@ -67,7 +69,7 @@ fn seal(
         if !force {
             certificate::check_usable_by_browsers(&identity)?;
         }
-        let sealed = node.follower.safe.lock_identity(name, &identity)?;
+        let sealed = node.poller.wrapping_keys.wrap_identity(name, &identity)?;
         HostCertificates::check(&identity).map(|()| sealed.into())
     };
     usable().map_err(|error| Problem::bad_request(format!("The certificate is refused: {error}.")))

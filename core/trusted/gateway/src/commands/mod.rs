@@ -1,5 +1,5 @@
-//! Commands to the sites, from an administrator or with a token. Each change is one operation,
-//! which also enters it in the audit log with its outcome.
+//! Site commands, signed by an administrator or sent with a token. Each change is one operation,
+//! which also records the change and its outcome in the audit log.
 
 mod changes;
 pub mod hosts;
@@ -12,47 +12,57 @@ mod uploads;
 use std::rc::Rc;
 
 use bytes::Bytes;
-use troika_api::{CommandError, SiteCommand, SiteOutcome};
+use troika_api::{CommandError, SiteCommand, SiteCommandResult};
 use troika_operations::audit::Signer;
-use troika_operations::site::{Answer, FolderId, Operation, Step};
+use troika_operations::site::{FolderId, ReleaseStep, SiteOperation, SiteResponse};
 use troika_wire::codec::decode;
 
 pub use self::changes::outcome_of;
-pub use self::sender::Sender;
+pub use self::sender::CommandSender;
 pub use self::uploads::Uploads;
 use crate::GatewayState;
 use crate::problem::Problem;
 
-pub async fn run(sender: &Sender<'_>, command: SiteCommand) -> Result<SiteOutcome, Problem> {
-    match command.only_reads() {
+pub async fn run(
+    sender: &CommandSender<'_>,
+    command: SiteCommand,
+) -> Result<SiteCommandResult, Problem> {
+    match command.is_read_only() {
         true => reads::run(sender, command).await,
         false => changes::run(sender, command).await,
     }
 }
 
-/// From the answer that an audit entry has kept.
-pub fn refusal_in_words(answer: &Bytes) -> Option<String> {
+/// The reason for a rejection, from the response that an audit entry has stored.
+pub fn rejection_reason(answer: &Bytes) -> Option<String> {
     outcome_of(decode(answer).ok()?).err().map(|Problem(_, why)| why.into_owned())
 }
 
-/// The office has checked the signatures of these. They run with the owner's credential.
+/// The admin service has verified these commands' signatures. They run with the owner's credential.
 impl GatewayState {
     /// For a command that changes nothing but a draft.
-    pub async fn obey(self: &Rc<Self>, command: SiteCommand) -> Result<SiteOutcome, CommandError> {
+    pub async fn execute(
+        self: &Rc<Self>,
+        command: SiteCommand,
+    ) -> Result<SiteCommandResult, CommandError> {
         self.check_ready()?;
-        run(&Sender::owner(self), command).await.map_err(|problem| self.refusal_for(problem))
+        run(&CommandSender::owner(self), command)
+            .await
+            .map_err(|problem| self.to_command_error(problem))
     }
 
-    /// Nothing if another change of the government came first.
-    pub async fn obey_signed(
+    /// Returns `None` if another config update came first.
+    pub async fn execute_signed(
         self: &Rc<Self>,
         command: SiteCommand,
         signer: Signer,
-    ) -> Result<Option<SiteOutcome>, CommandError> {
+    ) -> Result<Option<SiteCommandResult>, CommandError> {
         self.check_ready()?;
-        match run(&Sender { signer: Some(signer), ..Sender::owner(self) }, command).await {
+        match run(&CommandSender { signer: Some(signer), ..CommandSender::owner(self) }, command)
+            .await
+        {
             Err(problem) if problem == sender::OUTDATED => Ok(None),
-            outcome => outcome.map(Some).map_err(|problem| self.refusal_for(problem)),
+            outcome => outcome.map(Some).map_err(|problem| self.to_command_error(problem)),
         }
     }
 
@@ -63,12 +73,14 @@ impl GatewayState {
     ) -> Result<(), CommandError> {
         let describe = async {
             let root = releases::root(host, Some(draft))?;
-            Sender::owner(self).order(&Operation::Release(root, Step::Describe)).await
+            CommandSender::owner(self)
+                .order(&SiteOperation::Release(root, ReleaseStep::Describe))
+                .await
         };
-        describe.await.map(|_: Answer| ()).map_err(|problem| self.refusal_for(problem))
+        describe.await.map(|_: SiteResponse| ()).map_err(|problem| self.to_command_error(problem))
     }
 
     fn check_ready(&self) -> Result<(), CommandError> {
-        self.check_whole().map_err(|Problem(_, why)| CommandError::invalid(why))
+        self.check_data_ready().map_err(|Problem(_, why)| CommandError::invalid(why))
     }
 }

@@ -1,22 +1,30 @@
 //! The commands that change nothing.
 
 use futures_util::{StreamExt, TryStreamExt};
-use troika_api::{FolderEntry, SiteCommand, SiteOutcome};
-use troika_operations::site::{Administration, Answer, Operation, Resource, Step, Target};
+use troika_api::{FolderEntry, SiteCommand, SiteCommandResult};
+use troika_operations::site::{
+    Administration, ReleaseStep, Resource, SiteOperation, SiteResponse, SiteTarget,
+};
 
 use super::releases::root;
-use super::{Sender, hosts};
+use super::{CommandSender, hosts};
 use crate::problem::Problem;
 use crate::{apps, etcd, listing, path, txn};
 
 const ENTRIES_MAX: usize = 5000;
 
-pub async fn run(sender: &Sender<'_>, command: SiteCommand) -> Result<SiteOutcome, Problem> {
+pub async fn run(
+    sender: &CommandSender<'_>,
+    command: SiteCommand,
+) -> Result<SiteCommandResult, Problem> {
     let operation = match command {
-        SiteCommand::Describe { host } => Operation::Release(root(&host, None)?, Step::Describe),
-        SiteCommand::ListTokens => Operation::Administer(Administration::ListTokens),
+        SiteCommand::Describe { host } => {
+            SiteOperation::Release(root(&host, None)?, ReleaseStep::Describe)
+        }
+        SiteCommand::ListTokens => SiteOperation::Administer(Administration::ListTokens),
         SiteCommand::List { host, path } => {
-            return list(sender, Target { path: path::check(&path)?, ..root(&host, None)? }).await;
+            return list(sender, SiteTarget { path: path::check(&path)?, ..root(&host, None)? })
+                .await;
         }
         SiteCommand::Keys(command) => return etcd::signed::run(sender, command).await,
         SiteCommand::Apps(command) => return apps::management::run(sender, command).await,
@@ -24,22 +32,25 @@ pub async fn run(sender: &Sender<'_>, command: SiteCommand) -> Result<SiteOutcom
         _ => return Err(Problem::UNEXPECTED),
     };
     match sender.order(&operation).await? {
-        Answer::Site(site) => {
-            Ok(SiteOutcome::Described { site, hosts: hosts::list(sender.node).await? })
+        SiteResponse::Site(site) => {
+            Ok(SiteCommandResult::Described { site, hosts: hosts::list(sender.node).await? })
         }
-        Answer::Tokens(grants) => {
-            Ok(SiteOutcome::Tokens(grants.into_iter().map(Into::into).collect()))
+        SiteResponse::Tokens(grants) => {
+            Ok(SiteCommandResult::Tokens(grants.into_iter().map(Into::into).collect()))
         }
         _ => Err(Problem::UNEXPECTED),
     }
 }
 
-async fn list(sender: &Sender<'_>, folder: Target) -> Result<SiteOutcome, Problem> {
+async fn list(
+    sender: &CommandSender<'_>,
+    folder: SiteTarget,
+) -> Result<SiteCommandResult, Problem> {
     let all = listing::entries_at(sender.node.clone(), sender.credential, folder);
     let mut entries: Vec<_> = all.take(ENTRIES_MAX + 1).map_ok(entry).try_collect().await?;
     let has_more = entries.len() > ENTRIES_MAX;
     entries.truncate(ENTRIES_MAX);
-    Ok(SiteOutcome::Listing { entries, has_more })
+    Ok(SiteCommandResult::Listing { entries, has_more })
 }
 
 fn entry((name, resource): (String, Resource)) -> FolderEntry {

@@ -1,10 +1,10 @@
-//! Checks what a client gives for a release: its site, its unchanged pages and its rules.
+//! Validates a client's input for a release: its site, its unchanged pages and its rules.
 
 use hyper::StatusCode;
 use hyper::header::{HeaderName, HeaderValue};
 use troika_api::site::PageDigest;
 use troika_operations::site::{
-    FolderId, KEPT_PAGES_MAX, KeptPage, RULES_BYTES_MAX, Rules, Step, Target,
+    FolderId, KEPT_PAGES_MAX, KeptPage, RULES_BYTES_MAX, ReleaseStep, Rules, SiteTarget,
 };
 use troika_wire::codec::encode;
 
@@ -13,7 +13,7 @@ use crate::problem::Problem;
 use crate::{content_type, path};
 
 const HOST_BYTES_MAX: usize = 253;
-/// These say how a body is framed or which version it is, so a rule could only make them wrong.
+/// These headers describe a body's framing or version, so a rule may not set them.
 const OWN_HEADERS: [&str; 16] = [
     "accept-ranges",
     "cache-status",
@@ -33,14 +33,14 @@ const OWN_HEADERS: [&str; 16] = [
     "x-content-type-options",
 ];
 
-pub fn root(host: &str, draft: Option<FolderId>) -> Result<Target, Problem> {
+pub fn root(host: &str, draft: Option<FolderId>) -> Result<SiteTarget, Problem> {
     if host.len() > HOST_BYTES_MAX {
         return Err(Problem::bad_request("A host's name can have at most 253 bytes."));
     }
-    Ok(Target { host: host_name(host), draft, path: "/".into() })
+    Ok(SiteTarget { host: host_name(host), draft, path: "/".into() })
 }
 
-/// Returns the words for the audit log too.
+/// Also returns the text for the audit log.
 pub fn folders_to_open(given: &[String]) -> Result<(Vec<String>, String), Problem> {
     let folders: Vec<_> =
         given.iter().map(|folder| check_path(folder)).collect::<Result<_, _>>()?;
@@ -51,7 +51,7 @@ pub fn folders_to_open(given: &[String]) -> Result<(Vec<String>, String), Proble
     Ok((folders, words))
 }
 
-pub fn keep(pages: Vec<PageDigest>) -> Result<Step, Problem> {
+pub fn keep(pages: Vec<PageDigest>) -> Result<ReleaseStep, Problem> {
     if pages.len() > KEPT_PAGES_MAX {
         return Err(Problem::new(
             StatusCode::PAYLOAD_TOO_LARGE,
@@ -62,16 +62,16 @@ pub fn keep(pages: Vec<PageDigest>) -> Result<Step, Problem> {
         let path = path::check(&path)?;
         Ok(KeptPage { media_type: content_type::suggested_by(&path).into(), path, digest })
     });
-    Ok(Step::Keep(pages.collect::<Result<_, Problem>>()?))
+    Ok(ReleaseStep::Keep(pages.collect::<Result<_, Problem>>()?))
 }
 
-/// A refusal begins with the text that it is about, in quotes, so that a client can find its line.
+/// An error begins with the offending text, in quotes, so that a client can find its line.
 pub fn check_rules(rules: Rules) -> Result<Rules, Problem> {
-    let mut rules = rules.composed();
+    let mut rules = rules.into_nfc();
     let Rules { not_found, fallback, private, listed, headers } = &mut rules;
     for name in not_found.iter_mut().chain(fallback).chain(private).chain(listed) {
         *name = check_path(name)?;
-        // Taken literally, it would leave open what its author meant to close.
+        // A `*` would be taken literally, leaving public what the author meant to make private.
         if name.contains('*') {
             return Err(Problem::bad_request(format!(
                 "{name:?}: only a rule for headers takes a *."

@@ -1,11 +1,11 @@
-//! Named tokens. Troxy draws one and shows it once; the replicas get only its keyed hash.
+//! Named tokens. Troxy generates a token and shows it once; the replicas get only its keyed hash.
 
-use troika_api::SiteOutcome;
+use troika_api::SiteCommandResult;
 use troika_api::site::TokenRights;
 use troika_api::txn::Text;
-use troika_operations::site::{Administration, Grant, Operation};
+use troika_operations::site::{Administration, SiteOperation, TokenGrant};
 
-use super::Sender;
+use super::CommandSender;
 use super::releases::root;
 use crate::apps::management::mount_path;
 use crate::path;
@@ -14,16 +14,23 @@ use crate::problem::Problem;
 const NAME_BYTES_MAX: usize = 64;
 const PREFIX_BYTES_MAX: usize = 1024;
 
-pub async fn create(sender: &Sender<'_>, rights: TokenRights) -> Result<SiteOutcome, Problem> {
+pub async fn create(
+    sender: &CommandSender<'_>,
+    rights: TokenRights,
+) -> Result<SiteCommandResult, Problem> {
     let grant = check(rights)?;
     let what = format!(
         "ordered a token {:?}, to {}",
         grant.name,
-        TokenRights::from(grant.clone()).in_words()
+        TokenRights::from(grant.clone()).describe()
     );
     let token = hex::encode(troika_platform::random::<32>().map_err(|_| Problem::UNEXPECTED)?);
-    let order = Administration::AddToken(sender.node.credentials.of_token(token.as_bytes()), grant);
-    sender.change(what, &Operation::Administer(order)).await.map(|_| SiteOutcome::Token(token))
+    let command =
+        Administration::AddToken(sender.node.credentials.from_token(token.as_bytes()), grant);
+    sender
+        .order_audited(what, &SiteOperation::Administer(command))
+        .await
+        .map(|_| SiteCommandResult::Token(token))
 }
 
 pub fn check_name(name: String) -> Result<String, Problem> {
@@ -37,7 +44,7 @@ pub fn check_name(name: String) -> Result<String, Problem> {
 
 fn check(
     TokenRights { name, access, prefix, host, keys, app }: TokenRights,
-) -> Result<Grant, Problem> {
+) -> Result<TokenGrant, Problem> {
     let keys = keys.map(|Text(prefix)| prefix);
     let prefix = prefix.or_else(|| (keys.is_none() && app.is_none()).then(|| "/".to_owned()));
     let lengths = [prefix.as_ref().map(String::len), keys.as_ref().map(|prefix| prefix.len())];
@@ -49,7 +56,7 @@ fn check(
             "Keys belong to no site, so a token for keys alone takes no host.",
         ));
     }
-    Ok(Grant {
+    Ok(TokenGrant {
         name: check_name(name)?,
         access,
         host: host.map(|host| root(&host, None).map(|root| root.host)).transpose()?,

@@ -1,5 +1,5 @@
-//! Pages that come piece by piece, in commands. A host can repeat or withhold any of those, so a
-//! page is stored only if its pieces give the digest that came with the last.
+//! Pages that are uploaded in chunks, by commands. A host can repeat or withhold any command, so a
+//! page is stored only if its chunks match the digest that came with the last one.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
@@ -8,15 +8,17 @@ use std::rc::Rc;
 use bytes::Bytes;
 use futures_util::future::try_join_all;
 use troika_api::PageChunk;
-use troika_operations::site::{Answer, CHUNK_BYTES, Change, Content, Operation, Target, Write};
+use troika_operations::site::{
+    CHUNK_BYTES, Content, ResourceChange, SiteOperation, SiteResponse, SiteTarget, SiteWrite,
+};
 use troika_wire::StreamDigest;
 
-use super::Sender;
+use super::CommandSender;
 use crate::problem::Problem;
-use crate::staged::Staged;
+use crate::staged::StagedBlob;
 use crate::{GatewayState, content_type, path};
 
-const PIECES_MAX: usize = 256;
+const CHUNKS_MAX: usize = 256;
 
 const UNFINISHED_MAX: usize = 32;
 
@@ -24,42 +26,44 @@ const UNFINISHED_MAX: usize = 32;
 pub struct Uploads(RefCell<VecDeque<Upload>>);
 
 struct Upload {
-    target: Target,
+    target: SiteTarget,
     content_type: String,
     length: u64,
     digest: StreamDigest,
-    staged: Staged,
+    staged: StagedBlob,
 }
 
 impl Uploads {
-    pub async fn take(
+    pub async fn add_chunks(
         &self,
-        sender: &Sender<'_>,
-        draft: Target,
-        pieces: Vec<PageChunk>,
+        sender: &CommandSender<'_>,
+        draft: SiteTarget,
+        chunks: Vec<PageChunk>,
     ) -> Result<(), Problem> {
-        if pieces.len() > PIECES_MAX {
+        if chunks.len() > CHUNKS_MAX {
             return Err(Problem::bad_request("One command takes at most 256 pieces."));
         }
-        let is_whole = |piece: &PageChunk| piece.offset == 0 && piece.sha256.is_some();
-        let (whole, partial): (Vec<_>, Vec<_>) = pieces.into_iter().partition(is_whole);
-        try_join_all(whole.into_iter().map(|piece| self.add(sender, &draft, piece))).await?;
-        for piece in partial {
-            self.add(sender, &draft, piece).await?;
+        let is_whole =
+            |page_chunk: &PageChunk| page_chunk.offset == 0 && page_chunk.sha256.is_some();
+        let (whole, partial): (Vec<_>, Vec<_>) = chunks.into_iter().partition(is_whole);
+        try_join_all(whole.into_iter().map(|page_chunk| self.add(sender, &draft, page_chunk)))
+            .await?;
+        for page_chunk in partial {
+            self.add(sender, &draft, page_chunk).await?;
         }
         Ok(())
     }
 
     async fn add(
         &self,
-        sender: &Sender<'_>,
-        draft: &Target,
-        piece: PageChunk,
+        sender: &CommandSender<'_>,
+        draft: &SiteTarget,
+        page_chunk: PageChunk,
     ) -> Result<(), Problem> {
         let node = sender.node;
-        let PageChunk { path, offset, bytes, sha256 } = piece;
+        let PageChunk { path, offset, bytes, sha256 } = page_chunk;
         let (target, chunk) =
-            (Target { path: page_name(&path)?, ..draft.clone() }, Bytes::from(bytes.0));
+            (SiteTarget { path: page_name(&path)?, ..draft.clone() }, Bytes::from(bytes.0));
         if chunk.len() > CHUNK_BYTES || (chunk.len() < CHUNK_BYTES && sha256.is_none()) {
             return Err(Problem::bad_request("A piece has 256 KiB, or less if it is the last."));
         }
@@ -67,11 +71,11 @@ impl Uploads {
         upload.length += chunk.len() as u64;
         upload.digest.add(&chunk);
 
-        let _turn = node.turn_for_chunk(chunk.len()).await;
+        let _permit = node.acquire_chunk_permit(chunk.len()).await;
         let Some(digest) = sha256 else {
             let staged =
-                sender.order(&Operation::Stage { blob: upload.staged.blob, chunk }).await?;
-            let Answer::Staged(blob) = staged else { return Err(Problem::UNEXPECTED) };
+                sender.order(&SiteOperation::Stage { blob: upload.staged.blob, chunk }).await?;
+            let SiteResponse::Staged(blob) = staged else { return Err(Problem::UNEXPECTED) };
             let mut unfinished = self.0.borrow_mut();
             upload.staged.blob = Some(blob);
             unfinished.retain(|one| one.target != upload.target);
@@ -84,26 +88,26 @@ impl Uploads {
             return Err(Problem::bad_request(format!("{path:?} has changed while it was sent.")));
         }
         let content = Content { content_type, digest, blob: staged.blob, tail: chunk };
-        let write = Write::unconditional(target, Change::Put(content));
-        sender.order(&Operation::Write(write)).await.map(|_| staged.blob = None)
+        let write = SiteWrite::unconditional(target, ResourceChange::Put(content));
+        sender.order(&SiteOperation::Write(write)).await.map(|_| staged.blob = None)
     }
 
     fn resume(
         &self,
         node: &Rc<GatewayState>,
-        target: Target,
+        target: SiteTarget,
         offset: u64,
         chunk: &[u8],
     ) -> Result<Upload, Problem> {
         let mut unfinished = self.0.borrow_mut();
-        let place = unfinished.iter().position(|one| one.target == target);
-        let earlier = place.and_then(|place| unfinished.remove(place));
+        let index = unfinished.iter().position(|one| one.target == target);
+        let earlier = index.and_then(|index| unfinished.remove(index));
         if offset > 0 {
             let lost = Problem::bad_request("That piece is not the next. Send the page again.");
             return earlier.filter(|upload| upload.length == offset).ok_or(lost);
         }
         let content_type = content_type::choose(None, &target.path, chunk)?;
-        let staged = Staged::new(node);
+        let staged = StagedBlob::new(node);
         Ok(Upload { target, content_type, length: 0, digest: StreamDigest::default(), staged })
     }
 }

@@ -1,43 +1,43 @@
 //! The `If` header (RFC 4918 section 10.4).
 
-use troika_operations::site::{Claim, Fact};
+use troika_operations::site::{IfCondition, IfList};
 
 use crate::problem::Problem;
 use crate::{conditions, path};
 
-/// Each costs every replica a look at a page.
+/// Each list costs every replica a page lookup.
 const CLAIMS_MAX: usize = 256;
 
-pub fn claims(header: &str, request_path: &str) -> Result<Vec<Claim>, Problem> {
+pub fn claims(header: &str, request_path: &str) -> Result<Vec<IfList>, Problem> {
     let claims =
         parse(header, request_path).filter(|claims| (1..=CLAIMS_MAX).contains(&claims.len()));
     claims.ok_or(Problem::bad_request("The If header is malformed, or has more than 256 lists."))
 }
 
-fn parse(mut rest: &str, request_path: &str) -> Option<Vec<Claim>> {
+fn parse(mut rest: &str, request_path: &str) -> Option<Vec<IfList>> {
     let (mut path, mut claims) = (request_path.to_owned(), Vec::new());
     while !rest.trim().is_empty() {
         if let Some(url) = take(&mut rest, '<', '>') {
             path = path::normalize(super::parse_url(url)?.path()).ok()?;
         }
         rest = rest.trim_start().strip_prefix('(')?;
-        let mut facts = vec![fact(&mut rest)?];
+        let mut conditions = vec![fact(&mut rest)?];
         while !rest.trim_start().starts_with(')') {
-            facts.push(fact(&mut rest)?);
+            conditions.push(fact(&mut rest)?);
         }
         rest = rest.trim_start().strip_prefix(')')?;
-        claims.push(Claim { path: path.clone(), facts });
+        claims.push(IfList { path: path.clone(), conditions });
     }
     Some(claims)
 }
 
-fn fact(rest: &mut &str) -> Option<(Fact, bool)> {
+fn fact(rest: &mut &str) -> Option<(IfCondition, bool)> {
     let after_not =
         rest.trim_start().split_at_checked(3).filter(|(word, _)| word.eq_ignore_ascii_case("not"));
     *rest = after_not.map_or(*rest, |(_, after)| after);
     let fact = match take(rest, '<', '>') {
-        Some(token) => Fact::LockedBy(token.to_owned()),
-        None => Fact::Etag(conditions::opaque(take(rest, '[', ']')?).unwrap_or_default()),
+        Some(token) => IfCondition::LockedBy(token.to_owned()),
+        None => IfCondition::Etag(conditions::opaque(take(rest, '[', ']')?).unwrap_or_default()),
     };
     Some((fact, after_not.is_none()))
 }
@@ -55,15 +55,20 @@ mod tests {
     #[test]
     fn a_tag_holds_for_the_lists_after_it() {
         let header = r#"(<urn:a> ["e-gzip"]) <https://h/x%20(1)> (Not <DAV:no-lock>)(["f"])"#;
-        let claim =
-            |path: &str, facts: &[(Fact, bool)]| Claim { path: path.into(), facts: facts.into() };
+        let claim = |path: &str, facts: &[(IfCondition, bool)]| IfList {
+            path: path.into(),
+            conditions: facts.into(),
+        };
         let expected = [
             claim(
                 "/own",
-                &[(Fact::LockedBy("urn:a".into()), true), (Fact::Etag("e".into()), true)],
+                &[
+                    (IfCondition::LockedBy("urn:a".into()), true),
+                    (IfCondition::Etag("e".into()), true),
+                ],
             ),
-            claim("/x (1)", &[(Fact::LockedBy("DAV:no-lock".into()), false)]),
-            claim("/x (1)", &[(Fact::Etag("f".into()), true)]),
+            claim("/x (1)", &[(IfCondition::LockedBy("DAV:no-lock".into()), false)]),
+            claim("/x (1)", &[(IfCondition::Etag("f".into()), true)]),
         ];
         assert_eq!(claims(header, "/own").unwrap(), expected);
         for malformed in ["", "()", "(<a>", "<https://h/>", "(Not)", "(é)", "(<a>) x"] {

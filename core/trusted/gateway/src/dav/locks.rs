@@ -2,14 +2,14 @@
 
 use hyper::StatusCode;
 use hyper::body::Incoming;
-use troika_operations::site::{Answer, Change, Lock, Operation};
+use troika_operations::site::{Lock, ResourceChange, SiteOperation, SiteResponse};
 
 use super::xml::{self, Element};
 use crate::context::RequestContext;
 use crate::markup::escape;
 use crate::path;
 use crate::problem::Problem;
-use crate::response::{self, Response};
+use crate::response::{self, HttpResponse};
 
 const SECONDS_MAX: u32 = 3600;
 const OWNER_BYTES_MAX: usize = 4096;
@@ -17,22 +17,23 @@ pub const SUPPORTED: &str = "<D:lockentry><D:lockscope><D:exclusive/></D:locksco
     <D:lockentry><D:lockscope><D:shared/></D:lockscope><D:locktype><D:write/></D:locktype></D:lockentry>";
 
 pub async fn lock(
-    visit: &RequestContext<'_>,
+    context: &RequestContext<'_>,
     is_deep: bool,
     body: &mut Incoming,
-) -> Result<Response, Problem> {
-    let asked = visit.header("timeout").and_then(|timeouts| {
+) -> Result<HttpResponse, Problem> {
+    let asked = context.header("timeout").and_then(|timeouts| {
         timeouts.split(',').next()?.trim().strip_prefix("Second-")?.parse().ok()
     });
     let seconds = asked.unwrap_or(SECONDS_MAX).clamp(1, SECONDS_MAX);
-    let info = xml::read(visit, body, "lockinfo").await?;
+    let info = xml::read(context, body, "lockinfo").await?;
     let change = match &info {
-        Some(info) => Change::Lock(new_lock(info, &visit.target.path, is_deep, seconds)?),
-        None => Change::Refresh { seconds },
+        Some(info) => ResourceChange::Lock(new_lock(info, &context.target.path, is_deep, seconds)?),
+        None => ResourceChange::Refresh { seconds },
     };
-    // A retry would have another token, so it cannot be told to be the same request.
-    let Answer::Locked { lock, made_page } =
-        visit.order(&Operation::Write(visit.write_of(change)?), None).await?
+    // No idempotency key: a retry has a different lock token, so it would not match the first
+    // attempt.
+    let SiteResponse::Locked { lock, made_page } =
+        context.order(&SiteOperation::Write(context.new_write(change)?), None).await?
     else {
         return Err(Problem::UNEXPECTED);
     };
@@ -48,11 +49,11 @@ pub async fn lock(
     Ok(response)
 }
 
-pub async fn unlock(visit: &RequestContext<'_>) -> Result<Response, Problem> {
+pub async fn unlock(context: &RequestContext<'_>) -> Result<HttpResponse, Problem> {
     let token =
-        visit.header("lock-token").ok_or(Problem::bad_request("UNLOCK needs a Lock-Token."))?;
+        context.header("lock-token").ok_or(Problem::bad_request("UNLOCK needs a Lock-Token."))?;
     let token = token.trim_matches(['<', '>']).to_owned();
-    visit.write(Change::Unlock { token }).await.map(|_| response::written(false))
+    context.write(ResourceChange::Unlock { token }).await.map(|_| response::written(false))
 }
 
 pub fn describe(Lock { token, path, is_exclusive, is_deep, owner_xml, seconds }: &Lock) -> String {

@@ -3,14 +3,16 @@
 use futures_util::{StreamExt, TryStreamExt, stream};
 use hyper::StatusCode;
 use hyper::body::Incoming;
-use troika_operations::site::{Answer, Change, Lock, Operation, Property, PropertyName, Resource};
+use troika_operations::site::{
+    Lock, Property, PropertyName, Resource, ResourceChange, SiteOperation, SiteResponse,
+};
 
 use super::xml::{self, DAV, Element, PROLOG};
 use super::{Depth, depth, locks};
 use crate::context::RequestContext;
 use crate::markup::escape;
 use crate::problem::Problem;
-use crate::response::{self, Response};
+use crate::response::{self, HttpResponse};
 use crate::{conditions, listing, path};
 
 /// The server's own properties. A client may set only the first.
@@ -26,29 +28,32 @@ const LIVE: [&str; 9] = [
     "lockdiscovery",
 ];
 
-enum Wanted {
+enum RequestedProperties {
     All,
     Names,
     These(Vec<PropertyName>),
 }
 
-pub async fn find(visit: &RequestContext<'_>, body: &mut Incoming) -> Result<Response, Problem> {
-    visit.require_token()?;
-    let Answer::Described(resource, locks) =
-        visit.read(&Operation::Describe(visit.target.clone())).await?
+pub async fn find(
+    context: &RequestContext<'_>,
+    body: &mut Incoming,
+) -> Result<HttpResponse, Problem> {
+    context.require_token()?;
+    let SiteResponse::Described(resource, locks) =
+        context.read(&SiteOperation::Describe(context.target.clone())).await?
     else {
         return Err(Problem::UNEXPECTED);
     };
-    let wanted = match xml::read(visit, body, "propfind").await? {
-        Some(asked) if asked.child("propname").is_some() => Wanted::Names,
-        Some(asked) => asked.child("prop").map_or(Wanted::All, |names| {
-            Wanted::These(names.elements().map(|one| one.name.clone()).collect())
+    let wanted = match xml::read(context, body, "propfind").await? {
+        Some(asked) if asked.child("propname").is_some() => RequestedProperties::Names,
+        Some(asked) => asked.child("prop").map_or(RequestedProperties::All, |names| {
+            RequestedProperties::These(names.elements().map(|one| one.name.clone()).collect())
         }),
-        None => Wanted::All,
+        None => RequestedProperties::All,
     };
-    let path = visit.target.path.trim_end_matches('/').to_owned();
+    let path = context.target.path.trim_end_matches('/').to_owned();
     let own = describe(&path, &resource, &locks, &wanted);
-    match (depth(visit)?, resource.folder()) {
+    match (depth(context)?, resource.folder()) {
         (Depth::Zero, _) | (_, None) => {
             Ok(xml::document(StatusCode::MULTI_STATUS, "multistatus", &own))
         }
@@ -57,7 +62,7 @@ pub async fn find(visit: &RequestContext<'_>, body: &mut Incoming) -> Result<Res
         }
         (Depth::One, _) => {
             let start = format!("{PROLOG}<D:multistatus xmlns:D=\"DAV:\">{own}");
-            let entries = listing::entries(visit).map_ok(move |(name, entry)| {
+            let entries = listing::entries(context).map_ok(move |(name, entry)| {
                 describe(&format!("{path}/{name}"), &entry, &locks, &wanted)
             });
             let all = stream::iter([Ok(start)])
@@ -69,15 +74,18 @@ pub async fn find(visit: &RequestContext<'_>, body: &mut Incoming) -> Result<Res
 }
 
 /// All of the changes are made, or none.
-pub async fn patch(visit: &RequestContext<'_>, body: &mut Incoming) -> Result<Response, Problem> {
-    let update = xml::read(visit, body, "propertyupdate").await?;
-    let orders =
+pub async fn patch(
+    context: &RequestContext<'_>,
+    body: &mut Incoming,
+) -> Result<HttpResponse, Problem> {
+    let update = xml::read(context, body, "propertyupdate").await?;
+    let instructions =
         update.iter().flat_map(Element::elements).filter(|one| one.is("set") || one.is("remove"));
     let mut changes = Vec::new();
-    for order in orders {
-        let properties = order.child("prop").into_iter().flat_map(Element::elements);
+    for instruction in instructions {
+        let properties = instruction.child("prop").into_iter().flat_map(Element::elements);
         changes.extend(
-            properties.map(|one| (one.name.clone(), order.is("set").then(|| one.to_xml()))),
+            properties.map(|one| (one.name.clone(), instruction.is("set").then(|| one.to_xml()))),
         );
     }
     if changes.is_empty() {
@@ -94,16 +102,25 @@ pub async fn patch(visit: &RequestContext<'_>, body: &mut Incoming) -> Result<Re
     };
     let (protected, others) = (names(true), names(false));
     let outcome = if protected.is_empty() {
-        visit.write(Change::Patch(changes)).await?;
+        context.write(ResourceChange::Patch(changes)).await?;
         with_status(&others, StatusCode::OK)
     } else {
         with_status(&protected, StatusCode::FORBIDDEN)
             + &with_status(&others, StatusCode::FAILED_DEPENDENCY)
     };
-    Ok(xml::document(StatusCode::MULTI_STATUS, "multistatus", &about(&visit.target.path, &outcome)))
+    Ok(xml::document(
+        StatusCode::MULTI_STATUS,
+        "multistatus",
+        &response_element(&context.target.path, &outcome),
+    ))
 }
 
-fn describe(path: &str, resource: &Resource, locks: &[Lock], wanted: &Wanted) -> String {
+fn describe(
+    path: &str,
+    resource: &Resource,
+    locks: &[Lock],
+    wanted: &RequestedProperties,
+) -> String {
     let value = |name: &PropertyName| match resource.properties.iter().find(|one| one.name == *name)
     {
         Some(Property { xml, .. }) => Some(xml.clone()),
@@ -118,15 +135,17 @@ fn describe(path: &str, resource: &Resource, locks: &[Lock], wanted: &Wanted) ->
         live.into_iter().chain(own)
     };
     let (found, missing): (String, String) = match wanted {
-        Wanted::All => (every_name().filter_map(|name| value(&name)).collect(), String::new()),
-        Wanted::Names => (
+        RequestedProperties::All => {
+            (every_name().filter_map(|name| value(&name)).collect(), String::new())
+        }
+        RequestedProperties::Names => (
             every_name()
                 .filter(|name| value(name).is_some())
                 .map(|name| xml::empty(&name))
                 .collect(),
             String::new(),
         ),
-        Wanted::These(names) => names
+        RequestedProperties::These(names) => names
             .iter()
             .map(|name| {
                 value(name)
@@ -135,7 +154,7 @@ fn describe(path: &str, resource: &Resource, locks: &[Lock], wanted: &Wanted) ->
             .collect(),
     };
     let slash = if resource.folder().is_some() { "/" } else { "" };
-    about(
+    response_element(
         &format!("{path}{slash}"),
         &(with_status(&found, StatusCode::OK) + &with_status(&missing, StatusCode::NOT_FOUND)),
     )
@@ -160,7 +179,7 @@ fn live(name: &str, path: &str, resource: &Resource, locks: &[Lock]) -> Option<S
     })
 }
 
-fn about(path: &str, outcomes: &str) -> String {
+fn response_element(path: &str, outcomes: &str) -> String {
     format!("<D:response><D:href>{}</D:href>{outcomes}</D:response>\n", path::escape(path))
 }
 

@@ -1,4 +1,4 @@
-//! A request's XML as a small tree, and pieces of it as text that is safe to put in a reply.
+//! Parses a request's XML into a small tree, and serializes parts of it safely for a response.
 
 use hyper::body::Incoming;
 use hyper::{StatusCode, header};
@@ -11,13 +11,13 @@ use crate::body;
 use crate::context::RequestContext;
 use crate::markup::escape;
 use crate::problem::Problem;
-use crate::response::{self, Response};
+use crate::response::{self, HttpResponse};
 
 pub const BODY_KIB_MAX: usize = 64;
 pub const DAV: &str = "DAV:";
 pub const PROLOG: &str = "<?xml version=\"1.0\" encoding=\"utf-8\"?>\n";
 const NESTING_MAX: usize = 32;
-/// A long namespace is written once in a request, but is held for each element in it.
+/// A long namespace appears once in a request, but is stored for each element that uses it.
 const NAMES_BYTES_MAX: usize = 128 * 1024;
 
 pub struct Element {
@@ -31,13 +31,13 @@ enum Node {
     Text(String),
 }
 
-/// Nothing for an empty body.
+/// Returns `None` for an empty body.
 pub async fn read(
-    visit: &RequestContext<'_>,
+    context: &RequestContext<'_>,
     body: &mut Incoming,
     root: &str,
 ) -> Result<Option<Element>, Problem> {
-    let bytes = body::whole(visit, body, BODY_KIB_MAX).await?;
+    let bytes = body::read_all(context, body, BODY_KIB_MAX).await?;
     if bytes.trim_ascii().is_empty() {
         return Ok(None);
     }
@@ -50,11 +50,11 @@ pub async fn read(
     }
 }
 
-pub fn typed(response: Response) -> Response {
+pub fn typed(response: HttpResponse) -> HttpResponse {
     response::with(response, header::CONTENT_TYPE, "application/xml; charset=utf-8")
 }
 
-pub fn document(status: StatusCode, root: &str, inside: &str) -> Response {
+pub fn document(status: StatusCode, root: &str, inside: &str) -> HttpResponse {
     typed(response::whole(
         status,
         format!("{PROLOG}<D:{root} xmlns:D=\"DAV:\">{inside}</D:{root}>\n"),
@@ -111,7 +111,7 @@ fn parse(bytes: &[u8]) -> Result<Element, String> {
 }
 
 impl Element {
-    /// Whether it is that element of the `DAV:` namespace.
+    /// Whether this is the element `local` of the `DAV:` namespace.
     pub fn is(&self, local: &str) -> bool {
         self.name.namespace == DAV && self.name.local == local
     }
@@ -126,7 +126,7 @@ impl Element {
         self.elements().find(|element| element.is(local))
     }
 
-    /// It declares every namespace that it uses, so it means the same wherever it is put.
+    /// The output declares every namespace that it uses, so it can be embedded anywhere.
     pub fn to_xml(&self) -> String {
         let PropertyName { namespace, local } = &self.name;
         let mut xml = format!("<{local} xmlns=\"{}\"", escape(namespace));
@@ -153,7 +153,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_property_keeps_its_meaning_and_its_text_stays_text() {
+    fn a_property_keeps_its_namespaces_and_its_text_is_escaped() {
         let sent =
             r#"<p:a xmlns:p="urn:&quot;" xml:lang="de" p:x="1"><b><![CDATA[</b>&]]></b></p:a>"#;
         let stored = parse(sent.as_bytes()).unwrap().to_xml();
@@ -165,7 +165,7 @@ mod tests {
     }
 
     #[test]
-    fn what_could_swell_is_refused() {
+    fn xml_that_could_expand_without_bound_is_rejected() {
         let entities = r#"<!DOCTYPE a [<!ENTITY e "text">]><a>&e;</a>"#.to_owned();
         let names = format!("<a xmlns=\"{}\">{}</a>", "n".repeat(9000), "<b/>".repeat(99));
         for (xml, why) in

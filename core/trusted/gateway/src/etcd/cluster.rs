@@ -1,30 +1,30 @@
-//! What clients call on the way: signing in, the members, and a member's status.
+//! etcd's auxiliary calls: authentication, the member list, status and alarms.
 
 use std::cell::RefCell;
 
-use troika_api::Directory;
+use troika_api::AddressBook;
 use troika_etcd_proto::{
     Alarm, AlarmRequest, AlarmResponse, AuthenticateRequest, AuthenticateResponse, Member,
     MemberListResponse, Nothing, StatusResponse, alarm, alarm_request,
 };
-use troika_operations::kv::{REQUEST_BYTES_MAX, Refusal};
+use troika_operations::kv::{KvError, REQUEST_BYTES_MAX};
 use troika_wire::term::PublicKey;
 use troika_wire::{Digest, NodeId};
 
-use super::call::Call;
-use super::failure::Failure;
+use super::call::EtcdCall;
+use super::error::EtcdError;
 
-/// Of the API. Clients choose features by it.
+/// The etcd API version. Clients choose features by it.
 const VERSION: &str = "3.5.13";
 
-/// The cluster and its nodes, by the numbers that etcd would have for them.
-pub struct Roll {
+/// The cluster and its nodes, with etcd-style numeric ids.
+pub struct EtcdMembers {
     pub cluster_id: u64,
     nodes: Vec<PublicKey>,
-    pub addresses: RefCell<Directory>,
+    pub addresses: RefCell<AddressBook>,
 }
 
-impl Roll {
+impl EtcdMembers {
     pub fn new(cluster: Digest, nodes: Vec<PublicKey>) -> Self {
         Self { cluster_id: number_of(&cluster.0), nodes, addresses: RefCell::default() }
     }
@@ -38,23 +38,23 @@ fn number_of(bytes: &[u8]) -> u64 {
     bytes.first_chunk().copied().map_or(0, u64::from_be_bytes)
 }
 
-/// The password is a token already, so no session has to be kept, and every node takes it.
+/// The password is already a token, so no session is kept, and every node accepts it.
 pub async fn authenticate(
-    call: &Call,
+    call: &EtcdCall,
     AuthenticateRequest { password: token }: AuthenticateRequest,
-) -> Result<AuthenticateResponse, Failure> {
-    let credential = Some(call.node.credentials.of_token(token.as_bytes()));
-    match (Call { credential, ..call.clone() }).summarize().await {
+) -> Result<AuthenticateResponse, EtcdError> {
+    let credential = Some(call.node.credentials.from_token(token.as_bytes()));
+    match (EtcdCall { credential, ..call.clone() }).summarize().await {
         Ok(summary) => Ok(AuthenticateResponse { header: call.header(summary.revision), token }),
-        Err(Failure::Refused(Refusal::UnknownToken)) => Err(Failure::WRONG_PASSWORD),
-        Err(failure) => Err(failure),
+        Err(EtcdError::Refused(KvError::UnknownToken)) => Err(EtcdError::WRONG_PASSWORD),
+        Err(error) => Err(error),
     }
 }
 
-pub async fn members(call: &Call, _: Nothing) -> Result<MemberListResponse, Failure> {
+pub async fn members(call: &EtcdCall, _: Nothing) -> Result<MemberListResponse, EtcdError> {
     let header = call.header(call.summarize().await?.revision);
-    let directory = call.node.roll.addresses.borrow();
-    let members = call.node.roll.nodes.iter().enumerate().map(|(id, key)| Member {
+    let directory = call.node.etcd_members.addresses.borrow();
+    let members = call.node.etcd_members.nodes.iter().enumerate().map(|(id, key)| Member {
         id: number_of(&key.0),
         name: format!("node-{id}"),
         peer_ur_ls: directory.get(key).iter().map(|at| format!("https://{}", at.peer)).collect(),
@@ -67,14 +67,14 @@ pub async fn members(call: &Call, _: Nothing) -> Result<MemberListResponse, Fail
     Ok(MemberListResponse { header, members: members.collect() })
 }
 
-pub async fn status(call: &Call, _: Nothing) -> Result<StatusResponse, Failure> {
+pub async fn status(call: &EtcdCall, _: Nothing) -> Result<StatusResponse, EtcdError> {
     let summary = call.summarize().await?;
     let (header, own) = (call.header(summary.revision), call.node.status.get());
     let executed = own.map_or(0, |own| own.executed);
     Ok(StatusResponse {
         header,
         version: VERSION.into(),
-        leader: own.map_or(0, |own| call.node.roll.id_of(own.ordering.leader)),
+        leader: own.map_or(0, |own| call.node.etcd_members.id_of(own.ordering.leader)),
         raft_index: executed,
         raft_applied_index: executed,
         raft_term: header.map_or(0, |header| header.raft_term),
@@ -84,14 +84,14 @@ pub async fn status(call: &Call, _: Nothing) -> Result<StatusResponse, Failure> 
     })
 }
 
-/// Health checks ask for it. It stands while the longest request would not fit.
-pub async fn alarms(call: &Call, request: AlarmRequest) -> Result<AlarmResponse, Failure> {
+/// Health checks call this. NOSPACE is reported while the largest request would not fit.
+pub async fn alarms(call: &EtcdCall, request: AlarmRequest) -> Result<AlarmResponse, EtcdError> {
     if request.action != i32::from(alarm_request::Action::Get) {
-        return Err(Failure::unimplemented("raising or clearing an alarm"));
+        return Err(EtcdError::unimplemented("raising or clearing an alarm"));
     }
     let summary = call.summarize().await?;
     let full = Alarm {
-        member_id: call.node.roll.id_of(call.node.node),
+        member_id: call.node.etcd_members.id_of(call.node.node),
         alarm: alarm::Kind::Nospace.into(),
     };
     let alarms = Vec::from_iter(

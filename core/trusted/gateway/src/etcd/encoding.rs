@@ -1,5 +1,5 @@
-//! Encodes answers. A long one is taken apart and encoded item by item while it is sent, so that it
-//! is never in memory twice.
+//! Encodes responses. A long response is encoded item by item while it is sent, so that it is never
+//! in memory twice.
 
 use std::iter::once;
 
@@ -11,27 +11,28 @@ use troika_etcd_proto::{
     TimeToLiveResponse, TxnResponse, WatchResponse,
 };
 
-use super::dialect::{Dialect, Message, PREFIX_BYTES};
-use super::outbox::SLICE_BYTES;
+use super::framing::{EtcdMessage, Framing, PREFIX_BYTES};
+use super::writer::SLICE_BYTES;
 
-pub type Pieces = Box<dyn Iterator<Item = Vec<u8>>>;
+pub type EncodedChunks = Box<dyn Iterator<Item = Vec<u8>>>;
 
-pub trait Answer: Message {
-    /// Takes out the field that can be long, and returns its encoding, to follow the others'.
-    fn take_long_field(&mut self, _: Dialect) -> Option<Pieces> {
+pub trait EtcdResponse: EtcdMessage {
+    /// Removes the field that can be long, and returns its encoding, to be sent after the other
+    /// fields.
+    fn take_long_field(&mut self, _: Framing) -> Option<EncodedChunks> {
         None
     }
 }
 
 macro_rules! without_long_field {
-    ($($message:ty),+) => { $(impl Answer for $message {})+ };
+    ($($message:ty),+) => { $(impl EtcdResponse for $message {})+ };
 }
 
 macro_rules! with_long_list {
     ($($message:ty { $list:ident = $tag:literal }),+) => { $(
-        impl Answer for $message {
-            fn take_long_field(&mut self, dialect: Dialect) -> Option<Pieces> {
-                Some(dialect.list($tag, stringify!($list), std::mem::take(&mut self.$list)))
+        impl EtcdResponse for $message {
+            fn take_long_field(&mut self, framing: Framing) -> Option<EncodedChunks> {
+                Some(framing.list($tag, stringify!($list), std::mem::take(&mut self.$list)))
             }
         }
     )+ };
@@ -43,36 +44,36 @@ without_long_field!(TimeToLiveResponse);
 with_long_list!(RangeResponse { kvs = 2 }, DeleteResponse { prev_kvs = 3 });
 with_long_list!(TxnResponse { responses = 3 }, WatchResponse { events = 11 });
 
-impl Answer for ResponseOp {
-    fn take_long_field(&mut self, dialect: Dialect) -> Option<Pieces> {
+impl EtcdResponse for ResponseOp {
+    fn take_long_field(&mut self, framing: Framing) -> Option<EncodedChunks> {
         Some(match self.response.take()? {
-            Response::ResponseRange(one) => dialect.field(1, "response_range", one),
-            Response::ResponsePut(one) => dialect.field(2, "response_put", one),
-            Response::ResponseDeleteRange(one) => dialect.field(3, "response_delete_range", one),
-            Response::ResponseTxn(one) => dialect.field(4, "response_txn", one),
+            Response::ResponseRange(one) => framing.field(1, "response_range", one),
+            Response::ResponsePut(one) => framing.field(2, "response_put", one),
+            Response::ResponseDeleteRange(one) => framing.field(3, "response_delete_range", one),
+            Response::ResponseTxn(one) => framing.field(4, "response_txn", one),
         })
     }
 }
 
-impl Dialect {
-    /// In one piece.
-    pub fn frame(self, message: &impl Message, is_streamed: bool) -> Vec<u8> {
-        let (mut frame, end) = self.framing(message, is_streamed);
+impl Framing {
+    /// Encodes the whole message into one buffer.
+    pub fn frame(self, message: &impl EtcdMessage, is_streamed: bool) -> Vec<u8> {
+        let (mut frame, end) = self.delimiters(message, is_streamed);
         self.append(message, &mut frame);
         frame.extend(end);
         frame
     }
 
-    pub fn pieces(self, message: impl Answer, is_streamed: bool) -> Pieces {
+    pub fn chunks(self, message: impl EtcdResponse, is_streamed: bool) -> EncodedChunks {
         if message.encoded_len() <= SLICE_BYTES {
             return Box::new(once(self.frame(&message, is_streamed)));
         }
-        let (start, end) = self.framing(&message, is_streamed);
+        let (start, end) = self.delimiters(&message, is_streamed);
         Box::new(once(start).chain(self.encode(message)).chain([end.into()]))
     }
 
-    /// What comes before a message, and after it.
-    fn framing(self, message: &impl Message, is_streamed: bool) -> (Vec<u8>, &'static [u8]) {
+    /// The bytes that come before and after a message.
+    fn delimiters(self, message: &impl EtcdMessage, is_streamed: bool) -> (Vec<u8>, &'static [u8]) {
         match self {
             Self::Grpc => {
                 let length = message.encoded_len();
@@ -86,15 +87,15 @@ impl Dialect {
         }
     }
 
-    /// Neither can fail on a vector.
-    fn append(self, message: &impl Message, bytes: &mut Vec<u8>) {
+    /// Neither encoder can fail when writing to a vector.
+    fn append(self, message: &impl EtcdMessage, bytes: &mut Vec<u8>) {
         match self {
             Self::Grpc => _ = message.encode(bytes),
             Self::Json => _ = serde_json::to_writer(bytes, message),
         }
     }
 
-    fn encode(self, mut message: impl Answer) -> Pieces {
+    fn encode(self, mut message: impl EtcdResponse) -> EncodedChunks {
         let is_long = message.encoded_len() > SLICE_BYTES;
         let long_field = is_long.then(|| message.take_long_field(self)).flatten();
         let mut others = Vec::new();
@@ -110,7 +111,7 @@ impl Dialect {
         }
     }
 
-    fn field(self, tag: u32, name: &str, value: impl Answer) -> Pieces {
+    fn field(self, tag: u32, name: &str, value: impl EtcdResponse) -> EncodedChunks {
         let mut start = Vec::new();
         match self {
             Self::Grpc => {
@@ -122,7 +123,7 @@ impl Dialect {
         Box::new(once(start).chain(self.encode(value)))
     }
 
-    fn list(self, tag: u32, name: &'static str, items: Vec<impl Answer>) -> Pieces {
+    fn list(self, tag: u32, name: &'static str, items: Vec<impl EtcdResponse>) -> EncodedChunks {
         if self == Self::Grpc {
             return Box::new(items.into_iter().flat_map(move |item| self.field(tag, name, item)));
         }
@@ -150,11 +151,14 @@ mod tests {
     }
 
     #[track_caller]
-    fn assert_same_in_short_pieces<M: Answer + Clone + PartialEq>(message: M, is_streamed: bool) {
-        let [grpc, json] = [Dialect::Grpc, Dialect::Json].map(|dialect| {
-            let pieces: Vec<_> = dialect.pieces(message.clone(), is_streamed).collect();
-            assert!(pieces.iter().all(|piece| piece.len() < 2 * SLICE_BYTES));
-            (pieces.concat(), dialect.frame(&message, is_streamed))
+    fn assert_same_in_short_chunks<M: EtcdResponse + Clone + PartialEq>(
+        message: M,
+        is_streamed: bool,
+    ) {
+        let [grpc, json] = [Framing::Grpc, Framing::Json].map(|framing| {
+            let chunks: Vec<_> = framing.chunks(message.clone(), is_streamed).collect();
+            assert!(chunks.iter().all(|chunk| chunk.len() < 2 * SLICE_BYTES));
+            (chunks.concat(), framing.frame(&message, is_streamed))
         });
         assert_eq!(
             (grpc.0.len(), &grpc.0[..PREFIX_BYTES]),
@@ -166,10 +170,10 @@ mod tests {
     }
 
     #[test]
-    fn a_long_answer_means_the_same_in_pieces() {
+    fn a_long_response_decodes_the_same_when_encoded_in_chunks() {
         let header = Some(Header { revision: 7, ..Header::default() });
         let range = RangeResponse { header, kvs: kvs(20), more: true, count: 99 };
-        assert_same_in_short_pieces(range.clone(), false);
+        assert_same_in_short_chunks(range.clone(), false);
 
         let txn = |responses: Vec<Response>| TxnResponse {
             header,
@@ -186,10 +190,10 @@ mod tests {
             }),
         ]);
         let outer = txn(vec![Response::ResponseRange(range), Response::ResponseTxn(inner)]);
-        assert_same_in_short_pieces(outer, false);
+        assert_same_in_short_chunks(outer, false);
 
         let events = kvs(9).into_iter().map(|kv| Event { kv: Some(kv), ..Event::default() });
         let events = events.collect();
-        assert_same_in_short_pieces(WatchResponse { header, events, ..Default::default() }, true);
+        assert_same_in_short_chunks(WatchResponse { header, events, ..Default::default() }, true);
     }
 }

@@ -7,73 +7,75 @@ use troika_etcd_proto::{
     CompactRequest, DeleteRequest, DeleteResponse, Done, Header, PutRequest, PutResponse,
     RangeRequest, RangeResponse, ResponseOp, TxnRequest, TxnResponse,
 };
-use troika_operations::kv::{Effect, Keys, Operation, Refusal};
+use troika_operations::kv::{KeySelector, KvError, KvOperation, KvStepResult};
 use troika_operations::site::CHUNK_BYTES;
 
-use super::call::{Call, check_room};
+use super::call::{EtcdCall, check_memory};
 use super::compile::{compile, parts};
-use super::failure::Failure;
+use super::error::EtcdError;
 use super::range::{self, key_value, keys_of};
 
-/// As a request, a step and an answer.
+/// The memory that one part takes as a request, a step and a response together.
 const PART_BYTES: usize = 512;
 
-type Effects = std::vec::IntoIter<Effect>;
+type Effects = std::vec::IntoIter<KvStepResult>;
 
-pub async fn range(call: &Call, request: RangeRequest) -> Result<RangeResponse, Failure> {
+pub async fn range(call: &EtcdCall, request: RangeRequest) -> Result<RangeResponse, EtcdError> {
     match run(call, Request::RequestRange(request)).await? {
         (header, Response::ResponseRange(response)) => {
-            check_room(response.encoded_len().min(CHUNK_BYTES))?;
+            check_memory(response.encoded_len().min(CHUNK_BYTES))?;
             Ok(RangeResponse { header, ..response })
         }
-        _ => Err(Failure::UNEXPECTED),
+        _ => Err(EtcdError::UNEXPECTED),
     }
 }
 
-pub async fn put(call: &Call, request: PutRequest) -> Result<PutResponse, Failure> {
+pub async fn put(call: &EtcdCall, request: PutRequest) -> Result<PutResponse, EtcdError> {
     match run(call, Request::RequestPut(request)).await? {
         (header, Response::ResponsePut(response)) => Ok(PutResponse { header, ..response }),
-        _ => Err(Failure::UNEXPECTED),
+        _ => Err(EtcdError::UNEXPECTED),
     }
 }
 
-pub async fn delete(call: &Call, request: DeleteRequest) -> Result<DeleteResponse, Failure> {
+pub async fn delete(call: &EtcdCall, request: DeleteRequest) -> Result<DeleteResponse, EtcdError> {
     match run(call, Request::RequestDeleteRange(request)).await? {
         (header, Response::ResponseDeleteRange(response)) => {
             Ok(DeleteResponse { header, ..response })
         }
-        _ => Err(Failure::UNEXPECTED),
+        _ => Err(EtcdError::UNEXPECTED),
     }
 }
 
-pub async fn txn(call: &Call, request: TxnRequest) -> Result<TxnResponse, Failure> {
+pub async fn txn(call: &EtcdCall, request: TxnRequest) -> Result<TxnResponse, EtcdError> {
     match run(call, Request::RequestTxn(request)).await? {
         (header, Response::ResponseTxn(response)) => Ok(TxnResponse { header, ..response }),
-        _ => Err(Failure::UNEXPECTED),
+        _ => Err(EtcdError::UNEXPECTED),
     }
 }
 
-pub async fn compact(call: &Call, request: CompactRequest) -> Result<Done, Failure> {
-    let revision = request.revision.try_into().or(Err(Refusal::Compacted(0)))?;
-    Ok(Done { header: call.header(call.order(Operation::Compact(revision)).await?.revision) })
+pub async fn compact(call: &EtcdCall, request: CompactRequest) -> Result<Done, EtcdError> {
+    let revision = request.revision.try_into().or(Err(KvError::Compacted(0)))?;
+    Ok(Done { header: call.header(call.order(KvOperation::Compact(revision)).await?.revision) })
 }
 
-async fn run(call: &Call, request: Request) -> Result<(Option<Header>, Response), Failure> {
+async fn run(call: &EtcdCall, request: Request) -> Result<(Option<Header>, Response), EtcdError> {
     let program = compile(&request)?;
-    check_room(parts(&program) * PART_BYTES)?;
+    check_memory(parts(&program) * PART_BYTES)?;
     let (revision, effects) = call.run(program).await?;
     Ok((call.header(revision), respond(call, &request, &mut effects.into_iter()).await?))
 }
 
-/// Follows the path that the program took.
+/// Builds the response by following the branches that the program took.
 async fn respond(
-    call: &Call,
+    call: &EtcdCall,
     request: &Request,
     effects: &mut Effects,
-) -> Result<Response, Failure> {
+) -> Result<Response, EtcdError> {
     let (revision, deleted, found) = match (effects.next(), request) {
-        (Some(Effect::Accessed { revision, deleted, found }), _) => (revision, deleted, found),
-        (Some(Effect::Tested(succeeded)), Request::RequestTxn(txn)) => {
+        (Some(KvStepResult::Accessed { revision, deleted, found }), _) => {
+            (revision, deleted, found)
+        }
+        (Some(KvStepResult::Tested(succeeded)), Request::RequestTxn(txn)) => {
             let mut responses = Vec::new();
             let branch = if succeeded { &txn.success } else { &txn.failure };
             for request in branch.iter().filter_map(|operation| operation.request.as_ref()) {
@@ -83,7 +85,7 @@ async fn respond(
             let header = Some(Header::default());
             return Ok(Response::ResponseTxn(TxnResponse { header, succeeded, responses }));
         }
-        _ => return Err(Failure::UNEXPECTED),
+        _ => return Err(EtcdError::UNEXPECTED),
     };
     let header = Some(Header { revision: revision.cast_signed(), ..Header::default() });
     Ok(match request {
@@ -92,17 +94,19 @@ async fn respond(
             ..range::finish(call, request, found).await?
         }),
         Request::RequestPut(put) => {
-            let previous = call.gather(&Keys::One(put.key.clone()), found).await?.pop();
+            let previous =
+                call.collect_items(&KeySelector::One(put.key.clone()), found).await?.pop();
             Response::ResponsePut(PutResponse { header, prev_kv: previous.map(key_value) })
         }
         Request::RequestDeleteRange(delete) => {
-            let previous = call.gather(&keys_of(&delete.key, &delete.range_end)?, found).await?;
+            let previous =
+                call.collect_items(&keys_of(&delete.key, &delete.range_end)?, found).await?;
             Response::ResponseDeleteRange(DeleteResponse {
                 header,
                 deleted: deleted.cast_signed(),
                 prev_kvs: previous.into_iter().map(key_value).collect(),
             })
         }
-        Request::RequestTxn(_) => return Err(Failure::UNEXPECTED),
+        Request::RequestTxn(_) => return Err(EtcdError::UNEXPECTED),
     })
 }

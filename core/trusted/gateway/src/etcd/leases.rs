@@ -7,71 +7,76 @@ use troika_etcd_proto::{
     TimeToLiveResponse,
 };
 use troika_https::budget;
-use troika_operations::kv::{LeaseState, Operation, Outcome, Refusal, Revision};
+use troika_operations::kv::{KvError, KvOperation, KvOutcome, LeaseState, Revision};
 
-use super::call::{Call, check_room};
-use super::dialect::Dialect;
-use super::failure::Failure;
-use super::inbox::Inbox;
+use super::call::{EtcdCall, check_memory};
+use super::error::EtcdError;
+use super::framing::Framing;
+use super::reader::MessageReader;
 
 const TTL_SECONDS_MIN: i64 = 2;
 const TTL_SECONDS_MAX: i64 = 9_000_000_000;
 /// A client renews all of its leases on one stream.
 const RENEWALS_AT_ONCE: usize = 64;
-/// These lists are encoded in one piece, into a buffer that doubles.
+/// These lists are encoded at once, into a buffer that grows by doubling.
 const ENCODED_TIMES: usize = 3;
 const ENCODED_ID_BYTES: usize = 64;
 
-pub async fn grant(call: &Call, request: GrantRequest) -> Result<LeaseResponse, Failure> {
+pub async fn grant(call: &EtcdCall, request: GrantRequest) -> Result<LeaseResponse, EtcdError> {
     if request.ttl > TTL_SECONDS_MAX {
-        return Err(Failure::LONG_LEASE);
+        return Err(EtcdError::LONG_LEASE);
     }
     let ttl = request.ttl.max(TTL_SECONDS_MIN);
-    let (revision, lease) =
-        ask(call, Operation::Grant { id: request.id, ttl_seconds: ttl.cast_unsigned() }).await?;
+    let (revision, lease) = order_lease_operation(
+        call,
+        KvOperation::Grant { id: request.id, ttl_seconds: ttl.cast_unsigned() },
+    )
+    .await?;
     Ok(LeaseResponse {
         header: call.header(revision),
-        id: lease.ok_or(Failure::UNEXPECTED)?.id,
+        id: lease.ok_or(EtcdError::UNEXPECTED)?.id,
         ttl,
     })
 }
 
-pub async fn revoke(call: &Call, LeaseId { id }: LeaseId) -> Result<Done, Failure> {
-    Ok(Done { header: call.header(call.order(Operation::Revoke(id)).await?.revision) })
+pub async fn revoke(call: &EtcdCall, LeaseId { id }: LeaseId) -> Result<Done, EtcdError> {
+    Ok(Done { header: call.header(call.order(KvOperation::Revoke(id)).await?.revision) })
 }
 
 pub fn keep_alive(
-    call: Call,
-    dialect: Dialect,
-    inbox: Inbox,
-) -> impl Stream<Item = Result<Bytes, Failure>> {
+    call: EtcdCall,
+    framing: Framing,
+    reader: MessageReader,
+) -> impl Stream<Item = Result<Bytes, EtcdError>> {
     let renew = move |LeaseId { id }| {
         let call = call.clone();
-        // Nothing polls a body whose client does not read, and a renewal must not keep its turn.
+        // Spawned, because a body is not polled while its client does not read, and a renewal must
+        // not hold its permit meanwhile.
         let renewal = budget::spawn(async move {
-            let (revision, lease) = ask(&call, Operation::Renew(id)).await?;
+            let (revision, lease) = order_lease_operation(&call, KvOperation::Renew(id)).await?;
             let ttl = lease.map_or(0, |lease| lease.ttl_seconds.cast_signed());
             let response = LeaseResponse { header: call.header(revision), id, ttl };
-            Ok(dialect.frame(&response, true).into())
+            Ok(framing.frame(&response, true).into())
         });
-        renewal.map(|renewed| renewed.ok().flatten().unwrap_or(Err(Failure::TIMED_OUT)))
+        renewal.map(|renewed| renewed.ok().flatten().unwrap_or(Err(EtcdError::TIMED_OUT)))
     };
-    inbox.all().map_ok(renew).try_buffered(RENEWALS_AT_ONCE)
+    reader.into_stream().map_ok(renew).try_buffered(RENEWALS_AT_ONCE)
 }
 
 pub async fn time_to_live(
-    call: &Call,
+    call: &EtcdCall,
     TimeToLiveRequest { id, keys: with_keys }: TimeToLiveRequest,
-) -> Result<TimeToLiveResponse, Failure> {
+) -> Result<TimeToLiveResponse, EtcdError> {
     let (mut keys, mut bytes) = (Vec::<Bytes>::new(), 0);
     loop {
         let keys_after = with_keys.then(|| keys.last().cloned().unwrap_or_default());
-        let (revision, lease) = ask(call, Operation::Inspect { id, keys_after }).await?;
+        let (revision, lease) =
+            order_lease_operation(call, KvOperation::Inspect { id, keys_after }).await?;
         let gone =
             TimeToLiveResponse { header: call.header(revision), id, ttl: -1, ..Default::default() };
         let Some(lease) = lease else { return Ok(gone) };
         bytes += lease.keys.iter().map(|key| key.len() + size_of::<Bytes>()).sum::<usize>();
-        check_room(ENCODED_TIMES * bytes)?;
+        check_memory(ENCODED_TIMES * bytes)?;
         keys.extend(lease.keys);
         if !lease.has_more_keys {
             let [ttl, granted_ttl] =
@@ -81,26 +86,34 @@ pub async fn time_to_live(
     }
 }
 
-pub async fn list(call: &Call, _: Nothing) -> Result<LeasesResponse, Failure> {
+pub async fn list(call: &EtcdCall, _: Nothing) -> Result<LeasesResponse, EtcdError> {
     let mut leases: Vec<LeaseId> = Vec::new();
     loop {
-        let told =
-            call.order(Operation::ListLeases { after: leases.last().map(|last| last.id) }).await?;
-        let Outcome::Leases(ids, has_more) = told.outcome else { return Err(Failure::UNEXPECTED) };
-        check_room(ENCODED_ID_BYTES * (leases.len() + ids.len()))?;
+        let reply = call
+            .order(KvOperation::ListLeases { after: leases.last().map(|last| last.id) })
+            .await?;
+        let KvOutcome::Leases(ids, has_more) = reply.outcome else {
+            return Err(EtcdError::UNEXPECTED);
+        };
+        check_memory(ENCODED_ID_BYTES * (leases.len() + ids.len()))?;
         leases.extend(ids.into_iter().map(|id| LeaseId { id }));
         if !has_more {
-            return Ok(LeasesResponse { header: call.header(told.revision), leases });
+            return Ok(LeasesResponse { header: call.header(reply.revision), leases });
         }
     }
 }
 
-/// That a lease is gone is no error here.
-async fn ask(call: &Call, operation: Operation) -> Result<(Revision, Option<LeaseState>), Failure> {
-    match call.order(operation).await.map(|told| (told.revision, told.outcome)) {
-        Ok((revision, Outcome::Lease(lease))) => Ok((revision, Some(lease))),
-        Ok(_) => Err(Failure::UNEXPECTED),
-        Err(Failure::Refused(Refusal::NoSuchLease)) => Ok((call.summarize().await?.revision, None)),
-        Err(failure) => Err(failure),
+/// Returns `None` instead of an error if the lease does not exist.
+async fn order_lease_operation(
+    call: &EtcdCall,
+    operation: KvOperation,
+) -> Result<(Revision, Option<LeaseState>), EtcdError> {
+    match call.order(operation).await.map(|reply| (reply.revision, reply.outcome)) {
+        Ok((revision, KvOutcome::Lease(lease))) => Ok((revision, Some(lease))),
+        Ok(_) => Err(EtcdError::UNEXPECTED),
+        Err(EtcdError::Refused(KvError::NoSuchLease)) => {
+            Ok((call.summarize().await?.revision, None))
+        }
+        Err(error) => Err(error),
     }
 }

@@ -3,17 +3,17 @@
 mod call;
 mod cluster;
 mod compile;
-mod dialect;
 mod encoding;
-mod failure;
-mod inbox;
+mod error;
+mod framing;
 mod keys;
 mod leases;
-mod outbox;
 mod range;
+mod reader;
 pub mod signed;
 mod subscription;
 mod watch;
+mod writer;
 
 use std::rc::Rc;
 
@@ -24,72 +24,73 @@ use hyper::header::{AUTHORIZATION, CONTENT_TYPE, ORIGIN};
 use hyper::http::request::Parts;
 use hyper::{HeaderMap, Method};
 
-use self::call::Call;
-pub use self::cluster::Roll;
-use self::dialect::{Dialect, Message};
-use self::encoding::Answer;
-use self::failure::{Code, Failure};
-use self::inbox::Inbox;
-use crate::response::Response;
+use self::call::EtcdCall;
+pub use self::cluster::EtcdMembers;
+use self::encoding::EtcdResponse;
+use self::error::{EtcdError, GrpcCode};
+use self::framing::{EtcdMessage, Framing};
+use self::reader::MessageReader;
+use crate::response::HttpResponse;
 use crate::{GatewayState, token};
 
-/// No page takes a POST, so these hide none.
-pub fn dialect_of(head: &Parts) -> Option<Dialect> {
+/// Pages do not accept POST, so these routes shadow no page.
+pub fn framing_of(head: &Parts) -> Option<Framing> {
     let kind = head.headers.get(CONTENT_TYPE).map_or(&[][..], |kind| kind.as_bytes());
     match head.method {
-        Method::POST if kind.starts_with(b"application/grpc") => Some(Dialect::Grpc),
-        Method::POST => head.uri.path().starts_with("/v3/").then_some(Dialect::Json),
+        Method::POST if kind.starts_with(b"application/grpc") => Some(Framing::Grpc),
+        Method::POST => head.uri.path().starts_with("/v3/").then_some(Framing::Json),
         _ => None,
     }
 }
 
 pub async fn respond(
     node: &Rc<GatewayState>,
-    dialect: Dialect,
+    framing: Framing,
     head: &Parts,
     body: Incoming,
-) -> Response {
-    let credential = token_of(&head.headers).map(|token| node.credentials.of_token(&token));
-    let call = Call { node: node.clone(), credential };
-    let inbox = Inbox::new(call.clone(), dialect, body);
+) -> HttpResponse {
+    let credential = token_of(&head.headers).map(|token| node.credentials.from_token(&token));
+    let call = EtcdCall { node: node.clone(), credential };
+    let reader = MessageReader::new(call.clone(), framing, body);
     let needs_leader = head.headers.get("hasleader").is_some_and(|value| value == "true");
-    let exchange = Exchange { call, dialect, inbox, needs_leader };
+    let exchange = Exchange { call, framing, reader, needs_leader };
     let routed = route(exchange, head.uri.path()).await;
-    routed.unwrap_or_else(|failure| dialect.refuse(&failure))
+    routed.unwrap_or_else(|error| framing.reject(&error))
 }
 
-/// A browser sends a password that it was once given by itself, with any page's form.
+/// Ignores a password in a request with an Origin, because a browser adds it to any page's form.
 pub fn token_of(headers: &HeaderMap) -> Option<Vec<u8>> {
     let bare = headers.get("token").or(headers.get(AUTHORIZATION))?.as_bytes();
     if !bare.contains(&b' ') {
         return Some(bare.into());
     }
     let is_deliberate = token::is_bearer(headers) || !headers.contains_key(ORIGIN);
-    token::of(headers).filter(|_| is_deliberate)
+    token::from_headers(headers).filter(|_| is_deliberate)
 }
 
 struct Exchange {
-    call: Call,
-    dialect: Dialect,
-    inbox: Inbox,
-    /// The client would rather have its stream fail than resume it.
+    call: EtcdCall,
+    framing: Framing,
+    reader: MessageReader,
+    /// The client prefers that its stream fails rather than resumes when there is no leader.
     needs_leader: bool,
 }
 
-async fn route(mut exchange: Exchange, path: &str) -> Result<Response, Failure> {
+async fn route(mut exchange: Exchange, path: &str) -> Result<HttpResponse, EtcdError> {
     let node = exchange.call.node.clone();
-    node.check_whole().map_err(|problem| Failure::Other(Code::Unavailable, problem.1))?;
-    node.admit(exchange.call.credential).map_err(|limit| Failure::from(limit).retryable())?;
-    let name = match exchange.dialect {
-        Dialect::Grpc => path.strip_prefix("/etcdserverpb."),
-        Dialect::Json => path.strip_prefix("/v3/"),
+    node.check_data_ready()
+        .map_err(|problem| EtcdError::Other(GrpcCode::Unavailable, problem.1))?;
+    node.admit(exchange.call.credential).map_err(|limit| EtcdError::from(limit).retryable())?;
+    let name = match exchange.framing {
+        Framing::Grpc => path.strip_prefix("/etcdserverpb."),
+        Framing::Json => path.strip_prefix("/v3/"),
     };
     match name.unwrap_or_default() {
         "KV/Range" | "kv/range" => exchange.unary(keys::range).await,
         "KV/Put" | "kv/put" => exchange.unary(keys::put).await,
         "KV/DeleteRange" | "kv/deleterange" => exchange.unary(keys::delete).await,
         "KV/Txn" | "kv/txn" => {
-            exchange.inbox.screen = compile::screen_txn;
+            exchange.reader.precheck = compile::precheck_txn;
             exchange.unary(keys::txn).await
         }
         "KV/Compact" | "kv/compaction" => exchange.unary(keys::compact).await,
@@ -109,43 +110,47 @@ async fn route(mut exchange: Exchange, path: &str) -> Result<Response, Failure> 
         "Cluster/MemberList" | "cluster/member/list" => exchange.unary(cluster::members).await,
         "Maintenance/Status" | "maintenance/status" => exchange.unary(cluster::status).await,
         "Maintenance/Alarm" | "maintenance/alarm" => exchange.unary(cluster::alarms).await,
-        _ => Err(Failure::unimplemented(path.get(..200).unwrap_or(path))),
+        _ => Err(EtcdError::unimplemented(path.get(..200).unwrap_or(path))),
     }
 }
 
 impl Exchange {
-    async fn unary<Q: Message, A: Answer>(
+    async fn unary<Q: EtcdMessage, A: EtcdResponse>(
         mut self,
-        handle: impl AsyncFnOnce(&Call, Q) -> Result<A, Failure>,
-    ) -> Result<Response, Failure> {
-        let answer = handle(&self.call, self.inbox.only().await?).await?;
-        Ok(self.dialect.answer(answer, self.call.node.clients.idle_timeout()))
+        handle: impl AsyncFnOnce(&EtcdCall, Q) -> Result<A, EtcdError>,
+    ) -> Result<HttpResponse, EtcdError> {
+        let answer = handle(&self.call, self.reader.read_one().await?).await?;
+        Ok(self.framing.respond(answer, self.call.node.clients.idle_timeout()))
     }
 
-    /// Go's client does this before each stream, and gives its watches up on any of etcd's texts.
-    async fn authenticate(self) -> Result<Response, Failure> {
+    /// The Go client authenticates before each stream, and abandons its watches on any etcd error
+    /// text.
+    async fn authenticate(self) -> Result<HttpResponse, EtcdError> {
         let needs_leader = self.needs_leader;
-        self.unary(cluster::authenticate).await.map_err(|failure| match failure {
-            failure if failure == Failure::TIMED_OUT && needs_leader => Failure::NO_LEADER,
-            failure if [Failure::TIMED_OUT, Failure::OVERLOADED].contains(&failure) => {
-                Failure::Other(Code::Unavailable, "troika: the token cannot be checked now".into())
+        self.unary(cluster::authenticate).await.map_err(|error| match error {
+            error if error == EtcdError::TIMED_OUT && needs_leader => EtcdError::NO_LEADER,
+            error if [EtcdError::TIMED_OUT, EtcdError::OVERLOADED].contains(&error) => {
+                EtcdError::Other(
+                    GrpcCode::Unavailable,
+                    "troika: the token cannot be checked now".into(),
+                )
             }
-            failure => failure,
+            error => error,
         })
     }
 
-    /// No stranger gets to hold a stream open.
-    async fn streaming<S: Stream<Item = Result<Bytes, Failure>> + 'static>(
+    /// Checks the token first, so that an unauthenticated client cannot hold a stream open.
+    async fn streaming<S: Stream<Item = Result<Bytes, EtcdError>> + 'static>(
         self,
-        serve: impl FnOnce(Call, Dialect, Inbox) -> S,
-    ) -> Result<Response, Failure> {
-        let Self { call, dialect, inbox, needs_leader } = self;
-        let reword = move |failure| match failure {
-            failure if failure == Failure::TIMED_OUT && needs_leader => Failure::NO_LEADER,
-            // Clients would give the stream up for good.
-            failure => Failure::retryable(failure),
+        serve: impl FnOnce(EtcdCall, Framing, MessageReader) -> S,
+    ) -> Result<HttpResponse, EtcdError> {
+        let Self { call, framing, reader, needs_leader } = self;
+        let reword = move |error| match error {
+            error if error == EtcdError::TIMED_OUT && needs_leader => EtcdError::NO_LEADER,
+            // Otherwise clients would abandon the stream permanently.
+            error => EtcdError::retryable(error),
         };
         call.check_token().await.map_err(reword)?;
-        Ok(dialect.stream(serve(call, dialect, inbox).map_err(reword)))
+        Ok(framing.stream(serve(call, framing, reader).map_err(reword)))
     }
 }

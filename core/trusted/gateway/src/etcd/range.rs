@@ -4,32 +4,36 @@ use std::cmp::Ordering;
 
 use bytes::Bytes;
 use troika_etcd_proto::range_request::{SortOrder, SortTarget};
-use troika_etcd_proto::{KeyValue, RangeRequest, RangeResponse};
-use troika_operations::kv::{Action, Found, Item, KEY_BYTES_MAX, Keys, Wanted};
+use troika_etcd_proto::{RangeRequest, RangeResponse};
+use troika_operations::kv::{
+    KEY_BYTES_MAX, KeySelector, KeyValue, KvAction, RangeResult, ReadOptions,
+};
 
-use super::call::{Call, append};
-use super::failure::Failure;
+use super::call::{EtcdCall, append};
+use super::error::EtcdError;
 
-pub fn keys_of(key: &Bytes, end: &Bytes) -> Result<Keys, Failure> {
+pub fn keys_of(key: &Bytes, end: &Bytes) -> Result<KeySelector, EtcdError> {
     match &end[..] {
-        _ if key.is_empty() => Err(Failure::EMPTY_KEY),
-        // A page begins one byte behind the last one's key.
-        _ if key.len().max(end.len()) > KEY_BYTES_MAX + 1 => Err(Failure::LONG_KEY),
-        [] => Ok(Keys::One(key.clone())),
-        [0] => Ok(Keys::From(key.clone())),
-        _ => Ok(Keys::Between(key.clone(), end.clone())),
+        _ if key.is_empty() => Err(EtcdError::EMPTY_KEY),
+        // Pagination continues at the last key plus one byte, so allow one byte more.
+        _ if key.len().max(end.len()) > KEY_BYTES_MAX + 1 => Err(EtcdError::LONG_KEY),
+        [] => Ok(KeySelector::One(key.clone())),
+        [0] => Ok(KeySelector::From(key.clone())),
+        _ => Ok(KeySelector::Between(key.clone(), end.clone())),
     }
 }
 
-pub fn key_value(Item { key, value, created, modified, version, lease }: Item) -> KeyValue {
+pub fn key_value(
+    KeyValue { key, value, created, modified, version, lease }: KeyValue,
+) -> troika_etcd_proto::KeyValue {
     let [create_revision, mod_revision, version] =
         [created, modified, version].map(u64::cast_signed);
-    KeyValue { key, value, create_revision, mod_revision, version, lease }
+    troika_etcd_proto::KeyValue { key, value, create_revision, mod_revision, version, lease }
 }
 
-pub fn action(request: &RangeRequest) -> Result<Action, Failure> {
-    SortOrder::try_from(request.sort_order).or(Err(Failure::INVALID_SORT))?;
-    SortTarget::try_from(request.sort_target).or(Err(Failure::INVALID_SORT))?;
+pub fn action(request: &RangeRequest) -> Result<KvAction, EtcdError> {
+    SortOrder::try_from(request.sort_order).or(Err(EtcdError::INVALID_SORT))?;
+    SortTarget::try_from(request.sort_target).or(Err(EtcdError::INVALID_SORT))?;
     let is_in_key_order = match request.sort_order() {
         // Given a target but no order, etcd sorts only the first keys.
         SortOrder::None => true,
@@ -42,27 +46,27 @@ pub fn action(request: &RangeRequest) -> Result<Action, Failure> {
         _ => u64::MAX,
     };
     let values = !request.keys_only || request.sort_target() == SortTarget::Value;
-    Ok(Action::Read {
+    Ok(KvAction::Read {
         keys: keys_of(&request.key, &request.range_end)?,
         revision: u64::try_from(request.revision).ok().filter(|revision| *revision > 0),
-        wanted: Wanted { items, values },
+        options: ReadOptions { items, values },
     })
 }
 
 pub async fn finish(
-    call: &Call,
+    call: &EtcdCall,
     request: &RangeRequest,
-    found: Found,
-) -> Result<RangeResponse, Failure> {
+    found: RangeResult,
+) -> Result<RangeResponse, EtcdError> {
     let (limit, keys) =
         (limit(request).unwrap_or(usize::MAX), keys_of(&request.key, &request.range_end)?);
     let (mut kvs, mut more) = (Vec::new(), false);
-    // Unlike a stable sort, it takes no memory.
-    let sort = |kvs: &mut Vec<Item>| {
+    // An unstable sort needs no extra memory.
+    let sort = |kvs: &mut Vec<KeyValue>| {
         kvs.sort_unstable_by(|a, b| compare(request, a, b).then_with(|| a.key.cmp(&b.key)))
     };
-    // With a limit, only the best so far are kept.
-    let take = |mut items: Vec<Item>| {
+    // With a limit, keep only the items that sort first so far.
+    let take = |mut items: Vec<KeyValue>| {
         items.retain(|item| passes(request, item));
         append(&mut kvs, items)?;
         if kvs.len() > limit {
@@ -72,7 +76,7 @@ pub async fn finish(
         }
         Ok(())
     };
-    let count = call.finish(&keys, found, take).await?.cast_signed();
+    let count = call.scan_rest(&keys, found, take).await?.cast_signed();
     sort(&mut kvs);
     if request.keys_only {
         kvs.iter_mut().for_each(|item| item.value = Bytes::new());
@@ -93,7 +97,7 @@ fn bounds(request: &RangeRequest) -> [i64; 4] {
     ]
 }
 
-fn passes(request: &RangeRequest, item: &Item) -> bool {
+fn passes(request: &RangeRequest, item: &KeyValue) -> bool {
     let is_within = |revision: u64, min: i64, max: i64| {
         revision.cast_signed() >= min && (max == 0 || revision.cast_signed() <= max)
     };
@@ -101,7 +105,7 @@ fn passes(request: &RangeRequest, item: &Item) -> bool {
     is_within(item.modified, min_mod, max_mod) && is_within(item.created, min_create, max_create)
 }
 
-fn compare(request: &RangeRequest, a: &Item, b: &Item) -> Ordering {
+fn compare(request: &RangeRequest, a: &KeyValue, b: &KeyValue) -> Ordering {
     let ascending = match request.sort_target() {
         SortTarget::Key => a.key.cmp(&b.key),
         SortTarget::Version => a.version.cmp(&b.version),

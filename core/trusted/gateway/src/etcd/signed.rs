@@ -1,20 +1,20 @@
-//! Administrators' commands to the keys. They run with the owner's credential.
+//! Administrators' signed commands to the key-value store. They run with the owner's credential.
 
 use bytes::Bytes;
 use hyper::StatusCode;
-use troika_api::{Blob, KeyCommand, KeyEntry, KeyListing, SiteOutcome};
+use troika_api::{Blob, KeyCommand, KeyEntry, KeyListing, SiteCommandResult};
 use troika_operations::kv::{
-    Action, Answer, Comparison, Effect, Item, KEY_BYTES_MAX, Keys, Operand, Operation, Outcome,
-    Program, REQUEST_BYTES_MAX, Relation, Revision, Step, Wanted,
+    Comparison, KEY_BYTES_MAX, KeySelector, KeyValue, KvAction, KvOperation, KvOutcome, KvProgram,
+    KvResponse, KvStep, KvStepResult, Operand, REQUEST_BYTES_MAX, ReadOptions, Relation, Revision,
 };
 use troika_operations::site::CHUNK_BYTES;
 use troika_wire::codec::encode;
 
-use super::call::Call;
-use super::failure::Failure;
-use crate::commands::{self, Sender};
+use super::call::EtcdCall;
+use super::error::EtcdError;
+use crate::commands::{self, CommandSender};
 use crate::problem::Problem;
-use crate::staged::Staged;
+use crate::staged::StagedBlob;
 
 const LISTED_MAX: u64 = 50;
 const LISTED_VALUE_BYTES_MAX: usize = 200;
@@ -24,59 +24,69 @@ const CHANGED: Problem = Problem::new(
     "That key has been written meanwhile, so nothing is changed.",
 );
 
-pub async fn run(sender: &Sender<'_>, command: KeyCommand) -> Result<SiteOutcome, Problem> {
-    let call = Call { node: sender.node.clone(), credential: sender.credential };
+pub async fn run(
+    sender: &CommandSender<'_>,
+    command: KeyCommand,
+) -> Result<SiteCommandResult, Problem> {
+    let call = EtcdCall { node: sender.node.clone(), credential: sender.credential };
     match command {
         KeyCommand::List { prefix, after } => {
             let start = Bytes::from(prefix.0.clone().max([&after.0[..], &[0]].concat()));
-            let keys = match Keys::with_prefix(prefix.0.into()) {
-                Keys::Between(_, end) => Keys::Between(start, end),
-                _ => Keys::From(start),
+            let keys = match KeySelector::with_prefix(prefix.0.into()) {
+                KeySelector::Between(_, end) => KeySelector::Between(start, end),
+                _ => KeySelector::From(start),
             };
             list(&call, keys, LISTED_VALUE_BYTES_MAX).await
         }
-        KeyCommand::Get { key } => list(&call, Keys::One(key.0.into()), usize::MAX).await,
+        KeyCommand::Get { key } => list(&call, KeySelector::One(key.0.into()), usize::MAX).await,
         KeyCommand::Put { key, value, .. } if key.0.len() + value.0.len() > REQUEST_BYTES_MAX => {
             Err(Problem::bad_request("A key and its value can have at most 1.5 MiB."))
         }
         KeyCommand::Put { key, value, modified } => {
             let (key, value) = (Bytes::from(key.0), Some(value.0.into()));
             let lease = (modified == 0).then_some(0);
-            let put = Action::Put { key: key.clone(), value, lease, with_previous: false };
+            let put = KvAction::Put { key: key.clone(), value, lease, with_previous: false };
             change(sender, key, modified, put, "written").await
         }
         KeyCommand::Delete { key, modified } => {
-            let delete =
-                Action::Delete { keys: Keys::One(key.0.clone().into()), with_previous: false };
+            let delete = KvAction::Delete {
+                keys: KeySelector::One(key.0.clone().into()),
+                with_previous: false,
+            };
             change(sender, key.0.into(), modified, delete, "deleted").await
         }
         KeyCommand::KeepHistory { seconds } => {
             let span = if seconds == 0 { "good".to_owned() } else { format!("{seconds} s") };
             let what = format!("ordered the keys' history kept for {span}");
             commands::outcome_of(
-                sender.change(what, &Operation::KeepHistory(seconds).into()).await?,
+                sender.order_audited(what, &KvOperation::KeepHistory(seconds).into()).await?,
             )
         }
     }
 }
 
-pub fn outcome_of(answer: Answer) -> Result<SiteOutcome, Problem> {
-    match answer.outcome.map_err(Failure::from)? {
-        Outcome::Ran(effects) if effects.contains(&Effect::Tested(false)) => Err(CHANGED),
-        _ => Ok(SiteOutcome::Done),
+pub fn outcome_of(answer: KvResponse) -> Result<SiteCommandResult, Problem> {
+    match answer.outcome.map_err(EtcdError::from)? {
+        KvOutcome::Ran(effects) if effects.contains(&KvStepResult::Tested(false)) => Err(CHANGED),
+        _ => Ok(SiteCommandResult::Done),
     }
 }
 
-async fn list(call: &Call, keys: Keys, value_bytes_max: usize) -> Result<SiteOutcome, Problem> {
-    let wanted = Wanted { items: LISTED_MAX, values: true };
-    let read = Action::Read { keys: keys.clone(), revision: None, wanted };
-    let Some(Effect::Accessed { found, .. }) = call.run(vec![read.into()]).await?.1.pop() else {
+async fn list(
+    call: &EtcdCall,
+    keys: KeySelector,
+    value_bytes_max: usize,
+) -> Result<SiteCommandResult, Problem> {
+    let options = ReadOptions { items: LISTED_MAX, values: true };
+    let read = KvAction::Read { keys: keys.clone(), revision: None, options };
+    let Some(KvStepResult::Accessed { found, .. }) = call.run(vec![read.into()]).await?.1.pop()
+    else {
         return Err(Problem::UNEXPECTED);
     };
     let mut entries = Vec::new();
-    let take = |items: Vec<Item>| {
+    let take = |items: Vec<KeyValue>| {
         entries.extend(items.into_iter().map(
-            |Item { key, value, modified, version, lease, .. }| KeyEntry {
+            |KeyValue { key, value, modified, version, lease, .. }| KeyEntry {
                 key: Blob(key.into()),
                 value: Blob(value[..value.len().min(value_bytes_max)].into()),
                 bytes: value.len() as u64,
@@ -85,36 +95,38 @@ async fn list(call: &Call, keys: Keys, value_bytes_max: usize) -> Result<SiteOut
                 lease: (lease != 0).then(|| format!("{lease:016x}")),
             },
         ));
-        Ok::<_, Failure>(())
+        Ok::<_, EtcdError>(())
     };
-    let count = call.finish(&keys, found, take).await?;
-    Ok(SiteOutcome::Keys(KeyListing { store: call.summarize().await?, entries, count }))
+    let count = call.scan_rest(&keys, found, take).await?;
+    Ok(SiteCommandResult::Keys(KeyListing { store: call.summarize().await?, entries, count }))
 }
 
 async fn change(
-    sender: &Sender<'_>,
+    sender: &CommandSender<'_>,
     key: Bytes,
     modified: Revision,
-    action: Action,
+    action: KvAction,
     done: &str,
-) -> Result<SiteOutcome, Problem> {
+) -> Result<SiteCommandResult, Problem> {
     if !(1..=KEY_BYTES_MAX).contains(&key.len()) {
         return Err(Problem::bad_request("A key has from 1 byte to 64 KiB."));
     }
     let shown = String::from_utf8_lossy(&key[..key.len().min(LOGGED_KEY_BYTES_MAX)]);
     let what = format!("ordered the key {shown:?} {done}");
     let operand = Operand::Modified(modified.cast_signed());
-    let is_unchanged = Comparison { keys: Keys::One(key), relation: Relation::Equal, operand };
-    let program: Program =
-        vec![Action::Test(vec![is_unchanged]).into(), Step { guard: Some((0, true)), action }];
+    let is_unchanged =
+        Comparison { keys: KeySelector::One(key), relation: Relation::Equal, operand };
+    let program: KvProgram =
+        vec![KvAction::Test(vec![is_unchanged]).into(), KvStep { guard: Some((0, true)), action }];
 
     let mut encoded = encode(&program);
-    // The government travels in the same operation, and needs the room.
+    // The cluster config is sent in the same operation, so keep the tail short.
     if encoded.len() % CHUNK_BYTES > CHUNK_BYTES / 2 {
         encoded.resize(encoded.len().next_multiple_of(CHUNK_BYTES), 0);
     }
     let mut tail = Bytes::from(encoded);
-    let (staged, chunks) = Staged::chunks_of(sender.node, sender.credential, &mut tail).await?;
-    let operation = Operation::RunStaged { blob: staged.blob.unwrap_or(0), chunks, tail };
-    commands::outcome_of(sender.change(what, &operation.into()).await?)
+    let (staged, chunks) =
+        StagedBlob::stage_chunks(sender.node, sender.credential, &mut tail).await?;
+    let operation = KvOperation::RunStaged { blob: staged.blob.unwrap_or(0), chunks, tail };
+    commands::outcome_of(sender.order_audited(what, &operation.into()).await?)
 }

@@ -5,33 +5,34 @@ use troika_etcd_proto::watch_create::Filter;
 use troika_etcd_proto::{Event, WatchCreate, WatchResponse, event};
 use troika_https::budget::{self, Permit};
 use troika_operations::kv::{
-    self, Found, Keys, Outcome, Position, Previous, REQUEST_BYTES_MAX, Rest, Revision, Wanted,
-    Watch, Watcher,
+    self, HistoryPosition, KeySelector, KvOutcome, KvWatch, Previous, REQUEST_BYTES_MAX,
+    RangeResult, ReadOptions, Revision, ScanCursor, Watcher,
 };
 
-use super::call::{Call, check_room};
-use super::failure::Failure;
+use super::call::{EtcdCall, check_memory};
+use super::error::EtcdError;
 use super::range::{key_value, keys_of};
 use crate::client::WriteWaiter;
 
-/// Its place in Troxy's vigils, which also holds its keys. No connection's task allocates that.
-const VIGIL_BYTES: usize = 512;
+/// The memory of the watcher's entry in Troxy's waiters, which also holds its keys. It is reserved
+/// explicitly, because no connection's task allocates it.
+const WAITER_BYTES: usize = 512;
 const KEY_COPIES: usize = 2;
-/// One revision may take this part of what a client can hold.
+/// One revision's events may take the client's memory budget divided by this.
 const REVISION_SHARE: usize = 2;
 
 pub struct Subscription {
     pub watcher: Watcher,
-    /// While it waits for a write.
-    pub vigil: Option<WriteWaiter>,
-    pub wants_notices: bool,
-    /// It has sent nothing since the last round of notices.
+    /// Present while the watcher waits for a write.
+    pub waiter: Option<WriteWaiter>,
+    pub wants_progress: bool,
+    /// Whether nothing has been sent since the last round of progress notifications.
     pub is_quiet: bool,
-    pub is_owed_notice: bool,
-    takes_fragments: bool,
-    /// Of the events of a revision that is not whole yet.
+    pub is_progress_due: bool,
+    accepts_fragments: bool,
+    /// The size of the buffered events of an incomplete revision.
     unfinished_bytes: usize,
-    _vigil: Permit,
+    _waiter_permit: Permit,
 }
 
 pub struct Fetched {
@@ -40,59 +41,59 @@ pub struct Fetched {
 }
 
 impl Subscription {
-    pub fn new(request: &WatchCreate) -> Result<Self, Failure> {
+    pub fn new(request: &WatchCreate) -> Result<Self, EtcdError> {
         let start = Some(request.key.clone()).filter(|key| !key.is_empty());
         let keys = keys_of(&start.unwrap_or(Bytes::from_static(&[0])), &request.range_end)?;
         if !keys.contains(keys.start()) {
-            return Err(Failure::invalid("mvcc: watcher range is empty"));
+            return Err(EtcdError::invalid("mvcc: watcher range is empty"));
         }
-        let permit = budget::reserve(VIGIL_BYTES + KEY_COPIES * keys.size_bytes())?;
-        let from = u64::try_from(request.start_revision).or(Err(kv::Refusal::Compacted(0)))?;
-        let watch = Watch {
+        let permit = budget::reserve(WAITER_BYTES + KEY_COPIES * keys.size_bytes())?;
+        let from = u64::try_from(request.start_revision).or(Err(kv::KvError::Compacted(0)))?;
+        let watch = KvWatch {
             puts: !request.filters.contains(&Filter::Noput.into()),
             deletions: !request.filters.contains(&Filter::Nodelete.into()),
             with_previous: request.prev_kv,
-            ..Watch::new(keys, Some(from).filter(|from| *from > 0))
+            ..KvWatch::new(keys, Some(from).filter(|from| *from > 0))
         };
         Ok(Self {
             watcher: Watcher::new(watch),
-            vigil: None,
-            wants_notices: request.progress_notify,
+            waiter: None,
+            wants_progress: request.progress_notify,
             is_quiet: true,
-            is_owed_notice: false,
-            takes_fragments: request.fragment,
+            is_progress_due: false,
+            accepts_fragments: request.fragment,
             unfinished_bytes: 0,
-            _vigil: permit,
+            _waiter_permit: permit,
         })
     }
 
-    pub async fn fetch(&mut self, call: &Call, until: Revision) -> Result<Fetched, Failure> {
-        let told = call.order(self.watcher.ask(until)).await?;
-        let (Outcome::Events(events), Some(next)) = (told.outcome, told.next) else {
-            return Err(Failure::UNEXPECTED);
+    pub async fn fetch(&mut self, call: &EtcdCall, until: Revision) -> Result<Fetched, EtcdError> {
+        let reply = call.order(self.watcher.next_operation(until)).await?;
+        let (KvOutcome::Events(events), Some(next)) = (reply.outcome, reply.next) else {
+            return Err(EtcdError::UNEXPECTED);
         };
-        let bytes = events.iter().map(kv::Event::size_bytes).sum();
-        check_room(bytes)?;
-        let whole = self.watcher.take(events, &next).ok_or(Failure::UNEXPECTED)?;
-        self.vigil = told.vigil;
+        let bytes = events.iter().map(kv::WatchEvent::size_bytes).sum();
+        check_memory(bytes)?;
+        let whole = self.watcher.handle_reply(events, &next).ok_or(EtcdError::UNEXPECTED)?;
+        self.waiter = reply.waiter;
         self.unfinished_bytes = if whole.is_empty() { self.unfinished_bytes + bytes } else { 0 };
-        // It would fail again at each try. This makes the client read the keys afresh.
+        // A retry would fail again. Reporting a compaction makes the client reread the keys.
         if self.unfinished_bytes > call.node.budget.client_bytes_max() / REVISION_SHARE {
-            return Err(kv::Refusal::Compacted(self.watcher.through() + 2).into());
+            return Err(kv::KvError::Compacted(self.watcher.delivered_revision() + 2).into());
         }
-        let mut fetched = Fetched { revision: told.revision, events: Vec::new() };
+        let mut fetched = Fetched { revision: reply.revision, events: Vec::new() };
         for event in whole {
             fetched.events.push(complete(call, event).await?);
         }
         Ok(fetched)
     }
 
-    /// One response, unless it is long and the client can put fragments together.
-    pub fn pack(&self, blank: WatchResponse, events: Vec<Event>) -> Vec<WatchResponse> {
+    /// Returns one response, unless it is long and the client accepts fragments.
+    pub fn to_responses(&self, blank: WatchResponse, events: Vec<Event>) -> Vec<WatchResponse> {
         let (mut responses, mut last, mut bytes) = (Vec::new(), blank.clone(), 0);
         for event in events {
             let size = prost::Message::encoded_len(&event);
-            if self.takes_fragments && bytes > 0 && bytes + size > REQUEST_BYTES_MAX {
+            if self.accepts_fragments && bytes > 0 && bytes + size > REQUEST_BYTES_MAX {
                 let full = std::mem::replace(&mut last, blank.clone());
                 responses.push(WatchResponse { fragment: true, ..full });
                 bytes = 0;
@@ -105,15 +106,24 @@ impl Subscription {
     }
 }
 
-async fn complete(call: &Call, kv::Event { item, previous }: kv::Event) -> Result<Event, Failure> {
+async fn complete(
+    call: &EtcdCall,
+    kv::WatchEvent { item, previous }: kv::WatchEvent,
+) -> Result<Event, EtcdError> {
     let previous = match previous {
         Previous::None => None,
-        Previous::Here(previous) => Some(previous),
-        Previous::LeftOut => {
-            let rest = Some(Rest::from_start(Position::start_of(item.modified), Wanted::ALL));
-            call.gather(&Keys::One(item.key.clone()), Found { rest, ..Found::default() })
-                .await?
-                .pop()
+        Previous::Included(previous) => Some(previous),
+        Previous::Omitted => {
+            let rest = Some(ScanCursor::from_start(
+                HistoryPosition::start_of(item.modified),
+                ReadOptions::ALL,
+            ));
+            call.collect_items(
+                &KeySelector::One(item.key.clone()),
+                RangeResult { rest, ..RangeResult::default() },
+            )
+            .await?
+            .pop()
         }
     };
     let kind = if item.is_deletion() { event::Kind::Delete } else { event::Kind::Put };

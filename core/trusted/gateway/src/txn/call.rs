@@ -1,4 +1,4 @@
-//! How a request reaches the service, and waits there for a lock.
+//! Submits a request to the transaction service, and retries it while it is blocked by a lock.
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -6,151 +6,176 @@ use std::time::Duration;
 use bytes::Bytes;
 use tokio::time::Instant;
 use troika_operations::kv;
-use troika_operations::site::{self, Answer, CHUNK_BYTES};
+use troika_operations::site::{self, CHUNK_BYTES, SiteResponse};
 use troika_operations::txn::{
-    Begin, Cause, Finding, Id, Listing, Operation, Outcome, State, Subject, Work,
+    AbortReason, TxnId, TxnListing, TxnOperation, TxnOptions, TxnOutcome, TxnRequest, TxnState,
+    TxnStepResult, TxnTarget,
 };
 use troika_troxy::Input;
 use troika_wire::Digest;
 use troika_wire::codec::encode;
 use troika_wire::envelope::{Credential, IdempotencyKey, Request};
 
-use super::answers;
+use super::responses;
 use crate::GatewayState;
-use crate::client::{WriteWaiter, note_accepted};
+use crate::client::{WriteWaiter, charge_to_token};
 use crate::problem::Problem;
 use crate::reservation::Reservation;
-use crate::staged::Staged;
+use crate::staged::StagedBlob;
 
-/// Well before the site drops an idle upload.
-const CHUNKS_LAST: Duration = Duration::from_secs(60);
+/// Well before the site drops an idle upload's chunks.
+const RESTAGE_AFTER: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy)]
-pub struct Call<'a> {
+pub struct TxnCall<'a> {
     pub node: &'a Rc<GatewayState>,
     pub credential: Option<Credential>,
 }
 
-pub struct Told {
-    pub id: Id,
-    pub state: State,
-    pub findings: Vec<Finding>,
+pub struct TxnReply {
+    pub id: TxnId,
+    pub state: TxnState,
+    pub findings: Vec<TxnStepResult>,
     pub reservation: Reservation,
 }
 
-/// Work that is ready to be sent, also again. Giving its chunks up would wake its own wait.
-struct Parcel {
+/// Work that is ready to be sent or resent. It keeps its staged chunks, because abandoning them is
+/// a write that would wake its own waiter.
+struct EncodedWork {
     operation: Bytes,
-    staged: Option<(Staged, Instant)>,
+    staged: Option<(StagedBlob, Instant)>,
 }
 
-/// Aborts a transaction whose client hangs up before it has the id. Its place in a queue would
-/// hold up that client's next attempt.
-struct Nameless<'a>(Call<'a>, Option<Id>);
+/// Aborts a transaction whose client disconnects before it has received the id. Otherwise the
+/// transaction would stay in a lock's queue and block that client's next attempt.
+struct AbortGuard<'a>(TxnCall<'a>, Option<TxnId>);
 
-impl Call<'_> {
-    pub async fn list(self) -> Result<Listing, Problem> {
-        match self.ask(Operation::List, None).await?.0 {
-            Outcome::Listing(listing) => Ok(listing),
+impl TxnCall<'_> {
+    pub async fn list(self) -> Result<TxnListing, Problem> {
+        match self.send(TxnOperation::List, None).await?.0 {
+            TxnOutcome::Listing(listing) => Ok(listing),
             _ => Err(Problem::UNEXPECTED),
         }
     }
 
-    /// For what never waits.
-    pub async fn settle(self, operation: Operation) -> Result<Told, Problem> {
-        let told = told(self.ask(operation, None).await?.0)?;
-        // Any other end has been heard of with the request that met it.
-        if told.state == State::Aborted(Cause::Requested) {
-            self.tell_turns(&told);
+    /// For operations that never wait for a lock.
+    pub async fn execute(self, operation: TxnOperation) -> Result<TxnReply, Problem> {
+        let reply = to_reply(self.send(operation, None).await?.0)?;
+        // Any other outcome was already recorded by the request that encountered it.
+        if reply.state == TxnState::Aborted(AbortReason::Requested) {
+            self.update_throttle(&reply);
         }
-        Ok(told)
+        Ok(reply)
     }
 
     pub async fn check_token(self) -> Result<(), Problem> {
-        match self.node.client.order(self.credential, &kv::Operation::Summarize.into()).await? {
-            Answer::Kv(answer) => {
-                answer.outcome.map(|_| note_accepted(self.credential)).map_err(answers::of_store)
-            }
+        match self.node.client.order(self.credential, &kv::KvOperation::Summarize.into()).await? {
+            SiteResponse::Kv(answer) => answer
+                .outcome
+                .map(|_| charge_to_token(self.credential))
+                .map_err(responses::from_kv_error),
             _ => Err(Problem::UNEXPECTED),
         }
     }
 
-    pub async fn work(self, work: Work, once: Option<IdempotencyKey>) -> Result<Told, Problem> {
-        if let Subject::New(Begin { retry_of: Some(_), salt, .. }) = work.subject {
-            self.node.turns.wait(self.credential.unwrap_or_default(), salt).await;
-        }
-        self.outwait_locks(work, once).await.inspect(|told| self.tell_turns(told))
-    }
-
-    fn tell_turns(self, &Told { id, state, .. }: &Told) {
-        self.node.turns.hear(Instant::now(), self.credential.unwrap_or_default(), id, state);
-    }
-
-    async fn outwait_locks(
+    pub async fn work(
         self,
-        mut work: Work,
-        mut once: Option<IdempotencyKey>,
-    ) -> Result<Told, Problem> {
-        let (mut nameless, mut parcel) = (Nameless(self, None), self.pack(&work).await?);
+        work: TxnRequest,
+        idempotency_key: Option<IdempotencyKey>,
+    ) -> Result<TxnReply, Problem> {
+        if let TxnTarget::New(TxnOptions { retry_of: Some(_), salt, .. }) = work.target {
+            self.node.retry_throttle.wait(self.credential.unwrap_or_default(), salt).await;
+        }
+        self.run_until_unblocked(work, idempotency_key)
+            .await
+            .inspect(|reply| self.update_throttle(reply))
+    }
+
+    fn update_throttle(self, &TxnReply { id, state, .. }: &TxnReply) {
+        self.node.retry_throttle.record_state(
+            Instant::now(),
+            self.credential.unwrap_or_default(),
+            id,
+            state,
+        );
+    }
+
+    async fn run_until_unblocked(
+        self,
+        mut work: TxnRequest,
+        mut idempotency_key: Option<IdempotencyKey>,
+    ) -> Result<TxnReply, Problem> {
+        let (mut abort_guard, mut encoded_work) =
+            (AbortGuard(self, None), self.encode_work(&work).await?);
         loop {
-            let turn = match parcel.staged {
-                Some(_) => Some(self.node.turn_for_chunk(parcel.operation.len()).await),
+            let permit = match encoded_work.staged {
+                Some(_) => Some(self.node.acquire_chunk_permit(encoded_work.operation.len()).await),
                 None => None,
             };
-            let (outcome, vigil) = self.ask_encoded(parcel.operation.clone(), once).await?;
-            drop(turn);
-            let Outcome::Blocked { id, idle_seconds } = outcome else {
-                nameless.1 = None;
-                return told(outcome);
+            let (outcome, waiter) =
+                self.send_encoded(encoded_work.operation.clone(), idempotency_key).await?;
+            drop(permit);
+            let TxnOutcome::Blocked { id, idle_seconds } = outcome else {
+                abort_guard.1 = None;
+                return to_reply(outcome);
             };
-            if let Some(vigil) = vigil {
-                vigil.wait(Instant::now() + Duration::from_secs(idle_seconds.into()) / 2).await;
+            if let Some(waiter) = waiter {
+                waiter.wait(Instant::now() + Duration::from_secs(idle_seconds.into()) / 2).await;
             }
-            if let Subject::New(_) = work.subject {
-                (work.subject, nameless.1) = (Subject::Known(id), Some(id));
-                // The first key now stands for the answer that it is blocked.
-                once = once
-                    .map(|once| IdempotencyKey { key: Digest::of("unblocked", &once.key), ..once });
-                parcel = self.pack(&work).await?;
-            } else if parcel.staged.as_ref().is_some_and(|(_, at)| at.elapsed() > CHUNKS_LAST) {
-                parcel = self.pack(&work).await?;
+            if let TxnTarget::New(_) = work.target {
+                (work.target, abort_guard.1) = (TxnTarget::Existing(id), Some(id));
+                // The first key's stored reply is now "blocked", so derive a new key.
+                idempotency_key = idempotency_key.map(|idempotency_key| IdempotencyKey {
+                    key: Digest::of("unblocked", &idempotency_key.key),
+                    ..idempotency_key
+                });
+                encoded_work = self.encode_work(&work).await?;
+            } else if encoded_work
+                .staged
+                .as_ref()
+                .is_some_and(|(_, at)| at.elapsed() > RESTAGE_AFTER)
+            {
+                encoded_work = self.encode_work(&work).await?;
             }
         }
     }
 
-    async fn pack(self, work: &Work) -> Result<Parcel, Problem> {
-        let whole = encoded(Operation::Work(work.clone()));
+    async fn encode_work(self, work: &TxnRequest) -> Result<EncodedWork, Problem> {
+        let whole = encoded(TxnOperation::Run(work.clone()));
         if whole.len() <= CHUNK_BYTES {
-            return Ok(Parcel { operation: whole, staged: None });
+            return Ok(EncodedWork { operation: whole, staged: None });
         }
         let mut tail = Bytes::from(encode(work));
-        let (staged, chunks) = Staged::chunks_of(self.node, self.credential, &mut tail).await?;
+        let (staged, chunks) =
+            StagedBlob::stage_chunks(self.node, self.credential, &mut tail).await?;
         let operation =
-            encoded(Operation::WorkStaged { blob: staged.blob.unwrap_or(0), chunks, tail });
-        Ok(Parcel { operation, staged: Some((staged, Instant::now())) })
+            encoded(TxnOperation::RunStaged { blob: staged.blob.unwrap_or(0), chunks, tail });
+        Ok(EncodedWork { operation, staged: Some((staged, Instant::now())) })
     }
 
-    async fn ask(
+    async fn send(
         self,
-        operation: Operation,
-        once: Option<IdempotencyKey>,
-    ) -> Result<(Outcome, Option<WriteWaiter>), Problem> {
-        self.ask_encoded(encoded(operation), once).await
+        operation: TxnOperation,
+        idempotency_key: Option<IdempotencyKey>,
+    ) -> Result<(TxnOutcome, Option<WriteWaiter>), Problem> {
+        self.send_encoded(encoded(operation), idempotency_key).await
     }
 
-    async fn ask_encoded(
+    async fn send_encoded(
         self,
         operation: Bytes,
-        once: Option<IdempotencyKey>,
-    ) -> Result<(Outcome, Option<WriteWaiter>), Problem> {
-        let request =
-            Request { once: once.map(Box::new), ..Request::new(self.credential, operation) };
-        let voted = self.node.client.ask(Input::Request, request).await;
+        idempotency_key: Option<IdempotencyKey>,
+    ) -> Result<(TxnOutcome, Option<WriteWaiter>), Problem> {
+        let request = Request {
+            idempotency_key: idempotency_key.map(Box::new),
+            ..Request::new(self.credential, operation)
+        };
+        let voted = self.node.client.request(Input::Request, request).await;
         match voted.answer {
-            Ok(Answer::Txn(answer)) => {
-                let outcome = answer.map_err(answers::of_refusal)?;
-                note_accepted(self.credential);
-                Ok((outcome, voted.vigil))
+            Ok(SiteResponse::Txn(answer)) => {
+                let outcome = answer.map_err(responses::from_txn_error)?;
+                charge_to_token(self.credential);
+                Ok((outcome, voted.waiter))
             }
             Err(problem) => Err(problem),
             Ok(_) => Err(Problem::UNEXPECTED),
@@ -158,19 +183,19 @@ impl Call<'_> {
     }
 }
 
-fn encoded(operation: Operation) -> Bytes {
-    encode(&site::Operation::from(operation)).into()
+fn encoded(operation: TxnOperation) -> Bytes {
+    encode(&site::SiteOperation::from(operation)).into()
 }
 
-fn told(outcome: Outcome) -> Result<Told, Problem> {
-    let Outcome::Is(id, state, findings) = outcome else { return Err(Problem::UNEXPECTED) };
-    Ok(Told { id, state, findings, reservation: Reservation::default() })
+fn to_reply(outcome: TxnOutcome) -> Result<TxnReply, Problem> {
+    let TxnOutcome::Status(id, state, findings) = outcome else { return Err(Problem::UNEXPECTED) };
+    Ok(TxnReply { id, state, findings, reservation: Reservation::default() })
 }
 
-impl Drop for Nameless<'_> {
+impl Drop for AbortGuard<'_> {
     fn drop(&mut self) {
         if let Self(call, Some(id)) = *self {
-            call.node.client.order_and_forget(call.credential, &Operation::Desert(id).into());
+            call.node.client.order_and_forget(call.credential, &TxnOperation::Abandon(id).into());
         }
     }
 }

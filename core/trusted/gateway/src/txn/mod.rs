@@ -1,31 +1,32 @@
 //! The routes of interactive transactions.
 
-mod answers;
 mod call;
 mod requests;
-mod turns;
+mod responses;
+mod retry_throttle;
 
 use bytes::Bytes;
 use hyper::body::Incoming;
 use hyper::{Method, StatusCode, header};
 use serde::de::DeserializeOwned;
-use troika_api::txn::{self as json, ROUTE, Step, Steps};
-use troika_api::{SiteOutcome, TransactionCommand};
+use troika_api::txn::{self as json, ROUTE, Step, StepsBody};
+use troika_api::{SiteCommandResult, TransactionCommand};
 use troika_operations::site::is_within;
 use troika_operations::txn::{
-    self, Id, Limit, Operation, Outcome, Refusal, State, Subject, Then, Work,
+    self, AfterSteps, TxnError, TxnId, TxnLimit, TxnOperation, TxnOutcome, TxnRequest, TxnState,
+    TxnTarget,
 };
 use troika_wire::Digest;
 
-pub use self::answers::refusal;
-use self::call::{Call, Told};
-pub use self::turns::Turns;
+use self::call::{TxnCall, TxnReply};
+pub use self::responses::error_response;
+pub use self::retry_throttle::RetryThrottle;
 use crate::body;
-use crate::commands::{self, Sender};
+use crate::commands::{self, CommandSender};
 use crate::context::RequestContext;
 use crate::problem::Problem;
 use crate::reservation::Reservation;
-use crate::response::{self, NOT_ALLOWED, Response};
+use crate::response::{self, HttpResponse, NOT_ALLOWED};
 
 /// Base64 and escapes take room beyond the 1.5 MiB of keys and values.
 const BODY_BYTES_MAX: usize = 4 * 1024 * 1024;
@@ -40,8 +41,11 @@ pub fn owns(path: &str) -> bool {
     is_within(path, ROUTE)
 }
 
-pub async fn route(visit: &RequestContext<'_>, body: &mut Incoming) -> Result<Response, Problem> {
-    let names: Vec<&str> = visit.target.path.trim_end_matches('/').split('/').skip(3).collect();
+pub async fn route(
+    context: &RequestContext<'_>,
+    body: &mut Incoming,
+) -> Result<HttpResponse, Problem> {
+    let names: Vec<&str> = context.target.path.trim_end_matches('/').split('/').skip(3).collect();
     let allowed = match names[..] {
         [] => "GET, HEAD, POST",
         [_] => "GET, HEAD",
@@ -50,139 +54,154 @@ pub async fn route(visit: &RequestContext<'_>, body: &mut Incoming) -> Result<Re
         }
         _ => return Err(NO_ROUTE),
     };
-    if !allowed.split(", ").any(|one| one == visit.head.method) {
-        return Ok(response::with(refusal(NOT_ALLOWED), header::ALLOW, allowed));
+    if !allowed.split(", ").any(|one| one == context.head.method) {
+        return Ok(response::with(error_response(NOT_ALLOWED), header::ALLOW, allowed));
     }
     if names == ["openapi.json"] {
         return response::json(StatusCode::OK, &json::openapi());
     }
-    visit.require_bearer()?;
-    visit.node.check_whole()?;
-    let call = Call { node: visit.node, credential: visit.credential };
-    let id = |text: &str| text.parse::<Id>().or(Err(answers::UNKNOWN));
+    context.require_bearer()?;
+    context.node.check_data_ready()?;
+    let call = TxnCall { node: context.node, credential: context.credential };
+    let id = |text: &str| text.parse::<TxnId>().or(Err(responses::UNKNOWN));
     match names[..] {
-        [] if visit.head.method == Method::POST => begin(visit, call, body).await,
+        [] if context.head.method == Method::POST => begin(context, call, body).await,
         [] => response::json(StatusCode::OK, &call.list().await?),
         [text, "abort"] => {
-            let told = call.settle(Operation::Abort(id(text)?)).await?;
-            let is_done = matches!(told.state, State::Aborted(_));
-            answers::whole(is_done.then_some(StatusCode::OK), told)
+            let reply = call.execute(TxnOperation::Abort(id(text)?)).await?;
+            let is_done = matches!(reply.state, TxnState::Aborted(_));
+            responses::transaction_response(is_done.then_some(StatusCode::OK), reply)
         }
-        [text, action] => go_on(visit, call, id(text)?, action, body).await,
-        [text, ..] => {
-            answers::whole(Some(StatusCode::OK), call.settle(Operation::Inspect(id(text)?)).await?)
-        }
+        [text, action] => continue_transaction(context, call, id(text)?, action, body).await,
+        [text, ..] => responses::transaction_response(
+            Some(StatusCode::OK),
+            call.execute(TxnOperation::Inspect(id(text)?)).await?,
+        ),
     }
 }
 
 /// An administrator's command, which runs with the owner's credential.
-pub async fn run(sender: &Sender<'_>, command: TransactionCommand) -> Result<SiteOutcome, Problem> {
+pub async fn run(
+    sender: &CommandSender<'_>,
+    command: TransactionCommand,
+) -> Result<SiteCommandResult, Problem> {
     let TransactionCommand::Abort(id) = command else {
-        let call = Call { node: sender.node, credential: sender.credential };
-        return call.list().await.map(SiteOutcome::Transactions);
+        let call = TxnCall { node: sender.node, credential: sender.credential };
+        return call.list().await.map(SiteCommandResult::Transactions);
     };
     let what = format!("ordered the transaction {id} aborted");
-    commands::outcome_of(sender.change(what, &Operation::Evict(id).into()).await?)
+    commands::outcome_of(sender.order_audited(what, &TxnOperation::Evict(id).into()).await?)
 }
 
-pub fn outcome_of_eviction(answer: txn::Answer) -> Result<SiteOutcome, Problem> {
-    match answer.map_err(answers::of_refusal)? {
-        Outcome::Is(_, State::Aborted(_), _) => Ok(SiteOutcome::Done),
-        Outcome::Is(_, state, _) => {
-            Err(Problem::new(StatusCode::CONFLICT, answers::in_words(state)))
+pub fn outcome_of_eviction(answer: txn::TxnResponse) -> Result<SiteCommandResult, Problem> {
+    match answer.map_err(responses::from_txn_error)? {
+        TxnOutcome::Status(_, TxnState::Aborted(_), _) => Ok(SiteCommandResult::Done),
+        TxnOutcome::Status(_, state, _) => {
+            Err(Problem::new(StatusCode::CONFLICT, responses::describe_state(state)))
         }
         _ => Err(Problem::UNEXPECTED),
     }
 }
 
 async fn begin(
-    visit: &RequestContext<'_>,
-    call: Call<'_>,
+    context: &RequestContext<'_>,
+    call: TxnCall<'_>,
     body: &mut Incoming,
-) -> Result<Response, Problem> {
-    let bytes = read(visit, call, body).await?;
-    let told = perform(visit, call, requests::begin(parse(&bytes)?)?, bytes).await?;
-    answers::whole((told.state == State::Open).then_some(StatusCode::CREATED), told)
+) -> Result<HttpResponse, Problem> {
+    let bytes = read(context, call, body).await?;
+    let reply = perform(context, call, requests::begin(parse(&bytes)?)?, bytes).await?;
+    responses::transaction_response(
+        (reply.state == TxnState::Open).then_some(StatusCode::CREATED),
+        reply,
+    )
 }
 
-async fn go_on(
-    visit: &RequestContext<'_>,
-    call: Call<'_>,
-    id: Id,
+async fn continue_transaction(
+    context: &RequestContext<'_>,
+    call: TxnCall<'_>,
+    id: TxnId,
     action: &str,
     body: &mut Incoming,
-) -> Result<Response, Problem> {
-    let bytes = read(visit, call, body).await?;
-    let lone = match action {
+) -> Result<HttpResponse, Problem> {
+    let bytes = read(context, call, body).await?;
+    let single_step = match action {
         "get" => Some(Step::Get(parse(&bytes)?)),
         "range" => Some(Step::Range(parse(&bytes)?)),
         "put" => Some(Step::Put(parse(&bytes)?)),
         "delete" => Some(Step::Delete(parse(&bytes)?)),
         _ => None,
     };
-    let is_lone = lone.is_some();
-    let steps = requests::steps(match lone {
+    let is_single_step = single_step.is_some();
+    let steps = requests::steps(match single_step {
         Some(step) => vec![step],
-        None => parse::<Steps>(&bytes)?.steps,
+        None => parse::<StepsBody>(&bytes)?.steps,
     })?;
     let then = match action {
-        "prepare" => Then::Prepare,
-        "commit" => Then::CommitIfShort,
-        _ => Then::GoOn,
+        "prepare" => AfterSteps::Prepare,
+        "commit" => AfterSteps::CommitIfShort,
+        _ => AfterSteps::KeepOpen,
     };
     let count = steps.len();
-    let mut told =
-        perform(visit, call, Work { subject: Subject::Known(id), steps, then }, bytes).await?;
-    let is_done = match told.state {
-        State::Open => true,
-        State::Prepared => told.findings.len() == count,
-        State::Committed(_) => then.commits(),
-        State::Aborted(_) => false,
+    let mut reply =
+        perform(context, call, TxnRequest { target: TxnTarget::Existing(id), steps, then }, bytes)
+            .await?;
+    let is_done = match reply.state {
+        TxnState::Open => true,
+        TxnState::Prepared => reply.findings.len() == count,
+        TxnState::Committed(_) => then.commits(),
+        TxnState::Aborted(_) => false,
     };
-    match told.findings.pop_if(|_| is_done && is_lone) {
-        Some(finding) => answers::lone(finding),
-        None => answers::whole(is_done.then_some(StatusCode::OK), told),
+    match reply.findings.pop_if(|_| is_done && is_single_step) {
+        Some(finding) => responses::step_response(finding),
+        None => responses::transaction_response(is_done.then_some(StatusCode::OK), reply),
     }
 }
 
 async fn perform(
-    visit: &RequestContext<'_>,
-    call: Call<'_>,
-    work: Work,
+    context: &RequestContext<'_>,
+    call: TxnCall<'_>,
+    work: TxnRequest,
     body: Bytes,
-) -> Result<Told, Problem> {
-    let is_keyed = visit.header("idempotency-key").is_some();
-    let once = if is_keyed { visit.once(&Digest::of_bytes(&body))? } else { None };
+) -> Result<TxnReply, Problem> {
+    let is_keyed = context.header("idempotency-key").is_some();
+    let idempotency_key =
+        if is_keyed { context.idempotency_key(&Digest::of_bytes(&body))? } else { None };
     drop(body);
-    let reads = |step: &txn::Step| matches!(step, txn::Step::Get { .. } | txn::Step::Range { .. });
+    let reads =
+        |step: &txn::TxnStep| matches!(step, txn::TxnStep::Get { .. } | txn::TxnStep::Range { .. });
     if !work.then.commits() {
-        return call.work(work, once).await;
+        return call.work(work, idempotency_key).await;
     }
     if !work.steps.iter().any(reads) {
-        return call.work(Work { then: Then::Commit, ..work }, once).await;
+        return call.work(TxnRequest { then: AfterSteps::Commit, ..work }, idempotency_key).await;
     }
-    match call.work(work.clone(), once).await {
-        Err(problem) if problem == answers::of_refusal(Refusal::Over(Limit::AnswerBytes)) => {}
-        told => return told,
+    match call.work(work.clone(), idempotency_key).await {
+        Err(problem)
+            if problem
+                == responses::from_txn_error(TxnError::LimitExceeded(TxnLimit::ResponseBytes)) => {}
+        reply => return reply,
     }
     let mut reservation = Reservation::default();
-    reservation.cover(Then::Commit.findings_bytes_max())?;
-    Ok(Told { reservation, ..call.work(Work { then: Then::Commit, ..work }, once).await? })
+    reservation.cover(AfterSteps::Commit.results_bytes_max())?;
+    Ok(TxnReply {
+        reservation,
+        ..call.work(TxnRequest { then: AfterSteps::Commit, ..work }, idempotency_key).await?
+    })
 }
 
-/// No stranger gets to send a long one.
+/// Reads the body. Checks the token first unless the body is short.
 async fn read(
-    visit: &RequestContext<'_>,
-    call: Call<'_>,
+    context: &RequestContext<'_>,
+    call: TxnCall<'_>,
     body: &mut Incoming,
 ) -> Result<Bytes, Problem> {
     let is_short = hyper::body::Body::size_hint(body)
         .upper()
         .is_some_and(|bytes| bytes <= body::SHORT_BYTES as u64);
-    if !is_short && !visit.is_owner() {
+    if !is_short && !context.is_owner() {
         call.check_token().await?;
     }
-    body::within(visit, body, BODY_BYTES_MAX, || LONG_BODY).await
+    body::read_limited(context, body, BODY_BYTES_MAX, || LONG_BODY).await
 }
 
 fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Problem> {

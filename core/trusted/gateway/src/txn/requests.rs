@@ -1,37 +1,39 @@
-//! From what a client sends to what the service takes.
+//! Validates JSON requests, and converts them to the transaction service's operations.
 
 use bytes::Bytes;
 use hyper::StatusCode;
 use troika_api::txn::{self as json, Text};
 use troika_operations::kv::{KEY_BYTES_MAX, REQUEST_BYTES_MAX};
-use troika_operations::txn::{Begin, IDLE_SECONDS_MAX, STEPS_MAX, Step, Subject, Then, Work};
+use troika_operations::txn::{
+    AfterSteps, IDLE_SECONDS_MAX, STEPS_MAX, TxnOptions, TxnRequest, TxnStep, TxnTarget,
+};
 
 use crate::problem::Problem;
 
-const USUAL_IDLE_SECONDS: u32 = 30;
+const DEFAULT_IDLE_SECONDS: u32 = 30;
 
 pub fn begin(
     json::Begin { mode, idle_seconds, retry_of, steps: first }: json::Begin,
-) -> Result<Work, Problem> {
-    let idle_seconds = idle_seconds.unwrap_or(USUAL_IDLE_SECONDS);
+) -> Result<TxnRequest, Problem> {
+    let idle_seconds = idle_seconds.unwrap_or(DEFAULT_IDLE_SECONDS);
     if !(1..=IDLE_SECONDS_MAX).contains(&idle_seconds) {
         return Err(Problem::bad_request("idle_seconds must be from 1 to 300."));
     }
     let salt = u64::from_be_bytes(troika_platform::random().or(Err(Problem::UNEXPECTED))?);
-    let subject = Subject::New(Begin { mode, idle_seconds, retry_of, salt });
-    Ok(Work { subject, steps: steps(first)?, then: Then::GoOn })
+    let target = TxnTarget::New(TxnOptions { mode, idle_seconds, retry_of, salt });
+    Ok(TxnRequest { target, steps: steps(first)?, then: AfterSteps::KeepOpen })
 }
 
-pub fn steps(steps: Vec<json::Step>) -> Result<Vec<Step>, Problem> {
+pub fn steps(steps: Vec<json::Step>) -> Result<Vec<TxnStep>, Problem> {
     let too_large = |why| Err(Problem::new(StatusCode::PAYLOAD_TOO_LARGE, why));
     if steps.len() > STEPS_MAX {
         return too_large("A request can have at most 1,000 steps.");
     }
-    let steps: Vec<Step> = steps.into_iter().map(step).collect::<Result<_, _>>()?;
-    let size_bytes = |step: &Step| match step {
-        Step::Get { key, .. } | Step::Delete { key } => key.len(),
-        Step::Range { keys, .. } => keys.size_bytes(),
-        Step::Put { key, value } => key.len() + value.len(),
+    let steps: Vec<TxnStep> = steps.into_iter().map(step).collect::<Result<_, _>>()?;
+    let size_bytes = |step: &TxnStep| match step {
+        TxnStep::Get { key, .. } | TxnStep::Delete { key } => key.len(),
+        TxnStep::Range { keys, .. } => keys.size_bytes(),
+        TxnStep::Put { key, value } => key.len() + value.len(),
     };
     if steps.iter().map(size_bytes).sum::<usize>() > REQUEST_BYTES_MAX {
         return too_large("The keys and values of one request can have at most 1.5 MiB.");
@@ -39,26 +41,26 @@ pub fn steps(steps: Vec<json::Step>) -> Result<Vec<Step>, Problem> {
     Ok(steps)
 }
 
-fn step(step: json::Step) -> Result<Step, Problem> {
+fn step(step: json::Step) -> Result<TxnStep, Problem> {
     Ok(match step {
         json::Step::Get(json::Get { key: text, for_update }) => {
-            Step::Get { key: key(text)?, for_update }
+            TxnStep::Get { key: key(text)?, for_update }
         }
         json::Step::Put(json::Put { key: text, value }) => {
-            Step::Put { key: key(text)?, value: value.0 }
+            TxnStep::Put { key: key(text)?, value: value.0 }
         }
-        json::Step::Delete(json::Delete { key: text }) => Step::Delete { key: key(text)? },
+        json::Step::Delete(json::Delete { key: text }) => TxnStep::Delete { key: key(text)? },
         json::Step::Range(range) => self::range(range)?,
     })
 }
 
-fn range(range: json::Range) -> Result<Step, Problem> {
+fn range(range: json::Range) -> Result<TxnStep, Problem> {
     if range.limit == Some(0) {
         return Err(Problem::bad_request("A limit must be at least 1."));
     }
     let bounds = [&range.prefix, &range.from, &range.after, &range.before];
     bounds.into_iter().flatten().try_for_each(|bound| check_length(&bound.0))?;
-    Ok(Step::Range {
+    Ok(TxnStep::Range {
         keys: range.keys(),
         limit: range.limit.unwrap_or(u32::MAX),
         for_update: range.for_update,

@@ -1,24 +1,25 @@
-//! Voted replies, bounded in bytes, each until a key that it depends on is written.
+//! A size-bounded cache of voted replies. An entry is removed when a key that it depends on is
+//! written.
 
 use hashlink::LinkedHashMap;
 use troika_wire::Digest;
 use troika_wire::cache::Miss;
 use troika_wire::envelope::{KeyRange, Reply};
-use troika_wire::receipt::Written;
+use troika_wire::receipt::WrittenKeys;
 
 use crate::dependents::Dependents;
 
 const ENTRY_OVERHEAD_BYTES: usize = 256;
 const KEY_OVERHEAD_BYTES: usize = 192;
-/// Beyond so many, a miss on an entry that is gone counts as cold.
-const DEPARTED_MAX: usize = 16 * 1024;
+/// The number of removals that are remembered. A miss on an older one counts as cold.
+const REMOVED_MAX: usize = 16 * 1024;
 
 #[derive(Default)]
-pub struct Cache {
+pub struct ReplyCache {
     /// By the digest of their request, least recently used first.
     entries: LinkedHashMap<Digest, Entry>,
     dependents: Dependents<Digest>,
-    departed: LinkedHashMap<Digest, Miss>,
+    removed: LinkedHashMap<Digest, Miss>,
     bytes: usize,
     bytes_max: usize,
 }
@@ -29,12 +30,12 @@ struct Entry {
     bytes: usize,
 }
 
-impl Cache {
+impl ReplyCache {
     pub fn get(&mut self, request: &Digest) -> Result<&Reply, Miss> {
         let entry = self.entries.to_back(request);
         entry
             .map(|entry| &entry.reply)
-            .ok_or_else(|| self.departed.get(request).copied().unwrap_or(Miss::Cold))
+            .ok_or_else(|| self.removed.get(request).copied().unwrap_or(Miss::Cold))
     }
 
     pub fn insert(&mut self, request: Digest, reply: Reply, keys: Vec<KeyRange>) {
@@ -44,7 +45,7 @@ impl Cache {
             return;
         }
         if bytes > self.bytes_max {
-            return self.note_departure(request, Miss::Evicted);
+            return self.record_removal(request, Miss::Evicted);
         }
         self.dependents.add(request, &keys);
         self.bytes += bytes;
@@ -52,10 +53,10 @@ impl Cache {
         self.shrink_to(self.bytes_max, Miss::Evicted);
     }
 
-    pub fn invalidate(&mut self, written: &Written) {
+    pub fn invalidate(&mut self, written: &WrittenKeys) {
         let Some(keys) = written.keys() else { return self.clear(Miss::Invalidated) };
         for key in keys {
-            for request in self.dependents.of(key) {
+            for request in self.dependents.find(key) {
                 self.remove(request, Miss::Invalidated);
             }
         }
@@ -86,13 +87,13 @@ impl Cache {
         let Some(entry) = self.entries.remove(&request) else { return };
         self.bytes -= entry.bytes;
         self.dependents.remove(request, &entry.keys);
-        self.note_departure(request, why);
+        self.record_removal(request, why);
     }
 
-    fn note_departure(&mut self, request: Digest, why: Miss) {
-        self.departed.insert(request, why);
-        if self.departed.len() > DEPARTED_MAX {
-            self.departed.pop_front();
+    fn record_removal(&mut self, request: Digest, why: Miss) {
+        self.removed.insert(request, why);
+        if self.removed.len() > REMOVED_MAX {
+            self.removed.pop_front();
         }
     }
 }
@@ -103,23 +104,23 @@ mod tests {
 
     #[test]
     fn it_keeps_to_its_size_and_knows_why_an_entry_is_gone() {
-        let mut cache = Cache::default();
+        let mut cache = ReplyCache::default();
         cache.resize(35_000);
-        let add = |cache: &mut Cache, name: u8| {
+        let add = |cache: &mut ReplyCache, name: u8| {
             let keys = vec![KeyRange::Key("site".into()), KeyRange::Key(vec![name].into())];
             cache.insert(Digest([name; 32]), Reply::new(vec![0; 10_000]), keys);
         };
         (1..=3).for_each(|name| add(&mut cache, name));
         cache.get(&Digest([1; 32])).unwrap();
         add(&mut cache, 4);
-        cache.invalidate(&Written::Keys(vec![vec![3].into()]));
+        cache.invalidate(&WrittenKeys::Keys(vec![vec![3].into()]));
         let misses = [1, 2, 3, 4, 5].map(|name| cache.get(&Digest([name; 32])).err());
         assert_eq!(
             misses,
             [None, Some(Miss::Evicted), Some(Miss::Invalidated), None, Some(Miss::Cold)]
         );
 
-        cache.invalidate(&Written::Keys(vec!["site".into()]));
+        cache.invalidate(&WrittenKeys::Keys(vec!["site".into()]));
         assert_eq!((cache.entries_and_bytes(), cache.dependents.is_empty()), ((0, 0), true));
     }
 }

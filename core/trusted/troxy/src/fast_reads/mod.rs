@@ -1,6 +1,7 @@
-//! Reads that are answered from the cache, once f other Troxies have confirmed that it is current.
+//! Fast reads: answers from the cache, once f other Troxies have confirmed that it is current.
 //!
-//! A Troxy's *mark* is the highest position that it has stamped. docs/protocol.md has the rules.
+//! A Troxy's *read index* is the highest position for which it has authenticated a receipt.
+//! docs/protocol.md has the rules.
 
 mod cache;
 mod history;
@@ -11,41 +12,41 @@ mod variants;
 use troika_wire::cache::{CacheCondition, CacheMode, CacheSettings, Miss, Via};
 use troika_wire::envelope::{KeyRange, Reply};
 use troika_wire::epoch::Position;
-use troika_wire::receipt::{Receipt, Written};
+use troika_wire::receipt::{Receipt, WrittenKeys};
 use troika_wire::stage::Time;
 use troika_wire::{Digest, Epoch, MacKey, Membership, NodeId, OrderNumber, ReplicaContext, Tag};
 
-use self::cache::Cache;
-use self::history::History;
-use self::monitor::Monitor;
+use self::cache::ReplyCache;
+use self::history::WriteHistory;
+use self::monitor::MissRateMonitor;
 use self::probes::Probes;
 use self::variants::Variants;
-use crate::flight::Pending;
-use crate::keys::{self, Vouchers};
+use crate::in_flight::PendingRequest;
+use crate::keys::{self, NodeMacs};
 use crate::messages::{Nonce, Out, Output, PeerMessage, ReadIndex};
 
-const PROBE_PATIENCE_TICKS: u32 = 2;
+const PROBE_TIMEOUT_TICKS: u32 = 2;
 
 pub struct FastReads {
-    mark: Position,
-    marks: Vouchers<ReadIndex>,
-    cache: Cache,
-    history: History,
-    monitor: Monitor,
+    read_index: Position,
+    read_index_macs: NodeMacs<ReadIndex>,
+    cache: ReplyCache,
+    history: WriteHistory,
+    monitor: MissRateMonitor,
     probes: Probes,
     variants: Variants,
-    /// Reads that must be ordered after all.
-    missed: Vec<Pending>,
+    /// Reads that have fallen back to ordering.
+    missed: Vec<PendingRequest>,
 }
 
 impl FastReads {
     pub fn new(cluster_key: &MacKey) -> Self {
         let mut fast_reads = Self {
-            mark: Position::default(),
-            marks: keys::marks(cluster_key),
-            cache: Cache::default(),
-            history: History::default(),
-            monitor: Monitor::default(),
+            read_index: Position::default(),
+            read_index_macs: keys::read_index_macs(cluster_key),
+            cache: ReplyCache::default(),
+            history: WriteHistory::default(),
+            monitor: MissRateMonitor::default(),
             probes: Probes::default(),
             variants: Variants::default(),
             missed: Vec::new(),
@@ -67,10 +68,10 @@ impl FastReads {
         self.monitor.condition(self.cache.entries_and_bytes())
     }
 
-    /// Returns the read if it is to be ordered. While the monitor has all reads ordered, the cache
-    /// is still kept and asked, which shows when to switch back.
-    pub fn read(&mut self, now: Time, mut read: Pending) -> Option<Pending> {
-        // The wait for admission is no measure of an ordered read.
+    /// Returns the read if it must be ordered. While the monitor forces all reads to be ordered,
+    /// the cache is still maintained and looked up, to measure when to switch back.
+    pub fn read(&mut self, now: Time, mut read: PendingRequest) -> Option<PendingRequest> {
+        // Before admission, a read's latency would distort the monitor's statistics.
         if self.monitor.is_off() || self.history.applied().epoch == 0 {
             return Some(read);
         }
@@ -90,90 +91,113 @@ impl FastReads {
         Some(read)
     }
 
-    /// Takes the voted reply to a read that was ordered at `position`.
-    pub fn learn(&mut self, now: Time, read: &Pending, position: Position, reply: &mut Reply) {
+    /// Caches the voted reply to a read that was ordered at `position`, if it is still current.
+    pub fn on_ordered_reply(
+        &mut self,
+        now: Time,
+        read: &PendingRequest,
+        position: Position,
+        reply: &mut Reply,
+    ) {
         let Some(request) = read.cache_key else { return };
         self.monitor.time_ordered(now - read.since);
         let keys = std::mem::take(&mut reply.depends_on);
-        if !keys.is_empty() && self.history.has_spared(&keys, position) {
-            let learn = |variant| self.variants.learn(variant, &reply.varies_by);
+        if !keys.is_empty() && self.history.is_unchanged_since(&keys, position) {
+            let learn = |variant| self.variants.record(variant, &reply.varies_by);
             self.cache.insert(read.variant.as_deref().map_or(request, learn), reply.clone(), keys);
         }
     }
 
     /// `on_voted` gets what each batch wrote, in order.
-    pub fn hear_receipt(
+    pub fn on_receipt(
         &mut self,
-        seat: &ReplicaContext,
+        context: &ReplicaContext,
         (node, receipt, digest): (NodeId, &Receipt, Digest),
-        mut on_voted: impl FnMut(&Written),
+        mut on_voted: impl FnMut(&WrittenKeys),
     ) {
-        self.history.hear(node, receipt, digest, seat.quorum(), |written| {
+        self.history.on_receipt(node, receipt, digest, context.quorum(), |written| {
             self.cache.invalidate(written);
             on_voted(written);
         });
     }
 
-    pub fn has_spared(&self, keys: &[KeyRange], since: Position) -> bool {
-        self.history.has_spared(keys, since)
+    pub fn is_unchanged_since(&self, keys: &[KeyRange], since: Position) -> bool {
+        self.history.is_unchanged_since(keys, since)
     }
 
-    pub fn raise_mark(&mut self, position: Position) {
-        self.mark = self.mark.max(position);
+    pub fn advance_read_index(&mut self, position: Position) {
+        self.read_index = self.read_index.max(position);
     }
 
-    /// The next epoch may soon have writes that this Troxy never hears of.
+    /// Stops confirming fast reads in this epoch: the next may have writes that this Troxy never
+    /// sees.
     pub fn end_epoch(&mut self, epoch: Epoch) {
-        self.raise_mark(Position { epoch, order: OrderNumber::MAX });
+        self.advance_read_index(Position { epoch, order: OrderNumber::MAX });
     }
 
     pub fn enter(&mut self, now: Time, members: &Membership) {
         let base = Position { epoch: members.epoch(), order: members.base().order };
-        self.raise_mark(base);
-        self.history = History::starting_at(base);
+        self.advance_read_index(base);
+        self.history = WriteHistory::starting_at(base);
         self.cache.clear(Miss::EpochChange);
         for read in self.probes.take_all() {
-            self.give_up(now, read, Miss::EpochChange);
+            self.fall_back_to_ordering(now, read, Miss::EpochChange);
         }
     }
 
-    pub fn answer_probe(&self, seat: &ReplicaContext, from: NodeId, nonce: Nonce, out: &mut Out) {
-        let mark = ReadIndex { nonce, incarnation: seat.incarnation, position: self.mark };
-        out.send(from, PeerMessage::ReadIndex(mark, self.marks.tag(seat.me, &mark)));
+    pub fn on_probe(&self, context: &ReplicaContext, from: NodeId, nonce: Nonce, out: &mut Out) {
+        let read_index =
+            ReadIndex { nonce, incarnation: context.incarnation, position: self.read_index };
+        out.send(
+            from,
+            PeerMessage::ReadIndex(read_index, self.read_index_macs.tag(context.me, &read_index)),
+        );
     }
 
-    pub fn hear_mark(&mut self, seat: &ReplicaContext, from: NodeId, mark: &ReadIndex, tag: &Tag) {
-        let (asker, number) = mark.nonce;
-        // Another incarnation of that node knows nothing of what the member has stamped.
-        let is_member = seat.members.includes(from, mark.incarnation);
+    pub fn on_read_index(
+        &mut self,
+        context: &ReplicaContext,
+        from: NodeId,
+        read_index: &ReadIndex,
+        tag: &Tag,
+    ) {
+        let (asker, number) = read_index.nonce;
+        // Another incarnation of that node does not know which receipts the member has
+        // authenticated.
+        let is_member = context.members.includes(from, read_index.incarnation);
         if is_member
-            && from != seat.me
-            && asker == seat.incarnation
+            && from != context.me
+            && asker == context.incarnation
             && self.probes.awaits(number)
-            && self.marks.is_genuine(from, mark, tag)
+            && self.read_index_macs.verify(from, read_index, tag)
         {
-            self.probes.hear(number, from, mark.position);
+            self.probes.on_read_index(number, from, read_index.position);
         }
     }
 
-    /// Returns the reads that must be ordered after all.
-    pub fn end_turn(&mut self, now: Time, seat: &ReplicaContext, out: &mut Out) -> Vec<Pending> {
-        let peers_needed = seat.all_but_faulty() - 1;
+    /// Returns the reads that have fallen back to ordering.
+    pub fn end_turn(
+        &mut self,
+        now: Time,
+        context: &ReplicaContext,
+        out: &mut Out,
+    ) -> Vec<PendingRequest> {
+        let peers_needed = context.all_but_faulty() - 1;
         for read in self.probes.take_confirmed(self.history.applied(), peers_needed) {
             match read.cache_key.map_or(Err(Miss::Cold), |key| self.cache.get(&key)) {
                 Ok(reply) => {
                     out.output(Output::Answer(read.ticket, Ok(reply.clone()), Via::Cache));
                     self.monitor.count_hit(now - read.since);
                 }
-                Err(why) => self.give_up(now, read, why),
+                Err(why) => self.fall_back_to_ordering(now, read, why),
             }
         }
         for read in self.probes.take_overdue(now) {
-            self.give_up(now, read, Miss::ProbeTimedOut);
+            self.fall_back_to_ordering(now, read, Miss::ProbeTimedOut);
         }
-        let deadline = now + PROBE_PATIENCE_TICKS * seat.settings.tick();
-        if let Some(number) = self.probes.begin(self.mark, peers_needed, deadline) {
-            out.broadcast(PeerMessage::Probe((seat.incarnation, number)));
+        let deadline = now + PROBE_TIMEOUT_TICKS * context.settings.tick();
+        if let Some(number) = self.probes.begin(self.read_index, peers_needed, deadline) {
+            out.broadcast(PeerMessage::Probe((context.incarnation, number)));
         }
         self.monitor.end_turn(now);
         std::mem::take(&mut self.missed)
@@ -187,12 +211,12 @@ impl FastReads {
         self.probes.waiting() + self.missed.len()
     }
 
-    fn give_up(&mut self, now: Time, mut read: Pending, why: Miss) {
+    fn fall_back_to_ordering(&mut self, now: Time, mut read: PendingRequest, why: Miss) {
         self.count_miss(now, &mut read, why);
         self.missed.push(read);
     }
 
-    fn count_miss(&mut self, now: Time, read: &mut Pending, why: Miss) {
+    fn count_miss(&mut self, now: Time, read: &mut PendingRequest, why: Miss) {
         self.monitor.count_miss(now - read.since);
         (read.via, read.since) = (Via::Miss(why), now);
     }

@@ -1,4 +1,4 @@
-//! The miss-rate monitor, and what each way of reading costs.
+//! Monitors the cache's miss rate, and the latency of fast and ordered reads.
 
 use std::time::Duration;
 
@@ -7,13 +7,13 @@ use troika_wire::stage::Time;
 
 /// Fewer reads in a window say nothing about the miss rate, and cost little either way.
 const READS_MIN: u64 = 50;
-/// It switches back only at this share of the threshold, so that it does not flap.
+/// Fast reads resume only at this fraction of the threshold, to avoid flapping.
 const RETURN_SHARE: f64 = 0.8;
-/// A mean follows about so many of the latest samples.
-const MEMORY: f64 = 4096.0;
+/// A moving average covers about this many samples.
+const MEAN_SAMPLES: f64 = 4096.0;
 
 #[derive(Default)]
-pub struct Monitor {
+pub struct MissRateMonitor {
     settings: CacheSettings,
     has_tripped: bool,
     switches: u64,
@@ -23,7 +23,7 @@ pub struct Monitor {
     miss_percent: Option<f64>,
     fast: Mean,
     ordered: Mean,
-    /// What a miss waited for before it was ordered after all.
+    /// The time that a miss spent waiting before it fell back to ordering.
     wasted: Mean,
 }
 
@@ -35,7 +35,7 @@ struct Mean {
 
 impl Mean {
     fn add(&mut self, sample: Duration) {
-        self.samples = MEMORY.min(self.samples + 1.0);
+        self.samples = MEAN_SAMPLES.min(self.samples + 1.0);
         self.microseconds += (sample.as_secs_f64() * 1e6 - self.microseconds) / self.samples;
     }
 
@@ -44,7 +44,7 @@ impl Mean {
     }
 }
 
-impl Monitor {
+impl MissRateMonitor {
     pub fn configure(&mut self, settings: CacheSettings) {
         self.has_tripped &= settings.mode == CacheMode::Auto;
         self.settings = settings;
@@ -68,7 +68,7 @@ impl Monitor {
         self.wasted.add(waited);
     }
 
-    /// By itself, for a read that is ordered whatever the cache holds.
+    /// Called directly for a read that is ordered regardless of the cache.
     pub fn count(&mut self, is_miss: bool) {
         self.reads += 1;
         self.misses += u64::from(is_miss);
@@ -119,7 +119,7 @@ mod tests {
 
     #[test]
     fn it_switches_above_the_threshold_and_back_well_below_it() {
-        let (mut monitor, mut now) = (Monitor::default(), Time::ZERO);
+        let (mut monitor, mut now) = (MissRateMonitor::default(), Time::ZERO);
         let mut serves_after = |reads: u64, misses: u64| {
             (0..reads).for_each(|read| monitor.count(read < misses));
             now += Duration::from_secs(1);
@@ -134,7 +134,7 @@ mod tests {
 
     #[test]
     fn the_suggestion_is_where_hits_stop_paying_for_misses() {
-        let mut monitor = Monitor::default();
+        let mut monitor = MissRateMonitor::default();
         monitor.count_hit(Duration::from_micros(100));
         assert_eq!(monitor.break_even_percent(), None);
         monitor.time_ordered(Duration::from_micros(400));

@@ -1,14 +1,14 @@
-//! Finds the entry of a request whose reply varies by headers.
+//! Finds the cache entry for a request whose reply varies by headers.
 //!
-//! An entry's key has the names and values of the headers that its reply was made from. So any
-//! entry that a request finds is right for it, and the lists here only say where to look.
+//! An entry's key covers the names and values of the headers that its reply depends on. So any
+//! entry that a request finds is correct for it, and the header lists here are only hints.
 
 use hashlink::LinkedHashMap;
 use troika_wire::Digest;
 use troika_wire::cache::Miss;
 
-use super::cache::Cache;
-use crate::messages::Variant;
+use super::cache::ReplyCache;
+use crate::messages::CacheVariant;
 
 const FAMILIES_MAX: usize = 256;
 const LISTS_PER_FAMILY_MAX: usize = 16;
@@ -18,21 +18,22 @@ const LISTS_PER_FAMILY_MAX: usize = 16;
 pub struct Variants(LinkedHashMap<Digest, Vec<Vec<String>>>);
 
 impl Variants {
-    /// The key of its entry, or else of one that it had, or else of none.
-    pub fn find(&self, request: &Variant, cache: &mut Cache) -> Digest {
-        let mut departed = None;
+    /// Returns the key of the request's entry, else of a removed entry, else a key that matches
+    /// none.
+    pub fn find(&self, request: &CacheVariant, cache: &mut ReplyCache) -> Digest {
+        let mut removed = None;
         for key in self.0.get(&request.family).into_iter().flatten().map(|by| key(request, by)) {
             match cache.get(&key) {
                 Ok(_) => return key,
                 Err(Miss::Cold) => {}
-                Err(_) => departed = departed.or(Some(key)),
+                Err(_) => removed = removed.or(Some(key)),
             }
         }
-        departed.unwrap_or_default()
+        removed.unwrap_or_default()
     }
 
-    /// The key for its reply.
-    pub fn learn(&mut self, request: &Variant, varies_by: &[String]) -> Digest {
+    /// Records `varies_by`, and returns the cache key for the reply.
+    pub fn record(&mut self, request: &CacheVariant, varies_by: &[String]) -> Digest {
         let mut lists = self.0.remove(&request.family).unwrap_or_default();
         lists.retain(|list| list != varies_by);
         lists.insert(0, varies_by.to_vec());
@@ -45,7 +46,7 @@ impl Variants {
     }
 }
 
-fn key(request: &Variant, varies_by: &[String]) -> Digest {
+fn key(request: &CacheVariant, varies_by: &[String]) -> Digest {
     Digest::of("variant", &(request.rest, request.headers.digest(varies_by)))
 }
 
@@ -55,15 +56,15 @@ mod tests {
 
     use super::*;
 
-    fn request(headers: &[(&str, &str)]) -> Variant {
+    fn request(headers: &[(&str, &str)]) -> CacheVariant {
         let headers = headers.iter().map(|(name, value)| (name.to_string(), value.to_string()));
         let (family, rest) = (Digest([1; 32]), Digest([2; 32]));
-        Variant { family, rest, headers: Headers(headers.collect()) }
+        CacheVariant { family, rest, headers: Headers(headers.collect()) }
     }
 
     #[test]
     fn a_request_finds_only_a_reply_that_was_made_from_the_same_headers() {
-        let (mut variants, mut cache) = (Variants::default(), Cache::default());
+        let (mut variants, mut cache) = (Variants::default(), ReplyCache::default());
         cache.resize(1 << 20);
         for (headers, varies_by, body) in [
             (&[][..], &["cookie"][..], "stranger"),
@@ -71,7 +72,7 @@ mod tests {
             (&[("cookie", "b"), ("x", "1")], &[Headers::ALL], "all of b"),
         ] {
             let varies_by: Vec<String> = varies_by.iter().map(|name| name.to_string()).collect();
-            let key = variants.learn(&request(headers), &varies_by);
+            let key = variants.record(&request(headers), &varies_by);
             cache.insert(key, Reply::new(body), vec![KeyRange::Key("key".into())]);
         }
         for (headers, expected) in [

@@ -1,10 +1,10 @@
-//! How a row is measured.
+//! Measures one row of the results table.
 
 use std::time::Duration;
 
-use crate::report::{Report, Row, Sample};
-use crate::target::Target;
-use crate::wrk::Work;
+use crate::report::{BenchReport, Row, RunSample};
+use crate::target::BenchTarget;
+use crate::wrk::LoadSpec;
 
 const WARM_UP: Duration = Duration::from_secs(1);
 pub const ROUNDS: usize = 3;
@@ -12,26 +12,26 @@ pub const ROUNDS: usize = 3;
 pub struct Bench {
     pub duration: Duration,
     only: Vec<String>,
-    pub report: Report,
+    pub report: BenchReport,
 }
 
 impl Bench {
-    pub fn begin(seconds: u64, only: Vec<String>) -> Self {
-        Self { duration: Duration::from_secs(seconds), only, report: Report::begin(seconds) }
+    pub fn new(seconds: u64, only: Vec<String>) -> Self {
+        Self { duration: Duration::from_secs(seconds), only, report: BenchReport::new(seconds) }
     }
 
-    pub fn wants(&self, work: &str) -> bool {
+    pub fn is_selected(&self, work: &str) -> bool {
         self.only.is_empty() || self.only.iter().any(|text| work.contains(text))
     }
 
-    /// Warms each system up, and reports the medians of its runs. The systems take turns, so that a
-    /// change in the machine's speed falls on all.
-    pub async fn contest<const N: usize>(
+    /// Warms each system up, and reports the medians of its runs. The runs are interleaved, so that
+    /// a change in the machine's speed affects all systems equally.
+    pub async fn run_interleaved<const N: usize>(
         &mut self,
         work: &str,
         systems: [&str; N],
         rounds: usize,
-        mut run: impl AsyncFnMut(usize, Duration) -> anyhow::Result<Sample>,
+        mut run: impl AsyncFnMut(usize, Duration) -> anyhow::Result<RunSample>,
     ) -> anyhow::Result<[Row; N]> {
         for system in 0..N {
             run(system, WARM_UP).await?;
@@ -42,17 +42,17 @@ impl Bench {
                 samples.push(run(system, self.duration).await?);
             }
         }
-        Ok(samples.map(|(system, samples)| self.report.add(work, system, &samples)))
+        Ok(samples.map(|(system, samples)| self.report.add_row(work, system, &samples)))
     }
 
-    /// With wrk as the client.
+    /// Measures `work` on each target, with wrk as the client.
     pub async fn compare<const N: usize>(
         &mut self,
         name: &str,
-        work: Work,
-        targets: [&Target; N],
+        work: LoadSpec,
+        targets: [&BenchTarget; N],
     ) -> anyhow::Result<[Row; N]> {
         let run = async |system: usize, duration| work.measure(targets[system], duration).await;
-        self.contest(name, targets.map(|target| &*target.name), ROUNDS, run).await
+        self.run_interleaved(name, targets.map(|target| &*target.name), ROUNDS, run).await
     }
 }

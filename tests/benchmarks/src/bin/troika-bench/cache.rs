@@ -1,4 +1,4 @@
-//! How many reads are fast, and what the monitor makes of heavy contention.
+//! Measures the share of fast reads, and the miss-rate monitor under heavy contention.
 
 use std::ops::Range;
 use std::time::Duration;
@@ -7,31 +7,31 @@ use troika_cluster_tests::Cluster;
 
 use crate::Bench;
 use crate::report::median;
-use crate::target::Target;
-use crate::wrk::{PUT, Work};
+use crate::target::BenchTarget;
+use crate::wrk::{LoadSpec, PUT};
 
-const WORK: &str = "Cache: 50% writes to 2 pages";
-const CONTENDED: Work = Work { keys: 2, write_percent: 50, ..PUT };
-const MOSTLY_READS: Work = Work { keys: 16, write_percent: 1, ..PUT };
+const NAME: &str = "Cache: 50% writes to 2 pages";
+const CONTENDED: LoadSpec = LoadSpec { keys: 2, write_percent: 50, ..PUT };
+const MOSTLY_READS: LoadSpec = LoadSpec { keys: 16, write_percent: 1, ..PUT };
 const MODES: [&str; 3] = ["on", "off", "auto"];
-/// The monitor's window, and as long again.
-const SETTLING: Duration = Duration::from_secs(2);
+/// Twice the miss-rate monitor's window.
+const SETTLE_TIME: Duration = Duration::from_secs(2);
 
 pub async fn run(bench: &mut Bench) -> anyhow::Result<()> {
-    if !bench.wants(WORK) {
+    if !bench.is_selected(NAME) {
         return Ok(());
     }
     let mut cluster = Cluster::start().await?;
-    let all = Target::troika(&cluster);
+    let all = BenchTarget::troika(&cluster);
     MOSTLY_READS.prepare(&all).await?;
     let healthy = fast_percent(bench, &cluster, 0..3).await?;
 
-    // The modes take turns, so that a machine that slows down slows them all.
+    // The modes are interleaved, so that a change in the machine's speed affects them equally.
     let mut rates = [[0.0; 3]; MODES.len()];
     for run in 0..3 {
         for (mode, rates) in MODES.into_iter().zip(&mut rates) {
-            cluster.set(&["--cache-mode", mode]).await?;
-            CONTENDED.measure(&all, SETTLING).await?;
+            cluster.set_settings(&["--cache-mode", mode]).await?;
+            CONTENDED.measure(&all, SETTLE_TIME).await?;
             rates[run] = CONTENDED.measure(&all, bench.duration).await?.requests_per_second;
         }
     }
@@ -39,13 +39,13 @@ pub async fn run(bench: &mut Bench) -> anyhow::Result<()> {
     let degraded = fast_percent(bench, &cluster, 1..3).await?;
 
     let report = &mut bench.report;
-    report.figure("Fast reads with 1% writes to 16 pages, %", healthy).at_least(90.0);
-    report.figure("The same with the first leader dead, %", degraded).at_least(90.0);
+    report.add_measurement("Fast reads with 1% writes to 16 pages, %", healthy).at_least(90.0);
+    report.add_measurement("The same with the first leader dead, %", degraded).at_least(90.0);
     let rates @ [on, off, auto] = rates.map(median);
     for (mode, rate) in MODES.into_iter().zip(rates) {
-        report.figure(format!("{WORK}, {mode}, 1,000 requests/s"), rate / 1e3);
+        report.add_measurement(format!("{NAME}, {mode}, 1,000 requests/s"), rate / 1e3);
     }
-    report.figure("Auto over the better of on and off", auto / on.max(off)).at_least(0.9);
+    report.add_measurement("Auto over the better of on and off", auto / on.max(off)).at_least(0.9);
     Ok(())
 }
 
@@ -63,8 +63,8 @@ async fn fast_percent(
         }
         anyhow::Ok((hits as f64, reads as f64))
     };
-    let target = Target::troika_from(cluster, nodes.start);
-    MOSTLY_READS.measure(&target, SETTLING).await?;
+    let target = BenchTarget::troika_from(cluster, nodes.start);
+    MOSTLY_READS.measure(&target, SETTLE_TIME).await?;
     let before = hits_and_reads().await?;
     MOSTLY_READS.measure(&target, bench.duration).await?;
     let after = hits_and_reads().await?;

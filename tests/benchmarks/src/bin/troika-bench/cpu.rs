@@ -1,4 +1,4 @@
-//! The CPU time that servers use, in user space and in the kernel, and their memory.
+//! Measures the servers' memory and CPU time (user and kernel).
 
 use std::collections::HashMap;
 use std::fs;
@@ -7,7 +7,7 @@ use anyhow::Context;
 use nix::unistd::{SysconfVar, sysconf};
 use troika_cluster_tests::{children, memory_kib, stat};
 
-/// Watches some nodes, each a process and its children.
+/// Measures the CPU time of nodes. A node is a process and its children.
 pub struct CpuMeter(Vec<(u32, f64)>);
 
 impl CpuMeter {
@@ -15,7 +15,7 @@ impl CpuMeter {
         nodes.iter().map(|pid| Ok((*pid, seconds_used(*pid)?))).collect::<Result<_, _>>().map(Self)
     }
 
-    /// For each node.
+    /// Returns each node's CPU time since the start.
     pub fn seconds(&self) -> anyhow::Result<Vec<f64>> {
         self.0.iter().map(|(pid, before)| Ok(seconds_used(*pid)? - before)).collect()
     }
@@ -25,7 +25,7 @@ impl CpuMeter {
     }
 }
 
-/// Watches the threads of nodes that have two pillars.
+/// Measures CPU time by thread, on nodes that have two pillars.
 pub struct ThreadMeter {
     nodes: Vec<u32>,
     before: HashMap<String, f64>,
@@ -36,16 +36,17 @@ impl ThreadMeter {
         Self { nodes: nodes.to_vec(), before: ticks_by_thread_name(nodes) }
     }
 
-    /// The first pillar's thread also runs the coordinator, so the second shows what a pillar does.
-    pub fn unspread_percent(&self) -> f64 {
+    /// Returns the share of CPU time that more pillars would not parallelize. The first pillar's
+    /// thread also runs the coordinator, so the second is used as the cost of one pillar.
+    pub fn serial_percent(&self) -> f64 {
         let mut used = ticks_by_thread_name(&self.nodes);
         used.iter_mut().for_each(|(name, ticks)| *ticks -= self.before.get(name).unwrap_or(&0.0));
-        let spread = 2.0 * used.get("pillar-1").unwrap_or(&f64::NAN);
-        100.0 * (1.0 - spread / used.values().sum::<f64>())
+        let parallel = 2.0 * used.get("pillar-1").unwrap_or(&f64::NAN);
+        100.0 * (1.0 - parallel / used.values().sum::<f64>())
     }
 }
 
-/// Of the node that has most. Pages that its processes share count for each.
+/// Returns the largest node's resident memory. Shared pages count once for each process.
 pub fn resident_mib(nodes: &[u32]) -> anyhow::Result<f64> {
     let most = |most: u64, node: &u32| anyhow::Ok(most.max(memory_kib(*node, "VmRSS:")?));
     Ok(nodes.iter().try_fold(0, most)? as f64 / 1024.0)

@@ -1,35 +1,41 @@
-//! Clients that are 100 ± 20 ms away.
+//! Measures clients with a simulated network delay of 100 ± 20 ms.
 
 use troika_cluster_tests::Cluster;
 
 use crate::Bench;
 use crate::bench::ROUNDS;
-use crate::crowd::Crowd;
+use crate::client_pool::ClientPool;
 use crate::peers::Peer;
-use crate::target::Target;
-use crate::wrk::{GET, PUT, Work};
+use crate::target::BenchTarget;
+use crate::wrk::{GET, LoadSpec, PUT};
 
-const WORK: &str = "Distant clients";
+const NAME: &str = "Distant clients";
 const CONNECTIONS: usize = 600;
 
 pub async fn run(bench: &mut Bench) -> anyhow::Result<()> {
-    if !bench.wants(WORK) {
+    if !bench.is_selected(NAME) {
         return Ok(());
     }
     let (cluster, nginx, etcd) =
         (Cluster::start().await?, Peer::nginx().await?, Peer::etcd().await?);
-    let troika = Target::troika(&cluster);
+    let troika = BenchTarget::troika(&cluster);
     GET.prepare(&troika).await?;
     GET.prepare(&nginx.target).await?;
     for (label, work, peer) in
-        [("GET", GET, &nginx.target), ("PUT", PUT, &etcd.target.clone().with("JSON"))]
+        [("GET", GET, &nginx.target), ("PUT", PUT, &etcd.target.clone().with_label("JSON"))]
     {
-        let gather = |target| {
-            Crowd::gather(target, Work { connections: CONNECTIONS, ..work }, Some(80..=120))
+        let connect = |target| {
+            ClientPool::connect(
+                target,
+                LoadSpec { connections: CONNECTIONS, ..work },
+                Some(80..=120),
+            )
         };
-        let mut crowds = [gather(&troika).await?, gather(peer).await?];
-        let run = async |system: usize, duration| crowds[system].measure(duration).await;
-        bench.contest(&format!("{WORK}, {label}"), [&troika.name, &peer.name], ROUNDS, run).await?;
+        let mut pools = [connect(&troika).await?, connect(peer).await?];
+        let run = async |system: usize, duration| pools[system].measure(duration).await;
+        bench
+            .run_interleaved(&format!("{NAME}, {label}"), [&troika.name, &peer.name], ROUNDS, run)
+            .await?;
     }
     Ok(())
 }

@@ -10,37 +10,40 @@ use futures_util::future::try_join_all;
 use hdrhistogram::Histogram;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
-use troika_attest::Verifier;
-use troika_cluster_tests::{Sandbox, built, eventually};
-use troika_provisioning::dev::{LocalCluster, Options, Plan};
+use troika_attest::EvidenceVerifier;
+use troika_cluster_tests::{Sandbox, binary_path, eventually};
+use troika_provisioning::dev::{DevOptions, DevPlan, LocalCluster};
 
 use crate::cpu::CpuMeter;
-use crate::report::Sample;
+use crate::report::RunSample;
 
 pub struct EmptyCluster {
-    clients: Vec<Clients>,
+    clients: Vec<NodeClient>,
     pub pids: Vec<u32>,
     cluster: LocalCluster,
     _sandbox: Sandbox,
 }
 
 impl EmptyCluster {
-    pub async fn start(batching: bool, change: impl FnOnce(&mut Options)) -> anyhow::Result<Self> {
+    pub async fn start(
+        batching: bool,
+        change: impl FnOnce(&mut DevOptions),
+    ) -> anyhow::Result<Self> {
         let sandbox = Sandbox::new()?;
         let mut options = sandbox.options();
         change(&mut options);
-        let mut plan = Plan::prepare(&options)?;
+        let mut plan = DevPlan::prepare(&options)?;
         plan.settings.batching = batching;
         for (dir, config) in &mut plan.nodes {
-            config.program = Some(built("troika-empty-replica")?);
+            config.program = Some(binary_path("troika-empty-replica")?);
             config.save(dir)?;
         }
         let addresses: Vec<_> = plan.nodes.iter().map(|(_, config)| config.https).collect();
-        let mut cluster = LocalCluster::spawn(plan, &built("troika")?)?;
-        cluster.form(&Verifier::INTEL).await?;
+        let mut cluster = LocalCluster::spawn(plan, &binary_path("troika")?)?;
+        cluster.bootstrap(&EvidenceVerifier::INTEL).await?;
 
         // A node may start again once it has joined.
-        let connect = |address| eventually(async move || Clients::connect(address).await);
+        let connect = |address| eventually(async move || NodeClient::connect(address).await);
         let clients = try_join_all(addresses.into_iter().map(connect)).await?;
         let pids = cluster.file.nodes.iter().map(|node| node.pid).collect();
         Ok(Self { clients, pids, cluster, _sandbox: sandbox })
@@ -51,12 +54,12 @@ impl EmptyCluster {
         &mut self,
         outstanding: usize,
         duration: Duration,
-    ) -> anyhow::Result<Sample> {
+    ) -> anyhow::Result<RunSample> {
         let (meter, start) = (CpuMeter::start(&self.pids)?, Instant::now());
         let (share, end) = (outstanding / self.clients.len(), start + duration);
         let each =
             try_join_all(self.clients.iter_mut().map(|clients| clients.run(share, end))).await?;
-        Sample::of(&each.into_iter().sum(), start.elapsed(), &meter)
+        RunSample::from_histogram(&each.into_iter().sum(), start.elapsed(), &meter)
     }
 
     pub async fn stop(self) {
@@ -64,14 +67,14 @@ impl EmptyCluster {
     }
 }
 
-/// Those of one node, on one connection.
-struct Clients {
+/// Simulates all clients of one node over a single connection.
+struct NodeClient {
     stream: TcpStream,
     sent_at: HashMap<u64, Instant>,
     next_id: u64,
 }
 
-impl Clients {
+impl NodeClient {
     /// Returns once the node has answered.
     async fn connect(address: SocketAddr) -> anyhow::Result<Self> {
         let mut stream = TcpStream::connect(address).await?;
@@ -81,7 +84,7 @@ impl Clients {
         Ok(Self { stream, sent_at: HashMap::new(), next_id: 0 })
     }
 
-    /// Sends until `end`, and returns when every request has had its own reply.
+    /// Sends requests until `end`, and then waits for the outstanding replies.
     async fn run(&mut self, outstanding: usize, end: Instant) -> anyhow::Result<Histogram<u64>> {
         let mut latencies_us = Histogram::new(3)?;
         let (mut requests, mut replies, mut now) = (Vec::new(), BytesMut::new(), Instant::now());

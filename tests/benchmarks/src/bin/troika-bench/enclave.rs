@@ -1,4 +1,5 @@
-//! Inside Occlum's simulation mode. It shows what the library OS costs, and nothing about SGX hardware.
+//! Measures nodes in Occlum's simulation mode. This shows the cost of the library OS, and nothing
+//! about SGX hardware.
 
 use std::path::PathBuf;
 
@@ -6,13 +7,13 @@ use troika_api::{Isolation, Mode};
 use troika_cluster_tests::Cluster;
 
 use crate::Bench;
-use crate::target::Target;
-use crate::wrk::{GET, PUT, Work};
+use crate::target::BenchTarget;
+use crate::wrk::{GET, LoadSpec, PUT};
 
-const WORK: &str = "Simulated enclave";
+const NAME: &str = "Simulated enclave";
 
 pub async fn run(bench: &mut Bench, bundle: Option<PathBuf>) -> anyhow::Result<()> {
-    if !bench.wants(WORK) {
+    if !bench.is_selected(NAME) {
         return Ok(());
     }
     let Some(bundle) = bundle else {
@@ -27,12 +28,12 @@ pub async fn run(bench: &mut Bench, bundle: Option<PathBuf>) -> anyhow::Result<(
             options.enclave.bundle = Some(bundle.clone());
         })
         .await?;
-        let target = Target::troika(&cluster).with(Mode::SgxSim).with(isolation);
+        let target = BenchTarget::troika(&cluster).with_label(Mode::SgxSim).with_label(isolation);
         GET.prepare(&target).await?;
         for (clients, connections) in [("", GET.connections), ("one client, ", 1)] {
             for (label, work) in [("GET", GET), ("PUT", PUT)] {
-                let name = format!("{WORK}, {clients}{label}");
-                bench.compare(&name, Work { connections, ..work }, [&target]).await?;
+                let name = format!("{NAME}, {clients}{label}");
+                bench.compare(&name, LoadSpec { connections, ..work }, [&target]).await?;
             }
         }
     }

@@ -4,41 +4,42 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use tokio::process::Command;
-use troika_cluster_tests::built;
+use troika_cluster_tests::binary_path;
 
 use crate::cpu::CpuMeter;
-use crate::report::Sample;
-use crate::target::Target;
+use crate::report::RunSample;
+use crate::target::BenchTarget;
 use crate::wrk::PUT;
 
-/// The one key that a range asks for.
+/// The only key that range requests read.
 pub const READ_KEY: &str = "read";
 
 #[derive(Clone, Copy)]
-pub enum Call {
+pub enum EtcdMethod {
     Put,
     LinearizableRange,
 }
 
 pub struct EtcdTool<'a> {
-    target: &'a Target,
-    call: Call,
+    target: &'a BenchTarget,
+    call: EtcdMethod,
     clients: usize,
-    /// The program runs for a number of requests and not for a time, so each run is sized by the last.
+    /// The previous run's rate. The tool takes a request count, not a duration, so this sizes the
+    /// next run.
     rate: f64,
 }
 
 impl<'a> EtcdTool<'a> {
-    pub fn new(target: &'a Target, call: Call, clients: usize) -> Self {
+    pub fn new(target: &'a BenchTarget, call: EtcdMethod, clients: usize) -> Self {
         Self { target, call, clients, rate: 500.0 * (clients as f64).sqrt() }
     }
 
-    pub async fn measure(&mut self, duration: Duration) -> anyhow::Result<Sample> {
+    pub async fn measure(&mut self, duration: Duration) -> anyhow::Result<RunSample> {
         let Self { target, call, clients, rate } = *self;
-        // It gives no 99th percentile of fewer than a hundred.
+        // The tool prints no 99th percentile for fewer than 100 requests.
         let total = ((rate * duration.as_secs_f64()) as u64).max(200);
         let endpoints: Vec<_> = (0..target.ports.len()).map(|node| target.url(node)).collect();
-        let mut tool = Command::new(built("etcd-benchmark")?);
+        let mut tool = Command::new(binary_path("etcd-benchmark")?);
         tool.kill_on_drop(true).arg("--precise").arg("--cacert").arg(&target.ca).args([
             format!("--endpoints={}", endpoints.join(",")),
             format!("--conns={clients}"),
@@ -47,32 +48,32 @@ impl<'a> EtcdTool<'a> {
         ]);
         tool.args(target.token.as_ref().map(|token| format!("--user=benchmark:{token}")));
         match call {
-            Call::Put => tool.arg("put").args([
+            EtcdMethod::Put => tool.arg("put").args([
                 format!("--val-size={}", PUT.bytes),
                 format!("--key-space-size={}", PUT.keys),
             ]),
-            Call::LinearizableRange => tool.args(["range", READ_KEY, "--consistency=l"]),
+            EtcdMethod::LinearizableRange => tool.args(["range", READ_KEY, "--consistency=l"]),
         };
 
         let meter = CpuMeter::start(&target.pids)?;
         let output = tool.output().await.context("cannot run etcd's benchmark")?;
         let cpu_us = meter.microseconds_per_request(total)?;
-        let said = String::from_utf8(output.stdout)?;
-        let sample = read_summary(&said, cpu_us).with_context(|| {
-            format!("etcd's benchmark said:\n{}{said}", String::from_utf8_lossy(&output.stderr))
+        let printed = String::from_utf8(output.stdout)?;
+        let sample = parse_summary(&printed, cpu_us).with_context(|| {
+            format!("etcd's benchmark said:\n{}{printed}", String::from_utf8_lossy(&output.stderr))
         })?;
         self.rate = sample.requests_per_second;
         Ok(sample)
     }
 }
 
-fn read_summary(said: &str, cpu_us: Vec<f64>) -> anyhow::Result<Sample> {
-    ensure!(!said.contains("Error distribution"), "requests failed");
+fn parse_summary(printed: &str, cpu_us: Vec<f64>) -> anyhow::Result<RunSample> {
+    ensure!(!printed.contains("Error distribution"), "requests failed");
     let after = |label: &str| {
-        let number = said.split_once(label).and_then(|(_, rest)| rest.split_whitespace().next());
+        let number = printed.split_once(label).and_then(|(_, rest)| rest.split_whitespace().next());
         number.and_then(|one| one.parse::<f64>().ok()).with_context(|| format!("no {label}"))
     };
-    Ok(Sample {
+    Ok(RunSample {
         requests_per_second: after("Requests/sec:")?,
         p50_ms: after(" 50% in")? * 1e3,
         p99_ms: after(" 99% in")? * 1e3,
@@ -85,11 +86,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_run_with_errors_gives_no_figures() {
-        let said = "  Requests/sec:\t250.5\n  50% in 5e-04 secs.\n  99% in 0.002 secs.\n  99.9% in 1 secs.\n";
-        let sample = read_summary(said, Vec::new()).unwrap();
+    fn a_run_with_errors_gives_no_sample() {
+        let printed = "  Requests/sec:\t250.5\n  50% in 5e-04 secs.\n  99% in 0.002 secs.\n  99.9% in 1 secs.\n";
+        let sample = parse_summary(printed, Vec::new()).unwrap();
         assert_eq!((sample.requests_per_second, sample.p50_ms, sample.p99_ms), (250.5, 0.5, 2.0));
-        assert!(read_summary(&format!("{said}Error distribution:\n"), Vec::new()).is_err());
-        assert!(read_summary("", Vec::new()).is_err());
+        assert!(parse_summary(&format!("{printed}Error distribution:\n"), Vec::new()).is_err());
+        assert!(parse_summary("", Vec::new()).is_err());
     }
 }

@@ -1,10 +1,11 @@
-//! Runs the benchmarks, prints a table, and writes the same as JSON.
+//! Runs the benchmarks, prints a table, and writes the results as JSON. This is test code and is
+//! not shipped. Read `bench.rs` first; each benchmark is a module with a `run` function.
 
 mod apps;
 mod bench;
 mod cache;
+mod client_pool;
 mod cpu;
-mod crowd;
 mod distance;
 mod empty;
 mod enclave;
@@ -35,33 +36,33 @@ use clap::Parser;
 
 pub use crate::bench::Bench;
 
-/// Replay runs in this process, and is to cost what it costs in a node.
+/// Measures Troika against etcd, nginx and SQLite.
 #[derive(Parser)]
 #[command(about = "Troika's benchmarks, each beside its peer")]
-struct Arguments {
-    /// Where to write the results. The plots go beside them
+struct BenchArgs {
+    /// Where to write the results. The plots go in the same folder
     #[arg(long)]
     json: PathBuf,
-    /// The length of each of a row's three runs
+    /// The duration of each run, in seconds
     #[arg(long, default_value_t = 4, value_parser = clap::value_parser!(u64).range(1..))]
     seconds: u64,
-    /// For how long the view must hold under overload
+    /// The duration of the overload test, in seconds
     #[arg(long, default_value_t = 600, value_parser = clap::value_parser!(u64).range(1..))]
     overload_seconds: u64,
-    /// Only the work that has this text in its name. May be repeated
+    /// Run only the benchmarks whose name contains this text. May be repeated
     #[arg(long)]
     only: Vec<String>,
-    /// A bundle of simulated enclaves, to measure as well
+    /// An enclave package built for simulation mode, to measure as well
     #[arg(long)]
     bundle: Option<PathBuf>,
 }
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> anyhow::Result<()> {
-    let Arguments { json, seconds, overload_seconds, only, bundle } = Arguments::parse();
-    // For its limit on open files, which wrk and the peers inherit.
-    troika_runtime::process::prepare();
-    let mut bench = Bench::begin(seconds, only);
+    let BenchArgs { json, seconds, overload_seconds, only, bundle } = BenchArgs::parse();
+    // Raises the limit on open files, which wrk and the other servers inherit.
+    troika_runtime::process::init();
+    let mut bench = Bench::new(seconds, only);
     let failures = run(&mut bench, Duration::from_secs(overload_seconds), bundle).await;
     failures.iter().for_each(|failure| eprintln!("Failed: {failure:#}"));
     bench.report.finish(&json)?;
@@ -70,7 +71,7 @@ async fn main() -> anyhow::Result<()> {
     Ok(())
 }
 
-/// One part's failure does not cost the others their figures.
+/// Runs every benchmark, even after one fails, and returns the errors.
 async fn run(bench: &mut Bench, overload: Duration, bundle: Option<PathBuf>) -> Vec<anyhow::Error> {
     let outcomes = [
         ordering::run(bench).await,

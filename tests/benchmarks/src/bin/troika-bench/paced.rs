@@ -1,4 +1,4 @@
-//! The Troxy paper's HTTP test: many clients that each ask now and then, so no server is ever busy.
+//! The Troxy paper's HTTP test: many clients at a low fixed rate, so that no server is saturated.
 
 use std::time::Duration;
 
@@ -10,26 +10,26 @@ use troika_cluster_tests::Cluster;
 
 use crate::Bench;
 use crate::bench::ROUNDS;
+use crate::client_pool::read;
 use crate::cpu::CpuMeter;
-use crate::crowd::read;
 use crate::peers::Peer;
-use crate::report::{Sample, median};
-use crate::target::Target;
+use crate::report::{RunSample, median};
+use crate::target::BenchTarget;
 use crate::wrk::key_name;
 
-const WORK: &str = "Troxy's HTTP test";
+const NAME: &str = "Troxy's HTTP test";
 const CLIENTS: u32 = 100;
-/// Between any two requests, which makes 500 a second.
+/// The interval between requests, over all clients: 500 requests a second.
 const GAP: Duration = Duration::from_millis(2);
-/// Of 4 to 18 KiB.
+/// The pages are 4 to 18 KiB long.
 const PAGES: u32 = 15;
 
 pub async fn run(bench: &mut Bench) -> anyhow::Result<()> {
-    if !bench.wants(WORK) {
+    if !bench.is_selected(NAME) {
         return Ok(());
     }
     let (cluster, nginx) = (Cluster::start().await?, Peer::nginx().await?);
-    let targets = [&Target::troika(&cluster), &nginx.target];
+    let targets = [&BenchTarget::troika(&cluster), &nginx.target];
     for target in targets {
         target.fill(0..PAGES, page).await?;
     }
@@ -39,11 +39,11 @@ pub async fn run(bench: &mut Bench) -> anyhow::Result<()> {
         means_ms[system].push(mean_ms);
         Ok(sample)
     };
-    bench.contest(WORK, targets.map(|target| &*target.name), ROUNDS, run).await?;
+    bench.run_interleaved(NAME, targets.map(|target| &*target.name), ROUNDS, run).await?;
     let [ours, theirs] = means_ms.map(|runs| median(runs.into_iter().rev().take(ROUNDS)));
     bench
         .report
-        .figure(format!("{WORK}: mean latency above nginx's, ms"), ours - theirs)
+        .add_measurement(format!("{NAME}: mean latency above nginx's, ms"), ours - theirs)
         .at_most(1.0);
     Ok(())
 }
@@ -52,7 +52,7 @@ fn page(number: u32) -> Bytes {
     vec![b'x'; (4 + number as usize) * 1024].into()
 }
 
-async fn measure(target: &Target, duration: Duration) -> anyhow::Result<(Sample, f64)> {
+async fn measure(target: &BenchTarget, duration: Duration) -> anyhow::Result<(RunSample, f64)> {
     let mut connections = Vec::new();
     for client in 0..CLIENTS as usize {
         connections.push(target.client.connect(&target.url(client), None).await?);
@@ -77,5 +77,5 @@ async fn measure(target: &Target, duration: Duration) -> anyhow::Result<(Sample,
     for latencies_us in clients.join_all().await {
         all += latencies_us?;
     }
-    Ok((Sample::of(&all, start.elapsed(), &meter)?, all.mean() / 1e3))
+    Ok((RunSample::from_histogram(&all, start.elapsed(), &meter)?, all.mean() / 1e3))
 }

@@ -10,22 +10,22 @@ use hyper::Method;
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 use tokio::process::{Child, Command};
-use troika_agent::client::Client;
-use troika_cluster_tests::{Sandbox, built, eventually};
-use troika_platform::certificates::{Purpose, generate_tls_key, issue};
+use troika_agent::client::HostHttpsClient;
+use troika_cluster_tests::{Sandbox, binary_path, eventually};
+use troika_platform::certificates::{CertificatePurpose, generate_tls_key, issue};
 
-use crate::target::{Dialect, Target};
+use crate::target::{BenchTarget, WriteApi};
 
 pub struct Peer {
-    pub target: Target,
+    pub target: BenchTarget,
     processes: Vec<Child>,
     sandbox: Sandbox,
 }
 
 impl Peer {
-    /// One unreplicated worker, which stores with WebDAV and does not sync.
+    /// Starts one unreplicated nginx worker, which stores pages through WebDAV without fsync.
     pub async fn nginx() -> anyhow::Result<Self> {
-        let sandbox = certified_sandbox()?;
+        let sandbox = sandbox_with_certificate()?;
         let (dir, port) = (sandbox.dir.path(), sandbox.base_port);
         let user = if nix::unistd::geteuid().is_root() { "user root;" } else { "" };
         fs::create_dir(dir.join("site"))?;
@@ -36,30 +36,31 @@ impl Peer {
         let mut nginx = Command::new("nginx");
         nginx.arg("-p").arg(dir).args(["-c", "nginx.conf", "-e", "stderr", "-g", user]);
         let name = format!("nginx {}", version("nginx", "-v").await?);
-        Self::once_serving(name, Dialect::Pages, vec![port], vec![spawn(&mut nginx)?], sandbox)
+        Self::new_when_serving(name, WriteApi::Pages, vec![port], vec![spawn(&mut nginx)?], sandbox)
             .await
     }
 
-    /// Three members that sync every write.
+    /// Starts three etcd members, which sync every write.
     pub async fn etcd() -> anyhow::Result<Self> {
-        let sandbox = certified_sandbox()?;
+        let sandbox = sandbox_with_certificate()?;
         let ports: Vec<u16> = (0..3).map(|member| sandbox.base_port + 10 * member).collect();
         let members = ports.iter().map(|port| spawn_etcd(&sandbox, &ports, *port));
         let processes = members.collect::<Result<_, _>>()?;
-        let name = format!("etcd {}", version(built("etcd")?, "--version").await?);
-        Self::once_serving(name, Dialect::EtcdJson, ports, processes, sandbox).await
+        let name = format!("etcd {}", version(binary_path("etcd")?, "--version").await?);
+        Self::new_when_serving(name, WriteApi::EtcdJson, ports, processes, sandbox).await
     }
 
-    /// Unreplicated and unencrypted, behind the routes of transactions. It syncs every commit.
+    /// Starts an unreplicated, unencrypted SQLite behind the transaction routes. It syncs every
+    /// commit.
     pub async fn sqlite() -> anyhow::Result<Self> {
-        let sandbox = certified_sandbox()?;
-        let mut peer = Command::new(built("troika-sqlite-peer")?);
+        let sandbox = sandbox_with_certificate()?;
+        let mut peer = Command::new(binary_path("troika-sqlite-peer")?);
         let (name, port) = (format!("SQLite {}", rusqlite::version()), sandbox.base_port);
         let process = spawn(peer.current_dir(sandbox.dir.path()).arg(port.to_string()))?;
-        Self::once_serving(name, Dialect::Pages, vec![port], vec![process], sandbox).await
+        Self::new_when_serving(name, WriteApi::Pages, vec![port], vec![process], sandbox).await
     }
 
-    /// Of etcd.
+    /// Returns the index of etcd's leader.
     pub async fn leader(&self) -> anyhow::Result<usize> {
         for member in 0..self.processes.len() {
             let mut connection = self.target.connect(member).await?;
@@ -77,28 +78,28 @@ impl Peer {
         Ok(killpg(Pid::from_raw(pid.cast_signed()), signal)?)
     }
 
-    /// Kills a member of etcd, and times its return.
+    /// Kills and restarts an etcd member, and returns how long it took to serve again.
     pub async fn restart(&mut self, member: usize) -> anyhow::Result<Duration> {
         self.processes[member].kill().await?;
         let start = Instant::now();
-        let Target { ports, pids, .. } = &mut self.target;
+        let BenchTarget { ports, pids, .. } = &mut self.target;
         self.processes[member] = spawn_etcd(&self.sandbox, ports, ports[member])?;
         pids[member] = self.processes[member].id().context("it has ended")?;
         self.await_serving(member).await?;
         Ok(start.elapsed())
     }
 
-    async fn once_serving(
+    async fn new_when_serving(
         name: String,
-        dialect: Dialect,
+        write_api: WriteApi,
         ports: Vec<u16>,
         processes: Vec<Child>,
         sandbox: Sandbox,
     ) -> anyhow::Result<Self> {
         let ca = sandbox.dir.path().join("ca.pem");
         let (client, pids) =
-            (Client::trusting(&ca)?, processes.iter().filter_map(Child::id).collect());
-        let target = Target { name, ports, pids, dialect, token: None, ca, client };
+            (HostHttpsClient::trusting(&ca)?, processes.iter().filter_map(Child::id).collect());
+        let target = BenchTarget { name, ports, pids, write_api, token: None, ca, client };
         let peer = Self { target, processes, sandbox };
         for member in 0..peer.processes.len() {
             peer.await_serving(member).await?;
@@ -128,7 +129,7 @@ impl Drop for Peer {
 fn spawn_etcd(sandbox: &Sandbox, ports: &[u16], port: u16) -> anyhow::Result<Child> {
     let url = |port: u16| format!("https://127.0.0.1:{port}");
     let members: Vec<_> = ports.iter().map(|port| format!("{port}={}", url(port + 1))).collect();
-    let mut etcd = Command::new(built("etcd")?);
+    let mut etcd = Command::new(binary_path("etcd")?);
     etcd.current_dir(sandbox.dir.path()).args([
         format!("--name={port}"),
         format!("--initial-cluster={}", members.join(",")),
@@ -159,11 +160,11 @@ async fn version(program: impl AsRef<OsStr>, flag: &str) -> anyhow::Result<Strin
         .context("no version")
 }
 
-/// With the same kind of key and certificate as a Troika node has.
-fn certified_sandbox() -> anyhow::Result<Sandbox> {
+/// Creates a sandbox with the same kind of TLS key and certificate as a Troika node has.
+fn sandbox_with_certificate() -> anyhow::Result<Sandbox> {
     let (sandbox, ca_key, key) = (Sandbox::new()?, generate_tls_key()?, generate_tls_key()?);
-    let ca = issue(Purpose::LoopbackAuthority, "benchmark", &ca_key, &ca_key, None)?;
-    let certificate = issue(Purpose::LoopbackServer, "peer", &key, &ca_key, Some(&ca))?;
+    let ca = issue(CertificatePurpose::LoopbackAuthority, "benchmark", &ca_key, &ca_key, None)?;
+    let certificate = issue(CertificatePurpose::LoopbackServer, "peer", &key, &ca_key, Some(&ca))?;
     fs::write(sandbox.dir.path().join("ca.pem"), ca.to_pem()?)?;
     fs::write(sandbox.dir.path().join("server.pem"), certificate.to_pem()?)?;
     fs::write(sandbox.dir.path().join("server-key.pem"), key.private_key_to_pem_pkcs8()?)?;

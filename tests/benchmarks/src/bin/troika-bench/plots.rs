@@ -1,4 +1,4 @@
-//! The sweeps as SVG.
+//! Plots the sweeps as SVG.
 
 use std::path::Path;
 
@@ -6,14 +6,14 @@ use plotters::prelude::*;
 
 use crate::report::Row;
 use crate::sweeps::{READS, SIZES, WRITES, name_of};
-use crate::wrk::size_in_words;
+use crate::wrk::format_size;
 
-/// Told apart with any kind of colour blindness.
+/// These are distinguishable with any kind of colour blindness.
 const COLOURS: [RGBColor; 4] =
     [RGBColor(0, 114, 178), RGBColor(213, 94, 0), RGBColor(0, 158, 115), RGBColor(90, 90, 90)];
 const FONT: (&str, u32) = ("sans-serif", 16);
 
-/// Those of which every point was measured.
+/// Draws a line for each system that was measured at every size.
 pub fn draw(rows: &[Row], beside: &Path) -> anyhow::Result<()> {
     let sweeps = [
         (WRITES, "Durable writes", "writes.svg"),
@@ -51,7 +51,7 @@ fn plot(title: &str, lines: &[(&str, Vec<f64>)], path: &Path) -> anyhow::Result<
         .configure_mesh()
         .light_line_style(TRANSPARENT)
         .label_style(FONT)
-        .x_label_formatter(&|step| size_in_words(SIZES[*step]))
+        .x_label_formatter(&|step| format_size(SIZES[*step]))
         .y_label_formatter(&|rate| format!("{rate:.0}"))
         .y_desc("Requests a second")
         .draw()?;

@@ -1,4 +1,4 @@
-//! The tables and the JSON.
+//! Prints the results as tables and writes them as JSON.
 
 use std::path::Path;
 use std::time::Duration;
@@ -8,16 +8,16 @@ use serde::Serialize;
 
 use crate::cpu::CpuMeter;
 
-pub struct Sample {
+pub struct RunSample {
     pub requests_per_second: f64,
     pub p50_ms: f64,
     pub p99_ms: f64,
-    /// Per request, on each node.
+    /// The CPU time per request, for each node.
     pub cpu_us: Vec<f64>,
 }
 
-impl Sample {
-    pub fn of(
+impl RunSample {
+    pub fn from_histogram(
         latencies_us: &Histogram<u64>,
         took: Duration,
         meter: &CpuMeter,
@@ -32,12 +32,12 @@ impl Sample {
 }
 
 #[derive(Serialize)]
-pub struct Report {
+pub struct BenchReport {
     processor: String,
     cores: usize,
     seconds_per_run: u64,
     rows: Vec<Row>,
-    figures: Vec<Figure>,
+    figures: Vec<Measurement>,
 }
 
 #[derive(Clone, Serialize)]
@@ -51,9 +51,9 @@ pub struct Row {
     pub cpu_us_all_nodes: f64,
 }
 
-/// A measurement that is no rate.
+/// A single result that is not a throughput row, with an optional target.
 #[derive(Serialize)]
-pub struct Figure {
+pub struct Measurement {
     what: String,
     troika: f64,
     etcd: Option<f64>,
@@ -73,8 +73,8 @@ pub fn median(figures: impl IntoIterator<Item = f64>) -> f64 {
     figures.get(figures.len() / 2).copied().unwrap_or(f64::NAN)
 }
 
-impl Figure {
-    pub fn beside_etcd(&mut self, theirs: f64) -> &mut Self {
+impl Measurement {
+    pub fn with_etcd(&mut self, theirs: f64) -> &mut Self {
         self.etcd = Some(theirs);
         self
     }
@@ -99,8 +99,8 @@ impl Figure {
     }
 }
 
-impl Report {
-    pub fn begin(seconds_per_run: u64) -> Self {
+impl BenchReport {
+    pub fn new(seconds_per_run: u64) -> Self {
         let cpuinfo = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
         let model =
             cpuinfo.lines().find_map(|line| line.strip_prefix("model name")?.split_once(": "));
@@ -124,8 +124,8 @@ impl Report {
         &self.rows
     }
 
-    pub fn add(&mut self, work: &str, system: &str, samples: &[Sample]) -> Row {
-        let median = |figure: fn(&Sample) -> f64| median(samples.iter().map(figure));
+    pub fn add_row(&mut self, work: &str, system: &str, samples: &[RunSample]) -> Row {
+        let median = |figure: fn(&RunSample) -> f64| median(samples.iter().map(figure));
         let row = Row {
             work: work.to_owned(),
             system: system.to_owned(),
@@ -147,14 +147,14 @@ impl Report {
         row
     }
 
-    pub fn figure(&mut self, what: impl Into<String>, troika: f64) -> &mut Figure {
-        self.figures.push_mut(Figure { what: what.into(), troika, etcd: None, limit: None })
+    pub fn add_measurement(&mut self, what: impl Into<String>, troika: f64) -> &mut Measurement {
+        self.figures.push_mut(Measurement { what: what.into(), troika, etcd: None, limit: None })
     }
 
     pub fn finish(&self, json: &Path) -> anyhow::Result<()> {
         println!("\n| {:<62} |  Troika |    etcd | Target        |", "Measure");
         println!("|{:-<64}|--------:|--------:|---------------|", "");
-        for figure @ Figure { what, troika, etcd, .. } in &self.figures {
+        for figure @ Measurement { what, troika, etcd, .. } in &self.figures {
             let etcd = etcd.map(|etcd| format!("{etcd:.2}")).unwrap_or_default();
             println!("| {what:<62} | {troika:>7.2} | {etcd:>7} | {:<13} |", figure.verdict());
         }
@@ -169,9 +169,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_figure_that_misses_its_target_or_was_never_measured_is_shown_as_short() {
+    fn a_missed_or_unmeasured_target_is_reported_as_missed() {
         let verdict = |troika, limit| {
-            Figure { what: String::new(), troika, etcd: None, limit: Some(limit) }.verdict()
+            Measurement { what: String::new(), troika, etcd: None, limit: Some(limit) }.verdict()
         };
         assert_eq!(verdict(0.6, Limit::AtMost(0.6)), "within 0.6");
         assert_eq!(verdict(0.601, Limit::AtMost(0.6)), "ABOVE 0.6");

@@ -1,4 +1,4 @@
-//! What storage costs: coming back after a crash, joining a large store, and writing to one.
+//! Storage benchmarks: restarting after a crash, joining a large store, and writing to one.
 
 use std::ops::Range;
 use std::time::{Duration, Instant};
@@ -10,45 +10,45 @@ use bytes::Bytes;
 use hdrhistogram::Histogram;
 use hyper::Method;
 use serde_json::json;
-use troika_agent::client::Connection;
+use troika_agent::client::HostConnection;
 use troika_cluster_tests::{Cluster, eventually, peak_memory_mib};
 
 use crate::Bench;
 use crate::peers::Peer;
 use crate::report::median;
-use crate::target::{Dialect, Target};
-use crate::wrk::{GET, PUT, Work, key_name};
+use crate::target::{BenchTarget, WriteApi};
+use crate::wrk::{GET, LoadSpec, PUT, key_name};
 
 const RESTART: &str = "Restart after kill -9, until it votes";
 const JOIN: &str = "Joining a 2 GiB store";
 const GROWTH: &str = "Write latency";
 const KEY_COUNTS: [u32; 2] = [100_000, 1_000_000];
-const COUNTS_IN_WORDS: [&str; 2] = ["100,000", "1,000,000"];
+const COUNT_LABELS: [&str; 2] = ["100,000", "1,000,000"];
 const VALUE_BYTES: usize = 256;
-/// The most that etcd takes in one transaction.
+/// etcd's limit on operations in one transaction.
 const ETCD_TRANSACTION_PUTS: u32 = 128;
 
 pub async fn run(bench: &mut Bench) -> anyhow::Result<()> {
-    if bench.wants(RESTART) {
+    if bench.is_selected(RESTART) {
         restart(bench).await?;
     }
-    if bench.wants(JOIN) {
+    if bench.is_selected(JOIN) {
         join(bench).await?;
     }
-    if bench.wants(GROWTH) {
+    if bench.is_selected(GROWTH) {
         growth(bench).await?;
     }
     Ok(())
 }
 
-/// Each node in turn, so the leader too, straight after 20,000 writes.
+/// Restarts each node in turn, including the leader, straight after 20,000 writes.
 async fn restart(bench: &mut Bench) -> anyhow::Result<()> {
     let (mut cluster, mut ours) = (Cluster::start().await?, [0.0; 3]);
     for (node, seconds) in ours.iter_mut().enumerate() {
         fill(&cluster, 0..20_000, VALUE_BYTES).await?;
         cluster.kill(node..node + 1).await?;
         let start = Instant::now();
-        cluster.revive(node..node + 1)?;
+        cluster.restart(node..node + 1)?;
         cluster.await_voting(node).await?;
         *seconds = start.elapsed().as_secs_f64();
     }
@@ -59,8 +59,8 @@ async fn restart(bench: &mut Bench) -> anyhow::Result<()> {
         fill_etcd(&etcd, 0..20_000).await?;
         *seconds = etcd.restart(member).await?.as_secs_f64();
     }
-    let figure = bench.report.figure(format!("{RESTART}, s"), median(ours));
-    figure.beside_etcd(median(theirs)).at_most(3.0);
+    let figure = bench.report.add_measurement(format!("{RESTART}, s"), median(ours));
+    figure.with_etcd(median(theirs)).at_most(3.0);
     Ok(())
 }
 
@@ -72,12 +72,12 @@ async fn join(bench: &mut Bench) -> anyhow::Result<()> {
     fill(&cluster, 0..2048, PAGE_BYTES).await?;
 
     let start = Instant::now();
-    cluster.revive(2..3)?;
+    cluster.restart(2..3)?;
     while cluster.await_voting(2).await.is_err() {
         ensure!(start.elapsed() < Duration::from_secs(600), "the node did not join");
     }
     let seconds = start.elapsed().as_secs_f64();
-    // Now no vote is won without it.
+    // Now every quorum needs the node that joined.
     cluster.kill(1..2).await?;
     eventually(async || {
         ensure!(*cluster.get(2, &key_name(2047)).await?.body() == value(2047, PAGE_BYTES));
@@ -86,61 +86,64 @@ async fn join(bench: &mut Bench) -> anyhow::Result<()> {
     .await?;
 
     let peak = |node: usize| peak_memory_mib(cluster.file.nodes[node].pid).map(|mib| mib as f64);
-    bench.report.figure(format!("{JOIN}, s"), seconds);
-    bench.report.figure(format!("{JOIN}, its peak memory, MiB"), peak(2)?).at_most(512.0);
-    bench.report.figure(format!("{JOIN}, a peer's peak memory, MiB"), peak(0)?);
+    bench.report.add_measurement(format!("{JOIN}, s"), seconds);
+    bench.report.add_measurement(format!("{JOIN}, its peak memory, MiB"), peak(2)?).at_most(512.0);
+    bench.report.add_measurement(format!("{JOIN}, a peer's peak memory, MiB"), peak(0)?);
     Ok(())
 }
 
 async fn growth(bench: &mut Bench) -> anyhow::Result<()> {
     let steps = [0..KEY_COUNTS[0], KEY_COUNTS[0]..KEY_COUNTS[1]];
     let (cluster, mut ours) = (Cluster::start().await?, Vec::new());
-    for (keys, count) in steps.clone().into_iter().zip(COUNTS_IN_WORDS) {
+    for (keys, count) in steps.clone().into_iter().zip(COUNT_LABELS) {
         let start = Instant::now();
-        let repeats = fill(&cluster, keys.clone(), VALUE_BYTES).await?;
+        let retries = fill(&cluster, keys.clone(), VALUE_BYTES).await?;
         let rate = keys.len() as f64 / start.elapsed().as_secs_f64();
-        bench.report.figure(format!("Filling to {count} keys: writes a second"), rate);
-        bench.report.figure(format!("Filling to {count} keys: writes refused"), repeats.into());
+        bench.report.add_measurement(format!("Filling to {count} keys: writes a second"), rate);
+        bench
+            .report
+            .add_measurement(format!("Filling to {count} keys: writes refused"), retries.into());
         let mut connection = cluster.connect(0).await?;
         let write = async |key, seed| {
-            Dialect::Pages.put(&mut connection, &key_name(key), value(seed, VALUE_BYTES)).await
+            WriteApi::Pages.put(&mut connection, &key_name(key), value(seed, VALUE_BYTES)).await
         };
         ours.push(latencies_us(bench.duration, keys.end, write).await?);
         for (label, work) in [("GET", GET), ("PUT", PUT)] {
-            let (name, work) = (format!("{count} keys, {label}"), Work { keys: keys.end, ..work });
-            bench.compare(&name, work, [&Target::troika(&cluster)]).await?;
+            let (name, work) =
+                (format!("{count} keys, {label}"), LoadSpec { keys: keys.end, ..work });
+            bench.compare(&name, work, [&BenchTarget::troika(&cluster)]).await?;
         }
     }
     drop(cluster);
 
     let (etcd, mut theirs) = (Peer::etcd().await?, Vec::new());
-    for (keys, count) in steps.into_iter().zip(COUNTS_IN_WORDS) {
+    for (keys, count) in steps.into_iter().zip(COUNT_LABELS) {
         fill_etcd(&etcd, keys.clone()).await?;
         let mut connection = etcd.target.connect(0).await?;
         let write = async |key, _| put_etcd(&mut connection, key..key + 1).await;
         theirs.push(latencies_us(bench.duration, keys.end, write).await?);
-        let work = Work { keys: keys.end, ..PUT };
+        let work = LoadSpec { keys: keys.end, ..PUT };
         bench.compare(&format!("{count} keys, PUT"), work, [&etcd.target]).await?;
     }
 
     for (label, quantile) in [("p50", 0.5), ("p99", 0.99)] {
         let [ours, theirs] = [&ours, &theirs]
             .map(|runs| [0, 1].map(|run| runs[run].value_at_quantile(quantile) as f64 / 1e3));
-        for (step, count) in COUNTS_IN_WORDS.into_iter().enumerate() {
+        for (step, count) in COUNT_LABELS.into_iter().enumerate() {
             let what = format!("{GROWTH} with {count} keys, {label}, ms");
-            bench.report.figure(what, ours[step]).beside_etcd(theirs[step]);
+            bench.report.add_measurement(what, ours[step]).with_etcd(theirs[step]);
         }
         let what = format!("{GROWTH}, the larger over the smaller, {label}");
         bench
             .report
-            .figure(what, ours[1] / ours[0])
-            .beside_etcd(theirs[1] / theirs[0])
+            .add_measurement(what, ours[1] / ours[0])
+            .with_etcd(theirs[1] / theirs[0])
             .at_most(1.5);
     }
     Ok(())
 }
 
-/// One client overwrites keys all over the store, for as long as a row's three runs take.
+/// Measures one client that overwrites keys across the store for three times `duration`.
 async fn latencies_us(
     duration: Duration,
     keys: u32,
@@ -156,7 +159,7 @@ async fn latencies_us(
 }
 
 async fn fill(cluster: &Cluster, keys: Range<u32>, bytes: usize) -> anyhow::Result<u32> {
-    Target::troika(cluster).fill(keys, move |key| value(key, bytes)).await
+    BenchTarget::troika(cluster).fill(keys, move |key| value(key, bytes)).await
 }
 
 async fn fill_etcd(etcd: &Peer, keys: Range<u32>) -> anyhow::Result<()> {
@@ -167,7 +170,7 @@ async fn fill_etcd(etcd: &Peer, keys: Range<u32>) -> anyhow::Result<()> {
     Ok(())
 }
 
-async fn put_etcd(connection: &mut Connection, keys: Range<u32>) -> anyhow::Result<()> {
+async fn put_etcd(connection: &mut HostConnection, keys: Range<u32>) -> anyhow::Result<()> {
     let put = |key| {
         let (key, value) =
             (STANDARD.encode(key_name(key)), STANDARD.encode(value(key, VALUE_BYTES)));

@@ -1,4 +1,4 @@
-//! A running system, as its clients know it.
+//! Describes a running system under test, and writes data to it.
 
 use std::ops::Range;
 use std::path::PathBuf;
@@ -12,38 +12,38 @@ use hyper::{Method, Response, StatusCode};
 use serde_json::json;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
-use troika_agent::client::{Client, Connection};
+use troika_agent::client::{HostConnection, HostHttpsClient};
 use troika_cluster_tests::Cluster;
 
 use crate::wrk::key_name;
 
-const REPEATS_MAX: u32 = 10;
+const RETRIES_MAX: u32 = 10;
 const WRITERS_MAX: usize = 256;
-const WRITTEN_AT_ONCE_BYTES: usize = 8 * 1024 * 1024;
+const IN_FLIGHT_BYTES: usize = 8 * 1024 * 1024;
 
 #[derive(Clone)]
-pub struct Target {
+pub struct BenchTarget {
     pub name: String,
     pub ports: Vec<u16>,
     pub pids: Vec<u32>,
-    pub dialect: Dialect,
+    pub write_api: WriteApi,
     pub token: Option<String>,
     pub ca: PathBuf,
-    pub client: Client,
+    pub client: HostHttpsClient,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Dialect {
+pub enum WriteApi {
     Pages,
     EtcdJson,
 }
 
-impl Target {
+impl BenchTarget {
     pub fn troika(cluster: &Cluster) -> Self {
         Self::troika_from(cluster, 0)
     }
 
-    /// Without the nodes before `first`.
+    /// Leaves out the nodes before `first`.
     pub fn troika_from(cluster: &Cluster, first: usize) -> Self {
         let nodes = &cluster.file.nodes[first..];
         let ports = nodes.iter().filter_map(|node| node.url.rsplit(':').next()?.parse().ok());
@@ -51,70 +51,78 @@ impl Target {
             name: "Troika".into(),
             ports: ports.collect(),
             pids: nodes.iter().map(|node| node.pid).collect(),
-            dialect: Dialect::Pages,
+            write_api: WriteApi::Pages,
             token: Some(cluster.file.token.clone()),
             ca: cluster.file.ca.clone(),
             client: cluster.client.clone(),
         }
     }
 
-    pub fn with(self, trait_in_words: impl std::fmt::Display) -> Self {
-        Self { name: format!("{}, {trait_in_words}", self.name), ..self }
+    pub fn with_label(self, label: impl std::fmt::Display) -> Self {
+        Self { name: format!("{}, {label}", self.name), ..self }
     }
 
     pub fn url(&self, node: usize) -> String {
         format!("https://localhost:{}", self.ports[node % self.ports.len()])
     }
 
-    pub async fn connect(&self, node: usize) -> anyhow::Result<Connection> {
+    pub async fn connect(&self, node: usize) -> anyhow::Result<HostConnection> {
         self.client.connect(&self.url(node), self.token.as_deref()).await
     }
 
-    /// Through two nodes, so the third may be down. Returns how many writes had to be sent again.
+    /// Writes `keys` through the first two nodes, so the third may be down. Returns the retry
+    /// count.
     pub async fn fill(
         &self,
         keys: Range<u32>,
         value: impl Fn(u32) -> Bytes + Clone + Send + 'static,
     ) -> anyhow::Result<u32> {
-        let count = (WRITTEN_AT_ONCE_BYTES / value(keys.start).len()).min(keys.len() / 64);
-        let (mut writers, count, dialect) =
-            (JoinSet::new(), count.clamp(1, WRITERS_MAX), self.dialect);
+        let count = (IN_FLIGHT_BYTES / value(keys.start).len()).min(keys.len() / 64);
+        let (mut writers, count, write_api) =
+            (JoinSet::new(), count.clamp(1, WRITERS_MAX), self.write_api);
         for first in 0..count {
             let (mut connection, keys, value) =
                 (self.connect(first % 2).await?, keys.clone(), value.clone());
             writers.spawn(async move {
-                let mut repeats = 0;
+                let mut retries = 0;
                 for key in keys.skip(first).step_by(count) {
-                    repeats += dialect.insist(&mut connection, &key_name(key), value(key)).await?;
+                    retries += write_api
+                        .put_with_retries(&mut connection, &key_name(key), value(key))
+                        .await?;
                 }
-                Ok(repeats)
+                Ok(retries)
             });
         }
         writers.join_all().await.into_iter().sum()
     }
 }
 
-impl Dialect {
-    pub async fn put(self, to: &mut Connection, key: &str, value: Bytes) -> anyhow::Result<()> {
-        succeeded(&self.send_put(to, key, value).await?)
+impl WriteApi {
+    pub async fn put(self, to: &mut HostConnection, key: &str, value: Bytes) -> anyhow::Result<()> {
+        ensure_success(&self.send_put(to, key, value).await?)
     }
 
-    /// Asks again while the system says that it is busy, and returns how often.
-    async fn insist(self, to: &mut Connection, key: &str, value: Bytes) -> anyhow::Result<u32> {
-        let mut repeats = 0;
+    /// Retries while the response is 503, and returns the number of retries.
+    async fn put_with_retries(
+        self,
+        to: &mut HostConnection,
+        key: &str,
+        value: Bytes,
+    ) -> anyhow::Result<u32> {
+        let mut retries = 0;
         loop {
             let response = self.send_put(to, key, value.clone()).await?;
-            if response.status() != StatusCode::SERVICE_UNAVAILABLE || repeats == REPEATS_MAX {
-                return succeeded(&response).map(|()| repeats);
+            if response.status() != StatusCode::SERVICE_UNAVAILABLE || retries == RETRIES_MAX {
+                return ensure_success(&response).map(|()| retries);
             }
-            repeats += 1;
+            retries += 1;
             sleep(Duration::from_secs(1)).await;
         }
     }
 
     async fn send_put(
         self,
-        to: &mut Connection,
+        to: &mut HostConnection,
         key: &str,
         value: Bytes,
     ) -> anyhow::Result<Response<Bytes>> {
@@ -128,7 +136,7 @@ impl Dialect {
     }
 }
 
-fn succeeded(response: &Response<Bytes>) -> anyhow::Result<()> {
+fn ensure_success(response: &Response<Bytes>) -> anyhow::Result<()> {
     ensure!(response.status().is_success(), "a write failed: {response:?}");
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! wrk, as a client that keeps each of its connections busy.
+//! Runs wrk, which keeps each of its connections busy.
 
 use std::time::Duration;
 
@@ -8,19 +8,19 @@ use serde::Deserialize;
 use tokio::process::Command;
 
 use crate::cpu::CpuMeter;
-use crate::report::Sample;
-use crate::target::{Dialect, Target};
+use crate::report::RunSample;
+use crate::target::{BenchTarget, WriteApi};
 
-pub const PUT: Work =
-    Work { keys: 1000, bytes: 256, write_percent: 100, is_zipfian: false, connections: 64 };
-pub const GET: Work = Work { write_percent: 0, ..PUT };
+pub const PUT: LoadSpec =
+    LoadSpec { keys: 1000, bytes: 256, write_percent: 100, is_zipfian: false, connections: 64 };
+pub const GET: LoadSpec = LoadSpec { write_percent: 0, ..PUT };
 
 #[derive(Clone, Copy)]
-pub struct Work {
+pub struct LoadSpec {
     pub keys: u32,
     pub bytes: usize,
     pub write_percent: u8,
-    /// As YCSB draws its keys. Otherwise all are as likely.
+    /// Whether keys follow YCSB's zipfian distribution instead of a uniform one.
     pub is_zipfian: bool,
     /// Rounded down to the same number for each node.
     pub connections: usize,
@@ -36,28 +36,32 @@ struct Summary {
     p99_us: f64,
 }
 
-/// As `requests.lua` names them.
+/// Must match the key names in `requests.lua`.
 pub fn key_name(number: u32) -> String {
     format!("/{}/{number}", number / 1000)
 }
 
-pub fn size_in_words(bytes: usize) -> String {
+pub fn format_size(bytes: usize) -> String {
     if bytes < 1024 { format!("{bytes} B") } else { format!("{} KiB", bytes / 1024) }
 }
 
-impl Work {
-    /// Stores each of its keys, for reads to find.
-    pub async fn prepare(self, target: &Target) -> anyhow::Result<()> {
+impl LoadSpec {
+    /// Writes every key, so that reads find a value.
+    pub async fn prepare(self, target: &BenchTarget) -> anyhow::Result<()> {
         let value = Bytes::from(vec![b'x'; self.bytes]);
         target.fill(0..self.keys, move |_| value.clone()).await.map(drop)
     }
 
-    pub async fn measure(self, target: &Target, duration: Duration) -> anyhow::Result<Sample> {
+    pub async fn measure(
+        self,
+        target: &BenchTarget,
+        duration: Duration,
+    ) -> anyhow::Result<RunSample> {
         let meter = CpuMeter::start(&target.pids)?;
         let Summary { requests, errors, duration_us, p50_us, p99_us } =
-            self.apply(target, duration).await?;
+            self.run_wrk(target, duration).await?;
         ensure!(errors == 0, "{errors} of {requests} requests to {} failed", target.name);
-        Ok(Sample {
+        Ok(RunSample {
             requests_per_second: requests as f64 * 1e6 / duration_us,
             p50_ms: p50_us / 1e3,
             p99_ms: p99_us / 1e3,
@@ -65,7 +69,7 @@ impl Work {
         })
     }
 
-    async fn apply(self, target: &Target, duration: Duration) -> anyhow::Result<Summary> {
+    async fn run_wrk(self, target: &BenchTarget, duration: Duration) -> anyhow::Result<Summary> {
         let script = tempfile::NamedTempFile::new()?;
         std::fs::write(&script, include_str!("requests.lua"))?;
         let mut wrk = Command::new("wrk");
@@ -79,15 +83,16 @@ impl Work {
         wrk.kill_on_drop(true).envs([
             ("PORTS", format!("{:?}", target.ports)),
             ("TOKEN", target.token.clone().unwrap_or("none".into())),
-            ("DIALECT", if target.dialect == Dialect::Pages { "pages" } else { "etcd" }.into()),
+            ("DIALECT", if target.write_api == WriteApi::Pages { "pages" } else { "etcd" }.into()),
             ("KEYS", self.keys.to_string()),
             ("BYTES", self.bytes.to_string()),
             ("IS_ZIPFIAN", self.is_zipfian.to_string()),
             ("WRITE_PERCENT", self.write_percent.to_string()),
         ]);
         let output = wrk.output().await.context("cannot run wrk")?;
-        let said = String::from_utf8([output.stderr, output.stdout].concat())?;
-        let summary = serde_json::from_str::<Summary>(said.lines().last().unwrap_or_default()).ok();
-        summary.filter(|one| one.requests > 0).with_context(|| format!("wrk said:\n{said}"))
+        let printed = String::from_utf8([output.stderr, output.stdout].concat())?;
+        let summary =
+            serde_json::from_str::<Summary>(printed.lines().last().unwrap_or_default()).ok();
+        summary.filter(|one| one.requests > 0).with_context(|| format!("wrk said:\n{printed}"))
     }
 }

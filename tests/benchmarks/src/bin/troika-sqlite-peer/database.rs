@@ -1,13 +1,13 @@
-//! The keys in SQLite. A commit has been synced when it returns.
+//! A key-value table in SQLite. A commit is synced before it returns.
 
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use rusqlite::{Connection, OptionalExtension};
-use troika_operations::kv::Keys;
+use troika_operations::kv::KeySelector;
 
 pub type Entries = Vec<(Bytes, Bytes)>;
-/// No value deletes the key.
+/// `None` deletes the key.
 pub type Writes = BTreeMap<Bytes, Option<Bytes>>;
 
 const SET_UP: &str = "
@@ -16,27 +16,27 @@ const SET_UP: &str = "
     PRAGMA cache_size = -262144;
     PRAGMA mmap_size = 1073741824;
     CREATE TABLE IF NOT EXISTS keys (key BLOB NOT NULL UNIQUE, value BLOB NOT NULL);";
-/// No key of the benchmarks is as high.
+/// Sorts after every key that the benchmarks use.
 const LAST_KEY: &[u8] = &[0xff];
 
-pub struct Database(Connection);
+pub struct SqliteDatabase(Connection);
 
-/// With what it has found.
-pub struct Read {
-    pub keys: Keys,
+/// A read and its result, which is validated at commit.
+pub struct RecordedRead {
+    pub keys: KeySelector,
     pub limit: u32,
     pub entries: Entries,
 }
 
-impl Database {
+impl SqliteDatabase {
     pub fn open(path: &str) -> rusqlite::Result<Self> {
         let connection = Connection::open(path)?;
         connection.execute_batch(SET_UP).map(|()| Self(connection))
     }
 
-    pub fn read(&self, keys: &Keys, limit: u32) -> rusqlite::Result<Entries> {
+    pub fn read(&self, keys: &KeySelector, limit: u32) -> rusqlite::Result<Entries> {
         let bytes = |row: &rusqlite::Row, column| row.get::<_, Vec<u8>>(column).map(Bytes::from);
-        if let Keys::One(key) = keys {
+        if let KeySelector::One(key) = keys {
             let mut query = self.0.prepare_cached("SELECT value FROM keys WHERE key = ?")?;
             let value = query.query_row([&key[..]], |row| bytes(row, 0)).optional()?;
             return Ok(Vec::from_iter(value.map(|value| (key.clone(), value))));
@@ -50,10 +50,10 @@ impl Database {
         rows.take(limit as usize).collect()
     }
 
-    /// Returns whether the reads still find the same. If not, nothing is written.
-    pub fn commit(&self, reads: &[Read], writes: &Writes) -> rusqlite::Result<bool> {
+    /// Writes only if every read still has the same result, and returns whether it does.
+    pub fn commit(&self, reads: &[RecordedRead], writes: &Writes) -> rusqlite::Result<bool> {
         let transaction = self.0.unchecked_transaction()?;
-        for Read { keys, limit, entries } in reads {
+        for RecordedRead { keys, limit, entries } in reads {
             if self.read(keys, *limit)? != *entries {
                 return Ok(false);
             }

@@ -1,7 +1,7 @@
-//! The peer in the benchmarks of transactions: one plain SQLite behind Troika's own web server,
-//! with the routes of `/_troika/txn` that they use.
+//! The baseline for the transaction benchmarks: plain SQLite behind Troika's web server, with the
+//! `/_troika/txn` routes that they use. It is not shipped. Read `transactions.rs` first.
 //!
-//! It is started with a port, in a folder that has `server.pem` and `server-key.pem`.
+//! Run it with a port as its argument, in a folder that has `server.pem` and `server-key.pem`.
 
 mod database;
 mod transactions;
@@ -17,7 +17,7 @@ use hyper::{Request, Response, StatusCode};
 use openssl::pkey::PKey;
 use openssl::x509::X509;
 use serde_json::{from_slice, to_vec};
-use troika_api::txn::{Begin, ROUTE, State, Step, Steps};
+use troika_api::txn::{Begin, ROUTE, Step, StepsBody, TransactionState};
 use troika_https::Respond;
 use troika_platform::certificates::KeyAndChain;
 
@@ -67,21 +67,21 @@ impl Routes {
         let Some((id, action)) = rest.trim_start_matches('/').split_once('/') else {
             let Begin { mode, steps, retry_of, .. } = from_slice(&body)?;
             let id = all.begin(mode, retry_of.is_some()).await;
-            return Ok((StatusCode::CREATED, to_vec(&all.take(id, steps)?)?));
+            return Ok((StatusCode::CREATED, to_vec(&all.execute(id, steps)?)?));
         };
         let id = id.parse()?;
-        let lone = |step| anyhow::Ok(to_vec(&all.take(id, vec![step])?.results.pop())?);
+        let execute_one = |step| anyhow::Ok(to_vec(&all.execute(id, vec![step])?.results.pop())?);
         let answer = match action {
-            "get" => lone(Step::Get(from_slice(&body)?))?,
-            "range" => lone(Step::Range(from_slice(&body)?))?,
-            "put" => lone(Step::Put(from_slice(&body)?))?,
-            "delete" => lone(Step::Delete(from_slice(&body)?))?,
-            "steps" => to_vec(&all.take(id, from_slice::<Steps>(&body)?.steps)?)?,
+            "get" => execute_one(Step::Get(from_slice(&body)?))?,
+            "range" => execute_one(Step::Range(from_slice(&body)?))?,
+            "put" => execute_one(Step::Put(from_slice(&body)?))?,
+            "delete" => execute_one(Step::Delete(from_slice(&body)?))?,
+            "steps" => to_vec(&all.execute(id, from_slice::<StepsBody>(&body)?.steps)?)?,
             "abort" => to_vec(&all.abort(id))?,
             "commit" => {
-                let results = all.take(id, from_slice::<Steps>(&body)?.steps)?.results;
+                let results = all.execute(id, from_slice::<StepsBody>(&body)?.steps)?.results;
                 let ended = all.commit(id, results).await?;
-                if ended.state == State::Aborted {
+                if ended.state == TransactionState::Aborted {
                     return Ok((StatusCode::CONFLICT, to_vec(&ended)?));
                 }
                 to_vec(&ended)?

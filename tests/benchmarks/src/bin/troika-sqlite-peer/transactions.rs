@@ -1,6 +1,7 @@
-//! SQLite has one writer at a time. A pessimistic transaction is that writer from its beginning, as
-//! with `BEGIN IMMEDIATE`. An optimistic one is only at its commit, and then checks row by row what
-//! it has read: SQLite's own check would fail after any other commit at all. Retries take turns, as Troika's do.
+//! Transactions on SQLite, which allows one writer at a time. A pessimistic transaction holds the
+//! write lock throughout, as with `BEGIN IMMEDIATE`. An optimistic one takes it at commit and
+//! validates its reads row by row, because SQLite's own check fails after any other commit. Retries
+//! run one at a time, as in Troika.
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
@@ -10,88 +11,97 @@ use anyhow::{Context, ensure};
 use bytes::Bytes;
 use tokio::sync::{Mutex, OwnedMutexGuard};
 use tokio::time::Instant;
-use troika_api::txn::{Entry, Page, Range, Step, StepResult, Text, Transaction, Value, Written};
-use troika_gateway::Turns;
-use troika_operations::kv::Keys;
-use troika_operations::txn::{Cause, Id, Mode, State};
+use troika_api::txn::{
+    Entry, Range, RangePage, Step, StepResult, Text, TransactionStatus, Value, Written,
+};
+use troika_gateway::RetryThrottle;
+use troika_operations::kv::KeySelector;
+use troika_operations::txn::{AbortReason, TxnId, TxnMode, TxnState};
 use troika_wire::envelope::Credential;
 
-use crate::database::{Database, Entries, Read, Writes};
+use crate::database::{Entries, RecordedRead, SqliteDatabase, Writes};
 
 const PAGE_ENTRIES_MAX: u32 = 1000;
 
 pub struct Transactions {
-    reader: Database,
-    writer: Arc<Mutex<Database>>,
-    open: RefCell<HashMap<u64, Open>>,
+    reader: SqliteDatabase,
+    writer: Arc<Mutex<SqliteDatabase>>,
+    open: RefCell<HashMap<u64, OpenTransaction>>,
     begun: Cell<u64>,
     commits: Cell<u64>,
-    turns: Turns,
+    turns: RetryThrottle,
 }
 
 #[derive(Default)]
-struct Open {
-    writer: Option<OwnedMutexGuard<Database>>,
-    reads: Vec<Read>,
+struct OpenTransaction {
+    writer: Option<OwnedMutexGuard<SqliteDatabase>>,
+    reads: Vec<RecordedRead>,
     writes: Writes,
 }
 
 impl Transactions {
     pub fn open(path: &str) -> anyhow::Result<Self> {
         let (open, begun, commits, turns) = Default::default();
-        let writer = Arc::new(Database::open(path)?.into());
-        Ok(Self { reader: Database::open(path)?, writer, open, begun, commits, turns })
+        let writer = Arc::new(SqliteDatabase::open(path)?.into());
+        Ok(Self { reader: SqliteDatabase::open(path)?, writer, open, begun, commits, turns })
     }
 
-    pub async fn begin(&self, mode: Mode, is_retry: bool) -> Id {
+    pub async fn begin(&self, mode: TxnMode, is_retry: bool) -> TxnId {
         let number = self.begun.replace(self.begun.get() + 1);
         if is_retry {
             self.turns.wait(Credential::default(), number).await;
         }
         let writer = match mode {
-            Mode::Pessimistic => Some(self.writer.clone().lock_owned().await),
-            Mode::Optimistic => None,
+            TxnMode::Pessimistic => Some(self.writer.clone().lock_owned().await),
+            TxnMode::Optimistic => None,
         };
-        self.open.borrow_mut().insert(number, Open { writer, ..Open::default() });
-        Id { number, salt: number }
+        self.open
+            .borrow_mut()
+            .insert(number, OpenTransaction { writer, ..OpenTransaction::default() });
+        TxnId { number, salt: number }
     }
 
-    pub fn take(&self, id: Id, steps: Vec<Step>) -> anyhow::Result<Transaction> {
+    pub fn execute(&self, id: TxnId, steps: Vec<Step>) -> anyhow::Result<TransactionStatus> {
         let mut all = self.open.borrow_mut();
         let open = all.get_mut(&id.number).context("no such transaction")?;
-        let results = steps.into_iter().map(|step| open.take(&self.reader, step));
-        Ok(Transaction::new(id, State::Open, results.collect::<Result<_, _>>()?))
+        let results = steps.into_iter().map(|step| open.execute(&self.reader, step));
+        Ok(TransactionStatus::new(id, TxnState::Open, results.collect::<Result<_, _>>()?))
     }
 
-    pub fn abort(&self, id: Id) -> Transaction {
+    pub fn abort(&self, id: TxnId) -> TransactionStatus {
         self.open.borrow_mut().remove(&id.number);
-        Transaction::new(id, State::Aborted(Cause::Requested), Vec::new())
+        TransactionStatus::new(id, TxnState::Aborted(AbortReason::Requested), Vec::new())
     }
 
-    pub async fn commit(&self, id: Id, results: Vec<StepResult>) -> anyhow::Result<Transaction> {
-        let Open { writer, reads, writes } =
+    pub async fn commit(
+        &self,
+        id: TxnId,
+        results: Vec<StepResult>,
+    ) -> anyhow::Result<TransactionStatus> {
+        let OpenTransaction { writer, reads, writes } =
             self.open.borrow_mut().remove(&id.number).context("no such transaction")?;
-        // What is outdated already need not queue for the writer.
-        let mut holds = self.reader.commit(&reads, &Writes::new())?;
-        if holds && !writes.is_empty() {
+        // A transaction whose reads are already stale need not wait for the write lock.
+        let mut is_valid = self.reader.commit(&reads, &Writes::new())?;
+        if is_valid && !writes.is_empty() {
             let writer = match writer {
                 Some(writer) => writer,
                 None => self.writer.clone().lock_owned().await,
             };
-            holds = tokio::task::spawn_blocking(move || writer.commit(&reads, &writes)).await??;
+            is_valid =
+                tokio::task::spawn_blocking(move || writer.commit(&reads, &writes)).await??;
         }
-        self.commits.update(|commits| commits + u64::from(holds));
-        let (state, results) = match holds {
-            true => (State::Committed(self.commits.get()), results),
-            false => (State::Aborted(Cause::Outdated), Vec::new()),
+        self.commits.update(|commits| commits + u64::from(is_valid));
+        let (state, results) = match is_valid {
+            true => (TxnState::Committed(self.commits.get()), results),
+            false => (TxnState::Aborted(AbortReason::Outdated), Vec::new()),
         };
-        self.turns.hear(Instant::now(), Credential::default(), id, state);
-        Ok(Transaction::new(id, state, results))
+        self.turns.record_state(Instant::now(), Credential::default(), id, state);
+        Ok(TransactionStatus::new(id, state, results))
     }
 }
 
-impl Open {
-    fn take(&mut self, reader: &Database, step: Step) -> anyhow::Result<StepResult> {
+impl OpenTransaction {
+    fn execute(&mut self, reader: &SqliteDatabase, step: Step) -> anyhow::Result<StepResult> {
         let (key, value) = match step {
             Step::Get(get) => {
                 return Ok(StepResult::Value(Value {
@@ -106,14 +116,14 @@ impl Open {
         Ok(StepResult::Written(Written {}))
     }
 
-    fn get(&mut self, reader: &Database, key: Bytes) -> anyhow::Result<Option<Bytes>> {
+    fn get(&mut self, reader: &SqliteDatabase, key: Bytes) -> anyhow::Result<Option<Bytes>> {
         match self.writes.get(&key) {
             Some(own) => Ok(own.clone()),
-            None => Ok(self.read(reader, Keys::One(key), 1)?.pop().map(|(_, value)| value)),
+            None => Ok(self.read(reader, KeySelector::One(key), 1)?.pop().map(|(_, value)| value)),
         }
     }
 
-    fn range(&mut self, reader: &Database, range: Range) -> anyhow::Result<Page> {
+    fn range(&mut self, reader: &SqliteDatabase, range: Range) -> anyhow::Result<RangePage> {
         let keys = range.keys();
         ensure!(!self.writes.keys().any(|key| keys.contains(key)), "a range over its own writes");
         let limit = range.limit.unwrap_or(u32::MAX).clamp(1, PAGE_ENTRIES_MAX);
@@ -121,15 +131,20 @@ impl Open {
         let after = entries.get(limit as usize - 1).map(|(key, _)| Text(key.clone()));
         let entries =
             entries.into_iter().map(|(key, value)| Entry { key: Text(key), value: Text(value) });
-        Ok(Page { entries: entries.collect(), after })
+        Ok(RangePage { entries: entries.collect(), after })
     }
 
-    fn read(&mut self, reader: &Database, keys: Keys, limit: u32) -> anyhow::Result<Entries> {
+    fn read(
+        &mut self,
+        reader: &SqliteDatabase,
+        keys: KeySelector,
+        limit: u32,
+    ) -> anyhow::Result<Entries> {
         if let Some(writer) = &self.writer {
             return Ok(writer.read(&keys, limit)?);
         }
         let entries = reader.read(&keys, limit)?;
-        self.reads.push(Read { keys, limit, entries: entries.clone() });
+        self.reads.push(RecordedRead { keys, limit, entries: entries.clone() });
         Ok(entries)
     }
 }

@@ -1,4 +1,4 @@
-//! Clusters in `sgx` mode, with quotes and collateral from a mock of Intel.
+//! Tests clusters in `sgx` mode, with mock quotes and collateral.
 
 mod admission;
 mod collateral;
@@ -13,31 +13,31 @@ use hyper::Method;
 use tokio::time::timeout;
 use troika_agent::{CollateralSource, NodeConfig};
 use troika_api::{
-    Action, Addresses, AttestationStatus, ClusterSpec, ClusterStatus, Collateral, Evidence,
+    Addresses, AdminAction, AttestationStatus, ClusterSpec, ClusterStatus, Collateral, Evidence,
     Isolation, Mode, Policy, routes,
 };
-use troika_cluster_tests::mock_sgx::{self, Machine, Pccs, Pki, SIGNER};
-use troika_cluster_tests::{Cluster, Sandbox, built, eventually};
+use troika_cluster_tests::mock_sgx::{self, MockMachine, Pccs, Pki, SIGNER};
+use troika_cluster_tests::{Cluster, Sandbox, binary_path, eventually};
 use troika_platform::SigningKey;
-use troika_platform::certificates::{Purpose, generate_tls_key, self_signed};
+use troika_platform::certificates::{CertificatePurpose, generate_tls_key, self_signed};
 use troika_provisioning::EnclaveFlags;
-use troika_provisioning::agent::{Agent, sign};
-use troika_provisioning::dev::{Options, Plan};
+use troika_provisioning::agent::{AgentClient, sign};
+use troika_provisioning::dev::{DevOptions, DevPlan};
 use troika_wire::health::Phase;
 use troika_wire::{Digest, NodeId, Protocol};
 
-use crate::lifecycle::complaint;
-use crate::{Outcome, assert_fails, preload, run, write_files};
+use crate::lifecycle::error_text;
+use crate::{TestResult, assert_fails, preload, run, write_files};
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 const NEW: Digest = Digest([0xb1; 32]);
 const OLD_POLICY: [Digest; 2] =
-    [Machine::GOOD.trusted.measurement, Machine::GOOD.replica.measurement];
+    [MockMachine::GOOD.trusted.measurement, MockMachine::GOOD.replica.measurement];
 
-type Spoil = fn(&mut Machine);
+type MachineChange = fn(&mut MockMachine);
 
-/// Each with the reason for its refusal.
-const UNFIT: [(Spoil, &str); 5] = [
+/// Changes that make a machine violate the policy, each with the expected error.
+const REJECTED_MACHINES: [(MachineChange, &str); 5] = [
     (|machine| machine.trusted.measurement = NEW, "its measurement b1b1"),
     (|machine| machine.replica.measurement = Digest([0xb2; 32]), "its measurement b2b2"),
     (
@@ -48,16 +48,16 @@ const UNFIT: [(Spoil, &str); 5] = [
     (|machine| machine.platform_svn = 1, "TCB status OutOfDate is not allowed"),
 ];
 
-pub fn lasting(duration: Duration) -> Collateral {
+pub fn collateral_valid_for(duration: Duration) -> Collateral {
     Pki::new().unwrap().collateral(SystemTime::now() - DAY..SystemTime::now() + duration).unwrap()
 }
 
-pub fn expired() -> Collateral {
+pub fn expired_collateral() -> Collateral {
     Pki::new().unwrap().collateral(SystemTime::now() - 31 * DAY..SystemTime::now() - DAY).unwrap()
 }
 
-fn machine(change: impl FnOnce(&mut Machine)) -> Machine {
-    let mut machine = Machine::GOOD;
+fn machine(change: impl FnOnce(&mut MockMachine)) -> MockMachine {
+    let mut machine = MockMachine::GOOD;
     change(&mut machine);
     machine
 }
@@ -71,18 +71,18 @@ fn pccs_port(sandbox: &Sandbox) -> u16 {
     sandbox.base_port + 99
 }
 
-fn prepare() -> anyhow::Result<(Sandbox, Options, Pccs, Plan)> {
+fn prepare() -> anyhow::Result<(Sandbox, DevOptions, Pccs, DevPlan)> {
     prepare_for(Protocol::Hybster, &OLD_POLICY)
 }
 
 fn prepare_for(
     protocol: Protocol,
     measurements: &[Digest],
-) -> anyhow::Result<(Sandbox, Options, Pccs, Plan)> {
+) -> anyhow::Result<(Sandbox, DevOptions, Pccs, DevPlan)> {
     let sandbox = Sandbox::new()?;
     let (policy, port) = (sandbox.dir.path().join("policy.toml"), pccs_port(&sandbox));
     std::fs::write(&policy, policy_file(measurements))?;
-    let mut options = Options {
+    let mut options = DevOptions {
         replicas: None,
         pillars: None,
         protocol: Some(protocol),
@@ -95,41 +95,41 @@ fn prepare_for(
         pccs: Some(Pccs::url(port)),
         ..EnclaveFlags::default()
     };
-    // `dev` leaves a program that a node.toml names already.
-    let scratch = Options {
+    // `troika dev` keeps the program that an existing node.toml names.
+    let scratch = DevOptions {
         dir: sandbox.dir.path().join("scratch"),
         enclave: EnclaveFlags::default(),
         ..options.clone()
     };
-    for (id, (_, config)) in Plan::prepare(&scratch)?.nodes.into_iter().enumerate() {
+    for (id, (_, config)) in DevPlan::prepare(&scratch)?.nodes.into_iter().enumerate() {
         let dir = options.dir.join(format!("node-{id}"));
         std::fs::create_dir_all(&dir)?;
-        NodeConfig { program: Some(built(mock_sgx::PROGRAM)?), ..config }.save(&dir)?;
-        Machine::GOOD.save(&dir)?;
+        NodeConfig { program: Some(binary_path(mock_sgx::PROGRAM)?), ..config }.save(&dir)?;
+        MockMachine::GOOD.save(&dir)?;
     }
-    let plan = Plan::prepare(&options)?;
-    Ok((sandbox, options, Pccs::start(port, lasting(30 * DAY))?, plan))
+    let plan = DevPlan::prepare(&options)?;
+    Ok((sandbox, options, Pccs::start(port, collateral_valid_for(30 * DAY))?, plan))
 }
 
 async fn start() -> anyhow::Result<(Cluster, Pccs)> {
     let (sandbox, options, pccs, plan) = prepare()?;
     drop(plan);
-    let cluster = Cluster::start_by(mock_sgx::PROGRAM, options, sandbox).await?;
+    let cluster = Cluster::start_program(mock_sgx::PROGRAM, options, sandbox).await?;
     assert_eq!(cluster.put(0, "/page", "kept").await?, 201);
     Ok((cluster, pccs))
 }
 
-async fn restart_as(cluster: &mut Cluster, node: usize, machine: Machine) -> Outcome {
+async fn restart_as(cluster: &mut Cluster, node: usize, machine: MockMachine) -> TestResult {
     machine.save(&cluster.file.nodes[node].dir)?;
     cluster.reconfigure(node, |_| ()).await
 }
 
-async fn await_words(
+async fn await_status_text(
     cluster: &Cluster,
     node: usize,
     words: &str,
     field: fn(AttestationStatus) -> Option<String>,
-) -> Outcome {
+) -> TestResult {
     eventually(async || {
         let status = cluster.status(node).await?.attestation;
         ensure!(field(status.clone()).is_some_and(|text| text.contains(words)), "{status:?}");
@@ -138,11 +138,13 @@ async fn await_words(
     .await
 }
 
-async fn assert_last_is_kept_out(cluster: &Cluster, reason: &str) -> Outcome {
+async fn assert_last_node_is_rejected(cluster: &Cluster, reason: &str) -> TestResult {
     for node in [0, 1] {
-        await_words(cluster, node, reason, |mut status| status.refused.remove(&NodeId(2))).await?;
+        await_status_text(cluster, node, reason, |mut status| status.refused.remove(&NodeId(2)))
+            .await?;
     }
-    await_words(cluster, 2, reason, |mut status| status.refused_by.remove(&NodeId(0))).await?;
+    await_status_text(cluster, 2, reason, |mut status| status.refused_by.remove(&NodeId(0)))
+        .await?;
     assert_eq!(cluster.put(0, "/other", "written meanwhile").await? / 100, 2);
     eventually(async || {
         let status = cluster.status(2).await?;

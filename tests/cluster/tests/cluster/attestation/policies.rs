@@ -3,7 +3,7 @@
 use super::*;
 
 #[tokio::test]
-async fn a_new_policy_reaches_every_node_and_lets_an_upgrade_keep_its_data() -> Outcome {
+async fn a_new_policy_reaches_every_node_and_lets_an_upgrade_keep_its_data() -> TestResult {
     let (mut cluster, _pccs) = start().await?;
     let (both, only_new) =
         (policy_file(&[&OLD_POLICY[..], &[NEW]].concat()), policy_file(&[NEW, OLD_POLICY[1]]));
@@ -29,13 +29,13 @@ async fn a_new_policy_reaches_every_node_and_lets_an_upgrade_keep_its_data() -> 
         assert_eq!(cluster.get(node, "/page").await?.body(), "kept");
     }
 
-    // Node 2 misses the change, and returns to peers that its own policy would refuse.
+    // Node 2 misses the change, and then meets peers that its outdated policy rejects.
     cluster.kill(2..3).await?;
     set(&cluster, &["both", "--force"]).await?;
     let count =
         |status: AttestationStatus| Some(status.in_force.policy.measurements.len().to_string());
     for node in [0, 1] {
-        await_words(&cluster, node, "3", count).await?;
+        await_status_text(&cluster, node, "3", count).await?;
     }
     assert!(cluster.troika(&["attest", "policy"]).await?.contains(&hex::encode(NEW.0)));
     let upgraded = machine(|one| {
@@ -45,22 +45,22 @@ async fn a_new_policy_reaches_every_node_and_lets_an_upgrade_keep_its_data() -> 
     for node in &cluster.file.nodes {
         upgraded.save(&node.dir)?;
     }
-    cluster.revive(cluster.nodes())?;
+    cluster.restart(cluster.nodes())?;
     for node in cluster.nodes() {
         cluster.await_voting(node).await?;
         assert_eq!(cluster.get(node, "/page").await?.body(), "kept");
         assert!(cluster.status(node).await?.alarms.is_empty());
     }
 
-    // This one stops nothing while it runs, but keeps the cluster from starting again.
+    // This policy does not affect the running cluster, but prevents it from restarting.
     set(&cluster, &["policy.toml", "--force"]).await?;
     for node in cluster.nodes() {
-        await_words(&cluster, node, "2", count).await?;
+        await_status_text(&cluster, node, "2", count).await?;
         assert_eq!(cluster.get(node, "/page").await?.body(), "kept");
     }
     cluster.kill(cluster.nodes()).await?;
-    cluster.revive(cluster.nodes())?;
-    await_words(&cluster, 0, "its measurement b1b1", |mut status| {
+    cluster.restart(cluster.nodes())?;
+    await_status_text(&cluster, 0, "its measurement b1b1", |mut status| {
         status.refused.remove(&NodeId(2))
     })
     .await?;
@@ -71,19 +71,20 @@ async fn a_new_policy_reaches_every_node_and_lets_an_upgrade_keep_its_data() -> 
 }
 
 #[tokio::test]
-async fn an_upgrade_allows_a_measurement_can_be_undone_and_then_revokes_the_old_release() -> Outcome
-{
+async fn an_upgrade_allows_a_measurement_can_be_undone_and_then_revokes_the_old_release()
+-> TestResult {
     let (mut cluster, _pccs) = start().await?;
     let upgraded = machine(|one| {
         (one.trusted.measurement, one.trusted.version, one.replica.version) = (NEW, 2, 2)
     });
     cluster.troika(&["upgrade", "allow", "--mrenclave", &hex::encode(NEW.0)]).await?;
-    for machine in [upgraded, Machine::GOOD] {
+    for machine in [upgraded, MockMachine::GOOD] {
         machine.save(&cluster.file.nodes[2].dir)?;
         cluster.troika(&["upgrade", "restart", "--node", "2"]).await?;
         let running = cluster.status(2).await?.attestation.makeup.enclaves;
         assert_eq!(running.into_values().collect::<Vec<_>>(), [machine.trusted, machine.replica]);
-        // It seals again, and so must do it for the old version too.
+        // This makes the node seal its state again, which the old version must still be able to
+        // unseal.
         cluster.troika(&["recovery", "create"]).await?;
         cluster.troika(&["status"]).await?;
     }
@@ -94,8 +95,8 @@ async fn an_upgrade_allows_a_measurement_can_be_undone_and_then_revokes_the_old_
 
     restart_as(&mut cluster, 2, machine(|one| (one.trusted.version, one.replica.version) = (2, 2)))
         .await?;
-    assert_last_is_kept_out(&cluster, "its measurement a1a1").await?;
+    assert_last_node_is_rejected(&cluster, "its measurement a1a1").await?;
     assert_eq!(cluster.get(0, "/page").await?.body(), "kept");
-    restart_as(&mut cluster, 2, Machine::GOOD).await?;
+    restart_as(&mut cluster, 2, MockMachine::GOOD).await?;
     cluster.await_log(2, "sealed at security version 2, and this enclave has only 1").await
 }

@@ -1,9 +1,9 @@
-//! What a stranger can check about a site.
+//! Tests what a client without credentials can verify about a site.
 
 use super::*;
 
 #[tokio::test]
-async fn another_cluster_on_the_same_enclaves_does_not_pass_for_the_site() -> Outcome {
+async fn another_cluster_with_the_same_enclaves_fails_site_attestation() -> TestResult {
     let ((own, _pccs), (other, _other_pccs)) = (start().await?, start().await?);
     let (file, signer) = (own.options.dir.join("cluster.json"), hex::encode(SIGNER.0));
     let attest = async |cluster: &Cluster, flags: &[&str]| {
@@ -20,7 +20,7 @@ async fn another_cluster_on_the_same_enclaves_does_not_pass_for_the_site() -> Ou
 }
 
 #[tokio::test]
-async fn anyone_can_tie_a_sites_tls_key_to_its_enclave() -> Outcome {
+async fn anyone_can_tie_a_sites_tls_key_to_its_enclave() -> TestResult {
     let (cluster, _pccs) = start().await?;
     let (url, signer) = (&*cluster.file.nodes[1].url, hex::encode(SIGNER.0));
     let id = hex::encode(cluster.file.id.unwrap().0);
@@ -40,7 +40,7 @@ async fn anyone_can_tie_a_sites_tls_key_to_its_enclave() -> Outcome {
     );
     assert_fails(run("troika", &["attest", "site", url]).await, "the quote does not verify");
 
-    // What a node that cannot reach a PCCS needs.
+    // Fetch collateral by hand, as for a node that cannot reach a PCCS.
     let evidence = cluster
         .client
         .connect(&cluster.file.nodes[1].console, None)
@@ -66,7 +66,7 @@ async fn anyone_can_tie_a_sites_tls_key_to_its_enclave() -> Outcome {
         "the evidence is for another TLS key",
     );
 
-    let own = self_signed(Purpose::LoopbackServer, "own", generate_tls_key()?)?;
+    let own = self_signed(CertificatePurpose::LoopbackServer, "own", generate_tls_key()?)?;
     write_files(
         &cluster,
         &[("own.pem", &[own.key.private_key_to_pem_pkcs8()?, own.chain[0].to_pem()?].concat())],
@@ -80,7 +80,7 @@ async fn anyone_can_tie_a_sites_tls_key_to_its_enclave() -> Outcome {
 }
 
 #[tokio::test]
-async fn only_sgx_mode_is_ever_called_attested() -> Outcome {
+async fn only_sgx_mode_is_ever_called_attested() -> TestResult {
     let cluster = Cluster::start().await?;
     let policy = cluster.troika(&["attest", "policy"]).await?;
     write_files(&cluster, &[("policy.toml", policy.as_bytes())])?;
@@ -100,7 +100,7 @@ mod impostor {
     use http_body_util::Full;
     use hyper::body::Incoming;
     use hyper::{Request, Response};
-    use troika_platform::certificates::{Purpose, generate_tls_key, self_signed};
+    use troika_platform::certificates::{CertificatePurpose, generate_tls_key, self_signed};
     use troika_runtime::{Thread, listen};
 
     #[derive(Clone)]
@@ -116,7 +116,8 @@ mod impostor {
 
     /// Serves `body` under a key of its own.
     pub fn start(body: Bytes) -> anyhow::Result<(Thread, u16)> {
-        let identity = self_signed(Purpose::LoopbackServer, "impostor", generate_tls_key()?)?;
+        let identity =
+            self_signed(CertificatePurpose::LoopbackServer, "impostor", generate_tls_key()?)?;
         let (tls, listener) = (
             troika_https::acceptor(&identity, Default::default())?,
             listen((Ipv4Addr::LOCALHOST, 0).into())?,

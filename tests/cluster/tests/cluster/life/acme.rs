@@ -7,27 +7,30 @@ use anyhow::ensure;
 use hyper::Method;
 use serde_json::json;
 use tokio::process::{Child, Command};
-use troika_agent::client::Client;
+use troika_agent::client::HostHttpsClient;
 use troika_cluster_tests::fleet::{Fleet, PLAIN};
 use troika_cluster_tests::{Cluster, eventually};
-use troika_platform::certificates::{KeyAndChain, Purpose, generate_tls_key, self_signed};
+use troika_platform::certificates::{
+    CertificatePurpose, KeyAndChain, generate_tls_key, self_signed,
+};
 
-use super::{ALL, Router, shown};
-use crate::{Outcome, assert_fails};
+use super::{ALL, PortForwarder, served_chain};
+use crate::{TestResult, assert_fails};
 
 struct Pebble {
     process: Child,
     server: KeyAndChain,
     directory: String,
-    /// Where it fetches challenges.
+    /// The port from which Pebble fetches challenges.
     challenges: u16,
 }
 
 impl Pebble {
-    /// With no accounts. It writes `server.pem` for its own HTTPS, and `root.pem`.
+    /// Starts Pebble with no accounts. Writes `server.pem`, its HTTPS certificate, and `root.pem`.
     async fn start(dir: &Path, first_port: u16, validity_seconds: u32) -> anyhow::Result<Self> {
         let [directory, management, challenges] = [0, 1, 2].map(|offset| first_port + offset);
-        let server = self_signed(Purpose::LoopbackServer, "pebble", generate_tls_key()?)?;
+        let server =
+            self_signed(CertificatePurpose::LoopbackServer, "pebble", generate_tls_key()?)?;
         std::fs::write(dir.join("server.pem"), server.chain[0].to_pem()?)?;
         std::fs::write(dir.join("server-with-key.pem"), server.to_pem()?)?;
         let config = json!({ "pebble": {
@@ -52,7 +55,7 @@ impl Pebble {
             .kill_on_drop(true)
             .spawn()?;
         let root = eventually(async || {
-            Client::unauthenticated()?
+            HostHttpsClient::unauthenticated()?
                 .connect(&format!("https://127.0.0.1:{management}"), None)
                 .await?
                 .get_short("/roots/0")
@@ -66,7 +69,7 @@ impl Pebble {
 
 #[tokio::test]
 async fn a_certificate_comes_through_any_node_is_renewed_and_can_be_replaced_once_expired()
--> Outcome {
+-> TestResult {
     let mut fleet = Fleet::formed().await?;
     let Pebble { process: _pebble, server, directory, challenges } =
         Pebble::start(&fleet.path(""), fleet.port(9, 0), 12).await?;
@@ -77,19 +80,20 @@ async fn a_certificate_comes_through_any_node_is_renewed_and_can_be_replaced_onc
         "could not fetch the challenge",
     );
     assert!(fleet.troika("status").await?.contains("ACME failed"));
-    // Pebble fetches each challenge three times, and so from each node.
-    let mut router = Router::default();
+    // Pebble fetches each challenge three times, so the round robin reaches each node.
+    let mut router = PortForwarder::default();
     router
         .forward(challenges, ALL.iter().map(|machine| fleet.port(*machine, PLAIN)).collect())
         .await?;
     assert_fails(fleet.troika(&acme).await, "does not lead to a trusted root");
     assert_eq!(fleet.json(&format!("{acme} --roots root.pem")).await?["origin"], "acme");
 
-    let (browser, first) = (Client::trusting(&fleet.path("root.pem"))?, shown(&fleet, 0).await?);
+    let (browser, first) =
+        (HostHttpsClient::trusting(&fleet.path("root.pem"))?, served_chain(&fleet, 0).await?);
     let mut held = eventually(async || browser.connect(&fleet.url(0)?, None).await).await?;
     for &machine in &*ALL {
         eventually(async || {
-            ensure!(shown(&fleet, machine).await?[0] != first[0], "it is not renewed");
+            ensure!(served_chain(&fleet, machine).await?[0] != first[0], "it is not renewed");
             Ok(())
         })
         .await?;
@@ -105,12 +109,13 @@ async fn a_certificate_comes_through_any_node_is_renewed_and_can_be_replaced_onc
     .await?;
     assert!(fleet.troika("status").await?.contains("the certificate is valid only until"));
     fleet.troika("tls import --cert server-with-key.pem").await?;
-    assert_eq!(shown(&fleet, 1).await?, server.chain);
-    fleet.expect(&[0, 1], "/page", "kept").await
+    assert_eq!(served_chain(&fleet, 1).await?, server.chain);
+    fleet.expect_page(&[0, 1], "/page", "kept").await
 }
 
 #[tokio::test]
-async fn one_account_outlives_failures_new_settings_and_a_pause_and_has_a_caa_record() -> Outcome {
+async fn the_acme_account_persists_across_failures_and_settings_and_has_a_caa_record() -> TestResult
+{
     let fleet = Fleet::formed().await?;
     let mut pebble = Pebble::start(&fleet.path(""), fleet.port(9, 0), 3600).await?;
     let flags = format!("--directory {} --server-ca server.pem --roots root.pem", pebble.directory);
@@ -122,7 +127,7 @@ async fn one_account_outlives_failures_new_settings_and_a_pause_and_has_a_caa_re
     assert_fails(order("127.0.0.1").await, "could not fetch the challenge");
     let first = account().await?.expect("a failed order has an account too");
 
-    let mut router = Router::default();
+    let mut router = PortForwarder::default();
     router.forward(pebble.challenges, vec![fleet.port(1, PLAIN)]).await?;
     order("127.0.0.1").await?;
     fleet.troika("tls acme --off").await?;
@@ -146,12 +151,12 @@ async fn one_account_outlives_failures_new_settings_and_a_pause_and_has_a_caa_re
 }
 
 #[tokio::test]
-async fn what_a_host_trusts_cannot_stand_in_for_the_authority() -> Outcome {
+async fn the_hosts_trust_store_is_not_used_for_the_acme_server() -> TestResult {
     let mut cluster = Cluster::start().await?;
     let dir = cluster.sandbox.dir.path().to_owned();
     let pebble = Pebble::start(&dir, cluster.sandbox.base_port + 90, 3600).await?;
     cluster.kill(cluster.nodes()).await?;
-    cluster.revive_with(cluster.nodes(), &[("SSL_CERT_FILE", &dir.join("server.pem"))])?;
+    cluster.restart_with_env(cluster.nodes(), &[("SSL_CERT_FILE", &dir.join("server.pem"))])?;
     for node in cluster.nodes() {
         cluster.await_voting(node).await?;
     }

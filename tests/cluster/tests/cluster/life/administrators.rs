@@ -1,16 +1,16 @@
-//! Who may command a cluster, and the record of it.
+//! Tests who may send commands to a cluster, and how they are audited.
 
 use serde_json::json;
-use troika_api::{Action, Administrator, PublicKey, Rights, SignedCommand};
+use troika_api::{AdminAction, AdminRights, Administrator, PublicKey, SignedCommand};
 use troika_cluster_tests::fleet::Fleet;
 use troika_platform::SigningKey;
 use troika_provisioning::agent::sign;
 
-use super::{ALL, shares};
-use crate::{Outcome, assert_fails};
+use super::{ALL, share_flags};
+use crate::{TestResult, assert_fails};
 
 #[tokio::test]
-async fn only_an_administrators_fresh_command_runs_and_each_is_logged() -> Outcome {
+async fn only_an_administrators_fresh_command_runs_and_each_is_logged() -> TestResult {
     let mut fleet = Fleet::formed().await?;
     let key = SigningKey::from_pem(&std::fs::read(fleet.path(".troika/administrator-key.pem"))?)?;
     let public = fleet.troika("admin key viewer.pem").await?;
@@ -33,14 +33,14 @@ async fn only_an_administrators_fresh_command_runs_and_each_is_logged() -> Outco
 
     let (cluster, serial) =
         (fleet.file()?.id, fleet.json("status").await?["cluster"]["serial"].as_u64().unwrap() + 1);
-    let action = Action::SetAdministrator(Administrator {
+    let action = AdminAction::SetAdministrator(Administrator {
         name: "guest".into(),
         key: PublicKey([1; 32]),
-        role: Rights::Admin,
+        role: AdminRights::Admin,
     });
     let signed = sign(&key, cluster, serial, action.clone())?;
     let mut agent = fleet.agent(0).await?;
-    assert_fails(agent.send(&json!({ "text": signed.text })).await, "no signed command");
+    assert_fails(agent.send(&json!({ "text": signed.text })).await, "not a signed command");
     assert_fails(
         agent
             .send(&SignedCommand { text: signed.text.replace("guest", "thief"), ..signed.clone() })
@@ -62,9 +62,9 @@ async fn only_an_administrators_fresh_command_runs_and_each_is_logged() -> Outco
 
     fleet.kill(&ALL).await?;
     fleet.start(&ALL).await?;
-    fleet.expect(&ALL, "/page", "kept").await?;
+    fleet.expect_page(&ALL, "/page", "kept").await?;
     for &machine in &*ALL {
-        assert_fails(fleet.agent(machine).await?.send(&signed).await, "what is in force has");
+        assert_fails(fleet.agent(machine).await?.send(&signed).await, "the current serial is");
     }
     assert_fails(
         fleet.troika("status --admin-key viewer.pem").await,
@@ -72,14 +72,14 @@ async fn only_an_administrators_fresh_command_runs_and_each_is_logged() -> Outco
     );
     assert_eq!(fleet.json("admin list").await?.as_array().unwrap().len(), 1);
     let log = fleet.json("audit").await?;
-    let deeds: Vec<_> = log
+    let audit_events: Vec<_> = log
         .as_array()
         .unwrap()
         .iter()
         .map(|one| one["what"].as_str().unwrap().split(',').next().unwrap())
         .collect();
     assert_eq!(
-        deeds,
+        audit_events,
         [
             &*format!("founded the cluster with {} nodes", ALL.len()),
             "made new recovery shares",
@@ -94,7 +94,7 @@ async fn only_an_administrators_fresh_command_runs_and_each_is_logged() -> Outco
 }
 
 #[tokio::test]
-async fn k_shares_replace_a_lost_key_and_fewer_or_replaced_ones_do_not() -> Outcome {
+async fn k_shares_replace_a_lost_key_and_fewer_or_replaced_ones_do_not() -> TestResult {
     let fleet = Fleet::formed().await?;
     let old = fleet.json("recovery create").await?;
     let new = fleet.json("recovery create --threshold 3 --shares 4").await?;
@@ -106,14 +106,14 @@ async fn k_shares_replace_a_lost_key_and_fewer_or_replaced_ones_do_not() -> Outc
         fleet.troika("admin key .troika/administrator-key.pem").await?
     );
     assert_fails(
-        fleet.troika(&format!("{add} {}", shares(&new, &[0, 3, 3]))).await,
-        "it takes 3 different shares, not 2",
+        fleet.troika(&format!("{add} {}", share_flags(&new, &[0, 3, 3]))).await,
+        "3 different shares are needed, not 2",
     );
     assert_fails(
-        fleet.troika(&format!("{add} {}", shares(&old, &[0, 1]))).await,
+        fleet.troika(&format!("{add} {}", share_flags(&old, &[0, 1]))).await,
         "not signed by an administrator",
     );
-    fleet.troika(&format!("{add} {}", shares(&new, &[3, 0, 2]))).await?;
+    fleet.troika(&format!("{add} {}", share_flags(&new, &[3, 0, 2]))).await?;
     assert_eq!(fleet.json("audit --last 1").await?[0]["by"], "the recovery shares");
-    fleet.expect(&ALL, "/page", "kept").await
+    fleet.expect_page(&ALL, "/page", "kept").await
 }

@@ -1,4 +1,5 @@
-//! The appliance's programs, on a folder in place of a machine. The tests play GRUB and systemd.
+//! Runs the appliance's programs on a folder instead of a machine. The tests simulate GRUB and
+//! systemd.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -13,17 +14,17 @@ use serde_json::json;
 use tokio::io::AsyncWriteExt;
 use tokio::process::{Child, Command};
 use troika_agent::NodeConfig;
-use troika_agent::client::Client;
+use troika_agent::client::HostHttpsClient;
 use troika_cluster_tests::fleet::Fleet;
-use troika_cluster_tests::{built, eventually};
+use troika_cluster_tests::{binary_path, eventually};
 
-use crate::Outcome;
+use crate::TestResult;
 
 const ROOT_BYTES: usize = 1024 * 1024;
 
-struct Machine(PathBuf);
+struct MockAppliance(PathBuf);
 
-impl Machine {
+impl MockAppliance {
     fn new(root: PathBuf, mode: &str) -> anyhow::Result<Self> {
         for dir in [
             "bin",
@@ -51,7 +52,7 @@ impl Machine {
         Ok(machine)
     }
 
-    fn write(&self, path: &str, contents: impl AsRef<[u8]>) -> Outcome {
+    fn write(&self, path: &str, contents: impl AsRef<[u8]>) -> TestResult {
         Ok(fs::write(self.0.join(path), contents)?)
     }
 
@@ -64,20 +65,20 @@ impl Machine {
     }
 
     fn start(&self, command: &str) -> anyhow::Result<Child> {
-        let mut troika = Command::new(built("troika")?);
+        let mut troika = Command::new(binary_path("troika")?);
         troika.arg("machine").arg("--root").arg(&self.0).args(command.split(' '));
         troika.current_dir(&self.0).env("PATH", self.0.join("bin")).kill_on_drop(true);
         Ok(troika.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?)
     }
 
-    /// All that it shows while that is typed.
+    /// Types `typed` on the machine's screen, and returns all of its output.
     async fn screen(&self, typed: &str) -> anyhow::Result<String> {
         let mut screen = self.start("screen")?;
         screen.stdin.take().context("no input")?.write_all(typed.as_bytes()).await?;
         Ok(String::from_utf8(screen.wait_with_output().await?.stdout)?)
     }
 
-    async fn configure(&self) -> Outcome {
+    async fn configure(&self) -> TestResult {
         ensure!(self.start("configure --seed seed")?.wait().await?.success());
         Ok(())
     }
@@ -94,10 +95,11 @@ fn update(key: &PKey<Private>, mode: &str, root: &[u8]) -> anyhow::Result<Vec<u8
 }
 
 #[tokio::test]
-async fn only_a_whole_signed_update_that_an_administrator_ordered_is_ever_bootable() -> Outcome {
+async fn only_a_complete_signed_update_from_an_administrator_becomes_bootable() -> TestResult {
     let mut fleet = Fleet::formed().await?;
     let mode = fleet.options.enclave.mode.unwrap_or_default().to_string();
-    let (machine, key) = (Machine::new(fleet.path("appliance"), &mode)?, PKey::generate_ed25519()?);
+    let (machine, key) =
+        (MockAppliance::new(fleet.path("appliance"), &mode)?, PKey::generate_ed25519()?);
     machine.write("usr/share/troika/update-key.pem", key.public_key_to_pem()?)?;
     let _installer = machine.start("installer")?;
     fleet.kill(&[2]).await?;
@@ -107,7 +109,7 @@ async fn only_a_whole_signed_update_that_an_administrator_ordered_is_ever_bootab
         Ok(())
     })?;
     fleet.start(&[2]).await?;
-    fleet.expect(&[2], "/page", "kept").await?;
+    fleet.expect_page(&[2], "/page", "kept").await?;
     let reader = fleet.troika("admin key reader.pem").await?;
     fleet.troika(&format!("admin add reader {reader} --read-only")).await?;
 
@@ -119,11 +121,11 @@ async fn only_a_whole_signed_update_that_an_administrator_ordered_is_ever_bootab
         anyhow::Ok(outcome.err().context("it was taken")?.to_string())
     };
     for (bytes, flags, words) in [
-        (b"no update".to_vec(), "--node 2", "no update for Troika"),
+        (b"no update".to_vec(), "--node 2", "not a Troika update"),
         (update(&PKey::generate_ed25519()?, &mode, &root)?, "--node 2", "not signed with the key"),
         (update(&key, &mode, &vec![7; ROOT_BYTES + 1])?, "--node 2", "does not fit"),
         (good.clone(), "--node 2 --admin-key reader.pem", "may only read"),
-        (good.clone(), "--node 1", "no appliance"),
+        (good.clone(), "--node 1", "not an appliance"),
     ] {
         let why = refusal(&bytes, flags).await?;
         assert!(why.contains(words), "{why}");
@@ -135,7 +137,8 @@ async fn only_a_whole_signed_update_that_an_administrator_ordered_is_ever_bootab
         assert!(why.contains(words), "{why}");
         assert_eq!(machine.partition("b")[..4096], [0; 4096]);
     }
-    let mut stranger = Client::unauthenticated()?.connect(&fleet.agent(2).await?.url, None).await?;
+    let mut stranger =
+        HostHttpsClient::unauthenticated()?.connect(&fleet.agent(2).await?.url, None).await?;
     assert_eq!(stranger.send(Method::POST, "/api/updates/00", "").await?.status(), 404);
     assert_eq!(machine.text("bin/systemctl.log"), "");
 
@@ -161,10 +164,10 @@ async fn only_a_whole_signed_update_that_an_administrator_ordered_is_ever_bootab
 }
 
 #[tokio::test]
-async fn a_seed_configures_the_machine_and_what_is_typed_later_outlasts_it() -> Outcome {
+async fn a_seed_configures_the_machine_and_typed_settings_override_it() -> TestResult {
     let dir = tempfile::tempdir()?;
     let [machine, twin] =
-        ["one", "two"].map(|name| Machine::new(dir.path().join(name), "sgx").unwrap());
+        ["one", "two"].map(|name| MockAppliance::new(dir.path().join(name), "sgx").unwrap());
     let network = || machine.text("run/systemd/network/troika.network");
     for one in [&machine, &twin] {
         one.configure().await?;
@@ -185,12 +188,13 @@ async fn a_seed_configures_the_machine_and_what_is_typed_later_outlasts_it() -> 
 
     let shown = machine.screen("s\n192.0.2.8\n192.0.2.8/24\n192.0.2.1\n\ndefault\n\ny\n").await?;
     assert!(
-        shown.contains("That is not like 192.0.2.10/24.") && shown.contains("in force"),
+        shown.contains("That is not valid. An example is 192.0.2.10/24.")
+            && shown.contains("in force"),
         "{shown}"
     );
     assert_eq!(machine.text("bin/systemctl.log"), "restart systemd-networkd\n");
 
-    for (user_data, complaint) in
+    for (user_data, error_text) in
         [(machine.text("seed/user-data"), ""), ("troika: [".into(), "user-data")]
     {
         machine.write("seed/user-data", user_data)?;
@@ -200,7 +204,7 @@ async fn a_seed_configures_the_machine_and_what_is_typed_later_outlasts_it() -> 
                 && network().contains("Gateway=192.0.2.1")
         );
         let complaints = machine.text("run/troika/complaints");
-        assert!(complaints.contains(complaint) && complaints.is_empty() == complaint.is_empty());
+        assert!(complaints.contains(error_text) && complaints.is_empty() == error_text.is_empty());
     }
     assert_eq!(machine.text("data/console.pem"), identity);
     Ok(())

@@ -1,25 +1,30 @@
-//! Each command to the sites is in the audit log with its outcome, however it was given.
+//! Tests that the audit log has each site command and its outcome, however it was authenticated.
 
 use serde_json::{Value, json};
-use troika_api::{Action, SiteCommand};
+use troika_api::{AdminAction, SiteCommand};
 use troika_cluster_tests::fleet::Fleet;
 use troika_provisioning::agent::sign;
 
-use super::key_in;
-use crate::{Outcome, assert_fails};
+use super::load_key;
+use crate::{TestResult, assert_fails};
 
 #[tokio::test]
-async fn an_entry_shows_what_came_of_a_signed_command_or_of_the_owners() -> Outcome {
+async fn the_audit_log_records_the_outcome_of_signed_and_owner_commands() -> TestResult {
     let fleet = Fleet::formed().await?;
-    let key = key_in(&fleet, ".troika/administrator-key.pem")?;
+    let key = load_key(&fleet, ".troika/administrator-key.pem")?;
     let revoke = async || {
         let serial = fleet.json("status").await?["cluster"]["serial"].as_u64().unwrap() + 1;
-        sign(&key, fleet.file()?.id, serial, Action::Site(SiteCommand::RevokeToken("ci".into())))
+        sign(
+            &key,
+            fleet.file()?.id,
+            serial,
+            AdminAction::Site(SiteCommand::RevokeToken("ci".into())),
+        )
     };
     let too_early = revoke().await?;
     assert_fails(fleet.agent(0).await?.send(&too_early).await, "no token or host of that name");
     let token = fleet.troika("token create ci --write").await?;
-    // Sent again, it neither runs now nor passes for done.
+    // When it is resent, the command is neither executed nor reported as successful.
     assert_fails(fleet.agent(1).await?.send(&too_early).await, "no token or host of that name");
     fleet.troika(&format!("site show --token {token}")).await?;
 

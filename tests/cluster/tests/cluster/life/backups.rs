@@ -8,19 +8,19 @@ use http_body_util::BodyExt;
 use hyper::{Method, Request};
 use memchr::memmem::find;
 use tokio::time::timeout;
-use troika_agent::client::{Client, whole};
+use troika_agent::client::{HostHttpsClient, full_body};
 use troika_cluster_tests::eventually;
 use troika_cluster_tests::fleet::Fleet;
-use troika_platform::certificates::{Purpose, generate_tls_key, self_signed};
+use troika_platform::certificates::{CertificatePurpose, generate_tls_key, self_signed};
 
-use super::{ALL, shares, shown};
-use crate::{Outcome, assert_fails, noise};
+use super::{ALL, served_chain, share_flags};
+use crate::{TestResult, assert_fails, random_bytes};
 
 #[tokio::test]
-async fn a_backup_under_load_restores_into_a_new_cluster_unless_it_is_altered() -> Outcome {
+async fn a_backup_under_load_restores_into_a_new_cluster_unless_it_is_altered() -> TestResult {
     let mut fleet = Fleet::formed().await?;
     let listed = fleet.json("recovery create --threshold 3 --shares 5").await?;
-    let (enough, large) = (shares(&listed, &[4, 0, 2]), noise(1, 12 << 20));
+    let (enough, large) = (share_flags(&listed, &[4, 0, 2]), random_bytes(1, 12 << 20));
     fleet.put(0, "/large", large.clone()).await?;
     fleet.put(0, "/a-secret-name", "a secret text").await?;
     let writer = fleet.troika("token create writer --write --prefix / --keys a").await?;
@@ -30,11 +30,11 @@ async fn a_backup_under_load_restores_into_a_new_cluster_unless_it_is_altered() 
         fleet.request(1, Some(&writer), Method::POST, "/v3/kv/put", key).await?.status(),
         200
     );
-    let certificate = self_signed(Purpose::LoopbackServer, "own", generate_tls_key()?)?;
+    let certificate = self_signed(CertificatePurpose::LoopbackServer, "own", generate_tls_key()?)?;
     std::fs::write(fleet.path("own.pem"), certificate.to_pem()?)?;
     fleet.troika("tls import --cert own.pem").await?;
 
-    // One moment's state has the two alike, or the first one ahead.
+    // In a consistent snapshot the counters are equal, or the first is ahead by one.
     let counting = async {
         for count in 0_u32.. {
             fleet.put(1, "/first", count.to_string()).await?;
@@ -73,9 +73,10 @@ async fn a_backup_under_load_restores_into_a_new_cluster_unless_it_is_altered() 
         fleet.troika(&format!("backup verify file {enough}")).await?.contains("entries decrypt")
     );
     let flipped = |at: usize| [&bytes[..at], &[!bytes[at]], &bytes[at + 1..]].concat();
-    let spoilt = [40, 200, 2000, bytes.len() / 2, bytes.len() - 1].map(flipped);
-    for altered in
-        spoilt.into_iter().chain([bytes[..bytes.len() - 70].to_vec(), [&bytes[..], b"\n"].concat()])
+    let corrupted = [40, 200, 2000, bytes.len() / 2, bytes.len() - 1].map(flipped);
+    for altered in corrupted
+        .into_iter()
+        .chain([bytes[..bytes.len() - 70].to_vec(), [&bytes[..], b"\n"].concat()])
     {
         std::fs::write(fleet.path("altered"), altered)?;
         assert_fails(fleet.troika("backup verify altered").await, "damaged");
@@ -84,7 +85,7 @@ async fn a_backup_under_load_restores_into_a_new_cluster_unless_it_is_altered() 
     fleet.kill(&ALL).await?;
     fleet.add(ALL.len()).await?;
     let new = Vec::from_iter(ALL.len()..2 * ALL.len());
-    fleet.describe("new.toml", &new, "")?;
+    fleet.write_spec("new.toml", &new, "")?;
     let with_old_file = fleet.troika(&format!("restore file --into new.toml {enough}")).await;
     assert_fails(with_old_file, "name a new file with --cluster");
     std::fs::rename(fleet.path(".troika/cluster.json"), fleet.path("lost.json"))?;
@@ -94,11 +95,14 @@ async fn a_backup_under_load_restores_into_a_new_cluster_unless_it_is_altered() 
         "altered or damaged",
     );
     assert_fails(
-        fleet.troika(&format!("restore file --into new.toml {}", shares(&listed, &[0, 1]))).await,
-        "it takes 3 different shares, not 2",
+        fleet
+            .troika(&format!("restore file --into new.toml {}", share_flags(&listed, &[0, 1])))
+            .await,
+        "3 different shares are needed, not 2",
     );
 
-    // It is cut short once the new cluster stands, which serves nothing until a second run has finished.
+    // Interrupt the restore once the new cluster exists. It serves nothing until a second run
+    // finishes.
     let restore = format!("restore file --into new.toml {enough}");
     let mut first = fleet.command(&restore)?.stderr(Stdio::null()).spawn()?;
     eventually(async || {
@@ -116,7 +120,7 @@ async fn a_backup_under_load_restores_into_a_new_cluster_unless_it_is_altered() 
     for (path, body) in
         [("/page", &b"kept"[..]), ("/large", &large), ("/a-secret-name", b"a secret text")]
     {
-        fleet.expect(&new, path, body).await?;
+        fleet.expect_page(&new, path, body).await?;
     }
     let count = async |path| {
         anyhow::Ok(
@@ -139,24 +143,27 @@ async fn a_backup_under_load_restores_into_a_new_cluster_unless_it_is_altered() 
     assert!(revision_of_a_put(&fleet, 4).await? > seen);
     let watch =
         format!(r#"{{"create_request": {{"key": "YWI=", "start_revision": {}}}}}"#, seen + 1);
-    let request = Request::post("/v3/watch").header("authorization", &writer).body(whole(watch))?;
-    let mut connection = Client::unauthenticated()?.connect(&fleet.url(4)?, None).await?;
-    let (mut events, mut heard) = (connection.begin(request).await?.into_body(), Vec::new());
-    while find(&heard, b"compact_revision").is_none() {
+    let request =
+        Request::post("/v3/watch").header("authorization", &writer).body(full_body(watch))?;
+    let mut connection = HostHttpsClient::unauthenticated()?.connect(&fleet.url(4)?, None).await?;
+    let (mut events, mut received) =
+        (connection.send_streaming(request).await?.into_body(), Vec::new());
+    while find(&received, b"compact_revision").is_none() {
         let frame = timeout(Duration::from_secs(30), events.frame()).await?.unwrap()?;
-        heard.extend(frame.into_data().unwrap_or_default());
+        received.extend(frame.into_data().unwrap_or_default());
     }
-    let request = Request::get("/page").header("if-modified-since", modified).body(whole(""))?;
-    let mut connection = Client::unauthenticated()?.connect(&fleet.url(4)?, None).await?;
+    let request =
+        Request::get("/page").header("if-modified-since", modified).body(full_body(""))?;
+    let mut connection = HostHttpsClient::unauthenticated()?.connect(&fleet.url(4)?, None).await?;
     assert_eq!(connection.exchange(request).await?.body(), "kept");
-    assert_eq!(shown(&fleet, 5).await?, certificate.chain);
+    assert_eq!(served_chain(&fleet, 5).await?, certificate.chain);
     let log = fleet.troika("audit").await?;
     assert!(log.contains("imported a certificate") && log.contains("restored the backup"), "{log}");
     Ok(())
 }
 
 #[tokio::test]
-async fn each_node_keeps_its_latest_scheduled_backups() -> Outcome {
+async fn each_node_keeps_its_latest_scheduled_backups() -> TestResult {
     let fleet = Fleet::formed().await?;
     let listed = fleet.json("recovery create").await?;
     assert_fails(fleet.troika("backup schedule --every 1s --keep 0").await, "must keep a backup");
@@ -167,7 +174,7 @@ async fn each_node_keeps_its_latest_scheduled_backups() -> Outcome {
             ensure!(
                 events
                     .iter()
-                    .filter(|one| one.happening.to_string().starts_with("wrote the backup"))
+                    .filter(|one| one.kind.to_string().starts_with("wrote the backup"))
                     .count()
                     >= 3
             );
@@ -190,7 +197,7 @@ async fn each_node_keeps_its_latest_scheduled_backups() -> Outcome {
         let verify = format!(
             "backup verify machine-{machine}/backups/{} {}",
             kept.await?,
-            shares(&listed, &[0, 1])
+            share_flags(&listed, &[0, 1])
         );
         let summary = fleet.json(&verify).await?;
         assert!(summary["entries"].as_u64() > Some(0) && summary["node"] == machine);

@@ -1,10 +1,10 @@
 //! The routes and commands that serve the console, and what they refuse.
 
 use hyper::{Method, StatusCode};
-use troika_agent::client::Client;
+use troika_agent::client::HostHttpsClient;
 use troika_api::{
-    Action, Blob, DraftUpload, PageChunk, SealedOutcome, SignedCommand, SiteCommand, SiteOutcome,
-    routes,
+    AdminAction, Blob, DraftUpload, PageChunk, SealedResult, SignedCommand, SiteCommand,
+    SiteCommandResult, routes,
 };
 use troika_cluster_tests::fleet::{CONSOLE, Fleet};
 use troika_control::sealed_command;
@@ -13,23 +13,23 @@ use troika_platform::SigningKey;
 use troika_provisioning::agent::sign;
 use troika_wire::Digest;
 
-use super::{ALL, key_in};
-use crate::{Outcome, assert_fails};
+use super::{ALL, load_key};
+use crate::{TestResult, assert_fails};
 
 #[tokio::test]
-async fn no_repeated_or_withheld_command_changes_a_site_and_a_viewer_only_reads() -> Outcome {
+async fn no_repeated_or_withheld_command_changes_a_site_and_a_viewer_only_reads() -> TestResult {
     let fleet = Fleet::formed().await?;
     let public = fleet.troika("admin key viewer.pem").await?;
     fleet.troika(&format!("admin add viewer {public} --read-only")).await?;
     let (admin, viewer) =
-        (key_in(&fleet, ".troika/administrator-key.pem")?, key_in(&fleet, "viewer.pem")?);
+        (load_key(&fleet, ".troika/administrator-key.pem")?, load_key(&fleet, "viewer.pem")?);
     let serial = fleet.json("status").await?["cluster"]["serial"].as_u64().unwrap();
     let (cluster, mut agent, host) = (fleet.file()?.id, fleet.agent(0).await?, String::new);
     let mut send = async |key, step, command| {
-        agent.send(&sign(key, cluster, serial + step, Action::Site(command))?).await
+        agent.send(&sign(key, cluster, serial + step, AdminAction::Site(command))?).await
     };
 
-    let troika_api::CommandResult::Site(SiteOutcome::Draft(draft)) =
+    let troika_api::CommandResult::Site(SiteCommandResult::Draft(draft)) =
         send(&admin, 1, SiteCommand::BeginDraft { host: host() }).await?
     else {
         anyhow::bail!("there is no draft");
@@ -41,9 +41,9 @@ async fn no_repeated_or_withheld_command_changes_a_site_and_a_viewer_only_reads(
         let pieces = vec![PageChunk { path: path.into(), offset, bytes, sha256 }];
         SiteCommand::Fill { host: host(), draft, filling: DraftUpload::Pieces(pieces) }
     };
-    let piece = |index| fill("/page", index, &page[index]);
+    let chunk = |index| fill("/page", index, &page[index]);
     send(&viewer, 0, SiteCommand::ListTokens).await?;
-    assert_fails(send(&viewer, 0, piece(0)).await, "may only read");
+    assert_fails(send(&viewer, 0, chunk(0)).await, "may only read");
     assert_fails(
         send(&viewer, 2, SiteCommand::RollBack { host: host(), to: None, make_public: vec![] })
             .await,
@@ -51,19 +51,19 @@ async fn no_repeated_or_withheld_command_changes_a_site_and_a_viewer_only_reads(
     );
     assert_fails(send(&admin, 0, fill("/_troika/x", 0, &page[0])).await, "is reserved");
     assert_fails(send(&admin, 0, fill("/page", 0, &page[2])).await, "A piece has 256 KiB");
-    send(&admin, 0, piece(0)).await?;
-    assert_fails(send(&admin, 0, piece(2)).await, "not the next");
-    send(&admin, 0, piece(0)).await?;
+    send(&admin, 0, chunk(0)).await?;
+    assert_fails(send(&admin, 0, chunk(2)).await, "not the next");
+    send(&admin, 0, chunk(0)).await?;
     send(&admin, 0, fill("/page", 1, &page[0])).await?;
-    assert_fails(send(&admin, 0, piece(2)).await, "has changed while it was sent");
-    // Three such pieces fit, unless each repetition leaves one behind.
+    assert_fails(send(&admin, 0, chunk(2)).await, "has changed while it was sent");
+    // The quota fits three chunks, so this fails if a repeated chunk leaks storage.
     fleet.troika("settings --storage-bytes 1MB").await?;
     for index in [0, 0, 0, 0, 0, 1, 2] {
-        send(&admin, 0, piece(index)).await?;
+        send(&admin, 0, chunk(index)).await?;
     }
     send(&admin, 2, SiteCommand::Publish { host: host(), draft, make_public: vec![] }).await?;
-    assert_fails(send(&admin, 0, piece(0)).await, "no such draft");
-    fleet.expect(&ALL, "/page", page.concat()).await?;
+    assert_fails(send(&admin, 0, chunk(0)).await, "no such draft");
+    fleet.expect_page(&ALL, "/page", page.concat()).await?;
 
     send(&admin, 3, SiteCommand::RollBack { host: host(), to: None, make_public: vec![] }).await?;
     assert_fails(
@@ -73,44 +73,49 @@ async fn no_repeated_or_withheld_command_changes_a_site_and_a_viewer_only_reads(
     );
     assert_fails(
         send(&admin, 2, SiteCommand::Publish { host: host(), draft, make_public: vec![] }).await,
-        "what is in force has",
+        "the current serial is",
     );
-    fleet.expect(&ALL, "/page", "kept").await
+    fleet.expect_page(&ALL, "/page", "kept").await
 }
 
 #[tokio::test]
-async fn only_an_administrator_gets_the_log_and_the_relay_and_that_only_to_an_agents_routes()
--> Outcome {
+async fn logs_and_the_relay_need_an_administrator_and_only_agent_routes_are_relayed() -> TestResult
+{
     let fleet = Fleet::formed().await?;
     let (url, exchange_key) = {
         let agent = fleet.agent(0).await?;
         (agent.url.clone(), agent.info.evidence.identity.exchange_key)
     };
     let call = async |ticket: Option<&str>, method, path: &str, body: Vec<u8>| {
-        Client::unauthenticated()?.connect(&url, ticket).await?.send(method, path, body).await
+        HostHttpsClient::unauthenticated()?
+            .connect(&url, ticket)
+            .await?
+            .send(method, path, body)
+            .await
     };
     let post = async |signed: &SignedCommand, route| {
-        let (letter, correspondence) =
-            sealed_command::write(&exchange_key, &serde_json::to_vec(signed)?)?;
-        let response = call(None, Method::POST, route, serde_json::to_vec(&letter)?).await?;
-        // Only the letter's writer can read anything in it.
-        let SealedOutcome { sealed } = serde_json::from_slice(response.body())?;
-        let outcome = serde_json::from_slice(&correspondence.read_answer(&sealed).unwrap())?;
+        let (sealed_request, session_key) =
+            sealed_command::seal(&exchange_key, &serde_json::to_vec(signed)?)?;
+        let response =
+            call(None, Method::POST, route, serde_json::to_vec(&sealed_request)?).await?;
+        // Only the sender of the command can decrypt the response.
+        let SealedResult { sealed } = serde_json::from_slice(response.body())?;
+        let outcome = serde_json::from_slice(&session_key.open_result(&sealed).unwrap())?;
         anyhow::Ok((response.status(), outcome))
     };
-    let (admin, id) = (key_in(&fleet, ".troika/administrator-key.pem")?, fleet.file()?.id);
-    let status = |key| sign(key, id, 0, Action::Status { fresh: false });
+    let (admin, id) = (load_key(&fleet, ".troika/administrator-key.pem")?, fleet.file()?.id);
+    let status = |key| sign(key, id, 0, AdminAction::Status { fresh: false });
 
-    // Nodes hand this order to whoever asks.
+    // Nodes give this signed command to anyone who asks, so it must not work as a credential.
     let serial = fleet.json("status").await?["cluster"]["serial"].as_u64().unwrap() + 1;
     let addresses =
         fleet.file()?.nodes.iter().map(|it| (it.key.unwrap(), it.addresses())).collect();
-    let order = sign(&admin, id, serial, Action::SetAddresses(addresses))?;
-    assert_eq!(post(&order, routes::COMMANDS).await?.0, StatusCode::OK);
-    assert_eq!(post(&order, routes::COMMANDS).await?.0, StatusCode::CONFLICT);
+    let command = sign(&admin, id, serial, AdminAction::SetAddresses(addresses))?;
+    assert_eq!(post(&command, routes::COMMANDS).await?.0, StatusCode::OK);
+    assert_eq!(post(&command, routes::COMMANDS).await?.0, StatusCode::CONFLICT);
     let stranger = SigningKey::generate()?;
     for route in [routes::LOGS, routes::SESSIONS] {
-        for signed in [&order, &status(&stranger)?] {
+        for signed in [&command, &status(&stranger)?] {
             assert_eq!(post(signed, route).await?.0, StatusCode::FORBIDDEN);
         }
     }

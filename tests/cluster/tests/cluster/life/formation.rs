@@ -1,4 +1,4 @@
-//! From blank nodes to a cluster.
+//! Tests forming a cluster from unconfigured nodes.
 
 use std::process::Stdio;
 use std::time::Duration;
@@ -7,13 +7,13 @@ use tokio::time::timeout;
 use troika_api::{MembershipState, PublicKey};
 use troika_cluster_tests::fleet::{CONSOLE, Fleet, HTTPS, PEER};
 
-use super::{ALL, Router};
-use crate::{Outcome, assert_fails};
+use super::{ALL, PortForwarder};
+use crate::{TestResult, assert_fails};
 
 #[tokio::test]
-async fn a_claim_needs_the_code_guesses_are_slowed_and_evidence_needs_approval() -> Outcome {
+async fn a_claim_needs_the_code_guesses_are_slowed_and_evidence_needs_approval() -> TestResult {
     let (fleet, spare) = (Fleet::blank(ALL.len() + 1).await?, ALL.len());
-    let (code, mut agent) = (fleet.code(spare).unwrap(), fleet.agent(spare).await?);
+    let (code, mut agent) = (fleet.claim_code(spare).unwrap(), fleet.agent(spare).await?);
     assert!(std::fs::read_to_string(fleet.dir(spare).join("node.log"))?.contains(&code));
     for guess in 0..5 {
         assert_fails(
@@ -24,7 +24,7 @@ async fn a_claim_needs_the_code_guesses_are_slowed_and_evidence_needs_approval()
     assert_fails(agent.claim(&code, PublicKey([1; 32])).await, "too many wrong claim codes");
     assert_eq!(fleet.agent(spare).await?.info.standing, MembershipState::Unclaimed);
 
-    let mut nodes: Vec<_> = ALL.iter().map(|machine| fleet.node(*machine).unwrap()).collect();
+    let mut nodes: Vec<_> = ALL.iter().map(|machine| fleet.node_arg(*machine).unwrap()).collect();
     nodes[1].make_ascii_lowercase();
     nodes.extend(fleet.options.protocol.map(|protocol| format!("--protocol={protocol}")));
     let mode = agent.info.evidence.identity.mode;
@@ -39,8 +39,8 @@ async fn a_claim_needs_the_code_guesses_are_slowed_and_evidence_needs_approval()
         "is unclaimed",
     );
     assert_fails(fleet.troika(&create.replace(&nodes[2], &nodes[0])).await, "are the same node");
-    assert_fails(fleet.troika(&create).await, "--yes approves");
-    let code = fleet.code(0).unwrap();
+    assert_fails(fleet.troika(&create).await, "pass --yes to approve");
+    let code = fleet.claim_code(0).unwrap();
     assert_fails(
         fleet.agent(0).await?.claim(&code, PublicKey([1; 32])).await,
         "another administrator has claimed",
@@ -48,13 +48,13 @@ async fn a_claim_needs_the_code_guesses_are_slowed_and_evidence_needs_approval()
     if mode != troika_api::Mode::Sgx {
         assert_fails(
             fleet.troika(&format!("cluster create {} --yes", nodes.join(" "))).await,
-            "only sgx will do",
+            "but sgx is required",
         );
     }
 
     std::fs::write(
         fleet.path("signers.toml"),
-        fleet.preamble()?.split_once("[policy]").unwrap().1,
+        fleet.spec_header()?.split_once("[policy]").unwrap().1,
     )?;
     let made = fleet
         .json(&format!(
@@ -62,7 +62,7 @@ async fn a_claim_needs_the_code_guesses_are_slowed_and_evidence_needs_approval()
             nodes.join(" ")
         ))
         .await?;
-    assert_eq!(fleet.code(0), None);
+    assert_eq!(fleet.claim_code(0), None);
     assert_eq!(made["shares"].as_array().unwrap().len(), 5);
     assert_fails(fleet.agent(0).await?.claim(&code, PublicKey([1; 32])).await, "claimed already");
     assert_fails(
@@ -70,11 +70,11 @@ async fn a_claim_needs_the_code_guesses_are_slowed_and_evidence_needs_approval()
         "a member of another cluster",
     );
     fleet.put(1, "/page", "kept").await?;
-    fleet.expect(&ALL, "/page", "kept").await
+    fleet.expect_page(&ALL, "/page", "kept").await
 }
 
-/// Kills the command later and later, until it gets through.
-async fn apply_in_fits(fleet: &Fleet) -> Outcome {
+/// Kills `troika apply` after longer and longer delays, until a run completes.
+async fn apply_with_interruptions(fleet: &Fleet) -> TestResult {
     for attempt in 0.. {
         let mut command = fleet
             .command("apply cluster.toml")?
@@ -85,7 +85,7 @@ async fn apply_in_fits(fleet: &Fleet) -> Outcome {
             .await
         {
             Ok(Ok(status)) if status.success() => break,
-            // It may have come while the nodes were starting again.
+            // The command may have failed because the nodes were restarting.
             Ok(_) => assert!(attempt < 80, "{:?}", fleet.troika("apply cluster.toml").await),
             Err(_) => command.kill().await?,
         }
@@ -94,42 +94,42 @@ async fn apply_in_fits(fleet: &Fleet) -> Outcome {
 }
 
 #[tokio::test]
-async fn apply_can_be_cut_short_at_any_moment_and_run_again() -> Outcome {
+async fn apply_can_be_interrupted_at_any_moment_and_run_again() -> TestResult {
     let mut fleet = Fleet::blank(ALL.len()).await?;
-    fleet.describe("cluster.toml", &ALL, "")?;
-    apply_in_fits(&fleet).await?;
+    fleet.write_spec("cluster.toml", &ALL, "")?;
+    apply_with_interruptions(&fleet).await?;
     fleet.put(0, "/page", "kept").await?;
     assert_eq!(fleet.json("apply cluster.toml").await?["changed"], false);
 
     fleet.add(1).await?;
     let later = [&[0, ALL.len()], &ALL[2..]].concat();
-    fleet.describe("cluster.toml", &later, "pillars = 1")?;
-    apply_in_fits(&fleet).await?;
+    fleet.write_spec("cluster.toml", &later, "pillars = 1")?;
+    apply_with_interruptions(&fleet).await?;
     let applied = fleet.json("apply cluster.toml").await?;
     assert_eq!(
         (&applied["changed"], &applied["term"], &applied["pillars"]),
         (&false.into(), &1.into(), &1.into())
     );
     fleet.kill(&[0, 1]).await?;
-    fleet.expect(&later[1..], "/page", "kept").await
+    fleet.expect_page(&later[1..], "/page", "kept").await
 }
 
 #[tokio::test]
-async fn it_all_works_through_nat_and_behind_a_load_balancer() -> Outcome {
+async fn a_cluster_works_through_nat_and_behind_a_load_balancer() -> TestResult {
     let (fleet, mut router, mut text) =
-        (Fleet::blank(ALL.len()).await?, Router::default(), String::new());
+        (Fleet::blank(ALL.len()).await?, PortForwarder::default(), String::new());
     for &machine in &*ALL {
         let outside = |offset| fleet.port(machine + 4, offset);
         for offset in [HTTPS, CONSOLE, PEER] {
             router.forward(outside(offset), vec![fleet.port(machine, offset)]).await?;
         }
         let ([url, console, peer], code) =
-            ([HTTPS, CONSOLE, PEER].map(outside), fleet.code(machine).unwrap());
+            ([HTTPS, CONSOLE, PEER].map(outside), fleet.claim_code(machine).unwrap());
         text += &format!(
             "[[nodes]]\nconsole = \"localhost:{console}\"\ncode = \"{code}\"\npeer = \"127.0.0.1:{peer}\"\nurl = \"https://localhost:{url}\"\n"
         );
     }
-    std::fs::write(fleet.path("cluster.toml"), fleet.preamble()? + &text)?;
+    std::fs::write(fleet.path("cluster.toml"), fleet.spec_header()? + &text)?;
     fleet.troika("apply cluster.toml").await?;
     fleet.put(0, "/page", "kept").await?;
 
@@ -153,9 +153,9 @@ async fn it_all_works_through_nat_and_behind_a_load_balancer() -> Outcome {
     }
     assert_eq!(fleet.file()?, file);
     fleet.troika("cluster rotate").await?;
-    fleet.expect(&ALL, "/page", "kept").await?;
+    fleet.expect_page(&ALL, "/page", "kept").await?;
 
-    // The peers know only the outside ports.
+    // The peers know only the forwarded ports.
     drop(router);
     troika_cluster_tests::eventually(async || {
         anyhow::ensure!(

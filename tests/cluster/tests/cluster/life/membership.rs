@@ -8,36 +8,36 @@ use troika_cluster_tests::fleet::Fleet;
 use troika_wire::Protocol;
 
 use super::{ALL, copy};
-use crate::{Outcome, assert_fails, noise};
+use crate::{TestResult, assert_fails, random_bytes};
 
-fn listed(fleet: &Fleet, machines: impl Iterator<Item = usize>) -> String {
-    machines.map(|machine| fleet.node(machine).unwrap()).collect::<Vec<_>>().join(" ")
+fn node_args(fleet: &Fleet, machines: impl Iterator<Item = usize>) -> String {
+    machines.map(|machine| fleet.node_arg(machine).unwrap()).collect::<Vec<_>>().join(" ")
 }
 
 #[tokio::test]
-async fn a_cluster_grows_shrinks_and_shuts_out_a_removed_node_that_comes_back() -> Outcome {
+async fn a_cluster_grows_shrinks_and_shuts_out_a_removed_node_that_comes_back() -> TestResult {
     let mut fleet = Fleet::formed().await?;
-    fleet.put(0, "/large", noise(1, 3 << 20)).await?;
+    fleet.put(0, "/large", random_bytes(1, 3 << 20)).await?;
     let writer = fleet.troika("token create writer --write").await?;
     let is_hybster = fleet.options.protocol.unwrap_or_default() == Protocol::Hybster;
     let grown = if is_hybster { 5 } else { 7 };
     let new = Vec::from_iter(ALL.len()..grown);
     fleet.add(new.len()).await?;
-    let (misfit, sizes) = match is_hybster {
-        true => (format!("cluster add {} --yes", fleet.node(3)?), "3, 5 or 7 nodes, not 4"),
+    let (invalid_resize, sizes) = match is_hybster {
+        true => (format!("cluster add {} --yes", fleet.node_arg(3)?), "3, 5 or 7 nodes, not 4"),
         false => ("cluster remove 3".into(), "4 to 7 nodes, not 3"),
     };
-    assert_fails(fleet.troika(&misfit).await, sizes);
-    fleet.describe("cluster.toml", &[&[0], &new[..]].concat(), "")?;
+    assert_fails(fleet.troika(&invalid_resize).await, sizes);
+    fleet.write_spec("cluster.toml", &[&[0], &new[..]].concat(), "")?;
     assert_fails(fleet.troika("apply cluster.toml").await, "that would cost the quorum");
-    let grow = format!("cluster add {} --yes", listed(&fleet, new.iter().copied()));
+    let grow = format!("cluster add {} --yes", node_args(&fleet, new.iter().copied()));
     fleet.kill(&[1]).await?;
     assert_fails(fleet.troika(&grow).await, "node 1 is not ready");
     fleet.start(&[1]).await?;
-    fleet.expect(&[1], "/page", "kept").await?;
+    fleet.expect_page(&[1], "/page", "kept").await?;
     eventually(async || fleet.troika(&grow).await).await?;
 
-    // Now it can lose two.
+    // The cluster now tolerates two failures.
     fleet.kill(&[0, 1]).await?;
     copy(&fleet.dir(0), &fleet.path("machine 0 as it was")).await?;
     fleet.put(3, "/later", "without two").await?;
@@ -65,7 +65,7 @@ async fn a_cluster_grows_shrinks_and_shuts_out_a_removed_node_that_comes_back() 
         .await?;
     }
     assert_fails(
-        fleet.troika(&format!("cluster replace 0 {} --yes", fleet.node(0)?)).await,
+        fleet.troika(&format!("cluster replace 0 {} --yes", fleet.node_arg(0)?)).await,
         "was removed from its cluster",
     );
     fleet.kill(&[0]).await?;
@@ -73,8 +73,8 @@ async fn a_cluster_grows_shrinks_and_shuts_out_a_removed_node_that_comes_back() 
     fleet.start(&[0]).await?;
 
     fleet.kill(&[2]).await?;
-    fleet.expect(&[3, 4], "/large", noise(1, 3 << 20)).await?;
-    fleet.expect(&[3, 4], "/later", "without two").await?;
+    fleet.expect_page(&[3, 4], "/large", random_bytes(1, 3 << 20)).await?;
+    fleet.expect_page(&[3, 4], "/later", "without two").await?;
     assert_eq!(fleet.request(4, Some(&writer), Method::PUT, "/by-token", "").await?.status(), 201);
     assert_eq!(
         fleet
@@ -87,7 +87,7 @@ async fn a_cluster_grows_shrinks_and_shuts_out_a_removed_node_that_comes_back() 
 }
 
 #[tokio::test]
-async fn secrets_token_pillars_and_every_address_can_change() -> Outcome {
+async fn secrets_token_pillars_and_every_address_can_change() -> TestResult {
     let mut fleet = Fleet::formed().await?;
     let old_token = fleet.file()?.token;
     assert_fails(fleet.troika("cluster pillars 17").await, "pillars must be from 1 to 16");
@@ -114,21 +114,21 @@ async fn secrets_token_pillars_and_every_address_can_change() -> Outcome {
         })?;
     }
     fleet.start(&ALL).await?;
-    fleet.troika(&format!("cluster addresses {}", listed(&fleet, (0..ALL.len()).rev()))).await?;
-    fleet.expect(&ALL, "/page", "kept").await?;
-    fleet.expect(&ALL, "/later", "with the new token").await?;
+    fleet.troika(&format!("cluster addresses {}", node_args(&fleet, (0..ALL.len()).rev()))).await?;
+    fleet.expect_page(&ALL, "/page", "kept").await?;
+    fleet.expect_page(&ALL, "/later", "with the new token").await?;
     assert_eq!(fleet.json("audit --last 1").await?[0]["what"], "set the nodes' addresses");
     fleet.troika("token list").await.map(drop)
 }
 
 #[tokio::test]
-async fn a_signed_order_starts_a_cluster_without_a_lost_node_which_is_then_replaced() -> Outcome {
+async fn a_forced_start_runs_without_a_lost_node_which_is_then_replaced() -> TestResult {
     let mut fleet = Fleet::formed().await?;
     assert_fails(fleet.troika("cluster start-without 2").await, "the cluster has a quorum");
     fleet.kill(&ALL).await?;
     let left = [&[0, 1], &ALL[3..]].concat();
     fleet.start(&left).await?;
-    // An agent answers before its replica has read its files.
+    // An agent responds before its replica has read its files.
     let status = eventually(async || {
         let status = fleet.troika("status").await?;
         ensure!(!status.contains(" starting "), "{status}");
@@ -155,17 +155,17 @@ async fn a_signed_order_starts_a_cluster_without_a_lost_node_which_is_then_repla
             proposed["state_hash"].as_str().unwrap()
         ))
         .await?;
-    fleet.expect(&left, "/page", "kept").await?;
+    fleet.expect_page(&left, "/page", "kept").await?;
     assert!(fleet.troika("audit").await?.contains("started the cluster without node 2"));
 
     fleet.add(1).await?;
-    fleet.troika(&format!("cluster replace 2 {} --yes", fleet.node(ALL.len())?)).await?;
+    fleet.troika(&format!("cluster replace 2 {} --yes", fleet.node_arg(ALL.len())?)).await?;
     fleet.kill(&[0]).await?;
-    fleet.expect(&[1, ALL.len()], "/page", "kept").await
+    fleet.expect_page(&[1, ALL.len()], "/page", "kept").await
 }
 
 #[tokio::test]
-async fn a_node_that_cannot_unseal_keeps_its_files_until_it_rejoins_from_its_peers() -> Outcome {
+async fn a_node_that_cannot_unseal_keeps_its_files_until_it_rejoins_from_its_peers() -> TestResult {
     // An enclave's sealing key comes from the processor, which a test cannot change.
     let mut fleet = Fleet::empty()?;
     fleet.options.enclave = Default::default();
@@ -173,7 +173,7 @@ async fn a_node_that_cannot_unseal_keeps_its_files_until_it_rejoins_from_its_pee
     let (secret, sealed) = (fleet.dir(2).join("host-secret"), fleet.dir(2).join("identity.sealed"));
     let own = std::fs::read(&secret)?;
     let another = std::fs::read(fleet.dir(0).join("host-secret"))?;
-    for (processor, standing) in [
+    for (processor, membership) in [
         (&another, MembershipState::Unclaimed),
         (&own, MembershipState::Member),
         (&another, MembershipState::Unclaimed),
@@ -182,12 +182,12 @@ async fn a_node_that_cannot_unseal_keeps_its_files_until_it_rejoins_from_its_pee
         let before = std::fs::read(&sealed)?;
         std::fs::write(&secret, processor)?;
         fleet.start(&[2]).await?;
-        assert_eq!(fleet.agent(2).await?.info.standing, standing);
-        assert!(standing == MembershipState::Member || std::fs::read(&sealed)? == before);
+        assert_eq!(fleet.agent(2).await?.info.standing, membership);
+        assert!(membership == MembershipState::Member || std::fs::read(&sealed)? == before);
     }
-    let replace = format!("cluster replace 2 {} --yes", fleet.node(2)?);
+    let replace = format!("cluster replace 2 {} --yes", fleet.node_arg(2)?);
     fleet.troika(&replace).await?;
     assert_eq!(fleet.json(&replace).await?["changed"], false);
     fleet.kill(&[0]).await?;
-    fleet.expect(&[1, 2], "/page", "kept").await
+    fleet.expect_page(&[1, 2], "/page", "kept").await
 }

@@ -1,4 +1,4 @@
-//! A cluster's whole life, through the `troika` command and the agents' API.
+//! Tests the administration of a cluster, through the `troika` command and the agents' API.
 
 mod acme;
 mod administrators;
@@ -19,16 +19,16 @@ use std::path::Path;
 use openssl::x509::X509;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
-use troika_agent::client::Client;
+use troika_agent::client::HostHttpsClient;
 use troika_cluster_tests::fleet::{ALL, Fleet};
 use troika_platform::SigningKey;
 
-/// Ports that lead to others, as NAT and TCP load balancers have.
+/// Forwards TCP ports, like NAT or a load balancer.
 #[derive(Default)]
-struct Router(JoinSet<std::io::Result<()>>);
+struct PortForwarder(JoinSet<std::io::Result<()>>);
 
-impl Router {
-    /// Each connection goes to the next of `targets`.
+impl PortForwarder {
+    /// Forwards connections to `targets` in round-robin order.
     async fn forward(&mut self, port: u16, targets: Vec<u16>) -> anyhow::Result<()> {
         let listener = TcpListener::bind(("127.0.0.1", port)).await?;
         self.0.spawn(async move {
@@ -46,18 +46,18 @@ impl Router {
     }
 }
 
-/// The chain that a browser is shown.
-async fn shown(fleet: &Fleet, machine: usize) -> anyhow::Result<Vec<X509>> {
-    let stream = Client::unauthenticated()?.handshake(&fleet.url(machine)?).await?;
+/// Returns the certificate chain that the machine presents.
+async fn served_chain(fleet: &Fleet, machine: usize) -> anyhow::Result<Vec<X509>> {
+    let stream = HostHttpsClient::unauthenticated()?.handshake(&fleet.url(machine)?).await?;
     Ok(stream.ssl().peer_cert_chain().into_iter().flatten().map(ToOwned::to_owned).collect())
 }
 
-fn key_in(fleet: &Fleet, name: &str) -> anyhow::Result<SigningKey> {
+fn load_key(fleet: &Fleet, name: &str) -> anyhow::Result<SigningKey> {
     Ok(SigningKey::from_pem(&std::fs::read(fleet.path(name))?)?)
 }
 
-/// The flags that name these of the shares in `listed`.
-fn shares(listed: &serde_json::Value, chosen: &[usize]) -> String {
+/// Returns the `--share` flags for the `chosen` recovery shares in `listed`.
+fn share_flags(listed: &serde_json::Value, chosen: &[usize]) -> String {
     let flags =
         chosen.iter().map(|index| format!("--share {}", listed["shares"][index].as_str().unwrap()));
     flags.collect::<Vec<_>>().join(" ")

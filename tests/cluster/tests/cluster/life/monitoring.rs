@@ -3,13 +3,13 @@
 use anyhow::ensure;
 use hyper::{Method, Request};
 use serde_json::Value;
-use troika_agent::client::{Client, whole};
+use troika_agent::client::{HostHttpsClient, full_body};
 use troika_cluster_tests::eventually;
 use troika_cluster_tests::fleet::{CONSOLE, Fleet};
-use troika_platform::certificates::{Purpose, generate_tls_key, self_signed};
+use troika_platform::certificates::{CertificatePurpose, generate_tls_key, self_signed};
 
 use super::ALL;
-use crate::Outcome;
+use crate::TestResult;
 
 const ALERTS: &str = include_str!("../../../../../appliance/alerts.yml");
 
@@ -20,8 +20,11 @@ async fn console(
     path: &str,
 ) -> anyhow::Result<(u16, String)> {
     let url = format!("https://127.0.0.1:{}", fleet.port(machine, CONSOLE));
-    let response =
-        Client::unauthenticated()?.connect(&url, None).await?.send(method, path, "").await?;
+    let response = HostHttpsClient::unauthenticated()?
+        .connect(&url, None)
+        .await?
+        .send(method, path, "")
+        .await?;
     Ok((response.status().as_u16(), String::from_utf8(response.into_body().into())?))
 }
 
@@ -31,11 +34,11 @@ fn sample(metrics: &str, name: &str) -> f64 {
 }
 
 #[tokio::test]
-async fn metrics_and_events_tell_of_a_view_change_also_without_a_quorum() -> Outcome {
+async fn metrics_and_events_report_a_view_change_even_without_a_quorum() -> TestResult {
     let mut fleet = Fleet::formed().await?;
     std::fs::write(
         fleet.path("own.pem"),
-        self_signed(Purpose::LoopbackServer, "own", generate_tls_key()?)?.to_pem()?,
+        self_signed(CertificatePurpose::LoopbackServer, "own", generate_tls_key()?)?.to_pem()?,
     )?;
     fleet.troika("tls import --cert own.pem").await?;
     fleet.troika("backup schedule --every 1day").await?;
@@ -74,7 +77,7 @@ async fn metrics_and_events_tell_of_a_view_change_also_without_a_quorum() -> Out
     );
     assert!(fleet.troika("events").await?.contains("entered epoch 1"));
     fleet.start(&[leader]).await?;
-    fleet.expect(&ALL, "/later", "after the view change").await
+    fleet.expect_page(&ALL, "/later", "after the view change").await
 }
 
 /// The responses that a node has counted: 2xx, 4xx and 5xx.
@@ -85,13 +88,13 @@ async fn responses(fleet: &Fleet, machine: usize) -> anyhow::Result<[f64; 3]> {
 }
 
 #[tokio::test]
-async fn a_failed_call_of_etcds_api_counts_as_failed_wherever_it_fails() -> Outcome {
+async fn a_failed_call_of_etcds_api_counts_as_failed_wherever_it_fails() -> TestResult {
     let mut fleet = Fleet::formed().await?;
     let (token, url) = (fleet.file()?.token, fleet.url(0)?);
     let call = async |fleet: &Fleet, token: &str, path: &str, body: &'static [u8]| {
         let kind = if path.starts_with("/v3/") { "application/json" } else { "application/grpc" };
-        let request = Request::post(path).header("content-type", kind).body(whole(body))?;
-        let mut connection = Client::unauthenticated()?.connect(&url, Some(token)).await?;
+        let request = Request::post(path).header("content-type", kind).body(full_body(body))?;
+        let mut connection = HostHttpsClient::unauthenticated()?.connect(&url, Some(token)).await?;
         let before = responses(fleet, 0).await?;
         assert_eq!(connection.exchange(request).await?.status(), 200);
         eventually(async || {
@@ -120,14 +123,14 @@ async fn a_failed_call_of_etcds_api_counts_as_failed_wherever_it_fails() -> Outc
 }
 
 #[tokio::test]
-async fn the_description_names_only_routes_and_schemas_that_exist() -> Outcome {
+async fn the_openapi_document_names_only_routes_and_schemas_that_exist() -> TestResult {
     let fleet = Fleet::blank(1).await?;
     let (_, text) = console(&fleet, 0, Method::GET, "/api/openapi.json").await?;
     let description: Value = serde_json::from_str(&text)?;
     let mut references =
         text.split("\"$ref\":\"#").skip(1).map(|rest| rest.split('"').next().unwrap());
     assert!(references.all(|pointer| description.pointer(pointer).is_some()));
-    assert!(description.pointer("/components/schemas/Action").is_some());
+    assert!(description.pointer("/components/schemas/AdminAction").is_some());
     let paths = description["paths"].as_object().unwrap();
     assert_eq!(paths.len(), 14);
     let kept: Value = serde_json::from_str(include_str!("../../../../../console/openapi.json"))?;

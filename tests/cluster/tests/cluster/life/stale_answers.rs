@@ -1,4 +1,4 @@
-//! Answers that are not the node's own word of now: a recorded one, and an agent's.
+//! Tests that replayed responses, and responses forged by an agent, are rejected.
 
 use std::net::{IpAddr, Ipv4Addr};
 use std::sync::{Arc, Mutex};
@@ -12,23 +12,25 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
-use troika_agent::client::Client;
-use troika_api::{Action, Blob, ClusterStatus, ConfigHistory, MembershipState, NodeInfo, routes};
+use troika_agent::client::HostHttpsClient;
+use troika_api::{
+    AdminAction, Blob, ClusterStatus, ConfigHistory, MembershipState, NodeInfo, routes,
+};
 use troika_cluster_tests::fleet::{CONSOLE, Fleet, PEER};
 use troika_platform::SigningKey;
-use troika_platform::certificates::{Purpose, generate_tls_key, self_signed};
+use troika_platform::certificates::{CertificatePurpose, generate_tls_key, self_signed};
 use troika_provisioning::agent::sign;
 use troika_runtime::{Thread, listen};
 
 use super::ALL;
-use crate::{Outcome, assert_fails};
+use crate::{TestResult, assert_fails};
 
-/// A command that believes the answer waits ten minutes for the node.
-const PATIENCE: Duration = Duration::from_secs(60);
+/// A command that accepted the false response would wait ten minutes for the node.
+const TIMEOUT: Duration = Duration::from_secs(60);
 
-/// Passes connections on to `target`, and keeps the first answer that has `wanted` in it. While the
-/// target is down, every caller gets that answer.
-async fn record_and_replay(listener: TcpListener, target: u16, wanted: [u8; 32]) -> Outcome {
+/// Proxies connections to `target`, and records the first response that contains `wanted`. Replays
+/// that response while the target is down.
+async fn record_and_replay(listener: TcpListener, target: u16, wanted: [u8; 32]) -> TestResult {
     let (recorded, mut connections) = (Arc::new(Mutex::new(None)), JoinSet::new());
     loop {
         let (mut near, recorded) = (listener.accept().await?.0, recorded.clone());
@@ -63,55 +65,58 @@ async fn record_and_replay(listener: TcpListener, target: u16, wanted: [u8; 32])
 }
 
 #[tokio::test]
-async fn no_secret_is_wrapped_for_evidence_that_was_recorded_earlier() -> Outcome {
+async fn no_secret_is_wrapped_for_evidence_that_was_recorded_earlier() -> TestResult {
     let mut fleet = Fleet::formed().await?;
     let (port, evidence) = (fleet.port(9, 0), fleet.agent(2).await?.info.evidence);
     let (listener, mut relay) = (TcpListener::bind(("127.0.0.1", port)).await?, JoinSet::new());
     relay.spawn(record_and_replay(listener, fleet.port(2, PEER), evidence.identity.exchange_key.0));
-    fleet.troika(&format!("cluster addresses {},peer=127.0.0.1:{port}", fleet.node(2)?)).await?;
+    fleet
+        .troika(&format!("cluster addresses {},peer=127.0.0.1:{port}", fleet.node_arg(2)?))
+        .await?;
 
     // Node 0 asks for every node's evidence before it refuses this.
     let key = SigningKey::from_pem(&std::fs::read(fleet.path(".troika/administrator-key.pem"))?)?;
     let ClusterStatus { id, serial, level, .. } =
         serde_json::from_value(fleet.json("status").await?["cluster"].take())?;
-    let raise = sign(&key, Some(id), serial + 1, Action::RaiseLevel(level + 1))?;
+    let raise = sign(&key, Some(id), serial + 1, AdminAction::RaiseLevel(level + 1))?;
     assert_fails(fleet.agent(0).await?.send(&raise).await, "runs only up to");
 
     fleet.kill(&[2]).await?;
-    let refused = timeout(PATIENCE, fleet.troika("cluster rotate")).await?;
+    let refused = timeout(TIMEOUT, fleet.troika("cluster rotate")).await?;
     assert_fails(refused, "node 2 is not ready: its answer is replayed or forged");
-    fleet.expect(&[0, 1], "/page", "kept").await
+    fleet.expect_page(&[0, 1], "/page", "kept").await
 }
 
-/// Stands before an agent, and withholds the order to join. Given a lineage, it says that the node
-/// is a member of that cluster.
+/// A proxy for an agent that drops the join command. If it has a configuration history, it claims
+/// that the node is a member of that cluster.
 #[derive(Clone)]
-struct FalseAgent {
+struct LyingAgent {
     url: String,
-    lineage: Option<Blob>,
+    history: Option<Blob>,
 }
 
-/// Only the order to join is longer, because it has the lineage.
-const SHORT_LETTER_BYTES: usize = 1024;
+/// Only the join command is longer, because it contains the configuration history.
+const SHORT_COMMAND_BYTES: usize = 1024;
 
-impl troika_https::Respond for FalseAgent {
+impl troika_https::Respond for LyingAgent {
     type Body = Full<Bytes>;
 
     async fn respond(self, request: Request<Incoming>, _: IpAddr) -> Response<Full<Bytes>> {
         let (head, body) = request.into_parts();
         let body = body.collect().await.unwrap().to_bytes();
-        if body.len() > SHORT_LETTER_BYTES {
+        if body.len() > SHORT_COMMAND_BYTES {
             return Response::builder().status(StatusCode::BAD_GATEWAY).body("".into()).unwrap();
         }
-        let mut agent = Client::unauthenticated().unwrap().connect(&self.url, None).await.unwrap();
+        let mut agent =
+            HostHttpsClient::unauthenticated().unwrap().connect(&self.url, None).await.unwrap();
         let answer = agent.send(head.method, head.uri.path(), body).await.unwrap();
-        let Some(lineage) = self.lineage.filter(|_| head.uri.path() == routes::NODE) else {
+        let Some(history) = self.history.filter(|_| head.uri.path() == routes::NODE) else {
             return answer.map(Full::new);
         };
         let info = NodeInfo {
             standing: MembershipState::Member,
-            cluster: Some(lineage.decode::<ConfigHistory>().unwrap().cluster()),
-            lineage: Some(lineage),
+            cluster: Some(history.decode::<ConfigHistory>().unwrap().cluster()),
+            lineage: Some(history),
             ..serde_json::from_slice(answer.body()).unwrap()
         };
         Response::new(serde_json::to_vec(&info).unwrap().into())
@@ -119,30 +124,31 @@ impl troika_https::Respond for FalseAgent {
 }
 
 #[tokio::test]
-async fn a_node_has_joined_only_when_its_enclave_says_so() -> Outcome {
+async fn a_node_has_joined_only_when_its_enclave_says_so() -> TestResult {
     let fleet = Fleet::blank(ALL.len()).await?;
     let last = ALL.len() - 1;
     let (real, mut threads) = (fleet.port(last, CONSOLE), Vec::new());
-    let mut apply_through = async |port: u16, lineage| {
-        let identity = self_signed(Purpose::LoopbackServer, "agent", generate_tls_key()?)?;
+    let mut apply_through = async |port: u16, history| {
+        let identity =
+            self_signed(CertificatePurpose::LoopbackServer, "agent", generate_tls_key()?)?;
         let tls = troika_https::acceptor(&identity, Default::default())?;
         let listener = listen((Ipv4Addr::LOCALHOST, port).into())?;
-        let agent = FalseAgent { url: format!("https://127.0.0.1:{real}"), lineage };
+        let agent = LyingAgent { url: format!("https://127.0.0.1:{real}"), history };
         threads.push(Thread::spawn("agent", || {
             troika_https::serve(listener, Some(tls), Default::default(), agent)
         })?);
-        fleet.describe("cluster.toml", &ALL, "")?;
+        fleet.write_spec("cluster.toml", &ALL, "")?;
         let text = std::fs::read_to_string(fleet.path("cluster.toml"))?;
         let text = text.replace(&format!(":{real}\""), &format!(":{port}\""));
         std::fs::write(fleet.path("cluster.toml"), text)?;
-        timeout(PATIENCE, fleet.troika("apply cluster.toml")).await?
+        timeout(TIMEOUT, fleet.troika("apply cluster.toml")).await?
     };
     assert_fails(apply_through(fleet.port(9, 0), None).await, "does not join");
     let refused = apply_through(fleet.port(9, 1), fleet.file()?.founding).await;
     assert_fails(refused, "does not confirm that it is a member");
     assert!(fleet.file()?.founding.is_some(), "the cluster could never be finished");
 
-    fleet.describe("cluster.toml", &ALL, "")?;
+    fleet.write_spec("cluster.toml", &ALL, "")?;
     fleet.troika("apply cluster.toml").await?;
     fleet.put(last, "/page", "kept").await
 }

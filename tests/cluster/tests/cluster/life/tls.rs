@@ -4,20 +4,20 @@ use anyhow::ensure;
 use hyper::Method;
 use openssl::x509::X509;
 use tokio::process::Command;
-use troika_agent::client::Client;
+use troika_agent::client::HostHttpsClient;
 use troika_cluster_tests::eventually;
 use troika_cluster_tests::fleet::Fleet;
 
-use super::{ALL, shown};
-use crate::{Outcome, assert_fails};
+use super::{ALL, served_chain};
+use crate::{TestResult, assert_fails};
 
 const AUTHORITY: &str = "
     key='-newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc'
     openssl req -x509 $key -keyout root.key -out root.pem -subj /CN=Root
     openssl req -x509 $key -keyout middle.key -out middle.pem -subj /CN=Middle -CA root.pem -CAkey root.key";
 
-/// With the `openssl` command, as people do.
-async fn shell(fleet: &Fleet, script: &str) -> Outcome {
+/// Runs a shell script that can call `sign` and `issue`, which use the `openssl` command.
+async fn shell(fleet: &Fleet, script: &str) -> TestResult {
     let sign = "sign() { openssl x509 -req -in $1 -copy_extensions copy -CA middle.pem -CAkey middle.key -days ${3:-30} -out $2; }
         issue() { openssl req -new -key $1 -subj /CN=localhost -addext subjectAltName=DNS:localhost -out csr; sign csr $2 $3; }";
     let output = Command::new("sh")
@@ -29,22 +29,22 @@ async fn shell(fleet: &Fleet, script: &str) -> Outcome {
     Ok(())
 }
 
-/// With its issuer, on every node.
-async fn assert_shown(fleet: &Fleet, name: &str) -> Outcome {
+/// Checks that every node presents the certificate `name` and its issuer.
+async fn assert_served(fleet: &Fleet, name: &str) -> TestResult {
     let expected = [name, "middle.pem"]
         .map(|name| X509::from_pem(&std::fs::read(fleet.path(name)).unwrap()).unwrap());
     for &machine in &*ALL {
-        assert_eq!(shown(fleet, machine).await?[..2], expected);
+        assert_eq!(served_chain(fleet, machine).await?[..2], expected);
     }
     Ok(())
 }
 
 #[tokio::test]
-async fn keys_are_imported_in_every_form_without_dropping_a_connection() -> Outcome {
+async fn keys_are_imported_in_every_form_without_dropping_a_connection() -> TestResult {
     let mut fleet = Fleet::formed().await?;
     shell(&fleet, AUTHORITY).await?;
     shell(&fleet, "openssl genrsa -out rsa.key 2048; openssl ecparam -genkey -name secp384r1 -out ec.key; printf 'pass wörd\\r\\n' > password").await?;
-    let mut held = Client::unauthenticated()?.connect(&fleet.url(1)?, None).await?;
+    let mut held = HostHttpsClient::unauthenticated()?.connect(&fleet.url(1)?, None).await?;
     let (both, locked, one) = (
         "--cert c --key k",
         "--cert c --key k --password-file password",
@@ -96,7 +96,7 @@ async fn keys_are_imported_in_every_form_without_dropping_a_connection() -> Outc
             );
         }
         fleet.troika(&format!("tls import {flags}")).await?;
-        assert_shown(&fleet, "own.pem").await?;
+        assert_served(&fleet, "own.pem").await?;
         assert_eq!(held.send(Method::GET, "/page", "").await?.body(), "kept");
     }
 
@@ -109,7 +109,7 @@ async fn keys_are_imported_in_every_form_without_dropping_a_connection() -> Outc
         fleet.troika("tls import --cert other.der").await,
         "does not match any key that the cluster holds",
     );
-    assert_fails(fleet.troika("tls import --cert password").await, "no key or certificate");
+    assert_fails(fleet.troika("tls import --cert password").await, "not a key or certificate");
     let expired =
         format!("{:#}", fleet.troika("tls import --cert old.pem --key ec.key").await.unwrap_err());
     assert!(
@@ -118,16 +118,19 @@ async fn keys_are_imported_in_every_form_without_dropping_a_connection() -> Outc
         "{expired}"
     );
 
-    // A node shows it from its start on, also without a quorum.
+    // A node presents the certificate as soon as it starts, even without a quorum.
     fleet.kill(&ALL).await?;
     fleet.start(&[2]).await?;
-    assert_eq!(shown(&fleet, 2).await?[0], X509::from_pem(&std::fs::read(fleet.path("own.pem"))?)?);
+    assert_eq!(
+        served_chain(&fleet, 2).await?[0],
+        X509::from_pem(&std::fs::read(fleet.path("own.pem"))?)?
+    );
     fleet.start(&[&[0, 1], &ALL[3..]].concat()).await?;
-    fleet.expect(&ALL, "/page", "kept").await
+    fleet.expect_page(&ALL, "/page", "kept").await
 }
 
 #[tokio::test]
-async fn a_key_made_in_the_cluster_is_certified_renewed_and_outlives_a_rotation() -> Outcome {
+async fn a_key_made_in_the_cluster_is_certified_renewed_and_outlives_a_rotation() -> TestResult {
     let fleet = Fleet::formed().await?;
     shell(&fleet, AUTHORITY).await?;
     assert_fails(fleet.troika("tls csr bücher.example").await, "xn-- form");
@@ -139,10 +142,10 @@ async fn a_key_made_in_the_cluster_is_certified_renewed_and_outlives_a_rotation(
     for _ in 0..2 {
         shell(&fleet, "sign request own.pem; cat own.pem middle.pem > c").await?;
         assert_eq!(fleet.json("tls import --cert c").await?["origin"], "requested");
-        assert_shown(&fleet, "own.pem").await?;
+        assert_served(&fleet, "own.pem").await?;
     }
     let mut browser =
-        Client::trusting(&fleet.path("root.pem"))?.connect(&fleet.url(0)?, None).await?;
+        HostHttpsClient::trusting(&fleet.path("root.pem"))?.connect(&fleet.url(0)?, None).await?;
     assert_eq!(browser.send(Method::GET, "/page", "").await?.body(), "kept");
     fleet.troika("token list").await.map(drop)
 }
@@ -156,18 +159,18 @@ const MAKE: &str = "
     }
     ca='-addext basicConstraints=critical,CA:TRUE' local='-addext subjectAltName=DNS:localhost'";
 
-async fn make(fleet: &Fleet, script: &str) -> Outcome {
+async fn make(fleet: &Fleet, script: &str) -> TestResult {
     shell(fleet, &format!("{MAKE}\n{script}")).await
 }
 
-/// Every node comes to show exactly these, to a client that asks for `localhost`.
-async fn await_chain(fleet: &Fleet, names: &[&str]) -> Outcome {
+/// Waits until every node presents exactly this chain for `localhost`.
+async fn await_chain(fleet: &Fleet, names: &[&str]) -> TestResult {
     let read = |name| Ok(X509::from_pem(&std::fs::read(fleet.path(&format!("{name}.pem")))?)?);
     let expected: Vec<X509> = names.iter().map(read).collect::<anyhow::Result<_>>()?;
     for &machine in &*ALL {
         let url = fleet.url(machine)?.replace("127.0.0.1", "localhost");
         eventually(async || {
-            let stream = Client::unauthenticated()?.handshake(&url).await?;
+            let stream = HostHttpsClient::unauthenticated()?.handshake(&url).await?;
             let chain = stream.ssl().peer_cert_chain().into_iter().flatten();
             ensure!(chain.eq(expected.iter().map(|one| &**one)), "the chain is not {names:?}");
             Ok(())
@@ -178,7 +181,8 @@ async fn await_chain(fleet: &Fleet, names: &[&str]) -> Outcome {
 }
 
 #[tokio::test]
-async fn an_intermediate_that_comes_later_is_served_at_once_and_stays_for_a_renewal() -> Outcome {
+async fn an_intermediate_that_comes_later_is_served_at_once_and_stays_for_a_renewal() -> TestResult
+{
     let fleet = Fleet::formed().await?;
     shell(&fleet, AUTHORITY).await?;
     make(&fleet, "make own middle $local; make next middle $local; cat own.pem middle.pem > c")
@@ -197,7 +201,7 @@ async fn an_intermediate_that_comes_later_is_served_at_once_and_stays_for_a_rene
 }
 
 #[tokio::test]
-async fn a_chain_follows_signatures_and_dates_and_not_names() -> Outcome {
+async fn a_chain_follows_signatures_and_dates_and_not_names() -> TestResult {
     let fleet = Fleet::formed().await?;
     shell(&fleet, AUTHORITY).await?;
     let others = "
@@ -224,7 +228,7 @@ async fn a_chain_follows_signatures_and_dates_and_not_names() -> Outcome {
 }
 
 #[tokio::test]
-async fn what_browsers_cannot_use_is_refused_unless_it_is_forced() -> Outcome {
+async fn what_browsers_cannot_use_is_refused_unless_it_is_forced() -> TestResult {
     let fleet = Fleet::formed().await?;
     shell(&fleet, AUTHORITY).await?;
     let edwards = "openssl genpkey -algorithm ed25519 -out";
@@ -258,7 +262,7 @@ async fn what_browsers_cannot_use_is_refused_unless_it_is_forced() -> Outcome {
 }
 
 #[tokio::test]
-async fn no_name_loses_its_certificate_unless_that_is_forced() -> Outcome {
+async fn no_name_loses_its_certificate_unless_that_is_forced() -> TestResult {
     let fleet = Fleet::formed().await?;
     shell(&fleet, AUTHORITY).await?;
     let import = async |names: &str, flags: &str| {

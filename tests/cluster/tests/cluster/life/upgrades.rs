@@ -1,4 +1,5 @@
-//! A rolling upgrade to a release with a higher level. The `attestation` tests follow its measurements.
+//! Tests a rolling upgrade to a release with a higher level (cluster version). The `attestation`
+//! tests cover the change of measurements.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -9,10 +10,10 @@ use troika_cluster_tests::{Cluster, alter};
 use troika_wire::level::LEVEL;
 
 use super::ALL;
-use crate::{Outcome, assert_fails};
+use crate::{TestResult, assert_fails};
 
 #[tokio::test]
-async fn old_and_new_lead_in_turn_and_a_node_can_go_back_until_the_level_is_raised() -> Outcome {
+async fn old_and_new_lead_in_turn_and_a_node_can_go_back_until_the_level_is_raised() -> TestResult {
     let mut fleet = Fleet::formed().await?;
     let old = NodeConfig::load(&fleet.dir(0))?;
     let upgrade = |fleet: &Fleet, machine| {
@@ -33,7 +34,7 @@ async fn old_and_new_lead_in_turn_and_a_node_can_go_back_until_the_level_is_rais
                 .and_then(|id| nodes[id as usize]["release"]["level"].as_u64()),
         );
         fleet.put(round % 3, "/mixed", format!("stage 1, round {round}")).await?;
-        fleet.expect(&ALL, "/mixed", format!("stage 1, round {round}")).await?;
+        fleet.expect_page(&ALL, "/mixed", format!("stage 1, round {round}")).await?;
         if leading_levels.len() == 2 {
             break;
         }
@@ -55,7 +56,7 @@ async fn old_and_new_lead_in_turn_and_a_node_can_go_back_until_the_level_is_rais
     assert_fails(fleet.troika("upgrade restart --node 1").await, "node 0 does not vote");
     let new = NodeConfig::load(&fleet.dir(0))?;
     old.save(&fleet.dir(0))?;
-    assert!(!Cluster::node(&fleet.dir(0))?.wait().await?.success());
+    assert!(!Cluster::spawn_node(&fleet.dir(0))?.wait().await?.success());
     assert!(std::fs::read_to_string(fleet.dir(0).join("node.log"))?.contains(&format!(
         "the cluster runs at level {}, and this release only up to {LEVEL}",
         LEVEL + 1
@@ -63,7 +64,7 @@ async fn old_and_new_lead_in_turn_and_a_node_can_go_back_until_the_level_is_rais
     new.save(&fleet.dir(0))?;
     fleet.start(&[0]).await?;
     for (path, body) in [("/page", "kept"), ("/before", "stage 1"), ("/after", "stage 2")] {
-        fleet.expect(&ALL, path, body).await?;
+        fleet.expect_page(&ALL, path, body).await?;
     }
     Ok(())
 }

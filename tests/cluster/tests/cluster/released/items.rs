@@ -5,21 +5,25 @@ use openssl::x509::X509;
 use serde_json::{Value, json};
 use troika_cluster_tests::eventually;
 
-use super::sample::{Expected, Part};
-use super::session::{Session, Visitor, base64};
-use crate::{Outcome, assert_fails, header};
+use super::sample::{ExpectedData, ItemSet};
+use super::session::{ClusterClient, SiteClient, base64};
+use crate::{TestResult, assert_fails, header};
 
 const DEFAULT_SITE: &str = "localhost";
 const LARGE_BYTES: usize = 2 * 256 * 1024 + 1000;
 
-/// Of the keys. A restore compacts it.
+/// Whether old revisions of the keys still exist. A restore compacts them.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum History {
+pub enum OldRevisions {
     Kept,
     Compacted,
 }
 
-pub async fn check_stored(session: &Session, expected: &Expected, history: History) -> Outcome {
+pub async fn check_stored(
+    session: &ClusterClient,
+    expected: &ExpectedData,
+    history: OldRevisions,
+) -> TestResult {
     assert_eq!(expected.parts.len(), 2);
     let owner = session.owner(DEFAULT_SITE);
     let last = owner.etcd("kv/range", json!({ "key": base64("/last") })).await?;
@@ -27,11 +31,11 @@ pub async fn check_stored(session: &Session, expected: &Expected, history: Histo
     assert_eq!(number(&last["kvs"][0]["mod_revision"]), expected.revision);
     let revision = number(&last["header"]["revision"]);
     match history {
-        History::Kept => assert_eq!(revision, expected.revision),
-        History::Compacted => assert!(revision > expected.revision),
+        OldRevisions::Kept => assert_eq!(revision, expected.revision),
+        OldRevisions::Compacted => assert!(revision > expected.revision),
     }
     assert_eq!(owner.get("/last.txt").await?, "200 after the last epoch began");
-    let large = owner.ask("GET /large.bin", &[], "").await?;
+    let large = owner.request("GET /large.bin", &[], "").await?;
     assert!(large.body().iter().copied().eq((0..LARGE_BYTES).map(|at| (at % 251) as u8)));
     assert_eq!(owner.json("GET /_troika/settings", "").await?["cache_threshold_percent"], 55);
     check_certificate(session, DEFAULT_SITE, &expected.certificate).await?;
@@ -44,23 +48,23 @@ pub async fn check_stored(session: &Session, expected: &Expected, history: Histo
         check_tokens(session, part).await?;
         check_host(session, part).await?;
         let own = part.own_host();
-        assert_eq!(session.anyone(&own).get("/own.txt").await?, format!("200 {own}"));
+        assert_eq!(session.anonymous(&own).get("/own.txt").await?, format!("200 {own}"));
         // A restored cluster has administrators of its own.
         let signed = sign_in(session, part).await;
-        assert_eq!(signed.is_ok(), history == History::Kept, "{signed:?}");
+        assert_eq!(signed.is_ok(), history == OldRevisions::Kept, "{signed:?}");
     }
     Ok(())
 }
 
-/// Writes to each service, and goes back to the releases and versions that were kept.
-pub async fn change(session: &Session, expected: &Expected) -> Outcome {
+/// Writes to each service, and rolls each site and app back to its previous version.
+pub async fn change(session: &ClusterClient, expected: &ExpectedData) -> TestResult {
     for part in &expected.parts {
         let site: &[&str] = if part.host == DEFAULT_SITE { &[] } else { &["--host", &part.host] };
         session.troika(&[&["site", "rollback"], site].concat()).await?;
         session.troika(&[&["app", "rollback", "--at", "/app"], site].concat()).await?;
-        let writer = session.anyone(&part.host).with(&part.tokens["writer"]);
+        let writer = session.anonymous(&part.host).with_token(&part.tokens["writer"]);
         assert_eq!(writer.status("PUT /new.txt", "new").await?, 201);
-        assert_eq!(session.anyone(&part.host).status("POST /app", "new").await?, 200);
+        assert_eq!(session.anonymous(&part.host).status("POST /app", "new").await?, 200);
         writer
             .etcd("kv/put", json!({ "key": part.key("history"), "value": base64("new") }))
             .await?;
@@ -69,13 +73,13 @@ pub async fn change(session: &Session, expected: &Expected) -> Outcome {
     check_changed(session, expected).await
 }
 
-pub async fn check_changed(session: &Session, expected: &Expected) -> Outcome {
+pub async fn check_changed(session: &ClusterClient, expected: &ExpectedData) -> TestResult {
     for part in &expected.parts {
-        let (anyone, owner) = (session.anyone(&part.host), session.owner(&part.host));
-        assert_eq!(anyone.get("/").await?, format!("200 {} previous", part.name));
-        assert_eq!(anyone.get("/previous.txt").await?, "200 previous");
-        assert_eq!(anyone.get("/live.txt").await?, "404 missing");
-        assert_eq!(anyone.get("/new.txt").await?, "200 new");
+        let (anonymous, owner) = (session.anonymous(&part.host), session.owner(&part.host));
+        assert_eq!(anonymous.get("/").await?, format!("200 {} previous", part.name));
+        assert_eq!(anonymous.get("/previous.txt").await?, "200 previous");
+        assert_eq!(anonymous.get("/live.txt").await?, "404 missing");
+        assert_eq!(anonymous.get("/new.txt").await?, "200 new");
         check_rules(session, part).await?;
         check_app(session, part, "1", Some("new by version 1 after 4")).await?;
         let stored = entry(owner, &part.key("history"), 0).await?;
@@ -89,7 +93,7 @@ pub async fn check_changed(session: &Session, expected: &Expected) -> Outcome {
     check_audit_log(session, expected).await
 }
 
-impl Part {
+impl ItemSet {
     fn key(&self, name: &str) -> String {
         base64(&format!("/{}/{name}", self.name))
     }
@@ -99,19 +103,19 @@ impl Part {
     }
 }
 
-/// The JSON gateway spells numbers as strings.
+/// The JSON gateway encodes numbers as strings.
 fn number(value: &Value) -> u64 {
     value.as_str().and_then(|text| text.parse().ok()).unwrap_or_else(|| panic!("{value}"))
 }
 
-/// At revision 0 it is the current one.
-async fn entry(visitor: Visitor<'_>, key: &str, revision: u64) -> anyhow::Result<Value> {
-    Ok(visitor.etcd("kv/range", json!({ "key": key, "revision": revision })).await?["kvs"][0]
+/// Reads a key at `revision`, where 0 means the current revision.
+async fn entry(client: SiteClient<'_>, key: &str, revision: u64) -> anyhow::Result<Value> {
+    Ok(client.etcd("kv/range", json!({ "key": key, "revision": revision })).await?["kvs"][0]
         .clone())
 }
 
-async fn check_pages(session: &Session, Part { name, host, .. }: &Part) -> Outcome {
-    let (anyone, owner) = (session.anyone(host), session.owner(host));
+async fn check_pages(session: &ClusterClient, ItemSet { name, host, .. }: &ItemSet) -> TestResult {
+    let (anonymous, owner) = (session.anonymous(host), session.owner(host));
     let declared = "text/x-declared; charset=iso-8859-1";
     for (path, text, kind) in [
         ("/", "live", "text/html"),
@@ -120,48 +124,48 @@ async fn check_pages(session: &Session, Part { name, host, .. }: &Part) -> Outco
         ("/pair/%C3%A9.txt", "composed twin", "text/plain"),
         ("/declared.txt", "declared", declared),
         ("/copied.html", "declared", declared),
-        // The release kept the type that it had guessed for the first name.
+        // The old release kept the content type that it guessed from the name before the move.
         ("/moved.html", "moved", "application/octet-stream"),
     ] {
-        let page = anyone.ask(&format!("GET {path}"), &[], "").await?;
+        let page = anonymous.request(&format!("GET {path}"), &[], "").await?;
         assert_eq!(page.body(), &format!("{name} {text}"), "{path}");
         assert!(header(&page, "content-type").starts_with(kind), "{path}: {page:?}");
     }
-    assert_eq!(anyone.get("/live.txt").await?, "200 live");
+    assert_eq!(anonymous.get("/live.txt").await?, "200 live");
     let control = if name == "logged" { "diverge" } else { name };
-    assert_eq!(anyone.get("/control.txt").await?, format!("200 {control}"));
+    assert_eq!(anonymous.get("/control.txt").await?, format!("200 {control}"));
     for path in ["/draft.tmp", "/gone.txt", "/previous.txt"] {
-        assert_eq!(anyone.get(path).await?, "404 missing", "{path}");
+        assert_eq!(anonymous.get(path).await?, "404 missing", "{path}");
     }
-    assert_eq!(owner.ask("PROPFIND /empty/", &[("depth", "0")], "").await?.status(), 207);
+    assert_eq!(owner.request("PROPFIND /empty/", &[("depth", "0")], "").await?.status(), 207);
 
-    // The two names are one now, so one page has another, and neither may be lost.
-    let listing = owner.ask("PROPFIND /pair/", &[("depth", "1")], "").await?;
+    // Both names now normalize to the same one, so one page was renamed. Neither may be lost.
+    let listing = owner.request("PROPFIND /pair/", &[("depth", "1")], "").await?;
     let links = str::from_utf8(listing.body())?.split("href>").filter(|it| it.starts_with('/'));
     let mut twins = Vec::new();
     for link in links.filter_map(|rest| rest.split('<').next()).filter(|link| *link != "/pair/") {
-        twins.push(anyone.get(link).await?);
+        twins.push(anonymous.get(link).await?);
     }
     twins.sort();
     assert_eq!(twins, ["composed", "decomposed"].map(|form| format!("200 {name} {form} twin")));
     Ok(())
 }
 
-async fn check_rules(session: &Session, Part { name, host, .. }: &Part) -> Outcome {
-    let (anyone, owner) = (session.anyone(host), session.owner(host));
-    assert_eq!(header(&anyone.ask("GET /", &[], "").await?, "x-rule"), "kept");
+async fn check_rules(session: &ClusterClient, ItemSet { name, host, .. }: &ItemSet) -> TestResult {
+    let (anonymous, owner) = (session.anonymous(host), session.owner(host));
+    assert_eq!(header(&anonymous.request("GET /", &[], "").await?, "x-rule"), "kept");
     for (path, text) in [
         ("/staff/plan.txt", "plan"),
         ("/prive%CC%81/note.txt", "note"),
         ("/priv%C3%A9/note.txt", "note"),
     ] {
-        assert_eq!(anyone.status(&format!("GET {path}"), "").await?, 401, "{path}");
+        assert_eq!(anonymous.status(&format!("GET {path}"), "").await?, 401, "{path}");
         assert_eq!(owner.get(path).await?, format!("200 {name} {text}"));
     }
     Ok(())
 }
 
-async fn check_keys(owner: Visitor<'_>, part: &Part, history: History) -> Outcome {
+async fn check_keys(owner: SiteClient<'_>, part: &ItemSet, history: OldRevisions) -> TestResult {
     let revisions = &part.revisions;
     let current = entry(owner, &part.key("history"), 0).await?;
     assert_eq!(current["value"], base64("three"));
@@ -173,8 +177,8 @@ async fn check_keys(owner: Visitor<'_>, part: &Part, history: History) -> Outcom
     for (key, value) in [("history", "one"), ("history", "two"), ("deleted", "deleted")] {
         let earlier = entry(owner, &part.key(key), revisions[value]).await;
         match history {
-            History::Kept => assert_eq!(earlier?["value"], base64(value)),
-            History::Compacted => assert_fails(earlier, "has been compacted"),
+            OldRevisions::Kept => assert_eq!(earlier?["value"], base64(value)),
+            OldRevisions::Compacted => assert_fails(earlier, "has been compacted"),
         }
     }
     for (key, value) in [("accounts/a", "70"), ("accounts/b", "30")] {
@@ -194,7 +198,12 @@ async fn check_keys(owner: Visitor<'_>, part: &Part, history: History) -> Outcom
     Ok(())
 }
 
-async fn check_app(session: &Session, part: &Part, version: &str, new: Option<&str>) -> Outcome {
+async fn check_app(
+    session: &ClusterClient,
+    part: &ItemSet,
+    version: &str,
+    new: Option<&str>,
+) -> TestResult {
     let mut notes = json!({
         "notes/1": "first by version 1 after 0",
         "notes/2": "locale by version 2 after 1",
@@ -205,17 +214,18 @@ async fn check_app(session: &Session, part: &Part, version: &str, new: Option<&s
         notes["notes/4"] = note.into();
     }
     assert_eq!(
-        session.anyone(&part.host).json("GET /app", "").await?,
+        session.anonymous(&part.host).json("GET /app", "").await?,
         json!({ "version": version, "secret": format!("{} sécret", part.name), "notes": notes })
     );
     Ok(())
 }
 
-/// A token of the release opens pages, and the keys below its prefix unless it is bound to a host.
-async fn check_tokens(session: &Session, part: &Part) -> Outcome {
+/// An old token grants access to pages, and to the keys under its prefix unless it is bound to a
+/// host.
+async fn check_tokens(session: &ClusterClient, part: &ItemSet) -> TestResult {
     let (own_host, name) = (part.own_host(), &part.name);
     let [writer, reader, bound, revoked] = ["writer", "reader", "bound", "revoked"]
-        .map(|token| session.anyone(&part.host).with(&part.tokens[token]));
+        .map(|token| session.anonymous(&part.host).with_token(&part.tokens[token]));
     let (staff, bare) =
         (base64(&format!("/staff/{name}")), base64(&format!("{name} without a slash")));
     let put = json!({ "key": base64("/staff/written"), "value": base64("written") });
@@ -234,8 +244,14 @@ async fn check_tokens(session: &Session, part: &Part) -> Outcome {
     assert_fails(reader.etcd("kv/put", put).await, "permission denied");
 
     let token = &part.tokens["bound"];
-    assert!(session.anyone(&own_host).with(token).status("PUT /bound.txt", "bound").await? < 300);
-    assert_eq!(session.anyone(DEFAULT_SITE).with(token).status("PUT /bound.txt", "").await?, 403);
+    assert!(
+        session.anonymous(&own_host).with_token(token).status("PUT /bound.txt", "bound").await?
+            < 300
+    );
+    assert_eq!(
+        session.anonymous(DEFAULT_SITE).with_token(token).status("PUT /bound.txt", "").await?,
+        403
+    );
     assert_fails(entry(bound, &staff, 0).await, "permission denied");
 
     assert_eq!(revoked.status("PUT /revoked.txt", "").await?, 401);
@@ -246,18 +262,21 @@ async fn check_tokens(session: &Session, part: &Part) -> Outcome {
     Ok(())
 }
 
-async fn check_host(session: &Session, part: &Part) -> Outcome {
+async fn check_host(session: &ClusterClient, part: &ItemSet) -> TestResult {
     let host = part.own_host();
     assert!(session.troika(&["host", "list"]).await?.contains(&host));
-    assert_eq!(session.anyone(DEFAULT_SITE).status("GET /own.txt", "").await?, 404);
+    assert_eq!(session.anonymous(DEFAULT_SITE).status("GET /own.txt", "").await?, 404);
     check_certificate(session, &host, &part.certificate).await
 }
 
-async fn check_certificate(session: &Session, name: &str, pem: &str) -> Outcome {
+async fn check_certificate(session: &ClusterClient, name: &str, pem: &str) -> TestResult {
     let certificate = X509::from_pem(pem.as_bytes())?;
     for node in 0..session.file.nodes.len() {
         eventually(async || {
-            ensure!(session.shown(node, name).await? == certificate, "node {node}, for {name}");
+            ensure!(
+                session.served_certificate(node, name).await? == certificate,
+                "node {node}, for {name}"
+            );
             Ok(())
         })
         .await?;
@@ -265,7 +284,7 @@ async fn check_certificate(session: &Session, name: &str, pem: &str) -> Outcome 
     Ok(())
 }
 
-async fn check_audit_log(session: &Session, expected: &Expected) -> Outcome {
+async fn check_audit_log(session: &ClusterClient, expected: &ExpectedData) -> TestResult {
     let log = session.json(&["audit", "--last", "1000"]).await?;
     assert!(expected.audit.len() >= 4);
     for stored in &expected.audit {
@@ -277,7 +296,7 @@ async fn check_audit_log(session: &Session, expected: &Expected) -> Outcome {
     Ok(())
 }
 
-async fn sign_in(session: &Session, part: &Part) -> anyhow::Result<String> {
+async fn sign_in(session: &ClusterClient, part: &ItemSet) -> anyhow::Result<String> {
     let key = session.path.with_file_name(format!("{}.pem", part.name));
     std::fs::write(&key, &part.administrator_key)?;
     session.troika(&["admin", "list", "--admin-key", key.to_str().unwrap()]).await

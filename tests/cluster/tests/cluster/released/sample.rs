@@ -1,4 +1,4 @@
-//! Unpacking a sample, and what its maker noted about it.
+//! Unpacks a sample, and reads the expected values that were recorded with it.
 
 use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -11,46 +11,46 @@ use tokio::process::Command;
 use troika_agent::NodeConfig;
 use troika_cluster_tests::fleet::{CONSOLE, HTTPS, PEER};
 use troika_cluster_tests::{Sandbox, eventually};
-use troika_provisioning::dev::Options;
+use troika_provisioning::dev::DevOptions;
 
 const SAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../fixtures/format-1");
 
 #[derive(Deserialize)]
-pub struct Expected {
-    pub parts: Vec<Part>,
-    /// The keys' last.
+pub struct ExpectedData {
+    pub parts: Vec<ItemSet>,
+    /// The latest revision of the key-value store.
     pub revision: u64,
     pub audit: Vec<Value>,
     pub certificate: String,
-    pub nodes: Vec<Node>,
+    pub nodes: Vec<ExpectedNode>,
 }
 
-/// One of each kind of item.
+/// A set with one stored item of each kind.
 #[derive(Deserialize)]
-pub struct Part {
+pub struct ItemSet {
     pub name: String,
     /// The site that has its pages and its app.
     pub host: String,
     pub lease: u64,
     pub revisions: BTreeMap<String, u64>,
     pub tokens: BTreeMap<String, String>,
-    /// Of the host that is named after it.
+    /// The certificate of the host `<name>.test`.
     pub certificate: String,
     pub administrator_key: String,
 }
 
 #[derive(Deserialize)]
-pub struct Node {
+pub struct ExpectedNode {
     peer: String,
     console: String,
-    /// What the release reached without the log.
-    pub saved: Recovery,
-    /// And with it.
-    pub recovered: Recovery,
+    /// The position that the old release recovered without replaying the log.
+    pub saved: RecoveryPosition,
+    /// The position that it recovered after replaying the log.
+    pub recovered: RecoveryPosition,
 }
 
 #[derive(Debug, PartialEq, Eq, Deserialize)]
-pub struct Recovery {
+pub struct RecoveryPosition {
     pub epoch: u64,
     pub order: u64,
     /// Batches since the epoch began.
@@ -58,13 +58,13 @@ pub struct Recovery {
 }
 
 /// A `troika dev` folder, moved to a sandbox's ports.
-pub struct Folder {
-    pub options: Options,
+pub struct DevFolder {
+    pub options: DevOptions,
     pub nodes: Vec<PathBuf>,
-    pub expected: Expected,
+    pub expected: ExpectedData,
 }
 
-impl Expected {
+impl ExpectedData {
     pub async fn unpack(name: &str, into: &Path) -> anyhow::Result<Self> {
         let mut tar = Command::new("tar");
         tar.args(["--no-same-owner", "--touch", "-xzf", &format!("{SAMPLES}/{name}.tar.gz")]);
@@ -73,14 +73,14 @@ impl Expected {
     }
 }
 
-impl Folder {
+impl DevFolder {
     pub async fn unpack(name: &str, sandbox: &Sandbox) -> anyhow::Result<Self> {
-        let expected = Expected::unpack(name, sandbox.dir.path()).await?;
+        let expected = ExpectedData::unpack(name, sandbox.dir.path()).await?;
         let dir = sandbox.dir.path().join("cluster");
         let address = |node: u16, offset: u16| {
             SocketAddr::from((Ipv4Addr::LOCALHOST, sandbox.base_port + 10 * node + offset))
         };
-        // The nodes have sealed each other's addresses, where anything may listen by now.
+        // The nodes' sealed state has their old addresses, which other programs may be using now.
         let mut detours = BTreeMap::new();
         for (id, node) in (0..).zip(&expected.nodes) {
             detours.insert(node.peer.clone(), address(id, PEER).to_string());
@@ -94,13 +94,14 @@ impl Folder {
             NodeConfig { https, console, peer, detours, ..NodeConfig::load(&dir)? }.save(&dir)?;
             nodes.push(dir);
         }
-        let options = Options { dir, base_port: Some(sandbox.base_port), ..Options::default() };
+        let options =
+            DevOptions { dir, base_port: Some(sandbox.base_port), ..DevOptions::default() };
         Ok(Self { options, nodes, expected })
     }
 }
 
-/// What the node logged when it first opened its data.
-pub async fn recovery(node: &Path) -> anyhow::Result<Recovery> {
+/// Parses the position that the node logged when it first opened its data.
+pub async fn recovery(node: &Path) -> anyhow::Result<RecoveryPosition> {
     eventually(async || {
         let log = std::fs::read_to_string(node.join("node.log"))?;
         let mut lines = log.split_inclusive('\n');
@@ -110,7 +111,7 @@ pub async fn recovery(node: &Path) -> anyhow::Result<Recovery> {
             let rest = line.split_once(name).with_context(|| format!("no {name} in {line}"))?.1;
             anyhow::Ok(rest.split_whitespace().next().unwrap_or_default().parse()?)
         };
-        Ok(Recovery {
+        Ok(RecoveryPosition {
             epoch: number("epoch=")?,
             order: number("order=")?,
             replayed: number("replayed=")?,

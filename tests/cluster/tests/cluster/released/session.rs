@@ -1,4 +1,4 @@
-//! A client of a cluster that is known by its `cluster.json`, however it was started.
+//! A client for any cluster that has a `cluster.json`, however it was started.
 
 use std::cell::Cell;
 use std::path::{Path, PathBuf};
@@ -13,21 +13,21 @@ use openssl::x509::X509;
 use serde_json::Value;
 use tokio::net::TcpStream;
 use tokio_openssl::SslStream;
-use troika_agent::client::{Client, whole};
+use troika_agent::client::{HostHttpsClient, full_body};
 use troika_api::NodeStatus;
 use troika_provisioning::ClusterFile;
 
-pub struct Session {
+pub struct ClusterClient {
     pub path: PathBuf,
     pub file: ClusterFile,
     /// Each request goes to the next node.
     turn: Cell<usize>,
 }
 
-/// Who asks, and at which site.
+/// Sends requests to one site, with an optional token.
 #[derive(Clone, Copy)]
-pub struct Visitor<'a> {
-    session: &'a Session,
+pub struct SiteClient<'a> {
+    session: &'a ClusterClient,
     host: &'a str,
     token: Option<&'a str>,
 }
@@ -36,17 +36,17 @@ pub fn base64(text: &str) -> String {
     BASE64_STANDARD.encode(text)
 }
 
-impl Session {
+impl ClusterClient {
     pub fn open(path: &Path) -> anyhow::Result<Self> {
         Ok(Self { path: path.into(), file: ClusterFile::load(path)?, turn: Cell::new(0) })
     }
 
-    pub fn anyone<'a>(&'a self, host: &'a str) -> Visitor<'a> {
-        Visitor { session: self, host, token: None }
+    pub fn anonymous<'a>(&'a self, host: &'a str) -> SiteClient<'a> {
+        SiteClient { session: self, host, token: None }
     }
 
-    pub fn owner<'a>(&'a self, host: &'a str) -> Visitor<'a> {
-        self.anyone(host).with(&self.file.token)
+    pub fn owner<'a>(&'a self, host: &'a str) -> SiteClient<'a> {
+        self.anonymous(host).with_token(&self.file.token)
     }
 
     pub async fn troika(&self, arguments: &[&str]) -> anyhow::Result<String> {
@@ -64,7 +64,7 @@ impl Session {
     }
 
     /// The certificate that a node shows for a name.
-    pub async fn shown(&self, node: usize, name: &str) -> anyhow::Result<X509> {
+    pub async fn served_certificate(&self, node: usize, name: &str) -> anyhow::Result<X509> {
         let mut tls = SslConnector::builder(SslMethod::tls_client())?;
         tls.set_verify(SslVerifyMode::NONE);
         let port = self.file.nodes[node].url.rsplit(':').next().context("no port")?.parse()?;
@@ -75,41 +75,41 @@ impl Session {
     }
 }
 
-impl<'a> Visitor<'a> {
-    pub fn with(self, token: &'a str) -> Self {
+impl<'a> SiteClient<'a> {
+    pub fn with_token(self, token: &'a str) -> Self {
         Self { token: Some(token), ..self }
     }
 
     /// `line` is a method and a path.
-    pub async fn ask(
+    pub async fn request(
         self,
         line: &str,
         headers: &[(&str, &str)],
         body: &str,
     ) -> anyhow::Result<Response<Bytes>> {
-        let Session { file, turn, .. } = self.session;
+        let ClusterClient { file, turn, .. } = self.session;
         let url = &file.nodes[turn.replace(turn.get() + 1) % file.nodes.len()].url;
         let (method, path) = line.split_once(' ').context("no path")?;
         let mut request = Request::builder().method(method).uri(path).header("host", self.host);
         for (name, value) in headers {
             request = request.header(*name, *value);
         }
-        let mut connection = Client::unauthenticated()?.connect(url, self.token).await?;
-        connection.exchange(request.body(whole(body.to_owned()))?).await
+        let mut connection = HostHttpsClient::unauthenticated()?.connect(url, self.token).await?;
+        connection.exchange(request.body(full_body(body.to_owned()))?).await
     }
 
     pub async fn status(self, line: &str, body: &str) -> anyhow::Result<u16> {
-        Ok(self.ask(line, &[], body).await?.status().as_u16())
+        Ok(self.request(line, &[], body).await?.status().as_u16())
     }
 
-    /// The status and the body.
+    /// Returns the status and the body.
     pub async fn get(self, path: &str) -> anyhow::Result<String> {
-        let response = self.ask(&format!("GET {path}"), &[], "").await?;
+        let response = self.request(&format!("GET {path}"), &[], "").await?;
         Ok(format!("{} {}", response.status().as_u16(), str::from_utf8(response.body())?))
     }
 
     pub async fn json(self, line: &str, body: &str) -> anyhow::Result<Value> {
-        let response = self.ask(line, &[], body).await?;
+        let response = self.request(line, &[], body).await?;
         ensure!(response.status().is_success(), "{line}: {response:?}");
         Ok(serde_json::from_slice(response.body())?)
     }

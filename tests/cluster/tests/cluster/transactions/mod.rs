@@ -10,11 +10,11 @@ use anyhow::{Context, ensure};
 use serde_json::{Value, json};
 use troika_cluster_tests::{Cluster, eventually};
 
-use crate::{Outcome, header};
+use crate::{TestResult, header};
 
 const MODES: [&str; 2] = ["optimistic", "pessimistic"];
 
-/// Each of its requests goes through another node than the last.
+/// An open transaction. Each request goes through the next node.
 struct Txn<'a> {
     cluster: &'a Cluster,
     id: String,
@@ -40,7 +40,7 @@ async fn send_with(
     body: String,
 ) -> anyhow::Result<(u16, Value)> {
     let response =
-        cluster.ask(node, &line.replacen(' ', " /_troika/txn", 1), headers, body).await?;
+        cluster.request(node, &line.replacen(' ', " /_troika/txn", 1), headers, body).await?;
     assert_eq!(header(&response, "content-type"), "application/json");
     assert_eq!(header(&response, "cache-control"), "no-store");
     Ok((response.status().as_u16(), serde_json::from_slice(response.body())?))
@@ -61,40 +61,40 @@ impl<'a> Txn<'a> {
         })
     }
 
-    async fn ask(&self, action: &str, body: Value) -> anyhow::Result<(u16, Value)> {
+    async fn request(&self, action: &str, body: Value) -> anyhow::Result<(u16, Value)> {
         self.requests.update(|count| count + 1);
         let node = self.requests.get() % self.cluster.nodes().len();
         send(self.cluster, node, &format!("POST /{}/{action}", self.id), &body).await
     }
 
-    async fn must(&self, action: &str, body: Value) -> anyhow::Result<Value> {
-        let (status, answer) = self.ask(action, body).await?;
+    async fn request_ok(&self, action: &str, body: Value) -> anyhow::Result<Value> {
+        let (status, answer) = self.request(action, body).await?;
         ensure!(status == 200, "{action}: {status} {answer}");
         Ok(answer)
     }
 
     async fn get(&self, key: &str) -> anyhow::Result<Value> {
-        Ok(self.must("get", json!({ "key": key })).await?["value"].take())
+        Ok(self.request_ok("get", json!({ "key": key })).await?["value"].take())
     }
 
     async fn count(&self, prefix: &str) -> anyhow::Result<usize> {
-        let page = self.must("range", json!({ "prefix": prefix })).await?;
+        let page = self.request_ok("range", json!({ "prefix": prefix })).await?;
         Ok(page["entries"].as_array().context("no entries")?.len())
     }
 
-    async fn put(&self, key: &str, value: &str) -> Outcome {
-        self.must("put", json!({ "key": key, "value": value })).await.map(drop)
+    async fn put(&self, key: &str, value: &str) -> TestResult {
+        self.request_ok("put", json!({ "key": key, "value": value })).await.map(drop)
     }
 
-    async fn commit(&self) -> Outcome {
-        assert_eq!(self.must("commit", Value::Null).await?["state"], "committed");
+    async fn commit(&self) -> TestResult {
+        assert_eq!(self.request_ok("commit", Value::Null).await?["state"], "committed");
         Ok(())
     }
 
-    /// Writes and commits in one request, which must meet a conflict.
-    async fn must_lose(&self, key: &str, value: &str) -> Outcome {
+    /// Writes and commits in one request, which must fail with a conflict.
+    async fn assert_write_conflicts(&self, key: &str, value: &str) -> TestResult {
         let steps = json!({ "steps": [{ "put": { "key": key, "value": value } }] });
-        let (status, answer) = self.ask("commit", steps).await?;
+        let (status, answer) = self.request("commit", steps).await?;
         assert_eq!(
             (status, &answer["state"], &answer["retry"]),
             (409, &json!("aborted"), &json!(true))
@@ -103,7 +103,7 @@ impl<'a> Txn<'a> {
     }
 }
 
-async fn store(cluster: &Cluster, pairs: &[(&str, &str)]) -> Outcome {
+async fn store(cluster: &Cluster, pairs: &[(&str, &str)]) -> TestResult {
     let txn = Txn::begin(cluster, "optimistic").await?;
     for (key, value) in pairs {
         txn.put(key, value).await?;
@@ -117,8 +117,8 @@ async fn stored(cluster: &Cluster, key: &str) -> anyhow::Result<Value> {
     txn.commit().await.map(|()| value)
 }
 
-/// Until so many are open, and so many of those blocked.
-async fn await_listed(cluster: &Cluster, open: usize, blocked: usize) -> Outcome {
+/// Waits until `open` transactions are listed, of which `blocked` are waiting for a lock.
+async fn await_listed(cluster: &Cluster, open: usize, blocked: usize) -> TestResult {
     eventually(async || {
         let (_, listing) = send(cluster, 0, "GET ", &Value::Null).await?;
         let all = listing["transactions"].as_array().context("no listing")?;

@@ -1,4 +1,4 @@
-//! What each route takes and says, and how transactions meet the other services.
+//! Tests each transaction route, and how transactions interact with the other services.
 
 use anyhow::ensure;
 use base64::Engine;
@@ -8,8 +8,8 @@ use tokio::{select, try_join};
 use troika_cluster_tests::{Cluster, eventually};
 
 use super::{Txn, await_listed, send, send_with, store, stored};
-use crate::memory::{start_small, take_all_memory};
-use crate::{Outcome, write_files};
+use crate::memory::{exhaust_memory_budget, start_with_min_memory};
+use crate::{TestResult, write_files};
 
 async fn etcd(
     cluster: &Cluster,
@@ -19,13 +19,13 @@ async fn etcd(
 ) -> anyhow::Result<(u16, Value)> {
     let body = json!({ "key": STANDARD.encode(key), "value": STANDARD.encode(value) }).to_string();
     let response = cluster
-        .ask(1, &format!("POST /v3/kv/{route}"), &[("authorization", &cluster.bearer())], body)
+        .request(1, &format!("POST /v3/kv/{route}"), &[("authorization", &cluster.bearer())], body)
         .await?;
     Ok((response.status().as_u16(), serde_json::from_slice(response.body())?))
 }
 
 #[tokio::test]
-async fn the_transfer_in_the_docs_runs_as_written() -> Outcome {
+async fn the_transfer_in_the_docs_runs_as_written() -> TestResult {
     let cluster = Cluster::start().await?;
     let docs = include_str!("../../../../../docs/transactions.md");
     let blocks = docs.split("```sh\n").skip(1).filter_map(|rest| rest.split("```").next());
@@ -46,21 +46,21 @@ async fn the_transfer_in_the_docs_runs_as_written() -> Outcome {
 }
 
 #[tokio::test]
-async fn keys_and_values_are_any_bytes_and_ranges_come_in_pages() -> Outcome {
+async fn keys_and_values_are_any_bytes_and_ranges_come_in_pages() -> TestResult {
     let cluster = Cluster::start().await?;
     let (txn, long) = (Txn::begin_with(&cluster, Value::Null).await?, "é\"".repeat(500_000));
     let binary = json!({ "base64": "/wA=" });
-    txn.must("put", json!({ "key": binary, "value": binary })).await?;
+    txn.request_ok("put", json!({ "key": binary, "value": binary })).await?;
     for (key, value) in
         [("p/1", ""), ("p/2", &long), ("p/3", "größe\n"), ("p/4", "gone"), ("q", "")]
     {
         txn.put(key, value).await?;
     }
-    assert_eq!(txn.must("delete", json!({ "key": "p/4" })).await?, json!({}));
-    assert_eq!(txn.must("prepare", Value::Null).await?["state"], "prepared");
-    let (status, late) = txn.ask("get", json!({ "key": "q" })).await?;
+    assert_eq!(txn.request_ok("delete", json!({ "key": "p/4" })).await?, json!({}));
+    assert_eq!(txn.request_ok("prepare", Value::Null).await?["state"], "prepared");
+    let (status, late) = txn.request("get", json!({ "key": "q" })).await?;
     assert_eq!((status, &late["state"], &late["retry"]), (409, &json!("prepared"), &json!(false)));
-    let revision = txn.must("commit", Value::Null).await?["revision"].take();
+    let revision = txn.request_ok("commit", Value::Null).await?["revision"].take();
     assert_eq!(
         etcd(&cluster, "range", "p/3", "").await?.1["kvs"][0]["mod_revision"],
         revision.to_string()
@@ -68,7 +68,7 @@ async fn keys_and_values_are_any_bytes_and_ranges_come_in_pages() -> Outcome {
 
     let txn = Txn::begin(&cluster, "pessimistic").await?;
     let keys = async |range: Value| {
-        let page = txn.must("range", range).await?;
+        let page = txn.request_ok("range", range).await?;
         let keys: Vec<_> =
             page["entries"].as_array().unwrap().iter().map(|it| it["key"].clone()).collect();
         anyhow::Ok(json!([keys, page["after"]]))
@@ -81,14 +81,14 @@ async fn keys_and_values_are_any_bytes_and_ranges_come_in_pages() -> Outcome {
     assert!(txn.get("p/2").await? == long);
     let steps = json!({ "steps": [{ "get": { "key": binary } }, { "get": { "key": "p/4" } }] });
     assert_eq!(
-        txn.must("steps", steps).await?["results"],
+        txn.request_ok("steps", steps).await?["results"],
         json!([{ "value": binary }, { "value": null }])
     );
     Ok(())
 }
 
 #[tokio::test]
-async fn a_bad_request_is_refused_in_words_and_the_transaction_goes_on() -> Outcome {
+async fn a_bad_request_gets_a_clear_error_and_the_transaction_continues() -> TestResult {
     let cluster = Cluster::start().await?;
     let (txn, bearer) = (Txn::begin(&cluster, "pessimistic").await?, cluster.bearer());
     let (id, long) =
@@ -163,24 +163,24 @@ async fn a_bad_request_is_refused_in_words_and_the_transaction_goes_on() -> Outc
 }
 
 #[tokio::test]
-async fn ordinary_calls_keep_to_the_same_order_and_apps_to_their_own_keys() -> Outcome {
+async fn etcd_calls_are_serialized_with_transactions_and_app_keys_are_separate() -> TestResult {
     let cluster = Cluster::start().await?;
     let app = "export default { async fetch(_, { kv }) { const old = await kv.get('k'); await kv.put('k', 'app'); return Response.json(old) } }";
     write_files(&cluster, &[("app.js", app.as_bytes())])?;
     cluster.troika(&["app", "deploy", "app.js", "--at", "/app"]).await?;
 
-    let hopeful = Txn::begin(&cluster, "optimistic").await?;
-    assert_eq!(hopeful.count("k").await?, 0);
+    let optimistic = Txn::begin(&cluster, "optimistic").await?;
+    assert_eq!(optimistic.count("k").await?, 0);
     assert_eq!(etcd(&cluster, "put", "k", "etcd").await?.0, 200);
-    hopeful.must_lose("other", "").await?;
+    optimistic.assert_write_conflicts("other", "").await?;
 
-    let (hopeful, holder) =
+    let (optimistic, holder) =
         (Txn::begin(&cluster, "optimistic").await?, Txn::begin(&cluster, "pessimistic").await?);
-    assert_eq!(hopeful.get("k").await?, "etcd");
+    assert_eq!(optimistic.get("k").await?, "etcd");
     holder.put("k", "held").await?;
-    assert_eq!(cluster.ask(2, "POST /app", &[], "").await?.body(), "null");
-    hopeful.put("other", "").await?;
-    hopeful.commit().await?;
+    assert_eq!(cluster.request(2, "POST /app", &[], "").await?.body(), "null");
+    optimistic.put("other", "").await?;
+    optimistic.commit().await?;
     let value =
         async || anyhow::Ok(etcd(&cluster, "range", "k", "").await?.1["kvs"][0]["value"].take());
     let (status, refusal) = etcd(&cluster, "put", "k", "refused").await?;
@@ -188,18 +188,18 @@ async fn ordinary_calls_keep_to_the_same_order_and_apps_to_their_own_keys() -> O
     assert_eq!(value().await?, STANDARD.encode("etcd"));
 
     let release = async {
-        // Behind the put at its node, which by then waits.
+        // This is ordered after the other put on the same node, so that put is blocked by now.
         etcd(&cluster, "put", "unlocked", "").await?;
         holder.commit().await
     };
     assert_eq!(try_join!(etcd(&cluster, "put", "k", "after"), release)?.0.0, 200);
     assert_eq!(value().await?, STANDARD.encode("after"));
-    assert_eq!(cluster.ask(0, "POST /app", &[], "").await?.body(), r#""app""#);
+    assert_eq!(cluster.request(0, "POST /app", &[], "").await?.body(), r#""app""#);
     Ok(())
 }
 
 #[tokio::test]
-async fn an_abandoned_one_expires_and_a_waiting_one_does_not() -> Outcome {
+async fn an_abandoned_transaction_expires_and_a_blocked_one_does_not() -> TestResult {
     let cluster = Cluster::start().await?;
     let locking = |idle_seconds: u32| json!({ "mode": "pessimistic", "idle_seconds": idle_seconds, "steps": [{ "put": { "key": "k", "value": "v" } }] });
     let holder = Txn::begin_with(&cluster, locking(300)).await?;
@@ -207,20 +207,20 @@ async fn an_abandoned_one_expires_and_a_waiting_one_does_not() -> Outcome {
         begun = Txn::begin_with(&cluster, locking(300)) => panic!("{:?}", begun.err()),
         blocked = await_listed(&cluster, 2, 1) => blocked?,
     }
-    // Its client has hung up without the id.
+    // The blocked client disconnected before it got an id, so its transaction is aborted.
     await_listed(&cluster, 1, 0).await?;
-    holder.must("abort", Value::Null).await?;
+    holder.request_ok("abort", Value::Null).await?;
 
     let abandoned = Txn::begin_with(&cluster, locking(8)).await?;
     let waiter = Txn::begin_with(&cluster, locking(4)).await?;
     waiter.commit().await?;
-    let (status, end) = abandoned.ask("commit", Value::Null).await?;
+    let (status, end) = abandoned.request("commit", Value::Null).await?;
     assert_eq!((status, &end["reason"], &end["retry"]), (409, &json!("idle"), &json!(true)));
     await_listed(&cluster, 0, 0).await
 }
 
 #[tokio::test]
-async fn a_long_request_that_waits_is_not_sent_again_meanwhile() -> Outcome {
+async fn a_long_request_that_waits_is_not_sent_again_meanwhile() -> TestResult {
     let cluster = Cluster::start().await?;
     let (holder, waiter) =
         (Txn::begin(&cluster, "pessimistic").await?, Txn::begin(&cluster, "pessimistic").await?);
@@ -245,7 +245,7 @@ async fn a_long_request_that_waits_is_not_sent_again_meanwhile() -> Outcome {
 }
 
 #[tokio::test]
-async fn it_outlasts_a_power_failure_and_so_does_its_outcome() -> Outcome {
+async fn a_transaction_and_its_outcome_survive_a_power_failure() -> TestResult {
     let mut cluster = Cluster::start().await?;
     store(&cluster, &[("k", "old")]).await?;
     let bearer = cluster.bearer();
@@ -256,7 +256,7 @@ async fn it_outlasts_a_power_failure_and_so_does_its_outcome() -> Outcome {
     let mut answers = Vec::new();
     for line in [format!("POST /{id}/commit"), format!("GET /{id}")] {
         cluster.kill(cluster.nodes()).await?;
-        cluster.revive(cluster.nodes())?;
+        cluster.restart(cluster.nodes())?;
         for node in cluster.nodes() {
             cluster.await_voting(node).await?;
         }
@@ -278,11 +278,11 @@ async fn it_outlasts_a_power_failure_and_so_does_its_outcome() -> Outcome {
 }
 
 #[tokio::test]
-async fn a_commit_whose_long_answer_finds_no_room_does_not_happen() -> Outcome {
-    let cluster = start_small().await?;
+async fn a_commit_is_not_applied_if_its_response_exceeds_the_memory_budget() -> TestResult {
+    let cluster = start_with_min_memory().await?;
     let long = "x".repeat(100_000);
     store(&cluster, &[("long", &long), ("short", "y")]).await?;
-    let stalled = take_all_memory(&cluster, &cluster.file.token).await?;
+    let stalled = exhaust_memory_budget(&cluster, &cluster.file.token).await?;
 
     let commit = async |txn: &Txn<'_>, read: &str| {
         let steps =

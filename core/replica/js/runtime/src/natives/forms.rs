@@ -1,40 +1,49 @@
-//! The two encodings of a form.
+//! Parses and encodes URL-encoded and multipart forms.
 
 use std::convert::Infallible;
 
 use bytes::Bytes;
 use futures_util::{FutureExt, stream};
 use multer::Multipart;
-use troika_quickjs::{Steps, Value};
+use troika_quickjs::{HostValue, StepBudget};
 
-use super::Arguments;
+use super::NativeArguments;
 
 const STEPS_PER_PAIR: usize = 100;
 const STEPS_PER_PART: usize = 2000;
 
-pub fn parse_query(arguments: &Arguments, steps: &mut Steps) -> Result<Value, String> {
+pub fn parse_query(
+    arguments: &NativeArguments,
+    steps: &mut StepBudget,
+) -> Result<HostValue, String> {
     let (query, mut pairs) = (arguments.bytes(0)?, Vec::new());
     steps.spend(2 * query.len())?;
     for (name, value) in form_urlencoded::parse(&query) {
         steps.spend(STEPS_PER_PAIR)?;
-        pairs.push(Value::list([name, value].map(Value::text)));
+        pairs.push(HostValue::list([name, value].map(HostValue::text)));
     }
-    Ok(Value::List(pairs))
+    Ok(HostValue::List(pairs))
 }
 
-pub fn escape_for_query(arguments: &Arguments, steps: &mut Steps) -> Result<Value, String> {
+pub fn escape_for_query(
+    arguments: &NativeArguments,
+    steps: &mut StepBudget,
+) -> Result<HostValue, String> {
     let text = arguments.bytes(0)?;
     steps.spend(4 * text.len())?;
-    Ok(Value::Text(form_urlencoded::byte_serialize(&text).collect()))
+    Ok(HostValue::Text(form_urlencoded::byte_serialize(&text).collect()))
 }
 
 /// Takes the content type and the body. Gives each part's name, bytes, file name and type.
-pub fn parse_multipart(arguments: &Arguments, steps: &mut Steps) -> Result<Value, String> {
+pub fn parse_multipart(
+    arguments: &NativeArguments,
+    steps: &mut StepBudget,
+) -> Result<HostValue, String> {
     let malformed = |error: multer::Error| format!("The form is malformed: {error}.");
     let (content_type, body) = (arguments.text(0)?, arguments.bytes(1)?);
     steps.spend(body.len() + 16 * content_type.len())?;
     let boundary = multer::parse_boundary(content_type).map_err(malformed)?;
-    // RFC 2046's limit. Each part costs time for the boundary's length.
+    // RFC 2046's limit. The time for each part grows with the boundary's length.
     if boundary.len() > 70 {
         return Err("The form is malformed: its boundary is too long.".into());
     }
@@ -43,13 +52,14 @@ pub fn parse_multipart(arguments: &Arguments, steps: &mut Steps) -> Result<Value
     let read = async {
         while let Some(field) = form.next_field().await.map_err(malformed)? {
             steps.spend(STEPS_PER_PART)?;
-            let name = Value::text(field.name().unwrap_or_default());
-            let file_name = field.file_name().map_or(Value::Null, Value::text);
-            let kind = field.content_type().map_or(Value::Null, |kind| Value::text(kind.as_ref()));
-            let bytes = Value::Bytes(field.bytes().await.map_err(malformed)?);
-            parts.push(Value::list([name, bytes, file_name, kind]));
+            let name = HostValue::text(field.name().unwrap_or_default());
+            let file_name = field.file_name().map_or(HostValue::Null, HostValue::text);
+            let kind =
+                field.content_type().map_or(HostValue::Null, |kind| HostValue::text(kind.as_ref()));
+            let bytes = HostValue::Bytes(field.bytes().await.map_err(malformed)?);
+            parts.push(HostValue::list([name, bytes, file_name, kind]));
         }
-        Ok(Value::List(parts))
+        Ok(HostValue::List(parts))
     };
     read.now_or_never().unwrap_or_else(|| Err("The form is malformed: it is cut short.".into()))
 }

@@ -4,9 +4,9 @@ use bytes::Bytes;
 use hmac::{Hmac, KeyInit, Mac};
 use sha1::Sha1;
 use sha2::{Digest, Sha256, Sha384, Sha512};
-use troika_quickjs::{Steps, Value};
+use troika_quickjs::{HostValue, StepBudget};
 
-use super::Arguments;
+use super::NativeArguments;
 
 const STEPS_PER_BYTE: usize = 2;
 const DERIVED_BYTES_MAX: usize = 1024;
@@ -32,17 +32,17 @@ macro_rules! with_hash {
             }
             _ => return Err("There is no such hash.".into()),
         };
-        Ok(Value::Bytes(Bytes::from(bytes)))
+        Ok(HostValue::Bytes(Bytes::from(bytes)))
     }};
 }
 
-pub fn digest(arguments: &Arguments, steps: &mut Steps) -> Result<Value, String> {
+pub fn digest(arguments: &NativeArguments, steps: &mut StepBudget) -> Result<HostValue, String> {
     let data = arguments.bytes(1)?;
     steps.spend(STEPS_PER_BYTE * (data.len() + 128))?;
     with_hash!(arguments, Hash => Hash::digest(&data).to_vec())
 }
 
-pub fn hmac(arguments: &Arguments, steps: &mut Steps) -> Result<Value, String> {
+pub fn hmac(arguments: &NativeArguments, steps: &mut StepBudget) -> Result<HostValue, String> {
     let (key, data) = (arguments.bytes(1)?, arguments.bytes(2)?);
     steps.spend(STEPS_PER_BYTE * (key.len() + data.len() + 512))?;
     with_hash!(arguments, Hash => {
@@ -51,8 +51,8 @@ pub fn hmac(arguments: &Arguments, steps: &mut Steps) -> Result<Value, String> {
     })
 }
 
-/// Then the password, the salt, the iterations and the bytes wanted.
-pub fn pbkdf2(arguments: &Arguments, steps: &mut Steps) -> Result<Value, String> {
+/// Takes the hash's name, the password, the salt, the iterations and the output length.
+pub fn pbkdf2(arguments: &NativeArguments, steps: &mut StepBudget) -> Result<HostValue, String> {
     let (password, salt, length) = (arguments.bytes(1)?, arguments.bytes(2)?, arguments.count(4)?);
     let iterations = u32::try_from(arguments.count(3)?).unwrap_or(u32::MAX);
     if iterations == 0 || length > DERIVED_BYTES_MAX {

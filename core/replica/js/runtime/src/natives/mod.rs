@@ -1,23 +1,26 @@
-//! What the web's APIs leave to libraries. Each is a function of its arguments, paid for in steps.
+//! Native functions behind the web APIs. Each is pure, and is charged in steps.
 
-mod containment;
 mod forms;
 mod hashes;
+mod panics;
 mod text;
 mod urls;
 
 use std::borrow::Cow;
 
-use troika_quickjs::{Argument, Steps, Value};
+use troika_quickjs::{HostArgument, HostValue, StepBudget};
 
 const BYTES_PER_STEP: usize = 4;
 const WRONG_TYPE: &str = "An argument has the wrong type.";
 
-pub struct Arguments<'a>(&'a [Argument<'a>]);
+pub struct NativeArguments<'a>(&'a [HostArgument<'a>]);
 
-impl<'a> Arguments<'a> {
-    /// The first names the function.
-    pub fn of(all: &'a [Argument<'a>], steps: &mut Steps) -> Result<(Cow<'a, str>, Self), String> {
+impl<'a> NativeArguments<'a> {
+    /// The first argument is the function's name.
+    pub fn parse(
+        all: &'a [HostArgument<'a>],
+        steps: &mut StepBudget,
+    ) -> Result<(Cow<'a, str>, Self), String> {
         steps.spend(all.iter().map(|one| one.size_bytes()).sum::<usize>() / BYTES_PER_STEP)?;
         Ok((Self(all).text(0)?, Self(all.get(1..).unwrap_or_default())))
     }
@@ -26,9 +29,9 @@ impl<'a> Arguments<'a> {
         self.0.get(index).and_then(|one| one.text()).ok_or_else(|| WRONG_TYPE.into())
     }
 
-    /// Text counts as its UTF-8.
+    /// Text is converted to UTF-8.
     pub fn bytes(&self, index: usize) -> Result<Cow<'a, [u8]>, String> {
-        if let Some(Argument::Bytes(bytes)) = self.0.get(index) {
+        if let Some(HostArgument::Bytes(bytes)) = self.0.get(index) {
             return Ok(Cow::Borrowed(bytes));
         }
         Ok(match self.text(index)? {
@@ -39,13 +42,17 @@ impl<'a> Arguments<'a> {
 
     pub fn count(&self, index: usize) -> Result<usize, String> {
         match self.0.get(index) {
-            Some(Argument::Number(number @ 0.0..)) => Ok(*number as usize),
+            Some(HostArgument::Number(number @ 0.0..)) => Ok(*number as usize),
             _ => Err(WRONG_TYPE.into()),
         }
     }
 }
 
-pub fn call(name: &str, arguments: &Arguments, steps: &mut Steps) -> Result<Value, String> {
+pub fn call(
+    name: &str,
+    arguments: &NativeArguments,
+    steps: &mut StepBudget,
+) -> Result<HostValue, String> {
     let native = match name {
         "encode" => text::encode,
         "decode" => text::decode,
@@ -60,6 +67,6 @@ pub fn call(name: &str, arguments: &Arguments, steps: &mut Steps) -> Result<Valu
         "pbkdf2" => hashes::pbkdf2,
         _ => return Err("That is unavailable outside a request.".into()),
     };
-    containment::contain(|| native(arguments, steps))
+    panics::catch_panic(|| native(arguments, steps))
         .unwrap_or_else(|| Err("That input cannot be read.".into()))
 }

@@ -1,22 +1,22 @@
 //! `TextEncoder` and `TextDecoder`.
 
 use encoding_rs::{Encoding, REPLACEMENT};
-use troika_quickjs::{Steps, Value};
+use troika_quickjs::{HostValue, StepBudget};
 
-use super::Arguments;
+use super::NativeArguments;
 
-pub fn encode(arguments: &Arguments, _: &mut Steps) -> Result<Value, String> {
-    Ok(Value::Bytes(arguments.bytes(0)?.into_owned().into()))
+pub fn encode(arguments: &NativeArguments, _: &mut StepBudget) -> Result<HostValue, String> {
+    Ok(HostValue::Bytes(arguments.bytes(0)?.into_owned().into()))
 }
 
-/// The name that a label stands for.
-pub fn encoding(arguments: &Arguments, _: &mut Steps) -> Result<Value, String> {
-    let name = |encoding: &'static Encoding| Value::Text(encoding.name().to_ascii_lowercase());
-    Ok(find(&arguments.text(0)?).map_or(Value::Null, name))
+/// Returns the name of the encoding that a label stands for.
+pub fn encoding(arguments: &NativeArguments, _: &mut StepBudget) -> Result<HostValue, String> {
+    let name = |encoding: &'static Encoding| HostValue::Text(encoding.name().to_ascii_lowercase());
+    Ok(find(&arguments.text(0)?).map_or(HostValue::Null, name))
 }
 
 /// Takes a label, bytes, and whether an error is fatal. A byte order mark is kept.
-pub fn decode(arguments: &Arguments, steps: &mut Steps) -> Result<Value, String> {
+pub fn decode(arguments: &NativeArguments, steps: &mut StepBudget) -> Result<HostValue, String> {
     let encoding = find(&arguments.text(0)?).ok_or("There is no such encoding.")?;
     let bytes = arguments.bytes(1)?;
     steps.spend(bytes.len())?;
@@ -24,7 +24,7 @@ pub fn decode(arguments: &Arguments, steps: &mut Steps) -> Result<Value, String>
         (_, true) if arguments.count(2) == Ok(1) => {
             Err(format!("The bytes are not valid {}.", encoding.name()))
         }
-        (text, _) => Ok(Value::text(text)),
+        (text, _) => Ok(HostValue::text(text)),
     }
 }
 

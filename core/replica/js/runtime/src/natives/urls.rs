@@ -1,26 +1,26 @@
-//! `URL`. Both functions give its parts in the order that web/url.js has them.
+//! `URL`. Both functions return a URL's parts in the order that web/url.js expects.
 
-use troika_quickjs::{Steps, Value};
+use troika_quickjs::{HostValue, StepBudget};
 use url::{Url, quirks};
 
-use super::Arguments;
+use super::NativeArguments;
 
 const URL_BYTES_MAX: usize = 128 * 1024;
-/// The library refuses a longer one before it converts it.
+/// The library rejects a longer label before converting it.
 const LABEL_BYTES_MAX: usize = 2000;
 
-/// Takes a URL and perhaps a base. Gives null for what is none.
-pub fn parse(arguments: &Arguments, steps: &mut Steps) -> Result<Value, String> {
+/// Takes a URL and an optional base. Returns null for an invalid URL.
+pub fn parse(arguments: &NativeArguments, steps: &mut StepBudget) -> Result<HostValue, String> {
     let (text, base) = (arguments.text(0)?, arguments.text(1).ok());
-    pay(steps, [&text, base.as_deref().unwrap_or_default()])?;
+    charge(steps, [&text, base.as_deref().unwrap_or_default()])?;
     let url = base.map_or_else(|| Url::parse(&text), |base| Url::parse(&base)?.join(&text));
-    Ok(url.as_ref().map_or(Value::Null, parts))
+    Ok(url.as_ref().map_or(HostValue::Null, parts))
 }
 
 /// Takes a URL, a part's name and its new value. As in a browser, a bad value changes nothing.
-pub fn change(arguments: &Arguments, steps: &mut Steps) -> Result<Value, String> {
+pub fn change(arguments: &NativeArguments, steps: &mut StepBudget) -> Result<HostValue, String> {
     let (text, value) = (arguments.text(0)?, arguments.text(2)?);
-    pay(steps, [&text, &value])?;
+    charge(steps, [&text, &value])?;
     let mut url = Url::parse(&text).map_err(|error| error.to_string())?;
     match &*arguments.text(1)? {
         "protocol" => quirks::set_protocol(&mut url, &value).unwrap_or_default(),
@@ -36,15 +36,15 @@ pub fn change(arguments: &Arguments, steps: &mut Steps) -> Result<Value, String>
     Ok(parts(&url))
 }
 
-fn pay(steps: &mut Steps, texts: [&str; 2]) -> Result<(), String> {
+fn charge(steps: &mut StepBudget, texts: [&str; 2]) -> Result<(), String> {
     if texts.iter().any(|text| text.len() > URL_BYTES_MAX) {
         return Err("A URL can have at most 128 KiB.".into());
     }
-    steps.spend(500 + texts.into_iter().map(price).sum::<usize>())
+    steps.spend(500 + texts.into_iter().map(step_cost).sum::<usize>())
 }
 
-/// Punycode takes time for the square of a label's length. The host is in the first two segments.
-fn price(text: &str) -> usize {
+/// Punycode is quadratic in a label's length. The host is in the first two segments.
+fn step_cost(text: &str) -> usize {
     let is_filler = |one: &str| one.bytes().all(|byte| byte <= b' ' || byte == b'\\');
     let segments = text.split(['/', '?', '#']).filter(|one| !is_filler(one));
     let host_bytes: usize = segments.take(2).map(str::len).sum();
@@ -61,7 +61,7 @@ fn origin(url: &Url) -> String {
     inner.map_or("null".into(), |inner| quirks::origin(&inner))
 }
 
-fn parts(url: &Url) -> Value {
+fn parts(url: &Url) -> HostValue {
     let origin = origin(url);
     let parts = [
         quirks::href(url),
@@ -76,5 +76,5 @@ fn parts(url: &Url) -> Value {
         quirks::search(url),
         quirks::hash(url),
     ];
-    Value::list(parts.map(Value::text))
+    HostValue::list(parts.map(HostValue::text))
 }

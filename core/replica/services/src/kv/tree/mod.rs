@@ -1,4 +1,5 @@
-//! An ordered map, as a B+ tree in the unordered state. A node goes only when it is empty.
+//! An ordered map, stored as a B+ tree in the unordered state. A node is removed only when it is
+//! empty.
 
 mod node;
 
@@ -10,148 +11,148 @@ use bytes::Bytes;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use self::node::{Kind, Node};
-use super::shelf::{Forest, Shelf, Slot};
+use self::node::{BTreeNode, NodeKind};
+use super::write_batch::{KvWriteBatch, StateKey, TreeId};
 
 const ROOT: u64 = 0;
 
-/// It keeps the nodes that one operation has read, and writes those that changed on `flush`.
-pub struct Tree<V> {
-    forest: Forest,
-    nodes: BTreeMap<u64, Node>,
+/// Caches the nodes that one operation has read, and writes the changed ones on `flush`.
+pub struct BTree<V> {
+    tree_id: TreeId,
+    nodes: BTreeMap<u64, BTreeNode>,
     changed: BTreeSet<u64>,
     values: PhantomData<V>,
 }
 
-/// The branches above a leaf, each with the place of the child that leads on.
+/// The branches above a leaf, each with the index of the child that was followed.
 type Path = Vec<(u64, usize)>;
 
-impl<V: Serialize + DeserializeOwned> Tree<V> {
-    pub fn new(forest: Forest) -> Self {
-        Self { forest, nodes: BTreeMap::new(), changed: BTreeSet::new(), values: PhantomData }
+impl<V: Serialize + DeserializeOwned> BTree<V> {
+    pub fn new(tree_id: TreeId) -> Self {
+        Self { tree_id, nodes: BTreeMap::new(), changed: BTreeSet::new(), values: PhantomData }
     }
 
-    pub fn get(&mut self, shelf: &Shelf, key: &[u8]) -> Option<V> {
-        let (_, leaf) = self.descend(shelf, key);
-        let leaf = self.node(shelf, leaf);
+    pub fn get(&mut self, batch: &KvWriteBatch, key: &[u8]) -> Option<V> {
+        let (_, leaf) = self.descend(batch, key);
+        let leaf = self.node(batch, leaf);
         leaf.value(leaf.search(key).ok()?)
     }
 
-    /// The next few entries, in order. None only at the end.
-    pub fn page(&mut self, shelf: &Shelf, mut from: Bound<Bytes>) -> Vec<(Bytes, V)> {
+    /// The next few entries, in order. Empty only at the end.
+    pub fn page(&mut self, batch: &KvWriteBatch, mut from: Bound<Bytes>) -> Vec<(Bytes, V)> {
         loop {
             let (start, is_included) = match &from {
                 Bound::Included(start) => (&start[..], true),
                 Bound::Excluded(start) => (&start[..], false),
                 Bound::Unbounded => (&[][..], true),
             };
-            let (path, leaf) = self.descend(shelf, start);
-            let leaf = self.node(shelf, leaf);
+            let (path, leaf) = self.descend(batch, start);
+            let leaf = self.node(batch, leaf);
             let first = leaf
                 .search(start)
-                .map_or_else(|place| place, |place| place + usize::from(!is_included));
+                .map_or_else(|index| index, |index| index + usize::from(!is_included));
             if first < leaf.len() {
-                let entry = |place| Some((leaf.key(place)?, leaf.value(place)?));
+                let entry = |index| Some((leaf.key(index)?, leaf.value(index)?));
                 return (first..leaf.len()).filter_map(entry).collect();
             }
-            let next = path.iter().rev().find_map(|(id, place)| self.nodes.get(id)?.key(place + 1));
+            let next = path.iter().rev().find_map(|(id, index)| self.nodes.get(id)?.key(index + 1));
             let Some(next) = next else { return Vec::new() };
             from = Bound::Included(next);
         }
     }
 
-    pub fn insert(&mut self, shelf: &mut Shelf, key: Bytes, value: V) {
-        let (mut path, mut id) = self.descend(shelf, &key);
-        let leaf = self.edit(shelf, id);
+    pub fn insert(&mut self, batch: &mut KvWriteBatch, key: Bytes, value: V) {
+        let (mut path, mut id) = self.descend(batch, &key);
+        let leaf = self.edit(batch, id);
         match leaf.search(&key) {
-            Ok(place) => leaf.replace(place, &key, &value),
-            Err(place) => leaf.insert(place, &key, &value),
+            Ok(index) => leaf.replace(index, &key, &value),
+            Err(index) => leaf.insert(index, &key, &value),
         }
-        while let Some((border, upper)) = self.node(shelf, id).split() {
-            let upper = self.adopt(shelf, upper);
-            let Some((parent, place)) = path.pop() else {
-                let lower = std::mem::replace(self.edit(shelf, ROOT), Node::branch());
-                let lower = self.adopt(shelf, lower);
-                let root = self.edit(shelf, ROOT);
+        while let Some((separator, upper)) = self.node(batch, id).split() {
+            let upper = self.allocate(batch, upper);
+            let Some((parent, index)) = path.pop() else {
+                let lower = std::mem::replace(self.edit(batch, ROOT), BTreeNode::branch());
+                let lower = self.allocate(batch, lower);
+                let root = self.edit(batch, ROOT);
                 root.insert(0, &[], &lower);
-                return root.insert(1, &border, &upper);
+                return root.insert(1, &separator, &upper);
             };
-            self.edit(shelf, parent).insert(place + 1, &border, &upper);
+            self.edit(batch, parent).insert(index + 1, &separator, &upper);
             id = parent;
         }
     }
 
-    pub fn remove(&mut self, shelf: &Shelf, key: &[u8]) {
-        let (mut path, mut id) = self.descend(shelf, key);
-        let leaf = self.edit(shelf, id);
-        if let Ok(place) = leaf.search(key) {
-            leaf.remove(place);
+    pub fn remove(&mut self, batch: &KvWriteBatch, key: &[u8]) {
+        let (mut path, mut id) = self.descend(batch, key);
+        let leaf = self.edit(batch, id);
+        if let Ok(index) = leaf.search(key) {
+            leaf.remove(index);
         }
-        while self.node(shelf, id).is_empty()
-            && let Some((parent, place)) = path.pop()
+        while self.node(batch, id).is_empty()
+            && let Some((parent, index)) = path.pop()
         {
-            self.edit(shelf, parent).remove(place);
+            self.edit(batch, parent).remove(index);
             id = parent;
         }
-        while let root @ Node { kind: Kind::Branch, .. } = self.node(shelf, ROOT)
+        while let root @ BTreeNode { kind: NodeKind::Branch, .. } = self.node(batch, ROOT)
             && root.len() < 2
         {
-            let heir = root.value(0).map(|only| std::mem::take(self.edit(shelf, only)));
-            *self.edit(shelf, ROOT) = heir.unwrap_or_default();
+            let new_root = root.value(0).map(|only| std::mem::take(self.edit(batch, only)));
+            *self.edit(batch, ROOT) = new_root.unwrap_or_default();
         }
     }
 
-    pub fn flush(&self, shelf: &mut Shelf) {
+    pub fn flush(&self, batch: &mut KvWriteBatch) {
         for id in &self.changed {
             match self.nodes.get(id).filter(|node| !node.is_empty()) {
-                Some(node) => shelf.store_bytes(Slot::Node(self.forest, *id), node.encoded()),
-                None => shelf.delete(Slot::Node(self.forest, *id)),
+                Some(node) => batch.store_bytes(StateKey::Node(self.tree_id, *id), node.encoded()),
+                None => batch.delete(StateKey::Node(self.tree_id, *id)),
             }
         }
     }
 
-    /// Gives up all of its slots.
-    pub fn destroy(self, shelf: &mut Shelf) {
-        let last = shelf.load(Slot::LastNode(self.forest));
-        (ROOT..=last.unwrap_or(ROOT)).for_each(|id| shelf.delete(Slot::Node(self.forest, id)));
-        last.into_iter().for_each(|_| shelf.delete(Slot::LastNode(self.forest)));
+    /// Deletes all of the tree's nodes.
+    pub fn destroy(self, batch: &mut KvWriteBatch) {
+        let last = batch.load(StateKey::LastNode(self.tree_id));
+        (ROOT..=last.unwrap_or(ROOT)).for_each(|id| batch.delete(StateKey::Node(self.tree_id, id)));
+        last.into_iter().for_each(|_| batch.delete(StateKey::LastNode(self.tree_id)));
     }
 
-    fn descend(&mut self, shelf: &Shelf, key: &[u8]) -> (Path, u64) {
+    fn descend(&mut self, batch: &KvWriteBatch, key: &[u8]) -> (Path, u64) {
         let (mut path, mut id) = (Vec::new(), ROOT);
-        while let Some((place, child)) = self.node(shelf, id).child_for(key) {
-            path.push((id, place));
+        while let Some((index, child)) = self.node(batch, id).child_for(key) {
+            path.push((id, index));
             id = child;
         }
         (path, id)
     }
 
-    fn node(&mut self, shelf: &Shelf, id: u64) -> &mut Node {
-        let load = || Node::read::<V>(&shelf.load_bytes(Slot::Node(self.forest, id))?);
+    fn node(&mut self, batch: &KvWriteBatch, id: u64) -> &mut BTreeNode {
+        let load = || BTreeNode::read::<V>(&batch.load_bytes(StateKey::Node(self.tree_id, id))?);
         self.nodes.entry(id).or_insert_with(|| load().unwrap_or_default())
     }
 
-    fn edit(&mut self, shelf: &Shelf, id: u64) -> &mut Node {
+    fn edit(&mut self, batch: &KvWriteBatch, id: u64) -> &mut BTreeNode {
         self.changed.insert(id);
-        self.node(shelf, id)
+        self.node(batch, id)
     }
 
-    fn adopt(&mut self, shelf: &mut Shelf, node: Node) -> u64 {
-        let id = shelf.load(Slot::LastNode(self.forest)).unwrap_or(ROOT) + 1;
-        shelf.store(Slot::LastNode(self.forest), &id);
+    fn allocate(&mut self, batch: &mut KvWriteBatch, node: BTreeNode) -> u64 {
+        let id = batch.load(StateKey::LastNode(self.tree_id)).unwrap_or(ROOT) + 1;
+        batch.store(StateKey::LastNode(self.tree_id), &id);
         self.nodes.insert(id, node);
         self.changed.insert(id);
         id
     }
 }
 
-/// A tree's entries one by one. The tree may change meanwhile at those that it has passed.
-pub struct Cursor<V> {
+/// Iterates over a tree's entries. Entries that were already returned may be changed meanwhile.
+pub struct TreeCursor<V> {
     from: Option<Bound<Bytes>>,
     page: std::vec::IntoIter<(Bytes, V)>,
 }
 
-impl<V: Serialize + DeserializeOwned> Cursor<V> {
+impl<V: Serialize + DeserializeOwned> TreeCursor<V> {
     pub fn new(from: Bound<Bytes>) -> Self {
         Self { from: Some(from), page: Vec::new().into_iter() }
     }
@@ -160,9 +161,9 @@ impl<V: Serialize + DeserializeOwned> Cursor<V> {
         Self::new(Bound::Included(start.clone()))
     }
 
-    pub fn next(&mut self, tree: &mut Tree<V>, shelf: &Shelf) -> Option<(Bytes, V)> {
+    pub fn next(&mut self, tree: &mut BTree<V>, batch: &KvWriteBatch) -> Option<(Bytes, V)> {
         if self.page.as_slice().is_empty() {
-            let page = tree.page(shelf, self.from.take()?);
+            let page = tree.page(batch, self.from.take()?);
             self.from = page.last().map(|(key, _)| Bound::Excluded(key.clone()));
             self.page = page.into_iter();
         }
@@ -179,51 +180,51 @@ mod tests {
 
     use super::*;
 
-    fn with_tree(state: &mut State, act: impl FnOnce(&mut Tree<u16>, &mut Shelf)) {
-        let mut regime = SystemState::default();
-        let mut transaction = Transaction::new(state, &mut regime, 1, 0);
-        let (mut tree, mut shelf) = (Tree::new(Forest::Keys), Shelf::new(&mut transaction));
-        act(&mut tree, &mut shelf);
-        tree.flush(&mut shelf);
-        shelf.commit();
+    fn with_tree(state: &mut State, act: impl FnOnce(&mut BTree<u16>, &mut KvWriteBatch)) {
+        let mut system_state = SystemState::default();
+        let mut transaction = Transaction::new(state, &mut system_state, 1, 0);
+        let (mut tree, mut batch) = (BTree::new(TreeId::Keys), KvWriteBatch::new(&mut transaction));
+        act(&mut tree, &mut batch);
+        tree.flush(&mut batch);
+        batch.commit();
     }
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 24, ..Default::default() })]
 
         #[test]
-        fn it_is_an_ordered_map_and_gives_its_nodes_back(
+        fn the_tree_is_an_ordered_map_and_frees_its_nodes(
             writes in proptest::collection::vec((0u16..500, any::<Option<u16>>()), 0..1500),
             key_bytes in prop::sample::select(vec![3, 6000]),
         ) {
             let key_of = |number: u16| Bytes::from(format!("{number:.<key_bytes$}"));
             let (mut state, mut model) = (State::in_memory().unwrap(), BTreeMap::new());
             for writes in writes.chunks(7) {
-                with_tree(&mut state, |tree, shelf| {
+                with_tree(&mut state, |tree, batch| {
                     for (key, value) in writes.iter().map(|(key, value)| (key_of(*key), *value)) {
-                        assert_eq!(tree.get(shelf, &key), model.get(&key).copied());
+                        assert_eq!(tree.get(batch, &key), model.get(&key).copied());
                         match value {
                             Some(value) => {
                                 model.insert(key.clone(), value);
-                                tree.insert(shelf, key, value);
+                                tree.insert(batch, key, value);
                             }
                             None => {
                                 model.remove(&key);
-                                tree.remove(shelf, &key);
+                                tree.remove(batch, &key);
                             }
                         }
                     }
                 });
             }
-            with_tree(&mut state, |tree, shelf| {
+            with_tree(&mut state, |tree, batch| {
                 for from in (0..500).map(key_of).flat_map(|key| [Bound::Included(key.clone()), Bound::Excluded(key)]) {
-                    let page = tree.page(shelf, from.clone());
+                    let page = tree.page(batch, from.clone());
                     let expected = model.range((from, Bound::Unbounded)).take(page.len().max(1));
                     assert!(expected.eq(page.iter().map(|(key, value)| (key, value))));
                 }
-                model.keys().for_each(|key| tree.remove(shelf, key));
+                model.keys().for_each(|key| tree.remove(batch, key));
             });
-            prop_assert!(crate::tests::slots(&state) <= 1, "only the last node's number may stay");
+            prop_assert!(crate::tests::key_count(&state) <= 1, "only the last node's number may stay");
         }
     }
 }

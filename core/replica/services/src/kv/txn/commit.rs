@@ -1,103 +1,108 @@
-//! A commit's two steps. Preparing can wait and can fail. Deciding can do neither.
+//! The two phases of a commit. Preparing can block or fail; applying can do neither.
 
 use bytes::Bytes;
-use troika_operations::kv::{Keys, Refusal, Revision};
-use troika_operations::txn::{self, Cause, Mode, State};
+use troika_operations::kv::{KeySelector, KvError, Revision};
+use troika_operations::txn::{self, AbortReason, TxnMode, TxnState};
 
-use super::footprint::{Touch, Txn, Write};
-use super::locks::{Strength, Use};
-use super::{Halt, Session};
-use crate::kv::scan::Walk;
+use super::locks::{LockMode, LockPurpose};
+use super::read_write_set::{KeyAccess, PendingWrite, Txn};
+use super::{Interruption, TxnContext};
+use crate::kv::scan::IndexIter;
 use crate::kv::{compaction, limit_bytes};
 
-impl Session<'_, '_> {
-    /// Afterwards what it read is current, and stays so.
-    pub(super) fn prepare(&mut self, txn: &mut Txn) -> Result<(), Halt> {
-        // Its snapshot's moment lies within its life, so it can be ordered there.
-        if txn.is_ending && txn.record.usage.writes == 0 {
+impl TxnContext<'_, '_> {
+    /// Afterwards the transaction's reads are current, and stay so until it ends.
+    pub(super) fn prepare(&mut self, txn: &mut Txn) -> Result<(), Interruption> {
+        // A read-only transaction is serialized at its snapshot, which was taken during its
+        // lifetime.
+        if txn.is_committing && txn.record.usage.writes == 0 {
             return Ok(());
         }
-        let touches = txn.all_touches(&self.space.shelf);
-        let put_bytes = |(key, touch): &(Bytes, Touch)| match touch.write {
-            Some(Write::Put { bytes }) => key.len() as u64 + bytes,
+        let accesses = txn.all_accesses(&self.mvcc.batch);
+        let put_bytes = |(key, key_access): &(Bytes, KeyAccess)| match key_access.write {
+            Some(PendingWrite::Put { bytes }) => key.len() as u64 + bytes,
             _ => 0,
         };
-        let growth: u64 = touches.iter().map(put_bytes).sum();
-        if growth > 0 && self.space.head.bytes + growth > limit_bytes(&mut self.space) {
-            return Err(txn::Refusal::Store(Refusal::Full).into());
+        let growth: u64 = accesses.iter().map(put_bytes).sum();
+        if growth > 0 && self.mvcc.head.bytes + growth > limit_bytes(&mut self.mvcc) {
+            return Err(txn::TxnError::Store(KvError::Full).into());
         }
-        let ranges = txn.ranges_read(&self.space.shelf);
+        let ranges = txn.ranges_read(&self.mvcc.batch);
         if let Some(snapshot) = txn.record.snapshot.take() {
-            self.validate(snapshot, &touches, &ranges).map_err(Halt::Aborted)?;
+            self.validate(snapshot, &accesses, &ranges).map_err(Interruption::Aborted)?;
         }
-        if txn.is_ending || txn.record.mode == Mode::Pessimistic {
-            // Even a key that it has locked may be held by an older one that has passed it.
-            let written: Vec<_> =
-                touches.into_iter().filter_map(|(key, touch)| touch.write.map(|_| key)).collect();
-            self.desk
-                .clear(&mut self.space.shelf, txn.record.rank, &written)
-                .map_err(Halt::Blocked)?;
+        if txn.is_committing || txn.record.mode == TxnMode::Pessimistic {
+            // Even a key that it has locked may also be held by an older transaction that overtook
+            // it.
+            let written: Vec<_> = accesses
+                .into_iter()
+                .filter_map(|(key, key_access)| key_access.write.map(|_| key))
+                .collect();
+            self.manager
+                .resolve_write(&mut self.mvcc.batch, txn.record.priority, &written)
+                .map_err(Interruption::Blocked)?;
         } else {
-            self.lock_all(txn, touches, ranges)?;
+            self.lock_all(txn, accesses, ranges)?;
         }
         txn.record.is_prepared = true;
         Ok(())
     }
 
-    /// Its writes share one revision.
-    pub(super) fn decide(&mut self, mut txn: Txn) -> State {
-        let space = &mut self.space;
-        for (key, touch) in txn.all_touches(&space.shelf) {
-            match txn.written(&space.shelf, touch) {
-                Some(Some(value)) => space.put(key, value, 0),
-                Some(None) if space.current(&key).is_some() => space.delete(key),
+    /// All of the transaction's writes share one revision.
+    pub(super) fn apply_commit(&mut self, mut txn: Txn) -> TxnState {
+        let mvcc = &mut self.mvcc;
+        for (key, key_access) in txn.all_accesses(&mvcc.batch) {
+            match txn.written(&mvcc.batch, key_access) {
+                Some(Some(value)) => mvcc.put(key, value, 0),
+                Some(None) if mvcc.current(&key).is_some() => mvcc.delete(key),
                 _ => {}
             }
         }
-        compaction::sweep(space, compaction::SWEEP_BUDGET_PER_WRITE * space.written.len() as u64);
-        let state = State::Committed(txn.record.snapshot.unwrap_or(space.head.revision));
-        self.desk.end(&mut space.shelf, txn, state);
+        compaction::sweep(mvcc, compaction::SWEEP_BUDGET_PER_WRITE * mvcc.written.len() as u64);
+        let state = TxnState::Committed(txn.record.snapshot.unwrap_or(mvcc.head.revision));
+        self.manager.end(&mut mvcc.batch, txn, state);
         state
     }
 
     pub(super) fn validate(
         &mut self,
         snapshot: Revision,
-        touches: &[(Bytes, Touch)],
-        ranges: &[Keys],
-    ) -> Result<(), Cause> {
-        // From the floor on, the index still has every deletion.
-        if snapshot < self.space.head.floor {
-            return Err(Cause::Compacted);
+        accesses: &[(Bytes, KeyAccess)],
+        ranges: &[KeySelector],
+    ) -> Result<(), AbortReason> {
+        // The index has every deletion only from `oldest_revision` on.
+        if snapshot < self.mvcc.head.oldest_revision {
+            return Err(AbortReason::Compacted);
         }
-        if snapshot == self.space.head.revision {
+        if snapshot == self.mvcc.head.revision {
             return Ok(());
         }
-        let mut keys = touches.iter().filter(|(_, touch)| touch.is_read);
-        let is_outdated = keys.any(|(key, _)| self.has_changed(&Keys::One(key.clone()), snapshot))
+        let mut keys = accesses.iter().filter(|(_, key_access)| key_access.is_read);
+        let is_outdated = keys
+            .any(|(key, _)| self.has_changed(&KeySelector::One(key.clone()), snapshot))
             || ranges.iter().any(|range| self.has_changed(range, snapshot));
-        if is_outdated { Err(Cause::Outdated) } else { Ok(()) }
+        if is_outdated { Err(AbortReason::Outdated) } else { Ok(()) }
     }
 
-    fn has_changed(&mut self, keys: &Keys, since: Revision) -> bool {
-        let mut walk = Walk::new(keys, &Bytes::new());
-        std::iter::from_fn(|| walk.next(&mut self.space))
+    fn has_changed(&mut self, keys: &KeySelector, since: Revision) -> bool {
+        let mut walk = IndexIter::new(keys, &Bytes::new());
+        std::iter::from_fn(|| walk.next(&mut self.mvcc))
             .any(|(_, latest)| latest.position.revision > since)
     }
 
     fn lock_all(
         &mut self,
         txn: &mut Txn,
-        touches: Vec<(Bytes, Touch)>,
-        ranges: Vec<Keys>,
-    ) -> Result<(), Halt> {
-        let read = Use::Read(Strength::Shared);
-        let keys = touches.into_iter().filter_map(|(key, touch)| match touch {
-            Touch { write: Some(_), .. } => Some((Keys::One(key), Use::Write)),
-            Touch { is_read, .. } => is_read.then_some((Keys::One(key), read)),
+        accesses: Vec<(Bytes, KeyAccess)>,
+        ranges: Vec<KeySelector>,
+    ) -> Result<(), Interruption> {
+        let read = LockPurpose::Read(LockMode::Shared);
+        let keys = accesses.into_iter().filter_map(|(key, key_access)| match key_access {
+            KeyAccess { write: Some(_), .. } => Some((KeySelector::One(key), LockPurpose::Write)),
+            KeyAccess { is_read, .. } => is_read.then_some((KeySelector::One(key), read)),
         });
         for (keys, purpose) in keys.chain(ranges.into_iter().map(|keys| (keys, read))) {
-            self.desk.lock(&mut self.space.shelf, txn, &keys, purpose)?;
+            self.manager.lock(&mut self.mvcc.batch, txn, &keys, purpose)?;
         }
         Ok(())
     }

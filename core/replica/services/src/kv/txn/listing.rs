@@ -1,34 +1,34 @@
-//! The open transactions, as an administrator sees them.
+//! Lists the open transactions for an administrator.
 
 use troika_execution::Transaction;
-use troika_operations::txn::{Blockage, Listing, Summary};
+use troika_operations::txn::{LockWait, TxnListing, TxnSummary};
 
-use super::Desk;
-use super::record::Record;
-use crate::kv::shelf::Shelf;
+use super::TxnManager;
+use super::record::TxnMetadata;
+use crate::kv::write_batch::KvWriteBatch;
 use crate::site::tokens;
 
 const LISTED_MAX: usize = 500;
 
-pub fn of_all(transaction: &mut Transaction) -> Listing {
-    let mut shelf = Shelf::new(transaction);
-    let mut desk = Desk::open(&shelf);
-    let (mut numbers, has_locks) = (desk.numbers(&shelf), !desk.locks.is_empty(&shelf));
+pub fn list(transaction: &mut Transaction) -> TxnListing {
+    let mut batch = KvWriteBatch::new(transaction);
+    let mut manager = TxnManager::open(&batch);
+    let (mut numbers, has_locks) = (manager.numbers(&batch), !manager.locks.is_empty(&batch));
     numbers.sort_unstable();
     let oldest = numbers.iter().take(LISTED_MAX);
     let transactions =
-        oldest.filter_map(|number| summarize(&mut shelf, *number, desk.now_ms())).collect();
-    Listing { transactions, open: numbers.len() as u32, has_locks }
+        oldest.filter_map(|number| summarize(&mut batch, *number, manager.now_ms())).collect();
+    TxnListing { transactions, open: numbers.len() as u32, has_locks }
 }
 
-fn summarize(shelf: &mut Shelf, number: u64, now_ms: u64) -> Option<Summary> {
-    let record = Record::load(shelf, number)?;
-    let grant = tokens::peek(shelf.transaction, record.owner);
+fn summarize(batch: &mut KvWriteBatch, number: u64, now_ms: u64) -> Option<TxnSummary> {
+    let record = TxnMetadata::load(batch, number)?;
+    let grant = tokens::peek(batch.transaction, record.owner);
     let blocked = record.wait.and_then(|(behind, key)| {
         let key = String::from_utf8_lossy(&key).into_owned();
-        Some(Blockage { behind: Record::load(shelf, behind)?.id, key })
+        Some(LockWait { behind: TxnMetadata::load(batch, behind)?.id, key })
     });
-    Some(Summary {
+    Some(TxnSummary {
         id: record.id,
         mode: record.mode,
         token: grant.map(|grant| grant.name),

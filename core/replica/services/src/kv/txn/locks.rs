@@ -1,187 +1,212 @@
-//! The table of locks, on keys and on ranges, and who gives way to whom.
+//! The lock table, for keys and ranges, and the rule that decides conflicts.
 //!
-//! Wound-wait: a transaction waits only for older ones, and for prepared ones, which wait for
-//! nobody. So there is no cycle, and the oldest always gets through. It passes a younger holder,
-//! and aborts that one only to write what it has read. So two can hold one key, and then the
-//! younger one's commit waits.
+//! Wound-wait: a transaction waits only for older ones, and for prepared ones, which never wait. So
+//! there is no cycle, and the oldest always makes progress. It overtakes a younger holder, and
+//! aborts that holder only to write a key that the holder has read. So two transactions can hold
+//! one key, and then the younger one's commit waits.
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
-use troika_operations::kv::Keys;
-use troika_operations::txn::{Age, Limit, Refusal};
+use troika_operations::kv::KeySelector;
+use troika_operations::txn::{Age, TxnError, TxnLimit};
 
-use super::footprint::{check_own_ranges, range_bytes};
-use super::within;
-use crate::kv::shelf::{Forest, Shelf, Slot};
-use crate::kv::tree::{Cursor, Tree};
+use super::check_limit;
+use super::read_write_set::{check_own_ranges, range_bytes};
+use crate::kv::tree::{BTree, TreeCursor};
+use crate::kv::write_batch::{KvWriteBatch, StateKey, TreeId};
 
-/// Every write passes over all of them.
+/// Bounded because every write scans all range locks.
 const ALL_RANGE_BYTES_MAX: u64 = 1 << 20;
-const KEY_CLAIM_EFFORT: usize = 64;
+const KEY_LOCK_COST: usize = 64;
 
-/// The lower one is the older.
+/// A lower value is older, and wins.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Rank {
+pub struct Priority {
     pub age: Age,
     pub number: u64,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Strength {
+pub enum LockMode {
     Shared,
     Exclusive,
 }
 
 /// What a lock is taken for.
 #[derive(Clone, Copy)]
-pub enum Use {
-    Read(Strength),
+pub enum LockPurpose {
+    Read(LockMode),
     Write,
 }
 
-/// It stays until its transaction ends. What is wanted but not held is a place in the queue:
-/// younger ones wait behind it, so that an end wakes the next in line and not all.
+/// A held or queued lock, kept until its transaction ends. Younger transactions wait behind a
+/// queued one, so that a release wakes only the next waiter.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Claim {
-    pub rank: Rank,
-    pub wanted: Strength,
-    pub held: Option<Strength>,
+pub struct LockRequest {
+    pub priority: Priority,
+    pub wanted: LockMode,
+    pub held: Option<LockMode>,
     pub has_read: bool,
 }
 
-/// It names claims by their place in the list that was ruled on.
-pub enum Ruling {
-    /// But for these younger claims.
+/// Refers to lock requests by their index in the list that was passed to `decide`.
+pub enum LockDecision {
+    /// No older request conflicts. These younger holders do.
     Free(Vec<usize>),
     Behind(usize),
 }
 
-pub struct Locks {
-    keys: Tree<Vec<Claim>>,
+pub struct LockTable {
+    keys: BTree<Vec<LockRequest>>,
     /// Loaded when first needed.
-    ranges: Option<Vec<(Keys, Claim)>>,
+    ranges: Option<Vec<(KeySelector, LockRequest)>>,
     have_ranges_changed: bool,
 }
 
-pub fn rule(rank: Rank, strength: Strength, claims: &[Claim]) -> Ruling {
-    let clashes = |other: Strength| other.max(strength) == Strength::Exclusive;
-    let places = 0..claims.len();
-    let older = places.clone().filter(|at| claims[*at].rank < rank && clashes(claims[*at].wanted));
-    match older.max_by_key(|at| claims[*at].rank) {
-        Some(ahead) => Ruling::Behind(ahead),
-        None => Ruling::Free(
+pub fn decide(priority: Priority, lock_mode: LockMode, requests: &[LockRequest]) -> LockDecision {
+    let conflicts = |other: LockMode| other.max(lock_mode) == LockMode::Exclusive;
+    let places = 0..requests.len();
+    let older = places
+        .clone()
+        .filter(|at| requests[*at].priority < priority && conflicts(requests[*at].wanted));
+    match older.max_by_key(|at| requests[*at].priority) {
+        Some(ahead) => LockDecision::Behind(ahead),
+        None => LockDecision::Free(
             places
-                .filter(|at| claims[*at].rank > rank && claims[*at].held.is_some_and(clashes))
+                .filter(|at| {
+                    requests[*at].priority > priority && requests[*at].held.is_some_and(conflicts)
+                })
                 .collect(),
         ),
     }
 }
 
-impl Locks {
+impl LockTable {
     pub fn new() -> Self {
-        Self { keys: Tree::new(Forest::KeyLocks), ranges: None, have_ranges_changed: false }
+        Self { keys: BTree::new(TreeId::KeyLocks), ranges: None, have_ranges_changed: false }
     }
 
-    pub fn flush(&self, shelf: &mut Shelf) {
-        self.keys.flush(shelf);
+    pub fn flush(&self, batch: &mut KvWriteBatch) {
+        self.keys.flush(batch);
         match self.ranges.as_ref().filter(|_| self.have_ranges_changed) {
-            Some(ranges) if ranges.is_empty() => shelf.delete(Slot::RangeLocks),
-            Some(ranges) => shelf.store(Slot::RangeLocks, ranges),
+            Some(ranges) if ranges.is_empty() => batch.delete(StateKey::RangeLocks),
+            Some(ranges) => batch.store(StateKey::RangeLocks, ranges),
             None => {}
         }
     }
 
-    pub fn is_empty(&mut self, shelf: &Shelf) -> bool {
-        self.ranges(shelf).is_empty()
-            && Cursor::at(&Bytes::new()).next(&mut self.keys, shelf).is_none()
+    pub fn is_empty(&mut self, batch: &KvWriteBatch) -> bool {
+        self.ranges(batch).is_empty()
+            && TreeCursor::at(&Bytes::new()).next(&mut self.keys, batch).is_none()
     }
 
-    pub fn claims_on(&mut self, shelf: &Shelf, keys: &Keys) -> Vec<Claim> {
-        let mut claims = Vec::new();
-        if let Keys::One(key) = keys {
-            claims = self.keys.get(shelf, key).unwrap_or_default();
+    pub fn requests_on(&mut self, batch: &KvWriteBatch, keys: &KeySelector) -> Vec<LockRequest> {
+        let mut requests = Vec::new();
+        if let KeySelector::One(key) = keys {
+            requests = self.keys.get(batch, key).unwrap_or_default();
         } else {
-            let mut cursor = Cursor::at(keys.start());
+            let mut cursor = TreeCursor::at(keys.start());
             while let Some((_, more)) =
-                cursor.next(&mut self.keys, shelf).filter(|(key, _)| keys.contains(key))
+                cursor.next(&mut self.keys, batch).filter(|(key, _)| keys.contains(key))
             {
-                claims.extend(more);
+                requests.extend(more);
             }
         }
-        let ranges = self.ranges(shelf);
-        shelf.add_effort(KEY_CLAIM_EFFORT * claims.len() + ranges.len());
-        claims.extend(
-            ranges.iter().filter(|(range, _)| range.overlaps(keys)).map(|(_, claim)| *claim),
+        let ranges = self.ranges(batch);
+        batch.add_cost(KEY_LOCK_COST * requests.len() + ranges.len());
+        requests.extend(
+            ranges.iter().filter(|(range, _)| range.overlaps(keys)).map(|(_, request)| *request),
         );
-        claims
+        requests
     }
 
-    /// What is held of many keys, which are in order, with a key for each claim.
-    pub fn held_among(&mut self, shelf: &Shelf, sorted: &[Bytes]) -> (Vec<Claim>, Vec<Bytes>) {
+    /// The locks held on any of these sorted keys, with one affected key for each lock.
+    pub fn held_among(
+        &mut self,
+        batch: &KvWriteBatch,
+        sorted: &[Bytes],
+    ) -> (Vec<LockRequest>, Vec<Bytes>) {
         let mut found = Vec::new();
         for key in sorted {
             found.extend(
-                self.keys.get(shelf, key).into_iter().flatten().map(|claim| (claim, key.clone())),
+                self.keys
+                    .get(batch, key)
+                    .into_iter()
+                    .flatten()
+                    .map(|request| (request, key.clone())),
             );
         }
-        for (range, claim) in self.ranges(shelf) {
+        for (range, request) in self.ranges(batch) {
             let first = sorted.get(sorted.partition_point(|key| key < range.start()));
-            found.extend(first.filter(|key| range.contains(key)).map(|key| (*claim, key.clone())));
+            found
+                .extend(first.filter(|key| range.contains(key)).map(|key| (*request, key.clone())));
         }
-        let held =
-            |(claim, key): (Claim, Bytes)| Some((Claim { wanted: claim.held?, ..claim }, key));
+        let held = |(request, key): (LockRequest, Bytes)| {
+            Some((LockRequest { wanted: request.held?, ..request }, key))
+        };
         found.into_iter().filter_map(held).unzip()
     }
 
-    pub fn add(&mut self, shelf: &mut Shelf, keys: &Keys, new: Claim) -> Result<(), Refusal> {
-        let Keys::One(key) = keys else { return self.add_range(shelf, keys, new) };
-        let mut claims = self.keys.get(shelf, key).unwrap_or_default();
-        match claims.iter_mut().find(|claim| claim.rank == new.rank) {
+    pub fn add(
+        &mut self,
+        batch: &mut KvWriteBatch,
+        keys: &KeySelector,
+        new: LockRequest,
+    ) -> Result<(), TxnError> {
+        let KeySelector::One(key) = keys else { return self.add_range(batch, keys, new) };
+        let mut requests = self.keys.get(batch, key).unwrap_or_default();
+        match requests.iter_mut().find(|request| request.priority == new.priority) {
             Some(own) => {
                 (own.wanted, own.held) = (own.wanted.max(new.wanted), own.held.max(new.held));
                 own.has_read |= new.has_read;
             }
-            None => claims.push(new),
+            None => requests.push(new),
         }
-        self.keys.insert(shelf, key.clone(), claims);
+        self.keys.insert(batch, key.clone(), requests);
         Ok(())
     }
 
-    pub fn release_key(&mut self, shelf: &mut Shelf, rank: Rank, key: Bytes) {
-        let mut claims = self.keys.get(shelf, &key).unwrap_or_default();
-        claims.retain(|claim| claim.rank != rank);
-        match claims.is_empty() {
-            true => self.keys.remove(shelf, &key),
-            false => self.keys.insert(shelf, key, claims),
+    pub fn release_key(&mut self, batch: &mut KvWriteBatch, priority: Priority, key: Bytes) {
+        let mut requests = self.keys.get(batch, &key).unwrap_or_default();
+        requests.retain(|request| request.priority != priority);
+        match requests.is_empty() {
+            true => self.keys.remove(batch, &key),
+            false => self.keys.insert(batch, key, requests),
         }
     }
 
-    pub fn release_ranges(&mut self, shelf: &Shelf, rank: Rank) {
-        self.ranges(shelf).retain(|(_, claim)| claim.rank != rank);
+    pub fn release_ranges(&mut self, batch: &KvWriteBatch, priority: Priority) {
+        self.ranges(batch).retain(|(_, request)| request.priority != priority);
         self.have_ranges_changed = true;
     }
 
-    fn add_range(&mut self, shelf: &Shelf, keys: &Keys, new: Claim) -> Result<(), Refusal> {
+    fn add_range(
+        &mut self,
+        batch: &KvWriteBatch,
+        keys: &KeySelector,
+        new: LockRequest,
+    ) -> Result<(), TxnError> {
         self.have_ranges_changed = true;
-        let ranges = self.ranges(shelf);
-        let is_alike =
-            |own: &Claim| (own.rank, own.wanted, own.held) == (new.rank, new.wanted, new.held);
-        if !ranges.iter_mut().any(|(range, claim)| is_alike(claim) && range.absorb(keys)) {
+        let ranges = self.ranges(batch);
+        let is_alike = |own: &LockRequest| {
+            (own.priority, own.wanted, own.held) == (new.priority, new.wanted, new.held)
+        };
+        if !ranges.iter_mut().any(|(range, request)| is_alike(request) && range.merge(keys)) {
             ranges.push((keys.clone(), new));
         }
-        // A range that it waited for and then got counts once.
-        let own = ranges.iter().filter(|(_, claim)| {
-            claim.rank == new.rank && claim.held.is_some() == new.held.is_some()
+        // A range that was queued and then granted counts once.
+        let own = ranges.iter().filter(|(_, request)| {
+            request.priority == new.priority && request.held.is_some() == new.held.is_some()
         });
         check_own_ranges(own.map(|(range, _)| range))?;
-        within(
+        check_limit(
             range_bytes(ranges.iter().map(|(range, _)| range)),
             ALL_RANGE_BYTES_MAX,
-            Limit::AllRanges,
+            TxnLimit::AllRanges,
         )
     }
 
-    fn ranges(&mut self, shelf: &Shelf) -> &mut Vec<(Keys, Claim)> {
-        self.ranges.get_or_insert_with(|| shelf.load(Slot::RangeLocks).unwrap_or_default())
+    fn ranges(&mut self, batch: &KvWriteBatch) -> &mut Vec<(KeySelector, LockRequest)> {
+        self.ranges.get_or_insert_with(|| batch.load(StateKey::RangeLocks).unwrap_or_default())
     }
 }

@@ -1,229 +1,239 @@
-//! Interactive transactions. All that one has read, written and locked is part of the state, so it
-//! outlasts restarts and goes on through any node. docs/transactions.md gives the argument.
+//! Interactive transactions. Their reads, writes and locks are replicated state, so a transaction
+//! survives restarts and can continue through any node. docs/transactions.md explains why this is
+//! correct.
 
 mod commit;
-mod contest;
-mod desk;
-mod endings;
-mod footprint;
+mod context;
 mod listing;
 mod locks;
+mod manager;
+mod outcomes;
+mod read_write_set;
 mod record;
-mod session;
 mod steps;
 #[cfg(test)]
 mod tests;
+mod wound_wait;
 
 use troika_execution::Transaction;
-use troika_operations::kv::{self, Keys};
+use troika_operations::kv::{self, KeySelector};
 use troika_operations::site::Access;
 use troika_operations::txn::{
-    Answer, Cause, Id, Limit, Mode, Operation, Outcome, Refusal, State, Step, Subject, Then, Work,
+    AbortReason, AfterSteps, TxnError, TxnId, TxnLimit, TxnMode, TxnOperation, TxnOutcome,
+    TxnRequest, TxnResponse, TxnState, TxnStep, TxnTarget,
 };
 use troika_wire::codec::encode;
 use troika_wire::envelope::Continuation;
 
-pub use self::desk::{Desk, tend};
-use self::endings::Ending;
-use self::footprint::Txn;
-use self::locks::Strength;
-use self::record::Record;
-use self::session::Session;
-use super::rights::Rights;
-use super::shelf::Shelf;
-use super::space::Space;
-use super::unstage;
-use crate::kept;
-use crate::site::{Caller, Key, Records};
+use self::context::TxnContext;
+use self::locks::LockMode;
+pub use self::manager::{TxnManager, maintain};
+use self::outcomes::FinishedTxn;
+use self::read_write_set::Txn;
+use self::record::TxnMetadata;
+use super::mvcc::MvccStore;
+use super::permissions::KeyPermissions;
+use super::read_staged;
+use super::write_batch::KvWriteBatch;
+use crate::reply_quota;
+use crate::site::{Caller, SiteKey, WriteBatch};
 
-/// All other requests wait for one.
-const EFFORT_MAX: u64 = 256 << 20;
-const SHORT_ANSWER_BYTES: usize = 1024;
+/// Bounds one request's work, because it blocks all other requests.
+const COST_MAX: u64 = 256 << 20;
+const SHORT_RESPONSE_BYTES: usize = 1024;
 
-/// Why work stops short. Nothing that it has done is kept.
-enum Halt {
-    Refused(Refusal),
-    Blocked(Wish),
-    Aborted(Cause),
+/// Why a request stopped early. None of its changes are kept.
+enum Interruption {
+    Refused(TxnError),
+    Blocked(LockWait),
+    Aborted(AbortReason),
 }
 
-/// A lock that cannot be had before the transaction numbered `behind` has ended.
-struct Wish {
-    keys: Keys,
-    strength: Strength,
+/// A lock that is unavailable until the transaction numbered `behind` has ended.
+struct LockWait {
+    keys: KeySelector,
+    lock_mode: LockMode,
     behind: u64,
 }
 
 pub fn run(
     transaction: &mut Transaction,
     caller: Caller,
-    operation: Operation,
-    is_keyed: bool,
-) -> (Answer, Option<Continuation>) {
+    operation: TxnOperation,
+    has_idempotency_key: bool,
+) -> (TxnResponse, Option<Continuation>) {
     let mut next = None;
-    let rights = Rights::of(&mut Records::new(transaction), caller).map_err(Refusal::Store);
-    let answer = rights.and_then(|rights| match operation {
-        Operation::Work(work) => {
-            perform(transaction, caller, &rights, (&work, is_keyed), &mut next)
+    let permissions =
+        KeyPermissions::load(&mut WriteBatch::new(transaction), caller).map_err(TxnError::Store);
+    let response = permissions.and_then(|permissions| match operation {
+        TxnOperation::Run(work) => {
+            execute_work(transaction, caller, &permissions, (&work, has_idempotency_key), &mut next)
         }
-        Operation::WorkStaged { blob, chunks, tail } => {
-            let work = unstage(transaction, blob, chunks, &tail)?;
-            perform(transaction, caller, &rights, (&work, is_keyed), &mut next)
+        TxnOperation::RunStaged { blob, chunks, tail } => {
+            let work = read_staged(transaction, blob, chunks, &tail)?;
+            execute_work(transaction, caller, &permissions, (&work, has_idempotency_key), &mut next)
         }
-        Operation::Inspect(id) => {
-            let found = find(&Shelf::new(transaction), caller, id)?;
-            Ok(Outcome::Is(id, found.state(), Vec::new()))
+        TxnOperation::Inspect(id) => {
+            let found = find(&KvWriteBatch::new(transaction), caller, id)?;
+            Ok(TxnOutcome::Status(id, found.state(), Vec::new()))
         }
-        Operation::Evict(_) | Operation::List if !caller.is_owner => {
-            Err(kv::Refusal::Forbidden.into())
+        TxnOperation::Evict(_) | TxnOperation::List if !caller.is_owner => {
+            Err(kv::KvError::Forbidden.into())
         }
-        Operation::Abort(id) => abort(transaction, caller, id, Cause::Requested),
-        Operation::Desert(id) => abort(transaction, caller, id, Cause::Idle),
-        Operation::Evict(id) => abort(transaction, caller, id, Cause::Evicted),
-        Operation::List => Ok(Outcome::Listing(listing::of_all(transaction))),
+        TxnOperation::Abort(id) => abort(transaction, caller, id, AbortReason::Requested),
+        TxnOperation::Abandon(id) => abort(transaction, caller, id, AbortReason::Idle),
+        TxnOperation::Evict(id) => abort(transaction, caller, id, AbortReason::Evicted),
+        TxnOperation::List => Ok(TxnOutcome::Listing(listing::list(transaction))),
     });
-    (answer, next)
+    (response, next)
 }
 
-fn perform(
+fn execute_work(
     transaction: &mut Transaction,
     caller: Caller,
-    rights: &Rights,
-    (work, is_keyed): (&Work, bool),
+    permissions: &KeyPermissions,
+    (work, has_idempotency_key): (&TxnRequest, bool),
     next: &mut Option<Continuation>,
-) -> Answer {
-    work.steps.iter().try_for_each(|step| authorize(rights, step))?;
-    // Locks hold up writers, so they are for those who could do that by writing.
-    if work.then == Then::Prepare
-        || matches!(work.subject, Subject::New(begin) if begin.mode == Mode::Pessimistic)
+) -> TxnResponse {
+    work.steps.iter().try_for_each(|step| authorize(permissions, step))?;
+    // Locks delay writers, so only clients with write access may take them.
+    if work.then == AfterSteps::Prepare
+        || matches!(work.target, TxnTarget::New(begin) if begin.mode == TxnMode::Pessimistic)
     {
-        rights.require_writer()?;
+        permissions.require_writer()?;
     }
-    if let Subject::Known(id) = work.subject {
-        match find(&Shelf::new(transaction), caller, id)? {
-            Found::Ended(ending) => return Ok(Outcome::Is(id, ending.state, Vec::new())),
+    if let TxnTarget::Existing(id) = work.target {
+        match find(&KvWriteBatch::new(transaction), caller, id)? {
+            Found::Ended(finished) => {
+                return Ok(TxnOutcome::Status(id, finished.state, Vec::new()));
+            }
             Found::Open(record) if Some(record.owner) != caller.credential => {
-                return Err(kv::Refusal::Forbidden.into());
+                return Err(kv::KvError::Forbidden.into());
             }
             Found::Open(record) if record.is_prepared && !work.steps.is_empty() => {
-                return Ok(Outcome::Is(id, State::Prepared, Vec::new()));
+                return Ok(TxnOutcome::Status(id, TxnState::Prepared, Vec::new()));
             }
             Found::Open(_) => {}
         }
     }
 
-    let (mut session, txn) = Session::take_up(transaction, caller, work.subject)?;
-    let halt = match session.work(txn, work) {
+    let (mut context, txn) = TxnContext::open(transaction, caller, work.target)?;
+    let interruption = match context.execute(txn, work) {
         Ok(outcome) => {
-            if is_keyed {
-                keep_answer(session.space.shelf.transaction, rights, &outcome)?;
+            if has_idempotency_key {
+                charge_saved_response(context.mvcc.batch.transaction, permissions, &outcome)?;
             }
-            session.commit();
+            context.commit();
             return Ok(outcome);
         }
-        Err(halt) => halt,
+        Err(interruption) => interruption,
     };
-    let (mut session, mut txn) = Session::take_up(transaction, caller, work.subject)?;
-    let Record { id, idle_seconds, .. } = txn.record;
-    match halt {
-        Halt::Refused(refusal) => Err(refusal),
-        Halt::Aborted(cause) => {
-            session.desk.end(&mut session.space.shelf, txn, State::Aborted(cause));
-            session.commit();
-            Ok(Outcome::Is(id, State::Aborted(cause), Vec::new()))
+    let (mut context, mut txn) = TxnContext::open(transaction, caller, work.target)?;
+    let TxnMetadata { id, idle_seconds, .. } = txn.record;
+    match interruption {
+        Interruption::Refused(error) => Err(error),
+        Interruption::Aborted(cause) => {
+            context.manager.end(&mut context.mvcc.batch, txn, TxnState::Aborted(cause));
+            context.commit();
+            Ok(TxnOutcome::Status(id, TxnState::Aborted(cause), Vec::new()))
         }
-        Halt::Blocked(wish) => {
-            let Session { space: Space { shelf, .. }, desk } = &mut session;
-            desk.queue(shelf, &mut txn, &wish)?;
-            desk.keep(shelf, txn)?;
-            *next = Some(session.wait(work.subject, id, &wish));
-            Ok(Outcome::Blocked { id, idle_seconds })
+        Interruption::Blocked(lock_wait) => {
+            let TxnContext { mvcc: MvccStore { batch, .. }, manager } = &mut context;
+            manager.queue(batch, &mut txn, &lock_wait)?;
+            manager.save(batch, txn)?;
+            *next = Some(context.wait(work.target, id, &lock_wait));
+            Ok(TxnOutcome::Blocked { id, idle_seconds })
         }
     }
 }
 
-/// A writer's short answers are not counted, as those to its ordinary writes are not.
-fn keep_answer(
+/// A writer's short responses are not counted, just like those to its plain writes.
+fn charge_saved_response(
     transaction: &mut Transaction,
-    rights: &Rights,
-    outcome: &Outcome,
-) -> Result<(), Refusal> {
+    permissions: &KeyPermissions,
+    outcome: &TxnOutcome,
+) -> Result<(), TxnError> {
     let bytes = encode(outcome).len();
-    if bytes > SHORT_ANSWER_BYTES || rights.require_writer().is_err() {
-        kept::has_room(transaction, Key::TxnRepliesKept)
+    if bytes > SHORT_RESPONSE_BYTES || permissions.require_writer().is_err() {
+        reply_quota::has_capacity(transaction, SiteKey::TxnSavedReplyBytes)
             .then_some(())
-            .ok_or(Refusal::Over(Limit::KeptAnswers))?;
-        kept::record(transaction, Key::TxnRepliesKept, bytes);
+            .ok_or(TxnError::LimitExceeded(TxnLimit::KeptResponses))?;
+        reply_quota::record(transaction, SiteKey::TxnSavedReplyBytes, bytes);
     }
     Ok(())
 }
 
-fn authorize(rights: &Rights, step: &Step) -> Result<(), kv::Refusal> {
+fn authorize(permissions: &KeyPermissions, step: &TxnStep) -> Result<(), kv::KvError> {
     let (access, key) = match step {
-        Step::Range { keys, .. } => return rights.require(Access::Read, keys),
-        Step::Get { key, .. } => (Access::Read, key),
-        Step::Put { key, .. } | Step::Delete { key } => (Access::Write, key),
+        TxnStep::Range { keys, .. } => return permissions.require(Access::Read, keys),
+        TxnStep::Get { key, .. } => (Access::Read, key),
+        TxnStep::Put { key, .. } | TxnStep::Delete { key } => (Access::Write, key),
     };
     if !(1..=kv::KEY_BYTES_MAX).contains(&key.len()) {
-        return Err(kv::Refusal::Malformed);
+        return Err(kv::KvError::Malformed);
     }
-    rights.require(access, &Keys::One(key.clone()))
+    permissions.require(access, &KeySelector::One(key.clone()))
 }
 
-fn abort(transaction: &mut Transaction, caller: Caller, id: Id, cause: Cause) -> Answer {
-    let mut shelf = Shelf::new(transaction);
-    let state = match find(&shelf, caller, id)? {
-        Found::Ended(ending) => ending.state,
+fn abort(
+    transaction: &mut Transaction,
+    caller: Caller,
+    id: TxnId,
+    cause: AbortReason,
+) -> TxnResponse {
+    let mut batch = KvWriteBatch::new(transaction);
+    let state = match find(&batch, caller, id)? {
+        Found::Ended(finished) => finished.state,
         Found::Open(record) => {
             let is_own = Some(record.owner) == caller.credential;
-            let state = State::Aborted(if is_own { cause } else { Cause::Evicted });
-            let mut desk = Desk::open(&shelf);
-            desk.end(&mut shelf, Txn::of(record), state);
-            desk.flush(&mut shelf);
-            shelf.commit();
+            let state = TxnState::Aborted(if is_own { cause } else { AbortReason::Evicted });
+            let mut manager = TxnManager::open(&batch);
+            manager.end(&mut batch, Txn::from_record(record), state);
+            manager.flush(&mut batch);
+            batch.commit();
             state
         }
     };
-    Ok(Outcome::Is(id, state, Vec::new()))
+    Ok(TxnOutcome::Status(id, state, Vec::new()))
 }
 
 enum Found {
-    Open(Record),
-    Ended(Ending),
+    Open(TxnMetadata),
+    Ended(FinishedTxn),
 }
 
 impl Found {
-    fn state(&self) -> State {
+    fn state(&self) -> TxnState {
         match self {
             Self::Open(record) => record.state(),
-            Self::Ended(ending) => ending.state,
+            Self::Ended(finished) => finished.state,
         }
     }
 }
 
-/// The owner finds every token's.
-fn find(shelf: &Shelf, caller: Caller, id: Id) -> Result<Found, Refusal> {
+/// The owner can find the transactions of every token.
+fn find(batch: &KvWriteBatch, caller: Caller, id: TxnId) -> Result<Found, TxnError> {
     let credential = caller.credential.unwrap_or_default();
-    let found = match Record::load(shelf, id.number) {
+    let found = match TxnMetadata::load(batch, id.number) {
         Some(record) => (record.id == id && (caller.is_owner || record.owner == credential))
             .then_some(Found::Open(record)),
-        None => endings::find(shelf, id)
-            .filter(|ending| caller.is_owner || ending.belongs_to(credential))
+        None => outcomes::find(batch, id)
+            .filter(|finished| caller.is_owner || finished.belongs_to(credential))
             .map(Found::Ended),
     };
-    found.ok_or(Refusal::Unknown)
+    found.ok_or(TxnError::Unknown)
 }
 
-impl From<Refusal> for Halt {
-    fn from(refusal: Refusal) -> Self {
-        Self::Refused(refusal)
+impl From<TxnError> for Interruption {
+    fn from(error: TxnError) -> Self {
+        Self::Refused(error)
     }
 }
 
-fn check_effort(shelf: &Shelf) -> Result<(), Refusal> {
-    within(shelf.effort() as u64, EFFORT_MAX, Limit::Effort)
+fn check_cost(batch: &KvWriteBatch) -> Result<(), TxnError> {
+    check_limit(batch.cost() as u64, COST_MAX, TxnLimit::Cost)
 }
 
-fn within(used: u64, limit: u64, which: Limit) -> Result<(), Refusal> {
-    if used <= limit { Ok(()) } else { Err(Refusal::Over(which)) }
+fn check_limit(used: u64, limit: u64, which: TxnLimit) -> Result<(), TxnError> {
+    if used <= limit { Ok(()) } else { Err(TxnError::LimitExceeded(which)) }
 }

@@ -1,46 +1,46 @@
-//! Reading and writing inside a transaction. It sees its own writes, and nobody else does.
+//! Reads and writes inside a transaction. Its writes are visible only to itself.
 
 use bytes::Bytes;
-use troika_operations::kv::{Keys, Position, key_after};
-use troika_operations::txn::{Cause, Finding, Limit, Mode, Step};
+use troika_operations::kv::{HistoryPosition, KeySelector, key_after};
+use troika_operations::txn::{AbortReason, TxnLimit, TxnMode, TxnStep, TxnStepResult};
 
-use super::footprint::{Touch, Txn};
-use super::locks::{Strength, Use};
-use super::record::Record;
-use super::{Halt, Session, check_effort, within};
-use crate::kv::scan::{REPLY_BUDGET, Walk};
-use crate::kv::space::Version;
-use crate::kv::tree::Cursor;
+use super::locks::{LockMode, LockPurpose};
+use super::read_write_set::{KeyAccess, Txn};
+use super::record::TxnMetadata;
+use super::{Interruption, TxnContext, check_cost, check_limit};
+use crate::kv::mvcc::KeyVersion;
+use crate::kv::scan::{IndexIter, REPLY_BUDGET};
+use crate::kv::tree::TreeCursor;
 
-/// Validating passes over them again, and all other requests wait for that.
+/// Bounded because validation visits these entries again, and blocks all other requests.
 const VISITS_MAX: u64 = 1_000_000;
 const VISIT_BYTES: usize = 32;
-const CATCH_UP_KEYS_MAX: u32 = 64;
+const REFRESH_KEYS_MAX: u32 = 64;
 
-impl Session<'_, '_> {
-    pub(super) fn take_steps(
+impl TxnContext<'_, '_> {
+    pub(super) fn execute_steps(
         &mut self,
         txn: &mut Txn,
-        steps: &[Step],
+        steps: &[TxnStep],
         bytes_max: u64,
-    ) -> Result<Vec<Finding>, Halt> {
-        let mut answer_bytes = 0;
-        let take = |step: &Step| {
-            let finding = match step {
-                Step::Get { key, for_update } => self.get(txn, key, strength(*for_update))?,
-                Step::Range { keys, limit, for_update } => {
-                    self.range(txn, keys, *limit, strength(*for_update))?
+    ) -> Result<Vec<TxnStepResult>, Interruption> {
+        let mut response_bytes = 0;
+        let take = |step: &TxnStep| {
+            let result = match step {
+                TxnStep::Get { key, for_update } => self.get(txn, key, lock_mode(*for_update))?,
+                TxnStep::Range { keys, limit, for_update } => {
+                    self.range(txn, keys, *limit, lock_mode(*for_update))?
                 }
-                Step::Put { key, value } => self.write(txn, key, Some(value))?,
-                Step::Delete { key } => self.write(txn, key, None)?,
+                TxnStep::Put { key, value } => self.write(txn, key, Some(value))?,
+                TxnStep::Delete { key } => self.write(txn, key, None)?,
             };
             if txn.record.is_outdated && txn.record.usage.writes > 0 {
-                return Err(Halt::Aborted(Cause::Outdated));
+                return Err(Interruption::Aborted(AbortReason::Outdated));
             }
-            check_effort(&self.space.shelf)?;
-            answer_bytes += finding.size_bytes();
-            within(answer_bytes, bytes_max, Limit::AnswerBytes)?;
-            Ok(finding)
+            check_cost(&self.mvcc.batch)?;
+            response_bytes += result.size_bytes();
+            check_limit(response_bytes, bytes_max, TxnLimit::ResponseBytes)?;
+            Ok(result)
         };
         steps.iter().map(take).collect()
     }
@@ -50,57 +50,70 @@ impl Session<'_, '_> {
         txn: &mut Txn,
         key: &Bytes,
         value: Option<&Bytes>,
-    ) -> Result<Finding, Halt> {
-        let shelf = &mut self.space.shelf;
-        if txn.record.mode == Mode::Pessimistic {
-            self.desk.lock(shelf, txn, &Keys::One(key.clone()), Use::Write)?;
+    ) -> Result<TxnStepResult, Interruption> {
+        let batch = &mut self.mvcc.batch;
+        if txn.record.mode == TxnMode::Pessimistic {
+            self.manager.lock(batch, txn, &KeySelector::One(key.clone()), LockPurpose::Write)?;
         }
-        txn.write(shelf, key, value)?;
-        Ok(Finding::Written)
+        txn.write(batch, key, value)?;
+        Ok(TxnStepResult::Written)
     }
 
-    fn get(&mut self, txn: &mut Txn, key: &Bytes, strength: Strength) -> Result<Finding, Halt> {
-        let touch = txn.touches.get(&self.space.shelf, key);
-        if let Some(own) = touch.and_then(|touch| txn.written(&self.space.shelf, touch)) {
-            return Ok(Finding::Value(own));
+    fn get(
+        &mut self,
+        txn: &mut Txn,
+        key: &Bytes,
+        lock_mode: LockMode,
+    ) -> Result<TxnStepResult, Interruption> {
+        let key_access = txn.accesses.get(&self.mvcc.batch, key);
+        if let Some(own) =
+            key_access.and_then(|key_access| txn.written(&self.mvcc.batch, key_access))
+        {
+            return Ok(TxnStepResult::Value(own));
         }
-        let latest = self.space.index.get(&self.space.shelf, key);
+        let latest = self.mvcc.index.get(&self.mvcc.batch, key);
         if txn
             .record
             .snapshot
             .is_some_and(|snapshot| latest.is_some_and(|it| it.position.revision > snapshot))
         {
-            self.catch_up(txn);
+            self.refresh_snapshot(txn);
         }
-        let (at, shelf) = (self.moment_of(txn)?, &mut self.space.shelf);
+        let (at, batch) = (self.read_position(txn)?, &mut self.mvcc.batch);
         match txn.record.mode {
-            Mode::Pessimistic => {
-                self.desk.lock(shelf, txn, &Keys::One(key.clone()), Use::Read(strength))?
+            TxnMode::Pessimistic => self.manager.lock(
+                batch,
+                txn,
+                &KeySelector::One(key.clone()),
+                LockPurpose::Read(lock_mode),
+            )?,
+            TxnMode::Optimistic => {
+                _ = txn.record_access(batch, key, |key_access| key_access.is_read = true)?
             }
-            Mode::Optimistic => _ = txn.touch(shelf, key, |touch| touch.is_read = true)?,
         }
-        Ok(Finding::Value(latest.and_then(|latest| self.value_at(latest, at))))
+        Ok(TxnStepResult::Value(latest.and_then(|latest| self.value_at(latest, at))))
     }
 
-    /// Only as much of the range is locked or validated as the page has shown.
+    /// Only the part of the range that the page covers is locked or validated.
     fn range(
         &mut self,
         txn: &mut Txn,
-        keys: &Keys,
+        keys: &KeySelector,
         limit: u32,
-        strength: Strength,
-    ) -> Result<Finding, Halt> {
+        lock_mode: LockMode,
+    ) -> Result<TxnStepResult, Interruption> {
         if limit == 0 || !keys.contains(keys.start()) {
-            return Ok(Finding::Page { entries: Vec::new(), after: None });
+            return Ok(TxnStepResult::Page { entries: Vec::new(), after: None });
         }
-        let at = self.moment_of(txn)?;
-        let (mut walk, mut cursor) = (Walk::new(keys, &Bytes::new()), Cursor::at(keys.start()));
-        let mut next_own = |session: &Self, txn: &mut Txn| -> Option<(Bytes, Touch)> {
+        let at = self.read_position(txn)?;
+        let (mut walk, mut cursor) =
+            (IndexIter::new(keys, &Bytes::new()), TreeCursor::at(keys.start()));
+        let mut next_own = |context: &Self, txn: &mut Txn| -> Option<(Bytes, KeyAccess)> {
             cursor
-                .next(&mut txn.touches, &session.space.shelf)
+                .next(&mut txn.accesses, &context.mvcc.batch)
                 .filter(|(key, _)| keys.contains(key))
         };
-        let (mut stored, mut own) = (walk.next(&mut self.space), next_own(self, txn));
+        let (mut stored, mut own) = (walk.next(&mut self.mvcc), next_own(self, txn));
         let (mut entries, mut spent, mut after) = (Vec::new(), 0, None);
         while after.is_none()
             && let Some(key) = [stored.as_ref().map(|it| &it.0), own.as_ref().map(|it| &it.0)]
@@ -109,61 +122,66 @@ impl Session<'_, '_> {
                 .min()
                 .cloned()
         {
-            let (latest, touch) = (stored.take_if(|it| it.0 == key), own.take_if(|it| it.0 == key));
-            stored = if latest.is_some() { walk.next(&mut self.space) } else { stored };
-            own = if touch.is_some() { next_own(self, txn) } else { own };
-            let written = touch.and_then(|(_, touch)| txn.written(&self.space.shelf, touch));
+            let (latest, key_access) =
+                (stored.take_if(|it| it.0 == key), own.take_if(|it| it.0 == key));
+            stored = if latest.is_some() { walk.next(&mut self.mvcc) } else { stored };
+            own = if key_access.is_some() { next_own(self, txn) } else { own };
+            let written =
+                key_access.and_then(|(_, key_access)| txn.written(&self.mvcc.batch, key_access));
             let value = written.unwrap_or_else(|| self.value_at(latest?.1, at));
-            check_effort(&self.space.shelf)?;
+            check_cost(&self.mvcc.batch)?;
             txn.record.usage.visits += 1;
             spent += VISIT_BYTES + key.len() + value.as_ref().map_or(0, Bytes::len);
             entries.extend(value.map(|value| (key.clone(), value)));
             after = (entries.len() == limit as usize || spent >= REPLY_BUDGET).then_some(key);
         }
-        within(txn.record.usage.visits, VISITS_MAX, Limit::Visits)?;
+        check_limit(txn.record.usage.visits, VISITS_MAX, TxnLimit::Visits)?;
 
         let shown =
-            Keys::span(keys.start().clone(), after.as_deref().map(key_after).or(keys.end()));
+            KeySelector::span(keys.start().clone(), after.as_deref().map(key_after).or(keys.end()));
         match txn.record.mode {
-            Mode::Pessimistic => {
-                self.desk.lock(&mut self.space.shelf, txn, &shown, Use::Read(strength))?
-            }
-            Mode::Optimistic => txn.note_range_read(&mut self.space.shelf, shown)?,
+            TxnMode::Pessimistic => self.manager.lock(
+                &mut self.mvcc.batch,
+                txn,
+                &shown,
+                LockPurpose::Read(lock_mode),
+            )?,
+            TxnMode::Optimistic => txn.record_range_read(&mut self.mvcc.batch, shown)?,
         }
-        Ok(Finding::Page { entries, after })
+        Ok(TxnStepResult::Page { entries, after })
     }
 
-    /// Reading what has been written since the snapshot dooms a commit. If all earlier reads are
-    /// still true, the snapshot can just as well be the present.
-    fn catch_up(&mut self, txn: &mut Txn) {
-        let Record { snapshot: Some(snapshot), usage, is_outdated, .. } = txn.record else {
+    /// Reading a key that was written after the snapshot would make the commit fail. If all earlier
+    /// reads are still valid, the snapshot moves to the current revision instead.
+    fn refresh_snapshot(&mut self, txn: &mut Txn) {
+        let TxnMetadata { snapshot: Some(snapshot), usage, is_outdated, .. } = txn.record else {
             return;
         };
-        let is_cheap = !is_outdated && usage.keys <= CATCH_UP_KEYS_MAX && !usage.has_read_ranges;
-        let touches = is_cheap.then(|| txn.all_touches(&self.space.shelf));
-        match touches.is_some_and(|touches| self.validate(snapshot, &touches, &[]).is_ok()) {
-            true => txn.record.snapshot = Some(self.space.head.revision),
+        let is_cheap = !is_outdated && usage.keys <= REFRESH_KEYS_MAX && !usage.has_read_ranges;
+        let accesses = is_cheap.then(|| txn.all_accesses(&self.mvcc.batch));
+        match accesses.is_some_and(|accesses| self.validate(snapshot, &accesses, &[]).is_ok()) {
+            true => txn.record.snapshot = Some(self.mvcc.head.revision),
             false => txn.record.is_outdated = true,
         }
     }
 
-    fn moment_of(&self, txn: &mut Txn) -> Result<Position, Halt> {
-        let head = &self.space.head;
+    fn read_position(&self, txn: &mut Txn) -> Result<HistoryPosition, Interruption> {
+        let head = &self.mvcc.head;
         let revision = match txn.record.mode {
-            Mode::Pessimistic => head.revision,
-            Mode::Optimistic => *txn.record.snapshot.get_or_insert(head.revision),
+            TxnMode::Pessimistic => head.revision,
+            TxnMode::Optimistic => *txn.record.snapshot.get_or_insert(head.revision),
         };
-        match revision < head.floor {
-            true => Err(Halt::Aborted(Cause::Compacted)),
-            false => Ok(Position::end_of(revision)),
+        match revision < head.oldest_revision {
+            true => Err(Interruption::Aborted(AbortReason::Compacted)),
+            false => Ok(HistoryPosition::end_of(revision)),
         }
     }
 
-    fn value_at(&self, latest: Version, at: Position) -> Option<Bytes> {
-        self.space.version_at(latest, at).map(|version| self.space.value(&version))
+    fn value_at(&self, latest: KeyVersion, at: HistoryPosition) -> Option<Bytes> {
+        self.mvcc.version_at(latest, at).map(|version| self.mvcc.value(&version))
     }
 }
 
-fn strength(for_update: bool) -> Strength {
-    if for_update { Strength::Exclusive } else { Strength::Shared }
+fn lock_mode(for_update: bool) -> LockMode {
+    if for_update { LockMode::Exclusive } else { LockMode::Shared }
 }

@@ -1,4 +1,4 @@
-//! Going back to an earlier release, and what stays private meanwhile.
+//! Tests rollbacks, and that private folders stay private across them.
 
 use super::*;
 
@@ -11,28 +11,30 @@ fn named(folders: &[&str]) -> Vec<String> {
 }
 
 impl Fixture {
-    /// With `/staff/pay` and a `/page` of that text.
+    /// Creates a draft with `/staff/pay`, and a `/page` with that text.
     fn draft(&mut self, text: &'static str, rules: Option<Rules>) -> FolderId {
-        let Answer::Draft(draft) = self.step(None, Step::Begin) else { panic!("no draft") };
+        let SiteResponse::Draft(draft) = self.step(None, ReleaseStep::Begin) else {
+            panic!("no draft")
+        };
         for (path, text) in [("/page", text), ("/staff/pay", "pay")] {
-            let target = Target { draft: Some(draft), ..Target::at(path) };
-            let put = Change::Put(Content::whole("text/plain", text.into()));
-            self.run(Operation::Write(Write::unconditional(target, put)));
+            let target = SiteTarget { draft: Some(draft), ..SiteTarget::at(path) };
+            let put = ResourceChange::Put(Content::whole("text/plain", text.into()));
+            self.run(SiteOperation::Write(SiteWrite::unconditional(target, put)));
         }
         if let Some(rules) = rules {
-            self.step(Some(draft), Step::SetRules { rules, make_public: vec![] });
+            self.step(Some(draft), ReleaseStep::SetRules { rules, make_public: vec![] });
         }
         draft
     }
 
     fn deploy(&mut self, text: &'static str) -> FolderId {
         let draft = self.draft(text, None);
-        assert_eq!(self.step(Some(draft), PUBLISH), Answer::Done);
+        assert_eq!(self.step(Some(draft), PUBLISH), SiteResponse::Done);
         draft
     }
 
-    pub fn set_rules(&mut self, rules: Rules, make_public: &[&str]) -> Answer {
-        self.step(None, Step::SetRules { rules, make_public: named(make_public) })
+    pub fn set_rules(&mut self, rules: Rules, make_public: &[&str]) -> SiteResponse {
+        self.step(None, ReleaseStep::SetRules { rules, make_public: named(make_public) })
     }
 
     pub fn is_public(&mut self, path: &str) -> bool {
@@ -43,12 +45,14 @@ impl Fixture {
     }
 
     pub fn summary(&mut self) -> SiteSummary {
-        let Answer::Site(summary) = self.step(None, Step::Describe) else { panic!("no summary") };
+        let SiteResponse::Site(summary) = self.step(None, ReleaseStep::Describe) else {
+            panic!("no summary")
+        };
         summary
     }
 
     fn shows(&mut self, text: &'static str) -> bool {
-        self.body("/page") == Some(Body::Inline(text.into()))
+        self.body("/page") == Some(PageBody::Inline(text.into()))
     }
 }
 
@@ -59,18 +63,18 @@ fn rollbacks_go_further_back_and_never_to_what_was_rolled_back_from() {
     site.step(None, ROLL_BACK);
     site.deploy("worse");
     for text in ["two", "one"] {
-        assert_eq!(site.step(None, ROLL_BACK), Answer::Done);
+        assert_eq!(site.step(None, ROLL_BACK), SiteResponse::Done);
         assert!(site.shows(text), "{text}");
     }
-    site.step(None, Step::RollBack { to: Some(bad), make_public: vec![] });
+    site.step(None, ReleaseStep::RollBack { to: Some(bad), make_public: vec![] });
     assert!(site.shows("bad"));
-    let unknown = Step::RollBack { to: Some(bad + 1), make_public: vec![] };
-    assert_eq!(site.step(None, unknown), refused(Refusal::NoSuchRelease));
-    assert_eq!(site.step(None, Step::Delete(bad)), refused(Refusal::IsLive));
+    let unknown = ReleaseStep::RollBack { to: Some(bad + 1), make_public: vec![] };
+    assert_eq!(site.step(None, unknown), refused(SiteError::NoSuchRelease));
+    assert_eq!(site.step(None, ReleaseStep::Delete(bad)), refused(SiteError::IsLive));
 }
 
 #[test]
-fn deploying_the_same_again_costs_no_way_back_unless_pages_were_written_since() {
+fn an_identical_deployment_replaces_the_live_release_unless_that_was_modified() {
     let mut site = Fixture::new();
     site.deploy("one");
     (0..9).for_each(|_| _ = site.deploy("two"));
@@ -90,24 +94,24 @@ fn five_releases_are_kept_and_the_others_give_their_space_back() {
     site.wait(0);
     let SiteSummary { releases: kept, used_bytes, .. } = site.summary();
     assert!(kept.iter().map(|one| &one.number).eq(&releases[2..]));
-    assert_eq!(site.step(None, Step::Delete(releases[5])), Answer::Done);
+    assert_eq!(site.step(None, ReleaseStep::Delete(releases[5])), SiteResponse::Done);
     site.wait(0);
     let after = site.summary();
     assert_eq!((after.used_bytes, after.previous_release), (used_bytes / 5 * 4, Some(releases[4])));
 }
 
 #[test]
-fn a_private_folder_comes_out_only_if_it_is_named() {
+fn a_private_folder_becomes_public_only_on_request() {
     let mut site = Fixture::new();
-    let uncovers = refused(Refusal::Uncovers(named(&["/staff/"])));
+    let uncovers = refused(SiteError::WouldBecomePublic(named(&["/staff/"])));
     site.deploy("one");
     site.deploy("two");
     let older = site.draft("three", None);
-    assert_eq!(site.set_rules(private(&["/staff/"]), &[]), Answer::Done);
-    assert_eq!(site.step(Some(older), PUBLISH), Answer::Done);
+    assert_eq!(site.set_rules(private(&["/staff/"]), &[]), SiteResponse::Done);
+    assert_eq!(site.step(Some(older), PUBLISH), SiteResponse::Done);
     for _ in 0..2 {
         assert!(!site.is_public("/staff/pay"));
-        assert_eq!(site.step(None, ROLL_BACK), Answer::Done);
+        assert_eq!(site.step(None, ROLL_BACK), SiteResponse::Done);
     }
     assert!(site.shows("one") && !site.is_public("/staff/pay"));
 
@@ -117,7 +121,7 @@ fn a_private_folder_comes_out_only_if_it_is_named() {
         assert_eq!(site.step(Some(draft), PUBLISH), uncovers);
     }
     let draft = site.draft("four", Some(Rules::default()));
-    site.step(Some(draft), Step::Publish { make_public: named(&["/staff"]) });
+    site.step(Some(draft), ReleaseStep::Publish { make_public: named(&["/staff"]) });
     assert!(site.shows("four") && site.is_public("/staff/pay"));
 }
 
@@ -127,9 +131,9 @@ fn a_private_folder_that_was_deleted_does_not_come_back_public() {
     let open = site.deploy("one");
     site.deploy("two");
     site.set_rules(private(&["/staff/"]), &[]);
-    site.change("/staff", Change::Delete);
-    assert_eq!(site.set_rules(Rules::default(), &[]), Answer::Done);
-    site.step(None, Step::RollBack { to: Some(open), make_public: vec![] });
+    site.change("/staff", ResourceChange::Delete);
+    assert_eq!(site.set_rules(Rules::default(), &[]), SiteResponse::Done);
+    site.step(None, ReleaseStep::RollBack { to: Some(open), make_public: vec![] });
     assert!(site.body("/staff/pay").is_some() && !site.is_public("/staff/pay"));
 }
 
@@ -149,7 +153,7 @@ fn a_rule_that_matches_nothing_is_refused() {
         ("/staff/*.js", headers("/staff/*.js")),
         ("/none/*", headers("/none/*")),
     ] {
-        let unmatched = refused(Refusal::Unmatched(text.into()));
+        let unmatched = refused(SiteError::Unmatched(text.into()));
         assert_eq!(site.set_rules(rules.clone(), &[]), unmatched);
         let draft = site.draft("two", Some(rules));
         assert_eq!(site.step(Some(draft), PUBLISH), unmatched);
@@ -157,6 +161,6 @@ fn a_rule_that_matches_nothing_is_refused() {
     for rules in
         [headers("/"), headers("/staff/"), headers("*ay"), headers("/st*"), fallback("/page")]
     {
-        assert_eq!(site.set_rules(rules, &[]), Answer::Done);
+        assert_eq!(site.set_rules(rules, &[]), SiteResponse::Done);
     }
 }

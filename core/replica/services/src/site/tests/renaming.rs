@@ -14,11 +14,14 @@ fn a_guessed_type_follows_the_name_and_a_declared_one_stays() {
         ("/a.txt", "text/plain", &long, "/b.txt", "text/plain"),
         ("/a.txt", "text/x-mine", &gbk, "/a.html", "text/x-mine"),
     ] {
-        for how in [Transfer::Move, Transfer::Copy] {
+        for how in [TransferKind::Move, TransferKind::Copy] {
             let mut site = Fixture::new();
-            site.change(from, Change::Put(Content::whole(stored, body.clone().into())));
-            assert_eq!(site.transfer(how, from, to), Answer::Created);
-            let Answer::Page(served) = site.run(Operation::Get(Target::at(to))) else { panic!() };
+            site.change(from, ResourceChange::Put(Content::whole(stored, body.clone().into())));
+            assert_eq!(site.transfer(how, from, to), SiteResponse::Created);
+            let SiteResponse::Page(served) = site.run(SiteOperation::Get(SiteTarget::at(to)))
+            else {
+                panic!()
+            };
             assert_eq!(served.page.content_type, expected, "{from} to {to}");
         }
     }
@@ -31,9 +34,9 @@ fn a_private_folder_stays_private_under_a_new_name() {
         site.put(path, "");
     }
     site.set_rules(Rules { private: vec!["/a/staff/".into()], ..Rules::default() }, &[]);
-    site.transfer(Transfer::Copy, "/a/staff/", "/copy");
-    site.transfer(Transfer::Move, "/a", "/b/");
-    site.transfer(Transfer::Move, "/b/staff/news", "/b/news");
+    site.transfer(TransferKind::Copy, "/a/staff/", "/copy");
+    site.transfer(TransferKind::Move, "/a", "/b/");
+    site.transfer(TransferKind::Move, "/b/staff/news", "/b/news");
     let paths = ["/copy/pay", "/b/staff/pay", "/b/open", "/b/news"];
     assert!(paths.iter().all(|path| site.body(path).is_some()));
     assert_eq!(paths.map(|path| site.is_public(path)), [false, false, true, true]);
@@ -44,21 +47,24 @@ fn no_new_name_pushes_a_path_past_the_limit() {
     let mut site = Fixture::new();
     let rest = format!("/{}", "n".repeat(PATH_BYTES_MAX - 4));
     site.put(&format!("/a{rest}"), "deep");
-    let too_long = refused(Refusal::PathTooLong);
-    for how in [Transfer::Copy, Transfer::Move] {
+    let too_long = refused(SiteError::PathTooLong);
+    for how in [TransferKind::Copy, TransferKind::Move] {
         assert_eq!(site.transfer(how, "/a", "/abc"), too_long);
     }
-    assert_eq!(site.transfer(Transfer::CopyWithoutEntries, "/a", "/abc"), Answer::Created);
-    assert_eq!(site.transfer(Transfer::Move, "/a", "/ab/"), Answer::Created);
+    assert_eq!(
+        site.transfer(TransferKind::CopyWithoutEntries, "/a", "/abc"),
+        SiteResponse::Created
+    );
+    assert_eq!(site.transfer(TransferKind::Move, "/a", "/ab/"), SiteResponse::Created);
     assert!(site.body(&format!("/ab{rest}")).is_some());
 
-    // A folder that is too large to walk goes by the longest path that the site has had.
+    // For a folder that is too large to walk, the longest path that the site has had is used.
     let mut site = Fixture::new();
     (0..=WALKED_ENTRIES_MAX).for_each(|page| _ = site.put(&format!("/a/{page}"), ""));
     for (from, to) in [("/a", "/a.old"), ("/a.old", "/a")].repeat(17) {
-        assert_eq!(site.transfer(Transfer::Move, from, to), Answer::Created);
+        assert_eq!(site.transfer(TransferKind::Move, from, to), SiteResponse::Created);
     }
-    assert_eq!(site.transfer(Transfer::Move, "/a", "/ab"), Answer::Created);
+    assert_eq!(site.transfer(TransferKind::Move, "/a", "/ab"), SiteResponse::Created);
     site.put(&format!("/ab{rest}"), "deep");
-    assert_eq!(site.transfer(Transfer::Move, "/ab", "/abc"), too_long);
+    assert_eq!(site.transfer(TransferKind::Move, "/ab", "/abc"), too_long);
 }

@@ -4,7 +4,7 @@ use anyhow::anyhow;
 use rand::RngExt;
 use troika_api::txn::{Step, StepResult, Value};
 
-use super::session::{Session, Stop, get, put};
+use super::session::{AttemptError, BenchSession, get, put};
 use super::{Rng, Workload};
 
 pub const OPERATIONS: usize = 10;
@@ -16,8 +16,8 @@ const STRIDE: usize = 7919;
 
 pub struct Ycsb {
     read_percent: u32,
-    /// Each operation is a request. Otherwise the reads go with the beginning, and the writes
-    /// with the commit.
+    /// If set, each operation is its own request. Otherwise the reads are sent with the begin
+    /// request, and the writes with the commit.
     is_stepwise: bool,
     weight_through_rank: Vec<f64>,
 }
@@ -47,7 +47,7 @@ impl Ycsb {
 impl Workload for Ycsb {
     type Input = Vec<Step>;
 
-    fn draw(&self, rng: &mut Rng, _: usize) -> Vec<Step> {
+    fn generate(&self, rng: &mut Rng, _: usize) -> Vec<Step> {
         let mut operation = || {
             let drawn = rng.random::<f64>() * self.weight_through_rank[KEYS - 1];
             let key = key(self.weight_through_rank.partition_point(|weight| *weight < drawn)
@@ -62,16 +62,22 @@ impl Workload for Ycsb {
         (0..OPERATIONS).map(|_| operation()).collect()
     }
 
-    async fn attempt(&self, session: &mut Session, steps: &Vec<Step>) -> Result<(), Stop> {
+    async fn attempt(
+        &self,
+        session: &mut BenchSession,
+        steps: &Vec<Step>,
+    ) -> Result<(), AttemptError> {
         let (reads, writes) = match self.is_stepwise {
             true => Default::default(),
             false => steps.iter().cloned().partition(|step| matches!(step, Step::Get(_))),
         };
-        let mut results = session.take(reads).await?;
+        let mut results = session.execute(reads).await?;
         for step in steps.iter().filter(|_| self.is_stepwise) {
             match step {
-                Step::Get(get) => results.push(StepResult::Value(session.ask("get", get).await?)),
-                Step::Put(put) => _ = session.ask::<StepResult>("put", put).await?,
+                Step::Get(get) => {
+                    results.push(StepResult::Value(session.request("get", get).await?))
+                }
+                Step::Put(put) => _ = session.request::<StepResult>("put", put).await?,
                 _ => {}
             }
         }

@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 
 use super::Tpcc;
 use super::schema::*;
-use crate::transactions::session::{Session, with_prefix};
+use crate::transactions::session::{BenchSession, with_prefix};
 
 type Table<T> = BTreeMap<Vec<u32>, T>;
 
@@ -16,19 +16,22 @@ struct Tables {
     warehouses: Table<Warehouse>,
     districts: Table<District>,
     customers: Table<Customer>,
-    history: Table<History>,
+    history: Table<HistoryRow>,
     orders: Table<Order>,
     new_orders: Table<()>,
-    lines: Table<Line>,
+    lines: Table<OrderLine>,
 }
 
-async fn read<T: DeserializeOwned>(session: &mut Session, table: &str) -> anyhow::Result<Table<T>> {
+async fn read<T: DeserializeOwned>(
+    session: &mut BenchSession,
+    table: &str,
+) -> anyhow::Result<Table<T>> {
     let entries = session.range(with_prefix(key(table, &[]))).await?;
     session.abort().await?;
     entries.iter().map(|entry| Ok((numbers_of(entry)?, row_of(entry)?))).collect()
 }
 
-fn below<'a, T>(
+fn rows_with_prefix<'a, T>(
     table: &'a Table<T>,
     prefix: &'a [u32],
 ) -> impl Iterator<Item = (&'a Vec<u32>, &'a T)> {
@@ -36,8 +39,8 @@ fn below<'a, T>(
 }
 
 impl Tpcc {
-    /// No client may be at work.
-    pub async fn check(&self, session: &mut Session) -> anyhow::Result<()> {
+    /// Checks all conditions. No transaction may be running.
+    pub async fn check(&self, session: &mut BenchSession) -> anyhow::Result<()> {
         let tables = Tables {
             warehouses: read(session, "warehouse").await?,
             districts: read(session, "district").await?,
@@ -47,51 +50,55 @@ impl Tpcc {
             new_orders: read(session, "new").await?,
             lines: read(session, "line").await?,
         };
-        let at_first = (WAREHOUSES * DISTRICTS * CUSTOMERS) as usize;
+        let initial_count = (WAREHOUSES * DISTRICTS * CUSTOMERS) as usize;
         ensure!(
-            tables.orders.len() == at_first + self.orders.get(),
+            tables.orders.len() == initial_count + self.orders.get(),
             "the orders are not those acknowledged"
         );
         ensure!(
-            tables.history.len() == at_first + self.payments.get(),
+            tables.history.len() == initial_count + self.payments.get(),
             "the payments are not those acknowledged"
         );
-        tables.check_places()?;
+        tables.check_warehouses_and_districts()?;
         tables.check_orders_and_customers()
     }
 }
 
 impl Tables {
-    fn check_places(&self) -> anyhow::Result<()> {
-        let paid =
-            |place: &[u32]| below(&self.history, place).map(|(_, one)| one.amount).sum::<i64>();
+    fn check_warehouses_and_districts(&self) -> anyhow::Result<()> {
+        let paid = |place: &[u32]| {
+            rows_with_prefix(&self.history, place).map(|(_, one)| one.amount).sum::<i64>()
+        };
         for (at, warehouse) in &self.warehouses {
-            holds(
+            check_condition(
                 1,
                 at,
-                warehouse.ytd == below(&self.districts, at).map(|(_, one)| one.ytd).sum::<i64>(),
+                warehouse.ytd
+                    == rows_with_prefix(&self.districts, at).map(|(_, one)| one.ytd).sum::<i64>(),
             )?;
-            holds(8, at, warehouse.ytd == paid(at))?;
+            check_condition(8, at, warehouse.ytd == paid(at))?;
         }
         for (at, district) in &self.districts {
             let new: Vec<u32> =
-                below(&self.new_orders, at).map(|(numbers, ())| numbers[2]).collect();
-            let last = below(&self.orders, at).last().map(|(numbers, _)| numbers[2]);
-            holds(
+                rows_with_prefix(&self.new_orders, at).map(|(numbers, ())| numbers[2]).collect();
+            let last = rows_with_prefix(&self.orders, at).last().map(|(numbers, _)| numbers[2]);
+            check_condition(
                 2,
                 at,
                 last == Some(district.next_order - 1)
                     && (new.is_empty() || new.last().copied() == last),
             )?;
-            holds(3, at, new.windows(2).all(|pair| pair[0] + 1 == pair[1]))?;
-            let lines: u32 = below(&self.orders, at).map(|(_, order)| order.lines).sum();
-            holds(4, at, lines as usize == below(&self.lines, at).count())?;
-            holds(9, at, district.ytd == paid(at))?;
-            let deliveries: u32 = below(&self.customers, at).map(|(_, one)| one.deliveries).sum();
-            holds(
+            check_condition(3, at, new.windows(2).all(|pair| pair[0] + 1 == pair[1]))?;
+            let lines: u32 = rows_with_prefix(&self.orders, at).map(|(_, order)| order.lines).sum();
+            check_condition(4, at, lines as usize == rows_with_prefix(&self.lines, at).count())?;
+            check_condition(9, at, district.ytd == paid(at))?;
+            let deliveries: u32 =
+                rows_with_prefix(&self.customers, at).map(|(_, one)| one.deliveries).sum();
+            check_condition(
                 11,
                 at,
-                below(&self.orders, at).count() - new.len() == (DELIVERED + deliveries) as usize,
+                rows_with_prefix(&self.orders, at).count() - new.len()
+                    == (DELIVERED + deliveries) as usize,
             )?;
         }
         Ok(())
@@ -100,29 +107,36 @@ impl Tables {
     fn check_orders_and_customers(&self) -> anyhow::Result<()> {
         let (mut delivered, mut paid) = (Table::<i64>::new(), Table::<i64>::new());
         for (at, order) in &self.orders {
-            let lines: Vec<&Line> = below(&self.lines, at).map(|(_, line)| line).collect();
-            holds(5, at, order.carrier.is_none() == self.new_orders.contains_key(at))?;
-            holds(6, at, order.lines as usize == lines.len())?;
-            holds(7, at, lines.iter().all(|line| line.is_delivered == order.carrier.is_some()))?;
+            let lines: Vec<&OrderLine> =
+                rows_with_prefix(&self.lines, at).map(|(_, line)| line).collect();
+            check_condition(5, at, order.carrier.is_none() == self.new_orders.contains_key(at))?;
+            check_condition(6, at, order.lines as usize == lines.len())?;
+            check_condition(
+                7,
+                at,
+                lines.iter().all(|line| line.is_delivered == order.carrier.is_some()),
+            )?;
             let due: i64 =
                 lines.iter().filter(|line| line.is_delivered).map(|line| line.amount).sum();
             *delivered.entry(vec![at[0], at[1], order.customer]).or_default() += due;
         }
-        for History { customer: ((warehouse, district), number), amount } in self.history.values() {
+        for HistoryRow { customer: ((warehouse, district), number), amount } in
+            self.history.values()
+        {
             *paid.entry(vec![*warehouse, *district, *number]).or_default() += amount;
         }
         for (at, customer) in &self.customers {
             let [delivered, paid] =
                 [&delivered, &paid].map(|sums| sums.get(at).copied().unwrap_or(0));
-            holds(10, at, customer.balance == delivered - paid)?;
-            holds(12, at, customer.balance + customer.ytd_payment == delivered)?;
+            check_condition(10, at, customer.balance == delivered - paid)?;
+            check_condition(12, at, customer.balance + customer.ytd_payment == delivered)?;
         }
         Ok(())
     }
 }
 
-fn holds(condition: u8, at: &[u32], does: bool) -> anyhow::Result<()> {
-    ensure!(does, "TPC-C's condition {condition} does not hold at {at:?}");
+fn check_condition(condition: u8, at: &[u32], is_met: bool) -> anyhow::Result<()> {
+    ensure!(is_met, "TPC-C's condition {condition} does not hold at {at:?}");
     Ok(())
 }
 
@@ -150,7 +164,7 @@ mod tests {
     }
 
     #[test]
-    fn each_condition_notices_a_fault_of_its_kind() {
+    fn each_condition_detects_a_violation() {
         let mut puts = Vec::new();
         fill_district(&mut Rng::seed_from_u64(0), (0, 0), &mut puts);
         let verdict = |damage: fn(&mut Tables)| {
@@ -166,7 +180,9 @@ mod tests {
                 lines: table(&puts, "line"),
             };
             damage(&mut tables);
-            let checked = tables.check_places().and_then(|()| tables.check_orders_and_customers());
+            let checked = tables
+                .check_warehouses_and_districts()
+                .and_then(|()| tables.check_orders_and_customers());
             checked.map_err(|error| error.to_string())
         };
         assert_eq!(verdict(|_| ()), Ok(()));

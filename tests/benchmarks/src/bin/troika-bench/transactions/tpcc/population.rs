@@ -1,4 +1,4 @@
-//! What the tables hold at first.
+//! Generates the initial contents of the tables.
 
 use rand::seq::SliceRandom;
 use rand::{RngExt, SeedableRng};
@@ -15,7 +15,7 @@ pub fn contents() -> Vec<Step> {
         puts.push(store(
             "item",
             &[item],
-            &Item { price: rng.random_range(100..=10_000), filler: filler(60) },
+            &ItemRow { price: rng.random_range(100..=10_000), filler: filler(60) },
         ));
     }
     for warehouse in 0..WAREHOUSES {
@@ -41,7 +41,11 @@ pub fn contents() -> Vec<Step> {
     puts
 }
 
-pub fn fill_district(rng: &mut Rng, place @ (warehouse, district): Place, puts: &mut Vec<Step>) {
+pub fn fill_district(
+    rng: &mut Rng,
+    place @ (warehouse, district): DistrictId,
+    puts: &mut Vec<Step>,
+) {
     let ytd = FIRST_PAYMENT * i64::from(CUSTOMERS);
     let row = District {
         tax: rng.random_range(0..=2000),
@@ -65,7 +69,7 @@ pub fn fill_district(rng: &mut Rng, place @ (warehouse, district): Place, puts: 
             store(
                 "history",
                 &[warehouse, district, number],
-                &History { customer: (place, number), amount: FIRST_PAYMENT },
+                &HistoryRow { customer: (place, number), amount: FIRST_PAYMENT },
             ),
         ]);
     }
@@ -80,7 +84,7 @@ pub fn fill_district(rng: &mut Rng, place @ (warehouse, district): Place, puts: 
         puts.extend(place_order(place, number, &order));
         for line in 0..order.lines {
             let amount = if is_delivered { 0 } else { rng.random_range(1..1_000_000) };
-            let row = Line {
+            let row = OrderLine {
                 item: rng.random_range(0..ITEMS),
                 supplier: warehouse,
                 quantity: 5,

@@ -10,16 +10,16 @@ use crate::transactions::session::put;
 
 pub const WAREHOUSES: u32 = 10;
 pub const DISTRICTS: u32 = 10;
-/// This and the next are a tenth of the standard's.
+/// `ITEMS` and `CUSTOMERS` are a tenth of the standard's values.
 pub const ITEMS: u32 = 10_000;
-/// In each district, which also begins with so many orders.
+/// The number of customers, and of initial orders, in each district.
 pub const CUSTOMERS: u32 = 300;
-/// Of those orders.
+/// How many of a district's initial orders are already delivered.
 pub const DELIVERED: u32 = CUSTOMERS * 7 / 10;
 pub const LAST_NAMES: u32 = CUSTOMERS / 3;
 
 /// A warehouse and one of its districts.
-pub type Place = (u32, u32);
+pub type DistrictId = (u32, u32);
 
 #[derive(Serialize, Deserialize)]
 pub struct Warehouse {
@@ -46,8 +46,8 @@ pub struct Customer {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct History {
-    pub customer: (Place, u32),
+pub struct HistoryRow {
+    pub customer: (DistrictId, u32),
     pub amount: i64,
 }
 
@@ -59,7 +59,7 @@ pub struct Order {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Line {
+pub struct OrderLine {
     pub item: u32,
     pub supplier: u32,
     pub quantity: u32,
@@ -69,7 +69,7 @@ pub struct Line {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Item {
+pub struct ItemRow {
     pub price: i64,
     pub filler: String,
 }
@@ -83,7 +83,7 @@ pub struct Stock {
     pub filler: String,
 }
 
-/// It is also the prefix of the keys that have more numbers.
+/// Builds a row's key, which is also the prefix of keys that have further numbers.
 pub fn key(table: &str, numbers: &[u32]) -> String {
     numbers.iter().fold(format!("{table}/"), |key, number| format!("{key}{number:08x}/"))
 }
@@ -109,17 +109,17 @@ pub fn row_of<T: DeserializeOwned>(entry: &Entry) -> anyhow::Result<T> {
     Ok(serde_json::from_slice(&entry.value.0)?)
 }
 
-pub fn row_if_any<T: DeserializeOwned>(result: Option<StepResult>) -> anyhow::Result<Option<T>> {
+pub fn optional_row<T: DeserializeOwned>(result: Option<StepResult>) -> anyhow::Result<Option<T>> {
     let Some(StepResult::Value(Value { value })) = result else { bail!("{result:?} is no value") };
     Ok(value.map(|value| serde_json::from_slice(&value.0)).transpose()?)
 }
 
 pub fn row<T: DeserializeOwned>(result: Option<StepResult>) -> anyhow::Result<T> {
-    row_if_any(result)?.context("a row is missing")
+    optional_row(result)?.context("a row is missing")
 }
 
-/// The latest of a customer's comes first in the index.
-pub fn place_order((warehouse, district): Place, number: u32, order: &Order) -> Vec<Step> {
+/// The order number is inverted in the index, so that a customer's latest order sorts first.
+pub fn place_order((warehouse, district): DistrictId, number: u32, order: &Order) -> Vec<Step> {
     let mut puts = vec![
         store("order", &[warehouse, district, number], order),
         store("latest", &[warehouse, district, order.customer, !number], &()),

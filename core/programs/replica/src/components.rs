@@ -1,0 +1,28 @@
+//! The replica components that a test or benchmark program can replace.
+
+use troika_execution::{self as execution, Executor, ExecutorInit};
+use troika_services::Site;
+use troika_wire::envelope::Credential;
+use troika_wire::stage::Stage;
+
+pub trait ExecutionStage:
+    Stage<Peer = execution::PeerMessage, Input = execution::Input, Output = execution::Output> + 'static
+{
+}
+
+impl<S> ExecutionStage for S where
+    S: Stage<Peer = execution::PeerMessage, Input = execution::Input, Output = execution::Output>
+        + 'static
+{
+}
+
+pub struct ReplicaComponents<E> {
+    /// Creates the execution stage. The second argument is the owner's credential.
+    pub execution: fn(ExecutorInit, Credential) -> E,
+}
+
+impl ReplicaComponents<Executor<Site>> {
+    pub fn production() -> Self {
+        Self { execution: |origin, owner| Executor::new(origin, Site::new(owner)) }
+    }
+}

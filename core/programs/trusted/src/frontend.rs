@@ -1,0 +1,46 @@
+//! The client-facing HTTPS server, which runs on Troxy's thread.
+
+use std::net::TcpListener;
+use std::sync::Arc;
+
+use troika_admin::{AdminService, AgentRequestQueue};
+use troika_api::ClientSettings;
+use troika_attest::{Member, SharedKeystore};
+use troika_gateway::{Gateway, GatewayState};
+use troika_platform::certificates::{KeyAndChain, NODE_SERVER_NAME};
+use troika_runtime::{Mailbox, spawn_critical};
+use troika_troxy as troxy;
+
+pub struct FrontendSetup {
+    pub listener: TcpListener,
+    pub certificate: KeyAndChain,
+    pub keystore: Arc<SharedKeystore>,
+    pub clients: ClientSettings,
+    /// A node has a Troxy stage once it has joined a cluster.
+    pub troxy: Option<(Member, AgentRequestQueue, Mailbox<troxy::Input>)>,
+}
+
+/// Handles Troxy's replies and status updates.
+pub type OutputHandler = Box<dyn FnMut(troxy::Output)>;
+
+/// Spawns the tasks that serve clients.
+pub type Frontend = fn(FrontendSetup) -> anyhow::Result<OutputHandler>;
+
+pub fn https(
+    FrontendSetup { listener, certificate, keystore, clients, troxy }: FrontendSetup,
+) -> anyhow::Result<OutputHandler> {
+    let admin_service = troxy.map(|(member, agent_requests, troxy)| {
+        let state = GatewayState::start(&member, keystore.clone(), clients, troxy);
+        AdminService::start(member, keystore.clone(), state, agent_requests)
+    });
+    let state = admin_service.as_ref().map(|admin_service| admin_service.gateway.clone());
+    let hosts = state.as_ref().map(|state| state.certificates()).unwrap_or_default();
+    hosts.set(NODE_SERVER_NAME, &keystore.lock().own_certificate()?)?;
+    let tls = troika_https::acceptor(&certificate, hosts)?;
+    spawn_critical(troika_https::serve(listener, Some(tls), clients, Gateway(state)));
+    Ok(Box::new(move |output| {
+        if let Some(admin_service) = &admin_service {
+            admin_service.handle_output(output);
+        }
+    }))
+}

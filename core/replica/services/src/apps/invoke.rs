@@ -1,0 +1,134 @@
+//! Runs one request to an app as one transaction.
+
+use troika_execution::Transaction;
+use troika_js_runtime::{
+    Invocation, InvocationError, InvocationResult, JsRuntime, STEPS_MAX, STRICT_LEVEL, StopReason,
+};
+use troika_operations::app::{
+    AppHttpResponse, AppRequest, AppResponse, AppRun, MountPoint, Severity,
+};
+use troika_operations::site::SiteError;
+use troika_wire::codec::encode;
+use troika_wire::envelope::Reply;
+
+use super::data::AppData;
+use super::registry::{self, AppId, StoredApp};
+use super::{defer, rate_limit, read_payload, reply};
+use crate::reply_quota;
+use crate::site::{SiteKey, WriteBatch};
+
+const REPLY_QUOTA_MESSAGE: &str = "The last day's responses to requests with an Idempotency-Key take 1 GiB, so no more are kept. This request had no effect.";
+
+/// A request that wrote commits only if its response's body has at most `reserved_bytes`.
+pub fn call(
+    transaction: &mut Transaction,
+    runtime: &mut JsRuntime,
+    call: &AppRequest,
+    reserved_bytes: Option<u64>,
+    has_idempotency_key: bool,
+) -> Result<Reply, SiteError> {
+    if reserved_bytes.is_some() && transaction.level() < STRICT_LEVEL {
+        return Err(SiteError::Malformed);
+    }
+    let Some(steps_max) = rate_limit::step_limit(transaction) else {
+        return Ok(defer(transaction));
+    };
+    let outcome = run(transaction, runtime, call, steps_max, reserved_bytes, has_idempotency_key);
+    // Only a successful response may be cached, so that a failure is logged each time it happens.
+    let varies_by = match &outcome {
+        Ok(AppResponse::Ran(ran)) if is_success(&ran.response) => ran.headers_read.0.clone(),
+        _ => {
+            transaction.forbid_caching();
+            Vec::new()
+        }
+    };
+    Ok(Reply { varies_by, ..reply(outcome?) })
+}
+
+fn run(
+    transaction: &mut Transaction,
+    runtime: &mut JsRuntime,
+    call: &AppRequest,
+    steps_max: u64,
+    reserved_bytes: Option<u64>,
+    has_idempotency_key: bool,
+) -> Result<AppResponse, SiteError> {
+    let mut batch = WriteBatch::new(transaction);
+    let Some((place, id, StoredApp { live, secrets, .. })) = find(&mut batch, call) else {
+        return Ok(AppResponse::NotMounted);
+    };
+    let body = read_payload(&mut batch, &call.body)?;
+    let ran = |response, names: Vec<String>, log| {
+        let (mount_point, digest) = (place.clone(), call.headers.digest(&names));
+        AppResponse::Ran(Box::new(AppRun {
+            response,
+            mount_point,
+            nonce: call.nonce(),
+            headers_read: (names, digest),
+            log,
+        }))
+    };
+    if has_idempotency_key && !reply_quota::has_capacity(transaction, SiteKey::AppSavedReplyBytes) {
+        return Ok(ran(text_response(507, REPLY_QUOTA_MESSAGE), Vec::new(), Vec::new()));
+    }
+    let mut data = AppData::new(transaction, id);
+    let report =
+        match runtime.load(live.digest, || registry::peek_code(data.transaction(), id, live)) {
+            Ok(app) => {
+                let (mount, storage) = (&place.at, &mut data);
+                app.serve(Invocation { call, body, mount, secrets: &secrets, storage, steps_max })
+            }
+            Err(why) => InvocationResult::failed(InvocationError::Threw(why)),
+        };
+    let InvocationResult { result, steps, headers_read, drew_random_numbers, mut log } = report;
+    if let Ok(response) = &result
+        && let bytes = response.body.len() as u64
+        && is_success(response)
+        && data.has_writes()
+        && reserved_bytes.is_some_and(|room| bytes > room)
+    {
+        rate_limit::record(transaction, steps, steps_max);
+        return Ok(AppResponse::ResponseTooLarge(bytes));
+    }
+    let committed = if result.as_ref().is_ok_and(is_success) { data.commit() } else { Ok(false) };
+    rate_limit::record(transaction, steps, steps_max);
+    let wrote = committed?;
+    if drew_random_numbers {
+        transaction.forbid_caching();
+    }
+    let response = match result {
+        Ok(response) => response,
+        Err(InvocationError::Stopped(StopReason::Steps)) if steps_max < STEPS_MAX => {
+            return Ok(AppResponse::RetryLater);
+        }
+        Err(failure) => {
+            log.push((Severity::Error, failure.for_log(STEPS_MAX)));
+            text_response(500, &failure.for_client(STEPS_MAX))
+        }
+    };
+    let app_response = ran(response, headers_read, log);
+    if has_idempotency_key && wrote {
+        reply_quota::record(transaction, SiteKey::AppSavedReplyBytes, encode(&app_response).len());
+    }
+    Ok(app_response)
+}
+
+fn text_response(status: u16, why: &str) -> AppHttpResponse {
+    let headers = vec![("content-type".into(), "text/plain; charset=utf-8".into())];
+    AppHttpResponse { status, headers, body: format!("{why}\n").into() }
+}
+
+/// Routers turn an exception into their own 500 response, which must not commit either.
+fn is_success(response: &AppHttpResponse) -> bool {
+    response.status < 500
+}
+
+fn find(
+    batch: &mut WriteBatch,
+    AppRequest { host, path, .. }: &AppRequest,
+) -> Option<(MountPoint, AppId, StoredApp)> {
+    let site = if batch.load_bytes(SiteKey::Site(host)).is_some() { host } else { "" };
+    let covering = registry::mounts(batch).into_iter().filter(|(one, _)| one.covers(site, path));
+    let (place, id) = covering.max_by_key(|(place, _)| place.at.len())?;
+    Some((place, id, batch.load(SiteKey::App(id))?))
+}

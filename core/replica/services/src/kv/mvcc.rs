@@ -1,0 +1,193 @@
+//! The multi-version store: a log of changes, and an index from each key to its latest change.
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use troika_execution::Transaction;
+use troika_operations::kv::{HistoryPosition, KeyValue, LeaseId, Revision};
+use troika_wire::codec::decode;
+
+use super::leases::Leases;
+use super::tree::BTree;
+use super::write_batch::{KvWriteBatch, StateKey, TreeId};
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MvccHead {
+    pub revision: Revision,
+    /// Requests for lower revisions are rejected.
+    pub compacted: Option<Revision>,
+    /// Follows `compacted` after a grace period. Nothing from this revision on has been freed.
+    pub oldest_revision: Revision,
+    /// The next change that the sweep examines.
+    pub swept: HistoryPosition,
+    pub bytes: u64,
+}
+
+const FIRST_HEAD: MvccHead = MvccHead {
+    revision: 1,
+    compacted: None,
+    oldest_revision: 0,
+    swept: HistoryPosition { revision: 2, step: 0 },
+    bytes: 0,
+};
+
+/// A change's metadata: everything except its key and value.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct KeyVersion {
+    pub position: HistoryPosition,
+    pub created: Revision,
+    /// 0 for a deletion.
+    pub number: u64,
+    pub lease: LeaseId,
+    /// How many changes of the key came before.
+    depth: u64,
+    pub previous: Option<HistoryPosition>,
+    /// A skip pointer that goes back by the lowest set bit of `depth`, so that an old version is
+    /// found in few hops.
+    skip: Option<HistoryPosition>,
+}
+
+#[derive(Serialize)]
+pub struct KeyChange {
+    pub version: KeyVersion,
+    pub key: Bytes,
+    pub value: Bytes,
+}
+
+impl KeyVersion {
+    pub fn exists(&self) -> bool {
+        self.number > 0
+    }
+
+    pub fn item(&self, key: Bytes, value: Bytes) -> KeyValue {
+        let Self { position, created, number: version, lease, .. } = *self;
+        KeyValue { key, value, created, modified: position.revision, version, lease }
+    }
+}
+
+impl KeyChange {
+    pub fn size_bytes(&self) -> u64 {
+        (self.key.len() + self.value.len() + size_of::<[u64; 8]>()) as u64
+    }
+}
+
+pub struct MvccStore<'a, 'state> {
+    pub batch: KvWriteBatch<'a, 'state>,
+    pub index: BTree<KeyVersion>,
+    pub leases: Leases,
+    pub head: MvccHead,
+    pub stored_head: MvccHead,
+    /// The position of the next change. Reading at it gives the current state.
+    pub now: HistoryPosition,
+    pub written: Vec<Bytes>,
+}
+
+impl<'a, 'state> MvccStore<'a, 'state> {
+    pub fn open(transaction: &'a mut Transaction<'state>) -> Self {
+        let batch = KvWriteBatch::new(transaction);
+        let head = batch.load(StateKey::Head).unwrap_or(FIRST_HEAD);
+        let (index, now) = (BTree::new(TreeId::Keys), HistoryPosition::end_of(head.revision));
+        Self {
+            batch,
+            index,
+            leases: Leases::new(),
+            head,
+            stored_head: head,
+            now,
+            written: Vec::new(),
+        }
+    }
+
+    pub fn change(&self, position: HistoryPosition) -> Option<KeyChange> {
+        let stored = self.batch.load_bytes(StateKey::Change(position))?;
+        let (version, key, value) = decode(&stored).ok()?;
+        Some(KeyChange { version, key: stored.slice_ref(key), value: stored.slice_ref(value) })
+    }
+
+    /// Where to continue from a position without a change. A restore may have skipped many
+    /// revisions.
+    pub fn next_revision(&self, position: HistoryPosition) -> HistoryPosition {
+        let after_gap =
+            (position.step == 0).then(|| self.batch.load(StateKey::Gap(position.revision)));
+        after_gap
+            .flatten()
+            .map_or(HistoryPosition::end_of(position.revision), HistoryPosition::start_of)
+    }
+
+    /// The last version before `at`, or `None` if the key did not exist then.
+    pub fn version_at(&self, mut version: KeyVersion, at: HistoryPosition) -> Option<KeyVersion> {
+        while version.position >= at {
+            let earlier = version.skip.filter(|skip| *skip >= at).or(version.previous)?;
+            version = self.change(earlier)?.version;
+        }
+        Some(version).filter(KeyVersion::exists)
+    }
+
+    pub fn current(&mut self, key: &[u8]) -> Option<KeyVersion> {
+        self.index.get(&self.batch, key).filter(KeyVersion::exists)
+    }
+
+    pub fn value(&self, version: &KeyVersion) -> Bytes {
+        self.change(version.position).map(|change| change.value).unwrap_or_default()
+    }
+
+    pub fn put(&mut self, key: Bytes, value: Bytes, lease: LeaseId) {
+        let (created, before) =
+            self.current(&key).map_or((self.now.revision, 0), |old| (old.created, old.number));
+        self.record(
+            key,
+            value,
+            KeyVersion { created, number: before + 1, lease, ..KeyVersion::default() },
+        );
+    }
+
+    pub fn delete(&mut self, key: Bytes) {
+        self.record(key, Bytes::new(), KeyVersion::default());
+    }
+
+    /// Later writes get a new revision.
+    pub fn end_revision(&mut self) {
+        self.now = HistoryPosition::end_of(self.head.revision);
+    }
+
+    pub fn commit(mut self) {
+        self.index.flush(&mut self.batch);
+        self.leases.flush(&mut self.batch);
+        if self.head != self.stored_head {
+            self.batch.store(StateKey::Head, &self.head);
+        }
+        if self.head.revision != self.stored_head.revision {
+            self.batch.transaction.report_revision(self.head.revision);
+        }
+        self.batch.commit();
+    }
+
+    fn record(&mut self, key: Bytes, value: Bytes, mut version: KeyVersion) {
+        let latest = self.index.get(&self.batch, &key);
+        version.position = self.now;
+        if let Some(latest) = latest {
+            (version.depth, version.previous) = (latest.depth + 1, Some(latest.position));
+            version.skip = self.find_depth(latest, version.depth & latest.depth);
+        }
+        let held_by = latest.map_or(0, |latest| latest.lease);
+        self.leases.move_key(&mut self.batch, &key, held_by, version.lease);
+        self.index.insert(&mut self.batch, key.clone(), version);
+        self.batch.mark_written(&key);
+        self.written.push(key.clone());
+
+        let change = KeyChange { version, key, value };
+        self.batch.store(StateKey::Change(self.now), &change);
+        self.head.bytes += change.size_bytes();
+        (self.head.revision, self.now) = (self.now.revision, self.now.next_step());
+    }
+
+    /// Returns `None` if the versions in between were compacted, so no reader can go back that far.
+    fn find_depth(&self, mut version: KeyVersion, depth: u64) -> Option<HistoryPosition> {
+        while version.depth > depth {
+            if version.depth & (version.depth - 1) == depth {
+                return version.skip;
+            }
+            version = self.change(version.skip?)?.version;
+        }
+        Some(version.position)
+    }
+}

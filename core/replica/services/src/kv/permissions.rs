@@ -1,0 +1,52 @@
+//! Which keys a client may read and write.
+
+use bytes::Bytes;
+use troika_operations::kv::{KeySelector, KvError};
+use troika_operations::site::{Access, TokenGrant};
+
+use crate::site::{Caller, WriteBatch};
+
+pub struct KeyPermissions {
+    access: Access,
+    /// `None` means all keys.
+    keys: Option<KeySelector>,
+}
+
+impl KeyPermissions {
+    pub fn load(batch: &mut WriteBatch, caller: Caller) -> Result<Self, KvError> {
+        caller.credential.ok_or(KvError::NoToken)?;
+        match caller.grant(batch, Access::Read).or(Err(KvError::UnknownToken))? {
+            None => Ok(Self { access: Access::Write, keys: None }),
+            Some(TokenGrant { keys: None, .. }) => Err(KvError::Forbidden),
+            Some(TokenGrant { access, keys, .. }) => {
+                let keys = keys.filter(|prefix| !prefix.is_empty()).map(KeySelector::with_prefix);
+                Ok(Self { access, keys })
+            }
+        }
+    }
+
+    pub fn require(&self, access: Access, keys: &KeySelector) -> Result<(), KvError> {
+        let is_within = |own: &KeySelector| match (own, keys) {
+            (KeySelector::Between(_, last), KeySelector::Between(start, end)) => {
+                own.contains(start) && end <= last
+            }
+            (KeySelector::Between(..), KeySelector::From(_)) => false,
+            _ => own.contains(keys.start()),
+        };
+        let is_allowed = self.access >= access && self.keys.as_ref().is_none_or(is_within);
+        if is_allowed { Ok(()) } else { Err(KvError::Forbidden) }
+    }
+
+    pub fn require_all(&self, access: Access) -> Result<(), KvError> {
+        self.require(access, &KeySelector::From(Bytes::new()))
+    }
+
+    pub fn require_writer(&self) -> Result<(), KvError> {
+        if self.access == Access::Write { Ok(()) } else { Err(KvError::Forbidden) }
+    }
+
+    /// `None` means all keys.
+    pub fn keys(&self) -> Option<&KeySelector> {
+        self.keys.as_ref()
+    }
+}

@@ -1,0 +1,151 @@
+//! Invokes an app on the replicas, unless its reply is cached.
+
+use std::time::Duration;
+
+use hyper::Method;
+use hyper::body::{Body, Incoming};
+use tokio::time::{Instant, sleep};
+use troika_https::budget::unmetered;
+use troika_operations::app::{
+    AppOperation, AppRequest, AppResponse, MountPoint, REQUEST_BODY_BYTES_MAX,
+};
+use troika_operations::site;
+use troika_troxy::{CacheVariant, Input, RequestError};
+use troika_wire::Digest;
+use troika_wire::codec::encode;
+use troika_wire::envelope::{IdempotencyKey, Request};
+
+use super::{payload, refresh, request, respond};
+use crate::client::VotedReply;
+use crate::context::RequestContext;
+use crate::problem::Problem;
+use crate::reservation::Reservation;
+use crate::response::HttpResponse;
+
+const IDEMPOTENCY_KEY: &str = "idempotency-key";
+const UNIQUE_KEY_BYTES_MIN: usize = 20;
+const RETRY_INTERVAL: Duration = Duration::from_millis(250);
+const RETRY_TIMEOUT: Duration = Duration::from_secs(10);
+const TOO_MANY_CALLS: Problem = Problem::unavailable(
+    "This node runs 256 requests to apps at once, and this one waited too long for its turn.",
+);
+const BUSY: Problem = Problem::unavailable(
+    "Apps are taking too many steps just now, and this request needs many. It had no effect.",
+);
+
+/// Whether the request can be routed by the cached mounts, that is, retried safely if they are
+/// stale.
+pub fn can_use_cached_mounts(context: &RequestContext, body: &Incoming) -> bool {
+    let fits = body.size_hint().upper().is_some_and(|bytes| bytes <= REQUEST_BODY_BYTES_MAX as u64);
+    fits && !context.head.headers.contains_key(IDEMPOTENCY_KEY)
+}
+
+/// Returns `None` if no app is mounted there after all. The body can then be read again.
+pub async fn call(
+    context: &RequestContext<'_>,
+    body: &mut Incoming,
+    place: &MountPoint,
+) -> Result<Option<HttpResponse>, Problem> {
+    let mut call = request::to_call(context).await?;
+    let bytes =
+        crate::body::read_limited(context, body, REQUEST_BODY_BYTES_MAX, || request::TOO_LARGE)
+            .await?;
+    let is_read = matches!(context.head.method, Method::GET | Method::HEAD);
+    let (bytes, idempotency_key) = match is_read {
+        true => (Default::default(), None),
+        false => (bytes.clone(), idempotency_key(context, place, &call, &bytes)?),
+    };
+    let _staged;
+    (call.body, _staged) = payload::stage(context.node, bytes.clone()).await?;
+
+    let give_up_at = Instant::now() + RETRY_TIMEOUT;
+    let mut reservation = Reservation::default();
+    let ran = loop {
+        let operation = AppOperation::CallWithin(call.clone().into(), reservation.bytes());
+        let request = Request {
+            idempotency_key: idempotency_key.map(Box::new),
+            ..Request::new(None, encode(&site::SiteOperation::App(operation)))
+        };
+        let voted = send(context, request, is_read.then(|| variant(&call, place))).await?;
+        if is_read {
+            context.record_read(voted.via);
+        }
+        match voted.answer? {
+            site::SiteResponse::App(AppResponse::Ran(ran)) => break ran,
+            site::SiteResponse::App(AppResponse::ResponseTooLarge(bytes))
+                if bytes > reservation.bytes() =>
+            {
+                reservation.cover(bytes)?
+            }
+            site::SiteResponse::App(AppResponse::RetryLater) if Instant::now() < give_up_at => {
+                sleep(RETRY_INTERVAL).await
+            }
+            site::SiteResponse::App(AppResponse::RetryLater) => return Err(BUSY),
+            site::SiteResponse::App(AppResponse::NotMounted) => {
+                context.put_back(bytes);
+                return Ok(None);
+            }
+            _ => return Err(Problem::UNEXPECTED),
+        }
+    };
+    if ran.nonce == call.nonce() {
+        unmetered(|| context.node.apps.log.borrow_mut().add(context, &ran));
+    } else if call.headers.digest(&ran.headers_read.0) != ran.headers_read.1 {
+        // The stored reply was made for a request whose headers, as the app read them, were
+        // different.
+        return Err(RequestError::KeyReused.into());
+    }
+    if ran.mount_point != *place {
+        refresh(context.node).await.ok();
+    }
+    respond::respond(context, *ran, reservation).map(Some)
+}
+
+async fn send(
+    context: &RequestContext<'_>,
+    request: Request,
+    variant: Option<Box<CacheVariant>>,
+) -> Result<VotedReply, Problem> {
+    let node = context.node;
+    let _permit = node
+        .apps
+        .call_permits
+        .acquire_within(1, node.request_timeout)
+        .await
+        .ok_or(TOO_MANY_CALLS)?;
+    let input = |ticket, request| match variant {
+        Some(variant) => Input::ReadVariant(ticket, request, variant),
+        None => Input::Request(ticket, request),
+    };
+    Ok(node.client.request(input, request).await)
+}
+
+/// The random seed is left out, because a reply that used it is never cached.
+fn variant(
+    AppRequest { host, path, method, url, headers, .. }: &AppRequest,
+    place: &MountPoint,
+) -> Box<CacheVariant> {
+    let (family, rest) = (Digest::of("app", place), Digest::of("call", &(host, path, method, url)));
+    Box::new(CacheVariant { family, rest, headers: headers.clone() })
+}
+
+fn idempotency_key(
+    context: &RequestContext,
+    place: &MountPoint,
+    call: &AppRequest,
+    body: &[u8],
+) -> Result<Option<IdempotencyKey>, Problem> {
+    let Some(key) = call.headers.0.get(IDEMPOTENCY_KEY) else { return Ok(None) };
+    let idempotency_key =
+        context.idempotency_key(&(place, context.head.uri.query(), Digest::of_bytes(body)))?;
+    if key.len() >= UNIQUE_KEY_BYTES_MIN {
+        return Ok(idempotency_key);
+    }
+    // A short key may collide with another user's, so add the cookies. Long keys do without,
+    // because cookies may change before a retry.
+    let apart = |key: Digest| Digest::of("short key", &(key, call.headers.0.get("cookie")));
+    Ok(idempotency_key.map(|idempotency_key| IdempotencyKey {
+        key: apart(idempotency_key.key),
+        ..idempotency_key
+    }))
+}

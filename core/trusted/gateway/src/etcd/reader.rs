@@ -1,0 +1,99 @@
+//! Reads the messages in a request's body.
+
+use bytes::BytesMut;
+use futures_util::{Stream, stream};
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use tokio::time::timeout;
+
+use super::call::EtcdCall;
+use super::error::EtcdError;
+use super::framing::{EtcdMessage, Framing, JSON_BYTES_MAX, Precheck};
+use crate::body::{SHORT_BYTES, grow};
+
+/// Room for a watch between two of the longest keys.
+const STREAMED_BYTES_MAX: usize = 200 * 1024;
+
+pub struct MessageReader {
+    pub precheck: Precheck,
+    call: EtcdCall,
+    framing: Framing,
+    /// `None` once the body has ended.
+    body: Option<Incoming>,
+    buffer: BytesMut,
+    has_checked_token: bool,
+}
+
+impl MessageReader {
+    pub fn new(call: EtcdCall, framing: Framing, body: Incoming) -> Self {
+        let (body, buffer) = (Some(body), BytesMut::new());
+        Self { precheck: |_| Ok(()), call, framing, body, buffer, has_checked_token: false }
+    }
+
+    /// Reads the single message of a unary call.
+    pub async fn read_one<M: EtcdMessage>(&mut self) -> Result<M, EtcdError> {
+        let idle_timeout = self.call.node.clients.idle_timeout();
+        let read = async {
+            // JSON has no length prefix, so read it all first instead of parsing again after each
+            // frame.
+            while self.framing == Framing::Json
+                && self.buffer.len() <= JSON_BYTES_MAX
+                && self.read().await?
+            {}
+            self.next(JSON_BYTES_MAX).await
+        };
+        let message =
+            timeout(idle_timeout, read).await.or(Err(EtcdError::malformed("it has stalled")))??;
+        let empty = (self.framing == Framing::Json).then(M::default);
+        message.or(empty).ok_or_else(|| EtcdError::malformed("it has no message"))
+    }
+
+    /// Reads the messages of a streaming call. The caller must have checked the token.
+    pub fn into_stream<M: EtcdMessage>(mut self) -> impl Stream<Item = Result<M, EtcdError>> {
+        self.has_checked_token = true;
+        stream::try_unfold(self, async |mut reader| {
+            Ok(reader.next(STREAMED_BYTES_MAX).await?.map(|one| (one, reader)))
+        })
+    }
+
+    async fn next<M: EtcdMessage>(&mut self, bytes_max: usize) -> Result<Option<M>, EtcdError> {
+        loop {
+            if let Some(message) = self.framing.decode_next(&mut self.buffer, self.precheck)? {
+                return Ok(Some(message));
+            } else if self.buffer.len() > bytes_max {
+                return Err(EtcdError::TOO_LARGE);
+            } else if !self.read().await? {
+                let is_whole = self.buffer.trim_ascii().is_empty();
+                return if is_whole {
+                    Ok(None)
+                } else {
+                    Err(EtcdError::malformed("it is cut short"))
+                };
+            }
+        }
+    }
+
+    /// Returns whether there may be more. Checks the token before it buffers a long body.
+    async fn read(&mut self) -> Result<bool, EtcdError> {
+        if self.buffer.len() > SHORT_BYTES && !self.has_checked_token {
+            Box::pin(self.call.check_token()).await?;
+            self.has_checked_token = true;
+        }
+        let Some(body) = &mut self.body else { return Ok(false) };
+        match body.frame().await.transpose().or(Err(EtcdError::malformed("it is cut short")))? {
+            Some(frame) => {
+                let data = frame.into_data().unwrap_or_default();
+                grow(&mut self.buffer, data.len())?;
+                self.buffer.extend_from_slice(&data);
+            }
+            None => self.body = None,
+        }
+        Ok(self.body.is_some())
+    }
+}
+
+impl Drop for MessageReader {
+    fn drop(&mut self) {
+        self.body.take().into_iter().for_each(crate::body::discard_rest);
+    }
+}

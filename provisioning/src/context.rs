@@ -1,0 +1,87 @@
+//! The global flags, and the context that they give to every command.
+
+use std::fmt::Display;
+use std::io::IsTerminal;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, ensure};
+use clap::Args;
+use serde::Serialize;
+use troika_attest::EvidenceVerifier;
+
+use crate::admin_client::AdminClient;
+use crate::authority::{ADMINISTRATOR_KEY, read_administrator};
+use crate::commands::{print_line, print_note};
+use crate::{ClusterFile, shares};
+
+#[derive(Args)]
+#[command(next_help_heading = "For every command")]
+pub struct GlobalFlags {
+    /// The cluster file, which says how to reach the cluster
+    #[arg(long, global = true, value_name = "FILE", default_value = ".troika/cluster.json")]
+    pub cluster: PathBuf,
+    /// The administrator's key [default: administrator-key.pem beside the cluster's file]
+    #[arg(long, global = true, value_name = "FILE")]
+    admin_key: Option<PathBuf>,
+    /// A recovery share; may be repeated. Enough shares open a backup, or replace an
+    /// administrator's key
+    #[arg(long, global = true, value_name = "FILE")]
+    pub share: Vec<PathBuf>,
+    /// Print the result as JSON
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+pub struct CliContext<'a> {
+    pub flags: GlobalFlags,
+    pub verifier: &'a EvidenceVerifier,
+}
+
+impl CliContext<'_> {
+    pub fn key_path(&self) -> PathBuf {
+        self.flags.admin_key.clone().unwrap_or(self.flags.cluster.with_file_name(ADMINISTRATOR_KEY))
+    }
+
+    pub fn admin_client(&self) -> anyhow::Result<AdminClient> {
+        self.admin_client_with(None)
+    }
+
+    pub fn admin_client_with(&self, key_path: Option<&Path>) -> anyhow::Result<AdminClient> {
+        let file = ClusterFile::load(&self.flags.cluster)?;
+        let key = match &self.flags.share[..] {
+            [] => read_administrator(key_path.unwrap_or(&self.key_path())).context(
+                "an administrator's key is needed (--admin-key), or recovery shares (--share)",
+            )?,
+            paths => shares::combine(paths)?.signing_key()?,
+        };
+        AdminClient::new(&self.flags.cluster, file, key)
+    }
+
+    /// Prints `value` as JSON, or else `text`. Control characters, which a node could send, are
+    /// replaced.
+    pub fn show(&self, value: &impl Serialize, text: impl Display) -> anyhow::Result<()> {
+        match self.flags.json {
+            true => print_line(serde_json::to_string_pretty(value)?),
+            false => print_line(
+                text.to_string()
+                    .replace(|one: char| one.is_control() && !"\n\t".contains(one), "?"),
+            ),
+        }
+    }
+
+    pub fn reject_json(&self) -> anyhow::Result<()> {
+        ensure!(!self.flags.json, "this command has no --json");
+        Ok(())
+    }
+}
+
+pub fn confirm(question: &str) -> anyhow::Result<()> {
+    ensure!(
+        std::io::stdin().is_terminal(),
+        "there is no terminal to ask for approval; pass --yes to approve"
+    );
+    print_note(format_args!("{question} [y/N]"));
+    let answer = std::io::stdin().lines().next().transpose()?.unwrap_or_default();
+    ensure!(["y", "yes"].contains(&&*answer.trim().to_lowercase()), "not approved");
+    Ok(())
+}

@@ -1,0 +1,148 @@
+//! Claims a node, verifies its evidence, and makes it join a cluster.
+
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, bail, ensure};
+use tokio::time::{Instant, sleep};
+use troika_api::{
+    AddressBook, Addresses, AdminAction, AttestationClaims, Blob, Compartments, ConfigHistory,
+    Isolation, MembershipState,
+};
+use troika_attest::{ClusterRequirements, EvidenceVerifier};
+use troika_platform::SigningKey;
+use troika_wire::{Digest, Protocol};
+
+use super::NodeSpec;
+use crate::agent::{self, AgentClient};
+use crate::attest::{describe_enclave, describe_platform};
+use crate::commands::print_note;
+
+const RESTART_TIMEOUT: Duration = Duration::from_secs(180);
+const PAUSE: Duration = Duration::from_millis(50);
+
+pub struct JoiningNode {
+    pub agent: AgentClient,
+    pub addresses: Addresses,
+    /// The certificate for the node's own HTTPS key.
+    pub certificate_chain_pem: Option<String>,
+}
+
+/// Connects to the nodes, and claims those that are not members of `cluster`. Each node's enclave
+/// confirms the membership state that its agent reports.
+pub async fn connect_and_claim(
+    nodes: &[NodeSpec],
+    key: &SigningKey,
+    cluster: Option<Digest>,
+) -> anyhow::Result<Vec<JoiningNode>> {
+    let mut joining: Vec<JoiningNode> = Vec::new();
+    for node in nodes {
+        let mut agent = AgentClient::connect(&node.console()?).await?;
+        let url = agent.url.clone();
+        if let Some(duplicate) = joining.iter().find(|other| other.agent.key() == agent.key()) {
+            bail!("{} and {url} are the same node", duplicate.agent.url);
+        }
+        match (agent.info.standing, &node.code) {
+            (MembershipState::Removed, _) => {
+                bail!("{url} was removed from its cluster; empty its folder to use it again")
+            }
+            (MembershipState::Member, _) => {
+                // Members need no claim code, so the reported state must be verified.
+                let is_ours = agent.history().is_some_and(|history| {
+                    Some(history.cluster()) == cluster
+                        && history.term().nodes.contains(&agent.key())
+                });
+                ensure!(is_ours, "{url} is a member of another cluster");
+            }
+            (MembershipState::Unclaimed, None) => {
+                bail!("{url} is unclaimed; give the claim code that it shows")
+            }
+            (_, Some(code)) => agent.claim(code, key.public()?).await?,
+            (_, None) => {}
+        }
+        let member_of = cluster.filter(|_| agent.info.standing == MembershipState::Member);
+        agent.confirm_membership(key, member_of).await?;
+        let addresses = node.addresses(&agent.info)?;
+        joining.push(JoiningNode { agent, addresses, certificate_chain_pem: None });
+    }
+    Ok(joining)
+}
+
+impl JoiningNode {
+    pub fn is_member(&self) -> bool {
+        self.agent.info.standing == MembershipState::Member
+    }
+
+    pub fn verify_evidence(
+        &self,
+        terms: ClusterRequirements,
+        verifier: &EvidenceVerifier,
+    ) -> anyhow::Result<AttestationClaims> {
+        let verified = verifier.appraise(&self.agent.info.evidence, terms, SystemTime::now());
+        verified.with_context(|| format!("{} is refused", self.agent.url))
+    }
+
+    pub fn print_evidence(&self, claims: &AttestationClaims) {
+        let mode = self.agent.info.evidence.identity.mode;
+        let attested = if claims.tcb.is_some() { "attested" } else { "not attested" };
+        print_note(format_args!(
+            "{}: node key {}, {mode} mode, {attested}",
+            self.agent.url,
+            self.agent.key().short()
+        ));
+        claims.enclaves.iter().for_each(|(role, enclave)| {
+            print_note(describe_enclave(&format!("Enclave: {role}"), enclave))
+        });
+        claims.tcb.iter().for_each(|tcb| print_note(describe_platform(tcb)));
+    }
+}
+
+pub fn directory_of<'a>(joining: impl IntoIterator<Item = &'a JoiningNode>) -> AddressBook {
+    joining.into_iter().map(|one| (one.agent.key(), one.addresses.clone())).collect()
+}
+
+/// A node that `history` lists becomes a member. Any other becomes a candidate, and contacts the
+/// members at `addresses`.
+pub async fn join_all_nodes(
+    joining: &mut [JoiningNode],
+    history: &ConfigHistory,
+    addresses: &AddressBook,
+    key: &SigningKey,
+) -> anyhow::Result<()> {
+    // Lower ids dial higher ones, so in reverse order every connection succeeds at once.
+    for joiner in joining.iter_mut().rev() {
+        if joiner.is_member() {
+            joiner.agent.confirm_membership(key, Some(history.cluster())).await?;
+            continue;
+        }
+        let certificate_chain_pem = joiner.certificate_chain_pem.clone();
+        let action = AdminAction::Join {
+            lineage: Blob::encode(history),
+            addresses: addresses.clone(),
+            certificate_chain_pem,
+        };
+        let joined = joiner.agent.send(&agent::sign(key, None, 0, action)?).await;
+        joined.with_context(|| format!("{} does not join", joiner.agent.url))?;
+    }
+    if (history.genesis.protocol, history.genesis.isolation)
+        == (Protocol::SplitBft, Isolation::Split)
+    {
+        for joiner in joining.iter().filter(|one| history.term().nodes.contains(&one.agent.key())) {
+            await_ordering_compartments(&joiner.agent.url).await?;
+        }
+    }
+    Ok(())
+}
+
+/// A new member restarts to launch these compartments, and its agent does not respond meanwhile.
+async fn await_ordering_compartments(url: &str) -> anyhow::Result<()> {
+    let deadline = Instant::now() + RESTART_TIMEOUT;
+    loop {
+        match AgentClient::connect(url).await.map(|agent| agent.info.evidence.identity.replica) {
+            Ok(Some(Compartments { splitbft: Some(_), .. })) => return Ok(()),
+            _ if Instant::now() < deadline => sleep(PAUSE).await,
+            _ => bail!(
+                "{url} has joined, but SplitBFT's programs do not start there; its log says why"
+            ),
+        }
+    }
+}

@@ -1,0 +1,157 @@
+//! `cluster.toml`: the desired state of a cluster.
+
+use std::path::Path;
+use std::str::FromStr;
+
+use anyhow::{Context, bail, ensure};
+use hyper::Uri;
+use serde::Deserialize;
+use troika_agent::files;
+use troika_api::{Addresses, Isolation, Mode, NodeInfo, Policy};
+use troika_wire::{Protocol, Settings};
+
+use crate::shares::SharingScheme;
+
+const CONSOLE_PORT: u16 = 8444;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SpecFile {
+    /// Defaults to `sgx`, so a weaker mode must be chosen explicitly.
+    #[serde(default = "attested")]
+    pub mode: Mode,
+    #[serde(default)]
+    pub protocol: Protocol,
+    pub isolation: Option<Isolation>,
+    pub pillars: Option<u8>,
+    /// The first administrator's name.
+    pub administrator: Option<String>,
+    pub policy: Option<Policy>,
+    #[serde(default)]
+    pub recovery: SharingScheme,
+    pub nodes: Vec<NodeSpec>,
+}
+
+/// One node, with the addresses at which others reach it.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NodeSpec {
+    console: String,
+    pub code: Option<String>,
+    peer: Option<String>,
+    url: Option<String>,
+}
+
+fn attested() -> Mode {
+    Mode::Sgx
+}
+
+impl SpecFile {
+    pub fn load(path: &Path) -> anyhow::Result<Self> {
+        let bytes =
+            std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+        let parse = || toml::from_str::<Self>(&files::decode_text(&bytes)?)?.validate();
+        parse().with_context(|| format!("cannot use {}", path.display()))
+    }
+
+    pub fn validate(self) -> anyhow::Result<Self> {
+        self.protocol.check_size(self.nodes.len())?;
+        self.protocol.check_settings(&self.settings())?;
+        self.recovery.validate()?;
+        self.nodes.iter().try_for_each(|node| node.console().map(drop))?;
+        Ok(self)
+    }
+
+    pub fn settings(&self) -> Settings {
+        Settings {
+            pillars: self.pillars.unwrap_or(self.protocol.default_settings().pillars),
+            ..Settings::default()
+        }
+    }
+}
+
+impl NodeSpec {
+    pub fn console(&self) -> anyhow::Result<String> {
+        let (host, port) = host_and_port(&self.console)?;
+        let usual = if self.console.contains("://") { 443 } else { CONSOLE_PORT };
+        Ok(format!("https://{host}:{}", port.unwrap_or(usual)))
+    }
+
+    /// An omitted address defaults to the console's host and the port that the node listens on.
+    pub fn addresses(&self, info: &NodeInfo) -> anyhow::Result<Addresses> {
+        let own = |given: &Option<String>| {
+            anyhow::Ok(match given {
+                Some(given) => host_and_port(given)?,
+                None => (host_and_port(&self.console)?.0, None),
+            })
+        };
+        let ((peer, peer_port), (site, site_port)) = (own(&self.peer)?, own(&self.url)?);
+        let is_url = self.url.as_ref().is_some_and(|url| url.contains("://"));
+        let url = match site_port.unwrap_or(if is_url { 443 } else { info.https_port }) {
+            443 => format!("https://{site}"),
+            port => format!("https://{site}:{port}"),
+        };
+        Ok(Addresses {
+            peer: format!("{peer}:{}", peer_port.unwrap_or(info.peer_port)),
+            console: self.console()?,
+            url,
+        })
+    }
+}
+
+fn host_and_port(address: &str) -> anyhow::Result<(String, Option<u16>)> {
+    let bare = address.trim().trim_start_matches("https://").trim_end_matches('/');
+    if bare.parse::<std::net::Ipv6Addr>().is_ok() {
+        return Ok((format!("[{bare}]"), None));
+    }
+    let uri = format!("https://{bare}").parse::<Uri>().ok();
+    let parts = uri.as_ref().and_then(|uri| Some((uri.host()?.to_owned(), uri.port_u16())));
+    let is_whole = |(host, port): &(String, Option<u16>)| {
+        !host.is_empty() && bare == port.map_or(host.clone(), |port| format!("{host}:{port}"))
+    };
+    parts
+        .filter(is_whole)
+        .with_context(|| format!("{address:?} is not a host, host:port or https:// URL"))
+}
+
+impl FromStr for NodeSpec {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> anyhow::Result<Self> {
+        let mut parts = text.split(',');
+        let mut spec =
+            Self { console: parts.next().unwrap_or_default().to_owned(), ..Self::default() };
+        for part in parts {
+            let (place, value) = match part.trim().split_once('=') {
+                Some(("code", value)) => (&mut spec.code, value),
+                Some(("peer", value)) => (&mut spec.peer, value),
+                Some(("url", value)) => (&mut spec.url, value),
+                _ => bail!("expected code=, peer= or url=, not {part:?}"),
+            };
+            ensure!(place.replace(value.to_owned()).is_none(), "{part:?} is given twice");
+        }
+        spec.console().map(|_| spec)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_console_may_be_a_host_with_or_without_a_port_or_a_url() {
+        let console = |text: &str| text.parse::<NodeSpec>().and_then(|spec| spec.console()).ok();
+        for (given, expected) in [
+            ("10.0.0.1,code=A", "https://10.0.0.1:8444"),
+            ("a.example:9", "https://a.example:9"),
+            ("https://a.example/", "https://a.example:443"),
+            ("fd00::1", "https://[fd00::1]:8444"),
+            ("[fd00::1]:9", "https://[fd00::1]:9"),
+        ] {
+            assert_eq!(console(given).as_deref(), Some(expected));
+        }
+        for bad in ["", "http://a", "a:99999", "a/b", "me@a", "a,port=1", "a,code=1,code=2"] {
+            assert_eq!(console(bad), None, "{bad}");
+        }
+    }
+}
