@@ -53,8 +53,9 @@ impl NodeConfig {
     }
 
     pub fn load(dir: &Path) -> anyhow::Result<Self> {
-        let missing =
-            || format!("there is no {FILE} in {}; docs/clusters.md shows one", dir.display());
+        let missing = || {
+            format!("there is no {FILE} in {}; docs/operate/clusters.md shows one", dir.display())
+        };
         Self::load_if_present(dir)?.with_context(missing)
     }
 

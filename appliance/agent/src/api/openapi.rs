@@ -12,7 +12,7 @@ use crate::installer::Machine;
 const COMMANDS: &str = "Every change, and every read that is reserved for administrators, goes through this route. \
 A Command in JSON is signed, and the SignedCommand in JSON is encrypted for the node's exchange key. \
 The answer decrypts to a CommandResult. If the command was refused, the HTTP status gives the kind of error. \
-docs/api.md gives the cryptography.";
+docs/operate/api.md gives the cryptography.";
 
 const RELAY: &str = "Forwards a request to the agent at host:port. \
 The route is node, machine, events, claim, commands, logs, backups/TICKET or updates/TICKET.";

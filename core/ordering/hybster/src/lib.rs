@@ -6,7 +6,7 @@
 //! advances the window and decides when to change view.
 //!
 //! This code is untrusted: up to f replicas may be faulty. Start reading at `pillar/ordering.rs`.
-//! docs/protocol.md explains why the protocol is safe.
+//! docs/internals/protocol.md explains why the protocol is safe.
 
 mod audit;
 mod coordinator;

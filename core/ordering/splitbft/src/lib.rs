@@ -3,7 +3,7 @@
 //!
 //! This crate holds only the safety-critical logic. The broker collects signatures, stores batches
 //! and proofs, and passes a whole quorum at once, so a compartment keeps only the state that stops
-//! it from contradicting itself. Start reading at `preparation.rs`. docs/splitbft.md explains why
+//! it from contradicting itself. Start reading at `preparation.rs`. docs/internals/splitbft.md explains why
 //! the protocol is safe.
 
 mod confirmation;

@@ -1,6 +1,6 @@
 //! A replica's encrypted files: the write-ahead log and the SQLite database. This crate is part of
 //! the replica, so it sees the data but is not trusted for integrity. Start with [`Disk::open`].
-//! docs/storage.md describes the formats.
+//! docs/internals/storage.md describes the formats.
 
 mod log;
 pub mod segment;

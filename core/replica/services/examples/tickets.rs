@@ -1,4 +1,4 @@
-//! The service of docs/services.md: each queue hands out numbered tickets.
+//! The service of docs/internals/services.md: each queue hands out numbered tickets.
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};

@@ -1,4 +1,4 @@
-//! The types of a backup file. docs/backups.md describes the format.
+//! The types of a backup file. docs/operate/backups.md describes the format.
 
 use serde::{Deserialize, Serialize};
 use troika_wire::bundle::UnixMs;

@@ -1,4 +1,4 @@
-//! The JSON bodies of the routes below `/_troika/`. docs/http.md lists the routes.
+//! The JSON bodies of the routes below `/_troika/`. docs/use/http.md lists the routes.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;

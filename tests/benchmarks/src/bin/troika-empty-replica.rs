@@ -26,7 +26,10 @@ fn main() -> ExitCode {
     let replica = troika_replica::ReplicaComponents {
         execution: |origin, _| Unlogged(Executor::new(origin, Echo)),
     };
-    run_altered(TrustedComponents { frontend, ..TrustedComponents::PRODUCTION }, replica)
+    run_altered(
+        TrustedComponents { frontend: start_frontend, ..TrustedComponents::PRODUCTION },
+        replica,
+    )
 }
 
 struct Echo;

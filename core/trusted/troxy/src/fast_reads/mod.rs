@@ -1,7 +1,7 @@
 //! Fast reads: answers from the cache, once f other Troxies have confirmed that it is current.
 //!
 //! A Troxy's *read index* is the highest position for which it has authenticated a receipt.
-//! docs/protocol.md has the rules.
+//! docs/internals/protocol.md has the rules.
 
 mod cache;
 mod history;

@@ -136,7 +136,7 @@ async fn the_openapi_document_names_only_routes_and_schemas_that_exist() -> Test
     let kept: Value = serde_json::from_str(include_str!("../../../../../console/openapi.json"))?;
     assert!(
         kept == description,
-        "console/openapi.json is outdated; docs/console.md says how to renew it"
+        "console/openapi.json is outdated; docs/operate/console.md says how to renew it"
     );
     for (path, item) in paths {
         let method = if item["get"].is_object() { Method::GET } else { Method::POST };

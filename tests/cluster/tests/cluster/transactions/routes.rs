@@ -27,7 +27,7 @@ async fn etcd(
 #[tokio::test]
 async fn the_transfer_in_the_docs_runs_as_written() -> TestResult {
     let cluster = Cluster::start().await?;
-    let docs = include_str!("../../../../../docs/transactions.md");
+    let docs = include_str!("../../../../../docs/use/transactions.md");
     let blocks = docs.split("```sh\n").skip(1).filter_map(|rest| rest.split("```").next());
     let script =
         blocks.collect::<String>().replace("https://localhost:8443", &cluster.file.nodes[0].url);

@@ -1,5 +1,5 @@
 //! Interactive transactions. Their reads, writes and locks are replicated state, so a transaction
-//! survives restarts and can continue through any node. docs/transactions.md explains why this is
+//! survives restarts and can continue through any node. docs/use/transactions.md explains why this is
 //! correct.
 
 mod commit;
