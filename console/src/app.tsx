@@ -1,16 +1,16 @@
-// What is shown follows from the standing of the node that serves the console, and from who is signed in.
+// Chooses the screen from the membership state of the node that serves the console, and from who is signed in.
 
 import { useQuery } from "@tanstack/react-query";
 import type { ReactElement } from "react";
 
-import { Agent, homeApi } from "./api/agent";
+import { Agent, originApi } from "./api/agent";
 import type { NodeInfo } from "./api/types";
 import { ErrorBoundary } from "./frame/error-boundary";
-import { Porch } from "./frame/porch";
+import { SignInLayout } from "./frame/sign-in-layout";
 import { Workspace } from "./frame/workspace";
 import { useProgress } from "./pages/setup/progress";
 import { Setup } from "./pages/setup/setup";
-import { Door } from "./session/door";
+import { SignInPage } from "./session/sign-in-page";
 import { SessionContext, useNewSession, useSession } from "./session/session";
 import { Page } from "./ui/layout";
 import { Loaded, Loading } from "./ui/loaded";
@@ -20,48 +20,50 @@ export function App(): ReactElement {
   return (
     <ErrorBoundary>
       <SessionContext value={useNewSession()}>
-        <Entrance />
+        <Screen />
       </SessionContext>
     </ErrorBoundary>
   );
 }
 
-function Entrance(): ReactElement {
-  const { steward } = useSession();
-  const home = useQuery({
-    queryKey: ["home"],
-    queryFn: async () => (await Agent.reach(homeApi)).info,
+function Screen(): ReactElement {
+  const { admin } = useSession();
+  const originNode = useQuery({
+    queryKey: ["origin"],
+    queryFn: async () => (await Agent.connect(originApi)).info,
     refetchInterval: 3000,
     enabled: isSecureContext,
   });
-  const progress = useProgress(home.data);
-  const isSetUp = home.data?.standing === "member" && progress.step === null;
-  if (steward && isSetUp) return <Workspace />;
+  const progress = useProgress(originNode.data);
+  const isSetUp = originNode.data?.standing === "member" && progress.step === null;
+  if (admin && isSetUp) return <Workspace />;
 
   const inside = (info: NodeInfo): ReactElement => {
-    if (steward === undefined) return <Loading />;
-    if (info.standing === "removed" || info.standing === "candidate") return <Outsider standing={info.standing} />;
-    return info.standing === "member" && !steward ? <Door /> : <Setup home={info} progress={progress} />;
+    if (admin === undefined) return <Loading />;
+    if (info.standing === "removed" || info.standing === "candidate") return <NonMemberPage state={info.standing} />;
+    return info.standing === "member" && !admin ? <SignInPage /> : <Setup originNode={info} progress={progress} />;
   };
   return (
-    <Porch mode={home.data?.evidence.identity.mode}>
+    <SignInLayout mode={originNode.data?.evidence.identity.mode}>
       {isSecureContext ? (
-        <Loaded query={home}>{inside}</Loaded>
+        <Loaded query={originNode}>{inside}</Loaded>
       ) : (
         <Notice tone="bad">The console signs commands in the browser, which allows that only over HTTPS.</Notice>
       )}
-    </Porch>
+    </SignInLayout>
   );
 }
 
-function Outsider({ standing }: { standing: "removed" | "candidate" }): ReactElement {
-  return standing === "removed" ? (
+function NonMemberPage({ state }: { state: "removed" | "candidate" }): ReactElement {
+  return state === "removed" ? (
     <Page title="This node has been removed">
-      <p>Open the console of one of the cluster's present nodes. To use this one again, empty its folder.</p>
+      <p>Open the console of one of the cluster's current nodes. To reuse this node, empty its folder.</p>
     </Page>
   ) : (
-    <Page title="This node waits to be added">
-      <p>It becomes a member when its cluster begins a term that names it. If that was cut short, add it again.</p>
+    <Page title="This node is waiting to be added">
+      <p>
+        It becomes a member once the cluster has been reconfigured to include it. If that was interrupted, add it again.
+      </p>
     </Page>
   );
 }

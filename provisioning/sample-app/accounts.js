@@ -7,7 +7,7 @@ const MONTH_SECONDS = 30 * 24 * 60 * 60;
 const encoder = new TextEncoder();
 
 /** @param {Request} request @param {Troika.Env} env @returns {Promise<string | null>} */
-export async function whoIs(request, env) {
+export async function signedInName(request, env) {
   return env.kv.get(await sessionKey(request.cookies.get("session") ?? ""));
 }
 
@@ -55,7 +55,7 @@ export function field(form, name) {
   return typeof value === "string" ? value : "";
 }
 
-/** A backup that leaks signs nobody in. @param {string} session @returns {Promise<string>} */
+/** Hashed, so a leaked backup reveals no session. @param {string} session @returns {Promise<string>} */
 async function sessionKey(session) {
   return `session/${base64(await crypto.subtle.digest("SHA-256", encoder.encode(session)))}`;
 }

@@ -1,6 +1,6 @@
 // A board of notes that anyone may read, and that people who have signed in may write on.
 
-import { signIn, signOut, whoIs } from "./accounts.js";
+import { signedInName, signIn, signOut } from "./accounts.js";
 import { addNote, cheer, latestNotes, removeNote } from "./notes.js";
 
 /** @type {Troika.App} */
@@ -12,7 +12,7 @@ export default {
     if (route === "POST /sign-in") return signIn(await request.formData(), env);
     if (route === "POST /sign-out") return signOut(request, env);
 
-    const name = await whoIs(request, env);
+    const name = await signedInName(request, env);
     if (route === "GET /me") return Response.json({ name });
     if (name === null) return new Response("Sign in first.", { status: 401 });
 

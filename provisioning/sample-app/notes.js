@@ -25,7 +25,7 @@ export async function addNote(author, form, env) {
   return save({ id: String(FIRST_ID - count), author, text, time: Date.now(), cheers: [] }, env);
 }
 
-/** A second time takes it back. @param {string} name @param {string} id @param {Troika.Env} env @returns {Promise<Response>} */
+/** Toggles the cheer of `name`. @param {string} name @param {string} id @param {Troika.Env} env @returns {Promise<Response>} */
 export async function cheer(name, id, env) {
   const note = await find(id, env);
   if (note === null) return new Response("That note is gone.", { status: 404 });
@@ -35,7 +35,8 @@ export async function cheer(name, id, env) {
 
 /** @param {string} name @param {string} id @param {Troika.Env} env @returns {Promise<Response>} */
 export async function removeNote(name, id, env) {
-  if ((await find(id, env))?.author !== name) return new Response("That is no note of yours.", { status: 403 });
+  if ((await find(id, env))?.author !== name)
+    return new Response("You can delete only your own notes.", { status: 403 });
   await env.kv.delete(`note/${id}`);
   return new Response(null, { status: 204 });
 }

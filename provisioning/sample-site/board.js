@@ -35,7 +35,7 @@ async function refresh() {
   if (read !== latestRead) return;
   if (response === null || notes === null) {
     const why = response ? await response.text() : "Open the board through another node.";
-    showRead("failed", "This node gives no answer.", why);
+    showRead("failed", "This node does not answer.", why);
     return;
   }
   const isFast = response.headers.get("cache-status") === "troika; hit";
@@ -73,16 +73,16 @@ async function send(method, route, body) {
   const request = { method, body, headers: { "Idempotency-Key": crypto.randomUUID() } };
   let response = null;
   for (let attempt = 0; attempt < ATTEMPTS && (response?.status ?? 503) === 503; attempt++) {
-    if (attempt > 0) await new Promise((wake) => setTimeout(wake, POLL_MS));
+    if (attempt > 0) await new Promise((resolve) => setTimeout(resolve, POLL_MS));
     response = await fetch(`/board/${route}`, request).catch(() => null);
   }
-  element("#problem").textContent = response?.ok ? "" : ((await response?.text()) ?? "This node gives no answer.");
+  element("#problem").textContent = response?.ok ? "" : ((await response?.text()) ?? "This node does not answer.");
   if (response?.ok) await refresh();
   return response;
 }
 
 /** @returns {Promise<void>} */
-async function greet() {
+async function refreshAccount() {
   const response = await fetch("/board/me").catch(() => null);
   me = response?.ok ? /** @type {{name: string | null}} */ (await response.json()).name : null;
   element("#me").textContent = me;
@@ -103,15 +103,15 @@ function connect(selector, route) {
     button.disabled = false;
     if (element("#problem").textContent.includes("invitation")) element("#invitation").hidden = false;
     if (response?.ok) form.reset();
-    await greet();
+    await refreshAccount();
   };
 }
 
 connect("#sign-in", "sign-in");
 connect("#compose", "notes");
-element("#sign-out").onclick = () => send("POST", "sign-out").then(greet);
-await greet();
+element("#sign-out").onclick = () => send("POST", "sign-out").then(refreshAccount);
+await refreshAccount();
 for (;;) {
   if (!document.hidden) await refresh();
-  await new Promise((wake) => setTimeout(wake, POLL_MS));
+  await new Promise((resolve) => setTimeout(resolve, POLL_MS));
 }

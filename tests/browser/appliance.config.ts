@@ -1,6 +1,6 @@
 import { defineConfig } from "@playwright/test";
 
-import usual from "./playwright.config.js";
+import base from "./playwright.config.js";
 
 // Three emulated machines may share two cores.
-export default defineConfig({ ...usual, testMatch: "*.vm.ts", timeout: 3_600_000, expect: { timeout: 180_000 } });
+export default defineConfig({ ...base, testMatch: "*.vm.ts", timeout: 3_600_000, expect: { timeout: 180_000 } });

@@ -1,4 +1,4 @@
-// Three appliances' life, from the built image. Each test goes on from the one before.
+// Three appliances that boot from the built image. Booting is slow, so each test continues from the one before.
 
 import { X509Certificate } from "node:crypto";
 import { once } from "node:events";
@@ -28,19 +28,19 @@ test.describe.configure({ mode: "serial" });
 
 test.beforeAll(async () => {
   vms = new Vms();
-  operator = await Operator.arrive(STEP_MS);
+  operator = await Operator.launch(STEP_MS);
 });
 
 test.afterEach(async () => {
   if (test.info().status === "passed") return;
   console.log(await operator.page.locator("body").innerText());
-  // Their logs are only in memory.
-  await Promise.allSettled(ALL.map((machine) => vms.converse(machine, [["l", "press Enter"]])));
+  // The machines' logs are only in memory, so print them before power-off.
+  await Promise.allSettled(ALL.map((machine) => vms.typeOnSerial(machine, [["l", "press Enter"]])));
   for (const machine of ALL) console.log(vms.screen(machine).slice(-5000));
 });
 
 test.afterAll(async () => {
-  await operator.leave();
+  await operator.close();
   await vms.end();
 });
 
@@ -53,7 +53,7 @@ async function write(machine: number, name: string): Promise<boolean> {
   return isAcknowledged;
 }
 
-/** Chromium loads the site through each, and each has every write. Only a 503 is tried again. */
+/** Checks that Chromium loads the site through each machine, and that each has every write. Only a 503 is retried. */
 async function expectAllData(machines: number[]): Promise<void> {
   for (const machine of machines) {
     const tab = await operator.page.context().browser()?.newPage({ ignoreHTTPSErrors: true });
@@ -76,7 +76,7 @@ async function fromAgent(machine: number, path: string): Promise<string> {
   return fetchFrom(vms.url(machine, "console", path)).then(({ body }) => String(body), String);
 }
 
-async function allVote(): Promise<void> {
+async function waitUntilAllVote(): Promise<void> {
   for (const machine of ALL) await expect.poll(() => fromAgent(machine, "/metrics"), LONG).toContain("troika_voting 1");
 }
 
@@ -94,7 +94,7 @@ test("they boot by BIOS and UEFI, and get their address from a seed, DHCP or the
   await vms.vm("up");
   expect(vms.row(0, "Address")).toBe("10.0.2.11, static");
   await expect.poll(() => vms.row(2, "Address")).toBe("10.0.2.15, from DHCP");
-  await vms.converse(2, [
+  await vms.typeOnSerial(2, [
     ["s", "Address, such as"],
     ["10.0.2.13/24", "Gateway"],
     ["10.0.2.2", "Name servers"],
@@ -102,7 +102,8 @@ test("they boot by BIOS and UEFI, and get their address from a seed, DHCP or the
     ["10.0.2.2", "Use these settings?"],
     ["y", "https://10.0.2.13:8444/"],
   ]);
-  for (const machine of ALL) expect(vms.row(machine, "Mode")).toMatch(new RegExp(`^${IMAGE.mode}: .*nothing is attested`));
+  for (const machine of ALL)
+    expect(vms.row(machine, "Mode")).toMatch(new RegExp(`^${IMAGE.mode}: .*nothing is attested`));
 });
 
 test("clones share no key, and each screen shows its own console's certificate", async () => {
@@ -120,9 +121,9 @@ test("clones share no key, and each screen shows its own console's certificate",
 test("the console forms a cluster with the codes from the serial ports, and publishes a site", async () => {
   await operator.page.goto(vms.url(0, "console"));
   await operator.claimFirst(vms);
-  for (const machine of [1, 2]) await operator.recruit(vms, machine);
+  for (const machine of [1, 2]) await operator.addNode(vms, machine);
   await operator.fill({ "Your name": "operator" });
-  await operator.page.getByLabel("Timeouts").selectOption("patient");
+  await operator.page.getByLabel("Timeouts").selectOption("long");
   await operator.tick("I trust these nodes");
   await operator.press("Form the cluster");
   await operator.tick("These are all the keys");
@@ -135,10 +136,10 @@ test("the console forms a cluster with the codes from the serial ports, and publ
   await operator.save("Download cluster.json", vms.path("cluster.json"));
   await expect(operator.page.getByRole("link", { name: vms.url(2, "https") })).toBeVisible();
   await operator.press("Open the console");
-  await operator.sees(HEALTHY);
-  await operator.sees("No hardware attestation.");
+  await operator.expectText(HEALTHY);
+  await operator.expectText("No hardware attestation.");
   await operator.go("View changes");
-  await operator.sees("16 s, and doubled while views fail");
+  await operator.expectText("16 s, and doubled while views fail");
   const [locked, open] = [vms.path("key.pem"), vms.path("administrator-key.pem")];
   await run("openssl", "pkey", "-in", locked, "-passin", `pass:${PASSPHRASE}`, "-out", open);
 
@@ -148,7 +149,7 @@ test("the console forms a cluster with the codes from the serial ports, and publ
   await operator.go("Site");
   await operator.page.locator("input[type=file]").setInputFiles(vms.path("site"));
   await operator.press("Deploy");
-  await operator.sees("2 uploaded");
+  await operator.expectText("2 uploaded");
   await operator.confirm("Done");
   await operator.page.goto("about:blank");
   await expectAllData(ALL);
@@ -167,7 +168,7 @@ test("the site is served while the leader's machine is off", async () => {
   for (const machine of others) await expect.poll(() => write(machine, `without-leader-${String(machine)}`)).toBe(true);
   await expectAllData(others);
   await vms.powerOn(leader);
-  await allVote();
+  await waitUntilAllVote();
 });
 
 test("nothing is lost when all three lose power in the middle of writes", async () => {
@@ -200,23 +201,23 @@ test("nothing is lost when all three lose power in the middle of writes", async 
 });
 
 test("an update from the console reaches each node in turn, and keeps the data", async () => {
-  await allVote();
+  await waitUntilAllVote();
   await operator.signIn(vms.url(1, "console"), vms.path("key.pem"));
   await operator.go("Nodes", "Updates");
   await expect(operator.table("Images").getByText(IMAGE.release)).toHaveCount(3);
   await operator.press("Update");
   await operator.dialog.getByLabel("Update file").setInputFiles(join(PREPARED, "next.update"));
   await operator.press("Update");
-  const ending = operator.dialog.getByText("Every node votes").or(operator.dialog.getByRole("alert"));
+  const result = operator.dialog.getByText("All nodes are up").or(operator.dialog.getByRole("alert"));
   // Two emulated machines pass the file on, at under 1 MB/s.
-  await expect(operator.dialog.getByText("Node 0 reboots").or(ending)).toBeVisible({ timeout: BOOT_MS });
-  await operator.sees("Node 0 reboots");
+  await expect(operator.dialog.getByText("Node 0 reboots").or(result)).toBeVisible({ timeout: BOOT_MS });
+  await operator.expectText("Node 0 reboots");
   await expect.poll(() => write(2, "during-the-update")).toBe(true);
-  await expect(ending).toBeVisible({ timeout: 3 * BOOT_MS });
-  await expect(ending).toHaveText(`Every node votes, as release ${NEXT}.`);
+  await expect(result).toBeVisible({ timeout: 3 * BOOT_MS });
+  await expect(result).toHaveText(`All nodes are up and run release ${NEXT}.`);
   await operator.confirm("Done");
   await expect(operator.table("Images").getByText(NEXT)).toHaveCount(3);
-  await operator.inspect("nodes-updates");
+  await operator.checkPage("nodes-updates");
   await operator.page.goto("about:blank");
   await expectAllData(ALL);
 });
@@ -226,7 +227,7 @@ for (const [kind, words] of [
   ["no-node", "boots, but whose node does not start"],
 ] as const) {
   test(`an update that ${words} falls back by itself, and keeps the data`, async () => {
-    await allVote();
+    await waitUntilAllVote();
     const broken = `${IMAGE.release}.${kind}`;
     await expect(vms.troika("upgrade", "image", join(PREPARED, `${kind}.update`))).rejects.toThrow(
       `node 0 is not updated: ${broken} did not come up, so it has fallen back to ${NEXT}`,

@@ -30,25 +30,27 @@ test("a Hono app runs unchanged, and the web's APIs answer as those of Node.js",
   deploy(scratch, "hono");
   const call = (method: string, path: string, headers = {}, body?: string): ReturnType<typeof fetchFrom> =>
     fetchFrom(`${url}/hono${path}`, { method, headers, body });
-  const said = async (...request: Parameters<typeof call>): Promise<string> => {
+  const statusAndBody = async (...request: Parameters<typeof call>): Promise<string> => {
     const { status, body } = await call(...request);
     return `${String(status)} ${String(body)}`;
   };
   const hello = await call("GET", "/hello/%3Cb%C3%A9?mood=a+b");
   expect(String(hello.body)).toBe("<p>&lt;bé a b</p>");
   expect(hello.headers).toMatchObject({ "access-control-allow-origin": "*", "x-frame-options": "SAMEORIGIN" });
-  expect(await said("GET", "/hello/%3Cb%C3%A9?mood=a+b", { "If-None-Match": hello.headers.etag })).toBe("304 ");
-  expect(await said("OPTIONS", "/books/1")).toBe("204 ");
-  expect(await said("PUT", "/books/1", {}, '{"title": "Die Brücke"}')).toBe("204 ");
-  expect(await said("PUT", "/books/1", { "Transfer-Encoding": "chunked" }, " ".repeat(101))).toMatch(/^413/);
-  expect(await said("POST", "/fail")).toBe("500 Internal Server Error");
-  expect(await said("GET", "/books/1")).toBe('200 {"title":"Die Brücke"}');
+  expect(await statusAndBody("GET", "/hello/%3Cb%C3%A9?mood=a+b", { "If-None-Match": hello.headers.etag })).toBe(
+    "304 ",
+  );
+  expect(await statusAndBody("OPTIONS", "/books/1")).toBe("204 ");
+  expect(await statusAndBody("PUT", "/books/1", {}, '{"title": "Die Brücke"}')).toBe("204 ");
+  expect(await statusAndBody("PUT", "/books/1", { "Transfer-Encoding": "chunked" }, " ".repeat(101))).toMatch(/^413/);
+  expect(await statusAndBody("POST", "/fail")).toBe("500 Internal Server Error");
+  expect(await statusAndBody("GET", "/books/1")).toBe('200 {"title":"Die Brücke"}');
   await expect.poll(async () => (await call("GET", "/books/1")).headers["cache-status"]).toBe("troika; hit");
-  expect(await said("HEAD", "/books/1")).toBe("200 ");
-  expect(await said("GET", "/books/x")).toBe("404 404 Not Found");
+  expect(await statusAndBody("HEAD", "/books/1")).toBe("200 ");
+  expect(await statusAndBody("GET", "/books/x")).toBe("404 404 Not Found");
   expect((await call("GET", "/old")).headers.location).toBe("/hono/me");
 
-  expect(await said("POST", "/sign-in")).toMatch(/^401/);
+  expect(await statusAndBody("POST", "/sign-in")).toMatch(/^401/);
   const Authorization = `Basic ${Buffer.from("ann:pässword").toString("base64")}`;
   const signedIn = await call(
     "POST",
@@ -57,11 +59,13 @@ test("a Hono app runs unchanged, and the web's APIs answer as those of Node.js",
     "name=Ann",
   );
   const Cookie = String(signedIn.headers["set-cookie"]).split(";")[0] ?? "";
-  expect(await said("GET", "/me", { Cookie })).toBe('200 {"name":"Ann"}');
-  expect(await said("GET", "/me", { Cookie: Cookie.replace("Ann", "Bo") })).toBe('200 {"name":false}');
-  expect(await said("GET", "/claims", { Authorization: `Bearer ${String(signedIn.body)}` })).toBe('200 {"sub":"Ann"}');
+  expect(await statusAndBody("GET", "/me", { Cookie })).toBe('200 {"name":"Ann"}');
+  expect(await statusAndBody("GET", "/me", { Cookie: Cookie.replace("Ann", "Bo") })).toBe('200 {"name":false}');
+  expect(await statusAndBody("GET", "/claims", { Authorization: `Bearer ${String(signedIn.body)}` })).toBe(
+    '200 {"sub":"Ann"}',
+  );
   expect(
-    await said("GET", "/claims", { Authorization: `Bearer ${String(signedIn.body).replace(".e", ".f")}` }),
+    await statusAndBody("GET", "/claims", { Authorization: `Bearer ${String(signedIn.body).replace(".e", ".f")}` }),
   ).toMatch(/^401/);
 });
 
@@ -80,7 +84,7 @@ test("the console deploys an app, shows its log, sets its secret, rolls it back 
   );
   const second = `export default { async fetch(_, { kv }) { await kv.put("a", ""); console.warn('${MARKUP}'); return new Response("second") } };`;
 
-  const operator = await Operator.arrive();
+  const operator = await Operator.launch();
   const choose = (text: string): Promise<void> =>
     operator.dialog.getByLabel("Modules").setInputFiles({ name: "app.js", mimeType: "", buffer: Buffer.from(text) });
   try {
@@ -89,7 +93,7 @@ test("the console deploys an app, shows its log, sets its secret, rolls it back 
     await operator.fill({ Path: "/api" });
     await operator.dialog.getByLabel("Or a folder").setInputFiles(folder);
     await operator.press("Deploy");
-    await operator.sees("Version 1 is live at /api.");
+    await operator.expectText("Version 1 is live at /api.");
     await operator.confirm("Done");
     await operator.press("Secrets of /api");
     await operator.fill({ Name: "KEY", Value: "sésame" });
@@ -99,28 +103,28 @@ test("the console deploys an app, shows its log, sets its secret, rolls it back 
     await operator.press("Deploy to /api");
     await choose("\nexport default {");
     await operator.press("Deploy");
-    await operator.sees("app.js:2");
+    await operator.expectText("app.js:2");
     await choose(`${second}// ${"x".repeat(4_000_000)}`);
     await operator.press("Deploy");
-    await operator.sees("Version 2 is live at /api.");
+    await operator.expectText("Version 2 is live at /api.");
     await operator.confirm("Done");
     expect(await answer()).toBe("second");
-    await operator.sees(`node 1 /api warning [GET /api] ${MARKUP}`);
+    await operator.expectText(`node 1 /api warning [GET /api] ${MARKUP}`);
     await expect(operator.table("Apps").getByRole("row").nth(1)).toContainText("65 BKEY");
-    await operator.inspect("apps");
+    await operator.checkPage("apps");
 
     await operator.press("Roll /api back");
     await operator.confirm("Roll back");
     expect(await answer()).toBe("first sésame");
     await operator.press("Remove /api");
-    await operator.tick("Delete its 1 key for good");
+    await operator.tick("Permanently delete its 1 key");
     await operator.confirm("Remove");
     expect(await answer()).toBe("There is no such page.\n");
     await operator.go("Keys", "Audit log");
-    await operator.sees('ordered the secret KEY of the app at "/api" set');
+    await operator.expectText('ordered the secret KEY of the app at "/api" set');
     await expect(operator.page.getByText("sésame")).toHaveCount(0);
-    expect(operator.complaints).toEqual([]);
+    expect(operator.pageErrors).toEqual([]);
   } finally {
-    await operator.leave();
+    await operator.close();
   }
 });

@@ -23,12 +23,12 @@ test.describe.configure({ mode: "serial" });
 
 test.beforeAll(async () => {
   fleet = new Fleet();
-  operator = await Operator.arrive();
+  operator = await Operator.launch();
   await Promise.all([0, 1, 2, 3].map((machine) => fleet.add(machine)));
 });
 
 test.afterAll(async () => {
-  await operator.leave();
+  await operator.close();
   await fleet.end();
 });
 
@@ -40,10 +40,10 @@ async function pageAt(machine: number, path: string): Promise<Buffer> {
   return (await fetchFrom(fleet.url(machine, "https", path))).body;
 }
 
-/** By the nodes' own metrics, once the overview agrees. */
+/** The leader's id according to the nodes' metrics. Waits until the overview shows the same leader. */
 async function leader(): Promise<number> {
   await operator.go("Overview");
-  await operator.sees(HEALTHY);
+  await operator.expectText(HEALTHY);
   const claims = async (machine: number): Promise<boolean> =>
     String((await fetchFrom(fleet.url(machine, "console", "/metrics"))).body).includes("\ntroika_leader 1\n");
   let found = -1;
@@ -63,7 +63,7 @@ async function leader(): Promise<number> {
 test("the first load is under 300 KiB, and as strict through nginx as without", async () => {
   const { page } = operator;
   const response = await page.goto(fleet.url(0, "console"));
-  await operator.sees("Create the administrator's key");
+  await operator.expectText("Create the administrator's key");
   const transferred = await page.evaluate<number[]>(
     "performance.getEntries().flatMap((one) => one.transferSize ?? [])",
   );
@@ -82,19 +82,19 @@ test("the first load is under 300 KiB, and as strict through nginx as without", 
 
 test("blank nodes become a cluster that serves its site, and a reload resumes each step", async () => {
   const { page } = operator;
-  await operator.inspect("setup-key");
+  await operator.checkPage("setup-key");
   await operator.claimFirst(fleet);
   await operator.press("Add a node");
   await operator.fill({ "Console address": fleet.address(1, "console"), "Claim code": fleet.code(2) });
   await operator.press("Claim");
-  await operator.sees("That is not this node's claim code.");
+  await operator.expectText("That is not this node's claim code.");
   await page.keyboard.press("Escape");
   await expect(operator.dialog).toBeHidden();
-  await operator.recruit(fleet, 1);
+  await operator.addNode(fleet, 1);
   await page.reload();
-  await operator.sees("A cluster has 3, 5 or 7 nodes, not 2.");
-  await operator.recruit(fleet, 2);
-  await operator.inspect("setup-nodes");
+  await operator.expectText("A cluster has 3, 5 or 7 nodes, not 2.");
+  await operator.addNode(fleet, 2);
+  await operator.checkPage("setup-nodes");
   await operator.fill({ "Your name": "operator" });
   await operator.tick("I trust these nodes");
   await operator.press("Form the cluster");
@@ -102,20 +102,20 @@ test("blank nodes become a cluster that serves its site, and a reload resumes ea
   await expect(operator.table("Administrators").getByRole("row")).toHaveText([/Name/, /operator \(you\)/]);
   await page.reload();
   await operator.tick("These are all the keys");
-  await operator.inspect("setup-administrators");
+  await operator.checkPage("setup-administrators");
   await operator.press("Confirm");
   await operator.press("Make the shares");
   await operator.tick("I have saved every share");
   await operator.press("Use these shares");
-  await operator.sees("First download shares 1, 2 and 3.");
-  await operator.inspect("setup-recovery");
+  await operator.expectText("First download shares 1, 2 and 3.");
+  await operator.checkPage("setup-recovery");
   for (const number of ["1", "2", "3"]) await operator.save(`Download share ${number}`, fleet.path(`share-${number}`));
   await operator.press("Use these shares");
-  await operator.sees("Every node shows it to browsers.");
+  await operator.expectText("Every node presents this certificate to clients.");
   await page.reload();
   await operator.press("Finish with self-signed certificates");
   await operator.save("Download cluster.json", fleet.path("cluster.json"));
-  await operator.inspect("setup-done");
+  await operator.checkPage("setup-done");
 
   const [site] = await Promise.all([
     page.waitForEvent("popup"),
@@ -124,7 +124,7 @@ test("blank nodes become a cluster that serves its site, and a reload resumes ea
   await expect(site.getByRole("heading")).toHaveText("Troika is serving");
   await site.close();
   await operator.press("Open the console");
-  await operator.sees(HEALTHY);
+  await operator.expectText(HEALTHY);
 });
 
 test("the command line works with the console's key, file, shares and backup", async () => {
@@ -141,18 +141,18 @@ test("the command line works with the console's key, file, shares and backup", a
   expect(troika("token", "create", "of-the-owner")).toMatch(/[0-9a-f]{64}/);
 
   await operator.go("Keys", "Backup");
-  await operator.inspect("keys-backup");
+  await operator.checkPage("keys-backup");
   await operator.press("Take a backup");
   await operator.save("Download", fleet.path("backup"));
   await operator.confirm("Done");
   const shares = ["--share", fleet.path("share-1"), "--share", fleet.path("share-3")];
   expect(troika("backup", "verify", fleet.path("backup"), ...shares)).toMatch(/entries decrypt/);
 
-  // A host that hands out an earlier backup.
+  // Simulates a host that returns an earlier backup.
   await operator.page.route("**/api/backups/*", (route) => route.fulfill({ path: fleet.path("backup") }), { times: 1 });
   await operator.press("Take a backup");
   await operator.press("Download");
-  await operator.sees("The node's agent sent another backup.");
+  await operator.expectText("The node's agent sent a different backup");
   await operator.confirm("Cancel");
 });
 
@@ -181,13 +181,13 @@ test("a folder is deployed, browsed as text, and rolled back", async () => {
   const devtools = await page.context().newCDPSession(page);
   for (const type of ["dragEnter", "dragOver", "drop"] as const)
     await devtools.send("Input.dispatchDragEvent", { type, ...drag });
-  await operator.sees("4 pages of 2.5 MiB replace all of the site");
-  // Polling could miss it.
+  await operator.expectText("4 pages of 2.5 MiB replace all of the site");
+  // Records every progress text, because polling could miss one.
   await page.evaluate(`window.progress = []; void new MutationObserver(() => {
     progress.push(document.querySelector("[role=progressbar]")?.textContent);
   }).observe(document.body, { subtree: true, childList: true, characterData: true })`);
   await operator.press("Deploy");
-  await operator.sees("4 uploaded, 0 unchanged");
+  await operator.expectText("4 uploaded, 0 unchanged");
   expect(await page.evaluate("progress.join()")).toContain("Uploading: 2 MiB of 2.5 MiB");
   await operator.confirm("Done");
   expect((await pageAt(1, "/media/large.bin")).equals(large)).toBe(true);
@@ -196,12 +196,12 @@ test("a folder is deployed, browsed as text, and rolled back", async () => {
   await operator.table("Pages").getByRole("link", { name: "media/" }).click();
   const odd = await page.getByRole("link", { name: MARKUP }).getAttribute("href");
   expect(String((await fetchFrom(odd ?? "")).body)).toBe("named oddly");
-  await operator.inspect("site");
+  await operator.checkPage("site");
 
   writeFileSync(fleet.path("site", "index.html"), "<h1>Third</h1>");
   await page.locator("input[type=file]").setInputFiles(fleet.path("site"));
   await operator.press("Deploy");
-  await operator.sees("1 uploaded, 3 unchanged");
+  await operator.expectText("1 uploaded, 3 unchanged");
   await operator.confirm("Done");
   expect(String(await pageAt(0, "/"))).toBe("<h1>Third</h1>");
   await operator.press("Roll back");
@@ -209,7 +209,7 @@ test("a folder is deployed, browsed as text, and rolled back", async () => {
   expect(String(await pageAt(0, "/"))).toBe("<h1>Second</h1>");
 });
 
-test("a deployment uncovers a private folder only if that is ticked, and a bad rule is shown by its line", async () => {
+test("a deployment makes a private folder public only after confirmation, and a bad rule is shown with its line", async () => {
   const { page } = operator;
   const choose = async (rules: string): Promise<void> => {
     writeFileSync(fleet.path("site", "troika.toml"), rules);
@@ -223,14 +223,14 @@ test("a deployment uncovers a private folder only if that is ticked, and a bad r
 
   await choose('private = [\n  "/media/",\n  "/Staff/",\n]');
   await operator.press("Deploy");
-  await operator.sees('troika.toml, line 3: "/Staff/" matches no page or folder');
+  await operator.expectText('troika.toml, line 3: "/Staff/" matches no page or folder');
   await operator.confirm("Cancel");
 
   await choose('not_found = "/index.html"');
   const box = operator.dialog.getByLabel("Make /media/ public");
   await operator.press("Deploy");
   await expect(box).toBeFocused();
-  await operator.inspect("site-uncover");
+  await operator.checkPage("site-make-public");
   expect(await status()).toBe(401);
   await box.check();
   await operator.press("Deploy");
@@ -238,7 +238,7 @@ test("a deployment uncovers a private folder only if that is ticked, and a bad r
   expect(await status()).toBe(200);
 });
 
-test("a token for keys opens no page, and the list shows what it opens", async () => {
+test("a token for keys gives no access to pages, and the list shows its scope", async () => {
   await operator.go("Keys", "Tokens");
   await operator.press("Create a token");
   await operator.dialog.getByLabel("For", { exact: true }).selectOption("keys");
@@ -258,11 +258,11 @@ test("a token writes until it is revoked, and the audit log has both", async () 
   await operator.press("Create a token");
   await operator.fill({ Name: `a${MARKUP}` });
   await operator.dialog.getByLabel("Access").selectOption("write");
-  await operator.inspect("keys-new-token");
+  await operator.checkPage("keys-new-token");
   await operator.press("Create");
   const token = await operator.dialog.getByRole("status", { name: "Token" }).textContent();
   await operator.confirm("Done");
-  await operator.inspect("keys-tokens");
+  await operator.checkPage("keys-tokens");
   const put = { method: "PUT", headers: { Authorization: `Bearer ${token ?? ""}` }, body: "kept" };
   expect((await fetchFrom(fleet.url(1, "https", "/page"), put)).status).toBe(201);
   await operator.press(`Revoke a${MARKUP}`);
@@ -273,7 +273,7 @@ test("a token writes until it is revoked, and the audit log has both", async () 
     /revoked/,
     /ordered a token/,
   ]);
-  await operator.inspect("keys-audit");
+  await operator.checkPage("keys-audit");
 });
 
 test("a lower threshold under load makes the nodes order all reads, and a higher one ends that", async () => {
@@ -295,17 +295,17 @@ test("a lower threshold under load makes the nodes order all reads, and a higher
   try {
     await operator.go("Cache");
     await expect(operator.table("Caches").getByText("Fast reads")).toHaveCount(3);
-    await operator.sees(/The cache stops saving time at about \d+%/);
+    await operator.expectText(/The cache stops saving time at about \d+%/);
     await expect(operator.table("Paths that miss most")).toContainText("/drafts/");
     await setThreshold("10", "Ordering all reads");
     const response = await fetchFrom(fleet.url(2, "https", "/page"));
     expect(response.headers["cache-status"]).toBe("troika; fwd=bypass");
     await setThreshold("80", "Fast reads");
-    await operator.inspect("cache");
+    await operator.checkPage("cache");
     await operator.go("Overview");
-    await expect(operator.page.getByText("Requests a second").first().locator("+ dd")).toHaveText(/^[1-9]/);
+    await expect(operator.page.getByText("Requests per second").first().locator("+ dd")).toHaveText(/^[1-9]/);
     await expect(operator.table("Clients").getByRole("row").nth(1)).toContainText(/[KM]iB of 192 MiB/);
-    await operator.inspect("overview");
+    await operator.checkPage("overview");
   } finally {
     load.abort();
     await Promise.all(readers);
@@ -331,11 +331,11 @@ test("an imported certificate is served by every node", async () => {
   await operator.press("Import");
   await operator.dialog.getByLabel("Certificate", { exact: true }).setInputFiles(fleet.path("imported.p12"));
   await operator.press("Import");
-  await operator.sees("it is encrypted, and needs its password");
+  await operator.expectText("it is encrypted, and needs its password");
   await operator.fill({ Password: "open" });
   await operator.confirm("Import");
-  await operator.sees("www.example");
-  await operator.inspect("keys-certificate");
+  await operator.expectText("www.example");
+  await operator.checkPage("keys-certificate");
 
   const served = async (machine: number): Promise<string> => {
     const socket = connect({
@@ -353,7 +353,7 @@ test("an imported certificate is served by every node", async () => {
 
   await operator.press("Make a request");
   await operator.fill({ Names: "a.example, b.example" });
-  await operator.save("Make it", fleet.path("request.csr"));
+  await operator.save("Create", fleet.path("request.csr"));
   await operator.confirm("Done");
   expect(String(execFileSync("openssl", ["req", "-in", fleet.path("request.csr"), "-text"]))).toContain(
     "DNS:a.example, DNS:b.example",
@@ -364,20 +364,20 @@ test("ACME, the schedule and an address are set, and a failure of ACME is an ala
   await operator.press("Set up ACME");
   await operator.fill({ Names: "www.example", Directory: fleet.url(3, "console", "/no-directory") });
   await operator.tick("I agree");
-  await operator.inspect("keys-acme");
+  await operator.checkPage("keys-acme");
   await operator.confirm("Save");
   await operator.go("Overview");
-  await operator.sees("ACME gave no certificate");
+  await operator.expectText("ACME did not issue a certificate");
   await operator.page.getByRole("link", { name: "Certificate" }).click();
   await operator.press("Turn off");
   await operator.confirm("Turn off");
-  await operator.sees("It is off.");
+  await operator.expectText("ACME is off.");
 
   await operator.go("Backup");
   await operator.press("Schedule");
   await operator.fill({ "Every, in hours": "6" });
   await operator.confirm("Save");
-  await operator.sees("Every 6 hours, keeping 7.");
+  await operator.expectText("Every 6 hours, keeping 7.");
 
   await operator.go("Nodes");
   await operator.press("Addresses of node 1");
@@ -397,31 +397,31 @@ test("every page says that nothing is attested", async () => {
   };
   for (const [name, links] of Object.entries(pages)) {
     await operator.go(...links);
-    await operator.inspect(name);
+    await operator.checkPage(name);
   }
   await operator.page.getByRole("combobox", { name: "Node" }).selectOption("2");
-  await operator.sees(`peer=${fleet.address(2, "peer")}`);
+  await operator.expectText(`peer=${fleet.address(2, "peer")}`);
   for (const title of ["Overview", "Attestation", "View changes", "Cache", "Keys", "Nodes", "Site"]) {
     await operator.go(title);
     await expect(operator.page.getByRole("heading", { level: 1 })).toHaveText(title);
-    await operator.sees("No hardware attestation.");
+    await operator.expectText("No hardware attestation.");
     await expect(operator.page.getByText("Attested", { exact: true })).toHaveCount(0);
   }
 });
 
-test("a rolling restart and a rotation keep the data, and leadership is handed on by keyboard", async () => {
+test("a rolling restart and a rotation keep the data, and leadership is transferred by keyboard", async () => {
   const { page } = operator;
   await operator.go("Nodes");
   await operator.press("Rolling restart");
-  // The other nodes' answers are lost just as it begins, and too late to disable the button.
-  const mendedAt = Date.now() + 3000;
+  // Requests to the other nodes fail as the restart begins, but too late to disable the button.
+  const restoredAt = Date.now() + 3000;
   await page.route("**/api/relay/**", async (route) => {
-    if (Date.now() > mendedAt) return route.continue();
+    if (Date.now() > restoredAt) return route.continue();
     await page.waitForTimeout(1500);
     return route.abort();
   });
   await operator.press("Restart");
-  await operator.sees("Every node votes again.");
+  await operator.expectText("All nodes are up again.");
   await page.unrouteAll({ behavior: "ignoreErrors" });
   await operator.confirm("Done");
   await operator.go("Keys", "Rotation");
@@ -438,58 +438,58 @@ test("a rolling restart and a rotation keep the data, and leadership is handed o
   await expect(operator.table("Views and epochs")).toContainText(
     /Term 1 began.*Admitted node 2.*Admitted node 1.*Admitted node 0/,
   );
-  await page.getByRole("button", { name: "Hand leadership on" }).focus();
+  await page.getByRole("button", { name: "Transfer leadership" }).focus();
   await page.keyboard.press("Enter");
   await expect(operator.dialog.getByRole("button", { name: "Change the view" })).toBeFocused();
   await page.keyboard.press("Enter");
   await expect(operator.dialog).toBeHidden();
-  await expect(page.getByRole("button", { name: "Hand leadership on" })).toBeFocused();
-  await operator.sees(`suspected node ${String(former)}: an administrator asked for another.`);
+  await expect(page.getByRole("button", { name: "Transfer leadership" })).toBeFocused();
+  await operator.expectText(`An administrator moved leadership away from node ${String(former)}.`);
   await expect(operator.table("Pillars").getByRole("row")).toHaveCount(1 + 3 * 2);
 });
 
 test("a killed leader shows as a view change, on another node's console while the first is dead", async () => {
   while ((await leader()) !== 0) {
     await operator.go("View changes");
-    await operator.press("Hand leadership on");
+    await operator.press("Transfer leadership");
     await operator.confirm("Change the view");
   }
   await fleet.kill(0);
-  await operator.sees("The node behind this console is lost.");
-  await operator.inspect("overview-stale");
+  await operator.expectText("The node that serves this console is unreachable.");
+  await operator.checkPage("overview-stale");
 
   await operator.signIn(fleet.url(1, "console"), fleet.path("key.pem"), "not the passphrase");
-  await operator.sees("That passphrase does not open the key.");
-  await operator.inspect("sign-in");
+  await operator.expectText("That passphrase does not decrypt the key.");
+  await operator.checkPage("sign-in");
   await operator.signIn(fleet.url(1, "console"), fleet.path("key.pem"));
-  await operator.sees("Serving, but cannot lose another node");
-  await operator.sees("Node 0 does not answer.");
+  await operator.expectText("Serving, but cannot lose another node");
+  await operator.expectText("Node 0 does not answer.");
   await operator.go("View changes");
   const latest = operator.table("Views and epochs").getByRole("row").nth(1);
-  await expect(latest).toContainText(/Node 1.*suspected node 0: (the link to it was down|it was silent).*\d m?s/);
-  await operator.inspect("views");
+  await expect(latest).toContainText(/Node 1.*suspected node 0: (the link to it was down|it sent no messages).*\d m?s/);
+  await operator.checkPage("views");
 });
 
 test("after the loss of two nodes it says what is wrong, starts without one, and replaces it", async () => {
   await fleet.kill(2);
   await operator.go("Overview");
-  await operator.sees("Not serving");
-  await operator.sees("It takes 2 of the 3 nodes to serve, and nodes 0 and 2 do not answer.");
-  await operator.inspect("overview-no-quorum");
+  await operator.expectText("Not serving");
+  await operator.expectText("2 of the 3 nodes are needed, but nodes 0 and 2 do not answer.");
+  await operator.checkPage("overview-no-quorum");
   await operator.go("Site");
-  await operator.sees(/no quorum answered in time/i);
-  await operator.inspect("site-no-quorum");
+  await operator.expectText(/no quorum answered in time/i);
+  await operator.checkPage("site-no-quorum");
 
   await fleet.start(2);
   await operator.go("Overview");
-  await operator.sees("the cluster waits for node 0.");
+  await operator.expectText("the cluster waits for node 0.");
   await operator.page.getByRole("link", { name: "Cold start" }).click();
-  await operator.inspect("cold-start");
+  await operator.checkPage("cold-start");
   await operator.press("Have the others agree on a state");
   await operator.tick("I accept the risk");
-  await operator.inspect("cold-start-order");
+  await operator.checkPage("cold-start-confirm");
   await operator.press("Start from this state");
-  await operator.sees("The cluster has started.");
+  await operator.expectText("The cluster has started.");
   expect(String(await pageAt(2, "/page"))).toBe("kept");
 
   await operator.go("Members");
@@ -497,10 +497,10 @@ test("after the loss of two nodes it says what is wrong, starts without one, and
   await operator.fill({ "Console address": fleet.address(3, "console"), "Claim code": fleet.code(3) });
   await operator.press("Claim");
   await operator.tick("I trust this node");
-  await operator.inspect("nodes-replace");
+  await operator.checkPage("nodes-replace");
   await operator.confirm("Replace");
   await operator.go("Overview");
-  await operator.sees(HEALTHY);
+  await operator.expectText(HEALTHY);
   expect(String(await pageAt(3, "/page"))).toBe("kept");
 });
 
@@ -514,14 +514,14 @@ test("two nodes are added and removed", async () => {
   await operator.tick("I trust these nodes");
   await operator.confirm("Add");
   await operator.go("Overview");
-  await operator.sees("Serving, and can lose 2 nodes");
+  await operator.expectText("Serving, and can lose 2 nodes");
 
   await operator.go("Nodes");
   await operator.press("Remove nodes");
   for (const node of ["Node 0", "Node 3"]) await operator.tick(node);
   await operator.confirm("Remove");
   await operator.go("Overview");
-  await operator.sees(HEALTHY);
+  await operator.expectText(HEALTHY);
   expect(String(await pageAt(5, "/page"))).toBe("kept");
-  expect(operator.complaints).toEqual([]);
+  expect(operator.pageErrors).toEqual([]);
 });

@@ -14,11 +14,11 @@ import { Operator, PASSPHRASE } from "./operator.js";
 let operator: Operator;
 
 test.beforeEach(async () => {
-  operator = await Operator.arrive();
+  operator = await Operator.launch();
 });
 
 test.afterEach(async () => {
-  await operator.leave();
+  await operator.close();
 });
 
 test("a new key works once it is added, within its rights, until its session expires", async ({ scratch, cluster }) => {
@@ -31,7 +31,7 @@ test("a new key works once it is added, within its rights, until its session exp
   await operator.save("Create", join(scratch, "viewer.pem"));
   const publicKey = await page.getByRole("status", { name: "Public key" }).textContent();
   await operator.signIn(first, join(scratch, "viewer.pem"));
-  await operator.sees("That key is no administrator's here.");
+  await operator.expectText("This key does not belong to an administrator of this cluster.");
 
   // As Notepad would save it.
   const pem = readFileSync(join(scratch, "administrator-key.pem"), "utf8").replaceAll("\n", "\r\n");
@@ -43,21 +43,21 @@ test("a new key works once it is added, within its rights, until its session exp
   await operator.confirm("Add");
   await operator.press("Sign out");
   await page.reload();
-  await operator.sees("Key file");
+  await operator.expectText("Key file");
 
   await page.goto(`${second}/site`);
   await operator.fill({ Passphrase: PASSPHRASE });
   await operator.press("Sign in");
   await expect(operator.table("Pages")).toContainText("index.html");
   await operator.press("Roll back");
-  await operator.sees("Your key is read-only.");
+  await operator.expectText("Your key is read-only.");
   await page.clock.fastForward("31:00");
-  await operator.sees("Your session has expired.");
+  await operator.expectText("Your session has expired.");
   expect(await page.evaluate("sessionStorage.length")).toBe(0);
-  expect(operator.complaints).toEqual([]);
+  expect(operator.pageErrors).toEqual([]);
 });
 
-test("troika console checks the evidence itself, outlasts a node, and serves no other site", async ({
+test("troika console checks the evidence itself, survives a node failure, and serves no other site", async ({
   scratch,
   cluster,
 }) => {
@@ -77,17 +77,17 @@ test("troika console checks the evidence itself, outlasts a node, and serves no 
   writeFileSync(join(scratch, "other.json"), JSON.stringify({ ...cluster, id: "00".repeat(32) }));
   await serve(join(scratch, "other.json"), async (url) => {
     await operator.signIn(url, key, "");
-    await operator.sees("It is a member of another cluster.");
+    await operator.expectText("It is a member of another cluster.");
   });
 
   await serve(join(scratch, "cluster.json"), async (url) => {
     await operator.signIn(`${url}attestation`, key, "");
-    await operator.sees("The evidence is checked on your own machine.");
+    await operator.expectText("The evidence is checked on your own machine.");
     process.kill(-(cluster.nodes[0]?.pid ?? NaN), "SIGKILL");
     await operator.go("Overview");
-    await operator.sees("Serving, but cannot lose another node");
+    await operator.expectText("Serving, but cannot lose another node");
     await operator.page.reload();
-    await operator.sees("Node 0 does not answer.");
+    await operator.expectText("Node 0 does not answer.");
 
     for (const headers of [{ Host: "rebound.example" }, { "Sec-Fetch-Site": "cross-site" }]) {
       const [response] = (await once(get(`${url}api/node`, { headers }), "response")) as [IncomingMessage];

@@ -1,23 +1,23 @@
-// The console of an `sgx` cluster, whose quotes and collateral come from a mock of Intel.
+// The console of an `sgx` cluster, whose quotes and collateral are mocked.
 
 import { expect, test } from "@playwright/test";
 
 import { Fleet } from "./fleet.js";
 import { Operator } from "./operator.js";
 
-const [USUAL, REPLICA, OTHER] = ["a1".repeat(32), "a2".repeat(32), "b7".repeat(32)];
+const [TRUSTED, REPLICA, OTHER] = ["a1".repeat(32), "a2".repeat(32), "b7".repeat(32)];
 
 let fleet: Fleet;
 let operator: Operator;
 
 test.beforeAll(async () => {
   fleet = new Fleet(true);
-  operator = await Operator.arrive();
+  operator = await Operator.launch();
   await Promise.all([fleet.add(0), fleet.add(1), fleet.add(2, OTHER)]);
 });
 
 test.afterAll(async () => {
-  await operator.leave();
+  await operator.close();
   await fleet.end();
 });
 
@@ -25,7 +25,7 @@ test("a policy's preview names the node that it locks out, and that node is then
   const { page } = operator;
   await page.goto(fleet.url(0, "console"));
   await operator.claimFirst(fleet);
-  for (const machine of [1, 2]) await operator.recruit(fleet, machine);
+  for (const machine of [1, 2]) await operator.addNode(fleet, machine);
   await expect(page.getByText("Attested", { exact: true })).toHaveCount(3);
   await operator.formCluster();
   await page.goto(fleet.url(0, "console", "/attestation"));
@@ -36,8 +36,8 @@ test("a policy's preview names the node that it locks out, and that node is then
   );
   await expect(page.getByText("No hardware attestation.")).toHaveCount(0);
   await operator.press("Change the policy");
-  await operator.fill({ Measurements: `${USUAL}\n${REPLICA.toUpperCase()}` });
-  await operator.inspect("policy");
+  await operator.fill({ Measurements: `${TRUSTED}\n${REPLICA.toUpperCase()}` });
+  await operator.checkPage("policy");
   await operator.press("Preview");
   await expect(operator.table("Preview").getByRole("row")).toHaveText([
     /Node/,
@@ -45,18 +45,18 @@ test("a policy's preview names the node that it locks out, and that node is then
     /Admitted/,
     /Locked out.*b7b7/,
   ]);
-  await operator.inspect("policy-preview");
+  await operator.checkPage("policy-preview");
   await operator.confirm("Set the policy");
   await expect(third).toContainText("It will not be admitted when it next starts.");
 
   await fleet.kill(2);
   await fleet.start(2);
   await expect(third).toContainText(/Refused by nodes 0 and 1: .*b7b7/);
-  await operator.inspect("attestation-refused");
+  await operator.checkPage("attestation-refused");
   await operator.go("Overview");
-  await operator.sees("Serving, but cannot lose another node");
-  await operator.sees(/Node 2 is refused: .*b7b7/);
-  await operator.sees("There are no recovery shares.");
+  await operator.expectText("Serving, but cannot lose another node");
+  await operator.expectText(/Node 2 is refused: .*b7b7/);
+  await operator.expectText("There are no recovery shares.");
 
   await operator.go("Attestation");
   await operator.press("Change the policy");
@@ -64,5 +64,5 @@ test("a policy's preview names the node that it locks out, and that node is then
   await operator.press("Preview");
   await operator.confirm("Set the policy");
   await operator.go("Overview");
-  await operator.sees("Serving, and can lose 1 node");
+  await operator.expectText("Serving, and can lose 1 node");
 });

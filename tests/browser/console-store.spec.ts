@@ -26,17 +26,17 @@ test("keys are browsed, added, edited and deleted, and no client's write is over
   for (let number = 10; number < 70; number++) await call("put", `many/${String(number)}`);
   await call("put", MARKUP, Buffer.from([0xff, 0x41]));
 
-  const operator = await Operator.arrive();
+  const operator = await Operator.launch();
   try {
     await operator.signIn(`${node?.console ?? ""}/store`, join(scratch, "administrator-key.pem"), "");
     const table = operator.table("Stored keys");
     await expect(table.getByRole("row").nth(1)).toContainText(`${MARKUP}\\xffA`);
-    await operator.inspect("store");
+    await operator.checkPage("store");
     await operator.page.getByRole("link", { name: "Next page" }).click();
-    await operator.sees("11 keys from here");
+    await operator.expectText("11 keys from here");
 
     await operator.page.getByLabel("Prefix").pressSequentially("größe/");
-    await operator.sees("There is no key here.");
+    await operator.expectText("There is no key here.");
     await operator.press("Add a key");
     await operator.fill({ Key: "größe/a", Value: " one\ntwo " });
     await operator.confirm("Add");
@@ -46,7 +46,7 @@ test("keys are browsed, added, edited and deleted, and no client's write is over
     await expect(operator.dialog.getByLabel("Value")).toHaveValue(" one\ntwo ");
     await call("put", "größe/a", "a client's");
     await operator.press("Save");
-    await operator.sees("That key has been written meanwhile");
+    await operator.expectText("That key has been written meanwhile");
     await operator.confirm("Cancel");
     await operator.press("Edit größe/a");
     await expect(operator.dialog.getByLabel("Value")).toHaveValue("a client's");
@@ -56,15 +56,15 @@ test("keys are browsed, added, edited and deleted, and no client's write is over
 
     await operator.press("Delete größe/a");
     await operator.confirm("Delete");
-    await operator.sees("There is no key here.");
+    await operator.expectText("There is no key here.");
     await operator.press("History");
     await operator.fill({ "Seconds of history": "1" });
     await operator.confirm("Save");
     await expect(operator.page.getByText("Compacted to").locator("..")).toContainText("66");
     await operator.go("Keys", "Audit log");
-    await operator.sees('ordered the key "größe/a" deleted');
-    expect(operator.complaints).toEqual([]);
+    await operator.expectText('ordered the key "größe/a" deleted');
+    expect(operator.pageErrors).toEqual([]);
   } finally {
-    await operator.leave();
+    await operator.close();
   }
 });

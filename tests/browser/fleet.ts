@@ -14,14 +14,14 @@ import { expect } from "@playwright/test";
 import { FIRST_PORT, TROIKA } from "./fixtures.js";
 
 const BASE_PORT = FIRST_PORT + 100;
-/** The mock's collateral rates it up to date. */
+/** The mock's collateral rates this platform version as up to date. */
 const PLATFORM_SVN = 9;
 const PORTS = { https: 0, console: 1, peer: 2, agent: 3 };
 const NGINX_CONF = fileURLToPath(new URL("../../appliance/nginx.conf", import.meta.url));
-/** Troika with a mock of Intel as its root of trust and its source of quotes. */
+/** A build of `troika` whose SGX quotes and root of trust are mocked. */
 export const MOCK_SGX = join(dirname(TROIKA), "troika-mock-sgx");
 
-export interface Answer {
+export interface HttpResponse {
   status: number;
   headers: Record<string, unknown>;
   body: Buffer;
@@ -30,7 +30,7 @@ export interface Answer {
 export function fetchFrom(
   url: string,
   options: { method?: string; headers?: Record<string, string>; body?: string } = {},
-): Promise<Answer> {
+): Promise<HttpResponse> {
   return new Promise((resolve, reject) => {
     const call = request(url, { ...options, rejectUnauthorized: false }, (response) => {
       const chunks: Buffer[] = [];
@@ -102,7 +102,14 @@ export class Fleet {
     if (this.isMockSgx)
       writeFileSync(
         file("mock-sgx.json"),
-        JSON.stringify({ trusted, replica, preparation, confirmation, platform_svn: PLATFORM_SVN, borrows_quote: false }),
+        JSON.stringify({
+          trusted,
+          replica,
+          preparation,
+          confirmation,
+          platform_svn: PLATFORM_SVN,
+          borrows_quote: false,
+        }),
       );
 
     const server = readFileSync(NGINX_CONF, "utf8")
@@ -135,7 +142,7 @@ export class Fleet {
     await expect.poll(status, { timeout: 60_000 }).toBe(200);
   }
 
-  /** The whole machine, as a power failure would. */
+  /** Kills every process of these machines, as a power failure would. */
   async kill(...machines: number[]): Promise<void> {
     const children = machines.flatMap((machine) => [this.agents.get(machine), this.proxies.get(machine)]);
     const endings = children.map((child) => {
@@ -144,7 +151,7 @@ export class Fleet {
       return once(child, "exit");
     });
     await Promise.all(endings);
-    // A compartment holds its ports for a moment longer than its agent lives.
+    // A compartment's ports stay open for a moment after its agent has exited.
     for (const address of machines.flatMap((machine) => [
       this.address(machine, "https"),
       this.address(machine, "peer"),

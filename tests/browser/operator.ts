@@ -1,4 +1,4 @@
-// What an operator does in the console, and what must hold on every page.
+// A page object for the console: an operator's actions, and the checks that apply to every page.
 
 import { execFileSync } from "node:child_process";
 import { join } from "node:path";
@@ -19,34 +19,34 @@ interface Machines {
 
 export class Operator {
   /** Uncaught errors, breaches of the content security policy, and requests to other origins. */
-  readonly complaints: string[] = [];
+  readonly pageErrors: string[] = [];
 
   private constructor(
     private readonly browser: Browser,
     readonly page: Page,
   ) {
-    page.on("pageerror", (error) => this.complaints.push(error.message));
-    page.on("dialog", (dialog) => this.complaints.push(dialog.message()));
+    page.on("pageerror", (error) => this.pageErrors.push(error.message));
+    page.on("dialog", (dialog) => this.pageErrors.push(dialog.message()));
     page.on("console", (message) => {
-      if (/Content Security Policy|Trusted/i.test(message.text())) this.complaints.push(message.text());
+      if (/Content Security Policy|Trusted/i.test(message.text())) this.pageErrors.push(message.text());
     });
     const visited = new Set<string>();
     page.on("request", (request) => {
       const { origin } = new URL(request.url());
       if (request.isNavigationRequest()) visited.add(origin);
-      if (!visited.has(origin)) this.complaints.push(request.url());
+      if (!visited.has(origin)) this.pageErrors.push(request.url());
     });
   }
 
-  static async arrive(patienceMs = 40_000): Promise<Operator> {
+  static async launch(timeoutMs = 40_000): Promise<Operator> {
     const executablePath = execFileSync("sh", ["-c", "command -v chromium"], { encoding: "utf8" }).trim();
     const browser = await chromium.launch({ executablePath });
     const context = await browser.newContext({ ignoreHTTPSErrors: true, viewport: WIDE });
-    context.setDefaultTimeout(patienceMs);
+    context.setDefaultTimeout(timeoutMs);
     return new Operator(browser, await context.newPage());
   }
 
-  async leave(): Promise<void> {
+  async close(): Promise<void> {
     await this.browser.close();
   }
 
@@ -58,7 +58,7 @@ export class Operator {
     return this.page.getByRole("table", { name, exact: true });
   }
 
-  /** These three work in the open dialog, if there is one. */
+  /** `press`, `fill` and `tick` act on the open dialog, if there is one. */
   async press(name: string): Promise<void> {
     await (await this.scope()).getByRole("button", { name, exact: true }).click();
   }
@@ -69,11 +69,11 @@ export class Operator {
     }
   }
 
-  async tick(words: string): Promise<void> {
-    await (await this.scope()).getByRole("checkbox", { name: words }).check();
+  async tick(text: string): Promise<void> {
+    await (await this.scope()).getByRole("checkbox", { name: text }).check();
   }
 
-  /** Presses a dialog's last button, and waits until it has done its work. */
+  /** Presses a dialog's button, and waits until the dialog has closed. */
   async confirm(name: string): Promise<void> {
     await this.press(name);
     await expect(this.dialog).toBeHidden();
@@ -83,8 +83,8 @@ export class Operator {
     for (const name of links) await this.page.getByRole("navigation").getByRole("link", { name, exact: true }).click();
   }
 
-  async sees(words: string | RegExp): Promise<void> {
-    await expect(this.page.getByText(words).first()).toBeVisible();
+  async expectText(text: string | RegExp): Promise<void> {
+    await expect(this.page.getByText(text).first()).toBeVisible();
   }
 
   async save(button: string, path: string): Promise<void> {
@@ -99,7 +99,7 @@ export class Operator {
     await this.page.keyboard.press("Enter");
   }
 
-  /** Up to the step of adding nodes. The key is saved as key.pem. */
+  /** Runs setup up to the step that adds nodes. The key is saved as key.pem. */
   async claimFirst(fleet: Machines): Promise<void> {
     await this.fill({ Passphrase: PASSPHRASE, "Passphrase again": PASSPHRASE });
     await this.save("Create and download", fleet.path("key.pem"));
@@ -107,24 +107,24 @@ export class Operator {
     await this.press("Claim");
   }
 
-  async recruit(fleet: Machines, machine: number): Promise<void> {
+  async addNode(fleet: Machines, machine: number): Promise<void> {
     await this.press("Add a node");
     await this.fill({ "Console address": fleet.address(machine, "console"), "Claim code": fleet.code(machine) });
     await this.confirm("Claim");
   }
 
-  /** Of the nodes on the list, and without the later steps of setup. */
+  /** Forms a cluster from the listed nodes, and skips the later setup steps. */
   async formCluster(): Promise<void> {
     await this.fill({ "Your name": "operator" });
     await this.tick("I trust these nodes");
     await this.press("Form the cluster");
     await this.tick("These are all the keys");
-    // Another browser has no setup to resume.
+    // Without saved progress, the console does not resume setup.
     await this.page.evaluate("localStorage.clear()");
   }
 
-  /** In both themes axe finds no serious fault, and a narrow window needs no scrolling sideways. */
-  async inspect(name: string): Promise<void> {
+  /** Checks both themes for serious accessibility faults, horizontal scrolling and page errors. */
+  async checkPage(name: string): Promise<void> {
     await expect(this.page.getByText("Loading…")).toHaveCount(0);
     for (const [colorScheme, viewport] of [
       ["dark", NARROW],
@@ -146,7 +146,7 @@ export class Operator {
       const folder = process.env.TROIKA_SCREENSHOTS;
       if (folder) await this.page.screenshot({ path: join(folder, `${name}-${colorScheme}.png`), fullPage: true });
     }
-    expect(this.complaints).toEqual([]);
+    expect(this.pageErrors).toEqual([]);
   }
 
   private async scope(): Promise<Locator | Page> {

@@ -9,7 +9,7 @@ test("the sample site loads through every node", async ({ cluster, tab }) => {
   for (const { url } of cluster.nodes) {
     const response = await tab.goto(url);
     expect(response?.headers()["cache-status"]).toMatch(/^troika; fwd=/);
-    await expect(tab.getByRole("heading")).toHaveText("This page won a vote");
+    await expect(tab.getByRole("heading")).toHaveText("A majority of replicas agreed on this page");
     await expect(tab.getByRole("main")).toHaveCSS("max-width", "680px");
     await expect(tab.getByRole("img")).toHaveJSProperty("naturalWidth", 96);
 
@@ -20,7 +20,7 @@ test("the sample site loads through every node", async ({ cluster, tab }) => {
   }
 });
 
-test("a page stored from the browser outlives the leader", async ({ cluster, tab }) => {
+test("a page stored from the browser is still served after the leader is killed", async ({ cluster, tab }) => {
   const [leader, ...followers] = cluster.nodes;
   if (leader === undefined) throw new Error("the cluster has no nodes");
   await tab.goto(leader.url);
@@ -69,7 +69,7 @@ test("two browsers share the board through different nodes while the leader is k
   await expect(bo.getByText("Signed in as Bo.")).toBeVisible();
   await expect(bo.getByText(`Node ${String(other.id)} answered. A fast read`)).toBeVisible();
 
-  // It dies while both notes are on their way.
+  // The leader is killed while both requests are in flight.
   const sent = [ann, bo].map((tab) => tab.waitForRequest((request) => request.method() === "POST"));
   const killed = Promise.any(sent).then(() => process.kill(leader.pid, "SIGKILL"));
   await Promise.all([post(ann, "during"), post(bo, "during"), killed]);

@@ -11,7 +11,7 @@ import { promisify } from "node:util";
 
 import { expect } from "@playwright/test";
 
-/** What tests/appliance/prepare leaves. */
+/** The output folder of tests/appliance/prepare. */
 export const PREPARED = fileURLToPath(new URL("../../target/appliance", import.meta.url));
 export const BOOT_MS = 900_000;
 export const ALL = [0, 1, 2];
@@ -66,12 +66,12 @@ export class Vms {
     writeFileSync(this.file(machine, "seed", name), text);
   }
 
-  /** All that its serial port has said since it was powered on. */
+  /** The machine's serial output since it was powered on. */
   screen(machine: number): string {
     return readFileSync(this.file(machine, "serial.log"), "utf8").replaceAll("\r", "");
   }
 
-  /** The latest of that name on its screen, with the lines that continue it. */
+  /** The latest value of the screen's row with this name, including its continuation lines. */
   row(machine: number, name: string): string {
     const rows = this.screen(machine).matchAll(new RegExp(`^  ${name} +(.*(?:\\n {14}.*)*)`, "gm"));
     return [...rows].at(-1)?.[1] ?? "";
@@ -81,17 +81,17 @@ export class Vms {
     return this.row(machine, "Claim code");
   }
 
-  /** Types each answer once its question has come. */
-  async converse(machine: number, exchanges: [typed: string, awaited: string][]): Promise<void> {
-    let heard = "";
-    const port = connect(this.file(machine, "serial")).on("data", (bytes) => (heard += String(bytes)));
+  /** Types each line on the serial port, and waits for the expected output. */
+  async typeOnSerial(machine: number, exchanges: [typed: string, awaited: string][]): Promise<void> {
+    let output = "";
+    const port = connect(this.file(machine, "serial")).on("data", (bytes) => (output += String(bytes)));
     await once(port, "connect");
     for (const [typed, awaited] of exchanges) {
-      heard = "";
+      output = "";
       port.write(`${typed}\r`);
-      await expect.poll(() => heard).toContain(awaited);
+      await expect.poll(() => output).toContain(awaited);
     }
-    // QEMU logs a byte twice when a listener makes it wait. So the screen is drawn again with none.
+    // QEMU logs a byte twice when a listener blocks it, so the screen is redrawn with no listener.
     const before = this.screen(machine).length;
     port.write("\r", () => port.destroy());
     await expect.poll(() => this.screen(machine).slice(before)).toMatch(/^Troika [^]*press Enter/m);

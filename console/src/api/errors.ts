@@ -1,9 +1,11 @@
-// What can go wrong, and the one place where it is put in words.
+// Error types, and the messages that are shown for them.
 
 import type { RefusalKind } from "./types";
 
-/** A node's own word. After any other error the outcome of a command is unknown. */
-export class Refusal extends Error {
+export const NOT_AN_ADMINISTRATOR = "This key does not belong to an administrator of this cluster.";
+
+/** An authenticated refusal from a node. After any other error, the outcome of a command is unknown. */
+export class CommandRefusedError extends Error {
   constructor(
     readonly kind: RefusalKind,
     reason: string,
@@ -12,36 +14,39 @@ export class Refusal extends Error {
   }
 }
 
-/** An answer from an agent or from nginx. */
-export class Failure extends Error {
+/** An unauthenticated HTTP error from an agent or from nginx. */
+export class HttpError extends Error {
   constructor(
     readonly status: number,
     body: unknown,
   ) {
-    const said = typeof body === "object" && body !== null && "error" in body ? body.error : null;
-    const silence = status >= 502 ? "the agent does not answer" : `it answers ${status}; is that a console's address?`;
-    super(typeof said === "string" ? said : silence);
+    const message = typeof body === "object" && body !== null && "error" in body ? body.error : null;
+    const fallback =
+      status >= 502
+        ? "the agent does not answer"
+        : `the server returned HTTP ${status}; is that the address of a console?`;
+    super(typeof message === "string" ? message : fallback);
   }
 }
 
-export function kindOf(error: unknown): RefusalKind | null {
-  return error instanceof Refusal ? error.kind : null;
+export function refusalKind(error: unknown): RefusalKind | null {
+  return error instanceof CommandRefusedError ? error.kind : null;
 }
 
-/** Whether the command has certainly not been carried out, and would not be if it were sent again. */
+/** Whether the command was certainly not executed, and a retry would be refused too. */
 export function isFinal(error: unknown): boolean {
-  return kindOf(error) === "invalid" || kindOf(error) === "forbidden";
+  return refusalKind(error) === "invalid" || refusalKind(error) === "forbidden";
 }
 
-export function inWords(error: unknown): string {
-  if (error instanceof DOMException && error.name === "TimeoutError") return "It does not answer in time.";
+export function errorMessage(error: unknown): string {
+  if (error instanceof DOMException && error.name === "TimeoutError") return "The request timed out.";
   if (error instanceof TypeError && /fetch|network|load failed/i.test(error.message)) {
     return "The server of this console cannot be reached.";
   }
-  return sentence(error instanceof Error ? error.message : String(error));
+  return toSentence(error instanceof Error ? error.message : String(error));
 }
 
-export function sentence(text: string): string {
-  const begun = text.startsWith("https:") ? text : text.charAt(0).toUpperCase() + text.slice(1);
-  return /[.?!]$/.test(begun) ? begun : `${begun}.`;
+export function toSentence(text: string): string {
+  const capitalized = text.startsWith("https:") ? text : text.charAt(0).toUpperCase() + text.slice(1);
+  return /[.?!]$/.test(capitalized) ? capitalized : `${capitalized}.`;
 }

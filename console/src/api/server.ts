@@ -1,11 +1,11 @@
-// What the server of this console does for a signed-in administrator: it relays, and reads evidence.
+// Client for the server of this console, which relays requests to other nodes and appraises their evidence.
 
 import createClient from "openapi-fetch";
 
 import type { Signer } from "../crypto/keys";
-import { Agent, type Api, answerOf, homeApi } from "./agent";
-import type { paths } from "./schema";
-import type { Appraisal, NodeInfo, Policy } from "./types";
+import { Agent, type Api, responseData, originApi } from "./agent";
+
+import type { Appraisal, NodeInfo, Paths, Policy } from "./types";
 
 export const OPEN_POLICY: Policy = {
   signers: [],
@@ -15,25 +15,25 @@ export const OPEN_POLICY: Policy = {
   advisories: null,
 };
 
-export interface Contact {
+export interface AppraisedAgent {
   agent: Agent;
   appraisal: Appraisal;
 }
 
-export class Server {
+export class ConsoleServer {
   private ticket: Promise<string> | null = null;
 
   constructor(private readonly signer: Signer) {}
 
-  /** `console` is an agent's URL. Without one, it is the node that serves this console. */
-  reach(console: string | null): Promise<Agent> {
-    if (console === null) return Agent.reach(homeApi);
-    return Agent.reach(this.client(`/api/relay/${encodeURIComponent(new URL(console).host)}`));
+  /** `console` is the URL of an agent, or null for the node that serves this console. */
+  connect(console: string | null): Promise<Agent> {
+    if (console === null) return Agent.connect(originApi);
+    return Agent.connect(this.client(`/api/relay/${encodeURIComponent(new URL(console).host)}`));
   }
 
-  /** The same for a node that a command is to be encrypted for, so its evidence must be its own. */
-  async meet(console: string | null, policy = OPEN_POLICY): Promise<Contact> {
-    const agent = await this.reach(console);
+  /** Connects, and verifies that the node signed its evidence, so that commands can be encrypted for it. */
+  async connectVerified(console: string | null, policy = OPEN_POLICY): Promise<AppraisedAgent> {
+    const agent = await this.connect(console);
     const appraisal = await this.appraise(agent.info, policy);
     if (appraisal.forgery) throw new Error(appraisal.forgery);
     return { agent, appraisal };
@@ -41,15 +41,15 @@ export class Server {
 
   appraise(node: NodeInfo, policy: Policy): Promise<Appraisal> {
     const signal = AbortSignal.timeout(10_000);
-    return answerOf(this.client("").POST("/api/appraisals", { body: { node, policy }, signal }));
+    return responseData(this.client("").POST("/api/appraisals", { body: { node, policy }, signal }));
   }
 
   private client(baseUrl: string): Api {
-    return createClient<paths>({ baseUrl, fetch: (request) => this.fetch(request) });
+    return createClient<Paths>({ baseUrl, fetch: (request) => this.fetch(request) });
   }
 
   private async fetch(request: Request, mayRenew = true): Promise<Response> {
-    const ticket = (this.ticket ??= Agent.reach(homeApi).then((home) => home.openSession(this.signer)));
+    const ticket = (this.ticket ??= Agent.connect(originApi).then((originNode) => originNode.openSession(this.signer)));
     const forget = (): void => {
       if (this.ticket === ticket) this.ticket = null;
     };

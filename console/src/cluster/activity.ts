@@ -1,15 +1,15 @@
-// The nodes' counts over time, on the browser's clock.
+// Time series of the nodes' counters, converted to the browser's clock.
 
 import type { Activity, Sample } from "../api/types";
 import { variant } from "../api/types";
-import { useSteward } from "../session/session";
-import type { Fetched } from "../ui/loaded";
-import { together, useFromEach } from "./cluster";
-import { POLL_MS } from "./pace";
+import { useAdminClient } from "../session/session";
+import type { QueryState } from "../ui/loaded";
+import { combineResults, usePollEachNode } from "./cluster";
+import { POLL_MS } from "./poll-interval";
 
-const KEPT_MS = 15 * 60_000;
-/** A node whose last sample is older adds nothing. */
-const LATE_MS = 3 * POLL_MS;
+const RETENTION_MS = 15 * 60_000;
+/** A sample that is older than this is ignored. */
+const SAMPLE_AGE_MAX_MS = 3 * POLL_MS;
 
 export interface History extends Activity {
   incarnation: string;
@@ -19,47 +19,47 @@ export interface History extends Activity {
 
 export type Histories = (History | undefined)[];
 
-/** Two samples of one start of one node. */
+/** Two samples from the same incarnation of a node. */
 export type Interval = [before: Sample, after: Sample];
 
 export interface Timeline {
   times: number[];
-  /** At each time, by node. */
+  /** Indexed by time, then by node id. */
   intervals: (Interval | null)[][];
 }
 
-export function useActivity(): Fetched<Histories> {
-  const { signer } = useSteward();
-  const each = useFromEach<History>("activity", async ({ agent }, earlier) => {
+export function useActivity(): QueryState<Histories> {
+  const { signer } = useAdminClient();
+  const each = usePollEachNode<History>("activity", async ({ agent }, earlier) => {
     const same = earlier?.incarnation === agent.incarnation ? earlier : undefined;
     const after = same?.samples.at(-1)?.number ?? 0;
-    const activity = variant(await agent.ask(signer, { activity: { after } }, 5000), "activity");
+    const activity = variant(await agent.signAndSend(signer, { activity: { after } }, 5000), "activity");
     const skew = same?.skew ?? Date.now() - (activity.samples.at(-1)?.time ?? Date.now()) - POLL_MS / 2;
     const added = activity.samples.map((sample) => ({ ...sample, time: sample.time + skew }));
-    const samples = [...(earlier?.samples ?? []), ...added].filter(({ time }) => time > Date.now() - KEPT_MS);
+    const samples = [...(earlier?.samples ?? []), ...added].filter(({ time }) => time > Date.now() - RETENTION_MS);
     return { ...activity, samples, skew, incarnation: agent.incarnation };
   });
-  return together(each);
+  return combineResults(each);
 }
 
-/** Each interval reaches back over so many samples. */
+/** `span` is the number of samples that each interval covers. */
 export function timelineOf(histories: Histories, span = 1): Timeline {
   const all = histories.flatMap((history) => history?.samples.map(({ time }) => time) ?? []);
   const [first, last] = [Math.min(...all), Math.max(...all)];
-  const length = all.length === 0 ? 0 : Math.floor(Math.min(last - first, KEPT_MS) / POLL_MS);
+  const length = all.length === 0 ? 0 : Math.floor(Math.min(last - first, RETENTION_MS) / POLL_MS);
   const times = Array.from({ length }, (_, index) => last - (length - 1 - index) * POLL_MS);
   const intervalAt = (samples: Sample[], time: number): Interval | null => {
     const index = samples.findLastIndex((sample) => sample.time <= time);
     const after = samples[index];
     const back = Math.min(span, index, (after?.number ?? 0) - 1);
     const before = samples[index - back];
-    const isWhole = before && after && back > 0 && before.number === after.number - back;
-    return isWhole && time - after.time < LATE_MS ? [before, after] : null;
+    const isContiguous = before && after && back > 0 && before.number === after.number - back;
+    return isContiguous && time - after.time < SAMPLE_AGE_MAX_MS ? [before, after] : null;
   };
   return { times, intervals: times.map((time) => histories.map((one) => intervalAt(one?.samples ?? [], time))) };
 }
 
-/** How fast a count grows on all nodes together, in a second. */
+/** A counter's increase per second, summed over all nodes. */
 export function rates({ intervals }: Timeline, countOf: (sample: Sample) => number): (number | null)[] {
   return intervals.map((nodes) => {
     const each = nodes.flatMap((one) =>
@@ -69,8 +69,8 @@ export function rates({ intervals }: Timeline, countOf: (sample: Sample) => numb
   });
 }
 
-/** In milliseconds, estimated from the buckets. */
-export function latencies({ intervals }: Timeline, boundsUs: number[], share: number): (number | null)[] {
+/** A latency quantile in milliseconds, estimated from the histogram buckets. */
+export function latencies({ intervals }: Timeline, boundsUs: number[], quantile: number): (number | null)[] {
   const bounds = [0, ...boundsUs.map((bound) => bound / 1000)];
   return intervals.map((nodes) => {
     const counts = bounds.map((_, bucket) =>
@@ -80,7 +80,7 @@ export function latencies({ intervals }: Timeline, boundsUs: number[], share: nu
         ),
       ),
     );
-    let rest = share * sum(counts);
+    let rest = quantile * sum(counts);
     for (const [bucket, count] of counts.entries()) {
       const low = bounds[bucket] ?? 0;
       if (count > 0 && rest <= count) return low + (((bounds[bucket + 1] ?? low) - low) * rest) / count;
@@ -94,7 +94,7 @@ export function missesOf(sample: Sample): number {
   return sum(Object.values(sample.misses));
 }
 
-/** Of all reads, in percent. */
+/** Cache hits as a percentage of all reads. */
 export function hitRates(timeline: Timeline): (number | null)[] {
   const reads = rates(timeline, (sample) => sample.hits + sample.bypassed + missesOf(sample));
   return rates(timeline, (sample) => sample.hits).map((hits, index) => {

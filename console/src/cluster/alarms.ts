@@ -1,7 +1,7 @@
-// What is wrong, each with what to do about it.
+// Derives alarms, each with a remedy, from the cluster's state.
 
-import { sentence } from "../api/errors";
-import type { NodeStatus, Trouble } from "../api/types";
+import { toSentence } from "../api/errors";
+import type { NodeStatus, AlarmKind } from "../api/types";
 import { duration, nodeList } from "../ui/format";
 import type { Cluster, Member } from "./cluster";
 
@@ -10,9 +10,9 @@ const CERTIFICATE_WARNING_MS = 14 * 86_400_000;
 export interface Alarm {
   what: string;
   remedy: string;
-  /** The page to do that on, and its name. */
+  /** The path and title of the page where the remedy is applied. */
   page?: [string, string];
-  isGrave: boolean;
+  isCritical: boolean;
 }
 
 const NODES: Alarm["page"] = ["/nodes", "Nodes"];
@@ -20,96 +20,104 @@ const LOGS: Alarm["page"] = ["/nodes/logs", "Logs"];
 const ATTESTATION: Alarm["page"] = ["/attestation", "Attestation"];
 const CERTIFICATE: Alarm["page"] = ["/keys", "Certificate"];
 
-const TROUBLES: Record<Trouble, [what: string, remedy: string]> = {
+const ALARM_TEXTS: Record<AlarmKind, [what: string, remedy: string]> = {
   "rolled-back": [
-    "came back with less than it had stored",
+    "restarted with less data than it had stored",
     "It repairs itself from its peers. Find out who restored its disk or its snapshot.",
   ],
-  damaged: ["found its files damaged", "It repairs itself from its peers. Check its disk."],
+  damaged: ["has damaged files", "It repairs itself from its peers. Check its disk."],
   diverged: [
     "had a state that differed from the quorum's",
-    "It was outvoted, and repairs itself. Replace it if that happens again.",
+    "Its answers were rejected, and it repairs itself. Replace it if that happens again.",
   ],
-  "disk-stalled": ["is waiting for its disk", "Check its disk. It goes on when the disk does."],
+  "disk-stalled": ["is waiting for its disk", "Check its disk. The node continues when the disk responds."],
 };
 
 export function alarmsOf(cluster: Cluster): Alarm[] {
-  const all = [...ofQuorum(cluster), ...cluster.members.flatMap(ofMember), ...ofCluster(cluster)];
+  const all = [...quorumAlarms(cluster), ...cluster.members.flatMap(memberAlarms), ...clusterAlarms(cluster)];
   const distinct = new Map(all.map((alarm) => [alarm.what, alarm]));
-  return [...distinct.values()].toSorted((a, b) => Number(b.isGrave) - Number(a.isGrave));
+  return [...distinct.values()].toSorted((a, b) => Number(b.isCritical) - Number(a.isCritical));
 }
 
-function ofQuorum({ isServing, members, quorum, loss }: Cluster): Alarm[] {
-  if (isServing !== false || loss) return [];
-  const silent = members.filter(({ live }) => !live).map(({ id }) => id);
-  const running = members.length - silent.length;
+function quorumAlarms({ isServing, members, quorum, disconnected }: Cluster): Alarm[] {
+  if (isServing !== false || disconnected) return [];
+  const unreachable = members.filter(({ live }) => !live).map(({ id }) => id);
+  const running = members.length - unreachable.length;
   if (running < quorum) {
-    const what = `It takes ${quorum} of the ${members.length} nodes to serve, and ${nodeList(silent)} do not answer.`;
+    const what = `${quorum} of the ${members.length} nodes are needed, but ${nodeList(unreachable)} do not answer.`;
     const remedy =
       `Start them again. Once ${quorum} are running, the cluster can be started without the rest. ` +
-      "If too many are lost for good, `troika restore` makes a new cluster from a backup.";
-    return [{ what, remedy, isGrave: true }];
+      "If too many are permanently lost, `troika restore` makes a new cluster from a backup.";
+    return [{ what, remedy, isCritical: true }];
   }
   const awaited = [...new Set(members.flatMap(({ live }) => live?.node.waiting_for ?? []))].toSorted();
   if (awaited.length > 0 && members.some(({ live }) => live && live.node.phase !== "voting")) {
     const what = `Too many nodes have restarted, so the cluster waits for ${nodeList(awaited)}.`;
-    const remedy = "A cold start needs every node, so that no write is lost. Bring it back, or start without it.";
-    return [{ what, remedy, page: ["/nodes/cold-start", "Cold start"], isGrave: true }];
+    const remedy =
+      "A cold start needs every node, so that no write is lost. Restart the missing nodes, or start without them.";
+    return [{ what, remedy, page: ["/nodes/cold-start", "Cold start"], isCritical: true }];
   }
   const remedy =
-    "That is usual for a moment after a start or a view change. If it lasts, check the links between them.";
-  return [{ what: "The nodes win no vote.", remedy, page: LOGS, isGrave: true }];
+    "This is normal for a moment after a start or a view change. If it lasts, check the network between the nodes.";
+  return [{ what: "The nodes cannot reach a quorum.", remedy, page: LOGS, isCritical: true }];
 }
 
-function ofMember({ id, live, isSilent, addresses }: Member): Alarm[] {
-  if (live) return ofNode(live.node);
-  const remedy = `Start it, or check that ${addresses.console} can be reached. If it is lost for good, replace it.`;
-  return isSilent ? [{ what: `Node ${id} does not answer.`, remedy, page: NODES, isGrave: true }] : [];
+function memberAlarms({ id, live, isUnreachable, addresses }: Member): Alarm[] {
+  if (live) return nodeAlarms(live.node);
+  const remedy = `Start it, or check that ${addresses.console} can be reached. If it is permanently lost, replace it.`;
+  return isUnreachable ? [{ what: `Node ${id} does not answer.`, remedy, page: NODES, isCritical: true }] : [];
 }
 
-function ofNode({ node: id, alarms, disk_error, attestation }: NodeStatus): Alarm[] {
+function nodeAlarms({ node: id, alarms, disk_error, attestation }: NodeStatus): Alarm[] {
   const found = alarms.map(({ node, trouble }): Alarm => {
-    const [what, remedy] = TROUBLES[trouble];
-    return { what: `Node ${node} ${what}.`, remedy, page: LOGS, isGrave: false };
+    const [what, remedy] = ALARM_TEXTS[trouble];
+    return { what: `Node ${node} ${what}.`, remedy, page: LOGS, isCritical: false };
   });
   if (disk_error) {
-    const remedy = "Make room, or repair the disk. The node returns by itself.";
-    found.push({ what: sentence(`node ${id} cannot use its disk: ${disk_error}`), remedy, page: LOGS, isGrave: true });
+    const remedy = "Free some space, or repair the disk. The node rejoins automatically.";
+    found.push({
+      what: toSentence(`node ${id} cannot use its disk: ${disk_error}`),
+      remedy,
+      page: LOGS,
+      isCritical: true,
+    });
   }
   if (attestation.collateral_alarm) {
     const remedy =
-      "Check its PCCS, or give it a new file. Without valid collateral it is not admitted after a restart.";
-    const what = sentence(`node ${id}: ${attestation.collateral_alarm}`);
-    found.push({ what, remedy, page: ATTESTATION, isGrave: false });
+      "Check its PCCS, or give it a new collateral file. Without valid collateral it is not admitted after a restart.";
+    const what = toSentence(`node ${id}: ${attestation.collateral_alarm}`);
+    found.push({ what, remedy, page: ATTESTATION, isCritical: false });
   }
   for (const [peer, why] of Object.entries(attestation.refused)) {
-    const remedy = "Have it run a release and a platform that the policy allows, or change the policy.";
-    found.push({ what: sentence(`node ${peer} is refused: ${why}`), remedy, page: ATTESTATION, isGrave: true });
+    const remedy = "Use a release and a platform that the policy allows, or change the policy.";
+    found.push({ what: toSentence(`node ${peer} is refused: ${why}`), remedy, page: ATTESTATION, isCritical: true });
   }
   return found;
 }
 
-function ofCluster({ status, isServing, members }: Cluster): Alarm[] {
+function clusterAlarms({ status, isServing, members }: Cluster): Alarm[] {
   const found: Alarm[] = [];
-  const add = (what: string, remedy: string, page?: Alarm["page"], isGrave = false): void => {
-    found.push({ what, remedy, page, isGrave });
+  const add = (what: string, remedy: string, page?: Alarm["page"], isCritical = false): void => {
+    found.push({ what, remedy, page, isCritical });
   };
   for (const { id, live } of isServing ? members : []) {
-    const unheard = live?.node.waiting_for.filter((peer) => members[peer]?.live?.node.phase === "voting") ?? [];
-    if (unheard.length > 0) add(`Node ${id} does not hear ${nodeList(unheard)}.`, "Check their peer addresses.", NODES);
+    const missingPeers = live?.node.waiting_for.filter((peer) => members[peer]?.live?.node.phase === "voting") ?? [];
+    if (missingPeers.length > 0)
+      add(`Node ${id} receives no messages from ${nodeList(missingPeers)}.`, "Check their peer addresses.", NODES);
   }
   const left = status.certificate ? status.certificate.not_after * 1000 - Date.now() : Infinity;
   if (left < CERTIFICATE_WARNING_MS) {
     const what = left > 0 ? `The certificate expires in ${duration(left)}.` : "The certificate has expired.";
-    add(what, status.acme ? "ACME renews it by itself." : "Import a new one.", CERTIFICATE, left <= 0);
+    add(what, status.acme ? "ACME renews it automatically." : "Import a new one.", CERTIFICATE, left <= 0);
   }
   if (status.acme_failure) {
-    const remedy = "Check that the names lead to the nodes' plain ports. It is tried again.";
-    add(sentence(`ACME gave no certificate: ${status.acme_failure}`), remedy, CERTIFICATE);
+    const remedy = "Check that the names resolve to the nodes' plain HTTP ports. The request is retried.";
+    add(toSentence(`ACME did not issue a certificate: ${status.acme_failure}`), remedy, CERTIFICATE);
   }
   if (!status.statutes.recovery) {
     add("There are no recovery shares.", "No backup can be taken without them.", ["/keys/backup", "Backup"]);
   }
-  if (status.restoring) add("The cluster is being restored.", "`troika restore` goes on with that.", undefined, true);
+  if (status.restoring)
+    add("The cluster is being restored.", "Run `troika restore` again if it was interrupted.", undefined, true);
   return found;
 }

@@ -1,45 +1,45 @@
-// The cluster as its nodes see it, each asked by itself, so that a silent one holds up no other.
+// The cluster's state. Each node is polled separately, so an unreachable node does not delay the others.
 
 import { useQueries, useQuery } from "@tanstack/react-query";
 import { createContext, useContext } from "react";
 
-import { type Sighting, votes } from "../api/steward";
+import { type NodeReport, isVoting } from "../api/admin-client";
 import type { Addresses, ClusterStatus, Event, Mode } from "../api/types";
-import { useSteward } from "../session/session";
-import type { Fetched } from "../ui/loaded";
-import { pace, timed } from "./pace";
-import { countsOf } from "./protocol";
+import { useAdminClient } from "../session/session";
+import type { QueryState } from "../ui/loaded";
+import { pollInterval, timed } from "./poll-interval";
+import { quorumSizes } from "./protocol";
 
-const NOWHERE: Addresses = { console: "", peer: "", url: "" };
+const NO_ADDRESSES: Addresses = { console: "", peer: "", url: "" };
 
 export interface Member {
   id: number;
   key: string;
   addresses: Addresses;
-  /** Its own word, if it answers now. */
-  live: Sighting | null;
-  /** The same, or else the last that it said, and when. */
-  last: Sighting | null;
+  /** The node's status, or null if the last poll failed. */
+  live: NodeReport | null;
+  /** The last status that the node returned. `lastAt` is its time. */
+  last: NodeReport | null;
   lastAt: number;
   error: unknown;
-  isSilent: boolean;
+  isUnreachable: boolean;
 }
 
 export interface Cluster {
   status: ClusterStatus;
   mode: Mode;
   members: Member[];
-  voters: Sighting[];
+  voters: NodeReport[];
   quorum: number;
-  /** Whether a vote was won just now. */
+  /** Whether a quorum answered the last poll. Null until the first poll ends. */
   isServing: boolean | null;
-  /** The word of a voter in the latest view. */
-  leading: Sighting["node"] | null;
+  /** The status of a voting node that is in the highest view. */
+  latestView: NodeReport["node"] | null;
   me: ClusterStatus["statutes"]["administrators"][number] | undefined;
-  /** Of the node that this console cannot do without, if there is one. */
-  homeKey: string | null;
-  /** While nothing at all answers. */
-  loss: { since: number } | null;
+  /** The key of the node that serves this console. Null under `troika console`. */
+  originKey: string | null;
+  /** Set while no node answers. */
+  disconnected: { since: number } | null;
 }
 
 export const ClusterContext = createContext<Cluster | null>(null);
@@ -50,66 +50,70 @@ export function useCluster(): Cluster {
   return cluster;
 }
 
-export function isFresh({ data, dataUpdatedAt, errorUpdatedAt }: Fetched<unknown>): boolean {
+export function isFresh({ data, dataUpdatedAt, errorUpdatedAt }: QueryState<unknown>): boolean {
   return data !== undefined && dataUpdatedAt >= errorUpdatedAt;
 }
 
-export function useLiveCluster(): { cluster: Cluster | null; home: Fetched<Sighting> } {
-  const steward = useSteward();
-  const polled = { refetchInterval: pace, structuralSharing: false };
-  const home = useQuery({ queryKey: ["sighting"], queryFn: () => timed(["sighting"], steward.look(null)), ...polled });
-  const status = steward.known;
-  const looks = useQueries({
+export function useLiveCluster(): { cluster: Cluster | null; originNode: QueryState<NodeReport> } {
+  const admin = useAdminClient();
+  const polled = { refetchInterval: pollInterval, structuralSharing: false };
+  const originNode = useQuery({
+    queryKey: ["status"],
+    queryFn: () => timed(["status"], admin.getStatus(null)),
+    ...polled,
+  });
+  const status = admin.latestStatus;
+  const polls = useQueries({
     queries: (status?.nodes ?? []).map((key) => ({
-      queryKey: ["sighting", key],
-      queryFn: () => timed(["sighting", key], steward.look(key)),
+      queryKey: ["status", key],
+      queryFn: () => timed(["status", key], admin.getStatus(key)),
       ...polled,
     })),
   });
-  const vote = useQuery({
-    queryKey: ["vote"],
-    queryFn: () => timed(["vote"], steward.consult()).then(Boolean, () => false),
+  const quorumPoll = useQuery({
+    queryKey: ["quorum"],
+    queryFn: () => timed(["quorum"], admin.getVotedStatus()).then(Boolean, () => false),
     enabled: status !== null,
     ...polled,
   });
-  if (!status || !home.data) return { cluster: null, home };
+  if (!status || !originNode.data) return { cluster: null, originNode };
 
-  const members = looks.map((look, id): Member => {
-    const [key, last] = [status.nodes[id] ?? "", look.data ?? null];
+  const members = polls.map((poll, id): Member => {
+    const [key, last] = [status.nodes[id] ?? "", poll.data ?? null];
     return {
       id,
       key,
-      addresses: status.statutes.addresses.value[key] ?? NOWHERE,
-      live: isFresh(look) ? last : null,
+      addresses: status.statutes.addresses.value[key] ?? NO_ADDRESSES,
+      live: isFresh(poll) ? last : null,
       last,
-      lastAt: look.dataUpdatedAt,
-      error: look.error,
-      isSilent: look.errorUpdatedAt > look.dataUpdatedAt,
+      lastAt: poll.dataUpdatedAt,
+      error: poll.error,
+      isUnreachable: poll.errorUpdatedAt > poll.dataUpdatedAt,
     };
   });
   const answers = members.flatMap(({ live }) => live ?? []);
   const epoch = Math.max(...answers.map(({ node }) => node.epoch));
-  const voters = answers.filter((seen) => votes(seen) && seen.node.epoch === epoch);
+  const voters = answers.filter((report) => isVoting(report) && report.node.epoch === epoch);
   const cluster: Cluster = {
     status,
-    mode: home.data.agent.info.evidence.identity.mode,
+    mode: originNode.data.agent.info.evidence.identity.mode,
     members,
     voters,
-    quorum: countsOf(status).quorum,
-    isServing: vote.data ?? null,
-    leading: voters.map(({ node }) => node).toSorted((a, b) => b.view - a.view)[0] ?? null,
-    me: status.statutes.administrators.find(({ key }) => key === steward.signer.publicKey),
-    homeKey: home.data.appraisal.is_by_operator ? null : home.data.agent.key,
-    loss: isFresh(home) || answers.length > 0 ? null : { since: home.dataUpdatedAt },
+    quorum: quorumSizes(status).quorum,
+    isServing: quorumPoll.data ?? null,
+    latestView: voters.map(({ node }) => node).toSorted((a, b) => b.view - a.view)[0] ?? null,
+    me: status.statutes.administrators.find(({ key }) => key === admin.signer.publicKey),
+    originKey: originNode.data.appraisal.is_by_operator ? null : originNode.data.agent.key,
+    disconnected: isFresh(originNode) || answers.length > 0 ? null : { since: originNode.dataUpdatedAt },
   };
-  return { cluster, home };
+  return { cluster, originNode };
 }
 
-/** Something that each node tells of itself, by node id. */
-export function useFromEach<T>(
+/** Polls each node with `fetch`. The results are indexed by node id. */
+export function usePollEachNode<T>(
   name: string,
-  fetch: (seen: Sighting, earlier: T | undefined) => Promise<T>,
-): Fetched<T>[] {
+  fetch: (report: NodeReport, earlier: T | undefined) => Promise<T>,
+): QueryState<T>[] {
   const { members } = useCluster();
   return useQueries({
     queries: members.map(({ key, live }) => ({
@@ -119,18 +123,18 @@ export function useFromEach<T>(
           ? timed([name, key], fetch(live, client.getQueryData([name, key]) as T | undefined))
           : Promise.reject(new Error("No answer.")),
       enabled: live !== null,
-      refetchInterval: pace,
+      refetchInterval: pollInterval,
       structuralSharing: false,
     })),
   });
 }
 
-export function useEvents(): Fetched<(Event[] | undefined)[]> {
-  return together(useFromEach("events", ({ agent }) => agent.events()));
+export function useEvents(): QueryState<(Event[] | undefined)[]> {
+  return combineResults(usePollEachNode("events", ({ agent }) => agent.events()));
 }
 
-/** As one result, which is there once any node has answered. */
-export function together<T>(each: Fetched<T>[]): Fetched<(T | undefined)[]> {
+/** Combines the nodes' results into one, which has data once any node has answered. */
+export function combineResults<T>(each: QueryState<T>[]): QueryState<(T | undefined)[]> {
   const dataUpdatedAt = Math.max(...each.map((one) => one.dataUpdatedAt));
   const failed = each.some(isFresh) ? undefined : each.find((one) => one.errorUpdatedAt > 0);
   return {

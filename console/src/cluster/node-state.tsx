@@ -1,31 +1,34 @@
 import type { ReactElement } from "react";
 
 import type { NodeStatus } from "../api/types";
-import { clock } from "../ui/format";
+import { timeOfDay } from "../ui/format";
 import { Badge, type Tone } from "../ui/notice";
 import { type Cluster, type Member, useCluster } from "./cluster";
 
 const PHASES: Record<NodeStatus["phase"], string> = {
   starting: "Starting",
   applying: "Asking to join",
-  "cold-start": "Waiting for all",
+  "cold-start": "Waiting for all nodes",
   "catching-up": "Catching up",
   voting: "Follower",
 };
 
 export function NodeState({ member }: { member: Member }): ReactElement {
-  const [tone, words] = stateOf(member, useCluster());
+  const [tone, label] = stateOf(member, useCluster());
   return (
     <span className="row tight">
-      <Badge tone={tone}>{words}</Badge>
-      {!member.live && member.last && <span className="hint">stale, from {clock(member.lastAt)}</span>}
+      <Badge tone={tone}>{label}</Badge>
+      {!member.live && member.last && <span className="hint">stale, from {timeOfDay(member.lastAt)}</span>}
     </span>
   );
 }
 
-function stateOf({ id, live, isSilent }: Member, { leading, isServing, loss }: Cluster): [Tone, string] {
-  if (loss) return ["neutral", "Unknown"];
-  if (!live) return isSilent ? ["bad", "No answer"] : ["neutral", "Asking…"];
+function stateOf(
+  { id, live, isUnreachable }: Member,
+  { latestView, isServing, disconnected }: Cluster,
+): [Tone, string] {
+  if (disconnected) return ["neutral", "Unknown"];
+  if (!live) return isUnreachable ? ["bad", "No answer"] : ["neutral", "Connecting…"];
   const { phase, disk_error, changing_view, attestation } = live.node;
   if (disk_error) return ["bad", "Disk error"];
   if (phase !== "voting") {
@@ -33,5 +36,5 @@ function stateOf({ id, live, isSilent }: Member, { leading, isServing, loss }: C
   }
   if (isServing === false) return ["warning", "No quorum"];
   if (changing_view) return ["warning", "Changing view"];
-  return leading?.leader === id ? ["good", "Leader"] : ["neutral", PHASES.voting];
+  return latestView?.leader === id ? ["good", "Leader"] : ["neutral", PHASES.voting];
 }

@@ -1,22 +1,22 @@
 import { type ReactNode, useEffect } from "react";
-import { kindOf } from "../api/errors";
+import { refusalKind, NOT_AN_ADMINISTRATOR } from "../api/errors";
 import { ClusterContext, useLiveCluster } from "./cluster";
 import { useSession } from "../session/session";
 import { Loaded } from "../ui/loaded";
 
-export function WithCluster({ children, fallback }: Wrapping): ReactNode {
+export function WithCluster({ children, fallback }: Props): ReactNode {
   const { signOut } = useSession();
-  const { cluster, home } = useLiveCluster();
-  const isShutOut = kindOf(home.error) === "forbidden";
+  const { cluster, originNode } = useLiveCluster();
+  const isForbidden = refusalKind(originNode.error) === "forbidden";
   useEffect(() => {
-    if (isShutOut) signOut("That key is no administrator's here.");
-  }, [isShutOut, signOut]);
+    if (isForbidden) signOut(NOT_AN_ADMINISTRATOR);
+  }, [isForbidden, signOut]);
   if (cluster) return <ClusterContext value={cluster}>{children}</ClusterContext>;
-  const waiting = <Loaded query={{ ...home, data: undefined }}>{() => null}</Loaded>;
+  const waiting = <Loaded query={{ ...originNode, data: undefined }}>{() => null}</Loaded>;
   return fallback ? fallback(waiting) : waiting;
 }
 
-interface Wrapping {
+interface Props {
   children: ReactNode;
   fallback?: (waiting: ReactNode) => ReactNode;
 }

@@ -1,4 +1,4 @@
-// Bytes, and the ways that they are spelt.
+// Byte arrays and their text encodings.
 
 export type Bytes = Uint8Array<ArrayBuffer>;
 
@@ -45,7 +45,7 @@ export async function sha256(...parts: ArrayLike<number>[]): Promise<Bytes> {
   return new Uint8Array(await crypto.subtle.digest("SHA-256", concat(...parts)));
 }
 
-/** UTF-8, or UTF-16 if a byte order mark says so. Anything else is refused: a guess could change it. */
+/** Decodes UTF-8, or UTF-16 with a byte order mark. Other encodings are rejected, because a guess could corrupt the text. */
 export async function readText(file: Blob, name = file instanceof File ? file.name : "The file"): Promise<string> {
   const bytes = new Uint8Array(await file.arrayBuffer());
   const encoding = { fffe: "utf-16le", feff: "utf-16be" }[toHex(bytes.subarray(0, 2))] ?? "utf-8";

@@ -1,4 +1,4 @@
-// A claim code never travels. Each side shows that it knows it, with the two keys in its own order.
+// The claim code is never sent. Each side proves that it knows the code with an HMAC of both public keys, its own first.
 
 import { fromHex, sha256, toHex, utf8 } from "./bytes";
 

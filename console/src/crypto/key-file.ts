@@ -13,7 +13,7 @@ const AES_256_CBC = "60864801650304012a";
 const ED25519 = "2b6570";
 const NO_KEY = "That is no administrator's key. It should be an Ed25519 private key in PEM.";
 
-export async function lock(seed: Bytes, passphrase: string): Promise<string> {
+export async function encryptKeyFile(seed: Bytes, passphrase: string): Promise<string> {
   const [salt, iv] = [random(16), random(16)];
   const key = await stretch(passphrase.normalize("NFC"), salt, ITERATIONS);
   const hidden = new Uint8Array(await crypto.subtle.encrypt({ name: "AES-CBC", iv }, key, toPkcs8("Ed25519", seed)));
@@ -25,12 +25,12 @@ export async function lock(seed: Bytes, passphrase: string): Promise<string> {
   return `-----BEGIN ENCRYPTED PRIVATE KEY-----\n${body}-----END ENCRYPTED PRIVATE KEY-----\n`;
 }
 
-export function isLocked(pem: string): boolean {
+export function isEncrypted(pem: string): boolean {
   return /BEGIN\sENCRYPTED/.test(pem);
 }
 
 /** Returns the seed. */
-export async function unlock(pem: string, passphrase: string): Promise<Bytes> {
+export async function parseKeyFile(pem: string, passphrase: string): Promise<Bytes> {
   const body = /-----BEGIN\s(?:ENCRYPTED\s)?PRIVATE\sKEY-----([^-]*)-----END/.exec(pem)?.[1] ?? "";
   let bytes: Bytes;
   try {
@@ -38,7 +38,7 @@ export async function unlock(pem: string, passphrase: string): Promise<Bytes> {
   } catch {
     throw new Error(NO_KEY);
   }
-  const [, curve, wrapped] = leaves(isLocked(pem) ? await decrypt(bytes, passphrase) : bytes);
+  const [, curve, wrapped] = leaves(isEncrypted(pem) ? await decrypt(bytes, passphrase) : bytes);
   if (!curve || toHex(curve) !== ED25519 || wrapped?.length !== 34) throw new Error(NO_KEY);
   return wrapped.slice(2);
 }
@@ -58,7 +58,7 @@ async function decrypt(bytes: Bytes, passphrase: string): Promise<Bytes> {
     const plain = await crypto.subtle.decrypt({ name: "AES-CBC", iv }, key, hidden).catch(() => null);
     if (plain && new Uint8Array(plain)[0] === SEQUENCE) return new Uint8Array(plain);
   }
-  throw new Error("That passphrase does not open the key.");
+  throw new Error("That passphrase does not decrypt the key.");
 }
 
 async function stretch(passphrase: string, salt: Bytes, iterations: number): Promise<CryptoKey> {

@@ -1,4 +1,4 @@
-// An administrator's key, and what it signs.
+// Ed25519 and X25519 keys, and the signing of commands.
 
 import type { Command, SignedCommand } from "../api/types";
 import { type Bytes, concat, fromBase64, fromHex, sha256, toHex, utf8 } from "./bytes";
@@ -37,7 +37,7 @@ export class Signer {
     return { text, administrator: this.publicKey, signature: toHex(await this.signature(`troika-command:${text}`)) };
   }
 
-  /** The same for the same purpose, so it need not be stored, and unknown to anyone without the key. */
+  /** Derives a secret from the key. Ed25519 signatures are deterministic, so the secret need not be stored. */
   async deriveSecret(purpose: string): Promise<string> {
     return toHex(await sha256(await this.signature(`troika-secret:${purpose}`)));
   }

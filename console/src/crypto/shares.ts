@@ -6,12 +6,12 @@ import { fromSeed } from "./keys";
 
 const BASE32 = "ABCDEFGHIJKLMNOPQRSTUVWXYZ234567";
 
-export interface Dealt {
+export interface ShareSet {
   recovery: Recovery;
   texts: string[];
 }
 
-export async function deal(cluster: string, threshold: number, shares: number): Promise<Dealt> {
+export async function createShares(cluster: string, threshold: number, shares: number): Promise<ShareSet> {
   if (threshold > shares) throw new Error("It cannot take more shares than there are.");
   const secret = random(32);
   const [, signingKey] = await fromSeed("Ed25519", await digestOf("recovery-signing", secret));

@@ -1,18 +1,18 @@
 import { Component, type ReactNode } from "react";
 
-import { inWords } from "../api/errors";
+import { errorMessage } from "../api/errors";
 import { Notice } from "../ui/notice";
 
 interface State {
   failure: string | null;
 }
 
-/** A faulty node can answer in any shape. That may cost a page, and not the console. */
+/** A faulty node can return malformed data. This limits the resulting rendering error to one page. */
 export class ErrorBoundary extends Component<{ children: ReactNode }, State> {
   override state: State = { failure: null };
 
   static getDerivedStateFromError(error: unknown): State {
-    return { failure: inWords(error) };
+    return { failure: errorMessage(error) };
   }
 
   override render(): ReactNode {

@@ -1,4 +1,4 @@
-// The frame around a cluster's pages.
+// The layout and the routes of a running cluster's pages.
 
 import { type ReactElement, type ReactNode } from "react";
 import { Link, Route, Switch, useLocation } from "wouter";
@@ -17,13 +17,13 @@ import { Transactions } from "../pages/transactions/transactions";
 import { ViewChanges } from "../pages/views/view-changes";
 import { useSession } from "../session/session";
 import { Button } from "../ui/button";
-import { clock } from "../ui/format";
+import { timeOfDay } from "../ui/format";
 import { Hex } from "../ui/hex";
-import { Links, Outward, Page } from "../ui/layout";
+import { Links, ExternalLink, Page } from "../ui/layout";
 import { Badge, Notice } from "../ui/notice";
-import { ThemeChoice } from "../ui/theme";
+import { ThemeSelect } from "../ui/theme";
 import { ErrorBoundary } from "./error-boundary";
-import { Brand, Porch, Unattested } from "./porch";
+import { Brand, SignInLayout, Unattested } from "./sign-in-layout";
 
 const PAGES: [path: string, title: string, page: () => ReactElement][] = [
   ["/", "Overview", Overview],
@@ -40,7 +40,7 @@ const PAGES: [path: string, title: string, page: () => ReactElement][] = [
 
 export function Workspace(): ReactElement {
   return (
-    <WithCluster fallback={(waiting) => <Porch mode={undefined}>{waiting}</Porch>}>
+    <WithCluster fallback={(waiting) => <SignInLayout mode={undefined}>{waiting}</SignInLayout>}>
       <Pages />
     </WithCluster>
   );
@@ -59,22 +59,22 @@ function Pages(): ReactElement {
         <Brand />
         <div className="identity">
           <Hex value={status.id} />
-          <Condition cluster={cluster} />
+          <QuorumBadge cluster={cluster} />
         </div>
         <Links label="Pages" className="pages" items={PAGES.map(([path, title]) => [path, title])} />
         <div className="account">
           <span className="muted">{`${me?.name ?? "Signed in"}${me?.role === "read-only" ? " (read-only)" : ""}`}</span>
-          <ThemeChoice />
+          <ThemeSelect />
           <Button onClick={() => signOut()}>Sign out</Button>
         </div>
       </header>
-      <main id="page" tabIndex={-1} className={cluster.loss ? "stale" : undefined}>
+      <main id="page" tabIndex={-1} className={cluster.disconnected ? "stale" : undefined}>
         <Unattested
           mode={cluster.mode}
-          isUnproven={appraisals.length > 0 && !appraisals.some(({ makeup }) => makeup?.tcb)}
+          isUnverified={appraisals.length > 0 && !appraisals.some(({ makeup }) => makeup?.tcb)}
         />
         <Disconnected cluster={cluster} />
-        {isServing === false && !cluster.loss && path !== "/" && (
+        {isServing === false && !cluster.disconnected && path !== "/" && (
           <Notice tone="bad">
             <strong>The cluster has no quorum.</strong> <Link href="/">The overview</Link> says why, and what to do.
           </Notice>
@@ -92,22 +92,23 @@ function Pages(): ReactElement {
   );
 }
 
-function Condition({ cluster: { loss, isServing } }: { cluster: Cluster }): ReactElement {
-  if (loss || isServing === null) return <Badge tone="neutral">Unknown</Badge>;
+function QuorumBadge({ cluster: { disconnected, isServing } }: { cluster: Cluster }): ReactElement {
+  if (disconnected || isServing === null) return <Badge tone="neutral">Unknown</Badge>;
   return isServing ? <Badge tone="good">Serving</Badge> : <Badge tone="bad">No quorum</Badge>;
 }
 
-function Disconnected({ cluster: { loss, members, homeKey } }: { cluster: Cluster }): ReactNode {
-  if (!loss) return null;
+function Disconnected({ cluster: { disconnected, members, originKey } }: { cluster: Cluster }): ReactNode {
+  if (!disconnected) return null;
   return (
     <Notice tone="warning">
-      <strong>Stale, from {clock(loss.since)}.</strong> The node behind this console is lost. Sign in on another:
+      <strong>Stale, from {timeOfDay(disconnected.since)}.</strong> The node that serves this console is unreachable.
+      Sign in on another node:
       {members
-        .filter(({ key }) => key !== homeKey)
+        .filter(({ key }) => key !== originKey)
         .map(({ id, addresses }) => (
           <span key={id}>
             {" "}
-            <Outward url={addresses.console}>node {id}</Outward>
+            <ExternalLink url={addresses.console}>node {id}</ExternalLink>
           </span>
         ))}
     </Notice>

@@ -1,12 +1,12 @@
-// Making an administrator's key in the browser.
+// Creates an administrator's key in the browser.
 
 import type { ReactElement } from "react";
 
 import { type Bytes, random } from "../crypto/bytes";
-import { lock } from "../crypto/key-file";
+import { encryptKeyFile } from "../crypto/key-file";
 import { download } from "../ui/download";
-import { Field, type Values } from "../ui/form";
-import { keepKeyFile } from "./store";
+import { Field, type FormValues } from "../ui/form";
+import { storeKeyFile } from "./store";
 
 export const KEY_FILE_NAME = "troika-administrator-key.pem";
 const PASSPHRASE_CHARACTERS_MIN = 12;
@@ -27,12 +27,12 @@ export function PassphraseFields(): ReactElement {
   );
 }
 
-/** Keeps it in this browser, downloads it, and returns its seed. */
-export async function createKey(values: Values): Promise<Bytes> {
+/** Stores the encrypted key in this browser, downloads it, and returns its seed. */
+export async function createKey(values: FormValues): Promise<Bytes> {
   if (values.exact("passphrase") !== values.exact("again")) throw new Error("The two passphrases differ.");
   const seed = random(32);
-  const pem = await lock(seed, values.exact("passphrase"));
-  keepKeyFile(pem);
+  const pem = await encryptKeyFile(seed, values.exact("passphrase"));
+  storeKeyFile(pem);
   download(KEY_FILE_NAME, pem);
   return seed;
 }

@@ -1,20 +1,20 @@
-// Who is signed in.
+// The signed-in administrator's session.
 
 import { useQueryClient } from "@tanstack/react-query";
 import { createContext, useCallback, useContext, useEffect, useState } from "react";
 
-import { Steward } from "../api/steward";
+import { AdminClient } from "../api/admin-client";
 import type { Bytes } from "../crypto/bytes";
 import { Signer } from "../crypto/keys";
-import { beginSession, endSession, openSeed, touchSession } from "./store";
+import { beginSession, endSession, sessionSeed, touchSession } from "./store";
 
 const CHECK_MS = 5_000;
 
 export interface Session {
   /** Undefined while an earlier session is being resumed. */
-  steward: Steward | null | undefined;
-  /** Why the last session ended, if it was not by choice. */
-  farewell: string | null;
+  admin: AdminClient | null | undefined;
+  /** Why the last session ended, unless the user signed out. */
+  signOutReason: string | null;
   signIn: (seed: Bytes) => Promise<void>;
   signOut: (why?: string) => void;
 }
@@ -27,44 +27,44 @@ export function useSession(): Session {
   return session;
 }
 
-export function useSteward(): Steward {
-  const { steward } = useSession();
-  if (!steward) throw new Error("Nobody is signed in.");
-  return steward;
+export function useAdminClient(): AdminClient {
+  const { admin } = useSession();
+  if (!admin) throw new Error("Nobody is signed in.");
+  return admin;
 }
 
 export function useNewSession(): Session {
   const queries = useQueryClient();
-  const [steward, setSteward] = useState<Session["steward"]>();
-  const [farewell, setFarewell] = useState<string | null>(null);
+  const [admin, setAdmin] = useState<Session["admin"]>();
+  const [signOutReason, setSignOutReason] = useState<string | null>(null);
 
   const signIn = useCallback(async (seed: Bytes) => {
     const signer = await Signer.of(seed);
     beginSession(seed);
-    setSteward(new Steward(signer));
+    setAdmin(new AdminClient(signer));
   }, []);
   const signOut = useCallback(
     (why?: string) => {
       endSession();
-      setSteward(null);
-      setFarewell(why ?? null);
-      queries.removeQueries({ predicate: ({ queryKey }) => queryKey[0] !== "home" });
+      setAdmin(null);
+      setSignOutReason(why ?? null);
+      queries.removeQueries({ predicate: ({ queryKey }) => queryKey[0] !== "origin" });
     },
     [queries],
   );
 
   useEffect(() => {
-    const seed = openSeed();
-    const resumed = seed ? Signer.of(seed).then((signer) => new Steward(signer)) : Promise.resolve(null);
-    resumed.then(setSteward, () => setSteward(null));
+    const seed = sessionSeed();
+    const resumed = seed ? Signer.of(seed).then((signer) => new AdminClient(signer)) : Promise.resolve(null);
+    resumed.then(setAdmin, () => setAdmin(null));
   }, []);
 
   useEffect(() => {
-    if (!steward) return;
+    if (!admin) return;
     const check = (): void => {
-      // A long upload or a rolling restart is no idleness.
+      // A running operation, such as an upload or a rolling restart, counts as activity.
       if (queries.isMutating() > 0) touchSession();
-      if (!openSeed()) signOut("Your session has expired.");
+      if (!sessionSeed()) signOut("Your session has expired.");
     };
     const [timer, listening] = [setInterval(check, CHECK_MS), new AbortController()];
     for (const input of ["pointerdown", "keydown"]) {
@@ -74,7 +74,7 @@ export function useNewSession(): Session {
       clearInterval(timer);
       listening.abort();
     };
-  }, [steward, queries, signOut]);
+  }, [admin, queries, signOut]);
 
-  return { steward, farewell, signIn, signOut };
+  return { admin, signOutReason, signIn, signOut };
 }

@@ -1,4 +1,4 @@
-// What the browser keeps. The key stays under its passphrase; only this tab has it open, and only for a while.
+// Browser storage. The key file is stored encrypted. The decrypted key is held only by this tab, until the session ends.
 
 import { type Bytes, fromHex, toHex } from "../crypto/bytes";
 
@@ -21,13 +21,13 @@ export function readJson(storage: Storage, name: string): unknown {
   }
 }
 
-export function keptKeyFile(): string | null {
+export function storedKeyFile(): string | null {
   return localStorage.getItem(KEY_FILE);
 }
 
-export function keepKeyFile(lockedPem: string | null): void {
-  if (lockedPem === null) localStorage.removeItem(KEY_FILE);
-  else localStorage.setItem(KEY_FILE, lockedPem);
+export function storeKeyFile(encryptedPem: string | null): void {
+  if (encryptedPem === null) localStorage.removeItem(KEY_FILE);
+  else localStorage.setItem(KEY_FILE, encryptedPem);
 }
 
 export function beginSession(seed: Bytes): void {
@@ -39,7 +39,7 @@ export function endSession(): void {
 }
 
 /** The seed, unless the session has expired. */
-export function openSeed(): Bytes | null {
+export function sessionSeed(): Bytes | null {
   const stored = live();
   return stored && fromHex(stored.seed);
 }

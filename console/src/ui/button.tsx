@@ -1,13 +1,13 @@
 import { Button as Base } from "@base-ui/react/button";
 import type { ReactElement, ReactNode } from "react";
 
-export type Look = "plain" | "primary" | "danger";
+export type ButtonVariant = "plain" | "primary" | "danger";
 
 interface Props {
   children: ReactNode;
-  look?: Look;
+  look?: ButtonVariant;
   type?: "button" | "submit";
-  /** For those who do not see what it stands beside. */
+  /** The accessible name, for a label that is unclear without its surroundings. */
   name?: string;
   isBusy?: boolean;
   onClick?: () => void;

@@ -1,11 +1,11 @@
-// Lines over time. Their colours read on both a light and a dark page.
+// A line chart over time. Its colours are legible in both themes.
 
 import "uplot/dist/uPlot.min.css";
 
 import { type ReactElement, useEffect, useRef } from "react";
 import uPlot from "uplot";
 
-import { clock, NONE } from "./format";
+import { timeOfDay, NONE } from "./format";
 import { Empty } from "./notice";
 
 export const COLOURS = {
@@ -36,7 +36,7 @@ interface Props {
   series: Series[];
   format: (value: number) => string;
   max?: number;
-  /** Moments to draw a line at. */
+  /** Times at which to draw a vertical line. */
   marks?: { time: number; label: string }[];
 }
 
@@ -82,10 +82,10 @@ function optionsOf(props: () => Props): uPlot.Options {
   const { series, format, max } = props();
   const axis = { stroke: COLOURS.grey, font: FONT, grid: GRID, ticks: { show: false } };
   // Without a cursor the legend has the latest values.
-  const shown = (words: (value: number) => string): uPlot.Series.Value => {
+  const shown = (toText: (value: number) => string): uPlot.Series.Value => {
     return (plot, value, line, index) => {
       const chosen = index === null ? plot.data[line]?.[plot.data[0].length - 1] : value;
-      return chosen == null ? NONE : words(chosen);
+      return chosen == null ? NONE : toText(chosen);
     };
   };
   return {
@@ -96,11 +96,11 @@ function optionsOf(props: () => Props): uPlot.Options {
     cursor: { y: false, drag: { x: false, y: false } },
     scales: { y: { range: (_plot, _low, high) => [0, max ?? (high > 0 ? high * 1.15 : 1)] } },
     axes: [
-      { ...axis, size: 30, gap: 10, space: 90, grid: { show: false }, values: (_, ticks) => ticks.map(clock) },
+      { ...axis, size: 30, gap: 10, space: 90, grid: { show: false }, values: (_, ticks) => ticks.map(timeOfDay) },
       { ...axis, size: 56, space: 34, values: (_, ticks) => ticks.map(format) },
     ],
     series: [
-      { label: "At", value: shown(clock) },
+      { label: "At", value: shown(timeOfDay) },
       ...series.map(({ label, colour, style }) => ({
         label,
         stroke: colour,

@@ -1,10 +1,10 @@
-// Every action that needs a second thought opens one of these, which says what will happen.
+// Modal dialogs, which explain an action and ask for confirmation.
 
 import { Dialog as Base } from "@base-ui/react/dialog";
 import { useIsMutating, useQueryClient } from "@tanstack/react-query";
 import { isValidElement, type ReactElement, type ReactNode, useState } from "react";
 
-import { Button, type Look } from "./button";
+import { Button, type ButtonVariant } from "./button";
 import { Form, type Submit } from "./form";
 
 interface DialogProps {
@@ -13,9 +13,9 @@ interface DialogProps {
   onClose: () => void;
 }
 
-/** It stays open while its action runs, so the outcome is seen. */
+/** A dialog cannot be closed while its action runs, so that the user sees the outcome. */
 export function Dialog({ title, children, onClose }: DialogProps): ReactElement {
-  // Asked at the key press: a rendered answer can still be "busy" when the outcome already shows.
+  // Read when the key is pressed, because rendered state can still be "busy" when the outcome is already shown.
   const queries = useQueryClient();
   return (
     <Base.Root open disablePointerDismissal onOpenChange={() => queries.isMutating() > 0 || onClose()}>
@@ -37,9 +37,9 @@ export function Cancel(): ReactElement | null {
 export interface Opener {
   label: string;
   title: string;
-  /** The opening button's, where its label is not enough. */
+  /** The accessible name of the button that opens the dialog, if its label is not enough. */
   name?: string;
-  look?: Look;
+  look?: ButtonVariant;
 }
 
 export function DialogButton(props: Opener & { children: (close: () => void) => ReactNode }): ReactElement {
@@ -64,8 +64,8 @@ interface Request {
   children?: ReactNode;
   submitLabel: string;
   isDangerous?: boolean;
-  obstacle?: string | null;
-  /** If it gives an element, that is shown afterwards. */
+  disabledReason?: string | null;
+  /** If it returns an element, the dialog shows that element afterwards. */
   onSubmit: Submit<unknown>;
 }
 
@@ -92,5 +92,5 @@ export function DialogForm({ isDangerous, close, ...form }: Request & { close: (
     );
   }
   const onDone = (given: unknown): void => (isValidElement(given) ? setResult(given) : close());
-  return <Form {...form} look={isDangerous ? "danger" : "primary"} beside={<Cancel />} onDone={onDone} />;
+  return <Form {...form} look={isDangerous ? "danger" : "primary"} secondaryActions={<Cancel />} onDone={onDone} />;
 }

@@ -4,11 +4,11 @@ import { Field as Base } from "@base-ui/react/field";
 import { useMutation, useQueryClient } from "@tanstack/react-query";
 import { type InputHTMLAttributes, type ReactElement, type ReactNode, useState } from "react";
 
-import { inWords } from "../api/errors";
-import { Button, type Look } from "./button";
+import { errorMessage } from "../api/errors";
+import { Button, type ButtonVariant } from "./button";
 import { Notice } from "./notice";
 
-export class Values {
+export class FormValues {
   constructor(private readonly data: FormData) {}
 
   exact(name: string): string {
@@ -23,7 +23,7 @@ export class Values {
     return Number(this.text(name));
   }
 
-  /** Apart by spaces, commas or lines. */
+  /** Splits the value at whitespace and commas. */
   words(name: string): string[] {
     return this.text(name).match(/[^\s,]+/g) ?? [];
   }
@@ -41,27 +41,39 @@ export class Values {
   }
 }
 
-/** Gets a way to say how far it is. */
-export type Submit<Result> = (values: Values, tell: (progress: ReactNode) => void) => Promise<Result> | Result;
+/** A submit handler. It can show its progress by calling `onProgress`. */
+export type Submit<Result> = (
+  values: FormValues,
+  onProgress: (progress: ReactNode) => void,
+) => Promise<Result> | Result;
 
 interface FormProps<Result> {
   children?: ReactNode;
   submitLabel: string;
-  look?: Look;
-  /** Why it cannot be submitted now. */
-  obstacle?: string | null;
-  beside?: ReactNode;
+  look?: ButtonVariant;
+  /** If set, it is shown instead of the submit button. */
+  disabledReason?: string | null;
+  secondaryActions?: ReactNode;
   doneMessage?: string;
   onSubmit: Submit<Result>;
   onDone?: (result: Result) => void;
 }
 
 export function Form<Result>(props: FormProps<Result>): ReactElement {
-  const { children, submitLabel, look = "primary", obstacle, beside, doneMessage, onSubmit, onDone } = props;
+  const {
+    children,
+    submitLabel,
+    look = "primary",
+    disabledReason,
+    secondaryActions,
+    doneMessage,
+    onSubmit,
+    onDone,
+  } = props;
   const queries = useQueryClient();
   const [progress, setProgress] = useState<ReactNode>(null);
   const mutation = useMutation({
-    mutationFn: async (values: Values) => onSubmit(values, setProgress),
+    mutationFn: async (values: FormValues) => onSubmit(values, setProgress),
     onSuccess: (result) => onDone?.(result),
     onSettled: () => {
       setProgress(null);
@@ -73,23 +85,23 @@ export function Form<Result>(props: FormProps<Result>): ReactElement {
       className="form"
       onSubmit={(event) => {
         event.preventDefault();
-        // A dialog's form is inside the page's for React, though not in the document.
+        // React bubbles events through portals, so a dialog's form would also submit the page's form.
         event.stopPropagation();
-        if (!mutation.isPending && !obstacle) mutation.mutate(new Values(new FormData(event.currentTarget)));
+        if (!mutation.isPending && !disabledReason) mutation.mutate(new FormValues(new FormData(event.currentTarget)));
       }}
     >
       {children}
       {progress && <Notice tone="neutral">{progress}</Notice>}
-      {mutation.isError && <Notice tone="bad">{inWords(mutation.error)}</Notice>}
+      {mutation.isError && <Notice tone="bad">{errorMessage(mutation.error)}</Notice>}
       {mutation.isSuccess && doneMessage && <Notice tone="good">{doneMessage}</Notice>}
-      {obstacle && !mutation.isPending && <Notice tone="warning">{obstacle}</Notice>}
+      {disabledReason && !mutation.isPending && <Notice tone="warning">{disabledReason}</Notice>}
       <div className="row">
-        {(!obstacle || mutation.isPending) && (
+        {(!disabledReason || mutation.isPending) && (
           <Button type="submit" look={look} isBusy={mutation.isPending}>
             {submitLabel}
           </Button>
         )}
-        {beside}
+        {secondaryActions}
       </div>
     </form>
   );
@@ -105,45 +117,45 @@ type InputProps = Labelled & Omit<InputHTMLAttributes<HTMLInputElement>, "name" 
 
 export function Field({ label, hint, ...input }: InputProps): ReactElement {
   return (
-    <Frame name={input.name} label={label} hint={hint}>
+    <LabelledField name={input.name} label={label} hint={hint}>
       <Base.Control render={<input autoComplete="off" spellCheck={false} {...input} />} />
-    </Frame>
+    </LabelledField>
   );
 }
 
-export function Lines({ defaultValue, ...labelled }: Labelled & { defaultValue?: string }): ReactElement {
+export function TextArea({ defaultValue, ...labelled }: Labelled & { defaultValue?: string }): ReactElement {
   return (
-    <Frame {...labelled}>
+    <LabelledField {...labelled}>
       <Base.Control render={<textarea className="mono" rows={3} spellCheck={false} defaultValue={defaultValue} />} />
-    </Frame>
+    </LabelledField>
   );
 }
 
-interface ChoiceProps extends Labelled {
-  /** Each value with its words. */
+interface SelectProps extends Labelled {
+  /** Pairs of a value and its label. */
   options: [string, string][];
   defaultValue?: string;
   onChange?: (value: string) => void;
 }
 
-export function Choice({ options, defaultValue, onChange, ...labelled }: ChoiceProps): ReactElement {
+export function Select({ options, defaultValue, onChange, ...labelled }: SelectProps): ReactElement {
   const select = (
     <select defaultValue={defaultValue} onChange={(event) => onChange?.(event.target.value)}>
-      {options.map(([value, words]) => (
+      {options.map(([value, text]) => (
         <option key={value} value={value}>
-          {words}
+          {text}
         </option>
       ))}
     </select>
   );
   return (
-    <Frame {...labelled}>
+    <LabelledField {...labelled}>
       <Base.Control render={select} />
-    </Frame>
+    </LabelledField>
   );
 }
 
-export function Check({ children, ...input }: InputHTMLAttributes<HTMLInputElement>): ReactElement {
+export function Checkbox({ children, ...input }: InputHTMLAttributes<HTMLInputElement>): ReactElement {
   return (
     <label className="check">
       <input type="checkbox" {...input} />
@@ -152,7 +164,7 @@ export function Check({ children, ...input }: InputHTMLAttributes<HTMLInputEleme
   );
 }
 
-function Frame({ name, label, hint, children }: Labelled & { children: ReactNode }): ReactElement {
+function LabelledField({ name, label, hint, children }: Labelled & { children: ReactNode }): ReactElement {
   return (
     <Base.Root className="field" name={name}>
       <Base.Label>{label}</Base.Label>

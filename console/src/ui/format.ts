@@ -1,4 +1,4 @@
-// Figures in words.
+// Formats numbers, sizes and times for display.
 
 export const NONE = "–";
 
@@ -28,12 +28,12 @@ export function size(bytes: number): string {
   return `${count(bytes / 1024 ** power)} ${["B", "KiB", "MiB", "GiB", "TiB"][power] ?? ""}`;
 }
 
-export function clock(time: number): string {
+export function timeOfDay(time: number): string {
   return new Date(time).toLocaleTimeString("en-GB");
 }
 
 /** In the browser's time zone. */
-export function moment(time: number | string): string {
+export function dateTime(time: number | string): string {
   return new Date(time).toLocaleString("sv");
 }
 

@@ -4,20 +4,20 @@ import { type ReactElement, type ReactNode, useState } from "react";
 
 import { Button } from "./button";
 
-export function Hex({ value, isWhole }: { value: string; isWhole?: boolean }): ReactElement {
+export function Hex({ value, isFull }: { value: string; isFull?: boolean }): ReactElement {
   return (
-    <code className={isWhole ? "hex whole" : "hex"} title={isWhole ? undefined : value}>
-      {isWhole ? value : value.slice(0, 16)}
+    <code className={isFull ? "hex full" : "hex"} title={isFull ? undefined : value}>
+      {isFull ? value : value.slice(0, 16)}
     </code>
   );
 }
 
 export function Secret({ label, text, children }: { label: string; text: string; children?: ReactNode }): ReactElement {
-  const [said, setSaid] = useState("Copy");
+  const [buttonLabel, setButtonLabel] = useState("Copy");
   const copy = (): void => {
     navigator.clipboard.writeText(text).then(
-      () => setSaid("Copied"),
-      () => setSaid("Select it to copy"),
+      () => setButtonLabel("Copied"),
+      () => setButtonLabel("Select it to copy"),
     );
   };
   return (
@@ -25,7 +25,7 @@ export function Secret({ label, text, children }: { label: string; text: string;
       {children && <p>{children}</p>}
       <div className="secret">
         <output aria-label={label}>{text}</output>
-        <Button onClick={copy}>{said}</Button>
+        <Button onClick={copy}>{buttonLabel}</Button>
       </div>
     </div>
   );

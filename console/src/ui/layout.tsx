@@ -1,4 +1,4 @@
-// The parts that every page is made of.
+// Layout components that all pages use.
 
 import { type ReactElement, type ReactNode, useEffect, useId } from "react";
 import { Link, useLocation } from "wouter";
@@ -52,7 +52,7 @@ export function Stats({ items }: { items: Pairs }): ReactElement {
   return <List className="stats" items={items} />;
 }
 
-export function Facts({ items }: { items: Pairs }): ReactElement {
+export function Properties({ items }: { items: Pairs }): ReactElement {
   return <List className="facts" items={items} />;
 }
 
@@ -69,23 +69,23 @@ function List({ className, items }: { className: string; items: Pairs }): ReactE
   );
 }
 
-/** Each is a path with its words. The one with the longest path that leads here is the current one. */
+/** `items` are pairs of a path and its label. The last one that matches the location is marked as current. */
 export function Links({ label, className, items }: { label: string; className: string; items: Pairs }): ReactElement {
   const [here] = useLocation();
   const current = items.findLast(([path]) => `${here}/`.startsWith(path === "/" ? "//" : `${path}/`));
   return (
     <nav aria-label={label} className={className}>
-      {items.map(([path, words]) => (
+      {items.map(([path, text]) => (
         <Link key={path} href={path} aria-current={path === current?.[0] ? "page" : undefined}>
-          {words}
+          {text}
         </Link>
       ))}
     </nav>
   );
 }
 
-/** For an address that a node or an administrator gave, which could be of any scheme. */
-export function Outward({ url, children }: { url: string; children?: ReactNode }): ReactElement {
+/** The URL comes from a node or an administrator, so only https is rendered as a link. */
+export function ExternalLink({ url, children }: { url: string; children?: ReactNode }): ReactElement {
   if (!url.startsWith("https://")) return <span>{children ?? url}</span>;
   return (
     <a href={url} target="_blank" rel="noreferrer">

@@ -1,15 +1,15 @@
-// The one way to show what is loading, has failed, or is no longer fresh.
+// Shows a query's loading, error and stale states.
 
 import { type ReactElement, type ReactNode, useState } from "react";
 
-import { inWords } from "../api/errors";
-import { clock } from "./format";
+import { errorMessage } from "../api/errors";
+import { timeOfDay } from "./format";
 import { Notice } from "./notice";
 
-export interface Fetched<T> {
+export interface QueryState<T> {
   data: T | undefined;
   error: unknown;
-  /** A first fetch that is tried again has no `error` meanwhile. */
+  /** Needed because `error` is cleared while a failed first fetch is retried. */
   errorUpdatedAt: number;
   dataUpdatedAt: number;
 }
@@ -22,14 +22,14 @@ export function Loading(): ReactElement {
   );
 }
 
-export function Loaded<T>({ query, children }: { query: Fetched<T>; children: (data: T) => ReactNode }): ReactNode {
+export function Loaded<T>({ query, children }: { query: QueryState<T>; children: (data: T) => ReactNode }): ReactNode {
   const error = useLastError(query);
-  if (query.data === undefined) return error ? <Notice tone="bad">{inWords(error)}</Notice> : <Loading />;
+  if (query.data === undefined) return error ? <Notice tone="bad">{errorMessage(error)}</Notice> : <Loading />;
   return (
     <>
       {error !== null && (
         <Notice tone="warning">
-          <strong>Stale, from {clock(query.dataUpdatedAt)}.</strong> {inWords(error)}
+          <strong>Stale, from {timeOfDay(query.dataUpdatedAt)}.</strong> {errorMessage(error)}
         </Notice>
       )}
       {children(query.data)}
@@ -37,7 +37,7 @@ export function Loaded<T>({ query, children }: { query: Fetched<T>; children: (d
   );
 }
 
-function useLastError({ error, errorUpdatedAt, dataUpdatedAt }: Fetched<unknown>): unknown {
+function useLastError({ error, errorUpdatedAt, dataUpdatedAt }: QueryState<unknown>): unknown {
   const [last, setLast] = useState(error);
   if (error && error !== last) setLast(error);
   return errorUpdatedAt > dataUpdatedAt ? (error ?? last) : null;

@@ -22,7 +22,7 @@ export function Table<Row>({ label, rows, columns, keyOf, isStale, empty }: Prop
           <tr>
             {columns.map(([title, , style]) => (
               <th key={title} scope="col" className={style}>
-                {style === "actions" ? <span className="unseen">{title}</span> : title}
+                {style === "actions" ? <span className="visually-hidden">{title}</span> : title}
               </th>
             ))}
           </tr>

@@ -2,7 +2,7 @@ import { type ReactElement, useLayoutEffect, useState } from "react";
 
 const STORED = "troika.theme";
 
-export function ThemeChoice(): ReactElement {
+export function ThemeSelect(): ReactElement {
   const [theme, setTheme] = useState(localStorage.getItem(STORED) ?? "system");
   useLayoutEffect(() => {
     document.documentElement.dataset.theme = theme;

@@ -2,8 +2,8 @@ import { useQuery } from "@tanstack/react-query";
 import type { ReactElement } from "react";
 
 import { type AppSummary, variant } from "../../api/types";
-import { useSteward } from "../../session/session";
-import { count, moment, NONE, size } from "../../ui/format";
+import { useAdminClient } from "../../session/session";
+import { count, dateTime, NONE, size } from "../../ui/format";
 import { Card, Page } from "../../ui/layout";
 import { Loaded } from "../../ui/loaded";
 import { Table } from "../../ui/table";
@@ -13,14 +13,18 @@ import { AppLog } from "./log";
 const REFRESH_MS = 5000;
 
 export function Apps(): ReactElement {
-  const steward = useSteward();
+  const admin = useAdminClient();
   const apps = useQuery({
     queryKey: ["apps"],
-    queryFn: async () => variant(variant(await steward.readSite({ apps: "list" }), "apps"), "apps"),
+    queryFn: async () => variant(variant(await admin.readSite({ apps: "list" }), "apps"), "apps"),
     refetchInterval: REFRESH_MS,
   });
   return (
-    <Page title="Apps" note="JavaScript that the replicas run, and vote on." actions={<Deploy />}>
+    <Page
+      title="Apps"
+      note="JavaScript that every replica runs. A response is sent once a quorum agrees on it."
+      actions={<Deploy />}
+    >
       <Card title="Mounted">
         <Loaded query={apps}>{(all) => <Mounted apps={all} />}</Loaded>
       </Card>
@@ -32,7 +36,7 @@ export function Apps(): ReactElement {
 function Mounted({ apps }: { apps: AppSummary[] }): ReactElement {
   const actions = (app: AppSummary): ReactElement => (
     <>
-      <Deploy place={app.place} /> <RollBack app={app} /> <SetSecret app={app} /> <Remove app={app} />
+      <Deploy mount={app.place} /> <RollBack app={app} /> <SetSecret app={app} /> <Remove app={app} />
     </>
   );
   return (
@@ -44,7 +48,7 @@ function Mounted({ apps }: { apps: AppSummary[] }): ReactElement {
       columns={[
         ["Path", ({ place }) => <span className="mono">{nameOf(place)}</span>],
         ["Version", ({ live }) => count(live.number), "number"],
-        ["Deployed", ({ live }) => (live.deployed > 0 ? moment(live.deployed) : NONE)],
+        ["Deployed", ({ live }) => (live.deployed > 0 ? dateTime(live.deployed) : NONE)],
         ["Keys", ({ keys }) => count(keys), "number"],
         ["Data", ({ data_bytes }) => size(data_bytes), "number"],
         ["Secrets", ({ secrets }) => secrets.join(", ") || NONE, "wide"],

@@ -1,6 +1,6 @@
-// An app as files on the operator's machine, read by the same rules as `troika app deploy`.
+// Reads an app's modules from local files, by the same rules as `troika app deploy`.
 
-import type { Code } from "../../api/types";
+import type { AppCode } from "../../api/types";
 import { readText } from "../../crypto/bytes";
 
 const MAINS = ["index.js", "index.mjs", "worker.js", "worker.mjs", "main.js", "src/index.js"];
@@ -8,14 +8,14 @@ const LEFT_OUT = ["node_modules", "package-lock.json"];
 const CODE_BYTES_MAX = 4 * 1024 * 1024;
 const MODULES_MAX = 1000;
 
-/** From an input for files, or from one for a folder. */
-export async function readCode(files: File[]): Promise<Code> {
+/** `files` comes from a file input or from a folder input. */
+export async function readCode(files: File[]): Promise<AppCode> {
   const wanted = files
     .map((file) => ({ path: file.webkitRelativePath.replace(/^[^/]*\//, "") || file.name, file }))
     .filter(({ path }) => /\.(m?js|json)$/i.test(path))
     .filter(({ path }) => !path.split("/").some((name) => name.startsWith(".") || LEFT_OUT.includes(name)));
   if (wanted.length > MODULES_MAX || wanted.reduce((bytes, { file }) => bytes + file.size, 0) > CODE_BYTES_MAX) {
-    throw new Error("An app can have 1,000 modules, of 4 MiB together.");
+    throw new Error("An app can have at most 1,000 modules, and at most 4 MiB in total.");
   }
   const texts = await Promise.all(wanted.map(async ({ path, file }) => [path, await readText(file, path)] as const));
   const modules = Object.fromEntries(texts);

@@ -2,9 +2,9 @@ import type { ReactElement } from "react";
 import { useSearchParams } from "wouter";
 
 import { type AppLogLine, variant } from "../../api/types";
-import { together, useFromEach } from "../../cluster/cluster";
-import { useSteward } from "../../session/session";
-import { moment } from "../../ui/format";
+import { combineResults, usePollEachNode } from "../../cluster/cluster";
+import { useAdminClient } from "../../session/session";
+import { dateTime } from "../../ui/format";
 import { Card } from "../../ui/layout";
 import { Loaded } from "../../ui/loaded";
 import { Empty } from "../../ui/notice";
@@ -14,25 +14,25 @@ const LINES_MAX = 1000;
 const STYLES = { info: undefined, warning: "warn", error: "error" };
 
 export function AppLog(): ReactElement {
-  const [steward, [search, setSearch]] = [useSteward(), useSearchParams()];
+  const [admin, [search, setSearch]] = [useAdminClient(), useSearchParams()];
   const filter = search.get("filter") ?? "";
-  const logs = useFromEach<AppLogLine[]>("app log", async ({ agent }, earlier = []) => {
+  const logs = usePollEachNode<AppLogLine[]>("app log", async ({ agent }, earlier = []) => {
     const logs = { after: earlier.at(-1)?.number ?? 0, place: null };
-    const outcome = variant(await agent.ask(steward.signer, { site: { apps: { logs } } }), "site");
+    const outcome = variant(await agent.signAndSend(admin.signer, { site: { apps: { logs } } }), "site");
     return [...earlier, ...variant(variant(outcome, "apps"), "logs")].slice(-LINES_MAX);
   });
   const show = (byNode: (AppLogLine[] | undefined)[]): ReactElement => {
     const lines = byNode
-      .flatMap((lines = [], node) => lines.map((line) => ({ ...line, words: inWords(line, node) })))
-      .filter(({ words }) => words.toLowerCase().includes(filter.toLowerCase()))
+      .flatMap((lines = [], node) => lines.map((line) => ({ ...line, formatted: formatLine(line, node) })))
+      .filter(({ formatted }) => formatted.toLowerCase().includes(filter.toLowerCase()))
       .toSorted((one, other) => one.time.localeCompare(other.time))
       .toReversed();
     if (lines.length === 0) return <Empty>{filter ? "No line matches." : "No app has logged anything."}</Empty>;
     return (
       <div className="log" role="group" aria-label="Log lines" tabIndex={0}>
-        {lines.slice(0, LINES_MAX).map(({ severity, words }, index) => (
+        {lines.slice(0, LINES_MAX).map(({ severity, formatted }, index) => (
           <div key={index} className={STYLES[severity]}>
-            {words}
+            {formatted}
           </div>
         ))}
       </div>
@@ -48,12 +48,16 @@ export function AppLog(): ReactElement {
     />
   );
   return (
-    <Card title="Logs" note="What apps logged and threw since each node started, the latest first." actions={actions}>
-      <Loaded query={together(logs)}>{show}</Loaded>
+    <Card
+      title="Logs"
+      note="The apps' log lines and exceptions since each node started, newest first."
+      actions={actions}
+    >
+      <Loaded query={combineResults(logs)}>{show}</Loaded>
     </Card>
   );
 }
 
-function inWords({ time, place, severity, request, text }: AppLogLine, node: number): string {
-  return `${moment(time)} node ${node} ${nameOf(place)} ${severity} [${request}] ${text.replaceAll("\n", "\n  ")}`;
+function formatLine({ time, place, severity, request, text }: AppLogLine, node: number): string {
+  return `${dateTime(time)} node ${node} ${nameOf(place)} ${severity} [${request}] ${text.replaceAll("\n", "\n  ")}`;
 }

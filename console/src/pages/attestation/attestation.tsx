@@ -1,12 +1,12 @@
 import type { ReactElement } from "react";
 
-import { sentence } from "../../api/errors";
+import { toSentence } from "../../api/errors";
 import { type Member, useCluster } from "../../cluster/cluster";
-import { platformFacts, Verdict } from "../../cluster/recruiting";
-import { kindInWords } from "../../cluster/recruits";
-import { clock, nodeList } from "../../ui/format";
+import { platformProperties, Verdict } from "../../cluster/joining-node";
+import { describeMode } from "../../cluster/join";
+import { timeOfDay, nodeList } from "../../ui/format";
 import { Hex } from "../../ui/hex";
-import { Card, Facts, Page } from "../../ui/layout";
+import { Card, Properties, Page } from "../../ui/layout";
 import { Loading } from "../../ui/loaded";
 import { Empty, Notice } from "../../ui/notice";
 import { Table } from "../../ui/table";
@@ -32,53 +32,55 @@ export function Attestation(): ReactElement {
   );
 }
 
-function NodeCard({ member: { id, key, last, live, lastAt, isSilent } }: { member: Member }): ReactElement {
+function NodeCard({ member: { id, key, last, live, lastAt, isUnreachable } }: { member: Member }): ReactElement {
   const { members } = useCluster();
   const refusers = members.filter((peer) => peer.live?.node.attestation.refused[id] !== undefined);
   const byPeers = refusers[0]?.live?.node.attestation.refused[id];
   const refusal = byPeers && (
-    <Notice tone="bad">{sentence(`refused by ${nodeList(refusers.map(({ id }) => id))}: ${byPeers}`)}</Notice>
+    <Notice tone="bad">{toSentence(`refused by ${nodeList(refusers.map(({ id }) => id))}: ${byPeers}`)}</Notice>
   );
   if (!last) {
     return (
       <Card title={`Node ${id}`}>
         {refusal}
-        {isSilent ? <Empty>It does not answer.</Empty> : <Loading />}
+        {isUnreachable ? <Empty>It does not answer.</Empty> : <Loading />}
       </Card>
     );
   }
-  const { makeup, refusal: byPolicy } = last.appraisal;
+  const { makeup: claims, refusal: byPolicy } = last.appraisal;
   const { collateral_alarm } = last.node.attestation;
-  const reason = makeup?.tcb ? "Its quote is genuine, and meets the policy." : "No hardware vouches for what it runs.";
+  const reason = claims?.tcb
+    ? "Its quote is genuine, and meets the policy."
+    : "Its software is not attested by hardware.";
   return (
     <Card
       title={`Node ${id}`}
-      note={!live && `It does not answer. This is stale, from ${clock(lastAt)}.`}
-      actions={<Verdict makeup={makeup} refusal={byPeers ?? byPolicy} />}
+      note={!live && `It does not answer. This is stale, from ${timeOfDay(lastAt)}.`}
+      actions={<Verdict claims={claims} refusal={byPeers ?? byPolicy} />}
     >
       {refusal}
       {byPolicy && !byPeers && (
-        <Notice tone="bad">{sentence(byPolicy)} It will not be admitted when it next starts.</Notice>
+        <Notice tone="bad">{toSentence(byPolicy)} It will not be admitted when it next starts.</Notice>
       )}
-      {collateral_alarm && <Notice tone="warning">{sentence(collateral_alarm)}</Notice>}
-      <Facts
+      {collateral_alarm && <Notice tone="warning">{toSentence(collateral_alarm)}</Notice>}
+      <Properties
         items={[
-          ["Runs in", kindInWords(last.agent.info)],
-          ["Node key", <Hex value={key} isWhole />],
-          ...platformFacts(makeup),
-          ["Verdict", sentence(byPeers ?? byPolicy ?? reason)],
+          ["Runs in", describeMode(last.agent.info)],
+          ["Node key", <Hex value={key} isFull />],
+          ...platformProperties(claims),
+          ["Verdict", toSentence(byPeers ?? byPolicy ?? reason)],
         ]}
       />
       {last.node.mode !== "native" && (
         <Table
           label={`Compartments of node ${id}`}
-          rows={Object.entries(makeup?.enclaves ?? {})}
+          rows={Object.entries(claims?.enclaves ?? {})}
           keyOf={([role]) => role}
           empty="Its evidence cannot be read."
           columns={[
             ["Compartment", ([role]) => role],
-            ["Measurement", ([, { measurement }]) => <Hex value={measurement} isWhole />],
-            ["Signer", ([, { signer }]) => <Hex value={signer} isWhole />],
+            ["Measurement", ([, { measurement }]) => <Hex value={measurement} isFull />],
+            ["Signer", ([, { signer }]) => <Hex value={signer} isFull />],
             ["Version", ([, { version, is_debug }]) => `${version}${is_debug ? ", debug" : ""}`, "number"],
           ]}
         />

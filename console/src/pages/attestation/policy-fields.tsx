@@ -1,7 +1,7 @@
 import type { ReactElement } from "react";
 
 import type { Policy, TcbStatus } from "../../api/types";
-import { Check, Field, Lines, type Values } from "../../ui/form";
+import { Checkbox, Field, TextArea, type FormValues } from "../../ui/form";
 
 const LESSER_STATUSES: TcbStatus[] = [
   "SWHardeningNeeded",
@@ -14,12 +14,17 @@ const LESSER_STATUSES: TcbStatus[] = [
 export function PolicyFields({ policy }: { policy: Policy }): ReactElement {
   return (
     <>
-      <Lines name="signers" label="Signers" defaultValue={policy.signers.join("\n")} hint="MRSIGNER, one to a line." />
-      <Lines
+      <TextArea
+        name="signers"
+        label="Signers"
+        defaultValue={policy.signers.join("\n")}
+        hint="MRSIGNER, one per line."
+      />
+      <TextArea
         name="measurements"
         label="Measurements"
         defaultValue={policy.measurements.join("\n")}
-        hint="MRENCLAVE, one to a line. With none, all that a signer has signed."
+        hint="MRENCLAVE, one per line. If empty, any enclave from an allowed signer is accepted."
       />
       <Field
         name="version"
@@ -33,14 +38,14 @@ export function PolicyFields({ policy }: { policy: Policy }): ReactElement {
       <fieldset>
         <legend>TCB statuses besides UpToDate</legend>
         {LESSER_STATUSES.map((status) => (
-          <Check key={status} name="statuses" value={status} defaultChecked={policy.tcb_statuses.includes(status)}>
+          <Checkbox key={status} name="statuses" value={status} defaultChecked={policy.tcb_statuses.includes(status)}>
             {status}
-          </Check>
+          </Checkbox>
         ))}
       </fieldset>
-      <Check name="is-strict" defaultChecked={Boolean(policy.advisories)}>
+      <Checkbox name="is-strict" defaultChecked={Boolean(policy.advisories)}>
         Refuse a platform with any advisory that is not listed below
-      </Check>
+      </Checkbox>
       <Field
         name="advisories"
         label="Allowed advisories"
@@ -51,7 +56,7 @@ export function PolicyFields({ policy }: { policy: Policy }): ReactElement {
   );
 }
 
-export function policyOf(values: Values): Policy {
+export function policyOf(values: FormValues): Policy {
   const digests = (name: string): string[] =>
     values.words(name).map((word) => {
       if (!/^[0-9a-f]{64}$/i.test(word)) throw new Error(`“${word}” is not 64 hex digits.`);

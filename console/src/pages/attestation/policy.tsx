@@ -1,24 +1,24 @@
-// The policy in force, and changing it with a look at whom that would lock out.
+// Shows and edits the attestation policy, with a preview of the nodes that a change would lock out.
 
 import { type ReactElement, type ReactNode, useState } from "react";
 
-import { sentence } from "../../api/errors";
+import { toSentence } from "../../api/errors";
 import type { Policy } from "../../api/types";
 import { useCluster } from "../../cluster/cluster";
-import { useObstacle } from "../../cluster/obstacles";
-import { useSteward } from "../../session/session";
+import { useDisabledReason } from "../../cluster/disabled-reason";
+import { useAdminClient } from "../../session/session";
 import { Cancel, DialogButton, DialogForm } from "../../ui/dialog";
-import { Form, type Values } from "../../ui/form";
+import { Form, type FormValues } from "../../ui/form";
 import { nodeList } from "../../ui/format";
 import { Hex } from "../../ui/hex";
-import { Card, Facts } from "../../ui/layout";
+import { Card, Properties } from "../../ui/layout";
 import { Badge, Notice } from "../../ui/notice";
 import { Table } from "../../ui/table";
 import { PolicyFields, policyOf } from "./policy-fields";
 
 interface Preview {
   policy: Policy;
-  /** Of the policy that it was made from. */
+  /** The serial of the policy that was edited. */
   serial: number;
   verdicts: { id: number; isKnown: boolean; refusal: string | null }[];
 }
@@ -27,13 +27,13 @@ export function PolicyCard(): ReactElement {
   const { status, mode } = useCluster();
   const { signers, measurements, version_min, tcb_statuses, advisories } = status.statutes.policy.value;
   const digests = (all: string[], otherwise: string): ReactNode =>
-    all.length === 0 ? otherwise : all.map((one, index) => <Hex key={index} value={one} isWhole />);
+    all.length === 0 ? otherwise : all.map((one, index) => <Hex key={index} value={one} isFull />);
   return (
     <Card
       title="Policy"
       note={
         mode === "native"
-          ? "In native mode there is no enclave to hold it against."
+          ? "The policy has no effect in native mode, which has no enclaves."
           : "A debug enclave is always refused."
       }
       actions={
@@ -42,7 +42,7 @@ export function PolicyCard(): ReactElement {
         </DialogButton>
       }
     >
-      <Facts
+      <Properties
         items={[
           ["Signers", digests(signers, "Any")],
           ["Measurements", digests(measurements, "Any that a signer has signed")],
@@ -56,25 +56,25 @@ export function PolicyCard(): ReactElement {
 }
 
 function Editor({ close }: { close: () => void }): ReactElement {
-  const [steward, { status, members, quorum, isServing }, obstacle] = [
-    useSteward(),
+  const [admin, { status, members, quorum, isServing }, disabledReason] = [
+    useAdminClient(),
     useCluster(),
-    useObstacle("nothing"),
+    useDisabledReason("nothing"),
   ];
-  const [[inForce], [preview, setPreview]] = [useState(status.statutes.policy), useState<Preview | null>(null)];
+  const [[current], [preview, setPreview]] = [useState(status.statutes.policy), useState<Preview | null>(null)];
 
-  const look = async (values: Values): Promise<Preview> => {
+  const createPreview = async (values: FormValues): Promise<Preview> => {
     const policy = policyOf(values);
     const verdicts = members.map(async ({ id, last }) => {
-      const appraisal = last && (await steward.server.appraise(last.agent.info, policy));
+      const appraisal = last && (await admin.server.appraise(last.agent.info, policy));
       return { id, isKnown: last !== null, refusal: appraisal?.refusal ?? null };
     });
-    return { policy, serial: inForce.serial, verdicts: await Promise.all(verdicts) };
+    return { policy, serial: current.serial, verdicts: await Promise.all(verdicts) };
   };
   if (!preview) {
     return (
-      <Form submitLabel="Preview" onSubmit={look} onDone={setPreview} beside={<Cancel />}>
-        <PolicyFields policy={inForce.value} />
+      <Form submitLabel="Preview" onSubmit={createPreview} onDone={setPreview} secondaryActions={<Cancel />}>
+        <PolicyFields policy={current.value} />
       </Form>
     );
   }
@@ -83,10 +83,11 @@ function Editor({ close }: { close: () => void }): ReactElement {
   const apply = async (): Promise<void> => {
     if (isServing === false) {
       const answering = members.flatMap(({ live }) => live ?? []);
-      return steward.proclaim(answering, { "set-policy": { policy, without_quorum: true } });
+      return admin.broadcast(answering, { "set-policy": { policy, without_quorum: true } });
     }
-    await steward.change(({ cluster }) => {
-      if (cluster.statutes.policy.serial !== serial) throw new Error("The policy has changed meanwhile. Begin again.");
+    await admin.change(({ cluster }) => {
+      if (cluster.statutes.policy.serial !== serial)
+        throw new Error("Someone else has changed the policy. Start again.");
       return { "set-policy": { policy, without_quorum: false } };
     });
   };
@@ -95,7 +96,7 @@ function Editor({ close }: { close: () => void }): ReactElement {
     <DialogForm
       submitLabel="Set the policy"
       isDangerous={out.length > 0}
-      obstacle={obstacle}
+      disabledReason={disabledReason}
       onSubmit={apply}
       close={close}
     >
@@ -117,18 +118,18 @@ function Editor({ close }: { close: () => void }): ReactElement {
           [
             "Because",
             ({ isKnown, refusal }) =>
-              refusal ? sentence(refusal) : isKnown ? "It meets the policy." : "It does not answer.",
+              refusal ? toSentence(refusal) : isKnown ? "It meets the policy." : "It does not answer.",
             "wide",
           ],
         ]}
       />
       {out.length > 0 && (
         <Notice tone="warning">
-          This locks out {nodeList(out)} at the next start. A running node goes on until then.
+          This locks out {nodeList(out)} at the next start. A running node keeps running until then.
           {members.length - out.length < quorum && " Too few would be left for a quorum."}
         </Notice>
       )}
-      {isServing === false && <p>There is no quorum, so it is brought to each node that answers.</p>}
+      {isServing === false && <p>There is no quorum, so the policy is sent directly to each node that answers.</p>}
     </DialogForm>
   );
 }

@@ -4,12 +4,12 @@ import type { Sample } from "../../api/types";
 import { type Histories, hitRates, rates, sum, timelineOf, useActivity } from "../../cluster/activity";
 import { useCluster } from "../../cluster/cluster";
 import { Chart, COLOURS, type Series } from "../../ui/chart";
-import { clock, count, percent } from "../../ui/format";
+import { timeOfDay, count, percent } from "../../ui/format";
 import { Card, Page, Stats } from "../../ui/layout";
 import { Loaded } from "../../ui/loaded";
 import { Table } from "../../ui/table";
-import { MostMissed, NodesCard, Reading } from "./tables";
-import { Tuning } from "./tuning";
+import { MostMissed, NodesCard, ReadMode } from "./tables";
+import { CacheSettings } from "./tuning";
 
 const SWITCHES_SHOWN = 10;
 const NODE_COLOURS = [COLOURS.blue, COLOURS.teal, COLOURS.pink, COLOURS.amber, COLOURS.green, COLOURS.violet];
@@ -33,12 +33,12 @@ export function Cache(): ReactElement {
       title="Cache"
       note="A fast read comes from a node's cache, once other nodes have confirmed that it is current."
     >
-      <Loaded query={useActivity()}>{(histories) => <Figures histories={histories} />}</Loaded>
+      <Loaded query={useActivity()}>{(histories) => <CacheMetrics histories={histories} />}</Loaded>
     </Page>
   );
 }
 
-function Figures({ histories }: { histories: Histories }): ReactElement {
+function CacheMetrics({ histories }: { histories: Histories }): ReactElement {
   const { members } = useCluster();
   const live = histories.flatMap((history, id) => (history && members[id]?.live ? [history] : []));
   const [timeline, switches] = [timelineOf(histories), switchesOf(histories)];
@@ -68,7 +68,10 @@ function Figures({ histories }: { histories: Histories }): ReactElement {
         ]}
       />
       <div className="pair">
-        <Card title="Miss rate" note="In auto, a node orders all reads while it is above the threshold.">
+        <Card
+          title="Miss rate"
+          note="In auto mode, a node orders all reads while its miss rate is above the threshold."
+        >
           <Chart
             label="Miss rate"
             times={timeline.times}
@@ -87,9 +90,9 @@ function Figures({ histories }: { histories: Histories }): ReactElement {
             ]}
           />
         </Card>
-        <Card title="Reads a second" note="Hits, misses by their cause, and reads that passed the cache by.">
+        <Card title="Reads per second" note="Hits, misses by their cause, and reads that bypassed the cache.">
           <Chart
-            label="Reads a second"
+            label="Reads per second"
             times={timeline.times}
             format={count}
             marks={marks}
@@ -105,7 +108,7 @@ function Figures({ histories }: { histories: Histories }): ReactElement {
         </Card>
       </div>
       <div className="pair">
-        <Tuning settings={settings} suggested={suggested} />
+        <CacheSettings settings={settings} suggested={suggested} />
         <Card title="Switches">
           <Table
             label="Switches"
@@ -113,9 +116,9 @@ function Figures({ histories }: { histories: Histories }): ReactElement {
             keyOf={({ node, time }) => `${node}.${time}`}
             empty="No node has switched in the last 15 minutes."
             columns={[
-              ["Time", ({ time }) => clock(time)],
+              ["Time", ({ time }) => timeOfDay(time)],
               ["Node", ({ node }) => node],
-              ["Switched to", ({ isServing }) => <Reading isServing={isServing} />],
+              ["Switched to", ({ isServing }) => <ReadMode isServing={isServing} />],
             ]}
           />
         </Card>

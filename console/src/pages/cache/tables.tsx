@@ -8,7 +8,7 @@ import { Table } from "../../ui/table";
 
 const PATHS_SHOWN = 10;
 
-export function Reading({ isServing }: { isServing: boolean }): ReactElement {
+export function ReadMode({ isServing }: { isServing: boolean }): ReactElement {
   return isServing ? <Badge tone="good">Fast reads</Badge> : <Badge tone="warning">Ordering all reads</Badge>;
 }
 
@@ -28,7 +28,7 @@ export function NodesCard({ histories }: { histories: Histories }): ReactElement
         isStale={({ isLive }) => !isLive}
         columns={[
           ["Node", ({ id, isLive }) => (isLive ? id : `${id} (stale)`)],
-          ["Now", ({ serving }) => <Reading isServing={serving} />],
+          ["Now", ({ serving }) => <ReadMode isServing={serving} />],
           ["Entries", ({ entries }) => count(entries), "number"],
           ["Size", ({ bytes }) => size(bytes), "number"],
           ["Fast read", ({ fast_read_us }) => time(fast_read_us), "number"],

@@ -1,9 +1,9 @@
 import type { ReactElement } from "react";
 
 import type { SiteSettings } from "../../api/types";
-import { useObstacle } from "../../cluster/obstacles";
-import { useSteward } from "../../session/session";
-import { Choice, Field, Form, type Values } from "../../ui/form";
+import { useDisabledReason } from "../../cluster/disabled-reason";
+import { useAdminClient } from "../../session/session";
+import { Select, Field, Form, type FormValues } from "../../ui/form";
 import { Card } from "../../ui/layout";
 import { Empty } from "../../ui/notice";
 
@@ -19,18 +19,18 @@ interface Props {
   suggested: number | null;
 }
 
-export function Tuning({ settings, suggested }: Props): ReactElement {
-  const [steward, obstacle] = [useSteward(), useObstacle("quorum")];
+export function CacheSettings({ settings, suggested }: Props): ReactElement {
+  const [admin, disabledReason] = [useAdminClient(), useDisabledReason("quorum")];
   if (!settings) {
     return (
       <Card title="Settings">
-        <Empty>No node has read them since it started.</Empty>
+        <Empty>No node has loaded the settings since it started.</Empty>
       </Card>
     );
   }
   const { cache_mode, cache_threshold_percent, cache_window_ms, cache_bytes } = settings;
-  const apply = async (values: Values): Promise<void> => {
-    // Only what was edited, so that another administrator's change to the rest stays.
+  const apply = async (values: FormValues): Promise<void> => {
+    // Only edited fields are sent, so another administrator's changes to the other fields are kept.
     const edited = <T,>(value: T, old: T): T | null => (value === old ? null : value);
     const change = {
       cache_mode: edited(MODES.find(([mode]) => mode === values.text("mode"))?.[0], cache_mode),
@@ -38,18 +38,18 @@ export function Tuning({ settings, suggested }: Props): ReactElement {
       cache_window_ms: edited(values.number("window"), cache_window_ms),
       cache_bytes: edited(Math.round(values.number("size") * MIB), cache_bytes),
     };
-    if (Object.values(change).some((value) => value !== null)) await steward.changeSite({ "change-settings": change });
+    if (Object.values(change).some((value) => value !== null)) await admin.changeSite({ "change-settings": change });
   };
   const hint =
     suggested === null
-      ? "There is a suggestion once reads have gone both ways."
+      ? "A threshold is suggested once both fast and ordered reads have been measured."
       : `The cache stops saving time at about ${suggested}%.`;
   const number = { type: "number", required: true };
   return (
-    <Card title="Settings" note="Every node follows them within a second.">
-      <Form submitLabel="Apply" obstacle={obstacle} doneMessage="Applied." onSubmit={apply}>
+    <Card title="Settings" note="Every node applies them within a second.">
+      <Form submitLabel="Apply" disabledReason={disabledReason} doneMessage="Applied." onSubmit={apply}>
         <div className="pair" key={JSON.stringify(settings)}>
-          <Choice name="mode" label="Mode" options={MODES} defaultValue={cache_mode} />
+          <Select name="mode" label="Mode" options={MODES} defaultValue={cache_mode} />
           <Field
             name="threshold"
             label="Threshold, %"

@@ -3,25 +3,25 @@ import type { ReactElement } from "react";
 
 import { variant } from "../../api/types";
 import { useCluster } from "../../cluster/cluster";
-import { useObstacle } from "../../cluster/obstacles";
+import { useDisabledReason } from "../../cluster/disabled-reason";
 import { KEY_FILE_NAME } from "../../session/new-key";
-import { useSteward } from "../../session/session";
-import { keptKeyFile } from "../../session/store";
+import { useAdminClient } from "../../session/session";
+import { storedKeyFile } from "../../session/store";
 import { Button } from "../../ui/button";
 import { FormDialog } from "../../ui/dialog";
 import { download } from "../../ui/download";
-import { Check, Field, type Values } from "../../ui/form";
+import { Checkbox, Field, type FormValues } from "../../ui/form";
 import { Hex } from "../../ui/hex";
 import { Card } from "../../ui/layout";
 import { Notice } from "../../ui/notice";
 import { Table } from "../../ui/table";
 
 export function Administrators(): ReactElement {
-  const [steward, { status, me }, obstacle] = [useSteward(), useCluster(), useObstacle("quorum")];
-  const keyFile = keptKeyFile();
-  const add = async (values: Values): Promise<void> => {
+  const [admin, { status, me }, disabledReason] = [useAdminClient(), useCluster(), useDisabledReason("quorum")];
+  const keyFile = storedKeyFile();
+  const add = async (values: FormValues): Promise<void> => {
     const [name, key] = [values.text("name"), values.text("key").toLowerCase()];
-    await steward.change(({ cluster }) => {
+    await admin.change(({ cluster }) => {
       if (cluster.statutes.administrators.some((one) => one.name === name)) throw new Error("That name is taken.");
       return { "set-administrator": { name, key, role: values.has("read-only") ? "read-only" : "admin" } };
     });
@@ -33,12 +33,12 @@ export function Administrators(): ReactElement {
       title={`Remove ${name}`}
       submitLabel="Remove"
       isDangerous
-      obstacle={obstacle}
-      onSubmit={() => steward.change({ "remove-administrator": name })}
+      disabledReason={disabledReason}
+      onSubmit={() => admin.change({ "remove-administrator": name })}
     >
       <p>
-        {name === me?.name ? "This is your own key, so you will be signed out. It" : "That key"} can no longer command
-        the cluster, or see it. Tokens that its holder knows go on working.
+        {name === me?.name ? "This is your own key, so you will be signed out. It" : "That key"} can no longer manage or
+        view the cluster. Tokens that its holder knows keep working.
       </p>
     </FormDialog>
   );
@@ -49,20 +49,20 @@ export function Administrators(): ReactElement {
         label="Add an administrator"
         title="Add an administrator"
         submitLabel="Add"
-        obstacle={obstacle}
+        disabledReason={disabledReason}
         onSubmit={add}
       >
-        <p>They create a key on any node's sign-in page, and give you its public half.</p>
+        <p>They create a key on any node's sign-in page, and give you its public key.</p>
         <Field name="name" label="Name" maxLength={64} required />
         <Field name="key" label="Public key" pattern="\s*[0-9a-fA-F]{64}\s*" hint="64 hex digits." required />
-        <Check name="read-only">Read-only</Check>
+        <Checkbox name="read-only">Read-only</Checkbox>
       </FormDialog>
     </>
   );
   return (
     <Card
       title="Administrators"
-      note="The cluster takes commands from these keys, and from the recovery shares."
+      note="The cluster accepts commands from these keys, and from the recovery shares."
       actions={actions}
     >
       <Unconfirmed />
@@ -73,7 +73,7 @@ export function Administrators(): ReactElement {
         columns={[
           ["Name", ({ name, key }) => (key === me?.key ? `${name} (you)` : name)],
           ["Role", ({ role }) => (role === "admin" ? "Administrator" : "Read-only")],
-          ["Public key", ({ key }) => <Hex value={key} isWhole />, "wide"],
+          ["Public key", ({ key }) => <Hex value={key} isFull />, "wide"],
           ["Actions", ({ name }) => remove(name), "actions"],
         ]}
       />
@@ -83,17 +83,17 @@ export function Administrators(): ReactElement {
 
 /** A removal is complete only when every node has it. */
 function Unconfirmed(): ReactElement | null {
-  const [steward, { administrators, recovery }] = [useSteward(), useCluster().status.statutes];
+  const [admin, { administrators, recovery }] = [useAdminClient(), useCluster().status.statutes];
   const nodes = useQuery({
     queryKey: ["unconfirmed", administrators, recovery],
-    queryFn: async () => variant(await steward.read("confirm-administrators"), "unconfirmed"),
+    queryFn: async () => variant(await admin.read("confirm-administrators"), "unconfirmed"),
     refetchInterval: 10_000,
   }).data;
   if (!nodes || nodes.length === 0) return null;
   return (
     <Notice tone="warning">
-      Node {nodes.join(" and node ")} cannot show that it has this list. A key that was removed while it was away may
-      still be obeyed there, so that removal is not complete. Bring the node back, or replace it.
+      Node {nodes.join(" and node ")} has not confirmed this list. It may still accept a key that was removed while it
+      was down, so that removal is not complete. Restart the node, or replace it.
     </Notice>
   );
 }

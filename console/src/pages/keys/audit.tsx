@@ -4,18 +4,18 @@ import { Link, useSearchParams } from "wouter";
 
 import { type AuditEntry, variant } from "../../api/types";
 import { useCluster } from "../../cluster/cluster";
-import { useSteward } from "../../session/session";
-import { moment } from "../../ui/format";
+import { useAdminClient } from "../../session/session";
+import { dateTime } from "../../ui/format";
 import { Card } from "../../ui/layout";
 import { Loaded } from "../../ui/loaded";
 import { Table } from "../../ui/table";
 
 export function Audit(): ReactElement {
-  const [steward, [search]] = [useSteward(), useSearchParams()];
+  const [admin, [search]] = [useAdminClient(), useSearchParams()];
   const before = Number(search.get("before")) || null;
   const entries = useQuery({
     queryKey: ["audit", useCluster().status.id, before],
-    queryFn: async () => variant(await steward.read({ audit: { before } }), "audit"),
+    queryFn: async () => variant(await admin.read({ audit: { before } }), "audit"),
     refetchInterval: 5000,
   });
   const oldest = entries.data?.at(-1)?.number ?? 1;
@@ -28,7 +28,7 @@ export function Audit(): ReactElement {
   return (
     <Card
       title="Audit log"
-      note="Every command that changes something, by the agreed time. Nothing is deleted from it."
+      note="Every command that changes something, with the time that the nodes agreed on. Entries are never deleted."
       actions={actions}
     >
       <Loaded query={entries}>
@@ -40,7 +40,7 @@ export function Audit(): ReactElement {
             empty="There are no entries."
             columns={[
               ["No.", ({ number }) => number, "number"],
-              ["Time", ({ time }) => moment(time)],
+              ["Time", ({ time }) => dateTime(time)],
               ["By", ({ by }) => by],
               ["What", ({ what }) => what, "wide"],
               ["Outcome", outcomeOf],

@@ -2,15 +2,15 @@ import type { ReactElement } from "react";
 
 import { variant } from "../../api/types";
 import { useCluster, useEvents } from "../../cluster/cluster";
-import { useObstacle } from "../../cluster/obstacles";
+import { useDisabledReason } from "../../cluster/disabled-reason";
 import { headerDigest } from "../../crypto/backup-file";
-import { useSteward } from "../../session/session";
+import { useAdminClient } from "../../session/session";
 import { Cancel, DialogButton, FormDialog } from "../../ui/dialog";
 import { download } from "../../ui/download";
-import { Field, type Submit, type Values } from "../../ui/form";
-import { duration, moment, size } from "../../ui/format";
+import { Field, type Submit, type FormValues } from "../../ui/form";
+import { duration, dateTime, size } from "../../ui/format";
 import { Hex } from "../../ui/hex";
-import { Card, Facts } from "../../ui/layout";
+import { Card, Properties } from "../../ui/layout";
 import { Loaded } from "../../ui/loaded";
 import { Empty } from "../../ui/notice";
 import { Table } from "../../ui/table";
@@ -22,7 +22,7 @@ export function Backup(): ReactElement {
   const { recovery } = useCluster().status.statutes;
   const actions = (
     <DialogButton label="Make new shares" title="Make new recovery shares">
-      {(close) => <SharesForm onDone={close} beside={<Cancel />} />}
+      {(close) => <SharesForm onDone={close} secondaryActions={<Cancel />} />}
     </DialogButton>
   );
   return (
@@ -30,14 +30,14 @@ export function Backup(): ReactElement {
       <Backups />
       <Card title="Recovery shares" actions={actions}>
         {recovery ? (
-          <Facts
+          <Properties
             items={[
-              ["It takes", `${recovery.threshold} of ${recovery.shares}`],
+              ["Shares needed", `${recovery.threshold} of ${recovery.shares}`],
               ["Set", <Hex value={recovery.signing_key.slice(0, 8)} />],
             ]}
           />
         ) : (
-          <Empty>There are none, so no backup can be taken.</Empty>
+          <Empty>There are no recovery shares, so no backup can be taken.</Empty>
         )}
       </Card>
     </>
@@ -45,27 +45,38 @@ export function Backup(): ReactElement {
 }
 
 function Backups(): ReactElement {
-  const [steward, { schedule, id }, obstacle] = [useSteward(), useCluster().status, useObstacle("quorum")];
-  const take: Submit<ReactElement> = async (_, tell) => {
-    const { outcome, agent } = await steward.change("backup");
-    tell("Fetching the backup…");
+  const [admin, { schedule, id }, disabledReason] = [
+    useAdminClient(),
+    useCluster().status,
+    useDisabledReason("quorum"),
+  ];
+  const take: Submit<ReactElement> = async (_, onProgress) => {
+    const { outcome, agent } = await admin.change("backup");
+    onProgress("Fetching the backup…");
     const { ticket, header } = variant(outcome, "backup");
     const file = await agent.backup(ticket);
-    if ((await headerDigest(file)) !== header) throw new Error("The node's agent sent another backup.");
-    download(`troika-${id.slice(0, 8)}-${moment(Date.now()).replace(/\D/g, "")}.backup`, file);
+    if ((await headerDigest(file)) !== header)
+      throw new Error("The node's agent sent a different backup than the one that was requested.");
+    download(`troika-${id.slice(0, 8)}-${dateTime(Date.now()).replace(/\D/g, "")}.backup`, file);
     return (
       <p>
         The backup has {size(file.size)}, and has been downloaded. <code>troika backup verify</code> checks it.
       </p>
     );
   };
-  const plan = async (values: Values): Promise<void> => {
+  const plan = async (values: FormValues): Promise<void> => {
     const [every_seconds, keep] = [Math.round(values.number("hours") * HOUR_SECONDS), values.number("keep")];
-    await steward.change({ "set-schedule": every_seconds > 0 ? { every_seconds, keep } : null });
+    await admin.change({ "set-schedule": every_seconds > 0 ? { every_seconds, keep } : null });
   };
   const actions = (
     <>
-      <FormDialog label="Schedule" title="Schedule backups" submitLabel="Save" obstacle={obstacle} onSubmit={plan}>
+      <FormDialog
+        label="Schedule"
+        title="Schedule backups"
+        submitLabel="Save"
+        disabledReason={disabledReason}
+        onSubmit={plan}
+      >
         <p>Each node writes backups to its own folder, and deletes the oldest.</p>
         <div className="pair">
           <Field
@@ -94,10 +105,10 @@ function Backups(): ReactElement {
         label="Take a backup"
         title="Take a backup"
         submitLabel="Download"
-        obstacle={obstacle}
+        disabledReason={disabledReason}
         onSubmit={take}
       >
-        <p>It is taken while the cluster serves, and only the recovery shares open it.</p>
+        <p>The cluster keeps serving during the backup. Only the recovery shares can decrypt it.</p>
       </FormDialog>
     </>
   );
@@ -126,7 +137,7 @@ function Scheduled(): ReactElement {
           empty="No node has written a scheduled backup."
           columns={[
             ["Node", ({ node }) => node],
-            ["Last", ({ last }) => moment(last.time)],
+            ["Last", ({ last }) => dateTime(last.time)],
             [
               "Outcome",
               ({ last }) => (last.kind === "backup" ? <code>{last.file}</code> : `Failed: ${last.error}`),

@@ -2,15 +2,15 @@ import type { ReactElement } from "react";
 
 import { variant } from "../../api/types";
 import { useCluster } from "../../cluster/cluster";
-import { useObstacle } from "../../cluster/obstacles";
+import { useDisabledReason } from "../../cluster/disabled-reason";
 import { toBase64 } from "../../crypto/bytes";
-import { useSteward } from "../../session/session";
+import { useAdminClient } from "../../session/session";
 import { FormDialog } from "../../ui/dialog";
 import { download } from "../../ui/download";
-import { Check, Field, type Values } from "../../ui/form";
-import { duration, moment } from "../../ui/format";
+import { Checkbox, Field, type FormValues } from "../../ui/form";
+import { duration, dateTime } from "../../ui/format";
 import { Hex, Secret } from "../../ui/hex";
-import { Card, Facts } from "../../ui/layout";
+import { Card, Properties } from "../../ui/layout";
 import { Empty } from "../../ui/notice";
 import { Acme } from "./acme";
 
@@ -28,22 +28,22 @@ export function Certificate(): ReactElement {
   );
   return (
     <>
-      <Card title="Certificate" note="Every node shows it to browsers." actions={actions}>
+      <Card title="Certificate" note="Every node presents this certificate to clients." actions={actions}>
         {certificate ? (
-          <Facts
+          <Properties
             items={[
               ["Names", certificate.names.join(", ")],
               ["Issuer", certificate.issuer],
               [
                 "Expires",
-                `${moment(certificate.not_after * 1000)}, ${left > 0 ? `in ${duration(left)}` : "which is past"}`,
+                `${dateTime(certificate.not_after * 1000)}, ${left > 0 ? `in ${duration(left)}` : "already expired"}`,
               ],
               ["Key", ORIGINS[certificate.origin]],
-              ["SHA-256", <Hex value={certificate.fingerprint} isWhole />],
+              ["SHA-256", <Hex value={certificate.fingerprint} isFull />],
             ]}
           />
         ) : (
-          <Empty>The cluster has none, so each node shows its own, and browsers warn of that.</Empty>
+          <Empty>The cluster has no certificate, so each node presents its own, and browsers show a warning.</Empty>
         )}
       </Card>
       <Acme />
@@ -52,26 +52,26 @@ export function Certificate(): ReactElement {
 }
 
 function Import(): ReactElement {
-  const [steward, { status }] = [useSteward(), useCluster()];
-  const submit = async (values: Values): Promise<void> => {
+  const [admin, { status }] = [useAdminClient(), useCluster()];
+  const submit = async (values: FormValues): Promise<void> => {
     const chosen = [...values.files("certificate"), ...values.files("key")];
     if (chosen.some(({ size }) => size > FILES_BYTES_MAX))
       throw new Error("That file is too large to be a certificate.");
     const files = await Promise.all(chosen.map(async (file) => toBase64(new Uint8Array(await file.arrayBuffer()))));
     const [password, force] = [values.exact("password") || null, values.has("force")];
-    await steward.change({ "import-certificate-files": { files, password, force } }, true);
+    await admin.change({ "import-certificate-files": { files, password, force } }, true);
   };
   return (
     <FormDialog
       label="Import"
       title="Import a certificate"
       submitLabel="Import"
-      obstacle={useObstacle("quorum")}
+      disabledReason={useDisabledReason("quorum")}
       onSubmit={submit}
     >
       <p>
-        Every node serves it within a second, in place of the present one.{status.acme && " That ends ACME."} The key is
-        encrypted here for a node's trusted part.
+        Every node serves it within a second, replacing the current one.{status.acme && " This turns ACME off."} The key
+        is encrypted here for a node's trusted part.
       </p>
       <Field
         name="certificate"
@@ -85,23 +85,23 @@ function Import(): ReactElement {
         name="key"
         type="file"
         label="Private key"
-        hint="Unless it is in that file, or the cluster made it for a request."
+        hint="Not needed if it is in the certificate file, or if the cluster generated it for a request."
       />
       <Field
         name="password"
         type="password"
         label="Password"
-        hint="If a file is encrypted. One with an old cipher, such as RC2, opens only with troika tls import."
+        hint="Needed if a file is encrypted. A file with an old cipher, such as RC2, opens only with troika tls import."
       />
-      <Check name="force">Force it, even if browsers cannot use it or it lacks a name of the present one.</Check>
+      <Checkbox name="force">Force it, even if browsers cannot use it or it lacks a name of the current one.</Checkbox>
     </FormDialog>
   );
 }
 
 function Request(): ReactElement {
-  const steward = useSteward();
-  const submit = async (values: Values): Promise<ReactElement> => {
-    const { outcome } = await steward.change({ "request-certificate": { names: values.words("names") } });
+  const admin = useAdminClient();
+  const submit = async (values: FormValues): Promise<ReactElement> => {
+    const { outcome } = await admin.change({ "request-certificate": { names: values.words("names") } });
     const { pem } = variant(outcome, "certificate-request");
     download("troika.csr", pem);
     return (
@@ -114,11 +114,11 @@ function Request(): ReactElement {
     <FormDialog
       label="Make a request"
       title="Make a certificate request"
-      submitLabel="Make it"
-      obstacle={useObstacle("quorum")}
+      submitLabel="Create"
+      disabledReason={useDisabledReason("quorum")}
       onSubmit={submit}
     >
-      <p>The cluster makes a key that never leaves it. That takes the place of the key of any earlier request.</p>
+      <p>The cluster generates a private key that never leaves it. This replaces the key of any earlier request.</p>
       <Field name="names" label="Names" placeholder="example.org, www.example.org" required />
     </FormDialog>
   );

@@ -1,16 +1,16 @@
-// What a token opens: the fields that choose it, and the words that show it.
+// The form fields and the table cells for a token's scope.
 
 import { type ReactElement, type ReactNode, useState } from "react";
 
 import type { TokenRights } from "../../api/types";
-import { Choice, Field, type Values } from "../../ui/form";
+import { Select, Field, type FormValues } from "../../ui/form";
 import { NONE } from "../../ui/format";
 
 export function ScopeFields(): ReactElement {
   const [scope, setScope] = useState("pages");
   return (
     <>
-      <Choice
+      <Select
         name="scope"
         label="For"
         onChange={setScope}
@@ -21,7 +21,7 @@ export function ScopeFields(): ReactElement {
         ]}
       />
       {scope !== "app" && (
-        <Choice
+        <Select
           name="access"
           label="Access"
           options={[
@@ -31,15 +31,15 @@ export function ScopeFields(): ReactElement {
         />
       )}
       {scope === "pages" && <Field name="prefix" label="Folder" defaultValue="/" required />}
-      {scope === "keys" && <Field name="keys" label="Key prefix" hint="Without one it opens all keys." />}
+      {scope === "keys" && <Field name="keys" label="Key prefix" hint="If empty, the token covers all keys." />}
       {scope === "app" && <Field name="app" label="The app's path" placeholder="/api" required />}
-      {scope === "pages" && <Field name="host" label="Host" hint="Without one it works for every site." />}
-      {scope === "app" && <Field name="host" label="Host" hint="Without one the app is on the default site." />}
+      {scope === "pages" && <Field name="host" label="Host" hint="If empty, the token covers every site." />}
+      {scope === "app" && <Field name="host" label="Host" hint="If empty, the app is on the default site." />}
     </>
   );
 }
 
-export function rightsOf(values: Values): TokenRights {
+export function rightsOf(values: FormValues): TokenRights {
   const scope = values.text("scope");
   return {
     name: values.text("name"),

@@ -2,10 +2,10 @@ import { useQuery } from "@tanstack/react-query";
 import type { ReactElement } from "react";
 
 import { variant } from "../../api/types";
-import { useObstacle } from "../../cluster/obstacles";
-import { useSteward } from "../../session/session";
+import { useDisabledReason } from "../../cluster/disabled-reason";
+import { useAdminClient } from "../../session/session";
 import { FormDialog } from "../../ui/dialog";
-import { Field, type Values } from "../../ui/form";
+import { Field, type FormValues } from "../../ui/form";
 import { NONE } from "../../ui/format";
 import { Secret } from "../../ui/hex";
 import { Card } from "../../ui/layout";
@@ -14,16 +14,16 @@ import { Table } from "../../ui/table";
 import { keysOf, pagesOf, rightsOf, ScopeFields } from "./token-scopes";
 
 export function Tokens(): ReactElement {
-  const [steward, obstacle] = [useSteward(), useObstacle("quorum")];
+  const [admin, disabledReason] = [useAdminClient(), useDisabledReason("quorum")];
   const tokens = useQuery({
     queryKey: ["tokens"],
-    queryFn: async () => variant(await steward.readSite("list-tokens"), "tokens"),
+    queryFn: async () => variant(await admin.readSite("list-tokens"), "tokens"),
     refetchInterval: 10_000,
   });
-  const create = async (values: Values): Promise<ReactElement> => {
+  const create = async (values: FormValues): Promise<ReactElement> => {
     const rights = rightsOf(values);
     return (
-      <Secret label="Token" text={variant(await steward.changeSite({ "create-token": rights }, true), "token")}>
+      <Secret label="Token" text={variant(await admin.changeSite({ "create-token": rights }, true), "token")}>
         It is shown only now. Send it as a bearer token, or as the password with any name.
       </Secret>
     );
@@ -35,8 +35,8 @@ export function Tokens(): ReactElement {
       title={`Revoke ${name}`}
       submitLabel="Revoke"
       isDangerous
-      obstacle={obstacle}
-      onSubmit={() => steward.changeSite({ "revoke-token": name })}
+      disabledReason={disabledReason}
+      onSubmit={() => admin.changeSite({ "revoke-token": name })}
     >
       <p>Every request with this token is refused from now on. That cannot be undone.</p>
     </FormDialog>
@@ -46,7 +46,7 @@ export function Tokens(): ReactElement {
       label="Create a token"
       title="Create a token"
       submitLabel="Create"
-      obstacle={obstacle}
+      disabledReason={disabledReason}
       onSubmit={create}
     >
       <Field name="name" label="Name" maxLength={64} required />
@@ -54,7 +54,7 @@ export function Tokens(): ReactElement {
     </FormDialog>
   );
   return (
-    <Card title="Tokens" note="Each opens only the pages, the keys or the app that it was made for." actions={actions}>
+    <Card title="Tokens" note="Each token gives access only to the pages, keys or app in its scope." actions={actions}>
       <Loaded query={tokens}>
         {(rows) => (
           <Table

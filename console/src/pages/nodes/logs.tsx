@@ -3,19 +3,19 @@ import type { ReactElement } from "react";
 import { useSearchParams } from "wouter";
 
 import { useCluster } from "../../cluster/cluster";
-import { POLL_MS } from "../../cluster/pace";
-import { useSteward } from "../../session/session";
+import { POLL_MS } from "../../cluster/poll-interval";
+import { useAdminClient } from "../../session/session";
 import { Card } from "../../ui/layout";
 import { Loaded } from "../../ui/loaded";
 import { Empty } from "../../ui/notice";
 
 export function Logs(): ReactElement {
-  const [steward, { members }, [search, setSearch]] = [useSteward(), useCluster(), useSearchParams()];
+  const [admin, { members }, [search, setSearch]] = [useAdminClient(), useCluster(), useSearchParams()];
   const [node, filter] = [search.get("node") ?? "0", search.get("filter") ?? ""];
   const key = members[Number(node)]?.key;
   const log = useQuery({
     queryKey: ["log", key],
-    queryFn: async () => (await steward.look(key ?? null)).agent.logs(steward.signer),
+    queryFn: async () => (await admin.getStatus(key ?? null)).agent.logs(admin.signer),
     refetchInterval: POLL_MS,
   });
   const actions = (
@@ -50,7 +50,7 @@ export function Logs(): ReactElement {
     );
   };
   return (
-    <Card title="Logs" note="The last 1,000 lines since its agent started, the latest first." actions={actions}>
+    <Card title="Logs" note="The last 1,000 lines since its agent started, newest first." actions={actions}>
       <Loaded key={key} query={log}>
         {show}
       </Loaded>

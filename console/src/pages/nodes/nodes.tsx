@@ -1,19 +1,19 @@
 import type { ReactElement } from "react";
 import { Link, Route, Switch } from "wouter";
 
-import { inWords } from "../../api/errors";
+import { errorMessage } from "../../api/errors";
 import type { Addresses } from "../../api/types";
 import { type Member, useCluster } from "../../cluster/cluster";
 import { NodeState } from "../../cluster/node-state";
-import { useObstacle } from "../../cluster/obstacles";
-import { AddressesDialog } from "../../cluster/recruiting";
-import { useSteward } from "../../session/session";
+import { useDisabledReason } from "../../cluster/disabled-reason";
+import { AddressesDialog } from "../../cluster/joining-node";
+import { useAdminClient } from "../../session/session";
 import { Hex } from "../../ui/hex";
 import { Card, Links, Page } from "../../ui/layout";
 import { Table } from "../../ui/table";
 import { ColdStart } from "./cold-start";
 import { Logs } from "./logs";
-import { Add, Remove, Replace } from "./reshaping";
+import { Add, Remove, Replace } from "./membership";
 import { Restart } from "./restart";
 import { Updates } from "./updates";
 
@@ -49,14 +49,14 @@ function Members(): ReactElement {
       <Add />
     </>
   );
-  const where = ({ addresses, isSilent, error }: Member): ReactElement => (
+  const where = ({ addresses, isUnreachable, error }: Member): ReactElement => (
     <>
       <div>{addresses.console}</div>
-      <div className="hint">{isSilent && error ? inWords(error) : `peer ${addresses.peer}`}</div>
+      <div className="hint">{isUnreachable && error ? errorMessage(error) : `peer ${addresses.peer}`}</div>
     </>
   );
   return (
-    <Card title="Members" note="A node is its key, whatever its address." actions={actions}>
+    <Card title="Members" note="A node is identified by its key. Its addresses can change." actions={actions}>
       <Table
         label="Members"
         rows={members}
@@ -74,18 +74,23 @@ function Members(): ReactElement {
 }
 
 function Actions({ member }: { member: Member }): ReactElement {
-  const [steward, { status }, obstacle] = [useSteward(), useCluster(), useObstacle("nothing")];
+  const [admin, { status }, disabledReason] = [useAdminClient(), useCluster(), useDisabledReason("nothing")];
   const move = async (addresses: Addresses): Promise<void> => {
-    const answering = (await steward.survey()).flatMap((seen) => seen ?? []);
-    const directory = (steward.known ?? status).statutes.addresses.value;
-    await steward.proclaim(answering, { "set-addresses": { ...directory, [member.key]: addresses } });
+    const answering = (await admin.getAllStatuses()).flatMap((report) => report ?? []);
+    const directory = (admin.latestStatus ?? status).statutes.addresses.value;
+    await admin.broadcast(answering, { "set-addresses": { ...directory, [member.key]: addresses } });
   };
   return (
     <div className="row tight">
       <Link href={`/nodes/logs?node=${member.id}`} aria-label={`Logs of node ${member.id}`} className="button plain">
         Logs
       </Link>
-      <AddressesDialog name={`node ${member.id}`} addresses={member.addresses} obstacle={obstacle} onChange={move} />
+      <AddressesDialog
+        name={`node ${member.id}`}
+        addresses={member.addresses}
+        disabledReason={disabledReason}
+        onChange={move}
+      />
       <Restart only={member.id} />
       <Replace member={member} />
     </div>

@@ -1,25 +1,25 @@
 import type { ReactElement } from "react";
 
-import type { Steward } from "../../api/steward";
+import type { AdminClient } from "../../api/admin-client";
 import { useCluster } from "../../cluster/cluster";
-import { useObstacle } from "../../cluster/obstacles";
-import { awaitReturn, excuse } from "../../cluster/one-at-a-time";
-import { persist } from "../../cluster/until";
-import { useSteward } from "../../session/session";
+import { useDisabledReason } from "../../cluster/disabled-reason";
+import { waitForRejoin, requireOthersVoting } from "../../cluster/rolling";
+import { retry } from "../../cluster/retry";
+import { useAdminClient } from "../../session/session";
 import { FormDialog } from "../../ui/dialog";
 import type { Submit } from "../../ui/form";
 
-/** Of one node, or else of each in turn. */
+/** Restarts node `only`, or every node in turn. */
 export function Restart({ only }: { only?: number }): ReactElement {
-  const [steward, { members }] = [useSteward(), useCluster()];
-  const obstacle = useObstacle("every node", only === undefined ? [] : [only]);
+  const [admin, { members }] = [useAdminClient(), useCluster()];
+  const disabledReason = useDisabledReason("every node", only === undefined ? [] : [only]);
   const ids = only === undefined ? members.map(({ id }) => id) : [only];
-  const submit: Submit<ReactElement> = async (_, tell) => {
+  const submit: Submit<ReactElement> = async (_, onProgress) => {
     for (const id of ids) {
-      tell(`Restarting node ${id}, and waiting until it votes…`);
-      await restart(steward, id);
+      onProgress(`Restarting node ${id}, and waiting until it is up…`);
+      await restart(admin, id);
     }
-    return <p>Every node votes again.</p>;
+    return <p>All nodes are up again.</p>;
   };
   const title = only === undefined ? "Restart every node in turn" : `Restart node ${only}`;
   return (
@@ -29,20 +29,20 @@ export function Restart({ only }: { only?: number }): ReactElement {
       title={title}
       submitLabel="Restart"
       isDangerous
-      obstacle={obstacle}
+      disabledReason={disabledReason}
       onSubmit={submit}
     >
       <p>
-        A node starts again with the release that its node.toml names, and closes its clients' connections. The others
-        go on serving, and outlast one failure fewer until it votes.
-        {only === undefined && " The next begins only then, so keep this page open."}
+        A node restarts with the release that its node.toml names, and closes its clients' connections. The other nodes
+        keep serving, but tolerate one failure fewer until it is up.
+        {only === undefined && " The next node restarts only then, so keep this page open."}
       </p>
     </FormDialog>
   );
 }
 
-async function restart(steward: Steward, id: number): Promise<void> {
-  const { agent, cluster } = await persist(() => excuse(steward, id));
-  await agent.send(await steward.sign(cluster, "restart"));
-  await awaitReturn(steward, id, agent.incarnation);
+async function restart(admin: AdminClient, id: number): Promise<void> {
+  const { agent, cluster } = await retry(() => requireOthersVoting(admin, id));
+  await agent.send(await admin.sign(cluster, "restart"));
+  await waitForRejoin(admin, id, agent.incarnation);
 }

@@ -1,26 +1,26 @@
 import type { ReactElement, ReactNode } from "react";
 
 import type { Machine } from "../../api/types";
-import { useCluster, useFromEach } from "../../cluster/cluster";
+import { useCluster, usePollEachNode } from "../../cluster/cluster";
 import { NodeState } from "../../cluster/node-state";
-import { useObstacle } from "../../cluster/obstacles";
-import { useSteward } from "../../session/session";
+import { useDisabledReason } from "../../cluster/disabled-reason";
+import { useAdminClient } from "../../session/session";
 import { FormDialog } from "../../ui/dialog";
 import { Field, type Submit } from "../../ui/form";
 import { NONE } from "../../ui/format";
 import { Card } from "../../ui/layout";
 import { Badge } from "../../ui/notice";
 import { Table } from "../../ui/table";
-import { install, readUpdate } from "./updating";
+import { install, readUpdate } from "./install-update";
 
 export function Updates(): ReactElement {
-  const [steward, { members }, obstacle] = [useSteward(), useCluster(), useObstacle("every node")];
-  const machines = useFromEach("machine", ({ agent }) => agent.machine()).map(({ data }) => data);
-  const stranger = machines.indexOf(null);
-  const submit: Submit<ReactElement> = async (values, tell) => {
+  const [admin, { members }, disabledReason] = [useAdminClient(), useCluster(), useDisabledReason("every node")];
+  const machines = usePollEachNode("machine", ({ agent }) => agent.machine()).map(({ data }) => data);
+  const nonAppliance = machines.indexOf(null);
+  const submit: Submit<ReactElement> = async (values, onProgress) => {
     const update = await readUpdate(values.files("update")[0]);
-    for (const { id } of members) await install(steward, id, update, tell);
-    return <p>Every node votes, as release {update.release}.</p>;
+    for (const { id } of members) await install(admin, id, update, onProgress);
+    return <p>All nodes are up and run release {update.release}.</p>;
   };
   const actions = (
     <FormDialog
@@ -28,13 +28,17 @@ export function Updates(): ReactElement {
       title="Update every node in turn"
       submitLabel="Update"
       isDangerous
-      obstacle={stranger < 0 ? obstacle : `Node ${stranger} is no appliance, so it is upgraded on its own machine.`}
+      disabledReason={
+        nonAppliance < 0
+          ? disabledReason
+          : `Node ${nonAppliance} is not an appliance, so it must be upgraded on its own machine.`
+      }
       onSubmit={submit}
     >
       <p>
-        Each appliance checks the update's signature, writes it to its spare partition and reboots. One that does not
-        come to vote falls back by itself, and the rest are then left alone. If the policy lists measurements, the new
-        ones are added. Keep this page open.
+        Each appliance checks the update's signature, writes it to its spare partition and reboots. A node that does not
+        rejoin the cluster rolls back automatically, and the remaining nodes are then not updated. If the policy lists
+        measurements, the new ones are added. Keep this page open.
       </p>
       <Field name="update" label="Update file" type="file" accept=".update" required />
     </FormDialog>
@@ -42,7 +46,7 @@ export function Updates(): ReactElement {
   return (
     <Card
       title="Updates"
-      note="As each node's host tells it. Attestation shows what its enclaves are."
+      note="These releases are reported by the untrusted hosts. The Attestation page shows what the enclaves run."
       actions={actions}
     >
       <Table
@@ -52,15 +56,15 @@ export function Updates(): ReactElement {
         columns={[
           ["Node", ({ id }) => id],
           ["Role", (member) => <NodeState member={member} />],
-          ["Release", ({ id }) => (machines[id] === null ? "No appliance" : (machines[id]?.release ?? NONE))],
-          ["Last update", ({ id }) => verdictOf(machines[id]), "wide"],
+          ["Release", ({ id }) => (machines[id] === null ? "Not an appliance" : (machines[id]?.release ?? NONE))],
+          ["Last update", ({ id }) => updateState(machines[id]), "wide"],
         ]}
       />
     </Card>
   );
 }
 
-function verdictOf(machine: Machine | null | undefined): ReactNode {
+function updateState(machine: Machine | null | undefined): ReactNode {
   if (machine?.is_on_trial) return <Badge tone="warning">On trial</Badge>;
   return machine?.failed_release ? <Badge tone="bad">Fell back from {machine.failed_release}</Badge> : NONE;
 }

@@ -1,4 +1,4 @@
-// What each node's clients hold, and what the node has turned away.
+// Each node's client connections, their memory use, and its refusals.
 
 import type { ReactElement } from "react";
 

@@ -8,21 +8,21 @@ import { NodeState } from "../../cluster/node-state";
 import { Chart, COLOURS } from "../../ui/chart";
 import { count, duration, NONE, percent, plural } from "../../ui/format";
 import { Hex } from "../../ui/hex";
-import { Card, Outward, Page, Stats } from "../../ui/layout";
+import { Card, ExternalLink, Page, Stats } from "../../ui/layout";
 import { Loaded } from "../../ui/loaded";
 import { Empty, type Tone } from "../../ui/notice";
 import { Table } from "../../ui/table";
 import { Clients } from "./clients";
 
-/** Samples that a latency is estimated over. */
+/** The number of samples that a latency is estimated from. */
 const LATENCY_SPAN = 5;
 
 export function Overview(): ReactElement {
   const [cluster, activity] = [useCluster(), useActivity()];
-  const [tone, headline, detail] = verdictOf(cluster);
+  const [tone, headline, detail] = healthOf(cluster);
   return (
     <Page title="Overview">
-      <div className={`verdict ${tone}`} role="status">
+      <div className={`health ${tone}`} role="status">
         <strong>{headline}</strong>
         <span>{detail}</span>
       </div>
@@ -35,15 +35,16 @@ export function Overview(): ReactElement {
   );
 }
 
-function verdictOf({ loss, isServing, voters, members, quorum }: Cluster): [Tone, string, string] {
-  if (loss) return ["neutral", "Unknown", "This console reaches no node. The cluster may well be serving."];
-  if (isServing === null || members.some(({ live, isSilent }) => !live && !isSilent)) {
-    return ["neutral", "Asking the nodes…", ""];
+function healthOf({ disconnected, isServing, voters, members, quorum }: Cluster): [Tone, string, string] {
+  if (disconnected)
+    return ["neutral", "Unknown", "This console cannot reach any node. The cluster may still be serving."];
+  if (isServing === null || members.some(({ live, isUnreachable }) => !live && !isUnreachable)) {
+    return ["neutral", "Connecting to the nodes…", ""];
   }
-  if (!isServing) return ["bad", "Not serving", "No vote is won, so requests get 503."];
+  if (!isServing) return ["bad", "Not serving", "There is no quorum, so requests get 503."];
   const [margin, tally] = [
     voters.length - quorum,
-    `${voters.length} of ${members.length} nodes vote, and it takes ${quorum}.`,
+    `${voters.length} of ${members.length} nodes are up; ${quorum} are needed.`,
   ];
   return margin > 0
     ? ["good", `Serving, and can lose ${plural(margin, "node")}`, tally]
@@ -52,15 +53,15 @@ function verdictOf({ loss, isServing, voters, members, quorum }: Cluster): [Tone
 
 function Alarms(): ReactElement {
   const cluster = useCluster();
-  const alarms = cluster.loss ? [] : alarmsOf(cluster);
+  const alarms = cluster.disconnected ? [] : alarmsOf(cluster);
   return (
     <Card title="Alarms">
       {alarms.length === 0 ? (
-        <Empty>{cluster.loss ? "No node can be asked." : "Nothing needs attention."}</Empty>
+        <Empty>{cluster.disconnected ? "No node is reachable." : "Nothing needs attention."}</Empty>
       ) : (
         <ul className="alarms">
-          {alarms.map(({ what, remedy, page, isGrave }) => (
-            <li key={what} className={isGrave ? "bad" : "warning"}>
+          {alarms.map(({ what, remedy, page, isCritical }) => (
+            <li key={what} className={isCritical ? "bad" : "warning"}>
               <strong>{what}</strong>
               <span>
                 {remedy.split("`").map((part, index) => (index % 2 ? <code key={index}>{part}</code> : part))}{" "}
@@ -94,11 +95,11 @@ function NodesTable(): ReactElement {
           ["Lag", lag, "number"],
           ["Version", ({ last }) => last?.node.release.version ?? NONE],
           ["Key", ({ key }) => <Hex value={key} />],
-          ["Endpoint", ({ addresses }) => <Outward url={addresses.url} />],
+          ["Endpoint", ({ addresses }) => <ExternalLink url={addresses.url} />],
         ]}
       />
       <p className="hint">
-        Lag is in batches. The nodes are asked at different moments, which shows as lag under load.
+        Lag is in batches. The nodes are polled at different moments, which shows as lag under load.
       </p>
     </>
   );
@@ -114,16 +115,16 @@ function Traffic({ histories }: { histories: Histories }): ReactElement {
     <>
       <Stats
         items={[
-          ["Requests a second", count(all.at(-1))],
+          ["Requests per second", count(all.at(-1))],
           ["Latency, median", duration(median.at(-1))],
           ["Latency, 99%", duration(slow.at(-1))],
           ["Fast reads", percent(hitRates(timeline).at(-1))],
         ]}
       />
       <div className="pair">
-        <Card title="Requests a second" note="All nodes together.">
+        <Card title="Requests per second" note="All nodes together.">
           <Chart
-            label="Requests a second"
+            label="Requests per second"
             times={timeline.times}
             format={count}
             series={[

@@ -1,40 +1,49 @@
-// How far setup is. The browser keeps it for each node, so a reload resumes it. None of it is secret.
+// Setup progress. It is saved in the browser for each node, so that a reload resumes it. None of it is secret.
 
 import { useReducer } from "react";
 
 import type { NodeInfo, Policy } from "../../api/types";
 import type { Protocol } from "../../cluster/protocol";
-import type { Recruit } from "../../cluster/recruits";
+import type { JoiningNode } from "../../cluster/join";
 import { readJson } from "../../session/store";
 
-interface Kept {
-  /** This node first. */
-  recruits: Recruit[];
+/** The field names are the saved format. */
+interface SavedProgress {
+  /** The joining nodes, starting with the one that serves this console. */
+  recruits: JoiningNode[];
   protocol: Protocol;
-  /** If it is not the usual one. */
+  /** Null for the default policy. */
   policy: Policy | null;
-  /** Once the cluster is founded. */
+  /** The configuration history, once the cluster is bootstrapped. */
   lineage: string | null;
   step: "nodes" | "administrators" | "recovery" | "certificate" | "done" | null;
 }
 
-export interface Progress extends Kept {
-  update: (change: Partial<Kept>) => void;
+export interface Progress extends SavedProgress {
+  update: (change: Partial<SavedProgress>) => void;
 }
 
-const UNBEGUN: Kept = { recruits: [], protocol: "hybster", policy: null, lineage: null, step: null };
+export interface StepProps {
+  originNode: NodeInfo;
+  progress: Progress;
+}
 
-export function useProgress(home: NodeInfo | undefined): Progress {
+const NOT_STARTED: SavedProgress = { recruits: [], protocol: "hybster", policy: null, lineage: null, step: null };
+
+export function useProgress(originNode: NodeInfo | undefined): Progress {
   const [, redraw] = useReducer((count: number) => count + 1, 0);
-  const name = `troika.setup.${home?.evidence.identity.node_key ?? ""}`;
-  const read = (): Kept => ({ ...UNBEGUN, ...(readJson(localStorage, name) as Partial<Kept> | null) });
-  const update = (change: Partial<Kept>): void => {
+  const name = `troika.setup.${originNode?.evidence.identity.node_key ?? ""}`;
+  const read = (): SavedProgress => ({
+    ...NOT_STARTED,
+    ...(readJson(localStorage, name) as Partial<SavedProgress> | null),
+  });
+  const update = (change: Partial<SavedProgress>): void => {
     if (change.step === null) localStorage.removeItem(name);
     else localStorage.setItem(name, JSON.stringify({ ...read(), ...change }));
     redraw();
   };
-  const kept = read();
+  const saved = read();
   // Another console or the command line has made it a member.
-  const isOvertaken = home?.standing === "member" && kept.step === "nodes" && kept.lineage === null;
-  return { ...(isOvertaken ? UNBEGUN : kept), update };
+  const isObsolete = originNode?.standing === "member" && saved.step === "nodes" && saved.lineage === null;
+  return { ...(isObsolete ? NOT_STARTED : saved), update };
 }

@@ -1,13 +1,12 @@
 import type { ReactElement } from "react";
 
-import type { NodeInfo } from "../../api/types";
 import { WithCluster } from "../../cluster/with-cluster";
 import { useSession } from "../../session/session";
 import { Page } from "../../ui/layout";
-import { ClaimStep, KeyStep } from "./claiming";
-import { AdministratorsStep, CertificateStep, DoneStep, RecoveryStep } from "./finishing";
-import { NodesStep } from "./founding";
-import type { Progress } from "./progress";
+import { ClaimStep, KeyStep } from "./claim-steps";
+import { AdministratorsStep, CertificateStep, DoneStep, RecoveryStep } from "./final-steps";
+import { NodesStep } from "./bootstrap";
+import type { StepProps } from "./progress";
 
 const TITLES = {
   key: "Your key",
@@ -19,20 +18,19 @@ const TITLES = {
   done: "Done",
 };
 
-export interface StepProps {
-  home: NodeInfo;
-  progress: Progress;
-}
-
 export function Setup(props: StepProps): ReactElement {
-  const { steward } = useSession();
-  const step = steward ? (props.progress.step ?? "claim") : "key";
-  const place = Object.keys(TITLES).indexOf(step);
+  const { admin } = useSession();
+  const step = admin ? (props.progress.step ?? "claim") : "key";
+  const stepIndex = Object.keys(TITLES).indexOf(step);
   return (
-    <Page title="Set up a cluster" note="This browser remembers how far you are.">
+    <Page title="Set up a cluster" note="Your progress is saved in this browser.">
       <ol className="steps">
         {Object.values(TITLES).map((title, index) => (
-          <li key={title} className={index < place ? "past" : undefined} aria-current={index === place && "step"}>
+          <li
+            key={title}
+            className={index < stepIndex ? "past" : undefined}
+            aria-current={index === stepIndex && "step"}
+          >
             {title}
           </li>
         ))}
@@ -40,7 +38,7 @@ export function Setup(props: StepProps): ReactElement {
       {step === "key" && <KeyStep {...props} />}
       {step === "claim" && <ClaimStep {...props} />}
       {step === "nodes" && <NodesStep {...props} />}
-      {place > 2 && (
+      {stepIndex > 2 && (
         <WithCluster>
           {step === "administrators" && <AdministratorsStep {...props} />}
           {step === "recovery" && <RecoveryStep {...props} />}

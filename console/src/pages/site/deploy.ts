@@ -1,18 +1,18 @@
-// Fills a draft with what is unchanged and what is new, and publishes it. Until then the site is as it was.
+// Uploads a folder as a draft release, skipping unchanged pages, and then publishes the draft atomically.
 
 import { sha256 as streaming } from "@noble/hashes/sha2";
 
-import { inWords, isFinal } from "../../api/errors";
-import type { Steward } from "../../api/steward";
-import { type Filling, type Piece, type Rules, type SiteOutcome, variant } from "../../api/types";
+import { errorMessage, isFinal } from "../../api/errors";
+import type { AdminClient } from "../../api/admin-client";
+import { type DraftUpload, type PageChunk, type Rules, type SiteOutcome, variant } from "../../api/types";
 import { sum } from "../../cluster/activity";
 import { sha256, toBase64, toHex } from "../../crypto/bytes";
 import type { Folder, LocalPage } from "./folder";
-import { locate } from "./rules-file";
+import { addLineNumber } from "./rules-file";
 
-const PIECE_BYTES = 256 * 1024;
-const LETTER_BYTES = 4 * PIECE_BYTES;
-const PAGES_PER_LETTER = 64;
+const CHUNK_BYTES = 256 * 1024;
+const COMMAND_BYTES = 4 * CHUNK_BYTES;
+const PAGES_PER_COMMAND = 64;
 const HASHED_AT_ONCE_BYTES = 16 * 1024 * 1024;
 const ATTEMPTS = 3;
 
@@ -29,41 +29,41 @@ export interface Deployed {
 }
 
 type Hashed = LocalPage & { sha256: string };
-type Fill = (filling: Filling) => Promise<SiteOutcome>;
-type Tell = (progress: Progress) => void;
+type SendUpload = (upload: DraftUpload) => Promise<SiteOutcome>;
+type OnProgress = (progress: Progress) => void;
 
 export async function deploy(
-  steward: Steward,
+  admin: AdminClient,
   host: string,
   folder: Folder,
-  tell: Tell = () => undefined,
+  onProgress: OnProgress = () => undefined,
   makePublic: string[] = [],
 ): Promise<Deployed> {
-  const pages = await hashAll(folder.pages, tell);
-  const draft = variant(await steward.changeSite({ "begin-draft": { host } }), "draft");
+  const pages = await hashAll(folder.pages, onProgress);
+  const draft = variant(await admin.changeSite({ "begin-draft": { host } }), "draft");
 
-  let { agent } = await steward.consult();
-  const fill: Fill = async (filling) =>
-    variant(await agent.ask(steward.signer, { site: { fill: { host, draft, filling } } }), "site");
-  // What one node has begun, no other can go on with.
-  const persist = async <T>(job: () => Promise<T>, attempts = ATTEMPTS): Promise<T> =>
+  let { agent } = await admin.getVotedStatus();
+  const fill: SendUpload = async (upload) =>
+    variant(await agent.signAndSend(admin.signer, { site: { fill: { host, draft, filling: upload } } }), "site");
+  // A partial upload cannot continue on another node, so a retry repeats the whole job.
+  const retry = async <T>(job: () => Promise<T>, attempts = ATTEMPTS): Promise<T> =>
     job().catch(async (error: unknown) => {
-      if (isFinal(error) || attempts === 1) throw new Error(`${inWords(error)} The site is as it was.`);
-      steward.shun(agent, error);
-      ({ agent } = await steward.consult());
-      return persist(job, attempts - 1);
+      if (isFinal(error) || attempts === 1) throw new Error(`${errorMessage(error)} The site is unchanged.`);
+      admin.avoidAfter(agent, error);
+      ({ agent } = await admin.getVotedStatus());
+      return retry(job, attempts - 1);
     });
 
   const { rules } = folder;
   const explain = (error: unknown): never => {
-    throw rules ? locate(rules, error) : error;
+    throw rules ? addLineNumber(rules, error) : error;
   };
-  // The node checks them.
-  if (rules) await persist(() => fill({ rules: rules.rules as Rules })).catch(explain);
+  // The cast is safe because the node validates the rules.
+  if (rules) await retry(() => fill({ rules: rules.rules as Rules })).catch(explain);
   const missing = new Set<string>();
   for (const group of inGroups(pages, () => 0)) {
     const keep = group.map(({ path, sha256 }) => ({ path, sha256 }));
-    variant(await persist(() => fill({ keep })), "missing").forEach((path) => missing.add(path));
+    variant(await retry(() => fill({ keep })), "missing").forEach((path) => missing.add(path));
   }
 
   const changed = pages.filter(({ path }) => missing.has(path));
@@ -71,10 +71,12 @@ export async function deploy(
   let done = 0;
   for (const group of inGroups(changed, ({ file }) => file.size)) {
     const before = done;
-    await persist(() => upload(fill, group, (sent) => tell({ doing: "Uploading", done: before + sent, total })));
+    await retry(() =>
+      uploadPages(fill, group, (sent) => onProgress({ doing: "Uploading", done: before + sent, total })),
+    );
     done += bytesOf(group);
   }
-  await steward.changeSite({ publish: { host, draft, make_public: makePublic } }).catch(explain);
+  await admin.changeSite({ publish: { host, draft, make_public: makePublic } }).catch(explain);
   return { release: draft, uploaded: changed.length, unchanged: pages.length - changed.length };
 }
 
@@ -82,11 +84,11 @@ export function bytesOf(pages: LocalPage[]): number {
   return sum(pages.map(({ file }) => file.size));
 }
 
-/** A page that fills a letter is in a group of its own. */
+/** Groups pages into commands. A page that is larger than one command gets its own group. */
 function* inGroups(pages: Hashed[], weigh: (page: Hashed) => number): Generator<Hashed[]> {
   let [group, weight]: [Hashed[], number] = [[], 0];
   for (const page of pages) {
-    if (group.length === PAGES_PER_LETTER || (group.length > 0 && weight + weigh(page) > LETTER_BYTES)) {
+    if (group.length === PAGES_PER_COMMAND || (group.length > 0 && weight + weigh(page) > COMMAND_BYTES)) {
       yield group;
       [group, weight] = [[], 0];
     }
@@ -96,29 +98,29 @@ function* inGroups(pages: Hashed[], weigh: (page: Hashed) => number): Generator<
   if (group.length > 0) yield group;
 }
 
-async function upload(fill: Fill, pages: Hashed[], tell: (sent: number) => void): Promise<void> {
-  let [pieces, sent, read]: [Piece[], number, number] = [[], 0, 0];
+async function uploadPages(fill: SendUpload, pages: Hashed[], onProgress: (sent: number) => void): Promise<void> {
+  let [chunks, sent, read]: [PageChunk[], number, number] = [[], 0, 0];
   const send = async (): Promise<void> => {
-    await fill({ pieces });
-    [pieces, sent] = [[], read];
-    tell(sent);
+    await fill({ pieces: chunks });
+    [chunks, sent] = [[], read];
+    onProgress(sent);
   };
   for (const { path, file, sha256 } of pages) {
-    for (let offset = 0; offset === 0 || offset < file.size; offset += PIECE_BYTES) {
-      if (read - sent >= LETTER_BYTES) await send();
-      const bytes = await slice(file, offset, PIECE_BYTES);
-      pieces.push({ path, offset, bytes: toBase64(bytes), sha256: offset + PIECE_BYTES >= file.size ? sha256 : null });
+    for (let offset = 0; offset === 0 || offset < file.size; offset += CHUNK_BYTES) {
+      if (read - sent >= COMMAND_BYTES) await send();
+      const bytes = await slice(file, offset, CHUNK_BYTES);
+      chunks.push({ path, offset, bytes: toBase64(bytes), sha256: offset + CHUNK_BYTES >= file.size ? sha256 : null });
       read += bytes.length;
     }
   }
   await send();
 }
 
-async function hashAll(pages: LocalPage[], tell: Tell): Promise<Hashed[]> {
+async function hashAll(pages: LocalPage[], onProgress: OnProgress): Promise<Hashed[]> {
   const [hashed, total]: [Hashed[], number] = [[], bytesOf(pages)];
   let done = 0;
   for (const page of pages) {
-    tell({ doing: "Reading", done, total });
+    onProgress({ doing: "Reading", done, total });
     hashed.push({ ...page, sha256: toHex(await hash(page.file)) });
     done += page.file.size;
   }
@@ -129,8 +131,8 @@ async function hashAll(pages: LocalPage[], tell: Tell): Promise<Hashed[]> {
 async function hash(file: Blob): Promise<Uint8Array> {
   if (file.size <= HASHED_AT_ONCE_BYTES) return sha256(await slice(file, 0, file.size));
   const digest = streaming.create();
-  for (let offset = 0; offset < file.size; offset += LETTER_BYTES)
-    digest.update(await slice(file, offset, LETTER_BYTES));
+  for (let offset = 0; offset < file.size; offset += COMMAND_BYTES)
+    digest.update(await slice(file, offset, COMMAND_BYTES));
   return digest.digest();
 }
 

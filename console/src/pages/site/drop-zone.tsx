@@ -1,18 +1,18 @@
 import { Progress as Bar } from "@base-ui/react/progress";
 import { type DragEvent, type ReactElement, useRef, useState } from "react";
 
-import { inWords } from "../../api/errors";
+import { errorMessage } from "../../api/errors";
 import type { SiteSummary } from "../../api/types";
-import { useObstacle } from "../../cluster/obstacles";
-import { useSteward } from "../../session/session";
+import { useDisabledReason } from "../../cluster/disabled-reason";
+import { useAdminClient } from "../../session/session";
 import { Button } from "../../ui/button";
 import { Dialog, DialogForm } from "../../ui/dialog";
-import { Check, type Submit } from "../../ui/form";
+import { Checkbox, type Submit } from "../../ui/form";
 import { count, plural, size } from "../../ui/format";
 import { Notice } from "../../ui/notice";
 import { bytesOf, deploy, type Progress } from "./deploy";
 import { chosenFolder, droppedFolder, type Folder } from "./folder";
-import { uncoveredBy } from "./rules-file";
+import { foldersMadePublic } from "./rules-file";
 
 export function DropZone({ site }: { site: SiteSummary }): ReactElement {
   const input = useRef<HTMLInputElement>(null);
@@ -21,7 +21,7 @@ export function DropZone({ site }: { site: SiteSummary }): ReactElement {
   const [isOver, setOver] = useState(false);
   const take = (reading: Promise<Folder>): void => {
     setFailure(null);
-    reading.then(setFolder, (error: unknown) => setFailure(inWords(error)));
+    reading.then(setFolder, (error: unknown) => setFailure(errorMessage(error)));
   };
   const hover = (event: DragEvent): void => {
     event.preventDefault();
@@ -54,33 +54,33 @@ export function DropZone({ site }: { site: SiteSummary }): ReactElement {
 }
 
 function Deployment({ site, folder, close }: { site: SiteSummary; folder: Folder; close: () => void }): ReactElement {
-  const [steward, { host }] = [useSteward(), site];
+  const [admin, { host }] = [useAdminClient(), site];
   const { pages, hidden, rules } = folder;
-  const uncovered = rules ? uncoveredBy(rules, site.rules, pages) : [];
-  const submit: Submit<ReactElement> = async (values, tell) => {
-    const makePublic = uncovered.filter((path) => values.has(`public ${path}`));
-    const show = (now: Progress): void => tell(<Meter {...now} />);
-    const { release, uploaded, unchanged } = await deploy(steward, host, folder, show, makePublic);
+  const exposed = rules ? foldersMadePublic(rules, site.rules, pages) : [];
+  const submit: Submit<ReactElement> = async (values, onProgress) => {
+    const makePublic = exposed.filter((path) => values.has(`public ${path}`));
+    const show = (now: Progress): void => onProgress(<Meter {...now} />);
+    const { release, uploaded, unchanged } = await deploy(admin, host, folder, show, makePublic);
     return <p>{`Release ${release} is live: ${count(uploaded)} uploaded, ${count(unchanged)} unchanged.`}</p>;
   };
   return (
     <Dialog title="Deploy this folder" onClose={close}>
-      <DialogForm submitLabel="Deploy" obstacle={useObstacle("quorum")} onSubmit={submit} close={close}>
+      <DialogForm submitLabel="Deploy" disabledReason={useDisabledReason("quorum")} onSubmit={submit} close={close}>
         <p>
-          {plural(pages.length, "page")} of {size(bytesOf(pages))} replace all of {host || "the site"}, at once. Pages
-          that are not in the folder go. The present release is kept to roll back to.
+          {plural(pages.length, "page")} of {size(bytesOf(pages))} replace all of {host || "the site"} in one step.
+          Pages that are not in the folder are removed. You can roll back to the current release.
         </p>
         <p className="hint">
-          {rules ? "Its troika.toml sets the rules." : "It has no troika.toml, so the rules stay."}
+          {rules ? "Its troika.toml sets the rules." : "It has no troika.toml, so the rules are unchanged."}
           {hidden > 0 && ` Names that begin with a dot are left out: ${count(hidden)}.`}
         </p>
-        {uncovered.map((path) => (
-          <Check key={path} name={`public ${path}`} required>
-            Make {path} public. It is private now, and troika.toml does not keep it so
-          </Check>
+        {exposed.map((path) => (
+          <Checkbox key={path} name={`public ${path}`} required>
+            Make {path} public. It is private now, and troika.toml does not list it as private
+          </Checkbox>
         ))}
         {!pages.some(({ path }) => path === "/index.html") && (
-          <Notice tone="warning">It has no index.html at its top.</Notice>
+          <Notice tone="warning">It has no index.html at its top level.</Notice>
         )}
       </DialogForm>
     </Dialog>

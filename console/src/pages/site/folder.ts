@@ -1,10 +1,10 @@
-// A site as a folder on the operator's machine, read by the same rules as `troika site deploy`.
+// Reads a site from a local folder, by the same rules as `troika site deploy`.
 
 import { readText } from "../../crypto/bytes";
 import { parseRules, type RulesFile } from "./rules-file";
 
 const RULES_FILE = "/troika.toml";
-/** Notepad adds an extension, and some people hide such a file. */
+/** Also matches misnamed rules files: Notepad appends .txt, and some people prepend a dot. */
 const LIKE_RULES = /(^|\/)\.*troika\.toml(\.txt)*$/i;
 const PAGE_BYTES_MAX = 1024 ** 3;
 
@@ -23,14 +23,14 @@ function isHidden(name: string): boolean {
   return name.startsWith(".") && name !== ".well-known" && !LIKE_RULES.test(name);
 }
 
-/** From an input for folders. */
+/** `files` comes from a folder input. */
 export function chosenFolder(files: File[]): Promise<Folder> {
   const all = files.map((file) => ({ path: file.webkitRelativePath.replace(/^[^/]*/, ""), file }));
   const pages = all.filter(({ path }) => !path.split("/").some(isHidden));
   return withRules(pages, all.length - pages.length);
 }
 
-/** One folder is the site's root. Several things together are what is in it. */
+/** A single dropped folder is the site's root. Several dropped entries are the root's contents. */
 export async function droppedFolder(entries: FileSystemEntry[]): Promise<Folder> {
   const pages: LocalPage[] = [];
   let hidden = 0;
@@ -40,11 +40,12 @@ export async function droppedFolder(entries: FileSystemEntry[]): Promise<Folder>
     } else if (entry.isFile) {
       pages.push({
         path,
-        file: await new Promise<File>((give, fail) => (entry as FileSystemFileEntry).file(give, fail)),
+        file: await new Promise<File>((resolve, reject) => (entry as FileSystemFileEntry).file(resolve, reject)),
       });
     } else {
       const reader = (entry as FileSystemDirectoryEntry).createReader();
-      const next = (): Promise<FileSystemEntry[]> => new Promise((give, fail) => reader.readEntries(give, fail));
+      const next = (): Promise<FileSystemEntry[]> =>
+        new Promise((resolve, reject) => reader.readEntries(resolve, reject));
       for (let some = await next(); some.length > 0; some = await next()) {
         for (const child of some) await walk(child, `${path}/${child.name}`);
       }

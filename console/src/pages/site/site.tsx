@@ -4,12 +4,12 @@ import { Link, useSearchParams } from "wouter";
 
 import { type FolderEntry, type SiteSummary, variant } from "../../api/types";
 import { useCluster } from "../../cluster/cluster";
-import { useObstacle } from "../../cluster/obstacles";
-import { useSteward } from "../../session/session";
+import { useDisabledReason } from "../../cluster/disabled-reason";
+import { useAdminClient } from "../../session/session";
 import { FormDialog } from "../../ui/dialog";
-import { moment, NONE, size } from "../../ui/format";
-import { KeptChoice } from "../../ui/kept-choice";
-import { Card, Outward, Page, Stats } from "../../ui/layout";
+import { dateTime, NONE, size } from "../../ui/format";
+import { VersionSelect } from "../../ui/version-select";
+import { Card, ExternalLink, Page, Stats } from "../../ui/layout";
 import { Loaded } from "../../ui/loaded";
 import { Table } from "../../ui/table";
 import { DropZone } from "./drop-zone";
@@ -17,11 +17,11 @@ import { DropZone } from "./drop-zone";
 const REFRESH_MS = 10_000;
 
 export function Site(): ReactElement {
-  const [steward, [search, setSearch]] = [useSteward(), useSearchParams()];
+  const [admin, [search, setSearch]] = [useAdminClient(), useSearchParams()];
   const [host, path] = [search.get("host") ?? "", search.get("path") ?? "/"];
   const summary = useQuery({
     queryKey: ["site", host],
-    queryFn: async () => variant(await steward.readSite({ describe: { host } }), "described"),
+    queryFn: async () => variant(await admin.readSite({ describe: { host } }), "described"),
     refetchInterval: REFRESH_MS,
   });
   const { site, hosts = [] } = summary.data ?? {};
@@ -60,7 +60,7 @@ export function Site(): ReactElement {
 }
 
 function RollBack({ site }: { site: SiteSummary | undefined }): ReactElement {
-  const [steward, host] = [useSteward(), site?.host ?? ""];
+  const [admin, host] = [useAdminClient(), site?.host ?? ""];
   const others = site?.releases.filter(({ number }) => number !== site.release).toReversed() ?? [];
   return (
     <FormDialog
@@ -68,29 +68,27 @@ function RollBack({ site }: { site: SiteSummary | undefined }): ReactElement {
       title="Roll the site back"
       submitLabel="Roll back"
       isDangerous
-      obstacle={useObstacle("quorum") ?? (others.length > 0 ? null : "No other release is kept.")}
-      onSubmit={(values) =>
-        steward.changeSite({ "roll-back": { host, to: Number(values.text("to")), make_public: [] } })
-      }
+      disabledReason={useDisabledReason("quorum") ?? (others.length > 0 ? null : "No other release is kept.")}
+      onSubmit={(values) => admin.changeSite({ "roll-back": { host, to: Number(values.text("to")), make_public: [] } })}
     >
-      <KeptChoice
+      <VersionSelect
         label="Release"
-        kept={others.map(({ number, published }) => [number, published])}
+        versions={others.map(({ number, published }) => [number, published])}
         previous={site?.previous_release}
       />
       <p>
-        It is live again at once, without any page that was written since. Folders that are private now stay so, and the
-        present release is kept.
+        This release goes live immediately, without any page that was written since. Private folders stay private, and
+        the current release is kept.
       </p>
     </FormDialog>
   );
 }
 
 function Browser({ host, path }: { host: string; path: string }): ReactElement {
-  const [steward, { members }] = [useSteward(), useCluster()];
+  const [admin, { members }] = [useAdminClient(), useCluster()];
   const listing = useQuery({
     queryKey: ["listing", host, path],
-    queryFn: async () => variant(await steward.readSite({ list: { host, path } }), "listing"),
+    queryFn: async () => variant(await admin.readSite({ list: { host, path } }), "listing"),
     refetchInterval: REFRESH_MS,
   });
   const names = path.split("/").filter(Boolean);
@@ -102,13 +100,13 @@ function Browser({ host, path }: { host: string; path: string }): ReactElement {
     bytes == null ? (
       <Link href={inside([...names, name])}>{name}/</Link>
     ) : (
-      <Outward url={[base, ...[...names, name].map(encodeURIComponent)].join("/")}>{name}</Outward>
+      <ExternalLink url={[base, ...[...names, name].map(encodeURIComponent)].join("/")}>{name}</ExternalLink>
     );
   const inOrder = (a: FolderEntry, b: FolderEntry): number =>
     Number(a.bytes != null) - Number(b.bytes != null) || a.name.localeCompare(b.name, "en", { numeric: true });
   return (
-    <Card title="Pages" actions={<Outward url={`${base}/`}>Open the site</Outward>}>
-      <nav aria-label="Folder" className="crumbs">
+    <Card title="Pages" actions={<ExternalLink url={`${base}/`}>Open the site</ExternalLink>}>
+      <nav aria-label="Folder" className="breadcrumbs">
         {["root", ...names].map((name, depth) => (
           <Link key={depth} href={inside(names.slice(0, depth))}>
             {name}
@@ -127,7 +125,7 @@ function Browser({ host, path }: { host: string; path: string }): ReactElement {
                 ["Name", named, "wide"],
                 ["Type", ({ content_type }) => content_type ?? "Folder"],
                 ["Size", ({ bytes }) => (bytes == null ? NONE : size(bytes)), "number"],
-                ["Modified", ({ modified }) => moment(modified)],
+                ["Modified", ({ modified }) => dateTime(modified)],
               ]}
             />
             {has_more && <p className="hint">This list stops at 5,000 entries. WebDAV shows the whole folder.</p>}

@@ -1,33 +1,39 @@
-// Each change names the revision that the operator saw, so it overwrites no client's write.
+// Each change is conditional on the revision that the operator saw, so it cannot overwrite a client's write.
 
 import { useQuery } from "@tanstack/react-query";
 import { type ReactElement, useId } from "react";
 
 import { type KeyEntry, variant } from "../../api/types";
-import { useObstacle } from "../../cluster/obstacles";
-import { useSteward } from "../../session/session";
+import { useDisabledReason } from "../../cluster/disabled-reason";
+import { useAdminClient } from "../../session/session";
 import { DialogButton, DialogForm, FormDialog } from "../../ui/dialog";
-import { Field, Lines, type Values } from "../../ui/form";
+import { Field, TextArea, type FormValues } from "../../ui/form";
 import { Loaded } from "../../ui/loaded";
 import { Notice } from "../../ui/notice";
 import { editable, encoded, shown } from "./text";
 
-/** A form hands a field's line ends over as the browser likes. */
-function valueOf(values: Values): string {
+/** Browsers may submit line ends as CRLF. */
+function valueOf(values: FormValues): string {
   return encoded(values.exact("value").replaceAll("\r\n", "\n"));
 }
 
 export function AddKey({ prefix }: { prefix: string }): ReactElement {
-  const steward = useSteward();
-  const add = (values: Values): Promise<unknown> =>
-    steward.changeSite(
+  const admin = useAdminClient();
+  const add = (values: FormValues): Promise<unknown> =>
+    admin.changeSite(
       { keys: { put: { key: encoded(values.exact("key")), value: valueOf(values), modified: 0 } } },
       true,
     );
   return (
-    <FormDialog label="Add a key" title="Add a key" submitLabel="Add" obstacle={useObstacle("quorum")} onSubmit={add}>
+    <FormDialog
+      label="Add a key"
+      title="Add a key"
+      submitLabel="Add"
+      disabledReason={useDisabledReason("quorum")}
+      onSubmit={add}
+    >
       <Field name="key" label="Key" defaultValue={prefix} required />
-      <Lines name="value" label="Value" />
+      <TextArea name="value" label="Value" />
     </FormDialog>
   );
 }
@@ -42,10 +48,10 @@ export function EditKey({ entry }: { entry: KeyEntry }): ReactElement {
 }
 
 function Editor({ encodedKey: key, close }: { encodedKey: string; close: () => void }): ReactElement {
-  const [steward, obstacle] = [useSteward(), useObstacle("quorum")];
+  const [admin, disabledReason] = [useAdminClient(), useDisabledReason("quorum")];
   const whole = useQuery({
     queryKey: ["key", useId()],
-    queryFn: async () => variant(await steward.readSite({ keys: { get: { key } } }), "keys").entries,
+    queryFn: async () => variant(await admin.readSite({ keys: { get: { key } } }), "keys").entries,
     staleTime: "static",
     gcTime: 0,
   });
@@ -53,17 +59,17 @@ function Editor({ encodedKey: key, close }: { encodedKey: string; close: () => v
     <Loaded query={whole}>
       {([entry]) => {
         const text = entry && editable(entry.value);
-        const save = (values: Values): Promise<unknown> =>
-          steward.changeSite({ keys: { put: { key, value: valueOf(values), modified: entry?.modified ?? 0 } } }, true);
+        const save = (values: FormValues): Promise<unknown> =>
+          admin.changeSite({ keys: { put: { key, value: valueOf(values), modified: entry?.modified ?? 0 } } }, true);
         return (
-          <DialogForm submitLabel="Save" obstacle={obstacle} onSubmit={save} close={close}>
+          <DialogForm submitLabel="Save" disabledReason={disabledReason} onSubmit={save} close={close}>
             {!entry && <Notice tone="warning">This key has been deleted. Saving creates it again.</Notice>}
             {text === null && (
               <Notice tone="warning">
                 This value is binary, or has carriage returns, so it is not shown. Saving replaces it.
               </Notice>
             )}
-            <Lines name="value" label="Value" defaultValue={text ?? ""} />
+            <TextArea name="value" label="Value" defaultValue={text ?? ""} />
           </DialogForm>
         );
       }}
@@ -72,7 +78,7 @@ function Editor({ encodedKey: key, close }: { encodedKey: string; close: () => v
 }
 
 export function DeleteKey({ entry: { key, modified } }: { entry: KeyEntry }): ReactElement {
-  const [steward, name] = [useSteward(), `Delete ${shown(key)}`];
+  const [admin, name] = [useAdminClient(), `Delete ${shown(key)}`];
   return (
     <FormDialog
       label="Delete"
@@ -80,23 +86,23 @@ export function DeleteKey({ entry: { key, modified } }: { entry: KeyEntry }): Re
       title={name}
       submitLabel="Delete"
       isDangerous
-      obstacle={useObstacle("quorum")}
-      onSubmit={() => steward.changeSite({ keys: { delete: { key, modified } } })}
+      disabledReason={useDisabledReason("quorum")}
+      onSubmit={() => admin.changeSite({ keys: { delete: { key, modified } } })}
     >
-      <p>Its watchers are told. Its earlier values can be read until the history is compacted.</p>
+      <p>Its watchers are notified. Its earlier values can be read until the history is compacted.</p>
     </FormDialog>
   );
 }
 
 export function KeepHistory({ seconds }: { seconds: number }): ReactElement {
-  const steward = useSteward();
+  const admin = useAdminClient();
   return (
     <FormDialog
       label="History"
       title="Automatic compaction"
       submitLabel="Save"
-      obstacle={useObstacle("quorum")}
-      onSubmit={(values) => steward.changeSite({ keys: { "keep-history": { seconds: values.number("seconds") } } })}
+      disabledReason={useDisabledReason("quorum")}
+      onSubmit={(values) => admin.changeSite({ keys: { "keep-history": { seconds: values.number("seconds") } } })}
     >
       <Field
         name="seconds"

@@ -4,7 +4,7 @@ import { Link, useSearchParams } from "wouter";
 
 import { type KeyEntry, variant } from "../../api/types";
 import { fromBase64 } from "../../crypto/bytes";
-import { useSteward } from "../../session/session";
+import { useAdminClient } from "../../session/session";
 import { Field } from "../../ui/form";
 import { count, duration, NONE, plural, size } from "../../ui/format";
 import { Card, Page, Stats } from "../../ui/layout";
@@ -16,12 +16,11 @@ import { encoded, shown } from "./text";
 const REFRESH_MS = 5000;
 
 export function Store(): ReactElement {
-  const [steward, [search, setSearch]] = [useSteward(), useSearchParams()];
+  const [admin, [search, setSearch]] = [useAdminClient(), useSearchParams()];
   const [prefix, after] = [search.get("prefix") ?? "", search.get("after") ?? ""];
   const listing = useQuery({
     queryKey: ["store", prefix, after],
-    queryFn: async () =>
-      variant(await steward.readSite({ keys: { list: { prefix: encoded(prefix), after } } }), "keys"),
+    queryFn: async () => variant(await admin.readSite({ keys: { list: { prefix: encoded(prefix), after } } }), "keys"),
     refetchInterval: REFRESH_MS,
     placeholderData: keepPreviousData,
   });
@@ -35,7 +34,7 @@ export function Store(): ReactElement {
               items={[
                 ["Revision", count(store.revision)],
                 ["Compacted to", store.compacted === 0 ? NONE : count(store.compacted)],
-                ["History kept", store.history_seconds === 0 ? "For good" : duration(1000 * store.history_seconds)],
+                ["History kept", store.history_seconds === 0 ? "Forever" : duration(1000 * store.history_seconds)],
                 ["Stored, with history", size(store.used_bytes)],
               ]}
             />

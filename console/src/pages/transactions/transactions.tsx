@@ -2,8 +2,8 @@ import { useQuery } from "@tanstack/react-query";
 import type { ReactElement } from "react";
 
 import { type TransactionSummary, variant } from "../../api/types";
-import { useObstacle } from "../../cluster/obstacles";
-import { useSteward } from "../../session/session";
+import { useDisabledReason } from "../../cluster/disabled-reason";
+import { useAdminClient } from "../../session/session";
 import { FormDialog } from "../../ui/dialog";
 import { count, duration, NONE, plural } from "../../ui/format";
 import { Hex } from "../../ui/hex";
@@ -15,14 +15,14 @@ import { Table } from "../../ui/table";
 const REFRESH_MS = 2000;
 
 export function Transactions(): ReactElement {
-  const steward = useSteward();
+  const admin = useAdminClient();
   const listing = useQuery({
     queryKey: ["transactions"],
-    queryFn: async () => variant(await steward.readSite({ transactions: "list" }), "transactions"),
+    queryFn: async () => variant(await admin.readSite({ transactions: "list" }), "transactions"),
     refetchInterval: REFRESH_MS,
   });
   return (
-    <Page title="Transactions" note="What clients have begun over the store's keys, and not yet ended.">
+    <Page title="Transactions" note="The transactions that clients have open on the key-value store.">
       <Loaded query={listing}>
         {({ transactions, open }) => (
           <Card
@@ -71,7 +71,7 @@ function State({ transaction: { blocked, is_prepared } }: { transaction: Transac
 }
 
 function Abort({ transaction: { id, writes } }: { transaction: TransactionSummary }): ReactElement {
-  const [steward, obstacle, name] = [useSteward(), useObstacle("quorum"), `Abort ${id.slice(0, 16)}`];
+  const [admin, disabledReason, name] = [useAdminClient(), useDisabledReason("quorum"), `Abort ${id.slice(0, 16)}`];
   return (
     <FormDialog
       label="Abort"
@@ -79,8 +79,8 @@ function Abort({ transaction: { id, writes } }: { transaction: TransactionSummar
       title={name}
       submitLabel="Abort"
       isDangerous
-      obstacle={obstacle}
-      onSubmit={() => steward.changeSite({ transactions: { abort: id } })}
+      disabledReason={disabledReason}
+      onSubmit={() => admin.changeSite({ transactions: { abort: id } })}
     >
       <p>
         It loses its locks and its {plural(writes, "write")}. Its client is told that an administrator did this, and not

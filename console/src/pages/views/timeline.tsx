@@ -1,28 +1,28 @@
-// Who led when, as a strip and as a list.
+// The history of leaders, as a chart and as a table.
 
 import type { ReactElement } from "react";
 
-import { sentence } from "../../api/errors";
-import type { Cause } from "../../api/types";
+import { toSentence } from "../../api/errors";
+import type { ViewChangeCause } from "../../api/types";
 import { useCluster } from "../../cluster/cluster";
 import { COLOURS } from "../../ui/chart";
-import { duration, moment, nodeList, NONE } from "../../ui/format";
+import { duration, dateTime, nodeList, NONE } from "../../ui/format";
 import { Table } from "../../ui/table";
-import { CAUSES, type Reign } from "./reigns";
+import { CAUSES, type ViewSpan } from "./view-spans";
 
-const IN_STRIP_MAX = 40;
-const IN_LIST_MAX = 200;
-/** These are found without waiting for a timeout. */
-const PROMPT: Cause[] = ["link-down", "deposed"];
+const CHART_SPANS_MAX = 40;
+const TABLE_SPANS_MAX = 200;
+/** These causes are detected without waiting for a timeout. */
+const IMMEDIATE_CAUSES: ViewChangeCause[] = ["link-down", "deposed"];
 
-export function Strip({ reigns }: { reigns: Reign[] }): ReactElement | null {
+export function LeaderChart({ spans }: { spans: ViewSpan[] }): ReactElement | null {
   const { members } = useCluster();
-  const shown = reigns.slice(-IN_STRIP_MAX);
+  const shown = spans.slice(-CHART_SPANS_MAX);
   if (!shown[0]) return null;
   const [start, now] = [shown[0].began, Math.max(Date.now(), ...shown.map(({ began }) => began + 1000))];
   const share = (time: number): string => `${(100 * Math.max(0, time)) / (now - start)}%`;
   return (
-    <div className="strip" aria-hidden>
+    <div className="timeline" aria-hidden>
       {members.map(({ id }) => (
         <div key={id} className="lane">
           <span>Node {id}</span>
@@ -31,7 +31,7 @@ export function Strip({ reigns }: { reigns: Reign[] }): ReactElement | null {
               leader === id ? (
                 <i
                   key={index}
-                  title={`Epoch ${epoch}, view ${view}, from ${moment(began)}`}
+                  title={`Epoch ${epoch}, view ${view}, from ${dateTime(began)}`}
                   style={{
                     left: share(began - start),
                     width: share((shown[index + 1]?.began ?? now) - began),
@@ -44,7 +44,7 @@ export function Strip({ reigns }: { reigns: Reign[] }): ReactElement | null {
         </div>
       ))}
       <div className="heading hint">
-        <span>{moment(start)}</span>
+        <span>{dateTime(start)}</span>
         <span>Blue: first view of an epoch. Amber: after a view change.</span>
         <span>now</span>
       </div>
@@ -52,33 +52,33 @@ export function Strip({ reigns }: { reigns: Reign[] }): ReactElement | null {
   );
 }
 
-export function History({ reigns }: { reigns: Reign[] }): ReactElement {
+export function History({ spans }: { spans: ViewSpan[] }): ReactElement {
   const { quorum } = useCluster();
   return (
     <>
       <Table
         label="Views and epochs"
-        rows={reigns.slice(-IN_LIST_MAX).toReversed()}
+        rows={spans.slice(-TABLE_SPANS_MAX).toReversed()}
         keyOf={({ epoch, view }) => `${epoch}.${view}`}
         empty="No node has entered an epoch yet."
         columns={[
-          ["Began", ({ began }) => moment(began)],
+          ["Began", ({ began }) => dateTime(began)],
           ["Epoch", ({ epoch }) => epoch, "number"],
           ["View", ({ view }) => view, "number"],
           ["Leader", ({ leader }) => `Node ${leader}`],
-          ["Cause", (reign) => causesOf(reign).map((cause) => <div key={cause}>{cause}</div>), "wide"],
-          ["Pause", (reign) => pauseOf(reign, quorum), "number"],
+          ["Cause", (span) => causesOf(span).map((cause) => <div key={cause}>{cause}</div>), "wide"],
+          ["Pause", (span) => pauseOf(span, quorum), "number"],
         ]}
       />
       <p className="hint">
-        A view change pauses service from leaving the old view until the new one stands, after the time that it took to
-        notice. An epoch does so if too many nodes had restarted.
+        The pause of a view change lasts from leaving the old view until the new one is established. It excludes the
+        time to detect the failure. A new epoch pauses service only if too many nodes had restarted.
       </p>
     </>
   );
 }
 
-function causesOf({ epoch, view, formerLeader, suspicions, admitted, term }: Reign): string[] {
+function causesOf({ epoch, view, formerLeader, suspicions, admitted, term }: ViewSpan): string[] {
   if (view === 0) {
     if (epoch === 1) return ["The cluster was formed."];
     if (term !== null) return [`Term ${term} began.`];
@@ -86,19 +86,20 @@ function causesOf({ epoch, view, formerLeader, suspicions, admitted, term }: Rei
   }
   const whom = formerLeader === null ? "the leader" : `node ${formerLeader}`;
   const causes = [...new Set(suspicions.map(({ cause }) => cause))].map((cause) => {
+    if (cause === "deposed") return `An administrator moved leadership away from ${whom}.`;
     const who = nodeList(suspicions.filter((one) => one.cause === cause).map(({ by }) => by));
-    return sentence(`${who} suspected ${whom}: ${CAUSES[cause]}`);
+    return toSentence(`${who} suspected ${whom}: ${CAUSES[cause]}`);
   });
   return causes.length > 0 ? causes : [`Nodes that do not answer now suspected ${whom}.`];
 }
 
-function pauseOf({ epoch, began, starts, pauseMs, suspicions }: Reign, quorum: number): string {
+function pauseOf({ epoch, began, starts, pauseMs, suspicions }: ViewSpan, quorum: number): string {
   if (pauseMs === null) {
-    // From then on too few were members. Events are timed to the second.
+    // From this time on, too few nodes were up for a quorum. Event times have a resolution of one second.
     const since = starts.toSorted((a, b) => a - b)[quorum - 1];
     if (since === undefined || epoch === 1) return NONE;
-    return began > since ? `at least ${duration(began - since)}` : "a node's start";
+    return began > since ? `at least ${duration(began - since)}` : "one restart";
   }
-  const hasWaited = suspicions.some(({ cause }) => !PROMPT.includes(cause));
+  const hasWaited = suspicions.some(({ cause }) => !IMMEDIATE_CAUSES.includes(cause));
   return `${hasWaited ? "timeout + " : ""}${pauseMs < 1 ? "under 1 ms" : duration(pauseMs)}`;
 }

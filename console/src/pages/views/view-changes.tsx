@@ -1,43 +1,43 @@
 import type { ReactElement } from "react";
 
 import { useCluster, useEvents } from "../../cluster/cluster";
-import { useObstacle } from "../../cluster/obstacles";
-import { until } from "../../cluster/until";
-import { useSteward } from "../../session/session";
+import { useDisabledReason } from "../../cluster/disabled-reason";
+import { pollUntil } from "../../cluster/retry";
+import { useAdminClient } from "../../session/session";
 import { FormDialog } from "../../ui/dialog";
 import { count, duration, nodeList, NONE } from "../../ui/format";
-import { Card, Facts, Page, Stats } from "../../ui/layout";
+import { Card, Properties, Page, Stats } from "../../ui/layout";
 import { Loaded } from "../../ui/loaded";
 import { Table } from "../../ui/table";
-import { reignsOf } from "./reigns";
-import { History, Strip } from "./timeline";
+import { viewSpansOf } from "./view-spans";
+import { History, LeaderChart } from "./timeline";
 
-const HANDOVER_MS = 30_000;
+const TRANSFER_TIMEOUT_MS = 30_000;
 
 export function ViewChanges(): ReactElement {
-  const { status, leading, members } = useCluster();
+  const { status, latestView, members } = useCluster();
   const events = useEvents();
   const { leader_timeout_ms, request_timeout_ms, window, checkpoint_interval } = status.settings;
-  const silent = members.filter(({ isSilent }) => isSilent).map(({ id }) => id);
+  const unreachable = members.filter(({ isUnreachable }) => isUnreachable).map(({ id }) => id);
   return (
-    <Page title="View changes" actions={<HandOn />}>
+    <Page title="View changes" actions={<TransferLeadership />}>
       <Stats
         items={[
-          ["Leader", leading?.leader == null || leading.changing_view ? NONE : `Node ${leading.leader}`],
-          ["View", count(leading?.view)],
-          ["Epoch", count(leading?.epoch)],
-          ["Term", count(status.term)],
+          ["Leader", latestView?.leader == null || latestView.changing_view ? NONE : `Node ${latestView.leader}`],
+          ["View", count(latestView?.view)],
+          ["Epoch", count(latestView?.epoch)],
+          ["Term (configuration number)", count(status.term)],
         ]}
       />
       <Card
         title="Timeline"
-        note={`Each node's own word, by its own clock.${silent.length > 0 ? ` That of ${nodeList(silent)} is stale or missing.` : ""}`}
+        note={`As reported by each node, with its own clock.${unreachable.length > 0 ? ` The events of ${nodeList(unreachable)} are stale or missing.` : ""}`}
       >
         <Loaded query={events}>
           {(histories) => (
             <>
-              <Strip reigns={reignsOf(histories)} />
-              <History reigns={reignsOf(histories)} />
+              <LeaderChart spans={viewSpansOf(histories)} />
+              <History spans={viewSpansOf(histories)} />
             </>
           )}
         </Loaded>
@@ -45,7 +45,7 @@ export function ViewChanges(): ReactElement {
       <div className="pair">
         <Pillars />
         <Card title="Timeouts" note="They are fixed when the cluster is formed.">
-          <Facts
+          <Properties
             items={[
               ["Leader", `${duration(leader_timeout_ms)}, and doubled while views fail`],
               ["Request", `${duration(request_timeout_ms)} until a client gets 503`],
@@ -86,28 +86,28 @@ function Pillars(): ReactElement {
   );
 }
 
-function HandOn(): ReactElement {
-  const [steward, { leading }, obstacle] = [useSteward(), useCluster(), useObstacle("quorum")];
-  const depose = async (): Promise<void> => {
-    if (!leading) throw new Error("No node leads.");
-    const { epoch, view } = leading;
-    await steward.change({ depose: { epoch, view } });
+function TransferLeadership(): ReactElement {
+  const [admin, { latestView }, disabledReason] = [useAdminClient(), useCluster(), useDisabledReason("quorum")];
+  const transfer = async (): Promise<void> => {
+    if (!latestView) throw new Error("There is no leader.");
+    const { epoch, view } = latestView;
+    await admin.change({ depose: { epoch, view } });
     const hasChanged = async (): Promise<boolean> => {
-      const { node } = await steward.consult();
+      const { node } = await admin.getVotedStatus();
       return node.epoch > epoch || node.view > view;
     };
-    await until(hasChanged, HANDOVER_MS, "The order is given, but the leader has not changed.");
+    await pollUntil(hasChanged, TRANSFER_TIMEOUT_MS, "The command was accepted, but the leader has not changed.");
   };
   return (
     <FormDialog
-      label="Hand leadership on"
-      title="Hand leadership on"
+      label="Transfer leadership"
+      title="Transfer leadership"
       submitLabel="Change the view"
-      obstacle={obstacle}
-      onSubmit={depose}
+      disabledReason={disabledReason}
+      onSubmit={transfer}
     >
       <p>
-        Node {leading?.leader} stops leading, and the next node that answers takes over. Requests wait while the view
+        Node {latestView?.leader} stops leading, and the next node that answers takes over. Requests wait while the view
         changes, and none is lost.
       </p>
     </FormDialog>

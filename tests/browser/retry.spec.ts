@@ -1,10 +1,10 @@
-// The console's patience with a slow node, on a clock that the attempts move.
+// The console's retry deadline, on a mock clock that each attempt advances.
 
 import { mock } from "node:test";
 
 import { expect, test } from "@playwright/test";
 
-import { persist } from "../../console/src/cluster/until.js";
+import { retry } from "../../console/src/cluster/retry.js";
 
 const UPLOAD_MS = 600_000;
 
@@ -15,11 +15,11 @@ function uploadThatFails(times: number): () => Promise<string> {
   };
 }
 
-test("an upload that outlasts the patience and then fails is tried once more", async () => {
+test("an upload that takes longer than the retry timeout and then fails is retried once", async () => {
   mock.timers.enable({ apis: ["Date"] });
   try {
-    expect(await persist(uploadThatFails(1))).toBe("sent");
-    await expect(persist(uploadThatFails(2))).rejects.toThrow("lost");
+    expect(await retry(uploadThatFails(1))).toBe("sent");
+    await expect(retry(uploadThatFails(2))).rejects.toThrow("lost");
   } finally {
     mock.timers.reset();
   }

@@ -1,18 +1,18 @@
 // How a command and its outcome pass through agents unread. docs/api.md gives the steps.
 
-import type { Letter, Outcome, SignedCommand } from "../api/types";
+import type { SealedCommand, Outcome, SignedCommand } from "../api/types";
 import { concat, fromBase64, fromHex, random, sha256, toBase64, utf8 } from "./bytes";
 import { fromSeed } from "./keys";
 
 const NONCE_BYTES = 12;
 const TAG_BYTES = 16;
 
-export interface Correspondence {
-  letter: Letter;
-  readAnswer: (sealed: string) => Promise<Outcome>;
+export interface SealedExchange {
+  sealedCommand: SealedCommand;
+  openOutcome: (sealed: string) => Promise<Outcome>;
 }
 
-export async function writeLetter(exchangeKey: string, command: SignedCommand): Promise<Correspondence> {
+export async function sealCommand(exchangeKey: string, command: SignedCommand): Promise<SealedExchange> {
   const [own, sender] = await fromSeed("X25519", random(32));
   const theirs = await crypto.subtle.importKey("raw", fromHex(exchangeKey), "X25519", false, []);
   const shared = new Uint8Array(await crypto.subtle.deriveBits({ name: "X25519", public: theirs }, own, 256));
@@ -23,12 +23,15 @@ export async function writeLetter(exchangeKey: string, command: SignedCommand): 
   const cipher = { name: "AES-GCM", iv, additionalData: utf8("command") };
   const hidden = new Uint8Array(await crypto.subtle.encrypt(cipher, key, utf8(JSON.stringify(command))));
   return {
-    letter: { sender, sealed: toBase64(concat(iv, hidden.subarray(-TAG_BYTES), hidden.subarray(0, -TAG_BYTES))) },
-    readAnswer: (sealed) => readAnswer(key, sealed),
+    sealedCommand: {
+      sender,
+      sealed: toBase64(concat(iv, hidden.subarray(-TAG_BYTES), hidden.subarray(0, -TAG_BYTES))),
+    },
+    openOutcome: (sealed) => openOutcome(key, sealed),
   };
 }
 
-async function readAnswer(key: CryptoKey, sealed: string): Promise<Outcome> {
+async function openOutcome(key: CryptoKey, sealed: string): Promise<Outcome> {
   const bytes = fromBase64(sealed);
   const cipher = { name: "AES-GCM", iv: bytes.slice(0, NONCE_BYTES), additionalData: utf8("outcome") };
   const start = NONCE_BYTES + TAG_BYTES;

@@ -1,22 +1,22 @@
-// The frame around signing in and setting up.
+// The layout of the sign-in and setup pages.
 
 import type { ReactElement, ReactNode } from "react";
 
 import type { Mode } from "../api/types";
 import logo from "../ui/logo.svg";
-import { ThemeChoice } from "../ui/theme";
+import { ThemeSelect } from "../ui/theme";
 
 const UNATTESTED: Partial<Record<Mode, string>> = {
   native: "In native mode, a host can read and change its node's data.",
   "sgx-sim": "In a simulated enclave, a host can read and change its node's data.",
 };
 
-export function Porch({ mode, children }: { mode: Mode | undefined; children: ReactNode }): ReactElement {
+export function SignInLayout({ mode, children }: { mode: Mode | undefined; children: ReactNode }): ReactElement {
   return (
-    <div className="porch">
+    <div className="sign-in-layout">
       <header>
         <Brand />
-        <ThemeChoice />
+        <ThemeSelect />
       </header>
       <main>
         <Unattested mode={mode} />
@@ -35,8 +35,8 @@ export function Brand(): ReactElement {
   );
 }
 
-export function Unattested({ mode, isUnproven }: { mode: Mode | undefined; isUnproven?: boolean }): ReactNode {
-  const why = (mode && UNATTESTED[mode]) ?? (isUnproven && "No node's quote can be verified.");
+export function Unattested({ mode, isUnverified }: { mode: Mode | undefined; isUnverified?: boolean }): ReactNode {
+  const why = (mode && UNATTESTED[mode]) ?? (isUnverified && "No node's quote can be verified.");
   return (
     why && (
       <p className="unattested">

@@ -1,20 +1,20 @@
-// The steps that a new cluster's own pages can repeat later.
+// The setup steps after bootstrap. Their settings can also be changed later, under Keys.
 
 import type { ReactElement } from "react";
 
 import { variant } from "../../api/types";
 import { useCluster } from "../../cluster/cluster";
-import { useSteward } from "../../session/session";
+import { useAdminClient } from "../../session/session";
 import { Button } from "../../ui/button";
 import { download } from "../../ui/download";
-import { Check, Form } from "../../ui/form";
-import { Card, Outward } from "../../ui/layout";
+import { Checkbox, Form } from "../../ui/form";
+import { Card, ExternalLink } from "../../ui/layout";
 import { Administrators } from "../keys/administrators";
 import { Certificate } from "../keys/certificate";
 import { SharesForm } from "../keys/shares";
 import { deploy } from "../site/deploy";
-import { firstOwnerToken } from "./founding";
-import type { StepProps } from "./setup";
+import { firstOwnerToken } from "./bootstrap";
+import type { StepProps } from "./progress";
 import welcome from "./welcome.html?raw";
 
 export function AdministratorsStep({ progress }: StepProps): ReactElement {
@@ -23,7 +23,7 @@ export function AdministratorsStep({ progress }: StepProps): ReactElement {
       <Administrators />
       <Card>
         <Form submitLabel="Confirm" onSubmit={() => progress.update({ step: "recovery" })}>
-          <Check required>These are all the keys that should be able to command the cluster.</Check>
+          <Checkbox required>These are all the keys that should be able to manage the cluster.</Checkbox>
         </Form>
       </Card>
     </>
@@ -39,11 +39,11 @@ export function RecoveryStep({ progress }: StepProps): ReactElement {
 }
 
 export function CertificateStep({ progress }: StepProps): ReactElement {
-  const [steward, { status }] = [useSteward(), useCluster()];
+  const [admin, { status }] = [useAdminClient(), useCluster()];
   const finish = async (): Promise<void> => {
-    const { entries } = variant(await steward.readSite({ list: { host: "", path: "/" } }), "listing");
+    const { entries } = variant(await admin.readSite({ list: { host: "", path: "/" } }), "listing");
     if (entries.length === 0) {
-      await deploy(steward, "", {
+      await deploy(admin, "", {
         pages: [{ path: "/index.html", file: new Blob([welcome]) }],
         rules: null,
         hidden: 0,
@@ -66,10 +66,10 @@ export function CertificateStep({ progress }: StepProps): ReactElement {
   );
 }
 
-export function DoneStep({ home, progress }: StepProps): ReactElement {
-  const [steward, { status, members }] = [useSteward(), useCluster()];
+export function DoneStep({ originNode, progress }: StepProps): ReactElement {
+  const [admin, { status, members }] = [useAdminClient(), useCluster()];
   const saveFile = async (): Promise<void> => {
-    const token = await firstOwnerToken(steward, home.evidence.identity.node_key);
+    const token = await firstOwnerToken(admin, originNode.evidence.identity.node_key);
     const nodes = members.map(({ id, key, addresses }) => ({ id, key, ...addresses }));
     download("cluster.json", JSON.stringify({ format: 1, id: status.id, term: status.term, token, nodes }, null, 2));
   };
@@ -80,13 +80,13 @@ export function DoneStep({ home, progress }: StepProps): ReactElement {
         <ul>
           {members.map(({ id, addresses }) => (
             <li key={id}>
-              <Outward url={addresses.url} />
+              <ExternalLink url={addresses.url} />
             </li>
           ))}
         </ul>
         <p>
-          The <code>troika</code> command works from <code>cluster.json</code>. That has the owner's token, which may do
-          everything to the sites, so keep it secret. It is offered only here.
+          The <code>troika</code> command needs <code>cluster.json</code>. This file contains the owner's token, which
+          has full access to the sites, so keep it secret. You can download it only on this page.
         </p>
         <div className="row">
           <Button look="primary" onClick={() => progress.update({ step: null })}>

@@ -1,0 +1,71 @@
+// Changes a running cluster's nodes or secrets. Each change starts a new term, which is a numbered configuration.
+
+import { isFinal, refusalKind } from "../api/errors";
+import { type AdminClient, isVoting } from "../api/admin-client";
+import { addressesByKey, joinAll, type JoiningNode } from "./join";
+import { STARTUP_TIMEOUT_MS, pollUntil } from "./retry";
+
+const RECONFIGURE_TIMEOUT_MS = 60_000;
+
+export const RECONFIGURE_WARNING =
+  "Every node restarts with a new cluster secret, so connections are closed and service pauses until they are up.";
+
+interface Reconfiguration {
+  add?: JoiningNode[];
+  remove?: string[];
+  /** The SHA-256 of a new owner's token. */
+  ownerToken?: string;
+}
+
+/** Returns once every node votes. */
+export async function reconfigure(
+  admin: AdminClient,
+  change: Reconfiguration,
+  onProgress: (progress: string) => void,
+): Promise<void> {
+  const { add = [], remove = [], ownerToken = null } = change;
+  let report = await admin.getVotedStatus();
+  const { term, nodes: before, settings, statutes } = report.cluster;
+  // A new node takes the id of one that leaves, so that the others keep theirs if they can.
+  const addedKeys = add.map(({ key }) => key);
+  const nodes = [...before.flatMap((key) => (remove.includes(key) ? addedKeys.splice(0, 1) : [key])), ...addedKeys];
+
+  if (add.length > 0) {
+    onProgress("Connecting the new nodes…");
+    const members = Object.entries(statutes.addresses.value).filter(([key]) => before.includes(key));
+    const directory = { ...Object.fromEntries(members), ...addressesByKey(add) };
+    await joinAll(admin, add, report.agent.info.lineage ?? "", directory);
+    await admin.broadcast([report], { "set-addresses": directory });
+    report = await admin.getStatus(report.agent.key, true);
+  }
+
+  onProgress(`Switching to the next configuration (term ${term + 1})…`);
+  const action = { reshape: { term: term + 1, nodes, pillars: settings.pillars, owner_token: ownerToken } };
+  // The node may restart before it has sent its response.
+  await report.agent.send(await admin.sign(report.cluster, action)).catch((error: unknown) => {
+    if (isFinal(error) || refusalKind(error) === "outdated") throw error;
+    admin.avoidAfter(report.agent, error);
+  });
+  const hasBegun = async (): Promise<boolean> =>
+    (await admin.getAllStatuses()).some((one) => one && one.node.term > term);
+  await pollUntil(
+    hasBegun,
+    RECONFIGURE_TIMEOUT_MS,
+    "The new configuration has not taken effect. Check the nodes, and try again.",
+  );
+
+  // A competing command for the same term may have been executed instead.
+  const { latestStatus } = admin;
+  if (latestStatus?.nodes.join() !== nodes.join() || (ownerToken !== null && latestStatus.owner_token !== ownerToken)) {
+    throw new Error("Another reconfiguration came first, so this one was not applied. Check the nodes, and try again.");
+  }
+
+  onProgress(`The new configuration is in effect. The nodes restart, and new ones fetch the data…`);
+  const allVote = async (): Promise<boolean> =>
+    (await admin.getAllStatuses()).every((one) => one && one.node.term > term && isVoting(one));
+  await pollUntil(
+    allVote,
+    STARTUP_TIMEOUT_MS,
+    "The new configuration is in effect, but not all nodes are up. The overview says why.",
+  );
+}

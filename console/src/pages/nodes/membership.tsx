@@ -1,0 +1,152 @@
+// Adding, replacing and removing nodes.
+
+import { type ReactElement, useState } from "react";
+
+import { type Member, useCluster } from "../../cluster/cluster";
+import { useDisabledReason } from "../../cluster/disabled-reason";
+import { quorumSizes } from "../../cluster/protocol";
+import { AddressesDialog, ClaimFields, JoiningNodeCard } from "../../cluster/joining-node";
+import { claim, appraiseJoiningNode, type JoiningNode } from "../../cluster/join";
+import { RECONFIGURE_WARNING, reconfigure } from "../../cluster/reconfigure";
+import { useAdminClient } from "../../session/session";
+import { Cancel, DialogButton, DialogForm, FormDialog } from "../../ui/dialog";
+import { Checkbox, Form, type Submit, type FormValues } from "../../ui/form";
+import { Hex } from "../../ui/hex";
+
+const NODES_MAX = 7;
+const REMOVAL_WARNING =
+  "Its host still has the node's data. In any mode but sgx, replace the certificate and the tokens too.";
+
+export function Add(): ReactElement {
+  const { step } = quorumSizes(useCluster().status);
+  return (
+    <DialogButton label="Add nodes" title={step === 1 ? "Add a node" : "Add two nodes"}>
+      {(close) => <JoinForm close={close} />}
+    </DialogButton>
+  );
+}
+
+export function Replace({ member }: { member: Member }): ReactElement {
+  const title = `Replace node ${member.id}`;
+  return (
+    <DialogButton label="Replace" name={title} title={title}>
+      {(close) => <JoinForm replaced={member} close={close} />}
+    </DialogButton>
+  );
+}
+
+function JoinForm(props: { replaced?: Member; close: () => void }): ReactElement {
+  // Kept in state, because this node id belongs to another key after the reconfiguration.
+  const [replaced] = useState(props.replaced);
+  const [admin, { members, status, originKey }] = [useAdminClient(), useCluster()];
+  const [joiningNodes, setJoiningNodes] = useState<JoiningNode[] | null>(null);
+  const disabledReason =
+    useDisabledReason("every node", replaced ? [replaced.id] : []) ??
+    (replaced?.key === originKey ? SERVES_CONSOLE : null);
+  const [reference, policy] = [members.find(({ last }) => last)?.last?.agent.info, status.statutes.policy.value];
+  const isOne = replaced !== undefined || quorumSizes(status).step === 1;
+
+  if (!joiningNodes || !reference) {
+    const suffixes = isOne ? [""] : [" 1", " 2"];
+    const claimAll = (values: FormValues): Promise<JoiningNode[]> =>
+      Promise.all(suffixes.map((one) => claim(admin, values.text(`address${one}`), values.text(`code${one}`))));
+    const full = !replaced && members.length >= NODES_MAX ? `A cluster has at most ${NODES_MAX} nodes.` : null;
+    return (
+      <Form
+        submitLabel="Claim"
+        disabledReason={disabledReason ?? full}
+        secondaryActions={<Cancel />}
+        onSubmit={claimAll}
+        onDone={setJoiningNodes}
+      >
+        <p>
+          {isOne
+            ? "Start a blank node, and enter"
+            : "A cluster grows by two. Start two blank nodes, and enter for each"}{" "}
+          its address and the claim code that it shows. You see the evidence before anything changes.
+        </p>
+        {suffixes.map((suffix) => (
+          <ClaimFields key={suffix} suffix={suffix} />
+        ))}
+      </Form>
+    );
+  }
+
+  const submit: Submit<void> = async (_, onProgress) => {
+    for (const joiningNode of joiningNodes) {
+      const { refusal } = await appraiseJoiningNode(admin, joiningNode, reference, policy);
+      if (refusal) throw new Error(`${joiningNode.addresses.console} is refused: ${refusal}`);
+    }
+    await reconfigure(admin, { add: joiningNodes, remove: replaced ? [replaced.key] : [] }, onProgress);
+  };
+  return (
+    <DialogForm
+      submitLabel={replaced ? "Replace" : "Add"}
+      isDangerous
+      disabledReason={disabledReason}
+      onSubmit={submit}
+      close={props.close}
+    >
+      {joiningNodes.map(({ key, addresses }) => {
+        const move = (moved: JoiningNode["addresses"]): void =>
+          setJoiningNodes(joiningNodes.map((one) => (one.key === key ? { key, addresses: moved } : one)));
+        const actions = <AddressesDialog name={addresses.console} addresses={addresses} onChange={move} />;
+        return (
+          <JoiningNodeCard
+            key={key}
+            joiningNode={{ key, addresses }}
+            reference={reference}
+            policy={policy}
+            actions={actions}
+          />
+        );
+      })}
+      <p>
+        {RECONFIGURE_WARNING} {replaced && `The current node ${replaced.id} is removed permanently. ${REMOVAL_WARNING}`}
+      </p>
+      <Checkbox required>I trust {isOne ? "this node" : "these nodes"} with the cluster's secrets.</Checkbox>
+    </DialogForm>
+  );
+}
+
+const SERVES_CONSOLE = "This console is served through that node. Sign in on a node that stays in the cluster.";
+
+export function Remove(): ReactElement {
+  const [admin, { members, status, originKey }, disabledReason] = [
+    useAdminClient(),
+    useCluster(),
+    useDisabledReason("quorum"),
+  ];
+  const { nodesMin, step } = quorumSizes(status);
+  const submit: Submit<void> = async (values, onProgress) => {
+    const remove = values.all("remove");
+    if (remove.length !== step)
+      throw new Error(step === 1 ? "Choose one node." : "Choose two nodes, because a cluster has 3, 5 or 7.");
+    if (remove.some((key) => key === originKey)) throw new Error(SERVES_CONSOLE);
+    await reconfigure(admin, { remove }, onProgress);
+  };
+  const least = members.length <= nodesMin ? `A cluster has at least ${nodesMin} nodes. Replace one instead.` : null;
+  return (
+    <FormDialog
+      label="Remove nodes"
+      title={step === 1 ? "Remove a node" : "Remove two nodes"}
+      submitLabel="Remove"
+      isDangerous
+      disabledReason={disabledReason ?? least}
+      onSubmit={submit}
+    >
+      <fieldset>
+        <legend>Nodes to remove</legend>
+        {members.map(({ id, key }) => (
+          <Checkbox key={key} name="remove" value={key}>
+            Node {id} <Hex value={key} />
+          </Checkbox>
+        ))}
+      </fieldset>
+      <p>
+        {RECONFIGURE_WARNING} The cluster then {step === 1 ? "may tolerate" : "tolerates"} one failure fewer, and node
+        ids may change. A removed node cannot rejoin. {REMOVAL_WARNING}
+      </p>
+    </FormDialog>
+  );
+}
