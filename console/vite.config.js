@@ -9,7 +9,7 @@ export default defineConfig({
     chunkSizeWarningLimit: 800,
     rollupOptions: {
       onwarn(warning, warn) {
-        if (warning.code !== "MODULE_LEVEL_DIRECTIVE") warn(warning);
+        if (!["MODULE_LEVEL_DIRECTIVE", "INVALID_ANNOTATION"].includes(warning.code)) warn(warning);
       },
     },
   },

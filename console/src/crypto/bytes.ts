@@ -1,5 +1,7 @@
 // Byte arrays and their text encodings.
 
+import { hex } from "@scure/base";
+
 export type Bytes = Uint8Array<ArrayBuffer>;
 
 export function utf8(text: string): Bytes {
@@ -17,11 +19,11 @@ export function concat(...parts: ArrayLike<number>[]): Bytes {
 }
 
 export function toHex(bytes: Uint8Array): string {
-  return Array.from(bytes, (byte) => byte.toString(16).padStart(2, "0")).join("");
+  return hex.encode(bytes);
 }
 
-export function fromHex(hex: string): Bytes {
-  return Uint8Array.from(hex.match(/../g) ?? [], (pair) => parseInt(pair, 16));
+export function fromHex(text: string): Bytes {
+  return new Uint8Array(hex.decode(text));
 }
 
 export function toBase64(bytes: Uint8Array): string {

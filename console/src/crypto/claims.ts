@@ -4,8 +4,8 @@ import { fromHex, sha256, toHex, utf8 } from "./bytes";
 
 export async function claimProof(code: string, firstKey: string, secondKey: string): Promise<string> {
   const plain = code
+    .replace(/[^0-9A-Za-z]/g, "")
     .toUpperCase()
-    .replace(/[^0-9A-Z]/g, "")
     .replace(/O/g, "0")
     .replace(/[IL]/g, "1");
   const hmac = { name: "HMAC", hash: "SHA-256" };

@@ -1,25 +1,17 @@
 // Ed25519 and X25519 keys, and the signing of commands.
 
+import { base64urlnopad } from "@scure/base";
+
 import type { Command, SignedCommand } from "../api/types";
-import { type Bytes, concat, fromBase64, fromHex, sha256, toHex, utf8 } from "./bytes";
+import { type Bytes, sha256, toHex, utf8 } from "./bytes";
+import { type Curve, encodePrivateKey } from "./pkcs8";
 
-type Curve = "Ed25519" | "X25519";
-
-const PKCS8_HEADERS: Record<Curve, string> = {
-  Ed25519: "302e020100300506032b657004220420",
-  X25519: "302e020100300506032b656e04220420",
-};
-
-export function toPkcs8(curve: Curve, seed: Bytes): Bytes {
-  return concat(fromHex(PKCS8_HEADERS[curve]), seed);
-}
-
-/** Returns the private key, and its public half in hex. */
+/** Returns the private key, and the public key in hex. */
 export async function fromSeed(curve: Curve, seed: Bytes): Promise<[CryptoKey, string]> {
   const usage = curve === "Ed25519" ? "sign" : "deriveBits";
-  const key = await crypto.subtle.importKey("pkcs8", toPkcs8(curve, seed), curve, true, [usage]);
+  const key = await crypto.subtle.importKey("pkcs8", encodePrivateKey(curve, seed), curve, true, [usage]);
   const { x = "" } = await crypto.subtle.exportKey("jwk", key);
-  return [key, toHex(fromBase64(x.replaceAll("-", "+").replaceAll("_", "/")))];
+  return [key, toHex(base64urlnopad.decode(x))];
 }
 
 export class Signer {

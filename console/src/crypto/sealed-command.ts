@@ -1,6 +1,6 @@
-// How a command and its outcome pass through agents unread. docs/api.md gives the steps.
+// Encrypts a command for a node's trusted part, and decrypts its outcome, so that agents can read neither.
 
-import type { SealedCommand, Outcome, SignedCommand } from "../api/types";
+import type { Outcome, SealedCommand, SignedCommand } from "../api/types";
 import { concat, fromBase64, fromHex, random, sha256, toBase64, utf8 } from "./bytes";
 import { fromSeed } from "./keys";
 
@@ -21,11 +21,11 @@ export async function sealCommand(exchangeKey: string, command: SignedCommand): 
 
   const iv = random(NONCE_BYTES);
   const cipher = { name: "AES-GCM", iv, additionalData: utf8("command") };
-  const hidden = new Uint8Array(await crypto.subtle.encrypt(cipher, key, utf8(JSON.stringify(command))));
+  const encrypted = new Uint8Array(await crypto.subtle.encrypt(cipher, key, utf8(JSON.stringify(command))));
   return {
     sealedCommand: {
       sender,
-      sealed: toBase64(concat(iv, hidden.subarray(-TAG_BYTES), hidden.subarray(0, -TAG_BYTES))),
+      sealed: toBase64(concat(iv, encrypted.subarray(-TAG_BYTES), encrypted.subarray(0, -TAG_BYTES))),
     },
     openOutcome: (sealed) => openOutcome(key, sealed),
   };

@@ -1,55 +1,54 @@
-// Recovery shares, in the form that the `troika` command reads. The secret never leaves this function.
+// Creates recovery shares in the form that the `troika` command reads. tests/vectors/README.md defines that form.
+
+import { base32nopad } from "@scure/base";
+import { split } from "shamirs-secret-sharing";
 
 import type { Recovery } from "../api/types";
 import { type Bytes, concat, fromHex, random, sha256, utf8 } from "./bytes";
 import { fromSeed } from "./keys";
 
-const BASE32 = "ABCDEFGHIJKLMNOPQRSTUVWXYZ234567";
+const CHECKSUM_BYTES = 4;
 
 export interface ShareSet {
   recovery: Recovery;
   texts: string[];
 }
 
+/** The secret is not returned: only the shares and the public keys are. */
 export async function createShares(cluster: string, threshold: number, shares: number): Promise<ShareSet> {
-  if (threshold > shares) throw new Error("It cannot take more shares than there are.");
+  if (threshold > shares) throw new Error("The number of shares needed cannot exceed the number of shares.");
   const secret = random(32);
-  const [, signingKey] = await fromSeed("Ed25519", await digestOf("recovery-signing", secret));
-  const [, backupKey] = await fromSeed("X25519", await digestOf("recovery-backups", secret));
-  const label = concat([threshold], fromHex(cluster.slice(0, 32) + signingKey.slice(0, 8)));
-  const polynomials = Array.from(secret, (byte) => concat(random(threshold - 1), [byte]));
-
-  const text = async (number: number): Promise<string> => {
-    const points = polynomials.map((terms) => terms.reduce((sum, term) => multiply(sum, number) ^ term, 0));
-    const body = concat(label, [1 + points.length, number], points);
-    const code = toBase32(concat(body, (await digestOf("share", body)).subarray(0, 4))).replace(/.{1,6}/g, "-$&");
-    return (
-      `Recovery share ${number} of ${shares} for the Troika cluster ${cluster.slice(0, 16)}.\n` +
-      `Any ${threshold} of them open its backups and can command it. Keep it secret, and apart from the others.\n\n` +
-      `TROIKA-SHARE-1${code}\n`
-    );
-  };
-  return {
-    recovery: { signing_key: signingKey, backup_key: backupKey, threshold, shares },
-    texts: await Promise.all(Array.from({ length: shares }, (_, index) => text(index + 1))),
-  };
+  const [, signing_key] = await fromSeed("Ed25519", await digestOf("recovery-signing", secret));
+  const [, backup_key] = await fromSeed("X25519", await digestOf("recovery-backups", secret));
+  const recovery = { signing_key, backup_key, threshold, shares };
+  const texts = splitSecret(secret, threshold, shares).map((y, index) => formatShare(cluster, recovery, index + 1, y));
+  return { recovery, texts: await Promise.all(texts) };
 }
 
-/** Each part follows its length, which is below 128. */
+/**
+ * Returns the y values of the shares at x = 1, 2 and so on. The library uses the same field as the Rust client,
+ * GF(256) modulo 0x11d. Before sharing, it reverses the secret, widens each byte to two, and prepends padding. Each
+ * byte is shared independently, so this drops the added ones. package.json pins the version because of that layout.
+ */
+function splitSecret(secret: Bytes, threshold: number, shares: number): Bytes[] {
+  return split(secret, { shares, threshold }).map((share) =>
+    secret.map((_, index) => share[share.length - 1 - 2 * index] ?? 0),
+  );
+}
+
+export async function formatShare(cluster: string, recovery: Recovery, x: number, y: Bytes): Promise<string> {
+  const { threshold, shares, signing_key } = recovery;
+  const body = concat([threshold], fromHex(cluster.slice(0, 32) + signing_key.slice(0, 8)), [1 + y.length, x], y);
+  const checksum = (await digestOf("share", body)).subarray(0, CHECKSUM_BYTES);
+  return (
+    `Recovery share ${x} of ${shares} for the Troika cluster ${cluster.slice(0, 16)}.\n` +
+    `Any ${threshold} shares decrypt its backups and have an administrator's rights. ` +
+    `Keep this one secret, and apart from the others.\n\n` +
+    `TROIKA-SHARE-1${base32nopad.encode(concat(body, checksum)).replace(/.{1,6}/g, "-$&")}\n`
+  );
+}
+
+/** Matches the Rust client's postcard encoding, in which a length below 128 takes one byte. */
 function digestOf(domain: string, bytes: Bytes): Promise<Bytes> {
   return sha256([domain.length], utf8(domain), [bytes.length], bytes);
-}
-
-/** In GF(256), modulo 0x11d. */
-function multiply(a: number, b: number): number {
-  let product = 0;
-  for (let bit = 7; bit >= 0; bit--) {
-    product = (product << 1) ^ (0x11d * (product >> 7)) ^ (a * ((b >> bit) & 1));
-  }
-  return product;
-}
-
-function toBase32(bytes: Bytes): string {
-  const bits = Array.from(bytes, (byte) => byte.toString(2).padStart(8, "0")).join("");
-  return bits.replace(/.{1,5}/g, (group) => BASE32.charAt(parseInt(group.padEnd(5, "0"), 2)));
 }
