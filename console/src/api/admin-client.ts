@@ -1,11 +1,12 @@
-// An administrator's hold on a cluster: commands go through whichever node answers.
+// Sends an administrator's commands to a cluster, through whichever node answers.
 
 import type { Signer } from "../crypto/keys";
 import type { Agent } from "./agent";
-import { HttpError, errorMessage, isFinal, refusalKind } from "./errors";
+import { errorMessage, HttpError, isFinal, refusalKind } from "./errors";
 import { type AppraisedAgent, ConsoleServer } from "./server";
 import {
   type Action,
+  type Addresses,
   type ClusterStatus,
   type NodeStatus,
   type Outcome,
@@ -17,15 +18,23 @@ import {
 } from "./types";
 
 const ATTEMPTS = 4;
-const CONTACT_MS = 60_000;
-const SHUN_MS = 10 * 60_000;
-const STATUS_MS = 6_000;
-const UNKNOWN = "The command may or may not have been carried out; the audit log shows which.";
+const AGENT_CACHE_MS = 60_000;
+const AVOID_MS = 10 * 60_000;
+const STATUS_TIMEOUT_MS = 6_000;
+/** Long enough for a view change. */
+const QUORUM_TIMEOUT_MS = 6_000;
+const PAUSE_MS = 250;
+const OUTCOME_UNKNOWN = "The command may or may not have been executed; the audit log shows which.";
 
-/** A member's own view, and its appraisal by the policy in force. */
+/** The status that one member reports, with the appraisal of its evidence. */
 export interface NodeReport extends AppraisedAgent {
   node: NodeStatus;
   cluster: ClusterStatus;
+}
+
+interface CachedAgent extends AppraisedAgent {
+  expires: number;
+  policySerial: number | undefined;
 }
 
 export function isVoting({ node }: NodeReport): boolean {
@@ -34,71 +43,90 @@ export function isVoting({ node }: NodeReport): boolean {
 
 export class AdminClient {
   readonly server: ConsoleServer;
-  /** The status that has seen the most. */
+  /** The status with the highest term and serial that any node has reported. */
   latestStatus: ClusterStatus | null = null;
-  private readonly shunnedUntil = new Map<string, number>();
+  private readonly avoidedUntil = new Map<string, number>();
   private originKey: string | null = null;
-  private readonly contacts = new Map<
-    string | null,
-    AppraisedAgent & { pollUntil: number; policySerial: number | undefined }
-  >();
+  private readonly agents = new Map<string | null, CachedAgent>();
 
   constructor(readonly signer: Signer) {
     this.server = new ConsoleServer(signer);
   }
 
-  /** At the member with that key, or else at the one that serves this console. */
+  /** Asks the member with that key, or with null the one that serves this console. A `fresh` status needs a quorum. */
   async getStatus(key: string | null, fresh = false, mayRetry = true): Promise<NodeReport> {
     try {
-      const contact = await this.contact(key);
-      const { node, cluster } = variant(
-        await contact.agent.signAndSend(this.signer, { status: { fresh } }, STATUS_MS),
-        "status",
-      );
-      if (!node || !cluster) throw new Error("it is no member of the cluster");
-      this.learn(cluster);
-      return { ...contact, node, cluster };
+      const { agent, appraisal } = await this.getAgent(key);
+      const outcome = await agent.signAndSend(this.signer, { status: { fresh } }, STATUS_TIMEOUT_MS);
+      const { node, cluster } = variant(outcome, "status");
+      if (!node || !cluster) throw new Error("the node is not a member of the cluster");
+      this.recordStatus(cluster);
+      return { agent, appraisal, node, cluster };
     } catch (error) {
-      if (refusalKind(error) !== "unavailable") this.contacts.delete(key);
+      if (refusalKind(error) !== "unavailable") this.agents.delete(key);
+      // 410 means that the node has restarted, so the cached exchange key is outdated.
       if (mayRetry && error instanceof HttpError && error.status === 410) return this.getStatus(key, fresh, false);
       throw error;
     }
   }
 
-  /** What each node says, by its id, with or without a quorum. */
+  /** Each node's own status by node id, or null if it does not answer. Needs no quorum. */
   async getAllStatuses(): Promise<(NodeReport | null)[]> {
-    return Promise.all((await this.members()).map((key) => this.getStatus(key).catch(() => null)));
+    const askAll = (keys: string[]): Promise<(NodeReport | null)[]> =>
+      Promise.all(keys.map((key) => this.getStatus(key).catch(() => null)));
+    const membership = (): string => JSON.stringify([this.latestStatus?.nodes, this.latestStatus?.statutes.addresses]);
+    const keys = await this.memberKeys();
+    const before = membership();
+    const reports = await askAll(keys);
+    // The answers may have shown new members or addresses.
+    return membership() === before ? reports : askAll(await this.memberKeys());
   }
 
-  /** The voted status, from the first node that has it. A secret goes only to one that meets the policy. */
+  /** Like `tryVotedStatus`, but retries for as long as a view change takes. */
   async getVotedStatus(isForSecret = false): Promise<NodeReport> {
-    const getStatus = async (key: string): Promise<NodeReport> => {
-      const report = await this.getStatus(key, true);
-      if (isForSecret && report.appraisal.refusal) {
-        throw new Error(`node ${report.node.node} is not to be trusted with a secret: ${report.appraisal.refusal}`);
+    for (const deadline = Date.now() + QUORUM_TIMEOUT_MS; ;) {
+      try {
+        return await this.tryVotedStatus(isForSecret);
+      } catch (error) {
+        if (isFinal(error) || Date.now() >= deadline) throw error;
       }
+      await new Promise((resolve) => setTimeout(resolve, PAUSE_MS));
+    }
+  }
+
+  /** The status that a quorum agrees on, from the first node to return it. For a secret, it must meet the policy. */
+  async tryVotedStatus(isForSecret = false): Promise<NodeReport> {
+    const ask = async (key: string): Promise<NodeReport> => {
+      const report = await this.getStatus(key, true);
+      if (!isForSecret) return report;
+      // The cached appraisal may predate a change of the policy.
+      const { refusal } = await this.server.appraise(report.agent.info, report.cluster.statutes.policy.value);
+      if (refusal) throw new Error(`node ${report.node.node} cannot be trusted with a secret: ${refusal}`);
       return report;
     };
-    const members = await this.members();
-    const willing = members.filter((key) => Date.now() > (this.shunnedUntil.get(key) ?? 0));
+    const members = await this.memberKeys();
+    const preferred = members.filter((key) => Date.now() > (this.avoidedUntil.get(key) ?? 0));
     const errors: unknown[] = [];
-    for (const keys of [willing, members.filter((key) => !willing.includes(key))]) {
+    for (const keys of [preferred, members.filter((key) => !preferred.includes(key))]) {
       try {
-        return await Promise.any(keys.map(getStatus));
+        return await Promise.any(keys.map(ask));
       } catch (all) {
         errors.push(...((all as AggregateError).errors as unknown[]));
       }
     }
-    // A node's own word says more than another's silence.
+    // A node's refusal is more informative than another node's timeout.
     throw errors.find((error) => refusalKind(error) !== null) ?? errors[0];
   }
 
-  /** A host could answer every status first, and withhold all else. So others are asked before it for a while. */
+  /**
+   * A malicious host could be the first to answer every status request, and drop all other commands. So after a
+   * command gets no authenticated response from a node, that node is used only if all others fail.
+   */
   avoidAfter({ key }: Agent, error: unknown): void {
-    if (refusalKind(error) === null) this.shunnedUntil.set(key, Date.now() + SHUN_MS);
+    if (refusalKind(error) === null) this.avoidedUntil.set(key, Date.now() + AVOID_MS);
   }
 
-  /** For what needs a quorum and takes no serial. */
+  /** Sends a command that needs a quorum but no serial. */
   async read(action: Action): Promise<Outcome> {
     const { agent } = await this.getVotedStatus();
     return agent.signAndSend(this.signer, action).catch((error: unknown) => {
@@ -115,20 +143,20 @@ export class AdminClient {
     return variant((await this.change({ site: command }, isForSecret)).outcome, "site");
   }
 
-  /** A function is asked again if another command comes first. */
+  /** Sends a command with the next serial. If `action` is a function, it is called again when that serial is taken. */
   async change(
-    decision: Action | ((report: NodeReport) => Action),
+    action: Action | ((report: NodeReport) => Action),
     isForSecret = false,
   ): Promise<{ outcome: Outcome; agent: Agent }> {
-    // It may have been carried out, so it is sent again as it is.
+    // A command without a response may have been executed, so it is resent unchanged.
     let unanswered: SignedCommand | null = null;
     let failure: unknown;
     for (let attempt = 0; attempt < ATTEMPTS; attempt++) {
       const report = await this.getVotedStatus(isForSecret).catch((error: unknown) => {
-        throw unanswered ? new Error(`${errorMessage(error)} ${UNKNOWN}`) : error;
+        throw unanswered ? new Error(`${errorMessage(error)} ${OUTCOME_UNKNOWN}`) : error;
       });
       const signed: SignedCommand =
-        unanswered ?? (await this.sign(report.cluster, typeof decision === "function" ? decision(report) : decision));
+        unanswered ?? (await this.sign(report.cluster, typeof action === "function" ? action(report) : action));
       try {
         return { outcome: await report.agent.send(signed), agent: report.agent };
       } catch (error) {
@@ -140,58 +168,65 @@ export class AdminClient {
       if (kind === "unavailable" || kind === null) unanswered = signed;
       else if (kind !== "outdated" || unanswered) break;
     }
-    throw unanswered && !isFinal(failure) ? new Error(`${errorMessage(failure)} ${UNKNOWN}`) : failure;
+    throw unanswered && !isFinal(failure) ? new Error(`${errorMessage(failure)} ${OUTCOME_UNKNOWN}`) : failure;
   }
 
-  /** Brings it to each of these nodes, and needs no quorum. They pass it on. */
+  /** Sends a command directly to each of these nodes, which forward it to their peers. Needs no quorum. */
   async broadcast(reports: NodeReport[], action: Action): Promise<void> {
     const latest = reports.map(({ cluster }) => cluster).toSorted((a, b) => b.serial - a.serial)[0];
     if (!latest) throw new Error("No node answers.");
     const signed = await this.sign(latest, action);
-    const unlessPassedOn = (error: unknown): void => {
+    // A node may already have received it from a peer.
+    const ignoreRepeated = (error: unknown): void => {
       if (refusalKind(error) !== "repeated") throw error;
     };
-    await Promise.all(reports.map(({ agent }) => agent.send(signed).catch(unlessPassedOn)));
+    await Promise.all(reports.map(({ agent }) => agent.send(signed).catch(ignoreRepeated)));
   }
 
-  /** As the command that follows that status. */
+  /** Changes one node's addresses in the newest address list that any node has. Needs no quorum. */
+  async setAddresses(key: string, addresses: Addresses): Promise<void> {
+    const reports = (await this.getAllStatuses()).filter((report) => report !== null);
+    const [newest] = reports.map(({ cluster }) => cluster.statutes.addresses).toSorted((a, b) => b.serial - a.serial);
+    await this.broadcast(reports, { "set-addresses": { ...newest?.value, [key]: addresses } });
+  }
+
+  /** Signs a command with the serial that follows this status. */
   sign({ id, serial }: ClusterStatus, action: Action): Promise<SignedCommand> {
     return this.signer.sign({ cluster: id, serial: serial + 1, action });
   }
 
-  private async members(): Promise<string[]> {
+  private async memberKeys(): Promise<string[]> {
     return (this.latestStatus ?? (await this.getStatus(null)).cluster).nodes;
   }
 
-  private learn(status: ClusterStatus): void {
-    const latestStatus = this.latestStatus ?? status;
-    if (status.term > latestStatus.term || (status.term === latestStatus.term && status.serial >= latestStatus.serial))
-      this.latestStatus = status;
+  private recordStatus(status: ClusterStatus): void {
+    const { term, serial } = this.latestStatus ?? status;
+    if (status.term > term || (status.term === term && status.serial >= serial)) this.latestStatus = status;
   }
 
-  private async contact(key: string | null): Promise<AppraisedAgent> {
-    const [kept, policy] = [this.contacts.get(key), this.latestStatus?.statutes.policy];
-    if (kept && Date.now() < kept.pollUntil && kept.policySerial === policy?.serial) return kept;
+  private async getAgent(key: string | null): Promise<AppraisedAgent> {
+    const [cached, policy] = [this.agents.get(key), this.latestStatus?.statutes.policy];
+    if (cached && Date.now() < cached.expires && cached.policySerial === policy?.serial) return cached;
 
-    const { agent, appraisal } = await this.find(key, policy?.value);
-    if (agent.info.standing !== "member") throw new Error(`it is ${agent.info.standing}, and no member`);
-    if (this.latestStatus && agent.info.cluster !== this.latestStatus.id)
-      throw new Error("it is a member of another cluster");
-    this.contacts.set(key, { agent, appraisal, pollUntil: Date.now() + CONTACT_MS, policySerial: policy?.serial });
+    const { agent, appraisal } = await this.connect(key, policy?.value);
+    const { standing: state, cluster } = agent.info;
+    if (state !== "member") throw new Error(`the node is not a member: its state is "${state}"`);
+    if (this.latestStatus && cluster !== this.latestStatus.id) throw new Error("it is a member of another cluster");
+    this.agents.set(key, { agent, appraisal, expires: Date.now() + AGENT_CACHE_MS, policySerial: policy?.serial });
     return { agent, appraisal };
   }
 
-  private async find(key: string | null, policy?: Policy): Promise<AppraisedAgent> {
-    // Behind NAT a node may be unable to reach its own address.
+  private async connect(key: string | null, policy?: Policy): Promise<AppraisedAgent> {
+    // The node that serves this console is not reached by relay, because behind NAT it may not reach its own address.
     if (key === null || key === this.originKey) {
-      const originNode = await this.server.connectVerified(null, policy);
-      this.originKey = originNode.agent.key;
-      if (key === null || key === originNode.agent.key) return originNode;
+      const origin = await this.server.connectVerified(null, policy);
+      this.originKey = origin.agent.key;
+      if (key === null || key === origin.agent.key) return origin;
     }
     const console = this.latestStatus?.statutes.addresses.value[key]?.console;
-    if (console === undefined) throw new Error("it has no address");
-    const contact = await this.server.connectVerified(console, policy);
-    if (contact.agent.key !== key) throw new Error(`another node answers at ${console}`);
-    return contact;
+    if (console === undefined) throw new Error("the node has no address");
+    const relayed = await this.server.connectVerified(console, policy);
+    if (relayed.agent.key !== key) throw new Error(`another node answers at ${console}`);
+    return relayed;
   }
 }

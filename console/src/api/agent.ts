@@ -5,8 +5,7 @@ import createClient, { type Client } from "openapi-fetch";
 import { claimProof } from "../crypto/claims";
 import type { Signer } from "../crypto/keys";
 import { sealCommand } from "../crypto/sealed-command";
-import { HttpError, CommandRefusedError } from "./errors";
-
+import { CommandRefusedError, HttpError } from "./errors";
 import {
   type Action,
   type Event,

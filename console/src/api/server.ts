@@ -3,8 +3,7 @@
 import createClient from "openapi-fetch";
 
 import type { Signer } from "../crypto/keys";
-import { Agent, type Api, responseData, originApi } from "./agent";
-
+import { Agent, type Api, originApi, responseData } from "./agent";
 import type { Appraisal, NodeInfo, Paths, Policy } from "./types";
 
 export const OPEN_POLICY: Policy = {

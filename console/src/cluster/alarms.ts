@@ -1,7 +1,7 @@
 // Derives alarms, each with a remedy, from the cluster's state.
 
 import { toSentence } from "../api/errors";
-import type { NodeStatus, AlarmKind } from "../api/types";
+import type { AlarmKind, NodeStatus } from "../api/types";
 import { duration, nodeList } from "../ui/format";
 import type { Cluster, Member } from "./cluster";
 

@@ -3,7 +3,7 @@
 import { useQueries, useQuery } from "@tanstack/react-query";
 import { createContext, useContext } from "react";
 
-import { type NodeReport, isVoting } from "../api/admin-client";
+import { isVoting, type NodeReport } from "../api/admin-client";
 import type { Addresses, ClusterStatus, Event, Mode } from "../api/types";
 import { useAdminClient } from "../session/session";
 import type { QueryState } from "../ui/loaded";
@@ -72,7 +72,7 @@ export function useLiveCluster(): { cluster: Cluster | null; originNode: QuerySt
   });
   const quorumPoll = useQuery({
     queryKey: ["quorum"],
-    queryFn: () => timed(["quorum"], admin.getVotedStatus()).then(Boolean, () => false),
+    queryFn: () => timed(["quorum"], admin.tryVotedStatus()).then(Boolean, () => false),
     enabled: status !== null,
     ...polled,
   });

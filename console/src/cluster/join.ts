@@ -1,9 +1,9 @@
 // Claims blank nodes, appraises them, and makes them join a cluster.
 
+import type { AdminClient } from "../api/admin-client";
 import { type Agent, STATUS } from "../api/agent";
 import { errorMessage } from "../api/errors";
 import type { AppraisedAgent } from "../api/server";
-import type { AdminClient } from "../api/admin-client";
 import { type Addresses, type Appraisal, type NodeInfo, type Policy, variant } from "../api/types";
 
 const CONSOLE_PORT = "8444";
@@ -53,9 +53,9 @@ async function connectVerified(
   policy?: Policy,
 ): Promise<AppraisedAgent> {
   const isOrigin = (await server.connect(null)).key === key;
-  const contact = await server.connectVerified(isOrigin ? null : addresses.console, policy);
-  if (contact.agent.key !== key) throw new Error(`Another node answers at ${addresses.console} now.`);
-  return contact;
+  const appraised = await server.connectVerified(isOrigin ? null : addresses.console, policy);
+  if (appraised.agent.key !== key) throw new Error(`Another node answers at ${addresses.console} now.`);
+  return appraised;
 }
 
 export interface AppraisedNode extends Appraisal {

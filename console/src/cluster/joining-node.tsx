@@ -13,7 +13,7 @@ import { Hex } from "../ui/hex";
 import { Properties } from "../ui/layout";
 import { Loaded } from "../ui/loaded";
 import { Badge, Notice } from "../ui/notice";
-import { consoleUrl, appraiseJoiningNode, describeMode, type JoiningNode } from "./join";
+import { appraiseJoiningNode, consoleUrl, describeMode, type JoiningNode } from "./join";
 
 export function ClaimFields({ suffix = "" }: { suffix?: string }): ReactElement {
   return (
@@ -66,7 +66,7 @@ interface JoiningNodeProps {
 export function JoiningNodeCard({ joiningNode, reference, policy, actions }: JoiningNodeProps): ReactElement {
   const admin = useAdminClient();
   const query = useQuery({
-    queryKey: ["recruit", joiningNode, policy],
+    queryKey: ["joining-node", joiningNode, policy],
     queryFn: () => appraiseJoiningNode(admin, joiningNode, reference, policy),
     refetchInterval: 5000,
     structuralSharing: false,

@@ -1,9 +1,9 @@
 // Changes a running cluster's nodes or secrets. Each change starts a new term, which is a numbered configuration.
 
-import { isFinal, refusalKind } from "../api/errors";
 import { type AdminClient, isVoting } from "../api/admin-client";
+import { isFinal, refusalKind } from "../api/errors";
 import { addressesByKey, joinAll, type JoiningNode } from "./join";
-import { STARTUP_TIMEOUT_MS, pollUntil } from "./retry";
+import { pollUntil, STARTUP_TIMEOUT_MS } from "./retry";
 
 const RECONFIGURE_TIMEOUT_MS = 60_000;
 
@@ -60,7 +60,7 @@ export async function reconfigure(
     throw new Error("Another reconfiguration came first, so this one was not applied. Check the nodes, and try again.");
   }
 
-  onProgress(`The new configuration is in effect. The nodes restart, and new ones fetch the data…`);
+  onProgress("The new configuration is in effect. The nodes restart, and new ones fetch the data…");
   const allVote = async (): Promise<boolean> =>
     (await admin.getAllStatuses()).every((one) => one && one.node.term > term && isVoting(one));
   await pollUntil(

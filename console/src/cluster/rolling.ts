@@ -1,7 +1,7 @@
 // The checks before and after a node is taken out of service in a rolling restart or update.
 
-import { type NodeReport, type AdminClient, isVoting } from "../api/admin-client";
-import { STARTUP_TIMEOUT_MS, pollUntil } from "./retry";
+import { type AdminClient, isVoting, type NodeReport } from "../api/admin-client";
+import { pollUntil, STARTUP_TIMEOUT_MS } from "./retry";
 
 /** Throws unless all other nodes are voting. Returns the voted status from node `id`. */
 export async function requireOthersVoting(admin: AdminClient, id: number): Promise<NodeReport> {

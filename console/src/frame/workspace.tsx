@@ -19,7 +19,7 @@ import { useSession } from "../session/session";
 import { Button } from "../ui/button";
 import { timeOfDay } from "../ui/format";
 import { Hex } from "../ui/hex";
-import { Links, ExternalLink, Page } from "../ui/layout";
+import { ExternalLink, Links, Page } from "../ui/layout";
 import { Badge, Notice } from "../ui/notice";
 import { ThemeSelect } from "../ui/theme";
 import { ErrorBoundary } from "./error-boundary";

@@ -1,7 +1,7 @@
 import { type ReactElement, useState } from "react";
 
 import { Agent, originApi, STATUS } from "../api/agent";
-import { refusalKind, NOT_AN_ADMINISTRATOR } from "../api/errors";
+import { NOT_AN_ADMINISTRATOR, refusalKind } from "../api/errors";
 import { ConsoleServer } from "../api/server";
 import { readText } from "../crypto/bytes";
 import { isEncrypted, parseKeyFile } from "../crypto/key-file";
@@ -10,7 +10,7 @@ import { Button } from "../ui/button";
 import { Field, Form, type FormValues } from "../ui/form";
 import { Notice } from "../ui/notice";
 import { useSession } from "./session";
-import { storeKeyFile, storedKeyFile } from "./store";
+import { storedKeyFile, storeKeyFile } from "./store";
 
 const KEY_FILE_BYTES_MAX = 64 * 1024;
 

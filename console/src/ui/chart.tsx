@@ -5,7 +5,7 @@ import "uplot/dist/uPlot.min.css";
 import { type ReactElement, useEffect, useRef } from "react";
 import uPlot from "uplot";
 
-import { timeOfDay, NONE } from "./format";
+import { NONE, timeOfDay } from "./format";
 import { Empty } from "./notice";
 
 export const COLOURS = {

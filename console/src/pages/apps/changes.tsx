@@ -1,11 +1,11 @@
 import { useQuery } from "@tanstack/react-query";
 import type { ReactElement } from "react";
 
-import { type AppSummary, type AppMount, variant } from "../../api/types";
+import { type AppMount, type AppSummary, variant } from "../../api/types";
 import { useDisabledReason } from "../../cluster/disabled-reason";
 import { useAdminClient } from "../../session/session";
 import { FormDialog } from "../../ui/dialog";
-import { Checkbox, Select, Field, TextArea, type FormValues } from "../../ui/form";
+import { Checkbox, Field, type FormValues, Select, TextArea } from "../../ui/form";
 import { plural } from "../../ui/format";
 import { VersionSelect } from "../../ui/version-select";
 import { readCode } from "./code";

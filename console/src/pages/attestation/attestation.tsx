@@ -2,11 +2,11 @@ import type { ReactElement } from "react";
 
 import { toSentence } from "../../api/errors";
 import { type Member, useCluster } from "../../cluster/cluster";
-import { platformProperties, Verdict } from "../../cluster/joining-node";
 import { describeMode } from "../../cluster/join";
-import { timeOfDay, nodeList } from "../../ui/format";
+import { platformProperties, Verdict } from "../../cluster/joining-node";
+import { nodeList, timeOfDay } from "../../ui/format";
 import { Hex } from "../../ui/hex";
-import { Card, Properties, Page } from "../../ui/layout";
+import { Card, Page, Properties } from "../../ui/layout";
 import { Loading } from "../../ui/loaded";
 import { Empty, Notice } from "../../ui/notice";
 import { Table } from "../../ui/table";

@@ -1,7 +1,7 @@
 import type { ReactElement } from "react";
 
 import type { Policy, TcbStatus } from "../../api/types";
-import { Checkbox, Field, TextArea, type FormValues } from "../../ui/form";
+import { Checkbox, Field, type FormValues, TextArea } from "../../ui/form";
 
 const LESSER_STATUSES: TcbStatus[] = [
   "SWHardeningNeeded",

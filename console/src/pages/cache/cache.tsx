@@ -4,7 +4,7 @@ import type { Sample } from "../../api/types";
 import { type Histories, hitRates, rates, sum, timelineOf, useActivity } from "../../cluster/activity";
 import { useCluster } from "../../cluster/cluster";
 import { Chart, COLOURS, type Series } from "../../ui/chart";
-import { timeOfDay, count, percent } from "../../ui/format";
+import { count, percent, timeOfDay } from "../../ui/format";
 import { Card, Page, Stats } from "../../ui/layout";
 import { Loaded } from "../../ui/loaded";
 import { Table } from "../../ui/table";

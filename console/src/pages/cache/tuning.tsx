@@ -3,7 +3,7 @@ import type { ReactElement } from "react";
 import type { SiteSettings } from "../../api/types";
 import { useDisabledReason } from "../../cluster/disabled-reason";
 import { useAdminClient } from "../../session/session";
-import { Select, Field, Form, type FormValues } from "../../ui/form";
+import { Field, Form, type FormValues, Select } from "../../ui/form";
 import { Card } from "../../ui/layout";
 import { Empty } from "../../ui/notice";
 

@@ -8,7 +8,7 @@ import { useAdminClient } from "../../session/session";
 import { FormDialog } from "../../ui/dialog";
 import { download } from "../../ui/download";
 import { Checkbox, Field, type FormValues } from "../../ui/form";
-import { duration, dateTime } from "../../ui/format";
+import { dateTime, duration } from "../../ui/format";
 import { Hex, Secret } from "../../ui/hex";
 import { Card, Properties } from "../../ui/layout";
 import { Empty } from "../../ui/notice";

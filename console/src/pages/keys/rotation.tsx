@@ -2,7 +2,7 @@ import type { ReactElement } from "react";
 
 import { useCluster } from "../../cluster/cluster";
 import { useDisabledReason } from "../../cluster/disabled-reason";
-import { RECONFIGURE_WARNING, reconfigure } from "../../cluster/reconfigure";
+import { reconfigure, RECONFIGURE_WARNING } from "../../cluster/reconfigure";
 import { random, sha256, toHex, utf8 } from "../../crypto/bytes";
 import { useAdminClient } from "../../session/session";
 import { FormDialog } from "../../ui/dialog";

@@ -3,7 +3,7 @@
 import { type ReactElement, type ReactNode, useState } from "react";
 
 import type { TokenRights } from "../../api/types";
-import { Select, Field, type FormValues } from "../../ui/form";
+import { Field, type FormValues, Select } from "../../ui/form";
 import { NONE } from "../../ui/format";
 
 export function ScopeFields(): ReactElement {

@@ -3,11 +3,11 @@
 
 import { type ReactElement, useState } from "react";
 
-import type { NodeReport, AdminClient } from "../../api/admin-client";
+import type { AdminClient, NodeReport } from "../../api/admin-client";
 import type { Action, StartProposal } from "../../api/types";
 import { useCluster } from "../../cluster/cluster";
-import { NodeState } from "../../cluster/node-state";
 import { useDisabledReason } from "../../cluster/disabled-reason";
+import { NodeState } from "../../cluster/node-state";
 import { quorumSizes } from "../../cluster/protocol";
 import { pollUntil } from "../../cluster/retry";
 import { useAdminClient } from "../../session/session";

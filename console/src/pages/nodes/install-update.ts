@@ -1,9 +1,9 @@
 // Updating one appliance.
 
-import type { NodeReport, AdminClient } from "../../api/admin-client";
+import type { AdminClient, NodeReport } from "../../api/admin-client";
 import { type Machine, variant } from "../../api/types";
-import { waitForRejoin, requireOthersVoting } from "../../cluster/rolling";
-import { retry, pollUntil } from "../../cluster/retry";
+import { pollUntil, retry } from "../../cluster/retry";
+import { requireOthersVoting, waitForRejoin } from "../../cluster/rolling";
 
 const MANIFEST_BYTES_MAX = 16 * 1024;
 /** Long enough for a boot, a failed trial of the new release, and the boot back into the old one. */

@@ -4,13 +4,13 @@ import { type ReactElement, useState } from "react";
 
 import { type Member, useCluster } from "../../cluster/cluster";
 import { useDisabledReason } from "../../cluster/disabled-reason";
-import { quorumSizes } from "../../cluster/protocol";
+import { appraiseJoiningNode, claim, type JoiningNode } from "../../cluster/join";
 import { AddressesDialog, ClaimFields, JoiningNodeCard } from "../../cluster/joining-node";
-import { claim, appraiseJoiningNode, type JoiningNode } from "../../cluster/join";
-import { RECONFIGURE_WARNING, reconfigure } from "../../cluster/reconfigure";
+import { quorumSizes } from "../../cluster/protocol";
+import { reconfigure, RECONFIGURE_WARNING } from "../../cluster/reconfigure";
 import { useAdminClient } from "../../session/session";
 import { Cancel, DialogButton, DialogForm, FormDialog } from "../../ui/dialog";
-import { Checkbox, Form, type Submit, type FormValues } from "../../ui/form";
+import { Checkbox, Form, type FormValues, type Submit } from "../../ui/form";
 import { Hex } from "../../ui/hex";
 
 const NODES_MAX = 7;

@@ -4,9 +4,9 @@ import { Link, Route, Switch } from "wouter";
 import { errorMessage } from "../../api/errors";
 import type { Addresses } from "../../api/types";
 import { type Member, useCluster } from "../../cluster/cluster";
-import { NodeState } from "../../cluster/node-state";
 import { useDisabledReason } from "../../cluster/disabled-reason";
 import { AddressesDialog } from "../../cluster/joining-node";
+import { NodeState } from "../../cluster/node-state";
 import { useAdminClient } from "../../session/session";
 import { Hex } from "../../ui/hex";
 import { Card, Links, Page } from "../../ui/layout";
@@ -74,12 +74,8 @@ function Members(): ReactElement {
 }
 
 function Actions({ member }: { member: Member }): ReactElement {
-  const [admin, { status }, disabledReason] = [useAdminClient(), useCluster(), useDisabledReason("nothing")];
-  const move = async (addresses: Addresses): Promise<void> => {
-    const answering = (await admin.getAllStatuses()).flatMap((report) => report ?? []);
-    const directory = (admin.latestStatus ?? status).statutes.addresses.value;
-    await admin.broadcast(answering, { "set-addresses": { ...directory, [member.key]: addresses } });
-  };
+  const [admin, disabledReason] = [useAdminClient(), useDisabledReason("nothing")];
+  const move = (addresses: Addresses): Promise<void> => admin.setAddresses(member.key, addresses);
   return (
     <div className="row tight">
       <Link href={`/nodes/logs?node=${member.id}`} aria-label={`Logs of node ${member.id}`} className="button plain">

@@ -2,8 +2,8 @@ import type { ReactElement, ReactNode } from "react";
 
 import type { Machine } from "../../api/types";
 import { useCluster, usePollEachNode } from "../../cluster/cluster";
-import { NodeState } from "../../cluster/node-state";
 import { useDisabledReason } from "../../cluster/disabled-reason";
+import { NodeState } from "../../cluster/node-state";
 import { useAdminClient } from "../../session/session";
 import { FormDialog } from "../../ui/dialog";
 import { Field, type Submit } from "../../ui/form";

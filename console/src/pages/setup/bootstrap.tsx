@@ -3,18 +3,18 @@
 import { useQuery } from "@tanstack/react-query";
 import type { ReactElement } from "react";
 
-import { OPEN_POLICY } from "../../api/server";
 import type { AdminClient } from "../../api/admin-client";
+import { OPEN_POLICY } from "../../api/server";
 import { type ClusterSpec, type NodeInfo, type Policy, variant } from "../../api/types";
-import { type Protocol, validateClusterSize } from "../../cluster/protocol";
+import { addressesByKey, appraiseJoiningNode, claim, isolationOf, joinAll, type JoiningNode } from "../../cluster/join";
 import { AddressesDialog, ClaimFields, JoiningNodeCard } from "../../cluster/joining-node";
-import { claim, addressesByKey, joinAll, appraiseJoiningNode, isolationOf, type JoiningNode } from "../../cluster/join";
-import { STARTUP_TIMEOUT_MS, pollUntil } from "../../cluster/retry";
+import { type Protocol, validateClusterSize } from "../../cluster/protocol";
+import { pollUntil, STARTUP_TIMEOUT_MS } from "../../cluster/retry";
 import { sha256, toHex, utf8 } from "../../crypto/bytes";
 import { useAdminClient } from "../../session/session";
 import { Button } from "../../ui/button";
 import { FormDialog } from "../../ui/dialog";
-import { Checkbox, Select, Field, Form, type Submit, type FormValues } from "../../ui/form";
+import { Checkbox, Field, Form, type FormValues, Select, type Submit } from "../../ui/form";
 import { Card } from "../../ui/layout";
 import { Loaded } from "../../ui/loaded";
 import { PolicyFields, policyOf } from "../attestation/policy-fields";

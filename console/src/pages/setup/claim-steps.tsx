@@ -4,7 +4,7 @@ import { type ReactElement, useState } from "react";
 
 import { consoleUrl, defaultAddresses } from "../../cluster/join";
 import { createKey, PassphraseFields } from "../../session/new-key";
-import { useSession, useAdminClient } from "../../session/session";
+import { useAdminClient, useSession } from "../../session/session";
 import { SignIn } from "../../session/sign-in";
 import { storedKeyFile } from "../../session/store";
 import { Button } from "../../ui/button";

@@ -3,8 +3,8 @@
 import { useReducer } from "react";
 
 import type { NodeInfo, Policy } from "../../api/types";
-import type { Protocol } from "../../cluster/protocol";
 import type { JoiningNode } from "../../cluster/join";
+import type { Protocol } from "../../cluster/protocol";
 import { readJson } from "../../session/store";
 
 /** The field names are the saved format. */

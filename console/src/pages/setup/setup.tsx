@@ -3,9 +3,9 @@ import type { ReactElement } from "react";
 import { WithCluster } from "../../cluster/with-cluster";
 import { useSession } from "../../session/session";
 import { Page } from "../../ui/layout";
+import { NodesStep } from "./bootstrap";
 import { ClaimStep, KeyStep } from "./claim-steps";
 import { AdministratorsStep, CertificateStep, DoneStep, RecoveryStep } from "./final-steps";
-import { NodesStep } from "./bootstrap";
 import type { StepProps } from "./progress";
 
 const TITLES = {

@@ -2,8 +2,8 @@
 
 import { sha256 as streaming } from "@noble/hashes/sha2";
 
-import { errorMessage, isFinal } from "../../api/errors";
 import type { AdminClient } from "../../api/admin-client";
+import { errorMessage, isFinal } from "../../api/errors";
 import { type DraftUpload, type PageChunk, type Rules, type SiteOutcome, variant } from "../../api/types";
 import { sum } from "../../cluster/activity";
 import { sha256, toBase64, toHex } from "../../crypto/bytes";

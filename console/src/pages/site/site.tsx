@@ -8,10 +8,10 @@ import { useDisabledReason } from "../../cluster/disabled-reason";
 import { useAdminClient } from "../../session/session";
 import { FormDialog } from "../../ui/dialog";
 import { dateTime, NONE, size } from "../../ui/format";
-import { VersionSelect } from "../../ui/version-select";
 import { Card, ExternalLink, Page, Stats } from "../../ui/layout";
 import { Loaded } from "../../ui/loaded";
 import { Table } from "../../ui/table";
+import { VersionSelect } from "../../ui/version-select";
 import { DropZone } from "./drop-zone";
 
 const REFRESH_MS = 10_000;

@@ -7,7 +7,7 @@ import { type KeyEntry, variant } from "../../api/types";
 import { useDisabledReason } from "../../cluster/disabled-reason";
 import { useAdminClient } from "../../session/session";
 import { DialogButton, DialogForm, FormDialog } from "../../ui/dialog";
-import { Field, TextArea, type FormValues } from "../../ui/form";
+import { Field, type FormValues, TextArea } from "../../ui/form";
 import { Loaded } from "../../ui/loaded";
 import { Notice } from "../../ui/notice";
 import { editable, encoded, shown } from "./text";

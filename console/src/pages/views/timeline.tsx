@@ -6,7 +6,7 @@ import { toSentence } from "../../api/errors";
 import type { ViewChangeCause } from "../../api/types";
 import { useCluster } from "../../cluster/cluster";
 import { COLOURS } from "../../ui/chart";
-import { duration, dateTime, nodeList, NONE } from "../../ui/format";
+import { dateTime, duration, nodeList, NONE } from "../../ui/format";
 import { Table } from "../../ui/table";
 import { CAUSES, type ViewSpan } from "./view-spans";
 

@@ -6,11 +6,11 @@ import { pollUntil } from "../../cluster/retry";
 import { useAdminClient } from "../../session/session";
 import { FormDialog } from "../../ui/dialog";
 import { count, duration, nodeList, NONE } from "../../ui/format";
-import { Card, Properties, Page, Stats } from "../../ui/layout";
+import { Card, Page, Properties, Stats } from "../../ui/layout";
 import { Loaded } from "../../ui/loaded";
 import { Table } from "../../ui/table";
-import { viewSpansOf } from "./view-spans";
 import { History, LeaderChart } from "./timeline";
+import { viewSpansOf } from "./view-spans";
 
 const TRANSFER_TIMEOUT_MS = 30_000;
 

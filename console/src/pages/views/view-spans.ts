@@ -1,6 +1,6 @@
 // Merges the nodes' events into one history of epochs and views.
 
-import type { ViewChangeCause, Event } from "../../api/types";
+import type { Event, ViewChangeCause } from "../../api/types";
 
 /** Why a node suspected the leader. */
 export const CAUSES: Record<Exclude<ViewChangeCause, "deposed">, string> = {
