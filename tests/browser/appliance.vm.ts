@@ -9,10 +9,9 @@ import { connect } from "node:tls";
 import { expect, test } from "@playwright/test";
 
 import { fetchFrom } from "./fleet.js";
-import { Operator, PASSPHRASE } from "./operator.js";
+import { HEALTHY, Operator, PASSPHRASE } from "./operator.js";
 import { ALL, BOOT_MS, PREPARED, run, Vms } from "./vms.js";
 
-const HEALTHY = "Serving, and can lose 1 node";
 const IMAGE = JSON.parse(readFileSync(join(PREPARED, "image.json"), "utf8")) as { release: string; mode: string };
 const NEXT = `${IMAGE.release}.next`;
 const LONG = { timeout: BOOT_MS, intervals: [2000] };
@@ -122,18 +121,9 @@ test("the console forms a cluster with the codes from the serial ports, and publ
   await operator.page.goto(vms.url(0, "console"));
   await operator.claimFirst(vms);
   for (const machine of [1, 2]) await operator.addNode(vms, machine);
-  await operator.fill({ "Your name": "operator" });
   await operator.page.getByLabel("Timeouts").selectOption("long");
-  await operator.tick("I trust these nodes");
-  await operator.press("Form the cluster");
-  await operator.tick("These are all the keys");
-  await operator.press("Confirm");
-  await operator.press("Make the shares");
-  for (const number of ["1", "2", "3"]) await operator.save(`Download share ${number}`, vms.path(`share-${number}`));
-  await operator.tick("I have saved every share");
-  await operator.press("Use these shares");
-  await operator.press("Finish with self-signed certificates");
-  await operator.save("Download cluster.json", vms.path("cluster.json"));
+  await operator.formCluster();
+  await operator.finishSetup(vms);
   await expect(operator.page.getByRole("link", { name: vms.url(2, "https") })).toBeVisible();
   await operator.press("Open the console");
   await operator.expectText(HEALTHY);

@@ -9,9 +9,9 @@ import { expect } from "@playwright/test";
 import { buildSync } from "esbuild";
 
 import webApis from "./apps/web-apis.js";
-import { test, TROIKA } from "./fixtures.js";
+import { TROIKA } from "./environment.js";
+import { test } from "./fixtures.js";
 import { fetchFrom } from "./fleet.js";
-import { Operator } from "./operator.js";
 
 const MARKUP = '<img src=x onerror="alert(1)">';
 
@@ -72,6 +72,7 @@ test("a Hono app runs unchanged, and the web's APIs answer as those of Node.js",
 test("the console deploys an app, shows its log, sets its secret, rolls it back and removes it", async ({
   scratch,
   cluster,
+  operator,
 }) => {
   const [node, other] = cluster.nodes;
   const answer = async (): Promise<string> => String((await fetchFrom(`${other?.url ?? ""}/api`)).body);
@@ -84,47 +85,41 @@ test("the console deploys an app, shows its log, sets its secret, rolls it back 
   );
   const second = `export default { async fetch(_, { kv }) { await kv.put("a", ""); console.warn('${MARKUP}'); return new Response("second") } };`;
 
-  const operator = await Operator.launch();
   const choose = (text: string): Promise<void> =>
     operator.dialog.getByLabel("Modules").setInputFiles({ name: "app.js", mimeType: "", buffer: Buffer.from(text) });
-  try {
-    await operator.signIn(`${node?.console ?? ""}/apps`, join(scratch, "administrator-key.pem"), "");
-    await operator.press("Deploy an app");
-    await operator.fill({ Path: "/api" });
-    await operator.dialog.getByLabel("Or a folder").setInputFiles(folder);
-    await operator.press("Deploy");
-    await operator.expectText("Version 1 is live at /api.");
-    await operator.confirm("Done");
-    await operator.press("Secrets of /api");
-    await operator.fill({ Name: "KEY", Value: "sésame" });
-    await operator.confirm("Save");
-    expect(await answer()).toBe("first sésame");
+  await operator.signIn(`${node?.console ?? ""}/apps`, join(scratch, "administrator-key.pem"), "");
+  await operator.press("Deploy an app");
+  await operator.fill({ Path: "/api" });
+  await operator.dialog.getByLabel("Or a folder").setInputFiles(folder);
+  await operator.press("Deploy");
+  await operator.expectText("Version 1 is live at /api.");
+  await operator.confirm("Done");
+  await operator.press("Secrets of /api");
+  await operator.fill({ Name: "KEY", Value: "sésame" });
+  await operator.confirm("Save");
+  expect(await answer()).toBe("first sésame");
 
-    await operator.press("Deploy to /api");
-    await choose("\nexport default {");
-    await operator.press("Deploy");
-    await operator.expectText("app.js:2");
-    await choose(`${second}// ${"x".repeat(4_000_000)}`);
-    await operator.press("Deploy");
-    await operator.expectText("Version 2 is live at /api.");
-    await operator.confirm("Done");
-    expect(await answer()).toBe("second");
-    await operator.expectText(`node 1 /api warning [GET /api] ${MARKUP}`);
-    await expect(operator.table("Apps").getByRole("row").nth(1)).toContainText("65 BKEY");
-    await operator.checkPage("apps");
+  await operator.press("Deploy to /api");
+  await choose("\nexport default {");
+  await operator.press("Deploy");
+  await operator.expectText("app.js:2");
+  await choose(`${second}// ${"x".repeat(4_000_000)}`);
+  await operator.press("Deploy");
+  await operator.expectText("Version 2 is live at /api.");
+  await operator.confirm("Done");
+  expect(await answer()).toBe("second");
+  await operator.expectText(`node 1 /api warning [GET /api] ${MARKUP}`);
+  await expect(operator.table("Apps").getByRole("row").nth(1)).toContainText("65 BKEY");
+  await operator.checkPage("apps");
 
-    await operator.press("Roll /api back");
-    await operator.confirm("Roll back");
-    expect(await answer()).toBe("first sésame");
-    await operator.press("Remove /api");
-    await operator.tick("Permanently delete its 1 key");
-    await operator.confirm("Remove");
-    expect(await answer()).toBe("There is no such page.\n");
-    await operator.go("Keys", "Audit log");
-    await operator.expectText('ordered the secret KEY of the app at "/api" set');
-    await expect(operator.page.getByText("sésame")).toHaveCount(0);
-    expect(operator.pageErrors).toEqual([]);
-  } finally {
-    await operator.close();
-  }
+  await operator.press("Roll /api back");
+  await operator.confirm("Roll back");
+  expect(await answer()).toBe("first sésame");
+  await operator.press("Remove /api");
+  await operator.tick("Permanently delete its 1 key");
+  await operator.confirm("Remove");
+  expect(await answer()).toBe("There is no such page.\n");
+  await operator.go("Keys", "Audit log");
+  await operator.expectText('ordered the secret KEY of the app at "/api" set');
+  await expect(operator.page.getByText("sésame")).toHaveCount(0);
 });

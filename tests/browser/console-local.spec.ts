@@ -8,20 +8,15 @@ import { join } from "node:path";
 
 import { expect } from "@playwright/test";
 
-import { test, TROIKA } from "./fixtures.js";
-import { Operator, PASSPHRASE } from "./operator.js";
+import { TROIKA } from "./environment.js";
+import { test } from "./fixtures.js";
+import { PASSPHRASE } from "./operator.js";
 
-let operator: Operator;
-
-test.beforeEach(async () => {
-  operator = await Operator.launch();
-});
-
-test.afterEach(async () => {
-  await operator.close();
-});
-
-test("a new key works once it is added, within its rights, until its session expires", async ({ scratch, cluster }) => {
+test("a new key works once it is added, within its rights, until its session expires", async ({
+  scratch,
+  cluster,
+  operator,
+}) => {
   const [first = "", second = ""] = cluster.nodes.map((node) => node.console);
   const { page } = operator;
   await page.clock.install();
@@ -54,12 +49,12 @@ test("a new key works once it is added, within its rights, until its session exp
   await page.clock.fastForward("31:00");
   await operator.expectText("Your session has expired.");
   expect(await page.evaluate("sessionStorage.length")).toBe(0);
-  expect(operator.pageErrors).toEqual([]);
 });
 
 test("troika console checks the evidence itself, survives a node failure, and serves no other site", async ({
   scratch,
   cluster,
+  operator,
 }) => {
   const serve = async (file: string, visit: (url: string) => Promise<void>): Promise<void> => {
     const local = spawn(TROIKA, ["console", "--cluster", file, "--port", "0"], {

@@ -1,33 +1,25 @@
 // The console of an `sgx` cluster, whose quotes and collateral are mocked.
 
-import { expect, test } from "@playwright/test";
+import { expect } from "@playwright/test";
 
-import { Fleet } from "./fleet.js";
-import { Operator } from "./operator.js";
+import { test } from "./fixtures.js";
 
 const [TRUSTED, REPLICA, OTHER] = ["a1".repeat(32), "a2".repeat(32), "b7".repeat(32)];
 
-let fleet: Fleet;
-let operator: Operator;
+test.use({ isMockSgx: true });
 
-test.beforeAll(async () => {
-  fleet = new Fleet(true);
-  operator = await Operator.launch();
-  await Promise.all([fleet.add(0), fleet.add(1), fleet.add(2, OTHER)]);
-});
-
-test.afterAll(async () => {
-  await operator.close();
-  await fleet.end();
-});
-
-test("a policy's preview names the node that it locks out, and that node is then refused", async () => {
+test("a policy's preview names the node that it locks out, and that node is then refused", async ({
+  fleet,
+  operator,
+}) => {
   const { page } = operator;
+  await Promise.all([fleet.add(0), fleet.add(1), fleet.add(2, OTHER)]);
   await page.goto(fleet.url(0, "console"));
   await operator.claimFirst(fleet);
   for (const machine of [1, 2]) await operator.addNode(fleet, machine);
   await expect(page.getByText("Attested", { exact: true })).toHaveCount(3);
   await operator.formCluster();
+  await operator.abandonSetup();
   await page.goto(fleet.url(0, "console", "/attestation"));
 
   const third = page.getByRole("region", { name: "Node 2" });

@@ -1,17 +1,16 @@
-// A cluster under `troika dev`, and a Chromium that trusts its CA the way a user's would.
+// Playwright fixtures. Each test gets its own nodes and browser, so the tests can run in any order.
 
 import { execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
 import { existsSync, mkdirSync, mkdtempSync, readFileSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { fileURLToPath } from "node:url";
 
 import { test as base, type Browser, expect, type Page } from "@playwright/test";
 
-export const TROIKA = fileURLToPath(new URL("../../target/debug/troika", import.meta.url));
-/** Each worker has 200 ports from here. */
-export const FIRST_PORT = 20_000 + 200 * Number(process.env.TEST_PARALLEL_INDEX ?? 0);
+import { chromiumPath, FIRST_PORT, TROIKA } from "./environment.js";
+import { Fleet } from "./fleet.js";
+import { Operator } from "./operator.js";
 
 export interface Cluster {
   ca: string;
@@ -21,10 +20,16 @@ export interface Cluster {
 
 interface Fixtures {
   scratch: string;
+  /** A cluster under `troika dev`, in `scratch`. */
   cluster: Cluster;
-  /** Each in a browser of its own. */
+  /** Opens a new browser that trusts the CA of `cluster`. */
   openTab: () => Promise<Page>;
   tab: Page;
+  /** Has no machines yet. */
+  fleet: Fleet;
+  isMockSgx: boolean;
+  /** The test fails if its page reports an error. */
+  operator: Operator;
 }
 
 export const test = base.extend<Fixtures>({
@@ -58,7 +63,7 @@ export const test = base.extend<Fixtures>({
     const browsers: Browser[] = [];
     await use(async () => {
       const browser = await playwright.chromium.launch({
-        executablePath: execFileSync("sh", ["-c", "command -v chromium"], { encoding: "utf8" }).trim(),
+        executablePath: chromiumPath(),
         env: { PATH: process.env.PATH ?? "", HOME: scratch },
       });
       browsers.push(browser);
@@ -69,5 +74,30 @@ export const test = base.extend<Fixtures>({
 
   tab: async ({ openTab }, use): Promise<void> => {
     await use(await openTab());
+  },
+
+  isMockSgx: [false, { option: true }],
+
+  fleet: async ({ scratch, isMockSgx }, use): Promise<void> => {
+    const fleet = new Fleet(scratch, isMockSgx);
+    await use(fleet);
+    await fleet.killAll();
+  },
+
+  // eslint-disable-next-line no-empty-pattern -- as above
+  operator: async ({}, use): Promise<void> => {
+    const operator = await Operator.launch();
+    await use(operator);
+    await operator.close();
+    expect(operator.pageErrors).toEqual([]);
+  },
+});
+
+/** Machines 0 to 2 of `fleet` are a cluster, and `operator` is signed in on node 0. */
+export const signedInTest = test.extend({
+  operator: async ({ fleet, operator }, use): Promise<void> => {
+    await fleet.createCluster();
+    await operator.signIn(fleet.url(0, "console"), fleet.path("administrator-key.pem"), "");
+    await use(operator);
   },
 });

@@ -1,17 +1,16 @@
-// Blank nodes, each behind an nginx with the appliance's configuration.
+// Nodes as local processes, each behind an nginx with the appliance's configuration.
 
 import { type ChildProcess, execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
-import { mkdirSync, mkdtempSync, openSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { mkdirSync, openSync, readFileSync, writeFileSync } from "node:fs";
 import { request } from "node:https";
 import { connect } from "node:net";
-import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
 import { fileURLToPath } from "node:url";
 
 import { expect } from "@playwright/test";
 
-import { FIRST_PORT, TROIKA } from "./fixtures.js";
+import { FIRST_PORT, TROIKA } from "./environment.js";
 
 const BASE_PORT = FIRST_PORT + 100;
 /** The mock's collateral rates this platform version as up to date. */
@@ -59,11 +58,13 @@ export function selfSigned(path: string, name: string): void {
 }
 
 export class Fleet {
-  readonly dir = mkdtempSync(join(tmpdir(), "troika-console-"));
   private readonly agents = new Map<number, ChildProcess>();
   private readonly proxies = new Map<number, ChildProcess>();
 
-  constructor(private readonly isMockSgx = false) {
+  constructor(
+    private readonly dir: string,
+    private readonly isMockSgx: boolean,
+  ) {
     selfSigned(this.path("console"), "localhost");
     if (isMockSgx) writeFileSync(this.path("collateral.json"), execFileSync(MOCK_SGX, ["mock-collateral"]));
   }
@@ -82,6 +83,30 @@ export class Fleet {
 
   code(machine: number): string {
     return readFileSync(this.path(String(machine), "claim-code"), "utf8");
+  }
+
+  /** Runs the `troika` command with cluster.json. */
+  troika(...args: string[]): string {
+    return execFileSync(TROIKA, ["--cluster", this.path("cluster.json"), ...args], { encoding: "utf8", stdio: "pipe" });
+  }
+
+  /** Starts machines 0 to 2, and makes them a cluster. Writes cluster.json and administrator-key.pem. */
+  async createCluster(): Promise<void> {
+    const machines = [0, 1, 2];
+    await Promise.all(machines.map((machine) => this.add(machine)));
+    const nodes = machines.map((machine) => `${this.address(machine, "console")},code=${this.code(machine).trim()}`);
+    this.troika("cluster", "create", "--mode", "native", "--yes", ...nodes);
+  }
+
+  async getPage(machine: number, path: string): Promise<Buffer> {
+    return (await fetchFrom(this.url(machine, "https", path))).body;
+  }
+
+  /** Creates a page with the owner's token. */
+  async putPage(path: string, body: string): Promise<void> {
+    const { token } = JSON.parse(readFileSync(this.path("cluster.json"), "utf8")) as { token: string };
+    const put = { method: "PUT", headers: { Authorization: `Bearer ${token}` }, body };
+    expect((await fetchFrom(this.url(0, "https", path), put)).status).toBe(201);
   }
 
   /** `measurement` is that of a mock enclave. */
@@ -160,8 +185,7 @@ export class Fleet {
     }
   }
 
-  async end(): Promise<void> {
+  async killAll(): Promise<void> {
     await this.kill(...this.agents.keys());
-    rmSync(this.dir, { recursive: true, force: true, maxRetries: 5 });
   }
 }

@@ -1,11 +1,14 @@
 // A page object for the console: an operator's actions, and the checks that apply to every page.
 
-import { execFileSync } from "node:child_process";
 import { join } from "node:path";
 
 import { AxeBuilder } from "@axe-core/playwright";
 import { type Browser, chromium, expect, type Locator, type Page } from "@playwright/test";
 
+import { chromiumPath } from "./environment.js";
+
+/** The overview's headline when all three nodes are up. */
+export const HEALTHY = "Serving, and can lose 1 node";
 export const PASSPHRASE = "correct horse bättery";
 const WIDE = { width: 1360, height: 900 };
 const NARROW = { width: 380, height: 800 };
@@ -39,8 +42,7 @@ export class Operator {
   }
 
   static async launch(timeoutMs = 40_000): Promise<Operator> {
-    const executablePath = execFileSync("sh", ["-c", "command -v chromium"], { encoding: "utf8" }).trim();
-    const browser = await chromium.launch({ executablePath });
+    const browser = await chromium.launch({ executablePath: chromiumPath() });
     const context = await browser.newContext({ ignoreHTTPSErrors: true, viewport: WIDE });
     context.setDefaultTimeout(timeoutMs);
     return new Operator(browser, await context.newPage());
@@ -113,13 +115,27 @@ export class Operator {
     await this.confirm("Claim");
   }
 
-  /** Forms a cluster from the listed nodes, and skips the later setup steps. */
+  /** Forms a cluster from the listed nodes. */
   async formCluster(): Promise<void> {
     await this.fill({ "Your name": "operator" });
     await this.tick("I trust these nodes");
     await this.press("Form the cluster");
     await this.tick("These are all the keys");
-    // Without saved progress, the console does not resume setup.
+  }
+
+  /** Runs the setup steps after the cluster is formed. Saves share-1 to share-3 and cluster.json. */
+  async finishSetup(fleet: Machines): Promise<void> {
+    await this.press("Confirm");
+    await this.press("Make the shares");
+    for (const number of ["1", "2", "3"]) await this.save(`Download share ${number}`, fleet.path(`share-${number}`));
+    await this.tick("I have saved every share");
+    await this.press("Use these shares");
+    await this.press("Finish with self-signed certificates");
+    await this.save("Download cluster.json", fleet.path("cluster.json"));
+  }
+
+  /** The console then does not resume setup when it is loaded again. */
+  async abandonSetup(): Promise<void> {
     await this.page.evaluate("localStorage.clear()");
   }
 

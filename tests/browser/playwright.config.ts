@@ -2,6 +2,7 @@ import { defineConfig } from "@playwright/test";
 
 export default defineConfig({
   forbidOnly: true,
+  fullyParallel: true,
   reporter: "list",
   timeout: 180_000,
   expect: { timeout: 40_000 },

@@ -4,7 +4,8 @@ import { join } from "node:path";
 
 import { expect, type Response } from "@playwright/test";
 
-import { TROIKA, test } from "./fixtures.js";
+import { TROIKA } from "./environment.js";
+import { test } from "./fixtures.js";
 
 const MODULES = 30;
 const PAGE = `<!doctype html><meta charset="utf-8"><title>Film</title><link rel="icon" href="data:,">
