@@ -1,27 +1,26 @@
-// Blank nodes, each behind an nginx with the appliance's configuration.
+// Nodes as local processes, each behind an nginx with the appliance's configuration.
 
 import { type ChildProcess, execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
-import { mkdirSync, mkdtempSync, openSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { mkdirSync, openSync, readFileSync, writeFileSync } from "node:fs";
 import { request } from "node:https";
 import { connect } from "node:net";
-import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
 import { fileURLToPath } from "node:url";
 
 import { expect } from "@playwright/test";
 
-import { FIRST_PORT, TROIKA } from "./fixtures.js";
+import { FIRST_PORT, TROIKA } from "./environment.js";
 
 const BASE_PORT = FIRST_PORT + 100;
-/** The mock's collateral rates it up to date. */
+/** The mock's collateral rates this platform version as up to date. */
 const PLATFORM_SVN = 9;
 const PORTS = { https: 0, console: 1, peer: 2, agent: 3 };
 const NGINX_CONF = fileURLToPath(new URL("../../appliance/nginx.conf", import.meta.url));
-/** Troika with a mock of Intel as its root of trust and its source of quotes. */
+/** A build of `troika` whose SGX quotes and root of trust are mocked. */
 export const MOCK_SGX = join(dirname(TROIKA), "troika-mock-sgx");
 
-export interface Answer {
+export interface HttpResponse {
   status: number;
   headers: Record<string, unknown>;
   body: Buffer;
@@ -30,7 +29,7 @@ export interface Answer {
 export function fetchFrom(
   url: string,
   options: { method?: string; headers?: Record<string, string>; body?: string } = {},
-): Promise<Answer> {
+): Promise<HttpResponse> {
   return new Promise((resolve, reject) => {
     const call = request(url, { ...options, rejectUnauthorized: false }, (response) => {
       const chunks: Buffer[] = [];
@@ -59,11 +58,13 @@ export function selfSigned(path: string, name: string): void {
 }
 
 export class Fleet {
-  readonly dir = mkdtempSync(join(tmpdir(), "troika-console-"));
   private readonly agents = new Map<number, ChildProcess>();
   private readonly proxies = new Map<number, ChildProcess>();
 
-  constructor(private readonly isMockSgx = false) {
+  constructor(
+    private readonly dir: string,
+    private readonly isMockSgx: boolean,
+  ) {
     selfSigned(this.path("console"), "localhost");
     if (isMockSgx) writeFileSync(this.path("collateral.json"), execFileSync(MOCK_SGX, ["mock-collateral"]));
   }
@@ -84,6 +85,30 @@ export class Fleet {
     return readFileSync(this.path(String(machine), "claim-code"), "utf8");
   }
 
+  /** Runs the `troika` command with cluster.json. */
+  troika(...args: string[]): string {
+    return execFileSync(TROIKA, ["--cluster", this.path("cluster.json"), ...args], { encoding: "utf8", stdio: "pipe" });
+  }
+
+  /** Starts machines 0 to 2, and makes them a cluster. Writes cluster.json and administrator-key.pem. */
+  async createCluster(): Promise<void> {
+    const machines = [0, 1, 2];
+    await Promise.all(machines.map((machine) => this.add(machine)));
+    const nodes = machines.map((machine) => `${this.address(machine, "console")},code=${this.code(machine).trim()}`);
+    this.troika("cluster", "create", "--mode", "native", "--yes", ...nodes);
+  }
+
+  async getPage(machine: number, path: string): Promise<Buffer> {
+    return (await fetchFrom(this.url(machine, "https", path))).body;
+  }
+
+  /** Creates a page with the owner's token. */
+  async putPage(path: string, body: string): Promise<void> {
+    const { token } = JSON.parse(readFileSync(this.path("cluster.json"), "utf8")) as { token: string };
+    const put = { method: "PUT", headers: { Authorization: `Bearer ${token}` }, body };
+    expect((await fetchFrom(this.url(0, "https", path), put)).status).toBe(201);
+  }
+
   /** `measurement` is that of a mock enclave. */
   async add(machine: number, measurement = "a1".repeat(32)): Promise<void> {
     const file = (name: string): string => this.path(String(machine), name);
@@ -102,7 +127,14 @@ export class Fleet {
     if (this.isMockSgx)
       writeFileSync(
         file("mock-sgx.json"),
-        JSON.stringify({ trusted, replica, preparation, confirmation, platform_svn: PLATFORM_SVN, borrows_quote: false }),
+        JSON.stringify({
+          trusted,
+          replica,
+          preparation,
+          confirmation,
+          platform_svn: PLATFORM_SVN,
+          borrows_quote: false,
+        }),
       );
 
     const server = readFileSync(NGINX_CONF, "utf8")
@@ -135,7 +167,7 @@ export class Fleet {
     await expect.poll(status, { timeout: 60_000 }).toBe(200);
   }
 
-  /** The whole machine, as a power failure would. */
+  /** Kills every process of these machines, as a power failure would. */
   async kill(...machines: number[]): Promise<void> {
     const children = machines.flatMap((machine) => [this.agents.get(machine), this.proxies.get(machine)]);
     const endings = children.map((child) => {
@@ -144,7 +176,7 @@ export class Fleet {
       return once(child, "exit");
     });
     await Promise.all(endings);
-    // A compartment holds its ports for a moment longer than its agent lives.
+    // A compartment's ports stay open for a moment after its agent has exited.
     for (const address of machines.flatMap((machine) => [
       this.address(machine, "https"),
       this.address(machine, "peer"),
@@ -153,8 +185,7 @@ export class Fleet {
     }
   }
 
-  async end(): Promise<void> {
+  async killAll(): Promise<void> {
     await this.kill(...this.agents.keys());
-    rmSync(this.dir, { recursive: true, force: true, maxRetries: 5 });
   }
 }

@@ -1,11 +1,11 @@
-// A claim code never travels. Each side shows that it knows it, with the two keys in its own order.
+// The claim code is never sent. Each side proves that it knows the code with an HMAC of both public keys, its own first.
 
 import { fromHex, sha256, toHex, utf8 } from "./bytes";
 
 export async function claimProof(code: string, firstKey: string, secondKey: string): Promise<string> {
   const plain = code
+    .replace(/[^0-9A-Za-z]/g, "")
     .toUpperCase()
-    .replace(/[^0-9A-Z]/g, "")
     .replace(/O/g, "0")
     .replace(/[IL]/g, "1");
   const hmac = { name: "HMAC", hash: "SHA-256" };
