@@ -2,7 +2,7 @@
 
 use anyhow::ensure;
 use troika_api::site::LoggedRequest;
-use troika_operations::site::SiteSettings;
+use troika_operations::settings::SiteSettings;
 
 use super::log_tail::{self, LogArgs, LogLine};
 use super::{EndpointClient, print_note};

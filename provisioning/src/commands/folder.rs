@@ -6,7 +6,8 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, bail, ensure};
-use troika_operations::site::{CHUNK_BYTES, PAGE_BYTES_MAX, RuleTarget, Rules, to_nfc};
+use troika_operations::blobs::CHUNK_BYTES;
+use troika_operations::site::{PAGE_BYTES_MAX, RuleTarget, Rules, to_nfc};
 use troika_wire::{Digest, StreamDigest};
 use walkdir::{DirEntry, WalkDir};
 

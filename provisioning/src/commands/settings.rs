@@ -4,7 +4,7 @@ use bytesize::ByteSize;
 use clap::Args;
 use clap::builder::BoolishValueParser;
 use hyper::Method;
-use troika_operations::site::{SettingsChange, SiteSettings};
+use troika_operations::settings::{SettingsChange, SiteSettings};
 use troika_wire::cache::CacheMode;
 
 use super::{EndpointClient, print_line};

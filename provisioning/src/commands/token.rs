@@ -7,7 +7,7 @@ use clap::Subcommand;
 use hyper::Method;
 use troika_api::site::{NewToken, TokenRights};
 use troika_api::txn::Text;
-use troika_operations::site::Access;
+use troika_operations::auth::Access;
 
 use super::endpoint_client::escape;
 use super::{EndpointClient, print_line, print_note};

@@ -6,7 +6,7 @@ use troika_disk::segment::{self, SegmentCipher};
 use troika_execution::{Executor, ExecutorInit};
 use troika_platform::sealing::{Sealed, unseal};
 use troika_platform::{HostSecrets, Native};
-use troika_services::Site;
+use troika_services::Router;
 use troika_store::{Database, RecoveredState, State, Store, StoreError, Table};
 use troika_wire::codec::decode;
 use troika_wire::epoch::MemberKeys;
@@ -31,7 +31,7 @@ pub fn log_file(bytes: &[u8]) {
         RecoveredState { state, label: None, log: Append::merge([append]), alarm_kind: None };
     Executor::new(
         ExecutorInit { context, member_keys, check_proof: troika_hybster::audit, recovered },
-        Site::new(Tag::default()),
+        Router::new(Tag::default()),
     );
 }
 

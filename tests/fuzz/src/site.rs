@@ -1,9 +1,8 @@
 //! Fuzzes the operations inside a bundle of requests.
 
 use troika_execution::{Service, SystemState, Transaction};
-use troika_operations::site::{SiteOperation, SiteResponse};
-use troika_operations::{app, kv};
-use troika_services::Site;
+use troika_operations::{Operation, Response, app, kv};
+use troika_services::Router;
 use troika_store::State;
 use troika_wire::Tag;
 use troika_wire::codec::decode;
@@ -14,21 +13,24 @@ const OWNER: Tag = Tag([1; 32]);
 
 /// Operations are separated by 0xFE, and execute one minute apart.
 pub fn operations(bytes: &[u8]) {
-    let (site, mut state) = (Site::new(OWNER), State::in_memory().expect("memory works"));
+    let (site, mut state) = (Router::new(OWNER), State::in_memory().expect("memory works"));
     let mut system_state = SystemState::default();
     Transaction::new(&mut state, &mut system_state, 0, 0).raise_level(LEVEL);
+    let format = &Operation::Ping.encode()[..1];
     for (step, operation) in (1..).zip(bytes.split(|byte| *byte == 0xfe)) {
-        let (before, request) = (state.digest(), Request::new(Some(OWNER), operation.to_vec()));
+        let (before, request) =
+            (state.digest(), Request::new(Some(OWNER), [format, operation].concat()));
         let reply = site.execute(
             &request,
             &mut Transaction::new(&mut state, &mut system_state, step, 60_000 * step),
         );
         // A rejected audited operation still writes its audit entry.
-        let is_audited = matches!(decode(operation), Ok(SiteOperation::Audited(_)));
-        if let SiteResponse::Refused(_)
-        | SiteResponse::App(app::AppResponse::Refused(_))
-        | SiteResponse::Txn(Err(_))
-        | SiteResponse::Kv(kv::KvResponse { outcome: Err(_), .. }) =
+        let is_audited =
+            matches!(Operation::decode(&request.operation), Some(Operation::Audited(_)));
+        if let Response::Refused(_)
+        | Response::App(app::AppResponse::Refused(_))
+        | Response::Txn(Err(_))
+        | Response::Kv(kv::KvResponse { outcome: Err(_), .. }) =
             decode(&reply.body).expect("the answer decodes")
             && !is_audited
         {

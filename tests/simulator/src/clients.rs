@@ -1,6 +1,6 @@
 //! Clients that read and write pages and record their history. Every write stores a unique value.
 
-use troika_operations::site::{SiteError, SiteResponse};
+use troika_operations::{Response, ServiceError};
 use troika_troxy::{RequestError, Ticket};
 use troika_wire::NodeId;
 use troika_wire::codec::decode;
@@ -47,9 +47,9 @@ impl PageClients {
             )
         };
         match (access.write, decode(&reply.body).map_err(|_| unexpected())?) {
-            (true, SiteResponse::Created | SiteResponse::Done)
-            | (false, SiteResponse::Refused(SiteError::NotFound)) => {}
-            (false, SiteResponse::Page(served)) => {
+            (true, Response::Created | Response::Done)
+            | (false, Response::Refused(ServiceError::NotFound)) => {}
+            (false, Response::Page(served)) => {
                 access.value = Some(pages::value_served(&served).ok_or_else(unexpected)?);
             }
             _ => return Err(unexpected()),

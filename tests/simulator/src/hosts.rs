@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use rand::RngExt;
 use troika_execution::ExecutorInit;
-use troika_services::Site;
+use troika_services::Router;
 use troika_splitbft::{CompartmentKeys, SignatureCache};
 use troika_troxy::{Credentials, ReplicaStatus};
 use troika_wire::envelope::Credential;
@@ -146,7 +146,7 @@ impl ClusterSetup {
         let origin =
             ExecutorInit { context, member_keys: member_keys.clone(), check_proof, recovered };
         let observer = is_correct.then(|| self.executions.clone());
-        let site = ObservedSite { site: Site::new(self.credential), incarnation, observer };
+        let site = ObservedSite { site: Router::new(self.credential), incarnation, observer };
         let node = SimulatedNode::new(origin, key, node_key, site, disk, compartments);
         *host = SimulatedHost {
             boots: host.boots + 1,

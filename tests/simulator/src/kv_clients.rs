@@ -9,10 +9,10 @@ use troika_operations::kv::{
     self, KeySelector, KvAction, KvOperation, KvOutcome, KvStepResult, KvWatch, ReadOptions,
     Revision, Watcher,
 };
-use troika_operations::site;
+use troika_operations::{ClientOperation, Response};
 use troika_troxy::{Input, Ticket};
 use troika_wire::cache::Via;
-use troika_wire::codec::{decode, encode};
+use troika_wire::codec::decode;
 use troika_wire::envelope::{Continuation, Reply, Request};
 
 use crate::checkers::{KeyHistory, KeyRead, KeyWrite, Violation, check_watches};
@@ -134,7 +134,7 @@ impl World {
                 format!("a client received the unexpected reply {reply:?}"),
             )
         };
-        let Ok(site::SiteResponse::Kv(kv::KvResponse { revision, outcome: Ok(outcome) })) =
+        let Ok(Response::Kv(kv::KvResponse { revision, outcome: Ok(outcome) })) =
             decode(&reply.body)
         else {
             return Err(unexpected());
@@ -243,7 +243,7 @@ impl World {
         self.hosts[host].seen.requests += 1;
         let request = Request::new(
             Some(self.setup.credential),
-            encode(&site::SiteOperation::from(operation)),
+            ClientOperation::from(operation).into_bytes(),
         );
         self.post(host, StagePort::Client, LocalMessage::Troxy(input(ticket, request)));
     }

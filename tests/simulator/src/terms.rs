@@ -1,10 +1,9 @@
 //! Reconfigures nodes, pillars or secrets during a run. Each configuration is a term.
 
 use rand::RngExt;
+use troika_operations::Operation;
 use troika_operations::admin::{self, ConfigUpdate, StoredConfig};
-use troika_operations::site::SiteOperation;
 use troika_troxy::{Input, Ticket};
-use troika_wire::codec::encode;
 use troika_wire::envelope::Request;
 use troika_wire::epoch::{EpochCertificate, NodeKey};
 use troika_wire::level::LEVEL;
@@ -89,8 +88,8 @@ impl World {
             successor: Some(Term { number: 1, nodes, settings: *settings, secrets: "".into() }),
             imported: None,
         };
-        let operation = SiteOperation::Admin(admin::AdminOperation::UpdateConfig(Box::new(update)));
-        let input = Input::Request(RECONFIGURE_TICKET, Request::new(None, encode(&operation)));
+        let operation = Operation::Admin(admin::AdminOperation::UpdateConfig(Box::new(update)));
+        let input = Input::Request(RECONFIGURE_TICKET, Request::new(None, operation.encode()));
         self.hosts[through.index()].seen.requests += 1;
         self.post(through.index(), StagePort::Client, LocalMessage::Troxy(input));
     }

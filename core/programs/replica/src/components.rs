@@ -1,7 +1,7 @@
 //! The replica components that a test or benchmark program can replace.
 
 use troika_execution::{self as execution, Executor, ExecutorInit};
-use troika_services::Site;
+use troika_services::Router;
 use troika_wire::envelope::Credential;
 use troika_wire::stage::Stage;
 
@@ -21,8 +21,8 @@ pub struct ReplicaComponents<E> {
     pub execution: fn(ExecutorInit, Credential) -> E,
 }
 
-impl ReplicaComponents<Executor<Site>> {
+impl ReplicaComponents<Executor<Router>> {
     pub fn production() -> Self {
-        Self { execution: |origin, owner| Executor::new(origin, Site::new(owner)) }
+        Self { execution: |origin, owner| Executor::new(origin, Router::new(owner)) }
     }
 }

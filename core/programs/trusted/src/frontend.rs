@@ -6,7 +6,7 @@ use std::sync::Arc;
 use troika_admin::{AdminService, AgentRequestQueue};
 use troika_api::ClientSettings;
 use troika_attest::{Member, SharedKeystore};
-use troika_gateway::{Gateway, GatewayState};
+use troika_gateway::AdminHandle;
 use troika_platform::certificates::{KeyAndChain, NODE_SERVER_NAME};
 use troika_runtime::{Mailbox, spawn_critical};
 use troika_troxy as troxy;
@@ -30,14 +30,19 @@ pub fn https(
     FrontendSetup { listener, certificate, keystore, clients, troxy }: FrontendSetup,
 ) -> anyhow::Result<OutputHandler> {
     let admin_service = troxy.map(|(member, agent_requests, troxy)| {
-        let state = GatewayState::start(&member, keystore.clone(), clients, troxy);
+        let state = AdminHandle::start(&member, keystore.clone(), clients, troxy);
         AdminService::start(member, keystore.clone(), state, agent_requests)
     });
     let state = admin_service.as_ref().map(|admin_service| admin_service.gateway.clone());
     let hosts = state.as_ref().map(|state| state.certificates()).unwrap_or_default();
     hosts.set(NODE_SERVER_NAME, &keystore.lock().own_certificate()?)?;
     let tls = troika_https::acceptor(&certificate, hosts)?;
-    spawn_critical(troika_https::serve(listener, Some(tls), clients, Gateway(state)));
+    spawn_critical(troika_https::serve(
+        listener,
+        Some(tls),
+        clients,
+        state.map(|state| state.gateway()).unwrap_or_default(),
+    ));
     Ok(Box::new(move |output| {
         if let Some(admin_service) = &admin_service {
             admin_service.handle_output(output);

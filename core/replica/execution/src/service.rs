@@ -43,7 +43,7 @@ pub trait Service {
 /// The replicated state that a request can change besides the service's keys.
 #[derive(Default, Serialize, Deserialize)]
 pub struct SystemState {
-    /// A change takes effect with the next batch. The level counts as 1 until it is first raised.
+    /// A change takes effect with the next batch. It is 0 until the first config update.
     pub(crate) level: Level,
     pub(crate) exports: Exports,
 }
@@ -93,7 +93,7 @@ impl<'a> Transaction<'a> {
 
     /// The cluster's level. A service must behave byte for byte as the release of this level did.
     pub fn level(&self) -> Level {
-        self.level.max(1)
+        self.level
     }
 
     pub fn raise_level(&mut self, level: Level) {

@@ -1,15 +1,20 @@
-//! The services that a cluster runs: sites, the key-value store with its transactions, and apps.
-//! Each is a deterministic function of a request and the state. They are part of the replica, so
-//! they see the data but are not trusted for integrity. Start with `site/mod.rs`, which routes
-//! every request.
+//! The services that a cluster runs. Each is a deterministic function of a request and the state.
+//! They are part of the replica, so they see the data but are not trusted for integrity. Start with
+//! `router.rs`, which hands each request to one of them, and `storage/keys.rs`, which lists what
+//! they store.
 
+mod admin;
 mod apps;
-mod history;
+mod auth;
+mod blobs;
 mod kv;
 mod level3;
-mod reply_quota;
+mod router;
+mod settings;
 mod site;
+mod storage;
 #[cfg(test)]
 mod tests;
+mod txn;
 
-pub use site::Site;
+pub use router::Router;

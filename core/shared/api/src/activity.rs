@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use troika_operations::site::SiteSettings;
+use troika_operations::settings::SiteSettings;
 use troika_wire::bundle::UnixMs;
 use troika_wire::cache::Miss;
 

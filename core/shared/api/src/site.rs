@@ -5,7 +5,8 @@ use std::net::IpAddr;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use troika_operations::site::{Access, FolderId, TokenGrant};
+use troika_operations::auth::{Access, TokenGrant};
+use troika_operations::site::FolderId;
 use troika_wire::cache::{CacheCondition, Miss};
 use troika_wire::{Digest, NodeId};
 

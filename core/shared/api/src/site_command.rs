@@ -3,7 +3,8 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use troika_operations::site::{FolderId, Rules, SettingsChange, SiteSettings, SiteSummary};
+use troika_operations::settings::{SettingsChange, SiteSettings};
+use troika_operations::site::{FolderId, Rules, SiteSummary};
 use troika_operations::txn;
 use troika_wire::Digest;
 use troika_wire::bundle::UnixMs;

@@ -1,5 +1,5 @@
-//! The operations by which the trusted part administers the cluster. Clients cannot cause them, so
-//! they carry no credential.
+//! The operations by which the trusted part administers the cluster. No [`crate::ClientOperation`]
+//! contains one, so they carry no credential.
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -21,7 +21,8 @@ pub enum AdminOperation {
     /// Reads the cluster configuration and the agreed time.
     GetConfigAndTime,
     UpdateConfig(Box<ConfigUpdate>),
-    Level3Audit {
+    /// Lists the audit entries before this number, latest first.
+    Audit {
         before: u64,
     },
     /// Snapshots the data in this slot. Returns no cursor while its old export is being deleted.
@@ -32,10 +33,6 @@ pub enum AdminOperation {
     Import {
         number: u64,
         entries: Vec<ExportEntry>,
-    },
-    /// Lists the audit entries before this number, latest first.
-    Audit {
-        before: u64,
     },
     /// The entry of the latest audited operation that an administrator signed.
     LastSigned,
@@ -86,12 +83,11 @@ pub enum AdminResponse {
     Done,
     /// Another update or chunk came first, or the export has been dropped.
     Outdated,
-    Level3Audit(Vec<(u64, UnixMs, AuditEvent)>),
+    Audit(Vec<AuditRecord>),
     /// Without a cursor, these are the last entries.
     Exported(Vec<ExportEntry>, Option<ExportCursor>),
     /// The number of the next expected chunk.
     Imported(u64),
-    Audit(Vec<AuditRecord>),
     /// The migration has more to do.
     Unfinished,
 }

@@ -8,12 +8,10 @@ use serde::{Deserialize, Serialize};
 use troika_wire::Digest;
 use troika_wire::bundle::UnixMs;
 use troika_wire::envelope::Headers;
-use troika_wire::level::Level;
 
-use crate::site::{BlobId, is_within};
+use crate::blobs::Payload;
+use crate::site::is_within;
 
-/// The first level that supports apps.
-pub const APPS_LEVEL: Level = 2;
 pub const CODE_BYTES_MAX: usize = 4 * 1024 * 1024;
 pub const MODULES_MAX: usize = 1000;
 pub const REQUEST_BODY_BYTES_MAX: usize = 4 * 1024 * 1024;
@@ -21,27 +19,11 @@ pub const REQUEST_BODY_BYTES_MAX: usize = 4 * 1024 * 1024;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum AppOperation {
     Mounts,
-    /// Adds a full chunk to a [`Payload`]. Troxy sends it only once it has the whole payload.
-    Stage {
-        blob: Option<BlobId>,
-        chunk: Bytes,
-    },
-    Call(Box<AppRequest>),
+    /// The call's writes commit only if its response body has at most this many bytes.
+    Call(Box<AppRequest>, u64),
     /// Lists all apps for the owner, and for a token the app that it may deploy.
     List,
     Change(MountPoint, AppChange),
-    /// A call whose writes commit only if its response body has at most this many bytes.
-    CallWithin(Box<AppRequest>, u64),
-}
-
-/// Data that may be too large for one operation: staged chunks, followed by `tail`.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Payload {
-    pub blob: Option<BlobId>,
-    pub chunks: u32,
-    pub tail: Bytes,
-    /// The total length. The last chunk may be padded beyond it.
-    pub length: u64,
 }
 
 /// Where an app is mounted.
@@ -108,9 +90,8 @@ pub enum AppResponse {
     /// The call had no effect. It needs many steps, and other calls have used the current budget.
     RetryLater,
     NotMounted,
-    Level3Apps(Vec<crate::level3::Level3AppSummary>),
-    Refused(AppError),
     Apps(Vec<AppSummary>),
+    Refused(AppError),
     /// The call had no effect. Its response body has this many bytes, which exceeds its limit.
     ResponseTooLarge(u64),
 }

@@ -13,7 +13,7 @@ pub struct Audited {
     /// Without a signer, the entry names the request's token.
     pub signer: Option<Signer>,
     pub what: String,
-    /// An encoded [`crate::site::SiteOperation`].
+    /// An encoded [`crate::ClientOperation`].
     pub operation: Bytes,
 }
 

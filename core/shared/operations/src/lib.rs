@@ -1,11 +1,17 @@
-//! The operations and responses of each replicated service. The trusted part encodes operations,
-//! and trusts a replica's response only after a vote. Read `site/mod.rs` first: it has the
-//! top-level operation.
+//! What each replicated service is asked, and what it answers. The trusted part encodes operations,
+//! and trusts a replica's response only after a vote. Read `operation.rs` first.
 
 pub mod admin;
 pub mod app;
 pub mod audit;
+pub mod auth;
+pub mod blobs;
 pub mod kv;
-pub mod level3;
+mod operation;
+mod response;
+pub mod settings;
 pub mod site;
 pub mod txn;
+
+pub use operation::{ClientOperation, Operation};
+pub use response::{Response, ServiceError, ServiceLimit};

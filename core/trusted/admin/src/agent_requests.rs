@@ -91,7 +91,7 @@ impl AdminService {
                 .ordering_quorum(self.member.term.nodes.len()),
             level: config.level,
             traffic,
-            clients: self.gateway.budget.load(),
+            clients: self.gateway.client_load(),
             fast_reads,
             ordered_reads,
             view_changes: self.event_recorder.borrow().view_changes,

@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use tokio::task::spawn_local;
 use troika_api::{CommandError, PublicKey, SignedCommand, Versioned};
 use troika_attest::{ClusterConfig, Member, SharedKeystore};
-use troika_gateway::GatewayState;
+use troika_gateway::AdminHandle;
 use troika_operations::admin::{
     AdminOperation, AdminResponse, AuditEvent, ConfigUpdate, StoredConfig,
 };
@@ -27,7 +27,7 @@ const REFRESH_INTERVAL: Duration = Duration::from_millis(500);
 const UPDATE_ATTEMPTS: usize = 8;
 
 pub struct AdminService {
-    pub gateway: Rc<GatewayState>,
+    pub gateway: Rc<AdminHandle>,
     pub(crate) member: Member,
     pub(crate) keystore: Arc<SharedKeystore>,
     pub(crate) event_recorder: RefCell<EventRecorder>,
@@ -72,7 +72,7 @@ impl AdminService {
     pub fn start(
         member: Member,
         keystore: Arc<SharedKeystore>,
-        gateway: Rc<GatewayState>,
+        gateway: Rc<AdminHandle>,
         requests: AgentRequestQueue,
     ) -> Rc<Self> {
         let service = Rc::new(Self {
@@ -192,8 +192,7 @@ impl AdminService {
     }
 
     fn apply_config(&self, config: &ClusterConfig) {
-        self.gateway.is_restoring.set(config.restoring.is_some());
-        self.gateway.is_migrating.set(config.level < LEVEL_MIN);
+        self.gateway.set_data_state(config.restoring.is_some(), config.level < LEVEL_MIN);
         self.gateway.set_addresses(&config.access.addresses.value);
         config
             .leadership_transfer

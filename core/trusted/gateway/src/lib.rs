@@ -2,42 +2,30 @@
 //! into the services' operations, and voted replies into responses.
 //!
 //! It runs in the trusted compartment and is trusted to fail only by crashing. It sees tokens and
-//! TLS keys, which no replica does. Start with `routes.rs`, then `client.rs`.
+//! TLS keys, which no replica does. `routes.rs` hands each request to its adapter, and
+//! `node/client.rs` submits the operations. Each module below uses only those above it.
 
-mod access_log;
-mod admin;
+mod http;
+
+mod node;
+
+mod request;
+
 mod apps;
-mod body;
-mod client;
-mod commands;
-mod compression;
-mod conditions;
-mod configuration;
-mod content_type;
-mod context;
-mod dav;
-mod download;
 mod etcd;
-mod listing;
-mod markup;
-mod memory;
-mod path;
-mod problem;
-mod ranges;
-mod read_stats;
-mod reservation;
-mod response;
-mod routes;
-mod samples;
-mod staged;
-mod state;
-mod status;
-mod token;
-mod traffic;
+mod site;
 mod txn;
-mod upload;
 
-pub use commands::rejection_reason;
+mod adapters;
+mod dav;
+
+mod admin;
+
+mod routes;
+
+mod admin_handle;
+
+pub use admin::commands::rejection_reason;
+pub use admin_handle::AdminHandle;
 pub use routes::Gateway;
-pub use state::GatewayState;
 pub use txn::RetryThrottle;

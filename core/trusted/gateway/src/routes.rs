@@ -1,49 +1,49 @@
 //! Routes each request to its handler, and adds the headers that every response gets.
 
-use std::cell::RefCell;
 use std::net::IpAddr;
 use std::rc::Rc;
 use std::time::Instant;
 
 use http_body_util::{Either, Full};
 use hyper::body::{Body as _, Incoming};
-use hyper::header::{self, HeaderName};
 use hyper::http::request::Parts;
-use hyper::{HeaderMap, Method, Request, StatusCode, Version};
+use hyper::{HeaderMap, Method, Request, StatusCode, Version, header};
 use troika_https::Respond;
 use troika_https::budget::{MemoryBudget, unmetered};
-use troika_operations::site::ResourceChange;
 use troika_wire::cache::{Miss, Via};
 
-use crate::context::RequestContext;
-use crate::problem::Problem;
-use crate::response::{self, HttpResponse, ResponseBody};
-use crate::traffic::{self, HasMeter, TrafficMeter};
-use crate::{GatewayState, admin, apps, dav, download, etcd, path, status, txn, upload};
+use crate::adapters::Adapters;
+use crate::http::problem::Problem;
+use crate::http::response::{self, HttpResponse, ResponseBody};
+use crate::http::{CACHE_STATUS, path};
+use crate::node::metrics::traffic;
+use crate::node::status;
+use crate::request::RequestContext;
+use crate::{admin, dav, etcd, site, txn};
 
-pub const CACHE_STATUS: HeaderName = HeaderName::from_static("cache-status");
-const NOT_A_MEMBER: Problem = Problem::unavailable("This node is no member of a cluster.");
+const NOT_A_MEMBER: Problem = Problem::unavailable("This node is not a member of a cluster.");
 const NON_MEMBER_BUDGET_BYTES: usize = 16 * 1024 * 1024;
 
-/// Without a [`GatewayState`], the node is not a member and answers every request with 503.
-#[derive(Clone)]
-pub struct Gateway(pub Option<Rc<GatewayState>>);
+/// Serves a node's clients. The default is that of a node in no cluster, which answers only 503.
+#[derive(Clone, Default)]
+pub struct Gateway(pub(crate) Option<Rc<Adapters>>);
 
 impl Respond for Gateway {
     type Body = ResponseBody;
 
     async fn respond(self, request: Request<Incoming>, client: IpAddr) -> HttpResponse {
         let (head, mut body) = request.into_parts();
-        let Some(node) = self.0 else { return finish(&head, NOT_A_MEMBER.into()) };
-        let is_logged = node.poller.settings.get().is_some_and(|settings| settings.access_log);
-        let is_sampled = node.traffic.borrow_mut().is_sampled();
+        let Some(adapters) = self.0 else { return finish(&head, NOT_A_MEMBER.into()) };
+        let node = &adapters.node;
+        let is_logged = node.config.settings.get().is_some_and(|settings| settings.access_log);
+        let is_sampled = node.metrics.traffic.borrow_mut().is_sampled();
         let began = (is_logged || is_sampled).then(Instant::now);
         let response = match etcd::framing_of(&head) {
-            Some(dialect) => Box::pin(etcd::respond(&node, dialect, &head, body)).await,
+            Some(framing) => Box::pin(etcd::respond(node, framing, &head, body)).await,
             None => {
-                let response = handle_request(&node, &head, &mut body, client).await;
+                let response = handle_request(&adapters, &head, &mut body, client).await;
                 if head.version == Version::HTTP_2 {
-                    crate::body::discard_rest(body);
+                    crate::request::body::discard_rest(body);
                 }
                 response
             }
@@ -51,38 +51,33 @@ impl Respond for Gateway {
         let response = finish(&head, response);
         let took = began.map(|began| began.elapsed());
         if let Some(took) = took.filter(|_| is_sampled) {
-            node.traffic.borrow_mut().time(took);
+            node.metrics.traffic.borrow_mut().time(took);
         }
         if let Some(took) = took.filter(|_| is_logged) {
-            unmetered(|| node.access_log.borrow_mut().add(&head, client, &response, took));
+            unmetered(|| node.metrics.access_log.borrow_mut().add(&head, client, &response, took));
         }
-        traffic::count(node, response)
+        traffic::count(node.clone(), response)
     }
 
     fn is_owner(&self, headers: &HeaderMap) -> bool {
-        let presented = self.0.as_ref().zip(etcd::token_of(headers));
+        let presented = self.0.as_ref().map(|it| &it.node).zip(etcd::token_of(headers));
         presented.is_some_and(|(node, token)| node.credentials.from_token(&token) == node.owner)
     }
 
     fn budget(&self) -> Rc<MemoryBudget> {
         self.0
             .as_ref()
-            .map_or_else(|| MemoryBudget::new(NON_MEMBER_BUDGET_BYTES), |it| it.budget.clone())
-    }
-}
-
-impl HasMeter for Rc<GatewayState> {
-    fn meter(&self) -> &RefCell<TrafficMeter> {
-        &self.traffic
+            .map_or_else(|| MemoryBudget::new(NON_MEMBER_BUDGET_BYTES), |it| it.node.budget.clone())
     }
 }
 
 async fn handle_request(
-    node: &Rc<GatewayState>,
+    adapters: &Adapters,
     head: &Parts,
     body: &mut Incoming,
     client: IpAddr,
 ) -> HttpResponse {
+    let node = &adapters.node;
     let asks_options = head.method == Method::OPTIONS && !path::is_reserved(head.uri.path());
     let context = match RequestContext::new(node, head, client) {
         Ok(context) => context,
@@ -96,7 +91,7 @@ async fn handle_request(
         _ => problem,
     };
     let routed = match node.admit(context.credential) {
-        Ok(()) => route(&context, body).await.map_err(explain),
+        Ok(()) => route(adapters, &context, body).await.map_err(explain),
         Err(limit) => Err(limit.into()),
     };
     let response = routed.unwrap_or_else(|problem| {
@@ -109,34 +104,37 @@ async fn handle_request(
 }
 
 /// Rare requests are boxed, so that they do not make the future of a common one large.
-async fn route(context: &RequestContext<'_>, body: &mut Incoming) -> Result<HttpResponse, Problem> {
-    if path::is_reserved(&context.target.path) {
-        let response = match txn::owns(&context.target.path) {
-            true => Box::pin(txn::route(context, body)).await?,
-            false => Box::pin(admin::route(context, body)).await?,
-        };
-        return Ok(response::with(response, header::CACHE_CONTROL, "no-store"));
-    }
-    context.node.check_data_ready()?;
-    apps::route(context, body, async |body| route_in_site(context, body).await).await
-}
-
-async fn route_in_site(
+async fn route(
+    adapters: &Adapters,
     context: &RequestContext<'_>,
     body: &mut Incoming,
 ) -> Result<HttpResponse, Problem> {
-    match context.head.method {
-        Method::OPTIONS => Ok(dav::options()),
-        Method::GET | Method::HEAD => download::get(context).await,
-        Method::PUT => Box::pin(upload::put(context, body)).await,
-        Method::DELETE => Box::pin(delete(context)).await,
-        _ => Box::pin(dav::route(context, body)).await,
+    if path::is_reserved(&context.target.path) {
+        let response = match txn::owns(&context.target.path) {
+            true => Box::pin(txn::route(&adapters.retry_throttle, context, body)).await?,
+            false => Box::pin(admin::route(adapters, context, body)).await?,
+        };
+        return Ok(response::with(response, header::CACHE_CONTROL, "no-store"));
     }
-}
-
-async fn delete(context: &RequestContext<'_>) -> Result<HttpResponse, Problem> {
-    context.require_writer().await?;
-    context.write(ResourceChange::Delete).await.map(|_| response::written(false))
+    context.node.config.check_data_ready()?;
+    // Apps do not cover a draft.
+    let is_live = context.target.draft.is_none();
+    if is_live && let Some(response) = adapters.apps.route(context, body).await? {
+        return Ok(response);
+    }
+    let from_site = match context.head.method {
+        Method::GET | Method::HEAD => site::get(&adapters.gzip_cache, context).await,
+        Method::PUT => Box::pin(site::put(context, body)).await,
+        Method::DELETE => Box::pin(site::delete(context)).await,
+        Method::OPTIONS => Ok(dav::options()),
+        _ => Box::pin(dav::route(context, body)).await,
+    };
+    match from_site {
+        Err(problem) if is_live => {
+            Box::pin(adapters.apps.route_after_site(context, body, problem)).await
+        }
+        response => response,
+    }
 }
 
 fn finish(head: &Parts, mut response: HttpResponse) -> HttpResponse {

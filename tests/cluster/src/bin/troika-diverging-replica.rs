@@ -5,19 +5,19 @@ use std::process::ExitCode;
 use troika_cluster_tests::run_altered;
 use troika_execution::{Executor, Service, Transaction};
 use troika_replica::ReplicaComponents;
-use troika_services::Site;
+use troika_services::Router;
 use troika_wire::envelope::{Reply, Request};
 
 fn main() -> ExitCode {
     run_altered(
         troika_trusted::TrustedComponents::PRODUCTION,
         ReplicaComponents {
-            execution: |origin, owner| Executor::new(origin, Diverging(Site::new(owner))),
+            execution: |origin, owner| Executor::new(origin, Diverging(Router::new(owner))),
         },
     )
 }
 
-struct Diverging(Site);
+struct Diverging(Router);
 
 impl Service for Diverging {
     fn execute(&self, request: &Request, transaction: &mut Transaction) -> Reply {

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use troika_cluster_tests::run_altered;
 use troika_execution::{Executor, Input, Output, PeerMessage};
 use troika_replica::ReplicaComponents;
-use troika_services::Site;
+use troika_services::Router;
 use troika_wire::boundary::FromReplica;
 use troika_wire::stage::{Out, Stage, Time};
 use troika_wire::{Digest, NodeId};
@@ -16,12 +16,12 @@ fn main() -> ExitCode {
     run_altered(
         troika_trusted::TrustedComponents::PRODUCTION,
         ReplicaComponents {
-            execution: |origin, owner| Liar(Executor::new(origin, Site::new(owner))),
+            execution: |origin, owner| Liar(Executor::new(origin, Router::new(owner))),
         },
     )
 }
 
-struct Liar(Executor<Site>);
+struct Liar(Executor<Router>);
 
 impl Stage for Liar {
     type Peer = PeerMessage;

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use troika_cluster_tests::run_altered;
 use troika_execution::{Executor, Service, Transaction};
 use troika_replica::ReplicaComponents;
-use troika_services::Site;
+use troika_services::Router;
 use troika_wire::envelope::{Reply, Request};
 use troika_wire::level::{LEVEL, Level};
 
@@ -18,12 +18,12 @@ fn main() -> ExitCode {
             ..troika_trusted::TrustedComponents::PRODUCTION
         },
         ReplicaComponents {
-            execution: |origin, owner| Executor::new(origin, Next(Site::new(owner))),
+            execution: |origin, owner| Executor::new(origin, Next(Router::new(owner))),
         },
     )
 }
 
-struct Next(Site);
+struct Next(Router);
 
 impl Service for Next {
     fn level(&self) -> Level {

@@ -3,7 +3,8 @@
 use hyper::Method;
 use tokio::io::AsyncWriteExt;
 use troika_cluster_tests::{Cluster, eventually, peak_memory_mib};
-use troika_operations::site::{CHUNK_BYTES, PAGE_BYTES_MAX};
+use troika_operations::blobs::CHUNK_BYTES;
+use troika_operations::site::PAGE_BYTES_MAX;
 
 use crate::{TestResult, curl, random_bytes, request_head, send_raw};
 

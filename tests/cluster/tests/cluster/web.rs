@@ -10,7 +10,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::Command;
 use troika_agent::client::full_body;
 use troika_cluster_tests::Cluster;
-use troika_operations::site::CHUNK_BYTES;
+use troika_operations::blobs::CHUNK_BYTES;
 
 use crate::{TestResult, curl, header, random_bytes, request_head, send_raw, write_files};
 

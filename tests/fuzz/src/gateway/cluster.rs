@@ -7,9 +7,9 @@ use std::sync::Arc;
 use troika_api::ClientSettings;
 use troika_attest::{Member, SharedKeystore};
 use troika_execution::{Service, SystemState, Transaction};
-use troika_gateway::GatewayState;
+use troika_gateway::AdminHandle;
 use troika_runtime::Mailbox;
-use troika_services::Site;
+use troika_services::Router;
 use troika_store::State;
 use troika_troxy::{Credentials, Input, Output};
 use troika_wire::cache::Via;
@@ -21,7 +21,7 @@ use crate::keystores;
 pub struct MockCluster {
     shared_keystore: Arc<SharedKeystore>,
     member: Rc<Member>,
-    site: Rc<Site>,
+    site: Rc<Router>,
     state: RefCell<(State, SystemState)>,
     order: Cell<u64>,
     /// The writes so far, which `copy` replays.
@@ -29,7 +29,7 @@ pub struct MockCluster {
 }
 
 pub struct MockNode {
-    pub gateway_state: Rc<GatewayState>,
+    pub admin_handle: Rc<AdminHandle>,
     troxy: Mailbox<Input>,
 }
 
@@ -37,7 +37,7 @@ impl MockCluster {
     pub fn new() -> Self {
         let keystore = keystores::member();
         let member = keystore.member().expect("it has joined");
-        let site = Site::new(credentials(&member).owner());
+        let site = Router::new(credentials(&member).owner());
         Self::empty(Arc::new(SharedKeystore::new(keystore, drop)), Rc::new(member), Rc::new(site))
     }
 
@@ -48,7 +48,7 @@ impl MockCluster {
         copy
     }
 
-    fn empty(shared_keystore: Arc<SharedKeystore>, member: Rc<Member>, site: Rc<Site>) -> Self {
+    fn empty(shared_keystore: Arc<SharedKeystore>, member: Rc<Member>, site: Rc<Router>) -> Self {
         let (mut state, mut system_state) =
             (State::in_memory().expect("memory works"), SystemState::default());
         Transaction::new(&mut state, &mut system_state, 0, 0).raise_level(LEVEL);
@@ -60,7 +60,7 @@ impl MockCluster {
     pub fn node(&self) -> MockNode {
         let (shared_keystore, troxy) = (self.shared_keystore.clone(), Mailbox::default());
         MockNode {
-            gateway_state: GatewayState::start(
+            admin_handle: AdminHandle::start(
                 &self.member,
                 shared_keystore,
                 ClientSettings::default(),
@@ -79,7 +79,7 @@ impl MockCluster {
             | Input::Read(ticket, request)
             | Input::ReadVariant(ticket, request, _) = input
             {
-                node.gateway_state.handle_output(Output::Answer(
+                node.admin_handle.handle_output(Output::Answer(
                     *ticket,
                     Ok(self.execute(request)),
                     Via::Bypass,

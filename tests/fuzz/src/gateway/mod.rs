@@ -15,7 +15,6 @@ use hyper::Version;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, duplex};
 use tokio::runtime::{Builder, Runtime};
 use tokio::task::{LocalSet, spawn_local, yield_now};
-use troika_gateway::Gateway;
 
 use self::cluster::MockCluster;
 use crate::keystores::OWNER_TOKEN;
@@ -49,7 +48,7 @@ fn send(version: Version, bytes: &[u8]) -> Vec<u8> {
 fn exchange(cluster: &MockCluster, version: Version, bytes: &[u8]) -> Vec<u8> {
     let talk = async {
         let (node, (mut near, far)) = (cluster.node(), duplex(BUFFER_BYTES));
-        let gateway = Gateway(Some(node.gateway_state.clone()));
+        let gateway = node.admin_handle.gateway();
         let client = Ipv4Addr::LOCALHOST.into();
         spawn_local(troika_https::serve_stream(far, version, client, gateway));
         near.write_all(bytes).await.ok();
@@ -67,7 +66,7 @@ fn exchange(cluster: &MockCluster, version: Version, bytes: &[u8]) -> Vec<u8> {
     let tasks = LocalSet::new();
     let (node, answer) = RUNTIME.with(|runtime| tasks.block_on(runtime, talk));
     drop(tasks);
-    let load = node.gateway_state.budget.load();
+    let load = node.admin_handle.client_load();
     assert_eq!((load.connections, load.memory_bytes), (0, 0), "memory is still counted");
     answer
 }

@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 use troika_execution::{Service, Transaction};
-use troika_services::Site;
+use troika_services::Router;
 use troika_wire::envelope::{Reply, Request};
 use troika_wire::{Incarnation, OrderNumber};
 
@@ -21,7 +21,7 @@ pub struct Executions {
 
 /// The real site service, with an observer that records the writes it executes.
 pub struct ObservedSite {
-    pub site: Site,
+    pub site: Router,
     pub incarnation: Incarnation,
     /// `None` on a faulty replica.
     pub observer: Option<Rc<RefCell<Executions>>>,

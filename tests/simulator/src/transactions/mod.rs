@@ -9,10 +9,10 @@ use std::time::Duration;
 use rand::RngExt;
 use rand::seq::IndexedRandom;
 use troika_operations::admin::{self, ConfigUpdate, StoredConfig};
-use troika_operations::site::{SiteOperation, SiteResponse};
 use troika_operations::txn::{self, TxnId, TxnOutcome};
+use troika_operations::{Operation, Response};
 use troika_troxy::{Input, Ticket};
-use troika_wire::codec::{decode, encode};
+use troika_wire::codec::decode;
 use troika_wire::envelope::{Continuation, IdempotencyKey, Reply, Request};
 use troika_wire::level::LEVEL;
 use troika_wire::stage::Time;
@@ -140,7 +140,7 @@ impl World {
                 self.transactions.clients[number].waits_for =
                     Some((ticket, host, now + REQUEST_TIMEOUT));
                 self.hosts[host].seen.requests += 1;
-                let request = Request::new(Some(self.setup.credential), encode(&operation));
+                let request = Request::new(Some(self.setup.credential), operation.encode());
                 let request = Request { idempotency_key: idempotency_key.map(Box::new), ..request };
                 self.post(
                     host,
@@ -174,9 +174,8 @@ impl World {
             .take_if(|_| !matches!(reply.continuation, Some(Continuation::WhenWritten(_))));
         transactions.answers += 1;
         match (answer, &mut client.session) {
-            (Some(SiteResponse::Admin(_)), None) => transactions.phase = WorkloadPhase::Busy,
-            (Some(SiteResponse::Txn(Ok(TxnOutcome::Listing(listing)))), None) => match listing.open
-            {
+            (Some(Response::Admin(_)), None) => transactions.phase = WorkloadPhase::Busy,
+            (Some(Response::Txn(Ok(TxnOutcome::Listing(listing)))), None) => match listing.open {
                 0 if listing.has_locks => {
                     return Err(Violation::new(LOCKS_LEFT, "a lock has no transaction"));
                 }
@@ -211,7 +210,7 @@ impl World {
         }
     }
 
-    fn next_request(&mut self, number: usize) -> Option<(SiteOperation, Option<IdempotencyKey>)> {
+    fn next_request(&mut self, number: usize) -> Option<(Operation, Option<IdempotencyKey>)> {
         let (now, rng) = (self.transactions.tick(), &mut self.rng);
         let TxnClients { phase, idle_seconds, clients, .. } = &mut self.transactions;
         let Client { session, retry_of, .. } = &mut clients[number];
@@ -226,7 +225,7 @@ impl World {
                 }
                 (WorkloadPhase::RaisingLevel, 0) => return Some((raise_level(), None)),
                 (WorkloadPhase::AwaitingExpiry, 0) => {
-                    return Some((txn::TxnOperation::List.into(), None));
+                    return Some((Operation::Txn(txn::TxnOperation::List.into()), None));
                 }
                 (WorkloadPhase::ReadingAll, 0) => ClientTxn::ordinary(rng, now, plan::read_all()),
                 _ => return None,
@@ -239,9 +238,9 @@ impl World {
     }
 }
 
-fn raise_level() -> SiteOperation {
+fn raise_level() -> Operation {
     let config = StoredConfig { revision: 1, bytes: "".into() };
     let update =
         ConfigUpdate { config, level: LEVEL, audit_event: None, successor: None, imported: None };
-    SiteOperation::Admin(admin::AdminOperation::UpdateConfig(Box::new(update)))
+    Operation::Admin(admin::AdminOperation::UpdateConfig(Box::new(update)))
 }

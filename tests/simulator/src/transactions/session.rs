@@ -2,11 +2,11 @@
 
 use rand::RngExt;
 use troika_operations::kv::{self, KvStepResult, Revision};
-use troika_operations::site;
 use troika_operations::txn::{
     self, AfterSteps, Age, TxnId, TxnOutcome, TxnRequest, TxnState, TxnStep, TxnStepResult,
     TxnTarget,
 };
+use troika_operations::{Operation, Response};
 use troika_wire::Digest;
 use troika_wire::envelope::IdempotencyKey;
 
@@ -61,14 +61,11 @@ impl ClientTxn {
         }
     }
 
-    pub fn operation(&self) -> (site::SiteOperation, IdempotencyKey) {
+    pub fn operation(&self) -> (Operation, IdempotencyKey) {
         let operation = match &self.request {
-            Request::Ordinary(steps, None) => plan::program(steps).into(),
-            Request::Ordinary(steps, Some(age)) => {
-                site::SiteOperation::KvRetry(*age, plan::program(steps).into())
-            }
-            Request::Work(work) => txn::TxnOperation::Run(work.clone()).into(),
-            Request::Abort(id, _) => txn::TxnOperation::Abort(*id).into(),
+            Request::Ordinary(steps, age) => Operation::Kv(plan::program(steps).into(), *age),
+            Request::Work(work) => Operation::Txn(txn::TxnOperation::Run(work.clone()).into()),
+            Request::Abort(id, _) => Operation::Txn(txn::TxnOperation::Abort(*id).into()),
         };
         (operation, IdempotencyKey { key: self.key, fingerprint: Digest::default() })
     }
@@ -88,34 +85,33 @@ impl ClientTxn {
     }
 
     /// Returns `None` if the response is unexpected.
-    pub fn handle_response(&mut self, answer: site::SiteResponse) -> Option<TxnProgress> {
+    pub fn handle_response(&mut self, answer: Response) -> Option<TxnProgress> {
         match (answer, &mut self.request) {
-            (
-                site::SiteResponse::Kv(kv::KvResponse { revision, outcome }),
-                Request::Ordinary(steps, age),
-            ) => match outcome {
-                Err(kv::KvError::Locked(given)) => {
-                    *age = Some(given);
-                    Some(TxnProgress::Blocked)
+            (Response::Kv(kv::KvResponse { revision, outcome }), Request::Ordinary(steps, age)) => {
+                match outcome {
+                    Err(kv::KvError::Locked(given)) => {
+                        *age = Some(given);
+                        Some(TxnProgress::Blocked)
+                    }
+                    Ok(kv::KvOutcome::Ran(effects)) if effects.len() == steps.len() => {
+                        let results = steps
+                            .iter()
+                            .zip(effects)
+                            .map(|(step, effect)| (step.clone(), step_result(step, effect)));
+                        self.record.steps = results.collect();
+                        Some(TxnProgress::Committed(revision))
+                    }
+                    _ => None,
                 }
-                Ok(kv::KvOutcome::Ran(effects)) if effects.len() == steps.len() => {
-                    let results = steps
-                        .iter()
-                        .zip(effects)
-                        .map(|(step, effect)| (step.clone(), step_result(step, effect)));
-                    self.record.steps = results.collect();
-                    Some(TxnProgress::Committed(revision))
-                }
-                _ => None,
-            },
-            (site::SiteResponse::Txn(Ok(TxnOutcome::Blocked { id, .. })), Request::Work(work)) => {
+            }
+            (Response::Txn(Ok(TxnOutcome::Blocked { id, .. })), Request::Work(work)) => {
                 if let TxnTarget::New(_) = work.target {
                     let again = TxnRequest { target: TxnTarget::Existing(id), ..work.clone() };
                     self.set_request(Request::Work(again));
                 }
                 Some(TxnProgress::Blocked)
             }
-            (site::SiteResponse::Txn(Ok(TxnOutcome::Status(id, state, results))), _) => {
+            (Response::Txn(Ok(TxnOutcome::Status(id, state, results))), _) => {
                 self.advance(id, state, results)
             }
             _ => None,

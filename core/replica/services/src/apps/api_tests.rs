@@ -1,28 +1,20 @@
 //! Tests that the web APIs give the right value or an error, and that a response is rejected only
 //! before the commit.
 
-use troika_execution::Transaction;
 use troika_js_runtime::STRICT_LEVEL;
 use troika_operations::app::{AppError, AppOperation, AppResponse, AppRun};
-use troika_operations::site;
 
-use super::tests::{EVALUATOR, Replica, call};
-
-fn evaluator(level: u32) -> Replica {
-    let mut replica = Replica::at_level(level);
-    replica.deploy(&[("index.js", EVALUATOR)]).unwrap();
-    replica
-}
+use super::tests::{Fixture, call};
 
 fn call_within(script: &str, reserved_bytes: u64) -> AppOperation {
-    let AppOperation::Call(call) = call(script) else { panic!() };
-    AppOperation::CallWithin(call, reserved_bytes)
+    let AppOperation::Call(call, _) = call(script) else { panic!() };
+    AppOperation::Call(call, reserved_bytes)
 }
 
 /// Each script runs after a write, which must not be committed.
 #[track_caller]
 fn assert_errors(cases: &[(&str, &str)]) {
-    let mut replica = evaluator(STRICT_LEVEL);
+    let mut replica = Fixture::evaluator(STRICT_LEVEL);
     for (script, why) in cases {
         let AppRun { response, log, .. } =
             replica.run(&format!("await kv.put('a', '1'); {script}"));
@@ -34,7 +26,7 @@ fn assert_errors(cases: &[(&str, &str)]) {
 
 #[track_caller]
 fn assert_values(cases: &[(&str, &str)]) {
-    let mut replica = evaluator(STRICT_LEVEL);
+    let mut replica = Fixture::evaluator(STRICT_LEVEL);
     for (expression, json) in cases {
         let script = format!("await kv.put('a', 'é'); return {expression}");
         assert_eq!(replica.json(&script), *json, "{expression}");
@@ -129,7 +121,7 @@ fn the_other_apis_ignore_no_argument() {
 
 #[test]
 fn wait_until_does_its_work_in_the_transaction_or_fails_it() {
-    let mut replica = Replica::at_level(STRICT_LEVEL);
+    let mut replica = Fixture::at_level(STRICT_LEVEL);
     let app = "export default { async fetch(request, { kv }, context) {
         const name = await request.text(), write = async () => kv.put(name, await kv.get(name) ?? '');
         const work = { promise: write, function: () => write, rejection: () => write().then(() => null.x) };
@@ -156,7 +148,7 @@ fn a_response_that_a_client_could_not_read_is_refused_before_the_commit() {
         (padded, "white space"),
     ]);
     let (mut replica, manual) =
-        (evaluator(STRICT_LEVEL), encoded("'a'", "br", "encodeBody: 'manual'"));
+        (Fixture::evaluator(STRICT_LEVEL), encoded("'a'", "br", "encodeBody: 'manual'"));
     for response in [
         encoded("new Uint8Array([0x1f, 0x8b, 8, 0])", "GZIP", ""),
         encoded("null", "gzip", ""),
@@ -169,7 +161,7 @@ fn a_response_that_a_client_could_not_read_is_refused_before_the_commit() {
 
 #[test]
 fn a_write_commits_only_if_its_response_fits_the_reservation() {
-    let mut replica = evaluator(STRICT_LEVEL);
+    let mut replica = Fixture::evaluator(STRICT_LEVEL);
     let (write, respond) = ("await kv.put('a', '');", "return new Response('x'.repeat(101))");
     let both = [write, respond].concat();
     assert_eq!(replica.request(call_within(&both, 100)), AppResponse::ResponseTooLarge(101));
@@ -177,19 +169,15 @@ fn a_write_commits_only_if_its_response_fits_the_reservation() {
     assert!(matches!(replica.request(call_within(respond, 100)), AppResponse::Ran(_)));
     assert!(matches!(replica.request(call_within(&both, 101)), AppResponse::Ran(_)));
     assert_eq!(replica.json("return kv.list()"), r#"["a"]"#);
-
-    let earlier =
-        evaluator(STRICT_LEVEL - 1).send(site::SiteOperation::App(call_within(&both, 101)));
-    assert_eq!(earlier.0, site::SiteResponse::Refused(site::SiteError::Malformed));
 }
 
 #[test]
 fn a_handler_that_would_never_run_is_refused_unless_it_is_deployed_already() {
     let with =
         |name: &str| format!("export default {{ fetch: () => new Response(1), {name}() {{}} }}");
-    let mut replica = Replica::at_level(STRICT_LEVEL - 1);
+    let mut replica = Fixture::at_level(STRICT_LEVEL - 1);
     replica.deploy(&[("index.js", &with("scheduled"))]).unwrap();
-    Transaction::new(&mut replica.state, &mut replica.system_state, 1, 0).raise_level(STRICT_LEVEL);
+    replica.transaction().raise_level(STRICT_LEVEL);
     assert_eq!(replica.json(""), "1");
 
     for name in ["scheduled", "queue", "email", "tail"] {

@@ -1,15 +1,15 @@
 //! Deploying an app, rolling it back, removing it and setting its secrets.
 
 use troika_js_runtime::{JsRuntime, LOADED_BYTES_MAX};
+use troika_operations::ServiceError;
 use troika_operations::app::{AppChange, AppError, AppSummary, AppVersion, MountPoint};
-use troika_operations::site;
 use troika_wire::Digest;
 use troika_wire::codec::decode;
 
 use super::data::AppUsage;
-use super::read_payload;
 use super::registry::{self, AppId, StoredApp};
-use crate::site::{SiteKey, WriteBatch};
+use crate::blobs::read_payload;
+use crate::storage::{Key, WriteBatch};
 
 const APPS_MAX: usize = 64;
 const SECRETS_MAX: usize = 128;
@@ -23,12 +23,12 @@ pub fn apply(
     runtime: &mut JsRuntime,
     place: MountPoint,
     change: AppChange,
-) -> Result<ChangeResult, site::SiteError> {
-    if !place.host.is_empty() && batch.load_bytes(SiteKey::Site(&place.host)).is_none() {
-        return Err(site::SiteError::NoSuchName);
+) -> Result<ChangeResult, ServiceError> {
+    if !place.host.is_empty() && batch.load_bytes(Key::Site(&place.host)).is_none() {
+        return Err(ServiceError::NoSuchName);
     }
     let id = registry::mounts(batch).into_iter().find(|(one, _)| *one == place).map(|(_, id)| id);
-    let current = id.and_then(|id| Some((id, batch.load::<StoredApp>(SiteKey::App(id))?)));
+    let current = id.and_then(|id| Some((id, batch.load::<StoredApp>(Key::App(id))?)));
     let changed = match (change, current) {
         (AppChange::Deploy(payload), current) => {
             let code = read_payload(batch, &payload)?;
@@ -36,7 +36,7 @@ pub fn apply(
         }
         (_, None) => Err(AppError::NoSuchApp),
         (AppChange::Remove { with_data }, Some((id, _))) => {
-            let AppUsage { keys, .. } = batch.load_or_default(SiteKey::AppUsage(id));
+            let AppUsage { keys, .. } = batch.load_or_default(Key::AppUsage(id));
             if keys > 0 && !with_data {
                 return Ok(Err(AppError::HasData { keys }));
             }
@@ -62,7 +62,7 @@ pub fn apply(
         }
     };
     Ok(changed.and_then(|(id, app)| {
-        batch.store(SiteKey::App(id), &app);
+        batch.store(Key::App(id), &app);
         check_memory(batch).map(|()| registry::summarize(batch, place, id))
     }))
 }
@@ -107,7 +107,7 @@ fn deploy(
             if let Some(gone) = kept.push(live.number, live, app.live.number) {
                 registry::delete_code(batch, id, gone.item);
             }
-            batch.store(SiteKey::Versions(id), &kept);
+            batch.store(Key::Versions(id), &kept);
             (id, StoredApp { live, ..app })
         }
         None => {

@@ -3,27 +3,25 @@
 //! A value is stored directly under its key. An ordered index holds only the keys, so changing a
 //! value does not touch the index.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap};
 use std::ops::Bound;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use troika_execution::Transaction;
 use troika_js_runtime::AppStorage;
-use troika_operations::site::SiteError;
+use troika_operations::ServiceError;
 use troika_wire::bundle::UnixMs;
 use troika_wire::envelope::KeyRange;
 
 use super::registry::AppId;
-use crate::kv::{BTree, KvWriteBatch, StateKey, TreeCursor, TreeId};
-use crate::site::{SiteKey, WriteBatch};
+use crate::storage::tree::{BTree, TreeCursor};
+use crate::storage::{Key, KvKey, TreeId, WriteBatch};
 
-/// The first byte of a value's key in the state. The key-value service uses lower bytes.
-const VALUE_PREFIX: u8 = 67;
-/// Nothing is stored under this prefix. It names a key's existence, which a list depends on.
-const EXISTENCE_PREFIX: u8 = 68;
 /// This byte never occurs in UTF-8.
 const AFTER_ALL: u8 = 0xff;
+/// Where an app's own key begins in an encoded [`Key::AppValue`].
+const KEY_START: usize = 1 + size_of::<AppId>();
 /// A reply that has read more key bytes than this depends on all of the app's keys.
 const DEPENDENCY_BYTES_MAX: usize = 32 * 1024;
 const KEY_OVERHEAD_BYTES: usize = 64;
@@ -37,17 +35,16 @@ pub struct AppUsage {
 
 pub struct AppData<'a, 'state> {
     id: AppId,
-    batch: KvWriteBatch<'a, 'state>,
+    batch: WriteBatch<'a, 'state>,
     index: BTree<()>,
-    written: BTreeMap<String, Option<Bytes>>,
     /// The length of the stored value of each key that was read or written.
-    lengths: HashMap<String, Option<usize>>,
-    /// Keys under `VALUE_PREFIX`, and listed prefixes under `EXISTENCE_PREFIX`.
-    read: BTreeSet<Bytes>,
+    lengths: HashMap<Bytes, Option<usize>>,
+    /// The encoded keys that were read, and the prefixes that were listed.
+    read: BTreeSet<(Bytes, bool)>,
 }
 
-fn name(kind: u8, id: AppId, key: &[u8]) -> Bytes {
-    [&[kind][..], &id.to_be_bytes(), key].concat().into()
+fn text(key: &[u8]) -> String {
+    String::from_utf8_lossy(key).into_owned()
 }
 
 fn prefix_range(start: Bytes) -> KeyRange {
@@ -56,9 +53,8 @@ fn prefix_range(start: Bytes) -> KeyRange {
 
 impl<'a, 'state> AppData<'a, 'state> {
     pub fn new(transaction: &'a mut Transaction<'state>, id: AppId) -> Self {
-        let (batch, index) = (KvWriteBatch::new(transaction), BTree::new(TreeId::App(id)));
-        let (written, lengths, read) = Default::default();
-        Self { id, batch, index, written, lengths, read }
+        let (batch, index) = (WriteBatch::new(transaction), BTree::new(TreeId::App(id)));
+        Self { id, batch, index, lengths: HashMap::new(), read: BTreeSet::new() }
     }
 
     pub fn transaction(&self) -> &Transaction<'state> {
@@ -66,42 +62,40 @@ impl<'a, 'state> AppData<'a, 'state> {
     }
 
     pub fn has_writes(&self) -> bool {
-        !self.written.is_empty()
+        !self.batch.changes.is_empty()
     }
 
     /// Returns whether the request wrote.
-    pub fn commit(mut self) -> Result<bool, SiteError> {
+    pub fn commit(mut self) -> Result<bool, ServiceError> {
         self.declare_reads();
-        let Self { id, mut batch, mut index, written, lengths, .. } = self;
-        let wrote = !written.is_empty();
-        let (mut before, mut after, mut changes) =
-            (AppUsage::default(), AppUsage::default(), Vec::new());
-        for (key, new) in written {
+        let Self { id, mut batch, mut index, lengths, .. } = self;
+        let written = std::mem::take(&mut batch.changes);
+        let (wrote, mut before, mut after) =
+            (!written.is_empty(), AppUsage::default(), AppUsage::default());
+        for (name, (_, new)) in written {
+            let key = name.slice(KEY_START..);
             let old = lengths.get(&key).copied().flatten();
             for (usage, length) in [(&mut before, old), (&mut after, new.as_ref().map(Bytes::len))]
             {
                 usage.keys += u64::from(length.is_some());
                 usage.bytes += length.map_or(0, |it| KEY_OVERHEAD_BYTES + key.len() + it) as u64;
             }
-            changes.push((Bytes::from(key), old.is_some(), new));
-        }
-        if before != after {
-            update_usage(WriteBatch::new(batch.transaction), id, before, after)?;
-        }
-        for (key, was_there, new) in changes {
-            if was_there != new.is_some() {
-                batch.transaction.mark_written(name(EXISTENCE_PREFIX, id, &key));
-                match was_there {
-                    true => index.remove(&batch, &key),
-                    false => index.insert(&mut batch, key.clone(), ()),
+            if old.is_some() != new.is_some() {
+                batch.mark_written(Key::AppKeyExists(id, &key));
+                match old {
+                    Some(_) => index.remove(&batch, &key),
+                    None => index.insert(&mut batch, key.clone(), ()),
                 }
             }
             match new {
-                Some(value) => batch.transaction.put(name(VALUE_PREFIX, id, &key), value),
-                None if was_there => batch.transaction.delete_present(name(VALUE_PREFIX, id, &key)),
+                Some(value) => batch.store_bytes(Key::AppValue(id, &key), value),
+                None if old.is_some() => batch.free(Key::AppValue(id, &key)),
                 // Deleting a missing key is still a write: a retry must not delete a later value.
-                None => batch.transaction.mark_written(name(VALUE_PREFIX, id, &key)),
+                None => batch.mark_written(Key::AppValue(id, &key)),
             }
+        }
+        if before != after {
+            update_usage(&mut batch, id, before, after)?;
         }
         index.flush(&mut batch);
         batch.commit();
@@ -111,54 +105,54 @@ impl<'a, 'state> AppData<'a, 'state> {
     fn declare_reads(&mut self) {
         let read = std::mem::take(&mut self.read);
         let transaction = &mut self.batch.transaction;
-        if read.iter().map(Bytes::len).sum::<usize>() > DEPENDENCY_BYTES_MAX {
-            return transaction.depend_on(prefix_range(name(VALUE_PREFIX, self.id, &[])));
+        if read.iter().map(|(name, _)| name.len()).sum::<usize>() > DEPENDENCY_BYTES_MAX {
+            return transaction.depend_on(prefix_range(Key::AppValue(self.id, &[]).encode()));
         }
-        for name in read {
-            let is_prefix = name.starts_with(&[EXISTENCE_PREFIX]);
+        for (name, is_prefix) in read {
             transaction.depend_on(if is_prefix { prefix_range(name) } else { KeyRange::Key(name) });
         }
     }
 }
 
 fn update_usage(
-    mut site_batch: WriteBatch,
+    batch: &mut WriteBatch,
     id: AppId,
     before: AppUsage,
     after: AppUsage,
-) -> Result<(), SiteError> {
-    let AppUsage { keys, bytes } = site_batch.load_or_default(SiteKey::AppUsage(id));
+) -> Result<(), ServiceError> {
+    let AppUsage { keys, bytes } = batch.load_or_default(Key::AppUsage(id));
     let usage = AppUsage {
         keys: (keys + after.keys).saturating_sub(before.keys),
         bytes: (bytes + after.bytes).saturating_sub(before.bytes),
     };
-    site_batch.store(SiteKey::AppUsage(id), &usage);
-    let ledger = site_batch.space_usage();
-    ledger.used_bytes = (ledger.used_bytes + after.bytes).saturating_sub(before.bytes);
-    site_batch.check_quota().map(|()| site_batch.commit())
+    batch.store(Key::AppUsage(id), &usage);
+    let total = batch.space_usage();
+    total.used_bytes = (total.used_bytes + after.bytes).saturating_sub(before.bytes);
+    batch.check_quota()
 }
 
 impl AppStorage for AppData<'_, '_> {
     fn get(&mut self, key: &str) -> Option<Bytes> {
-        if let Some(own) = self.written.get(key) {
+        let name = Key::AppValue(self.id, key.as_bytes()).encode();
+        if let Some((_, own)) = self.batch.changes.get(&name) {
             return own.clone();
         }
-        let name = name(VALUE_PREFIX, self.id, key.as_bytes());
         let value = self.batch.transaction.peek(&name);
-        self.read.insert(name);
-        self.lengths.insert(key.into(), value.as_ref().map(Bytes::len));
+        self.lengths.insert(name.slice(KEY_START..), value.as_ref().map(Bytes::len));
+        self.read.insert((name, false));
         value
     }
 
     fn set(&mut self, key: &str, value: Option<Bytes>) -> usize {
-        self.written.insert(key.into(), value);
-        if self.lengths.contains_key(key) {
-            return 0;
+        let name = Key::AppValue(self.id, key.as_bytes());
+        let mut read_bytes = 0;
+        if !self.lengths.contains_key(key.as_bytes()) {
+            let length = self.batch.peek_bytes(name).as_ref().map(Bytes::len);
+            self.lengths.insert(Bytes::copy_from_slice(key.as_bytes()), length);
+            read_bytes = length.unwrap_or(0);
         }
-        let old = self.batch.transaction.peek(&name(VALUE_PREFIX, self.id, key.as_bytes()));
-        let length = old.as_ref().map(Bytes::len);
-        self.lengths.insert(key.into(), length);
-        length.unwrap_or(0)
+        self.batch.set(name, value);
+        read_bytes
     }
 
     fn list(
@@ -167,22 +161,22 @@ impl AppStorage for AppData<'_, '_> {
         after: Option<&str>,
         visit: &mut dyn FnMut(&str, bool) -> bool,
     ) {
-        self.read.insert(name(EXISTENCE_PREFIX, self.id, prefix.as_bytes()));
+        self.read.insert((Key::AppKeyExists(self.id, prefix.as_bytes()).encode(), true));
         let start = after.filter(|after| *after >= prefix);
         let start = start.map_or(Bound::Included(prefix), Bound::Excluded);
-        let mut own = self.written.range::<str, _>((start, Bound::Unbounded)).peekable();
+        let own_start = start.map(|key| Key::AppValue(self.id, key.as_bytes()).encode());
+        let own = self.batch.changes.range((own_start, Bound::Unbounded));
+        let mut own =
+            own.map(|(name, (_, value))| (text(&name[KEY_START..]), value.is_some())).peekable();
         let mut cursor = TreeCursor::new(start.map(|key| Bytes::copy_from_slice(key.as_bytes())));
-        let next_stored = || {
-            let (key, ()) = cursor.next(&mut self.index, &self.batch)?;
-            Some(String::from_utf8_lossy(&key).into_owned())
-        };
+        let next_stored = || cursor.next(&mut self.index, &self.batch).map(|(key, ())| text(&key));
         let mut stored = std::iter::from_fn(next_stored).peekable();
         loop {
-            let is_next = |(key, _): &(&String, _)| stored.peek().is_none_or(|next| *key <= next);
+            let is_next = |(key, _): &(String, _)| stored.peek().is_none_or(|next| key <= next);
             let (key, exists) = match own.next_if(is_next) {
-                Some((key, value)) => {
-                    stored.next_if_eq(key);
-                    (Some(key.clone()), value.is_some())
+                Some((key, exists)) => {
+                    stored.next_if_eq(&key);
+                    (Some(key), exists)
                 }
                 None => (stored.next(), true),
             };
@@ -200,21 +194,19 @@ impl AppStorage for AppData<'_, '_> {
 /// Deletes some keys of an app that has been removed.
 pub fn sweep(transaction: &mut Transaction) {
     let mut removed_apps: Vec<AppId> =
-        WriteBatch::new(transaction).load_or_default(SiteKey::RemovedApps);
+        WriteBatch::new(transaction).load_or_default(Key::RemovedApps);
     let Some(&id) = removed_apps.last() else { return };
     let AppData { mut batch, mut index, .. } = AppData::new(transaction, id);
     for _ in 0..SWEEP_PAGES_MAX {
         for (key, ()) in index.page(&batch, Bound::Unbounded) {
             index.remove(&batch, &key);
-            batch.transaction.delete_present(name(VALUE_PREFIX, id, &key));
+            batch.free(Key::AppValue(id, &key));
         }
     }
     if index.page(&batch, Bound::Unbounded).is_empty() {
-        batch.delete(StateKey::LastNode(TreeId::App(id)));
+        batch.delete(KvKey::LastNode(TreeId::App(id)));
         removed_apps.pop();
-        let mut site_batch = WriteBatch::new(batch.transaction);
-        site_batch.store_list(SiteKey::RemovedApps, &removed_apps);
-        site_batch.commit();
+        batch.store_list(Key::RemovedApps, &removed_apps);
     }
     index.flush(&mut batch);
     batch.commit();

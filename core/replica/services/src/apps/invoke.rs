@@ -2,20 +2,20 @@
 
 use troika_execution::Transaction;
 use troika_js_runtime::{
-    Invocation, InvocationError, InvocationResult, JsRuntime, STEPS_MAX, STRICT_LEVEL, StopReason,
+    Invocation, InvocationError, InvocationResult, JsRuntime, STEPS_MAX, StopReason,
 };
+use troika_operations::ServiceError;
 use troika_operations::app::{
     AppHttpResponse, AppRequest, AppResponse, AppRun, MountPoint, Severity,
 };
-use troika_operations::site::SiteError;
 use troika_wire::codec::encode;
 use troika_wire::envelope::Reply;
 
 use super::data::AppData;
 use super::registry::{self, AppId, StoredApp};
-use super::{defer, rate_limit, read_payload, reply};
-use crate::reply_quota;
-use crate::site::{SiteKey, WriteBatch};
+use super::{defer, rate_limit, reply};
+use crate::blobs::read_payload;
+use crate::storage::{Key, WriteBatch, reply_quota};
 
 const REPLY_QUOTA_MESSAGE: &str = "The last day's responses to requests with an Idempotency-Key take 1 GiB, so no more are kept. This request had no effect.";
 
@@ -24,12 +24,9 @@ pub fn call(
     transaction: &mut Transaction,
     runtime: &mut JsRuntime,
     call: &AppRequest,
-    reserved_bytes: Option<u64>,
+    reserved_bytes: u64,
     has_idempotency_key: bool,
-) -> Result<Reply, SiteError> {
-    if reserved_bytes.is_some() && transaction.level() < STRICT_LEVEL {
-        return Err(SiteError::Malformed);
-    }
+) -> Result<Reply, ServiceError> {
     let Some(steps_max) = rate_limit::step_limit(transaction) else {
         return Ok(defer(transaction));
     };
@@ -50,9 +47,9 @@ fn run(
     runtime: &mut JsRuntime,
     call: &AppRequest,
     steps_max: u64,
-    reserved_bytes: Option<u64>,
+    reserved_bytes: u64,
     has_idempotency_key: bool,
-) -> Result<AppResponse, SiteError> {
+) -> Result<AppResponse, ServiceError> {
     let mut batch = WriteBatch::new(transaction);
     let Some((place, id, StoredApp { live, secrets, .. })) = find(&mut batch, call) else {
         return Ok(AppResponse::NotMounted);
@@ -68,7 +65,7 @@ fn run(
             log,
         }))
     };
-    if has_idempotency_key && !reply_quota::has_capacity(transaction, SiteKey::AppSavedReplyBytes) {
+    if has_idempotency_key && !reply_quota::has_capacity(transaction, Key::AppSavedReplyBytes) {
         return Ok(ran(text_response(507, REPLY_QUOTA_MESSAGE), Vec::new(), Vec::new()));
     }
     let mut data = AppData::new(transaction, id);
@@ -85,7 +82,7 @@ fn run(
         && let bytes = response.body.len() as u64
         && is_success(response)
         && data.has_writes()
-        && reserved_bytes.is_some_and(|room| bytes > room)
+        && bytes > reserved_bytes
     {
         rate_limit::record(transaction, steps, steps_max);
         return Ok(AppResponse::ResponseTooLarge(bytes));
@@ -108,7 +105,7 @@ fn run(
     };
     let app_response = ran(response, headers_read, log);
     if has_idempotency_key && wrote {
-        reply_quota::record(transaction, SiteKey::AppSavedReplyBytes, encode(&app_response).len());
+        reply_quota::record(transaction, Key::AppSavedReplyBytes, encode(&app_response).len());
     }
     Ok(app_response)
 }
@@ -127,8 +124,8 @@ fn find(
     batch: &mut WriteBatch,
     AppRequest { host, path, .. }: &AppRequest,
 ) -> Option<(MountPoint, AppId, StoredApp)> {
-    let site = if batch.load_bytes(SiteKey::Site(host)).is_some() { host } else { "" };
+    let site = if batch.load_bytes(Key::Site(host)).is_some() { host } else { "" };
     let covering = registry::mounts(batch).into_iter().filter(|(one, _)| one.covers(site, path));
     let (place, id) = covering.max_by_key(|(place, _)| place.at.len())?;
-    Some((place, id, batch.load(SiteKey::App(id))?))
+    Some((place, id, batch.load(Key::App(id))?))
 }

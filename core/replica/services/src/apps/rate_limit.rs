@@ -7,7 +7,7 @@ use troika_execution::Transaction;
 use troika_js_runtime::STEPS_MAX;
 use troika_wire::codec::{decode, encode};
 
-use crate::site::SiteKey;
+use crate::storage::Key;
 
 /// Once a batch has used this many steps, its remaining app requests are deferred.
 const BATCH_STEPS: u64 = 10_000_000;
@@ -32,7 +32,7 @@ pub fn record(transaction: &mut Transaction, steps: u64, step_limit: u64) {
     transaction.add_cost(steps);
     if steps > SHORT_STEPS && step_limit == STEPS_MAX {
         let paid_at = earned(transaction).saturating_add(debt(transaction) + steps);
-        transaction.put_untracked(&encode(&SiteKey::AppRateLimit), encode(&paid_at).into());
+        transaction.put_untracked(&Key::AppRateLimit.encode(), encode(&paid_at).into());
     }
 }
 
@@ -43,7 +43,7 @@ fn earned(transaction: &Transaction) -> u64 {
 
 fn debt(transaction: &Transaction) -> u64 {
     let paid_at =
-        transaction.peek(&encode(&SiteKey::AppRateLimit)).and_then(|bytes| decode(&bytes).ok());
+        transaction.peek(&Key::AppRateLimit.encode()).and_then(|bytes| decode(&bytes).ok());
     let debt = paid_at.unwrap_or(0u64).saturating_sub(earned(transaction));
     // No request leaves this much debt. It comes from a backup of a cluster whose time was ahead.
     if debt > 4 * STEPS_MAX { 0 } else { debt }

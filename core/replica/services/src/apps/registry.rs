@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use troika_execution::Transaction;
 use troika_operations::app::{AppCode, AppSummary, AppVersion, MountPoint};
-use troika_operations::site::CHUNK_BYTES;
-use troika_wire::codec::{decode, encode};
+use troika_operations::blobs::CHUNK_BYTES;
+use troika_wire::codec::decode;
 
 use super::data::AppUsage;
-use crate::history::DeployHistory;
-use crate::site::{SiteKey, WriteBatch};
+use crate::storage::history::DeployHistory;
+use crate::storage::{Key, WriteBatch};
 
 /// Never reused.
 pub type AppId = u64;
@@ -25,24 +25,24 @@ pub struct StoredApp {
 }
 
 pub fn history(batch: &mut WriteBatch, id: AppId, live: AppVersion) -> DeployHistory<AppVersion> {
-    let stored = if batch.is_level_3() { None } else { batch.load(SiteKey::Versions(id)) };
+    let stored = if batch.is_level_3() { None } else { batch.load(Key::Versions(id)) };
     stored.unwrap_or(DeployHistory::starting_with(live.number, live))
 }
 
 pub fn mounts(batch: &mut WriteBatch) -> MountTable {
-    batch.load_or_default(SiteKey::Mounts)
+    batch.load_or_default(Key::Mounts)
 }
 
 /// The reply depends on the site's key, which [`store_mounts`] marks as written, and not on the
 /// mounts. So a site without apps replies exactly as it did before apps existed.
 pub fn covers(batch: &WriteBatch, site: &str, path: &str) -> bool {
-    let mounts: MountTable = batch.peek(SiteKey::Mounts).unwrap_or_default();
+    let mounts: MountTable = batch.peek_stored(Key::Mounts).unwrap_or_default();
     mounts.iter().any(|(place, _)| place.covers(site, path))
 }
 
 pub fn store_mounts(batch: &mut WriteBatch, mounts: &MountTable, changed_site: &str) {
-    batch.store_list(SiteKey::Mounts, mounts);
-    batch.mark_written(SiteKey::Site(changed_site));
+    batch.store_list(Key::Mounts, mounts);
+    batch.mark_written(Key::Site(changed_site));
 }
 
 pub fn summarize_all(batch: &mut WriteBatch) -> Vec<AppSummary> {
@@ -56,8 +56,8 @@ pub fn first_with_keys(batch: &mut WriteBatch, site: &str) -> Option<String> {
 }
 
 pub fn summarize(batch: &mut WriteBatch, place: MountPoint, id: AppId) -> Option<AppSummary> {
-    let StoredApp { live, level_3_previous, secrets } = batch.load(SiteKey::App(id))?;
-    let AppUsage { keys, bytes: data_bytes } = batch.load_or_default(SiteKey::AppUsage(id));
+    let StoredApp { live, level_3_previous, secrets } = batch.load(Key::App(id))?;
+    let AppUsage { keys, bytes: data_bytes } = batch.load_or_default(Key::AppUsage(id));
     let (previous, versions) = match batch.is_level_3() {
         true => (level_3_previous, Vec::new()),
         false => {
@@ -69,9 +69,9 @@ pub fn summarize(batch: &mut WriteBatch, place: MountPoint, id: AppId) -> Option
     Some(AppSummary { place, live, previous, versions, secrets, keys, data_bytes })
 }
 
-fn code_keys(id: AppId, version: AppVersion) -> impl Iterator<Item = SiteKey<'static>> {
+fn code_keys(id: AppId, version: AppVersion) -> impl Iterator<Item = Key<'static>> {
     let chunks = version.code_bytes.div_ceil(CHUNK_BYTES as u64) as u32;
-    (0..chunks).map(move |index| SiteKey::AppCode(id, version.number, index))
+    (0..chunks).map(move |index| Key::AppCode(id, version.number, index))
 }
 
 pub fn store_code(batch: &mut WriteBatch, id: AppId, version: AppVersion, code: &[u8]) {
@@ -83,7 +83,7 @@ pub fn store_code(batch: &mut WriteBatch, id: AppId, version: AppVersion, code: 
 
 /// Only a replica that has not cached the app reads its code, so the read is not tracked.
 pub fn peek_code(transaction: &Transaction, id: AppId, version: AppVersion) -> Option<AppCode> {
-    let chunks = code_keys(id, version).map(|key| transaction.peek(&encode(&key)));
+    let chunks = code_keys(id, version).map(|key| transaction.peek(&key.encode()));
     decode(&chunks.collect::<Option<Vec<_>>>()?.concat()).ok()
 }
 
@@ -96,25 +96,25 @@ pub fn delete_code(batch: &mut WriteBatch, id: AppId, version: AppVersion) {
 pub fn remove(batch: &mut WriteBatch, site: &str, is_removed: impl Fn(&MountPoint) -> bool) {
     let (removed, kept): (MountTable, MountTable) =
         mounts(batch).into_iter().partition(|(place, _)| is_removed(place));
-    let mut removed_apps: Vec<AppId> = batch.load_or_default(SiteKey::RemovedApps);
+    let mut removed_apps: Vec<AppId> = batch.load_or_default(Key::RemovedApps);
     for (_, id) in removed {
-        if let Some(app) = batch.load::<StoredApp>(SiteKey::App(id)) {
+        if let Some(app) = batch.load::<StoredApp>(Key::App(id)) {
             let kept = history(batch, id, app.live);
             let versions = app.level_3_previous.into_iter().chain(kept.iter().map(|it| it.item));
             versions.for_each(|version| delete_code(batch, id, version));
         }
-        let usage: AppUsage = batch.load_or_default(SiteKey::AppUsage(id));
+        let usage: AppUsage = batch.load_or_default(Key::AppUsage(id));
         batch.space_usage().used_bytes -= usage.bytes;
-        [SiteKey::App(id), SiteKey::AppUsage(id)].into_iter().for_each(|key| batch.delete(key));
-        batch.delete_above_level_3(SiteKey::Versions(id));
+        [Key::App(id), Key::AppUsage(id)].into_iter().for_each(|key| batch.delete(key));
+        batch.delete_above_level_3(Key::Versions(id));
         removed_apps.push(id);
     }
-    batch.store_list(SiteKey::RemovedApps, &removed_apps);
+    batch.store_list(Key::RemovedApps, &removed_apps);
     store_mounts(batch, &kept, site);
 }
 
 pub fn remove_all_of(batch: &mut WriteBatch, site: &str) {
-    let mounts: MountTable = batch.peek(SiteKey::Mounts).unwrap_or_default();
+    let mounts: MountTable = batch.peek_stored(Key::Mounts).unwrap_or_default();
     if mounts.iter().any(|(place, _)| place.host == site) {
         remove(batch, site, |place| place.host == site);
     }

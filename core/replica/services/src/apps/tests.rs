@@ -2,22 +2,22 @@ use std::collections::BTreeMap;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use troika_execution::{Service, SystemState, Transaction};
+use troika_execution::{Service, Transaction};
 use troika_operations::app::*;
-use troika_operations::level3;
-use troika_operations::site::{
-    self, Access, Administration, SettingsChange, SiteTarget, TokenGrant,
-};
-use troika_store::State;
+use troika_operations::auth::{Access, AuthOperation, TokenGrant};
+use troika_operations::blobs::Payload;
+use troika_operations::settings::{SettingsChange, SettingsOperation};
+use troika_operations::site::{ReleaseStep, SiteOperation, SiteTarget};
+use troika_operations::{Operation, Response, ServiceError};
 use troika_wire::codec::{decode, encode};
-use troika_wire::envelope::{Headers, IdempotencyKey, Reply, Request};
+use troika_wire::envelope::{Headers, Request};
 use troika_wire::level::LEVEL;
 use troika_wire::{Digest, Tag};
 
-use crate::Site;
-use crate::tests::key_count;
+use crate::Router;
+use crate::storage::{Key, reply_quota};
+use crate::tests::{OWNER, TestReplica};
 
-const OWNER: Tag = Tag([1; 32]);
 /// An app that runs the request's body as the body of a function.
 pub(super) const EVALUATOR: &str = "const Async = (async () => {}).constructor;
     export default { async fetch(request, env) {
@@ -25,65 +25,40 @@ pub(super) const EVALUATOR: &str = "const Async = (async () => {}).constructor;
         return result instanceof Response ? result : Response.json(result ?? null);
     } }";
 
-pub(super) struct Replica {
-    pub site: Site,
-    pub state: State,
-    pub system_state: SystemState,
-    time: u64,
-    step_ms: u64,
-    pub idempotency_key: Option<Box<IdempotencyKey>>,
-    caller: Tag,
-}
+pub(super) struct Apps;
+pub(super) type Fixture = TestReplica<Apps>;
 
 pub(super) fn place() -> MountPoint {
     MountPoint { host: String::new(), at: "/app".into() }
 }
 
 pub(super) fn call(script: &str) -> AppOperation {
-    AppOperation::Call(Box::new(AppRequest {
-        path: "/app/x".into(),
-        method: "POST".into(),
-        url: "https://a/app/x".into(),
-        headers: Headers([("cookie".into(), "a=1%202".into()), ("x".into(), "y".into())].into()),
-        body: Payload { tail: script.to_owned().into(), ..Payload::default() },
-        ..AppRequest::default()
-    }))
+    AppOperation::Call(
+        Box::new(AppRequest {
+            path: "/app/x".into(),
+            method: "POST".into(),
+            url: "https://a/app/x".into(),
+            headers: Headers(
+                [("cookie".into(), "a=1%202".into()), ("x".into(), "y".into())].into(),
+            ),
+            body: Payload { tail: script.to_owned().into(), ..Payload::default() },
+            ..AppRequest::default()
+        }),
+        u64::MAX,
+    )
 }
 
-impl Replica {
-    pub(super) fn at_level(level: u32) -> Self {
-        let (mut state, mut system_state) = (State::in_memory().unwrap(), SystemState::default());
-        Transaction::new(&mut state, &mut system_state, 0, 0).raise_level(level);
-        Self {
-            site: Site::new(OWNER),
-            state,
-            system_state,
-            time: 1_000_000,
-            step_ms: 1000,
-            idempotency_key: None,
-            caller: OWNER,
-        }
-    }
-
-    pub(super) fn new() -> Self {
-        let mut replica = Self::at_level(LEVEL);
+impl Fixture {
+    pub(super) fn evaluator(level: u32) -> Self {
+        let mut replica = Self::at_level(level);
         replica.deploy(&[("index.js", EVALUATOR)]).unwrap();
         replica
     }
 
-    pub(super) fn send(&mut self, operation: site::SiteOperation) -> (site::SiteResponse, Reply) {
-        self.time += self.step_ms;
-        let mut transaction =
-            Transaction::new(&mut self.state, &mut self.system_state, 1, self.time);
-        let request = Request::new(Some(self.caller), encode(&operation));
-        let request = Request { idempotency_key: self.idempotency_key.clone(), ..request };
-        let reply = self.site.execute(&request, &mut transaction);
-        (decode(&reply.body).unwrap(), reply)
-    }
-
     pub(super) fn request(&mut self, operation: AppOperation) -> AppResponse {
-        match self.send(site::SiteOperation::App(operation)).0 {
-            site::SiteResponse::App(response) => response,
+        self.time += 1000;
+        match self.send(operation) {
+            Response::App(response) => response,
             other => panic!("{other:?}"),
         }
     }
@@ -91,25 +66,6 @@ impl Replica {
     pub(super) fn change(&mut self, change: AppChange) -> Result<Option<AppSummary>, AppError> {
         match self.request(AppOperation::Change(place(), change)) {
             AppResponse::Apps(mut apps) => Ok(apps.pop()),
-            AppResponse::Level3Apps(mut apps) => Ok(apps.pop().map(|app| {
-                let level3::Level3AppSummary {
-                    mount_point,
-                    live,
-                    previous,
-                    secrets,
-                    keys,
-                    data_bytes,
-                } = app;
-                AppSummary {
-                    place: mount_point,
-                    live,
-                    previous,
-                    versions: vec![],
-                    secrets,
-                    keys,
-                    data_bytes,
-                }
-            })),
             AppResponse::Refused(error) => Err(error),
             other => panic!("{other:?}"),
         }
@@ -138,7 +94,7 @@ impl Replica {
 
 #[test]
 fn a_request_that_fails_says_why_and_changes_nothing() {
-    let mut replica = Replica::new();
+    let mut replica = Fixture::evaluator(LEVEL);
     for (script, why) in [
         ("for (;;);", "50 million steps"),
         ("const all = []; for (;;) all.push(new ArrayBuffer(1e6))", "64 MiB"),
@@ -172,7 +128,7 @@ fn a_request_that_fails_says_why_and_changes_nothing() {
 
 #[test]
 fn code_that_does_not_load_is_refused_with_its_file_and_line() {
-    let mut replica = Replica::new();
+    let mut replica = Fixture::evaluator(LEVEL);
     let before = replica.state.digest();
     let importer = ("index.js", "import './lib/a.js'");
     for (modules, why) in [
@@ -199,7 +155,7 @@ fn code_that_does_not_load_is_refused_with_its_file_and_line() {
 
 #[test]
 fn versions_and_secrets_come_and_go_and_a_removed_app_leaves_nothing() {
-    let mut replica = Replica::new();
+    let mut replica = Fixture::evaluator(LEVEL);
     assert_eq!(replica.change(AppChange::RollBack), Err(AppError::NoPreviousVersion));
     let secret = |value: Option<&str>| AppChange::SetSecret {
         name: "KEY".into(),
@@ -231,42 +187,26 @@ fn versions_and_secrets_come_and_go_and_a_removed_app_leaves_nothing() {
     );
     assert_eq!(replica.change(AppChange::Remove { with_data: true }), Ok(None));
     assert_eq!(replica.request(call("")), AppResponse::NotMounted);
-    for _ in 0..20 {
-        replica.site.maintain(&mut Transaction::new(
-            &mut replica.state,
-            &mut replica.system_state,
-            1,
-            0,
-        ));
-    }
-    let describe = site::SiteOperation::Release(SiteTarget::at("/"), site::ReleaseStep::Describe);
-    assert!(
-        matches!(replica.send(describe).0, site::SiteResponse::Site(site) if site.used_bytes == 0)
-    );
-    assert!(
-        key_count(&replica.state) <= 3,
-        "only the ledger, the pace and the store's clock may stay"
-    );
+    (0..20).for_each(|_| replica.advance_time(0));
+    let describe = SiteOperation::Release(SiteTarget::at("/"), ReleaseStep::Describe);
+    assert!(matches!(replica.send(describe), Response::Site(site) if site.used_bytes == 0));
+    assert!(replica.key_count() <= 3, "only the ledger, the pace and the store's clock may stay");
 }
 
 #[test]
 fn a_full_store_accepts_only_writes_that_do_not_grow_it() {
-    let mut replica = Replica::new();
+    let mut replica = Fixture::evaluator(LEVEL);
     replica.json("await kv.put('a', 'long')");
     let change = SettingsChange { storage_bytes: Some(1), ..SettingsChange::default() };
-    replica.send(site::SiteOperation::Administer(Administration::ChangeSettings(change)));
-    let full = replica
-        .send(site::SiteOperation::App(call("await kv.delete('a'); await kv.put('b', 'longer')")));
-    assert_eq!(
-        full.0,
-        site::SiteResponse::Refused(site::SiteError::StorageFull { limit_bytes: 1 })
-    );
+    replica.send(SettingsOperation::Change(change));
+    let full = replica.send(call("await kv.delete('a'); await kv.put('b', 'longer')"));
+    assert_eq!(full, Response::Refused(ServiceError::StorageFull { limit_bytes: 1 }));
     assert_eq!(replica.json("await kv.put('a', ''); return kv.list()"), r#"["a"]"#);
 }
 
 #[test]
 fn a_reply_varies_by_the_headers_that_were_read_in_whatever_way() {
-    let mut replica = Replica::new();
+    let mut replica = Fixture::evaluator(LEVEL);
     for (script, names) in [
         ("new Response(null, request); new Request(request).url", &[][..]),
         ("new Response('', request)", &["content-type"]),
@@ -281,7 +221,7 @@ fn a_reply_varies_by_the_headers_that_were_read_in_whatever_way() {
         ("for (let i = 0; i < 99; i++) request.headers.get('h' + i)", &["*"]),
     ] {
         assert_eq!(
-            replica.send(site::SiteOperation::App(call(script))).1.varies_by,
+            replica.reply_to(Operation::App(call(script)).encode()).varies_by,
             names,
             "{script}"
         );
@@ -291,21 +231,19 @@ fn a_reply_varies_by_the_headers_that_were_read_in_whatever_way() {
 
 #[test]
 fn long_requests_wait_for_time_to_pass_and_short_ones_do_not() {
-    let mut replica = Replica::new();
-    replica.step_ms = 0;
+    let mut replica = Fixture::evaluator(LEVEL);
     let long = "for (let i = 0; i < 2e6; i++);";
-    let ran = std::iter::repeat_with(|| replica.request(call(long))).take(20);
-    assert!(
-        (1..5).contains(&ran.take_while(|response| *response != AppResponse::RetryLater).count())
-    );
-    assert_eq!(replica.json("return 1"), "1");
-    replica.time += 1000;
+    let ran = std::iter::repeat_with(|| replica.send(call(long))).take(20);
+    assert!((1..5).contains(
+        &ran.take_while(|response| *response != Response::App(AppResponse::RetryLater)).count()
+    ));
+    assert!(matches!(replica.send(call("return 1")), Response::App(AppResponse::Ran(_))));
     assert_eq!(replica.json(long), "null");
 }
 
 #[test]
 fn work_outside_the_interpreter_is_metered() {
-    let mut replica = Replica::new();
+    let mut replica = Fixture::evaluator(LEVEL);
     for round in 0..11 {
         replica.json(&format!(
             "for (let i = 0; i < 5; i++) await kv.put(`{round} ${{i}}`, 'x'.repeat(1e6))"
@@ -325,56 +263,49 @@ fn work_outside_the_interpreter_is_metered() {
 
 #[test]
 fn a_batch_loads_one_app_and_defers_later_app_requests() {
-    let mut replica = Replica::new();
+    let mut replica = Fixture::evaluator(LEVEL);
     let code = AppCode { main: "a.js".into(), modules: [("a.js".into(), EVALUATOR.into())].into() };
     let payload = Payload { tail: encode(&code).into(), ..Payload::default() };
     let deployment = AppOperation::Change(place(), AppChange::Deploy(payload));
     let mut batch = Transaction::new(&mut replica.state, &mut replica.system_state, 1, 0);
     let is_deferred = [deployment.clone(), deployment, call("")].map(|operation| {
-        let request = Request::new(Some(OWNER), encode(&site::SiteOperation::App(operation)));
-        let response: site::SiteResponse =
-            decode(&replica.site.execute(&request, &mut batch).body).unwrap();
-        response == site::SiteResponse::App(AppResponse::RetryLater)
+        let request = Request::new(Some(OWNER), Operation::App(operation).encode());
+        let response: Response =
+            decode(&replica.router.execute(&request, &mut batch).body).unwrap();
+        response == Response::App(AppResponse::RetryLater)
     });
     assert_eq!(is_deferred, [false, true, true]);
 }
 
 #[test]
 fn responses_saved_for_retries_count_against_a_daily_quota() {
-    let mut replica = Replica::new();
-    let mut transaction =
-        Transaction::new(&mut replica.state, &mut replica.system_state, 1, replica.time);
-    crate::reply_quota::record(
-        &mut transaction,
-        crate::site::SiteKey::AppSavedReplyBytes,
-        (1 << 30) - 5000,
-    );
-    replica.idempotency_key =
-        Some(IdempotencyKey { key: Digest::default(), fingerprint: Digest::default() }.into());
+    let mut replica = Fixture::evaluator(LEVEL);
+    reply_quota::record(&mut replica.transaction(), Key::AppSavedReplyBytes, (1 << 30) - 5000);
+    replica.has_idempotency_key = true;
     let write = "await kv.put('n', (await kv.get('n') ?? '') + 1); return 'x'.repeat(3000)";
     let statuses =
         ["return 'x'.repeat(9000)", write, write, write].map(|it| replica.run(it).response.status);
     assert_eq!(statuses, [200, 200, 200, 507]);
-    let idempotency_key = replica.idempotency_key.take();
+    replica.has_idempotency_key = false;
     assert_eq!(replica.json("return kv.get('n')"), r#""11""#);
-    (replica.idempotency_key, replica.time) = (idempotency_key, replica.time + 25 * 3_600_000);
+    (replica.has_idempotency_key, replica.time) = (true, replica.time + 25 * 3_600_000);
     assert_eq!(replica.run(write).response.status, 200);
 }
 
 /// Logs of that level are still replayed, so these numbers must not change.
 #[test]
 fn the_steps_and_memory_of_an_app_are_those_of_level_2() {
-    let mut replica = Replica::at_level(APPS_LEVEL);
+    let mut replica = Fixture::at_level(3);
     replica.deploy(&[("index.js", EVALUATOR)]).unwrap();
     let script = "const url = new URL('../ü?a=%ff', 'https://faß.example/b/c');
         const key = await crypto.subtle.importKey('raw', new Uint8Array(9), { name: 'HMAC', hash: 'SHA-256' }, false, ['sign']);
         await kv.put(url.href, String(new Uint8Array(await crypto.subtle.sign('HMAC', key, new Uint8Array(1)))));
         return [request.cookies.get('a'), new TextDecoder('shift_jis').decode(new Uint8Array([0x88, 0x9f])), Math.random()]";
-    let request = Request::new(None, encode(&site::SiteOperation::App(call(script))));
+    let request = Request::new(None, Operation::App(call(script)).encode());
     let mut transaction = Transaction::new(&mut replica.state, &mut replica.system_state, 1, 0);
-    let reply = Digest::of_bytes(&replica.site.execute(&request, &mut transaction).body);
+    let reply = Digest::of_bytes(&replica.router.execute(&request, &mut transaction).body);
     let steps = transaction.cost();
-    let AppResponse::Level3Apps(apps) = replica.request(AppOperation::List) else { panic!() };
+    let AppResponse::Apps(apps) = replica.request(AppOperation::List) else { panic!() };
     assert_eq!(
         (steps, apps[0].live.memory_bytes, &reply.0[..4]),
         (81_682, 500_504, &[47, 177, 126, 42][..])
@@ -388,7 +319,7 @@ fn version(number: u64) -> String {
 
 #[test]
 fn rollbacks_go_further_back_among_five_kept_versions() {
-    let mut replica = Replica::at_level(LEVEL);
+    let mut replica = Fixture::at_level(LEVEL);
     (1..=7).for_each(|number| _ = replica.deploy(&[("index.js", &version(number))]));
     replica.change(AppChange::RollBack).unwrap();
     assert_eq!(replica.deploy(&[("index.js", &version(8))]), Ok(8));
@@ -405,12 +336,12 @@ fn rollbacks_go_further_back_among_five_kept_versions() {
 
 #[test]
 fn a_token_for_an_app_only_deploys_that() {
-    let (mut replica, token) = (Replica::new(), Tag([2; 32]));
+    let (mut replica, token) = (Fixture::evaluator(LEVEL), Tag([2; 32]));
     let (name, app) = ("ci".into(), Some(place().at));
     let grant =
         TokenGrant { name, access: Access::Write, host: None, pages: None, keys: None, app };
-    replica.send(site::SiteOperation::Administer(Administration::AddToken(token, grant)));
-    replica.caller = token;
+    replica.send(AuthOperation::AddToken(token, grant));
+    replica.caller = Some(token);
     assert_eq!(replica.deploy(&[("index.js", &version(2))]), Ok(2));
     assert_eq!(replica.change(AppChange::RollBack).unwrap().unwrap().live.number, 1);
     let elsewhere = [("", "/app/below"), ("", "/"), ("a.test", "/app")]
@@ -420,17 +351,9 @@ fn a_token_for_an_app_only_deploys_that() {
         AppChange::SetSecret { name: "A".into(), value: None },
     ];
     for (place, change) in elsewhere.into_iter().chain(here.map(|change| (place(), change))) {
-        let response =
-            replica.send(site::SiteOperation::App(AppOperation::Change(place, change))).0;
-        assert_eq!(response, site::SiteResponse::Refused(site::SiteError::Forbidden));
+        let response = replica.send(AppOperation::Change(place, change));
+        assert_eq!(response, Response::Refused(ServiceError::Forbidden));
     }
-}
-
-#[test]
-fn apps_are_rejected_below_their_level() {
-    let mut replica = Replica::at_level(APPS_LEVEL - 1);
-    let refused = replica.send(site::SiteOperation::App(AppOperation::Mounts)).0;
-    assert_eq!(refused, site::SiteResponse::Refused(site::SiteError::Malformed));
 }
 
 proptest! {
@@ -443,7 +366,7 @@ proptest! {
             1..12,
         ),
     ) {
-        let (mut replica, mut model) = (Replica::new(), BTreeMap::new());
+        let (mut replica, mut model) = (Fixture::evaluator(LEVEL), BTreeMap::new());
         for steps in requests {
             let (mut script, mut expected) = (String::from("const seen = [];"), Vec::new());
             for (key, value, prefix, limit) in steps {
@@ -495,7 +418,7 @@ proptest! {
         apps in prop::collection::vec(prop::collection::vec(statement(), 1..10), 1..4),
         restarts in prop::collection::vec(any::<bool>(), 4),
     ) {
-        let (mut steady, mut restarting) = (Replica::new(), Replica::new());
+        let (mut steady, mut restarting) = (Fixture::evaluator(LEVEL), Fixture::evaluator(LEVEL));
         for statements in apps {
             let code = format!(
                 "let counter = 0; const kept = []; export default {{ async fetch(_, {{ kv }}) {{
@@ -507,9 +430,9 @@ proptest! {
             }
             for restart in &restarts {
                 if *restart {
-                    restarting.site = Site::new(OWNER);
+                    restarting.router = Router::new(OWNER);
                 }
-                let [one, other] = [&mut steady, &mut restarting].map(|it| it.send(site::SiteOperation::App(call(""))));
+                let [one, other] = [&mut steady, &mut restarting].map(|it| it.send_bytes(Operation::App(call("")).encode()));
                 prop_assert_eq!(one, other);
                 prop_assert_eq!(steady.state.digest(), restarting.state.digest());
             }

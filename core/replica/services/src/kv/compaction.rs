@@ -7,15 +7,14 @@ use serde::{Deserialize, Serialize};
 use troika_operations::kv::{KvError, Revision};
 use troika_wire::bundle::UnixMs;
 
-use super::mvcc::{MvccHead, MvccStore};
-use super::write_batch::StateKey;
+use super::mvcc::MvccHead;
+use crate::kv::mvcc::MvccStore;
+use crate::storage::{Key, KvKey, clock};
 
 const GRACE_MS: UnixMs = 60_000;
-/// The agreed time jumps after an outage, and when correct clocks overtake a slow one. History does
-/// not age during a jump, because watchers had no chance to read it.
-const TIME_JUMP_MS: UnixMs = 30_000;
-/// Updating `last_time` at each reading would be a write every second.
-const TIME_UPDATE_MS: UnixMs = 10_000;
+/// At level 3, samples were in agreed time, and moved along when that jumped by more than this.
+const LEVEL_3_JUMP_MS: UnixMs = 30_000;
+const LEVEL_3_UPDATE_MS: UnixMs = 10_000;
 const SKIPPED_REVISIONS_MIN: Revision = 1_000_000_000;
 const SAMPLES_PER_HISTORY: u64 = 10;
 /// The cost of freeing a change, besides its bytes.
@@ -27,12 +26,12 @@ pub const SWEEP_BUDGET_PER_WRITE: u64 = 2 * SWEEP_COST;
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Retention {
     pub history_seconds: u64,
-    /// The revision at some past times, oldest first.
+    /// The revision at some past times of the expiry clock, oldest first.
     samples: VecDeque<(UnixMs, Revision)>,
     /// When the pending compaction was noticed, and the next `oldest_revision`.
     pending_compaction: Option<(UnixMs, Revision)>,
-    /// A recent time, used to detect jumps. 0 while no history is ageing.
-    last_time: UnixMs,
+    /// Level 3 detected jumps by this recent time. It is 0 otherwise.
+    level_3_time: UnixMs,
 }
 
 impl Retention {
@@ -41,20 +40,21 @@ impl Retention {
             history_seconds: 3600,
             samples: VecDeque::new(),
             pending_compaction: None,
-            last_time: 0,
+            level_3_time: 0,
         };
-        mvcc.batch.load(StateKey::Retention).unwrap_or(first)
+        mvcc.batch.peek(KvKey::Retention).unwrap_or(first)
     }
 
-    fn advance(&mut self, now: UnixMs) {
-        let step_ms = now.saturating_sub(self.last_time);
-        if step_ms > TIME_JUMP_MS {
+    /// Also moves the times that level 3 left to the expiry clock, once.
+    fn follow_level_3_time(&mut self, now: UnixMs, is_level_3: bool) {
+        let step_ms = now.saturating_sub(self.level_3_time);
+        if step_ms > LEVEL_3_JUMP_MS && (is_level_3 || self.level_3_time > 0) {
             for (since, _) in self.samples.iter_mut().chain(&mut self.pending_compaction) {
                 *since = since.saturating_add(step_ms);
             }
         }
-        if step_ms >= TIME_UPDATE_MS {
-            self.last_time = now;
+        if !is_level_3 || step_ms >= LEVEL_3_UPDATE_MS {
+            self.level_3_time = if is_level_3 { now } else { 0 };
         }
     }
 }
@@ -72,7 +72,7 @@ pub fn compact(mvcc: &mut MvccStore, revision: Revision) -> Result<(), KvError> 
     if mvcc.head.compacted.replace(revision) == Some(revision) {
         return Err(KvError::Compacted(revision));
     }
-    mvcc.batch.mark_compacted();
+    mvcc.batch.mark_written(Key::KvCompaction);
     Ok(())
 }
 
@@ -83,20 +83,20 @@ pub fn skip_revisions(mvcc: &mut MvccStore) {
     // backup.
     let microseconds = mvcc.batch.transaction.time().saturating_mul(1000);
     let revision = mvcc.head.revision.saturating_add(SKIPPED_REVISIONS_MIN).max(microseconds);
-    mvcc.batch.store(StateKey::Gap(mvcc.head.revision + 1), &revision);
+    mvcc.batch.store(KvKey::Gap(mvcc.head.revision + 1), &revision);
     (mvcc.head.revision, mvcc.head.compacted) = (revision, Some(revision));
-    mvcc.batch.mark_compacted();
+    mvcc.batch.mark_written(Key::KvCompaction);
 }
 
 pub fn set_retention(mvcc: &mut MvccStore, history_seconds: u64) {
     let retention = Retention { history_seconds, ..Retention::load(mvcc) };
-    mvcc.batch.store(StateKey::Retention, &retention);
+    mvcc.batch.store(KvKey::Retention, &retention);
 }
 
 pub fn maintain(mvcc: &mut MvccStore) {
-    let (now, before) = (mvcc.batch.transaction.time(), Retention::load(mvcc));
+    let (now, before) = (clock::now(&mut mvcc.batch), Retention::load(mvcc));
     let mut retention = before.clone();
-    retention.advance(now);
+    retention.follow_level_3_time(now, mvcc.batch.is_level_3());
     compact_by_age(mvcc, &mut retention, now);
     if let Some((_, oldest_revision)) =
         retention.pending_compaction.take_if(|(since, _)| now.saturating_sub(*since) >= GRACE_MS)
@@ -109,10 +109,10 @@ pub fn maintain(mvcc: &mut MvccStore) {
         retention.pending_compaction = next_oldest.map(|oldest_revision| (now, oldest_revision));
     }
     if retention.samples.is_empty() && retention.pending_compaction.is_none() {
-        retention.last_time = 0;
+        retention.level_3_time = 0;
     }
     if retention != before {
-        mvcc.batch.store(StateKey::Retention, &retention);
+        mvcc.batch.store(KvKey::Retention, &retention);
     }
     sweep(mvcc, MAINTENANCE_SWEEP_BUDGET);
 }
@@ -154,7 +154,7 @@ pub fn sweep(mvcc: &mut MvccStore, mut budget: u64) {
         for outdated in change.version.previous.into_iter().chain(deletion) {
             let bytes = mvcc.change(outdated).map_or(0, |change| change.size_bytes());
             (mvcc.head.bytes, cost) = (mvcc.head.bytes.saturating_sub(bytes), cost + bytes);
-            mvcc.batch.delete(StateKey::Change(outdated));
+            mvcc.batch.delete(KvKey::Change(outdated));
         }
         if deletion.is_some()
             && deletion == mvcc.index.get(&mvcc.batch, &change.key).map(|latest| latest.position)

@@ -4,17 +4,17 @@ use std::ops::Bound;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
+use troika_operations::auth::Access;
 use troika_operations::kv::{KeySelector, KvError, LeaseId, LeaseState};
-use troika_operations::site::Access;
 use troika_wire::Digest;
 
-use super::clock::{ExpiryClock, STEP_MS_MAX};
-use super::mvcc::MvccStore;
-use super::permissions::KeyPermissions;
 use super::scan::REPLY_BUDGET;
-use super::tree::BTree;
-use super::txn::TxnManager;
-use super::write_batch::{KvWriteBatch, StateKey, TreeId};
+use crate::kv::mvcc::MvccStore;
+use crate::kv::permissions::KeyPermissions;
+use crate::storage::clock::{ExpiryClock, STEP_MS_MAX};
+use crate::storage::tree::BTree;
+use crate::storage::{KvKey, TreeId, WriteBatch};
+use crate::txn::TxnManager;
 
 const EXPIRIES_PER_PASS_MAX: usize = 1000;
 const LISTED_MAX: usize = 16 * 1024;
@@ -49,14 +49,14 @@ impl Leases {
         }
     }
 
-    pub fn flush(&self, batch: &mut KvWriteBatch) {
+    pub fn flush(&self, batch: &mut WriteBatch) {
         self.by_id.flush(batch);
         self.by_deadline.flush(batch);
         self.keys.flush(batch);
     }
 
     /// Lease 0 means no lease.
-    pub fn move_key(&mut self, batch: &mut KvWriteBatch, key: &[u8], from: LeaseId, to: LeaseId) {
+    pub fn move_key(&mut self, batch: &mut WriteBatch, key: &[u8], from: LeaseId, to: LeaseId) {
         if from != to && from != 0 {
             self.keys.remove(batch, &lease_key(from, key));
         }
@@ -68,7 +68,7 @@ impl Leases {
     /// Checks that the lease exists, and that the client has this access to each of its keys.
     pub fn authorize(
         &mut self,
-        batch: &KvWriteBatch,
+        batch: &WriteBatch,
         permissions: &KeyPermissions,
         access: Access,
         id: LeaseId,
@@ -85,7 +85,7 @@ impl Leases {
         Ok(())
     }
 
-    pub fn renew(&mut self, batch: &mut KvWriteBatch, id: LeaseId) -> Result<LeaseState, KvError> {
+    pub fn renew(&mut self, batch: &mut WriteBatch, id: LeaseId) -> Result<LeaseState, KvError> {
         let lease = self.get(batch, id)?;
         self.by_deadline.remove(batch, &lease.deadline_key(id));
         Ok(self.start(batch, id, lease.ttl_seconds))
@@ -93,7 +93,7 @@ impl Leases {
 
     pub fn inspect(
         &mut self,
-        batch: &KvWriteBatch,
+        batch: &WriteBatch,
         id: LeaseId,
         keys_after: Option<Bytes>,
     ) -> Result<LeaseState, KvError> {
@@ -113,7 +113,7 @@ impl Leases {
     }
 
     /// Also returns whether there may be more.
-    pub fn list(&mut self, batch: &KvWriteBatch, after: Option<LeaseId>) -> (Vec<LeaseId>, bool) {
+    pub fn list(&mut self, batch: &WriteBatch, after: Option<LeaseId>) -> (Vec<LeaseId>, bool) {
         let mut ids: Vec<LeaseId> = Vec::new();
         while ids.len() < LISTED_MAX {
             let last = ids.last().copied().or(after);
@@ -128,11 +128,11 @@ impl Leases {
         (ids, true)
     }
 
-    fn get(&mut self, batch: &KvWriteBatch, id: LeaseId) -> Result<Lease, KvError> {
+    fn get(&mut self, batch: &WriteBatch, id: LeaseId) -> Result<Lease, KvError> {
         self.by_id.get(batch, &id.to_be_bytes()).ok_or(KvError::NoSuchLease)
     }
 
-    fn start(&mut self, batch: &mut KvWriteBatch, id: LeaseId, ttl_seconds: u64) -> LeaseState {
+    fn start(&mut self, batch: &mut WriteBatch, id: LeaseId, ttl_seconds: u64) -> LeaseState {
         let clock = counters(batch).clock;
         let deadline_ms =
             ttl_seconds.saturating_mul(1000).saturating_add(clock.elapsed_ms + STEP_MS_MAX);
@@ -141,18 +141,18 @@ impl Leases {
         lease.state(id, clock)
     }
 
-    fn insert(&mut self, batch: &mut KvWriteBatch, id: LeaseId, lease: Lease) {
+    fn insert(&mut self, batch: &mut WriteBatch, id: LeaseId, lease: Lease) {
         self.by_id.insert(batch, lease_key(id, &[]), lease);
         self.by_deadline.insert(batch, lease.deadline_key(id), id);
     }
 
-    fn keys_of(&mut self, batch: &KvWriteBatch, id: LeaseId, from: Bound<&[u8]>) -> Vec<Bytes> {
+    fn keys_of(&mut self, batch: &WriteBatch, id: LeaseId, from: Bound<&[u8]>) -> Vec<Bytes> {
         let page = self.keys.page(batch, from.map(|key| lease_key(id, key))).into_iter();
         let own = page.take_while(|(name, ())| name.starts_with(&id.to_be_bytes()));
         own.map(|(name, ())| name.slice(ID_BYTES..)).collect()
     }
 
-    fn all_keys_of(&mut self, batch: &KvWriteBatch, id: LeaseId) -> Vec<Bytes> {
+    fn all_keys_of(&mut self, batch: &WriteBatch, id: LeaseId) -> Vec<Bytes> {
         let mut all: Vec<Bytes> = Vec::new();
         loop {
             let after = all.last().cloned().unwrap_or_default();
@@ -164,7 +164,7 @@ impl Leases {
         }
     }
 
-    fn first_due(&mut self, batch: &KvWriteBatch) -> Option<(LeaseId, Lease)> {
+    fn first_due(&mut self, batch: &WriteBatch) -> Option<(LeaseId, Lease)> {
         let (_, id) = self.by_deadline.page(batch, Bound::Unbounded).into_iter().next()?;
         Some((id, self.get(batch, id).ok()?))
     }
@@ -207,7 +207,7 @@ pub fn grant(
         id =
             digest.0.first_chunk().map_or(0, |bytes| LeaseId::from_be_bytes(*bytes) & LeaseId::MAX);
     }
-    batch.store(StateKey::LeaseClock, &counters);
+    batch.store(KvKey::LeaseClock, &counters);
     head.bytes += LEASE_BYTES;
     Ok(leases.start(batch, id, ttl_seconds))
 }
@@ -234,7 +234,7 @@ pub fn maintain(mvcc: &mut MvccStore) {
         return;
     }
     if counters.clock.advance(now) {
-        mvcc.batch.store(StateKey::LeaseClock, &counters);
+        mvcc.batch.store(KvKey::LeaseClock, &counters);
     }
     let (mut manager, now_ms) = (TxnManager::open(&mvcc.batch), counters.clock.elapsed_ms);
     for _ in 0..EXPIRIES_PER_PASS_MAX {
@@ -253,8 +253,8 @@ pub fn maintain(mvcc: &mut MvccStore) {
     manager.flush(&mut mvcc.batch);
 }
 
-fn counters(batch: &KvWriteBatch) -> Counters {
-    batch.load(StateKey::LeaseClock).unwrap_or_default()
+fn counters(batch: &WriteBatch) -> Counters {
+    batch.peek(KvKey::LeaseClock).unwrap_or_default()
 }
 
 fn lease_key(id: LeaseId, key: &[u8]) -> Bytes {

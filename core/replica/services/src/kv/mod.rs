@@ -1,40 +1,32 @@
-//! The key-value service: keys with a history of revisions, transactions, watches and leases.
+//! The key-value service: keys with a history of revisions, watches and leases, as in etcd.
 
-mod clock;
-mod compaction;
+pub mod compaction;
 mod leases;
-mod mvcc;
-mod permissions;
+pub mod mvcc;
+pub mod permissions;
 mod program;
-mod scan;
+pub mod scan;
 #[cfg(test)]
 mod tests;
-mod tree;
-pub mod txn;
 mod watch;
-mod write_batch;
 
 use bytes::Bytes;
-use serde::de::DeserializeOwned;
 use troika_execution::Transaction;
+use troika_operations::Response;
+use troika_operations::auth::Access;
 use troika_operations::kv::{
     KvAction, KvError, KvOperation, KvOutcome, KvProgram, KvResponse, KvSummary, Scan,
 };
-use troika_operations::site::{Access, BlobId, SiteSettings};
 use troika_operations::txn::Age;
-use troika_wire::codec::decode_prefix;
-use troika_wire::envelope::Continuation;
+use troika_wire::envelope::{Continuation, Reply};
 
 use self::compaction::Retention;
-use self::mvcc::MvccStore;
-use self::permissions::KeyPermissions;
-pub(crate) use self::tree::{BTree, TreeCursor};
-use self::txn::TxnManager;
-pub(crate) use self::write_batch::{KvWriteBatch, StateKey, TreeId};
-use crate::site::{Caller, SiteKey, WriteBatch};
-
-/// More chunks than the longest request needs.
-const STAGED_CHUNKS_MAX: u32 = 8;
+use crate::auth::Caller;
+use crate::blobs;
+use crate::kv::mvcc::MvccStore;
+use crate::kv::permissions::KeyPermissions;
+use crate::storage::{Key, WriteBatch};
+use crate::txn::TxnManager;
 
 /// `age` is set on a retry: it is the age that was returned when the request last hit a lock.
 pub fn execute(
@@ -42,7 +34,7 @@ pub fn execute(
     caller: Caller,
     operation: KvOperation,
     age: Option<Age>,
-) -> (KvResponse, Option<Continuation>) {
+) -> Reply {
     let permissions = KeyPermissions::load(&mut WriteBatch::new(transaction), caller);
     let (mut mvcc, mut next) = (MvccStore::open(transaction), None);
     let outcome = permissions
@@ -53,7 +45,7 @@ pub fn execute(
     if outcome.is_ok() {
         mvcc.commit();
     }
-    (KvResponse { revision, outcome }, next)
+    Reply { continuation: next, ..Response::Kv(KvResponse { revision, outcome }).into_reply() }
 }
 
 pub fn maintain(transaction: &mut Transaction) {
@@ -61,7 +53,6 @@ pub fn maintain(transaction: &mut Transaction) {
     leases::maintain(&mut mvcc);
     compaction::maintain(&mut mvcc);
     mvcc.commit();
-    txn::maintain(transaction);
 }
 
 pub fn skip_revisions(transaction: &mut Transaction) {
@@ -82,7 +73,7 @@ fn check_locks(
     let mut manager = TxnManager::open(&mvcc.batch);
     let age = age.unwrap_or(manager.begun());
     if let Err(behind) = manager.resolve_plain_write(&mut mvcc.batch, age, &mvcc.written) {
-        mvcc.batch.depend_on_txn_end(behind);
+        mvcc.batch.depend_on(Key::TxnEnd(behind));
         *next = Some(Continuation::WhenWritten(Bytes::new()));
         return Err(KvError::Locked(age));
     }
@@ -99,8 +90,8 @@ fn execute_operation(
     Ok(match operation {
         KvOperation::Summarize => KvOutcome::Summary(summarize(mvcc)),
         KvOperation::Run(program) => run_program(mvcc, permissions, program)?,
-        KvOperation::RunStaged { blob, chunks, tail } => {
-            let program = read_staged(mvcc.batch.transaction, blob, chunks, &tail)?;
+        KvOperation::RunStaged(staged) => {
+            let program = blobs::read_value(&mut mvcc.batch, &staged)?;
             run_program(mvcc, permissions, program)?
         }
         KvOperation::Scan(Scan { keys, rest }) => {
@@ -171,36 +162,16 @@ fn run_program(
     Ok(KvOutcome::Ran(effects))
 }
 
-fn read_staged<T: DeserializeOwned>(
-    transaction: &mut Transaction,
-    blob: BlobId,
-    chunks: u32,
-    tail: &[u8],
-) -> Result<T, KvError> {
-    let mut batch = WriteBatch::new(transaction);
-    let chunks = (0..chunks.min(STAGED_CHUNKS_MAX))
-        .map(|index| batch.load_bytes(SiteKey::Chunk(blob, index)));
-    let chunks: Vec<Bytes> = chunks.collect::<Option<_>>().ok_or(KvError::Expired)?;
-    // The last chunk may be padded.
-    decode_prefix(&[&chunks.concat(), tail].concat()).map(|(it, _)| it).or(Err(KvError::Malformed))
-}
-
 fn summarize(mvcc: &mut MvccStore) -> KvSummary {
     KvSummary {
         revision: mvcc.head.revision,
         compacted: mvcc.head.compacted.unwrap_or(0),
         history_seconds: Retention::load(mvcc).history_seconds,
         used_bytes: mvcc.head.bytes,
-        limit_bytes: limit_bytes(mvcc),
+        limit_bytes: mvcc.batch.storage_limit_bytes(),
     }
 }
 
 fn check_quota(mvcc: &mut MvccStore) -> Result<(), KvError> {
-    if mvcc.head.bytes > limit_bytes(mvcc) { Err(KvError::Full) } else { Ok(()) }
-}
-
-fn limit_bytes(mvcc: &mut MvccStore) -> u64 {
-    WriteBatch::new(mvcc.batch.transaction)
-        .load_or_default::<SiteSettings>(SiteKey::Settings)
-        .storage_bytes
+    if mvcc.head.bytes > mvcc.batch.storage_limit_bytes() { Err(KvError::Full) } else { Ok(()) }
 }

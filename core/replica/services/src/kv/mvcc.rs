@@ -7,8 +7,8 @@ use troika_operations::kv::{HistoryPosition, KeyValue, LeaseId, Revision};
 use troika_wire::codec::decode;
 
 use super::leases::Leases;
-use super::tree::BTree;
-use super::write_batch::{KvWriteBatch, StateKey, TreeId};
+use crate::storage::tree::BTree;
+use crate::storage::{Key, KvKey, TreeId, WriteBatch};
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct MvccHead {
@@ -71,7 +71,7 @@ impl KeyChange {
 }
 
 pub struct MvccStore<'a, 'state> {
-    pub batch: KvWriteBatch<'a, 'state>,
+    pub batch: WriteBatch<'a, 'state>,
     pub index: BTree<KeyVersion>,
     pub leases: Leases,
     pub head: MvccHead,
@@ -83,8 +83,8 @@ pub struct MvccStore<'a, 'state> {
 
 impl<'a, 'state> MvccStore<'a, 'state> {
     pub fn open(transaction: &'a mut Transaction<'state>) -> Self {
-        let batch = KvWriteBatch::new(transaction);
-        let head = batch.load(StateKey::Head).unwrap_or(FIRST_HEAD);
+        let batch = WriteBatch::new(transaction);
+        let head = batch.peek(KvKey::Head).unwrap_or(FIRST_HEAD);
         let (index, now) = (BTree::new(TreeId::Keys), HistoryPosition::end_of(head.revision));
         Self {
             batch,
@@ -98,7 +98,7 @@ impl<'a, 'state> MvccStore<'a, 'state> {
     }
 
     pub fn change(&self, position: HistoryPosition) -> Option<KeyChange> {
-        let stored = self.batch.load_bytes(StateKey::Change(position))?;
+        let stored = self.batch.peek_bytes(KvKey::Change(position))?;
         let (version, key, value) = decode(&stored).ok()?;
         Some(KeyChange { version, key: stored.slice_ref(key), value: stored.slice_ref(value) })
     }
@@ -107,7 +107,7 @@ impl<'a, 'state> MvccStore<'a, 'state> {
     /// revisions.
     pub fn next_revision(&self, position: HistoryPosition) -> HistoryPosition {
         let after_gap =
-            (position.step == 0).then(|| self.batch.load(StateKey::Gap(position.revision)));
+            (position.step == 0).then(|| self.batch.peek(KvKey::Gap(position.revision)));
         after_gap
             .flatten()
             .map_or(HistoryPosition::end_of(position.revision), HistoryPosition::start_of)
@@ -153,7 +153,7 @@ impl<'a, 'state> MvccStore<'a, 'state> {
         self.index.flush(&mut self.batch);
         self.leases.flush(&mut self.batch);
         if self.head != self.stored_head {
-            self.batch.store(StateKey::Head, &self.head);
+            self.batch.store(KvKey::Head, &self.head);
         }
         if self.head.revision != self.stored_head.revision {
             self.batch.transaction.report_revision(self.head.revision);
@@ -171,11 +171,11 @@ impl<'a, 'state> MvccStore<'a, 'state> {
         let held_by = latest.map_or(0, |latest| latest.lease);
         self.leases.move_key(&mut self.batch, &key, held_by, version.lease);
         self.index.insert(&mut self.batch, key.clone(), version);
-        self.batch.mark_written(&key);
+        self.batch.mark_written(Key::KvEntry(&key));
         self.written.push(key.clone());
 
         let change = KeyChange { version, key, value };
-        self.batch.store(StateKey::Change(self.now), &change);
+        self.batch.store(KvKey::Change(self.now), &change);
         self.head.bytes += change.size_bytes();
         (self.head.revision, self.now) = (self.now.revision, self.now.next_step());
     }

@@ -1,10 +1,11 @@
 //! Which keys a client may read and write.
 
 use bytes::Bytes;
+use troika_operations::auth::{Access, TokenGrant};
 use troika_operations::kv::{KeySelector, KvError};
-use troika_operations::site::{Access, TokenGrant};
 
-use crate::site::{Caller, WriteBatch};
+use crate::auth::Caller;
+use crate::storage::WriteBatch;
 
 pub struct KeyPermissions {
     access: Access,

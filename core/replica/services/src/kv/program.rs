@@ -3,16 +3,18 @@
 use std::cmp::Ordering;
 
 use bytes::Bytes;
+use troika_operations::auth::Access;
 use troika_operations::kv::{
     Comparison, HistoryPosition, KEY_BYTES_MAX, KeySelector, KvAction, KvError, KvProgram, KvStep,
     KvStepResult, Operand, RangeResult, ReadOptions, Relation, ScanCursor,
 };
-use troika_operations::site::Access;
 
 use super::compaction;
-use super::mvcc::{KeyVersion, MvccStore};
-use super::permissions::KeyPermissions;
+use super::mvcc::KeyVersion;
 use super::scan::{IndexIter, REPLY_BUDGET, scan};
+use crate::kv::mvcc::MvccStore;
+use crate::kv::permissions::KeyPermissions;
+use crate::storage::Key;
 
 /// Bounds a program's work, because it blocks all other requests. Reading a byte costs 1.
 struct CostBudget(usize);
@@ -37,12 +39,12 @@ pub fn run(
     if let [KvStep { action: KvAction::Read { keys, revision, .. }, .. }] = &program[..] {
         // Any write can make a future revision readable.
         let is_future = revision.is_some_and(|revision| revision > mvcc.head.revision);
-        mvcc.batch.depend_on(&if is_future {
+        mvcc.batch.depend_on_entries(&if is_future {
             KeySelector::From(Bytes::new())
         } else {
             keys.clone()
         });
-        mvcc.batch.depend_on_compaction();
+        mvcc.batch.depend_on(Key::KvCompaction);
     }
     let mut cost_budget = CostBudget::MAX;
     let path = choose_path(mvcc, program, &mut cost_budget)?;

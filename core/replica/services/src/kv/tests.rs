@@ -7,53 +7,27 @@ use bytes::Bytes;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use troika_execution::{SystemState, Transaction};
+use troika_operations::blobs::{BlobOperation, BlobPurpose, CHUNK_BYTES, StagedValue};
 use troika_operations::kv::*;
-use troika_store::State;
-use troika_wire::Tag;
-use troika_wire::bundle::UnixMs;
+use troika_operations::settings::{SettingsChange, SettingsOperation};
+use troika_operations::{ClientOperation, Response, ServiceError};
+use troika_wire::codec::encode;
+use troika_wire::envelope::Continuation;
 
-use crate::site::Caller;
-use crate::tests::key_count;
+use crate::tests::TestReplica;
 
-struct Fixture {
-    state: State,
-    time: UnixMs,
-}
+struct Keys;
+type Fixture = TestReplica<Keys>;
 
 impl Fixture {
-    fn new() -> Self {
-        Self { state: State::in_memory().unwrap(), time: 1 << 40 }
-    }
-
-    fn execute(
-        &mut self,
-        operation: KvOperation,
-    ) -> (KvResponse, Option<troika_wire::envelope::Continuation>) {
-        let owner = Caller { credential: Some(Tag([1; 32])), is_owner: true };
-        super::execute(
-            &mut Transaction::new(&mut self.state, &mut SystemState::default(), 1, self.time),
-            owner,
-            operation,
-            None,
-        )
+    fn execute(&mut self, operation: KvOperation) -> (KvResponse, Option<Continuation>) {
+        let (response, reply) = self.send_bytes(ClientOperation::from(operation).into_bytes());
+        let Response::Kv(response) = response else { panic!() };
+        (response, reply.continuation)
     }
 
     fn request(&mut self, operation: KvOperation) -> Result<KvOutcome, KvError> {
         self.execute(operation).0.outcome
-    }
-
-    fn advance_time(&mut self, ms: UnixMs) {
-        self.time += ms;
-        super::maintain(&mut Transaction::new(
-            &mut self.state,
-            &mut SystemState::default(),
-            1,
-            self.time,
-        ));
-    }
-
-    fn wait(&mut self, seconds: u64) {
-        (0..seconds).for_each(|_| self.advance_time(1000));
     }
 
     fn write(&mut self, key: impl Into<Bytes>, value: Option<Bytes>, lease: LeaseId) {
@@ -158,11 +132,7 @@ fn history_is_compacted_by_age_and_its_space_is_freed() {
     assert_eq!(fixture.read(Some(1501)), Err(KvError::Compacted(1502)));
     fixture.wait(65);
     assert_eq!(
-        (
-            fixture.read(None).unwrap().len(),
-            fixture.summary().used_bytes,
-            key_count(&fixture.state)
-        ),
+        (fixture.read(None).unwrap().len(), fixture.summary().used_bytes, fixture.key_count()),
         (1, 68, 5)
     );
 
@@ -290,4 +260,36 @@ fn history_is_freed_across_the_revisions_that_a_restore_has_skipped() {
     fixture.wait(130);
     let Ok(KvOutcome::Summary(summary)) = fixture.request(KvOperation::Summarize) else { panic!() };
     assert_eq!((summary.revision, summary.used_bytes), (first + 2, 4 + 64));
+}
+
+#[test]
+fn a_long_put_needs_no_room_in_the_site() {
+    let mut fixture = Fixture::new();
+    let limit =
+        SettingsChange { storage_bytes: Some(2 * CHUNK_BYTES as u64), ..Default::default() };
+    fixture.send(SettingsOperation::Change(limit));
+    let stage = |purpose, blob, chunk| BlobOperation::Stage { purpose, blob, chunk };
+    let for_page = || stage(BlobPurpose::Page, None, vec![0; CHUNK_BYTES].into());
+    let of_pages = [(); 3].map(|()| fixture.send(for_page()));
+    assert!(matches!(
+        of_pages,
+        [_, Response::Staged(_), Response::Refused(ServiceError::StorageFull { .. })]
+    ));
+
+    let (key, value) = (Bytes::from("key"), Bytes::from(vec![7; CHUNK_BYTES]));
+    let put = KvAction::Put {
+        key: key.clone(),
+        value: Some(value.clone()),
+        lease: Some(0),
+        with_previous: false,
+    };
+    let mut tail = Bytes::from(encode(&vec![KvStep::from(put)]));
+    let first = stage(BlobPurpose::Request, None, tail.split_to(CHUNK_BYTES));
+    let Response::Staged(blob) = fixture.send(first) else { panic!("not staged") };
+    fixture.request(KvOperation::RunStaged(StagedValue { blob, chunks: 1, tail })).unwrap();
+    assert_eq!(fixture.read(None), Ok([(key, value)].into()));
+    assert_eq!(
+        fixture.send(BlobOperation::Abandon { purpose: BlobPurpose::Request, blob }),
+        Response::Done
+    );
 }

@@ -1,11 +1,11 @@
 //! Reads a watch's next events from the log of changes.
 
+use troika_operations::ClientOperation;
 use troika_operations::kv::{HistoryPosition, KvError, KvOperation, KvWatch, Previous, WatchEvent};
-use troika_operations::site;
-use troika_wire::codec::encode;
 use troika_wire::envelope::Continuation;
 
-use super::mvcc::{KeyChange, MvccStore};
+use super::mvcc::KeyChange;
+use crate::kv::mvcc::MvccStore;
 
 /// Small, because each watcher may hold a reply for a client that does not read.
 const REPLY_BUDGET: usize = 32 * 1024;
@@ -50,10 +50,10 @@ pub fn next_events(
 
     let is_current = position.revision > head.revision;
     if is_current {
-        mvcc.batch.depend_on(&watch.keys);
+        mvcc.batch.depend_on_entries(&watch.keys);
     }
     let next = KvOperation::Watch(KvWatch { from: Some(position), is_started: true, ..watch });
-    let next = encode(&site::SiteOperation::from(next)).into();
+    let next = ClientOperation::from(next).into_bytes();
     Ok((
         events,
         if is_current { Continuation::WhenWritten(next) } else { Continuation::AtOnce(next) },

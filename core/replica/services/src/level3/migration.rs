@@ -2,15 +2,16 @@
 //! composed Unicode. It takes several operations, and does not change data that is up to date.
 
 use serde::{Deserialize, Serialize};
-use troika_operations::level3;
-use troika_operations::site::{FolderId, Rules, TokenGrant, to_nfc};
+use troika_operations::site::{FolderId, Rules, to_nfc};
 use troika_wire::envelope::Credential;
 
 use crate::apps::registry::{self, StoredApp};
-use crate::history::DeployHistory;
+use crate::auth::tokens;
 use crate::site::tree::{self, EntrySlot};
 use crate::site::walk::TreeWalk;
-use crate::site::{Releases, SiteKey, WriteBatch, drafts, releases, summary, tokens};
+use crate::site::{Releases, drafts, releases, summary};
+use crate::storage::history::DeployHistory;
+use crate::storage::{Key, WriteBatch};
 
 const ENTRIES_PER_STEP: usize = 1000;
 
@@ -23,7 +24,7 @@ struct Progress {
 
 /// Returns whether the migration is complete.
 pub fn migrate(batch: &mut WriteBatch) -> bool {
-    let mut progress = batch.load(SiteKey::Migration).unwrap_or_else(|| begin(batch));
+    let mut progress = batch.load(Key::Migration).unwrap_or_else(|| begin(batch));
     for _ in 0..ENTRIES_PER_STEP {
         let Some(&root) = progress.roots.last() else { break };
         let walk = progress.walk.get_or_insert_with(|| {
@@ -35,19 +36,8 @@ pub fn migrate(batch: &mut WriteBatch) -> bool {
             None => (_, progress.walk) = (progress.roots.pop(), None),
         }
     }
-    batch.store(SiteKey::Migration, &progress);
+    batch.store(Key::Migration, &progress);
     progress.roots.is_empty()
-}
-
-pub fn upgrade_grant(
-    level3::Level3Grant { name, access, prefix, host }: level3::Level3Grant,
-) -> TokenGrant {
-    let keys = match prefix.trim_end_matches('/') {
-        "" => String::new(),
-        folder => format!("{folder}/"),
-    };
-    let keys = host.is_none().then(|| keys.into());
-    TokenGrant { name, access, host, pages: Some(prefix), keys, app: None }
 }
 
 fn begin(batch: &mut WriteBatch) -> Progress {
@@ -59,11 +49,8 @@ fn begin(batch: &mut WriteBatch) -> Progress {
     let mut roots = drafts::roots(batch);
     for (site, releases) in sites {
         if let Some(previous) = releases.level_3_previous {
-            batch.store(
-                SiteKey::Releases(&site),
-                &history_of([(previous, 0u64), (releases.live, 0)]),
-            );
-            batch.store(SiteKey::Site(&site), &Releases { level_3_previous: None, ..releases });
+            batch.store(Key::Releases(&site), &history_of([(previous, 0u64), (releases.live, 0)]));
+            batch.store(Key::Site(&site), &Releases { level_3_previous: None, ..releases });
         }
         roots.extend(releases::history(batch, &site, releases.live).iter().map(|it| it.number));
     }
@@ -85,11 +72,11 @@ fn migrate_token(batch: &mut WriteBatch, credential: Credential, sites: &[(Strin
 
 /// A rule that exposes a path follows its renaming. A rule that hides a path then hides both names.
 fn migrate_rules(batch: &mut WriteBatch, root: FolderId) {
-    let Some(mut rules) = batch.load::<Rules>(SiteKey::Rules(root)) else { return };
+    let Some(mut rules) = batch.load::<Rules>(Key::Rules(root)) else { return };
     for path in rules.listed.iter_mut().chain(&mut rules.not_found).chain(&mut rules.fallback) {
         *path = migrated_path(batch, root, path);
     }
-    batch.store(SiteKey::Rules(root), &rules.into_nfc());
+    batch.store(Key::Rules(root), &rules.into_nfc());
 }
 
 fn migrate_apps(batch: &mut WriteBatch) {
@@ -102,12 +89,12 @@ fn migrate_apps(batch: &mut WriteBatch) {
             mounts[index].0.at = at;
             registry::store_mounts(batch, &mounts, &place.host);
         }
-        if let Some(app) = batch.load::<StoredApp>(SiteKey::App(id))
+        if let Some(app) = batch.load::<StoredApp>(Key::App(id))
             && let Some(previous) = app.level_3_previous
         {
             let kept = history_of([previous, app.live].map(|version| (version.number, version)));
-            batch.store(SiteKey::Versions(id), &kept);
-            batch.store(SiteKey::App(id), &StoredApp { level_3_previous: None, ..app });
+            batch.store(Key::Versions(id), &kept);
+            batch.store(Key::App(id), &StoredApp { level_3_previous: None, ..app });
         }
     }
 }
@@ -128,10 +115,10 @@ fn migrate_entry(batch: &mut WriteBatch, root: FolderId, folder: FolderId, walk:
         EntrySlot::load(batch, folder, old).rename(batch, &new);
         let renamed = format!("{parent}/{new}");
         let in_rules = format!("{parent}/{}", to_nfc(old));
-        if let Some(mut rules) = batch.load::<Rules>(SiteKey::Rules(root))
+        if let Some(mut rules) = batch.load::<Rules>(Key::Rules(root))
             && rules.extend_private(&in_rules, &renamed)
         {
-            batch.store(SiteKey::Rules(root), &rules);
+            batch.store(Key::Rules(root), &rules);
         }
         walk.set_path(renamed);
     }

@@ -4,10 +4,13 @@
 //! A replay must read and write the same keys as that release, and give the same replies. Otherwise
 //! nodes whose saved states differ in age would diverge.
 
+mod formats;
 mod migration;
+mod releases;
 mod replay;
 #[cfg(test)]
 mod tests;
 
-pub use self::migration::{migrate, upgrade_grant};
-pub use self::replay::{add_token, app_response, execute_step, list_tokens};
+pub use self::formats::Level3Grant;
+pub use self::migration::migrate;
+pub use self::replay::replay;

@@ -1,93 +1,147 @@
-//! The level 3 behaviour of the operations that have changed since.
+//! Executes an operation from a log of release 0.1.0, and encodes the reply as that release did.
 
-use troika_operations::app::{self, AppSummary};
-use troika_operations::level3::{self, Level3Grant, Level3ReleaseStep, Level3SiteSummary};
-use troika_operations::site::{Access, KEPT_PAGES_MAX, Rules, SiteError, SiteResponse, SiteTarget};
-use troika_wire::envelope::Credential;
+use bytes::Bytes;
+use troika_execution::Transaction;
+use troika_operations::admin::AdminResponse;
+use troika_operations::app::{AppOperation, AppResponse};
+use troika_operations::auth::AuthOperation;
+use troika_operations::blobs::{BlobOperation, BlobPurpose};
+use troika_operations::settings::SettingsOperation;
+use troika_operations::site::SiteOperation;
+use troika_operations::{Operation, Response, ServiceError};
+use troika_wire::codec::{decode, encode};
+use troika_wire::envelope::{Continuation, Reply};
+use troika_wire::level::LEVEL_MIN;
 
-use crate::site::{Caller, Releases, Scope, SiteKey, WriteBatch, drafts, garbage, tokens};
+use super::formats::{
+    Level3AppOperation as OldApp, Level3Grant, Level3Operation as Old,
+    Level3OwnerOperation as OldOwner,
+};
+use crate::auth::{Caller, tokens};
+use crate::router::or_error;
+use crate::storage::{Key, WriteBatch};
+use crate::{Router, blobs};
 
-pub fn list_tokens(batch: &mut WriteBatch) -> SiteResponse {
-    let credentials = tokens::credentials(batch).into_iter();
-    SiteResponse::Level3Tokens(
-        credentials.filter_map(|one| batch.load(SiteKey::Token(one))).collect(),
-    )
-}
+/// The positions of the responses whose contents have changed.
+const TOKENS_RESPONSE: u8 = 15;
+const AUDIT_RESPONSE: [u8; 2] = [17, 3];
+const APPS_RESPONSE: [u8; 2] = [19, 4];
 
-pub fn add_token(
-    batch: &mut WriteBatch,
-    credential: Credential,
-    grant: &Level3Grant,
-) -> Result<SiteResponse, SiteError> {
-    tokens::register(batch, credential, &grant.name, grant.host.as_deref())?;
-    batch.store(SiteKey::Token(credential), grant);
-    Ok(SiteResponse::Created)
-}
-
-pub fn app_response(apps: Vec<AppSummary>) -> app::AppResponse {
-    let summary =
-        |AppSummary { place: mount_point, live, previous, secrets, keys, data_bytes, .. }| {
-            level3::Level3AppSummary { mount_point, live, previous, secrets, keys, data_bytes }
-        };
-    app::AppResponse::Level3Apps(apps.into_iter().map(summary).collect())
-}
-
-pub fn execute_step(
-    batch: &mut WriteBatch,
+pub fn replay(
+    router: &Router,
+    transaction: &mut Transaction,
     caller: Caller,
-    target: &SiteTarget,
-    step: Level3ReleaseStep,
-) -> Result<SiteResponse, SiteError> {
-    let scope = Scope::resolve(batch, caller, target)?;
-    let access = if step == Level3ReleaseStep::Describe { Access::Read } else { Access::Write };
-    scope.require(batch, "/", access)?;
-    let Scope { site, releases, root, .. } = scope;
-    let Releases { live, level_3_previous: previous, .. } = releases;
-    match step {
-        Level3ReleaseStep::Describe => {
-            return Ok(SiteResponse::Level3Site(Level3SiteSummary {
-                host: site.to_owned(),
-                release: live,
-                previous_release: previous,
-                rules: batch.load_or_default(SiteKey::Rules(root)),
-                used_bytes: batch.space_usage().used_bytes,
-            }));
+    operation: &[u8],
+) -> Reply {
+    let is_level_3 = transaction.level() < LEVEL_MIN;
+    let operation = decode(operation).ok().filter(|_| is_level_3).ok_or(ServiceError::Malformed);
+    or_error(operation.and_then(|operation| execute(router, transaction, caller, operation)))
+}
+
+fn execute(
+    router: &Router,
+    transaction: &mut Transaction,
+    caller: Caller,
+    operation: Old,
+) -> Result<Reply, ServiceError> {
+    let purpose = BlobPurpose::Page;
+    let operation = match operation {
+        // A new cluster refused these until its first config update had set the level.
+        Old::App(_) | Old::Txn(_) | Old::KvRetry(..) if transaction.level() == 0 => {
+            return Err(ServiceError::Malformed);
         }
-        Level3ReleaseStep::Begin => {
-            let draft = drafts::begin(batch, site);
-            let rules: Rules = batch.load_or_default(SiteKey::Rules(live));
-            batch.store(SiteKey::Rules(draft), &rules);
-            return Ok(SiteResponse::Draft(draft));
+        Old::Ping => Operation::Ping,
+        Old::Get(target) => Operation::Site(SiteOperation::Get(target)),
+        Old::GetChunk(blob, index) => Operation::Blobs(BlobOperation::GetChunk { blob, index }),
+        Old::Describe(target) => Operation::Site(SiteOperation::Describe(target)),
+        Old::List(target, below) => Operation::Site(SiteOperation::List { target, below }),
+        Old::CheckWriter => Operation::Auth(AuthOperation::CheckWriter),
+        Old::Stage(blob, chunk) => Operation::Blobs(BlobOperation::Stage { purpose, blob, chunk }),
+        Old::Abandon(blob) => Operation::Blobs(BlobOperation::Abandon { purpose, blob }),
+        Old::Write(write) => Operation::Site(SiteOperation::Write(write)),
+        Old::DryRun(write, bytes) => Operation::Site(SiteOperation::DryRun(write, bytes)),
+        Old::Release(target, step) => {
+            return WriteBatch::run(transaction, |batch| {
+                super::releases::execute_step(batch, caller, &target, step)
+            });
         }
-        Level3ReleaseStep::Keep(_) | Level3ReleaseStep::Publish if scope.is_live() => {
-            return Err(SiteError::NoSuchDraft);
+        Old::Configuration => Operation::Settings(SettingsOperation::Get),
+        Old::Certificate(host) => Operation::Site(SiteOperation::Certificate(host)),
+        Old::Owner(OldOwner::ListTokens) => {
+            return WriteBatch::run(transaction, |batch| list_tokens(batch, caller));
         }
-        Level3ReleaseStep::Keep(pages) if pages.len() > KEPT_PAGES_MAX => {
-            return Err(SiteError::Malformed);
+        Old::Owner(OldOwner::AddToken(credential, grant)) => {
+            return WriteBatch::run(transaction, |batch| {
+                caller.require_owner(batch)?;
+                tokens::register(batch, credential, &grant.name, grant.host.as_deref())?;
+                batch.store(Key::Token(credential), &grant);
+                Ok(Response::Created.into_reply())
+            });
         }
-        Level3ReleaseStep::Keep(pages) => {
-            let mut missing = Vec::new();
-            for (path, digest) in pages {
-                match drafts::find_same(batch, live, &path, digest) {
-                    Some(same) => _ = drafts::add_shared(batch, root, &path, same)?,
-                    None => missing.push(path),
-                }
-            }
-            return Ok(SiteResponse::Missing(missing));
+        Old::Owner(OldOwner::RevokeToken(name)) => {
+            Operation::Auth(AuthOperation::RevokeToken(name))
         }
-        Level3ReleaseStep::SetRules(rules) => batch.store(SiteKey::Rules(root), &rules),
-        Level3ReleaseStep::Publish => {
-            drafts::end(batch, root);
-            previous.into_iter().for_each(|oldest| garbage::discard_tree(batch, oldest));
-            let published = Releases { live: root, level_3_previous: Some(live), ..releases };
-            batch.store(SiteKey::Site(site), &published);
+        Old::Owner(OldOwner::AddHost(name, sealed)) => {
+            Operation::Site(SiteOperation::AddHost(name, sealed))
         }
-        Level3ReleaseStep::RollBack => {
-            let back = previous.ok_or(SiteError::NoPreviousRelease)?;
-            let swapped =
-                Releases { live: back, level_3_previous: Some(live), rolled_back_at: batch.time() };
-            batch.store(SiteKey::Site(site), &swapped);
+        Old::Owner(OldOwner::RemoveHost(name)) => Operation::Site(SiteOperation::RemoveHost(name)),
+        Old::Owner(OldOwner::ChangeSettings(change)) => {
+            Operation::Settings(SettingsOperation::Change(change))
         }
+        Old::Admin(admin) => Operation::Admin(admin),
+        Old::Kv(kv) => Operation::Kv(kv, None),
+        Old::KvRetry(age, kv) => Operation::Kv(kv, Some(age)),
+        Old::Txn(txn) => Operation::Txn(txn),
+        Old::App(OldApp::Mounts) => Operation::App(AppOperation::Mounts),
+        Old::App(OldApp::Stage(blob, chunk)) => {
+            let blob =
+                WriteBatch::run(transaction, |batch| blobs::stage(batch, purpose, blob, chunk))?;
+            return Ok(Response::Staged(blob).into_reply());
+        }
+        Old::App(OldApp::Call(call)) => Operation::App(AppOperation::Call(call, u64::MAX)),
+        Old::App(OldApp::List) => Operation::App(AppOperation::List),
+        Old::App(OldApp::Change(place, change)) => {
+            Operation::App(AppOperation::Change(place, change))
+        }
+    };
+    let reply = router.route(transaction, caller, operation);
+    let continuation = reply.continuation.map(|next| match next {
+        Continuation::AtOnce(next) => Continuation::AtOnce(old_continuation(next)),
+        Continuation::WhenWritten(next) => Continuation::WhenWritten(old_continuation(next)),
+    });
+    Ok(Reply { body: old_body(reply.body), continuation, ..reply })
+}
+
+fn list_tokens(batch: &mut WriteBatch, caller: Caller) -> Result<Reply, ServiceError> {
+    caller.require_owner(batch)?;
+    let credentials = tokens::credentials(batch).into_iter();
+    let grants: Vec<Level3Grant> =
+        credentials.filter_map(|one| batch.load(Key::Token(one))).collect();
+    Ok(Reply::new(encode(&(TOKENS_RESPONSE, grants))))
+}
+
+fn old_body(body: Bytes) -> Bytes {
+    match decode(&body) {
+        Ok(Response::Admin(AdminResponse::Audit(records))) => {
+            let records = records.into_iter().map(|one| (one.number, one.time, one.event));
+            encode(&(AUDIT_RESPONSE, Vec::from_iter(records))).into()
+        }
+        Ok(Response::App(AppResponse::Apps(apps))) => {
+            let apps = apps.into_iter().map(|app| {
+                (app.place, app.live, app.previous, app.secrets, app.keys, app.data_bytes)
+            });
+            encode(&(APPS_RESPONSE, Vec::from_iter(apps))).into()
+        }
+        _ => body,
     }
-    Ok(SiteResponse::Done)
+}
+
+fn old_continuation(next: Bytes) -> Bytes {
+    match Operation::decode(&next) {
+        Some(Operation::Site(SiteOperation::List { target, below })) => {
+            encode(&Old::List(target, below)).into()
+        }
+        Some(Operation::Kv(watch, _)) => encode(&Old::Kv(watch)).into(),
+        _ => next,
+    }
 }

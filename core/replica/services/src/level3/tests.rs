@@ -1,10 +1,14 @@
 //! Tests the migration. The cluster tests open and replay data that release 0.1.0 itself stored.
 
+use troika_operations::Response;
+use troika_operations::admin::{AdminOperation, AdminResponse};
+use troika_operations::auth::{Access, AuthOperation};
 use troika_operations::site::*;
-use troika_operations::{admin, level3};
 use troika_wire::Tag;
+use troika_wire::codec::encode;
 use troika_wire::level::LEVEL;
 
+use super::formats::{Level3Grant, Level3Operation, Level3OwnerOperation, Level3ReleaseStep};
 use crate::site::tests::Fixture;
 
 const DECOMPOSED: &str = "/bu\u{308}ro";
@@ -12,19 +16,17 @@ const COMPOSED: &str = "/b\u{fc}ro";
 
 /// Returns the number of steps.
 fn migrate(site: &mut Fixture) -> usize {
-    site.raise_level(LEVEL);
-    let step = SiteOperation::Admin(admin::AdminOperation::Migrate { imported: None });
-    (1..)
-        .find(|_| site.run(step.clone()) == SiteResponse::Admin(admin::AdminResponse::Done))
-        .unwrap()
+    site.transaction().raise_level(LEVEL);
+    let step = AdminOperation::Migrate { imported: None };
+    (1..).find(|_| site.send_admin(step.clone()) == Response::Admin(AdminResponse::Done)).unwrap()
 }
 
-fn old_step(
-    site: &mut Fixture,
-    draft: Option<FolderId>,
-    step: level3::Level3ReleaseStep,
-) -> SiteResponse {
-    site.run(SiteOperation::Level3Release(SiteTarget { draft, ..SiteTarget::at("/") }, step))
+fn replay(site: &mut Fixture, operation: Level3Operation) -> Response {
+    site.send_bytes(encode(&operation).into()).0
+}
+
+fn old_step(site: &mut Fixture, draft: Option<FolderId>, step: Level3ReleaseStep) -> Response {
+    replay(site, Level3Operation::Release(SiteTarget { draft, ..SiteTarget::at("/") }, step))
 }
 
 #[test]
@@ -37,10 +39,9 @@ fn names_that_differ_only_in_form_both_stay_and_stay_private() {
     let (folder, token) = (format!("{DECOMPOSED}/"), Tag([2; 32]));
     let rules =
         Rules { private: vec![folder.clone()], listed: vec![folder.clone()], ..Rules::default() };
-    let grant =
-        level3::Level3Grant { name: "a".into(), access: Access::Read, prefix: folder, host: None };
-    site.run(SiteOperation::Administer(Administration::Level3AddToken(token, grant)));
-    old_step(&mut site, None, level3::Level3ReleaseStep::SetRules(rules));
+    let grant = Level3Grant { name: "a".into(), access: Access::Read, prefix: folder, host: None };
+    replay(&mut site, Level3Operation::Owner(Level3OwnerOperation::AddToken(token, grant)));
+    old_step(&mut site, None, Level3ReleaseStep::SetRules(rules));
 
     assert_eq!(migrate(&mut site), 3);
     for (path, body) in [
@@ -59,21 +60,20 @@ fn names_that_differ_only_in_form_both_stay_and_stay_private() {
     assert!((0..2500).all(|page| site.is_public(&format!("/many{COMPOSED}{page}"))));
 
     for folder in ["/many".to_owned(), COMPOSED.to_owned(), format!("{COMPOSED} (2)")] {
-        assert_eq!(site.change(&folder, ResourceChange::Delete), SiteResponse::Done);
+        assert_eq!(site.change(&folder, ResourceChange::Delete), Response::Done);
     }
-    (0..2).for_each(|_| site.wait(0));
+    (0..2).for_each(|_| site.pass(0));
     assert_eq!(site.summary().used_bytes, 0);
 }
 
 #[test]
 fn a_rolled_back_release_is_kept_but_is_not_the_rollback_target() {
     let mut site = Fixture::at_level(3);
-    let SiteResponse::Draft(bad) = old_step(&mut site, None, level3::Level3ReleaseStep::Begin)
-    else {
+    let Response::Draft(bad) = old_step(&mut site, None, Level3ReleaseStep::Begin) else {
         panic!()
     };
-    old_step(&mut site, Some(bad), level3::Level3ReleaseStep::Publish);
-    old_step(&mut site, None, level3::Level3ReleaseStep::RollBack);
+    old_step(&mut site, Some(bad), Level3ReleaseStep::Publish);
+    old_step(&mut site, None, Level3ReleaseStep::RollBack);
     migrate(&mut site);
     let SiteSummary { release, previous_release, releases, .. } = site.summary();
     assert_eq!((release, previous_release), (0, None));
@@ -83,19 +83,18 @@ fn a_rolled_back_release_is_kept_but_is_not_the_rollback_target() {
 #[test]
 fn stored_tokens_keep_their_rights() {
     let mut site = Fixture::at_level(3);
-    site.run(SiteOperation::Administer(Administration::AddHost("a.test".into(), None)));
+    site.send(SiteOperation::AddHost("a.test".into(), None));
     let tokens = [("all", "/", None), ("folder", DECOMPOSED, None), ("host", "/", Some("a.test"))];
     for (byte, (name, prefix, host)) in (2..).zip(tokens) {
         let (name, prefix, host) = (name.into(), prefix.into(), host.map(Into::into));
-        let grant = level3::Level3Grant { name, access: Access::Write, prefix, host };
-        site.run(SiteOperation::Administer(Administration::Level3AddToken(Tag([byte; 32]), grant)));
+        let grant = Level3Grant { name, access: Access::Write, prefix, host };
+        replay(
+            &mut site,
+            Level3Operation::Owner(Level3OwnerOperation::AddToken(Tag([byte; 32]), grant)),
+        );
     }
     migrate(&mut site);
-    let SiteResponse::Tokens(grants) =
-        site.run(SiteOperation::Administer(Administration::ListTokens))
-    else {
-        panic!()
-    };
+    let Response::Tokens(grants) = site.send(AuthOperation::ListTokens) else { panic!() };
     let scopes: Vec<_> = grants.into_iter().map(|one| (one.pages.unwrap(), one.keys)).collect();
     let keys = format!("{DECOMPOSED}/").into();
     assert_eq!(

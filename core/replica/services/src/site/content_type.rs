@@ -1,9 +1,8 @@
-//! Updates the content type of a renamed or redeployed page. Troxy maps names to types, and sends
-//! the result.
+//! Updates the content type of a renamed or redeployed page.
 
 use troika_operations::site::{Page, PageBody, UNKNOWN_TYPE, with_charset};
 
-use super::write_batch::{SiteKey, WriteBatch};
+use crate::storage::{Key, WriteBatch};
 
 /// For a page that a deployment keeps. The body is read only for types that can declare an
 /// encoding.
@@ -18,15 +17,14 @@ fn guess(batch: &mut WriteBatch, page: &mut Page, media_type: &str) {
     page.content_type = match &page.body {
         PageBody::Inline(body) => with_charset(media_type, body),
         PageBody::Blob(_) if !media_type.starts_with("text/") => media_type.to_owned(),
-        PageBody::Blob(blob) => with_charset(
-            media_type,
-            &batch.load_bytes(SiteKey::Chunk(*blob, 0)).unwrap_or_default(),
-        ),
+        PageBody::Blob(blob) => {
+            with_charset(media_type, &batch.load_bytes(Key::Chunk(*blob, 0)).unwrap_or_default())
+        }
     };
 }
 
 /// A type that does not match the old name was set explicitly, and is kept.
-pub fn update_for_rename(batch: &mut WriteBatch, page: &mut Page, (old, new): &(String, String)) {
+pub fn update_for_rename(batch: &mut WriteBatch, page: &mut Page, old: &str, new: &str) {
     let stored = page.content_type.to_ascii_lowercase();
     let (media_type, parameters) = stored.split_once(';').unwrap_or((&stored, ""));
     if ![old, UNKNOWN_TYPE].contains(&media_type.trim()) || media_type.trim() == new {

@@ -1,10 +1,11 @@
 //! Copies pages and folders. A copy shares its original's blob.
 
-use troika_operations::site::{Resource, ResourceKind, SiteError, SiteLimit};
+use troika_operations::site::{Resource, ResourceKind};
+use troika_operations::{ServiceError, ServiceLimit};
 
-use super::blobs;
 use super::tree::{self, EntrySlot};
-use super::write_batch::WriteBatch;
+use crate::blobs;
+use crate::storage::WriteBatch;
 
 /// Bounded because a copy is one operation, which blocks all other requests.
 pub const COPIED_ENTRIES_MAX: usize = 10_000;
@@ -14,7 +15,7 @@ pub fn copy(
     batch: &mut WriteBatch,
     original: &Resource,
     with_entries: bool,
-) -> Result<Resource, SiteError> {
+) -> Result<Resource, ServiceError> {
     let (top, mut copied) = (copy_one(batch, original), 0);
     let bytes_max = batch.space_usage().used_bytes + COPIED_BYTES_MAX;
     let mut folders = Vec::from_iter(original.folder().zip(top.folder()).filter(|_| with_entries));
@@ -28,7 +29,7 @@ pub fn copy(
                 copied += 1;
             }
             if copied > COPIED_ENTRIES_MAX || batch.space_usage().used_bytes > bytes_max {
-                return Err(SiteError::TooMany(SiteLimit::CopiedEntries));
+                return Err(ServiceError::TooMany(ServiceLimit::CopiedEntries));
             }
         }
     }

@@ -1,14 +1,15 @@
 //! Drafts: trees that are being uploaded to replace a site. A site has at most one.
 
 use serde::{Deserialize, Serialize};
-use troika_operations::site::{FolderId, Resource, SiteError};
+use troika_operations::ServiceError;
+use troika_operations::site::{FolderId, Resource};
 use troika_wire::Digest;
 use troika_wire::bundle::UnixMs;
 
-use super::deadline::Deadline;
+use super::garbage;
 use super::tree::{self, EntrySlot};
-use super::write_batch::{SiteKey, WriteBatch};
-use super::{blobs, garbage};
+use crate::blobs;
+use crate::storage::{Deadline, Key, WriteBatch, clock};
 
 const DRAFT_MS: UnixMs = 24 * 60 * 60 * 1000;
 
@@ -21,21 +22,21 @@ struct Draft {
 
 pub fn begin(batch: &mut WriteBatch, site: &str) -> FolderId {
     discard_for_site(batch, site);
-    let (root, deadline) = (batch.new_id(), Deadline::after(batch.time(), DRAFT_MS));
-    let mut drafts: Vec<Draft> = batch.load_or_default(SiteKey::Drafts);
+    let (root, deadline) = (batch.new_id(), Deadline::after(batch, DRAFT_MS));
+    let mut drafts: Vec<Draft> = batch.load_or_default(Key::Drafts);
     drafts.push(Draft { site: site.to_owned(), root, deadline });
-    batch.store_list(SiteKey::Drafts, &drafts);
+    batch.store_list(Key::Drafts, &drafts);
     root
 }
 
-pub fn check(batch: &mut WriteBatch, site: &str, root: FolderId) -> Result<(), SiteError> {
-    let drafts: Vec<Draft> = batch.load_or_default(SiteKey::Drafts);
+pub fn check(batch: &mut WriteBatch, site: &str, root: FolderId) -> Result<(), ServiceError> {
+    let drafts: Vec<Draft> = batch.load_or_default(Key::Drafts);
     let is_open = drafts.iter().any(|draft| draft.site == site && draft.root == root);
-    if is_open { Ok(()) } else { Err(SiteError::NoSuchDraft) }
+    if is_open { Ok(()) } else { Err(ServiceError::NoSuchDraft) }
 }
 
 pub fn roots(batch: &mut WriteBatch) -> Vec<FolderId> {
-    batch.load_or_default::<Vec<Draft>>(SiteKey::Drafts).iter().map(|draft| draft.root).collect()
+    batch.load_or_default::<Vec<Draft>>(Key::Drafts).iter().map(|draft| draft.root).collect()
 }
 
 /// The live page at that path, if its body has that digest.
@@ -54,7 +55,7 @@ pub fn add_shared(
     draft: FolderId,
     path: &str,
     resource: Resource,
-) -> Result<bool, SiteError> {
+) -> Result<bool, ServiceError> {
     resource.page().into_iter().for_each(|page| blobs::share(batch, page));
     let old = EntrySlot::creating_parents(batch, draft, path)?.set(batch, resource);
     let was_free = old.is_none();
@@ -72,9 +73,9 @@ pub fn discard_for_site(batch: &mut WriteBatch, site: &str) {
 }
 
 pub fn discard_expired(batch: &mut WriteBatch) {
-    let (now, mut drafts) = (batch.time(), batch.load_or_default::<Vec<Draft>>(SiteKey::Drafts));
+    let (now, mut drafts) = (clock::now(batch), batch.load_or_default::<Vec<Draft>>(Key::Drafts));
     if drafts.iter_mut().fold(false, |changed, draft| draft.deadline.advance(now) | changed) {
-        batch.store_list(SiteKey::Drafts, &drafts);
+        batch.store_list(Key::Drafts, &drafts);
     }
     discard_where(batch, |draft| draft.deadline.is_over(now));
 }
@@ -86,10 +87,10 @@ fn discard_where(batch: &mut WriteBatch, is_over: impl Fn(&Draft) -> bool) {
 }
 
 fn take(batch: &mut WriteBatch, is_taken: impl Fn(&Draft) -> bool) -> Vec<Draft> {
-    let drafts: Vec<Draft> = batch.load_or_default(SiteKey::Drafts);
+    let drafts: Vec<Draft> = batch.load_or_default(Key::Drafts);
     let (taken, rest): (Vec<_>, Vec<_>) = drafts.into_iter().partition(is_taken);
     if !taken.is_empty() {
-        batch.store_list(SiteKey::Drafts, &rest);
+        batch.store_list(Key::Drafts, &rest);
     }
     taken
 }

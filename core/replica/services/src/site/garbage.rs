@@ -2,9 +2,9 @@
 
 use troika_operations::site::{FolderId, Resource, ResourceKind};
 
-use super::blobs;
 use super::tree::{self, EntrySlot};
-use super::write_batch::{SiteKey, WriteBatch};
+use crate::blobs;
+use crate::storage::{Key, WriteBatch};
 
 /// Frees a resource that has been removed from its folder.
 pub fn discard(batch: &mut WriteBatch, resource: Option<Resource>) {
@@ -17,19 +17,19 @@ pub fn discard(batch: &mut WriteBatch, resource: Option<Resource>) {
 
 /// Frees a release or a draft.
 pub fn discard_tree(batch: &mut WriteBatch, root: FolderId) {
-    batch.delete_above_level_3(SiteKey::TreeSummary(root));
+    batch.delete_above_level_3(Key::TreeSummary(root));
     discard_folder(batch, root);
 }
 
 fn discard_folder(batch: &mut WriteBatch, folder: FolderId) {
     let index = batch.space_usage().discarded.push();
-    batch.store(SiteKey::Discarded(index), &folder);
+    batch.store(Key::Discarded(index), &folder);
 }
 
 /// Returns whether there was anything to do.
 pub fn collect_one(batch: &mut WriteBatch) -> bool {
     let Some(index) = batch.space_usage().discarded.front() else { return false };
-    let Some(folder) = batch.load(SiteKey::Discarded(index)) else { return false };
+    let Some(folder) = batch.load(Key::Discarded(index)) else { return false };
     let last_group = tree::groups(batch, folder).saturating_sub(1);
     match tree::names(batch, folder, last_group).pop() {
         Some(name) => {
@@ -37,8 +37,8 @@ pub fn collect_one(batch: &mut WriteBatch) -> bool {
             discard(batch, resource);
         }
         None => {
-            batch.delete(SiteKey::Rules(folder));
-            batch.delete(SiteKey::Discarded(index));
+            batch.delete(Key::Rules(folder));
+            batch.delete(Key::Discarded(index));
             batch.space_usage().discarded.pop();
         }
     }

@@ -1,13 +1,15 @@
-//! WebDAV's write locks (RFC 4918 sections 6 and 7). They expire by the agreed time.
+//! WebDAV's write locks (RFC 4918 sections 6 and 7). They expire by the expiry clock, so not during an outage.
 
 use serde::{Deserialize, Serialize};
-use troika_operations::site::{Conditions, Lock, SiteError, SiteLimit, is_within};
+use troika_operations::site::{Conditions, Lock, is_within};
+use troika_operations::{ServiceError, ServiceLimit};
 use troika_wire::bundle::UnixMs;
 use troika_wire::codec::encode;
 use troika_wire::envelope::Credential;
 
-use super::scope::{Caller, Scope};
-use super::write_batch::{SiteKey, WriteBatch};
+use super::scope::Scope;
+use crate::auth::Caller;
+use crate::storage::{Key, WriteBatch, clock};
 
 /// Bounded because every write reads all locks.
 const LOCKS_BYTES_MAX: usize = 256 * 1024;
@@ -36,12 +38,12 @@ pub enum WriteScope {
 impl<'a> DavLocks<'a> {
     pub fn load(batch: &mut WriteBatch, scope: &Scope<'a>) -> Self {
         let mut held: Vec<HeldLock> = if scope.is_live() {
-            batch.load_or_default(SiteKey::Locks(scope.site))
+            batch.load_or_default(Key::Locks(scope.site))
         } else {
             Vec::new()
         };
         held.retain_mut(|one| {
-            one.lock.seconds = one.expires.saturating_sub(batch.time()).div_ceil(1000) as u32;
+            one.lock.seconds = one.expires.saturating_sub(clock::now(batch)).div_ceil(1000) as u32;
             one.lock.seconds > 0
         });
         Self { site: scope.site, caller: scope.caller, held }
@@ -62,7 +64,7 @@ impl<'a> DavLocks<'a> {
         path: &str,
         reach: WriteScope,
         conditions: &Conditions,
-    ) -> Result<(), SiteError> {
+    ) -> Result<(), ServiceError> {
         let is_free = |path: &str| {
             let mut covering = self.held.iter().filter(|one| one.lock.covers(path)).peekable();
             covering.peek().is_none() || covering.any(|one| self.is_submitted(one, conditions))
@@ -72,21 +74,21 @@ impl<'a> DavLocks<'a> {
         let is_permitted = is_free(path)
             && (reach == WriteScope::Resource
                 || is_free(parent) && below.all(|one| is_free(&one.lock.path)));
-        if is_permitted { Ok(()) } else { Err(SiteError::Locked) }
+        if is_permitted { Ok(()) } else { Err(ServiceError::Locked) }
     }
 
-    pub fn add(mut self, batch: &mut WriteBatch, lock: Lock) -> Result<(), SiteError> {
+    pub fn add(mut self, batch: &mut WriteBatch, lock: Lock) -> Result<(), ServiceError> {
         let conflicts = self.held.iter().any(|HeldLock { lock: other, .. }| {
             (lock.is_exclusive || other.is_exclusive)
                 && (lock.covers(&other.path) || other.covers(&lock.path))
         });
         if conflicts {
-            return Err(SiteError::Locked);
+            return Err(ServiceError::Locked);
         }
         let expires = expiry(batch, lock.seconds);
         self.held.push(HeldLock { lock, holder: self.caller.credential, expires });
         if encode(&self.held).len() > LOCKS_BYTES_MAX {
-            return Err(SiteError::TooMany(SiteLimit::Locks));
+            return Err(ServiceError::TooMany(ServiceLimit::Locks));
         }
         self.save(batch);
         Ok(())
@@ -98,12 +100,12 @@ impl<'a> DavLocks<'a> {
         path: &str,
         conditions: &Conditions,
         seconds: u32,
-    ) -> Result<Lock, SiteError> {
+    ) -> Result<Lock, ServiceError> {
         let named = self
             .held
             .iter()
             .position(|one| one.lock.covers(path) && self.is_submitted(one, conditions));
-        let held = &mut self.held[named.ok_or(SiteError::PreconditionFailed)?];
+        let held = &mut self.held[named.ok_or(ServiceError::PreconditionFailed)?];
         (held.lock.seconds, held.expires) = (seconds, expiry(batch, seconds));
         let lock = held.lock.clone();
         self.save(batch);
@@ -116,12 +118,12 @@ impl<'a> DavLocks<'a> {
         batch: &mut WriteBatch,
         path: &str,
         token: &str,
-    ) -> Result<(), SiteError> {
+    ) -> Result<(), ServiceError> {
         let named =
             self.held.iter().position(|one| one.lock.token == token && one.lock.covers(path));
-        let held = self.held.remove(named.ok_or(SiteError::NoSuchLock)?);
+        let held = self.held.remove(named.ok_or(ServiceError::NoSuchLock)?);
         if held.holder != self.caller.credential && !self.caller.is_owner {
-            return Err(SiteError::Forbidden);
+            return Err(ServiceError::Forbidden);
         }
         self.save(batch);
         Ok(())
@@ -139,10 +141,10 @@ impl<'a> DavLocks<'a> {
     }
 
     fn save(&self, batch: &mut WriteBatch) {
-        batch.store_list(SiteKey::Locks(self.site), &self.held);
+        batch.store_list(Key::Locks(self.site), &self.held);
     }
 }
 
 fn expiry(batch: &mut WriteBatch, seconds: u32) -> UnixMs {
-    batch.time().saturating_add(1000 * UnixMs::from(seconds))
+    clock::now(batch).saturating_add(1000 * UnixMs::from(seconds))
 }

@@ -1,21 +1,22 @@
 //! Serves a path under the site's rules, and describes and lists stored resources.
 
 use bytes::Bytes;
+use troika_operations::auth::Access;
 use troika_operations::site::{
-    Access, PageBody, PageRole, Resource, ResourceKind, Rules, ServedPage, SiteError, SiteResponse,
-    is_within,
+    PageBody, PageRole, Resource, ResourceKind, Rules, ServedPage, is_within,
 };
+use troika_operations::{Response, ServiceError};
 
 use super::locks::DavLocks;
 use super::scope::Scope;
-use super::write_batch::WriteBatch;
 use super::{rules, tree};
+use crate::storage::WriteBatch;
 
 const INDEX: &str = "index.html";
 const GROUPS_PER_LISTING_MAX: usize = 8;
 const LISTING_BYTES: usize = 128 * 1024;
 
-pub fn get(batch: &mut WriteBatch, scope: &Scope, path: &str) -> Result<SiteResponse, SiteError> {
+pub fn get(batch: &mut WriteBatch, scope: &Scope, path: &str) -> Result<Response, ServiceError> {
     let rules = rules::load(batch, scope);
     let wants_index = path.ends_with('/');
     let name = if wants_index { &format!("{path}{INDEX}") } else { path };
@@ -27,15 +28,15 @@ pub fn get(batch: &mut WriteBatch, scope: &Scope, path: &str) -> Result<SiteResp
         let modified = scope.modified(&resource);
         let ResourceKind::Page(page) = resource.kind else { return None };
         let headers = rules.headers_for(name);
-        Some(SiteResponse::Page(ServedPage { page, modified, role, is_private, headers }))
+        Some(Response::Page(ServedPage { page, modified, role, is_private, headers }))
     };
 
     let found = tree::find(batch, scope.root, path);
     let asked = match (found.as_ref().and_then(Resource::folder), wants_index) {
-        (Some(_), false) => Some(SiteResponse::Folder),
+        (Some(_), false) => Some(Response::Folder),
         (Some(folder), true) => tree::child(batch, folder, INDEX)
             .and_then(|index| serve(name, PageRole::Requested, index))
-            .or_else(|| may_list(batch, scope, &rules, path).ok().map(|()| SiteResponse::Listable)),
+            .or_else(|| may_list(batch, scope, &rules, path).ok().map(|()| Response::Listable)),
         (None, false) => found.and_then(|page| serve(name, PageRole::Requested, page)),
         (None, true) => None,
     };
@@ -49,17 +50,17 @@ pub fn get(batch: &mut WriteBatch, scope: &Scope, path: &str) -> Result<SiteResp
     asked
         .or_else(|| substitute(&rules.fallback, PageRole::Fallback))
         .or_else(|| substitute(&rules.not_found, PageRole::NotFound))
-        .ok_or(SiteError::NotFound)
+        .ok_or(ServiceError::NotFound)
 }
 
 pub fn describe(
     batch: &mut WriteBatch,
     scope: &Scope,
     path: &str,
-) -> Result<SiteResponse, SiteError> {
+) -> Result<Response, ServiceError> {
     scope.require(batch, path, Access::Read)?;
-    let resource = tree::find(batch, scope.root, path).ok_or(SiteError::NotFound)?;
-    Ok(SiteResponse::Described(
+    let resource = tree::find(batch, scope.root, path).ok_or(ServiceError::NotFound)?;
+    Ok(Response::Described(
         without_body(scope, resource),
         DavLocks::load(batch, scope).related_to(path),
     ))
@@ -71,12 +72,12 @@ pub fn list(
     scope: &Scope,
     path: &str,
     below: Option<u32>,
-) -> Result<(SiteResponse, Option<u32>), SiteError> {
+) -> Result<(Response, Option<u32>), ServiceError> {
     let rules = rules::load(batch, scope);
     may_list(batch, scope, &rules, path)?;
     let sees_all = scope.require(batch, path, Access::Read).is_ok();
     let folder = tree::find(batch, scope.root, path).and_then(|found| found.folder());
-    let folder = folder.ok_or(SiteError::NotFound)?;
+    let folder = folder.ok_or(ServiceError::NotFound)?;
     let mut end = tree::groups(batch, folder).min(below.unwrap_or(u32::MAX));
     let (mut entries, mut bytes) = (Vec::new(), 0);
     for group in (0..end).rev().take(GROUPS_PER_LISTING_MAX) {
@@ -94,7 +95,7 @@ pub fn list(
             break;
         }
     }
-    Ok((SiteResponse::Listing(entries), (end > 0).then_some(end)))
+    Ok((Response::Listing(entries), (end > 0).then_some(end)))
 }
 
 fn may_list(
@@ -102,7 +103,7 @@ fn may_list(
     scope: &Scope,
     rules: &Rules,
     path: &str,
-) -> Result<(), SiteError> {
+) -> Result<(), ServiceError> {
     let is_open = rules.listed.iter().any(|one| is_within(path, one)) && !rules.is_private(path);
     if is_open { Ok(()) } else { scope.require(batch, path, Access::Read) }
 }

@@ -1,24 +1,28 @@
 //! Replaces a whole site atomically. A draft is a separate tree that shares the bodies of unchanged
 //! pages with the live tree. Publishing it, or rolling back, swaps the site's root.
 
+use troika_operations::auth::Access;
+use troika_operations::settings::Hosts;
 use troika_operations::site::{
-    Access, FolderId, Hosts, KEPT_PAGES_MAX, KeptPage, KeptRelease, ReleaseStep, ResourceKind,
-    Rules, SiteError, SiteResponse, SiteSummary, SiteTarget,
+    FolderId, KEPT_PAGES_MAX, KeptPage, KeptRelease, ReleaseStep, ResourceKind, Rules, SiteSummary,
+    SiteTarget, media_type_of,
 };
+use troika_operations::{Response, ServiceError};
 use troika_wire::bundle::UnixMs;
 
-use super::scope::{Caller, Releases, Scope};
+use super::scope::{Releases, Scope};
 use super::summary::{self, TreeSummary};
-use super::write_batch::{SiteKey, WriteBatch};
 use super::{content_type, drafts, garbage, rules};
-use crate::history::DeployHistory;
+use crate::auth::Caller;
+use crate::storage::history::DeployHistory;
+use crate::storage::{Key, WriteBatch};
 
 pub fn execute_step(
     batch: &mut WriteBatch,
     caller: Caller,
     target: &SiteTarget,
     step: ReleaseStep,
-) -> Result<SiteResponse, SiteError> {
+) -> Result<Response, ServiceError> {
     let scope = Scope::resolve(batch, caller, target)?;
     scope.require(
         batch,
@@ -26,19 +30,19 @@ pub fn execute_step(
         if step == ReleaseStep::Describe { Access::Read } else { Access::Write },
     )?;
     if scope.site != target.host {
-        return Err(SiteError::NoSuchName);
+        return Err(ServiceError::NoSuchName);
     }
     match step {
-        ReleaseStep::Describe => return Ok(SiteResponse::Site(describe(batch, &scope))),
+        ReleaseStep::Describe => return Ok(Response::Site(describe(batch, &scope))),
         ReleaseStep::Begin => {
             let root = drafts::begin(batch, scope.site);
             summary::begin(batch, root);
-            return Ok(SiteResponse::Draft(root));
+            return Ok(Response::Draft(root));
         }
         ReleaseStep::Keep(_) | ReleaseStep::Publish { .. } if scope.is_live() => {
-            return Err(SiteError::NoSuchDraft);
+            return Err(ServiceError::NoSuchDraft);
         }
-        ReleaseStep::Keep(pages) => return keep(batch, &scope, pages).map(SiteResponse::Missing),
+        ReleaseStep::Keep(pages) => return keep(batch, &scope, pages).map(Response::Missing),
         ReleaseStep::SetRules { rules, make_public } => {
             // A draft's rules are checked when it is published.
             let rules = match scope.is_live() {
@@ -50,27 +54,27 @@ pub fn execute_step(
         ReleaseStep::Publish { make_public } => publish(batch, &scope, &make_public)?,
         ReleaseStep::RollBack { to, make_public } => roll_back(batch, &scope, to, &make_public)?,
         ReleaseStep::Delete(release) if release == scope.releases.live => {
-            return Err(SiteError::IsLive);
+            return Err(ServiceError::IsLive);
         }
         ReleaseStep::Delete(release) => {
             let mut kept = history(batch, scope.site, scope.releases.live);
-            kept.remove(release).ok_or(SiteError::NoSuchRelease)?;
+            kept.remove(release).ok_or(ServiceError::NoSuchRelease)?;
             garbage::discard_tree(batch, release);
-            batch.store(SiteKey::Releases(scope.site), &kept);
+            batch.store(Key::Releases(scope.site), &kept);
         }
     }
-    Ok(SiteResponse::Done)
+    Ok(Response::Done)
 }
 
 /// The site's releases, each with the time at which it was published.
 pub fn history(batch: &mut WriteBatch, site: &str, live: FolderId) -> DeployHistory<UnixMs> {
-    batch.load(SiteKey::Releases(site)).unwrap_or(DeployHistory::starting_with(live, 0))
+    batch.load(Key::Releases(site)).unwrap_or(DeployHistory::starting_with(live, 0))
 }
 
 /// Includes the default site.
 pub fn all_sites(batch: &mut WriteBatch) -> Vec<(String, Releases)> {
-    let names = batch.load_or_default::<Hosts>(SiteKey::Hosts).into_keys().chain([String::new()]);
-    names.map(|name| (name.clone(), batch.load_or_default(SiteKey::Site(&name)))).collect()
+    let names = batch.load_or_default::<Hosts>(Key::Hosts).into_keys().chain([String::new()]);
+    names.map(|name| (name.clone(), batch.load_or_default(Key::Site(&name)))).collect()
 }
 
 pub fn discard_all(batch: &mut WriteBatch, site: &str, releases: Releases) {
@@ -78,7 +82,7 @@ pub fn discard_all(batch: &mut WriteBatch, site: &str, releases: Releases) {
     for root in releases.level_3_previous.into_iter().chain(kept.iter().map(|one| one.number)) {
         garbage::discard_tree(batch, root);
     }
-    batch.delete_above_level_3(SiteKey::Releases(site));
+    batch.delete_above_level_3(Key::Releases(site));
 }
 
 fn describe(batch: &mut WriteBatch, scope: &Scope) -> SiteSummary {
@@ -101,18 +105,18 @@ fn keep(
     batch: &mut WriteBatch,
     scope: &Scope,
     pages: Vec<KeptPage>,
-) -> Result<Vec<String>, SiteError> {
+) -> Result<Vec<String>, ServiceError> {
     if pages.len() > KEPT_PAGES_MAX {
-        return Err(SiteError::Malformed);
+        return Err(ServiceError::Malformed);
     }
     let mut missing = Vec::new();
-    for KeptPage { path, digest, media_type } in pages {
+    for KeptPage { path, digest } in pages {
         let Some(mut same) = drafts::find_same(batch, scope.releases.live, &path, digest) else {
             missing.push(path);
             continue;
         };
-        let ResourceKind::Page(page) = &mut same.kind else { return Err(SiteError::Malformed) };
-        content_type::refresh(batch, page, &media_type);
+        let ResourceKind::Page(page) = &mut same.kind else { return Err(ServiceError::Malformed) };
+        content_type::refresh(batch, page, media_type_of(&path));
         let added = summary::fingerprint(&path, Some((digest, &page.content_type)));
         let was_free = drafts::add_shared(batch, scope.root, &path, same)?;
         summary::record_change(batch, scope.root, path.len(), was_free.then_some(added));
@@ -120,10 +124,14 @@ fn keep(
     Ok(missing)
 }
 
-fn publish(batch: &mut WriteBatch, scope: &Scope, make_public: &[String]) -> Result<(), SiteError> {
+fn publish(
+    batch: &mut WriteBatch,
+    scope: &Scope,
+    make_public: &[String],
+) -> Result<(), ServiceError> {
     let (site, draft, live) = (scope.site, scope.root, scope.releases.live);
-    let current_rules: Rules = batch.load_or_default(SiteKey::Rules(live));
-    let rules = match batch.load(SiteKey::Rules(draft)) {
+    let current_rules: Rules = batch.load_or_default(Key::Rules(live));
+    let rules = match batch.load(Key::Rules(draft)) {
         Some(own) => rules::validate_replacement(batch, scope, own, make_public)?,
         None => {
             let mut inherited = current_rules.clone();
@@ -142,8 +150,8 @@ fn publish(batch: &mut WriteBatch, scope: &Scope, make_public: &[String]) -> Res
     replaced.into_iter().for_each(|gone| garbage::discard_tree(batch, gone.number));
     drafts::end(batch, draft);
     rules::store(batch, draft, &rules)?;
-    batch.store(SiteKey::Releases(site), &kept);
-    batch.store(SiteKey::Site(site), &Releases { live: draft, ..scope.releases });
+    batch.store(Key::Releases(site), &kept);
+    batch.store(Key::Site(site), &Releases { live: draft, ..scope.releases });
     Ok(())
 }
 
@@ -154,19 +162,19 @@ fn roll_back(
     scope: &Scope,
     to: Option<FolderId>,
     make_public: &[String],
-) -> Result<(), SiteError> {
+) -> Result<(), ServiceError> {
     let live = scope.releases.live;
     let kept = history(batch, scope.site, live);
     let back = match to {
-        Some(number) => kept.get(number).ok_or(SiteError::NoSuchRelease)?.number,
-        None => kept.before(live).ok_or(SiteError::NoPreviousRelease)?.number,
+        Some(number) => kept.get(number).ok_or(ServiceError::NoSuchRelease)?.number,
+        None => kept.before(live).ok_or(ServiceError::NoPreviousRelease)?.number,
     };
     let [current_rules, mut rules]: [Rules; 2] =
-        [live, back].map(|root| batch.load_or_default(SiteKey::Rules(root)));
+        [live, back].map(|root| batch.load_or_default(Key::Rules(root)));
     rules.private.extend(current_rules.made_public_by(&rules, make_public));
     rules.make_public(make_public);
     rules::store(batch, back, &rules)?;
     let releases = Releases { live: back, rolled_back_at: batch.time(), ..scope.releases };
-    batch.store(SiteKey::Site(scope.site), &releases);
+    batch.store(Key::Site(scope.site), &releases);
     Ok(())
 }

@@ -1,24 +1,25 @@
 //! Updates the content type, the rules and the path length bound for a moved or copied resource.
 
-use troika_operations::site::{FolderId, PATH_BYTES_MAX, Resource, ResourceKind, SiteError};
+use troika_operations::ServiceError;
+use troika_operations::site::{FolderId, PATH_BYTES_MAX, Resource, ResourceKind, media_type_of};
 
 use super::scope::Scope;
 use super::summary::{self, TreeSummary};
 use super::walk::{TreeWalk, WALKED_ENTRIES_MAX};
-use super::write_batch::WriteBatch;
 use super::{content_type, rules, tree};
+use crate::storage::WriteBatch;
 
 pub fn apply_rename(
     batch: &mut WriteBatch,
     scope: &Scope,
-    (from, to): (&str, &str),
-    media_types: &(String, String),
+    from: &str,
+    to: &str,
     moved: &mut Resource,
-) -> Result<(), SiteError> {
+) -> Result<(), ServiceError> {
     let (from, to) = (from.trim_end_matches('/'), to.trim_end_matches('/'));
     let longest = match &mut moved.kind {
         ResourceKind::Page(page) => {
-            content_type::update_for_rename(batch, page, media_types);
+            content_type::update_for_rename(batch, page, media_type_of(from), media_type_of(to));
             to.len()
         }
         ResourceKind::Folder(_) if to.len() <= from.len() => to.len(),
@@ -32,7 +33,7 @@ pub fn apply_rename(
         }
     };
     if longest > PATH_BYTES_MAX {
-        return Err(SiteError::PathTooLong);
+        return Err(ServiceError::PathTooLong);
     }
     summary::raise_bound(batch, scope.root, longest);
     rules::update_for_rename(batch, scope, from, to)

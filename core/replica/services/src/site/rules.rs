@@ -4,13 +4,14 @@
 use std::collections::BTreeMap;
 use std::iter;
 
-use troika_operations::site::{FolderId, RULES_BYTES_MAX, RuleTarget, Rules, SiteError, SiteLimit};
+use troika_operations::site::{FolderId, RULES_BYTES_MAX, RuleTarget, Rules};
+use troika_operations::{ServiceError, ServiceLimit};
 use troika_wire::codec::encode;
 
 use super::scope::Scope;
 use super::walk::{TreeWalk, WALKED_ENTRIES_MAX};
-use super::write_batch::{SiteKey, WriteBatch};
 use super::{drafts, tree};
+use crate::storage::{Key, WriteBatch};
 
 /// The limit including carried-over rules. It exceeds the limit for MOVE, so moves cannot block a
 /// rollback.
@@ -18,14 +19,14 @@ const CARRIED_BYTES_MAX: usize = 4 * RULES_BYTES_MAX;
 
 /// A draft without its own rules uses the live rules.
 pub fn load(batch: &mut WriteBatch, scope: &Scope) -> Rules {
-    let own = batch.load(SiteKey::Rules(scope.root));
+    let own = batch.load(Key::Rules(scope.root));
     match own {
-        None if !scope.is_live() => batch.load_or_default(SiteKey::Rules(scope.releases.live)),
+        None if !scope.is_live() => batch.load_or_default(Key::Rules(scope.releases.live)),
         own => own.unwrap_or_default(),
     }
 }
 
-pub fn store(batch: &mut WriteBatch, root: FolderId, rules: &Rules) -> Result<(), SiteError> {
+pub fn store(batch: &mut WriteBatch, root: FolderId, rules: &Rules) -> Result<(), ServiceError> {
     store_within(batch, root, rules, CARRIED_BYTES_MAX)
 }
 
@@ -34,12 +35,12 @@ fn store_within(
     root: FolderId,
     rules: &Rules,
     bytes_max: usize,
-) -> Result<(), SiteError> {
+) -> Result<(), ServiceError> {
     let encoded = encode(rules);
     if encoded.len() > bytes_max {
-        return Err(SiteError::TooMany(SiteLimit::Rules));
+        return Err(ServiceError::TooMany(ServiceLimit::Rules));
     }
-    batch.store_bytes(SiteKey::Rules(root), encoded.into());
+    batch.store_bytes(Key::Rules(root), encoded.into());
     Ok(())
 }
 
@@ -50,19 +51,19 @@ pub fn validate_replacement(
     scope: &Scope,
     mut next: Rules,
     make_public: &[String],
-) -> Result<Rules, SiteError> {
+) -> Result<Rules, ServiceError> {
     let mut budget = WALKED_ENTRIES_MAX;
     let unmatched = next.targets().find(|one| !may_match(batch, scope.root, *one, &mut budget));
     if let Some(target) = unmatched {
-        return Err(SiteError::Unmatched(target.text().to_owned()));
+        return Err(ServiceError::Unmatched(target.text().to_owned()));
     }
-    let current_rules: Rules = batch.load_or_default(SiteKey::Rules(scope.releases.live));
+    let current_rules: Rules = batch.load_or_default(Key::Rules(scope.releases.live));
     let (uncovered, gone): (Vec<_>, Vec<_>) = current_rules
         .made_public_by(&next, make_public)
         .into_iter()
         .partition(|folder| tree::find(batch, scope.root, folder).is_some());
     next.private.extend(gone);
-    if uncovered.is_empty() { Ok(next) } else { Err(SiteError::WouldBecomePublic(uncovered)) }
+    if uncovered.is_empty() { Ok(next) } else { Err(ServiceError::WouldBecomePublic(uncovered)) }
 }
 
 /// Rejects a draft that exposes a private folder under another name, detected by its pages'
@@ -72,9 +73,9 @@ pub fn check_renamed(
     draft: &Scope,
     next: &Rules,
     make_public: &[String],
-) -> Result<(), SiteError> {
+) -> Result<(), ServiceError> {
     let live = draft.releases.live;
-    let mut current_rules: Rules = batch.load_or_default(SiteKey::Rules(live));
+    let mut current_rules: Rules = batch.load_or_default(Key::Rules(live));
     current_rules.make_public(make_public);
     let (mut private, mut budget) = (BTreeMap::new(), WALKED_ENTRIES_MAX);
     for folder in &current_rules.private {
@@ -98,7 +99,7 @@ pub fn check_renamed(
             && !next.is_private(path)
             && drafts::find_same(batch, live, path, *digest).is_none()
         {
-            return Err(SiteError::Republishes { folder: (*folder).clone(), path: path.into() });
+            return Err(ServiceError::Republishes { folder: (*folder).clone(), path: path.into() });
         }
     }
     Ok(())
@@ -110,7 +111,7 @@ pub fn update_for_rename(
     scope: &Scope,
     from: &str,
     to: &str,
-) -> Result<(), SiteError> {
+) -> Result<(), ServiceError> {
     let mut rules = load(batch, scope);
     if rules.extend_private(from, to) {
         store_within(batch, scope.root, &rules, RULES_BYTES_MAX)

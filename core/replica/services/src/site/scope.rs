@@ -1,37 +1,15 @@
 //! Resolves which site a request is for, and what its client may do there.
 
 use serde::{Deserialize, Serialize};
-use troika_operations::site::{
-    Access, FolderId, PATH_BYTES_MAX, Resource, SiteError, SiteTarget, TokenGrant,
-};
+use troika_operations::ServiceError;
+use troika_operations::auth::Access;
+use troika_operations::site::{FolderId, PATH_BYTES_MAX, Resource, SiteTarget};
 use troika_wire::bundle::UnixMs;
-use troika_wire::envelope::Credential;
 
-use super::write_batch::{SiteKey, WriteBatch};
-use super::{drafts, tokens};
+use super::drafts;
 use crate::apps;
-
-#[derive(Clone, Copy)]
-pub struct Caller {
-    pub credential: Option<Credential>,
-    pub is_owner: bool,
-}
-
-impl Caller {
-    /// Returns `None` for the owner, who may do everything.
-    pub fn grant(
-        &self,
-        batch: &mut WriteBatch,
-        access: Access,
-    ) -> Result<Option<TokenGrant>, SiteError> {
-        if self.is_owner {
-            return Ok(None);
-        }
-        let grant = self.credential.and_then(|credential| tokens::load(batch, credential));
-        let grant = grant.ok_or(SiteError::Unauthorized)?;
-        if grant.access >= access { Ok(Some(grant)) } else { Err(SiteError::Forbidden) }
-    }
-}
+use crate::auth::Caller;
+use crate::storage::{Key, WriteBatch};
 
 /// The default site begins with root 0.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
@@ -57,12 +35,12 @@ impl<'a> Scope<'a> {
         batch: &mut WriteBatch,
         caller: Caller,
         target: &'a SiteTarget,
-    ) -> Result<Self, SiteError> {
+    ) -> Result<Self, ServiceError> {
         check_path(&target.path)?;
-        let (site, releases) = match batch.load(SiteKey::Site(&target.host)) {
+        let (site, releases) = match batch.load(Key::Site(&target.host)) {
             Some(releases) => (target.host.as_str(), releases),
             None if target.host.is_empty() => ("", Releases::default()),
-            None => ("", batch.load_or_default(SiteKey::Site(""))),
+            None => ("", batch.load_or_default(Key::Site(""))),
         };
         let scope = Self { caller, site, releases, root: target.draft.unwrap_or(releases.live) };
         if let Some(draft) = target.draft {
@@ -77,16 +55,16 @@ impl<'a> Scope<'a> {
         batch: &mut WriteBatch,
         path: &str,
         access: Access,
-    ) -> Result<(), SiteError> {
+    ) -> Result<(), ServiceError> {
         let grant = self.caller.grant(batch, access)?;
         let is_allowed = grant.is_none_or(|grant| grant.covers_page(self.site, path));
-        if is_allowed { Ok(()) } else { Err(SiteError::Forbidden) }
+        if is_allowed { Ok(()) } else { Err(ServiceError::Forbidden) }
     }
 
     /// A draft may have pages at paths where an app is mounted.
-    pub fn reject_if_mounted(&self, batch: &WriteBatch, path: &str) -> Result<(), SiteError> {
+    pub fn reject_if_mounted(&self, batch: &WriteBatch, path: &str) -> Result<(), ServiceError> {
         let is_mounted = self.is_live() && apps::covers(batch, self.site, path);
-        if is_mounted { Err(SiteError::Mounted) } else { Ok(()) }
+        if is_mounted { Err(ServiceError::Mounted) } else { Ok(()) }
     }
 
     /// The modification time that clients are told.
@@ -100,7 +78,7 @@ impl<'a> Scope<'a> {
 }
 
 /// Rules, locks and prefixes compare paths as text, so a resource must have only one path.
-pub fn check_path(path: &str) -> Result<(), SiteError> {
+pub fn check_path(path: &str) -> Result<(), ServiceError> {
     let is_plain = path.starts_with('/') && path.len() <= PATH_BYTES_MAX && !path.contains("//");
-    if is_plain { Ok(()) } else { Err(SiteError::Malformed) }
+    if is_plain { Ok(()) } else { Err(ServiceError::Malformed) }
 }

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use troika_operations::site::FolderId;
 use troika_wire::Digest;
 
-use super::write_batch::{SiteKey, WriteBatch};
+use crate::storage::{Key, WriteBatch};
 
 /// The bound rises in steps, so that few writes change it.
 const PATH_STEP_BYTES: usize = 256;
@@ -21,13 +21,13 @@ pub struct TreeSummary {
 impl TreeSummary {
     pub fn load(batch: &mut WriteBatch, root: FolderId) -> Self {
         let unknown = Self { path_bytes_bound: PATH_STEP_BYTES, fingerprint: None };
-        batch.load(SiteKey::TreeSummary(root)).unwrap_or(unknown)
+        batch.load(Key::TreeSummary(root)).unwrap_or(unknown)
     }
 }
 
 pub fn begin(batch: &mut WriteBatch, root: FolderId) {
     let empty = TreeSummary { path_bytes_bound: PATH_STEP_BYTES, fingerprint: Some(0) };
-    batch.store(SiteKey::TreeSummary(root), &empty);
+    batch.store(Key::TreeSummary(root), &empty);
 }
 
 /// `added` is the new entry's fingerprint, if the change only added an entry.
@@ -45,7 +45,7 @@ pub fn record_change(
     let fingerprint = old.fingerprint.zip(added).map(|(sum, added)| sum.wrapping_add(added));
     let new = TreeSummary { path_bytes_bound, fingerprint };
     if new != old {
-        batch.store(SiteKey::TreeSummary(root), &new);
+        batch.store(Key::TreeSummary(root), &new);
     }
 }
 
@@ -53,10 +53,7 @@ pub fn record_change(
 pub fn raise_bound(batch: &mut WriteBatch, root: FolderId, path_bytes: usize) {
     let old = TreeSummary::load(batch, root);
     if path_bytes > old.path_bytes_bound {
-        batch.store(
-            SiteKey::TreeSummary(root),
-            &TreeSummary { path_bytes_bound: path_bytes, ..old },
-        );
+        batch.store(Key::TreeSummary(root), &TreeSummary { path_bytes_bound: path_bytes, ..old });
     }
 }
 

@@ -2,9 +2,10 @@
 //! a release changes one key. The state is unordered, so a folder also stores its names, in groups.
 
 use serde::{Deserialize, Serialize};
-use troika_operations::site::{FolderId, PageBody, Resource, ResourceKind, SiteError};
+use troika_operations::ServiceError;
+use troika_operations::site::{FolderId, PageBody, Resource, ResourceKind};
 
-use super::write_batch::{SiteKey, WriteBatch};
+use crate::storage::{Key, WriteBatch};
 
 const NAMES_PER_GROUP: u32 = 32;
 /// The size that an entry is charged besides its name and contents, so that empty pages count too.
@@ -47,18 +48,18 @@ pub fn child(batch: &mut WriteBatch, folder: FolderId, name: &str) -> Option<Res
 }
 
 pub fn groups(batch: &mut WriteBatch, folder: FolderId) -> u32 {
-    batch.load_or_default::<u32>(SiteKey::EntryCount(folder)).div_ceil(NAMES_PER_GROUP)
+    batch.load_or_default::<u32>(Key::EntryCount(folder)).div_ceil(NAMES_PER_GROUP)
 }
 
 pub fn names(batch: &mut WriteBatch, folder: FolderId, group: u32) -> Vec<String> {
-    batch.load_or_default(SiteKey::Names(folder, group))
+    batch.load_or_default(Key::Names(folder, group))
 }
 
 /// Reads the entry from before this operation, without recording a dependency.
 pub fn peek_at(batch: &WriteBatch, folder: FolderId, position: u32) -> Option<(String, Resource)> {
-    let group: Vec<String> = batch.peek(SiteKey::Names(folder, position / NAMES_PER_GROUP))?;
+    let group: Vec<String> = batch.peek_stored(Key::Names(folder, position / NAMES_PER_GROUP))?;
     let name = group.into_iter().nth((position % NAMES_PER_GROUP) as usize)?;
-    let Entry { resource, .. } = batch.peek(SiteKey::Entry(folder, &name))?;
+    let Entry { resource, .. } = batch.peek_stored(Key::Entry(folder, &name))?;
     Some((name, resource))
 }
 
@@ -68,24 +69,24 @@ pub fn new_folder(batch: &mut WriteBatch) -> Resource {
 
 impl<'a> EntrySlot<'a> {
     pub fn load(batch: &mut WriteBatch, folder: FolderId, name: &'a str) -> Self {
-        Self { folder, name, entry: batch.load(SiteKey::Entry(folder, name)) }
+        Self { folder, name, entry: batch.load(Key::Entry(folder, name)) }
     }
 
     pub fn at_path(
         batch: &mut WriteBatch,
         root: FolderId,
         path: &'a str,
-    ) -> Result<Self, SiteError> {
+    ) -> Result<Self, ServiceError> {
         let (parent, name) = split(path)?;
         let folder = find(batch, root, parent).and_then(|parent| parent.folder());
-        Ok(Self::load(batch, folder.ok_or(SiteError::NoParent)?, name))
+        Ok(Self::load(batch, folder.ok_or(ServiceError::NoParent)?, name))
     }
 
     pub fn creating_parents(
         batch: &mut WriteBatch,
         root: FolderId,
         path: &'a str,
-    ) -> Result<Self, SiteError> {
+    ) -> Result<Self, ServiceError> {
         let ((parent, name), mut folder) = (split(path)?, root);
         for name in parent.split('/').filter(|name| !name.is_empty()) {
             let slot = EntrySlot::load(batch, folder, name);
@@ -98,7 +99,7 @@ impl<'a> EntrySlot<'a> {
                     id
                 }
             }
-            .ok_or(SiteError::NoParent)?;
+            .ok_or(ServiceError::NoParent)?;
         }
         Ok(Self::load(batch, folder, name))
     }
@@ -111,11 +112,11 @@ impl<'a> EntrySlot<'a> {
     pub fn set(self, batch: &mut WriteBatch, resource: Resource) -> Option<Resource> {
         let Self { folder, name, entry: old } = self;
         let position = old.as_ref().map(|old| old.position).unwrap_or_else(|| {
-            let count: u32 = batch.load_or_default(SiteKey::EntryCount(folder));
+            let count: u32 = batch.load_or_default(Key::EntryCount(folder));
             let mut group = names(batch, folder, count / NAMES_PER_GROUP);
             group.push(name.to_owned());
-            batch.store(SiteKey::Names(folder, count / NAMES_PER_GROUP), &group);
-            batch.store(SiteKey::EntryCount(folder), &(count + 1));
+            batch.store(Key::Names(folder, count / NAMES_PER_GROUP), &group);
+            batch.store(Key::EntryCount(folder), &(count + 1));
             count
         });
         let old = old.map(|old| old.resource);
@@ -124,7 +125,7 @@ impl<'a> EntrySlot<'a> {
             let space_usage = batch.space_usage();
             space_usage.used_bytes = space_usage.used_bytes + added - freed;
         }
-        batch.store(SiteKey::Entry(folder, name), &Entry { position, resource });
+        batch.store(Key::Entry(folder, name), &Entry { position, resource });
         old
     }
 
@@ -133,9 +134,9 @@ impl<'a> EntrySlot<'a> {
         let (folder, entry) = (self.folder, self.entry?);
         let mut group = names(batch, folder, entry.position / NAMES_PER_GROUP);
         name.clone_into(group.get_mut((entry.position % NAMES_PER_GROUP) as usize)?);
-        batch.store(SiteKey::Names(folder, entry.position / NAMES_PER_GROUP), &group);
-        batch.delete(SiteKey::Entry(folder, self.name));
-        batch.store(SiteKey::Entry(folder, name), &entry);
+        batch.store(Key::Names(folder, entry.position / NAMES_PER_GROUP), &group);
+        batch.delete(Key::Entry(folder, self.name));
+        batch.store(Key::Entry(folder, name), &entry);
         let space_usage = batch.space_usage();
         space_usage.used_bytes =
             space_usage.used_bytes + name.len() as u64 - self.name.len() as u64;
@@ -146,29 +147,29 @@ impl<'a> EntrySlot<'a> {
     /// it still misses nothing.
     pub fn remove(self, batch: &mut WriteBatch) -> Option<Resource> {
         let (folder, Entry { position, resource }) = (self.folder, self.entry?);
-        let last = batch.load::<u32>(SiteKey::EntryCount(folder))?.checked_sub(1)?;
+        let last = batch.load::<u32>(Key::EntryCount(folder))?.checked_sub(1)?;
         let mut last_group = names(batch, folder, last / NAMES_PER_GROUP);
         let moved = last_group.pop()?;
-        batch.store_list(SiteKey::Names(folder, last / NAMES_PER_GROUP), &last_group);
+        batch.store_list(Key::Names(folder, last / NAMES_PER_GROUP), &last_group);
         if position != last {
-            let entry = Entry { position, ..batch.load(SiteKey::Entry(folder, &moved))? };
-            batch.store(SiteKey::Entry(folder, &moved), &entry);
+            let entry = Entry { position, ..batch.load(Key::Entry(folder, &moved))? };
+            batch.store(Key::Entry(folder, &moved), &entry);
             let mut group = names(batch, folder, position / NAMES_PER_GROUP);
             *group.get_mut((position % NAMES_PER_GROUP) as usize)? = moved;
-            batch.store(SiteKey::Names(folder, position / NAMES_PER_GROUP), &group);
+            batch.store(Key::Names(folder, position / NAMES_PER_GROUP), &group);
         }
         match last {
-            0 => batch.delete(SiteKey::EntryCount(folder)),
-            _ => batch.store(SiteKey::EntryCount(folder), &last),
+            0 => batch.delete(Key::EntryCount(folder)),
+            _ => batch.store(Key::EntryCount(folder), &last),
         }
-        batch.delete(SiteKey::Entry(folder, self.name));
+        batch.delete(Key::Entry(folder, self.name));
         batch.space_usage().used_bytes -= cost(self.name, &resource);
         Some(resource)
     }
 }
 
-fn split(path: &str) -> Result<(&str, &str), SiteError> {
-    path.trim_end_matches('/').rsplit_once('/').ok_or(SiteError::IsRoot)
+fn split(path: &str) -> Result<(&str, &str), ServiceError> {
+    path.trim_end_matches('/').rsplit_once('/').ok_or(ServiceError::IsRoot)
 }
 
 pub fn property_bytes(resource: &Resource) -> usize {

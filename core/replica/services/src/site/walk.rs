@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use troika_operations::site::{FolderId, Resource};
 
 use super::tree;
-use super::write_batch::WriteBatch;
+use crate::storage::WriteBatch;
 
 /// The limit for one request, which blocks all other requests.
 pub const WALKED_ENTRIES_MAX: usize = 10_000;

@@ -1,17 +1,20 @@
 //! Changes one page or folder, subject to the request's conditions and the site's locks.
 
 use bytes::Bytes;
+use troika_operations::auth::Access;
 use troika_operations::site::{
-    Access, CONTENT_TYPE_BYTES_MAX, Conditions, Content, IfCondition, IfList, Lock, Property,
-    PropertyName, Resource, ResourceChange, ResourceKind, SiteError, SiteLimit, SiteResponse,
-    SiteWrite, TransferKind, is_within,
+    CONTENT_TYPE_BYTES_MAX, Conditions, Content, IfCondition, IfList, Lock, Property, PropertyName,
+    Resource, ResourceChange, ResourceKind, SiteWrite, TransferKind, is_within,
 };
+use troika_operations::{Response, ServiceError, ServiceLimit};
 
 use super::locks::{DavLocks, WriteScope};
-use super::scope::{Caller, Scope, check_path};
+use super::scope::{Scope, check_path};
 use super::tree::{self, EntrySlot};
-use super::write_batch::WriteBatch;
-use super::{blobs, copying, garbage, renaming, summary};
+use super::{copying, garbage, renaming, summary};
+use crate::auth::Caller;
+use crate::blobs;
+use crate::storage::WriteBatch;
 
 const PROPERTY_BYTES_MAX: usize = 16 * 1024;
 const PROPERTIES_MAX: usize = 256;
@@ -27,7 +30,7 @@ pub fn write(
     batch: &mut WriteBatch,
     caller: Caller,
     write: SiteWrite,
-) -> Result<SiteResponse, SiteError> {
+) -> Result<Response, ServiceError> {
     let SiteWrite { target, conditions, change } = write;
     let scope = Scope::resolve(batch, caller, &target)?;
     scope.reject_if_mounted(batch, &target.path)?;
@@ -48,7 +51,7 @@ pub fn write(
             batch,
             root,
             path.len(),
-            added.filter(|_| response == SiteResponse::Created),
+            added.filter(|_| response == Response::Created),
         );
     }
     Ok(response)
@@ -58,41 +61,33 @@ fn apply(
     batch: &mut WriteBatch,
     writer: Writer,
     change: ResourceChange,
-) -> Result<SiteResponse, SiteError> {
+) -> Result<Response, ServiceError> {
     match change {
         ResourceChange::Put(content) => writer.put(batch, content),
         ResourceChange::Delete => writer.delete(batch),
         ResourceChange::MakeFolder => writer.make_folder(batch),
-        ResourceChange::Transfer { to, overwrite, how, media_types } => {
-            let adapt =
-                |batch: &mut WriteBatch, scope: &Scope, from: &str, moved: &mut Resource| {
-                    scope.reject_if_mounted(batch, &to)?;
-                    renaming::apply_rename(batch, scope, (from, &to), &media_types, moved)
-                };
-            writer.transfer(batch, &to, overwrite, how, adapt)
-        }
-        ResourceChange::Level3Transfer { to, overwrite, how } => {
-            writer.transfer(batch, &to, overwrite, how, |_, _, _, _| Ok(()))
+        ResourceChange::Transfer { to, overwrite, how } => {
+            writer.transfer(batch, &to, overwrite, how)
         }
         ResourceChange::Patch(changes) => writer.patch(batch, changes),
         ResourceChange::Lock(lock) => writer.lock(batch, lock),
         ResourceChange::Refresh { seconds } => {
             let lock = writer.locks.refresh(batch, writer.path, &writer.conditions, seconds)?;
-            Ok(SiteResponse::Locked { lock, made_page: false })
+            Ok(Response::Locked { lock, made_page: false })
         }
         ResourceChange::Unlock { token } => {
-            writer.locks.unlock(batch, writer.path, &token).map(|()| SiteResponse::Done)
+            writer.locks.unlock(batch, writer.path, &token).map(|()| Response::Done)
         }
     }
 }
 
 impl<'a> Writer<'a> {
-    fn put(self, batch: &mut WriteBatch, content: Content) -> Result<SiteResponse, SiteError> {
+    fn put(self, batch: &mut WriteBatch, content: Content) -> Result<Response, ServiceError> {
         if self.path.ends_with('/') || content.content_type.len() > CONTENT_TYPE_BYTES_MAX {
-            return Err(SiteError::Malformed);
+            return Err(ServiceError::Malformed);
         }
         let slot = match EntrySlot::at_path(batch, self.scope.root, self.path) {
-            Err(SiteError::NoParent) => {
+            Err(ServiceError::NoParent) => {
                 let first_new = tree::first_missing(batch, self.scope.root, self.path);
                 self.locks.check_write(first_new, WriteScope::Membership, &self.conditions)?;
                 EntrySlot::creating_parents(batch, self.scope.root, self.path)?
@@ -101,7 +96,7 @@ impl<'a> Writer<'a> {
         };
         let old = slot.resource();
         if old.is_some_and(|old| old.folder().is_some()) {
-            return Err(SiteError::IsFolder);
+            return Err(ServiceError::IsFolder);
         }
         self.check(
             batch,
@@ -116,18 +111,18 @@ impl<'a> Writer<'a> {
         Ok(replace(batch, slot, new))
     }
 
-    fn delete(mut self, batch: &mut WriteBatch) -> Result<SiteResponse, SiteError> {
+    fn delete(mut self, batch: &mut WriteBatch) -> Result<Response, ServiceError> {
         let slot = self.existing(batch)?;
         self.check(batch, slot.resource(), WriteScope::Membership)?;
         let gone = slot.remove(batch);
         garbage::discard(batch, gone);
         self.locks.remove_within(batch, self.path);
-        Ok(SiteResponse::Done)
+        Ok(Response::Done)
     }
 
-    fn make_folder(self, batch: &mut WriteBatch) -> Result<SiteResponse, SiteError> {
+    fn make_folder(self, batch: &mut WriteBatch) -> Result<Response, ServiceError> {
         if tree::find(batch, self.scope.root, self.path).is_some() {
-            return Err(SiteError::Exists);
+            return Err(ServiceError::Exists);
         }
         let slot = EntrySlot::at_path(batch, self.scope.root, self.path)?;
         self.check(batch, None, WriteScope::Membership)?;
@@ -141,13 +136,12 @@ impl<'a> Writer<'a> {
         to: &str,
         overwrite: bool,
         how: TransferKind,
-        adapt: impl FnOnce(&mut WriteBatch, &Scope, &str, &mut Resource) -> Result<(), SiteError>,
-    ) -> Result<SiteResponse, SiteError> {
+    ) -> Result<Response, ServiceError> {
         check_path(to)?;
         self.scope.require(batch, to, Access::Write)?;
         let source = self.existing(batch)?;
         if is_within(to, self.path) || is_within(self.path, to) {
-            return Err(SiteError::Overlaps);
+            return Err(ServiceError::Overlaps);
         }
         self.check_conditions(batch, source.resource())?;
         self.locks.check_write(to, WriteScope::Membership, &self.conditions)?;
@@ -155,17 +149,20 @@ impl<'a> Writer<'a> {
             (TransferKind::Move, _) | (_, None) => {
                 self.locks.check_write(self.path, WriteScope::Membership, &self.conditions)?;
                 self.locks.remove_within(batch, self.path);
-                source.remove(batch).ok_or(SiteError::NotFound)?
+                source.remove(batch).ok_or(ServiceError::NotFound)?
             }
             (_, Some(original)) => copying::copy(batch, original, how == TransferKind::Copy)?,
         };
         let destination = EntrySlot::at_path(batch, self.scope.root, to)?;
         if destination.resource().is_some() && !overwrite {
-            return Err(SiteError::PreconditionFailed);
+            return Err(ServiceError::PreconditionFailed);
         }
         self.locks.remove_within(batch, to);
         let mut moved = Resource { modified: batch.time(), ..moved };
-        adapt(batch, &self.scope, self.path, &mut moved)?;
+        if !batch.is_level_3() {
+            self.scope.reject_if_mounted(batch, to)?;
+            renaming::apply_rename(batch, &self.scope, self.path, to, &mut moved)?;
+        }
         Ok(replace(batch, destination, moved))
     }
 
@@ -173,28 +170,28 @@ impl<'a> Writer<'a> {
         self,
         batch: &mut WriteBatch,
         changes: Vec<(PropertyName, Option<String>)>,
-    ) -> Result<SiteResponse, SiteError> {
+    ) -> Result<Response, ServiceError> {
         let slot = self.existing(batch)?;
         self.check(batch, slot.resource(), WriteScope::Resource)?;
-        let mut resource = slot.resource().cloned().ok_or(SiteError::NotFound)?;
+        let mut resource = slot.resource().cloned().ok_or(ServiceError::NotFound)?;
         for (name, xml) in changes {
             resource.properties.retain(|property| property.name != name);
             resource.properties.extend(xml.map(|xml| Property { name, xml }));
             if resource.properties.len() > PROPERTIES_MAX {
-                return Err(SiteError::TooMany(SiteLimit::Properties));
+                return Err(ServiceError::TooMany(ServiceLimit::Properties));
             }
         }
         if tree::property_bytes(&resource) > PROPERTY_BYTES_MAX {
-            return Err(SiteError::TooMany(SiteLimit::Properties));
+            return Err(ServiceError::TooMany(ServiceLimit::Properties));
         }
         slot.set(batch, resource);
-        Ok(SiteResponse::Done)
+        Ok(Response::Done)
     }
 
     /// Locking an unused name creates an empty page.
-    fn lock(self, batch: &mut WriteBatch, lock: Lock) -> Result<SiteResponse, SiteError> {
+    fn lock(self, batch: &mut WriteBatch, lock: Lock) -> Result<Response, ServiceError> {
         if lock.path != self.path.trim_end_matches('/') || !self.scope.is_live() {
-            return Err(SiteError::Malformed);
+            return Err(ServiceError::Malformed);
         }
         let found = tree::find(batch, self.scope.root, self.path);
         self.check_conditions(batch, found.as_ref())?;
@@ -207,14 +204,14 @@ impl<'a> Writer<'a> {
             slot.set(batch, empty);
         }
         self.locks.add(batch, lock.clone())?;
-        Ok(SiteResponse::Locked { lock, made_page: found.is_none() })
+        Ok(Response::Locked { lock, made_page: found.is_none() })
     }
 
-    fn existing(&self, batch: &mut WriteBatch) -> Result<EntrySlot<'a>, SiteError> {
+    fn existing(&self, batch: &mut WriteBatch) -> Result<EntrySlot<'a>, ServiceError> {
         match EntrySlot::at_path(batch, self.scope.root, self.path) {
             Ok(slot) if slot.resource().is_some() => Ok(slot),
-            Err(SiteError::IsRoot) => Err(SiteError::IsRoot),
-            _ => Err(SiteError::NotFound),
+            Err(ServiceError::IsRoot) => Err(ServiceError::IsRoot),
+            _ => Err(ServiceError::NotFound),
         }
     }
 
@@ -223,7 +220,7 @@ impl<'a> Writer<'a> {
         batch: &mut WriteBatch,
         current: Option<&Resource>,
         reach: WriteScope,
-    ) -> Result<(), SiteError> {
+    ) -> Result<(), ServiceError> {
         self.check_conditions(batch, current)?;
         self.locks.check_write(self.path, reach, &self.conditions)
     }
@@ -232,13 +229,13 @@ impl<'a> Writer<'a> {
         &self,
         batch: &mut WriteBatch,
         current: Option<&Resource>,
-    ) -> Result<(), SiteError> {
+    ) -> Result<(), ServiceError> {
         let current = current.map(|resource| (resource.page(), self.scope.modified(resource)));
         let claims = &self.conditions.if_lists;
         let hold = self.conditions.passes_if_match(current)
             && !self.conditions.matches_if_none_match(current)
             && (claims.is_empty() || claims.iter().any(|claim| self.is_true(batch, claim)));
-        if hold { Ok(()) } else { Err(SiteError::PreconditionFailed) }
+        if hold { Ok(()) } else { Err(ServiceError::PreconditionFailed) }
     }
 
     /// A claim reveals nothing about a page that the client may not read.
@@ -256,9 +253,9 @@ impl<'a> Writer<'a> {
     }
 }
 
-fn replace(batch: &mut WriteBatch, slot: EntrySlot, new: Resource) -> SiteResponse {
+fn replace(batch: &mut WriteBatch, slot: EntrySlot, new: Resource) -> Response {
     let old = slot.set(batch, new);
-    let response = if old.is_some() { SiteResponse::Done } else { SiteResponse::Created };
+    let response = if old.is_some() { Response::Done } else { Response::Created };
     garbage::discard(batch, old);
     response
 }

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 pub use self::program::*;
 pub use self::response::*;
 pub use self::watch::*;
-use crate::site::BlobId;
+use crate::blobs::StagedValue;
 
 pub const KEY_BYTES_MAX: usize = 64 * 1024;
 pub const REQUEST_BYTES_MAX: usize = 1536 * 1024;
@@ -124,12 +124,8 @@ pub enum KvOperation {
     /// Allowed for any valid token.
     Summarize,
     Run(KvProgram),
-    /// An encoded program that is too long for one request: staged chunks, followed by `tail`.
-    RunStaged {
-        blob: BlobId,
-        chunks: u32,
-        tail: Bytes,
-    },
+    /// An encoded program that is too long for one request.
+    RunStaged(StagedValue),
     Scan(Scan),
     Watch(KvWatch),
     Compact(Revision),
@@ -150,10 +146,4 @@ pub enum KvOperation {
     ListLeases {
         after: Option<LeaseId>,
     },
-}
-
-impl From<KvOperation> for crate::site::SiteOperation {
-    fn from(operation: KvOperation) -> Self {
-        Self::Kv(Box::new(operation))
-    }
 }

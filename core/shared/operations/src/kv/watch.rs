@@ -1,11 +1,10 @@
 //! Watches. A watch is a series of ordinary requests, each the continuation of the previous one.
 
 use serde::{Deserialize, Serialize};
-use troika_wire::codec::decode;
 use troika_wire::envelope::Continuation;
 
 use super::{HistoryPosition, KeySelector, KeyValue, KvOperation, Revision};
-use crate::site;
+use crate::Operation;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct KvWatch {
@@ -81,7 +80,7 @@ impl Watcher {
         events: Vec<WatchEvent>,
         next: &Continuation,
     ) -> Option<Vec<WatchEvent>> {
-        let site::SiteOperation::Kv(next) = decode(next.operation()).ok()? else { return None };
+        let Operation::Kv(next, _) = Operation::decode(next.operation())? else { return None };
         let KvOperation::Watch(next) = *next else { return None };
         self.watch = next;
         self.unfinished.extend(events);

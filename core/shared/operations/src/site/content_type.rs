@@ -1,4 +1,4 @@
-//! Chooses the charset for a guessed media type.
+//! Guesses the content type of a page from its name and its first bytes.
 //!
 //! Replicas vote on the result, so a change to it needs a new level.
 
@@ -6,10 +6,14 @@ pub const UNKNOWN_TYPE: &str = "application/octet-stream";
 /// Browsers also honour a declaration that comes after the 1,024 bytes that HTML allows.
 const HEAD_BYTES: usize = 16 * 1024;
 
+pub fn media_type_of(path: &str) -> &'static str {
+    new_mime_guess::from_path(path).first_raw().unwrap_or(UNKNOWN_TYPE)
+}
+
 /// A charset in the header overrides the page's own. So UTF-8 is added only for text that starts as
 /// valid UTF-8 and declares no other encoding. `start` is the body's first chunk.
 pub fn with_charset(media_type: &str, start: &[u8]) -> String {
-    let may_continue = start.len() >= super::CHUNK_BYTES;
+    let may_continue = start.len() >= crate::blobs::CHUNK_BYTES;
     let is_utf8 = || {
         str::from_utf8(start).err().is_none_or(|error| error.error_len().is_none() && may_continue)
             && !start.contains(&0)

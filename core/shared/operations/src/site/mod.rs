@@ -1,44 +1,35 @@
-//! The top-level operation, and those that Troxy's HTTP adapter sends to the site service.
+//! The operations of the site service, which stores a tree of pages for each host name.
 //!
 //! A read names only a host and a path. The adapter applies conditions, ranges and compression to
 //! the voted reply, so all clients with the same credential share one cache entry.
 
-mod administration;
 mod conditions;
 mod content_type;
 mod resource;
-mod response;
 mod rules;
 mod write;
 
 use std::borrow::Cow;
 
 use bytes::Bytes;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use troika_wire::Digest;
+use troika_wire::bundle::UnixMs;
 use unicode_normalization::UnicodeNormalization;
 
-pub use self::administration::*;
 pub use self::conditions::*;
 pub use self::content_type::*;
 pub use self::resource::*;
-pub use self::response::*;
 pub use self::rules::*;
 pub use self::write::*;
-use troika_wire::Digest;
 
-use crate::audit::Audited;
-use crate::level3;
-
-/// Pages are ordered in chunks of this size.
-pub const CHUNK_BYTES: usize = 256 * 1024;
 pub const PAGE_BYTES_MAX: u64 = 1024 * 1024 * 1024;
 pub const PATH_BYTES_MAX: usize = 4096;
 /// The most pages in one [`ReleaseStep::Keep`].
 pub const KEPT_PAGES_MAX: usize = 256;
 pub const CONTENT_TYPE_BYTES_MAX: usize = 256;
 
-/// Identifies the chunks of one upload. Never reused.
-pub type BlobId = u64;
 /// Never reused. A release or a draft is identified by its root folder.
 pub type FolderId = u64;
 
@@ -59,48 +50,24 @@ impl SiteTarget {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum SiteOperation {
-    /// Does nothing, but only a working quorum can answer it.
-    Ping,
     Get(SiteTarget),
-    /// With a credential, this works only while the credential is valid.
-    GetChunk {
-        blob: BlobId,
-        index: u32,
-    },
     Describe(SiteTarget),
     /// Lists a folder's entries by group, last group first. An entry that moves may appear twice.
     List {
         target: SiteTarget,
         below: Option<u32>,
     },
-    /// Whether the credential may write anywhere.
-    Authorize,
-    /// Adds a full chunk to an upload, or begins one.
-    Stage {
-        blob: Option<BlobId>,
-        chunk: Bytes,
-    },
-    Abandon {
-        blob: BlobId,
-    },
     Write(Box<SiteWrite>),
     /// Checks whether the write would succeed now with this many more bytes. It changes nothing.
     DryRun(Box<SiteWrite>, u64),
-    Level3Release(SiteTarget, level3::Level3ReleaseStep),
-    Configuration,
-    /// A host's sealed key and certificates.
-    Certificate(String),
-    Administer(Administration),
-    Admin(crate::admin::AdminOperation),
-    Kv(Box<crate::kv::KvOperation>),
-    App(crate::app::AppOperation),
-    Txn(Box<crate::txn::TxnOperation>),
-    /// Retries an operation that was refused as locked, with the age that it was given then.
-    KvRetry(crate::txn::Age, Box<crate::kv::KvOperation>),
     /// The target's host must be empty or have its own site.
     Release(SiteTarget, ReleaseStep),
-    Audited(Box<Audited>),
     HasSite(String),
+    /// Gives a host name its own site. A sealed certificate replaces the existing one.
+    AddHost(String, Option<Bytes>),
+    RemoveHost(String),
+    /// A host's sealed key and certificates.
+    Certificate(String),
 }
 
 /// A step in replacing a whole site atomically. `make_public` names the private folders that may
@@ -132,8 +99,27 @@ pub enum ReleaseStep {
 pub struct KeptPage {
     pub path: String,
     pub digest: Digest,
-    /// The media type guessed from the page's name.
-    pub media_type: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct SiteSummary {
+    /// Empty for the default site.
+    pub host: String,
+    pub release: FolderId,
+    /// The release that a rollback restores.
+    pub previous_release: Option<FolderId>,
+    /// All retained releases, oldest first.
+    pub releases: Vec<KeptRelease>,
+    pub rules: Rules,
+    /// The storage used by all sites together.
+    pub used_bytes: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct KeptRelease {
+    pub number: FolderId,
+    /// 0 if unknown.
+    pub published: UnixMs,
 }
 
 /// Unicode's NFC, the one form in which names are stored and compared.

@@ -5,7 +5,8 @@ use serde::{Deserialize, Serialize};
 use troika_wire::Digest;
 use troika_wire::bundle::UnixMs;
 
-use super::{BlobId, FolderId};
+use super::FolderId;
+use crate::blobs::BlobId;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Resource {
@@ -48,6 +49,22 @@ pub struct Property {
 pub struct PropertyName {
     pub namespace: String,
     pub local: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ServedPage {
+    pub page: Page,
+    pub modified: UnixMs,
+    pub role: PageRole,
+    pub is_private: bool,
+    pub headers: Vec<(String, String)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum PageRole {
+    Requested,
+    Fallback,
+    NotFound,
 }
 
 impl Resource {

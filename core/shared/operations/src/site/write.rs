@@ -4,7 +4,8 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use troika_wire::Digest;
 
-use super::{BlobId, Conditions, PropertyName, SiteTarget, is_within};
+use super::{Conditions, PropertyName, SiteTarget, is_within};
+use crate::blobs::BlobId;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SiteWrite {
@@ -19,7 +20,7 @@ pub enum ResourceChange {
     Put(Content),
     Delete,
     MakeFolder,
-    Level3Transfer {
+    Transfer {
         to: String,
         overwrite: bool,
         how: TransferKind,
@@ -33,13 +34,6 @@ pub enum ResourceChange {
     },
     Unlock {
         token: String,
-    },
-    Transfer {
-        to: String,
-        overwrite: bool,
-        how: TransferKind,
-        /// The media types guessed from the old and the new name.
-        media_types: (String, String),
     },
 }
 

@@ -9,12 +9,10 @@ use serde::{Deserialize, Serialize};
 
 pub use self::id::TxnId;
 pub use self::response::*;
-use troika_wire::level::Level;
 
+use crate::blobs::StagedValue;
 use crate::kv::KeySelector;
-use crate::site::BlobId;
 
-pub const TXN_LEVEL: Level = 3;
 pub const AGE_SECONDS_MAX: u32 = 600;
 pub const IDLE_SECONDS_MAX: u32 = 300;
 pub const STEPS_MAX: usize = 1000;
@@ -25,12 +23,8 @@ pub type Age = u64;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum TxnOperation {
     Run(TxnRequest),
-    /// An encoded request that is too long for one operation: staged chunks, followed by `tail`.
-    RunStaged {
-        blob: BlobId,
-        chunks: u32,
-        tail: Bytes,
-    },
+    /// An encoded request that is too long for one operation.
+    RunStaged(StagedValue),
     Inspect(TxnId),
     Abort(TxnId),
     /// Aborts a transaction whose client disconnected before it received the id.
@@ -106,11 +100,5 @@ impl AfterSteps {
 
     pub fn results_bytes_max(self) -> u64 {
         if self == Self::CommitIfShort { SHORT_RESULTS_BYTES } else { RESULTS_BYTES_MAX }
-    }
-}
-
-impl From<TxnOperation> for crate::site::SiteOperation {
-    fn from(operation: TxnOperation) -> Self {
-        Self::Txn(Box::new(operation))
     }
 }

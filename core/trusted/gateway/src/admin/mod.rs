@@ -1,20 +1,24 @@
 //! The routes below `/_troika/`.
 
 mod attestation;
-mod site_commands;
+mod command_routes;
+pub mod commands;
 
 use hyper::body::Incoming;
 use hyper::{StatusCode, header};
-use troika_operations::app;
-use troika_operations::site::{ReleaseStep, SiteError, SiteOperation, SiteResponse, SiteTarget};
+use troika_operations::app::AppOperation;
+use troika_operations::site::{ReleaseStep, SiteOperation, SiteTarget};
+use troika_operations::{ClientOperation, Response, ServiceError};
 
-use crate::commands::hosts;
-use crate::context::RequestContext;
-use crate::problem::Problem;
-use crate::response::{self, HttpResponse, NOT_ALLOWED};
-use crate::status;
+use crate::adapters::Adapters;
+use crate::admin::commands::hosts;
+use crate::http::problem::Problem;
+use crate::http::response::{self, HttpResponse, NOT_ALLOWED};
+use crate::node::status;
+use crate::request::RequestContext;
 
 pub async fn route(
+    adapters: &Adapters,
     context: &RequestContext<'_>,
     body: &mut Incoming,
 ) -> Result<HttpResponse, Problem> {
@@ -30,7 +34,7 @@ pub async fn route(
         ["hosts", _] => "PUT, DELETE",
         ["site", "rules"] => "PUT",
         ["site", "drafts" | "keep" | "publish" | "rollback"] => "POST",
-        _ => return Err(SiteError::NotFound.into()),
+        _ => return Err(ServiceError::NotFound.into()),
     };
     let method = context.head.method.as_str();
     if !allowed.split(", ").any(|one| one == method) {
@@ -48,14 +52,17 @@ pub async fn route(
                 .uri
                 .query()
                 .and_then(|query| query.strip_prefix("after=")?.parse().ok());
-            response::json(StatusCode::OK, &node.access_log.borrow().after(after.unwrap_or(0)))
+            response::json(
+                StatusCode::OK,
+                &node.metrics.access_log.borrow().after(after.unwrap_or(0)),
+            )
         }
         ("GET" | "HEAD", ["settings"]) => {
-            response::json(StatusCode::OK, &node.poller.refresh(&node.client).await?.settings)
+            response::json(StatusCode::OK, &node.config.refresh(&node.client).await?.settings)
         }
         (_, ["hosts"]) => response::json(StatusCode::OK, &hosts::list(node).await?),
         (_, ["site"]) => describe_site(context).await,
-        (method, names) => site_commands::route(context, method, names, body).await,
+        (method, names) => command_routes::route(adapters, context, method, names, body).await,
     }
 }
 
@@ -67,37 +74,35 @@ async fn authorize(context: &RequestContext<'_>, names: &[&str]) -> Result<(), P
     }
     context.require_token()?;
     if names != ["status"] {
-        context.node.check_data_ready()?;
+        context.node.config.check_data_ready()?;
         context.require_bearer()?;
     }
     match names {
         _ if context.is_owner() => Ok(()),
         ["site"] => Ok(()),
         ["site", ..] => context.require_writer().await,
-        ["apps"] => {
-            context.order(&SiteOperation::App(app::AppOperation::List), None).await.map(drop)
-        }
+        ["apps"] => context.order(AppOperation::List, None).await.map(drop),
         _ => Err(Problem::new(StatusCode::UNAUTHORIZED, "This needs the owner's token.")),
     }
 }
 
 /// Only a voted reply shows that this node can serve.
 async fn ready(context: &RequestContext<'_>) -> Result<HttpResponse, Problem> {
-    let (client, follower) = (&context.node.client, &context.node.poller);
+    let (client, config) = (&context.node.client, &context.node.config);
     let no_quorum =
         |_| Problem::unavailable("This node cannot get an answer from a quorum of replicas.");
-    context.node.check_data_ready()?;
-    client.order(None, &SiteOperation::Ping).await.map_err(no_quorum)?;
-    if follower.settings.get().is_none() {
-        follower.refresh(client).await.map_err(no_quorum)?;
+    context.node.config.check_data_ready()?;
+    client.order(None, ClientOperation::ping()).await.map_err(no_quorum)?;
+    if config.settings.get().is_none() {
+        config.refresh(client).await.map_err(no_quorum)?;
     }
     Ok(response::text(StatusCode::OK, "ready"))
 }
 
 async fn describe_site(context: &RequestContext<'_>) -> Result<HttpResponse, Problem> {
     let root = SiteTarget { host: context.site().await?.to_owned(), ..context.target.clone() };
-    match context.order(&SiteOperation::Release(root, ReleaseStep::Describe), None).await? {
-        SiteResponse::Site(summary) => response::json(StatusCode::OK, &summary),
+    match context.order(SiteOperation::Release(root, ReleaseStep::Describe), None).await? {
+        Response::Site(summary) => response::json(StatusCode::OK, &summary),
         _ => Err(Problem::UNEXPECTED),
     }
 }

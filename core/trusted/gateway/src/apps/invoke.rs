@@ -6,23 +6,22 @@ use hyper::Method;
 use hyper::body::{Body, Incoming};
 use tokio::time::{Instant, sleep};
 use troika_https::budget::unmetered;
+use troika_operations::Response;
 use troika_operations::app::{
     AppOperation, AppRequest, AppResponse, MountPoint, REQUEST_BODY_BYTES_MAX,
 };
-use troika_operations::site;
-use troika_troxy::{CacheVariant, Input, RequestError};
+use troika_troxy::{CacheVariant, RequestError};
 use troika_wire::Digest;
-use troika_wire::codec::encode;
-use troika_wire::envelope::{IdempotencyKey, Request};
+use troika_wire::envelope::IdempotencyKey;
 
-use super::{payload, refresh, request, respond};
-use crate::client::VotedReply;
-use crate::context::RequestContext;
-use crate::problem::Problem;
-use crate::reservation::Reservation;
-use crate::response::HttpResponse;
+use super::{AppsState, request, respond};
+use crate::http::IDEMPOTENCY_KEY;
+use crate::http::problem::Problem;
+use crate::http::reservation::Reservation;
+use crate::http::response::HttpResponse;
+use crate::node::staged::{StagedBlob, TAIL_BYTES_MAX};
+use crate::request::RequestContext;
 
-const IDEMPOTENCY_KEY: &str = "idempotency-key";
 const UNIQUE_KEY_BYTES_MIN: usize = 20;
 const RETRY_INTERVAL: Duration = Duration::from_millis(250);
 const RETRY_TIMEOUT: Duration = Duration::from_secs(10);
@@ -42,46 +41,56 @@ pub fn can_use_cached_mounts(context: &RequestContext, body: &Incoming) -> bool 
 
 /// Returns `None` if no app is mounted there after all. The body can then be read again.
 pub async fn call(
+    apps: &AppsState,
     context: &RequestContext<'_>,
     body: &mut Incoming,
     place: &MountPoint,
 ) -> Result<Option<HttpResponse>, Problem> {
     let mut call = request::to_call(context).await?;
-    let bytes =
-        crate::body::read_limited(context, body, REQUEST_BODY_BYTES_MAX, || request::TOO_LARGE)
-            .await?;
+    let bytes = crate::request::body::read_limited(context, body, REQUEST_BODY_BYTES_MAX, || {
+        request::TOO_LARGE
+    })
+    .await?;
     let is_read = matches!(context.head.method, Method::GET | Method::HEAD);
     let (bytes, idempotency_key) = match is_read {
         true => (Default::default(), None),
         false => (bytes.clone(), idempotency_key(context, place, &call, &bytes)?),
     };
-    let _staged;
-    (call.body, _staged) = payload::stage(context.node, bytes.clone()).await?;
+    let is_long = bytes.len() > TAIL_BYTES_MAX;
+    let _staging_permit = if is_long { Some(apps.staging_permits.acquire(1).await) } else { None };
+    let (payload, _chunks) = StagedBlob::for_request(context.node, None, bytes.clone()).await?;
+    call.body = payload;
 
     let give_up_at = Instant::now() + RETRY_TIMEOUT;
     let mut reservation = Reservation::default();
     let ran = loop {
-        let operation = AppOperation::CallWithin(call.clone().into(), reservation.bytes());
-        let request = Request {
-            idempotency_key: idempotency_key.map(Box::new),
-            ..Request::new(None, encode(&site::SiteOperation::App(operation)))
+        let (client, operation) = (
+            &context.node.client,
+            AppOperation::Call(call.clone().into(), reservation.bytes()).into(),
+        );
+        let permit = apps
+            .call_permits
+            .acquire_within(1, client.request_timeout)
+            .await
+            .ok_or(TOO_MANY_CALLS)?;
+        let voted = match is_read {
+            true => client.read_variant(operation, variant(&call, place)).await,
+            false => client.order_once(None, operation, idempotency_key).await,
         };
-        let voted = send(context, request, is_read.then(|| variant(&call, place))).await?;
+        drop(permit);
         if is_read {
             context.record_read(voted.via);
         }
         match voted.answer? {
-            site::SiteResponse::App(AppResponse::Ran(ran)) => break ran,
-            site::SiteResponse::App(AppResponse::ResponseTooLarge(bytes))
-                if bytes > reservation.bytes() =>
-            {
+            Response::App(AppResponse::Ran(ran)) => break ran,
+            Response::App(AppResponse::ResponseTooLarge(bytes)) if bytes > reservation.bytes() => {
                 reservation.cover(bytes)?
             }
-            site::SiteResponse::App(AppResponse::RetryLater) if Instant::now() < give_up_at => {
+            Response::App(AppResponse::RetryLater) if Instant::now() < give_up_at => {
                 sleep(RETRY_INTERVAL).await
             }
-            site::SiteResponse::App(AppResponse::RetryLater) => return Err(BUSY),
-            site::SiteResponse::App(AppResponse::NotMounted) => {
+            Response::App(AppResponse::RetryLater) => return Err(BUSY),
+            Response::App(AppResponse::NotMounted) => {
                 context.put_back(bytes);
                 return Ok(None);
             }
@@ -89,35 +98,16 @@ pub async fn call(
         }
     };
     if ran.nonce == call.nonce() {
-        unmetered(|| context.node.apps.log.borrow_mut().add(context, &ran));
+        unmetered(|| apps.log.borrow_mut().add(context, &ran));
     } else if call.headers.digest(&ran.headers_read.0) != ran.headers_read.1 {
         // The stored reply was made for a request whose headers, as the app read them, were
         // different.
         return Err(RequestError::KeyReused.into());
     }
     if ran.mount_point != *place {
-        refresh(context.node).await.ok();
+        apps.refresh(context.node).await.ok();
     }
     respond::respond(context, *ran, reservation).map(Some)
-}
-
-async fn send(
-    context: &RequestContext<'_>,
-    request: Request,
-    variant: Option<Box<CacheVariant>>,
-) -> Result<VotedReply, Problem> {
-    let node = context.node;
-    let _permit = node
-        .apps
-        .call_permits
-        .acquire_within(1, node.request_timeout)
-        .await
-        .ok_or(TOO_MANY_CALLS)?;
-    let input = |ticket, request| match variant {
-        Some(variant) => Input::ReadVariant(ticket, request, variant),
-        None => Input::Request(ticket, request),
-    };
-    Ok(node.client.request(input, request).await)
 }
 
 /// The random seed is left out, because a reply that used it is never cached.

@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use troika_api::AppLogLine;
 use troika_operations::app::{AppRun, MountPoint};
 
-use crate::context::RequestContext;
+use crate::request::RequestContext;
 
 const BYTES_MAX: usize = 4 * 1024 * 1024;
 const LINE_OVERHEAD_BYTES: usize = 256;

@@ -2,13 +2,14 @@
 
 use hyper::header::{HOST, HeaderValue};
 use hyper::{Method, StatusCode};
+use troika_operations::ServiceError;
 use troika_operations::app::AppRequest;
-use troika_operations::site::{SiteError, SiteOperation};
+use troika_operations::auth::AuthOperation;
 use troika_wire::envelope::Headers;
 
-use crate::context::RequestContext;
-use crate::problem::Problem;
-use crate::token;
+use crate::http::problem::Problem;
+use crate::http::token;
+use crate::request::RequestContext;
 
 pub const TOO_LARGE: Problem =
     Problem::new(StatusCode::PAYLOAD_TOO_LARGE, "A request to an app can have a body of 4 MiB.");
@@ -74,8 +75,8 @@ async fn has_own_token(context: &RequestContext<'_>) -> Result<bool, Problem> {
     {
         return Ok(context.is_owner());
     }
-    match context.node.client.read(context.credential, &SiteOperation::Authorize).await.answer {
+    match context.node.client.read(context.credential, AuthOperation::CheckWriter).await.answer {
         Err(problem @ Problem(StatusCode::SERVICE_UNAVAILABLE, _)) => Err(problem),
-        answer => Ok(answer != Err(SiteError::Unauthorized.into())),
+        answer => Ok(answer != Err(ServiceError::Unauthorized.into())),
     }
 }

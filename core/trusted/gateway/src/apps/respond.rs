@@ -7,10 +7,10 @@ use troika_operations::app::AppRun;
 use troika_wire::envelope::Headers;
 
 use super::request::ADDRESS_HEADERS;
-use crate::context::RequestContext;
-use crate::problem::Problem;
-use crate::reservation::Reservation;
-use crate::response::{HttpResponse, value};
+use crate::http::problem::Problem;
+use crate::http::reservation::Reservation;
+use crate::http::response::{HttpResponse, value};
+use crate::request::RequestContext;
 
 const NODE: HeaderName = HeaderName::from_static("troika-node");
 /// These headers describe framing or transport, so an app may not set them.
@@ -50,7 +50,7 @@ pub fn respond(
     {
         headers.append(header::VARY, names);
     }
-    headers.insert(NODE, u16::from(context.node.node.0).into());
+    headers.insert(NODE, u16::from(context.node.members.me.0).into());
     Ok(response)
 }
 

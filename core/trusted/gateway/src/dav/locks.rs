@@ -2,14 +2,15 @@
 
 use hyper::StatusCode;
 use hyper::body::Incoming;
-use troika_operations::site::{Lock, ResourceChange, SiteOperation, SiteResponse};
+use troika_operations::Response;
+use troika_operations::site::{Lock, ResourceChange, SiteOperation};
 
 use super::xml::{self, Element};
-use crate::context::RequestContext;
-use crate::markup::escape;
-use crate::path;
-use crate::problem::Problem;
-use crate::response::{self, HttpResponse};
+use crate::http::markup::escape;
+use crate::http::path;
+use crate::http::problem::Problem;
+use crate::http::response::{self, HttpResponse};
+use crate::request::RequestContext;
 
 const SECONDS_MAX: u32 = 3600;
 const OWNER_BYTES_MAX: usize = 4096;
@@ -32,8 +33,8 @@ pub async fn lock(
     };
     // No idempotency key: a retry has a different lock token, so it would not match the first
     // attempt.
-    let SiteResponse::Locked { lock, made_page } =
-        context.order(&SiteOperation::Write(context.new_write(change)?), None).await?
+    let Response::Locked { lock, made_page } =
+        context.order(SiteOperation::Write(context.new_write(change)?), None).await?
     else {
         return Err(Problem::UNEXPECTED);
     };

@@ -1,20 +1,19 @@
 //! WebDAV, classes 1 and 2 (RFC 4918).
 
-mod claims;
 mod locks;
 mod properties;
 mod xml;
 
+use hyper::StatusCode;
 use hyper::body::Incoming;
 use hyper::header::{self, HeaderName};
-use hyper::{StatusCode, Uri};
-use troika_operations::site::{ResourceChange, SiteError, SiteResponse, TransferKind};
+use troika_operations::site::{ResourceChange, TransferKind};
+use troika_operations::{Response, ServiceError};
 
-pub use self::claims::claims;
-use crate::context::{RequestContext, host_name};
-use crate::problem::Problem;
-use crate::response::{self, HttpResponse, METHODS, NOT_ALLOWED};
-use crate::{body, content_type, path};
+use crate::http::problem::Problem;
+use crate::http::response::{self, HttpResponse, METHODS, NOT_ALLOWED};
+use crate::http::{host_name, path};
+use crate::request::{RequestContext, body};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Depth {
@@ -80,7 +79,7 @@ async fn transfer(
     context: &RequestContext<'_>,
     how: TransferKind,
 ) -> Result<HttpResponse, Problem> {
-    let destination = context.header("destination").and_then(parse_url);
+    let destination = context.header("destination").and_then(path::parse_url);
     let destination =
         destination.ok_or(Problem::bad_request("This needs a URL in Destination."))?;
     if destination.host().is_some_and(|host| host_name(host) != context.target.host) {
@@ -91,21 +90,14 @@ async fn transfer(
     }
     let to = path::normalize(destination.path())?;
     if path::is_reserved(&to) {
-        return Err(SiteError::Forbidden.into());
+        return Err(ServiceError::Forbidden.into());
     }
     let overwrite = match context.header("overwrite") {
         None | Some("T" | "t") => true,
         Some("F" | "f") => false,
         Some(_) => return Err(Problem::bad_request("Overwrite is T or F.")),
     };
-    let media_types =
-        [&context.target.path, &to].map(|it| content_type::suggested_by(it).to_owned());
-    let transfer = ResourceChange::Transfer { to, overwrite, how, media_types: media_types.into() };
+    let transfer = ResourceChange::Transfer { to, overwrite, how };
     let answer = context.write(transfer).await?;
-    Ok(response::written(answer == SiteResponse::Created))
-}
-
-/// Some clients do not escape spaces.
-fn parse_url(text: &str) -> Option<Uri> {
-    text.replace(' ', "%20").parse().ok()
+    Ok(response::written(answer == Response::Created))
 }

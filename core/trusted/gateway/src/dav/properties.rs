@@ -3,17 +3,19 @@
 use futures_util::{StreamExt, TryStreamExt, stream};
 use hyper::StatusCode;
 use hyper::body::Incoming;
+use troika_operations::Response;
 use troika_operations::site::{
-    Lock, Property, PropertyName, Resource, ResourceChange, SiteOperation, SiteResponse,
+    Lock, Property, PropertyName, Resource, ResourceChange, SiteOperation,
 };
 
 use super::xml::{self, DAV, Element, PROLOG};
 use super::{Depth, depth, locks};
-use crate::context::RequestContext;
-use crate::markup::escape;
-use crate::problem::Problem;
-use crate::response::{self, HttpResponse};
-use crate::{conditions, listing, path};
+use crate::http::markup::escape;
+use crate::http::path;
+use crate::http::problem::Problem;
+use crate::http::response::{self, HttpResponse};
+use crate::request::{RequestContext, conditions};
+use crate::site::listing;
 
 /// The server's own properties. A client may set only the first.
 const LIVE: [&str; 9] = [
@@ -39,8 +41,8 @@ pub async fn find(
     body: &mut Incoming,
 ) -> Result<HttpResponse, Problem> {
     context.require_token()?;
-    let SiteResponse::Described(resource, locks) =
-        context.read(&SiteOperation::Describe(context.target.clone())).await?
+    let Response::Described(resource, locks) =
+        context.read(SiteOperation::Describe(context.target.clone())).await?
     else {
         return Err(Problem::UNEXPECTED);
     };

@@ -7,11 +7,10 @@ use xml::name::OwnedName;
 use xml::namespace::{NS_XML_URI, NS_XMLNS_URI};
 use xml::reader::{ParserConfig, XmlEvent};
 
-use crate::body;
-use crate::context::RequestContext;
-use crate::markup::escape;
-use crate::problem::Problem;
-use crate::response::{self, HttpResponse};
+use crate::http::markup::escape;
+use crate::http::problem::Problem;
+use crate::http::response::{self, HttpResponse};
+use crate::request::{RequestContext, body};
 
 pub const BODY_KIB_MAX: usize = 64;
 pub const DAV: &str = "DAV:";

@@ -1,31 +1,31 @@
 //! One etcd call: its credential, and how its operations are submitted to the key-value service.
 
 use std::rc::Rc;
+use std::time::Duration;
 
-use bytes::Bytes;
 use tokio::time::Instant;
 use troika_etcd_proto::Header;
 use troika_https::budget;
+use troika_operations::blobs::StagedValue;
 use troika_operations::kv::{
     self, KeySelector, KeyValue, KvAction, KvError, KvOperation, KvOutcome, KvProgram, KvStep,
     KvStepResult, KvSummary, RangeResult, Revision, Scan,
 };
-use troika_operations::site::{self, CHUNK_BYTES, SiteResponse};
 use troika_operations::txn::Age;
-use troika_troxy::{Input, Ticket};
+use troika_operations::{ClientOperation, Response};
 use troika_wire::cache::Via;
-use troika_wire::codec::{decode, encode};
-use troika_wire::envelope::{Continuation, Credential, Request};
+use troika_wire::codec::encode;
+use troika_wire::envelope::{Continuation, Credential};
 
 use super::error::EtcdError;
-use crate::GatewayState;
-use crate::body::SHORT_BYTES;
-use crate::client::{VotedReply, WriteWaiter, charge_to_token};
-use crate::staged::StagedBlob;
+use crate::http::SHORT_BYTES;
+use crate::node::Node;
+use crate::node::client::{VotedReply, WriteWaiter, charge_to_token};
+use crate::node::locks::{LockingRequest, order_until_unblocked};
 
 #[derive(Clone)]
 pub struct EtcdCall {
-    pub node: Rc<GatewayState>,
+    pub node: Rc<Node>,
     pub credential: Option<Credential>,
 }
 
@@ -39,7 +39,10 @@ pub struct KvReply {
 
 impl EtcdCall {
     pub async fn order(&self, operation: KvOperation) -> Result<KvReply, EtcdError> {
-        self.send(Input::Request, encode(&site::SiteOperation::from(operation))).await
+        self.credential.ok_or(KvError::NoToken)?;
+        let mut request =
+            KvRequest { operation, timeout: self.node.client.request_timeout, blocked: None };
+        self.to_reply(order_until_unblocked(&self.node, self.credential, &mut request).await?)
     }
 
     pub async fn summarize(&self) -> Result<KvSummary, EtcdError> {
@@ -66,17 +69,16 @@ impl EtcdCall {
             [KvStep { action: KvAction::Read { keys, .. }, .. }] => Some(keys.start().clone()),
             _ => None,
         };
-        let encoded = encode(&site::SiteOperation::from(KvOperation::Run(program.clone())));
         let reply = match read {
-            _ if encoded.len() > CHUNK_BYTES => {
-                Box::pin(self.run_staged(encode(&program).into())).await?
-            }
             Some(key) => {
-                let reply = self.send(Input::Read, encoded).await?;
-                self.node.read_stats.borrow_mut().count_key(reply.via, &key);
+                self.credential.ok_or(KvError::NoToken)?;
+                let reply = self.to_reply(
+                    self.node.client.read(self.credential, KvOperation::Run(program)).await,
+                )?;
+                self.node.metrics.read_stats.borrow_mut().count_key(reply.via, &key);
                 reply
             }
-            None => self.send(Input::Request, encoded).await?,
+            None => self.order(KvOperation::Run(program)).await?,
         };
         let KvOutcome::Ran(effects) = reply.outcome else { return Err(EtcdError::UNEXPECTED) };
         Ok((reply.revision, effects))
@@ -112,10 +114,10 @@ impl EtcdCall {
     }
 
     pub fn header(&self, revision: Revision) -> Option<Header> {
-        let ordering = self.node.status.get().map(|status| status.ordering);
+        let ordering = self.node.status.replica.get().map(|status| status.ordering);
         Some(Header {
-            cluster_id: self.node.etcd_members.cluster_id,
-            member_id: self.node.etcd_members.id_of(self.node.node),
+            cluster_id: self.node.members.cluster_id,
+            member_id: self.node.members.id_of(self.node.members.me),
             revision: revision.cast_signed(),
             // The term increases whenever the leader may have changed.
             raft_term: ordering
@@ -123,64 +125,8 @@ impl EtcdCall {
         })
     }
 
-    async fn run_staged(&self, mut tail: Bytes) -> Result<KvReply, EtcdError> {
-        self.credential.ok_or(KvError::NoToken)?;
-        let (staged, chunks) =
-            StagedBlob::stage_chunks(&self.node, self.credential, &mut tail).await?;
-        let permit = self.node.acquire_chunk_permit(tail.len()).await;
-        let operation = KvOperation::RunStaged { blob: staged.blob.unwrap_or(0), chunks, tail };
-        self.send_with_permit(Input::Request, encode(&site::SiteOperation::from(operation)), permit)
-            .await
-    }
-
-    /// Retries a write until the locks that block it are released, or the request timeout passes.
-    async fn wait_for_locks(
-        &self,
-        first: &[u8],
-        mut voted: VotedReply,
-    ) -> Result<VotedReply, EtcdError> {
-        let Ok(site::SiteOperation::Kv(operation)) = decode(first) else {
-            return Err(EtcdError::UNEXPECTED);
-        };
-        let until = Instant::now() + self.node.request_timeout;
-        while let Some(age) = age_if_locked(&voted)
-            && voted.waiter.take().ok_or(EtcdError::UNEXPECTED)?.wait(until).await
-            && Instant::now() < until
-        {
-            let again = encode(&site::SiteOperation::KvRetry(age, operation.clone()));
-            voted = self
-                .node
-                .client
-                .request(Input::Request, Request::new(self.credential, again))
-                .await;
-        }
-        Ok(voted)
-    }
-
-    async fn send(
-        &self,
-        input: fn(Ticket, Request) -> Input,
-        operation: Vec<u8>,
-    ) -> Result<KvReply, EtcdError> {
-        self.send_with_permit(input, operation, ()).await
-    }
-
-    /// Releases `permit` before it waits for a lock.
-    async fn send_with_permit(
-        &self,
-        input: fn(Ticket, Request) -> Input,
-        operation: Vec<u8>,
-        permit: impl Sized,
-    ) -> Result<KvReply, EtcdError> {
-        self.credential.ok_or(KvError::NoToken)?;
-        let operation = Bytes::from(operation);
-        let mut voted =
-            self.node.client.request(input, Request::new(self.credential, operation.clone())).await;
-        drop(permit);
-        if age_if_locked(&voted).is_some() {
-            voted = Box::pin(self.wait_for_locks(&operation, voted)).await?;
-        }
-        let SiteResponse::Kv(kv::KvResponse { revision, outcome }) = voted.answer? else {
+    fn to_reply(&self, voted: VotedReply) -> Result<KvReply, EtcdError> {
+        let Response::Kv(kv::KvResponse { revision, outcome }) = voted.answer? else {
             return Err(EtcdError::UNEXPECTED);
         };
         let (revision, outcome) = (revision.max(voted.cached_revision), outcome?);
@@ -209,11 +155,30 @@ pub fn append(all: &mut Vec<KeyValue>, mut chunk: Vec<KeyValue>) -> Result<(), E
     Ok(())
 }
 
-fn age_if_locked(voted: &VotedReply) -> Option<Age> {
-    match voted.answer {
-        Ok(SiteResponse::Kv(kv::KvResponse { outcome: Err(KvError::Locked(age)), .. })) => {
-            Some(age)
-        }
-        _ => None,
+struct KvRequest {
+    operation: KvOperation,
+    timeout: Duration,
+    /// Once it has met a lock: the age that it was given, and when to give up.
+    blocked: Option<(Age, Instant)>,
+}
+
+impl LockingRequest for KvRequest {
+    fn operation(&self, staged: Option<StagedValue>) -> ClientOperation {
+        let operation = staged.map_or_else(|| self.operation.clone(), KvOperation::RunStaged);
+        ClientOperation::kv_retry(operation, self.blocked.map(|(age, _)| age))
+    }
+
+    fn body(&self) -> Vec<u8> {
+        // No other operation is long.
+        if let KvOperation::Run(program) = &self.operation { encode(program) } else { Vec::new() }
+    }
+
+    fn retry_by(&mut self, response: &Response) -> Option<Instant> {
+        let Response::Kv(kv::KvResponse { outcome: Err(KvError::Locked(age)), .. }) = response
+        else {
+            return None;
+        };
+        let (_, until) = *self.blocked.get_or_insert((*age, Instant::now() + self.timeout));
+        (Instant::now() < until).then_some(until)
     }
 }

@@ -1,42 +1,17 @@
 //! etcd's auxiliary calls: authentication, the member list, status and alarms.
 
-use std::cell::RefCell;
-
-use troika_api::AddressBook;
 use troika_etcd_proto::{
     Alarm, AlarmRequest, AlarmResponse, AuthenticateRequest, AuthenticateResponse, Member,
     MemberListResponse, Nothing, StatusResponse, alarm, alarm_request,
 };
 use troika_operations::kv::{KvError, REQUEST_BYTES_MAX};
-use troika_wire::term::PublicKey;
-use troika_wire::{Digest, NodeId};
 
 use super::call::EtcdCall;
 use super::error::EtcdError;
+use crate::node::members::numeric_id;
 
 /// The etcd API version. Clients choose features by it.
 const VERSION: &str = "3.5.13";
-
-/// The cluster and its nodes, with etcd-style numeric ids.
-pub struct EtcdMembers {
-    pub cluster_id: u64,
-    nodes: Vec<PublicKey>,
-    pub addresses: RefCell<AddressBook>,
-}
-
-impl EtcdMembers {
-    pub fn new(cluster: Digest, nodes: Vec<PublicKey>) -> Self {
-        Self { cluster_id: number_of(&cluster.0), nodes, addresses: RefCell::default() }
-    }
-
-    pub fn id_of(&self, node: NodeId) -> u64 {
-        self.nodes.get(node.index()).map_or(0, |key| number_of(&key.0))
-    }
-}
-
-fn number_of(bytes: &[u8]) -> u64 {
-    bytes.first_chunk().copied().map_or(0, u64::from_be_bytes)
-}
 
 /// The password is already a token, so no session is kept, and every node accepts it.
 pub async fn authenticate(
@@ -53,9 +28,9 @@ pub async fn authenticate(
 
 pub async fn members(call: &EtcdCall, _: Nothing) -> Result<MemberListResponse, EtcdError> {
     let header = call.header(call.summarize().await?.revision);
-    let directory = call.node.etcd_members.addresses.borrow();
-    let members = call.node.etcd_members.nodes.iter().enumerate().map(|(id, key)| Member {
-        id: number_of(&key.0),
+    let directory = call.node.members.addresses.borrow();
+    let members = call.node.members.nodes.iter().enumerate().map(|(id, key)| Member {
+        id: numeric_id(&key.0),
         name: format!("node-{id}"),
         peer_ur_ls: directory.get(key).iter().map(|at| format!("https://{}", at.peer)).collect(),
         client_ur_ls: directory
@@ -69,12 +44,12 @@ pub async fn members(call: &EtcdCall, _: Nothing) -> Result<MemberListResponse, 
 
 pub async fn status(call: &EtcdCall, _: Nothing) -> Result<StatusResponse, EtcdError> {
     let summary = call.summarize().await?;
-    let (header, own) = (call.header(summary.revision), call.node.status.get());
+    let (header, own) = (call.header(summary.revision), call.node.status.replica.get());
     let executed = own.map_or(0, |own| own.executed);
     Ok(StatusResponse {
         header,
         version: VERSION.into(),
-        leader: own.map_or(0, |own| call.node.etcd_members.id_of(own.ordering.leader)),
+        leader: own.map_or(0, |own| call.node.members.id_of(own.ordering.leader)),
         raft_index: executed,
         raft_applied_index: executed,
         raft_term: header.map_or(0, |header| header.raft_term),
@@ -91,7 +66,7 @@ pub async fn alarms(call: &EtcdCall, request: AlarmRequest) -> Result<AlarmRespo
     }
     let summary = call.summarize().await?;
     let full = Alarm {
-        member_id: call.node.etcd_members.id_of(call.node.node),
+        member_id: call.node.members.id_of(call.node.members.me),
         alarm: alarm::Kind::Nospace.into(),
     };
     let alarms = Vec::from_iter(

@@ -18,8 +18,8 @@ use troika_operations::kv::REQUEST_BYTES_MAX;
 use super::encoding::EtcdResponse;
 use super::error::EtcdError;
 use super::writer::{MessageWriter, SLICE_BYTES};
-use crate::response::{self, HttpResponse};
-use crate::traffic::FailureStatus;
+use crate::http::response::{self, HttpResponse};
+use crate::node::metrics::traffic::FailureStatus;
 
 pub const PREFIX_BYTES: usize = 5;
 /// Allows for base64, which adds a third, and for field names.

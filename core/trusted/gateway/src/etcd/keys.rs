@@ -7,8 +7,8 @@ use troika_etcd_proto::{
     CompactRequest, DeleteRequest, DeleteResponse, Done, Header, PutRequest, PutResponse,
     RangeRequest, RangeResponse, ResponseOp, TxnRequest, TxnResponse,
 };
+use troika_operations::blobs::CHUNK_BYTES;
 use troika_operations::kv::{KeySelector, KvError, KvOperation, KvStepResult};
-use troika_operations::site::CHUNK_BYTES;
 
 use super::call::{EtcdCall, check_memory};
 use super::compile::{compile, parts};

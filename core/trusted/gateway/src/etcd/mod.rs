@@ -10,7 +10,6 @@ mod keys;
 mod leases;
 mod range;
 mod reader;
-pub mod signed;
 mod subscription;
 mod watch;
 mod writer;
@@ -24,14 +23,15 @@ use hyper::header::{AUTHORIZATION, CONTENT_TYPE, ORIGIN};
 use hyper::http::request::Parts;
 use hyper::{HeaderMap, Method};
 
-use self::call::EtcdCall;
-pub use self::cluster::EtcdMembers;
+pub use self::call::EtcdCall;
 use self::encoding::EtcdResponse;
-use self::error::{EtcdError, GrpcCode};
+pub use self::error::EtcdError;
+use self::error::GrpcCode;
 use self::framing::{EtcdMessage, Framing};
 use self::reader::MessageReader;
-use crate::response::HttpResponse;
-use crate::{GatewayState, token};
+use crate::http::response::HttpResponse;
+use crate::http::token;
+use crate::node::Node;
 
 /// Pages do not accept POST, so these routes shadow no page.
 pub fn framing_of(head: &Parts) -> Option<Framing> {
@@ -44,7 +44,7 @@ pub fn framing_of(head: &Parts) -> Option<Framing> {
 }
 
 pub async fn respond(
-    node: &Rc<GatewayState>,
+    node: &Rc<Node>,
     framing: Framing,
     head: &Parts,
     body: Incoming,
@@ -78,7 +78,8 @@ struct Exchange {
 
 async fn route(mut exchange: Exchange, path: &str) -> Result<HttpResponse, EtcdError> {
     let node = exchange.call.node.clone();
-    node.check_data_ready()
+    node.config
+        .check_data_ready()
         .map_err(|problem| EtcdError::Other(GrpcCode::Unavailable, problem.1))?;
     node.admit(exchange.call.credential).map_err(|limit| EtcdError::from(limit).retryable())?;
     let name = match exchange.framing {

@@ -9,7 +9,8 @@ use tokio::time::timeout;
 use super::call::EtcdCall;
 use super::error::EtcdError;
 use super::framing::{EtcdMessage, Framing, JSON_BYTES_MAX, Precheck};
-use crate::body::{SHORT_BYTES, grow};
+use crate::http::SHORT_BYTES;
+use crate::request::body::grow;
 
 /// Room for a watch between two of the longest keys.
 const STREAMED_BYTES_MAX: usize = 200 * 1024;
@@ -94,6 +95,6 @@ impl MessageReader {
 
 impl Drop for MessageReader {
     fn drop(&mut self) {
-        self.body.take().into_iter().for_each(crate::body::discard_rest);
+        self.body.take().into_iter().for_each(crate::request::body::discard_rest);
     }
 }

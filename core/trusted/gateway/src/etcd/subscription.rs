@@ -12,7 +12,7 @@ use troika_operations::kv::{
 use super::call::{EtcdCall, check_memory};
 use super::error::EtcdError;
 use super::range::{key_value, keys_of};
-use crate::client::WriteWaiter;
+use crate::node::client::WriteWaiter;
 
 /// The memory of the watcher's entry in Troxy's waiters, which also holds its keys. It is reserved
 /// explicitly, because no connection's task allocates it.

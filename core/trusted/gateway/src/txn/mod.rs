@@ -10,7 +10,6 @@ use hyper::body::Incoming;
 use hyper::{Method, StatusCode, header};
 use serde::de::DeserializeOwned;
 use troika_api::txn::{self as json, ROUTE, Step, StepsBody};
-use troika_api::{SiteCommandResult, TransactionCommand};
 use troika_operations::site::is_within;
 use troika_operations::txn::{
     self, AfterSteps, TxnError, TxnId, TxnLimit, TxnOperation, TxnOutcome, TxnRequest, TxnState,
@@ -18,15 +17,14 @@ use troika_operations::txn::{
 };
 use troika_wire::Digest;
 
-use self::call::{TxnCall, TxnReply};
+pub use self::call::TxnCall;
+use self::call::TxnReply;
 pub use self::responses::error_response;
 pub use self::retry_throttle::RetryThrottle;
-use crate::body;
-use crate::commands::{self, CommandSender};
-use crate::context::RequestContext;
-use crate::problem::Problem;
-use crate::reservation::Reservation;
-use crate::response::{self, HttpResponse, NOT_ALLOWED};
+use crate::http::problem::Problem;
+use crate::http::reservation::Reservation;
+use crate::http::response::{self, HttpResponse, NOT_ALLOWED};
+use crate::request::{RequestContext, body};
 
 /// Base64 and escapes take room beyond the 1.5 MiB of keys and values.
 const BODY_BYTES_MAX: usize = 4 * 1024 * 1024;
@@ -42,6 +40,7 @@ pub fn owns(path: &str) -> bool {
 }
 
 pub async fn route(
+    throttle: &RetryThrottle,
     context: &RequestContext<'_>,
     body: &mut Incoming,
 ) -> Result<HttpResponse, Problem> {
@@ -61,8 +60,8 @@ pub async fn route(
         return response::json(StatusCode::OK, &json::openapi());
     }
     context.require_bearer()?;
-    context.node.check_data_ready()?;
-    let call = TxnCall { node: context.node, credential: context.credential };
+    context.node.config.check_data_ready()?;
+    let call = TxnCall { node: context.node, throttle, credential: context.credential };
     let id = |text: &str| text.parse::<TxnId>().or(Err(responses::UNKNOWN));
     match names[..] {
         [] if context.head.method == Method::POST => begin(context, call, body).await,
@@ -80,22 +79,10 @@ pub async fn route(
     }
 }
 
-/// An administrator's command, which runs with the owner's credential.
-pub async fn run(
-    sender: &CommandSender<'_>,
-    command: TransactionCommand,
-) -> Result<SiteCommandResult, Problem> {
-    let TransactionCommand::Abort(id) = command else {
-        let call = TxnCall { node: sender.node, credential: sender.credential };
-        return call.list().await.map(SiteCommandResult::Transactions);
-    };
-    let what = format!("ordered the transaction {id} aborted");
-    commands::outcome_of(sender.order_audited(what, &TxnOperation::Evict(id).into()).await?)
-}
-
-pub fn outcome_of_eviction(answer: txn::TxnResponse) -> Result<SiteCommandResult, Problem> {
+/// Checks the response to [`TxnOperation::Evict`].
+pub fn check_evicted(answer: txn::TxnResponse) -> Result<(), Problem> {
     match answer.map_err(responses::from_txn_error)? {
-        TxnOutcome::Status(_, TxnState::Aborted(_), _) => Ok(SiteCommandResult::Done),
+        TxnOutcome::Status(_, TxnState::Aborted(_), _) => Ok(()),
         TxnOutcome::Status(_, state, _) => {
             Err(Problem::new(StatusCode::CONFLICT, responses::describe_state(state)))
         }
@@ -163,7 +150,7 @@ async fn perform(
     work: TxnRequest,
     body: Bytes,
 ) -> Result<TxnReply, Problem> {
-    let is_keyed = context.header("idempotency-key").is_some();
+    let is_keyed = context.header(crate::http::IDEMPOTENCY_KEY).is_some();
     let idempotency_key =
         if is_keyed { context.idempotency_key(&Digest::of_bytes(&body))? } else { None };
     drop(body);
@@ -197,7 +184,7 @@ async fn read(
 ) -> Result<Bytes, Problem> {
     let is_short = hyper::body::Body::size_hint(body)
         .upper()
-        .is_some_and(|bytes| bytes <= body::SHORT_BYTES as u64);
+        .is_some_and(|bytes| bytes <= crate::http::SHORT_BYTES as u64);
     if !is_short && !context.is_owner() {
         call.check_token().await?;
     }

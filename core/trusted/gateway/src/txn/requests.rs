@@ -8,7 +8,7 @@ use troika_operations::txn::{
     AfterSteps, IDLE_SECONDS_MAX, STEPS_MAX, TxnOptions, TxnRequest, TxnStep, TxnTarget,
 };
 
-use crate::problem::Problem;
+use crate::http::problem::Problem;
 
 const DEFAULT_IDLE_SECONDS: u32 = 30;
 

@@ -6,12 +6,12 @@ use troika_api::txn::{
     Entry, RangePage, StepResult, Text, TransactionStatus, TxnErrorBody, Value, Written,
 };
 use troika_operations::txn::{AbortReason, TxnError, TxnLimit, TxnState, TxnStepResult};
-use troika_operations::{kv, site};
+use troika_operations::{ServiceError, kv};
 
 use super::call::TxnReply;
-use crate::problem::Problem;
-use crate::reservation::Reservation;
-use crate::response::{self, HttpResponse};
+use crate::http::problem::Problem;
+use crate::http::reservation::Reservation;
+use crate::http::response::{self, HttpResponse};
 
 pub const UNKNOWN: Problem = Problem::new(
     StatusCode::NOT_FOUND,
@@ -125,8 +125,8 @@ pub fn from_kv_error(error: kv::KvError) -> Problem {
         kv::KvError::NoToken | kv::KvError::UnknownToken => {
             Problem::new(StatusCode::UNAUTHORIZED, "That token is unknown.")
         }
-        kv::KvError::Forbidden => site::SiteError::Forbidden.into(),
-        kv::KvError::Expired => site::SiteError::Expired.into(),
+        kv::KvError::Forbidden => ServiceError::Forbidden.into(),
+        kv::KvError::Expired => ServiceError::Expired.into(),
         kv::KvError::Full => Problem::new(
             StatusCode::INSUFFICIENT_STORAGE,
             "The keys would exceed the setting storage_bytes. The transaction is still open.",

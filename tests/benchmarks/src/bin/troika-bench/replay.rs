@@ -9,10 +9,9 @@ use std::time::Instant;
 use anyhow::{anyhow, ensure};
 use troika_disk::Disk;
 use troika_execution::{Executor, ExecutorInit, Service, Transaction};
-use troika_operations::site::{
-    Content, ResourceChange, SiteOperation, SiteResponse, SiteTarget, SiteWrite,
-};
-use troika_services::Site;
+use troika_operations::site::{Content, ResourceChange, SiteOperation, SiteTarget, SiteWrite};
+use troika_operations::{Operation, Response};
+use troika_services::Router;
 use troika_wire::bundle::{Batch, Bundle, BundleContents, BundleId, BundleVerdict};
 use troika_wire::codec::{decode, encode};
 use troika_wire::envelope::{Credential, Reply, Request};
@@ -54,7 +53,10 @@ fn record(order: u64) -> LogRecord {
     let (path, body) = (format!("/{}", order % KEYS), vec![order as u8; 100].into());
     let change = ResourceChange::Put(Content::whole("text/plain", body));
     let put = SiteOperation::Write(SiteWrite::unconditional(SiteTarget::at(path), change));
-    let body = encode(&BundleContents::Requests(vec![Request::new(Some(WRITER), encode(&put))]));
+    let body = encode(&BundleContents::Requests(vec![Request::new(
+        Some(WRITER),
+        Operation::Site(put).encode(),
+    )]));
     let id = BundleId { origin: NodeId(0), incarnation: INCARNATION, sequence: order };
     let batch = Batch::new(vec![Bundle::new(id, 1, order, body.into(), |_| Tag([0; 32]))]);
     let position = Position { epoch: 1, order };
@@ -79,19 +81,18 @@ fn replay(disk: &Disk) -> anyhow::Result<f64> {
     let (mut recovered, _log) = disk.open().map_err(|error| anyhow!("{error:?}"))?;
     recovered.label = Some(encode(&CertifiedCheckpoint::from_epoch_base(first_epoch)).into());
     let origin = ExecutorInit { context, member_keys, check_proof: |_, _| None, recovered };
-    let _executor = Executor::new(origin, CountingService(Site::new(WRITER), stored.clone()));
+    let _executor = Executor::new(origin, CountingService(Router::new(WRITER), stored.clone()));
     let seconds = start.elapsed().as_secs_f64();
     ensure!(stored.get() == RECORDS, "only {} writes were replayed", stored.get());
     Ok(seconds)
 }
 
-struct CountingService(Site, Rc<Cell<u64>>);
+struct CountingService(Router, Rc<Cell<u64>>);
 
 impl Service for CountingService {
     fn execute(&self, request: &Request, transaction: &mut Transaction) -> Reply {
         let reply = self.0.execute(request, transaction);
-        let is_stored =
-            matches!(decode(&reply.body), Ok(SiteResponse::Created | SiteResponse::Done));
+        let is_stored = matches!(decode(&reply.body), Ok(Response::Created | Response::Done));
         self.1.set(self.1.get() + u64::from(is_stored));
         reply
     }

@@ -8,7 +8,7 @@ use troika_api::{
 };
 use troika_cluster_tests::fleet::{CONSOLE, Fleet};
 use troika_control::sealed_command;
-use troika_operations::site::CHUNK_BYTES;
+use troika_operations::blobs::CHUNK_BYTES;
 use troika_platform::SigningKey;
 use troika_provisioning::agent::sign;
 use troika_wire::Digest;

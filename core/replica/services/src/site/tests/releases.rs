@@ -13,13 +13,13 @@ fn named(folders: &[&str]) -> Vec<String> {
 impl Fixture {
     /// Creates a draft with `/staff/pay`, and a `/page` with that text.
     fn draft(&mut self, text: &'static str, rules: Option<Rules>) -> FolderId {
-        let SiteResponse::Draft(draft) = self.step(None, ReleaseStep::Begin) else {
+        let Response::Draft(draft) = self.step(None, ReleaseStep::Begin) else {
             panic!("no draft")
         };
         for (path, text) in [("/page", text), ("/staff/pay", "pay")] {
             let target = SiteTarget { draft: Some(draft), ..SiteTarget::at(path) };
             let put = ResourceChange::Put(Content::whole("text/plain", text.into()));
-            self.run(SiteOperation::Write(SiteWrite::unconditional(target, put)));
+            self.send(SiteOperation::Write(SiteWrite::unconditional(target, put)));
         }
         if let Some(rules) = rules {
             self.step(Some(draft), ReleaseStep::SetRules { rules, make_public: vec![] });
@@ -29,11 +29,11 @@ impl Fixture {
 
     fn deploy(&mut self, text: &'static str) -> FolderId {
         let draft = self.draft(text, None);
-        assert_eq!(self.step(Some(draft), PUBLISH), SiteResponse::Done);
+        assert_eq!(self.step(Some(draft), PUBLISH), Response::Done);
         draft
     }
 
-    pub fn set_rules(&mut self, rules: Rules, make_public: &[&str]) -> SiteResponse {
+    pub fn set_rules(&mut self, rules: Rules, make_public: &[&str]) -> Response {
         self.step(None, ReleaseStep::SetRules { rules, make_public: named(make_public) })
     }
 
@@ -45,7 +45,7 @@ impl Fixture {
     }
 
     pub fn summary(&mut self) -> SiteSummary {
-        let SiteResponse::Site(summary) = self.step(None, ReleaseStep::Describe) else {
+        let Response::Site(summary) = self.step(None, ReleaseStep::Describe) else {
             panic!("no summary")
         };
         summary
@@ -63,14 +63,14 @@ fn rollbacks_go_further_back_and_never_to_what_was_rolled_back_from() {
     site.step(None, ROLL_BACK);
     site.deploy("worse");
     for text in ["two", "one"] {
-        assert_eq!(site.step(None, ROLL_BACK), SiteResponse::Done);
+        assert_eq!(site.step(None, ROLL_BACK), Response::Done);
         assert!(site.shows(text), "{text}");
     }
     site.step(None, ReleaseStep::RollBack { to: Some(bad), make_public: vec![] });
     assert!(site.shows("bad"));
     let unknown = ReleaseStep::RollBack { to: Some(bad + 1), make_public: vec![] };
-    assert_eq!(site.step(None, unknown), refused(SiteError::NoSuchRelease));
-    assert_eq!(site.step(None, ReleaseStep::Delete(bad)), refused(SiteError::IsLive));
+    assert_eq!(site.step(None, unknown), refused(ServiceError::NoSuchRelease));
+    assert_eq!(site.step(None, ReleaseStep::Delete(bad)), refused(ServiceError::IsLive));
 }
 
 #[test]
@@ -91,11 +91,11 @@ fn an_identical_deployment_replaces_the_live_release_unless_that_was_modified() 
 fn five_releases_are_kept_and_the_others_give_their_space_back() {
     let mut site = Fixture::new();
     let releases = ["1", "2", "3", "4", "5", "6", "7"].map(|text| site.deploy(text));
-    site.wait(0);
+    site.pass(0);
     let SiteSummary { releases: kept, used_bytes, .. } = site.summary();
     assert!(kept.iter().map(|one| &one.number).eq(&releases[2..]));
-    assert_eq!(site.step(None, ReleaseStep::Delete(releases[5])), SiteResponse::Done);
-    site.wait(0);
+    assert_eq!(site.step(None, ReleaseStep::Delete(releases[5])), Response::Done);
+    site.pass(0);
     let after = site.summary();
     assert_eq!((after.used_bytes, after.previous_release), (used_bytes / 5 * 4, Some(releases[4])));
 }
@@ -103,15 +103,15 @@ fn five_releases_are_kept_and_the_others_give_their_space_back() {
 #[test]
 fn a_private_folder_becomes_public_only_on_request() {
     let mut site = Fixture::new();
-    let uncovers = refused(SiteError::WouldBecomePublic(named(&["/staff/"])));
+    let uncovers = refused(ServiceError::WouldBecomePublic(named(&["/staff/"])));
     site.deploy("one");
     site.deploy("two");
     let older = site.draft("three", None);
-    assert_eq!(site.set_rules(private(&["/staff/"]), &[]), SiteResponse::Done);
-    assert_eq!(site.step(Some(older), PUBLISH), SiteResponse::Done);
+    assert_eq!(site.set_rules(private(&["/staff/"]), &[]), Response::Done);
+    assert_eq!(site.step(Some(older), PUBLISH), Response::Done);
     for _ in 0..2 {
         assert!(!site.is_public("/staff/pay"));
-        assert_eq!(site.step(None, ROLL_BACK), SiteResponse::Done);
+        assert_eq!(site.step(None, ROLL_BACK), Response::Done);
     }
     assert!(site.shows("one") && !site.is_public("/staff/pay"));
 
@@ -132,7 +132,7 @@ fn a_private_folder_that_was_deleted_does_not_come_back_public() {
     site.deploy("two");
     site.set_rules(private(&["/staff/"]), &[]);
     site.change("/staff", ResourceChange::Delete);
-    assert_eq!(site.set_rules(Rules::default(), &[]), SiteResponse::Done);
+    assert_eq!(site.set_rules(Rules::default(), &[]), Response::Done);
     site.step(None, ReleaseStep::RollBack { to: Some(open), make_public: vec![] });
     assert!(site.body("/staff/pay").is_some() && !site.is_public("/staff/pay"));
 }
@@ -153,7 +153,7 @@ fn a_rule_that_matches_nothing_is_refused() {
         ("/staff/*.js", headers("/staff/*.js")),
         ("/none/*", headers("/none/*")),
     ] {
-        let unmatched = refused(SiteError::Unmatched(text.into()));
+        let unmatched = refused(ServiceError::Unmatched(text.into()));
         assert_eq!(site.set_rules(rules.clone(), &[]), unmatched);
         let draft = site.draft("two", Some(rules));
         assert_eq!(site.step(Some(draft), PUBLISH), unmatched);
@@ -161,6 +161,6 @@ fn a_rule_that_matches_nothing_is_refused() {
     for rules in
         [headers("/"), headers("/staff/"), headers("*ay"), headers("/st*"), fallback("/page")]
     {
-        assert_eq!(site.set_rules(rules, &[]), SiteResponse::Done);
+        assert_eq!(site.set_rules(rules, &[]), Response::Done);
     }
 }

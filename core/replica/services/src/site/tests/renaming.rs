@@ -17,9 +17,8 @@ fn a_guessed_type_follows_the_name_and_a_declared_one_stays() {
         for how in [TransferKind::Move, TransferKind::Copy] {
             let mut site = Fixture::new();
             site.change(from, ResourceChange::Put(Content::whole(stored, body.clone().into())));
-            assert_eq!(site.transfer(how, from, to), SiteResponse::Created);
-            let SiteResponse::Page(served) = site.run(SiteOperation::Get(SiteTarget::at(to)))
-            else {
+            assert_eq!(site.transfer(how, from, to), Response::Created);
+            let Response::Page(served) = site.send(SiteOperation::Get(SiteTarget::at(to))) else {
                 panic!()
             };
             assert_eq!(served.page.content_type, expected, "{from} to {to}");
@@ -47,24 +46,21 @@ fn no_new_name_pushes_a_path_past_the_limit() {
     let mut site = Fixture::new();
     let rest = format!("/{}", "n".repeat(PATH_BYTES_MAX - 4));
     site.put(&format!("/a{rest}"), "deep");
-    let too_long = refused(SiteError::PathTooLong);
+    let too_long = refused(ServiceError::PathTooLong);
     for how in [TransferKind::Copy, TransferKind::Move] {
         assert_eq!(site.transfer(how, "/a", "/abc"), too_long);
     }
-    assert_eq!(
-        site.transfer(TransferKind::CopyWithoutEntries, "/a", "/abc"),
-        SiteResponse::Created
-    );
-    assert_eq!(site.transfer(TransferKind::Move, "/a", "/ab/"), SiteResponse::Created);
+    assert_eq!(site.transfer(TransferKind::CopyWithoutEntries, "/a", "/abc"), Response::Created);
+    assert_eq!(site.transfer(TransferKind::Move, "/a", "/ab/"), Response::Created);
     assert!(site.body(&format!("/ab{rest}")).is_some());
 
     // For a folder that is too large to walk, the longest path that the site has had is used.
     let mut site = Fixture::new();
     (0..=WALKED_ENTRIES_MAX).for_each(|page| _ = site.put(&format!("/a/{page}"), ""));
     for (from, to) in [("/a", "/a.old"), ("/a.old", "/a")].repeat(17) {
-        assert_eq!(site.transfer(TransferKind::Move, from, to), SiteResponse::Created);
+        assert_eq!(site.transfer(TransferKind::Move, from, to), Response::Created);
     }
-    assert_eq!(site.transfer(TransferKind::Move, "/a", "/ab"), SiteResponse::Created);
+    assert_eq!(site.transfer(TransferKind::Move, "/a", "/ab"), Response::Created);
     site.put(&format!("/ab{rest}"), "deep");
     assert_eq!(site.transfer(TransferKind::Move, "/ab", "/abc"), too_long);
 }

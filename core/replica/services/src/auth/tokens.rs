@@ -1,0 +1,87 @@
+//! Stores tokens, indexed by their keyed hashes and by their names.
+
+use std::collections::BTreeMap;
+
+use troika_execution::Transaction;
+use troika_operations::auth::TokenGrant;
+use troika_operations::settings::Hosts;
+use troika_operations::{ServiceError, ServiceLimit};
+use troika_wire::codec::decode;
+use troika_wire::envelope::Credential;
+
+use crate::level3::Level3Grant;
+use crate::storage::{Key, WriteBatch};
+
+const TOKENS_MAX: usize = 1000;
+/// The first byte of a stored grant. A level 3 grant begins with its name's length, which is never
+/// 0.
+const FORMAT: u8 = 0;
+
+type TokenNames = BTreeMap<String, Credential>;
+
+pub fn load(batch: &mut WriteBatch, credential: Credential) -> Option<TokenGrant> {
+    decode_grant(&batch.load_bytes(Key::Token(credential))?)
+}
+
+/// Reads the grant without recording a dependency.
+pub fn peek(transaction: &Transaction, credential: Credential) -> Option<TokenGrant> {
+    decode_grant(&transaction.peek(&Key::Token(credential).encode())?)
+}
+
+fn decode_grant(stored: &[u8]) -> Option<TokenGrant> {
+    match stored.strip_prefix(&[FORMAT]) {
+        Some(grant) => decode(grant).ok(),
+        None => decode(stored).ok().map(Level3Grant::upgrade),
+    }
+}
+
+pub fn store(batch: &mut WriteBatch, credential: Credential, grant: &TokenGrant) {
+    batch.store(Key::Token(credential), &(FORMAT, grant));
+}
+
+/// In the order of their names.
+pub fn credentials(batch: &mut WriteBatch) -> Vec<Credential> {
+    batch.load_or_default::<TokenNames>(Key::TokenNames).into_values().collect()
+}
+
+/// The caller stores the grant.
+pub fn register(
+    batch: &mut WriteBatch,
+    credential: Credential,
+    name: &str,
+    host: Option<&str>,
+) -> Result<(), ServiceError> {
+    let hosts: Hosts = batch.load_or_default(Key::Hosts);
+    if host.is_some_and(|host| !hosts.contains_key(host)) {
+        return Err(ServiceError::NoSuchName);
+    }
+    let mut names: TokenNames = batch.load_or_default(Key::TokenNames);
+    if names.insert(name.to_owned(), credential).is_some() {
+        return Err(ServiceError::NameTaken);
+    }
+    if names.len() > TOKENS_MAX {
+        return Err(ServiceError::TooMany(ServiceLimit::Tokens));
+    }
+    batch.store(Key::TokenNames, &names);
+    Ok(())
+}
+
+pub fn revoke(batch: &mut WriteBatch, name: &str) -> Result<(), ServiceError> {
+    let mut names: TokenNames = batch.load_or_default(Key::TokenNames);
+    batch.delete(Key::Token(names.remove(name).ok_or(ServiceError::NoSuchName)?));
+    batch.store(Key::TokenNames, &names);
+    Ok(())
+}
+
+pub fn revoke_all_for(batch: &mut WriteBatch, host: &str) {
+    let mut names: TokenNames = batch.load_or_default(Key::TokenNames);
+    names.retain(|_, credential| {
+        let grant = load(batch, *credential);
+        let is_for_it = grant.is_some_and(|grant| grant.host.as_deref() == Some(host));
+        if is_for_it {
+            batch.delete(Key::Token(*credential));
+        }
+        !is_for_it
+    });
+    batch.store(Key::TokenNames, &names);
+}

@@ -1,0 +1,26 @@
+//! The settings service: stores what the owner sets at run time.
+
+use troika_operations::settings::{SettingsOperation, SiteConfiguration, SiteSettings};
+use troika_operations::{Response, ServiceError};
+
+use crate::auth::Caller;
+use crate::storage::{Key, WriteBatch};
+
+pub fn execute(
+    batch: &mut WriteBatch,
+    caller: Caller,
+    operation: SettingsOperation,
+) -> Result<Response, ServiceError> {
+    match operation {
+        SettingsOperation::Get => Ok(Response::Configuration(SiteConfiguration {
+            settings: batch.load_or_default(Key::Settings),
+            hosts: batch.load_or_default(Key::Hosts),
+        })),
+        SettingsOperation::Change(change) => {
+            caller.require_owner(batch)?;
+            let settings = batch.load_or_default::<SiteSettings>(Key::Settings).with(change);
+            batch.store(Key::Settings, &settings);
+            Ok(Response::Settings(settings))
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! The two phases of a commit. Preparing can block or fail; applying can do neither.
+
+use bytes::Bytes;
+use troika_operations::kv::{KeySelector, KvError, Revision};
+use troika_operations::txn::{self, AbortReason, TxnMode, TxnState};
+
+use super::locks::{LockMode, LockPurpose};
+use super::read_write_set::{KeyAccess, PendingWrite, Txn};
+use super::{Interruption, TxnContext};
+use crate::kv::compaction;
+use crate::kv::scan::IndexIter;
+
+impl TxnContext<'_, '_> {
+    /// Afterwards the transaction's reads are current, and stay so until it ends.
+    pub(super) fn prepare(&mut self, txn: &mut Txn) -> Result<(), Interruption> {
+        // A read-only transaction is serialized at its snapshot, which was taken during its
+        // lifetime.
+        if txn.is_committing && txn.record.usage.writes == 0 {
+            return Ok(());
+        }
+        let accesses = txn.all_accesses(&self.mvcc.batch);
+        let put_bytes = |(key, key_access): &(Bytes, KeyAccess)| match key_access.write {
+            Some(PendingWrite::Put { bytes }) => key.len() as u64 + bytes,
+            _ => 0,
+        };
+        let growth: u64 = accesses.iter().map(put_bytes).sum();
+        if growth > 0 && self.mvcc.head.bytes + growth > self.mvcc.batch.storage_limit_bytes() {
+            return Err(txn::TxnError::Store(KvError::Full).into());
+        }
+        let ranges = txn.ranges_read(&self.mvcc.batch);
+        if let Some(snapshot) = txn.record.snapshot.take() {
+            self.validate(snapshot, &accesses, &ranges).map_err(Interruption::Aborted)?;
+        }
+        if txn.is_committing || txn.record.mode == TxnMode::Pessimistic {
+            // Even a key that it has locked may also be held by an older transaction that overtook
+            // it.
+            let written: Vec<_> = accesses
+                .into_iter()
+                .filter_map(|(key, key_access)| key_access.write.map(|_| key))
+                .collect();
+            self.manager
+                .resolve_write(&mut self.mvcc.batch, txn.record.priority, &written)
+                .map_err(Interruption::Blocked)?;
+        } else {
+            self.lock_all(txn, accesses, ranges)?;
+        }
+        txn.record.is_prepared = true;
+        Ok(())
+    }
+
+    /// All of the transaction's writes share one revision.
+    pub(super) fn apply_commit(&mut self, mut txn: Txn) -> TxnState {
+        let mvcc = &mut self.mvcc;
+        for (key, key_access) in txn.all_accesses(&mvcc.batch) {
+            match txn.written(&mvcc.batch, key_access) {
+                Some(Some(value)) => mvcc.put(key, value, 0),
+                Some(None) if mvcc.current(&key).is_some() => mvcc.delete(key),
+                _ => {}
+            }
+        }
+        compaction::sweep(mvcc, compaction::SWEEP_BUDGET_PER_WRITE * mvcc.written.len() as u64);
+        let state = TxnState::Committed(txn.record.snapshot.unwrap_or(mvcc.head.revision));
+        self.manager.end(&mut mvcc.batch, txn, state);
+        state
+    }
+
+    pub(super) fn validate(
+        &mut self,
+        snapshot: Revision,
+        accesses: &[(Bytes, KeyAccess)],
+        ranges: &[KeySelector],
+    ) -> Result<(), AbortReason> {
+        // The index has every deletion only from `oldest_revision` on.
+        if snapshot < self.mvcc.head.oldest_revision {
+            return Err(AbortReason::Compacted);
+        }
+        if snapshot == self.mvcc.head.revision {
+            return Ok(());
+        }
+        let mut keys = accesses.iter().filter(|(_, key_access)| key_access.is_read);
+        let is_outdated = keys
+            .any(|(key, _)| self.has_changed(&KeySelector::One(key.clone()), snapshot))
+            || ranges.iter().any(|range| self.has_changed(range, snapshot));
+        if is_outdated { Err(AbortReason::Outdated) } else { Ok(()) }
+    }
+
+    fn has_changed(&mut self, keys: &KeySelector, since: Revision) -> bool {
+        let mut walk = IndexIter::new(keys, &Bytes::new());
+        std::iter::from_fn(|| walk.next(&mut self.mvcc))
+            .any(|(_, latest)| latest.position.revision > since)
+    }
+
+    fn lock_all(
+        &mut self,
+        txn: &mut Txn,
+        accesses: Vec<(Bytes, KeyAccess)>,
+        ranges: Vec<KeySelector>,
+    ) -> Result<(), Interruption> {
+        let read = LockPurpose::Read(LockMode::Shared);
+        let keys = accesses.into_iter().filter_map(|(key, key_access)| match key_access {
+            KeyAccess { write: Some(_), .. } => Some((KeySelector::One(key), LockPurpose::Write)),
+            KeyAccess { is_read, .. } => is_read.then_some((KeySelector::One(key), read)),
+        });
+        for (keys, purpose) in keys.chain(ranges.into_iter().map(|keys| (keys, read))) {
+            self.manager.lock(&mut self.mvcc.batch, txn, &keys, purpose)?;
+        }
+        Ok(())
+    }
+}

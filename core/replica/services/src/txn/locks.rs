@@ -1,0 +1,212 @@
+//! The lock table, for keys and ranges, and the rule that decides conflicts.
+//!
+//! Wound-wait: a transaction waits only for older ones, and for prepared ones, which never wait. So
+//! there is no cycle, and the oldest always makes progress. It overtakes a younger holder, and
+//! aborts that holder only to write a key that the holder has read. So two transactions can hold
+//! one key, and then the younger one's commit waits.
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use troika_operations::kv::KeySelector;
+use troika_operations::txn::{Age, TxnError, TxnLimit};
+
+use super::check_limit;
+use super::read_write_set::{check_own_ranges, range_bytes};
+use crate::storage::tree::{BTree, TreeCursor};
+use crate::storage::{KvKey, TreeId, WriteBatch};
+
+/// Bounded because every write scans all range locks.
+const ALL_RANGE_BYTES_MAX: u64 = 1 << 20;
+const KEY_LOCK_COST: usize = 64;
+
+/// A lower value is older, and wins.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Priority {
+    pub age: Age,
+    pub number: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum LockMode {
+    Shared,
+    Exclusive,
+}
+
+/// What a lock is taken for.
+#[derive(Clone, Copy)]
+pub enum LockPurpose {
+    Read(LockMode),
+    Write,
+}
+
+/// A held or queued lock, kept until its transaction ends. Younger transactions wait behind a
+/// queued one, so that a release wakes only the next waiter.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct LockRequest {
+    pub priority: Priority,
+    pub wanted: LockMode,
+    pub held: Option<LockMode>,
+    pub has_read: bool,
+}
+
+/// Refers to lock requests by their index in the list that was passed to `decide`.
+pub enum LockDecision {
+    /// No older request conflicts. These younger holders do.
+    Free(Vec<usize>),
+    Behind(usize),
+}
+
+pub struct LockTable {
+    keys: BTree<Vec<LockRequest>>,
+    /// Loaded when first needed.
+    ranges: Option<Vec<(KeySelector, LockRequest)>>,
+    have_ranges_changed: bool,
+}
+
+pub fn decide(priority: Priority, lock_mode: LockMode, requests: &[LockRequest]) -> LockDecision {
+    let conflicts = |other: LockMode| other.max(lock_mode) == LockMode::Exclusive;
+    let places = 0..requests.len();
+    let older = places
+        .clone()
+        .filter(|at| requests[*at].priority < priority && conflicts(requests[*at].wanted));
+    match older.max_by_key(|at| requests[*at].priority) {
+        Some(ahead) => LockDecision::Behind(ahead),
+        None => LockDecision::Free(
+            places
+                .filter(|at| {
+                    requests[*at].priority > priority && requests[*at].held.is_some_and(conflicts)
+                })
+                .collect(),
+        ),
+    }
+}
+
+impl LockTable {
+    pub fn new() -> Self {
+        Self { keys: BTree::new(TreeId::KeyLocks), ranges: None, have_ranges_changed: false }
+    }
+
+    pub fn flush(&self, batch: &mut WriteBatch) {
+        self.keys.flush(batch);
+        match self.ranges.as_ref().filter(|_| self.have_ranges_changed) {
+            Some(ranges) if ranges.is_empty() => batch.delete(KvKey::RangeLocks),
+            Some(ranges) => batch.store(KvKey::RangeLocks, ranges),
+            None => {}
+        }
+    }
+
+    pub fn is_empty(&mut self, batch: &WriteBatch) -> bool {
+        self.ranges(batch).is_empty()
+            && TreeCursor::at(&Bytes::new()).next(&mut self.keys, batch).is_none()
+    }
+
+    pub fn requests_on(&mut self, batch: &WriteBatch, keys: &KeySelector) -> Vec<LockRequest> {
+        let mut requests = Vec::new();
+        if let KeySelector::One(key) = keys {
+            requests = self.keys.get(batch, key).unwrap_or_default();
+        } else {
+            let mut cursor = TreeCursor::at(keys.start());
+            while let Some((_, more)) =
+                cursor.next(&mut self.keys, batch).filter(|(key, _)| keys.contains(key))
+            {
+                requests.extend(more);
+            }
+        }
+        let ranges = self.ranges(batch);
+        batch.add_cost(KEY_LOCK_COST * requests.len() + ranges.len());
+        requests.extend(
+            ranges.iter().filter(|(range, _)| range.overlaps(keys)).map(|(_, request)| *request),
+        );
+        requests
+    }
+
+    /// The locks held on any of these sorted keys, with one affected key for each lock.
+    pub fn held_among(
+        &mut self,
+        batch: &WriteBatch,
+        sorted: &[Bytes],
+    ) -> (Vec<LockRequest>, Vec<Bytes>) {
+        let mut found = Vec::new();
+        for key in sorted {
+            found.extend(
+                self.keys
+                    .get(batch, key)
+                    .into_iter()
+                    .flatten()
+                    .map(|request| (request, key.clone())),
+            );
+        }
+        for (range, request) in self.ranges(batch) {
+            let first = sorted.get(sorted.partition_point(|key| key < range.start()));
+            found
+                .extend(first.filter(|key| range.contains(key)).map(|key| (*request, key.clone())));
+        }
+        let held = |(request, key): (LockRequest, Bytes)| {
+            Some((LockRequest { wanted: request.held?, ..request }, key))
+        };
+        found.into_iter().filter_map(held).unzip()
+    }
+
+    pub fn add(
+        &mut self,
+        batch: &mut WriteBatch,
+        keys: &KeySelector,
+        new: LockRequest,
+    ) -> Result<(), TxnError> {
+        let KeySelector::One(key) = keys else { return self.add_range(batch, keys, new) };
+        let mut requests = self.keys.get(batch, key).unwrap_or_default();
+        match requests.iter_mut().find(|request| request.priority == new.priority) {
+            Some(own) => {
+                (own.wanted, own.held) = (own.wanted.max(new.wanted), own.held.max(new.held));
+                own.has_read |= new.has_read;
+            }
+            None => requests.push(new),
+        }
+        self.keys.insert(batch, key.clone(), requests);
+        Ok(())
+    }
+
+    pub fn release_key(&mut self, batch: &mut WriteBatch, priority: Priority, key: Bytes) {
+        let mut requests = self.keys.get(batch, &key).unwrap_or_default();
+        requests.retain(|request| request.priority != priority);
+        match requests.is_empty() {
+            true => self.keys.remove(batch, &key),
+            false => self.keys.insert(batch, key, requests),
+        }
+    }
+
+    pub fn release_ranges(&mut self, batch: &WriteBatch, priority: Priority) {
+        self.ranges(batch).retain(|(_, request)| request.priority != priority);
+        self.have_ranges_changed = true;
+    }
+
+    fn add_range(
+        &mut self,
+        batch: &WriteBatch,
+        keys: &KeySelector,
+        new: LockRequest,
+    ) -> Result<(), TxnError> {
+        self.have_ranges_changed = true;
+        let ranges = self.ranges(batch);
+        let is_alike = |own: &LockRequest| {
+            (own.priority, own.wanted, own.held) == (new.priority, new.wanted, new.held)
+        };
+        if !ranges.iter_mut().any(|(range, request)| is_alike(request) && range.merge(keys)) {
+            ranges.push((keys.clone(), new));
+        }
+        // A range that was queued and then granted counts once.
+        let own = ranges.iter().filter(|(_, request)| {
+            request.priority == new.priority && request.held.is_some() == new.held.is_some()
+        });
+        check_own_ranges(own.map(|(range, _)| range))?;
+        check_limit(
+            range_bytes(ranges.iter().map(|(range, _)| range)),
+            ALL_RANGE_BYTES_MAX,
+            TxnLimit::AllRanges,
+        )
+    }
+
+    fn ranges(&mut self, batch: &WriteBatch) -> &mut Vec<(KeySelector, LockRequest)> {
+        self.ranges.get_or_insert_with(|| batch.peek(KvKey::RangeLocks).unwrap_or_default())
+    }
+}

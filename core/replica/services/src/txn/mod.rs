@@ -1,0 +1,235 @@
+//! The transaction service: interactive transactions on the key-value service's keys.
+//! Their reads, writes and locks are replicated state, so a transaction
+//! survives restarts and can continue through any node. docs/use/transactions.md explains why this is
+//! correct.
+
+mod commit;
+mod context;
+mod listing;
+mod locks;
+mod manager;
+mod outcomes;
+mod read_write_set;
+mod record;
+mod steps;
+#[cfg(test)]
+mod tests;
+mod wound_wait;
+
+use troika_execution::Transaction;
+use troika_operations::Response;
+use troika_operations::auth::Access;
+use troika_operations::kv::{self, KeySelector};
+use troika_operations::txn::{
+    AbortReason, AfterSteps, TxnError, TxnId, TxnLimit, TxnMode, TxnOperation, TxnOutcome,
+    TxnRequest, TxnResponse, TxnState, TxnStep, TxnTarget,
+};
+use troika_wire::codec::encode;
+use troika_wire::envelope::{Continuation, Reply};
+
+use self::context::TxnContext;
+use self::locks::LockMode;
+use self::outcomes::FinishedTxn;
+use self::read_write_set::Txn;
+use self::record::TxnMetadata;
+use crate::auth::Caller;
+use crate::blobs;
+use crate::kv::mvcc::MvccStore;
+use crate::kv::permissions::KeyPermissions;
+use crate::storage::{Key, WriteBatch, reply_quota};
+
+pub use self::manager::{TxnManager, maintain};
+/// Bounds one request's work, because it blocks all other requests.
+const COST_MAX: u64 = 256 << 20;
+const SHORT_RESPONSE_BYTES: usize = 1024;
+
+/// Why a request stopped early. None of its changes are kept.
+enum Interruption {
+    Refused(TxnError),
+    Blocked(LockWait),
+    Aborted(AbortReason),
+}
+
+/// A lock that is unavailable until the transaction numbered `behind` has ended.
+struct LockWait {
+    keys: KeySelector,
+    lock_mode: LockMode,
+    behind: u64,
+}
+
+pub fn execute(transaction: &mut Transaction, caller: Caller, operation: TxnOperation) -> Reply {
+    let mut next = None;
+    let permissions =
+        KeyPermissions::load(&mut WriteBatch::new(transaction), caller).map_err(TxnError::Store);
+    let response = permissions.and_then(|permissions| match operation {
+        TxnOperation::Run(work) => {
+            execute_work(transaction, caller, &permissions, &work, &mut next)
+        }
+        TxnOperation::RunStaged(staged) => {
+            let work = blobs::read_value(&mut WriteBatch::new(transaction), &staged)?;
+            execute_work(transaction, caller, &permissions, &work, &mut next)
+        }
+        TxnOperation::Inspect(id) => {
+            let found = find(&WriteBatch::new(transaction), caller, id)?;
+            Ok(TxnOutcome::Status(id, found.state(), Vec::new()))
+        }
+        TxnOperation::Evict(_) | TxnOperation::List if !caller.is_owner => {
+            Err(kv::KvError::Forbidden.into())
+        }
+        TxnOperation::Abort(id) => abort(transaction, caller, id, AbortReason::Requested),
+        TxnOperation::Abandon(id) => abort(transaction, caller, id, AbortReason::Idle),
+        TxnOperation::Evict(id) => abort(transaction, caller, id, AbortReason::Evicted),
+        TxnOperation::List => Ok(TxnOutcome::Listing(listing::list(transaction))),
+    });
+    Reply { continuation: next, ..Response::Txn(response).into_reply() }
+}
+
+fn execute_work(
+    transaction: &mut Transaction,
+    caller: Caller,
+    permissions: &KeyPermissions,
+    work: &TxnRequest,
+    next: &mut Option<Continuation>,
+) -> TxnResponse {
+    work.steps.iter().try_for_each(|step| authorize(permissions, step))?;
+    // Locks delay writers, so only clients with write access may take them.
+    if work.then == AfterSteps::Prepare
+        || matches!(work.target, TxnTarget::New(begin) if begin.mode == TxnMode::Pessimistic)
+    {
+        permissions.require_writer()?;
+    }
+    if let TxnTarget::Existing(id) = work.target {
+        match find(&WriteBatch::new(transaction), caller, id)? {
+            Found::Ended(finished) => {
+                return Ok(TxnOutcome::Status(id, finished.state, Vec::new()));
+            }
+            Found::Open(record) if Some(record.owner) != caller.credential => {
+                return Err(kv::KvError::Forbidden.into());
+            }
+            Found::Open(record) if record.is_prepared && !work.steps.is_empty() => {
+                return Ok(TxnOutcome::Status(id, TxnState::Prepared, Vec::new()));
+            }
+            Found::Open(_) => {}
+        }
+    }
+
+    let (mut context, txn) = TxnContext::open(transaction, caller, work.target)?;
+    let interruption = match context.execute(txn, work) {
+        Ok(outcome) => {
+            if caller.has_idempotency_key {
+                charge_saved_response(context.mvcc.batch.transaction, permissions, &outcome)?;
+            }
+            context.commit();
+            return Ok(outcome);
+        }
+        Err(interruption) => interruption,
+    };
+    let (mut context, mut txn) = TxnContext::open(transaction, caller, work.target)?;
+    let TxnMetadata { id, idle_seconds, .. } = txn.record;
+    match interruption {
+        Interruption::Refused(error) => Err(error),
+        Interruption::Aborted(cause) => {
+            context.manager.end(&mut context.mvcc.batch, txn, TxnState::Aborted(cause));
+            context.commit();
+            Ok(TxnOutcome::Status(id, TxnState::Aborted(cause), Vec::new()))
+        }
+        Interruption::Blocked(lock_wait) => {
+            let TxnContext { mvcc: MvccStore { batch, .. }, manager } = &mut context;
+            manager.queue(batch, &mut txn, &lock_wait)?;
+            manager.save(batch, txn)?;
+            *next = Some(context.wait(work.target, id, &lock_wait));
+            Ok(TxnOutcome::Blocked { id, idle_seconds })
+        }
+    }
+}
+
+/// A writer's short responses are not counted, just like those to its plain writes.
+fn charge_saved_response(
+    transaction: &mut Transaction,
+    permissions: &KeyPermissions,
+    outcome: &TxnOutcome,
+) -> Result<(), TxnError> {
+    let bytes = encode(outcome).len();
+    if bytes > SHORT_RESPONSE_BYTES || permissions.require_writer().is_err() {
+        reply_quota::has_capacity(transaction, Key::TxnSavedReplyBytes)
+            .then_some(())
+            .ok_or(TxnError::LimitExceeded(TxnLimit::KeptResponses))?;
+        reply_quota::record(transaction, Key::TxnSavedReplyBytes, bytes);
+    }
+    Ok(())
+}
+
+fn authorize(permissions: &KeyPermissions, step: &TxnStep) -> Result<(), kv::KvError> {
+    let (access, key) = match step {
+        TxnStep::Range { keys, .. } => return permissions.require(Access::Read, keys),
+        TxnStep::Get { key, .. } => (Access::Read, key),
+        TxnStep::Put { key, .. } | TxnStep::Delete { key } => (Access::Write, key),
+    };
+    if !(1..=kv::KEY_BYTES_MAX).contains(&key.len()) {
+        return Err(kv::KvError::Malformed);
+    }
+    permissions.require(access, &KeySelector::One(key.clone()))
+}
+
+fn abort(
+    transaction: &mut Transaction,
+    caller: Caller,
+    id: TxnId,
+    cause: AbortReason,
+) -> TxnResponse {
+    let mut batch = WriteBatch::new(transaction);
+    let state = match find(&batch, caller, id)? {
+        Found::Ended(finished) => finished.state,
+        Found::Open(record) => {
+            let is_own = Some(record.owner) == caller.credential;
+            let state = TxnState::Aborted(if is_own { cause } else { AbortReason::Evicted });
+            let mut manager = TxnManager::open(&batch);
+            manager.end(&mut batch, Txn::from_record(record), state);
+            manager.flush(&mut batch);
+            batch.commit();
+            state
+        }
+    };
+    Ok(TxnOutcome::Status(id, state, Vec::new()))
+}
+
+enum Found {
+    Open(TxnMetadata),
+    Ended(FinishedTxn),
+}
+
+impl Found {
+    fn state(&self) -> TxnState {
+        match self {
+            Self::Open(record) => record.state(),
+            Self::Ended(finished) => finished.state,
+        }
+    }
+}
+
+/// The owner can find the transactions of every token.
+fn find(batch: &WriteBatch, caller: Caller, id: TxnId) -> Result<Found, TxnError> {
+    let credential = caller.credential.unwrap_or_default();
+    let found = match TxnMetadata::load(batch, id.number) {
+        Some(record) => (record.id == id && (caller.is_owner || record.owner == credential))
+            .then_some(Found::Open(record)),
+        None => outcomes::find(batch, id)
+            .filter(|finished| caller.is_owner || finished.belongs_to(credential))
+            .map(Found::Ended),
+    };
+    found.ok_or(TxnError::Unknown)
+}
+
+impl From<TxnError> for Interruption {
+    fn from(error: TxnError) -> Self {
+        Self::Refused(error)
+    }
+}
+
+fn check_cost(batch: &WriteBatch) -> Result<(), TxnError> {
+    check_limit(batch.cost() as u64, COST_MAX, TxnLimit::Cost)
+}
+
+fn check_limit(used: u64, limit: u64, which: TxnLimit) -> Result<(), TxnError> {
+    if used <= limit { Ok(()) } else { Err(TxnError::LimitExceeded(which)) }
+}

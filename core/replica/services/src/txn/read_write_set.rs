@@ -1,0 +1,164 @@
+//! The keys and ranges that one transaction has read, written or locked.
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use troika_operations::kv::KeySelector;
+use troika_operations::txn::{TxnError, TxnLimit};
+
+use super::check_limit;
+use super::record::TxnMetadata;
+use crate::storage::tree::{BTree, TreeCursor};
+use crate::storage::{KvKey, TreeId, WriteBatch};
+
+const KEYS_MAX: u64 = 10_000;
+const BYTES_MAX: u64 = 16 << 20;
+const KEY_OVERHEAD_BYTES: usize = 64;
+const RANGE_BYTES_MAX: u64 = 256 << 10;
+
+pub struct Txn {
+    pub record: TxnMetadata,
+    pub accesses: BTree<KeyAccess>,
+    /// The transaction's size when the operation began.
+    pub stored_bytes: u64,
+    /// It commits within this operation. Nothing can intervene, so it takes no more locks.
+    pub is_committing: bool,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct KeyAccess {
+    /// Identifies the state key of the pending value.
+    ordinal: u32,
+    /// The key was read from the snapshot, so it must be validated.
+    pub is_read: bool,
+    pub has_lock_request: bool,
+    pub write: Option<PendingWrite>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum PendingWrite {
+    Put { bytes: u64 },
+    Delete,
+}
+
+/// The size that a list of ranges is charged.
+pub fn range_bytes<'a>(ranges: impl Iterator<Item = &'a KeySelector>) -> u64 {
+    ranges.map(|keys| (KEY_OVERHEAD_BYTES + keys.size_bytes()) as u64).sum()
+}
+
+pub fn check_own_ranges<'a>(ranges: impl Iterator<Item = &'a KeySelector>) -> Result<(), TxnError> {
+    check_limit(range_bytes(ranges), RANGE_BYTES_MAX, TxnLimit::Ranges)
+}
+
+impl Txn {
+    pub fn from_record(record: TxnMetadata) -> Self {
+        let accesses = BTree::new(TreeId::TxnKeys(record.id.number));
+        Self { stored_bytes: record.usage.bytes, record, accesses, is_committing: false }
+    }
+
+    pub fn record_access(
+        &mut self,
+        batch: &mut WriteBatch,
+        key: &Bytes,
+        change: impl FnOnce(&mut KeyAccess),
+    ) -> Result<KeyAccess, TxnError> {
+        let usage = &mut self.record.usage;
+        let mut key_access = self.accesses.get(batch, key).unwrap_or_else(|| {
+            usage.keys += 1;
+            usage.bytes += (KEY_OVERHEAD_BYTES + key.len()) as u64;
+            KeyAccess { ordinal: usage.keys, is_read: false, has_lock_request: false, write: None }
+        });
+        let before = key_access;
+        change(&mut key_access);
+        usage.writes += u32::from(before.write.is_none() && key_access.write.is_some());
+        usage.bytes = usage.bytes + key_access.value_bytes() - before.value_bytes();
+        self.accesses.insert(batch, key.clone(), key_access);
+        check_limit(usage.keys.into(), KEYS_MAX, TxnLimit::Keys)?;
+        check_limit(usage.bytes, BYTES_MAX, TxnLimit::Bytes).map(|()| key_access)
+    }
+
+    /// `None` deletes the key.
+    pub fn write(
+        &mut self,
+        batch: &mut WriteBatch,
+        key: &Bytes,
+        value: Option<&Bytes>,
+    ) -> Result<(), TxnError> {
+        let write = value
+            .map_or(PendingWrite::Delete, |value| PendingWrite::Put { bytes: value.len() as u64 });
+        let key_access =
+            self.record_access(batch, key, |key_access| key_access.write = Some(write))?;
+        match value {
+            Some(value) => batch.store_bytes(self.slot_of(key_access), value.clone()),
+            None => batch.delete(self.slot_of(key_access)),
+        }
+        Ok(())
+    }
+
+    /// The key's pending value, if the transaction has written it.
+    pub fn written(&self, batch: &WriteBatch, key_access: KeyAccess) -> Option<Option<Bytes>> {
+        match key_access.write? {
+            PendingWrite::Put { .. } => Some(batch.peek_bytes(self.slot_of(key_access))),
+            PendingWrite::Delete => Some(None),
+        }
+    }
+
+    pub fn all_accesses(&mut self, batch: &WriteBatch) -> Vec<(Bytes, KeyAccess)> {
+        let mut cursor = TreeCursor::at(&Bytes::new());
+        std::iter::from_fn(|| cursor.next(&mut self.accesses, batch)).collect()
+    }
+
+    pub fn ranges_read(&self, batch: &WriteBatch) -> Vec<KeySelector> {
+        let slot =
+            self.record.usage.has_read_ranges.then_some(KvKey::TxnRanges(self.record.id.number));
+        slot.and_then(|slot| batch.peek(slot)).unwrap_or_default()
+    }
+
+    pub fn record_range_read(
+        &mut self,
+        batch: &mut WriteBatch,
+        keys: KeySelector,
+    ) -> Result<(), TxnError> {
+        let mut ranges = self.ranges_read(batch);
+        self.record.usage.bytes -= range_bytes(ranges.iter());
+        if !ranges.iter_mut().any(|range| range.merge(&keys)) {
+            ranges.push(keys);
+        }
+        self.record.usage.bytes += range_bytes(ranges.iter());
+        self.record.usage.has_read_ranges = true;
+        batch.store(KvKey::TxnRanges(self.record.id.number), &ranges);
+        check_own_ranges(ranges.iter())?;
+        check_limit(self.record.usage.bytes, BYTES_MAX, TxnLimit::Bytes)
+    }
+
+    pub fn store(self, batch: &mut WriteBatch) {
+        self.accesses.flush(batch);
+        batch.store(KvKey::Txn(self.record.id.number), &self.record);
+    }
+
+    /// Deletes the transaction's data. Returns the keys that it has locked or is waiting for.
+    pub fn erase(mut self, batch: &mut WriteBatch) -> Vec<Bytes> {
+        let (number, mut locked_keys) = (self.record.id.number, Vec::new());
+        for (key, key_access) in self.all_accesses(batch) {
+            if let Some(PendingWrite::Put { .. }) = key_access.write {
+                batch.delete(self.slot_of(key_access));
+            }
+            locked_keys.extend(key_access.has_lock_request.then_some(key));
+        }
+        if self.record.usage.has_read_ranges {
+            batch.delete(KvKey::TxnRanges(number));
+        }
+        self.accesses.destroy(batch);
+        batch.delete(KvKey::Txn(number));
+        locked_keys
+    }
+
+    fn slot_of(&self, key_access: KeyAccess) -> KvKey {
+        KvKey::TxnValue(self.record.id.number, key_access.ordinal)
+    }
+}
+
+impl KeyAccess {
+    fn value_bytes(&self) -> u64 {
+        if let Some(PendingWrite::Put { bytes }) = self.write { bytes } else { 0 }
+    }
+}

@@ -1,0 +1,167 @@
+//! What the admin service can do through the gateway. Only this handle can submit an administrator's
+//! operation, and the [`Gateway`] that serves clients cannot reach it.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use hyper::StatusCode;
+use tokio::task::spawn_local;
+use troika_api::{
+    Activity, AddressBook, ClientLoad, ClientSettings, CommandError, NodeStatus, SiteCommand,
+    SiteCommandResult, Traffic,
+};
+use troika_attest::{Member, SharedKeystore};
+use troika_https::HostCertificates;
+use troika_operations::admin::{AdminOperation, AdminResponse};
+use troika_operations::audit::Signer;
+use troika_operations::site::{FolderId, ReleaseStep, SiteOperation};
+use troika_operations::{Operation, Response};
+use troika_runtime::Mailbox;
+use troika_troxy::{Input, Output, RequestError};
+use troika_wire::cache::CacheCondition;
+use troika_wire::epoch::ForcedStart;
+use troika_wire::{Epoch, View};
+
+use crate::Gateway;
+use crate::adapters::Adapters;
+use crate::admin::commands::{self, CommandSender, OUTDATED, releases};
+use crate::http::problem::Problem;
+use crate::node::client::AdminCapability;
+use crate::node::{Node, metrics, status};
+
+pub struct AdminHandle {
+    node: Rc<Node>,
+    adapters: Rc<Adapters>,
+    capability: AdminCapability,
+}
+
+impl AdminHandle {
+    pub fn start(
+        member: &Member,
+        keystore: Arc<SharedKeystore>,
+        clients: ClientSettings,
+        troxy: Mailbox<Input>,
+    ) -> Rc<Self> {
+        let (node, capability) = Node::new(member, keystore, clients, troxy);
+        let node = Rc::new(node);
+        spawn_local(metrics::run_sampler(node.clone()));
+        let polled = node.clone();
+        spawn_local(async move { polled.config.run(&polled.client).await });
+        Rc::new(Self { adapters: Rc::new(Adapters::new(node.clone())), node, capability })
+    }
+
+    pub fn gateway(&self) -> Gateway {
+        Gateway(Some(self.adapters.clone()))
+    }
+
+    pub fn handle_output(&self, output: Output) {
+        self.node.handle_output(output);
+    }
+
+    pub async fn execute_admin(
+        &self,
+        operation: AdminOperation,
+    ) -> Result<AdminResponse, CommandError> {
+        match self
+            .node
+            .client
+            .request_as_admin(&self.capability, None, Operation::Admin(operation))
+            .await
+        {
+            Ok(Response::Admin(response)) => Ok(response),
+            Ok(_) => Err(CommandError::unavailable(Problem::UNEXPECTED.1)),
+            Err(problem) => Err(self.to_command_error(problem)),
+        }
+    }
+
+    /// For a command that changes nothing but a draft. It runs with the owner's credential.
+    pub async fn execute(&self, command: SiteCommand) -> Result<SiteCommandResult, CommandError> {
+        commands::run(&self.sender()?, command)
+            .await
+            .map_err(|problem| self.to_command_error(problem))
+    }
+
+    /// The caller has verified the signature. Returns `None` if another config update came first.
+    pub async fn execute_signed(
+        &self,
+        command: SiteCommand,
+        signer: Signer,
+    ) -> Result<Option<SiteCommandResult>, CommandError> {
+        let sender = CommandSender { signer: Some((&self.capability, signer)), ..self.sender()? };
+        match commands::run(&sender, command).await {
+            Err(problem) if problem == OUTDATED => Ok(None),
+            outcome => outcome.map(Some).map_err(|problem| self.to_command_error(problem)),
+        }
+    }
+
+    pub async fn check_draft(&self, host: &str, draft: FolderId) -> Result<(), CommandError> {
+        let describe = async {
+            let root = releases::root(host, Some(draft))?;
+            CommandSender::owner(&self.adapters)
+                .order(SiteOperation::Release(root, ReleaseStep::Describe))
+                .await
+        };
+        describe.await.map(|_: Response| ()).map_err(|problem| self.to_command_error(problem))
+    }
+
+    pub fn transfer_leadership(&self, (epoch, view): (Epoch, View)) {
+        self.node.client.send_as_admin(&self.capability, Input::TransferLeadership(epoch, view));
+    }
+
+    pub fn force_start(&self, forced_start: ForcedStart) {
+        self.node.client.send_as_admin(&self.capability, Input::ForceStart(forced_start));
+    }
+
+    pub fn set_data_state(&self, is_restoring: bool, is_migrating: bool) {
+        self.node.config.is_restoring.set(is_restoring);
+        self.node.config.is_migrating.set(is_migrating);
+    }
+
+    pub fn set_addresses(&self, addresses: &AddressBook) {
+        self.node.members.addresses.borrow_mut().clone_from(addresses);
+    }
+
+    pub fn certificates(&self) -> HostCertificates {
+        self.node.config.certificates.clone()
+    }
+
+    pub fn status(&self) -> Result<NodeStatus, CommandError> {
+        status::node_status(&self.node).map_err(|Problem(_, why)| CommandError::unavailable(why))
+    }
+
+    pub fn activity(&self, after: u64) -> Activity {
+        self.node.activity(after)
+    }
+
+    /// Returns the traffic, the numbers of fast and ordered reads, and the cache's condition.
+    pub fn load(&self) -> (Traffic, (u64, u64), CacheCondition) {
+        let metrics = &self.node.metrics;
+        (metrics.traffic.borrow().traffic, metrics.read_stats.borrow().reads(), metrics.cache.get())
+    }
+
+    pub fn client_load(&self) -> ClientLoad {
+        self.node.budget.load()
+    }
+
+    fn sender(&self) -> Result<CommandSender<'_>, CommandError> {
+        self.node
+            .config
+            .check_data_ready()
+            .map_err(|Problem(_, why)| CommandError::invalid(why))?;
+        Ok(CommandSender::owner(&self.adapters))
+    }
+
+    fn to_command_error(&self, problem: Problem) -> CommandError {
+        let why = if problem == RequestError::NoQuorum.into() {
+            "no quorum answered in time."
+        } else {
+            &problem.1
+        };
+        match problem.0 {
+            StatusCode::SERVICE_UNAVAILABLE => {
+                CommandError::unavailable(status::with_condition(why, &self.node))
+            }
+            _ => CommandError::invalid(why),
+        }
+    }
+}

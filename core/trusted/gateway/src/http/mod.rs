@@ -1,0 +1,38 @@
+//! HTTP's building blocks. They know nothing of the node or of any adapter.
+
+pub mod markup;
+pub mod path;
+pub mod problem;
+pub mod reservation;
+pub mod response;
+pub mod token;
+
+use hyper::Version;
+use hyper::header::{HOST, HeaderName};
+use hyper::http::request::Parts;
+use hyper::http::uri::Authority;
+
+use self::problem::Problem;
+
+pub const CACHE_STATUS: HeaderName = HeaderName::from_static("cache-status");
+pub const IDEMPOTENCY_KEY: &str = "idempotency-key";
+/// An admitted request may hold a body and a response of this size without reserving memory.
+pub const SHORT_BYTES: usize = 16 * 1024;
+
+pub fn host(head: &Parts) -> Result<String, Problem> {
+    let mut headers = head.headers.get_all(HOST).iter();
+    let name = match (head.uri.host(), headers.next(), headers.next()) {
+        (_, _, Some(_)) => None,
+        (Some(name), ..) => Some(host_name(name)),
+        (None, Some(header), _) => {
+            Authority::try_from(header.as_bytes()).ok().map(|it| host_name(it.host()))
+        }
+        (None, None, _) => (head.version < Version::HTTP_11).then(String::new),
+    };
+    name.filter(|name| name.len() <= 253)
+        .ok_or(Problem::bad_request("A request needs one Host, with a valid name."))
+}
+
+pub fn host_name(spelling: &str) -> String {
+    spelling.trim_end_matches('.').to_ascii_lowercase()
+}

@@ -1,0 +1,171 @@
+//! The HTTP status and message of every error.
+
+use std::borrow::Cow;
+
+use hyper::StatusCode;
+use troika_https::budget::OutOfMemoryError;
+use troika_operations::site::Rules;
+use troika_operations::{ServiceError, ServiceLimit};
+use troika_troxy::RequestError;
+
+/// An HTTP error. It is sent as plain text, so that no browser interprets it as markup.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Problem(pub StatusCode, pub Cow<'static, str>);
+
+impl Problem {
+    pub const UNEXPECTED: Self = Self::new(
+        StatusCode::INTERNAL_SERVER_ERROR,
+        "The replicas agreed on an answer that does not match the request.",
+    );
+
+    pub const OVERLOADED: Self = Self::unavailable(
+        "This node orders 4,096 requests or 4 MiB at once, and this one waited too long for its turn.",
+    );
+
+    pub const fn new(status: StatusCode, text: &'static str) -> Self {
+        Self(status, Cow::Borrowed(text))
+    }
+
+    pub fn bad_request(text: impl Into<Cow<'static, str>>) -> Self {
+        Self(StatusCode::BAD_REQUEST, text.into())
+    }
+
+    pub const fn unavailable(text: &'static str) -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, text)
+    }
+}
+
+impl From<OutOfMemoryError> for Problem {
+    fn from(limit: OutOfMemoryError) -> Self {
+        Self(StatusCode::SERVICE_UNAVAILABLE, format!("This node has {limit}.").into())
+    }
+}
+
+impl From<RequestError> for Problem {
+    fn from(why: RequestError) -> Self {
+        match why {
+            RequestError::NoQuorum => Self::unavailable(
+                "No quorum of replicas answered in time. A write may or may not have taken effect.",
+            ),
+            RequestError::Overloaded => Self::OVERLOADED,
+            RequestError::KeyReused => Self::new(
+                StatusCode::UNPROCESSABLE_ENTITY,
+                "That Idempotency-Key was used for a different request.",
+            ),
+            RequestError::TooLarge => Self::new(
+                StatusCode::PAYLOAD_TOO_LARGE,
+                "With its conditions or properties, the request is over 288 KiB.",
+            ),
+        }
+    }
+}
+
+impl From<ServiceError> for Problem {
+    fn from(refusal: ServiceError) -> Self {
+        let (status, text) = match refusal {
+            ServiceError::NotFound => (StatusCode::NOT_FOUND, "There is no such page."),
+            ServiceError::Unauthorized => (
+                StatusCode::UNAUTHORIZED,
+                "This needs a token that the cluster knows: as \"Authorization: Bearer TOKEN\", or as the password.",
+            ),
+            ServiceError::Forbidden => (
+                StatusCode::FORBIDDEN,
+                "This token does not allow that. `troika token list` shows what each token allows.",
+            ),
+            ServiceError::PreconditionFailed => {
+                (StatusCode::PRECONDITION_FAILED, "A condition of the request does not hold.")
+            }
+            ServiceError::Locked => (StatusCode::LOCKED, "That is locked."),
+            ServiceError::NoSuchLock => (StatusCode::CONFLICT, "There is no such lock here."),
+            ServiceError::IsRoot => {
+                (StatusCode::FORBIDDEN, "That cannot be done to the root folder.")
+            }
+            ServiceError::IsFolder => (StatusCode::CONFLICT, "A folder has that name."),
+            ServiceError::Exists => (StatusCode::METHOD_NOT_ALLOWED, "That name is in use."),
+            ServiceError::NoParent => {
+                (StatusCode::CONFLICT, "The parent of that path is missing, or is not a folder.")
+            }
+            ServiceError::Overlaps => {
+                (StatusCode::FORBIDDEN, "Source and destination must not overlap.")
+            }
+            ServiceError::NoSuchDraft => (
+                StatusCode::CONFLICT,
+                "There is no such draft. Another deployment may have replaced it.",
+            ),
+            ServiceError::NoPreviousRelease => {
+                (StatusCode::CONFLICT, "There is no earlier release to go back to.")
+            }
+            ServiceError::NoSuchName => {
+                (StatusCode::NOT_FOUND, "There is no token or host of that name.")
+            }
+            ServiceError::NameTaken => {
+                (StatusCode::CONFLICT, "There is a token of that name already.")
+            }
+            ServiceError::PageTooLarge => {
+                (StatusCode::PAYLOAD_TOO_LARGE, "A page can have at most 1 GiB.")
+            }
+            ServiceError::StorageFull { limit_bytes } => {
+                let text = format!(
+                    "The sites can hold {limit_bytes} bytes, by the setting storage_bytes."
+                );
+                return Self(StatusCode::INSUFFICIENT_STORAGE, text.into());
+            }
+            ServiceError::TooMany(counted) => return too_many(counted),
+            ServiceError::Expired => (
+                StatusCode::SERVICE_UNAVAILABLE,
+                "The transfer took too long, and its chunks were dropped.",
+            ),
+            ServiceError::Mounted => (StatusCode::CONFLICT, "An app is mounted there."),
+            ServiceError::NoSuchRelease => {
+                (StatusCode::NOT_FOUND, "No release of that number is kept.")
+            }
+            ServiceError::IsLive => (StatusCode::CONFLICT, "That release is live."),
+            ServiceError::PathTooLong => (
+                StatusCode::URI_TOO_LONG,
+                "Under that name, a path in the folder could exceed 4,096 bytes.",
+            ),
+            ServiceError::WouldBecomePublic(folders) => {
+                return Self(StatusCode::CONFLICT, Rules::explain_made_public(&folders).into());
+            }
+            ServiceError::Unmatched(rule) => {
+                return Self(
+                    StatusCode::UNPROCESSABLE_ENTITY,
+                    Rules::explain_unmatched(&rule).into(),
+                );
+            }
+            ServiceError::Republishes { folder, path } => {
+                let text = format!(
+                    "The private folder {folder} is gone, and one of its pages would be public as {path}. Put that under `private` in the rules, or ask for it: --make-public {folder}, or make_public in a request."
+                );
+                return Self(StatusCode::CONFLICT, text.into());
+            }
+            ServiceError::AppHasData(at) => {
+                let text = format!(
+                    "The host's app at {at} has keys. To lose those, first remove the app with its data: --with-data."
+                );
+                return Self(StatusCode::CONFLICT, text.into());
+            }
+            ServiceError::Malformed => return Self::UNEXPECTED,
+        };
+        Self::new(status, text)
+    }
+}
+
+fn too_many(counted: ServiceLimit) -> Problem {
+    let text = match counted {
+        ServiceLimit::Uploads => {
+            return Problem::unavailable("The cluster takes 1,024 long uploads at once.");
+        }
+        ServiceLimit::CopiedEntries => {
+            "One COPY takes at most 10,000 pages and folders, and 64 MiB of short pages."
+        }
+        ServiceLimit::Locks => "A site's locks can have at most 256 KiB together.",
+        ServiceLimit::Properties => "A page or folder can have 256 properties, of 16 KiB together.",
+        ServiceLimit::Rules => {
+            "Too many rules keep folders private. Drop those that are not needed, with --make-public."
+        }
+        ServiceLimit::Tokens => "There can be at most 1,000 tokens.",
+        ServiceLimit::Hosts => "There can be at most 1,000 hosts.",
+    };
+    Problem::new(StatusCode::INSUFFICIENT_STORAGE, text)
+}

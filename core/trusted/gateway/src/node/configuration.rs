@@ -1,0 +1,116 @@
+//! The replicated settings and host certificates, which are read by a vote and then applied.
+
+use std::cell::Cell;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::Mutex;
+use troika_attest::{SharedKeystore, WrappingKeys};
+use troika_https::HostCertificates;
+use troika_https::budget::MemoryBudget;
+use troika_operations::Response;
+use troika_operations::settings::{Hosts, SettingsOperation, SiteConfiguration, SiteSettings};
+use troika_operations::site::SiteOperation;
+use troika_wire::Digest;
+use troika_wire::cache::CacheSettings;
+
+use crate::http::problem::Problem;
+use crate::node::client::TroxyClient;
+use crate::node::memory::MemoryLayout;
+
+const INTERVAL: Duration = Duration::from_millis(500);
+
+pub struct LiveConfig {
+    pub wrapping_keys: WrappingKeys,
+    pub keystore: Arc<SharedKeystore>,
+    pub certificates: HostCertificates,
+    /// `None` until the settings have been read once.
+    pub settings: Cell<Option<SiteSettings>>,
+    /// Data is not served until the whole backup has been restored.
+    pub is_restoring: Cell<bool>,
+    /// An older release's data is not served until it has been migrated.
+    pub is_migrating: Cell<bool>,
+    loaded: Mutex<Hosts>,
+    memory: MemoryLayout,
+    budget: Rc<MemoryBudget>,
+}
+
+impl LiveConfig {
+    pub fn new(
+        wrapping_keys: WrappingKeys,
+        keystore: Arc<SharedKeystore>,
+        memory: MemoryLayout,
+        budget: Rc<MemoryBudget>,
+    ) -> Self {
+        Self {
+            wrapping_keys,
+            keystore,
+            memory,
+            budget,
+            certificates: HostCertificates::default(),
+            settings: Cell::new(None),
+            is_restoring: Cell::new(false),
+            is_migrating: Cell::new(false),
+            loaded: Mutex::default(),
+        }
+    }
+
+    pub async fn run(&self, client: &TroxyClient) {
+        loop {
+            self.refresh(client).await.ok();
+            tokio::time::sleep(INTERVAL).await;
+        }
+    }
+
+    pub fn check_data_ready(&self) -> Result<(), Problem> {
+        if self.is_restoring.get() {
+            return Err(Problem::unavailable("The cluster is being restored from a backup."));
+        }
+        let migrating = Problem::unavailable(
+            "The data is from an older release. It is migrated once all nodes run this release.",
+        );
+        if self.is_migrating.get() { Err(migrating) } else { Ok(()) }
+    }
+
+    pub async fn refresh(&self, client: &TroxyClient) -> Result<SiteConfiguration, Problem> {
+        let Response::Configuration(configuration) =
+            client.read(None, SettingsOperation::Get).await.answer?
+        else {
+            return Err(Problem::UNEXPECTED);
+        };
+        self.load_certificates(client, &configuration.hosts).await?;
+        let settings = configuration.settings;
+        if self.settings.replace(Some(settings)) != Some(settings) {
+            self.budget.resize(self.memory.client_bytes(settings.cache_bytes));
+            let bytes = self.memory.cache_bytes(settings.cache_bytes);
+            client.configure_cache(CacheSettings { bytes, ..settings.cache() });
+        }
+        Ok(configuration)
+    }
+
+    async fn load_certificates(&self, client: &TroxyClient, hosts: &Hosts) -> Result<(), Problem> {
+        let mut loaded = self.loaded.lock().await;
+        for (gone, _) in
+            loaded.extract_if(.., |host, _| hosts.get(host).is_none_or(Option::is_none))
+        {
+            self.certificates.remove(&gone);
+        }
+        for (host, digest) in hosts {
+            if digest.is_none() || loaded.get(host) == Some(digest) {
+                continue;
+            }
+            let Response::Chunk(sealed) =
+                client.order(None, SiteOperation::Certificate(host.clone())).await?
+            else {
+                return Err(Problem::UNEXPECTED);
+            };
+            let opened = self.wrapping_keys.unwrap_identity(host, &sealed).map_err(Into::into);
+            if let Err(error) = opened.and_then(|identity| self.certificates.set(host, &identity)) {
+                tracing::error!("cannot use a host's certificate: {error}");
+            }
+            loaded.insert(host.clone(), Some(Digest::of_bytes(&sealed)));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,98 @@
+//! What every adapter needs from the node: a client of Troxy, the tokens' key, the configuration,
+//! the status and the metrics. Nothing here knows an adapter.
+
+pub mod client;
+pub mod configuration;
+pub mod locks;
+pub mod members;
+pub mod memory;
+pub mod metrics;
+pub mod staged;
+pub mod status;
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use troika_api::ClientSettings;
+use troika_attest::{Member, SharedKeystore};
+use troika_https::budget::{self, MemoryBudget};
+use troika_operations::settings::SiteSettings;
+use troika_runtime::Mailbox;
+use troika_troxy::{Credentials, Input, Output};
+use troika_wire::envelope::Credential;
+
+use self::client::{AdminCapability, TroxyClient};
+use self::configuration::LiveConfig;
+use self::members::Members;
+use self::memory::MemoryLayout;
+use self::metrics::Metrics;
+use self::status::ReplicaView;
+
+pub struct Node {
+    pub client: TroxyClient,
+    pub credentials: Credentials,
+    pub owner: Credential,
+    pub clients: ClientSettings,
+    pub budget: Rc<MemoryBudget>,
+    pub config: LiveConfig,
+    pub members: Members,
+    pub status: ReplicaView,
+    pub metrics: Metrics,
+}
+
+impl Node {
+    pub fn new(
+        member: &Member,
+        keystore: Arc<SharedKeystore>,
+        clients: ClientSettings,
+        troxy: Mailbox<Input>,
+    ) -> (Self, AdminCapability) {
+        let credentials = Credentials::new(member.secrets.token_key(), member.secrets.owner_token);
+        let memory = MemoryLayout::from_environment(&clients);
+        let budget = MemoryBudget::new(memory.client_bytes(SiteSettings::default().cache_bytes));
+        let (client, capability) = TroxyClient::new(troxy, member.term.settings.request_timeout());
+        let node = Self {
+            client,
+            owner: credentials.owner(),
+            credentials,
+            clients,
+            config: LiveConfig::new(
+                member.secrets.wrapping_keys(),
+                keystore,
+                memory,
+                budget.clone(),
+            ),
+            budget,
+            members: Members::new(member),
+            status: ReplicaView::default(),
+            metrics: Metrics::default(),
+        };
+        (node, capability)
+    }
+
+    pub fn handle_output(&self, output: Output) {
+        let status = &self.status;
+        match output {
+            Output::Answer(ticket, answer, via) => self.client.deliver(ticket, answer, via),
+            Output::Woken(ticket, unchanged_through) => self.client.wake(ticket, unchanged_through),
+            Output::Revision(revision) => self.client.revision.set(revision),
+            Output::ReplicaStatus(replica) => status.replica.set(Some(replica)),
+            Output::Health(health) => *status.health.borrow_mut() = health,
+            // A faulty replica could report any pillar number, so bound the map.
+            Output::Pillar(one) => {
+                _ = status.pillars.borrow_mut().insert(one.pillar % troika_wire::PILLARS_MAX, one)
+            }
+            Output::DiskError(error) => *status.disk_error.borrow_mut() = error,
+            Output::Cache(condition) => self.metrics.cache.set(condition),
+            Output::Replica(_) | Output::Handover(_) => {}
+        }
+    }
+
+    /// Checks the client's memory budget before any work is done for a request.
+    pub fn admit(&self, credential: Option<Credential>) -> Result<(), budget::OutOfMemoryError> {
+        if credential == Some(self.owner) {
+            budget::identify(budget::ClientId::Owner);
+        }
+        budget::check(0)
+    }
+}

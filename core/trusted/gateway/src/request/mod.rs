@@ -1,0 +1,206 @@
+//! The context of one request: its client, credential and target, and helpers to submit its
+//! operations.
+
+pub mod body;
+pub mod conditions;
+mod if_header;
+
+use std::cell::Cell;
+use std::net::IpAddr;
+use std::rc::Rc;
+
+use bytes::Bytes;
+use hyper::StatusCode;
+use hyper::header::{AsHeaderName, HeaderName};
+use hyper::http::request::Parts;
+use serde::Serialize;
+use troika_api::site::DRAFT_HEADER;
+use troika_operations::auth::AuthOperation;
+use troika_operations::site::{ResourceChange, SiteOperation, SiteTarget, SiteWrite};
+use troika_operations::{ClientOperation, Response, ServiceError};
+use troika_wire::Digest;
+use troika_wire::cache::Via;
+use troika_wire::envelope::{Credential, IdempotencyKey};
+
+use crate::http::problem::Problem;
+use crate::http::{IDEMPOTENCY_KEY, host, path, token};
+use crate::node::Node;
+use crate::node::client::charge_to_token;
+
+const IDEMPOTENCY_KEY_BYTES_MAX: usize = 255;
+
+pub struct RequestContext<'a> {
+    pub node: &'a Rc<Node>,
+    pub head: &'a Parts,
+    pub client: IpAddr,
+    pub target: SiteTarget,
+    pub credential: Option<Credential>,
+    /// How the read that determines the response was answered.
+    pub via: Cell<Option<Via>>,
+    /// Whether some of the body has been read and not put back.
+    pub has_taken_body: Cell<bool>,
+    body_put_back: Cell<Bytes>,
+}
+
+impl<'a> RequestContext<'a> {
+    pub fn new(node: &'a Rc<Node>, head: &'a Parts, client: IpAddr) -> Result<Self, Problem> {
+        let draft = head.headers.get(DRAFT_HEADER).map(|draft| {
+            let number = draft.to_str().ok().and_then(|draft| draft.parse().ok());
+            number.ok_or(Problem::bad_request("Troika-Draft must be a draft's number."))
+        });
+        let target = SiteTarget {
+            host: host(head)?,
+            draft: draft.transpose()?,
+            path: path::normalize(head.uri.path())?,
+        };
+        let credential =
+            token::from_headers(&head.headers).map(|token| node.credentials.from_token(&token));
+        let (via, has_taken_body, body_put_back) = Default::default();
+        Ok(Self { node, head, client, target, credential, via, has_taken_body, body_put_back })
+    }
+
+    /// Puts back all that has been read of the body, for the next reader.
+    pub fn put_back(&self, body: Bytes) {
+        self.has_taken_body.set(false);
+        self.body_put_back.set(body);
+    }
+
+    pub fn take_body(&self) -> Bytes {
+        self.has_taken_body.set(true);
+        self.body_put_back.take()
+    }
+
+    pub fn header(&self, name: impl AsHeaderName) -> Option<&'a str> {
+        self.head
+            .headers
+            .get(name)
+            .map(|value| str::from_utf8(value.as_bytes()).unwrap_or("\u{fffd}"))
+    }
+
+    /// The items of a comma-separated header, across all of its lines.
+    pub fn header_items(&self, name: &HeaderName) -> impl Iterator<Item = &'a str> + use<'a> {
+        let lines = self.head.headers.get_all(name).into_iter();
+        lines.flat_map(|line| line.to_str().unwrap_or_default().split(',')).map(str::trim)
+    }
+
+    pub fn is_owner(&self) -> bool {
+        self.credential == Some(self.node.owner)
+    }
+
+    pub fn require_token(&self) -> Result<(), Problem> {
+        self.credential.map(drop).ok_or(ServiceError::Unauthorized.into())
+    }
+
+    /// Rejects Basic authentication, which a browser adds automatically to any page's script or
+    /// form.
+    pub fn require_bearer(&self) -> Result<(), Problem> {
+        self.require_token()?;
+        let why = "This route takes its token only as \"Authorization: Bearer TOKEN\".";
+        token::is_bearer(&self.head.headers)
+            .then_some(())
+            .ok_or(Problem::new(StatusCode::FORBIDDEN, why))
+    }
+
+    /// The site checks the token at each step. Checking first keeps unauthorized bodies out of
+    /// ordering.
+    pub async fn require_writer(&self) -> Result<(), Problem> {
+        self.require_token()?;
+        if !self.is_owner() {
+            self.node.client.read(self.credential, AuthOperation::CheckWriter).await.answer?;
+            charge_to_token(self.credential);
+        }
+        Ok(())
+    }
+
+    pub async fn read(&self, operation: impl Into<ClientOperation>) -> Result<Response, Problem> {
+        let voted = self.node.client.read(self.credential, operation).await;
+        self.record_read(voted.via);
+        voted.answer
+    }
+
+    pub fn record_read(&self, via: Via) {
+        self.via.set(Some(via));
+        self.node.metrics.read_stats.borrow_mut().count(via, &self.target);
+    }
+
+    pub fn new_write(&self, change: ResourceChange) -> Result<Box<SiteWrite>, Problem> {
+        Ok(Box::new(SiteWrite {
+            target: self.target.clone(),
+            conditions: conditions::parse(self)?,
+            change,
+        }))
+    }
+
+    pub async fn write(&self, change: ResourceChange) -> Result<Response, Problem> {
+        let write = self.new_write(change)?;
+        let idempotency_key =
+            self.site_idempotency_key(&(&write.conditions, &write.change)).await?;
+        self.order(SiteOperation::Write(write), idempotency_key).await
+    }
+
+    pub async fn order(
+        &self,
+        operation: impl Into<ClientOperation>,
+        idempotency_key: Option<IdempotencyKey>,
+    ) -> Result<Response, Problem> {
+        self.node.client.order_once(self.credential, operation.into(), idempotency_key).await.answer
+    }
+
+    /// The site that serves the request's host name. Empty for the default site.
+    pub async fn site(&self) -> Result<&str, Problem> {
+        let operation = SiteOperation::HasSite(self.target.host.clone());
+        match self.node.client.read(None, operation).await.answer? {
+            Response::HasSite(has_site) => Ok(if has_site { &self.target.host } else { "" }),
+            _ => Err(Problem::UNEXPECTED),
+        }
+    }
+
+    /// The idempotency key for a write. It is scoped by site and not by host name, because each
+    /// node may have a different name for the default site.
+    pub async fn site_idempotency_key(
+        &self,
+        contents: &impl Serialize,
+    ) -> Result<Option<IdempotencyKey>, Problem> {
+        if !self.head.headers.contains_key(IDEMPOTENCY_KEY) {
+            return Ok(None);
+        }
+        self.idempotency_key_for_site(Box::pin(self.site()).await?, contents)
+    }
+
+    /// Each site has its own namespace of idempotency keys.
+    pub fn idempotency_key_for_site(
+        &self,
+        site: &str,
+        contents: &impl Serialize,
+    ) -> Result<Option<IdempotencyKey>, Problem> {
+        Ok(self.idempotency_key(contents)?.map(|idempotency_key| match site {
+            "" => idempotency_key,
+            _ => IdempotencyKey {
+                key: Digest::of("idempotency-key of a site", &(idempotency_key.key, site)),
+                ..idempotency_key
+            },
+        }))
+    }
+
+    /// Parses `Idempotency-Key`, which lets a write be resent through any node and still run once.
+    /// `contents` is what must be the same each time, besides the method and the path.
+    pub fn idempotency_key(
+        &self,
+        contents: &impl Serialize,
+    ) -> Result<Option<IdempotencyKey>, Problem> {
+        let mut keys = self.head.headers.get_all(IDEMPOTENCY_KEY).iter();
+        let Some(key) = keys.next().map(|key| key.as_bytes()) else { return Ok(None) };
+        // The draft standard quotes the key, and most clients do not.
+        let key = key.strip_prefix(b"\"").and_then(|key| key.strip_suffix(b"\"")).unwrap_or(key);
+        if !(1..=IDEMPOTENCY_KEY_BYTES_MAX).contains(&key.len()) || keys.next().is_some() {
+            return Err(Problem::bad_request(
+                "There can be one Idempotency-Key, of 1 to 255 bytes.",
+            ));
+        }
+        let SiteTarget { draft, path, .. } = &self.target;
+        Ok(Some(IdempotencyKey {
+            key: Digest::of("idempotency-key", &(self.credential, key)),
+            fingerprint: Digest::of("request", &(self.head.method.as_str(), draft, path, contents)),
+        }))
+    }
+}

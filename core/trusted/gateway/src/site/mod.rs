@@ -1,0 +1,24 @@
+//! The adapter for pages: GET, HEAD, PUT and DELETE.
+
+mod chunked_upload;
+mod compression;
+pub mod content_type;
+mod download;
+pub mod listing;
+mod ranges;
+mod upload;
+
+use troika_operations::site::ResourceChange;
+
+pub use self::chunked_upload::Uploads;
+pub use self::compression::SharedGzipCache;
+pub use self::download::get;
+pub use self::upload::put;
+use crate::http::problem::Problem;
+use crate::http::response::{self, HttpResponse};
+use crate::request::RequestContext;
+
+pub async fn delete(context: &RequestContext<'_>) -> Result<HttpResponse, Problem> {
+    context.require_writer().await?;
+    context.write(ResourceChange::Delete).await.map(|_| response::written(false))
+}

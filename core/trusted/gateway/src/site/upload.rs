@@ -1,0 +1,93 @@
+//! PUT. A long body is staged chunk by chunk, and becomes the page only when all of it is there.
+
+use bytes::{Bytes, BytesMut};
+use hyper::body::{Body, Incoming};
+use hyper::{StatusCode, header};
+use troika_operations::blobs::{BlobPurpose, CHUNK_BYTES};
+use troika_operations::site::{Content, PAGE_BYTES_MAX, ResourceChange, SiteOperation, etag};
+use troika_operations::{Response, ServiceError};
+use troika_wire::StreamDigest;
+
+use crate::http::SHORT_BYTES;
+use crate::http::problem::Problem;
+use crate::http::response::{self, HttpResponse};
+use crate::node::staged::StagedBlob;
+use crate::request::RequestContext;
+use crate::request::body::fill;
+use crate::site::content_type;
+
+pub async fn put(
+    context: &RequestContext<'_>,
+    body: &mut Incoming,
+) -> Result<HttpResponse, Problem> {
+    context.require_writer().await?;
+    reject_early(context, body.size_hint().lower()).await?;
+    let is_short = body.size_hint().upper().is_some_and(|length| length < SHORT_BYTES as u64);
+
+    let (mut buffer, mut digest) = (BytesMut::new(), StreamDigest::default());
+    fill(context, &mut buffer, body, CHUNK_BYTES).await?;
+    let content_type = content_type::choose(
+        context.head.headers.get(header::CONTENT_TYPE),
+        &context.target.path,
+        &buffer,
+    )?;
+    let mut staged = StagedBlob::new(context.node, context.credential, BlobPurpose::Page);
+    while buffer.len() > CHUNK_BYTES {
+        let chunk = buffer.split_to(CHUNK_BYTES).freeze();
+        digest.add(&chunk);
+        staged.append(chunk).await?;
+        fill(context, &mut buffer, body, CHUNK_BYTES).await?;
+    }
+    digest.add(&buffer);
+    let digest = digest.finish();
+
+    let (etag, tail) = (etag(digest, &content_type), buffer.freeze());
+    let _permit = if is_short {
+        None
+    } else {
+        Some(context.node.client.acquire_chunk_permit(tail.len()).await)
+    };
+    let content = Content { content_type, digest, blob: staged.blob, tail: tail.clone() };
+    let write = context.new_write(ResourceChange::Put(content))?;
+    let idempotency_key = context.site_idempotency_key(&(&write.conditions, &etag)).await?;
+    if staged.blob.is_none() {
+        // The request may have to be rerouted to an app.
+        context.put_back(tail);
+    }
+    let answer = context.order(SiteOperation::Write(write), idempotency_key).await?;
+    // A retry gets the first attempt's reply, so its own chunks may be unused and must be
+    // abandoned.
+    staged.blob.take_if(|_| idempotency_key.is_none());
+    let mut response = response::written(answer == Response::Created);
+    response.headers_mut().insert(header::ETAG, response::value(format!("\"{etag}\""))?);
+    Ok(response)
+}
+
+/// Runs before the body is read, so a client that sent `Expect: 100-continue` never sends it.
+async fn reject_early(context: &RequestContext<'_>, length: u64) -> Result<(), Problem> {
+    if context.target.path.ends_with('/') {
+        return Err(Problem::bad_request(
+            "A page's name cannot end in a slash. Store index.html there.",
+        ));
+    }
+    if context.header(header::CONTENT_RANGE).is_some() {
+        return Err(Problem::bad_request(
+            "A PUT replaces the whole page, and takes no Content-Range.",
+        ));
+    }
+    if context.header(header::CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity") {
+        return Err(Problem::new(
+            StatusCode::UNSUPPORTED_MEDIA_TYPE,
+            "Send the page without Content-Encoding.",
+        ));
+    }
+    if length > PAGE_BYTES_MAX {
+        return Err(ServiceError::PageTooLarge.into());
+    }
+    // A retry would fail the conditions that its first attempt met.
+    if length > CHUNK_BYTES as u64 && context.idempotency_key(&())?.is_none() {
+        let empty = context.new_write(ResourceChange::Put(Content::whole("", Bytes::new())))?;
+        context.order(SiteOperation::DryRun(empty, length), None).await?;
+    }
+    Ok(())
+}
