@@ -181,7 +181,7 @@ pub fn release(batch: &mut WriteBatch, page: &Page) {
         return batch.store(Key::Blob(*id), &(pages - 1));
     }
     batch.delete(Key::Blob(*id));
-    let expires = clock::now(batch).saturating_add(RETIRED_MS_MIN + bytes / SLOW_BYTES_PER_MS);
+    let expires = clock::deadline(batch, RETIRED_MS_MIN + bytes / SLOW_BYTES_PER_MS);
     let space_usage = batch.space_usage();
     (space_usage.used_bytes, space_usage.retired_bytes) =
         (space_usage.used_bytes - bytes, space_usage.retired_bytes + bytes);

@@ -41,7 +41,7 @@ impl<S> TestReplica<S> {
             router: Router::new(OWNER),
             state: State::in_memory().unwrap(),
             system_state: SystemState::default(),
-            time: 1_000_000,
+            time: 1 << 40,
             caller: Some(OWNER),
             has_idempotency_key: false,
             service: PhantomData,

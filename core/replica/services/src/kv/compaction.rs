@@ -111,6 +111,11 @@ pub fn maintain(mvcc: &mut MvccStore) {
     if retention.samples.is_empty() && retention.pending_compaction.is_none() {
         retention.level_3_time = 0;
     }
+    let history_ms = retention.history_seconds.saturating_mul(1000);
+    let last_sample = retention.samples.back().map(|(time, _)| time.saturating_add(history_ms));
+    let last_deadline =
+        last_sample.max(retention.pending_compaction.map(|(since, _)| since + GRACE_MS));
+    clock::deadline(&mut mvcc.batch, last_deadline.unwrap_or(0).saturating_sub(now));
     if retention != before {
         mvcc.batch.store(KvKey::Retention, &retention);
     }

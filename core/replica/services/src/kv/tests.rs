@@ -6,7 +6,6 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use troika_execution::{SystemState, Transaction};
 use troika_operations::blobs::{BlobOperation, BlobPurpose, CHUNK_BYTES, StagedValue};
 use troika_operations::kv::*;
 use troika_operations::settings::{SettingsChange, SettingsOperation};
@@ -98,7 +97,7 @@ proptest! {
 /// Replicas of different releases must agree, so these digest suffixes must never change.
 #[test]
 fn the_same_writes_leave_the_same_state_in_every_release() {
-    let (mut fixture, mut digests) = (Fixture::new(), Vec::new());
+    let (mut fixture, mut digests) = (Fixture::at_level(3), Vec::new());
     let key = |number: usize| {
         let bytes = if number.is_multiple_of(40) { 7000 } else { 4 };
         format!("{:.<bytes$}", number * 7919 % 2000)
@@ -172,6 +171,8 @@ fn history_does_not_age_when_the_agreed_time_jumps() {
 #[test]
 fn a_lease_lasts_its_ttl_when_the_agreed_time_lags_or_jumps() {
     let mut fixture = Fixture::new();
+    // Then only the lease needs a clock.
+    fixture.request(KvOperation::KeepHistory(0)).unwrap();
     fixture.request(KvOperation::Grant { id: 7, ttl_seconds: 10 }).unwrap();
     (0..100).for_each(|key| {
         fixture.write(format!("{key}"), Some("".into()), if key > 0 { 7 } else { 0 })
@@ -243,13 +244,7 @@ fn history_is_freed_across_the_revisions_that_a_restore_has_skipped() {
     for value in ["old", "kept"] {
         fixture.write("a", Some(value.into()), 0);
     }
-    let mut system_state = SystemState::default();
-    super::skip_revisions(&mut Transaction::new(
-        &mut fixture.state,
-        &mut system_state,
-        1,
-        fixture.time,
-    ));
+    super::skip_revisions(&mut fixture.transaction());
     let first = fixture.time * 1000;
     assert_eq!(fixture.read(Some(3)), Err(KvError::Compacted(first)));
     assert_eq!(fixture.read(Some(first)).unwrap()["a".as_bytes()], "kept");

@@ -146,5 +146,5 @@ impl<'a> DavLocks<'a> {
 }
 
 fn expiry(batch: &mut WriteBatch, seconds: u32) -> UnixMs {
-    clock::now(batch).saturating_add(1000 * UnixMs::from(seconds))
+    clock::deadline(batch, 1000 * UnixMs::from(seconds))
 }

@@ -2,7 +2,8 @@
 //!
 //! The agreed time lags behind real time, stops without a quorum, and then jumps. This clock
 //! follows it only in short steps, and a lease gets one extra step. Leases and
-//! transactions each have their own, which stops while they have no deadline. All else uses [`now`].
+//! transactions each have their own, which stops while they have no deadline. All else uses
+//! [`deadline`] and [`now`].
 
 use serde::{Deserialize, Serialize};
 use troika_execution::Transaction;
@@ -41,24 +42,49 @@ impl ExpiryClock {
     }
 }
 
-/// The shared clock. It starts at the agreed time, which the deadlines of level 3 refer to.
-fn shared(batch: &mut WriteBatch) -> ExpiryClock {
-    let time = batch.time();
-    let first = ExpiryClock { last_time: time, elapsed_ms: time, has_just_jumped: false };
-    batch.peek_stored(Key::Clock).unwrap_or(first)
+/// With no deadline pending it follows the agreed time, so that an idle cluster writes nothing.
+#[derive(Default, Serialize, Deserialize)]
+struct SharedClock {
+    clock: ExpiryClock,
+    last_deadline: u64,
+}
+
+impl SharedClock {
+    fn load(batch: &mut WriteBatch) -> Self {
+        let (time, mut shared) = (batch.time(), batch.peek::<Self>(Key::Clock).unwrap_or_default());
+        if shared.is_idle() {
+            let elapsed_ms = shared.clock.elapsed_ms + time.saturating_sub(shared.clock.last_time);
+            shared.clock = ExpiryClock { last_time: time, elapsed_ms, has_just_jumped: false };
+        }
+        shared
+    }
+
+    fn is_idle(&self) -> bool {
+        self.clock.elapsed_ms >= self.last_deadline
+    }
 }
 
 /// A reply that has read it is not cached.
 pub fn now(batch: &mut WriteBatch) -> u64 {
-    shared(batch).elapsed_ms
+    SharedClock::load(batch).clock.elapsed_ms
+}
+
+/// The value of [`now`] after this many milliseconds outside outages.
+pub fn deadline(batch: &mut WriteBatch, milliseconds: u64) -> u64 {
+    let mut shared = SharedClock::load(batch);
+    let deadline = shared.clock.elapsed_ms.saturating_add(milliseconds);
+    if milliseconds > 0 && deadline > shared.last_deadline && !batch.is_level_3() {
+        shared.last_deadline = deadline;
+        batch.store(Key::Clock, &shared);
+    }
+    deadline
 }
 
 pub fn maintain(transaction: &mut Transaction) {
     let mut batch = WriteBatch::new(transaction);
-    if !batch.is_level_3() {
-        let mut clock = shared(&mut batch);
-        clock.advance(batch.time());
-        batch.store(Key::Clock, &clock);
+    let mut shared = SharedClock::load(&mut batch);
+    if shared.clock.advance(batch.time()) {
+        batch.store(Key::Clock, &shared);
         // It is not worth an fsync each second.
         batch.commit_untracked();
     }

@@ -15,7 +15,7 @@ pub struct Deadline {
 impl Deadline {
     pub fn after(batch: &mut WriteBatch, milliseconds: u64) -> Self {
         let (half_ms, is_final) = (milliseconds / 2, !batch.is_level_3());
-        let at = clock::now(batch).saturating_add(if is_final { milliseconds } else { half_ms });
+        let at = clock::deadline(batch, if is_final { milliseconds } else { half_ms });
         Self { at, half_ms, is_final }
     }
 

@@ -183,7 +183,6 @@ fn forgotten_uploads_and_drafts_are_cleaned_up() {
 #[test]
 fn a_time_jump_after_a_start_expires_no_upload_draft_or_lock() {
     let mut site = Fixture::new();
-    site.pass(0);
     let (token, path) = ("urn:a".into(), "/page".into());
     let lock =
         Lock { token, path, is_exclusive: true, is_deep: false, owner_xml: "".into(), seconds: 60 };
