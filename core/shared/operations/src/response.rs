@@ -8,7 +8,7 @@ use troika_wire::envelope::Reply;
 use crate::auth::TokenGrant;
 use crate::blobs::BlobId;
 use crate::settings::{SiteConfiguration, SiteSettings};
-use crate::site::{FolderId, Lock, Resource, ServedPage, SiteSummary};
+use crate::site::{Document, FolderId, Lock, Resource, ServedPage, SiteSummary};
 
 /// Responses are stored for idempotency keys, so new variants go at the end.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -44,6 +44,7 @@ pub enum Response {
     Txn(crate::txn::TxnResponse),
     /// Whether that host name has a site of its own.
     HasSite(bool),
+    Document(Box<Document>),
 }
 
 impl Response {
@@ -96,6 +97,8 @@ pub enum ServiceError {
         folder: String,
         path: String,
     },
+    /// The request's XML is refused, with this HTTP status and message.
+    Xml(u16, String),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

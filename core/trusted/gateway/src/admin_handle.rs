@@ -22,12 +22,12 @@ use troika_wire::cache::CacheCondition;
 use troika_wire::epoch::ForcedStart;
 use troika_wire::{Epoch, View};
 
-use crate::Gateway;
 use crate::adapters::Adapters;
 use crate::admin::commands::{self, CommandSender, OUTDATED, releases};
 use crate::http::problem::Problem;
 use crate::node::client::AdminCapability;
 use crate::node::{Node, metrics, status};
+use crate::routes::Gateway;
 
 pub struct AdminHandle {
     node: Rc<Node>,

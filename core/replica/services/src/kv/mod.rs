@@ -1,6 +1,7 @@
 //! The key-value service: keys with a history of revisions, watches and leases, as in etcd.
 
 pub mod compaction;
+mod etcd;
 mod leases;
 pub mod mvcc;
 pub mod permissions;
@@ -93,6 +94,11 @@ fn execute_operation(
         KvOperation::RunStaged(staged) => {
             let program = blobs::read_value(&mut mvcc.batch, &staged)?;
             run_program(mvcc, permissions, program)?
+        }
+        KvOperation::Etcd(protobuf) => run_program(mvcc, permissions, etcd::compile(protobuf)?)?,
+        KvOperation::EtcdStaged(staged) => {
+            let protobuf = blobs::read_value(&mut mvcc.batch, &staged)?;
+            run_program(mvcc, permissions, etcd::compile(protobuf)?)?
         }
         KvOperation::Scan(Scan { keys, rest }) => {
             permissions.require(Access::Read, &keys)?;

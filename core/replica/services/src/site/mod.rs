@@ -2,6 +2,7 @@
 
 mod content_type;
 mod copying;
+mod documents;
 pub mod drafts;
 pub mod garbage;
 mod hosts;
@@ -43,7 +44,8 @@ pub fn execute(
         }
         SiteOperation::Describe(target) => {
             let scope = Scope::resolve(batch, caller, &target)?;
-            reading::describe(batch, &scope, &target.path)?
+            let (resource, locks) = reading::describe(batch, &scope, &target.path)?;
+            Response::Described(resource, locks)
         }
         SiteOperation::List { target, below } => {
             let scope = Scope::resolve(batch, caller, &target)?;
@@ -61,6 +63,11 @@ pub fn execute(
             let space_usage = batch.space_usage();
             space_usage.used_bytes = space_usage.used_bytes.saturating_add(more_bytes);
             return batch.check_quota().map(|()| Response::Done.into_reply());
+        }
+        SiteOperation::Render(request) => {
+            return WriteBatch::run(transaction, |batch| {
+                documents::render(batch, caller, *request)
+            });
         }
         SiteOperation::Release(target, step) => {
             releases::execute_step(batch, caller, &target, step)?

@@ -3,14 +3,14 @@
 use bytes::Bytes;
 use troika_operations::auth::Access;
 use troika_operations::site::{
-    PageBody, PageRole, Resource, ResourceKind, Rules, ServedPage, is_within,
+    FolderId, Lock, PageBody, PageRole, Resource, ResourceKind, Rules, ServedPage, is_within,
 };
 use troika_operations::{Response, ServiceError};
 
 use super::locks::DavLocks;
 use super::scope::Scope;
 use super::{rules, tree};
-use crate::storage::WriteBatch;
+use crate::storage::{Key, WriteBatch};
 
 const INDEX: &str = "index.html";
 const GROUPS_PER_LISTING_MAX: usize = 8;
@@ -57,13 +57,57 @@ pub fn describe(
     batch: &mut WriteBatch,
     scope: &Scope,
     path: &str,
-) -> Result<Response, ServiceError> {
+) -> Result<(Resource, Vec<Lock>), ServiceError> {
     scope.require(batch, path, Access::Read)?;
     let resource = tree::find(batch, scope.root, path).ok_or(ServiceError::NotFound)?;
-    Ok(Response::Described(
-        without_body(scope, resource),
-        DavLocks::load(batch, scope).related_to(path),
-    ))
+    Ok((without_body(scope, resource), DavLocks::load(batch, scope).related_to(path)))
+}
+
+/// A folder that the client may list.
+pub struct OpenFolder<'a> {
+    id: FolderId,
+    scope: &'a Scope<'a>,
+    path: &'a str,
+    /// `None` if the client sees private entries too.
+    rules: Option<Rules>,
+}
+
+impl<'a> OpenFolder<'a> {
+    pub fn new(
+        batch: &mut WriteBatch,
+        scope: &'a Scope,
+        path: &'a str,
+    ) -> Result<Self, ServiceError> {
+        let rules = rules::load(batch, scope);
+        may_list(batch, scope, &rules, path)?;
+        let rules = scope.require(batch, path, Access::Read).is_err().then_some(rules);
+        let id = tree::find(batch, scope.root, path).and_then(|found| found.folder());
+        Ok(Self {
+            id: id.ok_or(ServiceError::NotFound)?,
+            scope,
+            path: path.trim_end_matches('/'),
+            rules,
+        })
+    }
+
+    pub fn len(&self, batch: &mut WriteBatch) -> u32 {
+        batch.load_or_default(Key::EntryCount(self.id))
+    }
+
+    /// A removal fills its gap with the last entry, so going down from the end misses no entry.
+    pub fn entry_at(&self, batch: &WriteBatch, position: u32) -> Option<(String, Resource)> {
+        let (name, resource) = tree::peek_at(batch, self.id, position)?;
+        self.shown(&name, resource).map(|resource| (name, resource))
+    }
+
+    fn entry(&self, batch: &mut WriteBatch, name: &str) -> Option<Resource> {
+        self.shown(name, tree::child(batch, self.id, name)?)
+    }
+
+    fn shown(&self, name: &str, resource: Resource) -> Option<Resource> {
+        let is_private = |rules: &Rules| rules.is_private(&format!("{}/{name}", self.path));
+        (!self.rules.as_ref().is_some_and(is_private)).then(|| without_body(self.scope, resource))
+    }
 }
 
 /// Also returns the `below` for the next page, if there is one.
@@ -73,22 +117,14 @@ pub fn list(
     path: &str,
     below: Option<u32>,
 ) -> Result<(Response, Option<u32>), ServiceError> {
-    let rules = rules::load(batch, scope);
-    may_list(batch, scope, &rules, path)?;
-    let sees_all = scope.require(batch, path, Access::Read).is_ok();
-    let folder = tree::find(batch, scope.root, path).and_then(|found| found.folder());
-    let folder = folder.ok_or(ServiceError::NotFound)?;
-    let mut end = tree::groups(batch, folder).min(below.unwrap_or(u32::MAX));
+    let folder = OpenFolder::new(batch, scope, path)?;
+    let mut end = tree::groups(batch, folder.id).min(below.unwrap_or(u32::MAX));
     let (mut entries, mut bytes) = (Vec::new(), 0);
     for group in (0..end).rev().take(GROUPS_PER_LISTING_MAX) {
-        for name in tree::names(batch, folder, group) {
-            let full_name = || format!("{}/{name}", path.trim_end_matches('/'));
-            let is_shown = sees_all || !rules.is_private(&full_name());
-            let Some(resource) = tree::child(batch, folder, &name).filter(|_| is_shown) else {
-                continue;
-            };
+        for name in tree::names(batch, folder.id, group) {
+            let Some(resource) = folder.entry(batch, &name) else { continue };
             bytes += name.len() + tree::property_bytes(&resource);
-            entries.push((name, without_body(scope, resource)));
+            entries.push((name, resource));
         }
         end = group;
         if bytes > LISTING_BYTES {

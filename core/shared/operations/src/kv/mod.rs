@@ -16,6 +16,8 @@ pub use self::watch::*;
 use crate::blobs::StagedValue;
 
 pub const KEY_BYTES_MAX: usize = 64 * 1024;
+/// Of a transaction's operations and comparisons together. Nesting multiplies etcd's limit.
+pub const TXN_PARTS_MAX: usize = 8192;
 pub const REQUEST_BYTES_MAX: usize = 1536 * 1024;
 
 /// Counts the transactions that wrote. An empty store is at 1.
@@ -58,6 +60,18 @@ pub fn key_after(key: &[u8]) -> Bytes {
 }
 
 impl KeySelector {
+    /// From a key and a range end as etcd's API has them.
+    pub fn from_etcd(key: &Bytes, end: &Bytes) -> Result<Self, KvError> {
+        match &end[..] {
+            _ if key.is_empty() => Err(KvError::EmptyKey),
+            // Pagination continues at the last key plus one byte, so allow one byte more.
+            _ if key.len().max(end.len()) > KEY_BYTES_MAX + 1 => Err(KvError::LongKey),
+            [] => Ok(Self::One(key.clone())),
+            [0] => Ok(Self::From(key.clone())),
+            _ => Ok(Self::Between(key.clone(), end.clone())),
+        }
+    }
+
     pub fn start(&self) -> &Bytes {
         let (Self::One(start) | Self::Between(start, _) | Self::From(start)) = self;
         start
@@ -146,4 +160,7 @@ pub enum KvOperation {
     ListLeases {
         after: Option<LeaseId>,
     },
+    /// etcd's `RequestOp` in protobuf. The replicas validate it, and run it as a program.
+    Etcd(Bytes),
+    EtcdStaged(StagedValue),
 }

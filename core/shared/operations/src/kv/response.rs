@@ -106,4 +106,13 @@ pub enum KvError {
     Malformed,
     /// An older transaction holds a lock. Retry with this age when the reply's continuation fires.
     Locked(crate::txn::Age),
+    /// This and the rest are requests that etcd rejects as invalid.
+    EmptyKey,
+    LongKey,
+    ValueProvided,
+    LeaseProvided,
+    TooManyOperations,
+    DuplicateKey,
+    InvalidSort,
+    InvalidComparison,
 }

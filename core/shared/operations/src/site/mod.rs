@@ -5,6 +5,7 @@
 
 mod conditions;
 mod content_type;
+mod document;
 mod resource;
 mod rules;
 mod write;
@@ -20,6 +21,7 @@ use unicode_normalization::UnicodeNormalization;
 
 pub use self::conditions::*;
 pub use self::content_type::*;
+pub use self::document::*;
 pub use self::resource::*;
 pub use self::rules::*;
 pub use self::write::*;
@@ -60,6 +62,7 @@ pub enum SiteOperation {
     Write(Box<SiteWrite>),
     /// Checks whether the write would succeed now with this many more bytes. It changes nothing.
     DryRun(Box<SiteWrite>, u64),
+    Render(Box<DocumentRequest>),
     /// The target's host must be empty or have its own site.
     Release(SiteTarget, ReleaseStep),
     HasSite(String),

@@ -3,13 +3,14 @@
 use std::rc::Rc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use tokio::time::Instant;
 use troika_etcd_proto::Header;
 use troika_https::budget;
 use troika_operations::blobs::StagedValue;
 use troika_operations::kv::{
-    self, KeySelector, KeyValue, KvAction, KvError, KvOperation, KvOutcome, KvProgram, KvStep,
-    KvStepResult, KvSummary, RangeResult, Revision, Scan,
+    self, KeySelector, KeyValue, KvError, KvOperation, KvOutcome, KvSummary, RangeResult, Revision,
+    Scan,
 };
 use troika_operations::txn::Age;
 use troika_operations::{ClientOperation, Response};
@@ -60,28 +61,12 @@ impl EtcdCall {
         self.credential == Some(self.node.owner)
     }
 
-    /// Also returns the revision after the program. The cache may answer a single read.
-    pub async fn run(
-        &self,
-        program: KvProgram,
-    ) -> Result<(Revision, Vec<KvStepResult>), EtcdError> {
-        let read = match &program[..] {
-            [KvStep { action: KvAction::Read { keys, .. }, .. }] => Some(keys.start().clone()),
-            _ => None,
-        };
-        let reply = match read {
-            Some(key) => {
-                self.credential.ok_or(KvError::NoToken)?;
-                let reply = self.to_reply(
-                    self.node.client.read(self.credential, KvOperation::Run(program)).await,
-                )?;
-                self.node.metrics.read_stats.borrow_mut().count_key(reply.via, &key);
-                reply
-            }
-            None => self.order(KvOperation::Run(program)).await?,
-        };
-        let KvOutcome::Ran(effects) = reply.outcome else { return Err(EtcdError::UNEXPECTED) };
-        Ok((reply.revision, effects))
+    /// The cache may answer. `key` is what the statistics count it for.
+    pub async fn read(&self, operation: KvOperation, key: &Bytes) -> Result<KvReply, EtcdError> {
+        self.credential.ok_or(KvError::NoToken)?;
+        let reply = self.to_reply(self.node.client.read(self.credential, operation).await)?;
+        self.node.metrics.read_stats.borrow_mut().count_key(reply.via, key);
+        Ok(reply)
     }
 
     /// Passes the results to `on_items`, page by page, until the scan ends. Returns the number of
@@ -164,13 +149,17 @@ struct KvRequest {
 
 impl LockingRequest for KvRequest {
     fn operation(&self, staged: Option<StagedValue>) -> ClientOperation {
-        let operation = staged.map_or_else(|| self.operation.clone(), KvOperation::RunStaged);
+        let operation = staged.map_or_else(|| self.operation.clone(), KvOperation::EtcdStaged);
         ClientOperation::kv_retry(operation, self.blocked.map(|(age, _)| age))
     }
 
     fn body(&self) -> Vec<u8> {
         // No other operation is long.
-        if let KvOperation::Run(program) = &self.operation { encode(program) } else { Vec::new() }
+        if let KvOperation::Etcd(protobuf) = &self.operation {
+            encode(protobuf)
+        } else {
+            Vec::new()
+        }
     }
 
     fn retry_by(&mut self, response: &Response) -> Option<Instant> {

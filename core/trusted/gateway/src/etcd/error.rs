@@ -31,14 +31,6 @@ pub enum EtcdError {
 }
 
 impl EtcdError {
-    pub const EMPTY_KEY: Self = Self::invalid("etcdserver: key is not provided");
-    pub const LONG_KEY: Self = Self::invalid("troika: a key can have at most 64 KiB");
-    pub const VALUE_PROVIDED: Self = Self::invalid("etcdserver: value is provided");
-    pub const LEASE_PROVIDED: Self = Self::invalid("etcdserver: lease is provided");
-    pub const TOO_MANY_OPERATIONS: Self =
-        Self::invalid("etcdserver: too many operations in txn request");
-    pub const DUPLICATE_KEY: Self = Self::invalid("etcdserver: duplicate key given in txn request");
-    pub const INVALID_SORT: Self = Self::invalid("etcdserver: invalid sort option");
     pub const TOO_LARGE: Self = Self::invalid("etcdserver: request is too large");
     pub const WRONG_PASSWORD: Self =
         Self::invalid("etcdserver: authentication failed, invalid user ID or password");
@@ -139,6 +131,23 @@ impl EtcdError {
             KvError::Locked(_) => (
                 GrpcCode::Aborted,
                 "troika: a transaction holds a lock on the key, and nothing was written",
+            ),
+            KvError::EmptyKey => (GrpcCode::InvalidArgument, "etcdserver: key is not provided"),
+            KvError::LongKey => {
+                (GrpcCode::InvalidArgument, "troika: a key can have at most 64 KiB")
+            }
+            KvError::ValueProvided => (GrpcCode::InvalidArgument, "etcdserver: value is provided"),
+            KvError::LeaseProvided => (GrpcCode::InvalidArgument, "etcdserver: lease is provided"),
+            KvError::TooManyOperations => {
+                (GrpcCode::InvalidArgument, "etcdserver: too many operations in txn request")
+            }
+            KvError::DuplicateKey => {
+                (GrpcCode::InvalidArgument, "etcdserver: duplicate key given in txn request")
+            }
+            KvError::InvalidSort => (GrpcCode::InvalidArgument, "etcdserver: invalid sort option"),
+            KvError::InvalidComparison => (
+                GrpcCode::InvalidArgument,
+                "troika: malformed request: a comparison has an unknown result or target",
             ),
             KvError::Malformed => {
                 (GrpcCode::Internal, "troika: the replicas cannot read the request")

@@ -13,7 +13,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
-use troika_operations::kv::REQUEST_BYTES_MAX;
+use troika_operations::kv::{KvError, REQUEST_BYTES_MAX};
 
 use super::encoding::EtcdResponse;
 use super::error::EtcdError;
@@ -159,7 +159,7 @@ fn decode_json<M: EtcdMessage>(buffer: &mut BytesMut) -> Result<Option<M>, EtcdE
         _ => return Ok(None),
     };
     if text.bytes().filter(|byte| b"{[,".contains(byte)).count() > JSON_VALUES_MAX {
-        return Err(EtcdError::TOO_MANY_OPERATIONS);
+        return Err(KvError::TooManyOperations.into());
     }
     let mut value: Value = serde_json::from_str(text).map_err(EtcdError::malformed)?;
     let length = values.byte_offset();

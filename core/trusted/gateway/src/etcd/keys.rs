@@ -5,15 +5,16 @@ use troika_etcd_proto::request_op::Request;
 use troika_etcd_proto::response_op::Response;
 use troika_etcd_proto::{
     CompactRequest, DeleteRequest, DeleteResponse, Done, Header, PutRequest, PutResponse,
-    RangeRequest, RangeResponse, ResponseOp, TxnRequest, TxnResponse,
+    RangeRequest, RangeResponse, ResponseOp, TxnOutline, TxnRequest, TxnResponse,
 };
 use troika_operations::blobs::CHUNK_BYTES;
-use troika_operations::kv::{KeySelector, KvError, KvOperation, KvStepResult};
+use troika_operations::kv::{
+    KeySelector, KvError, KvOperation, KvOutcome, KvStepResult, TXN_PARTS_MAX,
+};
 
 use super::call::{EtcdCall, check_memory};
-use super::compile::{compile, parts};
 use super::error::EtcdError;
-use super::range::{self, key_value, keys_of};
+use super::range::{self, key_value};
 
 /// The memory that one part takes as a request, a step and a response together.
 const PART_BYTES: usize = 512;
@@ -58,11 +59,36 @@ pub async fn compact(call: &EtcdCall, request: CompactRequest) -> Result<Done, E
     Ok(Done { header: call.header(call.order(KvOperation::Compact(revision)).await?.revision) })
 }
 
+/// Counts a transaction's parts before decoding: two bytes on the wire can take over 100 in memory.
+pub fn precheck_txn(bytes: &[u8]) -> Result<(), EtcdError> {
+    fn count(TxnOutline { compare, success, failure }: &TxnOutline) -> usize {
+        let nested = success.iter().chain(failure).filter_map(|one| one.request_txn.as_deref());
+        compare.len() + success.len() + failure.len() + nested.map(count).sum::<usize>()
+    }
+    let is_within_limit = bytes.len() <= 2 * TXN_PARTS_MAX
+        || count(&prost::Message::decode(bytes).map_err(EtcdError::malformed)?) <= TXN_PARTS_MAX;
+    if is_within_limit { Ok(()) } else { Err(KvError::TooManyOperations.into()) }
+}
+
 async fn run(call: &EtcdCall, request: Request) -> Result<(Option<Header>, Response), EtcdError> {
-    let program = compile(&request)?;
-    check_memory(parts(&program) * PART_BYTES)?;
-    let (revision, effects) = call.run(program).await?;
-    Ok((call.header(revision), respond(call, &request, &mut effects.into_iter()).await?))
+    check_memory(parts(&request) * PART_BYTES)?;
+    let mut protobuf = Vec::with_capacity(request.encoded_len());
+    request.encode(&mut protobuf);
+    let operation = KvOperation::Etcd(protobuf.into());
+    let reply = match &request {
+        Request::RequestRange(range) if range.encoded_len() < CHUNK_BYTES => {
+            call.read(operation, &range.key).await?
+        }
+        _ => call.order(operation).await?,
+    };
+    let KvOutcome::Ran(effects) = reply.outcome else { return Err(EtcdError::UNEXPECTED) };
+    Ok((call.header(reply.revision), respond(call, &request, &mut effects.into_iter()).await?))
+}
+
+fn parts(request: &Request) -> usize {
+    let Request::RequestTxn(TxnRequest { compare, success, failure }) = request else { return 1 };
+    let nested = success.iter().chain(failure).filter_map(|one| one.request.as_ref());
+    1 + compare.len() + nested.map(parts).sum::<usize>()
 }
 
 /// Builds the response by following the branches that the program took.
@@ -99,8 +125,9 @@ async fn respond(
             Response::ResponsePut(PutResponse { header, prev_kv: previous.map(key_value) })
         }
         Request::RequestDeleteRange(delete) => {
-            let previous =
-                call.collect_items(&keys_of(&delete.key, &delete.range_end)?, found).await?;
+            let previous = call
+                .collect_items(&KeySelector::from_etcd(&delete.key, &delete.range_end)?, found)
+                .await?;
             Response::ResponseDeleteRange(DeleteResponse {
                 header,
                 deleted: deleted.cast_signed(),

@@ -2,7 +2,6 @@
 
 mod call;
 mod cluster;
-mod compile;
 mod encoding;
 mod error;
 mod framing;
@@ -91,7 +90,7 @@ async fn route(mut exchange: Exchange, path: &str) -> Result<HttpResponse, EtcdE
         "KV/Put" | "kv/put" => exchange.unary(keys::put).await,
         "KV/DeleteRange" | "kv/deleterange" => exchange.unary(keys::delete).await,
         "KV/Txn" | "kv/txn" => {
-            exchange.reader.precheck = compile::precheck_txn;
+            exchange.reader.precheck = keys::precheck_txn;
             exchange.unary(keys::txn).await
         }
         "KV/Compact" | "kv/compaction" => exchange.unary(keys::compact).await,

@@ -11,7 +11,7 @@ use troika_operations::kv::{
 
 use super::call::{EtcdCall, check_memory};
 use super::error::EtcdError;
-use super::range::{key_value, keys_of};
+use super::range::key_value;
 use crate::node::client::WriteWaiter;
 
 /// The memory of the watcher's entry in Troxy's waiters, which also holds its keys. It is reserved
@@ -43,7 +43,8 @@ pub struct Fetched {
 impl Subscription {
     pub fn new(request: &WatchCreate) -> Result<Self, EtcdError> {
         let start = Some(request.key.clone()).filter(|key| !key.is_empty());
-        let keys = keys_of(&start.unwrap_or(Bytes::from_static(&[0])), &request.range_end)?;
+        let keys =
+            KeySelector::from_etcd(&start.unwrap_or(Bytes::from_static(&[0])), &request.range_end)?;
         if !keys.contains(keys.start()) {
             return Err(EtcdError::invalid("mvcc: watcher range is empty"));
         }

@@ -1,6 +1,5 @@
 //! HTTP's building blocks. They know nothing of the node or of any adapter.
 
-pub mod markup;
 pub mod path;
 pub mod problem;
 pub mod reservation;

@@ -1,13 +1,10 @@
 //! From a URL's path to a page's name, and back.
 
 use hyper::StatusCode;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use percent_encoding::percent_decode_str;
 use troika_operations::site::{PATH_BYTES_MAX, is_within, to_nfc};
 
 use crate::http::problem::Problem;
-
-const ESCAPED: &AsciiSet =
-    &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 /// Maps all equivalent paths to one name: percent-decoded, in one Unicode normal form, and without
 /// repeated slashes.
@@ -45,10 +42,6 @@ pub fn is_reserved(name: &str) -> bool {
     is_within(name, "/_troika")
 }
 
-pub fn escape(name: &str) -> String {
-    utf8_percent_encode(name, ESCAPED).to_string()
-}
-
 /// Some clients do not escape spaces.
 pub fn parse_url(text: &str) -> Option<hyper::Uri> {
     text.replace(' ', "%20").parse().ok()
@@ -56,6 +49,8 @@ pub fn parse_url(text: &str) -> Option<hyper::Uri> {
 
 #[cfg(test)]
 mod tests {
+    use troika_operations::site::escape_path;
+
     use super::*;
 
     #[test]
@@ -71,7 +66,7 @@ mod tests {
         ];
         for (spelling, name) in same {
             assert_eq!(normalize(spelling).unwrap(), name);
-            assert_eq!(normalize(&escape(name)).unwrap(), name);
+            assert_eq!(normalize(&escape_path(name)).unwrap(), name);
         }
     }
 
@@ -84,6 +79,6 @@ mod tests {
 
     #[test]
     fn an_escaped_name_cannot_lead_to_another_host() {
-        assert_eq!(escape(&normalize("//\\example.org?x").unwrap()), "/%5Cexample.org%3Fx");
+        assert_eq!(escape_path(&normalize("//\\example.org?x").unwrap()), "/%5Cexample.org%3Fx");
     }
 }

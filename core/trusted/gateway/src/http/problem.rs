@@ -63,6 +63,9 @@ impl From<RequestError> for Problem {
 impl From<ServiceError> for Problem {
     fn from(refusal: ServiceError) -> Self {
         let (status, text) = match refusal {
+            ServiceError::Xml(status, why) => {
+                return Self(status.try_into().unwrap_or(StatusCode::BAD_REQUEST), why.into());
+            }
             ServiceError::NotFound => (StatusCode::NOT_FOUND, "There is no such page."),
             ServiceError::Unauthorized => (
                 StatusCode::UNAUTHORIZED,

@@ -1,10 +1,9 @@
 //! The conditional headers, and the validators that they are compared with.
 
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::UNIX_EPOCH;
 
 use hyper::header::{self, HeaderName};
 use troika_operations::site::{Conditions, Etags};
-use troika_wire::bundle::UnixMs;
 
 use super::if_header;
 use crate::http::problem::Problem;
@@ -12,8 +11,6 @@ use crate::request::RequestContext;
 
 /// The compressed form has its own entity tag, which identifies the same version of the page.
 pub const GZIP_SUFFIX: &str = "-gzip";
-/// In the year 9000. The date formats end soon after.
-const LATEST_MS: UnixMs = 221_845_392_000_000;
 
 pub fn parse(context: &RequestContext) -> Result<Conditions, Problem> {
     Ok(Conditions {
@@ -30,10 +27,6 @@ pub fn parse(context: &RequestContext) -> Result<Conditions, Problem> {
 pub fn seconds(context: &RequestContext, name: HeaderName) -> Option<u64> {
     let date = httpdate::parse_http_date(context.header(name)?).ok()?;
     Some(date.duration_since(UNIX_EPOCH).ok()?.as_secs())
-}
-
-pub fn time(milliseconds: UnixMs) -> SystemTime {
-    UNIX_EPOCH + Duration::from_millis(milliseconds.min(LATEST_MS))
 }
 
 /// The entity tag without its quotes and gzip suffix, as the site stores it.

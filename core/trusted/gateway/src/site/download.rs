@@ -9,12 +9,13 @@ use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
 use hyper::{Method, StatusCode};
 use troika_https::budget;
 use troika_operations::blobs::{BlobId, BlobOperation, CHUNK_BYTES};
-use troika_operations::site::{PageBody, PageRole, ServedPage, SiteOperation};
+use troika_operations::site::{
+    PageBody, PageRole, ServedPage, SiteOperation, escape_path, system_time,
+};
 use troika_operations::{Response, ServiceError};
 use troika_wire::envelope::Credential;
 
 use super::compression::SharedGzipCache;
-use crate::http::path;
 use crate::http::problem::Problem;
 use crate::http::response::{self, ChunkStream, HttpResponse, value};
 use crate::node::Node;
@@ -42,7 +43,7 @@ pub async fn get(
         Response::Folder => {
             let query =
                 context.head.uri.query().map(|query| format!("?{query}")).unwrap_or_default();
-            let location = value(format!("{}/{query}", path::escape(&context.target.path)))?;
+            let location = value(format!("{}/{query}", escape_path(&context.target.path)))?;
             let mut response = response::text(StatusCode::MOVED_PERMANENTLY, "This is a folder.");
             response.headers_mut().insert(header::LOCATION, location);
             Ok(response)
@@ -135,7 +136,7 @@ fn caching_headers(served: &ServedPage, is_compressed: bool) -> Result<HeaderMap
         headers.insert(header::ETAG, value(["\"", &served.page.etag(), suffix, "\""].concat())?);
         headers.insert(
             header::LAST_MODIFIED,
-            value(httpdate::fmt_http_date(conditions::time(served.modified)))?,
+            value(httpdate::fmt_http_date(system_time(served.modified)))?,
         );
         headers.insert(header::ACCEPT_RANGES, fixed("bytes"));
     }

@@ -1,93 +1,117 @@
-//! The entries of a folder, and the page that shows them.
+//! Fetches what takes several replies: a folder's entries, or a document with a row for each.
 
 use std::collections::HashSet;
 use std::future::ready;
 use std::rc::Rc;
 
+use bytes::Bytes;
 use futures_util::stream::{self, LocalBoxStream};
 use futures_util::{StreamExt, TryStreamExt};
 use hyper::{StatusCode, header};
 use troika_https::budget;
 use troika_operations::blobs::CHUNK_BYTES;
-use troika_operations::site::{Resource, SiteOperation, SiteTarget};
+use troika_operations::site::{
+    Document, DocumentKind, DocumentRequest, Resource, SiteOperation, SiteTarget,
+};
 use troika_operations::{Operation, Response};
 use troika_wire::Digest;
 use troika_wire::envelope::Credential;
 
-use crate::http::markup::escape;
-use crate::http::path;
 use crate::http::problem::Problem;
 use crate::http::response::{self, HttpResponse};
 use crate::node::Node;
-use crate::request::{RequestContext, conditions};
+use crate::request::RequestContext;
 
 /// About 10,000 entries. WebDAV lists any number.
 const PAGE_BYTES_MAX: usize = 1024 * 1024;
+const STOPPED: &str = "<p>This list stops at 1 MiB. WebDAV shows the whole folder.</p>";
+
+type Items<T> = LocalBoxStream<'static, Result<T, Problem>>;
 
 /// Unordered. Each entry that stays in the folder during the listing appears exactly once.
-type Entries = LocalBoxStream<'static, Result<(String, Resource), Problem>>;
-
-pub fn entries(context: &RequestContext) -> Entries {
-    entries_at(context.node.clone(), context.credential, context.target.clone())
+pub fn entries(
+    node: Rc<Node>,
+    credential: Option<Credential>,
+    target: SiteTarget,
+) -> Items<(String, Resource)> {
+    let responses = responses(node, credential, SiteOperation::List { target, below: None });
+    unique(
+        responses,
+        |response| if let Response::Listing(entries) = response { Some(entries) } else { None },
+    )
 }
 
-pub fn entries_at(node: Rc<Node>, credential: Option<Credential>, target: SiteTarget) -> Entries {
-    let first = SiteOperation::List { target, below: None };
-    let groups = stream::try_unfold(Some(first), move |next| {
-        let node = node.clone();
-        async move {
-            let Some(operation) = next else { return Ok(None) };
-            let _permit = node.client.acquire_fetch_permit(CHUNK_BYTES).await?;
-            let voted = node.client.order_once(credential, operation.into(), None).await;
-            let Response::Listing(entries) = voted.answer? else {
-                return Err(Problem::UNEXPECTED);
-            };
-            let next = match voted.next.and_then(|next| Operation::decode(next.operation())) {
-                Some(Operation::Site(list)) => Some(list),
-                _ => None,
-            };
-            Ok(Some((stream::iter(entries).map(Ok), next)))
-        }
+/// The document without its rows, and then all of those.
+pub async fn document(
+    context: &RequestContext<'_>,
+    request: DocumentRequest,
+) -> Result<(Document, Items<(String, String)>), Problem> {
+    let first = SiteOperation::Render(Box::new(request));
+    let mut responses = responses(context.node.clone(), context.credential, first);
+    let Some(Response::Document(mut document)) = responses.try_next().await? else {
+        return Err(Problem::UNEXPECTED);
+    };
+    let first = Document { rows: std::mem::take(&mut document.rows), ..Document::default() };
+    let responses =
+        stream::iter([Ok(Response::Document(Box::new(first)))]).chain(responses).boxed_local();
+    let rows = unique(responses, |response| {
+        if let Response::Document(part) = response { Some(part.rows) } else { None }
     });
-    let mut seen = HashSet::new();
-    groups
-        .try_flatten()
-        .try_filter(move |(name, _)| ready(seen.insert(Digest::of_bytes(name.as_bytes()))))
-        .boxed_local()
+    Ok((*document, rows))
 }
 
 pub async fn page(context: &RequestContext<'_>) -> Result<HttpResponse, Problem> {
     budget::check(PAGE_BYTES_MAX)?;
-    let (mut entries, mut rows, mut bytes) = (entries(context), Vec::new(), 0);
+    let (target, conditions, body, below) =
+        (context.target.clone(), Default::default(), Bytes::new(), None);
+    let request = DocumentRequest { target, conditions, kind: DocumentKind::Index, body, below };
+    let (Document { head, tail, .. }, mut all) = document(context, request).await?;
+    let (mut rows, mut bytes) = (Vec::new(), 0);
     while bytes < PAGE_BYTES_MAX
-        && let Some((name, resource)) = entries.try_next().await?
+        && let Some((key, row)) = all.try_next().await?
     {
-        let row = row(&name, &resource);
         bytes += row.len();
-        rows.push((resource.page().is_some(), name, row));
+        rows.push((key, row));
     }
     rows.sort();
-    let rows: String = rows.into_iter().map(|(.., row)| row).collect();
-    let note = if bytes < PAGE_BYTES_MAX {
-        ""
-    } else {
-        "<p>This list stops at 1 MiB. WebDAV shows the whole folder.</p>"
-    };
-    let up = if context.target.path == "/" { "" } else { "<tr><td><a href=\"../\">../</a>\n" };
-    let title = escape(&context.target.path);
-    let html = format!(
-        "<!doctype html>\n<meta name=\"viewport\" content=\"width=device-width\">\n<title>{title}</title>\n\
-         <h1>{title}</h1>\n<table cellpadding=\"4\">\n{up}{rows}</table>\n{note}"
-    );
+    let rows: String = rows.into_iter().map(|(_, row)| row).collect();
+    let note = if bytes < PAGE_BYTES_MAX { "" } else { STOPPED };
+    let html = [&head, &rows, &tail, note].concat();
     let response = response::streamed(StatusCode::OK, stream::iter([Ok(html.into())]));
     let response = response::with(response, header::CONTENT_TYPE, "text/html; charset=utf-8");
     Ok(response::with(response, header::CACHE_CONTROL, "private, no-cache"))
 }
 
-fn row(name: &str, resource: &Resource) -> String {
-    let (slash, length) =
-        resource.page().map_or(("/", String::new()), |page| ("", page.length.to_string()));
-    let (link, name) = (path::escape(name), escape(name));
-    let modified = httpdate::fmt_http_date(conditions::time(resource.modified));
-    format!("<tr><td><a href=\"{link}{slash}\">{name}{slash}</a><td>{length}<td>{modified}\n")
+/// The responses to `first` and to each of its continuations.
+fn responses(
+    node: Rc<Node>,
+    credential: Option<Credential>,
+    first: SiteOperation,
+) -> Items<Response> {
+    let fetch = move |next: Option<SiteOperation>| {
+        let node = node.clone();
+        async move {
+            let Some(operation) = next else { return Ok(None) };
+            let _permit = node.client.acquire_fetch_permit(CHUNK_BYTES).await?;
+            let voted = node.client.order_once(credential, operation.into(), None).await;
+            Ok(Some(match voted.next.and_then(|next| Operation::decode(next.operation())) {
+                Some(Operation::Site(next)) => (voted.answer?, Some(next)),
+                _ => (voted.answer?, None),
+            }))
+        }
+    };
+    stream::try_unfold(Some(first), fetch).boxed_local()
+}
+
+fn unique<T: 'static>(
+    responses: Items<Response>,
+    items: fn(Response) -> Option<Vec<(String, T)>>,
+) -> Items<(String, T)> {
+    let mut seen = HashSet::new();
+    responses
+        .and_then(move |response| ready(items(response).ok_or(Problem::UNEXPECTED)))
+        .map_ok(|items| stream::iter(items).map(Ok))
+        .try_flatten()
+        .try_filter(move |(key, _)| ready(seen.insert(Digest::of_bytes(key.as_bytes()))))
+        .boxed_local()
 }

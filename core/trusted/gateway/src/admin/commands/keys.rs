@@ -75,8 +75,12 @@ async fn list(
 ) -> Result<SiteCommandResult, Problem> {
     let options = ReadOptions { items: LISTED_MAX, values: true };
     let read = KvAction::Read { keys: keys.clone(), revision: None, options };
-    let Some(KvStepResult::Accessed { found, .. }) = call.run(vec![read.into()]).await?.1.pop()
+    let KvOutcome::Ran(mut results) =
+        call.read(KvOperation::Run(vec![read.into()]), keys.start()).await?.outcome
     else {
+        return Err(Problem::UNEXPECTED);
+    };
+    let Some(KvStepResult::Accessed { found, .. }) = results.pop() else {
         return Err(Problem::UNEXPECTED);
     };
     let mut entries = Vec::new();

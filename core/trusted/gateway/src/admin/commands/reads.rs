@@ -52,7 +52,7 @@ async fn list(
     sender: &CommandSender<'_>,
     folder: SiteTarget,
 ) -> Result<SiteCommandResult, Problem> {
-    let all = listing::entries_at(sender.node.clone(), sender.credential, folder);
+    let all = listing::entries(sender.node.clone(), sender.credential, folder);
     let mut entries: Vec<_> = all.take(ENTRIES_MAX + 1).map_ok(entry).try_collect().await?;
     let has_more = entries.len() > ENTRIES_MAX;
     entries.truncate(ENTRIES_MAX);

@@ -1,20 +1,18 @@
-//! Validates a request as etcd does, and compiles it to a flat program.
+//! Validates a request of etcd's API as etcd does, and compiles it to a flat program.
 
 use std::collections::BTreeSet;
 
 use bytes::Bytes;
+use prost::Message;
+use troika_etcd_proto::range_request::{SortOrder, SortTarget};
 use troika_etcd_proto::request_op::Request;
-use troika_etcd_proto::{Compare, PutRequest, RequestOp, TxnOutline, TxnRequest, compare};
+use troika_etcd_proto::{Compare, PutRequest, RangeRequest, RequestOp, TxnRequest, compare};
 use troika_operations::kv::{
-    Comparison, KEY_BYTES_MAX, KeySelector, KvAction, KvError, KvProgram, KvStep, Operand, Relation,
+    Comparison, KEY_BYTES_MAX, KeySelector, KvAction, KvError, KvProgram, KvStep, Operand,
+    ReadOptions, Relation, TXN_PARTS_MAX,
 };
 
-use super::error::EtcdError;
-use super::range::{self, keys_of};
-
 const OPERATIONS_MAX: usize = 128;
-/// Operations and comparisons together. Nesting multiplies etcd's limit.
-const PARTS_MAX: usize = 8192;
 
 #[derive(Default)]
 struct Writes {
@@ -22,33 +20,20 @@ struct Writes {
     deletions: Vec<KeySelector>,
 }
 
-pub fn compile(request: &Request) -> Result<KvProgram, EtcdError> {
+pub fn compile(protobuf: Bytes) -> Result<KvProgram, KvError> {
+    let request = RequestOp::decode(protobuf).ok().and_then(|operation| operation.request);
+    let request = &request.ok_or(KvError::Malformed)?;
     let mut program = KvProgram::new();
     add(&mut program, None, request, OPERATIONS_MAX)?;
-    if parts(&program) > PARTS_MAX {
-        return Err(EtcdError::TOO_MANY_OPERATIONS);
+    let comparisons = program
+        .iter()
+        .map(|step| if let KvAction::Test(all) = &step.action { all.len() } else { 0 });
+    if program.len() + comparisons.sum::<usize>() > TXN_PARTS_MAX {
+        return Err(KvError::TooManyOperations);
     } else if let Request::RequestTxn(txn) = request {
         writes_of_either_branch(txn)?;
     }
     Ok(program)
-}
-
-pub fn parts(program: &KvProgram) -> usize {
-    let tests = program
-        .iter()
-        .map(|step| if let KvAction::Test(all) = &step.action { all.len() } else { 0 });
-    program.len() + tests.sum::<usize>()
-}
-
-/// Counts a transaction's parts before decoding: two bytes on the wire can take over 100 in memory.
-pub fn precheck_txn(bytes: &[u8]) -> Result<(), EtcdError> {
-    fn count(TxnOutline { compare, success, failure }: &TxnOutline) -> usize {
-        let nested = success.iter().chain(failure).filter_map(|one| one.request_txn.as_deref());
-        compare.len() + success.len() + failure.len() + nested.map(count).sum::<usize>()
-    }
-    let is_within_limit = bytes.len() <= 2 * PARTS_MAX
-        || count(&prost::Message::decode(bytes).map_err(EtcdError::malformed)?) <= PARTS_MAX;
-    if is_within_limit { Ok(()) } else { Err(EtcdError::TOO_MANY_OPERATIONS) }
 }
 
 fn add(
@@ -56,18 +41,17 @@ fn add(
     guard: Option<(u32, bool)>,
     request: &Request,
     operations_max: usize,
-) -> Result<(), EtcdError> {
+) -> Result<(), KvError> {
     let action = match request {
-        Request::RequestRange(range) => range::action(range)?,
+        Request::RequestRange(request) => range(request)?,
         Request::RequestPut(request) => put(request)?,
         Request::RequestDeleteRange(delete) => KvAction::Delete {
-            keys: keys_of(&delete.key, &delete.range_end)?,
+            keys: KeySelector::from_etcd(&delete.key, &delete.range_end)?,
             with_previous: delete.prev_kv,
         },
         Request::RequestTxn(TxnRequest { compare, success, failure }) => {
             let operations = compare.len().max(success.len()).max(failure.len());
-            let left =
-                operations_max.checked_sub(operations).ok_or(EtcdError::TOO_MANY_OPERATIONS)?;
+            let left = operations_max.checked_sub(operations).ok_or(KvError::TooManyOperations)?;
             let (test, all) = (program.len() as u32, compare.iter().map(comparison));
             program.push(KvStep { guard, action: KvAction::Test(all.collect::<Result<_, _>>()?) });
             for (outcome, branch) in [(true, success), (false, failure)] {
@@ -83,13 +67,43 @@ fn add(
     Ok(())
 }
 
-fn put(request: &PutRequest) -> Result<KvAction, EtcdError> {
+/// Troxy applies the filters, and any order but that of the keys: those need the whole range, and a
+/// reply has only a part of it.
+fn range(request: &RangeRequest) -> Result<KvAction, KvError> {
+    SortOrder::try_from(request.sort_order).or(Err(KvError::InvalidSort))?;
+    SortTarget::try_from(request.sort_target).or(Err(KvError::InvalidSort))?;
+    let is_in_key_order = match request.sort_order() {
+        // Given a target but no order, etcd sorts only the first keys.
+        SortOrder::None => true,
+        SortOrder::Ascend => request.sort_target() == SortTarget::Key,
+        SortOrder::Descend => false,
+    };
+    let is_filtered = [
+        request.min_mod_revision,
+        request.max_mod_revision,
+        request.min_create_revision,
+        request.max_create_revision,
+    ] != [0; 4];
+    let items = match request.limit {
+        _ if request.count_only => 0,
+        limit @ 1.. if is_in_key_order && !is_filtered => limit as u64 + 1,
+        _ => u64::MAX,
+    };
+    let values = !request.keys_only || request.sort_target() == SortTarget::Value;
+    Ok(KvAction::Read {
+        keys: KeySelector::from_etcd(&request.key, &request.range_end)?,
+        revision: u64::try_from(request.revision).ok().filter(|revision| *revision > 0),
+        options: ReadOptions { items, values },
+    })
+}
+
+fn put(request: &PutRequest) -> Result<KvAction, KvError> {
     let PutRequest { key, value, lease, prev_kv, ignore_value, ignore_lease } = request.clone();
     match key.len() {
-        0 => Err(EtcdError::EMPTY_KEY),
-        length if length > KEY_BYTES_MAX => Err(EtcdError::LONG_KEY),
-        _ if ignore_value && !value.is_empty() => Err(EtcdError::VALUE_PROVIDED),
-        _ if ignore_lease && lease != 0 => Err(EtcdError::LEASE_PROVIDED),
+        0 => Err(KvError::EmptyKey),
+        length if length > KEY_BYTES_MAX => Err(KvError::LongKey),
+        _ if ignore_value && !value.is_empty() => Err(KvError::ValueProvided),
+        _ if ignore_lease && lease != 0 => Err(KvError::LeaseProvided),
         _ => Ok(KvAction::Put {
             key,
             value: (!ignore_value).then_some(value),
@@ -99,25 +113,29 @@ fn put(request: &PutRequest) -> Result<KvAction, EtcdError> {
     }
 }
 
-fn comparison(request: &Compare) -> Result<Comparison, EtcdError> {
-    let relation = match request.result.try_into().map_err(EtcdError::malformed)? {
+fn comparison(request: &Compare) -> Result<Comparison, KvError> {
+    let relation = match request.result.try_into().or(Err(KvError::InvalidComparison))? {
         compare::Relation::Equal => Relation::Equal,
         compare::Relation::NotEqual => Relation::NotEqual,
         compare::Relation::Greater => Relation::Greater,
         compare::Relation::Less => Relation::Less,
     };
-    let operand = match request.target.try_into().map_err(EtcdError::malformed)? {
+    let operand = match request.target.try_into().or(Err(KvError::InvalidComparison))? {
         compare::Target::Version => Operand::Version(request.version),
         compare::Target::Create => Operand::Created(request.create_revision),
         compare::Target::Mod => Operand::Modified(request.mod_revision),
         compare::Target::Value => Operand::Value(request.value.clone()),
         compare::Target::Lease => Operand::Lease(request.lease),
     };
-    Ok(Comparison { keys: keys_of(&request.key, &request.range_end)?, relation, operand })
+    Ok(Comparison {
+        keys: KeySelector::from_etcd(&request.key, &request.range_end)?,
+        relation,
+        operand,
+    })
 }
 
 /// Only one branch runs, so the two may write the same keys.
-fn writes_of_either_branch(txn: &TxnRequest) -> Result<Writes, EtcdError> {
+fn writes_of_either_branch(txn: &TxnRequest) -> Result<Writes, KvError> {
     let (mut writes, mut other) = (writes_of(&txn.success)?, writes_of(&txn.failure)?);
     writes.puts.append(&mut other.puts);
     writes.deletions.append(&mut other.deletions);
@@ -126,7 +144,7 @@ fn writes_of_either_branch(txn: &TxnRequest) -> Result<Writes, EtcdError> {
 
 /// No key may be put twice, or both put and deleted. etcd does not check two kinds of deletion: an
 /// open-ended range, and one in a nested transaction that comes after the put's.
-fn writes_of(branch: &[RequestOp]) -> Result<Writes, EtcdError> {
+fn writes_of(branch: &[RequestOp]) -> Result<Writes, KvError> {
     let (mut all, mut nested, mut puts) = (Writes::default(), Vec::new(), Vec::new());
     for request in branch.iter().filter_map(|operation| operation.request.as_ref()) {
         match request {
@@ -135,7 +153,7 @@ fn writes_of(branch: &[RequestOp]) -> Result<Writes, EtcdError> {
                 puts.push(Writes { puts: [put.key.clone()].into(), deletions: Vec::new() })
             }
             Request::RequestDeleteRange(delete) => {
-                let keys = Some(keys_of(&delete.key, &delete.range_end)?);
+                let keys = Some(KeySelector::from_etcd(&delete.key, &delete.range_end)?);
                 all.deletions.extend(keys.filter(|keys| !matches!(keys, KeySelector::From(_))));
             }
             Request::RequestTxn(txn) => nested.push(writes_of_either_branch(txn)?),
@@ -143,7 +161,7 @@ fn writes_of(branch: &[RequestOp]) -> Result<Writes, EtcdError> {
     }
     for more in nested.into_iter().chain(puts) {
         if !all.puts.is_disjoint(&more.puts) || more.is_deleted_by(&all) {
-            return Err(EtcdError::DUPLICATE_KEY);
+            return Err(KvError::DuplicateKey);
         }
         all.puts.extend(more.puts);
         all.deletions.extend(more.deletions);

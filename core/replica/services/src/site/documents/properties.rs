@@ -1,21 +1,19 @@
 //! PROPFIND and PROPPATCH.
 
-use futures_util::{StreamExt, TryStreamExt, stream};
-use hyper::StatusCode;
-use hyper::body::Incoming;
-use troika_operations::Response;
+use std::collections::BTreeSet;
+
+use troika_operations::ServiceError;
 use troika_operations::site::{
-    Lock, Property, PropertyName, Resource, ResourceChange, SiteOperation,
+    Depth, Document, DocumentRequest, Lock, Property, PropertyName, Resource, ResourceChange,
+    escape_path, system_time,
 };
 
-use super::xml::{self, DAV, Element, PROLOG};
-use super::{Depth, depth, locks};
-use crate::http::markup::escape;
-use crate::http::path;
-use crate::http::problem::Problem;
-use crate::http::response::{self, HttpResponse};
-use crate::request::{RequestContext, conditions};
-use crate::site::listing;
+use super::markup::escape;
+use super::xml::{self, DAV, Element};
+use super::{Part, locks, with_rows};
+use crate::auth::Caller;
+use crate::site::{Scope, reading};
+use crate::storage::WriteBatch;
 
 /// The server's own properties. A client may set only the first.
 const LIVE: [&str; 9] = [
@@ -30,57 +28,56 @@ const LIVE: [&str; 9] = [
     "lockdiscovery",
 ];
 
+/// Of one resource's properties, so that a reply has room for two.
+const DESCRIPTION_BYTES_MAX: usize = 512 * 1024;
+
 enum RequestedProperties {
     All,
     Names,
     These(Vec<PropertyName>),
 }
 
-pub async fn find(
-    context: &RequestContext<'_>,
-    body: &mut Incoming,
-) -> Result<HttpResponse, Problem> {
-    context.require_token()?;
-    let Response::Described(resource, locks) =
-        context.read(SiteOperation::Describe(context.target.clone())).await?
-    else {
-        return Err(Problem::UNEXPECTED);
-    };
-    let wanted = match xml::read(context, body, "propfind").await? {
+pub fn find(
+    batch: &mut WriteBatch,
+    caller: Caller,
+    request: &DocumentRequest,
+    depth: Depth,
+) -> Part {
+    let scope = Scope::resolve(batch, caller, &request.target)?;
+    let (resource, locks) = reading::describe(batch, &scope, &request.target.path)?;
+    let wanted = match xml::read(&request.body, "propfind")? {
         Some(asked) if asked.child("propname").is_some() => RequestedProperties::Names,
         Some(asked) => asked.child("prop").map_or(RequestedProperties::All, |names| {
-            RequestedProperties::These(names.elements().map(|one| one.name.clone()).collect())
+            // A repeated name would multiply the reply's length.
+            let mut seen = BTreeSet::new();
+            let names = names
+                .elements()
+                .map(|one| &one.name)
+                .filter(|name| seen.insert((&name.namespace, &name.local)));
+            RequestedProperties::These(names.cloned().collect())
         }),
         None => RequestedProperties::All,
     };
-    let path = context.target.path.trim_end_matches('/').to_owned();
-    let own = describe(&path, &resource, &locks, &wanted);
-    match (depth(context)?, resource.folder()) {
-        (Depth::Zero, _) | (_, None) => {
-            Ok(xml::document(StatusCode::MULTI_STATUS, "multistatus", &own))
-        }
+    let path = request.target.path.trim_end_matches('/');
+    let own = xml::document(207, "multistatus", &describe(path, &resource, &locks, &wanted)?);
+    match (depth, resource.folder()) {
+        (Depth::Zero, _) | (_, None) => Ok((own, None)),
         (Depth::Infinity, _) => {
-            Ok(xml::document(StatusCode::FORBIDDEN, "error", "<D:propfind-finite-depth/>"))
+            Ok((xml::document(403, "error", "<D:propfind-finite-depth/>"), None))
         }
-        (Depth::One, _) => {
-            let start = format!("{PROLOG}<D:multistatus xmlns:D=\"DAV:\">{own}");
-            let entries = listing::entries(context).map_ok(move |(name, entry)| {
-                describe(&format!("{path}/{name}"), &entry, &locks, &wanted)
-            });
-            let all = stream::iter([Ok(start)])
-                .chain(entries)
-                .chain(stream::iter([Ok("</D:multistatus>\n".into())]));
-            Ok(xml::typed(response::streamed(StatusCode::MULTI_STATUS, all.map_ok(Into::into))))
-        }
+        (Depth::One, _) => with_rows(batch, caller, request, own, |name, entry| {
+            describe(&format!("{path}/{name}"), entry, &locks, &wanted)
+        }),
     }
 }
 
 /// All of the changes are made, or none.
-pub async fn patch(
-    context: &RequestContext<'_>,
-    body: &mut Incoming,
-) -> Result<HttpResponse, Problem> {
-    let update = xml::read(context, body, "propertyupdate").await?;
+pub fn patch(
+    batch: &mut WriteBatch,
+    caller: Caller,
+    request: &DocumentRequest,
+) -> Result<Document, ServiceError> {
+    let update = xml::read(&request.body, "propertyupdate")?;
     let instructions =
         update.iter().flat_map(Element::elements).filter(|one| one.is("set") || one.is("remove"));
     let mut changes = Vec::new();
@@ -91,7 +88,7 @@ pub async fn patch(
         );
     }
     if changes.is_empty() {
-        return Err(Problem::bad_request("PROPPATCH needs a property to set or remove."));
+        return Err(ServiceError::Xml(400, "PROPPATCH needs a property to set or remove.".into()));
     }
     let is_protected =
         |name: &PropertyName| name.namespace == DAV && LIVE[1..].contains(&name.local.as_str());
@@ -104,17 +101,12 @@ pub async fn patch(
     };
     let (protected, others) = (names(true), names(false));
     let outcome = if protected.is_empty() {
-        context.write(ResourceChange::Patch(changes)).await?;
-        with_status(&others, StatusCode::OK)
+        super::write(batch, caller, request, ResourceChange::Patch(changes))?;
+        with_status(&others, "200 OK")
     } else {
-        with_status(&protected, StatusCode::FORBIDDEN)
-            + &with_status(&others, StatusCode::FAILED_DEPENDENCY)
+        with_status(&protected, "403 Forbidden") + &with_status(&others, "424 Failed Dependency")
     };
-    Ok(xml::document(
-        StatusCode::MULTI_STATUS,
-        "multistatus",
-        &response_element(&context.target.path, &outcome),
-    ))
+    Ok(xml::document(207, "multistatus", &response_element(&request.target.path, &outcome)))
 }
 
 fn describe(
@@ -122,7 +114,7 @@ fn describe(
     resource: &Resource,
     locks: &[Lock],
     wanted: &RequestedProperties,
-) -> String {
+) -> Result<String, ServiceError> {
     let value = |name: &PropertyName| match resource.properties.iter().find(|one| one.name == *name)
     {
         Some(Property { xml, .. }) => Some(xml.clone()),
@@ -155,11 +147,17 @@ fn describe(
             })
             .collect(),
     };
+    if found.len() + missing.len() > DESCRIPTION_BYTES_MAX {
+        return Err(ServiceError::Xml(
+            507,
+            "The requested properties of one resource have over 512 KiB.".into(),
+        ));
+    }
     let slash = if resource.folder().is_some() { "/" } else { "" };
-    response_element(
+    Ok(response_element(
         &format!("{path}{slash}"),
-        &(with_status(&found, StatusCode::OK) + &with_status(&missing, StatusCode::NOT_FOUND)),
-    )
+        &(with_status(&found, "200 OK") + &with_status(&missing, "404 Not Found")),
+    ))
 }
 
 fn live(name: &str, path: &str, resource: &Resource, locks: &[Lock]) -> Option<String> {
@@ -167,9 +165,9 @@ fn live(name: &str, path: &str, resource: &Resource, locks: &[Lock]) -> Option<S
         "displayname" => escape(path.rsplit('/').next()?),
         "resourcetype" => resource.folder().map_or("", |_| "<D:collection/>").into(),
         "creationdate" => {
-            humantime::format_rfc3339_seconds(conditions::time(resource.created)).to_string()
+            humantime::format_rfc3339_seconds(system_time(resource.created)).to_string()
         }
-        "getlastmodified" => httpdate::fmt_http_date(conditions::time(resource.modified)),
+        "getlastmodified" => httpdate::fmt_http_date(system_time(resource.modified)),
         "getcontentlength" => resource.page()?.length.to_string(),
         "getcontenttype" => escape(&resource.page()?.content_type),
         "getetag" => format!("\"{}\"", resource.page()?.etag()),
@@ -182,10 +180,10 @@ fn live(name: &str, path: &str, resource: &Resource, locks: &[Lock]) -> Option<S
 }
 
 fn response_element(path: &str, outcomes: &str) -> String {
-    format!("<D:response><D:href>{}</D:href>{outcomes}</D:response>\n", path::escape(path))
+    format!("<D:response><D:href>{}</D:href>{outcomes}</D:response>\n", escape_path(path))
 }
 
-fn with_status(properties: &str, status: StatusCode) -> String {
+fn with_status(properties: &str, status: &str) -> String {
     if properties.is_empty() {
         return String::new();
     }

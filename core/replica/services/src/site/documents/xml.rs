@@ -1,20 +1,15 @@
 //! Parses a request's XML into a small tree, and serializes parts of it safely for a response.
 
-use hyper::body::Incoming;
-use hyper::{StatusCode, header};
-use troika_operations::site::PropertyName;
+use troika_operations::ServiceError;
+use troika_operations::site::{Document, PropertyName};
 use xml::name::OwnedName;
 use xml::namespace::{NS_XML_URI, NS_XMLNS_URI};
 use xml::reader::{ParserConfig, XmlEvent};
 
-use crate::http::markup::escape;
-use crate::http::problem::Problem;
-use crate::http::response::{self, HttpResponse};
-use crate::request::{RequestContext, body};
+use super::markup::escape;
 
-pub const BODY_KIB_MAX: usize = 64;
 pub const DAV: &str = "DAV:";
-pub const PROLOG: &str = "<?xml version=\"1.0\" encoding=\"utf-8\"?>\n";
+const PROLOG: &str = "<?xml version=\"1.0\" encoding=\"utf-8\"?>\n";
 const NESTING_MAX: usize = 32;
 /// A long namespace appears once in a request, but is stored for each element that uses it.
 const NAMES_BYTES_MAX: usize = 128 * 1024;
@@ -31,33 +26,20 @@ enum Node {
 }
 
 /// Returns `None` for an empty body.
-pub async fn read(
-    context: &RequestContext<'_>,
-    body: &mut Incoming,
-    root: &str,
-) -> Result<Option<Element>, Problem> {
-    let bytes = body::read_all(context, body, BODY_KIB_MAX).await?;
-    if bytes.trim_ascii().is_empty() {
+pub fn read(body: &[u8], root: &str) -> Result<Option<Element>, ServiceError> {
+    if body.trim_ascii().is_empty() {
         return Ok(None);
     }
-    let element =
-        parse(&bytes).map_err(|why| Problem::bad_request(format!("The XML is refused: {why}.")))?;
-    if element.is(root) {
-        Ok(Some(element))
-    } else {
-        Err(Problem::bad_request(format!("The XML must be a DAV:{root}.")))
+    match parse(body) {
+        Ok(element) if element.is(root) => Ok(Some(element)),
+        Ok(_) => Err(ServiceError::Xml(400, format!("The XML must be a DAV:{root}."))),
+        Err(why) => Err(ServiceError::Xml(400, format!("The XML is refused: {why}."))),
     }
 }
 
-pub fn typed(response: HttpResponse) -> HttpResponse {
-    response::with(response, header::CONTENT_TYPE, "application/xml; charset=utf-8")
-}
-
-pub fn document(status: StatusCode, root: &str, inside: &str) -> HttpResponse {
-    typed(response::whole(
-        status,
-        format!("{PROLOG}<D:{root} xmlns:D=\"DAV:\">{inside}</D:{root}>\n"),
-    ))
+pub fn document(status: u16, root: &str, inside: &str) -> Document {
+    let head = format!("{PROLOG}<D:{root} xmlns:D=\"DAV:\">{inside}");
+    Document { status, head, tail: format!("</D:{root}>\n"), ..Document::default() }
 }
 
 pub fn empty(name: &PropertyName) -> String {
