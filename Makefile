@@ -51,6 +51,7 @@ test:
 	@tools/install build
 	echo test-programs test-helpers | xargs -n 1 -P 2 $(MAKE) --no-print-directory
 	@$(MAKE) --no-print-directory lint-rust
+	$(if $(PROPTEST_RNG_SEED),@echo "To repeat these property tests: export PROPTEST_RNG_SEED=$(PROPTEST_RNG_SEED)")
 	$(AS_SHIPPED) cargo test --locked --workspace
 	$(AS_SHIPPED) $(HOSTILE_TEST)
 	target/debug/troika-simulator --count 300
@@ -60,6 +61,7 @@ test:
 	npm --prefix $(BROWSER) test
 	@echo "Skipped all that needs Occlum or a VM, which \`make test-enclave\` and \`make test-appliance\` run."
 
+test-full: export PROPTEST_RNG_SEED := $(or $(PROPTEST_RNG_SEED),$(strip $(shell od -An -N4 -tu4 /dev/urandom)))
 test-full: test
 	$(AS_SHIPPED) $(CLUSTER_TESTS) --ignored --test-threads 1 hostile::
 	TROIKA_TEST_ISOLATION=split $(CLUSTER_TESTS) --ignored --test-threads 1 --skip hostile::

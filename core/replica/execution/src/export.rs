@@ -141,7 +141,6 @@ mod tests {
     use std::collections::BTreeMap;
 
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
     use crate::{SystemState, Transaction};
@@ -163,7 +162,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 24, ..Default::default() })]
+        #![proptest_config(ProptestConfig::with_cases(24))]
 
         #[test]
         fn an_export_is_a_consistent_snapshot_and_is_cleaned_up(

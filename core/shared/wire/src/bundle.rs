@@ -215,7 +215,6 @@ impl<'de> Deserialize<'de> for Batch {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
     use crate::codec::encode;
@@ -255,8 +254,6 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
-
         #[test]
         fn changing_any_byte_changes_the_batch_digest(
             body in proptest::collection::vec(any::<u8>(), 0..64),

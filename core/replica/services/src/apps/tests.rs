@@ -1,7 +1,6 @@
 use std::collections::BTreeMap;
 
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 use troika_execution::{Service, SystemState, Transaction};
 use troika_operations::app::*;
 use troika_operations::level3;
@@ -434,7 +433,7 @@ fn apps_are_rejected_below_their_level() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 12, ..Default::default() })]
+    #![proptest_config(ProptestConfig::with_cases(12))]
 
     #[test]
     fn keys_behave_as_an_ordered_map_within_a_request_and_after(
@@ -488,7 +487,7 @@ fn statement() -> impl Strategy<Value = String> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 8, ..Default::default() })]
+    #![proptest_config(ProptestConfig::with_cases(8))]
 
     #[test]
     fn a_replica_that_restarts_answers_random_apps_alike_and_has_the_same_digest(

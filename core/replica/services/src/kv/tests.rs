@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 use troika_execution::{SystemState, Transaction};
 use troika_operations::kv::*;
 use troika_store::State;
@@ -93,7 +92,7 @@ impl Fixture {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 16, ..Default::default() })]
+    #![proptest_config(ProptestConfig::with_cases(16))]
 
     #[test]
     fn freeing_history_keeps_every_readable_revision(

@@ -174,7 +174,6 @@ impl<V: Serialize + DeserializeOwned> TreeCursor<V> {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
     use troika_execution::{SystemState, Transaction};
     use troika_store::State;
 
@@ -190,7 +189,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 24, ..Default::default() })]
+        #![proptest_config(ProptestConfig::with_cases(24))]
 
         #[test]
         fn the_tree_is_an_ordered_map_and_frees_its_nodes(

@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 use troika_execution::{Service, SystemState, Transaction};
 use troika_operations::kv::{self, KeySelector, KvAction};
 use troika_operations::site::{self, Access, Administration, TokenGrant};
@@ -623,7 +622,7 @@ fn a_full_store_refuses_a_commit_that_puts_and_takes_one_that_deletes() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 24, ..Default::default() })]
+    #![proptest_config(ProptestConfig::with_cases(24))]
 
     #[test]
     fn pages_show_the_stored_keys_under_its_own_writes(
