@@ -48,7 +48,7 @@ source "qemu" "troika" {
     ["-initrd", "${var.base}/initrd.img"],
     ["-append", "root=/dev/vda rootfstype=ext4 rw console=ttyS0 quiet"],
     ["-serial", "file:${var.output}.log"],
-    # Packer's own forward would listen on every interface, and let the machine out.
+    # Packer's own port forwarding would listen on every interface, and give the machine network access.
     ["-netdev", "user,id=user.0,restrict=on,hostfwd=tcp:127.0.0.1:{{ .SSHHostPort }}-:22"],
     ["-device", "virtio-net-pci,netdev=user.0,romfile="],
   ]
