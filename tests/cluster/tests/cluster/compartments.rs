@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use memchr::memmem::find;
 use openssl::pkey::{PKey, Private};
@@ -30,64 +30,63 @@ type StoredMembership =
     (Option<([u8; 32], DataKeys, Digest)>, ConfigHistory, ClusterConfig, Option<String>);
 type Identity = ([u8; 32], Vec<u8>, Option<PublicKey>, u16, Option<StoredMembership>);
 
-#[tokio::test]
-async fn each_program_links_only_what_it_needs() -> TestResult {
-    let linked = async |package: &str| {
-        let mut tree = Command::new(env!("CARGO"));
-        tree.args([
-            "tree",
-            "--frozen",
-            "--edges=normal,no-proc-macro",
-            "--prefix=none",
-            "--package",
-            package,
-        ]);
-        let text = String::from_utf8(tree.output().await?.stdout)?;
-        anyhow::Ok(
-            text.lines()
-                .filter_map(|line| line.split(' ').next())
-                .map(str::to_owned)
-                .collect::<BTreeSet<_>>(),
-        )
+/// The names of the crates that `package` links, and the folders of those that are ours.
+async fn linked_by(package: &Path) -> anyhow::Result<BTreeSet<String>> {
+    let mut tree = Command::new(env!("CARGO"));
+    tree.args(["tree", "--frozen", "--edges=normal,no-proc-macro", "--prefix=none"]);
+    let output = tree.current_dir(package).output().await?;
+    anyhow::ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    let (text, root) = (String::from_utf8(output.stdout)?, format!("({}/", root()?.display()));
+    let name_or_folder = |line: &str| match line.split_once(&root) {
+        Some((_, rest)) => rest.split(')').next().map(str::to_owned),
+        None => line.split(' ').next().map(str::to_owned),
     };
-    let shared = ["api", "platform", "runtime", "wire"];
-    let trusted = [
-        "trusted",
-        "allocator",
-        "attest",
-        "etcd",
-        "gateway",
-        "https",
-        "office",
-        "splitbft",
-        "trinx",
-        "troxy",
+    Ok(text.lines().filter_map(name_or_folder).collect())
+}
+
+fn root() -> std::io::Result<PathBuf> {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").canonicalize()
+}
+
+#[tokio::test]
+async fn each_crate_links_only_what_its_trust_domain_allows() -> TestResult {
+    const SHARED: &str = "core/shared/";
+    let (trusted, ordering) = ([SHARED, "core/trusted/"], [SHARED, "core/ordering/"]);
+    let storage = ["rusqlite", "libsqlite3-sys", "rquickjs"];
+    let network = ["hyper", "dcap-qvl"];
+    let services = ["core/shared/operations", "core/shared/api", "prost", "xml"];
+    let all = [&storage[..], &network, &services].concat();
+    let replica = [SHARED, "core/ordering/", "core/replica/"];
+    // A crate or a folder of crates, the folders that it may link, and what it must not link.
+    let rules: [(&str, &[&str], &[&str]); 8] = [
+        ("core/shared", &[SHARED], &[]),
+        ("core/shared/platform", &["core/shared/wire"], &[]),
+        ("core/trusted", &trusted, &storage),
+        ("core/programs/trusted", &trusted, &storage),
+        ("core/replica/disk", &replica, &["core/replica/execution"]),
+        ("core/programs/replica", &replica, &network),
+        ("core/programs/voters", &ordering, &all),
+        ("core/programs/broker", &ordering, &all),
     ];
-    let replica = [
-        "replica",
-        "allocator",
-        "apps",
-        "disk",
-        "execution",
-        "hybster",
-        "pacing",
-        "quickjs",
-        "services",
-        "splitbft",
-        "store",
-    ];
-    let both = ["rusqlite", "libsqlite3-sys", "rquickjs", "hyper", "dcap-qvl", "prost", "xml"];
-    for (own, forbidden) in [
-        (&trusted[..], &both[..3]),
-        (&replica, &both[3..]),
-        (&["voters", "splitbft"], &both),
-        (&["broker-program", "allocator", "broker", "pacing", "splitbft"], &both),
-    ] {
-        let crates = linked(&format!("troika-{}", own[0])).await?;
-        let ours: BTreeSet<_> =
-            crates.iter().filter_map(|name| name.strip_prefix("troika-")).collect();
-        assert_eq!(ours, own.iter().copied().chain(shared).collect());
-        assert!(!forbidden.iter().any(|name| crates.contains(*name)), "{crates:?}");
+    for (folder, allowed, forbidden) in rules {
+        assert!(
+            forbidden.iter().all(|one| !one.contains('/') || root().unwrap().join(one).is_dir())
+        );
+        let path = root()?.join(folder);
+        let mut crates: Vec<_> = fs::read_dir(&path)?.flatten().map(|one| one.path()).collect();
+        crates.push(path);
+        crates.retain(|one| one.join("Cargo.toml").exists());
+        assert!(!crates.is_empty(), "{folder} has no crate");
+        for path in crates {
+            let own = path.strip_prefix(root()?)?.display().to_string();
+            let mut linked = linked_by(&path).await?;
+            assert!(linked.remove(&own), "{own} is not among {linked:?}");
+            for one in linked {
+                let is_ours = root()?.join(&one).join("Cargo.toml").exists();
+                let is_allowed = !is_ours || allowed.iter().any(|it| one.starts_with(it));
+                assert!(is_allowed && !forbidden.contains(&&*one), "{own} links {one}");
+            }
+        }
     }
     Ok(())
 }

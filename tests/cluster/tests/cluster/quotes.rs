@@ -2,7 +2,9 @@
 
 use std::path::PathBuf;
 
+use anyhow::{Context, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use tokio::process::Command;
 
 use crate::{TestResult, assert_fails, run};
 
@@ -10,15 +12,22 @@ const STATUS: [&str; 2] = ["--allow-tcb", "ConfigurationAndSWHardeningNeeded"];
 const AT: [&str; 2] = ["--at", "2025-07-01T00:00:00Z"];
 const MEASUREMENT: &str = "33d8736db756ed4997e04ba358d27833188f1932ff7b1d156904d3f560452fbb";
 
+/// The sample ships in the `dcap-qvl` crate, which Cargo downloaded for the build.
+async fn sample_folder() -> anyhow::Result<PathBuf> {
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.args(["metadata", "--locked", "--format-version=1", "--filter-platform=host-tuple"]);
+    let output = cargo.output().await?;
+    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    let metadata: serde_json::Value = serde_json::from_slice(&output.stdout)?;
+    let mut packages = metadata["packages"].as_array().into_iter().flatten();
+    let package = packages.find(|one| one["name"] == "dcap-qvl").context("no dcap-qvl")?;
+    Ok(PathBuf::from(package["manifest_path"].as_str().unwrap()).with_file_name("sample"))
+}
+
 #[tokio::test]
 async fn a_real_quote_is_accepted_only_if_intact_current_and_allowed_by_the_policy() -> TestResult {
-    let sample = std::env::var_os("TROIKA_TEST_QUOTE")
-        .map_or("../../../shared/attestation".into(), PathBuf::from);
-    let Ok(quote) = std::fs::read(sample.join("sgx_quote.bin")) else {
-        // This avoids `eprintln`, whose output the test harness captures.
-        let skipped = b"skipped the real quote: TROIKA_TEST_QUOTE names no folder that has it\n";
-        return Ok(std::io::Write::write_all(&mut std::io::stderr(), skipped)?);
-    };
+    let sample = sample_folder().await?;
+    let quote = std::fs::read(sample.join("sgx_quote"))?;
     let (collateral, dir) =
         (std::fs::read_to_string(sample.join("sgx_quote_collateral.json"))?, tempfile::tempdir()?);
     let file = |name: &str, bytes: &[u8]| {
