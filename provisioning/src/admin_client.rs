@@ -7,9 +7,10 @@ use anyhow::{Context, anyhow, bail, ensure};
 use futures_util::future::join_all;
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use tokio::time::{Instant, sleep};
+use troika_agent::membership::verify_membership;
 use troika_api::{
     AddressBook, AdminAction, ClusterStatus, CommandError, CommandErrorKind, CommandResult,
-    MembershipState, NodeStatus, Overview,
+    MembershipState, NodeStatus, Overview, PublicKey, SignedCommand,
 };
 use troika_attest::{EvidenceVerifier, policy};
 use troika_platform::SigningKey;
@@ -36,6 +37,10 @@ pub struct AdminClient {
     /// Set for commands that carry a secret: they go only through a node whose evidence meets the
     /// policy.
     pub verifier: Option<EvidenceVerifier>,
+    /// A malicious host could be the first to answer every status request, and drop all other
+    /// commands. So after a command gets no authenticated response from a node, that node is used
+    /// only if all others fail.
+    avoided: Vec<PublicKey>,
 }
 
 /// The status that one member reports, with the connection to its agent.
@@ -63,14 +68,10 @@ pub fn is_rejected(error: &anyhow::Error) -> bool {
 impl AdminClient {
     pub fn new(path: &Path, file: ClusterFile, key: SigningKey) -> anyhow::Result<Self> {
         let id = file.id.with_context(|| format!("{} has no cluster id", path.display()))?;
-        Ok(Self { path: path.to_owned(), file, key, id, verifier: None })
+        Ok(Self { path: path.to_owned(), file, key, id, verifier: None, avoided: Vec::new() })
     }
 
-    pub fn sign(
-        &self,
-        serial: u64,
-        action: AdminAction,
-    ) -> anyhow::Result<troika_api::SignedCommand> {
+    pub fn sign(&self, serial: u64, action: AdminAction) -> anyhow::Result<SignedCommand> {
         agent::sign(&self.key, Some(self.id), serial, action)
     }
 
@@ -85,18 +86,20 @@ impl AdminClient {
         bail!("another node of the cluster answers at {}", entry.console)
     }
 
-    /// The history is self-verifying, but a removed node could present a truncated one.
-    pub fn verify_member(&self, agent: &AgentClient) -> anyhow::Result<()> {
-        let history = agent.history().filter(|history| history.cluster() == self.id);
-        let history =
-            history.with_context(|| format!("{} is not a member of this cluster", agent.url))?;
-        let is_listed = self.file.nodes.iter().any(|node| node.key == Some(agent.key()));
-        let is_current = history.term().nodes.contains(&agent.key())
-            && (is_listed || history.term().number >= self.file.term);
-        match agent.info.standing {
-            MembershipState::Member if is_current => Ok(()),
-            MembershipState::Candidate => bail!("{} is not a member yet", agent.url),
-            _ => bail!("{} has been removed from the cluster", agent.url),
+    pub fn verify_member(&self, AgentClient { url, info, .. }: &AgentClient) -> anyhow::Result<()> {
+        let expected = self.file.expected_cluster();
+        let verified = verify_membership(
+            &info.evidence,
+            info.cluster,
+            info.lineage.as_ref(),
+            expected.as_ref(),
+        );
+        match (info.standing, verified) {
+            (MembershipState::Member, Ok(_)) => Ok(()),
+            (MembershipState::Candidate, _) => bail!("{url} is not a member yet"),
+            (MembershipState::Removed, _) => bail!("{url} has been removed from the cluster"),
+            (_, Err(why)) => bail!("{url} is not a member of this cluster: {why}"),
+            _ => bail!("{url} is not a member of this cluster"),
         }
     }
 
@@ -133,27 +136,28 @@ impl AdminClient {
 
     /// Fetches the status that a quorum has voted on, from the first node that returns it.
     pub async fn try_voted_status(&mut self) -> anyhow::Result<MemberStatus> {
+        let (avoided, preferred): (Vec<_>, Vec<_>) = (self.file.nodes.iter())
+            .partition(|entry| entry.key.is_some_and(|key| self.avoided.contains(&key)));
         let fetch_status = async |entry| {
-            self.fetch_status(self.connect(entry).await?, true)
-                .await
-                .and_then(|seen| self.verify_evidence(seen))
+            self.verify_evidence(self.fetch_status(self.connect(entry).await?, true).await?)
         };
-        let mut requests: FuturesUnordered<_> = self.file.nodes.iter().map(fetch_status).collect();
         let mut failure = anyhow!("there are no nodes");
-        let member = loop {
-            match requests.next().await {
-                Some(Ok(member)) => break member,
-                // An error from a node is more informative than a connection failure.
-                Some(Err(error))
-                    if error_kind(&error).is_some() || error_kind(&failure).is_none() =>
-                {
-                    failure = error
+        let member = 'first: {
+            for entries in [preferred, avoided] {
+                let mut requests =
+                    FuturesUnordered::from_iter(entries.into_iter().map(fetch_status));
+                while let Some(outcome) = requests.next().await {
+                    match outcome {
+                        Ok(member) => break 'first member,
+                        // An error from a node is more informative than a connection failure.
+                        Err(error)
+                            if error_kind(&error).is_none() && error_kind(&failure).is_some() => {}
+                        Err(error) => failure = error,
+                    }
                 }
-                Some(Err(_)) => {}
-                None => return Err(failure),
             }
+            return Err(failure);
         };
-        drop(requests);
         self.update_file(&member.cluster);
         Ok(member)
     }
@@ -191,6 +195,30 @@ impl AdminClient {
         }
     }
 
+    async fn send(
+        &mut self,
+        agent: &mut AgentClient,
+        signed: &SignedCommand,
+    ) -> anyhow::Result<CommandResult> {
+        let outcome = agent.send(signed).await;
+        if outcome.as_ref().is_err_and(|error| error_kind(error).is_none()) {
+            self.avoided.push(agent.key());
+        }
+        outcome
+    }
+
+    /// Sends a command that needs a quorum but no serial.
+    pub async fn read(&mut self, action: AdminAction) -> anyhow::Result<CommandResult> {
+        let (signed, mut attempts) = (self.sign(0, action)?, 1..ATTEMPTS);
+        loop {
+            let mut agent = self.voted_status().await?.agent;
+            match self.send(&mut agent, &signed).await {
+                Err(error) if error_kind(&error).is_none() && attempts.next().is_some() => {}
+                outcome => return outcome,
+            }
+        }
+    }
+
     pub async fn execute(&mut self, action: AdminAction) -> anyhow::Result<CommandResult> {
         self.execute_with(async |_| Ok(action.clone())).await.map(|(outcome, _)| outcome)
     }
@@ -216,7 +244,7 @@ impl AdminClient {
                     self.sign(member.cluster.serial.saturating_add(1), action)?
                 }
             };
-            failure = match member.agent.send(&signed).await {
+            failure = match self.send(&mut member.agent, &signed).await {
                 Ok(outcome) => return Ok((outcome, member.agent)),
                 Err(error) => error,
             };

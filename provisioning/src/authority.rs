@@ -56,27 +56,8 @@ impl OperatorKeys {
     }
 }
 
-pub fn load_or_create_administrator(path: &Path) -> anyhow::Result<SigningKey> {
-    if !path.exists() {
-        files::write_atomically(path, &SigningKey::generate()?.to_pem()?, PRIVATE)?;
-    }
-    read_administrator(path)
-}
-
 pub fn new_token() -> anyhow::Result<String> {
     Ok(hex::encode(random::<32>()?))
-}
-
-pub fn read_administrator(path: &Path) -> anyhow::Result<SigningKey> {
-    let pem = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-    let pem = troika_attest::certificate_bundle::normalize_pem(&files::decode_file(path, &pem)?);
-    anyhow::ensure!(
-        !pem.contains("ENCRYPTED"),
-        "{} is protected by a passphrase; `openssl pkey -in FILE -out NEW` makes a copy without one",
-        path.display()
-    );
-    let key = SigningKey::from_pem(pem.as_bytes());
-    key.with_context(|| format!("cannot use {}", path.display()))
 }
 
 fn parse_token(bytes: &[u8]) -> anyhow::Result<String> {

@@ -136,7 +136,7 @@ impl BackupReader {
 }
 
 /// Also returns the frame's raw bytes.
-fn read_frame(file: &mut impl Read) -> anyhow::Result<(Frame, Vec<u8>)> {
+pub fn read_frame(file: &mut impl Read) -> anyhow::Result<(Frame, Vec<u8>)> {
     let mut read = |into: &mut [u8]| match file.read_exact(into) {
         Err(error) if error.kind() == std::io::ErrorKind::UnexpectedEof => {
             bail!("it is cut short, or damaged")

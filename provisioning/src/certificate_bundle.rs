@@ -50,7 +50,7 @@ impl CertificateBundle {
                 self.add_der(decoded.as_deref().unwrap_or(file), password)
             }
         };
-        drop(openssl::error::ErrorStack::get());
+        troika_platform::clear_openssl_errors();
         added
     }
 

@@ -6,6 +6,7 @@ use anyhow::{Context, ensure};
 use serde::{Deserialize, Serialize};
 use troika_agent::client::HostHttpsClient;
 use troika_agent::files;
+use troika_agent::membership::ExpectedCluster;
 use troika_api::{AddressBook, Addresses, Blob, ClusterStatus, PublicKey};
 use troika_wire::Digest;
 
@@ -68,6 +69,11 @@ impl NodeEntry {
 impl ClusterFile {
     pub const NAME: &str = "cluster.json";
     pub const FORMAT: u32 = 1;
+
+    pub fn expected_cluster(&self) -> Option<ExpectedCluster> {
+        let nodes = self.nodes.iter().filter_map(|node| node.key).collect();
+        Some(ExpectedCluster { cluster: self.id?, term: self.term, nodes })
+    }
 
     pub fn load(path: &Path) -> anyhow::Result<Self> {
         let bytes = files::read_if_present(path)?;

@@ -4,7 +4,7 @@ use std::net::Ipv4Addr;
 
 use anyhow::Context;
 use clap::Args;
-use troika_agent::{ExpectedCluster, LocalConsole, Termination};
+use troika_agent::{LocalConsole, Termination};
 use troika_api::ClientSettings;
 
 use crate::ClusterFile;
@@ -32,9 +32,7 @@ pub async fn run(
         true => {
             let file = ClusterFile::load(&context.flags.cluster)
                 .context("name a node, or a cluster's file")?;
-            let (term, nodes) =
-                (file.term, file.nodes.iter().filter_map(|node| node.key).collect());
-            let expected = file.id.map(|cluster| ExpectedCluster { cluster, term, nodes });
+            let expected = file.expected_cluster();
             (file.nodes.into_iter().map(|node| node.console).collect(), expected)
         }
         false => (nodes.iter().map(NodeSpec::console).collect::<Result<_, _>>()?, None),

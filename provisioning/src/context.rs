@@ -7,12 +7,15 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, ensure};
 use clap::Args;
 use serde::Serialize;
+use troika_agent::files;
+use troika_agent::terminal::sanitize;
 use troika_attest::EvidenceVerifier;
+use troika_platform::SigningKey;
 
 use crate::admin_client::AdminClient;
-use crate::authority::{ADMINISTRATOR_KEY, read_administrator};
+use crate::authority::ADMINISTRATOR_KEY;
 use crate::commands::{print_line, print_note};
-use crate::{ClusterFile, shares};
+use crate::{ClusterFile, key_files, shares};
 
 #[derive(Args)]
 #[command(next_help_heading = "For every command")]
@@ -23,6 +26,9 @@ pub struct GlobalFlags {
     /// The administrator's key [default: administrator-key.pem beside the cluster's file]
     #[arg(long, global = true, value_name = "FILE")]
     admin_key: Option<PathBuf>,
+    /// A file with the passphrase of the administrator's key, if the key is encrypted
+    #[arg(long, global = true, value_name = "FILE")]
+    passphrase_file: Option<PathBuf>,
     /// A recovery share; may be repeated. Enough shares open a backup, or replace an
     /// administrator's key
     #[arg(long, global = true, value_name = "FILE")]
@@ -42,6 +48,20 @@ impl CliContext<'_> {
         self.flags.admin_key.clone().unwrap_or(self.flags.cluster.with_file_name(ADMINISTRATOR_KEY))
     }
 
+    pub fn read_key(&self, path: &Path) -> anyhow::Result<SigningKey> {
+        let passphrase = key_files::read_password(self.flags.passphrase_file.as_deref())?;
+        let pem = files::decode_file(path, &key_files::read_bytes(path)?)?;
+        let key = key_files::parse_signing_key(&pem, passphrase.as_deref());
+        key.with_context(|| format!("cannot use {}", path.display()))
+    }
+
+    pub fn read_or_create_key(&self, path: &Path) -> anyhow::Result<SigningKey> {
+        if !path.exists() {
+            files::write_atomically(path, &SigningKey::generate()?.to_pem()?, files::PRIVATE)?;
+        }
+        self.read_key(path)
+    }
+
     pub fn admin_client(&self) -> anyhow::Result<AdminClient> {
         self.admin_client_with(None)
     }
@@ -49,7 +69,7 @@ impl CliContext<'_> {
     pub fn admin_client_with(&self, key_path: Option<&Path>) -> anyhow::Result<AdminClient> {
         let file = ClusterFile::load(&self.flags.cluster)?;
         let key = match &self.flags.share[..] {
-            [] => read_administrator(key_path.unwrap_or(&self.key_path())).context(
+            [] => self.read_key(key_path.unwrap_or(&self.key_path())).context(
                 "an administrator's key is needed (--admin-key), or recovery shares (--share)",
             )?,
             paths => shares::combine(paths)?.signing_key()?,
@@ -62,10 +82,7 @@ impl CliContext<'_> {
     pub fn show(&self, value: &impl Serialize, text: impl Display) -> anyhow::Result<()> {
         match self.flags.json {
             true => print_line(serde_json::to_string_pretty(value)?),
-            false => print_line(
-                text.to_string()
-                    .replace(|one: char| one.is_control() && !"\n\t".contains(one), "?"),
-            ),
+            false => print_line(sanitize(&text.to_string())),
         }
     }
 

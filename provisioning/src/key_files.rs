@@ -1,4 +1,4 @@
-//! Reads a certificate and its key from one file or two.
+//! Reads an administrator's key, and a certificate with its key from one file or two.
 
 use std::path::Path;
 use std::time::SystemTime;
@@ -7,9 +7,12 @@ use anyhow::{Context, anyhow, ensure};
 use openssl::provider::Provider;
 use openssl::x509::X509;
 use troika_agent::files;
-use troika_attest::certificate_bundle::{CertificateBundle, PasswordRequiredError};
+use troika_operations::site::to_nfc;
+use troika_platform::SigningKey;
 use troika_platform::chains::build_chain;
 use troika_platform::identities::names_of;
+
+use crate::certificate_bundle::{CertificateBundle, PasswordRequiredError, normalize_pem};
 
 pub struct PemIdentity {
     pub chain_pem: String,
@@ -21,9 +24,7 @@ pub fn read(
     key: Option<&Path>,
     password_file: Option<&Path>,
 ) -> anyhow::Result<PemIdentity> {
-    let password = password_file.map(|path| files::decode_file(path, &read_bytes(path)?));
-    let password =
-        password.transpose()?.map(|text| text.lines().next().unwrap_or_default().to_owned());
+    let password = read_password(password_file)?;
     let mut bundle = CertificateBundle::default();
     add_file(&mut bundle, certificate, password.as_deref())?;
     if let Some(path) = key {
@@ -63,7 +64,25 @@ pub fn read_certificates(path: &Path) -> anyhow::Result<String> {
     read(path, None, None).map(|identity| identity.chain_pem)
 }
 
-fn read_bytes(path: &Path) -> anyhow::Result<Vec<u8>> {
+/// Returns the file's first line.
+pub fn read_password(path: Option<&Path>) -> anyhow::Result<Option<String>> {
+    let text = path.map(|path| files::decode_file(path, &read_bytes(path)?)).transpose()?;
+    Ok(text.map(|text| text.lines().next().unwrap_or_default().to_owned()))
+}
+
+pub fn parse_signing_key(pem: &str, passphrase: Option<&str>) -> anyhow::Result<SigningKey> {
+    let mut pem = normalize_pem(pem).into_bytes();
+    if String::from_utf8_lossy(&pem).contains("ENCRYPTED") {
+        let typed = passphrase.context("it has a passphrase; give it with --passphrase-file")?;
+        let mut bundle = CertificateBundle::default();
+        // The console normalizes a passphrase, but other programs use it as it was typed.
+        bundle.add(&pem, Some(&to_nfc(typed))).or_else(|_| bundle.add(&pem, Some(typed)))?;
+        pem = bundle.keys.first().context("it has no private key")?.private_key_to_pem_pkcs8()?;
+    }
+    Ok(SigningKey::from_pem(&pem)?)
+}
+
+pub fn read_bytes(path: &Path) -> anyhow::Result<Vec<u8>> {
     std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))
 }
 

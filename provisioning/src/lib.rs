@@ -10,6 +10,7 @@ pub mod agent;
 mod attest;
 mod authority;
 mod backup_file;
+mod certificate_bundle;
 pub mod cli;
 mod cluster_file;
 pub mod commands;
@@ -21,6 +22,8 @@ mod enclave_flags;
 mod key_files;
 mod membership;
 mod shares;
+#[cfg(test)]
+mod vectors;
 mod vm;
 
 pub use cluster_file::{ClusterFile, NodeEntry};

@@ -34,7 +34,7 @@ pub struct SharingScheme {
 
 /// What the shares of one set have in common.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-struct ShareLabel {
+pub struct ShareLabel {
     threshold: u8,
     /// The first bytes of the cluster's id, and of the signing key.
     cluster: [u8; 16],
@@ -130,22 +130,26 @@ fn generate(
     let label =
         ShareLabel { threshold, cluster: whole.cluster, set: signing_key.0[..4].try_into()? };
     let text = |(number, share): (u8, blahaj::Share)| {
-        let mut bytes = encode(&(label, Vec::from(&share)));
-        bytes.extend_from_slice(&Digest::of("share", &bytes).0[..CHECKSUM_BYTES]);
-        let letters = BASE32_NOPAD.encode(&bytes).into_bytes();
-        let groups: Vec<_> = letters.chunks(6).map(String::from_utf8_lossy).collect();
         format!(
-            "Recovery share {number} of {shares} for the Troika cluster {}.\nAny {threshold} of them open its backups and can administer it. Keep it secret, and apart from the others.\n\n{PREFIX}{}\n",
+            "Recovery share {number} of {shares} for the Troika cluster {}.\nAny {threshold} of them open its backups and can administer it. Keep it secret, and apart from the others.\n\n{}\n",
             hex::encode(&cluster.0[..8]),
-            groups.join("-")
+            to_code(label, &Vec::from(&share))
         )
     };
     let texts = (1..=shares).zip(Sharks(threshold).dealer(&whole.secret)).map(text).collect();
     Ok((RecoveryConfig { signing_key, backup_key, threshold, shares }, texts))
 }
 
+pub fn to_code(label: ShareLabel, share: &[u8]) -> String {
+    let mut bytes = encode(&(label, share));
+    bytes.extend_from_slice(&Digest::of("share", &bytes).0[..CHECKSUM_BYTES]);
+    let letters = BASE32_NOPAD.encode(&bytes).into_bytes();
+    let groups: Vec<_> = letters.chunks(6).map(String::from_utf8_lossy).collect();
+    format!("{PREFIX}{}", groups.join("-"))
+}
+
 /// Tolerates a share that was typed in from paper, or wrapped and quoted by a mail program.
-fn parse(text: &str) -> anyhow::Result<(ShareLabel, Vec<u8>)> {
+pub fn parse(text: &str) -> anyhow::Result<(ShareLabel, Vec<u8>)> {
     const LETTERS: usize = 95;
     let text: String =
         text.to_ascii_uppercase().chars().filter(char::is_ascii_alphanumeric).collect();
@@ -162,7 +166,7 @@ fn parse(text: &str) -> anyhow::Result<(ShareLabel, Vec<u8>)> {
     Ok(decode(body)?)
 }
 
-fn recover(shares: Vec<(ShareLabel, Vec<u8>)>) -> anyhow::Result<RecoverySecret> {
+pub fn recover(shares: Vec<(ShareLabel, Vec<u8>)>) -> anyhow::Result<RecoverySecret> {
     let label = shares.first().context("recovery shares are needed; name each with --share")?.0;
     ensure!(shares.iter().all(|(other, _)| *other == label), "those shares are of different sets");
     let by_number: BTreeMap<_, _> =

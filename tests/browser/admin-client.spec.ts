@@ -3,6 +3,7 @@
 import { expect, test } from "@playwright/test";
 
 import { AdminClient } from "../../console/src/api/admin-client.js";
+import { fetchLimited } from "../../console/src/api/agent.js";
 import { CommandRefusedError } from "../../console/src/api/errors.js";
 import type { AppraisedAgent } from "../../console/src/api/server.js";
 import type { Action, Appraisal, Command, Outcome, SignedCommand } from "../../console/src/api/types.js";
@@ -109,4 +110,17 @@ test("an address is changed in the newest address list, which only one node may 
   expect(a.received.map(({ text }) => JSON.parse(text) as Command)).toEqual([
     { cluster: "cluster", serial: 7, action },
   ]);
+});
+
+test("addresses that every node already has are not sent", async () => {
+  const { admin, nodes } = await connect();
+  await admin.setAddresses("c", addressesOf("c"));
+  expect(nodes.flatMap(({ received }) => received)).toEqual([]);
+});
+
+test("a response is limited to 8 MiB", async () => {
+  const read = async (bytes: number): Promise<string> =>
+    (await fetchLimited(new Request(`data:,${"a".repeat(bytes)}`))).text();
+  expect((await read(8 << 20)).length).toBe(8 << 20);
+  await expect(read((8 << 20) + 1)).rejects.toThrow("too large");
 });

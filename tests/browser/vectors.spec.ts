@@ -25,7 +25,7 @@ type KeyFile = Strings<"name" | "pem"> & Partial<Strings<"passphrase" | "salt" |
 interface Vectors {
   "backup-header": Strings<"bytes" | "digest">[];
   "claim-codes": (Strings<"administrator" | "node" | "administrator_proof" | "node_proof"> & { codes: string[] })[];
-  "key-files": Strings<"seed" | "public_key"> & Record<"plain" | "encrypted" | "invalid", KeyFile[]>;
+  "key-files": Strings<"seed" | "public_key"> & Record<"plain" | "encrypted" | "other_ciphers" | "invalid", KeyFile[]>;
   "recovery-shares": (Strings<"cluster" | "secret"> & {
     recovery: Recovery;
     shares: (Strings<"y" | "code"> & { x: number })[];
@@ -68,12 +68,12 @@ test("every spelling of a claim code gives the same proofs", async () => {
 });
 
 test("valid key files give their key, and invalid ones a clear error", async () => {
-  const { seed, public_key, plain, encrypted, invalid } = load("key-files");
+  const { seed, public_key, plain, encrypted, other_ciphers, invalid } = load("key-files");
   expect((await Signer.of(fromHex(seed))).publicKey).toBe(public_key);
   for (const { name, pem, passphrase = "" } of [...plain, ...encrypted]) {
     expect(toHex(await parseKeyFile(pem, passphrase)), name).toBe(seed);
   }
-  for (const { name, pem, passphrase = "" } of invalid) {
+  for (const { name, pem, passphrase = "" } of [...other_ciphers, ...invalid]) {
     await expect(parseKeyFile(pem, passphrase), name).rejects.toThrow(/^That (is not an|key is|passphrase does)/);
   }
 });

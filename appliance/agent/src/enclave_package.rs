@@ -68,11 +68,7 @@ impl EnclavePackage {
 
     /// A policy that allows this package's signer, from this version on.
     pub fn policy(&self) -> Policy {
-        let enclaves = || self.enclaves.values().map(|instance| instance.enclave);
-        let mut signers: Vec<_> = enclaves().map(|enclave| enclave.signer).collect();
-        signers.dedup();
-        let version_min = enclaves().map(|enclave| enclave.version).min().unwrap_or_default();
-        Policy { signers, version_min, ..Policy::default() }
+        Policy::allowing(&self.all_enclaves())
     }
 
     pub fn all_enclaves(&self) -> Vec<Enclave> {

@@ -19,11 +19,13 @@ mod folder;
 mod incarnation;
 pub mod installer;
 mod log_buffer;
+pub mod membership;
 mod node;
 mod pccs;
 mod plain_port;
 mod schedule;
 mod signals;
+pub mod terminal;
 
 use std::net::TcpListener;
 use std::path::Path;
@@ -39,7 +41,7 @@ use troika_https::HostCertificates;
 use troika_runtime::Shares;
 use troika_runtime::{listen, spawn_critical};
 
-pub use api::{ConsoleFiles, ExpectedCluster, LocalConsole, embed_console, openapi};
+pub use api::{ConsoleFiles, LocalConsole, embed_console, openapi};
 pub use claim::{CLAIM_CODE, is_claim_code};
 pub use collateral::{CollateralSource, read_collateral};
 pub use config::NodeConfig;

@@ -8,11 +8,11 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use tokio::sync::mpsc::{Receiver, channel};
 use tokio::time::timeout;
+use troika_agent::terminal::print_line;
 use troika_api::Mode;
 
 use crate::configure::apply;
 use crate::layout::{MachineLayout, systemctl};
-use crate::screen::print_line;
 use crate::settings::MachineSettings;
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(300);

@@ -1,12 +1,12 @@
 //! The status display on the machine's screen and serial port. Anyone with access to either can
 //! claim the node and change its network settings, but nothing else.
 
-use std::io::Write;
 use std::net::Ipv4Addr;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use openssl::hash::MessageDigest;
+use troika_agent::terminal::print_line;
 use troika_agent::{CLAIM_CODE, is_claim_code};
 use troika_api::{MembershipState, Mode};
 
@@ -49,12 +49,6 @@ pub async fn run(layout: &MachineLayout) -> anyhow::Result<()> {
     }
 }
 
-/// Replaces control characters, which a log or a seed could contain.
-pub fn print_line(text: &str) {
-    let text = text.replace(|one: char| one.is_control() && one != '\n', "?");
-    writeln!(std::io::stdout(), "{text}").ok();
-}
-
 fn show(command: &mut Command) -> anyhow::Result<()> {
     let output = command.stdin(Stdio::null()).output()?;
     print_line(String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).trim_end());
@@ -65,7 +59,7 @@ fn describe(layout: &MachineLayout, membership: Option<MembershipState>) -> anyh
     let ImageInfo { release, mode } = layout.image()?;
     let settings = MachineSettings::load(layout).unwrap_or_default();
     let source = if settings.network.address.is_some() { "static" } else { "from DHCP" };
-    let mut rows = vec![("Mode", describe_mode(mode).to_owned())];
+    let mut rows = vec![("Mode", format!("{mode}: {}", mode.description()))];
     match own_address() {
         Some(address) => rows.extend([
             ("Address", format!("{address}, {source}")),
@@ -93,14 +87,6 @@ fn describe(layout: &MachineLayout, membership: Option<MembershipState>) -> anyh
     }
     let rows: String = rows.iter().map(|(name, text)| format!("  {name:12}{text}\n")).collect();
     Ok(format!("Troika {release}\n\n{rows}"))
-}
-
-fn describe_mode(mode: Mode) -> &'static str {
-    match mode {
-        Mode::Sgx => "sgx: in hardware enclaves",
-        Mode::SgxSim => "sgx-sim: the enclaves are simulated, and nothing is attested",
-        Mode::Native => "native: no enclave, and nothing is attested",
-    }
 }
 
 fn describe_membership(

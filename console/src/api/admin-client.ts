@@ -17,6 +17,7 @@ import {
   variant,
 } from "./types";
 
+const ADDRESS_KINDS = ["console", "peer", "url"] as const;
 const ATTEMPTS = 4;
 const AGENT_CACHE_MS = 60_000;
 const AVOID_MS = 10 * 60_000;
@@ -187,6 +188,9 @@ export class AdminClient {
   async setAddresses(key: string, addresses: Addresses): Promise<void> {
     const reports = (await this.getAllStatuses()).filter((report) => report !== null);
     const [newest] = reports.map(({ cluster }) => cluster.statutes.addresses).toSorted((a, b) => b.serial - a.serial);
+    const isInForce = ({ cluster }: NodeReport): boolean =>
+      ADDRESS_KINDS.every((kind) => cluster.statutes.addresses.value[key]?.[kind] === addresses[kind]);
+    if (reports.length > 0 && reports.every(isInForce)) return;
     await this.broadcast(reports, { "set-addresses": { ...newest?.value, [key]: addresses } });
   }
 

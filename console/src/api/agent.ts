@@ -19,12 +19,29 @@ import {
 
 const SHORT_TIMEOUT_MS = 5_000;
 const COMMAND_TIMEOUT_MS = 65_000;
+const RESPONSE_BYTES_MAX = 8 * 1024 * 1024;
 export const STATUS: Action = { status: { fresh: false } };
 
 export type Api = Client<Paths>;
 
 /** The agent of the node that serves this console. */
-export const originApi: Api = createClient<Paths>();
+export const originApi: Api = createClient<Paths>({ fetch: fetchLimited });
+
+/** Limits the size of every response but a backup, because a malicious host could send one without an end. */
+export async function fetchLimited(request: Request): Promise<Response> {
+  const response = await fetch(request);
+  if (!response.body || response.status === 204 || (response.ok && request.url.includes("/api/backups/")))
+    return response;
+  let bytes = 0;
+  const limit = new TransformStream<Uint8Array, Uint8Array>({
+    transform(chunk, controller) {
+      bytes += chunk.length;
+      if (bytes > RESPONSE_BYTES_MAX) throw new Error("The response is too large.");
+      controller.enqueue(chunk);
+    },
+  });
+  return new Response(response.body.pipeThrough(limit), response);
+}
 
 export async function responseData<T>(call: Promise<{ data?: T; error?: unknown; response: Response }>): Promise<T> {
   const { data, error, response } = await call;

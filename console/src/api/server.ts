@@ -3,7 +3,7 @@
 import createClient from "openapi-fetch";
 
 import type { Signer } from "../crypto/keys";
-import { Agent, type Api, originApi, responseData } from "./agent";
+import { Agent, type Api, fetchLimited, originApi, responseData } from "./agent";
 import type { Appraisal, NodeInfo, Paths, Policy } from "./types";
 
 export const OPEN_POLICY: Policy = {
@@ -54,7 +54,7 @@ export class ConsoleServer {
     };
     ticket.catch(forget);
     request.headers.set("Authorization", `Bearer ${await ticket}`);
-    const response = await fetch(mayRenew ? request.clone() : request);
+    const response = await fetchLimited(mayRenew ? request.clone() : request);
     if (response.status !== 401 || !mayRenew) return response;
     forget();
     return this.fetch(request, false);

@@ -12,7 +12,6 @@ use troika_api::{
 use super::table;
 use crate::admin_client::{AdminClient, MemberStatus, error_kind};
 use crate::attest::parse_digest;
-use crate::authority::load_or_create_administrator;
 use crate::commands::print_note;
 use crate::context::CliContext;
 use crate::shares::{self, SharingScheme};
@@ -49,7 +48,7 @@ pub enum RecoveryCommand {
 pub async fn run(context: &CliContext<'_>, command: AdminsCommand) -> anyhow::Result<()> {
     match command {
         AdminsCommand::Key { file } => {
-            let key = load_or_create_administrator(&file)?.public()?;
+            let key = context.read_or_create_key(&file)?.public()?;
             context.show(&json!({ "key": key }), key)
         }
         AdminsCommand::Add { name, public_key, read_only } => {
@@ -114,8 +113,7 @@ pub async fn recovery(
 /// the key is still valid.
 async fn confirm(admin_client: &mut AdminClient, done: &str) -> anyhow::Result<()> {
     let request = async {
-        let signed = admin_client.sign(0, AdminAction::ConfirmAdministrators)?;
-        match admin_client.voted_status().await?.agent.send(&signed).await? {
+        match admin_client.read(AdminAction::ConfirmAdministrators).await? {
             CommandResult::Unconfirmed(nodes) => Ok(nodes),
             _ => bail!("the node sent an unexpected response"),
         }

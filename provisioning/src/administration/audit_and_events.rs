@@ -28,11 +28,10 @@ struct EventRow {
 
 pub async fn audit(context: &CliContext<'_>, LastArgs { last }: LastArgs) -> anyhow::Result<()> {
     let mut admin_client = context.admin_client()?;
-    let (mut agent, mut entries) =
-        (admin_client.voted_status().await?.agent, Vec::<AuditEntry>::new());
+    let mut entries = Vec::<AuditEntry>::new();
     while entries.len() < last {
         let before = entries.last().map(|entry| entry.number);
-        match agent.send(&admin_client.sign(0, AdminAction::Audit { before })?).await? {
+        match admin_client.read(AdminAction::Audit { before }).await? {
             CommandResult::Audit(page) if page.is_empty() => break,
             CommandResult::Audit(page) => entries.extend(page),
             _ => bail!("the node did not return the audit log"),

@@ -6,12 +6,8 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
-use futures_util::stream;
-use http_body_util::{BodyExt, StreamBody};
-use hyper::body::Frame;
 use indicatif::ProgressBar;
 use tokio::time::{Instant, sleep};
-use troika_agent::client::RequestBody;
 use troika_agent::installer::Machine;
 use troika_api::{AdminAction, CommandResult};
 use troika_machine::UpdateManifest;
@@ -21,7 +17,7 @@ use super::upgrade::{allow_enclaves, await_ready};
 use crate::NodeEntry;
 use crate::admin_client::{AdminClient, MemberStatus};
 use crate::agent::AgentClient;
-use crate::commands::{next_chunk, print_note};
+use crate::commands::{file_body, print_note};
 
 /// Long enough for two boots with a failed trial between them.
 const TRIAL_TIMEOUT: Duration = Duration::from_secs(1800);
@@ -86,18 +82,11 @@ async fn stage(
     let file = File::open(path)?;
     let length = file.metadata()?.len();
     let progress = ProgressBar::new(length >> 10);
-    let sent = agent.send_update(&ticket, length, file_body(file, progress.clone())).await;
+    let kib = progress.clone();
+    let body = file_body(file, move |bytes| kib.inc(bytes >> 10));
+    let sent = agent.send_update(&ticket, length, body).await;
     progress.finish_and_clear();
     sent.map(|()| ticket)
-}
-
-fn file_body(mut file: File, progress_kib: ProgressBar) -> RequestBody {
-    let chunks = std::iter::from_fn(move || {
-        let chunk =
-            next_chunk(&mut file).inspect(|chunk| progress_kib.inc(chunk.len() as u64 >> 10));
-        chunk.map(|chunk| (!chunk.is_empty()).then(|| Frame::data(chunk.into()))).transpose()
-    });
-    StreamBody::new(stream::iter(chunks)).boxed_unsync()
 }
 
 async fn await_trial(

@@ -4,12 +4,13 @@
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use clap::Args;
 use hyper::Request;
 use tokio::time::timeout;
 use troika_agent::client::{HostHttpsClient, full_body};
-use troika_api::{ConfigHistory, SiteEvidence};
+use troika_agent::membership::{ExpectedCluster, verify_membership};
+use troika_api::SiteEvidence;
 use troika_attest::{EvidenceVerifier, is_imported_key, policy};
 use troika_wire::Digest;
 
@@ -66,31 +67,27 @@ pub async fn run(
     ))
 }
 
-/// Any enclave could claim a cluster id, so the configuration history must prove the membership.
 fn check_cluster(site: &SiteEvidence, id: Option<Digest>, path: &Path) -> anyhow::Result<Digest> {
-    let key = site.evidence.identity.node_key;
-    let history = site.lineage.as_ref().and_then(|blob| blob.decode::<ConfigHistory>().ok());
-    let history = history.filter(|one| one.verify().is_some() && one.term().nodes.contains(&key));
-    let history = history.filter(|one| site.cluster == Some(one.cluster()));
-    let history =
-        history.context("refused: the node cannot show that it is a member of a cluster")?;
-    let (actual, term) = (history.cluster(), history.term().number);
-
-    let file = (id.is_none() && path.exists()).then(|| ClusterFile::load(path)).transpose()?;
-    let expected = id.or(file.as_ref().and_then(|file| file.id)).context(
+    let verify = |expected| {
+        verify_membership(&site.evidence, site.cluster, site.lineage.as_ref(), expected)
+            .map_err(|why| anyhow!("refused: {why}"))
+    };
+    let actual = verify(None)?;
+    let expected = match id {
+        Some(cluster) => Some(ExpectedCluster { cluster, term: 0, nodes: Vec::new() }),
+        None if path.exists() => ClusterFile::load(path)?.expected_cluster(),
+        None => None,
+    };
+    let expected = expected.context(
         "refused: anyone can run genuine enclaves, so name the site's cluster with --cluster-id or --cluster. Get the id from its operator, and not from the site",
     )?;
     ensure!(
-        actual == expected,
+        actual == expected.cluster,
         "refused: the node is a member of cluster {}, not of {}",
         hex::encode(actual.0),
-        hex::encode(expected.0)
+        hex::encode(expected.cluster.0)
     );
-    // The history is self-verifying, but a removed node could present a truncated one.
-    let is_current = file
-        .is_none_or(|file| term >= file.term || file.nodes.iter().any(|one| one.key == Some(key)));
-    ensure!(is_current, "refused: the node has been removed from the cluster");
-    Ok(actual)
+    verify(Some(&expected))
 }
 
 async fn fetch(url: &str) -> anyhow::Result<(Vec<u8>, SiteEvidence)> {

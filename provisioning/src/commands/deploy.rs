@@ -12,10 +12,7 @@ use std::time::Duration;
 use anyhow::{Context, anyhow};
 use bytesize::ByteSize;
 use futures_util::future::try_join_all;
-use futures_util::stream;
-use http_body_util::{BodyExt, StreamBody};
 use hyper::Method;
-use hyper::body::Frame;
 use hyper::header::CONTENT_LENGTH;
 use hyper::http::request::Builder;
 use indicatif::{ProgressBar, ProgressStyle};
@@ -120,21 +117,18 @@ async fn upload_page(
     let sent = Arc::new(AtomicU64::new(0));
     let request = |builder: Builder| {
         bar.dec(sent.swap(0, Ordering::Relaxed));
-        let (mut file, bar, sent) = (File::open(&page.file)?, bar.clone(), sent.clone());
+        let (file, bar, sent) = (File::open(&page.file)?, bar.clone(), sent.clone());
         anyhow::ensure!(
             file.metadata()?.len() == page.length,
             "the file changed during the deployment"
         );
-        let chunks = std::iter::from_fn(move || {
-            let chunk = folder::next_chunk(&mut file);
-            let length = chunk.as_ref().map_or(0, Vec::len) as u64;
+        let body = folder::file_body(file, move |length| {
             bar.inc(length);
             sent.fetch_add(length, Ordering::Relaxed);
-            chunk.map(|chunk| (length > 0).then(|| Frame::data(chunk.into()))).transpose()
         });
         let builder =
             builder.method(Method::PUT).uri(escape(&page.path)).header(CONTENT_LENGTH, page.length);
-        Ok(builder.body(StreamBody::new(stream::iter(chunks)).boxed_unsync())?)
+        Ok(builder.body(body)?)
     };
     let time_limit = RESPONSE_TIMEOUT + Duration::from_secs(page.length / SLOW_BYTES_PER_SECOND);
     client.send(time_limit, request).await.map(drop)

@@ -6,6 +6,10 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, bail, ensure};
+use futures_util::stream;
+use http_body_util::{BodyExt, StreamBody};
+use hyper::body::Frame;
+use troika_agent::client::RequestBody;
 use troika_operations::site::{CHUNK_BYTES, PAGE_BYTES_MAX, RuleTarget, Rules, to_nfc};
 use troika_wire::{Digest, StreamDigest};
 use walkdir::{DirEntry, WalkDir};
@@ -172,8 +176,17 @@ fn read_page(entry: &DirEntry, path: String) -> anyhow::Result<LocalPage> {
     Ok(LocalPage { path, file: entry.path().to_owned(), length, digest: digest.finish() })
 }
 
+/// Streams a file, and calls `on_read` with the length of each chunk.
+pub fn file_body(mut file: File, on_read: impl Fn(u64) + Send + 'static) -> RequestBody {
+    let chunks = std::iter::from_fn(move || {
+        let chunk = next_chunk(&mut file).inspect(|chunk| on_read(chunk.len() as u64));
+        chunk.map(|chunk| (!chunk.is_empty()).then(|| Frame::data(chunk.into()))).transpose()
+    });
+    StreamBody::new(stream::iter(chunks)).boxed_unsync()
+}
+
 /// Returns an empty chunk at the end of the file.
-pub fn next_chunk(file: &mut File) -> io::Result<Vec<u8>> {
+fn next_chunk(file: &mut File) -> io::Result<Vec<u8>> {
     let mut chunk = Vec::with_capacity(CHUNK_BYTES);
     file.take(CHUNK_BYTES as u64).read_to_end(&mut chunk)?;
     Ok(chunk)

@@ -22,7 +22,7 @@ use std::path::Path;
 use clap::{Args, Subcommand};
 
 pub(crate) use self::endpoint_client::EndpointClient;
-pub(crate) use self::folder::next_chunk;
+pub(crate) use self::folder::file_body;
 
 /// Adds `--token`. It is not a global flag, because `cluster rotate` has a flag of the same name.
 #[derive(Args)]

@@ -6,11 +6,11 @@ mod options;
 mod plan;
 mod sample_site;
 
-use std::io::Write;
 use std::path::Path;
 use std::time::Duration;
 
 use troika_agent::Termination;
+use troika_agent::terminal::print_line;
 use troika_api::Mode;
 use troika_attest::EvidenceVerifier;
 
@@ -65,17 +65,8 @@ async fn serve(
     }
 }
 
-/// A closed terminal or pipe is no reason to stop the cluster.
-fn print_line(text: &str) {
-    writeln!(std::io::stdout(), "{text}").ok();
-}
-
 fn welcome(cluster: &ClusterFile, mode: Mode, dir: &Path) -> String {
-    let meaning = match mode {
-        Mode::Sgx => "its nodes have attested each other",
-        Mode::SgxSim => "the enclaves are simulated, and nothing is attested",
-        Mode::Native => "no enclave, and nothing is attested",
-    };
+    let meaning = mode.description();
     let nodes: Vec<String> = cluster
         .nodes
         .iter()

@@ -15,7 +15,7 @@ use troika_wire::{Digest, Protocol, Settings};
 use super::joining::directory_of;
 use super::{JoiningNode, SpecFile, connect_and_claim, join_all_nodes};
 use crate::admin_client::AdminClient;
-use crate::authority::{load_or_create_administrator, new_token};
+use crate::authority::new_token;
 use crate::context::{CliContext, confirm};
 use crate::{ClusterFile, agent};
 
@@ -85,7 +85,7 @@ pub async fn create(
             .with_context(|| format!("cannot make {}", dir.display()))?;
         bootstrap_cluster(context, spec, is_approved, restore_keys).await?.save_as(path)?;
     }
-    let key = crate::authority::read_administrator(&context.key_path())?;
+    let key = context.read_key(&context.key_path())?;
     let mut admin_client = AdminClient::new(path, ClusterFile::load(path)?, key)?;
     if let Some(history) = &admin_client.file.founding {
         let history: ConfigHistory = history.decode()?;
@@ -109,7 +109,7 @@ async fn bootstrap_cluster(
     is_approved: bool,
     restore_keys: Option<Blob>,
 ) -> anyhow::Result<ClusterFile> {
-    let key = load_or_create_administrator(&context.key_path())?;
+    let key = context.read_or_create_key(&context.key_path())?;
     let mut joining = connect_and_claim(&spec.nodes, &key, None).await?;
     let first = &joining.first().context("there are no nodes")?.agent.info.evidence;
     let policy = match &spec.policy {
@@ -119,17 +119,8 @@ async fn bootstrap_cluster(
                 !is_approved || spec.mode != Mode::Sgx || first.identity.mode != Mode::Sgx,
                 "with nobody to approve the evidence, the policy must name a signer"
             );
-            let enclaves = context
-                .verifier
-                .verify_evidence(first, SystemTime::now())
-                .unwrap_or_default()
-                .enclaves;
-            let signers = enclaves.values().map(|one| one.signer).take(1).collect();
-            Policy {
-                signers,
-                version_min: enclaves.values().map(|one| one.version).min().unwrap_or(0),
-                ..Policy::default()
-            }
+            let claims = context.verifier.verify_evidence(first, SystemTime::now());
+            Policy::allowing(&Vec::from_iter(claims.unwrap_or_default().enclaves.into_values()))
         }
     };
     let terms = ClusterRequirements {

@@ -18,8 +18,9 @@ use troika_attest::EvidenceVerifier;
 use troika_https::Respond;
 
 use super::http::{self, ApiBody, ApiResponse, HttpError, ok};
-use super::{ExpectedCluster, appraisal, pages, relay};
+use super::{appraisal, pages, relay};
 use crate::client::{HostHttpsClient, full_body};
+use crate::membership::ExpectedCluster;
 
 const DESCRIPTION_TIMEOUT: Duration = Duration::from_secs(3);
 

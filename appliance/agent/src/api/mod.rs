@@ -25,7 +25,6 @@ use troika_control::messages::AgentSecret;
 use troika_https::Respond;
 use troika_runtime::{Share, Shares};
 
-pub use self::appraisal::ExpectedCluster;
 use self::http::{ApiBody, ApiResponse, HttpError, json, ok, read, unavailable, with_content_type};
 pub use self::local::LocalConsole;
 pub use self::openapi::openapi;

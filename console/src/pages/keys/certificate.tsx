@@ -1,9 +1,9 @@
 import type { ReactElement } from "react";
 
+import { refusalKind } from "../../api/errors";
 import { variant } from "../../api/types";
 import { useCluster } from "../../cluster/cluster";
 import { useDisabledReason } from "../../cluster/disabled-reason";
-import { toBase64 } from "../../crypto/bytes";
 import { useAdminClient } from "../../session/session";
 import { FormDialog } from "../../ui/dialog";
 import { download } from "../../ui/download";
@@ -57,9 +57,19 @@ function Import(): ReactElement {
     const chosen = [...values.files("certificate"), ...values.files("key")];
     if (chosen.some(({ size }) => size > FILES_BYTES_MAX))
       throw new Error("That file is too large to be a certificate.");
-    const files = await Promise.all(chosen.map(async (file) => toBase64(new Uint8Array(await file.arrayBuffer()))));
-    const [password, force] = [values.exact("password") || null, values.has("force")];
-    await admin.change({ "import-certificate-files": { files, password, force } }, true);
+    const { readCertificateFiles } = await import("../../crypto/certificate-files");
+    const { certificates, keys } = await readCertificateFiles(chosen, values.exact("password"));
+    const [chain_pem, force] = [certificates.join(""), values.has("force")];
+    // The files may hold several keys, and the cluster checks which one matches.
+    const send = async ([key, ...others]: string[]): Promise<unknown> =>
+      admin
+        .change({ "import-certificate": { chain_pem, key_pem: key ?? null, force } }, true)
+        .catch((error: unknown) => {
+          const isMismatch = refusalKind(error) === "invalid" && String(error).includes("does not match the key");
+          if (isMismatch && others.length > 0) return send(others);
+          throw error;
+        });
+    await send(keys);
   };
   return (
     <FormDialog
@@ -87,12 +97,7 @@ function Import(): ReactElement {
         label="Private key"
         hint="Not needed if it is in the certificate file, or if the cluster generated it for a request."
       />
-      <Field
-        name="password"
-        type="password"
-        label="Password"
-        hint="Needed if a file is encrypted. A file with an old cipher, such as RC2, opens only with troika tls import."
-      />
+      <Field name="password" type="password" label="Password" hint="Needed if a file is encrypted." />
       <Checkbox name="force">Force it, even if browsers cannot use it or it lacks a name of the current one.</Checkbox>
     </FormDialog>
   );

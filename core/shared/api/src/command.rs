@@ -144,13 +144,6 @@ pub enum AdminAction {
         #[serde(default)]
         force: bool,
     },
-    /// Imports a certificate from files: PEM, DER or PKCS #12, with or without a key, in any order.
-    ImportCertificateFiles {
-        files: Vec<Blob>,
-        password: Option<String>,
-        #[serde(default)]
-        force: bool,
-    },
     /// Null turns ACME off. The account is kept.
     SetAcme(Option<AcmeCommand>),
 

@@ -5,7 +5,7 @@ use troika_wire::epoch::{EpochCertificate, MemberKeys};
 use troika_wire::term::Term;
 use troika_wire::{Digest, Protocol};
 
-use crate::{Isolation, Mode, PublicKey};
+use crate::{Blob, Isolation, Mode, PublicKey};
 
 /// The cluster's initial configuration, which never changes. Its digest is the cluster's id.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -57,6 +57,11 @@ pub struct ConfigHistory {
 }
 
 impl ConfigHistory {
+    /// Decodes the history that a node presents, if it verifies.
+    pub fn decode_verified(encoded: Option<&Blob>) -> Option<Self> {
+        encoded?.decode::<Self>().ok().filter(|history| history.verify().is_some())
+    }
+
     pub fn cluster(&self) -> Digest {
         Digest::of("charter", &self.genesis)
     }

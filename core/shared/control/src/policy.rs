@@ -22,6 +22,16 @@ pub struct Policy {
     pub advisories: Option<Vec<String>>,
 }
 
+impl Policy {
+    /// The default policy: it allows the signers of these enclaves, from their lowest version on.
+    pub fn allowing(enclaves: &[Enclave]) -> Self {
+        let mut signers: Vec<_> = enclaves.iter().map(|one| one.signer).collect();
+        signers.dedup();
+        let version_min = enclaves.iter().map(|one| one.version).min().unwrap_or_default();
+        Self { signers, version_min, ..Self::default() }
+    }
+}
+
 /// The claims that a policy is checked against. They are attested only if `tcb` is set.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct AttestationClaims {

@@ -71,8 +71,7 @@ pub fn certify_tls_key(
 pub fn is_node_certificate(certificate: &X509, node_key: &PublicKey) -> bool {
     let key = PKey::public_key_from_raw_bytes(&node_key.0, Id::ED25519);
     let is_signed = key.and_then(|key| certificate.verify(&key)).unwrap_or(false);
-    // A failed verification leaves errors in OpenSSL's queue, which the next TLS call would report.
-    drop(openssl::error::ErrorStack::get());
+    crate::clear_openssl_errors();
     // The node key also certifies link keys, and the host holds the broker's. Those are not P-256.
     is_signed && certificate.public_key().is_ok_and(|key| key.id() == Id::EC)
 }

@@ -29,8 +29,7 @@ pub fn build_chain(
     let own = own.max_by_key(|one| (is_current(one, now), unix_seconds(one.not_after())));
     let mut search = Search { now, steps_left: STEPS_MAX };
     let path = own.map(|own| search.path_from(own, &Vec::from_iter(certificates)));
-    // A failed verification leaves errors in OpenSSL's queue, which the next TLS call would report.
-    drop(openssl::error::ErrorStack::get());
+    crate::clear_openssl_errors();
     Some(KeyAndChain { key, chain: path?.chain })
 }
 
@@ -44,7 +43,7 @@ pub fn is_self_signed(certificate: &X509Ref) -> bool {
 
 fn is_signed_by(certificate: &X509Ref, issuer: &X509Ref) -> bool {
     let verified = issuer.public_key().and_then(|key| certificate.verify(&key));
-    drop(openssl::error::ErrorStack::get());
+    crate::clear_openssl_errors();
     verified.unwrap_or(false)
 }
 

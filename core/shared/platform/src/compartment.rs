@@ -17,6 +17,17 @@ pub enum Mode {
     Native,
 }
 
+impl Mode {
+    /// What the mode means, for an operator.
+    pub fn description(self) -> &'static str {
+        match self {
+            Self::Sgx => "in hardware enclaves",
+            Self::SgxSim => "the enclaves are simulated, and nothing is attested",
+            Self::Native => "no enclave, and nothing is attested",
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Isolation {

@@ -35,3 +35,8 @@ pub enum PlatformError {
     #[error("OpenSSL failed: {0}")]
     OpenSsl(#[from] openssl::error::ErrorStack),
 }
+
+/// A failed verification leaves errors in OpenSSL's queue, which the next TLS call would report.
+pub fn clear_openssl_errors() {
+    drop(openssl::error::ErrorStack::get());
+}

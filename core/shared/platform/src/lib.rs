@@ -20,7 +20,7 @@ use std::sync::Arc;
 use troika_wire::Digest;
 
 pub use crate::compartment::{CompartmentRole, Enclave, Isolation, Mode, SealingLevel};
-pub use crate::error::PlatformError;
+pub use crate::error::{PlatformError, clear_openssl_errors};
 pub use crate::keys::{ExchangeKey, SigningKey, is_signed_by, random};
 pub use crate::native::{HostSecrets, Native};
 use crate::occlum::Occlum;

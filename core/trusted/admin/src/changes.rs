@@ -118,18 +118,9 @@ impl AdminService {
             AdminAction::RequestCertificate { names } => {
                 return self.request_certificate(draft, &names);
             }
-            AdminAction::ImportCertificate { chain_pem, key_pem, force } => self
-                .import_certificate(
-                    draft,
-                    crate::tls::bundle_from_pem(&chain_pem, key_pem)?,
-                    force,
-                )?,
-            AdminAction::ImportCertificateFiles { files, password, force } => self
-                .import_certificate(
-                    draft,
-                    crate::tls::bundle_from_files(files, password).await?,
-                    force,
-                )?,
+            AdminAction::ImportCertificate { chain_pem, key_pem, force } => {
+                self.import_certificate(draft, &chain_pem, key_pem.as_deref(), force)?
+            }
             AdminAction::SetAcme(order) => crate::acme::set(&mut config.tls_and_backup, order)?,
             _ => return Err(CommandError::invalid("that command changes nothing")),
         };

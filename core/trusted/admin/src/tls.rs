@@ -1,15 +1,11 @@
 //! The cluster's certificate, which every node serves for host names that have none of their own.
 
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
-use anyhow::Context;
 use openssl::pkey::{PKey, Private};
 use openssl::x509::X509;
-use tokio::sync::{Semaphore, oneshot};
-use tokio::time::timeout;
-use troika_api::{Blob, CommandError, CommandResult, KeyOrigin};
-use troika_attest::certificate_bundle::CertificateBundle;
-use troika_attest::{AttestError, TlsAndBackupConfig, certificate};
+use troika_api::{CommandError, CommandResult, KeyOrigin};
+use troika_attest::{AttestError, TlsAndBackupConfig, certificate, key_from_pem};
 use troika_https::HostCertificates;
 use troika_platform::certificates::{KeyAndChain, generate_tls_key};
 use troika_platform::chains::build_chain;
@@ -24,8 +20,7 @@ use crate::service::{ConfigDraft, system_time};
 const CERTIFICATE: &str = "/certificate";
 const REQUESTED_KEY: &str = "/requested-key";
 const NAMES_MAX: usize = 100;
-const READING_TIMEOUT: Duration = Duration::from_secs(10);
-const FILES_BYTES_MAX: usize = 512 * 1024;
+const PEM_BYTES_MAX: usize = 512 * 1024;
 const CHAIN_BYTES_MAX: usize = 48 * 1024;
 
 pub fn check_names(names: &[String]) -> Result<(), CommandError> {
@@ -59,43 +54,6 @@ pub fn check_keeps_names(
             "that would leave {lost} without a certificate: the cluster has one, and this would replace it. Include every name, or force it"
         ),
     )
-}
-
-pub fn bundle_from_pem(chain: &str, key: Option<String>) -> Result<CertificateBundle, AttestError> {
-    let key = key.map(|pem| PKey::private_key_from_pem_passphrase(pem.as_bytes(), b""));
-    Ok(CertificateBundle {
-        keys: key.transpose().or(Err(AttestError::NoKey))?.into_iter().collect(),
-        certificates: X509::stack_from_pem(chain.as_bytes()).unwrap_or_default(),
-    })
-}
-
-/// Parses on a separate thread, because a file can demand hours of key stretching.
-pub async fn bundle_from_files(
-    files: Vec<Blob>,
-    password: Option<String>,
-) -> Result<CertificateBundle, CommandError> {
-    static READER: Semaphore = Semaphore::const_new(1);
-    let bytes: usize = files.iter().map(|file| file.0.len()).sum();
-    require(bytes <= FILES_BYTES_MAX, "the files can have at most 512 KiB together")?;
-    let permit = READER
-        .try_acquire()
-        .or(Err(CommandError::invalid("an earlier file is still being read")))?;
-    let (sender, receiver) = oneshot::channel();
-    let read = move || {
-        let mut bundle = CertificateBundle::default();
-        let added = (1..).zip(files).try_for_each(|(number, Blob(file))| {
-            bundle
-                .add(&file, password.as_deref())
-                .with_context(|| format!("cannot use file {number}"))
-        });
-        drop(permit);
-        sender.send(added.map(|()| bundle)).ok();
-    };
-    std::thread::Builder::new().spawn(read).map_err(CommandError::unavailable)?;
-    match timeout(READING_TIMEOUT, receiver).await {
-        Ok(Ok(bundle)) => bundle.map_err(|error| CommandError::invalid(format!("{error:#}"))),
-        _ => Err(CommandError::invalid("the files take more than ten seconds to decrypt")),
-    }
 }
 
 impl AdminService {
@@ -141,22 +99,25 @@ impl AdminService {
     pub(crate) fn import_certificate(
         &self,
         draft: &mut ConfigDraft,
-        CertificateBundle { keys: given, certificates: candidates }: CertificateBundle,
+        chain_pem: &str,
+        key_pem: Option<&str>,
         is_forced: bool,
     ) -> Result<String, CommandError> {
+        let bytes = chain_pem.len() + key_pem.map_or(0, str::len);
+        require(bytes <= PEM_BYTES_MAX, "the chain and the key can have at most 512 KiB in PEM")?;
+        let candidates = X509::stack_from_pem(chain_pem.as_bytes()).unwrap_or_default();
         let first =
             candidates.first().ok_or(CommandError::invalid("there is no certificate in PEM"))?;
         let now = system_time(draft.now);
-        let has_key = !given.is_empty();
-        let keys = match has_key {
-            true => given.into_iter().map(|key| (key, KeyOrigin::Imported)).collect(),
-            false => self.keys_held(&draft.config.tls_and_backup)?,
+        let keys = match key_pem {
+            Some(pem) => vec![(key_from_pem(pem.as_bytes())?, KeyOrigin::Imported)],
+            None => self.keys_held(&draft.config.tls_and_backup)?,
         };
         let matched = keys
             .into_iter()
             .find_map(|(key, origin)| Some((build_chain(key, &candidates, now)?, origin)));
         let (identity, origin) = matched.ok_or_else(|| {
-            let whose = if has_key {
+            let whose = if key_pem.is_some() {
                 "the key"
             } else {
                 "any key that the cluster holds, and it came with none"

@@ -106,7 +106,7 @@ pub fn path_error(
         }))
     };
     let fault = X509StoreContext::new()?.init(&store.build(), own, &issuers, verify)?;
-    drop(openssl::error::ErrorStack::get());
+    troika_platform::clear_openssl_errors();
     Ok(fault)
 }
 

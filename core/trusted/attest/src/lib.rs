@@ -5,7 +5,6 @@
 //! `keystore.rs`, then `verification.rs`.
 
 pub mod certificate;
-pub mod certificate_bundle;
 mod cluster_config;
 mod collateral;
 mod error;
@@ -28,4 +27,4 @@ pub use quotes::{EvidenceVerifier, VerifiedQuote, platform_of, validity};
 pub use secrets::Secrets;
 pub use shared_keystore::SharedKeystore;
 pub use verification::{ClusterRequirements, is_self_signed};
-pub use wrapping_keys::{WrappingKeys, identity_from_pem};
+pub use wrapping_keys::{WrappingKeys, identity_from_pem, key_from_pem};

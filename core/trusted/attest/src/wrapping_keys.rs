@@ -52,7 +52,14 @@ pub fn identity_from_pem(pem: &[u8]) -> Result<KeyAndChain, AttestError> {
     build_chain(key, &certificates, SystemTime::now()).ok_or(AttestError::KeyNotCertified)
 }
 
+/// Rejects an encrypted key without trying it, because it can demand hours of key stretching.
+pub fn key_from_pem(pem: &[u8]) -> Result<PKey<Private>, AttestError> {
+    if String::from_utf8_lossy(pem).contains("ENCRYPTED") {
+        return Err(AttestError::NoKey);
+    }
+    PKey::private_key_from_pem_passphrase(pem, b"").map_err(|_| AttestError::NoKey)
+}
+
 fn parse(pem: &[u8]) -> Result<(PKey<Private>, Vec<X509>), AttestError> {
-    let key = PKey::private_key_from_pem_passphrase(pem, b"").map_err(|_| AttestError::NoKey)?;
-    Ok((key, X509::stack_from_pem(pem).unwrap_or_default()))
+    Ok((key_from_pem(pem)?, X509::stack_from_pem(pem).unwrap_or_default()))
 }

@@ -112,9 +112,7 @@ impl Mesh {
         let certificate = connection.ssl().peer_certificate().context("it has no certificate")?;
         let mut members = self.context.members.nodes().zip(&self.keys);
         let signer = members.find(|(_, key)| certificate.verify(key).unwrap_or(false));
-        // A failed verification leaves errors in OpenSSL's queue, which the next TLS call would
-        // report.
-        drop(openssl::error::ErrorStack::get());
+        troika_platform::clear_openssl_errors();
         signer.map(|(node, _)| node).context("its certificate is not signed by a member")
     }
 

@@ -1,12 +1,14 @@
-//! Tests that replayed responses, and responses forged by an agent, are rejected.
+//! Tests responses that a host replays, forges or withholds.
 
 use std::net::{IpAddr, Ipv4Addr};
-use std::sync::{Arc, Mutex};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
+use hyper::http::request::Parts;
 use hyper::{Request, Response, StatusCode};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
@@ -17,6 +19,7 @@ use troika_api::{
     AdminAction, Blob, ClusterStatus, ConfigHistory, MembershipState, NodeInfo, routes,
 };
 use troika_cluster_tests::fleet::{CONSOLE, Fleet, PEER};
+use troika_https::Respond;
 use troika_platform::SigningKey;
 use troika_platform::certificates::{CertificatePurpose, generate_tls_key, self_signed};
 use troika_provisioning::agent::sign;
@@ -87,6 +90,20 @@ async fn no_secret_is_wrapped_for_evidence_that_was_recorded_earlier() -> TestRe
     fleet.expect_page(&[0, 1], "/page", "kept").await
 }
 
+fn serve_agent(port: u16, agent: impl Respond + Send) -> anyhow::Result<Thread> {
+    let identity = self_signed(CertificatePurpose::LoopbackServer, "agent", generate_tls_key()?)?;
+    let tls = troika_https::acceptor(&identity, Default::default())?;
+    let listener = listen((Ipv4Addr::LOCALHOST, port).into())?;
+    Ok(Thread::spawn("agent", || {
+        troika_https::serve(listener, Some(tls), Default::default(), agent)
+    })?)
+}
+
+async fn forward(url: &str, head: &Parts, body: Bytes) -> Response<Bytes> {
+    let mut agent = HostHttpsClient::unauthenticated().unwrap().connect(url, None).await.unwrap();
+    agent.send(head.method.clone(), head.uri.path(), body).await.unwrap()
+}
+
 /// A proxy for an agent that drops the join command. If it has a configuration history, it claims
 /// that the node is a member of that cluster.
 #[derive(Clone)]
@@ -98,7 +115,7 @@ struct LyingAgent {
 /// Only the join command is longer, because it contains the configuration history.
 const SHORT_COMMAND_BYTES: usize = 1024;
 
-impl troika_https::Respond for LyingAgent {
+impl Respond for LyingAgent {
     type Body = Full<Bytes>;
 
     async fn respond(self, request: Request<Incoming>, _: IpAddr) -> Response<Full<Bytes>> {
@@ -107,9 +124,7 @@ impl troika_https::Respond for LyingAgent {
         if body.len() > SHORT_COMMAND_BYTES {
             return Response::builder().status(StatusCode::BAD_GATEWAY).body("".into()).unwrap();
         }
-        let mut agent =
-            HostHttpsClient::unauthenticated().unwrap().connect(&self.url, None).await.unwrap();
-        let answer = agent.send(head.method, head.uri.path(), body).await.unwrap();
+        let answer = forward(&self.url, &head, body).await;
         let Some(history) = self.history.filter(|_| head.uri.path() == routes::NODE) else {
             return answer.map(Full::new);
         };
@@ -129,14 +144,8 @@ async fn a_node_has_joined_only_when_its_enclave_says_so() -> TestResult {
     let last = ALL.len() - 1;
     let (real, mut threads) = (fleet.port(last, CONSOLE), Vec::new());
     let mut apply_through = async |port: u16, history| {
-        let identity =
-            self_signed(CertificatePurpose::LoopbackServer, "agent", generate_tls_key()?)?;
-        let tls = troika_https::acceptor(&identity, Default::default())?;
-        let listener = listen((Ipv4Addr::LOCALHOST, port).into())?;
         let agent = LyingAgent { url: format!("https://127.0.0.1:{real}"), history };
-        threads.push(Thread::spawn("agent", || {
-            troika_https::serve(listener, Some(tls), Default::default(), agent)
-        })?);
+        threads.push(serve_agent(port, agent)?);
         fleet.write_spec("cluster.toml", &ALL, "")?;
         let text = std::fs::read_to_string(fleet.path("cluster.toml"))?;
         let text = text.replace(&format!(":{real}\""), &format!(":{port}\""));
@@ -151,4 +160,63 @@ async fn a_node_has_joined_only_when_its_enclave_says_so() -> TestResult {
     fleet.write_spec("cluster.toml", &ALL, "")?;
     fleet.troika("apply cluster.toml").await?;
     fleet.put(last, "/page", "kept").await
+}
+
+/// A proxy for an agent. With a counter, it withholds the response to every command but a status
+/// request. Without one, it is correct but slow.
+#[derive(Clone)]
+struct WithholdingAgent {
+    url: String,
+    withheld: Option<Arc<AtomicUsize>>,
+    /// Commands are encrypted, but the first is a status request and all others differ in length.
+    status_bytes: Arc<OnceLock<usize>>,
+}
+
+impl Respond for WithholdingAgent {
+    type Body = Full<Bytes>;
+
+    async fn respond(self, request: Request<Incoming>, _: IpAddr) -> Response<Full<Bytes>> {
+        let (head, body) = request.into_parts();
+        let body = body.collect().await.unwrap().to_bytes();
+        let is_command = head.uri.path() == routes::COMMANDS;
+        let is_change = is_command && *self.status_bytes.get_or_init(|| body.len()) != body.len();
+        let response = forward(&self.url, &head, body).await;
+        match self.withheld {
+            Some(count) if is_change => {
+                count.fetch_add(1, Ordering::Relaxed);
+                return Response::builder()
+                    .status(StatusCode::BAD_GATEWAY)
+                    .body("".into())
+                    .unwrap();
+            }
+            None if !is_command => tokio::time::sleep(Duration::from_secs(2)).await,
+            _ => {}
+        }
+        response.map(Full::new)
+    }
+}
+
+#[tokio::test]
+async fn a_host_that_withholds_responses_is_avoided_and_the_command_runs_once() -> TestResult {
+    let fleet = Fleet::formed().await?;
+    let serial = async || anyhow::Ok(fleet.json("status").await?["cluster"]["serial"].as_u64());
+    let (before, withheld) = (serial().await?.unwrap(), Arc::new(AtomicUsize::new(0)));
+    let (original, mut file, mut threads) = (fleet.file()?, fleet.file()?, Vec::new());
+    // This keeps the command from replacing the addresses by those in a node's status.
+    file.serial = u64::MAX;
+    for (index, node) in file.nodes.iter_mut().enumerate() {
+        let port = fleet.port(9, index as u16);
+        let url = std::mem::replace(&mut node.console, format!("https://127.0.0.1:{port}"));
+        let withheld = (index == 0).then(|| withheld.clone());
+        let agent = WithholdingAgent { url, withheld, status_bytes: Arc::default() };
+        threads.push(serve_agent(port, agent)?);
+    }
+    file.save_as(&fleet.path(".troika/cluster.json"))?;
+
+    let key = SigningKey::generate()?.public()?;
+    fleet.troika(&format!("admin add second {key}")).await?;
+    assert_eq!(withheld.load(Ordering::Relaxed), 1);
+    original.save_as(&fleet.path(".troika/cluster.json"))?;
+    assert_eq!(serial().await?, Some(before + 1));
+    Ok(())
 }

@@ -5,8 +5,10 @@ use hyper::Method;
 use openssl::x509::X509;
 use tokio::process::Command;
 use troika_agent::client::HostHttpsClient;
+use troika_api::{AdminAction, ClusterStatus};
 use troika_cluster_tests::eventually;
 use troika_cluster_tests::fleet::Fleet;
+use troika_provisioning::agent::sign;
 
 use super::{ALL, served_chain};
 use crate::{TestResult, assert_fails};
@@ -127,6 +129,31 @@ async fn keys_are_imported_in_every_form_without_dropping_a_connection() -> Test
     );
     fleet.start(&[&[0, 1], &ALL[3..]].concat()).await?;
     fleet.expect_page(&ALL, "/page", "kept").await
+}
+
+#[tokio::test]
+async fn encrypted_keys_are_opened_by_the_command_and_never_by_a_node() -> TestResult {
+    let fleet = Fleet::formed().await?;
+    shell(&fleet, AUTHORITY).await?;
+    let script = "openssl ecparam -genkey -name prime256v1 -out ec.key; issue ec.key own.pem
+        openssl pkcs8 -topk8 -in ec.key -passout pass: -out k
+        echo open > passphrase
+        openssl pkcs8 -topk8 -in .troika/administrator-key.pem -passout pass:open -out admin";
+    shell(&fleet, script).await?;
+    assert_fails(fleet.troika("status --admin-key admin").await, "--passphrase-file");
+    let mut status = fleet.json("status --admin-key admin --passphrase-file passphrase").await?;
+    let ClusterStatus { id, serial, .. } = serde_json::from_value(status["cluster"].take())?;
+
+    let key = super::load_key(&fleet, ".troika/administrator-key.pem")?;
+    let read = |name| std::fs::read_to_string(fleet.path(name));
+    let import = async |chain_pem, key_file| {
+        let key_pem = Some(read(key_file)?);
+        let action = AdminAction::ImportCertificate { chain_pem, key_pem, force: true };
+        fleet.agent(0).await?.send(&sign(&key, Some(id), serial + 1, action)?).await
+    };
+    assert_fails(import(read("own.pem")?, "k").await, "private key");
+    assert_fails(import(read("own.pem")?.repeat(2000), "ec.key").await, "at most 512 KiB");
+    import(read("own.pem")?, "ec.key").await.map(drop)
 }
 
 #[tokio::test]
