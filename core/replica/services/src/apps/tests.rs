@@ -1,7 +1,6 @@
 use std::collections::BTreeMap;
 
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 use troika_execution::{Service, Transaction};
 use troika_operations::app::*;
 use troika_operations::auth::{Access, AuthOperation, TokenGrant};
@@ -357,7 +356,7 @@ fn a_token_for_an_app_only_deploys_that() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 12, ..Default::default() })]
+    #![proptest_config(ProptestConfig::with_cases(12))]
 
     #[test]
     fn keys_behave_as_an_ordered_map_within_a_request_and_after(
@@ -411,7 +410,7 @@ fn statement() -> impl Strategy<Value = String> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 8, ..Default::default() })]
+    #![proptest_config(ProptestConfig::with_cases(8))]
 
     #[test]
     fn a_replica_that_restarts_answers_random_apps_alike_and_has_the_same_digest(

@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 use troika_operations::blobs::{BlobOperation, BlobPurpose, CHUNK_BYTES, StagedValue};
 use troika_operations::kv::*;
 use troika_operations::settings::{SettingsChange, SettingsOperation};
@@ -66,7 +65,7 @@ impl Fixture {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 16, ..Default::default() })]
+    #![proptest_config(ProptestConfig::with_cases(16))]
 
     #[test]
     fn freeing_history_keeps_every_readable_revision(
