@@ -3,7 +3,7 @@
 use std::net::TcpListener;
 use std::sync::Arc;
 
-use troika_admin::{AdminService, AgentRequestQueue};
+use troika_admin::{AdminDriver, AgentRequestQueue};
 use troika_api::ClientSettings;
 use troika_attest::{Member, SharedKeystore};
 use troika_gateway::{Gateway, GatewayState};
@@ -29,11 +29,11 @@ pub type Frontend = fn(FrontendSetup) -> anyhow::Result<OutputHandler>;
 pub fn https(
     FrontendSetup { listener, certificate, keystore, clients, troxy }: FrontendSetup,
 ) -> anyhow::Result<OutputHandler> {
-    let admin_service = troxy.map(|(member, agent_requests, troxy)| {
+    let started = troxy.map(|(member, agent_requests, troxy)| {
         let state = GatewayState::start(&member, keystore.clone(), clients, troxy);
-        AdminService::start(member, keystore.clone(), state, agent_requests)
+        (AdminDriver::start(member, keystore.clone(), state.clone(), agent_requests), state)
     });
-    let state = admin_service.as_ref().map(|admin_service| admin_service.gateway.clone());
+    let (admin_service, state) = started.unzip();
     let hosts = state.as_ref().map(|state| state.certificates()).unwrap_or_default();
     hosts.set(NODE_SERVER_NAME, &keystore.lock().own_certificate()?)?;
     let tls = troika_https::acceptor(&certificate, hosts)?;

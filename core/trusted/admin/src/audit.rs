@@ -2,11 +2,11 @@
 
 use troika_api::{AuditEntry, AuditOutcome, CommandError};
 use troika_attest::date;
-use troika_gateway::rejection_reason;
 use troika_operations::admin::{AdminOperation, AdminResponse, AuditEvent};
 use troika_operations::audit::{AuditRecord, CommandOutcome};
 
 use crate::AdminService;
+use crate::driver::rejection_reason;
 use crate::service::{system_time, unexpected};
 
 impl AdminService {
@@ -14,7 +14,7 @@ impl AdminService {
         &self,
         which: AdminOperation,
     ) -> Result<Vec<AuditEntry>, CommandError> {
-        let AdminResponse::Audit(records) = self.gateway.execute_admin(which).await? else {
+        let AdminResponse::Audit(records) = self.execute_admin(which).await? else {
             return Err(unexpected());
         };
         Ok(records.into_iter().map(entry).collect())
@@ -28,8 +28,9 @@ fn entry(AuditRecord { number, time, event: audit_event, outcome }: AuditRecord)
         Some(CommandOutcome::Refused(answer)) => {
             (AuditOutcome::Refused, answer.as_ref().and_then(rejection_reason))
         }
-        // An event without an outcome was part of a config update. If its text begins with
-        // "ordered", the update only requested the action, so the result is unknown.
+        // An event without an outcome was part of a config update. The stored format, which is
+        // that of release 3be7aef, has only the text to show that the update merely requested the
+        // action, so that its result is unknown.
         None if what.starts_with("ordered ") => (AuditOutcome::Unknown, None),
         None => (AuditOutcome::Done, None),
     };

@@ -5,13 +5,12 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use tokio::time::{Instant, sleep, timeout};
 use troika_api::{AccessConfig, AdminRights, CommandError, PublicKey, SignedCommand};
 use troika_attest::{AttestError, AuthorizedCommand};
 use troika_wire::NodeId;
 use troika_wire::health::Phase;
 
-use crate::{AdminService, gossip};
+use crate::{AdminOutput, AdminService};
 
 const VOTE_TIMEOUT: Duration = Duration::from_millis(500);
 const PEER_TIMEOUT: Duration = Duration::from_secs(1);
@@ -43,8 +42,8 @@ impl AdminService {
 
     /// Returns whether a quorum answered at once.
     pub(crate) async fn try_refresh_config(&self) -> Result<bool, CommandError> {
-        Ok(self.gateway.status()?.phase == Phase::Voting
-            && matches!(timeout(VOTE_TIMEOUT, self.refresh_config()).await, Ok(Ok(_))))
+        Ok(self.node_status().await?.phase == Phase::Voting
+            && matches!(self.io.timeout(VOTE_TIMEOUT, self.refresh_config()).await, Some(Ok(_))))
     }
 
     /// For commands that must work without a quorum. Fails if a reachable peer has a later config
@@ -67,17 +66,17 @@ impl AdminService {
 
     /// The nodes that have not proved that they have sealed the current list of administrators.
     pub(crate) async fn unconfirmed_nodes(&self) -> Result<Vec<NodeId>, CommandError> {
-        let (now, deadline) = (self.refresh_config().await?, Instant::now() + CONFIRMATION_TIMEOUT);
+        let (now, deadline) = (self.refresh_config().await?, self.io.now() + CONFIRMATION_TIMEOUT);
         let in_force = signers_of(&now.access);
         let is_current =
             |(revision, theirs): &(u64, Signers)| *revision > now.revision || *theirs == in_force;
         loop {
             let mut lists = self.peers_administrators().await;
             lists.retain(|(_, list)| !list.as_ref().is_some_and(is_current));
-            if lists.is_empty() || Instant::now() > deadline {
+            if lists.is_empty() || self.io.now() > deadline {
                 return Ok(lists.into_iter().map(|(node, _)| node).collect());
             }
-            sleep(POLL_INTERVAL).await;
+            self.io.sleep(POLL_INTERVAL).await;
         }
     }
 
@@ -85,9 +84,8 @@ impl AdminService {
     async fn peers_administrators(&self) -> Vec<(NodeId, Option<(u64, Signers)>)> {
         let nodes = (0..).map(NodeId).zip(&self.member.term.nodes);
         let asked = nodes.filter(|(node, _)| *node != self.member.node).map(async |(node, key)| {
-            let answer =
-                timeout(PEER_TIMEOUT, gossip::fetch_administrators(&self.keystore, key)).await;
-            (node, answer.ok().and_then(Result::ok))
+            let answer = self.io.request(|reply| AdminOutput::FetchAdministrators(*key, reply));
+            (node, self.io.timeout(PEER_TIMEOUT, answer).await.and_then(Result::ok))
         });
         join_all(asked).await
     }

@@ -62,7 +62,7 @@ impl AdminService {
     async fn begin_export(&self, slot: u8) -> Result<ExportCursor, CommandError> {
         for _ in 0..BEGIN_ATTEMPTS_MAX {
             if let AdminResponse::Exported(_, Some(cursor)) =
-                self.gateway.execute_admin(AdminOperation::BeginExport(slot)).await?
+                self.execute_admin(AdminOperation::BeginExport(slot)).await?
             {
                 return Ok(cursor);
             }
@@ -115,8 +115,7 @@ impl AdminService {
     pub(crate) async fn backup_bytes(&self, ticket: &str) -> anyhow::Result<(Vec<u8>, bool)> {
         let taken = self.backups.0.borrow_mut().extract_if(.., |_, (one, _)| one == ticket).next();
         let (slot, (ticket, mut writer)) = taken.context("there is no backup with that ticket")?;
-        let export =
-            async || self.gateway.execute_admin(AdminOperation::Export(writer.cursor)).await;
+        let export = async || self.execute_admin(AdminOperation::Export(writer.cursor)).await;
         // Retry once, so that a view change or an admission does not abort a long backup.
         let answer = match export().await {
             Err(_) => export().await?,
@@ -131,7 +130,7 @@ impl AdminService {
         ensure!(plain.len() < backup::FRAME_BYTES_MAX - 64, "a value is too large for a backup");
         writer.add_chunk(&plain)?;
         let Some(next) = next else {
-            self.gateway.execute_admin(AdminOperation::EndExport(writer.cursor)).await.ok();
+            self.execute_admin(AdminOperation::EndExport(writer.cursor)).await.ok();
             let signature = self
                 .keystore
                 .lock()
@@ -157,7 +156,6 @@ impl AdminService {
             "a backup can be restored only into a new cluster that was created for it",
         )?;
         let import = async |number, entries| match self
-            .gateway
             .execute_admin(AdminOperation::Import { number, entries })
             .await?
         {

@@ -104,7 +104,7 @@ impl AdminService {
                 format!("ordered the update {} for node {}", hex::encode(root.0), self.member.node)
             }
             AdminAction::Depose { epoch, view } => {
-                let status = self.gateway.status()?;
+                let status = self.node_status().await?;
                 let leader = status.leader.filter(|_| (status.epoch, status.view) == (epoch, view));
                 let leader =
                     leader.ok_or(CommandError::invalid("the leader has changed meanwhile"))?;

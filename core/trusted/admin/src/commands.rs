@@ -1,6 +1,5 @@
 //! Executes administrators' signed commands on a cluster member.
 
-use tokio::task::spawn_local;
 use troika_api::{
     AdminAction, AdminCommand, ClusterStatus, CommandError, CommandErrorKind, CommandResult,
     Overview, RISK, SignedCommand,
@@ -8,18 +7,10 @@ use troika_api::{
 use troika_attest::{AttestError, AuthorizedCommand, ClusterConfig};
 use troika_control::messages::AgentSecret;
 use troika_operations::admin::{AdminOperation, AuditEvent};
-use troika_runtime::agent;
 use troika_wire::epoch::ForcedStart;
 use troika_wire::health::Phase;
 
-use crate::{AdminService, changes, unsealing};
-
-pub(crate) fn restart_soon() {
-    spawn_local(async {
-        tokio::time::sleep(agent::RESTART_DELAY).await;
-        agent::restart()
-    });
-}
+use crate::{AdminOutput, AdminService, GatewayRequest, GatewayUpdate, changes, unsealing};
 
 impl AdminService {
     pub(crate) async fn execute(
@@ -47,10 +38,11 @@ impl AdminService {
                 if *fresh {
                     self.update_config(async |_| Ok(())).await?;
                 }
-                // No await separates this check from reading the status, so both see the same
-                // config.
+                let node = Some(self.node_status().await?);
+                // No await separates this check from reading the cluster's status, so both see the
+                // same config.
                 self.keystore.lock().authorize(signed)?;
-                let (node, cluster) = (Some(self.gateway.status()?), Some(self.cluster_status()));
+                let cluster = Some(self.cluster_status());
                 Ok(CommandResult::Status(Box::new(Overview { node, cluster })))
             }
             AdminAction::Audit { before } => {
@@ -60,7 +52,8 @@ impl AdminService {
                 self.authorize_by_vote(signed).await.and(entries).map(CommandResult::Audit)
             }
             AdminAction::Activity { after } => {
-                let mut activity = self.gateway.activity(*after);
+                let mut activity =
+                    self.io.request(|reply| GatewayRequest::Activity(*after, reply)).await?;
                 // These are users' page and key names, so they are shown only with a quorum.
                 if !(has_quorum && self.try_refresh_config().await?) {
                     activity.cache.most_missed.clear();
@@ -101,14 +94,14 @@ impl AdminService {
             }
             AdminAction::Restart => {
                 self.execute_config_change(signed).await?;
-                restart_soon();
+                self.io.output(AdminOutput::Restart);
                 Ok(CommandResult::Done)
             }
             AdminAction::Update { root } => {
                 let ticket =
                     hex::encode(troika_platform::random::<16>().map_err(AttestError::from)?);
                 self.execute_config_change(signed).await?;
-                agent::permit_update(ticket.clone(), *root);
+                self.io.output(AdminOutput::PermitUpdate { ticket: ticket.clone(), root: *root });
                 Ok(CommandResult::Update { ticket })
             }
             _ => self.execute_config_change(signed).await,
@@ -190,7 +183,7 @@ impl AdminService {
         authorized: &AuthorizedCommand,
     ) -> Result<CommandResult, CommandError> {
         let AuthorizedCommand { signed, command: AdminCommand { serial, .. }, by } = authorized;
-        let (status, term) = (self.gateway.status()?, &self.member.term);
+        let (status, term) = (self.node_status().await?, &self.member.term);
         if risk != RISK {
             return Err(CommandError::invalid(format!("the command must state its risk: {RISK}")));
         }
@@ -219,7 +212,7 @@ impl AdminService {
             return Err(CommandError::invalid("only other nodes of this cluster can be absent"));
         }
         if status.phase == Phase::Voting
-            && self.gateway.execute_admin(AdminOperation::GetConfigAndTime).await.is_ok()
+            && self.execute_admin(AdminOperation::GetConfigAndTime).await.is_ok()
         {
             return Err(CommandError::invalid(
                 "the cluster has a quorum, so it needs no forced start",
@@ -238,7 +231,7 @@ impl AdminService {
                 AuditEvent { by: by.clone(), what, command: Some(signed.digest()) },
             )));
         }
-        self.gateway.force_start(forced_start);
+        self.update_gateway(GatewayUpdate::ForceStart(forced_start));
         Ok(CommandResult::Done)
     }
 }

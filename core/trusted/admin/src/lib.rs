@@ -1,25 +1,32 @@
 //! The admin service, which executes administrators' signed commands. It checks each signature
 //! against the voted cluster config; the replicas only store the result.
 //!
-//! It runs in the trusted compartment and is trusted to fail only by crashing. Start with
-//! `commands.rs`, then `service.rs`.
+//! The service is a stage (`stage.rs`). Only `driver/` uses the gateway, the agent, the network and
+//! the clock. It runs in the trusted compartment and is trusted to fail only by crashing. Start
+//! with `commands.rs`, then `service.rs`.
 
 mod acme;
-mod agent_requests;
 mod audit;
 mod authorization;
 mod backups;
 mod changes;
 mod commands;
-mod event_recorder;
-mod gossip;
+mod driver;
+mod messages;
 mod migration;
 mod service;
 mod site_commands;
+mod stage;
 mod terms;
+#[cfg(test)]
+mod tests;
 mod tls;
 pub mod unsealing;
 
-pub use agent_requests::{AgentRequestQueue, AgentRequestSender};
-pub use gossip::Gossip;
-pub use service::AdminService;
+pub use authorization::signers_of;
+pub use driver::{AdminDriver, AgentRequestQueue, AgentRequestSender, Gossip};
+pub use messages::{
+    AdminInput, AdminOutput, Completion, GatewayRequest, GatewayUpdate, PendingResult, ReplyTo,
+};
+use service::AdminService;
+pub use stage::AdminStage;

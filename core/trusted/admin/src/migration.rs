@@ -37,7 +37,6 @@ impl AdminService {
     ) -> Result<(), CommandError> {
         self.migrate(Some(pieces)).await?;
         match self
-            .gateway
             .execute_admin(AdminOperation::MarkRestored { imported: pieces, keep_revision })
             .await?
         {
@@ -48,7 +47,7 @@ impl AdminService {
 
     async fn migrate(&self, imported: Option<u64>) -> Result<(), CommandError> {
         loop {
-            match self.gateway.execute_admin(AdminOperation::Migrate { imported }).await? {
+            match self.execute_admin(AdminOperation::Migrate { imported }).await? {
                 AdminResponse::Unfinished => {}
                 AdminResponse::Done => return Ok(()),
                 _ => return Err(incomplete()),

@@ -5,32 +5,28 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use tokio::task::spawn_local;
-use troika_api::{CommandError, PublicKey, SignedCommand, Versioned};
+use futures_util::future::join;
+use troika_api::{CommandError, NodeStatus, PublicKey, SignedCommand, Versioned};
 use troika_attest::{ClusterConfig, Member, SharedKeystore};
-use troika_gateway::GatewayState;
 use troika_operations::admin::{
     AdminOperation, AdminResponse, AuditEvent, ConfigUpdate, StoredConfig,
 };
-use troika_runtime::{agent, spawn_critical};
-use troika_troxy::Output;
 use troika_wire::bundle::UnixMs;
 use troika_wire::codec::{decode, encode};
 use troika_wire::level::LEVEL_MIN;
 use troika_wire::term::Term;
 
-use crate::AgentRequestQueue;
 use crate::backups::Backups;
-use crate::event_recorder::EventRecorder;
+use crate::stage::StageIo;
+use crate::{AdminOutput, GatewayRequest, GatewayUpdate, PendingResult};
 
 const REFRESH_INTERVAL: Duration = Duration::from_millis(500);
 const UPDATE_ATTEMPTS: usize = 8;
 
-pub struct AdminService {
-    pub gateway: Rc<GatewayState>,
+pub(crate) struct AdminService {
+    pub(crate) io: StageIo,
     pub(crate) member: Member,
     pub(crate) keystore: Arc<SharedKeystore>,
-    pub(crate) event_recorder: RefCell<EventRecorder>,
     pub(crate) backups: Backups,
     /// The digest of the wrapped key and certificate chain that are being served.
     pub(crate) served: RefCell<Option<troika_wire::Digest>>,
@@ -68,38 +64,34 @@ pub(crate) fn unexpected() -> CommandError {
     CommandError::unavailable("the replicas agreed on an unexpected answer")
 }
 
+/// The latest config that this node has seen, plus the commands applied since without a quorum.
+pub(crate) fn known_config(keystore: &SharedKeystore) -> ClusterConfig {
+    keystore.lock().membership().map(|one| one.config.clone()).unwrap_or_default()
+}
+
 impl AdminService {
-    pub fn start(
-        member: Member,
-        keystore: Arc<SharedKeystore>,
-        gateway: Rc<GatewayState>,
-        requests: AgentRequestQueue,
-    ) -> Rc<Self> {
-        let service = Rc::new(Self {
-            gateway,
-            member,
-            keystore,
-            event_recorder: RefCell::default(),
-            backups: Backups::default(),
-            served: RefCell::default(),
-            pending_audit_event: RefCell::default(),
-            applied_revision: Cell::default(),
-        });
+    pub(crate) fn new(member: Member, keystore: Arc<SharedKeystore>) -> Self {
+        let (io, backups, served, pending_audit_event, applied_revision) = Default::default();
+        let service =
+            Self { io, member, keystore, backups, served, pending_audit_event, applied_revision };
         service.apply_config(&service.known_config());
-        spawn_critical(requests.run(service.clone()));
-        spawn_local(service.clone().poll_config());
-        spawn_local(service.clone().run_acme());
         service
     }
 
-    pub fn handle_output(&self, output: Output) {
-        self.event_recorder.borrow_mut().handle_output(&output, agent::record_event);
-        self.gateway.handle_output(output);
+    pub(crate) fn execute_admin(&self, operation: AdminOperation) -> PendingResult<AdminResponse> {
+        self.io.request(|reply| GatewayRequest::Execute(operation, reply))
     }
 
-    /// The latest config that this node has seen, plus the commands applied since without a quorum.
+    pub(crate) fn node_status(&self) -> PendingResult<NodeStatus> {
+        self.io.request(GatewayRequest::Status)
+    }
+
+    pub(crate) fn update_gateway(&self, update: GatewayUpdate) {
+        self.io.output(AdminOutput::Update(update));
+    }
+
     pub(crate) fn known_config(&self) -> ClusterConfig {
-        self.keystore.lock().membership().map(|one| one.config.clone()).unwrap_or_default()
+        known_config(&self.keystore)
     }
 
     /// Reads the currently stored config, possibly by a fast read.
@@ -155,7 +147,7 @@ impl AdminService {
         let level = config.level.max(LEVEL_MIN);
         let update = ConfigUpdate { config: stored, level, audit_event, successor, imported };
         let is_committed =
-            self.gateway.execute_admin(AdminOperation::UpdateConfig(Box::new(update))).await?
+            self.execute_admin(AdminOperation::UpdateConfig(Box::new(update))).await?
                 == AdminResponse::Done;
         if is_committed {
             self.adopt_config(&config)?;
@@ -167,8 +159,7 @@ impl AdminService {
         &self,
         operation: AdminOperation,
     ) -> Result<(ClusterConfig, Option<UnixMs>), CommandError> {
-        let AdminResponse::Config(stored, time) = self.gateway.execute_admin(operation).await?
-        else {
+        let AdminResponse::Config(stored, time) = self.execute_admin(operation).await? else {
             return Err(unexpected());
         };
         let config = match stored.revision {
@@ -192,29 +183,37 @@ impl AdminService {
     }
 
     fn apply_config(&self, config: &ClusterConfig) {
-        self.gateway.is_restoring.set(config.restoring.is_some());
-        self.gateway.is_migrating.set(config.level < LEVEL_MIN);
-        self.gateway.set_addresses(&config.access.addresses.value);
-        config
-            .leadership_transfer
-            .into_iter()
-            .for_each(|view| self.gateway.transfer_leadership(view));
+        self.update_gateway(GatewayUpdate::Config {
+            is_restoring: config.restoring.is_some(),
+            is_migrating: config.level < LEVEL_MIN,
+            addresses: config.access.addresses.value.clone(),
+        });
+        if let Some((epoch, view)) = config.leadership_transfer {
+            self.update_gateway(GatewayUpdate::TransferLeadership(epoch, view));
+        }
         if let Err(error) = self.serve_certificate(&config.tls_and_backup) {
             tracing::error!("cannot use the cluster's certificate: {error:#}");
         }
     }
 
-    async fn poll_config(self: Rc<Self>) {
+    /// The node's only loop that polls the replicated configuration.
+    pub(crate) async fn poll_config(self: Rc<Self>) {
         loop {
-            if let Ok(config) = self.refresh_config().await {
-                if config.level < LEVEL_MIN && config.restoring.is_none() {
-                    self.upgrade().await.ok();
-                } else if self.add_pending_audit_event(&mut ConfigDraft::new(config, 0)) {
-                    self.update_config(async |_| Ok(())).await.ok();
-                }
-            }
-            tokio::time::sleep(REFRESH_INTERVAL).await;
+            // Whatever fails is tried again in the next round.
+            _ = join(self.io.request(GatewayRequest::RefreshSettings), self.sync_config()).await;
+            self.io.sleep(REFRESH_INTERVAL).await;
         }
+    }
+
+    /// Adopts the stored config, and then migrates the data or logs a pending action if needed.
+    async fn sync_config(&self) -> Result<(), CommandError> {
+        let config = self.refresh_config().await?;
+        if config.level < LEVEL_MIN && config.restoring.is_none() {
+            self.upgrade().await?;
+        } else if self.add_pending_audit_event(&mut ConfigDraft::new(config, 0)) {
+            self.update_config(async |_| Ok(())).await?;
+        }
+        Ok(())
     }
 
     /// Adds to the draft one action that was taken without a quorum and is not yet in the audit

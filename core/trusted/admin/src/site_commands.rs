@@ -6,8 +6,8 @@ use troika_api::{
 use troika_operations::admin::AdminOperation;
 use troika_operations::audit::Signer;
 
-use crate::AdminService;
 use crate::service::next_revision;
+use crate::{AdminService, GatewayRequest};
 
 impl AdminService {
     pub(crate) async fn execute_site_command(
@@ -15,15 +15,20 @@ impl AdminService {
         signed: &SignedCommand,
         command: &SiteCommand,
     ) -> Result<SiteCommandResult, CommandError> {
+        let execute =
+            || self.io.request(|reply| GatewayRequest::SiteCommand(command.clone(), reply));
         if command.is_read_only() {
-            let outcome = self.gateway.execute(command.clone()).await;
+            let outcome = execute().await;
             return self.authorize_by_vote(signed).await.and(outcome);
         }
         if let SiteCommand::Fill { host, draft, .. } = command {
             // Authorize after the check, so that a removed signer cannot upload to a later draft.
-            let exists = self.gateway.check_draft(host, *draft).await;
+            let exists = self
+                .io
+                .request(|reply| GatewayRequest::CheckDraft(host.clone(), *draft, reply))
+                .await;
             self.authorize_by_vote(signed).await.and(exists)?;
-            return self.gateway.execute(command.clone()).await;
+            return execute().await;
         }
         match self.change_sites(signed, command).await {
             Err(repeated) if repeated.kind == CommandErrorKind::Repeated => {
@@ -42,7 +47,9 @@ impl AdminService {
             let name = self.consume_serial(&mut draft.config, signed)?.by;
             let config = next_revision(&mut draft.config);
             let signer = Signer { name, command: signed.digest(), config };
-            self.gateway.execute_signed(command.clone(), signer).await
+            self.io
+                .request(|reply| GatewayRequest::SiteChange(command.clone(), signer, reply))
+                .await
         })
         .await
     }

@@ -10,7 +10,7 @@ use troika_wire::{Digest, Settings};
 
 use crate::changes::require;
 use crate::service::{ConfigDraft, system_time};
-use crate::{AdminService, gossip};
+use crate::{AdminOutput, AdminService};
 
 impl AdminService {
     /// The first start of a term needs all of its nodes, so each must be shown to be ready.
@@ -104,7 +104,7 @@ impl AdminService {
 
     /// Returns the evidence of each node's running incarnation, if all nodes answer and are ready.
     async fn check_readiness(&self, nodes: &[PublicKey]) -> Result<Vec<Evidence>, CommandError> {
-        let own = self.gateway.status()?;
+        let own = self.node_status().await?;
         require(
             !nodes.contains(&self.keystore.lock().evidence().identity.node_key)
                 || (own.phase == Phase::Voting && own.disk_error.is_none()),
@@ -114,12 +114,14 @@ impl AdminService {
             ),
         )?;
         let ask = async |key: &PublicKey| {
-            gossip::fetch_evidence(&self.keystore, key).await.map_err(|error| {
-                let name = self.member.term.id_of(key).map_or(key.short(), |id| id.to_string());
-                CommandError::invalid(format!(
-                    "that could cost the quorum, because node {name} is not ready: {error:#}"
-                ))
-            })
+            self.io.request(|reply| AdminOutput::FetchEvidence(*key, reply)).await.map_err(
+                |error| {
+                    let name = self.member.term.id_of(key).map_or(key.short(), |id| id.to_string());
+                    CommandError::invalid(format!(
+                        "that could cost the quorum, because node {name} is not ready: {error}"
+                    ))
+                },
+            )
         };
         join_all(nodes.iter().map(ask)).await.into_iter().collect()
     }

@@ -109,7 +109,7 @@ impl AdminService {
         if self.served.replace(digest) != digest {
             let identity =
                 self.member.secrets.wrapping_keys().unwrap_identity(CERTIFICATE, wrapped)?;
-            self.gateway.certificates().set(HostCertificates::ANY, &identity)?;
+            self.update_gateway(crate::GatewayUpdate::Certificate(identity));
         }
         Ok(())
     }

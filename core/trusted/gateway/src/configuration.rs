@@ -1,9 +1,8 @@
-//! Polls the replicated settings and host certificates, by voted reads, and applies them.
+//! Reads the replicated settings and host certificates, by voted reads, and applies them.
 
 use std::cell::Cell;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration;
 
 use tokio::sync::Mutex;
 use troika_attest::{SharedKeystore, WrappingKeys};
@@ -19,8 +18,6 @@ use troika_wire::cache::CacheSettings;
 use crate::client::TroxyClient;
 use crate::memory::MemoryLayout;
 use crate::problem::Problem;
-
-const INTERVAL: Duration = Duration::from_millis(500);
 
 pub struct SettingsPoller {
     pub wrapping_keys: WrappingKeys,
@@ -48,13 +45,6 @@ impl SettingsPoller {
             certificates: HostCertificates::default(),
             settings: Cell::new(None),
             loaded: Mutex::default(),
-        }
-    }
-
-    pub async fn run(&self, client: &TroxyClient) {
-        loop {
-            self.refresh(client).await.ok();
-            tokio::time::sleep(INTERVAL).await;
         }
     }
 

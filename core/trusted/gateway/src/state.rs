@@ -121,9 +121,13 @@ impl GatewayState {
             chunk_bytes: FairSemaphore::new(CHUNK_BYTES_IN_FLIGHT_MAX),
         });
         tokio::task::spawn_local(samples::run_sampler(state.clone()));
-        let shared = state.clone();
-        tokio::task::spawn_local(async move { shared.poller.run(&shared.client).await });
         state
+    }
+
+    /// The admin service calls this periodically.
+    pub async fn refresh_settings(&self) -> Result<(), CommandError> {
+        let refreshed = self.poller.refresh(&self.client).await;
+        refreshed.map(drop).map_err(|problem| self.to_command_error(problem))
     }
 
     pub fn certificates(&self) -> HostCertificates {

@@ -1,24 +1,24 @@
 //! Obtains certificates by ACME. Any node may make an attempt, and any node answers the challenge.
 
-mod account;
-mod order;
-mod transport;
+pub mod account;
 
 use std::rc::Rc;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, bail};
 use openssl::x509::X509;
-use tokio::time::{sleep, timeout};
-use troika_api::{AcmeCommand, CommandError, KeyOrigin};
-use troika_attest::{AcmeState, TlsAndBackupConfig};
+use openssl::x509::verify::X509VerifyFlags;
+use troika_api::{Acme, AcmeCommand, CommandError, KeyOrigin};
+use troika_attest::{AcmeState, TlsAndBackupConfig, certificate};
 use troika_operations::admin::AuditEvent;
+use troika_platform::certificates::KeyAndChain;
 use troika_wire::bundle::UnixMs;
 use troika_wire::codec::encode;
 
 use crate::changes::require;
-use crate::service::ConfigDraft;
-use crate::{AdminService, tls};
+use crate::service::{ConfigDraft, system_time};
+use crate::stage::with_causes;
+use crate::{AdminOutput, AdminService, tls};
 
 const INTERVAL: Duration = Duration::from_secs(1);
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(100);
@@ -30,6 +30,16 @@ const RETRY_MS_MIN: UnixMs = 5 * 60_000;
 const RETRY_MS_MAX: UnixMs = 6 * 60 * 60_000;
 const SETTINGS_BYTES_MAX: usize = 48 * 1024;
 const FAILURE_CHARACTERS_MAX: usize = 600;
+
+/// What an order must store in the config before it continues.
+pub enum AcmeProgress {
+    Account {
+        url: String,
+        wrapped: Vec<u8>,
+    },
+    /// Each challenge token with its key authorization.
+    Challenges(Vec<(String, String)>),
+}
 
 /// Returns the text for the audit log.
 pub fn set(
@@ -103,22 +113,28 @@ fn current_attempt(
 impl AdminService {
     pub(crate) async fn run_acme(self: Rc<Self>) {
         loop {
-            sleep(INTERVAL).await;
-            let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis()
-                as UnixMs;
-            let seems_due = self
-                .keystore
-                .lock()
-                .membership()
-                .is_some_and(|one| self.is_due(&one.config.tls_and_backup, now));
-            if seems_due && let Ok(Some((state, now))) = self.claim_attempt().await {
-                let attempt = timeout(ATTEMPT_TIMEOUT, self.attempt(&state, now)).await;
+            self.io.sleep(INTERVAL).await;
+            if self.seems_due().await
+                && let Ok(Some((state, now))) = self.claim_attempt().await
+            {
+                let attempt = self.io.timeout(ATTEMPT_TIMEOUT, self.attempt(&state, now)).await;
                 if let Err(error) = attempt.context("the authority took too long").flatten() {
                     tracing::warn!("ACME gave no certificate: {error:#}");
                     self.record_failure(state.next_attempt, &format!("{error:#}")).await.ok();
                 }
             }
         }
+    }
+
+    /// Uses the host's clock and the sealed config, so that the check orders no request.
+    async fn seems_due(&self) -> bool {
+        let config = self.known_config().tls_and_backup;
+        config.acme.is_some()
+            && self
+                .io
+                .request(AdminOutput::ReadClock)
+                .await
+                .is_ok_and(|now| self.is_due(&config, now))
     }
 
     /// A certificate is renewed after two thirds of its lifetime. An attempt is also due while the
@@ -165,19 +181,47 @@ impl AdminService {
     }
 
     async fn attempt(&self, state: &AcmeState, now: UnixMs) -> anyhow::Result<()> {
-        let identity = self.obtain(state, now).await?;
+        let identity = self
+            .io
+            .request(|reply| AdminOutput::OrderCertificate(Box::new(state.clone()), now, reply))
+            .await?;
         let installed = self.update_config(async |draft| {
             let acme = current_attempt(draft, state.next_attempt)?;
             (acme.is_new, acme.next_attempt, acme.attempts, acme.failure) = (false, 0, 0, None);
             acme.last_by = None;
             acme.challenges.clear();
-            order::check(&identity, &state.settings, draft.now)
-                .map_err(|error| CommandError::invalid(format!("{error:#}")))?;
+            check_issued(&identity, &state.settings, draft.now).map_err(with_causes)?;
             let what = format!("obtained {}", self.install(draft, &identity, KeyOrigin::Acme)?);
             self.log_acme(draft, what);
             Ok(())
         });
         Ok(installed.await?)
+    }
+
+    pub(crate) async fn store_progress(
+        &self,
+        attempt: UnixMs,
+        step: AcmeProgress,
+    ) -> Result<(), CommandError> {
+        self.update_config(async |draft| {
+            let acme = current_attempt(draft, attempt)?;
+            match &step {
+                AcmeProgress::Challenges(challenges) => acme.challenges.clone_from(challenges),
+                AcmeProgress::Account { url, wrapped } => {
+                    acme.account = Some(wrapped.clone());
+                    self.log_acme(draft, format!("registered the account {url}"));
+                }
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    pub(crate) async fn challenge_response(&self, token: &str) -> Result<String, CommandError> {
+        let acme = self.refresh_config().await?.tls_and_backup.acme;
+        let mut challenges = acme.into_iter().flat_map(|acme| acme.challenges);
+        let found = challenges.find_map(|(one, response)| (one == token).then_some(response));
+        found.ok_or(CommandError::invalid("there is no such challenge"))
     }
 
     fn log_acme(&self, draft: &mut ConfigDraft, what: String) {
@@ -199,4 +243,24 @@ impl AdminService {
         })
         .await
     }
+}
+
+/// Checks that clients would accept the certificate. A staging CA's certificate fails this check.
+fn check_issued(identity: &KeyAndChain, settings: &Acme, now: UnixMs) -> anyhow::Result<()> {
+    settings.names.iter().try_for_each(|name| certificate::check_name(&identity.chain[0], name))?;
+    let roots = match &settings.roots {
+        Some(pem) => X509::stack_from_pem(pem.as_bytes())?,
+        None => browser_roots(),
+    };
+    match certificate::path_error(identity, roots, X509VerifyFlags::empty(), system_time(now))? {
+        None => Ok(()),
+        Some(why) => bail!(
+            "the certificate does not lead to a trusted root ({why}); for a private authority, name its root"
+        ),
+    }
+}
+
+pub fn browser_roots() -> Vec<X509> {
+    let all = webpki_root_certs::TLS_SERVER_ROOT_CERTS.iter();
+    all.filter_map(|der| X509::from_der(der).ok()).collect()
 }

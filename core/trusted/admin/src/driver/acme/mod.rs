@@ -1,5 +1,8 @@
 //! Runs one ACME order, with a key that is generated in the enclave.
 
+mod account;
+mod transport;
+
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
@@ -7,24 +10,31 @@ use instant_acme::{
     AuthorizationStatus, ChallengeType, Identifier, NewOrder, Order, OrderStatus, RetryPolicy,
 };
 use openssl::x509::X509;
-use openssl::x509::verify::X509VerifyFlags;
-use troika_api::Acme;
-use troika_attest::{AcmeState, certificate};
+use troika_api::CommandError;
+use troika_attest::AcmeState;
 use troika_platform::certificates::{KeyAndChain, generate_tls_key};
 use troika_platform::chains::build_chain;
 use troika_platform::identities;
 use troika_wire::bundle::UnixMs;
 
-use super::current_attempt;
-use super::transport::{AcmeTransport, browser_roots};
-use crate::AdminService;
+use self::transport::AcmeTransport;
+use crate::acme::AcmeProgress;
 use crate::service::system_time;
+use crate::{AdminDriver, AdminInput};
 
 const RETRY_POLICY: RetryPolicy = RetryPolicy::new().timeout(Duration::from_secs(45));
 const TOKEN_BYTES_MAX: usize = 256;
 
-impl AdminService {
-    pub(super) async fn obtain(
+impl AdminDriver {
+    async fn store_progress(
+        &self,
+        state: &AcmeState,
+        step: AcmeProgress,
+    ) -> Result<(), CommandError> {
+        self.call_stage(|reply| AdminInput::AcmeProgress(state.next_attempt, step, reply)).await
+    }
+
+    pub(super) async fn order_certificate(
         &self,
         state: &AcmeState,
         now: UnixMs,
@@ -39,11 +49,7 @@ impl AdminService {
 
         let challenges = pending_challenges(&mut order, false).await?;
         ensure!(challenges.len() <= names.len(), "the authority sets too many challenges");
-        self.update_config(async |draft| {
-            current_attempt(draft, state.next_attempt)
-                .map(|acme| acme.challenges.clone_from(&challenges))
-        })
-        .await?;
+        self.store_progress(state, AcmeProgress::Challenges(challenges)).await?;
         if let Err(error) = await_validation(&mut order).await {
             let why = challenge_error(&mut order).await.ok_or(error)?;
             bail!("the authority could not fetch the challenge from port 80: {why}");
@@ -101,19 +107,4 @@ async fn challenge_error(order: &mut Order) -> Option<String> {
         }
     }
     None
-}
-
-/// Checks that clients would accept the certificate. A staging CA's certificate fails this check.
-pub fn check(identity: &KeyAndChain, settings: &Acme, now: UnixMs) -> anyhow::Result<()> {
-    settings.names.iter().try_for_each(|name| certificate::check_name(&identity.chain[0], name))?;
-    let roots = match &settings.roots {
-        Some(pem) => X509::stack_from_pem(pem.as_bytes())?,
-        None => browser_roots(),
-    };
-    match certificate::path_error(identity, roots, X509VerifyFlags::empty(), system_time(now))? {
-        None => Ok(()),
-        Some(why) => bail!(
-            "the certificate does not lead to a trusted root ({why}); for a private authority, name its root"
-        ),
-    }
 }

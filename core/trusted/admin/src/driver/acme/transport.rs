@@ -17,17 +17,14 @@ use troika_https::client::HttpsClient;
 use troika_platform::chains::CLOCK_SLACK_SECONDS;
 use troika_wire::bundle::UnixMs;
 
+use crate::acme::browser_roots;
+
 const TIMEOUT: Duration = Duration::from_secs(30);
 const SOFTWARE: HeaderValue =
     HeaderValue::from_static(concat!("troika/", env!("CARGO_PKG_VERSION")));
 
 #[derive(Clone)]
 pub struct AcmeTransport(HttpsClient);
-
-pub fn browser_roots() -> Vec<X509> {
-    let all = webpki_root_certs::TLS_SERVER_ROOT_CERTS.iter();
-    all.filter_map(|der| X509::from_der(der).ok()).collect()
-}
 
 impl AcmeTransport {
     pub fn new(Acme { server_ca, roots, .. }: &Acme, now: UnixMs) -> anyhow::Result<Self> {

@@ -22,7 +22,7 @@ use troika_wire::health::Phase;
 
 use self::challenges::{Challenge, ChallengeResponse};
 pub(crate) use self::challenges::{fetch_administrators, fetch_evidence};
-use crate::commands::restart_soon;
+use super::restart_soon;
 
 const INTERVAL: Duration = Duration::from_millis(500);
 const HANDOVERS_PER_RESPONSE: usize = 8;
@@ -119,17 +119,28 @@ impl GossipState {
 
     /// Polls each peer independently, so that an unresponsive peer delays no other.
     async fn poll_peers(&self) {
-        let poll_peer = async |index: usize| loop {
-            let peer = self.peer_at(index).filter(|_| self.misses_a_peer.load(Ordering::Relaxed));
-            if let Some(peer) = peer
-                && let Ok((answer, own)) = request_from(&self.keystore, &peer, None).await
-            {
-                self.apply_commands(answer.commands, &own);
-                self.apply_handovers(answer.handovers);
+        let poll_peer = async |index: usize, size: usize| {
+            while self.term_size() == size {
+                let peer =
+                    self.peer_at(index).filter(|_| self.misses_a_peer.load(Ordering::Relaxed));
+                if let Some(peer) = peer
+                    && let Ok((answer, own)) = request_from(&self.keystore, &peer, None).await
+                {
+                    self.apply_commands(answer.commands, &own);
+                    self.apply_handovers(answer.handovers);
+                }
+                tokio::time::sleep(INTERVAL).await;
             }
-            tokio::time::sleep(INTERVAL).await;
         };
-        join_all((0..7).map(poll_peer)).await;
+        loop {
+            let size = self.term_size();
+            join_all((0..size).map(|index| poll_peer(index, size))).await;
+        }
+    }
+
+    /// A node that is in no cluster counts itself.
+    fn term_size(&self) -> usize {
+        self.keystore.lock().membership().map_or(1, |one| one.history.term().nodes.len().max(1))
     }
 
     fn peer_at(&self, index: usize) -> Option<PublicKey> {
