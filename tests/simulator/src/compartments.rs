@@ -37,9 +37,6 @@ impl SplitBftCompartments {
     }
 
     pub fn handle(&mut self, call: CompartmentRequest) -> CompartmentResponse {
-        match call {
-            CompartmentRequest::Preparation(call) => self.preparation.handle(call),
-            CompartmentRequest::Confirmation(call) => self.confirmation.handle(call),
-        }
+        call.dispatch(&mut self.preparation, &mut self.confirmation)
     }
 }

@@ -1,6 +1,9 @@
 //! A simulated disk, with power failures and copies.
 
+use std::rc::Rc;
+
 use rand::RngExt;
+use troika_attest::ClusterConfig;
 use troika_disk::segment::{self, SegmentCipher};
 use troika_execution::LogJob;
 use troika_store::{MemoryDatabase, RecoveredState, Store, StoreError};
@@ -19,6 +22,8 @@ pub struct SimulatedDisk {
     is_damaged: bool,
     /// Stands in for the term recorded in the node's sealed state.
     pub is_in_next_term: bool,
+    /// The config in that state, if the node runs the admin stage.
+    pub sealed_config: Option<Rc<ClusterConfig>>,
 }
 
 impl SimulatedDisk {
@@ -31,6 +36,7 @@ impl SimulatedDisk {
             unsynced: None,
             is_damaged: self.is_damaged,
             is_in_next_term: self.is_in_next_term,
+            sealed_config: self.sealed_config.clone(),
         }
     }
 

@@ -62,8 +62,9 @@ impl<T: Default> ByPort<T> {
             StagePort::Log => 3,
             StagePort::Database => 4,
             StagePort::Client => 5,
-            StagePort::Lane(lane) => 6 + 2 * usize::from(lane),
-            StagePort::Trinx(lane) => 7 + 2 * usize::from(lane),
+            StagePort::Admin => 6,
+            StagePort::Lane(lane) => 7 + 2 * usize::from(lane),
+            StagePort::Trinx(lane) => 8 + 2 * usize::from(lane),
         };
         if self.0.len() <= index {
             self.0.resize_with(index + 1, T::default);

@@ -3,6 +3,7 @@
 //!
 //! Start reading at `run/mod.rs`, then `world.rs`.
 
+mod admin;
 mod attacker;
 pub mod byzantine;
 pub mod checkers;

@@ -1,5 +1,6 @@
 //! Runs a range of seeds, or replays one.
 
+use std::panic::resume_unwind;
 use std::process::ExitCode;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread;
@@ -57,7 +58,17 @@ fn main() -> ExitCode {
     let answered: usize = runs.iter().map(|run| run.answered).sum();
     let commits: usize = runs.iter().map(|run| run.commits).sum();
     let reached = |count: fn(&Coverage) -> u64| runs.iter().filter(|run| count(run) > 0).count();
-    let coverage @ [fast_reads, watches, waits, views, epochs, cold_starts, terms, transfers] = [
+    let coverage @ [
+        fast_reads,
+        watches,
+        waits,
+        views,
+        epochs,
+        cold_starts,
+        terms,
+        transfers,
+        commands,
+    ] = [
         reached(|run| run.fast_reads as u64),
         reached(|run| run.watch_events as u64),
         reached(|run| run.lock_waits as u64),
@@ -66,12 +77,14 @@ fn main() -> ExitCode {
         reached(|run| run.cold_starts as u64),
         reached(|run| run.term_changes),
         reached(|run| run.state_transfers),
+        reached(|run| run.admin_commands as u64),
     ];
     println!(
         "{} seeds passed, with {answered} requests answered and {commits} transactions committed. \
          {fast_reads} reached a fast read, {watches} a watcher's event, {waits} a wait for a lock, \
          {views} a view change, {epochs} an epoch change, \
-         {cold_starts} a cold start, {terms} a new term and {transfers} a state transfer",
+         {cold_starts} a cold start, {terms} a new term, {transfers} a state transfer \
+         and {commands} an administrator's command",
         runs.len()
     );
     let attacked_runs =
@@ -119,7 +132,9 @@ fn run_all(
         let workers: Vec<_> = (0..threads).map(|_| scope.spawn(work)).collect();
         workers
             .into_iter()
-            .flat_map(|worker| -> Vec<_> { worker.join().unwrap_or_default() })
+            .flat_map(|worker| -> Vec<_> {
+                worker.join().unwrap_or_else(|panic| resume_unwind(panic))
+            })
             .collect()
     });
     runs.sort_by_key(|run| run.as_ref().err().map(|failure| failure.seed));

@@ -1,16 +1,18 @@
-//! One simulated node: the production stages, wired as the replica program wires them.
+//! One simulated node: the production stages, connected by the replica program's routing.
 
 use std::ops::ControlFlow;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use troika_admin::{AdminInput, AdminOutput, AdminStage};
 use troika_broker::BrokerLane;
 use troika_execution::{self as execution, Executor, ExecutorInit, LogJob, RestartReason, SaveJob};
 use troika_hybster::messages::PillarMessage;
 use troika_hybster::{HybsterLane, LaneMessage};
+use troika_replica::routing::{self, LaneRoute, TroxyRoute};
 use troika_splitbft as splitbft;
 use troika_troxy::{self as troxy, RequestAuthenticator, Troxy};
-use troika_wire::boundary::{AuthenticatorRequest, FromReplica, ToReplica};
+use troika_wire::boundary::{AuthenticatorRequest, FromReplica};
 use troika_wire::codec::{decode, encode_into};
 use troika_wire::counters::{CounterRequest, CounterResponse};
 use troika_wire::epoch::NodeKey;
@@ -18,6 +20,7 @@ use troika_wire::ordering::{FromOrdering, Lane, LaneInput, LaneOutput, ToOrderin
 use troika_wire::stage::{Effects, Out, Recipient, Stage, Time};
 use troika_wire::{Epoch, MacKey, NodeId, Protocol};
 
+use crate::admin::SimulatedAdmin;
 use crate::checkers::ObservedSite;
 use crate::compartments::SplitBftCompartments;
 use crate::disk::SimulatedDisk;
@@ -34,6 +37,7 @@ pub enum StagePort {
     Log,
     Database,
     Client,
+    Admin,
 }
 
 #[derive(Clone, Debug)]
@@ -70,7 +74,6 @@ impl Packet {
 }
 
 /// A message inside a node.
-#[derive(Debug)]
 pub enum LocalMessage {
     Troxy(troxy::Input),
     Executor(execution::Input),
@@ -85,6 +88,8 @@ pub enum LocalMessage {
     Save(SaveJob),
     Restart(RestartReason),
     Client(troxy::Output),
+    Admin(AdminInput),
+    AdminDriver(AdminOutput),
 }
 
 impl LocalMessage {
@@ -99,7 +104,8 @@ impl LocalMessage {
             Self::Authenticator(_) => StagePort::Authenticator,
             Self::Log(_) => StagePort::Log,
             Self::Save(_) => StagePort::Database,
-            Self::Client(_) | Self::Restart(_) => StagePort::Client,
+            Self::Client(_) | Self::Restart(_) | Self::AdminDriver(_) => StagePort::Client,
+            Self::Admin(_) => StagePort::Admin,
         }
     }
 }
@@ -116,6 +122,7 @@ pub struct SimulatedNode {
     pub trinx_driver: TrinxDriver,
     /// Set under SplitBFT, in which case `lanes` is empty.
     pub compartments: Option<SplitBftCompartments>,
+    pub admin: Option<SimulatedAdmin>,
     pub disk: SimulatedDisk,
     pub turn_ends: ByPort<Option<Time>>,
     troxy: Troxy,
@@ -138,6 +145,7 @@ impl SimulatedNode {
         Self {
             trinx_driver: TrinxDriver::new(context, member_keys, key),
             compartments,
+            admin: None,
             disk,
             turn_ends: ByPort::default(),
             troxy: Troxy::new(context, member_keys, key, node_key),
@@ -208,6 +216,12 @@ impl SimulatedNode {
             NodeInput::EndTurn(StagePort::Lane(lane)) => {
                 self.on_lane(lane, |stage, out| stage.end_turn(now, out))
             }
+            NodeInput::Local(LocalMessage::Admin(input)) => {
+                self.on_admin(|stage, out| stage.handle_input(now, input, out))
+            }
+            NodeInput::EndTurn(StagePort::Admin) => {
+                self.on_admin(|stage, out| stage.end_turn(now, out))
+            }
             NodeInput::Packet(..) | NodeInput::Local(_) | NodeInput::EndTurn(_) => {
                 NodeEffects::default()
             }
@@ -227,6 +241,7 @@ impl SimulatedNode {
         match port {
             StagePort::Troxy => Some(snapshot(&self.troxy)),
             StagePort::Executor => Some(snapshot(&self.executor)),
+            StagePort::Admin => self.admin.as_ref().map(|admin| snapshot(&admin.stage)),
             StagePort::Lane(lane) => Some(match &self.compartments {
                 Some(own) => snapshot(&own.broker),
                 None => snapshot(&self.lanes[usize::from(lane)]),
@@ -237,23 +252,21 @@ impl SimulatedNode {
 
     fn on_troxy(&mut self, act: impl Act<Troxy>) -> NodeEffects {
         run(&mut self.troxy, act, Packet::Troxy, |output| match output {
-            troxy::Output::Replica(message) => match round_trip(&message) {
-                ToReplica::Submit(bundle) => to_ordering(ToOrdering::Submit(bundle)),
-                ToReplica::Signed(start, signature) => {
-                    LocalMessage::Executor(execution::Input::Signed(start, signature))
-                }
-                ToReplica::TransferLeadership(epoch, view) => {
-                    to_ordering(ToOrdering::TransferLeadership(epoch, view))
-                }
-                ToReplica::ForceStart(forced_start) => {
-                    LocalMessage::Executor(execution::Input::ForceStart(forced_start))
-                }
-                ToReplica::FindReplies(wanted) => {
-                    LocalMessage::Executor(execution::Input::FindReplies(wanted))
-                }
+            troxy::Output::Replica(message) => match routing::from_troxy(round_trip(&message)) {
+                TroxyRoute::Ordering(message) => to_ordering(message),
+                TroxyRoute::Executor(input) => LocalMessage::Executor(input),
             },
             for_client => LocalMessage::Client(for_client),
         })
+    }
+
+    fn on_admin(&mut self, act: impl Act<AdminStage>) -> NodeEffects {
+        let Some(admin) = &mut self.admin else { return NodeEffects::default() };
+        let mut out = Effects::default();
+        act(&mut admin.stage, &mut out);
+        self.disk.sealed_config = admin.sealed_config();
+        let outputs = out.outputs.into_iter().map(LocalMessage::AdminDriver).collect();
+        NodeEffects { sends: Vec::new(), outputs }
     }
 
     fn on_executor(&mut self, act: impl Act<Executor<ObservedSite>>) -> NodeEffects {
@@ -271,15 +284,17 @@ impl SimulatedNode {
 
     fn on_lane(&mut self, lane: u8, act: impl Act<HybsterLane>) -> NodeEffects {
         let packet = |(epoch, message)| Packet::Lane(lane, epoch, message);
-        run_lane(&mut self.lanes[usize::from(lane)], act, packet, |output| match output {
-            LaneOutput::Execution(epoch, message) => {
-                LocalMessage::Executor(execution::Input::Ordering(epoch, message))
-            }
-            LaneOutput::Status(status) => to_troxy(&FromReplica::Status(status)),
-            LaneOutput::Pillar(status) => to_troxy(&FromReplica::Pillar(status)),
-            LaneOutput::Lane(other, message) => LocalMessage::Lane(other, LaneInput::Lane(message)),
-            LaneOutput::Trusted(calls) => LocalMessage::Trinx(lane, round_trip(&calls)),
-        })
+        run_lane(
+            &mut self.lanes[usize::from(lane)],
+            act,
+            packet,
+            |output| match routing::from_lane(output) {
+                LaneRoute::Executor(input) => LocalMessage::Executor(input),
+                LaneRoute::Troxy(message) => to_troxy(&message),
+                LaneRoute::Lane(other, input) => LocalMessage::Lane(other, input),
+                LaneRoute::Signer(calls) => LocalMessage::Trinx(lane, round_trip(&calls)),
+            },
+        )
     }
 }
 
@@ -322,12 +337,14 @@ fn in_compartments(
 
 fn on_broker(broker: &mut BrokerLane, act: impl Act<BrokerLane>) -> NodeEffects {
     let packet = |(epoch, message)| Packet::Broker(epoch, message);
-    run_lane(broker, act, packet, |output| match output {
-        LaneOutput::Execution(epoch, claim) => LocalMessage::Gate(epoch, round_trip(&claim)),
-        LaneOutput::Status(status) => to_troxy(&FromReplica::Status(status)),
-        LaneOutput::Pillar(status) => to_troxy(&FromReplica::Pillar(status)),
-        LaneOutput::Trusted(calls) => LocalMessage::Compartments(round_trip(&calls)),
-        LaneOutput::Lane(..) => LocalMessage::Votes(Vec::new()),
+    run_lane(broker, act, packet, |output| match routing::from_lane::<_, _, ()>(output) {
+        LaneRoute::Executor(execution::Input::Ordering(epoch, claim)) => {
+            LocalMessage::Gate(epoch, round_trip(&claim))
+        }
+        LaneRoute::Troxy(message) => to_troxy(&message),
+        LaneRoute::Signer(calls) => LocalMessage::Compartments(round_trip(&calls)),
+        // The broker is the only lane, and reaches execution only through the gate.
+        LaneRoute::Lane(..) | LaneRoute::Executor(_) => LocalMessage::Votes(Vec::new()),
     })
 }
 

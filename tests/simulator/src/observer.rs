@@ -28,6 +28,8 @@ pub struct Observer {
 #[derive(Default)]
 pub struct IncarnationStats {
     pub requests: usize,
+    pub admin_commands: usize,
+    /// The bundles that were submitted to the node and not yet executed there.
     pub pending_bundles: BTreeSet<BundleSeal>,
     last_receipt: Option<u64>,
     epoch: Epoch,

@@ -16,6 +16,7 @@ use troika_wire::stage::{Recipient, Time};
 use troika_wire::{Digest, Epoch, NodeId, Protocol, Settings, StreamDigest, View};
 
 use crate::Rng;
+use crate::admin::{self, AdminClients};
 use crate::attacker::Attacker;
 use crate::byzantine::ByzantineReplica;
 use crate::checkers::{PageValue, Violation, check_linearizable, check_memory};
@@ -63,6 +64,7 @@ pub struct World {
     pub(crate) clients: PageClients,
     pub(crate) kv_clients: KvClients,
     pub transactions: TxnClients,
+    pub(crate) admin: Option<AdminClients>,
     pub(crate) byzantine_nodes: BTreeMap<NodeId, ByzantineReplica>,
     pub attacker: Attacker,
     pub recorder: Option<TrafficRecorder>,
@@ -120,6 +122,7 @@ impl World {
             clients: PageClients::new(setup.credential),
             kv_clients: KvClients::default(),
             transactions: TxnClients::default(),
+            admin: None,
             attacker: Attacker::default(),
             recorder: None,
             answered: Vec::new(),
@@ -286,7 +289,7 @@ impl World {
 
         self.end_turn_by(id, StagePort::Executor, self.now);
         self.schedule(self.now, id, Event::ReadClock { is_first: true });
-        Ok(())
+        self.boot_admin_stage(id)
     }
 
     /// Partitions `side` from the other hosts, and drops the packets in flight to it.
@@ -344,6 +347,9 @@ impl World {
             Event::Local(LocalMessage::Client(output)) => {
                 return self.handle_client_output(id, output);
             }
+            Event::Local(LocalMessage::AdminDriver(output)) => {
+                return self.handle_admin_output(id, output);
+            }
             Event::Local(LocalMessage::Restart(why)) => return self.handle_restart(id, &why),
             Event::Local(message) => (message.port(), NodeInput::Local(message)),
             Event::EndTurn(port) => {
@@ -380,13 +386,7 @@ impl World {
         let NodeEffects { sends, outputs } = effects;
         if let Some((deadline, retained)) = node.inspect(port) {
             if !self.byzantine_nodes.contains_key(me) {
-                check_memory(
-                    &node.trinx_driver.context,
-                    port,
-                    retained,
-                    seen.requests,
-                    seen.pending_bundles.len(),
-                )?;
+                check_memory(&node.trinx_driver.context, port, retained, seen)?;
             }
             let turn = self.now + Duration::from_micros(self.rng.random_range(1..200));
             let next = if ends_turn { deadline.map(|time| time.max(turn)) } else { Some(turn) };
@@ -422,6 +422,10 @@ impl World {
             troxy::Output::Answer(ticket, answer, _) if transactions::owns(ticket) => {
                 host.seen.requests -= 1;
                 return self.handle_txn_reply(ticket, answer.ok());
+            }
+            troxy::Output::Answer(ticket, answer, _) if admin::owns(ticket) => {
+                host.seen.requests -= 1;
+                return self.handle_admin_reply(id, ticket, answer.ok());
             }
             troxy::Output::Woken(ticket, _) if transactions::owns(ticket) => {
                 self.wake_txn_client(ticket)
@@ -510,7 +514,7 @@ impl World {
         self.schedule(arrival, id, Event::Local(message));
     }
 
-    fn end_turn_by(&mut self, id: HostId, port: StagePort, time: Time) {
+    pub(crate) fn end_turn_by(&mut self, id: HostId, port: StagePort, time: Time) {
         let Some(SimulatedNode { turn_ends, .. }) = &mut self.hosts[id].running else { return };
         if turn_ends.at(port).is_none_or(|planned| time < planned) {
             *turn_ends.at(port) = Some(time);

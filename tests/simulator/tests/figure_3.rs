@@ -3,7 +3,7 @@
 
 #![cfg(test)]
 
-use std::time::Duration;
+mod common;
 
 use troika_hybster::messages::{CheckpointProof, PillarMessage};
 use troika_hybster::view_change::{
@@ -12,6 +12,8 @@ use troika_hybster::view_change::{
 use troika_simulator::World;
 use troika_simulator::trinx_driver::TrinxDriver;
 use troika_wire::{NodeId, Settings};
+
+use self::common::wait_ms;
 
 const R0: NodeId = NodeId(0);
 const R1: NodeId = NodeId(1);
@@ -129,10 +131,6 @@ fn a_faulty_replica_cannot_hide_a_committed_request() {
 }
 
 /// Runs the simulation, with the checkers active throughout.
-fn wait_ms(world: &mut World, milliseconds: u64) {
-    assert_eq!(world.run_for(Duration::from_millis(milliseconds)), Ok(()));
-}
-
 fn executed(world: &World, node: NodeId) -> u64 {
     world.status(node).map_or(0, |status| status.executed)
 }

@@ -2,6 +2,8 @@
 
 #![cfg(test)]
 
+mod common;
+
 use std::time::Duration;
 
 use troika_hybster::messages::PillarMessage;
@@ -10,15 +12,13 @@ use troika_wire::epoch::ForcedStart;
 use troika_wire::health::{Alarm, AlarmKind, Phase};
 use troika_wire::{Digest, NodeId, Protocol, Settings};
 
+use self::common::wait_ms;
+
 const LEADER: NodeId = NodeId(0);
 const NODES: [NodeId; 3] = [LEADER, NodeId(1), NodeId(2)];
 
 fn cluster(faulty: &[NodeId]) -> World {
     World::new(1, 3, Settings::default(), faulty).unwrap()
-}
-
-fn wait_ms(world: &mut World, milliseconds: u64) {
-    world.run_for(Duration::from_millis(milliseconds)).unwrap();
 }
 
 fn views(world: &World) -> [u64; 3] {
@@ -32,6 +32,13 @@ fn a_seed_replays_exactly() {
         run_seed(Protocol::Hybster, 7).unwrap().trace,
         run_seed(Protocol::Hybster, 8).unwrap().trace
     );
+}
+
+#[test]
+fn a_seed_with_administrators_replays_exactly() {
+    let run = run_seed(Protocol::Hybster, 1).unwrap();
+    assert!(run.admin_commands > 0);
+    assert_eq!(run, run_seed(Protocol::Hybster, 1).unwrap());
 }
 
 #[test]

@@ -2,21 +2,21 @@
 
 #![cfg(test)]
 
+mod common;
+
 use std::time::Duration;
 
 use troika_simulator::{Attacker, StagePort, TrafficRecorder, World, run_seed};
 use troika_wire::keyring::VoterRole;
 use troika_wire::{NodeId, Protocol, Settings};
 
+use self::common::wait_ms;
+
 const NODES: [NodeId; 4] = [NodeId(0), NodeId(1), NodeId(2), NodeId(3)];
 
 fn cluster(seed: u64, faulty_executions: &[NodeId]) -> World {
     let settings = Settings { checkpoint_interval: 4, window: 16, ..Settings::default() };
     World::with_protocol(Protocol::SplitBft, seed, 4, settings, faulty_executions).unwrap()
-}
-
-fn wait_ms(world: &mut World, milliseconds: u64) {
-    world.run_for(Duration::from_millis(milliseconds)).unwrap();
 }
 
 fn write_succeeds(world: &mut World, through: NodeId, within_ms: u64) -> bool {

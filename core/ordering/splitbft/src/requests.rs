@@ -6,12 +6,29 @@ use troika_wire::ordering::Checkpoint;
 use troika_wire::stage::Weigh;
 use troika_wire::{Epoch, View};
 
-use crate::{Commit, Prepare, Proposal, QuorumProof, Signed, ViewChange, ViewChangeSet};
+use crate::{
+    Commit, Confirmation, Preparation, Prepare, Proposal, QuorumProof, Signed, ViewChange,
+    ViewChangeSet,
+};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum CompartmentRequest {
     Preparation(ToPreparation),
     Confirmation(ToConfirmation),
+}
+
+impl CompartmentRequest {
+    /// For a program that runs both compartments.
+    pub fn dispatch(
+        self,
+        preparation: &mut Preparation,
+        confirmation: &mut Confirmation,
+    ) -> CompartmentResponse {
+        match self {
+            Self::Preparation(call) => preparation.handle(call),
+            Self::Confirmation(call) => confirmation.handle(call),
+        }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -6,6 +6,7 @@
 mod compartment;
 mod components;
 mod disk_monitor;
+pub mod routing;
 mod splitbft;
 mod stages;
 mod storage;

@@ -18,10 +18,11 @@ use troika_wire::MacKey;
 use troika_wire::boundary::{AuthenticatorRequest, AuthenticatorResponse, FromReplica, ToReplica};
 use troika_wire::counters::{CounterRequest, CounterResponse};
 use troika_wire::envelope::Credential;
-use troika_wire::ordering::{Lane, LaneInput, LaneOutput, ProofChecker, ToOrdering};
+use troika_wire::ordering::{Lane, LaneInput, ProofChecker, ToOrdering};
 
 use crate::components::{ExecutionStage, ReplicaComponents};
 use crate::disk_monitor::DiskMonitor;
+use crate::routing::{self, LaneRoute, TroxyRoute};
 use crate::storage::{self, DiskWorkers};
 
 type Counters = Callee<Vec<CounterRequest>, Vec<CounterResponse>>;
@@ -56,20 +57,12 @@ impl ReplicaInbox {
     }
 
     pub fn deliver(&self, message: ToReplica) {
-        match message {
-            ToReplica::Submit(bundle) => self.ordering.offer(ToOrdering::Submit(bundle)),
-            ToReplica::FindReplies(wanted) => {
-                self.executor.offer(execution::Input::FindReplies(wanted))
+        match routing::from_troxy(message) {
+            TroxyRoute::Ordering(message) => self.ordering.offer(message),
+            TroxyRoute::Executor(input @ execution::Input::FindReplies(_)) => {
+                self.executor.offer(input)
             }
-            ToReplica::TransferLeadership(epoch, view) => {
-                self.ordering.offer(ToOrdering::TransferLeadership(epoch, view))
-            }
-            ToReplica::ForceStart(forced_start) => {
-                self.executor.post(execution::Input::ForceStart(forced_start))
-            }
-            ToReplica::Signed(start, signature) => {
-                self.executor.post(execution::Input::Signed(start, signature))
-            }
+            TroxyRoute::Executor(input) => self.executor.post(input),
         }
     }
 
@@ -160,16 +153,11 @@ impl Wiring {
         let others: Vec<Gauge> = all.filter(|gauge| *gauge != own.gauge()).cloned().collect();
         let mut call_signer = signer.open().await?;
         drive(lane, own, Links::open(&mesh, line), others.clone(), others, |output| {
-            match output {
-                LaneOutput::Trusted(calls) => return Some(LaneInput::Trusted(call_signer(calls))),
-                LaneOutput::Execution(epoch, message) => {
-                    executor.post(execution::Input::Ordering(epoch, message))
-                }
-                LaneOutput::Status(status) => troxy.post(FromReplica::Status(status)),
-                LaneOutput::Pillar(status) => troxy.post(FromReplica::Pillar(status)),
-                LaneOutput::Lane(other, message) => {
-                    lanes[usize::from(other)].post(LaneInput::Lane(message))
-                }
+            match routing::from_lane(output) {
+                LaneRoute::Signer(calls) => return Some(LaneInput::Trusted(call_signer(calls))),
+                LaneRoute::Executor(input) => executor.post(input),
+                LaneRoute::Troxy(message) => troxy.post(message),
+                LaneRoute::Lane(other, input) => lanes[usize::from(other)].post(input),
             }
             None
         })

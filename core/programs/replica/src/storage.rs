@@ -58,9 +58,10 @@ pub async fn open(
             Err(DiskOpenError::Store(error)) => {
                 let cause =
                     monitor.track("opening the files", || agent::probe_disk(FREE_BYTES_MIN)).err();
-                monitor.set_error(Some(
-                    cause.map_or(error.to_string(), |cause| format!("cannot write 8 MiB: {cause}")),
-                ));
+                let mib = FREE_BYTES_MIN / (1024 * 1024);
+                monitor.set_error(Some(cause.map_or(error.to_string(), |cause| {
+                    format!("cannot write {mib} MiB: {cause}")
+                })));
             }
         }
         tokio::time::sleep(RETRY_PAUSE).await;

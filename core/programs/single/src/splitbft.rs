@@ -26,12 +26,9 @@ pub fn new_lane(
     let [preparing, confirming, executing] = keys.into_signers(context, member_keys, &cache);
     let (mut preparation, mut confirmation) =
         (Preparation::new(preparing), Confirmation::new(confirming));
-    let mut answer = move |call| match call {
-        CompartmentRequest::Preparation(call) => preparation.handle(call),
-        CompartmentRequest::Confirmation(call) => confirmation.handle(call),
+    let answer_all = move |calls: Vec<CompartmentRequest>| {
+        calls.into_iter().map(|call| call.dispatch(&mut preparation, &mut confirmation)).collect()
     };
-    let answer_all =
-        move |calls: Vec<CompartmentRequest>| calls.into_iter().map(&mut answer).collect();
     let lane = GatedBroker {
         broker: BrokerLane::new(context, cache),
         gate: ExecutionGate::new(executing),

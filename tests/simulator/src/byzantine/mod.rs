@@ -120,9 +120,11 @@ impl ByzantineReplica {
             }
             node_input @ (NodeInput::Packet(_, Packet::Troxy(_))
             | NodeInput::Local(
-                LocalMessage::Troxy(_) | LocalMessage::Authenticator(_),
+                LocalMessage::Troxy(_) | LocalMessage::Authenticator(_) | LocalMessage::Admin(_),
             )
-            | NodeInput::EndTurn(StagePort::Troxy)) => return node.handle(now, node_input),
+            | NodeInput::EndTurn(StagePort::Troxy | StagePort::Admin)) => {
+                return node.handle(now, node_input);
+            }
             node_input => node.handle(now, node_input),
         };
         self.tamper(node, honest, &mut forged, rng);

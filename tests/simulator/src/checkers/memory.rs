@@ -5,22 +5,27 @@ use troika_wire::ReplicaContext;
 
 use super::Violation;
 use crate::node::StagePort;
+use crate::observer::IncarnationStats;
 
-/// `pending_bundles` counts bundles that were submitted to the node and not yet executed there.
 pub fn check_memory(
     context: &ReplicaContext,
     port: StagePort,
     retained: usize,
-    requests: usize,
-    pending_bundles: usize,
+    seen: &IncarnationStats,
 ) -> Result<(), Violation> {
     let (window, nodes) = (context.settings.window as usize, context.members.size());
     let checkpoints = 2 * window / context.settings.checkpoint_interval as usize + 2;
     let bound = match port {
-        StagePort::Troxy => requests,
+        StagePort::Troxy => seen.requests,
+        // A task for each command, and the loops for the config and for ACME.
+        StagePort::Admin => seen.admin_commands + 2,
         StagePort::Executor => 4 * window + 2 * checkpoints + nodes + 4,
         // The log, messages that await TrInX, view-change parts, checkpoint votes, the backlog.
-        _ => 5 * window + nodes * (4 * window + 3 * window + checkpoints + 16) + pending_bundles,
+        _ => {
+            5 * window
+                + nodes * (4 * window + 3 * window + checkpoints + 16)
+                + seen.pending_bundles.len()
+        }
     };
     if retained <= bound {
         return Ok(());

@@ -1,6 +1,7 @@
 //! The correctness checkers. They see only messages between stages and replies to clients.
 
 mod agreement;
+mod audit_log;
 mod exactly_once;
 mod linearizability;
 mod memory;
@@ -8,6 +9,7 @@ mod serializability;
 mod watches;
 
 pub use agreement::Agreement;
+pub(crate) use audit_log::{SentCommand, check_audit_log};
 pub use exactly_once::{Executions, ObservedSite};
 pub use linearizability::{PageAccess, PageValue, check_linearizable};
 pub(crate) use memory::check_memory;

@@ -26,7 +26,7 @@ const STEP: Duration = Duration::from_millis(20);
 /// Twice the time that f+1 consecutive leaders need to fail at the longest timeout.
 const RECOVERY_TIMEOUT: Duration = Duration::from_secs(420);
 const RECOVERY_WRITES: usize = 3;
-/// Few transactions commit during the fault phases, so clients continue this long into recovery.
+/// Few transactions and commands commit during the fault phases, so clients continue this long into recovery.
 const RECOVERY_TXN_DURATION: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -43,6 +43,7 @@ pub struct Coverage {
     pub state_transfers: u64,
     pub term_changes: u64,
     pub attack_commits: usize,
+    pub admin_commands: usize,
     pub trace: Digest,
 }
 
@@ -123,13 +124,14 @@ impl Run {
         if seed % 4 == 3 {
             world.start_transactions(1)?;
         }
+        let mut attacker = Attacker::default();
         let behavior = match protocol {
             Protocol::Hybster => {
                 ByzantineBehavior::random(&mut rng, size, byzantine_nodes.contains(&NodeId(1)))
             }
             Protocol::SplitBft => {
-                world.attacker = Attacker::random(&mut rng, size, &byzantine_nodes);
-                let Attacker { brokers, stolen_keys, broker_faults, .. } = &world.attacker;
+                attacker = Attacker::random(&mut rng, size, &byzantine_nodes);
+                let Attacker { brokers, stolen_keys, broker_faults, .. } = &attacker;
                 tracing::info!(?brokers, ?stolen_keys, ?broker_faults);
                 ByzantineBehavior::random_generic(&mut rng, size)
             }
@@ -142,7 +144,6 @@ impl Run {
             ?behavior,
             "{size} nodes"
         );
-        byzantine_nodes.iter().for_each(|node| world.byzantine(*node).behavior = behavior.clone());
 
         // In half of the runs many clients read a few pages, which exercises the cache.
         let (pages, clients_per_host, write_share, probability) = match rng.random_bool(0.5) {
@@ -163,6 +164,11 @@ impl Run {
             correct.extend((size..change.size).map(NodeId));
             (change, world.now() + Duration::from_millis(rng.random_range(0..4000)))
         });
+        if seed % 4 == 1 && change.is_none() {
+            world.start_admin()?;
+        }
+        world.attacker = attacker;
+        byzantine_nodes.iter().for_each(|node| world.byzantine(*node).behavior = behavior.clone());
         // The watch checker must know every write, so it cannot run together with transactions.
         if rng.random_bool(0.25) && !world.transactions.is_enabled() {
             world.kv_clients = KvClients::begin();
@@ -226,6 +232,7 @@ impl Run {
             term_changes: self.change.is_some().into(),
             state_transfers: observer.state_transfers,
             attack_commits: self.world.attacker.attack_commits,
+            admin_commands: self.world.admin.as_ref().and_then(|admin| admin.logged).unwrap_or(0),
             trace: self.world.trace(),
         })
     }
@@ -255,7 +262,9 @@ impl Run {
         loop {
             if self.world.now() >= transactions_end {
                 self.world.transactions.stop();
+                self.world.admin.iter_mut().for_each(|admin| admin.is_stopped = true);
             }
+            let has_one_config = self.world.finish_admin(&self.injector.correct)?;
             let stuck = self.injector.correct.iter().find(|node| {
                 executed(&self.world, **node) < head
                     || self.world.is_in_next_term(**node) != self.change.is_some()
@@ -276,12 +285,19 @@ impl Run {
                 .all(|read| read.is_some_and(|read| self.world.result(read).is_some()))
                 && self.world.kv_clients.through() >= revision
                 && self.world.transactions.is_finished()
+                && has_one_config
             {
                 return Ok(());
             }
             if self.world.now() >= end && stuck.is_none() && !self.world.transactions.is_finished()
             {
                 return Err(Violation::new(LOCKS_LEFT, "a transaction does not end"));
+            }
+            if self.world.now() >= end && stuck.is_none() && !has_one_config {
+                return Err(Violation::new(
+                    "one config",
+                    "the nodes' sealed configs differ, or the audit log cannot be read",
+                ));
             }
             if self.world.now() >= end {
                 let node = *stuck.unwrap_or(&self.injector.correct[0]);
@@ -328,6 +344,7 @@ impl Run {
         }
         self.world.step_kv_clients();
         self.world.step_transactions();
+        self.world.step_admin()?;
         self.world.run_for(STEP)
     }
 }
