@@ -1,6 +1,8 @@
 export PATH := $(PATH):$(HOME)/.cargo/bin:/usr/sbin:$(CURDIR)/target/peers/usr/sbin:$(CURDIR)/target/peers/usr/bin
 
 SEEDS := 10000
+# The simulator's first seed in `test-full`, drawn anew unless it is given.
+FIRST_SEED := $(strip $(shell od -An -N4 -tu4 /dev/urandom))
 # Tests at once in `test-enclave`. Each takes up to 8 GiB.
 THREADS := 1
 MODE = $(if $(filter SIM,$(SGX_MODE)),sgx-sim,sgx)
@@ -72,8 +74,9 @@ test-full: test
 	tests/planted/run
 	tests/fuzz/run
 	cargo build --locked --release --bin troika-simulator
-	target/release/troika-simulator --seed 300 --count $(SEEDS)
-	target/release/troika-simulator --protocol splitbft --seed 100 --count $$(($(SEEDS) / 4))
+	@echo "To simulate the same seeds again: make test-full FIRST_SEED=$(FIRST_SEED) SEEDS=$(SEEDS)"
+	target/release/troika-simulator --seed $(FIRST_SEED) --count $(SEEDS)
+	target/release/troika-simulator --protocol splitbft --seed $(FIRST_SEED) --count $$(($(SEEDS) / 4))
 
 # On hardware: make test-enclave SGX_MODE=HW PCCS=https://HOST:8081 [POLICY=FILE]
 test-enclave: SGX_MODE ?= SIM
