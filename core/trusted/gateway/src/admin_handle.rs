@@ -45,8 +45,6 @@ impl AdminHandle {
         let (node, capability) = Node::new(member, keystore, clients, troxy);
         let node = Rc::new(node);
         spawn_local(metrics::run_sampler(node.clone()));
-        let polled = node.clone();
-        spawn_local(async move { polled.config.run(&polled.client).await });
         Rc::new(Self { adapters: Rc::new(Adapters::new(node.clone())), node, capability })
     }
 
@@ -102,6 +100,11 @@ impl AdminHandle {
                 .await
         };
         describe.await.map(|_: Response| ()).map_err(|problem| self.to_command_error(problem))
+    }
+
+    pub async fn refresh_settings(&self) -> Result<(), CommandError> {
+        let refreshed = self.node.config.refresh(&self.node.client).await;
+        refreshed.map(drop).map_err(|problem| self.to_command_error(problem))
     }
 
     pub fn transfer_leadership(&self, (epoch, view): (Epoch, View)) {

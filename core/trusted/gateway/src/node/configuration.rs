@@ -3,7 +3,6 @@
 use std::cell::Cell;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration;
 
 use tokio::sync::Mutex;
 use troika_attest::{SharedKeystore, WrappingKeys};
@@ -18,8 +17,6 @@ use troika_wire::cache::CacheSettings;
 use crate::http::problem::Problem;
 use crate::node::client::TroxyClient;
 use crate::node::memory::MemoryLayout;
-
-const INTERVAL: Duration = Duration::from_millis(500);
 
 pub struct LiveConfig {
     pub wrapping_keys: WrappingKeys,
@@ -53,13 +50,6 @@ impl LiveConfig {
             is_restoring: Cell::new(false),
             is_migrating: Cell::new(false),
             loaded: Mutex::default(),
-        }
-    }
-
-    pub async fn run(&self, client: &TroxyClient) {
-        loop {
-            self.refresh(client).await.ok();
-            tokio::time::sleep(INTERVAL).await;
         }
     }
 
