@@ -24,16 +24,26 @@ AS_SHIPPED := TROIKA_TEST_ISOLATION=split TROIKA_TEST_MEMORY_MIB=448
 CLUSTER_TESTS := cargo test --locked --workspace --test cluster --
 HOSTILE_TEST := $(CLUSTER_TESTS) --ignored --exact hostile::hostile_clients_neither_kill_nor_starve_a_node
 
-.PHONY: build run enclave deb image test test-full test-enclave test-appliance bench sizes
-.PHONY: lint lint-rust lint-others test-tools test-programs test-helpers test-alerts
+.PHONY: build run enclave deb image test test-full test-enclave test-appliance bench sizes openapi
+.PHONY: lint lint-rust lint-others test-tools test-programs test-helpers test-alerts quick-program
 .NOTPARALLEL:
 
 build: target/release/console
 	@tools/install build
 	cargo build --locked --release $(PROGRAMS)
 
-run: build
-	exec target/release/troika dev --dir .troika
+run:
+	@tools/install build
+	@tools/install console
+	echo target/quick/console quick-program | xargs -n 1 -P 2 $(MAKE) --no-print-directory
+	@echo "This build is not optimized. To measure or to deploy, use \`make build\`."
+	exec target/quick/troika dev --dir .troika
+
+quick-program:
+	cargo build --locked --profile quick --package troika
+
+openapi:
+	TROIKA_WRITE_OPENAPI=1 cargo test --locked --workspace --test openapi
 
 enclave: SGX_MODE ?= HW
 enclave: build
@@ -143,7 +153,7 @@ lint-others: test-tools $(BROWSER)/node_modules/.package-lock.json console/node_
 	for dir in $(JUDGE) $(ETCD_TESTS); do unformatted=$$(cd $$dir && go vet . && gofmt -l .) && test -z "$$unformatted" || exit 1; done
 
 # The troika program finds it beside itself.
-target/release/console target/debug/console: $(CONSOLE_SOURCES) console/node_modules/.package-lock.json
+target/release/console target/debug/console target/quick/console: $(CONSOLE_SOURCES) console/node_modules/.package-lock.json
 	npm --prefix console run build -- --emptyOutDir --outDir $(CURDIR)/$@
 
 target/debug/troika-judge: $(wildcard $(JUDGE)/*) | test-tools

@@ -41,7 +41,7 @@ use troika_https::HostCertificates;
 use troika_runtime::Shares;
 use troika_runtime::{listen, spawn_critical};
 
-pub use api::{ConsoleFiles, LocalConsole, embed_console, openapi};
+pub use api::{ConsoleFiles, LocalConsole, embed_console};
 pub use claim::{CLAIM_CODE, is_claim_code};
 pub use collateral::{CollateralSource, read_collateral};
 pub use config::NodeConfig;

@@ -5,7 +5,6 @@ mod appraisal;
 mod http;
 mod local;
 mod metrics;
-mod openapi;
 mod pages;
 mod relay;
 mod sessions;
@@ -19,6 +18,7 @@ use futures_util::stream::{StreamExt, TryStreamExt};
 use http_body_util::{Either, StreamBody};
 use hyper::body::{Frame, Incoming};
 use hyper::{Method, Request, StatusCode};
+use serde_json::value::RawValue;
 use troika_api::{CommandErrorKind, SEALED_COMMAND_BYTES_MAX, SealedCommand, SealedResult, routes};
 use troika_attest::EvidenceVerifier;
 use troika_control::messages::AgentSecret;
@@ -27,7 +27,6 @@ use troika_runtime::{Share, Shares};
 
 use self::http::{ApiBody, ApiResponse, HttpError, json, ok, read, unavailable, with_content_type};
 pub use self::local::LocalConsole;
-pub use self::openapi::openapi;
 pub use self::pages::{ConsoleFiles, embed_console};
 use self::sessions::ConsoleSessions;
 use crate::NodeConfig;
@@ -38,6 +37,7 @@ use crate::installer::UpdatePermit;
 use crate::log_buffer::LogBuffer;
 use crate::node::{CurrentNode, NodeHandle};
 
+const OPENAPI: &str = include_str!("../../../../console/openapi.json");
 const SHORT_BYTES_MAX: usize = 64 * 1024;
 /// Commands in flight. Each client address gets a share, so that one client cannot lock an
 /// administrator out.
@@ -118,7 +118,7 @@ impl AgentApi {
                 ok(&node.describe().await.map_err(unavailable)?.evidence)
             }
             (&Method::GET, routes::EVENTS) => ok(&self.event_log.events()),
-            (&Method::GET, routes::OPENAPI) => ok(&openapi()),
+            (&Method::GET, routes::OPENAPI) => ok(&serde_json::from_str::<&RawValue>(OPENAPI).ok()),
             (&Method::GET, routes::METRICS) => {
                 let text = metrics::render(node.metrics().await.ok(), self.event_log.last_backup());
                 with_content_type(Either::Left(text.into()), metrics::CONTENT_TYPE)

@@ -7,7 +7,6 @@
 //! set that variable.
 
 #![expect(unsafe_code, reason = "an allocator's interface is unsafe")]
-
 pub mod emergency;
 mod meter;
 mod openssl;

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Policy, PublicKey, SignedCommand};
 
 /// The access configuration, which a node must know even while there is no quorum.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct AccessConfig {
     pub administrators: Vec<Administrator>,
     pub recovery: Option<RecoveryConfig>,
@@ -17,8 +17,8 @@ pub struct AccessConfig {
 }
 
 /// A value with a serial number. A value with a higher serial replaces it.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[schemars(rename = "Versioned{T}")]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema), schemars(rename = "Versioned{T}"))]
 pub struct Versioned<T> {
     pub serial: u64,
     pub value: T,
@@ -26,7 +26,8 @@ pub struct Versioned<T> {
     pub order: Option<SignedCommand>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Administrator {
     pub name: String,
     /// Ed25519.
@@ -34,9 +35,8 @@ pub struct Administrator {
     pub role: AdminRights,
 }
 
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
-)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum AdminRights {
     ReadOnly,
@@ -44,7 +44,8 @@ pub enum AdminRights {
 }
 
 /// The public keys derived from the recovery shares.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct RecoveryConfig {
     /// Ed25519. It has an administrator's rights.
     pub signing_key: PublicKey,
@@ -58,7 +59,8 @@ pub struct RecoveryConfig {
 pub type AddressBook = BTreeMap<PublicKey, Addresses>;
 
 /// A node's addresses as seen from outside any NAT.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Addresses {
     /// `host:port`.
     pub peer: String,
@@ -67,7 +69,8 @@ pub struct Addresses {
     pub url: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct CertificateSummary {
     pub names: Vec<String>,
     pub issuer: String,
@@ -79,7 +82,8 @@ pub struct CertificateSummary {
     pub origin: KeyOrigin,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum KeyOrigin {
     Imported,
@@ -89,7 +93,8 @@ pub enum KeyOrigin {
 }
 
 /// ACME settings. By setting them, an administrator accepts the authority's terms of service.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Acme {
     pub directory: String,
     pub names: Vec<String>,
@@ -100,7 +105,8 @@ pub struct Acme {
     pub roots: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct AcmeCommand {
     #[serde(flatten)]
     pub settings: Acme,
@@ -113,7 +119,8 @@ pub struct AcmeCommand {
 }
 
 /// The cluster's account with its ACME certificate authority.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct AcmeAccount {
     pub url: String,
     /// The authority's name in CAA records. If it publishes none, the records have a placeholder.

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use troika_operations::settings::SiteSettings;
 use troika_wire::bundle::UnixMs;
@@ -11,7 +10,8 @@ use troika_wire::cache::Miss;
 use crate::Traffic;
 use crate::site::CacheReport;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Activity {
     /// Two seconds apart, for the last 15 minutes.
     pub samples: Vec<ActivitySample>,
@@ -23,7 +23,8 @@ pub struct Activity {
 }
 
 /// Counters are cumulative since the node started.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct ActivitySample {
     /// Counts from 1.
     pub number: u64,

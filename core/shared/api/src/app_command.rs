@@ -1,10 +1,10 @@
 //! Commands that manage apps. A token may use them only on the app that it may deploy.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use troika_operations::app::{AppCode, AppSummary, MountPoint, Severity};
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
 pub enum AppCommand {
     List,
@@ -36,7 +36,8 @@ pub enum AppCommand {
     },
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum AppCommandResult {
     /// After a change, only the changed app, if it still exists.
@@ -44,7 +45,8 @@ pub enum AppCommandResult {
     Logs(Vec<AppLogLine>),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct AppLogLine {
     /// Counts from 1 since the node started.
     pub number: u64,

@@ -1,6 +1,5 @@
 //! The commands that an administrator signs, and their signed form.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use troika_platform::SigningKey;
 use troika_wire::level::Level;
@@ -16,18 +15,21 @@ pub const RISK: &str =
     "A write that only the absent nodes and a rolled-back one hold is lost for good.";
 
 /// A CommandResult in JSON, encrypted for the sender of the sealed command.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct SealedResult {
     pub sealed: Blob,
 }
 
 /// An error from the agent itself, sent when the node gave no result.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct AgentError {
     pub error: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct SignedCommand {
     /// An AdminCommand in JSON.
     pub text: String,
@@ -52,7 +54,8 @@ impl SignedCommand {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct AdminCommand {
     /// The cluster's id. Null for a node that is in no cluster.
@@ -63,7 +66,8 @@ pub struct AdminCommand {
     pub action: AdminAction,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
 pub enum AdminAction {
     /// With `fresh`, the cluster status is voted on, which needs a quorum.
@@ -181,7 +185,8 @@ impl AdminAction {
 }
 
 /// The specification of a new cluster. Whoever signs it is the first administrator.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct ClusterSpec {
     pub administrator_name: String,
     pub mode: Mode,

@@ -1,6 +1,5 @@
 //! The results that a node returns for commands.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use troika_wire::level::Level;
 use troika_wire::{Digest, NodeId, Protocol, Settings};
@@ -10,7 +9,8 @@ use crate::{
     NodeStatus, PublicKey, Schedule, SiteCommandResult,
 };
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum CommandResult {
     Done,
@@ -47,20 +47,23 @@ pub enum CommandResult {
     Refused(CommandError),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct CommandError {
     pub kind: CommandErrorKind,
     pub reason: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Overview {
     /// Both fields are null unless the node is a cluster member.
     pub node: Option<NodeStatus>,
     pub cluster: Option<ClusterStatus>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct ClusterStatus {
     pub id: Digest,
     /// The serial of the latest command.
@@ -86,7 +89,8 @@ pub struct ClusterStatus {
     pub schedule: Option<Schedule>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct AuditEntry {
     /// Counts from 1.
     pub number: u64,
@@ -101,7 +105,8 @@ pub struct AuditEntry {
     pub reason: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum AuditOutcome {
     Done,

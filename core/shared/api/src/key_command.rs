@@ -1,12 +1,12 @@
 //! Signed administrator commands for the key-value service.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use troika_operations::kv::{KvSummary, Revision};
 
 use crate::Blob;
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
 pub enum KeyCommand {
     /// Up to 50 keys that begin with `prefix` and lie above `after`, with the start of each value.
@@ -35,7 +35,8 @@ pub enum KeyCommand {
     },
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct KeyListing {
     pub store: KvSummary,
     pub entries: Vec<KeyEntry>,
@@ -43,7 +44,8 @@ pub struct KeyListing {
     pub count: u64,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct KeyEntry {
     pub key: Blob,
     pub value: Blob,

@@ -1,7 +1,6 @@
 //! Commands that manage sites. They are signed by an administrator, or come from a route below
 //! `/_troika/`. An empty host means the default site.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use troika_operations::settings::{SettingsChange, SiteSettings};
 use troika_operations::site::{FolderId, Rules, SiteSummary};
@@ -12,7 +11,8 @@ use troika_wire::bundle::UnixMs;
 use crate::site::{HostCertificateInput, HostSummary, PageDigest, TokenRights};
 use crate::{AppCommand, AppCommandResult, Blob, KeyCommand, KeyListing};
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
 pub enum SiteCommand {
     Describe {
@@ -75,14 +75,16 @@ pub enum SiteCommand {
     Transactions(TransactionCommand),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
 pub enum TransactionCommand {
     List,
     Abort(txn::TxnId),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
 pub enum DraftUpload {
     Rules(Rules),
@@ -92,7 +94,8 @@ pub enum DraftUpload {
     Pieces(Vec<PageChunk>),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct PageChunk {
     pub path: String,
@@ -103,7 +106,8 @@ pub struct PageChunk {
     pub sha256: Option<Digest>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum SiteCommandResult {
     Done,
@@ -128,7 +132,8 @@ pub enum SiteCommandResult {
     Transactions(txn::TxnListing),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct FolderEntry {
     pub name: String,
     pub modified: UnixMs,

@@ -2,14 +2,14 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use schemars::JsonSchema;
 use serde::de::{DeserializeOwned, Error};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use troika_wire::codec::{DecodeError, decode, encode};
 
 /// Bytes, encoded as base64.
-#[derive(Clone, Debug, Default, PartialEq, Eq, JsonSchema)]
-pub struct Blob(#[schemars(with = "String")] pub Vec<u8>);
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+pub struct Blob(#[cfg_attr(feature = "schema", schemars(with = "String"))] pub Vec<u8>);
 
 impl Blob {
     pub fn encode(value: &impl Serialize) -> Self {

@@ -4,7 +4,6 @@ use std::num::{NonZeroU16, NonZeroU32};
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de};
 
 /// A larger number was probably meant as bytes.
@@ -23,7 +22,8 @@ pub struct ClientSettings {
 }
 
 /// The resources that a node's clients use, and what the node has rejected since it started.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct ClientLoad {
     pub memory_bytes: u64,
     pub memory_budget_bytes: u64,
@@ -33,7 +33,8 @@ pub struct ClientLoad {
 }
 
 /// Rejected requests, by the limit that they hit.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct RefusedCounts {
     pub memory: u64,
     pub connections: u64,
@@ -42,7 +43,8 @@ pub struct RefusedCounts {
 }
 
 /// Connections that were closed to free memory.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct ShedCounts {
     /// Idle, or waiting for their clients.
     pub stalled: u64,

@@ -1,19 +1,20 @@
 //! The identities of a node's other compartments in `split`, as verified by its trusted part.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use troika_platform::{CompartmentRole, Enclave};
 use troika_wire::term::PublicKey;
 
 /// One running instance of another compartment of the same node, as the processor reported it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct CompartmentIdentity {
     pub enclave: Option<Enclave>,
     /// For a compartment that has no peer links, this is its voting key.
     pub link_key: PublicKey,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Compartments {
     #[serde(flatten)]
     pub replica: CompartmentIdentity,
@@ -23,7 +24,8 @@ pub struct Compartments {
 }
 
 /// The ordering compartments of a SplitBFT node. The replica is its Execution compartment.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct OrderingCompartments {
     pub preparation: CompartmentIdentity,
     pub confirmation: CompartmentIdentity,

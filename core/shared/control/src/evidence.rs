@@ -1,6 +1,5 @@
 //! The attestation evidence that a node presents before it is trusted with a secret.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use troika_platform::{Isolation, Mode, SealingLevel};
 use troika_wire::epoch::Signature;
@@ -10,7 +9,8 @@ use troika_wire::{Digest, Incarnation};
 
 use crate::{Blob, Compartments, compartments};
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct NodeIdentity {
     pub mode: Mode,
     /// This key identifies the node, whatever its address.
@@ -24,17 +24,18 @@ pub struct NodeIdentity {
     pub release: Release,
     /// The public half of the HTTPS key, in DER.
     #[serde(with = "hex")]
-    #[schemars(with = "String")]
+    #[cfg_attr(feature = "schema", schemars(with = "String"))]
     pub tls_key: Vec<u8>,
     /// The key that authenticates the program on its links to other nodes.
     pub link_key: PublicKey,
     /// The other compartments, in `split`. The remaining fields then describe the trusted part.
     #[serde(default, with = "compartments::encoding")]
-    #[schemars(with = "Option<Compartments>")]
+    #[cfg_attr(feature = "schema", schemars(with = "Option<Compartments>"))]
     pub replica: Option<Compartments>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Release {
     pub version: String,
     /// The highest level (cluster version) that this release supports.
@@ -47,7 +48,8 @@ impl NodeIdentity {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Evidence {
     pub identity: NodeIdentity,
     /// The node key's signature on the identity.
@@ -55,35 +57,37 @@ pub struct Evidence {
     /// The platform's attestation of the identity: a DCAP quote in `sgx`, a report that proves
     /// nothing in `sgx-sim`, and empty in `native`.
     #[serde(with = "hex")]
-    #[schemars(with = "String")]
+    #[cfg_attr(feature = "schema", schemars(with = "String"))]
     pub quote: Vec<u8>,
     pub collateral: Option<Collateral>,
 }
 
 /// Intel's data on a platform and its quoting enclave. It is signed, so anyone may deliver it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Collateral {
     pub pck_crl_issuer_chain: String,
     #[serde(with = "hex")]
-    #[schemars(with = "String")]
+    #[cfg_attr(feature = "schema", schemars(with = "String"))]
     pub root_ca_crl: Vec<u8>,
     #[serde(with = "hex")]
-    #[schemars(with = "String")]
+    #[cfg_attr(feature = "schema", schemars(with = "String"))]
     pub pck_crl: Vec<u8>,
     pub tcb_info_issuer_chain: String,
     pub tcb_info: String,
     #[serde(with = "hex")]
-    #[schemars(with = "String")]
+    #[cfg_attr(feature = "schema", schemars(with = "String"))]
     pub tcb_info_signature: Vec<u8>,
     pub qe_identity_issuer_chain: String,
     pub qe_identity: String,
     #[serde(with = "hex")]
-    #[schemars(with = "String")]
+    #[cfg_attr(feature = "schema", schemars(with = "String"))]
     pub qe_identity_signature: Vec<u8>,
 }
 
 /// The body of `GET /_troika/evidence`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct SiteEvidence {
     pub evidence: Evidence,
     /// For a cluster-wide certificate: the node key's signature, stating that the node holds its

@@ -1,13 +1,13 @@
 //! A node's public information, and the claim by which a new node gets its first administrator.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use troika_wire::term::PublicKey;
 use troika_wire::{Digest, MacKey};
 
 use crate::{Blob, Evidence};
 
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct NodeInfo {
     pub standing: MembershipState,
     pub evidence: Evidence,
@@ -20,7 +20,8 @@ pub struct NodeInfo {
     pub peer_port: u16,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum MembershipState {
     Unclaimed,
@@ -31,13 +32,15 @@ pub enum MembershipState {
     Removed,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Claim {
     pub administrator: PublicKey,
     pub proof: Digest,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Claimed {
     /// Proves that the node with this key knows the claim code.
     pub proof: Digest,

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use troika_platform::{CompartmentRole, Enclave};
 use troika_wire::Digest;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct Policy {
     /// Allowed enclave signers. Empty allows any. An `sgx` cluster must name some, because a signer
@@ -33,14 +33,16 @@ impl Policy {
 }
 
 /// The claims that a policy is checked against. They are attested only if `tcb` is set.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct AttestationClaims {
     pub enclaves: BTreeMap<CompartmentRole, Enclave>,
     pub tcb: Option<Tcb>,
 }
 
 /// The status of a quote's platform, according to the collateral.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Tcb {
     pub status: TcbStatus,
     pub advisories: Vec<String>,
@@ -50,7 +52,8 @@ pub struct Tcb {
 
 /// Intel's verdict on a platform's microcode and settings, under Intel's names. A revoked platform
 /// has none here, because no policy can allow it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub enum TcbStatus {
     UpToDate,
     SWHardeningNeeded,
@@ -61,7 +64,8 @@ pub enum TcbStatus {
 }
 
 /// The policy in force. A cluster's first policy has serial 0.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct ActivePolicy {
     pub cluster: Digest,
     pub serial: u64,

@@ -1,6 +1,5 @@
 //! Encrypts a command and its result, so that the agent can relay them but not read them.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use troika_platform::{ExchangeKey, PlatformError, cipher};
 use troika_wire::Digest;
@@ -12,14 +11,16 @@ use crate::Blob;
 pub const SEALED_COMMAND_BYTES_MAX: usize = 8 * 1024 * 1024;
 
 /// A signed command in JSON, encrypted for one incarnation of one node.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct SealedCommand {
     /// An X25519 key generated for this command. The result is encrypted under the same shared key.
     pub sender: PublicKey,
     pub sealed: Blob,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum CommandErrorKind {
     Invalid,

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use troika_platform::{Isolation, Mode};
 use troika_wire::boundary::PillarStatus;
@@ -12,7 +11,8 @@ use troika_wire::{Epoch, NodeId, OrderNumber, View};
 use crate::{ActivePolicy, AttestationClaims, Release};
 
 /// One node's local view. Nothing in it is voted on.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct NodeStatus {
     pub node: NodeId,
     pub mode: Mode,
@@ -34,7 +34,8 @@ pub struct NodeStatus {
     pub attestation: AttestationStatus,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct AttestationStatus {
     pub isolation: Isolation,
     pub in_force: ActivePolicy,

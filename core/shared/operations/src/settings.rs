@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use troika_wire::cache::{CacheMode, CacheSettings};
 use troika_wire::{Digest, SettingError, check_range};
@@ -25,7 +24,8 @@ pub struct SiteConfiguration {
 /// Host names, each with the digest of its sealed certificate.
 pub type Hosts = BTreeMap<String, Option<Digest>>;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct SiteSettings {
     pub cache_mode: CacheMode,
     pub cache_threshold_percent: u8,
@@ -36,7 +36,8 @@ pub struct SiteSettings {
     pub storage_bytes: u64,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct SettingsChange {
     pub cache_mode: Option<CacheMode>,

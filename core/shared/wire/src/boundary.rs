@@ -81,7 +81,8 @@ pub struct OrderingStatus {
 }
 
 /// A pillar's progress, shown to operators.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct PillarStatus {
     pub pillar: u8,
     /// The pillar's first undecided order number.
@@ -90,7 +91,8 @@ pub struct PillarStatus {
     pub checkpoint: OrderNumber,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum SuspicionCause {
     LinkDown,

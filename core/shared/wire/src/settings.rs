@@ -11,7 +11,8 @@ pub const PILLARS_MAX: u8 = 16;
 /// Ticks in the first timeout of a view.
 pub const TICKS_PER_TIMEOUT: u32 = 8;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Settings {
     /// Ordering threads in each replica.
     pub pillars: u8,

@@ -3,21 +3,24 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use troika_admin::{AdminInput, AdminOutput, AdminStage, Completion, GatewayRequest, GatewayUpdate, ReplyTo, signers_of};
+use troika_admin::{
+    AdminInput, AdminOutput, AdminStage, Completion, GatewayRequest, GatewayUpdate, ReplyTo,
+    signers_of,
+};
 use troika_api::{CommandError, NodeStatus};
 use troika_attest::{ClusterConfig, SharedKeystore};
-use troika_operations::{Operation, Response};
 use troika_operations::admin::{AdminOperation, AdminResponse};
+use troika_operations::{Operation, Response};
 use troika_troxy::{Input, Ticket};
 use troika_wire::codec::decode;
 use troika_wire::envelope::{Reply, Request};
 
+use super::setup_violation;
 use crate::World;
 use crate::checkers::Violation;
 use crate::hosts::SimulatedHost;
 use crate::node::{LocalMessage, StagePort};
 use crate::world::HostId;
-use super::setup_violation;
 
 const FIRST_TICKET: Ticket = 1 << 60;
 

@@ -1,7 +1,6 @@
 //! The responses of the key-value service.
 
 use bytes::Bytes;
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{LeaseId, Revision, ScanCursor, WatchEvent};
@@ -76,7 +75,8 @@ pub struct LeaseState {
     pub has_more_keys: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct KvSummary {
     pub revision: Revision,
     /// Revisions below this cannot be read.

@@ -13,7 +13,6 @@ mod write;
 use std::borrow::Cow;
 
 use bytes::Bytes;
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use troika_wire::Digest;
 use troika_wire::bundle::UnixMs;
@@ -104,7 +103,8 @@ pub struct KeptPage {
     pub digest: Digest,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct SiteSummary {
     /// Empty for the default site.
     pub host: String,
@@ -118,7 +118,8 @@ pub struct SiteSummary {
     pub used_bytes: u64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct KeptRelease {
     pub number: FolderId,
     /// 0 if unknown.

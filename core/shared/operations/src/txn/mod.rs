@@ -4,7 +4,6 @@ mod id;
 mod response;
 
 use bytes::Bytes;
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use self::id::TxnId;
@@ -58,9 +57,9 @@ pub struct TxnOptions {
     pub salt: u64,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema), schemars(rename = "TransactionMode"))]
 #[serde(rename_all = "kebab-case")]
-#[schemars(rename = "TransactionMode")]
 pub enum TxnMode {
     /// Reads one snapshot, and checks at commit that nothing it read has changed.
     #[default]

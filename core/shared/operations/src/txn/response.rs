@@ -1,7 +1,6 @@
 //! The responses to transaction operations.
 
 use bytes::Bytes;
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{TxnId, TxnMode};
@@ -31,9 +30,9 @@ pub enum TxnState {
     Aborted(AbortReason),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema), schemars(rename = "AbortReason"))]
 #[serde(rename_all = "kebab-case")]
-#[schemars(rename = "AbortReason")]
 pub enum AbortReason {
     /// The client requested the abort.
     Requested,
@@ -86,8 +85,12 @@ impl TxnStepResult {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[schemars(rename = "TransactionListing")]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(
+    feature = "schema",
+    derive(schemars::JsonSchema),
+    schemars(rename = "TransactionListing")
+)]
 pub struct TxnListing {
     /// The oldest 500 open transactions.
     pub transactions: Vec<TxnSummary>,
@@ -96,8 +99,12 @@ pub struct TxnListing {
     pub has_locks: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[schemars(rename = "TransactionSummary")]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(
+    feature = "schema",
+    derive(schemars::JsonSchema),
+    schemars(rename = "TransactionSummary")
+)]
 pub struct TxnSummary {
     pub id: TxnId,
     pub mode: TxnMode,
@@ -113,7 +120,8 @@ pub struct TxnSummary {
     pub blocked: Option<LockWait>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct LockWait {
     pub behind: TxnId,
     /// The first 200 bytes of the awaited key, or of the awaited range's start.

@@ -50,7 +50,7 @@ impl AdminDriver {
         let gateway = &self.gateway;
         match update {
             GatewayUpdate::Config { is_restoring, is_migrating, addresses } => {
-gateway.set_data_state(is_restoring, is_migrating);
+                gateway.set_data_state(is_restoring, is_migrating);
                 gateway.set_addresses(&addresses);
             }
             GatewayUpdate::Certificate(identity) => {

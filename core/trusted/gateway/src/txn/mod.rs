@@ -57,7 +57,8 @@ pub async fn route(
         return Ok(response::with(error_response(NOT_ALLOWED), header::ALLOW, allowed));
     }
     if names == ["openapi.json"] {
-        return response::json(StatusCode::OK, &json::openapi());
+        let description = response::whole(StatusCode::OK, json::OPENAPI);
+        return Ok(response::with(description, header::CONTENT_TYPE, "application/json"));
     }
     context.require_bearer()?;
     context.node.config.check_data_ready()?;

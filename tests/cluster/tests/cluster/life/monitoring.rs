@@ -133,11 +133,6 @@ async fn the_openapi_document_names_only_routes_and_schemas_that_exist() -> Test
     assert!(description.pointer("/components/schemas/AdminAction").is_some());
     let paths = description["paths"].as_object().unwrap();
     assert_eq!(paths.len(), 14);
-    let kept: Value = serde_json::from_str(include_str!("../../../../../console/openapi.json"))?;
-    assert!(
-        kept == description,
-        "console/openapi.json is outdated; docs/operate/console.md says how to renew it"
-    );
     for (path, item) in paths {
         let method = if item["get"].is_object() { Method::GET } else { Method::POST };
         let (_, body) = console(&fleet, 0, method, &path.replace(['{', '}'], "")).await?;

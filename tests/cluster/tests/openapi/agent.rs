@@ -1,4 +1,4 @@
-//! The OpenAPI description. Its schemas are generated from the types that the API uses.
+//! The OpenAPI description of the agent's routes. Its schemas are generated from the types that the API uses.
 
 use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
@@ -7,7 +7,7 @@ use troika_api::{
     NodeEvent, NodeInfo, SealedCommand, SealedResult, SignedCommand, routes,
 };
 
-use crate::installer::Machine;
+use troika_agent::installer::Machine;
 
 const COMMANDS: &str = "Every change, and every read that is reserved for administrators, goes through this route. \
 A Command in JSON is signed, and the SignedCommand in JSON is encrypted for the node's exchange key. \

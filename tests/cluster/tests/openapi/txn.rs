@@ -5,7 +5,7 @@ use schemars::generate::SchemaSettings;
 use serde_json::{Value as Json, json};
 use troika_operations::txn::{TxnId, TxnListing};
 
-use super::{
+use troika_api::txn::{
     Begin, Delete, Get, Put, ROUTE, Range, RangePage, StepsBody, TransactionStatus, TxnErrorBody,
     Value, Written,
 };
