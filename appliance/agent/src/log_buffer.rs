@@ -19,7 +19,7 @@ impl LogBuffer {
         let ((reader, writer), (done, drained)) = (io::pipe()?, oneshot::channel());
         let buffer = self.clone();
         // A separate thread, because the log may be on a stalled disk.
-        std::thread::Builder::new().name("logbook".into()).spawn(move || {
+        std::thread::Builder::new().name("log-buffer".into()).spawn(move || {
             done.send(buffer.copy(BufReader::new(reader), io::stderr())).ok();
         })?;
         Ok((writer, drained))

@@ -179,7 +179,7 @@ func (d dice) call() (any, call) {
 
 // What a watch tells of the past. A write and a deletion of its first key mark the end.
 func replay(connection *grpc.ClientConn, request *pb.WatchCreateRequest, present int64) any {
-	bounded, cancel := context.WithTimeout(ctx, patience)
+	bounded, cancel := context.WithTimeout(ctx, waitTimeout)
 	defer cancel()
 	stream := must(pb.NewWatchClient(connection).Watch(bounded))
 	check(stream.Send(&pb.WatchRequest{RequestUnion: &pb.WatchRequest_CreateRequest{CreateRequest: request}}))

@@ -12,7 +12,7 @@ import (
 )
 
 func persist(try func(context.Context) error) {
-	for deadline := time.Now().Add(patience); ; time.Sleep(50 * time.Millisecond) {
+	for deadline := time.Now().Add(waitTimeout); ; time.Sleep(50 * time.Millisecond) {
 		bounded, cancel := context.WithTimeout(ctx, 20*time.Second)
 		err := try(bounded)
 		cancel()

@@ -21,7 +21,7 @@ import (
 	"go.uber.org/zap"
 )
 
-const patience = 2 * time.Minute
+const waitTimeout = 2 * time.Minute
 
 var cluster struct {
 	Ca    string
@@ -71,7 +71,7 @@ func order(what string) {
 
 // To all nodes, unless some are given.
 func dial(t *testing.T, token string, nodes ...int) (*clientv3.Client, error) {
-	config := clientv3.Config{TLS: trust, Logger: zap.NewNop(), DialTimeout: patience, MaxCallSendMsgSize: 8 << 20}
+	config := clientv3.Config{TLS: trust, Logger: zap.NewNop(), DialTimeout: waitTimeout, MaxCallSendMsgSize: 8 << 20}
 	if token != "" {
 		config.Username, config.Password = "anyone", token
 	}
@@ -113,7 +113,7 @@ func next[T any](t *testing.T, channel <-chan T) T {
 	case value, isOpen := <-channel:
 		same(t, isOpen, true)
 		return value
-	case <-time.After(patience):
+	case <-time.After(waitTimeout):
 		t.Fatal("nothing came")
 		panic("unreachable")
 	}

@@ -48,7 +48,7 @@ pub fn serve<E: ExecutionStage>(
     let (secret, unsaved_secret) = load_or_create_secret(&*platform, &launch)?;
     let pairing = Pairing::new(platform, link_key.public()?, CompartmentRole::Trusted)?;
     let compartment = Compartment { launch, components, secret, unsaved_secret, link_key, pairing };
-    serve_dependent("switchboard", move |channel_listener| compartment.run(channel_listener))
+    serve_dependent("multiplexer", move |channel_listener| compartment.run(channel_listener))
 }
 
 fn load_or_create_secret(

@@ -30,7 +30,7 @@ impl<B: Serialize + Send + 'static> ConfigChannel<B> {
             ChannelEnd::Dialing { pairing: pairing.clone(), port, channel: START_CONFIG_CHANNEL };
         let ((brief, config_receiver), (hello_sender, receiver)) =
             (oneshot::channel(), mpsc::channel());
-        let _thread = Thread::spawn("briefer", async move || {
+        let _thread = Thread::spawn("start-config", async move || {
             let mut channel = match end.open().await {
                 Ok(channel) => channel,
                 Err(error) => return Ok(_ = hello_sender.send(Err(error))),

@@ -94,7 +94,7 @@ pub fn start(
     })?);
 
     let (keystore, peer) = (keystore.clone(), program.peer.try_clone()?);
-    threads.push(Thread::spawn("switchboard", move || {
+    threads.push(Thread::spawn("multiplexer", move || {
         spawn_critical(
             attestation_requests
                 .serve(async move |request| Ok(keystore.lock().handle_request(request))),

@@ -85,7 +85,7 @@ impl ReplicaHandle for SeparateReplica {
         multiplexer.relay(EXECUTION_CHANNEL, self.peer_port);
 
         let to_authenticator = self.replica.end(AUTHENTICATOR_CHANNEL);
-        let mut threads = vec![Thread::spawn("notary", async || {
+        let mut threads = vec![Thread::spawn("authenticator", async || {
             to_authenticator.open().await?.serve(authenticator).await
         })?];
         for (index, counters) in (0..).zip(counters).filter(|_| to_broker.is_none()) {

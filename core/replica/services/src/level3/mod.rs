@@ -1,4 +1,4 @@
-//! Supports the data of release 0.1.0, which ran at levels up to 3: replays the operations in its
+//! Supports the data of release 0.1.0, which ran at level 3: replays the operations in its
 //! logs, and then migrates the data.
 //!
 //! A replay must read and write the same keys as that release, and give the same replies. Otherwise

@@ -62,6 +62,7 @@ fn index_row(name: &str, resource: &Resource) -> String {
     format!("<tr><td><a href=\"{link}{slash}\">{name}{slash}</a><td>{length}<td>{modified}\n")
 }
 
+/// It records no dependency on the rows, so Troxy must order the request and not cache its reply.
 fn with_rows(
     batch: &mut WriteBatch,
     caller: Caller,
@@ -71,8 +72,6 @@ fn with_rows(
 ) -> Part {
     let scope = Scope::resolve(batch, caller, &request.target)?;
     let folder = OpenFolder::new(batch, &scope, &request.target.path)?;
-    // Troxy orders each of these requests, and no dependency is recorded for the rows.
-    batch.transaction.forbid_caching();
     let (mut end, mut bytes) = (folder.len(batch).min(request.below.unwrap_or(u32::MAX)), 0);
     let last = end.saturating_sub(ENTRIES_PER_REPLY_MAX);
     while end > last && bytes < ROWS_BYTES {

@@ -30,6 +30,8 @@ const LIVE: [&str; 9] = [
 
 /// Of one resource's properties, so that a reply has room for two.
 const DESCRIPTION_BYTES_MAX: usize = 512 * 1024;
+/// The reply to a PROPPATCH repeats its names, and is kept for a day if it has an idempotency key.
+const SAVED_NAMES_BYTES_MAX: usize = 8 * 1024;
 
 enum RequestedProperties {
     All,
@@ -100,6 +102,10 @@ pub fn patch(
             .collect()
     };
     let (protected, others) = (names(true), names(false));
+    if caller.has_idempotency_key && others.len() > SAVED_NAMES_BYTES_MAX {
+        let why = "With an Idempotency-Key, the properties' names can have 8 KiB together.";
+        return Err(ServiceError::Xml(413, why.into()));
+    }
     let outcome = if protected.is_empty() {
         super::write(batch, caller, request, ResourceChange::Patch(changes))?;
         with_status(&others, "200 OK")

@@ -13,6 +13,8 @@ const PROLOG: &str = "<?xml version=\"1.0\" encoding=\"utf-8\"?>\n";
 const NESTING_MAX: usize = 32;
 /// A long namespace appears once in a request, but is stored for each element that uses it.
 const NAMES_BYTES_MAX: usize = 128 * 1024;
+/// The parser copies all namespaces in scope for each element. One costs its length and 32 more.
+const NAMESPACE_COST_MAX: usize = 4 * 1024 * 1024;
 
 pub struct Element {
     pub name: PropertyName,
@@ -47,6 +49,12 @@ pub fn empty(name: &PropertyName) -> String {
 }
 
 fn parse(bytes: &[u8]) -> Result<Element, String> {
+    // The parser expands a DTD's entities without bound before it reports the DOCTYPE. Without its
+    // zero bytes, UTF-16 looks like ASCII.
+    let ascii: Vec<u8> = bytes.iter().copied().filter(|byte| *byte != 0).collect();
+    if ascii.windows(8).any(|text| text == b"<!ENTITY") {
+        return Err("it has a DOCTYPE with entities".into());
+    }
     let config = ParserConfig::new()
         .cdata_to_characters(true)
         .whitespace_to_characters(true)
@@ -59,6 +67,7 @@ fn parse(bytes: &[u8]) -> Result<Element, String> {
             .then_some(PropertyName { namespace, local })
             .ok_or("its names come to more than 128 KiB")
     };
+    let mut namespace_cost = 0;
     for event in config.create_reader(bytes) {
         let child = match event.map_err(|error| error.to_string())? {
             XmlEvent::Doctype { .. } => return Err("it has a DOCTYPE".into()),
@@ -70,7 +79,11 @@ fn parse(bytes: &[u8]) -> Result<Element, String> {
             {
                 return Err("an element is in a reserved namespace".into());
             }
-            XmlEvent::StartElement { name, attributes, .. } => {
+            XmlEvent::StartElement { name, attributes, namespace } => {
+                namespace_cost += namespace.iter().map(|(prefix, uri)| 32 + prefix.len() + uri.len()).sum::<usize>();
+                if namespace_cost > NAMESPACE_COST_MAX {
+                    return Err("it has too many namespaces for so many elements".into());
+                }
                 let attributes = attributes
                     .into_iter()
                     .map(|one| qualified(one.name).map(|name| (name, one.value)));
@@ -149,10 +162,22 @@ mod tests {
     fn xml_that_could_expand_without_bound_is_rejected() {
         let entities = r#"<!DOCTYPE a [<!ENTITY e "text">]><a>&e;</a>"#.to_owned();
         let names = format!("<a xmlns=\"{}\">{}</a>", "n".repeat(9000), "<b/>".repeat(99));
-        for (xml, why) in
-            [(entities, "DOCTYPE"), ("<a>".repeat(20_000), "nested"), (names, "names")]
-        {
-            assert!(parse(xml.as_bytes()).is_err_and(|error| error.contains(why)), "{why}");
+        let levels = (1..20).map(|n| format!("<!ENTITY % e{n} '{}'>", format!("%e{};", n - 1).repeat(10)));
+        let nested = format!("<!DOCTYPE a [<!ENTITY % e0 'x'>{}]><a/>", String::from_iter(levels));
+        let utf_16 = format!("\u{feff}{nested}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+        let prefixes: String = (0..2000).map(|number| format!(" xmlns:n{number}='u'")).collect();
+        let scopes = format!("<a{prefixes}>{}</a>", "<b/>".repeat(8000));
+        let cases: [(Vec<u8>, _); 7] = [
+            (entities.into(), "entities"),
+            (nested.into(), "entities"),
+            (utf_16, "entities"),
+            ("<!DOCTYPE a><a/>".into(), "DOCTYPE"),
+            ("<a>".repeat(20_000).into(), "nested"),
+            (names.into(), "its names"),
+            (scopes.into(), "namespaces"),
+        ];
+        for (xml, why) in cases {
+            assert!(parse(&xml).is_err_and(|error| error.contains(why)), "{why}");
         }
     }
 }

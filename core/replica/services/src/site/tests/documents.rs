@@ -45,3 +45,16 @@ fn a_repeated_name_is_answered_once_and_an_overlong_description_is_refused() {
     (1..2500).for_each(|number| lock(&mut site, number));
     assert!(matches!(site.send(repeated), Response::Refused(ServiceError::Xml(507, _))));
 }
+
+#[test]
+fn a_long_reply_to_a_patch_is_not_kept_for_an_idempotency_key() {
+    let mut site = Fixture::new();
+    site.put("/page", "");
+    let names = format!("<a xmlns='{}'/>", "n".repeat(1000)).repeat(9);
+    let body = format!("<propertyupdate xmlns='DAV:'><remove><prop>{names}</prop></remove></propertyupdate>").into();
+    let (target, conditions, kind) = (SiteTarget::at("/page"), Conditions::default(), DocumentKind::PropPatch);
+    let patch = SiteOperation::Render(Box::new(DocumentRequest { target, conditions, kind, body, below: None }));
+    assert!(matches!(site.send(patch.clone()), Response::Document(_)));
+    site.has_idempotency_key = true;
+    assert!(matches!(site.send(patch), Response::Refused(ServiceError::Xml(413, _))));
+}
