@@ -26,8 +26,10 @@ const STEP: Duration = Duration::from_millis(20);
 /// Twice the time that f+1 consecutive leaders need to fail at the longest timeout.
 const RECOVERY_TIMEOUT: Duration = Duration::from_secs(420);
 const RECOVERY_WRITES: usize = 3;
-/// Few transactions and commands commit during the fault phases, so clients continue this long into recovery.
+/// Few transactions commit during the fault phases, so clients continue this long into recovery.
 const RECOVERY_TXN_DURATION: Duration = Duration::from_secs(2);
+/// The same for administrators.
+const RECOVERY_ADMIN_DURATION: Duration = Duration::from_millis(700);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Coverage {
@@ -256,12 +258,15 @@ impl Run {
 
         let revision = self.world.kv_clients.latest;
         let transactions_end = self.world.now() + RECOVERY_TXN_DURATION;
+        let commands_end = self.world.now() + RECOVERY_ADMIN_DURATION;
 
         // Read every page once more, to detect lost writes.
         let mut last_reads: Vec<Option<Ticket>> = vec![None; self.pages.into()];
         loop {
             if self.world.now() >= transactions_end {
                 self.world.transactions.stop();
+            }
+            if self.world.now() >= commands_end {
                 self.world.admin.iter_mut().for_each(|admin| admin.is_stopped = true);
             }
             let has_one_config = self.world.finish_admin(&self.injector.correct)?;
