@@ -91,10 +91,10 @@ impl AdminClient {
         let verified = verify_membership(
             &info.evidence,
             info.cluster,
-            info.lineage.as_ref(),
+            info.history.as_ref(),
             expected.as_ref(),
         );
-        match (info.standing, verified) {
+        match (info.membership, verified) {
             (MembershipState::Member, Ok(_)) => Ok(()),
             (MembershipState::Candidate, _) => bail!("{url} is not a member yet"),
             (MembershipState::Removed, _) => bail!("{url} has been removed from the cluster"),
@@ -165,8 +165,8 @@ impl AdminClient {
     fn verify_evidence(&self, seen: MemberStatus) -> anyhow::Result<MemberStatus> {
         if let Some(verifier) = &self.verifier {
             let claims = verifier.verify_evidence(&seen.agent.info.evidence, SystemTime::now());
-            let checked = claims
-                .and_then(|claims| policy::check(&seen.cluster.statutes.policy.value, &claims));
+            let checked =
+                claims.and_then(|claims| policy::check(&seen.cluster.access.policy.value, &claims));
             checked
                 .with_context(|| format!("{} cannot be trusted with a secret", seen.agent.url))?;
         }
@@ -292,17 +292,17 @@ impl AdminClient {
         changed: AddressBook,
     ) -> anyhow::Result<()> {
         let known =
-            statuses.iter().map(|one| &one.cluster.statutes.addresses).max_by_key(|one| one.serial);
+            statuses.iter().map(|one| &one.cluster.access.addresses).max_by_key(|one| one.serial);
         let mut directory = known.context("no node answers")?.value.clone();
         directory.extend(changed);
         let mut status = statuses[0].cluster.clone();
-        status.statutes.addresses.serial =
-            statuses.iter().map(|one| one.cluster.statutes.addresses.serial).max().unwrap_or(0);
-        if statuses.iter().any(|one| one.cluster.statutes.addresses.value != directory) {
-            status.statutes.addresses.serial =
+        status.access.addresses.serial =
+            statuses.iter().map(|one| one.cluster.access.addresses.serial).max().unwrap_or(0);
+        if statuses.iter().any(|one| one.cluster.access.addresses.value != directory) {
+            status.access.addresses.serial =
                 self.broadcast(statuses, AdminAction::SetAddresses(directory.clone())).await?;
         }
-        status.statutes.addresses.value = directory;
+        status.access.addresses.value = directory;
         self.update_file(&status);
         Ok(())
     }

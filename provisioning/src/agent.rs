@@ -61,7 +61,7 @@ impl AgentClient {
 
     /// The node's configuration history, if it has one that verifies.
     pub fn history(&self) -> Option<ConfigHistory> {
-        ConfigHistory::decode_verified(self.info.lineage.as_ref())
+        ConfigHistory::decode_verified(self.info.history.as_ref())
     }
 
     /// The node's proof in turn shows that it is the machine that displays the code.

@@ -29,8 +29,8 @@ pub struct ClusterFile {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub next_token: Option<String>,
     /// The configuration history of a new cluster, until all of its nodes have joined.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub founding: Option<Blob>,
+    #[serde(rename = "founding", skip_serializing_if = "Option::is_none")]
+    pub pending_bootstrap: Option<Blob>,
     pub nodes: Vec<NodeEntry>,
 }
 
@@ -128,7 +128,7 @@ impl ClusterFile {
     /// Returns whether anything changed. Manually edited addresses are kept until the cluster's
     /// addresses change.
     pub fn update(&mut self, status: &ClusterStatus) -> bool {
-        let (before, addresses) = (self.clone(), &status.statutes.addresses);
+        let (before, addresses) = (self.clone(), &status.access.addresses);
         let lacks_keys = self.nodes.iter().any(|node| node.key.is_none());
         if (status.term, addresses.serial) > (self.term, self.serial) || lacks_keys {
             (self.term, self.serial) = (status.term, addresses.serial);

@@ -70,7 +70,7 @@ impl ClaimCode {
     /// Removes the code once a command has made the node a member.
     pub async fn remove_if_member(&self, node: &NodeHandle) {
         if !node.0.is_member.get()
-            && node.describe().await.is_ok_and(|info| info.standing == MembershipState::Member)
+            && node.describe().await.is_ok_and(|info| info.membership == MembershipState::Member)
         {
             node.0.is_member.set(true);
             self.update(MembershipState::Member).ok();
@@ -86,7 +86,7 @@ impl ClaimCode {
         let info = node.describe().await.map_err(ClaimError::Failed)?;
         let code = files::read_if_present(&self.path).map_err(ClaimError::Failed)?;
         let code = code.filter(|_| {
-            !matches!(info.standing, MembershipState::Member | MembershipState::Removed)
+            !matches!(info.membership, MembershipState::Member | MembershipState::Removed)
         });
         let code = code.ok_or(ClaimError::Taken("this node is claimed already".into()))?;
         let code = files::decode_file(&self.path, &code).map_err(ClaimError::Failed)?;

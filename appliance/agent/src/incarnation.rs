@@ -27,7 +27,7 @@ const EXIT_TIMEOUT: Duration = Duration::from_secs(2);
 #[derive(Default)]
 pub struct RunningCompartments(Vec<CompartmentProcess>);
 
-pub enum RestartReason {
+pub enum NodeExit {
     Requested,
     Crashed(CompartmentRole, ExitStatus),
 }
@@ -82,7 +82,7 @@ impl RunningCompartments {
             reply = send_launch(&trusted, &ports).await?;
         }
         let CompartmentReply::Node(info) = reply else { bail!("no compartment gave evidence") };
-        trusted.is_member.set(info.standing == MembershipState::Member);
+        trusted.is_member.set(info.membership == MembershipState::Member);
         Ok((trusted, *info))
     }
 
@@ -102,7 +102,7 @@ impl RunningCompartments {
 
     /// Waits until a compartment exits. Fails if it exited deliberately, because a restart would
     /// not help.
-    pub async fn wait(&mut self) -> anyhow::Result<RestartReason> {
+    pub async fn wait(&mut self) -> anyhow::Result<NodeExit> {
         let (restart_requested, first, others) =
             select_all(self.0.iter_mut().map(|one| &mut one.listener)).await;
         let mut restart_requested = restart_requested?;
@@ -111,7 +111,7 @@ impl RunningCompartments {
                 restart_requested || matches!(timeout(EXIT_TIMEOUT, other).await, Ok(Ok(true)));
         }
         if restart_requested {
-            return Ok(RestartReason::Requested);
+            return Ok(NodeExit::Requested);
         }
         if let Some(crash) = self.find_crash().await {
             return Ok(crash);
@@ -126,12 +126,12 @@ impl RunningCompartments {
     }
 
     /// Checks every compartment: when one crashes the others exit too, and may be noticed first.
-    pub async fn find_crash(&mut self) -> Option<RestartReason> {
+    pub async fn find_crash(&mut self) -> Option<NodeExit> {
         for CompartmentProcess { handle, child, .. } in &mut self.0 {
             if let Ok(Ok(status)) = timeout(EXIT_TIMEOUT, child.wait()).await
                 && !matches!(status.code(), Some(0 | 1))
             {
-                return Some(RestartReason::Crashed(handle.role, status));
+                return Some(NodeExit::Crashed(handle.role, status));
             }
         }
         None
@@ -139,13 +139,13 @@ impl RunningCompartments {
 
     /// Returns once the compartments have released their ports and files and their output is
     /// logged. After a crash, it returns the event to record.
-    pub async fn stop(mut self, ending: Option<&RestartReason>) -> Option<EventKind> {
+    pub async fn stop(mut self, ending: Option<&NodeExit>) -> Option<EventKind> {
         self.0.iter_mut().for_each(|one| _ = one.child.start_kill());
         let mut crash = None;
         for one in &mut self.0 {
             one.child.wait().await.ok();
             let reason = timeout(EXIT_TIMEOUT, &mut one.logged).await;
-            if let Some(RestartReason::Crashed(role, status)) = ending
+            if let Some(NodeExit::Crashed(role, status)) = ending
                 && *role == one.handle.role
             {
                 let reason = reason.ok().and_then(Result::ok).flatten();

@@ -54,7 +54,7 @@ use crate::backoff::Backoff;
 use crate::claim::ClaimCode;
 use crate::collateral::CollateralUpdater;
 use crate::folder::NodeFolder;
-use crate::incarnation::{RestartReason, RunningCompartments};
+use crate::incarnation::{NodeExit, RunningCompartments};
 use crate::node::{CurrentNode, NodeHandle};
 use crate::plain_port::{CHALLENGES_MAX, PlainPort};
 
@@ -134,10 +134,7 @@ pub async fn run(dir: &Path, verifier: &EvidenceVerifier) -> anyhow::Result<()> 
 
 impl Agent {
     /// Returns when the node must be restarted.
-    async fn supervise(
-        &self,
-        incarnation: &mut RunningCompartments,
-    ) -> anyhow::Result<RestartReason> {
+    async fn supervise(&self, incarnation: &mut RunningCompartments) -> anyhow::Result<NodeExit> {
         let Self { config, folder, .. } = self;
         let launched = incarnation.launch(config, folder).await;
         // A failed first start is probably a configuration error, so it is reported and not
@@ -155,7 +152,7 @@ impl Agent {
                 tracing::info!("`troika doctor --dir` checks this machine's enclaves")
             });
         })?;
-        self.claims.update(info.standing)?;
+        self.claims.update(info.membership)?;
         let node = Rc::new(NodeHandle(handle));
         self.node.replace(Some(node.clone()));
 
@@ -178,7 +175,7 @@ impl Agent {
             }
         };
         tokio::select! {
-            failed = serve => failed.map(|()| RestartReason::Requested),
+            failed = serve => failed.map(|()| NodeExit::Requested),
             ending = incarnation.wait() => ending,
         }
     }

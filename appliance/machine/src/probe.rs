@@ -14,7 +14,7 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 
 pub async fn membership() -> Option<MembershipState> {
     let info: NodeInfo = serde_json::from_slice(&get(routes::NODE).await?).ok()?;
-    Some(info.standing)
+    Some(info.membership)
 }
 
 pub async fn is_voting() -> bool {

@@ -56,7 +56,7 @@ pub async fn run(context: &CliContext<'_>, command: AdminsCommand) -> anyhow::Re
             let administrator = Administrator { name, key: PublicKey(public_key.0), role };
             let (mut admin_client, mut reduces_rights) = (context.admin_client()?, false);
             let make_action = async |seen: &mut MemberStatus| {
-                let mut before = seen.cluster.statutes.administrators.iter();
+                let mut before = seen.cluster.access.administrators.iter();
                 reduces_rights = before.any(|old| {
                     old.name == administrator.name
                         && (old.key != administrator.key || old.role > role)
@@ -73,7 +73,7 @@ pub async fn run(context: &CliContext<'_>, command: AdminsCommand) -> anyhow::Re
         }
         AdminsCommand::List => {
             let administrators =
-                context.admin_client()?.voted_status().await?.cluster.statutes.administrators;
+                context.admin_client()?.voted_status().await?.cluster.access.administrators;
             let row = |Administrator { name, key, role }: &Administrator| {
                 vec![
                     name.clone(),

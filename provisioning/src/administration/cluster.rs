@@ -222,8 +222,7 @@ pub async fn apply(context: &CliContext<'_>, file: &Path) -> anyhow::Result<()> 
         "the cluster runs {}; restore a backup into a new one to change that",
         status.protocol
     );
-    if let Some(policy) =
-        spec.policy.clone().filter(|policy| *policy != status.statutes.policy.value)
+    if let Some(policy) = spec.policy.clone().filter(|policy| *policy != status.access.policy.value)
     {
         for seen in admin_client
             .poll_nodes()
@@ -232,7 +231,7 @@ pub async fn apply(context: &CliContext<'_>, file: &Path) -> anyhow::Result<()> 
             .flatten()
             .filter(|one| wanted.contains(&one.agent.key()))
         {
-            let checked = troika_attest::policy::check(&policy, &seen.node.attestation.makeup);
+            let checked = troika_attest::policy::check(&policy, &seen.node.attestation.claims);
             checked.with_context(|| format!("the policy would refuse node {}", seen.node.node))?;
         }
         admin_client.execute(AdminAction::SetPolicy { policy, without_quorum: false }).await?;
@@ -258,7 +257,7 @@ pub(super) async fn finish(
     spec: &SpecFile,
     has_changed: bool,
 ) -> anyhow::Result<()> {
-    let shares = match admin_client.voted_status().await?.cluster.statutes.recovery {
+    let shares = match admin_client.voted_status().await?.cluster.access.recovery {
         None => shares::create(admin_client, spec.recovery).await?,
         Some(_) => Vec::new(),
     };

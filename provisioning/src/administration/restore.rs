@@ -93,11 +93,7 @@ pub async fn run(context: &CliContext<'_>, arguments: RestoreArgs) -> anyhow::Re
 
     let chunks = loader.first;
     admin_client
-        .execute(AdminAction::FinishRestore {
-            pieces: chunks,
-            possessions: tls_and_backup,
-            keep_revision,
-        })
+        .execute(AdminAction::FinishRestore { pieces: chunks, tls_and_backup, keep_revision })
         .await?;
     admin_client.await_all_voting(0).await?;
     super::cluster::finish(context, &mut admin_client, &spec, true).await

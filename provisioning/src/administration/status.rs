@@ -128,7 +128,7 @@ fn tls_and_backup_rows(cluster: &ClusterStatus) -> Vec<Vec<String>> {
         )
     });
     let shares = cluster
-        .statutes
+        .access
         .recovery
         .map_or("none".to_owned(), |one| format!("{} of {}", one.threshold, one.shares));
     [("Certificate", certificate), ("Backups", schedule), ("Recovery shares", shares)]

@@ -111,7 +111,7 @@ pub async fn allow_enclaves(
     measurements: Vec<Digest>,
 ) -> anyhow::Result<Policy> {
     let cluster = admin_client.await_quorum().await?.cluster;
-    let mut policy = cluster.statutes.policy.value.clone();
+    let mut policy = cluster.access.policy.value.clone();
     if !policy.measurements.is_empty() {
         let new = enclaves.iter().map(|one| one.measurement).chain(measurements);
         let all: BTreeSet<_> = policy.measurements.into_iter().chain(new).collect();
@@ -121,7 +121,7 @@ pub async fn allow_enclaves(
         .iter()
         .try_for_each(|one| policy::check_enclave(&policy, one))
         .context("the policy cannot accept that enclave package")?;
-    if policy != cluster.statutes.policy.value {
+    if policy != cluster.access.policy.value {
         set_policy(admin_client, cluster.serial, &policy).await?;
     }
     Ok(policy)
@@ -158,9 +158,9 @@ async fn restart(admin_client: &mut AdminClient, id: usize) -> anyhow::Result<()
 async fn finish(context: &CliContext<'_>, admin_client: &mut AdminClient) -> anyhow::Result<()> {
     let all = await_ready(admin_client, None).await?;
     let first = &all.first().context("there are no nodes")?.node;
-    let (release, enclaves) = (&first.release, &first.attestation.makeup.enclaves);
+    let (release, enclaves) = (&first.release, &first.attestation.claims.enclaves);
     if let Some(other) = all.iter().find(|one| {
-        (&one.node.release, &one.node.attestation.makeup.enclaves) != (release, enclaves)
+        (&one.node.release, &one.node.attestation.claims.enclaves) != (release, enclaves)
     }) {
         bail!(
             "nodes {} and {} run different releases; run `troika upgrade restart` first",
@@ -172,13 +172,13 @@ async fn finish(context: &CliContext<'_>, admin_client: &mut AdminClient) -> any
         admin_client.execute(AdminAction::RaiseLevel(release.level)).await?;
     }
     let status = admin_client.voted_status().await?.cluster;
-    let mut policy = status.statutes.policy.value.clone();
+    let mut policy = status.access.policy.value.clone();
     policy.version_min =
         enclaves.values().map(|one| one.version).min().unwrap_or(0).max(policy.version_min);
     if !policy.measurements.is_empty() && !enclaves.is_empty() {
         policy.measurements = enclaves.values().map(|one| one.measurement).collect();
     }
-    if policy != status.statutes.policy.value {
+    if policy != status.access.policy.value {
         set_policy(admin_client, status.serial, &policy).await?;
     }
     let words = format!(
@@ -196,7 +196,7 @@ async fn set_policy(
 ) -> anyhow::Result<()> {
     let change = admin_client.execute_with(async |seen| {
         ensure!(
-            seen.cluster.statutes.policy.serial <= serial,
+            seen.cluster.access.policy.serial <= serial,
             "the policy has changed meanwhile; run this again"
         );
         Ok(AdminAction::SetPolicy { policy: policy.clone(), without_quorum: false })

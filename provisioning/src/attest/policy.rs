@@ -30,9 +30,9 @@ pub struct SetPolicyArgs {
 
 pub async fn show(context: &CliContext<'_>) -> anyhow::Result<()> {
     let (statuses, _) = partition(context.admin_client()?.poll_nodes().await)?;
-    let policies = statuses.iter().map(|one| &one.cluster.statutes.policy);
+    let policies = statuses.iter().map(|one| &one.cluster.access.policy);
     let latest = policies.max_by_key(|versioned| versioned.serial).context("no node answers")?;
-    for behind in statuses.iter().filter(|one| one.cluster.statutes.policy.serial < latest.serial) {
+    for behind in statuses.iter().filter(|one| one.cluster.access.policy.serial < latest.serial) {
         print_note(format_args!("Node {} still has an earlier policy.", behind.node.node));
     }
     context.show(&latest.value, toml::to_string(&latest.value)?.trim_end())
@@ -45,7 +45,7 @@ pub async fn set(context: &CliContext<'_>, arguments: SetPolicyArgs) -> anyhow::
     let (mut statuses, mut problems) = partition(admin_client.poll_nodes().await)?;
     for MemberStatus { node: status, .. } in &statuses {
         policy::validate(&policy, status.mode)?;
-        let checked = policy::check(&policy, &status.attestation.makeup);
+        let checked = policy::check(&policy, &status.attestation.claims);
         problems.extend(
             checked.err().map(|why| format!("node {} would be refused: {why}", status.node)),
         );

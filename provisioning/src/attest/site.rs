@@ -69,7 +69,7 @@ pub async fn run(
 
 fn check_cluster(site: &SiteEvidence, id: Option<Digest>, path: &Path) -> anyhow::Result<Digest> {
     let verify = |expected| {
-        verify_membership(&site.evidence, site.cluster, site.lineage.as_ref(), expected)
+        verify_membership(&site.evidence, site.cluster, site.history.as_ref(), expected)
             .map_err(|why| anyhow!("refused: {why}"))
     };
     let actual = verify(None)?;

@@ -47,12 +47,13 @@ impl Bootstrap<'_> {
             addresses: directory_of(&*joining),
             settings: Some(self.settings),
             owner_token: Digest::of_bytes(self.token.as_bytes()),
-            inheritance: self.restore_keys,
+            restore_keys: self.restore_keys,
         };
         let first_node = &mut joining.first_mut().context("there are no nodes")?.agent;
-        let outcome =
-            first_node.send(&agent::sign(key, None, 0, AdminAction::Found(Box::new(spec)))?).await;
-        let CommandResult::Founded(history) =
+        let outcome = first_node
+            .send(&agent::sign(key, None, 0, AdminAction::Bootstrap(Box::new(spec)))?)
+            .await;
+        let CommandResult::Bootstrapped(history) =
             outcome.with_context(|| format!("{} did not create the cluster", first_node.url))?
         else {
             bail!("{} did not create the cluster", first_node.url);
@@ -87,7 +88,7 @@ pub async fn create(
     }
     let key = context.read_key(&context.key_path())?;
     let mut admin_client = AdminClient::new(path, ClusterFile::load(path)?, key)?;
-    if let Some(history) = &admin_client.file.founding {
+    if let Some(history) = &admin_client.file.pending_bootstrap {
         let history: ConfigHistory = history.decode()?;
         let mut joining =
             connect_and_claim(&spec.nodes, &admin_client.key, Some(admin_client.id)).await?;
@@ -97,7 +98,7 @@ pub async fn create(
             path.display()
         );
         join_all_nodes(&mut joining, &history, &AddressBook::new(), &admin_client.key).await?;
-        admin_client.file.founding = None;
+        admin_client.file.pending_bootstrap = None;
         admin_client.file.save_as(path)?;
     }
     Ok(admin_client)
@@ -153,7 +154,7 @@ async fn bootstrap_cluster(
     let mut file = ClusterFile {
         format: ClusterFile::FORMAT,
         id: Some(history.cluster()),
-        founding: Some(Blob::encode(&history)),
+        pending_bootstrap: Some(Blob::encode(&history)),
         token,
         ..ClusterFile::default()
     };

@@ -41,7 +41,7 @@ pub async fn connect_and_claim(
         if let Some(duplicate) = joining.iter().find(|other| other.agent.key() == agent.key()) {
             bail!("{} and {url} are the same node", duplicate.agent.url);
         }
-        match (agent.info.standing, &node.code) {
+        match (agent.info.membership, &node.code) {
             (MembershipState::Removed, _) => {
                 bail!("{url} was removed from its cluster; empty its folder to use it again")
             }
@@ -59,7 +59,7 @@ pub async fn connect_and_claim(
             (_, Some(code)) => agent.claim(code, key.public()?).await?,
             (_, None) => {}
         }
-        let member_of = cluster.filter(|_| agent.info.standing == MembershipState::Member);
+        let member_of = cluster.filter(|_| agent.info.membership == MembershipState::Member);
         agent.confirm_membership(key, member_of).await?;
         let addresses = node.addresses(&agent.info)?;
         joining.push(JoiningNode { agent, addresses, certificate_chain_pem: None });
@@ -69,7 +69,7 @@ pub async fn connect_and_claim(
 
 impl JoiningNode {
     pub fn is_member(&self) -> bool {
-        self.agent.info.standing == MembershipState::Member
+        self.agent.info.membership == MembershipState::Member
     }
 
     pub fn verify_evidence(
@@ -116,7 +116,7 @@ pub async fn join_all_nodes(
         }
         let certificate_chain_pem = joiner.certificate_chain_pem.clone();
         let action = AdminAction::Join {
-            lineage: Blob::encode(history),
+            history: Blob::encode(history),
             addresses: addresses.clone(),
             certificate_chain_pem,
         };

@@ -75,11 +75,8 @@ impl Reconfiguration<'_> {
             seen.agent.history().context("the node has no valid configuration history")?;
         let Genesis { mode, isolation, .. } = history.genesis;
         for joiner in &joining {
-            let terms = ClusterRequirements {
-                mode,
-                isolation,
-                policy: &seen.cluster.statutes.policy.value,
-            };
+            let terms =
+                ClusterRequirements { mode, isolation, policy: &seen.cluster.access.policy.value };
             joiner.print_evidence(&joiner.verify_evidence(terms, verifier)?);
         }
         if !self.is_approved && !joining.is_empty() {
@@ -88,19 +85,19 @@ impl Reconfiguration<'_> {
             // keys.
             joining = connect(admin_client).await?;
         }
-        let mut directory = seen.cluster.statutes.addresses.value.clone();
+        let mut directory = seen.cluster.access.addresses.value.clone();
         directory.retain(|key, _| seen.cluster.nodes.contains(key));
         directory.extend(directory_of(&joining));
         join_all_nodes(&mut joining, &history, &directory, &admin_client.key).await?;
 
         let owner_token = self.replaces_token.then(|| generate_token(admin_client)).transpose()?;
         let mut seen = admin_client.voted_status().await?;
-        if seen.cluster.statutes.addresses.value != directory {
+        if seen.cluster.access.addresses.value != directory {
             seen.cluster.serial = admin_client
                 .broadcast(std::slice::from_mut(&mut seen), AdminAction::SetAddresses(directory))
                 .await?;
         }
-        let action = AdminAction::Reshape { term, nodes: nodes.clone(), pillars, owner_token };
+        let action = AdminAction::Reconfigure { term, nodes: nodes.clone(), pillars, owner_token };
         send_reconfigure(admin_client, seen, action).await?;
         print_note(format_args!(
             "Term {term} (the new configuration) begins. Each node restarts, and new ones fetch the data."

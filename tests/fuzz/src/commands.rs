@@ -89,12 +89,8 @@ pub fn seeds() -> Vec<Vec<u8>> {
     });
     let actions = [
         AdminAction::Status { fresh: false },
-        AdminAction::Found(Box::new(cluster_spec)),
-        AdminAction::Join {
-            lineage: history,
-            addresses: AddressBook::new(),
-            certificate_chain_pem: None,
-        },
+        AdminAction::Bootstrap(Box::new(cluster_spec)),
+        AdminAction::Join { history, addresses: AddressBook::new(), certificate_chain_pem: None },
     ];
     let texts = actions.map(|action| to_json(&AdminCommand { cluster: None, serial: 1, action }));
     let sealed = [vec![LAYER_PLAINTEXT], to_json(&sign(&texts[0]))].concat();

@@ -52,7 +52,7 @@ pub fn cluster_spec(first_node: &Keystore) -> ClusterSpec {
         members: members.into(),
         settings: None,
         owner_token: Digest::of_bytes(OWNER_TOKEN.as_bytes()),
-        inheritance: None,
+        restore_keys: None,
     }
 }
 

@@ -326,7 +326,7 @@ fn a_rollback_alarm_reaches_a_node_that_connects_late() {
     wait_ms(&mut world, 3000);
     world.heal();
     wait_ms(&mut world, 3000);
-    let alarm = Alarm { node: NODES[1], trouble: AlarmKind::RolledBack };
+    let alarm = Alarm { node: NODES[1], kind: AlarmKind::RolledBack };
     assert_eq!(NODES.map(|node| world.health(node).alarms.clone()), [[alarm]; 3]);
 }
 

@@ -24,15 +24,15 @@ pub async fn appraise(
         Err(why) => Some(why.to_string()),
     };
     let forgery = detect_forgery(&node, expected).map(str::to_owned);
-    Ok(Appraisal { forgery, makeup: claims.ok(), refusal, is_by_operator: false })
+    Ok(Appraisal { forgery, claims: claims.ok(), refusal, is_by_operator: false })
 }
 
 pub fn detect_forgery(node: &NodeInfo, expected: Option<&ExpectedCluster>) -> Option<&'static str> {
     if !is_self_signed(&node.evidence) {
         return Some("its evidence is not signed by its node key");
     }
-    if node.standing != MembershipState::Member {
+    if node.membership != MembershipState::Member {
         return None;
     }
-    verify_membership(&node.evidence, node.cluster, node.lineage.as_ref(), expected).err()
+    verify_membership(&node.evidence, node.cluster, node.history.as_ref(), expected).err()
 }

@@ -113,7 +113,7 @@ impl LocalConsole {
     fn is_acceptable(&self, info: &NodeInfo) -> bool {
         let expected = self.expected.as_deref();
         appraisal::detect_forgery(info, expected).is_none()
-            && (expected.is_none() || info.standing == MembershipState::Member)
+            && (expected.is_none() || info.membership == MembershipState::Member)
     }
 }
 

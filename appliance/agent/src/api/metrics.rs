@@ -142,7 +142,7 @@ impl MetricsWriter<'_> {
         for kind in
             [AlarmKind::RolledBack, AlarmKind::Damaged, AlarmKind::Diverged, AlarmKind::DiskStalled]
         {
-            let count = status.alarms.iter().filter(|alarm| alarm.trouble == kind).count() as i64;
+            let count = status.alarms.iter().filter(|alarm| alarm.kind == kind).count() as i64;
             alarms.encode_family(&[("trouble", name_of(kind))])?.encode_gauge(&count)?;
         }
         Ok(())

@@ -111,9 +111,9 @@ impl TrustedProgram {
             listener.local_addr().context("cannot read a listener's address")
         };
         Ok(CompartmentReply::Node(Box::new(NodeInfo {
-            standing: store.membership_state(),
+            membership: store.membership_state(),
             evidence: store.evidence().clone(),
-            lineage: store.membership().map(|membership| Blob::encode(&membership.history)),
+            history: store.membership().map(|membership| Blob::encode(&membership.history)),
             cluster: store.membership().map(|membership| membership.history.cluster()),
             https_port: port(&self.https)?.port(),
             peer_port: port(&self.peer)?.port(),

@@ -203,7 +203,7 @@ impl Heartbeats {
     }
 
     fn raise_alarm(&mut self, node: NodeId, alarm_kind: AlarmKind) {
-        let alarm = Alarm { node, trouble: alarm_kind };
+        let alarm = Alarm { node, kind: alarm_kind };
         let duration = if alarm_kind == AlarmKind::DiskStalled { FRESH_TICKS } else { ALARM_TICKS };
         if self.alarms.insert(alarm, self.ticks + duration).is_none() {
             tracing::error!("alarm: {alarm}");

@@ -85,11 +85,13 @@ pub enum AdminAction {
     },
 
     /// Bootstraps a cluster. The node generates its secret, so the administrator never knows it.
-    Found(Box<ClusterSpec>),
+    #[serde(rename = "found")]
+    Bootstrap(Box<ClusterSpec>),
     /// A node named in the configuration history (`lineage`) becomes a member. Any other node waits
     /// for a configuration that names it.
     Join {
-        lineage: Blob,
+        #[serde(rename = "lineage")]
+        history: Blob,
         addresses: AddressBook,
         certificate_chain_pem: Option<String>,
     },
@@ -114,7 +116,8 @@ pub enum AdminAction {
         root: Digest,
     },
     /// Transfers leadership: every node suspects this view's leader, so the next node leads.
-    Depose {
+    #[serde(rename = "depose")]
+    TransferLeadership {
         epoch: Epoch,
         view: View,
     },
@@ -128,7 +131,8 @@ pub enum AdminAction {
     ConfirmAdministrators,
     /// Reconfigures the cluster. This begins a new term (a numbered configuration) with a new
     /// secret.
-    Reshape {
+    #[serde(rename = "reshape")]
+    Reconfigure {
         term: u64,
         nodes: Vec<PublicKey>,
         pillars: u8,
@@ -163,7 +167,8 @@ pub enum AdminAction {
     },
     FinishRestore {
         pieces: u64,
-        possessions: Blob,
+        #[serde(rename = "possessions")]
+        tls_and_backup: Blob,
         /// If false, etcd's revision jumps above any that clients have seen, and its history is
         /// compacted.
         #[serde(default)]
@@ -202,5 +207,6 @@ pub struct ClusterSpec {
     /// SHA-256 of the owner's token, which has full access to the sites.
     pub owner_token: Digest,
     /// The restore keys from a backup. The cluster then serves nothing until it is restored.
-    pub inheritance: Option<Blob>,
+    #[serde(rename = "inheritance")]
+    pub restore_keys: Option<Blob>,
 }

@@ -19,7 +19,8 @@ pub enum CommandResult {
     Activity(Box<Activity>),
     Site(SiteCommandResult),
     /// The new cluster's configuration history.
-    Founded(Blob),
+    #[serde(rename = "founded")]
+    Bootstrapped(Blob),
     CertificateRequest {
         pem: String,
     },
@@ -77,7 +78,8 @@ pub struct ClusterStatus {
     pub level: Level,
     /// The SHA-256 of the owner's token.
     pub owner_token: Digest,
-    pub statutes: AccessConfig,
+    #[serde(rename = "statutes")]
+    pub access: AccessConfig,
     /// The backup that the cluster is being restored from.
     pub restoring: Option<Digest>,
     pub certificate: Option<CertificateSummary>,

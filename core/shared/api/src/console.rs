@@ -25,7 +25,8 @@ pub struct Appraisal {
     /// Why the node's evidence is not authentic. If set, send nothing to the node.
     pub forgery: Option<String>,
     /// The attestation claims, if the evidence can be parsed.
-    pub makeup: Option<AttestationClaims>,
+    #[serde(rename = "makeup")]
+    pub claims: Option<AttestationClaims>,
     /// Why the policy would not admit the node.
     pub refusal: Option<String>,
     /// Whether `troika console` made this appraisal, rather than a node's host.

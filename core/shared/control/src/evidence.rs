@@ -96,5 +96,6 @@ pub struct SiteEvidence {
     /// The id of the cluster that the node is a member of.
     pub cluster: Option<Digest>,
     /// That cluster's configuration history, which proves the membership.
-    pub lineage: Option<Blob>,
+    #[serde(rename = "lineage")]
+    pub history: Option<Blob>,
 }

@@ -9,9 +9,11 @@ use crate::{Blob, Evidence};
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct NodeInfo {
-    pub standing: MembershipState,
+    #[serde(rename = "standing")]
+    pub membership: MembershipState,
     pub evidence: Evidence,
-    pub lineage: Option<Blob>,
+    #[serde(rename = "lineage")]
+    pub history: Option<Blob>,
     /// The cluster id, derived from the configuration history (`lineage`).
     pub cluster: Option<Digest>,
     /// The public port, if node.toml names one.

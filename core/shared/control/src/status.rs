@@ -39,7 +39,8 @@ pub struct NodeStatus {
 pub struct AttestationStatus {
     pub isolation: Isolation,
     pub in_force: ActivePolicy,
-    pub makeup: AttestationClaims,
+    #[serde(rename = "makeup")]
+    pub claims: AttestationClaims,
     pub collateral_alarm: Option<String>,
     /// The nodes whose latest evidence this node rejected, with the reasons.
     pub refused: BTreeMap<NodeId, String>,

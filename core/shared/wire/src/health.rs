@@ -47,7 +47,8 @@ pub enum Phase {
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Alarm {
     pub node: NodeId,
-    pub trouble: AlarmKind,
+    #[serde(rename = "trouble")]
+    pub kind: AlarmKind,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -62,12 +63,12 @@ pub enum AlarmKind {
 
 impl fmt::Display for Alarm {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        let trouble = match self.trouble {
+        let kind = match self.kind {
             AlarmKind::RolledBack => "came back with less than it had stored",
             AlarmKind::Damaged => "found its files damaged",
             AlarmKind::Diverged => "had a state that differed from the quorum's",
             AlarmKind::DiskStalled => "is waiting for its disk",
         };
-        write!(formatter, "node {} {trouble}", self.node)
+        write!(formatter, "node {} {kind}", self.node)
     }
 }

@@ -91,7 +91,7 @@ impl AdminService {
                 require(access.recovery.is_some(), crate::backups::NO_SHARES)?;
                 "ordered a backup".to_owned()
             }
-            AdminAction::FinishRestore { pieces, possessions: tls_and_backup, keep_revision } => {
+            AdminAction::FinishRestore { pieces, tls_and_backup, keep_revision } => {
                 config.tls_and_backup =
                     tls_and_backup.decode::<TlsAndBackupConfig>().map_err(CommandError::invalid)?;
                 self.complete_restore(pieces, keep_revision).await?;
@@ -103,7 +103,7 @@ impl AdminService {
             AdminAction::Update { root } => {
                 format!("ordered the update {} for node {}", hex::encode(root.0), self.member.node)
             }
-            AdminAction::Depose { epoch, view } => {
+            AdminAction::TransferLeadership { epoch, view } => {
                 let status = self.node_status().await?;
                 let leader = status.leader.filter(|_| (status.epoch, status.view) == (epoch, view));
                 let leader =
@@ -111,7 +111,7 @@ impl AdminService {
                 config.leadership_transfer = Some((epoch, view));
                 format!("had node {leader} hand leadership on")
             }
-            AdminAction::Reshape { term, nodes, pillars, owner_token } => {
+            AdminAction::Reconfigure { term, nodes, pillars, owner_token } => {
                 self.reconfigure(draft, term, &nodes, pillars, owner_token).await?
             }
             AdminAction::RaiseLevel(level) => self.raise_level(draft, level).await?,

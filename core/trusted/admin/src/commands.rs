@@ -68,7 +68,7 @@ impl AdminService {
             AdminAction::Site(command) => {
                 self.execute_site_command(signed, command).await.map(CommandResult::Site)
             }
-            AdminAction::Found(_) | AdminAction::Join { .. } => {
+            AdminAction::Bootstrap(_) | AdminAction::Join { .. } => {
                 Err(AttestError::AlreadyMember.into())
             }
             AdminAction::SetAddresses(directory) => {
@@ -166,7 +166,7 @@ impl AdminService {
             settings: term.settings,
             level,
             owner_token: self.member.secrets.owner_token,
-            statutes: access,
+            access,
             restoring,
             certificate: tls_and_backup.certificate.map(|(summary, _)| summary),
             acme_failure: tls_and_backup.acme.as_ref().and_then(|acme| acme.failure.clone()),

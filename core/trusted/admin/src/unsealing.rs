@@ -67,7 +67,7 @@ fn execute(
         AdminAction::Status { .. } => {
             Ok(CommandResult::Status(Box::new(Overview { node: None, cluster: None })))
         }
-        AdminAction::Found(spec) => {
+        AdminAction::Bootstrap(spec) => {
             changes::check_name(&spec.administrator_name)?;
             changes::check_addresses(
                 &spec.addresses,
@@ -75,9 +75,9 @@ fn execute(
             )?;
             changes::check_policy_size(&spec.policy)?;
             let history = keystore.lock().bootstrap(*spec, signed.administrator)?;
-            Ok(CommandResult::Founded(Blob::encode(&history)))
+            Ok(CommandResult::Bootstrapped(Blob::encode(&history)))
         }
-        AdminAction::Join { lineage: history, addresses, certificate_chain_pem } => {
+        AdminAction::Join { history, addresses, certificate_chain_pem } => {
             let history = history.decode().or(Err(AttestError::Malformed("lineage")))?;
             changes::check_addresses(&addresses, [])?;
             keystore.update(|inner| inner.join(history, addresses, certificate_chain_pem))?;

@@ -32,7 +32,7 @@ async fn await_alarm(cluster: &Cluster, kind: AlarmKind) -> TestResult {
         eventually(async || {
             let status = cluster.status(node).await?;
             ensure!(
-                status.alarms.contains(&Alarm { node: NodeId(VICTIM as u8), trouble: kind }),
+                status.alarms.contains(&Alarm { node: NodeId(VICTIM as u8), kind }),
                 "{status:?}"
             );
             Ok(())

@@ -158,7 +158,7 @@ impl World {
                     policy: Policy { version_min: count as u16, ..Policy::default() },
                     without_quorum: true,
                 },
-                _ => AdminAction::Depose {
+                _ => AdminAction::TransferLeadership {
                     epoch: host.health.epoch,
                     view: host.status.map_or(0, |status| status.ordering.view),
                 },

@@ -14,7 +14,7 @@ use crate::storage::{Key, WriteBatch};
 
 /// Never reused.
 pub type AppId = u64;
-pub type MountTable = Vec<(MountPoint, AppId)>;
+pub type StoredMounts = Vec<(MountPoint, AppId)>;
 
 #[derive(Serialize, Deserialize)]
 pub struct StoredApp {
@@ -29,18 +29,18 @@ pub fn history(batch: &mut WriteBatch, id: AppId, live: AppVersion) -> DeployHis
     stored.unwrap_or(DeployHistory::starting_with(live.number, live))
 }
 
-pub fn mounts(batch: &mut WriteBatch) -> MountTable {
+pub fn mounts(batch: &mut WriteBatch) -> StoredMounts {
     batch.load_or_default(Key::Mounts)
 }
 
 /// The reply depends on the site's key, which [`store_mounts`] marks as written, and not on the
 /// mounts. So a site without apps replies exactly as it did before apps existed.
 pub fn covers(batch: &WriteBatch, site: &str, path: &str) -> bool {
-    let mounts: MountTable = batch.peek_stored(Key::Mounts).unwrap_or_default();
+    let mounts: StoredMounts = batch.peek_stored(Key::Mounts).unwrap_or_default();
     mounts.iter().any(|(place, _)| place.covers(site, path))
 }
 
-pub fn store_mounts(batch: &mut WriteBatch, mounts: &MountTable, changed_site: &str) {
+pub fn store_mounts(batch: &mut WriteBatch, mounts: &StoredMounts, changed_site: &str) {
     batch.store_list(Key::Mounts, mounts);
     batch.mark_written(Key::Site(changed_site));
 }
@@ -94,7 +94,7 @@ pub fn delete_code(batch: &mut WriteBatch, id: AppId, version: AppVersion) {
 
 /// The removed apps' keys are deleted later, a few at a time.
 pub fn remove(batch: &mut WriteBatch, site: &str, is_removed: impl Fn(&MountPoint) -> bool) {
-    let (removed, kept): (MountTable, MountTable) =
+    let (removed, kept): (StoredMounts, StoredMounts) =
         mounts(batch).into_iter().partition(|(place, _)| is_removed(place));
     let mut removed_apps: Vec<AppId> = batch.load_or_default(Key::RemovedApps);
     for (_, id) in removed {
@@ -114,7 +114,7 @@ pub fn remove(batch: &mut WriteBatch, site: &str, is_removed: impl Fn(&MountPoin
 }
 
 pub fn remove_all_of(batch: &mut WriteBatch, site: &str) {
-    let mounts: MountTable = batch.peek_stored(Key::Mounts).unwrap_or_default();
+    let mounts: StoredMounts = batch.peek_stored(Key::Mounts).unwrap_or_default();
     if mounts.iter().any(|(place, _)| place.host == site) {
         remove(batch, site, |place| place.host == site);
     }

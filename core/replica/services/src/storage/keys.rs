@@ -63,7 +63,7 @@ pub enum Key<'a> {
     KvCompaction,
     AppKeyExists(u64, &'a [u8]),
     TxnEnd(u64),
-    AnyScratchKey,
+    ScratchTables,
 }
 
 impl Key<'_> {
@@ -76,7 +76,7 @@ impl Key<'_> {
             Self::AppValue(app, key) => of_app(67, app, key),
             Self::AppKeyExists(app, key) => of_app(68, app, key),
             Self::TxnEnd(number) => encode(&(69u8, number)),
-            Self::AnyScratchKey => vec![69],
+            Self::ScratchTables => vec![69],
             _ => encode(&self),
         })
     }

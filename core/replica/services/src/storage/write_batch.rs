@@ -201,7 +201,7 @@ impl<'a, 'state> WriteBatch<'a, 'state> {
             self.store(Key::SpaceUsage, &space_usage);
         }
         if self.changes.values().any(|(table, _)| table.is_some()) {
-            self.mark_written(Key::AnyScratchKey);
+            self.mark_written(Key::ScratchTables);
         }
         for (key, change) in self.changes {
             match change {

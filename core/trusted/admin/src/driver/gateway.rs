@@ -13,7 +13,7 @@ use super::AdminDriver;
 use crate::service::known_config;
 use crate::{Completion, GatewayRequest, GatewayUpdate};
 
-pub type Gateway = Rc<AdminHandle>;
+pub type SharedAdminHandle = Rc<AdminHandle>;
 
 impl AdminDriver {
     pub fn handle_output(&self, output: Output) {

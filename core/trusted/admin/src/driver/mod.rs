@@ -22,14 +22,14 @@ use troika_wire::stage::{Effects, Stage, Time};
 
 pub use self::agent_requests::{AgentRequestQueue, AgentRequestSender};
 use self::event_recorder::EventRecorder;
-use self::gateway::Gateway;
+use self::gateway::SharedAdminHandle;
 pub(crate) use self::gateway::rejection_reason;
 pub use self::gossip::Gossip;
 use crate::stage::with_causes;
 use crate::{AdminInput, AdminOutput, AdminStage, Completion, PendingResult, ReplyTo};
 
 pub struct AdminDriver {
-    gateway: Gateway,
+    gateway: SharedAdminHandle,
     member: Member,
     keystore: Arc<SharedKeystore>,
     event_recorder: RefCell<EventRecorder>,
@@ -41,7 +41,7 @@ impl AdminDriver {
     pub fn start(
         member: Member,
         keystore: Arc<SharedKeystore>,
-        gateway: Gateway,
+        gateway: SharedAdminHandle,
         requests: AgentRequestQueue,
     ) -> Rc<Self> {
         let mut stage = AdminStage::new(member.clone(), keystore.clone());

@@ -55,7 +55,7 @@ impl TestCluster {
             addresses: Default::default(),
             settings: None,
             owner_token: Digest::default(),
-            inheritance: None,
+            restore_keys: None,
         };
         let history = keystores[0].bootstrap(spec, key).unwrap();
         let nodes = keystores.map(|mut keystore| {

@@ -184,8 +184,8 @@ fn a_reconfiguration_with_an_unreachable_node_is_rejected_and_keeps_its_serial()
         panic!("there is no status");
     };
     let nodes = status.cluster.unwrap().nodes;
-    let command =
-        cluster.command(1, AdminAction::Reshape { term: 1, nodes, pillars: 1, owner_token: None });
+    let command = cluster
+        .command(1, AdminAction::Reconfigure { term: 1, nodes, pillars: 1, owner_token: None });
     let reason = cluster.execute(0, &command).unwrap_err().reason;
     assert!(reason.ends_with("is not ready: it does not answer"), "{reason}");
     cluster.accept(0, &cluster.command(1, CHANGE));
@@ -194,8 +194,12 @@ fn a_reconfiguration_with_an_unreachable_node_is_rejected_and_keeps_its_serial()
 #[test]
 fn a_leadership_transfer_must_name_the_current_view_and_reaches_every_node() {
     let mut cluster = TestCluster::new();
-    cluster.reject(0, &cluster.command(1, AdminAction::Depose { epoch: 1, view: 1 }), Invalid);
-    cluster.accept(0, &cluster.command(1, AdminAction::Depose { epoch: 1, view: 0 }));
+    cluster.reject(
+        0,
+        &cluster.command(1, AdminAction::TransferLeadership { epoch: 1, view: 1 }),
+        Invalid,
+    );
+    cluster.accept(0, &cluster.command(1, AdminAction::TransferLeadership { epoch: 1, view: 0 }));
     assert_eq!([0, 1, 2].map(|node| cluster.config(node).leadership_transfer), [Some((1, 0)); 3]);
 }
 

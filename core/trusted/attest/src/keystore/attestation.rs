@@ -57,7 +57,7 @@ impl Keystore {
             evidence: self.evidence.clone(),
             imported_key: signed.transpose()?,
             cluster,
-            lineage: history.map(Blob::encode),
+            history: history.map(Blob::encode),
         })
     }
 
@@ -71,7 +71,7 @@ impl Keystore {
         Some(AttestationStatus {
             isolation: history.genesis.isolation,
             in_force: ActivePolicy { cluster: history.cluster(), serial, policy },
-            makeup: AttestationClaims {
+            claims: AttestationClaims {
                 enclaves: own.into_iter().chain(compartments).collect(),
                 tcb: self.collateral.tcb.clone(),
             },

@@ -52,7 +52,7 @@ impl Keystore {
         if !nodes.iter().any(|node| node.node_key == self.evidence.identity.node_key) {
             return Err(AttestError::NotNamed);
         }
-        let restore_keys = spec.inheritance.map(|blob| blob.decode::<RestoreKeys>());
+        let restore_keys = spec.restore_keys.map(|blob| blob.decode::<RestoreKeys>());
         let restore_keys =
             restore_keys.transpose().or(Err(AttestError::Malformed("inheritance")))?;
         // A new cluster has no older release to go back to.

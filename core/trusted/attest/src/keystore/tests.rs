@@ -54,7 +54,7 @@ impl TestCluster {
             addresses: AddressBook::new(),
             settings: None,
             owner_token: Digest::default(),
-            inheritance: None,
+            restore_keys: None,
         };
         Self { administrator, keystores, spec }
     }
@@ -316,6 +316,6 @@ fn an_imported_key_signature_is_valid_for_one_cluster_only() {
     let other = TestCluster::formed().keystores[0].site_evidence(None).unwrap();
     assert!(is_imported_key(&own, b"key") && !is_imported_key(&own, b"another"));
     let claimed =
-        troika_api::SiteEvidence { cluster: other.cluster, lineage: other.lineage, ..own };
+        troika_api::SiteEvidence { cluster: other.cluster, history: other.history, ..own };
     assert!(!is_imported_key(&claimed, b"key"));
 }

@@ -25,7 +25,7 @@ use self::client::{AdminCapability, TroxyClient};
 use self::configuration::LiveConfig;
 use self::members::Members;
 use self::memory::MemoryLayout;
-use self::metrics::Metrics;
+use self::metrics::GatewayMetrics;
 use self::status::ReplicaView;
 
 pub struct Node {
@@ -37,7 +37,7 @@ pub struct Node {
     pub config: LiveConfig,
     pub members: Members,
     pub status: ReplicaView,
-    pub metrics: Metrics,
+    pub metrics: GatewayMetrics,
 }
 
 impl Node {
@@ -65,7 +65,7 @@ impl Node {
             budget,
             members: Members::new(member),
             status: ReplicaView::default(),
-            metrics: Metrics::default(),
+            metrics: GatewayMetrics::default(),
         };
         (node, capability)
     }

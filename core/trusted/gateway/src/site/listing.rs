@@ -26,6 +26,7 @@ use crate::request::RequestContext;
 const PAGE_BYTES_MAX: usize = 1024 * 1024;
 const STOPPED: &str = "<p>This list stops at 1 MiB. WebDAV shows the whole folder.</p>";
 
+type Keyed<T> = Vec<(String, T)>;
 type Items<T> = LocalBoxStream<'static, Result<T, Problem>>;
 
 /// Unordered. Each entry that stays in the folder during the listing appears exactly once.
@@ -105,7 +106,7 @@ fn responses(
 
 fn unique<T: 'static>(
     responses: Items<Response>,
-    items: fn(Response) -> Option<Vec<(String, T)>>,
+    items: fn(Response) -> Option<Keyed<T>>,
 ) -> Items<(String, T)> {
     let mut seen = HashSet::new();
     responses

@@ -36,9 +36,9 @@ async fn bootstrap_fails_if_a_node_does_not_meet_the_policy() -> TestResult {
             members,
             settings: None,
             owner_token: Digest::default(),
-            inheritance: None,
+            restore_keys: None,
         };
-        let signed = sign(&administrator, None, 0, AdminAction::Found(Box::new(spec)))?;
+        let signed = sign(&administrator, None, 0, AdminAction::Bootstrap(Box::new(spec)))?;
         console(&plan.nodes[0].1).await?.send(&signed).await.map(drop)
     };
 
@@ -147,7 +147,7 @@ async fn under_splitbft_the_policy_holds_for_preparation_and_confirmation_too() 
     let (sandbox, options, _pccs, _) =
         prepare_for(Protocol::SplitBft, &enclaves.map(|one| one.measurement))?;
     let mut cluster = Cluster::start_program(mock_sgx::PROGRAM, options, sandbox).await?;
-    assert!(cluster.status(0).await?.attestation.makeup.enclaves.into_values().eq(enclaves));
+    assert!(cluster.status(0).await?.attestation.claims.enclaves.into_values().eq(enclaves));
 
     restart_as(&mut cluster, 3, machine(|one| one.confirmation.measurement = NEW)).await?;
     await_status_text(&cluster, 0, "its measurement b1b1", |mut status| {

@@ -113,7 +113,7 @@ async fn a_host_with_a_slow_clock_wraps_no_secret_for_expired_collateral() -> Te
     let ClusterStatus { id, serial, nodes, settings, .. } =
         serde_json::from_value(status["cluster"].clone())?;
     let rotate =
-        AdminAction::Reshape { term: 1, nodes, pillars: settings.pillars, owner_token: None };
+        AdminAction::Reconfigure { term: 1, nodes, pillars: settings.pillars, owner_token: None };
     let signed = sign(&SigningKey::from_pem(&key)?, Some(id), serial + 1, rotate)?;
     let refused = AgentClient::connect(&cluster.file.nodes[0].console).await?.send(&signed).await;
     assert_fails(refused, "node 2 is refused: the collateral expired at");

@@ -81,7 +81,7 @@ async fn an_upgrade_allows_a_measurement_can_be_undone_and_then_revokes_the_old_
     for machine in [upgraded, MockMachine::GOOD] {
         machine.save(&cluster.file.nodes[2].dir)?;
         cluster.troika(&["upgrade", "restart", "--node", "2"]).await?;
-        let running = cluster.status(2).await?.attestation.makeup.enclaves;
+        let running = cluster.status(2).await?.attestation.claims.enclaves;
         assert_eq!(running.into_values().collect::<Vec<_>>(), [machine.trusted, machine.replica]);
         // This makes the node seal its state again, which the old version must still be able to
         // unseal.

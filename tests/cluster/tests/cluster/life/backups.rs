@@ -106,7 +106,7 @@ async fn a_backup_under_load_restores_into_a_new_cluster_unless_it_is_altered() 
     let restore = format!("restore file --into new.toml {enough}");
     let mut first = fleet.command(&restore)?.stderr(Stdio::null()).spawn()?;
     eventually(async || {
-        ensure!(fleet.file()?.founding.is_none());
+        ensure!(fleet.file()?.pending_bootstrap.is_none());
         Ok(())
     })
     .await?;

@@ -22,7 +22,7 @@ async fn a_claim_needs_the_code_guesses_are_slowed_and_evidence_needs_approval()
         );
     }
     assert_fails(agent.claim(&code, PublicKey([1; 32])).await, "too many wrong claim codes");
-    assert_eq!(fleet.agent(spare).await?.info.standing, MembershipState::Unclaimed);
+    assert_eq!(fleet.agent(spare).await?.info.membership, MembershipState::Unclaimed);
 
     let mut nodes: Vec<_> = ALL.iter().map(|machine| fleet.node_arg(*machine).unwrap()).collect();
     nodes[1].make_ascii_lowercase();

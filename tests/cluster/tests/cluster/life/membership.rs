@@ -59,7 +59,7 @@ async fn a_cluster_grows_shrinks_and_shuts_out_a_removed_node_that_comes_back() 
             503
         );
         eventually(async || {
-            ensure!(fleet.agent(machine).await?.info.standing == MembershipState::Removed);
+            ensure!(fleet.agent(machine).await?.info.membership == MembershipState::Removed);
             Ok(())
         })
         .await?;
@@ -182,7 +182,7 @@ async fn a_node_that_cannot_unseal_keeps_its_files_until_it_rejoins_from_its_pee
         let before = std::fs::read(&sealed)?;
         std::fs::write(&secret, processor)?;
         fleet.start(&[2]).await?;
-        assert_eq!(fleet.agent(2).await?.info.standing, membership);
+        assert_eq!(fleet.agent(2).await?.info.membership, membership);
         assert!(membership == MembershipState::Member || std::fs::read(&sealed)? == before);
     }
     let replace = format!("cluster replace 2 {} --yes", fleet.node_arg(2)?);

@@ -129,9 +129,9 @@ impl Respond for LyingAgent {
             return answer.map(Full::new);
         };
         let info = NodeInfo {
-            standing: MembershipState::Member,
+            membership: MembershipState::Member,
             cluster: Some(history.decode::<ConfigHistory>().unwrap().cluster()),
-            lineage: Some(history),
+            history: Some(history),
             ..serde_json::from_slice(answer.body()).unwrap()
         };
         Response::new(serde_json::to_vec(&info).unwrap().into())
@@ -153,9 +153,9 @@ async fn a_node_has_joined_only_when_its_enclave_says_so() -> TestResult {
         timeout(TIMEOUT, fleet.troika("apply cluster.toml")).await?
     };
     assert_fails(apply_through(fleet.port(9, 0), None).await, "does not join");
-    let refused = apply_through(fleet.port(9, 1), fleet.file()?.founding).await;
+    let refused = apply_through(fleet.port(9, 1), fleet.file()?.pending_bootstrap).await;
     assert_fails(refused, "does not confirm that it is a member");
-    assert!(fleet.file()?.founding.is_some(), "the cluster could never be finished");
+    assert!(fleet.file()?.pending_bootstrap.is_some(), "the cluster could never be finished");
 
     fleet.write_spec("cluster.toml", &ALL, "")?;
     fleet.troika("apply cluster.toml").await?;

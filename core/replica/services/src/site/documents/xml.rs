@@ -80,7 +80,10 @@ fn parse(bytes: &[u8]) -> Result<Element, String> {
                 return Err("an element is in a reserved namespace".into());
             }
             XmlEvent::StartElement { name, attributes, namespace } => {
-                namespace_cost += namespace.iter().map(|(prefix, uri)| 32 + prefix.len() + uri.len()).sum::<usize>();
+                namespace_cost += namespace
+                    .iter()
+                    .map(|(prefix, uri)| 32 + prefix.len() + uri.len())
+                    .sum::<usize>();
                 if namespace_cost > NAMESPACE_COST_MAX {
                     return Err("it has too many namespaces for so many elements".into());
                 }
@@ -162,9 +165,11 @@ mod tests {
     fn xml_that_could_expand_without_bound_is_rejected() {
         let entities = r#"<!DOCTYPE a [<!ENTITY e "text">]><a>&e;</a>"#.to_owned();
         let names = format!("<a xmlns=\"{}\">{}</a>", "n".repeat(9000), "<b/>".repeat(99));
-        let levels = (1..20).map(|n| format!("<!ENTITY % e{n} '{}'>", format!("%e{};", n - 1).repeat(10)));
+        let levels =
+            (1..20).map(|n| format!("<!ENTITY % e{n} '{}'>", format!("%e{};", n - 1).repeat(10)));
         let nested = format!("<!DOCTYPE a [<!ENTITY % e0 'x'>{}]><a/>", String::from_iter(levels));
-        let utf_16 = format!("\u{feff}{nested}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+        let utf_16 =
+            format!("\u{feff}{nested}").encode_utf16().flat_map(u16::to_le_bytes).collect();
         let prefixes: String = (0..2000).map(|number| format!(" xmlns:n{number}='u'")).collect();
         let scopes = format!("<a{prefixes}>{}</a>", "<b/>".repeat(8000));
         let cases: [(Vec<u8>, _); 7] = [

@@ -51,9 +51,19 @@ fn a_long_reply_to_a_patch_is_not_kept_for_an_idempotency_key() {
     let mut site = Fixture::new();
     site.put("/page", "");
     let names = format!("<a xmlns='{}'/>", "n".repeat(1000)).repeat(9);
-    let body = format!("<propertyupdate xmlns='DAV:'><remove><prop>{names}</prop></remove></propertyupdate>").into();
-    let (target, conditions, kind) = (SiteTarget::at("/page"), Conditions::default(), DocumentKind::PropPatch);
-    let patch = SiteOperation::Render(Box::new(DocumentRequest { target, conditions, kind, body, below: None }));
+    let body = format!(
+        "<propertyupdate xmlns='DAV:'><remove><prop>{names}</prop></remove></propertyupdate>"
+    )
+    .into();
+    let (target, conditions, kind) =
+        (SiteTarget::at("/page"), Conditions::default(), DocumentKind::PropPatch);
+    let patch = SiteOperation::Render(Box::new(DocumentRequest {
+        target,
+        conditions,
+        kind,
+        body,
+        below: None,
+    }));
     assert!(matches!(site.send(patch.clone()), Response::Document(_)));
     site.has_idempotency_key = true;
     assert!(matches!(site.send(patch), Response::Refused(ServiceError::Xml(413, _))));

@@ -22,7 +22,7 @@ const INTERVAL: Duration = Duration::from_secs(2);
 const SAMPLES_MAX: usize = 450;
 
 #[derive(Default)]
-pub struct Metrics {
+pub struct GatewayMetrics {
     pub traffic: RefCell<TrafficMeter>,
     pub read_stats: RefCell<ReadStats>,
     pub cache: Cell<CacheCondition>,
