@@ -2,7 +2,6 @@
 //! obtain.
 
 use troika_hybster::messages::{PillarMessage, Prepare, Proposal, ReplicaTag, Suspicion};
-use troika_hybster::roles::RoleAssignment;
 use troika_hybster::statements::{self, ORDER_COUNTER};
 use troika_hybster::view_change::{
     NewView, ViewCertificate, ViewChange, ViewChangeBody, ViewStart,

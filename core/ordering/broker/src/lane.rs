@@ -26,17 +26,13 @@ impl BrokerLane {
         Self { verifier, broker: None, next_tick: Time::ZERO, calls: Vec::new() }
     }
 
-    fn epoch(&self) -> Epoch {
-        self.verifier.context.members.epoch()
-    }
-
     fn enter_epoch(&mut self, certificate: Box<EpochCertificate>) {
         self.verifier.context.members = certificate.members().clone();
         self.broker = Some(Broker::new(self.verifier.clone(), certificate, self.broker.take()));
     }
 
     fn flush_effects(&mut self, out: &mut Out<Self>) {
-        let epoch = self.epoch();
+        let epoch = self.verifier.context.epoch();
         let Some(broker) = &mut self.broker else { return };
         out.sends.extend(broker.out.sends.drain(..).map(|(to, message)| (to, (epoch, message))));
         out.outputs.append(&mut broker.out.outputs);
@@ -56,15 +52,10 @@ impl Stage for BrokerLane {
     type Input = LaneInput<Signed<Checkpoint>, CompartmentResponse>;
     type Output = LaneOutput<Signed<Checkpoint>, CompartmentRequest>;
 
-    fn handle_peer(
-        &mut self,
-        _: Time,
-        from: NodeId,
-        (epoch, message): Self::Peer,
-        out: &mut Out<Self>,
-    ) {
-        let is_current =
-            epoch == self.epoch() && self.verifier.context.others().any(|one| one == from);
+    fn handle_peer(&mut self, _: Time, from: NodeId, sent: Self::Peer, out: &mut Out<Self>) {
+        let (epoch, message) = sent;
+        let context = &self.verifier.context;
+        let is_current = epoch == context.epoch() && context.others().any(|one| one == from);
         if let Some(broker) = self.broker.as_mut().filter(|_| is_current) {
             broker.handle_message(from, message);
         }
@@ -72,15 +63,15 @@ impl Stage for BrokerLane {
     }
 
     fn handle_input(&mut self, _: Time, input: Self::Input, out: &mut Out<Self>) {
-        let epoch = self.epoch();
+        let epoch = self.verifier.context.epoch();
         match (input, &mut self.broker) {
             (LaneInput::Node(ToOrdering::Enter(certificate)), _) => self.enter_epoch(certificate),
             (LaneInput::Node(input), Some(broker)) => broker.handle_input(input),
             (LaneInput::Lane(vote), Some(broker)) => broker.send_checkpoint_vote(vote),
             (LaneInput::Trusted(answers), Some(broker)) => {
-                let current =
-                    answers.into_iter().flatten().filter(|(vote_epoch, _)| *vote_epoch == epoch);
-                current.for_each(|(_, vote)| broker.handle_own_vote(vote));
+                for (_, vote) in answers.into_iter().flatten().filter(|(of, _)| *of == epoch) {
+                    broker.handle_own_vote(vote);
+                }
             }
             (_, None) => {}
         }

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use troika_splitbft::{Prepare, QuorumProof, ViewChangeSet};
+use troika_splitbft::{Prepare, Proposal, QuorumProof, ViewChangeSet};
 use troika_wire::bundle::Batch;
 use troika_wire::ordering::Checkpoint;
 use troika_wire::{Digest, NodeId, OrderNumber, View};
@@ -18,9 +18,9 @@ pub struct ViewChangeCollector {
 }
 
 impl ViewChangeCollector {
-    pub fn add(&mut self, from: NodeId, view_change_set: ViewChangeSet) {
-        if self.view_changes.get(&from).is_none_or(|held| held.view <= view_change_set.view) {
-            self.view_changes.insert(from, view_change_set);
+    pub fn add(&mut self, from: NodeId, set: ViewChangeSet) {
+        if self.view_changes.get(&from).is_none_or(|held| held.view <= set.view) {
+            self.view_changes.insert(from, set);
             self.drop_unwanted_batches();
         }
     }
@@ -35,18 +35,15 @@ impl ViewChangeCollector {
     /// decisions are forwarded separately.
     pub fn missing_batches(
         &self,
-        view_change_set: &ViewChangeSet,
+        set: &ViewChangeSet,
         stable: OrderNumber,
         log: &BrokerLog,
     ) -> Vec<(OrderNumber, Digest)> {
         let is_decided =
             |order| order <= stable || log.get(&order).is_some_and(|slot| slot.decided.is_some());
-        let proposals = view_change_set.proposals().map(|one| (one.order, one.batch));
-        proposals
-            .filter(|(order, digest)| {
-                !is_decided(*order) && self.batch(*order, *digest, log).is_none()
-            })
-            .collect()
+        let lacks = |one: &Proposal| self.batch(one.order, one.batch, log).is_none();
+        let missing = set.proposals().filter(|one| !is_decided(one.order) && lacks(one));
+        missing.map(|one| (one.order, one.batch)).collect()
     }
 
     pub fn batch<'a>(
@@ -70,8 +67,7 @@ impl ViewChangeCollector {
         let counts = |one: &&ViewChangeSet| {
             one.view == view && self.missing_batches(one, stable.statement.order, log).is_empty()
         };
-        let chosen: Vec<&ViewChangeSet> =
-            self.view_changes.values().filter(counts).take(quorum).collect();
+        let chosen: Vec<_> = self.view_changes.values().filter(counts).take(quorum).collect();
         if chosen.len() < quorum {
             return None;
         }
@@ -89,16 +85,12 @@ impl ViewChangeCollector {
             }
         }
         let view_changes = chosen.iter().flat_map(|one| one.view_changes.clone()).collect();
-        Some(ViewChangeSet {
-            view,
-            view_changes,
-            checkpoint,
-            prepared: latest.into_values().cloned().collect(),
-        })
+        let prepared = latest.into_values().cloned().collect();
+        Some(ViewChangeSet { view, view_changes, checkpoint, prepared })
     }
 
     pub fn remove_through(&mut self, view: View) {
-        self.view_changes.retain(|_, view_change_set| view_change_set.view > view);
+        self.view_changes.retain(|_, set| set.view > view);
         self.drop_unwanted_batches();
     }
 

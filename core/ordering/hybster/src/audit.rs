@@ -6,15 +6,11 @@ use troika_wire::counters::Certificate;
 use troika_wire::ordering::FromOrdering;
 
 use crate::messages::{CheckpointProof, Decision, PillarMessage, Prepare};
-use crate::roles::RoleAssignment;
 use crate::validation::validate;
 
 pub(crate) fn committed(Decision { prepare, commits, batch }: &Decision) -> FromOrdering {
-    FromOrdering::Committed(
-        prepare.proposal.order,
-        batch.clone(),
-        encode(&(prepare, commits)).into(),
-    )
+    let proof = encode(&(prepare, commits)).into();
+    FromOrdering::Committed(prepare.proposal.order, batch.clone(), proof)
 }
 
 pub(crate) fn stable(proof: &CheckpointProof) -> FromOrdering {

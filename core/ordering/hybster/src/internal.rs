@@ -35,6 +35,8 @@ pub(crate) struct WithPayloads<T> {
     pub payloads: Payloads,
 }
 
+pub(crate) type HeldCertificate = WithPayloads<ViewCertificate>;
+
 /// A command from the coordinator. A pillar runs its commands in order.
 #[derive(Debug)]
 pub(crate) enum PillarCommand {
@@ -46,11 +48,11 @@ pub(crate) enum PillarCommand {
     /// Stop voting, learn the certificate's PREPAREs, and send a VIEW-CHANGE.
     LeaveView {
         to: View,
-        certificate: Option<Box<WithPayloads<ViewCertificate>>>,
+        certificate: Option<Box<HeldCertificate>>,
     },
     /// Send a NEW-VIEW with proposals up to `last_order`.
     CreateNewView {
-        certificate: Box<WithPayloads<ViewCertificate>>,
+        certificate: Box<HeldCertificate>,
         last_order: OrderNumber,
     },
     Enter(Box<WithPayloads<NewView>>, ViewProof),

@@ -37,10 +37,6 @@ impl HybsterLane {
         }
     }
 
-    fn epoch(&self) -> Epoch {
-        self.context.members.epoch()
-    }
-
     fn enter_epoch(&mut self, certificate: EpochCertificate) {
         self.context.members = certificate.members().clone();
         let ended = self.pillar.replace(Pillar::new(self.context.clone(), self.index));
@@ -61,7 +57,8 @@ impl HybsterLane {
     fn route(&mut self, lane: u8, message: LaneMessageBody) {
         match (message, &mut self.pillar, &mut self.coordinator) {
             (message, ..) if lane != self.index => {
-                self.effects.output(LaneOutput::Lane(lane, LaneMessage(self.epoch(), message)));
+                let message = LaneMessage(self.context.epoch(), message);
+                self.effects.output(LaneOutput::Lane(lane, message));
             }
             (LaneMessageBody::Enter(certificate), ..) => self.enter_epoch(*certificate),
             (LaneMessageBody::Command(command), Some(pillar), _) => {
@@ -92,7 +89,7 @@ impl HybsterLane {
     }
 
     fn flush_effects(&mut self, out: &mut stage::Out<Self>) {
-        let epoch = self.epoch();
+        let epoch = self.context.epoch();
         out.sends.extend(self.effects.sends.drain(..).map(|(to, message)| (to, (epoch, message))));
         out.outputs.append(&mut self.effects.outputs);
     }
@@ -109,17 +106,10 @@ impl Stage for HybsterLane {
     type Input = LaneInput<LaneMessage, CounterResponse>;
     type Output = LaneOutput<LaneMessage, CounterRequest>;
 
-    fn handle_peer(
-        &mut self,
-        _: Time,
-        from: NodeId,
-        (epoch, message): Self::Peer,
-        out: &mut stage::Out<Self>,
-    ) {
-        let Some(pillar) = self.pillar.as_mut().filter(|_| epoch == self.context.members.epoch())
-        else {
-            return;
-        };
+    fn handle_peer(&mut self, _: Time, from: NodeId, sent: Self::Peer, out: &mut stage::Out<Self>) {
+        let (epoch, message) = sent;
+        let is_current = epoch == self.context.epoch();
+        let Some(pillar) = self.pillar.as_mut().filter(|_| is_current) else { return };
         if let Some(coordinator) = &mut self.coordinator {
             coordinator.record_activity(from);
         }
@@ -135,7 +125,7 @@ impl Stage for HybsterLane {
                     coordinator.handle_input(input, &mut self.effects);
                 }
             }
-            LaneInput::Lane(LaneMessage(epoch, message)) if epoch >= self.epoch() => {
+            LaneInput::Lane(LaneMessage(epoch, message)) if epoch >= self.context.epoch() => {
                 self.route(self.index, message)
             }
             LaneInput::Lane(_) => {}
@@ -143,9 +133,9 @@ impl Stage for HybsterLane {
                 let stale = self.stale_answers.min(answers.len());
                 self.stale_answers -= stale;
                 if let Some(pillar) = &mut self.pillar {
-                    answers[stale..].iter().for_each(|answer| {
-                        pillar.handle_trinx_response(*answer, &mut self.effects)
-                    });
+                    for answer in &answers[stale..] {
+                        pillar.handle_trinx_response(*answer, &mut self.effects);
+                    }
                 }
             }
         }

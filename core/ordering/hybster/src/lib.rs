@@ -14,7 +14,6 @@ mod internal;
 mod lane;
 pub mod messages;
 mod pillar;
-pub mod roles;
 pub mod statements;
 mod validation;
 pub mod view_change;

@@ -12,7 +12,6 @@ use troika_wire::ordering::Checkpoint;
 use troika_wire::{Digest, NodeId, OrderNumber, ReplicaContext, Tag, View};
 
 use crate::messages::{CheckpointProof, Prepare, Proposal, ReplicaTag};
-use crate::roles::RoleAssignment;
 
 /// The content of a NEW-VIEW-ACK: a valid NEW-VIEW for `view` starts from the checkpoint at `base`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -127,17 +126,14 @@ impl ViewCertificate {
         pillar: u8,
         last_order: OrderNumber,
     ) -> Vec<Proposal> {
-        let latest_prepares = self.latest_prepares();
+        let latest = self.latest_prepares();
         let empty = Batch::empty().digest();
+        let propose = |order| {
+            let batch = latest.get(&order).map_or(empty, |(best, _)| best.proposal.batch);
+            Proposal { view: self.view, order, batch }
+        };
         let orders = context.orders_after(pillar, self.base().order());
-        orders
-            .take_while(|order| *order <= last_order)
-            .map(|order| {
-                let batch =
-                    latest_prepares.get(&order).map_or(empty, |(best, _)| best.proposal.batch);
-                Proposal { view: self.view, order, batch }
-            })
-            .collect()
+        orders.take_while(|order| *order <= last_order).map(propose).collect()
     }
 }
 
@@ -166,11 +162,7 @@ impl ViewChangePart {
         match self {
             Self::ViewChange(one) => one.body.prepares.iter().map(name).collect(),
             Self::Certificate(certificate) | Self::NewView(NewView { certificate, .. }) => {
-                certificate
-                    .latest_prepares()
-                    .into_values()
-                    .map(|(prepare, _)| name(prepare))
-                    .collect()
+                certificate.latest_prepares().into_values().map(|(one, _)| name(one)).collect()
             }
         }
     }

@@ -35,10 +35,7 @@ impl Ticks {
             self.executed >= start.executed + pipeline_depth(settings) + EXTRA_BATCHES;
         let half_timeout = (settings.request_timeout() / 2).div_duration_f64(settings.tick());
         let discount_max = if is_overtaken { half_timeout as u64 } else { u64::MAX };
-        self.all
-            - start.all
-            - (self.execution_ticks - start.execution_ticks)
-                .min(discount_max)
-                .min(DISCOUNTED_TICKS_MAX)
+        let executing = self.execution_ticks - start.execution_ticks;
+        self.all - start.all - executing.min(discount_max).min(DISCOUNTED_TICKS_MAX)
     }
 }

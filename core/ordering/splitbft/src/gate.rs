@@ -55,11 +55,9 @@ impl ExecutionGate {
 /// Verifies a stored proof. SplitBFT uses signatures, so no certificates remain for the trusted
 /// part to verify.
 pub fn audit(context: &ReplicaContext, claim: &FromOrdering) -> Option<Vec<Certificate>> {
-    is_proven(
-        &SignatureVerifier { context: context.clone(), cache: SignatureCache::unshared() },
-        claim,
-    )
-    .then(Vec::new)
+    let verifier =
+        SignatureVerifier { context: context.clone(), cache: SignatureCache::unshared() };
+    is_proven(&verifier, claim).then(Vec::new)
 }
 
 fn is_proven(verifier: &SignatureVerifier, claim: &FromOrdering) -> bool {

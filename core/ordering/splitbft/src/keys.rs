@@ -31,10 +31,8 @@ pub struct CompartmentKeys {
 impl CompartmentKeys {
     pub fn new(seeds: [[u8; 32]; 3], salt: [u8; 16]) -> Self {
         let secret = seeds.each_ref().map(CompartmentKey::from_seed);
-        Self {
-            keyring: Keyring { keys: secret.each_ref().map(CompartmentKey::public), salt },
-            secret,
-        }
+        let keys = secret.each_ref().map(CompartmentKey::public);
+        Self { keyring: Keyring { keys, salt }, secret }
     }
 
     /// Returns one signer per compartment, in the order of [`Role`].
@@ -44,9 +42,8 @@ impl CompartmentKeys {
         member_keys: &MemberKeys,
         cache: &SignatureCache,
     ) -> [CompartmentSigner; 3] {
-        self.secret.map(|key| {
-            CompartmentSigner::new(key, self.keyring, context, member_keys, cache.clone())
-        })
+        let Self { secret, keyring } = self;
+        secret.map(|key| CompartmentSigner::new(key, keyring, context, member_keys, cache.clone()))
     }
 }
 

@@ -28,7 +28,8 @@ impl Preparation {
         let vote = match call {
             ToPreparation::EnterEpoch(certificate) => {
                 if self.signer.enter_epoch(&certificate) {
-                    self.start_view(0, certificate.members().base().order, BTreeMap::new());
+                    (self.view, self.last_order) = (0, certificate.members().base().order);
+                    self.required_batches.clear();
                 }
                 None
             }
@@ -40,11 +41,9 @@ impl Preparation {
             {
                 self.prepare(pre_prepare.statement.0)
             }
-            ToPreparation::CreateNewView(view_change_set)
-                if self.is_leader(view_change_set.view) =>
-            {
-                self.enter_view(&view_change_set)?;
-                Some(SignedVote::NewView(Box::new(self.signer.sign(*view_change_set)?)))
+            ToPreparation::CreateNewView(set) if self.is_leader(set.view) => {
+                self.enter_view(&set)?;
+                Some(SignedVote::NewView(Box::new(self.signer.sign(*set)?)))
             }
             ToPreparation::EnterView(new_view)
                 if verifier.is_signed_by_leader(&new_view, new_view.statement.view) =>
@@ -58,13 +57,11 @@ impl Preparation {
     }
 
     fn is_leader(&self, view: View) -> bool {
-        self.signer.context().members.leader(view) == self.signer.context().me
+        self.signer.context().leader(view) == self.signer.context().me
     }
 
-    fn prepare(
-        &mut self,
-        proposal @ Proposal { view, order, batch }: Proposal,
-    ) -> Option<SignedVote> {
+    fn prepare(&mut self, proposal: Proposal) -> Option<SignedVote> {
+        let Proposal { view, order, batch } = proposal;
         let is_allowed =
             self.required_batches.get(&order).is_none_or(|required| *required == batch);
         if view != self.view || order <= self.last_order || !is_allowed {
@@ -74,25 +71,12 @@ impl Preparation {
         self.signer.sign(Prepare(proposal)).map(SignedVote::Prepare)
     }
 
-    fn enter_view(&mut self, view_change_set: &ViewChangeSet) -> Option<()> {
-        (view_change_set.view > self.view
-            && view_change_set.is_valid_new_view(self.signer.verifier()))
-        .then(|| {
-            self.start_view(
-                view_change_set.view,
-                view_change_set.checkpoint_order(),
-                view_change_set.required_batches(),
-            )
-        })
-    }
-
-    fn start_view(
-        &mut self,
-        view: View,
-        checkpoint_order: OrderNumber,
-        required_batches: BTreeMap<OrderNumber, Digest>,
-    ) {
-        (self.view, self.last_order, self.required_batches) =
-            (view, checkpoint_order, required_batches);
+    fn enter_view(&mut self, set: &ViewChangeSet) -> Option<()> {
+        if set.view <= self.view || !set.is_valid_new_view(self.signer.verifier()) {
+            return None;
+        }
+        (self.view, self.last_order) = (set.view, set.checkpoint_order());
+        self.required_batches = set.required_batches();
+        Some(())
     }
 }

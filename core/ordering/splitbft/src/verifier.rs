@@ -1,8 +1,7 @@
 //! Verifies signatures against the members of one epoch.
 
-use troika_wire::keyring::VoterRole;
 use troika_wire::ordering::Checkpoint;
-use troika_wire::{Digest, ReplicaContext, View};
+use troika_wire::{ReplicaContext, View};
 
 use crate::{CompartmentSignature, QuorumProof, Signable, SignatureCache, Signed};
 
@@ -14,15 +13,17 @@ pub struct SignatureVerifier {
 
 impl SignatureVerifier {
     pub fn is_signed<T: Signable>(&self, signed: &Signed<T>) -> bool {
-        self.is_valid(T::SIGNER, &signed.statement.digest(self.context.members.epoch()), &signed.by)
+        let Signed { statement, by } = signed;
+        let (key, message) = (by.keyring.key_of(T::SIGNER), statement.digest(self.context.epoch()));
+        self.is_member(by) && self.cache.verify(&key, &message, &by.signature)
     }
 
     pub fn is_signed_by_leader<T: Signable>(&self, signed: &Signed<T>, view: View) -> bool {
-        signed.by.node == self.context.members.leader(view) && self.is_signed(signed)
+        signed.by.node == self.context.leader(view) && self.is_signed(signed)
     }
 
     pub fn is_proven<T: Signable>(&self, QuorumProof { statement, by }: &QuorumProof<T>) -> bool {
-        let message = statement.digest(self.context.members.epoch());
+        let message = statement.digest(self.context.epoch());
         let signed = by.iter().map(|one| (one.keyring.key_of(T::SIGNER), one.signature));
         self.is_quorum(by.iter())
             && by.iter().all(|one| self.is_member(one))
@@ -40,10 +41,6 @@ impl SignatureVerifier {
         by: impl ExactSizeIterator<Item = &'a CompartmentSignature>,
     ) -> bool {
         by.len() == self.context.ordering_quorum() && by.is_sorted_by(|a, b| a.node < b.node)
-    }
-
-    fn is_valid(&self, role: VoterRole, message: &Digest, by: &CompartmentSignature) -> bool {
-        self.is_member(by) && self.cache.verify(&by.keyring.key_of(role), message, &by.signature)
     }
 
     fn is_member(&self, by: &CompartmentSignature) -> bool {

@@ -27,12 +27,8 @@ impl CompartmentSigner {
     ) -> Self {
         let context =
             ReplicaContext::new(context.me, keyring.incarnation(), member_keys, context.settings);
-        Self {
-            key,
-            keyring,
-            member_keys: member_keys.clone(),
-            verifier: SignatureVerifier { context, cache },
-        }
+        let verifier = SignatureVerifier { context, cache };
+        Self { key, keyring, member_keys: member_keys.clone(), verifier }
     }
 
     pub fn verifier(&self) -> &SignatureVerifier {
@@ -44,7 +40,7 @@ impl CompartmentSigner {
     }
 
     pub fn epoch(&self) -> Epoch {
-        self.context().members.epoch()
+        self.context().epoch()
     }
 
     /// Enters the epoch if it is certified, is later than the current one, and includes this

@@ -5,7 +5,6 @@
 //! them into a new view with a VIEW-CHANGE that omits them.
 
 use troika_hybster::messages::{PillarMessage, Proposal};
-use troika_hybster::roles::RoleAssignment;
 use troika_hybster::view_change::{
     NewView, ViewCertificate, ViewChange, ViewChangeBody, ViewChangePart,
 };

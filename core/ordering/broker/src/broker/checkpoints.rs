@@ -60,14 +60,14 @@ impl Broker {
             self.backlog.propose_all_again();
         }
         let stable = FromOrdering::Stable(proof.statement, encode(&proof.by).into());
-        self.out.output(LaneOutput::Execution(self.context().members.epoch(), stable));
+        self.out.output(LaneOutput::Execution(self.context().epoch(), stable));
         self.calls.push(CompartmentRequest::Confirmation(ToConfirmation::Stabilize(proof.clone())));
         self.stable = proof;
 
         let first = order + 1;
         self.log = self.log.split_off(&first);
         self.checkpoint_votes = self.checkpoint_votes.split_off(&first);
-        self.view_state.reproposals = self.view_state.reproposals.split_off(&first);
+        self.current.reproposals = self.current.reproposals.split_off(&first);
         self.next_vote = self.next_vote.max(first);
         self.next_decision = self.next_decision.max(first);
         self.skip_decided();

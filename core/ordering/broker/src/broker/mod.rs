@@ -27,7 +27,7 @@ use crate::votes::VoteSet;
 
 pub struct Broker {
     verifier: SignatureVerifier,
-    view_state: ViewState,
+    current: ViewState,
     /// The highest view that each node has requested, including this node.
     requested_views: Vec<View>,
     collector: ViewChangeCollector,
@@ -66,7 +66,7 @@ impl Broker {
         let (base, nodes) = (certificate.members().base(), certificate.members().size());
         let mut broker = Self {
             verifier,
-            view_state: ViewState { established: true, ..ViewState::default() },
+            current: ViewState { established: true, ..ViewState::default() },
             requested_views: vec![0; nodes],
             collector: ViewChangeCollector::default(),
             log: BrokerLog::new(),
@@ -102,7 +102,7 @@ impl Broker {
                 self.advance_window();
             }
             ToOrdering::TransferLeadership(epoch, view) => {
-                if (epoch, view) == (self.context().members.epoch(), self.view_state.view) {
+                if (epoch, view) == (self.context().epoch(), self.current.view) {
                     self.suspect(SuspicionCause::Deposed);
                 }
             }
@@ -130,9 +130,7 @@ impl Broker {
             BrokerMessage::Forward(bundle) if self.is_leader() => {
                 self.backlog.add(BundleSource::Follower(from), bundle)
             }
-            BrokerMessage::ViewChange(view_change_set) => {
-                self.handle_view_change(from, *view_change_set)
-            }
+            BrokerMessage::ViewChange(set) => self.handle_view_change(from, *set),
             BrokerMessage::NewView(new_view) => self.handle_new_view(from, new_view),
             BrokerMessage::Progress(progress) => self.handle_progress(from, progress, false),
             BrokerMessage::Gap(progress) => self.handle_progress(from, progress, true),
@@ -165,7 +163,7 @@ impl Broker {
         if self.detector.is_link_lost(self.leader()) {
             self.suspect(SuspicionCause::LinkDown);
         }
-        if self.view_state.established && self.is_leader() {
+        if self.current.established && self.is_leader() {
             self.propose();
         }
     }
@@ -176,20 +174,20 @@ impl Broker {
             + self.backlog.retained()
             + self.window.retained()
             + self.collector.retained()
-            + self.view_state.reproposals.len()
+            + self.current.reproposals.len()
     }
 
     fn tick(&mut self) {
         self.execution_monitor.record_decided_below(0, self.next_decision);
         let executed = self.window.last_executed();
         self.backlog.tick(executed, self.execution_monitor.tick(executed));
-        self.detector.tick(self.view_state.established);
+        self.detector.tick(self.current.established);
         self.invalid_senders.clear();
         self.repair.tick(self.next_decision);
         if let Some(proof) = self.window.tick() {
             self.stabilize(proof);
         }
-        if self.view_state.established && !self.is_leader() {
+        if self.current.established && !self.is_leader() {
             let leader = self.leader();
             for bundle in self.backlog.due_for_forwarding() {
                 self.out.send(leader, BrokerMessage::Forward(bundle.clone()));
@@ -216,7 +214,7 @@ impl Broker {
     }
 
     fn leader(&self) -> NodeId {
-        self.context().members.leader(self.view_state.view)
+        self.context().leader(self.current.view)
     }
 
     fn is_leader(&self) -> bool {

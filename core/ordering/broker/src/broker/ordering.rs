@@ -1,8 +1,8 @@
 //! Normal-case operation: PRE-PREPARE, PREPARE and COMMIT for each order number.
 
+use troika_splitbft::CompartmentRequest::{Confirmation, Preparation};
 use troika_splitbft::{
-    Commit, CompartmentRequest, Prepare, Proposal, QuorumProof, Signed, ToConfirmation,
-    ToPreparation,
+    Commit, Prepare, Proposal, QuorumProof, Signed, ToConfirmation, ToPreparation,
 };
 use troika_wire::bundle::Batch;
 use troika_wire::codec::encode;
@@ -21,33 +21,31 @@ impl Broker {
     pub(super) fn propose(&mut self) {
         while self.next_vote <= self.high_water_mark() {
             let order = self.next_vote;
-            let reproposals = self.view_state.reproposals.remove(&order);
+            let reproposals = self.current.reproposals.remove(&order);
             if !self.is_decided(order) {
                 let Some(batch) = reproposals.or_else(|| self.next_batch(order)) else { return };
-                let proposal =
-                    Proposal { view: self.view_state.view, order, batch: batch.digest() };
+                let proposal = Proposal { view: self.current.view, order, batch: batch.digest() };
                 let proposed = ProposedBatch { proposal, batch, leader_signature: None };
                 self.log.entry(order).or_default().proposed = Some(proposed);
-                self.calls.push(CompartmentRequest::Preparation(ToPreparation::Propose(proposal)));
+                self.calls.push(Preparation(ToPreparation::Propose(proposal)));
             }
             self.next_vote += 1;
         }
     }
 
     fn next_batch(&mut self, order: OrderNumber) -> Option<Batch> {
-        if order < self.view_state.last_reproposal {
+        if order < self.current.last_reproposal {
             return Some(Batch::empty());
         }
         let is_busy = order > self.window.last_executed() + PIPELINE_DEPTH;
-        self.backlog
-            .next_batch(self.context().settings.batch_bundles_max(), is_busy)
-            .map(Batch::new)
+        let bundles_max = self.context().settings.batch_bundles_max();
+        self.backlog.next_batch(bundles_max, is_busy).map(Batch::new)
     }
 
     pub(super) fn handle_pre_prepare(&mut self, pre_prepare: Signed<Prepare>, batch: Batch) {
         let proposal @ Proposal { view, order, .. } = pre_prepare.statement.0;
-        let is_acceptable = self.view_state.established
-            && (view, pre_prepare.by.node) == (self.view_state.view, self.leader())
+        let is_acceptable = self.current.established
+            && (view, pre_prepare.by.node) == (self.current.view, self.leader())
             && proposal.batch == batch.digest()
             && batch.is_within_limits();
         let slot = is_acceptable.then(|| self.slot(order)).flatten();
@@ -65,17 +63,15 @@ impl Broker {
     /// Asks a follower's Preparation to vote on pending PRE-PREPAREs in order. Skips order numbers
     /// that were decided without this node.
     pub(super) fn prepare_pending(&mut self) {
-        while self.view_state.established
+        while self.current.established
             && !self.is_leader()
             && self.next_vote <= self.high_water_mark()
         {
             let Some(slot) = self.log.get(&self.next_vote) else { return };
-            match slot.proposed_in(self.view_state.view) {
+            match slot.proposed_in(self.current.view) {
                 Some(&ProposedBatch { proposal, leader_signature: Some(by), .. }) => {
                     let pre_prepare = Box::new(Signed { statement: Prepare(proposal), by });
-                    self.calls.push(CompartmentRequest::Preparation(ToPreparation::PrePrepare(
-                        pre_prepare,
-                    )));
+                    self.calls.push(Preparation(ToPreparation::PrePrepare(pre_prepare)));
                 }
                 _ if slot.decided.is_some() => {}
                 _ => return,
@@ -123,21 +119,15 @@ impl Broker {
 
     /// Commits only if this node holds the batch, because the next leader may fetch it from here.
     pub(super) fn commit_if_prepared(&mut self, order: OrderNumber) {
-        let (view, may_vote) = (self.view_state.view, order <= self.high_water_mark());
+        let (view, may_vote) = (self.current.view, order <= self.high_water_mark());
         let Some(slot) = self.log.get_mut(&order).filter(|_| may_vote) else { return };
         let is_done =
             slot.prepared.as_ref().is_some_and(|(proof, _)| proof.statement.0.view == view);
-        let Some(ProposedBatch { proposal, batch, .. }) =
-            slot.proposed_in(view).filter(|_| !is_done)
-        else {
-            return;
-        };
-        let (prepare, batch) = (Prepare(*proposal), batch.clone());
-        if let Some(proof) =
-            slot.prepares.quorum_proof(prepare, &self.verifier, &mut self.invalid_senders)
-        {
-            self.calls
-                .push(CompartmentRequest::Confirmation(ToConfirmation::Commit(proof.clone())));
+        let Some(proposed) = slot.proposed_in(view).filter(|_| !is_done) else { return };
+        let (prepare, batch) = (Prepare(proposed.proposal), proposed.batch.clone());
+        let proof = slot.prepares.quorum_proof(prepare, &self.verifier, &mut self.invalid_senders);
+        if let Some(proof) = proof {
+            self.calls.push(Confirmation(ToConfirmation::Commit(proof.clone())));
             slot.prepared = Some((proof, batch));
         }
     }
@@ -180,7 +170,7 @@ impl Broker {
     fn decide(&mut self, proof: QuorumProof<Commit>, batch: Batch) {
         let order = proof.statement.0.order;
         let committed = FromOrdering::Committed(order, batch.clone(), encode(&proof).into());
-        self.out.output(LaneOutput::Execution(self.context().members.epoch(), committed));
+        self.out.output(LaneOutput::Execution(self.context().epoch(), committed));
         self.log.entry(order).or_default().decided = Some((proof, batch));
         self.skip_decided();
         self.prepare_pending();

@@ -53,8 +53,8 @@ impl RepairState {
 impl Broker {
     pub(super) fn progress(&self) -> BrokerProgress {
         BrokerProgress {
-            view: self.view_state.view,
-            established: self.view_state.established,
+            view: self.current.view,
+            established: self.current.established,
             requested_view: self.requested_views[self.context().me.index()],
             stable: self.window.stable(),
             next_decision: self.next_decision,
@@ -67,12 +67,7 @@ impl Broker {
         }
     }
 
-    pub(super) fn handle_progress(
-        &mut self,
-        peer: NodeId,
-        theirs: BrokerProgress,
-        is_urgent: bool,
-    ) {
+    pub(super) fn handle_progress(&mut self, peer: NodeId, theirs: BrokerProgress, urgent: bool) {
         self.handle_view_request(peer, theirs.requested_view);
         if !self.repair.allow_request(peer) {
             return;
@@ -88,16 +83,16 @@ impl Broker {
             }
         }
         let is_in_earlier_view = (theirs.view, theirs.established) < (ours.view, true);
-        if let Some(new_view) = self.view_state.new_view.as_ref().filter(|_| is_in_earlier_view) {
+        if let Some(new_view) = self.current.new_view.as_ref().filter(|_| is_in_earlier_view) {
             self.out.send(peer, BrokerMessage::NewView(new_view.clone()));
         }
-        if self.repair.is_lagging(peer, theirs.next_decision) || is_urgent {
+        if self.repair.is_lagging(peer, theirs.next_decision) || urgent {
             self.resend_from(peer, theirs.next_decision);
         }
     }
 
     fn resend_from(&mut self, peer: NodeId, first: OrderNumber) {
-        let (me, view, mut bytes) = (self.context().me, self.view_state.view, 0);
+        let (me, view, mut bytes) = (self.context().me, self.current.view, 0);
         for (_, slot) in self.log.range(first..) {
             if bytes > RESPONSE_BYTES_MAX {
                 return;

@@ -6,9 +6,8 @@
 
 use std::collections::BTreeMap;
 
-use troika_splitbft::{
-    CompartmentRequest, Signed, ToConfirmation, ToPreparation, ViewChange, ViewChangeSet,
-};
+use troika_splitbft::CompartmentRequest::{Confirmation, Preparation};
+use troika_splitbft::{Signed, ToConfirmation, ToPreparation, ViewChange, ViewChangeSet};
 use troika_wire::boundary::{OrderingStatus, SuspicionCause};
 use troika_wire::bundle::Batch;
 use troika_wire::ordering::LaneOutput;
@@ -38,26 +37,26 @@ pub struct ViewState {
 impl Broker {
     pub(super) fn tick_view(&mut self) {
         let timeout = self.detector.timeout_ticks();
-        if !self.view_state.established {
-            self.view_state.ticks_unestablished += 1;
+        if !self.current.established {
+            self.current.ticks_unestablished += 1;
             self.send_view_change();
         }
-        if self.view_state.ticks_unestablished > timeout && !self.view_state.established {
-            self.suspect(SuspicionCause::ViewNotEstablished);
-        } else if self.view_state.established && self.detector.is_silent(self.leader()) {
+        if !self.current.established {
+            if self.current.ticks_unestablished > timeout {
+                self.suspect(SuspicionCause::ViewNotEstablished);
+            }
+        } else if self.detector.is_silent(self.leader()) {
             self.suspect(SuspicionCause::Silent);
-        } else if self.view_state.established
-            && self.backlog.longest_wait_ticks(&self.context().settings) > timeout
-        {
+        } else if self.backlog.longest_wait_ticks(&self.context().settings) > timeout {
             self.suspect(SuspicionCause::BundleWaited);
         }
     }
 
     pub(super) fn suspect(&mut self, why: SuspicionCause) {
-        if self.view_state.suspected.is_none() {
-            let (view, leader) = (self.view_state.view, self.leader());
+        if self.current.suspected.is_none() {
+            let (view, leader) = (self.current.view, self.leader());
             tracing::warn!(view, %leader, "suspecting the leader: {why}");
-            self.view_state.suspected = Some(why);
+            self.current.suspected = Some(why);
             self.handle_view_request(self.context().me, view.saturating_add(1));
         }
     }
@@ -73,10 +72,9 @@ impl Broker {
             self.requested_views[me].max(self.view_requested_by(self.context().quorum()));
 
         let common = self.view_requested_by(self.context().ordering_quorum());
-        if common > self.view_state.view {
+        if common > self.current.view {
             self.start_view_change(common);
-            self.calls
-                .push(CompartmentRequest::Confirmation(ToConfirmation::StartViewChange(common)));
+            self.calls.push(Confirmation(ToConfirmation::StartViewChange(common)));
             self.publish_view();
             self.try_create_new_view();
         }
@@ -93,9 +91,8 @@ impl Broker {
     }
 
     fn start_view_change(&mut self, view: View) {
-        tracing::info!(view, leader = %self.context().members.leader(view), "changing view");
-        self.view_state =
-            ViewState { view, cause: self.view_state.suspected, ..ViewState::default() };
+        tracing::info!(view, leader = %self.context().leader(view), "changing view");
+        self.current = ViewState { view, cause: self.current.suspected, ..ViewState::default() };
         self.collector.remove_through(view - 1);
         self.detector.on_view_change();
         for (order, slot) in &mut self.log {
@@ -107,66 +104,60 @@ impl Broker {
 
     /// Whether this node could still establish `view`.
     fn is_view_pending(&self, view: View) -> bool {
-        (view, false) >= (self.view_state.view, self.view_state.established)
+        (view, false) >= (self.current.view, self.current.established)
     }
 
     pub(super) fn handle_own_view_change(&mut self, view_change: Signed<ViewChange>) {
-        if view_change.statement.view == self.view_state.view && !self.view_state.established {
-            self.view_state.view_change = Some(view_change);
+        if view_change.statement.view == self.current.view && !self.current.established {
+            self.current.view_change = Some(view_change);
             self.send_view_change();
         }
     }
 
     fn send_view_change(&mut self) {
-        let Some(view_change) = self.view_state.view_change.clone() else { return };
+        let Some(view_change) = self.current.view_change.clone() else { return };
         let prepared = self.log.values().filter_map(|slot| slot.prepared.as_ref());
-        let view_change_set = ViewChangeSet {
-            view: self.view_state.view,
+        let set = ViewChangeSet {
+            view: self.current.view,
             view_changes: vec![view_change],
             checkpoint: self.stable.clone(),
             prepared: prepared.map(|(proof, _)| proof.clone()).collect(),
         };
         match self.is_leader() {
-            true => self.handle_view_change(self.context().me, view_change_set),
-            false => {
-                self.out.send(self.leader(), BrokerMessage::ViewChange(Box::new(view_change_set)))
-            }
+            true => self.handle_view_change(self.context().me, set),
+            false => self.out.send(self.leader(), BrokerMessage::ViewChange(Box::new(set))),
         }
     }
 
-    pub(super) fn handle_view_change(&mut self, from: NodeId, view_change_set: ViewChangeSet) {
-        if self.context().members.leader(view_change_set.view) != self.context().me
-            || !self.is_view_pending(view_change_set.view)
-            || !view_change_set.view_changes.iter().map(|one| one.by.node).eq([from])
+    pub(super) fn handle_view_change(&mut self, from: NodeId, set: ViewChangeSet) {
+        if self.context().leader(set.view) != self.context().me
+            || !self.is_view_pending(set.view)
+            || !set.view_changes.iter().map(|one| one.by.node).eq([from])
             || !self.repair.allow_request(from)
-            || !view_change_set.is_valid(&self.verifier)
+            || !set.is_valid(&self.verifier)
         {
             return;
         }
-        let missing_batches =
-            self.collector.missing_batches(&view_change_set, self.window.stable(), &self.log);
-        if !missing_batches.is_empty() {
-            self.out.send(from, BrokerMessage::FetchBatches(missing_batches));
+        let missing = self.collector.missing_batches(&set, self.window.stable(), &self.log);
+        if !missing.is_empty() {
+            self.out.send(from, BrokerMessage::FetchBatches(missing));
         }
-        self.collector.add(from, view_change_set);
+        self.collector.add(from, set);
         self.try_create_new_view();
     }
 
     pub(super) fn try_create_new_view(&mut self) {
-        let ViewState { view, established, new_view_requested, .. } = self.view_state;
+        let ViewState { view, established, new_view_requested, .. } = self.current;
         let may_create = self.is_leader() && !established && !new_view_requested;
-        let merge = || {
-            self.collector.merge(view, self.context().ordering_quorum(), &self.stable, &self.log)
-        };
-        let Some(view_change_set) = may_create.then(merge).flatten() else { return };
-        let reproposals = view_change_set.proposals().filter_map(|one| {
+        let quorum = self.context().ordering_quorum();
+        let merge = || self.collector.merge(view, quorum, &self.stable, &self.log);
+        let Some(set) = may_create.then(merge).flatten() else { return };
+        let reproposals = set.proposals().filter_map(|one| {
             Some((one.order, self.collector.batch(one.order, one.batch, &self.log)?.clone()))
         });
-        (self.view_state.reproposals, self.view_state.new_view_requested) =
-            (reproposals.collect(), true);
-        self.calls.push(CompartmentRequest::Preparation(ToPreparation::CreateNewView(Box::new(
-            view_change_set,
-        ))));
+        self.current.reproposals = reproposals.collect();
+        self.current.new_view_requested = true;
+        self.calls.push(Preparation(ToPreparation::CreateNewView(Box::new(set))));
     }
 
     pub(super) fn send_new_view(&mut self, new_view: Box<Signed<ViewChangeSet>>) {
@@ -183,41 +174,34 @@ impl Broker {
             && self.verifier.is_signed_by_leader(&new_view, view)
             && new_view.statement.is_valid_new_view(&self.verifier)
         {
-            self.calls
-                .push(CompartmentRequest::Preparation(ToPreparation::EnterView(new_view.clone())));
+            self.calls.push(Preparation(ToPreparation::EnterView(new_view.clone())));
             self.enter_view(new_view);
         }
     }
 
     fn enter_view(&mut self, new_view: Box<Signed<ViewChangeSet>>) {
-        let view_change_set = &new_view.statement;
-        if view_change_set.view > self.view_state.view {
-            self.start_view_change(view_change_set.view);
+        let set = &new_view.statement;
+        if set.view > self.current.view {
+            self.start_view_change(set.view);
         }
-        tracing::info!(view = view_change_set.view, "view established");
+        tracing::info!(view = set.view, "view established");
         let me = self.context().me.index();
-        self.requested_views[me] = self.requested_views[me].max(view_change_set.view);
-        self.collector.remove_through(view_change_set.view);
+        self.requested_views[me] = self.requested_views[me].max(set.view);
+        self.collector.remove_through(set.view);
         self.backlog.reset_for_new_view();
-        self.next_vote = view_change_set.checkpoint_order().max(self.window.stable()) + 1;
-        self.view_state.last_reproposal =
-            view_change_set.proposals().next_back().map_or(0, |last| last.order);
-        self.view_state.established = true;
-        self.add_proof(view_change_set.checkpoint.clone());
-        self.view_state.new_view = Some(new_view);
+        self.next_vote = set.checkpoint_order().max(self.window.stable()) + 1;
+        self.current.last_reproposal = set.proposals().next_back().map_or(0, |last| last.order);
+        self.current.established = true;
+        self.add_proof(set.checkpoint.clone());
+        self.current.new_view = Some(new_view);
         self.publish_view();
         self.prepare_pending();
     }
 
     pub(super) fn publish_view(&mut self) {
-        let ViewState { view, established, cause, .. } = self.view_state;
-        let (epoch, leader) = (self.context().members.epoch(), self.leader());
-        self.out.output(LaneOutput::Status(OrderingStatus {
-            epoch,
-            view,
-            leader,
-            established,
-            cause,
-        }));
+        let ViewState { view, established, cause, .. } = self.current;
+        let (epoch, leader) = (self.context().epoch(), self.leader());
+        let status = OrderingStatus { epoch, view, leader, established, cause };
+        self.out.output(LaneOutput::Status(status));
     }
 }

@@ -19,7 +19,6 @@ use self::view_change::ViewChangeState;
 use crate::audit;
 use crate::internal::{Out, PillarCommand, PillarReport};
 use crate::messages::{CheckpointProof, PillarMessage};
-use crate::roles::RoleAssignment;
 
 pub struct Coordinator {
     context: ReplicaContext,
@@ -66,7 +65,7 @@ impl Coordinator {
         match input {
             ToOrdering::Enter(_) => {}
             ToOrdering::TransferLeadership(epoch, view) => {
-                if (epoch, view) == (self.context.members.epoch(), self.view) {
+                if (epoch, view) == (self.context.epoch(), self.view) {
                     self.suspect(SuspicionCause::Deposed);
                 }
             }
@@ -167,16 +166,13 @@ impl Coordinator {
     /// leaves no gap.
     fn propose(&mut self) {
         let settings = self.context.settings;
-        let depth = pipeline_depth(&settings);
+        let (depth, bundles_max) = (pipeline_depth(&settings), settings.batch_bundles_max());
         while self.next_order <= self.window.stable() + settings.window {
             let busy = self.next_order > self.window.last_executed() + depth;
-            let Some(bundles) = self.backlog.next_batch(settings.batch_bundles_max(), busy) else {
-                return;
-            };
-            let order = self.next_order;
+            let Some(bundles) = self.backlog.next_batch(bundles_max, busy) else { return };
+            let propose = PillarCommand::Propose(self.next_order, bundles);
+            self.commands.push((self.context.pillar_of(self.next_order), propose));
             self.next_order += 1;
-            self.commands
-                .push((self.context.pillar_of(order), PillarCommand::Propose(order, bundles)));
         }
     }
 
@@ -195,7 +191,7 @@ impl Coordinator {
             // Execution will skip batches, so it will never report their bundles as executed.
             self.backlog.propose_all_again();
         }
-        out.output(LaneOutput::Execution(self.context.members.epoch(), audit::stable(&proof)));
+        out.output(LaneOutput::Execution(self.context.epoch(), audit::stable(&proof)));
         for pillar in 0..self.context.settings.pillars {
             self.commands.push((pillar, PillarCommand::Stabilize(proof.clone())));
         }

@@ -8,13 +8,12 @@ use std::collections::BTreeMap;
 
 use troika_wire::boundary::{OrderingStatus, SuspicionCause};
 use troika_wire::ordering::LaneOutput;
-use troika_wire::{NodeId, OrderNumber, ReplicaContext, View};
+use troika_wire::{NodeId, ReplicaContext, View};
 
 use super::Coordinator;
 use super::assembler::{AllParts, PartAssembler};
 use crate::internal::{Out, Payloads, PillarCommand, WithPayloads};
 use crate::messages::{PillarMessage, ReplicaTag, Suspicion};
-use crate::roles::RoleAssignment;
 use crate::view_change::{
     NewView, ViewCertificate, ViewChange, ViewChangePart, ViewProof, ViewStart,
 };
@@ -87,14 +86,14 @@ impl ViewChangeState {
         }
     }
 
-    fn add_view_change(&mut self, all_parts: AllParts<ViewChange>) {
-        let (author, view, _) = all_parts[0].part.header();
-        let view_of = |all_parts: &AllParts<ViewChange>| all_parts[0].part.body.view;
+    fn add_view_change(&mut self, parts: AllParts<ViewChange>) {
+        let (author, view, _) = parts[0].part.header();
+        let view_of = |parts: &AllParts<ViewChange>| parts[0].part.body.view;
         if self.view_changes.get(&author).is_some_and(|known| view_of(known) >= view) {
             return;
         }
-        let pillars = all_parts.len();
-        self.view_changes.insert(author, all_parts);
+        let pillars = parts.len();
+        self.view_changes.insert(author, parts);
 
         let matching = self.view_changes.values().filter(|known| view_of(known) == view);
         let quorum: Vec<_> = matching.take(self.quorum).collect();
@@ -102,9 +101,9 @@ impl ViewChangeState {
             return;
         }
         let part = |pillar: usize| {
-            let parts = || quorum.iter().map(|all_parts| &all_parts[pillar]);
-            let view_changes = parts().map(|held| held.part.clone()).collect();
-            let payloads: Payloads = parts().flat_map(|held| held.payloads.clone()).collect();
+            let of_pillar = || quorum.iter().map(|parts| &parts[pillar]);
+            let view_changes = of_pillar().map(|held| held.part.clone()).collect();
+            let payloads: Payloads = of_pillar().flat_map(|held| held.payloads.clone()).collect();
             WithPayloads { part: ViewCertificate { view, view_changes }, payloads }
         };
         self.add_certificate((0..pillars).map(part).collect());
@@ -119,12 +118,12 @@ impl Coordinator {
         held: WithPayloads<ViewChangePart>,
     ) {
         let pillars = self.context.settings.pillars;
-        let Some(all_parts) = self.view_change.assembler.add(from, pillar, pillars, held) else {
+        let Some(parts) = self.view_change.assembler.add(from, pillar, pillars, held) else {
             return;
         };
 
         let (mut view_change, mut certificate, mut new_view) = (Vec::new(), Vec::new(), Vec::new());
-        for WithPayloads { part, payloads } in all_parts {
+        for WithPayloads { part, payloads } in parts {
             match part {
                 ViewChangePart::ViewChange(part) => {
                     view_change.push(WithPayloads { part, payloads })
@@ -260,14 +259,10 @@ impl Coordinator {
         let Some(parts) = self.view_change.certificate.clone() else { return };
         self.view_change.current.new_view_sent = true;
         self.stabilize(parts[0].part.base(), out);
-        let last_order: OrderNumber =
-            parts.iter().map(|held| held.part.last_order()).max().unwrap_or(0);
+        let last_order = parts.iter().map(|held| held.part.last_order()).max().unwrap_or(0);
         self.next_order = last_order.max(self.window.stable()) + 1;
-        for (pillar, part) in (0..).zip(parts) {
-            self.commands.push((
-                pillar,
-                PillarCommand::CreateNewView { certificate: Box::new(part), last_order },
-            ));
+        for (pillar, certificate) in (0..).zip(parts.into_iter().map(Box::new)) {
+            self.commands.push((pillar, PillarCommand::CreateNewView { certificate, last_order }));
         }
     }
 
@@ -289,14 +284,13 @@ impl Coordinator {
     }
 
     fn forward_suspicions(&self, out: &mut Out) {
-        out.broadcast(PillarMessage::Suspicions(
-            self.view_change.suspicions.values().copied().collect(),
-        ));
+        let suspicions = self.view_change.suspicions.values().copied().collect();
+        out.broadcast(PillarMessage::Suspicions(suspicions));
     }
 
     pub(super) fn publish_status(&self, out: &mut Out) {
         let (view, established) = (self.view, self.established);
-        let (epoch, leader) = (self.context.members.epoch(), self.context.leader(view));
+        let (epoch, leader) = (self.context.epoch(), self.context.leader(view));
         let cause = self.view_change.current.cause;
         out.output(LaneOutput::Status(OrderingStatus { epoch, view, leader, established, cause }));
     }

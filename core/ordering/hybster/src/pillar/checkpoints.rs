@@ -35,19 +35,16 @@ impl Pillar {
         if checkpoint.order <= self.stable.order() {
             return;
         }
-        let checkpoint_votes = &mut self.checkpoint_votes;
-        let node_votes = &mut checkpoint_votes.votes[by.node.index()];
-        node_votes.insert(checkpoint.order, (checkpoint.state, by.tag));
-        if node_votes.len() > checkpoint_votes.votes_per_node_max {
-            node_votes.pop_first();
+        let CheckpointVotes { votes, votes_per_node_max } = &mut self.checkpoint_votes;
+        let of_node = &mut votes[by.node.index()];
+        of_node.insert(checkpoint.order, (checkpoint.state, by.tag));
+        if of_node.len() > *votes_per_node_max {
+            of_node.pop_first();
         }
-
-        let matching = self.context.members.nodes().zip(&checkpoint_votes.votes).filter_map(
-            |(node, node_votes)| {
-                let (state, tag) = *node_votes.get(&checkpoint.order)?;
-                (state == checkpoint.state).then_some(ReplicaTag { node, tag })
-            },
-        );
+        let matching = self.context.members.nodes().zip(&*votes).filter_map(|(node, of_node)| {
+            let (state, tag) = *of_node.get(&checkpoint.order)?;
+            (state == checkpoint.state).then_some(ReplicaTag { node, tag })
+        });
         let votes: Vec<_> = matching.take(self.context.quorum()).collect();
         if votes.len() == self.context.quorum() {
             self.reports.push(PillarReport::Checkpoint(CheckpointProof { checkpoint, votes }));

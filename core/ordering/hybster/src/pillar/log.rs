@@ -7,7 +7,6 @@ use troika_wire::bundle::Batch;
 use troika_wire::{Digest, OrderNumber, ReplicaContext};
 
 use crate::messages::{Decision, Prepare, Proposal, ReplicaTag};
-use crate::roles::RoleAssignment;
 use crate::view_change::ViewProof;
 
 /// Some decisions below the stable checkpoint are kept, so a slightly lagging replica needs no
@@ -31,7 +30,7 @@ pub struct PillarSlot {
     pub pending_prepare: Option<(Prepare, Batch)>,
     pub carried: Option<CarriedPrepare>,
     /// Each replica's latest COMMIT.
-    commits: Vec<(Proposal, ReplicaTag)>,
+    pub commits: Vec<(Proposal, ReplicaTag)>,
 }
 
 /// A PREPARE that this pillar voted for or learned. It goes into every VIEW-CHANGE until a stable
@@ -51,25 +50,16 @@ impl PillarSlot {
         }
     }
 
-    pub fn commits(&self) -> &[(Proposal, ReplicaTag)] {
-        &self.commits
-    }
-
     pub fn prepares(&self) -> impl Iterator<Item = (&Prepare, &Batch)> {
         let pending_prepare = self.pending_prepare.iter().map(|(prepare, batch)| (prepare, batch));
         pending_prepare.chain(self.carried.iter().map(|carried| (&carried.prepare, &carried.batch)))
     }
 
-    fn decision(&self, commits_needed: usize) -> Option<Decision> {
-        self.prepares().find_map(|(prepare, batch)| {
-            let matching =
-                self.commits.iter().filter(|(voted_for, _)| *voted_for == prepare.proposal);
-            let commits: Vec<_> = matching.map(|(_, by)| *by).take(commits_needed).collect();
-            (commits.len() == commits_needed).then(|| Decision {
-                prepare: *prepare,
-                commits,
-                batch: batch.clone(),
-            })
+    fn decision(&self, needed: usize) -> Option<Decision> {
+        self.prepares().find_map(|(&prepare, batch)| {
+            let matching = self.commits.iter().filter(|(voted, _)| *voted == prepare.proposal);
+            let commits: Vec<_> = matching.map(|(_, by)| *by).take(needed).collect();
+            (commits.len() == needed).then(|| Decision { prepare, commits, batch: batch.clone() })
         })
     }
 }

@@ -22,10 +22,10 @@ use self::parts::IncompleteParts;
 use self::repair::{LAG_TICKS, PeerProgress};
 use self::views::ViewTransition;
 use crate::internal::{Out, PillarCommand, PillarReport};
-use crate::messages::{CheckpointProof, PillarMessage, Proposal, ReplicaTag, Suspicion};
+use crate::messages::{CheckpointProof, PillarMessage, Prepare, Proposal, ReplicaTag, Suspicion};
 use crate::statements;
 use crate::validation::{ValidationError, validate};
-use crate::view_change::{ViewChangeBody, ViewStart};
+use crate::view_change::{ViewChange, ViewChangeBody, ViewStart};
 
 pub struct Pillar {
     context: ReplicaContext,
@@ -62,10 +62,10 @@ struct PeerState {
 /// A call that TrInX has not answered yet, and what to do with the response.
 enum PendingCall {
     Verification(NodeId, PillarMessage),
-    Tag(PendingCertificate),
+    Tag(PendingTag),
 }
 
-enum PendingCertificate {
+enum PendingTag {
     Prepare(Proposal, Batch),
     Commit(Proposal),
     Checkpoint(Checkpoint),
@@ -83,7 +83,7 @@ impl Pillar {
             view: 0,
             established: true,
             stable: CheckpointProof::for_epoch_base(&context),
-            counter: statements::view_start_counter(context.members.epoch(), 0),
+            counter: statements::view_start_counter(context.epoch(), 0),
             log: PillarLog::new(&context, index),
             checkpoint_votes: CheckpointVotes::new(&context),
             transition: ViewTransition::default(),
@@ -199,9 +199,7 @@ impl Pillar {
             PillarMessage::Prepare(prepare, batch) => self.accept_prepare(prepare, batch, out),
             PillarMessage::Commit(proposal, by) => self.accept_commit(proposal, by, out),
             PillarMessage::Decision(decision) => self.accept_decision(decision, out),
-            PillarMessage::CheckpointVote(checkpoint, by) => {
-                self.accept_checkpoint_vote(checkpoint, by)
-            }
+            PillarMessage::CheckpointVote(vote, by) => self.accept_checkpoint_vote(vote, by),
             PillarMessage::Part(part) => self.accept_part(from, *part, out),
             PillarMessage::Progress(_)
             | PillarMessage::Gap(_)
@@ -217,9 +215,7 @@ impl Pillar {
             PillarMessage::Forward(bundle) => {
                 self.reports.push(PillarReport::Forwarded(from, bundle))
             }
-            PillarMessage::Suspicions(suspicions) => {
-                self.reports.push(PillarReport::Suspicions(suspicions))
-            }
+            PillarMessage::Suspicions(all) => self.reports.push(PillarReport::Suspicions(all)),
             PillarMessage::NewViewAck(start, by) => self.reports.push(PillarReport::Ack(start, by)),
             PillarMessage::ViewProof(proof) => self.reports.push(PillarReport::Established(proof)),
         }
@@ -232,9 +228,7 @@ impl Pillar {
                 PillarCommand::LeaveView { .. } if self.awaits_own_prepare() => {
                     return self.commands.push_front(command);
                 }
-                PillarCommand::LeaveView { to, certificate } => {
-                    self.leave_view(to, certificate.map(|one| *one))
-                }
+                PillarCommand::LeaveView { to, certificate } => self.leave_view(to, certificate),
                 PillarCommand::CreateNewView { certificate, last_order } => {
                     self.create_new_view(*certificate, last_order)
                 }
@@ -243,25 +237,23 @@ impl Pillar {
                 PillarCommand::Stabilize(proof) => self.stabilize(proof),
                 PillarCommand::VoteForCheckpoint(checkpoint) => {
                     let statement = statements::checkpoint(&checkpoint);
-                    self.certify(statement, PendingCertificate::Checkpoint(checkpoint));
+                    self.certify(statement, PendingTag::Checkpoint(checkpoint));
                 }
                 PillarCommand::Suspect(view) => {
-                    self.certify(statements::suspicion(view), PendingCertificate::Suspicion(view));
+                    self.certify(statements::suspicion(view), PendingTag::Suspicion(view));
                 }
                 PillarCommand::Acknowledge(start) => {
-                    self.certify(statements::new_view_ack(&start), PendingCertificate::Ack(start));
+                    self.certify(statements::new_view_ack(&start), PendingTag::Ack(start));
                 }
             }
         }
     }
 
     fn awaits_own_prepare(&self) -> bool {
-        self.awaiting
-            .iter()
-            .any(|one| matches!(one, PendingCall::Tag(PendingCertificate::Prepare(..))))
+        self.awaiting.iter().any(|one| matches!(one, PendingCall::Tag(PendingTag::Prepare(..))))
     }
 
-    fn certify(&mut self, statement: CounterStatement, what: PendingCertificate) {
+    fn certify(&mut self, statement: CounterStatement, what: PendingTag) {
         if let Some(step) = statement.steps.first() {
             self.counter = step.to;
         }
@@ -269,25 +261,23 @@ impl Pillar {
         self.awaiting.push_back(PendingCall::Tag(what));
     }
 
-    fn on_certified(&mut self, what: PendingCertificate, tag: Tag, out: &mut Out) {
+    fn on_certified(&mut self, what: PendingTag, tag: Tag, out: &mut Out) {
         let by = ReplicaTag { node: self.context.me, tag };
         let message = match what {
-            PendingCertificate::Prepare(proposal, batch) => {
-                return self.send_prepare(proposal, batch, tag, out);
+            PendingTag::Prepare(proposal, batch) => {
+                return self.send_prepare(Prepare { proposal, tag }, batch, out);
             }
-            PendingCertificate::ViewChange(body, previous) => {
-                return self.send_view_change(*body, previous, tag, out);
+            PendingTag::ViewChange(body, previous) => {
+                return self.send_view_change(ViewChange { body: *body, previous, tag }, out);
             }
-            PendingCertificate::Reproposal(proposal) => return self.add_reproposal(proposal, tag),
-            PendingCertificate::NewView => return self.send_new_view(tag, out),
-            PendingCertificate::Commit(proposal) => PillarMessage::Commit(proposal, by),
-            PendingCertificate::Checkpoint(checkpoint) => {
-                PillarMessage::CheckpointVote(checkpoint, by)
+            PendingTag::Reproposal(proposal) => {
+                return self.transition.reproposals.push(Prepare { proposal, tag });
             }
-            PendingCertificate::Suspicion(view) => {
-                PillarMessage::Suspicions(vec![Suspicion { view, by }])
-            }
-            PendingCertificate::Ack(start) => PillarMessage::NewViewAck(start, by),
+            PendingTag::NewView => return self.send_new_view(tag, out),
+            PendingTag::Commit(proposal) => PillarMessage::Commit(proposal, by),
+            PendingTag::Checkpoint(checkpoint) => PillarMessage::CheckpointVote(checkpoint, by),
+            PendingTag::Suspicion(view) => PillarMessage::Suspicions(vec![Suspicion { view, by }]),
+            PendingTag::Ack(start) => PillarMessage::NewViewAck(start, by),
         };
         out.broadcast(message.clone());
         self.accept(self.context.me, message, out);

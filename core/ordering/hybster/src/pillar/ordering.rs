@@ -1,14 +1,13 @@
 //! Two-phase ordering: the leader's PREPARE, and a COMMIT from each follower.
 
+use troika_wire::OrderNumber;
 use troika_wire::bundle::Batch;
 use troika_wire::ordering::LaneOutput;
-use troika_wire::{OrderNumber, Tag};
 
 use super::log::CarriedPrepare;
-use super::{PendingCertificate, Pillar};
+use super::{PendingTag, Pillar};
 use crate::internal::Out;
 use crate::messages::{Decision, PillarMessage, Prepare, Proposal, ReplicaTag};
-use crate::roles::RoleAssignment;
 use crate::{audit, statements};
 
 impl Pillar {
@@ -18,19 +17,12 @@ impl Pillar {
 
     pub(super) fn propose(&mut self, order: OrderNumber, batch: Batch) {
         let proposal = Proposal { view: self.view, order, batch: batch.digest() };
-        let statement = statements::prepare(self.context.members.epoch(), &proposal);
+        let statement = statements::prepare(self.context.epoch(), &proposal);
         self.log.next_vote = self.context.next_order(self.index, order);
-        self.certify(statement, PendingCertificate::Prepare(proposal, batch));
+        self.certify(statement, PendingTag::Prepare(proposal, batch));
     }
 
-    pub(super) fn send_prepare(
-        &mut self,
-        proposal: Proposal,
-        batch: Batch,
-        tag: Tag,
-        out: &mut Out,
-    ) {
-        let prepare = Prepare { proposal, tag };
+    pub(super) fn send_prepare(&mut self, prepare: Prepare, batch: Batch, out: &mut Out) {
         out.broadcast(PillarMessage::Prepare(prepare, batch.clone()));
         self.log.carry(CarriedPrepare { prepare, batch, proof: self.transition.proof.clone() });
     }
@@ -89,8 +81,8 @@ impl Pillar {
             slot.carried =
                 Some(CarriedPrepare { prepare, batch, proof: self.transition.proof.clone() });
             self.log.next_vote = self.context.next_order(self.index, proposal.order);
-            let statement = statements::commit(self.context.members.epoch(), &proposal);
-            self.certify(statement, PendingCertificate::Commit(proposal));
+            let statement = statements::commit(self.context.epoch(), &proposal);
+            self.certify(statement, PendingTag::Commit(proposal));
         }
     }
 
@@ -101,10 +93,7 @@ impl Pillar {
     }
 
     fn deliver(&mut self, decision: Decision, out: &mut Out) {
-        out.output(LaneOutput::Execution(
-            self.context.members.epoch(),
-            audit::committed(&decision),
-        ));
+        out.output(LaneOutput::Execution(self.context.epoch(), audit::committed(&decision)));
         self.log.decide(decision);
     }
 }

@@ -6,7 +6,6 @@ use troika_wire::{NodeId, OrderNumber};
 use super::Pillar;
 use crate::internal::Out;
 use crate::messages::{PillarMessage, PillarProgress};
-use crate::roles::RoleAssignment;
 use crate::view_change::ViewChangePart;
 
 /// The limit on batch bytes in one response to a peer.
@@ -59,10 +58,8 @@ impl Pillar {
         // A leader's NEW-VIEW needs acknowledgments even from replicas that are in a later view.
         let unproven = self.transition.new_view.as_ref().filter(|_| !self.established);
         if let Some(new_view) = unproven {
-            out.send(
-                from,
-                PillarMessage::Part(Box::new(ViewChangePart::NewView(new_view.clone()))),
-            );
+            let part = ViewChangePart::NewView(new_view.clone());
+            out.send(from, PillarMessage::Part(Box::new(part)));
         } else if stuck || theirs.view < self.view || !theirs.established {
             self.repair_view(from, theirs, out);
         }
@@ -76,9 +73,7 @@ impl Pillar {
             return;
         }
         let asked = self.peers[to.index()].progress.gap.replace(progress);
-        if asked
-            .is_none_or(|asked| (asked.view, asked.next_vote) != (self.view, progress.next_vote))
-        {
+        if asked.is_none_or(|old| (old.view, old.next_vote) != (self.view, progress.next_vote)) {
             out.send(to, PillarMessage::Gap(progress));
         }
     }
@@ -135,7 +130,7 @@ impl Pillar {
             bytes += batch.size_bytes();
         }
         if lacks_decision && decision.is_none() {
-            for (proposal, by) in slot.commits().iter().filter(|(_, by)| by.node != to) {
+            for (proposal, by) in slot.commits.iter().filter(|(_, by)| by.node != to) {
                 out.send(to, PillarMessage::Commit(*proposal, *by));
             }
         }

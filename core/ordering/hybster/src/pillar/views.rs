@@ -3,29 +3,25 @@
 use std::sync::Arc;
 
 use troika_wire::bundle::Batch;
-use troika_wire::counters::CounterValue;
 use troika_wire::{Digest, OrderNumber, Tag, View};
 
 use super::log::CarriedPrepare;
-use super::{PendingCertificate, Pillar};
-use crate::internal::{Out, PillarReport, WithPayloads};
+use super::{PendingTag, Pillar};
+use crate::internal::{HeldCertificate, Out, PillarReport, WithPayloads};
 use crate::messages::{PillarMessage, Prepare, Proposal};
-use crate::roles::RoleAssignment;
 use crate::statements;
-use crate::view_change::{
-    NewView, ViewCertificate, ViewChange, ViewChangeBody, ViewChangePart, ViewProof,
-};
+use crate::view_change::{NewView, ViewChange, ViewChangeBody, ViewChangePart, ViewProof};
 
 /// The messages that led to the current view, kept for retransmission to lagging peers.
 #[derive(Default)]
 pub struct ViewTransition {
     /// The highest view-change certificate that this pillar has acted on.
-    pub certificate: Option<WithPayloads<ViewCertificate>>,
+    pub certificate: Option<HeldCertificate>,
     pub view_change: Option<ViewChange>,
     pub new_view: Option<NewView>,
     pub proof: Option<Arc<ViewProof>>,
     /// The leader's PREPAREs for a NEW-VIEW that is still being certified.
-    reproposals: Vec<Prepare>,
+    pub reproposals: Vec<Prepare>,
 }
 
 impl ViewTransition {
@@ -35,11 +31,8 @@ impl ViewTransition {
 }
 
 impl Pillar {
-    pub(super) fn leave_view(
-        &mut self,
-        to: View,
-        certificate: Option<WithPayloads<ViewCertificate>>,
-    ) {
+    pub(super) fn leave_view(&mut self, to: View, certificate: Option<Box<HeldCertificate>>) {
+        let certificate = certificate.map(|boxed| *boxed);
         self.view = to;
         self.established = false;
         self.log.restart_voting();
@@ -59,8 +52,8 @@ impl Pillar {
             prepares: self.log.carried().map(|carried| carried.prepare).collect(),
             proofs,
         };
-        let statement = statements::view_change(self.context.members.epoch(), &body, self.counter);
-        self.certify(statement, PendingCertificate::ViewChange(Box::new(body), self.counter));
+        let statement = statements::view_change(self.context.epoch(), &body, self.counter);
+        self.certify(statement, PendingTag::ViewChange(Box::new(body), self.counter));
     }
 
     /// A faulty replica can hide its votes by skipping a view. That is safe because every quorum
@@ -75,17 +68,10 @@ impl Pillar {
         }
     }
 
-    pub(super) fn send_view_change(
-        &mut self,
-        body: ViewChangeBody,
-        previous: CounterValue,
-        tag: Tag,
-        out: &mut Out,
-    ) {
-        if body.view != self.view {
+    pub(super) fn send_view_change(&mut self, view_change: ViewChange, out: &mut Out) {
+        if view_change.body.view != self.view {
             return;
         }
-        let view_change = ViewChange { body, previous, tag };
         self.transition.view_change = Some(view_change.clone());
         let part = ViewChangePart::ViewChange(view_change);
         out.broadcast(PillarMessage::Part(Box::new(part.clone())));
@@ -94,31 +80,21 @@ impl Pillar {
 
     pub(super) fn create_new_view(
         &mut self,
-        certificate: WithPayloads<ViewCertificate>,
+        certificate: HeldCertificate,
         last_order: OrderNumber,
     ) {
         let proposals = certificate.part.proposals(&self.context, self.index, last_order);
         for proposal in &proposals {
-            let statement = statements::prepare(self.context.members.epoch(), proposal);
-            self.certify(statement, PendingCertificate::Reproposal(*proposal));
+            let statement = statements::prepare(self.context.epoch(), proposal);
+            self.certify(statement, PendingTag::Reproposal(*proposal));
         }
-        self.certify(
-            statements::new_view(&certificate.part, proposals.len()),
-            PendingCertificate::NewView,
-        );
+        self.certify(statements::new_view(&certificate.part, proposals.len()), PendingTag::NewView);
         self.transition.certificate = Some(certificate);
     }
 
-    pub(super) fn add_reproposal(&mut self, proposal: Proposal, tag: Tag) {
-        self.transition.reproposals.push(Prepare { proposal, tag });
-    }
-
     pub(super) fn send_new_view(&mut self, tag: Tag, out: &mut Out) {
-        let Some(WithPayloads { part: certificate, payloads }) =
-            self.transition.certificate.clone()
-        else {
-            return;
-        };
+        let Some(held) = self.transition.certificate.clone() else { return };
+        let WithPayloads { part: certificate, payloads } = held;
         let prepares = std::mem::take(&mut self.transition.reproposals);
         let new_view = NewView { certificate, prepares, tag };
         self.transition.new_view = Some(new_view.clone());
