@@ -15,7 +15,7 @@ use troika_runtime::channels::{
 };
 use troika_runtime::links::{AttestationClient, Mesh};
 use troika_runtime::{Mailbox, Multiplexer, Outlet, agent, listen, spawn_critical};
-use troika_splitbft::{CompartmentKey, CompartmentSigner, SignatureCache};
+use troika_splitbft::{CompartmentKey, CompartmentSigner, ExecutionGate, SignatureCache};
 use troika_wire::envelope::Credential;
 use troika_wire::keyring::Keyring;
 use troika_wire::{MacKey, PILLARS_MAX};
@@ -107,35 +107,21 @@ impl<E: ExecutionStage> Compartment<E> {
             on_first_pillar_thread: Some(Box::new(|inbox: ReplicaInbox| {
                 spawn_critical(async move {
                     let deliver = |message| inbox.deliver(message);
-                    to_troxy
-                        .open()
-                        .await?
-                        .forward(outbox, inbox.gauges(), Vec::new(), deliver)
-                        .await
+                    let channel = to_troxy.open().await?;
+                    channel.forward(outbox, inbox.gauges(), Vec::new(), deliver).await
                 });
             })),
         };
         let (_, threads) = match keyring {
-            None => stages::start_hybster(
-                to_counters.into_iter().map(Callee::Remote),
-                start,
-                &self.components,
-            ),
+            None => {
+                let counters = to_counters.into_iter().map(Callee::Remote);
+                stages::start_hybster(counters, start, &self.components)
+            }
             Some(keyring) => {
-                let StartConfig { member_keys, .. } = &start_config;
-                let voter = CompartmentSigner::new(
-                    voting_key,
-                    keyring,
-                    &start_config.context(),
-                    member_keys,
-                    SignatureCache::unshared(),
-                );
-                splitbft::start(
-                    troika_splitbft::ExecutionGate::new(voter),
-                    to_broker,
-                    start,
-                    &self.components,
-                )
+                let (context, keys) = (start_config.context(), &start_config.member_keys);
+                let cache = SignatureCache::unshared();
+                let signer = CompartmentSigner::new(voting_key, keyring, &context, keys, cache);
+                splitbft::start(ExecutionGate::new(signer), to_broker, start, &self.components)
             }
         }?;
         // Never join the threads: the process must be able to exit while one is blocked on the

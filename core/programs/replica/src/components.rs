@@ -1,18 +1,17 @@
 //! The replica components that a test or benchmark program can replace.
 
-use troika_execution::{self as execution, Executor, ExecutorInit};
+use troika_execution::{Executor, ExecutorInit, Input, Output, PeerMessage};
 use troika_services::Router;
 use troika_wire::envelope::Credential;
 use troika_wire::stage::Stage;
 
 pub trait ExecutionStage:
-    Stage<Peer = execution::PeerMessage, Input = execution::Input, Output = execution::Output> + 'static
+    Stage<Peer = PeerMessage, Input = Input, Output = Output> + 'static
 {
 }
 
 impl<S> ExecutionStage for S where
-    S: Stage<Peer = execution::PeerMessage, Input = execution::Input, Output = execution::Output>
-        + 'static
+    S: Stage<Peer = PeerMessage, Input = Input, Output = Output> + 'static
 {
 }
 

@@ -17,10 +17,7 @@ pub use stages::{ReplicaInbox, ReplicaSetup, start_hybster, start_with_lanes};
 
 pub fn main() -> std::process::ExitCode {
     troika_runtime::agent::run(&[troika_platform::CompartmentRole::Replica], |launch| {
-        serve(
-            launch,
-            troika_control::messages::Launch::open_platform,
-            ReplicaComponents::production(),
-        )
+        let open = troika_control::messages::Launch::open_platform;
+        serve(launch, open, ReplicaComponents::production())
     })
 }

@@ -50,18 +50,17 @@ pub async fn open(
                 return Ok(opened);
             }
             Err(DiskOpenError::NewerFormat(format)) => {
+                let dir = disk.dir.display();
                 anyhow::bail!(
-                    "the data in {} has format {format}, which is newer than this program",
-                    disk.dir.display()
+                    "the data in {dir} has format {format}, which is newer than this program"
                 );
             }
             Err(DiskOpenError::Store(error)) => {
                 let cause =
                     monitor.track("opening the files", || agent::probe_disk(FREE_BYTES_MIN)).err();
                 let mib = FREE_BYTES_MIN / (1024 * 1024);
-                monitor.set_error(Some(cause.map_or(error.to_string(), |cause| {
-                    format!("cannot write {mib} MiB: {cause}")
-                })));
+                let cause = cause.map(|cause| format!("cannot write {mib} MiB: {cause}"));
+                monitor.set_error(Some(cause.unwrap_or(error.to_string())));
             }
         }
         tokio::time::sleep(RETRY_PAUSE).await;

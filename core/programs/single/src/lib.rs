@@ -9,27 +9,25 @@ use std::process::ExitCode;
 use anyhow::Context;
 use troika_api::{CompartmentRole, Compartments};
 use troika_control::messages::Launch;
-use troika_platform::random;
-use troika_replica::{ExecutionStage, ReplicaSetup, start_hybster, start_with_lanes};
+use troika_platform::{PlatformError, random};
+use troika_replica::{
+    ExecutionStage, ReplicaComponents, ReplicaSetup, start_hybster, start_with_lanes,
+};
 use troika_runtime::channels::Callee;
 use troika_splitbft::CompartmentKeys;
-use troika_trusted::{AttachContext, AttachedReplica, ReplicaHandle};
+use troika_trusted::{AttachContext, AttachedReplica, ReplicaHandle, TrustedComponents};
 use troika_wire::{Incarnation, Protocol};
 
 pub fn main() -> ExitCode {
     troika_runtime::agent::run(&[CompartmentRole::Single], |launch| {
-        serve(
-            launch,
-            troika_trusted::TrustedComponents::PRODUCTION,
-            troika_replica::ReplicaComponents::production(),
-        )
+        serve(launch, TrustedComponents::PRODUCTION, ReplicaComponents::production())
     })
 }
 
 pub fn serve<E: ExecutionStage>(
     launch: Launch,
-    trusted: troika_trusted::TrustedComponents,
-    replica: troika_replica::ReplicaComponents<E>,
+    trusted: TrustedComponents,
+    replica: ReplicaComponents<E>,
 ) -> anyhow::Result<()> {
     troika_trusted::serve_with(launch, trusted, |_| {
         Ok(InProcessReplica { components: replica, keys: None })
@@ -37,7 +35,7 @@ pub fn serve<E: ExecutionStage>(
 }
 
 struct InProcessReplica<E> {
-    components: troika_replica::ReplicaComponents<E>,
+    components: ReplicaComponents<E>,
     keys: Option<CompartmentKeys>,
 }
 
@@ -51,36 +49,22 @@ impl<E: ExecutionStage> ReplicaHandle for InProcessReplica<E> {
     }
 
     /// A blank node does not know its protocol yet, so every node generates SplitBFT keys.
-    fn incarnation(
-        &mut self,
-        salt: [u8; 16],
-    ) -> Result<Incarnation, troika_platform::PlatformError> {
+    fn incarnation(&mut self, salt: [u8; 16]) -> Result<Incarnation, PlatformError> {
         let keys = CompartmentKeys::new([random()?, random()?, random()?], salt);
         Ok(self.keys.insert(keys).keyring.incarnation())
     }
 
-    fn attach(&mut self, attachment: AttachContext) -> anyhow::Result<AttachedReplica> {
-        let AttachContext {
-            launch,
-            keystore,
-            start_config,
-            owner,
-            mesh,
-            multiplexer,
-            troxy,
-            counters,
-            authenticator,
-            ..
-        } = attachment;
+    fn attach(&mut self, context: AttachContext) -> anyhow::Result<AttachedReplica> {
+        let AttachContext { start_config, counters, .. } = context;
         let start = ReplicaSetup {
             start_config,
-            owner,
-            dir: launch.dir.clone(),
-            storage_key: start_config.storage_key(&keystore.lock().storage_secret()),
-            mesh,
-            multiplexer,
-            troxy,
-            authenticator: Callee::InProcess(authenticator),
+            owner: context.owner,
+            dir: context.launch.dir.clone(),
+            storage_key: start_config.storage_key(&context.keystore.lock().storage_secret()),
+            mesh: context.mesh,
+            multiplexer: context.multiplexer,
+            troxy: context.troxy,
+            authenticator: Callee::InProcess(context.authenticator),
             on_first_pillar_thread: None,
         };
         let (inbox, threads) = match start_config.member_keys.protocol() {

@@ -29,11 +29,8 @@ pub fn new_lane(
     let answer_all = move |calls: Vec<CompartmentRequest>| {
         calls.into_iter().map(|call| call.dispatch(&mut preparation, &mut confirmation)).collect()
     };
-    let lane = GatedBroker {
-        broker: BrokerLane::new(context, cache),
-        gate: ExecutionGate::new(executing),
-    };
-    (lane, Callee::InProcess(Box::new(answer_all)))
+    let (broker, gate) = (BrokerLane::new(context, cache), ExecutionGate::new(executing));
+    (GatedBroker { broker, gate }, Callee::InProcess(Box::new(answer_all)))
 }
 
 impl Lane for GatedBroker {

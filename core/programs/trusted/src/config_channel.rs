@@ -28,7 +28,7 @@ impl<B: Serialize + Send + 'static> ConfigChannel<B> {
     ) -> anyhow::Result<(Self, Hello)> {
         let end =
             ChannelEnd::Dialing { pairing: pairing.clone(), port, channel: START_CONFIG_CHANNEL };
-        let ((brief, config_receiver), (hello_sender, receiver)) =
+        let ((sender, config_receiver), (hello_sender, receiver)) =
             (oneshot::channel(), mpsc::channel());
         let _thread = Thread::spawn("start-config", async move || {
             let mut channel = match end.open().await {
@@ -41,12 +41,12 @@ impl<B: Serialize + Send + 'static> ConfigChannel<B> {
         })?;
         let hello = receiver.recv()??;
         let identity = pairing.peer_identity().context("no local channel is open")?;
-        Ok((Self { identity, port, pairing, config_sender: Some(brief), _thread }, hello))
+        Ok((Self { identity, port, pairing, config_sender: Some(sender), _thread }, hello))
     }
 
     /// Pass `gate` for a program with peer links, so that it can have peers' evidence verified.
     pub fn send_config(&mut self, start_config: B, gate: Option<AttestationClient>) {
-        self.config_sender.take().map(|brief| brief.send((start_config, gate)));
+        self.config_sender.take().map(|sender| sender.send((start_config, gate)));
     }
 
     pub fn end(&self, channel: u8) -> ChannelEnd {

@@ -107,9 +107,8 @@ pub fn serve_with<R: ReplicaHandle>(
 impl TrustedProgram {
     fn describe(&self) -> anyhow::Result<CompartmentReply> {
         let store = self.keystore.lock();
-        let port = |listener: &TcpListener| {
-            listener.local_addr().context("cannot read a listener's address")
-        };
+        let port =
+            |socket: &TcpListener| socket.local_addr().context("cannot read a listener's address");
         Ok(CompartmentReply::Node(Box::new(NodeInfo {
             membership: store.membership_state(),
             evidence: store.evidence().clone(),
@@ -124,21 +123,14 @@ impl TrustedProgram {
     fn start_threads(&self, replica: &mut impl ReplicaHandle) -> anyhow::Result<Running> {
         let certificate = self.keystore.lock().https_certificate()?;
         let (listener, keystore) = (self.https.try_clone()?, self.keystore.clone());
-        let setup = FrontendSetup {
-            listener,
-            certificate,
-            keystore,
-            clients: self.launch.clients,
-            troxy: None,
-        };
+        let clients = self.launch.clients;
+        let setup = FrontendSetup { listener, certificate, keystore, clients, troxy: None };
         let (mode, member) = (self.launch.mode, self.keystore.lock().member());
         if let Some(member) = member {
             tracing::info!(node = %member.node, term = member.term.number, %mode, "starting");
             let (queue, agent_requests) = AgentRequestSender::new();
-            return Ok((
-                member::start(self, (member, agent_requests), setup, replica)?,
-                Some(queue),
-            ));
+            let threads = member::start(self, member, agent_requests, setup, replica)?;
+            return Ok((threads, Some(queue)));
         }
         let state = self.keystore.lock().membership_state();
         tracing::info!(%mode, ?state, "this node is not a member of a cluster");

@@ -26,9 +26,8 @@ pub type OutputHandler = Box<dyn FnMut(troxy::Output)>;
 /// Spawns the tasks that serve clients.
 pub type Frontend = fn(FrontendSetup) -> anyhow::Result<OutputHandler>;
 
-pub fn https(
-    FrontendSetup { listener, certificate, keystore, clients, troxy }: FrontendSetup,
-) -> anyhow::Result<OutputHandler> {
+pub fn https(setup: FrontendSetup) -> anyhow::Result<OutputHandler> {
+    let FrontendSetup { listener, certificate, keystore, clients, troxy } = setup;
     let started = troxy.map(|(member, agent_requests, troxy)| {
         let state = AdminHandle::start(&member, keystore.clone(), clients, troxy);
         (AdminDriver::start(member, keystore.clone(), state.clone(), agent_requests), state)
@@ -37,12 +36,8 @@ pub fn https(
     let hosts = state.as_ref().map(|state| state.certificates()).unwrap_or_default();
     hosts.set(NODE_SERVER_NAME, &keystore.lock().own_certificate()?)?;
     let tls = troika_https::acceptor(&certificate, hosts)?;
-    spawn_critical(troika_https::serve(
-        listener,
-        Some(tls),
-        clients,
-        state.map(|state| state.gateway()).unwrap_or_default(),
-    ));
+    let gateway = state.map(|state| state.gateway()).unwrap_or_default();
+    spawn_critical(troika_https::serve(listener, Some(tls), clients, gateway));
     Ok(Box::new(move |output| {
         if let Some(admin_service) = &admin_service {
             admin_service.handle_output(output);

@@ -24,17 +24,13 @@ const CLOCK_INTERVAL: Duration = Duration::from_secs(1);
 /// Must be called only once per incarnation, because the trusted counters start at zero.
 pub fn start(
     program: &TrustedProgram,
-    (member, agent_requests): (Member, AgentRequestQueue),
+    member: Member,
+    agent_requests: AgentRequestQueue,
     setup: FrontendSetup,
     replica: &mut impl ReplicaHandle,
 ) -> anyhow::Result<Vec<Thread>> {
-    let TrustedProgram {
-        launch,
-        keystore,
-        link_key,
-        components: TrustedComponents { frontend, clock, .. },
-        ..
-    } = program;
+    let TrustedProgram { launch, keystore, link_key, .. } = program;
+    let TrustedComponents { frontend, clock, .. } = program.components;
     let (key, member_keys) = (member.secrets.cluster_key(), member.member_keys.clone());
     let start_config = StartConfig {
         cluster: member.cluster,
@@ -52,11 +48,8 @@ pub fn start(
         let mut trinx = Trinx::new(&key, &member_keys, &context, pillar);
         Box::new(move |calls| calls.iter().map(|call| trinx.handle_request(call)).collect())
     };
-    let (inbox, authenticator, mut multiplexer) = (
-        Mailbox::default(),
-        RequestAuthenticator::new(&key, context.protocol),
-        Multiplexer::default(),
-    );
+    let authenticator = RequestAuthenticator::new(&key, context.protocol);
+    let (inbox, mut multiplexer) = (Mailbox::default(), Multiplexer::default());
     let AttachedReplica { deliver, gauges, on_troxy_thread, mut threads } =
         replica.attach(AttachContext {
             launch,
@@ -72,7 +65,7 @@ pub fn start(
         })?;
 
     let troxy = Troxy::new(&context, &member_keys, &key, keystore.lock().node_key());
-    let (frontend, clock, line) = (*frontend, *clock, multiplexer.add_listener(TROXY_CHANNEL));
+    let line = multiplexer.add_listener(TROXY_CHANNEL);
     let setup = FrontendSetup { troxy: Some((member, agent_requests, inbox.clone())), ..setup };
     let gossip = Gossip::new(keystore.clone());
     let troxy_gossip = gossip.clone();
@@ -95,10 +88,8 @@ pub fn start(
 
     let (keystore, peer) = (keystore.clone(), program.peer.try_clone()?);
     threads.push(Thread::spawn("multiplexer", move || {
-        spawn_critical(
-            attestation_requests
-                .serve(async move |request| Ok(keystore.lock().handle_request(request))),
-        );
+        let handle = async move |request| Ok(keystore.lock().handle_request(request));
+        spawn_critical(attestation_requests.serve(handle));
         gossip.start(&mut multiplexer);
         multiplexer.serve_public(peer)
     })?);

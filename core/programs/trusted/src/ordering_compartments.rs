@@ -19,9 +19,8 @@ pub struct OrderingChannels {
 }
 
 impl OrderingChannels {
-    pub fn start(
-        StartupContext { launch, platform, link_key, .. }: &StartupContext,
-    ) -> anyhow::Result<Self> {
+    pub fn start(startup: &StartupContext) -> anyhow::Result<Self> {
+        let StartupContext { launch, platform, link_key, .. } = startup;
         let ports = agent::start_ordering_compartments()?;
         let voter = |role, port| {
             let pairing = Pairing::new(platform.clone(), *link_key, role)?;
@@ -31,10 +30,8 @@ impl OrderingChannels {
             voter(CompartmentRole::Preparation, ports.preparation)?,
             voter(CompartmentRole::Confirmation, ports.confirmation)?,
         ];
-        let (broker, broker_peer_port) = ConfigChannel::connect(
-            Pairing::on_host(launch, *link_key, CompartmentRole::Broker)?,
-            ports.broker,
-        )?;
+        let pairing = Pairing::on_host(launch, *link_key, CompartmentRole::Broker)?;
+        let (broker, broker_peer_port) = ConfigChannel::connect(pairing, ports.broker)?;
         Ok(Self { voters, broker, broker_peer_port, ports })
     }
 

@@ -6,7 +6,7 @@ use troika_api::{Compartments, PublicKey};
 use troika_attest::SharedKeystore;
 use troika_control::messages::Launch;
 use troika_control::start_config::StartConfig;
-use troika_platform::Platform;
+use troika_platform::{Platform, PlatformError};
 use troika_runtime::links::{AttestationClient, Mesh};
 use troika_runtime::{Gauge, Multiplexer, Outlet, Thread};
 use troika_wire::boundary::{AuthenticatorRequest, AuthenticatorResponse, FromReplica, ToReplica};
@@ -25,13 +25,10 @@ pub trait ReplicaHandle {
 
     /// Derives the incarnation from fresh randomness. Under SplitBFT it also identifies the
     /// compartments' keys. Called once.
-    fn incarnation(
-        &mut self,
-        salt: [u8; 16],
-    ) -> Result<Incarnation, troika_platform::PlatformError>;
+    fn incarnation(&mut self, salt: [u8; 16]) -> Result<Incarnation, PlatformError>;
 
     /// Called once, when the node is a member of a cluster.
-    fn attach(&mut self, attachment: AttachContext) -> anyhow::Result<AttachedReplica>;
+    fn attach(&mut self, context: AttachContext) -> anyhow::Result<AttachedReplica>;
 }
 
 /// What the trusted part knows before it opens its keystore.

@@ -6,6 +6,7 @@ use serde::de::DeserializeOwned;
 use troika_api::{CompartmentRole, Compartments, PublicKey};
 use troika_control::messages::Launch;
 use troika_control::start_config::StartConfig;
+use troika_platform::PlatformError;
 use troika_runtime::channels::{
     AUTHENTICATOR_CHANNEL, ChannelEnd, FIRST_COUNTERS_CHANNEL, Pairing, TROXY_LOCAL_CHANNEL,
 };
@@ -53,40 +54,27 @@ impl ReplicaHandle for SeparateReplica {
         self.ordering.is_some() == (protocol == Protocol::SplitBft)
     }
 
-    fn incarnation(
-        &mut self,
-        salt: [u8; 16],
-    ) -> Result<Incarnation, troika_platform::PlatformError> {
+    fn incarnation(&mut self, salt: [u8; 16]) -> Result<Incarnation, PlatformError> {
         self.keyring = self.ordering.as_ref().map(|others| others.keyring(self.voting_key, salt));
         Ok(self.keyring.map_or(Incarnation(salt), |keyring| keyring.incarnation()))
     }
 
-    fn attach(&mut self, mut attachment: AttachContext) -> anyhow::Result<AttachedReplica> {
+    fn attach(&mut self, mut context: AttachContext) -> anyhow::Result<AttachedReplica> {
         let ordering = self.ordering.as_mut().zip(self.keyring);
-        let brief = |(others, keyring): (&mut OrderingChannels, _)| {
-            others.send_config(keyring, self.replica.port, &mut attachment)
+        let send = |(others, keyring): (&mut OrderingChannels, _)| {
+            others.send_config(keyring, self.replica.port, &mut context)
         };
-        let to_broker = ordering.map(brief).transpose()?;
+        let to_broker = ordering.map(send).transpose()?;
 
-        let AttachContext {
-            keystore,
-            start_config,
-            owner,
-            gate,
-            multiplexer,
-            troxy,
-            counters,
-            authenticator,
-            ..
-        } = attachment;
+        let AttachContext { keystore, start_config, owner, gate, counters, .. } = context;
         let certificate = keystore.lock().certify_link(self.replica.identity.link_key)?;
         self.replica
             .send_config((start_config.clone(), certificate, owner, self.keyring), Some(gate));
-        multiplexer.relay(EXECUTION_CHANNEL, self.peer_port);
+        context.multiplexer.relay(EXECUTION_CHANNEL, self.peer_port);
 
         let to_authenticator = self.replica.end(AUTHENTICATOR_CHANNEL);
         let mut threads = vec![Thread::spawn("authenticator", async || {
-            to_authenticator.open().await?.serve(authenticator).await
+            to_authenticator.open().await?.serve(context.authenticator).await
         })?];
         for (index, counters) in (0..).zip(counters).filter(|_| to_broker.is_none()) {
             let end = self.replica.end(FIRST_COUNTERS_CHANNEL + index);
@@ -96,7 +84,7 @@ impl ReplicaHandle for SeparateReplica {
         }
         // The threads block on their channels until the process exits, so they cannot be joined.
         std::mem::forget(threads);
-        Ok(route(self.replica.end(TROXY_LOCAL_CHANNEL), to_broker, troxy))
+        Ok(route(self.replica.end(TROXY_LOCAL_CHANNEL), to_broker, context.troxy))
     }
 }
 

@@ -57,14 +57,10 @@ fn serve<C: 'static, Call: DeserializeOwned + 'static>(
         let mut config_channel = config_endpoint.open().await?;
         config_channel.send(&()).await?;
         let (start_config, keyring): (StartConfig, Keyring) = config_channel.receive().await?;
-        let voter = CompartmentSigner::new(
-            key,
-            keyring,
-            &start_config.context(),
-            &start_config.member_keys,
-            SignatureCache::unshared(),
-        );
-        let mut compartment = new(voter);
+        let (context, cache) = (start_config.context(), SignatureCache::unshared());
+        let signer =
+            CompartmentSigner::new(key, keyring, &context, &start_config.member_keys, cache);
+        let mut compartment = new(signer);
         to_broker.open().await?.serve(|call| answer(&mut compartment, call)).await
     })
 }
