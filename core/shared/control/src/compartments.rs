@@ -62,19 +62,16 @@ pub(crate) mod encoding {
     }
 
     pub fn serialize<S: Serializer>(
-        compartments: &Option<Compartments>,
+        value: &Option<Compartments>,
         to: S,
     ) -> Result<S::Ok, S::Error> {
-        match *compartments {
-            _ if to.is_human_readable() => compartments.serialize(to),
-            None => Binary::Absent.serialize(to),
-            Some(Compartments { replica, splitbft: None }) => {
-                Binary::Replica(replica).serialize(to)
-            }
-            Some(Compartments { replica, splitbft: Some(ordering) }) => {
-                Binary::All(replica, Box::new(ordering)).serialize(to)
-            }
-        }
+        let binary = match value.map(|all| (all.replica, all.splitbft)) {
+            _ if to.is_human_readable() => return value.serialize(to),
+            None => Binary::Absent,
+            Some((replica, None)) => Binary::Replica(replica),
+            Some((replica, Some(ordering))) => Binary::All(replica, Box::new(ordering)),
+        };
+        binary.serialize(to)
     }
 
     pub fn deserialize<'de, D: Deserializer<'de>>(
@@ -83,13 +80,12 @@ pub(crate) mod encoding {
         if from.is_human_readable() {
             return Deserialize::deserialize(from);
         }
-        Ok(match Binary::deserialize(from)? {
-            Binary::Absent => None,
-            Binary::Replica(replica) => Some(Compartments { replica, splitbft: None }),
-            Binary::All(replica, ordering) => {
-                Some(Compartments { replica, splitbft: Some(*ordering) })
-            }
-        })
+        let (replica, splitbft) = match Binary::deserialize(from)? {
+            Binary::Absent => return Ok(None),
+            Binary::Replica(replica) => (replica, None),
+            Binary::All(replica, ordering) => (replica, Some(*ordering)),
+        };
+        Ok(Some(Compartments { replica, splitbft }))
     }
 }
 

@@ -36,7 +36,6 @@ pub struct Launch {
     pub host_secrets: Option<HostSecrets>,
     /// SplitBFT's broker has no enclave to attest it. This secret keeps other processes on the host
     /// off its channels.
-    #[serde(default)]
     pub broker_secret: [u8; 32],
     pub sealed: Option<Sealed>,
 }

@@ -43,16 +43,12 @@ pub fn seal(
     let own = ExchangeKey::generate()?;
     let sender = own.public()?;
     let key = own.agree(recipient, Digest(sender.0))?;
-    Ok((
-        SealedCommand { sender, sealed: Blob(cipher::encrypt(&key, b"command", command)?) },
-        SessionKey(key),
-    ))
+    let sealed = Blob(cipher::encrypt(&key, b"command", command)?);
+    Ok((SealedCommand { sender, sealed }, SessionKey(key)))
 }
 
-pub fn open(
-    own: &ExchangeKey,
-    SealedCommand { sender, sealed }: &SealedCommand,
-) -> Option<(Vec<u8>, SessionKey)> {
+pub fn open(own: &ExchangeKey, command: &SealedCommand) -> Option<(Vec<u8>, SessionKey)> {
+    let SealedCommand { sender, sealed } = command;
     let key = own.agree(sender, Digest(sender.0)).ok()?;
     Some((cipher::decrypt(&key, b"command", &sealed.0)?, SessionKey(key)))
 }

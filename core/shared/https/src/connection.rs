@@ -158,10 +158,8 @@ impl<R: Respond> HttpConnection<R> {
         } else if headers.contains_key(header::TRANSFER_ENCODING)
             && self.monitor.head_has_content_length()
         {
-            (
-                StatusCode::BAD_REQUEST,
-                "A request cannot have both Content-Length and Transfer-Encoding.\n".into(),
-            )
+            let reason = "A request cannot have both Content-Length and Transfer-Encoding.\n";
+            (StatusCode::BAD_REQUEST, reason.into())
         } else {
             return None;
         };

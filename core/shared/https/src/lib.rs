@@ -173,12 +173,9 @@ impl<R: Respond> Server<R> {
             return Ok(());
         }
         let (respond, client) = (self.respond.clone(), client.to_canonical());
-        let begin = || HttpConnection {
-            respond,
-            client,
-            idle_timeout,
-            connections_max,
-            monitor: ConnectionMonitor::new(account.clone()),
+        let begin = || {
+            let monitor = ConnectionMonitor::new(account.clone());
+            HttpConnection { respond, client, idle_timeout, connections_max, monitor }
         };
         let Some(tls) = &self.tls else { return Box::pin(begin().serve_http1(stream)).await };
 

@@ -111,10 +111,7 @@ impl MountTable {
         }
         let has_site = self.hosts.binary_search_by(|one| one.as_str().cmp(host)).is_ok();
         let site = if has_site { host } else { "" };
-        self.mount_points
-            .iter()
-            .filter(|place| place.covers(site, path))
-            .max_by_key(|one| one.at.len())
+        self.mount_points.iter().filter(|one| one.covers(site, path)).max_by_key(|one| one.at.len())
     }
 }
 

@@ -117,10 +117,8 @@ pub fn issue(
         builder.append_extension(extension)?;
     }
     let is_edwards = signing_key.id() == Id::ED25519;
-    builder.sign(
-        signing_key,
-        if is_edwards { MessageDigest::null() } else { MessageDigest::sha256() },
-    )?;
+    let digest = if is_edwards { MessageDigest::null() } else { MessageDigest::sha256() };
+    builder.sign(signing_key, digest)?;
     Ok(builder.build())
 }
 

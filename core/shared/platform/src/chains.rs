@@ -3,7 +3,7 @@
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use openssl::pkey::{PKey, Private};
-use openssl::x509::{X509, X509Ref, X509VerifyResult};
+use openssl::x509::{X509, X509NameRef, X509Ref, X509VerifyResult};
 
 use crate::certificates::KeyAndChain;
 use crate::identities::unix_seconds;
@@ -69,18 +69,11 @@ impl Search {
         if is_self_signed(first) {
             return alone;
         }
-        let rest: Vec<&X509> = certificates
-            .iter()
-            .copied()
-            .filter(|one| !has_same_subject_and_key(one, first))
-            .collect();
-        let mut issuers: Vec<_> = rest
-            .iter()
-            .filter(|one| {
-                one.subject_name().try_cmp(first.issuer_name()).is_ok_and(|it| it.is_eq())
-            })
-            .map(|one| (*one, is_issued_by(first, one), is_current(one, self.now)))
-            .collect();
+        let mut rest = certificates.to_vec();
+        rest.retain(|one| !has_same_subject_and_key(one, first));
+        let named = rest.iter().filter(|one| has_subject(one, first.issuer_name()));
+        let mut issuers: Vec<_> =
+            named.map(|one| (*one, is_issued_by(first, one), is_current(one, self.now))).collect();
         // Prefer a cross-signed root: it helps clients that lack the root itself, and harms none.
         issuers
             .sort_by_cached_key(|(one, signed, current)| (!signed, !current, is_self_signed(one)));
@@ -104,6 +97,9 @@ impl Search {
 /// Whether both have the same subject and key, in which case a path needs only one of them.
 fn has_same_subject_and_key(one: &X509Ref, other: &X509Ref) -> bool {
     let keys = one.public_key().ok().zip(other.public_key().ok());
-    one.subject_name().try_cmp(other.subject_name()).is_ok_and(|it| it.is_eq())
-        && keys.is_none_or(|(one, other)| one.public_eq(&other))
+    has_subject(one, other.subject_name()) && keys.is_none_or(|(one, other)| one.public_eq(&other))
+}
+
+fn has_subject(certificate: &X509Ref, name: &X509NameRef) -> bool {
+    certificate.subject_name().try_cmp(name).is_ok_and(|it| it.is_eq())
 }

@@ -73,10 +73,8 @@ impl ExchangeKey {
         let peer = PKey::public_key_from_raw_bytes(&peer.0, Id::X25519)?;
         let mut deriver = Deriver::new(&self.0)?;
         deriver.set_peer(&peer)?;
-        Ok(Digest::of_bytes(
-            &[b"troika-exchange:", &deriver.derive_to_vec()?[..], &context.0].concat(),
-        )
-        .0)
+        let shared = deriver.derive_to_vec()?;
+        Ok(Digest::of_bytes(&[b"troika-exchange:", &shared[..], &context.0].concat()).0)
     }
 }
 

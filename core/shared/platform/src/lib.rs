@@ -52,7 +52,7 @@ pub trait Platform: Send + Sync {
     /// Verifies a local attestation report on `data`, and returns the enclave that made it.
     fn verify_local_report(
         &self,
-        local_report: &[u8],
+        report: &[u8],
         data: Digest,
     ) -> Result<Option<Enclave>, PlatformError>;
 }

@@ -57,11 +57,11 @@ impl Platform for Native {
 
     fn verify_local_report(
         &self,
-        local_report: &[u8],
+        report: &[u8],
         data: Digest,
     ) -> Result<Option<Enclave>, PlatformError> {
         let key = MacKey::new(&self.secrets.local_attestation);
-        let is_valid = local_report.try_into().is_ok_and(|tag| key.verify(&data, &Tag(tag)));
+        let is_valid = report.try_into().is_ok_and(|tag| key.verify(&data, &Tag(tag)));
         if is_valid { Ok(None) } else { Err(PlatformError::InvalidLocalReport) }
     }
 }

@@ -60,16 +60,13 @@ impl Platform for Occlum {
         SealingLevel { cpu_svn: self.own.cpu_svn, version: self.own.enclave.version }
     }
 
-    fn sealing_key(
-        &self,
-        SealingLevel { cpu_svn, version }: SealingLevel,
-    ) -> Result<[u8; 32], PlatformError> {
+    fn sealing_key(&self, level: SealingLevel) -> Result<[u8; 32], PlatformError> {
         let mut request: KeyRequest = [0; 512];
         let fields: [(usize, &[u8]); 6] = [
             (0, &SEAL_KEY.to_le_bytes()),
             (2, &BY_SIGNER.to_le_bytes()),
-            (4, &version.to_le_bytes()),
-            (8, &cpu_svn),
+            (4, &level.version.to_le_bytes()),
+            (8, &level.cpu_svn),
             (24, &ATTRIBUTES_MASK.to_le_bytes()),
             (72, &MISC_MASK.to_le_bytes()),
         ];
@@ -82,10 +79,8 @@ impl Platform for Occlum {
     }
 
     fn target(&self) -> Result<Vec<u8>, PlatformError> {
-        self.device
-            .target()
-            .map(Vec::from)
-            .map_err(|_| PlatformError::Processor("describe this enclave"))
+        let target = self.device.target();
+        target.map(Vec::from).map_err(|_| PlatformError::Processor("describe this enclave"))
     }
 
     fn local_report(&self, target: &[u8], data: Digest) -> Result<Vec<u8>, PlatformError> {
@@ -96,11 +91,11 @@ impl Platform for Occlum {
 
     fn verify_local_report(
         &self,
-        local_report: &[u8],
+        report: &[u8],
         data: Digest,
     ) -> Result<Option<Enclave>, PlatformError> {
         let genuine =
-            RawReport::try_from(local_report).ok().filter(|raw| self.device.verify(*raw).is_ok());
+            RawReport::try_from(report).ok().filter(|raw| self.device.verify(*raw).is_ok());
         let report = genuine.and_then(|raw| SgxReport::parse(&raw));
         let report = report.filter(|report| report.data == SgxReport::padded(data));
         report.map(|report| Some(report.enclave)).ok_or(PlatformError::InvalidLocalReport)

@@ -80,10 +80,8 @@ pub struct Responder(u64);
 
 impl Responder {
     pub fn reply(self, result: anyhow::Result<CompartmentReply>) {
-        send(&CompartmentMessage::Reply(
-            self.0,
-            Box::new(result.map_err(|error| format!("{error:#}"))),
-        ));
+        let result = result.map_err(|error| format!("{error:#}"));
+        send(&CompartmentMessage::Reply(self.0, Box::new(result)));
     }
 }
 

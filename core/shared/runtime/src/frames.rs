@@ -8,6 +8,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use troika_wire::codec;
 
 const LENGTH_BYTES: usize = 4;
+const CLOSED: &str = "the connection was closed";
 /// Many times the size of evidence with its collateral.
 const HANDSHAKE_BYTES_MAX: usize = 512 * 1024;
 pub const READ_BYTES: usize = 16 * 1024;
@@ -53,7 +54,7 @@ pub async fn send(
     let mut frame = Vec::new();
     append(message, HANDSHAKE_BYTES_MAX, &mut frame);
     ensure!(!frame.is_empty(), "a message is too large to send");
-    connection.write_all(&frame).await.context("the connection was closed")
+    connection.write_all(&frame).await.context(CLOSED)
 }
 
 /// Receives one handshake message, and reads nothing beyond it.
@@ -68,15 +69,11 @@ pub async fn receive_within<M: DeserializeOwned>(
     connection: &mut (impl AsyncRead + Unpin),
     bytes_max: usize,
 ) -> anyhow::Result<M> {
-    let length = connection.read_u32().await.ok().context("the connection was closed")?;
+    let length = connection.read_u32().await.ok().context(CLOSED)?;
     ensure!(length as usize <= bytes_max, "a frame of {length} bytes is too large");
     let mut bytes = Vec::new();
-    connection
-        .take(length.into())
-        .read_to_end(&mut bytes)
-        .await
-        .context("the connection was closed")?;
-    ensure!(bytes.len() == length as usize, "the connection was closed");
+    connection.take(length.into()).read_to_end(&mut bytes).await.context(CLOSED)?;
+    ensure!(bytes.len() == length as usize, CLOSED);
     Ok(codec::decode(&bytes)?)
 }
 

@@ -129,9 +129,8 @@ impl Multiplexer {
         }
         match (self.listeners.get(&channel), self.relays.range(..=channel).next_back()) {
             (Some(listener), _) => {
-                _ = listener
-                    .send(IncomingConnection { stream: stream.into_std()?, address, permit })
-                    .await
+                let incoming = IncomingConnection { stream: stream.into_std()?, address, permit };
+                listener.send(incoming).await.ok();
             }
             (None, Some((_, port))) => {
                 sockets::tune(&stream, LINK_TIMEOUT);
@@ -149,9 +148,8 @@ impl Multiplexer {
 
 impl Permit {
     fn add_share(&mut self, shares: &Shares, address: SocketAddr) -> anyhow::Result<()> {
-        self.shares.push(
-            shares.try_acquire(address.ip()).context("its address has too many connections")?,
-        );
+        let share = shares.try_acquire(address.ip());
+        self.shares.push(share.context("its address has too many connections")?);
         Ok(())
     }
 }

@@ -134,10 +134,7 @@ pub enum AuthenticatorResponse {
 
 impl Weigh for ToReplica {
     fn payload_bytes(&self) -> usize {
-        match self {
-            Self::Submit(bundle) => bundle.size_bytes(),
-            _ => 0,
-        }
+        if let Self::Submit(bundle) = self { bundle.size_bytes() } else { 0 }
     }
 }
 

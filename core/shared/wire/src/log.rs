@@ -21,9 +21,7 @@ impl CertifiedCheckpoint {
     }
 
     pub fn checkpoint(&self) -> Checkpoint {
-        self.stable
-            .as_ref()
-            .map_or(self.certificate.members().base(), |(checkpoint, _)| *checkpoint)
+        self.stable.as_ref().map_or(self.certificate.members().base(), |(stable, _)| *stable)
     }
 
     pub fn position(&self) -> Position {

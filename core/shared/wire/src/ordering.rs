@@ -88,10 +88,7 @@ pub trait Lane:
 
 impl Weigh for ToOrdering {
     fn payload_bytes(&self) -> usize {
-        match self {
-            Self::Submit(bundle) => bundle.size_bytes(),
-            _ => 0,
-        }
+        if let Self::Submit(bundle) = self { bundle.size_bytes() } else { 0 }
     }
 }
 
@@ -106,9 +103,6 @@ impl Weigh for (Epoch, FromOrdering) {
 
 impl<LaneMessage, TrustedResponse> Weigh for LaneInput<LaneMessage, TrustedResponse> {
     fn payload_bytes(&self) -> usize {
-        match self {
-            Self::Node(message) => message.payload_bytes(),
-            _ => 0,
-        }
+        if let Self::Node(message) = self { message.payload_bytes() } else { 0 }
     }
 }

@@ -185,14 +185,7 @@ impl TransactionStatus {
             }
             txn::TxnState::Aborted(cause) => (TransactionState::Aborted, None, Some(cause)),
         };
-        Self {
-            id,
-            state,
-            revision,
-            reason,
-            retry: reason.map(AbortReason::is_retryable),
-            error: None,
-            results,
-        }
+        let retry = reason.map(AbortReason::is_retryable);
+        Self { id, state, revision, reason, retry, error: None, results }
     }
 }

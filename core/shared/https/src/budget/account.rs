@@ -79,11 +79,9 @@ impl Account {
 
     /// Records work, measured as the number of bytes that would take as long to read.
     pub fn add_work(&self, bytes: usize) {
-        self.clients
-            .borrow()
-            .first()
-            .into_iter()
-            .for_each(|client| client.reads.add_work(&self.reads, bytes));
+        if let Some(client) = self.clients.borrow().first() {
+            client.reads.add_work(&self.reads, bytes);
+        }
     }
 
     pub(super) fn is_closed(&self) -> bool {

@@ -41,10 +41,8 @@ struct State {
 
 impl FairSemaphore {
     pub fn new(capacity: usize) -> Self {
-        Self {
-            capacity,
-            state: Rc::new(RefCell::new(State { free: capacity, ..State::default() })),
-        }
+        let state = State { free: capacity, ..State::default() };
+        Self { capacity, state: Rc::new(RefCell::new(state)) }
     }
 
     pub async fn acquire(&self, permits: usize) -> FairPermit {
@@ -108,11 +106,8 @@ impl FairPermit {
         let _waiting = self.position.map(|_| wait_for_server());
         poll_fn(|context| {
             let mut state = self.state.borrow_mut();
-            let Some((_, waiter)) =
-                self.position.and_then(|position| state.waiting.get_mut(&position))
-            else {
-                return Poll::Ready(());
-            };
+            let waiting = self.position.and_then(|position| state.waiting.get_mut(&position));
+            let Some((_, waiter)) = waiting else { return Poll::Ready(()) };
             waiter.clone_from(context.waker());
             Poll::Pending
         })

@@ -71,12 +71,10 @@ impl ClientReads {
         if self.work_bytes.get() < QUANTUM_BYTES {
             let start = (self.old_go_first.replace(!self.old_go_first.get()), 0);
             for _ in 0..WAKES_PER_ROUND_MAX {
-                let next =
-                    waiting.range(start..).chain(&*waiting).next().map(|(position, _)| *position);
-                let Some(connection) = next.and_then(|position| waiting.remove(&position)) else {
+                let Some((&next, _)) = waiting.range(start..).chain(&*waiting).next() else {
                     break;
                 };
-                connection.wake();
+                waiting.remove(&next).into_iter().for_each(Waker::wake);
             }
         }
         !waiting.is_empty()

@@ -43,12 +43,8 @@ impl<Q: Serialize + 'static, A: DeserializeOwned + 'static> Callee<Q, A> {
                     }
                 }
             };
-            or_exit(
-                call.now_or_never()
-                    .context("the socket is not in blocking mode")
-                    .flatten()
-                    .context(BROKEN),
-            )
+            let answer = call.now_or_never().context("the socket is not in blocking mode");
+            or_exit(answer.flatten().context(BROKEN))
         }))
     }
 }

@@ -45,12 +45,8 @@ impl Pairing {
         link_key: PublicKey,
         other: CompartmentRole,
     ) -> anyhow::Result<Arc<Self>> {
-        let tls = tls::internal(&self_signed(
-            CertificatePurpose::PeerLink,
-            "duct",
-            generate_tls_key()?,
-        )?)?
-        .build();
+        let own = self_signed(CertificatePurpose::PeerLink, "duct", generate_tls_key()?)?;
+        let tls = tls::internal(&own)?.build();
         Ok(Arc::new(Self { platform, link_key, other, tls, peer_identity: OnceLock::new() }))
     }
 
@@ -103,21 +99,18 @@ impl Pairing {
     ) -> anyhow::Result<Connection> {
         let mut secret = [0; 32];
         connection.ssl().export_keying_material(&mut secret, "EXPORTER-troika-duct", None)?;
+        let mode = self.platform.mode();
         let claim = |role: CompartmentRole, link_key: PublicKey| {
-            Digest::of(
-                "duct",
-                &(WIRE_FORMAT, secret, channel, self.platform.mode(), role, link_key),
-            )
+            Digest::of("duct", &(WIRE_FORMAT, secret, channel, mode, role, link_key))
         };
         frames::send(&mut connection, &self.platform.target()?).await?;
         let target: Vec<u8> = frames::receive(&mut connection).await?;
-        let local_report =
+        let report =
             self.platform.local_report(&target, claim(self.platform.role(), self.link_key))?;
-        frames::send(&mut connection, &(self.link_key, local_report)).await?;
+        frames::send(&mut connection, &(self.link_key, report)).await?;
 
-        let (link_key, local_report): (_, Vec<u8>) = frames::receive(&mut connection).await?;
-        let enclave =
-            self.platform.verify_local_report(&local_report, claim(self.other, link_key))?;
+        let (link_key, report): (_, Vec<u8>) = frames::receive(&mut connection).await?;
+        let enclave = self.platform.verify_local_report(&report, claim(self.other, link_key))?;
         let signing_identity =
             |enclave: Enclave| (enclave.signer, enclave.version, enclave.is_debug);
         ensure!(

@@ -66,10 +66,8 @@ impl ChannelEnd {
             Self::Dialing { pairing, port, channel } => pairing.dial(port, channel).await,
             Self::Accepting(pairing, listener) => pairing.accept(listener).await,
         };
-        Ok(LocalChannel(
-            connection.context("cannot open a channel to the other compartment")?,
-            bytes_max,
-        ))
+        let connection = connection.context("cannot open a channel to the other compartment")?;
+        Ok(LocalChannel(connection, bytes_max))
     }
 }
 

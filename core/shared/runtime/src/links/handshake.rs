@@ -46,17 +46,11 @@ impl Mesh {
     ) -> anyhow::Result<Self> {
         let mut tls = tls::internal(own)?;
         // Names and dates are irrelevant here. `identify` checks who signed the certificate.
-        tls.set_verify_callback(
-            SslVerifyMode::PEER | SslVerifyMode::FAIL_IF_NO_PEER_CERT,
-            |_, _| true,
-        );
-        let keys = start_config
-            .member_keys
-            .keys()
-            .iter()
-            .map(|key| PKey::public_key_from_raw_bytes(&key.0, Id::ED25519));
-        let (keys, history_digest) =
-            (keys.collect::<Result<_, _>>()?, start_config.member_keys.history_digest());
+        let mode = SslVerifyMode::PEER | SslVerifyMode::FAIL_IF_NO_PEER_CERT;
+        tls.set_verify_callback(mode, |_, _| true);
+        let parse = |key: &PublicKey| PKey::public_key_from_raw_bytes(&key.0, Id::ED25519);
+        let keys = start_config.member_keys.keys().iter().map(parse).collect::<Result<_, _>>()?;
+        let history_digest = start_config.member_keys.history_digest();
         let context = start_config.context();
         let budgets =
             context.others().map(|_| PeerBudget::new(context.members.size() - 1)).collect();
@@ -65,10 +59,8 @@ impl Mesh {
 
     /// Whether the trusted part lets the replica open its files.
     pub async fn may_open_data(&self) -> anyhow::Result<bool> {
-        Ok(matches!(
-            self.attestation.request(AttestationRequest::MayOpenData).await?,
-            AttestationResult::MayOpenData(true)
-        ))
+        let result = self.attestation.request(AttestationRequest::MayOpenData).await?;
+        Ok(matches!(result, AttestationResult::MayOpenData(true)))
     }
 
     pub(super) async fn dial(&self, peer: NodeId, channel: u8) -> anyhow::Result<TlsConnection> {
@@ -91,11 +83,8 @@ impl Mesh {
     ) -> anyhow::Result<(NodeId, TlsConnection)> {
         let handshake = async {
             let mut connection = self.wrap(stream)?;
-            Pin::new(&mut connection)
-                .accept()
-                .await
-                .map_err(short_error)
-                .context("bad TLS handshake")?;
+            let accepted = Pin::new(&mut connection).accept().await;
+            accepted.map_err(short_error).context("bad TLS handshake")?;
             let peer = self.identify(&connection)?;
             self.attest(&mut connection, peer, channel).await?;
             Ok((peer, connection))
@@ -129,10 +118,8 @@ impl Mesh {
 
         let named = key_for(channel, evidence.identity.link_key, evidence.identity.replica);
         let certificate = connection.ssl().peer_certificate().context("it has no certificate")?;
-        ensure!(
-            certificate.public_key()?.raw_public_key()? == named.0,
-            "its evidence is for another key"
-        );
+        let presented = certificate.public_key()?.raw_public_key()?;
+        ensure!(presented == named.0, "its evidence is for another key");
 
         let verdict = self.attestation.verify(peer, evidence).await?;
         frames::send(connection, &verdict).await?;

@@ -42,7 +42,6 @@ pub struct Link<M> {
 
 impl<M: DeserializeOwned> Link<M> {
     pub fn new(peer: NodeId, channel: u8, inbound: Rc<Inbound<M>>, budget: &PeerBudget) -> Self {
-        let (has_unsent, broke) = (Notify::new(), Notify::new());
         Self {
             peer,
             channel,
@@ -50,8 +49,8 @@ impl<M: DeserializeOwned> Link<M> {
             is_up: Cell::new(false),
             unsent: RefCell::new(SendQueue::new(budget, channel)),
             incomplete: budget.incomplete.clone(),
-            has_unsent,
-            broke,
+            has_unsent: Notify::new(),
+            broke: Notify::new(),
         }
     }
 
