@@ -15,9 +15,8 @@ pub struct RequestAuthenticator {
 
 impl RequestAuthenticator {
     pub fn new(cluster_key: &MacKey, protocol: Protocol) -> Self {
-        let (bundle_tags, certificates) =
-            (BundleTags::new(cluster_key, protocol), CertificateVerifier::new(cluster_key));
-        Self { bundle_tags, certificates }
+        let certificates = CertificateVerifier::new(cluster_key);
+        Self { bundle_tags: BundleTags::new(cluster_key, protocol), certificates }
     }
 
     pub fn handle_request(&self, request: AuthenticatorRequest) -> AuthenticatorResponse {
@@ -38,8 +37,7 @@ impl RequestAuthenticator {
         if !self.bundle_tags.verify(seal) {
             return BundleVerdict::Forged;
         }
-        self.bundle_tags
-            .body_key(&seal.header.id)
-            .map_or(BundleVerdict::Authentic, BundleVerdict::Encrypted)
+        let key = self.bundle_tags.body_key(&seal.header.id);
+        key.map_or(BundleVerdict::Authentic, BundleVerdict::Encrypted)
     }
 }

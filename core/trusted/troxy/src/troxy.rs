@@ -171,10 +171,9 @@ impl Troxy {
     }
 
     fn seal(&mut self, body: Bytes) -> Bundle {
-        let (ReplicaContext { me: origin, incarnation, .. }, lowest) =
-            (&self.context, self.lowest());
-        let id =
-            BundleId { origin: *origin, incarnation: *incarnation, sequence: self.next_sequence };
+        let ReplicaContext { me: origin, incarnation, .. } = self.context;
+        let lowest = self.lowest();
+        let id = BundleId { origin, incarnation, sequence: self.next_sequence };
         self.next_sequence += 1;
         let body = match self.bundle_tags.body_key(&id) {
             Some(key) => key.apply(body),
@@ -200,9 +199,8 @@ impl Troxy {
 
     fn enter(&mut self, now: Time, certificate: Box<EpochCertificate>, out: &mut Out) {
         if certificate.start.successor.is_some() {
-            out.outputs.extend(
-                self.member_keys.next_term(&certificate).map(|_| Output::Handover(certificate)),
-            );
+            let next = self.member_keys.next_term(&certificate);
+            out.outputs.extend(next.map(|_| Output::Handover(certificate)));
         } else if certificate.epoch() > self.context.members.epoch()
             && self.member_keys.verify(&certificate)
         {
@@ -311,12 +309,8 @@ impl Troxy {
             if let Some(mut holders) = flight.add_vote(vote, quorum) {
                 holders.retain(|holder| *holder != me);
                 let fetch_at = now + self.context.settings.tick() / GRACE_PER_TICK;
-                flight.result = Some(VoteResult {
-                    position: receipt.position(),
-                    replies: *replies,
-                    holders,
-                    fetch_at,
-                });
+                let position = receipt.position();
+                flight.result = Some(VoteResult { position, replies: *replies, holders, fetch_at });
             }
             self.try_complete(now, id.sequence, out);
         }

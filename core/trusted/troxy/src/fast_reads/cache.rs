@@ -32,10 +32,8 @@ struct Entry {
 
 impl ReplyCache {
     pub fn get(&mut self, request: &Digest) -> Result<&Reply, Miss> {
-        let entry = self.entries.to_back(request);
-        entry
-            .map(|entry| &entry.reply)
-            .ok_or_else(|| self.removed.get(request).copied().unwrap_or(Miss::Cold))
+        let reply = self.entries.to_back(request).map(|entry| &entry.reply);
+        reply.ok_or_else(|| self.removed.get(request).copied().unwrap_or(Miss::Cold))
     }
 
     pub fn insert(&mut self, request: Digest, reply: Reply, keys: Vec<KeyRange>) {

@@ -57,11 +57,8 @@ impl FastReads {
 
     pub fn configure(&mut self, settings: CacheSettings) {
         self.monitor.configure(settings);
-        self.cache.resize(if settings.mode == CacheMode::Off {
-            0
-        } else {
-            settings.bytes as usize
-        });
+        let bytes = if settings.mode == CacheMode::Off { 0 } else { settings.bytes };
+        self.cache.resize(bytes as usize);
     }
 
     pub fn condition(&self) -> CacheCondition {
@@ -148,10 +145,8 @@ impl FastReads {
     pub fn on_probe(&self, context: &ReplicaContext, from: NodeId, nonce: Nonce, out: &mut Out) {
         let read_index =
             ReadIndex { nonce, incarnation: context.incarnation, position: self.read_index };
-        out.send(
-            from,
-            PeerMessage::ReadIndex(read_index, self.read_index_macs.tag(context.me, &read_index)),
-        );
+        let tag = self.read_index_macs.tag(context.me, &read_index);
+        out.send(from, PeerMessage::ReadIndex(read_index, tag));
     }
 
     pub fn on_read_index(

@@ -44,13 +44,8 @@ impl Probes {
         }
         self.sent += 1;
         let (reads, read_indexes) = (std::mem::take(&mut self.unprobed), BTreeMap::new());
-        self.rounds.push_back(Round {
-            number: self.sent,
-            reads,
-            own_read_index,
-            read_indexes,
-            deadline,
-        });
+        let round = Round { number: self.sent, reads, own_read_index, read_indexes, deadline };
+        self.rounds.push_back(round);
         Some(self.sent)
     }
 
