@@ -1,19 +1,16 @@
 //! Reading the audit log.
 
-use troika_api::{AuditEntry, AuditOutcome, CommandError};
+use troika_api::{AuditEntry, AuditOutcome};
 use troika_attest::date;
+use troika_gateway::rejection_reason;
 use troika_operations::admin::{AdminOperation, AdminResponse, AuditEvent};
 use troika_operations::audit::{AuditRecord, CommandOutcome};
 
-use crate::AdminService;
-use crate::driver::rejection_reason;
 use crate::service::{system_time, unexpected};
+use crate::{AdminService, Result};
 
 impl AdminService {
-    pub(crate) async fn read_audit(
-        &self,
-        which: AdminOperation,
-    ) -> Result<Vec<AuditEntry>, CommandError> {
+    pub(crate) async fn read_audit(&self, which: AdminOperation) -> Result<Vec<AuditEntry>> {
         let AdminResponse::Audit(records) = self.execute_admin(which).await? else {
             return Err(unexpected());
         };
@@ -21,8 +18,8 @@ impl AdminService {
     }
 }
 
-fn entry(AuditRecord { number, time, event: audit_event, outcome }: AuditRecord) -> AuditEntry {
-    let AuditEvent { by, what, command } = audit_event;
+fn entry(AuditRecord { number, time, event, outcome }: AuditRecord) -> AuditEntry {
+    let AuditEvent { by, what, command } = event;
     let (outcome, reason) = match outcome {
         Some(CommandOutcome::Done) => (AuditOutcome::Done, None),
         Some(CommandOutcome::Refused(answer)) => {

@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use troika_api::{AccessConfig, AdminRights, CommandError, PublicKey, SignedCommand};
+use troika_api::{AccessConfig, AdminRights, PublicKey, SignedCommand};
 use troika_attest::{AttestError, AuthorizedCommand};
 use troika_wire::NodeId;
 use troika_wire::health::Phase;
 
-use crate::{AdminOutput, AdminService};
+use crate::{AdminOutput, AdminService, Result};
 
 const VOTE_TIMEOUT: Duration = Duration::from_millis(500);
 const PEER_TIMEOUT: Duration = Duration::from_secs(1);
@@ -23,39 +23,31 @@ pub type Signers = BTreeMap<PublicKey, AdminRights>;
 
 pub fn signers_of(access: &AccessConfig) -> Signers {
     let recovery = access.recovery.map(|recovery| (recovery.signing_key, AdminRights::Admin));
-    recovery
-        .into_iter()
-        .chain(access.administrators.iter().map(|one| (one.key, one.role)))
-        .collect()
+    let administrators = access.administrators.iter().map(|one| (one.key, one.role));
+    recovery.into_iter().chain(administrators).collect()
 }
 
 impl AdminService {
     /// Authorizes against the voted config. Call this after a read, because a host can delay the
     /// read.
-    pub(crate) async fn authorize_by_vote(
-        &self,
-        signed: &SignedCommand,
-    ) -> Result<AuthorizedCommand, CommandError> {
+    pub(crate) async fn authorize_by_vote(&self, signed: &SignedCommand) -> Result<()> {
         self.refresh_config().await?;
-        Ok(self.keystore.lock().authorize(signed)?)
+        Ok(self.keystore.lock().authorize(signed).map(drop)?)
     }
 
     /// Returns whether a quorum answered at once.
-    pub(crate) async fn try_refresh_config(&self) -> Result<bool, CommandError> {
+    pub(crate) async fn try_refresh_config(&self) -> Result<bool> {
         Ok(self.node_status().await?.phase == Phase::Voting
             && matches!(self.io.timeout(VOTE_TIMEOUT, self.refresh_config()).await, Some(Ok(_))))
     }
 
     /// For commands that must work without a quorum. Fails if a reachable peer has a later config
     /// in which the signer lacks the needed rights.
-    pub(crate) async fn check_signer_with_peers(
-        &self,
-        authorized: &AuthorizedCommand,
-    ) -> Result<(), CommandError> {
-        let (revision, needed) =
-            (self.known_config().revision, authorized.command.action.rights_needed());
+    pub(crate) async fn check_signer_with_peers(&self, signer: &AuthorizedCommand) -> Result<()> {
+        let revision = self.known_config().revision;
+        let needed = signer.command.action.rights_needed();
         let has_removed = |(later, signers): &(u64, Signers)| {
-            *later > revision && signers.get(&authorized.signed.administrator) < Some(&needed)
+            *later > revision && signers.get(&signer.signed.administrator) < Some(&needed)
         };
         let lists = self.peers_administrators().await;
         match lists.iter().any(|(_, list)| list.as_ref().is_some_and(has_removed)) {
@@ -65,7 +57,7 @@ impl AdminService {
     }
 
     /// The nodes that have not proved that they have sealed the current list of administrators.
-    pub(crate) async fn unconfirmed_nodes(&self) -> Result<Vec<NodeId>, CommandError> {
+    pub(crate) async fn unconfirmed_nodes(&self) -> Result<Vec<NodeId>> {
         let (now, deadline) = (self.refresh_config().await?, self.io.now() + CONFIRMATION_TIMEOUT);
         let in_force = signers_of(&now.access);
         let is_current =

@@ -13,12 +13,12 @@ use troika_wire::codec::encode;
 use troika_wire::export::{EXPORT_SLOTS, ExportCursor};
 use troika_wire::{Digest, StreamDigest};
 
-use crate::AdminService;
 use crate::changes::require;
+use crate::{AdminService, Result};
 
 pub const NO_SHARES: &str = "a backup is encrypted for the recovery shares, and there are none; `troika recovery create` makes them";
 /// The lower export slots are for each node's scheduled backups.
-const ADMINISTRATORS_SLOT: u8 = EXPORT_SLOTS - 1;
+pub const ADMINISTRATORS_SLOT: u8 = EXPORT_SLOTS - 1;
 
 const BEGIN_ATTEMPTS_MAX: usize = 16;
 
@@ -50,30 +50,24 @@ impl Writer {
 }
 
 impl AdminService {
-    pub(crate) async fn begin_requested_backup(&self) -> Result<(String, Digest), CommandError> {
-        self.begin_backup(ADMINISTRATORS_SLOT).await
-    }
-
-    pub(crate) async fn begin_scheduled_backup(&self) -> Result<String, CommandError> {
+    pub(crate) async fn begin_scheduled_backup(&self) -> Result<String> {
         require(self.known_config().tls_and_backup.schedule.is_some(), "no backups are scheduled")?;
         self.begin_backup(self.member.node.0).await.map(|(ticket, _)| ticket)
     }
 
-    async fn begin_export(&self, slot: u8) -> Result<ExportCursor, CommandError> {
+    async fn begin_export(&self, slot: u8) -> Result<ExportCursor> {
         for _ in 0..BEGIN_ATTEMPTS_MAX {
-            if let AdminResponse::Exported(_, Some(cursor)) =
-                self.execute_admin(AdminOperation::BeginExport(slot)).await?
-            {
+            let answer = self.execute_admin(AdminOperation::BeginExport(slot)).await?;
+            if let AdminResponse::Exported(_, Some(cursor)) = answer {
                 return Ok(cursor);
             }
         }
-        Err(CommandError::invalid(
-            "the previous backup is still being cleaned up; try again in a minute",
-        ))
+        let why = "the previous backup is still being cleaned up; try again in a minute";
+        Err(CommandError::invalid(why))
     }
 
     /// Returns the backup's ticket and the digest of its header.
-    async fn begin_backup(&self, slot: u8) -> Result<(String, Digest), CommandError> {
+    pub(crate) async fn begin_backup(&self, slot: u8) -> Result<(String, Digest)> {
         let cursor = self.begin_export(slot).await?;
         let (config, time) =
             self.update_config(async |draft| Ok((draft.config.clone(), draft.now))).await?;
@@ -82,28 +76,16 @@ impl AdminService {
             self.keystore.lock().membership().ok_or(AttestError::NotMember)?.history.clone();
         let begin = || {
             let sender = ExchangeKey::generate()?;
-            let header = Header {
-                history,
-                node: self.member.node,
-                time,
-                recovery,
-                sender: sender.public()?,
-            };
+            let node = self.member.node;
+            let header = Header { history, node, time, recovery, sender: sender.public()? };
             let (backup, keys) = (header.digest(), self.member.secrets.data_keys.clone());
             let key = sender.agree(&recovery.backup_key, backup)?;
-            let mut writer = Writer {
-                key,
-                chunks: 0,
-                contents: StreamDigest::default(),
-                unsent: backup::file_prefix(),
-                cursor,
-            };
+            let (contents, unsent) = (StreamDigest::default(), backup::file_prefix());
+            let mut writer = Writer { key, chunks: 0, contents, unsent, cursor };
             writer.add(&Frame::Header(Box::new(header)));
             let restore_keys = RestoreKeys { backup, level: config.level, keys };
-            writer.add_chunk(&encode(&Preface {
-                restore_keys,
-                tls_and_backup_config: Blob::encode(&config.tls_and_backup),
-            }))?;
+            let tls_and_backup_config = Blob::encode(&config.tls_and_backup);
+            writer.add_chunk(&encode(&Preface { restore_keys, tls_and_backup_config }))?;
             Ok::<_, AttestError>((hex::encode(random::<16>()?), backup, writer))
         };
         let (ticket, header, writer) = begin()?;
@@ -131,12 +113,8 @@ impl AdminService {
         writer.add_chunk(&plain)?;
         let Some(next) = next else {
             self.execute_admin(AdminOperation::EndExport(writer.cursor)).await.ok();
-            let signature = self
-                .keystore
-                .lock()
-                .signing_key
-                .sign(backup::signed_digest(writer.contents.clone().finish()))?;
-            writer.add(&Frame::End(signature));
+            let digest = backup::signed_digest(writer.contents.clone().finish());
+            writer.add(&Frame::End(self.keystore.lock().signing_key.sign(digest)?));
             return Ok((writer.unsent, true));
         };
         writer.cursor = next;
@@ -146,26 +124,21 @@ impl AdminService {
     }
 
     /// Each chunk is imported only once, so this command needs no serial to prevent replay.
-    pub(crate) async fn restore(
-        &self,
-        first: u64,
-        pieces: &[Blob],
-    ) -> Result<CommandResult, CommandError> {
+    pub(crate) async fn restore(&self, first: u64, pieces: &[Blob]) -> Result<CommandResult> {
         require(
             self.refresh_config().await?.restoring.is_some(),
             "a backup can be restored only into a new cluster that was created for it",
         )?;
-        let import = async |number, entries| match self
-            .execute_admin(AdminOperation::Import { number, entries })
-            .await?
-        {
+        let import = async |operation| match self.execute_admin(operation).await? {
             AdminResponse::Imported(next) => Ok(next),
             _ => Err(CommandError::invalid("the restore has ended")),
         };
-        let mut next = import(u64::MAX, Vec::new()).await?;
+        let mut next =
+            import(AdminOperation::Import { number: u64::MAX, entries: Vec::new() }).await?;
         for (number, piece) in (0..).map_while(|index| first.checked_add(index)).zip(pieces) {
             if number == next {
-                next = import(number, piece.decode().map_err(CommandError::invalid)?).await?;
+                let entries = piece.decode().map_err(CommandError::invalid)?;
+                next = import(AdminOperation::Import { number, entries }).await?;
             }
         }
         Ok(CommandResult::Restoring { next })

@@ -2,13 +2,14 @@
 
 use troika_api::{
     AccessConfig, AddressBook, AdminAction, AdminRights, Administrator, CommandError,
-    CommandResult, Policy, PublicKey, SignedCommand, Versioned,
+    CommandResult, Policy, PublicKey, Schedule, SignedCommand, Versioned,
 };
-use troika_attest::{TlsAndBackupConfig, policy};
+use troika_attest::policy;
 use troika_wire::codec::encode;
 
-use crate::AdminService;
+use crate::backups::NO_SHARES;
 use crate::service::ConfigDraft;
+use crate::{AdminService, Result};
 
 const ADMINISTRATORS_MAX: usize = 100;
 const NAME_BYTES_MAX: usize = 64;
@@ -16,7 +17,7 @@ const ADDRESSES_MAX: usize = 16;
 const ADDRESS_BYTES_MAX: usize = 300;
 const POLICY_BYTES_MAX: usize = 8 * 1024;
 
-pub fn require(holds: bool, message: impl ToString) -> Result<(), CommandError> {
+pub fn require(holds: bool, message: impl ToString) -> Result<()> {
     if holds { Ok(()) } else { Err(CommandError::invalid(message)) }
 }
 
@@ -27,39 +28,30 @@ impl AdminService {
         draft: &mut ConfigDraft,
         action: AdminAction,
         signed: &SignedCommand,
-    ) -> Result<(String, CommandResult), CommandError> {
+    ) -> Result<(String, CommandResult)> {
         let is_finishing = matches!(action, AdminAction::FinishRestore { .. });
-        require(
-            draft.config.restoring.is_some() == is_finishing,
-            if is_finishing {
-                "no restore is under way"
-            } else {
-                "the cluster is being restored; run `troika restore` to continue"
-            },
-        )?;
+        let why = match is_finishing {
+            true => "no restore is under way",
+            false => "the cluster is being restored; run `troika restore` to continue",
+        };
+        require(draft.config.restoring.is_some() == is_finishing, why)?;
         let config = &mut draft.config;
         let access = &mut config.access;
         let what = match action {
-            AdminAction::SetAdministrator(administrator) => {
-                set_administrator(access, administrator)?
-            }
+            AdminAction::SetAdministrator(new) => set_administrator(access, new)?,
             AdminAction::RemoveAdministrator(name) => {
                 let is_known = access.administrators.iter().any(|one| one.name == name);
-                require(
-                    is_known,
-                    format!(
-                        "there is no administrator named {name:?}. `troika admin confirm` shows whether every node knows"
-                    ),
-                )?;
+                let why = format!(
+                    "there is no administrator named {name:?}. `troika admin confirm` shows whether every node knows"
+                );
+                require(is_known, why)?;
                 access.administrators.retain(|one| one.name != name);
                 check_has_admin(access)?;
                 format!("removed the administrator {name}")
             }
             AdminAction::SetRecovery(recovery) => {
-                require(
-                    (1..=recovery.shares).contains(&recovery.threshold),
-                    "the threshold must be from 1 to the number of shares",
-                )?;
+                let is_valid = (1..=recovery.shares).contains(&recovery.threshold);
+                require(is_valid, "the threshold must be from 1 to the number of shares")?;
                 access.recovery = Some(recovery);
                 format!("made new recovery shares, {} of {}", recovery.threshold, recovery.shares)
             }
@@ -71,29 +63,23 @@ impl AdminService {
                 "set the attestation policy".to_owned()
             }
             AdminAction::SetSchedule(schedule) => {
-                require(
-                    schedule.is_none_or(|one| one.every_seconds > 0 && one.keep > 0),
-                    "a schedule needs an interval, and must keep a backup",
-                )?;
-                require(
-                    schedule.is_none() || access.recovery.is_some(),
-                    crate::backups::NO_SHARES,
-                )?;
+                let is_valid = schedule.is_none_or(|one| one.every_seconds > 0 && one.keep > 0);
+                require(is_valid, "a schedule needs an interval, and must keep a backup")?;
+                require(schedule.is_none() || access.recovery.is_some(), NO_SHARES)?;
                 config.tls_and_backup.schedule = schedule;
-                schedule.map_or("ended the scheduled backups".to_owned(), |one| {
-                    format!(
-                        "scheduled a backup every {} s, keeping {}",
-                        one.every_seconds, one.keep
-                    )
-                })
+                match schedule {
+                    Some(Schedule { every_seconds, keep }) => {
+                        format!("scheduled a backup every {every_seconds} s, keeping {keep}")
+                    }
+                    None => "ended the scheduled backups".to_owned(),
+                }
             }
             AdminAction::Backup => {
-                require(access.recovery.is_some(), crate::backups::NO_SHARES)?;
+                require(access.recovery.is_some(), NO_SHARES)?;
                 "ordered a backup".to_owned()
             }
             AdminAction::FinishRestore { pieces, tls_and_backup, keep_revision } => {
-                config.tls_and_backup =
-                    tls_and_backup.decode::<TlsAndBackupConfig>().map_err(CommandError::invalid)?;
+                config.tls_and_backup = tls_and_backup.decode().map_err(CommandError::invalid)?;
                 self.complete_restore(pieces, keep_revision).await?;
                 let backup = config.restoring.take().unwrap_or_default();
                 draft.imported = Some(pieces);
@@ -128,51 +114,42 @@ impl AdminService {
     }
 }
 
-fn set_administrator(
-    access: &mut AccessConfig,
-    new: Administrator,
-) -> Result<String, CommandError> {
+fn set_administrator(access: &mut AccessConfig, new: Administrator) -> Result<String> {
     check_name(&new.name)?;
     access.administrators.retain(|one| one.name != new.name);
     if let Some((holder, _)) = access.holder(&new.key) {
         return Err(CommandError::invalid(format!("that key belongs to {holder}")));
     }
-    require(
-        access.administrators.len() < ADMINISTRATORS_MAX,
-        "there can be at most 100 administrators",
-    )?;
+    let count = access.administrators.len();
+    require(count < ADMINISTRATORS_MAX, "there can be at most 100 administrators")?;
     let role = if new.role == AdminRights::Admin { "an" } else { "a read-only" };
     let what = format!("made {} {role} administrator, with the key {}", new.name, new.key);
     access.administrators.push(new);
     check_has_admin(access).map(|()| what)
 }
 
-fn check_has_admin(access: &AccessConfig) -> Result<(), CommandError> {
+fn check_has_admin(access: &AccessConfig) -> Result<()> {
     let has_admin = access.administrators.iter().any(|one| one.role == AdminRights::Admin);
     require(has_admin, "that would leave no administrator who may make changes")
 }
 
-pub fn check_name(name: &str) -> Result<(), CommandError> {
+pub fn check_name(name: &str) -> Result<()> {
     let is_name = name.len() <= NAME_BYTES_MAX
         && name.starts_with(char::is_alphanumeric)
         && !name.contains(char::is_control);
-    require(
-        is_name,
-        "an administrator's name begins with a letter or digit, and is one line of at most 64 bytes",
-    )
+    let why = "an administrator's name begins with a letter or digit, and is one line of at most 64 bytes";
+    require(is_name, why)
 }
 
-pub fn check_policy_size(policy: &Policy) -> Result<(), CommandError> {
-    require(
-        encode(policy).len() <= POLICY_BYTES_MAX,
-        "a policy can have at most 8 KiB, or about 240 measurements",
-    )
+pub fn check_policy_size(policy: &Policy) -> Result<()> {
+    let bytes = encode(policy).len();
+    require(bytes <= POLICY_BYTES_MAX, "a policy can have at most 8 KiB, or about 240 measurements")
 }
 
 pub fn check_addresses(
     directory: &AddressBook,
     members: impl IntoIterator<Item = PublicKey>,
-) -> Result<(), CommandError> {
+) -> Result<()> {
     require(directory.len() <= ADDRESSES_MAX, "there can be at most 16 nodes with addresses")?;
     for (id, key) in members.into_iter().enumerate() {
         require(directory.contains_key(&key), format!("node {id} has no address"))?;
@@ -185,9 +162,7 @@ pub fn check_addresses(
             addresses.peer.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
         let are_words =
             [&addresses.peer, &addresses.console, &addresses.url].into_iter().all(is_word);
-        require(
-            has_port && are_words,
-            "an address is one word of at most 300 bytes, and a peer's is host:port",
-        )
+        let why = "an address is one word of at most 300 bytes, and a peer's is host:port";
+        require(has_port && are_words, why)
     })
 }

@@ -7,17 +7,21 @@ use troika_api::{
 use troika_attest::{AttestError, AuthorizedCommand, ClusterConfig};
 use troika_control::messages::AgentSecret;
 use troika_operations::admin::{AdminOperation, AuditEvent};
+use troika_platform::random;
+use troika_wire::NodeId;
 use troika_wire::epoch::ForcedStart;
 use troika_wire::health::Phase;
 
-use crate::{AdminOutput, AdminService, GatewayRequest, GatewayUpdate, changes, unsealing};
+use crate::backups::ADMINISTRATORS_SLOT;
+use crate::changes::{self, require};
+use crate::{AdminOutput, AdminService, GatewayRequest, GatewayUpdate, Result, unsealing};
 
 impl AdminService {
     pub(crate) async fn execute(
         &self,
         signed: &SignedCommand,
         secret: Option<AgentSecret>,
-    ) -> Result<CommandResult, CommandError> {
+    ) -> Result<CommandResult> {
         // Refresh first: the signer may have been added or removed a moment ago.
         let has_quorum = self.try_refresh_config().await?;
         let authorized = self.keystore.lock().authorize(signed)?;
@@ -89,7 +93,7 @@ impl AdminService {
             }
             AdminAction::Backup => {
                 self.execute_config_change(signed).await?;
-                let (ticket, header) = self.begin_requested_backup().await?;
+                let (ticket, header) = self.begin_backup(ADMINISTRATORS_SLOT).await?;
                 Ok(CommandResult::Backup { ticket, header })
             }
             AdminAction::Restart => {
@@ -98,8 +102,7 @@ impl AdminService {
                 Ok(CommandResult::Done)
             }
             AdminAction::Update { root } => {
-                let ticket =
-                    hex::encode(troika_platform::random::<16>().map_err(AttestError::from)?);
+                let ticket = hex::encode(random::<16>().map_err(AttestError::from)?);
                 self.execute_config_change(signed).await?;
                 self.io.output(AdminOutput::PermitUpdate { ticket: ticket.clone(), root: *root });
                 Ok(CommandResult::Update { ticket })
@@ -109,21 +112,16 @@ impl AdminService {
     }
 
     /// Peers gossip these commands, so anyone may have a copy. A replay must therefore be rejected.
-    fn apply_without_quorum(&self, signed: &SignedCommand) -> Result<CommandResult, CommandError> {
+    fn apply_without_quorum(&self, signed: &SignedCommand) -> Result<CommandResult> {
         let access = self.known_config().access;
         if [access.policy.order, access.addresses.order].contains(&Some(signed.clone())) {
             return Err(repeated());
         }
-        Ok(self
-            .keystore
-            .update(|keystore| keystore.apply_without_quorum(signed))
-            .map(|()| CommandResult::Done)?)
+        self.keystore.update(|keystore| keystore.apply_without_quorum(signed))?;
+        Ok(CommandResult::Done)
     }
 
-    async fn execute_config_change(
-        &self,
-        signed: &SignedCommand,
-    ) -> Result<CommandResult, CommandError> {
+    async fn execute_config_change(&self, signed: &SignedCommand) -> Result<CommandResult> {
         self.update_config(async |draft| {
             let AuthorizedCommand { command, by, .. } =
                 self.consume_serial(&mut draft.config, signed)?;
@@ -140,7 +138,7 @@ impl AdminService {
         &self,
         config: &mut ClusterConfig,
         signed: &SignedCommand,
-    ) -> Result<AuthorizedCommand, CommandError> {
+    ) -> Result<AuthorizedCommand> {
         let authorized = self.keystore.lock().authorize(signed)?;
         let serial = authorized.command.serial;
         if config.last_command == Some(signed.digest()) {
@@ -181,55 +179,31 @@ impl AdminService {
         forced_start: ForcedStart,
         risk: &str,
         authorized: &AuthorizedCommand,
-    ) -> Result<CommandResult, CommandError> {
+    ) -> Result<CommandResult> {
         let AuthorizedCommand { signed, command: AdminCommand { serial, .. }, by } = authorized;
-        let (status, term) = (self.node_status().await?, &self.member.term);
-        if risk != RISK {
-            return Err(CommandError::invalid(format!("the command must state its risk: {RISK}")));
+        let (status, nodes) = (self.node_status().await?, self.member.term.nodes.len());
+        require(risk == RISK, format!("the command must state its risk: {RISK}"))?;
+        let in_force = self.known_config().serial;
+        if *serial <= in_force {
+            return Err(AttestError::Stale { offered: *serial, in_force }.into());
         }
-        if *serial <= self.known_config().serial {
-            return Err(AttestError::Stale {
-                offered: *serial,
-                in_force: self.known_config().serial,
-            }
-            .into());
-        }
-        let quorum = self.member.member_keys.protocol().all_but_faulty(term.nodes.len());
-        if forced_start.absent.is_empty() || forced_start.absent.len() + quorum > term.nodes.len() {
-            return Err(CommandError::invalid(format!(
-                "{} of the {} nodes must take part",
-                quorum,
-                term.nodes.len()
-            )));
-        }
+        let absent = &forced_start.absent;
+        let quorum = self.member.member_keys.protocol().all_but_faulty(nodes);
+        let are_enough = !absent.is_empty() && absent.len() + quorum <= nodes;
+        require(are_enough, format!("{quorum} of the {nodes} nodes must take part"))?;
         // An absent node may be reachable: a node that answers but never signs also blocks a cold
         // start.
-        if forced_start
-            .absent
-            .iter()
-            .any(|node| *node == status.node || node.index() >= term.nodes.len())
-        {
-            return Err(CommandError::invalid("only other nodes of this cluster can be absent"));
-        }
-        if status.phase == Phase::Voting
-            && self.execute_admin(AdminOperation::GetConfigAndTime).await.is_ok()
-        {
-            return Err(CommandError::invalid(
-                "the cluster has a quorum, so it needs no forced start",
-            ));
-        }
+        let is_peer = |node: &NodeId| *node != status.node && node.index() < nodes;
+        require(absent.iter().all(is_peer), "only other nodes of this cluster can be absent")?;
+        let has_quorum = status.phase == Phase::Voting
+            && self.execute_admin(AdminOperation::GetConfigAndTime).await.is_ok();
+        require(!has_quorum, "the cluster has a quorum, so it needs no forced start")?;
         if let Some(hash) = forced_start.state_hash {
-            let absent: Vec<_> = forced_start.absent.iter().map(ToString::to_string).collect();
-            let what = format!(
-                "started the cluster without node {}, from state {}",
-                absent.join(" and "),
-                hex::encode(hash.0)
-            );
-            self.pending_audit_event.replace(Some((
-                *serial,
-                signed.administrator,
-                AuditEvent { by: by.clone(), what, command: Some(signed.digest()) },
-            )));
+            let absent = absent.iter().map(ToString::to_string).collect::<Vec<_>>().join(" and ");
+            let state = hex::encode(hash.0);
+            let what = format!("started the cluster without node {absent}, from state {state}");
+            let event = AuditEvent { by: by.clone(), what, command: Some(signed.digest()) };
+            self.pending_audit_event.replace(Some((*serial, signed.administrator, event)));
         }
         self.update_gateway(GatewayUpdate::ForceStart(forced_start));
         Ok(CommandResult::Done)

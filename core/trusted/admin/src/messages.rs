@@ -6,19 +6,20 @@ use std::pin::pin;
 use futures_channel::oneshot;
 use futures_util::future::{Either, FutureExt, LocalBoxFuture, select};
 use troika_api::{
-    Activity, AddressBook, CommandError, CommandResult, Evidence, NodeStatus, PublicKey,
-    SignedCommand, SiteCommand, SiteCommandResult,
+    Activity, CommandError, CommandResult, Evidence, NodeStatus, PublicKey, SignedCommand,
+    SiteCommand, SiteCommandResult,
 };
 use troika_attest::AcmeState;
 use troika_control::messages::AgentSecret;
+use troika_gateway::GatewayUpdate;
 use troika_operations::admin::{AdminOperation, AdminResponse};
 use troika_operations::audit::Signer;
 use troika_operations::site::FolderId;
 use troika_platform::certificates::KeyAndChain;
+use troika_wire::Digest;
 use troika_wire::bundle::UnixMs;
-use troika_wire::epoch::ForcedStart;
-use troika_wire::{Digest, Epoch, View};
 
+use crate::Result;
 use crate::acme::AcmeProgress;
 use crate::authorization::Signers;
 
@@ -67,14 +68,6 @@ pub enum GatewayRequest {
     Activity(u64, ReplyTo<Activity>),
 }
 
-/// Must be applied before any later output is handled.
-pub enum GatewayUpdate {
-    Config { is_restoring: bool, is_migrating: bool, addresses: AddressBook },
-    Certificate(KeyAndChain),
-    TransferLeadership(Epoch, View),
-    ForceStart(ForcedStart),
-}
-
 impl From<GatewayRequest> for AdminOutput {
     fn from(request: GatewayRequest) -> Self {
         Self::Request(Box::new(request))
@@ -82,9 +75,9 @@ impl From<GatewayRequest> for AdminOutput {
 }
 
 /// Identifies a request, and fixes the type of its result.
-pub struct ReplyTo<T>(oneshot::Sender<Result<T, CommandError>>);
+pub struct ReplyTo<T>(oneshot::Sender<Result<T>>);
 
-pub type PendingResult<T> = LocalBoxFuture<'static, Result<T, CommandError>>;
+pub type PendingResult<T> = LocalBoxFuture<'static, Result<T>>;
 
 /// The result of a request, on its way to the requester.
 #[must_use]
@@ -97,14 +90,14 @@ impl<T: 'static> ReplyTo<T> {
         (Self(sender), receiver.map(move |result| result.unwrap_or_else(dropped)).boxed_local())
     }
 
-    pub fn complete(self, result: Result<T, CommandError>) -> Completion {
+    pub fn complete(self, result: Result<T>) -> Completion {
         Completion(Box::new(move || _ = self.0.send(result)))
     }
 
     /// Cancels `work` if the requester stops waiting.
     pub(crate) async fn complete_with(
         mut self,
-        work: impl Future<Output = Result<T, CommandError>>,
+        work: impl Future<Output = Result<T>>,
     ) -> Option<Completion> {
         match select(pin!(work), self.0.cancellation()).await {
             Either::Left((result, _)) => Some(self.complete(result)),

@@ -4,11 +4,11 @@ use troika_api::CommandError;
 use troika_operations::admin::{AdminOperation, AdminResponse, AuditEvent};
 use troika_wire::level::LEVEL_MIN;
 
-use crate::AdminService;
+use crate::{AdminService, Result};
 
 impl AdminService {
     /// Every node runs this. The replicas keep one shared record of the progress.
-    pub(crate) async fn upgrade(&self) -> Result<(), CommandError> {
+    pub(crate) async fn upgrade(&self) -> Result<()> {
         tracing::info!("migrating the data to level {LEVEL_MIN}");
         // Any config update raises the replicas' level, after which the older release refuses to
         // start.
@@ -19,33 +19,24 @@ impl AdminService {
             if draft.config.level < LEVEL_MIN {
                 draft.config.level = LEVEL_MIN;
                 let what = format!("migrated the data, and raised the level to {LEVEL_MIN}");
-                draft.audit_event = Some(AuditEvent {
-                    by: format!("node {}", self.member.node),
-                    what,
-                    command: None,
-                });
+                let by = format!("node {}", self.member.node);
+                draft.audit_event = Some(AuditEvent { by, what, command: None });
             }
             Ok(())
         })
         .await
     }
 
-    pub(crate) async fn complete_restore(
-        &self,
-        pieces: u64,
-        keep_revision: bool,
-    ) -> Result<(), CommandError> {
+    pub(crate) async fn complete_restore(&self, pieces: u64, keep_revision: bool) -> Result<()> {
         self.migrate(Some(pieces)).await?;
-        match self
-            .execute_admin(AdminOperation::MarkRestored { imported: pieces, keep_revision })
-            .await?
-        {
+        let mark = AdminOperation::MarkRestored { imported: pieces, keep_revision };
+        match self.execute_admin(mark).await? {
             AdminResponse::Done => Ok(()),
             _ => Err(incomplete()),
         }
     }
 
-    async fn migrate(&self, imported: Option<u64>) -> Result<(), CommandError> {
+    async fn migrate(&self, imported: Option<u64>) -> Result<()> {
         loop {
             match self.execute_admin(AdminOperation::Migrate { imported }).await? {
                 AdminResponse::Unfinished => {}

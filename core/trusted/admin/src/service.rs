@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use futures_util::future::join;
 use troika_api::{CommandError, NodeStatus, PublicKey, SignedCommand, Versioned};
-use troika_attest::{ClusterConfig, Member, SharedKeystore};
+use troika_attest::{ClusterConfig, Member, SharedKeystore, WrappingKeys};
 use troika_operations::admin::{
     AdminOperation, AdminResponse, AuditEvent, ConfigUpdate, StoredConfig,
 };
@@ -18,7 +18,7 @@ use troika_wire::term::Term;
 
 use crate::backups::Backups;
 use crate::stage::StageIo;
-use crate::{AdminOutput, GatewayRequest, GatewayUpdate, PendingResult};
+use crate::{AdminOutput, GatewayRequest, GatewayUpdate, PendingResult, Result};
 
 const REFRESH_INTERVAL: Duration = Duration::from_millis(500);
 const UPDATE_ATTEMPTS: usize = 8;
@@ -90,20 +90,24 @@ impl AdminService {
         self.io.output(AdminOutput::Update(update));
     }
 
+    pub(crate) fn wrapping_keys(&self) -> WrappingKeys {
+        self.member.secrets.wrapping_keys()
+    }
+
     pub(crate) fn known_config(&self) -> ClusterConfig {
         known_config(&self.keystore)
     }
 
     /// Reads the currently stored config, possibly by a fast read.
-    pub(crate) async fn refresh_config(&self) -> Result<ClusterConfig, CommandError> {
+    pub(crate) async fn refresh_config(&self) -> Result<ClusterConfig> {
         self.read_config(AdminOperation::GetConfig).await.map(|(config, _)| config)
     }
 
     /// Commits the change that `edit` makes, and calls `edit` again if another update came first.
     pub(crate) async fn update_config<T>(
         &self,
-        mut edit: impl AsyncFnMut(&mut ConfigDraft) -> Result<T, CommandError>,
-    ) -> Result<T, CommandError> {
+        mut edit: impl AsyncFnMut(&mut ConfigDraft) -> Result<T>,
+    ) -> Result<T> {
         self.retry_on_conflict(async |mut draft| {
             let before = draft.config.clone();
             let result = edit(&mut draft).await?;
@@ -116,8 +120,8 @@ impl AdminService {
     /// first.
     pub(crate) async fn retry_on_conflict<T>(
         &self,
-        mut attempt: impl AsyncFnMut(ConfigDraft) -> Result<Option<T>, CommandError>,
-    ) -> Result<T, CommandError> {
+        mut attempt: impl AsyncFnMut(ConfigDraft) -> Result<Option<T>>,
+    ) -> Result<T> {
         for _ in 0..UPDATE_ATTEMPTS {
             let mut draft = self.begin_draft().await?;
             if self.add_pending_audit_event(&mut draft) {
@@ -129,37 +133,30 @@ impl AdminService {
         Err(CommandError::unavailable("other changes kept conflicting with this one; try again"))
     }
 
-    async fn begin_draft(&self) -> Result<ConfigDraft, CommandError> {
+    async fn begin_draft(&self) -> Result<ConfigDraft> {
         let (config, now) = self.read_config(AdminOperation::GetConfigAndTime).await?;
         if config.term != self.member.term.number {
             return Err(CommandError::unavailable("the term is ending"));
         }
-        let now = now.ok_or_else(unexpected)?;
-        Ok(ConfigDraft::new(config, now))
+        Ok(ConfigDraft::new(config, now.ok_or_else(unexpected)?))
     }
 
-    pub(crate) async fn commit_draft(
-        &self,
-        ConfigDraft { mut config, audit_event, successor, imported, .. }: ConfigDraft,
-    ) -> Result<bool, CommandError> {
+    pub(crate) async fn commit_draft(&self, draft: ConfigDraft) -> Result<bool> {
+        let ConfigDraft { mut config, audit_event, successor, imported, .. } = draft;
         let stored = next_revision(&mut config);
         // The replicas' level is raised before the migration, and the config's level after it.
         let level = config.level.max(LEVEL_MIN);
         let update = ConfigUpdate { config: stored, level, audit_event, successor, imported };
-        let is_committed =
-            self.execute_admin(AdminOperation::UpdateConfig(Box::new(update))).await?
-                == AdminResponse::Done;
+        let answer = self.execute_admin(AdminOperation::UpdateConfig(Box::new(update))).await?;
+        let is_committed = answer == AdminResponse::Done;
         if is_committed {
             self.adopt_config(&config)?;
         }
         Ok(is_committed)
     }
 
-    async fn read_config(
-        &self,
-        operation: AdminOperation,
-    ) -> Result<(ClusterConfig, Option<UnixMs>), CommandError> {
-        let AdminResponse::Config(stored, time) = self.execute_admin(operation).await? else {
+    async fn read_config(&self, read: AdminOperation) -> Result<(ClusterConfig, Option<UnixMs>)> {
+        let AdminResponse::Config(stored, time) = self.execute_admin(read).await? else {
             return Err(unexpected());
         };
         let config = match stored.revision {
@@ -170,7 +167,7 @@ impl AdminService {
         Ok((config, time))
     }
 
-    fn adopt_config(&self, config: &ClusterConfig) -> Result<(), CommandError> {
+    fn adopt_config(&self, config: &ClusterConfig) -> Result<()> {
         if self.applied_revision.get() < Some(config.revision) {
             self.keystore.update(|keystore| {
                 keystore.adopt_config(config.clone());
@@ -206,7 +203,7 @@ impl AdminService {
     }
 
     /// Adopts the stored config, and then migrates the data or logs a pending action if needed.
-    async fn sync_config(&self) -> Result<(), CommandError> {
+    async fn sync_config(&self) -> Result<()> {
         let config = self.refresh_config().await?;
         if config.level < LEVEL_MIN && config.restoring.is_none() {
             self.upgrade().await?;
@@ -218,10 +215,8 @@ impl AdminService {
 
     /// Adds to the draft one action that was taken without a quorum and is not yet in the audit
     /// log. Returns whether there was one.
-    fn add_pending_audit_event(
-        &self,
-        ConfigDraft { config, audit_event, .. }: &mut ConfigDraft,
-    ) -> bool {
+    fn add_pending_audit_event(&self, draft: &mut ConfigDraft) -> bool {
+        let ConfigDraft { config, audit_event, .. } = draft;
         // The audit log is about to be restored from the backup.
         if config.restoring.is_some() {
             config.serial = config.serial.max(self.known_config().latest_serial());
@@ -234,14 +229,14 @@ impl AdminService {
             Some(AuditEvent { by, what: what.to_owned(), command: Some(command.digest()) })
         };
         let stored = &mut config.access;
-        self.pending_audit_event
-            .borrow_mut()
+        let mut pending = self.pending_audit_event.borrow_mut();
+        pending
             .take_if(|(serial, signer, _)| *serial <= config.serial || !stored.may_change(signer));
         if config.revision == 0 {
             let by = stored.administrators.iter().map(|first| first.name.clone()).collect();
             let what = format!("founded the cluster with {} nodes", self.member.term.nodes.len());
             *audit_event = Some(AuditEvent { by, what, command: None });
-        } else if let Some((serial, _, command)) = self.pending_audit_event.borrow().clone() {
+        } else if let Some((serial, _, command)) = pending.clone() {
             (config.serial, *audit_event) = (serial, Some(command));
         } else if catch_up(&mut stored.policy, &known.policy) {
             *audit_event =

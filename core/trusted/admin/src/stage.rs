@@ -17,7 +17,7 @@ use troika_attest::{Member, SharedKeystore};
 use troika_wire::NodeId;
 use troika_wire::stage::{Out, Stage, Time};
 
-use crate::{AdminInput, AdminOutput, AdminService, PendingResult, ReplyTo};
+use crate::{AdminInput, AdminOutput, AdminService, PendingResult, ReplyTo, Result};
 
 pub struct AdminStage {
     service: Rc<AdminService>,
@@ -55,7 +55,7 @@ impl AdminStage {
     fn spawn<T: 'static>(
         &self,
         reply: ReplyTo<T>,
-        task: impl AsyncFnOnce(&AdminService) -> Result<T, CommandError> + 'static,
+        task: impl AsyncFnOnce(&AdminService) -> Result<T> + 'static,
     ) {
         let service = self.service.clone();
         self.tasks.push(Box::pin(async move {

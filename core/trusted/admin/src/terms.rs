@@ -3,14 +3,14 @@
 
 use futures_util::future::join_all;
 use troika_api::{CommandError, Evidence, PublicKey};
-use troika_attest::AttestError;
+use troika_attest::{AttestError, ClusterConfig};
 use troika_wire::health::Phase;
 use troika_wire::level::Level;
 use troika_wire::{Digest, Settings};
 
 use crate::changes::require;
 use crate::service::{ConfigDraft, system_time};
-use crate::{AdminOutput, AdminService};
+use crate::{AdminOutput, AdminService, Result};
 
 impl AdminService {
     /// The first start of a term needs all of its nodes, so each must be shown to be ready.
@@ -21,35 +21,23 @@ impl AdminService {
         nodes: &[PublicKey],
         pillars: u8,
         owner_token: Option<Digest>,
-    ) -> Result<String, CommandError> {
+    ) -> Result<String> {
         let old = &self.member.term;
-        require(
-            number == old.number + 1,
-            format!("the next term is {}, not {number}", old.number + 1),
-        )?;
+        let next = old.number + 1;
+        require(number == next, format!("the next term is {next}, not {number}"))?;
         let protocol = self.member.member_keys.protocol();
         protocol.check_size(nodes.len()).map_err(CommandError::invalid)?;
-        let (staying, quorum) = (
-            nodes.iter().filter(|key| old.nodes.contains(key)).count(),
-            protocol.quorum(nodes.len()),
+        let staying = nodes.iter().filter(|key| old.nodes.contains(key)).count();
+        let (size, quorum) = (nodes.len(), protocol.quorum(nodes.len()));
+        let why = format!(
+            "that would cost the quorum: {quorum} of the {size} nodes must hold the data, and only {staying} would. Take smaller steps"
         );
-        require(
-            staying >= quorum,
-            format!(
-                "that would cost the quorum: {quorum} of the {} nodes must hold the data, and only {staying} would. Take smaller steps",
-                nodes.len()
-            ),
-        )?;
-        let was_removed = |key: &PublicKey| {
-            !old.nodes.contains(key)
-                && self
-                    .keystore
-                    .lock()
-                    .membership()
-                    .is_some_and(|one| one.history.ever_included(key))
+        require(staying >= quorum, why)?;
+        let was_member = |key| {
+            self.keystore.lock().membership().is_some_and(|one| one.history.ever_included(key))
         };
         require(
-            !nodes.iter().any(was_removed),
+            !nodes.iter().any(|key| !old.nodes.contains(key) && was_member(key)),
             "a node that was removed cannot come back; empty its folder, and add it as a new one",
         )?;
 
@@ -59,16 +47,11 @@ impl AdminService {
         config.access.addresses.value.retain(|key, _| nodes.contains(key));
         let settings = Settings { pillars, ..old.settings };
         // The wrapped secrets must contain the config as it will be stored.
-        let stored =
-            troika_attest::ClusterConfig { revision: config.revision + 1, ..config.clone() };
+        let stored = ClusterConfig { revision: config.revision + 1, ..config.clone() };
         let now = system_time(draft.now);
-        draft.successor = Some(self.keystore.lock().create_term(
-            &stored,
-            &members,
-            settings,
-            owner_token,
-            now,
-        )?);
+        let term =
+            self.keystore.lock().create_term(&stored, &members, settings, owner_token, now)?;
+        draft.successor = Some(term);
 
         let list = |keys: &[PublicKey], without: &[PublicKey], verb: &str| {
             let keys = keys.iter().filter(|key| !without.contains(key));
@@ -78,8 +61,7 @@ impl AdminService {
             (list(nodes, &old.nodes, "adding"), list(&old.nodes, nodes, "removing"));
         let token = if owner_token.is_some() { " and a new owner's token" } else { "" };
         Ok(format!(
-            "began term {number} with {} nodes, {pillars} pillars and new secrets{token}{added}{removed}",
-            nodes.len()
+            "began term {number} with {size} nodes, {pillars} pillars and new secrets{token}{added}{removed}"
         ))
     }
 
@@ -87,11 +69,9 @@ impl AdminService {
         &self,
         draft: &mut ConfigDraft,
         level: Level,
-    ) -> Result<String, CommandError> {
-        require(
-            level > draft.config.level,
-            format!("the level is {} already", draft.config.level),
-        )?;
+    ) -> Result<String> {
+        let current = draft.config.level;
+        require(level > current, format!("the level is {current} already"))?;
         let members = self.check_readiness(&self.member.term.nodes).await?;
         let supported =
             members.iter().map(|one| one.identity.release.level).min().unwrap_or_default();
@@ -103,25 +83,18 @@ impl AdminService {
     }
 
     /// Returns the evidence of each node's running incarnation, if all nodes answer and are ready.
-    async fn check_readiness(&self, nodes: &[PublicKey]) -> Result<Vec<Evidence>, CommandError> {
+    async fn check_readiness(&self, nodes: &[PublicKey]) -> Result<Vec<Evidence>> {
         let own = self.node_status().await?;
-        require(
-            !nodes.contains(&self.keystore.lock().evidence().identity.node_key)
-                || (own.phase == Phase::Voting && own.disk_error.is_none()),
-            format!(
-                "that could cost the quorum, because node {} is not ready: it does not vote",
-                own.node
-            ),
-        )?;
+        let not_ready = |name: &str, why: &str| {
+            format!("that could cost the quorum, because node {name} is not ready: {why}")
+        };
+        let is_named = nodes.contains(&self.keystore.lock().evidence().identity.node_key);
+        let is_ready = own.phase == Phase::Voting && own.disk_error.is_none();
+        require(!is_named || is_ready, not_ready(&own.node.to_string(), "it does not vote"))?;
         let ask = async |key: &PublicKey| {
-            self.io.request(|reply| AdminOutput::FetchEvidence(*key, reply)).await.map_err(
-                |error| {
-                    let name = self.member.term.id_of(key).map_or(key.short(), |id| id.to_string());
-                    CommandError::invalid(format!(
-                        "that could cost the quorum, because node {name} is not ready: {error}"
-                    ))
-                },
-            )
+            let name = self.member.term.id_of(key).map_or(key.short(), |id| id.to_string());
+            let evidence = self.io.request(|reply| AdminOutput::FetchEvidence(*key, reply)).await;
+            evidence.map_err(|error| CommandError::invalid(not_ready(&name, &error.reason)))
         };
         join_all(nodes.iter().map(ask)).await.into_iter().collect()
     }

@@ -8,12 +8,12 @@ use troika_attest::{AttestError, SharedKeystore};
 use troika_control::messages::{AgentSecret, CompartmentReply};
 use troika_control::sealed_command::{self, SessionKey};
 
-use crate::changes;
+use crate::{Result, changes};
 
 pub(crate) fn open(
     keystore: &SharedKeystore,
     sealed_command: &SealedCommand,
-) -> anyhow::Result<(Result<SignedCommand, CommandError>, SessionKey)> {
+) -> anyhow::Result<(Result<SignedCommand>, SessionKey)> {
     let opened = sealed_command::open(&keystore.lock().exchange_key, sealed_command);
     let (json, session_key) = opened
         .context("the command was encrypted for another node, or before this node restarted")?;
@@ -24,7 +24,7 @@ pub(crate) fn open(
 
 pub(crate) fn seal_reply(
     session_key: &SessionKey,
-    outcome: Result<CommandResult, CommandError>,
+    outcome: Result<CommandResult>,
 ) -> anyhow::Result<CompartmentReply> {
     let kind = outcome.as_ref().err().map(|error| error.kind);
     let json = serde_json::to_vec(&outcome.unwrap_or_else(CommandResult::Refused))?;
@@ -32,10 +32,7 @@ pub(crate) fn seal_reply(
 }
 
 /// The reply is encrypted, so someone who replays the sealed command does not learn the secret.
-pub(crate) fn disclose_secret(
-    action: &AdminAction,
-    secret: AgentSecret,
-) -> Result<CommandResult, CommandError> {
+pub(crate) fn disclose_secret(action: &AdminAction, secret: AgentSecret) -> Result<CommandResult> {
     match (action, secret) {
         (AdminAction::Status { .. }, AgentSecret::Ticket(ticket)) => {
             Ok(CommandResult::Session { ticket })
@@ -58,7 +55,7 @@ fn execute(
     keystore: &SharedKeystore,
     signed: &SignedCommand,
     secret: Option<AgentSecret>,
-) -> Result<CommandResult, CommandError> {
+) -> Result<CommandResult> {
     let command = keystore.lock().authorize(signed)?.command;
     if let Some(secret) = secret {
         return disclose_secret(&command.action, secret);
@@ -69,10 +66,8 @@ fn execute(
         }
         AdminAction::Bootstrap(spec) => {
             changes::check_name(&spec.administrator_name)?;
-            changes::check_addresses(
-                &spec.addresses,
-                spec.members.iter().map(|one| one.identity.node_key),
-            )?;
+            let members = spec.members.iter().map(|one| one.identity.node_key);
+            changes::check_addresses(&spec.addresses, members)?;
             changes::check_policy_size(&spec.policy)?;
             let history = keystore.lock().bootstrap(*spec, signed.administrator)?;
             Ok(CommandResult::Bootstrapped(Blob::encode(&history)))

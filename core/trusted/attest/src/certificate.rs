@@ -17,11 +17,11 @@ use troika_platform::certificates::KeyAndChain;
 use troika_platform::chains::{CLOCK_SLACK_SECONDS, build_chain, is_issued_by, is_self_signed};
 use troika_platform::identities::{common_name, names_of, unix_seconds};
 
-use crate::AttestError;
+use crate::{AttestError, Result};
 
 const RSA_BITS_MIN: u32 = 2048;
 
-pub fn check_dates(certificate: &X509, now: SystemTime) -> Result<(), AttestError> {
+pub fn check_dates(certificate: &X509, now: SystemTime) -> Result<()> {
     let [from, until] = [certificate.not_before(), certificate.not_after()]
         .map(|time| UNIX_EPOCH + Duration::from_secs(unix_seconds(time)));
     let names = names_of(certificate).join(", ");
@@ -34,7 +34,7 @@ pub fn check_dates(certificate: &X509, now: SystemTime) -> Result<(), AttestErro
     }
 }
 
-pub fn check_name(certificate: &X509, host: &str) -> Result<(), AttestError> {
+pub fn check_name(certificate: &X509, host: &str) -> Result<()> {
     let names = names_of(certificate);
     if covers(&names, host) { Ok(()) } else { Err(AttestError::OtherNames(names)) }
 }
@@ -49,11 +49,6 @@ pub fn covers(names: &[String], host: &str) -> bool {
     is_named(host) || wildcard.is_some_and(|wildcard| is_named(&wildcard))
 }
 
-/// Assumes that browsers trust the chain's last certificate, or its issuer.
-pub fn check_usable_by_browsers(identity: &KeyAndChain) -> Result<(), AttestError> {
-    check_usable_at(identity, SystemTime::now())
-}
-
 /// Completes the chain from the one being served, because a renewal often comes without issuers.
 pub fn with_issuers_of(
     served: &KeyAndChain,
@@ -65,7 +60,8 @@ pub fn with_issuers_of(
     check_usable_at(&completed, now).is_ok().then_some(completed)
 }
 
-pub fn check_usable_at(identity: &KeyAndChain, now: SystemTime) -> Result<(), AttestError> {
+/// Assumes that browsers trust the chain's last certificate, or its issuer.
+pub fn check_usable_at(identity: &KeyAndChain, now: SystemTime) -> Result<()> {
     let chain = &identity.chain;
     let (own, last) = chain.first().zip(chain.last()).ok_or(AttestError::KeyNotCertified)?;
     check_dates(own, now)?;
@@ -86,7 +82,7 @@ pub fn path_error(
     roots: Vec<X509>,
     flags: X509VerifyFlags,
     now: SystemTime,
-) -> Result<Option<String>, AttestError> {
+) -> Result<Option<String>> {
     let (own, rest) = chain.split_first().ok_or(AttestError::KeyNotCertified)?;
     let (mut store, mut issuers, mut rules) =
         (X509StoreBuilder::new()?, Stack::new()?, X509VerifyParam::new()?);
@@ -170,7 +166,7 @@ fn name_of(nid: Nid) -> &'static str {
     nid.short_name().unwrap_or("an unknown algorithm")
 }
 
-pub fn summary(certificate: &X509, origin: KeyOrigin) -> Result<CertificateSummary, AttestError> {
+pub fn summary(certificate: &X509, origin: KeyOrigin) -> Result<CertificateSummary> {
     Ok(CertificateSummary {
         names: names_of(certificate),
         issuer: common_name(certificate.issuer_name()),

@@ -17,12 +17,15 @@ use troika_api::{
     Compartments, ConfigHistory, Evidence, MembershipState, NodeIdentity, PublicKey, Release,
     SealingLevel,
 };
-use troika_platform::certificates::{self, CertificatePurpose, KeyAndChain};
+use troika_platform::certificates::CertificatePurpose::LoopbackServer;
+use troika_platform::certificates::{self, KeyAndChain};
 use troika_platform::sealing::{self, Sealed};
-use troika_platform::{ExchangeKey, Platform, SigningKey, random};
+use troika_platform::{ExchangeKey, Platform, PlatformError, SigningKey, random};
 use troika_wire::epoch::{MemberKeys, NodeKey};
 use troika_wire::term::Term;
 use troika_wire::{Digest, Incarnation, MacKey, NodeId, Protocol};
+
+use crate::Result;
 
 pub use self::attestation::is_imported_key;
 pub use self::authorization::AuthorizedCommand;
@@ -55,8 +58,7 @@ pub struct KeystoreOptions<'a> {
     /// Claims the node, if it is unclaimed.
     pub administrator: Option<PublicKey>,
     /// Derives the incarnation from a fresh salt.
-    pub new_incarnation:
-        &'a mut dyn FnMut([u8; 16]) -> Result<Incarnation, troika_platform::PlatformError>,
+    pub new_incarnation: &'a mut dyn FnMut([u8; 16]) -> Result<Incarnation, PlatformError>,
     pub release: Release,
     pub link_key: PublicKey,
     pub replica: Option<Compartments>,
@@ -100,16 +102,9 @@ impl Keystore {
     pub fn open(
         platform: Arc<dyn Platform>,
         verifier: EvidenceVerifier,
-        KeystoreOptions {
-            sealed,
-            administrator,
-            new_incarnation,
-            release,
-            link_key,
-            replica,
-            address_overrides,
-        }: KeystoreOptions,
-    ) -> Result<Self, AttestError> {
+        options: KeystoreOptions,
+    ) -> Result<Self> {
+        let KeystoreOptions { sealed, release, link_key, replica, address_overrides, .. } = options;
         let kept = SealedState::unseal(&*platform, sealed)?;
         let stored = kept.as_ref().map(SealedState::digest);
         let sealed_state = match kept {
@@ -117,7 +112,7 @@ impl Keystore {
             None => SealedState {
                 node_seed: random()?,
                 tls_key_der: certificates::generate_tls_key()?.private_key_to_der()?,
-                claimer: administrator,
+                claimer: options.administrator,
                 version: platform.level().version,
                 membership: None,
             },
@@ -128,7 +123,7 @@ impl Keystore {
         let identity = NodeIdentity {
             mode: platform.mode(),
             node_key: signing_key.public()?,
-            incarnation: new_incarnation(random()?)?,
+            incarnation: (options.new_incarnation)(random()?)?,
             exchange_key: exchange_key.public()?,
             lasting_key: (level, sealed_state.key_at(&*platform, level)?.public()?),
             release,
@@ -159,13 +154,13 @@ impl Keystore {
     pub fn sealed_protocol(
         platform: &dyn Platform,
         sealed: Option<&Sealed>,
-    ) -> Result<Option<Protocol>, AttestError> {
+    ) -> Result<Option<Protocol>> {
         let membership = SealedState::unseal(platform, sealed)?.and_then(|kept| kept.membership);
         Ok(membership.map(|membership| membership.history.genesis.protocol))
     }
 
     /// An unclaimed node seals nothing, so clones of it share no key.
-    pub(crate) fn seal_changes(&mut self) -> Result<Option<Sealed>, AttestError> {
+    pub(crate) fn seal_changes(&mut self) -> Result<Option<Sealed>> {
         let SealedState { claimer, version, membership, .. } = &mut self.sealed_state;
         if claimer.is_none() || (self.is_sealed_elsewhere && membership.is_none()) {
             return Ok(None);
@@ -223,27 +218,23 @@ impl Keystore {
     }
 
     /// The certificate that the node serves until its cluster has one.
-    pub fn https_certificate(&self) -> Result<KeyAndChain, AttestError> {
+    pub fn https_certificate(&self) -> Result<KeyAndChain> {
         match self.membership().and_then(|membership| membership.certificate_chain_pem.as_ref()) {
             Some(chain_pem) => self.with_tls_key(chain_pem),
-            None => Ok(certificates::self_signed(
-                CertificatePurpose::LoopbackServer,
-                "Troika",
-                self.tls_key.clone(),
-            )?),
+            None => Ok(certificates::self_signed(LoopbackServer, "Troika", self.tls_key.clone())?),
         }
     }
 
     /// A certificate for a client that knows the node's key and needs no CA.
-    pub fn own_certificate(&self) -> Result<KeyAndChain, AttestError> {
+    pub fn own_certificate(&self) -> Result<KeyAndChain> {
         Ok(certificates::certify_tls_key(&self.signing_key, self.tls_key.clone())?)
     }
 
-    pub fn certify_link(&self, link_key: PublicKey) -> Result<Vec<u8>, AttestError> {
+    pub fn certify_link(&self, link_key: PublicKey) -> Result<Vec<u8>> {
         Ok(certificates::certify_link(&self.signing_key, link_key)?)
     }
 
-    fn with_tls_key(&self, chain_pem: &str) -> Result<KeyAndChain, AttestError> {
+    fn with_tls_key(&self, chain_pem: &str) -> Result<KeyAndChain> {
         let chain = X509::stack_from_pem(chain_pem.as_bytes()).unwrap_or_default();
         let certified = chain.first().and_then(|leaf| leaf.public_key().ok());
         match certified.is_some_and(|key| key.public_eq(&self.tls_key)) {
@@ -254,12 +245,9 @@ impl Keystore {
 }
 
 impl SealedState {
-    fn unseal(
-        platform: &dyn Platform,
-        sealed: Option<&Sealed>,
-    ) -> Result<Option<Self>, AttestError> {
+    fn unseal(platform: &dyn Platform, sealed: Option<&Sealed>) -> Result<Option<Self>> {
         match sealed.map(|sealed| sealing::unseal(platform, sealed)) {
-            Some(Err(troika_platform::PlatformError::SealedElsewhere)) => Ok(None),
+            Some(Err(PlatformError::SealedElsewhere)) => Ok(None),
             other => Ok(other.transpose()?),
         }
     }
@@ -270,11 +258,7 @@ impl SealedState {
 
     /// The key is derived and not stored, so an earlier version that leaks the sealed state does
     /// not reveal it.
-    fn key_at(
-        &self,
-        platform: &dyn Platform,
-        level: SealingLevel,
-    ) -> Result<ExchangeKey, AttestError> {
+    fn key_at(&self, platform: &dyn Platform, level: SealingLevel) -> Result<ExchangeKey> {
         let seed = Digest::of("lasting-key", &(platform.sealing_key(level)?, self.node_seed));
         Ok(ExchangeKey::from_seed(&seed.0)?)
     }

@@ -28,3 +28,5 @@ pub use secrets::Secrets;
 pub use shared_keystore::SharedKeystore;
 pub use verification::{ClusterRequirements, is_self_signed};
 pub use wrapping_keys::{WrappingKeys, identity_from_pem, key_from_pem};
+
+type Result<T, E = AttestError> = std::result::Result<T, E>;

@@ -2,16 +2,16 @@
 
 use troika_api::{AttestationClaims, Enclave, Mode, Policy, Tcb, TcbStatus};
 
-use crate::{AttestError, EvidenceError};
+use crate::{AttestError, EvidenceError, Result};
 
 /// Checks that a cluster in `mode` may use the policy.
-pub fn validate(policy: &Policy, mode: Mode) -> Result<(), AttestError> {
+pub fn validate(policy: &Policy, mode: Mode) -> Result<()> {
     if mode == Mode::Sgx && policy.signers.is_empty() { Err(AttestError::NoSigner) } else { Ok(()) }
 }
 
 /// Blank nodes run only two of SplitBFT's four enclaves, and a policy that lists only those would
 /// reject every member. The other measurements are not known yet, so this only checks the count.
-pub fn check_splitbft_measurements(policy: &Policy) -> Result<(), AttestError> {
+pub fn check_splitbft_measurements(policy: &Policy) -> Result<()> {
     if (1..4).contains(&policy.measurements.len()) {
         Err(AttestError::FewMeasurements)
     } else {
@@ -19,17 +19,14 @@ pub fn check_splitbft_measurements(policy: &Policy) -> Result<(), AttestError> {
     }
 }
 
-pub fn check(
-    policy: &Policy,
-    AttestationClaims { enclaves, tcb }: &AttestationClaims,
-) -> Result<(), EvidenceError> {
-    for (&role, enclave) in enclaves {
+pub fn check(policy: &Policy, claims: &AttestationClaims) -> Result<(), EvidenceError> {
+    for (&role, enclave) in &claims.enclaves {
         if enclave.product != role as u16 {
             return Err(EvidenceError::WrongProduct { role, product: enclave.product });
         }
         check_enclave(policy, enclave)?;
     }
-    tcb.iter().try_for_each(|tcb| check_tcb(policy, tcb))
+    claims.tcb.iter().try_for_each(|tcb| check_tcb(policy, tcb))
 }
 
 pub fn check_enclave(policy: &Policy, enclave: &Enclave) -> Result<(), EvidenceError> {

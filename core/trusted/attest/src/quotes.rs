@@ -49,15 +49,11 @@ impl EvidenceVerifier {
         }
         let seconds = now.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
         let verifier = self.0.clone().map_or_else(QuoteVerifier::new_prod, QuoteVerifier::new);
+        let policy = QuotePolicy::claims_only(seconds);
         // The policy check rejects a debug enclave, with a clearer message.
         let claims = verifier
             .allow_debug(true)
-            .verify_with_policy(
-                quote,
-                convert(collateral),
-                seconds,
-                &QuotePolicy::claims_only(seconds),
-            )
+            .verify_with_policy(quote, convert(collateral), seconds, &policy)
             .map_err(|error| EvidenceError::NotGenuine(format!("{error:#}")))?;
 
         let status = serde_json::from_value(claims.tcb.status.to_string().into());

@@ -8,7 +8,7 @@ use troika_wire::codec::{decode, encode};
 use troika_wire::term::Term;
 use troika_wire::{Digest, MacKey, NodeId, Settings};
 
-use crate::{AttestError, ClusterConfig, WrappingKeys};
+use crate::{AttestError, ClusterConfig, Result, WrappingKeys};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Secrets {
@@ -36,7 +36,7 @@ struct EncryptedSecrets {
 
 impl Secrets {
     /// The new secret and the new wrapping key are random, so earlier secrets do not reveal them.
-    pub fn generate(before: Option<DataKeys>, owner_token: Digest) -> Result<Self, AttestError> {
+    pub fn generate(before: Option<DataKeys>, owner_token: Digest) -> Result<Self> {
         let mut data_keys =
             before.unwrap_or(DataKeys { tokens: random()?, wrapping_keys: Vec::new() });
         data_keys.wrapping_keys.push(random()?);
@@ -58,7 +58,7 @@ impl Secrets {
 
 impl WrappedSecrets {
     /// The caller must have verified the nodes' evidence.
-    pub fn wrap(&self, nodes: &[&NodeIdentity], settings: Settings) -> Result<Term, AttestError> {
+    pub fn wrap(&self, nodes: &[&NodeIdentity], settings: Settings) -> Result<Term> {
         let (sender, key) = (ExchangeKey::generate()?, random()?);
         let node_keys = nodes.iter().map(|node| node.node_key).collect();
         let mut term =
@@ -70,7 +70,7 @@ impl WrappedSecrets {
         };
         let parcel = EncryptedSecrets {
             sender: sender.public()?,
-            keys: nodes.iter().map(wrap).collect::<Result<_, AttestError>>()?,
+            keys: nodes.iter().map(wrap).collect::<Result<_>>()?,
             ciphertext: cipher::encrypt(&key, &context.0, &encode(self))?,
         };
         term.secrets = encode(&parcel).into();
@@ -80,8 +80,8 @@ impl WrappedSecrets {
     pub fn unwrap(
         term: &Term,
         node: NodeId,
-        lasting_key: impl FnOnce(SealingLevel) -> Result<ExchangeKey, AttestError>,
-    ) -> Result<Self, AttestError> {
+        lasting_key: impl FnOnce(SealingLevel) -> Result<ExchangeKey>,
+    ) -> Result<Self> {
         let EncryptedSecrets { sender, keys, ciphertext } =
             decode(&term.secrets).or(Err(AttestError::WrongSecret))?;
         let (level, wrapped) = keys.get(node.index()).ok_or(AttestError::WrongSecret)?;

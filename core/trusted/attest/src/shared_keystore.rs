@@ -4,7 +4,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use troika_platform::sealing::Sealed;
 
-use crate::{AttestError, Keystore};
+use crate::{Keystore, Result};
 
 pub struct SharedKeystore {
     keystore: Mutex<Keystore>,
@@ -23,17 +23,14 @@ impl SharedKeystore {
 
     /// Stores the sealed state only if it changed, so a node with a full disk can still start. The
     /// keystore stays locked meanwhile, so an earlier state never overwrites a later one.
-    pub fn update<T>(
-        &self,
-        act: impl FnOnce(&mut Keystore) -> Result<T, AttestError>,
-    ) -> Result<T, AttestError> {
+    pub fn update<T>(&self, act: impl FnOnce(&mut Keystore) -> Result<T>) -> Result<T> {
         let mut keystore = self.lock();
         let outcome = act(&mut keystore);
         keystore.seal_changes()?.map(self.store);
         outcome
     }
 
-    pub fn store_changes(&self) -> Result<(), AttestError> {
+    pub fn store_changes(&self) -> Result<()> {
         self.update(|_| Ok(()))
     }
 }

@@ -35,15 +35,13 @@ impl EvidenceVerifier {
         ClusterRequirements { mode, isolation, policy }: ClusterRequirements,
         now: SystemTime,
     ) -> Result<AttestationClaims, EvidenceError> {
-        let identity = &evidence.identity;
-        if identity.mode != mode {
-            return Err(EvidenceError::WrongMode { offered: identity.mode, required: mode });
+        let offered = evidence.identity.mode;
+        if offered != mode {
+            return Err(EvidenceError::WrongMode { offered, required: mode });
         }
-        if identity.isolation() != isolation {
-            return Err(EvidenceError::WrongIsolation {
-                offered: identity.isolation(),
-                required: isolation,
-            });
+        let offered = evidence.identity.isolation();
+        if offered != isolation {
+            return Err(EvidenceError::WrongIsolation { offered, required: isolation });
         }
         let claims = self.verify_evidence(evidence, now)?;
         policy::check(policy, &claims).map(|()| claims)

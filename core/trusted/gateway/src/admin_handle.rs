@@ -16,6 +16,7 @@ use troika_operations::admin::{AdminOperation, AdminResponse};
 use troika_operations::audit::Signer;
 use troika_operations::site::{FolderId, ReleaseStep, SiteOperation};
 use troika_operations::{Operation, Response};
+use troika_platform::certificates::KeyAndChain;
 use troika_runtime::Mailbox;
 use troika_troxy::{Input, Output, RequestError};
 use troika_wire::cache::CacheCondition;
@@ -26,8 +27,16 @@ use crate::adapters::Adapters;
 use crate::admin::commands::{self, CommandSender, OUTDATED, releases};
 use crate::http::problem::Problem;
 use crate::node::client::AdminCapability;
-use crate::node::{Node, metrics, status};
+use crate::node::{Caller, Node, metrics, status};
 use crate::routes::Gateway;
+
+/// Must be applied before any later output of the admin stage is handled.
+pub enum GatewayUpdate {
+    Config { is_restoring: bool, is_migrating: bool, addresses: AddressBook },
+    Certificate(KeyAndChain),
+    TransferLeadership(Epoch, View),
+    ForceStart(ForcedStart),
+}
 
 pub struct AdminHandle {
     node: Rc<Node>,
@@ -60,12 +69,8 @@ impl AdminHandle {
         &self,
         operation: AdminOperation,
     ) -> Result<AdminResponse, CommandError> {
-        match self
-            .node
-            .client
-            .request_as_admin(&self.capability, None, Operation::Admin(operation))
-            .await
-        {
+        let operation = Operation::Admin(operation);
+        match self.node.client.request_as_admin(&self.capability, None, operation).await {
             Ok(Response::Admin(response)) => Ok(response),
             Ok(_) => Err(CommandError::unavailable(Problem::UNEXPECTED.1)),
             Err(problem) => Err(self.to_command_error(problem)),
@@ -74,9 +79,8 @@ impl AdminHandle {
 
     /// For a command that changes nothing but a draft. It runs with the owner's credential.
     pub async fn execute(&self, command: SiteCommand) -> Result<SiteCommandResult, CommandError> {
-        commands::run(&self.sender()?, command)
-            .await
-            .map_err(|problem| self.to_command_error(problem))
+        let outcome = commands::run(&self.sender()?, command).await;
+        outcome.map_err(|problem| self.to_command_error(problem))
     }
 
     /// The caller has verified the signature. Returns `None` if another config update came first.
@@ -95,33 +99,36 @@ impl AdminHandle {
     pub async fn check_draft(&self, host: &str, draft: FolderId) -> Result<(), CommandError> {
         let describe = async {
             let root = releases::root(host, Some(draft))?;
-            CommandSender::owner(&self.adapters)
-                .order(SiteOperation::Release(root, ReleaseStep::Describe))
-                .await
+            let operation = SiteOperation::Release(root, ReleaseStep::Describe);
+            self.node.client.order(Some(self.node.owner), operation).await
         };
-        describe.await.map(|_: Response| ()).map_err(|problem| self.to_command_error(problem))
+        describe.await.map(drop).map_err(|problem| self.to_command_error(problem))
     }
 
     pub async fn refresh_settings(&self) -> Result<(), CommandError> {
-        let refreshed = self.node.config.refresh(&self.node.client).await;
+        let refreshed = self.node.refresh_settings().await;
         refreshed.map(drop).map_err(|problem| self.to_command_error(problem))
     }
 
-    pub fn transfer_leadership(&self, (epoch, view): (Epoch, View)) {
-        self.node.client.send_as_admin(&self.capability, Input::TransferLeadership(epoch, view));
-    }
-
-    pub fn force_start(&self, forced_start: ForcedStart) {
-        self.node.client.send_as_admin(&self.capability, Input::ForceStart(forced_start));
-    }
-
-    pub fn set_data_state(&self, is_restoring: bool, is_migrating: bool) {
-        self.node.config.is_restoring.set(is_restoring);
-        self.node.config.is_migrating.set(is_migrating);
-    }
-
-    pub fn set_addresses(&self, addresses: &AddressBook) {
-        self.node.members.addresses.borrow_mut().clone_from(addresses);
+    pub fn update(&self, update: GatewayUpdate) {
+        let Node { client, config, members, .. } = &*self.node;
+        let send = |input| client.send_as_admin(&self.capability, input);
+        match update {
+            GatewayUpdate::Config { is_restoring, is_migrating, addresses } => {
+                config.is_restoring.set(is_restoring);
+                config.is_migrating.set(is_migrating);
+                members.addresses.replace(addresses);
+            }
+            GatewayUpdate::Certificate(identity) => {
+                if let Err(error) = config.certificates.set(HostCertificates::ANY, &identity) {
+                    tracing::error!("cannot use the cluster's certificate: {error:#}");
+                }
+            }
+            GatewayUpdate::TransferLeadership(epoch, view) => {
+                send(Input::TransferLeadership(epoch, view))
+            }
+            GatewayUpdate::ForceStart(forced_start) => send(Input::ForceStart(forced_start)),
+        }
     }
 
     pub fn certificates(&self) -> HostCertificates {
@@ -147,19 +154,14 @@ impl AdminHandle {
     }
 
     fn sender(&self) -> Result<CommandSender<'_>, CommandError> {
-        self.node
-            .config
-            .check_data_ready()
-            .map_err(|Problem(_, why)| CommandError::invalid(why))?;
-        Ok(CommandSender::owner(&self.adapters))
+        self.node.config.check_data_ready().map_err(|problem| CommandError::invalid(problem.1))?;
+        let caller = Caller { node: self.node.clone(), credential: Some(self.node.owner) };
+        Ok(CommandSender { adapters: &self.adapters, caller, idempotency_key: None, signer: None })
     }
 
     fn to_command_error(&self, problem: Problem) -> CommandError {
-        let why = if problem == RequestError::NoQuorum.into() {
-            "no quorum answered in time."
-        } else {
-            &problem.1
-        };
+        let is_timeout = problem == RequestError::NoQuorum.into();
+        let why = if is_timeout { "no quorum answered in time." } else { &problem.1 };
         match problem.0 {
             StatusCode::SERVICE_UNAVAILABLE => {
                 CommandError::unavailable(status::with_condition(why, &self.node))

@@ -9,7 +9,7 @@ use troika_operations::site::{
 };
 use troika_operations::{Response, ServiceError};
 
-use crate::http::problem::Problem;
+use crate::http::problem::{Problem, Result};
 use crate::http::response::{self, HttpResponse, METHODS, NOT_ALLOWED};
 use crate::http::{host_name, path};
 use crate::request::{RequestContext, body, conditions};
@@ -24,10 +24,7 @@ pub fn options() -> HttpResponse {
     response::with(response, HeaderName::from_static("ms-author-via"), "DAV")
 }
 
-pub async fn route(
-    context: &RequestContext<'_>,
-    body: &mut Incoming,
-) -> Result<HttpResponse, Problem> {
+pub async fn route(context: &RequestContext<'_>, body: &mut Incoming) -> Result<HttpResponse> {
     let method = context.head.method.as_str();
     if !METHODS.split(", ").any(|known| known == method) {
         return Err(NOT_ALLOWED);
@@ -50,7 +47,7 @@ pub async fn route(
     }
 }
 
-fn depth(context: &RequestContext) -> Result<Depth, Problem> {
+fn depth(context: &RequestContext) -> Result<Depth> {
     match context.header("depth") {
         Some("0") => Ok(Depth::Zero),
         Some("1") => Ok(Depth::One),
@@ -61,7 +58,7 @@ fn depth(context: &RequestContext) -> Result<Depth, Problem> {
     }
 }
 
-async fn find(context: &RequestContext<'_>, body: &mut Incoming) -> Result<HttpResponse, Problem> {
+async fn find(context: &RequestContext<'_>, body: &mut Incoming) -> Result<HttpResponse> {
     context.require_token()?;
     // The cache can answer this, and it keeps unauthorized bodies out of ordering.
     context.read(SiteOperation::Describe(context.target.clone())).await?;
@@ -75,18 +72,17 @@ async fn find(context: &RequestContext<'_>, body: &mut Incoming) -> Result<HttpR
     typed(status, response::streamed(StatusCode::OK, all.map_ok(Into::into)))
 }
 
-async fn patch(context: &RequestContext<'_>, body: &mut Incoming) -> Result<HttpResponse, Problem> {
+async fn patch(context: &RequestContext<'_>, body: &mut Incoming) -> Result<HttpResponse> {
     let request = read_request(context, body, DocumentKind::PropPatch).await?;
-    let idempotency_key =
-        context.site_idempotency_key(&(&request.conditions, &request.body)).await?;
-    whole(context.order(SiteOperation::Render(Box::new(request)), idempotency_key).await?)
+    let key = context.site_idempotency_key(&(&request.conditions, &request.body)).await?;
+    whole(context.order(SiteOperation::Render(Box::new(request)), key).await?)
 }
 
 async fn lock(
     context: &RequestContext<'_>,
     is_deep: bool,
     body: &mut Incoming,
-) -> Result<HttpResponse, Problem> {
+) -> Result<HttpResponse> {
     let asked = context.header("timeout").and_then(|timeouts| {
         timeouts.split(',').next()?.trim().strip_prefix("Second-")?.parse().ok()
     });
@@ -98,7 +94,7 @@ async fn lock(
     whole(context.order(SiteOperation::Render(Box::new(request)), None).await?)
 }
 
-async fn unlock(context: &RequestContext<'_>) -> Result<HttpResponse, Problem> {
+async fn unlock(context: &RequestContext<'_>) -> Result<HttpResponse> {
     let token =
         context.header("lock-token").ok_or(Problem::bad_request("UNLOCK needs a Lock-Token."))?;
     let token = token.trim_matches(['<', '>']).to_owned();
@@ -109,14 +105,14 @@ async fn read_request(
     context: &RequestContext<'_>,
     body: &mut Incoming,
     kind: DocumentKind,
-) -> Result<DocumentRequest, Problem> {
+) -> Result<DocumentRequest> {
     let body = body::read_all(context, body, BODY_KIB_MAX).await?;
     let is_read = matches!(kind, DocumentKind::PropFind(_));
     let conditions = if is_read { Default::default() } else { conditions::parse(context)? };
     Ok(DocumentRequest { target: context.target.clone(), conditions, kind, body, below: None })
 }
 
-fn whole(answer: Response) -> Result<HttpResponse, Problem> {
+fn whole(answer: Response) -> Result<HttpResponse> {
     let Response::Document(document) = answer else { return Err(Problem::UNEXPECTED) };
     let Document { status, new_lock_token, head, tail, .. } = *document;
     let mut response = response::whole(StatusCode::OK, head + &tail);
@@ -126,33 +122,25 @@ fn whole(answer: Response) -> Result<HttpResponse, Problem> {
     typed(status, response)
 }
 
-fn typed(status: u16, mut response: HttpResponse) -> Result<HttpResponse, Problem> {
+fn typed(status: u16, mut response: HttpResponse) -> Result<HttpResponse> {
     *response.status_mut() = status.try_into().map_err(|_| Problem::UNEXPECTED)?;
     Ok(response::with(response, header::CONTENT_TYPE, "application/xml; charset=utf-8"))
 }
 
-async fn make_folder(
-    context: &RequestContext<'_>,
-    body: &mut Incoming,
-) -> Result<HttpResponse, Problem> {
+async fn make_folder(context: &RequestContext<'_>, body: &mut Incoming) -> Result<HttpResponse> {
     if !body::read_all(context, body, BODY_KIB_MAX).await?.is_empty() {
         return Err(Problem::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "MKCOL takes no body."));
     }
     context.write(ResourceChange::MakeFolder).await.map(|_| response::written(true))
 }
 
-async fn transfer(
-    context: &RequestContext<'_>,
-    how: TransferKind,
-) -> Result<HttpResponse, Problem> {
+async fn transfer(context: &RequestContext<'_>, how: TransferKind) -> Result<HttpResponse> {
     let destination = context.header("destination").and_then(path::parse_url);
     let destination =
         destination.ok_or(Problem::bad_request("This needs a URL in Destination."))?;
     if destination.host().is_some_and(|host| host_name(host) != context.target.host) {
-        return Err(Problem::new(
-            StatusCode::BAD_GATEWAY,
-            "The destination must be on the same host.",
-        ));
+        let why = "The destination must be on the same host.";
+        return Err(Problem::new(StatusCode::BAD_GATEWAY, why));
     }
     let to = path::normalize(destination.path())?;
     if path::is_reserved(&to) {
@@ -163,7 +151,6 @@ async fn transfer(
         Some("F" | "f") => false,
         Some(_) => return Err(Problem::bad_request("Overwrite is T or F.")),
     };
-    let transfer = ResourceChange::Transfer { to, overwrite, how };
-    let answer = context.write(transfer).await?;
+    let answer = context.write(ResourceChange::Transfer { to, overwrite, how }).await?;
     Ok(response::written(answer == Response::Created))
 }

@@ -26,7 +26,7 @@ mod routes;
 mod admin_handle;
 
 pub use admin::commands::rejection_reason;
-pub use admin_handle::AdminHandle;
+pub use admin_handle::{AdminHandle, GatewayUpdate};
 pub use routes::Gateway;
 pub use txn::RetryThrottle;
 

@@ -13,7 +13,7 @@ use troika_https::budget::{MemoryBudget, unmetered};
 use troika_wire::cache::{Miss, Via};
 
 use crate::adapters::Adapters;
-use crate::http::problem::Problem;
+use crate::http::problem::{Problem, Result};
 use crate::http::response::{self, HttpResponse, ResponseBody};
 use crate::http::{CACHE_STATUS, path};
 use crate::node::metrics::traffic;
@@ -65,9 +65,8 @@ impl Respond for Gateway {
     }
 
     fn budget(&self) -> Rc<MemoryBudget> {
-        self.0
-            .as_ref()
-            .map_or_else(|| MemoryBudget::new(NON_MEMBER_BUDGET_BYTES), |it| it.node.budget.clone())
+        let own = self.0.as_ref().map(|it| it.node.budget.clone());
+        own.unwrap_or_else(|| MemoryBudget::new(NON_MEMBER_BUDGET_BYTES))
     }
 }
 
@@ -90,7 +89,7 @@ async fn handle_request(
         }
         _ => problem,
     };
-    let routed = match node.admit(context.credential) {
+    let routed = match node.admit(context.caller.credential) {
         Ok(()) => route(adapters, &context, body).await.map_err(explain),
         Err(limit) => Err(limit.into()),
     };
@@ -108,7 +107,7 @@ async fn route(
     adapters: &Adapters,
     context: &RequestContext<'_>,
     body: &mut Incoming,
-) -> Result<HttpResponse, Problem> {
+) -> Result<HttpResponse> {
     if path::is_reserved(&context.target.path) {
         let response = match txn::owns(&context.target.path) {
             true => Box::pin(txn::route(&adapters.retry_throttle, context, body)).await?,

@@ -46,9 +46,8 @@ impl StoredAccount {
 
 impl AdminService {
     pub(crate) fn acme_account(&self, state: &AcmeState) -> Option<AcmeAccount> {
-        let stored =
-            StoredAccount::decrypt(&self.member.secrets.wrapping_keys(), state.account.as_ref()?);
-        let registration = stored.ok()?.registration;
+        let (keys, wrapped) = (self.wrapping_keys(), state.account.as_ref()?);
+        let registration = StoredAccount::decrypt(&keys, wrapped).ok()?.registration;
         let Registration { url, caa_identity, .. } =
             registration.filter(|one| one.directory == state.settings.directory)?;
         let issuer = caa_identity.as_deref().unwrap_or(IDENTITY_PLACEHOLDER);

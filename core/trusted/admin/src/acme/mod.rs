@@ -18,7 +18,7 @@ use troika_wire::codec::encode;
 use crate::changes::require;
 use crate::service::{ConfigDraft, system_time};
 use crate::stage::with_causes;
-use crate::{AdminOutput, AdminService, tls};
+use crate::{AdminOutput, AdminService, Result, tls};
 
 const INTERVAL: Duration = Duration::from_secs(1);
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(100);
@@ -42,43 +42,31 @@ pub enum AcmeProgress {
 }
 
 /// Returns the text for the audit log.
-pub fn set(
-    tls_and_backup: &mut TlsAndBackupConfig,
-    command: Option<AcmeCommand>,
-) -> Result<String, CommandError> {
+pub fn set(config: &mut TlsAndBackupConfig, command: Option<AcmeCommand>) -> Result<String> {
     let Some(AcmeCommand { settings, force, new_account }) = command else {
-        turn_off(tls_and_backup);
+        turn_off(config);
         return Ok("ended ACME".to_owned());
     };
     tls::check_names(&settings.names)?;
     if !force {
-        tls::check_keeps_names(tls_and_backup, &settings.names)?;
+        tls::check_keeps_names(config, &settings.names)?;
     }
-    require(
-        !settings.names.iter().any(|name| name.starts_with('*')),
-        "a wildcard needs a DNS challenge, and Troika answers only HTTP ones",
-    )?;
+    let has_wildcard = settings.names.iter().any(|name| name.starts_with('*'));
+    require(!has_wildcard, "a wildcard needs a DNS challenge, and Troika answers only HTTP ones")?;
     let is_url = settings.directory.starts_with("https://")
         && settings.directory.parse::<hyper::Uri>().is_ok();
     require(is_url, "the directory must be an https:// URL")?;
-    require(
-        encode(&settings).len() <= SETTINGS_BYTES_MAX,
-        "the ACME settings can have at most 48 KiB",
-    )?;
+    let bytes = encode(&settings).len();
+    require(bytes <= SETTINGS_BYTES_MAX, "the ACME settings can have at most 48 KiB")?;
     for pem in settings.server_ca.iter().chain(&settings.roots) {
-        require(
-            X509::stack_from_pem(pem.as_bytes()).is_ok_and(|all| !all.is_empty()),
-            "an authority must be a certificate in PEM",
-        )?;
+        let is_pem = X509::stack_from_pem(pem.as_bytes()).is_ok_and(|all| !all.is_empty());
+        require(is_pem, "an authority must be a certificate in PEM")?;
     }
-    let what = format!(
-        "asked {} for certificates for {}{}",
-        settings.directory,
-        settings.names.join(", "),
-        if new_account { ", with a new account" } else { "" }
-    );
-    let account = tls_and_backup.acme.take().and_then(|old| old.account).filter(|_| !new_account);
-    tls_and_backup.acme = Some(AcmeState {
+    let Acme { directory, names, .. } = &settings;
+    let with = if new_account { ", with a new account" } else { "" };
+    let what = format!("asked {directory} for certificates for {}{with}", names.join(", "));
+    let account = config.acme.take().and_then(|old| old.account).filter(|_| !new_account);
+    config.acme = Some(AcmeState {
         settings,
         account,
         is_new: true,
@@ -101,13 +89,10 @@ pub fn turn_off(tls_and_backup: &mut TlsAndBackupConfig) -> bool {
 }
 
 /// Returns the ACME state if `attempt` is still the attempt in progress.
-fn current_attempt(
-    draft: &mut ConfigDraft,
-    attempt: UnixMs,
-) -> Result<&mut AcmeState, CommandError> {
-    let acme =
-        draft.config.tls_and_backup.acme.as_mut().filter(|acme| acme.next_attempt == attempt);
-    acme.ok_or(CommandError::invalid("the ACME settings have changed"))
+fn current_attempt(draft: &mut ConfigDraft, attempt: UnixMs) -> Result<&mut AcmeState> {
+    let acme = draft.config.tls_and_backup.acme.as_mut();
+    let current = acme.filter(|acme| acme.next_attempt == attempt);
+    current.ok_or(CommandError::invalid("the ACME settings have changed"))
 }
 
 impl AdminService {
@@ -129,25 +114,17 @@ impl AdminService {
     /// Uses the host's clock and the sealed config, so that the check orders no request.
     async fn seems_due(&self) -> bool {
         let config = self.known_config().tls_and_backup;
-        config.acme.is_some()
-            && self
-                .io
-                .request(AdminOutput::ReadClock)
-                .await
-                .is_ok_and(|now| self.is_due(&config, now))
+        let clock = || self.io.request(AdminOutput::ReadClock);
+        config.acme.is_some() && clock().await.is_ok_and(|now| self.is_due(&config, now))
     }
 
     /// A certificate is renewed after two thirds of its lifetime. An attempt is also due while the
     /// account URL is unknown, because no CAA record can be shown without it.
-    fn is_due(
-        &self,
-        TlsAndBackupConfig { acme, certificate, .. }: &TlsAndBackupConfig,
-        now: UnixMs,
-    ) -> bool {
-        let is_old = certificate.as_ref().is_none_or(|(one, _)| {
+    fn is_due(&self, config: &TlsAndBackupConfig, now: UnixMs) -> bool {
+        let is_old = config.certificate.as_ref().is_none_or(|(one, _)| {
             now / 1000 >= one.not_after - one.not_after.saturating_sub(one.not_before) / 3
         });
-        acme.as_ref().is_some_and(|acme| {
+        config.acme.as_ref().is_some_and(|acme| {
             let is_wanted = acme.is_new || is_old || acme.attempts > 0;
             now >= acme.next_attempt && (is_wanted || self.acme_account(acme).is_none())
         })
@@ -162,29 +139,25 @@ impl AdminService {
     }
 
     /// Claims the next attempt for this node, if one is due. Also returns the agreed time.
-    async fn claim_attempt(&self) -> Result<Option<(AcmeState, UnixMs)>, CommandError> {
+    async fn claim_attempt(&self) -> Result<Option<(AcmeState, UnixMs)>> {
         self.update_config(async |ConfigDraft { config, now, .. }| {
             let is_due = self.is_due(&config.tls_and_backup, *now);
-            let acme = config
-                .tls_and_backup
-                .acme
-                .as_mut()
-                .filter(|acme| is_due && *now >= acme.next_attempt + self.stagger_ms(acme));
-            Ok(acme.map(|acme| {
-                (acme.next_attempt, acme.attempts) =
-                    (*now + ATTEMPT_LEASE_MS, acme.attempts.saturating_add(1));
-                acme.last_by = Some(self.member.node);
-                (acme.clone(), *now)
-            }))
+            let is_turn = |acme: &AcmeState| *now >= acme.next_attempt + self.stagger_ms(acme);
+            Ok(config.tls_and_backup.acme.as_mut().filter(|acme| is_due && is_turn(acme)).map(
+                |acme| {
+                    acme.next_attempt = *now + ATTEMPT_LEASE_MS;
+                    acme.attempts = acme.attempts.saturating_add(1);
+                    acme.last_by = Some(self.member.node);
+                    (acme.clone(), *now)
+                },
+            ))
         })
         .await
     }
 
     async fn attempt(&self, state: &AcmeState, now: UnixMs) -> anyhow::Result<()> {
-        let identity = self
-            .io
-            .request(|reply| AdminOutput::OrderCertificate(Box::new(state.clone()), now, reply))
-            .await?;
+        let order = |reply| AdminOutput::OrderCertificate(Box::new(state.clone()), now, reply);
+        let identity = self.io.request(order).await?;
         let installed = self.update_config(async |draft| {
             let acme = current_attempt(draft, state.next_attempt)?;
             (acme.is_new, acme.next_attempt, acme.attempts, acme.failure) = (false, 0, 0, None);
@@ -198,11 +171,7 @@ impl AdminService {
         Ok(installed.await?)
     }
 
-    pub(crate) async fn store_progress(
-        &self,
-        attempt: UnixMs,
-        step: AcmeProgress,
-    ) -> Result<(), CommandError> {
+    pub(crate) async fn store_progress(&self, attempt: UnixMs, step: AcmeProgress) -> Result<()> {
         self.update_config(async |draft| {
             let acme = current_attempt(draft, attempt)?;
             match &step {
@@ -217,7 +186,7 @@ impl AdminService {
         .await
     }
 
-    pub(crate) async fn challenge_response(&self, token: &str) -> Result<String, CommandError> {
+    pub(crate) async fn challenge_response(&self, token: &str) -> Result<String> {
         let acme = self.refresh_config().await?.tls_and_backup.acme;
         let mut challenges = acme.into_iter().flat_map(|acme| acme.challenges);
         let found = challenges.find_map(|(one, response)| (one == token).then_some(response));
@@ -229,15 +198,14 @@ impl AdminService {
         draft.audit_event = Some(AuditEvent { by, what, command: None });
     }
 
-    async fn record_failure(&self, attempt: UnixMs, why: &str) -> Result<(), CommandError> {
+    async fn record_failure(&self, attempt: UnixMs, why: &str) -> Result<()> {
         self.update_config(async |draft| {
             let now = draft.now;
             let acme = current_attempt(draft, attempt)?;
             acme.next_attempt =
                 now + (RETRY_MS_MIN << acme.attempts.saturating_sub(1).min(16)).min(RETRY_MS_MAX);
-            acme.failure = Some(
-                why.chars().filter(|one| !one.is_control()).take(FAILURE_CHARACTERS_MAX).collect(),
-            );
+            let printable = why.chars().filter(|one| !one.is_control());
+            acme.failure = Some(printable.take(FAILURE_CHARACTERS_MAX).collect());
             acme.challenges.clear();
             Ok(())
         })

@@ -57,20 +57,20 @@ impl AdminDriver {
                 let (signed, session_key) = unsealing::open(&self.keystore, &sealed_command)?;
                 let outcome = async {
                     let signed = signed?;
-                    self.call_stage(|reply| AdminInput::Command(signed, secret, reply)).await
+                    self.call(|reply| AdminInput::Command(signed, secret, reply)).await
                 };
                 unsealing::seal_reply(&session_key, outcome.await)?
             }
             AgentRequest::Metrics => CompartmentReply::Metrics(Box::new(self.metrics()?)),
             AgentRequest::Challenge(token) => CompartmentReply::Text(
-                self.call_stage(|reply| AdminInput::Challenge(token, reply)).await?,
+                self.call(|reply| AdminInput::Challenge(token, reply)).await?,
             ),
             AgentRequest::ScheduledBackup => {
-                CompartmentReply::Text(self.call_stage(AdminInput::ScheduledBackup).await?)
+                CompartmentReply::Text(self.call(AdminInput::ScheduledBackup).await?)
             }
             AgentRequest::BackupBytes(ticket) => {
                 let (bytes, are_last) =
-                    self.call_stage(|reply| AdminInput::BackupBytes(ticket, reply)).await?;
+                    self.call(|reply| AdminInput::BackupBytes(ticket, reply)).await?;
                 CompartmentReply::BackupBytes { bytes: Blob(bytes), are_last }
             }
             AgentRequest::Describe | AgentRequest::Claim(_) | AgentRequest::Collateral(_) => {

@@ -1,19 +1,12 @@
-//! Every use of the gateway by the admin service.
-
-use std::rc::Rc;
+//! Passes the admin stage's requests to the gateway, and collects the node's metrics.
 
 use troika_api::Metrics;
-use troika_gateway::AdminHandle;
-pub use troika_gateway::rejection_reason;
-use troika_https::HostCertificates;
 use troika_runtime::agent;
 use troika_troxy::Output;
 
 use super::AdminDriver;
 use crate::service::known_config;
-use crate::{Completion, GatewayRequest, GatewayUpdate};
-
-pub type SharedAdminHandle = Rc<AdminHandle>;
+use crate::{Completion, GatewayRequest};
 
 impl AdminDriver {
     pub fn handle_output(&self, output: Output) {
@@ -46,37 +39,14 @@ impl AdminDriver {
         }
     }
 
-    pub(super) fn update_gateway(&self, update: GatewayUpdate) {
-        let gateway = &self.gateway;
-        match update {
-            GatewayUpdate::Config { is_restoring, is_migrating, addresses } => {
-                gateway.set_data_state(is_restoring, is_migrating);
-                gateway.set_addresses(&addresses);
-            }
-            GatewayUpdate::Certificate(identity) => {
-                if let Err(error) = gateway.certificates().set(HostCertificates::ANY, &identity) {
-                    tracing::error!("cannot use the cluster's certificate: {error:#}");
-                }
-            }
-            GatewayUpdate::TransferLeadership(epoch, view) => {
-                gateway.transfer_leadership((epoch, view))
-            }
-            GatewayUpdate::ForceStart(forced_start) => gateway.force_start(forced_start),
-        }
-    }
-
     pub(super) fn metrics(&self) -> anyhow::Result<Metrics> {
-        let (config, (traffic, (fast_reads, ordered_reads), cache)) =
-            (known_config(&self.keystore), self.gateway.load());
+        let (config, nodes) = (known_config(&self.keystore), self.member.term.nodes.len());
+        let (traffic, (fast_reads, ordered_reads), cache) = self.gateway.load();
         let tls_and_backup = config.tls_and_backup;
         Ok(Metrics {
             status: self.gateway.status()?,
-            nodes: self.member.term.nodes.len(),
-            quorum: self
-                .member
-                .member_keys
-                .protocol()
-                .ordering_quorum(self.member.term.nodes.len()),
+            nodes,
+            quorum: self.member.member_keys.protocol().ordering_quorum(nodes),
             level: config.level,
             traffic,
             clients: self.gateway.client_load(),

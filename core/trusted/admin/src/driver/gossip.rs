@@ -5,7 +5,7 @@
 mod challenges;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use anyhow::Context;
@@ -59,13 +59,9 @@ type QuorumlessCommands = [Option<SignedCommand>; 2];
 impl Gossip {
     pub fn new(keystore: Arc<SharedKeystore>) -> Self {
         let [is_voting, has_disk_error, has_ended] = Default::default();
-        Self(Arc::new(GossipState {
-            keystore,
-            misses_a_peer: AtomicBool::new(true),
-            is_voting,
-            has_disk_error,
-            has_ended,
-        }))
+        let misses_a_peer = AtomicBool::new(true);
+        let state = GossipState { keystore, misses_a_peer, is_voting, has_disk_error, has_ended };
+        Self(Arc::new(state))
     }
 
     /// Spawns the gossip tasks on this thread.
@@ -80,14 +76,11 @@ impl Gossip {
         match output {
             Output::Health(health) => {
                 let is_voting = health.phase == Phase::Voting;
-                self.0.is_voting.store(is_voting, Ordering::Relaxed);
-                self.0
-                    .misses_a_peer
-                    .store(!is_voting || !health.unheard.is_empty(), Ordering::Relaxed);
+                self.0.is_voting.store(is_voting, Relaxed);
+                let misses_a_peer = !is_voting || !health.unheard.is_empty();
+                self.0.misses_a_peer.store(misses_a_peer, Relaxed);
             }
-            Output::DiskError(error) => {
-                self.0.has_disk_error.store(error.is_some(), Ordering::Relaxed)
-            }
+            Output::DiskError(error) => self.0.has_disk_error.store(error.is_some(), Relaxed),
             Output::Handover(handover) => self.0.apply_handovers(vec![(**handover).clone()]),
             _ => {}
         }
@@ -101,15 +94,10 @@ impl GossipState {
         let (_, own) = known.filter(|(cluster, _)| *cluster == request.cluster)?;
         self.apply_commands(request.commands, &own);
         let guard = self.keystore.lock();
-        let later = guard
-            .membership()?
-            .history
-            .handovers
-            .iter()
-            .skip(request.handovers_known.try_into().ok()?);
+        let known = request.handovers_known.try_into().ok()?;
+        let later = guard.membership()?.history.handovers.iter().skip(known);
         let is_ready = guard.membership_state() == MembershipState::Candidate
-            || (self.is_voting.load(Ordering::Relaxed)
-                && !self.has_disk_error.load(Ordering::Relaxed));
+            || (self.is_voting.load(Relaxed) && !self.has_disk_error.load(Relaxed));
         Some(GossipResponse {
             handovers: later.take(HANDOVERS_PER_RESPONSE).cloned().collect(),
             commands: own,
@@ -121,8 +109,7 @@ impl GossipState {
     async fn poll_peers(&self) {
         let poll_peer = async |index: usize, size: usize| {
             while self.term_size() == size {
-                let peer =
-                    self.peer_at(index).filter(|_| self.misses_a_peer.load(Ordering::Relaxed));
+                let peer = self.peer_at(index).filter(|_| self.misses_a_peer.load(Relaxed));
                 if let Some(peer) = peer
                     && let Ok((answer, own)) = request_from(&self.keystore, &peer, None).await
                 {
@@ -152,12 +139,8 @@ impl GossipState {
     }
 
     fn apply_commands(&self, offered: QuorumlessCommands, own: &QuorumlessCommands) {
-        for command in offered
-            .iter()
-            .zip(own)
-            .filter(|(theirs, own)| theirs != own)
-            .flat_map(|(theirs, _)| theirs)
-        {
+        let differing = offered.iter().zip(own).filter(|(theirs, own)| theirs != own);
+        for command in differing.flat_map(|(theirs, _)| theirs) {
             // Failure is normal: most offered commands are older than this node's.
             if self.keystore.lock().apply_without_quorum(command).is_ok() {
                 self.keystore.store_changes().ok();
@@ -171,7 +154,7 @@ impl GossipState {
             return;
         }
         match self.keystore.update(|guard| guard.apply_handovers(handovers)) {
-            Ok(true) if !self.has_ended.swap(true, Ordering::Relaxed) => {
+            Ok(true) if !self.has_ended.swap(true, Relaxed) => {
                 let guard = self.keystore.lock();
                 if let Some(term) = guard.membership().map(|one| one.history.term()) {
                     let is_member = guard.membership_state() == MembershipState::Member;

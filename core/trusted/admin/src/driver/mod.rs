@@ -16,20 +16,19 @@ use tokio::sync::mpsc;
 use tokio::task::spawn_local;
 use tokio::time::{Instant, sleep, timeout_at};
 use troika_attest::{Member, SharedKeystore};
+use troika_gateway::AdminHandle;
 use troika_runtime::{agent, spawn_critical};
 use troika_wire::bundle::UnixMs;
 use troika_wire::stage::{Effects, Stage, Time};
 
 pub use self::agent_requests::{AgentRequestQueue, AgentRequestSender};
 use self::event_recorder::EventRecorder;
-use self::gateway::SharedAdminHandle;
-pub(crate) use self::gateway::rejection_reason;
 pub use self::gossip::Gossip;
 use crate::stage::with_causes;
 use crate::{AdminInput, AdminOutput, AdminStage, Completion, PendingResult, ReplyTo};
 
 pub struct AdminDriver {
-    gateway: SharedAdminHandle,
+    gateway: Rc<AdminHandle>,
     member: Member,
     keystore: Arc<SharedKeystore>,
     event_recorder: RefCell<EventRecorder>,
@@ -41,7 +40,7 @@ impl AdminDriver {
     pub fn start(
         member: Member,
         keystore: Arc<SharedKeystore>,
-        gateway: SharedAdminHandle,
+        gateway: Rc<AdminHandle>,
         requests: AgentRequestQueue,
     ) -> Rc<Self> {
         let mut stage = AdminStage::new(member.clone(), keystore.clone());
@@ -71,7 +70,7 @@ impl AdminDriver {
         stage.end_turn(now, &mut out);
         for output in out.outputs {
             match output {
-                AdminOutput::Update(update) => self.update_gateway(update),
+                AdminOutput::Update(update) => self.gateway.update(update),
                 AdminOutput::Request(request) => {
                     self.spawn(async |driver| driver.call_gateway(*request).await)
                 }
@@ -110,10 +109,7 @@ impl AdminDriver {
         });
     }
 
-    fn call_stage<T: 'static>(
-        &self,
-        input: impl FnOnce(ReplyTo<T>) -> AdminInput,
-    ) -> PendingResult<T> {
+    fn call<T: 'static>(&self, input: impl FnOnce(ReplyTo<T>) -> AdminInput) -> PendingResult<T> {
         let (reply, result) = ReplyTo::new();
         self.send(input(reply));
         result

@@ -12,7 +12,7 @@ use troika_wire::{Digest, NodeId};
 
 use super::{Keystore, SealedMembership};
 use crate::verification::identity_digest;
-use crate::{AttestError, ClusterRequirements, EvidenceError};
+use crate::{ClusterRequirements, EvidenceError, Result};
 
 impl Keystore {
     pub fn handle_request(&mut self, request: AttestationRequest) -> AttestationResult {
@@ -48,7 +48,7 @@ impl Keystore {
     }
 
     /// `imported_key` is the public key, in DER, of the certificate that the client was served.
-    pub fn site_evidence(&self, imported_key: Option<&[u8]>) -> Result<SiteEvidence, AttestError> {
+    pub fn site_evidence(&self, imported_key: Option<&[u8]>) -> Result<SiteEvidence> {
         let history = self.membership().filter(|one| one.secrets.is_some()).map(|one| &one.history);
         let cluster = history.map(ConfigHistory::cluster);
         let signed = imported_key
@@ -122,17 +122,10 @@ fn wrong_node() -> AttestationVerdict {
 
 /// Whether the node has signed that this incarnation holds `key`, a public key in DER, for that
 /// cluster.
-pub fn is_imported_key(
-    SiteEvidence { evidence, imported_key, cluster, .. }: &SiteEvidence,
-    key: &[u8],
-) -> bool {
-    imported_key.is_some_and(|signature| {
-        is_signed_by(
-            &evidence.identity.node_key,
-            imported_key_statement(evidence, *cluster, key),
-            &signature,
-        )
-    })
+pub fn is_imported_key(site: &SiteEvidence, key: &[u8]) -> bool {
+    let statement = imported_key_statement(&site.evidence, site.cluster, key);
+    let node_key = &site.evidence.identity.node_key;
+    site.imported_key.is_some_and(|signature| is_signed_by(node_key, statement, &signature))
 }
 
 /// Includes the cluster id: a node that is rolled back to before it joined keeps its key, and could

@@ -6,7 +6,7 @@ use troika_api::{
 use troika_platform::is_signed_by;
 
 use super::{Keystore, SealedMembership};
-use crate::{AttestError, ClusterConfig, policy};
+use crate::{AttestError, ClusterConfig, Result, policy};
 
 /// How far a command's serial may be ahead of the node's, so that no command exhausts the serials.
 const SERIAL_STEP_MAX: u64 = 1_000_000;
@@ -19,7 +19,7 @@ pub struct AuthorizedCommand {
 }
 
 impl Keystore {
-    pub fn authorize(&self, signed: &SignedCommand) -> Result<AuthorizedCommand, AttestError> {
+    pub fn authorize(&self, signed: &SignedCommand) -> Result<AuthorizedCommand> {
         if !is_signed_by(&signed.administrator, signed.digest(), &signed.signature) {
             return Err(AttestError::Unsigned);
         }
@@ -40,18 +40,16 @@ impl Keystore {
         if rights < command.action.rights_needed() {
             return Err(AttestError::ReadOnly(by.to_owned()));
         }
-        if command.serial.saturating_sub(membership.map_or(0, |one| one.config.latest_serial()))
-            > SERIAL_STEP_MAX
-        {
+        let latest = membership.map_or(0, |one| one.config.latest_serial());
+        if command.serial.saturating_sub(latest) > SERIAL_STEP_MAX {
             return Err(AttestError::Malformed("serial"));
         }
         Ok(AuthorizedCommand { signed: signed.clone(), command, by: by.to_owned() })
     }
 
     /// Applies a policy or address command, sent by an administrator or gossiped by a peer.
-    pub fn apply_without_quorum(&mut self, signed: &SignedCommand) -> Result<(), AttestError> {
-        let AuthorizedCommand { command: AdminCommand { serial, action, .. }, .. } =
-            self.authorize(signed)?;
+    pub fn apply_without_quorum(&mut self, signed: &SignedCommand) -> Result<()> {
+        let AdminCommand { serial, action, .. } = self.authorize(signed)?.command;
         let membership = self.sealed_state.membership.as_mut().filter(|one| one.secrets.is_some());
         let SealedMembership { history, config, .. } = membership.ok_or(AttestError::NotMember)?;
         let AccessConfig { policy, addresses, .. } = &mut config.access;
@@ -83,7 +81,7 @@ fn replace<T>(
     serial: u64,
     value: T,
     signed: &SignedCommand,
-) -> Result<(), AttestError> {
+) -> Result<()> {
     if serial > versioned.serial {
         *versioned = Versioned { serial, value, order: Some(signed.clone()) };
     }

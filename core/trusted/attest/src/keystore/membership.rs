@@ -15,30 +15,20 @@ use troika_wire::{Digest, NodeId, Protocol, Settings};
 
 use super::{Keystore, SealedMembership};
 use crate::secrets::WrappedSecrets;
-use crate::{AttestError, ClusterConfig, ClusterRequirements, Secrets, TlsAndBackupConfig, policy};
+use crate::{
+    AttestError, ClusterConfig, ClusterRequirements, Result, Secrets, TlsAndBackupConfig, policy,
+};
 
 impl Keystore {
     /// The same administrator may claim the node again, in case the reply was lost.
-    pub fn claim(&mut self, administrator: PublicKey) -> Result<(), AttestError> {
+    pub fn claim(&mut self, administrator: PublicKey) -> Result<()> {
         let claimer = *self.sealed_state.claimer.get_or_insert(administrator);
         if claimer == administrator { Ok(()) } else { Err(AttestError::Claimed) }
     }
 
     /// Stores nothing. The bootstrapping node then joins like the others.
-    pub fn bootstrap(
-        &self,
-        spec: ClusterSpec,
-        administrator: PublicKey,
-    ) -> Result<ConfigHistory, AttestError> {
-        let ClusterSpec {
-            administrator_name: name,
-            mode,
-            protocol,
-            isolation,
-            policy,
-            members,
-            ..
-        } = spec;
+    pub fn bootstrap(&self, spec: ClusterSpec, administrator: PublicKey) -> Result<ConfigHistory> {
+        let ClusterSpec { mode, protocol, isolation, policy, members, .. } = spec;
         protocol.check_size(members.len())?;
         // There is no agreed time yet. The administrator has verified the same evidence.
         let requirements = ClusterRequirements { mode, isolation, policy: &policy };
@@ -62,14 +52,12 @@ impl Keystore {
         if level > supported {
             return Err(AttestError::Level { needed: level, supported });
         }
+        let name = spec.administrator_name;
+        let first = Administrator { name, key: administrator, role: AdminRights::Admin };
         let config = ClusterConfig {
             level,
             access: AccessConfig {
-                administrators: vec![Administrator {
-                    name,
-                    key: administrator,
-                    role: AdminRights::Admin,
-                }],
+                administrators: vec![first],
                 recovery: None,
                 policy: Versioned::first(policy),
                 addresses: Versioned::first(spec.addresses),
@@ -80,10 +68,8 @@ impl Keystore {
         let secrets =
             Secrets::generate(restore_keys.map(|inherited| inherited.keys), spec.owner_token)?;
         let first_term = WrappedSecrets { secrets, config }.wrap(&nodes, settings)?;
-        Ok(ConfigHistory {
-            genesis: Genesis { mode, protocol, isolation, first_term },
-            handovers: Vec::new(),
-        })
+        let genesis = Genesis { mode, protocol, isolation, first_term };
+        Ok(ConfigHistory { genesis, handovers: Vec::new() })
     }
 
     /// Creates the term for `config`. `now` is the agreed time, which no single host can set.
@@ -94,7 +80,7 @@ impl Keystore {
         settings: Settings,
         owner_token: Option<Digest>,
         now: SystemTime,
-    ) -> Result<Term, AttestError> {
+    ) -> Result<Term> {
         let Some(SealedMembership { secrets: Some(old), history, .. }) = self.membership() else {
             return Err(AttestError::NotMember);
         };
@@ -121,7 +107,7 @@ impl Keystore {
         history: ConfigHistory,
         addresses: AddressBook,
         certificate_chain_pem: Option<String>,
-    ) -> Result<(), AttestError> {
+    ) -> Result<()> {
         if !matches!(self.membership_state(), MembershipState::Claimed | MembershipState::Candidate)
         {
             return Err(AttestError::AlreadyMember);
@@ -136,20 +122,13 @@ impl Keystore {
         certificate_chain_pem.iter().try_for_each(|pem| self.with_tls_key(pem).map(drop))?;
         let mut config = ClusterConfig::default();
         config.access.addresses.value = addresses;
-        self.set_membership(SealedMembership {
-            secrets: None,
-            history,
-            config,
-            certificate_chain_pem,
-        })
+        let membership = SealedMembership { secrets: None, history, config, certificate_chain_pem };
+        self.set_membership(membership)
     }
 
     /// Applies the handovers that extend this node's config history. Returns whether there were
     /// any.
-    pub fn apply_handovers(
-        &mut self,
-        handovers: Vec<EpochCertificate>,
-    ) -> Result<bool, AttestError> {
+    pub fn apply_handovers(&mut self, handovers: Vec<EpochCertificate>) -> Result<bool> {
         let Some(mut membership) = self.membership().filter(|_| !handovers.is_empty()).cloned()
         else {
             return Ok(false);
@@ -167,14 +146,14 @@ impl Keystore {
     }
 
     /// This config applies until the first config update, which precedes any later term.
-    pub fn initial_config(&self) -> Result<ClusterConfig, AttestError> {
+    pub fn initial_config(&self) -> Result<ClusterConfig> {
         let term = &self.membership().ok_or(AttestError::NotMember)?.history.genesis.first_term;
         let node = term.id_of(&self.evidence.identity.node_key).ok_or(AttestError::NotMember)?;
         let key_at = |level| self.sealed_state.key_at(&*self.platform, level);
         WrappedSecrets::unwrap(term, node, key_at).map(|unwrapped| unwrapped.config)
     }
 
-    fn set_membership(&mut self, mut membership: SealedMembership) -> Result<(), AttestError> {
+    fn set_membership(&mut self, mut membership: SealedMembership) -> Result<()> {
         let term = membership.history.term();
         let key_at = |level| self.sealed_state.key_at(&*self.platform, level);
         let node = term.id_of(&self.evidence.identity.node_key);
@@ -193,7 +172,7 @@ impl Keystore {
         members: &'a [Evidence],
         requirements: ClusterRequirements,
         now: SystemTime,
-    ) -> Result<Vec<&'a NodeIdentity>, AttestError> {
+    ) -> Result<Vec<&'a NodeIdentity>> {
         let mut nodes: Vec<&NodeIdentity> = Vec::new();
         for (id, member) in (0..).zip(members) {
             let verified = self.verifier.appraise(member, requirements, now);

@@ -11,7 +11,7 @@ use troika_operations::site::FolderId;
 
 use crate::adapters::Adapters;
 use crate::admin::commands::{self, CommandSender};
-use crate::http::problem::Problem;
+use crate::http::problem::{Problem, Result};
 use crate::http::response::{self, HttpResponse};
 use crate::request::{RequestContext, body};
 
@@ -26,7 +26,7 @@ pub async fn route(
     method: &str,
     names: &[&str],
     body: &mut Incoming,
-) -> Result<HttpResponse, Problem> {
+) -> Result<HttpResponse> {
     let site = if let ["site", ..] = names { context.site().await? } else { "" };
     let command = match (method, names) {
         (_, ["site", rest @ ..]) => release_command(context, site.to_owned(), rest, body).await?,
@@ -38,10 +38,9 @@ pub async fn route(
         ("POST", ["tokens"]) => SiteCommand::CreateToken(json(context, body).await?),
         (_, ["tokens"]) => SiteCommand::ListTokens,
         (_, ["tokens", name]) => SiteCommand::RevokeToken((*name).to_owned()),
-        ("PUT", ["hosts", name]) => SiteCommand::AddHost {
-            name: (*name).to_owned(),
-            certificate: json(context, body).await?,
-        },
+        ("PUT", &["hosts", name]) => {
+            SiteCommand::AddHost { name: name.into(), certificate: json(context, body).await? }
+        }
         (_, ["hosts", name]) => SiteCommand::RemoveHost((*name).to_owned()),
         _ => return Err(ServiceError::NotFound.into()),
     };
@@ -50,13 +49,8 @@ pub async fn route(
         SiteCommand::CreateToken(_) => None,
         _ => context.idempotency_key_for_site(site, &command)?,
     };
-    let sender = CommandSender {
-        adapters,
-        node: context.node,
-        credential: context.credential,
-        idempotency_key,
-        signer: None,
-    };
+    let caller = context.caller.clone();
+    let sender = CommandSender { adapters, caller, idempotency_key, signer: None };
     match commands::run(&sender, command).await? {
         SiteCommandResult::Done => Ok(response::written(false)),
         SiteCommandResult::Created => Ok(response::written(true)),
@@ -75,7 +69,7 @@ async fn release_command(
     host: String,
     names: &[&str],
     body: &mut Incoming,
-) -> Result<SiteCommand, Problem> {
+) -> Result<SiteCommand> {
     let (mut make_public, mut to) = (Vec::new(), None);
     let query = context.head.uri.query().unwrap_or_default();
     for (name, value) in form_urlencoded::parse(query.as_bytes()) {
@@ -95,27 +89,22 @@ async fn release_command(
             SiteCommand::SetRules { host, rules: json(context, body).await?, make_public }
         }
         (_, None) => return Err(ServiceError::NoSuchDraft.into()),
-        (["rules"], Some(draft)) => SiteCommand::Fill {
-            host,
-            draft,
-            filling: DraftUpload::Rules(json(context, body).await?),
-        },
-        (["keep"], Some(draft)) => SiteCommand::Fill {
-            host,
-            draft,
-            filling: DraftUpload::Keep(json(context, body).await?),
-        },
+        (["rules"], Some(draft)) => {
+            let filling = DraftUpload::Rules(json(context, body).await?);
+            SiteCommand::Fill { host, draft, filling }
+        }
+        (["keep"], Some(draft)) => {
+            let filling = DraftUpload::Keep(json(context, body).await?);
+            SiteCommand::Fill { host, draft, filling }
+        }
         (_, Some(draft)) => SiteCommand::Publish { host, draft, make_public },
     })
 }
 
-fn release_number(text: &str) -> Result<FolderId, Problem> {
+fn release_number(text: &str) -> Result<FolderId> {
     text.parse().or(Err(Problem::bad_request("A release is named by its number.")))
 }
 
-async fn json<T: DeserializeOwned>(
-    context: &RequestContext<'_>,
-    body: &mut Incoming,
-) -> Result<T, Problem> {
+async fn json<T: DeserializeOwned>(context: &RequestContext<'_>, body: &mut Incoming) -> Result<T> {
     body::parse_json(&body::read_all(context, body, JSON_KIB_MAX).await?)
 }

@@ -1,6 +1,5 @@
 //! The routes below `/_troika/`.
 
-mod attestation;
 mod command_routes;
 pub mod commands;
 
@@ -12,7 +11,7 @@ use troika_operations::{ClientOperation, Response, ServiceError};
 
 use crate::adapters::Adapters;
 use crate::admin::commands::hosts;
-use crate::http::problem::Problem;
+use crate::http::problem::{Problem, Result};
 use crate::http::response::{self, HttpResponse, NOT_ALLOWED};
 use crate::node::status;
 use crate::request::RequestContext;
@@ -21,7 +20,7 @@ pub async fn route(
     adapters: &Adapters,
     context: &RequestContext<'_>,
     body: &mut Incoming,
-) -> Result<HttpResponse, Problem> {
+) -> Result<HttpResponse> {
     let (node, path) = (context.node, context.target.path.trim_end_matches('/'));
     let names: Vec<&str> = path.split('/').skip(2).collect();
     let allowed = match names[..] {
@@ -44,21 +43,19 @@ pub async fn route(
     match (method, &names[..]) {
         (_, ["ready"]) => ready(context).await,
         (_, ["status"]) => response::json(StatusCode::OK, &status::node_status(node)?),
-        (_, ["evidence"]) => attestation::evidence(context),
+        (_, ["evidence"]) => {
+            let imported_key = node.config.certificates.key_of(&context.target.host);
+            let evidence = node.config.keystore.lock().site_evidence(imported_key.as_deref());
+            response::json(StatusCode::OK, &evidence.map_err(|_| Problem::UNEXPECTED)?)
+        }
         (_, ["cache"]) => response::json(StatusCode::OK, &node.cache_report()),
         (_, ["access-log"]) => {
-            let after = context
-                .head
-                .uri
-                .query()
-                .and_then(|query| query.strip_prefix("after=")?.parse().ok());
-            response::json(
-                StatusCode::OK,
-                &node.metrics.access_log.borrow().after(after.unwrap_or(0)),
-            )
+            let after = context.head.uri.query().and_then(|query| query.strip_prefix("after="));
+            let after = after.and_then(|number| number.parse().ok()).unwrap_or(0);
+            response::json(StatusCode::OK, &node.metrics.access_log.borrow().after(after))
         }
         ("GET" | "HEAD", ["settings"]) => {
-            response::json(StatusCode::OK, &node.config.refresh(&node.client).await?.settings)
+            response::json(StatusCode::OK, &node.refresh_settings().await?.settings)
         }
         (_, ["hosts"]) => response::json(StatusCode::OK, &hosts::list(node).await?),
         (_, ["site"]) => describe_site(context).await,
@@ -68,7 +65,7 @@ pub async fn route(
 
 /// The replicas also check a token's rights. Checking first avoids buffering unauthenticated
 /// bodies.
-async fn authorize(context: &RequestContext<'_>, names: &[&str]) -> Result<(), Problem> {
+async fn authorize(context: &RequestContext<'_>, names: &[&str]) -> Result<()> {
     if let ["ready" | "evidence"] = names {
         return Ok(());
     }
@@ -78,7 +75,7 @@ async fn authorize(context: &RequestContext<'_>, names: &[&str]) -> Result<(), P
         context.require_bearer()?;
     }
     match names {
-        _ if context.is_owner() => Ok(()),
+        _ if context.caller.is_owner() => Ok(()),
         ["site"] => Ok(()),
         ["site", ..] => context.require_writer().await,
         ["apps"] => context.order(AppOperation::List, None).await.map(drop),
@@ -87,19 +84,19 @@ async fn authorize(context: &RequestContext<'_>, names: &[&str]) -> Result<(), P
 }
 
 /// Only a voted reply shows that this node can serve.
-async fn ready(context: &RequestContext<'_>) -> Result<HttpResponse, Problem> {
-    let (client, config) = (&context.node.client, &context.node.config);
+async fn ready(context: &RequestContext<'_>) -> Result<HttpResponse> {
+    let node = context.node;
     let no_quorum =
         |_| Problem::unavailable("This node cannot get an answer from a quorum of replicas.");
-    context.node.config.check_data_ready()?;
-    client.order(None, ClientOperation::ping()).await.map_err(no_quorum)?;
-    if config.settings.get().is_none() {
-        config.refresh(client).await.map_err(no_quorum)?;
+    node.config.check_data_ready()?;
+    node.client.order(None, ClientOperation::ping()).await.map_err(no_quorum)?;
+    if node.config.settings.get().is_none() {
+        node.refresh_settings().await.map_err(no_quorum)?;
     }
     Ok(response::text(StatusCode::OK, "ready"))
 }
 
-async fn describe_site(context: &RequestContext<'_>) -> Result<HttpResponse, Problem> {
+async fn describe_site(context: &RequestContext<'_>) -> Result<HttpResponse> {
     let root = SiteTarget { host: context.site().await?.to_owned(), ..context.target.clone() };
     match context.order(SiteOperation::Release(root, ReleaseStep::Describe), None).await? {
         Response::Site(summary) => response::json(StatusCode::OK, &summary),

@@ -16,11 +16,13 @@ use troika_wire::envelope::IdempotencyKey;
 
 use super::{AppsState, request, respond};
 use crate::http::IDEMPOTENCY_KEY;
-use crate::http::problem::Problem;
+use crate::http::problem::{Problem, Result};
 use crate::http::reservation::Reservation;
 use crate::http::response::HttpResponse;
+use crate::node::Caller;
 use crate::node::staged::{StagedBlob, TAIL_BYTES_MAX};
 use crate::request::RequestContext;
+use crate::request::body::read_limited;
 
 const UNIQUE_KEY_BYTES_MIN: usize = 20;
 const RETRY_INTERVAL: Duration = Duration::from_millis(250);
@@ -45,12 +47,9 @@ pub async fn call(
     context: &RequestContext<'_>,
     body: &mut Incoming,
     place: &MountPoint,
-) -> Result<Option<HttpResponse>, Problem> {
+) -> Result<Option<HttpResponse>> {
     let mut call = request::to_call(context).await?;
-    let bytes = crate::request::body::read_limited(context, body, REQUEST_BODY_BYTES_MAX, || {
-        request::TOO_LARGE
-    })
-    .await?;
+    let bytes = read_limited(context, body, REQUEST_BODY_BYTES_MAX, || request::TOO_LARGE).await?;
     let is_read = matches!(context.head.method, Method::GET | Method::HEAD);
     let (bytes, idempotency_key) = match is_read {
         true => (Default::default(), None),
@@ -58,21 +57,17 @@ pub async fn call(
     };
     let is_long = bytes.len() > TAIL_BYTES_MAX;
     let _staging_permit = if is_long { Some(apps.staging_permits.acquire(1).await) } else { None };
-    let (payload, _chunks) = StagedBlob::for_request(context.node, None, bytes.clone()).await?;
+    let caller = Caller { credential: None, ..context.caller.clone() };
+    let (payload, _chunks) = StagedBlob::for_request(&caller, bytes.clone()).await?;
     call.body = payload;
 
     let give_up_at = Instant::now() + RETRY_TIMEOUT;
     let mut reservation = Reservation::default();
     let ran = loop {
-        let (client, operation) = (
-            &context.node.client,
-            AppOperation::Call(call.clone().into(), reservation.bytes()).into(),
-        );
-        let permit = apps
-            .call_permits
-            .acquire_within(1, client.request_timeout)
-            .await
-            .ok_or(TOO_MANY_CALLS)?;
+        let client = &context.node.client;
+        let operation = AppOperation::Call(call.clone().into(), reservation.bytes()).into();
+        let permit = apps.call_permits.acquire_within(1, client.request_timeout).await;
+        let permit = permit.ok_or(TOO_MANY_CALLS)?;
         let voted = match is_read {
             true => client.read_variant(operation, variant(&call, place)).await,
             false => client.order_once(None, operation, idempotency_key).await,
@@ -111,10 +106,8 @@ pub async fn call(
 }
 
 /// The random seed is left out, because a reply that used it is never cached.
-fn variant(
-    AppRequest { host, path, method, url, headers, .. }: &AppRequest,
-    place: &MountPoint,
-) -> Box<CacheVariant> {
+fn variant(call: &AppRequest, place: &MountPoint) -> Box<CacheVariant> {
+    let AppRequest { host, path, method, url, headers, .. } = call;
     let (family, rest) = (Digest::of("app", place), Digest::of("call", &(host, path, method, url)));
     Box::new(CacheVariant { family, rest, headers: headers.clone() })
 }
@@ -124,18 +117,15 @@ fn idempotency_key(
     place: &MountPoint,
     call: &AppRequest,
     body: &[u8],
-) -> Result<Option<IdempotencyKey>, Problem> {
+) -> Result<Option<IdempotencyKey>> {
     let Some(key) = call.headers.0.get(IDEMPOTENCY_KEY) else { return Ok(None) };
-    let idempotency_key =
+    let given =
         context.idempotency_key(&(place, context.head.uri.query(), Digest::of_bytes(body)))?;
     if key.len() >= UNIQUE_KEY_BYTES_MIN {
-        return Ok(idempotency_key);
+        return Ok(given);
     }
     // A short key may collide with another user's, so add the cookies. Long keys do without,
     // because cookies may change before a retry.
     let apart = |key: Digest| Digest::of("short key", &(key, call.headers.0.get("cookie")));
-    Ok(idempotency_key.map(|idempotency_key| IdempotencyKey {
-        key: apart(idempotency_key.key),
-        ..idempotency_key
-    }))
+    Ok(given.map(|given| IdempotencyKey { key: apart(given.key), ..given }))
 }

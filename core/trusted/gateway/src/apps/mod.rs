@@ -14,7 +14,7 @@ use troika_operations::app::{AppOperation, AppResponse, MountPoint, MountTable};
 use troika_operations::{Response, ServiceError};
 
 use self::log::AppLog;
-use crate::http::problem::Problem;
+use crate::http::problem::{Problem, Result};
 use crate::http::response::HttpResponse;
 use crate::node::Node;
 use crate::request::RequestContext;
@@ -51,7 +51,7 @@ impl AppsState {
         &self,
         context: &RequestContext<'_>,
         body: &mut Incoming,
-    ) -> Result<Option<HttpResponse>, Problem> {
+    ) -> Result<Option<HttpResponse>> {
         // These methods must be fast, so skip the lookup. The site service reports if an app is mounted.
         let is_common = matches!(context.head.method, Method::GET | Method::HEAD | Method::PUT);
         let place = match self.cached_mount(context) {
@@ -74,7 +74,7 @@ impl AppsState {
         context: &RequestContext<'_>,
         body: &mut Incoming,
         problem: Problem,
-    ) -> Result<HttpResponse, Problem> {
+    ) -> Result<HttpResponse> {
         let (method, is_mounted) = (&context.head.method, problem == ServiceError::Mounted.into());
         let is_refused_early = *method == Method::PUT && problem.0.is_client_error();
         if !(is_mounted || (is_refused_early && !context.has_taken_body.get())) {
@@ -90,7 +90,7 @@ impl AppsState {
         }
     }
 
-    pub async fn refresh(&self, node: &Node) -> Result<(), Problem> {
+    pub async fn refresh(&self, node: &Node) -> Result<()> {
         let mounts = node.client.read(None, AppOperation::Mounts).await.answer?;
         let Response::App(AppResponse::Mounts(mounts)) = mounts else {
             return Err(Problem::UNEXPECTED);
@@ -103,10 +103,7 @@ impl AppsState {
         self.mounts.borrow().covering(&context.target.host, &context.target.path).cloned()
     }
 
-    async fn look_up_mount(
-        &self,
-        context: &RequestContext<'_>,
-    ) -> Result<Option<MountPoint>, Problem> {
+    async fn look_up_mount(&self, context: &RequestContext<'_>) -> Result<Option<MountPoint>> {
         self.refresh(context.node).await.map(|()| self.cached_mount(context))
     }
 }

@@ -7,19 +7,18 @@ use troika_operations::app::AppRequest;
 use troika_operations::auth::AuthOperation;
 use troika_wire::envelope::Headers;
 
-use crate::http::problem::Problem;
+use crate::http::problem::{Problem, Result};
 use crate::http::token;
 use crate::request::RequestContext;
 
-pub const TOO_LARGE: Problem =
-    Problem::new(StatusCode::PAYLOAD_TOO_LARGE, "A request to an app can have a body of 4 MiB.");
+pub const TOO_LARGE: Problem = Problem::too_large("A request to an app can have a body of 4 MiB.");
 /// Troxy sets these to the client's address.
 pub const ADDRESS_HEADERS: [&str; 3] = ["cf-connecting-ip", "x-forwarded-for", "x-real-ip"];
 const NO_TUNNELS: Problem =
     Problem::new(StatusCode::NOT_IMPLEMENTED, "An app cannot answer CONNECT.");
 
 /// Converts everything except the body.
-pub async fn to_call(context: &RequestContext<'_>) -> Result<AppRequest, Problem> {
+pub async fn to_call(context: &RequestContext<'_>) -> Result<AppRequest> {
     let (head, mut headers) = (context.head, Headers::default());
     // A successful CONNECT starts a tunnel, so the app's response could not be sent.
     if head.method == Method::CONNECT {
@@ -69,13 +68,12 @@ fn text_of(value: &HeaderValue) -> String {
 
 /// Whether the request has a Troika token. A browser sends a WebDAV password to every path, and no
 /// replica may learn it.
-async fn has_own_token(context: &RequestContext<'_>) -> Result<bool, Problem> {
-    if context.is_owner()
-        || !token::from_headers(&context.head.headers).is_some_and(|it| token::looks_generated(&it))
-    {
-        return Ok(context.is_owner());
+async fn has_own_token(context: &RequestContext<'_>) -> Result<bool> {
+    let (caller, token) = (&context.caller, token::from_headers(&context.head.headers));
+    if caller.is_owner() || !token.is_some_and(|token| token::looks_generated(&token)) {
+        return Ok(caller.is_owner());
     }
-    match context.node.client.read(context.credential, AuthOperation::CheckWriter).await.answer {
+    match caller.read(AuthOperation::CheckWriter).await.answer {
         Err(problem @ Problem(StatusCode::SERVICE_UNAVAILABLE, _)) => Err(problem),
         answer => Ok(answer != Err(ServiceError::Unauthorized.into())),
     }

@@ -7,7 +7,7 @@ use troika_operations::app::AppRun;
 use troika_wire::envelope::Headers;
 
 use super::request::ADDRESS_HEADERS;
-use crate::http::problem::Problem;
+use crate::http::problem::{Problem, Result};
 use crate::http::reservation::Reservation;
 use crate::http::response::{HttpResponse, value};
 use crate::request::RequestContext;
@@ -30,7 +30,7 @@ pub fn respond(
     context: &RequestContext,
     AppRun { response: voted, headers_read: (names_read, _), .. }: AppRun,
     mut reservation: Reservation,
-) -> Result<HttpResponse, Problem> {
+) -> Result<HttpResponse> {
     let status = StatusCode::from_u16(voted.status).map_err(|_| Problem::UNEXPECTED)?;
     // This can fail only for a request that had no effect.
     reservation.cover(voted.body.len() as u64)?;

@@ -1,6 +1,5 @@
-//! One etcd call: its credential, and how its operations are submitted to the key-value service.
+//! How a caller's operations are submitted to the key-value service.
 
-use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -9,26 +8,20 @@ use troika_etcd_proto::Header;
 use troika_https::budget;
 use troika_operations::blobs::StagedValue;
 use troika_operations::kv::{
-    self, KeySelector, KeyValue, KvError, KvOperation, KvOutcome, KvSummary, RangeResult, Revision,
-    Scan,
+    KeySelector, KeyValue, KvError, KvOperation, KvOutcome, KvResponse, KvSummary, RangeResult,
+    Revision, Scan,
 };
 use troika_operations::txn::Age;
 use troika_operations::{ClientOperation, Response};
 use troika_wire::cache::Via;
 use troika_wire::codec::encode;
-use troika_wire::envelope::{Continuation, Credential};
+use troika_wire::envelope::Continuation;
 
-use super::error::EtcdError;
+use super::error::{EtcdError, Result};
 use crate::http::SHORT_BYTES;
-use crate::node::Node;
-use crate::node::client::{VotedReply, WriteWaiter, charge_to_token};
+use crate::node::Caller;
+use crate::node::client::{VotedReply, WriteWaiter};
 use crate::node::locks::{LockingRequest, order_until_unblocked};
-
-#[derive(Clone)]
-pub struct EtcdCall {
-    pub node: Rc<Node>,
-    pub credential: Option<Credential>,
-}
 
 pub struct KvReply {
     pub revision: Revision,
@@ -38,33 +31,29 @@ pub struct KvReply {
     pub waiter: Option<WriteWaiter>,
 }
 
-impl EtcdCall {
-    pub async fn order(&self, operation: KvOperation) -> Result<KvReply, EtcdError> {
+impl Caller {
+    pub async fn order_kv(&self, operation: KvOperation) -> Result<KvReply> {
         self.credential.ok_or(KvError::NoToken)?;
         let mut request =
             KvRequest { operation, timeout: self.node.client.request_timeout, blocked: None };
-        self.to_reply(order_until_unblocked(&self.node, self.credential, &mut request).await?)
+        self.to_reply(order_until_unblocked(self, &mut request).await?)
     }
 
-    pub async fn summarize(&self) -> Result<KvSummary, EtcdError> {
-        let KvOutcome::Summary(summary) = self.order(KvOperation::Summarize).await?.outcome else {
-            return Err(EtcdError::UNEXPECTED);
-        };
-        Ok(summary)
+    pub async fn summarize(&self) -> Result<KvSummary> {
+        match self.order_kv(KvOperation::Summarize).await?.outcome {
+            KvOutcome::Summary(summary) => Ok(summary),
+            _ => Err(EtcdError::UNEXPECTED),
+        }
     }
 
-    pub async fn check_token(&self) -> Result<(), EtcdError> {
+    pub async fn check_token(&self) -> Result<()> {
         if self.is_owner() { Ok(()) } else { self.summarize().await.map(drop) }
     }
 
-    pub fn is_owner(&self) -> bool {
-        self.credential == Some(self.node.owner)
-    }
-
     /// The cache may answer. `key` is what the statistics count it for.
-    pub async fn read(&self, operation: KvOperation, key: &Bytes) -> Result<KvReply, EtcdError> {
+    pub async fn read_kv(&self, operation: KvOperation, key: &Bytes) -> Result<KvReply> {
         self.credential.ok_or(KvError::NoToken)?;
-        let reply = self.to_reply(self.node.client.read(self.credential, operation).await)?;
+        let reply = self.to_reply(self.read(operation).await)?;
         self.node.metrics.read_stats.borrow_mut().count_key(reply.via, key);
         Ok(reply)
     }
@@ -75,14 +64,14 @@ impl EtcdCall {
         &self,
         keys: &KeySelector,
         mut found: RangeResult,
-        mut on_items: impl FnMut(Vec<KeyValue>) -> Result<(), EtcdError>,
-    ) -> Result<u64, EtcdError> {
+        mut on_items: impl FnMut(Vec<KeyValue>) -> Result<()>,
+    ) -> Result<u64> {
         let mut count = 0;
         loop {
             count += found.count;
             on_items(found.items)?;
             let Some(rest) = found.rest else { return Ok(count) };
-            let reply = self.order(KvOperation::Scan(Scan { keys: keys.clone(), rest })).await?;
+            let reply = self.order_kv(KvOperation::Scan(Scan { keys: keys.clone(), rest })).await?;
             let KvOutcome::Scanned(next) = reply.outcome else { return Err(EtcdError::UNEXPECTED) };
             found = next;
         }
@@ -92,7 +81,7 @@ impl EtcdCall {
         &self,
         keys: &KeySelector,
         found: RangeResult,
-    ) -> Result<Vec<KeyValue>, EtcdError> {
+    ) -> Result<Vec<KeyValue>> {
         let mut all = Vec::new();
         self.scan_rest(keys, found, |items| append(&mut all, items)).await?;
         Ok(all)
@@ -110,24 +99,24 @@ impl EtcdCall {
         })
     }
 
-    fn to_reply(&self, voted: VotedReply) -> Result<KvReply, EtcdError> {
-        let Response::Kv(kv::KvResponse { revision, outcome }) = voted.answer? else {
+    fn to_reply(&self, voted: VotedReply) -> Result<KvReply> {
+        let Response::Kv(KvResponse { revision, outcome }) = voted.answer? else {
             return Err(EtcdError::UNEXPECTED);
         };
         let (revision, outcome) = (revision.max(voted.cached_revision), outcome?);
-        charge_to_token(self.credential);
+        self.charge_to_token();
         Ok(KvReply { revision, outcome, via: voted.via, next: voted.next, waiter: voted.waiter })
     }
 }
 
 /// Checks that the client's budget has room for `bytes` more. Small amounts are always allowed.
-pub fn check_memory(bytes: usize) -> Result<(), EtcdError> {
+pub fn check_memory(bytes: usize) -> Result<()> {
     if bytes > SHORT_BYTES { Ok(budget::check(bytes)?) } else { Ok(()) }
 }
 
 /// Appends a page of results, if the client's budget has room for it and the next. The first page
 /// is never rejected, because it may come from a write that has committed.
-pub fn append(all: &mut Vec<KeyValue>, mut chunk: Vec<KeyValue>) -> Result<(), EtcdError> {
+pub fn append(all: &mut Vec<KeyValue>, mut chunk: Vec<KeyValue>) -> Result<()> {
     if all.is_empty() {
         *all = chunk;
         return Ok(());
@@ -155,16 +144,12 @@ impl LockingRequest for KvRequest {
 
     fn body(&self) -> Vec<u8> {
         // No other operation is long.
-        if let KvOperation::Etcd(protobuf) = &self.operation {
-            encode(protobuf)
-        } else {
-            Vec::new()
-        }
+        let KvOperation::Etcd(protobuf) = &self.operation else { return Vec::new() };
+        encode(protobuf)
     }
 
     fn retry_by(&mut self, response: &Response) -> Option<Instant> {
-        let Response::Kv(kv::KvResponse { outcome: Err(KvError::Locked(age)), .. }) = response
-        else {
+        let Response::Kv(KvResponse { outcome: Err(KvError::Locked(age)), .. }) = response else {
             return None;
         };
         let (_, until) = *self.blocked.get_or_insert((*age, Instant::now() + self.timeout));

@@ -30,6 +30,8 @@ pub enum EtcdError {
     Other(GrpcCode, Cow<'static, str>),
 }
 
+pub type Result<T, E = EtcdError> = std::result::Result<T, E>;
+
 impl EtcdError {
     pub const TOO_LARGE: Self = Self::invalid("etcdserver: request is too large");
     pub const WRONG_PASSWORD: Self =
@@ -105,8 +107,9 @@ impl EtcdError {
             Self::Other(code, text) => return (*code, text),
             Self::Refused(refusal) => refusal,
         };
+        let invalid = |text| (GrpcCode::InvalidArgument, text);
         match refusal {
-            KvError::NoToken => (GrpcCode::InvalidArgument, "etcdserver: user name is empty"),
+            KvError::NoToken => invalid("etcdserver: user name is empty"),
             KvError::UnknownToken => (GrpcCode::Unauthenticated, "etcdserver: invalid auth token"),
             KvError::Forbidden => (GrpcCode::PermissionDenied, "etcdserver: permission denied"),
             KvError::Compacted(_) => {
@@ -115,7 +118,7 @@ impl EtcdError {
             KvError::FutureRevision => {
                 (GrpcCode::OutOfRange, "etcdserver: mvcc: required revision is a future revision")
             }
-            KvError::NoSuchKey => (GrpcCode::InvalidArgument, "etcdserver: key not found"),
+            KvError::NoSuchKey => invalid("etcdserver: key not found"),
             KvError::NoSuchLease => (GrpcCode::NotFound, "etcdserver: requested lease not found"),
             KvError::LeaseExists => {
                 (GrpcCode::FailedPrecondition, "etcdserver: lease already exists")
@@ -123,32 +126,24 @@ impl EtcdError {
             KvError::Full => {
                 (GrpcCode::ResourceExhausted, "etcdserver: mvcc: database space exceeded")
             }
-            KvError::TooCostly => (
-                GrpcCode::InvalidArgument,
-                "troika: one request cannot compare, copy or delete so much",
-            ),
+            KvError::TooCostly => {
+                invalid("troika: one request cannot compare, copy or delete so much")
+            }
             KvError::Expired => (GrpcCode::Unavailable, "etcdserver: request timed out"),
             KvError::Locked(_) => (
                 GrpcCode::Aborted,
                 "troika: a transaction holds a lock on the key, and nothing was written",
             ),
-            KvError::EmptyKey => (GrpcCode::InvalidArgument, "etcdserver: key is not provided"),
-            KvError::LongKey => {
-                (GrpcCode::InvalidArgument, "troika: a key can have at most 64 KiB")
+            KvError::EmptyKey => invalid("etcdserver: key is not provided"),
+            KvError::LongKey => invalid("troika: a key can have at most 64 KiB"),
+            KvError::ValueProvided => invalid("etcdserver: value is provided"),
+            KvError::LeaseProvided => invalid("etcdserver: lease is provided"),
+            KvError::TooManyOperations => invalid("etcdserver: too many operations in txn request"),
+            KvError::DuplicateKey => invalid("etcdserver: duplicate key given in txn request"),
+            KvError::InvalidSort => invalid("etcdserver: invalid sort option"),
+            KvError::InvalidComparison => {
+                invalid("troika: malformed request: a comparison has an unknown result or target")
             }
-            KvError::ValueProvided => (GrpcCode::InvalidArgument, "etcdserver: value is provided"),
-            KvError::LeaseProvided => (GrpcCode::InvalidArgument, "etcdserver: lease is provided"),
-            KvError::TooManyOperations => {
-                (GrpcCode::InvalidArgument, "etcdserver: too many operations in txn request")
-            }
-            KvError::DuplicateKey => {
-                (GrpcCode::InvalidArgument, "etcdserver: duplicate key given in txn request")
-            }
-            KvError::InvalidSort => (GrpcCode::InvalidArgument, "etcdserver: invalid sort option"),
-            KvError::InvalidComparison => (
-                GrpcCode::InvalidArgument,
-                "troika: malformed request: a comparison has an unknown result or target",
-            ),
             KvError::Malformed => {
                 (GrpcCode::Internal, "troika: the replicas cannot read the request")
             }

@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 use troika_operations::kv::{KvError, REQUEST_BYTES_MAX};
 
 use super::encoding::EtcdResponse;
-use super::error::EtcdError;
+use super::error::{EtcdError, Result};
 use super::writer::{MessageWriter, SLICE_BYTES};
 use crate::http::response::{self, HttpResponse};
 use crate::node::metrics::traffic::FailureStatus;
@@ -31,7 +31,7 @@ const GRPC_OK: HeaderValue = HeaderValue::from_static("0");
 const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
 
 /// Validates a protobuf message before it is decoded.
-pub type Precheck = fn(&[u8]) -> Result<(), EtcdError>;
+pub type Precheck = fn(&[u8]) -> Result<()>;
 
 pub trait EtcdMessage: prost::Message + Default + Serialize + DeserializeOwned + 'static {}
 impl<T: prost::Message + Default + Serialize + DeserializeOwned + 'static> EtcdMessage for T {}
@@ -48,7 +48,7 @@ impl Framing {
         self,
         buffer: &mut BytesMut,
         precheck: Precheck,
-    ) -> Result<Option<M>, EtcdError> {
+    ) -> Result<Option<M>> {
         match self {
             Self::Grpc => decode_grpc(buffer, precheck),
             Self::Json => decode_json(buffer),
@@ -88,22 +88,16 @@ impl Framing {
     }
 
     /// The stream ends at the first error.
-    pub fn stream(
-        self,
-        frames: impl Stream<Item = Result<Bytes, EtcdError>> + 'static,
-    ) -> HttpResponse {
+    pub fn stream(self, frames: impl Stream<Item = Result<Bytes>> + 'static) -> HttpResponse {
         let counted = FailureStatus::default();
         let noted = counted.clone();
-        let mut response = self
-            .with_final_frame(frames.inspect_err(move |error| noted.set(error.counted_status())));
+        let frames = frames.inspect_err(move |error| noted.set(error.counted_status()));
+        let mut response = self.with_final_frame(frames);
         response.extensions_mut().insert(counted);
         response
     }
 
-    fn with_final_frame(
-        self,
-        frames: impl Stream<Item = Result<Bytes, EtcdError>> + 'static,
-    ) -> HttpResponse {
+    fn with_final_frame(self, frames: impl Stream<Item = Result<Bytes>> + 'static) -> HttpResponse {
         let frames = stream::unfold(Some(frames.boxed_local()), move |frames| async move {
             let mut frames = frames?;
             let last = match (frames.next().await, self) {
@@ -118,9 +112,8 @@ impl Framing {
             };
             Some((Ok(last), None))
         });
-        self.with_content_type(HttpResponse::new(Either::Right(StreamBody::new(
-            frames.boxed_local(),
-        ))))
+        let body = Either::Right(StreamBody::new(frames.boxed_local()));
+        self.with_content_type(HttpResponse::new(body))
     }
 
     fn with_content_type(self, response: HttpResponse) -> HttpResponse {
@@ -129,10 +122,7 @@ impl Framing {
     }
 }
 
-fn decode_grpc<M: EtcdMessage>(
-    buffer: &mut BytesMut,
-    precheck: Precheck,
-) -> Result<Option<M>, EtcdError> {
+fn decode_grpc<M: EtcdMessage>(buffer: &mut BytesMut, precheck: Precheck) -> Result<Option<M>> {
     let Some(&[is_compressed, length @ ..]) = buffer.first_chunk::<PREFIX_BYTES>() else {
         return Ok(None);
     };
@@ -150,7 +140,7 @@ fn decode_grpc<M: EtcdMessage>(
     message.map(Some).map_err(EtcdError::malformed)
 }
 
-fn decode_json<M: EtcdMessage>(buffer: &mut BytesMut) -> Result<Option<M>, EtcdError> {
+fn decode_json<M: EtcdMessage>(buffer: &mut BytesMut) -> Result<Option<M>> {
     let mut values = serde_json::Deserializer::from_slice(buffer).into_iter::<&RawValue>();
     let text = match values.next() {
         Some(Ok(value)) => value.get(),
@@ -166,11 +156,8 @@ fn decode_json<M: EtcdMessage>(buffer: &mut BytesMut) -> Result<Option<M>, EtcdE
     buffer.advance(length);
     drop_nulls(&mut value);
     let message: M = serde_json::from_value(value).map_err(EtcdError::malformed)?;
-    if message.encoded_len() > REQUEST_BYTES_MAX {
-        Err(EtcdError::TOO_LARGE)
-    } else {
-        Ok(Some(message))
-    }
+    let fits = message.encoded_len() <= REQUEST_BYTES_MAX;
+    if fits { Ok(Some(message)) } else { Err(EtcdError::TOO_LARGE) }
 }
 
 /// In protobuf's JSON, a null is a field that is left out.

@@ -12,17 +12,18 @@ use troika_operations::kv::{
     KeySelector, KvError, KvOperation, KvOutcome, KvStepResult, TXN_PARTS_MAX,
 };
 
-use super::call::{EtcdCall, check_memory};
-use super::error::EtcdError;
+use super::call::check_memory;
+use super::error::{EtcdError, Result};
 use super::range::{self, key_value};
+use crate::node::Caller;
 
 /// The memory that one part takes as a request, a step and a response together.
 const PART_BYTES: usize = 512;
 
 type Effects = std::vec::IntoIter<KvStepResult>;
 
-pub async fn range(call: &EtcdCall, request: RangeRequest) -> Result<RangeResponse, EtcdError> {
-    match run(call, Request::RequestRange(request)).await? {
+pub async fn range(caller: &Caller, request: RangeRequest) -> Result<RangeResponse> {
+    match run(caller, Request::RequestRange(request)).await? {
         (header, Response::ResponseRange(response)) => {
             check_memory(response.encoded_len().min(CHUNK_BYTES))?;
             Ok(RangeResponse { header, ..response })
@@ -31,15 +32,15 @@ pub async fn range(call: &EtcdCall, request: RangeRequest) -> Result<RangeRespon
     }
 }
 
-pub async fn put(call: &EtcdCall, request: PutRequest) -> Result<PutResponse, EtcdError> {
-    match run(call, Request::RequestPut(request)).await? {
+pub async fn put(caller: &Caller, request: PutRequest) -> Result<PutResponse> {
+    match run(caller, Request::RequestPut(request)).await? {
         (header, Response::ResponsePut(response)) => Ok(PutResponse { header, ..response }),
         _ => Err(EtcdError::UNEXPECTED),
     }
 }
 
-pub async fn delete(call: &EtcdCall, request: DeleteRequest) -> Result<DeleteResponse, EtcdError> {
-    match run(call, Request::RequestDeleteRange(request)).await? {
+pub async fn delete(caller: &Caller, request: DeleteRequest) -> Result<DeleteResponse> {
+    match run(caller, Request::RequestDeleteRange(request)).await? {
         (header, Response::ResponseDeleteRange(response)) => {
             Ok(DeleteResponse { header, ..response })
         }
@@ -47,20 +48,22 @@ pub async fn delete(call: &EtcdCall, request: DeleteRequest) -> Result<DeleteRes
     }
 }
 
-pub async fn txn(call: &EtcdCall, request: TxnRequest) -> Result<TxnResponse, EtcdError> {
-    match run(call, Request::RequestTxn(request)).await? {
+pub async fn txn(caller: &Caller, request: TxnRequest) -> Result<TxnResponse> {
+    match run(caller, Request::RequestTxn(request)).await? {
         (header, Response::ResponseTxn(response)) => Ok(TxnResponse { header, ..response }),
         _ => Err(EtcdError::UNEXPECTED),
     }
 }
 
-pub async fn compact(call: &EtcdCall, request: CompactRequest) -> Result<Done, EtcdError> {
+pub async fn compact(caller: &Caller, request: CompactRequest) -> Result<Done> {
     let revision = request.revision.try_into().or(Err(KvError::Compacted(0)))?;
-    Ok(Done { header: call.header(call.order(KvOperation::Compact(revision)).await?.revision) })
+    Ok(Done {
+        header: caller.header(caller.order_kv(KvOperation::Compact(revision)).await?.revision),
+    })
 }
 
 /// Counts a transaction's parts before decoding: two bytes on the wire can take over 100 in memory.
-pub fn precheck_txn(bytes: &[u8]) -> Result<(), EtcdError> {
+pub fn precheck_txn(bytes: &[u8]) -> Result<()> {
     fn count(TxnOutline { compare, success, failure }: &TxnOutline) -> usize {
         let nested = success.iter().chain(failure).filter_map(|one| one.request_txn.as_deref());
         compare.len() + success.len() + failure.len() + nested.map(count).sum::<usize>()
@@ -70,19 +73,19 @@ pub fn precheck_txn(bytes: &[u8]) -> Result<(), EtcdError> {
     if is_within_limit { Ok(()) } else { Err(KvError::TooManyOperations.into()) }
 }
 
-async fn run(call: &EtcdCall, request: Request) -> Result<(Option<Header>, Response), EtcdError> {
+async fn run(caller: &Caller, request: Request) -> Result<(Option<Header>, Response)> {
     check_memory(parts(&request) * PART_BYTES)?;
     let mut protobuf = Vec::with_capacity(request.encoded_len());
     request.encode(&mut protobuf);
     let operation = KvOperation::Etcd(protobuf.into());
     let reply = match &request {
         Request::RequestRange(range) if range.encoded_len() < CHUNK_BYTES => {
-            call.read(operation, &range.key).await?
+            caller.read_kv(operation, &range.key).await?
         }
-        _ => call.order(operation).await?,
+        _ => caller.order_kv(operation).await?,
     };
     let KvOutcome::Ran(effects) = reply.outcome else { return Err(EtcdError::UNEXPECTED) };
-    Ok((call.header(reply.revision), respond(call, &request, &mut effects.into_iter()).await?))
+    Ok((caller.header(reply.revision), respond(caller, &request, &mut effects.into_iter()).await?))
 }
 
 fn parts(request: &Request) -> usize {
@@ -92,11 +95,7 @@ fn parts(request: &Request) -> usize {
 }
 
 /// Builds the response by following the branches that the program took.
-async fn respond(
-    call: &EtcdCall,
-    request: &Request,
-    effects: &mut Effects,
-) -> Result<Response, EtcdError> {
+async fn respond(caller: &Caller, request: &Request, effects: &mut Effects) -> Result<Response> {
     let (revision, deleted, found) = match (effects.next(), request) {
         (Some(KvStepResult::Accessed { revision, deleted, found }), _) => {
             (revision, deleted, found)
@@ -105,7 +104,7 @@ async fn respond(
             let mut responses = Vec::new();
             let branch = if succeeded { &txn.success } else { &txn.failure };
             for request in branch.iter().filter_map(|operation| operation.request.as_ref()) {
-                let response = Box::pin(respond(call, request, effects)).await?;
+                let response = Box::pin(respond(caller, request, effects)).await?;
                 responses.push(ResponseOp { response: Some(response) });
             }
             let header = Some(Header::default());
@@ -117,22 +116,19 @@ async fn respond(
     Ok(match request {
         Request::RequestRange(request) => Response::ResponseRange(RangeResponse {
             header,
-            ..range::finish(call, request, found).await?
+            ..range::finish(caller, request, found).await?
         }),
         Request::RequestPut(put) => {
             let previous =
-                call.collect_items(&KeySelector::One(put.key.clone()), found).await?.pop();
+                caller.collect_items(&KeySelector::One(put.key.clone()), found).await?.pop();
             Response::ResponsePut(PutResponse { header, prev_kv: previous.map(key_value) })
         }
         Request::RequestDeleteRange(delete) => {
-            let previous = call
-                .collect_items(&KeySelector::from_etcd(&delete.key, &delete.range_end)?, found)
-                .await?;
-            Response::ResponseDeleteRange(DeleteResponse {
-                header,
-                deleted: deleted.cast_signed(),
-                prev_kvs: previous.into_iter().map(key_value).collect(),
-            })
+            let keys = KeySelector::from_etcd(&delete.key, &delete.range_end)?;
+            let previous = caller.collect_items(&keys, found).await?;
+            let prev_kvs = previous.into_iter().map(key_value).collect();
+            let deleted = deleted.cast_signed();
+            Response::ResponseDeleteRange(DeleteResponse { header, deleted, prev_kvs })
         }
         Request::RequestTxn(_) => return Err(EtcdError::UNEXPECTED),
     })

@@ -9,10 +9,11 @@ use troika_etcd_proto::{
 use troika_https::budget;
 use troika_operations::kv::{KvError, KvOperation, KvOutcome, LeaseState, Revision};
 
-use super::call::{EtcdCall, check_memory};
-use super::error::EtcdError;
+use super::call::check_memory;
+use super::error::{EtcdError, Result};
 use super::framing::Framing;
 use super::reader::MessageReader;
+use crate::node::Caller;
 
 const TTL_SECONDS_MIN: i64 = 2;
 const TTL_SECONDS_MAX: i64 = 9_000_000_000;
@@ -22,40 +23,34 @@ const RENEWALS_AT_ONCE: usize = 64;
 const ENCODED_TIMES: usize = 3;
 const ENCODED_ID_BYTES: usize = 64;
 
-pub async fn grant(call: &EtcdCall, request: GrantRequest) -> Result<LeaseResponse, EtcdError> {
+pub async fn grant(caller: &Caller, request: GrantRequest) -> Result<LeaseResponse> {
     if request.ttl > TTL_SECONDS_MAX {
         return Err(EtcdError::LONG_LEASE);
     }
     let ttl = request.ttl.max(TTL_SECONDS_MIN);
-    let (revision, lease) = order_lease_operation(
-        call,
-        KvOperation::Grant { id: request.id, ttl_seconds: ttl.cast_unsigned() },
-    )
-    .await?;
-    Ok(LeaseResponse {
-        header: call.header(revision),
-        id: lease.ok_or(EtcdError::UNEXPECTED)?.id,
-        ttl,
-    })
+    let grant = KvOperation::Grant { id: request.id, ttl_seconds: ttl.cast_unsigned() };
+    let (revision, lease) = order_lease(caller, grant).await?;
+    let id = lease.ok_or(EtcdError::UNEXPECTED)?.id;
+    Ok(LeaseResponse { header: caller.header(revision), id, ttl })
 }
 
-pub async fn revoke(call: &EtcdCall, LeaseId { id }: LeaseId) -> Result<Done, EtcdError> {
-    Ok(Done { header: call.header(call.order(KvOperation::Revoke(id)).await?.revision) })
+pub async fn revoke(caller: &Caller, LeaseId { id }: LeaseId) -> Result<Done> {
+    Ok(Done { header: caller.header(caller.order_kv(KvOperation::Revoke(id)).await?.revision) })
 }
 
 pub fn keep_alive(
-    call: EtcdCall,
+    caller: Caller,
     framing: Framing,
     reader: MessageReader,
-) -> impl Stream<Item = Result<Bytes, EtcdError>> {
+) -> impl Stream<Item = Result<Bytes>> {
     let renew = move |LeaseId { id }| {
-        let call = call.clone();
+        let caller = caller.clone();
         // Spawned, because a body is not polled while its client does not read, and a renewal must
         // not hold its permit meanwhile.
         let renewal = budget::spawn(async move {
-            let (revision, lease) = order_lease_operation(&call, KvOperation::Renew(id)).await?;
+            let (revision, lease) = order_lease(&caller, KvOperation::Renew(id)).await?;
             let ttl = lease.map_or(0, |lease| lease.ttl_seconds.cast_signed());
-            let response = LeaseResponse { header: call.header(revision), id, ttl };
+            let response = LeaseResponse { header: caller.header(revision), id, ttl };
             Ok(framing.frame(&response, true).into())
         });
         renewal.map(|renewed| renewed.ok().flatten().unwrap_or(Err(EtcdError::TIMED_OUT)))
@@ -64,16 +59,21 @@ pub fn keep_alive(
 }
 
 pub async fn time_to_live(
-    call: &EtcdCall,
-    TimeToLiveRequest { id, keys: with_keys }: TimeToLiveRequest,
-) -> Result<TimeToLiveResponse, EtcdError> {
+    caller: &Caller,
+    request: TimeToLiveRequest,
+) -> Result<TimeToLiveResponse> {
+    let TimeToLiveRequest { id, keys: with_keys } = request;
     let (mut keys, mut bytes) = (Vec::<Bytes>::new(), 0);
     loop {
         let keys_after = with_keys.then(|| keys.last().cloned().unwrap_or_default());
         let (revision, lease) =
-            order_lease_operation(call, KvOperation::Inspect { id, keys_after }).await?;
-        let gone =
-            TimeToLiveResponse { header: call.header(revision), id, ttl: -1, ..Default::default() };
+            order_lease(caller, KvOperation::Inspect { id, keys_after }).await?;
+        let gone = TimeToLiveResponse {
+            header: caller.header(revision),
+            id,
+            ttl: -1,
+            ..Default::default()
+        };
         let Some(lease) = lease else { return Ok(gone) };
         bytes += lease.keys.iter().map(|key| key.len() + size_of::<Bytes>()).sum::<usize>();
         check_memory(ENCODED_TIMES * bytes)?;
@@ -86,33 +86,32 @@ pub async fn time_to_live(
     }
 }
 
-pub async fn list(call: &EtcdCall, _: Nothing) -> Result<LeasesResponse, EtcdError> {
+pub async fn list(caller: &Caller, _: Nothing) -> Result<LeasesResponse> {
     let mut leases: Vec<LeaseId> = Vec::new();
     loop {
-        let reply = call
-            .order(KvOperation::ListLeases { after: leases.last().map(|last| last.id) })
-            .await?;
+        let after = leases.last().map(|last| last.id);
+        let reply = caller.order_kv(KvOperation::ListLeases { after }).await?;
         let KvOutcome::Leases(ids, has_more) = reply.outcome else {
             return Err(EtcdError::UNEXPECTED);
         };
         check_memory(ENCODED_ID_BYTES * (leases.len() + ids.len()))?;
         leases.extend(ids.into_iter().map(|id| LeaseId { id }));
         if !has_more {
-            return Ok(LeasesResponse { header: call.header(reply.revision), leases });
+            return Ok(LeasesResponse { header: caller.header(reply.revision), leases });
         }
     }
 }
 
 /// Returns `None` instead of an error if the lease does not exist.
-async fn order_lease_operation(
-    call: &EtcdCall,
+async fn order_lease(
+    caller: &Caller,
     operation: KvOperation,
-) -> Result<(Revision, Option<LeaseState>), EtcdError> {
-    match call.order(operation).await.map(|reply| (reply.revision, reply.outcome)) {
+) -> Result<(Revision, Option<LeaseState>)> {
+    match caller.order_kv(operation).await.map(|reply| (reply.revision, reply.outcome)) {
         Ok((revision, KvOutcome::Lease(lease))) => Ok((revision, Some(lease))),
         Ok(_) => Err(EtcdError::UNEXPECTED),
         Err(EtcdError::Refused(KvError::NoSuchLease)) => {
-            Ok((call.summarize().await?.revision, None))
+            Ok((caller.summarize().await?.revision, None))
         }
         Err(error) => Err(error),
     }

@@ -22,14 +22,15 @@ use hyper::header::{AUTHORIZATION, CONTENT_TYPE, ORIGIN};
 use hyper::http::request::Parts;
 use hyper::{HeaderMap, Method};
 
-pub use self::call::EtcdCall;
 use self::encoding::EtcdResponse;
 pub use self::error::EtcdError;
 use self::error::GrpcCode;
+use self::error::Result;
 use self::framing::{EtcdMessage, Framing};
 use self::reader::MessageReader;
 use crate::http::response::HttpResponse;
 use crate::http::token;
+use crate::node::Caller;
 use crate::node::Node;
 
 /// Pages do not accept POST, so these routes shadow no page.
@@ -49,10 +50,10 @@ pub async fn respond(
     body: Incoming,
 ) -> HttpResponse {
     let credential = token_of(&head.headers).map(|token| node.credentials.from_token(&token));
-    let call = EtcdCall { node: node.clone(), credential };
-    let reader = MessageReader::new(call.clone(), framing, body);
+    let caller = Caller { node: node.clone(), credential };
+    let reader = MessageReader::new(caller.clone(), framing, body);
     let needs_leader = head.headers.get("hasleader").is_some_and(|value| value == "true");
-    let exchange = Exchange { call, framing, reader, needs_leader };
+    let exchange = Exchange { caller, framing, reader, needs_leader };
     let routed = route(exchange, head.uri.path()).await;
     routed.unwrap_or_else(|error| framing.reject(&error))
 }
@@ -68,19 +69,17 @@ pub fn token_of(headers: &HeaderMap) -> Option<Vec<u8>> {
 }
 
 struct Exchange {
-    call: EtcdCall,
+    caller: Caller,
     framing: Framing,
     reader: MessageReader,
     /// The client prefers that its stream fails rather than resumes when there is no leader.
     needs_leader: bool,
 }
 
-async fn route(mut exchange: Exchange, path: &str) -> Result<HttpResponse, EtcdError> {
-    let node = exchange.call.node.clone();
-    node.config
-        .check_data_ready()
-        .map_err(|problem| EtcdError::Other(GrpcCode::Unavailable, problem.1))?;
-    node.admit(exchange.call.credential).map_err(|limit| EtcdError::from(limit).retryable())?;
+async fn route(mut exchange: Exchange, path: &str) -> Result<HttpResponse> {
+    let node = exchange.caller.node.clone();
+    node.config.check_data_ready().map_err(|why| EtcdError::Other(GrpcCode::Unavailable, why.1))?;
+    node.admit(exchange.caller.credential).map_err(|limit| EtcdError::from(limit).retryable())?;
     let name = match exchange.framing {
         Framing::Grpc => path.strip_prefix("/etcdserverpb."),
         Framing::Json => path.strip_prefix("/v3/"),
@@ -117,40 +116,37 @@ async fn route(mut exchange: Exchange, path: &str) -> Result<HttpResponse, EtcdE
 impl Exchange {
     async fn unary<Q: EtcdMessage, A: EtcdResponse>(
         mut self,
-        handle: impl AsyncFnOnce(&EtcdCall, Q) -> Result<A, EtcdError>,
-    ) -> Result<HttpResponse, EtcdError> {
-        let answer = handle(&self.call, self.reader.read_one().await?).await?;
-        Ok(self.framing.respond(answer, self.call.node.clients.idle_timeout()))
+        handle: impl AsyncFnOnce(&Caller, Q) -> Result<A>,
+    ) -> Result<HttpResponse> {
+        let answer = handle(&self.caller, self.reader.read_one().await?).await?;
+        Ok(self.framing.respond(answer, self.caller.node.clients.idle_timeout()))
     }
 
     /// The Go client authenticates before each stream, and abandons its watches on any etcd error
     /// text.
-    async fn authenticate(self) -> Result<HttpResponse, EtcdError> {
+    async fn authenticate(self) -> Result<HttpResponse> {
         let needs_leader = self.needs_leader;
         self.unary(cluster::authenticate).await.map_err(|error| match error {
             error if error == EtcdError::TIMED_OUT && needs_leader => EtcdError::NO_LEADER,
             error if [EtcdError::TIMED_OUT, EtcdError::OVERLOADED].contains(&error) => {
-                EtcdError::Other(
-                    GrpcCode::Unavailable,
-                    "troika: the token cannot be checked now".into(),
-                )
+                EtcdError::new(GrpcCode::Unavailable, "troika: the token cannot be checked now")
             }
             error => error,
         })
     }
 
     /// Checks the token first, so that an unauthenticated client cannot hold a stream open.
-    async fn streaming<S: Stream<Item = Result<Bytes, EtcdError>> + 'static>(
+    async fn streaming<S: Stream<Item = Result<Bytes>> + 'static>(
         self,
-        serve: impl FnOnce(EtcdCall, Framing, MessageReader) -> S,
-    ) -> Result<HttpResponse, EtcdError> {
-        let Self { call, framing, reader, needs_leader } = self;
+        serve: impl FnOnce(Caller, Framing, MessageReader) -> S,
+    ) -> Result<HttpResponse> {
+        let Self { caller, framing, reader, needs_leader } = self;
         let reword = move |error| match error {
             error if error == EtcdError::TIMED_OUT && needs_leader => EtcdError::NO_LEADER,
             // Otherwise clients would abandon the stream permanently.
             error => EtcdError::retryable(error),
         };
-        call.check_token().await.map_err(reword)?;
-        Ok(framing.stream(serve(call, framing, reader).map_err(reword)))
+        caller.check_token().await.map_err(reword)?;
+        Ok(framing.stream(serve(caller, framing, reader).map_err(reword)))
     }
 }

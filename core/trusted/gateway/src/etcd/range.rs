@@ -7,26 +7,24 @@ use troika_etcd_proto::range_request::{SortOrder, SortTarget};
 use troika_etcd_proto::{RangeRequest, RangeResponse};
 use troika_operations::kv::{KeySelector, KeyValue, RangeResult};
 
-use super::call::{EtcdCall, append};
-use super::error::EtcdError;
+use super::call::append;
+use super::error::Result;
+use crate::node::Caller;
 
-pub fn key_value(
-    KeyValue { key, value, created, modified, version, lease }: KeyValue,
-) -> troika_etcd_proto::KeyValue {
+pub fn key_value(item: KeyValue) -> troika_etcd_proto::KeyValue {
+    let KeyValue { key, value, created, modified, version, lease } = item;
     let [create_revision, mod_revision, version] =
         [created, modified, version].map(u64::cast_signed);
     troika_etcd_proto::KeyValue { key, value, create_revision, mod_revision, version, lease }
 }
 
 pub async fn finish(
-    call: &EtcdCall,
+    caller: &Caller,
     request: &RangeRequest,
     found: RangeResult,
-) -> Result<RangeResponse, EtcdError> {
-    let (limit, keys) = (
-        limit(request).unwrap_or(usize::MAX),
-        KeySelector::from_etcd(&request.key, &request.range_end)?,
-    );
+) -> Result<RangeResponse> {
+    let limit = usize::try_from(request.limit).ok().filter(|it| *it > 0).unwrap_or(usize::MAX);
+    let keys = KeySelector::from_etcd(&request.key, &request.range_end)?;
     let (mut kvs, mut more) = (Vec::new(), false);
     // An unstable sort needs no extra memory.
     let sort = |kvs: &mut Vec<KeyValue>| {
@@ -43,16 +41,12 @@ pub async fn finish(
         }
         Ok(())
     };
-    let count = call.scan_rest(&keys, found, take).await?.cast_signed();
+    let count = caller.scan_rest(&keys, found, take).await?.cast_signed();
     sort(&mut kvs);
     if request.keys_only {
         kvs.iter_mut().for_each(|item| item.value = Bytes::new());
     }
     Ok(RangeResponse { header: None, kvs: kvs.into_iter().map(key_value).collect(), more, count })
-}
-
-fn limit(request: &RangeRequest) -> Option<usize> {
-    usize::try_from(request.limit).ok().filter(|limit| *limit > 0)
 }
 
 fn passes(request: &RangeRequest, item: &KeyValue) -> bool {

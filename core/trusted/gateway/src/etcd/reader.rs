@@ -6,10 +6,10 @@ use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use tokio::time::timeout;
 
-use super::call::EtcdCall;
-use super::error::EtcdError;
+use super::error::{EtcdError, Result};
 use super::framing::{EtcdMessage, Framing, JSON_BYTES_MAX, Precheck};
 use crate::http::SHORT_BYTES;
+use crate::node::Caller;
 use crate::request::body::grow;
 
 /// Room for a watch between two of the longest keys.
@@ -17,7 +17,7 @@ const STREAMED_BYTES_MAX: usize = 200 * 1024;
 
 pub struct MessageReader {
     pub precheck: Precheck,
-    call: EtcdCall,
+    caller: Caller,
     framing: Framing,
     /// `None` once the body has ended.
     body: Option<Incoming>,
@@ -26,14 +26,14 @@ pub struct MessageReader {
 }
 
 impl MessageReader {
-    pub fn new(call: EtcdCall, framing: Framing, body: Incoming) -> Self {
+    pub fn new(caller: Caller, framing: Framing, body: Incoming) -> Self {
         let (body, buffer) = (Some(body), BytesMut::new());
-        Self { precheck: |_| Ok(()), call, framing, body, buffer, has_checked_token: false }
+        Self { precheck: |_| Ok(()), caller, framing, body, buffer, has_checked_token: false }
     }
 
     /// Reads the single message of a unary call.
-    pub async fn read_one<M: EtcdMessage>(&mut self) -> Result<M, EtcdError> {
-        let idle_timeout = self.call.node.clients.idle_timeout();
+    pub async fn read_one<M: EtcdMessage>(&mut self) -> Result<M> {
+        let idle_timeout = self.caller.node.clients.idle_timeout();
         let read = async {
             // JSON has no length prefix, so read it all first instead of parsing again after each
             // frame.
@@ -50,14 +50,14 @@ impl MessageReader {
     }
 
     /// Reads the messages of a streaming call. The caller must have checked the token.
-    pub fn into_stream<M: EtcdMessage>(mut self) -> impl Stream<Item = Result<M, EtcdError>> {
+    pub fn into_stream<M: EtcdMessage>(mut self) -> impl Stream<Item = Result<M>> {
         self.has_checked_token = true;
         stream::try_unfold(self, async |mut reader| {
             Ok(reader.next(STREAMED_BYTES_MAX).await?.map(|one| (one, reader)))
         })
     }
 
-    async fn next<M: EtcdMessage>(&mut self, bytes_max: usize) -> Result<Option<M>, EtcdError> {
+    async fn next<M: EtcdMessage>(&mut self, bytes_max: usize) -> Result<Option<M>> {
         loop {
             if let Some(message) = self.framing.decode_next(&mut self.buffer, self.precheck)? {
                 return Ok(Some(message));
@@ -65,19 +65,17 @@ impl MessageReader {
                 return Err(EtcdError::TOO_LARGE);
             } else if !self.read().await? {
                 let is_whole = self.buffer.trim_ascii().is_empty();
-                return if is_whole {
-                    Ok(None)
-                } else {
-                    Err(EtcdError::malformed("it is cut short"))
-                };
+                return is_whole
+                    .then_some(None)
+                    .ok_or_else(|| EtcdError::malformed("it is cut short"));
             }
         }
     }
 
     /// Returns whether there may be more. Checks the token before it buffers a long body.
-    async fn read(&mut self) -> Result<bool, EtcdError> {
+    async fn read(&mut self) -> Result<bool> {
         if self.buffer.len() > SHORT_BYTES && !self.has_checked_token {
-            Box::pin(self.call.check_token()).await?;
+            Box::pin(self.caller.check_token()).await?;
             self.has_checked_token = true;
         }
         let Some(body) = &mut self.body else { return Ok(false) };

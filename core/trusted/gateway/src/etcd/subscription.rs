@@ -5,13 +5,14 @@ use troika_etcd_proto::watch_create::Filter;
 use troika_etcd_proto::{Event, WatchCreate, WatchResponse, event};
 use troika_https::budget::{self, Permit};
 use troika_operations::kv::{
-    self, HistoryPosition, KeySelector, KvOutcome, KvWatch, Previous, REQUEST_BYTES_MAX,
-    RangeResult, ReadOptions, Revision, ScanCursor, Watcher,
+    HistoryPosition, KeySelector, KvError, KvOutcome, KvWatch, Previous, REQUEST_BYTES_MAX,
+    RangeResult, ReadOptions, Revision, ScanCursor, WatchEvent, Watcher,
 };
 
-use super::call::{EtcdCall, check_memory};
-use super::error::EtcdError;
+use super::call::check_memory;
+use super::error::{EtcdError, Result};
 use super::range::key_value;
+use crate::node::Caller;
 use crate::node::client::WriteWaiter;
 
 /// The memory of the watcher's entry in Troxy's waiters, which also holds its keys. It is reserved
@@ -41,7 +42,7 @@ pub struct Fetched {
 }
 
 impl Subscription {
-    pub fn new(request: &WatchCreate) -> Result<Self, EtcdError> {
+    pub fn new(request: &WatchCreate) -> Result<Self> {
         let start = Some(request.key.clone()).filter(|key| !key.is_empty());
         let keys =
             KeySelector::from_etcd(&start.unwrap_or(Bytes::from_static(&[0])), &request.range_end)?;
@@ -49,7 +50,7 @@ impl Subscription {
             return Err(EtcdError::invalid("mvcc: watcher range is empty"));
         }
         let permit = budget::reserve(WAITER_BYTES + KEY_COPIES * keys.size_bytes())?;
-        let from = u64::try_from(request.start_revision).or(Err(kv::KvError::Compacted(0)))?;
+        let from = u64::try_from(request.start_revision).or(Err(KvError::Compacted(0)))?;
         let watch = KvWatch {
             puts: !request.filters.contains(&Filter::Noput.into()),
             deletions: !request.filters.contains(&Filter::Nodelete.into()),
@@ -68,23 +69,23 @@ impl Subscription {
         })
     }
 
-    pub async fn fetch(&mut self, call: &EtcdCall, until: Revision) -> Result<Fetched, EtcdError> {
-        let reply = call.order(self.watcher.next_operation(until)).await?;
+    pub async fn fetch(&mut self, caller: &Caller, until: Revision) -> Result<Fetched> {
+        let reply = caller.order_kv(self.watcher.next_operation(until)).await?;
         let (KvOutcome::Events(events), Some(next)) = (reply.outcome, reply.next) else {
             return Err(EtcdError::UNEXPECTED);
         };
-        let bytes = events.iter().map(kv::WatchEvent::size_bytes).sum();
+        let bytes = events.iter().map(WatchEvent::size_bytes).sum();
         check_memory(bytes)?;
         let whole = self.watcher.handle_reply(events, &next).ok_or(EtcdError::UNEXPECTED)?;
         self.waiter = reply.waiter;
         self.unfinished_bytes = if whole.is_empty() { self.unfinished_bytes + bytes } else { 0 };
         // A retry would fail again. Reporting a compaction makes the client reread the keys.
-        if self.unfinished_bytes > call.node.budget.client_bytes_max() / REVISION_SHARE {
-            return Err(kv::KvError::Compacted(self.watcher.delivered_revision() + 2).into());
+        if self.unfinished_bytes > caller.node.budget.client_bytes_max() / REVISION_SHARE {
+            return Err(KvError::Compacted(self.watcher.delivered_revision() + 2).into());
         }
         let mut fetched = Fetched { revision: reply.revision, events: Vec::new() };
         for event in whole {
-            fetched.events.push(complete(call, event).await?);
+            fetched.events.push(complete(caller, event).await?);
         }
         Ok(fetched)
     }
@@ -107,24 +108,15 @@ impl Subscription {
     }
 }
 
-async fn complete(
-    call: &EtcdCall,
-    kv::WatchEvent { item, previous }: kv::WatchEvent,
-) -> Result<Event, EtcdError> {
+async fn complete(caller: &Caller, WatchEvent { item, previous }: WatchEvent) -> Result<Event> {
     let previous = match previous {
         Previous::None => None,
         Previous::Included(previous) => Some(previous),
         Previous::Omitted => {
-            let rest = Some(ScanCursor::from_start(
-                HistoryPosition::start_of(item.modified),
-                ReadOptions::ALL,
-            ));
-            call.collect_items(
-                &KeySelector::One(item.key.clone()),
-                RangeResult { rest, ..RangeResult::default() },
-            )
-            .await?
-            .pop()
+            let start = HistoryPosition::start_of(item.modified);
+            let rest = Some(ScanCursor::from_start(start, ReadOptions::ALL));
+            let unread = RangeResult { rest, ..RangeResult::default() };
+            caller.collect_items(&KeySelector::One(item.key.clone()), unread).await?.pop()
         }
     };
     let kind = if item.is_deletion() { event::Kind::Delete } else { event::Kind::Put };

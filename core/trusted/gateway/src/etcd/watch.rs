@@ -14,22 +14,24 @@ use troika_etcd_proto::{WatchCancel, WatchCreate, WatchRequest, WatchResponse};
 use troika_operations::kv::{KvError, Revision};
 use troika_troxy::Ticket;
 
-use super::call::EtcdCall;
-use super::error::{EtcdError, GrpcCode};
+use super::error::{EtcdError, GrpcCode, Result};
 use super::framing::Framing;
 use super::reader::MessageReader;
 use super::subscription::{Fetched, Subscription};
 use super::writer::MessageWriter;
+use crate::node::Caller;
 
 const FETCHES_AT_ONCE: usize = 64;
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(5);
 const READER_TIMEOUT: Duration = Duration::from_secs(10);
 const NO_WATCHER: WatchId = -1;
+const DUPLICATE_ID: EtcdError =
+    EtcdError::invalid("mvcc: duplicate watch ID provided on the WatchStream");
 
 type WatchId = i64;
 
 struct Watches {
-    call: EtcdCall,
+    caller: Caller,
     framing: Framing,
     writer: MessageWriter,
     /// Boxed, because a B-tree node has room for eleven values, and some clients open a stream per
@@ -45,20 +47,20 @@ struct Watches {
 }
 
 pub fn serve(
-    call: EtcdCall,
+    caller: Caller,
     framing: Framing,
     reader: MessageReader,
-) -> impl Stream<Item = Result<Bytes, EtcdError>> {
+) -> impl Stream<Item = Result<Bytes>> {
     let (by_id, due, waking) = Default::default();
     MessageWriter::open(READER_TIMEOUT, |writer| {
-        Watches { call, framing, writer, by_id, next_id: 0, due, waking, progress: None }
+        Watches { caller, framing, writer, by_id, next_id: 0, due, waking, progress: None }
             .run(reader)
     })
 }
 
 impl Watches {
     /// The handlers are boxed, so that an idle stream's future is small.
-    async fn run(mut self, reader: MessageReader) -> Result<(), EtcdError> {
+    async fn run(mut self, reader: MessageReader) -> Result<()> {
         let (mut requests, writer) =
             (pin!(reader.into_stream::<WatchRequest>().fuse()), self.writer.clone());
         let mut progress_timer = interval_at(Instant::now() + PROGRESS_INTERVAL, PROGRESS_INTERVAL);
@@ -69,7 +71,7 @@ impl Watches {
                 Some(request) = requests.next(), if self.progress.is_none() => Box::pin(self.handle_request(request?)).await?,
                 Some(woken) = self.waking.next() => self.wake(woken),
                 _ = progress_timer.tick() => match self.by_id.is_empty() {
-                    true => Box::pin(self.call.check_token()).await?,
+                    true => Box::pin(self.caller.check_token()).await?,
                     false => self.schedule_progress(),
                 },
                 () = async {}, if !self.due.is_empty() => Box::pin(self.fetch_due()).await?,
@@ -78,7 +80,7 @@ impl Watches {
                 self.wake(woken);
             }
             if let Some((revision, _)) = self.progress.take_if(|(_, behind)| behind.is_empty()) {
-                Box::pin(self.send(self.empty_response(NO_WATCHER, revision))).await?;
+                Box::pin(self.send(self.blank(NO_WATCHER, revision))).await?;
                 let held = self.by_id.iter().filter(|(_, one)| one.waiter.is_none());
                 self.due = held.map(|(id, _)| *id).collect();
             }
@@ -88,7 +90,7 @@ impl Watches {
         }
     }
 
-    async fn handle_request(&mut self, request: WatchRequest) -> Result<(), EtcdError> {
+    async fn handle_request(&mut self, request: WatchRequest) -> Result<()> {
         match request.request {
             Some(Request::CreateRequest(create)) => self.create(create).await?,
             Some(Request::CancelRequest(WatchCancel { watch_id }))
@@ -96,21 +98,18 @@ impl Watches {
             {
                 self.by_id.remove(&watch_id);
                 self.due.retain(|id| *id != watch_id);
-                let empty_response =
-                    self.empty_response(watch_id, self.call.summarize().await?.revision);
-                self.send(WatchResponse { canceled: true, ..empty_response }).await?;
+                let blank = self.blank(watch_id, self.caller.summarize().await?.revision);
+                self.send(WatchResponse { canceled: true, ..blank }).await?;
             }
             Some(Request::ProgressRequest(_)) => {
-                let revision = self.call.summarize().await?.revision;
+                let revision = self.caller.summarize().await?.revision;
                 // A notification would make a watcher that starts at a future revision resume too
                 // early.
                 if self.by_id.values().any(|one| one.watcher.delivered_revision() > revision) {
                     return Ok(());
                 }
-                let behind = self
-                    .by_id
-                    .iter()
-                    .filter(|(_, one)| one.watcher.delivered_revision() < revision);
+                let all = self.by_id.iter();
+                let behind = all.filter(|(_, one)| one.watcher.delivered_revision() < revision);
                 let behind =
                     behind.inspect(|(_, one)| one.waiter.iter().for_each(|waiter| waiter.cancel()));
                 self.progress = Some((revision, behind.map(|(id, _)| *id).collect()));
@@ -120,15 +119,13 @@ impl Watches {
         Ok(())
     }
 
-    async fn create(&mut self, request: WatchCreate) -> Result<(), EtcdError> {
+    async fn create(&mut self, request: WatchCreate) -> Result<()> {
         let begin = async {
             if request.watch_id != 0 && self.by_id.contains_key(&request.watch_id) {
-                return Err(EtcdError::invalid(
-                    "mvcc: duplicate watch ID provided on the WatchStream",
-                ));
+                return Err(DUPLICATE_ID);
             }
             let mut subscription = Box::new(Subscription::new(&request)?);
-            let fetched = subscription.fetch(&self.call, Revision::MAX).await?;
+            let fetched = subscription.fetch(&self.caller, Revision::MAX).await?;
             Ok((subscription, fetched))
         };
         let begun = begin.await;
@@ -139,7 +136,7 @@ impl Watches {
             {
                 return Err(error.clone());
             }
-            Err(_) => self.call.summarize().await?.revision,
+            Err(_) => self.caller.summarize().await?.revision,
         };
         if let Err(error) = &begun
             && !matches!(error, EtcdError::Refused(KvError::Compacted(_)))
@@ -149,7 +146,7 @@ impl Watches {
             return self.send(refusal).await;
         }
         let id = if request.watch_id == 0 { self.allocate_id() } else { request.watch_id };
-        self.send(WatchResponse { created: true, ..self.empty_response(id, revision) }).await?;
+        self.send(WatchResponse { created: true, ..self.blank(id, revision) }).await?;
         match begun {
             Ok((subscription, fetched)) => self.deliver(id, subscription, fetched).await,
             Err(error) => self.send(self.cancelled(id, revision, &error)).await,
@@ -180,15 +177,15 @@ impl Watches {
         }
     }
 
-    async fn fetch_due(&mut self) -> Result<(), EtcdError> {
+    async fn fetch_due(&mut self) -> Result<()> {
         let until = self.progress.as_ref().map_or(Revision::MAX, |(revision, _)| *revision);
         let due = self.due.drain(..self.due.len().min(FETCHES_AT_ONCE));
         let wanted =
             due.filter(|id| self.progress.as_ref().is_none_or(|(_, behind)| behind.contains(id)));
-        let call = &self.call;
+        let caller = &self.caller;
         let fetches =
             wanted.filter_map(|id| self.by_id.remove_entry(&id)).map(async |(id, mut one)| {
-                let fetched = one.fetch(call, until).await;
+                let fetched = one.fetch(caller, until).await;
                 (id, one, fetched)
             });
         for (id, one, fetched) in join_all(fetches).await {
@@ -213,12 +210,12 @@ impl Watches {
         id: WatchId,
         mut one: Box<Subscription>,
         fetched: Fetched,
-    ) -> Result<(), EtcdError> {
+    ) -> Result<()> {
         let Fetched { revision, events } = fetched;
         let is_current = one.watcher.delivered_revision() == revision && self.progress.is_none();
         if !events.is_empty() || (one.is_progress_due && is_current) {
             (one.is_quiet, one.is_progress_due) = (one.is_quiet && events.is_empty(), false);
-            for response in one.to_responses(self.empty_response(id, revision), events) {
+            for response in one.to_responses(self.blank(id, revision), events) {
                 self.send(response).await?;
             }
         }
@@ -232,21 +229,21 @@ impl Watches {
         Ok(())
     }
 
-    fn empty_response(&self, watch_id: WatchId, revision: Revision) -> WatchResponse {
-        WatchResponse { header: self.call.header(revision), watch_id, ..WatchResponse::default() }
+    fn blank(&self, watch_id: WatchId, revision: Revision) -> WatchResponse {
+        WatchResponse { header: self.caller.header(revision), watch_id, ..WatchResponse::default() }
     }
 
     fn cancelled(&self, id: WatchId, revision: Revision, why: &EtcdError) -> WatchResponse {
-        let empty_response = WatchResponse { canceled: true, ..self.empty_response(id, revision) };
+        let blank = WatchResponse { canceled: true, ..self.blank(id, revision) };
         match why {
             EtcdError::Refused(KvError::Compacted(earliest)) => {
-                WatchResponse { compact_revision: earliest.max(&1).cast_signed(), ..empty_response }
+                WatchResponse { compact_revision: earliest.max(&1).cast_signed(), ..blank }
             }
-            _ => WatchResponse { cancel_reason: why.text().into(), ..empty_response },
+            _ => WatchResponse { cancel_reason: why.text().into(), ..blank },
         }
     }
 
-    async fn send(&self, response: WatchResponse) -> Result<(), EtcdError> {
+    async fn send(&self, response: WatchResponse) -> Result<()> {
         self.writer.send(self.framing.chunks(response, true)).await
     }
 }

@@ -4,12 +4,12 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::stream::LocalBoxStream;
-use futures_util::{FutureExt, StreamExt, stream};
+use futures_util::stream::{self, LocalBoxStream};
+use futures_util::{FutureExt, StreamExt};
 use tokio::sync::mpsc;
 use troika_https::budget;
 
-use super::error::{EtcdError, GrpcCode};
+use super::error::{EtcdError, GrpcCode, Result};
 
 pub const SLICE_BYTES: usize = 128 * 1024;
 /// Clients take this code as a reason to resume where they were.
@@ -24,10 +24,10 @@ pub struct MessageWriter {
 
 impl MessageWriter {
     /// Returns the stream of what `fill` sends, followed by its error, if any.
-    pub fn open<F: Future<Output = Result<(), EtcdError>> + 'static>(
+    pub fn open<F: Future<Output = Result<()>> + 'static>(
         timeout: Duration,
         fill: impl FnOnce(Self) -> F,
-    ) -> LocalBoxStream<'static, Result<Bytes, EtcdError>> {
+    ) -> LocalBoxStream<'static, Result<Bytes>> {
         let (slices, mut sent) = mpsc::channel(1);
         let ending = budget::spawn(fill(Self { slices, timeout }));
         let ending = stream::once(ending.map(|ending| ending.ok()??.err().map(Err)));
@@ -36,7 +36,7 @@ impl MessageWriter {
     }
 
     /// A chunk is encoded only when the client is ready for it.
-    pub async fn send(&self, chunks: impl Iterator<Item = Vec<u8>>) -> Result<(), EtcdError> {
+    pub async fn send(&self, chunks: impl Iterator<Item = Vec<u8>>) -> Result<()> {
         let mut chunks = chunks.peekable();
         while let Some(mut slice) = chunks.next() {
             while let Some(next) = chunks.next_if(|next| slice.len() + next.len() <= SLICE_BYTES) {

@@ -12,13 +12,14 @@ use hyper::http::request::Parts;
 use hyper::http::uri::Authority;
 
 use self::problem::Problem;
+use crate::http::problem::Result;
 
 pub const CACHE_STATUS: HeaderName = HeaderName::from_static("cache-status");
 pub const IDEMPOTENCY_KEY: &str = "idempotency-key";
 /// An admitted request may hold a body and a response of this size without reserving memory.
 pub const SHORT_BYTES: usize = 16 * 1024;
 
-pub fn host(head: &Parts) -> Result<String, Problem> {
+pub fn host(head: &Parts) -> Result<String> {
     let mut headers = head.headers.get_all(HOST).iter();
     let name = match (head.uri.host(), headers.next(), headers.next()) {
         (_, _, Some(_)) => None,

@@ -4,32 +4,27 @@ use hyper::StatusCode;
 use percent_encoding::percent_decode_str;
 use troika_operations::site::{PATH_BYTES_MAX, is_within, to_nfc};
 
-use crate::http::problem::Problem;
+use crate::http::problem::{Problem, Result, require};
 
 /// Maps all equivalent paths to one name: percent-decoded, in one Unicode normal form, and without
 /// repeated slashes.
-pub fn normalize(path: &str) -> Result<String, Problem> {
+pub fn normalize(path: &str) -> Result<String> {
     let decoded = percent_decode_str(path).decode_utf8();
     let decoded = decoded.map_err(|_| Problem::bad_request("The path is not UTF-8."))?;
     check(&decoded)
 }
 
 /// Like [`normalize`], for a name that is not percent-encoded.
-pub fn check(decoded: &str) -> Result<String, Problem> {
+pub fn check(decoded: &str) -> Result<String> {
     let decoded = to_nfc(decoded);
     if decoded.len() > PATH_BYTES_MAX {
         return Err(Problem::new(StatusCode::URI_TOO_LONG, "A path can have at most 4,096 bytes."));
     }
-    if !decoded.starts_with('/') || decoded.contains(|c: char| c.is_ascii_control()) {
-        return Err(Problem::bad_request(
-            "A path begins with a slash and has no control characters.",
-        ));
-    }
+    let is_path = decoded.starts_with('/') && !decoded.contains(|c: char| c.is_ascii_control());
+    require(is_path, "A path begins with a slash and has no control characters.")?;
     let mut name = String::with_capacity(decoded.len());
     for segment in decoded.split('/').filter(|segment| !segment.is_empty()) {
-        if matches!(segment, "." | "..") {
-            return Err(Problem::bad_request("A path cannot have \".\" or \"..\" in it."));
-        }
+        require(!matches!(segment, "." | ".."), "A path cannot have \".\" or \"..\" in it.")?;
         name.extend(["/", segment]);
     }
     if decoded.ends_with('/') {

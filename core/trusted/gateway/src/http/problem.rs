@@ -12,6 +12,13 @@ use troika_troxy::RequestError;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Problem(pub StatusCode, pub Cow<'static, str>);
 
+pub type Result<T, E = Problem> = std::result::Result<T, E>;
+
+/// Fails with status 400 unless the condition holds.
+pub fn require(holds: bool, why: &'static str) -> Result<()> {
+    if holds { Ok(()) } else { Err(Problem::bad_request(why)) }
+}
+
 impl Problem {
     pub const UNEXPECTED: Self = Self::new(
         StatusCode::INTERNAL_SERVER_ERROR,
@@ -28,6 +35,10 @@ impl Problem {
 
     pub fn bad_request(text: impl Into<Cow<'static, str>>) -> Self {
         Self(StatusCode::BAD_REQUEST, text.into())
+    }
+
+    pub const fn too_large(text: &'static str) -> Self {
+        Self::new(StatusCode::PAYLOAD_TOO_LARGE, text)
     }
 
     pub const fn unavailable(text: &'static str) -> Self {
@@ -52,105 +63,91 @@ impl From<RequestError> for Problem {
                 StatusCode::UNPROCESSABLE_ENTITY,
                 "That Idempotency-Key was used for a different request.",
             ),
-            RequestError::TooLarge => Self::new(
-                StatusCode::PAYLOAD_TOO_LARGE,
-                "With its conditions or properties, the request is over 288 KiB.",
-            ),
+            RequestError::TooLarge => {
+                Self::too_large("With its conditions or properties, the request is over 288 KiB.")
+            }
         }
     }
 }
 
 impl From<ServiceError> for Problem {
     fn from(refusal: ServiceError) -> Self {
-        let (status, text) = match refusal {
+        let conflict = |text| Self::new(StatusCode::CONFLICT, text);
+        let not_found = |text| Self::new(StatusCode::NOT_FOUND, text);
+        let forbidden = |text| Self::new(StatusCode::FORBIDDEN, text);
+        match refusal {
             ServiceError::Xml(status, why) => {
-                return Self(status.try_into().unwrap_or(StatusCode::BAD_REQUEST), why.into());
+                Self(status.try_into().unwrap_or(StatusCode::BAD_REQUEST), why.into())
             }
-            ServiceError::NotFound => (StatusCode::NOT_FOUND, "There is no such page."),
-            ServiceError::Unauthorized => (
+            ServiceError::NotFound => not_found("There is no such page."),
+            ServiceError::Unauthorized => Self::new(
                 StatusCode::UNAUTHORIZED,
                 "This needs a token that the cluster knows: as \"Authorization: Bearer TOKEN\", or as the password.",
             ),
-            ServiceError::Forbidden => (
-                StatusCode::FORBIDDEN,
+            ServiceError::Forbidden => forbidden(
                 "This token does not allow that. `troika token list` shows what each token allows.",
             ),
-            ServiceError::PreconditionFailed => {
-                (StatusCode::PRECONDITION_FAILED, "A condition of the request does not hold.")
-            }
-            ServiceError::Locked => (StatusCode::LOCKED, "That is locked."),
-            ServiceError::NoSuchLock => (StatusCode::CONFLICT, "There is no such lock here."),
-            ServiceError::IsRoot => {
-                (StatusCode::FORBIDDEN, "That cannot be done to the root folder.")
-            }
-            ServiceError::IsFolder => (StatusCode::CONFLICT, "A folder has that name."),
-            ServiceError::Exists => (StatusCode::METHOD_NOT_ALLOWED, "That name is in use."),
-            ServiceError::NoParent => {
-                (StatusCode::CONFLICT, "The parent of that path is missing, or is not a folder.")
-            }
-            ServiceError::Overlaps => {
-                (StatusCode::FORBIDDEN, "Source and destination must not overlap.")
-            }
-            ServiceError::NoSuchDraft => (
-                StatusCode::CONFLICT,
-                "There is no such draft. Another deployment may have replaced it.",
+            ServiceError::PreconditionFailed => Self::new(
+                StatusCode::PRECONDITION_FAILED,
+                "A condition of the request does not hold.",
             ),
+            ServiceError::Locked => Self::new(StatusCode::LOCKED, "That is locked."),
+            ServiceError::NoSuchLock => conflict("There is no such lock here."),
+            ServiceError::IsRoot => forbidden("That cannot be done to the root folder."),
+            ServiceError::IsFolder => conflict("A folder has that name."),
+            ServiceError::Exists => {
+                Self::new(StatusCode::METHOD_NOT_ALLOWED, "That name is in use.")
+            }
+            ServiceError::NoParent => {
+                conflict("The parent of that path is missing, or is not a folder.")
+            }
+            ServiceError::Overlaps => forbidden("Source and destination must not overlap."),
+            ServiceError::NoSuchDraft => {
+                conflict("There is no such draft. Another deployment may have replaced it.")
+            }
             ServiceError::NoPreviousRelease => {
-                (StatusCode::CONFLICT, "There is no earlier release to go back to.")
+                conflict("There is no earlier release to go back to.")
             }
-            ServiceError::NoSuchName => {
-                (StatusCode::NOT_FOUND, "There is no token or host of that name.")
-            }
-            ServiceError::NameTaken => {
-                (StatusCode::CONFLICT, "There is a token of that name already.")
-            }
-            ServiceError::PageTooLarge => {
-                (StatusCode::PAYLOAD_TOO_LARGE, "A page can have at most 1 GiB.")
-            }
+            ServiceError::NoSuchName => not_found("There is no token or host of that name."),
+            ServiceError::NameTaken => conflict("There is a token of that name already."),
+            ServiceError::PageTooLarge => Self::too_large("A page can have at most 1 GiB."),
             ServiceError::StorageFull { limit_bytes } => {
                 let text = format!(
                     "The sites can hold {limit_bytes} bytes, by the setting storage_bytes."
                 );
-                return Self(StatusCode::INSUFFICIENT_STORAGE, text.into());
+                Self(StatusCode::INSUFFICIENT_STORAGE, text.into())
             }
-            ServiceError::TooMany(counted) => return too_many(counted),
-            ServiceError::Expired => (
-                StatusCode::SERVICE_UNAVAILABLE,
-                "The transfer took too long, and its chunks were dropped.",
-            ),
-            ServiceError::Mounted => (StatusCode::CONFLICT, "An app is mounted there."),
-            ServiceError::NoSuchRelease => {
-                (StatusCode::NOT_FOUND, "No release of that number is kept.")
+            ServiceError::TooMany(counted) => too_many(counted),
+            ServiceError::Expired => {
+                Self::unavailable("The transfer took too long, and its chunks were dropped.")
             }
-            ServiceError::IsLive => (StatusCode::CONFLICT, "That release is live."),
-            ServiceError::PathTooLong => (
+            ServiceError::Mounted => conflict("An app is mounted there."),
+            ServiceError::NoSuchRelease => not_found("No release of that number is kept."),
+            ServiceError::IsLive => conflict("That release is live."),
+            ServiceError::PathTooLong => Self::new(
                 StatusCode::URI_TOO_LONG,
                 "Under that name, a path in the folder could exceed 4,096 bytes.",
             ),
             ServiceError::WouldBecomePublic(folders) => {
-                return Self(StatusCode::CONFLICT, Rules::explain_made_public(&folders).into());
+                Self(StatusCode::CONFLICT, Rules::explain_made_public(&folders).into())
             }
             ServiceError::Unmatched(rule) => {
-                return Self(
-                    StatusCode::UNPROCESSABLE_ENTITY,
-                    Rules::explain_unmatched(&rule).into(),
-                );
+                Self(StatusCode::UNPROCESSABLE_ENTITY, Rules::explain_unmatched(&rule).into())
             }
             ServiceError::Republishes { folder, path } => {
                 let text = format!(
                     "The private folder {folder} is gone, and one of its pages would be public as {path}. Put that under `private` in the rules, or ask for it: --make-public {folder}, or make_public in a request."
                 );
-                return Self(StatusCode::CONFLICT, text.into());
+                Self(StatusCode::CONFLICT, text.into())
             }
             ServiceError::AppHasData(at) => {
                 let text = format!(
                     "The host's app at {at} has keys. To lose those, first remove the app with its data: --with-data."
                 );
-                return Self(StatusCode::CONFLICT, text.into());
+                Self(StatusCode::CONFLICT, text.into())
             }
-            ServiceError::Malformed => return Self::UNEXPECTED,
-        };
-        Self::new(status, text)
+            ServiceError::Malformed => Self::UNEXPECTED,
+        }
     }
 }
 

@@ -6,7 +6,7 @@ use hyper::{StatusCode, header};
 use troika_https::budget::{self, Permit};
 
 use crate::http::SHORT_BYTES;
-use crate::http::problem::Problem;
+use crate::http::problem::Result;
 use crate::http::response::{self, HttpResponse};
 
 const STEP_BYTES: usize = 256 * 1024;
@@ -24,7 +24,7 @@ impl Reservation {
     }
 
     /// Cannot fail for a body that is already covered.
-    pub fn cover(&mut self, bytes: u64) -> Result<(), Problem> {
+    pub fn cover(&mut self, bytes: u64) -> Result<()> {
         if bytes > self.bytes() {
             // Round up, so that a response that grows a little on the next run still fits.
             let bytes = (bytes as usize).next_multiple_of(STEP_BYTES);

@@ -9,12 +9,12 @@ use hyper::body::Frame;
 use hyper::header::{self, HeaderName, HeaderValue};
 use serde::Serialize;
 
-use crate::http::problem::Problem;
+use crate::http::problem::{Problem, Result};
 
 pub type ResponseBody =
     Either<Full<Bytes>, StreamBody<LocalBoxStream<'static, Result<Frame<Bytes>, String>>>>;
 pub type HttpResponse = hyper::Response<ResponseBody>;
-pub type ChunkStream = LocalBoxStream<'static, Result<Bytes, Problem>>;
+pub type ChunkStream = LocalBoxStream<'static, Result<Bytes>>;
 
 pub const METHODS: &str =
     "OPTIONS, GET, HEAD, PUT, DELETE, MKCOL, COPY, MOVE, PROPFIND, PROPPATCH, LOCK, UNLOCK";
@@ -45,7 +45,7 @@ pub fn whole(status: StatusCode, body: impl Into<Bytes>) -> HttpResponse {
 /// so that the client notices.
 pub fn streamed(
     status: StatusCode,
-    chunks: impl Stream<Item = Result<Bytes, Problem>> + 'static,
+    chunks: impl Stream<Item = Result<Bytes>> + 'static,
 ) -> HttpResponse {
     let frames =
         chunks.map(|chunk| chunk.map(Frame::data).map_err(|Problem(_, why)| why.into_owned()));
@@ -56,7 +56,7 @@ pub fn text(status: StatusCode, line: &str) -> HttpResponse {
     with(whole(status, format!("{line}\n")), header::CONTENT_TYPE, "text/plain; charset=utf-8")
 }
 
-pub fn json(status: StatusCode, value: &impl Serialize) -> Result<HttpResponse, Problem> {
+pub fn json(status: StatusCode, value: &impl Serialize) -> Result<HttpResponse> {
     let json = serde_json::to_string(value).map_err(|_| Problem::UNEXPECTED)? + "\n";
     Ok(with(whole(status, json), header::CONTENT_TYPE, "application/json"))
 }
@@ -70,7 +70,16 @@ pub fn with(mut response: HttpResponse, name: HeaderName, value: &'static str) -
     response
 }
 
+pub fn with_text(
+    mut response: HttpResponse,
+    name: HeaderName,
+    text: String,
+) -> Result<HttpResponse> {
+    response.headers_mut().insert(name, value(text)?);
+    Ok(response)
+}
+
 /// Text beyond ASCII is sent as UTF-8. Only a control character fails.
-pub fn value(text: String) -> Result<HeaderValue, Problem> {
+pub fn value(text: String) -> Result<HeaderValue> {
     text.into_bytes().try_into().map_err(|_| Problem::UNEXPECTED)
 }

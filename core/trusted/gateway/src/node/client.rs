@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, timeout_at};
-use troika_https::budget::{self, ClientId, FairPermit, FairSemaphore, unmetered};
+use troika_https::budget::{self, FairPermit, FairSemaphore, unmetered};
 use troika_operations::admin::AdminOperation;
 use troika_operations::blobs::CHUNK_BYTES;
 use troika_operations::{ClientOperation, Operation, Response};
@@ -16,7 +16,7 @@ use troika_wire::cache::{CacheSettings, Via};
 use troika_wire::codec::decode;
 use troika_wire::envelope::{Continuation, Credential, IdempotencyKey, Reply, Request};
 
-use crate::http::problem::Problem;
+use crate::http::problem::{Problem, Result};
 
 /// The bytes that Troxy is given at once, separately for ordering and for reads. Other requests
 /// wait here in a fair queue, so no client is behind more than this. It is well below Troxy's own
@@ -57,7 +57,7 @@ pub struct TroxyClient {
 }
 
 pub struct VotedReply {
-    pub answer: Result<Response, Problem>,
+    pub answer: Result<Response>,
     pub via: Via,
     pub next: Option<Continuation>,
     /// Present if the reply has a `WhenWritten` continuation.
@@ -113,11 +113,6 @@ impl From<Delivery> for VotedReply {
     }
 }
 
-/// Once the replicas have accepted a token, the connection's memory is charged to that token too.
-pub fn charge_to_token(credential: Option<Credential>) {
-    credential.into_iter().for_each(|token| budget::identify(ClientId::Token(token.0)));
-}
-
 impl TroxyClient {
     pub fn new(troxy: Mailbox<Input>, request_timeout: Duration) -> (Self, AdminCapability) {
         let (waiting, waiters, next_serial, revision) = Default::default();
@@ -163,7 +158,7 @@ impl TroxyClient {
 
     /// For the next chunk of a long response. A client that is near its memory budget is slowed
     /// down.
-    pub async fn acquire_fetch_permit(&self, bytes: usize) -> Result<FairPermit, Problem> {
+    pub async fn acquire_fetch_permit(&self, bytes: usize) -> Result<FairPermit> {
         for _ in 0..MEMORY_ATTEMPTS {
             let permit = self.acquire_chunk_permit(bytes).await;
             if budget::can_allocate(CHUNK_BYTES) {
@@ -180,7 +175,7 @@ impl TroxyClient {
         &self,
         credential: Option<Credential>,
         operation: impl Into<ClientOperation>,
-    ) -> Result<Response, Problem> {
+    ) -> Result<Response> {
         self.order_once(credential, operation.into(), None).await.answer
     }
 
@@ -191,10 +186,8 @@ impl TroxyClient {
         idempotency_key: Option<IdempotencyKey>,
     ) -> impl Future<Output = VotedReply> {
         let request = Request::new(credential, operation.into_bytes());
-        self.request(
-            Input::Request,
-            Request { idempotency_key: idempotency_key.map(Box::new), ..request },
-        )
+        let idempotency_key = idempotency_key.map(Box::new);
+        self.request(Input::Request, Request { idempotency_key, ..request })
     }
 
     /// Answers from the cache if possible.
@@ -221,7 +214,7 @@ impl TroxyClient {
         _: &AdminCapability,
         credential: Option<Credential>,
         operation: Operation,
-    ) -> Result<Response, Problem> {
+    ) -> Result<Response> {
         let is_read = operation == Operation::Admin(AdminOperation::GetConfig);
         let input = if is_read { Input::Read } else { Input::Request };
         self.request(input, Request::new(credential, operation.encode())).await.answer
@@ -242,9 +235,8 @@ impl TroxyClient {
         let (caller, answered) = oneshot::channel();
         unmetered(|| self.waiting.borrow_mut().insert(ticket, (caller, permit)));
         self.send(input);
-        answered
-            .await
-            .map_or(VotedReply::failed(RequestError::NoQuorum, Via::Bypass), VotedReply::from)
+        let dropped = |_| VotedReply::failed(RequestError::NoQuorum, Via::Bypass);
+        answered.await.map_or_else(dropped, VotedReply::from)
     }
 
     pub fn order_and_forget(
@@ -252,10 +244,8 @@ impl TroxyClient {
         credential: Option<Credential>,
         operation: impl Into<ClientOperation>,
     ) {
-        self.send(Input::Request(
-            self.new_ticket(),
-            Request::new(credential, operation.into().into_bytes()),
-        ));
+        let request = Request::new(credential, operation.into().into_bytes());
+        self.send(Input::Request(self.new_ticket(), request));
     }
 
     pub fn configure_cache(&self, settings: CacheSettings) {

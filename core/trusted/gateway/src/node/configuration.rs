@@ -1,20 +1,19 @@
 //! The replicated settings and host certificates, which are read by a vote and then applied.
 
 use std::cell::Cell;
-use std::rc::Rc;
 use std::sync::Arc;
 
 use tokio::sync::Mutex;
 use troika_attest::{SharedKeystore, WrappingKeys};
 use troika_https::HostCertificates;
-use troika_https::budget::MemoryBudget;
 use troika_operations::Response;
 use troika_operations::settings::{Hosts, SettingsOperation, SiteConfiguration, SiteSettings};
 use troika_operations::site::SiteOperation;
 use troika_wire::Digest;
 use troika_wire::cache::CacheSettings;
 
-use crate::http::problem::Problem;
+use crate::http::problem::{Problem, Result};
+use crate::node::Node;
 use crate::node::client::TroxyClient;
 use crate::node::memory::MemoryLayout;
 
@@ -30,21 +29,14 @@ pub struct LiveConfig {
     pub is_migrating: Cell<bool>,
     loaded: Mutex<Hosts>,
     memory: MemoryLayout,
-    budget: Rc<MemoryBudget>,
 }
 
 impl LiveConfig {
-    pub fn new(
-        wrapping_keys: WrappingKeys,
-        keystore: Arc<SharedKeystore>,
-        memory: MemoryLayout,
-        budget: Rc<MemoryBudget>,
-    ) -> Self {
+    pub fn new(keys: WrappingKeys, keystore: Arc<SharedKeystore>, memory: MemoryLayout) -> Self {
         Self {
-            wrapping_keys,
+            wrapping_keys: keys,
             keystore,
             memory,
-            budget,
             certificates: HostCertificates::default(),
             settings: Cell::new(None),
             is_restoring: Cell::new(false),
@@ -53,7 +45,7 @@ impl LiveConfig {
         }
     }
 
-    pub fn check_data_ready(&self) -> Result<(), Problem> {
+    pub fn check_data_ready(&self) -> Result<()> {
         if self.is_restoring.get() {
             return Err(Problem::unavailable("The cluster is being restored from a backup."));
         }
@@ -63,36 +55,18 @@ impl LiveConfig {
         if self.is_migrating.get() { Err(migrating) } else { Ok(()) }
     }
 
-    pub async fn refresh(&self, client: &TroxyClient) -> Result<SiteConfiguration, Problem> {
-        let Response::Configuration(configuration) =
-            client.read(None, SettingsOperation::Get).await.answer?
-        else {
-            return Err(Problem::UNEXPECTED);
-        };
-        self.load_certificates(client, &configuration.hosts).await?;
-        let settings = configuration.settings;
-        if self.settings.replace(Some(settings)) != Some(settings) {
-            self.budget.resize(self.memory.client_bytes(settings.cache_bytes));
-            let bytes = self.memory.cache_bytes(settings.cache_bytes);
-            client.configure_cache(CacheSettings { bytes, ..settings.cache() });
-        }
-        Ok(configuration)
-    }
-
-    async fn load_certificates(&self, client: &TroxyClient, hosts: &Hosts) -> Result<(), Problem> {
+    async fn load_certificates(&self, client: &TroxyClient, hosts: &Hosts) -> Result<()> {
         let mut loaded = self.loaded.lock().await;
-        for (gone, _) in
-            loaded.extract_if(.., |host, _| hosts.get(host).is_none_or(Option::is_none))
-        {
+        let is_gone = |host: &String| hosts.get(host).is_none_or(Option::is_none);
+        for (gone, _) in loaded.extract_if(.., |host, _| is_gone(host)) {
             self.certificates.remove(&gone);
         }
         for (host, digest) in hosts {
             if digest.is_none() || loaded.get(host) == Some(digest) {
                 continue;
             }
-            let Response::Chunk(sealed) =
-                client.order(None, SiteOperation::Certificate(host.clone())).await?
-            else {
+            let answer = client.order(None, SiteOperation::Certificate(host.clone())).await?;
+            let Response::Chunk(sealed) = answer else {
                 return Err(Problem::UNEXPECTED);
             };
             let opened = self.wrapping_keys.unwrap_identity(host, &sealed).map_err(Into::into);
@@ -102,5 +76,21 @@ impl LiveConfig {
             loaded.insert(host.clone(), Some(Digest::of_bytes(&sealed)));
         }
         Ok(())
+    }
+}
+
+impl Node {
+    pub async fn refresh_settings(&self) -> Result<SiteConfiguration> {
+        let Self { client, config, budget, .. } = self;
+        let answer = client.read(None, SettingsOperation::Get).await.answer?;
+        let Response::Configuration(voted) = answer else { return Err(Problem::UNEXPECTED) };
+        config.load_certificates(client, &voted.hosts).await?;
+        let settings = voted.settings;
+        if config.settings.replace(Some(settings)) != Some(settings) {
+            budget.resize(config.memory.client_bytes(settings.cache_bytes));
+            let bytes = config.memory.cache_bytes(settings.cache_bytes);
+            client.configure_cache(CacheSettings { bytes, ..settings.cache() });
+        }
+        Ok(voted)
     }
 }

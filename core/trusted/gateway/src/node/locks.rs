@@ -1,18 +1,17 @@
 //! Orders a request on keys, and orders it again whenever the lock that blocked it may be free.
 
-use std::rc::Rc;
 use std::time::Duration;
 
 use tokio::time::Instant;
 use troika_operations::blobs::{CHUNK_BYTES, StagedValue};
 use troika_operations::{ClientOperation, Response};
 use troika_wire::Digest;
-use troika_wire::envelope::{Credential, IdempotencyKey};
+use troika_wire::envelope::IdempotencyKey;
 
-use super::Node;
+use super::Caller;
 use super::client::VotedReply;
 use super::staged::StagedBlob;
-use crate::http::problem::Problem;
+use crate::http::problem::Result;
 
 /// Well before the replicas drop an idle upload's chunks.
 const RESTAGE_AFTER: Duration = Duration::from_secs(60);
@@ -34,26 +33,24 @@ pub trait LockingRequest {
 }
 
 pub async fn order_until_unblocked(
-    node: &Rc<Node>,
-    credential: Option<Credential>,
+    caller: &Caller,
     request: &mut impl LockingRequest,
-) -> Result<VotedReply, Problem> {
+) -> Result<VotedReply> {
     // The chunks are kept between attempts, because abandoning them would wake the waiter.
     let mut staged = None;
+    let client = &caller.node.client;
     loop {
         let (mut operation, mut permit) = (request.operation(None), None);
         if operation.size_bytes() > CHUNK_BYTES {
-            let value = Box::pin(stage(node, credential, request.body(), &mut staged)).await?;
+            let value = Box::pin(stage(caller, request.body(), &mut staged)).await?;
             operation = request.operation(Some(value));
-            permit = Some(node.client.acquire_chunk_permit(operation.size_bytes()).await);
+            permit = Some(client.acquire_chunk_permit(operation.size_bytes()).await);
         }
         let mut voted =
-            node.client.order_once(credential, operation, request.idempotency_key()).await;
+            client.order_once(caller.credential, operation, request.idempotency_key()).await;
         drop(permit);
-        let Some(until) = voted.answer.as_ref().ok().and_then(|answer| request.retry_by(answer))
-        else {
-            return Ok(voted);
-        };
+        let until = voted.answer.as_ref().ok().and_then(|answer| request.retry_by(answer));
+        let Some(until) = until else { return Ok(voted) };
         if let Some(waiter) = voted.waiter.take() {
             Box::pin(waiter.wait(until)).await;
         }
@@ -68,18 +65,16 @@ struct StagedBody {
 }
 
 async fn stage(
-    node: &Rc<Node>,
-    credential: Option<Credential>,
+    caller: &Caller,
     body: Vec<u8>,
     earlier: &mut Option<Box<StagedBody>>,
-) -> Result<StagedValue, Problem> {
+) -> Result<StagedValue> {
     let digest = Digest::of_bytes(&body);
-    if let Some(same) =
-        earlier.as_ref().filter(|it| it.digest == digest && it.since.elapsed() < RESTAGE_AFTER)
-    {
+    let recent = earlier.as_ref().filter(|it| it.since.elapsed() < RESTAGE_AFTER);
+    if let Some(same) = recent.filter(|it| it.digest == digest) {
         return Ok(same.value.clone());
     }
-    let (payload, _chunks) = StagedBlob::for_request(node, credential, body.into()).await?;
+    let (payload, _chunks) = StagedBlob::for_request(caller, body.into()).await?;
     let staged = StagedBody { digest, since: Instant::now(), value: payload.into(), _chunks };
     Ok(earlier.insert(Box::new(staged)).value.clone())
 }

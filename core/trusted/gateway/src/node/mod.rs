@@ -15,18 +15,20 @@ use std::sync::Arc;
 
 use troika_api::ClientSettings;
 use troika_attest::{Member, SharedKeystore};
-use troika_https::budget::{self, MemoryBudget};
+use troika_https::budget::{self, ClientId, MemoryBudget};
 use troika_operations::settings::SiteSettings;
+use troika_operations::{ClientOperation, Response};
 use troika_runtime::Mailbox;
 use troika_troxy::{Credentials, Input, Output};
 use troika_wire::envelope::Credential;
 
-use self::client::{AdminCapability, TroxyClient};
+use self::client::{AdminCapability, TroxyClient, VotedReply};
 use self::configuration::LiveConfig;
 use self::members::Members;
 use self::memory::MemoryLayout;
 use self::metrics::GatewayMetrics;
 use self::status::ReplicaView;
+use crate::http::problem::Result;
 
 pub struct Node {
     pub client: TroxyClient,
@@ -40,6 +42,33 @@ pub struct Node {
     pub metrics: GatewayMetrics,
 }
 
+/// A client's credential, with the node that submits its operations.
+#[derive(Clone)]
+pub struct Caller {
+    pub node: Rc<Node>,
+    pub credential: Option<Credential>,
+}
+
+impl Caller {
+    pub fn is_owner(&self) -> bool {
+        self.credential == Some(self.node.owner)
+    }
+
+    pub async fn order(&self, operation: impl Into<ClientOperation>) -> Result<Response> {
+        self.node.client.order(self.credential, operation).await
+    }
+
+    /// Answers from the cache if possible.
+    pub fn read(&self, operation: impl Into<ClientOperation>) -> impl Future<Output = VotedReply> {
+        self.node.client.read(self.credential, operation)
+    }
+
+    /// Once the replicas have accepted a token, the connection's memory is charged to it too.
+    pub fn charge_to_token(&self) {
+        self.credential.into_iter().for_each(|token| budget::identify(ClientId::Token(token.0)));
+    }
+}
+
 impl Node {
     pub fn new(
         member: &Member,
@@ -51,17 +80,13 @@ impl Node {
         let memory = MemoryLayout::from_environment(&clients);
         let budget = MemoryBudget::new(memory.client_bytes(SiteSettings::default().cache_bytes));
         let (client, capability) = TroxyClient::new(troxy, member.term.settings.request_timeout());
+        let config = LiveConfig::new(member.secrets.wrapping_keys(), keystore, memory);
         let node = Self {
             client,
             owner: credentials.owner(),
             credentials,
             clients,
-            config: LiveConfig::new(
-                member.secrets.wrapping_keys(),
-                keystore,
-                memory,
-                budget.clone(),
-            ),
+            config,
             budget,
             members: Members::new(member),
             status: ReplicaView::default(),
@@ -91,7 +116,7 @@ impl Node {
     /// Checks the client's memory budget before any work is done for a request.
     pub fn admit(&self, credential: Option<Credential>) -> Result<(), budget::OutOfMemoryError> {
         if credential == Some(self.owner) {
-            budget::identify(budget::ClientId::Owner);
+            budget::identify(ClientId::Owner);
         }
         budget::check(0)
     }

@@ -8,7 +8,7 @@ use troika_troxy::ReplicaStatus;
 use troika_wire::boundary::PillarStatus;
 use troika_wire::health::{Health, Phase};
 
-use crate::http::problem::Problem;
+use crate::http::problem::{Problem, Result};
 use crate::node::Node;
 
 /// What this node's replica has last reported.
@@ -20,7 +20,7 @@ pub struct ReplicaView {
     pub disk_error: RefCell<Option<String>>,
 }
 
-pub fn node_status(node: &Node) -> Result<NodeStatus, Problem> {
+pub fn node_status(node: &Node) -> Result<NodeStatus> {
     let Health { epoch, phase, unheard, alarms, proposal } = node.status.health.borrow().clone();
     let replica = node.status.replica.get().filter(|replica| replica.ordering.epoch > 0);
     let keystore = node.config.keystore.lock();
@@ -52,15 +52,12 @@ pub fn with_condition(why: &str, node: &Node) -> String {
 
 /// Empty if nothing is wrong with the node.
 fn describe_condition(node: &Node) -> String {
-    let Ok(NodeStatus { phase, waiting_for, disk_error, attestation, .. }) = node_status(node)
-    else {
-        return String::new();
-    };
+    let Ok(status) = node_status(node) else { return String::new() };
+    let NodeStatus { phase, waiting_for, disk_error, attestation, .. } = status;
     let names: Vec<String> = waiting_for.iter().map(|node| format!("node {node}")).collect();
-    let waiting = if names.is_empty() {
-        String::new()
-    } else {
-        format!(" It is waiting for {}.", names.join(" and "))
+    let waiting = match names.is_empty() {
+        true => String::new(),
+        false => format!(" It is waiting for {}.", names.join(" and ")),
     };
     let is_refusal = !(attestation.refused.is_empty() && attestation.refused_by.is_empty());
     let condition = match (disk_error, phase) {

@@ -11,7 +11,7 @@ use tokio::time::timeout;
 use troika_https::budget::{self, OutOfMemoryError};
 
 use crate::http::SHORT_BYTES;
-use crate::http::problem::Problem;
+use crate::http::problem::{Problem, Result};
 use crate::request::RequestContext;
 
 const LINGER: Duration = Duration::from_secs(5);
@@ -20,10 +20,8 @@ const LINGER: Duration = Duration::from_secs(5);
 /// response.
 pub fn discard_rest(mut body: Incoming) {
     if !body.is_end_stream() {
-        budget::spawn(timeout(
-            LINGER,
-            async move { while let Some(Ok(_)) = body.frame().await {} },
-        ));
+        let drain = async move { while let Some(Ok(_)) = body.frame().await {} };
+        budget::spawn(timeout(LINGER, drain));
     }
 }
 
@@ -44,16 +42,14 @@ pub async fn fill(
     buffer: &mut BytesMut,
     body: &mut Incoming,
     bytes: usize,
-) -> Result<(), Problem> {
+) -> Result<()> {
     buffer.extend_from_slice(&context.take_body());
     let declared = body.size_hint().lower().min(bytes.saturating_sub(buffer.len()) as u64);
     grow(buffer, declared as usize)?;
     let idle_timeout = context.node.clients.idle_timeout();
     let stalled = |_| {
-        Problem(
-            StatusCode::REQUEST_TIMEOUT,
-            format!("The body stalled for {idle_timeout:?}.").into(),
-        )
+        let why = format!("The body stalled for {idle_timeout:?}.");
+        Problem(StatusCode::REQUEST_TIMEOUT, why.into())
     };
     while buffer.len() <= bytes && !body.is_end_stream() {
         let Some(frame) = timeout(idle_timeout, body.frame()).await.map_err(stalled)? else {
@@ -73,7 +69,7 @@ pub async fn read_limited(
     body: &mut Incoming,
     bytes_max: usize,
     too_large: impl FnOnce() -> Problem,
-) -> Result<Bytes, Problem> {
+) -> Result<Bytes> {
     let mut buffer = BytesMut::new();
     let is_declared_too_large = body.size_hint().lower() > bytes_max as u64;
     if !is_declared_too_large {
@@ -86,7 +82,7 @@ pub async fn read_limited(
 }
 
 /// Some editors begin a file with a byte order mark.
-pub fn parse_json<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Problem> {
+pub fn parse_json<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     serde_json::from_slice(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes))
         .map_err(|error| Problem::bad_request(format!("The JSON is refused: {error}.")))
 }
@@ -95,7 +91,7 @@ pub async fn read_all(
     context: &RequestContext<'_>,
     body: &mut Incoming,
     kib_max: usize,
-) -> Result<Bytes, Problem> {
+) -> Result<Bytes> {
     let too_large = || {
         let why = format!("This request's body can have at most {kib_max} KiB.");
         Problem(StatusCode::PAYLOAD_TOO_LARGE, why.into())

@@ -6,20 +6,19 @@ use hyper::header::{self, HeaderName};
 use troika_operations::site::{Conditions, Etags};
 
 use super::if_header;
-use crate::http::problem::Problem;
+use crate::http::problem::Result;
 use crate::request::RequestContext;
 
 /// The compressed form has its own entity tag, which identifies the same version of the page.
 pub const GZIP_SUFFIX: &str = "-gzip";
 
-pub fn parse(context: &RequestContext) -> Result<Conditions, Problem> {
+pub fn parse(context: &RequestContext) -> Result<Conditions> {
+    let lists = context.header("if").map(|text| if_header::parse(text, &context.target.path));
     Ok(Conditions {
         if_match: etags(context, header::IF_MATCH, false),
         if_none_match: etags(context, header::IF_NONE_MATCH, true),
         unmodified_since_seconds: seconds(context, header::IF_UNMODIFIED_SINCE),
-        if_lists: context
-            .header("if")
-            .map_or(Ok(Vec::new()), |text| if_header::parse(text, &context.target.path))?,
+        if_lists: lists.transpose()?.unwrap_or_default(),
     })
 }
 

@@ -3,13 +3,13 @@
 use troika_operations::site::{IfCondition, IfList};
 
 use crate::http::path;
-use crate::http::problem::Problem;
+use crate::http::problem::{Problem, Result};
 use crate::request::conditions;
 
 /// Each list costs every replica a page lookup.
 const CLAIMS_MAX: usize = 256;
 
-pub fn parse(header: &str, request_path: &str) -> Result<Vec<IfList>, Problem> {
+pub fn parse(header: &str, request_path: &str) -> Result<Vec<IfList>> {
     let claims =
         parse_lists(header, request_path).filter(|claims| (1..=CLAIMS_MAX).contains(&claims.len()));
     claims.ok_or(Problem::bad_request("The If header is malformed, or has more than 256 lists."))

@@ -20,21 +20,20 @@ use troika_operations::site::{ResourceChange, SiteOperation, SiteTarget, SiteWri
 use troika_operations::{ClientOperation, Response, ServiceError};
 use troika_wire::Digest;
 use troika_wire::cache::Via;
-use troika_wire::envelope::{Credential, IdempotencyKey};
+use troika_wire::envelope::IdempotencyKey;
 
-use crate::http::problem::Problem;
+use crate::http::problem::{Problem, Result, require};
 use crate::http::{IDEMPOTENCY_KEY, host, path, token};
-use crate::node::Node;
-use crate::node::client::charge_to_token;
+use crate::node::{Caller, Node};
 
 const IDEMPOTENCY_KEY_BYTES_MAX: usize = 255;
 
 pub struct RequestContext<'a> {
-    pub node: &'a Rc<Node>,
+    pub node: &'a Node,
     pub head: &'a Parts,
     pub client: IpAddr,
     pub target: SiteTarget,
-    pub credential: Option<Credential>,
+    pub caller: Caller,
     /// How the read that determines the response was answered.
     pub via: Cell<Option<Via>>,
     /// Whether some of the body has been read and not put back.
@@ -43,7 +42,7 @@ pub struct RequestContext<'a> {
 }
 
 impl<'a> RequestContext<'a> {
-    pub fn new(node: &'a Rc<Node>, head: &'a Parts, client: IpAddr) -> Result<Self, Problem> {
+    pub fn new(node: &'a Rc<Node>, head: &'a Parts, client: IpAddr) -> Result<Self> {
         let draft = head.headers.get(DRAFT_HEADER).map(|draft| {
             let number = draft.to_str().ok().and_then(|draft| draft.parse().ok());
             number.ok_or(Problem::bad_request("Troika-Draft must be a draft's number."))
@@ -55,8 +54,9 @@ impl<'a> RequestContext<'a> {
         };
         let credential =
             token::from_headers(&head.headers).map(|token| node.credentials.from_token(&token));
+        let caller = Caller { node: node.clone(), credential };
         let (via, has_taken_body, body_put_back) = Default::default();
-        Ok(Self { node, head, client, target, credential, via, has_taken_body, body_put_back })
+        Ok(Self { node, head, client, target, caller, via, has_taken_body, body_put_back })
     }
 
     /// Puts back all that has been read of the body, for the next reader.
@@ -71,10 +71,7 @@ impl<'a> RequestContext<'a> {
     }
 
     pub fn header(&self, name: impl AsHeaderName) -> Option<&'a str> {
-        self.head
-            .headers
-            .get(name)
-            .map(|value| str::from_utf8(value.as_bytes()).unwrap_or("\u{fffd}"))
+        Some(str::from_utf8(self.head.headers.get(name)?.as_bytes()).unwrap_or("\u{fffd}"))
     }
 
     /// The items of a comma-separated header, across all of its lines.
@@ -83,37 +80,32 @@ impl<'a> RequestContext<'a> {
         lines.flat_map(|line| line.to_str().unwrap_or_default().split(',')).map(str::trim)
     }
 
-    pub fn is_owner(&self) -> bool {
-        self.credential == Some(self.node.owner)
-    }
-
-    pub fn require_token(&self) -> Result<(), Problem> {
-        self.credential.map(drop).ok_or(ServiceError::Unauthorized.into())
+    pub fn require_token(&self) -> Result<()> {
+        self.caller.credential.map(drop).ok_or(ServiceError::Unauthorized.into())
     }
 
     /// Rejects Basic authentication, which a browser adds automatically to any page's script or
     /// form.
-    pub fn require_bearer(&self) -> Result<(), Problem> {
+    pub fn require_bearer(&self) -> Result<()> {
         self.require_token()?;
         let why = "This route takes its token only as \"Authorization: Bearer TOKEN\".";
-        token::is_bearer(&self.head.headers)
-            .then_some(())
-            .ok_or(Problem::new(StatusCode::FORBIDDEN, why))
+        let is_bearer = token::is_bearer(&self.head.headers);
+        if is_bearer { Ok(()) } else { Err(Problem::new(StatusCode::FORBIDDEN, why)) }
     }
 
     /// The site checks the token at each step. Checking first keeps unauthorized bodies out of
     /// ordering.
-    pub async fn require_writer(&self) -> Result<(), Problem> {
+    pub async fn require_writer(&self) -> Result<()> {
         self.require_token()?;
-        if !self.is_owner() {
-            self.node.client.read(self.credential, AuthOperation::CheckWriter).await.answer?;
-            charge_to_token(self.credential);
+        if !self.caller.is_owner() {
+            self.caller.read(AuthOperation::CheckWriter).await.answer?;
+            self.caller.charge_to_token();
         }
         Ok(())
     }
 
-    pub async fn read(&self, operation: impl Into<ClientOperation>) -> Result<Response, Problem> {
-        let voted = self.node.client.read(self.credential, operation).await;
+    pub async fn read(&self, operation: impl Into<ClientOperation>) -> Result<Response> {
+        let voted = self.caller.read(operation).await;
         self.record_read(voted.via);
         voted.answer
     }
@@ -123,31 +115,27 @@ impl<'a> RequestContext<'a> {
         self.node.metrics.read_stats.borrow_mut().count(via, &self.target);
     }
 
-    pub fn new_write(&self, change: ResourceChange) -> Result<Box<SiteWrite>, Problem> {
-        Ok(Box::new(SiteWrite {
-            target: self.target.clone(),
-            conditions: conditions::parse(self)?,
-            change,
-        }))
+    pub fn new_write(&self, change: ResourceChange) -> Result<Box<SiteWrite>> {
+        let conditions = conditions::parse(self)?;
+        Ok(Box::new(SiteWrite { target: self.target.clone(), conditions, change }))
     }
 
-    pub async fn write(&self, change: ResourceChange) -> Result<Response, Problem> {
+    pub async fn write(&self, change: ResourceChange) -> Result<Response> {
         let write = self.new_write(change)?;
-        let idempotency_key =
-            self.site_idempotency_key(&(&write.conditions, &write.change)).await?;
-        self.order(SiteOperation::Write(write), idempotency_key).await
+        let key = self.site_idempotency_key(&(&write.conditions, &write.change)).await?;
+        self.order(SiteOperation::Write(write), key).await
     }
 
     pub async fn order(
         &self,
         operation: impl Into<ClientOperation>,
-        idempotency_key: Option<IdempotencyKey>,
-    ) -> Result<Response, Problem> {
-        self.node.client.order_once(self.credential, operation.into(), idempotency_key).await.answer
+        key: Option<IdempotencyKey>,
+    ) -> Result<Response> {
+        self.node.client.order_once(self.caller.credential, operation.into(), key).await.answer
     }
 
     /// The site that serves the request's host name. Empty for the default site.
-    pub async fn site(&self) -> Result<&str, Problem> {
+    pub async fn site(&self) -> Result<&str> {
         let operation = SiteOperation::HasSite(self.target.host.clone());
         match self.node.client.read(None, operation).await.answer? {
             Response::HasSite(has_site) => Ok(if has_site { &self.target.host } else { "" }),
@@ -160,7 +148,7 @@ impl<'a> RequestContext<'a> {
     pub async fn site_idempotency_key(
         &self,
         contents: &impl Serialize,
-    ) -> Result<Option<IdempotencyKey>, Problem> {
+    ) -> Result<Option<IdempotencyKey>> {
         if !self.head.headers.contains_key(IDEMPOTENCY_KEY) {
             return Ok(None);
         }
@@ -172,34 +160,28 @@ impl<'a> RequestContext<'a> {
         &self,
         site: &str,
         contents: &impl Serialize,
-    ) -> Result<Option<IdempotencyKey>, Problem> {
-        Ok(self.idempotency_key(contents)?.map(|idempotency_key| match site {
-            "" => idempotency_key,
-            _ => IdempotencyKey {
-                key: Digest::of("idempotency-key of a site", &(idempotency_key.key, site)),
-                ..idempotency_key
-            },
+    ) -> Result<Option<IdempotencyKey>> {
+        Ok(self.idempotency_key(contents)?.map(|mut given| {
+            if !site.is_empty() {
+                given.key = Digest::of("idempotency-key of a site", &(given.key, site));
+            }
+            given
         }))
     }
 
     /// Parses `Idempotency-Key`, which lets a write be resent through any node and still run once.
     /// `contents` is what must be the same each time, besides the method and the path.
-    pub fn idempotency_key(
-        &self,
-        contents: &impl Serialize,
-    ) -> Result<Option<IdempotencyKey>, Problem> {
+    pub fn idempotency_key(&self, contents: &impl Serialize) -> Result<Option<IdempotencyKey>> {
         let mut keys = self.head.headers.get_all(IDEMPOTENCY_KEY).iter();
         let Some(key) = keys.next().map(|key| key.as_bytes()) else { return Ok(None) };
         // The draft standard quotes the key, and most clients do not.
         let key = key.strip_prefix(b"\"").and_then(|key| key.strip_suffix(b"\"")).unwrap_or(key);
-        if !(1..=IDEMPOTENCY_KEY_BYTES_MAX).contains(&key.len()) || keys.next().is_some() {
-            return Err(Problem::bad_request(
-                "There can be one Idempotency-Key, of 1 to 255 bytes.",
-            ));
-        }
+        let is_valid =
+            (1..=IDEMPOTENCY_KEY_BYTES_MAX).contains(&key.len()) && keys.next().is_none();
+        require(is_valid, "There can be one Idempotency-Key, of 1 to 255 bytes.")?;
         let SiteTarget { draft, path, .. } = &self.target;
         Ok(Some(IdempotencyKey {
-            key: Digest::of("idempotency-key", &(self.credential, key)),
+            key: Digest::of("idempotency-key", &(self.caller.credential, key)),
             fingerprint: Digest::of("request", &(self.head.method.as_str(), draft, path, contents)),
         }))
     }

@@ -3,7 +3,6 @@
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
-use std::rc::Rc;
 
 use bytes::Bytes;
 use futures_util::future::try_join_all;
@@ -11,11 +10,10 @@ use troika_api::PageChunk;
 use troika_operations::blobs::{BlobPurpose, CHUNK_BYTES};
 use troika_operations::site::{Content, ResourceChange, SiteOperation, SiteTarget, SiteWrite};
 use troika_wire::StreamDigest;
-use troika_wire::envelope::Credential;
 
 use crate::http::path;
-use crate::http::problem::Problem;
-use crate::node::Node;
+use crate::http::problem::{Problem, Result, require};
+use crate::node::Caller;
 use crate::node::staged::StagedBlob;
 use crate::site::content_type;
 
@@ -37,46 +35,37 @@ struct Upload {
 impl Uploads {
     pub async fn add_chunks(
         &self,
-        node: &Rc<Node>,
-        credential: Option<Credential>,
+        caller: &Caller,
         draft: SiteTarget,
         chunks: Vec<PageChunk>,
-    ) -> Result<(), Problem> {
-        if chunks.len() > CHUNKS_MAX {
-            return Err(Problem::bad_request("One command takes at most 256 pieces."));
-        }
-        let is_whole =
-            |page_chunk: &PageChunk| page_chunk.offset == 0 && page_chunk.sha256.is_some();
+    ) -> Result<()> {
+        require(chunks.len() <= CHUNKS_MAX, "One command takes at most 256 pieces.")?;
+        let is_whole = |chunk: &PageChunk| chunk.offset == 0 && chunk.sha256.is_some();
         let (whole, partial): (Vec<_>, Vec<_>) = chunks.into_iter().partition(is_whole);
-        try_join_all(
-            whole.into_iter().map(|page_chunk| self.add(node, credential, &draft, page_chunk)),
-        )
-        .await?;
-        for page_chunk in partial {
-            self.add(node, credential, &draft, page_chunk).await?;
+        try_join_all(whole.into_iter().map(|chunk| self.add(caller, &draft, chunk))).await?;
+        for chunk in partial {
+            self.add(caller, &draft, chunk).await?;
         }
         Ok(())
     }
 
-    async fn add(
-        &self,
-        node: &Rc<Node>,
-        credential: Option<Credential>,
-        draft: &SiteTarget,
-        page_chunk: PageChunk,
-    ) -> Result<(), Problem> {
-        let PageChunk { path, offset, bytes, sha256 } = page_chunk;
-        let (target, chunk) =
-            (SiteTarget { path: page_name(&path)?, ..draft.clone() }, Bytes::from(bytes.0));
-        if chunk.len() > CHUNK_BYTES || (chunk.len() < CHUNK_BYTES && sha256.is_none()) {
-            return Err(Problem::bad_request("A piece has 256 KiB, or less if it is the last."));
-        }
-        let mut upload = self.resume(
-            StagedBlob::new(node, credential, BlobPurpose::Page),
-            target,
-            offset,
-            &chunk,
-        )?;
+    async fn add(&self, caller: &Caller, draft: &SiteTarget, chunk: PageChunk) -> Result<()> {
+        let PageChunk { path, offset, bytes, sha256 } = chunk;
+        let target = SiteTarget { path: page_name(&path)?, ..draft.clone() };
+        let chunk = Bytes::from(bytes.0);
+        let fits = chunk.len() == CHUNK_BYTES || (chunk.len() < CHUNK_BYTES && sha256.is_some());
+        require(fits, "A piece has 256 KiB, or less if it is the last.")?;
+        let mut upload = match self.take_unfinished(&target) {
+            earlier if offset > 0 => {
+                let lost = Problem::bad_request("That piece is not the next. Send the page again.");
+                earlier.filter(|upload| upload.length == offset).ok_or(lost)?
+            }
+            _ => {
+                let content_type = content_type::choose(None, &target.path, &chunk)?;
+                let staged = StagedBlob::new(caller, BlobPurpose::Page);
+                Upload { target, content_type, length: 0, digest: StreamDigest::default(), staged }
+            }
+        };
         upload.length += chunk.len() as u64;
         upload.digest.add(&chunk);
 
@@ -92,32 +81,20 @@ impl Uploads {
         if received.finish() != digest {
             return Err(Problem::bad_request(format!("{path:?} has changed while it was sent.")));
         }
-        let _permit = node.client.acquire_chunk_permit(chunk.len()).await;
+        let _permit = caller.node.client.acquire_chunk_permit(chunk.len()).await;
         let content = Content { content_type, digest, blob: staged.blob, tail: chunk };
         let write = SiteWrite::unconditional(target, ResourceChange::Put(content));
-        node.client.order(credential, SiteOperation::Write(write)).await.map(|_| staged.blob = None)
+        caller.order(SiteOperation::Write(write)).await.map(|_| staged.blob = None)
     }
 
-    fn resume(
-        &self,
-        staged: StagedBlob,
-        target: SiteTarget,
-        offset: u64,
-        chunk: &[u8],
-    ) -> Result<Upload, Problem> {
+    fn take_unfinished(&self, target: &SiteTarget) -> Option<Upload> {
         let mut unfinished = self.0.borrow_mut();
-        let index = unfinished.iter().position(|one| one.target == target);
-        let earlier = index.and_then(|index| unfinished.remove(index));
-        if offset > 0 {
-            let lost = Problem::bad_request("That piece is not the next. Send the page again.");
-            return earlier.filter(|upload| upload.length == offset).ok_or(lost);
-        }
-        let content_type = content_type::choose(None, &target.path, chunk)?;
-        Ok(Upload { target, content_type, length: 0, digest: StreamDigest::default(), staged })
+        let index = unfinished.iter().position(|one| one.target == *target)?;
+        unfinished.remove(index)
     }
 }
 
-fn page_name(given: &str) -> Result<String, Problem> {
+fn page_name(given: &str) -> Result<String> {
     let refused = |why: &str| Problem::bad_request(format!("{given:.200}: {why}"));
     match path::check(given).map_err(|Problem(_, why)| refused(&why))? {
         name if path::is_reserved(&name) => Err(refused("/_troika is reserved.")),

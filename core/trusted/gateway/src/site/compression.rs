@@ -14,7 +14,7 @@ use troika_https::budget::unmetered;
 use troika_operations::site::Page;
 use troika_wire::Digest;
 
-use crate::http::problem::Problem;
+use crate::http::problem::{Problem, Result};
 use crate::http::response::ChunkStream;
 use crate::request::RequestContext;
 
@@ -50,9 +50,8 @@ impl GzipCache {
 
 pub fn is_compressible(page: &Page) -> bool {
     let essence = page.content_type.split(';').next().unwrap_or_default().trim();
-    let is_text = ["json", "xml", "javascript", "/wasm", "/ttf", "/otf"]
-        .iter()
-        .any(|end| essence.ends_with(end));
+    let endings = ["json", "xml", "javascript", "/wasm", "/ttf", "/otf"];
+    let is_text = endings.iter().any(|end| essence.ends_with(end));
     PAGE_BYTES.contains(&page.length) && (is_text || essence.starts_with("text/"))
 }
 
@@ -70,7 +69,7 @@ pub fn is_accepted(context: &RequestContext) -> bool {
 
 pub type SharedGzipCache = Rc<RefCell<GzipCache>>;
 
-pub fn gzip(cache: &SharedGzipCache, digest: Digest, body: &[u8]) -> Result<Bytes, Problem> {
+pub fn gzip(cache: &SharedGzipCache, digest: Digest, body: &[u8]) -> Result<Bytes> {
     let mut encoder = GzEncoder::new(Vec::new(), LEVEL);
     let compressed =
         encoder.write_all(body).and_then(|()| encoder.finish()).map_err(|_| Problem::UNEXPECTED)?;
@@ -99,7 +98,7 @@ struct GzipStream {
 
 impl GzipStream {
     /// Also returns `self`, unless the stream has ended.
-    async fn compress_next(mut self) -> Result<(Bytes, Option<Self>), Problem> {
+    async fn compress_next(mut self) -> Result<(Bytes, Option<Self>)> {
         let chunk = self.plain.try_next().await?;
         let encoded = match &chunk {
             Some(chunk) => self.encoder.write_all(chunk),

@@ -3,13 +3,13 @@
 use hyper::header::HeaderValue;
 use troika_operations::site::{CONTENT_TYPE_BYTES_MAX, UNKNOWN_TYPE, media_type_of, with_charset};
 
-use crate::http::problem::Problem;
+use crate::http::problem::{Problem, Result};
 
 /// What clients send when the user has specified no type.
 const UNSPECIFIC: [&str; 3] = ["", UNKNOWN_TYPE, "application/x-www-form-urlencoded"];
 
 /// `start` is the body's first chunk.
-pub fn choose(declared: Option<&HeaderValue>, path: &str, start: &[u8]) -> Result<String, Problem> {
+pub fn choose(declared: Option<&HeaderValue>, path: &str, start: &[u8]) -> Result<String> {
     let declared = declared.map_or(Ok(""), HeaderValue::to_str).ok();
     let declared = declared.filter(|text| text.len() <= CONTENT_TYPE_BYTES_MAX);
     let declared = declared

@@ -1,7 +1,6 @@
 //! GET and HEAD. A long page goes out chunk by chunk, each voted on before it is sent.
 
 use std::ops::Range;
-use std::rc::Rc;
 
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
@@ -13,15 +12,14 @@ use troika_operations::site::{
     PageBody, PageRole, ServedPage, SiteOperation, escape_path, system_time,
 };
 use troika_operations::{Response, ServiceError};
-use troika_wire::envelope::Credential;
 
 use super::compression::SharedGzipCache;
-use crate::http::problem::Problem;
-use crate::http::response::{self, ChunkStream, HttpResponse, value};
-use crate::node::Node;
+use crate::http::problem::{Problem, Result};
+use crate::http::response::{self, ChunkStream, HttpResponse, value, with_text};
+use crate::node::Caller;
 use crate::request::RequestContext;
 use crate::request::conditions::{self, GZIP_SUFFIX};
-use crate::site::ranges::{self, RequestedRanges};
+use crate::site::ranges::{self, RequestedRanges, content_range};
 use crate::site::{compression, listing};
 
 /// A longer page would push everything else out of the cache.
@@ -30,23 +28,19 @@ const CACHED_PAGE_BYTES_MAX: u64 = 4 * 1024 * 1024;
 const CHUNK_ATTEMPTS: usize = 3;
 const CHUNK: u64 = CHUNK_BYTES as u64;
 
-pub async fn get(
-    gzip_cache: &SharedGzipCache,
-    context: &RequestContext<'_>,
-) -> Result<HttpResponse, Problem> {
+pub async fn get(cache: &SharedGzipCache, context: &RequestContext<'_>) -> Result<HttpResponse> {
     match context.read(SiteOperation::Get(context.target.clone())).await? {
         Response::Page(served) if served.role == PageRole::Fallback && requests_a_file(context) => {
             Err(ServiceError::NotFound.into())
         }
-        Response::Page(served) => serve(gzip_cache, context, &served),
+        Response::Page(served) => serve(cache, context, &served),
         Response::Listable => Box::pin(listing::page(context)).await,
         Response::Folder => {
             let query =
                 context.head.uri.query().map(|query| format!("?{query}")).unwrap_or_default();
-            let location = value(format!("{}/{query}", escape_path(&context.target.path)))?;
-            let mut response = response::text(StatusCode::MOVED_PERMANENTLY, "This is a folder.");
-            response.headers_mut().insert(header::LOCATION, location);
-            Ok(response)
+            let location = format!("{}/{query}", escape_path(&context.target.path));
+            let response = response::text(StatusCode::MOVED_PERMANENTLY, "This is a folder.");
+            with_text(response, header::LOCATION, location)
         }
         _ => Err(Problem::UNEXPECTED),
     }
@@ -61,15 +55,14 @@ fn requests_a_file(context: &RequestContext) -> bool {
 }
 
 fn serve(
-    gzip_cache: &SharedGzipCache,
+    cache: &SharedGzipCache,
     context: &RequestContext,
     served: &ServedPage,
-) -> Result<HttpResponse, Problem> {
+) -> Result<HttpResponse> {
     let ServedPage { page, modified, role, .. } = served;
-    let wanted = if *role == PageRole::NotFound {
-        RequestedRanges::Whole
-    } else {
-        ranges::requested(context, served)
+    let wanted = match role {
+        PageRole::NotFound => RequestedRanges::Whole,
+        _ => ranges::requested(context, served),
     };
     let is_compressed = matches!(wanted, RequestedRanges::Whole)
         && compression::is_compressible(page)
@@ -84,23 +77,20 @@ fn serve(
     };
     let mut response = match wanted {
         _ if *role == PageRole::NotFound => {
-            whole_page(gzip_cache, context, served, StatusCode::NOT_FOUND, is_compressed)?
+            whole_page(cache, context, served, StatusCode::NOT_FOUND, is_compressed)?
         }
         _ if !conditions.passes_if_match(current) => {
             return Err(ServiceError::PreconditionFailed.into());
         }
         _ if is_unchanged => response::whole(StatusCode::NOT_MODIFIED, ""),
         RequestedRanges::Whole => {
-            whole_page(gzip_cache, context, served, StatusCode::OK, is_compressed)?
+            whole_page(cache, context, served, StatusCode::OK, is_compressed)?
         }
         RequestedRanges::Parts(ranges) => parts(context, served, ranges)?,
         RequestedRanges::Unsatisfiable => {
-            let mut response =
-                response::text(StatusCode::RANGE_NOT_SATISFIABLE, "The page is shorter than that.");
-            response
-                .headers_mut()
-                .insert(header::CONTENT_RANGE, value(format!("bytes */{}", page.length))?);
-            return Ok(response);
+            let why = "The page is shorter than that.";
+            let response = response::text(StatusCode::RANGE_NOT_SATISFIABLE, why);
+            return with_text(response, header::CONTENT_RANGE, format!("bytes */{}", page.length));
         }
     };
     if response.status() != StatusCode::NOT_MODIFIED && !headers.contains_key(header::CONTENT_TYPE)
@@ -112,15 +102,13 @@ fn serve(
     Ok(response)
 }
 
-fn caching_headers(served: &ServedPage, is_compressed: bool) -> Result<HeaderMap, Problem> {
+fn caching_headers(served: &ServedPage, is_compressed: bool) -> Result<HeaderMap> {
     let (mut headers, fixed) = (HeaderMap::with_capacity(12), HeaderValue::from_static);
     // Unless a rule overrides this, browsers revalidate each time and never show a stale page.
     headers.insert(header::CACHE_CONTROL, fixed("no-cache"));
     for (name, text) in &served.headers {
-        headers.insert(
-            HeaderName::try_from(name).map_err(|_| Problem::UNEXPECTED)?,
-            value(text.clone())?,
-        );
+        let name = HeaderName::try_from(name).map_err(|_| Problem::UNEXPECTED)?;
+        headers.insert(name, value(text.clone())?);
     }
     if served.is_private {
         headers.insert(header::CACHE_CONTROL, fixed("private, no-cache"));
@@ -134,39 +122,33 @@ fn caching_headers(served: &ServedPage, is_compressed: bool) -> Result<HeaderMap
     if served.role != PageRole::NotFound {
         let suffix = if is_compressed { GZIP_SUFFIX } else { "" };
         headers.insert(header::ETAG, value(["\"", &served.page.etag(), suffix, "\""].concat())?);
-        headers.insert(
-            header::LAST_MODIFIED,
-            value(httpdate::fmt_http_date(system_time(served.modified)))?,
-        );
+        let modified = httpdate::fmt_http_date(system_time(served.modified));
+        headers.insert(header::LAST_MODIFIED, value(modified)?);
         headers.insert(header::ACCEPT_RANGES, fixed("bytes"));
     }
     Ok(headers)
 }
 
 fn whole_page(
-    gzip_cache: &SharedGzipCache,
+    cache: &SharedGzipCache,
     context: &RequestContext,
     served: &ServedPage,
     status: StatusCode,
     is_compressed: bool,
-) -> Result<HttpResponse, Problem> {
+) -> Result<HttpResponse> {
     let page = &served.page;
     if !is_compressed {
         return part(context, served, status, 0..page.length);
     }
-    let kept = gzip_cache.borrow_mut().get(page);
+    let kept = cache.borrow_mut().get(page);
     let response = match (kept, &page.body) {
         (Some(kept), _) => response::whole(status, kept),
         (None, PageBody::Inline(body)) => {
-            response::whole(status, compression::gzip(gzip_cache, page.digest, body)?)
+            response::whole(status, compression::gzip(cache, page.digest, body)?)
         }
         (None, PageBody::Blob(_)) => {
-            let chunk_stream = compression::gzip_stream(
-                gzip_cache.clone(),
-                page.digest,
-                chunk_stream(context, served, 0..page.length),
-            );
-            streamed(status, chunk_stream)?
+            let plain = chunk_stream(context, served, 0..page.length);
+            streamed(status, compression::gzip_stream(cache.clone(), page.digest, plain))?
         }
     };
     Ok(response::with(response, header::CONTENT_ENCODING, "gzip"))
@@ -177,7 +159,7 @@ fn part(
     served: &ServedPage,
     status: StatusCode,
     range: Range<u64>,
-) -> Result<HttpResponse, Problem> {
+) -> Result<HttpResponse> {
     let length = range.end - range.start;
     let mut response = match &served.page.body {
         _ if context.head.method == Method::HEAD => response::whole(status, ""),
@@ -192,34 +174,28 @@ fn parts(
     context: &RequestContext,
     served: &ServedPage,
     ranges: Vec<Range<u64>>,
-) -> Result<HttpResponse, Problem> {
+) -> Result<HttpResponse> {
     let (page, status) = (&served.page, StatusCode::PARTIAL_CONTENT);
     if let [range] = &ranges[..] {
-        let mut response = part(context, served, status, range.clone())?;
-        response
-            .headers_mut()
-            .insert(header::CONTENT_RANGE, value(ranges::content_range(range, page.length))?);
-        return Ok(response);
+        let response = part(context, served, status, range.clone())?;
+        return with_text(response, header::CONTENT_RANGE, content_range(range, page.length));
     }
     // The digest is a safe boundary, because no page can contain its own digest.
     let (boundary, mut all) = (page.etag(), Vec::new());
     let text = |text: String| stream::iter([Ok(text.into())]).boxed_local();
     for range in ranges {
         let (content_type, content_range) =
-            (&page.content_type, ranges::content_range(&range, page.length));
+            (&page.content_type, content_range(&range, page.length));
         all.push(text(format!("\r\n--{boundary}\r\nContent-Type: {content_type}\r\nContent-Range: {content_range}\r\n\r\n")));
         all.push(chunk_stream(context, served, range));
     }
     all.push(text(format!("\r\n--{boundary}--\r\n")));
-    let mut response = streamed(status, stream::iter(all).flatten().boxed_local())?;
-    response
-        .headers_mut()
-        .insert(header::CONTENT_TYPE, value(format!("multipart/byteranges; boundary={boundary}"))?);
-    Ok(response)
+    let response = streamed(status, stream::iter(all).flatten().boxed_local())?;
+    with_text(response, header::CONTENT_TYPE, format!("multipart/byteranges; boundary={boundary}"))
 }
 
 /// Checks the client's memory budget first, while an error status can still be sent.
-fn streamed(status: StatusCode, chunk_stream: ChunkStream) -> Result<HttpResponse, Problem> {
+fn streamed(status: StatusCode, chunk_stream: ChunkStream) -> Result<HttpResponse> {
     budget::check(CHUNK_BYTES)?;
     Ok(response::streamed(status, chunk_stream))
 }
@@ -229,57 +205,38 @@ fn chunk_stream(context: &RequestContext, served: &ServedPage, range: Range<u64>
         PageBody::Inline(body) => return stream::iter([slice(body, range)]).boxed_local(),
         PageBody::Blob(blob) => *blob,
     };
-    let credential = context.credential.filter(|_| served.is_private);
-    let source = Rc::new(Source {
-        node: context.node.clone(),
-        credential,
-        blob,
-        length: served.page.length,
-    });
-    let Range { start, end } = range;
+    // A private page's chunks are read with the token, so that revoking it ends the download.
+    let credential = context.caller.credential.filter(|_| served.is_private);
+    let caller = Caller { credential, ..context.caller.clone() };
+    let (length, Range { start, end }) = (served.page.length, range);
     let fetch_chunk = move |index: u64| {
-        let (source, offset) = (source.clone(), index * CHUNK);
-        async move {
-            slice(
-                &source.chunk(index).await?,
-                start.saturating_sub(offset)..CHUNK.min(end - offset),
-            )
-        }
+        let (caller, offset) = (caller.clone(), index * CHUNK);
+        let wanted = start.saturating_sub(offset)..CHUNK.min(end - offset);
+        async move { slice(&get_chunk(&caller, blob, length, index).await?, wanted) }
     };
     stream::iter(start / CHUNK..end.div_ceil(CHUNK)).then(fetch_chunk).boxed_local()
 }
 
-fn slice(bytes: &Bytes, range: Range<u64>) -> Result<Bytes, Problem> {
+fn slice(bytes: &Bytes, range: Range<u64>) -> Result<Bytes> {
     let part = bytes.get(range.start as usize..range.end as usize).ok_or(Problem::UNEXPECTED)?;
     Ok(bytes.slice_ref(part))
 }
 
-struct Source {
-    node: Rc<Node>,
-    /// Set for a private page, so that revoking the token ends the download.
-    credential: Option<Credential>,
-    blob: BlobId,
-    length: u64,
-}
-
-impl Source {
-    async fn chunk(&self, index: u64) -> Result<Bytes, Problem> {
-        let (client, operation) =
-            (&self.node.client, BlobOperation::GetChunk { blob: self.blob, index: index as u32 });
-        let mut attempts = 0;
-        loop {
-            let _permit =
-                self.node.client.acquire_fetch_permit(CHUNK.min(self.length) as usize).await?;
-            let answer = match self.length <= CACHED_PAGE_BYTES_MAX {
-                true => client.read(self.credential, operation.clone()).await.answer,
-                false => client.order(self.credential, operation.clone()).await,
-            };
-            attempts += 1;
-            match answer {
-                Ok(Response::Chunk(chunk)) => return Ok(chunk),
-                Err(Problem(StatusCode::SERVICE_UNAVAILABLE, _)) if attempts < CHUNK_ATTEMPTS => {}
-                other => return Err(other.err().unwrap_or(Problem::UNEXPECTED)),
-            }
+/// `length` is that of the whole page.
+async fn get_chunk(caller: &Caller, blob: BlobId, length: u64, index: u64) -> Result<Bytes> {
+    let operation = BlobOperation::GetChunk { blob, index: index as u32 };
+    let mut attempts = 0;
+    loop {
+        let _permit = caller.node.client.acquire_fetch_permit(CHUNK.min(length) as usize).await?;
+        let answer = match length <= CACHED_PAGE_BYTES_MAX {
+            true => caller.read(operation.clone()).await.answer,
+            false => caller.order(operation.clone()).await,
+        };
+        attempts += 1;
+        match answer {
+            Ok(Response::Chunk(chunk)) => return Ok(chunk),
+            Err(Problem(StatusCode::SERVICE_UNAVAILABLE, _)) if attempts < CHUNK_ATTEMPTS => {}
+            other => return Err(other.err().unwrap_or(Problem::UNEXPECTED)),
         }
     }
 }

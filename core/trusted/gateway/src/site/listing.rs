@@ -2,7 +2,6 @@
 
 use std::collections::HashSet;
 use std::future::ready;
-use std::rc::Rc;
 
 use bytes::Bytes;
 use futures_util::stream::{self, LocalBoxStream};
@@ -15,11 +14,10 @@ use troika_operations::site::{
 };
 use troika_operations::{Operation, Response};
 use troika_wire::Digest;
-use troika_wire::envelope::Credential;
 
-use crate::http::problem::Problem;
+use crate::http::problem::{Problem, Result};
 use crate::http::response::{self, HttpResponse};
-use crate::node::Node;
+use crate::node::Caller;
 use crate::request::RequestContext;
 
 /// About 10,000 entries. WebDAV lists any number.
@@ -27,15 +25,11 @@ const PAGE_BYTES_MAX: usize = 1024 * 1024;
 const STOPPED: &str = "<p>This list stops at 1 MiB. WebDAV shows the whole folder.</p>";
 
 type Keyed<T> = Vec<(String, T)>;
-type Items<T> = LocalBoxStream<'static, Result<T, Problem>>;
+type Items<T> = LocalBoxStream<'static, Result<T>>;
 
 /// Unordered. Each entry that stays in the folder during the listing appears exactly once.
-pub fn entries(
-    node: Rc<Node>,
-    credential: Option<Credential>,
-    target: SiteTarget,
-) -> Items<(String, Resource)> {
-    let responses = responses(node, credential, SiteOperation::List { target, below: None });
+pub fn entries(caller: Caller, target: SiteTarget) -> Items<(String, Resource)> {
+    let responses = responses(caller, SiteOperation::List { target, below: None });
     unique(
         responses,
         |response| if let Response::Listing(entries) = response { Some(entries) } else { None },
@@ -46,9 +40,9 @@ pub fn entries(
 pub async fn document(
     context: &RequestContext<'_>,
     request: DocumentRequest,
-) -> Result<(Document, Items<(String, String)>), Problem> {
+) -> Result<(Document, Items<(String, String)>)> {
     let first = SiteOperation::Render(Box::new(request));
-    let mut responses = responses(context.node.clone(), context.credential, first);
+    let mut responses = responses(context.caller.clone(), first);
     let Some(Response::Document(mut document)) = responses.try_next().await? else {
         return Err(Problem::UNEXPECTED);
     };
@@ -61,7 +55,7 @@ pub async fn document(
     Ok((*document, rows))
 }
 
-pub async fn page(context: &RequestContext<'_>) -> Result<HttpResponse, Problem> {
+pub async fn page(context: &RequestContext<'_>) -> Result<HttpResponse> {
     budget::check(PAGE_BYTES_MAX)?;
     let (target, conditions, body, below) =
         (context.target.clone(), Default::default(), Bytes::new(), None);
@@ -84,13 +78,9 @@ pub async fn page(context: &RequestContext<'_>) -> Result<HttpResponse, Problem>
 }
 
 /// The responses to `first` and to each of its continuations.
-fn responses(
-    node: Rc<Node>,
-    credential: Option<Credential>,
-    first: SiteOperation,
-) -> Items<Response> {
+fn responses(caller: Caller, first: SiteOperation) -> Items<Response> {
     let fetch = move |next: Option<SiteOperation>| {
-        let node = node.clone();
+        let Caller { node, credential } = caller.clone();
         async move {
             let Some(operation) = next else { return Ok(None) };
             let _permit = node.client.acquire_fetch_permit(CHUNK_BYTES).await?;

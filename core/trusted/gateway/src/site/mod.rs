@@ -10,15 +10,16 @@ mod upload;
 
 use troika_operations::site::ResourceChange;
 
+use crate::http::problem::Result;
+
 pub use self::chunked_upload::Uploads;
 pub use self::compression::SharedGzipCache;
 pub use self::download::get;
 pub use self::upload::put;
-use crate::http::problem::Problem;
 use crate::http::response::{self, HttpResponse};
 use crate::request::RequestContext;
 
-pub async fn delete(context: &RequestContext<'_>) -> Result<HttpResponse, Problem> {
+pub async fn delete(context: &RequestContext<'_>) -> Result<HttpResponse> {
     context.require_writer().await?;
     context.write(ResourceChange::Delete).await.map(|_| response::written(false))
 }

@@ -29,9 +29,8 @@ pub fn requested(context: &RequestContext, served: &ServedPage) -> RequestedRang
             if (1..=RANGES_MAX).contains(&ranges.len())
                 && ranges.iter().map(|range| range.length).sum::<u64>() <= length =>
         {
-            RequestedRanges::Parts(
-                ranges.iter().map(|range| range.start..range.start + range.length).collect(),
-            )
+            let parts = ranges.iter().map(|range| range.start..range.start + range.length);
+            RequestedRanges::Parts(parts.collect())
         }
         Err(HttpRangeParseError::NoOverlap) => RequestedRanges::Unsatisfiable,
         _ => RequestedRanges::Whole,

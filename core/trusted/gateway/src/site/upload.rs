@@ -9,29 +9,23 @@ use troika_operations::{Response, ServiceError};
 use troika_wire::StreamDigest;
 
 use crate::http::SHORT_BYTES;
-use crate::http::problem::Problem;
+use crate::http::problem::{Problem, Result, require};
 use crate::http::response::{self, HttpResponse};
 use crate::node::staged::StagedBlob;
 use crate::request::RequestContext;
 use crate::request::body::fill;
 use crate::site::content_type;
 
-pub async fn put(
-    context: &RequestContext<'_>,
-    body: &mut Incoming,
-) -> Result<HttpResponse, Problem> {
+pub async fn put(context: &RequestContext<'_>, body: &mut Incoming) -> Result<HttpResponse> {
     context.require_writer().await?;
     reject_early(context, body.size_hint().lower()).await?;
     let is_short = body.size_hint().upper().is_some_and(|length| length < SHORT_BYTES as u64);
 
     let (mut buffer, mut digest) = (BytesMut::new(), StreamDigest::default());
     fill(context, &mut buffer, body, CHUNK_BYTES).await?;
-    let content_type = content_type::choose(
-        context.head.headers.get(header::CONTENT_TYPE),
-        &context.target.path,
-        &buffer,
-    )?;
-    let mut staged = StagedBlob::new(context.node, context.credential, BlobPurpose::Page);
+    let declared = context.head.headers.get(header::CONTENT_TYPE);
+    let content_type = content_type::choose(declared, &context.target.path, &buffer)?;
+    let mut staged = StagedBlob::new(&context.caller, BlobPurpose::Page);
     while buffer.len() > CHUNK_BYTES {
         let chunk = buffer.split_to(CHUNK_BYTES).freeze();
         digest.add(&chunk);
@@ -42,11 +36,8 @@ pub async fn put(
     let digest = digest.finish();
 
     let (etag, tail) = (etag(digest, &content_type), buffer.freeze());
-    let _permit = if is_short {
-        None
-    } else {
-        Some(context.node.client.acquire_chunk_permit(tail.len()).await)
-    };
+    let client = &context.node.client;
+    let _permit = if is_short { None } else { Some(client.acquire_chunk_permit(tail.len()).await) };
     let content = Content { content_type, digest, blob: staged.blob, tail: tail.clone() };
     let write = context.new_write(ResourceChange::Put(content))?;
     let idempotency_key = context.site_idempotency_key(&(&write.conditions, &etag)).await?;
@@ -58,28 +49,19 @@ pub async fn put(
     // A retry gets the first attempt's reply, so its own chunks may be unused and must be
     // abandoned.
     staged.blob.take_if(|_| idempotency_key.is_none());
-    let mut response = response::written(answer == Response::Created);
-    response.headers_mut().insert(header::ETAG, response::value(format!("\"{etag}\""))?);
-    Ok(response)
+    let response = response::written(answer == Response::Created);
+    response::with_text(response, header::ETAG, format!("\"{etag}\""))
 }
 
 /// Runs before the body is read, so a client that sent `Expect: 100-continue` never sends it.
-async fn reject_early(context: &RequestContext<'_>, length: u64) -> Result<(), Problem> {
-    if context.target.path.ends_with('/') {
-        return Err(Problem::bad_request(
-            "A page's name cannot end in a slash. Store index.html there.",
-        ));
-    }
-    if context.header(header::CONTENT_RANGE).is_some() {
-        return Err(Problem::bad_request(
-            "A PUT replaces the whole page, and takes no Content-Range.",
-        ));
-    }
+async fn reject_early(context: &RequestContext<'_>, length: u64) -> Result<()> {
+    let is_folder = context.target.path.ends_with('/');
+    require(!is_folder, "A page's name cannot end in a slash. Store index.html there.")?;
+    let is_whole = context.header(header::CONTENT_RANGE).is_none();
+    require(is_whole, "A PUT replaces the whole page, and takes no Content-Range.")?;
     if context.header(header::CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity") {
-        return Err(Problem::new(
-            StatusCode::UNSUPPORTED_MEDIA_TYPE,
-            "Send the page without Content-Encoding.",
-        ));
+        let why = "Send the page without Content-Encoding.";
+        return Err(Problem::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, why));
     }
     if length > PAGE_BYTES_MAX {
         return Err(ServiceError::PageTooLarge.into());

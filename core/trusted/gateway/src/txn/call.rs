@@ -1,31 +1,29 @@
 //! Submits a request to the transaction service, and retries it while it is blocked by a lock.
 
-use std::rc::Rc;
 use std::time::Duration;
 
 use tokio::time::Instant;
 use troika_operations::blobs::StagedValue;
+use troika_operations::kv::KvOperation;
 use troika_operations::txn::{
     AbortReason, TxnId, TxnListing, TxnOperation, TxnOptions, TxnOutcome, TxnRequest, TxnState,
     TxnStepResult, TxnTarget,
 };
-use troika_operations::{ClientOperation, Response, kv};
+use troika_operations::{ClientOperation, Response};
 use troika_wire::Digest;
 use troika_wire::codec::encode;
-use troika_wire::envelope::{Credential, IdempotencyKey};
+use troika_wire::envelope::IdempotencyKey;
 
 use super::{RetryThrottle, responses};
-use crate::http::problem::Problem;
+use crate::http::problem::{Problem, Result};
 use crate::http::reservation::Reservation;
-use crate::node::Node;
-use crate::node::client::charge_to_token;
+use crate::node::Caller;
 use crate::node::locks::{LockingRequest, order_until_unblocked};
 
 #[derive(Clone, Copy)]
 pub struct TxnCall<'a> {
-    pub node: &'a Rc<Node>,
+    pub caller: &'a Caller,
     pub throttle: &'a RetryThrottle,
-    pub credential: Option<Credential>,
 }
 
 pub struct TxnReply {
@@ -45,7 +43,7 @@ struct PendingWork<'a> {
 }
 
 impl TxnCall<'_> {
-    pub async fn list(self) -> Result<TxnListing, Problem> {
+    pub async fn list(self) -> Result<TxnListing> {
         match self.send(TxnOperation::List).await? {
             TxnOutcome::Listing(listing) => Ok(listing),
             _ => Err(Problem::UNEXPECTED),
@@ -53,7 +51,7 @@ impl TxnCall<'_> {
     }
 
     /// For operations that never wait for a lock.
-    pub async fn execute(self, operation: TxnOperation) -> Result<TxnReply, Problem> {
+    pub async fn execute(self, operation: TxnOperation) -> Result<TxnReply> {
         let reply = to_reply(self.send(operation).await?)?;
         // Any other outcome was already recorded by the request that encountered it.
         if reply.state == TxnState::Aborted(AbortReason::Requested) {
@@ -62,46 +60,39 @@ impl TxnCall<'_> {
         Ok(reply)
     }
 
-    pub async fn check_token(self) -> Result<(), Problem> {
-        match self.node.client.order(self.credential, kv::KvOperation::Summarize).await? {
-            Response::Kv(answer) => answer
-                .outcome
-                .map(|_| charge_to_token(self.credential))
-                .map_err(responses::from_kv_error),
-            _ => Err(Problem::UNEXPECTED),
-        }
+    pub async fn check_token(self) -> Result<()> {
+        let answer = self.caller.order(KvOperation::Summarize).await?;
+        let Response::Kv(answer) = answer else { return Err(Problem::UNEXPECTED) };
+        answer.outcome.map(|_| self.caller.charge_to_token()).map_err(responses::from_kv_error)
     }
 
-    pub async fn work(
-        self,
-        work: TxnRequest,
-        idempotency_key: Option<IdempotencyKey>,
-    ) -> Result<TxnReply, Problem> {
+    pub async fn work(self, work: TxnRequest, key: Option<IdempotencyKey>) -> Result<TxnReply> {
         if let TxnTarget::New(TxnOptions { retry_of: Some(_), salt, .. }) = work.target {
-            self.throttle.wait(self.credential.unwrap_or_default(), salt).await;
+            self.throttle.wait(self.caller.credential.unwrap_or_default(), salt).await;
         }
-        let mut pending = PendingWork { call: self, work, idempotency_key, unannounced: None };
-        let voted = order_until_unblocked(self.node, self.credential, &mut pending).await?;
+        let mut pending = PendingWork { call: self, work, idempotency_key: key, unannounced: None };
+        let voted = order_until_unblocked(self.caller, &mut pending).await?;
         let outcome = self.to_outcome(voted.answer?)?;
         pending.unannounced = None;
         to_reply(outcome).inspect(|reply| self.update_throttle(reply))
     }
 
     fn update_throttle(self, &TxnReply { id, state, .. }: &TxnReply) {
-        self.throttle.record_state(Instant::now(), self.credential.unwrap_or_default(), id, state);
+        let token = self.caller.credential.unwrap_or_default();
+        self.throttle.record_state(Instant::now(), token, id, state);
     }
 
-    async fn send(self, operation: TxnOperation) -> Result<TxnOutcome, Problem> {
-        self.to_outcome(self.node.client.order(self.credential, operation).await?)
+    async fn send(self, operation: TxnOperation) -> Result<TxnOutcome> {
+        self.to_outcome(self.caller.order(operation).await?)
     }
 
-    fn to_outcome(self, response: Response) -> Result<TxnOutcome, Problem> {
+    fn to_outcome(self, response: Response) -> Result<TxnOutcome> {
         let Response::Txn(response) = response else { return Err(Problem::UNEXPECTED) };
-        response.map_err(responses::from_txn_error).inspect(|_| charge_to_token(self.credential))
+        response.map_err(responses::from_txn_error).inspect(|_| self.caller.charge_to_token())
     }
 }
 
-fn to_reply(outcome: TxnOutcome) -> Result<TxnReply, Problem> {
+fn to_reply(outcome: TxnOutcome) -> Result<TxnReply> {
     let TxnOutcome::Status(id, state, findings) = outcome else { return Err(Problem::UNEXPECTED) };
     Ok(TxnReply { id, state, findings, reservation: Reservation::default() })
 }
@@ -123,7 +114,7 @@ impl LockingRequest for PendingWork<'_> {
         let &Response::Txn(Ok(TxnOutcome::Blocked { id, idle_seconds })) = response else {
             return None;
         };
-        charge_to_token(self.call.credential);
+        self.call.caller.charge_to_token();
         if let TxnTarget::New(_) = self.work.target {
             (self.work.target, self.unannounced) = (TxnTarget::Existing(id), Some(id));
             // The first key's stored reply is now "blocked", so derive a new key.
@@ -137,8 +128,9 @@ impl LockingRequest for PendingWork<'_> {
 
 impl Drop for PendingWork<'_> {
     fn drop(&mut self) {
-        if let Self { call, unannounced: Some(id), .. } = *self {
-            call.node.client.order_and_forget(call.credential, TxnOperation::Abandon(id));
+        if let Some(id) = self.unannounced {
+            let Caller { node, credential } = self.call.caller;
+            node.client.order_and_forget(*credential, TxnOperation::Abandon(id));
         }
     }
 }

@@ -6,16 +6,19 @@ mod responses;
 mod retry_throttle;
 
 use bytes::Bytes;
-use hyper::body::Incoming;
+use hyper::body::{Body, Incoming};
 use hyper::{Method, StatusCode, header};
 use serde::de::DeserializeOwned;
 use troika_api::txn::{self as json, ROUTE, Step, StepsBody};
 use troika_operations::site::is_within;
 use troika_operations::txn::{
     self, AfterSteps, TxnError, TxnId, TxnLimit, TxnOperation, TxnOutcome, TxnRequest, TxnState,
-    TxnTarget,
+    TxnStep, TxnTarget,
 };
 use troika_wire::Digest;
+
+use crate::http::SHORT_BYTES;
+use crate::http::problem::Result;
 
 pub use self::call::TxnCall;
 use self::call::TxnReply;
@@ -28,8 +31,7 @@ use crate::request::{RequestContext, body};
 
 /// Base64 and escapes take room beyond the 1.5 MiB of keys and values.
 const BODY_BYTES_MAX: usize = 4 * 1024 * 1024;
-const LONG_BODY: Problem =
-    Problem::new(StatusCode::PAYLOAD_TOO_LARGE, "This request's body can have at most 4 MiB.");
+const LONG_BODY: Problem = Problem::too_large("This request's body can have at most 4 MiB.");
 const NO_ROUTE: Problem = Problem::new(
     StatusCode::NOT_FOUND,
     "There is no such route. /_troika/txn/openapi.json has them all.",
@@ -43,7 +45,7 @@ pub async fn route(
     throttle: &RetryThrottle,
     context: &RequestContext<'_>,
     body: &mut Incoming,
-) -> Result<HttpResponse, Problem> {
+) -> Result<HttpResponse> {
     let names: Vec<&str> = context.target.path.trim_end_matches('/').split('/').skip(3).collect();
     let allowed = match names[..] {
         [] => "GET, HEAD, POST",
@@ -62,7 +64,7 @@ pub async fn route(
     }
     context.require_bearer()?;
     context.node.config.check_data_ready()?;
-    let call = TxnCall { node: context.node, throttle, credential: context.credential };
+    let call = TxnCall { caller: &context.caller, throttle };
     let id = |text: &str| text.parse::<TxnId>().or(Err(responses::UNKNOWN));
     match names[..] {
         [] if context.head.method == Method::POST => begin(context, call, body).await,
@@ -73,15 +75,15 @@ pub async fn route(
             responses::transaction_response(is_done.then_some(StatusCode::OK), reply)
         }
         [text, action] => continue_transaction(context, call, id(text)?, action, body).await,
-        [text, ..] => responses::transaction_response(
-            Some(StatusCode::OK),
-            call.execute(TxnOperation::Inspect(id(text)?)).await?,
-        ),
+        [text, ..] => {
+            let reply = call.execute(TxnOperation::Inspect(id(text)?)).await?;
+            responses::transaction_response(Some(StatusCode::OK), reply)
+        }
     }
 }
 
 /// Checks the response to [`TxnOperation::Evict`].
-pub fn check_evicted(answer: txn::TxnResponse) -> Result<(), Problem> {
+pub fn check_evicted(answer: txn::TxnResponse) -> Result<()> {
     match answer.map_err(responses::from_txn_error)? {
         TxnOutcome::Status(_, TxnState::Aborted(_), _) => Ok(()),
         TxnOutcome::Status(_, state, _) => {
@@ -95,13 +97,11 @@ async fn begin(
     context: &RequestContext<'_>,
     call: TxnCall<'_>,
     body: &mut Incoming,
-) -> Result<HttpResponse, Problem> {
+) -> Result<HttpResponse> {
     let bytes = read(context, call, body).await?;
     let reply = perform(context, call, requests::begin(parse(&bytes)?)?, bytes).await?;
-    responses::transaction_response(
-        (reply.state == TxnState::Open).then_some(StatusCode::CREATED),
-        reply,
-    )
+    let status = (reply.state == TxnState::Open).then_some(StatusCode::CREATED);
+    responses::transaction_response(status, reply)
 }
 
 async fn continue_transaction(
@@ -110,7 +110,7 @@ async fn continue_transaction(
     id: TxnId,
     action: &str,
     body: &mut Incoming,
-) -> Result<HttpResponse, Problem> {
+) -> Result<HttpResponse> {
     let bytes = read(context, call, body).await?;
     let single_step = match action {
         "get" => Some(Step::Get(parse(&bytes)?)),
@@ -130,9 +130,8 @@ async fn continue_transaction(
         _ => AfterSteps::KeepOpen,
     };
     let count = steps.len();
-    let mut reply =
-        perform(context, call, TxnRequest { target: TxnTarget::Existing(id), steps, then }, bytes)
-            .await?;
+    let work = TxnRequest { target: TxnTarget::Existing(id), steps, then };
+    let mut reply = perform(context, call, work, bytes).await?;
     let is_done = match reply.state {
         TxnState::Open => true,
         TxnState::Prepared => reply.findings.len() == count,
@@ -150,31 +149,26 @@ async fn perform(
     call: TxnCall<'_>,
     work: TxnRequest,
     body: Bytes,
-) -> Result<TxnReply, Problem> {
+) -> Result<TxnReply> {
     let is_keyed = context.header(crate::http::IDEMPOTENCY_KEY).is_some();
-    let idempotency_key =
-        if is_keyed { context.idempotency_key(&Digest::of_bytes(&body))? } else { None };
+    let key = if is_keyed { context.idempotency_key(&Digest::of_bytes(&body))? } else { None };
     drop(body);
-    let reads =
-        |step: &txn::TxnStep| matches!(step, txn::TxnStep::Get { .. } | txn::TxnStep::Range { .. });
+    let reads = |step: &TxnStep| matches!(step, TxnStep::Get { .. } | TxnStep::Range { .. });
     if !work.then.commits() {
-        return call.work(work, idempotency_key).await;
+        return call.work(work, key).await;
     }
     if !work.steps.iter().any(reads) {
-        return call.work(TxnRequest { then: AfterSteps::Commit, ..work }, idempotency_key).await;
+        return call.work(TxnRequest { then: AfterSteps::Commit, ..work }, key).await;
     }
-    match call.work(work.clone(), idempotency_key).await {
-        Err(problem)
-            if problem
-                == responses::from_txn_error(TxnError::LimitExceeded(TxnLimit::ResponseBytes)) => {}
+    let too_long = responses::from_txn_error(TxnError::LimitExceeded(TxnLimit::ResponseBytes));
+    match call.work(work.clone(), key).await {
+        Err(problem) if problem == too_long => {}
         reply => return reply,
     }
     let mut reservation = Reservation::default();
     reservation.cover(AfterSteps::Commit.results_bytes_max())?;
-    Ok(TxnReply {
-        reservation,
-        ..call.work(TxnRequest { then: AfterSteps::Commit, ..work }, idempotency_key).await?
-    })
+    let reply = call.work(TxnRequest { then: AfterSteps::Commit, ..work }, key).await?;
+    Ok(TxnReply { reservation, ..reply })
 }
 
 /// Reads the body. Checks the token first unless the body is short.
@@ -182,16 +176,14 @@ async fn read(
     context: &RequestContext<'_>,
     call: TxnCall<'_>,
     body: &mut Incoming,
-) -> Result<Bytes, Problem> {
-    let is_short = hyper::body::Body::size_hint(body)
-        .upper()
-        .is_some_and(|bytes| bytes <= crate::http::SHORT_BYTES as u64);
-    if !is_short && !context.is_owner() {
+) -> Result<Bytes> {
+    let is_short = body.size_hint().upper().is_some_and(|bytes| bytes <= SHORT_BYTES as u64);
+    if !is_short && !context.caller.is_owner() {
         call.check_token().await?;
     }
     body::read_limited(context, body, BODY_BYTES_MAX, || LONG_BODY).await
 }
 
-fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Problem> {
+fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     body::parse_json(if bytes.trim_ascii().is_empty() { b"{}" } else { bytes })
 }

@@ -9,7 +9,7 @@ use troika_operations::txn::{AbortReason, TxnError, TxnLimit, TxnState, TxnStepR
 use troika_operations::{ServiceError, kv};
 
 use super::call::TxnReply;
-use crate::http::problem::Problem;
+use crate::http::problem::{Problem, Result};
 use crate::http::reservation::Reservation;
 use crate::http::response::{self, HttpResponse};
 
@@ -23,7 +23,7 @@ const JSON: &str = "application/json";
 pub fn transaction_response(
     status: Option<StatusCode>,
     TxnReply { id, state, findings, reservation }: TxnReply,
-) -> Result<HttpResponse, Problem> {
+) -> Result<HttpResponse> {
     let bytes: u64 = findings.iter().map(TxnStepResult::size_bytes).sum();
     let must_arrive = matches!(state, TxnState::Committed(_)) && bytes <= reservation.bytes();
     let mut transaction =
@@ -35,7 +35,7 @@ pub fn transaction_response(
     respond(status.unwrap_or(StatusCode::CONFLICT), &transaction, reservation, must_arrive)
 }
 
-pub fn step_response(output: TxnStepResult) -> Result<HttpResponse, Problem> {
+pub fn step_response(output: TxnStepResult) -> Result<HttpResponse> {
     respond(StatusCode::OK, &result(output), Reservation::default(), false)
 }
 
@@ -80,44 +80,42 @@ pub fn describe_state(state: TxnState) -> &'static str {
 }
 
 pub fn from_txn_error(error: TxnError) -> Problem {
-    let (own, shared) = (StatusCode::PAYLOAD_TOO_LARGE, StatusCode::TOO_MANY_REQUESTS);
-    let (status, text) = match error {
+    let too_many = |text| Problem::new(StatusCode::TOO_MANY_REQUESTS, text);
+    let limit = match error {
         TxnError::Store(error) => return from_kv_error(error),
         TxnError::Unknown => return UNKNOWN,
-        TxnError::LimitExceeded(TxnLimit::Keys) => {
-            (own, "A transaction can get, put and delete at most 10,000 keys.")
+        TxnError::LimitExceeded(limit) => limit,
+    };
+    match limit {
+        TxnLimit::Keys => {
+            Problem::too_large("A transaction can get, put and delete at most 10,000 keys.")
         }
-        TxnError::LimitExceeded(TxnLimit::Bytes) => {
-            (own, "A transaction's keys and written values can have at most 16 MiB.")
+        TxnLimit::Bytes => {
+            Problem::too_large("A transaction's keys and written values can have at most 16 MiB.")
         }
-        TxnError::LimitExceeded(TxnLimit::Ranges) => {
-            (own, "The bounds of a transaction's ranges can have at most 256 KiB.")
+        TxnLimit::Ranges => {
+            Problem::too_large("The bounds of a transaction's ranges can have at most 256 KiB.")
         }
-        TxnError::LimitExceeded(TxnLimit::Visits) => {
-            (own, "A transaction's ranges can pass over at most a million keys.")
+        TxnLimit::Visits => {
+            Problem::too_large("A transaction's ranges can pass over at most a million keys.")
         }
-        TxnError::LimitExceeded(TxnLimit::ResponseBytes) => {
-            (own, "The steps of one request can read at most 1,920 KiB. Send fewer at once.")
-        }
-        TxnError::LimitExceeded(TxnLimit::Cost) => (
-            own,
+        TxnLimit::ResponseBytes => Problem::too_large(
+            "The steps of one request can read at most 1,920 KiB. Send fewer at once.",
+        ),
+        TxnLimit::Cost => Problem::too_large(
             "One request cannot pass over so many old values or locks. Send fewer steps at once, or a lower limit.",
         ),
-        TxnError::LimitExceeded(TxnLimit::KeptResponses) => (
-            shared,
+        TxnLimit::KeptResponses => too_many(
             "The last day's answers to requests with an Idempotency-Key take 1 GiB. A request that only reads needs no key.",
         ),
-        TxnError::LimitExceeded(TxnLimit::Open) => {
-            (shared, "At most 4,096 transactions can be open, and 1,024 of one token.")
+        TxnLimit::Open => {
+            too_many("At most 4,096 transactions can be open, and 1,024 of one token.")
         }
-        TxnError::LimitExceeded(TxnLimit::AllBytes) => {
-            (shared, "The open transactions can hold at most 256 MiB together.")
+        TxnLimit::AllBytes => too_many("The open transactions can hold at most 256 MiB together."),
+        TxnLimit::AllRanges => {
+            too_many("The bounds of all locked ranges can have at most 1 MiB together.")
         }
-        TxnError::LimitExceeded(TxnLimit::AllRanges) => {
-            (shared, "The bounds of all locked ranges can have at most 1 MiB together.")
-        }
-    };
-    Problem::new(status, text)
+    }
 }
 
 pub fn from_kv_error(error: kv::KvError) -> Problem {
@@ -139,10 +137,9 @@ fn result(output: TxnStepResult) -> StepResult {
     match output {
         TxnStepResult::Value(value) => StepResult::Value(Value { value: value.map(Text) }),
         TxnStepResult::Page { entries, after } => {
-            let entries = entries
-                .into_iter()
-                .map(|(key, value)| Entry { key: Text(key), value: Text(value) });
-            StepResult::Page(RangePage { entries: entries.collect(), after: after.map(Text) })
+            let entry = |(key, value)| Entry { key: Text(key), value: Text(value) };
+            let entries = entries.into_iter().map(entry).collect();
+            StepResult::Page(RangePage { entries, after: after.map(Text) })
         }
         TxnStepResult::Written => StepResult::Written(Written {}),
     }
@@ -153,7 +150,7 @@ fn respond(
     answer: &impl Serialize,
     mut reservation: Reservation,
     must_arrive: bool,
-) -> Result<HttpResponse, Problem> {
+) -> Result<HttpResponse> {
     let mut json = serde_json::to_vec(answer).or(Err(Problem::UNEXPECTED))?;
     json.push(b'\n');
     // JSON escaping can make a response longer than the memory reserved for its results.

@@ -23,11 +23,10 @@ impl AdminDriver {
         state: &AcmeState,
         transport: AcmeTransport,
     ) -> anyhow::Result<Account> {
-        let (Acme { directory, email, .. }, wrapping_keys) =
-            (&state.settings, self.member.secrets.wrapping_keys());
+        let Acme { directory, email, .. } = &state.settings;
+        let keys = self.member.secrets.wrapping_keys();
         let before =
-            state.account.as_ref().map(|wrapped| StoredAccount::decrypt(&wrapping_keys, wrapped));
-        let before = before.transpose()?;
+            state.account.as_ref().map(|it| StoredAccount::decrypt(&keys, it)).transpose()?;
         let contact = email.as_ref().map(|email| format!("mailto:{email}"));
         let contact: Vec<&str> = contact.as_deref().into_iter().collect();
 
@@ -51,17 +50,13 @@ impl AdminDriver {
         let url = account.id().to_owned();
         ensure!(fits_caa_record(&url), "the authority gives an unusable URL for the account");
 
-        let stored = StoredAccount {
-            key_pkcs8: key_of(&credentials),
-            registration: Some(Registration {
-                directory: directory.clone(),
-                url: url.clone(),
-                caa_identity,
-            }),
-        };
+        let registration =
+            Registration { directory: directory.clone(), url: url.clone(), caa_identity };
+        let stored =
+            StoredAccount { key_pkcs8: key_of(&credentials), registration: Some(registration) };
         let has_changed = before.as_ref() != Some(&stored);
         if has_changed {
-            let wrapped = wrapping_keys.wrap(ACCOUNT, &encode(&stored))?;
+            let wrapped = keys.wrap(ACCOUNT, &encode(&stored))?;
             self.store_progress(state, AcmeProgress::Account { url, wrapped }).await?;
         }
         if before.is_some() && (has_changed || state.is_new) {
@@ -78,11 +73,8 @@ fn fits_caa_record(url: &str) -> bool {
 }
 
 /// Fetches the CA's CAA identity, which the ACME library does not read from the directory.
-async fn caa_identity(
-    transport: &AcmeTransport,
-    directory: &str,
-) -> anyhow::Result<Option<String>> {
-    let response = transport.send(Request::get(directory).body(Default::default())?).await?;
+async fn caa_identity(client: &AcmeTransport, directory: &str) -> anyhow::Result<Option<String>> {
+    let response = client.send(Request::get(directory).body(Default::default())?).await?;
     ensure!(response.status().is_success(), "{directory} answers {}", response.status());
     first_caa_identity(response.body())
         .with_context(|| format!("{directory} is not an ACME directory"))

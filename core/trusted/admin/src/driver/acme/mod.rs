@@ -10,7 +10,6 @@ use instant_acme::{
     AuthorizationStatus, ChallengeType, Identifier, NewOrder, Order, OrderStatus, RetryPolicy,
 };
 use openssl::x509::X509;
-use troika_api::CommandError;
 use troika_attest::AcmeState;
 use troika_platform::certificates::{KeyAndChain, generate_tls_key};
 use troika_platform::chains::build_chain;
@@ -20,18 +19,14 @@ use troika_wire::bundle::UnixMs;
 use self::transport::AcmeTransport;
 use crate::acme::AcmeProgress;
 use crate::service::system_time;
-use crate::{AdminDriver, AdminInput};
+use crate::{AdminDriver, AdminInput, Result};
 
 const RETRY_POLICY: RetryPolicy = RetryPolicy::new().timeout(Duration::from_secs(45));
 const TOKEN_BYTES_MAX: usize = 256;
 
 impl AdminDriver {
-    async fn store_progress(
-        &self,
-        state: &AcmeState,
-        step: AcmeProgress,
-    ) -> Result<(), CommandError> {
-        self.call_stage(|reply| AdminInput::AcmeProgress(state.next_attempt, step, reply)).await
+    async fn store_progress(&self, state: &AcmeState, step: AcmeProgress) -> Result<()> {
+        self.call(|reply| AdminInput::AcmeProgress(state.next_attempt, step, reply)).await
     }
 
     pub(super) async fn order_certificate(
@@ -100,9 +95,8 @@ async fn challenge_error(order: &mut Order) -> Option<String> {
     let mut authorizations = order.authorizations();
     while let Some(Ok(mut authorization)) = authorizations.next().await {
         let refreshed = authorization.refresh().await.ok();
-        if let Some(problem) =
-            refreshed.and_then(|state| state.challenges.iter().find_map(|one| one.error.as_ref()))
-        {
+        let mut challenges = refreshed.into_iter().flat_map(|state| &state.challenges);
+        if let Some(problem) = challenges.find_map(|one| one.error.as_ref()) {
             return Some(problem.to_string());
         }
     }

@@ -1,7 +1,7 @@
 //! Challenge-response requests to a peer. Each response is bound to the requester's nonce, so it
 //! cannot be replayed.
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 use troika_api::{Evidence, PublicKey, Signature};
 use troika_attest::{Keystore, SharedKeystore, is_self_signed};
@@ -34,13 +34,9 @@ pub enum ChallengeResponse {
     },
 }
 
-pub fn respond(
-    keystore: &Keystore,
-    challenge: Challenge,
-    is_ready: bool,
-) -> Option<ChallengeResponse> {
+pub fn respond(keystore: &Keystore, asked: Challenge, is_ready: bool) -> Option<ChallengeResponse> {
     let cluster = keystore.membership()?.history.cluster();
-    Some(match challenge {
+    Some(match asked {
         Challenge::Evidence(nonce) => {
             let evidence = Box::new(keystore.evidence().clone());
             let context = evidence_context(cluster, &evidence, is_ready);
@@ -49,7 +45,7 @@ pub fn respond(
         }
         Challenge::Administrators(nonce) => {
             let (revision, signers) = sealed_administrators(keystore)?;
-            let statement = administrators_statement(cluster, nonce, revision, &signers);
+            let statement = signers_digest(cluster, nonce, revision, &signers);
             let signature = keystore.signing_key.sign(statement).ok()?;
             ChallengeResponse::Administrators { revision, signers, signature }
         }
@@ -57,10 +53,7 @@ pub fn respond(
 }
 
 /// Fetches the evidence of the node's running incarnation. Fails if the node is not ready.
-pub async fn fetch_evidence(
-    keystore: &SharedKeystore,
-    node: &PublicKey,
-) -> anyhow::Result<Evidence> {
+pub async fn fetch_evidence(keystore: &SharedKeystore, node: &PublicKey) -> Result<Evidence> {
     // Behind NAT a node may be unable to reach its own address.
     let own = keystore.lock().evidence().clone();
     if own.identity.node_key == *node {
@@ -72,10 +65,8 @@ pub async fn fetch_evidence(
     let ChallengeResponse::Evidence { evidence, is_ready, proof } = response else {
         bail!(NOT_FRESH)
     };
-    ensure!(
-        evidence.identity.node_key == *node && is_self_signed(&evidence),
-        "another node answers at its address"
-    );
+    let is_that_node = evidence.identity.node_key == *node && is_self_signed(&evidence);
+    ensure!(is_that_node, "another node answers at its address");
     let context = evidence_context(cluster, &evidence, is_ready);
     ensure!(nonce.agree(&evidence.identity.exchange_key, context)? == proof, NOT_FRESH);
     ensure!(is_ready, "it does not vote");
@@ -87,7 +78,7 @@ pub async fn fetch_evidence(
 pub async fn fetch_administrators(
     keystore: &SharedKeystore,
     node: &PublicKey,
-) -> anyhow::Result<(u64, Signers)> {
+) -> Result<(u64, Signers)> {
     if keystore.lock().evidence().identity.node_key == *node {
         return sealed_administrators(&keystore.lock()).context("this node is in no cluster");
     }
@@ -97,7 +88,7 @@ pub async fn fetch_administrators(
     let ChallengeResponse::Administrators { revision, signers, signature } = response else {
         bail!(NOT_FRESH)
     };
-    let statement = administrators_statement(cluster, nonce, revision, &signers);
+    let statement = signers_digest(cluster, nonce, revision, &signers);
     ensure!(is_signed_by(node, statement, &signature), NOT_FRESH);
     Ok((revision, signers))
 }
@@ -113,11 +104,6 @@ fn evidence_context(cluster: Digest, evidence: &Evidence, is_ready: bool) -> Dig
     Digest::of("fresh-evidence", &(cluster, evidence, is_ready))
 }
 
-fn administrators_statement(
-    cluster: Digest,
-    nonce: [u8; 32],
-    revision: u64,
-    signers: &Signers,
-) -> Digest {
+fn signers_digest(cluster: Digest, nonce: [u8; 32], revision: u64, signers: &Signers) -> Digest {
     Digest::of("sealed-administrators", &(cluster, nonce, revision, signers))
 }

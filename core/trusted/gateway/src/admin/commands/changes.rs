@@ -9,13 +9,10 @@ use troika_operations::{ClientOperation, Response};
 
 use super::releases::{self, root};
 use super::{CommandSender, apps, hosts, keys, tokens};
-use crate::http::problem::Problem;
+use crate::http::problem::{Problem, Result};
 use crate::txn;
 
-pub async fn run(
-    sender: &CommandSender<'_>,
-    command: SiteCommand,
-) -> Result<SiteCommandResult, Problem> {
+pub async fn run(sender: &CommandSender<'_>, command: SiteCommand) -> Result<SiteCommandResult> {
     let run_step = async |host: &str, draft, step, what: &dyn Fn(String) -> String| {
         let root = root(host, draft)?;
         let site = match &*root.host {
@@ -44,7 +41,7 @@ pub async fn run(
             configure(sender, what, SettingsOperation::Change(change)).await
         }
         SiteCommand::AddHost { name, certificate } => {
-            let (what, command) = hosts::add(sender.node, &name, certificate).await?;
+            let (what, command) = hosts::add(&sender.caller.node, &name, certificate).await?;
             configure(sender, what, command).await
         }
         SiteCommand::RemoveHost(name) => {
@@ -76,9 +73,7 @@ pub async fn run(
             let what = |site| format!("ordered release {release} of {site} deleted");
             run_step(&host, None, ReleaseStep::Delete(release), &what).await
         }
-        SiteCommand::Fill { host, draft, filling: upload } => {
-            fill(sender, &host, draft, upload).await
-        }
+        SiteCommand::Fill { host, draft, filling } => fill(sender, &host, draft, filling).await,
         SiteCommand::Describe { .. }
         | SiteCommand::List { .. }
         | SiteCommand::ListTokens
@@ -87,7 +82,7 @@ pub async fn run(
 }
 
 /// Converts the replicas' response to the command's result.
-pub fn outcome_of(answer: Response) -> Result<SiteCommandResult, Problem> {
+pub fn outcome_of(answer: Response) -> Result<SiteCommandResult> {
     match answer {
         Response::Done => Ok(SiteCommandResult::Done),
         Response::Created => Ok(SiteCommandResult::Created),
@@ -107,9 +102,9 @@ async fn configure(
     sender: &CommandSender<'_>,
     what: String,
     command: impl Into<ClientOperation>,
-) -> Result<SiteCommandResult, Problem> {
+) -> Result<SiteCommandResult> {
     let answer = sender.order_audited(what, command).await?;
-    sender.node.config.refresh(&sender.node.client).await.ok();
+    sender.caller.node.refresh_settings().await.ok();
     outcome_of(answer)
 }
 
@@ -119,7 +114,7 @@ async fn fill(
     host: &str,
     draft: FolderId,
     upload: DraftUpload,
-) -> Result<SiteCommandResult, Problem> {
+) -> Result<SiteCommandResult> {
     let root = root(host, Some(draft))?;
     let step = match upload {
         DraftUpload::Rules(rules) => {
@@ -127,11 +122,7 @@ async fn fill(
         }
         DraftUpload::Keep(pages) => releases::keep(pages)?,
         DraftUpload::Pieces(chunks) => {
-            sender
-                .adapters
-                .uploads
-                .add_chunks(sender.node, sender.credential, root, chunks)
-                .await?;
+            sender.adapters.uploads.add_chunks(&sender.caller, root, chunks).await?;
             return Ok(SiteCommandResult::Done);
         }
     };

@@ -12,37 +12,36 @@ use troika_platform::certificates::{KeyAndChain, NODE_SERVER_NAME};
 use troika_platform::identities::is_dns_name;
 
 use crate::http::host_name;
-use crate::http::problem::Problem;
+use crate::http::problem::{Problem, Result, require};
 use crate::node::Node;
 
 /// Also returns the text for the audit log.
 pub async fn add(
     node: &Node,
     name: &str,
-    HostCertificateInput { pem, force }: HostCertificateInput,
-) -> Result<(String, SiteOperation), Problem> {
+    input: HostCertificateInput,
+) -> Result<(String, SiteOperation)> {
     let name = host_name(name);
-    if name == NODE_SERVER_NAME || !is_dns_name(&name) {
-        return Err(Problem::bad_request(
-            "A host is a DNS name in ASCII, with no port or wildcard. Give an international one in its xn-- form.",
-        ));
-    }
-    let sealed = match pem {
-        Some(pem) => Some(seal(node, &name, &pem, served(node, &name).await?, force)?),
+    require(
+        name != NODE_SERVER_NAME && is_dns_name(&name),
+        "A host is a DNS name in ASCII, with no port or wildcard. Give an international one in its xn-- form.",
+    )?;
+    let sealed = match input.pem {
+        Some(pem) => Some(seal(node, &name, &pem, served(node, &name).await?, input.force)?),
         None => None,
     };
     let with = if sealed.is_some() { ", with a new certificate" } else { "" };
     Ok((format!("ordered the host {name:?}{with}"), SiteOperation::AddHost(name, sealed)))
 }
 
-pub async fn list(node: &Node) -> Result<Vec<HostSummary>, Problem> {
-    let hosts = node.config.refresh(&node.client).await?.hosts.into_iter();
+pub async fn list(node: &Node) -> Result<Vec<HostSummary>> {
+    let hosts = node.refresh_settings().await?.hosts.into_iter();
     Ok(hosts
         .map(|(name, digest)| HostSummary { name, has_certificate: digest.is_some() })
         .collect())
 }
 
-async fn served(node: &Node, name: &str) -> Result<Option<KeyAndChain>, Problem> {
+async fn served(node: &Node, name: &str) -> Result<Option<KeyAndChain>> {
     match node.client.order(None, SiteOperation::Certificate(name.into())).await {
         Ok(Response::Chunk(sealed)) => {
             Ok(node.config.wrapping_keys.unwrap_identity(name, &sealed).ok())
@@ -59,16 +58,17 @@ fn seal(
     pem: &str,
     served: Option<KeyAndChain>,
     force: bool,
-) -> Result<Bytes, Problem> {
+) -> Result<Bytes> {
+    let now = SystemTime::now();
     let usable = || {
         let identity = identity_from_pem(pem.as_bytes())?;
-        let completed = served
-            .and_then(|served| certificate::with_issuers_of(&served, &identity, SystemTime::now()));
+        let completed =
+            served.and_then(|served| certificate::with_issuers_of(&served, &identity, now));
         let identity = completed.unwrap_or(identity);
         certificate::check_name(&identity.chain[0], name)?;
-        certificate::check_dates(&identity.chain[0], SystemTime::now())?;
+        certificate::check_dates(&identity.chain[0], now)?;
         if !force {
-            certificate::check_usable_by_browsers(&identity)?;
+            certificate::check_usable_at(&identity, now)?;
         }
         let sealed = node.config.wrapping_keys.wrap_identity(name, &identity)?;
         HostCertificates::check(&identity).map(|()| sealed.into())

@@ -10,8 +10,9 @@ use troika_operations::kv::{
 use troika_wire::codec::encode;
 
 use super::CommandSender;
-use crate::etcd::{EtcdCall, EtcdError};
-use crate::http::problem::Problem;
+use crate::etcd::EtcdError;
+use crate::http::problem::{Problem, Result, require};
+use crate::node::Caller;
 use crate::node::staged::StagedBlob;
 
 const LISTED_MAX: u64 = 50;
@@ -22,11 +23,8 @@ const CHANGED: Problem = Problem::new(
     "That key has been written meanwhile, so nothing is changed.",
 );
 
-pub async fn run(
-    sender: &CommandSender<'_>,
-    command: KeyCommand,
-) -> Result<SiteCommandResult, Problem> {
-    let call = EtcdCall { node: sender.node.clone(), credential: sender.credential };
+pub async fn run(sender: &CommandSender<'_>, command: KeyCommand) -> Result<SiteCommandResult> {
+    let caller = &sender.caller;
     match command {
         KeyCommand::List { prefix, after } => {
             let start = Bytes::from(prefix.0.clone().max([&after.0[..], &[0]].concat()));
@@ -34,9 +32,9 @@ pub async fn run(
                 KeySelector::Between(_, end) => KeySelector::Between(start, end),
                 _ => KeySelector::From(start),
             };
-            list(&call, keys, LISTED_VALUE_BYTES_MAX).await
+            list(caller, keys, LISTED_VALUE_BYTES_MAX).await
         }
-        KeyCommand::Get { key } => list(&call, KeySelector::One(key.0.into()), usize::MAX).await,
+        KeyCommand::Get { key } => list(caller, KeySelector::One(key.0.into()), usize::MAX).await,
         KeyCommand::Put { key, value, .. } if key.0.len() + value.0.len() > REQUEST_BYTES_MAX => {
             Err(Problem::bad_request("A key and its value can have at most 1.5 MiB."))
         }
@@ -47,10 +45,8 @@ pub async fn run(
             change(sender, key, modified, put, "written").await
         }
         KeyCommand::Delete { key, modified } => {
-            let delete = KvAction::Delete {
-                keys: KeySelector::One(key.0.clone().into()),
-                with_previous: false,
-            };
+            let keys = KeySelector::One(key.0.clone().into());
+            let delete = KvAction::Delete { keys, with_previous: false };
             change(sender, key.0.into(), modified, delete, "deleted").await
         }
         KeyCommand::KeepHistory { seconds } => {
@@ -61,7 +57,7 @@ pub async fn run(
     }
 }
 
-pub fn outcome_of(answer: KvResponse) -> Result<SiteCommandResult, Problem> {
+pub fn outcome_of(answer: KvResponse) -> Result<SiteCommandResult> {
     match answer.outcome.map_err(EtcdError::from)? {
         KvOutcome::Ran(effects) if effects.contains(&KvStepResult::Tested(false)) => Err(CHANGED),
         _ => Ok(SiteCommandResult::Done),
@@ -69,15 +65,14 @@ pub fn outcome_of(answer: KvResponse) -> Result<SiteCommandResult, Problem> {
 }
 
 async fn list(
-    call: &EtcdCall,
+    caller: &Caller,
     keys: KeySelector,
     value_bytes_max: usize,
-) -> Result<SiteCommandResult, Problem> {
+) -> Result<SiteCommandResult> {
     let options = ReadOptions { items: LISTED_MAX, values: true };
     let read = KvAction::Read { keys: keys.clone(), revision: None, options };
-    let KvOutcome::Ran(mut results) =
-        call.read(KvOperation::Run(vec![read.into()]), keys.start()).await?.outcome
-    else {
+    let reply = caller.read_kv(KvOperation::Run(vec![read.into()]), keys.start()).await?;
+    let KvOutcome::Ran(mut results) = reply.outcome else {
         return Err(Problem::UNEXPECTED);
     };
     let Some(KvStepResult::Accessed { found, .. }) = results.pop() else {
@@ -97,8 +92,8 @@ async fn list(
         ));
         Ok::<_, EtcdError>(())
     };
-    let count = call.scan_rest(&keys, found, take).await?;
-    Ok(SiteCommandResult::Keys(KeyListing { store: call.summarize().await?, entries, count }))
+    let count = caller.scan_rest(&keys, found, take).await?;
+    Ok(SiteCommandResult::Keys(KeyListing { store: caller.summarize().await?, entries, count }))
 }
 
 async fn change(
@@ -107,10 +102,8 @@ async fn change(
     modified: Revision,
     action: KvAction,
     done: &str,
-) -> Result<SiteCommandResult, Problem> {
-    if !(1..=KEY_BYTES_MAX).contains(&key.len()) {
-        return Err(Problem::bad_request("A key has from 1 byte to 64 KiB."));
-    }
+) -> Result<SiteCommandResult> {
+    require((1..=KEY_BYTES_MAX).contains(&key.len()), "A key has from 1 byte to 64 KiB.")?;
     let shown = String::from_utf8_lossy(&key[..key.len().min(LOGGED_KEY_BYTES_MAX)]);
     let what = format!("ordered the key {shown:?} {done}");
     let operand = Operand::Modified(modified.cast_signed());
@@ -120,6 +113,6 @@ async fn change(
         vec![KvAction::Test(vec![is_unchanged]).into(), KvStep { guard: Some((0, true)), action }];
 
     let (payload, _chunks) =
-        StagedBlob::for_request(sender.node, sender.credential, encode(&program).into()).await?;
+        StagedBlob::for_request(&sender.caller, encode(&program).into()).await?;
     super::outcome_of(sender.order_audited(what, KvOperation::RunStaged(payload.into())).await?)
 }

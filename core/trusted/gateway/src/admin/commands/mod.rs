@@ -14,14 +14,13 @@ use bytes::Bytes;
 use troika_api::{SiteCommand, SiteCommandResult};
 use troika_wire::codec::decode;
 
-use crate::http::problem::Problem;
+use crate::http::problem::Result;
 
 pub use self::changes::outcome_of;
 pub use self::sender::{CommandSender, OUTDATED};
-pub async fn run(
-    sender: &CommandSender<'_>,
-    command: SiteCommand,
-) -> Result<SiteCommandResult, Problem> {
+use crate::http::problem::Problem;
+
+pub async fn run(sender: &CommandSender<'_>, command: SiteCommand) -> Result<SiteCommandResult> {
     match command.is_read_only() {
         true => reads::run(sender, command).await,
         false => changes::run(sender, command).await,

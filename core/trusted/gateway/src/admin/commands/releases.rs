@@ -1,6 +1,5 @@
 //! Validates a client's input for a release: its site, its unchanged pages and its rules.
 
-use hyper::StatusCode;
 use hyper::header::{HeaderName, HeaderValue};
 use troika_api::site::PageDigest;
 use troika_operations::site::{
@@ -8,7 +7,7 @@ use troika_operations::site::{
 };
 use troika_wire::codec::encode;
 
-use crate::http::problem::Problem;
+use crate::http::problem::{Problem, Result, require};
 use crate::http::{host_name, path};
 
 const HOST_BYTES_MAX: usize = 253;
@@ -32,15 +31,13 @@ const OWN_HEADERS: [&str; 16] = [
     "x-content-type-options",
 ];
 
-pub fn root(host: &str, draft: Option<FolderId>) -> Result<SiteTarget, Problem> {
-    if host.len() > HOST_BYTES_MAX {
-        return Err(Problem::bad_request("A host's name can have at most 253 bytes."));
-    }
+pub fn root(host: &str, draft: Option<FolderId>) -> Result<SiteTarget> {
+    require(host.len() <= HOST_BYTES_MAX, "A host's name can have at most 253 bytes.")?;
     Ok(SiteTarget { host: host_name(host), draft, path: "/".into() })
 }
 
 /// Also returns the text for the audit log.
-pub fn folders_to_open(given: &[String]) -> Result<(Vec<String>, String), Problem> {
+pub fn folders_to_open(given: &[String]) -> Result<(Vec<String>, String)> {
     let folders: Vec<_> =
         given.iter().map(|folder| check_path(folder)).collect::<Result<_, _>>()?;
     let words = match &folders[..] {
@@ -50,59 +47,50 @@ pub fn folders_to_open(given: &[String]) -> Result<(Vec<String>, String), Proble
     Ok((folders, words))
 }
 
-pub fn keep(pages: Vec<PageDigest>) -> Result<ReleaseStep, Problem> {
+pub fn keep(pages: Vec<PageDigest>) -> Result<ReleaseStep> {
     if pages.len() > KEPT_PAGES_MAX {
-        return Err(Problem::new(
-            StatusCode::PAYLOAD_TOO_LARGE,
-            "One request can keep at most 256 pages.",
-        ));
+        return Err(Problem::too_large("One request can keep at most 256 pages."));
     }
-    let pages = pages.into_iter().map(|PageDigest { path, sha256: digest }| {
-        let path = path::check(&path)?;
-        Ok(KeptPage { path, digest })
-    });
-    Ok(ReleaseStep::Keep(pages.collect::<Result<_, Problem>>()?))
+    let pages = pages
+        .into_iter()
+        .map(|page| Ok(KeptPage { path: path::check(&page.path)?, digest: page.sha256 }));
+    Ok(ReleaseStep::Keep(pages.collect::<Result<_>>()?))
 }
 
 /// An error begins with the offending text, in quotes, so that a client can find its line.
-pub fn check_rules(rules: Rules) -> Result<Rules, Problem> {
+pub fn check_rules(rules: Rules) -> Result<Rules> {
     let mut rules = rules.into_nfc();
     let Rules { not_found, fallback, private, listed, headers } = &mut rules;
     for name in not_found.iter_mut().chain(fallback).chain(private).chain(listed) {
         *name = check_path(name)?;
         // A `*` would be taken literally, leaving public what the author meant to make private.
         if name.contains('*') {
-            return Err(Problem::bad_request(format!(
-                "{name:?}: only a rule for headers takes a *."
-            )));
+            return Err(invalid(name, "only a rule for headers takes a *."));
         }
     }
     for (pattern, headers) in &*headers {
         if !pattern.starts_with(['/', '*']) || pattern.matches('*').count() > 1 {
-            return Err(Problem::bad_request(format!(
-                "{pattern:?}: a pattern begins with / or *, and has at most one *."
-            )));
+            return Err(invalid(pattern, "a pattern begins with / or *, and has at most one *."));
         }
         for (name, value) in headers {
             Rules::check_header_name(name).map_err(Problem::bad_request)?;
             let is_free =
                 HeaderName::try_from(name).is_ok_and(|name| !OWN_HEADERS.contains(&name.as_str()));
             if !is_free || HeaderValue::try_from(value).is_err() {
-                return Err(Problem::bad_request(format!(
-                    "{name:?}: a rule cannot set that header to {value:?}."
-                )));
+                return Err(invalid(name, &format!("a rule cannot set that header to {value:?}.")));
             }
         }
     }
     if encode(&rules).len() > RULES_BYTES_MAX {
-        return Err(Problem::new(
-            StatusCode::PAYLOAD_TOO_LARGE,
-            "The rules can have at most 64 KiB.",
-        ));
+        return Err(Problem::too_large("The rules can have at most 64 KiB."));
     }
     Ok(rules)
 }
 
-fn check_path(name: &str) -> Result<String, Problem> {
-    path::check(name).map_err(|Problem(_, why)| Problem::bad_request(format!("{name:?}: {why}")))
+fn check_path(name: &str) -> Result<String> {
+    path::check(name).map_err(|Problem(_, why)| invalid(name, &why))
+}
+
+fn invalid(text: &str, why: &str) -> Problem {
+    Problem::bad_request(format!("{text:?}: {why}"))
 }

@@ -1,16 +1,14 @@
 //! The sender of a command, and how the command's operation is submitted to the replicas.
 
-use std::rc::Rc;
-
 use hyper::StatusCode;
 use troika_operations::admin::AdminResponse;
 use troika_operations::audit::{Audited, Signer};
 use troika_operations::{ClientOperation, Operation, Response};
-use troika_wire::envelope::{Credential, IdempotencyKey};
+use troika_wire::envelope::IdempotencyKey;
 
 use crate::adapters::Adapters;
-use crate::http::problem::Problem;
-use crate::node::Node;
+use crate::http::problem::{Problem, Result};
+use crate::node::Caller;
 use crate::node::client::AdminCapability;
 
 pub const OUTDATED: Problem = Problem::new(StatusCode::CONFLICT, "Another command came first.");
@@ -19,29 +17,16 @@ const ENTRY_BYTES_MAX: usize = 640;
 
 pub struct CommandSender<'a> {
     pub adapters: &'a Adapters,
-    pub node: &'a Rc<Node>,
-    pub credential: Option<Credential>,
+    pub caller: Caller,
     pub idempotency_key: Option<IdempotencyKey>,
     pub signer: Option<(&'a AdminCapability, Signer)>,
 }
 
-impl<'a> CommandSender<'a> {
-    pub fn owner(adapters: &'a Adapters) -> Self {
-        let node = &adapters.node;
-        Self { adapters, node, credential: Some(node.owner), idempotency_key: None, signer: None }
-    }
-
-    pub fn is_owner(&self) -> bool {
-        self.credential == Some(self.node.owner)
-    }
-
+impl CommandSender<'_> {
     /// Orders the operation without an audit log entry.
-    pub async fn order(&self, operation: impl Into<ClientOperation>) -> Result<Response, Problem> {
-        self.node
-            .client
-            .order_once(self.credential, operation.into(), self.idempotency_key)
-            .await
-            .answer
+    pub async fn order(&self, operation: impl Into<ClientOperation>) -> Result<Response> {
+        let Caller { node, credential } = &self.caller;
+        node.client.order_once(*credential, operation.into(), self.idempotency_key).await.answer
     }
 
     /// `what` is for the audit log, and so must have no secret in it.
@@ -49,7 +34,7 @@ impl<'a> CommandSender<'a> {
         &self,
         mut what: String,
         operation: impl Into<ClientOperation>,
-    ) -> Result<Response, Problem> {
+    ) -> Result<Response> {
         if what.len() > ENTRY_BYTES_MAX {
             what.replace_range(what.floor_char_boundary(ENTRY_BYTES_MAX).., "…");
         }
@@ -59,7 +44,8 @@ impl<'a> CommandSender<'a> {
         let audited =
             Audited { signer: Some(signer), what, operation: operation.into().into_bytes() };
         let signed = Operation::Audited(Box::new(audited));
-        match self.node.client.request_as_admin(capability, self.credential, signed).await? {
+        let Caller { node, credential } = &self.caller;
+        match node.client.request_as_admin(capability, *credential, signed).await? {
             Response::Admin(AdminResponse::Outdated) => Err(OUTDATED),
             answer => Ok(answer),
         }

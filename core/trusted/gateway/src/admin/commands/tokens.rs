@@ -9,28 +9,22 @@ use super::CommandSender;
 use super::apps::mount_path;
 use super::releases::root;
 use crate::http::path;
-use crate::http::problem::Problem;
+use crate::http::problem::{Problem, Result, require};
 
 const NAME_BYTES_MAX: usize = 64;
 const PREFIX_BYTES_MAX: usize = 1024;
 
-pub async fn create(
-    sender: &CommandSender<'_>,
-    rights: TokenRights,
-) -> Result<SiteCommandResult, Problem> {
+pub async fn create(sender: &CommandSender<'_>, rights: TokenRights) -> Result<SiteCommandResult> {
     let grant = check(rights)?;
-    let what = format!(
-        "ordered a token {:?}, to {}",
-        grant.name,
-        TokenRights::from(grant.clone()).describe()
-    );
+    let rights = TokenRights::from(grant.clone()).describe();
+    let what = format!("ordered a token {:?}, to {rights}", grant.name);
     let token = hex::encode(troika_platform::random::<32>().map_err(|_| Problem::UNEXPECTED)?);
     let command =
-        AuthOperation::AddToken(sender.node.credentials.from_token(token.as_bytes()), grant);
+        AuthOperation::AddToken(sender.caller.node.credentials.from_token(token.as_bytes()), grant);
     sender.order_audited(what, command).await.map(|_| SiteCommandResult::Token(token))
 }
 
-pub fn check_name(name: String) -> Result<String, Problem> {
+pub fn check_name(name: String) -> Result<String> {
     let is_name = name.len() <= NAME_BYTES_MAX
         && name.starts_with(char::is_alphanumeric)
         && !name.contains(|character: char| character.is_control() || character == '/');
@@ -39,20 +33,15 @@ pub fn check_name(name: String) -> Result<String, Problem> {
     if is_name { Ok(name) } else { Err(Problem::bad_request(why)) }
 }
 
-fn check(
-    TokenRights { name, access, prefix, host, keys, app }: TokenRights,
-) -> Result<TokenGrant, Problem> {
+fn check(rights: TokenRights) -> Result<TokenGrant> {
+    let TokenRights { name, access, prefix, host, keys, app } = rights;
     let keys = keys.map(|Text(prefix)| prefix);
     let prefix = prefix.or_else(|| (keys.is_none() && app.is_none()).then(|| "/".to_owned()));
     let lengths = [prefix.as_ref().map(String::len), keys.as_ref().map(|prefix| prefix.len())];
-    if lengths.into_iter().flatten().any(|bytes| bytes > PREFIX_BYTES_MAX) {
-        return Err(Problem::bad_request("A token's prefix can have at most 1,024 bytes."));
-    }
-    if host.is_some() && prefix.is_none() && app.is_none() {
-        return Err(Problem::bad_request(
-            "Keys belong to no site, so a token for keys alone takes no host.",
-        ));
-    }
+    let fits = lengths.into_iter().flatten().all(|bytes| bytes <= PREFIX_BYTES_MAX);
+    require(fits, "A token's prefix can have at most 1,024 bytes.")?;
+    let why = "Keys belong to no site, so a token for keys alone takes no host.";
+    require(host.is_none() || prefix.is_some() || app.is_some(), why)?;
     Ok(TokenGrant {
         name: check_name(name)?,
         access,

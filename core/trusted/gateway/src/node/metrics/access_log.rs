@@ -24,10 +24,8 @@ pub struct AccessLog {
 impl AccessLog {
     pub fn add(&mut self, head: &Parts, client: IpAddr, response: &HttpResponse, took: Duration) {
         // Otherwise reading the log would fill it.
-        if path::is_reserved(head.uri.path())
-            && head.method.is_safe()
-            && response.status().is_success()
-        {
+        let is_own_read = path::is_reserved(head.uri.path()) && head.method.is_safe();
+        if is_own_read && response.status().is_success() {
             return;
         }
         let clip = |bytes: &[u8]| {
@@ -59,9 +57,7 @@ impl AccessLog {
 
     /// A `number` beyond the last entry is from before a restart, so all entries are returned.
     pub fn after(&self, number: u64) -> Vec<&LoggedRequest> {
-        self.requests
-            .iter()
-            .filter(|request| request.number > number || number > self.count)
-            .collect()
+        let after = if number > self.count { 0 } else { number };
+        self.requests.iter().filter(|request| request.number > after).collect()
     }
 }

@@ -62,21 +62,11 @@ impl ReadStats {
     pub fn report(&self, node: NodeId, condition: CacheCondition) -> CacheReport {
         let mut paths: Vec<_> = self.by_path.iter().collect();
         paths.sort_by_key(|(name, misses)| (Reverse(**misses), *name));
-        let (shown, (hits, misses, bypassed)) =
-            (paths.into_iter().take(PATHS_SHOWN), self.counts());
-        CacheReport {
-            node,
-            hits,
-            misses,
-            bypassed,
-            most_missed: shown
-                .map(|((host, path), misses)| MissedPath {
-                    host: host.clone(),
-                    path: path.clone(),
-                    misses: *misses,
-                })
-                .collect(),
-            condition,
-        }
+        let shown = paths.into_iter().take(PATHS_SHOWN).map(|(name, &misses)| {
+            let (host, path) = name.clone();
+            MissedPath { host, path, misses }
+        });
+        let (hits, misses, bypassed) = self.counts();
+        CacheReport { node, hits, misses, bypassed, most_missed: shown.collect(), condition }
     }
 }
