@@ -10,7 +10,7 @@ use crate::service::{system_time, unexpected};
 use crate::{AdminService, Result};
 
 impl AdminService {
-    pub(crate) async fn read_audit(&self, which: AdminOperation) -> Result<Vec<AuditEntry>> {
+    pub async fn read_audit(&self, which: AdminOperation) -> Result<Vec<AuditEntry>> {
         let AdminResponse::Audit(records) = self.execute_admin(which).await? else {
             return Err(unexpected());
         };

@@ -30,20 +30,20 @@ pub fn signers_of(access: &AccessConfig) -> Signers {
 impl AdminService {
     /// Authorizes against the voted config. Call this after a read, because a host can delay the
     /// read.
-    pub(crate) async fn authorize_by_vote(&self, signed: &SignedCommand) -> Result<()> {
+    pub async fn authorize_by_vote(&self, signed: &SignedCommand) -> Result<()> {
         self.refresh_config().await?;
         Ok(self.keystore.lock().authorize(signed).map(drop)?)
     }
 
     /// Returns whether a quorum answered at once.
-    pub(crate) async fn try_refresh_config(&self) -> Result<bool> {
+    pub async fn try_refresh_config(&self) -> Result<bool> {
         Ok(self.node_status().await?.phase == Phase::Voting
             && matches!(self.io.timeout(VOTE_TIMEOUT, self.refresh_config()).await, Some(Ok(_))))
     }
 
     /// For commands that must work without a quorum. Fails if a reachable peer has a later config
     /// in which the signer lacks the needed rights.
-    pub(crate) async fn check_signer_with_peers(&self, signer: &AuthorizedCommand) -> Result<()> {
+    pub async fn check_signer_with_peers(&self, signer: &AuthorizedCommand) -> Result<()> {
         let revision = self.known_config().revision;
         let needed = signer.command.action.rights_needed();
         let has_removed = |(later, signers): &(u64, Signers)| {
@@ -57,7 +57,7 @@ impl AdminService {
     }
 
     /// The nodes that have not proved that they have sealed the current list of administrators.
-    pub(crate) async fn unconfirmed_nodes(&self) -> Result<Vec<NodeId>> {
+    pub async fn unconfirmed_nodes(&self) -> Result<Vec<NodeId>> {
         let (now, deadline) = (self.refresh_config().await?, self.io.now() + CONFIRMATION_TIMEOUT);
         let in_force = signers_of(&now.access);
         let is_current =

@@ -50,7 +50,7 @@ impl Writer {
 }
 
 impl AdminService {
-    pub(crate) async fn begin_scheduled_backup(&self) -> Result<String> {
+    pub async fn begin_scheduled_backup(&self) -> Result<String> {
         require(self.known_config().tls_and_backup.schedule.is_some(), "no backups are scheduled")?;
         self.begin_backup(self.member.node.0).await.map(|(ticket, _)| ticket)
     }
@@ -67,7 +67,7 @@ impl AdminService {
     }
 
     /// Returns the backup's ticket and the digest of its header.
-    pub(crate) async fn begin_backup(&self, slot: u8) -> Result<(String, Digest)> {
+    pub async fn begin_backup(&self, slot: u8) -> Result<(String, Digest)> {
         let cursor = self.begin_export(slot).await?;
         let (config, time) =
             self.update_config(async |draft| Ok((draft.config.clone(), draft.now))).await?;
@@ -94,7 +94,7 @@ impl AdminService {
     }
 
     /// Returns the next bytes of the backup, and whether they are the last.
-    pub(crate) async fn backup_bytes(&self, ticket: &str) -> anyhow::Result<(Vec<u8>, bool)> {
+    pub async fn backup_bytes(&self, ticket: &str) -> anyhow::Result<(Vec<u8>, bool)> {
         let taken = self.backups.0.borrow_mut().extract_if(.., |_, (one, _)| one == ticket).next();
         let (slot, (ticket, mut writer)) = taken.context("there is no backup with that ticket")?;
         let export = async || self.execute_admin(AdminOperation::Export(writer.cursor)).await;
@@ -124,21 +124,22 @@ impl AdminService {
     }
 
     /// Each chunk is imported only once, so this command needs no serial to prevent replay.
-    pub(crate) async fn restore(&self, first: u64, pieces: &[Blob]) -> Result<CommandResult> {
+    pub async fn restore(&self, first: u64, pieces: &[Blob]) -> Result<CommandResult> {
         require(
             self.refresh_config().await?.restoring.is_some(),
             "a backup can be restored only into a new cluster that was created for it",
         )?;
-        let import = async |operation| match self.execute_admin(operation).await? {
-            AdminResponse::Imported(next) => Ok(next),
-            _ => Err(CommandError::invalid("the restore has ended")),
+        let import = async |number, entries| {
+            let answer = self.execute_admin(AdminOperation::Import { number, entries }).await?;
+            let AdminResponse::Imported(next) = answer else {
+                return Err(CommandError::invalid("the restore has ended"));
+            };
+            Ok(next)
         };
-        let mut next =
-            import(AdminOperation::Import { number: u64::MAX, entries: Vec::new() }).await?;
+        let mut next = import(u64::MAX, Vec::new()).await?;
         for (number, piece) in (0..).map_while(|index| first.checked_add(index)).zip(pieces) {
             if number == next {
-                let entries = piece.decode().map_err(CommandError::invalid)?;
-                next = import(AdminOperation::Import { number, entries }).await?;
+                next = import(number, piece.decode().map_err(CommandError::invalid)?).await?;
             }
         }
         Ok(CommandResult::Restoring { next })

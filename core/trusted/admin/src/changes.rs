@@ -23,7 +23,7 @@ pub fn require(holds: bool, message: impl ToString) -> Result<()> {
 
 impl AdminService {
     /// Also returns the text for the audit log.
-    pub(crate) async fn apply_action(
+    pub async fn apply_action(
         &self,
         draft: &mut ConfigDraft,
         action: AdminAction,

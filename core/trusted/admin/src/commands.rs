@@ -17,7 +17,7 @@ use crate::changes::{self, require};
 use crate::{AdminOutput, AdminService, GatewayRequest, GatewayUpdate, Result, unsealing};
 
 impl AdminService {
-    pub(crate) async fn execute(
+    pub async fn execute(
         &self,
         signed: &SignedCommand,
         secret: Option<AgentSecret>,
@@ -134,7 +134,7 @@ impl AdminService {
 
     /// Authorizes again, against the config that was just read and that the update will be based
     /// on.
-    pub(crate) fn consume_serial(
+    pub fn consume_serial(
         &self,
         config: &mut ClusterConfig,
         signed: &SignedCommand,

@@ -8,7 +8,7 @@ use crate::{AdminService, Result};
 
 impl AdminService {
     /// Every node runs this. The replicas keep one shared record of the progress.
-    pub(crate) async fn upgrade(&self) -> Result<()> {
+    pub async fn upgrade(&self) -> Result<()> {
         tracing::info!("migrating the data to level {LEVEL_MIN}");
         // Any config update raises the replicas' level, after which the older release refuses to
         // start.
@@ -27,7 +27,7 @@ impl AdminService {
         .await
     }
 
-    pub(crate) async fn complete_restore(&self, pieces: u64, keep_revision: bool) -> Result<()> {
+    pub async fn complete_restore(&self, pieces: u64, keep_revision: bool) -> Result<()> {
         self.migrate(Some(pieces)).await?;
         let mark = AdminOperation::MarkRestored { imported: pieces, keep_revision };
         match self.execute_admin(mark).await? {

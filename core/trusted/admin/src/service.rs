@@ -24,14 +24,14 @@ const REFRESH_INTERVAL: Duration = Duration::from_millis(500);
 const UPDATE_ATTEMPTS: usize = 8;
 
 pub(crate) struct AdminService {
-    pub(crate) io: StageIo,
-    pub(crate) member: Member,
-    pub(crate) keystore: Arc<SharedKeystore>,
-    pub(crate) backups: Backups,
+    pub io: StageIo,
+    pub member: Member,
+    pub keystore: Arc<SharedKeystore>,
+    pub backups: Backups,
     /// The digest of the wrapped key and certificate chain that are being served.
-    pub(crate) served: RefCell<Option<troika_wire::Digest>>,
+    pub served: RefCell<Option<troika_wire::Digest>>,
     /// A forced start, with its serial and signer. It is kept until there is a quorum to log it.
-    pub(crate) pending_audit_event: RefCell<Option<(u64, PublicKey, AuditEvent)>>,
+    pub pending_audit_event: RefCell<Option<(u64, PublicKey, AuditEvent)>>,
     applied_revision: Cell<Option<u64>>,
 }
 
@@ -70,7 +70,7 @@ pub(crate) fn known_config(keystore: &SharedKeystore) -> ClusterConfig {
 }
 
 impl AdminService {
-    pub(crate) fn new(member: Member, keystore: Arc<SharedKeystore>) -> Self {
+    pub fn new(member: Member, keystore: Arc<SharedKeystore>) -> Self {
         let (io, backups, served, pending_audit_event, applied_revision) = Default::default();
         let service =
             Self { io, member, keystore, backups, served, pending_audit_event, applied_revision };
@@ -78,33 +78,33 @@ impl AdminService {
         service
     }
 
-    pub(crate) fn execute_admin(&self, operation: AdminOperation) -> PendingResult<AdminResponse> {
+    pub fn execute_admin(&self, operation: AdminOperation) -> PendingResult<AdminResponse> {
         self.io.request(|reply| GatewayRequest::Execute(operation, reply))
     }
 
-    pub(crate) fn node_status(&self) -> PendingResult<NodeStatus> {
+    pub fn node_status(&self) -> PendingResult<NodeStatus> {
         self.io.request(GatewayRequest::Status)
     }
 
-    pub(crate) fn update_gateway(&self, update: GatewayUpdate) {
+    pub fn update_gateway(&self, update: GatewayUpdate) {
         self.io.output(AdminOutput::Update(update));
     }
 
-    pub(crate) fn wrapping_keys(&self) -> WrappingKeys {
+    pub fn wrapping_keys(&self) -> WrappingKeys {
         self.member.secrets.wrapping_keys()
     }
 
-    pub(crate) fn known_config(&self) -> ClusterConfig {
+    pub fn known_config(&self) -> ClusterConfig {
         known_config(&self.keystore)
     }
 
     /// Reads the currently stored config, possibly by a fast read.
-    pub(crate) async fn refresh_config(&self) -> Result<ClusterConfig> {
+    pub async fn refresh_config(&self) -> Result<ClusterConfig> {
         self.read_config(AdminOperation::GetConfig).await.map(|(config, _)| config)
     }
 
     /// Commits the change that `edit` makes, and calls `edit` again if another update came first.
-    pub(crate) async fn update_config<T>(
+    pub async fn update_config<T>(
         &self,
         mut edit: impl AsyncFnMut(&mut ConfigDraft) -> Result<T>,
     ) -> Result<T> {
@@ -118,7 +118,7 @@ impl AdminService {
 
     /// `attempt` gets a draft of the stored config, and returns `None` if another update came
     /// first.
-    pub(crate) async fn retry_on_conflict<T>(
+    pub async fn retry_on_conflict<T>(
         &self,
         mut attempt: impl AsyncFnMut(ConfigDraft) -> Result<Option<T>>,
     ) -> Result<T> {
@@ -141,7 +141,7 @@ impl AdminService {
         Ok(ConfigDraft::new(config, now.ok_or_else(unexpected)?))
     }
 
-    pub(crate) async fn commit_draft(&self, draft: ConfigDraft) -> Result<bool> {
+    pub async fn commit_draft(&self, draft: ConfigDraft) -> Result<bool> {
         let ConfigDraft { mut config, audit_event, successor, imported, .. } = draft;
         let stored = next_revision(&mut config);
         // The replicas' level is raised before the migration, and the config's level after it.
@@ -194,7 +194,7 @@ impl AdminService {
     }
 
     /// The node's only loop that polls the replicated configuration.
-    pub(crate) async fn poll_config(self: Rc<Self>) {
+    pub async fn poll_config(self: Rc<Self>) {
         loop {
             // Whatever fails is tried again in the next round.
             _ = join(self.io.request(GatewayRequest::RefreshSettings), self.sync_config()).await;
@@ -230,8 +230,7 @@ impl AdminService {
         };
         let stored = &mut config.access;
         let mut pending = self.pending_audit_event.borrow_mut();
-        pending
-            .take_if(|(serial, signer, _)| *serial <= config.serial || !stored.may_change(signer));
+        pending.take_if(|(serial, key, _)| *serial <= config.serial || !stored.may_change(key));
         if config.revision == 0 {
             let by = stored.administrators.iter().map(|first| first.name.clone()).collect();
             let what = format!("founded the cluster with {} nodes", self.member.term.nodes.len());

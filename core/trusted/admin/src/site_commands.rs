@@ -10,7 +10,7 @@ use crate::service::next_revision;
 use crate::{AdminService, GatewayRequest, Result};
 
 impl AdminService {
-    pub(crate) async fn execute_site_command(
+    pub async fn execute_site_command(
         &self,
         signed: &SignedCommand,
         command: &SiteCommand,
@@ -28,27 +28,19 @@ impl AdminService {
             self.authorize_by_vote(signed).await.and(exists)?;
             return execute().await;
         }
-        match self.change_sites(signed, command).await {
-            Err(repeated) if repeated.kind == CommandErrorKind::Repeated => {
-                Err(self.earlier_rejection(signed).await?.unwrap_or(repeated))
-            }
-            outcome => outcome,
-        }
-    }
-
-    async fn change_sites(
-        &self,
-        signed: &SignedCommand,
-        command: &SiteCommand,
-    ) -> Result<SiteCommandResult> {
-        self.retry_on_conflict(async |mut draft| {
+        let outcome = self.retry_on_conflict(async |mut draft| {
             let name = self.consume_serial(&mut draft.config, signed)?.by;
             let config = next_revision(&mut draft.config);
             let signer = Signer { name, command: signed.digest(), config };
             let change = |reply| GatewayRequest::SiteChange(command.clone(), signer, reply);
             self.io.request(change).await
-        })
-        .await
+        });
+        match outcome.await {
+            Err(repeated) if repeated.kind == CommandErrorKind::Repeated => {
+                Err(self.earlier_rejection(signed).await?.unwrap_or(repeated))
+            }
+            outcome => outcome,
+        }
     }
 
     /// A repeated command must not be reported as done if it was rejected the first time.

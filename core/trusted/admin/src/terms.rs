@@ -14,7 +14,7 @@ use crate::{AdminOutput, AdminService, Result};
 
 impl AdminService {
     /// The first start of a term needs all of its nodes, so each must be shown to be ready.
-    pub(crate) async fn reconfigure(
+    pub async fn reconfigure(
         &self,
         draft: &mut ConfigDraft,
         number: u64,
@@ -65,11 +65,7 @@ impl AdminService {
         ))
     }
 
-    pub(crate) async fn raise_level(
-        &self,
-        draft: &mut ConfigDraft,
-        level: Level,
-    ) -> Result<String> {
+    pub async fn raise_level(&self, draft: &mut ConfigDraft, level: Level) -> Result<String> {
         let current = draft.config.level;
         require(level > current, format!("the level is {current} already"))?;
         let members = self.check_readiness(&self.member.term.nodes).await?;

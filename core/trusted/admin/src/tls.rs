@@ -23,10 +23,10 @@ const CHAIN_BYTES_MAX: usize = 48 * 1024;
 
 pub fn check_names(names: &[String]) -> Result<()> {
     require((1..=NAMES_MAX).contains(&names.len()), "a certificate has from 1 to 100 names")?;
-    names.iter().try_for_each(|name| {
-        let why = format!("{name:?} is not a DNS name or an IP address. Give an international name in its xn-- form");
-require(is_host(name), why)
-    })
+    let Some(name) = names.iter().find(|name| !is_host(name)) else { return Ok(()) };
+    Err(CommandError::invalid(format!(
+        "{name:?} is not a DNS name or an IP address. Give an international name in its xn-- form"
+    )))
 }
 
 fn is_host(name: &str) -> bool {
@@ -46,7 +46,7 @@ pub fn check_keeps_names(config: &TlsAndBackupConfig, next: &[String]) -> Result
 }
 
 impl AdminService {
-    pub(crate) fn serve_certificate(&self, config: &TlsAndBackupConfig) -> anyhow::Result<()> {
+    pub fn serve_certificate(&self, config: &TlsAndBackupConfig) -> anyhow::Result<()> {
         let Some((_, wrapped)) = &config.certificate else { return Ok(()) };
         // Not the certificate's fingerprint, which stays the same when only the issuers change.
         let digest = Some(Digest::of_bytes(wrapped));
@@ -56,7 +56,7 @@ impl AdminService {
         Ok(())
     }
 
-    pub(crate) fn request_certificate(
+    pub fn request_certificate(
         &self,
         draft: &mut ConfigDraft,
         names: &[String],
@@ -74,7 +74,7 @@ impl AdminService {
         Ok((what, CommandResult::CertificateRequest { pem }))
     }
 
-    pub(crate) fn import_certificate(
+    pub fn import_certificate(
         &self,
         draft: &mut ConfigDraft,
         chain_pem: &str,
@@ -121,7 +121,7 @@ impl AdminService {
     }
 
     /// Returns a description of the certificate for the audit log.
-    pub(crate) fn install(
+    pub fn install(
         &self,
         draft: &mut ConfigDraft,
         identity: &KeyAndChain,
@@ -142,14 +142,12 @@ impl AdminService {
         Ok(what)
     }
 
-    fn keys_held(
-        &self,
-        config: &TlsAndBackupConfig,
-    ) -> Result<Vec<(PKey<Private>, KeyOrigin)>, AttestError> {
+    fn keys_held(&self, config: &TlsAndBackupConfig) -> Result<Vec<(PKey<Private>, KeyOrigin)>> {
         let mut keys = Vec::new();
         if let Some(wrapped) = &config.requested_key {
             let der = self.wrapping_keys().unwrap(REQUESTED_KEY, wrapped)?;
-            keys.push((PKey::private_key_from_der(&der)?, KeyOrigin::Requested));
+            let key = PKey::private_key_from_der(&der).map_err(AttestError::from)?;
+            keys.push((key, KeyOrigin::Requested));
         }
         if let Some((summary, wrapped)) = &config.certificate {
             keys.push((self.unwrap_served(wrapped)?.key, summary.origin));

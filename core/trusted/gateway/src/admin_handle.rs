@@ -38,6 +38,8 @@ pub enum GatewayUpdate {
     ForceStart(ForcedStart),
 }
 
+type Result<T> = std::result::Result<T, CommandError>;
+
 pub struct AdminHandle {
     node: Rc<Node>,
     adapters: Rc<Adapters>,
@@ -65,10 +67,7 @@ impl AdminHandle {
         self.node.handle_output(output);
     }
 
-    pub async fn execute_admin(
-        &self,
-        operation: AdminOperation,
-    ) -> Result<AdminResponse, CommandError> {
+    pub async fn execute_admin(&self, operation: AdminOperation) -> Result<AdminResponse> {
         let operation = Operation::Admin(operation);
         match self.node.client.request_as_admin(&self.capability, None, operation).await {
             Ok(Response::Admin(response)) => Ok(response),
@@ -78,7 +77,7 @@ impl AdminHandle {
     }
 
     /// For a command that changes nothing but a draft. It runs with the owner's credential.
-    pub async fn execute(&self, command: SiteCommand) -> Result<SiteCommandResult, CommandError> {
+    pub async fn execute(&self, command: SiteCommand) -> Result<SiteCommandResult> {
         let outcome = commands::run(&self.sender()?, command).await;
         outcome.map_err(|problem| self.to_command_error(problem))
     }
@@ -88,7 +87,7 @@ impl AdminHandle {
         &self,
         command: SiteCommand,
         signer: Signer,
-    ) -> Result<Option<SiteCommandResult>, CommandError> {
+    ) -> Result<Option<SiteCommandResult>> {
         let sender = CommandSender { signer: Some((&self.capability, signer)), ..self.sender()? };
         match commands::run(&sender, command).await {
             Err(problem) if problem == OUTDATED => Ok(None),
@@ -96,7 +95,7 @@ impl AdminHandle {
         }
     }
 
-    pub async fn check_draft(&self, host: &str, draft: FolderId) -> Result<(), CommandError> {
+    pub async fn check_draft(&self, host: &str, draft: FolderId) -> Result<()> {
         let describe = async {
             let root = releases::root(host, Some(draft))?;
             let operation = SiteOperation::Release(root, ReleaseStep::Describe);
@@ -105,7 +104,7 @@ impl AdminHandle {
         describe.await.map(drop).map_err(|problem| self.to_command_error(problem))
     }
 
-    pub async fn refresh_settings(&self) -> Result<(), CommandError> {
+    pub async fn refresh_settings(&self) -> Result<()> {
         let refreshed = self.node.refresh_settings().await;
         refreshed.map(drop).map_err(|problem| self.to_command_error(problem))
     }
@@ -135,7 +134,7 @@ impl AdminHandle {
         self.node.config.certificates.clone()
     }
 
-    pub fn status(&self) -> Result<NodeStatus, CommandError> {
+    pub fn status(&self) -> Result<NodeStatus> {
         status::node_status(&self.node).map_err(|Problem(_, why)| CommandError::unavailable(why))
     }
 
@@ -153,7 +152,7 @@ impl AdminHandle {
         self.node.budget.load()
     }
 
-    fn sender(&self) -> Result<CommandSender<'_>, CommandError> {
+    fn sender(&self) -> Result<CommandSender<'_>> {
         self.node.config.check_data_ready().map_err(|problem| CommandError::invalid(problem.1))?;
         let caller = Caller { node: self.node.clone(), credential: Some(self.node.owner) };
         Ok(CommandSender { adapters: &self.adapters, caller, idempotency_key: None, signer: None })

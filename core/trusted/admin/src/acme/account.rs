@@ -45,7 +45,7 @@ impl StoredAccount {
 }
 
 impl AdminService {
-    pub(crate) fn acme_account(&self, state: &AcmeState) -> Option<AcmeAccount> {
+    pub fn acme_account(&self, state: &AcmeState) -> Option<AcmeAccount> {
         let (keys, wrapped) = (self.wrapping_keys(), state.account.as_ref()?);
         let registration = StoredAccount::decrypt(&keys, wrapped).ok()?.registration;
         let Registration { url, caa_identity, .. } =

@@ -96,7 +96,7 @@ fn current_attempt(draft: &mut ConfigDraft, attempt: UnixMs) -> Result<&mut Acme
 }
 
 impl AdminService {
-    pub(crate) async fn run_acme(self: Rc<Self>) {
+    pub async fn run_acme(self: Rc<Self>) {
         loop {
             self.io.sleep(INTERVAL).await;
             if self.seems_due().await
@@ -142,15 +142,14 @@ impl AdminService {
     async fn claim_attempt(&self) -> Result<Option<(AcmeState, UnixMs)>> {
         self.update_config(async |ConfigDraft { config, now, .. }| {
             let is_due = self.is_due(&config.tls_and_backup, *now);
-            let is_turn = |acme: &AcmeState| *now >= acme.next_attempt + self.stagger_ms(acme);
-            Ok(config.tls_and_backup.acme.as_mut().filter(|acme| is_due && is_turn(acme)).map(
-                |acme| {
-                    acme.next_attempt = *now + ATTEMPT_LEASE_MS;
-                    acme.attempts = acme.attempts.saturating_add(1);
-                    acme.last_by = Some(self.member.node);
-                    (acme.clone(), *now)
-                },
-            ))
+            let Some(acme) = &mut config.tls_and_backup.acme else { return Ok(None) };
+            if !is_due || *now < acme.next_attempt + self.stagger_ms(acme) {
+                return Ok(None);
+            }
+            acme.next_attempt = *now + ATTEMPT_LEASE_MS;
+            acme.attempts = acme.attempts.saturating_add(1);
+            acme.last_by = Some(self.member.node);
+            Ok(Some((acme.clone(), *now)))
         })
         .await
     }
@@ -171,7 +170,7 @@ impl AdminService {
         Ok(installed.await?)
     }
 
-    pub(crate) async fn store_progress(&self, attempt: UnixMs, step: AcmeProgress) -> Result<()> {
+    pub async fn store_progress(&self, attempt: UnixMs, step: AcmeProgress) -> Result<()> {
         self.update_config(async |draft| {
             let acme = current_attempt(draft, attempt)?;
             match &step {
@@ -186,7 +185,7 @@ impl AdminService {
         .await
     }
 
-    pub(crate) async fn challenge_response(&self, token: &str) -> Result<String> {
+    pub async fn challenge_response(&self, token: &str) -> Result<String> {
         let acme = self.refresh_config().await?.tls_and_backup.acme;
         let mut challenges = acme.into_iter().flat_map(|acme| acme.challenges);
         let found = challenges.find_map(|(one, response)| (one == token).then_some(response));

@@ -39,7 +39,7 @@ impl AgentRequestQueue {
         while let Some((request, asker)) = self.0.recv().await {
             let (driver, permit) = (driver.clone(), permits.clone().acquire_owned().await?);
             spawn_local(async move {
-                asker.reply(driver.handle_agent_request(request).await);
+                asker.reply(driver.handle_request(request).await);
                 drop(permit);
             });
         }
@@ -48,10 +48,7 @@ impl AgentRequestQueue {
 }
 
 impl AdminDriver {
-    async fn handle_agent_request(
-        &self,
-        request: AgentRequest,
-    ) -> anyhow::Result<CompartmentReply> {
+    async fn handle_request(&self, request: AgentRequest) -> anyhow::Result<CompartmentReply> {
         Ok(match request {
             AgentRequest::SealedCommand(sealed_command, secret) => {
                 let (signed, session_key) = unsealing::open(&self.keystore, &sealed_command)?;

@@ -58,11 +58,8 @@ pub fn keep_alive(
     reader.into_stream().map_ok(renew).try_buffered(RENEWALS_AT_ONCE)
 }
 
-pub async fn time_to_live(
-    caller: &Caller,
-    request: TimeToLiveRequest,
-) -> Result<TimeToLiveResponse> {
-    let TimeToLiveRequest { id, keys: with_keys } = request;
+pub async fn time_to_live(caller: &Caller, asked: TimeToLiveRequest) -> Result<TimeToLiveResponse> {
+    let TimeToLiveRequest { id, keys: with_keys } = asked;
     let (mut keys, mut bytes) = (Vec::<Bytes>::new(), 0);
     loop {
         let keys_after = with_keys.then(|| keys.last().cloned().unwrap_or_default());

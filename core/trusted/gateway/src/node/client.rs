@@ -199,14 +199,10 @@ impl TroxyClient {
         self.request(Input::Read, Request::new(credential, operation.into().into_bytes()))
     }
 
-    /// The same for a request that the cache knows by `variant` instead of by its bytes.
-    pub async fn read_variant(
-        &self,
-        operation: ClientOperation,
-        variant: Box<CacheVariant>,
-    ) -> VotedReply {
-        let input = |ticket, request| Input::ReadVariant(ticket, request, variant);
-        self.request(input, Request::new(None, operation.into_bytes())).await
+    /// The same for a request that the cache knows by `key` instead of by its bytes.
+    pub async fn read_variant(&self, read: ClientOperation, key: Box<CacheVariant>) -> VotedReply {
+        let input = |ticket, request| Input::ReadVariant(ticket, request, key);
+        self.request(input, Request::new(None, read.into_bytes())).await
     }
 
     pub async fn request_as_admin(

@@ -75,17 +75,17 @@ fn serve(
         None => conditions::seconds(context, header::IF_MODIFIED_SINCE)
             .is_some_and(|since| modified / 1000 <= since),
     };
+    let whole = |status| match is_compressed {
+        true => compressed(cache, context, served, status),
+        false => part(context, served, status, 0..page.length),
+    };
     let mut response = match wanted {
-        _ if *role == PageRole::NotFound => {
-            whole_page(cache, context, served, StatusCode::NOT_FOUND, is_compressed)?
-        }
+        _ if *role == PageRole::NotFound => whole(StatusCode::NOT_FOUND)?,
         _ if !conditions.passes_if_match(current) => {
             return Err(ServiceError::PreconditionFailed.into());
         }
         _ if is_unchanged => response::whole(StatusCode::NOT_MODIFIED, ""),
-        RequestedRanges::Whole => {
-            whole_page(cache, context, served, StatusCode::OK, is_compressed)?
-        }
+        RequestedRanges::Whole => whole(StatusCode::OK)?,
         RequestedRanges::Parts(ranges) => parts(context, served, ranges)?,
         RequestedRanges::Unsatisfiable => {
             let why = "The page is shorter than that.";
@@ -129,17 +129,14 @@ fn caching_headers(served: &ServedPage, is_compressed: bool) -> Result<HeaderMap
     Ok(headers)
 }
 
-fn whole_page(
+fn compressed(
     cache: &SharedGzipCache,
     context: &RequestContext,
     served: &ServedPage,
     status: StatusCode,
-    is_compressed: bool,
 ) -> Result<HttpResponse> {
     let page = &served.page;
-    if !is_compressed {
-        return part(context, served, status, 0..page.length);
-    }
+
     let kept = cache.borrow_mut().get(page);
     let response = match (kept, &page.body) {
         (Some(kept), _) => response::whole(status, kept),

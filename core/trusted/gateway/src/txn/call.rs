@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 use troika_operations::blobs::StagedValue;
-use troika_operations::kv::KvOperation;
 use troika_operations::txn::{
     AbortReason, TxnId, TxnListing, TxnOperation, TxnOptions, TxnOutcome, TxnRequest, TxnState,
     TxnStepResult, TxnTarget,
@@ -58,12 +57,6 @@ impl TxnCall<'_> {
             self.update_throttle(&reply);
         }
         Ok(reply)
-    }
-
-    pub async fn check_token(self) -> Result<()> {
-        let answer = self.caller.order(KvOperation::Summarize).await?;
-        let Response::Kv(answer) = answer else { return Err(Problem::UNEXPECTED) };
-        answer.outcome.map(|_| self.caller.charge_to_token()).map_err(responses::from_kv_error)
     }
 
     pub async fn work(self, work: TxnRequest, key: Option<IdempotencyKey>) -> Result<TxnReply> {

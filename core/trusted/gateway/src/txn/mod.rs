@@ -10,6 +10,8 @@ use hyper::body::{Body, Incoming};
 use hyper::{Method, StatusCode, header};
 use serde::de::DeserializeOwned;
 use troika_api::txn::{self as json, ROUTE, Step, StepsBody};
+use troika_operations::Response;
+use troika_operations::kv::KvOperation;
 use troika_operations::site::is_within;
 use troika_operations::txn::{
     self, AfterSteps, TxnError, TxnId, TxnLimit, TxnOperation, TxnOutcome, TxnRequest, TxnState,
@@ -67,7 +69,12 @@ pub async fn route(
     let call = TxnCall { caller: &context.caller, throttle };
     let id = |text: &str| text.parse::<TxnId>().or(Err(responses::UNKNOWN));
     match names[..] {
-        [] if context.head.method == Method::POST => begin(context, call, body).await,
+        [] if context.head.method == Method::POST => {
+            let bytes = read(context, body).await?;
+            let reply = perform(context, call, requests::begin(parse(&bytes)?)?, bytes).await?;
+            let status = (reply.state == TxnState::Open).then_some(StatusCode::CREATED);
+            responses::transaction_response(status, reply)
+        }
         [] => response::json(StatusCode::OK, &call.list().await?),
         [text, "abort"] => {
             let reply = call.execute(TxnOperation::Abort(id(text)?)).await?;
@@ -93,17 +100,6 @@ pub fn check_evicted(answer: txn::TxnResponse) -> Result<()> {
     }
 }
 
-async fn begin(
-    context: &RequestContext<'_>,
-    call: TxnCall<'_>,
-    body: &mut Incoming,
-) -> Result<HttpResponse> {
-    let bytes = read(context, call, body).await?;
-    let reply = perform(context, call, requests::begin(parse(&bytes)?)?, bytes).await?;
-    let status = (reply.state == TxnState::Open).then_some(StatusCode::CREATED);
-    responses::transaction_response(status, reply)
-}
-
 async fn continue_transaction(
     context: &RequestContext<'_>,
     call: TxnCall<'_>,
@@ -111,7 +107,7 @@ async fn continue_transaction(
     action: &str,
     body: &mut Incoming,
 ) -> Result<HttpResponse> {
-    let bytes = read(context, call, body).await?;
+    let bytes = read(context, body).await?;
     let single_step = match action {
         "get" => Some(Step::Get(parse(&bytes)?)),
         "range" => Some(Step::Range(parse(&bytes)?)),
@@ -172,14 +168,13 @@ async fn perform(
 }
 
 /// Reads the body. Checks the token first unless the body is short.
-async fn read(
-    context: &RequestContext<'_>,
-    call: TxnCall<'_>,
-    body: &mut Incoming,
-) -> Result<Bytes> {
+async fn read(context: &RequestContext<'_>, body: &mut Incoming) -> Result<Bytes> {
     let is_short = body.size_hint().upper().is_some_and(|bytes| bytes <= SHORT_BYTES as u64);
     if !is_short && !context.caller.is_owner() {
-        call.check_token().await?;
+        let answer = context.caller.order(KvOperation::Summarize).await?;
+        let Response::Kv(answer) = answer else { return Err(Problem::UNEXPECTED) };
+        answer.outcome.map_err(responses::from_kv_error)?;
+        context.caller.charge_to_token();
     }
     body::read_limited(context, body, BODY_BYTES_MAX, || LONG_BODY).await
 }

@@ -5,8 +5,9 @@ use serde::Serialize;
 use troika_api::txn::{
     Entry, RangePage, StepResult, Text, TransactionStatus, TxnErrorBody, Value, Written,
 };
+use troika_operations::ServiceError;
+use troika_operations::kv::KvError;
 use troika_operations::txn::{AbortReason, TxnError, TxnLimit, TxnState, TxnStepResult};
-use troika_operations::{ServiceError, kv};
 
 use super::call::TxnReply;
 use crate::http::problem::{Problem, Result};
@@ -118,14 +119,14 @@ pub fn from_txn_error(error: TxnError) -> Problem {
     }
 }
 
-pub fn from_kv_error(error: kv::KvError) -> Problem {
+pub fn from_kv_error(error: KvError) -> Problem {
     match error {
-        kv::KvError::NoToken | kv::KvError::UnknownToken => {
+        KvError::NoToken | KvError::UnknownToken => {
             Problem::new(StatusCode::UNAUTHORIZED, "That token is unknown.")
         }
-        kv::KvError::Forbidden => ServiceError::Forbidden.into(),
-        kv::KvError::Expired => ServiceError::Expired.into(),
-        kv::KvError::Full => Problem::new(
+        KvError::Forbidden => ServiceError::Forbidden.into(),
+        KvError::Expired => ServiceError::Expired.into(),
+        KvError::Full => Problem::new(
             StatusCode::INSUFFICIENT_STORAGE,
             "The keys would exceed the setting storage_bytes. The transaction is still open.",
         ),

@@ -5,7 +5,7 @@ mod transport;
 
 use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use instant_acme::{
     AuthorizationStatus, ChallengeType, Identifier, NewOrder, Order, OrderStatus, RetryPolicy,
 };
@@ -19,13 +19,13 @@ use troika_wire::bundle::UnixMs;
 use self::transport::AcmeTransport;
 use crate::acme::AcmeProgress;
 use crate::service::system_time;
-use crate::{AdminDriver, AdminInput, Result};
+use crate::{AdminDriver, AdminInput};
 
 const RETRY_POLICY: RetryPolicy = RetryPolicy::new().timeout(Duration::from_secs(45));
 const TOKEN_BYTES_MAX: usize = 256;
 
 impl AdminDriver {
-    async fn store_progress(&self, state: &AcmeState, step: AcmeProgress) -> Result<()> {
+    async fn store_progress(&self, state: &AcmeState, step: AcmeProgress) -> crate::Result<()> {
         self.call(|reply| AdminInput::AcmeProgress(state.next_attempt, step, reply)).await
     }
 
@@ -33,7 +33,7 @@ impl AdminDriver {
         &self,
         state: &AcmeState,
         now: UnixMs,
-    ) -> anyhow::Result<KeyAndChain> {
+    ) -> Result<KeyAndChain> {
         let names = &state.settings.names;
         let identify = |name: &String| {
             name.parse().map_or_else(|_| Identifier::Dns(name.clone()), Identifier::Ip)
@@ -60,10 +60,7 @@ impl AdminDriver {
 }
 
 /// Returns each token with its key authorization. If `are_served`, also tells the CA to validate.
-async fn pending_challenges(
-    order: &mut Order,
-    are_served: bool,
-) -> anyhow::Result<Vec<(String, String)>> {
+async fn pending_challenges(order: &mut Order, are_served: bool) -> Result<Vec<(String, String)>> {
     let (mut authorizations, mut challenges) = (order.authorizations(), Vec::new());
     while let Some(authorization) = authorizations.next().await {
         let mut authorization = authorization?;
@@ -84,7 +81,7 @@ async fn pending_challenges(
 }
 
 /// Either step can report a failed challenge, because a fast CA validates before it responds.
-async fn await_validation(order: &mut Order) -> anyhow::Result<()> {
+async fn await_validation(order: &mut Order) -> Result<()> {
     pending_challenges(order, true).await?;
     let status = order.poll_ready(&RETRY_POLICY).await?;
     ensure!(status == OrderStatus::Ready, "the authority refuses the order, and gives no reason");

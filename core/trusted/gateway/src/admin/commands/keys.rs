@@ -80,16 +80,12 @@ async fn list(
     };
     let mut entries = Vec::new();
     let take = |items: Vec<KeyValue>| {
-        entries.extend(items.into_iter().map(
-            |KeyValue { key, value, modified, version, lease, .. }| KeyEntry {
-                key: Blob(key.into()),
-                value: Blob(value[..value.len().min(value_bytes_max)].into()),
-                bytes: value.len() as u64,
-                modified,
-                version,
-                lease: (lease != 0).then(|| format!("{lease:016x}")),
-            },
-        ));
+        for KeyValue { key, value, modified, version, lease, .. } in items {
+            let (key, bytes) = (Blob(key.into()), value.len() as u64);
+            let value = Blob(value[..value.len().min(value_bytes_max)].into());
+            let lease = (lease != 0).then(|| format!("{lease:016x}"));
+            entries.push(KeyEntry { key, value, bytes, modified, version, lease });
+        }
         Ok::<_, EtcdError>(())
     };
     let count = caller.scan_rest(&keys, found, take).await?;

@@ -51,10 +51,9 @@ pub fn keep(pages: Vec<PageDigest>) -> Result<ReleaseStep> {
     if pages.len() > KEPT_PAGES_MAX {
         return Err(Problem::too_large("One request can keep at most 256 pages."));
     }
-    let pages = pages
-        .into_iter()
-        .map(|page| Ok(KeptPage { path: path::check(&page.path)?, digest: page.sha256 }));
-    Ok(ReleaseStep::Keep(pages.collect::<Result<_>>()?))
+    let kept =
+        |page: PageDigest| Ok(KeptPage { path: path::check(&page.path)?, digest: page.sha256 });
+    Ok(ReleaseStep::Keep(pages.into_iter().map(kept).collect::<Result<_>>()?))
 }
 
 /// An error begins with the offending text, in quotes, so that a client can find its line.

@@ -3,6 +3,7 @@
 use troika_api::SiteCommandResult;
 use troika_api::site::TokenRights;
 use troika_api::txn::Text;
+use troika_operations::Response;
 use troika_operations::auth::{AuthOperation, TokenGrant};
 
 use super::CommandSender;
@@ -24,13 +25,19 @@ pub async fn create(sender: &CommandSender<'_>, rights: TokenRights) -> Result<S
     sender.order_audited(what, command).await.map(|_| SiteCommandResult::Token(token))
 }
 
+pub async fn list(sender: &CommandSender<'_>) -> Result<SiteCommandResult> {
+    let answer = sender.order(AuthOperation::ListTokens).await?;
+    let Response::Tokens(grants) = answer else { return Err(Problem::UNEXPECTED) };
+    Ok(SiteCommandResult::Tokens(grants.into_iter().map(Into::into).collect()))
+}
+
 pub fn check_name(name: String) -> Result<String> {
     let is_name = name.len() <= NAME_BYTES_MAX
         && name.starts_with(char::is_alphanumeric)
         && !name.contains(|character: char| character.is_control() || character == '/');
     let why =
         "A token's name begins with a letter or digit, and has at most 64 bytes and no slash.";
-    if is_name { Ok(name) } else { Err(Problem::bad_request(why)) }
+    require(is_name, why).map(|()| name)
 }
 
 fn check(rights: TokenRights) -> Result<TokenGrant> {

@@ -1,16 +1,17 @@
-//! Maps each command that changes something to its operation and its audit log text.
+//! Maps each command to its operation, and each change to its audit log text.
 
 use troika_api::{DraftUpload, SiteCommand, SiteCommandResult, TransactionCommand};
 use troika_operations::auth::AuthOperation;
 use troika_operations::settings::{SettingsChange, SettingsOperation, SiteSettings};
-use troika_operations::site::{FolderId, ReleaseStep, SiteOperation};
+use troika_operations::site::{FolderId, ReleaseStep, SiteOperation, SiteTarget};
 use troika_operations::txn::TxnOperation;
 use troika_operations::{ClientOperation, Response};
 
 use super::releases::{self, root};
-use super::{CommandSender, apps, hosts, keys, tokens};
+use super::{CommandSender, apps, hosts, keys, reads, tokens};
+use crate::http::path;
 use crate::http::problem::{Problem, Result};
-use crate::txn;
+use crate::txn::{self, TxnCall};
 
 pub async fn run(sender: &CommandSender<'_>, command: SiteCommand) -> Result<SiteCommandResult> {
     let run_step = async |host: &str, draft, step, what: &dyn Fn(String) -> String| {
@@ -74,10 +75,17 @@ pub async fn run(sender: &CommandSender<'_>, command: SiteCommand) -> Result<Sit
             run_step(&host, None, ReleaseStep::Delete(release), &what).await
         }
         SiteCommand::Fill { host, draft, filling } => fill(sender, &host, draft, filling).await,
-        SiteCommand::Describe { .. }
-        | SiteCommand::List { .. }
-        | SiteCommand::ListTokens
-        | SiteCommand::Transactions(_) => Err(Problem::UNEXPECTED),
+        SiteCommand::Describe { host } => reads::describe(sender, root(&host, None)?).await,
+        SiteCommand::List { host, path } => {
+            reads::list(sender, SiteTarget { path: path::check(&path)?, ..root(&host, None)? })
+                .await
+        }
+        SiteCommand::ListTokens => tokens::list(sender).await,
+        SiteCommand::Transactions(_) => {
+            let call =
+                TxnCall { caller: &sender.caller, throttle: &sender.adapters.retry_throttle };
+            call.list().await.map(SiteCommandResult::Transactions)
+        }
     }
 }
 
