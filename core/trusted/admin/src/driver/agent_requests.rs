@@ -39,7 +39,7 @@ impl AgentRequestQueue {
         while let Some((request, asker)) = self.0.recv().await {
             let (driver, permit) = (driver.clone(), permits.clone().acquire_owned().await?);
             spawn_local(async move {
-                asker.reply(driver.handle_agent_request(request).await);
+                asker.reply(driver.handle_request(request).await);
                 drop(permit);
             });
         }
@@ -48,29 +48,26 @@ impl AgentRequestQueue {
 }
 
 impl AdminDriver {
-    async fn handle_agent_request(
-        &self,
-        request: AgentRequest,
-    ) -> anyhow::Result<CompartmentReply> {
+    async fn handle_request(&self, request: AgentRequest) -> anyhow::Result<CompartmentReply> {
         Ok(match request {
             AgentRequest::SealedCommand(sealed_command, secret) => {
                 let (signed, session_key) = unsealing::open(&self.keystore, &sealed_command)?;
                 let outcome = async {
                     let signed = signed?;
-                    self.call_stage(|reply| AdminInput::Command(signed, secret, reply)).await
+                    self.call(|reply| AdminInput::Command(signed, secret, reply)).await
                 };
                 unsealing::seal_reply(&session_key, outcome.await)?
             }
             AgentRequest::Metrics => CompartmentReply::Metrics(Box::new(self.metrics()?)),
             AgentRequest::Challenge(token) => CompartmentReply::Text(
-                self.call_stage(|reply| AdminInput::Challenge(token, reply)).await?,
+                self.call(|reply| AdminInput::Challenge(token, reply)).await?,
             ),
             AgentRequest::ScheduledBackup => {
-                CompartmentReply::Text(self.call_stage(AdminInput::ScheduledBackup).await?)
+                CompartmentReply::Text(self.call(AdminInput::ScheduledBackup).await?)
             }
             AgentRequest::BackupBytes(ticket) => {
                 let (bytes, are_last) =
-                    self.call_stage(|reply| AdminInput::BackupBytes(ticket, reply)).await?;
+                    self.call(|reply| AdminInput::BackupBytes(ticket, reply)).await?;
                 CompartmentReply::BackupBytes { bytes: Blob(bytes), are_last }
             }
             AgentRequest::Describe | AgentRequest::Claim(_) | AgentRequest::Collateral(_) => {

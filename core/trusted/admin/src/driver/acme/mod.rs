@@ -5,12 +5,11 @@ mod transport;
 
 use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use instant_acme::{
     AuthorizationStatus, ChallengeType, Identifier, NewOrder, Order, OrderStatus, RetryPolicy,
 };
 use openssl::x509::X509;
-use troika_api::CommandError;
 use troika_attest::AcmeState;
 use troika_platform::certificates::{KeyAndChain, generate_tls_key};
 use troika_platform::chains::build_chain;
@@ -26,19 +25,15 @@ const RETRY_POLICY: RetryPolicy = RetryPolicy::new().timeout(Duration::from_secs
 const TOKEN_BYTES_MAX: usize = 256;
 
 impl AdminDriver {
-    async fn store_progress(
-        &self,
-        state: &AcmeState,
-        step: AcmeProgress,
-    ) -> Result<(), CommandError> {
-        self.call_stage(|reply| AdminInput::AcmeProgress(state.next_attempt, step, reply)).await
+    async fn store_progress(&self, state: &AcmeState, step: AcmeProgress) -> crate::Result<()> {
+        self.call(|reply| AdminInput::AcmeProgress(state.next_attempt, step, reply)).await
     }
 
     pub(super) async fn order_certificate(
         &self,
         state: &AcmeState,
         now: UnixMs,
-    ) -> anyhow::Result<KeyAndChain> {
+    ) -> Result<KeyAndChain> {
         let names = &state.settings.names;
         let identify = |name: &String| {
             name.parse().map_or_else(|_| Identifier::Dns(name.clone()), Identifier::Ip)
@@ -65,10 +60,7 @@ impl AdminDriver {
 }
 
 /// Returns each token with its key authorization. If `are_served`, also tells the CA to validate.
-async fn pending_challenges(
-    order: &mut Order,
-    are_served: bool,
-) -> anyhow::Result<Vec<(String, String)>> {
+async fn pending_challenges(order: &mut Order, are_served: bool) -> Result<Vec<(String, String)>> {
     let (mut authorizations, mut challenges) = (order.authorizations(), Vec::new());
     while let Some(authorization) = authorizations.next().await {
         let mut authorization = authorization?;
@@ -89,7 +81,7 @@ async fn pending_challenges(
 }
 
 /// Either step can report a failed challenge, because a fast CA validates before it responds.
-async fn await_validation(order: &mut Order) -> anyhow::Result<()> {
+async fn await_validation(order: &mut Order) -> Result<()> {
     pending_challenges(order, true).await?;
     let status = order.poll_ready(&RETRY_POLICY).await?;
     ensure!(status == OrderStatus::Ready, "the authority refuses the order, and gives no reason");
@@ -100,9 +92,8 @@ async fn challenge_error(order: &mut Order) -> Option<String> {
     let mut authorizations = order.authorizations();
     while let Some(Ok(mut authorization)) = authorizations.next().await {
         let refreshed = authorization.refresh().await.ok();
-        if let Some(problem) =
-            refreshed.and_then(|state| state.challenges.iter().find_map(|one| one.error.as_ref()))
-        {
+        let mut challenges = refreshed.into_iter().flat_map(|state| &state.challenges);
+        if let Some(problem) = challenges.find_map(|one| one.error.as_ref()) {
             return Some(problem.to_string());
         }
     }
