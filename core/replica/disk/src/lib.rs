@@ -63,10 +63,8 @@ impl Disk {
     /// from the peers.
     pub fn quarantine(&self, alarm_kind: AlarmKind) -> Result<(), StoreError> {
         let data = self.dir.join(DATA);
-        let name = QUARANTINE_FOLDERS
-            .iter()
-            .find(|(_, kind)| *kind == alarm_kind)
-            .map_or(QUARANTINE_FOLDERS[0].0, |(name, _)| name);
+        let folder = QUARANTINE_FOLDERS.iter().find(|(_, kind)| *kind == alarm_kind);
+        let (name, _) = folder.unwrap_or(&QUARANTINE_FOLDERS[0]);
         let moved = match self.alarm_kind() {
             Some(_) => fs::remove_dir_all(&data),
             None => fs::rename(&data, self.dir.join(name)),
@@ -82,10 +80,8 @@ impl Disk {
     }
 
     fn alarm_kind(&self) -> Option<AlarmKind> {
-        QUARANTINE_FOLDERS
-            .iter()
-            .find(|(name, _)| self.dir.join(name).exists())
-            .map(|(_, alarm_kind)| *alarm_kind)
+        let found = QUARANTINE_FOLDERS.iter().find(|(name, _)| self.dir.join(name).exists());
+        found.map(|(_, kind)| *kind)
     }
 
     fn open_data(&self) -> Result<(RecoveredState, WriteAheadLog), DiskOpenError> {

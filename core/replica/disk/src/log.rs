@@ -88,15 +88,9 @@ impl WriteAheadLog {
 
     pub fn trim(&mut self, saved: Position) -> Result<(), StoreError> {
         if self.open.bytes > ROTATE_BYTES {
-            let next = Segment::create(
-                &self.dir,
-                &self.key,
-                self.open.number + 1,
-                self.epoch_min,
-                self.sync_folders,
-            );
-            let full =
-                std::mem::replace(&mut self.open, next.map_err(unavailable("write the log"))?);
+            let Self { dir, key, open, epoch_min, sync_folders, .. } = self;
+            let next = Segment::create(dir, key, open.number + 1, *epoch_min, *sync_folders);
+            let full = std::mem::replace(open, next.map_err(unavailable("write the log"))?);
             self.closed.insert(full.number, full.highest);
         }
         self.delete_through(saved)
@@ -119,8 +113,8 @@ impl Segment {
         epoch_min: Epoch,
         sync_folders: SyncFolders,
     ) -> io::Result<Self> {
-        let ((chain, header), mut file) =
-            (SegmentCipher::create(key, number)?, File::create_new(path(dir, number))?);
+        let (chain, header) = SegmentCipher::create(key, number)?;
+        let mut file = File::create_new(path(dir, number))?;
         file.write_all(&header)?;
         file.sync_all()?;
         sync_folders()?;
@@ -154,15 +148,11 @@ fn path(dir: &Path, number: u64) -> PathBuf {
 }
 
 fn segment_numbers(dir: &Path) -> io::Result<Vec<u64>> {
-    let mut segment_numbers = Vec::new();
+    let mut numbers = Vec::new();
     for entry in fs::read_dir(dir)? {
-        segment_numbers.extend(
-            entry?
-                .file_name()
-                .to_str()
-                .and_then(|name| name.strip_prefix("log-")?.parse::<u64>().ok()),
-        );
+        let name = entry?.file_name();
+        numbers.extend(name.to_str().and_then(|it| it.strip_prefix("log-")?.parse::<u64>().ok()));
     }
-    segment_numbers.sort_unstable();
-    Ok(segment_numbers)
+    numbers.sort_unstable();
+    Ok(numbers)
 }

@@ -35,26 +35,17 @@ impl SegmentCipher {
     pub fn seal(&mut self, plaintext: &[u8]) -> io::Result<Vec<u8>> {
         let length = u32::try_from(plaintext.len()).map_err(io::Error::other)?;
         let mut tag = [0; TAG_BYTES];
-        let ciphertext = encrypt_aead(
-            Cipher::aes_256_gcm(),
-            &self.key,
-            Some(&self.nonce()),
-            &self.last_tag,
-            plaintext,
-            &mut tag,
-        )?;
+        let (cipher, nonce) = (Cipher::aes_256_gcm(), self.nonce());
+        let ciphertext =
+            encrypt_aead(cipher, &self.key, Some(&nonce), &self.last_tag, plaintext, &mut tag)?;
         (self.records, self.last_tag) = (self.records + 1, tag);
         Ok([&self.marker[..], &length.to_be_bytes(), &ciphertext, &tag].concat())
     }
 
     fn from_salt(key: &MacKey, salt: &[u8]) -> Self {
         let [a, b, c, d, e, f, g, h, ..] = key.tag(&("marker", salt)).0;
-        Self {
-            key: key.tag(&("key", salt)).0,
-            marker: [a, b, c, d, e, f, g, h],
-            records: 0,
-            last_tag: [0; TAG_BYTES],
-        }
+        let key = key.tag(&("key", salt)).0;
+        Self { key, marker: [a, b, c, d, e, f, g, h], records: 0, last_tag: [0; TAG_BYTES] }
     }
 
     fn nonce(&self) -> Vec<u8> {
@@ -66,15 +57,9 @@ impl SegmentCipher {
         let (length, rest) = bytes.strip_prefix(&self.marker)?.split_first_chunk()?;
         let (ciphertext, rest) = rest.split_at_checked(u32::from_be_bytes(*length) as usize)?;
         let (tag, rest) = rest.split_first_chunk::<TAG_BYTES>()?;
-        let plaintext = decrypt_aead(
-            Cipher::aes_256_gcm(),
-            &self.key,
-            Some(&self.nonce()),
-            &self.last_tag,
-            ciphertext,
-            tag,
-        )
-        .ok()?;
+        let (cipher, nonce) = (Cipher::aes_256_gcm(), self.nonce());
+        let plaintext =
+            decrypt_aead(cipher, &self.key, Some(&nonce), &self.last_tag, ciphertext, tag).ok()?;
         (self.records, self.last_tag) = (self.records + 1, *tag);
         Some((plaintext, rest))
     }

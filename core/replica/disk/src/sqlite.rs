@@ -68,11 +68,8 @@ impl Sqlite {
         if self.0.is_autocommit() {
             self.execute("BEGIN")?;
         }
-        self.0
-            .prepare_cached(statement)
-            .and_then(|mut one| one.execute(parameters))
-            .map(drop)
-            .map_err(to_store_error)
+        let mut statement = self.0.prepare_cached(statement).map_err(to_store_error)?;
+        statement.execute(parameters).map(drop).map_err(to_store_error)
     }
 }
 
@@ -100,10 +97,8 @@ impl Database for Sqlite {
         if shrinks {
             // The pragma frees one page per step.
             let mut vacuum = self.0.prepare("PRAGMA incremental_vacuum").map_err(to_store_error)?;
-            vacuum
-                .query_map((), |_| Ok(()))
-                .and_then(Iterator::collect::<Result<(), _>>)
-                .map_err(to_store_error)?;
+            let steps = vacuum.query_map((), |_| Ok(()));
+            steps.and_then(Iterator::collect::<Result<(), _>>).map_err(to_store_error)?;
         }
         self.execute(if shrinks { "COMMIT; PRAGMA wal_checkpoint(TRUNCATE);" } else { "COMMIT" })
     }

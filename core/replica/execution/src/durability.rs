@@ -76,13 +76,8 @@ impl JobProgress {
 impl Durability {
     pub fn new(epoch_min: Epoch, saved: Position, logged: Position) -> Self {
         let jobs = |reached| JobProgress { reached, ..JobProgress::default() };
-        Self {
-            epoch_min,
-            appends: jobs(logged),
-            saves: jobs(saved),
-            durable: logged,
-            ..Self::default()
-        }
+        let (appends, saves) = (jobs(logged), jobs(saved));
+        Self { epoch_min, appends, saves, durable: logged, ..Self::default() }
     }
 
     pub fn epoch_min(&self) -> Epoch {
@@ -157,10 +152,8 @@ impl Durability {
         if self.saves.in_flight.is_none() && is_due && certified.position() > self.saves.reached {
             (self.unsaved_bytes, self.unsaved_keys) = (0, 0);
             self.saves.begin(certified.position());
-            out.output(Output::Save(SaveJob {
-                state: state.clone(),
-                label: encode(certified).into(),
-            }));
+            let label = encode(certified).into();
+            out.output(Output::Save(SaveJob { state: state.clone(), label }));
         }
     }
 

@@ -53,10 +53,7 @@ impl Export {
 impl Exports {
     /// Closes the slot's previous export, and returns `None` until its table has been deleted.
     pub fn begin(&mut self, slot: u8, time: UnixMs, state: &mut State) -> Option<ExportCursor> {
-        self.slots
-            .iter_mut()
-            .filter(|export| export.slot == slot)
-            .for_each(|export| export.is_open = false);
+        self.slots.iter_mut().filter(|it| it.slot == slot).for_each(|it| it.is_open = false);
         self.maintain(time, state);
         if slot >= EXPORT_SLOTS || self.slots.iter().any(|export| export.slot == slot) {
             return None;
@@ -101,15 +98,9 @@ impl Exports {
             entries.extend(value.map(|value| ExportEntry { key, value, continues: false }));
             bytes < CHUNK_BYTES
         });
-        let next = match after {
-            Some(_) => Some(ExportCursor { after, ..cursor }),
-            None => is_first_stage.then_some(ExportCursor {
-                stage: ExportStage::Overwritten,
-                after,
-                ..cursor
-            }),
-        };
-        Some((entries, next))
+        let stage = if after.is_some() { cursor.stage } else { ExportStage::Overwritten };
+        let has_more = after.is_some() || is_first_stage;
+        Some((entries, has_more.then_some(ExportCursor { stage, after, ..cursor })))
     }
 
     /// Closes abandoned exports, and deletes part of the tables of closed ones.

@@ -81,11 +81,8 @@ impl Heartbeats {
         }
     }
 
-    pub fn receive(
-        &mut self,
-        from: NodeId,
-        Heartbeat { status, nonce, echo, sees_rollback, .. }: Heartbeat,
-    ) {
+    pub fn receive(&mut self, from: NodeId, heartbeat: Heartbeat) {
+        let Heartbeat { status, nonce, echo, sees_rollback, .. } = heartbeat;
         let Some(peer) = self.peers.get_mut(&from) else { return };
         let (incarnation, _) = nonce;
         match peer.nonce {
@@ -129,9 +126,8 @@ impl Heartbeats {
     }
 
     pub fn send(&mut self, mut status: HeartbeatStatus, known: &EpochCertificate, out: &mut Out) {
-        status.alarm_kind = status
-            .alarm_kind
-            .or((self.ticks < self.reports_rollback_until).then_some(AlarmKind::RolledBack));
+        let is_rolled_back = self.ticks < self.reports_rollback_until;
+        status.alarm_kind = status.alarm_kind.or(is_rolled_back.then_some(AlarmKind::RolledBack));
         // A member's position changes with every write, so that alone triggers no heartbeat.
         let position = if status.is_member { status.position } else { self.last_sent.position };
         let has_changed =
@@ -141,25 +137,20 @@ impl Heartbeats {
             return;
         }
         for (node, peer) in &self.peers {
+            let is_member = peer.last_fresh.as_ref().is_some_and(|(_, status, _)| status.is_member);
+            let rolled_back = peer.nonce.is_some_and(|(now, _)| peer.rolled_back == Some(now));
             let heartbeat = Heartbeat {
                 status: self.last_sent.clone(),
                 nonce: (self.context.incarnation, self.ticks),
                 echo: peer.nonce,
                 certificate: (peer.known_epoch < known.epoch()).then(|| known.clone()),
-                sees_rollback: !peer
-                    .last_fresh
-                    .as_ref()
-                    .is_some_and(|(_, status, _)| status.is_member)
-                    && peer
-                        .rolled_back
-                        .is_some_and(|one| peer.nonce.is_some_and(|(now, _)| now == one)),
+                sees_rollback: rolled_back && !is_member,
             };
             out.send(*node, PeerMessage::Heartbeat(Box::new(heartbeat)));
         }
-        self.last_sent
-            .alarm_kind
-            .into_iter()
-            .for_each(|alarm_kind| self.raise_alarm(self.context.me, alarm_kind));
+        if let Some(kind) = self.last_sent.alarm_kind {
+            self.raise_alarm(self.context.me, kind);
+        }
     }
 
     pub fn present(&self) -> impl Iterator<Item = (NodeId, Incarnation, &HeartbeatStatus)> {
@@ -170,10 +161,8 @@ impl Heartbeats {
     }
 
     pub fn unreachable(&self) -> Vec<NodeId> {
-        self.context
-            .others()
-            .filter(|node| self.present().all(|(present, ..)| present != *node))
-            .collect()
+        let is_absent = |node: &NodeId| self.present().all(|(present, ..)| present != *node);
+        self.context.others().filter(is_absent).collect()
     }
 
     /// A certificate for an epoch above `epoch`, if enough nodes have signed its start.

@@ -97,8 +97,8 @@ impl<'a> Transaction<'a> {
     }
 
     pub fn raise_level(&mut self, level: Level) {
-        (self.system_state.level, self.changed_system_state) =
-            (self.system_state.level.max(level), true);
+        self.system_state.level = self.system_state.level.max(level);
+        self.changed_system_state = true;
     }
 
     /// No batch after this one is executed in this term.

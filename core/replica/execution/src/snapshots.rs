@@ -58,10 +58,8 @@ impl Snapshots {
     /// Snapshots above `executed` belong to a history that a later epoch has abandoned.
     pub fn trim(&mut self, stable: OrderNumber, executed: OrderNumber) {
         self.by_order.retain(|order, _| *order <= executed);
-        if let Some((&newest_dropped, _)) =
-            self.by_order.range(..stable).nth_back(KEPT_BELOW_STABLE)
-        {
-            self.by_order = self.by_order.split_off(&(newest_dropped + 1));
+        if let Some((&dropped, _)) = self.by_order.range(..stable).nth_back(KEPT_BELOW_STABLE) {
+            self.by_order = self.by_order.split_off(&(dropped + 1));
         }
     }
 
@@ -86,10 +84,8 @@ impl Snapshots {
                 self.requests.insert(peer, (checkpoint, paths));
             } else {
                 *responses += 1;
-                out.send(
-                    peer,
-                    PeerMessage::Chunks(checkpoint, self.serve(now, peer, checkpoint, paths)),
-                );
+                let chunks = self.serve(now, peer, checkpoint, paths);
+                out.send(peer, PeerMessage::Chunks(checkpoint, chunks));
             }
         }
     }

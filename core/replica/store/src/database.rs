@@ -51,11 +51,8 @@ impl MemoryDatabase {
     #[must_use]
     pub fn committed(&self) -> Self {
         let Contents { rows, head, .. } = &*self.contents();
-        Self(Arc::new(Mutex::new(Contents {
-            rows: rows.clone(),
-            head: head.clone(),
-            ..Contents::default()
-        })))
+        let contents = Contents { rows: rows.clone(), head: head.clone(), ..Contents::default() };
+        Self(Arc::new(Mutex::new(contents)))
     }
 
     pub fn rows(&self) -> usize {
@@ -69,12 +66,8 @@ impl MemoryDatabase {
 
 impl Database for MemoryDatabase {
     fn get(&mut self, digest: &Digest) -> Result<Option<Vec<u8>>, StoreError> {
-        let contents = self.contents();
-        Ok(contents
-            .uncommitted
-            .get(digest)
-            .cloned()
-            .unwrap_or_else(|| contents.rows.get(digest).cloned()))
+        let Contents { rows, uncommitted, .. } = &*self.contents();
+        Ok(uncommitted.get(digest).cloned().unwrap_or_else(|| rows.get(digest).cloned()))
     }
 
     fn put(&mut self, digest: &Digest, row: &[u8]) -> Result<(), StoreError> {

@@ -174,24 +174,19 @@ impl<S: Service> Executor<S> {
         };
         // A node accepts the epoch equal to its `epoch_min` only if it promised this same start.
         let lowest_for = |epoch_min: Epoch, promised: Option<&EpochStart>| {
-            epoch_min.saturating_add(u64::from(
-                promised.is_none() || promised != start_in(epoch_min).as_ref(),
-            ))
+            let is_promised = promised.is_some() && promised == start_in(epoch_min).as_ref();
+            epoch_min.saturating_add(u64::from(!is_promised))
         };
         let epoch_min = self.durability.epoch_min();
         let own = lowest_for(epoch_min, self.cold_start.promised.as_ref())
             .max(self.latest_certificate.epoch() + 1);
         let theirs = self.participants().map(|(.., status)| match &status.signed {
+            Some((start, _)) if start.members.epoch() >= status.epoch_min => {
+                lowest_for(status.epoch_min, Some(start))
+            }
             // The peer's signature for its `epoch_min` is still in transit, and may be for this
             // start.
-            signed
-                if signed
-                    .as_ref()
-                    .is_none_or(|(start, _)| start.members.epoch() < status.epoch_min) =>
-            {
-                status.epoch_min
-            }
-            signed => lowest_for(status.epoch_min, signed.as_ref().map(|(start, _)| start)),
+            _ => status.epoch_min,
         });
         // No node enters a handover epoch, so a handover needs no jump.
         let (lowest, step) = match included.len() < incarnations.len() && successor.is_none() {
@@ -231,13 +226,8 @@ impl<S: Service> Executor<S> {
             });
         let batches =
             fitting.map(|one| (one.position.order, one.batch.clone(), one.proof.clone())).collect();
-        out.send(
-            peer,
-            PeerMessage::History(Box::new(ProvenHistory {
-                certified: self.reached.0.clone(),
-                batches,
-            })),
-        );
+        let history = ProvenHistory { certified: self.reached.0.clone(), batches };
+        out.send(peer, PeerMessage::History(Box::new(history)));
     }
 
     pub(super) fn handle_history(&mut self, now: Time, history: ProvenHistory, out: &mut Out) {
@@ -253,46 +243,27 @@ impl<S: Service> Executor<S> {
         {
             return;
         }
-        let context = ReplicaContext {
-            members: certified.certificate.members().clone(),
-            ..self.context.clone()
-        };
-        let stable = certified
-            .stable
-            .clone()
-            .map(|(checkpoint, proof)| FromOrdering::Stable(checkpoint, proof));
+        let members = certified.certificate.members().clone();
+        let context = ReplicaContext { members, ..self.context.clone() };
+        let stable = certified.stable.clone().map(|(at, proof)| FromOrdering::Stable(at, proof));
         let committed = batches
             .iter()
             .cloned()
             .map(|(order, batch, proof)| FromOrdering::Committed(order, batch, proof));
-        let certificates: Option<Vec<_>> = stable
-            .into_iter()
-            .chain(committed)
-            .map(|claim| (self.cold_start.check_proof)(&context, &claim))
-            .collect();
+        let check = |claim| (self.cold_start.check_proof)(&context, &claim);
+        let certificates: Option<Vec<_>> = stable.into_iter().chain(committed).map(check).collect();
         if let Some(certificates) = certificates {
             self.cold_start.verification_id += 1;
-            out.output(Output::Authenticator(AuthenticatorRequest::Verify(
-                self.cold_start.verification_id,
-                context.members,
-                certificates.concat(),
-            )));
+            let id = self.cold_start.verification_id;
+            let request = AuthenticatorRequest::Verify(id, context.members, certificates.concat());
+            out.output(Output::Authenticator(request));
             self.cold_start.verifying = Some(history);
         }
     }
 
-    pub(super) fn on_history_verified(
-        &mut self,
-        now: Time,
-        number: u64,
-        is_valid: bool,
-        out: &mut Out,
-    ) {
-        let history = self
-            .cold_start
-            .verifying
-            .take()
-            .filter(|_| is_valid && number == self.cold_start.verification_id);
+    pub(super) fn on_verified(&mut self, now: Time, id: u64, is_valid: bool, out: &mut Out) {
+        let is_accepted = is_valid && id == self.cold_start.verification_id;
+        let history = self.cold_start.verifying.take().filter(|_| is_accepted);
         let Some(ProvenHistory { certified, batches }) = history else { return };
         let (position, epoch) = (self.machine.position(), certified.position().epoch);
         if epoch < position.epoch {

@@ -33,9 +33,8 @@ impl<S: Service> Executor<S> {
     }
 
     pub(super) fn collect_signatures(&mut self, now: Time, out: &mut Out) {
-        if let Some(certificate) =
-            self.heartbeats.certificate_above(self.latest_certificate.epoch(), self.signed.as_ref())
-        {
+        let epoch = self.latest_certificate.epoch();
+        if let Some(certificate) = self.heartbeats.certificate_above(epoch, self.signed.as_ref()) {
             self.handle_certificate(now, certificate, out);
         }
     }
@@ -90,32 +89,25 @@ impl<S: Service> Executor<S> {
             self.request_admission(ticked, out);
         }
         let start_offer = (!is_member).then(|| self.start_offer()).flatten();
+        let epoch = self.latest_certificate.epoch();
+        let stalled = self.durability.is_stalled().then_some(AlarmKind::DiskStalled);
         let status = HeartbeatStatus {
-            known_epoch: self.latest_certificate.epoch(),
+            known_epoch: epoch,
             is_member,
             epoch_min: self.durability.epoch_min(),
             position: self.durability.position().max(self.genesis_position()),
             state: start_offer.map(|(_, base)| base.state),
             signed: self.signed.clone(),
-            alarm_kind: self
-                .alarm_kind
-                .or(self.durability.is_stalled().then_some(AlarmKind::DiskStalled)),
+            alarm_kind: self.alarm_kind.or(stalled),
         };
         self.heartbeats.send(status, &self.latest_certificate, out);
 
         let phase = self.phase();
-        if ticked
-            || self.health.as_ref().is_none_or(|last| {
-                (last.phase, last.epoch) != (phase, self.latest_certificate.epoch())
-            })
-        {
-            self.alarm_kind.take_if(|_| {
-                phase == Phase::Voting && ticked && self.heartbeats.unreachable().is_empty()
-            });
+        if ticked || self.health.as_ref().is_none_or(|it| (it.phase, it.epoch) != (phase, epoch)) {
             let (unheard, alarms) = (self.heartbeats.unreachable(), self.heartbeats.alarms());
+            self.alarm_kind.take_if(|_| phase == Phase::Voting && ticked && unheard.is_empty());
             let proposal = self.cold_start.proposal;
-            let health =
-                Health { epoch: self.latest_certificate.epoch(), phase, unheard, alarms, proposal };
+            let health = Health { epoch, phase, unheard, alarms, proposal };
             if self.health.replace(health.clone()).as_ref() != Some(&health) {
                 out.output(Output::Troxy(FromReplica::Health(health)));
             }
@@ -152,12 +144,8 @@ impl<S: Service> Executor<S> {
         let epoch_changed =
             self.health.as_ref().is_some_and(|last| last.epoch != self.latest_certificate.epoch());
         let member_is_up = self.heartbeats.present().any(|(.., status)| status.is_member);
-        if let Some(replaces) = self
-            .latest_certificate
-            .members()
-            .incarnation(self.context.me)
-            .filter(|_| member_is_up && (ticked || epoch_changed))
-        {
+        let listed = self.latest_certificate.members().incarnation(self.context.me);
+        if let Some(replaces) = listed.filter(|_| member_is_up && (ticked || epoch_changed)) {
             let application = AdmissionRequest { replaces, epoch_min: self.durability.epoch_min() };
             out.output(Output::Troxy(FromReplica::Apply(application)));
         }

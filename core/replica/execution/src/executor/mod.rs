@@ -94,15 +94,12 @@ impl<S: Service> Executor<S> {
     fn handle_authenticator(&mut self, now: Time, response: AuthenticatorResponse, out: &mut Out) {
         match response {
             AuthenticatorResponse::Bundles(Position { epoch, order }, genuine) => {
-                if let Some(committed) =
-                    self.committed.get_mut(&order).filter(|_| epoch == self.goal.position().epoch)
-                {
+                let is_current = epoch == self.goal.position().epoch;
+                if let Some(committed) = self.committed.get_mut(&order).filter(|_| is_current) {
                     committed.genuine = Some(genuine);
                 }
             }
-            AuthenticatorResponse::Verified(number, is_valid) => {
-                self.on_history_verified(now, number, is_valid, out)
-            }
+            AuthenticatorResponse::Verified(id, valid) => self.on_verified(now, id, valid, out),
         }
     }
 }
@@ -138,11 +135,8 @@ impl<S: Service> Stage for Executor<S> {
             }
             Input::Ordering(_, FromOrdering::Stable(checkpoint, proof)) => {
                 let certificate = self.goal.certificate.clone();
-                self.set_goal(
-                    now,
-                    CertifiedCheckpoint { certificate, stable: Some((checkpoint, proof)) },
-                    out,
-                );
+                let goal = CertifiedCheckpoint { certificate, stable: Some((checkpoint, proof)) };
+                self.set_goal(now, goal, out);
             }
             Input::Authenticator(response) => self.handle_authenticator(now, response, out),
             Input::Signed(start, signature) => {

@@ -26,10 +26,8 @@ impl<S: Service> Executor<S> {
     ) {
         let position = Position { epoch: self.goal.position().epoch, order };
         if position > self.machine.position() && !self.committed.contains_key(&order) {
-            out.output(Output::Authenticator(AuthenticatorRequest::CheckBundles(
-                position,
-                batch.seals(),
-            )));
+            let request = AuthenticatorRequest::CheckBundles(position, batch.seals());
+            out.output(Output::Authenticator(request));
             self.committed.insert(order, Committed { batch, proof, genuine: None });
         }
         // Ordering commits within two windows of its stable checkpoint, so a goal at least that
@@ -80,31 +78,22 @@ impl<S: Service> Executor<S> {
             let catch_up = self.catch_up.get_or_insert_with(|| {
                 let too_slow = ended.and_then(|ended| ended.source());
                 let held = self.snapshots.find(self.goal.checkpoint()).cloned();
-                CatchUp::start(
-                    &self.context,
-                    held.unwrap_or_else(|| self.machine.snapshot()),
-                    self.goal.clone(),
-                    too_slow,
-                    now,
-                    out,
-                )
+                let from = held.unwrap_or_else(|| self.machine.snapshot());
+                CatchUp::start(&self.context, from, self.goal.clone(), too_slow, now, out)
             });
             catch_up.end_turn(now, out);
             let Some(state) = catch_up.finished() else { return };
 
             let certified = catch_up.target().clone();
-            tracing::info!(
-                from = position.order,
-                to = certified.checkpoint().order,
-                "caught up by state transfer"
-            );
+            let order = certified.checkpoint().order;
+            tracing::info!(from = position.order, to = order, "caught up by state transfer");
             self.machine.restore(&certified, state.clone());
             self.durability.require_save();
             if certified.position() > self.goal.position() {
                 self.set_goal(now, certified.clone(), out);
             }
             if certified.position().epoch == self.goal.position().epoch {
-                self.committed = self.committed.split_off(&(certified.checkpoint().order + 1));
+                self.committed = self.committed.split_off(&(order + 1));
             }
             self.set_reached(certified, state);
         }
@@ -153,11 +142,8 @@ impl<S: Service> Executor<S> {
             let verdicts = genuine.unwrap_or_default();
             let result = self.machine.execute(&batch, &verdicts);
             self.check_store(out);
-            self.finish_batch(
-                ExecutedBatch { position: self.machine.position(), batch, proof, verdicts },
-                result,
-                out,
-            );
+            let position = self.machine.position();
+            self.finish_batch(ExecutedBatch { position, batch, proof, verdicts }, result, out);
         }
     }
 
@@ -194,10 +180,8 @@ impl<S: Service> Executor<S> {
             && !self.is_stopped
         {
             let snapshot = self.machine.snapshot();
-            out.output(Output::Ordering(ToOrdering::Checkpoint(Checkpoint {
-                order,
-                state: snapshot.digest(),
-            })));
+            let checkpoint = Checkpoint { order, state: snapshot.digest() };
+            out.output(Output::Ordering(ToOrdering::Checkpoint(checkpoint)));
             self.snapshots.add(order, snapshot);
         }
     }

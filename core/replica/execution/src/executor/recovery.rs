@@ -21,10 +21,8 @@ use crate::recent_replies::RecentReplies;
 use crate::snapshots::Snapshots;
 
 impl<S: Service> Executor<S> {
-    pub fn new(
-        ExecutorInit { context, member_keys, check_proof, recovered }: ExecutorInit,
-        service: S,
-    ) -> Self {
+    pub fn new(init: ExecutorInit, service: S) -> Self {
+        let ExecutorInit { context, member_keys, check_proof, recovered } = init;
         let RecoveredState { state, label, log, alarm_kind } = recovered;
         let saved = label.and_then(|label| decode(&label).ok());
         let saved = saved.unwrap_or_else(|| empty_state(&member_keys));
@@ -63,16 +61,12 @@ impl<S: Service> Executor<S> {
         tracing::info!(position.epoch, position.order, replayed = journal.len(), "recovered");
         let genesis = CertifiedCheckpoint::from_epoch_base(member_keys.genesis().clone());
         let is_of_an_earlier_term = position < genesis.position();
+        let latest = if is_of_an_earlier_term { &genesis } else { &reached.0 };
+        let epoch_min = log.epoch_min.max(position.epoch).max(opened).max(genesis.position().epoch);
         let mut executor = Self {
             goal: reached.0.clone(),
-            latest_certificate: if is_of_an_earlier_term { &genesis } else { &reached.0 }
-                .certificate
-                .clone(),
-            durability: Durability::new(
-                log.epoch_min.max(position.epoch).max(opened).max(genesis.position().epoch),
-                saved_position,
-                position,
-            ),
+            latest_certificate: latest.certificate.clone(),
+            durability: Durability::new(epoch_min, saved_position, position),
             heartbeats: Heartbeats::new(&context, &member_keys),
             cold_start: ColdStart::new(check_proof, journal),
             committed: BTreeMap::new(),

@@ -24,30 +24,16 @@ pub struct IdempotentReplies {
     first_agreed_time: UnixMs,
 }
 
-pub fn saved_outcome(idempotency_key: &IdempotencyKey, state: &State) -> Option<RequestOutcome> {
-    let (fingerprint, reply): (Digest, Reply) =
-        decode(&state.get(REPLIES, &idempotency_key.key.0)?).ok()?;
-    Some(if fingerprint == idempotency_key.fingerprint {
-        RequestOutcome::Replied(reply)
-    } else {
-        RequestOutcome::KeyReused
-    })
+pub fn saved_outcome(key: &IdempotencyKey, state: &State) -> Option<RequestOutcome> {
+    let (fingerprint, reply): (Digest, Reply) = decode(&state.get(REPLIES, &key.key.0)?).ok()?;
+    let is_same = fingerprint == key.fingerprint;
+    Some(if is_same { RequestOutcome::Replied(reply) } else { RequestOutcome::KeyReused })
 }
 
 impl IdempotentReplies {
-    pub fn record(
-        &mut self,
-        idempotency_key: &IdempotencyKey,
-        reply: &Reply,
-        time: UnixMs,
-        state: &mut State,
-    ) {
-        state.put(
-            REPLIES,
-            &idempotency_key.key.0,
-            encode(&(idempotency_key.fingerprint, reply)).into(),
-        );
-        state.put(QUEUE, &self.end.to_be_bytes(), encode(&(idempotency_key.key, time)).into());
+    pub fn record(&mut self, key: &IdempotencyKey, reply: &Reply, time: UnixMs, state: &mut State) {
+        state.put(REPLIES, &key.key.0, encode(&(key.fingerprint, reply)).into());
+        state.put(QUEUE, &self.end.to_be_bytes(), encode(&(key.key, time)).into());
         self.end += 1;
     }
 
@@ -56,11 +42,9 @@ impl IdempotentReplies {
             self.first_agreed_time = time;
         }
         for number in (self.first..self.end).take(EXPIRIES_PER_BATCH_MAX) {
-            let entry = (time >= self.next_expiry)
-                .then(|| state.get(QUEUE, &number.to_be_bytes()))
-                .flatten();
-            let Some((key, used)) = entry.and_then(|bytes| decode::<(Digest, UnixMs)>(&bytes).ok())
-            else {
+            let is_due = time >= self.next_expiry;
+            let entry = if is_due { state.get(QUEUE, &number.to_be_bytes()) } else { None };
+            let Some(Ok((key, used))) = entry.map(|it| decode::<(Digest, UnixMs)>(&it)) else {
                 return;
             };
             self.next_expiry = used.max(self.first_agreed_time).saturating_add(RETENTION_MS);

@@ -67,13 +67,13 @@ pub struct BatchResult {
 }
 
 #[derive(Default)]
-struct BatchChanges {
+struct Changes {
     written: Vec<Bytes>,
     revision: Option<u64>,
     cost: u64,
-    time_was_read: bool,
+    /// A request read the time or changed the system state.
+    needs_sync: bool,
     clock_was_read: bool,
-    changed_system_state: bool,
     admitted: Option<(BundleId, Epoch)>,
     successor: Option<Term>,
     /// The level when the batch began.
@@ -81,13 +81,8 @@ struct BatchChanges {
 }
 
 impl<S: Service> StateMachine<S> {
-    pub fn new(
-        service: S,
-        protocol: Protocol,
-        certified: &CertifiedCheckpoint,
-        state: State,
-    ) -> Self {
-        let members = certified.certificate.members().clone();
+    pub fn new(service: S, protocol: Protocol, start: &CertifiedCheckpoint, state: State) -> Self {
+        let members = start.certificate.members().clone();
         let mut machine = Self {
             service,
             protocol,
@@ -99,7 +94,7 @@ impl<S: Service> StateMachine<S> {
             salt: None,
             next_epoch: None,
         };
-        machine.restore(certified, state);
+        machine.restore(start, state);
         machine
     }
 
@@ -119,8 +114,7 @@ impl<S: Service> StateMachine<S> {
 
     pub fn execute(&mut self, batch: &Batch, genuine: &[BundleVerdict]) -> BatchResult {
         self.executed += 1;
-        let mut changes =
-            BatchChanges { level: self.metadata.system_state.level, ..BatchChanges::default() };
+        let mut changes = Changes { level: self.metadata.system_state.level, ..Changes::default() };
         let (mut digests, mut replies) = (Vec::new(), Vec::new());
         for (bundle, genuine) in batch.bundles().iter().zip(genuine) {
             if let BundleVerdict::Encrypted(key) = genuine {
@@ -144,17 +138,10 @@ impl<S: Service> StateMachine<S> {
             changes.revision = transaction.revision.or(changes.revision);
         }
 
-        let BatchChanges {
-            mut written,
-            time_was_read,
-            changed_system_state,
-            admitted,
-            successor,
-            ..
-        } = changes;
+        let mut written = changes.written;
         written.sort_unstable();
         written.dedup();
-        let needs_sync = !written.is_empty() || time_was_read || changed_system_state;
+        let needs_sync = !written.is_empty() || changes.needs_sync;
         let receipt = Receipt {
             epoch: self.members.epoch(),
             order: self.executed,
@@ -164,9 +151,9 @@ impl<S: Service> StateMachine<S> {
         };
         self.metadata.running_hash = receipt.digest();
 
-        if let Some(term) = successor {
+        if let Some(term) = changes.successor {
             self.end_term(term);
-        } else if let Some((BundleId { origin, incarnation, .. }, epoch)) = admitted {
+        } else if let Some((BundleId { origin, incarnation, .. }, epoch)) = changes.admitted {
             let base = Checkpoint { order: self.executed, state: self.snapshot().digest() };
             let members = self.members.admitting(origin, incarnation, epoch, base);
             self.next_epoch =
@@ -236,7 +223,7 @@ impl<S: Service> StateMachine<S> {
         &mut self,
         bundle: &Bundle,
         genuine: &BundleVerdict,
-        changes: &mut BatchChanges,
+        changes: &mut Changes,
     ) -> Option<Bytes> {
         let header = &bundle.seal().header;
         let is_member = self.members.includes(header.id.origin, header.id.incarnation);
@@ -245,16 +232,11 @@ impl<S: Service> StateMachine<S> {
         }
         let quorum = self.quorum();
         match bundle.contents(genuine)? {
-            BundleContents::Admission(application, clock)
+            BundleContents::Admission(request, clock)
                 if !is_member && changes.admitted.is_none() && self.has_agreed_time() =>
             {
-                let epoch = self.metadata.nodes.admit(
-                    &self.members,
-                    quorum,
-                    header.id.origin,
-                    application,
-                    clock,
-                );
+                let nodes = &mut self.metadata.nodes;
+                let epoch = nodes.admit(&self.members, quorum, header.id.origin, request, clock);
                 changes.admitted = epoch.map(|epoch| (header.id, epoch));
                 None
             }
@@ -264,31 +246,23 @@ impl<S: Service> StateMachine<S> {
             }
             BundleContents::Requests(requests) if is_member && self.slide_window(header) => {
                 let key = encode(&(header.id.origin, header.id.sequence));
-                Some(
-                    self.state
-                        .get(SAVED_REPLIES, &key)
-                        .unwrap_or_else(|| self.execute_requests(&key, &requests, changes)),
-                )
+                let saved = self.state.get(SAVED_REPLIES, &key);
+                Some(saved.unwrap_or_else(|| self.run_requests(&key, &requests, changes)))
             }
             _ => None,
         }
     }
 
-    fn execute_requests(
-        &mut self,
-        key: &[u8],
-        requests: &[Request],
-        changes: &mut BatchChanges,
-    ) -> Bytes {
+    fn run_requests(&mut self, key: &[u8], requests: &[Request], changes: &mut Changes) -> Bytes {
         let mut replies = encode(&requests.len());
         let (mut saved, may_run) = (replies.clone(), self.has_agreed_time());
         for request in requests {
             let start = replies.len();
-            let (outcome, wrote) =
-                match may_run && start < BUNDLE_REPLY_BYTES && changes.successor.is_none() {
-                    true => self.execute_request(request, changes),
-                    false => (RequestOutcome::Retry, false),
-                };
+            let runs = may_run && start < BUNDLE_REPLY_BYTES && changes.successor.is_none();
+            let (outcome, wrote) = match runs {
+                true => self.run_request(request, changes),
+                false => (RequestOutcome::Retry, false),
+            };
             encode_into(&outcome, &mut replies);
             match wrote {
                 true => saved.extend_from_slice(&replies[start..]),
@@ -299,16 +273,9 @@ impl<S: Service> StateMachine<S> {
         replies.into()
     }
 
-    fn execute_request(
-        &mut self,
-        request: &Request,
-        changes: &mut BatchChanges,
-    ) -> (RequestOutcome, bool) {
-        if let Some(outcome) = request
-            .idempotency_key
-            .as_ref()
-            .and_then(|once| idempotency::saved_outcome(once, &self.state))
-        {
+    fn run_request(&mut self, request: &Request, changes: &mut Changes) -> (RequestOutcome, bool) {
+        let key = request.idempotency_key.as_ref();
+        if let Some(outcome) = key.and_then(|key| idempotency::saved_outcome(key, &self.state)) {
             return (outcome, false);
         }
         let time = self.metadata.nodes.time();
@@ -321,18 +288,15 @@ impl<S: Service> StateMachine<S> {
             return (RequestOutcome::Retry, false);
         }
         changes.revision = transaction.revision.or(changes.revision);
-        let Transaction {
-            read, mut written, time_was_read, changed_system_state, successor, ..
-        } = transaction;
-        let wrote = !written.is_empty() || changed_system_state;
-        changes.changed_system_state |= changed_system_state;
-        changes.successor = changes.successor.take().or(successor);
-        reply.depends_on = if wrote || time_was_read { Vec::new() } else { read };
-        if let Some(once) = request.idempotency_key.as_ref().filter(|_| wrote) {
-            self.metadata.idempotent_replies.record(once, &reply, time, &mut self.state);
+        let wrote = !transaction.written.is_empty() || transaction.changed_system_state;
+        changes.needs_sync |= transaction.time_was_read || transaction.changed_system_state;
+        changes.successor = changes.successor.take().or(transaction.successor);
+        changes.written.append(&mut transaction.written);
+        let is_cacheable = !wrote && !transaction.time_was_read;
+        reply.depends_on = if is_cacheable { transaction.read } else { Vec::new() };
+        if let Some(key) = key.filter(|_| wrote) {
+            self.metadata.idempotent_replies.record(key, &reply, time, &mut self.state);
         }
-        changes.written.append(&mut written);
-        changes.time_was_read |= time_was_read;
         (RequestOutcome::Replied(reply), wrote)
     }
 

@@ -110,9 +110,7 @@ impl NodeTable {
             node.admissions_in_a_row = 0;
         }
         let excess = node.admissions_in_a_row.checked_sub(ADMISSIONS_WITHOUT_BACKOFF);
-        if excess
-            .is_some_and(|excess| since < FIRST_BACKOFF_MS << excess.min(BACKOFF_DOUBLINGS_MAX))
-        {
+        if excess.is_some_and(|it| since < FIRST_BACKOFF_MS << it.min(BACKOFF_DOUBLINGS_MAX)) {
             return None;
         }
         node.admitted_at = self.time;
