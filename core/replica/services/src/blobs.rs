@@ -19,6 +19,7 @@ use troika_wire::codec::decode_prefix;
 
 use crate::auth::Caller;
 use crate::storage::{Deadline, Key, WriteBatch, clock};
+use crate::{Result, ensure};
 
 const INLINE_BYTES_MAX: usize = 16 * 1024;
 const UPLOADS_MAX: usize = 1024;
@@ -41,12 +42,7 @@ struct Chunks {
 type Uploads = Vec<(Chunks, Deadline)>;
 
 impl Chunks {
-    fn append(
-        &mut self,
-        batch: &mut WriteBatch,
-        purpose: BlobPurpose,
-        chunk: Bytes,
-    ) -> Result<(), ServiceError> {
+    fn append(&mut self, batch: &mut WriteBatch, purpose: BlobPurpose, chunk: Bytes) -> Result<()> {
         let index = (self.bytes / CHUNK_BYTES as u64) as u32;
         self.bytes += chunk.len() as u64;
         if purpose == BlobPurpose::Page {
@@ -57,7 +53,7 @@ impl Chunks {
         if !chunk.is_empty() {
             batch.store_bytes(Key::Chunk(self.id, index), chunk);
         }
-        if self.bytes > PAGE_BYTES_MAX { Err(ServiceError::PageTooLarge) } else { Ok(()) }
+        ensure(self.bytes <= PAGE_BYTES_MAX, ServiceError::PageTooLarge)
     }
 
     fn free(self, batch: &mut WriteBatch) {
@@ -70,16 +66,14 @@ pub fn execute(
     batch: &mut WriteBatch,
     caller: Caller,
     operation: BlobOperation,
-) -> Result<Response, ServiceError> {
+) -> Result<Response> {
     match operation {
         BlobOperation::GetChunk { blob, index } => {
             if caller.credential.is_some() {
                 caller.grant(batch, Access::Read)?;
             }
-            batch
-                .load_bytes(Key::Chunk(blob, index))
-                .map(Response::Chunk)
-                .ok_or(ServiceError::Expired)
+            let chunk = batch.load_bytes(Key::Chunk(blob, index));
+            chunk.map(Response::Chunk).ok_or(ServiceError::Expired)
         }
         BlobOperation::Stage { purpose, blob, chunk } => {
             // Requests to apps need no token. Troxy limits how many of those it stages.
@@ -101,22 +95,18 @@ pub fn stage(
     purpose: BlobPurpose,
     id: Option<BlobId>,
     chunk: Bytes,
-) -> Result<BlobId, ServiceError> {
-    if chunk.len() != CHUNK_BYTES {
-        return Err(ServiceError::Malformed);
-    }
+) -> Result<BlobId> {
+    ensure(chunk.len() == CHUNK_BYTES, ServiceError::Malformed)?;
     let mut upload = take_upload(batch, purpose, id)?;
     upload.append(batch, purpose, chunk)?;
     let mut uploads: Uploads = batch.load_or_default(uploads_key(purpose));
-    if uploads.len() == UPLOADS_MAX {
-        return Err(ServiceError::TooMany(ServiceLimit::Uploads));
-    }
+    ensure(uploads.len() != UPLOADS_MAX, ServiceError::TooMany(ServiceLimit::Uploads))?;
     uploads.push((upload, Deadline::after(batch, UPLOAD_IDLE_MS)));
     batch.store_list(uploads_key(purpose), &uploads);
     Ok(upload.id)
 }
 
-fn abandon(batch: &mut WriteBatch, purpose: BlobPurpose, id: BlobId) -> Result<(), ServiceError> {
+fn abandon(batch: &mut WriteBatch, purpose: BlobPurpose, id: BlobId) -> Result<()> {
     let upload = take_upload(batch, purpose, Some(id))?;
     if purpose == BlobPurpose::Page {
         batch.space_usage().used_bytes -= upload.bytes;
@@ -132,7 +122,7 @@ fn join(batch: &mut WriteBatch, blob: BlobId, chunks: u32, tail: &Bytes) -> Opti
     Some(chunks.chain([Some(tail.clone())]).collect::<Option<Vec<_>>>()?.concat())
 }
 
-pub fn read_payload(batch: &mut WriteBatch, payload: &Payload) -> Result<Bytes, ServiceError> {
+pub fn read_payload(batch: &mut WriteBatch, payload: &Payload) -> Result<Bytes> {
     let Some(blob) = payload.blob else { return Ok(payload.tail.clone()) };
     let mut bytes =
         join(batch, blob, payload.chunks, &payload.tail).ok_or(ServiceError::Expired)?;
@@ -148,18 +138,12 @@ pub fn read_value<T: DeserializeOwned>(
     decode_prefix(&bytes).map(|(value, _padding)| value).or(Err(KvError::Malformed))
 }
 
-pub fn make_page(batch: &mut WriteBatch, content: Content) -> Result<Page, ServiceError> {
+pub fn make_page(batch: &mut WriteBatch, content: Content) -> Result<Page> {
     let Content { content_type, digest, blob, tail } = content;
-    if tail.len() > CHUNK_BYTES {
-        return Err(ServiceError::Malformed);
-    }
+    ensure(tail.len() <= CHUNK_BYTES, ServiceError::Malformed)?;
     if blob.is_none() && tail.len() <= INLINE_BYTES_MAX {
-        return Ok(Page {
-            content_type,
-            length: tail.len() as u64,
-            digest,
-            body: PageBody::Inline(tail),
-        });
+        let length = tail.len() as u64;
+        return Ok(Page { content_type, length, digest, body: PageBody::Inline(tail) });
     }
     let mut chunks = take_upload(batch, BlobPurpose::Page, blob)?;
     chunks.append(batch, BlobPurpose::Page, tail)?;
@@ -182,10 +166,10 @@ pub fn release(batch: &mut WriteBatch, page: &Page) {
     }
     batch.delete(Key::Blob(*id));
     let expires = clock::deadline(batch, RETIRED_MS_MIN + bytes / SLOW_BYTES_PER_MS);
-    let space_usage = batch.space_usage();
-    (space_usage.used_bytes, space_usage.retired_bytes) =
-        (space_usage.used_bytes - bytes, space_usage.retired_bytes + bytes);
-    let index = space_usage.retired.push();
+    let usage = batch.space_usage();
+    usage.used_bytes -= bytes;
+    usage.retired_bytes += bytes;
+    let index = usage.retired.push();
     batch.store(Key::Retired(index), &(Chunks { id: *id, bytes }, expires));
     // Enough to keep up with the writes. Maintenance frees the rest.
     for _ in 0..2 {
@@ -198,8 +182,8 @@ pub fn release(batch: &mut WriteBatch, page: &Page) {
 /// Returns whether a blob was freed.
 pub fn free_oldest_retired(batch: &mut WriteBatch) -> bool {
     let Some(index) = batch.space_usage().retired.front() else { return false };
-    let (now, is_over_limit) =
-        (clock::now(batch), batch.space_usage().retired_bytes > RETIRED_BYTES_MAX);
+    let now = clock::now(batch);
+    let is_over_limit = batch.space_usage().retired_bytes > RETIRED_BYTES_MAX;
     let oldest = batch.load::<(Chunks, UnixMs)>(Key::Retired(index));
     let Some((oldest, _)) = oldest.filter(|(_, expires)| is_over_limit || now >= *expires) else {
         return false;
@@ -213,10 +197,9 @@ pub fn free_oldest_retired(batch: &mut WriteBatch) -> bool {
 
 pub fn drop_idlest_uploads(batch: &mut WriteBatch) {
     for purpose in [BlobPurpose::Page, BlobPurpose::Request] {
-        let (now, mut uploads) =
-            (clock::now(batch), batch.load_or_default::<Uploads>(uploads_key(purpose)));
-        if uploads.iter_mut().fold(false, |changed, (_, deadline)| deadline.advance(now) | changed)
-        {
+        let now = clock::now(batch);
+        let mut uploads: Uploads = batch.load_or_default(uploads_key(purpose));
+        if uploads.iter_mut().fold(false, |changed, (_, it)| it.advance(now) | changed) {
             batch.store_list(uploads_key(purpose), &uploads);
         }
         if let Some((idlest, _)) = uploads.first().filter(|(_, deadline)| deadline.is_over(now)) {
@@ -226,16 +209,11 @@ pub fn drop_idlest_uploads(batch: &mut WriteBatch) {
 }
 
 /// Removes an upload from the list and returns it, or begins a new one.
-fn take_upload(
-    batch: &mut WriteBatch,
-    purpose: BlobPurpose,
-    id: Option<BlobId>,
-) -> Result<Chunks, ServiceError> {
+fn take_upload(batch: &mut WriteBatch, purpose: BlobPurpose, id: Option<BlobId>) -> Result<Chunks> {
     let Some(id) = id else { return Ok(Chunks { id: batch.new_id(), bytes: 0 }) };
     let mut uploads: Uploads = batch.load_or_default(uploads_key(purpose));
-    let position =
-        uploads.iter().position(|(upload, _)| upload.id == id).ok_or(ServiceError::Expired)?;
-    let (upload, _) = uploads.remove(position);
+    let position = uploads.iter().position(|(upload, _)| upload.id == id);
+    let (upload, _) = uploads.remove(position.ok_or(ServiceError::Expired)?);
     batch.store_list(uploads_key(purpose), &uploads);
     Ok(upload)
 }

@@ -18,3 +18,9 @@ mod tests;
 mod txn;
 
 pub use router::Router;
+
+type Result<T, E = troika_operations::ServiceError> = std::result::Result<T, E>;
+
+fn ensure<E>(condition: bool, error: E) -> Result<(), E> {
+    if condition { Ok(()) } else { Err(error) }
+}

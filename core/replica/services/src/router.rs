@@ -1,14 +1,14 @@
 //! Hands each request to its service, and runs the services' maintenance.
 
 use troika_execution::{Service, Transaction};
-use troika_operations::{Operation, Response, ServiceError};
+use troika_operations::{Operation, Response};
 use troika_wire::envelope::{Credential, Reply, Request};
 
 use crate::apps::{self, Apps};
 use crate::auth::{self, Caller};
 use crate::site::{self, drafts, garbage};
 use crate::storage::{WriteBatch, clock};
-use crate::{admin, blobs, kv, level3, settings, txn};
+use crate::{Result, admin, blobs, kv, level3, settings, txn};
 
 /// Bounded because maintenance blocks requests.
 const CLEANUPS_PER_PASS_MAX: usize = 256;
@@ -47,12 +47,9 @@ impl Router {
             Operation::Txn(txn) => return txn::execute(transaction, caller, *txn),
             Operation::App(app) => return or_error(self.apps.execute(transaction, caller, app)),
             Operation::Audited(audited) => {
-                return or_error(admin::audit::run(
-                    transaction,
-                    caller,
-                    *audited,
-                    |transaction, inner| self.route(transaction, caller, inner),
-                ));
+                let perform =
+                    |transaction: &mut Transaction, it| self.route(transaction, caller, it);
+                return or_error(admin::audit::run(transaction, caller, *audited, perform));
             }
         };
         or_error(result.map(Response::into_reply))
@@ -81,8 +78,8 @@ impl Service for Router {
         blobs::drop_idlest_uploads(&mut batch);
         drafts::discard_expired(&mut batch);
         for _ in 0..CLEANUPS_PER_PASS_MAX {
-            let (folders, blobs) =
-                (garbage::collect_one(&mut batch), blobs::free_oldest_retired(&mut batch));
+            let folders = garbage::collect_one(&mut batch);
+            let blobs = blobs::free_oldest_retired(&mut batch);
             if !(folders || blobs) || batch.freed_keys() > FREED_CHUNKS_PER_PASS {
                 break;
             }
@@ -94,6 +91,6 @@ impl Service for Router {
     }
 }
 
-pub fn or_error(result: Result<Reply, ServiceError>) -> Reply {
+pub fn or_error(result: Result<Reply>) -> Reply {
     result.unwrap_or_else(|error| Response::Refused(error).into_reply())
 }

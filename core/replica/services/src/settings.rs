@@ -1,8 +1,9 @@
 //! The settings service: stores what the owner sets at run time.
 
+use troika_operations::Response;
 use troika_operations::settings::{SettingsOperation, SiteConfiguration, SiteSettings};
-use troika_operations::{Response, ServiceError};
 
+use crate::Result;
 use crate::auth::Caller;
 use crate::storage::{Key, WriteBatch};
 
@@ -10,7 +11,7 @@ pub fn execute(
     batch: &mut WriteBatch,
     caller: Caller,
     operation: SettingsOperation,
-) -> Result<Response, ServiceError> {
+) -> Result<Response> {
     match operation {
         SettingsOperation::Get => Ok(Response::Configuration(SiteConfiguration {
             settings: batch.load_or_default(Key::Settings),

@@ -98,11 +98,8 @@ unsafe fn require(condition: bool) {
 }
 
 /// Returns false if it threw.
-unsafe fn call_export(
-    Realm { context, exports }: Realm,
-    name: &CStr,
-    arguments: &mut [JSValue],
-) -> bool {
+unsafe fn call_export(realm: Realm, name: &CStr, arguments: &mut [JSValue]) -> bool {
+    let Realm { context, exports } = realm;
     unsafe {
         let function = qjs::JS_GetPropertyStr(context, exports, name.as_ptr());
         if qjs::JS_IsUndefined(function) {
@@ -222,13 +219,8 @@ unsafe fn copy(context: *mut JSContext, value: &HostValue) -> JSValue {
             HostValue::List(items) => {
                 let (list, flags) = (qjs::JS_NewArray(context), qjs::JS_PROP_C_W_E as c_int);
                 for (index, item) in (0..).zip(items) {
-                    qjs::JS_DefinePropertyValueUint32(
-                        context,
-                        list,
-                        index,
-                        copy(context, item),
-                        flags,
-                    );
+                    let item = copy(context, item);
+                    qjs::JS_DefinePropertyValueUint32(context, list, index, item, flags);
                 }
                 list
             }

@@ -7,14 +7,12 @@ use bytes::Bytes;
 
 use crate::StepBudget;
 
+pub type HostResult = Result<HostValue, String>;
+
 pub trait ScriptHost {
     /// Implements the global function `host`. An error is thrown as a `TypeError`. If the steps run
     /// out, the script stops regardless of the result.
-    fn call(
-        &mut self,
-        arguments: &[HostArgument],
-        steps: &mut StepBudget,
-    ) -> Result<HostValue, String>;
+    fn call(&mut self, arguments: &[HostArgument], steps: &mut StepBudget) -> HostResult;
 
     /// The time for `Date`, in milliseconds.
     fn now(&mut self) -> i64;

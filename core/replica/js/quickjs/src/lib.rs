@@ -21,5 +21,5 @@ mod meter;
 mod tests;
 
 pub use engine::{Engine, HEAP_BYTES, HeapSnapshot, RunResult};
-pub use host::{HostArgument, HostValue, ScriptHost};
+pub use host::{HostArgument, HostResult, HostValue, ScriptHost};
 pub use meter::{StepBudget, StopReason};

@@ -18,7 +18,7 @@ mod tests;
 pub use error::InvocationError;
 pub use request_host::{Invocation, InvocationResult};
 pub use runtime::{JsRuntime, LOADED_BYTES_MAX, LoadedApp, STEPS_MAX};
-pub use storage::AppStorage;
+pub use storage::{AppStorage, KeyVisitor};
 pub use troika_quickjs::StopReason;
 
 /// The first level at which unsupported features throw errors, and a response is fully validated

@@ -3,7 +3,7 @@
 
 use std::ffi::CStr;
 
-use troika_quickjs::{HostArgument, HostValue, ScriptHost, StepBudget};
+use troika_quickjs::{HostArgument, HostResult, HostValue, ScriptHost, StepBudget};
 
 use crate::log::truncate;
 use crate::modules::Modules;
@@ -24,11 +24,7 @@ impl<'a> LoadHost<'a> {
 }
 
 impl ScriptHost for LoadHost<'_> {
-    fn call(
-        &mut self,
-        arguments: &[HostArgument],
-        steps: &mut StepBudget,
-    ) -> Result<HostValue, String> {
+    fn call(&mut self, arguments: &[HostArgument], steps: &mut StepBudget) -> HostResult {
         let (name, arguments) = NativeArguments::parse(arguments, steps)?;
         match &*name {
             "loaded" => {

@@ -77,12 +77,8 @@ impl Modules {
 
     pub fn resolve(&self, importer: &str, specifier: &str) -> Result<String, String> {
         if importer.starts_with(WEB_FOLDER) {
-            let is_app = specifier == APP;
-            return Ok(if is_app {
-                self.main.clone()
-            } else {
-                specifier.replacen("./", WEB_FOLDER, 1)
-            });
+            let in_web_folder = specifier.replacen("./", WEB_FOLDER, 1);
+            return Ok(if specifier == APP { self.main.clone() } else { in_web_folder });
         }
         let import_error =
             |why: &str| format!("{importer} imports \"{}\": {why}", truncate(specifier, 80));
@@ -100,9 +96,8 @@ impl Modules {
             }
         }
         let name = path.join("/");
-        let found = [name.clone(), format!("{name}.js"), format!("{name}/index.js")]
-            .into_iter()
-            .find(|name| self.sources.contains_key(name));
+        let candidates = [name.clone(), format!("{name}.js"), format!("{name}/index.js")];
+        let found = candidates.into_iter().find(|name| self.sources.contains_key(name));
         found.ok_or_else(|| import_error("the app has no such file."))
     }
 }

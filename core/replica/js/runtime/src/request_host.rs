@@ -5,7 +5,7 @@ use std::ffi::CStr;
 
 use bytes::Bytes;
 use troika_operations::app::{AppHttpResponse, AppRequest, Severity};
-use troika_quickjs::{HostArgument, HostValue, ScriptHost, StepBudget, StopReason};
+use troika_quickjs::{HostArgument, HostResult, HostValue, ScriptHost, StepBudget, StopReason};
 use troika_wire::Digest;
 use troika_wire::envelope::Headers;
 use troika_wire::level::Level;
@@ -104,11 +104,7 @@ fn pairs(map: &BTreeMap<String, String>) -> HostValue {
 }
 
 impl ScriptHost for RequestHost<'_, '_> {
-    fn call(
-        &mut self,
-        arguments: &[HostArgument],
-        steps: &mut StepBudget,
-    ) -> Result<HostValue, String> {
+    fn call(&mut self, arguments: &[HostArgument], steps: &mut StepBudget) -> HostResult {
         let (name, arguments) = NativeArguments::parse(arguments, steps)?;
         let Invocation { call, mount, secrets, .. } = self.invocation;
         match &*name {
@@ -152,9 +148,8 @@ impl ScriptHost for RequestHost<'_, '_> {
                 self.log.add(severity, &arguments.text(1)?);
             }
             "respond" => {
-                self.result = Some(
-                    response::validate(&arguments, self.level).map_err(InvocationError::Rejected),
-                )
+                let response = response::validate(&arguments, self.level);
+                self.result = Some(response.map_err(InvocationError::Rejected));
             }
             "refused" => self.fail(InvocationError::Rejected, &arguments.text(0)?),
             "threw" => self.fail(InvocationError::Threw, &arguments.text(0)?),

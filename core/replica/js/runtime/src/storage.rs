@@ -1,7 +1,7 @@
 //! `env.kv`: its limits and its cost in steps.
 
 use bytes::Bytes;
-use troika_quickjs::{HostValue, StepBudget};
+use troika_quickjs::{HostResult, HostValue, StepBudget};
 use troika_wire::bundle::UnixMs;
 
 use crate::natives::NativeArguments;
@@ -13,6 +13,8 @@ const STEPS_PER_WRITE: usize = 8000;
 const STEPS_PER_WRITTEN_BYTE: usize = 4;
 const STEPS_PER_LISTED_KEY: usize = 200;
 
+pub type KeyVisitor<'a> = dyn FnMut(&str, bool) -> bool + 'a;
+
 /// An app's keys as one request sees them, including its own writes.
 pub trait AppStorage {
     fn get(&mut self, key: &str) -> Option<Bytes>;
@@ -22,12 +24,7 @@ pub trait AppStorage {
 
     /// Visits the keys in order until `visit` returns false. Keys that this request has deleted are
     /// visited too, with `false`, because skipping them costs steps.
-    fn list(
-        &mut self,
-        prefix: &str,
-        after: Option<&str>,
-        visit: &mut dyn FnMut(&str, bool) -> bool,
-    );
+    fn list(&mut self, prefix: &str, after: Option<&str>, visit: &mut KeyVisitor);
 
     fn now(&mut self) -> UnixMs;
 }
@@ -37,7 +34,7 @@ pub fn call(
     name: &str,
     arguments: &NativeArguments,
     steps: &mut StepBudget,
-) -> Result<HostValue, String> {
+) -> HostResult {
     let key = arguments.text(0).or(Err("A key must be a string."))?;
     if key.len() > KEY_BYTES_MAX {
         return Err("A key can have at most 1,024 bytes.".into());
@@ -47,8 +44,7 @@ pub fn call(
         "get" => {
             let value = storage.get(&key);
             steps.spend(value.as_ref().map_or(0, Bytes::len))?;
-            Ok(value
-                .map_or(HostValue::Null, |value| HostValue::text(String::from_utf8_lossy(&value))))
+            Ok(value.map_or(HostValue::Null, |it| HostValue::text(String::from_utf8_lossy(&it))))
         }
         "list" => {
             let (after, mut keys) = (arguments.text(1).ok(), Vec::new());
@@ -62,16 +58,14 @@ pub fn call(
             Ok(HostValue::List(keys))
         }
         "put" => {
-            let value = arguments
-                .text(1)
-                .or(Err("A value must be a string. JSON.stringify() makes one of most things."))?;
+            let why = "A value must be a string. JSON.stringify() makes one of most things.";
+            let value = arguments.text(1).or(Err(why))?;
             if value.len() > VALUE_BYTES_MAX {
                 return Err("A value can have at most 1 MiB.".into());
             }
             steps.spend(STEPS_PER_WRITTEN_BYTE * (key.len() + value.len()))?;
-            steps
-                .spend(storage.set(&key, Some(value.into_owned().into())))
-                .map(|()| HostValue::Null)
+            let value = Some(value.into_owned().into());
+            steps.spend(storage.set(&key, value)).map(|()| HostValue::Null)
         }
         _ => steps.spend(storage.set(&key, None)).map(|()| HostValue::Null),
     }

@@ -35,7 +35,7 @@ impl AppStorage for OneValue {
         0
     }
 
-    fn list(&mut self, _: &str, _: Option<&str>, visit: &mut dyn FnMut(&str, bool) -> bool) {
+    fn list(&mut self, _: &str, _: Option<&str>, visit: &mut crate::KeyVisitor) {
         visit("k", true);
     }
 

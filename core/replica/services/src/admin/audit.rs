@@ -11,6 +11,7 @@ use troika_wire::codec::{decode, decode_prefix, encode};
 use troika_wire::envelope::Reply;
 
 use super::is_next_config;
+use crate::Result;
 use crate::auth::Caller;
 use crate::storage::{Key, WriteBatch};
 
@@ -28,11 +29,11 @@ pub fn run(
     caller: Caller,
     Audited { signer, what, operation }: Audited,
     perform: impl FnOnce(&mut Transaction, Operation) -> Reply,
-) -> Result<Reply, ServiceError> {
+) -> Result<Reply> {
     let operation = Operation::decode(&operation)
         .filter(|it| !matches!(it, Operation::Audited(_) | Operation::Admin(_)));
-    let (operation, mut batch) =
-        (operation.ok_or(ServiceError::Malformed)?, WriteBatch::new(transaction));
+    let operation = operation.ok_or(ServiceError::Malformed)?;
+    let mut batch = WriteBatch::new(transaction);
     let token = caller.grant(&mut batch, Access::Read)?.map(|grant| grant.name);
     if signer.as_ref().is_some_and(|signer| !is_next_config(&mut batch, &signer.config)) {
         return Ok(Response::Admin(AdminResponse::Outdated).into_reply());
@@ -41,10 +42,9 @@ pub fn run(
     let cost = if token.is_some() { ENTRY_OVERHEAD_BYTES + what.len() as u64 } else { 0 };
     let limit_bytes = batch.storage_limit_bytes();
     let is_full = batch.space_usage().used_bytes + cost > limit_bytes.saturating_add(RESERVE_BYTES);
-    if token.is_some()
-        && is_full
-        && !matches!(operation, Operation::Site(SiteOperation::Release(_, ReleaseStep::Delete(_))))
-    {
+    let frees_space =
+        matches!(operation, Operation::Site(SiteOperation::Release(_, ReleaseStep::Delete(_))));
+    if token.is_some() && is_full && !frees_space {
         return Err(ServiceError::StorageFull { limit_bytes });
     }
 
@@ -53,9 +53,8 @@ pub fn run(
         Ok(Response::App(app::AppResponse::RetryLater)) => return Ok(reply),
         Ok(response) if is_done(&response) => CommandOutcome::Done,
         _ if token.is_some() => return Ok(reply),
-        _ => CommandOutcome::Refused(
-            Some(reply.body.clone()).filter(|it| it.len() <= REFUSAL_BYTES_MAX),
-        ),
+        _ if reply.body.len() > REFUSAL_BYTES_MAX => CommandOutcome::Refused(None),
+        _ => CommandOutcome::Refused(Some(reply.body.clone())),
     };
     let mut batch = WriteBatch::new(transaction);
     batch.space_usage().used_bytes += cost;

@@ -14,34 +14,30 @@ use crate::storage::{Key, WriteBatch};
 use crate::{kv, level3};
 
 pub fn execute(transaction: &mut Transaction, operation: AdminOperation) -> AdminResponse {
+    let mut batch = WriteBatch::new(transaction);
     match operation {
         AdminOperation::GetConfig | AdminOperation::GetConfigAndTime => {
-            let mut batch = WriteBatch::new(transaction);
             let time = (operation == AdminOperation::GetConfigAndTime).then(|| batch.time());
             AdminResponse::Config(batch.load_or_default(Key::ClusterConfig), time)
         }
         AdminOperation::UpdateConfig(update) => update_config(transaction, *update),
-        AdminOperation::Audit { before } => {
-            AdminResponse::Audit(audit::page(&mut WriteBatch::new(transaction), before))
+        AdminOperation::Audit { before } => AdminResponse::Audit(audit::page(&mut batch, before)),
+        AdminOperation::LastSigned => {
+            AdminResponse::Audit(Vec::from_iter(audit::last_signed(&mut batch)))
         }
-        AdminOperation::LastSigned => AdminResponse::Audit(Vec::from_iter(audit::last_signed(
-            &mut WriteBatch::new(transaction),
-        ))),
         AdminOperation::BeginExport(slot) => {
             AdminResponse::Exported(Vec::new(), transaction.begin_export(slot))
         }
-        AdminOperation::Export(cursor) => {
-            transaction.export(cursor).map_or(AdminResponse::Outdated, |(entries, next)| {
-                AdminResponse::Exported(entries, next)
-            })
-        }
+        AdminOperation::Export(cursor) => match transaction.export(cursor) {
+            Some((entries, next)) => AdminResponse::Exported(entries, next),
+            None => AdminResponse::Outdated,
+        },
         AdminOperation::EndExport(cursor) => {
             transaction.end_export(cursor);
             AdminResponse::Done
         }
         AdminOperation::Import { number, entries } => import(transaction, number, entries),
         AdminOperation::Migrate { imported } => {
-            let mut batch = WriteBatch::new(transaction);
             if batch.load::<Option<u64>>(Key::Import).flatten() != imported {
                 return AdminResponse::Outdated;
             }
@@ -97,8 +93,8 @@ fn import(transaction: &mut Transaction, number: u64, entries: Vec<ExportEntry>)
     for ExportEntry { key, value, continues } in entries {
         if own.iter().all(|own| *own != key) {
             let start = continues.then(|| transaction.get(key.clone())).flatten();
-            transaction
-                .put(key, start.map_or(value.clone(), |start| [start, value].concat().into()));
+            let value = start.map_or(value.clone(), |start| [start, value].concat().into());
+            transaction.put(key, value);
         }
     }
     let mut batch = WriteBatch::new(transaction);
@@ -107,13 +103,9 @@ fn import(transaction: &mut Transaction, number: u64, entries: Vec<ExportEntry>)
     AdminResponse::Imported(next + 1)
 }
 
-fn mark_restored(
-    transaction: &mut Transaction,
-    imported: u64,
-    keep_revision: bool,
-) -> AdminResponse {
+fn mark_restored(transaction: &mut Transaction, chunks: u64, keep_revision: bool) -> AdminResponse {
     let mut batch = WriteBatch::new(transaction);
-    if batch.load(Key::Import) != Some(Some(imported)) {
+    if batch.load(Key::Import) != Some(Some(chunks)) {
         return AdminResponse::Outdated;
     }
     for (site, releases) in releases::all_sites(&mut batch) {

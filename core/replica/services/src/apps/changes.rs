@@ -10,6 +10,7 @@ use super::data::AppUsage;
 use super::registry::{self, AppId, StoredApp};
 use crate::blobs::read_payload;
 use crate::storage::{Key, WriteBatch};
+use crate::{Result, ensure};
 
 const APPS_MAX: usize = 64;
 const SECRETS_MAX: usize = 128;
@@ -23,7 +24,7 @@ pub fn apply(
     runtime: &mut JsRuntime,
     place: MountPoint,
     change: AppChange,
-) -> Result<ChangeResult, ServiceError> {
+) -> Result<ChangeResult> {
     if !place.host.is_empty() && batch.load_bytes(Key::Site(&place.host)).is_none() {
         return Err(ServiceError::NoSuchName);
     }
@@ -48,17 +49,17 @@ pub fn apply(
             app.level_3_previous.map(swap).ok_or(AppError::NoPreviousVersion)
         }
         (AppChange::RollBack, Some((id, app))) => {
-            let back = registry::history(batch, id, app.live).before(app.live.number).copied();
+            let kept = registry::history(batch, id, app.live);
+            let back = kept.before(app.live.number).ok_or(AppError::NoPreviousVersion);
             back.map(|back| (id, StoredApp { live: back.item, ..app }))
-                .ok_or(AppError::NoPreviousVersion)
         }
         (AppChange::RollBackTo(number), Some((id, app))) => {
             let back = registry::history(batch, id, app.live).get(number).copied();
             back.map(|back| (id, StoredApp { live: back.item, ..app }))
                 .ok_or(AppError::NoSuchVersion)
         }
-        (AppChange::SetSecret { name, value }, Some((id, app))) => {
-            set_secret(app, name, value).map(|app| (id, app))
+        (AppChange::SetSecret { name, value }, Some((id, mut app))) => {
+            set_secret(&mut app, name, value).map(|()| (id, app))
         }
     };
     Ok(changed.and_then(|(id, app)| {
@@ -80,11 +81,8 @@ fn deploy(
         Some((id, app)) if app.live.digest == digest => return Ok((id, app)),
         current => current,
     };
-    let memory_bytes = runtime
-        .load(digest, || decode(code).ok())
-        .and_then(|app| app.check_handlers())
-        .map_err(AppError::DoesNotLoad)?
-        .size_bytes();
+    let loaded = runtime.load(digest, || decode(code).ok()).and_then(|app| app.check_handlers());
+    let memory_bytes = loaded.map_err(AppError::DoesNotLoad)?.size_bytes();
     let latest = current.as_ref().map_or(0, |(id, app)| {
         let kept = registry::history(batch, *id, app.live);
         let earlier = app.level_3_previous.iter().map(|version| version.number);
@@ -121,31 +119,24 @@ fn deploy(
 
 fn mount(batch: &mut WriteBatch, place: &MountPoint) -> Result<AppId, AppError> {
     let (mut mounts, id) = (registry::mounts(batch), batch.new_id());
-    if mounts.len() == APPS_MAX {
-        return Err(AppError::TooManyApps);
-    }
+    ensure(mounts.len() != APPS_MAX, AppError::TooManyApps)?;
     mounts.push((place.clone(), id));
     mounts.sort_by(|(one, _), (other, _)| (&one.host, &one.at).cmp(&(&other.host, &other.at)));
     registry::store_mounts(batch, &mounts, &place.host);
     Ok(id)
 }
 
-fn set_secret(
-    mut app: StoredApp,
-    name: String,
-    value: Option<String>,
-) -> Result<StoredApp, AppError> {
+fn set_secret(app: &mut StoredApp, name: String, value: Option<String>) -> Result<(), AppError> {
     match value {
         Some(value) => app.secrets.insert(name, value),
         None => Some(app.secrets.remove(&name).ok_or(AppError::NoSuchSecret)?),
     };
     let bytes: usize = app.secrets.iter().map(|(name, value)| name.len() + value.len()).sum();
-    let fits = app.secrets.len() <= SECRETS_MAX && bytes <= SECRET_BYTES_MAX;
-    if fits { Ok(app) } else { Err(AppError::TooManySecrets) }
+    ensure(app.secrets.len() <= SECRETS_MAX && bytes <= SECRET_BYTES_MAX, AppError::TooManySecrets)
 }
 
 /// All live apps must fit in the cache, or requests would load them repeatedly.
 fn check_memory(batch: &mut WriteBatch) -> Result<(), AppError> {
     let bytes: u64 = registry::summarize_all(batch).iter().map(|app| app.live.memory_bytes).sum();
-    if bytes <= LOADED_BYTES_MAX { Ok(()) } else { Err(AppError::TooMuchMemory) }
+    ensure(bytes <= LOADED_BYTES_MAX, AppError::TooMuchMemory)
 }

@@ -9,12 +9,12 @@ use std::ops::Bound;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use troika_execution::Transaction;
-use troika_js_runtime::AppStorage;
-use troika_operations::ServiceError;
+use troika_js_runtime::{AppStorage, KeyVisitor};
 use troika_wire::bundle::UnixMs;
 use troika_wire::envelope::KeyRange;
 
 use super::registry::AppId;
+use crate::Result;
 use crate::storage::tree::{BTree, TreeCursor};
 use crate::storage::{Key, KvKey, TreeId, WriteBatch};
 
@@ -33,9 +33,16 @@ pub struct AppUsage {
     pub bytes: u64,
 }
 
+impl AppUsage {
+    fn add(&mut self, key: &[u8], value_bytes: Option<usize>) {
+        self.keys += u64::from(value_bytes.is_some());
+        self.bytes += value_bytes.map_or(0, |it| KEY_OVERHEAD_BYTES + key.len() + it) as u64;
+    }
+}
+
 pub struct AppData<'a, 'state> {
     id: AppId,
-    batch: WriteBatch<'a, 'state>,
+    pub batch: WriteBatch<'a, 'state>,
     index: BTree<()>,
     /// The length of the stored value of each key that was read or written.
     lengths: HashMap<Bytes, Option<usize>>,
@@ -57,29 +64,22 @@ impl<'a, 'state> AppData<'a, 'state> {
         Self { id, batch, index, lengths: HashMap::new(), read: BTreeSet::new() }
     }
 
-    pub fn transaction(&self) -> &Transaction<'state> {
-        self.batch.transaction
-    }
-
     pub fn has_writes(&self) -> bool {
         !self.batch.changes.is_empty()
     }
 
     /// Returns whether the request wrote.
-    pub fn commit(mut self) -> Result<bool, ServiceError> {
+    pub fn commit(mut self) -> Result<bool> {
         self.declare_reads();
         let Self { id, mut batch, mut index, lengths, .. } = self;
         let written = std::mem::take(&mut batch.changes);
-        let (wrote, mut before, mut after) =
-            (!written.is_empty(), AppUsage::default(), AppUsage::default());
+        let wrote = !written.is_empty();
+        let (mut before, mut after) = (AppUsage::default(), AppUsage::default());
         for (name, (_, new)) in written {
             let key = name.slice(KEY_START..);
             let old = lengths.get(&key).copied().flatten();
-            for (usage, length) in [(&mut before, old), (&mut after, new.as_ref().map(Bytes::len))]
-            {
-                usage.keys += u64::from(length.is_some());
-                usage.bytes += length.map_or(0, |it| KEY_OVERHEAD_BYTES + key.len() + it) as u64;
-            }
+            before.add(&key, old);
+            after.add(&key, new.as_ref().map(Bytes::len));
             if old.is_some() != new.is_some() {
                 batch.mark_written(Key::AppKeyExists(id, &key));
                 match old {
@@ -114,20 +114,15 @@ impl<'a, 'state> AppData<'a, 'state> {
     }
 }
 
-fn update_usage(
-    batch: &mut WriteBatch,
-    id: AppId,
-    before: AppUsage,
-    after: AppUsage,
-) -> Result<(), ServiceError> {
+fn update_usage(batch: &mut WriteBatch, id: AppId, old: AppUsage, new: AppUsage) -> Result<()> {
     let AppUsage { keys, bytes } = batch.load_or_default(Key::AppUsage(id));
     let usage = AppUsage {
-        keys: (keys + after.keys).saturating_sub(before.keys),
-        bytes: (bytes + after.bytes).saturating_sub(before.bytes),
+        keys: (keys + new.keys).saturating_sub(old.keys),
+        bytes: (bytes + new.bytes).saturating_sub(old.bytes),
     };
     batch.store(Key::AppUsage(id), &usage);
     let total = batch.space_usage();
-    total.used_bytes = (total.used_bytes + after.bytes).saturating_sub(before.bytes);
+    total.used_bytes = (total.used_bytes + new.bytes).saturating_sub(old.bytes);
     batch.check_quota()
 }
 
@@ -155,12 +150,7 @@ impl AppStorage for AppData<'_, '_> {
         read_bytes
     }
 
-    fn list(
-        &mut self,
-        prefix: &str,
-        after: Option<&str>,
-        visit: &mut dyn FnMut(&str, bool) -> bool,
-    ) {
+    fn list(&mut self, prefix: &str, after: Option<&str>, visit: &mut KeyVisitor) {
         self.read.insert((Key::AppKeyExists(self.id, prefix.as_bytes()).encode(), true));
         let start = after.filter(|after| *after >= prefix);
         let start = start.map_or(Bound::Included(prefix), Bound::Excluded);
@@ -193,9 +183,8 @@ impl AppStorage for AppData<'_, '_> {
 
 /// Deletes some keys of an app that has been removed.
 pub fn sweep(transaction: &mut Transaction) {
-    let mut removed_apps: Vec<AppId> =
-        WriteBatch::new(transaction).load_or_default(Key::RemovedApps);
-    let Some(&id) = removed_apps.last() else { return };
+    let mut removed: Vec<AppId> = WriteBatch::new(transaction).load_or_default(Key::RemovedApps);
+    let Some(&id) = removed.last() else { return };
     let AppData { mut batch, mut index, .. } = AppData::new(transaction, id);
     for _ in 0..SWEEP_PAGES_MAX {
         for (key, ()) in index.page(&batch, Bound::Unbounded) {
@@ -205,8 +194,8 @@ pub fn sweep(transaction: &mut Transaction) {
     }
     if index.page(&batch, Bound::Unbounded).is_empty() {
         batch.delete(KvKey::LastNode(TreeId::App(id)));
-        removed_apps.pop();
-        batch.store_list(Key::RemovedApps, &removed_apps);
+        removed.pop();
+        batch.store_list(Key::RemovedApps, &removed);
     }
     index.flush(&mut batch);
     batch.commit();

@@ -4,7 +4,6 @@ use troika_execution::Transaction;
 use troika_js_runtime::{
     Invocation, InvocationError, InvocationResult, JsRuntime, STEPS_MAX, StopReason,
 };
-use troika_operations::ServiceError;
 use troika_operations::app::{
     AppHttpResponse, AppRequest, AppResponse, AppRun, MountPoint, Severity,
 };
@@ -14,23 +13,28 @@ use troika_wire::envelope::Reply;
 use super::data::AppData;
 use super::registry::{self, AppId, StoredApp};
 use super::{defer, rate_limit, reply};
+use crate::Result;
 use crate::blobs::read_payload;
 use crate::storage::{Key, WriteBatch, reply_quota};
 
 const REPLY_QUOTA_MESSAGE: &str = "The last day's responses to requests with an Idempotency-Key take 1 GiB, so no more are kept. This request had no effect.";
 
-/// A request that wrote commits only if its response's body has at most `reserved_bytes`.
+pub struct AppCall<'a> {
+    pub request: &'a AppRequest,
+    /// A request that wrote commits only if its response's body has at most this many bytes.
+    pub reserved_bytes: u64,
+    pub has_idempotency_key: bool,
+}
+
 pub fn call(
     transaction: &mut Transaction,
     runtime: &mut JsRuntime,
-    call: &AppRequest,
-    reserved_bytes: u64,
-    has_idempotency_key: bool,
-) -> Result<Reply, ServiceError> {
+    call: AppCall,
+) -> Result<Reply> {
     let Some(steps_max) = rate_limit::step_limit(transaction) else {
         return Ok(defer(transaction));
     };
-    let outcome = run(transaction, runtime, call, steps_max, reserved_bytes, has_idempotency_key);
+    let outcome = run(transaction, runtime, call, steps_max);
     // Only a successful response may be cached, so that a failure is logged each time it happens.
     let varies_by = match &outcome {
         Ok(AppResponse::Ran(ran)) if is_success(&ran.response) => ran.headers_read.0.clone(),
@@ -45,38 +49,32 @@ pub fn call(
 fn run(
     transaction: &mut Transaction,
     runtime: &mut JsRuntime,
-    call: &AppRequest,
+    AppCall { request: call, reserved_bytes, has_idempotency_key }: AppCall,
     steps_max: u64,
-    reserved_bytes: u64,
-    has_idempotency_key: bool,
-) -> Result<AppResponse, ServiceError> {
+) -> Result<AppResponse> {
     let mut batch = WriteBatch::new(transaction);
     let Some((place, id, StoredApp { live, secrets, .. })) = find(&mut batch, call) else {
         return Ok(AppResponse::NotMounted);
     };
     let body = read_payload(&mut batch, &call.body)?;
     let ran = |response, names: Vec<String>, log| {
-        let (mount_point, digest) = (place.clone(), call.headers.digest(&names));
-        AppResponse::Ran(Box::new(AppRun {
-            response,
-            mount_point,
-            nonce: call.nonce(),
-            headers_read: (names, digest),
-            log,
-        }))
+        let (mount_point, nonce) = (place.clone(), call.nonce());
+        let digest = call.headers.digest(&names);
+        let run = AppRun { response, mount_point, nonce, headers_read: (names, digest), log };
+        AppResponse::Ran(Box::new(run))
     };
     if has_idempotency_key && !reply_quota::has_capacity(transaction, Key::AppSavedReplyBytes) {
         return Ok(ran(text_response(507, REPLY_QUOTA_MESSAGE), Vec::new(), Vec::new()));
     }
     let mut data = AppData::new(transaction, id);
-    let report =
-        match runtime.load(live.digest, || registry::peek_code(data.transaction(), id, live)) {
-            Ok(app) => {
-                let (mount, storage) = (&place.at, &mut data);
-                app.serve(Invocation { call, body, mount, secrets: &secrets, storage, steps_max })
-            }
-            Err(why) => InvocationResult::failed(InvocationError::Threw(why)),
-        };
+    let code = || registry::peek_code(data.batch.transaction, id, live);
+    let report = match runtime.load(live.digest, code) {
+        Ok(app) => {
+            let (mount, storage) = (&place.at, &mut data);
+            app.serve(Invocation { call, body, mount, secrets: &secrets, storage, steps_max })
+        }
+        Err(why) => InvocationResult::failed(InvocationError::Threw(why)),
+    };
     let InvocationResult { result, steps, headers_read, drew_random_numbers, mut log } = report;
     if let Ok(response) = &result
         && let bytes = response.body.len() as u64
@@ -120,10 +118,8 @@ fn is_success(response: &AppHttpResponse) -> bool {
     response.status < 500
 }
 
-fn find(
-    batch: &mut WriteBatch,
-    AppRequest { host, path, .. }: &AppRequest,
-) -> Option<(MountPoint, AppId, StoredApp)> {
+fn find(batch: &mut WriteBatch, call: &AppRequest) -> Option<(MountPoint, AppId, StoredApp)> {
+    let AppRequest { host, path, .. } = call;
     let site = if batch.load_bytes(Key::Site(host)).is_some() { host } else { "" };
     let covering = registry::mounts(batch).into_iter().filter(|(one, _)| one.covers(site, path));
     let (place, id) = covering.max_by_key(|(place, _)| place.at.len())?;

@@ -21,11 +21,13 @@ use troika_operations::{Response, ServiceError};
 use troika_wire::envelope::Reply;
 use troika_wire::level::Level;
 
+use crate::Result;
 use crate::auth::Caller;
 use crate::storage::{Key, WriteBatch};
 
 pub use self::data::sweep;
 pub use self::registry::{covers, first_with_keys, remove_all_of};
+
 /// Holds only caches of the state. The interpreter is created on first use.
 #[derive(Default)]
 pub struct Apps(RefCell<Option<JsRuntime>>);
@@ -36,7 +38,7 @@ impl Apps {
         transaction: &mut Transaction,
         caller: Caller,
         operation: AppOperation,
-    ) -> Result<Reply, ServiceError> {
+    ) -> Result<Reply> {
         let (mut runtime, level) = (self.0.borrow_mut(), transaction.level());
         let mut view = WriteBatch::new(transaction);
         let batch = &mut view;
@@ -50,15 +52,11 @@ impl Apps {
             return Ok(defer(transaction));
         }
         let response = match operation {
-            AppOperation::Call(call, reserved_bytes) => {
-                let runtime = at_level(&mut runtime, level);
-                return invoke::call(
-                    transaction,
-                    runtime,
-                    &call,
-                    reserved_bytes,
-                    caller.has_idempotency_key,
-                );
+            AppOperation::Call(request, reserved_bytes) => {
+                let has_idempotency_key = caller.has_idempotency_key;
+                let call =
+                    invoke::AppCall { request: &request, reserved_bytes, has_idempotency_key };
+                return invoke::call(transaction, at_level(&mut runtime, level), call);
             }
             AppOperation::Mounts => AppResponse::Mounts(MountTable {
                 mount_points: registry::mounts(batch).into_iter().map(|(place, _)| place).collect(),
@@ -76,8 +74,7 @@ impl Apps {
                 }
             }
         };
-        view.check_quota()?;
-        view.commit();
+        view.commit_within_quota()?;
         Ok(reply(response))
     }
 }
@@ -102,7 +99,7 @@ fn authorize(
     batch: &mut WriteBatch,
     caller: Caller,
     operation: &AppOperation,
-) -> Result<Option<TokenGrant>, ServiceError> {
+) -> Result<Option<TokenGrant>> {
     let Some(grant) = caller.grant(batch, Access::Read)? else { return Ok(None) };
     let is_allowed = match operation {
         AppOperation::Change(_, AppChange::Remove { .. } | AppChange::SetSecret { .. }) => false,

@@ -6,6 +6,7 @@ use troika_operations::auth::{Access, AuthOperation, TokenGrant};
 use troika_operations::{Response, ServiceError};
 use troika_wire::envelope::Credential;
 
+use crate::Result;
 use crate::storage::WriteBatch;
 
 #[derive(Clone, Copy)]
@@ -18,11 +19,7 @@ pub struct Caller {
 
 impl Caller {
     /// Returns `None` for the owner, who may do everything.
-    pub fn grant(
-        &self,
-        batch: &mut WriteBatch,
-        access: Access,
-    ) -> Result<Option<TokenGrant>, ServiceError> {
+    pub fn grant(&self, batch: &mut WriteBatch, access: Access) -> Result<Option<TokenGrant>> {
         if self.is_owner {
             return Ok(None);
         }
@@ -31,7 +28,7 @@ impl Caller {
         if grant.access >= access { Ok(Some(grant)) } else { Err(ServiceError::Forbidden) }
     }
 
-    pub fn require_owner(&self, batch: &mut WriteBatch) -> Result<(), ServiceError> {
+    pub fn require_owner(&self, batch: &mut WriteBatch) -> Result<()> {
         self.grant(batch, Access::Read)?.map_or(Ok(()), |_| Err(ServiceError::Forbidden))
     }
 }
@@ -40,7 +37,7 @@ pub fn execute(
     batch: &mut WriteBatch,
     caller: Caller,
     operation: AuthOperation,
-) -> Result<Response, ServiceError> {
+) -> Result<Response> {
     if operation != AuthOperation::CheckWriter {
         caller.require_owner(batch)?;
     }

@@ -11,6 +11,7 @@ use troika_wire::envelope::Credential;
 
 use crate::level3::Level3Grant;
 use crate::storage::{Key, WriteBatch};
+use crate::{Result, ensure};
 
 const TOKENS_MAX: usize = 1000;
 /// The first byte of a stored grant. A level 3 grant begins with its name's length, which is never
@@ -50,23 +51,17 @@ pub fn register(
     credential: Credential,
     name: &str,
     host: Option<&str>,
-) -> Result<(), ServiceError> {
+) -> Result<()> {
     let hosts: Hosts = batch.load_or_default(Key::Hosts);
-    if host.is_some_and(|host| !hosts.contains_key(host)) {
-        return Err(ServiceError::NoSuchName);
-    }
+    ensure(host.is_none_or(|host| hosts.contains_key(host)), ServiceError::NoSuchName)?;
     let mut names: TokenNames = batch.load_or_default(Key::TokenNames);
-    if names.insert(name.to_owned(), credential).is_some() {
-        return Err(ServiceError::NameTaken);
-    }
-    if names.len() > TOKENS_MAX {
-        return Err(ServiceError::TooMany(ServiceLimit::Tokens));
-    }
+    ensure(names.insert(name.to_owned(), credential).is_none(), ServiceError::NameTaken)?;
+    ensure(names.len() <= TOKENS_MAX, ServiceError::TooMany(ServiceLimit::Tokens))?;
     batch.store(Key::TokenNames, &names);
     Ok(())
 }
 
-pub fn revoke(batch: &mut WriteBatch, name: &str) -> Result<(), ServiceError> {
+pub fn revoke(batch: &mut WriteBatch, name: &str) -> Result<()> {
     let mut names: TokenNames = batch.load_or_default(Key::TokenNames);
     batch.delete(Key::Token(names.remove(name).ok_or(ServiceError::NoSuchName)?));
     batch.store(Key::TokenNames, &names);
@@ -76,12 +71,11 @@ pub fn revoke(batch: &mut WriteBatch, name: &str) -> Result<(), ServiceError> {
 pub fn revoke_all_for(batch: &mut WriteBatch, host: &str) {
     let mut names: TokenNames = batch.load_or_default(Key::TokenNames);
     names.retain(|_, credential| {
-        let grant = load(batch, *credential);
-        let is_for_it = grant.is_some_and(|grant| grant.host.as_deref() == Some(host));
-        if is_for_it {
+        let is_kept = load(batch, *credential).is_none_or(|it| it.host.as_deref() != Some(host));
+        if !is_kept {
             batch.delete(Key::Token(*credential));
         }
-        !is_for_it
+        is_kept
     });
     batch.store(Key::TokenNames, &names);
 }

@@ -7,8 +7,9 @@ use serde::{Deserialize, Serialize};
 use troika_operations::kv::{KvError, Revision};
 use troika_wire::bundle::UnixMs;
 
-use super::mvcc::MvccHead;
-use crate::kv::mvcc::MvccStore;
+use super::Result;
+use super::mvcc::{MvccHead, MvccStore};
+use crate::ensure;
 use crate::storage::{Key, KvKey, clock};
 
 const GRACE_MS: UnixMs = 60_000;
@@ -23,7 +24,7 @@ const MAINTENANCE_SWEEP_BUDGET: u64 = 1024 * SWEEP_COST;
 /// Enough to keep up with the writes.
 pub const SWEEP_BUDGET_PER_WRITE: u64 = 2 * SWEEP_COST;
 
-#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Retention {
     pub history_seconds: u64,
     /// The revision at some past times of the expiry clock, oldest first.
@@ -36,12 +37,7 @@ pub struct Retention {
 
 impl Retention {
     pub fn load(mvcc: &MvccStore) -> Self {
-        let first = Self {
-            history_seconds: 3600,
-            samples: VecDeque::new(),
-            pending_compaction: None,
-            level_3_time: 0,
-        };
+        let first = Self { history_seconds: 3600, ..Self::default() };
         mvcc.batch.peek(KvKey::Retention).unwrap_or(first)
     }
 
@@ -59,7 +55,7 @@ impl Retention {
     }
 }
 
-pub fn check_readable(head: &MvccHead, revision: Revision) -> Result<(), KvError> {
+pub fn check_readable(head: &MvccHead, revision: Revision) -> Result<()> {
     match head.compacted {
         _ if revision > head.revision => Err(KvError::FutureRevision),
         Some(compacted) if revision < compacted => Err(KvError::Compacted(compacted)),
@@ -67,11 +63,9 @@ pub fn check_readable(head: &MvccHead, revision: Revision) -> Result<(), KvError
     }
 }
 
-pub fn compact(mvcc: &mut MvccStore, revision: Revision) -> Result<(), KvError> {
+pub fn compact(mvcc: &mut MvccStore, revision: Revision) -> Result<()> {
     check_readable(&mvcc.head, revision)?;
-    if mvcc.head.compacted.replace(revision) == Some(revision) {
-        return Err(KvError::Compacted(revision));
-    }
+    ensure(mvcc.head.compacted.replace(revision) != Some(revision), KvError::Compacted(revision))?;
     mvcc.batch.mark_written(Key::KvCompaction);
     Ok(())
 }
@@ -98,15 +92,14 @@ pub fn maintain(mvcc: &mut MvccStore) {
     let mut retention = before.clone();
     retention.follow_level_3_time(now, mvcc.batch.is_level_3());
     compact_by_age(mvcc, &mut retention, now);
-    if let Some((_, oldest_revision)) =
-        retention.pending_compaction.take_if(|(since, _)| now.saturating_sub(*since) >= GRACE_MS)
+    let pending = &mut retention.pending_compaction;
+    if let Some((_, oldest)) = pending.take_if(|(since, _)| now.saturating_sub(*since) >= GRACE_MS)
     {
-        mvcc.head.oldest_revision = oldest_revision;
+        mvcc.head.oldest_revision = oldest;
     }
-    if retention.pending_compaction.is_none() {
-        let next_oldest =
-            mvcc.head.compacted.filter(|compacted| *compacted > mvcc.head.oldest_revision);
-        retention.pending_compaction = next_oldest.map(|oldest_revision| (now, oldest_revision));
+    if pending.is_none() {
+        let next = mvcc.head.compacted.filter(|compacted| *compacted > mvcc.head.oldest_revision);
+        *pending = next.map(|oldest| (now, oldest));
     }
     if retention.samples.is_empty() && retention.pending_compaction.is_none() {
         retention.level_3_time = 0;
@@ -123,23 +116,21 @@ pub fn maintain(mvcc: &mut MvccStore) {
 }
 
 fn compact_by_age(mvcc: &mut MvccStore, retention: &mut Retention, now: UnixMs) {
-    let (samples, history_ms) =
-        (&mut retention.samples, retention.history_seconds.saturating_mul(1000));
+    let history_ms = retention.history_seconds.saturating_mul(1000);
+    let samples = &mut retention.samples;
     // Until the nodes' clocks first agree there is no time.
     if history_ms == 0 || now == 0 {
         return samples.clear();
     }
+    let age_ms = |time: &UnixMs| now.saturating_sub(*time);
     let is_due = match samples.back() {
         Some((time, revision)) => {
-            *revision < mvcc.head.revision
-                && now.saturating_sub(*time) >= history_ms / SAMPLES_PER_HISTORY
+            *revision < mvcc.head.revision && age_ms(time) >= history_ms / SAMPLES_PER_HISTORY
         }
         None => mvcc.head.compacted.unwrap_or(1) < mvcc.head.revision,
     };
     samples.extend(is_due.then_some((now, mvcc.head.revision)));
-    while let Some((_, revision)) =
-        samples.pop_front_if(|(time, _)| now.saturating_sub(*time) >= history_ms)
-    {
+    while let Some((_, revision)) = samples.pop_front_if(|(time, _)| age_ms(time) >= history_ms) {
         // A client may have compacted further.
         compact(mvcc, revision).ok();
     }

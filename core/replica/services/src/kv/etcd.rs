@@ -12,6 +12,9 @@ use troika_operations::kv::{
     ReadOptions, Relation, TXN_PARTS_MAX,
 };
 
+use super::Result;
+use crate::ensure;
+
 const OPERATIONS_MAX: usize = 128;
 
 #[derive(Default)]
@@ -20,7 +23,7 @@ struct Writes {
     deletions: Vec<KeySelector>,
 }
 
-pub fn compile(protobuf: Bytes) -> Result<KvProgram, KvError> {
+pub fn compile(protobuf: Bytes) -> Result<KvProgram> {
     let request = RequestOp::decode(protobuf).ok().and_then(|operation| operation.request);
     let request = &request.ok_or(KvError::Malformed)?;
     let mut program = KvProgram::new();
@@ -28,9 +31,9 @@ pub fn compile(protobuf: Bytes) -> Result<KvProgram, KvError> {
     let comparisons = program
         .iter()
         .map(|step| if let KvAction::Test(all) = &step.action { all.len() } else { 0 });
-    if program.len() + comparisons.sum::<usize>() > TXN_PARTS_MAX {
-        return Err(KvError::TooManyOperations);
-    } else if let Request::RequestTxn(txn) = request {
+    let parts = program.len() + comparisons.sum::<usize>();
+    ensure(parts <= TXN_PARTS_MAX, KvError::TooManyOperations)?;
+    if let Request::RequestTxn(txn) = request {
         writes_of_either_branch(txn)?;
     }
     Ok(program)
@@ -41,7 +44,7 @@ fn add(
     guard: Option<(u32, bool)>,
     request: &Request,
     operations_max: usize,
-) -> Result<(), KvError> {
+) -> Result<()> {
     let action = match request {
         Request::RequestRange(request) => range(request)?,
         Request::RequestPut(request) => put(request)?,
@@ -69,7 +72,7 @@ fn add(
 
 /// Troxy applies the filters, and any order but that of the keys: those need the whole range, and a
 /// reply has only a part of it.
-fn range(request: &RangeRequest) -> Result<KvAction, KvError> {
+fn range(request: &RangeRequest) -> Result<KvAction> {
     SortOrder::try_from(request.sort_order).or(Err(KvError::InvalidSort))?;
     SortTarget::try_from(request.sort_target).or(Err(KvError::InvalidSort))?;
     let is_in_key_order = match request.sort_order() {
@@ -78,15 +81,15 @@ fn range(request: &RangeRequest) -> Result<KvAction, KvError> {
         SortOrder::Ascend => request.sort_target() == SortTarget::Key,
         SortOrder::Descend => false,
     };
-    let is_filtered = [
+    let filters = [
         request.min_mod_revision,
         request.max_mod_revision,
         request.min_create_revision,
         request.max_create_revision,
-    ] != [0; 4];
+    ];
     let items = match request.limit {
         _ if request.count_only => 0,
-        limit @ 1.. if is_in_key_order && !is_filtered => limit as u64 + 1,
+        limit @ 1.. if is_in_key_order && filters == [0; 4] => limit as u64 + 1,
         _ => u64::MAX,
     };
     let values = !request.keys_only || request.sort_target() == SortTarget::Value;
@@ -97,23 +100,17 @@ fn range(request: &RangeRequest) -> Result<KvAction, KvError> {
     })
 }
 
-fn put(request: &PutRequest) -> Result<KvAction, KvError> {
+fn put(request: &PutRequest) -> Result<KvAction> {
     let PutRequest { key, value, lease, prev_kv, ignore_value, ignore_lease } = request.clone();
-    match key.len() {
-        0 => Err(KvError::EmptyKey),
-        length if length > KEY_BYTES_MAX => Err(KvError::LongKey),
-        _ if ignore_value && !value.is_empty() => Err(KvError::ValueProvided),
-        _ if ignore_lease && lease != 0 => Err(KvError::LeaseProvided),
-        _ => Ok(KvAction::Put {
-            key,
-            value: (!ignore_value).then_some(value),
-            lease: (!ignore_lease).then_some(lease),
-            with_previous: prev_kv,
-        }),
-    }
+    ensure(!key.is_empty(), KvError::EmptyKey)?;
+    ensure(key.len() <= KEY_BYTES_MAX, KvError::LongKey)?;
+    ensure(!ignore_value || value.is_empty(), KvError::ValueProvided)?;
+    ensure(!ignore_lease || lease == 0, KvError::LeaseProvided)?;
+    let (value, lease) = ((!ignore_value).then_some(value), (!ignore_lease).then_some(lease));
+    Ok(KvAction::Put { key, value, lease, with_previous: prev_kv })
 }
 
-fn comparison(request: &Compare) -> Result<Comparison, KvError> {
+fn comparison(request: &Compare) -> Result<Comparison> {
     let relation = match request.result.try_into().or(Err(KvError::InvalidComparison))? {
         compare::Relation::Equal => Relation::Equal,
         compare::Relation::NotEqual => Relation::NotEqual,
@@ -127,15 +124,12 @@ fn comparison(request: &Compare) -> Result<Comparison, KvError> {
         compare::Target::Value => Operand::Value(request.value.clone()),
         compare::Target::Lease => Operand::Lease(request.lease),
     };
-    Ok(Comparison {
-        keys: KeySelector::from_etcd(&request.key, &request.range_end)?,
-        relation,
-        operand,
-    })
+    let keys = KeySelector::from_etcd(&request.key, &request.range_end)?;
+    Ok(Comparison { keys, relation, operand })
 }
 
 /// Only one branch runs, so the two may write the same keys.
-fn writes_of_either_branch(txn: &TxnRequest) -> Result<Writes, KvError> {
+fn writes_of_either_branch(txn: &TxnRequest) -> Result<Writes> {
     let (mut writes, mut other) = (writes_of(&txn.success)?, writes_of(&txn.failure)?);
     writes.puts.append(&mut other.puts);
     writes.deletions.append(&mut other.deletions);
@@ -144,7 +138,7 @@ fn writes_of_either_branch(txn: &TxnRequest) -> Result<Writes, KvError> {
 
 /// No key may be put twice, or both put and deleted. etcd does not check two kinds of deletion: an
 /// open-ended range, and one in a nested transaction that comes after the put's.
-fn writes_of(branch: &[RequestOp]) -> Result<Writes, KvError> {
+fn writes_of(branch: &[RequestOp]) -> Result<Writes> {
     let (mut all, mut nested, mut puts) = (Writes::default(), Vec::new(), Vec::new());
     for request in branch.iter().filter_map(|operation| operation.request.as_ref()) {
         match request {
@@ -160,9 +154,8 @@ fn writes_of(branch: &[RequestOp]) -> Result<Writes, KvError> {
         }
     }
     for more in nested.into_iter().chain(puts) {
-        if !all.puts.is_disjoint(&more.puts) || more.is_deleted_by(&all) {
-            return Err(KvError::DuplicateKey);
-        }
+        let is_duplicate = !all.puts.is_disjoint(&more.puts) || more.is_deleted_by(&all);
+        ensure(!is_duplicate, KvError::DuplicateKey)?;
         all.puts.extend(more.puts);
         all.deletions.extend(more.deletions);
     }

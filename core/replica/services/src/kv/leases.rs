@@ -8,9 +8,11 @@ use troika_operations::auth::Access;
 use troika_operations::kv::{KeySelector, KvError, LeaseId, LeaseState};
 use troika_wire::Digest;
 
+use super::Result;
+use super::mvcc::MvccStore;
+use super::permissions::KeyPermissions;
 use super::scan::REPLY_BUDGET;
-use crate::kv::mvcc::MvccStore;
-use crate::kv::permissions::KeyPermissions;
+use crate::ensure;
 use crate::storage::clock::{ExpiryClock, STEP_MS_MAX};
 use crate::storage::tree::BTree;
 use crate::storage::{KvKey, TreeId, WriteBatch};
@@ -72,7 +74,7 @@ impl Leases {
         permissions: &KeyPermissions,
         access: Access,
         id: LeaseId,
-    ) -> Result<(), KvError> {
+    ) -> Result<()> {
         self.get(batch, id)?;
         let Some(KeySelector::Between(start, end)) = permissions.keys() else { return Ok(()) };
         // The client's keys are one range, so it is enough to check the first key and the first key
@@ -85,7 +87,7 @@ impl Leases {
         Ok(())
     }
 
-    pub fn renew(&mut self, batch: &mut WriteBatch, id: LeaseId) -> Result<LeaseState, KvError> {
+    pub fn renew(&mut self, batch: &mut WriteBatch, id: LeaseId) -> Result<LeaseState> {
         let lease = self.get(batch, id)?;
         self.by_deadline.remove(batch, &lease.deadline_key(id));
         Ok(self.start(batch, id, lease.ttl_seconds))
@@ -96,7 +98,7 @@ impl Leases {
         batch: &WriteBatch,
         id: LeaseId,
         keys_after: Option<Bytes>,
-    ) -> Result<LeaseState, KvError> {
+    ) -> Result<LeaseState> {
         let (mut state, mut bytes) = (self.get(batch, id)?.state(id, counters(batch).clock), 0);
         while let Some(first) = &keys_after
             && let after = state.keys.last().unwrap_or(first)
@@ -128,7 +130,7 @@ impl Leases {
         (ids, true)
     }
 
-    fn get(&mut self, batch: &WriteBatch, id: LeaseId) -> Result<Lease, KvError> {
+    fn get(&mut self, batch: &WriteBatch, id: LeaseId) -> Result<Lease> {
         self.by_id.get(batch, &id.to_be_bytes()).ok_or(KvError::NoSuchLease)
     }
 
@@ -176,22 +178,13 @@ impl Lease {
     }
 
     fn state(&self, id: LeaseId, clock: ExpiryClock) -> LeaseState {
-        LeaseState {
-            id,
-            ttl_seconds: self.ttl_seconds,
-            remaining_seconds: self.deadline_ms.saturating_sub(clock.elapsed_ms + STEP_MS_MAX)
-                / 1000,
-            keys: Vec::new(),
-            has_more_keys: false,
-        }
+        let left_ms = self.deadline_ms.saturating_sub(clock.elapsed_ms + STEP_MS_MAX);
+        let (ttl_seconds, remaining_seconds) = (self.ttl_seconds, left_ms / 1000);
+        LeaseState { id, ttl_seconds, remaining_seconds, keys: Vec::new(), has_more_keys: false }
     }
 }
 
-pub fn grant(
-    mvcc: &mut MvccStore,
-    mut id: LeaseId,
-    ttl_seconds: u64,
-) -> Result<LeaseState, KvError> {
+pub fn grant(mvcc: &mut MvccStore, mut id: LeaseId, ttl_seconds: u64) -> Result<LeaseState> {
     let (MvccStore { batch, leases, head, .. }, is_generated) = (mvcc, id == 0);
     let (mut counters, now) = (counters(batch), batch.transaction.time());
     // The clock is paused while there are no leases.
@@ -199,20 +192,17 @@ pub fn grant(
         counters.clock.resume(now);
     }
     while id == 0 || leases.get(batch, id).is_ok() {
-        if !is_generated {
-            return Err(KvError::LeaseExists);
-        }
+        ensure(is_generated, KvError::LeaseExists)?;
         counters.ids_generated += 1;
         let digest = Digest::of("lease", &(counters.ids_generated, now));
-        id =
-            digest.0.first_chunk().map_or(0, |bytes| LeaseId::from_be_bytes(*bytes) & LeaseId::MAX);
+        id = digest.0.first_chunk().map_or(0, |it| LeaseId::from_be_bytes(*it) & LeaseId::MAX);
     }
     batch.store(KvKey::LeaseClock, &counters);
     head.bytes += LEASE_BYTES;
     Ok(leases.start(batch, id, ttl_seconds))
 }
 
-pub fn revoke(mvcc: &mut MvccStore, id: LeaseId) -> Result<(), KvError> {
+pub fn revoke(mvcc: &mut MvccStore, id: LeaseId) -> Result<()> {
     let lease = mvcc.leases.get(&mvcc.batch, id)?;
     let keys = mvcc.leases.all_keys_of(&mvcc.batch, id);
     remove_lease(mvcc, id, lease, keys);

@@ -15,19 +15,19 @@ use bytes::Bytes;
 use troika_execution::Transaction;
 use troika_operations::Response;
 use troika_operations::auth::Access;
-use troika_operations::kv::{
-    KvAction, KvError, KvOperation, KvOutcome, KvProgram, KvResponse, KvSummary, Scan,
-};
+use troika_operations::kv::{KvError, KvOperation, KvOutcome, KvResponse, KvSummary, Scan};
 use troika_operations::txn::Age;
 use troika_wire::envelope::{Continuation, Reply};
 
 use self::compaction::Retention;
 use crate::auth::Caller;
-use crate::blobs;
 use crate::kv::mvcc::MvccStore;
 use crate::kv::permissions::KeyPermissions;
 use crate::storage::{Key, WriteBatch};
 use crate::txn::TxnManager;
+use crate::{blobs, ensure};
+
+type Result<T, E = KvError> = std::result::Result<T, E>;
 
 /// `age` is set on a retry: it is the age that was returned when the request last hit a lock.
 pub fn execute(
@@ -67,7 +67,7 @@ fn check_locks(
     mvcc: &mut MvccStore,
     age: Option<Age>,
     next: &mut Option<Continuation>,
-) -> Result<(), KvError> {
+) -> Result<()> {
     if mvcc.written.is_empty() {
         return Ok(());
     }
@@ -87,29 +87,28 @@ fn execute_operation(
     permissions: &KeyPermissions,
     operation: KvOperation,
     next: &mut Option<Continuation>,
-) -> Result<KvOutcome, KvError> {
+) -> Result<KvOutcome> {
     Ok(match operation {
         KvOperation::Summarize => KvOutcome::Summary(summarize(mvcc)),
-        KvOperation::Run(program) => run_program(mvcc, permissions, program)?,
+        KvOperation::Run(program) => program::run(mvcc, permissions, program)?,
         KvOperation::RunStaged(staged) => {
             let program = blobs::read_value(&mut mvcc.batch, &staged)?;
-            run_program(mvcc, permissions, program)?
+            program::run(mvcc, permissions, program)?
         }
-        KvOperation::Etcd(protobuf) => run_program(mvcc, permissions, etcd::compile(protobuf)?)?,
+        KvOperation::Etcd(protobuf) => program::run(mvcc, permissions, etcd::compile(protobuf)?)?,
         KvOperation::EtcdStaged(staged) => {
             let protobuf = blobs::read_value(&mut mvcc.batch, &staged)?;
-            run_program(mvcc, permissions, etcd::compile(protobuf)?)?
+            program::run(mvcc, permissions, etcd::compile(protobuf)?)?
         }
         KvOperation::Scan(Scan { keys, rest }) => {
             permissions.require(Access::Read, &keys)?;
-            if rest.at.revision < mvcc.head.oldest_revision {
-                return Err(KvError::Compacted(mvcc.head.oldest_revision));
-            }
+            let oldest = mvcc.head.oldest_revision;
+            ensure(rest.at.revision >= oldest, KvError::Compacted(oldest))?;
             KvOutcome::Scanned(scan::scan(mvcc, &keys, rest, &mut { scan::REPLY_BUDGET }))
         }
         KvOperation::Watch(watch) => {
             permissions.require(Access::Read, &watch.keys)?;
-            let (events, continuation) = watch::next_events(mvcc, watch)?;
+            let (events, continuation) = watch::poll(mvcc, watch)?;
             *next = Some(continuation);
             KvOutcome::Events(events)
         }
@@ -151,23 +150,6 @@ fn execute_operation(
     })
 }
 
-/// A full store still accepts deletions, or it could never be emptied.
-fn run_program(
-    mvcc: &mut MvccStore,
-    permissions: &KeyPermissions,
-    program: KvProgram,
-) -> Result<KvOutcome, KvError> {
-    let may_put = program.iter().any(|step| matches!(step.action, KvAction::Put { .. }));
-    let effects = program::run(mvcc, permissions, program)?;
-    if mvcc.head != mvcc.stored_head {
-        if may_put {
-            check_quota(mvcc)?;
-        }
-        compaction::sweep(mvcc, compaction::SWEEP_BUDGET_PER_WRITE);
-    }
-    Ok(KvOutcome::Ran(effects))
-}
-
 fn summarize(mvcc: &mut MvccStore) -> KvSummary {
     KvSummary {
         revision: mvcc.head.revision,
@@ -178,6 +160,6 @@ fn summarize(mvcc: &mut MvccStore) -> KvSummary {
     }
 }
 
-fn check_quota(mvcc: &mut MvccStore) -> Result<(), KvError> {
-    if mvcc.head.bytes > mvcc.batch.storage_limit_bytes() { Err(KvError::Full) } else { Ok(()) }
+fn check_quota(mvcc: &mut MvccStore) -> Result<()> {
+    ensure(mvcc.head.bytes <= mvcc.batch.storage_limit_bytes(), KvError::Full)
 }

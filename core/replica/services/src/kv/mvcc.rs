@@ -85,16 +85,9 @@ impl<'a, 'state> MvccStore<'a, 'state> {
     pub fn open(transaction: &'a mut Transaction<'state>) -> Self {
         let batch = WriteBatch::new(transaction);
         let head = batch.peek(KvKey::Head).unwrap_or(FIRST_HEAD);
-        let (index, now) = (BTree::new(TreeId::Keys), HistoryPosition::end_of(head.revision));
-        Self {
-            batch,
-            index,
-            leases: Leases::new(),
-            head,
-            stored_head: head,
-            now,
-            written: Vec::new(),
-        }
+        let (index, leases) = (BTree::new(TreeId::Keys), Leases::new());
+        let now = HistoryPosition::end_of(head.revision);
+        Self { batch, index, leases, head, stored_head: head, now, written: Vec::new() }
     }
 
     pub fn change(&self, position: HistoryPosition) -> Option<KeyChange> {
@@ -106,11 +99,9 @@ impl<'a, 'state> MvccStore<'a, 'state> {
     /// Where to continue from a position without a change. A restore may have skipped many
     /// revisions.
     pub fn next_revision(&self, position: HistoryPosition) -> HistoryPosition {
-        let after_gap =
-            (position.step == 0).then(|| self.batch.peek(KvKey::Gap(position.revision)));
-        after_gap
-            .flatten()
-            .map_or(HistoryPosition::end_of(position.revision), HistoryPosition::start_of)
+        let HistoryPosition { revision, step } = position;
+        let after_gap = if step == 0 { self.batch.peek(KvKey::Gap(revision)) } else { None };
+        after_gap.map_or(HistoryPosition::end_of(revision), HistoryPosition::start_of)
     }
 
     /// The last version before `at`, or `None` if the key did not exist then.
@@ -133,11 +124,8 @@ impl<'a, 'state> MvccStore<'a, 'state> {
     pub fn put(&mut self, key: Bytes, value: Bytes, lease: LeaseId) {
         let (created, before) =
             self.current(&key).map_or((self.now.revision, 0), |old| (old.created, old.number));
-        self.record(
-            key,
-            value,
-            KeyVersion { created, number: before + 1, lease, ..KeyVersion::default() },
-        );
+        let version = KeyVersion { created, number: before + 1, lease, ..KeyVersion::default() };
+        self.record(key, value, version);
     }
 
     pub fn delete(&mut self, key: Bytes) {

@@ -4,7 +4,9 @@ use bytes::Bytes;
 use troika_operations::auth::{Access, TokenGrant};
 use troika_operations::kv::{KeySelector, KvError};
 
+use super::Result;
 use crate::auth::Caller;
+use crate::ensure;
 use crate::storage::WriteBatch;
 
 pub struct KeyPermissions {
@@ -14,7 +16,7 @@ pub struct KeyPermissions {
 }
 
 impl KeyPermissions {
-    pub fn load(batch: &mut WriteBatch, caller: Caller) -> Result<Self, KvError> {
+    pub fn load(batch: &mut WriteBatch, caller: Caller) -> Result<Self> {
         caller.credential.ok_or(KvError::NoToken)?;
         match caller.grant(batch, Access::Read).or(Err(KvError::UnknownToken))? {
             None => Ok(Self { access: Access::Write, keys: None }),
@@ -26,7 +28,7 @@ impl KeyPermissions {
         }
     }
 
-    pub fn require(&self, access: Access, keys: &KeySelector) -> Result<(), KvError> {
+    pub fn require(&self, access: Access, keys: &KeySelector) -> Result<()> {
         let is_within = |own: &KeySelector| match (own, keys) {
             (KeySelector::Between(_, last), KeySelector::Between(start, end)) => {
                 own.contains(start) && end <= last
@@ -35,15 +37,15 @@ impl KeyPermissions {
             _ => own.contains(keys.start()),
         };
         let is_allowed = self.access >= access && self.keys.as_ref().is_none_or(is_within);
-        if is_allowed { Ok(()) } else { Err(KvError::Forbidden) }
+        ensure(is_allowed, KvError::Forbidden)
     }
 
-    pub fn require_all(&self, access: Access) -> Result<(), KvError> {
+    pub fn require_all(&self, access: Access) -> Result<()> {
         self.require(access, &KeySelector::From(Bytes::new()))
     }
 
-    pub fn require_writer(&self) -> Result<(), KvError> {
-        if self.access == Access::Write { Ok(()) } else { Err(KvError::Forbidden) }
+    pub fn require_writer(&self) -> Result<()> {
+        ensure(self.access == Access::Write, KvError::Forbidden)
     }
 
     /// `None` means all keys.

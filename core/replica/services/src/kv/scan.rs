@@ -5,8 +5,7 @@ use std::ops::Bound;
 use bytes::Bytes;
 use troika_operations::kv::{KeySelector, RangeResult, ScanCursor};
 
-use super::mvcc::KeyVersion;
-use crate::kv::mvcc::MvccStore;
+use super::mvcc::{KeyVersion, MvccStore};
 use crate::storage::tree::TreeCursor;
 
 /// The cost limit of one reply, in bytes. The last item may exceed it.

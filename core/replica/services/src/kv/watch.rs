@@ -4,8 +4,9 @@ use troika_operations::ClientOperation;
 use troika_operations::kv::{HistoryPosition, KvError, KvOperation, KvWatch, Previous, WatchEvent};
 use troika_wire::envelope::Continuation;
 
-use super::mvcc::KeyChange;
-use crate::kv::mvcc::MvccStore;
+use super::Result;
+use super::mvcc::{KeyChange, MvccStore};
+use crate::ensure;
 
 /// Small, because each watcher may hold a reply for a client that does not read.
 const REPLY_BUDGET: usize = 32 * 1024;
@@ -13,16 +14,11 @@ const SKIP_COST: usize = 16;
 /// For a longer value the previous one is left out, as both could make the reply too long.
 const PAIRED_VALUE_BYTES_MAX: usize = 64 * 1024;
 
-pub fn next_events(
-    mvcc: &mut MvccStore,
-    watch: KvWatch,
-) -> Result<(Vec<WatchEvent>, Continuation), KvError> {
+pub fn poll(mvcc: &mut MvccStore, watch: KvWatch) -> Result<(Vec<WatchEvent>, Continuation)> {
     let (head, mut position) = (mvcc.head, watch.from.unwrap_or(mvcc.now));
     let compacted = head.compacted.unwrap_or(0);
     let earliest = if watch.is_started { head.oldest_revision } else { compacted };
-    if position.revision < earliest {
-        return Err(KvError::Compacted(compacted));
-    }
+    ensure(position.revision >= earliest, KvError::Compacted(compacted))?;
     let (mut events, mut spent) = (Vec::new(), 0);
     while position.revision <= head.revision.min(watch.until) {
         let Some(change) = mvcc.change(position) else {
@@ -54,16 +50,13 @@ pub fn next_events(
     }
     let next = KvOperation::Watch(KvWatch { from: Some(position), is_started: true, ..watch });
     let next = ClientOperation::from(next).into_bytes();
-    Ok((
-        events,
-        if is_current { Continuation::WhenWritten(next) } else { Continuation::AtOnce(next) },
-    ))
+    let continuation = if is_current { Continuation::WhenWritten } else { Continuation::AtOnce };
+    Ok((events, continuation(next)))
 }
 
 fn previous_of(mvcc: &MvccStore, change: &KeyChange) -> Previous {
-    match mvcc
-        .version_at(change.version, HistoryPosition::start_of(change.version.position.revision))
-    {
+    let start = HistoryPosition::start_of(change.version.position.revision);
+    match mvcc.version_at(change.version, start) {
         None => Previous::None,
         Some(_) if change.value.len() > PAIRED_VALUE_BYTES_MAX => Previous::Omitted,
         Some(version) => Previous::Included(version.item(change.key.clone(), mvcc.value(&version))),

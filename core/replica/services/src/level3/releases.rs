@@ -6,7 +6,8 @@ use troika_operations::{Response, ServiceError};
 use troika_wire::codec::encode;
 use troika_wire::envelope::Reply;
 
-use super::formats::Level3ReleaseStep;
+use super::formats::Level3ReleaseStep as Step;
+use crate::Result;
 use crate::auth::Caller;
 use crate::site::{Releases, Scope, drafts, garbage};
 use crate::storage::{Key, WriteBatch};
@@ -18,32 +19,32 @@ pub fn execute_step(
     batch: &mut WriteBatch,
     caller: Caller,
     target: &SiteTarget,
-    step: Level3ReleaseStep,
-) -> Result<Reply, ServiceError> {
+    step: Step,
+) -> Result<Reply> {
     let scope = Scope::resolve(batch, caller, target)?;
-    let access = if step == Level3ReleaseStep::Describe { Access::Read } else { Access::Write };
+    let access = if step == Step::Describe { Access::Read } else { Access::Write };
     scope.require(batch, "/", access)?;
     let Scope { site, releases, root, .. } = scope;
     let Releases { live, level_3_previous: previous, .. } = releases;
     match step {
-        Level3ReleaseStep::Describe => {
+        Step::Describe => {
             let rules: Rules = batch.load_or_default(Key::Rules(root));
             let summary = (site, live, previous, rules, batch.space_usage().used_bytes);
             return Ok(Reply::new(encode(&(SITE_RESPONSE, summary))));
         }
-        Level3ReleaseStep::Begin => {
+        Step::Begin => {
             let draft = drafts::begin(batch, site);
             let rules: Rules = batch.load_or_default(Key::Rules(live));
             batch.store(Key::Rules(draft), &rules);
             return Ok(Response::Draft(draft).into_reply());
         }
-        Level3ReleaseStep::Keep(_) | Level3ReleaseStep::Publish if scope.is_live() => {
+        Step::Keep(_) | Step::Publish if scope.is_live() => {
             return Err(ServiceError::NoSuchDraft);
         }
-        Level3ReleaseStep::Keep(pages) if pages.len() > KEPT_PAGES_MAX => {
+        Step::Keep(pages) if pages.len() > KEPT_PAGES_MAX => {
             return Err(ServiceError::Malformed);
         }
-        Level3ReleaseStep::Keep(pages) => {
+        Step::Keep(pages) => {
             let mut missing = Vec::new();
             for (path, digest) in pages {
                 match drafts::find_same(batch, live, &path, digest) {
@@ -53,14 +54,14 @@ pub fn execute_step(
             }
             return Ok(Response::Missing(missing).into_reply());
         }
-        Level3ReleaseStep::SetRules(rules) => batch.store(Key::Rules(root), &rules),
-        Level3ReleaseStep::Publish => {
+        Step::SetRules(rules) => batch.store(Key::Rules(root), &rules),
+        Step::Publish => {
             drafts::end(batch, root);
             previous.into_iter().for_each(|oldest| garbage::discard_tree(batch, oldest));
             let published = Releases { live: root, level_3_previous: Some(live), ..releases };
             batch.store(Key::Site(site), &published);
         }
-        Level3ReleaseStep::RollBack => {
+        Step::RollBack => {
             let back = previous.ok_or(ServiceError::NoPreviousRelease)?;
             let swapped =
                 Releases { live: back, level_3_previous: Some(live), rolled_back_at: batch.time() };

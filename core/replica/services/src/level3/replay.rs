@@ -13,28 +13,23 @@ use troika_wire::codec::{decode, encode};
 use troika_wire::envelope::{Continuation, Reply};
 use troika_wire::level::LEVEL_MIN;
 
-use super::formats::{
-    Level3AppOperation as OldApp, Level3Grant, Level3Operation as Old,
-    Level3OwnerOperation as OldOwner,
+use super::formats::Level3OwnerOperation::{
+    AddHost, AddToken, ChangeSettings, ListTokens, RemoveHost, RevokeToken,
 };
+use super::formats::{Level3AppOperation as OldApp, Level3Grant, Level3Operation as Old};
 use crate::auth::{Caller, tokens};
 use crate::router::or_error;
 use crate::storage::{Key, WriteBatch};
-use crate::{Router, blobs};
+use crate::{Result, Router, blobs};
 
 /// The positions of the responses whose contents have changed.
 const TOKENS_RESPONSE: u8 = 15;
 const AUDIT_RESPONSE: [u8; 2] = [17, 3];
 const APPS_RESPONSE: [u8; 2] = [19, 4];
 
-pub fn replay(
-    router: &Router,
-    transaction: &mut Transaction,
-    caller: Caller,
-    operation: &[u8],
-) -> Reply {
+pub fn replay(router: &Router, transaction: &mut Transaction, caller: Caller, old: &[u8]) -> Reply {
     let is_level_3 = transaction.level() < LEVEL_MIN;
-    let operation = decode(operation).ok().filter(|_| is_level_3).ok_or(ServiceError::Malformed);
+    let operation = decode(old).ok().filter(|_| is_level_3).ok_or(ServiceError::Malformed);
     or_error(operation.and_then(|operation| execute(router, transaction, caller, operation)))
 }
 
@@ -43,7 +38,7 @@ fn execute(
     transaction: &mut Transaction,
     caller: Caller,
     operation: Old,
-) -> Result<Reply, ServiceError> {
+) -> Result<Reply> {
     let purpose = BlobPurpose::Page;
     let operation = match operation {
         // A new cluster refused these until its first config update had set the level.
@@ -67,10 +62,10 @@ fn execute(
         }
         Old::Configuration => Operation::Settings(SettingsOperation::Get),
         Old::Certificate(host) => Operation::Site(SiteOperation::Certificate(host)),
-        Old::Owner(OldOwner::ListTokens) => {
+        Old::Owner(ListTokens) => {
             return WriteBatch::run(transaction, |batch| list_tokens(batch, caller));
         }
-        Old::Owner(OldOwner::AddToken(credential, grant)) => {
+        Old::Owner(AddToken(credential, grant)) => {
             return WriteBatch::run(transaction, |batch| {
                 caller.require_owner(batch)?;
                 tokens::register(batch, credential, &grant.name, grant.host.as_deref())?;
@@ -78,16 +73,10 @@ fn execute(
                 Ok(Response::Created.into_reply())
             });
         }
-        Old::Owner(OldOwner::RevokeToken(name)) => {
-            Operation::Auth(AuthOperation::RevokeToken(name))
-        }
-        Old::Owner(OldOwner::AddHost(name, sealed)) => {
-            Operation::Site(SiteOperation::AddHost(name, sealed))
-        }
-        Old::Owner(OldOwner::RemoveHost(name)) => Operation::Site(SiteOperation::RemoveHost(name)),
-        Old::Owner(OldOwner::ChangeSettings(change)) => {
-            Operation::Settings(SettingsOperation::Change(change))
-        }
+        Old::Owner(RevokeToken(name)) => Operation::Auth(AuthOperation::RevokeToken(name)),
+        Old::Owner(AddHost(name, sealed)) => Operation::Site(SiteOperation::AddHost(name, sealed)),
+        Old::Owner(RemoveHost(name)) => Operation::Site(SiteOperation::RemoveHost(name)),
+        Old::Owner(ChangeSettings(it)) => Operation::Settings(SettingsOperation::Change(it)),
         Old::Admin(admin) => Operation::Admin(admin),
         Old::Kv(kv) => Operation::Kv(kv, None),
         Old::KvRetry(age, kv) => Operation::Kv(kv, Some(age)),
@@ -100,9 +89,7 @@ fn execute(
         }
         Old::App(OldApp::Call(call)) => Operation::App(AppOperation::Call(call, u64::MAX)),
         Old::App(OldApp::List) => Operation::App(AppOperation::List),
-        Old::App(OldApp::Change(place, change)) => {
-            Operation::App(AppOperation::Change(place, change))
-        }
+        Old::App(OldApp::Change(at, change)) => Operation::App(AppOperation::Change(at, change)),
     };
     let reply = router.route(transaction, caller, operation);
     let continuation = reply.continuation.map(|next| match next {
@@ -112,7 +99,7 @@ fn execute(
     Ok(Reply { body: old_body(reply.body), continuation, ..reply })
 }
 
-fn list_tokens(batch: &mut WriteBatch, caller: Caller) -> Result<Reply, ServiceError> {
+fn list_tokens(batch: &mut WriteBatch, caller: Caller) -> Result<Reply> {
     caller.require_owner(batch)?;
     let credentials = tokens::credentials(batch).into_iter();
     let grants: Vec<Level3Grant> =

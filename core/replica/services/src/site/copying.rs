@@ -4,18 +4,14 @@ use troika_operations::site::{Resource, ResourceKind};
 use troika_operations::{ServiceError, ServiceLimit};
 
 use super::tree::{self, EntrySlot};
-use crate::blobs;
 use crate::storage::WriteBatch;
+use crate::{Result, blobs};
 
 /// Bounded because a copy is one operation, which blocks all other requests.
 pub const COPIED_ENTRIES_MAX: usize = 10_000;
 const COPIED_BYTES_MAX: u64 = 64 * 1024 * 1024;
 
-pub fn copy(
-    batch: &mut WriteBatch,
-    original: &Resource,
-    with_entries: bool,
-) -> Result<Resource, ServiceError> {
+pub fn copy(batch: &mut WriteBatch, original: &Resource, with_entries: bool) -> Result<Resource> {
     let (top, mut copied) = (copy_one(batch, original), 0);
     let bytes_max = batch.space_usage().used_bytes + COPIED_BYTES_MAX;
     let mut folders = Vec::from_iter(original.folder().zip(top.folder()).filter(|_| with_entries));

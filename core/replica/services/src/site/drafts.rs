@@ -8,8 +8,8 @@ use troika_wire::bundle::UnixMs;
 
 use super::garbage;
 use super::tree::{self, EntrySlot};
-use crate::blobs;
 use crate::storage::{Deadline, Key, WriteBatch, clock};
+use crate::{Result, blobs, ensure};
 
 const DRAFT_MS: UnixMs = 24 * 60 * 60 * 1000;
 
@@ -20,23 +20,26 @@ struct Draft {
     deadline: Deadline,
 }
 
+fn load(batch: &mut WriteBatch) -> Vec<Draft> {
+    batch.load_or_default(Key::Drafts)
+}
+
 pub fn begin(batch: &mut WriteBatch, site: &str) -> FolderId {
     discard_for_site(batch, site);
     let (root, deadline) = (batch.new_id(), Deadline::after(batch, DRAFT_MS));
-    let mut drafts: Vec<Draft> = batch.load_or_default(Key::Drafts);
+    let mut drafts = load(batch);
     drafts.push(Draft { site: site.to_owned(), root, deadline });
     batch.store_list(Key::Drafts, &drafts);
     root
 }
 
-pub fn check(batch: &mut WriteBatch, site: &str, root: FolderId) -> Result<(), ServiceError> {
-    let drafts: Vec<Draft> = batch.load_or_default(Key::Drafts);
-    let is_open = drafts.iter().any(|draft| draft.site == site && draft.root == root);
-    if is_open { Ok(()) } else { Err(ServiceError::NoSuchDraft) }
+pub fn check(batch: &mut WriteBatch, site: &str, root: FolderId) -> Result<()> {
+    let is_open = load(batch).iter().any(|draft| draft.site == site && draft.root == root);
+    ensure(is_open, ServiceError::NoSuchDraft)
 }
 
 pub fn roots(batch: &mut WriteBatch) -> Vec<FolderId> {
-    batch.load_or_default::<Vec<Draft>>(Key::Drafts).iter().map(|draft| draft.root).collect()
+    load(batch).iter().map(|draft| draft.root).collect()
 }
 
 /// The live page at that path, if its body has that digest.
@@ -55,7 +58,7 @@ pub fn add_shared(
     draft: FolderId,
     path: &str,
     resource: Resource,
-) -> Result<bool, ServiceError> {
+) -> Result<bool> {
     resource.page().into_iter().for_each(|page| blobs::share(batch, page));
     let old = EntrySlot::creating_parents(batch, draft, path)?.set(batch, resource);
     let was_free = old.is_none();
@@ -73,7 +76,7 @@ pub fn discard_for_site(batch: &mut WriteBatch, site: &str) {
 }
 
 pub fn discard_expired(batch: &mut WriteBatch) {
-    let (now, mut drafts) = (clock::now(batch), batch.load_or_default::<Vec<Draft>>(Key::Drafts));
+    let (now, mut drafts) = (clock::now(batch), load(batch));
     if drafts.iter_mut().fold(false, |changed, draft| draft.deadline.advance(now) | changed) {
         batch.store_list(Key::Drafts, &drafts);
     }
@@ -87,8 +90,7 @@ fn discard_where(batch: &mut WriteBatch, is_over: impl Fn(&Draft) -> bool) {
 }
 
 fn take(batch: &mut WriteBatch, is_taken: impl Fn(&Draft) -> bool) -> Vec<Draft> {
-    let drafts: Vec<Draft> = batch.load_or_default(Key::Drafts);
-    let (taken, rest): (Vec<_>, Vec<_>) = drafts.into_iter().partition(is_taken);
+    let (taken, rest): (Vec<_>, Vec<_>) = load(batch).into_iter().partition(is_taken);
     if !taken.is_empty() {
         batch.store_list(Key::Drafts, &rest);
     }

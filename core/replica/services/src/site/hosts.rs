@@ -7,20 +7,14 @@ use troika_wire::Digest;
 
 use super::scope::Releases;
 use super::{drafts, releases};
-use crate::apps;
 use crate::auth::tokens;
 use crate::storage::{Key, WriteBatch};
+use crate::{Result, apps, ensure};
 
 const HOSTS_MAX: usize = 1000;
 
-pub fn add(
-    batch: &mut WriteBatch,
-    name: &str,
-    certificate: Option<Bytes>,
-) -> Result<Response, ServiceError> {
-    if name.is_empty() {
-        return Err(ServiceError::Malformed);
-    }
+pub fn add(batch: &mut WriteBatch, name: &str, certificate: Option<Bytes>) -> Result<Response> {
+    ensure(!name.is_empty(), ServiceError::Malformed)?;
     let mut hosts: Hosts = batch.load_or_default(Key::Hosts);
     let is_new = !hosts.contains_key(name);
     let digest = hosts.entry(name.to_owned()).or_default();
@@ -28,9 +22,7 @@ pub fn add(
         *digest = Some(Digest::of_bytes(&sealed));
         batch.store_bytes(Key::Certificate(name), sealed);
     }
-    if hosts.len() > HOSTS_MAX {
-        return Err(ServiceError::TooMany(ServiceLimit::Hosts));
-    }
+    ensure(hosts.len() <= HOSTS_MAX, ServiceError::TooMany(ServiceLimit::Hosts))?;
     batch.store(Key::Hosts, &hosts);
     if is_new {
         let live = batch.new_id();
@@ -39,7 +31,7 @@ pub fn add(
     Ok(if is_new { Response::Created } else { Response::Done })
 }
 
-pub fn remove(batch: &mut WriteBatch, name: &str) -> Result<Response, ServiceError> {
+pub fn remove(batch: &mut WriteBatch, name: &str) -> Result<Response> {
     let mut hosts: Hosts = batch.load_or_default(Key::Hosts);
     hosts.remove(name).ok_or(ServiceError::NoSuchName)?;
     if !batch.is_level_3()

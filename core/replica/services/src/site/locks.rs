@@ -10,6 +10,7 @@ use troika_wire::envelope::Credential;
 use super::scope::Scope;
 use crate::auth::Caller;
 use crate::storage::{Key, WriteBatch, clock};
+use crate::{Result, ensure};
 
 /// Bounded because every write reads all locks.
 const LOCKS_BYTES_MAX: usize = 256 * 1024;
@@ -37,11 +38,8 @@ pub enum WriteScope {
 
 impl<'a> DavLocks<'a> {
     pub fn load(batch: &mut WriteBatch, scope: &Scope<'a>) -> Self {
-        let mut held: Vec<HeldLock> = if scope.is_live() {
-            batch.load_or_default(Key::Locks(scope.site))
-        } else {
-            Vec::new()
-        };
+        let stored = if scope.is_live() { batch.load(Key::Locks(scope.site)) } else { None };
+        let mut held: Vec<HeldLock> = stored.unwrap_or_default();
         held.retain_mut(|one| {
             one.lock.seconds = one.expires.saturating_sub(clock::now(batch)).div_ceil(1000) as u32;
             one.lock.seconds > 0
@@ -59,12 +57,7 @@ impl<'a> DavLocks<'a> {
     }
 
     /// Each locked resource that the write changes needs the token of one of its locks.
-    pub fn check_write(
-        &self,
-        path: &str,
-        reach: WriteScope,
-        conditions: &Conditions,
-    ) -> Result<(), ServiceError> {
+    pub fn check(&self, path: &str, reach: WriteScope, conditions: &Conditions) -> Result<()> {
         let is_free = |path: &str| {
             let mut covering = self.held.iter().filter(|one| one.lock.covers(path)).peekable();
             covering.peek().is_none() || covering.any(|one| self.is_submitted(one, conditions))
@@ -74,22 +67,19 @@ impl<'a> DavLocks<'a> {
         let is_permitted = is_free(path)
             && (reach == WriteScope::Resource
                 || is_free(parent) && below.all(|one| is_free(&one.lock.path)));
-        if is_permitted { Ok(()) } else { Err(ServiceError::Locked) }
+        ensure(is_permitted, ServiceError::Locked)
     }
 
-    pub fn add(mut self, batch: &mut WriteBatch, lock: Lock) -> Result<(), ServiceError> {
+    pub fn add(mut self, batch: &mut WriteBatch, lock: Lock) -> Result<()> {
         let conflicts = self.held.iter().any(|HeldLock { lock: other, .. }| {
             (lock.is_exclusive || other.is_exclusive)
                 && (lock.covers(&other.path) || other.covers(&lock.path))
         });
-        if conflicts {
-            return Err(ServiceError::Locked);
-        }
+        ensure(!conflicts, ServiceError::Locked)?;
         let expires = expiry(batch, lock.seconds);
         self.held.push(HeldLock { lock, holder: self.caller.credential, expires });
-        if encode(&self.held).len() > LOCKS_BYTES_MAX {
-            return Err(ServiceError::TooMany(ServiceLimit::Locks));
-        }
+        let bytes = encode(&self.held).len();
+        ensure(bytes <= LOCKS_BYTES_MAX, ServiceError::TooMany(ServiceLimit::Locks))?;
         self.save(batch);
         Ok(())
     }
@@ -100,12 +90,10 @@ impl<'a> DavLocks<'a> {
         path: &str,
         conditions: &Conditions,
         seconds: u32,
-    ) -> Result<Lock, ServiceError> {
-        let named = self
-            .held
-            .iter()
-            .position(|one| one.lock.covers(path) && self.is_submitted(one, conditions));
-        let held = &mut self.held[named.ok_or(ServiceError::PreconditionFailed)?];
+    ) -> Result<Lock> {
+        let is_named = |it: &HeldLock| it.lock.covers(path) && self.is_submitted(it, conditions);
+        let named = self.held.iter().position(is_named).ok_or(ServiceError::PreconditionFailed)?;
+        let held = &mut self.held[named];
         (held.lock.seconds, held.expires) = (seconds, expiry(batch, seconds));
         let lock = held.lock.clone();
         self.save(batch);
@@ -113,18 +101,11 @@ impl<'a> DavLocks<'a> {
     }
 
     /// The owner may break anyone's lock.
-    pub fn unlock(
-        mut self,
-        batch: &mut WriteBatch,
-        path: &str,
-        token: &str,
-    ) -> Result<(), ServiceError> {
-        let named =
-            self.held.iter().position(|one| one.lock.token == token && one.lock.covers(path));
+    pub fn unlock(mut self, batch: &mut WriteBatch, path: &str, token: &str) -> Result<()> {
+        let named = self.held.iter().position(|it| it.lock.token == token && it.lock.covers(path));
         let held = self.held.remove(named.ok_or(ServiceError::NoSuchLock)?);
-        if held.holder != self.caller.credential && !self.caller.is_owner {
-            return Err(ServiceError::Forbidden);
-        }
+        let is_holder = held.holder == self.caller.credential;
+        ensure(is_holder || self.caller.is_owner, ServiceError::Forbidden)?;
         self.save(batch);
         Ok(())
     }

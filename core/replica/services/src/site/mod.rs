@@ -24,6 +24,7 @@ use troika_operations::site::SiteOperation;
 use troika_operations::{Operation, Response, ServiceError};
 use troika_wire::envelope::{Continuation, Reply};
 
+use crate::Result;
 use crate::auth::Caller;
 use crate::storage::{Key, WriteBatch};
 
@@ -33,7 +34,7 @@ pub fn execute(
     transaction: &mut Transaction,
     caller: Caller,
     operation: SiteOperation,
-) -> Result<Reply, ServiceError> {
+) -> Result<Reply> {
     let mut view = WriteBatch::new(transaction);
     let batch = &mut view;
     let response = match operation {
@@ -52,22 +53,19 @@ pub fn execute(
             let (listing, below) = reading::list(batch, &scope, &target.path, below)?;
             let next =
                 below.map(|_| Operation::Site(SiteOperation::List { target, below }).encode());
-            return Ok(Reply {
-                continuation: next.map(Continuation::AtOnce),
-                ..listing.into_reply()
-            });
+            let continuation = next.map(Continuation::AtOnce);
+            return Ok(Reply { continuation, ..listing.into_reply() });
         }
         SiteOperation::Write(write) => writing::write(batch, caller, *write)?,
         SiteOperation::DryRun(write, more_bytes) => {
             writing::write(batch, caller, *write)?;
-            let space_usage = batch.space_usage();
-            space_usage.used_bytes = space_usage.used_bytes.saturating_add(more_bytes);
+            let usage = batch.space_usage();
+            usage.used_bytes = usage.used_bytes.saturating_add(more_bytes);
             return batch.check_quota().map(|()| Response::Done.into_reply());
         }
         SiteOperation::Render(request) => {
-            return WriteBatch::run(transaction, |batch| {
-                documents::render(batch, caller, *request)
-            });
+            let reply = documents::render(batch, caller, *request)?;
+            return view.commit_within_quota().map(|()| reply);
         }
         SiteOperation::Release(target, step) => {
             releases::execute_step(batch, caller, &target, step)?
@@ -87,7 +85,6 @@ pub fn execute(
             batch.load_bytes(Key::Certificate(&host)).ok_or(ServiceError::NoSuchName)?,
         ),
     };
-    view.check_quota()?;
-    view.commit();
+    view.commit_within_quota()?;
     Ok(response.into_reply())
 }

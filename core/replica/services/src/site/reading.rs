@@ -10,13 +10,14 @@ use troika_operations::{Response, ServiceError};
 use super::locks::DavLocks;
 use super::scope::Scope;
 use super::{rules, tree};
+use crate::Result;
 use crate::storage::{Key, WriteBatch};
 
 const INDEX: &str = "index.html";
 const GROUPS_PER_LISTING_MAX: usize = 8;
 const LISTING_BYTES: usize = 128 * 1024;
 
-pub fn get(batch: &mut WriteBatch, scope: &Scope, path: &str) -> Result<Response, ServiceError> {
+pub fn get(batch: &mut WriteBatch, scope: &Scope, path: &str) -> Result<Response> {
     let rules = rules::load(batch, scope);
     let wants_index = path.ends_with('/');
     let name = if wants_index { &format!("{path}{INDEX}") } else { path };
@@ -57,7 +58,7 @@ pub fn describe(
     batch: &mut WriteBatch,
     scope: &Scope,
     path: &str,
-) -> Result<(Resource, Vec<Lock>), ServiceError> {
+) -> Result<(Resource, Vec<Lock>)> {
     scope.require(batch, path, Access::Read)?;
     let resource = tree::find(batch, scope.root, path).ok_or(ServiceError::NotFound)?;
     Ok((without_body(scope, resource), DavLocks::load(batch, scope).related_to(path)))
@@ -73,21 +74,13 @@ pub struct OpenFolder<'a> {
 }
 
 impl<'a> OpenFolder<'a> {
-    pub fn new(
-        batch: &mut WriteBatch,
-        scope: &'a Scope,
-        path: &'a str,
-    ) -> Result<Self, ServiceError> {
+    pub fn new(batch: &mut WriteBatch, scope: &'a Scope, path: &'a str) -> Result<Self> {
         let rules = rules::load(batch, scope);
         may_list(batch, scope, &rules, path)?;
         let rules = scope.require(batch, path, Access::Read).is_err().then_some(rules);
         let id = tree::find(batch, scope.root, path).and_then(|found| found.folder());
-        Ok(Self {
-            id: id.ok_or(ServiceError::NotFound)?,
-            scope,
-            path: path.trim_end_matches('/'),
-            rules,
-        })
+        let id = id.ok_or(ServiceError::NotFound)?;
+        Ok(Self { id, scope, path: path.trim_end_matches('/'), rules })
     }
 
     pub fn len(&self, batch: &mut WriteBatch) -> u32 {
@@ -98,10 +91,6 @@ impl<'a> OpenFolder<'a> {
     pub fn entry_at(&self, batch: &WriteBatch, position: u32) -> Option<(String, Resource)> {
         let (name, resource) = tree::peek_at(batch, self.id, position)?;
         self.shown(&name, resource).map(|resource| (name, resource))
-    }
-
-    fn entry(&self, batch: &mut WriteBatch, name: &str) -> Option<Resource> {
-        self.shown(name, tree::child(batch, self.id, name)?)
     }
 
     fn shown(&self, name: &str, resource: Resource) -> Option<Resource> {
@@ -116,13 +105,14 @@ pub fn list(
     scope: &Scope,
     path: &str,
     below: Option<u32>,
-) -> Result<(Response, Option<u32>), ServiceError> {
+) -> Result<(Response, Option<u32>)> {
     let folder = OpenFolder::new(batch, scope, path)?;
     let mut end = tree::groups(batch, folder.id).min(below.unwrap_or(u32::MAX));
     let (mut entries, mut bytes) = (Vec::new(), 0);
     for group in (0..end).rev().take(GROUPS_PER_LISTING_MAX) {
         for name in tree::names(batch, folder.id, group) {
-            let Some(resource) = folder.entry(batch, &name) else { continue };
+            let shown = tree::child(batch, folder.id, &name).and_then(|it| folder.shown(&name, it));
+            let Some(resource) = shown else { continue };
             bytes += name.len() + tree::property_bytes(&resource);
             entries.push((name, resource));
         }
@@ -134,12 +124,7 @@ pub fn list(
     Ok((Response::Listing(entries), (end > 0).then_some(end)))
 }
 
-fn may_list(
-    batch: &mut WriteBatch,
-    scope: &Scope,
-    rules: &Rules,
-    path: &str,
-) -> Result<(), ServiceError> {
+fn may_list(batch: &mut WriteBatch, scope: &Scope, rules: &Rules, path: &str) -> Result<()> {
     let is_open = rules.listed.iter().any(|one| is_within(path, one)) && !rules.is_private(path);
     if is_open { Ok(()) } else { scope.require(batch, path, Access::Read) }
 }

@@ -16,22 +16,18 @@ use super::{content_type, drafts, garbage, rules};
 use crate::auth::Caller;
 use crate::storage::history::DeployHistory;
 use crate::storage::{Key, WriteBatch};
+use crate::{Result, ensure};
 
 pub fn execute_step(
     batch: &mut WriteBatch,
     caller: Caller,
     target: &SiteTarget,
     step: ReleaseStep,
-) -> Result<Response, ServiceError> {
+) -> Result<Response> {
     let scope = Scope::resolve(batch, caller, target)?;
-    scope.require(
-        batch,
-        "/",
-        if step == ReleaseStep::Describe { Access::Read } else { Access::Write },
-    )?;
-    if scope.site != target.host {
-        return Err(ServiceError::NoSuchName);
-    }
+    let access = if step == ReleaseStep::Describe { Access::Read } else { Access::Write };
+    scope.require(batch, "/", access)?;
+    ensure(scope.site == target.host, ServiceError::NoSuchName)?;
     match step {
         ReleaseStep::Describe => return Ok(Response::Site(describe(batch, &scope))),
         ReleaseStep::Begin => {
@@ -88,27 +84,19 @@ pub fn discard_all(batch: &mut WriteBatch, site: &str, releases: Releases) {
 fn describe(batch: &mut WriteBatch, scope: &Scope) -> SiteSummary {
     let live = scope.releases.live;
     let kept = history(batch, scope.site, live);
+    let releases = kept.iter().map(|one| KeptRelease { number: one.number, published: one.item });
     SiteSummary {
         host: scope.site.to_owned(),
         release: live,
         previous_release: kept.before(live).map(|one| one.number),
-        releases: kept
-            .iter()
-            .map(|one| KeptRelease { number: one.number, published: one.item })
-            .collect(),
+        releases: releases.collect(),
         rules: rules::load(batch, scope),
         used_bytes: batch.space_usage().used_bytes,
     }
 }
 
-fn keep(
-    batch: &mut WriteBatch,
-    scope: &Scope,
-    pages: Vec<KeptPage>,
-) -> Result<Vec<String>, ServiceError> {
-    if pages.len() > KEPT_PAGES_MAX {
-        return Err(ServiceError::Malformed);
-    }
+fn keep(batch: &mut WriteBatch, scope: &Scope, pages: Vec<KeptPage>) -> Result<Vec<String>> {
+    ensure(pages.len() <= KEPT_PAGES_MAX, ServiceError::Malformed)?;
     let mut missing = Vec::new();
     for KeptPage { path, digest } in pages {
         let Some(mut same) = drafts::find_same(batch, scope.releases.live, &path, digest) else {
@@ -119,16 +107,12 @@ fn keep(
         content_type::refresh(batch, page, media_type_of(&path));
         let added = summary::fingerprint(&path, Some((digest, &page.content_type)));
         let was_free = drafts::add_shared(batch, scope.root, &path, same)?;
-        summary::record_change(batch, scope.root, path.len(), was_free.then_some(added));
+        summary::update(batch, scope.root, path.len(), was_free.then_some(added));
     }
     Ok(missing)
 }
 
-fn publish(
-    batch: &mut WriteBatch,
-    scope: &Scope,
-    make_public: &[String],
-) -> Result<(), ServiceError> {
+fn publish(batch: &mut WriteBatch, scope: &Scope, make_public: &[String]) -> Result<()> {
     let (site, draft, live) = (scope.site, scope.root, scope.releases.live);
     let current_rules: Rules = batch.load_or_default(Key::Rules(live));
     let rules = match batch.load(Key::Rules(draft)) {
@@ -162,7 +146,7 @@ fn roll_back(
     scope: &Scope,
     to: Option<FolderId>,
     make_public: &[String],
-) -> Result<(), ServiceError> {
+) -> Result<()> {
     let live = scope.releases.live;
     let kept = history(batch, scope.site, live);
     let back = match to {

@@ -8,6 +8,7 @@ use super::summary::{self, TreeSummary};
 use super::walk::{TreeWalk, WALKED_ENTRIES_MAX};
 use super::{content_type, rules, tree};
 use crate::storage::WriteBatch;
+use crate::{Result, ensure};
 
 pub fn apply_rename(
     batch: &mut WriteBatch,
@@ -15,7 +16,7 @@ pub fn apply_rename(
     from: &str,
     to: &str,
     moved: &mut Resource,
-) -> Result<(), ServiceError> {
+) -> Result<()> {
     let (from, to) = (from.trim_end_matches('/'), to.trim_end_matches('/'));
     let longest = match &mut moved.kind {
         ResourceKind::Page(page) => {
@@ -32,11 +33,9 @@ pub fn apply_rename(
                 .unwrap_or(bound + to.len() - from.len())
         }
     };
-    if longest > PATH_BYTES_MAX {
-        return Err(ServiceError::PathTooLong);
-    }
+    ensure(longest <= PATH_BYTES_MAX, ServiceError::PathTooLong)?;
     summary::raise_bound(batch, scope.root, longest);
-    rules::update_for_rename(batch, scope, from, to)
+    rules::rename(batch, scope, from, to)
 }
 
 /// The longest path if the folder were at `path`, or `None` if it has too many entries to walk.

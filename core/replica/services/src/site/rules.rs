@@ -12,6 +12,7 @@ use super::scope::Scope;
 use super::walk::{TreeWalk, WALKED_ENTRIES_MAX};
 use super::{drafts, tree};
 use crate::storage::{Key, WriteBatch};
+use crate::{Result, ensure};
 
 /// The limit including carried-over rules. It exceeds the limit for MOVE, so moves cannot block a
 /// rollback.
@@ -19,27 +20,19 @@ const CARRIED_BYTES_MAX: usize = 4 * RULES_BYTES_MAX;
 
 /// A draft without its own rules uses the live rules.
 pub fn load(batch: &mut WriteBatch, scope: &Scope) -> Rules {
-    let own = batch.load(Key::Rules(scope.root));
-    match own {
+    match batch.load(Key::Rules(scope.root)) {
         None if !scope.is_live() => batch.load_or_default(Key::Rules(scope.releases.live)),
         own => own.unwrap_or_default(),
     }
 }
 
-pub fn store(batch: &mut WriteBatch, root: FolderId, rules: &Rules) -> Result<(), ServiceError> {
+pub fn store(batch: &mut WriteBatch, root: FolderId, rules: &Rules) -> Result<()> {
     store_within(batch, root, rules, CARRIED_BYTES_MAX)
 }
 
-fn store_within(
-    batch: &mut WriteBatch,
-    root: FolderId,
-    rules: &Rules,
-    bytes_max: usize,
-) -> Result<(), ServiceError> {
+fn store_within(batch: &mut WriteBatch, root: FolderId, rules: &Rules, limit: usize) -> Result<()> {
     let encoded = encode(rules);
-    if encoded.len() > bytes_max {
-        return Err(ServiceError::TooMany(ServiceLimit::Rules));
-    }
+    ensure(encoded.len() <= limit, ServiceError::TooMany(ServiceLimit::Rules))?;
     batch.store_bytes(Key::Rules(root), encoded.into());
     Ok(())
 }
@@ -51,7 +44,7 @@ pub fn validate_replacement(
     scope: &Scope,
     mut next: Rules,
     make_public: &[String],
-) -> Result<Rules, ServiceError> {
+) -> Result<Rules> {
     let mut budget = WALKED_ENTRIES_MAX;
     let unmatched = next.targets().find(|one| !may_match(batch, scope.root, *one, &mut budget));
     if let Some(target) = unmatched {
@@ -73,7 +66,7 @@ pub fn check_renamed(
     draft: &Scope,
     next: &Rules,
     make_public: &[String],
-) -> Result<(), ServiceError> {
+) -> Result<()> {
     let live = draft.releases.live;
     let mut current_rules: Rules = batch.load_or_default(Key::Rules(live));
     current_rules.make_public(make_public);
@@ -106,34 +99,22 @@ pub fn check_renamed(
 }
 
 /// A private folder stays private under its new name.
-pub fn update_for_rename(
-    batch: &mut WriteBatch,
-    scope: &Scope,
-    from: &str,
-    to: &str,
-) -> Result<(), ServiceError> {
+pub fn rename(batch: &mut WriteBatch, scope: &Scope, from: &str, to: &str) -> Result<()> {
     let mut rules = load(batch, scope);
     if rules.extend_private(from, to) {
-        store_within(batch, scope.root, &rules, RULES_BYTES_MAX)
-    } else {
-        Ok(())
+        store_within(batch, scope.root, &rules, RULES_BYTES_MAX)?;
     }
+    Ok(())
 }
 
 /// Also true if the budget runs out before a page matches the pattern.
-fn may_match(
-    batch: &mut WriteBatch,
-    root: FolderId,
-    target: RuleTarget,
-    budget: &mut usize,
-) -> bool {
-    let text = target.text();
-    let Some((start, _)) =
-        text.split_once('*').filter(|_| matches!(target, RuleTarget::Pattern(_)))
+fn may_match(batch: &mut WriteBatch, root: FolderId, rule: RuleTarget, budget: &mut usize) -> bool {
+    let text = rule.text();
+    let Some((start, _)) = text.split_once('*').filter(|_| matches!(rule, RuleTarget::Pattern(_)))
     else {
         return tree::find(batch, root, text).is_some_and(|found| {
             let slash = if found.folder().is_some() { "/" } else { "" };
-            target.matches(&[text.trim_end_matches('/'), slash].concat())
+            rule.matches(&[text.trim_end_matches('/'), slash].concat())
         });
     };
     let path = start.rsplit_once('/').map_or("", |(folder, _)| folder);
@@ -144,7 +125,7 @@ fn may_match(
     while *budget > 0 {
         let Some((_, resource)) = walk.next(batch) else { return false };
         *budget -= 1;
-        if resource.page().is_some() && target.matches(walk.path()) {
+        if resource.page().is_some() && rule.matches(walk.path()) {
             return true;
         }
     }

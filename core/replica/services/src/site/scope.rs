@@ -7,9 +7,9 @@ use troika_operations::site::{FolderId, PATH_BYTES_MAX, Resource, SiteTarget};
 use troika_wire::bundle::UnixMs;
 
 use super::drafts;
-use crate::apps;
 use crate::auth::Caller;
 use crate::storage::{Key, WriteBatch};
+use crate::{Result, apps, ensure};
 
 /// The default site begins with root 0.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
@@ -31,11 +31,7 @@ pub struct Scope<'a> {
 }
 
 impl<'a> Scope<'a> {
-    pub fn resolve(
-        batch: &mut WriteBatch,
-        caller: Caller,
-        target: &'a SiteTarget,
-    ) -> Result<Self, ServiceError> {
+    pub fn resolve(batch: &mut WriteBatch, caller: Caller, target: &'a SiteTarget) -> Result<Self> {
         check_path(&target.path)?;
         let (site, releases) = match batch.load(Key::Site(&target.host)) {
             Some(releases) => (target.host.as_str(), releases),
@@ -50,19 +46,14 @@ impl<'a> Scope<'a> {
         Ok(scope)
     }
 
-    pub fn require(
-        &self,
-        batch: &mut WriteBatch,
-        path: &str,
-        access: Access,
-    ) -> Result<(), ServiceError> {
+    pub fn require(&self, batch: &mut WriteBatch, path: &str, access: Access) -> Result<()> {
         let grant = self.caller.grant(batch, access)?;
         let is_allowed = grant.is_none_or(|grant| grant.covers_page(self.site, path));
-        if is_allowed { Ok(()) } else { Err(ServiceError::Forbidden) }
+        ensure(is_allowed, ServiceError::Forbidden)
     }
 
     /// A draft may have pages at paths where an app is mounted.
-    pub fn reject_if_mounted(&self, batch: &WriteBatch, path: &str) -> Result<(), ServiceError> {
+    pub fn reject_if_mounted(&self, batch: &WriteBatch, path: &str) -> Result<()> {
         let is_mounted = self.is_live() && apps::covers(batch, self.site, path);
         if is_mounted { Err(ServiceError::Mounted) } else { Ok(()) }
     }
@@ -78,7 +69,7 @@ impl<'a> Scope<'a> {
 }
 
 /// Rules, locks and prefixes compare paths as text, so a resource must have only one path.
-pub fn check_path(path: &str) -> Result<(), ServiceError> {
+pub fn check_path(path: &str) -> Result<()> {
     let is_plain = path.starts_with('/') && path.len() <= PATH_BYTES_MAX && !path.contains("//");
-    if is_plain { Ok(()) } else { Err(ServiceError::Malformed) }
+    ensure(is_plain, ServiceError::Malformed)
 }

@@ -31,12 +31,7 @@ pub fn begin(batch: &mut WriteBatch, root: FolderId) {
 }
 
 /// `added` is the new entry's fingerprint, if the change only added an entry.
-pub fn record_change(
-    batch: &mut WriteBatch,
-    root: FolderId,
-    path_bytes: usize,
-    added: Option<u128>,
-) {
+pub fn update(batch: &mut WriteBatch, root: FolderId, path_bytes: usize, added: Option<u128>) {
     let old = TreeSummary::load(batch, root);
     let path_bytes_bound = match path_bytes > old.path_bytes_bound {
         true => path_bytes.next_multiple_of(PATH_STEP_BYTES),

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use troika_operations::ServiceError;
 use troika_operations::site::{FolderId, PageBody, Resource, ResourceKind};
 
+use crate::Result;
 use crate::storage::{Key, WriteBatch};
 
 const NAMES_PER_GROUP: u32 = 32;
@@ -72,21 +73,13 @@ impl<'a> EntrySlot<'a> {
         Self { folder, name, entry: batch.load(Key::Entry(folder, name)) }
     }
 
-    pub fn at_path(
-        batch: &mut WriteBatch,
-        root: FolderId,
-        path: &'a str,
-    ) -> Result<Self, ServiceError> {
+    pub fn at_path(batch: &mut WriteBatch, root: FolderId, path: &'a str) -> Result<Self> {
         let (parent, name) = split(path)?;
         let folder = find(batch, root, parent).and_then(|parent| parent.folder());
         Ok(Self::load(batch, folder.ok_or(ServiceError::NoParent)?, name))
     }
 
-    pub fn creating_parents(
-        batch: &mut WriteBatch,
-        root: FolderId,
-        path: &'a str,
-    ) -> Result<Self, ServiceError> {
+    pub fn creating_parents(batch: &mut WriteBatch, root: FolderId, path: &'a str) -> Result<Self> {
         let ((parent, name), mut folder) = (split(path)?, root);
         for name in parent.split('/').filter(|name| !name.is_empty()) {
             let slot = EntrySlot::load(batch, folder, name);
@@ -122,8 +115,8 @@ impl<'a> EntrySlot<'a> {
         let old = old.map(|old| old.resource);
         let (added, freed) = (cost(name, &resource), old.as_ref().map_or(0, |old| cost(name, old)));
         if added != freed {
-            let space_usage = batch.space_usage();
-            space_usage.used_bytes = space_usage.used_bytes + added - freed;
+            let usage = batch.space_usage();
+            usage.used_bytes = usage.used_bytes + added - freed;
         }
         batch.store(Key::Entry(folder, name), &Entry { position, resource });
         old
@@ -137,9 +130,8 @@ impl<'a> EntrySlot<'a> {
         batch.store(Key::Names(folder, entry.position / NAMES_PER_GROUP), &group);
         batch.delete(Key::Entry(folder, self.name));
         batch.store(Key::Entry(folder, name), &entry);
-        let space_usage = batch.space_usage();
-        space_usage.used_bytes =
-            space_usage.used_bytes + name.len() as u64 - self.name.len() as u64;
+        let usage = batch.space_usage();
+        usage.used_bytes = usage.used_bytes + name.len() as u64 - self.name.len() as u64;
         Some(())
     }
 
@@ -168,7 +160,7 @@ impl<'a> EntrySlot<'a> {
     }
 }
 
-fn split(path: &str) -> Result<(&str, &str), ServiceError> {
+fn split(path: &str) -> Result<(&str, &str)> {
     path.trim_end_matches('/').rsplit_once('/').ok_or(ServiceError::IsRoot)
 }
 

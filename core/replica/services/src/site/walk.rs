@@ -33,11 +33,8 @@ impl TreeWalk {
     /// Returns the next entry's folder and resource.
     pub fn next(&mut self, batch: &WriteBatch) -> Option<(FolderId, Resource)> {
         let path_bytes = self.path.len();
-        self.open.extend(self.entered.take().map(|id| OpenFolder {
-            id,
-            next_position: 0,
-            path_bytes,
-        }));
+        let entered = self.entered.take().map(|id| OpenFolder { id, next_position: 0, path_bytes });
+        self.open.extend(entered);
         loop {
             let folder = self.open.last_mut()?;
             let Some((name, resource)) = tree::peek_at(batch, folder.id, folder.next_position)

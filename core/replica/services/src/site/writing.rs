@@ -13,11 +13,12 @@ use super::scope::{Scope, check_path};
 use super::tree::{self, EntrySlot};
 use super::{copying, garbage, renaming, summary};
 use crate::auth::Caller;
-use crate::blobs;
 use crate::storage::WriteBatch;
+use crate::{Result, blobs, ensure};
 
 const PROPERTY_BYTES_MAX: usize = 16 * 1024;
 const PROPERTIES_MAX: usize = 256;
+const TOO_MANY_PROPERTIES: ServiceError = ServiceError::TooMany(ServiceLimit::Properties);
 
 struct Writer<'a> {
     scope: Scope<'a>,
@@ -26,11 +27,7 @@ struct Writer<'a> {
     locks: DavLocks<'a>,
 }
 
-pub fn write(
-    batch: &mut WriteBatch,
-    caller: Caller,
-    write: SiteWrite,
-) -> Result<Response, ServiceError> {
+pub fn write(batch: &mut WriteBatch, caller: Caller, write: SiteWrite) -> Result<Response> {
     let SiteWrite { target, conditions, change } = write;
     let scope = Scope::resolve(batch, caller, &target)?;
     scope.reject_if_mounted(batch, &target.path)?;
@@ -45,73 +42,55 @@ pub fn write(
         _ => None,
     };
     let writer = Writer { locks: DavLocks::load(batch, &scope), scope, path, conditions };
-    let response = apply(batch, writer, change)?;
+    let response = match change {
+        ResourceChange::Put(content) => writer.put(batch, content)?,
+        ResourceChange::Delete => writer.delete(batch)?,
+        ResourceChange::MakeFolder => writer.make_folder(batch)?,
+        ResourceChange::Transfer { to, overwrite, how } => {
+            writer.transfer(batch, &to, overwrite, how)?
+        }
+        ResourceChange::Patch(changes) => writer.patch(batch, changes)?,
+        ResourceChange::Lock(lock) => writer.lock(batch, lock)?,
+        ResourceChange::Refresh { seconds } => {
+            let lock = writer.locks.refresh(batch, path, &writer.conditions, seconds)?;
+            Response::Locked { lock, made_page: false }
+        }
+        ResourceChange::Unlock { token } => {
+            writer.locks.unlock(batch, path, &token).map(|()| Response::Done)?
+        }
+    };
     if !batch.is_level_3() {
-        summary::record_change(
-            batch,
-            root,
-            path.len(),
-            added.filter(|_| response == Response::Created),
-        );
+        let added = added.filter(|_| response == Response::Created);
+        summary::update(batch, root, path.len(), added);
     }
     Ok(response)
 }
 
-fn apply(
-    batch: &mut WriteBatch,
-    writer: Writer,
-    change: ResourceChange,
-) -> Result<Response, ServiceError> {
-    match change {
-        ResourceChange::Put(content) => writer.put(batch, content),
-        ResourceChange::Delete => writer.delete(batch),
-        ResourceChange::MakeFolder => writer.make_folder(batch),
-        ResourceChange::Transfer { to, overwrite, how } => {
-            writer.transfer(batch, &to, overwrite, how)
-        }
-        ResourceChange::Patch(changes) => writer.patch(batch, changes),
-        ResourceChange::Lock(lock) => writer.lock(batch, lock),
-        ResourceChange::Refresh { seconds } => {
-            let lock = writer.locks.refresh(batch, writer.path, &writer.conditions, seconds)?;
-            Ok(Response::Locked { lock, made_page: false })
-        }
-        ResourceChange::Unlock { token } => {
-            writer.locks.unlock(batch, writer.path, &token).map(|()| Response::Done)
-        }
-    }
-}
-
 impl<'a> Writer<'a> {
-    fn put(self, batch: &mut WriteBatch, content: Content) -> Result<Response, ServiceError> {
-        if self.path.ends_with('/') || content.content_type.len() > CONTENT_TYPE_BYTES_MAX {
-            return Err(ServiceError::Malformed);
-        }
+    fn put(self, batch: &mut WriteBatch, content: Content) -> Result<Response> {
+        ensure(!self.path.ends_with('/'), ServiceError::Malformed)?;
+        ensure(content.content_type.len() <= CONTENT_TYPE_BYTES_MAX, ServiceError::Malformed)?;
         let slot = match EntrySlot::at_path(batch, self.scope.root, self.path) {
             Err(ServiceError::NoParent) => {
                 let first_new = tree::first_missing(batch, self.scope.root, self.path);
-                self.locks.check_write(first_new, WriteScope::Membership, &self.conditions)?;
+                self.locks.check(first_new, WriteScope::Membership, &self.conditions)?;
                 EntrySlot::creating_parents(batch, self.scope.root, self.path)?
             }
             slot => slot?,
         };
         let old = slot.resource();
-        if old.is_some_and(|old| old.folder().is_some()) {
-            return Err(ServiceError::IsFolder);
-        }
-        self.check(
-            batch,
-            old,
-            if old.is_some() { WriteScope::Resource } else { WriteScope::Membership },
-        )?;
-        let mut new =
-            Resource::new(ResourceKind::Page(blobs::make_page(batch, content)?), batch.time());
+        ensure(old.and_then(Resource::folder).is_none(), ServiceError::IsFolder)?;
+        let reach = if old.is_some() { WriteScope::Resource } else { WriteScope::Membership };
+        self.check(batch, old, reach)?;
+        let page = blobs::make_page(batch, content)?;
+        let mut new = Resource::new(ResourceKind::Page(page), batch.time());
         if let Some(old) = old {
             (new.created, new.properties) = (old.created, old.properties.clone());
         }
         Ok(replace(batch, slot, new))
     }
 
-    fn delete(mut self, batch: &mut WriteBatch) -> Result<Response, ServiceError> {
+    fn delete(mut self, batch: &mut WriteBatch) -> Result<Response> {
         let slot = self.existing(batch)?;
         self.check(batch, slot.resource(), WriteScope::Membership)?;
         let gone = slot.remove(batch);
@@ -120,10 +99,8 @@ impl<'a> Writer<'a> {
         Ok(Response::Done)
     }
 
-    fn make_folder(self, batch: &mut WriteBatch) -> Result<Response, ServiceError> {
-        if tree::find(batch, self.scope.root, self.path).is_some() {
-            return Err(ServiceError::Exists);
-        }
+    fn make_folder(self, batch: &mut WriteBatch) -> Result<Response> {
+        ensure(tree::find(batch, self.scope.root, self.path).is_none(), ServiceError::Exists)?;
         let slot = EntrySlot::at_path(batch, self.scope.root, self.path)?;
         self.check(batch, None, WriteScope::Membership)?;
         let folder = tree::new_folder(batch);
@@ -136,27 +113,23 @@ impl<'a> Writer<'a> {
         to: &str,
         overwrite: bool,
         how: TransferKind,
-    ) -> Result<Response, ServiceError> {
+    ) -> Result<Response> {
         check_path(to)?;
         self.scope.require(batch, to, Access::Write)?;
         let source = self.existing(batch)?;
-        if is_within(to, self.path) || is_within(self.path, to) {
-            return Err(ServiceError::Overlaps);
-        }
+        ensure(!is_within(to, self.path) && !is_within(self.path, to), ServiceError::Overlaps)?;
         self.check_conditions(batch, source.resource())?;
-        self.locks.check_write(to, WriteScope::Membership, &self.conditions)?;
+        self.locks.check(to, WriteScope::Membership, &self.conditions)?;
         let moved = match (how, source.resource()) {
             (TransferKind::Move, _) | (_, None) => {
-                self.locks.check_write(self.path, WriteScope::Membership, &self.conditions)?;
+                self.locks.check(self.path, WriteScope::Membership, &self.conditions)?;
                 self.locks.remove_within(batch, self.path);
                 source.remove(batch).ok_or(ServiceError::NotFound)?
             }
             (_, Some(original)) => copying::copy(batch, original, how == TransferKind::Copy)?,
         };
         let destination = EntrySlot::at_path(batch, self.scope.root, to)?;
-        if destination.resource().is_some() && !overwrite {
-            return Err(ServiceError::PreconditionFailed);
-        }
+        ensure(overwrite || destination.resource().is_none(), ServiceError::PreconditionFailed)?;
         self.locks.remove_within(batch, to);
         let mut moved = Resource { modified: batch.time(), ..moved };
         if !batch.is_level_3() {
@@ -170,36 +143,32 @@ impl<'a> Writer<'a> {
         self,
         batch: &mut WriteBatch,
         changes: Vec<(PropertyName, Option<String>)>,
-    ) -> Result<Response, ServiceError> {
+    ) -> Result<Response> {
         let slot = self.existing(batch)?;
         self.check(batch, slot.resource(), WriteScope::Resource)?;
         let mut resource = slot.resource().cloned().ok_or(ServiceError::NotFound)?;
         for (name, xml) in changes {
             resource.properties.retain(|property| property.name != name);
             resource.properties.extend(xml.map(|xml| Property { name, xml }));
-            if resource.properties.len() > PROPERTIES_MAX {
-                return Err(ServiceError::TooMany(ServiceLimit::Properties));
-            }
+            ensure(resource.properties.len() <= PROPERTIES_MAX, TOO_MANY_PROPERTIES)?;
         }
-        if tree::property_bytes(&resource) > PROPERTY_BYTES_MAX {
-            return Err(ServiceError::TooMany(ServiceLimit::Properties));
-        }
+        ensure(tree::property_bytes(&resource) <= PROPERTY_BYTES_MAX, TOO_MANY_PROPERTIES)?;
         slot.set(batch, resource);
         Ok(Response::Done)
     }
 
     /// Locking an unused name creates an empty page.
-    fn lock(self, batch: &mut WriteBatch, lock: Lock) -> Result<Response, ServiceError> {
+    fn lock(self, batch: &mut WriteBatch, lock: Lock) -> Result<Response> {
         if lock.path != self.path.trim_end_matches('/') || !self.scope.is_live() {
             return Err(ServiceError::Malformed);
         }
         let found = tree::find(batch, self.scope.root, self.path);
         self.check_conditions(batch, found.as_ref())?;
         if found.is_none() {
-            self.locks.check_write(self.path, WriteScope::Membership, &self.conditions)?;
+            self.locks.check(self.path, WriteScope::Membership, &self.conditions)?;
             let slot = EntrySlot::at_path(batch, self.scope.root, self.path)?;
-            let empty =
-                blobs::make_page(batch, Content::whole("application/octet-stream", Bytes::new()))?;
+            let content = Content::whole("application/octet-stream", Bytes::new());
+            let empty = blobs::make_page(batch, content)?;
             let empty = Resource::new(ResourceKind::Page(empty), batch.time());
             slot.set(batch, empty);
         }
@@ -207,7 +176,7 @@ impl<'a> Writer<'a> {
         Ok(Response::Locked { lock, made_page: found.is_none() })
     }
 
-    fn existing(&self, batch: &mut WriteBatch) -> Result<EntrySlot<'a>, ServiceError> {
+    fn existing(&self, batch: &mut WriteBatch) -> Result<EntrySlot<'a>> {
         match EntrySlot::at_path(batch, self.scope.root, self.path) {
             Ok(slot) if slot.resource().is_some() => Ok(slot),
             Err(ServiceError::IsRoot) => Err(ServiceError::IsRoot),
@@ -220,22 +189,18 @@ impl<'a> Writer<'a> {
         batch: &mut WriteBatch,
         current: Option<&Resource>,
         reach: WriteScope,
-    ) -> Result<(), ServiceError> {
+    ) -> Result<()> {
         self.check_conditions(batch, current)?;
-        self.locks.check_write(self.path, reach, &self.conditions)
+        self.locks.check(self.path, reach, &self.conditions)
     }
 
-    fn check_conditions(
-        &self,
-        batch: &mut WriteBatch,
-        current: Option<&Resource>,
-    ) -> Result<(), ServiceError> {
+    fn check_conditions(&self, batch: &mut WriteBatch, current: Option<&Resource>) -> Result<()> {
         let current = current.map(|resource| (resource.page(), self.scope.modified(resource)));
         let claims = &self.conditions.if_lists;
         let hold = self.conditions.passes_if_match(current)
             && !self.conditions.matches_if_none_match(current)
             && (claims.is_empty() || claims.iter().any(|claim| self.is_true(batch, claim)));
-        if hold { Ok(()) } else { Err(ServiceError::PreconditionFailed) }
+        ensure(hold, ServiceError::PreconditionFailed)
     }
 
     /// A claim reveals nothing about a page that the client may not read.
@@ -243,12 +208,9 @@ impl<'a> Writer<'a> {
         let may_read = self.scope.require(batch, path, Access::Read).is_ok();
         let found = tree::find(batch, self.scope.root, path).filter(|_| may_read);
         let current = found.as_ref().and_then(Resource::page).map(|page| page.etag());
-        conditions.iter().all(|(fact, stated)| {
-            *stated
-                == match fact {
-                    IfCondition::LockedBy(token) => self.locks.has(path, token),
-                    IfCondition::Etag(etag) => current.as_ref() == Some(etag),
-                }
+        conditions.iter().all(|(fact, stated)| match fact {
+            IfCondition::LockedBy(token) => self.locks.has(path, token) == *stated,
+            IfCondition::Etag(etag) => (current.as_ref() == Some(etag)) == *stated,
         })
     }
 }

@@ -83,7 +83,20 @@ impl Key<'_> {
 
     /// `None` for the main table.
     pub fn scratch_table(self) -> Option<ScratchTable> {
-        if let Self::Kv(key) = self { key.scratch_table() } else { None }
+        let Self::Kv(key) = self else { return None };
+        match key {
+            KvKey::Node(tree, _) | KvKey::LastNode(tree) => {
+                matches!(tree, TreeId::TxnDeadlines | TreeId::TxnKeys(_) | TreeId::KeyLocks)
+                    .then_some(ScratchTable::ShortLived)
+            }
+            KvKey::Head | KvKey::Change(_) | KvKey::Gap(_) => None,
+            KvKey::Retention | KvKey::LeaseClock => None,
+            KvKey::Txn(_) | KvKey::TxnValue(..) | KvKey::TxnRanges(_) => {
+                Some(ScratchTable::ShortLived)
+            }
+            KvKey::TxnCounters | KvKey::RangeLocks => Some(ScratchTable::ShortLived),
+            KvKey::TxnOutcomes(_) => Some(ScratchTable::LongLived),
+        }
     }
 }
 
@@ -124,24 +137,4 @@ pub enum TreeId {
     TxnDeadlines,
     TxnKeys(u64),
     KeyLocks,
-}
-
-impl KvKey {
-    fn scratch_table(self) -> Option<ScratchTable> {
-        match self {
-            Self::Head | Self::Change(_) | Self::Retention | Self::LeaseClock | Self::Gap(_) => {
-                None
-            }
-            Self::Node(tree_id, _) | Self::LastNode(tree_id) => {
-                matches!(tree_id, TreeId::TxnDeadlines | TreeId::TxnKeys(_) | TreeId::KeyLocks)
-                    .then_some(ScratchTable::ShortLived)
-            }
-            Self::TxnCounters
-            | Self::Txn(_)
-            | Self::TxnValue(..)
-            | Self::TxnRanges(_)
-            | Self::RangeLocks => Some(ScratchTable::ShortLived),
-            Self::TxnOutcomes(_) => Some(ScratchTable::LongLived),
-        }
-    }
 }

@@ -21,6 +21,7 @@ use troika_wire::level::LEVEL_MIN;
 
 use super::keys::Key;
 use super::usage::SpaceUsage;
+use crate::{Result, ensure};
 
 /// By encoded key: its table, and its new value or `None` for a deletion.
 pub type Changes = BTreeMap<Bytes, (Option<ScratchTable>, Option<Bytes>)>;
@@ -99,14 +100,13 @@ impl<'a, 'state> WriteBatch<'a, 'state> {
 
     pub fn depend_on_entries(&mut self, keys: &KeySelector) {
         let start = Key::KvEntry(keys.start()).encode();
-        self.transaction.depend_on(match keys {
-            KeySelector::One(_) => KeyRange::Key(start),
-            KeySelector::Between(_, end) => {
-                KeyRange::Span { start, end: Key::KvEntry(end).encode() }
-            }
+        let end = match keys {
+            KeySelector::One(_) => return self.transaction.depend_on(KeyRange::Key(start)),
+            KeySelector::Between(_, end) => Key::KvEntry(end),
             // That is the first key after all entries.
-            KeySelector::From(_) => KeyRange::Span { start, end: Key::KvCompaction.encode() },
-        });
+            KeySelector::From(_) => Key::KvCompaction,
+        };
+        self.transaction.depend_on(KeyRange::Span { start, end: end.encode() });
     }
 
     /// Invalidates the replies that depend on the key, as a write would.
@@ -129,7 +129,7 @@ impl<'a, 'state> WriteBatch<'a, 'state> {
     }
 
     /// An empty list deletes the key.
-    pub fn store_list<T: Serialize>(&mut self, key: Key, list: &[T]) {
+    pub fn store_list<'k, T: Serialize>(&mut self, key: impl Into<Key<'k>>, list: &[T]) {
         if list.is_empty() { self.delete(key) } else { self.store(key, &list) }
     }
 
@@ -173,27 +173,25 @@ impl<'a, 'state> WriteBatch<'a, 'state> {
     }
 
     /// A full site still accepts any operation that does not increase its size.
-    pub fn check_quota(&mut self) -> Result<(), ServiceError> {
+    pub fn check_quota(&mut self) -> Result<()> {
         let grown = self.space_usage.filter(|(before, after)| after.used_bytes > before.used_bytes);
         let Some((_, SpaceUsage { used_bytes, .. })) = grown else { return Ok(()) };
         let limit_bytes = self.storage_limit_bytes();
-        if used_bytes > limit_bytes {
-            Err(ServiceError::StorageFull { limit_bytes })
-        } else {
-            Ok(())
-        }
+        ensure(used_bytes <= limit_bytes, ServiceError::StorageFull { limit_bytes })
     }
 
     /// Runs `operation` on a new batch, and commits that if it succeeds and fits the storage limit.
     pub fn run<T>(
         transaction: &'a mut Transaction<'state>,
-        operation: impl FnOnce(&mut Self) -> Result<T, ServiceError>,
-    ) -> Result<T, ServiceError> {
+        operation: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<T> {
         let mut batch = Self::new(transaction);
         let result = operation(&mut batch)?;
-        batch.check_quota()?;
-        batch.commit();
-        Ok(result)
+        batch.commit_within_quota().map(|()| result)
+    }
+
+    pub fn commit_within_quota(mut self) -> Result<()> {
+        self.check_quota().map(|()| self.commit())
     }
 
     pub fn commit(mut self) {

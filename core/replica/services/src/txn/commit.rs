@@ -7,6 +7,7 @@ use troika_operations::txn::{self, AbortReason, TxnMode, TxnState};
 use super::locks::{LockMode, LockPurpose};
 use super::read_write_set::{KeyAccess, PendingWrite, Txn};
 use super::{Interruption, TxnContext};
+use crate::ensure;
 use crate::kv::compaction;
 use crate::kv::scan::IndexIter;
 
@@ -19,7 +20,7 @@ impl TxnContext<'_, '_> {
             return Ok(());
         }
         let accesses = txn.all_accesses(&self.mvcc.batch);
-        let put_bytes = |(key, key_access): &(Bytes, KeyAccess)| match key_access.write {
+        let put_bytes = |(key, access): &(Bytes, KeyAccess)| match access.write {
             Some(PendingWrite::Put { bytes }) => key.len() as u64 + bytes,
             _ => 0,
         };
@@ -34,13 +35,9 @@ impl TxnContext<'_, '_> {
         if txn.is_committing || txn.record.mode == TxnMode::Pessimistic {
             // Even a key that it has locked may also be held by an older transaction that overtook
             // it.
-            let written: Vec<_> = accesses
-                .into_iter()
-                .filter_map(|(key, key_access)| key_access.write.map(|_| key))
-                .collect();
-            self.manager
-                .resolve_write(&mut self.mvcc.batch, txn.record.priority, &written)
-                .map_err(Interruption::Blocked)?;
+            let written =
+                Vec::from_iter(accesses.into_iter().filter_map(|(key, it)| it.write.map(|_| key)));
+            self.manager.resolve_write(&mut self.mvcc.batch, txn.record.priority, &written)?;
         } else {
             self.lock_all(txn, accesses, ranges)?;
         }
@@ -51,8 +48,8 @@ impl TxnContext<'_, '_> {
     /// All of the transaction's writes share one revision.
     pub(super) fn apply_commit(&mut self, mut txn: Txn) -> TxnState {
         let mvcc = &mut self.mvcc;
-        for (key, key_access) in txn.all_accesses(&mvcc.batch) {
-            match txn.written(&mvcc.batch, key_access) {
+        for (key, access) in txn.all_accesses(&mvcc.batch) {
+            match txn.written(&mvcc.batch, access) {
                 Some(Some(value)) => mvcc.put(key, value, 0),
                 Some(None) if mvcc.current(&key).is_some() => mvcc.delete(key),
                 _ => {}
@@ -71,17 +68,15 @@ impl TxnContext<'_, '_> {
         ranges: &[KeySelector],
     ) -> Result<(), AbortReason> {
         // The index has every deletion only from `oldest_revision` on.
-        if snapshot < self.mvcc.head.oldest_revision {
-            return Err(AbortReason::Compacted);
-        }
+        ensure(snapshot >= self.mvcc.head.oldest_revision, AbortReason::Compacted)?;
         if snapshot == self.mvcc.head.revision {
             return Ok(());
         }
-        let mut keys = accesses.iter().filter(|(_, key_access)| key_access.is_read);
+        let mut keys = accesses.iter().filter(|(_, access)| access.is_read);
         let is_outdated = keys
             .any(|(key, _)| self.has_changed(&KeySelector::One(key.clone()), snapshot))
             || ranges.iter().any(|range| self.has_changed(range, snapshot));
-        if is_outdated { Err(AbortReason::Outdated) } else { Ok(()) }
+        ensure(!is_outdated, AbortReason::Outdated)
     }
 
     fn has_changed(&mut self, keys: &KeySelector, since: Revision) -> bool {
@@ -97,7 +92,7 @@ impl TxnContext<'_, '_> {
         ranges: Vec<KeySelector>,
     ) -> Result<(), Interruption> {
         let read = LockPurpose::Read(LockMode::Shared);
-        let keys = accesses.into_iter().filter_map(|(key, key_access)| match key_access {
+        let keys = accesses.into_iter().filter_map(|(key, access)| match access {
             KeyAccess { write: Some(_), .. } => Some((KeySelector::One(key), LockPurpose::Write)),
             KeyAccess { is_read, .. } => is_read.then_some((KeySelector::One(key), read)),
         });

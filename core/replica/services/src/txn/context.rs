@@ -2,18 +2,15 @@
 
 use bytes::Bytes;
 use troika_execution::Transaction;
-use troika_operations::txn::{
-    AfterSteps, TxnError, TxnId, TxnOutcome, TxnRequest, TxnStepResult, TxnTarget,
-};
+use troika_operations::txn::{AfterSteps, TxnError, TxnId, TxnOutcome, TxnRequest, TxnTarget};
 use troika_wire::envelope::Continuation;
 
 use super::read_write_set::Txn;
 use super::record::TxnMetadata;
-use super::{Interruption, LockWait, outcomes};
+use super::{Interruption, LockWait, Result, TxnManager, outcomes};
 use crate::auth::Caller;
 use crate::kv::mvcc::MvccStore;
 use crate::storage::Key;
-use crate::txn::TxnManager;
 
 /// One operation's view of the keys and of all transactions.
 pub struct TxnContext<'a, 'state> {
@@ -26,32 +23,29 @@ impl<'a, 'state> TxnContext<'a, 'state> {
         transaction: &'a mut Transaction<'state>,
         caller: Caller,
         subject: TxnTarget,
-    ) -> Result<(Self, Txn), TxnError> {
+    ) -> Result<(Self, Txn)> {
         let mut mvcc = MvccStore::open(transaction);
-        let mut manager = TxnManager::open(&mvcc.batch);
+        let batch = &mut mvcc.batch;
+        let mut manager = TxnManager::open(batch);
         let mut record = match subject {
             TxnTarget::Existing(id) => {
-                TxnMetadata::load(&mvcc.batch, id.number).ok_or(TxnError::Unknown)?
+                TxnMetadata::load(batch, id.number).ok_or(TxnError::Unknown)?
             }
             TxnTarget::New(begin) => {
                 let owner = caller.credential.unwrap_or_default();
-                let age =
-                    begin.retry_of.and_then(|id| outcomes::take_age(&mut mvcc.batch, id, owner));
-                manager.begin(&mut mvcc.batch, caller, begin, age)?
+                let age = begin.retry_of.and_then(|id| outcomes::take_age(batch, id, owner));
+                manager.begin(batch, caller, begin, age)?
             }
         };
         (record.active_ms, record.wait) = (manager.now_ms(), None);
         Ok((Self { mvcc, manager }, Txn::from_record(record)))
     }
 
-    pub fn execute(
-        &mut self,
-        mut txn: Txn,
-        TxnRequest { steps, then, .. }: &TxnRequest,
-    ) -> Result<TxnOutcome, Interruption> {
+    pub fn execute(&mut self, mut txn: Txn, work: &TxnRequest) -> Result<TxnOutcome, Interruption> {
+        let TxnRequest { steps, then, .. } = work;
         txn.is_committing = then.commits();
-        let (id, results): (TxnId, Vec<TxnStepResult>) =
-            (txn.record.id, self.execute_steps(&mut txn, steps, then.results_bytes_max())?);
+        let id = txn.record.id;
+        let results = self.execute_steps(&mut txn, steps, then.results_bytes_max())?;
         if *then != AfterSteps::KeepOpen && !txn.record.is_prepared {
             self.prepare(&mut txn)?;
         }
@@ -70,9 +64,8 @@ impl<'a, 'state> TxnContext<'a, 'state> {
             self.commit();
             return Continuation::AtOnce(Bytes::new());
         }
-        [lock_wait.behind, id.number]
-            .into_iter()
-            .for_each(|one| self.mvcc.batch.depend_on(Key::TxnEnd(one)));
+        self.mvcc.batch.depend_on(Key::TxnEnd(lock_wait.behind));
+        self.mvcc.batch.depend_on(Key::TxnEnd(id.number));
         self.manager.flush(&mut self.mvcc.batch);
         self.mvcc.batch.commit_untracked();
         Continuation::WhenWritten(Bytes::new())

@@ -3,10 +3,10 @@
 use troika_execution::Transaction;
 use troika_operations::txn::{LockWait, TxnListing, TxnSummary};
 
+use super::TxnManager;
 use super::record::TxnMetadata;
 use crate::auth::tokens;
 use crate::storage::WriteBatch;
-use crate::txn::TxnManager;
 
 const LISTED_MAX: usize = 500;
 

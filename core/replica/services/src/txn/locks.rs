@@ -8,10 +8,10 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use troika_operations::kv::KeySelector;
-use troika_operations::txn::{Age, TxnError, TxnLimit};
+use troika_operations::txn::{Age, TxnLimit};
 
-use super::check_limit;
 use super::read_write_set::{check_own_ranges, range_bytes};
+use super::{Result, check_limit};
 use crate::storage::tree::{BTree, TreeCursor};
 use crate::storage::{KvKey, TreeId, WriteBatch};
 
@@ -49,13 +49,6 @@ pub struct LockRequest {
     pub has_read: bool,
 }
 
-/// Refers to lock requests by their index in the list that was passed to `decide`.
-pub enum LockDecision {
-    /// No older request conflicts. These younger holders do.
-    Free(Vec<usize>),
-    Behind(usize),
-}
-
 pub struct LockTable {
     keys: BTree<Vec<LockRequest>>,
     /// Loaded when first needed.
@@ -63,22 +56,22 @@ pub struct LockTable {
     have_ranges_changed: bool,
 }
 
-pub fn decide(priority: Priority, lock_mode: LockMode, requests: &[LockRequest]) -> LockDecision {
-    let conflicts = |other: LockMode| other.max(lock_mode) == LockMode::Exclusive;
-    let places = 0..requests.len();
-    let older = places
-        .clone()
-        .filter(|at| requests[*at].priority < priority && conflicts(requests[*at].wanted));
-    match older.max_by_key(|at| requests[*at].priority) {
-        Some(ahead) => LockDecision::Behind(ahead),
-        None => LockDecision::Free(
-            places
-                .filter(|at| {
-                    requests[*at].priority > priority && requests[*at].held.is_some_and(conflicts)
-                })
-                .collect(),
-        ),
+/// Returns the indexes of the younger holders that conflict. The error is the index of the older
+/// request to wait behind.
+pub fn decide(
+    priority: Priority,
+    mode: LockMode,
+    requests: &[LockRequest],
+) -> Result<Vec<usize>, usize> {
+    let conflicts = |other: LockMode| other.max(mode) == LockMode::Exclusive;
+    let indexed = requests.iter().enumerate();
+    let older = indexed.clone().filter(|(_, it)| it.priority < priority && conflicts(it.wanted));
+    if let Some((ahead, _)) = older.max_by_key(|(_, it)| it.priority) {
+        return Err(ahead);
     }
+    let younger =
+        indexed.filter(|(_, it)| it.priority > priority && it.held.is_some_and(conflicts));
+    Ok(younger.map(|(at, _)| at).collect())
 }
 
 impl LockTable {
@@ -88,10 +81,8 @@ impl LockTable {
 
     pub fn flush(&self, batch: &mut WriteBatch) {
         self.keys.flush(batch);
-        match self.ranges.as_ref().filter(|_| self.have_ranges_changed) {
-            Some(ranges) if ranges.is_empty() => batch.delete(KvKey::RangeLocks),
-            Some(ranges) => batch.store(KvKey::RangeLocks, ranges),
-            None => {}
+        if let Some(ranges) = self.ranges.as_ref().filter(|_| self.have_ranges_changed) {
+            batch.store_list(KvKey::RangeLocks, ranges);
         }
     }
 
@@ -106,17 +97,15 @@ impl LockTable {
             requests = self.keys.get(batch, key).unwrap_or_default();
         } else {
             let mut cursor = TreeCursor::at(keys.start());
-            while let Some((_, more)) =
-                cursor.next(&mut self.keys, batch).filter(|(key, _)| keys.contains(key))
+            while let Some((key, more)) = cursor.next(&mut self.keys, batch)
+                && keys.contains(&key)
             {
                 requests.extend(more);
             }
         }
         let ranges = self.ranges(batch);
         batch.add_cost(KEY_LOCK_COST * requests.len() + ranges.len());
-        requests.extend(
-            ranges.iter().filter(|(range, _)| range.overlaps(keys)).map(|(_, request)| *request),
-        );
+        requests.extend(ranges.iter().filter(|(range, _)| range.overlaps(keys)).map(|(_, it)| *it));
         requests
     }
 
@@ -124,20 +113,15 @@ impl LockTable {
     pub fn held_among(
         &mut self,
         batch: &WriteBatch,
-        sorted: &[Bytes],
+        keys: &[Bytes],
     ) -> (Vec<LockRequest>, Vec<Bytes>) {
         let mut found = Vec::new();
-        for key in sorted {
-            found.extend(
-                self.keys
-                    .get(batch, key)
-                    .into_iter()
-                    .flatten()
-                    .map(|request| (request, key.clone())),
-            );
+        for key in keys {
+            let requests = self.keys.get(batch, key).unwrap_or_default();
+            found.extend(requests.into_iter().map(|request| (request, key.clone())));
         }
         for (range, request) in self.ranges(batch) {
-            let first = sorted.get(sorted.partition_point(|key| key < range.start()));
+            let first = keys.get(keys.partition_point(|key| key < range.start()));
             found
                 .extend(first.filter(|key| range.contains(key)).map(|key| (*request, key.clone())));
         }
@@ -152,7 +136,7 @@ impl LockTable {
         batch: &mut WriteBatch,
         keys: &KeySelector,
         new: LockRequest,
-    ) -> Result<(), TxnError> {
+    ) -> Result<()> {
         let KeySelector::One(key) = keys else { return self.add_range(batch, keys, new) };
         let mut requests = self.keys.get(batch, key).unwrap_or_default();
         match requests.iter_mut().find(|request| request.priority == new.priority) {
@@ -185,7 +169,7 @@ impl LockTable {
         batch: &WriteBatch,
         keys: &KeySelector,
         new: LockRequest,
-    ) -> Result<(), TxnError> {
+    ) -> Result<()> {
         self.have_ranges_changed = true;
         let ranges = self.ranges(batch);
         let is_alike = |own: &LockRequest| {
@@ -199,11 +183,8 @@ impl LockTable {
             request.priority == new.priority && request.held.is_some() == new.held.is_some()
         });
         check_own_ranges(own.map(|(range, _)| range))?;
-        check_limit(
-            range_bytes(ranges.iter().map(|(range, _)| range)),
-            ALL_RANGE_BYTES_MAX,
-            TxnLimit::AllRanges,
-        )
+        let all_bytes = range_bytes(ranges.iter().map(|(range, _)| range));
+        check_limit(all_bytes, ALL_RANGE_BYTES_MAX, TxnLimit::AllRanges)
     }
 
     fn ranges(&mut self, batch: &WriteBatch) -> &mut Vec<(KeySelector, LockRequest)> {

@@ -5,15 +5,13 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use troika_execution::Transaction;
-use troika_operations::txn::{
-    Age, IDLE_SECONDS_MAX, TxnError, TxnId, TxnLimit, TxnOptions, TxnState,
-};
+use troika_operations::txn::{Age, IDLE_SECONDS_MAX, TxnId, TxnLimit, TxnOptions, TxnState};
 use troika_wire::envelope::Credential;
 
 use super::locks::{LockTable, Priority};
 use super::read_write_set::Txn;
 use super::record::{TxnMetadata, TxnUsage};
-use super::{check_limit, outcomes};
+use super::{Result, check_limit, outcomes};
 use crate::auth::Caller;
 use crate::storage::clock::ExpiryClock;
 use crate::storage::tree::{BTree, TreeCursor};
@@ -85,18 +83,15 @@ impl TxnManager {
         caller: Caller,
         TxnOptions { mode, idle_seconds, salt, .. }: TxnOptions,
         age: Option<Age>,
-    ) -> Result<TxnMetadata, TxnError> {
+    ) -> Result<TxnMetadata> {
         if self.is_idle() {
             self.counters.clock.resume(batch.transaction.peek_time());
         }
         let owner = caller.credential.unwrap_or_default();
         let own = self.counters.open.entry(owner).or_default();
         *own += 1;
-        check_limit(
-            *own,
-            if caller.is_owner { OPEN_MAX } else { OPEN_PER_TOKEN_MAX },
-            TxnLimit::Open,
-        )?;
+        let own_max = if caller.is_owner { OPEN_MAX } else { OPEN_PER_TOKEN_MAX };
+        check_limit(*own, own_max, TxnLimit::Open)?;
         check_limit(self.counters.open.values().sum(), OPEN_MAX, TxnLimit::Open)?;
         self.counters.begun += 1;
         let number = self.counters.begun;
@@ -119,7 +114,7 @@ impl TxnManager {
         Ok(record)
     }
 
-    pub(super) fn save(&mut self, batch: &mut WriteBatch, txn: Txn) -> Result<(), TxnError> {
+    pub(super) fn save(&mut self, batch: &mut WriteBatch, txn: Txn) -> Result<()> {
         self.counters.size_units += txn.record.usage.bytes / SIZE_UNIT_BYTES;
         self.counters.size_units -= txn.stored_bytes / SIZE_UNIT_BYTES;
         txn.store(batch);
@@ -158,8 +153,8 @@ impl TxnManager {
         while budget > 0
             && let Some((_, number)) =
                 TreeCursor::at(&Bytes::new()).next(&mut self.deadlines, batch)
-            && let Some(mut record) =
-                TxnMetadata::load(batch, number).filter(|it| it.due_ms < self.now_ms())
+            && let Some(mut record) = TxnMetadata::load(batch, number)
+            && record.due_ms < self.now_ms()
         {
             let (deadline_ms, cause) = record.deadline();
             budget -= 1;
@@ -185,9 +180,8 @@ pub fn maintain(transaction: &mut Transaction) {
     manager.counters.clock.advance(now);
     let (has_ended_one, now_ms) = (manager.expire(&mut batch), manager.now_ms());
     let pages = (manager.counters.first_page..).take(PAGES_PER_PASS);
-    manager.counters.first_page += pages
-        .take_while(|page| outcomes::delete_if_expired(&mut batch, *page, now_ms))
-        .count() as u64;
+    let deleted = pages.take_while(|page| outcomes::delete_if_expired(&mut batch, *page, now_ms));
+    manager.counters.first_page += deleted.count() as u64;
     manager.flush(&mut batch);
     // A clock update alone is not worth an fsync each second.
     if has_ended_one { batch.commit() } else { batch.commit_untracked() }

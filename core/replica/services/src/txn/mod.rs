@@ -33,15 +33,18 @@ use self::outcomes::FinishedTxn;
 use self::read_write_set::Txn;
 use self::record::TxnMetadata;
 use crate::auth::Caller;
-use crate::blobs;
 use crate::kv::mvcc::MvccStore;
 use crate::kv::permissions::KeyPermissions;
 use crate::storage::{Key, WriteBatch, reply_quota};
+use crate::{blobs, ensure};
 
 pub use self::manager::{TxnManager, maintain};
+
 /// Bounds one request's work, because it blocks all other requests.
 const COST_MAX: u64 = 256 << 20;
 const SHORT_RESPONSE_BYTES: usize = 1024;
+
+type Result<T, E = TxnError> = std::result::Result<T, E>;
 
 /// Why a request stopped early. None of its changes are kept.
 enum Interruption {
@@ -53,7 +56,7 @@ enum Interruption {
 /// A lock that is unavailable until the transaction numbered `behind` has ended.
 struct LockWait {
     keys: KeySelector,
-    lock_mode: LockMode,
+    mode: LockMode,
     behind: u64,
 }
 
@@ -62,12 +65,10 @@ pub fn execute(transaction: &mut Transaction, caller: Caller, operation: TxnOper
     let permissions =
         KeyPermissions::load(&mut WriteBatch::new(transaction), caller).map_err(TxnError::Store);
     let response = permissions.and_then(|permissions| match operation {
-        TxnOperation::Run(work) => {
-            execute_work(transaction, caller, &permissions, &work, &mut next)
-        }
+        TxnOperation::Run(work) => run(transaction, caller, &permissions, &work, &mut next),
         TxnOperation::RunStaged(staged) => {
             let work = blobs::read_value(&mut WriteBatch::new(transaction), &staged)?;
-            execute_work(transaction, caller, &permissions, &work, &mut next)
+            run(transaction, caller, &permissions, &work, &mut next)
         }
         TxnOperation::Inspect(id) => {
             let found = find(&WriteBatch::new(transaction), caller, id)?;
@@ -84,7 +85,7 @@ pub fn execute(transaction: &mut Transaction, caller: Caller, operation: TxnOper
     Reply { continuation: next, ..Response::Txn(response).into_reply() }
 }
 
-fn execute_work(
+fn run(
     transaction: &mut Transaction,
     caller: Caller,
     permissions: &KeyPermissions,
@@ -100,9 +101,7 @@ fn execute_work(
     }
     if let TxnTarget::Existing(id) = work.target {
         match find(&WriteBatch::new(transaction), caller, id)? {
-            Found::Ended(finished) => {
-                return Ok(TxnOutcome::Status(id, finished.state, Vec::new()));
-            }
+            Found::Ended(ended) => return Ok(TxnOutcome::Status(id, ended.state, Vec::new())),
             Found::Open(record) if Some(record.owner) != caller.credential => {
                 return Err(kv::KvError::Forbidden.into());
             }
@@ -133,11 +132,11 @@ fn execute_work(
             context.commit();
             Ok(TxnOutcome::Status(id, TxnState::Aborted(cause), Vec::new()))
         }
-        Interruption::Blocked(lock_wait) => {
+        Interruption::Blocked(wait) => {
             let TxnContext { mvcc: MvccStore { batch, .. }, manager } = &mut context;
-            manager.queue(batch, &mut txn, &lock_wait)?;
+            manager.queue(batch, &mut txn, &wait)?;
             manager.save(batch, txn)?;
-            *next = Some(context.wait(work.target, id, &lock_wait));
+            *next = Some(context.wait(work.target, id, &wait));
             Ok(TxnOutcome::Blocked { id, idle_seconds })
         }
     }
@@ -148,12 +147,11 @@ fn charge_saved_response(
     transaction: &mut Transaction,
     permissions: &KeyPermissions,
     outcome: &TxnOutcome,
-) -> Result<(), TxnError> {
+) -> Result<()> {
     let bytes = encode(outcome).len();
     if bytes > SHORT_RESPONSE_BYTES || permissions.require_writer().is_err() {
-        reply_quota::has_capacity(transaction, Key::TxnSavedReplyBytes)
-            .then_some(())
-            .ok_or(TxnError::LimitExceeded(TxnLimit::KeptResponses))?;
+        let has_capacity = reply_quota::has_capacity(transaction, Key::TxnSavedReplyBytes);
+        ensure(has_capacity, TxnError::LimitExceeded(TxnLimit::KeptResponses))?;
         reply_quota::record(transaction, Key::TxnSavedReplyBytes, bytes);
     }
     Ok(())
@@ -165,9 +163,7 @@ fn authorize(permissions: &KeyPermissions, step: &TxnStep) -> Result<(), kv::KvE
         TxnStep::Get { key, .. } => (Access::Read, key),
         TxnStep::Put { key, .. } | TxnStep::Delete { key } => (Access::Write, key),
     };
-    if !(1..=kv::KEY_BYTES_MAX).contains(&key.len()) {
-        return Err(kv::KvError::Malformed);
-    }
+    ensure((1..=kv::KEY_BYTES_MAX).contains(&key.len()), kv::KvError::Malformed)?;
     permissions.require(access, &KeySelector::One(key.clone()))
 }
 
@@ -208,7 +204,7 @@ impl Found {
 }
 
 /// The owner can find the transactions of every token.
-fn find(batch: &WriteBatch, caller: Caller, id: TxnId) -> Result<Found, TxnError> {
+fn find(batch: &WriteBatch, caller: Caller, id: TxnId) -> Result<Found> {
     let credential = caller.credential.unwrap_or_default();
     let found = match TxnMetadata::load(batch, id.number) {
         Some(record) => (record.id == id && (caller.is_owner || record.owner == credential))
@@ -226,10 +222,16 @@ impl From<TxnError> for Interruption {
     }
 }
 
-fn check_cost(batch: &WriteBatch) -> Result<(), TxnError> {
+impl From<LockWait> for Interruption {
+    fn from(wait: LockWait) -> Self {
+        Self::Blocked(wait)
+    }
+}
+
+fn check_cost(batch: &WriteBatch) -> Result<()> {
     check_limit(batch.cost() as u64, COST_MAX, TxnLimit::Cost)
 }
 
-fn check_limit(used: u64, limit: u64, which: TxnLimit) -> Result<(), TxnError> {
-    if used <= limit { Ok(()) } else { Err(TxnError::LimitExceeded(which)) }
+fn check_limit(used: u64, limit: u64, which: TxnLimit) -> Result<()> {
+    ensure(used <= limit, TxnError::LimitExceeded(which))
 }

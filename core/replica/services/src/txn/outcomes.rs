@@ -38,12 +38,8 @@ pub fn add(batch: &mut WriteBatch, record: &TxnMetadata, state: TxnState, now_ms
     let mut page: Page = batch.peek(slot_of(record.id)).unwrap_or_default();
     page.latest_ms = now_ms;
     let is_retried = matches!(state, TxnState::Aborted(cause) if cause.is_retryable());
-    page.outcomes.push(FinishedTxn {
-        id: record.id,
-        owner,
-        age: is_retried.then_some(record.priority.age),
-        state,
-    });
+    let age = is_retried.then_some(record.priority.age);
+    page.outcomes.push(FinishedTxn { id: record.id, owner, age, state });
     batch.store(slot_of(record.id), &page);
 }
 
@@ -53,10 +49,7 @@ pub fn find(batch: &WriteBatch, id: TxnId) -> Option<FinishedTxn> {
 
 pub fn take_age(batch: &mut WriteBatch, id: TxnId, credential: Credential) -> Option<Age> {
     let mut page: Page = batch.peek(slot_of(id))?;
-    let own = page
-        .outcomes
-        .iter_mut()
-        .find(|finished| finished.id == id && finished.belongs_to(credential));
+    let own = page.outcomes.iter_mut().find(|it| it.id == id && it.belongs_to(credential));
     let age = own?.age.take()?;
     batch.store(slot_of(id), &page);
     Some(age)

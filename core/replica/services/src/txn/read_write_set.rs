@@ -3,10 +3,10 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use troika_operations::kv::KeySelector;
-use troika_operations::txn::{TxnError, TxnLimit};
+use troika_operations::txn::TxnLimit;
 
-use super::check_limit;
 use super::record::TxnMetadata;
+use super::{Result, check_limit};
 use crate::storage::tree::{BTree, TreeCursor};
 use crate::storage::{KvKey, TreeId, WriteBatch};
 
@@ -45,7 +45,7 @@ pub fn range_bytes<'a>(ranges: impl Iterator<Item = &'a KeySelector>) -> u64 {
     ranges.map(|keys| (KEY_OVERHEAD_BYTES + keys.size_bytes()) as u64).sum()
 }
 
-pub fn check_own_ranges<'a>(ranges: impl Iterator<Item = &'a KeySelector>) -> Result<(), TxnError> {
+pub fn check_own_ranges<'a>(ranges: impl Iterator<Item = &'a KeySelector>) -> Result<()> {
     check_limit(range_bytes(ranges), RANGE_BYTES_MAX, TxnLimit::Ranges)
 }
 
@@ -60,20 +60,20 @@ impl Txn {
         batch: &mut WriteBatch,
         key: &Bytes,
         change: impl FnOnce(&mut KeyAccess),
-    ) -> Result<KeyAccess, TxnError> {
+    ) -> Result<KeyAccess> {
         let usage = &mut self.record.usage;
-        let mut key_access = self.accesses.get(batch, key).unwrap_or_else(|| {
+        let mut access = self.accesses.get(batch, key).unwrap_or_else(|| {
             usage.keys += 1;
             usage.bytes += (KEY_OVERHEAD_BYTES + key.len()) as u64;
             KeyAccess { ordinal: usage.keys, is_read: false, has_lock_request: false, write: None }
         });
-        let before = key_access;
-        change(&mut key_access);
-        usage.writes += u32::from(before.write.is_none() && key_access.write.is_some());
-        usage.bytes = usage.bytes + key_access.value_bytes() - before.value_bytes();
-        self.accesses.insert(batch, key.clone(), key_access);
+        let before = access;
+        change(&mut access);
+        usage.writes += u32::from(before.write.is_none() && access.write.is_some());
+        usage.bytes = usage.bytes + access.value_bytes() - before.value_bytes();
+        self.accesses.insert(batch, key.clone(), access);
         check_limit(usage.keys.into(), KEYS_MAX, TxnLimit::Keys)?;
-        check_limit(usage.bytes, BYTES_MAX, TxnLimit::Bytes).map(|()| key_access)
+        check_limit(usage.bytes, BYTES_MAX, TxnLimit::Bytes).map(|()| access)
     }
 
     /// `None` deletes the key.
@@ -82,22 +82,18 @@ impl Txn {
         batch: &mut WriteBatch,
         key: &Bytes,
         value: Option<&Bytes>,
-    ) -> Result<(), TxnError> {
+    ) -> Result<()> {
         let write = value
             .map_or(PendingWrite::Delete, |value| PendingWrite::Put { bytes: value.len() as u64 });
-        let key_access =
-            self.record_access(batch, key, |key_access| key_access.write = Some(write))?;
-        match value {
-            Some(value) => batch.store_bytes(self.slot_of(key_access), value.clone()),
-            None => batch.delete(self.slot_of(key_access)),
-        }
+        let access = self.record_access(batch, key, |access| access.write = Some(write))?;
+        batch.set(self.slot_of(access), value.cloned());
         Ok(())
     }
 
     /// The key's pending value, if the transaction has written it.
-    pub fn written(&self, batch: &WriteBatch, key_access: KeyAccess) -> Option<Option<Bytes>> {
-        match key_access.write? {
-            PendingWrite::Put { .. } => Some(batch.peek_bytes(self.slot_of(key_access))),
+    pub fn written(&self, batch: &WriteBatch, access: KeyAccess) -> Option<Option<Bytes>> {
+        match access.write? {
+            PendingWrite::Put { .. } => Some(batch.peek_bytes(self.slot_of(access))),
             PendingWrite::Delete => Some(None),
         }
     }
@@ -113,11 +109,7 @@ impl Txn {
         slot.and_then(|slot| batch.peek(slot)).unwrap_or_default()
     }
 
-    pub fn record_range_read(
-        &mut self,
-        batch: &mut WriteBatch,
-        keys: KeySelector,
-    ) -> Result<(), TxnError> {
+    pub fn record_range_read(&mut self, batch: &mut WriteBatch, keys: KeySelector) -> Result<()> {
         let mut ranges = self.ranges_read(batch);
         self.record.usage.bytes -= range_bytes(ranges.iter());
         if !ranges.iter_mut().any(|range| range.merge(&keys)) {
@@ -138,11 +130,11 @@ impl Txn {
     /// Deletes the transaction's data. Returns the keys that it has locked or is waiting for.
     pub fn erase(mut self, batch: &mut WriteBatch) -> Vec<Bytes> {
         let (number, mut locked_keys) = (self.record.id.number, Vec::new());
-        for (key, key_access) in self.all_accesses(batch) {
-            if let Some(PendingWrite::Put { .. }) = key_access.write {
-                batch.delete(self.slot_of(key_access));
+        for (key, access) in self.all_accesses(batch) {
+            if let Some(PendingWrite::Put { .. }) = access.write {
+                batch.delete(self.slot_of(access));
             }
-            locked_keys.extend(key_access.has_lock_request.then_some(key));
+            locked_keys.extend(access.has_lock_request.then_some(key));
         }
         if self.record.usage.has_read_ranges {
             batch.delete(KvKey::TxnRanges(number));
@@ -152,8 +144,8 @@ impl Txn {
         locked_keys
     }
 
-    fn slot_of(&self, key_access: KeyAccess) -> KvKey {
-        KvKey::TxnValue(self.record.id.number, key_access.ordinal)
+    fn slot_of(&self, access: KeyAccess) -> KvKey {
+        KvKey::TxnValue(self.record.id.number, access.ordinal)
     }
 }
 

@@ -5,9 +5,10 @@ use troika_operations::kv::{HistoryPosition, KeySelector, key_after};
 use troika_operations::txn::{AbortReason, TxnLimit, TxnMode, TxnStep, TxnStepResult};
 
 use super::locks::{LockMode, LockPurpose};
-use super::read_write_set::{KeyAccess, Txn};
+use super::read_write_set::Txn;
 use super::record::TxnMetadata;
 use super::{Interruption, TxnContext, check_cost, check_limit};
+use crate::ensure;
 use crate::kv::mvcc::KeyVersion;
 use crate::kv::scan::{IndexIter, REPLY_BUDGET};
 use crate::storage::tree::TreeCursor;
@@ -16,6 +17,8 @@ use crate::storage::tree::TreeCursor;
 const VISITS_MAX: u64 = 1_000_000;
 const VISIT_BYTES: usize = 32;
 const REFRESH_KEYS_MAX: u32 = 64;
+
+type StepResult = Result<TxnStepResult, Interruption>;
 
 impl TxnContext<'_, '_> {
     pub(super) fn execute_steps(
@@ -45,12 +48,7 @@ impl TxnContext<'_, '_> {
         steps.iter().map(take).collect()
     }
 
-    fn write(
-        &mut self,
-        txn: &mut Txn,
-        key: &Bytes,
-        value: Option<&Bytes>,
-    ) -> Result<TxnStepResult, Interruption> {
+    fn write(&mut self, txn: &mut Txn, key: &Bytes, value: Option<&Bytes>) -> StepResult {
         let batch = &mut self.mvcc.batch;
         if txn.record.mode == TxnMode::Pessimistic {
             self.manager.lock(batch, txn, &KeySelector::One(key.clone()), LockPurpose::Write)?;
@@ -59,36 +57,23 @@ impl TxnContext<'_, '_> {
         Ok(TxnStepResult::Written)
     }
 
-    fn get(
-        &mut self,
-        txn: &mut Txn,
-        key: &Bytes,
-        lock_mode: LockMode,
-    ) -> Result<TxnStepResult, Interruption> {
-        let key_access = txn.accesses.get(&self.mvcc.batch, key);
-        if let Some(own) =
-            key_access.and_then(|key_access| txn.written(&self.mvcc.batch, key_access))
-        {
+    fn get(&mut self, txn: &mut Txn, key: &Bytes, mode: LockMode) -> StepResult {
+        let access = txn.accesses.get(&self.mvcc.batch, key);
+        if let Some(own) = access.and_then(|access| txn.written(&self.mvcc.batch, access)) {
             return Ok(TxnStepResult::Value(own));
         }
         let latest = self.mvcc.index.get(&self.mvcc.batch, key);
-        if txn
-            .record
-            .snapshot
-            .is_some_and(|snapshot| latest.is_some_and(|it| it.position.revision > snapshot))
-        {
+        if txn.record.snapshot.zip(latest).is_some_and(|(at, it)| it.position.revision > at) {
             self.refresh_snapshot(txn);
         }
         let (at, batch) = (self.read_position(txn)?, &mut self.mvcc.batch);
         match txn.record.mode {
-            TxnMode::Pessimistic => self.manager.lock(
-                batch,
-                txn,
-                &KeySelector::One(key.clone()),
-                LockPurpose::Read(lock_mode),
-            )?,
+            TxnMode::Pessimistic => {
+                let keys = KeySelector::One(key.clone());
+                self.manager.lock(batch, txn, &keys, LockPurpose::Read(mode))?
+            }
             TxnMode::Optimistic => {
-                _ = txn.record_access(batch, key, |key_access| key_access.is_read = true)?
+                _ = txn.record_access(batch, key, |access| access.is_read = true)?
             }
         }
         Ok(TxnStepResult::Value(latest.and_then(|latest| self.value_at(latest, at))))
@@ -100,34 +85,29 @@ impl TxnContext<'_, '_> {
         txn: &mut Txn,
         keys: &KeySelector,
         limit: u32,
-        lock_mode: LockMode,
-    ) -> Result<TxnStepResult, Interruption> {
+        mode: LockMode,
+    ) -> StepResult {
         if limit == 0 || !keys.contains(keys.start()) {
             return Ok(TxnStepResult::Page { entries: Vec::new(), after: None });
         }
         let at = self.read_position(txn)?;
-        let (mut walk, mut cursor) =
-            (IndexIter::new(keys, &Bytes::new()), TreeCursor::at(keys.start()));
-        let mut next_own = |context: &Self, txn: &mut Txn| -> Option<(Bytes, KeyAccess)> {
-            cursor
-                .next(&mut txn.accesses, &context.mvcc.batch)
-                .filter(|(key, _)| keys.contains(key))
+        let mut walk = IndexIter::new(keys, &Bytes::new());
+        let mut cursor = TreeCursor::at(keys.start());
+        let mut next_own = |context: &Self, txn: &mut Txn| {
+            let next = cursor.next(&mut txn.accesses, &context.mvcc.batch);
+            next.filter(|(key, _)| keys.contains(key))
         };
         let (mut stored, mut own) = (walk.next(&mut self.mvcc), next_own(self, txn));
         let (mut entries, mut spent, mut after) = (Vec::new(), 0, None);
         while after.is_none()
-            && let Some(key) = [stored.as_ref().map(|it| &it.0), own.as_ref().map(|it| &it.0)]
-                .into_iter()
-                .flatten()
-                .min()
-                .cloned()
+            && let Some(key) =
+                stored.iter().map(|it| &it.0).chain(own.iter().map(|it| &it.0)).min().cloned()
         {
-            let (latest, key_access) =
+            let (latest, access) =
                 (stored.take_if(|it| it.0 == key), own.take_if(|it| it.0 == key));
             stored = if latest.is_some() { walk.next(&mut self.mvcc) } else { stored };
-            own = if key_access.is_some() { next_own(self, txn) } else { own };
-            let written =
-                key_access.and_then(|(_, key_access)| txn.written(&self.mvcc.batch, key_access));
+            own = if access.is_some() { next_own(self, txn) } else { own };
+            let written = access.and_then(|(_, access)| txn.written(&self.mvcc.batch, access));
             let value = written.unwrap_or_else(|| self.value_at(latest?.1, at));
             check_cost(&self.mvcc.batch)?;
             txn.record.usage.visits += 1;
@@ -137,16 +117,13 @@ impl TxnContext<'_, '_> {
         }
         check_limit(txn.record.usage.visits, VISITS_MAX, TxnLimit::Visits)?;
 
-        let shown =
-            KeySelector::span(keys.start().clone(), after.as_deref().map(key_after).or(keys.end()));
+        let end = after.as_deref().map(key_after).or(keys.end());
+        let (shown, batch) = (KeySelector::span(keys.start().clone(), end), &mut self.mvcc.batch);
         match txn.record.mode {
-            TxnMode::Pessimistic => self.manager.lock(
-                &mut self.mvcc.batch,
-                txn,
-                &shown,
-                LockPurpose::Read(lock_mode),
-            )?,
-            TxnMode::Optimistic => txn.record_range_read(&mut self.mvcc.batch, shown)?,
+            TxnMode::Pessimistic => {
+                self.manager.lock(batch, txn, &shown, LockPurpose::Read(mode))?
+            }
+            TxnMode::Optimistic => txn.record_range_read(batch, shown)?,
         }
         Ok(TxnStepResult::Page { entries, after })
     }
@@ -171,10 +148,8 @@ impl TxnContext<'_, '_> {
             TxnMode::Pessimistic => head.revision,
             TxnMode::Optimistic => *txn.record.snapshot.get_or_insert(head.revision),
         };
-        match revision < head.oldest_revision {
-            true => Err(Interruption::Aborted(AbortReason::Compacted)),
-            false => Ok(HistoryPosition::end_of(revision)),
-        }
+        ensure(revision >= head.oldest_revision, Interruption::Aborted(AbortReason::Compacted))?;
+        Ok(HistoryPosition::end_of(revision))
     }
 
     fn value_at(&self, latest: KeyVersion, at: HistoryPosition) -> Option<Bytes> {

@@ -5,14 +5,13 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use troika_operations::kv::KeySelector;
-use troika_operations::txn::{AbortReason, Age, TxnError, TxnState};
+use troika_operations::txn::{AbortReason, Age, TxnState};
 
-use super::locks::{self, LockDecision, LockMode, LockPurpose, LockRequest, Priority};
+use super::locks::{self, LockMode, LockPurpose, LockRequest, Priority};
 use super::read_write_set::Txn;
 use super::record::TxnMetadata;
-use super::{Interruption, LockWait, check_cost};
+use super::{Interruption, LockWait, Result, TxnManager, check_cost};
 use crate::storage::WriteBatch;
-use crate::txn::TxnManager;
 
 const SHOWN_KEY_BYTES_MAX: usize = 200;
 
@@ -32,7 +31,7 @@ impl TxnManager {
         let mut sorted = keys.to_vec();
         sorted.sort_unstable();
         self.resolve_write(batch, Priority { age, number: u64::MAX }, &sorted)
-            .map_err(|lock_wait| lock_wait.behind)
+            .map_err(|wait| wait.behind)
     }
 
     /// Resolves conflicts so that these sorted keys can be written now. The write leaves no lock
@@ -43,11 +42,11 @@ impl TxnManager {
         priority: Priority,
         sorted: &[Bytes],
     ) -> Result<(), LockWait> {
-        let ((requests, keys), lock_mode) =
-            (self.locks.held_among(batch, sorted), LockMode::Exclusive);
-        self.wound_or_wait(batch, priority, lock_mode, &requests).map_err(|at| LockWait {
+        let (requests, keys) = self.locks.held_among(batch, sorted);
+        let mode = LockMode::Exclusive;
+        self.wound_or_wait(batch, priority, mode, &requests).map_err(|at| LockWait {
             keys: KeySelector::One(keys[at].clone()),
-            lock_mode,
+            mode,
             behind: requests[at].priority.number,
         })
     }
@@ -62,25 +61,21 @@ impl TxnManager {
         if txn.is_committing {
             return Ok(());
         }
-        let (lock_mode, has_read) = match purpose {
-            LockPurpose::Read(lock_mode) => (lock_mode, true),
+        let (mode, has_read) = match purpose {
+            LockPurpose::Read(mode) => (mode, true),
             LockPurpose::Write => (LockMode::Exclusive, false),
         };
         let (priority, requests) = (txn.record.priority, self.locks.requests_on(batch, keys));
         check_cost(batch)?;
         let suffices =
-            |request: &LockRequest| request.priority == priority && request.held >= Some(lock_mode);
+            |request: &LockRequest| request.priority == priority && request.held >= Some(mode);
         if matches!(keys, KeySelector::One(_)) && requests.iter().any(suffices) {
             return Ok(());
         }
-        self.wound_or_wait(batch, priority, lock_mode, &requests).map_err(|at| {
-            Interruption::Blocked(LockWait {
-                keys: keys.clone(),
-                lock_mode,
-                behind: requests[at].priority.number,
-            })
-        })?;
-        let request = LockRequest { priority, wanted: lock_mode, held: Some(lock_mode), has_read };
+        let wait =
+            |at: usize| LockWait { keys: keys.clone(), mode, behind: requests[at].priority.number };
+        self.wound_or_wait(batch, priority, mode, &requests).map_err(wait)?;
+        let request = LockRequest { priority, wanted: mode, held: Some(mode), has_read };
         Ok(self.add_request(batch, txn, keys, request)?)
     }
 
@@ -88,18 +83,13 @@ impl TxnManager {
         &mut self,
         batch: &mut WriteBatch,
         txn: &mut Txn,
-        lock_wait: &LockWait,
-    ) -> Result<(), TxnError> {
-        let start = lock_wait.keys.start();
-        txn.record.wait =
-            Some((lock_wait.behind, start.slice(..start.len().min(SHOWN_KEY_BYTES_MAX))));
-        let request = LockRequest {
-            priority: txn.record.priority,
-            wanted: lock_wait.lock_mode,
-            held: None,
-            has_read: false,
-        };
-        self.add_request(batch, txn, &lock_wait.keys, request)
+        wait: &LockWait,
+    ) -> Result<()> {
+        let start = wait.keys.start();
+        txn.record.wait = Some((wait.behind, start.slice(..start.len().min(SHOWN_KEY_BYTES_MAX))));
+        let priority = txn.record.priority;
+        let request = LockRequest { priority, wanted: wait.mode, held: None, has_read: false };
+        self.add_request(batch, txn, &wait.keys, request)
     }
 
     /// Aborts the younger holders whose reads would be overwritten. The error is the index of the
@@ -108,13 +98,10 @@ impl TxnManager {
         &mut self,
         batch: &mut WriteBatch,
         priority: Priority,
-        lock_mode: LockMode,
+        mode: LockMode,
         requests: &[LockRequest],
     ) -> Result<(), usize> {
-        let younger = match locks::decide(priority, lock_mode, requests) {
-            LockDecision::Behind(older) => return Err(older),
-            LockDecision::Free(younger) => younger,
-        };
+        let younger = locks::decide(priority, mode, requests)?;
         let mut holders: BTreeMap<u64, (usize, bool)> = BTreeMap::new();
         for at in younger {
             holders.entry(requests[at].priority.number).or_insert((at, false)).1 |=
@@ -125,7 +112,7 @@ impl TxnManager {
             match TxnMetadata::load(batch, number) {
                 Some(record) if record.is_prepared => return Err(at),
                 record => {
-                    victims.extend(record.filter(|_| has_read && lock_mode == LockMode::Exclusive))
+                    victims.extend(record.filter(|_| has_read && mode == LockMode::Exclusive))
                 }
             }
         }
@@ -141,11 +128,10 @@ impl TxnManager {
         txn: &mut Txn,
         keys: &KeySelector,
         request: LockRequest,
-    ) -> Result<(), TxnError> {
+    ) -> Result<()> {
         match keys {
             KeySelector::One(key) => {
-                _ =
-                    txn.record_access(batch, key, |key_access| key_access.has_lock_request = true)?
+                _ = txn.record_access(batch, key, |it| it.has_lock_request = true)?
             }
             _ => txn.record.usage.has_locked_ranges = true,
         }

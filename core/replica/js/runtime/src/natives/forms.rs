@@ -5,17 +5,14 @@ use std::convert::Infallible;
 use bytes::Bytes;
 use futures_util::{FutureExt, stream};
 use multer::Multipart;
-use troika_quickjs::{HostValue, StepBudget};
+use troika_quickjs::{HostResult, HostValue, StepBudget};
 
 use super::NativeArguments;
 
 const STEPS_PER_PAIR: usize = 100;
 const STEPS_PER_PART: usize = 2000;
 
-pub fn parse_query(
-    arguments: &NativeArguments,
-    steps: &mut StepBudget,
-) -> Result<HostValue, String> {
+pub fn parse_query(arguments: &NativeArguments, steps: &mut StepBudget) -> HostResult {
     let (query, mut pairs) = (arguments.bytes(0)?, Vec::new());
     steps.spend(2 * query.len())?;
     for (name, value) in form_urlencoded::parse(&query) {
@@ -25,20 +22,14 @@ pub fn parse_query(
     Ok(HostValue::List(pairs))
 }
 
-pub fn escape_for_query(
-    arguments: &NativeArguments,
-    steps: &mut StepBudget,
-) -> Result<HostValue, String> {
+pub fn escape_for_query(arguments: &NativeArguments, steps: &mut StepBudget) -> HostResult {
     let text = arguments.bytes(0)?;
     steps.spend(4 * text.len())?;
     Ok(HostValue::Text(form_urlencoded::byte_serialize(&text).collect()))
 }
 
 /// Takes the content type and the body. Gives each part's name, bytes, file name and type.
-pub fn parse_multipart(
-    arguments: &NativeArguments,
-    steps: &mut StepBudget,
-) -> Result<HostValue, String> {
+pub fn parse_multipart(arguments: &NativeArguments, steps: &mut StepBudget) -> HostResult {
     let malformed = |error: multer::Error| format!("The form is malformed: {error}.");
     let (content_type, body) = (arguments.text(0)?, arguments.bytes(1)?);
     steps.spend(body.len() + 16 * content_type.len())?;

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use hmac::{Hmac, KeyInit, Mac};
 use sha1::Sha1;
 use sha2::{Digest, Sha256, Sha384, Sha512};
-use troika_quickjs::{HostValue, StepBudget};
+use troika_quickjs::{HostResult, HostValue, StepBudget};
 
 use super::NativeArguments;
 
@@ -36,13 +36,13 @@ macro_rules! with_hash {
     }};
 }
 
-pub fn digest(arguments: &NativeArguments, steps: &mut StepBudget) -> Result<HostValue, String> {
+pub fn digest(arguments: &NativeArguments, steps: &mut StepBudget) -> HostResult {
     let data = arguments.bytes(1)?;
     steps.spend(STEPS_PER_BYTE * (data.len() + 128))?;
     with_hash!(arguments, Hash => Hash::digest(&data).to_vec())
 }
 
-pub fn hmac(arguments: &NativeArguments, steps: &mut StepBudget) -> Result<HostValue, String> {
+pub fn hmac(arguments: &NativeArguments, steps: &mut StepBudget) -> HostResult {
     let (key, data) = (arguments.bytes(1)?, arguments.bytes(2)?);
     steps.spend(STEPS_PER_BYTE * (key.len() + data.len() + 512))?;
     with_hash!(arguments, Hash => {
@@ -52,7 +52,7 @@ pub fn hmac(arguments: &NativeArguments, steps: &mut StepBudget) -> Result<HostV
 }
 
 /// Takes the hash's name, the password, the salt, the iterations and the output length.
-pub fn pbkdf2(arguments: &NativeArguments, steps: &mut StepBudget) -> Result<HostValue, String> {
+pub fn pbkdf2(arguments: &NativeArguments, steps: &mut StepBudget) -> HostResult {
     let (password, salt, length) = (arguments.bytes(1)?, arguments.bytes(2)?, arguments.count(4)?);
     let iterations = u32::try_from(arguments.count(3)?).unwrap_or(u32::MAX);
     if iterations == 0 || length > DERIVED_BYTES_MAX {

@@ -8,7 +8,7 @@ mod urls;
 
 use std::borrow::Cow;
 
-use troika_quickjs::{HostArgument, HostValue, StepBudget};
+use troika_quickjs::{HostArgument, HostResult, StepBudget};
 
 const BYTES_PER_STEP: usize = 4;
 const WRONG_TYPE: &str = "An argument has the wrong type.";
@@ -48,11 +48,7 @@ impl<'a> NativeArguments<'a> {
     }
 }
 
-pub fn call(
-    name: &str,
-    arguments: &NativeArguments,
-    steps: &mut StepBudget,
-) -> Result<HostValue, String> {
+pub fn call(name: &str, arguments: &NativeArguments, steps: &mut StepBudget) -> HostResult {
     let native = match name {
         "encode" => text::encode,
         "decode" => text::decode,

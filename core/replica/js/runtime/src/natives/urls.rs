@@ -1,6 +1,6 @@
 //! `URL`. Both functions return a URL's parts in the order that web/url.js expects.
 
-use troika_quickjs::{HostValue, StepBudget};
+use troika_quickjs::{HostResult, HostValue, StepBudget};
 use url::{Url, quirks};
 
 use super::NativeArguments;
@@ -10,7 +10,7 @@ const URL_BYTES_MAX: usize = 128 * 1024;
 const LABEL_BYTES_MAX: usize = 2000;
 
 /// Takes a URL and an optional base. Returns null for an invalid URL.
-pub fn parse(arguments: &NativeArguments, steps: &mut StepBudget) -> Result<HostValue, String> {
+pub fn parse(arguments: &NativeArguments, steps: &mut StepBudget) -> HostResult {
     let (text, base) = (arguments.text(0)?, arguments.text(1).ok());
     charge(steps, [&text, base.as_deref().unwrap_or_default()])?;
     let url = base.map_or_else(|| Url::parse(&text), |base| Url::parse(&base)?.join(&text));
@@ -18,7 +18,7 @@ pub fn parse(arguments: &NativeArguments, steps: &mut StepBudget) -> Result<Host
 }
 
 /// Takes a URL, a part's name and its new value. As in a browser, a bad value changes nothing.
-pub fn change(arguments: &NativeArguments, steps: &mut StepBudget) -> Result<HostValue, String> {
+pub fn change(arguments: &NativeArguments, steps: &mut StepBudget) -> HostResult {
     let (text, value) = (arguments.text(0)?, arguments.text(2)?);
     charge(steps, [&text, &value])?;
     let mut url = Url::parse(&text).map_err(|error| error.to_string())?;

@@ -5,6 +5,7 @@ use troika_operations::{Response, ServiceError};
 
 use super::markup::escape;
 use super::xml::{self, Element};
+use crate::Result;
 use crate::auth::Caller;
 use crate::storage::WriteBatch;
 
@@ -19,7 +20,7 @@ pub fn lock(
     is_deep: bool,
     seconds: u32,
     random: [u8; 16],
-) -> Result<Document, ServiceError> {
+) -> Result<Document> {
     let info = xml::read(&request.body, "lockinfo")?;
     let change = match &info {
         Some(info) => ResourceChange::Lock(Lock {
@@ -41,10 +42,8 @@ pub fn lock(
 }
 
 pub fn describe(Lock { token, path, is_exclusive, is_deep, owner_xml, seconds }: &Lock) -> String {
-    let (scope, depth) = (
-        if *is_exclusive { "exclusive" } else { "shared" },
-        if *is_deep { "infinity" } else { "0" },
-    );
+    let scope = if *is_exclusive { "exclusive" } else { "shared" };
+    let depth = if *is_deep { "infinity" } else { "0" };
     let (token, root) = (escape(token), escape_path(if path.is_empty() { "/" } else { path }));
     format!(
         "<D:activelock><D:locktype><D:write/></D:locktype><D:lockscope><D:{scope}/></D:lockscope>\
@@ -54,7 +53,7 @@ pub fn describe(Lock { token, path, is_exclusive, is_deep, owner_xml, seconds }:
     )
 }
 
-fn owner_xml(info: &Element) -> Result<String, ServiceError> {
+fn owner_xml(info: &Element) -> Result<String> {
     let owner = info.child("owner").map(Element::to_xml).unwrap_or_default();
     let too_long = || ServiceError::Xml(413, "A lock's owner can have at most 4 KiB.".into());
     Some(owner).filter(|owner| owner.len() <= OWNER_BYTES_MAX).ok_or_else(too_long)

@@ -9,12 +9,13 @@ use troika_operations::site::{
     Document, DocumentKind, DocumentRequest, Resource, ResourceChange, SiteOperation, SiteWrite,
     escape_path, system_time,
 };
-use troika_operations::{Operation, Response, ServiceError};
+use troika_operations::{Operation, Response};
 use troika_wire::envelope::{Continuation, Reply};
 
 use self::markup::escape;
 use super::reading::OpenFolder;
 use super::{Scope, writing};
+use crate::Result;
 use crate::auth::Caller;
 use crate::storage::WriteBatch;
 
@@ -23,13 +24,9 @@ const ROWS_BYTES: usize = 256 * 1024;
 const ENTRIES_PER_REPLY_MAX: u32 = 256;
 
 /// A document, and the `below` of its continuation if it has one.
-type Part = Result<(Document, Option<u32>), ServiceError>;
+type Part = Result<(Document, Option<u32>)>;
 
-pub fn render(
-    batch: &mut WriteBatch,
-    caller: Caller,
-    request: DocumentRequest,
-) -> Result<Reply, ServiceError> {
+pub fn render(batch: &mut WriteBatch, caller: Caller, request: DocumentRequest) -> Result<Reply> {
     let (document, below) = match request.kind {
         DocumentKind::Index => index(batch, caller, &request)?,
         DocumentKind::PropFind(depth) => properties::find(batch, caller, &request, depth)?,
@@ -68,7 +65,7 @@ fn with_rows(
     caller: Caller,
     request: &DocumentRequest,
     mut document: Document,
-    row: impl Fn(&str, &Resource) -> Result<String, ServiceError>,
+    row: impl Fn(&str, &Resource) -> Result<String>,
 ) -> Part {
     let scope = Scope::resolve(batch, caller, &request.target)?;
     let folder = OpenFolder::new(batch, &scope, &request.target.path)?;
@@ -91,7 +88,7 @@ fn write(
     caller: Caller,
     request: &DocumentRequest,
     change: ResourceChange,
-) -> Result<Response, ServiceError> {
+) -> Result<Response> {
     let DocumentRequest { target, conditions, .. } = request.clone();
     writing::write(batch, caller, SiteWrite { target, conditions, change })
 }

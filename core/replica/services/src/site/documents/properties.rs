@@ -11,6 +11,7 @@ use troika_operations::site::{
 use super::markup::escape;
 use super::xml::{self, DAV, Element};
 use super::{Part, locks, with_rows};
+use crate::Result;
 use crate::auth::Caller;
 use crate::site::{Scope, reading};
 use crate::storage::WriteBatch;
@@ -52,11 +53,9 @@ pub fn find(
         Some(asked) => asked.child("prop").map_or(RequestedProperties::All, |names| {
             // A repeated name would multiply the reply's length.
             let mut seen = BTreeSet::new();
-            let names = names
-                .elements()
-                .map(|one| &one.name)
-                .filter(|name| seen.insert((&name.namespace, &name.local)));
-            RequestedProperties::These(names.cloned().collect())
+            let names = names.elements().map(|one| &one.name);
+            let unique = names.filter(|name| seen.insert((&name.namespace, &name.local)));
+            RequestedProperties::These(unique.cloned().collect())
         }),
         None => RequestedProperties::All,
     };
@@ -78,16 +77,15 @@ pub fn patch(
     batch: &mut WriteBatch,
     caller: Caller,
     request: &DocumentRequest,
-) -> Result<Document, ServiceError> {
+) -> Result<Document> {
     let update = xml::read(&request.body, "propertyupdate")?;
     let instructions =
         update.iter().flat_map(Element::elements).filter(|one| one.is("set") || one.is("remove"));
     let mut changes = Vec::new();
     for instruction in instructions {
         let properties = instruction.child("prop").into_iter().flat_map(Element::elements);
-        changes.extend(
-            properties.map(|one| (one.name.clone(), instruction.is("set").then(|| one.to_xml()))),
-        );
+        let is_set = instruction.is("set");
+        changes.extend(properties.map(|one| (one.name.clone(), is_set.then(|| one.to_xml()))));
     }
     if changes.is_empty() {
         return Err(ServiceError::Xml(400, "PROPPATCH needs a property to set or remove.".into()));
@@ -95,11 +93,8 @@ pub fn patch(
     let is_protected =
         |name: &PropertyName| name.namespace == DAV && LIVE[1..].contains(&name.local.as_str());
     let names = |protected: bool| -> String {
-        changes
-            .iter()
-            .filter(|(name, _)| is_protected(name) == protected)
-            .map(|(name, _)| xml::empty(name))
-            .collect()
+        let names = changes.iter().map(|(name, _)| name);
+        names.filter(|name| is_protected(name) == protected).map(xml::empty).collect()
     };
     let (protected, others) = (names(true), names(false));
     if caller.has_idempotency_key && others.len() > SAVED_NAMES_BYTES_MAX {
@@ -120,7 +115,7 @@ fn describe(
     resource: &Resource,
     locks: &[Lock],
     wanted: &RequestedProperties,
-) -> Result<String, ServiceError> {
+) -> Result<String> {
     let value = |name: &PropertyName| match resource.properties.iter().find(|one| one.name == *name)
     {
         Some(Property { xml, .. }) => Some(xml.clone()),
@@ -134,36 +129,28 @@ fn describe(
         let own: Vec<_> = own.filter(|name| !live.contains(name)).collect();
         live.into_iter().chain(own)
     };
-    let (found, missing): (String, String) = match wanted {
-        RequestedProperties::All => {
-            (every_name().filter_map(|name| value(&name)).collect(), String::new())
+    let (mut found, mut missing) = (String::new(), String::new());
+    match wanted {
+        RequestedProperties::All => found.extend(every_name().filter_map(|name| value(&name))),
+        RequestedProperties::Names => {
+            found.extend(every_name().filter(|it| value(it).is_some()).map(|it| xml::empty(&it)))
         }
-        RequestedProperties::Names => (
-            every_name()
-                .filter(|name| value(name).is_some())
-                .map(|name| xml::empty(&name))
-                .collect(),
-            String::new(),
-        ),
-        RequestedProperties::These(names) => names
-            .iter()
-            .map(|name| {
-                value(name)
-                    .map_or_else(|| (String::new(), xml::empty(name)), |xml| (xml, String::new()))
-            })
-            .collect(),
-    };
+        RequestedProperties::These(names) => {
+            for name in names {
+                match value(name) {
+                    Some(xml) => found += &xml,
+                    None => missing += &xml::empty(name),
+                }
+            }
+        }
+    }
     if found.len() + missing.len() > DESCRIPTION_BYTES_MAX {
-        return Err(ServiceError::Xml(
-            507,
-            "The requested properties of one resource have over 512 KiB.".into(),
-        ));
+        let why = "The requested properties of one resource have over 512 KiB.";
+        return Err(ServiceError::Xml(507, why.into()));
     }
     let slash = if resource.folder().is_some() { "/" } else { "" };
-    Ok(response_element(
-        &format!("{path}{slash}"),
-        &(with_status(&found, "200 OK") + &with_status(&missing, "404 Not Found")),
-    ))
+    let outcomes = with_status(&found, "200 OK") + &with_status(&missing, "404 Not Found");
+    Ok(response_element(&format!("{path}{slash}"), &outcomes))
 }
 
 fn live(name: &str, path: &str, resource: &Resource, locks: &[Lock]) -> Option<String> {

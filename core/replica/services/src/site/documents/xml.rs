@@ -7,6 +7,7 @@ use xml::namespace::{NS_XML_URI, NS_XMLNS_URI};
 use xml::reader::{ParserConfig, XmlEvent};
 
 use super::markup::escape;
+use crate::Result;
 
 pub const DAV: &str = "DAV:";
 const PROLOG: &str = "<?xml version=\"1.0\" encoding=\"utf-8\"?>\n";
@@ -28,7 +29,7 @@ enum Node {
 }
 
 /// Returns `None` for an empty body.
-pub fn read(body: &[u8], root: &str) -> Result<Option<Element>, ServiceError> {
+pub fn read(body: &[u8], root: &str) -> Result<Option<Element>> {
     if body.trim_ascii().is_empty() {
         return Ok(None);
     }
@@ -80,17 +81,14 @@ fn parse(bytes: &[u8]) -> Result<Element, String> {
                 return Err("an element is in a reserved namespace".into());
             }
             XmlEvent::StartElement { name, attributes, namespace } => {
-                namespace_cost += namespace
-                    .iter()
-                    .map(|(prefix, uri)| 32 + prefix.len() + uri.len())
-                    .sum::<usize>();
+                let costs = namespace.iter().map(|(prefix, uri)| 32 + prefix.len() + uri.len());
+                namespace_cost += costs.sum::<usize>();
                 if namespace_cost > NAMESPACE_COST_MAX {
                     return Err("it has too many namespaces for so many elements".into());
                 }
-                let attributes = attributes
-                    .into_iter()
-                    .map(|one| qualified(one.name).map(|name| (name, one.value)));
-                let attributes = attributes.collect::<Result<_, _>>()?;
+                let attributes =
+                    attributes.into_iter().map(|it| Ok((qualified(it.name)?, it.value)));
+                let attributes = attributes.collect::<Result<_, &str>>()?;
                 open.push(Element { name: qualified(name)?, attributes, children: Vec::new() });
                 None
             }
@@ -127,15 +125,13 @@ impl Element {
     pub fn to_xml(&self) -> String {
         let PropertyName { namespace, local } = &self.name;
         let mut xml = format!("<{local} xmlns=\"{}\"", escape(namespace));
-        for (number, (PropertyName { namespace, local }, value)) in
-            self.attributes.iter().enumerate()
-        {
-            let prefix = match namespace.as_str() {
+        for (number, (name, value)) in self.attributes.iter().enumerate() {
+            let prefix = match name.namespace.as_str() {
                 "" => String::new(),
                 NS_XML_URI => "xml:".into(),
                 other => format!("xmlns:a{number}=\"{}\" a{number}:", escape(other)),
             };
-            xml += &format!(" {prefix}{local}=\"{}\"", escape(value));
+            xml += &format!(" {prefix}{}=\"{}\"", name.local, escape(value));
         }
         let inside = self.children.iter().map(|child| match child {
             Node::Element(element) => element.to_xml(),
