@@ -47,8 +47,8 @@ export type TokenRights = Schemas["TokenRights"];
 export type TransactionSummary = Schemas["TransactionSummary"];
 export type ViewChangeCause = Schemas["SuspicionCause"];
 
-type Variant<Union> = Union extends object ? keyof Union : never;
-type Contents<Union, Name extends PropertyKey> = Union extends Record<Name, infer Value> ? Value : never;
+export type Variant<Union> = Union extends object ? keyof Union : never;
+export type Contents<Union, Name extends PropertyKey> = Union extends Record<Name, infer Value> ? Value : never;
 
 /** Returns the payload of a tagged union, and throws if it has another tag. */
 export function variant<Union, Name extends Variant<Union>>(answer: Union, name: Name): Contents<Union, Name> {

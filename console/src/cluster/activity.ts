@@ -1,7 +1,6 @@
 // Time series of the nodes' counters, converted to the browser's clock.
 
-import type { Activity, Sample } from "../api/types";
-import { variant } from "../api/types";
+import { type Activity, type Sample, variant } from "../api/types";
 import { useAdminClient } from "../session/session";
 import type { QueryState } from "../ui/loaded";
 import { combineResults, usePollEachNode } from "./cluster";
@@ -73,13 +72,9 @@ export function rates({ intervals }: Timeline, countOf: (sample: Sample) => numb
 export function latencies({ intervals }: Timeline, boundsUs: number[], quantile: number): (number | null)[] {
   const bounds = [0, ...boundsUs.map((bound) => bound / 1000)];
   return intervals.map((nodes) => {
-    const counts = bounds.map((_, bucket) =>
-      sum(
-        nodes.map((one) =>
-          one ? (one[1].traffic.latencies[bucket] ?? 0) - (one[0].traffic.latencies[bucket] ?? 0) : 0,
-        ),
-      ),
-    );
+    const increase = ([before, after]: Interval, bucket: number): number =>
+      (after.traffic.latencies[bucket] ?? 0) - (before.traffic.latencies[bucket] ?? 0);
+    const counts = bounds.map((_, bucket) => sum(nodes.map((one) => (one ? increase(one, bucket) : 0))));
     let rest = quantile * sum(counts);
     for (const [bucket, count] of counts.entries()) {
       const low = bounds[bucket] ?? 0;

@@ -75,12 +75,8 @@ function nodeAlarms({ node: id, alarms, disk_error, attestation }: NodeStatus): 
   });
   if (disk_error) {
     const remedy = "Free some space, or repair the disk. The node rejoins automatically.";
-    found.push({
-      what: toSentence(`node ${id} cannot use its disk: ${disk_error}`),
-      remedy,
-      page: LOGS,
-      isCritical: true,
-    });
+    const what = toSentence(`node ${id} cannot use its disk: ${disk_error}`);
+    found.push({ what, remedy, page: LOGS, isCritical: true });
   }
   if (attestation.collateral_alarm) {
     const remedy =

@@ -1,6 +1,6 @@
 // The cluster's state. Each node is polled separately, so an unreachable node does not delay the others.
 
-import { useQueries, useQuery } from "@tanstack/react-query";
+import { useQueries, useQuery, useQueryClient, type UseQueryOptions } from "@tanstack/react-query";
 import { createContext, useContext } from "react";
 
 import { isVoting, type NodeReport } from "../api/admin-client";
@@ -54,27 +54,21 @@ export function isFresh({ data, dataUpdatedAt, errorUpdatedAt }: QueryState<unkn
   return data !== undefined && dataUpdatedAt >= errorUpdatedAt;
 }
 
+function polled<T>(queryKey: string[], fetch: () => Promise<T>): UseQueryOptions<T> {
+  return { queryKey, queryFn: () => timed(queryKey, fetch()), refetchInterval: pollInterval, structuralSharing: false };
+}
+
 export function useLiveCluster(): { cluster: Cluster | null; originNode: QueryState<NodeReport> } {
   const admin = useAdminClient();
-  const polled = { refetchInterval: pollInterval, structuralSharing: false };
-  const originNode = useQuery({
-    queryKey: ["status"],
-    queryFn: () => timed(["status"], admin.getStatus(null)),
-    ...polled,
-  });
+  const originNode = useQuery(polled(["status"], () => admin.getStatus(null)));
   const status = admin.latestStatus;
-  const polls = useQueries({
-    queries: (status?.nodes ?? []).map((key) => ({
-      queryKey: ["status", key],
-      queryFn: () => timed(["status", key], admin.getStatus(key)),
-      ...polled,
-    })),
-  });
+  const queries = (status?.nodes ?? []).map((key) => polled(["status", key], () => admin.getStatus(key)));
+  const polls = useQueries({ queries });
   const quorumPoll = useQuery({
     queryKey: ["quorum"],
     queryFn: () => timed(["quorum"], admin.tryVotedStatus()).then(Boolean, () => false),
     enabled: status !== null,
-    ...polled,
+    refetchInterval: pollInterval,
   });
   if (!status || !originNode.data) return { cluster: null, originNode };
 
@@ -114,19 +108,13 @@ export function usePollEachNode<T>(
   name: string,
   fetch: (report: NodeReport, earlier: T | undefined) => Promise<T>,
 ): QueryState<T>[] {
-  const { members } = useCluster();
-  return useQueries({
-    queries: members.map(({ key, live }) => ({
-      queryKey: [name, key],
-      queryFn: ({ client }: { client: { getQueryData: (key: string[]) => unknown } }) =>
-        live
-          ? timed([name, key], fetch(live, client.getQueryData([name, key]) as T | undefined))
-          : Promise.reject(new Error("No answer.")),
-      enabled: live !== null,
-      refetchInterval: pollInterval,
-      structuralSharing: false,
-    })),
+  const [{ members }, cache] = [useCluster(), useQueryClient()];
+  const queries = members.map(({ key, live }) => {
+    const poll = (): Promise<T> =>
+      live ? fetch(live, cache.getQueryData<T>([name, key])) : Promise.reject(new Error("No answer."));
+    return { ...polled([name, key], poll), enabled: live !== null };
   });
+  return useQueries({ queries });
 }
 
 export function useEvents(): QueryState<(Event[] | undefined)[]> {

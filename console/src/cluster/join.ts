@@ -65,11 +65,11 @@ export interface AppraisedNode extends Appraisal {
 /** The node must have the same mode and isolation as `reference`. */
 export async function appraiseJoiningNode(
   admin: AdminClient,
-  joiningNode: JoiningNode,
+  node: JoiningNode,
   reference: NodeInfo,
   policy: Policy,
 ): Promise<AppraisedNode> {
-  const { agent, appraisal } = await connectVerified(admin, joiningNode, policy);
+  const { agent, appraisal } = await connectVerified(admin, node, policy);
   const [own, wanted] = [describeMode(agent.info), describeMode(reference)];
   const mismatch = own === wanted ? null : `it runs in ${own}, and the cluster in ${wanted}`;
   return { ...appraisal, agent, refusal: mismatch ?? appraisal.refusal };
@@ -83,8 +83,8 @@ export function describeMode(info: NodeInfo): string {
   return `${info.evidence.identity.mode} mode, ${isolationOf(info)}`;
 }
 
-export function addressesByKey(joiningNodes: JoiningNode[]): Record<string, Addresses> {
-  return Object.fromEntries(joiningNodes.map(({ key, addresses }) => [key, addresses]));
+export function addressesByKey(nodes: JoiningNode[]): Record<string, Addresses> {
+  return Object.fromEntries(nodes.map(({ key, addresses }) => [key, addresses]));
 }
 
 /** The agent is untrusted, so the enclave must confirm. The appraisal has checked the cluster id against the history. */
@@ -98,19 +98,19 @@ async function confirmMember({ signer }: AdminClient, agent: Agent, configHistor
 /** A node that is in the configuration history becomes a member. Any other waits to be added, and contacts `addresses`. */
 export async function joinAll(
   admin: AdminClient,
-  joiningNodes: JoiningNode[],
+  nodes: JoiningNode[],
   configHistory: string,
   addresses: Record<string, Addresses>,
 ): Promise<void> {
   // Nodes connect to those with higher ids, so in this order no connection attempt has to be retried.
-  for (const joiningNode of joiningNodes.toReversed()) {
-    const { agent } = await connectVerified(admin, joiningNode);
+  for (const node of nodes.toReversed()) {
+    const { agent } = await connectVerified(admin, node);
     const joined =
       agent.info.standing === "member"
         ? confirmMember(admin, agent, configHistory)
         : agent.signAndSend(admin.signer, { join: { lineage: configHistory, addresses } });
     await joined.catch((error: unknown) => {
-      throw new Error(`${joiningNode.addresses.console} could not join. ${errorMessage(error)}`);
+      throw new Error(`${node.addresses.console} could not join. ${errorMessage(error)}`);
     });
   }
 }

@@ -37,14 +37,7 @@ export function AddressesDialog({ addresses, name, disabledReason, onChange }: A
   };
   const title = `Addresses of ${name}`;
   return (
-    <FormDialog
-      label="Addresses"
-      name={title}
-      title={title}
-      submitLabel="Save"
-      disabledReason={disabledReason}
-      onSubmit={submit}
-    >
+    <FormDialog label="Addresses" name={title} submitLabel="Save" disabledReason={disabledReason} onSubmit={submit}>
       <p>
         Enter the addresses at which others reach the node, outside any NAT. A wrong peer address disconnects the node
         until it is corrected.
@@ -57,24 +50,24 @@ export function AddressesDialog({ addresses, name, disabledReason, onChange }: A
 }
 
 interface JoiningNodeProps {
-  joiningNode: JoiningNode;
+  node: JoiningNode;
   reference: NodeInfo;
   policy: Policy;
   actions: ReactNode;
 }
 
-export function JoiningNodeCard({ joiningNode, reference, policy, actions }: JoiningNodeProps): ReactElement {
+export function JoiningNodeCard({ node, reference, policy, actions }: JoiningNodeProps): ReactElement {
   const admin = useAdminClient();
   const query = useQuery({
-    queryKey: ["joining-node", joiningNode, policy],
-    queryFn: () => appraiseJoiningNode(admin, joiningNode, reference, policy),
+    queryKey: ["joining-node", node, policy],
+    queryFn: () => appraiseJoiningNode(admin, node, reference, policy),
     refetchInterval: 5000,
     structuralSharing: false,
   });
   return (
-    <div className="inset" role="group" aria-label={joiningNode.addresses.console}>
+    <div className="inset" role="group" aria-label={node.addresses.console}>
       <div className="heading">
-        <strong>{joiningNode.addresses.console}</strong>
+        <strong>{node.addresses.console}</strong>
         <div className="row">{actions}</div>
       </div>
       <Loaded query={query}>
@@ -96,13 +89,12 @@ export function JoiningNodeCard({ joiningNode, reference, policy, actions }: Joi
   );
 }
 
-export function Verdict({
-  claims,
-  refusal,
-}: {
+interface VerdictProps {
   claims?: AttestationClaims | null;
   refusal?: string | null;
-}): ReactElement {
+}
+
+export function Verdict({ claims, refusal }: VerdictProps): ReactElement {
   if (refusal) return <Badge tone="bad">Refused</Badge>;
   return claims?.tcb ? <Badge tone="good">Attested</Badge> : <Badge tone="warning">Not attested</Badge>;
 }

@@ -48,11 +48,8 @@ export async function reconfigure(
   });
   const hasBegun = async (): Promise<boolean> =>
     (await admin.getAllStatuses()).some((one) => one && one.node.term > term);
-  await pollUntil(
-    hasBegun,
-    RECONFIGURE_TIMEOUT_MS,
-    "The new configuration has not taken effect. Check the nodes, and try again.",
-  );
+  const failure = "The new configuration has not taken effect. Check the nodes, and try again.";
+  await pollUntil(hasBegun, RECONFIGURE_TIMEOUT_MS, failure);
 
   // A competing command for the same term may have been executed instead.
   const { latestStatus } = admin;
@@ -63,9 +60,6 @@ export async function reconfigure(
   onProgress("The new configuration is in effect. The nodes restart, and new ones fetch the data…");
   const allVote = async (): Promise<boolean> =>
     (await admin.getAllStatuses()).every((one) => one && one.node.term > term && isVoting(one));
-  await pollUntil(
-    allVote,
-    STARTUP_TIMEOUT_MS,
-    "The new configuration is in effect, but not all nodes are up. The overview says why.",
-  );
+  const notUp = "The new configuration is in effect, but not all nodes are up. The overview says why.";
+  await pollUntil(allVote, STARTUP_TIMEOUT_MS, notUp);
 }

@@ -22,23 +22,15 @@ export async function sealCommand(exchangeKey: string, command: SignedCommand): 
   const iv = random(NONCE_BYTES);
   const cipher = { name: "AES-GCM", iv, additionalData: utf8("command") };
   const encrypted = new Uint8Array(await crypto.subtle.encrypt(cipher, key, utf8(JSON.stringify(command))));
-  return {
-    sealedCommand: {
-      sender,
-      sealed: toBase64(concat(iv, encrypted.subarray(-TAG_BYTES), encrypted.subarray(0, -TAG_BYTES))),
-    },
-    openOutcome: (sealed) => openOutcome(key, sealed),
-  };
+  const body = concat(iv, encrypted.subarray(-TAG_BYTES), encrypted.subarray(0, -TAG_BYTES));
+  return { sealedCommand: { sender, sealed: toBase64(body) }, openOutcome: (sealed) => openOutcome(key, sealed) };
 }
 
 async function openOutcome(key: CryptoKey, sealed: string): Promise<Outcome> {
   const bytes = fromBase64(sealed);
   const cipher = { name: "AES-GCM", iv: bytes.slice(0, NONCE_BYTES), additionalData: utf8("outcome") };
   const start = NONCE_BYTES + TAG_BYTES;
-  const plain = await crypto.subtle.decrypt(
-    cipher,
-    key,
-    concat(bytes.subarray(start), bytes.slice(NONCE_BYTES, start)),
-  );
+  const encrypted = concat(bytes.subarray(start), bytes.slice(NONCE_BYTES, start));
+  const plain = await crypto.subtle.decrypt(cipher, key, encrypted);
   return JSON.parse(new TextDecoder().decode(plain)) as Outcome;
 }

@@ -25,9 +25,8 @@ export function storedKeyFile(): string | null {
   return localStorage.getItem(KEY_FILE);
 }
 
-export function storeKeyFile(encryptedPem: string | null): void {
-  if (encryptedPem === null) localStorage.removeItem(KEY_FILE);
-  else localStorage.setItem(KEY_FILE, encryptedPem);
+export function storeKeyFile(encryptedPem: string): void {
+  localStorage.setItem(KEY_FILE, encryptedPem);
 }
 
 export function beginSession(seed: Bytes): void {

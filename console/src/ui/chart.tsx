@@ -6,6 +6,7 @@ import { type ReactElement, useEffect, useRef } from "react";
 import uPlot from "uplot";
 
 import { NONE, timeOfDay } from "./format";
+import { Card } from "./layout";
 import { Empty } from "./notice";
 
 export const COLOURS = {
@@ -30,7 +31,8 @@ export interface Series {
 }
 
 interface Props {
-  label: string;
+  title: string;
+  note: string;
   /** In milliseconds. */
   times: number[];
   series: Series[];
@@ -40,8 +42,12 @@ interface Props {
   marks?: { time: number; label: string }[];
 }
 
-export function Chart(props: Props): ReactElement {
-  return props.times.length < 2 ? <Empty>There are no samples yet.</Empty> : <Plot {...props} />;
+export function ChartCard(props: Props): ReactElement {
+  return (
+    <Card title={props.title} note={props.note}>
+      {props.times.length < 2 ? <Empty>There are no samples yet.</Empty> : <Plot {...props} />}
+    </Card>
+  );
 }
 
 function Plot(props: Props): ReactElement {
@@ -56,11 +62,8 @@ function Plot(props: Props): ReactElement {
   useEffect(() => {
     const element = frame.current;
     if (!element) return;
-    const made = new uPlot(
-      optionsOf(() => latest.current),
-      dataOf(latest.current),
-      element,
-    );
+    const options = optionsOf(() => latest.current);
+    const made = new uPlot(options, dataOf(latest.current), element);
     const observer = new ResizeObserver(() => made.setSize({ width: element.clientWidth, height: HEIGHT }));
     observer.observe(element);
     plot.current = made;
@@ -71,7 +74,7 @@ function Plot(props: Props): ReactElement {
     };
   }, [shape, frame, plot, latest]);
 
-  return <div ref={frame} className="chart" role="figure" aria-label={props.label} />;
+  return <div ref={frame} className="chart" role="figure" aria-label={props.title} />;
 }
 
 function dataOf({ times, series }: Props): uPlot.AlignedData {

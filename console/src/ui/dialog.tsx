@@ -36,14 +36,15 @@ export function Cancel(): ReactElement | null {
 
 export interface Opener {
   label: string;
-  title: string;
+  /** By default it is `name`, or else `label`. */
+  title?: string;
   /** The accessible name of the button that opens the dialog, if its label is not enough. */
   name?: string;
   look?: ButtonVariant;
 }
 
 export function DialogButton(props: Opener & { children: (close: () => void) => ReactNode }): ReactElement {
-  const { label, title, name, look, children } = props;
+  const { label, name, title = name ?? label, look, children } = props;
   const [isOpen, setOpen] = useState(false);
   const close = (): void => setOpen(false);
   return (
@@ -69,10 +70,20 @@ interface Request {
   onSubmit: Submit<unknown>;
 }
 
-export function FormDialog({ label, title, name, look, ...request }: Opener & Request): ReactElement {
+/** By default the submit button has the same label as the button that opens the dialog. */
+export type FormDialogProps = Opener & Omit<Request, "submitLabel"> & { submitLabel?: string };
+
+export function FormDialog({
+  label,
+  title,
+  name,
+  look,
+  submitLabel = label,
+  ...request
+}: FormDialogProps): ReactElement {
   return (
     <DialogButton label={label} title={title} name={name} look={look}>
-      {(close) => <DialogForm {...request} close={close} />}
+      {(close) => <DialogForm {...request} submitLabel={submitLabel} close={close} />}
     </DialogButton>
   );
 }

@@ -60,21 +60,12 @@ interface FormProps<Result> {
 }
 
 export function Form<Result>(props: FormProps<Result>): ReactElement {
-  const {
-    children,
-    submitLabel,
-    look = "primary",
-    disabledReason,
-    secondaryActions,
-    doneMessage,
-    onSubmit,
-    onDone,
-  } = props;
+  const { children, submitLabel, look = "primary", disabledReason, secondaryActions, doneMessage } = props;
   const queries = useQueryClient();
   const [progress, setProgress] = useState<ReactNode>(null);
   const mutation = useMutation({
-    mutationFn: async (values: FormValues) => onSubmit(values, setProgress),
-    onSuccess: (result) => onDone?.(result),
+    mutationFn: async (values: FormValues) => props.onSubmit(values, setProgress),
+    onSuccess: (result) => props.onDone?.(result),
     onSettled: () => {
       setProgress(null);
       void queries.invalidateQueries();
@@ -121,6 +112,10 @@ export function Field({ label, hint, ...input }: InputProps): ReactElement {
       <Base.Control render={<input autoComplete="off" spellCheck={false} {...input} />} />
     </LabelledField>
   );
+}
+
+export function NumberField(props: InputProps): ReactElement {
+  return <Field type="number" required {...props} />;
 }
 
 export function TextArea({ defaultValue, ...labelled }: Labelled & { defaultValue?: string }): ReactElement {

@@ -1,10 +1,9 @@
-import { useQuery } from "@tanstack/react-query";
 import type { ReactElement } from "react";
 
 import { type AppMount, type AppSummary, variant } from "../../api/types";
-import { useDisabledReason } from "../../cluster/disabled-reason";
+import { QuorumDialog } from "../../cluster/quorum-dialog";
+import { useSiteQuery } from "../../cluster/site-query";
 import { useAdminClient } from "../../session/session";
-import { FormDialog } from "../../ui/dialog";
 import { Checkbox, Field, type FormValues, Select, TextArea } from "../../ui/form";
 import { plural } from "../../ui/format";
 import { VersionSelect } from "../../ui/version-select";
@@ -24,29 +23,23 @@ export function Deploy({ mount }: { mount?: AppMount }): ReactElement {
     return <p>{app && `Version ${app.live.number} is live at ${nameOf(app.place)}.`}</p>;
   };
   return (
-    <FormDialog
+    <QuorumDialog
       label={mount ? "Deploy" : title}
       name={title}
-      title={title}
       look={mount ? "plain" : "primary"}
       submitLabel="Deploy"
-      disabledReason={useDisabledReason("quorum")}
       onSubmit={deploy}
     >
       {!mount && <MountFields />}
       <Field name="files" label="Modules" type="file" accept=".js,.mjs,.json" multiple />
       <Field name="folder" label="Or a folder" type="file" {...{ webkitdirectory: "" }} />
       <p className="hint">An existing app keeps its keys and secrets, and you can roll back to its old code.</p>
-    </FormDialog>
+    </QuorumDialog>
   );
 }
 
 function MountFields(): ReactElement {
-  const admin = useAdminClient();
-  const hosts = useQuery({
-    queryKey: ["hosts"],
-    queryFn: async () => variant(await admin.readSite({ describe: { host: "" } }), "described").hosts,
-  }).data;
+  const hosts = useSiteQuery({ describe: { host: "" } }, "described").data?.hosts;
   const sites = (hosts ?? []).map(({ name }): [string, string] => [name, name]);
   return (
     <>
@@ -66,13 +59,11 @@ export function RollBack({ app: { place, live, previous, versions } }: { app: Ap
   const [admin, title] = [useAdminClient(), `Roll ${nameOf(place)} back`];
   const others = versions.filter(({ number }) => number !== live.number).toReversed();
   return (
-    <FormDialog
+    <QuorumDialog
       label="Roll back"
       name={title}
-      title={title}
-      submitLabel="Roll back"
       isDangerous
-      disabledReason={useDisabledReason("quorum") ?? (others.length > 0 ? null : "No other version is kept.")}
+      disabledReason={others.length > 0 ? null : "No other version is kept."}
       onSubmit={(values) => admin.changeSite({ apps: { "roll-back": { place, to: Number(values.text("to")) } } })}
     >
       <VersionSelect
@@ -81,7 +72,7 @@ export function RollBack({ app: { place, live, previous, versions } }: { app: Ap
         previous={previous?.number}
       />
       <p>This version goes live immediately. Keys and secrets stay as they are.</p>
-    </FormDialog>
+    </QuorumDialog>
   );
 }
 
@@ -93,31 +84,21 @@ export function SetSecret({ app: { place, secrets } }: { app: AppSummary }): Rea
     return admin.changeSite({ apps: { "set-secret": { place, name: values.text("name"), value } } }, true);
   };
   return (
-    <FormDialog
-      label="Secrets"
-      name={title}
-      title={title}
-      submitLabel="Save"
-      disabledReason={useDisabledReason("quorum")}
-      onSubmit={set}
-    >
+    <QuorumDialog label="Secrets" name={title} submitLabel="Save" onSubmit={set}>
       <Field name="name" label="Name" hint="The app reads it as env.NAME." required />
       <TextArea name="value" label="Value" hint="It is never shown again." />
       {secrets.length > 0 && <Checkbox name="delete">Delete this secret instead</Checkbox>}
-    </FormDialog>
+    </QuorumDialog>
   );
 }
 
 export function Remove({ app: { place, keys } }: { app: AppSummary }): ReactElement {
   const [admin, title] = [useAdminClient(), `Remove ${nameOf(place)}`];
   return (
-    <FormDialog
+    <QuorumDialog
       label="Remove"
       name={title}
-      title={title}
-      submitLabel="Remove"
       isDangerous
-      disabledReason={useDisabledReason("quorum")}
       onSubmit={(values) => admin.changeSite({ apps: { remove: { place, with_data: values.has("data") } } })}
     >
       <p>Its code and secrets are deleted, and the site answers at its path again.</p>
@@ -126,6 +107,6 @@ export function Remove({ app: { place, keys } }: { app: AppSummary }): ReactElem
           Permanently delete its {plural(keys, "key")}
         </Checkbox>
       )}
-    </FormDialog>
+    </QuorumDialog>
   );
 }

@@ -7,7 +7,7 @@ import { useAdminClient } from "../../session/session";
 import { dateTime } from "../../ui/format";
 import { Card } from "../../ui/layout";
 import { Loaded } from "../../ui/loaded";
-import { Empty } from "../../ui/notice";
+import { LogFilter, LogLines } from "../../ui/log";
 import { nameOf } from "./changes";
 
 const LINES_MAX = 1000;
@@ -23,30 +23,17 @@ export function AppLog(): ReactElement {
   });
   const show = (byNode: (AppLogLine[] | undefined)[]): ReactElement => {
     const lines = byNode
-      .flatMap((lines = [], node) => lines.map((line) => ({ ...line, formatted: formatLine(line, node) })))
-      .filter(({ formatted }) => formatted.toLowerCase().includes(filter.toLowerCase()))
+      .flatMap((lines = [], node) =>
+        lines.map((line) => ({ ...line, text: formatLine(line, node), style: STYLES[line.severity] })),
+      )
+      .filter(({ text }) => text.toLowerCase().includes(filter.toLowerCase()))
       .toSorted((one, other) => one.time.localeCompare(other.time))
       .toReversed();
-    if (lines.length === 0) return <Empty>{filter ? "No line matches." : "No app has logged anything."}</Empty>;
     return (
-      <div className="log" role="group" aria-label="Log lines" tabIndex={0}>
-        {lines.slice(0, LINES_MAX).map(({ severity, formatted }, index) => (
-          <div key={index} className={STYLES[severity]}>
-            {formatted}
-          </div>
-        ))}
-      </div>
+      <LogLines lines={lines.slice(0, LINES_MAX)} empty={filter ? "No line matches." : "No app has logged anything."} />
     );
   };
-  const actions = (
-    <input
-      type="search"
-      aria-label="Filter"
-      placeholder="Filter"
-      value={filter}
-      onChange={(event) => setSearch({ filter: event.target.value }, { replace: true })}
-    />
-  );
+  const actions = <LogFilter value={filter} onChange={(filter) => setSearch({ filter }, { replace: true })} />;
   return (
     <Card
       title="Logs"

@@ -1,7 +1,7 @@
 import type { ReactElement } from "react";
 
 import type { Policy, TcbStatus } from "../../api/types";
-import { Checkbox, Field, type FormValues, TextArea } from "../../ui/form";
+import { Checkbox, Field, type FormValues, NumberField, TextArea } from "../../ui/form";
 
 const LESSER_STATUSES: TcbStatus[] = [
   "SWHardeningNeeded",
@@ -26,14 +26,12 @@ export function PolicyFields({ policy }: { policy: Policy }): ReactElement {
         defaultValue={policy.measurements.join("\n")}
         hint="MRENCLAVE, one per line. If empty, any enclave from an allowed signer is accepted."
       />
-      <Field
+      <NumberField
         name="version"
         label="Lowest security version"
-        type="number"
         min={0}
         max={65535}
         defaultValue={policy.version_min}
-        required
       />
       <fieldset>
         <legend>TCB statuses besides UpToDate</legend>

@@ -12,7 +12,7 @@ import { Form, type FormValues } from "../../ui/form";
 import { nodeList } from "../../ui/format";
 import { Hex } from "../../ui/hex";
 import { Card, Properties } from "../../ui/layout";
-import { Badge, Notice } from "../../ui/notice";
+import { Badge, Notice, type Tone } from "../../ui/notice";
 import { Table } from "../../ui/table";
 import { PolicyFields, policyOf } from "./policy-fields";
 
@@ -20,7 +20,14 @@ interface Preview {
   policy: Policy;
   /** The serial of the policy that was edited. */
   serial: number;
-  verdicts: { id: number; isKnown: boolean; refusal: string | null }[];
+  verdicts: Verdict[];
+}
+
+interface Verdict {
+  id: number;
+  tone: Tone;
+  outcome: string;
+  reason: string;
 }
 
 export function PolicyCard(): ReactElement {
@@ -36,11 +43,7 @@ export function PolicyCard(): ReactElement {
           ? "The policy has no effect in native mode, which has no enclaves."
           : "A debug enclave is always refused."
       }
-      actions={
-        <DialogButton label="Change the policy" title="Change the policy">
-          {(close) => <Editor close={close} />}
-        </DialogButton>
-      }
+      actions={<DialogButton label="Change the policy">{(close) => <Editor close={close} />}</DialogButton>}
     >
       <Properties
         items={[
@@ -56,18 +59,18 @@ export function PolicyCard(): ReactElement {
 }
 
 function Editor({ close }: { close: () => void }): ReactElement {
-  const [admin, { status, members, quorum, isServing }, disabledReason] = [
-    useAdminClient(),
-    useCluster(),
-    useDisabledReason("nothing"),
-  ];
+  const admin = useAdminClient();
+  const { status, members, quorum, isServing } = useCluster();
+  const disabledReason = useDisabledReason("nothing");
   const [[current], [preview, setPreview]] = [useState(status.statutes.policy), useState<Preview | null>(null)];
 
   const createPreview = async (values: FormValues): Promise<Preview> => {
     const policy = policyOf(values);
-    const verdicts = members.map(async ({ id, last }) => {
-      const appraisal = last && (await admin.server.appraise(last.agent.info, policy));
-      return { id, isKnown: last !== null, refusal: appraisal?.refusal ?? null };
+    const verdicts = members.map(async ({ id, last }): Promise<Verdict> => {
+      if (!last) return { id, tone: "neutral", outcome: "Unknown", reason: "It does not answer." };
+      const { refusal } = await admin.server.appraise(last.agent.info, policy);
+      if (refusal) return { id, tone: "bad", outcome: "Locked out", reason: toSentence(refusal) };
+      return { id, tone: "good", outcome: "Admitted", reason: "It meets the policy." };
     });
     return { policy, serial: current.serial, verdicts: await Promise.all(verdicts) };
   };
@@ -91,7 +94,7 @@ function Editor({ close }: { close: () => void }): ReactElement {
       return { "set-policy": { policy, without_quorum: false } };
     });
   };
-  const out = verdicts.filter(({ refusal }) => refusal).map(({ id }) => id);
+  const out = verdicts.filter(({ tone }) => tone === "bad").map(({ id }) => id);
   return (
     <DialogForm
       submitLabel="Set the policy"
@@ -106,21 +109,8 @@ function Editor({ close }: { close: () => void }): ReactElement {
         keyOf={({ id }) => id}
         columns={[
           ["Node", ({ id }) => id],
-          [
-            "Would be",
-            ({ isKnown, refusal }) =>
-              refusal ? (
-                <Badge tone="bad">Locked out</Badge>
-              ) : (
-                <Badge tone={isKnown ? "good" : "neutral"}>{isKnown ? "Admitted" : "Unknown"}</Badge>
-              ),
-          ],
-          [
-            "Because",
-            ({ isKnown, refusal }) =>
-              refusal ? toSentence(refusal) : isKnown ? "It meets the policy." : "It does not answer.",
-            "wide",
-          ],
+          ["Would be", ({ tone, outcome }) => <Badge tone={tone}>{outcome}</Badge>],
+          ["Because", ({ reason }) => reason, "wide"],
         ]}
       />
       {out.length > 0 && (

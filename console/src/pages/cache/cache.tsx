@@ -3,7 +3,7 @@ import type { ReactElement } from "react";
 import type { Sample } from "../../api/types";
 import { type Histories, hitRates, rates, sum, timelineOf, useActivity } from "../../cluster/activity";
 import { useCluster } from "../../cluster/cluster";
-import { Chart, COLOURS, type Series } from "../../ui/chart";
+import { ChartCard, COLOURS, type Series } from "../../ui/chart";
 import { count, percent, timeOfDay } from "../../ui/format";
 import { Card, Page, Stats } from "../../ui/layout";
 import { Loaded } from "../../ui/loaded";
@@ -48,6 +48,7 @@ function CacheMetrics({ histories }: { histories: Histories }): ReactElement {
       return (interval && value(interval[1])) ?? null;
     });
   const hits = hitRates(timeline);
+  const threshold = latest((sample) => sample.threshold_percent);
   const misses = histories.map((_, node): Series => {
     const colour = NODE_COLOURS[node] ?? COLOURS.grey;
     return { label: `Node ${node}`, colour, values: latest((sample) => sample.miss_percent, node) };
@@ -68,44 +69,34 @@ function CacheMetrics({ histories }: { histories: Histories }): ReactElement {
         ]}
       />
       <div className="pair">
-        <Card
+        <ChartCard
           title="Miss rate"
           note="In auto mode, a node orders all reads while its miss rate is above the threshold."
-        >
-          <Chart
-            label="Miss rate"
-            times={timeline.times}
-            format={percent}
-            max={100}
-            marks={marks}
-            series={[
-              ...misses,
-              { label: "Hits", colour: COLOURS.green, values: hits, style: "filled" },
-              {
-                label: "Threshold",
-                colour: COLOURS.red,
-                values: latest((one) => one.threshold_percent),
-                style: "dashed",
-              },
-            ]}
-          />
-        </Card>
-        <Card title="Reads per second" note="Hits, misses by their cause, and reads that bypassed the cache.">
-          <Chart
-            label="Reads per second"
-            times={timeline.times}
-            format={count}
-            marks={marks}
-            series={[
-              { label: "Hit", colour: COLOURS.green, values: rates(timeline, (one) => one.hits), style: "filled" },
-              ...MISSES.map(([cause, label, colour]) => {
-                const values = rates(timeline, (one) => new Map(Object.entries(one.misses)).get(cause) ?? 0);
-                return { label, colour, values };
-              }),
-              { label: "Bypassed", colour: COLOURS.grey, values: rates(timeline, (one) => one.bypassed) },
-            ]}
-          />
-        </Card>
+          times={timeline.times}
+          format={percent}
+          max={100}
+          marks={marks}
+          series={[
+            ...misses,
+            { label: "Hits", colour: COLOURS.green, values: hits, style: "filled" },
+            { label: "Threshold", colour: COLOURS.red, values: threshold, style: "dashed" },
+          ]}
+        />
+        <ChartCard
+          title="Reads per second"
+          note="Hits, misses by their cause, and reads that bypassed the cache."
+          times={timeline.times}
+          format={count}
+          marks={marks}
+          series={[
+            { label: "Hit", colour: COLOURS.green, values: rates(timeline, (one) => one.hits), style: "filled" },
+            ...MISSES.map(([cause, label, colour]) => {
+              const values = rates(timeline, (one) => new Map(Object.entries(one.misses)).get(cause) ?? 0);
+              return { label, colour, values };
+            }),
+            { label: "Bypassed", colour: COLOURS.grey, values: rates(timeline, (one) => one.bypassed) },
+          ]}
+        />
       </div>
       <div className="pair">
         <CacheSettings settings={settings} suggested={suggested} />

@@ -3,7 +3,7 @@ import type { ReactElement } from "react";
 import type { SiteSettings } from "../../api/types";
 import { useDisabledReason } from "../../cluster/disabled-reason";
 import { useAdminClient } from "../../session/session";
-import { Field, Form, type FormValues, Select } from "../../ui/form";
+import { Form, type FormValues, NumberField, Select } from "../../ui/form";
 import { Card } from "../../ui/layout";
 import { Empty } from "../../ui/notice";
 
@@ -44,38 +44,21 @@ export function CacheSettings({ settings, suggested }: Props): ReactElement {
     suggested === null
       ? "A threshold is suggested once both fast and ordered reads have been measured."
       : `The cache stops saving time at about ${suggested}%.`;
-  const number = { type: "number", required: true };
   return (
     <Card title="Settings" note="Every node applies them within a second.">
       <Form submitLabel="Apply" disabledReason={disabledReason} doneMessage="Applied." onSubmit={apply}>
         <div className="pair" key={JSON.stringify(settings)}>
           <Select name="mode" label="Mode" options={MODES} defaultValue={cache_mode} />
-          <Field
+          <NumberField
             name="threshold"
             label="Threshold, %"
             hint={hint}
             min={0}
             max={100}
             defaultValue={cache_threshold_percent}
-            {...number}
           />
-          <Field
-            name="window"
-            label="Window, ms"
-            min={100}
-            max={3_600_000}
-            defaultValue={cache_window_ms}
-            {...number}
-          />
-          <Field
-            name="size"
-            label="Size, MiB"
-            min={0}
-            max={16_384}
-            step="any"
-            defaultValue={cache_bytes / MIB}
-            {...number}
-          />
+          <NumberField name="window" label="Window, ms" min={100} max={3_600_000} defaultValue={cache_window_ms} />
+          <NumberField name="size" label="Size, MiB" min={0} max={16_384} step="any" defaultValue={cache_bytes / MIB} />
         </div>
       </Form>
     </Card>

@@ -1,9 +1,8 @@
 import { toSentence } from "../../api/errors";
 import type { ClusterStatus } from "../../api/types";
 import { useCluster } from "../../cluster/cluster";
-import { useDisabledReason } from "../../cluster/disabled-reason";
+import { QuorumDialog } from "../../cluster/quorum-dialog";
 import { useAdminClient } from "../../session/session";
-import { FormDialog } from "../../ui/dialog";
 import { Checkbox, Field, type FormValues, TextArea } from "../../ui/form";
 import { Secret } from "../../ui/hex";
 import { Card, Properties } from "../../ui/layout";
@@ -13,7 +12,7 @@ import type { ReactElement } from "react";
 const LETS_ENCRYPT = "https://acme-v02.api.letsencrypt.org/directory";
 
 export function Acme(): ReactElement {
-  const [admin, { status }, disabledReason] = [useAdminClient(), useCluster(), useDisabledReason("quorum")];
+  const [admin, { status }] = [useAdminClient(), useCluster()];
   const { acme, acme_account, acme_failure, certificate } = status;
   const submit = async (values: FormValues): Promise<void> => {
     const [email, server_ca, roots] = ["email", "server-ca", "roots"].map((name) => values.text(name) || null);
@@ -24,24 +23,16 @@ export function Acme(): ReactElement {
   const actions = (
     <>
       {acme && (
-        <FormDialog
+        <QuorumDialog
           label="Turn off"
           title="Turn ACME off"
-          submitLabel="Turn off"
           isDangerous
-          disabledReason={disabledReason}
           onSubmit={() => admin.change({ "set-acme": null })}
         >
           <p>The current certificate stays, and is no longer renewed. The account is kept.</p>
-        </FormDialog>
+        </QuorumDialog>
       )}
-      <FormDialog
-        label="Set up ACME"
-        title="Get certificates by ACME"
-        submitLabel="Save"
-        disabledReason={disabledReason}
-        onSubmit={submit}
-      >
+      <QuorumDialog label="Set up ACME" title="Get certificates by ACME" submitLabel="Save" onSubmit={submit}>
         <p>The authority must reach a node's plain HTTP port at port 80 of each name.</p>
         <Field
           name="names"
@@ -76,7 +67,7 @@ export function Acme(): ReactElement {
           </Checkbox>
         )}
         <Checkbox required>I agree to the authority's terms of service.</Checkbox>
-      </FormDialog>
+      </QuorumDialog>
     </>
   );
   return (

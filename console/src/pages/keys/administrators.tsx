@@ -3,12 +3,11 @@ import type { ReactElement } from "react";
 
 import { variant } from "../../api/types";
 import { useCluster } from "../../cluster/cluster";
-import { useDisabledReason } from "../../cluster/disabled-reason";
+import { QuorumDialog } from "../../cluster/quorum-dialog";
 import { KEY_FILE_NAME } from "../../session/new-key";
 import { useAdminClient } from "../../session/session";
 import { storedKeyFile } from "../../session/store";
 import { Button } from "../../ui/button";
-import { FormDialog } from "../../ui/dialog";
 import { download } from "../../ui/download";
 import { Checkbox, Field, type FormValues } from "../../ui/form";
 import { Hex } from "../../ui/hex";
@@ -17,7 +16,7 @@ import { Notice } from "../../ui/notice";
 import { Table } from "../../ui/table";
 
 export function Administrators(): ReactElement {
-  const [admin, { status, me }, disabledReason] = [useAdminClient(), useCluster(), useDisabledReason("quorum")];
+  const [admin, { status, me }] = [useAdminClient(), useCluster()];
   const keyFile = storedKeyFile();
   const add = async (values: FormValues): Promise<void> => {
     const [name, key] = [values.text("name"), values.text("key").toLowerCase()];
@@ -27,36 +26,27 @@ export function Administrators(): ReactElement {
     });
   };
   const remove = (name: string): ReactElement => (
-    <FormDialog
+    <QuorumDialog
       label="Remove"
       name={`Remove ${name}`}
-      title={`Remove ${name}`}
-      submitLabel="Remove"
       isDangerous
-      disabledReason={disabledReason}
       onSubmit={() => admin.change({ "remove-administrator": name })}
     >
       <p>
         {name === me?.name ? "This is your own key, so you will be signed out. It" : "That key"} can no longer manage or
         view the cluster. Tokens that its holder knows keep working.
       </p>
-    </FormDialog>
+    </QuorumDialog>
   );
   const actions = (
     <>
       {keyFile && <Button onClick={() => download(KEY_FILE_NAME, keyFile)}>Download this browser's key</Button>}
-      <FormDialog
-        label="Add an administrator"
-        title="Add an administrator"
-        submitLabel="Add"
-        disabledReason={disabledReason}
-        onSubmit={add}
-      >
+      <QuorumDialog label="Add an administrator" submitLabel="Add" onSubmit={add}>
         <p>They create a key on any node's sign-in page, and give you its public key.</p>
         <Field name="name" label="Name" maxLength={64} required />
         <Field name="key" label="Public key" pattern="\s*[0-9a-fA-F]{64}\s*" hint="64 hex digits." required />
         <Checkbox name="read-only">Read-only</Checkbox>
-      </FormDialog>
+      </QuorumDialog>
     </>
   );
   return (

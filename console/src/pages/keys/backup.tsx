@@ -2,12 +2,12 @@ import type { ReactElement } from "react";
 
 import { variant } from "../../api/types";
 import { useCluster, useEvents } from "../../cluster/cluster";
-import { useDisabledReason } from "../../cluster/disabled-reason";
+import { QuorumDialog } from "../../cluster/quorum-dialog";
 import { headerDigest } from "../../crypto/backup-file";
 import { useAdminClient } from "../../session/session";
-import { Cancel, DialogButton, FormDialog } from "../../ui/dialog";
+import { Cancel, DialogButton } from "../../ui/dialog";
 import { download } from "../../ui/download";
-import { Field, type FormValues, type Submit } from "../../ui/form";
+import { type FormValues, NumberField, type Submit } from "../../ui/form";
 import { dateTime, duration, size } from "../../ui/format";
 import { Hex } from "../../ui/hex";
 import { Card, Properties } from "../../ui/layout";
@@ -45,11 +45,7 @@ export function Backup(): ReactElement {
 }
 
 function Backups(): ReactElement {
-  const [admin, { schedule, id }, disabledReason] = [
-    useAdminClient(),
-    useCluster().status,
-    useDisabledReason("quorum"),
-  ];
+  const [admin, { schedule, id }] = [useAdminClient(), useCluster().status];
   const take: Submit<ReactElement> = async (_, onProgress) => {
     const { outcome, agent } = await admin.change("backup");
     onProgress("Fetching the backup…");
@@ -70,46 +66,24 @@ function Backups(): ReactElement {
   };
   const actions = (
     <>
-      <FormDialog
-        label="Schedule"
-        title="Schedule backups"
-        submitLabel="Save"
-        disabledReason={disabledReason}
-        onSubmit={plan}
-      >
+      <QuorumDialog label="Schedule" title="Schedule backups" submitLabel="Save" onSubmit={plan}>
         <p>Each node writes backups to its own folder, and deletes the oldest.</p>
         <div className="pair">
-          <Field
+          <NumberField
             name="hours"
             label="Every, in hours"
             hint="0 ends the schedule."
-            type="number"
             min={0}
             max={8760}
             step="any"
             defaultValue={(schedule?.every_seconds ?? 24 * HOUR_SECONDS) / HOUR_SECONDS}
-            required
           />
-          <Field
-            name="keep"
-            label="Keep"
-            type="number"
-            min={1}
-            max={65535}
-            defaultValue={schedule?.keep ?? 7}
-            required
-          />
+          <NumberField name="keep" label="Keep" min={1} max={65535} defaultValue={schedule?.keep ?? 7} />
         </div>
-      </FormDialog>
-      <FormDialog
-        label="Take a backup"
-        title="Take a backup"
-        submitLabel="Download"
-        disabledReason={disabledReason}
-        onSubmit={take}
-      >
+      </QuorumDialog>
+      <QuorumDialog label="Take a backup" submitLabel="Download" onSubmit={take}>
         <p>The cluster keeps serving during the backup. Only the recovery shares can decrypt it.</p>
-      </FormDialog>
+      </QuorumDialog>
     </>
   );
   const note = schedule

@@ -3,9 +3,8 @@ import type { ReactElement } from "react";
 import { refusalKind } from "../../api/errors";
 import { variant } from "../../api/types";
 import { useCluster } from "../../cluster/cluster";
-import { useDisabledReason } from "../../cluster/disabled-reason";
+import { QuorumDialog } from "../../cluster/quorum-dialog";
 import { useAdminClient } from "../../session/session";
-import { FormDialog } from "../../ui/dialog";
 import { download } from "../../ui/download";
 import { Checkbox, Field, type FormValues } from "../../ui/form";
 import { dateTime, duration } from "../../ui/format";
@@ -72,13 +71,7 @@ function Import(): ReactElement {
     await send(keys);
   };
   return (
-    <FormDialog
-      label="Import"
-      title="Import a certificate"
-      submitLabel="Import"
-      disabledReason={useDisabledReason("quorum")}
-      onSubmit={submit}
-    >
+    <QuorumDialog label="Import" title="Import a certificate" onSubmit={submit}>
       <p>
         Every node serves it within a second, replacing the current one.{status.acme && " This turns ACME off."} The key
         is encrypted here for a node's trusted part.
@@ -99,7 +92,7 @@ function Import(): ReactElement {
       />
       <Field name="password" type="password" label="Password" hint="Needed if a file is encrypted." />
       <Checkbox name="force">Force it, even if browsers cannot use it or it lacks a name of the current one.</Checkbox>
-    </FormDialog>
+    </QuorumDialog>
   );
 }
 
@@ -116,15 +109,9 @@ function Request(): ReactElement {
     );
   };
   return (
-    <FormDialog
-      label="Make a request"
-      title="Make a certificate request"
-      submitLabel="Create"
-      disabledReason={useDisabledReason("quorum")}
-      onSubmit={submit}
-    >
+    <QuorumDialog label="Make a request" title="Make a certificate request" submitLabel="Create" onSubmit={submit}>
       <p>The cluster generates a private key that never leaves it. This replaces the key of any earlier request.</p>
       <Field name="names" label="Names" placeholder="example.org, www.example.org" required />
-    </FormDialog>
+    </QuorumDialog>
   );
 }

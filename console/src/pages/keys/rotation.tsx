@@ -26,14 +26,7 @@ export function Rotation(): ReactElement {
     );
   };
   const actions = (
-    <FormDialog
-      label="Rotate"
-      title="Rotate the secrets"
-      submitLabel="Rotate"
-      isDangerous
-      disabledReason={disabledReason}
-      onSubmit={rotate}
-    >
+    <FormDialog label="Rotate" title="Rotate the secrets" isDangerous disabledReason={disabledReason} onSubmit={rotate}>
       <p>{RECONFIGURE_WARNING} Named tokens and the certificate stay.</p>
       <Checkbox name="token">Replace the owner's token too. The current one stops working.</Checkbox>
     </FormDialog>

@@ -8,16 +8,15 @@ import { createShares, type ShareSet } from "../../crypto/shares";
 import { useAdminClient } from "../../session/session";
 import { Button } from "../../ui/button";
 import { download } from "../../ui/download";
-import { Checkbox, Field, Form, type FormValues } from "../../ui/form";
+import { Checkbox, Form, type FormValues, NumberField } from "../../ui/form";
 import { numbered } from "../../ui/format";
 
-export function SharesForm({
-  onDone,
-  secondaryActions,
-}: {
+interface Props {
   onDone: () => void;
   secondaryActions?: ReactNode;
-}): ReactElement {
+}
+
+export function SharesForm({ onDone, secondaryActions }: Props): ReactElement {
   const [admin, { status }, disabledReason] = [useAdminClient(), useCluster(), useDisabledReason("quorum")];
   const [shareSet, setShareSet] = useState<ShareSet | null>(null);
   const [saved, setSaved] = useState<number[]>([]);
@@ -25,7 +24,6 @@ export function SharesForm({
   if (!shareSet) {
     const make = (values: FormValues): Promise<ShareSet> =>
       createShares(status.id, values.number("threshold"), values.number("shares"));
-    const number = { type: "number", min: 1, max: 255, required: true };
     return (
       <Form
         key="create"
@@ -42,8 +40,8 @@ export function SharesForm({
             " The current shares lose their administrator rights, and decrypt only the backups taken so far."}
         </p>
         <div className="pair">
-          <Field name="shares" label="Shares" defaultValue={3} {...number} />
-          <Field name="threshold" label="Shares needed" defaultValue={2} {...number} />
+          <NumberField name="shares" label="Shares" defaultValue={3} min={1} max={255} />
+          <NumberField name="threshold" label="Shares needed" defaultValue={2} min={1} max={255} />
         </div>
       </Form>
     );

@@ -70,6 +70,15 @@ export function keysOf({ access, keys }: TokenRights): ReactNode {
   );
 }
 
+export function appOf({ app, host }: TokenRights): ReactNode {
+  if (app == null) return NONE;
+  return (
+    <>
+      Deploy <code>{(host ?? "") + app}</code>
+    </>
+  );
+}
+
 function verbOf(access: TokenRights["access"]): string {
   return access === "read" ? "Read" : "Read and write";
 }

@@ -1,25 +1,19 @@
-import { useQuery } from "@tanstack/react-query";
 import type { ReactElement } from "react";
 
 import { variant } from "../../api/types";
-import { useDisabledReason } from "../../cluster/disabled-reason";
+import { QuorumDialog } from "../../cluster/quorum-dialog";
+import { useSiteQuery } from "../../cluster/site-query";
 import { useAdminClient } from "../../session/session";
-import { FormDialog } from "../../ui/dialog";
 import { Field, type FormValues } from "../../ui/form";
-import { NONE } from "../../ui/format";
 import { Secret } from "../../ui/hex";
 import { Card } from "../../ui/layout";
 import { Loaded } from "../../ui/loaded";
 import { Table } from "../../ui/table";
-import { keysOf, pagesOf, rightsOf, ScopeFields } from "./token-scopes";
+import { appOf, keysOf, pagesOf, rightsOf, ScopeFields } from "./token-scopes";
 
 export function Tokens(): ReactElement {
-  const [admin, disabledReason] = [useAdminClient(), useDisabledReason("quorum")];
-  const tokens = useQuery({
-    queryKey: ["tokens"],
-    queryFn: async () => variant(await admin.readSite("list-tokens"), "tokens"),
-    refetchInterval: 10_000,
-  });
+  const admin = useAdminClient();
+  const tokens = useSiteQuery("list-tokens", "tokens", 10_000);
   const create = async (values: FormValues): Promise<ReactElement> => {
     const rights = rightsOf(values);
     return (
@@ -29,29 +23,20 @@ export function Tokens(): ReactElement {
     );
   };
   const revoke = (name: string): ReactElement => (
-    <FormDialog
+    <QuorumDialog
       label="Revoke"
       name={`Revoke ${name}`}
-      title={`Revoke ${name}`}
-      submitLabel="Revoke"
       isDangerous
-      disabledReason={disabledReason}
       onSubmit={() => admin.changeSite({ "revoke-token": name })}
     >
       <p>Every request with this token is refused from now on. That cannot be undone.</p>
-    </FormDialog>
+    </QuorumDialog>
   );
   const actions = (
-    <FormDialog
-      label="Create a token"
-      title="Create a token"
-      submitLabel="Create"
-      disabledReason={disabledReason}
-      onSubmit={create}
-    >
+    <QuorumDialog label="Create a token" submitLabel="Create" onSubmit={create}>
       <Field name="name" label="Name" maxLength={64} required />
       <ScopeFields />
-    </FormDialog>
+    </QuorumDialog>
   );
   return (
     <Card title="Tokens" note="Each token gives access only to the pages, keys or app in its scope." actions={actions}>
@@ -66,17 +51,7 @@ export function Tokens(): ReactElement {
               ["Name", ({ name }) => name],
               ["Pages", pagesOf, "wide"],
               ["Keys", keysOf, "wide"],
-              [
-                "App",
-                ({ app, host }) =>
-                  app == null ? (
-                    NONE
-                  ) : (
-                    <>
-                      Deploy <code>{(host ?? "") + app}</code>
-                    </>
-                  ),
-              ],
+              ["App", appOf],
               ["Actions", ({ name }) => revoke(name), "actions"],
             ]}
           />

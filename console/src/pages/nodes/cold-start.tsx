@@ -49,11 +49,9 @@ export function ColdStart(): ReactElement {
 }
 
 function Agree({ onDone }: { onDone: (agreement: Agreement) => void }): ReactElement {
-  const [admin, { members, status, isServing }, disabledReason] = [
-    useAdminClient(),
-    useCluster(),
-    useDisabledReason("nothing"),
-  ];
+  const admin = useAdminClient();
+  const { members, status, isServing } = useCluster();
+  const disabledReason = useDisabledReason("nothing");
   const { forcedStartQuorum } = quorumSizes(status);
   const unreachable = members.filter(({ isUnreachable }) => isUnreachable).map(({ id }) => id);
   const agree: Submit<Agreement> = async (values, onProgress) => {
@@ -103,15 +101,13 @@ function Agree({ onDone }: { onDone: (agreement: Agreement) => void }): ReactEle
   );
 }
 
-function Start({
-  agreement,
-  onDone,
-  onBack,
-}: {
+interface StartProps {
   agreement: Agreement;
   onDone: () => void;
   onBack: () => void;
-}): ReactElement {
+}
+
+function Start({ agreement, onDone, onBack }: StartProps): ReactElement {
   const admin = useAdminClient();
   const { absent, state_hash, order: batch } = agreement;
   const start: Submit<void> = async (_, onProgress) => {
@@ -121,11 +117,8 @@ function Start({
     }
     await admin.broadcast(present, forcedStart(absent, state_hash));
     onProgress("The command was sent. Waiting for a quorum…");
-    await pollUntil(
-      () => admin.getVotedStatus(),
-      TIMEOUT_MS,
-      "The cluster has not started. Go back, and repeat both steps.",
-    );
+    const failure = "The cluster has not started. Go back, and repeat both steps.";
+    await pollUntil(() => admin.getVotedStatus(), TIMEOUT_MS, failure);
   };
   return (
     <Form

@@ -66,11 +66,8 @@ export async function install(
     const now = await (await admin.getStatus(key)).agent.machine();
     return now && !now.is_on_trial && (now.release === update.release || now.failed_release) ? now : null;
   };
-  const { release } = await pollUntil(
-    trialResult,
-    TRIAL_TIMEOUT_MS,
-    `Node ${id} has not rejoined. Its screen says why.`,
-  );
+  const failure = `Node ${id} has not rejoined. Its screen says why.`;
+  const { release } = await pollUntil(trialResult, TRIAL_TIMEOUT_MS, failure);
   if (release !== update.release) {
     throw new Error(`${update.release} did not come up, so node ${id} has fallen back to ${release}.`);
   }

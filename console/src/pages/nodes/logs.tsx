@@ -7,7 +7,7 @@ import { POLL_MS } from "../../cluster/poll-interval";
 import { useAdminClient } from "../../session/session";
 import { Card } from "../../ui/layout";
 import { Loaded } from "../../ui/loaded";
-import { Empty } from "../../ui/notice";
+import { LogFilter, LogLines } from "../../ui/log";
 
 export function Logs(): ReactElement {
   const [admin, { members }, [search, setSearch]] = [useAdminClient(), useCluster(), useSearchParams()];
@@ -20,13 +20,7 @@ export function Logs(): ReactElement {
   });
   const actions = (
     <>
-      <input
-        type="search"
-        aria-label="Filter"
-        placeholder="Filter"
-        value={filter}
-        onChange={(event) => setSearch({ node, filter: event.target.value }, { replace: true })}
-      />
+      <LogFilter value={filter} onChange={(filter) => setSearch({ node, filter }, { replace: true })} />
       <select aria-label="Node" value={node} onChange={(event) => setSearch({ node: event.target.value, filter })}>
         {members.map(({ id }) => (
           <option key={id} value={id}>
@@ -38,16 +32,8 @@ export function Logs(): ReactElement {
   );
   const show = (all: string[]): ReactElement => {
     const lines = all.filter((line) => line.toLowerCase().includes(filter.toLowerCase())).toReversed();
-    if (lines.length === 0) return <Empty>No line matches.</Empty>;
-    return (
-      <div className="log" role="group" aria-label="Log lines" tabIndex={0}>
-        {lines.map((line, index) => (
-          <div key={index} className={/^\S+ +(ERROR|WARN) /.exec(line)?.[1]?.toLowerCase()}>
-            {line}
-          </div>
-        ))}
-      </div>
-    );
+    const styled = lines.map((text) => ({ text, style: /^\S+ +(ERROR|WARN) /.exec(text)?.[1]?.toLowerCase() }));
+    return <LogLines lines={styled} empty="No line matches." />;
   };
   return (
     <Card title="Logs" note="The last 1,000 lines since its agent started, newest first." actions={actions}>

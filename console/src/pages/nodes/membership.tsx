@@ -7,9 +7,10 @@ import { useDisabledReason } from "../../cluster/disabled-reason";
 import { appraiseJoiningNode, claim, type JoiningNode } from "../../cluster/join";
 import { AddressesDialog, ClaimFields, JoiningNodeCard } from "../../cluster/joining-node";
 import { quorumSizes } from "../../cluster/protocol";
+import { QuorumDialog } from "../../cluster/quorum-dialog";
 import { reconfigure, RECONFIGURE_WARNING } from "../../cluster/reconfigure";
 import { useAdminClient } from "../../session/session";
-import { Cancel, DialogButton, DialogForm, FormDialog } from "../../ui/dialog";
+import { Cancel, DialogButton, DialogForm } from "../../ui/dialog";
 import { Checkbox, Form, type FormValues, type Submit } from "../../ui/form";
 import { Hex } from "../../ui/hex";
 
@@ -29,7 +30,7 @@ export function Add(): ReactElement {
 export function Replace({ member }: { member: Member }): ReactElement {
   const title = `Replace node ${member.id}`;
   return (
-    <DialogButton label="Replace" name={title} title={title}>
+    <DialogButton label="Replace" name={title}>
       {(close) => <JoinForm replaced={member} close={close} />}
     </DialogButton>
   );
@@ -39,14 +40,14 @@ function JoinForm(props: { replaced?: Member; close: () => void }): ReactElement
   // Kept in state, because this node id belongs to another key after the reconfiguration.
   const [replaced] = useState(props.replaced);
   const [admin, { members, status, originKey }] = [useAdminClient(), useCluster()];
-  const [joiningNodes, setJoiningNodes] = useState<JoiningNode[] | null>(null);
+  const [nodes, setNodes] = useState<JoiningNode[] | null>(null);
   const disabledReason =
     useDisabledReason("every node", replaced ? [replaced.id] : []) ??
     (replaced?.key === originKey ? SERVES_CONSOLE : null);
   const [reference, policy] = [members.find(({ last }) => last)?.last?.agent.info, status.statutes.policy.value];
   const isOne = replaced !== undefined || quorumSizes(status).step === 1;
 
-  if (!joiningNodes || !reference) {
+  if (!nodes || !reference) {
     const suffixes = isOne ? [""] : [" 1", " 2"];
     const claimAll = (values: FormValues): Promise<JoiningNode[]> =>
       Promise.all(suffixes.map((one) => claim(admin, values.text(`address${one}`), values.text(`code${one}`))));
@@ -57,7 +58,7 @@ function JoinForm(props: { replaced?: Member; close: () => void }): ReactElement
         disabledReason={disabledReason ?? full}
         secondaryActions={<Cancel />}
         onSubmit={claimAll}
-        onDone={setJoiningNodes}
+        onDone={setNodes}
       >
         <p>
           {isOne
@@ -73,11 +74,11 @@ function JoinForm(props: { replaced?: Member; close: () => void }): ReactElement
   }
 
   const submit: Submit<void> = async (_, onProgress) => {
-    for (const joiningNode of joiningNodes) {
-      const { refusal } = await appraiseJoiningNode(admin, joiningNode, reference, policy);
-      if (refusal) throw new Error(`${joiningNode.addresses.console} is refused: ${refusal}`);
+    for (const node of nodes) {
+      const { refusal } = await appraiseJoiningNode(admin, node, reference, policy);
+      if (refusal) throw new Error(`${node.addresses.console} is refused: ${refusal}`);
     }
-    await reconfigure(admin, { add: joiningNodes, remove: replaced ? [replaced.key] : [] }, onProgress);
+    await reconfigure(admin, { add: nodes, remove: replaced ? [replaced.key] : [] }, onProgress);
   };
   return (
     <DialogForm
@@ -87,14 +88,14 @@ function JoinForm(props: { replaced?: Member; close: () => void }): ReactElement
       onSubmit={submit}
       close={props.close}
     >
-      {joiningNodes.map(({ key, addresses }) => {
+      {nodes.map(({ key, addresses }) => {
         const move = (moved: JoiningNode["addresses"]): void =>
-          setJoiningNodes(joiningNodes.map((one) => (one.key === key ? { key, addresses: moved } : one)));
+          setNodes(nodes.map((one) => (one.key === key ? { key, addresses: moved } : one)));
         const actions = <AddressesDialog name={addresses.console} addresses={addresses} onChange={move} />;
         return (
           <JoiningNodeCard
             key={key}
-            joiningNode={{ key, addresses }}
+            node={{ key, addresses }}
             reference={reference}
             policy={policy}
             actions={actions}
@@ -112,11 +113,7 @@ function JoinForm(props: { replaced?: Member; close: () => void }): ReactElement
 const SERVES_CONSOLE = "This console is served through that node. Sign in on a node that stays in the cluster.";
 
 export function Remove(): ReactElement {
-  const [admin, { members, status, originKey }, disabledReason] = [
-    useAdminClient(),
-    useCluster(),
-    useDisabledReason("quorum"),
-  ];
+  const [admin, { members, status, originKey }] = [useAdminClient(), useCluster()];
   const { nodesMin, step } = quorumSizes(status);
   const submit: Submit<void> = async (values, onProgress) => {
     const remove = values.all("remove");
@@ -127,12 +124,12 @@ export function Remove(): ReactElement {
   };
   const least = members.length <= nodesMin ? `A cluster has at least ${nodesMin} nodes. Replace one instead.` : null;
   return (
-    <FormDialog
+    <QuorumDialog
       label="Remove nodes"
       title={step === 1 ? "Remove a node" : "Remove two nodes"}
       submitLabel="Remove"
       isDangerous
-      disabledReason={disabledReason ?? least}
+      disabledReason={least}
       onSubmit={submit}
     >
       <fieldset>
@@ -147,6 +144,6 @@ export function Remove(): ReactElement {
         {RECONFIGURE_WARNING} The cluster then {step === 1 ? "may tolerate" : "tolerates"} one failure fewer, and node
         ids may change. A removed node cannot rejoin. {REMOVAL_WARNING}
       </p>
-    </FormDialog>
+    </QuorumDialog>
   );
 }

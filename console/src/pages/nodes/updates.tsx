@@ -26,7 +26,6 @@ export function Updates(): ReactElement {
     <FormDialog
       label="Update"
       title="Update every node in turn"
-      submitLabel="Update"
       isDangerous
       disabledReason={
         nonAppliance < 0

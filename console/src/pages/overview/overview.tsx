@@ -5,7 +5,7 @@ import { type Histories, hitRates, latencies, rates, sum, timelineOf, useActivit
 import { alarmsOf } from "../../cluster/alarms";
 import { type Cluster, type Member, useCluster } from "../../cluster/cluster";
 import { NodeState } from "../../cluster/node-state";
-import { Chart, COLOURS } from "../../ui/chart";
+import { ChartCard, COLOURS } from "../../ui/chart";
 import { count, duration, NONE, percent, plural } from "../../ui/format";
 import { Hex } from "../../ui/hex";
 import { Card, ExternalLink, Page, Stats } from "../../ui/layout";
@@ -42,10 +42,8 @@ function healthOf({ disconnected, isServing, voters, members, quorum }: Cluster)
     return ["neutral", "Connecting to the nodes…", ""];
   }
   if (!isServing) return ["bad", "Not serving", "There is no quorum, so requests get 503."];
-  const [margin, tally] = [
-    voters.length - quorum,
-    `${voters.length} of ${members.length} nodes are up; ${quorum} are needed.`,
-  ];
+  const margin = voters.length - quorum;
+  const tally = `${voters.length} of ${members.length} nodes are up; ${quorum} are needed.`;
   return margin > 0
     ? ["good", `Serving, and can lose ${plural(margin, "node")}`, tally]
     : ["warning", "Serving, but cannot lose another node", tally];
@@ -122,28 +120,26 @@ function Traffic({ histories }: { histories: Histories }): ReactElement {
         ]}
       />
       <div className="pair">
-        <Card title="Requests per second" note="All nodes together.">
-          <Chart
-            label="Requests per second"
-            times={timeline.times}
-            format={count}
-            series={[
-              { label: "All", colour: COLOURS.blue, values: all, style: "filled" },
-              { label: "5xx", colour: COLOURS.red, values: failed },
-            ]}
-          />
-        </Card>
-        <Card title="Latency" note="Estimated from one request in 16, over 10 s.">
-          <Chart
-            label="Latency"
-            times={smooth.times}
-            format={duration}
-            series={[
-              { label: "Median", colour: COLOURS.green, values: median },
-              { label: "99%", colour: COLOURS.amber, values: slow },
-            ]}
-          />
-        </Card>
+        <ChartCard
+          title="Requests per second"
+          note="All nodes together."
+          times={timeline.times}
+          format={count}
+          series={[
+            { label: "All", colour: COLOURS.blue, values: all, style: "filled" },
+            { label: "5xx", colour: COLOURS.red, values: failed },
+          ]}
+        />
+        <ChartCard
+          title="Latency"
+          note="Estimated from one request in 16, over 10 s."
+          times={smooth.times}
+          format={duration}
+          series={[
+            { label: "Median", colour: COLOURS.green, values: median },
+            { label: "99%", colour: COLOURS.amber, values: slow },
+          ]}
+        />
       </div>
       <Clients histories={histories} />
     </>

@@ -67,30 +67,28 @@ async function policyFor(admin: AdminClient, originNode: NodeInfo): Promise<Poli
 
 function BootstrapForm({ originNode, progress, defaultPolicy }: StepProps & { defaultPolicy: Policy }): ReactElement {
   const admin = useAdminClient();
-  const { recruits: joiningNodes, protocol, lineage: configHistory, update } = progress;
+  const { recruits: nodes, protocol, lineage: configHistory, update } = progress;
   const policy = progress.policy ?? defaultPolicy;
   const replace = (key: string, ...others: JoiningNode[]): void => {
-    update({ recruits: joiningNodes.flatMap((one) => (one.key === key ? others : [one])) });
+    update({ recruits: nodes.flatMap((one) => (one.key === key ? others : [one])) });
   };
   const add = async (values: FormValues): Promise<void> => {
-    const joiningNode = await claim(admin, values.text("address"), values.text("code"));
-    if (joiningNodes.some(({ key }) => key === joiningNode.key)) throw new Error("That node is on the list already.");
-    update({ recruits: [...joiningNodes, joiningNode] });
+    const node = await claim(admin, values.text("address"), values.text("code"));
+    if (nodes.some(({ key }) => key === node.key)) throw new Error("That node is on the list already.");
+    update({ recruits: [...nodes, node] });
   };
   const form: Submit<void> = async (values, onProgress) => {
     onProgress("The first node generates the cluster secret, and encrypts a copy for each node…");
-    const genesis = configHistory ?? (await bootstrap(admin, joiningNodes, originNode, { policy, protocol }, values));
+    const genesis = configHistory ?? (await bootstrap(admin, nodes, originNode, { policy, protocol }, values));
     update({ lineage: genesis });
-    await joinAll(admin, joiningNodes, genesis, {});
+    await joinAll(admin, nodes, genesis, {});
     onProgress("The nodes connect to each other. If this takes long, check that they can reach their peer addresses…");
-    await pollUntil(
-      () => admin.getStatus(null, true),
-      STARTUP_TIMEOUT_MS,
-      "The nodes have joined, but cannot reach a quorum.",
-    );
+    const failure = "The nodes have joined, but cannot reach a quorum.";
+    await pollUntil(() => admin.getStatus(null, true), STARTUP_TIMEOUT_MS, failure);
     update({ step: "administrators" });
   };
 
+  const splitBft = isolationOf(originNode) === "split" ? "SplitBFT" : "SplitBFT in one program: plain PBFT";
   const isOpen = configHistory === null;
   const setPolicy = (values: FormValues): void => update({ policy: policyOf(values) });
   return (
@@ -106,7 +104,7 @@ function BootstrapForm({ originNode, progress, defaultPolicy }: StepProps & { de
                   <PolicyFields policy={policy} />
                 </FormDialog>
               )}
-              <FormDialog label="Add a node" title="Add a node" submitLabel="Claim" onSubmit={add}>
+              <FormDialog label="Add a node" submitLabel="Claim" onSubmit={add}>
                 <p>Start a blank node, and enter its address and the claim code that it shows.</p>
                 <ClaimFields />
               </FormDialog>
@@ -114,8 +112,8 @@ function BootstrapForm({ originNode, progress, defaultPolicy }: StepProps & { de
           )
         }
       >
-        {joiningNodes.map((joiningNode, index) => {
-          const { key, addresses } = joiningNode;
+        {nodes.map((node, index) => {
+          const { key, addresses } = node;
           const actions = isOpen && (
             <>
               <AddressesDialog
@@ -130,22 +128,14 @@ function BootstrapForm({ originNode, progress, defaultPolicy }: StepProps & { de
               )}
             </>
           );
-          return (
-            <JoiningNodeCard
-              key={key}
-              joiningNode={joiningNode}
-              reference={originNode}
-              policy={policy}
-              actions={actions}
-            />
-          );
+          return <JoiningNodeCard key={key} node={node} reference={originNode} policy={policy} actions={actions} />;
         })}
       </Card>
       <Card title="Form the cluster">
         <Form
-          key={joiningNodes.map(({ key }) => key).join()}
+          key={nodes.map(({ key }) => key).join()}
           submitLabel={isOpen ? "Form the cluster" : "Continue forming the cluster"}
-          disabledReason={validateClusterSize(protocol, joiningNodes.length)}
+          disabledReason={validateClusterSize(protocol, nodes.length)}
           secondaryActions={
             originNode.standing === "member" && <Button onClick={() => update({ step: null })}>Leave setup</Button>
           }
@@ -160,10 +150,7 @@ function BootstrapForm({ originNode, progress, defaultPolicy }: StepProps & { de
                 hint={PROTOCOLS}
                 options={[
                   ["hybster", "Hybster"],
-                  [
-                    "splitbft",
-                    isolationOf(originNode) === "split" ? "SplitBFT" : "SplitBFT in one program: plain PBFT",
-                  ],
+                  ["splitbft", splitBft],
                 ]}
                 defaultValue={protocol}
                 onChange={(chosen) => update({ protocol: chosen as Protocol })}
@@ -188,14 +175,12 @@ function BootstrapForm({ originNode, progress, defaultPolicy }: StepProps & { de
 
 async function bootstrap(
   admin: AdminClient,
-  joiningNodes: JoiningNode[],
+  nodes: JoiningNode[],
   originNode: NodeInfo,
   { policy, protocol }: { policy: Policy; protocol: Protocol },
   values: FormValues,
 ): Promise<string> {
-  const appraised = await Promise.all(
-    joiningNodes.map((joiningNode) => appraiseJoiningNode(admin, joiningNode, originNode, policy)),
-  );
+  const appraised = await Promise.all(nodes.map((node) => appraiseJoiningNode(admin, node, originNode, policy)));
   for (const [index, { refusal }] of appraised.entries()) {
     if (refusal) throw new Error(`node ${index} is refused: ${refusal}`);
   }
@@ -210,7 +195,7 @@ async function bootstrap(
     isolation: isolationOf(originNode),
     policy,
     members: appraised.map(({ agent }) => agent.info.evidence),
-    addresses: addressesByKey(joiningNodes),
+    addresses: addressesByKey(nodes),
     owner_token: toHex(await sha256(utf8(await firstOwnerToken(admin, firstNode.key)))),
   };
   return variant(await firstNode.signAndSend(admin.signer, { found: spec as ClusterSpec }), "founded");

@@ -47,10 +47,8 @@ export function ClaimStep({ originNode, progress }: StepProps): ReactElement {
   const claim = async (values: FormValues): Promise<void> => {
     const [console, agent] = [consoleUrl(values.text("address")), await admin.server.connect(null)];
     await agent.claim(values.text("code"), admin.signer.publicKey);
-    progress.update({
-      recruits: [{ key: agent.key, addresses: defaultAddresses(console, agent.info) }],
-      step: "nodes",
-    });
+    const addresses = defaultAddresses(console, agent.info);
+    progress.update({ recruits: [{ key: agent.key, addresses }], step: "nodes" });
   };
   return (
     <Card title="Claim this node">

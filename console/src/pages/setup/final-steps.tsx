@@ -43,11 +43,8 @@ export function CertificateStep({ progress }: StepProps): ReactElement {
   const finish = async (): Promise<void> => {
     const { entries } = variant(await admin.readSite({ list: { host: "", path: "/" } }), "listing");
     if (entries.length === 0) {
-      await deploy(admin, "", {
-        pages: [{ path: "/index.html", file: new Blob([welcome]) }],
-        rules: null,
-        hidden: 0,
-      });
+      const pages = [{ path: "/index.html", file: new Blob([welcome]) }];
+      await deploy(admin, "", { pages, rules: null, hidden: 0 });
     }
     progress.update({ step: "done" });
   };

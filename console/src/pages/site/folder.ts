@@ -38,10 +38,8 @@ export async function droppedFolder(entries: FileSystemEntry[]): Promise<Folder>
     if (path !== "" && isHidden(entry.name)) {
       hidden++;
     } else if (entry.isFile) {
-      pages.push({
-        path,
-        file: await new Promise<File>((resolve, reject) => (entry as FileSystemFileEntry).file(resolve, reject)),
-      });
+      const file = await new Promise<File>((resolve, reject) => (entry as FileSystemFileEntry).file(resolve, reject));
+      pages.push({ path, file });
     } else {
       const reader = (entry as FileSystemDirectoryEntry).createReader();
       const next = (): Promise<FileSystemEntry[]> =>

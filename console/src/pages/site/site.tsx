@@ -1,12 +1,11 @@
-import { useQuery } from "@tanstack/react-query";
 import type { ReactElement } from "react";
 import { Link, useSearchParams } from "wouter";
 
-import { type FolderEntry, type SiteSummary, variant } from "../../api/types";
+import type { FolderEntry, SiteSummary } from "../../api/types";
 import { useCluster } from "../../cluster/cluster";
-import { useDisabledReason } from "../../cluster/disabled-reason";
+import { QuorumDialog } from "../../cluster/quorum-dialog";
+import { useSiteQuery } from "../../cluster/site-query";
 import { useAdminClient } from "../../session/session";
-import { FormDialog } from "../../ui/dialog";
 import { dateTime, NONE, size } from "../../ui/format";
 import { Card, ExternalLink, Page, Stats } from "../../ui/layout";
 import { Loaded } from "../../ui/loaded";
@@ -17,13 +16,9 @@ import { DropZone } from "./drop-zone";
 const REFRESH_MS = 10_000;
 
 export function Site(): ReactElement {
-  const [admin, [search, setSearch]] = [useAdminClient(), useSearchParams()];
+  const [search, setSearch] = useSearchParams();
   const [host, path] = [search.get("host") ?? "", search.get("path") ?? "/"];
-  const summary = useQuery({
-    queryKey: ["site", host],
-    queryFn: async () => variant(await admin.readSite({ describe: { host } }), "described"),
-    refetchInterval: REFRESH_MS,
-  });
+  const summary = useSiteQuery({ describe: { host } }, "described", REFRESH_MS);
   const { site, hosts = [] } = summary.data ?? {};
   const actions = (
     <>
@@ -63,12 +58,11 @@ function RollBack({ site }: { site: SiteSummary | undefined }): ReactElement {
   const [admin, host] = [useAdminClient(), site?.host ?? ""];
   const others = site?.releases.filter(({ number }) => number !== site.release).toReversed() ?? [];
   return (
-    <FormDialog
+    <QuorumDialog
       label="Roll back"
       title="Roll the site back"
-      submitLabel="Roll back"
       isDangerous
-      disabledReason={useDisabledReason("quorum") ?? (others.length > 0 ? null : "No other release is kept.")}
+      disabledReason={others.length > 0 ? null : "No other release is kept."}
       onSubmit={(values) => admin.changeSite({ "roll-back": { host, to: Number(values.text("to")), make_public: [] } })}
     >
       <VersionSelect
@@ -80,17 +74,13 @@ function RollBack({ site }: { site: SiteSummary | undefined }): ReactElement {
         This release goes live immediately, without any page that was written since. Private folders stay private, and
         the current release is kept.
       </p>
-    </FormDialog>
+    </QuorumDialog>
   );
 }
 
 function Browser({ host, path }: { host: string; path: string }): ReactElement {
-  const [admin, { members }] = [useAdminClient(), useCluster()];
-  const listing = useQuery({
-    queryKey: ["listing", host, path],
-    queryFn: async () => variant(await admin.readSite({ list: { host, path } }), "listing"),
-    refetchInterval: REFRESH_MS,
-  });
+  const { members } = useCluster();
+  const listing = useSiteQuery({ list: { host, path } }, "listing", REFRESH_MS);
   const names = path.split("/").filter(Boolean);
   const inside = (folders: string[]): string =>
     `/site?${new URLSearchParams({ host, path: ["", ...folders, ""].join("/") })}`;

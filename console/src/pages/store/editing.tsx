@@ -3,45 +3,38 @@
 import { useQuery } from "@tanstack/react-query";
 import { type ReactElement, useId } from "react";
 
+import type { AdminClient } from "../../api/admin-client";
 import { type KeyEntry, variant } from "../../api/types";
 import { useDisabledReason } from "../../cluster/disabled-reason";
+import { QuorumDialog } from "../../cluster/quorum-dialog";
 import { useAdminClient } from "../../session/session";
-import { DialogButton, DialogForm, FormDialog } from "../../ui/dialog";
-import { Field, type FormValues, TextArea } from "../../ui/form";
+import { DialogButton, DialogForm } from "../../ui/dialog";
+import { Field, type FormValues, NumberField, TextArea } from "../../ui/form";
 import { Loaded } from "../../ui/loaded";
 import { Notice } from "../../ui/notice";
 import { editable, encoded, shown } from "./text";
 
-/** Browsers may submit line ends as CRLF. */
-function valueOf(values: FormValues): string {
-  return encoded(values.exact("value").replaceAll("\r\n", "\n"));
+function put(admin: AdminClient, key: string, values: FormValues, modified: number): Promise<unknown> {
+  // Browsers may submit line ends as CRLF.
+  const value = encoded(values.exact("value").replaceAll("\r\n", "\n"));
+  return admin.changeSite({ keys: { put: { key, value, modified } } }, true);
 }
 
 export function AddKey({ prefix }: { prefix: string }): ReactElement {
   const admin = useAdminClient();
-  const add = (values: FormValues): Promise<unknown> =>
-    admin.changeSite(
-      { keys: { put: { key: encoded(values.exact("key")), value: valueOf(values), modified: 0 } } },
-      true,
-    );
+  const add = (values: FormValues): Promise<unknown> => put(admin, encoded(values.exact("key")), values, 0);
   return (
-    <FormDialog
-      label="Add a key"
-      title="Add a key"
-      submitLabel="Add"
-      disabledReason={useDisabledReason("quorum")}
-      onSubmit={add}
-    >
+    <QuorumDialog label="Add a key" submitLabel="Add" onSubmit={add}>
       <Field name="key" label="Key" defaultValue={prefix} required />
       <TextArea name="value" label="Value" />
-    </FormDialog>
+    </QuorumDialog>
   );
 }
 
 export function EditKey({ entry }: { entry: KeyEntry }): ReactElement {
   const name = `Edit ${shown(entry.key)}`;
   return (
-    <DialogButton label="Edit" name={name} title={name}>
+    <DialogButton label="Edit" name={name}>
       {(close) => <Editor encodedKey={entry.key} close={close} />}
     </DialogButton>
   );
@@ -59,8 +52,7 @@ function Editor({ encodedKey: key, close }: { encodedKey: string; close: () => v
     <Loaded query={whole}>
       {([entry]) => {
         const text = entry && editable(entry.value);
-        const save = (values: FormValues): Promise<unknown> =>
-          admin.changeSite({ keys: { put: { key, value: valueOf(values), modified: entry?.modified ?? 0 } } }, true);
+        const save = (values: FormValues): Promise<unknown> => put(admin, key, values, entry?.modified ?? 0);
         return (
           <DialogForm submitLabel="Save" disabledReason={disabledReason} onSubmit={save} close={close}>
             {!entry && <Notice tone="warning">This key has been deleted. Saving creates it again.</Notice>}
@@ -80,40 +72,34 @@ function Editor({ encodedKey: key, close }: { encodedKey: string; close: () => v
 export function DeleteKey({ entry: { key, modified } }: { entry: KeyEntry }): ReactElement {
   const [admin, name] = [useAdminClient(), `Delete ${shown(key)}`];
   return (
-    <FormDialog
+    <QuorumDialog
       label="Delete"
       name={name}
-      title={name}
-      submitLabel="Delete"
       isDangerous
-      disabledReason={useDisabledReason("quorum")}
       onSubmit={() => admin.changeSite({ keys: { delete: { key, modified } } })}
     >
       <p>Its watchers are notified. Its earlier values can be read until the history is compacted.</p>
-    </FormDialog>
+    </QuorumDialog>
   );
 }
 
 export function KeepHistory({ seconds }: { seconds: number }): ReactElement {
   const admin = useAdminClient();
   return (
-    <FormDialog
+    <QuorumDialog
       label="History"
       title="Automatic compaction"
       submitLabel="Save"
-      disabledReason={useDisabledReason("quorum")}
       onSubmit={(values) => admin.changeSite({ keys: { "keep-history": { seconds: values.number("seconds") } } })}
     >
-      <Field
+      <NumberField
         name="seconds"
         label="Seconds of history"
         hint="Older revisions can no longer be read or watched. 0 keeps them until a client compacts."
-        type="number"
         min={0}
         max={2 ** 32}
         defaultValue={seconds}
-        required
       />
-    </FormDialog>
+    </QuorumDialog>
   );
 }

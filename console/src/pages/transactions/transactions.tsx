@@ -1,10 +1,9 @@
-import { useQuery } from "@tanstack/react-query";
 import type { ReactElement } from "react";
 
-import { type TransactionSummary, variant } from "../../api/types";
-import { useDisabledReason } from "../../cluster/disabled-reason";
+import type { TransactionSummary } from "../../api/types";
+import { QuorumDialog } from "../../cluster/quorum-dialog";
+import { useSiteQuery } from "../../cluster/site-query";
 import { useAdminClient } from "../../session/session";
-import { FormDialog } from "../../ui/dialog";
 import { count, duration, NONE, plural } from "../../ui/format";
 import { Hex } from "../../ui/hex";
 import { Card, Page } from "../../ui/layout";
@@ -15,12 +14,7 @@ import { Table } from "../../ui/table";
 const REFRESH_MS = 2000;
 
 export function Transactions(): ReactElement {
-  const admin = useAdminClient();
-  const listing = useQuery({
-    queryKey: ["transactions"],
-    queryFn: async () => variant(await admin.readSite({ transactions: "list" }), "transactions"),
-    refetchInterval: REFRESH_MS,
-  });
+  const listing = useSiteQuery({ transactions: "list" }, "transactions", REFRESH_MS);
   return (
     <Page title="Transactions" note="The transactions that clients have open on the key-value store.">
       <Loaded query={listing}>
@@ -71,21 +65,18 @@ function State({ transaction: { blocked, is_prepared } }: { transaction: Transac
 }
 
 function Abort({ transaction: { id, writes } }: { transaction: TransactionSummary }): ReactElement {
-  const [admin, disabledReason, name] = [useAdminClient(), useDisabledReason("quorum"), `Abort ${id.slice(0, 16)}`];
+  const [admin, name] = [useAdminClient(), `Abort ${id.slice(0, 16)}`];
   return (
-    <FormDialog
+    <QuorumDialog
       label="Abort"
       name={name}
-      title={name}
-      submitLabel="Abort"
       isDangerous
-      disabledReason={disabledReason}
       onSubmit={() => admin.changeSite({ transactions: { abort: id } })}
     >
       <p>
         It loses its locks and its {plural(writes, "write")}. Its client is told that an administrator did this, and not
         to retry.
       </p>
-    </FormDialog>
+    </QuorumDialog>
   );
 }

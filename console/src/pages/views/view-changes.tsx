@@ -1,10 +1,9 @@
 import type { ReactElement } from "react";
 
 import { useCluster, useEvents } from "../../cluster/cluster";
-import { useDisabledReason } from "../../cluster/disabled-reason";
+import { QuorumDialog } from "../../cluster/quorum-dialog";
 import { pollUntil } from "../../cluster/retry";
 import { useAdminClient } from "../../session/session";
-import { FormDialog } from "../../ui/dialog";
 import { count, duration, nodeList, NONE } from "../../ui/format";
 import { Card, Page, Properties, Stats } from "../../ui/layout";
 import { Loaded } from "../../ui/loaded";
@@ -61,6 +60,7 @@ export function ViewChanges(): ReactElement {
 
 function Pillars(): ReactElement {
   const { members, status } = useCluster();
+  const { window } = status.settings;
   const rows = members.flatMap(({ id, last, live }) => last?.node.pillars.map((one) => ({ ...one, id, live })) ?? []);
   return (
     <Card title="Pillars">
@@ -75,11 +75,7 @@ function Pillars(): ReactElement {
           ["Pillar", ({ pillar }) => pillar],
           ["Next order", ({ next_order }) => count(next_order), "number"],
           ["Checkpoint", ({ checkpoint }) => count(checkpoint), "number"],
-          [
-            "Window",
-            ({ checkpoint }) => `${count(checkpoint + 1)} – ${count(checkpoint + status.settings.window)}`,
-            "number",
-          ],
+          ["Window", ({ checkpoint }) => `${count(checkpoint + 1)} – ${count(checkpoint + window)}`, "number"],
         ]}
       />
     </Card>
@@ -87,7 +83,7 @@ function Pillars(): ReactElement {
 }
 
 function TransferLeadership(): ReactElement {
-  const [admin, { latestView }, disabledReason] = [useAdminClient(), useCluster(), useDisabledReason("quorum")];
+  const [admin, { latestView }] = [useAdminClient(), useCluster()];
   const transfer = async (): Promise<void> => {
     if (!latestView) throw new Error("There is no leader.");
     const { epoch, view } = latestView;
@@ -99,17 +95,11 @@ function TransferLeadership(): ReactElement {
     await pollUntil(hasChanged, TRANSFER_TIMEOUT_MS, "The command was accepted, but the leader has not changed.");
   };
   return (
-    <FormDialog
-      label="Transfer leadership"
-      title="Transfer leadership"
-      submitLabel="Change the view"
-      disabledReason={disabledReason}
-      onSubmit={transfer}
-    >
+    <QuorumDialog label="Transfer leadership" submitLabel="Change the view" onSubmit={transfer}>
       <p>
         Node {latestView?.leader} stops leading, and the next node that answers takes over. Requests wait while the view
         changes, and none is lost.
       </p>
-    </FormDialog>
+    </QuorumDialog>
   );
 }
