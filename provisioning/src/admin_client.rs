@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use futures_util::future::join_all;
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use tokio::time::{Instant, sleep};
@@ -66,16 +66,21 @@ pub fn is_rejected(error: &anyhow::Error) -> bool {
 }
 
 impl AdminClient {
-    pub fn new(path: &Path, file: ClusterFile, key: SigningKey) -> anyhow::Result<Self> {
+    pub fn new(path: &Path, file: ClusterFile, key: SigningKey) -> Result<Self> {
         let id = file.id.with_context(|| format!("{} has no cluster id", path.display()))?;
         Ok(Self { path: path.to_owned(), file, key, id, verifier: None, avoided: Vec::new() })
     }
 
-    pub fn sign(&self, serial: u64, action: AdminAction) -> anyhow::Result<SignedCommand> {
+    pub fn sign(&self, serial: u64, action: AdminAction) -> Result<SignedCommand> {
         agent::sign(&self.key, Some(self.id), serial, action)
     }
 
-    pub async fn connect(&self, entry: &NodeEntry) -> anyhow::Result<AgentClient> {
+    /// Signs a command with the serial that follows this status.
+    pub fn sign_next(&self, status: &ClusterStatus, action: AdminAction) -> Result<SignedCommand> {
+        self.sign(status.serial.saturating_add(1), action)
+    }
+
+    pub async fn connect(&self, entry: &NodeEntry) -> Result<AgentClient> {
         for _ in 0..DIALS_MAX {
             let agent = AgentClient::connect(&entry.console).await?;
             self.verify_member(&agent)?;
@@ -86,14 +91,10 @@ impl AdminClient {
         bail!("another node of the cluster answers at {}", entry.console)
     }
 
-    pub fn verify_member(&self, AgentClient { url, info, .. }: &AgentClient) -> anyhow::Result<()> {
+    pub fn verify_member(&self, AgentClient { url, info, .. }: &AgentClient) -> Result<()> {
         let expected = self.file.expected_cluster();
-        let verified = verify_membership(
-            &info.evidence,
-            info.cluster,
-            info.history.as_ref(),
-            expected.as_ref(),
-        );
+        let history = info.history.as_ref();
+        let verified = verify_membership(&info.evidence, info.cluster, history, expected.as_ref());
         match (info.membership, verified) {
             (MembershipState::Member, Ok(_)) => Ok(()),
             (MembershipState::Candidate, _) => bail!("{url} is not a member yet"),
@@ -103,11 +104,7 @@ impl AdminClient {
         }
     }
 
-    pub async fn fetch_status(
-        &self,
-        mut agent: AgentClient,
-        fresh: bool,
-    ) -> anyhow::Result<MemberStatus> {
+    pub async fn fetch_status(&self, mut agent: AgentClient, fresh: bool) -> Result<MemberStatus> {
         match agent.send(&self.sign(0, AdminAction::Status { fresh })?).await? {
             CommandResult::Status(overview)
                 if let Overview { node: Some(node), cluster: Some(cluster) } =
@@ -120,22 +117,19 @@ impl AdminClient {
     }
 
     /// Fetches each node's local status. No quorum is needed.
-    pub async fn poll_nodes(&mut self) -> Vec<anyhow::Result<MemberStatus>> {
-        let mut is_first = true;
-        loop {
-            let fetch_status =
-                async |entry| self.fetch_status(self.connect(entry).await?, false).await;
-            let all = join_all(self.file.nodes.iter().map(fetch_status)).await;
-            if !(std::mem::take(&mut is_first)
-                && latest_status(&all).is_some_and(|status| self.update_file(status)))
-            {
-                return all;
-            }
-        }
+    pub async fn poll_nodes(&mut self) -> Vec<Result<MemberStatus>> {
+        let all = self.fetch_statuses().await;
+        let has_changed = latest_status(&all).is_some_and(|status| self.update_file(status));
+        if has_changed { self.fetch_statuses().await } else { all }
+    }
+
+    async fn fetch_statuses(&self) -> Vec<Result<MemberStatus>> {
+        let fetch = async |entry| self.fetch_status(self.connect(entry).await?, false).await;
+        join_all(self.file.nodes.iter().map(fetch)).await
     }
 
     /// Fetches the status that a quorum has voted on, from the first node that returns it.
-    pub async fn try_voted_status(&mut self) -> anyhow::Result<MemberStatus> {
+    pub async fn try_voted_status(&mut self) -> Result<MemberStatus> {
         let (avoided, preferred): (Vec<_>, Vec<_>) = (self.file.nodes.iter())
             .partition(|entry| entry.key.is_some_and(|key| self.avoided.contains(&key)));
         let fetch_status = async |entry| {
@@ -162,7 +156,7 @@ impl AdminClient {
         Ok(member)
     }
 
-    fn verify_evidence(&self, seen: MemberStatus) -> anyhow::Result<MemberStatus> {
+    fn verify_evidence(&self, seen: MemberStatus) -> Result<MemberStatus> {
         if let Some(verifier) = &self.verifier {
             let claims = verifier.verify_evidence(&seen.agent.info.evidence, SystemTime::now());
             let checked =
@@ -174,16 +168,16 @@ impl AdminClient {
     }
 
     /// Retries for long enough to cover a view change.
-    pub async fn voted_status(&mut self) -> anyhow::Result<MemberStatus> {
+    pub async fn voted_status(&mut self) -> Result<MemberStatus> {
         self.voted_status_within(STATUS_TIMEOUT).await
     }
 
     /// Retries for long enough to cover a cold start.
-    pub async fn await_quorum(&mut self) -> anyhow::Result<MemberStatus> {
+    pub async fn await_quorum(&mut self) -> Result<MemberStatus> {
         self.voted_status_within(QUORUM_TIMEOUT).await
     }
 
-    async fn voted_status_within(&mut self, time_limit: Duration) -> anyhow::Result<MemberStatus> {
+    async fn voted_status_within(&mut self, time_limit: Duration) -> Result<MemberStatus> {
         let deadline = Instant::now() + time_limit;
         loop {
             match self.try_voted_status().await {
@@ -199,7 +193,7 @@ impl AdminClient {
         &mut self,
         agent: &mut AgentClient,
         signed: &SignedCommand,
-    ) -> anyhow::Result<CommandResult> {
+    ) -> Result<CommandResult> {
         let outcome = agent.send(signed).await;
         if outcome.as_ref().is_err_and(|error| error_kind(error).is_none()) {
             self.avoided.push(agent.key());
@@ -208,7 +202,7 @@ impl AdminClient {
     }
 
     /// Sends a command that needs a quorum but no serial.
-    pub async fn read(&mut self, action: AdminAction) -> anyhow::Result<CommandResult> {
+    pub async fn read(&mut self, action: AdminAction) -> Result<CommandResult> {
         let (signed, mut attempts) = (self.sign(0, action)?, 1..ATTEMPTS);
         loop {
             let mut agent = self.voted_status().await?.agent;
@@ -219,7 +213,7 @@ impl AdminClient {
         }
     }
 
-    pub async fn execute(&mut self, action: AdminAction) -> anyhow::Result<CommandResult> {
+    pub async fn execute(&mut self, action: AdminAction) -> Result<CommandResult> {
         self.execute_with(async |_| Ok(action.clone())).await.map(|(outcome, _)| outcome)
     }
 
@@ -227,8 +221,8 @@ impl AdminClient {
     /// ordered first.
     pub async fn execute_with(
         &mut self,
-        mut make_action: impl AsyncFnMut(&mut MemberStatus) -> anyhow::Result<AdminAction>,
-    ) -> anyhow::Result<(CommandResult, AgentClient)> {
+        mut make_action: impl AsyncFnMut(&mut MemberStatus) -> Result<AdminAction>,
+    ) -> Result<(CommandResult, AgentClient)> {
         // A command with no response may have been executed, so it is resent unchanged.
         let mut unanswered = None;
         let mut failure = anyhow!("no attempt was made");
@@ -241,7 +235,7 @@ impl AdminClient {
                 Some(signed) => signed,
                 None => {
                     let action = make_action(&mut member).await?;
-                    self.sign(member.cluster.serial.saturating_add(1), action)?
+                    self.sign_next(&member.cluster, action)?
                 }
             };
             failure = match self.send(&mut member.agent, &signed).await {
@@ -270,12 +264,9 @@ impl AdminClient {
         &self,
         statuses: &mut [MemberStatus],
         action: AdminAction,
-    ) -> anyhow::Result<u64> {
-        let serial = statuses
-            .iter()
-            .map(|one| one.cluster.serial.saturating_add(1))
-            .max()
-            .context("no node answers")?;
+    ) -> Result<u64> {
+        let latest = statuses.iter().map(|one| one.cluster.serial).max();
+        let serial = latest.context("no node answers")?.saturating_add(1);
         let signed = self.sign(serial, action)?;
         let outcomes = join_all(statuses.iter_mut().map(|one| one.agent.send(&signed))).await;
         // A node may already have received the command from a peer.
@@ -290,28 +281,26 @@ impl AdminClient {
         &mut self,
         statuses: &mut [MemberStatus],
         changed: AddressBook,
-    ) -> anyhow::Result<()> {
+    ) -> Result<()> {
         let known =
             statuses.iter().map(|one| &one.cluster.access.addresses).max_by_key(|one| one.serial);
-        let mut directory = known.context("no node answers")?.value.clone();
-        directory.extend(changed);
-        let mut status = statuses[0].cluster.clone();
-        status.access.addresses.serial =
-            statuses.iter().map(|one| one.cluster.access.addresses.serial).max().unwrap_or(0);
-        if statuses.iter().any(|one| one.cluster.access.addresses.value != directory) {
-            status.access.addresses.serial =
-                self.broadcast(statuses, AdminAction::SetAddresses(directory.clone())).await?;
+        let mut addresses = known.context("no node answers")?.clone();
+        addresses.value.extend(changed);
+        if statuses.iter().any(|one| one.cluster.access.addresses.value != addresses.value) {
+            let action = AdminAction::SetAddresses(addresses.value.clone());
+            addresses.serial = self.broadcast(statuses, action).await?;
         }
-        status.access.addresses.value = directory;
+        let mut status = statuses[0].cluster.clone();
+        status.access.addresses = addresses;
         self.update_file(&status);
         Ok(())
     }
 
     /// Waits until every node votes in `term` or a later one.
-    pub async fn await_all_voting(&mut self, term: u64) -> anyhow::Result<Vec<MemberStatus>> {
+    pub async fn await_all_voting(&mut self, term: u64) -> Result<Vec<MemberStatus>> {
         let deadline = Instant::now() + ALL_VOTING_TIMEOUT;
         loop {
-            let verify_member = |(id, seen): (usize, anyhow::Result<MemberStatus>)| {
+            let verify_member = |(id, seen): (usize, Result<MemberStatus>)| {
                 let seen = seen?;
                 ensure!(
                     seen.node.term >= term && seen.is_voting(),
@@ -320,11 +309,10 @@ impl AdminClient {
                 Ok(seen)
             };
             match self.poll_nodes().await.into_iter().enumerate().map(verify_member).collect() {
-                Ok(all) => return Ok(all),
-                Err(error) if is_rejected(&error) || Instant::now() > deadline => {
-                    return Err(error);
+                Err(error) if !is_rejected(&error) && Instant::now() <= deadline => {
+                    sleep(PAUSE).await
                 }
-                Err(_) => sleep(PAUSE).await,
+                outcome => return outcome,
             }
         }
     }
@@ -347,10 +335,7 @@ const OUTCOME_UNKNOWN: &str =
     "the command may or may not have been carried out; `troika audit` shows which";
 
 /// The status with the highest term and serial.
-pub fn latest_status(statuses: &[anyhow::Result<MemberStatus>]) -> Option<&ClusterStatus> {
-    statuses
-        .iter()
-        .flatten()
-        .map(|one| &one.cluster)
-        .max_by_key(|status| (status.term, status.serial))
+pub fn latest_status(statuses: &[Result<MemberStatus>]) -> Option<&ClusterStatus> {
+    let all = statuses.iter().flatten().map(|one| &one.cluster);
+    all.max_by_key(|status| (status.term, status.serial))
 }

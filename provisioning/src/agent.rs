@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use bytes::Bytes;
 use hyper::body::Incoming;
 use hyper::{Method, Request, Response};
@@ -37,17 +37,16 @@ pub fn sign(
     cluster: Option<Digest>,
     serial: u64,
     action: AdminAction,
-) -> anyhow::Result<SignedCommand> {
+) -> Result<SignedCommand> {
     Ok(SignedCommand::new(key, serde_json::to_string(&AdminCommand { cluster, serial, action })?)?)
 }
 
 impl AgentClient {
-    pub async fn connect(url: &str) -> anyhow::Result<Self> {
+    pub async fn connect(url: &str) -> Result<Self> {
         let connect = async {
             let mut connection = HostHttpsClient::unauthenticated()?.connect(url, None).await?;
-            let response = call(&mut connection, Method::GET, routes::NODE, Vec::new()).await;
-            let info: NodeInfo = response
-                .and_then(|response| parse(&response))
+            let info: NodeInfo = call(&mut connection, Method::GET, routes::NODE)
+                .await
                 .with_context(|| format!("{url} did not return a node description"))?;
             ensure!(is_self_signed(&info.evidence), "{url} shows forged evidence");
             Ok(Self { url: url.to_owned(), info, connection })
@@ -65,15 +64,12 @@ impl AgentClient {
     }
 
     /// The node's proof in turn shows that it is the machine that displays the code.
-    pub async fn claim(&mut self, code: &str, administrator: PublicKey) -> anyhow::Result<()> {
+    pub async fn claim(&mut self, code: &str, administrator: PublicKey) -> Result<()> {
         let claim = Claim { administrator, proof: claim_proof(code, administrator, self.key()) };
         let claimed = self.post(routes::CLAIM, &claim).await.and_then(|response| parse(&response));
         let Claimed { proof } = claimed.with_context(|| format!("cannot claim {}", self.url))?;
-        ensure!(
-            proof == claim_proof(code, self.key(), administrator),
-            "{} does not know its own claim code",
-            self.url
-        );
+        let expected = claim_proof(code, self.key(), administrator);
+        ensure!(proof == expected, "{} does not know its own claim code", self.url);
         Ok(())
     }
 
@@ -84,7 +80,7 @@ impl AgentClient {
         &mut self,
         key: &SigningKey,
         cluster: Option<Digest>,
-    ) -> anyhow::Result<()> {
+    ) -> Result<()> {
         let answered =
             self.send(&sign(key, cluster, 0, AdminAction::Status { fresh: false })?).await;
         let confirmed = answered.and_then(|outcome| match outcome {
@@ -99,11 +95,9 @@ impl AgentClient {
 
     /// A [`CommandError`] comes from the node itself. After any other error, the outcome is
     /// unknown.
-    pub async fn send(&mut self, signed: &impl Serialize) -> anyhow::Result<CommandResult> {
-        let (command, session_key) = sealed_command::seal(
-            &self.info.evidence.identity.exchange_key,
-            &serde_json::to_vec(signed)?,
-        )?;
+    pub async fn send(&mut self, signed: &impl Serialize) -> Result<CommandResult> {
+        let key = &self.info.evidence.identity.exchange_key;
+        let (command, session_key) = sealed_command::seal(key, &serde_json::to_vec(signed)?)?;
         let response = self.post(routes::COMMANDS, &command).await?;
         let SealedResult { sealed } =
             serde_json::from_slice(response.body()).or_else(|_| parse(&response))?;
@@ -116,27 +110,23 @@ impl AgentClient {
         }
     }
 
-    pub async fn events(&mut self) -> anyhow::Result<Vec<NodeEvent>> {
-        parse(&call(&mut self.connection, Method::GET, routes::EVENTS, Vec::new()).await?)
+    pub async fn events(&mut self) -> Result<Vec<NodeEvent>> {
+        call(&mut self.connection, Method::GET, routes::EVENTS).await
     }
 
-    pub async fn backup(&mut self, ticket: &str) -> anyhow::Result<Incoming> {
+    pub async fn backup(&mut self, ticket: &str) -> Result<Incoming> {
         let request = Request::get(format!("{}{ticket}", routes::BACKUPS)).body(full_body(""))?;
         let response = timeout(CALL_TIMEOUT, self.connection.send_streaming(request))
             .await
             .context("the backup does not begin")??;
-        ensure!(
-            response.status().is_success(),
-            "{} did not return the backup: {}",
-            self.url,
-            response.status()
-        );
+        let status = response.status();
+        ensure!(status.is_success(), "{} did not return the backup: {status}", self.url);
         Ok(response.into_body())
     }
 
     /// None, unless the node is an appliance.
-    pub async fn machine(&mut self) -> anyhow::Result<Option<Machine>> {
-        parse(&call(&mut self.connection, Method::GET, routes::MACHINE, Vec::new()).await?)
+    pub async fn machine(&mut self) -> Result<Option<Machine>> {
+        call(&mut self.connection, Method::GET, routes::MACHINE).await
     }
 
     pub async fn send_update(
@@ -144,7 +134,7 @@ impl AgentClient {
         ticket: &str,
         length: u64,
         file: RequestBody,
-    ) -> anyhow::Result<()> {
+    ) -> Result<()> {
         let request = Request::put(format!("{}{ticket}", routes::UPDATES));
         let request = request.header(hyper::header::CONTENT_LENGTH, length).body(file)?;
         let sent = self.connection.exchange_within(request, SEALED_COMMAND_BYTES_MAX);
@@ -152,36 +142,36 @@ impl AgentClient {
         parse::<Machine>(&response).map(drop)
     }
 
-    pub async fn try_update(&mut self, ticket: &str) -> anyhow::Result<()> {
+    pub async fn try_update(&mut self, ticket: &str) -> Result<()> {
         let route = format!("{}{ticket}", routes::UPDATES);
-        let response = call(&mut self.connection, Method::POST, &route, Vec::new()).await?;
-        parse::<Machine>(&response).map(drop)
+        call::<Machine>(&mut self.connection, Method::POST, &route).await.map(drop)
     }
 
-    async fn post(
-        &mut self,
-        route: &str,
-        body: &impl Serialize,
-    ) -> anyhow::Result<Response<Bytes>> {
-        let response =
-            call(&mut self.connection, Method::POST, route, serde_json::to_vec(body)?).await;
+    async fn post(&mut self, route: &str, body: &impl Serialize) -> Result<Response<Bytes>> {
+        let request = Request::post(route).body(full_body(serde_json::to_vec(body)?))?;
+        let response = exchange(&mut self.connection, request).await;
         response.with_context(|| format!("lost the connection to {}", self.url))
     }
 }
 
-async fn call(
-    connection: &mut HostConnection,
+/// Sends a request without a body.
+async fn call<T: DeserializeOwned>(
+    to: &mut HostConnection,
     method: Method,
     route: &str,
-    body: Vec<u8>,
-) -> anyhow::Result<Response<Bytes>> {
-    let request = Request::builder().method(method).uri(route).body(full_body(body))?;
-    timeout(CALL_TIMEOUT, connection.exchange_within(request, SEALED_COMMAND_BYTES_MAX))
-        .await
-        .context("it does not answer")?
+) -> Result<T> {
+    parse(&exchange(to, Request::builder().method(method).uri(route).body(full_body(""))?).await?)
 }
 
-fn parse<T: DeserializeOwned>(response: &Response<Bytes>) -> anyhow::Result<T> {
+async fn exchange(
+    to: &mut HostConnection,
+    request: Request<RequestBody>,
+) -> Result<Response<Bytes>> {
+    let response = to.exchange_within(request, SEALED_COMMAND_BYTES_MAX);
+    timeout(CALL_TIMEOUT, response).await.context("it does not answer")?
+}
+
+fn parse<T: DeserializeOwned>(response: &Response<Bytes>) -> Result<T> {
     if !response.status().is_success() {
         let failure = serde_json::from_slice::<AgentError>(response.body()).ok();
         bail!(failure.map_or(

@@ -3,7 +3,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Context;
+use anyhow::{Context, Result};
 use openssl::pkey::{HasPublic, PKey, PKeyRef, Private};
 use openssl::x509::X509;
 use troika_agent::files::{self, PRIVATE, PUBLIC};
@@ -24,7 +24,7 @@ pub struct OperatorKeys {
 impl OperatorKeys {
     /// Creates the files only for a new cluster. For an existing cluster, a missing file is an
     /// error.
-    pub fn open(dir: &Path, is_new: bool) -> anyhow::Result<Self> {
+    pub fn open(dir: &Path, is_new: bool) -> Result<Self> {
         let file = |name: &str, mode| KeyFile { path: dir.join(name), mode, is_new };
         let administrator = file(ADMINISTRATOR_KEY, PRIVATE)
             .load(|| Ok(SigningKey::generate()?.to_pem()?), |pem| Ok(SigningKey::from_pem(pem)?))?;
@@ -49,18 +49,18 @@ impl OperatorKeys {
     }
 
     /// Issues a certificate for `localhost`, in PEM.
-    pub fn certify(&self, name: &str, key: &PKeyRef<impl HasPublic>) -> anyhow::Result<String> {
+    pub fn certify(&self, name: &str, key: &PKeyRef<impl HasPublic>) -> Result<String> {
         let certificate =
             issue(CertificatePurpose::LoopbackServer, name, key, &self.ca_key, Some(&self.ca))?;
         Ok(String::from_utf8(certificate.to_pem()?)?)
     }
 }
 
-pub fn new_token() -> anyhow::Result<String> {
+pub fn new_token() -> Result<String> {
     Ok(hex::encode(random::<32>()?))
 }
 
-fn parse_token(bytes: &[u8]) -> anyhow::Result<String> {
+fn parse_token(bytes: &[u8]) -> Result<String> {
     let token = files::decode_text(bytes)?.trim().to_owned();
     let is_word = !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic());
     is_word.then_some(token).context("a token is one word of printable ASCII")
@@ -75,9 +75,9 @@ struct KeyFile {
 impl KeyFile {
     fn load<T>(
         &self,
-        make: impl FnOnce() -> anyhow::Result<Vec<u8>>,
-        parse: impl FnOnce(&[u8]) -> anyhow::Result<T>,
-    ) -> anyhow::Result<T> {
+        make: impl FnOnce() -> Result<Vec<u8>>,
+        parse: impl FnOnce(&[u8]) -> Result<T>,
+    ) -> Result<T> {
         let bytes = match files::read_if_present(&self.path)? {
             Some(bytes) => bytes,
             None if self.is_new => {

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{BufReader, Read};
 use std::path::Path;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde::Serialize;
 use troika_api::backup::{self, FORMAT, FRAME_BYTES_MAX, Frame, Header, MAGIC, Preface};
 use troika_platform::{cipher, is_signed_by};
@@ -41,7 +41,7 @@ pub struct BackupSummary {
 pub fn verify(
     path: &Path,
     shares: Option<&RecoverySecret>,
-) -> anyhow::Result<(BackupSummary, Option<Preface>)> {
+) -> Result<(BackupSummary, Option<Preface>)> {
     let check = || {
         let (mut reader, preface) = BackupReader::open(path, shares)?;
         let mut entries = 0;
@@ -53,34 +53,20 @@ pub fn verify(
         let time =
             troika_attest::date(std::time::UNIX_EPOCH + std::time::Duration::from_millis(time));
         let (bytes, entries) = (path.metadata()?.len(), shares.map(|_| entries));
-        anyhow::Ok((
-            BackupSummary {
-                backup,
-                cluster: history.cluster(),
-                node,
-                time,
-                bytes,
-                threshold: recovery.threshold,
-                entries,
-            },
-            preface,
-        ))
+        let (cluster, threshold) = (history.cluster(), recovery.threshold);
+        let summary = BackupSummary { backup, cluster, node, time, bytes, threshold, entries };
+        anyhow::Ok((summary, preface))
     };
     check().with_context(|| format!("cannot use {}", path.display()))
 }
 
 impl BackupReader {
     /// Without shares, the reader checks the signature but returns no entries.
-    pub fn open(
-        path: &Path,
-        shares: Option<&RecoverySecret>,
-    ) -> anyhow::Result<(Self, Option<Preface>)> {
+    pub fn open(path: &Path, shares: Option<&RecoverySecret>) -> Result<(Self, Option<Preface>)> {
         let (mut file, mut contents) = (BufReader::new(File::open(path)?), StreamDigest::default());
         let mut opening = backup::file_prefix();
-        let format = file
-            .read_exact(&mut opening)
-            .ok()
-            .and_then(|()| opening.strip_prefix(MAGIC)?.try_into().ok());
+        let read = file.read_exact(&mut opening).ok();
+        let format = read.and_then(|()| opening.strip_prefix(MAGIC)?.try_into().ok());
         let format = u16::from_be_bytes(format.context("it is not a Troika backup")?);
         ensure!(format == FORMAT, "it has format {format}, which this program does not know");
         let (Frame::Header(header), bytes) = read_frame(&mut file)? else { bail!(ALTERED) };
@@ -107,21 +93,19 @@ impl BackupReader {
     }
 
     /// Returns `None` at the end of the backup.
-    pub fn next_entries(&mut self) -> anyhow::Result<Option<Vec<ExportEntry>>> {
+    pub fn next_entries(&mut self) -> Result<Option<Vec<ExportEntry>>> {
         let entries = |plain: Option<Vec<u8>>| plain.map_or(Ok(Vec::new()), |plain| decode(&plain));
         Ok(self.next_chunk()?.map(entries).transpose()?)
     }
 
-    fn next_chunk(&mut self) -> anyhow::Result<Option<Option<Vec<u8>>>> {
+    fn next_chunk(&mut self) -> Result<Option<Option<Vec<u8>>>> {
         match read_frame(&mut self.file)? {
             (Frame::Chunk(encrypted), bytes) => {
                 self.contents.add(&bytes);
                 let number = self.chunks.to_be_bytes();
                 self.chunks += 1;
-                let plain = self
-                    .key
-                    .map(|key| cipher::decrypt(&key, &number, &encrypted.0).context(ALTERED));
-                plain.transpose().map(Some)
+                let decrypt = |key| cipher::decrypt(&key, &number, &encrypted.0).context(ALTERED);
+                self.key.map(decrypt).transpose().map(Some)
             }
             (Frame::End(signature), _) => {
                 let signer = self.header.history.term().nodes.get(self.header.node.index());
@@ -136,7 +120,7 @@ impl BackupReader {
 }
 
 /// Also returns the frame's raw bytes.
-pub fn read_frame(file: &mut impl Read) -> anyhow::Result<(Frame, Vec<u8>)> {
+pub fn read_frame(file: &mut impl Read) -> Result<(Frame, Vec<u8>)> {
     let mut read = |into: &mut [u8]| match file.read_exact(into) {
         Err(error) if error.kind() == std::io::ErrorKind::UnexpectedEof => {
             bail!("it is cut short, or damaged")

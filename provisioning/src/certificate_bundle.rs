@@ -1,7 +1,7 @@
 //! Parses key and certificate files: PEM or DER; PKCS #1, #7, #8, #12 or SEC 1; encrypted or not;
 //! in any order.
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use openssl::pkcs7::Pkcs7;
 use openssl::pkcs12::Pkcs12;
@@ -28,7 +28,7 @@ pub fn normalize_pem(text: &str) -> String {
         .collect()
 }
 
-fn decryption_error<T>(password: Option<&str>) -> anyhow::Result<T> {
+fn decryption_error<T>(password: Option<&str>) -> Result<T> {
     match password {
         Some(_) => bail!("the password does not open it"),
         None => bail!(PasswordRequiredError),
@@ -36,25 +36,21 @@ fn decryption_error<T>(password: Option<&str>) -> anyhow::Result<T> {
 }
 
 impl CertificateBundle {
-    pub fn add(&mut self, file: &[u8], password: Option<&str>) -> anyhow::Result<()> {
+    pub fn add(&mut self, file: &[u8], password: Option<&str>) -> Result<()> {
         // PEM is ASCII, so dropping other bytes and zeros also handles encodings such as UTF-16.
         let ascii = file.iter().filter(|byte| byte.is_ascii()).map(|byte| char::from(*byte));
         let text = normalize_pem(&ascii.collect::<String>());
-        let added = match text.contains("-----BEGIN ") {
-            true => text
-                .split("-----BEGIN ")
-                .skip(1)
-                .try_for_each(|block| self.add_pem(block, password)),
-            false => {
-                let decoded = BASE64_STANDARD.decode(text.replace('\n', ""));
-                self.add_der(decoded.as_deref().unwrap_or(file), password)
-            }
+        let added = if text.contains("-----BEGIN ") {
+            text.split("-----BEGIN ").skip(1).try_for_each(|block| self.add_pem(block, password))
+        } else {
+            let decoded = BASE64_STANDARD.decode(text.replace('\n', ""));
+            self.add_der(decoded.as_deref().unwrap_or(file), password)
         };
         troika_platform::clear_openssl_errors();
         added
     }
 
-    fn add_pem(&mut self, block: &str, password: Option<&str>) -> anyhow::Result<()> {
+    fn add_pem(&mut self, block: &str, password: Option<&str>) -> Result<()> {
         let (label, rest) = block.split_once("-----").unwrap_or_default();
         let damaged = || format!("its {} is damaged", label.to_lowercase().escape_debug());
         let (body, _) = rest.split_once("-----END ").with_context(damaged)?;
@@ -68,16 +64,14 @@ impl CertificateBundle {
             || label.ends_with("PRIVATE KEY")
             || label.starts_with("PKCS")
         {
-            let der = BASE64_STANDARD
-                .decode(body.split_whitespace().collect::<String>())
-                .ok()
-                .with_context(damaged)?;
+            let base64: String = body.split_whitespace().collect();
+            let der = BASE64_STANDARD.decode(base64).ok().with_context(damaged)?;
             self.add_der(&der, password)?;
         }
         Ok(())
     }
 
-    fn add_der(&mut self, der: &[u8], password: Option<&str>) -> anyhow::Result<()> {
+    fn add_der(&mut self, der: &[u8], password: Option<&str>) -> Result<()> {
         if let Ok(certificate) = X509::from_der(der) {
             self.certificates.push(certificate);
         } else if let Ok(archive) = Pkcs12::from_der(der) {
@@ -105,9 +99,6 @@ impl CertificateBundle {
 }
 
 fn copy_password(buffer: &mut [u8], password: Option<&str>) -> usize {
-    buffer
-        .iter_mut()
-        .zip(password.unwrap_or_default().bytes())
-        .map(|(place, byte)| *place = byte)
-        .count()
+    let bytes = password.unwrap_or_default().bytes();
+    buffer.iter_mut().zip(bytes).map(|(place, byte)| *place = byte).count()
 }

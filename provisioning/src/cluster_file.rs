@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use troika_agent::client::HostHttpsClient;
 use troika_agent::files;
@@ -75,18 +75,14 @@ impl ClusterFile {
         Some(ExpectedCluster { cluster: self.id?, term: self.term, nodes })
     }
 
-    pub fn load(path: &Path) -> anyhow::Result<Self> {
+    pub fn load(path: &Path) -> Result<Self> {
         let bytes = files::read_if_present(path)?;
         let bytes = bytes.with_context(|| {
             format!("there is no {}; name a cluster's file with --cluster", path.display())
         })?;
         let parse = || {
             let mut file: Self = serde_json::from_str(&files::decode_text(&bytes)?)?;
-            ensure!(
-                file.format <= Self::FORMAT,
-                "it has format {}, which is newer than this program",
-                file.format
-            );
+            files::check_format(file.format, Self::FORMAT)?;
             let are_named = file.nodes.iter().all(|node| node.url.starts_with("https://"));
             ensure!(
                 are_named && !file.nodes.is_empty(),
@@ -97,17 +93,17 @@ impl ClusterFile {
             }
             Ok(file)
         };
-        parse().with_context(|| format!("cannot use {}", path.display()))
+        parse().with_context(|| files::cannot_use(path))
     }
 
-    pub fn save_as(&self, path: &Path) -> anyhow::Result<()> {
+    pub fn save_as(&self, path: &Path) -> Result<()> {
         let json = serde_json::to_string_pretty(self)? + "\n";
         files::write_atomically(path, json.as_bytes(), files::PRIVATE)
     }
 
     /// A client for the HTTPS endpoint. It authenticates the nodes by their keys, if the file has
     /// them.
-    pub fn client(&self) -> anyhow::Result<HostHttpsClient> {
+    pub fn client(&self) -> Result<HostHttpsClient> {
         match self.nodes.iter().map(|node| node.key).collect() {
             Some(keys) => HostHttpsClient::trusting_nodes(keys),
             None if is_empty(&self.ca) => HostHttpsClient::trusting_the_system(),

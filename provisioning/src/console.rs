@@ -2,7 +2,7 @@
 
 use std::net::Ipv4Addr;
 
-use anyhow::Context;
+use anyhow::{Context, Result};
 use clap::Args;
 use troika_agent::{LocalConsole, Termination};
 use troika_api::ClientSettings;
@@ -23,10 +23,8 @@ pub struct ConsoleArgs {
     port: u16,
 }
 
-pub async fn run(
-    ConsoleArgs { nodes, port }: ConsoleArgs,
-    context: &CliContext<'_>,
-) -> anyhow::Result<()> {
+pub async fn run(arguments: ConsoleArgs, context: &CliContext<'_>) -> Result<()> {
+    let ConsoleArgs { nodes, port } = arguments;
     let mut termination = Termination::watch()?;
     let (consoles, expected) = match nodes.is_empty() {
         true => {

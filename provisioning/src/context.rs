@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::Args;
 use serde::Serialize;
 use troika_agent::files;
@@ -48,25 +48,23 @@ impl CliContext<'_> {
         self.flags.admin_key.clone().unwrap_or(self.flags.cluster.with_file_name(ADMINISTRATOR_KEY))
     }
 
-    pub fn read_key(&self, path: &Path) -> anyhow::Result<SigningKey> {
+    pub fn read_key(&self, path: &Path) -> Result<SigningKey> {
         let passphrase = key_files::read_password(self.flags.passphrase_file.as_deref())?;
-        let pem = files::decode_file(path, &key_files::read_bytes(path)?)?;
-        let key = key_files::parse_signing_key(&pem, passphrase.as_deref());
-        key.with_context(|| format!("cannot use {}", path.display()))
+        files::parse_text(path, |pem| key_files::parse_signing_key(&pem, passphrase.as_deref()))
     }
 
-    pub fn read_or_create_key(&self, path: &Path) -> anyhow::Result<SigningKey> {
+    pub fn read_or_create_key(&self, path: &Path) -> Result<SigningKey> {
         if !path.exists() {
             files::write_atomically(path, &SigningKey::generate()?.to_pem()?, files::PRIVATE)?;
         }
         self.read_key(path)
     }
 
-    pub fn admin_client(&self) -> anyhow::Result<AdminClient> {
+    pub fn admin_client(&self) -> Result<AdminClient> {
         self.admin_client_with(None)
     }
 
-    pub fn admin_client_with(&self, key_path: Option<&Path>) -> anyhow::Result<AdminClient> {
+    pub fn admin_client_with(&self, key_path: Option<&Path>) -> Result<AdminClient> {
         let file = ClusterFile::load(&self.flags.cluster)?;
         let key = match &self.flags.share[..] {
             [] => self.read_key(key_path.unwrap_or(&self.key_path())).context(
@@ -79,20 +77,20 @@ impl CliContext<'_> {
 
     /// Prints `value` as JSON, or else `text`. Control characters, which a node could send, are
     /// replaced.
-    pub fn show(&self, value: &impl Serialize, text: impl Display) -> anyhow::Result<()> {
+    pub fn show(&self, value: &impl Serialize, text: impl Display) -> Result<()> {
         match self.flags.json {
             true => print_line(serde_json::to_string_pretty(value)?),
             false => print_line(sanitize(&text.to_string())),
         }
     }
 
-    pub fn reject_json(&self) -> anyhow::Result<()> {
+    pub fn reject_json(&self) -> Result<()> {
         ensure!(!self.flags.json, "this command has no --json");
         Ok(())
     }
 }
 
-pub fn confirm(question: &str) -> anyhow::Result<()> {
+pub fn confirm(question: &str) -> Result<()> {
     ensure!(
         std::io::stdin().is_terminal(),
         "there is no terminal to ask for approval; pass --yes to approve"

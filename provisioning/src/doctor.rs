@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::ensure;
+use anyhow::{Result, ensure};
 use clap::Args;
 use troika_agent::doctor::{self, DoctorConfig};
 use troika_agent::{CollateralSource, NodeConfig};
@@ -26,10 +26,8 @@ pub struct DoctorArgs {
     policy: Option<PathBuf>,
 }
 
-pub async fn run(
-    DoctorArgs { dir, flags, policy }: DoctorArgs,
-    verifier: &EvidenceVerifier,
-) -> anyhow::Result<()> {
+pub async fn run(arguments: DoctorArgs, verifier: &EvidenceVerifier) -> Result<()> {
+    let DoctorArgs { dir, flags, policy } = arguments;
     let node = dir.as_deref().map(NodeConfig::load).transpose()?;
     let mode = flags.mode.or(node.as_ref().map(|node| node.mode)).unwrap_or(Mode::Sgx);
     if mode == Mode::Native {

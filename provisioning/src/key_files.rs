@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::SystemTime;
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use openssl::provider::Provider;
 use openssl::x509::X509;
 use troika_agent::files;
@@ -23,7 +23,7 @@ pub fn read(
     certificate: &Path,
     key: Option<&Path>,
     password_file: Option<&Path>,
-) -> anyhow::Result<PemIdentity> {
+) -> Result<PemIdentity> {
     let password = read_password(password_file)?;
     let mut bundle = CertificateBundle::default();
     add_file(&mut bundle, certificate, password.as_deref())?;
@@ -32,23 +32,18 @@ pub fn read(
         add_file(&mut bundle, path, password.as_deref())?;
         ensure!(!bundle.keys.is_empty(), "{} has no private key", path.display());
     }
-    let first = bundle
-        .certificates
+    let CertificateBundle { keys, certificates } = bundle;
+    let first = certificates
         .first()
         .with_context(|| format!("{} has no certificate", certificate.display()))?;
-    if bundle.keys.is_empty() {
-        return Ok(PemIdentity { chain_pem: to_pem(&bundle.certificates)?, key_pem: None });
+    if keys.is_empty() {
+        return Ok(PemIdentity { chain_pem: to_pem(&certificates)?, key_pem: None });
     }
-    let matched = bundle
-        .keys
-        .iter()
-        .find_map(|key| build_chain(key.clone(), &bundle.certificates, SystemTime::now()));
+    let matched =
+        keys.into_iter().find_map(|key| build_chain(key, &certificates, SystemTime::now()));
     let matched = matched.with_context(|| {
-        let own = bundle
-            .certificates
-            .iter()
-            .find(|one| one.subject_alt_names().is_some())
-            .unwrap_or(first);
+        let own =
+            certificates.iter().find(|one| one.subject_alt_names().is_some()).unwrap_or(first);
         format!(
             "the key in {} does not match the certificate for {}",
             key.unwrap_or(certificate).display(),
@@ -60,17 +55,17 @@ pub fn read(
 }
 
 /// Returns the file's certificates in PEM.
-pub fn read_certificates(path: &Path) -> anyhow::Result<String> {
+pub fn read_certificates(path: &Path) -> Result<String> {
     read(path, None, None).map(|identity| identity.chain_pem)
 }
 
 /// Returns the file's first line.
-pub fn read_password(path: Option<&Path>) -> anyhow::Result<Option<String>> {
-    let text = path.map(|path| files::decode_file(path, &read_bytes(path)?)).transpose()?;
+pub fn read_password(path: Option<&Path>) -> Result<Option<String>> {
+    let text = path.map(|path| files::parse_text(path, Ok)).transpose()?;
     Ok(text.map(|text| text.lines().next().unwrap_or_default().to_owned()))
 }
 
-pub fn parse_signing_key(pem: &str, passphrase: Option<&str>) -> anyhow::Result<SigningKey> {
+pub fn parse_signing_key(pem: &str, passphrase: Option<&str>) -> Result<SigningKey> {
     let mut pem = normalize_pem(pem).into_bytes();
     if String::from_utf8_lossy(&pem).contains("ENCRYPTED") {
         let typed = passphrase.context("it has a passphrase; give it with --passphrase-file")?;
@@ -82,26 +77,18 @@ pub fn parse_signing_key(pem: &str, passphrase: Option<&str>) -> anyhow::Result<
     Ok(SigningKey::from_pem(&pem)?)
 }
 
-pub fn read_bytes(path: &Path) -> anyhow::Result<Vec<u8>> {
-    std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))
-}
-
-fn to_pem(certificates: &[X509]) -> anyhow::Result<String> {
+fn to_pem(certificates: &[X509]) -> Result<String> {
     certificates.iter().map(|one| Ok(String::from_utf8(one.to_pem()?)?)).collect()
 }
 
-fn add_file(
-    bundle: &mut CertificateBundle,
-    path: &Path,
-    password: Option<&str>,
-) -> anyhow::Result<()> {
+fn add_file(bundle: &mut CertificateBundle, path: &Path, password: Option<&str>) -> Result<()> {
     // Windows and older tools use ciphers that OpenSSL 3 has only in its legacy provider.
     std::mem::forget(Provider::try_load(None, "legacy", true));
-    let added = bundle.add(&read_bytes(path)?, password).map_err(|error| match error
-        .is::<PasswordRequiredError>(
-    ) {
-        true => anyhow!("it is encrypted; give its password with --password-file"),
-        false => error,
-    });
-    added.with_context(|| format!("cannot use {}", path.display()))
+    let added = match bundle.add(&files::read(path)?, password) {
+        Err(error) if error.is::<PasswordRequiredError>() => {
+            Err(anyhow!("it is encrypted; give its password with --password-file"))
+        }
+        added => added,
+    };
+    added.with_context(|| files::cannot_use(path))
 }

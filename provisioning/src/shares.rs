@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use blahaj::Sharks;
 use clap::Args;
 use data_encoding::BASE32_NOPAD;
@@ -53,7 +53,7 @@ impl Default for SharingScheme {
 }
 
 impl SharingScheme {
-    pub fn validate(self) -> anyhow::Result<Self> {
+    pub fn validate(self) -> Result<Self> {
         ensure!(
             (1..=self.shares).contains(&self.threshold),
             "the threshold must be from 1 to the number of shares"
@@ -63,11 +63,11 @@ impl SharingScheme {
 }
 
 impl RecoverySecret {
-    pub fn signing_key(&self) -> anyhow::Result<SigningKey> {
+    pub fn signing_key(&self) -> Result<SigningKey> {
         Ok(SigningKey::from_seed(&Digest::of("recovery-signing", &self.secret).0)?)
     }
 
-    pub fn backup_key(&self) -> anyhow::Result<ExchangeKey> {
+    pub fn backup_key(&self) -> Result<ExchangeKey> {
         Ok(ExchangeKey::from_seed(&Digest::of("recovery-backups", &self.secret).0)?)
     }
 
@@ -77,25 +77,19 @@ impl RecoverySecret {
 }
 
 /// The files are on disk before the cluster relies on them. Each set gets its own folder.
-pub async fn create(
-    admin_client: &mut AdminClient,
-    split: SharingScheme,
-) -> anyhow::Result<Vec<PathBuf>> {
-    let (recovery, texts) = generate(admin_client.id, split.validate()?)?;
-    let dir = admin_client
-        .path
-        .with_file_name(format!("recovery-{}", hex::encode(&recovery.signing_key.0[..4])));
-    std::fs::DirBuilder::new()
-        .mode(0o700)
-        .create(&dir)
-        .with_context(|| format!("cannot make {}", dir.display()))?;
+pub async fn create(admin: &mut AdminClient, split: SharingScheme) -> Result<Vec<PathBuf>> {
+    let (recovery, texts) = generate(admin.id, split.validate()?)?;
+    let set = hex::encode(&recovery.signing_key.0[..4]);
+    let dir = admin.path.with_file_name(format!("recovery-{set}"));
+    let made = std::fs::DirBuilder::new().mode(0o700).create(&dir);
+    made.with_context(|| format!("cannot make {}", dir.display()))?;
     let write = |(number, text): (u16, String)| {
         let path = dir.join(format!("share-{number}.txt"));
         files::write_atomically(&path, text.as_bytes(), files::PRIVATE).map(|()| path)
     };
-    let paths = (1..).zip(texts).map(write).collect::<anyhow::Result<_>>()?;
+    let paths = (1..).zip(texts).map(write).collect::<Result<_>>()?;
     std::fs::File::open(dir.join(".."))?.sync_all()?;
-    let ordered = admin_client.execute(AdminAction::SetRecovery(recovery)).await;
+    let ordered = admin.execute(AdminAction::SetRecovery(recovery)).await;
     if ordered.as_ref().is_err_and(is_rejected) {
         std::fs::remove_dir_all(&dir).ok();
     }
@@ -110,20 +104,13 @@ pub fn advice(paths: &[PathBuf]) -> String {
     )
 }
 
-pub fn combine(paths: &[PathBuf]) -> anyhow::Result<RecoverySecret> {
-    let read = |path: &PathBuf| {
-        let bytes =
-            std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-        parse(&files::decode_file(path, &bytes)?)
-            .with_context(|| format!("cannot use {}", path.display()))
-    };
-    recover(paths.iter().map(read).collect::<anyhow::Result<_>>()?)
+pub fn combine(paths: &[PathBuf]) -> Result<RecoverySecret> {
+    let read = |path: &PathBuf| files::parse_text(path, |text| parse(&text));
+    recover(paths.iter().map(read).collect::<Result<_>>()?)
 }
 
-fn generate(
-    cluster: Digest,
-    SharingScheme { threshold, shares }: SharingScheme,
-) -> anyhow::Result<(RecoveryConfig, Vec<String>)> {
+fn generate(cluster: Digest, scheme: SharingScheme) -> Result<(RecoveryConfig, Vec<String>)> {
+    let SharingScheme { threshold, shares } = scheme;
     let whole =
         RecoverySecret { secret: random::<32>()?.into(), cluster: cluster.0[..16].try_into()? };
     let (signing_key, backup_key) = (whole.signing_key()?.public()?, whole.backup_key()?.public()?);
@@ -149,7 +136,7 @@ pub fn to_code(label: ShareLabel, share: &[u8]) -> String {
 }
 
 /// Tolerates a share that was typed in from paper, or wrapped and quoted by a mail program.
-pub fn parse(text: &str) -> anyhow::Result<(ShareLabel, Vec<u8>)> {
+pub fn parse(text: &str) -> Result<(ShareLabel, Vec<u8>)> {
     const LETTERS: usize = 95;
     let text: String =
         text.to_ascii_uppercase().chars().filter(char::is_ascii_alphanumeric).collect();
@@ -166,7 +153,7 @@ pub fn parse(text: &str) -> anyhow::Result<(ShareLabel, Vec<u8>)> {
     Ok(decode(body)?)
 }
 
-pub fn recover(shares: Vec<(ShareLabel, Vec<u8>)>) -> anyhow::Result<RecoverySecret> {
+pub fn recover(shares: Vec<(ShareLabel, Vec<u8>)>) -> Result<RecoverySecret> {
     let label = shares.first().context("recovery shares are needed; name each with --share")?.0;
     ensure!(shares.iter().all(|(other, _)| *other == label), "those shares are of different sets");
     let by_number: BTreeMap<_, _> =

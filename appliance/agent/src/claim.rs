@@ -7,6 +7,7 @@ use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use anyhow::Context;
 use troika_api::{Claim, Claimed, MembershipState, claim_proof};
 
 use crate::files;
@@ -52,11 +53,8 @@ impl ClaimCode {
                     troika_platform::random::<16>()?.map(|byte| ALPHABET[usize::from(byte % 32)]);
                 let code =
                     letters.chunks(4).map(String::from_utf8_lossy).collect::<Vec<_>>().join("-");
-                files::write_atomically(
-                    &self.path,
-                    format!("{code}\n").as_bytes(),
-                    files::PRIVATE,
-                )?;
+                let line = format!("{code}\n");
+                files::write_atomically(&self.path, line.as_bytes(), files::PRIVATE)?;
                 tracing::info!("this node is unclaimed, and its claim code is {code}");
             }
             MembershipState::Claimed | MembershipState::Candidate => {}
@@ -89,12 +87,11 @@ impl ClaimCode {
             !matches!(info.membership, MembershipState::Member | MembershipState::Removed)
         });
         let code = code.ok_or(ClaimError::Taken("this node is claimed already".into()))?;
-        let code = files::decode_file(&self.path, &code).map_err(ClaimError::Failed)?;
+        let code = files::decode_text(&code).with_context(|| files::cannot_use(&self.path));
+        let code = code.map_err(ClaimError::Failed)?;
         let node_key = info.evidence.identity.node_key;
-        self.record_guess(
-            client,
-            openssl::memcmp::eq(&proof.0, &claim_proof(&code, administrator, node_key).0),
-        )?;
+        let expected = claim_proof(&code, administrator, node_key);
+        self.record_guess(client, openssl::memcmp::eq(&proof.0, &expected.0))?;
         node.claim(administrator).await.map_err(ClaimError::Failed)?.map_err(ClaimError::Taken)?;
         Ok(Claimed { proof: claim_proof(&code, node_key, administrator) })
     }
@@ -112,10 +109,8 @@ impl ClaimCode {
             None if is_full => Err(ClaimError::TooSoon),
             _ if is_right => Ok(()),
             before => {
-                guesses.insert(
-                    client,
-                    (before.map_or(0, |(wrong, _)| wrong).saturating_add(1), Instant::now()),
-                );
+                let wrong = before.map_or(0, |(wrong, _)| wrong).saturating_add(1);
+                guesses.insert(client, (wrong, Instant::now()));
                 Err(ClaimError::Wrong)
             }
         }

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::pin::Pin;
 use std::sync::OnceLock;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full, Limited};
@@ -20,6 +20,8 @@ use tokio::net::TcpStream;
 use tokio_openssl::SslStream;
 use troika_api::PublicKey;
 use troika_platform::certificates::{NODE_SERVER_NAME, is_node_certificate};
+
+use crate::files;
 
 const SHORT_BYTES_MAX: usize = 256 * 1024;
 
@@ -40,12 +42,11 @@ pub struct HostConnection {
 }
 
 impl HostHttpsClient {
-    pub fn trusting(ca: &Path) -> anyhow::Result<Self> {
-        let pem = std::fs::read(ca).with_context(|| format!("cannot read {}", ca.display()))?;
-        Self::trusting_pem(&pem).with_context(|| format!("cannot use {}", ca.display()))
+    pub fn trusting(ca: &Path) -> Result<Self> {
+        Self::trusting_pem(&files::read(ca)?).with_context(|| files::cannot_use(ca))
     }
 
-    fn trusting_pem(pem: &[u8]) -> anyhow::Result<Self> {
+    fn trusting_pem(pem: &[u8]) -> Result<Self> {
         let mut store = X509StoreBuilder::new()?;
         let authorities = X509::stack_from_pem(pem).ok().filter(|all| !all.is_empty());
         for authority in authorities.context("it has no certificate in PEM")? {
@@ -56,12 +57,12 @@ impl HostHttpsClient {
         Ok(Self { tls: tls.build(), node_keys: None })
     }
 
-    pub fn trusting_the_system() -> anyhow::Result<Self> {
+    pub fn trusting_the_system() -> Result<Self> {
         Ok(Self { tls: SslConnector::builder(SslMethod::tls_client())?.build(), node_keys: None })
     }
 
     /// Accepts any certificate. Use it for responses that are verified in another way.
-    pub fn unauthenticated() -> anyhow::Result<Self> {
+    pub fn unauthenticated() -> Result<Self> {
         // Shared, because loading the system's CA certificates takes tens of milliseconds.
         static SHARED: OnceLock<SslConnector> = OnceLock::new();
         let tls = match SHARED.get() {
@@ -76,11 +77,11 @@ impl HostHttpsClient {
     }
 
     /// Authenticates the HTTPS endpoint by these node keys, whatever certificate browsers get.
-    pub fn trusting_nodes(node_keys: Vec<PublicKey>) -> anyhow::Result<Self> {
+    pub fn trusting_nodes(node_keys: Vec<PublicKey>) -> Result<Self> {
         Ok(Self { node_keys: Some(node_keys), ..Self::unauthenticated()? })
     }
 
-    pub async fn handshake(&self, url: &str) -> anyhow::Result<SslStream<TcpStream>> {
+    pub async fn handshake(&self, url: &str) -> Result<SslStream<TcpStream>> {
         let uri: Uri = url.parse()?;
         let host = uri.host().filter(|_| uri.scheme_str() == Some("https"));
         let host = host.context("the URL must begin with https://")?.trim_matches(['[', ']']);
@@ -90,12 +91,8 @@ impl HostHttpsClient {
         let mut stream = SslStream::new(self.tls.configure()?.into_ssl(name)?, socket)?;
         let connected = Pin::new(&mut stream).connect().await;
         let verified = stream.ssl().verify_result();
-        ensure!(
-            connected.is_ok()
-                || verified == X509VerifyResult::OK
-                || stream.ssl().verify_mode().is_empty(),
-            "its certificate is not trusted: {verified}"
-        );
+        let is_trusted = verified == X509VerifyResult::OK || stream.ssl().verify_mode().is_empty();
+        ensure!(connected.is_ok() || is_trusted, "its certificate is not trusted: {verified}");
         connected?;
         if let Some(keys) = &self.node_keys {
             let shown = stream.ssl().peer_certificate();
@@ -110,7 +107,7 @@ impl HostHttpsClient {
     }
 
     /// `token` is sent with every request.
-    pub async fn connect(&self, url: &str, token: Option<&str>) -> anyhow::Result<HostConnection> {
+    pub async fn connect(&self, url: &str, token: Option<&str>) -> Result<HostConnection> {
         let stream = self.handshake(url).await.with_context(|| format!("cannot reach {url}"))?;
         let certificate =
             stream.ssl().peer_certificate().context("the server has no certificate")?;
@@ -120,12 +117,8 @@ impl HostHttpsClient {
         tokio::spawn(connection);
         let authority =
             url.parse::<Uri>()?.authority().map(ToString::to_string).unwrap_or_default();
-        Ok(HostConnection {
-            server_key,
-            sender,
-            authority,
-            token: token.map(|token| format!("Bearer {token}")),
-        })
+        let token = token.map(|token| format!("Bearer {token}"));
+        Ok(HostConnection { server_key, sender, authority, token })
     }
 }
 
@@ -135,20 +128,24 @@ impl HostConnection {
         method: Method,
         path: &str,
         body: impl Into<Bytes>,
-    ) -> anyhow::Result<Response<Bytes>> {
+    ) -> Result<Response<Bytes>> {
         self.exchange(Request::builder().method(method).uri(path).body(full_body(body))?).await
     }
 
     /// Limits the size of the response, for untrusted servers.
-    pub async fn get_short(&mut self, path: &str) -> anyhow::Result<Response<Bytes>> {
-        self.exchange_within(Request::get(path).body(full_body(""))?, SHORT_BYTES_MAX).await
+    pub async fn get_short(&mut self, path: &str) -> Result<Response<Bytes>> {
+        self.get_within(path, SHORT_BYTES_MAX).await
+    }
+
+    pub async fn get_within(&mut self, path: &str, bytes_max: usize) -> Result<Response<Bytes>> {
+        self.exchange_within(Request::get(path).body(full_body(""))?, bytes_max).await
     }
 
     pub async fn exchange_within(
         &mut self,
         request: Request<RequestBody>,
         bytes_max: usize,
-    ) -> anyhow::Result<Response<Bytes>> {
+    ) -> Result<Response<Bytes>> {
         let (head, body) = self.send_streaming(request).await?.into_parts();
         let body = Limited::new(body, bytes_max).collect().await.ok();
         let body = body.with_context(|| {
@@ -157,10 +154,7 @@ impl HostConnection {
         Ok(Response::from_parts(head, body.to_bytes()))
     }
 
-    pub async fn exchange(
-        &mut self,
-        request: Request<RequestBody>,
-    ) -> anyhow::Result<Response<Bytes>> {
+    pub async fn exchange(&mut self, request: Request<RequestBody>) -> Result<Response<Bytes>> {
         let (head, body) = self.send_streaming(request).await?.into_parts();
         Ok(Response::from_parts(head, body.collect().await?.to_bytes()))
     }
@@ -169,7 +163,7 @@ impl HostConnection {
     pub async fn send_streaming(
         &mut self,
         mut request: Request<RequestBody>,
-    ) -> anyhow::Result<Response<Incoming>> {
+    ) -> Result<Response<Incoming>> {
         request.headers_mut().entry(HOST).or_insert(self.authority.parse()?);
         if let Some(token) = &self.token {
             request.headers_mut().entry(AUTHORIZATION).or_insert(token.parse()?);

@@ -4,7 +4,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep, sleep_until};
 use troika_api::Collateral;
@@ -26,15 +26,14 @@ pub enum CollateralSource {
     File(PathBuf),
 }
 
-pub fn read_collateral(path: &Path) -> anyhow::Result<Collateral> {
-    let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-    serde_json::from_str(&files::decode_file(path, &bytes)?)
+pub fn read_collateral(path: &Path) -> Result<Collateral> {
+    serde_json::from_str(&files::parse_text(path, Ok)?)
         .with_context(|| format!("{} is not collateral in JSON", path.display()))
 }
 
 impl CollateralSource {
     /// A file's path is relative to `dir`.
-    pub async fn fetch(&self, dir: &Path, quote: &[u8]) -> anyhow::Result<Collateral> {
+    pub async fn fetch(&self, dir: &Path, quote: &[u8]) -> Result<Collateral> {
         match self {
             Self::Pccs(url) => pccs::fetch(url, quote).await,
             Self::File(path) => read_collateral(&dir.join(path)),
@@ -92,14 +91,9 @@ impl CollateralUpdater<'_> {
         let (before, failure) = (self.accepted().await, fetched.as_ref().err().cloned());
         let offer = async {
             let alarm = self.node.offer_collateral(fetched).await?;
-            if let Some(accepted) =
-                self.accepted().await.filter(|accepted| Some(accepted) != before.as_ref())
-            {
-                files::write_atomically(
-                    &self.dir.join(CACHE_FILE),
-                    &serde_json::to_vec(&accepted)?,
-                    files::PUBLIC,
-                )?;
+            if let Some(accepted) = self.accepted().await.filter(|it| Some(it) != before.as_ref()) {
+                let json = serde_json::to_vec(&accepted)?;
+                files::write_atomically(&self.dir.join(CACHE_FILE), &json, files::PUBLIC)?;
             }
             anyhow::Ok(alarm.or(failure))
         };

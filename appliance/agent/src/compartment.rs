@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::process::Stdio;
 use std::rc::Rc;
 
-use anyhow::Context;
+use anyhow::{Context, Result};
 use nix::sys::prctl::set_pdeathsig;
 use nix::sys::signal::Signal;
 use serde::Serialize;
@@ -20,7 +20,7 @@ use troika_platform::sealing::Sealed;
 use crate::folder::{self, NodeFolder};
 
 /// The inner error is a rejection by the compartment.
-type ReplyResult = anyhow::Result<Result<CompartmentReply, String>>;
+type ReplyResult = Result<Result<CompartmentReply, String>>;
 
 pub struct CompartmentProcess {
     pub child: Child,
@@ -47,14 +47,10 @@ impl CompartmentProcess {
         role: CompartmentRole,
         mut command: Command,
         folder: Rc<NodeFolder>,
-    ) -> anyhow::Result<Self> {
+    ) -> Result<Self> {
         let (log, logged) = folder.log_buffer.pipe()?;
-        command
-            .arg(role.to_string())
-            .stderr(log)
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .kill_on_drop(true);
+        command.arg(role.to_string()).kill_on_drop(true);
+        command.stderr(log).stdin(Stdio::piped()).stdout(Stdio::piped());
         kill_with_parent(&mut command);
         let spawned = command.spawn();
         let mut child = spawned.with_context(|| {
@@ -89,11 +85,10 @@ impl CompartmentHandle {
 
     async fn exchange(&self, number: u64, message: &impl Serialize) -> ReplyResult {
         let (sender, replied) = oneshot::channel();
-        self.pending
-            .borrow_mut()
-            .iter_mut()
-            .zip([sender])
-            .for_each(|(pending, sender)| _ = pending.insert(number, sender));
+        match self.pending.borrow_mut().as_mut() {
+            Some(pending) => _ = pending.insert(number, sender),
+            None => drop(sender),
+        }
         self.write(message).await;
         replied.await.ok().with_context(|| format!("the {} compartment ended", self.role))?
     }
@@ -124,18 +119,12 @@ impl CompartmentHandle {
             let this = self.clone();
             match serde_json::from_slice(&line) {
                 Ok(CompartmentMessage::Store(sealed)) => {
-                    let stored = folder.store_sealed(self.role, &sealed);
-                    unstored = stored
-                        .inspect_err(|error| tracing::warn!("{error:#}"))
-                        .err()
-                        .map(|_| sealed);
+                    let failure = folder.store_sealed(self.role, &sealed).err();
+                    unstored = failure.inspect(|error| tracing::warn!("{error:#}")).map(|_| sealed);
                 }
                 Ok(CompartmentMessage::Reply(number, reply)) => {
-                    let sender = self
-                        .pending
-                        .borrow_mut()
-                        .as_mut()
-                        .and_then(|pending| pending.remove(&number));
+                    let sender =
+                        self.pending.borrow_mut().as_mut().and_then(|it| it.remove(&number));
                     sender.map(|sender| sender.send(store(&mut unstored).map(|()| *reply)));
                 }
                 Ok(CompartmentMessage::SyncFolders) => {
@@ -153,10 +142,8 @@ impl CompartmentHandle {
                     spawn_local(async move {
                         let tried = spawn_blocking(move || folder::try_writing(&dir, bytes)).await;
                         let tried = tried.map_err(std::io::Error::other).flatten();
-                        this.write(&AgentMessage::DiskResult(
-                            tried.map_err(|error| error.to_string()),
-                        ))
-                        .await
+                        let tried = tried.map_err(|error| error.to_string());
+                        this.write(&AgentMessage::DiskResult(tried)).await
                     });
                 }
                 Ok(CompartmentMessage::Event(kind)) => folder.event_log.record(kind),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
-use anyhow::Context;
+use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use troika_api::{ClientSettings, Isolation, Mode, PublicKey};
 
@@ -48,22 +48,44 @@ pub struct NodeConfig {
 impl NodeConfig {
     pub const FORMAT: u32 = 1;
 
+    /// A native node with these addresses, and the defaults of all other settings.
+    pub fn new(https: SocketAddr, console: SocketAddr, peer: SocketAddr) -> Self {
+        Self {
+            format: Self::FORMAT,
+            https,
+            console,
+            peer,
+            administrator: None,
+            mode: Mode::default(),
+            isolation: None,
+            bundle: None,
+            collateral: None,
+            program: None,
+            backups: None,
+            installer: None,
+            http: None,
+            public_https_port: None,
+            clients: ClientSettings::default(),
+            detours: BTreeMap::new(),
+        }
+    }
+
     pub fn isolation(&self) -> Isolation {
         self.isolation.unwrap_or(self.mode.default_isolation())
     }
 
-    pub fn load(dir: &Path) -> anyhow::Result<Self> {
+    pub fn load(dir: &Path) -> Result<Self> {
         let missing = || {
             format!("there is no {FILE} in {}; docs/operate/clusters.md shows one", dir.display())
         };
         Self::load_if_present(dir)?.with_context(missing)
     }
 
-    pub fn load_if_present(dir: &Path) -> anyhow::Result<Option<Self>> {
+    pub fn load_if_present(dir: &Path) -> Result<Option<Self>> {
         files::read_settings(&dir.join(FILE), Self::FORMAT)
     }
 
-    pub fn save(&self, dir: &Path) -> anyhow::Result<()> {
+    pub fn save(&self, dir: &Path) -> Result<()> {
         files::write_atomically(&dir.join(FILE), toml::to_string(self)?.as_bytes(), files::PUBLIC)
     }
 }

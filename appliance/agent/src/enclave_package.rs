@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use tokio::process::Command;
 use troika_api::{CompartmentRole, Enclave, Mode, Policy};
@@ -39,7 +39,7 @@ pub struct OcclumInstance {
 }
 
 impl EnclavePackage {
-    pub fn open(dir: &Path, mode: Mode) -> anyhow::Result<Self> {
+    pub fn open(dir: &Path, mode: Mode) -> Result<Self> {
         let path = dir.join(MANIFEST);
         let bytes = files::read_if_present(&path)?;
         let sgx_mode = if mode == Mode::Sgx { "HW" } else { "SIM" };
@@ -51,19 +51,12 @@ impl EnclavePackage {
         })?;
         let parse = || {
             let package: Self = serde_json::from_str(&files::decode_text(&bytes)?)?;
-            ensure!(
-                package.format <= FORMAT,
-                "it has format {}, which is newer than this program",
-                package.format
-            );
-            ensure!(
-                package.mode == mode,
-                "the enclave package is for {} mode, not for {mode}",
-                package.mode
-            );
+            files::check_format(package.format, FORMAT)?;
+            let built = package.mode;
+            ensure!(built == mode, "the enclave package is for {built} mode, not for {mode}");
             Ok(Self { dir: dir.canonicalize()?, ..package })
         };
-        parse().with_context(|| format!("cannot use {}", path.display()))
+        parse().with_context(|| files::cannot_use(&path))
     }
 
     /// A policy that allows this package's signer, from this version on.
@@ -72,11 +65,8 @@ impl EnclavePackage {
     }
 
     pub fn all_enclaves(&self) -> Vec<Enclave> {
-        self.enclaves
-            .values()
-            .chain(self.splitbft_enclaves.values())
-            .map(|one| one.enclave)
-            .collect()
+        let all = self.enclaves.values().chain(self.splitbft_enclaves.values());
+        all.map(|one| one.enclave).collect()
     }
 
     /// The broker runs outside an enclave, but must come from the same release.
@@ -91,12 +81,10 @@ impl EnclavePackage {
         role: CompartmentRole,
         node_dir: &Path,
         program: &Path,
-    ) -> anyhow::Result<Command> {
+    ) -> Result<Command> {
         for file in HOST_FILES {
-            ensure!(
-                Path::new(file).exists(),
-                "Occlum cannot start without {file}; create it, even empty"
-            );
+            let exists = Path::new(file).exists();
+            ensure!(exists, "Occlum cannot start without {file}; create it, even empty");
         }
         let (built, instance) =
             (self.dir.join(role.to_string()), node_dir.join("enclave").join(role.to_string()));
@@ -119,11 +107,8 @@ impl EnclavePackage {
 fn mirror(from: &Path, to: &Path) -> io::Result<()> {
     if !from.is_dir() {
         let bytes = fs::read(from)?;
-        return if fs::read(to).is_ok_and(|old| old == bytes) {
-            Ok(())
-        } else {
-            fs::write(to, bytes)
-        };
+        let is_same = fs::read(to).is_ok_and(|old| old == bytes);
+        return if is_same { Ok(()) } else { fs::write(to, bytes) };
     }
     fs::create_dir_all(to)?;
     for entry in fs::read_dir(to)? {

@@ -80,11 +80,10 @@ impl EventLog {
 impl Job {
     fn run(self, path: &Path) -> anyhow::Result<()> {
         match self {
-            Self::Append(line) => Ok(File::options()
-                .append(true)
-                .create(true)
-                .open(path)?
-                .write_all(line.as_bytes())?),
+            Self::Append(line) => {
+                let mut file = File::options().append(true).create(true).open(path)?;
+                Ok(file.write_all(line.as_bytes())?)
+            }
             Self::Replace(all) => files::write_atomically(path, all.as_bytes(), files::PUBLIC),
         }
     }

@@ -5,14 +5,27 @@ use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 pub const PRIVATE: u32 = 0o600;
 pub const PUBLIC: u32 = 0o644;
 
-pub fn read_if_present(path: &Path) -> anyhow::Result<Option<Vec<u8>>> {
+pub fn read(path: &Path) -> Result<Vec<u8>> {
+    fs::read(path).with_context(|| format!("cannot read {}", path.display()))
+}
+
+/// Reads a text file and parses it. Every error names the file.
+pub fn parse_text<T>(path: &Path, parse: impl FnOnce(String) -> Result<T>) -> Result<T> {
+    decode_text(&read(path)?).and_then(parse).with_context(|| cannot_use(path))
+}
+
+pub fn cannot_use(path: &Path) -> String {
+    format!("cannot use {}", path.display())
+}
+
+pub fn read_if_present(path: &Path) -> Result<Option<Vec<u8>>> {
     match fs::read(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
         read => read.map(Some).with_context(|| format!("cannot read {}", path.display())),
@@ -20,7 +33,7 @@ pub fn read_if_present(path: &Path) -> anyhow::Result<Option<Vec<u8>>> {
 }
 
 /// A crash leaves the old contents or the new.
-pub fn write_atomically(path: &Path, bytes: &[u8], mode: u32) -> anyhow::Result<()> {
+pub fn write_atomically(path: &Path, bytes: &[u8], mode: u32) -> Result<()> {
     let write = || -> io::Result<()> {
         let temporary = path.with_added_extension("new");
         fs::remove_file(&temporary).ok();
@@ -35,7 +48,7 @@ pub fn write_atomically(path: &Path, bytes: &[u8], mode: u32) -> anyhow::Result<
 }
 
 /// Locks `dir` until the file is closed or the process exits.
-pub fn lock(dir: &Path, holder: &str) -> anyhow::Result<File> {
+pub fn lock(dir: &Path, holder: &str) -> Result<File> {
     let path = dir.join("lock");
     let file = OpenOptions::new().append(true).create(true).open(&path);
     let file = file.with_context(|| format!("cannot open {}", path.display()))?;
@@ -46,8 +59,13 @@ pub fn lock(dir: &Path, holder: &str) -> anyhow::Result<File> {
     Ok(file)
 }
 
+pub fn check_format(found: u32, known: u32) -> Result<()> {
+    ensure!(found <= known, "it has format {found}, which is newer than this program");
+    Ok(())
+}
+
 /// Reads a TOML file whose `format` is at most `format`.
-pub fn read_settings<T: DeserializeOwned>(path: &Path, format: u32) -> anyhow::Result<Option<T>> {
+pub fn read_settings<T: DeserializeOwned>(path: &Path, format: u32) -> Result<Option<T>> {
     #[derive(Deserialize)]
     struct Versioned {
         format: u32,
@@ -55,29 +73,24 @@ pub fn read_settings<T: DeserializeOwned>(path: &Path, format: u32) -> anyhow::R
     let parse = |bytes: Vec<u8>| {
         let text = decode_text(&bytes)?;
         let Versioned { format: found } = toml::from_str(&text)?;
-        ensure!(found <= format, "it has format {found}, which is newer than this program");
-        Ok(toml::from_str(&text)?)
+        check_format(found, format)?;
+        anyhow::Ok(toml::from_str(&text)?)
     };
     let parsed = read_if_present(path)?.map(parse).transpose();
-    parsed.with_context(|| format!("cannot use {}", path.display()))
+    parsed.with_context(|| cannot_use(path))
 }
 
 /// Decodes UTF-8, or UTF-16 with a byte order mark. Anything else is rejected, because guessing the
 /// encoding could change the text.
-pub fn decode_unicode(bytes: &[u8]) -> anyhow::Result<String> {
+pub fn decode_unicode(bytes: &[u8]) -> Result<String> {
     let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(bytes);
     ensure!(!is_malformed, "it is not valid {}; save it as UTF-8", encoding.name());
     Ok(text.into_owned())
 }
 
 /// As [`decode_unicode`], with every kind of line end turned into `\n`.
-pub fn decode_text(bytes: &[u8]) -> anyhow::Result<String> {
+pub fn decode_text(bytes: &[u8]) -> Result<String> {
     Ok(decode_unicode(bytes)?.replace("\r\n", "\n").replace('\r', "\n"))
-}
-
-/// As [`decode_text`], with the file's name in the error.
-pub fn decode_file(path: &Path, bytes: &[u8]) -> anyhow::Result<String> {
-    decode_text(bytes).with_context(|| format!("cannot use {}", path.display()))
 }
 
 #[cfg(test)]

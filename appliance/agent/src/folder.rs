@@ -5,7 +5,7 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, Result, bail};
 use openssl::pkey::PKey;
 use openssl::x509::X509;
 use troika_api::CompartmentRole;
@@ -37,30 +37,25 @@ pub struct NodeFolder {
 }
 
 impl NodeFolder {
-    pub fn lock(dir: &Path) -> anyhow::Result<Self> {
+    pub fn lock(dir: &Path) -> Result<Self> {
         let _lock = files::lock(dir, "`troika node`")?;
         let (event_log, log_buffer) = (Rc::new(EventLog::open(dir)?), LogBuffer::default());
         Ok(Self { dir: dir.to_owned(), event_log, log_buffer, permit: Rc::default(), _lock })
     }
 
-    pub fn sealed(&self, role: CompartmentRole) -> anyhow::Result<Option<Sealed>> {
+    pub fn sealed(&self, role: CompartmentRole) -> Result<Option<Sealed>> {
         let Some(path) = self.sealed_path(role) else { return Ok(None) };
         Ok(files::read_if_present(&path)?.map(Sealed))
     }
 
-    pub fn store_sealed(
-        &self,
-        role: CompartmentRole,
-        Sealed(bytes): &Sealed,
-    ) -> anyhow::Result<()> {
-        let path = self
-            .sealed_path(role)
-            .with_context(|| format!("the {role} compartment has no sealed state"))?;
+    pub fn store_sealed(&self, role: CompartmentRole, Sealed(bytes): &Sealed) -> Result<()> {
+        let path = self.sealed_path(role);
+        let path = path.with_context(|| format!("the {role} compartment has no sealed state"))?;
         files::write_atomically(&path, bytes, files::PRIVATE)
     }
 
     /// Replaces the processor's sealing key when there is no enclave.
-    pub fn sealing_key(&self, role: CompartmentRole) -> anyhow::Result<[u8; 32]> {
+    pub fn sealing_key(&self, role: CompartmentRole) -> Result<[u8; 32]> {
         Ok(Digest::of("sealing", &(self.host_secret()?, role)).0)
     }
 
@@ -74,7 +69,7 @@ impl NodeFolder {
         }
     }
 
-    fn host_secret(&self) -> anyhow::Result<[u8; 32]> {
+    fn host_secret(&self) -> Result<[u8; 32]> {
         let path = self.dir.join(HOST_SECRET);
         if let Some(bytes) = files::read_if_present(&path)? {
             let secret =
@@ -95,13 +90,10 @@ impl NodeFolder {
     }
 
     /// Self-signed if the folder has none. Commands are signed, so security does not depend on it.
-    pub fn console_certificate(&self) -> anyhow::Result<KeyAndChain> {
+    pub fn console_certificate(&self) -> Result<KeyAndChain> {
         let Some(chain) = files::read_if_present(&self.dir.join(CONSOLE_CERTIFICATE))? else {
-            return Ok(self_signed(
-                CertificatePurpose::LoopbackServer,
-                "Troika console",
-                generate_tls_key()?,
-            )?);
+            let key = generate_tls_key()?;
+            return Ok(self_signed(CertificatePurpose::LoopbackServer, "Troika console", key)?);
         };
         let chain = X509::stack_from_pem(&chain).ok().filter(|chain| !chain.is_empty());
         let key = files::read_if_present(&self.dir.join(CONSOLE_KEY))?;

@@ -6,11 +6,12 @@ use std::process::ExitStatus;
 use std::rc::Rc;
 use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use futures_util::future::select_all;
 use serde::Serialize;
 use tokio::process::Command;
 use tokio::time::timeout;
+use troika_api::CompartmentRole::{Broker, Confirmation, Preparation, Replica, Single, Trusted};
 use troika_api::{CompartmentRole, EventKind, Isolation, MembershipState, Mode, NodeInfo};
 use troika_control::messages::{CompartmentReply, Launch, OrderingPorts};
 use troika_platform::{HostSecrets, random};
@@ -48,17 +49,14 @@ impl RunningCompartments {
         &mut self,
         config: &NodeConfig,
         folder: &Rc<NodeFolder>,
-    ) -> anyhow::Result<(Rc<CompartmentHandle>, NodeInfo)> {
+    ) -> Result<(Rc<CompartmentHandle>, NodeInfo)> {
         let (package, compartment_secret, broker_secret) =
             (open_package(config, folder)?, random()?, random()?);
         let launcher = Launcher { config, folder, package, compartment_secret, broker_secret };
         let (trusted, replica_port) = match config.isolation() {
-            Isolation::Single => {
-                self.spawn(&launcher, [CompartmentRole::Single]).map(|[one]| (one, None))?
-            }
+            Isolation::Single => self.spawn(&launcher, [Single]).map(|[one]| (one, None))?,
             Isolation::Split => {
-                let [replica, trusted] =
-                    self.spawn(&launcher, [CompartmentRole::Replica, CompartmentRole::Trusted])?;
+                let [replica, trusted] = self.spawn(&launcher, [Replica, Trusted])?;
                 (trusted, Some(launcher.launch_listener(&replica).await?))
             }
         };
@@ -66,14 +64,8 @@ impl RunningCompartments {
         let launch = Launch { replica_port, ..launcher.launch_message(trusted.role)? };
         let mut reply = send_launch(&trusted, &launch).await?;
         if let CompartmentReply::StartOrdering = reply {
-            let [preparation, confirmation, broker] = self.spawn(
-                &launcher,
-                [
-                    CompartmentRole::Preparation,
-                    CompartmentRole::Confirmation,
-                    CompartmentRole::Broker,
-                ],
-            )?;
+            let [preparation, confirmation, broker] =
+                self.spawn(&launcher, [Preparation, Confirmation, Broker])?;
             let ports = OrderingPorts {
                 preparation: launcher.launch_listener(&preparation).await?,
                 confirmation: launcher.launch_listener(&confirmation).await?,
@@ -89,20 +81,20 @@ impl RunningCompartments {
     /// Starts the roles in parallel, because enclaves start slowly.
     fn spawn<const N: usize>(
         &mut self,
-        Launcher { config, folder, package, .. }: &Launcher,
+        launcher: &Launcher,
         roles: [CompartmentRole; N],
-    ) -> anyhow::Result<[Rc<CompartmentHandle>; N]> {
+    ) -> Result<[Rc<CompartmentHandle>; N]> {
         let first = self.0.len();
         for role in roles {
-            let command = command(config, folder, package.as_ref(), role)?;
-            self.0.push(CompartmentProcess::spawn(role, command, Rc::clone(folder))?);
+            let command = launcher.command(role)?;
+            self.0.push(CompartmentProcess::spawn(role, command, launcher.folder.clone())?);
         }
         Ok(std::array::from_fn(|at| self.0[first + at].handle.clone()))
     }
 
     /// Waits until a compartment exits. Fails if it exited deliberately, because a restart would
     /// not help.
-    pub async fn wait(&mut self) -> anyhow::Result<NodeExit> {
+    pub async fn wait(&mut self) -> Result<NodeExit> {
         let (restart_requested, first, others) =
             select_all(self.0.iter_mut().map(|one| &mut one.listener)).await;
         let mut restart_requested = restart_requested?;
@@ -119,10 +111,8 @@ impl RunningCompartments {
         let CompartmentProcess { handle, child, .. } = &mut self.0[first];
         let role = handle.role;
         let status = timeout(EXIT_TIMEOUT, child.wait()).await;
-        bail!(
-            "the {role} compartment ended: {}",
-            status.context("a compartment closed its output")??
-        )
+        let status = status.context("a compartment closed its output")??;
+        bail!("the {role} compartment ended: {status}")
     }
 
     /// Checks every compartment: when one crashes the others exit too, and may be noticed first.
@@ -158,14 +148,36 @@ impl RunningCompartments {
 }
 
 impl Launcher<'_> {
-    async fn launch_listener(&self, handle: &CompartmentHandle) -> anyhow::Result<u16> {
+    fn command(&self, role: CompartmentRole) -> Result<Command> {
+        let Self { config, folder, package, .. } = self;
+        let name = format!("troika-{role}");
+        match (package, config.program.clone()) {
+            (Some(package), _) if role == Broker => Ok(Command::new(package.broker())),
+            (Some(package), program) => package.command(
+                role,
+                &folder.dir,
+                &program.unwrap_or(PathBuf::from("/bin").join(name)),
+            ),
+            (None, Some(program)) => Ok(Command::new(folder.dir.join(program))),
+            (None, None) => {
+                // `cargo install` gives `troika` alone, which plays each role under that role's name.
+                let own = std::env::current_exe()?;
+                let beside = own.with_file_name(&name);
+                let mut command = Command::new(if beside.exists() { beside } else { own });
+                command.arg0(name);
+                Ok(command)
+            }
+        }
+    }
+
+    async fn launch_listener(&self, handle: &CompartmentHandle) -> Result<u16> {
         match send_launch(handle, &self.launch_message(handle.role)?).await? {
             CompartmentReply::Listening { port } => Ok(port),
             _ => bail!("the {} compartment did not report a port", handle.role),
         }
     }
 
-    fn launch_message(&self, role: CompartmentRole) -> anyhow::Result<Launch> {
+    fn launch_message(&self, role: CompartmentRole) -> Result<Launch> {
         let Self { config, folder, ref package, compartment_secret, broker_secret } = *self;
         let host_secrets = || {
             anyhow::Ok(HostSecrets {
@@ -173,7 +185,7 @@ impl Launcher<'_> {
                 local_attestation: compartment_secret,
             })
         };
-        let needs_host_secrets = package.is_none() && role != CompartmentRole::Broker;
+        let needs_host_secrets = package.is_none() && role != Broker;
         Ok(Launch {
             role,
             mode: config.mode,
@@ -195,16 +207,13 @@ impl Launcher<'_> {
 async fn send_launch(
     handle: &CompartmentHandle,
     message: &impl Serialize,
-) -> anyhow::Result<CompartmentReply> {
+) -> Result<CompartmentReply> {
     let reply = timeout(LAUNCH_TIMEOUT, handle.launch(message)).await;
     let late = || format!("the {} compartment did not start in three minutes", handle.role);
     reply.with_context(late)??.map_err(anyhow::Error::msg)
 }
 
-fn open_package(
-    config: &NodeConfig,
-    folder: &NodeFolder,
-) -> anyhow::Result<Option<EnclavePackage>> {
+fn open_package(config: &NodeConfig, folder: &NodeFolder) -> Result<Option<EnclavePackage>> {
     let NodeConfig { mode, bundle: package, program, .. } = config;
     let Some(dir) = package else {
         ensure!(
@@ -215,28 +224,4 @@ fn open_package(
     };
     ensure!(*mode != Mode::Native, "node.toml names a bundle, but no `mode` that would use it");
     EnclavePackage::open(&folder.dir.join(dir), *mode).map(Some)
-}
-
-fn command(
-    config: &NodeConfig,
-    folder: &NodeFolder,
-    package: Option<&EnclavePackage>,
-    role: CompartmentRole,
-) -> anyhow::Result<Command> {
-    let name = format!("troika-{role}");
-    match (package, config.program.clone()) {
-        (Some(package), _) if role == CompartmentRole::Broker => Ok(Command::new(package.broker())),
-        (Some(package), program) => {
-            package.command(role, &folder.dir, &program.unwrap_or(PathBuf::from("/bin").join(name)))
-        }
-        (None, Some(program)) => Ok(Command::new(folder.dir.join(program))),
-        (None, None) => {
-            // `cargo install` gives `troika` alone, which plays each role under that role's name.
-            let own = std::env::current_exe()?;
-            let beside = own.with_file_name(&name);
-            let mut command = Command::new(if beside.exists() { beside } else { own });
-            command.arg0(name);
-            Ok(command)
-        }
-    }
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::pin::pin;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, Result, anyhow};
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt, stream};
 use serde::{Deserialize, Serialize};
@@ -55,12 +55,8 @@ struct AuthorizedUpdate {
 impl UpdatePermit {
     pub fn grant(&self, ticket: &str, root: Digest) {
         let ticket = Digest::of_bytes(ticket.as_bytes());
-        self.0.replace(Some(AuthorizedUpdate {
-            ticket,
-            root,
-            granted: Instant::now(),
-            is_staged: false,
-        }));
+        let update = AuthorizedUpdate { ticket, root, granted: Instant::now(), is_staged: false };
+        self.0.replace(Some(update));
     }
 
     /// Returns the SHA-256 of the update's root file system, and whether it has been staged.
@@ -84,7 +80,7 @@ impl UpdatePermit {
 pub(crate) async fn request(
     socket: &Path,
     request: InstallerRequest,
-) -> anyhow::Result<Result<Machine, String>> {
+) -> Result<Result<Machine, String>> {
     send(socket, request, stream::empty::<Result<Bytes, ()>>()).await
 }
 
@@ -94,7 +90,7 @@ pub(crate) async fn send<E>(
     socket: &Path,
     request: InstallerRequest,
     update: impl Stream<Item = Result<Bytes, E>>,
-) -> anyhow::Result<Result<Machine, String>> {
+) -> Result<Result<Machine, String>> {
     let mut connection =
         UnixStream::connect(socket).await.context("the installer does not answer")?;
     connection.write_all((serde_json::to_string(&request)? + "\n").as_bytes()).await?;

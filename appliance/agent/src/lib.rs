@@ -38,8 +38,7 @@ use tokio::time::{Instant, sleep_until};
 use troika_api::{ClientSettings, Mode};
 use troika_attest::EvidenceVerifier;
 use troika_https::HostCertificates;
-use troika_runtime::Shares;
-use troika_runtime::{listen, spawn_critical};
+use troika_runtime::{Shares, listen, spawn_critical};
 
 pub use api::{ConsoleFiles, LocalConsole, embed_console};
 pub use claim::{CLAIM_CODE, is_claim_code};
@@ -85,16 +84,9 @@ pub async fn run(dir: &Path, verifier: &EvidenceVerifier) -> anyhow::Result<()> 
     let (console, node) = (listen(config.console)?, Rc::default());
     if let Some(address) = config.http {
         let https_port = config.public_https_port.unwrap_or(config.https.port());
-        spawn_critical(troika_https::serve(
-            listen(address)?,
-            None,
-            config.clients,
-            PlainPort {
-                https_port,
-                node: Rc::clone(&node),
-                limits: Rc::new(Shares::new(CHALLENGES_MAX)),
-            },
-        ));
+        let limits = Rc::new(Shares::new(CHALLENGES_MAX));
+        let port = PlainPort { https_port, node: Rc::clone(&node), limits };
+        spawn_critical(troika_https::serve(listen(address)?, None, config.clients, port));
     }
     tracing::info!(https = %config.https, console = %config.console, peer = %config.peer, "listening");
     let claims = Rc::new(ClaimCode::new(dir));
@@ -147,11 +139,10 @@ impl Agent {
             tracing::error!("{error:#}");
             return Ok(crash);
         }
-        let (handle, info) = launched.inspect_err(|_| {
-            config.bundle.iter().for_each(|_| {
-                tracing::info!("`troika doctor --dir` checks this machine's enclaves")
-            });
-        })?;
+        if launched.is_err() && config.bundle.is_some() {
+            tracing::info!("`troika doctor --dir` checks this machine's enclaves");
+        }
+        let (handle, info) = launched?;
         self.claims.update(info.membership)?;
         let node = Rc::new(NodeHandle(handle));
         self.node.replace(Some(node.clone()));

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use anyhow::{anyhow, bail};
+use anyhow::{Result, anyhow, bail};
 use bytes::Bytes;
 use futures_util::Stream;
 use futures_util::stream::try_unfold;
@@ -20,14 +20,14 @@ pub struct NodeHandle(pub Rc<CompartmentHandle>);
 pub type CurrentNode = Rc<RefCell<Option<Rc<NodeHandle>>>>;
 
 impl NodeHandle {
-    pub async fn describe(&self) -> anyhow::Result<NodeInfo> {
-        let CompartmentReply::Node(info) = self.request(AgentRequest::Describe).await? else {
-            bail!(UNEXPECTED_REPLY)
-        };
-        Ok(*info)
+    pub async fn describe(&self) -> Result<NodeInfo> {
+        match self.request(AgentRequest::Describe).await? {
+            CompartmentReply::Node(info) => Ok(*info),
+            _ => bail!(UNEXPECTED_REPLY),
+        }
     }
 
-    pub async fn claim(&self, administrator: PublicKey) -> anyhow::Result<Result<(), String>> {
+    pub async fn claim(&self, administrator: PublicKey) -> Result<Result<(), String>> {
         Ok(self.0.request(AgentRequest::Claim(administrator)).await?.map(drop))
     }
 
@@ -35,7 +35,7 @@ impl NodeHandle {
         &self,
         command: SealedCommand,
         secret: Option<AgentSecret>,
-    ) -> anyhow::Result<Result<(Blob, Option<CommandErrorKind>), String>> {
+    ) -> Result<Result<(Blob, Option<CommandErrorKind>), String>> {
         match self.0.request(AgentRequest::SealedCommand(command, secret)).await? {
             Ok(CompartmentReply::SealedCommand(sealed, kind)) => Ok(Ok((sealed, kind))),
             Ok(_) => bail!(UNEXPECTED_REPLY),
@@ -47,32 +47,30 @@ impl NodeHandle {
     pub async fn offer_collateral(
         &self,
         fetched: Result<Collateral, String>,
-    ) -> anyhow::Result<Option<String>> {
-        let CompartmentReply::Collateral { alarm } =
-            self.request(AgentRequest::Collateral(fetched)).await?
-        else {
-            bail!(UNEXPECTED_REPLY)
-        };
-        Ok(alarm)
+    ) -> Result<Option<String>> {
+        match self.request(AgentRequest::Collateral(fetched)).await? {
+            CompartmentReply::Collateral { alarm } => Ok(alarm),
+            _ => bail!(UNEXPECTED_REPLY),
+        }
     }
 
-    pub async fn metrics(&self) -> anyhow::Result<Metrics> {
+    pub async fn metrics(&self) -> Result<Metrics> {
         let CompartmentReply::Metrics(metrics) = self.request(AgentRequest::Metrics).await? else {
             bail!(UNEXPECTED_REPLY)
         };
         Ok(*metrics)
     }
 
-    pub async fn challenge(&self, token: &str) -> anyhow::Result<String> {
+    pub async fn challenge(&self, token: &str) -> Result<String> {
         self.request_text(AgentRequest::Challenge(token.to_owned())).await
     }
 
     /// Returns the backup's ticket.
-    pub async fn begin_scheduled_backup(&self) -> anyhow::Result<String> {
+    pub async fn begin_scheduled_backup(&self) -> Result<String> {
         self.request_text(AgentRequest::ScheduledBackup).await
     }
 
-    pub fn backup(self: Rc<Self>, ticket: String) -> impl Stream<Item = anyhow::Result<Bytes>> {
+    pub fn backup(self: Rc<Self>, ticket: String) -> impl Stream<Item = Result<Bytes>> {
         try_unfold(Some((self, ticket)), async |rest| {
             let Some((node, ticket)) = rest else { return Ok(None) };
             let CompartmentReply::BackupBytes { bytes, are_last } =
@@ -84,14 +82,14 @@ impl NodeHandle {
         })
     }
 
-    async fn request_text(&self, request: AgentRequest) -> anyhow::Result<String> {
-        let CompartmentReply::Text(request_text) = self.request(request).await? else {
+    async fn request_text(&self, request: AgentRequest) -> Result<String> {
+        let CompartmentReply::Text(text) = self.request(request).await? else {
             bail!(UNEXPECTED_REPLY)
         };
-        Ok(request_text)
+        Ok(text)
     }
 
-    async fn request(&self, request: AgentRequest) -> anyhow::Result<CompartmentReply> {
+    async fn request(&self, request: AgentRequest) -> Result<CompartmentReply> {
         self.0.request(request).await?.map_err(|refusal| anyhow!(refusal))
     }
 }

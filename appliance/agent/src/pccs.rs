@@ -5,7 +5,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use hyper::header::DATE;
 use hyper::{Response, Uri};
@@ -29,7 +29,7 @@ struct Signed {
     signature: Vec<u8>,
 }
 
-pub async fn fetch(url: &str, quote: &[u8]) -> anyhow::Result<Collateral> {
+pub async fn fetch(url: &str, quote: &[u8]) -> Result<Collateral> {
     let (fmspc, authority) = troika_attest::platform_of(quote)?;
     let pck_crl = get(url, &format!("pckcrl?ca={authority}&encoding=der")).await?;
     let tcb = get(url, &format!("tcb?fmspc={fmspc}")).await?;
@@ -56,15 +56,13 @@ pub async fn fetch(url: &str, quote: &[u8]) -> anyhow::Result<Collateral> {
 }
 
 /// Checks that the PCCS responds, without a quote. Returns the server's time, if it sends one.
-pub async fn probe(url: &str) -> anyhow::Result<Option<SystemTime>> {
+pub async fn probe(url: &str) -> Result<Option<SystemTime>> {
     let response = get(url, "qe/identity").await?;
-    Ok(response
-        .headers()
-        .get(DATE)
-        .and_then(|date| httpdate::parse_http_date(date.to_str().ok()?).ok()))
+    let date = response.headers().get(DATE);
+    Ok(date.and_then(|date| httpdate::parse_http_date(date.to_str().ok()?).ok()))
 }
 
-async fn get(url: &str, route: &str) -> anyhow::Result<Response<Bytes>> {
+async fn get(url: &str, route: &str) -> Result<Response<Bytes>> {
     let get = async {
         let base = url.parse::<Uri>().with_context(|| format!("{url} is not a URL"))?;
         let base = base.path().trim_end_matches('/').trim_end_matches(ROUTES);
@@ -77,7 +75,7 @@ async fn get(url: &str, route: &str) -> anyhow::Result<Response<Bytes>> {
     Ok(response)
 }
 
-fn chain(response: &Response<Bytes>, names: &[&str]) -> anyhow::Result<String> {
+fn chain(response: &Response<Bytes>, names: &[&str]) -> Result<String> {
     let value = names.iter().find_map(|name| response.headers().get(*name));
     let value = value.with_context(|| format!("the PCCS's answer lacks {}", names[0]))?;
     Ok(percent_decode(value.as_bytes()).decode_utf8_lossy().into_owned())

@@ -5,7 +5,7 @@ use std::pin::pin;
 use std::rc::Rc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use anyhow::Context;
+use anyhow::{Context, Result};
 use futures_util::TryStreamExt;
 use tokio::io::AsyncWriteExt;
 use tokio::time::sleep;
@@ -53,12 +53,7 @@ pub async fn run(node: Rc<NodeHandle>, dir: PathBuf, event_log: &EventLog) -> ! 
 }
 
 /// Returns the file's name.
-async fn write(
-    node: &Rc<NodeHandle>,
-    dir: &Path,
-    now: SystemTime,
-    keep: usize,
-) -> anyhow::Result<String> {
+async fn write(node: &Rc<NodeHandle>, dir: &Path, now: SystemTime, keep: usize) -> Result<String> {
     let name = format!("{}.{EXTENSION}", troika_attest::date(now).replace(':', "_"));
     let (temporary, path) = (dir.join("unfinished"), dir.join(&name));
     let fill = async {
@@ -90,9 +85,8 @@ async fn list_backups(dir: &Path) -> Vec<(SystemTime, PathBuf)> {
     };
     while let Ok(Some(entry)) = entries.next_entry().await {
         let name = entry.file_name().to_string_lossy().replace('_', ":");
-        let time = name
-            .strip_suffix(EXTENSION)
-            .and_then(|stem| humantime::parse_rfc3339(stem.strip_suffix('.')?).ok());
+        let stem = name.strip_suffix(EXTENSION);
+        let time = stem.and_then(|stem| humantime::parse_rfc3339(stem.strip_suffix('.')?).ok());
         all.extend(time.map(|time| (time, entry.path())));
     }
     all.sort();

@@ -5,7 +5,7 @@
 use std::fs::{File, OpenOptions};
 use std::os::unix::fs::FileExt;
 
-use anyhow::Context;
+use anyhow::{Context, Result};
 
 use crate::layout::{MachineLayout, RootSlot};
 
@@ -28,7 +28,7 @@ pub struct BootRecord {
 
 impl BootRecord {
     /// A damaged record gets the same defaults as in GRUB.
-    pub fn load(layout: &MachineLayout) -> anyhow::Result<Self> {
+    pub fn load(layout: &MachineLayout) -> Result<Self> {
         let mut bytes = [0; BYTES];
         let file = File::open(layout.partition(PARTITION));
         let read = file.and_then(|file| file.read_exact_at(&mut bytes, OFFSET));
@@ -51,7 +51,7 @@ impl BootRecord {
         Self { good, trial: None, tried: None }
     }
 
-    pub fn save(&self, layout: &MachineLayout) -> anyhow::Result<()> {
+    pub fn save(&self, layout: &MachineLayout) -> Result<()> {
         let (good, trial) =
             (self.good, self.trial.map(|slot| slot.to_string()).unwrap_or_default());
         let tried = self.tried.as_deref().unwrap_or_default();

@@ -5,6 +5,7 @@ use std::fs;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::Path;
 
+use anyhow::Result;
 use openssl::asn1::Asn1Time;
 use openssl::x509::X509;
 use troika_agent::{CollateralSource, NodeConfig, files};
@@ -13,12 +14,12 @@ use troika_platform::certificates::{CertificatePurpose, generate_tls_key, self_s
 
 use crate::layout::{self, MachineLayout};
 use crate::seed;
-use crate::settings::MachineSettings;
+use crate::settings::{MachineSettings, NodeSettings};
 
 const QUOTING_SETTINGS: &str = "qcnl.conf";
 
 /// Errors in the settings or on the disk do not stop the boot. The screen shows them.
-pub fn at_boot(layout: &MachineLayout, seed: Option<&Path>) -> anyhow::Result<()> {
+pub fn at_boot(layout: &MachineLayout, seed: Option<&Path>) -> Result<()> {
     let mut errors = Vec::new();
     let loaded = MachineSettings::load(layout).and_then(|all| all.validate().map(|()| all));
     let mut settings = loaded.map_err(|error| errors.push(error)).unwrap_or_default();
@@ -38,7 +39,7 @@ pub fn at_boot(layout: &MachineLayout, seed: Option<&Path>) -> anyhow::Result<()
     files::write_atomically(&layout.path(layout::BOOT_WARNINGS), warnings.as_bytes(), files::PUBLIC)
 }
 
-pub fn apply(layout: &MachineLayout, settings: &MachineSettings) -> anyhow::Result<()> {
+pub fn apply(layout: &MachineLayout, settings: &MachineSettings) -> Result<()> {
     let (run, network) = (layout.path(layout::RUN_DIR), layout.path(layout::NETWORK));
     [Some(&*run), network.parent()].into_iter().flatten().try_for_each(fs::create_dir_all)?;
     files::write_atomically(&network, network_file(settings)?.as_bytes(), files::PUBLIC)?;
@@ -52,14 +53,14 @@ pub fn apply(layout: &MachineLayout, settings: &MachineSettings) -> anyhow::Resu
         let text = json.to_string();
         files::write_atomically(&run.join(QUOTING_SETTINGS), text.as_bytes(), files::PUBLIC)?;
     }
-    node_config(layout, settings)?.save(&run)
+    node_config(layout, &settings.troika)?.save(&run)
 }
 
 pub fn console_certificate(layout: &MachineLayout) -> Option<X509> {
     X509::from_pem(&layout.read(layout::CONSOLE_IDENTITY).ok()?).ok()
 }
 
-fn renew_console_identity(layout: &MachineLayout) -> anyhow::Result<()> {
+fn renew_console_identity(layout: &MachineLayout) -> Result<()> {
     let now = Asn1Time::days_from_now(0)?;
     if console_certificate(layout).is_some_and(|certificate| certificate.not_after() > now) {
         return Ok(());
@@ -70,9 +71,8 @@ fn renew_console_identity(layout: &MachineLayout) -> anyhow::Result<()> {
     files::write_atomically(&path, &identity.to_pem()?, files::PRIVATE)
 }
 
-fn network_file(
-    MachineSettings { network, time_servers, .. }: &MachineSettings,
-) -> anyhow::Result<String> {
+fn network_file(settings: &MachineSettings) -> Result<String> {
+    let MachineSettings { network, time_servers, .. } = settings;
     let mut text = String::from("[Match]\nType=ether\n\n[Network]\n");
     writeln!(text, "LinkLocalAddressing=no\nIPv6AcceptRA=no")?;
     match network.address {
@@ -90,28 +90,22 @@ fn network_file(
     Ok(text)
 }
 
-fn node_config(
-    layout: &MachineLayout,
-    MachineSettings { troika, .. }: &MachineSettings,
-) -> anyhow::Result<NodeConfig> {
+fn node_config(layout: &MachineLayout, troika: &NodeSettings) -> Result<NodeConfig> {
     let (mode, open) =
         (layout.image()?.mode, |port| SocketAddr::from((Ipv4Addr::UNSPECIFIED, port)));
+    let console = (Ipv4Addr::LOCALHOST, layout::AGENT_PORT).into();
     Ok(NodeConfig {
-        format: NodeConfig::FORMAT,
-        https: open(layout::HTTPS_PORT),
-        console: (Ipv4Addr::LOCALHOST, layout::AGENT_PORT).into(),
-        peer: open(layout::PEER_PORT),
         http: Some(open(layout::HTTP_PORT)),
         administrator: troika.administrator,
         mode,
-        isolation: None,
+
         bundle: (mode != Mode::Native).then(|| layout.path(layout::ENCLAVE_PACKAGE)),
         collateral: troika.pccs.clone().filter(|_| mode == Mode::Sgx).map(CollateralSource::Pccs),
-        program: None,
-        backups: None,
+
         installer: Some(layout.path(layout::INSTALLER_SOCKET)),
         public_https_port: troika.public_https_port,
         clients: troika.clients.unwrap_or_default(),
         detours: troika.detours.clone(),
+        ..NodeConfig::new(open(layout::HTTPS_PORT), console, open(layout::PEER_PORT))
     })
 }

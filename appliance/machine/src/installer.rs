@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, Result, ensure};
 use openssl::sha::Sha256;
 use troika_agent::installer::{InstallerRequest, Machine};
 use troika_wire::Digest;
@@ -36,7 +36,7 @@ struct Installer<'a> {
     has_scheduled_trial: AtomicBool,
 }
 
-pub fn serve(layout: &MachineLayout) -> anyhow::Result<()> {
+pub fn serve(layout: &MachineLayout) -> Result<()> {
     let path = layout.path(INSTALLER_SOCKET);
     fs::remove_file(&path).ok();
     let listener = UnixListener::bind(&path);
@@ -76,7 +76,7 @@ impl Installer<'_> {
         }
     }
 
-    fn describe(&self) -> anyhow::Result<Machine> {
+    fn describe(&self) -> Result<Machine> {
         let (boot, record) = (self.layout.boot()?, BootRecord::load(self.layout)?);
         let is_on_trial = boot.is_trial && record.good != boot.slot;
         let is_over = !is_on_trial && !self.awaits_reboot(&record);
@@ -93,7 +93,7 @@ impl Installer<'_> {
         record.trial.is_some() && self.has_scheduled_trial.load(Ordering::SeqCst)
     }
 
-    fn lock_spare(&self) -> anyhow::Result<MutexGuard<'_, Option<String>>> {
+    fn lock_spare(&self) -> Result<MutexGuard<'_, Option<String>>> {
         let guard = self.staged.try_lock().ok().context("another update is being written")?;
         ensure!(
             !self.describe()?.is_on_trial && !self.awaits_reboot(&BootRecord::load(self.layout)?),
@@ -102,16 +102,13 @@ impl Installer<'_> {
         Ok(guard)
     }
 
-    fn stage(&self, root: Digest, update: &mut impl BufRead) -> anyhow::Result<()> {
+    fn stage(&self, root: Digest, update: &mut impl BufRead) -> Result<()> {
         let (layout, mut staged) = (self.layout, self.lock_spare()?);
         let manifest = UpdateManifest::read(update, &layout.read(UPDATE_KEY)?)?;
         ensure!(manifest.root_sha256 == root, "that is not the update that was authorized");
         let (mode, running) = (layout.image()?.mode, layout.boot()?.slot);
-        ensure!(
-            manifest.mode == mode,
-            "the update is for {} mode, and this machine runs in {mode}",
-            manifest.mode
-        );
+        let wanted = manifest.mode;
+        ensure!(wanted == mode, "the update is for {wanted} mode, and this machine runs in {mode}");
 
         *staged = None;
         BootRecord::committed(running).save(layout)?;
@@ -121,7 +118,7 @@ impl Installer<'_> {
         Ok(())
     }
 
-    fn schedule_trial(&self) -> anyhow::Result<()> {
+    fn schedule_trial(&self) -> Result<()> {
         let mut staged = self.lock_spare()?;
         ensure!(staged.is_some(), "no update has been written");
         let good = self.layout.boot()?.slot;
@@ -130,11 +127,7 @@ impl Installer<'_> {
     }
 }
 
-fn write_root(
-    path: &Path,
-    manifest: &UpdateManifest,
-    update: &mut impl Read,
-) -> anyhow::Result<()> {
+fn write_root(path: &Path, manifest: &UpdateManifest, update: &mut impl Read) -> Result<()> {
     const WRITE_FAILED: &str = "cannot write the spare partition";
     const TRUNCATED: &str = "the update is cut short";
     let mut partition = OpenOptions::new().write(true).open(path).context(WRITE_FAILED)?;

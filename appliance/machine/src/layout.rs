@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 use troika_api::Mode;
 
@@ -57,17 +57,16 @@ impl MachineLayout {
         self.path(format!("dev/disk/by-partlabel/troika-{name}"))
     }
 
-    pub fn read(&self, path: &str) -> anyhow::Result<Vec<u8>> {
-        let path = self.path(path);
-        std::fs::read(&path).with_context(|| format!("cannot read {}", path.display()))
+    pub fn read(&self, path: &str) -> Result<Vec<u8>> {
+        troika_agent::files::read(&self.path(path))
     }
 
-    pub fn image(&self) -> anyhow::Result<ImageInfo> {
+    pub fn image(&self) -> Result<ImageInfo> {
         let text = self.read(IMAGE).context("this is not a Troika appliance")?;
         serde_json::from_slice(&text).context("the image's description is damaged")
     }
 
-    pub fn boot(&self) -> anyhow::Result<BootInfo> {
+    pub fn boot(&self) -> Result<BootInfo> {
         let line = String::from_utf8(self.read("proc/cmdline")?)?;
         let value = |name| line.split_whitespace().find_map(|word| word.strip_prefix(name));
         let slot = value("troika.slot=").context("the boot loader named no partition")?;
@@ -84,7 +83,7 @@ impl RootSlot {
 impl std::str::FromStr for RootSlot {
     type Err = anyhow::Error;
 
-    fn from_str(name: &str) -> anyhow::Result<Self> {
+    fn from_str(name: &str) -> Result<Self> {
         match name {
             "a" => Ok(Self::A),
             "b" => Ok(Self::B),
@@ -99,7 +98,7 @@ impl fmt::Display for RootSlot {
     }
 }
 
-pub fn systemctl(arguments: &[&str]) -> anyhow::Result<()> {
+pub fn systemctl(arguments: &[&str]) -> Result<()> {
     let status = Command::new("systemctl").args(arguments).status();
     let status = status.context("cannot run systemctl")?;
     ensure!(status.success(), "`systemctl {}` failed", arguments.join(" "));

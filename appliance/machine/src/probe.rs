@@ -25,11 +25,8 @@ pub async fn is_voting() -> bool {
 async fn get(route: &str) -> Option<Bytes> {
     let call = async {
         let url = format!("https://127.0.0.1:{CONSOLE_PORT}");
-        HostHttpsClient::unauthenticated()?
-            .connect(&url, None)
-            .await?
-            .send(Method::GET, route, "")
-            .await
+        let mut connection = HostHttpsClient::unauthenticated()?.connect(&url, None).await?;
+        connection.send(Method::GET, route, "").await
     };
     let response = timeout(TIMEOUT, call).await.ok()?.ok()?;
     response.status().is_success().then(|| response.into_body())

@@ -5,7 +5,7 @@ use std::io::BufRead;
 use std::str::FromStr;
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, Result, ensure};
 use tokio::sync::mpsc::{Receiver, channel};
 use tokio::time::timeout;
 use troika_agent::terminal::print_line;
@@ -34,12 +34,12 @@ impl Keyboard {
         Ok(Self(lines))
     }
 
-    pub async fn line_within(&mut self, time_limit: Duration) -> anyhow::Result<Option<String>> {
+    pub async fn line_within(&mut self, time_limit: Duration) -> Result<Option<String>> {
         let typed = timeout(time_limit, self.0.recv()).await.ok();
         typed.map(|line| line.context("the terminal has closed")).transpose()
     }
 
-    async fn prompt(&mut self, question: &str) -> anyhow::Result<String> {
+    async fn prompt(&mut self, question: &str) -> Result<String> {
         print_line(question);
         self.line_within(ANSWER_TIMEOUT).await?.context("there was no answer in five minutes")
     }
@@ -49,7 +49,7 @@ impl Keyboard {
         &mut self,
         (name, example, none): (&str, &str, &str),
         current: Vec<T>,
-    ) -> anyhow::Result<Vec<T>> {
+    ) -> Result<Vec<T>> {
         let words: Vec<String> = current.iter().map(T::to_string).collect();
         let now = if words.is_empty() { none.to_owned() } else { words.join(" ") };
         loop {
@@ -69,17 +69,14 @@ impl Keyboard {
         &mut self,
         question: (&str, &str, &str),
         current: Option<T>,
-    ) -> anyhow::Result<Option<T>> {
+    ) -> Result<Option<T>> {
         let mut values = self.ask_for_list(question, Vec::from_iter(current)).await?;
         ensure!(values.len() <= 1, "only one value is allowed");
         Ok(values.pop())
     }
 }
 
-pub async fn change_settings(
-    layout: &MachineLayout,
-    keyboard: &mut Keyboard,
-) -> anyhow::Result<()> {
+pub async fn change_settings(layout: &MachineLayout, keyboard: &mut Keyboard) -> Result<()> {
     let old = MachineSettings::load(layout).unwrap_or_default();
     let mut new = old.clone();
     print_line("Press Enter to keep the value in brackets.");

@@ -4,7 +4,7 @@
 use std::net::{IpAddr, Ipv4Addr};
 use std::path::Path;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, Result, ensure};
 use ipnet::{IpNet, Ipv4Net};
 use serde::de::DeserializeOwned;
 use serde_norway::Value;
@@ -18,7 +18,7 @@ const NETWORK_CONFIG: &str = "network-config";
 
 /// Returns `None` if this seed has already been applied to `known`. A changed seed replaces all
 /// settings, except for the network if it does not configure one.
-pub fn read(dir: &Path, known: &MachineSettings) -> anyhow::Result<Option<MachineSettings>> {
+pub fn read(dir: &Path, known: &MachineSettings) -> Result<Option<MachineSettings>> {
     let [user_data, network_config] = [USER_DATA, NETWORK_CONFIG].map(|name| {
         let load = || {
             let bytes = files::read_if_present(&dir.join(name))?.unwrap_or_default();
@@ -44,11 +44,11 @@ pub fn read(dir: &Path, known: &MachineSettings) -> anyhow::Result<Option<Machin
     Ok((seed != known.seed).then_some(settings))
 }
 
-fn time_servers(ntp: &Value) -> anyhow::Result<Vec<String>> {
+fn time_servers(ntp: &Value) -> Result<Vec<String>> {
     items(&ntp["servers"]).chain(items(&ntp["pools"])).map(deserialize).collect()
 }
 
-fn node(troika: &Value) -> anyhow::Result<NodeSettings> {
+fn node(troika: &Value) -> Result<NodeSettings> {
     for key in troika.as_mapping().into_iter().flat_map(|all| all.keys()) {
         let key: String = deserialize(key)?;
         let known = NodeSettings::KEYS;
@@ -58,7 +58,7 @@ fn node(troika: &Value) -> anyhow::Result<NodeSettings> {
 }
 
 /// The settings of the first interface with a static IPv4 address, or DHCP if there is none.
-fn network(config: &Value) -> anyhow::Result<NetworkSettings> {
+fn network(config: &Value) -> Result<NetworkSettings> {
     let config = config.get("network").unwrap_or(config);
     match config["version"].as_u64() {
         Some(1) => network_of_version_1(&config["config"]),
@@ -67,7 +67,7 @@ fn network(config: &Value) -> anyhow::Result<NetworkSettings> {
     }
 }
 
-fn network_of_version_1(entries: &Value) -> anyhow::Result<NetworkSettings> {
+fn network_of_version_1(entries: &Value) -> Result<NetworkSettings> {
     let of_type = |kind| items(entries).filter(move |entry| entry["type"] == kind);
     let name_servers = of_type("nameserver").flat_map(|entry| items(&entry["address"]));
     let mut network = NetworkSettings {
@@ -95,7 +95,7 @@ fn network_of_version_1(entries: &Value) -> anyhow::Result<NetworkSettings> {
     Ok(network)
 }
 
-fn network_of_version_2(ethernets: &Value) -> anyhow::Result<NetworkSettings> {
+fn network_of_version_2(ethernets: &Value) -> Result<NetworkSettings> {
     let mut all = Vec::new();
     for ethernet in ethernets.as_mapping().into_iter().flat_map(|all| all.values()) {
         let is_default = |route: &&Value| route["to"] == "default" || route["to"] == "0.0.0.0/0";
@@ -111,7 +111,7 @@ fn network_of_version_2(ethernets: &Value) -> anyhow::Result<NetworkSettings> {
     Ok(all.into_iter().min_by_key(|network| network.address.is_none()).unwrap_or_default())
 }
 
-fn first_ipv4(addresses: &Value) -> anyhow::Result<Option<Ipv4Net>> {
+fn first_ipv4(addresses: &Value) -> Result<Option<Ipv4Net>> {
     for address in items(addresses) {
         if let IpNet::V4(net) =
             deserialize(address).context("an address must look like 192.0.2.10/24")?
@@ -131,7 +131,7 @@ fn items(value: &Value) -> std::slice::Iter<'_, Value> {
     }
 }
 
-fn deserialize<T: DeserializeOwned>(value: &Value) -> anyhow::Result<T> {
+fn deserialize<T: DeserializeOwned>(value: &Value) -> Result<T> {
     serde_norway::from_value(value.clone())
         .with_context(|| format!("at {:.80}", serde_json::to_string(value).unwrap_or_default()))
 }

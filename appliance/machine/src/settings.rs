@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr};
 
-use anyhow::ensure;
+use anyhow::{Result, ensure};
 use hyper::Uri;
 use ipnet::Ipv4Net;
 use serde::{Deserialize, Serialize};
@@ -54,11 +54,11 @@ impl NodeSettings {
 }
 
 impl MachineSettings {
-    pub fn load(layout: &MachineLayout) -> anyhow::Result<Self> {
+    pub fn load(layout: &MachineLayout) -> Result<Self> {
         Ok(files::read_settings(&layout.path(SETTINGS), FORMAT)?.unwrap_or_default())
     }
 
-    pub fn save(&self, layout: &MachineLayout) -> anyhow::Result<()> {
+    pub fn save(&self, layout: &MachineLayout) -> Result<()> {
         let text = toml::to_string(&Self { format: FORMAT, ..self.clone() })?;
         files::write_atomically(&layout.path(SETTINGS), text.as_bytes(), files::PUBLIC)
     }
@@ -68,7 +68,7 @@ impl MachineSettings {
     }
 
     /// Valid settings are safe to write into other programs' configuration files.
-    pub fn validate(&self) -> anyhow::Result<()> {
+    pub fn validate(&self) -> Result<()> {
         let is_host = |byte: u8| byte.is_ascii_alphanumeric() || b".-_:".contains(&byte);
         for server in &self.time_servers {
             ensure!(

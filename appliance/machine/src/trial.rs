@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, Result};
 use tokio::time::{sleep, timeout};
 
 use crate::boot_record::BootRecord;
@@ -15,7 +15,7 @@ const INTERVAL: Duration = Duration::from_secs(1);
 /// Consecutive probes, so that a node that votes once and then fails does not pass.
 const PROBES_REQUIRED: u32 = 10;
 
-pub async fn run(layout: &MachineLayout) -> anyhow::Result<()> {
+pub async fn run(layout: &MachineLayout) -> Result<()> {
     let seconds = MachineSettings::load(layout).unwrap_or_default().trial_seconds();
     let vote_steadily = async {
         let mut successes = 0;

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::io::{BufRead, Read};
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, Result, ensure};
 use openssl::pkey::PKey;
 use openssl::sign::Verifier;
 use serde::Deserialize;
@@ -34,11 +34,11 @@ impl UpdateManifest {
     }
 
     /// Leaves `update` positioned at the start of the root file system.
-    pub fn read_unverified(update: &mut impl BufRead) -> anyhow::Result<Self> {
+    pub fn read_unverified(update: &mut impl BufRead) -> Result<Self> {
         Self::parse(&read_header(update)?.0)
     }
 
-    pub(crate) fn read(update: &mut impl BufRead, key_pem: &[u8]) -> anyhow::Result<Self> {
+    pub(crate) fn read(update: &mut impl BufRead, key_pem: &[u8]) -> Result<Self> {
         let (json, signature) = read_header(update)?;
         let key =
             PKey::public_key_from_pem(key_pem).context("the image's update key is damaged")?;
@@ -50,7 +50,7 @@ impl UpdateManifest {
         Self::parse(&json)
     }
 
-    fn parse(json: &[u8]) -> anyhow::Result<Self> {
+    fn parse(json: &[u8]) -> Result<Self> {
         #[derive(Deserialize)]
         struct Versioned {
             format: u32,
@@ -71,7 +71,7 @@ impl UpdateManifest {
     }
 }
 
-fn read_header(update: &mut impl BufRead) -> anyhow::Result<(Vec<u8>, Vec<u8>)> {
+fn read_header(update: &mut impl BufRead) -> Result<(Vec<u8>, Vec<u8>)> {
     let mut line = || {
         let mut line = Vec::new();
         update.take(LINE_BYTES_MAX).read_until(b'\n', &mut line)?;

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::Subcommand;
 use serde_json::json;
 use troika_api::{
@@ -45,7 +45,7 @@ pub enum RecoveryCommand {
     Create(SharingScheme),
 }
 
-pub async fn run(context: &CliContext<'_>, command: AdminsCommand) -> anyhow::Result<()> {
+pub async fn run(context: &CliContext<'_>, command: AdminsCommand) -> Result<()> {
     match command {
         AdminsCommand::Key { file } => {
             let key = context.read_or_create_key(&file)?.public()?;
@@ -54,7 +54,7 @@ pub async fn run(context: &CliContext<'_>, command: AdminsCommand) -> anyhow::Re
         AdminsCommand::Add { name, public_key, read_only } => {
             let role = if read_only { AdminRights::ReadOnly } else { AdminRights::Admin };
             let administrator = Administrator { name, key: PublicKey(public_key.0), role };
-            let (mut admin_client, mut reduces_rights) = (context.admin_client()?, false);
+            let (mut admin, mut reduces_rights) = (context.admin_client()?, false);
             let make_action = async |seen: &mut MemberStatus| {
                 let mut before = seen.cluster.access.administrators.iter();
                 reduces_rights = before.any(|old| {
@@ -63,11 +63,11 @@ pub async fn run(context: &CliContext<'_>, command: AdminsCommand) -> anyhow::Re
                 });
                 Ok(AdminAction::SetAdministrator(administrator.clone()))
             };
-            admin_client.execute_with(make_action).await?;
+            admin.execute_with(make_action).await?;
             let kind = if read_only { "a read-only" } else { "an" };
             let done = format!("{} is {kind} administrator.", administrator.name);
             if reduces_rights {
-                confirm(&mut admin_client, &done).await?;
+                confirm(&mut admin, &done).await?;
             }
             context.show(&administrator, done)
         }
@@ -75,20 +75,16 @@ pub async fn run(context: &CliContext<'_>, command: AdminsCommand) -> anyhow::Re
             let administrators =
                 context.admin_client()?.voted_status().await?.cluster.access.administrators;
             let row = |Administrator { name, key, role }: &Administrator| {
-                vec![
-                    name.clone(),
-                    if *role == AdminRights::Admin { "admin" } else { "read-only" }.to_owned(),
-                    key.to_string(),
-                ]
+                let role = if *role == AdminRights::Admin { "admin" } else { "read-only" };
+                vec![name.clone(), role.to_owned(), key.to_string()]
             };
-            context
-                .show(&administrators, table(&administrators.iter().map(row).collect::<Vec<_>>()))
+            context.show(&administrators, table(administrators.iter().map(row)))
         }
         AdminsCommand::Remove { name } => {
-            let mut admin_client = context.admin_client()?;
-            admin_client.execute(AdminAction::RemoveAdministrator(name.clone())).await?;
+            let mut admin = context.admin_client()?;
+            admin.execute(AdminAction::RemoveAdministrator(name.clone())).await?;
             let done = format!("{name} is no longer an administrator.");
-            confirm(&mut admin_client, &done).await?;
+            confirm(&mut admin, &done).await?;
             context.show(&json!({ "removed": name }), done)
         }
         AdminsCommand::Confirm => {
@@ -102,18 +98,18 @@ pub async fn run(context: &CliContext<'_>, command: AdminsCommand) -> anyhow::Re
 pub async fn recovery(
     context: &CliContext<'_>,
     RecoveryCommand::Create(split): RecoveryCommand,
-) -> anyhow::Result<()> {
-    let mut admin_client = context.admin_client()?;
-    let paths = shares::create(&mut admin_client, split).await?;
-    confirm(&mut admin_client, &shares::advice(&paths)).await?;
+) -> Result<()> {
+    let mut admin = context.admin_client()?;
+    let paths = shares::create(&mut admin, split).await?;
+    confirm(&mut admin, &shares::advice(&paths)).await?;
     context.show(&json!({ "shares": paths }), shares::advice(&paths))
 }
 
 /// A node that has missed a removal could cold-start with a rolled-back node, from a state in which
 /// the key is still valid.
-async fn confirm(admin_client: &mut AdminClient, done: &str) -> anyhow::Result<()> {
+async fn confirm(admin: &mut AdminClient, done: &str) -> Result<()> {
     let request = async {
-        match admin_client.read(AdminAction::ConfirmAdministrators).await? {
+        match admin.read(AdminAction::ConfirmAdministrators).await? {
             CommandResult::Unconfirmed(nodes) => Ok(nodes),
             _ => bail!("the node sent an unexpected response"),
         }
@@ -132,14 +128,10 @@ async fn confirm(admin_client: &mut AdminClient, done: &str) -> anyhow::Result<(
             .with_context(|| format!("{done} Cannot tell whether every node has this change"))?,
     };
     let nodes: Vec<_> = nodes.iter().map(|node| format!("node {node}")).collect();
-    ensure!(
-        nodes.is_empty(),
-        "{}",
-        format!(
-            "{done} The removal of a key is not complete: {} has not confirmed the current list of administrators, and may still use an earlier one. Bring it back or replace it, and then run `troika admin confirm`.",
-            nodes.join(" and ")
-        )
-        .trim_start()
+    let incomplete = format!(
+        "{done} The removal of a key is not complete: {} has not confirmed the current list of administrators, and may still use an earlier one. Bring it back or replace it, and then run `troika admin confirm`.",
+        nodes.join(" and ")
     );
+    ensure!(nodes.is_empty(), "{}", incomplete.trim_start());
     Ok(())
 }

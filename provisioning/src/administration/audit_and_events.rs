@@ -1,6 +1,6 @@
 //! `troika audit` and `troika events`.
 
-use anyhow::{bail, ensure};
+use anyhow::{Result, bail, ensure};
 use clap::Args;
 use futures_util::future::join_all;
 use serde::Serialize;
@@ -26,12 +26,12 @@ struct EventRow {
     event: NodeEvent,
 }
 
-pub async fn audit(context: &CliContext<'_>, LastArgs { last }: LastArgs) -> anyhow::Result<()> {
-    let mut admin_client = context.admin_client()?;
+pub async fn audit(context: &CliContext<'_>, LastArgs { last }: LastArgs) -> Result<()> {
+    let mut admin = context.admin_client()?;
     let mut entries = Vec::<AuditEntry>::new();
     while entries.len() < last {
         let before = entries.last().map(|entry| entry.number);
-        match admin_client.read(AdminAction::Audit { before }).await? {
+        match admin.read(AdminAction::Audit { before }).await? {
             CommandResult::Audit(page) if page.is_empty() => break,
             CommandResult::Audit(page) => entries.extend(page),
             _ => bail!("the node did not return the audit log"),
@@ -50,10 +50,10 @@ pub async fn audit(context: &CliContext<'_>, LastArgs { last }: LastArgs) -> any
         let what = one.what.clone() + &reason.unwrap_or_default();
         vec![one.number.to_string(), one.time.clone(), one.by.clone(), outcome.to_owned(), what]
     };
-    context.show(&entries, table(&entries.iter().map(row).collect::<Vec<_>>()))
+    context.show(&entries, table(entries.iter().map(row)))
 }
 
-pub async fn events(context: &CliContext<'_>, LastArgs { last }: LastArgs) -> anyhow::Result<()> {
+pub async fn events(context: &CliContext<'_>, LastArgs { last }: LastArgs) -> Result<()> {
     let nodes = ClusterFile::load(&context.flags.cluster)?.nodes;
     let fetch = async |node: &NodeEntry| AgentClient::connect(&node.console).await?.events().await;
     let (mut all, mut has_answer) = (Vec::new(), false);
@@ -68,5 +68,5 @@ pub async fn events(context: &CliContext<'_>, LastArgs { last }: LastArgs) -> an
     let row = |EventRow { node, event }: &EventRow| {
         vec![event.time.clone(), format!("node {node}"), event.kind.to_string()]
     };
-    context.show(&all, table(&all.iter().map(row).collect::<Vec<_>>()))
+    context.show(&all, table(all.iter().map(row)))
 }

@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use bytesize::ByteSize;
 use clap::{Args, Subcommand};
 use http_body_util::BodyExt;
@@ -55,21 +55,16 @@ enum BackupCommand {
     },
 }
 
-pub async fn run(
-    context: &CliContext<'_>,
-    BackupArgs { file, command }: BackupArgs,
-) -> anyhow::Result<()> {
-    match (file, command) {
+pub async fn run(context: &CliContext<'_>, arguments: BackupArgs) -> Result<()> {
+    match (arguments.file, arguments.command) {
         (Some(file), None) => create(context, &file).await,
         (None, Some(BackupCommand::Verify { file })) => verify(context, &file),
         (None, Some(BackupCommand::Schedule { every, keep, .. })) => {
             let schedule = every.map(|every| Schedule { every_seconds: every.as_secs(), keep });
             context.admin_client()?.execute(AdminAction::SetSchedule(schedule)).await?;
             let words = every.map_or("No backups are scheduled.".to_owned(), |every| {
-                format!(
-                    "Each node writes a backup every {}, and keeps the last {keep}.",
-                    humantime::format_duration(every)
-                )
+                let every = humantime::format_duration(every);
+                format!("Each node writes a backup every {every}, and keeps the last {keep}.")
             });
             context.show(&json!({ "schedule": schedule }), words)
         }
@@ -89,7 +84,7 @@ fn resembles_subcommand(word: &str) -> bool {
 
 /// Returns the cluster whose backup is at `path`. Fails for any other non-empty file, which must
 /// not be replaced.
-fn earlier_backup(path: &Path) -> anyhow::Result<Option<Digest>> {
+fn earlier_backup(path: &Path) -> Result<Option<Digest>> {
     let Ok(metadata) = path.metadata() else { return Ok(None) };
     ensure!(!metadata.is_dir(), "{} is a folder", path.display());
     ensure!(metadata.is_file(), "{} is not a regular file", path.display());
@@ -102,7 +97,7 @@ fn earlier_backup(path: &Path) -> anyhow::Result<Option<Digest>> {
 }
 
 /// An earlier backup of that name stays until the new one has been verified.
-async fn create(context: &CliContext<'_>, path: &Path) -> anyhow::Result<()> {
+async fn create(context: &CliContext<'_>, path: &Path) -> Result<()> {
     if let Some(word) = path.to_str().filter(|word| resembles_subcommand(word)) {
         bail!(
             "`troika backup` has no subcommand {word:?}, only verify and schedule. Scheduled backups \
@@ -110,14 +105,14 @@ async fn create(context: &CliContext<'_>, path: &Path) -> anyhow::Result<()> {
              backup to a file of that name, give it as ./{word}"
         );
     }
-    let mut admin_client = context.admin_client()?;
+    let mut admin = context.admin_client()?;
     earlier_backup(path)?;
     let dir = std::path::absolute(path)?.with_file_name("");
     let unwritable = || format!("cannot write {}", path.display());
     let mut temporary =
         tempfile::NamedTempFile::with_prefix_in(".troika-backup", &dir).with_context(unwritable)?;
     let (CommandResult::Backup { ticket, header }, mut agent) =
-        admin_client.execute_with(async |_| Ok(AdminAction::Backup)).await?
+        admin.execute_with(async |_| Ok(AdminAction::Backup)).await?
     else {
         bail!("the connection to the node was lost before the backup began; run this again");
     };
@@ -152,10 +147,9 @@ async fn create(context: &CliContext<'_>, path: &Path) -> anyhow::Result<()> {
     context.show(&summary, words)
 }
 
-fn verify(context: &CliContext<'_>, path: &Path) -> anyhow::Result<()> {
-    let shares = (!context.flags.share.is_empty())
-        .then(|| shares::combine(&context.flags.share))
-        .transpose()?;
+fn verify(context: &CliContext<'_>, path: &Path) -> Result<()> {
+    let paths = &context.flags.share;
+    let shares = (!paths.is_empty()).then(|| shares::combine(paths)).transpose()?;
     let (summary, _) = backup_file::verify(path, shares.as_ref())?;
     let expected = ClusterFile::load(&context.flags.cluster).ok().and_then(|file| file.id);
     let BackupSummary { cluster, node, time, threshold, entries, .. } = &summary;
@@ -168,12 +162,9 @@ fn verify(context: &CliContext<'_>, path: &Path) -> anyhow::Result<()> {
         }
         (None, None) => "Whether this is your cluster was not checked: pass its file with --cluster, or its shares with --share.".to_owned(),
     };
-    context.show(
-        &summary,
-        format_args!(
-            "The backup is intact. Node {node} of cluster {name} signed it at {time}. {rest}"
-        ),
-    )
+    let words =
+        format!("The backup is intact. Node {node} of cluster {name} signed it at {time}. {rest}");
+    context.show(&summary, words)
 }
 
 #[cfg(test)]

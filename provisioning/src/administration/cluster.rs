@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::Subcommand;
 use serde_json::json;
 use troika_api::{AdminAction, Mode, PublicKey};
@@ -13,9 +13,7 @@ use crate::admin_client::AdminClient;
 use crate::attest::{parse_digest, read_policy};
 use crate::context::CliContext;
 use crate::enclave_flags::one_of;
-use crate::membership::{
-    self, NodeSpec, Reconfiguration, SpecFile, connect_and_claim, update_addresses,
-};
+use crate::membership::{self, NodeSpec, Reconfiguration, SpecFile, update_addresses};
 use crate::shares::{self, SharingScheme};
 
 const NODE_HELP: &str = "A node is CONSOLE[,code=CODE][,peer=HOST:PORT][,url=URL]. Give peer and url if they are not at the console's host, or if NAT changes their ports.";
@@ -97,10 +95,11 @@ pub enum ClusterCommand {
     },
 }
 
-pub async fn run(context: &CliContext<'_>, command: ClusterCommand) -> anyhow::Result<()> {
-    let reconfigure = async |admin_client: &mut AdminClient, change: Reconfiguration<'_>| {
-        let has_changed = change.execute(admin_client, context.verifier).await?;
-        report(context, admin_client, has_changed, Vec::new()).await
+pub async fn run(context: &CliContext<'_>, command: ClusterCommand) -> Result<()> {
+    let unchanged = Reconfiguration::default();
+    let reconfigure = async |mut admin: AdminClient, change: Reconfiguration<'_>| {
+        let has_changed = change.execute(&mut admin, context.verifier).await?;
+        report(context, &mut admin, has_changed, Vec::new()).await
     };
     match command {
         ClusterCommand::Create { nodes, mode, protocol, pillars, policy, name, recovery, yes } => {
@@ -117,75 +116,51 @@ pub async fn run(context: &CliContext<'_>, command: ClusterCommand) -> anyhow::R
             }
             .validate()?;
             let is_new = !context.flags.cluster.exists();
-            let mut admin_client = membership::create(context, &spec, yes, None).await?;
-            let members =
-                connect_and_claim(&spec.nodes, &admin_client.key, Some(admin_client.id)).await?;
+            let mut admin = membership::create(context, &spec, yes, None).await?;
+            let members = admin.connect_and_claim(&spec.nodes).await?;
             ensure!(
                 members.iter().all(|one| one.is_member()),
                 "{} belongs to another cluster; name a new file with --cluster",
-                admin_client.path.display()
+                admin.path.display()
             );
-            admin_client.await_all_voting(0).await?;
-            finish(context, &mut admin_client, &spec, is_new).await
+            admin.await_all_voting(0).await?;
+            finish(context, &mut admin, &spec, is_new).await
         }
         ClusterCommand::Add { nodes, yes } => {
-            reconfigure(
-                &mut context.admin_client()?,
-                Reconfiguration { add: &nodes, is_approved: yes, ..Reconfiguration::default() },
-            )
-            .await
+            let change = Reconfiguration { add: &nodes, is_approved: yes, ..unchanged };
+            reconfigure(context.admin_client()?, change).await
         }
         ClusterCommand::Replace { id, node, yes } => {
-            let mut admin_client = context.admin_client()?;
-            let old =
-                find_node_key(&admin_client.voted_status().await?.cluster.nodes, &id.to_string())?;
+            let mut admin = context.admin_client()?;
+            let old = find_node_key(&admin.voted_status().await?.cluster.nodes, &id.to_string())?;
             // If an earlier run was interrupted late, the new node already has this id.
             let is_new = crate::agent::AgentClient::connect(&node.console()?).await?.key() != old;
             let (add, remove) = (&[node], is_new.then_some(old).into_iter().collect());
-            reconfigure(
-                &mut admin_client,
-                Reconfiguration { add, remove, is_approved: yes, ..Reconfiguration::default() },
-            )
-            .await
+            reconfigure(admin, Reconfiguration { add, remove, is_approved: yes, ..unchanged }).await
         }
         ClusterCommand::Remove { nodes } => {
             // Use the ids in the cluster file, because an interrupted run may have renumbered the
             // nodes.
-            let mut admin_client = context.admin_client()?;
-            let known: Vec<_> =
-                admin_client.file.nodes.iter().filter_map(|node| node.key).collect();
+            let admin = context.admin_client()?;
+            let known: Vec<_> = admin.file.nodes.iter().filter_map(|node| node.key).collect();
             let remove =
                 nodes.iter().map(|name| find_node_key(&known, name)).collect::<Result<_, _>>()?;
-            reconfigure(&mut admin_client, Reconfiguration { remove, ..Reconfiguration::default() })
-                .await
+            reconfigure(admin, Reconfiguration { remove, ..unchanged }).await
         }
         ClusterCommand::Addresses { nodes } => {
-            let mut admin_client = context.admin_client()?;
-            let members =
-                connect_and_claim(&nodes, &admin_client.key, Some(admin_client.id)).await?;
-            update_addresses(&mut admin_client, members).await?;
-            context.show(
-                &json!({ "nodes": admin_client.file.nodes }),
-                "The nodes have the new addresses.",
-            )
+            let mut admin = context.admin_client()?;
+            let members = admin.connect_and_claim(&nodes).await?;
+            update_addresses(&mut admin, members).await?;
+            let value = json!({ "nodes": admin.file.nodes });
+            context.show(&value, "The nodes have the new addresses.")
         }
         ClusterCommand::Pillars { number } => {
-            reconfigure(
-                &mut context.admin_client()?,
-                Reconfiguration { pillars: Some(number), ..Reconfiguration::default() },
-            )
-            .await
+            let change = Reconfiguration { pillars: Some(number), ..unchanged };
+            reconfigure(context.admin_client()?, change).await
         }
         ClusterCommand::Rotate { token } => {
-            reconfigure(
-                &mut context.admin_client()?,
-                Reconfiguration {
-                    rotates: true,
-                    replaces_token: token,
-                    ..Reconfiguration::default()
-                },
-            )
-            .await
+            let change = Reconfiguration { rotates: true, replaces_token: token, ..unchanged };
+            reconfigure(context.admin_client()?, change).await
         }
         ClusterCommand::StartWithout { absent, state_hash } => {
             start_without::run(context, &absent, state_hash).await
@@ -193,30 +168,24 @@ pub async fn run(context: &CliContext<'_>, command: ClusterCommand) -> anyhow::R
     }
 }
 
-pub async fn apply(context: &CliContext<'_>, file: &Path) -> anyhow::Result<()> {
+pub async fn apply(context: &CliContext<'_>, file: &Path) -> Result<()> {
     let (spec, mut has_changed) = (SpecFile::load(file)?, !context.flags.cluster.exists());
-    let mut admin_client = membership::create(context, &spec, true, None).await?;
-    let mut members =
-        connect_and_claim(&spec.nodes, &admin_client.key, Some(admin_client.id)).await?;
+    let mut admin = membership::create(context, &spec, true, None).await?;
+    let mut members = admin.connect_and_claim(&spec.nodes).await?;
     let wanted: Vec<_> = members.iter().map(|one| one.agent.key()).collect();
     members.retain(|one| one.is_member());
-    let identity = &members
-        .first()
-        .context("none of those nodes is a member of this cluster")?
-        .agent
-        .info
-        .evidence
-        .identity;
+    let first = members.first().context("none of those nodes is a member of this cluster")?;
+    let identity = &first.agent.info.evidence.identity;
     let (mode, isolation) = (identity.mode, identity.isolation());
     ensure!(
         (spec.mode, spec.isolation.unwrap_or(isolation)) == (mode, isolation),
         "the cluster runs in {mode} mode with {isolation} isolation; restore a backup into a new one to change that"
     );
-    let before = admin_client.file.nodes.clone();
-    update_addresses(&mut admin_client, members).await?;
-    has_changed |= admin_client.file.nodes != before;
+    let before = admin.file.nodes.clone();
+    update_addresses(&mut admin, members).await?;
+    has_changed |= admin.file.nodes != before;
 
-    let status = admin_client.await_quorum().await?.cluster;
+    let status = admin.await_quorum().await?.cluster;
     ensure!(
         spec.protocol == status.protocol,
         "the cluster runs {}; restore a backup into a new one to change that",
@@ -224,17 +193,12 @@ pub async fn apply(context: &CliContext<'_>, file: &Path) -> anyhow::Result<()> 
     );
     if let Some(policy) = spec.policy.clone().filter(|policy| *policy != status.access.policy.value)
     {
-        for seen in admin_client
-            .poll_nodes()
-            .await
-            .iter()
-            .flatten()
-            .filter(|one| wanted.contains(&one.agent.key()))
-        {
+        let survey = admin.poll_nodes().await;
+        for seen in survey.iter().flatten().filter(|one| wanted.contains(&one.agent.key())) {
             let checked = troika_attest::policy::check(&policy, &seen.node.attestation.claims);
             checked.with_context(|| format!("the policy would refuse node {}", seen.node.node))?;
         }
-        admin_client.execute(AdminAction::SetPolicy { policy, without_quorum: false }).await?;
+        admin.execute(AdminAction::SetPolicy { policy, without_quorum: false }).await?;
         has_changed = true;
     }
     let remove = status.nodes.into_iter().filter(|key| !wanted.contains(key)).collect();
@@ -245,61 +209,55 @@ pub async fn apply(context: &CliContext<'_>, file: &Path) -> anyhow::Result<()> 
         is_approved: true,
         ..Reconfiguration::default()
     };
-    has_changed |= change.execute(&mut admin_client, context.verifier).await?;
-    admin_client.await_all_voting(0).await?;
-    finish(context, &mut admin_client, &spec, has_changed).await
+    has_changed |= change.execute(&mut admin, context.verifier).await?;
+    admin.await_all_voting(0).await?;
+    finish(context, &mut admin, &spec, has_changed).await
 }
 
 /// Creates recovery shares if the cluster has none yet, and prints the result.
 pub(super) async fn finish(
     context: &CliContext<'_>,
-    admin_client: &mut AdminClient,
+    admin: &mut AdminClient,
     spec: &SpecFile,
     has_changed: bool,
-) -> anyhow::Result<()> {
-    let shares = match admin_client.voted_status().await?.cluster.access.recovery {
-        None => shares::create(admin_client, spec.recovery).await?,
+) -> Result<()> {
+    let shares = match admin.voted_status().await?.cluster.access.recovery {
+        None => shares::create(admin, spec.recovery).await?,
         Some(_) => Vec::new(),
     };
-    report(context, admin_client, has_changed || !shares.is_empty(), shares).await
+    report(context, admin, has_changed || !shares.is_empty(), shares).await
 }
 
 async fn report(
     context: &CliContext<'_>,
-    admin_client: &mut AdminClient,
+    admin: &mut AdminClient,
     has_changed: bool,
     shares: Vec<PathBuf>,
-) -> anyhow::Result<()> {
-    let status = admin_client.voted_status().await?.cluster;
+) -> Result<()> {
+    let status = admin.voted_status().await?.cluster;
     let (term, pillars) = (status.term, status.settings.pillars);
     let mut lines = vec![format!(
         "{}The cluster serves in term {term} (the number of its configuration), with {pillars} pillar{} on each of these nodes:",
         if has_changed { "" } else { "Nothing had to change. " },
         if pillars == 1 { "" } else { "s" },
     )];
-    lines.extend(
-        admin_client.file.nodes.iter().map(|node| format!("  node {}  {}/", node.id, node.url)),
-    );
+    lines.extend(admin.file.nodes.iter().map(|node| format!("  node {}  {}/", node.id, node.url)));
     if !shares.is_empty() {
         lines.push(format!(
             "{} has the owner's token, and {} is your key.",
-            admin_client.path.display(),
+            admin.path.display(),
             context.key_path().display()
         ));
         lines.push(shares::advice(&shares));
     }
-    let value = json!({ "changed": has_changed, "id": status.id, "term": term, "pillars": pillars, "nodes": admin_client.file.nodes, "shares": shares });
+    let value = json!({ "changed": has_changed, "id": status.id, "term": term, "pillars": pillars, "nodes": admin.file.nodes, "shares": shares });
     context.show(&value, lines.join("\n"))
 }
 
-fn find_node_key(nodes: &[PublicKey], name: &str) -> anyhow::Result<PublicKey> {
+fn find_node_key(nodes: &[PublicKey], name: &str) -> Result<PublicKey> {
     let is_named = |(id, key): &(usize, &PublicKey)| {
         name == id.to_string() || name == key.short() || name == key.to_string()
     };
-    nodes
-        .iter()
-        .enumerate()
-        .find(is_named)
-        .map(|(_, key)| *key)
-        .with_context(|| format!("there is no node {name}"))
+    let found = nodes.iter().enumerate().find(is_named).map(|(_, key)| *key);
+    found.with_context(|| format!("there is no node {name}"))
 }

@@ -5,7 +5,7 @@ use std::io::BufReader;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use indicatif::ProgressBar;
 use tokio::time::{Instant, sleep};
 use troika_agent::installer::Machine;
@@ -24,57 +24,53 @@ const TRIAL_TIMEOUT: Duration = Duration::from_secs(1800);
 const PAUSE: Duration = Duration::from_secs(1);
 
 /// Returns the release's name. Nodes that already run it are skipped, so this can be repeated.
-pub async fn update(
-    admin_client: &mut AdminClient,
-    path: &Path,
-    ids: &[u8],
-) -> anyhow::Result<String> {
+pub async fn update(admin: &mut AdminClient, path: &Path, ids: &[u8]) -> Result<String> {
     let read = || UpdateManifest::read_unverified(&mut BufReader::new(File::open(path)?));
     let manifest = read().with_context(|| format!("cannot use {}", path.display()))?;
-    let MemberStatus { node, cluster, .. } = admin_client.await_quorum().await?;
+    let MemberStatus { node, cluster, .. } = admin.await_quorum().await?;
     let (wanted, mode) = (manifest.mode, node.mode);
     ensure!(wanted == mode, "the update is for {wanted} mode, and the cluster runs in {mode}");
 
     for &id in ids {
-        let entry = admin_client.file.nodes.get(usize::from(id)).cloned();
+        let entry = admin.file.nodes.get(usize::from(id)).cloned();
         let entry = entry.with_context(|| format!("there is no node {id}"))?;
         let update = async {
-            if machine(admin_client, &entry).await?.release != manifest.release {
-                let ticket = stage(admin_client, &entry, path, &manifest).await?;
-                allow_enclaves(admin_client, &manifest.all_enclaves(), vec![]).await?;
-                await_ready(admin_client, Some(id.into())).await?;
-                connect(admin_client, &entry).await?.try_update(&ticket).await?;
+            if machine(admin, &entry).await?.release != manifest.release {
+                let ticket = stage(admin, &entry, path, &manifest).await?;
+                allow_enclaves(admin, &manifest.all_enclaves(), vec![]).await?;
+                await_ready(admin, Some(id.into())).await?;
+                connect(admin, &entry).await?.try_update(&ticket).await?;
                 print_note(format_args!("Node {id} reboots."));
             }
-            await_trial(admin_client, &entry, &manifest.release).await
+            await_trial(admin, &entry, &manifest.release).await
         };
         update.await.with_context(|| format!("node {id} is not updated"))?;
-        admin_client.await_all_voting(cluster.term).await?;
+        admin.await_all_voting(cluster.term).await?;
         print_note(format_args!("Node {id} votes, as release {}.", manifest.release));
     }
     Ok(manifest.release)
 }
 
-async fn connect(admin_client: &AdminClient, entry: &NodeEntry) -> anyhow::Result<AgentClient> {
-    retry_while_busy(async || admin_client.connect(entry).await).await
+async fn connect(admin: &AdminClient, entry: &NodeEntry) -> Result<AgentClient> {
+    retry_while_busy(async || admin.connect(entry).await).await
 }
 
-async fn machine(admin_client: &AdminClient, entry: &NodeEntry) -> anyhow::Result<Machine> {
-    let machine = connect(admin_client, entry).await?.machine().await?;
+async fn machine(admin: &AdminClient, entry: &NodeEntry) -> Result<Machine> {
+    let machine = connect(admin, entry).await?.machine().await?;
     machine.context("it is not an appliance; use `troika upgrade restart` for it")
 }
 
 /// Uploads the update to the node's spare partition, and returns its ticket.
 async fn stage(
-    admin_client: &AdminClient,
+    admin: &AdminClient,
     entry: &NodeEntry,
     path: &Path,
     manifest: &UpdateManifest,
-) -> anyhow::Result<String> {
+) -> Result<String> {
     let MemberStatus { mut agent, cluster, .. } =
-        admin_client.fetch_status(connect(admin_client, entry).await?, true).await?;
+        admin.fetch_status(connect(admin, entry).await?, true).await?;
     let action = AdminAction::Update { root: manifest.root_sha256 };
-    let signed = admin_client.sign(cluster.serial.saturating_add(1), action)?;
+    let signed = admin.sign_next(&cluster, action)?;
     let CommandResult::Update { ticket } = agent.send(&signed).await? else {
         bail!("the node did not return a ticket")
     };
@@ -89,14 +85,10 @@ async fn stage(
     sent.map(|()| ticket)
 }
 
-async fn await_trial(
-    admin_client: &AdminClient,
-    entry: &NodeEntry,
-    release: &str,
-) -> anyhow::Result<()> {
+async fn await_trial(admin: &AdminClient, entry: &NodeEntry, release: &str) -> Result<()> {
     let deadline = Instant::now() + TRIAL_TIMEOUT;
     while Instant::now() < deadline {
-        match machine(admin_client, entry).await {
+        match machine(admin, entry).await {
             Ok(machine) if machine.release == release && !machine.is_on_trial => return Ok(()),
             Ok(Machine { failed_release: Some(_), release: old, .. }) => {
                 let old = old.escape_debug();

@@ -13,6 +13,7 @@ mod tls;
 mod upgrade;
 
 use std::path::PathBuf;
+use std::time::{Duration, UNIX_EPOCH};
 
 use clap::Subcommand;
 
@@ -68,13 +69,11 @@ impl AdministrationCommand {
 }
 
 /// Formats the rows in aligned columns.
-fn table(rows: &[Vec<String>]) -> String {
+fn table(rows: impl IntoIterator<Item = Vec<String>>) -> String {
+    let rows = Vec::from_iter(rows);
     let width = |column: usize| {
-        rows.iter()
-            .filter(|row| column + 1 < row.len())
-            .map(|row| row[column].chars().count())
-            .max()
-            .unwrap_or(0)
+        let padded = rows.iter().filter(|row| column + 1 < row.len());
+        padded.map(|row| row[column].chars().count()).max().unwrap_or(0)
     };
     let widths: Vec<_> = (0..rows.iter().map(Vec::len).max().unwrap_or(0)).map(width).collect();
     let line = |row: &Vec<String>| {
@@ -85,8 +84,6 @@ fn table(rows: &[Vec<String>]) -> String {
     rows.iter().map(line).collect::<Vec<_>>().join("\n")
 }
 
-fn date(seconds: u64) -> String {
-    troika_attest::date(
-        std::time::UNIX_EPOCH + std::time::Duration::from_secs(seconds.min(1 << 40)),
-    )
+pub fn date(seconds: u64) -> String {
+    troika_attest::date(UNIX_EPOCH + Duration::from_secs(seconds.min(1 << 40)))
 }

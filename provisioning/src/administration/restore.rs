@@ -3,7 +3,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use indicatif::ProgressBar;
 use troika_api::backup::Preface;
@@ -37,8 +37,8 @@ pub struct RestoreArgs {
 }
 
 /// A backup always splits into the same chunks, so a second run resumes where the first stopped.
-struct Loader<'a> {
-    admin_client: &'a mut AdminClient,
+struct Loader {
+    admin: AdminClient,
     agent: AgentClient,
     /// The number of the first chunk in `chunks`, and of the next chunk that the cluster expects.
     first: u64,
@@ -46,25 +46,25 @@ struct Loader<'a> {
     chunks: Vec<Blob>,
 }
 
-pub async fn run(context: &CliContext<'_>, arguments: RestoreArgs) -> anyhow::Result<()> {
+pub async fn run(context: &CliContext<'_>, arguments: RestoreArgs) -> Result<()> {
     let RestoreArgs { file, into, keep_revision } = arguments;
     let (spec, shares) = (SpecFile::load(&into)?, shares::combine(&context.flags.share)?);
     let (summary, preface) = backup_file::verify(&file, Some(&shares))?;
     let Preface { restore_keys, tls_and_backup_config: tls_and_backup } =
         preface.context("the backup has no preface")?;
-    let mut admin_client =
+    let mut admin =
         membership::create(context, &spec, true, Some(Blob::encode(&restore_keys))).await?;
-    admin_client.verifier = Some(context.verifier.clone());
+    admin.verifier = Some(context.verifier.clone());
     let advice = format!(
         "the cluster in {} does not wait for this backup; name a new file with --cluster, and blank nodes",
-        admin_client.path.display()
+        admin.path.display()
     );
     for node in &spec.nodes {
         if let Ok(agent) = AgentClient::connect(&node.console()?).await {
-            admin_client.verify_member(&agent).context(advice.clone())?;
+            admin.verify_member(&agent).context(advice.clone())?;
         }
     }
-    let seen = admin_client.await_quorum().await?;
+    let seen = admin.await_quorum().await?;
     ensure!(seen.cluster.restoring == Some(restore_keys.backup), advice);
 
     let (mut reader, _) = BackupReader::open(&file, Some(&shares))?;
@@ -72,13 +72,7 @@ pub async fn run(context: &CliContext<'_>, arguments: RestoreArgs) -> anyhow::Re
         reader.header.digest() == restore_keys.backup,
         "the backup file changed while it was being read"
     );
-    let mut loader = Loader {
-        admin_client: &mut admin_client,
-        agent: seen.agent,
-        first: 0,
-        wanted: 0,
-        chunks: Vec::new(),
-    };
+    let mut loader = Loader { admin, agent: seen.agent, first: 0, wanted: 0, chunks: Vec::new() };
     let progress = ProgressBar::new(summary.entries.unwrap_or_default());
     while let Some(entries) = reader.next_entries()? {
         progress.inc(entries.len() as u64);
@@ -91,16 +85,14 @@ pub async fn run(context: &CliContext<'_>, arguments: RestoreArgs) -> anyhow::Re
     loader.flush().await?;
     progress.finish_and_clear();
 
-    let chunks = loader.first;
-    admin_client
-        .execute(AdminAction::FinishRestore { pieces: chunks, tls_and_backup, keep_revision })
-        .await?;
-    admin_client.await_all_voting(0).await?;
-    super::cluster::finish(context, &mut admin_client, &spec, true).await
+    let Loader { mut admin, first: pieces, .. } = loader;
+    admin.execute(AdminAction::FinishRestore { pieces, tls_and_backup, keep_revision }).await?;
+    admin.await_all_voting(0).await?;
+    super::cluster::finish(context, &mut admin, &spec, true).await
 }
 
-impl Loader<'_> {
-    async fn flush(&mut self) -> anyhow::Result<()> {
+impl Loader {
+    async fn flush(&mut self) -> Result<()> {
         for chunks in std::mem::take(&mut self.chunks).chunks(CHUNKS_PER_COMMAND) {
             let end = self.first + chunks.len() as u64;
             if self.wanted < end {
@@ -112,16 +104,15 @@ impl Loader<'_> {
         Ok(())
     }
 
-    async fn send(&mut self, chunks: &[Blob]) -> anyhow::Result<u64> {
-        let signed = self
-            .admin_client
-            .sign(0, AdminAction::Restore { first: self.first, pieces: chunks.into() })?;
+    async fn send(&mut self, chunks: &[Blob]) -> Result<u64> {
+        let action = AdminAction::Restore { first: self.first, pieces: chunks.into() };
+        let signed = self.admin.sign(0, action)?;
         for attempt in 1.. {
             match self.agent.send(&signed).await {
                 Ok(CommandResult::Restoring { next }) => return Ok(next),
                 Ok(_) => break,
                 Err(error) if is_rejected(&error) || attempt == ATTEMPTS => return Err(error),
-                Err(_) => self.agent = self.admin_client.await_quorum().await?.agent,
+                Err(_) => self.agent = self.admin.await_quorum().await?.agent,
             }
         }
         bail!("the node sent an unexpected response")
@@ -140,9 +131,9 @@ fn split_into_chunks(entries: Vec<ExportEntry>) -> Vec<Vec<ExportEntry>> {
             }
             let part = value.split_to(value.len().min(remaining.saturating_sub(overhead).max(1)));
             remaining = remaining.saturating_sub(overhead + part.len());
-            chunks.last_mut().into_iter().for_each(|chunk| {
-                chunk.push(ExportEntry { key: key.clone(), value: part.clone(), continues })
-            });
+            if let Some(chunk) = chunks.last_mut() {
+                chunk.push(ExportEntry { key: key.clone(), value: part, continues });
+            }
             continues = true;
             if value.is_empty() {
                 break;

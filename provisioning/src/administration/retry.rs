@@ -1,6 +1,5 @@
 //! Retries for rolling operations, so that a busy node does not abort one halfway.
 
-use std::fmt;
 use std::time::Duration;
 
 use tokio::time::error::Elapsed;
@@ -12,14 +11,9 @@ const GRACE: Duration = Duration::from_secs(15);
 const PAUSE: Duration = Duration::from_millis(250);
 
 /// The node responds, but does not vote yet.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
 pub struct NotVotingError(pub String);
-
-impl fmt::Display for NotVotingError {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.write_str(&self.0)
-    }
-}
 
 /// Retries while a node times out or is catching up. Any other error, such as a rejection or a
 /// refused connection, is returned at once.

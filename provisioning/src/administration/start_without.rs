@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use anyhow::{bail, ensure};
+use anyhow::{Result, bail, ensure};
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 use troika_api::{AdminAction, RISK};
@@ -20,8 +20,8 @@ pub async fn run(
     context: &CliContext<'_>,
     absent: &[u8],
     state_hash: Option<Digest>,
-) -> anyhow::Result<()> {
-    let (mut admin_client, deadline) = (context.admin_client()?, Instant::now() + TIMEOUT);
+) -> Result<()> {
+    let (mut admin, deadline) = (context.admin_client()?, Instant::now() + TIMEOUT);
     let mut absent: Vec<_> = absent.iter().copied().map(NodeId).collect();
     absent.sort();
     absent.dedup();
@@ -31,7 +31,7 @@ pub async fn run(
         risk: RISK.to_owned(),
     };
 
-    let mut present = poll_present(&mut admin_client, &absent).await?;
+    let mut present = poll_present(&mut admin, &absent).await?;
     let proposal = loop {
         let first = present.first().and_then(|one| one.node.proposal);
         if let Some(proposal) =
@@ -44,11 +44,11 @@ pub async fn run(
             "the other nodes do not agree on a state; `troika events` may say why"
         );
         // A node that still votes restarts on this command, and then needs to receive it again.
-        match admin_client.broadcast(&mut present, action(None)).await {
+        match admin.broadcast(&mut present, action(None)).await {
             Err(error) if is_rejected(&error) => return Err(error),
             _ => sleep(PAUSE).await,
         }
-        present = poll_present(&mut admin_client, &absent).await.unwrap_or_default();
+        present = poll_present(&mut admin, &absent).await.unwrap_or_default();
     };
 
     let StartProposal { state_hash: proposed, order: batch } = proposal;
@@ -61,19 +61,16 @@ pub async fn run(
         return context.show(&value(false), words);
     };
     ensure!(state_hash == proposed, "the nodes now agree on another state, {hash}");
-    admin_client.broadcast(&mut present, action(Some(state_hash))).await?;
-    admin_client.await_quorum().await?;
+    admin.broadcast(&mut present, action(Some(state_hash))).await?;
+    admin.await_quorum().await?;
     context.show(
         &value(true),
         "The cluster serves. Bring the absent nodes back, or use `troika cluster replace`.",
     )
 }
 
-async fn poll_present(
-    admin_client: &mut AdminClient,
-    absent: &[NodeId],
-) -> anyhow::Result<Vec<MemberStatus>> {
-    let (survey, mut present) = (admin_client.poll_nodes().await, Vec::new());
+async fn poll_present(admin: &mut AdminClient, absent: &[NodeId]) -> Result<Vec<MemberStatus>> {
+    let (survey, mut present) = (admin.poll_nodes().await, Vec::new());
     if let Some(unknown) = absent.iter().find(|node| node.index() >= survey.len()) {
         bail!("there is no node {unknown}");
     }

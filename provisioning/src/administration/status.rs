@@ -1,7 +1,7 @@
 //! `troika status`.
 
 use std::collections::BTreeSet;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, UNIX_EPOCH};
 
 use serde_json::json;
 use troika_api::{ClusterStatus, Mode};
@@ -16,22 +16,20 @@ use crate::context::CliContext;
 const CERTIFICATE_WARNING: Duration = Duration::from_secs(14 * 24 * 60 * 60);
 
 pub async fn run(context: &CliContext<'_>) -> anyhow::Result<()> {
-    let mut admin_client = context.admin_client()?;
-    let mut survey = admin_client.poll_nodes().await;
+    let mut admin = context.admin_client()?;
+    let mut survey = admin.poll_nodes().await;
     let Some(cluster) = latest_status(&survey).cloned() else {
         survey.sort_by_key(|seen| seen.as_ref().is_err_and(is_rejected));
         let failure =
             survey.pop().and_then(Result::err).unwrap_or(anyhow::anyhow!("there are no nodes"));
         return Err(failure.context("no node returned its status"));
     };
-    let (voting, quorum) = (
-        survey.iter().flatten().filter(|one| one.is_voting()).count(),
-        cluster.protocol.ordering_quorum(cluster.nodes.len()),
-    );
-    let entries = admin_client.file.nodes.clone();
+    let voting = survey.iter().flatten().filter(|one| one.is_voting()).count();
+    let quorum = cluster.protocol.ordering_quorum(cluster.nodes.len());
+    let entries = admin.file.nodes.clone();
     // Only a voted reply proves that it serves. Nodes may be unreachable from here and still vote.
     let is_serving =
-        voting > 0 && admin_client.try_voted_status().await.is_ok() && cluster.restoring.is_none();
+        voting > 0 && admin.try_voted_status().await.is_ok() && cluster.restoring.is_none();
     let spare = voting.saturating_sub(quorum);
     let mode = survey.iter().flatten().map(|one| one.node.mode).next().unwrap_or_default();
 
@@ -43,16 +41,12 @@ pub async fn run(context: &CliContext<'_>) -> anyhow::Result<()> {
             format!("is NOT serving: it needs {quorum} nodes that vote and reach each other")
         }
         (true, 0) => "is serving, and can lose no more nodes".to_owned(),
-        (true, _) => format!(
-            "is serving, and can lose {spare} more node{}",
-            if spare == 1 { "" } else { "s" }
-        ),
+        (true, 1) => "is serving, and can lose 1 more node".to_owned(),
+        (true, _) => format!("is serving, and can lose {spare} more nodes"),
     };
     let attested = if mode == Mode::Sgx { "attested" } else { "NOT attested" };
-    let header = ["NODE", "KEY", "STATE", "EPOCH", "VIEW", "EXECUTED", "RELEASE", "URL"]
-        .map(str::to_owned)
-        .into();
-    let rows: Vec<_> = [header].into_iter().chain(entries.iter().zip(&survey).map(row)).collect();
+    let header = ["NODE", "KEY", "STATE", "EPOCH", "VIEW", "EXECUTED", "RELEASE", "URL"];
+    let rows = entries.iter().zip(&survey).map(row);
     let warnings = warnings(&cluster, &survey);
     let ordering = match cluster.protocol {
         Protocol::Hybster => format!("pillars {}", cluster.settings.pillars),
@@ -63,17 +57,15 @@ pub async fn run(context: &CliContext<'_>) -> anyhow::Result<()> {
         hex::encode(&cluster.id.0[..8]),
         cluster.term,
         cluster.level,
-        table(&rows),
-        table(&tls_and_backup_rows(&cluster)),
+        table([header.map(str::to_owned).into()].into_iter().chain(rows)),
+        table(tls_and_backup_rows(&cluster)),
         warnings.iter().map(|warning| format!("\n! {warning}")).collect::<String>(),
     );
-    let nodes: Vec<_> = survey
-        .iter()
-        .map(|seen| match seen {
-            Ok(seen) => json!(seen.node),
-            Err(error) => json!({ "error": format!("{error:#}") }),
-        })
-        .collect();
+    let to_json = |seen: &anyhow::Result<MemberStatus>| match seen {
+        Ok(seen) => json!(seen.node),
+        Err(error) => json!({ "error": format!("{error:#}") }),
+    };
+    let nodes: Vec<_> = survey.iter().map(to_json).collect();
     let value = json!({ "serving": is_serving, "failures_tolerated": spare, "cluster": cluster, "nodes": nodes, "warnings": warnings });
     context.show(&value, words)
 }
@@ -108,29 +100,20 @@ fn row((entry, seen): (&NodeEntry, &anyhow::Result<MemberStatus>)) -> Vec<String
 }
 
 fn tls_and_backup_rows(cluster: &ClusterStatus) -> Vec<Vec<String>> {
-    let certificate = cluster.certificate.as_ref().map_or(
-        "each node's own; `troika tls` sets one".to_owned(),
-        |one| {
-            let renewed = if cluster.acme.is_some() { ", renewed by ACME" } else { "" };
-            format!(
-                "{} from {}, until {}{renewed}",
-                one.names.join(", "),
-                one.issuer,
-                date(one.not_after)
-            )
-        },
-    );
+    let renewed = if cluster.acme.is_some() { ", renewed by ACME" } else { "" };
+    let certificate = match &cluster.certificate {
+        Some(one) => {
+            let (names, until) = (one.names.join(", "), date(one.not_after));
+            format!("{names} from {}, until {until}{renewed}", one.issuer)
+        }
+        None => "each node's own; `troika tls` sets one".to_owned(),
+    };
     let schedule = cluster.schedule.map_or("on demand".to_owned(), |one| {
-        format!(
-            "every {}, keeping {} on each node",
-            humantime::format_duration(Duration::from_secs(one.every_seconds)),
-            one.keep
-        )
+        let every = humantime::format_duration(Duration::from_secs(one.every_seconds));
+        format!("every {every}, keeping {} on each node", one.keep)
     });
-    let shares = cluster
-        .access
-        .recovery
-        .map_or("none".to_owned(), |one| format!("{} of {}", one.threshold, one.shares));
+    let shares = cluster.access.recovery.map(|one| format!("{} of {}", one.threshold, one.shares));
+    let shares = shares.unwrap_or("none".to_owned());
     [("Certificate", certificate), ("Backups", schedule), ("Recovery shares", shares)]
         .map(|(name, value)| vec![name.to_owned(), value])
         .into()
@@ -147,19 +130,11 @@ fn warnings(cluster: &ClusterStatus, survey: &[anyhow::Result<MemberStatus>]) ->
             }
         };
         all.extend(status.alarms.iter().map(ToString::to_string));
-        all.extend(
-            status.disk_error.iter().map(|error| format!("node {id} cannot use its disk: {error}")),
-        );
-        all.extend(
-            status.attestation.collateral_alarm.iter().map(|alarm| format!("node {id}: {alarm}")),
-        );
-        all.extend(
-            status
-                .attestation
-                .refused
-                .iter()
-                .map(|(peer, why)| format!("node {peer} is refused: {why}")),
-        );
+        let disk_error = status.disk_error.iter();
+        all.extend(disk_error.map(|error| format!("node {id} cannot use its disk: {error}")));
+        let (alarm, refused) = (&status.attestation.collateral_alarm, &status.attestation.refused);
+        all.extend(alarm.iter().map(|alarm| format!("node {id}: {alarm}")));
+        all.extend(refused.iter().map(|(peer, why)| format!("node {peer} is refused: {why}")));
         for peer in &status.waiting_for {
             if survey.get(peer.index()).is_some_and(Result::is_ok) {
                 all.insert(format!("node {id} does not hear node {peer}; if that node has moved, see `troika cluster addresses`"));
@@ -168,10 +143,7 @@ fn warnings(cluster: &ClusterStatus, survey: &[anyhow::Result<MemberStatus>]) ->
             }
         }
     }
-    let soon = (SystemTime::now() + CERTIFICATE_WARNING)
-        .duration_since(UNIX_EPOCH)
-        .unwrap_or_default()
-        .as_secs();
+    let soon = (UNIX_EPOCH.elapsed().unwrap_or_default() + CERTIFICATE_WARNING).as_secs();
     let expiring = cluster.certificate.as_ref().filter(|one| {
         one.not_after < soon && (cluster.acme.is_none() || cluster.acme_failure.is_some())
     });

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{bail, ensure};
+use anyhow::{Result, bail, ensure};
 use clap::Subcommand;
 use serde_json::json;
 use tokio::time::{Instant, sleep};
@@ -12,7 +12,7 @@ use troika_api::{Acme, AcmeAccount, AcmeCommand, AdminAction, ClusterStatus, Com
 use super::date;
 use crate::admin_client::AdminClient;
 use crate::context::CliContext;
-use crate::key_files::{self, PemIdentity};
+use crate::key_files::{self, PemIdentity, read_certificates};
 
 const ACME_TIMEOUT: Duration = Duration::from_secs(240);
 const PROPAGATION_TIMEOUT: Duration = Duration::from_secs(3);
@@ -78,27 +78,23 @@ pub enum TlsCommand {
     },
 }
 
-pub async fn run(context: &CliContext<'_>, command: TlsCommand) -> anyhow::Result<()> {
-    let mut admin_client = context.admin_client()?;
+pub async fn run(context: &CliContext<'_>, command: TlsCommand) -> Result<()> {
+    let mut admin = context.admin_client()?;
     let lowercase = |names: Vec<String>| {
         names.iter().map(|name| name.trim_end_matches('.').to_ascii_lowercase()).collect()
     };
     match command {
-        TlsCommand::Show => describe(context, admin_client.voted_status().await?.cluster),
+        TlsCommand::Show => describe(context, admin.voted_status().await?.cluster),
         TlsCommand::Import { cert, key, password_file, force } => {
             let PemIdentity { chain_pem, key_pem } =
                 key_files::read(&cert, key.as_deref(), password_file.as_deref())?;
-            admin_client.verifier = Some(context.verifier.clone());
-            admin_client
-                .execute(AdminAction::ImportCertificate { chain_pem, key_pem, force })
-                .await?;
-            show(context, &mut admin_client).await
+            admin.verifier = Some(context.verifier.clone());
+            admin.execute(AdminAction::ImportCertificate { chain_pem, key_pem, force }).await?;
+            show(context, &mut admin).await
         }
         TlsCommand::Csr { names } => {
-            match admin_client
-                .execute(AdminAction::RequestCertificate { names: lowercase(names) })
-                .await?
-            {
+            let action = AdminAction::RequestCertificate { names: lowercase(names) };
+            match admin.execute(action).await? {
                 CommandResult::CertificateRequest { pem } => {
                     context.show(&json!({ "pem": pem }), pem.trim_end())
                 }
@@ -106,30 +102,21 @@ pub async fn run(context: &CliContext<'_>, command: TlsCommand) -> anyhow::Resul
             }
         }
         TlsCommand::Acme { off: true, .. } => {
-            admin_client.execute(AdminAction::SetAcme(None)).await?;
+            admin.execute(AdminAction::SetAcme(None)).await?;
             context.show(&json!({ "acme": null }), "The certificate is no longer renewed.")
         }
         TlsCommand::Acme {
             names, directory, email, server_ca, roots, force, new_account, ..
         } => {
-            let [server_ca, roots] = [server_ca, roots]
-                .map(|path| path.as_deref().map(key_files::read_certificates).transpose());
-            let settings = Acme {
-                directory,
-                names: lowercase(names),
-                email,
-                server_ca: server_ca?,
-                roots: roots?,
-            };
-            let (before, deadline) = (
-                admin_client.voted_status().await?.cluster.certificate,
-                Instant::now() + ACME_TIMEOUT,
-            );
-            admin_client
-                .execute(AdminAction::SetAcme(Some(AcmeCommand { settings, force, new_account })))
-                .await?;
+            let read = |path: Option<PathBuf>| path.as_deref().map(read_certificates).transpose();
+            let (server_ca, roots) = (read(server_ca)?, read(roots)?);
+            let settings = Acme { directory, names: lowercase(names), email, server_ca, roots };
+            let before = admin.voted_status().await?.cluster.certificate;
+            let deadline = Instant::now() + ACME_TIMEOUT;
+            let command = AcmeCommand { settings, force, new_account };
+            admin.execute(AdminAction::SetAcme(Some(command))).await?;
             loop {
-                let status = admin_client.voted_status().await?.cluster;
+                let status = admin.voted_status().await?.cluster;
                 if let Some(why) = status.acme_failure {
                     // A CAA record that names another account may be the cause.
                     let account =
@@ -139,7 +126,7 @@ pub async fn run(context: &CliContext<'_>, command: TlsCommand) -> anyhow::Resul
                         account.unwrap_or_default()
                     );
                 } else if status.certificate != before {
-                    return show(context, &mut admin_client).await;
+                    return show(context, &mut admin).await;
                 }
                 ensure!(
                     Instant::now() < deadline,
@@ -153,13 +140,13 @@ pub async fn run(context: &CliContext<'_>, command: TlsCommand) -> anyhow::Resul
 
 /// Prints the certificate once the nodes serve it. A status request makes a node load the latest
 /// cluster config.
-async fn show(context: &CliContext<'_>, admin_client: &mut AdminClient) -> anyhow::Result<()> {
-    let status = admin_client.voted_status().await?.cluster;
-    tokio::time::timeout(PROPAGATION_TIMEOUT, admin_client.poll_nodes()).await.ok();
+async fn show(context: &CliContext<'_>, admin: &mut AdminClient) -> Result<()> {
+    let status = admin.voted_status().await?.cluster;
+    tokio::time::timeout(PROPAGATION_TIMEOUT, admin.poll_nodes()).await.ok();
     describe(context, status)
 }
 
-fn describe(context: &CliContext<'_>, status: ClusterStatus) -> anyhow::Result<()> {
+fn describe(context: &CliContext<'_>, status: ClusterStatus) -> Result<()> {
     let ClusterStatus { certificate, acme, acme_account, acme_failure, .. } = status;
     let mut lines = vec![match &certificate {
         Some(one) => format!(

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::Subcommand;
 use serde_json::json;
 use tokio::time::error::Elapsed;
@@ -55,46 +55,42 @@ pub enum UpgradeCommand {
     Finish,
 }
 
-pub async fn run(context: &CliContext<'_>, command: UpgradeCommand) -> anyhow::Result<()> {
-    let mut admin_client = context.admin_client()?;
+pub async fn run(context: &CliContext<'_>, command: UpgradeCommand) -> Result<()> {
+    let mut admin = context.admin_client()?;
     match command {
         UpgradeCommand::Allow { bundle, mrenclave } => {
-            allow(context, &mut admin_client, bundle, mrenclave).await
+            allow(context, &mut admin, bundle, mrenclave).await
         }
         UpgradeCommand::Restart { node } => {
-            let ids = named_or_all(&admin_client, node);
+            let ids = named_or_all(&admin, node);
             for id in &ids {
-                restart(&mut admin_client, usize::from(*id)).await?;
+                restart(&mut admin, usize::from(*id)).await?;
             }
             context.show(&json!({ "restarted": ids }), REVERSIBLE)
         }
         UpgradeCommand::Image { file, node } => {
-            let ids = named_or_all(&admin_client, node);
-            let release = super::image::update(&mut admin_client, &file, &ids).await?;
+            let ids = named_or_all(&admin, node);
+            let release = super::image::update(&mut admin, &file, &ids).await?;
             context.show(&json!({ "updated": ids, "release": release }), REVERSIBLE)
         }
-        UpgradeCommand::Finish => finish(context, &mut admin_client).await,
+        UpgradeCommand::Finish => finish(context, &mut admin).await,
     }
 }
 
-fn named_or_all(admin_client: &AdminClient, named: Vec<u8>) -> Vec<u8> {
-    if named.is_empty() {
-        admin_client.file.nodes.iter().map(|one| one.id).collect()
-    } else {
-        named
-    }
+fn named_or_all(admin: &AdminClient, named: Vec<u8>) -> Vec<u8> {
+    if named.is_empty() { admin.file.nodes.iter().map(|one| one.id).collect() } else { named }
 }
 
 async fn allow(
     context: &CliContext<'_>,
-    admin_client: &mut AdminClient,
+    admin: &mut AdminClient,
     bundle: Option<PathBuf>,
     measurements: Vec<Digest>,
-) -> anyhow::Result<()> {
-    let mode = admin_client.voted_status().await?.node.mode;
+) -> Result<()> {
+    let mode = admin.voted_status().await?.node.mode;
     let bundle = bundle.map(|dir| EnclavePackage::open(&dir, mode)).transpose()?;
     let enclaves = bundle.map(|bundle| bundle.all_enclaves()).unwrap_or_default();
-    let policy = allow_enclaves(admin_client, &enclaves, measurements).await?;
+    let policy = allow_enclaves(admin, &enclaves, measurements).await?;
     let words = match policy.measurements.is_empty() {
         true => "The policy already accepts the new release, because it lists no measurements.",
         false => {
@@ -106,48 +102,42 @@ async fn allow(
 
 /// Extends the policy to accept these enclaves and measurements, and returns it.
 pub async fn allow_enclaves(
-    admin_client: &mut AdminClient,
+    admin: &mut AdminClient,
     enclaves: &[Enclave],
     measurements: Vec<Digest>,
-) -> anyhow::Result<Policy> {
-    let cluster = admin_client.await_quorum().await?.cluster;
+) -> Result<Policy> {
+    let cluster = admin.await_quorum().await?.cluster;
     let mut policy = cluster.access.policy.value.clone();
     if !policy.measurements.is_empty() {
         let new = enclaves.iter().map(|one| one.measurement).chain(measurements);
         let all: BTreeSet<_> = policy.measurements.into_iter().chain(new).collect();
         policy.measurements = all.into_iter().collect();
     }
-    enclaves
-        .iter()
-        .try_for_each(|one| policy::check_enclave(&policy, one))
-        .context("the policy cannot accept that enclave package")?;
+    let checked = enclaves.iter().try_for_each(|one| policy::check_enclave(&policy, one));
+    checked.context("the policy cannot accept that enclave package")?;
     if policy != cluster.access.policy.value {
-        set_policy(admin_client, cluster.serial, &policy).await?;
+        set_policy(admin, cluster.serial, &policy).await?;
     }
     Ok(policy)
 }
 
-async fn restart(admin_client: &mut AdminClient, id: usize) -> anyhow::Result<()> {
-    let mut all = await_ready(admin_client, Some(id)).await?;
-    let index = all
-        .iter()
-        .position(|one| one.node.node.index() == id)
-        .with_context(|| format!("node {id} does not answer"))?;
+async fn restart(admin: &mut AdminClient, id: usize) -> Result<()> {
+    let mut all = await_ready(admin, Some(id)).await?;
+    let index = all.iter().position(|one| one.node.node.index() == id);
+    let index = index.with_context(|| format!("node {id} does not answer"))?;
     let MemberStatus { mut agent, cluster, .. } =
-        admin_client.fetch_status(all.swap_remove(index).agent, true).await?;
-    agent.send(&admin_client.sign(cluster.serial.saturating_add(1), AdminAction::Restart)?).await?;
+        admin.fetch_status(all.swap_remove(index).agent, true).await?;
+    agent.send(&admin.sign_next(&cluster, AdminAction::Restart)?).await?;
     let (old, deadline) = (agent.info.evidence.identity.incarnation, Instant::now() + STOP_TIMEOUT);
     loop {
-        let all = admin_client.await_all_voting(cluster.term).await.with_context(|| {
+        let all = admin.await_all_voting(cluster.term).await.with_context(|| {
             format!("node {id} has not come back; restore its previous node.toml, and start it")
         })?;
         if let Some(new) =
             all.get(id).filter(|one| one.agent.info.evidence.identity.incarnation != old)
         {
-            print_note(format_args!(
-                "Node {id} votes again, as release {}.",
-                new.node.release.version
-            ));
+            let version = &new.node.release.version;
+            print_note(format_args!("Node {id} votes again, as release {version}."));
             return Ok(());
         }
         ensure!(Instant::now() < deadline, "node {id} does not restart");
@@ -155,8 +145,8 @@ async fn restart(admin_client: &mut AdminClient, id: usize) -> anyhow::Result<()
     }
 }
 
-async fn finish(context: &CliContext<'_>, admin_client: &mut AdminClient) -> anyhow::Result<()> {
-    let all = await_ready(admin_client, None).await?;
+async fn finish(context: &CliContext<'_>, admin: &mut AdminClient) -> Result<()> {
+    let all = await_ready(admin, None).await?;
     let first = &all.first().context("there are no nodes")?.node;
     let (release, enclaves) = (&first.release, &first.attestation.claims.enclaves);
     if let Some(other) = all.iter().find(|one| {
@@ -168,10 +158,10 @@ async fn finish(context: &CliContext<'_>, admin_client: &mut AdminClient) -> any
             other.node.node
         );
     }
-    if release.level > admin_client.voted_status().await?.cluster.level {
-        admin_client.execute(AdminAction::RaiseLevel(release.level)).await?;
+    if release.level > admin.voted_status().await?.cluster.level {
+        admin.execute(AdminAction::RaiseLevel(release.level)).await?;
     }
-    let status = admin_client.voted_status().await?.cluster;
+    let status = admin.voted_status().await?.cluster;
     let mut policy = status.access.policy.value.clone();
     policy.version_min =
         enclaves.values().map(|one| one.version).min().unwrap_or(0).max(policy.version_min);
@@ -179,7 +169,7 @@ async fn finish(context: &CliContext<'_>, admin_client: &mut AdminClient) -> any
         policy.measurements = enclaves.values().map(|one| one.measurement).collect();
     }
     if policy != status.access.policy.value {
-        set_policy(admin_client, status.serial, &policy).await?;
+        set_policy(admin, status.serial, &policy).await?;
     }
     let words = format!(
         "The cluster runs release {} at level {} (the cluster's version). If the old release could leak secrets, run `troika cluster rotate` and get a new certificate.",
@@ -189,12 +179,8 @@ async fn finish(context: &CliContext<'_>, admin_client: &mut AdminClient) -> any
 }
 
 /// Fails if the policy has changed since `serial`, so that no concurrent change is overwritten.
-async fn set_policy(
-    admin_client: &mut AdminClient,
-    serial: u64,
-    policy: &Policy,
-) -> anyhow::Result<()> {
-    let change = admin_client.execute_with(async |seen| {
+async fn set_policy(admin: &mut AdminClient, serial: u64, policy: &Policy) -> Result<()> {
+    let change = admin.execute_with(async |seen| {
         ensure!(
             seen.cluster.access.policy.serial <= serial,
             "the policy has changed meanwhile; run this again"
@@ -206,16 +192,16 @@ async fn set_policy(
 
 /// Waits until all nodes vote, apart from `except`.
 pub async fn await_ready(
-    admin_client: &mut AdminClient,
+    admin: &mut AdminClient,
     except: Option<usize>,
-) -> anyhow::Result<Vec<MemberStatus>> {
-    retry_while_busy(async || check_ready(admin_client.poll_nodes().await, except)).await
+) -> Result<Vec<MemberStatus>> {
+    retry_while_busy(async || check_ready(admin.poll_nodes().await, except)).await
 }
 
 fn check_ready(
-    survey: Vec<anyhow::Result<MemberStatus>>,
+    survey: Vec<Result<MemberStatus>>,
     except: Option<usize>,
-) -> anyhow::Result<Vec<MemberStatus>> {
+) -> Result<Vec<MemberStatus>> {
     let mut all = Vec::new();
     for (id, seen) in survey.into_iter().enumerate() {
         let risk = || {

@@ -9,7 +9,6 @@ use clap::Subcommand;
 use troika_api::{Enclave, Tcb};
 
 pub use self::requirements::{parse_digest, read_policy};
-use crate::commands::print_line;
 use crate::context::CliContext;
 
 #[derive(Subcommand)]
@@ -28,26 +27,17 @@ pub enum AttestCommand {
 
 impl AttestCommand {
     pub async fn run(self, context: &CliContext<'_>) -> anyhow::Result<()> {
-        let verifier = context.verifier;
         if !matches!(self, Self::Policy | Self::SetPolicy(_)) {
             context.reject_json()?;
         }
         match self {
-            Self::Verify(arguments) => quote::verify(arguments, verifier),
-            Self::Site(arguments) => site::run(arguments, &context.flags.cluster, verifier).await,
+            Self::Verify(arguments) => quote::verify(arguments, context.verifier),
+            Self::Site(arguments) => site::run(context, arguments).await,
             Self::Collateral(arguments) => quote::fetch_collateral(arguments).await,
             Self::Policy => policy::show(context).await,
             Self::SetPolicy(arguments) => policy::set(context, arguments).await,
         }
     }
-}
-
-fn show_enclave(title: &str, enclave: &Enclave) -> anyhow::Result<()> {
-    print_line(describe_enclave(title, enclave))
-}
-
-fn show_platform(tcb: &Tcb) -> anyhow::Result<()> {
-    print_line(describe_platform(tcb))
 }
 
 pub fn describe_enclave(title: &str, enclave: &Enclave) -> String {

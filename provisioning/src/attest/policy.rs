@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::Args;
 use troika_api::AdminAction;
 use troika_attest::policy;
@@ -28,7 +28,7 @@ pub struct SetPolicyArgs {
     without_quorum: bool,
 }
 
-pub async fn show(context: &CliContext<'_>) -> anyhow::Result<()> {
+pub async fn show(context: &CliContext<'_>) -> Result<()> {
     let (statuses, _) = partition(context.admin_client()?.poll_nodes().await)?;
     let policies = statuses.iter().map(|one| &one.cluster.access.policy);
     let latest = policies.max_by_key(|versioned| versioned.serial).context("no node answers")?;
@@ -38,11 +38,10 @@ pub async fn show(context: &CliContext<'_>) -> anyhow::Result<()> {
     context.show(&latest.value, toml::to_string(&latest.value)?.trim_end())
 }
 
-pub async fn set(context: &CliContext<'_>, arguments: SetPolicyArgs) -> anyhow::Result<()> {
+pub async fn set(context: &CliContext<'_>, arguments: SetPolicyArgs) -> Result<()> {
     let SetPolicyArgs { file, key, force, without_quorum } = arguments;
-    let (mut admin_client, policy) =
-        (context.admin_client_with(key.as_deref())?, read_policy(&file)?);
-    let (mut statuses, mut problems) = partition(admin_client.poll_nodes().await)?;
+    let (mut admin, policy) = (context.admin_client_with(key.as_deref())?, read_policy(&file)?);
+    let (mut statuses, mut problems) = partition(admin.poll_nodes().await)?;
     for MemberStatus { node: status, .. } in &statuses {
         policy::validate(&policy, status.mode)?;
         let checked = policy::check(&policy, &status.attestation.claims);
@@ -50,24 +49,19 @@ pub async fn set(context: &CliContext<'_>, arguments: SetPolicyArgs) -> anyhow::
             checked.err().map(|why| format!("node {} would be refused: {why}", status.node)),
         );
     }
-    ensure!(
-        problems.is_empty() || force,
-        "{}; --force sets the policy anyway",
-        problems.join("; ")
-    );
+    let listed = problems.join("; ");
+    ensure!(problems.is_empty() || force, "{listed}; --force sets the policy anyway");
 
     let action = AdminAction::SetPolicy { policy: policy.clone(), without_quorum };
     match without_quorum {
-        true => drop(admin_client.broadcast(&mut statuses, action).await?),
-        false => drop(admin_client.execute(action).await?),
+        true => drop(admin.broadcast(&mut statuses, action).await?),
+        false => drop(admin.execute(action).await?),
     }
     context.show(&policy, "The policy is set. It applies to every node that starts from now on.")
 }
 
 /// Splits the results into the statuses of the nodes that answered and the errors of the others.
-fn partition(
-    survey: Vec<anyhow::Result<MemberStatus>>,
-) -> anyhow::Result<(Vec<MemberStatus>, Vec<String>)> {
+fn partition(survey: Vec<Result<MemberStatus>>) -> Result<(Vec<MemberStatus>, Vec<String>)> {
     let (mut statuses, mut failures) = (Vec::new(), Vec::new());
     for outcome in survey {
         match outcome {

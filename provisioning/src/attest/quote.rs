@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use anyhow::Context;
+use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use clap::Args;
 use troika_agent::{CollateralSource, files, read_collateral};
@@ -11,7 +11,7 @@ use troika_api::Evidence;
 use troika_attest::{EvidenceVerifier, VerifiedQuote, policy};
 
 use super::requirements::{PolicyFlags, caveat, refused};
-use super::{show_enclave, show_platform};
+use super::{describe_enclave, describe_platform};
 use crate::commands::print_line;
 
 #[derive(Args)]
@@ -37,32 +37,30 @@ pub struct CollateralArgs {
     pccs: String,
 }
 
-pub fn verify(arguments: VerifyQuoteArgs, verifier: &EvidenceVerifier) -> anyhow::Result<()> {
+pub fn verify(arguments: VerifyQuoteArgs, verifier: &EvidenceVerifier) -> Result<()> {
     let (quote, collateral) =
         (read_quote(&arguments.quote)?, read_collateral(&arguments.collateral)?);
     let (required, now) =
         (arguments.requirements.policy()?, arguments.at.unwrap_or_else(SystemTime::now));
     let VerifiedQuote { report, tcb, .. } =
         verifier.verify_quote(&quote, &collateral, now).map_err(refused)?;
-    show_enclave("Enclave", &report.enclave)?;
+    print_line(describe_enclave("Enclave", &report.enclave))?;
     print_line(format_args!("  its data    {}", hex::encode(report.data)))?;
-    show_platform(&tcb)?;
+    print_line(describe_platform(&tcb))?;
     policy::check_enclave(&required, &report.enclave)
         .and(policy::check_tcb(&required, &tcb))
         .map_err(refused)?;
     print_line(format_args!("The quote is genuine, and accepted.{}", caveat(&required)))
 }
 
-pub async fn fetch_collateral(
-    CollateralArgs { quote, pccs }: CollateralArgs,
-) -> anyhow::Result<()> {
+pub async fn fetch_collateral(CollateralArgs { quote, pccs }: CollateralArgs) -> Result<()> {
     let collateral =
         CollateralSource::Pccs(pccs).fetch(Path::new(""), &read_quote(&quote)?).await?;
     print_line(serde_json::to_string_pretty(&collateral)?)
 }
 
-fn read_quote(path: &Path) -> anyhow::Result<Vec<u8>> {
-    let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+fn read_quote(path: &Path) -> Result<Vec<u8>> {
+    let bytes = files::read(path)?;
     let Ok(text) = files::decode_text(&bytes) else { return Ok(bytes) };
     let word: String = text.split_whitespace().collect();
     let in_evidence = serde_json::from_str(&text).ok().map(|evidence: Evidence| evidence.quote);
@@ -81,10 +79,8 @@ fn time(text: &str) -> Result<SystemTime, &'static str> {
         };
         let (local, (hours, minutes)) =
             (humantime::parse_rfc3339_weak(&text[..at]).ok()?, text[at + 1..].split_once(':')?);
-        let offset = Duration::from_secs(
-            60 * (60 * u64::from(hours.parse::<u8>().ok()?)
-                + u64::from(minutes.parse::<u8>().ok()?)),
-        );
+        let (hours, minutes) = (hours.parse::<u8>().ok()?, minutes.parse::<u8>().ok()?);
+        let offset = Duration::from_mins(60 * u64::from(hours) + u64::from(minutes));
         if text[at..].starts_with('+') {
             local.checked_sub(offset)
         } else {

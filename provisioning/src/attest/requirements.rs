@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, anyhow};
+use anyhow::{Result, anyhow};
 use clap::Args;
 use troika_agent::files;
 use troika_api::{Policy, TcbStatus};
@@ -37,7 +37,7 @@ pub struct PolicyFlags {
 }
 
 impl PolicyFlags {
-    pub fn policy(self) -> anyhow::Result<Policy> {
+    pub fn policy(self) -> Result<Policy> {
         let mut policy = self.policy.as_deref().map(read_policy).transpose()?.unwrap_or_default();
         policy.measurements.extend(self.mrenclave);
         policy.signers.extend(self.mrsigner);
@@ -46,10 +46,8 @@ impl PolicyFlags {
     }
 }
 
-pub fn read_policy(path: &Path) -> anyhow::Result<Policy> {
-    let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-    toml::from_str(&files::decode_file(path, &bytes)?)
-        .with_context(|| format!("cannot use {}", path.display()))
+pub fn read_policy(path: &Path) -> Result<Policy> {
+    files::parse_text(path, |text| Ok(toml::from_str(&text)?))
 }
 
 pub fn refused(why: EvidenceError) -> anyhow::Error {

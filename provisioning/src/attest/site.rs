@@ -4,20 +4,20 @@
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::Args;
-use hyper::Request;
 use tokio::time::timeout;
-use troika_agent::client::{HostHttpsClient, full_body};
+use troika_agent::client::HostHttpsClient;
 use troika_agent::membership::{ExpectedCluster, verify_membership};
 use troika_api::SiteEvidence;
-use troika_attest::{EvidenceVerifier, is_imported_key, policy};
+use troika_attest::{is_imported_key, policy};
 use troika_wire::Digest;
 
 use super::requirements::{PolicyFlags, parse_digest, refused};
-use super::{show_enclave, show_platform};
+use super::{describe_enclave, describe_platform};
 use crate::ClusterFile;
 use crate::commands::print_line;
+use crate::context::CliContext;
 
 const TIMEOUT: Duration = Duration::from_secs(15);
 /// Generous, because the configuration history grows with each reconfiguration.
@@ -34,15 +34,13 @@ pub struct AttestSiteArgs {
     requirements: PolicyFlags,
 }
 
-pub async fn run(
-    AttestSiteArgs { url, cluster_id, requirements }: AttestSiteArgs,
-    cluster_file: &Path,
-    verifier: &EvidenceVerifier,
-) -> anyhow::Result<()> {
+pub async fn run(context: &CliContext<'_>, arguments: AttestSiteArgs) -> Result<()> {
+    let AttestSiteArgs { url, cluster_id, requirements } = arguments;
     let required = requirements.policy()?;
     let fetched = timeout(TIMEOUT, fetch(&url)).await;
     let (server_key, site) = fetched.with_context(|| format!("{url} does not answer"))??;
-    let claims = verifier.verify_evidence(&site.evidence, SystemTime::now()).map_err(refused)?;
+    let claims =
+        context.verifier.verify_evidence(&site.evidence, SystemTime::now()).map_err(refused)?;
     let origin = if site.evidence.identity.tls_key == server_key {
         "was made inside the enclave"
     } else if is_imported_key(&site, &server_key) {
@@ -56,18 +54,18 @@ pub async fn run(
     let mode = site.evidence.identity.mode;
     for (role, enclave) in &claims.enclaves {
         let simulated = if claims.tcb.is_none() { ", simulated and self-reported" } else { "" };
-        show_enclave(&format!("Enclave: {role}{simulated}"), enclave)?;
+        print_line(describe_enclave(&format!("Enclave: {role}{simulated}"), enclave))?;
     }
     let Some(tcb) = &claims.tcb else { bail!("not attested: the node runs in {mode} mode") };
-    show_platform(tcb)?;
+    print_line(describe_platform(tcb))?;
     policy::check(&required, &claims).map_err(refused)?;
-    let cluster = hex::encode(check_cluster(&site, cluster_id, cluster_file)?.0);
+    let cluster = hex::encode(check_cluster(&site, cluster_id, &context.flags.cluster)?.0);
     print_line(format_args!(
         "Attested. The node is a member of cluster {cluster}. The TLS key of this connection {origin}."
     ))
 }
 
-fn check_cluster(site: &SiteEvidence, id: Option<Digest>, path: &Path) -> anyhow::Result<Digest> {
+fn check_cluster(site: &SiteEvidence, id: Option<Digest>, path: &Path) -> Result<Digest> {
     let verify = |expected| {
         verify_membership(&site.evidence, site.cluster, site.history.as_ref(), expected)
             .map_err(|why| anyhow!("refused: {why}"))
@@ -90,14 +88,11 @@ fn check_cluster(site: &SiteEvidence, id: Option<Digest>, path: &Path) -> anyhow
     verify(Some(&expected))
 }
 
-async fn fetch(url: &str) -> anyhow::Result<(Vec<u8>, SiteEvidence)> {
+async fn fetch(url: &str) -> Result<(Vec<u8>, SiteEvidence)> {
     let mut connection = HostHttpsClient::unauthenticated()?.connect(url, None).await?;
-    let request = Request::get("/_troika/evidence").body(full_body(""))?;
-    let response = connection.exchange_within(request, EVIDENCE_BYTES_MAX).await?;
+    let response = connection.get_within("/_troika/evidence", EVIDENCE_BYTES_MAX).await?;
     ensure!(response.status().is_success(), "{url} gives no evidence: {}", response.status());
     let site = serde_json::from_slice(response.body()).ok();
-    Ok((
-        connection.server_key,
-        site.with_context(|| format!("{url} gives no evidence that can be read"))?,
-    ))
+    let site = site.with_context(|| format!("{url} gives no evidence that can be read"))?;
+    Ok((connection.server_key, site))
 }

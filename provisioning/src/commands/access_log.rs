@@ -1,13 +1,13 @@
 //! `troika access-log`.
 
-use anyhow::ensure;
+use anyhow::{Result, ensure};
 use troika_api::site::LoggedRequest;
 use troika_operations::settings::SiteSettings;
 
 use super::log_tail::{self, LogArgs, LogLine};
 use super::{EndpointClient, print_note};
 
-pub async fn run(mut client: EndpointClient, arguments: LogArgs) -> anyhow::Result<()> {
+pub async fn run(mut client: EndpointClient, arguments: LogArgs) -> Result<()> {
     let settings: SiteSettings = client.get("settings").await?;
     ensure!(
         settings.access_log,
@@ -16,11 +16,7 @@ pub async fn run(mut client: EndpointClient, arguments: LogArgs) -> anyhow::Resu
     log_tail::run(&client, arguments, fetch).await
 }
 
-async fn fetch(
-    url: &str,
-    node: &mut EndpointClient,
-    after: u64,
-) -> anyhow::Result<Vec<LoggedRequest>> {
+async fn fetch(url: &str, node: &mut EndpointClient, after: u64) -> Result<Vec<LoggedRequest>> {
     let requests: Vec<LoggedRequest> = node.get(&format!("access-log?after={after}")).await?;
     let missed = requests.first().map_or(0, |oldest| oldest.number.saturating_sub(after + 1));
     if after > 0 && missed > 0 {

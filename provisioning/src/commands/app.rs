@@ -3,7 +3,7 @@
 use std::io::{IsTerminal, Read};
 use std::path::PathBuf;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use bytesize::ByteSize;
 use clap::{Args, Subcommand};
 use hyper::Method;
@@ -73,9 +73,9 @@ enum SecretCommand {
 }
 
 pub async fn run(
-    open: impl FnOnce() -> anyhow::Result<EndpointClient>,
+    open: impl FnOnce() -> Result<EndpointClient>,
     AppArgs { at, host, command }: AppArgs,
-) -> anyhow::Result<()> {
+) -> Result<()> {
     if let AppSubcommand::Types = command {
         return print_line(DECLARATIONS.trim_end());
     }
@@ -122,14 +122,14 @@ pub fn name(MountPoint { host, at }: &MountPoint) -> String {
 async fn send_app_command(
     client: &mut EndpointClient,
     request: &AppCommand,
-) -> anyhow::Result<Vec<AppSummary>> {
+) -> Result<Vec<AppSummary>> {
     match client.call(Method::POST, "apps", request).await? {
         AppCommandResult::Apps(apps) => Ok(apps),
         AppCommandResult::Logs(_) => bail!("the node sent an unexpected response"),
     }
 }
 
-async fn only_app(client: &mut EndpointClient, host: &str) -> anyhow::Result<MountPoint> {
+async fn only_app(client: &mut EndpointClient, host: &str) -> Result<MountPoint> {
     let mut apps = send_app_command(client, &AppCommand::List).await?;
     apps.retain(|app| app.place.host.eq_ignore_ascii_case(host));
     let paths: Vec<&str> = apps.iter().map(|app| app.place.at.as_str()).collect();
@@ -137,7 +137,7 @@ async fn only_app(client: &mut EndpointClient, host: &str) -> anyhow::Result<Mou
     apps.pop().map(|app| app.place).context("the site has no app")
 }
 
-async fn list(client: &mut EndpointClient) -> anyhow::Result<()> {
+async fn list(client: &mut EndpointClient) -> Result<()> {
     for AppSummary { place, live, versions, keys, data_bytes, secrets, .. } in
         send_app_command(client, &AppCommand::List).await?
     {
@@ -155,7 +155,7 @@ async fn list(client: &mut EndpointClient) -> anyhow::Result<()> {
 }
 
 /// Reads standard input, and strips the line end that `echo` or an editor adds.
-fn read_secret() -> anyhow::Result<String> {
+fn read_secret() -> Result<String> {
     if std::io::stdin().is_terminal() {
         print_note("Type the value, and then Enter and Ctrl-D.");
     }

@@ -1,9 +1,10 @@
 //! Reads an app's code from a file or a folder on the operator's machine.
 
 use std::collections::BTreeMap;
+use std::io::ErrorKind::NotFound;
 use std::path::Path;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use troika_agent::files;
 use troika_operations::app::{AppCode, CODE_BYTES_MAX, MODULES_MAX};
 use walkdir::{DirEntry, WalkDir};
@@ -14,7 +15,7 @@ const LEFT_OUT: [&str; 2] = ["node_modules", "package-lock.json"];
 const TOO_LARGE: &str = "an app can have 1,000 modules, of 4 MiB together";
 const BUNDLE: &str = "esbuild FILE --bundle --format=esm --outfile=app.js";
 
-pub fn read(source: &Path) -> anyhow::Result<AppCode> {
+pub fn read(source: &Path) -> Result<AppCode> {
     if !source.is_dir() {
         let name = source.file_name().unwrap_or_default();
         let name = name.to_str().with_context(|| format!("the name {name:?} is not UTF-8"))?;
@@ -31,11 +32,7 @@ pub fn read(source: &Path) -> anyhow::Result<AppCode> {
     for entry in WalkDir::new(source).follow_links(true).into_iter().filter_entry(is_wanted) {
         let entry = match entry {
             // Editors leave dangling links. If one was a needed module, its import fails later.
-            Err(error)
-                if error.io_error().is_some_and(|it| it.kind() == std::io::ErrorKind::NotFound) =>
-            {
-                continue;
-            }
+            Err(error) if error.io_error().is_some_and(|it| it.kind() == NotFound) => continue,
             entry => entry?,
         };
         if !entry.file_type().is_dir() && has_extension(entry.path(), &["js", "mjs", "json"]) {
@@ -55,7 +52,7 @@ fn has_extension(path: &Path, extensions: &[&str]) -> bool {
     extensions.iter().any(|one| extension.eq_ignore_ascii_case(one))
 }
 
-fn read_module(path: &Path) -> anyhow::Result<String> {
+fn read_module(path: &Path) -> Result<String> {
     let read = || {
         let metadata = path.metadata()?;
         ensure!(metadata.is_file(), "it is not a regular file");
@@ -66,7 +63,7 @@ fn read_module(path: &Path) -> anyhow::Result<String> {
     read().with_context(|| format!("cannot read {}", path.display()))
 }
 
-fn choose_main(modules: &BTreeMap<String, String>) -> anyhow::Result<String> {
+fn choose_main(modules: &BTreeMap<String, String>) -> Result<String> {
     let package = modules.get("package.json").and_then(|text| serde_json::from_str(text).ok());
     let package: serde_json::Value = package.unwrap_or_default();
     let declared = package["main"].as_str().map(|main| main.trim_start_matches("./"));

@@ -1,6 +1,6 @@
 //! `troika app logs`. Each node has the lines of the requests that came through it.
 
-use anyhow::bail;
+use anyhow::{Result, bail};
 use hyper::Method;
 use troika_api::{AppCommand, AppCommandResult, AppLogLine};
 use troika_operations::app::{MountPoint, Severity};
@@ -12,7 +12,7 @@ pub async fn run(
     client: EndpointClient,
     place: Option<MountPoint>,
     arguments: LogArgs,
-) -> anyhow::Result<()> {
+) -> Result<()> {
     let fetch = async |_: &str, node: &mut EndpointClient, after: u64| {
         let request = AppCommand::Logs { after, place: place.clone() };
         match node.call(Method::POST, "apps", &request).await? {

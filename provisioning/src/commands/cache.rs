@@ -1,6 +1,6 @@
 //! `troika cache`.
 
-use anyhow::ensure;
+use anyhow::{Result, ensure};
 use bytesize::ByteSize;
 use troika_api::site::CacheReport;
 use troika_wire::cache::Miss;
@@ -9,7 +9,7 @@ use super::{EndpointClient, print_line, print_note};
 
 const PATHS_SHOWN: usize = 5;
 
-pub async fn run(client: &EndpointClient) -> anyhow::Result<()> {
+pub async fn run(client: &EndpointClient) -> Result<()> {
     let mut answered = false;
     for (url, mut node) in client.per_node() {
         match node.get("cache").await {
@@ -24,9 +24,8 @@ pub async fn run(client: &EndpointClient) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn show(
-    CacheReport { node, hits, misses, bypassed, most_missed, condition }: &CacheReport,
-) -> anyhow::Result<()> {
+fn show(report: &CacheReport) -> Result<()> {
+    let CacheReport { node, hits, misses, bypassed, most_missed, condition } = report;
     let state = if condition.serving { "serving fast reads" } else { "ordering all reads" };
     let (entries, bytes, switches) =
         (condition.entries, ByteSize(condition.bytes as u64), condition.switches);
@@ -47,12 +46,8 @@ fn show(
         ))?;
     }
     most_missed.iter().take(PATHS_SHOWN).try_for_each(|one| {
-        print_line(format_args!(
-            "  {:>8} misses  {}{}",
-            one.misses,
-            one.host,
-            one.path.escape_debug()
-        ))
+        let path = one.path.escape_debug();
+        print_line(format_args!("  {:>8} misses  {}{path}", one.misses, one.host))
     })
 }
 

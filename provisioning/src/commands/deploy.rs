@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, Result, anyhow};
 use bytesize::ByteSize;
 use futures_util::future::try_join_all;
 use hyper::Method;
@@ -34,7 +34,7 @@ pub async fn run(
     root: &Path,
     current_rules: &Rules,
     make_public: &MakePublicArgs,
-) -> anyhow::Result<()> {
+) -> Result<()> {
     let SiteFolder { pages, empty_folders, rules, hidden } = folder::scan(root)?;
     // The cluster checks this too, but only after everything is uploaded.
     if let Some(file) = &rules {
@@ -76,20 +76,18 @@ pub async fn run(
 async fn keep_unchanged<'a>(
     client: &mut EndpointClient,
     pages: &'a [LocalPage],
-) -> anyhow::Result<Vec<&'a LocalPage>> {
+) -> Result<Vec<&'a LocalPage>> {
     let longest = pages.iter().map(|page| page.path.len()).max().unwrap_or(1);
     let mut missing = HashSet::new();
     for group in pages.chunks((KEPT_PATH_BYTES_MAX / longest).clamp(1, KEPT_PAGES_MAX)) {
-        let digests: Vec<_> = group
-            .iter()
-            .map(|page| PageDigest { path: page.path.clone(), sha256: page.digest })
-            .collect();
+        let digest = |page: &LocalPage| PageDigest { path: page.path.clone(), sha256: page.digest };
+        let digests: Vec<_> = group.iter().map(digest).collect();
         missing.extend(client.call::<Vec<String>>(Method::POST, "site/keep", &digests).await?);
     }
     Ok(pages.iter().filter(|page| missing.contains(&page.path)).collect())
 }
 
-async fn upload(client: &EndpointClient, pages: &[&LocalPage]) -> anyhow::Result<u64> {
+async fn upload(client: &EndpointClient, pages: &[&LocalPage]) -> Result<u64> {
     let bytes = pages.iter().map(|page| page.length).sum();
     let style = ProgressStyle::with_template(
         "{wide_bar} {bytes} of {total_bytes}, {bytes_per_sec}, {eta} left",
@@ -113,7 +111,7 @@ async fn upload_page(
     client: &mut EndpointClient,
     page: &LocalPage,
     bar: &ProgressBar,
-) -> anyhow::Result<()> {
+) -> Result<()> {
     let sent = Arc::new(AtomicU64::new(0));
     let request = |builder: Builder| {
         bar.dec(sent.swap(0, Ordering::Relaxed));

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use bytes::Bytes;
 use hyper::header::{CONTENT_TYPE, HOST};
 use hyper::http::request::Builder;
@@ -37,7 +37,7 @@ pub struct EndpointClient {
 
 impl EndpointClient {
     /// `token` overrides the token in the cluster file.
-    pub fn open(path: &Path, token: Option<String>) -> anyhow::Result<Self> {
+    pub fn open(path: &Path, token: Option<String>) -> Result<Self> {
         let mut file = ClusterFile::load(path)?;
         if let Some(token) = token {
             // An empty secret in CI must not fall back to a token with more rights.
@@ -51,13 +51,8 @@ impl EndpointClient {
         );
         let (client, urls) =
             (file.client()?, file.nodes.iter().map(|node| node.url.clone()).collect());
-        Ok(Self {
-            host: None,
-            draft: None,
-            cluster: Rc::new((file, client)),
-            urls,
-            connection: None,
-        })
+        let cluster = Rc::new((file, client));
+        Ok(Self { host: None, draft: None, cluster, urls, connection: None })
     }
 
     /// Returns a copy of this client that opens its own connection.
@@ -70,7 +65,7 @@ impl EndpointClient {
         self.urls.iter().map(|url| (url.clone(), self.with_urls(vec![url.clone()]))).collect()
     }
 
-    pub async fn get<T: DeserializeOwned>(&mut self, route: &str) -> anyhow::Result<T> {
+    pub async fn get<T: DeserializeOwned>(&mut self, route: &str) -> Result<T> {
         self.call(Method::GET, route, &()).await
     }
 
@@ -80,7 +75,7 @@ impl EndpointClient {
         method: Method,
         route: &str,
         body: &impl Serialize,
-    ) -> anyhow::Result<T> {
+    ) -> Result<T> {
         let json =
             Some(serde_json::to_vec(body)?).filter(|json| json != b"null").unwrap_or_default();
         let answer = self.request(method, &format!("/_troika/{route}"), json).await?;
@@ -88,12 +83,7 @@ impl EndpointClient {
             .context("the node sent an unexpected response")
     }
 
-    pub async fn request(
-        &mut self,
-        method: Method,
-        target: &str,
-        json: Vec<u8>,
-    ) -> anyhow::Result<Bytes> {
+    pub async fn request(&mut self, method: Method, target: &str, json: Vec<u8>) -> Result<Bytes> {
         let key = hex::encode(troika_platform::random::<16>()?);
         let request = |builder: Builder| {
             let builder = builder.method(&method).uri(target).header("idempotency-key", &key);
@@ -106,8 +96,8 @@ impl EndpointClient {
     pub async fn send(
         &mut self,
         time_limit: Duration,
-        request: impl Fn(Builder) -> anyhow::Result<Request<RequestBody>>,
-    ) -> anyhow::Result<Bytes> {
+        request: impl Fn(Builder) -> Result<Request<RequestBody>>,
+    ) -> Result<Bytes> {
         let mut failure = anyhow!("there are no nodes");
         for _ in 0..ROUNDS * self.urls.len() {
             let mut builder = Request::builder();
@@ -117,20 +107,14 @@ impl EndpointClient {
             if let Some(draft) = self.draft {
                 builder = builder.header(DRAFT_HEADER, draft);
             }
-            let why = |response: &Response<Bytes>| {
-                format!(
-                    "{} ({})",
-                    String::from_utf8_lossy(response.body()).trim(),
-                    response.status()
-                )
-            };
             failure = match self.attempt(time_limit, request(builder)?).await {
-                Ok(response) if response.status() == StatusCode::SERVICE_UNAVAILABLE => {
-                    anyhow!(why(&response))
-                }
+                Ok(response) if response.status().is_success() => return Ok(response.into_body()),
                 Ok(response) => {
-                    ensure!(response.status().is_success(), why(&response));
-                    return Ok(response.into_body());
+                    let (text, status) =
+                        (String::from_utf8_lossy(response.body()), response.status());
+                    let why = anyhow!("{} ({status})", text.trim());
+                    ensure!(status == StatusCode::SERVICE_UNAVAILABLE, why);
+                    why
                 }
                 Err(error) => error,
             };
@@ -145,7 +129,7 @@ impl EndpointClient {
         &mut self,
         time_limit: Duration,
         request: Request<RequestBody>,
-    ) -> anyhow::Result<Response<Bytes>> {
+    ) -> Result<Response<Bytes>> {
         let ((file, client), url) = (&*self.cluster, &self.urls[0]);
         let timed_out = || format!("{url} does not answer");
         let connection = match &mut self.connection {
@@ -160,13 +144,8 @@ impl EndpointClient {
     }
 
     fn with_urls(&self, urls: Vec<String>) -> Self {
-        Self {
-            host: self.host.clone(),
-            draft: self.draft,
-            cluster: self.cluster.clone(),
-            urls,
-            connection: None,
-        }
+        let (host, cluster) = (self.host.clone(), self.cluster.clone());
+        Self { host, draft: self.draft, cluster, urls, connection: None }
     }
 }
 

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use futures_util::stream;
 use http_body_util::{BodyExt, StreamBody};
 use hyper::body::Frame;
@@ -35,7 +35,7 @@ pub struct LocalPage {
 }
 
 /// Links are followed. Names that begin with a dot, such as `.git` and `.env`, are left out.
-pub fn scan(root: &Path) -> anyhow::Result<SiteFolder> {
+pub fn scan(root: &Path) -> Result<SiteFolder> {
     ensure!(root.is_dir(), "{} is not a folder", root.display());
     let (mut pages, mut folders, mut hidden) = (Vec::new(), Vec::new(), 0);
     let (mut rules, mut taken) = (None, BTreeMap::new());
@@ -48,19 +48,14 @@ pub fn scan(root: &Path) -> anyhow::Result<SiteFolder> {
         hidden += usize::from(is_hidden);
         !is_hidden
     };
-    for entry in
-        WalkDir::new(root).follow_links(true).sort_by_file_name().into_iter().filter_entry(is_shown)
-    {
+    let is_editor_link = |path: &Path| {
+        path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b".#"))
+    };
+    let walk = WalkDir::new(root).follow_links(true).sort_by_file_name();
+    for entry in walk.into_iter().filter_entry(is_shown) {
         let entry = match entry {
             // Editors mark an open file with a hidden dangling link.
-            Err(error)
-                if error
-                    .path()
-                    .and_then(Path::file_name)
-                    .is_some_and(|name| name.as_encoded_bytes().starts_with(b".#")) =>
-            {
-                continue;
-            }
+            Err(error) if error.path().is_some_and(is_editor_link) => continue,
             entry => entry?,
         };
         let refused = || format!("cannot deploy {:?}", entry.path());
@@ -96,7 +91,7 @@ pub fn scan(root: &Path) -> anyhow::Result<SiteFolder> {
 }
 
 /// Fails if a link gives a private page a public name.
-pub fn check_links(root: &Path, pages: &[LocalPage], rules: &Rules) -> anyhow::Result<()> {
+pub fn check_links(root: &Path, pages: &[LocalPage], rules: &Rules) -> Result<()> {
     let (private, public): (Vec<_>, Vec<_>) =
         pages.iter().partition(|page| rules.is_private(&page.path));
     if private.is_empty() {
@@ -132,11 +127,7 @@ fn looks_like_rules(entry: &DirEntry) -> bool {
 }
 
 /// Fails for a rule that matches nothing. Returns the folders that must be made for the rules to match.
-fn match_rules(
-    rules: &Rules,
-    pages: &[LocalPage],
-    folders: &[String],
-) -> anyhow::Result<Vec<String>> {
+fn match_rules(rules: &Rules, pages: &[LocalPage], folders: &[String]) -> Result<Vec<String>> {
     let mut needed = Vec::new();
     for target in rules.targets() {
         if !pages.iter().any(|page| target.matches(&page.path)) {
@@ -152,17 +143,14 @@ fn match_rules(
     Ok(folders.iter().filter(is_missing).cloned().collect())
 }
 
-fn site_path(name: &Path) -> anyhow::Result<String> {
+fn site_path(name: &Path) -> Result<String> {
     let path = format!("/{}", to_nfc(name.to_str().context("its name is not UTF-8")?));
-    ensure!(
-        !path.contains(|character: char| character.is_ascii_control()),
-        "its name has a control character"
-    );
+    ensure!(!path.bytes().any(|byte| byte.is_ascii_control()), "its name has a control character");
     ensure!(!name.starts_with("_troika"), "/_troika is reserved");
     Ok(path)
 }
 
-fn read_page(entry: &DirEntry, path: String) -> anyhow::Result<LocalPage> {
+fn read_page(entry: &DirEntry, path: String) -> Result<LocalPage> {
     ensure!(entry.file_type().is_file(), "it is not a regular file");
     ensure!(entry.metadata()?.len() <= PAGE_BYTES_MAX, "a page can have at most 1 GiB");
 

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::Context;
+use anyhow::{Context, Result};
 use clap::Subcommand;
 use hyper::Method;
 use troika_api::site::{HostCertificateInput, HostSummary};
@@ -36,15 +36,13 @@ pub enum HostCommand {
     Remove { name: String },
 }
 
-pub async fn run(mut client: EndpointClient, command: HostCommand) -> anyhow::Result<()> {
+pub async fn run(mut client: EndpointClient, command: HostCommand) -> Result<()> {
     match command {
         HostCommand::Add { name, cert, key, password_file, force } => {
             let read = |cert: PathBuf| {
                 let identity = key_files::read(&cert, key.as_deref(), password_file.as_deref())?;
-                identity
-                    .key_pem
-                    .map(|key| key + &identity.chain_pem)
-                    .context("there is no private key; name its file with --key")
+                let pem = identity.key_pem.map(|key| key + &identity.chain_pem);
+                pem.context("there is no private key; name its file with --key")
             };
             let request = HostCertificateInput { pem: cert.map(read).transpose()?, force };
             client.call::<()>(Method::PUT, &format!("hosts/{}", escape(&name)), &request).await?;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::ensure;
+use anyhow::{Result, ensure};
 use clap::Args;
 use serde::Serialize;
 
@@ -31,8 +31,8 @@ pub trait LogLine: Serialize {
 pub async fn run<L: LogLine>(
     client: &EndpointClient,
     LogArgs { follow, json }: LogArgs,
-    fetch: impl AsyncFn(&str, &mut EndpointClient, u64) -> anyhow::Result<Vec<L>>,
-) -> anyhow::Result<()> {
+    fetch: impl AsyncFn(&str, &mut EndpointClient, u64) -> Result<Vec<L>>,
+) -> Result<()> {
     let mut nodes: Vec<_> =
         client.per_node().into_iter().map(|(url, node)| (url, node, 0, true)).collect();
     loop {

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, Result, anyhow};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 use troika_agent::files;
@@ -16,7 +16,7 @@ pub struct RulesFile {
 }
 
 impl RulesFile {
-    pub fn read(path: &Path) -> anyhow::Result<Self> {
+    pub fn read(path: &Path) -> Result<Self> {
         let parse = || {
             let text = files::decode_text(&std::fs::read(path)?)?;
             let mut found = Vec::new();
@@ -33,7 +33,7 @@ impl RulesFile {
             let rules = toml::from_str::<Rules>(&text)?.into_nfc();
             anyhow::Ok(Self { rules, path: path.to_owned(), names: found })
         };
-        parse().with_context(|| format!("cannot use {}", path.display()))
+        parse().with_context(|| files::cannot_use(path))
     }
 
     /// The error for a rejected rule begins with that rule's path or name, in quotes.

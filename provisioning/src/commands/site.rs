@@ -1,9 +1,8 @@
 //! `troika site`.
 
 use std::path::PathBuf;
-use std::time::{Duration, UNIX_EPOCH};
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
 use clap::{Args, Subcommand};
 use hyper::Method;
@@ -12,6 +11,7 @@ use troika_operations::site::{FolderId, KeptRelease, Rules, SiteSummary, to_nfc}
 use super::endpoint_client::escape;
 use super::rules_file::RulesFile;
 use super::{EndpointClient, deploy, print_line};
+use crate::administration::date;
 
 #[derive(Args)]
 pub struct SiteArgs {
@@ -75,10 +75,7 @@ impl MakePublicArgs {
     }
 }
 
-pub async fn run(
-    mut client: EndpointClient,
-    SiteArgs { host, command }: SiteArgs,
-) -> anyhow::Result<()> {
+pub async fn run(mut client: EndpointClient, SiteArgs { host, command }: SiteArgs) -> Result<()> {
     // Select the default site with a name that no site can have. A node's own host name may have a
     // site.
     client.host = Some(host.clone().unwrap_or("[::]".into()));
@@ -95,23 +92,18 @@ pub async fn run(
         SiteSubcommand::Rollback { to, make_public } => {
             // Name the release explicitly, so that two concurrent rollbacks do not go back twice.
             let to = to.or(site.previous_release).with_context(|| {
-                format!(
-                    "There is no earlier release to go back to. These are kept:\n{}",
-                    list_releases(&site)
-                )
+                let kept = list_releases(&site);
+                format!("There is no earlier release to go back to. These are kept:\n{kept}")
             })?;
-            client
-                .call::<()>(Method::POST, &make_public.route("site/rollback", Some(to)), &())
-                .await?;
+            let route = make_public.route("site/rollback", Some(to));
+            client.call::<()>(Method::POST, &route, &()).await?;
             print_line(format_args!("Release {to} is live, in place of {}.", site.release))?;
             report_private(&mut client, &site.rules, &make_public).await
         }
         SiteSubcommand::Rules { file, make_public } => {
             let (file, route) = (RulesFile::read(&file)?, make_public.route("site/rules", None));
-            client
-                .call::<()>(Method::PUT, &route, &file.rules)
-                .await
-                .map_err(|it| file.add_location(it))?;
+            let set = client.call::<()>(Method::PUT, &route, &file.rules).await;
+            set.map_err(|it| file.add_location(it))?;
             print_line("The rules are in force.")?;
             report_private(&mut client, &site.rules, &make_public).await
         }
@@ -136,8 +128,7 @@ pub async fn run(
 /// Formatted as comments, so that the output of `show` is a valid troika.toml.
 fn list_releases(site: &SiteSummary) -> String {
     let line = |KeptRelease { number, published }: &KeptRelease| {
-        let time = UNIX_EPOCH + Duration::from_secs((published / 1000).min(1 << 40));
-        let time = (*published > 0).then(|| format!(", published {}", troika_attest::date(time)));
+        let time = (*published > 0).then(|| format!(", published {}", date(published / 1000)));
         let live = if *number == site.release { " (live)" } else { "" };
         format!("#   release {number}{}{live}", time.unwrap_or_default())
     };
@@ -149,7 +140,7 @@ async fn report_private(
     client: &mut EndpointClient,
     before: &Rules,
     make_public: &MakePublicArgs,
-) -> anyhow::Result<()> {
+) -> Result<()> {
     if make_public.make_public.is_empty() {
         return Ok(());
     }

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::ExitStatus;
 use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use hyper::Method;
 use openssl::pkey::PKey;
 use tokio::time::{Instant, sleep, timeout_at};
@@ -31,7 +31,7 @@ pub struct LocalCluster {
 
 impl LocalCluster {
     /// `troika` is the path of the binary that runs each node.
-    pub fn spawn(plan: DevPlan, troika: &Path) -> anyhow::Result<Self> {
+    pub fn spawn(plan: DevPlan, troika: &Path) -> Result<Self> {
         let (mut nodes, mut processes) = (Vec::new(), Vec::new());
         for (id, (dir, config)) in (0..).zip(&plan.nodes) {
             let process = NodeProcess::spawn(troika, dir)?;
@@ -46,18 +46,10 @@ impl LocalCluster {
             });
             processes.push(process);
         }
-        let (ca, token) = (plan.operator_keys.ca_path.clone(), plan.operator_keys.token.clone());
-        Ok(Self {
-            file: ClusterFile {
-                format: ClusterFile::FORMAT,
-                ca,
-                token,
-                nodes,
-                ..ClusterFile::default()
-            },
-            plan,
-            processes,
-        })
+        let (ca, token) = (plan.keys.ca_path.clone(), plan.keys.token.clone());
+        let file =
+            ClusterFile { format: ClusterFile::FORMAT, ca, token, nodes, ..Default::default() };
+        Ok(Self { file, plan, processes })
     }
 
     pub fn mode(&self) -> Mode {
@@ -70,18 +62,18 @@ impl LocalCluster {
     }
 
     /// Later starts then resume the cluster instead of creating it again.
-    pub fn mark_bootstrapped(&mut self) -> anyhow::Result<()> {
+    pub fn mark_bootstrapped(&mut self) -> Result<()> {
         self.plan.mark_bootstrapped()
     }
 
-    pub async fn bootstrap(&mut self, verifier: &EvidenceVerifier) -> anyhow::Result<()> {
+    pub async fn bootstrap(&mut self, verifier: &EvidenceVerifier) -> Result<()> {
         let agents = self.await_agents().await?;
-        let DevPlan { operator_keys, settings, .. } = &self.plan;
+        let DevPlan { keys, settings, .. } = &self.plan;
         let mut joining = Vec::new();
         for (agent, node) in agents.into_iter().zip(&mut self.file.nodes) {
             let tls_key = PKey::public_key_from_der(&agent.info.evidence.identity.tls_key)?;
             let certificate_chain_pem =
-                Some(operator_keys.certify(&format!("Troika node {}", node.id), &tls_key)?);
+                Some(keys.certify(&format!("Troika node {}", node.id), &tls_key)?);
             node.key = Some(agent.key());
             joining.push(JoiningNode { agent, addresses: node.addresses(), certificate_chain_pem });
         }
@@ -90,51 +82,47 @@ impl LocalCluster {
             terms: self.plan.terms(),
             protocol: self.plan.protocol(),
             settings: *settings,
-            token: &operator_keys.token,
+            token: &keys.token,
             restore_keys: None,
         };
-        let history =
-            bootstrap.execute(&mut joining, &operator_keys.administrator, verifier).await?;
+        let history = bootstrap.execute(&mut joining, &keys.administrator, verifier).await?;
         self.file.id = Some(history.cluster());
-        join_all_nodes(&mut joining, &history, &AddressBook::new(), &operator_keys.administrator)
-            .await
+        join_all_nodes(&mut joining, &history, &AddressBook::new(), &keys.administrator).await
     }
 
-    pub async fn create_shares(&self) -> anyhow::Result<()> {
+    pub async fn create_shares(&self) -> Result<()> {
         shares::create(&mut self.admin_client()?, shares::SharingScheme::default()).await.map(drop)
     }
 
     /// Resumes an existing cluster, whose members may have changed, and updates the nodes'
     /// addresses.
-    pub async fn resume(&mut self) -> anyhow::Result<()> {
+    pub async fn resume(&mut self) -> Result<()> {
         let mut agents = self.await_agents().await?;
         let history =
             agents.iter().filter_map(AgentClient::history).max_by_key(|one| one.handovers.len());
         let history = history.context("no node in this folder is part of a cluster")?;
         self.file.id = Some(history.cluster());
-        self.file
-            .nodes
-            .iter_mut()
-            .zip(&agents)
-            .for_each(|(node, agent)| node.key = Some(agent.key()));
+        for (node, agent) in self.file.nodes.iter_mut().zip(&agents) {
+            node.key = Some(agent.key());
+        }
         let is_member = |key: PublicKey| history.term().nodes.contains(&key);
         self.file.nodes.retain(|node| node.key.is_some_and(is_member));
         agents.retain(|agent| is_member(agent.key()));
 
-        let (mut admin_client, mut statuses) = (self.admin_client()?, Vec::new());
+        let (mut admin, mut statuses) = (self.admin_client()?, Vec::new());
         for agent in agents {
-            statuses.extend(admin_client.fetch_status(agent, false).await.ok());
+            statuses.extend(admin.fetch_status(agent, false).await.ok());
         }
         // There are no statuses if the folder's key no longer belongs to an administrator.
         if !statuses.is_empty() {
             let own = self.file.nodes.iter().filter_map(|node| Some((node.key?, node.addresses())));
-            admin_client.set_addresses(&mut statuses, own.collect()).await?;
-            self.file = admin_client.file;
+            admin.set_addresses(&mut statuses, own.collect()).await?;
+            self.file = admin.file;
         }
         Ok(())
     }
 
-    pub async fn await_ready(&mut self) -> anyhow::Result<()> {
+    pub async fn await_ready(&mut self) -> Result<()> {
         let client = self.file.client()?;
         let ready = async |node: &NodeEntry| {
             let mut connection = client.connect(&node.url, None).await?;
@@ -157,12 +145,12 @@ impl LocalCluster {
         }
     }
 
-    fn admin_client(&self) -> anyhow::Result<AdminClient> {
+    fn admin_client(&self) -> Result<AdminClient> {
         let path = self.plan.dir.join(ClusterFile::NAME);
-        AdminClient::new(&path, self.file.clone(), self.plan.operator_keys.administrator.clone())
+        AdminClient::new(&path, self.file.clone(), self.plan.keys.administrator.clone())
     }
 
-    async fn await_agents(&mut self) -> anyhow::Result<Vec<AgentClient>> {
+    async fn await_agents(&mut self) -> Result<Vec<AgentClient>> {
         self.await_each("start", async |node| AgentClient::connect(&node.console).await).await
     }
 
@@ -170,8 +158,8 @@ impl LocalCluster {
     async fn await_each<T>(
         &mut self,
         goal: &str,
-        attempt: impl AsyncFn(&NodeEntry) -> anyhow::Result<T>,
-    ) -> anyhow::Result<Vec<T>> {
+        attempt: impl AsyncFn(&NodeEntry) -> Result<T>,
+    ) -> Result<Vec<T>> {
         let mut all = Vec::new();
         let deadline = Instant::now()
             + if self.mode() == Mode::Native { START_TIMEOUT } else { ENCLAVES_START_TIMEOUT };

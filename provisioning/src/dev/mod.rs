@@ -14,6 +14,8 @@ use troika_agent::terminal::print_line;
 use troika_api::Mode;
 use troika_attest::EvidenceVerifier;
 
+use crate::NodeEntry;
+
 pub use self::local_cluster::LocalCluster;
 pub use self::options::DevOptions;
 pub use self::plan::DevPlan;
@@ -67,11 +69,8 @@ async fn serve(
 
 fn welcome(cluster: &ClusterFile, mode: Mode, dir: &Path) -> String {
     let meaning = mode.description();
-    let nodes: Vec<String> = cluster
-        .nodes
-        .iter()
-        .map(|node| format!("  node {}  {}/  (pid {})", node.id, node.url, node.pid))
-        .collect();
+    let line = |node: &NodeEntry| format!("  node {}  {}/  (pid {})", node.id, node.url, node.pid);
+    let nodes: Vec<_> = cluster.nodes.iter().map(line).collect();
     let console = cluster.nodes.first().map_or("", |node| &node.console);
     let key = quoted(&dir.join(ADMINISTRATOR_KEY));
     let url = |index: usize| cluster.nodes.get(index).map_or("", |node| &node.url);

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, Result};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 use tokio::process::{Child, Command};
@@ -20,7 +20,7 @@ pub struct NodeProcess {
 }
 
 impl NodeProcess {
-    pub fn spawn(troika: &Path, dir: &Path) -> anyhow::Result<Self> {
+    pub fn spawn(troika: &Path, dir: &Path) -> Result<Self> {
         let log = dir.join(LOG);
         let file = OpenOptions::new().append(true).create(true).open(&log);
         let file = file.with_context(|| format!("cannot write {}", log.display()))?;

@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use troika_agent::files::{self, PRIVATE, PUBLIC};
 use troika_agent::{
@@ -47,14 +47,14 @@ pub struct DevPlan {
     pub dir: PathBuf,
     pub settings: Settings,
     pub nodes: Vec<(PathBuf, NodeConfig)>,
-    dev_config: DevConfig,
+    dev: DevConfig,
     policy: Policy,
-    pub(super) operator_keys: OperatorKeys,
+    pub(super) keys: OperatorKeys,
     _lock: File,
 }
 
 impl DevPlan {
-    pub fn prepare(options: &DevOptions) -> anyhow::Result<Self> {
+    pub fn prepare(options: &DevOptions) -> Result<Self> {
         // Reject invalid flags before anything is created.
         merge_options(None, options)?;
         let policy = options.policy.as_deref().map(read_policy).transpose()?;
@@ -68,71 +68,57 @@ impl DevPlan {
             "{} has nodes, but its {CONFIG_FILE} is missing",
             dir.display()
         );
-        let dev_config = merge_options(old, options)?;
+        let dev = merge_options(old, options)?;
         let EnclaveFlags { bundle, pccs, collateral, .. } = &options.enclave;
         ensure!(
-            dev_config.mode != Mode::Native || bundle.is_none(),
+            dev.mode != Mode::Native || bundle.is_none(),
             "--bundle needs --mode sgx or sgx-sim"
         );
         ensure!(
-            dev_config.mode == Mode::Sgx || (pccs.is_none() && collateral.is_none()),
+            dev.mode == Mode::Sgx || (pccs.is_none() && collateral.is_none()),
             "only sgx mode uses collateral"
         );
         ensure!(
-            dev_config.forming || policy.is_none(),
+            dev.forming || policy.is_none(),
             "the cluster has a policy; `troika attest set-policy` replaces it"
         );
-        let operator_keys = OperatorKeys::open(&dir, is_new)?;
+        let keys = OperatorKeys::open(&dir, is_new)?;
 
         let node = |id: u8| {
             let node_dir = make_private_dir(&dir.join(format!("node-{id}")))?;
-            let config =
-                prepare_node(&node_dir, id, &dev_config, &operator_keys, &options.enclave)?;
+            let config = prepare_node(&node_dir, id, &dev, &keys, &options.enclave)?;
             anyhow::Ok((node_dir, config))
         };
-        let nodes: Vec<_> = (0..dev_config.replicas).map(node).collect::<Result<_, _>>()?;
-        let bundle = nodes[0]
-            .1
-            .bundle
-            .as_ref()
-            .map(|bundle| EnclavePackage::open(&nodes[0].0.join(bundle), dev_config.mode));
+        let nodes: Vec<_> = (0..dev.replicas).map(node).collect::<Result<_, _>>()?;
+        let (first_dir, first) = &nodes[0];
+        let bundle =
+            first.bundle.as_ref().map(|it| EnclavePackage::open(&first_dir.join(it), dev.mode));
         let usual = bundle.transpose()?.map(|bundle| bundle.policy()).unwrap_or_default();
         let policy = match policy {
             Some(own) if own.signers.is_empty() => Policy { signers: usual.signers, ..own },
             own => own.unwrap_or(usual),
         };
         std::fs::remove_file(dir.join(ClusterFile::NAME)).ok();
-        dev_config.save(&dir)?;
-        Ok(Self {
-            dir,
-            settings: dev_config.settings(),
-            nodes,
-            dev_config,
-            policy,
-            operator_keys,
-            _lock: lock,
-        })
+        dev.save(&dir)?;
+        Ok(Self { dir, settings: dev.settings(), nodes, dev, policy, keys, _lock: lock })
     }
 
     pub fn terms(&self) -> ClusterRequirements<'_> {
-        ClusterRequirements {
-            mode: self.dev_config.mode,
-            isolation: self.dev_config.isolation,
-            policy: &self.policy,
-        }
+        let DevConfig { mode, isolation, .. } = self.dev;
+        ClusterRequirements { mode, isolation, policy: &self.policy }
     }
 
     pub(super) fn protocol(&self) -> Protocol {
-        self.dev_config.protocol.unwrap_or_default()
+        self.dev.protocol.unwrap_or_default()
     }
 
     pub(super) fn is_new(&self) -> bool {
-        self.dev_config.forming
+        self.dev.forming
     }
 
-    pub(super) fn mark_bootstrapped(&mut self) -> anyhow::Result<()> {
-        self.dev_config.forming = false;
-        self.dev_config.save(&self.dir)
+    pub(super) fn mark_bootstrapped(&mut self) -> Result<()> {
+        self.dev.forming = false;
+        self.dev.save(&self.dir)
     }
 }
 
@@ -145,15 +131,15 @@ impl DevConfig {
         (Ipv4Addr::LOCALHOST, self.base_port + PORTS_PER_NODE * u16::from(node) + offset).into()
     }
 
-    fn save(&self, dir: &Path) -> anyhow::Result<()> {
+    fn save(&self, dir: &Path) -> Result<()> {
         files::write_atomically(&dir.join(CONFIG_FILE), toml::to_string(self)?.as_bytes(), PUBLIC)
     }
 }
 
-fn merge_options(old: Option<DevConfig>, options: &DevOptions) -> anyhow::Result<DevConfig> {
+fn merge_options(old: Option<DevConfig>, options: &DevOptions) -> Result<DevConfig> {
     let (mode, protocol) =
         (options.enclave.mode.unwrap_or_default(), options.protocol.unwrap_or_default());
-    let mut dev_config = old.unwrap_or(DevConfig {
+    let mut dev = old.unwrap_or(DevConfig {
         format: CONFIG_FORMAT,
         replicas: options.replicas.unwrap_or(if protocol == Protocol::Hybster { 3 } else { 4 }),
         base_port: 8443,
@@ -163,91 +149,77 @@ fn merge_options(old: Option<DevConfig>, options: &DevOptions) -> anyhow::Result
         isolation: options.isolation.unwrap_or(mode.default_isolation()),
         forming: true,
     });
-    for (what, asked, fixed) in [
-        ("replicas", options.replicas, dev_config.replicas),
-        ("pillars", options.pillars, dev_config.pillars),
-    ] {
-        let dir = options.dir.display();
+    let dir = options.dir.display();
+    for (what, asked, fixed) in
+        [("replicas", options.replicas, dev.replicas), ("pillars", options.pillars, dev.pillars)]
+    {
         ensure!(
             asked.is_none_or(|asked| asked == fixed),
             "the cluster in {dir} has {fixed} {what}; use another folder for another number"
         );
     }
-    let DevConfig { mode, isolation, .. } = dev_config;
-    let protocol = dev_config.protocol.unwrap_or_default();
+    let DevConfig { mode, isolation, .. } = dev;
+    let protocol = dev.protocol.unwrap_or_default();
     ensure!(
         options.protocol.is_none_or(|asked| asked == protocol),
-        "the cluster in {} runs {protocol}; use another folder for another protocol",
-        options.dir.display()
+        "the cluster in {dir} runs {protocol}; use another folder for another protocol"
     );
     ensure!(
         options.enclave.mode.is_none_or(|asked| asked == mode)
             && options.isolation.is_none_or(|asked| asked == isolation),
-        "the cluster in {} runs in {mode} mode with {isolation} isolation; use another folder to change that",
-        options.dir.display()
+        "the cluster in {dir} runs in {mode} mode with {isolation} isolation; use another folder to change that"
     );
-    dev_config.base_port = options.base_port.unwrap_or(dev_config.base_port);
-    ensure!(
-        (1..=u16::MAX - 99).contains(&dev_config.base_port),
-        "the base port must be from 1 to 65436"
-    );
-    protocol.check_size(dev_config.replicas.into())?;
-    protocol.check_settings(&dev_config.settings())?;
-    Ok(dev_config)
+    dev.base_port = options.base_port.unwrap_or(dev.base_port);
+    ensure!((1..=u16::MAX - 99).contains(&dev.base_port), "the base port must be from 1 to 65436");
+    protocol.check_size(dev.replicas.into())?;
+    protocol.check_settings(&dev.settings())?;
+    Ok(dev)
 }
 
 fn prepare_node(
     dir: &Path,
     id: u8,
-    dev_config: &DevConfig,
-    operator_keys: &OperatorKeys,
+    dev: &DevConfig,
+    keys: &OperatorKeys,
     flags: &EnclaveFlags,
-) -> anyhow::Result<NodeConfig> {
+) -> Result<NodeConfig> {
     // Fail if a node from an earlier run is still running, before its files are changed.
     let _lock = files::lock(dir, "`troika node`")?;
-    if dev_config.forming {
+    if dev.forming {
         std::fs::remove_file(dir.join(SEALED)).ok();
         std::fs::remove_file(dir.join(REPLICA_SEALED)).ok();
         std::fs::remove_dir_all(dir.join(DATA)).ok();
     }
     let old = NodeConfig::load_if_present(dir)?;
-    let (program, old_package) =
-        old.clone().map(|old| (old.program, old.bundle)).unwrap_or_default();
-    let usual = (dev_config.mode != Mode::Native && program.is_none())
-        .then(|| default_package(dev_config.mode));
+    let [https, console, peer] = [0, 1, 2].map(|offset| dev.address(id, offset));
+    let kept = old.clone().unwrap_or(NodeConfig::new(https, console, peer));
+    let usual =
+        (dev.mode != Mode::Native && kept.program.is_none()).then(|| default_package(dev.mode));
     let [named, usual] =
         [flags.bundle.clone(), usual].map(|path| path.map(std::path::absolute).transpose());
     let config = NodeConfig {
         format: NodeConfig::FORMAT,
-        https: dev_config.address(id, 0),
-        console: dev_config.address(id, 1),
-        peer: dev_config.address(id, 2),
-        administrator: Some(operator_keys.administrator.public()?),
-        detours: old.as_ref().map(|old| old.detours.clone()).unwrap_or_default(),
-        backups: old.as_ref().and_then(|old| old.backups.clone()),
-        mode: dev_config.mode,
-        isolation: Some(dev_config.isolation),
-        bundle: named?.or(old_package).or(usual?),
-        collateral: flags
-            .collateral_source()?
-            .or(old.as_ref().and_then(|old| old.collateral.clone())),
-        program,
-        installer: old.as_ref().and_then(|old| old.installer.clone()),
-        http: old.as_ref().and_then(|old| old.http),
-        public_https_port: old.as_ref().and_then(|old| old.public_https_port),
-        clients: old.as_ref().map(|old| old.clients).unwrap_or_default(),
+        https,
+        console,
+        peer,
+        administrator: Some(keys.administrator.public()?),
+        mode: dev.mode,
+        isolation: Some(dev.isolation),
+        bundle: named?.or(kept.bundle).or(usual?),
+        collateral: flags.collateral_source()?.or(kept.collateral),
+        ..kept
     };
     if old.as_ref() != Some(&config) {
         config.save(dir)?;
     }
     let key = generate_tls_key()?;
-    let certificate = operator_keys.certify("Troika console", &key)?;
+    let certificate = keys.certify("Troika console", &key)?;
     files::write_atomically(&dir.join(CONSOLE_KEY), &key.private_key_to_pem_pkcs8()?, PRIVATE)?;
     files::write_atomically(&dir.join(CONSOLE_CERTIFICATE), certificate.as_bytes(), PUBLIC)?;
     Ok(config)
 }
 
-fn make_private_dir(dir: &Path) -> anyhow::Result<PathBuf> {
+fn make_private_dir(dir: &Path) -> Result<PathBuf> {
     ensure!(dir.to_str().is_some(), "the folder's name must be UTF-8");
     let made =
         DirBuilder::new().recursive(true).mode(0o700).create(dir).and_then(|()| dir.canonicalize());

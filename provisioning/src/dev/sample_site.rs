@@ -1,6 +1,6 @@
 //! The site and the app that a local cluster starts with.
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, Result, ensure};
 use hyper::Method;
 use troika_api::AppCommand;
 use troika_operations::app::{AppCode, MountPoint};
@@ -20,7 +20,7 @@ const MODULES: [(&str, &str); 3] = [
     ("notes.js", include_str!("../../sample-app/notes.js")),
 ];
 
-pub async fn upload(cluster: &ClusterFile) -> anyhow::Result<()> {
+pub async fn upload(cluster: &ClusterFile) -> Result<()> {
     let node = cluster.nodes.first().context("there are no nodes")?;
     let mut connection = cluster.client()?.connect(&node.url, Some(&cluster.token)).await?;
     for (path, page) in PAGES {

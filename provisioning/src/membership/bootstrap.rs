@@ -4,7 +4,7 @@
 use std::os::unix::fs::DirBuilderExt;
 use std::time::SystemTime;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use troika_api::{
     AddressBook, AdminAction, Blob, ClusterSpec, CommandResult, ConfigHistory, Mode, Policy,
 };
@@ -34,7 +34,7 @@ impl Bootstrap<'_> {
         joining: &mut [JoiningNode],
         key: &SigningKey,
         verifier: &EvidenceVerifier,
-    ) -> anyhow::Result<ConfigHistory> {
+    ) -> Result<ConfigHistory> {
         let ClusterRequirements { mode, isolation, policy } = self.terms;
         joining.iter().try_for_each(|one| one.verify_evidence(self.terms, verifier).map(drop))?;
         let spec = ClusterSpec {
@@ -44,19 +44,17 @@ impl Bootstrap<'_> {
             isolation,
             policy: policy.clone(),
             members: joining.iter().map(|one| one.agent.info.evidence.clone()).collect(),
-            addresses: directory_of(&*joining),
+            addresses: directory_of(joining),
             settings: Some(self.settings),
             owner_token: Digest::of_bytes(self.token.as_bytes()),
             restore_keys: self.restore_keys,
         };
         let first_node = &mut joining.first_mut().context("there are no nodes")?.agent;
-        let outcome = first_node
-            .send(&agent::sign(key, None, 0, AdminAction::Bootstrap(Box::new(spec)))?)
-            .await;
-        let CommandResult::Bootstrapped(history) =
-            outcome.with_context(|| format!("{} did not create the cluster", first_node.url))?
-        else {
-            bail!("{} did not create the cluster", first_node.url);
+        let signed = agent::sign(key, None, 0, AdminAction::Bootstrap(Box::new(spec)))?;
+        let outcome = first_node.send(&signed).await;
+        let failed = || format!("{} did not create the cluster", first_node.url);
+        let CommandResult::Bootstrapped(history) = outcome.with_context(failed)? else {
+            bail!(failed())
         };
         let history: ConfigHistory = history.decode()?;
         let (url, protocol) = (&first_node.url, self.protocol);
@@ -75,33 +73,29 @@ pub async fn create(
     spec: &SpecFile,
     is_approved: bool,
     restore_keys: Option<Blob>,
-) -> anyhow::Result<AdminClient> {
+) -> Result<AdminClient> {
     let path = &context.flags.cluster;
     if !path.exists() {
         let dir = std::path::absolute(path)?.with_file_name("");
-        std::fs::DirBuilder::new()
-            .recursive(true)
-            .mode(0o700)
-            .create(&dir)
-            .with_context(|| format!("cannot make {}", dir.display()))?;
+        let made = std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&dir);
+        made.with_context(|| format!("cannot make {}", dir.display()))?;
         bootstrap_cluster(context, spec, is_approved, restore_keys).await?.save_as(path)?;
     }
     let key = context.read_key(&context.key_path())?;
-    let mut admin_client = AdminClient::new(path, ClusterFile::load(path)?, key)?;
-    if let Some(history) = &admin_client.file.pending_bootstrap {
+    let mut admin = AdminClient::new(path, ClusterFile::load(path)?, key)?;
+    if let Some(history) = &admin.file.pending_bootstrap {
         let history: ConfigHistory = history.decode()?;
-        let mut joining =
-            connect_and_claim(&spec.nodes, &admin_client.key, Some(admin_client.id)).await?;
+        let mut joining = admin.connect_and_claim(&spec.nodes).await?;
         ensure!(
             joining.iter().map(|one| one.agent.key()).eq(history.term().nodes.iter().copied()),
             "{} describes a partly created cluster with other nodes; delete it to begin again",
             path.display()
         );
-        join_all_nodes(&mut joining, &history, &AddressBook::new(), &admin_client.key).await?;
-        admin_client.file.pending_bootstrap = None;
-        admin_client.file.save_as(path)?;
+        join_all_nodes(&mut joining, &history, &AddressBook::new(), &admin.key).await?;
+        admin.file.pending_bootstrap = None;
+        admin.file.save_as(path)?;
     }
-    Ok(admin_client)
+    Ok(admin)
 }
 
 async fn bootstrap_cluster(
@@ -109,7 +103,7 @@ async fn bootstrap_cluster(
     spec: &SpecFile,
     is_approved: bool,
     restore_keys: Option<Blob>,
-) -> anyhow::Result<ClusterFile> {
+) -> Result<ClusterFile> {
     let key = context.read_or_create_key(&context.key_path())?;
     let mut joining = connect_and_claim(&spec.nodes, &key, None).await?;
     let first = &joining.first().context("there are no nodes")?.agent.info.evidence;

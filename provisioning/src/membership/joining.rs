@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use tokio::time::{Instant, sleep};
 use troika_api::{
     AddressBook, Addresses, AdminAction, AttestationClaims, Blob, Compartments, ConfigHistory,
@@ -13,6 +13,7 @@ use troika_platform::SigningKey;
 use troika_wire::{Digest, Protocol};
 
 use super::NodeSpec;
+use crate::admin_client::AdminClient;
 use crate::agent::{self, AgentClient};
 use crate::attest::{describe_enclave, describe_platform};
 use crate::commands::print_note;
@@ -33,7 +34,7 @@ pub async fn connect_and_claim(
     nodes: &[NodeSpec],
     key: &SigningKey,
     cluster: Option<Digest>,
-) -> anyhow::Result<Vec<JoiningNode>> {
+) -> Result<Vec<JoiningNode>> {
     let mut joining: Vec<JoiningNode> = Vec::new();
     for node in nodes {
         let mut agent = AgentClient::connect(&node.console()?).await?;
@@ -67,6 +68,12 @@ pub async fn connect_and_claim(
     Ok(joining)
 }
 
+impl AdminClient {
+    pub async fn connect_and_claim(&self, nodes: &[NodeSpec]) -> Result<Vec<JoiningNode>> {
+        connect_and_claim(nodes, &self.key, Some(self.id)).await
+    }
+}
+
 impl JoiningNode {
     pub fn is_member(&self) -> bool {
         self.agent.info.membership == MembershipState::Member
@@ -76,7 +83,7 @@ impl JoiningNode {
         &self,
         terms: ClusterRequirements,
         verifier: &EvidenceVerifier,
-    ) -> anyhow::Result<AttestationClaims> {
+    ) -> Result<AttestationClaims> {
         let verified = verifier.appraise(&self.agent.info.evidence, terms, SystemTime::now());
         verified.with_context(|| format!("{} is refused", self.agent.url))
     }
@@ -84,11 +91,8 @@ impl JoiningNode {
     pub fn print_evidence(&self, claims: &AttestationClaims) {
         let mode = self.agent.info.evidence.identity.mode;
         let attested = if claims.tcb.is_some() { "attested" } else { "not attested" };
-        print_note(format_args!(
-            "{}: node key {}, {mode} mode, {attested}",
-            self.agent.url,
-            self.agent.key().short()
-        ));
+        let (url, key) = (&self.agent.url, self.agent.key().short());
+        print_note(format_args!("{url}: node key {key}, {mode} mode, {attested}"));
         claims.enclaves.iter().for_each(|(role, enclave)| {
             print_note(describe_enclave(&format!("Enclave: {role}"), enclave))
         });
@@ -96,8 +100,8 @@ impl JoiningNode {
     }
 }
 
-pub fn directory_of<'a>(joining: impl IntoIterator<Item = &'a JoiningNode>) -> AddressBook {
-    joining.into_iter().map(|one| (one.agent.key(), one.addresses.clone())).collect()
+pub fn directory_of(joining: &[JoiningNode]) -> AddressBook {
+    joining.iter().map(|one| (one.agent.key(), one.addresses.clone())).collect()
 }
 
 /// A node that `history` lists becomes a member. Any other becomes a candidate, and contacts the
@@ -107,7 +111,7 @@ pub async fn join_all_nodes(
     history: &ConfigHistory,
     addresses: &AddressBook,
     key: &SigningKey,
-) -> anyhow::Result<()> {
+) -> Result<()> {
     // Lower ids dial higher ones, so in reverse order every connection succeeds at once.
     for joiner in joining.iter_mut().rev() {
         if joiner.is_member() {
@@ -134,7 +138,7 @@ pub async fn join_all_nodes(
 }
 
 /// A new member restarts to launch these compartments, and its agent does not respond meanwhile.
-async fn await_ordering_compartments(url: &str) -> anyhow::Result<()> {
+async fn await_ordering_compartments(url: &str) -> Result<()> {
     let deadline = Instant::now() + RESTART_TIMEOUT;
     loop {
         match AgentClient::connect(url).await.map(|agent| agent.info.evidence.identity.replica) {

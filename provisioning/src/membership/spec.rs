@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::str::FromStr;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use hyper::Uri;
 use serde::Deserialize;
 use troika_agent::files;
@@ -47,14 +47,11 @@ fn attested() -> Mode {
 }
 
 impl SpecFile {
-    pub fn load(path: &Path) -> anyhow::Result<Self> {
-        let bytes =
-            std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-        let parse = || toml::from_str::<Self>(&files::decode_text(&bytes)?)?.validate();
-        parse().with_context(|| format!("cannot use {}", path.display()))
+    pub fn load(path: &Path) -> Result<Self> {
+        files::parse_text(path, |text| toml::from_str::<Self>(&text)?.validate())
     }
 
-    pub fn validate(self) -> anyhow::Result<Self> {
+    pub fn validate(self) -> Result<Self> {
         self.protocol.check_size(self.nodes.len())?;
         self.protocol.check_settings(&self.settings())?;
         self.recovery.validate()?;
@@ -63,22 +60,20 @@ impl SpecFile {
     }
 
     pub fn settings(&self) -> Settings {
-        Settings {
-            pillars: self.pillars.unwrap_or(self.protocol.default_settings().pillars),
-            ..Settings::default()
-        }
+        let pillars = self.pillars.unwrap_or(self.protocol.default_settings().pillars);
+        Settings { pillars, ..Settings::default() }
     }
 }
 
 impl NodeSpec {
-    pub fn console(&self) -> anyhow::Result<String> {
+    pub fn console(&self) -> Result<String> {
         let (host, port) = host_and_port(&self.console)?;
         let usual = if self.console.contains("://") { 443 } else { CONSOLE_PORT };
         Ok(format!("https://{host}:{}", port.unwrap_or(usual)))
     }
 
     /// An omitted address defaults to the console's host and the port that the node listens on.
-    pub fn addresses(&self, info: &NodeInfo) -> anyhow::Result<Addresses> {
+    pub fn addresses(&self, info: &NodeInfo) -> Result<Addresses> {
         let own = |given: &Option<String>| {
             anyhow::Ok(match given {
                 Some(given) => host_and_port(given)?,
@@ -91,15 +86,12 @@ impl NodeSpec {
             443 => format!("https://{site}"),
             port => format!("https://{site}:{port}"),
         };
-        Ok(Addresses {
-            peer: format!("{peer}:{}", peer_port.unwrap_or(info.peer_port)),
-            console: self.console()?,
-            url,
-        })
+        let peer = format!("{peer}:{}", peer_port.unwrap_or(info.peer_port));
+        Ok(Addresses { peer, console: self.console()?, url })
     }
 }
 
-fn host_and_port(address: &str) -> anyhow::Result<(String, Option<u16>)> {
+fn host_and_port(address: &str) -> Result<(String, Option<u16>)> {
     let bare = address.trim().trim_start_matches("https://").trim_end_matches('/');
     if bare.parse::<std::net::Ipv6Addr>().is_ok() {
         return Ok((format!("[{bare}]"), None));
@@ -117,7 +109,7 @@ fn host_and_port(address: &str) -> anyhow::Result<(String, Option<u16>)> {
 impl FromStr for NodeSpec {
     type Err = anyhow::Error;
 
-    fn from_str(text: &str) -> anyhow::Result<Self> {
+    fn from_str(text: &str) -> Result<Self> {
         let mut parts = text.split(',');
         let mut spec =
             Self { console: parts.next().unwrap_or_default().to_owned(), ..Self::default() };

@@ -4,7 +4,7 @@ use std::fs::{self, OpenOptions};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, Result, ensure};
 
 use super::qemu::{self, Qemu};
 use super::{network, screen};
@@ -28,7 +28,7 @@ pub struct Vm {
 pub struct Hardware(String);
 
 impl Hardware {
-    pub fn choose(vm: &Vm, has_kvm: bool, has_uefi: bool) -> anyhow::Result<Self> {
+    pub fn choose(vm: &Vm, has_kvm: bool, has_uefi: bool) -> Result<Self> {
         let opens = |device| OpenOptions::new().read(true).write(true).open(device).is_ok();
         let mut arguments = if vm.needs_sgx() {
             let objects = Command::new(qemu::PROGRAM).args(["-object", "help"]).output();
@@ -76,7 +76,7 @@ impl Vm {
     }
 
     /// Existing seed files are kept.
-    pub fn create(&self, image: &Path, pccs: Option<&str>) -> anyhow::Result<()> {
+    pub fn create(&self, image: &Path, pccs: Option<&str>) -> Result<()> {
         let needs_sgx = image.to_string_lossy().ends_with(SGX_IMAGE_SUFFIX);
         ensure!(!needs_sgx || pccs.is_some(), "an sgx image needs --pccs");
         fs::create_dir_all(self.path(SEED))?;
@@ -101,7 +101,7 @@ impl Vm {
         Ok(fs::rename(temporary, self.path(DISK))?)
     }
 
-    pub async fn start(&self, Hardware(hardware): &Hardware) -> anyhow::Result<()> {
+    pub async fn start(&self, Hardware(hardware): &Hardware) -> Result<()> {
         let (number, relay) = (self.number, self.path(network::RELAY));
         fs::remove_file(&relay).ok();
         std::os::unix::fs::symlink(std::env::current_exe()?, relay)?;

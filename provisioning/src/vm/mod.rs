@@ -12,7 +12,7 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, Subcommand};
 use tokio::time::{Instant, sleep};
 use troika_agent::files;
@@ -85,7 +85,7 @@ impl VmSelection {
     }
 }
 
-pub async fn run(VmArgs { dir, command }: VmArgs) -> anyhow::Result<()> {
+pub async fn run(VmArgs { dir, command }: VmArgs) -> Result<()> {
     ensure!(
         dir.exists() || !matches!(command, VmCommand::Status | VmCommand::Down(_)),
         "there are no machines in {}; `troika vm up` makes them",
@@ -101,7 +101,7 @@ pub async fn run(VmArgs { dir, command }: VmArgs) -> anyhow::Result<()> {
     }
 }
 
-async fn up(dir: &Path, options: &UpArgs) -> anyhow::Result<()> {
+async fn up(dir: &Path, options: &UpArgs) -> Result<()> {
     fs::create_dir_all(dir).with_context(|| format!("cannot make {}", dir.display()))?;
     let (lock, machines) = (files::lock(dir, "`troika vm up`")?, options.choice.machines(dir));
     let (has_kvm, mut starts) = (!options.emulate && qemu::has_fast_kvm().await, Vec::new());
@@ -143,7 +143,7 @@ async fn up(dir: &Path, options: &UpArgs) -> anyhow::Result<()> {
     )
 }
 
-fn show(machines: &[Vm]) -> anyhow::Result<()> {
+fn show(machines: &[Vm]) -> Result<()> {
     machines.iter().try_for_each(|vm| {
         let state = match vm.qemu.is_running() {
             true => vm.describe_node().unwrap_or("booting".into()),
@@ -153,7 +153,7 @@ fn show(machines: &[Vm]) -> anyhow::Result<()> {
     })
 }
 
-fn latest_image() -> anyhow::Result<PathBuf> {
+fn latest_image() -> Result<PathBuf> {
     let entries = fs::read_dir(IMAGES).into_iter().flatten().flatten();
     let images = entries.filter(|entry| entry.path().extension().is_some_and(|it| it == "qcow2"));
     let latest = images.max_by_key(|entry| entry.metadata().and_then(|it| it.modified()).ok());

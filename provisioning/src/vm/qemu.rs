@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, Result, anyhow};
 
 use super::supervisor;
 
@@ -30,7 +30,7 @@ const FIRMWARE_TIME_MAX: Duration = Duration::from_secs(2);
 pub struct Qemu(pub PathBuf);
 
 impl Qemu {
-    pub async fn start(&self, arguments: &[&str]) -> anyhow::Result<()> {
+    pub async fn start(&self, arguments: &[&str]) -> Result<()> {
         fs::create_dir_all(&self.0)?;
         let mut command = Command::new(std::env::current_exe()?);
         command.args(["vm", "keep", "--", "-nodefaults", "-display", "none", "-monitor"]);
@@ -52,7 +52,7 @@ impl Qemu {
         self.monitor().is_ok()
     }
 
-    pub fn check_running(&self) -> anyhow::Result<()> {
+    pub fn check_running(&self) -> Result<()> {
         self.monitor().map(drop).map_err(|_| self.exit_reason())
     }
 
@@ -89,7 +89,7 @@ pub async fn has_fast_kvm() -> bool {
 }
 
 /// Stops all of them in parallel, and returns when they have exited.
-pub fn stop<'a>(all: impl Iterator<Item = &'a Qemu> + Clone) -> anyhow::Result<()> {
+pub fn stop<'a>(all: impl Iterator<Item = &'a Qemu> + Clone) -> Result<()> {
     // A QEMU that is exiting for a reboot misses the command, so repeat it for the next process.
     loop {
         let monitors: Vec<_> = all.clone().filter_map(|qemu| qemu.monitor().ok()).collect();

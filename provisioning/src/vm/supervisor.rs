@@ -6,7 +6,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use anyhow::Context;
+use anyhow::{Context, Result};
 use serde_json::Value;
 
 use super::qemu::{MISSING, PROGRAM};
@@ -14,7 +14,7 @@ use super::qemu::{MISSING, PROGRAM};
 const LOCK: &str = "keeper";
 
 /// Runs in the VM's folder, until QEMU exits for any reason other than a reset.
-pub fn run(arguments: &[String]) -> anyhow::Result<()> {
+pub fn run(arguments: &[String]) -> Result<()> {
     let lock = File::create(LOCK)?;
     lock.lock()?;
     while ends_in_reset(arguments)? {}
@@ -25,7 +25,7 @@ pub fn is_running(dir: &Path) -> bool {
     File::open(dir.join(LOCK)).is_ok_and(|lock| lock.try_lock_shared().is_err())
 }
 
-fn ends_in_reset(arguments: &[String]) -> anyhow::Result<bool> {
+fn ends_in_reset(arguments: &[String]) -> Result<bool> {
     let mut command = Command::new(PROGRAM);
     command.args(arguments).args(["-no-reboot", "-qmp", "stdio"]);
     let mut qemu = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().context(MISSING)?;

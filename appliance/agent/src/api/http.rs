@@ -25,9 +25,10 @@ pub const BYTES: &str = "application/octet-stream";
 pub type ApiBody =
     Either<Full<Bytes>, StreamBody<LocalBoxStream<'static, anyhow::Result<Frame<Bytes>>>>>;
 pub type ApiResponse = hyper::Response<ApiBody>;
+pub type ApiResult = Result<ApiResponse, HttpError>;
 pub type HttpError = (StatusCode, String);
 
-pub fn finish(routed: Result<ApiResponse, HttpError>) -> ApiResponse {
+pub fn finish(routed: ApiResult) -> ApiResponse {
     let mut response = routed.unwrap_or_else(|(status, error)| json(status, &AgentError { error }));
     if response.status() == StatusCode::TOO_MANY_REQUESTS {
         response.headers_mut().insert(header::RETRY_AFTER, crate::claim::PAUSE.as_secs().into());
@@ -44,12 +45,10 @@ pub fn finish(routed: Result<ApiResponse, HttpError>) -> ApiResponse {
 }
 
 pub async fn read_bytes(body: Incoming, bytes_max: usize) -> Result<Bytes, HttpError> {
+    let kib = bytes_max / 1024;
     match timeout(BODY_TIMEOUT, Limited::new(body, bytes_max).collect()).await {
         Ok(Ok(body)) => Ok(body.to_bytes()),
-        _ => Err(bad_request(format!(
-            "the body is incomplete, or longer than {} KiB",
-            bytes_max / 1024
-        ))),
+        _ => Err(bad_request(format!("the body is incomplete, or longer than {kib} KiB"))),
     }
 }
 

@@ -7,7 +7,7 @@ use std::net::IpAddr;
 use std::rc::Rc;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, Result, anyhow};
 use hyper::body::Incoming;
 use hyper::http::request::Parts;
 use hyper::http::uri::Authority;
@@ -17,9 +17,9 @@ use troika_api::{Appraisal, ConsoleSession, MembershipState, NodeInfo, routes};
 use troika_attest::EvidenceVerifier;
 use troika_https::Respond;
 
-use super::http::{self, ApiBody, ApiResponse, HttpError, ok};
+use super::http::{self, ApiBody, ApiResponse, ApiResult, HttpError, ok};
 use super::{appraisal, pages, relay};
-use crate::client::{HostHttpsClient, full_body};
+use crate::client::HostHttpsClient;
 use crate::membership::ExpectedCluster;
 
 const DESCRIPTION_TIMEOUT: Duration = Duration::from_secs(3);
@@ -52,19 +52,17 @@ impl LocalConsole {
         Self { consoles: consoles.into(), current, expected: expected.map(Rc::new), verifier }
     }
 
-    async fn route(&self, head: &Parts, body: Incoming) -> Result<ApiResponse, HttpError> {
+    async fn route(&self, head: &Parts, body: Incoming) -> ApiResult {
         let path = head.uri.path();
+        let forbidden = |why: &str| Err((StatusCode::FORBIDDEN, why.into()));
         if !is_for_this_machine(head) {
-            return Err((StatusCode::FORBIDDEN, "this console answers only to localhost".into()));
+            return forbidden("this console answers only to localhost");
         }
         if !path.starts_with("/api/") {
             return pages::serve(head).await;
         }
         if head.headers.get("sec-fetch-site").is_some_and(|site| site != "same-origin") {
-            return Err((
-                StatusCode::FORBIDDEN,
-                "only the console's own pages may call this API".into(),
-            ));
+            return forbidden("only the console's own pages may call this API");
         }
         match (&head.method, path) {
             (&Method::POST, routes::SESSIONS) => Ok(ok(&ConsoleSession { ticket: "local".into() })),
@@ -126,10 +124,9 @@ impl Drop for AdvanceOnDrop<'_> {
     }
 }
 
-async fn describe(url: &str) -> anyhow::Result<NodeInfo> {
+async fn describe(url: &str) -> Result<NodeInfo> {
     let mut connection = HostHttpsClient::unauthenticated()?.connect(url, None).await?;
-    let request = Request::get(routes::NODE).body(full_body(""))?;
-    let response = connection.exchange_within(request, appraisal::CANDIDATE_BYTES_MAX).await?;
+    let response = connection.get_within(routes::NODE, appraisal::CANDIDATE_BYTES_MAX).await?;
     serde_json::from_slice(response.body())
         .ok()
         .with_context(|| format!("{url} did not return a node description"))

@@ -34,51 +34,29 @@ impl Collector for Scrape {
         out.gauge("member", "Whether this node is a member of a cluster.", self.metrics.is_some())?;
         let Some(metrics) = &self.metrics else { return Ok(()) };
         out.node_status(&metrics.status, metrics.nodes)?;
-        out.gauge(
-            "quorum",
-            "Nodes that must vote for the cluster to serve.",
-            metrics.quorum as u64,
-        )?;
+        let quorum = metrics.quorum as u64;
+        out.gauge("quorum", "Nodes that must vote for the cluster to serve.", quorum)?;
         out.traffic(&metrics.traffic)?;
         out.clients(&metrics.clients)?;
-        out.gauge(
-            "level",
-            "The cluster's level: the version of its behaviour and formats.",
-            metrics.level,
-        )?;
-        out.counters(
-            "view_changes",
-            "Views that this node has seen established.",
-            "",
-            [("", metrics.view_changes)],
-        )?;
-        out.counters(
-            "reads",
-            "Reads, by how they were answered.",
-            "path",
-            [("fast", metrics.fast_reads), ("ordered", metrics.ordered_reads)],
-        )?;
+        let help = "The cluster's level: the version of its behaviour and formats.";
+        out.gauge("level", help, metrics.level)?;
+        let help = "Views that this node has seen established.";
+        out.counters("view_changes", help, "", [("", metrics.view_changes)])?;
+        let help = "Reads, by how they were answered.";
+        let reads = [("fast", metrics.fast_reads), ("ordered", metrics.ordered_reads)];
+        out.counters("reads", help, "path", reads)?;
         out.gauge("cache_serving", "Whether the cache answers reads.", metrics.cache.serving)?;
         out.gauge("cache_bytes", "Bytes in the fast-read cache.", metrics.cache.bytes as u64)?;
         out.gauge("acme_failing", "Whether the last ACME attempt failed.", metrics.acme_fails)?;
-        for (name, help, value) in [
-            (
-                "certificate_expiry_timestamp_seconds",
-                "When the cluster's certificate expires.",
-                metrics.certificate_not_after,
-            ),
-            (
-                "backup_interval_seconds",
-                "The time between scheduled backups.",
-                metrics.schedule.map(|one| one.every_seconds),
-            ),
-            (
-                "last_backup_timestamp_seconds",
-                "When this node last wrote a scheduled backup, or 0.",
-                metrics.schedule.map(|_| self.last_backup.unwrap_or(0)),
-            ),
-        ] {
-            value.into_iter().try_for_each(|value| out.gauge(name, help, value))?;
+        if let Some(expiry) = metrics.certificate_not_after {
+            let help = "When the cluster's certificate expires.";
+            out.gauge("certificate_expiry_timestamp_seconds", help, expiry)?;
+        }
+        if let Some(schedule) = metrics.schedule {
+            let help = "The time between scheduled backups.";
+            out.gauge("backup_interval_seconds", help, schedule.every_seconds)?;
+            let help = "When this node last wrote a scheduled backup, or 0.";
+            out.gauge("last_backup_timestamp_seconds", help, self.last_backup.unwrap_or(0))?;
         }
         Ok(())
     }
@@ -91,54 +69,28 @@ impl MetricsWriter<'_> {
             ("mode", status.mode.to_string()),
             ("version", status.release.version.clone()),
         ];
-        let mut info = self.0.encode_descriptor(
-            "node_info",
-            "This node's id, mode and version.",
-            None,
-            MetricType::Gauge,
-        )?;
+        let help = "This node's id, mode and version.";
+        let mut info = self.0.encode_descriptor("node_info", help, None, MetricType::Gauge)?;
         info.encode_family(&labels)?.encode_gauge(&1_i64)?;
         self.gauge("nodes", "The cluster's size.", nodes as u64)?;
-        self.gauge(
-            "nodes_unheard",
-            "Peers that this node has not heard from lately.",
-            status.waiting_for.len() as u64,
-        )?;
-        self.gauge(
-            "voting",
-            "Whether this node votes.",
-            status.phase == Phase::Voting && status.disk_error.is_none(),
-        )?;
-        self.gauge(
-            "leader",
-            "Whether this node is the leader.",
-            status.leader == Some(status.node),
-        )?;
+        let help = "Peers that this node has not heard from lately.";
+        self.gauge("nodes_unheard", help, status.waiting_for.len() as u64)?;
+        let help = "Whether this node votes.";
+        self.gauge("voting", help, status.phase == Phase::Voting && status.disk_error.is_none())?;
+        let help = "Whether this node is the leader.";
+        self.gauge("leader", help, status.leader == Some(status.node))?;
         self.gauge("term", "The number of the cluster's configuration. It rises when nodes, pillars or secrets change.", status.term)?;
         self.gauge("epoch", "Rises when a node is admitted.", status.epoch)?;
         self.gauge("view", "Rises within an epoch when the leader changes.", status.view)?;
         self.gauge("executed", "The last batch that was executed.", status.executed)?;
-        self.gauge(
-            "disk_error",
-            "Whether this node cannot use its disk.",
-            status.disk_error.is_some(),
-        )?;
-        self.gauge(
-            "collateral_alarm",
-            "Whether its collateral is missing, or expires within a week.",
-            status.attestation.collateral_alarm.is_some(),
-        )?;
-        self.gauge(
-            "peers_refused",
-            "Peers whose evidence this node refuses.",
-            status.attestation.refused.len() as u64,
-        )?;
-        let mut alarms = self.0.encode_descriptor(
-            "alarms",
-            "Nodes with each kind of alarm.",
-            None,
-            MetricType::Gauge,
-        )?;
+        let help = "Whether this node cannot use its disk.";
+        self.gauge("disk_error", help, status.disk_error.is_some())?;
+        let help = "Whether its collateral is missing, or expires within a week.";
+        self.gauge("collateral_alarm", help, status.attestation.collateral_alarm.is_some())?;
+        let help = "Peers whose evidence this node refuses.";
+        self.gauge("peers_refused", help, status.attestation.refused.len() as u64)?;
+        let help = "Nodes with each kind of alarm.";
+        let mut alarms = self.0.encode_descriptor("alarms", help, None, MetricType::Gauge)?;
         for kind in
             [AlarmKind::RolledBack, AlarmKind::Damaged, AlarmKind::Diverged, AlarmKind::DiskStalled]
         {
@@ -148,51 +100,36 @@ impl MetricsWriter<'_> {
         Ok(())
     }
 
-    fn traffic(
-        &mut self,
-        Traffic { responses, latencies, latency_sum_us }: &Traffic,
-    ) -> fmt::Result {
+    fn traffic(&mut self, traffic: &Traffic) -> fmt::Result {
+        let Traffic { responses, latencies, latency_sum_us } = traffic;
         let classes = ["1xx", "2xx", "3xx", "4xx", "5xx"].into_iter().zip(*responses);
         self.counters("responses", "Responses of the HTTPS endpoint.", "class", classes)?;
         let bounds =
             LATENCY_BOUNDS_US.map(|bound| bound as f64 / 1e6).into_iter().chain([f64::INFINITY]);
         let buckets: Vec<_> = bounds.zip(*latencies).collect();
         let help = "The time until a response begins, sampled for one request in 16.";
+        let (sum, count) = (*latency_sum_us as f64 / 1e6, latencies.iter().sum());
         self.0
             .encode_descriptor("response_seconds", help, None, MetricType::Histogram)?
-            .encode_histogram::<NoLabelSet>(
-                *latency_sum_us as f64 / 1e6,
-                latencies.iter().sum(),
-                &buckets,
-                None,
-            )
+            .encode_histogram::<NoLabelSet>(sum, count, &buckets, None)
     }
 
     fn clients(&mut self, load: &ClientLoad) -> fmt::Result {
         let ClientLoad { memory_bytes, memory_budget_bytes, connections, refused, shed } = *load;
         self.gauge("client_memory_bytes", "Memory in use for client connections.", memory_bytes)?;
-        self.gauge(
-            "client_memory_budget_bytes",
-            "The memory budget for client connections.",
-            memory_budget_bytes,
-        )?;
+        let help = "The memory budget for client connections.";
+        self.gauge("client_memory_budget_bytes", help, memory_budget_bytes)?;
         self.gauge("connections", "Open connections of the HTTPS endpoint.", connections)?;
-        self.counters(
-            "refusals",
-            "Requests that were refused, by the limit that was reached.",
-            "cause",
-            [
-                ("memory", refused.memory),
-                ("connections", refused.connections),
-                ("queue", refused.queue),
-            ],
-        )?;
-        self.counters(
-            "shed_connections",
-            "Connections that were closed to free memory.",
-            "kind",
-            [("stalled", shed.stalled), ("largest", shed.largest)],
-        )
+        let help = "Requests that were refused, by the limit that was reached.";
+        let causes = [
+            ("memory", refused.memory),
+            ("connections", refused.connections),
+            ("queue", refused.queue),
+        ];
+        self.counters("refusals", help, "cause", causes)?;
+        let help = "Connections that were closed to free memory.";
+        let kinds = [("stalled", shed.stalled), ("largest", shed.largest)];
+        self.counters("shed_connections", help, "kind", kinds)
     }
 
     fn gauge(&mut self, name: &str, help: &str, value: impl Into<u64>) -> fmt::Result {
@@ -219,8 +156,5 @@ impl MetricsWriter<'_> {
 }
 
 fn name_of(value: impl Serialize) -> String {
-    serde_json::to_value(value)
-        .ok()
-        .and_then(|name| name.as_str().map(str::to_owned))
-        .unwrap_or_default()
+    serde_json::to_value(value).unwrap_or_default().as_str().unwrap_or_default().to_owned()
 }

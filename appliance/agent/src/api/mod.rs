@@ -25,7 +25,9 @@ use troika_control::messages::AgentSecret;
 use troika_https::Respond;
 use troika_runtime::{Share, Shares};
 
-use self::http::{ApiBody, ApiResponse, HttpError, json, ok, read, unavailable, with_content_type};
+use self::http::{
+    ApiBody, ApiResponse, ApiResult, HttpError, json, ok, read, unavailable, with_content_type,
+};
 pub use self::local::LocalConsole;
 pub use self::pages::{ConsoleFiles, embed_console};
 use self::sessions::ConsoleSessions;
@@ -44,7 +46,7 @@ const SHORT_BYTES_MAX: usize = 64 * 1024;
 const COMMANDS_MAX: usize = 128;
 const LARGE_COMMANDS_MAX: usize = 8;
 
-type CommandResponse = (StatusCode, SealedResult);
+type Forwarded = Result<(StatusCode, SealedResult), HttpError>;
 
 #[derive(Clone)]
 pub struct AgentApi {
@@ -95,11 +97,7 @@ impl AgentApi {
         }
     }
 
-    async fn route(
-        self,
-        request: Request<Incoming>,
-        client: IpAddr,
-    ) -> Result<ApiResponse, HttpError> {
+    async fn route(self, request: Request<Incoming>, client: IpAddr) -> ApiResult {
         let (head, body) = request.into_parts();
         let node = self.node.borrow().clone().context("the node is starting");
         let (node, path) = (&node.map_err(unavailable)?, head.uri.path());
@@ -161,11 +159,7 @@ impl AgentApi {
         slot.context("too many commands from this address are in progress").map_err(unavailable)
     }
 
-    async fn open_session(
-        &self,
-        node: &NodeHandle,
-        command: SealedCommand,
-    ) -> Result<CommandResponse, HttpError> {
+    async fn open_session(&self, node: &NodeHandle, command: SealedCommand) -> Forwarded {
         let ticket =
             hex::encode(troika_platform::random::<32>().map_err(|it| unavailable(it.into()))?);
         let response =
@@ -178,15 +172,11 @@ impl AgentApi {
 
     /// Sends the command without log lines first, so that an unauthorized client cannot make the
     /// agent copy the log.
-    async fn send_logs(
-        &self,
-        node: &NodeHandle,
-        command: SealedCommand,
-    ) -> Result<CommandResponse, HttpError> {
+    async fn send_logs(&self, node: &NodeHandle, command: SealedCommand) -> Forwarded {
         match self.forward(node, command.clone(), Some(AgentSecret::Logs(Vec::new()))).await? {
             (StatusCode::OK, _) => {
-                self.forward(node, command, Some(AgentSecret::Logs(self.log_buffer.lines().into())))
-                    .await
+                let lines = self.log_buffer.lines().into();
+                self.forward(node, command, Some(AgentSecret::Logs(lines))).await
             }
             refused => Ok(refused),
         }
@@ -197,7 +187,7 @@ impl AgentApi {
         node: &NodeHandle,
         command: SealedCommand,
         secret: Option<AgentSecret>,
-    ) -> Result<CommandResponse, HttpError> {
+    ) -> Forwarded {
         let response = node.send_command(command, secret).await.map_err(unavailable)?;
         let (sealed, kind) = response.map_err(|why| (StatusCode::GONE, why))?;
         self.claims.remove_if_member(node).await;
@@ -212,7 +202,7 @@ impl AgentApi {
     }
 }
 
-async fn backup(node: &Rc<NodeHandle>, ticket: &str) -> Result<ApiResponse, HttpError> {
+async fn backup(node: &Rc<NodeHandle>, ticket: &str) -> ApiResult {
     let mut rest = node.clone().backup(ticket.to_owned()).boxed_local();
     let first =
         rest.try_next().await.map_err(|error| (StatusCode::NOT_FOUND, format!("{error:#}")))?;

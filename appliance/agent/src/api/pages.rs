@@ -8,7 +8,7 @@ use http_body_util::Either;
 use hyper::http::request::Parts;
 use hyper::{Method, StatusCode, header};
 
-use super::http::{self, ApiResponse, HttpError};
+use super::http::{self, ApiResult};
 
 const FOLDER: &str = "console";
 const INDEX: &str = "index.html";
@@ -22,7 +22,7 @@ pub fn embed_console(pages: ConsoleFiles) {
     EMBEDDED.set(pages).ok();
 }
 
-pub async fn serve(head: &Parts) -> Result<ApiResponse, HttpError> {
+pub async fn serve(head: &Parts) -> ApiResult {
     let (name, content_type) = file_for(head).ok_or_else(http::no_such_route)?;
     let mut embedded = EMBEDDED.get().copied().unwrap_or_default().iter();
     if let Some(&(_, bytes)) = embedded.find(|(own, _)| *own == name) {

@@ -12,7 +12,7 @@ use hyper::{Method, Request, StatusCode};
 use tokio::time::timeout;
 use troika_api::{SEALED_COMMAND_BYTES_MAX, routes};
 
-use super::http::{self, ApiResponse, HttpError};
+use super::http::{self, ApiResult};
 use crate::client::{HostHttpsClient, full_body};
 use crate::installer::PERMIT_LIFETIME;
 
@@ -25,7 +25,7 @@ pub async fn forward(
     rest: &str,
     body: Incoming,
     detours: &BTreeMap<String, String>,
-) -> Result<ApiResponse, HttpError> {
+) -> ApiResult {
     let (console, route) = rest.split_at(rest.find('/').ok_or_else(http::no_such_route)?);
     let console = percent_encoding::percent_decode_str(console).decode_utf8_lossy();
     if !console.parse::<Authority>().is_ok_and(|_| !console.contains('@')) {
@@ -36,12 +36,7 @@ pub async fn forward(
 }
 
 /// Sets the content type itself, so that the browser treats any response as data.
-pub async fn call(
-    url: &str,
-    method: &Method,
-    route: &str,
-    body: Incoming,
-) -> Result<ApiResponse, HttpError> {
+pub async fn call(url: &str, method: &Method, route: &str, body: Incoming) -> ApiResult {
     let has_ticket_after = |start| {
         route.strip_prefix(start).is_some_and(|it| it.bytes().all(|byte| byte.is_ascii_hexdigit()))
     };
@@ -63,19 +58,15 @@ pub async fn call(
             connecting.await.with_context(|| format!("{url} does not answer"))??;
         let request = Request::builder().method(method).uri(route).body(body)?;
         let answer = timeout(time_limit, connection.send_streaming(request)).await;
-        answer
-            .context("it does not answer")
-            .flatten()
-            .with_context(|| format!("lost the connection to {url}"))
+        let answer = answer.context("it does not answer").flatten();
+        answer.with_context(|| format!("lost the connection to {url}"))
     };
     let answer = answered.await.map_err(|error| (StatusCode::BAD_GATEWAY, format!("{error:#}")))?;
     let (head, body) = answer.into_parts();
     // A browser would follow a redirect, and would treat a 401 as the end of its own session.
     if head.status.is_redirection() || head.status == StatusCode::UNAUTHORIZED {
-        return Err((
-            StatusCode::BAD_GATEWAY,
-            format!("{url} is not the console address of a node"),
-        ));
+        let why = format!("{url} is not the console address of a node");
+        return Err((StatusCode::BAD_GATEWAY, why));
     }
     let frames = body.into_data_stream().map_ok(Frame::data).err_into().boxed_local();
     let mut response =

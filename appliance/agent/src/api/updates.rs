@@ -6,10 +6,10 @@ use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper::{Method, StatusCode};
 
-use super::http::{self, ApiResponse, HttpError, ok, unavailable};
+use super::http::{self, ApiResult, HttpError, ok, unavailable};
 use crate::installer::{self, InstallerRequest, Machine, UpdatePermit};
 
-pub async fn describe(socket: Option<&Path>) -> Result<ApiResponse, HttpError> {
+pub async fn describe(socket: Option<&Path>) -> ApiResult {
     let Some(socket) = socket else { return Ok(ok(&None::<Machine>)) };
     Ok(ok(&to_http_result(installer::request(socket, InstallerRequest::Describe).await)?))
 }
@@ -20,7 +20,7 @@ pub async fn install(
     (permit, ticket): (&UpdatePermit, &str),
     method: &Method,
     body: Incoming,
-) -> Result<ApiResponse, HttpError> {
+) -> ApiResult {
     let missing = |why: &str| (StatusCode::NOT_FOUND, why.to_owned());
     let socket = socket.ok_or_else(|| missing("this node is not an appliance"))?;
     let authorized = permit.get(ticket);

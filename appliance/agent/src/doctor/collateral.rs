@@ -32,30 +32,21 @@ pub async fn check(
     quote: Option<LocalQuote<'_>>,
 ) -> (CheckResult, Option<TimeReference>) {
     match source {
-        None => (
-            fail(
-                "no source of collateral is configured",
-                "give --pccs URL or --collateral FILE, or `collateral` in node.toml.",
-            ),
-            None,
-        ),
+        None => {
+            let fix = "give --pccs URL or --collateral FILE, or `collateral` in node.toml.";
+            (fail("no source of collateral is configured", fix), None)
+        }
         Some(CollateralSource::File(path)) => from_file(path, quote),
         Some(CollateralSource::Pccs(url)) => {
-            let unreachable = |error| {
-                fail(
-                    error,
-                    "start the PCCS, or correct its address; it must have this platform's data.",
-                )
-            };
+            let fix = "start the PCCS, or correct its address; it must have this platform's data.";
+            let unreachable = |error| fail(error, fix);
             let clock = match pccs::probe(url).await {
                 Ok(clock) => clock.map(TimeReference::Pccs),
                 Err(error) => return (unreachable(error), None),
             };
             let Some(quote) = quote else {
-                return (
-                    Ok("the PCCS answers; without a quote, that is all there is to check".into()),
-                    clock,
-                );
+                let detail = "the PCCS answers; without a quote, that is all there is to check";
+                return (Ok(detail.into()), clock);
             };
             let fetched = pccs::fetch(url, quote.bytes).await;
             (fetched.map_or_else(unreachable, |one| verify(&one, Some(quote))), clock)
@@ -67,10 +58,8 @@ fn from_file(path: &Path, quote: Option<LocalQuote<'_>>) -> (CheckResult, Option
     match read_collateral(path) {
         Err(error) => (fail(error, "make the file with `troika attest collateral`."), None),
         Ok(collateral) => {
-            let issued = validity(&collateral)
-                .ok()
-                .map(|valid| TimeReference::CollateralIssued(valid.start));
-            (verify(&collateral, quote), issued)
+            let issued = validity(&collateral).ok().map(|valid| valid.start);
+            (verify(&collateral, quote), issued.map(TimeReference::CollateralIssued))
         }
     }
 }
@@ -80,28 +69,20 @@ fn verify(collateral: &Collateral, quote: Option<LocalQuote<'_>>) -> CheckResult
         fail(cause, "refresh the PCCS, or fetch the file again for this platform.")
     }
     let (now, expires) = (SystemTime::now(), validity(collateral).or_else(stale)?.end);
+    let until = date(expires);
     if expires < now + ALARM_BEFORE_EXPIRY {
-        return stale(format!(
-            "it {} at {}",
-            if expires < now { "expired" } else { "expires" },
-            date(expires)
-        ));
+        let verb = if expires < now { "expired" } else { "expires" };
+        return stale(format!("it {verb} at {until}"));
     }
     let Some(quote) = quote else {
-        return Ok(format!(
-            "it is valid until {}; there is no quote to verify with it",
-            date(expires)
-        ));
+        return Ok(format!("it is valid until {until}; there is no quote to verify with it"));
     };
     let tcb = quote.verifier.verify_quote(quote.bytes, collateral, now).or_else(stale)?.tcb;
+    let advisories = tcb.advisories.join(", ");
     match policy::check_tcb(quote.policy, &tcb) {
-        Ok(()) => Ok(format!("this machine's quote verifies with it, until {}", date(expires))),
+        Ok(()) => Ok(format!("this machine's quote verifies with it, until {until}")),
         Err(_) => fail(
-            format!(
-                "Intel rates this platform {:?}, for {}",
-                tcb.status,
-                tcb.advisories.join(", ")
-            ),
+            format!("Intel rates this platform {:?}, for {advisories}", tcb.status),
             "update the firmware and microcode, or allow that status in a policy and name it with --policy.",
         ),
     }
@@ -109,23 +90,20 @@ fn verify(collateral: &Collateral, quote: Option<LocalQuote<'_>>) -> CheckResult
 
 pub fn check_clock(reference: Option<TimeReference>) -> CheckResult {
     let now = SystemTime::now();
+    let says = format!("it says {}", date(now));
+    let has_drifted = |theirs| theirs > now + DRIFT_MAX || now > theirs + DRIFT_MAX;
     match reference {
-        Some(TimeReference::Pccs(theirs))
-            if theirs > now + DRIFT_MAX || now > theirs + DRIFT_MAX =>
-        {
-            fail(
-                format!("it says {}, and the PCCS's says {}", date(now), date(theirs)),
-                SET_THE_CLOCK,
-            )
+        Some(TimeReference::Pccs(theirs)) if has_drifted(theirs) => {
+            fail(format!("{says}, and the PCCS's says {}", date(theirs)), SET_THE_CLOCK)
         }
         Some(TimeReference::CollateralIssued(issued)) if issued > now => fail(
-            format!("it says {}, before the collateral was issued at {}", date(now), date(issued)),
+            format!("{says}, before the collateral was issued at {}", date(issued)),
             SET_THE_CLOCK,
         ),
-        Some(TimeReference::Pccs(_)) => Ok(format!("it says {}, as the PCCS's does", date(now))),
+        Some(TimeReference::Pccs(_)) => Ok(format!("{says}, as the PCCS's does")),
         Some(TimeReference::CollateralIssued(_)) => {
-            Ok(format!("it says {}, which is after the collateral was issued", date(now)))
+            Ok(format!("{says}, which is after the collateral was issued"))
         }
-        None => Ok(format!("it says {}; there is nothing to compare that with", date(now))),
+        None => Ok(format!("{says}; there is nothing to compare that with")),
     }
 }

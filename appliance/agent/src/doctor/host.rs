@@ -21,6 +21,10 @@ const QUOTING_SETTINGS: &str = "etc/sgx_default_qcnl.conf";
 pub struct SgxHost<'a>(pub &'a Path);
 
 impl SgxHost<'_> {
+    fn list(&self, dir: &str) -> impl Iterator<Item = fs::DirEntry> + use<> {
+        fs::read_dir(self.0.join(dir)).into_iter().flatten().flatten()
+    }
+
     pub fn processor(&self) -> CheckResult {
         let cpuinfo = fs::read_to_string(self.0.join("proc/cpuinfo")).unwrap_or_default();
         let has = |word| cpuinfo.split_whitespace().any(|one| one == word);
@@ -68,9 +72,8 @@ impl SgxHost<'_> {
     }
 
     pub fn enclave_memory(&self, needed_mib: u64) -> CheckResult {
-        let nodes =
-            fs::read_dir(self.0.join("sys/devices/system/node")).into_iter().flatten().flatten();
-        let sizes = nodes
+        let sizes = self
+            .list("sys/devices/system/node")
             .filter_map(|node| fs::read_to_string(node.path().join("x86/sgx_total_bytes")).ok());
         let mib = sizes.filter_map(|size| size.trim().parse::<u64>().ok()).sum::<u64>() >> 20;
         let fix = "raise the enclave memory (EPC, or PRMRR) in the firmware's setup or the virtual machine's settings.";
@@ -87,9 +90,7 @@ impl SgxHost<'_> {
     }
 
     pub fn quoting_service(&self) -> CheckResult {
-        let entries = LIBRARY_DIRS
-            .iter()
-            .flat_map(|dir| fs::read_dir(self.0.join(dir)).into_iter().flatten().flatten());
+        let entries = LIBRARY_DIRS.iter().flat_map(|dir| self.list(dir));
         let names: Vec<String> =
             entries.map(|entry| entry.file_name().to_string_lossy().into_owned()).collect();
         let missing = QUOTING_FILES

@@ -51,17 +51,13 @@ impl fmt::Display for DoctorCheck {
     }
 }
 
-pub async fn run_checks(
-    DoctorConfig { mode, package: dir, collateral, policy }: &DoctorConfig,
-    verifier: &EvidenceVerifier,
-) -> Vec<DoctorCheck> {
+pub async fn run_checks(config: &DoctorConfig, verifier: &EvidenceVerifier) -> Vec<DoctorCheck> {
+    let DoctorConfig { mode, package: dir, collateral, policy } = config;
     let (machine, package) = (SgxHost(Path::new("/")), EnclavePackage::open(dir, *mode));
     let mut checks = Vec::new();
     if *mode == Mode::Sgx {
-        let split = package
-            .iter()
-            .flat_map(|package| &package.enclaves)
-            .filter(|(role, _)| **role != CompartmentRole::Single);
+        let all = package.iter().flat_map(|package| &package.enclaves);
+        let split = all.filter(|(role, _)| **role != CompartmentRole::Single);
         checks.extend([
             ("processor", machine.processor()),
             ("devices", machine.devices()),
@@ -84,11 +80,8 @@ pub async fn run_checks(
     };
     checks.push(("enclaves", evidence.map(|_| format!("they {works}"))));
     if *mode == Mode::Sgx {
-        let (outcome, reference) = collateral::check(
-            collateral.as_ref(),
-            quote.as_deref().map(|bytes| LocalQuote { bytes, verifier, policy }),
-        )
-        .await;
+        let quote = quote.as_deref().map(|bytes| LocalQuote { bytes, verifier, policy });
+        let (outcome, reference) = collateral::check(collateral.as_ref(), quote).await;
         checks.extend([("collateral", outcome), ("clock", collateral::check_clock(reference))]);
     }
     checks.into_iter().map(|(subject, outcome)| DoctorCheck { subject, outcome }).collect()

@@ -4,7 +4,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::path::Path;
 use std::rc::Rc;
 
-use troika_api::{ClientSettings, Evidence, Mode, PublicKey};
+use troika_api::{Evidence, Mode, PublicKey};
 
 use super::{CheckError, fail};
 use crate::NodeConfig;
@@ -25,22 +25,10 @@ async fn start_twice(mode: Mode, package: &Path) -> anyhow::Result<Evidence> {
     let (dir, any_port) = (tempfile::tempdir()?, SocketAddr::from((Ipv4Addr::LOCALHOST, 0)));
     let folder = Rc::new(NodeFolder::lock(dir.path())?);
     let config = NodeConfig {
-        format: NodeConfig::FORMAT,
-        https: any_port,
-        console: any_port,
-        peer: any_port,
-        detours: Default::default(),
-        backups: None,
-        installer: None,
         administrator: Some(PublicKey([0; 32])),
         mode,
-        isolation: None,
         bundle: Some(std::path::absolute(package)?),
-        collateral: None,
-        program: None,
-        http: None,
-        public_https_port: None,
-        clients: ClientSettings::default(),
+        ..NodeConfig::new(any_port, any_port, any_port)
     };
     let start = async || {
         let mut incarnation = RunningCompartments::default();
