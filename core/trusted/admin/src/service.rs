@@ -193,11 +193,17 @@ impl AdminService {
         }
     }
 
-    /// The node's only loop that polls the replicated configuration.
+    /// Polls the cluster config and the settings. Either can take long, so neither waits for the
+    /// other.
     pub async fn poll_config(self: Rc<Self>) {
+        let settings = self.repeat(async || self.io.request(GatewayRequest::RefreshSettings).await);
+        join(settings, self.repeat(async || self.sync_config().await)).await;
+    }
+
+    /// Whatever fails is tried again in the next round.
+    async fn repeat(&self, step: impl AsyncFn() -> Result<()>) {
         loop {
-            // Whatever fails is tried again in the next round.
-            _ = join(self.io.request(GatewayRequest::RefreshSettings), self.sync_config()).await;
+            _ = step().await;
             self.io.sleep(REFRESH_INTERVAL).await;
         }
     }

@@ -239,6 +239,19 @@ async fn post(cluster: &Cluster, route: &str, body: Value) -> anyhow::Result<Val
     Ok(serde_json::from_slice(response.body())?)
 }
 
+#[tokio::test]
+async fn a_long_put_succeeds_while_the_site_is_full() -> TestResult {
+    let cluster = Cluster::start().await?;
+    cluster.set_settings(&["--storage-bytes", "1MB"]).await?;
+    assert_eq!(cluster.put(1, "/fills-it", random_bytes(1, 900_000)).await?, 201);
+    let value = "AAAA".repeat(200_000);
+    post(&cluster, "kv/put", json!({ "key": "YQ==", "value": value })).await?;
+    assert!(
+        post(&cluster, "kv/range", json!({ "key": "YQ==" })).await?["kvs"][0]["value"] == value
+    );
+    Ok(())
+}
+
 async fn next_json(printed: &mut OutputLines) -> anyhow::Result<Value> {
     Ok(serde_json::from_str(&printed.next_line().await?.context("the stream has ended")?)?)
 }

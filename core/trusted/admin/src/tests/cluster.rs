@@ -34,6 +34,8 @@ pub struct TestCluster {
     pub loses_answer: bool,
     pub restarts: usize,
     pub settings_refreshes: usize,
+    /// While it is set, refreshes of the settings get no reply.
+    pub stalled_refreshes: Option<Vec<ReplyTo<()>>>,
     nodes: Vec<(AdminStage, Arc<SharedKeystore>)>,
     stored: StoredConfig,
     unanswered: Vec<ReplyTo<AdminResponse>>,
@@ -72,6 +74,7 @@ impl TestCluster {
             loses_answer: false,
             restarts: 0,
             settings_refreshes: 0,
+            stalled_refreshes: None,
             nodes: nodes.into(),
             stored: StoredConfig::default(),
             unanswered: Vec::new(),
@@ -142,6 +145,9 @@ impl TestCluster {
                 GatewayRequest::Status(reply) => reply.complete(Ok(self.status(node))),
                 GatewayRequest::RefreshSettings(reply) => {
                     self.settings_refreshes += 1;
+                    if let Some(stalled) = &mut self.stalled_refreshes {
+                        return stalled.push(reply);
+                    }
                     reply.complete(Ok(()))
                 }
                 _ => panic!("the model has no sites"),

@@ -214,3 +214,13 @@ fn each_node_refreshes_the_settings_twice_a_second() {
         cluster.settings_refreshes
     );
 }
+
+#[test]
+fn a_node_adopts_a_new_config_while_it_is_still_loading_the_settings() {
+    let mut cluster = TestCluster::new();
+    cluster.stalled_refreshes = Some(Vec::new());
+    cluster.run_for(Duration::from_secs(1));
+    cluster.add_second(AdminRights::Admin);
+    cluster.run_for(Duration::from_secs(1));
+    assert_eq!(cluster.config(2).access.administrators.len(), 2);
+}
