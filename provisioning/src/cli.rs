@@ -10,7 +10,7 @@ use troika_attest::EvidenceVerifier;
 use crate::context::{CliContext, GlobalFlags};
 use crate::{administration, attest, commands, console, dev, doctor, vm};
 
-/// A Byzantine-fault-tolerant HTTPS service.
+/// A Byzantine-fault-tolerant service for websites, apps and etcd clients.
 #[derive(Parser)]
 #[command(name = "troika", version)]
 struct Cli {

@@ -46,7 +46,7 @@ pub enum AdministrationCommand {
     Upgrade(upgrade::UpgradeCommand),
     /// Show the audit log: commands by administrators and tokens, with their outcomes
     Audit(audit_and_events::LastArgs),
-    /// Show events such as leader changes, node admissions and alarms. No quorum is needed
+    /// Show events such as leader changes, nodes rejoining and alarms. No quorum is needed
     Events(audit_and_events::LastArgs),
 }
 

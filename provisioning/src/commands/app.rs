@@ -35,6 +35,7 @@ enum AppSubcommand {
     /// Deploy a JavaScript module, or a folder of modules. An existing app keeps its stored keys
     /// and secrets
     Deploy {
+        /// One module, or a folder of modules that has an index.js
         #[arg(value_name = "FILE_OR_FOLDER")]
         source: PathBuf,
     },

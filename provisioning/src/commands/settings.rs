@@ -28,7 +28,7 @@ pub struct SettingsArgs {
     /// Whether each node keeps its last 10,000 requests
     #[arg(long, value_name = "on|off", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
     access_log: Option<bool>,
-    /// The storage quota for all sites together, such as 64GiB
+    /// The storage quota for all sites and apps together, and separately for etcd's keys, such as 64GiB
     #[arg(long, value_name = "SIZE")]
     storage_bytes: Option<ByteSize>,
 }

@@ -26,6 +26,7 @@ pub struct SiteArgs {
 enum SiteSubcommand {
     /// Deploy a folder as the site: upload what changed, and then switch to it atomically
     Deploy {
+        /// Its files replace all of the site's pages
         folder: PathBuf,
         #[command(flatten)]
         make_public: MakePublicArgs,

@@ -1,6 +1,7 @@
-//! The programs for SplitBFT's Preparation and Confirmation. Each generates a key, receives its
-//! configuration from the trusted part, and then only answers its broker. Neither uses files, peers
-//! or a clock. Each kind may be faulty on up to f nodes.
+//! The programs for SplitBFT's Preparation and Confirmation, the compartments that sign PBFT's
+//! votes. Each generates a key, receives its configuration from the trusted part, and then only
+//! answers its broker. Neither uses files, peers or a clock. Each kind may be faulty on up to f
+//! nodes. This file has all of both programs.
 
 use std::process::ExitCode;
 

@@ -125,7 +125,7 @@ impl Segment {
     }
 
     fn append(&mut self, append: &Append) -> io::Result<()> {
-        let sealed = self.chain.seal(&encode(append))?;
+        let sealed = self.chain.encrypt(&encode(append))?;
         self.file.write_all(&sealed)?;
         self.bytes += sealed.len();
         self.zeroed_bytes = match self.zeroed_bytes.checked_sub(sealed.len()) {

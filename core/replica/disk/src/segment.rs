@@ -32,7 +32,7 @@ impl SegmentCipher {
         Ok((Self::from_salt(key, &salt), header(key, number, FORMAT, &salt)))
     }
 
-    pub fn seal(&mut self, plaintext: &[u8]) -> io::Result<Vec<u8>> {
+    pub fn encrypt(&mut self, plaintext: &[u8]) -> io::Result<Vec<u8>> {
         let length = u32::try_from(plaintext.len()).map_err(io::Error::other)?;
         let mut tag = [0; TAG_BYTES];
         let (cipher, nonce) = (Cipher::aes_256_gcm(), self.nonce());

@@ -43,7 +43,7 @@ fn data_bytes(disk: &Disk) -> u64 {
 fn a_torn_last_record_is_dropped_and_any_other_change_is_damage() {
     let key = MacKey::new(&[1; 32]);
     let (mut chain, header) = segment::SegmentCipher::create(&key, 4).unwrap();
-    let [one, two, three] = [b"one", b"two", b"tri"].map(|record| chain.seal(record).unwrap());
+    let [one, two, three] = [b"one", b"two", b"tri"].map(|record| chain.encrypt(record).unwrap());
     let file = [&header[..], &one, &two, &three].concat();
     let (count, last) = (
         |bytes: &[u8]| segment::read(&key, 4, bytes).ok().map(|all| all.len()),
@@ -80,7 +80,7 @@ fn short_records_use_preallocated_space_and_all_lengths_read_back() {
 fn a_partly_written_record_in_preallocated_space_is_dropped() {
     let key = MacKey::new(&[1; 32]);
     let (mut chain, header) = segment::SegmentCipher::create(&key, 4).unwrap();
-    let [whole, torn] = [b"one", b"two"].map(|record| chain.seal(record).unwrap());
+    let [whole, torn] = [b"one", b"two"].map(|record| chain.encrypt(record).unwrap());
     for cut in 0..=torn.len() {
         for missing in [0..cut, cut..torn.len()] {
             let mut rest = torn.clone();

@@ -14,7 +14,8 @@ use troika_wire::log::{Append, CertifiedCheckpoint, LogRecord};
 use crate::messages::{LogJob, Out, Output, SaveJob};
 
 const UNSYNCED_BYTES_MAX: usize = 16 * 1024 * 1024;
-const LAZY_BYTES_MAX: usize = 1024 * 1024;
+/// An append is due after this many bytes, even if no output waits for it.
+const APPEND_BYTES: usize = 1024 * 1024;
 const HELD_MAX: usize = 4096;
 /// A save is due after this many bytes or ticks. Execution pauses at `UNSAVED_BYTES_MAX`.
 const SAVE_BYTES: usize = 16 * 1024 * 1024;
@@ -68,7 +69,7 @@ impl JobProgress {
         self.reached = self.in_flight.take().unwrap_or_default().max(self.reached);
     }
 
-    fn are_pending(&self) -> bool {
+    fn has_pending(&self) -> bool {
         self.done < self.needed
     }
 }
@@ -122,12 +123,12 @@ impl Durability {
     pub fn on_saved(&mut self, out: &mut Out) -> bool {
         self.saves.finish();
         out.output(Output::Log(LogJob::Trim(self.saves.reached)));
-        !self.saves.are_pending()
+        !self.saves.has_pending()
     }
 
     /// Takes the latest certified checkpoint that the replica has reached, with its state.
     pub fn end_turn(&mut self, (certified, state): &(CertifiedCheckpoint, State), out: &mut Out) {
-        if !self.saves.are_pending() {
+        if !self.saves.has_pending() {
             self.durable = self.appends.reached.max(self.saves.reached);
         }
         let is_safe = |(append, save, _): &mut (u64, u64, Output)| {
@@ -138,14 +139,14 @@ impl Durability {
         }
 
         if self.appends.in_flight.is_none()
-            && (self.appends.are_pending() || self.unsynced_bytes > LAZY_BYTES_MAX)
+            && (self.appends.has_pending() || self.unsynced_bytes > APPEND_BYTES)
         {
             let records = std::mem::take(&mut self.unsynced);
             self.unsynced_bytes = 0;
             self.appends.begin(records.last().map(LogRecord::position).unwrap_or_default());
             out.output(Output::Log(LogJob::Append(Append { epoch_min: self.epoch_min, records })));
         }
-        let is_due = self.saves.are_pending()
+        let is_due = self.saves.has_pending()
             || self.unsaved_bytes > SAVE_BYTES
             || self.unsaved_keys > SAVE_KEYS
             || self.saves.ticks > SAVE_TICKS;
@@ -178,7 +179,7 @@ impl Durability {
     }
 
     pub fn needs_save(&self) -> bool {
-        self.saves.are_pending()
+        self.saves.has_pending()
     }
 }
 

@@ -17,7 +17,7 @@ use troika_operations::{Response, ServiceError, ServiceLimit};
 use troika_wire::bundle::UnixMs;
 use troika_wire::codec::decode_prefix;
 
-use crate::auth::Caller;
+use crate::auth::Requester;
 use crate::storage::{Deadline, Key, WriteBatch, clock};
 use crate::{Result, ensure};
 
@@ -64,7 +64,7 @@ impl Chunks {
 
 pub fn execute(
     batch: &mut WriteBatch,
-    caller: Caller,
+    caller: Requester,
     operation: BlobOperation,
 ) -> Result<Response> {
     match operation {

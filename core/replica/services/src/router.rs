@@ -5,7 +5,7 @@ use troika_operations::{Operation, Response};
 use troika_wire::envelope::{Credential, Reply, Request};
 
 use crate::apps::{self, Apps};
-use crate::auth::{self, Caller};
+use crate::auth::{self, Requester};
 use crate::site::{self, drafts, garbage};
 use crate::storage::{WriteBatch, clock};
 use crate::{Result, admin, blobs, kv, level3, settings, txn};
@@ -27,7 +27,7 @@ impl Router {
     pub(crate) fn route(
         &self,
         transaction: &mut Transaction,
-        caller: Caller,
+        caller: Requester,
         operation: Operation,
     ) -> Reply {
         let result = match operation {
@@ -58,7 +58,7 @@ impl Router {
 
 impl Service for Router {
     fn execute(&self, request: &Request, transaction: &mut Transaction) -> Reply {
-        let caller = Caller {
+        let caller = Requester {
             credential: request.credential,
             is_owner: request.credential == Some(self.owner),
             has_idempotency_key: request.idempotency_key.is_some(),

@@ -4,12 +4,12 @@ use troika_operations::Response;
 use troika_operations::settings::{SettingsOperation, SiteConfiguration, SiteSettings};
 
 use crate::Result;
-use crate::auth::Caller;
+use crate::auth::Requester;
 use crate::storage::{Key, WriteBatch};
 
 pub fn execute(
     batch: &mut WriteBatch,
-    caller: Caller,
+    caller: Requester,
     operation: SettingsOperation,
 ) -> Result<Response> {
     match operation {

@@ -14,7 +14,7 @@ use crate::settings::SettingsOperation;
 use crate::site::SiteOperation;
 use crate::txn::{Age, TxnOperation};
 
-/// The first byte of an encoded operation. Those in the logs of release 0.1.0 begin with less.
+/// The first byte of an encoded operation. In the logs of release 0.1.0 it is smaller.
 const FORMAT: u8 = 64;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -63,7 +63,7 @@ impl ClientOperation {
         Self(Operation::Ping.encode())
     }
 
-    pub fn kv_retry(operation: KvOperation, age: Option<Age>) -> Self {
+    pub fn kv_with_age(operation: KvOperation, age: Option<Age>) -> Self {
         Self(Operation::Kv(Box::new(operation), age).encode())
     }
 

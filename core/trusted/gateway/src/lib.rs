@@ -3,7 +3,7 @@
 //!
 //! It runs in the trusted compartment and is trusted to fail only by crashing. It sees tokens and
 //! TLS keys, which no replica does. `routes.rs` hands each request to its adapter, and
-//! `node/client.rs` submits the operations. Each module below uses only those above it.
+//! `node/client.rs` submits the operations. Each module uses only those declared before it.
 
 mod http;
 

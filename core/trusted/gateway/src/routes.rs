@@ -89,7 +89,7 @@ async fn handle_request(
         }
         _ => problem,
     };
-    let routed = match node.admit(context.caller.credential) {
+    let routed = match node.check_memory_budget(context.caller.credential) {
         Ok(()) => route(adapters, &context, body).await.map_err(explain),
         Err(limit) => Err(limit.into()),
     };
@@ -116,7 +116,7 @@ async fn route(
         return Ok(response::with(response, header::CACHE_CONTROL, "no-store"));
     }
     context.node.config.check_data_ready()?;
-    // Apps do not cover a draft.
+    // A request for a draft never goes to an app.
     let is_live = context.target.draft.is_none();
     if is_live && let Some(response) = adapters.apps.route(context, body).await? {
         return Ok(response);

@@ -37,7 +37,7 @@ pub struct InFlightBundle {
     /// In the bundle's order. A request that has timed out is `None`.
     pub requests: Vec<Option<PendingRequest>>,
     pub sent_at: Time,
-    pub shows_base_latency: bool,
+    pub is_latency_sample: bool,
     pub resends: u32,
     pub resend_at: Time,
     pub result: Option<VoteResult>,
@@ -70,10 +70,10 @@ impl InFlightBundle {
         requests: Vec<Option<PendingRequest>>,
         sent_at: Time,
         resend_at: Time,
-        shows_base_latency: bool,
+        is_latency_sample: bool,
     ) -> Self {
         let (resends, result, votes) = (0, None, SmallVec::new());
-        Self { bundle, requests, sent_at, shows_base_latency, resends, resend_at, result, votes }
+        Self { bundle, requests, sent_at, is_latency_sample, resends, resend_at, result, votes }
     }
 
     /// Returns the nodes that agree with this vote, if they are a quorum.

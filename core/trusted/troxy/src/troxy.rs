@@ -149,30 +149,30 @@ impl Troxy {
     fn send_bundles(&mut self, now: Time, out: &mut Out) {
         while self.context.is_member()
             && !self.waiting.is_empty()
-            && self.next_sequence - self.lowest() < BUNDLE_WINDOW
+            && self.next_sequence - self.lowest_unanswered() < BUNDLE_WINDOW
             && self.send_window.room() > 0
             && (self.in_flight.len() < IN_FLIGHT_MAX || !self.context.settings.batching)
         {
             let (requests, body) = self.take_bundle_of_requests();
-            let bundle = self.seal(body);
+            let bundle = self.make_bundle(body);
             let sequence = bundle.id().sequence;
             submit(self.context.me, self.status.ordering.leader, &bundle, out);
 
-            let shows_base_latency = self.send_window.on_sent(bundle.size_bytes());
+            let is_latency_sample = self.send_window.on_sent(bundle.size_bytes());
             let resend_at = now + self.send_window.resend_timeout(&self.context.settings);
-            let flight = InFlightBundle::new(bundle, requests, now, resend_at, shows_base_latency);
+            let flight = InFlightBundle::new(bundle, requests, now, resend_at, is_latency_sample);
             self.sweep_by(flight.deadline());
             self.in_flight.insert(sequence, flight);
         }
     }
 
-    fn lowest(&self) -> u64 {
+    fn lowest_unanswered(&self) -> u64 {
         self.in_flight.keys().next().copied().unwrap_or(self.next_sequence)
     }
 
-    fn seal(&mut self, body: Bytes) -> Bundle {
+    fn make_bundle(&mut self, body: Bytes) -> Bundle {
         let ReplicaContext { me: origin, incarnation, .. } = self.context;
-        let lowest = self.lowest();
+        let lowest = self.lowest_unanswered();
         let id = BundleId { origin, incarnation, sequence: self.next_sequence };
         self.next_sequence += 1;
         let body = match self.bundle_tags.body_key(&id) {
@@ -186,7 +186,7 @@ impl Troxy {
 
     /// For a bundle that needs no reply. It goes to every replica, so that none can censor it.
     fn announce(&mut self, contents: &BundleContents, out: &mut Out) {
-        let bundle = self.seal(encode(contents).into());
+        let bundle = self.make_bundle(encode(contents).into());
         submit(self.context.me, self.context.me, &bundle, out);
         out.broadcast(PeerMessage::Bundle(bundle));
     }
@@ -197,7 +197,7 @@ impl Troxy {
         }
     }
 
-    fn enter(&mut self, now: Time, certificate: Box<EpochCertificate>, out: &mut Out) {
+    fn enter_epoch(&mut self, now: Time, certificate: Box<EpochCertificate>, out: &mut Out) {
         if certificate.start.successor.is_some() {
             let next = self.member_keys.next_term(&certificate);
             out.outputs.extend(next.map(|_| Output::Handover(certificate)));
@@ -215,7 +215,7 @@ impl Troxy {
 
     /// One signature changes nothing; a quorum of them is needed. Only an epoch's own members may
     /// sign its end, so any n-f of their read indexes show that it is over.
-    fn sign(&mut self, start: Box<EpochStart>, out: &mut Out) {
+    fn sign_epoch_start(&mut self, start: Box<EpochStart>, out: &mut Out) {
         match start.follows {
             None if self.forced_start.allows(&start) => {}
             Some(epoch) if epoch == self.context.members.epoch() && self.context.is_member() => {
@@ -240,7 +240,7 @@ impl Troxy {
         }
         self.waiting_bytes -= bytes;
         let mut body = Vec::with_capacity(bytes + 3);
-        // The start of `Contents::Requests`: its variant, and its length.
+        // The start of `BundleContents::Requests`: its variant, and its length.
         encode_into(&(0u32, count), &mut body);
         let taken = self.waiting.drain(..count).inspect(|one| encode_into(&one.request, &mut body));
         (taken.map(Some).collect(), body.into())
@@ -248,8 +248,8 @@ impl Troxy {
 
     fn handle_replica(&mut self, now: Time, message: FromReplica, out: &mut Out) {
         match message {
-            FromReplica::Sign(start) => self.sign(start, out),
-            FromReplica::Enter(certificate) => self.enter(now, certificate, out),
+            FromReplica::Sign(start) => self.sign_epoch_start(start, out),
+            FromReplica::Enter(certificate) => self.enter_epoch(now, certificate, out),
             FromReplica::Health(health) => out.output(Output::Health(health)),
             FromReplica::Pillar(status) => out.output(Output::Pillar(status)),
             FromReplica::DiskError(error) => out.output(Output::DiskError(error)),
@@ -347,7 +347,7 @@ impl Troxy {
     fn complete(&mut self, now: Time, sequence: u64, voted: &Bytes, out: &mut Out) {
         let Some(flight) = self.in_flight.remove(&sequence) else { return };
         self.send_window.on_completed(flight.bundle.size_bytes(), flight.resends == 0);
-        self.send_window.record_latency(now - flight.sent_at, flight.shows_base_latency);
+        self.send_window.record_latency(now - flight.sent_at, flight.is_latency_sample);
         let mut outcomes = decode_each::<RequestOutcome>(voted);
         let position = flight.result.map_or(Position::default(), |result| result.position);
         let mut again = Vec::new();

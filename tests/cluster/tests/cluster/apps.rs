@@ -350,3 +350,23 @@ async fn a_host_cannot_be_removed_while_its_app_has_keys() -> TestResult {
     app(&["remove", "--with-data"]).await?;
     cluster.troika(&["host", "remove", "a.test"]).await.map(drop)
 }
+
+#[tokio::test]
+async fn the_tutorials_code_deploys_and_answers() -> TestResult {
+    let (cluster, folder) = (Cluster::start().await?, tempfile::tempdir()?);
+    let sample = concat!(env!("CARGO_MANIFEST_DIR"), "/../../provisioning/sample-app");
+    for name in ["accounts.js", "notes.js"] {
+        std::fs::copy(format!("{sample}/{name}"), folder.path().join(name))?;
+    }
+    let blocks = include_str!("../../../../docs/start/tutorial.md").split("```js\n").skip(1);
+    let blocks: Vec<_> = blocks.filter_map(|block| block.split("```").next()).collect();
+    assert_eq!(blocks.len(), 2);
+    for (code, path) in blocks.into_iter().zip(["/mine", "/mine/me"]) {
+        std::fs::write(folder.path().join("index.js"), code)?;
+        cluster
+            .troika(&["app", "deploy", folder.path().to_str().unwrap(), "--at", "/mine"])
+            .await?;
+        assert_eq!(cluster.request(1, &format!("GET {path}"), &[], "").await?.status(), 200);
+    }
+    Ok(())
+}

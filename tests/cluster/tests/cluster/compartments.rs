@@ -58,11 +58,13 @@ async fn each_crate_links_only_what_its_trust_domain_allows() -> TestResult {
     let all = [&storage[..], &network, &services].concat();
     let replica = [SHARED, "core/ordering/", "core/replica/"];
     // A crate or a folder of crates, the folders that it may link, and what it must not link.
-    let rules: [(&str, &[&str], &[&str]); 8] = [
+    let rules: [(&str, &[&str], &[&str]); 10] = [
         ("core/shared", &[SHARED], &[]),
         ("core/shared/platform", &["core/shared/wire"], &[]),
         ("core/trusted", &trusted, &storage),
         ("core/programs/trusted", &trusted, &storage),
+        ("core/ordering", &ordering, &all),
+        ("core/replica", &[SHARED, "core/replica/"], &network),
         ("core/replica/disk", &replica, &["core/replica/execution"]),
         ("core/programs/replica", &replica, &network),
         ("core/programs/voters", &ordering, &all),

@@ -16,9 +16,9 @@ use troika_wire::{NodeId, OrderNumber, ReplicaContext, View};
 
 use self::censorship::CensorshipDetector;
 use self::view_change::ViewChangeState;
-use crate::audit;
 use crate::internal::{Out, PillarCommand, PillarReport};
 use crate::messages::{CheckpointProof, PillarMessage};
+use crate::stored_proofs;
 
 pub struct Coordinator {
     context: ReplicaContext,
@@ -191,7 +191,7 @@ impl Coordinator {
             // Execution will skip batches, so it will never report their bundles as executed.
             self.backlog.propose_all_again();
         }
-        out.output(LaneOutput::Execution(self.context.epoch(), audit::stable(&proof)));
+        out.output(LaneOutput::Execution(self.context.epoch(), stored_proofs::stable(&proof)));
         for pillar in 0..self.context.settings.pillars {
             self.commands.push((pillar, PillarCommand::Stabilize(proof.clone())));
         }

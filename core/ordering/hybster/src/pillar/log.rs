@@ -122,7 +122,7 @@ impl PillarLog {
     }
 
     /// Stores `carried`, unless the slot already has a PREPARE of the same or a later view.
-    pub fn carry(&mut self, carried: CarriedPrepare) {
+    pub fn keep_for_view_change(&mut self, carried: CarriedPrepare) {
         let Proposal { view, order, .. } = carried.prepare.proposal;
         if let Some(slot) = self.slot_mut(order)
             && slot.carried.as_ref().is_none_or(|old| old.prepare.proposal.view < view)

@@ -62,10 +62,10 @@ struct PeerState {
 /// A call that TrInX has not answered yet, and what to do with the response.
 enum PendingCall {
     Verification(NodeId, PillarMessage),
-    Tag(PendingTag),
+    Tag(AwaitingCertificate),
 }
 
-enum PendingTag {
+enum AwaitingCertificate {
     Prepare(Proposal, Batch),
     Commit(Proposal),
     Checkpoint(Checkpoint),
@@ -237,23 +237,25 @@ impl Pillar {
                 PillarCommand::Stabilize(proof) => self.stabilize(proof),
                 PillarCommand::VoteForCheckpoint(checkpoint) => {
                     let statement = statements::checkpoint(&checkpoint);
-                    self.certify(statement, PendingTag::Checkpoint(checkpoint));
+                    self.certify(statement, AwaitingCertificate::Checkpoint(checkpoint));
                 }
                 PillarCommand::Suspect(view) => {
-                    self.certify(statements::suspicion(view), PendingTag::Suspicion(view));
+                    self.certify(statements::suspicion(view), AwaitingCertificate::Suspicion(view));
                 }
                 PillarCommand::Acknowledge(start) => {
-                    self.certify(statements::new_view_ack(&start), PendingTag::Ack(start));
+                    self.certify(statements::new_view_ack(&start), AwaitingCertificate::Ack(start));
                 }
             }
         }
     }
 
     fn awaits_own_prepare(&self) -> bool {
-        self.awaiting.iter().any(|one| matches!(one, PendingCall::Tag(PendingTag::Prepare(..))))
+        self.awaiting
+            .iter()
+            .any(|one| matches!(one, PendingCall::Tag(AwaitingCertificate::Prepare(..))))
     }
 
-    fn certify(&mut self, statement: CounterStatement, what: PendingTag) {
+    fn certify(&mut self, statement: CounterStatement, what: AwaitingCertificate) {
         if let Some(step) = statement.steps.first() {
             self.counter = step.to;
         }
@@ -261,23 +263,27 @@ impl Pillar {
         self.awaiting.push_back(PendingCall::Tag(what));
     }
 
-    fn on_certified(&mut self, what: PendingTag, tag: Tag, out: &mut Out) {
+    fn on_certified(&mut self, what: AwaitingCertificate, tag: Tag, out: &mut Out) {
         let by = ReplicaTag { node: self.context.me, tag };
         let message = match what {
-            PendingTag::Prepare(proposal, batch) => {
+            AwaitingCertificate::Prepare(proposal, batch) => {
                 return self.send_prepare(Prepare { proposal, tag }, batch, out);
             }
-            PendingTag::ViewChange(body, previous) => {
+            AwaitingCertificate::ViewChange(body, previous) => {
                 return self.send_view_change(ViewChange { body: *body, previous, tag }, out);
             }
-            PendingTag::Reproposal(proposal) => {
+            AwaitingCertificate::Reproposal(proposal) => {
                 return self.transition.reproposals.push(Prepare { proposal, tag });
             }
-            PendingTag::NewView => return self.send_new_view(tag, out),
-            PendingTag::Commit(proposal) => PillarMessage::Commit(proposal, by),
-            PendingTag::Checkpoint(checkpoint) => PillarMessage::CheckpointVote(checkpoint, by),
-            PendingTag::Suspicion(view) => PillarMessage::Suspicions(vec![Suspicion { view, by }]),
-            PendingTag::Ack(start) => PillarMessage::NewViewAck(start, by),
+            AwaitingCertificate::NewView => return self.send_new_view(tag, out),
+            AwaitingCertificate::Commit(proposal) => PillarMessage::Commit(proposal, by),
+            AwaitingCertificate::Checkpoint(checkpoint) => {
+                PillarMessage::CheckpointVote(checkpoint, by)
+            }
+            AwaitingCertificate::Suspicion(view) => {
+                PillarMessage::Suspicions(vec![Suspicion { view, by }])
+            }
+            AwaitingCertificate::Ack(start) => PillarMessage::NewViewAck(start, by),
         };
         out.broadcast(message.clone());
         self.accept(self.context.me, message, out);

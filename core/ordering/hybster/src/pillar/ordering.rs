@@ -5,10 +5,10 @@ use troika_wire::bundle::Batch;
 use troika_wire::ordering::LaneOutput;
 
 use super::log::CarriedPrepare;
-use super::{PendingTag, Pillar};
+use super::{AwaitingCertificate, Pillar};
 use crate::internal::Out;
 use crate::messages::{Decision, PillarMessage, Prepare, Proposal, ReplicaTag};
-use crate::{audit, statements};
+use crate::{statements, stored_proofs};
 
 impl Pillar {
     pub(super) fn is_leader(&self) -> bool {
@@ -19,12 +19,16 @@ impl Pillar {
         let proposal = Proposal { view: self.view, order, batch: batch.digest() };
         let statement = statements::prepare(self.context.epoch(), &proposal);
         self.log.next_vote = self.context.next_order(self.index, order);
-        self.certify(statement, PendingTag::Prepare(proposal, batch));
+        self.certify(statement, AwaitingCertificate::Prepare(proposal, batch));
     }
 
     pub(super) fn send_prepare(&mut self, prepare: Prepare, batch: Batch, out: &mut Out) {
         out.broadcast(PillarMessage::Prepare(prepare, batch.clone()));
-        self.log.carry(CarriedPrepare { prepare, batch, proof: self.transition.proof.clone() });
+        self.log.keep_for_view_change(CarriedPrepare {
+            prepare,
+            batch,
+            proof: self.transition.proof.clone(),
+        });
     }
 
     pub(super) fn wants_prepare(&self, proposal: &Proposal) -> bool {
@@ -82,7 +86,7 @@ impl Pillar {
                 Some(CarriedPrepare { prepare, batch, proof: self.transition.proof.clone() });
             self.log.next_vote = self.context.next_order(self.index, proposal.order);
             let statement = statements::commit(self.context.epoch(), &proposal);
-            self.certify(statement, PendingTag::Commit(proposal));
+            self.certify(statement, AwaitingCertificate::Commit(proposal));
         }
     }
 
@@ -93,7 +97,10 @@ impl Pillar {
     }
 
     fn deliver(&mut self, decision: Decision, out: &mut Out) {
-        out.output(LaneOutput::Execution(self.context.epoch(), audit::committed(&decision)));
+        out.output(LaneOutput::Execution(
+            self.context.epoch(),
+            stored_proofs::committed(&decision),
+        ));
         self.log.decide(decision);
     }
 }

@@ -6,7 +6,7 @@ use troika_wire::bundle::Batch;
 use troika_wire::{Digest, OrderNumber, Tag, View};
 
 use super::log::CarriedPrepare;
-use super::{PendingTag, Pillar};
+use super::{AwaitingCertificate, Pillar};
 use crate::internal::{HeldCertificate, Out, PillarReport, WithPayloads};
 use crate::messages::{PillarMessage, Prepare, Proposal};
 use crate::statements;
@@ -53,7 +53,7 @@ impl Pillar {
             proofs,
         };
         let statement = statements::view_change(self.context.epoch(), &body, self.counter);
-        self.certify(statement, PendingTag::ViewChange(Box::new(body), self.counter));
+        self.certify(statement, AwaitingCertificate::ViewChange(Box::new(body), self.counter));
     }
 
     /// A faulty replica can hide its votes by skipping a view. That is safe because every quorum
@@ -63,7 +63,7 @@ impl Pillar {
         for (prepare, proof) in part.latest_prepares().into_values() {
             if let Some(batch) = payloads.get(&prepare.proposal.batch).cloned() {
                 let proof = proof.cloned().map(Arc::new);
-                self.log.carry(CarriedPrepare { prepare: *prepare, batch, proof });
+                self.log.keep_for_view_change(CarriedPrepare { prepare: *prepare, batch, proof });
             }
         }
     }
@@ -86,9 +86,12 @@ impl Pillar {
         let proposals = certificate.part.proposals(&self.context, self.index, last_order);
         for proposal in &proposals {
             let statement = statements::prepare(self.context.epoch(), proposal);
-            self.certify(statement, PendingTag::Reproposal(*proposal));
+            self.certify(statement, AwaitingCertificate::Reproposal(*proposal));
         }
-        self.certify(statements::new_view(&certificate.part, proposals.len()), PendingTag::NewView);
+        self.certify(
+            statements::new_view(&certificate.part, proposals.len()),
+            AwaitingCertificate::NewView,
+        );
         self.transition.certificate = Some(certificate);
     }
 
@@ -128,7 +131,11 @@ impl Pillar {
             } else if let Some(slot) = self.log.slot_mut(order) {
                 slot.pending_prepare = Some((*prepare, batch.clone()));
             }
-            self.log.carry(CarriedPrepare { prepare: *prepare, batch, proof: proof.clone() });
+            self.log.keep_for_view_change(CarriedPrepare {
+                prepare: *prepare,
+                batch,
+                proof: proof.clone(),
+            });
             self.try_decide(order, out);
         }
 

@@ -86,7 +86,7 @@ impl<S: Service> Executor<S> {
     fn check_store(&mut self, out: &mut Out) {
         if let Some(failure) = self.reached.1.store().failure() {
             self.restart(RestartReason::Store(failure.clone()), out);
-        } else if let Some((cluster, own)) = self.machine.outdated() {
+        } else if let Some((cluster, own)) = self.machine.unsupported_level() {
             self.restart(RestartReason::Outdated { cluster, own }, out);
         }
     }

@@ -133,7 +133,7 @@ impl<S: Service> Executor<S> {
             && self.machine.next_epoch().is_none()
             && !self.durability.is_congested()
             && !self.is_stopped
-            && self.machine.outdated().is_none()
+            && self.machine.unsupported_level().is_none()
             && let Some(next) = self.committed.first_entry()
             && *next.key() == self.machine.position().order + 1
             && next.get().genuine.is_some()

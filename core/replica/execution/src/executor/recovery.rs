@@ -38,7 +38,7 @@ impl<S: Service> Executor<S> {
                 LogRecord::Batch(executed) => {
                     if executed.position == (Position { epoch, order: order + 1 })
                         && machine.next_epoch().is_none()
-                        && machine.outdated().is_none()
+                        && machine.unsupported_level().is_none()
                     {
                         machine.execute(&executed.batch, &executed.verdicts);
                         journal.push(executed);

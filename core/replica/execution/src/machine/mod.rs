@@ -107,7 +107,7 @@ impl<S: Service> StateMachine<S> {
     }
 
     /// The cluster's level and the service's, if the service's is too low to execute anything.
-    pub fn outdated(&self) -> Option<(Level, Level)> {
+    pub fn unsupported_level(&self) -> Option<(Level, Level)> {
         Some((self.metadata.system_state.level, self.service.level()))
             .filter(|(cluster, own)| cluster > own)
     }

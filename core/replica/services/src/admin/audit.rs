@@ -12,7 +12,7 @@ use troika_wire::envelope::Reply;
 
 use super::is_next_config;
 use crate::Result;
-use crate::auth::Caller;
+use crate::auth::Requester;
 use crate::storage::{Key, WriteBatch};
 
 const ENTRIES_PER_PAGE: usize = 200;
@@ -26,7 +26,7 @@ pub const RESERVE_BYTES: u64 = 64 * 1024;
 /// `perform` must change nothing if it returns an error.
 pub fn run(
     transaction: &mut Transaction,
-    caller: Caller,
+    caller: Requester,
     Audited { signer, what, operation }: Audited,
     perform: impl FnOnce(&mut Transaction, Operation) -> Reply,
 ) -> Result<Reply> {

@@ -22,7 +22,7 @@ use troika_wire::envelope::Reply;
 use troika_wire::level::Level;
 
 use crate::Result;
-use crate::auth::Caller;
+use crate::auth::Requester;
 use crate::storage::{Key, WriteBatch};
 
 pub use self::data::sweep;
@@ -36,7 +36,7 @@ impl Apps {
     pub fn execute(
         &self,
         transaction: &mut Transaction,
-        caller: Caller,
+        caller: Requester,
         operation: AppOperation,
     ) -> Result<Reply> {
         let (mut runtime, level) = (self.0.borrow_mut(), transaction.level());
@@ -97,7 +97,7 @@ fn defer(transaction: &mut Transaction) -> Reply {
 /// A token may list, deploy and roll back its app. Returns `None` for the owner.
 fn authorize(
     batch: &mut WriteBatch,
-    caller: Caller,
+    caller: Requester,
     operation: &AppOperation,
 ) -> Result<Option<TokenGrant>> {
     let Some(grant) = caller.grant(batch, Access::Read)? else { return Ok(None) };

@@ -10,14 +10,14 @@ use crate::Result;
 use crate::storage::WriteBatch;
 
 #[derive(Clone, Copy)]
-pub struct Caller {
+pub struct Requester {
     /// The keyed hash of the client's token. Troxy made it, so no replica can act as a client.
     pub credential: Option<Credential>,
     pub is_owner: bool,
     pub has_idempotency_key: bool,
 }
 
-impl Caller {
+impl Requester {
     /// Returns `None` for the owner, who may do everything.
     pub fn grant(&self, batch: &mut WriteBatch, access: Access) -> Result<Option<TokenGrant>> {
         if self.is_owner {
@@ -35,7 +35,7 @@ impl Caller {
 
 pub fn execute(
     batch: &mut WriteBatch,
-    caller: Caller,
+    caller: Requester,
     operation: AuthOperation,
 ) -> Result<Response> {
     if operation != AuthOperation::CheckWriter {

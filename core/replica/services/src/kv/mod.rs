@@ -20,7 +20,7 @@ use troika_operations::txn::Age;
 use troika_wire::envelope::{Continuation, Reply};
 
 use self::compaction::Retention;
-use crate::auth::Caller;
+use crate::auth::Requester;
 use crate::kv::mvcc::MvccStore;
 use crate::kv::permissions::KeyPermissions;
 use crate::storage::{Key, WriteBatch};
@@ -32,7 +32,7 @@ type Result<T, E = KvError> = std::result::Result<T, E>;
 /// `age` is set on a retry: it is the age that was returned when the request last hit a lock.
 pub fn execute(
     transaction: &mut Transaction,
-    caller: Caller,
+    caller: Requester,
     operation: KvOperation,
     age: Option<Age>,
 ) -> Reply {
@@ -73,8 +73,8 @@ fn check_locks(
     }
     let mut manager = TxnManager::open(&mvcc.batch);
     let age = age.unwrap_or(manager.begun());
-    if let Err(behind) = manager.resolve_plain_write(&mut mvcc.batch, age, &mvcc.written) {
-        mvcc.batch.depend_on(Key::TxnEnd(behind));
+    if let Err(blocking_txn) = manager.resolve_plain_write(&mut mvcc.batch, age, &mvcc.written) {
+        mvcc.batch.depend_on(Key::TxnEnd(blocking_txn));
         *next = Some(Continuation::WhenWritten(Bytes::new()));
         return Err(KvError::Locked(age));
     }

@@ -77,7 +77,7 @@ pub struct MvccStore<'a, 'state> {
     pub head: MvccHead,
     pub stored_head: MvccHead,
     /// The position of the next change. Reading at it gives the current state.
-    pub now: HistoryPosition,
+    pub next_position: HistoryPosition,
     pub written: Vec<Bytes>,
 }
 
@@ -86,8 +86,8 @@ impl<'a, 'state> MvccStore<'a, 'state> {
         let batch = WriteBatch::new(transaction);
         let head = batch.peek(KvKey::Head).unwrap_or(FIRST_HEAD);
         let (index, leases) = (BTree::new(TreeId::Keys), Leases::new());
-        let now = HistoryPosition::end_of(head.revision);
-        Self { batch, index, leases, head, stored_head: head, now, written: Vec::new() }
+        let next_position = HistoryPosition::end_of(head.revision);
+        Self { batch, index, leases, head, stored_head: head, next_position, written: Vec::new() }
     }
 
     pub fn change(&self, position: HistoryPosition) -> Option<KeyChange> {
@@ -122,8 +122,9 @@ impl<'a, 'state> MvccStore<'a, 'state> {
     }
 
     pub fn put(&mut self, key: Bytes, value: Bytes, lease: LeaseId) {
-        let (created, before) =
-            self.current(&key).map_or((self.now.revision, 0), |old| (old.created, old.number));
+        let (created, before) = self
+            .current(&key)
+            .map_or((self.next_position.revision, 0), |old| (old.created, old.number));
         let version = KeyVersion { created, number: before + 1, lease, ..KeyVersion::default() };
         self.record(key, value, version);
     }
@@ -134,7 +135,7 @@ impl<'a, 'state> MvccStore<'a, 'state> {
 
     /// Later writes get a new revision.
     pub fn end_revision(&mut self) {
-        self.now = HistoryPosition::end_of(self.head.revision);
+        self.next_position = HistoryPosition::end_of(self.head.revision);
     }
 
     pub fn commit(mut self) {
@@ -151,7 +152,7 @@ impl<'a, 'state> MvccStore<'a, 'state> {
 
     fn record(&mut self, key: Bytes, value: Bytes, mut version: KeyVersion) {
         let latest = self.index.get(&self.batch, &key);
-        version.position = self.now;
+        version.position = self.next_position;
         if let Some(latest) = latest {
             (version.depth, version.previous) = (latest.depth + 1, Some(latest.position));
             version.skip = self.find_depth(latest, version.depth & latest.depth);
@@ -163,9 +164,10 @@ impl<'a, 'state> MvccStore<'a, 'state> {
         self.written.push(key.clone());
 
         let change = KeyChange { version, key, value };
-        self.batch.store(KvKey::Change(self.now), &change);
+        self.batch.store(KvKey::Change(self.next_position), &change);
         self.head.bytes += change.size_bytes();
-        (self.head.revision, self.now) = (self.now.revision, self.now.next_step());
+        (self.head.revision, self.next_position) =
+            (self.next_position.revision, self.next_position.next_step());
     }
 
     /// Returns `None` if the versions in between were compacted, so no reader can go back that far.

@@ -5,7 +5,7 @@ use troika_operations::auth::{Access, TokenGrant};
 use troika_operations::kv::{KeySelector, KvError};
 
 use super::Result;
-use crate::auth::Caller;
+use crate::auth::Requester;
 use crate::ensure;
 use crate::storage::WriteBatch;
 
@@ -16,7 +16,7 @@ pub struct KeyPermissions {
 }
 
 impl KeyPermissions {
-    pub fn load(batch: &mut WriteBatch, caller: Caller) -> Result<Self> {
+    pub fn load(batch: &mut WriteBatch, caller: Requester) -> Result<Self> {
         caller.credential.ok_or(KvError::NoToken)?;
         match caller.grant(batch, Access::Read).or(Err(KvError::UnknownToken))? {
             None => Ok(Self { access: Access::Write, keys: None }),

@@ -1,4 +1,5 @@
-//! Runs a program: first its comparisons, then every check that could reject it, then its steps.
+//! A program is a request of etcd's API, flattened into a list of steps that may depend on earlier
+//! comparisons. This runs one: first its comparisons, then every check that could reject it, then its steps.
 
 use bytes::Bytes;
 use troika_operations::auth::Access;
@@ -107,8 +108,9 @@ impl Interpreter<'_, '_, '_> {
     fn choose_path(&mut self, program: KvProgram) -> Result<Vec<(KvAction, bool)>> {
         let (mut outcomes, mut path) = (Vec::with_capacity(program.len()), Vec::new());
         for KvStep { guard, action } in program {
-            let runs =
-                guard.is_none_or(|(test, so)| outcomes.get(test as usize) == Some(&Some(so)));
+            let runs = guard.is_none_or(|(test, expected)| {
+                outcomes.get(test as usize) == Some(&Some(expected))
+            });
             let outcome = match &action {
                 KvAction::Test(all) if runs => {
                     Some(all.iter().try_fold(true, |so_far, one| Ok(so_far && self.holds(one)?))?)
@@ -145,7 +147,7 @@ impl Interpreter<'_, '_, '_> {
     }
 
     fn execute(&mut self, action: KvAction, holds: bool) -> Result<KvStepResult> {
-        let (before, mut deleted) = (self.mvcc.now, 0);
+        let (before, mut deleted) = (self.mvcc.next_position, 0);
         let mut read = |keys: &KeySelector, at, options| {
             scan(self.mvcc, keys, ScanCursor::from_start(at, options), &mut self.reply_budget)
         };

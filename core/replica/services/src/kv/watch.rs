@@ -15,7 +15,7 @@ const SKIP_COST: usize = 16;
 const PAIRED_VALUE_BYTES_MAX: usize = 64 * 1024;
 
 pub fn poll(mvcc: &mut MvccStore, watch: KvWatch) -> Result<(Vec<WatchEvent>, Continuation)> {
-    let (head, mut position) = (mvcc.head, watch.from.unwrap_or(mvcc.now));
+    let (head, mut position) = (mvcc.head, watch.from.unwrap_or(mvcc.next_position));
     let compacted = head.compacted.unwrap_or(0);
     let earliest = if watch.is_started { head.oldest_revision } else { compacted };
     ensure(position.revision >= earliest, KvError::Compacted(compacted))?;

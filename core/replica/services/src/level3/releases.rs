@@ -8,7 +8,7 @@ use troika_wire::envelope::Reply;
 
 use super::formats::Level3ReleaseStep as Step;
 use crate::Result;
-use crate::auth::Caller;
+use crate::auth::Requester;
 use crate::site::{Releases, Scope, drafts, garbage};
 use crate::storage::{Key, WriteBatch};
 
@@ -17,7 +17,7 @@ const SITE_RESPONSE: u8 = 10;
 
 pub fn execute_step(
     batch: &mut WriteBatch,
-    caller: Caller,
+    caller: Requester,
     target: &SiteTarget,
     step: Step,
 ) -> Result<Reply> {

@@ -17,7 +17,7 @@ use super::formats::Level3OwnerOperation::{
     AddHost, AddToken, ChangeSettings, ListTokens, RemoveHost, RevokeToken,
 };
 use super::formats::{Level3AppOperation as OldApp, Level3Grant, Level3Operation as Old};
-use crate::auth::{Caller, tokens};
+use crate::auth::{Requester, tokens};
 use crate::router::or_error;
 use crate::storage::{Key, WriteBatch};
 use crate::{Result, Router, blobs};
@@ -27,7 +27,12 @@ const TOKENS_RESPONSE: u8 = 15;
 const AUDIT_RESPONSE: [u8; 2] = [17, 3];
 const APPS_RESPONSE: [u8; 2] = [19, 4];
 
-pub fn replay(router: &Router, transaction: &mut Transaction, caller: Caller, old: &[u8]) -> Reply {
+pub fn replay(
+    router: &Router,
+    transaction: &mut Transaction,
+    caller: Requester,
+    old: &[u8],
+) -> Reply {
     let is_level_3 = transaction.level() < LEVEL_MIN;
     let operation = decode(old).ok().filter(|_| is_level_3).ok_or(ServiceError::Malformed);
     or_error(operation.and_then(|operation| execute(router, transaction, caller, operation)))
@@ -36,7 +41,7 @@ pub fn replay(router: &Router, transaction: &mut Transaction, caller: Caller, ol
 fn execute(
     router: &Router,
     transaction: &mut Transaction,
-    caller: Caller,
+    caller: Requester,
     operation: Old,
 ) -> Result<Reply> {
     let purpose = BlobPurpose::Page;
@@ -99,7 +104,7 @@ fn execute(
     Ok(Reply { body: old_body(reply.body), continuation, ..reply })
 }
 
-fn list_tokens(batch: &mut WriteBatch, caller: Caller) -> Result<Reply> {
+fn list_tokens(batch: &mut WriteBatch, caller: Requester) -> Result<Reply> {
     caller.require_owner(batch)?;
     let credentials = tokens::credentials(batch).into_iter();
     let grants: Vec<Level3Grant> =

@@ -8,7 +8,7 @@ use troika_wire::codec::encode;
 use troika_wire::envelope::Credential;
 
 use super::scope::Scope;
-use crate::auth::Caller;
+use crate::auth::Requester;
 use crate::storage::{Key, WriteBatch, clock};
 use crate::{Result, ensure};
 
@@ -24,7 +24,7 @@ struct HeldLock {
 
 pub struct DavLocks<'a> {
     site: &'a str,
-    caller: Caller,
+    caller: Requester,
     held: Vec<HeldLock>,
 }
 

@@ -25,14 +25,14 @@ use troika_operations::{Operation, Response, ServiceError};
 use troika_wire::envelope::{Continuation, Reply};
 
 use crate::Result;
-use crate::auth::Caller;
+use crate::auth::Requester;
 use crate::storage::{Key, WriteBatch};
 
 pub use self::scope::{Releases, Scope};
 
 pub fn execute(
     transaction: &mut Transaction,
-    caller: Caller,
+    caller: Requester,
     operation: SiteOperation,
 ) -> Result<Reply> {
     let mut view = WriteBatch::new(transaction);

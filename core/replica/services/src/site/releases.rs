@@ -13,14 +13,14 @@ use troika_wire::bundle::UnixMs;
 use super::scope::{Releases, Scope};
 use super::summary::{self, TreeSummary};
 use super::{content_type, drafts, garbage, rules};
-use crate::auth::Caller;
+use crate::auth::Requester;
 use crate::storage::history::DeployHistory;
 use crate::storage::{Key, WriteBatch};
 use crate::{Result, ensure};
 
 pub fn execute_step(
     batch: &mut WriteBatch,
-    caller: Caller,
+    caller: Requester,
     target: &SiteTarget,
     step: ReleaseStep,
 ) -> Result<Response> {

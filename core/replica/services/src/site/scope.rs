@@ -7,7 +7,7 @@ use troika_operations::site::{FolderId, PATH_BYTES_MAX, Resource, SiteTarget};
 use troika_wire::bundle::UnixMs;
 
 use super::drafts;
-use crate::auth::Caller;
+use crate::auth::Requester;
 use crate::storage::{Key, WriteBatch};
 use crate::{Result, apps, ensure};
 
@@ -23,7 +23,7 @@ pub struct Releases {
 }
 
 pub struct Scope<'a> {
-    pub caller: Caller,
+    pub caller: Requester,
     /// Empty for the default site.
     pub site: &'a str,
     pub releases: Releases,
@@ -31,7 +31,11 @@ pub struct Scope<'a> {
 }
 
 impl<'a> Scope<'a> {
-    pub fn resolve(batch: &mut WriteBatch, caller: Caller, target: &'a SiteTarget) -> Result<Self> {
+    pub fn resolve(
+        batch: &mut WriteBatch,
+        caller: Requester,
+        target: &'a SiteTarget,
+    ) -> Result<Self> {
         check_path(&target.path)?;
         let (site, releases) = match batch.load(Key::Site(&target.host)) {
             Some(releases) => (target.host.as_str(), releases),

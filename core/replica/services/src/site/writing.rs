@@ -12,7 +12,7 @@ use super::locks::{DavLocks, WriteScope};
 use super::scope::{Scope, check_path};
 use super::tree::{self, EntrySlot};
 use super::{copying, garbage, renaming, summary};
-use crate::auth::Caller;
+use crate::auth::Requester;
 use crate::storage::WriteBatch;
 use crate::{Result, blobs, ensure};
 
@@ -27,7 +27,7 @@ struct Writer<'a> {
     locks: DavLocks<'a>,
 }
 
-pub fn write(batch: &mut WriteBatch, caller: Caller, write: SiteWrite) -> Result<Response> {
+pub fn write(batch: &mut WriteBatch, caller: Requester, write: SiteWrite) -> Result<Response> {
     let SiteWrite { target, conditions, change } = write;
     let scope = Scope::resolve(batch, caller, &target)?;
     scope.reject_if_mounted(batch, &target.path)?;
@@ -80,8 +80,8 @@ impl<'a> Writer<'a> {
         };
         let old = slot.resource();
         ensure(old.and_then(Resource::folder).is_none(), ServiceError::IsFolder)?;
-        let reach = if old.is_some() { WriteScope::Resource } else { WriteScope::Membership };
-        self.check(batch, old, reach)?;
+        let lock_scope = if old.is_some() { WriteScope::Resource } else { WriteScope::Membership };
+        self.check(batch, old, lock_scope)?;
         let page = blobs::make_page(batch, content)?;
         let mut new = Resource::new(ResourceKind::Page(page), batch.time());
         if let Some(old) = old {
@@ -188,18 +188,18 @@ impl<'a> Writer<'a> {
         &self,
         batch: &mut WriteBatch,
         current: Option<&Resource>,
-        reach: WriteScope,
+        lock_scope: WriteScope,
     ) -> Result<()> {
         self.check_conditions(batch, current)?;
-        self.locks.check(self.path, reach, &self.conditions)
+        self.locks.check(self.path, lock_scope, &self.conditions)
     }
 
     fn check_conditions(&self, batch: &mut WriteBatch, current: Option<&Resource>) -> Result<()> {
         let current = current.map(|resource| (resource.page(), self.scope.modified(resource)));
-        let claims = &self.conditions.if_lists;
+        let if_lists = &self.conditions.if_lists;
         let hold = self.conditions.passes_if_match(current)
             && !self.conditions.matches_if_none_match(current)
-            && (claims.is_empty() || claims.iter().any(|claim| self.is_true(batch, claim)));
+            && (if_lists.is_empty() || if_lists.iter().any(|if_list| self.is_true(batch, if_list)));
         ensure(hold, ServiceError::PreconditionFailed)
     }
 

@@ -8,7 +8,7 @@ use troika_wire::envelope::Continuation;
 use super::read_write_set::Txn;
 use super::record::TxnMetadata;
 use super::{Interruption, LockWait, Result, TxnManager, outcomes};
-use crate::auth::Caller;
+use crate::auth::Requester;
 use crate::kv::mvcc::MvccStore;
 use crate::storage::Key;
 
@@ -21,7 +21,7 @@ pub struct TxnContext<'a, 'state> {
 impl<'a, 'state> TxnContext<'a, 'state> {
     pub fn open(
         transaction: &'a mut Transaction<'state>,
-        caller: Caller,
+        caller: Requester,
         subject: TxnTarget,
     ) -> Result<(Self, Txn)> {
         let mut mvcc = MvccStore::open(transaction);

@@ -12,7 +12,7 @@ use super::locks::{LockTable, Priority};
 use super::read_write_set::Txn;
 use super::record::{TxnMetadata, TxnUsage};
 use super::{Result, check_limit, outcomes};
-use crate::auth::Caller;
+use crate::auth::Requester;
 use crate::storage::clock::ExpiryClock;
 use crate::storage::tree::{BTree, TreeCursor};
 use crate::storage::{Key, KvKey, TreeId, WriteBatch};
@@ -80,7 +80,7 @@ impl TxnManager {
     pub(super) fn begin(
         &mut self,
         batch: &mut WriteBatch,
-        caller: Caller,
+        caller: Requester,
         TxnOptions { mode, idle_seconds, salt, .. }: TxnOptions,
         age: Option<Age>,
     ) -> Result<TxnMetadata> {

@@ -32,7 +32,7 @@ use self::locks::LockMode;
 use self::outcomes::FinishedTxn;
 use self::read_write_set::Txn;
 use self::record::TxnMetadata;
-use crate::auth::Caller;
+use crate::auth::Requester;
 use crate::kv::mvcc::MvccStore;
 use crate::kv::permissions::KeyPermissions;
 use crate::storage::{Key, WriteBatch, reply_quota};
@@ -60,7 +60,7 @@ struct LockWait {
     behind: u64,
 }
 
-pub fn execute(transaction: &mut Transaction, caller: Caller, operation: TxnOperation) -> Reply {
+pub fn execute(transaction: &mut Transaction, caller: Requester, operation: TxnOperation) -> Reply {
     let mut next = None;
     let permissions =
         KeyPermissions::load(&mut WriteBatch::new(transaction), caller).map_err(TxnError::Store);
@@ -87,7 +87,7 @@ pub fn execute(transaction: &mut Transaction, caller: Caller, operation: TxnOper
 
 fn run(
     transaction: &mut Transaction,
-    caller: Caller,
+    caller: Requester,
     permissions: &KeyPermissions,
     work: &TxnRequest,
     next: &mut Option<Continuation>,
@@ -169,7 +169,7 @@ fn authorize(permissions: &KeyPermissions, step: &TxnStep) -> Result<(), kv::KvE
 
 fn abort(
     transaction: &mut Transaction,
-    caller: Caller,
+    caller: Requester,
     id: TxnId,
     cause: AbortReason,
 ) -> TxnResponse {
@@ -204,7 +204,7 @@ impl Found {
 }
 
 /// The owner can find the transactions of every token.
-fn find(batch: &WriteBatch, caller: Caller, id: TxnId) -> Result<Found> {
+fn find(batch: &WriteBatch, caller: Requester, id: TxnId) -> Result<Found> {
     let credential = caller.credential.unwrap_or_default();
     let found = match TxnMetadata::load(batch, id.number) {
         Some(record) => (record.id == id && (caller.is_owner || record.owner == credential))

@@ -102,7 +102,7 @@ impl Fixture {
         operation: kv::KvOperation,
         age: Option<Age>,
     ) -> Result<kv::KvOutcome, kv::KvError> {
-        let Response::Kv(response) = self.send(ClientOperation::kv_retry(operation, age)) else {
+        let Response::Kv(response) = self.send(ClientOperation::kv_with_age(operation, age)) else {
             panic!()
         };
         response.outcome

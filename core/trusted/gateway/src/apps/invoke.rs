@@ -70,7 +70,7 @@ pub async fn call(
         let permit = permit.ok_or(TOO_MANY_CALLS)?;
         let voted = match is_read {
             true => client.read_variant(operation, variant(&call, place)).await,
-            false => client.order_once(None, operation, idempotency_key).await,
+            false => client.order_with_key(None, operation, idempotency_key).await,
         };
         drop(permit);
         if is_read {

@@ -139,7 +139,7 @@ struct KvRequest {
 impl LockingRequest for KvRequest {
     fn operation(&self, staged: Option<StagedValue>) -> ClientOperation {
         let operation = staged.map_or_else(|| self.operation.clone(), KvOperation::EtcdStaged);
-        ClientOperation::kv_retry(operation, self.blocked.map(|(age, _)| age))
+        ClientOperation::kv_with_age(operation, self.blocked.map(|(age, _)| age))
     }
 
     fn body(&self) -> Vec<u8> {

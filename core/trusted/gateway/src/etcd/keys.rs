@@ -20,7 +20,7 @@ use crate::node::Caller;
 /// The memory that one part takes as a request, a step and a response together.
 const PART_BYTES: usize = 512;
 
-type Effects = std::vec::IntoIter<KvStepResult>;
+type StepResults = std::vec::IntoIter<KvStepResult>;
 
 pub async fn range(caller: &Caller, request: RangeRequest) -> Result<RangeResponse> {
     match run(caller, Request::RequestRange(request)).await? {
@@ -74,7 +74,7 @@ pub fn precheck_txn(bytes: &[u8]) -> Result<()> {
 }
 
 async fn run(caller: &Caller, request: Request) -> Result<(Option<Header>, Response)> {
-    check_memory(parts(&request) * PART_BYTES)?;
+    check_memory(count_parts(&request) * PART_BYTES)?;
     let mut protobuf = Vec::with_capacity(request.encoded_len());
     request.encode(&mut protobuf);
     let operation = KvOperation::Etcd(protobuf.into());
@@ -84,19 +84,23 @@ async fn run(caller: &Caller, request: Request) -> Result<(Option<Header>, Respo
         }
         _ => caller.order_kv(operation).await?,
     };
-    let KvOutcome::Ran(effects) = reply.outcome else { return Err(EtcdError::UNEXPECTED) };
-    Ok((caller.header(reply.revision), respond(caller, &request, &mut effects.into_iter()).await?))
+    let KvOutcome::Ran(results) = reply.outcome else { return Err(EtcdError::UNEXPECTED) };
+    Ok((caller.header(reply.revision), respond(caller, &request, &mut results.into_iter()).await?))
 }
 
-fn parts(request: &Request) -> usize {
+fn count_parts(request: &Request) -> usize {
     let Request::RequestTxn(TxnRequest { compare, success, failure }) = request else { return 1 };
     let nested = success.iter().chain(failure).filter_map(|one| one.request.as_ref());
-    1 + compare.len() + nested.map(parts).sum::<usize>()
+    1 + compare.len() + nested.map(count_parts).sum::<usize>()
 }
 
 /// Builds the response by following the branches that the program took.
-async fn respond(caller: &Caller, request: &Request, effects: &mut Effects) -> Result<Response> {
-    let (revision, deleted, found) = match (effects.next(), request) {
+async fn respond(
+    caller: &Caller,
+    request: &Request,
+    results: &mut StepResults,
+) -> Result<Response> {
+    let (revision, deleted, found) = match (results.next(), request) {
         (Some(KvStepResult::Accessed { revision, deleted, found }), _) => {
             (revision, deleted, found)
         }
@@ -104,7 +108,7 @@ async fn respond(caller: &Caller, request: &Request, effects: &mut Effects) -> R
             let mut responses = Vec::new();
             let branch = if succeeded { &txn.success } else { &txn.failure };
             for request in branch.iter().filter_map(|operation| operation.request.as_ref()) {
-                let response = Box::pin(respond(caller, request, effects)).await?;
+                let response = Box::pin(respond(caller, request, results)).await?;
                 responses.push(ResponseOp { response: Some(response) });
             }
             let header = Some(Header::default());

@@ -64,8 +64,8 @@ pub fn token_of(headers: &HeaderMap) -> Option<Vec<u8>> {
     if !bare.contains(&b' ') {
         return Some(bare.into());
     }
-    let is_deliberate = token::is_bearer(headers) || !headers.contains_key(ORIGIN);
-    token::from_headers(headers).filter(|_| is_deliberate)
+    let is_not_from_browser = token::is_bearer(headers) || !headers.contains_key(ORIGIN);
+    token::from_headers(headers).filter(|_| is_not_from_browser)
 }
 
 struct Exchange {
@@ -79,7 +79,8 @@ struct Exchange {
 async fn route(mut exchange: Exchange, path: &str) -> Result<HttpResponse> {
     let node = exchange.caller.node.clone();
     node.config.check_data_ready().map_err(|why| EtcdError::Other(GrpcCode::Unavailable, why.1))?;
-    node.admit(exchange.caller.credential).map_err(|limit| EtcdError::from(limit).retryable())?;
+    node.check_memory_budget(exchange.caller.credential)
+        .map_err(|limit| EtcdError::from(limit).retryable())?;
     let name = match exchange.framing {
         Framing::Grpc => path.strip_prefix("/etcdserverpb."),
         Framing::Json => path.strip_prefix("/v3/"),

@@ -19,7 +19,7 @@ use troika_wire::envelope::{Continuation, Credential, IdempotencyKey, Reply, Req
 use crate::http::problem::{Problem, Result};
 
 /// The bytes that Troxy is given at once, separately for ordering and for reads. Other requests
-/// wait here in a fair queue, so no client is behind more than this. It is well below Troxy's own
+/// wait here in a fair queue, so a request waits behind at most this many bytes. It is well below Troxy's own
 /// limit.
 const WINDOW_BYTES: usize = 4 * 1024 * 1024;
 const REQUEST_OVERHEAD_BYTES: usize = 1024;
@@ -49,8 +49,8 @@ pub struct TroxyClient {
     chunk_bytes: FairSemaphore,
     pub request_timeout: Duration,
     /// A request keeps its permit until Troxy has answered it, even if its caller has gone.
-    waiting: RefCell<HashMap<Ticket, (oneshot::Sender<Delivery>, FairPermit)>>,
-    waiters: RefCell<HashMap<Ticket, oneshot::Sender<u64>>>,
+    pending_requests: RefCell<HashMap<Ticket, (oneshot::Sender<Delivery>, FairPermit)>>,
+    write_waiters: RefCell<HashMap<Ticket, oneshot::Sender<u64>>>,
     next_serial: Cell<u64>,
     /// The latest revision that Troxy has reported.
     pub revision: Cell<u64>,
@@ -115,7 +115,7 @@ impl From<Delivery> for VotedReply {
 
 impl TroxyClient {
     pub fn new(troxy: Mailbox<Input>, request_timeout: Duration) -> (Self, AdminCapability) {
-        let (waiting, waiters, next_serial, revision) = Default::default();
+        let (pending_requests, write_waiters, next_serial, revision) = Default::default();
         let [ordered, reads] = [WINDOW_BYTES; 2].map(FairSemaphore::new);
         let chunk_bytes = FairSemaphore::new(CHUNK_BYTES_IN_FLIGHT_MAX);
         let client = Self {
@@ -124,8 +124,8 @@ impl TroxyClient {
             reads,
             chunk_bytes,
             request_timeout,
-            waiting,
-            waiters,
+            pending_requests,
+            write_waiters,
             next_serial,
             revision,
         };
@@ -137,17 +137,17 @@ impl TroxyClient {
             matches!(reply, Ok(Reply { continuation: Some(Continuation::WhenWritten(_)), .. }));
         let waiter = waits.then(|| {
             let (sender, woken) = oneshot::channel();
-            self.waiters.borrow_mut().insert(ticket, sender);
+            self.write_waiters.borrow_mut().insert(ticket, sender);
             WriteWaiter { ticket, woken: Some(woken), troxy: self.troxy.clone() }
         });
         let cached_revision = if via == Via::Cache { self.revision.get() } else { 0 };
-        if let Some((caller, _permit)) = self.waiting.borrow_mut().remove(&ticket) {
+        if let Some((caller, _permit)) = self.pending_requests.borrow_mut().remove(&ticket) {
             caller.send(Delivery { reply, via, waiter, cached_revision }).ok();
         }
     }
 
     pub fn wake(&self, ticket: Ticket, unchanged_through: u64) {
-        if let Some(sender) = self.waiters.borrow_mut().remove(&ticket) {
+        if let Some(sender) = self.write_waiters.borrow_mut().remove(&ticket) {
             sender.send(unchanged_through).ok();
         }
     }
@@ -176,10 +176,10 @@ impl TroxyClient {
         credential: Option<Credential>,
         operation: impl Into<ClientOperation>,
     ) -> Result<Response> {
-        self.order_once(credential, operation.into(), None).await.answer
+        self.order_with_key(credential, operation.into(), None).await.answer
     }
 
-    pub fn order_once(
+    pub fn order_with_key(
         &self,
         credential: Option<Credential>,
         operation: ClientOperation,
@@ -229,7 +229,7 @@ impl TroxyClient {
             return VotedReply::failed(RequestError::Overloaded, Via::Bypass);
         };
         let (caller, answered) = oneshot::channel();
-        unmetered(|| self.waiting.borrow_mut().insert(ticket, (caller, permit)));
+        unmetered(|| self.pending_requests.borrow_mut().insert(ticket, (caller, permit)));
         self.send(input);
         let dropped = |_| VotedReply::failed(RequestError::NoQuorum, Via::Bypass);
         answered.await.map_or_else(dropped, VotedReply::from)

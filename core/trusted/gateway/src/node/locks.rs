@@ -47,7 +47,7 @@ pub async fn order_until_unblocked(
             permit = Some(client.acquire_chunk_permit(operation.size_bytes()).await);
         }
         let mut voted =
-            client.order_once(caller.credential, operation, request.idempotency_key()).await;
+            client.order_with_key(caller.credential, operation, request.idempotency_key()).await;
         drop(permit);
         let until = voted.answer.as_ref().ok().and_then(|answer| request.retry_by(answer));
         let Some(until) = until else { return Ok(voted) };

@@ -114,7 +114,10 @@ impl Node {
     }
 
     /// Checks the client's memory budget before any work is done for a request.
-    pub fn admit(&self, credential: Option<Credential>) -> Result<(), budget::OutOfMemoryError> {
+    pub fn check_memory_budget(
+        &self,
+        credential: Option<Credential>,
+    ) -> Result<(), budget::OutOfMemoryError> {
         if credential == Some(self.owner) {
             budget::identify(ClientId::Owner);
         }

@@ -131,7 +131,7 @@ impl<'a> RequestContext<'a> {
         operation: impl Into<ClientOperation>,
         key: Option<IdempotencyKey>,
     ) -> Result<Response> {
-        self.node.client.order_once(self.caller.credential, operation.into(), key).await.answer
+        self.node.client.order_with_key(self.caller.credential, operation.into(), key).await.answer
     }
 
     /// The site that serves the request's host name. Empty for the default site.

@@ -84,7 +84,7 @@ fn responses(caller: Caller, first: SiteOperation) -> Items<Response> {
         async move {
             let Some(operation) = next else { return Ok(None) };
             let _permit = node.client.acquire_fetch_permit(CHUNK_BYTES).await?;
-            let voted = node.client.order_once(credential, operation.into(), None).await;
+            let voted = node.client.order_with_key(credential, operation.into(), None).await;
             Ok(Some(match voted.next.and_then(|next| Operation::decode(next.operation())) {
                 Some(Operation::Site(next)) => (voted.answer?, Some(next)),
                 _ => (voted.answer?, None),

@@ -6,7 +6,7 @@ use troika_operations::{Response, ServiceError};
 use super::markup::escape;
 use super::xml::{self, Element};
 use crate::Result;
-use crate::auth::Caller;
+use crate::auth::Requester;
 use crate::storage::WriteBatch;
 
 const OWNER_BYTES_MAX: usize = 4096;
@@ -15,7 +15,7 @@ pub const SUPPORTED: &str = "<D:lockentry><D:lockscope><D:exclusive/></D:locksco
 
 pub fn lock(
     batch: &mut WriteBatch,
-    caller: Caller,
+    caller: Requester,
     request: &DocumentRequest,
     is_deep: bool,
     seconds: u32,

@@ -16,7 +16,7 @@ use self::markup::escape;
 use super::reading::OpenFolder;
 use super::{Scope, writing};
 use crate::Result;
-use crate::auth::Caller;
+use crate::auth::Requester;
 use crate::storage::WriteBatch;
 
 /// A reply ends with the row that passes this.
@@ -26,7 +26,11 @@ const ENTRIES_PER_REPLY_MAX: u32 = 256;
 /// A document, and the `below` of its continuation if it has one.
 type Part = Result<(Document, Option<u32>)>;
 
-pub fn render(batch: &mut WriteBatch, caller: Caller, request: DocumentRequest) -> Result<Reply> {
+pub fn render(
+    batch: &mut WriteBatch,
+    caller: Requester,
+    request: DocumentRequest,
+) -> Result<Reply> {
     let (document, below) = match request.kind {
         DocumentKind::Index => index(batch, caller, &request)?,
         DocumentKind::PropFind(depth) => properties::find(batch, caller, &request, depth)?,
@@ -40,7 +44,7 @@ pub fn render(batch: &mut WriteBatch, caller: Caller, request: DocumentRequest) 
     Ok(Reply { continuation, ..Response::Document(Box::new(document)).into_reply() })
 }
 
-fn index(batch: &mut WriteBatch, caller: Caller, request: &DocumentRequest) -> Part {
+fn index(batch: &mut WriteBatch, caller: Requester, request: &DocumentRequest) -> Part {
     let up = if request.target.path == "/" { "" } else { "<tr><td><a href=\"../\">../</a>\n" };
     let title = escape(&request.target.path);
     let head = format!(
@@ -62,7 +66,7 @@ fn index_row(name: &str, resource: &Resource) -> String {
 /// It records no dependency on the rows, so Troxy must order the request and not cache its reply.
 fn with_rows(
     batch: &mut WriteBatch,
-    caller: Caller,
+    caller: Requester,
     request: &DocumentRequest,
     mut document: Document,
     row: impl Fn(&str, &Resource) -> Result<String>,
@@ -85,7 +89,7 @@ fn with_rows(
 
 fn write(
     batch: &mut WriteBatch,
-    caller: Caller,
+    caller: Requester,
     request: &DocumentRequest,
     change: ResourceChange,
 ) -> Result<Response> {

@@ -12,7 +12,7 @@ use super::markup::escape;
 use super::xml::{self, DAV, Element};
 use super::{Part, locks, with_rows};
 use crate::Result;
-use crate::auth::Caller;
+use crate::auth::Requester;
 use crate::site::{Scope, reading};
 use crate::storage::WriteBatch;
 
@@ -42,7 +42,7 @@ enum RequestedProperties {
 
 pub fn find(
     batch: &mut WriteBatch,
-    caller: Caller,
+    caller: Requester,
     request: &DocumentRequest,
     depth: Depth,
 ) -> Part {
@@ -75,7 +75,7 @@ pub fn find(
 /// All of the changes are made, or none.
 pub fn patch(
     batch: &mut WriteBatch,
-    caller: Caller,
+    caller: Requester,
     request: &DocumentRequest,
 ) -> Result<Document> {
     let update = xml::read(&request.body, "propertyupdate")?;

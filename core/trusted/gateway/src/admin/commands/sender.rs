@@ -26,7 +26,7 @@ impl CommandSender<'_> {
     /// Orders the operation without an audit log entry.
     pub async fn order(&self, operation: impl Into<ClientOperation>) -> Result<Response> {
         let Caller { node, credential } = &self.caller;
-        node.client.order_once(*credential, operation.into(), self.idempotency_key).await.answer
+        node.client.order_with_key(*credential, operation.into(), self.idempotency_key).await.answer
     }
 
     /// `what` is for the audit log, and so must have no secret in it.
