@@ -3,7 +3,7 @@
 use anyhow::Context;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use troika_api::{CompartmentRole, Compartments, PublicKey};
+use troika_api::{CompartmentIdentity, CompartmentRole, Compartments, PublicKey};
 use troika_control::messages::Launch;
 use troika_control::start_config::StartConfig;
 use troika_platform::PlatformError;
@@ -47,7 +47,8 @@ pub fn serve(launch: Launch, components: TrustedComponents) -> anyhow::Result<()
 impl ReplicaHandle for SeparateReplica {
     fn compartments(&self) -> Option<Compartments> {
         let splitbft = self.ordering.as_ref().map(OrderingChannels::identities);
-        Some(Compartments { replica: self.replica.identity, splitbft })
+        let CompartmentIdentity { enclave, link_key } = self.replica.identity;
+        Some(Compartments { enclave, link_key, splitbft })
     }
 
     fn can_run(&self, protocol: Protocol) -> bool {

@@ -7,7 +7,7 @@ use troika_wire::level::Level;
 use troika_wire::term::PublicKey;
 use troika_wire::{Digest, Incarnation};
 
-use crate::{Blob, Compartments, compartments};
+use crate::{Blob, Compartments};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
@@ -29,8 +29,6 @@ pub struct NodeIdentity {
     /// The key that authenticates the program on its links to other nodes.
     pub link_key: PublicKey,
     /// The other compartments, in `split`. The remaining fields then describe the trusted part.
-    #[serde(default, with = "compartments::encoding")]
-    #[cfg_attr(feature = "schema", schemars(with = "Option<Compartments>"))]
     pub replica: Option<Compartments>,
 }
 

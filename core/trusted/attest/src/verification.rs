@@ -71,7 +71,7 @@ impl EvidenceVerifier {
             return Err(EvidenceError::OtherKey);
         }
         let mut enclaves = BTreeMap::from([(identity.isolation().trusted_role(), report.enclave)]);
-        for (role, enclave) in identity.replica.iter().flat_map(Compartments::compartments) {
+        for (role, enclave) in identity.replica.iter().flat_map(Compartments::enclaves) {
             enclaves.insert(role, enclave.ok_or(EvidenceError::NoQuote)?);
         }
         Ok(AttestationClaims { enclaves, tcb })

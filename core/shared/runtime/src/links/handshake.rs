@@ -135,10 +135,8 @@ impl Mesh {
 fn key_for(channel: u8, trusted: PublicKey, compartments: Option<Compartments>) -> PublicKey {
     match (channel, compartments) {
         (TROXY_CHANNEL, _) | (_, None) => trusted,
-        (EXECUTION_CHANNEL, Some(Compartments { replica, .. })) => replica.link_key,
-        (_, Some(Compartments { replica, splitbft })) => {
-            splitbft.map_or(replica.link_key, |ordering| ordering.broker)
-        }
+        (EXECUTION_CHANNEL, Some(others)) => others.link_key,
+        (_, Some(others)) => others.splitbft.map_or(others.link_key, |ordering| ordering.broker),
     }
 }
 
@@ -157,7 +155,7 @@ mod tests {
             confirmation: identity(4),
             broker: PublicKey([5; 32]),
         };
-        let split = |splitbft| Some(Compartments { replica: identity(2), splitbft });
+        let split = |splitbft| Some(Compartments { enclave: None, link_key: PublicKey([2; 32]), splitbft });
         let keys = |compartments| {
             [0, 1, 2].map(|channel| key_for(channel, PublicKey([1; 32]), compartments).0[0])
         };
