@@ -16,6 +16,8 @@ use crate::http::response::{self, HttpResponse, NOT_ALLOWED};
 use crate::node::status;
 use crate::request::RequestContext;
 
+const ONLY_OWNER: &str = "This needs the owner's token.";
+
 pub async fn route(
     adapters: &Adapters,
     context: &RequestContext<'_>,
@@ -79,7 +81,12 @@ async fn authorize(context: &RequestContext<'_>, names: &[&str]) -> Result<()> {
         ["site"] => Ok(()),
         ["site", ..] => context.require_writer().await,
         ["apps"] => context.order(AppOperation::List, None).await.map(drop),
-        _ => Err(Problem::new(StatusCode::UNAUTHORIZED, "This needs the owner's token.")),
+        // The status is answered at once without a quorum, so its token is not looked up.
+        ["status"] => Err(Problem::new(StatusCode::UNAUTHORIZED, ONLY_OWNER)),
+        _ if context.caller.is_token_known().await? => {
+            Err(Problem::new(StatusCode::FORBIDDEN, ONLY_OWNER))
+        }
+        _ => Err(Problem::new(StatusCode::UNAUTHORIZED, ONLY_OWNER)),
     }
 }
 

@@ -2,9 +2,7 @@
 
 use hyper::header::{HOST, HeaderValue};
 use hyper::{Method, StatusCode};
-use troika_operations::ServiceError;
 use troika_operations::app::AppRequest;
-use troika_operations::auth::AuthOperation;
 use troika_wire::envelope::Headers;
 
 use crate::http::problem::{Problem, Result};
@@ -70,11 +68,6 @@ fn text_of(value: &HeaderValue) -> String {
 /// replica may learn it.
 async fn has_own_token(context: &RequestContext<'_>) -> Result<bool> {
     let (caller, token) = (&context.caller, token::from_headers(&context.head.headers));
-    if caller.is_owner() || !token.is_some_and(|token| token::looks_generated(&token)) {
-        return Ok(caller.is_owner());
-    }
-    match caller.read(AuthOperation::CheckWriter).await.answer {
-        Err(problem @ Problem(StatusCode::SERVICE_UNAVAILABLE, _)) => Err(problem),
-        answer => Ok(answer != Err(ServiceError::Unauthorized.into())),
-    }
+    let is_possible = token.is_some_and(|token| token::looks_generated(&token));
+    Ok(caller.is_owner() || (is_possible && caller.is_token_known().await?))
 }

@@ -13,11 +13,13 @@ pub mod status;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use hyper::StatusCode;
 use troika_api::ClientSettings;
 use troika_attest::{Member, SharedKeystore};
 use troika_https::budget::{self, ClientId, MemoryBudget};
 use troika_operations::settings::SiteSettings;
-use troika_operations::{ClientOperation, Response};
+use troika_operations::auth::AuthOperation;
+use troika_operations::{ClientOperation, Response, ServiceError};
 use troika_runtime::Mailbox;
 use troika_troxy::{Credentials, Input, Output};
 use troika_wire::envelope::Credential;
@@ -28,7 +30,7 @@ use self::members::Members;
 use self::memory::MemoryLayout;
 use self::metrics::GatewayMetrics;
 use self::status::ReplicaView;
-use crate::http::problem::Result;
+use crate::http::problem::{Problem, Result};
 
 pub struct Node {
     pub client: TroxyClient,
@@ -61,6 +63,13 @@ impl Caller {
     /// Answers from the cache if possible.
     pub fn read(&self, operation: impl Into<ClientOperation>) -> impl Future<Output = VotedReply> {
         self.node.client.read(self.credential, operation)
+    }
+
+    pub async fn is_token_known(&self) -> Result<bool> {
+        match self.read(AuthOperation::CheckWriter).await.answer {
+            Err(problem @ Problem(StatusCode::SERVICE_UNAVAILABLE, _)) => Err(problem),
+            answer => Ok(answer != Err(ServiceError::Unauthorized.into())),
+        }
     }
 
     /// Once the replicas have accepted a token, the connection's memory is charged to it too.
