@@ -18,6 +18,10 @@ pub enum Mode {
 }
 
 impl Mode {
+    pub fn default_isolation(self) -> Isolation {
+        if self == Self::Native { Isolation::Single } else { Isolation::Split }
+    }
+
     /// What the mode means, for an operator.
     pub fn description(self) -> &'static str {
         match self {
@@ -73,12 +77,6 @@ pub struct Enclave {
 pub struct SealingLevel {
     pub cpu_svn: [u8; 16],
     pub version: u16,
-}
-
-impl Mode {
-    pub fn default_isolation(self) -> Isolation {
-        if self == Self::Native { Isolation::Single } else { Isolation::Split }
-    }
 }
 
 impl Isolation {

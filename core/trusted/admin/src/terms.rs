@@ -68,12 +68,7 @@ impl AdminService {
     pub async fn raise_level(&self, draft: &mut ConfigDraft, level: Level) -> Result<String> {
         let current = draft.config.level;
         require(level > current, format!("the level is {current} already"))?;
-        let members = self.check_readiness(&self.member.term.nodes).await?;
-        let supported =
-            members.iter().map(|one| one.identity.release.level).min().unwrap_or_default();
-        if level > supported {
-            return Err(AttestError::Level { needed: level, supported }.into());
-        }
+        check_level(&self.check_readiness(&self.member.term.nodes).await?, level)?;
         draft.config.level = level;
         Ok(format!("raised the level to {level}"))
     }

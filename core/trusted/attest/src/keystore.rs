@@ -29,6 +29,7 @@ use crate::Result;
 
 pub use self::attestation::is_imported_key;
 pub use self::authorization::AuthorizedCommand;
+pub use self::membership::check_level;
 use crate::collateral::CollateralState;
 use crate::peers::PeerVerdicts;
 use crate::verification::identity_digest;

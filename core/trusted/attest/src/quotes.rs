@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use dcap_qvl::quote::Quote;
 use dcap_qvl::verify::QuoteVerifier;
 use dcap_qvl::{QuoteCollateralV3, QuotePolicy, intel};
-use openssl::asn1::{Asn1Time, Asn1TimeRef};
+use troika_platform::identities::unix_seconds;
 use openssl::x509::X509Crl;
 use serde::Deserialize;
 use troika_api::{Collateral, Tcb};
@@ -101,13 +101,9 @@ fn json_validity(json: &str) -> Option<Range<SystemTime>> {
 }
 
 fn crl_validity(der: &[u8]) -> Option<Range<SystemTime>> {
-    let convert = |time: &Asn1TimeRef| {
-        let since = Asn1Time::from_unix(0).ok()?.diff(time).ok()?;
-        let seconds = i64::from(since.days) * 24 * 60 * 60 + i64::from(since.secs);
-        Some(UNIX_EPOCH + Duration::from_secs(seconds.try_into().ok()?))
-    };
     let list = X509Crl::from_der(der).ok()?;
-    Some(convert(list.last_update())?..convert(list.next_update()?)?)
+    let convert = |time| UNIX_EPOCH + Duration::from_secs(unix_seconds(time));
+    Some(convert(list.last_update())..convert(list.next_update()?))
 }
 
 fn parse(quote: &[u8]) -> Result<Quote, EvidenceError> {

@@ -9,7 +9,7 @@ use troika_api::{
     Genesis, Isolation, MembershipState, NodeIdentity, PublicKey, Versioned,
 };
 use troika_wire::epoch::EpochCertificate;
-use troika_wire::level::LEVEL_MIN;
+use troika_wire::level::{LEVEL_MIN, Level};
 use troika_wire::term::Term;
 use troika_wire::{Digest, NodeId, Protocol, Settings};
 
@@ -18,6 +18,12 @@ use crate::secrets::WrappedSecrets;
 use crate::{
     AttestError, ClusterConfig, ClusterRequirements, Result, Secrets, TlsAndBackupConfig, policy,
 };
+
+/// Returns the highest level that all these nodes support, which must be at least `needed`.
+pub fn check_level(members: &[Evidence], needed: Level) -> Result<Level> {
+    let supported = members.iter().map(|one| one.identity.release.level).min().unwrap_or_default();
+    if needed > supported { Err(AttestError::Level { needed, supported }) } else { Ok(supported) }
+}
 
 impl Keystore {
     /// The same administrator may claim the node again, in case the reply was lost.
@@ -46,12 +52,8 @@ impl Keystore {
         let restore_keys =
             restore_keys.transpose().or(Err(AttestError::Malformed("inheritance")))?;
         // A new cluster has no older release to go back to.
-        let supported = nodes.iter().map(|node| node.release.level).min().unwrap_or_default();
-        let level =
-            restore_keys.as_ref().map_or(supported, |inherited| inherited.level.max(LEVEL_MIN));
-        if level > supported {
-            return Err(AttestError::Level { needed: level, supported });
-        }
+        let restored = restore_keys.as_ref().map(|keys| keys.level.max(LEVEL_MIN));
+        let level = check_level(&members, restored.unwrap_or(0)).map(|all| restored.unwrap_or(all))?;
         let name = spec.administrator_name;
         let first = Administrator { name, key: administrator, role: AdminRights::Admin };
         let config = ClusterConfig {
@@ -62,11 +64,11 @@ impl Keystore {
                 policy: Versioned::first(policy),
                 addresses: Versioned::first(spec.addresses),
             },
-            restoring: restore_keys.as_ref().map(|inherited| inherited.backup),
+            restoring: restore_keys.as_ref().map(|restored| restored.backup),
             ..ClusterConfig::default()
         };
         let secrets =
-            Secrets::generate(restore_keys.map(|inherited| inherited.keys), spec.owner_token)?;
+            Secrets::generate(restore_keys.map(|restored| restored.keys), spec.owner_token)?;
         let first_term = WrappedSecrets { secrets, config }.wrap(&nodes, settings)?;
         let genesis = Genesis { mode, protocol, isolation, first_term };
         Ok(ConfigHistory { genesis, handovers: Vec::new() })
@@ -90,10 +92,7 @@ impl Keystore {
         let nodes =
             self.verify_all(members, ClusterRequirements { mode, isolation, policy }, now)?;
         protocol.check_settings(&settings)?;
-        let supported = nodes.iter().map(|node| node.release.level).min().unwrap_or_default();
-        if config.level > supported {
-            return Err(AttestError::Level { needed: config.level, supported });
-        }
+        check_level(members, config.level)?;
         let secrets =
             Secrets::generate(Some(old.data_keys.clone()), owner_token.unwrap_or(old.owner_token))?;
         // A term is stored permanently, so leave out what a node can get later by a voted read.

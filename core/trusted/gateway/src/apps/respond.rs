@@ -7,24 +7,13 @@ use troika_operations::app::AppRun;
 use troika_wire::envelope::Headers;
 
 use super::request::ADDRESS_HEADERS;
+use crate::http::TRANSPORT_HEADERS;
 use crate::http::problem::{Problem, Result};
 use crate::http::reservation::Reservation;
 use crate::http::response::{HttpResponse, value};
 use crate::request::RequestContext;
 
 const NODE: HeaderName = HeaderName::from_static("troika-node");
-/// These headers describe framing or transport, so an app may not set them.
-const OWN_HEADERS: [&str; 9] = [
-    "cache-status",
-    "connection",
-    "content-length",
-    "keep-alive",
-    "proxy-connection",
-    "te",
-    "trailer",
-    "transfer-encoding",
-    "upgrade",
-];
 
 pub fn respond(
     context: &RequestContext,
@@ -37,7 +26,7 @@ pub fn respond(
     let mut response = reservation.respond(status, voted.body);
     let headers = response.headers_mut();
     for (name, text) in voted.headers {
-        if !OWN_HEADERS.contains(&name.as_str()) {
+        if !TRANSPORT_HEADERS.contains(&name.as_str()) {
             let name = HeaderName::try_from(name).map_err(|_| Problem::UNEXPECTED)?;
             headers.append(name, value(text)?);
         }

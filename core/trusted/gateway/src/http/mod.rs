@@ -15,6 +15,18 @@ use self::problem::Problem;
 use crate::http::problem::Result;
 
 pub const CACHE_STATUS: HeaderName = HeaderName::from_static("cache-status");
+/// These describe framing or transport, so neither an app nor a site's rule may set them.
+pub const TRANSPORT_HEADERS: [&str; 9] = [
+    "cache-status",
+    "connection",
+    "content-length",
+    "keep-alive",
+    "proxy-connection",
+    "te",
+    "trailer",
+    "transfer-encoding",
+    "upgrade",
+];
 pub const IDEMPOTENCY_KEY: &str = "idempotency-key";
 /// An admitted request may hold a body and a response of this size without reserving memory.
 pub const SHORT_BYTES: usize = 16 * 1024;

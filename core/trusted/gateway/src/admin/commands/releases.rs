@@ -8,28 +8,12 @@ use troika_operations::site::{
 use troika_wire::codec::encode;
 
 use crate::http::problem::{Problem, Result, require};
-use crate::http::{host_name, path};
+use crate::http::{TRANSPORT_HEADERS, host_name, path};
 
 const HOST_BYTES_MAX: usize = 253;
-/// These headers describe a body's framing or version, so a rule may not set them.
-const OWN_HEADERS: [&str; 16] = [
-    "accept-ranges",
-    "cache-status",
-    "connection",
-    "content-encoding",
-    "content-length",
-    "content-range",
-    "date",
-    "etag",
-    "keep-alive",
-    "last-modified",
-    "proxy-connection",
-    "te",
-    "trailer",
-    "transfer-encoding",
-    "upgrade",
-    "x-content-type-options",
-];
+/// Troxy sets these for each page, so a rule may not.
+const PAGE_HEADERS: &str =
+    "accept-ranges content-encoding content-range date etag last-modified x-content-type-options";
 
 pub fn root(host: &str, draft: Option<FolderId>) -> Result<SiteTarget> {
     require(host.len() <= HOST_BYTES_MAX, "A host's name can have at most 253 bytes.")?;
@@ -73,8 +57,8 @@ pub fn check_rules(rules: Rules) -> Result<Rules> {
         }
         for (name, value) in headers {
             Rules::check_header_name(name).map_err(Problem::bad_request)?;
-            let is_free =
-                HeaderName::try_from(name).is_ok_and(|name| !OWN_HEADERS.contains(&name.as_str()));
+            let mut reserved = PAGE_HEADERS.split(' ').chain(TRANSPORT_HEADERS);
+            let is_free = HeaderName::try_from(name).is_ok_and(|it| reserved.all(|one| it != one));
             if !is_free || HeaderValue::try_from(value).is_err() {
                 return Err(invalid(name, &format!("a rule cannot set that header to {value:?}.")));
             }
