@@ -20,7 +20,8 @@ pub struct NodeIdentity {
     pub exchange_key: PublicKey,
     /// The cluster's secrets are encrypted to this key. An enclave below its sealing level cannot
     /// derive it.
-    pub lasting_key: (SealingLevel, PublicKey),
+    #[serde(rename = "lasting_key")]
+    pub persistent_key: (SealingLevel, PublicKey),
     pub release: Release,
     /// The public half of the HTTPS key, in DER.
     #[serde(with = "hex")]

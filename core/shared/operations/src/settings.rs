@@ -21,7 +21,7 @@ pub struct SiteConfiguration {
     pub hosts: Hosts,
 }
 
-/// Host names, each with the digest of its sealed certificate.
+/// Host names, each with the digest of its encrypted certificate.
 pub type Hosts = BTreeMap<String, Option<Digest>>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -94,9 +94,9 @@ impl Platform for Occlum {
         report: &[u8],
         data: Digest,
     ) -> Result<Option<Enclave>, PlatformError> {
-        let genuine =
+        let verified =
             RawReport::try_from(report).ok().filter(|raw| self.device.verify(*raw).is_ok());
-        let report = genuine.and_then(|raw| SgxReport::parse(&raw));
+        let report = verified.and_then(|raw| SgxReport::parse(&raw));
         let report = report.filter(|report| report.data == SgxReport::padded(data));
         report.map(|report| Some(report.enclave)).ok_or(PlatformError::InvalidLocalReport)
     }

@@ -28,14 +28,14 @@ impl CollateralState {
         now: SystemTime,
     ) {
         let verified = delivery.and_then(|collateral| {
-            let genuine = verifier.verify_quote(&evidence.quote, &collateral, now);
-            Ok((genuine.map_err(|why| why.to_string())?, collateral))
+            let quote = verifier.verify_quote(&evidence.quote, &collateral, now);
+            Ok((quote.map_err(|why| why.to_string())?, collateral))
         });
         self.failure = verified.as_ref().err().cloned();
-        if let Ok((genuine, collateral)) = verified
-            && Some(genuine.expires) >= self.expires
+        if let Ok((quote, collateral)) = verified
+            && Some(quote.expires) >= self.expires
         {
-            (self.expires, self.tcb) = (Some(genuine.expires), Some(genuine.tcb));
+            (self.expires, self.tcb) = (Some(quote.expires), Some(quote.tcb));
             evidence.collateral = Some(collateral);
         }
     }

@@ -126,7 +126,7 @@ impl Keystore {
             node_key: signing_key.public()?,
             incarnation: (options.new_incarnation)(random()?)?,
             exchange_key: exchange_key.public()?,
-            lasting_key: (level, sealed_state.key_at(&*platform, level)?.public()?),
+            persistent_key: (level, sealed_state.key_at(&*platform, level)?.public()?),
             release,
             tls_key: tls_key.public_key_to_der()?,
             link_key,

@@ -65,27 +65,27 @@ impl WrappedSecrets {
             Term { number: self.config.term, nodes: node_keys, settings, secrets: "".into() };
         let context = context(&term);
         let wrap = |node: &&NodeIdentity| {
-            let (level, lasting_key) = node.lasting_key;
-            Ok((level, cipher::encrypt(&sender.agree(&lasting_key, context)?, &[], &key)?))
+            let (level, persistent_key) = node.persistent_key;
+            Ok((level, cipher::encrypt(&sender.agree(&persistent_key, context)?, &[], &key)?))
         };
-        let parcel = EncryptedSecrets {
+        let encrypted = EncryptedSecrets {
             sender: sender.public()?,
             keys: nodes.iter().map(wrap).collect::<Result<_>>()?,
             ciphertext: cipher::encrypt(&key, &context.0, &encode(self))?,
         };
-        term.secrets = encode(&parcel).into();
+        term.secrets = encode(&encrypted).into();
         Ok(term)
     }
 
     pub fn unwrap(
         term: &Term,
         node: NodeId,
-        lasting_key: impl FnOnce(SealingLevel) -> Result<ExchangeKey>,
+        persistent_key: impl FnOnce(SealingLevel) -> Result<ExchangeKey>,
     ) -> Result<Self> {
         let EncryptedSecrets { sender, keys, ciphertext } =
             decode(&term.secrets).or(Err(AttestError::WrongSecret))?;
         let (level, wrapped) = keys.get(node.index()).ok_or(AttestError::WrongSecret)?;
-        let shared = lasting_key(*level)?.agree(&sender, context(term))?;
+        let shared = persistent_key(*level)?.agree(&sender, context(term))?;
         let open = || {
             let key = cipher::decrypt(&shared, &[], wrapped)?.try_into().ok()?;
             decode(&cipher::decrypt(&key, &context(term).0, &ciphertext)?).ok()

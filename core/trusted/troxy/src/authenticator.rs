@@ -22,13 +22,13 @@ impl RequestAuthenticator {
     pub fn handle_request(&self, request: AuthenticatorRequest) -> AuthenticatorResponse {
         match request {
             AuthenticatorRequest::CheckBundles(position, seals) => {
-                let genuine = seals.iter().map(|seal| self.verify_seal(seal));
-                AuthenticatorResponse::Bundles(position, genuine.collect())
+                let verified = seals.iter().map(|seal| self.verify_seal(seal));
+                AuthenticatorResponse::Bundles(position, verified.collect())
             }
             AuthenticatorRequest::Verify(number, members, certificates) => {
-                let genuine =
+                let verified =
                     certificates.iter().all(|one| self.certificates.verify(&members, one));
-                AuthenticatorResponse::Verified(number, genuine)
+                AuthenticatorResponse::Verified(number, verified)
             }
         }
     }

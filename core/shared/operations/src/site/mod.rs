@@ -65,10 +65,10 @@ pub enum SiteOperation {
     /// The target's host must be empty or have its own site.
     Release(SiteTarget, ReleaseStep),
     HasSite(String),
-    /// Gives a host name its own site. A sealed certificate replaces the existing one.
+    /// Gives a host name its own site. An encrypted certificate replaces the existing one.
     AddHost(String, Option<Bytes>),
     RemoveHost(String),
-    /// A host's sealed key and certificates.
+    /// A host's encrypted key and certificates.
     Certificate(String),
 }
 

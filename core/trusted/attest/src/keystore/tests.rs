@@ -182,7 +182,7 @@ fn bootstrap_rejects_an_invalid_spec() {
         corrupt(&mut spec);
         keystores[0].bootstrap(spec, PublicKey([1; 32])).unwrap_err().to_string()
     };
-    assert!(error_of(|d| d.members[1].identity.lasting_key.1.0[0] ^= 1).contains("own key"));
+    assert!(error_of(|d| d.members[1].identity.persistent_key.1.0[0] ^= 1).contains("own key"));
     assert!(error_of(|d| d.mode = Mode::Sgx).contains("runs in native mode"));
     assert!(error_of(|d| d.isolation = Isolation::Split).contains("its isolation is single"));
     assert!(error_of(|d| d.members[2] = d.members[1].clone()).contains("twice"));

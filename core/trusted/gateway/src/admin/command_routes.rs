@@ -90,12 +90,12 @@ async fn release_command(
         }
         (_, None) => return Err(ServiceError::NoSuchDraft.into()),
         (["rules"], Some(draft)) => {
-            let filling = DraftUpload::Rules(json(context, body).await?);
-            SiteCommand::Fill { host, draft, filling }
+            let upload = DraftUpload::Rules(json(context, body).await?);
+            SiteCommand::Fill { host, draft, filling: upload }
         }
         (["keep"], Some(draft)) => {
-            let filling = DraftUpload::Keep(json(context, body).await?);
-            SiteCommand::Fill { host, draft, filling }
+            let upload = DraftUpload::Keep(json(context, body).await?);
+            SiteCommand::Fill { host, draft, filling: upload }
         }
         (_, Some(draft)) => SiteCommand::Publish { host, draft, make_public },
     })

@@ -66,14 +66,14 @@ impl LiveConfig {
                 continue;
             }
             let answer = client.order(None, SiteOperation::Certificate(host.clone())).await?;
-            let Response::Chunk(sealed) = answer else {
+            let Response::Chunk(wrapped) = answer else {
                 return Err(Problem::UNEXPECTED);
             };
-            let opened = self.wrapping_keys.unwrap_identity(host, &sealed).map_err(Into::into);
+            let opened = self.wrapping_keys.unwrap_identity(host, &wrapped).map_err(Into::into);
             if let Err(error) = opened.and_then(|identity| self.certificates.set(host, &identity)) {
                 tracing::error!("cannot use a host's certificate: {error}");
             }
-            loaded.insert(host.clone(), Some(Digest::of_bytes(&sealed)));
+            loaded.insert(host.clone(), Some(Digest::of_bytes(&wrapped)));
         }
         Ok(())
     }

@@ -7,40 +7,40 @@ use crate::http::problem::{Problem, Result};
 use crate::request::conditions;
 
 /// Each list costs every replica a page lookup.
-const CLAIMS_MAX: usize = 256;
+const LISTS_MAX: usize = 256;
 
 pub fn parse(header: &str, request_path: &str) -> Result<Vec<IfList>> {
-    let claims =
-        parse_lists(header, request_path).filter(|claims| (1..=CLAIMS_MAX).contains(&claims.len()));
-    claims.ok_or(Problem::bad_request("The If header is malformed, or has more than 256 lists."))
+    let lists =
+        parse_lists(header, request_path).filter(|lists| (1..=LISTS_MAX).contains(&lists.len()));
+    lists.ok_or(Problem::bad_request("The If header is malformed, or has more than 256 lists."))
 }
 
 fn parse_lists(mut rest: &str, request_path: &str) -> Option<Vec<IfList>> {
-    let (mut path, mut claims) = (request_path.to_owned(), Vec::new());
+    let (mut path, mut lists) = (request_path.to_owned(), Vec::new());
     while !rest.trim().is_empty() {
         if let Some(url) = take(&mut rest, '<', '>') {
             path = path::normalize(path::parse_url(url)?.path()).ok()?;
         }
         rest = rest.trim_start().strip_prefix('(')?;
-        let mut conditions = vec![fact(&mut rest)?];
+        let mut conditions = vec![condition(&mut rest)?];
         while !rest.trim_start().starts_with(')') {
-            conditions.push(fact(&mut rest)?);
+            conditions.push(condition(&mut rest)?);
         }
         rest = rest.trim_start().strip_prefix(')')?;
-        claims.push(IfList { path: path.clone(), conditions });
+        lists.push(IfList { path: path.clone(), conditions });
     }
-    Some(claims)
+    Some(lists)
 }
 
-fn fact(rest: &mut &str) -> Option<(IfCondition, bool)> {
+fn condition(rest: &mut &str) -> Option<(IfCondition, bool)> {
     let after_not =
         rest.trim_start().split_at_checked(3).filter(|(word, _)| word.eq_ignore_ascii_case("not"));
     *rest = after_not.map_or(*rest, |(_, after)| after);
-    let fact = match take(rest, '<', '>') {
+    let condition = match take(rest, '<', '>') {
         Some(token) => IfCondition::LockedBy(token.to_owned()),
         None => IfCondition::Etag(conditions::opaque(take(rest, '[', ']')?).unwrap_or_default()),
     };
-    Some((fact, after_not.is_none()))
+    Some((condition, after_not.is_none()))
 }
 
 fn take<'a>(rest: &mut &'a str, open: char, close: char) -> Option<&'a str> {

@@ -28,13 +28,13 @@ pub struct TxnCall<'a> {
 pub struct TxnReply {
     pub id: TxnId,
     pub state: TxnState,
-    pub findings: Vec<TxnStepResult>,
+    pub results: Vec<TxnStepResult>,
     pub reservation: Reservation,
 }
 
-struct PendingWork<'a> {
+struct PendingRequest<'a> {
     call: TxnCall<'a>,
-    work: TxnRequest,
+    request: TxnRequest,
     idempotency_key: Option<IdempotencyKey>,
     /// A transaction whose client does not have its id yet. It is aborted if the client disconnects,
     /// or it would stay in a lock's queue and block that client's next attempt.
@@ -59,11 +59,11 @@ impl TxnCall<'_> {
         Ok(reply)
     }
 
-    pub async fn work(self, work: TxnRequest, key: Option<IdempotencyKey>) -> Result<TxnReply> {
-        if let TxnTarget::New(TxnOptions { retry_of: Some(_), salt, .. }) = work.target {
+    pub async fn run(self, request: TxnRequest, key: Option<IdempotencyKey>) -> Result<TxnReply> {
+        if let TxnTarget::New(TxnOptions { retry_of: Some(_), salt, .. }) = request.target {
             self.throttle.wait(self.caller.credential.unwrap_or_default(), salt).await;
         }
-        let mut pending = PendingWork { call: self, work, idempotency_key: key, unannounced: None };
+        let mut pending = PendingRequest { call: self, request, idempotency_key: key, unannounced: None };
         let voted = order_until_unblocked(self.caller, &mut pending).await?;
         let outcome = self.to_outcome(voted.answer?)?;
         pending.unannounced = None;
@@ -86,17 +86,17 @@ impl TxnCall<'_> {
 }
 
 fn to_reply(outcome: TxnOutcome) -> Result<TxnReply> {
-    let TxnOutcome::Status(id, state, findings) = outcome else { return Err(Problem::UNEXPECTED) };
-    Ok(TxnReply { id, state, findings, reservation: Reservation::default() })
+    let TxnOutcome::Status(id, state, results) = outcome else { return Err(Problem::UNEXPECTED) };
+    Ok(TxnReply { id, state, results, reservation: Reservation::default() })
 }
 
-impl LockingRequest for PendingWork<'_> {
+impl LockingRequest for PendingRequest<'_> {
     fn operation(&self, staged: Option<StagedValue>) -> ClientOperation {
-        staged.map_or_else(|| TxnOperation::Run(self.work.clone()), TxnOperation::RunStaged).into()
+        staged.map_or_else(|| TxnOperation::Run(self.request.clone()), TxnOperation::RunStaged).into()
     }
 
     fn body(&self) -> Vec<u8> {
-        encode(&self.work)
+        encode(&self.request)
     }
 
     fn idempotency_key(&self) -> Option<IdempotencyKey> {
@@ -108,8 +108,8 @@ impl LockingRequest for PendingWork<'_> {
             return None;
         };
         self.call.caller.charge_to_token();
-        if let TxnTarget::New(_) = self.work.target {
-            (self.work.target, self.unannounced) = (TxnTarget::Existing(id), Some(id));
+        if let TxnTarget::New(_) = self.request.target {
+            (self.request.target, self.unannounced) = (TxnTarget::Existing(id), Some(id));
             // The first key's stored reply is now "blocked", so derive a new key.
             if let Some(IdempotencyKey { key, .. }) = &mut self.idempotency_key {
                 *key = Digest::of("unblocked", key);
@@ -119,7 +119,7 @@ impl LockingRequest for PendingWork<'_> {
     }
 }
 
-impl Drop for PendingWork<'_> {
+impl Drop for PendingRequest<'_> {
     fn drop(&mut self) {
         if let Some(id) = self.unannounced {
             let Caller { node, credential } = self.call.caller;

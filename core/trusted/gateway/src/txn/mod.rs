@@ -126,16 +126,16 @@ async fn continue_transaction(
         _ => AfterSteps::KeepOpen,
     };
     let count = steps.len();
-    let work = TxnRequest { target: TxnTarget::Existing(id), steps, then };
-    let mut reply = perform(context, call, work, bytes).await?;
+    let request = TxnRequest { target: TxnTarget::Existing(id), steps, then };
+    let mut reply = perform(context, call, request, bytes).await?;
     let is_done = match reply.state {
         TxnState::Open => true,
-        TxnState::Prepared => reply.findings.len() == count,
+        TxnState::Prepared => reply.results.len() == count,
         TxnState::Committed(_) => then.commits(),
         TxnState::Aborted(_) => false,
     };
-    match reply.findings.pop_if(|_| is_done && is_single_step) {
-        Some(finding) => responses::step_response(finding),
+    match reply.results.pop_if(|_| is_done && is_single_step) {
+        Some(result) => responses::step_response(result),
         None => responses::transaction_response(is_done.then_some(StatusCode::OK), reply),
     }
 }
@@ -143,27 +143,27 @@ async fn continue_transaction(
 async fn perform(
     context: &RequestContext<'_>,
     call: TxnCall<'_>,
-    work: TxnRequest,
+    request: TxnRequest,
     body: Bytes,
 ) -> Result<TxnReply> {
     let is_keyed = context.header(crate::http::IDEMPOTENCY_KEY).is_some();
     let key = if is_keyed { context.idempotency_key(&Digest::of_bytes(&body))? } else { None };
     drop(body);
     let reads = |step: &TxnStep| matches!(step, TxnStep::Get { .. } | TxnStep::Range { .. });
-    if !work.then.commits() {
-        return call.work(work, key).await;
+    if !request.then.commits() {
+        return call.run(request, key).await;
     }
-    if !work.steps.iter().any(reads) {
-        return call.work(TxnRequest { then: AfterSteps::Commit, ..work }, key).await;
+    if !request.steps.iter().any(reads) {
+        return call.run(TxnRequest { then: AfterSteps::Commit, ..request }, key).await;
     }
     let too_long = responses::from_txn_error(TxnError::LimitExceeded(TxnLimit::ResponseBytes));
-    match call.work(work.clone(), key).await {
+    match call.run(request.clone(), key).await {
         Err(problem) if problem == too_long => {}
         reply => return reply,
     }
     let mut reservation = Reservation::default();
     reservation.cover(AfterSteps::Commit.results_bytes_max())?;
-    let reply = call.work(TxnRequest { then: AfterSteps::Commit, ..work }, key).await?;
+    let reply = call.run(TxnRequest { then: AfterSteps::Commit, ..request }, key).await?;
     Ok(TxnReply { reservation, ..reply })
 }
 

@@ -23,12 +23,12 @@ const JSON: &str = "application/json";
 /// `status` is `None` if the transaction's state prevented the request from running.
 pub fn transaction_response(
     status: Option<StatusCode>,
-    TxnReply { id, state, findings, reservation }: TxnReply,
+    TxnReply { id, state, results, reservation }: TxnReply,
 ) -> Result<HttpResponse> {
-    let bytes: u64 = findings.iter().map(TxnStepResult::size_bytes).sum();
+    let bytes: u64 = results.iter().map(TxnStepResult::size_bytes).sum();
     let must_arrive = matches!(state, TxnState::Committed(_)) && bytes <= reservation.bytes();
     let mut transaction =
-        TransactionStatus::new(id, state, findings.into_iter().map(result).collect());
+        TransactionStatus::new(id, state, results.into_iter().map(result).collect());
     if status.is_none() {
         transaction.retry.get_or_insert(false);
         transaction.error = Some(describe_state(state).into());

@@ -26,12 +26,12 @@ pub async fn add(
         name != NODE_SERVER_NAME && is_dns_name(&name),
         "A host is a DNS name in ASCII, with no port or wildcard. Give an international one in its xn-- form.",
     )?;
-    let sealed = match input.pem {
-        Some(pem) => Some(seal(node, &name, &pem, served(node, &name).await?, input.force)?),
+    let wrapped = match input.pem {
+        Some(pem) => Some(wrap(node, &name, &pem, served(node, &name).await?, input.force)?),
         None => None,
     };
-    let with = if sealed.is_some() { ", with a new certificate" } else { "" };
-    Ok((format!("ordered the host {name:?}{with}"), SiteOperation::AddHost(name, sealed)))
+    let with = if wrapped.is_some() { ", with a new certificate" } else { "" };
+    Ok((format!("ordered the host {name:?}{with}"), SiteOperation::AddHost(name, wrapped)))
 }
 
 pub async fn list(node: &Node) -> Result<Vec<HostSummary>> {
@@ -43,8 +43,8 @@ pub async fn list(node: &Node) -> Result<Vec<HostSummary>> {
 
 async fn served(node: &Node, name: &str) -> Result<Option<KeyAndChain>> {
     match node.client.order(None, SiteOperation::Certificate(name.into())).await {
-        Ok(Response::Chunk(sealed)) => {
-            Ok(node.config.wrapping_keys.unwrap_identity(name, &sealed).ok())
+        Ok(Response::Chunk(wrapped)) => {
+            Ok(node.config.wrapping_keys.unwrap_identity(name, &wrapped).ok())
         }
         Ok(_) => Err(Problem::UNEXPECTED),
         Err(problem) if problem == ServiceError::NoSuchName.into() => Ok(None),
@@ -52,7 +52,7 @@ async fn served(node: &Node, name: &str) -> Result<Option<KeyAndChain>> {
     }
 }
 
-fn seal(
+fn wrap(
     node: &Node,
     name: &str,
     pem: &str,
@@ -70,8 +70,8 @@ fn seal(
         if !force {
             certificate::check_usable_at(&identity, now)?;
         }
-        let sealed = node.config.wrapping_keys.wrap_identity(name, &identity)?;
-        HostCertificates::check(&identity).map(|()| sealed.into())
+        let wrapped = node.config.wrapping_keys.wrap_identity(name, &identity)?;
+        HostCertificates::check(&identity).map(|()| wrapped.into())
     };
     usable().map_err(|error| Problem::bad_request(format!("The certificate is refused: {error}.")))
 }
