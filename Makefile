@@ -25,7 +25,8 @@ CLUSTER_TESTS := cargo test --locked --workspace --test cluster --
 HOSTILE_TEST := $(CLUSTER_TESTS) --ignored --exact hostile::hostile_clients_neither_kill_nor_starve_a_node
 
 .PHONY: build run enclave deb image test test-full test-enclave test-appliance bench sizes openapi
-.PHONY: lint lint-rust lint-others test-tools test-programs test-helpers test-alerts quick-program
+.PHONY: lint lint-rust lint-others test-tools test-programs test-helpers test-processes test-offline
+.PHONY: test-alerts quick-program
 .NOTPARALLEL:
 
 build: target/release/console
@@ -62,16 +63,22 @@ image: build
 test:
 	@tools/install build
 	echo test-programs test-helpers | xargs -n 1 -P 2 $(MAKE) --no-print-directory
-	@$(MAKE) --no-print-directory lint-rust
 	$(if $(PROPTEST_RNG_SEED),@echo "To repeat these property tests: export PROPTEST_RNG_SEED=$(PROPTEST_RNG_SEED)")
-	$(AS_SHIPPED) cargo test --locked --workspace
-	$(AS_SHIPPED) $(HOSTILE_TEST)
-	target/debug/troika-simulator --count 300
-	target/debug/troika-simulator --protocol splitbft --count 100
-	tests/appliance/validate
-	@$(MAKE) --no-print-directory test-alerts
-	npm --prefix $(BROWSER) test
+	echo test-processes test-offline | xargs -n 1 -P 2 $(MAKE) --no-print-directory
 	@echo "Skipped all that needs Occlum or a VM, which \`make test-enclave\` and \`make test-appliance\` run."
+
+# The cluster tests mostly wait, so one more runs at once than there are cores.
+test-processes:
+	$(AS_SHIPPED) cargo test --locked --workspace -- --test-threads $$(($$(nproc) + 1))
+	$(AS_SHIPPED) $(HOSTILE_TEST)
+	npm --prefix $(BROWSER) test
+
+# These depend on no clock, so they run at the lowest priority on what the others leave idle.
+test-offline:
+	nice -n 19 target/debug/troika-simulator --count 300
+	nice -n 19 target/debug/troika-simulator --protocol splitbft --count 100
+	nice -n 19 $(MAKE) --no-print-directory lint-rust test-alerts
+	tests/appliance/validate
 
 test-full: export PROPTEST_RNG_SEED := $(or $(PROPTEST_RNG_SEED),$(strip $(shell od -An -N4 -tu4 /dev/urandom)))
 test-full: test
