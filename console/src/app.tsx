@@ -35,13 +35,13 @@ function Screen(): ReactElement {
     enabled: isSecureContext,
   });
   const progress = useProgress(originNode.data);
-  const isSetUp = originNode.data?.standing === "member" && progress.step === null;
+  const isSetUp = originNode.data?.membership === "member" && progress.step === null;
   if (admin && isSetUp) return <Workspace />;
 
   const inside = (info: NodeInfo): ReactElement => {
     if (admin === undefined) return <Loading />;
-    if (info.standing === "removed" || info.standing === "candidate") return <NonMemberPage state={info.standing} />;
-    return info.standing === "member" && !admin ? <SignInPage /> : <Setup originNode={info} progress={progress} />;
+    if (info.membership === "removed" || info.membership === "candidate") return <NonMemberPage state={info.membership} />;
+    return info.membership === "member" && !admin ? <SignInPage /> : <Setup originNode={info} progress={progress} />;
   };
   return (
     <SignInLayout mode={originNode.data?.evidence.identity.mode}>

@@ -23,7 +23,7 @@ class FakeNode {
     term: 0,
     serial: 5,
     nodes: KEYS,
-    statutes: {
+    access_config: {
       policy: { serial: 0, value: { version_min: 0 } },
       addresses: { serial: 0, value: Object.fromEntries([...KEYS, "d"].map((key) => [key, addressesOf(key)])) },
     },
@@ -35,7 +35,7 @@ class FakeNode {
   missedQuorums = 0;
 
   constructor(readonly key: string) {
-    this.info = { standing: "member", cluster: "cluster", key };
+    this.info = { membership: "member", cluster: "cluster", key };
   }
 
   async signAndSend(_: Signer, { status }: { status: { fresh: boolean } }): Promise<unknown> {
@@ -88,7 +88,7 @@ test("a command waits for a view change to end", async () => {
 
 test("a secret is not sent to a node that a new policy refuses", async () => {
   const { admin, nodes } = await connect();
-  for (const { cluster } of nodes) cluster.statutes.policy = { serial: 5, value: { version_min: 1 } };
+  for (const { cluster } of nodes) cluster.access_config.policy = { serial: 5, value: { version_min: 1 } };
   expect((await admin.change("backup", true)).agent.key).not.toBe("a");
   expect(nodes[0].received).toEqual([]);
 });
@@ -103,10 +103,11 @@ test("an address is changed in the newest address list, which only one node may 
   const { admin, nodes } = await connect();
   const [a, b] = nodes;
   a.cluster.serial = 6;
-  b.cluster.statutes.addresses.serial = 5;
-  b.cluster.statutes.addresses.value.b = addressesOf("moved earlier");
+  b.cluster.access_config.addresses.serial = 5;
+  b.cluster.access_config.addresses.value.b = addressesOf("moved earlier");
   await admin.setAddresses("c", addressesOf("moved now"));
-  const action: Action = { "set-addresses": { ...b.cluster.statutes.addresses.value, c: addressesOf("moved now") } };
+  const { value } = b.cluster.access_config.addresses;
+  const action: Action = { "set-addresses": { ...value, c: addressesOf("moved now") } };
   expect(a.received.map(({ text }) => JSON.parse(text) as Command)).toEqual([
     { cluster: "cluster", serial: 7, action },
   ]);

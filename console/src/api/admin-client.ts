@@ -4,18 +4,8 @@ import type { Signer } from "../crypto/keys";
 import type { Agent } from "./agent";
 import { errorMessage, HttpError, isFinal, refusalKind } from "./errors";
 import { type AppraisedAgent, ConsoleServer } from "./server";
-import {
-  type Action,
-  type Addresses,
-  type ClusterStatus,
-  type NodeStatus,
-  type Outcome,
-  type Policy,
-  type SignedCommand,
-  type SiteCommand,
-  type SiteOutcome,
-  variant,
-} from "./types";
+import { type Action, type Addresses, type ClusterStatus, type NodeStatus, type Outcome, type Policy, type SignedCommand, type SiteCommand, type SiteOutcome, variant } from "./types";
+import { toWire } from "./wire-names";
 
 const ADDRESS_KINDS = ["console", "peer", "url"] as const;
 const ATTEMPTS = 4;
@@ -75,12 +65,12 @@ export class AdminClient {
   async getAllStatuses(): Promise<(NodeReport | null)[]> {
     const askAll = (keys: string[]): Promise<(NodeReport | null)[]> =>
       Promise.all(keys.map((key) => this.getStatus(key).catch(() => null)));
-    const membership = (): string => JSON.stringify([this.latestStatus?.nodes, this.latestStatus?.statutes.addresses]);
+    const members = (): string => JSON.stringify([this.latestStatus?.nodes, this.latestStatus?.access_config.addresses]);
     const keys = await this.memberKeys();
-    const before = membership();
+    const before = members();
     const reports = await askAll(keys);
     // The answers may have shown new members or addresses.
-    return membership() === before ? reports : askAll(await this.memberKeys());
+    return members() === before ? reports : askAll(await this.memberKeys());
   }
 
   /** Like `tryVotedStatus`, but retries for as long as a view change takes. */
@@ -101,7 +91,7 @@ export class AdminClient {
       const report = await this.getStatus(key, true);
       if (!isForSecret) return report;
       // The cached appraisal may predate a change of the policy.
-      const { refusal } = await this.server.appraise(report.agent.info, report.cluster.statutes.policy.value);
+      const { refusal } = await this.server.appraise(report.agent.info, report.cluster.access_config.policy.value);
       if (refusal) throw new Error(`node ${report.node.node} cannot be trusted with a secret: ${refusal}`);
       return report;
     };
@@ -187,16 +177,16 @@ export class AdminClient {
   /** Changes one node's addresses in the newest address list that any node has. Needs no quorum. */
   async setAddresses(key: string, addresses: Addresses): Promise<void> {
     const reports = (await this.getAllStatuses()).filter((report) => report !== null);
-    const [newest] = reports.map(({ cluster }) => cluster.statutes.addresses).toSorted((a, b) => b.serial - a.serial);
+    const [newest] = reports.map(({ cluster }) => cluster.access_config.addresses).toSorted((a, b) => b.serial - a.serial);
     const isInForce = ({ cluster }: NodeReport): boolean =>
-      ADDRESS_KINDS.every((kind) => cluster.statutes.addresses.value[key]?.[kind] === addresses[kind]);
+      ADDRESS_KINDS.every((kind) => cluster.access_config.addresses.value[key]?.[kind] === addresses[kind]);
     if (reports.length > 0 && reports.every(isInForce)) return;
     await this.broadcast(reports, { "set-addresses": { ...newest?.value, [key]: addresses } });
   }
 
   /** Signs a command with the serial that follows this status. */
   sign({ id, serial }: ClusterStatus, action: Action): Promise<SignedCommand> {
-    return this.signer.sign({ cluster: id, serial: serial + 1, action });
+    return this.signer.sign({ cluster: id, serial: serial + 1, action: toWire(action) });
   }
 
   private async memberKeys(): Promise<string[]> {
@@ -209,12 +199,12 @@ export class AdminClient {
   }
 
   private async getAgent(key: string | null): Promise<AppraisedAgent> {
-    const [cached, policy] = [this.agents.get(key), this.latestStatus?.statutes.policy];
+    const [cached, policy] = [this.agents.get(key), this.latestStatus?.access_config.policy];
     if (cached && Date.now() < cached.expires && cached.policySerial === policy?.serial) return cached;
 
     const { agent, appraisal } = await this.connect(key, policy?.value);
-    const { standing: state, cluster } = agent.info;
-    if (state !== "member") throw new Error(`the node is not a member: its state is "${state}"`);
+    const { membership, cluster } = agent.info;
+    if (membership !== "member") throw new Error(`the node is not a member: its state is "${membership}"`);
     if (this.latestStatus && cluster !== this.latestStatus.id) throw new Error("it is a member of another cluster");
     this.agents.set(key, { agent, appraisal, expires: Date.now() + AGENT_CACHE_MS, policySerial: policy?.serial });
     return { agent, appraisal };
@@ -227,7 +217,7 @@ export class AdminClient {
       this.originKey = origin.agent.key;
       if (key === null || key === origin.agent.key) return origin;
     }
-    const console = this.latestStatus?.statutes.addresses.value[key]?.console;
+    const console = this.latestStatus?.access_config.addresses.value[key]?.console;
     if (console === undefined) throw new Error("the node has no address");
     const relayed = await this.server.connectVerified(console, policy);
     if (relayed.agent.key !== key) throw new Error(`another node answers at ${console}`);

@@ -6,16 +6,8 @@ import { claimProof } from "../crypto/claims";
 import type { Signer } from "../crypto/keys";
 import { sealCommand } from "../crypto/sealed-command";
 import { CommandRefusedError, HttpError } from "./errors";
-import {
-  type Action,
-  type Event,
-  type Machine,
-  type NodeInfo,
-  type Outcome,
-  type Paths,
-  type SignedCommand,
-  variant,
-} from "./types";
+import { type Action, type Event, type Machine, type NodeInfo, type Outcome, type Paths, type SignedCommand, variant } from "./types";
+import { fromWire, type Plain, toWire } from "./wire-names";
 
 const SHORT_TIMEOUT_MS = 5_000;
 const COMMAND_TIMEOUT_MS = 65_000;
@@ -43,10 +35,12 @@ export async function fetchLimited(request: Request): Promise<Response> {
   return new Response(response.body.pipeThrough(limit), response);
 }
 
-export async function responseData<T>(call: Promise<{ data?: T; error?: unknown; response: Response }>): Promise<T> {
+type Call<T> = Promise<{ data?: T; error?: unknown; response: Response }>;
+
+export async function responseData<T>(call: Call<T>): Promise<Plain<T>> {
   const { data, error, response } = await call;
   if (data === undefined) throw new HttpError(response.status, error);
-  return data;
+  return fromWire<T>(data);
 }
 
 export class Agent {
@@ -81,8 +75,8 @@ export class Agent {
 
   /** Signs a command that needs no serial number. */
   sign(signer: Signer, action: Action): Promise<SignedCommand> {
-    const hasCluster = this.info.standing === "member" || this.info.standing === "removed";
-    return signer.sign({ cluster: hasCluster ? this.info.cluster : null, serial: 0, action });
+    const hasCluster = this.info.membership === "member" || this.info.membership === "removed";
+    return signer.sign({ cluster: hasCluster ? this.info.cluster : null, serial: 0, action: toWire(action) });
   }
 
   async signAndSend(signer: Signer, action: Action, timeoutMs = COMMAND_TIMEOUT_MS): Promise<Outcome> {
@@ -142,9 +136,9 @@ export class Agent {
       if (typeof answer !== "object" || answer === null || !("sealed" in answer)) {
         throw new HttpError(response.status, answer);
       }
-      const outcome = await openOutcome(String(answer.sealed)).catch(() => {
+      const outcome = fromWire(await openOutcome(String(answer.sealed)).catch(() => {
         throw new Error("The response could not be authenticated as coming from that node.");
-      });
+      })) as Outcome;
       if (outcome !== "done" && "refused" in outcome)
         throw new CommandRefusedError(outcome.refused.kind, outcome.refused.reason);
       return outcome;

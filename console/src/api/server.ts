@@ -5,6 +5,7 @@ import createClient from "openapi-fetch";
 import type { Signer } from "../crypto/keys";
 import { Agent, type Api, fetchLimited, originApi, responseData } from "./agent";
 import type { Appraisal, NodeInfo, Paths, Policy } from "./types";
+import { toWire } from "./wire-names";
 
 export const OPEN_POLICY: Policy = {
   signers: [],
@@ -40,7 +41,7 @@ export class ConsoleServer {
 
   appraise(node: NodeInfo, policy: Policy): Promise<Appraisal> {
     const signal = AbortSignal.timeout(10_000);
-    return responseData(this.client("").POST("/api/appraisals", { body: { node, policy }, signal }));
+    return responseData(this.client("").POST("/api/appraisals", { body: { node: toWire(node), policy }, signal }));
   }
 
   private client(baseUrl: string): Api {

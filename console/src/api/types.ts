@@ -1,8 +1,10 @@
 // The API's types, generated from openapi.json. No other file refers to the generated names.
 
 import type { components, paths } from "./schema";
+import type { Plain } from "./wire-names";
 
-type Schemas = components["schemas"];
+type WireSchemas = components["schemas"];
+type Schemas = Plain<WireSchemas>;
 
 export type Paths = paths;
 
@@ -19,7 +21,7 @@ export type AttestationClaims = Schemas["AttestationClaims"];
 export type AuditEntry = Schemas["AuditEntry"];
 export type ClusterSpec = Schemas["ClusterSpec"];
 export type ClusterStatus = Schemas["ClusterStatus"];
-export type Command = Schemas["AdminCommand"];
+export type Command = WireSchemas["AdminCommand"];
 export type DraftUpload = Schemas["DraftUpload"];
 export type Event = Schemas["NodeEvent"];
 export type FolderEntry = Schemas["FolderEntry"];

@@ -69,8 +69,8 @@ function memberAlarms({ id, live, isUnreachable, addresses }: Member): Alarm[] {
 }
 
 function nodeAlarms({ node: id, alarms, disk_error, attestation }: NodeStatus): Alarm[] {
-  const found = alarms.map(({ node, trouble }): Alarm => {
-    const [what, remedy] = ALARM_TEXTS[trouble];
+  const found = alarms.map(({ node, alarm_kind }): Alarm => {
+    const [what, remedy] = ALARM_TEXTS[alarm_kind];
     return { what: `Node ${node} ${what}.`, remedy, page: LOGS, isCritical: false };
   });
   if (disk_error) {
@@ -110,7 +110,7 @@ function clusterAlarms({ status, isServing, members }: Cluster): Alarm[] {
     const remedy = "Check that the names resolve to the nodes' plain HTTP ports. The request is retried.";
     add(toSentence(`ACME did not issue a certificate: ${status.acme_failure}`), remedy, CERTIFICATE);
   }
-  if (!status.statutes.recovery) {
+  if (!status.access_config.recovery) {
     add("There are no recovery shares.", "No backup can be taken without them.", ["/keys/backup", "Backup"]);
   }
   if (status.restoring)

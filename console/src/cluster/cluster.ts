@@ -35,7 +35,7 @@ export interface Cluster {
   isServing: boolean | null;
   /** The status of a voting node that is in the highest view. */
   latestView: NodeReport["node"] | null;
-  me: ClusterStatus["statutes"]["administrators"][number] | undefined;
+  me: ClusterStatus["access_config"]["administrators"][number] | undefined;
   /** The key of the node that serves this console. Null under `troika console`. */
   originKey: string | null;
   /** Set while no node answers. */
@@ -77,7 +77,7 @@ export function useLiveCluster(): { cluster: Cluster | null; originNode: QuerySt
     return {
       id,
       key,
-      addresses: status.statutes.addresses.value[key] ?? NO_ADDRESSES,
+      addresses: status.access_config.addresses.value[key] ?? NO_ADDRESSES,
       live: isFresh(poll) ? last : null,
       last,
       lastAt: poll.dataUpdatedAt,
@@ -96,7 +96,7 @@ export function useLiveCluster(): { cluster: Cluster | null; originNode: QuerySt
     quorum: quorumSizes(status).quorum,
     isServing: quorumPoll.data ?? null,
     latestView: voters.map(({ node }) => node).toSorted((a, b) => b.view - a.view)[0] ?? null,
-    me: status.statutes.administrators.find(({ key }) => key === admin.signer.publicKey),
+    me: status.access_config.administrators.find(({ key }) => key === admin.signer.publicKey),
     originKey: originNode.data.appraisal.is_by_operator ? null : originNode.data.agent.key,
     disconnected: isFresh(originNode) || answers.length > 0 ? null : { since: originNode.dataUpdatedAt },
   };

@@ -35,8 +35,8 @@ export function defaultAddresses(console: string, { peer_port, https_port }: Nod
 export async function claim(admin: AdminClient, address: string, code: string): Promise<JoiningNode> {
   const console = consoleUrl(address);
   const agent = await admin.server.connect(console);
-  if (agent.info.standing === "member") throw new Error(`${console} is a member of a cluster already.`);
-  if (agent.info.standing === "removed")
+  if (agent.info.membership === "member") throw new Error(`${console} is a member of a cluster already.`);
+  if (agent.info.membership === "removed")
     throw new Error(`${console} was removed from its cluster. Empty its folder first.`);
   await agent.claim(code, admin.signer.publicKey);
   // An untrusted agent could claim the node for its own key, so the enclave must confirm the claim.
@@ -89,7 +89,7 @@ export function addressesByKey(nodes: JoiningNode[]): Record<string, Addresses> 
 
 /** The agent is untrusted, so the enclave must confirm. The appraisal has checked the cluster id against the history. */
 async function confirmMember({ signer }: AdminClient, agent: Agent, configHistory: string): Promise<void> {
-  if (agent.info.lineage !== configHistory) throw new Error("It is a member of another cluster, or of a later term.");
+  if (agent.info.config_history !== configHistory) throw new Error("It is a member of another cluster, or of a later term.");
   const { cluster } = variant(await agent.signAndSend(signer, STATUS), "status");
   if (!cluster || cluster.id !== agent.info.cluster)
     throw new Error("Its agent reports that it is a member, but its enclave does not confirm that.");
@@ -106,9 +106,9 @@ export async function joinAll(
   for (const node of nodes.toReversed()) {
     const { agent } = await connectVerified(admin, node);
     const joined =
-      agent.info.standing === "member"
+      agent.info.membership === "member"
         ? confirmMember(admin, agent, configHistory)
-        : agent.signAndSend(admin.signer, { join: { lineage: configHistory, addresses } });
+        : agent.signAndSend(admin.signer, { join: { config_history: configHistory, addresses } });
     await joined.catch((error: unknown) => {
       throw new Error(`${node.addresses.console} could not join. ${errorMessage(error)}`);
     });

@@ -71,7 +71,7 @@ export function JoiningNodeCard({ node, reference, policy, actions }: JoiningNod
         <div className="row">{actions}</div>
       </div>
       <Loaded query={query}>
-        {({ agent, makeup: claims, refusal }) => (
+        {({ agent, claims, refusal }) => (
           <>
             <Properties
               items={[

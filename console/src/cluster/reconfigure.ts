@@ -25,22 +25,22 @@ export async function reconfigure(
 ): Promise<void> {
   const { add = [], remove = [], ownerToken = null } = change;
   let report = await admin.getVotedStatus();
-  const { term, nodes: before, settings, statutes } = report.cluster;
+  const { term, nodes: before, settings, access_config } = report.cluster;
   // A new node takes the id of one that leaves, so that the others keep theirs if they can.
   const addedKeys = add.map(({ key }) => key);
   const nodes = [...before.flatMap((key) => (remove.includes(key) ? addedKeys.splice(0, 1) : [key])), ...addedKeys];
 
   if (add.length > 0) {
     onProgress("Connecting the new nodes…");
-    const members = Object.entries(statutes.addresses.value).filter(([key]) => before.includes(key));
+    const members = Object.entries(access_config.addresses.value).filter(([key]) => before.includes(key));
     const directory = { ...Object.fromEntries(members), ...addressesByKey(add) };
-    await joinAll(admin, add, report.agent.info.lineage ?? "", directory);
+    await joinAll(admin, add, report.agent.info.config_history ?? "", directory);
     await admin.broadcast([report], { "set-addresses": directory });
     report = await admin.getStatus(report.agent.key, true);
   }
 
   onProgress(`Switching to the next configuration (term ${term + 1})…`);
-  const action = { reshape: { term: term + 1, nodes, pillars: settings.pillars, owner_token: ownerToken } };
+  const action = { reconfigure: { term: term + 1, nodes, pillars: settings.pillars, owner_token: ownerToken } };
   // The node may restart before it has sent its response.
   await report.agent.send(await admin.sign(report.cluster, action)).catch((error: unknown) => {
     if (isFinal(error) || refusalKind(error) === "outdated") throw error;

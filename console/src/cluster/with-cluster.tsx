@@ -1,8 +1,9 @@
+import { type ReactNode, useEffect } from "react";
+
 import { NOT_AN_ADMINISTRATOR, refusalKind } from "../api/errors";
 import { useSession } from "../session/session";
 import { Loaded } from "../ui/loaded";
 import { ClusterContext, useLiveCluster } from "./cluster";
-import { type ReactNode, useEffect } from "react";
 
 export function WithCluster({ children, fallback }: Props): ReactNode {
   const { signOut } = useSession();

@@ -1,6 +1,6 @@
 // Encrypts a command for a node's trusted part, and decrypts its outcome, so that agents can read neither.
 
-import type { Outcome, SealedCommand, SignedCommand } from "../api/types";
+import type { SealedCommand, SignedCommand } from "../api/types";
 import { concat, fromBase64, fromHex, random, sha256, toBase64, utf8 } from "./bytes";
 import { fromSeed } from "./keys";
 
@@ -9,7 +9,7 @@ const TAG_BYTES = 16;
 
 export interface SealedExchange {
   sealedCommand: SealedCommand;
-  openOutcome: (sealed: string) => Promise<Outcome>;
+  openOutcome: (sealed: string) => Promise<unknown>;
 }
 
 export async function sealCommand(exchangeKey: string, command: SignedCommand): Promise<SealedExchange> {
@@ -26,11 +26,11 @@ export async function sealCommand(exchangeKey: string, command: SignedCommand): 
   return { sealedCommand: { sender, sealed: toBase64(body) }, openOutcome: (sealed) => openOutcome(key, sealed) };
 }
 
-async function openOutcome(key: CryptoKey, sealed: string): Promise<Outcome> {
+async function openOutcome(key: CryptoKey, sealed: string): Promise<unknown> {
   const bytes = fromBase64(sealed);
   const cipher = { name: "AES-GCM", iv: bytes.slice(0, NONCE_BYTES), additionalData: utf8("outcome") };
   const start = NONCE_BYTES + TAG_BYTES;
   const encrypted = concat(bytes.subarray(start), bytes.slice(NONCE_BYTES, start));
   const plain = await crypto.subtle.decrypt(cipher, key, encrypted);
-  return JSON.parse(new TextDecoder().decode(plain)) as Outcome;
+  return JSON.parse(new TextDecoder().decode(plain));
 }

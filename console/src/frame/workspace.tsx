@@ -1,6 +1,6 @@
 // The layout and the routes of a running cluster's pages.
 
-import { type ReactElement, type ReactNode } from "react";
+import type { ReactElement, ReactNode } from "react";
 import { Link, Route, Switch, useLocation } from "wouter";
 
 import { type Cluster, useCluster } from "../cluster/cluster";
@@ -71,7 +71,7 @@ function Pages(): ReactElement {
       <main id="page" tabIndex={-1} className={cluster.disconnected ? "stale" : undefined}>
         <Unattested
           mode={cluster.mode}
-          isUnverified={appraisals.length > 0 && !appraisals.some(({ makeup }) => makeup?.tcb)}
+          isUnverified={appraisals.length > 0 && !appraisals.some(({ claims }) => claims?.tcb)}
         />
         <Disconnected cluster={cluster} />
         {isServing === false && !cluster.disconnected && path !== "/" && (

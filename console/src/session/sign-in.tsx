@@ -23,7 +23,7 @@ export function SignIn(): ReactElement {
     const pem = stored ?? (file ? await readText(file.slice(0, KEY_FILE_BYTES_MAX), file.name) : "");
     const seed = await parseKeyFile(pem, values.exact("passphrase"));
     const originNode = await Agent.connect(originApi);
-    if (originNode.info.standing !== "unclaimed") {
+    if (originNode.info.membership !== "unclaimed") {
       const signer = await Signer.of(seed);
       const asked = new ConsoleServer(signer)
         .connectVerified(null)

@@ -36,17 +36,17 @@ export function Apps(): ReactElement {
 function Mounted({ apps }: { apps: AppSummary[] }): ReactElement {
   const actions = (app: AppSummary): ReactElement => (
     <>
-      <Deploy mount={app.place} /> <RollBack app={app} /> <SetSecret app={app} /> <Remove app={app} />
+      <Deploy mount={app.mount} /> <RollBack app={app} /> <SetSecret app={app} /> <Remove app={app} />
     </>
   );
   return (
     <Table
       label="Apps"
       rows={apps}
-      keyOf={({ place }) => nameOf(place)}
+      keyOf={({ mount }) => nameOf(mount)}
       empty="No app is mounted."
       columns={[
-        ["Path", ({ place }) => <span className="mono">{nameOf(place)}</span>],
+        ["Path", ({ mount }) => <span className="mono">{nameOf(mount)}</span>],
         ["Version", ({ live }) => count(live.number), "number"],
         ["Deployed", ({ live }) => (live.deployed > 0 ? dateTime(live.deployed) : NONE)],
         ["Keys", ({ keys }) => count(keys), "number"],

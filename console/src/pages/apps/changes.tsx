@@ -18,9 +18,9 @@ export function Deploy({ mount }: { mount?: AppMount }): ReactElement {
   const title = mount ? `Deploy to ${nameOf(mount)}` : "Deploy an app";
   const deploy = async (values: FormValues): Promise<ReactElement> => {
     const code = await readCode([...values.files("files"), ...values.files("folder")]);
-    const deploy = { place: mount ?? { host: values.text("host"), at: values.text("at") }, code };
+    const deploy = { mount: mount ?? { host: values.text("host"), at: values.text("at") }, code };
     const [app] = variant(variant(await admin.changeSite({ apps: { deploy } }, true), "apps"), "apps");
-    return <p>{app && `Version ${app.live.number} is live at ${nameOf(app.place)}.`}</p>;
+    return <p>{app && `Version ${app.live.number} is live at ${nameOf(app.mount)}.`}</p>;
   };
   return (
     <QuorumDialog
@@ -55,8 +55,8 @@ function MountFields(): ReactElement {
   );
 }
 
-export function RollBack({ app: { place, live, previous, versions } }: { app: AppSummary }): ReactElement {
-  const [admin, title] = [useAdminClient(), `Roll ${nameOf(place)} back`];
+export function RollBack({ app: { mount, live, previous, versions } }: { app: AppSummary }): ReactElement {
+  const [admin, title] = [useAdminClient(), `Roll ${nameOf(mount)} back`];
   const others = versions.filter(({ number }) => number !== live.number).toReversed();
   return (
     <QuorumDialog
@@ -64,7 +64,7 @@ export function RollBack({ app: { place, live, previous, versions } }: { app: Ap
       name={title}
       isDangerous
       disabledReason={others.length > 0 ? null : "No other version is kept."}
-      onSubmit={(values) => admin.changeSite({ apps: { "roll-back": { place, to: Number(values.text("to")) } } })}
+      onSubmit={(values) => admin.changeSite({ apps: { "roll-back": { mount, to: Number(values.text("to")) } } })}
     >
       <VersionSelect
         label="Version"
@@ -76,12 +76,12 @@ export function RollBack({ app: { place, live, previous, versions } }: { app: Ap
   );
 }
 
-export function SetSecret({ app: { place, secrets } }: { app: AppSummary }): ReactElement {
-  const [admin, title] = [useAdminClient(), `Secrets of ${nameOf(place)}`];
+export function SetSecret({ app: { mount, secrets } }: { app: AppSummary }): ReactElement {
+  const [admin, title] = [useAdminClient(), `Secrets of ${nameOf(mount)}`];
   const set = (values: FormValues): Promise<unknown> => {
     const value = values.has("delete") ? null : values.exact("value").replaceAll("\r\n", "\n");
     if (value === "") throw new Error("A secret needs a value.");
-    return admin.changeSite({ apps: { "set-secret": { place, name: values.text("name"), value } } }, true);
+    return admin.changeSite({ apps: { "set-secret": { mount, name: values.text("name"), value } } }, true);
   };
   return (
     <QuorumDialog label="Secrets" name={title} submitLabel="Save" onSubmit={set}>
@@ -92,14 +92,14 @@ export function SetSecret({ app: { place, secrets } }: { app: AppSummary }): Rea
   );
 }
 
-export function Remove({ app: { place, keys } }: { app: AppSummary }): ReactElement {
-  const [admin, title] = [useAdminClient(), `Remove ${nameOf(place)}`];
+export function Remove({ app: { mount, keys } }: { app: AppSummary }): ReactElement {
+  const [admin, title] = [useAdminClient(), `Remove ${nameOf(mount)}`];
   return (
     <QuorumDialog
       label="Remove"
       name={title}
       isDangerous
-      onSubmit={(values) => admin.changeSite({ apps: { remove: { place, with_data: values.has("data") } } })}
+      onSubmit={(values) => admin.changeSite({ apps: { remove: { mount, with_data: values.has("data") } } })}
     >
       <p>Its code and secrets are deleted, and the site answers at its path again.</p>
       {keys > 0 && (

@@ -17,7 +17,7 @@ export function AppLog(): ReactElement {
   const [admin, [search, setSearch]] = [useAdminClient(), useSearchParams()];
   const filter = search.get("filter") ?? "";
   const logs = usePollEachNode<AppLogLine[]>("app log", async ({ agent }, earlier = []) => {
-    const logs = { after: earlier.at(-1)?.number ?? 0, place: null };
+    const logs = { after: earlier.at(-1)?.number ?? 0, mount: null };
     const outcome = variant(await agent.signAndSend(admin.signer, { site: { apps: { logs } } }), "site");
     return [...earlier, ...variant(variant(outcome, "apps"), "logs")].slice(-LINES_MAX);
   });
@@ -45,6 +45,6 @@ export function AppLog(): ReactElement {
   );
 }
 
-function formatLine({ time, place, severity, request, text }: AppLogLine, node: number): string {
-  return `${dateTime(time)} node ${node} ${nameOf(place)} ${severity} [${request}] ${text.replaceAll("\n", "\n  ")}`;
+function formatLine({ time, mount, severity, request, text }: AppLogLine, node: number): string {
+  return `${dateTime(time)} node ${node} ${nameOf(mount)} ${severity} [${request}] ${text.replaceAll("\n", "\n  ")}`;
 }

@@ -47,7 +47,7 @@ function NodeCard({ member: { id, key, last, live, lastAt, isUnreachable } }: { 
       </Card>
     );
   }
-  const { makeup: claims, refusal: byPolicy } = last.appraisal;
+  const { claims, refusal: byPolicy } = last.appraisal;
   const { collateral_alarm } = last.node.attestation;
   const reason = claims?.tcb
     ? "Its quote is genuine, and meets the policy."

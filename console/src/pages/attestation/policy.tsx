@@ -32,7 +32,7 @@ interface Verdict {
 
 export function PolicyCard(): ReactElement {
   const { status, mode } = useCluster();
-  const { signers, measurements, version_min, tcb_statuses, advisories } = status.statutes.policy.value;
+  const { signers, measurements, version_min, tcb_statuses, advisories } = status.access_config.policy.value;
   const digests = (all: string[], otherwise: string): ReactNode =>
     all.length === 0 ? otherwise : all.map((one, index) => <Hex key={index} value={one} isFull />);
   return (
@@ -62,7 +62,7 @@ function Editor({ close }: { close: () => void }): ReactElement {
   const admin = useAdminClient();
   const { status, members, quorum, isServing } = useCluster();
   const disabledReason = useDisabledReason("nothing");
-  const [[current], [preview, setPreview]] = [useState(status.statutes.policy), useState<Preview | null>(null)];
+  const [[current], [preview, setPreview]] = [useState(status.access_config.policy), useState<Preview | null>(null)];
 
   const createPreview = async (values: FormValues): Promise<Preview> => {
     const policy = policyOf(values);
@@ -89,7 +89,7 @@ function Editor({ close }: { close: () => void }): ReactElement {
       return admin.broadcast(answering, { "set-policy": { policy, without_quorum: true } });
     }
     await admin.change(({ cluster }) => {
-      if (cluster.statutes.policy.serial !== serial)
+      if (cluster.access_config.policy.serial !== serial)
         throw new Error("Someone else has changed the policy. Start again.");
       return { "set-policy": { policy, without_quorum: false } };
     });

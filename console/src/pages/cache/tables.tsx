@@ -1,10 +1,11 @@
-import { type Histories } from "../../cluster/activity";
+import type { ReactElement } from "react";
+
+import type { Histories } from "../../cluster/activity";
 import { useCluster } from "../../cluster/cluster";
 import { count, duration, NONE, size } from "../../ui/format";
 import { Card } from "../../ui/layout";
 import { Badge } from "../../ui/notice";
 import { Table } from "../../ui/table";
-import type { ReactElement } from "react";
 
 const PATHS_SHOWN = 10;
 

@@ -1,3 +1,5 @@
+import type { ReactElement } from "react";
+
 import { toSentence } from "../../api/errors";
 import type { ClusterStatus } from "../../api/types";
 import { useCluster } from "../../cluster/cluster";
@@ -7,7 +9,6 @@ import { Checkbox, Field, type FormValues, TextArea } from "../../ui/form";
 import { Secret } from "../../ui/hex";
 import { Card, Properties } from "../../ui/layout";
 import { Empty, Notice } from "../../ui/notice";
-import type { ReactElement } from "react";
 
 const LETS_ENCRYPT = "https://acme-v02.api.letsencrypt.org/directory";
 

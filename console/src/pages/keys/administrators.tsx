@@ -21,7 +21,7 @@ export function Administrators(): ReactElement {
   const add = async (values: FormValues): Promise<void> => {
     const [name, key] = [values.text("name"), values.text("key").toLowerCase()];
     await admin.change(({ cluster }) => {
-      if (cluster.statutes.administrators.some((one) => one.name === name)) throw new Error("That name is taken.");
+      if (cluster.access_config.administrators.some((one) => one.name === name)) throw new Error("That name is taken.");
       return { "set-administrator": { name, key, role: values.has("read-only") ? "read-only" : "admin" } };
     });
   };
@@ -58,7 +58,7 @@ export function Administrators(): ReactElement {
       <Unconfirmed />
       <Table
         label="Administrators"
-        rows={status.statutes.administrators}
+        rows={status.access_config.administrators}
         keyOf={({ key }) => key}
         columns={[
           ["Name", ({ name, key }) => (key === me?.key ? `${name} (you)` : name)],
@@ -73,7 +73,7 @@ export function Administrators(): ReactElement {
 
 /** A removal is complete only when every node has it. */
 function Unconfirmed(): ReactElement | null {
-  const [admin, { administrators, recovery }] = [useAdminClient(), useCluster().status.statutes];
+  const [admin, { administrators, recovery }] = [useAdminClient(), useCluster().status.access_config];
   const nodes = useQuery({
     queryKey: ["unconfirmed", administrators, recovery],
     queryFn: async () => variant(await admin.read("confirm-administrators"), "unconfirmed"),

@@ -19,7 +19,7 @@ import { SharesForm } from "./shares";
 const HOUR_SECONDS = 3600;
 
 export function Backup(): ReactElement {
-  const { recovery } = useCluster().status.statutes;
+  const { recovery } = useCluster().status.access_config;
   const actions = (
     <DialogButton label="Make new shares" title="Make new recovery shares">
       {(close) => <SharesForm onDone={close} secondaryActions={<Cancel />} />}

@@ -36,7 +36,7 @@ export function SharesForm({ onDone, secondaryActions }: Props): ReactElement {
         <p>
           Enough shares together decrypt a backup, and can replace a lost administrator's key. A backup cannot be
           decrypted without them.
-          {status.statutes.recovery &&
+          {status.access_config.recovery &&
             " The current shares lose their administrator rights, and decrypt only the backups taken so far."}
         </p>
         <div className="pair">

@@ -76,10 +76,10 @@ export async function install(
 
 /** Adds the measurements to the policy, unless the policy already allows them. */
 async function allowMeasurements(admin: AdminClient, measurements: string[]): Promise<void> {
-  const listed = (await admin.getVotedStatus()).cluster.statutes.policy.value.measurements;
+  const listed = (await admin.getVotedStatus()).cluster.access_config.policy.value.measurements;
   if (listed.length === 0 || measurements.every((one) => listed.includes(one))) return;
   await admin.change(({ cluster }) => {
-    const policy = cluster.statutes.policy.value;
+    const policy = cluster.access_config.policy.value;
     const both = [...new Set([...policy.measurements, ...measurements])];
     return { "set-policy": { policy: { ...policy, measurements: both }, without_quorum: false } };
   });

@@ -44,7 +44,7 @@ function JoinForm(props: { replaced?: Member; close: () => void }): ReactElement
   const disabledReason =
     useDisabledReason("every node", replaced ? [replaced.id] : []) ??
     (replaced?.key === originKey ? SERVES_CONSOLE : null);
-  const [reference, policy] = [members.find(({ last }) => last)?.last?.agent.info, status.statutes.policy.value];
+  const [reference, policy] = [members.find(({ last }) => last)?.last?.agent.info, status.access_config.policy.value];
   const isOne = replaced !== undefined || quorumSizes(status).step === 1;
 
   if (!nodes || !reference) {

@@ -59,7 +59,7 @@ export function NodesStep({ originNode, progress }: StepProps): ReactElement {
 
 /** The default policy: enclaves with the same signers as this node's, and at least their security version. */
 async function policyFor(admin: AdminClient, originNode: NodeInfo): Promise<Policy> {
-  const enclaves = Object.values((await admin.server.appraise(originNode, OPEN_POLICY)).makeup?.enclaves ?? {});
+  const enclaves = Object.values((await admin.server.appraise(originNode, OPEN_POLICY)).claims?.enclaves ?? {});
   if (enclaves.length === 0) return OPEN_POLICY;
   const signers = [...new Set(enclaves.map(({ signer }) => signer))];
   return { ...OPEN_POLICY, signers, version_min: Math.min(...enclaves.map(({ version }) => version)) };
@@ -67,20 +67,20 @@ async function policyFor(admin: AdminClient, originNode: NodeInfo): Promise<Poli
 
 function BootstrapForm({ originNode, progress, defaultPolicy }: StepProps & { defaultPolicy: Policy }): ReactElement {
   const admin = useAdminClient();
-  const { recruits: nodes, protocol, lineage: configHistory, update } = progress;
+  const { joining_nodes: nodes, protocol, config_history: configHistory, update } = progress;
   const policy = progress.policy ?? defaultPolicy;
   const replace = (key: string, ...others: JoiningNode[]): void => {
-    update({ recruits: nodes.flatMap((one) => (one.key === key ? others : [one])) });
+    update({ joining_nodes: nodes.flatMap((one) => (one.key === key ? others : [one])) });
   };
   const add = async (values: FormValues): Promise<void> => {
     const node = await claim(admin, values.text("address"), values.text("code"));
     if (nodes.some(({ key }) => key === node.key)) throw new Error("That node is on the list already.");
-    update({ recruits: [...nodes, node] });
+    update({ joining_nodes: [...nodes, node] });
   };
   const form: Submit<void> = async (values, onProgress) => {
     onProgress("The first node generates the cluster secret, and encrypts a copy for each node…");
     const genesis = configHistory ?? (await bootstrap(admin, nodes, originNode, { policy, protocol }, values));
-    update({ lineage: genesis });
+    update({ config_history: genesis });
     await joinAll(admin, nodes, genesis, {});
     onProgress("The nodes connect to each other. If this takes long, check that they can reach their peer addresses…");
     const failure = "The nodes have joined, but cannot reach a quorum.";
@@ -137,7 +137,7 @@ function BootstrapForm({ originNode, progress, defaultPolicy }: StepProps & { de
           submitLabel={isOpen ? "Form the cluster" : "Continue forming the cluster"}
           disabledReason={validateClusterSize(protocol, nodes.length)}
           secondaryActions={
-            originNode.standing === "member" && <Button onClick={() => update({ step: null })}>Leave setup</Button>
+            originNode.membership === "member" && <Button onClick={() => update({ step: null })}>Leave setup</Button>
           }
           onSubmit={form}
         >
@@ -198,5 +198,5 @@ async function bootstrap(
     addresses: addressesByKey(nodes),
     owner_token: toHex(await sha256(utf8(await firstOwnerToken(admin, firstNode.key)))),
   };
-  return variant(await firstNode.signAndSend(admin.signer, { found: spec as ClusterSpec }), "founded");
+  return variant(await firstNode.signAndSend(admin.signer, { bootstrap: spec as ClusterSpec }), "bootstrapped");
 }

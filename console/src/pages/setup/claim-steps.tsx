@@ -14,7 +14,7 @@ import type { StepProps } from "./progress";
 
 export function KeyStep({ originNode }: StepProps): ReactElement {
   const { signIn } = useSession();
-  const isClaimed = originNode.standing !== "unclaimed";
+  const isClaimed = originNode.membership !== "unclaimed";
   const [hasKey, setHasKey] = useState(isClaimed || storedKeyFile() !== null);
   const other = <Button onClick={() => setHasKey(!hasKey)}>{hasKey ? "Create a new key" : "I have a key"}</Button>;
   if (hasKey) {
@@ -43,12 +43,12 @@ export function KeyStep({ originNode }: StepProps): ReactElement {
 
 export function ClaimStep({ originNode, progress }: StepProps): ReactElement {
   const admin = useAdminClient();
-  const isUnclaimed = originNode.standing === "unclaimed";
+  const isUnclaimed = originNode.membership === "unclaimed";
   const claim = async (values: FormValues): Promise<void> => {
     const [console, agent] = [consoleUrl(values.text("address")), await admin.server.connect(null)];
     await agent.claim(values.text("code"), admin.signer.publicKey);
     const addresses = defaultAddresses(console, agent.info);
-    progress.update({ recruits: [{ key: agent.key, addresses }], step: "nodes" });
+    progress.update({ joining_nodes: [{ key: agent.key, addresses }], step: "nodes" });
   };
   return (
     <Card title="Claim this node">

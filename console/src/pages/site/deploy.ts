@@ -43,8 +43,8 @@ export async function deploy(
   const draft = variant(await admin.changeSite({ "begin-draft": { host } }), "draft");
 
   let { agent } = await admin.getVotedStatus();
-  const fill: SendUpload = async (upload) =>
-    variant(await agent.signAndSend(admin.signer, { site: { fill: { host, draft, filling: upload } } }), "site");
+  const sendUpload: SendUpload = async (upload) =>
+    variant(await agent.signAndSend(admin.signer, { site: { "upload-to-draft": { host, draft, upload } } }), "site");
   // A partial upload cannot continue on another node, so a retry repeats the whole job.
   const retry = async <T>(job: () => Promise<T>, attempts = ATTEMPTS): Promise<T> =>
     job().catch(async (error: unknown) => {
@@ -59,11 +59,11 @@ export async function deploy(
     throw rules ? addLineNumber(rules, error) : error;
   };
   // The cast is safe because the node validates the rules.
-  if (rules) await retry(() => fill({ rules: rules.rules as Rules })).catch(explain);
+  if (rules) await retry(() => sendUpload({ rules: rules.rules as Rules })).catch(explain);
   const missing = new Set<string>();
   for (const group of inGroups(pages, () => 0)) {
     const keep = group.map(({ path, sha256 }) => ({ path, sha256 }));
-    variant(await retry(() => fill({ keep })), "missing").forEach((path) => missing.add(path));
+    variant(await retry(() => sendUpload({ keep })), "missing").forEach((path) => missing.add(path));
   }
 
   const changed = pages.filter(({ path }) => missing.has(path));
@@ -72,7 +72,7 @@ export async function deploy(
   for (const group of inGroups(changed, ({ file }) => file.size)) {
     const before = done;
     await retry(() =>
-      uploadPages(fill, group, (sent) => onProgress({ doing: "Uploading", done: before + sent, total })),
+      uploadPages(sendUpload, group, (sent) => onProgress({ doing: "Uploading", done: before + sent, total })),
     );
     done += bytesOf(group);
   }
@@ -98,12 +98,12 @@ function* inGroups(pages: Hashed[], weigh: (page: Hashed) => number): Generator<
   if (group.length > 0) yield group;
 }
 
-async function uploadPages(fill: SendUpload, pages: Hashed[], onProgress: (sent: number) => void): Promise<void> {
+async function uploadPages(sendUpload: SendUpload, pages: Hashed[], onSent: (bytes: number) => void): Promise<void> {
   let [chunks, sent, read]: [PageChunk[], number, number] = [[], 0, 0];
   const send = async (): Promise<void> => {
-    await fill({ pieces: chunks });
+    await sendUpload({ chunks });
     [chunks, sent] = [[], read];
-    onProgress(sent);
+    onSent(sent);
   };
   for (const { path, file, sha256 } of pages) {
     for (let offset = 0; offset === 0 || offset < file.size; offset += CHUNK_BYTES) {

@@ -4,6 +4,7 @@ import type { ReactElement } from "react";
 
 import { toSentence } from "../../api/errors";
 import type { ViewChangeCause } from "../../api/types";
+import { LEADERSHIP_TRANSFER } from "../../api/wire-names";
 import { useCluster } from "../../cluster/cluster";
 import { COLOURS } from "../../ui/chart";
 import { dateTime, duration, nodeList, NONE } from "../../ui/format";
@@ -13,7 +14,7 @@ import { CAUSES, type ViewSpan } from "./view-spans";
 const CHART_SPANS_MAX = 40;
 const TABLE_SPANS_MAX = 200;
 /** These causes are detected without waiting for a timeout. */
-const IMMEDIATE_CAUSES: ViewChangeCause[] = ["link-down", "deposed"];
+const IMMEDIATE_CAUSES: ViewChangeCause[] = ["link-down", LEADERSHIP_TRANSFER];
 
 export function LeaderChart({ spans }: { spans: ViewSpan[] }): ReactElement | null {
   const { members } = useCluster();
@@ -86,7 +87,7 @@ function causesOf({ epoch, view, formerLeader, suspicions, admitted, term }: Vie
   }
   const whom = formerLeader === null ? "the leader" : `node ${formerLeader}`;
   const causes = [...new Set(suspicions.map(({ cause }) => cause))].map((cause) => {
-    if (cause === "deposed") return `An administrator moved leadership away from ${whom}.`;
+    if (cause === LEADERSHIP_TRANSFER) return `An administrator moved leadership away from ${whom}.`;
     const who = nodeList(suspicions.filter((one) => one.cause === cause).map(({ by }) => by));
     return toSentence(`${who} suspected ${whom}: ${CAUSES[cause]}`);
   });

@@ -87,7 +87,7 @@ function TransferLeadership(): ReactElement {
   const transfer = async (): Promise<void> => {
     if (!latestView) throw new Error("There is no leader.");
     const { epoch, view } = latestView;
-    await admin.change({ depose: { epoch, view } });
+    await admin.change({ "transfer-leadership": { epoch, view } });
     const hasChanged = async (): Promise<boolean> => {
       const { node } = await admin.getVotedStatus();
       return node.epoch > epoch || node.view > view;

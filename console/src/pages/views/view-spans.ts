@@ -1,9 +1,10 @@
 // Merges the nodes' events into one history of epochs and views.
 
 import type { Event, ViewChangeCause } from "../../api/types";
+import { LEADERSHIP_TRANSFER } from "../../api/wire-names";
 
 /** Why a node suspected the leader. */
-export const CAUSES: Record<Exclude<ViewChangeCause, "deposed">, string> = {
+export const CAUSES: Record<Exclude<ViewChangeCause, typeof LEADERSHIP_TRANSFER>, string> = {
   "link-down": "the link to it was down",
   silent: "it sent no messages",
   "bundle-waited": "a request waited too long",
