@@ -11,10 +11,9 @@ import { Workspace } from "./frame/workspace";
 import { useProgress } from "./pages/setup/progress";
 import { Setup } from "./pages/setup/setup";
 import { SessionContext, useNewSession, useSession } from "./session/session";
-import { SignInPage } from "./session/sign-in-page";
+import { SignInPage } from "./session/sign-in";
 import { Page } from "./ui/layout";
-import { Loaded, Loading } from "./ui/loaded";
-import { Notice } from "./ui/notice";
+import { Loaded, Loading, Notice } from "./ui/status";
 
 export function App(): ReactElement {
   return (
@@ -40,7 +39,8 @@ function Screen(): ReactElement {
 
   const inside = (info: NodeInfo): ReactElement => {
     if (admin === undefined) return <Loading />;
-    if (info.membership === "removed" || info.membership === "candidate") return <NonMemberPage state={info.membership} />;
+    if (info.membership === "removed" || info.membership === "candidate")
+      return <NonMemberPage state={info.membership} />;
     return info.membership === "member" && !admin ? <SignInPage /> : <Setup originNode={info} progress={progress} />;
   };
   return (

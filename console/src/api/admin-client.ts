@@ -4,7 +4,18 @@ import type { Signer } from "../crypto/keys";
 import type { Agent } from "./agent";
 import { errorMessage, HttpError, isFinal, refusalKind } from "./errors";
 import { type AppraisedAgent, ConsoleServer } from "./server";
-import { type Action, type Addresses, type ClusterStatus, type NodeStatus, type Outcome, type Policy, type SignedCommand, type SiteCommand, type SiteOutcome, variant } from "./types";
+import type {
+  Action,
+  Addresses,
+  ClusterStatus,
+  NodeStatus,
+  Outcome,
+  Policy,
+  SignedCommand,
+  SiteCommand,
+  SiteOutcome,
+} from "./types";
+import { type Contents, variant, type Variant } from "./variant";
 import { toWire } from "./wire-names";
 
 const ADDRESS_KINDS = ["console", "peer", "url"] as const;
@@ -65,7 +76,8 @@ export class AdminClient {
   async getAllStatuses(): Promise<(NodeReport | null)[]> {
     const askAll = (keys: string[]): Promise<(NodeReport | null)[]> =>
       Promise.all(keys.map((key) => this.getStatus(key).catch(() => null)));
-    const members = (): string => JSON.stringify([this.latestStatus?.nodes, this.latestStatus?.access_config.addresses]);
+    const members = (): string =>
+      JSON.stringify([this.latestStatus?.nodes, this.latestStatus?.access_config.addresses]);
     const keys = await this.memberKeys();
     const before = members();
     const reports = await askAll(keys);
@@ -117,17 +129,21 @@ export class AdminClient {
     if (refusalKind(error) === null) this.avoidedUntil.set(key, Date.now() + AVOID_MS);
   }
 
-  /** Sends a command that needs a quorum but no serial. */
-  async read(action: Action): Promise<Outcome> {
+  /** Sends a command that needs a quorum but no serial, and returns the payload that has the tag `name`. */
+  async read<Name extends Variant<Outcome>>(action: Action, name: Name): Promise<Contents<Outcome, Name>> {
     const { agent } = await this.getVotedStatus();
-    return agent.signAndSend(this.signer, action).catch((error: unknown) => {
+    const outcome = await agent.signAndSend(this.signer, action).catch((error: unknown) => {
       this.avoidAfter(agent, error);
       throw error;
     });
+    return variant(outcome, name);
   }
 
-  async readSite(command: SiteCommand): Promise<SiteOutcome> {
-    return variant(await this.read({ site: command }), "site");
+  async readSite<Name extends Variant<SiteOutcome>>(
+    site: SiteCommand,
+    name: Name,
+  ): Promise<Contents<SiteOutcome, Name>> {
+    return variant(await this.read({ site }, "site"), name);
   }
 
   async changeSite(command: SiteCommand, isForSecret = false): Promise<SiteOutcome> {
@@ -177,7 +193,9 @@ export class AdminClient {
   /** Changes one node's addresses in the newest address list that any node has. Needs no quorum. */
   async setAddresses(key: string, addresses: Addresses): Promise<void> {
     const reports = (await this.getAllStatuses()).filter((report) => report !== null);
-    const [newest] = reports.map(({ cluster }) => cluster.access_config.addresses).toSorted((a, b) => b.serial - a.serial);
+    const [newest] = reports
+      .map(({ cluster }) => cluster.access_config.addresses)
+      .toSorted((a, b) => b.serial - a.serial);
     const isInForce = ({ cluster }: NodeReport): boolean =>
       ADDRESS_KINDS.every((kind) => cluster.access_config.addresses.value[key]?.[kind] === addresses[kind]);
     if (reports.length > 0 && reports.every(isInForce)) return;

@@ -6,7 +6,8 @@ import { claimProof } from "../crypto/claims";
 import type { Signer } from "../crypto/keys";
 import { sealCommand } from "../crypto/sealed-command";
 import { CommandRefusedError, HttpError } from "./errors";
-import { type Action, type Event, type Machine, type NodeInfo, type Outcome, type Paths, type SignedCommand, variant } from "./types";
+import type { Action, Event, Machine, NodeInfo, Outcome, Paths, SignedCommand } from "./types";
+import { variant } from "./variant";
 import { fromWire, type Plain, toWire } from "./wire-names";
 
 const SHORT_TIMEOUT_MS = 5_000;
@@ -15,6 +16,8 @@ const RESPONSE_BYTES_MAX = 8 * 1024 * 1024;
 export const STATUS: Action = { status: { fresh: false } };
 
 export type Api = Client<Paths>;
+type Call<T> = Promise<{ data?: T; error?: unknown; response: Response }>;
+type CommandRoute = "/api/commands" | "/api/sessions" | "/api/logs";
 
 /** The agent of the node that serves this console. */
 export const originApi: Api = createClient<Paths>({ fetch: fetchLimited });
@@ -34,8 +37,6 @@ export async function fetchLimited(request: Request): Promise<Response> {
   });
   return new Response(response.body.pipeThrough(limit), response);
 }
-
-type Call<T> = Promise<{ data?: T; error?: unknown; response: Response }>;
 
 export async function responseData<T>(call: Call<T>): Promise<Plain<T>> {
   const { data, error, response } = await call;
@@ -83,21 +84,17 @@ export class Agent {
     return this.send(await this.sign(signer, action), timeoutMs);
   }
 
-  async send(command: SignedCommand, timeoutMs = COMMAND_TIMEOUT_MS): Promise<Outcome> {
-    const [answer, open] = await this.post("/api/commands", command, timeoutMs);
-    return open(answer);
+  send(command: SignedCommand, timeoutMs = COMMAND_TIMEOUT_MS): Promise<Outcome> {
+    return this.post("/api/commands", command, timeoutMs);
   }
 
   async openSession(signer: Signer): Promise<string> {
-    const [answer, open] = await this.post("/api/sessions", await this.sign(signer, STATUS), SHORT_TIMEOUT_MS);
-    // `troika console` is not a node, so it returns the ticket unencrypted.
-    if (typeof answer === "object" && answer !== null && "ticket" in answer) return String(answer.ticket);
-    return variant(await open(answer), "session").ticket;
+    const command = await this.sign(signer, STATUS);
+    return variant(await this.post("/api/sessions", command, SHORT_TIMEOUT_MS), "session").ticket;
   }
 
   async logs(signer: Signer): Promise<string[]> {
-    const [answer, open] = await this.post("/api/logs", await this.sign(signer, STATUS), SHORT_TIMEOUT_MS);
-    return variant(await open(answer), "logs");
+    return variant(await this.post("/api/logs", await this.sign(signer, STATUS), SHORT_TIMEOUT_MS), "logs");
   }
 
   events(): Promise<Event[]> {
@@ -123,27 +120,22 @@ export class Agent {
     await responseData(this.api.POST("/api/updates/{ticket}", { params: { path: { ticket } }, signal }));
   }
 
-  /** Throws if the request failed. Otherwise returns the response body and a function that decrypts it. */
-  private async post(
-    route: "/api/commands" | "/api/sessions" | "/api/logs",
-    command: SignedCommand,
-    timeoutMs: number,
-  ): Promise<[unknown, (answer: unknown) => Promise<Outcome>]> {
+  /** Encrypts the command and decrypts its outcome. A refusal is thrown. */
+  private async post(route: CommandRoute, command: SignedCommand, timeoutMs: number): Promise<Outcome> {
     const { sealedCommand, openOutcome } = await sealCommand(this.info.evidence.identity.exchange_key, command);
     const signal = AbortSignal.timeout(timeoutMs);
     const { data, error, response } = await this.api.POST(route, { body: sealedCommand, signal });
-    const open = async (answer: unknown): Promise<Outcome> => {
-      if (typeof answer !== "object" || answer === null || !("sealed" in answer)) {
-        throw new HttpError(response.status, answer);
-      }
-      const outcome = fromWire(await openOutcome(String(answer.sealed)).catch(() => {
-        throw new Error("The response could not be authenticated as coming from that node.");
-      })) as Outcome;
-      if (outcome !== "done" && "refused" in outcome)
-        throw new CommandRefusedError(outcome.refused.kind, outcome.refused.reason);
-      return outcome;
-    };
-    if (!response.ok) await open(error);
-    return [data ?? error, open];
+    const answer: unknown = data ?? error;
+    const body = typeof answer === "object" && answer !== null ? answer : {};
+    // `troika console` is not a node, so it returns the ticket unencrypted.
+    if (route === "/api/sessions" && response.ok && "ticket" in body)
+      return { session: { ticket: String(body.ticket) } };
+    if (!("sealed" in body)) throw new HttpError(response.status, answer);
+    const opened = await openOutcome(String(body.sealed)).catch(() => {
+      throw new Error("The response could not be authenticated as coming from that node.");
+    });
+    const outcome = fromWire(opened) as Outcome;
+    if (outcome === "done" || !("refused" in outcome)) return outcome;
+    throw new CommandRefusedError(outcome.refused.kind, outcome.refused.reason);
   }
 }

@@ -1,10 +1,11 @@
 // Time series of the nodes' counters, converted to the browser's clock.
 
-import { type Activity, type Sample, variant } from "../api/types";
-import { useAdminClient } from "../session/session";
-import type { QueryState } from "../ui/loaded";
-import { combineResults, usePollEachNode } from "./cluster";
+import type { Activity, Sample } from "../api/types";
+import { variant } from "../api/variant";
+import type { QueryState } from "../ui/status";
+import { useCluster } from "./cluster";
 import { POLL_MS } from "./poll-interval";
+import { combineResults, usePollEachNode } from "./queries";
 
 const RETENTION_MS = 15 * 60_000;
 /** A sample that is older than this is ignored. */
@@ -28,7 +29,7 @@ export interface Timeline {
 }
 
 export function useActivity(): QueryState<Histories> {
-  const { signer } = useAdminClient();
+  const { signer } = useCluster().admin;
   const each = usePollEachNode<History>("activity", async ({ agent }, earlier) => {
     const same = earlier?.incarnation === agent.incarnation ? earlier : undefined;
     const after = same?.samples.at(-1)?.number ?? 0;

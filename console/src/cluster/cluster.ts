@@ -1,14 +1,16 @@
-// The cluster's state. Each node is polled separately, so an unreachable node does not delay the others.
+// The cluster's state, and the actions that it allows. Each node is polled separately, so that an unreachable node does
+// not delay the others.
 
-import { useQueries, useQuery, useQueryClient, type UseQueryOptions } from "@tanstack/react-query";
+import { useQueries, useQuery, type UseQueryOptions } from "@tanstack/react-query";
 import { createContext, useContext } from "react";
 
-import { isVoting, type NodeReport } from "../api/admin-client";
-import type { Addresses, ClusterStatus, Event, Mode } from "../api/types";
+import { type AdminClient, isVoting, type NodeReport } from "../api/admin-client";
+import type { Addresses, ClusterStatus, Mode } from "../api/types";
 import { useAdminClient } from "../session/session";
-import type { QueryState } from "../ui/loaded";
+import { nodeList } from "../ui/format";
+import type { QueryState } from "../ui/status";
 import { pollInterval, timed } from "./poll-interval";
-import { quorumSizes } from "./protocol";
+import { quorumSizes, type QuorumSizes } from "./protocol";
 
 const NO_ADDRESSES: Addresses = { console: "", peer: "", url: "" };
 
@@ -25,12 +27,14 @@ export interface Member {
   isUnreachable: boolean;
 }
 
-export interface Cluster {
+export interface Cluster extends QuorumSizes {
+  admin: AdminClient;
   status: ClusterStatus;
   mode: Mode;
   members: Member[];
+  /** The ids of the nodes whose last poll failed. */
+  unreachable: number[];
   voters: NodeReport[];
-  quorum: number;
   /** Whether a quorum answered the last poll. Null until the first poll ends. */
   isServing: boolean | null;
   /** The status of a voting node that is in the highest view. */
@@ -54,7 +58,7 @@ export function isFresh({ data, dataUpdatedAt, errorUpdatedAt }: QueryState<unkn
   return data !== undefined && dataUpdatedAt >= errorUpdatedAt;
 }
 
-function polled<T>(queryKey: string[], fetch: () => Promise<T>): UseQueryOptions<T> {
+export function polled<T>(queryKey: string[], fetch: () => Promise<T>): UseQueryOptions<T> {
   return { queryKey, queryFn: () => timed(queryKey, fetch()), refetchInterval: pollInterval, structuralSharing: false };
 }
 
@@ -89,11 +93,13 @@ export function useLiveCluster(): { cluster: Cluster | null; originNode: QuerySt
   const epoch = Math.max(...answers.map(({ node }) => node.epoch));
   const voters = answers.filter((report) => isVoting(report) && report.node.epoch === epoch);
   const cluster: Cluster = {
+    ...quorumSizes(status),
+    admin,
     status,
     mode: originNode.data.agent.info.evidence.identity.mode,
     members,
+    unreachable: members.filter(({ isUnreachable }) => isUnreachable).map(({ id }) => id),
     voters,
-    quorum: quorumSizes(status).quorum,
     isServing: quorumPoll.data ?? null,
     latestView: voters.map(({ node }) => node).toSorted((a, b) => b.view - a.view)[0] ?? null,
     me: status.access_config.administrators.find(({ key }) => key === admin.signer.publicKey),
@@ -103,32 +109,19 @@ export function useLiveCluster(): { cluster: Cluster | null; originNode: QuerySt
   return { cluster, originNode };
 }
 
-/** Polls each node with `fetch`. The results are indexed by node id. */
-export function usePollEachNode<T>(
-  name: string,
-  fetch: (report: NodeReport, earlier: T | undefined) => Promise<T>,
-): QueryState<T>[] {
-  const [{ members }, cache] = [useCluster(), useQueryClient()];
-  const queries = members.map(({ key, live }) => {
-    const poll = (): Promise<T> =>
-      live ? fetch(live, cache.getQueryData<T>([name, key])) : Promise.reject(new Error("No answer."));
-    return { ...polled([name, key], poll), enabled: live !== null };
-  });
-  return useQueries({ queries });
-}
+/** What an action needs besides the right to make changes. */
+export type Requirement = "nothing" | "quorum" | "every node";
 
-export function useEvents(): QueryState<(Event[] | undefined)[]> {
-  return combineResults(usePollEachNode("events", ({ agent }) => agent.events()));
-}
-
-/** Combines the nodes' results into one, which has data once any node has answered. */
-export function combineResults<T>(each: QueryState<T>[]): QueryState<(T | undefined)[]> {
-  const dataUpdatedAt = Math.max(...each.map((one) => one.dataUpdatedAt));
-  const failed = each.some(isFresh) ? undefined : each.find((one) => one.errorUpdatedAt > 0);
-  return {
-    data: dataUpdatedAt > 0 ? each.map(({ data }) => data) : undefined,
-    error: failed?.error,
-    errorUpdatedAt: failed?.errorUpdatedAt ?? 0,
-    dataUpdatedAt,
-  };
+/** Why the action is disabled, or null if it is allowed. The nodes in `exempt` may be down. */
+export function useDisabledReason(requirement: Requirement, exempt: number[] = []): string | null {
+  const { me, isServing, members, voters } = useCluster();
+  const missing = members
+    .filter(({ id, live }) => !exempt.includes(id) && !(live && voters.includes(live)))
+    .map(({ id }) => id);
+  if (me?.role === "read-only") return "Your key is read-only.";
+  if (requirement !== "nothing" && isServing === false) return "This needs a quorum, and the cluster has none.";
+  if (requirement === "every node" && missing.length > 0) {
+    return `The cluster could lose its quorum, because it is already running without ${nodeList(missing)}.`;
+  }
+  return null;
 }

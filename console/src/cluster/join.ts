@@ -4,7 +4,8 @@ import type { AdminClient } from "../api/admin-client";
 import { type Agent, STATUS } from "../api/agent";
 import { errorMessage } from "../api/errors";
 import type { AppraisedAgent } from "../api/server";
-import { type Addresses, type Appraisal, type NodeInfo, type Policy, variant } from "../api/types";
+import type { Addresses, Appraisal, NodeInfo, Policy } from "../api/types";
+import { variant } from "../api/variant";
 
 const CONSOLE_PORT = "8444";
 
@@ -89,7 +90,8 @@ export function addressesByKey(nodes: JoiningNode[]): Record<string, Addresses> 
 
 /** The agent is untrusted, so the enclave must confirm. The appraisal has checked the cluster id against the history. */
 async function confirmMember({ signer }: AdminClient, agent: Agent, configHistory: string): Promise<void> {
-  if (agent.info.config_history !== configHistory) throw new Error("It is a member of another cluster, or of a later term.");
+  if (agent.info.config_history !== configHistory)
+    throw new Error("It is a member of another cluster, or of a later term.");
   const { cluster } = variant(await agent.signAndSend(signer, STATUS), "status");
   if (!cluster || cluster.id !== agent.info.cluster)
     throw new Error("Its agent reports that it is a member, but its enclave does not confirm that.");

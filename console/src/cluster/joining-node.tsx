@@ -6,13 +6,11 @@ import type { ReactElement, ReactNode } from "react";
 import { toSentence } from "../api/errors";
 import type { Addresses, AttestationClaims, NodeInfo, Policy } from "../api/types";
 import { useAdminClient } from "../session/session";
-import { FormDialog } from "../ui/dialog";
-import { Field, type FormValues } from "../ui/form";
+import { Field, FormDialog, type FormValues } from "../ui/form";
 import { dateTime } from "../ui/format";
 import { Hex } from "../ui/hex";
-import { Properties } from "../ui/layout";
-import { Loaded } from "../ui/loaded";
-import { Badge, Notice } from "../ui/notice";
+import { type Items, Properties } from "../ui/layout";
+import { Badge, Loaded, Notice } from "../ui/status";
 import { appraiseJoiningNode, consoleUrl, describeMode, type JoiningNode } from "./join";
 
 export function ClaimFields({ suffix = "" }: { suffix?: string }): ReactElement {
@@ -74,12 +72,12 @@ export function JoiningNodeCard({ node, reference, policy, actions }: JoiningNod
         {({ agent, claims, refusal }) => (
           <>
             <Properties
-              items={[
-                ["Node key", <Hex value={agent.key} />],
-                ["Runs", `${agent.info.evidence.identity.release.version}, in ${describeMode(agent.info)}`],
+              items={{
+                "Node key": <Hex value={agent.key} />,
+                Runs: `${agent.info.evidence.identity.release.version}, in ${describeMode(agent.info)}`,
                 ...enclaveProperties(claims),
-                ["Verdict", <Verdict claims={claims} refusal={refusal} />],
-              ]}
+                Verdict: <Verdict claims={claims} refusal={refusal} />,
+              }}
             />
             {refusal && <Notice tone="bad">{toSentence(refusal)}</Notice>}
           </>
@@ -99,24 +97,18 @@ export function Verdict({ claims, refusal }: VerdictProps): ReactElement {
   return claims?.tcb ? <Badge tone="good">Attested</Badge> : <Badge tone="warning">Not attested</Badge>;
 }
 
-function enclaveProperties(claims: AttestationClaims | null | undefined): [string, ReactNode][] {
-  const enclaves = Object.entries(claims?.enclaves ?? {});
-  return [
-    ...enclaves.flatMap(([role, { measurement, signer, version }]): [string, ReactNode][] => [
-      [`Measurement, ${role}`, <Hex value={measurement} isFull />],
-      [`Signer, ${role}`, <Hex value={signer} isFull />],
-      [`Security version, ${role}`, version],
-    ]),
-    ...platformProperties(claims),
-  ];
+function enclaveProperties(claims: AttestationClaims | null | undefined): Items {
+  const items: Items = {};
+  for (const [role, { measurement, signer, version }] of Object.entries(claims?.enclaves ?? {})) {
+    items[`Measurement, ${role}`] = <Hex value={measurement} isFull />;
+    items[`Signer, ${role}`] = <Hex value={signer} isFull />;
+    items[`Security version, ${role}`] = version;
+  }
+  return { ...items, ...platformProperties(claims) };
 }
 
-export function platformProperties(claims: AttestationClaims | null | undefined): [string, ReactNode][] {
-  const tcb = claims?.tcb;
-  if (!tcb) return [];
-  return [
-    ["TCB status", tcb.status],
-    ["Advisories", tcb.advisories.join(", ") || "None"],
-    ["Collateral expires", dateTime(tcb.collateral_expires)],
-  ];
+export function platformProperties(claims: AttestationClaims | null | undefined): Items {
+  if (!claims?.tcb) return {};
+  const { status, advisories, collateral_expires: expires } = claims.tcb;
+  return { "TCB status": status, Advisories: advisories.join(", ") || "None", "Collateral expires": dateTime(expires) };
 }

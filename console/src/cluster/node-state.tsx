@@ -2,7 +2,7 @@ import type { ReactElement } from "react";
 
 import type { NodeStatus } from "../api/types";
 import { timeOfDay } from "../ui/format";
-import { Badge, type Tone } from "../ui/notice";
+import { Badge, type Tone } from "../ui/status";
 import { type Cluster, type Member, useCluster } from "./cluster";
 
 const PHASES: Record<NodeStatus["phase"], string> = {

@@ -17,14 +17,15 @@ export interface QuorumSizes {
   forcedStartQuorum: number;
   nodesMin: number;
   /** How many nodes are added or removed at once. */
-  step: 1 | 2;
+  resizeStep: 1 | 2;
 }
 
 export function quorumSizes({ protocol, nodes: { length } }: ClusterStatus): QuorumSizes {
   if (protocol !== "splitbft") {
     const quorum = Math.floor(length / 2) + 1;
-    return { quorum, forcedStartQuorum: quorum, nodesMin: 3, step: 2 };
+    return { quorum, forcedStartQuorum: quorum, nodesMin: 3, resizeStep: 2 };
   }
   const faults = Math.floor((length - 1) / 3);
-  return { quorum: Math.ceil((length + faults + 1) / 2), forcedStartQuorum: length - faults, nodesMin: 4, step: 1 };
+  const quorum = Math.ceil((length + faults + 1) / 2);
+  return { quorum, forcedStartQuorum: length - faults, nodesMin: 4, resizeStep: 1 };
 }

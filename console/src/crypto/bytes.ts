@@ -1,5 +1,6 @@
 // Byte arrays and their text encodings.
 
+import { concatBytes } from "@noble/hashes/utils";
 import { hex } from "@scure/base";
 
 export type Bytes = Uint8Array<ArrayBuffer>;
@@ -9,13 +10,7 @@ export function utf8(text: string): Bytes {
 }
 
 export function concat(...parts: ArrayLike<number>[]): Bytes {
-  const whole = new Uint8Array(parts.reduce((length, part) => length + part.length, 0));
-  let offset = 0;
-  for (const part of parts) {
-    whole.set(part, offset);
-    offset += part.length;
-  }
-  return whole;
+  return concatBytes(...parts.map((part) => (part instanceof Uint8Array ? part : Uint8Array.from(part)))) as Bytes;
 }
 
 export function toHex(bytes: Uint8Array): string {

@@ -19,13 +19,13 @@ import { useSession } from "../session/session";
 import { Button } from "../ui/button";
 import { timeOfDay } from "../ui/format";
 import { Hex } from "../ui/hex";
-import { ExternalLink, Links, Page } from "../ui/layout";
-import { Badge, Notice } from "../ui/notice";
+import { ExternalLink, Links, Page, type Routes } from "../ui/layout";
+import { Badge, Notice } from "../ui/status";
 import { ThemeSelect } from "../ui/theme";
 import { ErrorBoundary } from "./error-boundary";
 import { Brand, SignInLayout, Unattested } from "./sign-in-layout";
 
-const PAGES: [path: string, title: string, page: () => ReactElement][] = [
+const PAGES: Routes = [
   ["/", "Overview", Overview],
   ["/attestation", "Attestation", Attestation],
   ["/views", "View changes", ViewChanges],
@@ -61,7 +61,7 @@ function Pages(): ReactElement {
           <Hex value={status.id} />
           <QuorumBadge cluster={cluster} />
         </div>
-        <Links label="Pages" className="pages" items={PAGES.map(([path, title]) => [path, title])} />
+        <Links label="Pages" className="pages" items={PAGES} />
         <div className="account">
           <span className="muted">{`${me?.name ?? "Signed in"}${me?.role === "read-only" ? " (read-only)" : ""}`}</span>
           <ThemeSelect />

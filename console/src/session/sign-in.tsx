@@ -7,8 +7,11 @@ import { readText } from "../crypto/bytes";
 import { isEncrypted, parseKeyFile } from "../crypto/key-file";
 import { Signer } from "../crypto/keys";
 import { Button } from "../ui/button";
-import { Field, Form, type FormValues } from "../ui/form";
-import { Notice } from "../ui/notice";
+import { Field, Form, FormDialog, type FormValues } from "../ui/form";
+import { Secret } from "../ui/hex";
+import { Card, Page } from "../ui/layout";
+import { Notice } from "../ui/status";
+import { createKey, PassphraseFields } from "./new-key";
 import { useSession } from "./session";
 import { storedKeyFile, storeKeyFile } from "./store";
 
@@ -61,5 +64,27 @@ export function SignIn(): ReactElement {
         />
       </Form>
     </>
+  );
+}
+
+export function SignInPage(): ReactElement {
+  const create = async (values: FormValues): Promise<ReactElement> => (
+    <Secret label="Public key" text={(await Signer.of(await createKey(values))).publicKey}>
+      Your key has been downloaded. Give this public key to an administrator, who adds it under Keys.
+    </Secret>
+  );
+  return (
+    <Page title="Sign in">
+      <Card>
+        <SignIn />
+      </Card>
+      <p className="row">
+        <span className="muted">New to this cluster?</span>
+        <FormDialog label="Create a key" title="Create an administrator's key" submitLabel="Create" onSubmit={create}>
+          <p>The new key replaces any key that this browser has stored for this console.</p>
+          <PassphraseFields />
+        </FormDialog>
+      </p>
+    </Page>
   );
 }

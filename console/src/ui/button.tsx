@@ -13,18 +13,9 @@ interface Props {
   onClick?: () => void;
 }
 
-export function Button({ children, look = "plain", type = "button", name, isBusy, onClick }: Props): ReactElement {
+export function Button({ look = "plain", name, isBusy, ...button }: Props): ReactElement {
+  const aria = { "aria-label": name, "aria-busy": isBusy };
   return (
-    <Base
-      className={`button ${look}`}
-      type={type}
-      aria-label={name}
-      aria-busy={isBusy}
-      disabled={isBusy}
-      focusableWhenDisabled
-      onClick={onClick}
-    >
-      {children}
-    </Base>
+    <Base className={`button ${look}`} type="button" disabled={isBusy} focusableWhenDisabled {...aria} {...button} />
   );
 }

@@ -7,7 +7,7 @@ import uPlot from "uplot";
 
 import { NONE, timeOfDay } from "./format";
 import { Card } from "./layout";
-import { Empty } from "./notice";
+import { Empty } from "./status";
 
 export const COLOURS = {
   blue: "#3d7ff0",

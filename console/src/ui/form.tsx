@@ -2,11 +2,12 @@
 
 import { Field as Base } from "@base-ui/react/field";
 import { useMutation, useQueryClient } from "@tanstack/react-query";
-import { type InputHTMLAttributes, type ReactElement, type ReactNode, useState } from "react";
+import { type ComponentProps, isValidElement, type ReactElement, type ReactNode, useContext, useState } from "react";
 
 import { errorMessage } from "../api/errors";
-import { Button, type ButtonVariant } from "./button";
-import { Notice } from "./notice";
+import { Button } from "./button";
+import { Cancel, CloseDialogContext, DialogButton, type DialogButtonProps, DialogResult } from "./dialog";
+import { Notice } from "./status";
 
 export class FormValues {
   constructor(private readonly data: FormData) {}
@@ -50,27 +51,33 @@ export type Submit<Result> = (
 interface FormProps<Result> {
   children?: ReactNode;
   submitLabel: string;
-  look?: ButtonVariant;
+  isDangerous?: boolean;
   /** If set, it is shown instead of the submit button. */
   disabledReason?: string | null;
   secondaryActions?: ReactNode;
   doneMessage?: string;
   onSubmit: Submit<Result>;
+  /** By default a dialog shows the result if that is an element, and otherwise closes. */
   onDone?: (result: Result) => void;
 }
 
 export function Form<Result>(props: FormProps<Result>): ReactElement {
-  const { children, submitLabel, look = "primary", disabledReason, secondaryActions, doneMessage } = props;
+  const { children, submitLabel, isDangerous, disabledReason, secondaryActions, doneMessage } = props;
   const queries = useQueryClient();
+  const closeDialog = useContext(CloseDialogContext);
   const [progress, setProgress] = useState<ReactNode>(null);
   const mutation = useMutation({
     mutationFn: async (values: FormValues) => props.onSubmit(values, setProgress),
-    onSuccess: (result) => props.onDone?.(result),
+    onSuccess: (result) => {
+      if (props.onDone) props.onDone(result);
+      else if (!isValidElement(result)) closeDialog?.();
+    },
     onSettled: () => {
       setProgress(null);
       void queries.invalidateQueries();
     },
   });
+  if (isValidElement(mutation.data)) return <DialogResult>{mutation.data}</DialogResult>;
   return (
     <form
       className="form"
@@ -88,13 +95,24 @@ export function Form<Result>(props: FormProps<Result>): ReactElement {
       {disabledReason && !mutation.isPending && <Notice tone="warning">{disabledReason}</Notice>}
       <div className="row">
         {(!disabledReason || mutation.isPending) && (
-          <Button type="submit" look={look} isBusy={mutation.isPending}>
+          <Button type="submit" look={isDangerous ? "danger" : "primary"} isBusy={mutation.isPending}>
             {submitLabel}
           </Button>
         )}
-        {secondaryActions}
+        {closeDialog ? <Cancel /> : secondaryActions}
       </div>
     </form>
+  );
+}
+
+/** By default the submit button has the same label as the button that opens the dialog. */
+export type FormDialogProps = DialogButtonProps & Omit<FormProps<unknown>, "submitLabel"> & { submitLabel?: string };
+
+export function FormDialog({ submitLabel, ...props }: FormDialogProps): ReactElement {
+  return (
+    <DialogButton {...props}>
+      <Form {...props} submitLabel={submitLabel ?? props.label} />
+    </DialogButton>
   );
 }
 
@@ -104,7 +122,7 @@ interface Labelled {
   hint?: ReactNode;
 }
 
-type InputProps = Labelled & Omit<InputHTMLAttributes<HTMLInputElement>, "name" | "children">;
+type InputProps = Labelled & Omit<ComponentProps<"input">, "name" | "children">;
 
 export function Field({ label, hint, ...input }: InputProps): ReactElement {
   return (
@@ -126,31 +144,40 @@ export function TextArea({ defaultValue, ...labelled }: Labelled & { defaultValu
   );
 }
 
-interface SelectProps extends Labelled {
-  /** Pairs of a value and its label. */
-  options: [string, string][];
+interface Choice {
+  /** Labels by value. Pairs keep their order even if the values are numbers. */
+  options: Record<string, string> | [string, string][];
+  value?: string;
   defaultValue?: string;
   onChange?: (value: string) => void;
 }
 
-export function Select({ options, defaultValue, onChange, ...labelled }: SelectProps): ReactElement {
-  const select = (
-    <select defaultValue={defaultValue} onChange={(event) => onChange?.(event.target.value)}>
-      {options.map(([value, text]) => (
+export function Select({ name, label, hint, ...choice }: Labelled & Choice): ReactElement {
+  return (
+    <LabelledField name={name} label={label} hint={hint}>
+      <Base.Control render={selectElement(choice)} />
+    </LabelledField>
+  );
+}
+
+/** A select outside a form. Its label is not visible. */
+export function InlineSelect({ label, ...choice }: Choice & { label: string }): ReactElement {
+  return selectElement({ ...choice, "aria-label": label });
+}
+
+function selectElement({ options, onChange, ...select }: Choice & { "aria-label"?: string }): ReactElement {
+  return (
+    <select {...select} onChange={(event) => onChange?.(event.target.value)}>
+      {(Array.isArray(options) ? options : Object.entries(options)).map(([value, text]) => (
         <option key={value} value={value}>
           {text}
         </option>
       ))}
     </select>
   );
-  return (
-    <LabelledField {...labelled}>
-      <Base.Control render={select} />
-    </LabelledField>
-  );
 }
 
-export function Checkbox({ children, ...input }: InputHTMLAttributes<HTMLInputElement>): ReactElement {
+export function Checkbox({ children, ...input }: ComponentProps<"input">): ReactElement {
   return (
     <label className="check">
       <input type="checkbox" {...input} />

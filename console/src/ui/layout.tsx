@@ -1,9 +1,9 @@
 // Layout components that all pages use.
 
 import { type ReactElement, type ReactNode, useEffect, useId } from "react";
-import { Link, useLocation } from "wouter";
+import { Link, Route, Switch, useLocation } from "wouter";
 
-interface Titled {
+export interface Titled {
   title?: string;
   note?: ReactNode;
   actions?: ReactNode;
@@ -16,13 +16,10 @@ export function Page({ title, note, actions, children }: Titled & { title: strin
   }, [title]);
   return (
     <>
-      <div className="heading">
-        <div>
-          <h1>{title}</h1>
-          {note && <p className="muted">{note}</p>}
-        </div>
-        {actions && <div className="row">{actions}</div>}
-      </div>
+      <Heading actions={actions}>
+        <h1>{title}</h1>
+        {note && <p className="muted">{note}</p>}
+      </Heading>
       {children}
     </>
   );
@@ -33,33 +30,40 @@ export function Card({ title, note, actions, children }: Titled): ReactElement {
   return (
     <section className="card" aria-labelledby={title && id}>
       {title && (
-        <div className="heading">
-          <div>
-            <h2 id={id}>{title}</h2>
-            {note && <p className="hint">{note}</p>}
-          </div>
-          {actions && <div className="row">{actions}</div>}
-        </div>
+        <Heading actions={actions}>
+          <h2 id={id}>{title}</h2>
+          {note && <p className="hint">{note}</p>}
+        </Heading>
       )}
       {children}
     </section>
   );
 }
 
-type Pairs = [string, ReactNode][];
+function Heading({ actions, children }: Pick<Titled, "actions" | "children">): ReactElement {
+  return (
+    <div className="heading">
+      <div>{children}</div>
+      {actions && <div className="row">{actions}</div>}
+    </div>
+  );
+}
 
-export function Stats({ items }: { items: Pairs }): ReactElement {
+/** Values by their labels. */
+export type Items = Record<string, ReactNode>;
+
+export function Stats({ items }: { items: Items }): ReactElement {
   return <List className="stats" items={items} />;
 }
 
-export function Properties({ items }: { items: Pairs }): ReactElement {
+export function Properties({ items }: { items: Items }): ReactElement {
   return <List className="facts" items={items} />;
 }
 
-function List({ className, items }: { className: string; items: Pairs }): ReactElement {
+function List({ className, items }: { className: string; items: Items }): ReactElement {
   return (
     <dl className={className}>
-      {items.map(([name, value]) => (
+      {Object.entries(items).map(([name, value]) => (
         <div key={name}>
           <dt>{name}</dt>
           <dd>{value}</dd>
@@ -69,8 +73,33 @@ function List({ className, items }: { className: string; items: Pairs }): ReactE
   );
 }
 
-/** `items` are pairs of a path and its label. The last one that matches the location is marked as current. */
-export function Links({ label, className, items }: { label: string; className: string; items: Pairs }): ReactElement {
+export type Routes = [path: string, title: string, component: () => ReactElement][];
+
+/** A page with a tab for each route. `children` are shown if no route matches. */
+export function TabbedPage({
+  title,
+  tabs,
+  children,
+}: {
+  title: string;
+  tabs: Routes;
+  children?: ReactNode;
+}): ReactElement {
+  return (
+    <Page title={title}>
+      <Links label={title} className="tabs" items={tabs} />
+      <Switch>
+        {tabs.map(([path, , tab]) => (
+          <Route key={path} path={path} component={tab} />
+        ))}
+        {children}
+      </Switch>
+    </Page>
+  );
+}
+
+/** The last link that matches the location is marked as current. */
+export function Links({ label, className, items }: { label: string; className: string; items: Routes }): ReactElement {
   const [here] = useLocation();
   const current = items.findLast(([path]) => `${here}/`.startsWith(path === "/" ? "//" : `${path}/`));
   return (

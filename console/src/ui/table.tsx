@@ -1,6 +1,7 @@
 import type { Key, ReactElement, ReactNode } from "react";
 
-import { Empty } from "./notice";
+import { Card, type Titled } from "./layout";
+import { Empty, Loaded, type QueryState } from "./status";
 
 export type Column<Row> = [title: string, cell: (row: Row) => ReactNode, style?: "number" | "actions" | "wide"];
 
@@ -8,7 +9,8 @@ interface Props<Row> {
   label: string;
   rows: Row[];
   columns: Column<Row>[];
-  keyOf: (row: Row) => Key;
+  /** Needed if rows can change their position. */
+  keyOf?: (row: Row) => Key;
   isStale?: (row: Row) => boolean;
   empty?: string;
 }
@@ -28,8 +30,8 @@ export function Table<Row>({ label, rows, columns, keyOf, isStale, empty }: Prop
           </tr>
         </thead>
         <tbody>
-          {rows.map((row) => (
-            <tr key={keyOf(row)} className={isStale?.(row) ? "stale" : undefined}>
+          {rows.map((row, index) => (
+            <tr key={keyOf?.(row) ?? index} className={isStale?.(row) ? "stale" : undefined}>
               {columns.map(([title, cell, style]) => (
                 <td key={title} className={style}>
                   {cell(row)}
@@ -40,5 +42,23 @@ export function Table<Row>({ label, rows, columns, keyOf, isStale, empty }: Prop
         </tbody>
       </table>
     </div>
+  );
+}
+
+interface CardProps<Row> extends Titled, Omit<Props<Row>, "label" | "rows"> {
+  title: string;
+  /** The table's accessible name. By default it is the title. */
+  label?: string;
+  rows: Row[] | QueryState<Row[]>;
+}
+
+/** A card with a table. `children` come before the table. */
+export function TableCard<Row>({ title, note, actions, children, rows, ...props }: CardProps<Row>): ReactElement {
+  const table = (loaded: Row[]): ReactElement => <Table label={title} rows={loaded} {...props} />;
+  return (
+    <Card title={title} note={note} actions={actions}>
+      {children}
+      {Array.isArray(rows) ? table(rows) : <Loaded query={rows}>{table}</Loaded>}
+    </Card>
   );
 }

@@ -1,6 +1,9 @@
 import { type ReactElement, useLayoutEffect, useState } from "react";
 
+import { InlineSelect } from "./form";
+
 const STORED = "troika.theme";
+const THEMES = { system: "System theme", light: "Light", dark: "Dark" };
 
 export function ThemeSelect(): ReactElement {
   const [theme, setTheme] = useState(localStorage.getItem(STORED) ?? "system");
@@ -8,11 +11,5 @@ export function ThemeSelect(): ReactElement {
     document.documentElement.dataset.theme = theme;
     localStorage.setItem(STORED, theme);
   }, [theme]);
-  return (
-    <select aria-label="Theme" value={theme} onChange={(event) => setTheme(event.target.value)}>
-      <option value="system">System theme</option>
-      <option value="light">Light</option>
-      <option value="dark">Dark</option>
-    </select>
-  );
+  return <InlineSelect label="Theme" options={THEMES} value={theme} onChange={setTheme} />;
 }

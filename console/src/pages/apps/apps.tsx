@@ -1,59 +1,45 @@
-import { useQuery } from "@tanstack/react-query";
 import type { ReactElement } from "react";
 
-import { type AppSummary, variant } from "../../api/types";
-import { useAdminClient } from "../../session/session";
+import type { AppSummary } from "../../api/types";
+import { variant } from "../../api/variant";
+import { useCluster } from "../../cluster/cluster";
+import { usePoll } from "../../cluster/queries";
 import { count, dateTime, NONE, size } from "../../ui/format";
-import { Card, Page } from "../../ui/layout";
-import { Loaded } from "../../ui/loaded";
-import { Table } from "../../ui/table";
+import { Page } from "../../ui/layout";
+import { type Column, TableCard } from "../../ui/table";
 import { Deploy, nameOf, Remove, RollBack, SetSecret } from "./changes";
 import { AppLog } from "./log";
 
 const REFRESH_MS = 5000;
+const COLUMNS: Column<AppSummary>[] = [
+  ["Path", ({ mount }) => <span className="mono">{nameOf(mount)}</span>],
+  ["Version", ({ live }) => count(live.number), "number"],
+  ["Deployed", ({ live }) => (live.deployed > 0 ? dateTime(live.deployed) : NONE)],
+  ["Keys", ({ keys }) => count(keys), "number"],
+  ["Data", ({ data_bytes }) => size(data_bytes), "number"],
+  ["Secrets", ({ secrets }) => secrets.join(", ") || NONE, "wide"],
+  ["Actions", actionsOf, "actions"],
+];
 
 export function Apps(): ReactElement {
-  const admin = useAdminClient();
-  const apps = useQuery({
-    queryKey: ["apps"],
-    queryFn: async () => variant(variant(await admin.readSite({ apps: "list" }), "apps"), "apps"),
-    refetchInterval: REFRESH_MS,
-  });
+  const { admin } = useCluster();
+  const apps = usePoll(["apps"], REFRESH_MS, async () =>
+    variant(await admin.readSite({ apps: "list" }, "apps"), "apps"),
+  );
+  const keyOf = ({ mount }: AppSummary): string => nameOf(mount);
+  const note = "JavaScript that every replica runs. A response is sent once a quorum agrees on it.";
   return (
-    <Page
-      title="Apps"
-      note="JavaScript that every replica runs. A response is sent once a quorum agrees on it."
-      actions={<Deploy />}
-    >
-      <Card title="Mounted">
-        <Loaded query={apps}>{(all) => <Mounted apps={all} />}</Loaded>
-      </Card>
+    <Page title="Apps" note={note} actions={<Deploy />}>
+      <TableCard title="Mounted" label="Apps" rows={apps} keyOf={keyOf} empty="No app is mounted." columns={COLUMNS} />
       <AppLog />
     </Page>
   );
 }
 
-function Mounted({ apps }: { apps: AppSummary[] }): ReactElement {
-  const actions = (app: AppSummary): ReactElement => (
+function actionsOf(app: AppSummary): ReactElement {
+  return (
     <>
       <Deploy mount={app.mount} /> <RollBack app={app} /> <SetSecret app={app} /> <Remove app={app} />
     </>
-  );
-  return (
-    <Table
-      label="Apps"
-      rows={apps}
-      keyOf={({ mount }) => nameOf(mount)}
-      empty="No app is mounted."
-      columns={[
-        ["Path", ({ mount }) => <span className="mono">{nameOf(mount)}</span>],
-        ["Version", ({ live }) => count(live.number), "number"],
-        ["Deployed", ({ live }) => (live.deployed > 0 ? dateTime(live.deployed) : NONE)],
-        ["Keys", ({ keys }) => count(keys), "number"],
-        ["Data", ({ data_bytes }) => size(data_bytes), "number"],
-        ["Secrets", ({ secrets }) => secrets.join(", ") || NONE, "wide"],
-        ["Actions", actions, "actions"],
-      ]}
-    />
   );
 }

@@ -1,12 +1,13 @@
 import type { ReactElement } from "react";
 
-import { type AppMount, type AppSummary, variant } from "../../api/types";
-import { QuorumDialog } from "../../cluster/quorum-dialog";
-import { useSiteQuery } from "../../cluster/site-query";
-import { useAdminClient } from "../../session/session";
+import type { AdminClient } from "../../api/admin-client";
+import type { AppMount, AppSummary } from "../../api/types";
+import { variant } from "../../api/variant";
+import { useCluster } from "../../cluster/cluster";
+import { ConfirmDialog, QuorumDialog, RollBackDialog } from "../../cluster/dialogs";
+import { useSiteQuery } from "../../cluster/queries";
 import { Checkbox, Field, type FormValues, Select, TextArea } from "../../ui/form";
 import { plural } from "../../ui/format";
-import { VersionSelect } from "../../ui/version-select";
 import { readCode } from "./code";
 
 export function nameOf({ host, at }: AppMount): string {
@@ -14,8 +15,9 @@ export function nameOf({ host, at }: AppMount): string {
 }
 
 export function Deploy({ mount }: { mount?: AppMount }): ReactElement {
-  const admin = useAdminClient();
+  const { admin } = useCluster();
   const title = mount ? `Deploy to ${nameOf(mount)}` : "Deploy an app";
+  const button = mount ? { label: "Deploy" } : ({ label: title, look: "primary" } as const);
   const deploy = async (values: FormValues): Promise<ReactElement> => {
     const code = await readCode([...values.files("files"), ...values.files("folder")]);
     const deploy = { mount: mount ?? { host: values.text("host"), at: values.text("at") }, code };
@@ -23,13 +25,7 @@ export function Deploy({ mount }: { mount?: AppMount }): ReactElement {
     return <p>{app && `Version ${app.live.number} is live at ${nameOf(app.mount)}.`}</p>;
   };
   return (
-    <QuorumDialog
-      label={mount ? "Deploy" : title}
-      name={title}
-      look={mount ? "plain" : "primary"}
-      submitLabel="Deploy"
-      onSubmit={deploy}
-    >
+    <QuorumDialog {...button} name={title} submitLabel="Deploy" onSubmit={deploy}>
       {!mount && <MountFields />}
       <Field name="files" label="Modules" type="file" accept=".js,.mjs,.json" multiple />
       <Field name="folder" label="Or a folder" type="file" {...{ webkitdirectory: "" }} />
@@ -56,35 +52,29 @@ function MountFields(): ReactElement {
 }
 
 export function RollBack({ app: { mount, live, previous, versions } }: { app: AppSummary }): ReactElement {
-  const [admin, title] = [useAdminClient(), `Roll ${nameOf(mount)} back`];
-  const others = versions.filter(({ number }) => number !== live.number).toReversed();
   return (
-    <QuorumDialog
-      label="Roll back"
-      name={title}
-      isDangerous
-      disabledReason={others.length > 0 ? null : "No other version is kept."}
-      onSubmit={(values) => admin.changeSite({ apps: { "roll-back": { mount, to: Number(values.text("to")) } } })}
+    <RollBackDialog
+      name={`Roll ${nameOf(mount)} back`}
+      noun="Version"
+      kept={versions.map(({ number, deployed }) => [number, deployed])}
+      live={live.number}
+      previous={previous?.number}
+      commandFor={(to) => ({ apps: { "roll-back": { mount, to } } })}
     >
-      <VersionSelect
-        label="Version"
-        versions={others.map(({ number, deployed }) => [number, deployed])}
-        previous={previous?.number}
-      />
-      <p>This version goes live immediately. Keys and secrets stay as they are.</p>
-    </QuorumDialog>
+      This version goes live immediately. Keys and secrets stay as they are.
+    </RollBackDialog>
   );
 }
 
 export function SetSecret({ app: { mount, secrets } }: { app: AppSummary }): ReactElement {
-  const [admin, title] = [useAdminClient(), `Secrets of ${nameOf(mount)}`];
+  const { admin } = useCluster();
   const set = (values: FormValues): Promise<unknown> => {
     const value = values.has("delete") ? null : values.exact("value").replaceAll("\r\n", "\n");
     if (value === "") throw new Error("A secret needs a value.");
     return admin.changeSite({ apps: { "set-secret": { mount, name: values.text("name"), value } } }, true);
   };
   return (
-    <QuorumDialog label="Secrets" name={title} submitLabel="Save" onSubmit={set}>
+    <QuorumDialog label="Secrets" name={`Secrets of ${nameOf(mount)}`} submitLabel="Save" onSubmit={set}>
       <Field name="name" label="Name" hint="The app reads it as env.NAME." required />
       <TextArea name="value" label="Value" hint="It is never shown again." />
       {secrets.length > 0 && <Checkbox name="delete">Delete this secret instead</Checkbox>}
@@ -93,20 +83,16 @@ export function SetSecret({ app: { mount, secrets } }: { app: AppSummary }): Rea
 }
 
 export function Remove({ app: { mount, keys } }: { app: AppSummary }): ReactElement {
-  const [admin, title] = [useAdminClient(), `Remove ${nameOf(mount)}`];
+  const remove = (admin: AdminClient, values: FormValues): Promise<unknown> =>
+    admin.changeSite({ apps: { remove: { mount, with_data: values.has("data") } } });
   return (
-    <QuorumDialog
-      label="Remove"
-      name={title}
-      isDangerous
-      onSubmit={(values) => admin.changeSite({ apps: { remove: { mount, with_data: values.has("data") } } })}
-    >
+    <ConfirmDialog label="Remove" target={nameOf(mount)} onConfirm={remove}>
       <p>Its code and secrets are deleted, and the site answers at its path again.</p>
       {keys > 0 && (
         <Checkbox name="data" required>
           Permanently delete its {plural(keys, "key")}
         </Checkbox>
       )}
-    </QuorumDialog>
+    </ConfirmDialog>
   );
 }

@@ -7,8 +7,7 @@ import { platformProperties, Verdict } from "../../cluster/joining-node";
 import { nodeList, timeOfDay } from "../../ui/format";
 import { Hex } from "../../ui/hex";
 import { Card, Page, Properties } from "../../ui/layout";
-import { Loading } from "../../ui/loaded";
-import { Empty, Notice } from "../../ui/notice";
+import { Empty, Loading, Notice } from "../../ui/status";
 import { Table } from "../../ui/table";
 import { PolicyCard } from "./policy";
 
@@ -64,18 +63,17 @@ function NodeCard({ member: { id, key, last, live, lastAt, isUnreachable } }: { 
       )}
       {collateral_alarm && <Notice tone="warning">{toSentence(collateral_alarm)}</Notice>}
       <Properties
-        items={[
-          ["Runs in", describeMode(last.agent.info)],
-          ["Node key", <Hex value={key} isFull />],
+        items={{
+          "Runs in": describeMode(last.agent.info),
+          "Node key": <Hex value={key} isFull />,
           ...platformProperties(claims),
-          ["Verdict", toSentence(byPeers ?? byPolicy ?? reason)],
-        ]}
+          Verdict: toSentence(byPeers ?? byPolicy ?? reason),
+        }}
       />
       {last.node.mode !== "native" && (
         <Table
           label={`Compartments of node ${id}`}
           rows={Object.entries(claims?.enclaves ?? {})}
-          keyOf={([role]) => role}
           empty="Its evidence cannot be read."
           columns={[
             ["Compartment", ([role]) => role],

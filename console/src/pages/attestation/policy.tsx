@@ -4,15 +4,13 @@ import { type ReactElement, type ReactNode, useState } from "react";
 
 import { toSentence } from "../../api/errors";
 import type { Policy } from "../../api/types";
-import { useCluster } from "../../cluster/cluster";
-import { useDisabledReason } from "../../cluster/disabled-reason";
-import { useAdminClient } from "../../session/session";
-import { Cancel, DialogButton, DialogForm } from "../../ui/dialog";
+import { useCluster, useDisabledReason } from "../../cluster/cluster";
+import { DialogButton } from "../../ui/dialog";
 import { Form, type FormValues } from "../../ui/form";
 import { nodeList } from "../../ui/format";
 import { Hex } from "../../ui/hex";
 import { Card, Properties } from "../../ui/layout";
-import { Badge, Notice, type Tone } from "../../ui/notice";
+import { Badge, Notice, type Tone } from "../../ui/status";
 import { Table } from "../../ui/table";
 import { PolicyFields, policyOf } from "./policy-fields";
 
@@ -35,32 +33,32 @@ export function PolicyCard(): ReactElement {
   const { signers, measurements, version_min, tcb_statuses, advisories } = status.access_config.policy.value;
   const digests = (all: string[], otherwise: string): ReactNode =>
     all.length === 0 ? otherwise : all.map((one, index) => <Hex key={index} value={one} isFull />);
+  const note =
+    mode === "native"
+      ? "The policy has no effect in native mode, which has no enclaves."
+      : "A debug enclave is always refused.";
+  const actions = (
+    <DialogButton label="Change the policy">
+      <Editor />
+    </DialogButton>
+  );
   return (
-    <Card
-      title="Policy"
-      note={
-        mode === "native"
-          ? "The policy has no effect in native mode, which has no enclaves."
-          : "A debug enclave is always refused."
-      }
-      actions={<DialogButton label="Change the policy">{(close) => <Editor close={close} />}</DialogButton>}
-    >
+    <Card title="Policy" note={note} actions={actions}>
       <Properties
-        items={[
-          ["Signers", digests(signers, "Any")],
-          ["Measurements", digests(measurements, "Any that a signer has signed")],
-          ["Lowest security version", version_min],
-          ["TCB statuses", ["UpToDate", ...tcb_statuses].join(", ")],
-          ["Advisories", advisories ? advisories.join(", ") || "None" : "Any"],
-        ]}
+        items={{
+          Signers: digests(signers, "Any"),
+          Measurements: digests(measurements, "Any that a signer has signed"),
+          "Lowest security version": version_min,
+          "TCB statuses": ["UpToDate", ...tcb_statuses].join(", "),
+          Advisories: advisories ? advisories.join(", ") || "None" : "Any",
+        }}
       />
     </Card>
   );
 }
 
-function Editor({ close }: { close: () => void }): ReactElement {
-  const admin = useAdminClient();
-  const { status, members, quorum, isServing } = useCluster();
+function Editor(): ReactElement {
+  const { admin, status, members, quorum, isServing } = useCluster();
   const disabledReason = useDisabledReason("nothing");
   const [[current], [preview, setPreview]] = [useState(status.access_config.policy), useState<Preview | null>(null)];
 
@@ -76,7 +74,7 @@ function Editor({ close }: { close: () => void }): ReactElement {
   };
   if (!preview) {
     return (
-      <Form submitLabel="Preview" onSubmit={createPreview} onDone={setPreview} secondaryActions={<Cancel />}>
+      <Form key="edit" submitLabel="Preview" onSubmit={createPreview} onDone={setPreview}>
         <PolicyFields policy={current.value} />
       </Form>
     );
@@ -96,17 +94,10 @@ function Editor({ close }: { close: () => void }): ReactElement {
   };
   const out = verdicts.filter(({ tone }) => tone === "bad").map(({ id }) => id);
   return (
-    <DialogForm
-      submitLabel="Set the policy"
-      isDangerous={out.length > 0}
-      disabledReason={disabledReason}
-      onSubmit={apply}
-      close={close}
-    >
+    <Form submitLabel="Set the policy" isDangerous={out.length > 0} disabledReason={disabledReason} onSubmit={apply}>
       <Table
         label="Preview"
         rows={verdicts}
-        keyOf={({ id }) => id}
         columns={[
           ["Node", ({ id }) => id],
           ["Would be", ({ tone, outcome }) => <Badge tone={tone}>{outcome}</Badge>],
@@ -120,6 +111,6 @@ function Editor({ close }: { close: () => void }): ReactElement {
         </Notice>
       )}
       {isServing === false && <p>There is no quorum, so the policy is sent directly to each node that answers.</p>}
-    </DialogForm>
+    </Form>
   );
 }

@@ -5,9 +5,9 @@ import { type Histories, hitRates, rates, sum, timelineOf, useActivity } from ".
 import { useCluster } from "../../cluster/cluster";
 import { ChartCard, COLOURS, type Series } from "../../ui/chart";
 import { count, percent, timeOfDay } from "../../ui/format";
-import { Card, Page, Stats } from "../../ui/layout";
-import { Loaded } from "../../ui/loaded";
-import { Table } from "../../ui/table";
+import { Page, Stats } from "../../ui/layout";
+import { Loaded } from "../../ui/status";
+import { TableCard } from "../../ui/table";
 import { MostMissed, NodesCard, ReadMode } from "./tables";
 import { CacheSettings } from "./tuning";
 
@@ -61,12 +61,12 @@ function CacheMetrics({ histories }: { histories: Histories }): ReactElement {
   return (
     <>
       <Stats
-        items={[
-          ["Hit rate", percent(hits.at(-1))],
-          ["Nodes with fast reads", `${live.filter(({ cache }) => cache.serving).length} of ${members.length}`],
-          ["Threshold", percent(settings?.cache_threshold_percent)],
-          ["Suggested threshold", percent(suggested)],
-        ]}
+        items={{
+          "Hit rate": percent(hits.at(-1)),
+          "Nodes with fast reads": `${live.filter(({ cache }) => cache.serving).length} of ${members.length}`,
+          Threshold: percent(settings?.cache_threshold_percent),
+          "Suggested threshold": percent(suggested),
+        }}
       />
       <div className="pair">
         <ChartCard
@@ -100,19 +100,17 @@ function CacheMetrics({ histories }: { histories: Histories }): ReactElement {
       </div>
       <div className="pair">
         <CacheSettings settings={settings} suggested={suggested} />
-        <Card title="Switches">
-          <Table
-            label="Switches"
-            rows={switches.toReversed().slice(0, SWITCHES_SHOWN)}
-            keyOf={({ node, time }) => `${node}.${time}`}
-            empty="No node has switched in the last 15 minutes."
-            columns={[
-              ["Time", ({ time }) => timeOfDay(time)],
-              ["Node", ({ node }) => node],
-              ["Switched to", ({ isServing }) => <ReadMode isServing={isServing} />],
-            ]}
-          />
-        </Card>
+        <TableCard
+          title="Switches"
+          rows={switches.toReversed().slice(0, SWITCHES_SHOWN)}
+          keyOf={({ node, time }) => `${node}.${time}`}
+          empty="No node has switched in the last 15 minutes."
+          columns={[
+            ["Time", ({ time }) => timeOfDay(time)],
+            ["Node", ({ node }) => node],
+            ["Switched to", ({ isServing }) => <ReadMode isServing={isServing} />],
+          ]}
+        />
       </div>
       <NodesCard histories={histories} />
       <MostMissed histories={histories} />

@@ -3,9 +3,8 @@ import type { ReactElement } from "react";
 import type { Histories } from "../../cluster/activity";
 import { useCluster } from "../../cluster/cluster";
 import { count, duration, NONE, size } from "../../ui/format";
-import { Card } from "../../ui/layout";
-import { Badge } from "../../ui/notice";
-import { Table } from "../../ui/table";
+import { Badge } from "../../ui/status";
+import { TableCard } from "../../ui/table";
 
 const PATHS_SHOWN = 10;
 
@@ -21,23 +20,21 @@ export function NodesCard({ histories }: { histories: Histories }): ReactElement
   const time = (microseconds: number | null | undefined): string =>
     microseconds ? duration(microseconds / 1000) : NONE;
   return (
-    <Card title="Nodes">
-      <Table
-        label="Caches"
-        rows={rows}
-        keyOf={({ id }) => id}
-        isStale={({ isLive }) => !isLive}
-        columns={[
-          ["Node", ({ id, isLive }) => (isLive ? id : `${id} (stale)`)],
-          ["Now", ({ serving }) => <ReadMode isServing={serving} />],
-          ["Entries", ({ entries }) => count(entries), "number"],
-          ["Size", ({ bytes }) => size(bytes), "number"],
-          ["Fast read", ({ fast_read_us }) => time(fast_read_us), "number"],
-          ["Ordered read", ({ ordered_read_us }) => time(ordered_read_us), "number"],
-          ["Switches", ({ switches }) => count(switches), "number"],
-        ]}
-      />
-    </Card>
+    <TableCard
+      title="Nodes"
+      label="Caches"
+      rows={rows}
+      isStale={({ isLive }) => !isLive}
+      columns={[
+        ["Node", ({ id, isLive }) => (isLive ? id : `${id} (stale)`)],
+        ["Now", ({ serving }) => <ReadMode isServing={serving} />],
+        ["Entries", ({ entries }) => count(entries), "number"],
+        ["Size", ({ bytes }) => size(bytes), "number"],
+        ["Fast read", ({ fast_read_us }) => time(fast_read_us), "number"],
+        ["Ordered read", ({ ordered_read_us }) => time(ordered_read_us), "number"],
+        ["Switches", ({ switches }) => count(switches), "number"],
+      ]}
+    />
   );
 }
 
@@ -47,17 +44,15 @@ export function MostMissed({ histories }: { histories: Histories }): ReactElemen
     byPath.set(path, (byPath.get(path) ?? 0) + misses);
   }
   return (
-    <Card title="Paths that miss most" note="Since each node started.">
-      <Table
-        label="Paths that miss most"
-        rows={[...byPath].toSorted((a, b) => b[1] - a[1]).slice(0, PATHS_SHOWN)}
-        keyOf={([path]) => path}
-        empty="No read has missed."
-        columns={[
-          ["Path", ([path]) => <code>{path}</code>, "wide"],
-          ["Misses", ([, misses]) => count(misses), "number"],
-        ]}
-      />
-    </Card>
+    <TableCard
+      title="Paths that miss most"
+      note="Since each node started."
+      rows={[...byPath].toSorted((a, b) => b[1] - a[1]).slice(0, PATHS_SHOWN)}
+      empty="No read has missed."
+      columns={[
+        ["Path", ([path]) => <code>{path}</code>, "wide"],
+        ["Misses", ([, misses]) => count(misses), "number"],
+      ]}
+    />
   );
 }

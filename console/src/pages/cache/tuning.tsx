@@ -1,18 +1,13 @@
 import type { ReactElement } from "react";
 
 import type { SiteSettings } from "../../api/types";
-import { useDisabledReason } from "../../cluster/disabled-reason";
-import { useAdminClient } from "../../session/session";
+import { useCluster, useDisabledReason } from "../../cluster/cluster";
 import { Form, type FormValues, NumberField, Select } from "../../ui/form";
 import { Card } from "../../ui/layout";
-import { Empty } from "../../ui/notice";
+import { Empty } from "../../ui/status";
 
 const MIB = 1024 * 1024;
-const MODES: [SiteSettings["cache_mode"], string][] = [
-  ["auto", "Auto: by the miss rate"],
-  ["on", "On"],
-  ["off", "Off: order all reads"],
-];
+const MODES = { auto: "Auto: by the miss rate", on: "On", off: "Off: order all reads" };
 
 interface Props {
   settings: SiteSettings | null | undefined;
@@ -20,7 +15,8 @@ interface Props {
 }
 
 export function CacheSettings({ settings, suggested }: Props): ReactElement {
-  const [admin, disabledReason] = [useAdminClient(), useDisabledReason("quorum")];
+  const { admin } = useCluster();
+  const disabledReason = useDisabledReason("quorum");
   if (!settings) {
     return (
       <Card title="Settings">
@@ -33,7 +29,7 @@ export function CacheSettings({ settings, suggested }: Props): ReactElement {
     // Only edited fields are sent, so another administrator's changes to the other fields are kept.
     const edited = <T,>(value: T, old: T): T | null => (value === old ? null : value);
     const change = {
-      cache_mode: edited(MODES.find(([mode]) => mode === values.text("mode"))?.[0], cache_mode),
+      cache_mode: edited(values.text("mode") as SiteSettings["cache_mode"], cache_mode),
       cache_threshold_percent: edited(values.number("threshold"), cache_threshold_percent),
       cache_window_ms: edited(values.number("window"), cache_window_ms),
       cache_bytes: edited(Math.round(values.number("size") * MIB), cache_bytes),

@@ -3,17 +3,16 @@ import type { ReactElement } from "react";
 import { toSentence } from "../../api/errors";
 import type { ClusterStatus } from "../../api/types";
 import { useCluster } from "../../cluster/cluster";
-import { QuorumDialog } from "../../cluster/quorum-dialog";
-import { useAdminClient } from "../../session/session";
+import { QuorumDialog } from "../../cluster/dialogs";
 import { Checkbox, Field, type FormValues, TextArea } from "../../ui/form";
 import { Secret } from "../../ui/hex";
 import { Card, Properties } from "../../ui/layout";
-import { Empty, Notice } from "../../ui/notice";
+import { Empty, Notice } from "../../ui/status";
 
 const LETS_ENCRYPT = "https://acme-v02.api.letsencrypt.org/directory";
 
 export function Acme(): ReactElement {
-  const [admin, { status }] = [useAdminClient(), useCluster()];
+  const { admin, status } = useCluster();
   const { acme, acme_account, acme_failure, certificate } = status;
   const submit = async (values: FormValues): Promise<void> => {
     const [email, server_ca, roots] = ["email", "server-ca", "roots"].map((name) => values.text(name) || null);
@@ -21,15 +20,11 @@ export function Acme(): ReactElement {
     const [force, new_account] = [values.has("force"), values.has("new-account")];
     await admin.change({ "set-acme": { ...settings, force, new_account } });
   };
+  const turnOff = (): Promise<unknown> => admin.change({ "set-acme": null });
   const actions = (
     <>
       {acme && (
-        <QuorumDialog
-          label="Turn off"
-          title="Turn ACME off"
-          isDangerous
-          onSubmit={() => admin.change({ "set-acme": null })}
-        >
+        <QuorumDialog label="Turn off" title="Turn ACME off" isDangerous onSubmit={turnOff}>
           <p>The current certificate stays, and is no longer renewed. The account is kept.</p>
         </QuorumDialog>
       )}
@@ -75,12 +70,7 @@ export function Acme(): ReactElement {
     <Card title="ACME" note="Let's Encrypt or another authority issues and renews the certificate." actions={actions}>
       {acme_failure && <Notice tone="bad">{toSentence(`the last attempt failed: ${acme_failure}`)}</Notice>}
       {acme ? (
-        <Properties
-          items={[
-            ["Names", acme.names.join(", ")],
-            ["Directory", acme.directory],
-          ]}
-        />
+        <Properties items={{ Names: acme.names.join(", "), Directory: acme.directory }} />
       ) : (
         <Empty>ACME is off.</Empty>
       )}
@@ -93,7 +83,7 @@ function Account({ account }: { account: NonNullable<ClusterStatus["acme_account
   const { url, caa_identity, caa_records } = account;
   return (
     <>
-      <Properties items={[["Account", url]]} />
+      <Properties items={{ Account: url }} />
       {caa_records.length > 0 && (
         <Secret label="CAA records" text={caa_records.join("\n")}>
           Any node's host can get a certificate for these names until DNS has these CAA records, and no others.

@@ -1,22 +1,19 @@
-import { useQuery } from "@tanstack/react-query";
 import type { ReactElement } from "react";
 
-import { variant } from "../../api/types";
 import { useCluster } from "../../cluster/cluster";
-import { QuorumDialog } from "../../cluster/quorum-dialog";
+import { ConfirmDialog, QuorumDialog } from "../../cluster/dialogs";
+import { usePoll } from "../../cluster/queries";
 import { KEY_FILE_NAME } from "../../session/new-key";
-import { useAdminClient } from "../../session/session";
 import { storedKeyFile } from "../../session/store";
 import { Button } from "../../ui/button";
 import { download } from "../../ui/download";
 import { Checkbox, Field, type FormValues } from "../../ui/form";
 import { Hex } from "../../ui/hex";
-import { Card } from "../../ui/layout";
-import { Notice } from "../../ui/notice";
-import { Table } from "../../ui/table";
+import { Notice } from "../../ui/status";
+import { TableCard } from "../../ui/table";
 
 export function Administrators(): ReactElement {
-  const [admin, { status, me }] = [useAdminClient(), useCluster()];
+  const { admin, status, me } = useCluster();
   const keyFile = storedKeyFile();
   const add = async (values: FormValues): Promise<void> => {
     const [name, key] = [values.text("name"), values.text("key").toLowerCase()];
@@ -26,17 +23,12 @@ export function Administrators(): ReactElement {
     });
   };
   const remove = (name: string): ReactElement => (
-    <QuorumDialog
-      label="Remove"
-      name={`Remove ${name}`}
-      isDangerous
-      onSubmit={() => admin.change({ "remove-administrator": name })}
-    >
+    <ConfirmDialog label="Remove" target={name} onConfirm={() => admin.change({ "remove-administrator": name })}>
       <p>
         {name === me?.name ? "This is your own key, so you will be signed out. It" : "That key"} can no longer manage or
         view the cluster. Tokens that its holder knows keep working.
       </p>
-    </QuorumDialog>
+    </ConfirmDialog>
   );
   const actions = (
     <>
@@ -50,35 +42,30 @@ export function Administrators(): ReactElement {
     </>
   );
   return (
-    <Card
+    <TableCard
       title="Administrators"
       note="The cluster accepts commands from these keys, and from the recovery shares."
       actions={actions}
+      rows={status.access_config.administrators}
+      keyOf={({ key }) => key}
+      columns={[
+        ["Name", ({ name, key }) => (key === me?.key ? `${name} (you)` : name)],
+        ["Role", ({ role }) => (role === "admin" ? "Administrator" : "Read-only")],
+        ["Public key", ({ key }) => <Hex value={key} isFull />, "wide"],
+        ["Actions", ({ name }) => remove(name), "actions"],
+      ]}
     >
       <Unconfirmed />
-      <Table
-        label="Administrators"
-        rows={status.access_config.administrators}
-        keyOf={({ key }) => key}
-        columns={[
-          ["Name", ({ name, key }) => (key === me?.key ? `${name} (you)` : name)],
-          ["Role", ({ role }) => (role === "admin" ? "Administrator" : "Read-only")],
-          ["Public key", ({ key }) => <Hex value={key} isFull />, "wide"],
-          ["Actions", ({ name }) => remove(name), "actions"],
-        ]}
-      />
-    </Card>
+    </TableCard>
   );
 }
 
 /** A removal is complete only when every node has it. */
 function Unconfirmed(): ReactElement | null {
-  const [admin, { administrators, recovery }] = [useAdminClient(), useCluster().status.access_config];
-  const nodes = useQuery({
-    queryKey: ["unconfirmed", administrators, recovery],
-    queryFn: async () => variant(await admin.read("confirm-administrators"), "unconfirmed"),
-    refetchInterval: 10_000,
-  }).data;
+  const { admin, status } = useCluster();
+  const { administrators, recovery } = status.access_config;
+  const confirm = (): Promise<number[]> => admin.read("confirm-administrators", "unconfirmed");
+  const nodes = usePoll(["unconfirmed", administrators, recovery], 10_000, confirm).data;
   if (!nodes || nodes.length === 0) return null;
   return (
     <Notice tone="warning">

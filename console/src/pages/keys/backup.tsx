@@ -1,19 +1,18 @@
 import type { ReactElement } from "react";
 
-import { variant } from "../../api/types";
-import { useCluster, useEvents } from "../../cluster/cluster";
-import { QuorumDialog } from "../../cluster/quorum-dialog";
+import { variant } from "../../api/variant";
+import { useCluster } from "../../cluster/cluster";
+import { QuorumDialog } from "../../cluster/dialogs";
+import { useEvents } from "../../cluster/queries";
 import { headerDigest } from "../../crypto/backup-file";
-import { useAdminClient } from "../../session/session";
-import { Cancel, DialogButton } from "../../ui/dialog";
+import { DialogButton } from "../../ui/dialog";
 import { download } from "../../ui/download";
 import { type FormValues, NumberField, type Submit } from "../../ui/form";
 import { dateTime, duration, size } from "../../ui/format";
 import { Hex } from "../../ui/hex";
 import { Card, Properties } from "../../ui/layout";
-import { Loaded } from "../../ui/loaded";
-import { Empty } from "../../ui/notice";
-import { Table } from "../../ui/table";
+import { Empty, mapQuery } from "../../ui/status";
+import { TableCard } from "../../ui/table";
 import { SharesForm } from "./shares";
 
 const HOUR_SECONDS = 3600;
@@ -22,7 +21,7 @@ export function Backup(): ReactElement {
   const { recovery } = useCluster().status.access_config;
   const actions = (
     <DialogButton label="Make new shares" title="Make new recovery shares">
-      {(close) => <SharesForm onDone={close} secondaryActions={<Cancel />} />}
+      <SharesForm />
     </DialogButton>
   );
   return (
@@ -31,10 +30,10 @@ export function Backup(): ReactElement {
       <Card title="Recovery shares" actions={actions}>
         {recovery ? (
           <Properties
-            items={[
-              ["Shares needed", `${recovery.threshold} of ${recovery.shares}`],
-              ["Set", <Hex value={recovery.signing_key.slice(0, 8)} />],
-            ]}
+            items={{
+              "Shares needed": `${recovery.threshold} of ${recovery.shares}`,
+              Set: <Hex value={recovery.signing_key.slice(0, 8)} />,
+            }}
           />
         ) : (
           <Empty>There are no recovery shares, so no backup can be taken.</Empty>
@@ -45,7 +44,14 @@ export function Backup(): ReactElement {
 }
 
 function Backups(): ReactElement {
-  const [admin, { schedule, id }] = [useAdminClient(), useCluster().status];
+  const { admin, status } = useCluster();
+  const { schedule, id } = status;
+  const lastBackups = mapQuery(useEvents(), (histories) =>
+    histories.flatMap((all = [], node) => {
+      const last = all.findLast((event) => event.kind === "backup" || event.kind === "backup-failed");
+      return last ? [{ ...last, node }] : [];
+    }),
+  );
   const take: Submit<ReactElement> = async (_, onProgress) => {
     const { outcome, agent } = await admin.change("backup");
     onProgress("Fetching the backup…");
@@ -90,36 +96,18 @@ function Backups(): ReactElement {
     ? `Every ${duration(1000 * schedule.every_seconds)}, keeping ${schedule.keep}.`
     : "None is scheduled.";
   return (
-    <Card title="Backups" note={note} actions={actions}>
-      <Scheduled />
-    </Card>
-  );
-}
-
-function Scheduled(): ReactElement {
-  const events = useEvents();
-  return (
-    <Loaded query={events}>
-      {(histories) => (
-        <Table
-          label="Last scheduled backups"
-          rows={histories.flatMap((all = [], node) => {
-            const last = all.findLast((event) => event.kind === "backup" || event.kind === "backup-failed");
-            return last ? [{ node, last }] : [];
-          })}
-          keyOf={({ node }) => node}
-          empty="No node has written a scheduled backup."
-          columns={[
-            ["Node", ({ node }) => node],
-            ["Last", ({ last }) => dateTime(last.time)],
-            [
-              "Outcome",
-              ({ last }) => (last.kind === "backup" ? <code>{last.file}</code> : `Failed: ${last.error}`),
-              "wide",
-            ],
-          ]}
-        />
-      )}
-    </Loaded>
+    <TableCard
+      title="Backups"
+      note={note}
+      actions={actions}
+      label="Last scheduled backups"
+      rows={lastBackups}
+      empty="No node has written a scheduled backup."
+      columns={[
+        ["Node", ({ node }) => node],
+        ["Last", ({ time }) => dateTime(time)],
+        ["Outcome", (last) => (last.kind === "backup" ? <code>{last.file}</code> : `Failed: ${last.error}`), "wide"],
+      ]}
+    />
   );
 }

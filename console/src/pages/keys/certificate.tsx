@@ -1,16 +1,15 @@
 import type { ReactElement } from "react";
 
 import { refusalKind } from "../../api/errors";
-import { variant } from "../../api/types";
+import { variant } from "../../api/variant";
 import { useCluster } from "../../cluster/cluster";
-import { QuorumDialog } from "../../cluster/quorum-dialog";
-import { useAdminClient } from "../../session/session";
+import { QuorumDialog } from "../../cluster/dialogs";
 import { download } from "../../ui/download";
 import { Checkbox, Field, type FormValues } from "../../ui/form";
 import { dateTime, duration } from "../../ui/format";
 import { Hex, Secret } from "../../ui/hex";
 import { Card, Properties } from "../../ui/layout";
-import { Empty } from "../../ui/notice";
+import { Empty } from "../../ui/status";
 import { Acme } from "./acme";
 
 const FILES_BYTES_MAX = 512 * 1024;
@@ -18,7 +17,8 @@ const ORIGINS = { imported: "Imported", requested: "Made by the cluster", acme: 
 
 export function Certificate(): ReactElement {
   const { certificate } = useCluster().status;
-  const left = (certificate?.not_after ?? 0) * 1000 - Date.now();
+  const expires = (certificate?.not_after ?? 0) * 1000;
+  const left = expires - Date.now();
   const actions = (
     <>
       <Request />
@@ -30,16 +30,13 @@ export function Certificate(): ReactElement {
       <Card title="Certificate" note="Every node presents this certificate to clients." actions={actions}>
         {certificate ? (
           <Properties
-            items={[
-              ["Names", certificate.names.join(", ")],
-              ["Issuer", certificate.issuer],
-              [
-                "Expires",
-                `${dateTime(certificate.not_after * 1000)}, ${left > 0 ? `in ${duration(left)}` : "already expired"}`,
-              ],
-              ["Key", ORIGINS[certificate.origin]],
-              ["SHA-256", <Hex value={certificate.fingerprint} isFull />],
-            ]}
+            items={{
+              Names: certificate.names.join(", "),
+              Issuer: certificate.issuer,
+              Expires: `${dateTime(expires)}, ${left > 0 ? `in ${duration(left)}` : "already expired"}`,
+              Key: ORIGINS[certificate.origin],
+              "SHA-256": <Hex value={certificate.fingerprint} isFull />,
+            }}
           />
         ) : (
           <Empty>The cluster has no certificate, so each node presents its own, and browsers show a warning.</Empty>
@@ -51,7 +48,7 @@ export function Certificate(): ReactElement {
 }
 
 function Import(): ReactElement {
-  const [admin, { status }] = [useAdminClient(), useCluster()];
+  const { admin, status } = useCluster();
   const submit = async (values: FormValues): Promise<void> => {
     const chosen = [...values.files("certificate"), ...values.files("key")];
     if (chosen.some(({ size }) => size > FILES_BYTES_MAX))
@@ -97,7 +94,7 @@ function Import(): ReactElement {
 }
 
 function Request(): ReactElement {
-  const admin = useAdminClient();
+  const { admin } = useCluster();
   const submit = async (values: FormValues): Promise<ReactElement> => {
     const { outcome } = await admin.change({ "request-certificate": { names: values.words("names") } });
     const { pem } = variant(outcome, "certificate-request");

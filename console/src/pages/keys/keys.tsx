@@ -1,7 +1,6 @@
 import type { ReactElement } from "react";
-import { Route, Switch } from "wouter";
 
-import { Links, Page } from "../../ui/layout";
+import { type Routes, TabbedPage } from "../../ui/layout";
 import { Administrators } from "./administrators";
 import { Audit } from "./audit";
 import { Backup } from "./backup";
@@ -9,7 +8,7 @@ import { Certificate } from "./certificate";
 import { Rotation } from "./rotation";
 import { Tokens } from "./tokens";
 
-const TABS: [path: string, title: string, tab: () => ReactElement][] = [
+const TABS: Routes = [
   ["/keys", "Certificate", Certificate],
   ["/keys/tokens", "Tokens", Tokens],
   ["/keys/administrators", "Administrators", Administrators],
@@ -19,14 +18,5 @@ const TABS: [path: string, title: string, tab: () => ReactElement][] = [
 ];
 
 export function Keys(): ReactElement {
-  return (
-    <Page title="Keys">
-      <Links label="Keys" className="tabs" items={TABS.map(([path, title]) => [path, title])} />
-      <Switch>
-        {TABS.map(([path, , tab]) => (
-          <Route key={path} path={path} component={tab} />
-        ))}
-      </Switch>
-    </Page>
-  );
+  return <TabbedPage title="Keys" tabs={TABS} />;
 }

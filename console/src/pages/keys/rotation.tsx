@@ -1,18 +1,16 @@
 import type { ReactElement } from "react";
 
-import { useCluster } from "../../cluster/cluster";
-import { useDisabledReason } from "../../cluster/disabled-reason";
+import { useCluster, useDisabledReason } from "../../cluster/cluster";
 import { reconfigure, RECONFIGURE_WARNING } from "../../cluster/reconfigure";
 import { random, sha256, toHex, utf8 } from "../../crypto/bytes";
-import { useAdminClient } from "../../session/session";
-import { FormDialog } from "../../ui/dialog";
 import { download } from "../../ui/download";
-import { Checkbox, type Submit } from "../../ui/form";
+import { Checkbox, FormDialog, type Submit } from "../../ui/form";
 import { Hex, Secret } from "../../ui/hex";
 import { Card, Properties } from "../../ui/layout";
 
 export function Rotation(): ReactElement {
-  const [admin, { status }, disabledReason] = [useAdminClient(), useCluster(), useDisabledReason("every node")];
+  const { admin, status } = useCluster();
+  const disabledReason = useDisabledReason("every node");
   const rotate: Submit<ReactElement | null> = async (values, onProgress) => {
     if (!values.has("token")) return reconfigure(admin, {}, onProgress).then(() => null);
     const token = toHex(random(32));
@@ -37,12 +35,7 @@ export function Rotation(): ReactElement {
       note="Each term (a numbered configuration of the cluster) has its own secrets. No administrator ever sees them."
       actions={actions}
     >
-      <Properties
-        items={[
-          ["Term", status.term],
-          ["Owner's token, SHA-256", <Hex value={status.owner_token} isFull />],
-        ]}
-      />
+      <Properties items={{ Term: status.term, "Owner's token, SHA-256": <Hex value={status.owner_token} isFull /> }} />
     </Card>
   );
 }

@@ -1,23 +1,17 @@
 // Recovery shares are generated in the browser, and must be saved before the cluster starts to use them.
 
-import { type ReactElement, type ReactNode, useState } from "react";
+import { type ReactElement, useState } from "react";
 
-import { useCluster } from "../../cluster/cluster";
-import { useDisabledReason } from "../../cluster/disabled-reason";
+import { useCluster, useDisabledReason } from "../../cluster/cluster";
 import { createShares, type ShareSet } from "../../crypto/shares";
-import { useAdminClient } from "../../session/session";
 import { Button } from "../../ui/button";
 import { download } from "../../ui/download";
 import { Checkbox, Form, type FormValues, NumberField } from "../../ui/form";
 import { numbered } from "../../ui/format";
 
-interface Props {
-  onDone: () => void;
-  secondaryActions?: ReactNode;
-}
-
-export function SharesForm({ onDone, secondaryActions }: Props): ReactElement {
-  const [admin, { status }, disabledReason] = [useAdminClient(), useCluster(), useDisabledReason("quorum")];
+export function SharesForm({ onDone }: { onDone?: () => void }): ReactElement {
+  const { admin, status } = useCluster();
+  const disabledReason = useDisabledReason("quorum");
   const [shareSet, setShareSet] = useState<ShareSet | null>(null);
   const [saved, setSaved] = useState<number[]>([]);
 
@@ -29,7 +23,6 @@ export function SharesForm({ onDone, secondaryActions }: Props): ReactElement {
         key="create"
         submitLabel="Make the shares"
         disabledReason={disabledReason}
-        secondaryActions={secondaryActions}
         onSubmit={make}
         onDone={setShareSet}
       >
@@ -57,14 +50,7 @@ export function SharesForm({ onDone, secondaryActions }: Props): ReactElement {
     setSaved([...saved, number]);
   };
   return (
-    <Form
-      key="save"
-      submitLabel="Use these shares"
-      disabledReason={disabledReason}
-      secondaryActions={secondaryActions}
-      onSubmit={adopt}
-      onDone={onDone}
-    >
+    <Form key="save" submitLabel="Use these shares" disabledReason={disabledReason} onSubmit={adopt} onDone={onDone}>
       <p>
         Download each share, and give each to a different person. They exist only on this page, and the cluster never
         sees them.

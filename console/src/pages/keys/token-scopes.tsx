@@ -6,30 +6,15 @@ import type { TokenRights } from "../../api/types";
 import { Field, type FormValues, Select } from "../../ui/form";
 import { NONE } from "../../ui/format";
 
+const SCOPES = { pages: "Pages", keys: "etcd's keys", app: "Deploying one app" };
+const ACCESS = { read: "Read", write: "Read and write" };
+
 export function ScopeFields(): ReactElement {
   const [scope, setScope] = useState("pages");
   return (
     <>
-      <Select
-        name="scope"
-        label="For"
-        onChange={setScope}
-        options={[
-          ["pages", "Pages"],
-          ["keys", "etcd's keys"],
-          ["app", "Deploying one app"],
-        ]}
-      />
-      {scope !== "app" && (
-        <Select
-          name="access"
-          label="Access"
-          options={[
-            ["read", "Read"],
-            ["write", "Read and write"],
-          ]}
-        />
-      )}
+      <Select name="scope" label="For" options={SCOPES} onChange={setScope} />
+      {scope !== "app" && <Select name="access" label="Access" options={ACCESS} />}
       {scope === "pages" && <Field name="prefix" label="Folder" defaultValue="/" required />}
       {scope === "keys" && <Field name="keys" label="Key prefix" hint="If empty, the token covers all keys." />}
       {scope === "app" && <Field name="app" label="The app's path" placeholder="/api" required />}
@@ -55,17 +40,17 @@ export function pagesOf({ access, prefix, host }: TokenRights): ReactNode {
   if (prefix == null) return NONE;
   return (
     <>
-      {verbOf(access)} <code>{prefix}</code> of {host ?? "every site"}
+      {ACCESS[access]} <code>{prefix}</code> of {host ?? "every site"}
     </>
   );
 }
 
 export function keysOf({ access, keys }: TokenRights): ReactNode {
   if (keys == null) return NONE;
-  if (keys === "") return `${verbOf(access)} all`;
+  if (keys === "") return `${ACCESS[access]} all`;
   return (
     <>
-      {verbOf(access)} <code>{typeof keys === "string" ? keys : `${keys.base64} (base64)`}</code>…
+      {ACCESS[access]} <code>{typeof keys === "string" ? keys : `${keys.base64} (base64)`}</code>…
     </>
   );
 }
@@ -77,8 +62,4 @@ export function appOf({ app, host }: TokenRights): ReactNode {
       Deploy <code>{(host ?? "") + app}</code>
     </>
   );
-}
-
-function verbOf(access: TokenRights["access"]): string {
-  return access === "read" ? "Read" : "Read and write";
 }

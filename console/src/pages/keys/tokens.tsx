@@ -1,19 +1,17 @@
 import type { ReactElement } from "react";
 
-import { variant } from "../../api/types";
-import { QuorumDialog } from "../../cluster/quorum-dialog";
-import { useSiteQuery } from "../../cluster/site-query";
-import { useAdminClient } from "../../session/session";
+import { variant } from "../../api/variant";
+import { useCluster } from "../../cluster/cluster";
+import { ConfirmDialog, QuorumDialog } from "../../cluster/dialogs";
+import { useSiteQuery } from "../../cluster/queries";
 import { Field, type FormValues } from "../../ui/form";
 import { Secret } from "../../ui/hex";
-import { Card } from "../../ui/layout";
-import { Loaded } from "../../ui/loaded";
-import { Table } from "../../ui/table";
+import { TableCard } from "../../ui/table";
 import { appOf, keysOf, pagesOf, rightsOf, ScopeFields } from "./token-scopes";
 
 export function Tokens(): ReactElement {
-  const admin = useAdminClient();
-  const tokens = useSiteQuery("list-tokens", "tokens", 10_000);
+  const { admin } = useCluster();
+  const tokens = useSiteQuery("list-tokens", "tokens", { refetchInterval: 10_000 });
   const create = async (values: FormValues): Promise<ReactElement> => {
     const rights = rightsOf(values);
     return (
@@ -23,14 +21,9 @@ export function Tokens(): ReactElement {
     );
   };
   const revoke = (name: string): ReactElement => (
-    <QuorumDialog
-      label="Revoke"
-      name={`Revoke ${name}`}
-      isDangerous
-      onSubmit={() => admin.changeSite({ "revoke-token": name })}
-    >
+    <ConfirmDialog label="Revoke" target={name} onConfirm={() => admin.changeSite({ "revoke-token": name })}>
       <p>Every request with this token is refused from now on. That cannot be undone.</p>
-    </QuorumDialog>
+    </ConfirmDialog>
   );
   const actions = (
     <QuorumDialog label="Create a token" submitLabel="Create" onSubmit={create}>
@@ -39,24 +32,20 @@ export function Tokens(): ReactElement {
     </QuorumDialog>
   );
   return (
-    <Card title="Tokens" note="Each token gives access only to the pages, keys or app in its scope." actions={actions}>
-      <Loaded query={tokens}>
-        {(rows) => (
-          <Table
-            label="Tokens"
-            rows={rows}
-            keyOf={({ name }) => name}
-            empty="There is only the owner's token."
-            columns={[
-              ["Name", ({ name }) => name],
-              ["Pages", pagesOf, "wide"],
-              ["Keys", keysOf, "wide"],
-              ["App", appOf],
-              ["Actions", ({ name }) => revoke(name), "actions"],
-            ]}
-          />
-        )}
-      </Loaded>
-    </Card>
+    <TableCard
+      title="Tokens"
+      note="Each token gives access only to the pages, keys or app in its scope."
+      actions={actions}
+      rows={tokens}
+      keyOf={({ name }) => name}
+      empty="There is only the owner's token."
+      columns={[
+        ["Name", ({ name }) => name],
+        ["Pages", pagesOf, "wide"],
+        ["Keys", keysOf, "wide"],
+        ["App", appOf],
+        ["Actions", ({ name }) => revoke(name), "actions"],
+      ]}
+    />
   );
 }

@@ -5,18 +5,15 @@ import { type ReactElement, useState } from "react";
 
 import type { AdminClient, NodeReport } from "../../api/admin-client";
 import type { Action, StartProposal } from "../../api/types";
-import { useCluster } from "../../cluster/cluster";
-import { useDisabledReason } from "../../cluster/disabled-reason";
+import { useCluster, useDisabledReason } from "../../cluster/cluster";
 import { NodeState } from "../../cluster/node-state";
-import { quorumSizes } from "../../cluster/protocol";
 import { pollUntil } from "../../cluster/retry";
-import { useAdminClient } from "../../session/session";
 import { Button } from "../../ui/button";
 import { Checkbox, Form, type Submit } from "../../ui/form";
 import { count, nodeList, numbered } from "../../ui/format";
 import { Hex } from "../../ui/hex";
 import { Card, Properties } from "../../ui/layout";
-import { Notice } from "../../ui/notice";
+import { Notice } from "../../ui/status";
 
 /** The command must contain this exact text. */
 const RISK = "A write that only the absent nodes and a rolled-back one hold is lost for good.";
@@ -49,11 +46,8 @@ export function ColdStart(): ReactElement {
 }
 
 function Agree({ onDone }: { onDone: (agreement: Agreement) => void }): ReactElement {
-  const admin = useAdminClient();
-  const { members, status, isServing } = useCluster();
+  const { admin, members, unreachable, forcedStartQuorum, isServing } = useCluster();
   const disabledReason = useDisabledReason("nothing");
-  const { forcedStartQuorum } = quorumSizes(status);
-  const unreachable = members.filter(({ isUnreachable }) => isUnreachable).map(({ id }) => id);
   const agree: Submit<Agreement> = async (values, onProgress) => {
     const absent = values.all("absent").map(Number);
     if (absent.length === 0) throw new Error("Choose the nodes to start without.");
@@ -67,10 +61,8 @@ function Agree({ onDone }: { onDone: (agreement: Agreement) => void }): ReactEle
       if (present) await admin.broadcast(present, forcedStart(absent, null));
       return null;
     };
-    return {
-      absent,
-      ...(await pollUntil(proposed, TIMEOUT_MS, "The other nodes did not agree on a state. Their logs may say why.")),
-    };
+    const failure = "The other nodes did not agree on a state. Their logs may say why.";
+    return { absent, ...(await pollUntil(proposed, TIMEOUT_MS, failure)) };
   };
   const tooFew =
     members.length - unreachable.length < forcedStartQuorum &&
@@ -108,7 +100,7 @@ interface StartProps {
 }
 
 function Start({ agreement, onDone, onBack }: StartProps): ReactElement {
-  const admin = useAdminClient();
+  const { admin } = useCluster();
   const { absent, state_hash, order: batch } = agreement;
   const start: Submit<void> = async (_, onProgress) => {
     const present = await getPresentStatuses(admin, absent);
@@ -123,18 +115,14 @@ function Start({ agreement, onDone, onBack }: StartProps): ReactElement {
   return (
     <Form
       submitLabel="Start from this state"
-      look="danger"
+      isDangerous
       secondaryActions={<Button onClick={onBack}>Back</Button>}
       onSubmit={start}
       onDone={onDone}
     >
       <p>Step 2 of 2. The other nodes have stopped, and agree. The cluster will start from exactly this state.</p>
       <Properties
-        items={[
-          ["Without", nodeList(absent)],
-          ["Last batch", count(batch)],
-          ["State", <Hex value={state_hash} isFull />],
-        ]}
+        items={{ Without: nodeList(absent), "Last batch": count(batch), State: <Hex value={state_hash} isFull /> }}
       />
       <Checkbox required>I accept the risk. {RISK}</Checkbox>
     </Form>

@@ -1,7 +1,8 @@
 // Updating one appliance.
 
 import type { AdminClient, NodeReport } from "../../api/admin-client";
-import { type Machine, variant } from "../../api/types";
+import type { Machine } from "../../api/types";
+import { variant } from "../../api/variant";
 import { pollUntil, retry } from "../../cluster/retry";
 import { requireOthersVoting, waitForRejoin } from "../../cluster/rolling";
 

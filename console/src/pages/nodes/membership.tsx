@@ -2,50 +2,47 @@
 
 import { type ReactElement, useState } from "react";
 
-import { type Member, useCluster } from "../../cluster/cluster";
-import { useDisabledReason } from "../../cluster/disabled-reason";
+import { type Member, useCluster, useDisabledReason } from "../../cluster/cluster";
+import { QuorumDialog } from "../../cluster/dialogs";
 import { appraiseJoiningNode, claim, type JoiningNode } from "../../cluster/join";
 import { AddressesDialog, ClaimFields, JoiningNodeCard } from "../../cluster/joining-node";
-import { quorumSizes } from "../../cluster/protocol";
-import { QuorumDialog } from "../../cluster/quorum-dialog";
 import { reconfigure, RECONFIGURE_WARNING } from "../../cluster/reconfigure";
-import { useAdminClient } from "../../session/session";
-import { Cancel, DialogButton, DialogForm } from "../../ui/dialog";
+import { DialogButton } from "../../ui/dialog";
 import { Checkbox, Form, type FormValues, type Submit } from "../../ui/form";
 import { Hex } from "../../ui/hex";
 
 const NODES_MAX = 7;
+const SERVES_CONSOLE = "This console is served through that node. Sign in on a node that stays in the cluster.";
 const REMOVAL_WARNING =
   "Its host still has the node's data. In any mode but sgx, replace the certificate and the tokens too.";
 
 export function Add(): ReactElement {
-  const { step } = quorumSizes(useCluster().status);
+  const { resizeStep } = useCluster();
   return (
-    <DialogButton label="Add nodes" title={step === 1 ? "Add a node" : "Add two nodes"}>
-      {(close) => <JoinForm close={close} />}
+    <DialogButton label="Add nodes" title={resizeStep === 1 ? "Add a node" : "Add two nodes"}>
+      <JoinForm />
     </DialogButton>
   );
 }
 
 export function Replace({ member }: { member: Member }): ReactElement {
-  const title = `Replace node ${member.id}`;
   return (
-    <DialogButton label="Replace" name={title}>
-      {(close) => <JoinForm replaced={member} close={close} />}
+    <DialogButton label="Replace" name={`Replace node ${member.id}`}>
+      <JoinForm replaced={member} />
     </DialogButton>
   );
 }
 
-function JoinForm(props: { replaced?: Member; close: () => void }): ReactElement {
+function JoinForm(props: { replaced?: Member }): ReactElement {
   // Kept in state, because this node id belongs to another key after the reconfiguration.
   const [replaced] = useState(props.replaced);
-  const [admin, { members, status, originKey }] = [useAdminClient(), useCluster()];
+  const { admin, members, status, originKey, resizeStep } = useCluster();
   const [nodes, setNodes] = useState<JoiningNode[] | null>(null);
   const disabledReason =
     useDisabledReason("every node", replaced ? [replaced.id] : []) ??
     (replaced?.key === originKey ? SERVES_CONSOLE : null);
   const [reference, policy] = [members.find(({ last }) => last)?.last?.agent.info, status.access_config.policy.value];
-  const isOne = replaced !== undefined || quorumSizes(status).step === 1;
+  const isOne = replaced !== undefined || resizeStep === 1;
 
   if (!nodes || !reference) {
     const suffixes = isOne ? [""] : [" 1", " 2"];
@@ -54,9 +51,9 @@ function JoinForm(props: { replaced?: Member; close: () => void }): ReactElement
     const full = !replaced && members.length >= NODES_MAX ? `A cluster has at most ${NODES_MAX} nodes.` : null;
     return (
       <Form
+        key="claim"
         submitLabel="Claim"
         disabledReason={disabledReason ?? full}
-        secondaryActions={<Cancel />}
         onSubmit={claimAll}
         onDone={setNodes}
       >
@@ -81,44 +78,28 @@ function JoinForm(props: { replaced?: Member; close: () => void }): ReactElement
     await reconfigure(admin, { add: nodes, remove: replaced ? [replaced.key] : [] }, onProgress);
   };
   return (
-    <DialogForm
-      submitLabel={replaced ? "Replace" : "Add"}
-      isDangerous
-      disabledReason={disabledReason}
-      onSubmit={submit}
-      close={props.close}
-    >
-      {nodes.map(({ key, addresses }) => {
+    <Form submitLabel={replaced ? "Replace" : "Add"} isDangerous disabledReason={disabledReason} onSubmit={submit}>
+      {nodes.map((node) => {
+        const { key, addresses } = node;
         const move = (moved: JoiningNode["addresses"]): void =>
           setNodes(nodes.map((one) => (one.key === key ? { key, addresses: moved } : one)));
         const actions = <AddressesDialog name={addresses.console} addresses={addresses} onChange={move} />;
-        return (
-          <JoiningNodeCard
-            key={key}
-            node={{ key, addresses }}
-            reference={reference}
-            policy={policy}
-            actions={actions}
-          />
-        );
+        return <JoiningNodeCard key={key} node={node} reference={reference} policy={policy} actions={actions} />;
       })}
       <p>
         {RECONFIGURE_WARNING} {replaced && `The current node ${replaced.id} is removed permanently. ${REMOVAL_WARNING}`}
       </p>
       <Checkbox required>I trust {isOne ? "this node" : "these nodes"} with the cluster's secrets.</Checkbox>
-    </DialogForm>
+    </Form>
   );
 }
 
-const SERVES_CONSOLE = "This console is served through that node. Sign in on a node that stays in the cluster.";
-
 export function Remove(): ReactElement {
-  const [admin, { members, status, originKey }] = [useAdminClient(), useCluster()];
-  const { nodesMin, step } = quorumSizes(status);
+  const { admin, members, originKey, nodesMin, resizeStep } = useCluster();
   const submit: Submit<void> = async (values, onProgress) => {
     const remove = values.all("remove");
-    if (remove.length !== step)
-      throw new Error(step === 1 ? "Choose one node." : "Choose two nodes, because a cluster has 3, 5 or 7.");
+    if (remove.length !== resizeStep)
+      throw new Error(resizeStep === 1 ? "Choose one node." : "Choose two nodes, because a cluster has 3, 5 or 7.");
     if (remove.some((key) => key === originKey)) throw new Error(SERVES_CONSOLE);
     await reconfigure(admin, { remove }, onProgress);
   };
@@ -126,7 +107,7 @@ export function Remove(): ReactElement {
   return (
     <QuorumDialog
       label="Remove nodes"
-      title={step === 1 ? "Remove a node" : "Remove two nodes"}
+      title={resizeStep === 1 ? "Remove a node" : "Remove two nodes"}
       submitLabel="Remove"
       isDangerous
       disabledReason={least}
@@ -141,8 +122,8 @@ export function Remove(): ReactElement {
         ))}
       </fieldset>
       <p>
-        {RECONFIGURE_WARNING} The cluster then {step === 1 ? "may tolerate" : "tolerates"} one failure fewer, and node
-        ids may change. A removed node cannot rejoin. {REMOVAL_WARNING}
+        {RECONFIGURE_WARNING} The cluster then {resizeStep === 1 ? "may tolerate" : "tolerates"} one failure fewer, and
+        node ids may change. A removed node cannot rejoin. {REMOVAL_WARNING}
       </p>
     </QuorumDialog>
   );

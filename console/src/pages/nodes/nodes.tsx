@@ -1,42 +1,32 @@
 import type { ReactElement } from "react";
-import { Link, Route, Switch } from "wouter";
+import { Link } from "wouter";
 
 import { errorMessage } from "../../api/errors";
 import type { Addresses } from "../../api/types";
-import { type Member, useCluster } from "../../cluster/cluster";
-import { useDisabledReason } from "../../cluster/disabled-reason";
+import { type Member, useCluster, useDisabledReason } from "../../cluster/cluster";
 import { AddressesDialog } from "../../cluster/joining-node";
 import { NodeState } from "../../cluster/node-state";
-import { useAdminClient } from "../../session/session";
 import { Hex } from "../../ui/hex";
-import { Card, Links, Page } from "../../ui/layout";
-import { Table } from "../../ui/table";
+import { type Routes, TabbedPage } from "../../ui/layout";
+import { TableCard } from "../../ui/table";
 import { ColdStart } from "./cold-start";
 import { Logs } from "./logs";
 import { Add, Remove, Replace } from "./membership";
 import { Restart } from "./restart";
 import { Updates } from "./updates";
 
+const TABS: Routes = [
+  ["/nodes", "Members", Members],
+  ["/nodes/logs", "Logs", Logs],
+  ["/nodes/updates", "Updates", Updates],
+  ["/nodes/cold-start", "Cold start", ColdStart],
+];
+
 export function Nodes(): ReactElement {
   return (
-    <Page title="Nodes">
-      <Links
-        label="Nodes"
-        className="tabs"
-        items={[
-          ["/nodes", "Members"],
-          ["/nodes/logs", "Logs"],
-          ["/nodes/updates", "Updates"],
-          ["/nodes/cold-start", "Cold start"],
-        ]}
-      />
-      <Switch>
-        <Route path="/nodes/logs" component={Logs} />
-        <Route path="/nodes/updates" component={Updates} />
-        <Route path="/nodes/cold-start" component={ColdStart} />
-        <Members />
-      </Switch>
-    </Page>
+    <TabbedPage title="Nodes" tabs={TABS}>
+      <Members />
+    </TabbedPage>
   );
 }
 
@@ -56,38 +46,34 @@ function Members(): ReactElement {
     </>
   );
   return (
-    <Card title="Members" note="A node is identified by its key. Its addresses can change." actions={actions}>
-      <Table
-        label="Members"
-        rows={members}
-        keyOf={({ id }) => id}
-        columns={[
-          ["Node", ({ id }) => id],
-          ["Role", (member) => <NodeState member={member} />],
-          ["Key", ({ key }) => <Hex value={key} />],
-          ["Console", where, "wide"],
-          ["Actions", (member) => <Actions member={member} />, "actions"],
-        ]}
-      />
-    </Card>
+    <TableCard
+      title="Members"
+      note="A node is identified by its key. Its addresses can change."
+      actions={actions}
+      rows={members}
+      columns={[
+        ["Node", ({ id }) => id],
+        ["Role", (member) => <NodeState member={member} />],
+        ["Key", ({ key }) => <Hex value={key} />],
+        ["Console", where, "wide"],
+        ["Actions", (member) => <Actions member={member} />, "actions"],
+      ]}
+    />
   );
 }
 
 function Actions({ member }: { member: Member }): ReactElement {
-  const [admin, disabledReason] = [useAdminClient(), useDisabledReason("nothing")];
-  const move = (addresses: Addresses): Promise<void> => admin.setAddresses(member.key, addresses);
+  const { id, key, addresses } = member;
+  const { admin } = useCluster();
+  const disabledReason = useDisabledReason("nothing");
+  const move = (addresses: Addresses): Promise<void> => admin.setAddresses(key, addresses);
   return (
     <div className="row tight">
-      <Link href={`/nodes/logs?node=${member.id}`} aria-label={`Logs of node ${member.id}`} className="button plain">
+      <Link href={`/nodes/logs?node=${id}`} aria-label={`Logs of node ${id}`} className="button plain">
         Logs
       </Link>
-      <AddressesDialog
-        name={`node ${member.id}`}
-        addresses={member.addresses}
-        disabledReason={disabledReason}
-        onChange={move}
-      />
-      <Restart only={member.id} />
+      <AddressesDialog name={`node ${id}`} addresses={addresses} disabledReason={disabledReason} onChange={move} />
+      <Restart only={id} />
       <Replace member={member} />
     </div>
   );

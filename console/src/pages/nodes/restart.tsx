@@ -1,17 +1,14 @@
 import type { ReactElement } from "react";
 
 import type { AdminClient } from "../../api/admin-client";
-import { useCluster } from "../../cluster/cluster";
-import { useDisabledReason } from "../../cluster/disabled-reason";
+import { useCluster, useDisabledReason } from "../../cluster/cluster";
 import { retry } from "../../cluster/retry";
 import { requireOthersVoting, waitForRejoin } from "../../cluster/rolling";
-import { useAdminClient } from "../../session/session";
-import { FormDialog } from "../../ui/dialog";
-import type { Submit } from "../../ui/form";
+import { FormDialog, type Submit } from "../../ui/form";
 
 /** Restarts node `only`, or every node in turn. */
 export function Restart({ only }: { only?: number }): ReactElement {
-  const [admin, { members }] = [useAdminClient(), useCluster()];
+  const { admin, members } = useCluster();
   const disabledReason = useDisabledReason("every node", only === undefined ? [] : [only]);
   const ids = only === undefined ? members.map(({ id }) => id) : [only];
   const submit: Submit<ReactElement> = async (_, onProgress) => {

@@ -1,22 +1,21 @@
 import type { ReactElement, ReactNode } from "react";
 
 import type { Machine } from "../../api/types";
-import { useCluster, usePollEachNode } from "../../cluster/cluster";
-import { useDisabledReason } from "../../cluster/disabled-reason";
+import { useCluster, useDisabledReason } from "../../cluster/cluster";
 import { NodeState } from "../../cluster/node-state";
-import { useAdminClient } from "../../session/session";
-import { FormDialog } from "../../ui/dialog";
-import { Field, type Submit } from "../../ui/form";
+import { usePollEachNode } from "../../cluster/queries";
+import { Field, FormDialog, type Submit } from "../../ui/form";
 import { NONE } from "../../ui/format";
-import { Card } from "../../ui/layout";
-import { Badge } from "../../ui/notice";
-import { Table } from "../../ui/table";
+import { Badge } from "../../ui/status";
+import { TableCard } from "../../ui/table";
 import { install, readUpdate } from "./install-update";
 
 export function Updates(): ReactElement {
-  const [admin, { members }, disabledReason] = [useAdminClient(), useCluster(), useDisabledReason("every node")];
+  const { admin, members } = useCluster();
+  const disabledReason = useDisabledReason("every node");
   const machines = usePollEachNode("machine", ({ agent }) => agent.machine()).map(({ data }) => data);
   const nonAppliance = machines.indexOf(null);
+  const manualUpgrade = `Node ${nonAppliance} is not an appliance, so it must be upgraded on its own machine.`;
   const submit: Submit<ReactElement> = async (values, onProgress) => {
     const update = await readUpdate(values.files("update")[0]);
     for (const { id } of members) await install(admin, id, update, onProgress);
@@ -27,11 +26,7 @@ export function Updates(): ReactElement {
       label="Update"
       title="Update every node in turn"
       isDangerous
-      disabledReason={
-        nonAppliance < 0
-          ? disabledReason
-          : `Node ${nonAppliance} is not an appliance, so it must be upgraded on its own machine.`
-      }
+      disabledReason={nonAppliance < 0 ? disabledReason : manualUpgrade}
       onSubmit={submit}
     >
       <p>
@@ -43,23 +38,19 @@ export function Updates(): ReactElement {
     </FormDialog>
   );
   return (
-    <Card
+    <TableCard
       title="Updates"
       note="These releases are reported by the untrusted hosts. The Attestation page shows what the enclaves run."
       actions={actions}
-    >
-      <Table
-        label="Images"
-        rows={members}
-        keyOf={({ id }) => id}
-        columns={[
-          ["Node", ({ id }) => id],
-          ["Role", (member) => <NodeState member={member} />],
-          ["Release", ({ id }) => (machines[id] === null ? "Not an appliance" : (machines[id]?.release ?? NONE))],
-          ["Last update", ({ id }) => updateState(machines[id]), "wide"],
-        ]}
-      />
-    </Card>
+      label="Images"
+      rows={members}
+      columns={[
+        ["Node", ({ id }) => id],
+        ["Role", (member) => <NodeState member={member} />],
+        ["Release", ({ id }) => (machines[id] === null ? "Not an appliance" : (machines[id]?.release ?? NONE))],
+        ["Last update", ({ id }) => updateState(machines[id]), "wide"],
+      ]}
+    />
   );
 }
 

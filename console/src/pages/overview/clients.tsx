@@ -6,8 +6,7 @@ import type { Sample } from "../../api/types";
 import type { Histories } from "../../cluster/activity";
 import { type Member, useCluster } from "../../cluster/cluster";
 import { count, NONE, size } from "../../ui/format";
-import { Card } from "../../ui/layout";
-import { Table } from "../../ui/table";
+import { TableCard } from "../../ui/table";
 
 export function Clients({ histories }: { histories: Histories }): ReactElement {
   const { members } = useCluster();
@@ -18,22 +17,20 @@ export function Clients({ histories }: { histories: Histories }): ReactElement {
       return load ? show(load) : NONE;
     };
   return (
-    <Card title="Clients" note="Refusals and closed connections are counted since the node started.">
-      <Table
-        label="Clients"
-        rows={members}
-        keyOf={({ key }) => key}
-        isStale={({ live }) => !live}
-        columns={[
-          ["Node", ({ id }) => id],
-          ["Connections", cell((load) => count(load.connections)), "number"],
-          ["Memory", cell((load) => `${size(load.memory_bytes)} of ${size(load.memory_budget_bytes)}`), "number"],
-          ["Refused: memory", cell(({ refused }) => count(refused.memory)), "number"],
-          ["Refused: connections", cell(({ refused }) => count(refused.connections)), "number"],
-          ["Refused: queue", cell(({ refused }) => count(refused.queue)), "number"],
-          ["Closed to free memory", cell(({ shed }) => count(shed.stalled + shed.largest)), "number"],
-        ]}
-      />
-    </Card>
+    <TableCard
+      title="Clients"
+      note="Refusals and closed connections are counted since the node started."
+      rows={members}
+      isStale={({ live }) => !live}
+      columns={[
+        ["Node", ({ id }) => id],
+        ["Connections", cell((load) => count(load.connections)), "number"],
+        ["Memory", cell((load) => `${size(load.memory_bytes)} of ${size(load.memory_budget_bytes)}`), "number"],
+        ["Refused: memory", cell(({ refused }) => count(refused.memory)), "number"],
+        ["Refused: connections", cell(({ refused }) => count(refused.connections)), "number"],
+        ["Refused: queue", cell(({ refused }) => count(refused.queue)), "number"],
+        ["Closed to free memory", cell(({ shed }) => count(shed.stalled + shed.largest)), "number"],
+      ]}
+    />
   );
 }

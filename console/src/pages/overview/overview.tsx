@@ -9,8 +9,7 @@ import { ChartCard, COLOURS } from "../../ui/chart";
 import { count, duration, NONE, percent, plural } from "../../ui/format";
 import { Hex } from "../../ui/hex";
 import { Card, ExternalLink, Page, Stats } from "../../ui/layout";
-import { Loaded } from "../../ui/loaded";
-import { Empty, type Tone } from "../../ui/notice";
+import { Empty, Loaded, type Tone } from "../../ui/status";
 import { Table } from "../../ui/table";
 import { Clients } from "./clients";
 
@@ -27,9 +26,7 @@ export function Overview(): ReactElement {
         <span>{detail}</span>
       </div>
       <Alarms />
-      <Card title="Nodes">
-        <NodesTable />
-      </Card>
+      <NodesCard />
       <Loaded query={activity}>{(histories) => <Traffic histories={histories} />}</Loaded>
     </Page>
   );
@@ -73,16 +70,15 @@ function Alarms(): ReactElement {
   );
 }
 
-function NodesTable(): ReactElement {
+function NodesCard(): ReactElement {
   const { members } = useCluster();
   const head = Math.max(...members.map(({ last }) => last?.node.executed ?? 0));
   const lag = ({ last }: Member): string => (last ? count(head - last.node.executed) : NONE);
   return (
-    <>
+    <Card title="Nodes">
       <Table
         label="Nodes"
         rows={members}
-        keyOf={({ key }) => key}
         isStale={({ live }) => !live}
         columns={[
           ["Node", ({ id }) => id],
@@ -99,7 +95,7 @@ function NodesTable(): ReactElement {
       <p className="hint">
         Lag is in batches. The nodes are polled at different moments, which shows as lag under load.
       </p>
-    </>
+    </Card>
   );
 }
 
@@ -112,12 +108,12 @@ function Traffic({ histories }: { histories: Histories }): ReactElement {
   return (
     <>
       <Stats
-        items={[
-          ["Requests per second", count(all.at(-1))],
-          ["Latency, median", duration(median.at(-1))],
-          ["Latency, 99%", duration(slow.at(-1))],
-          ["Fast reads", percent(hitRates(timeline).at(-1))],
-        ]}
+        items={{
+          "Requests per second": count(all.at(-1)),
+          "Latency, median": duration(median.at(-1)),
+          "Latency, 99%": duration(slow.at(-1)),
+          "Fast reads": percent(hitRates(timeline).at(-1)),
+        }}
       />
       <div className="pair">
         <ChartCard

@@ -5,7 +5,8 @@ import type { ReactElement } from "react";
 
 import type { AdminClient } from "../../api/admin-client";
 import { OPEN_POLICY } from "../../api/server";
-import { type ClusterSpec, type NodeInfo, type Policy, variant } from "../../api/types";
+import type { ClusterSpec, NodeInfo, Policy } from "../../api/types";
+import { variant } from "../../api/variant";
 import { addressesByKey, appraiseJoiningNode, claim, isolationOf, joinAll, type JoiningNode } from "../../cluster/join";
 import { AddressesDialog, ClaimFields, JoiningNodeCard } from "../../cluster/joining-node";
 import { type Protocol, validateClusterSize } from "../../cluster/protocol";
@@ -13,10 +14,9 @@ import { pollUntil, STARTUP_TIMEOUT_MS } from "../../cluster/retry";
 import { sha256, toHex, utf8 } from "../../crypto/bytes";
 import { useAdminClient } from "../../session/session";
 import { Button } from "../../ui/button";
-import { FormDialog } from "../../ui/dialog";
-import { Checkbox, Field, Form, type FormValues, Select, type Submit } from "../../ui/form";
+import { Checkbox, Field, Form, FormDialog, type FormValues, Select, type Submit } from "../../ui/form";
 import { Card } from "../../ui/layout";
-import { Loaded } from "../../ui/loaded";
+import { Loaded } from "../../ui/status";
 import { PolicyFields, policyOf } from "../attestation/policy-fields";
 import type { StepProps } from "./progress";
 
@@ -28,6 +28,10 @@ const PROTOCOLS =
   "Hybster is faster and needs only three nodes, but it assumes that no enclave is ever exploited. " +
   "SplitBFT needs four, and stays correct when the enclaves that order and execute are exploited, " +
   "each kind on fewer than a third of the nodes.";
+const TIMEOUTS = {
+  default: "Default: an unresponsive leader is replaced within a second",
+  long: "Long, for emulated machines: after 16 seconds",
+};
 /** For emulated machines. The heartbeat interval grows with the leader timeout, which also reduces their load. */
 const LONG_TIMEOUTS: ClusterSpec["settings"] = {
   pillars: 1,
@@ -43,18 +47,11 @@ export function firstOwnerToken({ signer }: AdminClient, firstNode: string): Pro
   return signer.deriveSecret(`owner-token:${firstNode}`);
 }
 
-export function NodesStep({ originNode, progress }: StepProps): ReactElement {
+export function NodesStep(props: StepProps): ReactElement {
   const admin = useAdminClient();
-  const defaultPolicy = useQuery({
-    queryKey: ["first-policy"],
-    queryFn: () => policyFor(admin, originNode),
-    staleTime: Infinity,
-  });
-  return (
-    <Loaded query={defaultPolicy}>
-      {(policy) => <BootstrapForm originNode={originNode} progress={progress} defaultPolicy={policy} />}
-    </Loaded>
-  );
+  const queryFn = (): Promise<Policy> => policyFor(admin, props.originNode);
+  const query = useQuery({ queryKey: ["first-policy"], queryFn, staleTime: Infinity });
+  return <Loaded query={query}>{(policy) => <BootstrapForm {...props} defaultPolicy={policy} />}</Loaded>;
 }
 
 /** The default policy: enclaves with the same signers as this node's, and at least their security version. */
@@ -91,27 +88,22 @@ function BootstrapForm({ originNode, progress, defaultPolicy }: StepProps & { de
   const splitBft = isolationOf(originNode) === "split" ? "SplitBFT" : "SplitBFT in one program: plain PBFT";
   const isOpen = configHistory === null;
   const setPolicy = (values: FormValues): void => update({ policy: policyOf(values) });
+  const listActions = isOpen && (
+    <>
+      {originNode.evidence.identity.mode !== "native" && (
+        <FormDialog label="Policy" title="Attestation policy" submitLabel="Save" onSubmit={setPolicy}>
+          <PolicyFields policy={policy} />
+        </FormDialog>
+      )}
+      <FormDialog label="Add a node" submitLabel="Claim" onSubmit={add}>
+        <p>Start a blank node, and enter its address and the claim code that it shows.</p>
+        <ClaimFields />
+      </FormDialog>
+    </>
+  );
   return (
     <>
-      <Card
-        title="Add and approve nodes"
-        note={FAULT_TOLERANCE[protocol]}
-        actions={
-          isOpen && (
-            <>
-              {originNode.evidence.identity.mode !== "native" && (
-                <FormDialog label="Policy" title="Attestation policy" submitLabel="Save" onSubmit={setPolicy}>
-                  <PolicyFields policy={policy} />
-                </FormDialog>
-              )}
-              <FormDialog label="Add a node" submitLabel="Claim" onSubmit={add}>
-                <p>Start a blank node, and enter its address and the claim code that it shows.</p>
-                <ClaimFields />
-              </FormDialog>
-            </>
-          )
-        }
-      >
+      <Card title="Add and approve nodes" note={FAULT_TOLERANCE[protocol]} actions={listActions}>
         {nodes.map((node, index) => {
           const { key, addresses } = node;
           const actions = isOpen && (
@@ -148,10 +140,7 @@ function BootstrapForm({ originNode, progress, defaultPolicy }: StepProps & { de
                 name="protocol"
                 label="Protocol"
                 hint={PROTOCOLS}
-                options={[
-                  ["hybster", "Hybster"],
-                  ["splitbft", splitBft],
-                ]}
+                options={{ hybster: "Hybster", splitbft: splitBft }}
                 defaultValue={protocol}
                 onChange={(chosen) => update({ protocol: chosen as Protocol })}
               />
@@ -159,10 +148,7 @@ function BootstrapForm({ originNode, progress, defaultPolicy }: StepProps & { de
                 name="timeouts"
                 label="Timeouts"
                 hint="The timeouts and the protocol cannot be changed later."
-                options={[
-                  ["default", "Default: an unresponsive leader is replaced within a second"],
-                  ["long", "Long, for emulated machines: after 16 seconds"],
-                ]}
+                options={TIMEOUTS}
               />
               <Checkbox required>I trust these nodes with the cluster's secrets.</Checkbox>
             </>

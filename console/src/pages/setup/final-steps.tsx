@@ -2,9 +2,7 @@
 
 import type { ReactElement } from "react";
 
-import { variant } from "../../api/types";
 import { useCluster } from "../../cluster/cluster";
-import { useAdminClient } from "../../session/session";
 import { Button } from "../../ui/button";
 import { download } from "../../ui/download";
 import { Checkbox, Form } from "../../ui/form";
@@ -39,9 +37,9 @@ export function RecoveryStep({ progress }: StepProps): ReactElement {
 }
 
 export function CertificateStep({ progress }: StepProps): ReactElement {
-  const [admin, { status }] = [useAdminClient(), useCluster()];
+  const { admin, status } = useCluster();
   const finish = async (): Promise<void> => {
-    const { entries } = variant(await admin.readSite({ list: { host: "", path: "/" } }), "listing");
+    const { entries } = await admin.readSite({ list: { host: "", path: "/" } }, "listing");
     if (entries.length === 0) {
       const pages = [{ path: "/index.html", file: new Blob([welcome]) }];
       await deploy(admin, "", { pages, rules: null, hidden: 0 });
@@ -64,7 +62,7 @@ export function CertificateStep({ progress }: StepProps): ReactElement {
 }
 
 export function DoneStep({ originNode, progress }: StepProps): ReactElement {
-  const [admin, { status, members }] = [useAdminClient(), useCluster()];
+  const { admin, status, members } = useCluster();
   const saveFile = async (): Promise<void> => {
     const token = await firstOwnerToken(admin, originNode.evidence.identity.node_key);
     const nodes = members.map(({ id, key, addresses }) => ({ id, key, ...addresses }));

@@ -29,7 +29,13 @@ export interface StepProps {
   progress: Progress;
 }
 
-const NOT_STARTED: SavedProgress = { joining_nodes: [], protocol: "hybster", policy: null, config_history: null, step: null };
+const NOT_STARTED: SavedProgress = {
+  joining_nodes: [],
+  protocol: "hybster",
+  policy: null,
+  config_history: null,
+  step: null,
+};
 
 export function useProgress(originNode: NodeInfo | undefined): Progress {
   const [, redraw] = useReducer((count: number) => count + 1, 0);

@@ -8,44 +8,31 @@ import { ClaimStep, KeyStep } from "./claim-steps";
 import { AdministratorsStep, CertificateStep, DoneStep, RecoveryStep } from "./final-steps";
 import type { StepProps } from "./progress";
 
-const TITLES = {
-  key: "Your key",
-  claim: "Claim",
-  nodes: "Nodes",
-  administrators: "Administrators",
-  recovery: "Recovery",
-  certificate: "Certificate",
-  done: "Done",
+const STEPS = {
+  key: { title: "Your key", Step: KeyStep, needsCluster: false },
+  claim: { title: "Claim", Step: ClaimStep, needsCluster: false },
+  nodes: { title: "Nodes", Step: NodesStep, needsCluster: false },
+  administrators: { title: "Administrators", Step: AdministratorsStep, needsCluster: true },
+  recovery: { title: "Recovery", Step: RecoveryStep, needsCluster: true },
+  certificate: { title: "Certificate", Step: CertificateStep, needsCluster: true },
+  done: { title: "Done", Step: DoneStep, needsCluster: true },
 };
 
 export function Setup(props: StepProps): ReactElement {
-  const { admin } = useSession();
-  const step = admin ? (props.progress.step ?? "claim") : "key";
-  const stepIndex = Object.keys(TITLES).indexOf(step);
+  const step = useSession().admin ? (props.progress.step ?? "claim") : "key";
+  const current = Object.keys(STEPS).indexOf(step);
+  const { Step, needsCluster } = STEPS[step];
+  const content = <Step {...props} />;
   return (
     <Page title="Set up a cluster" note="Your progress is saved in this browser.">
       <ol className="steps">
-        {Object.values(TITLES).map((title, index) => (
-          <li
-            key={title}
-            className={index < stepIndex ? "past" : undefined}
-            aria-current={index === stepIndex && "step"}
-          >
+        {Object.values(STEPS).map(({ title }, index) => (
+          <li key={title} className={index < current ? "past" : undefined} aria-current={index === current && "step"}>
             {title}
           </li>
         ))}
       </ol>
-      {step === "key" && <KeyStep {...props} />}
-      {step === "claim" && <ClaimStep {...props} />}
-      {step === "nodes" && <NodesStep {...props} />}
-      {stepIndex > 2 && (
-        <WithCluster>
-          {step === "administrators" && <AdministratorsStep {...props} />}
-          {step === "recovery" && <RecoveryStep {...props} />}
-          {step === "certificate" && <CertificateStep {...props} />}
-          {step === "done" && <DoneStep {...props} />}
-        </WithCluster>
-      )}
+      {needsCluster ? <WithCluster>{content}</WithCluster> : content}
     </Page>
   );
 }

@@ -4,7 +4,8 @@ import { sha256 as streaming } from "@noble/hashes/sha2";
 
 import type { AdminClient } from "../../api/admin-client";
 import { errorMessage, isFinal } from "../../api/errors";
-import { type DraftUpload, type PageChunk, type Rules, type SiteOutcome, variant } from "../../api/types";
+import type { DraftUpload, PageChunk, Rules, SiteOutcome } from "../../api/types";
+import { variant } from "../../api/variant";
 import { sum } from "../../cluster/activity";
 import { sha256, toBase64, toHex } from "../../crypto/bytes";
 import type { Folder, LocalPage } from "./folder";

@@ -3,13 +3,12 @@ import { type DragEvent, type ReactElement, useRef, useState } from "react";
 
 import { errorMessage } from "../../api/errors";
 import type { SiteSummary } from "../../api/types";
-import { useDisabledReason } from "../../cluster/disabled-reason";
-import { useAdminClient } from "../../session/session";
+import { useCluster, useDisabledReason } from "../../cluster/cluster";
 import { Button } from "../../ui/button";
-import { Dialog, DialogForm } from "../../ui/dialog";
-import { Checkbox, type Submit } from "../../ui/form";
+import { Dialog } from "../../ui/dialog";
+import { Checkbox, Form, type Submit } from "../../ui/form";
 import { count, plural, size } from "../../ui/format";
-import { Notice } from "../../ui/notice";
+import { Notice } from "../../ui/status";
 import { bytesOf, deploy, type Progress } from "./deploy";
 import { chosenFolder, droppedFolder, type Folder } from "./folder";
 import { foldersMadePublic } from "./rules-file";
@@ -54,20 +53,20 @@ export function DropZone({ site }: { site: SiteSummary }): ReactElement {
 }
 
 function Deployment({ site, folder, close }: { site: SiteSummary; folder: Folder; close: () => void }): ReactElement {
-  const [admin, { host }] = [useAdminClient(), site];
+  const { admin } = useCluster();
   const { pages, hidden, rules } = folder;
   const exposed = rules ? foldersMadePublic(rules, site.rules, pages) : [];
   const submit: Submit<ReactElement> = async (values, onProgress) => {
     const makePublic = exposed.filter((path) => values.has(`public ${path}`));
     const show = (now: Progress): void => onProgress(<Meter {...now} />);
-    const { release, uploaded, unchanged } = await deploy(admin, host, folder, show, makePublic);
+    const { release, uploaded, unchanged } = await deploy(admin, site.host, folder, show, makePublic);
     return <p>{`Release ${release} is live: ${count(uploaded)} uploaded, ${count(unchanged)} unchanged.`}</p>;
   };
   return (
     <Dialog title="Deploy this folder" onClose={close}>
-      <DialogForm submitLabel="Deploy" disabledReason={useDisabledReason("quorum")} onSubmit={submit} close={close}>
+      <Form submitLabel="Deploy" disabledReason={useDisabledReason("quorum")} onSubmit={submit}>
         <p>
-          {plural(pages.length, "page")} of {size(bytesOf(pages))} replace all of {host || "the site"} in one step.
+          {plural(pages.length, "page")} of {size(bytesOf(pages))} replace all of {site.host || "the site"} in one step.
           Pages that are not in the folder are removed. You can roll back to the current release.
         </p>
         <p className="hint">
@@ -82,7 +81,7 @@ function Deployment({ site, folder, close }: { site: SiteSummary; folder: Folder
         {!pages.some(({ path }) => path === "/index.html") && (
           <Notice tone="warning">It has no index.html at its top level.</Notice>
         )}
-      </DialogForm>
+      </Form>
     </Dialog>
   );
 }

@@ -1,36 +1,44 @@
 import type { ReactElement } from "react";
 import { Link, useSearchParams } from "wouter";
 
-import type { FolderEntry, SiteSummary } from "../../api/types";
+import type { FolderEntry } from "../../api/types";
 import { useCluster } from "../../cluster/cluster";
-import { QuorumDialog } from "../../cluster/quorum-dialog";
-import { useSiteQuery } from "../../cluster/site-query";
-import { useAdminClient } from "../../session/session";
+import { RollBackDialog } from "../../cluster/dialogs";
+import { useSiteQuery } from "../../cluster/queries";
+import { InlineSelect } from "../../ui/form";
 import { dateTime, NONE, size } from "../../ui/format";
 import { Card, ExternalLink, Page, Stats } from "../../ui/layout";
-import { Loaded } from "../../ui/loaded";
+import { Loaded } from "../../ui/status";
 import { Table } from "../../ui/table";
-import { VersionSelect } from "../../ui/version-select";
 import { DropZone } from "./drop-zone";
 
-const REFRESH_MS = 10_000;
+const POLLING = { refetchInterval: 10_000 };
 
 export function Site(): ReactElement {
   const [search, setSearch] = useSearchParams();
   const [host, path] = [search.get("host") ?? "", search.get("path") ?? "/"];
-  const summary = useSiteQuery({ describe: { host } }, "described", REFRESH_MS);
+  const summary = useSiteQuery({ describe: { host } }, "described", POLLING);
   const { site, hosts = [] } = summary.data ?? {};
+  const options = ["", ...hosts.map(({ name }) => name)].map((name): [string, string] => [
+    name,
+    name || "Default site",
+  ]);
   const actions = (
     <>
       {hosts.length > 0 && (
-        <select aria-label="Site" value={host} onChange={(event) => setSearch({ host: event.target.value })}>
-          <option value="">Default site</option>
-          {hosts.map(({ name }) => (
-            <option key={name}>{name}</option>
-          ))}
-        </select>
+        <InlineSelect label="Site" options={options} value={host} onChange={(host) => setSearch({ host })} />
       )}
-      <RollBack site={site} />
+      <RollBackDialog
+        title="Roll the site back"
+        noun="Release"
+        kept={site?.releases.map(({ number, published }) => [number, published]) ?? []}
+        live={site?.release}
+        previous={site?.previous_release}
+        commandFor={(to) => ({ "roll-back": { host: site?.host ?? "", to, make_public: [] } })}
+      >
+        This release goes live immediately, without any page that was written since. Private folders stay private, and
+        the current release is kept.
+      </RollBackDialog>
     </>
   );
   return (
@@ -39,11 +47,11 @@ export function Site(): ReactElement {
         {({ site }) => (
           <>
             <Stats
-              items={[
-                ["Live release", site.release],
-                ["Previous release", site.previous_release ?? NONE],
-                ["Stored, all sites", size(site.used_bytes)],
-              ]}
+              items={{
+                "Live release": site.release,
+                "Previous release": site.previous_release ?? NONE,
+                "Stored, all sites": size(site.used_bytes),
+              }}
             />
             <DropZone site={site} />
             <Browser key={path} host={site.host} path={path} />
@@ -54,33 +62,9 @@ export function Site(): ReactElement {
   );
 }
 
-function RollBack({ site }: { site: SiteSummary | undefined }): ReactElement {
-  const [admin, host] = [useAdminClient(), site?.host ?? ""];
-  const others = site?.releases.filter(({ number }) => number !== site.release).toReversed() ?? [];
-  return (
-    <QuorumDialog
-      label="Roll back"
-      title="Roll the site back"
-      isDangerous
-      disabledReason={others.length > 0 ? null : "No other release is kept."}
-      onSubmit={(values) => admin.changeSite({ "roll-back": { host, to: Number(values.text("to")), make_public: [] } })}
-    >
-      <VersionSelect
-        label="Release"
-        versions={others.map(({ number, published }) => [number, published])}
-        previous={site?.previous_release}
-      />
-      <p>
-        This release goes live immediately, without any page that was written since. Private folders stay private, and
-        the current release is kept.
-      </p>
-    </QuorumDialog>
-  );
-}
-
 function Browser({ host, path }: { host: string; path: string }): ReactElement {
   const { members } = useCluster();
-  const listing = useSiteQuery({ list: { host, path } }, "listing", REFRESH_MS);
+  const listing = useSiteQuery({ list: { host, path } }, "listing", POLLING);
   const names = path.split("/").filter(Boolean);
   const inside = (folders: string[]): string =>
     `/site?${new URLSearchParams({ host, path: ["", ...folders, ""].join("/") })}`;

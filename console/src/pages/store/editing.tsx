@@ -4,14 +4,12 @@ import { useQuery } from "@tanstack/react-query";
 import { type ReactElement, useId } from "react";
 
 import type { AdminClient } from "../../api/admin-client";
-import { type KeyEntry, variant } from "../../api/types";
-import { useDisabledReason } from "../../cluster/disabled-reason";
-import { QuorumDialog } from "../../cluster/quorum-dialog";
-import { useAdminClient } from "../../session/session";
-import { DialogButton, DialogForm } from "../../ui/dialog";
-import { Field, type FormValues, NumberField, TextArea } from "../../ui/form";
-import { Loaded } from "../../ui/loaded";
-import { Notice } from "../../ui/notice";
+import type { KeyEntry } from "../../api/types";
+import { useCluster, useDisabledReason } from "../../cluster/cluster";
+import { ConfirmDialog, QuorumDialog } from "../../cluster/dialogs";
+import { DialogButton } from "../../ui/dialog";
+import { Field, Form, type FormValues, NumberField, TextArea } from "../../ui/form";
+import { Loaded, Notice } from "../../ui/status";
 import { editable, encoded, shown } from "./text";
 
 function put(admin: AdminClient, key: string, values: FormValues, modified: number): Promise<unknown> {
@@ -21,7 +19,7 @@ function put(admin: AdminClient, key: string, values: FormValues, modified: numb
 }
 
 export function AddKey({ prefix }: { prefix: string }): ReactElement {
-  const admin = useAdminClient();
+  const { admin } = useCluster();
   const add = (values: FormValues): Promise<unknown> => put(admin, encoded(values.exact("key")), values, 0);
   return (
     <QuorumDialog label="Add a key" submitLabel="Add" onSubmit={add}>
@@ -32,19 +30,19 @@ export function AddKey({ prefix }: { prefix: string }): ReactElement {
 }
 
 export function EditKey({ entry }: { entry: KeyEntry }): ReactElement {
-  const name = `Edit ${shown(entry.key)}`;
   return (
-    <DialogButton label="Edit" name={name}>
-      {(close) => <Editor encodedKey={entry.key} close={close} />}
+    <DialogButton label="Edit" name={`Edit ${shown(entry.key)}`}>
+      <Editor encodedKey={entry.key} />
     </DialogButton>
   );
 }
 
-function Editor({ encodedKey: key, close }: { encodedKey: string; close: () => void }): ReactElement {
-  const [admin, disabledReason] = [useAdminClient(), useDisabledReason("quorum")];
+function Editor({ encodedKey: key }: { encodedKey: string }): ReactElement {
+  const { admin } = useCluster();
+  const disabledReason = useDisabledReason("quorum");
   const whole = useQuery({
     queryKey: ["key", useId()],
-    queryFn: async () => variant(await admin.readSite({ keys: { get: { key } } }), "keys").entries,
+    queryFn: async () => (await admin.readSite({ keys: { get: { key } } }, "keys")).entries,
     staleTime: "static",
     gcTime: 0,
   });
@@ -54,7 +52,7 @@ function Editor({ encodedKey: key, close }: { encodedKey: string; close: () => v
         const text = entry && editable(entry.value);
         const save = (values: FormValues): Promise<unknown> => put(admin, key, values, entry?.modified ?? 0);
         return (
-          <DialogForm submitLabel="Save" disabledReason={disabledReason} onSubmit={save} close={close}>
+          <Form submitLabel="Save" disabledReason={disabledReason} onSubmit={save}>
             {!entry && <Notice tone="warning">This key has been deleted. Saving creates it again.</Notice>}
             {text === null && (
               <Notice tone="warning">
@@ -62,7 +60,7 @@ function Editor({ encodedKey: key, close }: { encodedKey: string; close: () => v
               </Notice>
             )}
             <TextArea name="value" label="Value" defaultValue={text ?? ""} />
-          </DialogForm>
+          </Form>
         );
       }}
     </Loaded>
@@ -70,28 +68,20 @@ function Editor({ encodedKey: key, close }: { encodedKey: string; close: () => v
 }
 
 export function DeleteKey({ entry: { key, modified } }: { entry: KeyEntry }): ReactElement {
-  const [admin, name] = [useAdminClient(), `Delete ${shown(key)}`];
+  const command = { keys: { delete: { key, modified } } };
   return (
-    <QuorumDialog
-      label="Delete"
-      name={name}
-      isDangerous
-      onSubmit={() => admin.changeSite({ keys: { delete: { key, modified } } })}
-    >
+    <ConfirmDialog label="Delete" target={shown(key)} onConfirm={(admin) => admin.changeSite(command)}>
       <p>Its watchers are notified. Its earlier values can be read until the history is compacted.</p>
-    </QuorumDialog>
+    </ConfirmDialog>
   );
 }
 
 export function KeepHistory({ seconds }: { seconds: number }): ReactElement {
-  const admin = useAdminClient();
+  const { admin } = useCluster();
+  const save = (values: FormValues): Promise<unknown> =>
+    admin.changeSite({ keys: { "keep-history": { seconds: values.number("seconds") } } });
   return (
-    <QuorumDialog
-      label="History"
-      title="Automatic compaction"
-      submitLabel="Save"
-      onSubmit={(values) => admin.changeSite({ keys: { "keep-history": { seconds: values.number("seconds") } } })}
-    >
+    <QuorumDialog label="History" title="Automatic compaction" submitLabel="Save" onSubmit={save}>
       <NumberField
         name="seconds"
         label="Seconds of history"

@@ -1,29 +1,34 @@
-import { keepPreviousData, useQuery } from "@tanstack/react-query";
+import { keepPreviousData } from "@tanstack/react-query";
 import type { ReactElement } from "react";
 import { Link, useSearchParams } from "wouter";
 
-import { type KeyEntry, variant } from "../../api/types";
+import type { KeyEntry } from "../../api/types";
+import { useSiteQuery } from "../../cluster/queries";
 import { fromBase64 } from "../../crypto/bytes";
-import { useAdminClient } from "../../session/session";
 import { Field } from "../../ui/form";
 import { count, duration, NONE, plural, size } from "../../ui/format";
 import { Card, Page, Stats } from "../../ui/layout";
-import { Loaded } from "../../ui/loaded";
-import { Table } from "../../ui/table";
+import { Loaded } from "../../ui/status";
+import { type Column, Table } from "../../ui/table";
 import { AddKey, DeleteKey, EditKey, KeepHistory } from "./editing";
 import { encoded, shown } from "./text";
 
-const REFRESH_MS = 5000;
+const POLLING = { refetchInterval: 5000, placeholderData: keepPreviousData };
+const COLUMNS: Column<KeyEntry>[] = [
+  ["Key", ({ key }) => <span className="mono">{shown(key)}</span>, "wide"],
+  ["Value", ({ value, bytes }) => shown(value, fromBase64(value).length < bytes), "wide"],
+  ["Size", ({ bytes }) => size(bytes), "number"],
+  ["Revision", ({ modified }) => count(modified), "number"],
+  ["Version", ({ version }) => count(version), "number"],
+  ["Lease", ({ lease }) => lease ?? NONE],
+  ["Actions", actionsOf, "actions"],
+];
 
 export function Store(): ReactElement {
-  const [admin, [search, setSearch]] = [useAdminClient(), useSearchParams()];
+  const [search, setSearch] = useSearchParams();
   const [prefix, after] = [search.get("prefix") ?? "", search.get("after") ?? ""];
-  const listing = useQuery({
-    queryKey: ["store", prefix, after],
-    queryFn: async () => variant(await admin.readSite({ keys: { list: { prefix: encoded(prefix), after } } }), "keys"),
-    refetchInterval: REFRESH_MS,
-    placeholderData: keepPreviousData,
-  });
+  const listing = useSiteQuery({ keys: { list: { prefix: encoded(prefix), after } } }, "keys", POLLING);
+  const keyOf = ({ key }: KeyEntry): string => key;
   const from = (key: string): string => `/store?${new URLSearchParams({ prefix, after: key })}`;
   return (
     <Page title="Store" note="The keys that etcd's clients read and write.">
@@ -31,12 +36,12 @@ export function Store(): ReactElement {
         {({ store, entries, count: total }) => (
           <>
             <Stats
-              items={[
-                ["Revision", count(store.revision)],
-                ["Compacted to", store.compacted === 0 ? NONE : count(store.compacted)],
-                ["History kept", store.history_seconds === 0 ? "Forever" : duration(1000 * store.history_seconds)],
-                ["Stored, with history", size(store.used_bytes)],
-              ]}
+              items={{
+                Revision: count(store.revision),
+                "Compacted to": store.compacted === 0 ? NONE : count(store.compacted),
+                "History kept": store.history_seconds === 0 ? "Forever" : duration(1000 * store.history_seconds),
+                "Stored, with history": size(store.used_bytes),
+              }}
             />
             <Card
               title={`${plural(total, "key")}${after ? " from here" : ""}`}
@@ -54,7 +59,7 @@ export function Store(): ReactElement {
                 value={prefix}
                 onChange={(event) => setSearch({ prefix: event.target.value }, { replace: true })}
               />
-              <Entries entries={entries} />
+              <Table label="Stored keys" rows={entries} keyOf={keyOf} empty="There is no key here." columns={COLUMNS} />
               <div className="row">
                 {after && <Link href={from("")}>First page</Link>}
                 {total > entries.length && <Link href={from(entries.at(-1)?.key ?? "")}>Next page</Link>}
@@ -67,27 +72,10 @@ export function Store(): ReactElement {
   );
 }
 
-function Entries({ entries }: { entries: KeyEntry[] }): ReactElement {
-  const actions = (entry: KeyEntry): ReactElement => (
+function actionsOf(entry: KeyEntry): ReactElement {
+  return (
     <>
       <EditKey entry={entry} /> <DeleteKey entry={entry} />
     </>
-  );
-  return (
-    <Table
-      label="Stored keys"
-      rows={entries}
-      keyOf={({ key }) => key}
-      empty="There is no key here."
-      columns={[
-        ["Key", ({ key }) => <span className="mono">{shown(key)}</span>, "wide"],
-        ["Value", ({ value, bytes }) => shown(value, fromBase64(value).length < bytes), "wide"],
-        ["Size", ({ bytes }) => size(bytes), "number"],
-        ["Revision", ({ modified }) => count(modified), "number"],
-        ["Version", ({ version }) => count(version), "number"],
-        ["Lease", ({ lease }) => lease ?? NONE],
-        ["Actions", actions, "actions"],
-      ]}
-    />
   );
 }

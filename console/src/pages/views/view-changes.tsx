@@ -1,42 +1,39 @@
 import type { ReactElement } from "react";
 
-import { useCluster, useEvents } from "../../cluster/cluster";
-import { QuorumDialog } from "../../cluster/quorum-dialog";
+import { useCluster } from "../../cluster/cluster";
+import { QuorumDialog } from "../../cluster/dialogs";
+import { useEvents } from "../../cluster/queries";
 import { pollUntil } from "../../cluster/retry";
-import { useAdminClient } from "../../session/session";
 import { count, duration, nodeList, NONE } from "../../ui/format";
 import { Card, Page, Properties, Stats } from "../../ui/layout";
-import { Loaded } from "../../ui/loaded";
-import { Table } from "../../ui/table";
+import { Loaded, mapQuery } from "../../ui/status";
+import { TableCard } from "../../ui/table";
 import { History, LeaderChart } from "./timeline";
 import { viewSpansOf } from "./view-spans";
 
 const TRANSFER_TIMEOUT_MS = 30_000;
 
 export function ViewChanges(): ReactElement {
-  const { status, latestView, members } = useCluster();
-  const events = useEvents();
+  const { status, latestView, unreachable } = useCluster();
+  const viewSpans = mapQuery(useEvents(), viewSpansOf);
   const { leader_timeout_ms, request_timeout_ms, window, checkpoint_interval } = status.settings;
-  const unreachable = members.filter(({ isUnreachable }) => isUnreachable).map(({ id }) => id);
+  const missing = unreachable.length > 0 ? ` The events of ${nodeList(unreachable)} are stale or missing.` : "";
   return (
     <Page title="View changes" actions={<TransferLeadership />}>
       <Stats
-        items={[
-          ["Leader", latestView?.leader == null || latestView.changing_view ? NONE : `Node ${latestView.leader}`],
-          ["View", count(latestView?.view)],
-          ["Epoch", count(latestView?.epoch)],
-          ["Term (configuration number)", count(status.term)],
-        ]}
+        items={{
+          Leader: latestView?.leader == null || latestView.changing_view ? NONE : `Node ${latestView.leader}`,
+          View: count(latestView?.view),
+          Epoch: count(latestView?.epoch),
+          "Term (configuration number)": count(status.term),
+        }}
       />
-      <Card
-        title="Timeline"
-        note={`As reported by each node, with its own clock.${unreachable.length > 0 ? ` The events of ${nodeList(unreachable)} are stale or missing.` : ""}`}
-      >
-        <Loaded query={events}>
-          {(histories) => (
+      <Card title="Timeline" note={`As reported by each node, with its own clock.${missing}`}>
+        <Loaded query={viewSpans}>
+          {(spans) => (
             <>
-              <LeaderChart spans={viewSpansOf(histories)} />
-              <History spans={viewSpansOf(histories)} />
+              <LeaderChart spans={spans} />
+              <History spans={spans} />
             </>
           )}
         </Loaded>
@@ -45,12 +42,12 @@ export function ViewChanges(): ReactElement {
         <Pillars />
         <Card title="Timeouts" note="They are fixed when the cluster is formed.">
           <Properties
-            items={[
-              ["Leader", `${duration(leader_timeout_ms)}, and doubled while views fail`],
-              ["Request", `${duration(request_timeout_ms)} until a client gets 503`],
-              ["Checkpoint", `Every ${count(checkpoint_interval)} order numbers`],
-              ["Window", `${count(window)} order numbers`],
-            ]}
+            items={{
+              Leader: `${duration(leader_timeout_ms)}, and doubled while views fail`,
+              Request: `${duration(request_timeout_ms)} until a client gets 503`,
+              Checkpoint: `Every ${count(checkpoint_interval)} order numbers`,
+              Window: `${count(window)} order numbers`,
+            }}
           />
         </Card>
       </div>
@@ -63,27 +60,24 @@ function Pillars(): ReactElement {
   const { window } = status.settings;
   const rows = members.flatMap(({ id, last, live }) => last?.node.pillars.map((one) => ({ ...one, id, live })) ?? []);
   return (
-    <Card title="Pillars">
-      <Table
-        label="Pillars"
-        rows={rows}
-        keyOf={({ id, pillar }) => `${id}.${pillar}`}
-        isStale={({ live }) => !live}
-        empty="No node is ordering."
-        columns={[
-          ["Node", ({ id, live }) => (live ? id : `${id} (stale)`)],
-          ["Pillar", ({ pillar }) => pillar],
-          ["Next order", ({ next_order }) => count(next_order), "number"],
-          ["Checkpoint", ({ checkpoint }) => count(checkpoint), "number"],
-          ["Window", ({ checkpoint }) => `${count(checkpoint + 1)} – ${count(checkpoint + window)}`, "number"],
-        ]}
-      />
-    </Card>
+    <TableCard
+      title="Pillars"
+      rows={rows}
+      isStale={({ live }) => !live}
+      empty="No node is ordering."
+      columns={[
+        ["Node", ({ id, live }) => (live ? id : `${id} (stale)`)],
+        ["Pillar", ({ pillar }) => pillar],
+        ["Next order", ({ next_order }) => count(next_order), "number"],
+        ["Checkpoint", ({ checkpoint }) => count(checkpoint), "number"],
+        ["Window", ({ checkpoint }) => `${count(checkpoint + 1)} – ${count(checkpoint + window)}`, "number"],
+      ]}
+    />
   );
 }
 
 function TransferLeadership(): ReactElement {
-  const [admin, { latestView }] = [useAdminClient(), useCluster()];
+  const { admin, latestView } = useCluster();
   const transfer = async (): Promise<void> => {
     if (!latestView) throw new Error("There is no leader.");
     const { epoch, view } = latestView;

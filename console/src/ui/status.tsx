@@ -1,10 +1,27 @@
-// Shows a query's loading, error and stale states.
+// Status messages, and a query's loading, error and stale states.
 
 import { type ReactElement, type ReactNode, useState } from "react";
 
 import { errorMessage } from "../api/errors";
 import { timeOfDay } from "./format";
-import { Notice } from "./notice";
+
+export type Tone = "good" | "warning" | "bad" | "neutral";
+
+export function Notice({ tone, children }: { tone: Tone; children: ReactNode }): ReactElement {
+  return (
+    <div className={`notice ${tone}`} role={tone === "bad" ? "alert" : "status"}>
+      {children}
+    </div>
+  );
+}
+
+export function Badge({ tone, children }: { tone: Tone; children: ReactNode }): ReactElement {
+  return <span className={`badge ${tone}`}>{children}</span>;
+}
+
+export function Empty({ children }: { children: ReactNode }): ReactElement {
+  return <p className="empty">{children}</p>;
+}
 
 export interface QueryState<T> {
   data: T | undefined;
@@ -35,6 +52,11 @@ export function Loaded<T>({ query, children }: { query: QueryState<T>; children:
       {children(query.data)}
     </>
   );
+}
+
+export function mapQuery<T, U>(query: QueryState<T>, map: (data: T) => U): QueryState<U> {
+  const { data, error, errorUpdatedAt, dataUpdatedAt } = query;
+  return { data: data === undefined ? undefined : map(data), error, errorUpdatedAt, dataUpdatedAt };
 }
 
 function useLastError({ error, errorUpdatedAt, dataUpdatedAt }: QueryState<unknown>): unknown {
