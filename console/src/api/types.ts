@@ -1,8 +1,10 @@
 // The API's types, generated from openapi.json. No other file refers to the generated names.
 
 import type { components, paths } from "./schema";
+import type { Plain } from "./wire-names";
 
-type Schemas = components["schemas"];
+type WireSchemas = components["schemas"];
+type Schemas = Plain<WireSchemas>;
 
 export type Paths = paths;
 
@@ -19,7 +21,7 @@ export type AttestationClaims = Schemas["AttestationClaims"];
 export type AuditEntry = Schemas["AuditEntry"];
 export type ClusterSpec = Schemas["ClusterSpec"];
 export type ClusterStatus = Schemas["ClusterStatus"];
-export type Command = Schemas["AdminCommand"];
+export type Command = WireSchemas["AdminCommand"];
 export type DraftUpload = Schemas["DraftUpload"];
 export type Event = Schemas["NodeEvent"];
 export type FolderEntry = Schemas["FolderEntry"];
@@ -46,14 +48,3 @@ export type TcbStatus = Schemas["TcbStatus"];
 export type TokenRights = Schemas["TokenRights"];
 export type TransactionSummary = Schemas["TransactionSummary"];
 export type ViewChangeCause = Schemas["SuspicionCause"];
-
-export type Variant<Union> = Union extends object ? keyof Union : never;
-export type Contents<Union, Name extends PropertyKey> = Union extends Record<Name, infer Value> ? Value : never;
-
-/** Returns the payload of a tagged union, and throws if it has another tag. */
-export function variant<Union, Name extends Variant<Union>>(answer: Union, name: Name): Contents<Union, Name> {
-  if (typeof answer !== "object" || answer === null || !(name in answer)) {
-    throw new Error("The node's response was lost. Check whether the change was made before you try again.");
-  }
-  return (answer as Record<Name, Contents<Union, Name>>)[name];
-}

@@ -1,6 +1,6 @@
 // The layout and the routes of a running cluster's pages.
 
-import { type ReactElement, type ReactNode } from "react";
+import type { ReactElement, ReactNode } from "react";
 import { Link, Route, Switch, useLocation } from "wouter";
 
 import { type Cluster, useCluster } from "../cluster/cluster";
@@ -19,13 +19,13 @@ import { useSession } from "../session/session";
 import { Button } from "../ui/button";
 import { timeOfDay } from "../ui/format";
 import { Hex } from "../ui/hex";
-import { ExternalLink, Links, Page } from "../ui/layout";
-import { Badge, Notice } from "../ui/notice";
+import { ExternalLink, Links, Page, type Routes } from "../ui/layout";
+import { Badge, Notice } from "../ui/status";
 import { ThemeSelect } from "../ui/theme";
 import { ErrorBoundary } from "./error-boundary";
 import { Brand, SignInLayout, Unattested } from "./sign-in-layout";
 
-const PAGES: [path: string, title: string, page: () => ReactElement][] = [
+const PAGES: Routes = [
   ["/", "Overview", Overview],
   ["/attestation", "Attestation", Attestation],
   ["/views", "View changes", ViewChanges],
@@ -61,7 +61,7 @@ function Pages(): ReactElement {
           <Hex value={status.id} />
           <QuorumBadge cluster={cluster} />
         </div>
-        <Links label="Pages" className="pages" items={PAGES.map(([path, title]) => [path, title])} />
+        <Links label="Pages" className="pages" items={PAGES} />
         <div className="account">
           <span className="muted">{`${me?.name ?? "Signed in"}${me?.role === "read-only" ? " (read-only)" : ""}`}</span>
           <ThemeSelect />
@@ -71,7 +71,7 @@ function Pages(): ReactElement {
       <main id="page" tabIndex={-1} className={cluster.disconnected ? "stale" : undefined}>
         <Unattested
           mode={cluster.mode}
-          isUnverified={appraisals.length > 0 && !appraisals.some(({ makeup }) => makeup?.tcb)}
+          isUnverified={appraisals.length > 0 && !appraisals.some(({ claims }) => claims?.tcb)}
         />
         <Disconnected cluster={cluster} />
         {isServing === false && !cluster.disconnected && path !== "/" && (

@@ -5,7 +5,8 @@ import type { ReactElement } from "react";
 
 import type { AdminClient } from "../../api/admin-client";
 import { OPEN_POLICY } from "../../api/server";
-import { type ClusterSpec, type NodeInfo, type Policy, variant } from "../../api/types";
+import type { ClusterSpec, NodeInfo, Policy } from "../../api/types";
+import { variant } from "../../api/variant";
 import { addressesByKey, appraiseJoiningNode, claim, isolationOf, joinAll, type JoiningNode } from "../../cluster/join";
 import { AddressesDialog, ClaimFields, JoiningNodeCard } from "../../cluster/joining-node";
 import { type Protocol, validateClusterSize } from "../../cluster/protocol";
@@ -13,10 +14,9 @@ import { pollUntil, STARTUP_TIMEOUT_MS } from "../../cluster/retry";
 import { sha256, toHex, utf8 } from "../../crypto/bytes";
 import { useAdminClient } from "../../session/session";
 import { Button } from "../../ui/button";
-import { FormDialog } from "../../ui/dialog";
-import { Checkbox, Field, Form, type FormValues, Select, type Submit } from "../../ui/form";
+import { Checkbox, Field, Form, FormDialog, type FormValues, Select, type Submit } from "../../ui/form";
 import { Card } from "../../ui/layout";
-import { Loaded } from "../../ui/loaded";
+import { Loaded } from "../../ui/status";
 import { PolicyFields, policyOf } from "../attestation/policy-fields";
 import type { StepProps } from "./progress";
 
@@ -28,6 +28,10 @@ const PROTOCOLS =
   "Hybster is faster and needs only three nodes, but it assumes that no enclave is ever exploited. " +
   "SplitBFT needs four, and stays correct when the enclaves that order and execute are exploited, " +
   "each kind on fewer than a third of the nodes.";
+const TIMEOUTS = {
+  default: "Default: an unresponsive leader is replaced within a second",
+  long: "Long, for emulated machines: after 16 seconds",
+};
 /** For emulated machines. The heartbeat interval grows with the leader timeout, which also reduces their load. */
 const LONG_TIMEOUTS: ClusterSpec["settings"] = {
   pillars: 1,
@@ -43,23 +47,16 @@ export function firstOwnerToken({ signer }: AdminClient, firstNode: string): Pro
   return signer.deriveSecret(`owner-token:${firstNode}`);
 }
 
-export function NodesStep({ originNode, progress }: StepProps): ReactElement {
+export function NodesStep(props: StepProps): ReactElement {
   const admin = useAdminClient();
-  const defaultPolicy = useQuery({
-    queryKey: ["first-policy"],
-    queryFn: () => policyFor(admin, originNode),
-    staleTime: Infinity,
-  });
-  return (
-    <Loaded query={defaultPolicy}>
-      {(policy) => <BootstrapForm originNode={originNode} progress={progress} defaultPolicy={policy} />}
-    </Loaded>
-  );
+  const queryFn = (): Promise<Policy> => policyFor(admin, props.originNode);
+  const query = useQuery({ queryKey: ["first-policy"], queryFn, staleTime: Infinity });
+  return <Loaded query={query}>{(policy) => <BootstrapForm {...props} defaultPolicy={policy} />}</Loaded>;
 }
 
 /** The default policy: enclaves with the same signers as this node's, and at least their security version. */
 async function policyFor(admin: AdminClient, originNode: NodeInfo): Promise<Policy> {
-  const enclaves = Object.values((await admin.server.appraise(originNode, OPEN_POLICY)).makeup?.enclaves ?? {});
+  const enclaves = Object.values((await admin.server.appraise(originNode, OPEN_POLICY)).claims?.enclaves ?? {});
   if (enclaves.length === 0) return OPEN_POLICY;
   const signers = [...new Set(enclaves.map(({ signer }) => signer))];
   return { ...OPEN_POLICY, signers, version_min: Math.min(...enclaves.map(({ version }) => version)) };
@@ -67,20 +64,20 @@ async function policyFor(admin: AdminClient, originNode: NodeInfo): Promise<Poli
 
 function BootstrapForm({ originNode, progress, defaultPolicy }: StepProps & { defaultPolicy: Policy }): ReactElement {
   const admin = useAdminClient();
-  const { recruits: nodes, protocol, lineage: configHistory, update } = progress;
+  const { joining_nodes: nodes, protocol, config_history: configHistory, update } = progress;
   const policy = progress.policy ?? defaultPolicy;
   const replace = (key: string, ...others: JoiningNode[]): void => {
-    update({ recruits: nodes.flatMap((one) => (one.key === key ? others : [one])) });
+    update({ joining_nodes: nodes.flatMap((one) => (one.key === key ? others : [one])) });
   };
   const add = async (values: FormValues): Promise<void> => {
     const node = await claim(admin, values.text("address"), values.text("code"));
     if (nodes.some(({ key }) => key === node.key)) throw new Error("That node is on the list already.");
-    update({ recruits: [...nodes, node] });
+    update({ joining_nodes: [...nodes, node] });
   };
   const form: Submit<void> = async (values, onProgress) => {
     onProgress("The first node generates the cluster secret, and encrypts a copy for each node…");
     const genesis = configHistory ?? (await bootstrap(admin, nodes, originNode, { policy, protocol }, values));
-    update({ lineage: genesis });
+    update({ config_history: genesis });
     await joinAll(admin, nodes, genesis, {});
     onProgress("The nodes connect to each other. If this takes long, check that they can reach their peer addresses…");
     const failure = "The nodes have joined, but cannot reach a quorum.";
@@ -91,27 +88,22 @@ function BootstrapForm({ originNode, progress, defaultPolicy }: StepProps & { de
   const splitBft = isolationOf(originNode) === "split" ? "SplitBFT" : "SplitBFT in one program: plain PBFT";
   const isOpen = configHistory === null;
   const setPolicy = (values: FormValues): void => update({ policy: policyOf(values) });
+  const listActions = isOpen && (
+    <>
+      {originNode.evidence.identity.mode !== "native" && (
+        <FormDialog label="Policy" title="Attestation policy" submitLabel="Save" onSubmit={setPolicy}>
+          <PolicyFields policy={policy} />
+        </FormDialog>
+      )}
+      <FormDialog label="Add a node" submitLabel="Claim" onSubmit={add}>
+        <p>Start a blank node, and enter its address and the claim code that it shows.</p>
+        <ClaimFields />
+      </FormDialog>
+    </>
+  );
   return (
     <>
-      <Card
-        title="Add and approve nodes"
-        note={FAULT_TOLERANCE[protocol]}
-        actions={
-          isOpen && (
-            <>
-              {originNode.evidence.identity.mode !== "native" && (
-                <FormDialog label="Policy" title="Attestation policy" submitLabel="Save" onSubmit={setPolicy}>
-                  <PolicyFields policy={policy} />
-                </FormDialog>
-              )}
-              <FormDialog label="Add a node" submitLabel="Claim" onSubmit={add}>
-                <p>Start a blank node, and enter its address and the claim code that it shows.</p>
-                <ClaimFields />
-              </FormDialog>
-            </>
-          )
-        }
-      >
+      <Card title="Add and approve nodes" note={FAULT_TOLERANCE[protocol]} actions={listActions}>
         {nodes.map((node, index) => {
           const { key, addresses } = node;
           const actions = isOpen && (
@@ -137,7 +129,7 @@ function BootstrapForm({ originNode, progress, defaultPolicy }: StepProps & { de
           submitLabel={isOpen ? "Form the cluster" : "Continue forming the cluster"}
           disabledReason={validateClusterSize(protocol, nodes.length)}
           secondaryActions={
-            originNode.standing === "member" && <Button onClick={() => update({ step: null })}>Leave setup</Button>
+            originNode.membership === "member" && <Button onClick={() => update({ step: null })}>Leave setup</Button>
           }
           onSubmit={form}
         >
@@ -148,10 +140,7 @@ function BootstrapForm({ originNode, progress, defaultPolicy }: StepProps & { de
                 name="protocol"
                 label="Protocol"
                 hint={PROTOCOLS}
-                options={[
-                  ["hybster", "Hybster"],
-                  ["splitbft", splitBft],
-                ]}
+                options={{ hybster: "Hybster", splitbft: splitBft }}
                 defaultValue={protocol}
                 onChange={(chosen) => update({ protocol: chosen as Protocol })}
               />
@@ -159,10 +148,7 @@ function BootstrapForm({ originNode, progress, defaultPolicy }: StepProps & { de
                 name="timeouts"
                 label="Timeouts"
                 hint="The timeouts and the protocol cannot be changed later."
-                options={[
-                  ["default", "Default: an unresponsive leader is replaced within a second"],
-                  ["long", "Long, for emulated machines: after 16 seconds"],
-                ]}
+                options={TIMEOUTS}
               />
               <Checkbox required>I trust these nodes with the cluster's secrets.</Checkbox>
             </>
@@ -198,5 +184,5 @@ async function bootstrap(
     addresses: addressesByKey(nodes),
     owner_token: toHex(await sha256(utf8(await firstOwnerToken(admin, firstNode.key)))),
   };
-  return variant(await firstNode.signAndSend(admin.signer, { found: spec as ClusterSpec }), "founded");
+  return variant(await firstNode.signAndSend(admin.signer, { bootstrap: spec as ClusterSpec }), "bootstrapped");
 }
