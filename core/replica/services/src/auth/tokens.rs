@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use troika_execution::Transaction;
 use troika_operations::auth::TokenGrant;
 use troika_operations::settings::Hosts;
 use troika_operations::{ServiceError, ServiceLimit};
@@ -25,8 +24,8 @@ pub fn load(batch: &mut WriteBatch, credential: Credential) -> Option<TokenGrant
 }
 
 /// Reads the grant without recording a dependency.
-pub fn peek(transaction: &Transaction, credential: Credential) -> Option<TokenGrant> {
-    decode_grant(&transaction.peek(&Key::Token(credential).encode())?)
+pub fn peek(batch: &WriteBatch, credential: Credential) -> Option<TokenGrant> {
+    decode_grant(&batch.peek_bytes(Key::Token(credential))?)
 }
 
 fn decode_grant(stored: &[u8]) -> Option<TokenGrant> {

@@ -5,7 +5,7 @@ use troika_operations::kv::{KeySelector, KvError, Revision};
 use troika_operations::txn::{self, AbortReason, TxnMode, TxnState};
 
 use super::locks::{LockMode, LockPurpose};
-use super::read_write_set::{KeyAccess, PendingWrite, Txn};
+use super::open_txn::{KeyAccess, PendingWrite};
 use super::{Interruption, TxnContext};
 use crate::ensure;
 use crate::kv::compaction;
@@ -13,13 +13,13 @@ use crate::kv::scan::IndexIter;
 
 impl TxnContext<'_, '_> {
     /// Afterwards the transaction's reads are current, and stay so until it ends.
-    pub(super) fn prepare(&mut self, txn: &mut Txn) -> Result<(), Interruption> {
+    pub fn prepare(&mut self) -> Result<(), Interruption> {
         // A read-only transaction is serialized at its snapshot, which was taken during its
         // lifetime.
-        if txn.is_committing && txn.record.usage.writes == 0 {
+        if self.txn.is_committing && self.txn.record.usage.writes == 0 {
             return Ok(());
         }
-        let accesses = txn.all_accesses(&self.mvcc.batch);
+        let accesses = self.txn.accesses.entries(&self.mvcc.batch);
         let put_bytes = |(key, access): &(Bytes, KeyAccess)| match access.write {
             Some(PendingWrite::Put { bytes }) => key.len() as u64 + bytes,
             _ => 0,
@@ -28,40 +28,40 @@ impl TxnContext<'_, '_> {
         if growth > 0 && self.mvcc.head.bytes + growth > self.mvcc.batch.storage_limit_bytes() {
             return Err(txn::TxnError::Store(KvError::Full).into());
         }
-        let ranges = txn.ranges_read(&self.mvcc.batch);
-        if let Some(snapshot) = txn.record.snapshot.take() {
+        let ranges = self.txn.ranges_read(&self.mvcc.batch);
+        if let Some(snapshot) = self.txn.record.snapshot.take() {
             self.validate(snapshot, &accesses, &ranges).map_err(Interruption::Aborted)?;
         }
-        if txn.is_committing || txn.record.mode == TxnMode::Pessimistic {
+        if self.txn.is_committing || self.txn.record.mode == TxnMode::Pessimistic {
             // Even a key that it has locked may also be held by an older transaction that overtook
             // it.
             let written =
                 Vec::from_iter(accesses.into_iter().filter_map(|(key, it)| it.write.map(|_| key)));
-            self.manager.resolve_write(&mut self.mvcc.batch, txn.record.priority, &written)?;
+            self.manager.resolve_write(&mut self.mvcc.batch, self.txn.record.priority, &written)?;
         } else {
-            self.lock_all(txn, accesses, ranges)?;
+            self.lock_all(accesses, ranges)?;
         }
-        txn.record.is_prepared = true;
+        self.txn.record.is_prepared = true;
         Ok(())
     }
 
     /// All of the transaction's writes share one revision.
-    pub(super) fn apply_commit(&mut self, mut txn: Txn) -> TxnState {
+    pub fn apply_commit(&mut self) -> TxnState {
         let mvcc = &mut self.mvcc;
-        for (key, access) in txn.all_accesses(&mvcc.batch) {
-            match txn.written(&mvcc.batch, access) {
+        for (key, access) in self.txn.accesses.entries(&mvcc.batch) {
+            match self.txn.written(&mvcc.batch, access) {
                 Some(Some(value)) => mvcc.put(key, value, 0),
                 Some(None) if mvcc.current(&key).is_some() => mvcc.delete(key),
                 _ => {}
             }
         }
         compaction::sweep(mvcc, compaction::SWEEP_BUDGET_PER_WRITE * mvcc.written.len() as u64);
-        let state = TxnState::Committed(txn.record.snapshot.unwrap_or(mvcc.head.revision));
-        self.manager.end(&mut mvcc.batch, txn, state);
+        let state = TxnState::Committed(self.txn.record.snapshot.unwrap_or(mvcc.head.revision));
+        self.end(state);
         state
     }
 
-    pub(super) fn validate(
+    pub fn validate(
         &mut self,
         snapshot: Revision,
         accesses: &[(Bytes, KeyAccess)],
@@ -87,7 +87,6 @@ impl TxnContext<'_, '_> {
 
     fn lock_all(
         &mut self,
-        txn: &mut Txn,
         accesses: Vec<(Bytes, KeyAccess)>,
         ranges: Vec<KeySelector>,
     ) -> Result<(), Interruption> {
@@ -97,7 +96,7 @@ impl TxnContext<'_, '_> {
             KeyAccess { is_read, .. } => is_read.then_some((KeySelector::One(key), read)),
         });
         for (keys, purpose) in keys.chain(ranges.into_iter().map(|keys| (keys, read))) {
-            self.manager.lock(&mut self.mvcc.batch, txn, &keys, purpose)?;
+            self.lock(&keys, purpose)?;
         }
         Ok(())
     }

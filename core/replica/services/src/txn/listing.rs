@@ -4,29 +4,30 @@ use troika_execution::Transaction;
 use troika_operations::txn::{LockWait, TxnListing, TxnSummary};
 
 use super::TxnManager;
-use super::record::TxnMetadata;
+use super::open_txn::TxnRecord;
 use crate::auth::tokens;
 use crate::storage::WriteBatch;
 
 const LISTED_MAX: usize = 500;
 
 pub fn list(transaction: &mut Transaction) -> TxnListing {
-    let mut batch = WriteBatch::new(transaction);
+    let batch = WriteBatch::new(transaction);
     let mut manager = TxnManager::open(&batch);
-    let (mut numbers, has_locks) = (manager.numbers(&batch), !manager.locks.is_empty(&batch));
+    let mut numbers = Vec::from_iter(manager.deadlines.entries(&batch).into_iter().map(|it| it.1));
+    let has_locks = !manager.locks.is_empty(&batch);
     numbers.sort_unstable();
     let oldest = numbers.iter().take(LISTED_MAX);
     let transactions =
-        oldest.filter_map(|number| summarize(&mut batch, *number, manager.now_ms())).collect();
+        oldest.filter_map(|number| summarize(&batch, *number, manager.now_ms())).collect();
     TxnListing { transactions, open: numbers.len() as u32, has_locks }
 }
 
-fn summarize(batch: &mut WriteBatch, number: u64, now_ms: u64) -> Option<TxnSummary> {
-    let record = TxnMetadata::load(batch, number)?;
-    let grant = tokens::peek(batch.transaction, record.owner);
+fn summarize(batch: &WriteBatch, number: u64, now_ms: u64) -> Option<TxnSummary> {
+    let record = TxnRecord::load(batch, number)?;
+    let grant = tokens::peek(batch, record.owner);
     let blocked = record.wait.and_then(|(behind, key)| {
         let key = String::from_utf8_lossy(&key).into_owned();
-        Some(LockWait { behind: TxnMetadata::load(batch, behind)?.id, key })
+        Some(LockWait { behind: TxnRecord::load(batch, behind)?.id, key })
     });
     Some(TxnSummary {
         id: record.id,

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use troika_operations::kv::KeySelector;
 use troika_operations::txn::{Age, TxnLimit};
 
-use super::read_write_set::{check_own_ranges, range_bytes};
+use super::open_txn::{check_own_ranges, range_bytes};
 use super::{Result, check_limit};
 use crate::storage::tree::{BTree, TreeCursor};
 use crate::storage::{KvKey, TreeId, WriteBatch};
@@ -87,8 +87,7 @@ impl LockTable {
     }
 
     pub fn is_empty(&mut self, batch: &WriteBatch) -> bool {
-        self.ranges(batch).is_empty()
-            && TreeCursor::at(&Bytes::new()).next(&mut self.keys, batch).is_none()
+        self.ranges(batch).is_empty() && self.keys.first(batch).is_none()
     }
 
     pub fn requests_on(&mut self, batch: &WriteBatch, keys: &KeySelector) -> Vec<LockRequest> {

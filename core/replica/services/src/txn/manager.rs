@@ -9,12 +9,11 @@ use troika_operations::txn::{Age, IDLE_SECONDS_MAX, TxnId, TxnLimit, TxnOptions,
 use troika_wire::envelope::Credential;
 
 use super::locks::{LockTable, Priority};
-use super::read_write_set::Txn;
-use super::record::{TxnMetadata, TxnUsage};
+use super::open_txn::{Txn, TxnRecord, TxnUsage};
 use super::{Result, check_limit, outcomes};
 use crate::auth::Requester;
 use crate::storage::clock::ExpiryClock;
-use crate::storage::tree::{BTree, TreeCursor};
+use crate::storage::tree::BTree;
 use crate::storage::{Key, KvKey, TreeId, WriteBatch};
 
 const OPEN_MAX: u64 = 4096;
@@ -41,7 +40,7 @@ pub struct TxnManager {
     counters: Counters,
     stored: Counters,
     /// Transaction numbers, ordered by the time of their next expiry check.
-    deadlines: BTree<u64>,
+    pub(super) deadlines: BTree<u64>,
     pub(super) locks: LockTable,
 }
 
@@ -72,18 +71,13 @@ impl TxnManager {
         self.counters.clock.elapsed_ms
     }
 
-    pub(super) fn numbers(&mut self, batch: &WriteBatch) -> Vec<u64> {
-        let mut cursor = TreeCursor::at(&Bytes::new());
-        std::iter::from_fn(|| Some(cursor.next(&mut self.deadlines, batch)?.1)).collect()
-    }
-
     pub(super) fn begin(
         &mut self,
         batch: &mut WriteBatch,
         caller: Requester,
         TxnOptions { mode, idle_seconds, salt, .. }: TxnOptions,
         age: Option<Age>,
-    ) -> Result<TxnMetadata> {
+    ) -> Result<TxnRecord> {
         if self.is_idle() {
             self.counters.clock.resume(batch.transaction.peek_time());
         }
@@ -95,7 +89,7 @@ impl TxnManager {
         check_limit(self.counters.open.values().sum(), OPEN_MAX, TxnLimit::Open)?;
         self.counters.begun += 1;
         let number = self.counters.begun;
-        let mut record = TxnMetadata {
+        let mut record = TxnRecord {
             id: TxnId { number, salt },
             owner,
             mode,
@@ -114,15 +108,15 @@ impl TxnManager {
         Ok(record)
     }
 
-    pub(super) fn save(&mut self, batch: &mut WriteBatch, txn: Txn) -> Result<()> {
+    pub(super) fn save(&mut self, batch: &mut WriteBatch, txn: &Txn) -> Result<()> {
         self.counters.size_units += txn.record.usage.bytes / SIZE_UNIT_BYTES;
         self.counters.size_units -= txn.stored_bytes / SIZE_UNIT_BYTES;
         txn.store(batch);
         check_limit(self.counters.size_units, SIZE_UNITS_MAX, TxnLimit::AllBytes)
     }
 
-    pub(super) fn end(&mut self, batch: &mut WriteBatch, txn: Txn, state: TxnState) {
-        let TxnMetadata { id, owner, priority, usage, .. } = txn.record;
+    pub(super) fn end(&mut self, batch: &mut WriteBatch, txn: &mut Txn, state: TxnState) {
+        let TxnRecord { id, owner, priority, usage, .. } = txn.record;
         outcomes::add(batch, &txn.record, state, self.now_ms());
         self.deadlines.remove(batch, &deadline_key(&txn.record));
         self.counters.size_units -= txn.stored_bytes / SIZE_UNIT_BYTES;
@@ -135,7 +129,7 @@ impl TxnManager {
         batch.mark_written(Key::TxnEnd(id.number));
     }
 
-    fn schedule(&mut self, batch: &mut WriteBatch, record: &mut TxnMetadata) {
+    fn schedule(&mut self, batch: &mut WriteBatch, record: &mut TxnRecord) {
         record.due_ms = record.deadline().0;
         self.deadlines.insert(batch, deadline_key(record), record.id.number);
     }
@@ -151,16 +145,15 @@ impl TxnManager {
     fn expire(&mut self, batch: &mut WriteBatch) -> bool {
         let (mut budget, mut has_ended_one) = (EXPIRED_KEYS_PER_PASS, false);
         while budget > 0
-            && let Some((_, number)) =
-                TreeCursor::at(&Bytes::new()).next(&mut self.deadlines, batch)
-            && let Some(mut record) = TxnMetadata::load(batch, number)
+            && let Some((_, number)) = self.deadlines.first(batch)
+            && let Some(mut record) = TxnRecord::load(batch, number)
             && record.due_ms < self.now_ms()
         {
             let (deadline_ms, cause) = record.deadline();
             budget -= 1;
             if deadline_ms < self.now_ms() {
                 (budget, has_ended_one) = (budget.saturating_sub(record.usage.keys), true);
-                self.end(batch, Txn::from_record(record), TxnState::Aborted(cause));
+                self.end(batch, &mut Txn::from_record(record), TxnState::Aborted(cause));
             } else {
                 self.deadlines.remove(batch, &deadline_key(&record));
                 self.schedule(batch, &mut record);
@@ -187,6 +180,6 @@ pub fn maintain(transaction: &mut Transaction) {
     if has_ended_one { batch.commit() } else { batch.commit_untracked() }
 }
 
-fn deadline_key(record: &TxnMetadata) -> Bytes {
+fn deadline_key(record: &TxnRecord) -> Bytes {
     [record.due_ms.to_be_bytes(), record.id.number.to_be_bytes()].concat().into()
 }

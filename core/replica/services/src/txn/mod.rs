@@ -8,9 +8,8 @@ mod context;
 mod listing;
 mod locks;
 mod manager;
+mod open_txn;
 mod outcomes;
-mod read_write_set;
-mod record;
 mod steps;
 #[cfg(test)]
 mod tests;
@@ -29,11 +28,8 @@ use troika_wire::envelope::{Continuation, Reply};
 
 use self::context::TxnContext;
 use self::locks::LockMode;
-use self::outcomes::FinishedTxn;
-use self::read_write_set::Txn;
-use self::record::TxnMetadata;
+use self::open_txn::{Txn, TxnRecord};
 use crate::auth::Requester;
-use crate::kv::mvcc::MvccStore;
 use crate::kv::permissions::KeyPermissions;
 use crate::storage::{Key, WriteBatch, reply_quota};
 use crate::{blobs, ensure};
@@ -71,8 +67,8 @@ pub fn execute(transaction: &mut Transaction, caller: Requester, operation: TxnO
             run(transaction, caller, &permissions, &work, &mut next)
         }
         TxnOperation::Inspect(id) => {
-            let found = find(&WriteBatch::new(transaction), caller, id)?;
-            Ok(TxnOutcome::Status(id, found.state(), Vec::new()))
+            let (state, _) = find(&WriteBatch::new(transaction), caller, id)?;
+            Ok(TxnOutcome::Status(id, state, Vec::new()))
         }
         TxnOperation::Evict(_) | TxnOperation::List if !caller.is_owner => {
             Err(kv::KvError::Forbidden.into())
@@ -100,20 +96,17 @@ fn run(
         permissions.require_writer()?;
     }
     if let TxnTarget::Existing(id) = work.target {
-        match find(&WriteBatch::new(transaction), caller, id)? {
-            Found::Ended(ended) => return Ok(TxnOutcome::Status(id, ended.state, Vec::new())),
-            Found::Open(record) if Some(record.owner) != caller.credential => {
-                return Err(kv::KvError::Forbidden.into());
-            }
-            Found::Open(record) if record.is_prepared && !work.steps.is_empty() => {
-                return Ok(TxnOutcome::Status(id, TxnState::Prepared, Vec::new()));
-            }
-            Found::Open(_) => {}
+        let (state, record) = find(&WriteBatch::new(transaction), caller, id)?;
+        let unchanged = TxnOutcome::Status(id, state, Vec::new());
+        let Some(record) = record else { return Ok(unchanged) };
+        ensure(Some(record.owner) == caller.credential, kv::KvError::Forbidden)?;
+        if record.is_prepared && !work.steps.is_empty() {
+            return Ok(unchanged);
         }
     }
 
-    let (mut context, txn) = TxnContext::open(transaction, caller, work.target)?;
-    let interruption = match context.execute(txn, work) {
+    let mut context = TxnContext::open(transaction, caller, work.target)?;
+    let interruption = match context.execute(work) {
         Ok(outcome) => {
             if caller.has_idempotency_key {
                 charge_saved_response(context.mvcc.batch.transaction, permissions, &outcome)?;
@@ -123,20 +116,17 @@ fn run(
         }
         Err(interruption) => interruption,
     };
-    let (mut context, mut txn) = TxnContext::open(transaction, caller, work.target)?;
-    let TxnMetadata { id, idle_seconds, .. } = txn.record;
+    let mut context = TxnContext::open(transaction, caller, work.target)?;
+    let TxnRecord { id, idle_seconds, .. } = context.txn.record;
     match interruption {
         Interruption::Refused(error) => Err(error),
         Interruption::Aborted(cause) => {
-            context.manager.end(&mut context.mvcc.batch, txn, TxnState::Aborted(cause));
+            context.end(TxnState::Aborted(cause));
             context.commit();
             Ok(TxnOutcome::Status(id, TxnState::Aborted(cause), Vec::new()))
         }
         Interruption::Blocked(wait) => {
-            let TxnContext { mvcc: MvccStore { batch, .. }, manager } = &mut context;
-            manager.queue(batch, &mut txn, &wait)?;
-            manager.save(batch, txn)?;
-            *next = Some(context.wait(work.target, id, &wait));
+            *next = Some(context.wait(work.target, &wait)?);
             Ok(TxnOutcome::Blocked { id, idle_seconds })
         }
     }
@@ -174,44 +164,27 @@ fn abort(
     cause: AbortReason,
 ) -> TxnResponse {
     let mut batch = WriteBatch::new(transaction);
-    let state = match find(&batch, caller, id)? {
-        Found::Ended(finished) => finished.state,
-        Found::Open(record) => {
-            let is_own = Some(record.owner) == caller.credential;
-            let state = TxnState::Aborted(if is_own { cause } else { AbortReason::Evicted });
-            let mut manager = TxnManager::open(&batch);
-            manager.end(&mut batch, Txn::from_record(record), state);
-            manager.flush(&mut batch);
-            batch.commit();
-            state
-        }
-    };
+    let (state, record) = find(&batch, caller, id)?;
+    let Some(record) = record else { return Ok(TxnOutcome::Status(id, state, Vec::new())) };
+    let is_own = Some(record.owner) == caller.credential;
+    let state = TxnState::Aborted(if is_own { cause } else { AbortReason::Evicted });
+    let mut manager = TxnManager::open(&batch);
+    manager.end(&mut batch, &mut Txn::from_record(record), state);
+    manager.flush(&mut batch);
+    batch.commit();
     Ok(TxnOutcome::Status(id, state, Vec::new()))
 }
 
-enum Found {
-    Open(TxnMetadata),
-    Ended(FinishedTxn),
-}
-
-impl Found {
-    fn state(&self) -> TxnState {
-        match self {
-            Self::Open(record) => record.state(),
-            Self::Ended(finished) => finished.state,
-        }
-    }
-}
-
-/// The owner can find the transactions of every token.
-fn find(batch: &WriteBatch, caller: Requester, id: TxnId) -> Result<Found> {
+/// The transaction's state, and its record while it is open. The owner can find the transactions of
+/// every token.
+fn find(batch: &WriteBatch, caller: Requester, id: TxnId) -> Result<(TxnState, Option<TxnRecord>)> {
     let credential = caller.credential.unwrap_or_default();
-    let found = match TxnMetadata::load(batch, id.number) {
+    let found = match TxnRecord::load(batch, id.number) {
         Some(record) => (record.id == id && (caller.is_owner || record.owner == credential))
-            .then_some(Found::Open(record)),
+            .then(|| (record.state(), Some(record))),
         None => outcomes::find(batch, id)
             .filter(|finished| caller.is_owner || finished.belongs_to(credential))
-            .map(Found::Ended),
+            .map(|finished| (finished.state, None)),
     };
     found.ok_or(TxnError::Unknown)
 }

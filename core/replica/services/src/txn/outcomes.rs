@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use troika_operations::txn::{Age, TxnId, TxnState};
 use troika_wire::envelope::Credential;
 
-use super::record::TxnMetadata;
+use super::open_txn::TxnRecord;
 use crate::storage::{KvKey, WriteBatch};
 
 pub const OUTCOMES_PER_PAGE: u64 = 32;
@@ -33,25 +33,25 @@ impl FinishedTxn {
     }
 }
 
-pub fn add(batch: &mut WriteBatch, record: &TxnMetadata, state: TxnState, now_ms: u64) {
+pub fn add(batch: &mut WriteBatch, record: &TxnRecord, state: TxnState, now_ms: u64) {
     let owner = record.owner.0.first_chunk().copied().unwrap_or_default();
-    let mut page: Page = batch.peek(slot_of(record.id)).unwrap_or_default();
+    let mut page: Page = batch.peek(page_key(record.id)).unwrap_or_default();
     page.latest_ms = now_ms;
     let is_retried = matches!(state, TxnState::Aborted(cause) if cause.is_retryable());
     let age = is_retried.then_some(record.priority.age);
     page.outcomes.push(FinishedTxn { id: record.id, owner, age, state });
-    batch.store(slot_of(record.id), &page);
+    batch.store(page_key(record.id), &page);
 }
 
 pub fn find(batch: &WriteBatch, id: TxnId) -> Option<FinishedTxn> {
-    batch.peek::<Page>(slot_of(id))?.outcomes.into_iter().find(|finished| finished.id == id)
+    batch.peek::<Page>(page_key(id))?.outcomes.into_iter().find(|finished| finished.id == id)
 }
 
 pub fn take_age(batch: &mut WriteBatch, id: TxnId, credential: Credential) -> Option<Age> {
-    let mut page: Page = batch.peek(slot_of(id))?;
+    let mut page: Page = batch.peek(page_key(id))?;
     let own = page.outcomes.iter_mut().find(|it| it.id == id && it.belongs_to(credential));
     let age = own?.age.take()?;
-    batch.store(slot_of(id), &page);
+    batch.store(page_key(id), &page);
     Some(age)
 }
 
@@ -66,6 +66,6 @@ pub fn delete_if_expired(batch: &mut WriteBatch, number: u64, now_ms: u64) -> bo
     is_old
 }
 
-fn slot_of(id: TxnId) -> KvKey {
+fn page_key(id: TxnId) -> KvKey {
     KvKey::TxnOutcomes(id.number.saturating_sub(1) / OUTCOMES_PER_PAGE)
 }

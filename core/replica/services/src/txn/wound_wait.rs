@@ -8,9 +8,8 @@ use troika_operations::kv::KeySelector;
 use troika_operations::txn::{AbortReason, Age, TxnState};
 
 use super::locks::{self, LockMode, LockPurpose, LockRequest, Priority};
-use super::read_write_set::Txn;
-use super::record::TxnMetadata;
-use super::{Interruption, LockWait, Result, TxnManager, check_cost};
+use super::open_txn::{Txn, TxnRecord};
+use super::{Interruption, LockWait, Result, TxnContext, TxnManager, check_cost};
 use crate::storage::WriteBatch;
 
 const SHOWN_KEY_BYTES_MAX: usize = 200;
@@ -51,47 +50,6 @@ impl TxnManager {
         })
     }
 
-    pub(super) fn lock(
-        &mut self,
-        batch: &mut WriteBatch,
-        txn: &mut Txn,
-        keys: &KeySelector,
-        purpose: LockPurpose,
-    ) -> Result<(), Interruption> {
-        if txn.is_committing {
-            return Ok(());
-        }
-        let (mode, has_read) = match purpose {
-            LockPurpose::Read(mode) => (mode, true),
-            LockPurpose::Write => (LockMode::Exclusive, false),
-        };
-        let (priority, requests) = (txn.record.priority, self.locks.requests_on(batch, keys));
-        check_cost(batch)?;
-        let suffices =
-            |request: &LockRequest| request.priority == priority && request.held >= Some(mode);
-        if matches!(keys, KeySelector::One(_)) && requests.iter().any(suffices) {
-            return Ok(());
-        }
-        let wait =
-            |at: usize| LockWait { keys: keys.clone(), mode, behind: requests[at].priority.number };
-        self.wound_or_wait(batch, priority, mode, &requests).map_err(wait)?;
-        let request = LockRequest { priority, wanted: mode, held: Some(mode), has_read };
-        Ok(self.add_request(batch, txn, keys, request)?)
-    }
-
-    pub(super) fn queue(
-        &mut self,
-        batch: &mut WriteBatch,
-        txn: &mut Txn,
-        wait: &LockWait,
-    ) -> Result<()> {
-        let start = wait.keys.start();
-        txn.record.wait = Some((wait.behind, start.slice(..start.len().min(SHOWN_KEY_BYTES_MAX))));
-        let priority = txn.record.priority;
-        let request = LockRequest { priority, wanted: wait.mode, held: None, has_read: false };
-        self.add_request(batch, txn, &wait.keys, request)
-    }
-
     /// Aborts the younger holders whose reads would be overwritten. The error is the index of the
     /// request to wait behind, and then no transaction is aborted.
     fn wound_or_wait(
@@ -109,32 +67,59 @@ impl TxnManager {
         }
         let mut victims = Vec::new();
         for (number, (at, has_read)) in holders {
-            match TxnMetadata::load(batch, number) {
+            match TxnRecord::load(batch, number) {
                 Some(record) if record.is_prepared => return Err(at),
                 record => {
                     victims.extend(record.filter(|_| has_read && mode == LockMode::Exclusive))
                 }
             }
         }
-        for victim in victims {
-            self.end(batch, Txn::from_record(victim), TxnState::Aborted(AbortReason::Preempted));
+        for mut victim in victims.into_iter().map(Txn::from_record) {
+            self.end(batch, &mut victim, TxnState::Aborted(AbortReason::Preempted));
         }
         Ok(())
     }
+}
 
-    fn add_request(
-        &mut self,
-        batch: &mut WriteBatch,
-        txn: &mut Txn,
-        keys: &KeySelector,
-        request: LockRequest,
-    ) -> Result<()> {
-        match keys {
-            KeySelector::One(key) => {
-                _ = txn.record_access(batch, key, |it| it.has_lock_request = true)?
-            }
-            _ => txn.record.usage.has_locked_ranges = true,
+impl TxnContext<'_, '_> {
+    pub fn lock(&mut self, keys: &KeySelector, purpose: LockPurpose) -> Result<(), Interruption> {
+        if self.txn.is_committing {
+            return Ok(());
         }
-        self.locks.add(batch, keys, request)
+        let (mode, has_read) = match purpose {
+            LockPurpose::Read(mode) => (mode, true),
+            LockPurpose::Write => (LockMode::Exclusive, false),
+        };
+        let (batch, priority) = (&mut self.mvcc.batch, self.txn.record.priority);
+        let requests = self.manager.locks.requests_on(batch, keys);
+        check_cost(batch)?;
+        let suffices =
+            |request: &LockRequest| request.priority == priority && request.held >= Some(mode);
+        if matches!(keys, KeySelector::One(_)) && requests.iter().any(suffices) {
+            return Ok(());
+        }
+        let wait =
+            |at: usize| LockWait { keys: keys.clone(), mode, behind: requests[at].priority.number };
+        self.manager.wound_or_wait(batch, priority, mode, &requests).map_err(wait)?;
+        let request = LockRequest { priority, wanted: mode, held: Some(mode), has_read };
+        Ok(self.add_request(keys, request)?)
+    }
+
+    pub fn queue(&mut self, wait: &LockWait) -> Result<()> {
+        let start = wait.keys.start();
+        self.txn.record.wait =
+            Some((wait.behind, start.slice(..start.len().min(SHOWN_KEY_BYTES_MAX))));
+        let priority = self.txn.record.priority;
+        let request = LockRequest { priority, wanted: wait.mode, held: None, has_read: false };
+        self.add_request(&wait.keys, request)
+    }
+
+    fn add_request(&mut self, keys: &KeySelector, request: LockRequest) -> Result<()> {
+        if let KeySelector::One(key) = keys {
+            self.txn.record_access(&mut self.mvcc.batch, key, |it| it.has_lock_request = true)?;
+        } else {
+            self.txn.record.usage.has_locked_ranges = true;
+        }
+        self.manager.locks.add(&mut self.mvcc.batch, keys, request)
     }
 }

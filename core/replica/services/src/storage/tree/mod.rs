@@ -38,6 +38,15 @@ impl<V: Serialize + DeserializeOwned> BTree<V> {
         leaf.value(leaf.search(key).ok()?)
     }
 
+    pub fn first(&mut self, batch: &WriteBatch) -> Option<(Bytes, V)> {
+        self.page(batch, Bound::Unbounded).into_iter().next()
+    }
+
+    pub fn entries(&mut self, batch: &WriteBatch) -> Vec<(Bytes, V)> {
+        let mut cursor = TreeCursor::new(Bound::Unbounded);
+        std::iter::from_fn(|| cursor.next(self, batch)).collect()
+    }
+
     /// The next few entries, in order. Empty only at the end.
     pub fn page(&mut self, batch: &WriteBatch, mut from: Bound<Bytes>) -> Vec<(Bytes, V)> {
         loop {
@@ -112,7 +121,7 @@ impl<V: Serialize + DeserializeOwned> BTree<V> {
     }
 
     /// Deletes all of the tree's nodes.
-    pub fn destroy(self, batch: &mut WriteBatch) {
+    pub fn destroy(&self, batch: &mut WriteBatch) {
         let last = batch.peek(KvKey::LastNode(self.tree_id));
         (ROOT..=last.unwrap_or(ROOT)).for_each(|id| batch.delete(KvKey::Node(self.tree_id, id)));
         last.into_iter().for_each(|_| batch.delete(KvKey::LastNode(self.tree_id)));

@@ -1,13 +1,16 @@
-//! The keys and ranges that one transaction has read, written or locked.
+//! An open transaction: its stored record, and the keys and ranges that it has read, written or
+//! locked.
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
-use troika_operations::kv::KeySelector;
-use troika_operations::txn::TxnLimit;
+use troika_operations::kv::{KeySelector, Revision};
+use troika_operations::txn::{AGE_SECONDS_MAX, AbortReason, TxnId, TxnLimit, TxnMode, TxnState};
+use troika_wire::envelope::Credential;
 
-use super::record::TxnMetadata;
+use super::locks::Priority;
 use super::{Result, check_limit};
-use crate::storage::tree::{BTree, TreeCursor};
+use crate::storage::clock::STEP_MS_MAX;
+use crate::storage::tree::BTree;
 use crate::storage::{KvKey, TreeId, WriteBatch};
 
 const KEYS_MAX: u64 = 10_000;
@@ -16,12 +19,45 @@ const KEY_OVERHEAD_BYTES: usize = 64;
 const RANGE_BYTES_MAX: u64 = 256 << 10;
 
 pub struct Txn {
-    pub record: TxnMetadata,
+    pub record: TxnRecord,
     pub accesses: BTree<KeyAccess>,
     /// The transaction's size when the operation began.
     pub stored_bytes: u64,
     /// It commits within this operation. Nothing can intervene, so it takes no more locks.
     pub is_committing: bool,
+}
+
+/// Times are on the transaction manager's clock.
+#[derive(Serialize, Deserialize)]
+pub struct TxnRecord {
+    pub id: TxnId,
+    pub owner: Credential,
+    pub mode: TxnMode,
+    pub priority: Priority,
+    pub is_prepared: bool,
+    pub idle_seconds: u32,
+    pub began_ms: u64,
+    pub active_ms: u64,
+    /// When the manager next checks whether the transaction has expired.
+    pub due_ms: u64,
+    /// The revision at which all reads of an optimistic transaction are valid.
+    pub snapshot: Option<Revision>,
+    /// A key that it read is known to have changed, so it can no longer write.
+    pub is_outdated: bool,
+    pub usage: TxnUsage,
+    /// The transaction that it waits for, and the start of the key.
+    pub wait: Option<(u64, Bytes)>,
+}
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct TxnUsage {
+    pub keys: u32,
+    pub writes: u32,
+    pub bytes: u64,
+    /// The index entries that its range reads have visited.
+    pub visits: u64,
+    pub has_read_ranges: bool,
+    pub has_locked_ranges: bool,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -50,7 +86,7 @@ pub fn check_own_ranges<'a>(ranges: impl Iterator<Item = &'a KeySelector>) -> Re
 }
 
 impl Txn {
-    pub fn from_record(record: TxnMetadata) -> Self {
+    pub fn from_record(record: TxnRecord) -> Self {
         let accesses = BTree::new(TreeId::TxnKeys(record.id.number));
         Self { stored_bytes: record.usage.bytes, record, accesses, is_committing: false }
     }
@@ -86,27 +122,21 @@ impl Txn {
         let write = value
             .map_or(PendingWrite::Delete, |value| PendingWrite::Put { bytes: value.len() as u64 });
         let access = self.record_access(batch, key, |access| access.write = Some(write))?;
-        batch.set(self.slot_of(access), value.cloned());
+        batch.set(self.value_key(access), value.cloned());
         Ok(())
     }
 
     /// The key's pending value, if the transaction has written it.
     pub fn written(&self, batch: &WriteBatch, access: KeyAccess) -> Option<Option<Bytes>> {
         match access.write? {
-            PendingWrite::Put { .. } => Some(batch.peek_bytes(self.slot_of(access))),
+            PendingWrite::Put { .. } => Some(batch.peek_bytes(self.value_key(access))),
             PendingWrite::Delete => Some(None),
         }
     }
 
-    pub fn all_accesses(&mut self, batch: &WriteBatch) -> Vec<(Bytes, KeyAccess)> {
-        let mut cursor = TreeCursor::at(&Bytes::new());
-        std::iter::from_fn(|| cursor.next(&mut self.accesses, batch)).collect()
-    }
-
     pub fn ranges_read(&self, batch: &WriteBatch) -> Vec<KeySelector> {
-        let slot =
-            self.record.usage.has_read_ranges.then_some(KvKey::TxnRanges(self.record.id.number));
-        slot.and_then(|slot| batch.peek(slot)).unwrap_or_default()
+        let stored = || batch.peek(KvKey::TxnRanges(self.record.id.number));
+        self.record.usage.has_read_ranges.then(stored).flatten().unwrap_or_default()
     }
 
     pub fn record_range_read(&mut self, batch: &mut WriteBatch, keys: KeySelector) -> Result<()> {
@@ -122,17 +152,17 @@ impl Txn {
         check_limit(self.record.usage.bytes, BYTES_MAX, TxnLimit::Bytes)
     }
 
-    pub fn store(self, batch: &mut WriteBatch) {
+    pub fn store(&self, batch: &mut WriteBatch) {
         self.accesses.flush(batch);
         batch.store(KvKey::Txn(self.record.id.number), &self.record);
     }
 
     /// Deletes the transaction's data. Returns the keys that it has locked or is waiting for.
-    pub fn erase(mut self, batch: &mut WriteBatch) -> Vec<Bytes> {
+    pub fn erase(&mut self, batch: &mut WriteBatch) -> Vec<Bytes> {
         let (number, mut locked_keys) = (self.record.id.number, Vec::new());
-        for (key, access) in self.all_accesses(batch) {
+        for (key, access) in self.accesses.entries(batch) {
             if let Some(PendingWrite::Put { .. }) = access.write {
-                batch.delete(self.slot_of(access));
+                batch.delete(self.value_key(access));
             }
             locked_keys.extend(access.has_lock_request.then_some(key));
         }
@@ -144,8 +174,26 @@ impl Txn {
         locked_keys
     }
 
-    fn slot_of(&self, access: KeyAccess) -> KvKey {
+    fn value_key(&self, access: KeyAccess) -> KvKey {
         KvKey::TxnValue(self.record.id.number, access.ordinal)
+    }
+}
+
+impl TxnRecord {
+    pub fn load(batch: &WriteBatch, number: u64) -> Option<Self> {
+        batch.peek(KvKey::Txn(number))
+    }
+
+    pub fn state(&self) -> TxnState {
+        if self.is_prepared { TxnState::Prepared } else { TxnState::Open }
+    }
+
+    pub fn deadline(&self) -> (u64, AbortReason) {
+        let after =
+            |since_ms: u64, seconds: u32| since_ms + 1000 * u64::from(seconds) + STEP_MS_MAX;
+        let (idle, old) =
+            (after(self.active_ms, self.idle_seconds), after(self.began_ms, AGE_SECONDS_MAX));
+        if idle < old { (idle, AbortReason::Idle) } else { (old, AbortReason::TooOld) }
     }
 }
 
