@@ -17,7 +17,7 @@ const STACK_BYTES: usize = 16 * 1024 * 1024;
 type Word = MaybeUninit<u128>;
 
 /// Pages that were never touched take no memory.
-struct Block(*mut [Word]);
+pub(crate) struct Block(pub(crate) *mut [Word]);
 
 impl Block {
     fn new(bytes: usize) -> Self {
@@ -34,7 +34,7 @@ impl Drop for Block {
 
 pub struct Engine {
     heap: Rc<Block>,
-    stack: Block,
+    pub(crate) stack: Block,
 }
 
 /// A copy of the heap. It contains addresses, so it runs only on the engine that made it.
@@ -128,16 +128,5 @@ impl Engine {
         };
         let realm = result.and(run_context.realm.ok_or(StopReason::Internal));
         RunResult { engine: self, realm, steps: allowed.abs_diff(left) }
-    }
-
-    /// Fills the stack with a pattern, runs `work`, and returns the fraction that was overwritten.
-    #[cfg(test)]
-    pub(crate) fn share_of_stack_used(&mut self, work: impl FnOnce(&mut Self)) -> f64 {
-        const PAINT: u128 = u128::MAX / 3;
-        unsafe { (*self.stack.0).fill(Word::new(PAINT)) };
-        work(self);
-        let stack = unsafe { &*self.stack.0 };
-        let clean = stack.iter().take_while(|word| unsafe { word.assume_init() } == PAINT);
-        1.0 - clean.count() as f64 / stack.len() as f64
     }
 }

@@ -1,4 +1,5 @@
 use std::ffi::{CStr, CString};
+use std::mem::MaybeUninit;
 
 use crate::*;
 
@@ -61,6 +62,18 @@ impl Fixture {
 
     fn result(&mut self, script: &str) -> String {
         self.run(script, STEPS).0.unwrap()
+    }
+}
+
+impl Engine {
+    /// Fills the stack with a pattern, runs `work`, and returns the fraction that was overwritten.
+    fn share_of_stack_used(&mut self, work: impl FnOnce(&mut Self)) -> f64 {
+        const PAINT: u128 = u128::MAX / 3;
+        unsafe { (*self.stack.0).fill(MaybeUninit::new(PAINT)) };
+        work(self);
+        let stack = unsafe { &*self.stack.0 };
+        let clean = stack.iter().take_while(|word| unsafe { word.assume_init() } == PAINT);
+        1.0 - clean.count() as f64 / stack.len() as f64
     }
 }
 

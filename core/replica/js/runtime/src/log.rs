@@ -14,8 +14,8 @@ pub struct RequestLog {
 
 impl RequestLog {
     pub fn add(&mut self, severity: Severity, text: &str) {
-        let Some(room) = BYTES_MAX.checked_sub(self.bytes) else { return };
-        self.lines.push((severity, truncate(text, room).to_owned()));
+        let Some(bytes_left) = BYTES_MAX.checked_sub(self.bytes) else { return };
+        self.lines.push((severity, truncate(text, bytes_left).to_owned()));
         self.bytes += text.len() + LINE_OVERHEAD_BYTES;
         if self.bytes > BYTES_MAX {
             let note = "A request can log 16 KiB. The rest is dropped.";

@@ -106,16 +106,9 @@ fn as_script(name: &str, text: &str) -> CString {
     if !name.ends_with(".json") {
         return to_c_string(text);
     }
-    let mut script = String::from("export default JSON.parse('");
-    for character in text.chars() {
-        match character {
-            '\n' => script.push_str("\\n"),
-            '\r' => script.push_str("\\r"),
-            '\'' | '\\' => script.extend(['\\', character]),
-            _ => script.push(character),
-        }
-    }
-    to_c_string(&(script + "')"))
+    let escaped = text.replace('\\', r"\\").replace('\'', r"\'");
+    let escaped = escaped.replace('\n', r"\n").replace('\r', r"\r");
+    to_c_string(&format!("export default JSON.parse('{escaped}')"))
 }
 
 /// A zero byte is legal only in a string, a pattern or a comment, where its escape means the same.
