@@ -18,7 +18,8 @@ use troika_wire::bundle::UnixMs;
 use troika_wire::codec::decode_prefix;
 
 use crate::auth::Requester;
-use crate::storage::{Deadline, Key, WriteBatch, clock};
+use crate::storage::clock::{self, Deadline};
+use crate::storage::{Key, WriteBatch};
 use crate::{Result, ensure};
 
 const INLINE_BYTES_MAX: usize = 16 * 1024;
@@ -169,7 +170,8 @@ pub fn release(batch: &mut WriteBatch, page: &Page) {
     let usage = batch.space_usage();
     usage.used_bytes -= bytes;
     usage.retired_bytes += bytes;
-    let index = usage.retired.push();
+    let index = usage.retired.end;
+    usage.retired.end += 1;
     batch.store(Key::Retired(index), &(Chunks { id: *id, bytes }, expires));
     // Enough to keep up with the writes. Maintenance frees the rest.
     for _ in 0..2 {
@@ -181,7 +183,7 @@ pub fn release(batch: &mut WriteBatch, page: &Page) {
 
 /// Returns whether a blob was freed.
 pub fn free_oldest_retired(batch: &mut WriteBatch) -> bool {
-    let Some(index) = batch.space_usage().retired.front() else { return false };
+    let Some(index) = batch.space_usage().retired.clone().next() else { return false };
     let now = clock::now(batch);
     let is_over_limit = batch.space_usage().retired_bytes > RETIRED_BYTES_MAX;
     let oldest = batch.load::<(Chunks, UnixMs)>(Key::Retired(index));
@@ -189,7 +191,7 @@ pub fn free_oldest_retired(batch: &mut WriteBatch) -> bool {
         return false;
     };
     batch.delete(Key::Retired(index));
-    batch.space_usage().retired.pop();
+    batch.space_usage().retired.start += 1;
     batch.space_usage().retired_bytes -= oldest.bytes;
     oldest.free(batch);
     true

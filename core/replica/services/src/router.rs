@@ -4,11 +4,12 @@ use troika_execution::{Service, Transaction};
 use troika_operations::{Operation, Response};
 use troika_wire::envelope::{Credential, Reply, Request};
 
-use crate::apps::{self, Apps};
+use crate::admin::{self, audit};
+use crate::apps::{self, LazyRuntime};
 use crate::auth::{self, Requester};
 use crate::site::{self, drafts, garbage};
 use crate::storage::{WriteBatch, clock};
-use crate::{Result, admin, blobs, kv, level3, settings, txn};
+use crate::{Result, blobs, kv, level3, settings, txn};
 
 /// Bounded because maintenance blocks requests.
 const CLEANUPS_PER_PASS_MAX: usize = 256;
@@ -16,43 +17,34 @@ const FREED_CHUNKS_PER_PASS: usize = 1024;
 
 pub struct Router {
     owner: Credential,
-    apps: Apps,
+    js_runtime: LazyRuntime,
 }
 
 impl Router {
     pub fn new(owner: Credential) -> Self {
-        Self { owner, apps: Apps::default() }
+        Self { owner, js_runtime: LazyRuntime::default() }
     }
 
     pub(crate) fn route(
         &self,
-        transaction: &mut Transaction,
+        batch: &mut WriteBatch,
         caller: Requester,
         operation: Operation,
-    ) -> Reply {
-        let result = match operation {
-            Operation::Ping => Ok(Response::Done),
-            Operation::Auth(auth) => {
-                WriteBatch::run(transaction, |batch| auth::execute(batch, caller, auth))
-            }
-            Operation::Blobs(blobs) => {
-                WriteBatch::run(transaction, |batch| blobs::execute(batch, caller, blobs))
-            }
-            Operation::Settings(settings) => {
-                WriteBatch::run(transaction, |batch| settings::execute(batch, caller, settings))
-            }
-            Operation::Admin(admin) => Ok(Response::Admin(admin::execute(transaction, admin))),
-            Operation::Site(site) => return or_error(site::execute(transaction, caller, site)),
-            Operation::Kv(kv, age) => return kv::execute(transaction, caller, *kv, age),
-            Operation::Txn(txn) => return txn::execute(transaction, caller, *txn),
-            Operation::App(app) => return or_error(self.apps.execute(transaction, caller, app)),
-            Operation::Audited(audited) => {
-                let perform =
-                    |transaction: &mut Transaction, it| self.route(transaction, caller, it);
-                return or_error(admin::audit::run(transaction, caller, *audited, perform));
-            }
-        };
-        or_error(result.map(Response::into_reply))
+    ) -> Result<Reply> {
+        let transaction = &mut *batch.transaction;
+        Ok(match operation {
+            Operation::Ping => Response::Done.into_reply(),
+            Operation::Auth(auth) => auth::execute(batch, caller, auth)?.into_reply(),
+            Operation::Blobs(blobs) => blobs::execute(batch, caller, blobs)?.into_reply(),
+            Operation::Settings(it) => settings::execute(batch, caller, it)?.into_reply(),
+            Operation::Site(site) => site::execute(batch, caller, site)?,
+            // The other services make their own write batches, and decide when to commit them.
+            Operation::Admin(it) => Response::Admin(admin::execute(transaction, it)).into_reply(),
+            Operation::Kv(kv, age) => kv::execute(transaction, caller, *kv, age),
+            Operation::Txn(txn) => txn::execute(transaction, caller, *txn),
+            Operation::App(app) => apps::execute(transaction, &self.js_runtime, caller, app)?,
+            Operation::Audited(audited) => audit::run(self, transaction, caller, *audited)?,
+        })
     }
 }
 
@@ -63,14 +55,14 @@ impl Service for Router {
             is_owner: request.credential == Some(self.owner),
             has_idempotency_key: request.idempotency_key.is_some(),
         };
-        match Operation::decode(&request.operation) {
-            Some(operation) => self.route(transaction, caller, operation),
-            None => level3::replay(self, transaction, caller, &request.operation),
-        }
+        WriteBatch::run(transaction, |batch| match Operation::decode(&request.operation) {
+            Some(operation) => self.route(batch, caller, operation),
+            None => level3::replay(self, batch, caller, &request.operation),
+        })
     }
 
     fn maintain(&self, transaction: &mut Transaction) {
-        if admin::is_restoring(&mut WriteBatch::new(transaction)) {
+        if admin::imported_chunks(&mut WriteBatch::new(transaction)).is_some() {
             return;
         }
         clock::maintain(transaction);
@@ -80,7 +72,7 @@ impl Service for Router {
         for _ in 0..CLEANUPS_PER_PASS_MAX {
             let folders = garbage::collect_one(&mut batch);
             let blobs = blobs::free_oldest_retired(&mut batch);
-            if !(folders || blobs) || batch.freed_keys() > FREED_CHUNKS_PER_PASS {
+            if !(folders || blobs) || batch.freed.len() > FREED_CHUNKS_PER_PASS {
                 break;
             }
         }
@@ -89,8 +81,4 @@ impl Service for Router {
         txn::maintain(transaction);
         apps::sweep(transaction);
     }
-}
-
-pub fn or_error(result: Result<Reply>) -> Reply {
-    result.unwrap_or_else(|error| Response::Refused(error).into_reply())
 }

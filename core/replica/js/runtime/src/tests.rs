@@ -4,6 +4,7 @@ use bytes::Bytes;
 use troika_operations::app::{AppCode, AppRequest};
 use troika_wire::Digest;
 use troika_wire::bundle::UnixMs;
+use troika_wire::level::Level;
 
 use crate::{AppStorage, Invocation, JsRuntime, STEPS_MAX};
 
@@ -45,23 +46,26 @@ impl AppStorage for OneValue {
 }
 
 /// The sample's heap size, its steps, and its response's body if it has one.
-fn measure(runtime: &mut JsRuntime) -> (u64, u64, Option<Bytes>) {
+fn measure(runtime: &mut JsRuntime, level: Level) -> (u64, u64, Option<Bytes>) {
     let code =
         AppCode { main: "app.js".into(), modules: [("app.js".into(), SAMPLE.into())].into() };
-    let app = runtime.load(Digest::default(), || Some(code)).unwrap();
+    let app = runtime.load(level, Digest::default(), || Some(code)).unwrap();
     let size_bytes = app.size_bytes();
-    let report = app.serve(Invocation {
-        call: &AppRequest {
-            method: "GET".into(),
-            url: "https://a/".into(),
-            ..AppRequest::default()
+    let report = runtime.serve(
+        &app,
+        Invocation {
+            call: &AppRequest {
+                method: "GET".into(),
+                url: "https://a/".into(),
+                ..AppRequest::default()
+            },
+            body: Bytes::new(),
+            mount: "/",
+            secrets: &BTreeMap::new(),
+            storage: &mut OneValue,
+            steps_max: STEPS_MAX,
         },
-        body: Bytes::new(),
-        mount: "/",
-        secrets: &BTreeMap::new(),
-        storage: &mut OneValue,
-        steps_max: STEPS_MAX,
-    });
+    );
     (size_bytes, report.steps, report.result.ok().map(|response| response.body))
 }
 
@@ -70,18 +74,15 @@ fn measure(runtime: &mut JsRuntime) -> (u64, u64, Option<Bytes>) {
 fn level_3_has_the_heap_size_steps_and_response_of_its_release() {
     let body = "01/01/1970,string,0,{},undefined,undefined,object,secret,ReferenceError";
     let mut runtime = JsRuntime::default();
-    runtime.set_level(3);
-    assert_eq!(measure(&mut runtime), (505_189, 85_450, Some(body.into())));
+    assert_eq!(measure(&mut runtime, 3), (505_189, 85_450, Some(body.into())));
 }
 
 /// Any change to `web/` shows here, and needs a new level once this one has been released.
 #[test]
 fn level_4_has_its_heap_size_and_steps_whatever_ran_before() {
     let (mut fresh, mut upgraded) = (JsRuntime::default(), JsRuntime::default());
-    upgraded.set_level(3);
-    measure(&mut upgraded);
+    measure(&mut upgraded, 3);
     for runtime in [&mut fresh, &mut upgraded] {
-        runtime.set_level(4);
-        assert_eq!(measure(runtime), (542_501, 85_359, None));
+        assert_eq!(measure(runtime, 4), (542_501, 85_359, None));
     }
 }

@@ -11,9 +11,9 @@ use troika_wire::codec::{decode, decode_prefix, encode};
 use troika_wire::envelope::Reply;
 
 use super::is_next_config;
-use crate::Result;
 use crate::auth::Requester;
 use crate::storage::{Key, WriteBatch};
+use crate::{Result, Router};
 
 const ENTRIES_PER_PAGE: usize = 200;
 /// Keeps a page of entries small enough for one reply.
@@ -23,12 +23,11 @@ const ENTRY_OVERHEAD_BYTES: u64 = 256;
 /// Allowed above the storage limit, so that a full site can still be rolled back.
 pub const RESERVE_BYTES: u64 = 64 * 1024;
 
-/// `perform` must change nothing if it returns an error.
 pub fn run(
+    router: &Router,
     transaction: &mut Transaction,
     caller: Requester,
     Audited { signer, what, operation }: Audited,
-    perform: impl FnOnce(&mut Transaction, Operation) -> Reply,
 ) -> Result<Reply> {
     let operation = Operation::decode(&operation)
         .filter(|it| !matches!(it, Operation::Audited(_) | Operation::Admin(_)));
@@ -48,7 +47,7 @@ pub fn run(
         return Err(ServiceError::StorageFull { limit_bytes });
     }
 
-    let reply = perform(transaction, operation);
+    let reply = WriteBatch::run(transaction, |batch| router.route(batch, caller, operation));
     let outcome = match decode(&reply.body) {
         Ok(Response::App(app::AppResponse::RetryLater)) => return Ok(reply),
         Ok(response) if is_done(&response) => CommandOutcome::Done,

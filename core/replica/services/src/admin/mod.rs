@@ -7,6 +7,7 @@ mod tests;
 
 use troika_execution::Transaction;
 use troika_operations::admin::{AdminOperation, AdminResponse, ConfigUpdate, StoredConfig};
+use troika_wire::codec::encode;
 use troika_wire::export::ExportEntry;
 
 use crate::site::{Releases, releases};
@@ -38,7 +39,7 @@ pub fn execute(transaction: &mut Transaction, operation: AdminOperation) -> Admi
         }
         AdminOperation::Import { number, entries } => import(transaction, number, entries),
         AdminOperation::Migrate { imported } => {
-            if batch.load::<Option<u64>>(Key::Import).flatten() != imported {
+            if imported_chunks(&mut batch) != imported {
                 return AdminResponse::Outdated;
             }
             let is_done = level3::migrate(&mut batch);
@@ -56,16 +57,16 @@ pub fn is_next_config(batch: &mut WriteBatch, config: &StoredConfig) -> bool {
     config.revision.checked_sub(1) == Some(current.revision)
 }
 
-/// The data is inconsistent until a restore has imported all of its chunks.
-pub fn is_restoring(batch: &mut WriteBatch) -> bool {
-    batch.load::<Option<u64>>(Key::Import).flatten().is_some()
+/// `None` unless a restore is in progress. The data is inconsistent until that has ended.
+pub fn imported_chunks(batch: &mut WriteBatch) -> Option<u64> {
+    batch.load(Key::Import).flatten()
 }
 
 fn update_config(transaction: &mut Transaction, update: ConfigUpdate) -> AdminResponse {
     let ConfigUpdate { config, level, audit_event: event, successor, imported } = update;
     let mut batch = WriteBatch::new(transaction);
     let is_next_config = is_next_config(&mut batch, &config);
-    let is_whole = imported.is_none() || batch.load(Key::Import) == Some(imported);
+    let is_whole = imported.is_none() || imported_chunks(&mut batch) == imported;
     if !is_next_config || !is_whole {
         return AdminResponse::Outdated;
     }
@@ -97,15 +98,13 @@ fn import(transaction: &mut Transaction, number: u64, entries: Vec<ExportEntry>)
             transaction.put(key, value);
         }
     }
-    let mut batch = WriteBatch::new(transaction);
-    batch.store(Key::Import, &Some(next + 1));
-    batch.commit();
+    transaction.put(Key::Import.encode(), encode(&Some(next + 1)).into());
     AdminResponse::Imported(next + 1)
 }
 
 fn mark_restored(transaction: &mut Transaction, chunks: u64, keep_revision: bool) -> AdminResponse {
     let mut batch = WriteBatch::new(transaction);
-    if batch.load(Key::Import) != Some(Some(chunks)) {
+    if imported_chunks(&mut batch) != Some(chunks) {
         return AdminResponse::Outdated;
     }
     for (site, releases) in releases::all_sites(&mut batch) {

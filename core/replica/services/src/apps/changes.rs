@@ -2,12 +2,15 @@
 
 use troika_js_runtime::{JsRuntime, LOADED_BYTES_MAX};
 use troika_operations::ServiceError;
-use troika_operations::app::{AppChange, AppError, AppSummary, AppVersion, MountPoint};
+use troika_operations::app::{AppChange, AppError, AppResponse, AppVersion, MountPoint};
+use troika_operations::auth::Access;
 use troika_wire::Digest;
 use troika_wire::codec::decode;
 
 use super::data::AppUsage;
 use super::registry::{self, AppId, StoredApp};
+use super::{LazyRuntime, rate_limit};
+use crate::auth::Requester;
 use crate::blobs::read_payload;
 use crate::storage::{Key, WriteBatch};
 use crate::{Result, ensure};
@@ -16,15 +19,23 @@ const APPS_MAX: usize = 64;
 const SECRETS_MAX: usize = 128;
 const SECRET_BYTES_MAX: usize = 32 * 1024;
 
-type ChangeResult = Result<Option<AppSummary>, AppError>;
-
-/// Returns the app's new summary. After either kind of error, nothing may be committed.
 pub fn apply(
-    batch: &mut WriteBatch,
-    runtime: &mut JsRuntime,
+    mut write_batch: WriteBatch,
+    runtime: &LazyRuntime,
+    caller: Requester,
     place: MountPoint,
     change: AppChange,
-) -> Result<ChangeResult> {
+) -> Result<AppResponse> {
+    let batch = &mut write_batch;
+    // A token may only deploy and roll back its app.
+    if let Some(grant) = caller.grant(batch, Access::Read)? {
+        let needs_owner = matches!(change, AppChange::Remove { .. } | AppChange::SetSecret { .. });
+        ensure(!needs_owner && grant.may_deploy(&place), ServiceError::Forbidden)?;
+    }
+    if matches!(change, AppChange::Deploy(_)) && !rate_limit::admit_deployment(batch.transaction) {
+        batch.transaction.defer();
+        return Ok(AppResponse::RetryLater);
+    }
     if !place.host.is_empty() && batch.load_bytes(Key::Site(&place.host)).is_none() {
         return Err(ServiceError::NoSuchName);
     }
@@ -33,16 +44,17 @@ pub fn apply(
     let changed = match (change, current) {
         (AppChange::Deploy(payload), current) => {
             let code = read_payload(batch, &payload)?;
-            deploy(batch, runtime, &place, current, &code)
+            deploy(batch, &mut runtime.borrow_mut(), &place, current, &code)
         }
         (_, None) => Err(AppError::NoSuchApp),
         (AppChange::Remove { with_data }, Some((id, _))) => {
             let AppUsage { keys, .. } = batch.load_or_default(Key::AppUsage(id));
             if keys > 0 && !with_data {
-                return Ok(Err(AppError::HasData { keys }));
+                return Ok(AppResponse::Refused(AppError::HasData { keys }));
             }
             registry::remove(batch, &place.host, |one| *one == place);
-            return Ok(Ok(None));
+            write_batch.commit();
+            return Ok(AppResponse::Apps(Vec::new()));
         }
         (AppChange::RollBack, Some((id, app))) if batch.is_level_3() => {
             let swap = |live| (id, StoredApp { live, level_3_previous: Some(app.live), ..app });
@@ -62,10 +74,15 @@ pub fn apply(
             set_secret(&mut app, name, value).map(|()| (id, app))
         }
     };
-    Ok(changed.and_then(|(id, app)| {
+    let summary = changed.and_then(|(id, app)| {
         batch.store(Key::App(id), &app);
         check_memory(batch).map(|()| registry::summarize(batch, place, id))
-    }))
+    });
+    if summary.is_ok() {
+        batch.check_quota()?;
+        write_batch.commit();
+    }
+    Ok(summary.map_or_else(AppResponse::Refused, |app| AppResponse::Apps(Vec::from_iter(app))))
 }
 
 fn deploy(
@@ -81,18 +98,16 @@ fn deploy(
         Some((id, app)) if app.live.digest == digest => return Ok((id, app)),
         current => current,
     };
-    let loaded = runtime.load(digest, || decode(code).ok()).and_then(|app| app.check_handlers());
-    let memory_bytes = loaded.map_err(AppError::DoesNotLoad)?.size_bytes();
-    let latest = current.as_ref().map_or(0, |(id, app)| {
-        let kept = registry::history(batch, *id, app.live);
-        let earlier = app.level_3_previous.iter().map(|version| version.number);
-        earlier.chain(kept.iter().map(|version| version.number)).fold(0, u64::max)
-    });
+    let loaded = runtime.load(batch.transaction.level(), digest, || decode(code).ok());
+    let loaded = loaded.map_err(AppError::DoesNotLoad)?;
+    loaded.check_handlers().map_err(AppError::DoesNotLoad)?;
+    let kept = current.iter().flat_map(|(id, app)| registry::kept_versions(batch, *id, app));
+    let latest = kept.map(|version| version.number).max().unwrap_or(0);
     let live = AppVersion {
         number: latest + 1,
         digest,
         code_bytes: code.len() as u64,
-        memory_bytes,
+        memory_bytes: loaded.size_bytes(),
         deployed: batch.time(),
     };
     let (id, app) = match current {

@@ -8,50 +8,45 @@ use troika_operations::app::{
     AppHttpResponse, AppRequest, AppResponse, AppRun, MountPoint, Severity,
 };
 use troika_wire::codec::encode;
-use troika_wire::envelope::Reply;
 
 use super::data::AppData;
+use super::rate_limit;
 use super::registry::{self, AppId, StoredApp};
-use super::{defer, rate_limit, reply};
 use crate::Result;
+use crate::auth::Requester;
 use crate::blobs::read_payload;
 use crate::storage::{Key, WriteBatch, reply_quota};
 
 const REPLY_QUOTA_MESSAGE: &str = "The last day's responses to requests with an Idempotency-Key take 1 GiB, so no more are kept. This request had no effect.";
 
-pub struct AppCall<'a> {
-    pub request: &'a AppRequest,
-    /// A request that wrote commits only if its response's body has at most this many bytes.
-    pub reserved_bytes: u64,
-    pub has_idempotency_key: bool,
-}
-
+/// A request that wrote commits only if its response's body has at most `reserved_bytes`.
 pub fn call(
     transaction: &mut Transaction,
     runtime: &mut JsRuntime,
-    call: AppCall,
-) -> Result<Reply> {
-    let Some(steps_max) = rate_limit::step_limit(transaction) else {
-        return Ok(defer(transaction));
-    };
-    let outcome = run(transaction, runtime, call, steps_max);
+    caller: Requester,
+    request: &AppRequest,
+    reserved_bytes: u64,
+) -> Result<AppResponse> {
+    if !rate_limit::has_batch_budget(transaction) {
+        transaction.defer();
+        return Ok(AppResponse::RetryLater);
+    }
+    let outcome = run(transaction, runtime, caller, request, reserved_bytes);
     // Only a successful response may be cached, so that a failure is logged each time it happens.
-    let varies_by = match &outcome {
-        Ok(AppResponse::Ran(ran)) if is_success(&ran.response) => ran.headers_read.0.clone(),
-        _ => {
-            transaction.forbid_caching();
-            Vec::new()
-        }
-    };
-    Ok(Reply { varies_by, ..reply(outcome?) })
+    if !matches!(&outcome, Ok(AppResponse::Ran(ran)) if is_success(&ran.response)) {
+        transaction.forbid_caching();
+    }
+    outcome
 }
 
 fn run(
     transaction: &mut Transaction,
     runtime: &mut JsRuntime,
-    AppCall { request: call, reserved_bytes, has_idempotency_key }: AppCall,
-    steps_max: u64,
+    Requester { has_idempotency_key, .. }: Requester,
+    call: &AppRequest,
+    reserved_bytes: u64,
 ) -> Result<AppResponse> {
+    let (steps_max, level) = (rate_limit::step_limit(transaction), transaction.level());
     let mut batch = WriteBatch::new(transaction);
     let Some((place, id, StoredApp { live, secrets, .. })) = find(&mut batch, call) else {
         return Ok(AppResponse::NotMounted);
@@ -68,10 +63,10 @@ fn run(
     }
     let mut data = AppData::new(transaction, id);
     let code = || registry::peek_code(data.batch.transaction, id, live);
-    let report = match runtime.load(live.digest, code) {
+    let report = match runtime.load(level, live.digest, code) {
         Ok(app) => {
-            let (mount, storage) = (&place.at, &mut data);
-            app.serve(Invocation { call, body, mount, secrets: &secrets, storage, steps_max })
+            let (mount, secrets, storage) = (&place.at, &secrets, &mut data);
+            runtime.serve(&app, Invocation { call, body, mount, secrets, storage, steps_max })
         }
         Err(why) => InvocationResult::failed(InvocationError::Threw(why)),
     };
@@ -114,7 +109,7 @@ fn text_response(status: u16, why: &str) -> AppHttpResponse {
 }
 
 /// Routers turn an exception into their own 500 response, which must not commit either.
-fn is_success(response: &AppHttpResponse) -> bool {
+pub fn is_success(response: &AppHttpResponse) -> bool {
     response.status < 500
 }
 

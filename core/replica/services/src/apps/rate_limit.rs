@@ -15,15 +15,17 @@ const BATCH_STEPS: u64 = 10_000_000;
 const SHORT_STEPS: u64 = 5_000_000;
 const LONG_STEPS_PER_MS: u64 = 150_000;
 
-/// Returns `None` if this batch's budget is used up.
-pub fn step_limit(transaction: &Transaction) -> Option<u64> {
-    let steps = if debt(transaction) < STEPS_MAX { STEPS_MAX } else { SHORT_STEPS };
-    (transaction.cost() < BATCH_STEPS).then_some(steps)
+pub fn has_batch_budget(transaction: &Transaction) -> bool {
+    transaction.cost() < BATCH_STEPS
+}
+
+pub fn step_limit(transaction: &Transaction) -> u64 {
+    if debt(transaction) < STEPS_MAX { STEPS_MAX } else { SHORT_STEPS }
 }
 
 /// An admitted deployment uses up the batch's budget.
 pub fn admit_deployment(transaction: &mut Transaction) -> bool {
-    let has_capacity = transaction.cost() < BATCH_STEPS;
+    let has_capacity = has_batch_budget(transaction);
     transaction.add_cost(BATCH_STEPS);
     has_capacity
 }

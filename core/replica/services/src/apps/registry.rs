@@ -29,6 +29,12 @@ pub fn history(batch: &mut WriteBatch, id: AppId, live: AppVersion) -> DeployHis
     stored.unwrap_or(DeployHistory::starting_with(live.number, live))
 }
 
+/// Every version whose code is stored.
+pub fn kept_versions(batch: &mut WriteBatch, id: AppId, app: &StoredApp) -> Vec<AppVersion> {
+    let kept = history(batch, id, app.live);
+    app.level_3_previous.into_iter().chain(kept.iter().map(|it| it.item)).collect()
+}
+
 pub fn mounts(batch: &mut WriteBatch) -> StoredMounts {
     batch.load_or_default(Key::Mounts)
 }
@@ -99,9 +105,7 @@ pub fn remove(batch: &mut WriteBatch, site: &str, is_removed: impl Fn(&MountPoin
     let mut removed_apps: Vec<AppId> = batch.load_or_default(Key::RemovedApps);
     for (_, id) in removed {
         if let Some(app) = batch.load::<StoredApp>(Key::App(id)) {
-            let kept = history(batch, id, app.live);
-            let versions = app.level_3_previous.into_iter().chain(kept.iter().map(|it| it.item));
-            versions.for_each(|version| delete_code(batch, id, version));
+            kept_versions(batch, id, &app).into_iter().for_each(|it| delete_code(batch, id, it));
         }
         let usage: AppUsage = batch.load_or_default(Key::AppUsage(id));
         batch.space_usage().used_bytes -= usage.bytes;

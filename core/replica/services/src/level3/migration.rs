@@ -7,8 +7,7 @@ use troika_wire::envelope::Credential;
 
 use crate::apps::registry::{self, StoredApp};
 use crate::auth::tokens;
-use crate::site::tree::{self, EntrySlot};
-use crate::site::walk::TreeWalk;
+use crate::site::tree::{self, EntrySlot, TreeWalk};
 use crate::site::{Releases, drafts, releases, summary};
 use crate::storage::history::DeployHistory;
 use crate::storage::{Key, WriteBatch};
@@ -109,7 +108,7 @@ fn history_of<T: Copy>(mut both: [(u64, T); 2]) -> DeployHistory<T> {
 }
 
 fn migrate_entry(batch: &mut WriteBatch, root: FolderId, folder: FolderId, walk: &mut TreeWalk) {
-    let path = walk.path().to_owned();
+    let path = walk.path.clone();
     let (parent, old) = path.rsplit_once('/').unwrap_or_default();
     if let Some(new) = new_name(old, |name| tree::child(batch, folder, name).is_some()) {
         EntrySlot::load(batch, folder, old).rename(batch, &new);
@@ -120,9 +119,9 @@ fn migrate_entry(batch: &mut WriteBatch, root: FolderId, folder: FolderId, walk:
         {
             batch.store(Key::Rules(root), &rules);
         }
-        walk.set_path(renamed);
+        walk.path = renamed;
     }
-    summary::raise_bound(batch, root, walk.path().len());
+    summary::raise_bound(batch, root, walk.path.len());
 }
 
 /// The path's name after its tree has been migrated.

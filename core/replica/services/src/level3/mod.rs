@@ -6,7 +6,6 @@
 
 mod formats;
 mod migration;
-mod releases;
 mod replay;
 #[cfg(test)]
 mod tests;

@@ -1,53 +1,44 @@
 //! Executes an operation from a log of release 0.1.0, and encodes the reply as that release did.
 
 use bytes::Bytes;
-use troika_execution::Transaction;
 use troika_operations::admin::AdminResponse;
 use troika_operations::app::{AppOperation, AppResponse};
-use troika_operations::auth::AuthOperation;
+use troika_operations::auth::{Access, AuthOperation};
 use troika_operations::blobs::{BlobOperation, BlobPurpose};
 use troika_operations::settings::SettingsOperation;
-use troika_operations::site::SiteOperation;
+use troika_operations::site::{KEPT_PAGES_MAX, Rules, SiteOperation, SiteTarget};
 use troika_operations::{Operation, Response, ServiceError};
 use troika_wire::codec::{decode, encode};
 use troika_wire::envelope::{Continuation, Reply};
-use troika_wire::level::LEVEL_MIN;
 
 use super::formats::Level3OwnerOperation::{
     AddHost, AddToken, ChangeSettings, ListTokens, RemoveHost, RevokeToken,
 };
-use super::formats::{Level3AppOperation as OldApp, Level3Grant, Level3Operation as Old};
+use super::formats::{
+    Level3AppOperation as OldApp, Level3Grant, Level3Operation as Old, Level3ReleaseStep as Step,
+};
 use crate::auth::{Requester, tokens};
-use crate::router::or_error;
+use crate::site::{Releases, Scope, drafts, garbage};
 use crate::storage::{Key, WriteBatch};
 use crate::{Result, Router, blobs};
 
 /// The positions of the responses whose contents have changed.
+const SITE_RESPONSE: u8 = 10;
 const TOKENS_RESPONSE: u8 = 15;
 const AUDIT_RESPONSE: [u8; 2] = [17, 3];
 const APPS_RESPONSE: [u8; 2] = [19, 4];
 
 pub fn replay(
     router: &Router,
-    transaction: &mut Transaction,
+    batch: &mut WriteBatch,
     caller: Requester,
-    old: &[u8],
-) -> Reply {
-    let is_level_3 = transaction.level() < LEVEL_MIN;
-    let operation = decode(old).ok().filter(|_| is_level_3).ok_or(ServiceError::Malformed);
-    or_error(operation.and_then(|operation| execute(router, transaction, caller, operation)))
-}
-
-fn execute(
-    router: &Router,
-    transaction: &mut Transaction,
-    caller: Requester,
-    operation: Old,
+    encoded: &[u8],
 ) -> Result<Reply> {
+    let operation = decode(encoded).ok().filter(|_| batch.is_level_3());
     let purpose = BlobPurpose::Page;
-    let operation = match operation {
+    let operation = match operation.ok_or(ServiceError::Malformed)? {
         // A new cluster refused these until its first config update had set the level.
-        Old::App(_) | Old::Txn(_) | Old::KvRetry(..) if transaction.level() == 0 => {
+        Old::App(_) | Old::Txn(_) | Old::KvRetry(..) if batch.transaction.level() == 0 => {
             return Err(ServiceError::Malformed);
         }
         Old::Ping => Operation::Ping,
@@ -60,23 +51,15 @@ fn execute(
         Old::Abandon(blob) => Operation::Blobs(BlobOperation::Abandon { purpose, blob }),
         Old::Write(write) => Operation::Site(SiteOperation::Write(write)),
         Old::DryRun(write, bytes) => Operation::Site(SiteOperation::DryRun(write, bytes)),
-        Old::Release(target, step) => {
-            return WriteBatch::run(transaction, |batch| {
-                super::releases::execute_step(batch, caller, &target, step)
-            });
-        }
+        Old::Release(target, step) => return release_step(batch, caller, &target, step),
         Old::Configuration => Operation::Settings(SettingsOperation::Get),
         Old::Certificate(host) => Operation::Site(SiteOperation::Certificate(host)),
-        Old::Owner(ListTokens) => {
-            return WriteBatch::run(transaction, |batch| list_tokens(batch, caller));
-        }
+        Old::Owner(ListTokens) => return list_tokens(batch, caller),
         Old::Owner(AddToken(credential, grant)) => {
-            return WriteBatch::run(transaction, |batch| {
-                caller.require_owner(batch)?;
-                tokens::register(batch, credential, &grant.name, grant.host.as_deref())?;
-                batch.store(Key::Token(credential), &grant);
-                Ok(Response::Created.into_reply())
-            });
+            caller.require_owner(batch)?;
+            tokens::register(batch, credential, &grant.name, grant.host.as_deref())?;
+            batch.store(Key::Token(credential), &grant);
+            return Ok(Response::Created.into_reply());
         }
         Old::Owner(RevokeToken(name)) => Operation::Auth(AuthOperation::RevokeToken(name)),
         Old::Owner(AddHost(name, sealed)) => Operation::Site(SiteOperation::AddHost(name, sealed)),
@@ -88,20 +71,75 @@ fn execute(
         Old::Txn(txn) => Operation::Txn(txn),
         Old::App(OldApp::Mounts) => Operation::App(AppOperation::Mounts),
         Old::App(OldApp::Stage(blob, chunk)) => {
-            let blob =
-                WriteBatch::run(transaction, |batch| blobs::stage(batch, purpose, blob, chunk))?;
-            return Ok(Response::Staged(blob).into_reply());
+            return Ok(Response::Staged(blobs::stage(batch, purpose, blob, chunk)?).into_reply());
         }
         Old::App(OldApp::Call(call)) => Operation::App(AppOperation::Call(call, u64::MAX)),
         Old::App(OldApp::List) => Operation::App(AppOperation::List),
         Old::App(OldApp::Change(at, change)) => Operation::App(AppOperation::Change(at, change)),
     };
-    let reply = router.route(transaction, caller, operation);
+    let reply = router.route(batch, caller, operation)?;
     let continuation = reply.continuation.map(|next| match next {
         Continuation::AtOnce(next) => Continuation::AtOnce(old_continuation(next)),
         Continuation::WhenWritten(next) => Continuation::WhenWritten(old_continuation(next)),
     });
     Ok(Reply { body: old_body(reply.body), continuation, ..reply })
+}
+
+/// Level 3 kept only the previous release.
+fn release_step(
+    batch: &mut WriteBatch,
+    caller: Requester,
+    target: &SiteTarget,
+    step: Step,
+) -> Result<Reply> {
+    let scope = Scope::resolve(batch, caller, target)?;
+    let access = if step == Step::Describe { Access::Read } else { Access::Write };
+    scope.require(batch, "/", access)?;
+    let Scope { site, releases, root, .. } = scope;
+    let Releases { live, level_3_previous: previous, .. } = releases;
+    match step {
+        Step::Describe => {
+            let rules: Rules = batch.load_or_default(Key::Rules(root));
+            let summary = (site, live, previous, rules, batch.space_usage().used_bytes);
+            return Ok(Reply::new(encode(&(SITE_RESPONSE, summary))));
+        }
+        Step::Begin => {
+            let draft = drafts::begin(batch, site);
+            let rules: Rules = batch.load_or_default(Key::Rules(live));
+            batch.store(Key::Rules(draft), &rules);
+            return Ok(Response::Draft(draft).into_reply());
+        }
+        Step::Keep(_) | Step::Publish if scope.is_live() => {
+            return Err(ServiceError::NoSuchDraft);
+        }
+        Step::Keep(pages) if pages.len() > KEPT_PAGES_MAX => {
+            return Err(ServiceError::Malformed);
+        }
+        Step::Keep(pages) => {
+            let mut missing = Vec::new();
+            for (path, digest) in pages {
+                match drafts::find_same(batch, live, &path, digest) {
+                    Some(same) => _ = drafts::add_shared(batch, root, &path, same)?,
+                    None => missing.push(path),
+                }
+            }
+            return Ok(Response::Missing(missing).into_reply());
+        }
+        Step::SetRules(rules) => batch.store(Key::Rules(root), &rules),
+        Step::Publish => {
+            drafts::end(batch, root);
+            previous.into_iter().for_each(|oldest| garbage::discard_tree(batch, oldest));
+            let published = Releases { live: root, level_3_previous: Some(live), ..releases };
+            batch.store(Key::Site(site), &published);
+        }
+        Step::RollBack => {
+            let back = previous.ok_or(ServiceError::NoPreviousRelease)?;
+            let swapped =
+                Releases { live: back, level_3_previous: Some(live), rolled_back_at: batch.time() };
+            batch.store(Key::Site(site), &swapped);
+        }
+    }
+    Ok(Response::Done.into_reply())
 }
 
 fn list_tokens(batch: &mut WriteBatch, caller: Requester) -> Result<Reply> {

@@ -8,7 +8,8 @@ use troika_wire::bundle::UnixMs;
 
 use super::garbage;
 use super::tree::{self, EntrySlot};
-use crate::storage::{Deadline, Key, WriteBatch, clock};
+use crate::storage::clock::{self, Deadline};
+use crate::storage::{Key, WriteBatch};
 use crate::{Result, blobs, ensure};
 
 const DRAFT_MS: UnixMs = 24 * 60 * 60 * 1000;

@@ -22,13 +22,14 @@ pub fn discard_tree(batch: &mut WriteBatch, root: FolderId) {
 }
 
 fn discard_folder(batch: &mut WriteBatch, folder: FolderId) {
-    let index = batch.space_usage().discarded.push();
+    let index = batch.space_usage().discarded.end;
+    batch.space_usage().discarded.end += 1;
     batch.store(Key::Discarded(index), &folder);
 }
 
 /// Returns whether there was anything to do.
 pub fn collect_one(batch: &mut WriteBatch) -> bool {
-    let Some(index) = batch.space_usage().discarded.front() else { return false };
+    let Some(index) = batch.space_usage().discarded.clone().next() else { return false };
     let Some(folder) = batch.load(Key::Discarded(index)) else { return false };
     let last_group = tree::groups(batch, folder).saturating_sub(1);
     match tree::names(batch, folder, last_group).pop() {
@@ -39,7 +40,7 @@ pub fn collect_one(batch: &mut WriteBatch) -> bool {
         None => {
             batch.delete(Key::Rules(folder));
             batch.delete(Key::Discarded(index));
-            batch.space_usage().discarded.pop();
+            batch.space_usage().discarded.start += 1;
         }
     }
     true

@@ -8,7 +8,6 @@ use troika_wire::codec::encode;
 use troika_wire::envelope::Credential;
 
 use super::scope::Scope;
-use crate::auth::Requester;
 use crate::storage::{Key, WriteBatch, clock};
 use crate::{Result, ensure};
 
@@ -23,14 +22,13 @@ struct HeldLock {
 }
 
 pub struct DavLocks<'a> {
-    site: &'a str,
-    caller: Requester,
+    scope: Scope<'a>,
     held: Vec<HeldLock>,
 }
 
 /// How much of the tree a write changes.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum WriteScope {
+pub enum WriteExtent {
     Resource,
     /// The resource is created or removed with everything below it, which also changes its folder.
     Membership,
@@ -44,7 +42,7 @@ impl<'a> DavLocks<'a> {
             one.lock.seconds = one.expires.saturating_sub(clock::now(batch)).div_ceil(1000) as u32;
             one.lock.seconds > 0
         });
-        Self { site: scope.site, caller: scope.caller, held }
+        Self { scope: *scope, held }
     }
 
     pub fn related_to(self, path: &str) -> Vec<Lock> {
@@ -57,7 +55,7 @@ impl<'a> DavLocks<'a> {
     }
 
     /// Each locked resource that the write changes needs the token of one of its locks.
-    pub fn check(&self, path: &str, reach: WriteScope, conditions: &Conditions) -> Result<()> {
+    pub fn check(&self, path: &str, extent: WriteExtent, conditions: &Conditions) -> Result<()> {
         let is_free = |path: &str| {
             let mut covering = self.held.iter().filter(|one| one.lock.covers(path)).peekable();
             covering.peek().is_none() || covering.any(|one| self.is_submitted(one, conditions))
@@ -65,7 +63,7 @@ impl<'a> DavLocks<'a> {
         let parent = path.trim_end_matches('/').rsplit_once('/').map_or("", |(parent, _)| parent);
         let mut below = self.held.iter().filter(|one| is_within(&one.lock.path, path));
         let is_permitted = is_free(path)
-            && (reach == WriteScope::Resource
+            && (extent == WriteExtent::Resource
                 || is_free(parent) && below.all(|one| is_free(&one.lock.path)));
         ensure(is_permitted, ServiceError::Locked)
     }
@@ -77,7 +75,7 @@ impl<'a> DavLocks<'a> {
         });
         ensure(!conflicts, ServiceError::Locked)?;
         let expires = expiry(batch, lock.seconds);
-        self.held.push(HeldLock { lock, holder: self.caller.credential, expires });
+        self.held.push(HeldLock { lock, holder: self.scope.caller.credential, expires });
         let bytes = encode(&self.held).len();
         ensure(bytes <= LOCKS_BYTES_MAX, ServiceError::TooMany(ServiceLimit::Locks))?;
         self.save(batch);
@@ -104,8 +102,8 @@ impl<'a> DavLocks<'a> {
     pub fn unlock(mut self, batch: &mut WriteBatch, path: &str, token: &str) -> Result<()> {
         let named = self.held.iter().position(|it| it.lock.token == token && it.lock.covers(path));
         let held = self.held.remove(named.ok_or(ServiceError::NoSuchLock)?);
-        let is_holder = held.holder == self.caller.credential;
-        ensure(is_holder || self.caller.is_owner, ServiceError::Forbidden)?;
+        let is_holder = held.holder == self.scope.caller.credential;
+        ensure(is_holder || self.scope.caller.is_owner, ServiceError::Forbidden)?;
         self.save(batch);
         Ok(())
     }
@@ -118,11 +116,12 @@ impl<'a> DavLocks<'a> {
     }
 
     fn is_submitted(&self, held: &HeldLock, conditions: &Conditions) -> bool {
-        held.holder == self.caller.credential && conditions.submits_lock_token(&held.lock.token)
+        held.holder == self.scope.caller.credential
+            && conditions.submits_lock_token(&held.lock.token)
     }
 
     fn save(&self, batch: &mut WriteBatch) {
-        batch.store_list(Key::Locks(self.site), &self.held);
+        batch.store_list(Key::Locks(self.scope.site), &self.held);
     }
 }
 

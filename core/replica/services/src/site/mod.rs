@@ -1,7 +1,6 @@
 //! The site service: for each host name, a tree of pages that anyone may read and tokens may change.
 
 mod content_type;
-mod copying;
 mod documents;
 pub mod drafts;
 pub mod garbage;
@@ -9,17 +8,15 @@ mod hosts;
 mod locks;
 mod reading;
 pub mod releases;
-mod renaming;
 mod rules;
 mod scope;
 pub mod summary;
 #[cfg(test)]
 pub mod tests;
+mod transfer;
 pub mod tree;
-pub mod walk;
 mod writing;
 
-use troika_execution::Transaction;
 use troika_operations::site::SiteOperation;
 use troika_operations::{Operation, Response, ServiceError};
 use troika_wire::envelope::{Continuation, Reply};
@@ -31,42 +28,29 @@ use crate::storage::{Key, WriteBatch};
 pub use self::scope::{Releases, Scope};
 
 pub fn execute(
-    transaction: &mut Transaction,
+    batch: &mut WriteBatch,
     caller: Requester,
     operation: SiteOperation,
 ) -> Result<Reply> {
-    let mut view = WriteBatch::new(transaction);
-    let batch = &mut view;
     let response = match operation {
-        SiteOperation::Get(target) => {
-            let scope = Scope::resolve(batch, caller, &target)?;
-            scope.reject_if_mounted(batch, &target.path)?;
-            reading::get(batch, &scope, &target.path)?
-        }
+        SiteOperation::Get(target) => Scope::resolve(batch, caller, &target)?.get(batch)?,
         SiteOperation::Describe(target) => {
-            let scope = Scope::resolve(batch, caller, &target)?;
-            let (resource, locks) = reading::describe(batch, &scope, &target.path)?;
+            let (resource, locks) = Scope::resolve(batch, caller, &target)?.describe(batch)?;
             Response::Described(resource, locks)
         }
         SiteOperation::List { target, below } => {
-            let scope = Scope::resolve(batch, caller, &target)?;
-            let (listing, below) = reading::list(batch, &scope, &target.path, below)?;
-            let next =
-                below.map(|_| Operation::Site(SiteOperation::List { target, below }).encode());
-            let continuation = next.map(Continuation::AtOnce);
-            return Ok(Reply { continuation, ..listing.into_reply() });
+            let (listing, below) = Scope::resolve(batch, caller, &target)?.list(batch, below)?;
+            return Ok(continued(listing, below.map(|_| SiteOperation::List { target, below })));
         }
         SiteOperation::Write(write) => writing::write(batch, caller, *write)?,
         SiteOperation::DryRun(write, more_bytes) => {
-            writing::write(batch, caller, *write)?;
-            let usage = batch.space_usage();
+            let discarded = &mut WriteBatch::new(batch.transaction);
+            writing::write(discarded, caller, *write)?;
+            let usage = discarded.space_usage();
             usage.used_bytes = usage.used_bytes.saturating_add(more_bytes);
-            return batch.check_quota().map(|()| Response::Done.into_reply());
+            discarded.check_quota().map(|()| Response::Done)?
         }
-        SiteOperation::Render(request) => {
-            let reply = documents::render(batch, caller, *request)?;
-            return view.commit_within_quota().map(|()| reply);
-        }
+        SiteOperation::Render(request) => return documents::render(batch, caller, *request),
         SiteOperation::Release(target, step) => {
             releases::execute_step(batch, caller, &target, step)?
         }
@@ -85,6 +69,11 @@ pub fn execute(
             batch.load_bytes(Key::Certificate(&host)).ok_or(ServiceError::NoSuchName)?,
         ),
     };
-    view.commit_within_quota()?;
     Ok(response.into_reply())
+}
+
+/// A reply that holds one part of a listing. `next` asks for the following part.
+fn continued(response: Response, next: Option<SiteOperation>) -> Reply {
+    let continuation = next.map(|next| Continuation::AtOnce(Operation::Site(next).encode()));
+    Reply { continuation, ..response.into_reply() }
 }

@@ -8,9 +8,9 @@ use troika_operations::site::{FolderId, RULES_BYTES_MAX, RuleTarget, Rules};
 use troika_operations::{ServiceError, ServiceLimit};
 use troika_wire::codec::encode;
 
+use super::drafts;
 use super::scope::Scope;
-use super::walk::{TreeWalk, WALKED_ENTRIES_MAX};
-use super::{drafts, tree};
+use super::tree::{self, TreeWalk, WALKED_ENTRIES_MAX};
 use crate::storage::{Key, WriteBatch};
 use crate::{Result, ensure};
 
@@ -87,7 +87,7 @@ pub fn check_renamed(
     let mut walk = TreeWalk::below(draft.root, "");
     for _ in 0..if private.is_empty() { 0 } else { WALKED_ENTRIES_MAX } {
         let Some((_, resource)) = walk.next(batch) else { break };
-        let (path, digest) = (walk.path(), resource.page().map(|page| page.digest));
+        let (path, digest) = (walk.path.as_str(), resource.page().map(|page| page.digest));
         if let Some((digest, folder)) = digest.and_then(|digest| private.get_key_value(&digest))
             && !next.is_private(path)
             && drafts::find_same(batch, live, path, *digest).is_none()
@@ -118,14 +118,12 @@ fn may_match(batch: &mut WriteBatch, root: FolderId, rule: RuleTarget, budget: &
         });
     };
     let path = start.rsplit_once('/').map_or("", |(folder, _)| folder);
-    let Some(folder) = tree::find(batch, root, path).and_then(|found| found.folder()) else {
-        return false;
-    };
+    let Some(folder) = tree::find_folder(batch, root, path) else { return false };
     let mut walk = TreeWalk::below(folder, path);
     while *budget > 0 {
         let Some((_, resource)) = walk.next(batch) else { return false };
         *budget -= 1;
-        if resource.page().is_some() && rule.matches(walk.path()) {
+        if resource.page().is_some() && rule.matches(&walk.path) {
             return true;
         }
     }

@@ -1,4 +1,4 @@
-//! Resolves which site a request is for, and what its client may do there.
+//! Resolves which site and path a request is for, and what its client may do there.
 
 use serde::{Deserialize, Serialize};
 use troika_operations::ServiceError;
@@ -22,12 +22,14 @@ pub struct Releases {
     pub rolled_back_at: UnixMs,
 }
 
+#[derive(Clone, Copy)]
 pub struct Scope<'a> {
     pub caller: Requester,
     /// Empty for the default site.
     pub site: &'a str,
     pub releases: Releases,
     pub root: FolderId,
+    pub path: &'a str,
 }
 
 impl<'a> Scope<'a> {
@@ -42,7 +44,8 @@ impl<'a> Scope<'a> {
             None if target.host.is_empty() => ("", Releases::default()),
             None => ("", batch.load_or_default(Key::Site(""))),
         };
-        let scope = Self { caller, site, releases, root: target.draft.unwrap_or(releases.live) };
+        let root = target.draft.unwrap_or(releases.live);
+        let scope = Self { caller, site, releases, root, path: &target.path };
         if let Some(draft) = target.draft {
             scope.require(batch, "/", Access::Write)?;
             drafts::check(batch, site, draft)?;

@@ -11,6 +11,8 @@ use crate::storage::{Key, WriteBatch};
 const NAMES_PER_GROUP: u32 = 32;
 /// The size that an entry is charged besides its name and contents, so that empty pages count too.
 const ENTRY_OVERHEAD_BYTES: usize = 256;
+/// The limit for one request, which blocks all other requests.
+pub const WALKED_ENTRIES_MAX: usize = 10_000;
 
 #[derive(Serialize, Deserialize)]
 struct Entry {
@@ -31,6 +33,10 @@ pub fn find(batch: &mut WriteBatch, root: FolderId, path: &str) -> Option<Resour
     names.try_fold(Resource::new(ResourceKind::Folder(root), 0), |parent, name| {
         child(batch, parent.folder()?, name)
     })
+}
+
+pub fn find_folder(batch: &mut WriteBatch, root: FolderId, path: &str) -> Option<FolderId> {
+    find(batch, root, path)?.folder()
 }
 
 /// The shortest prefix of `path` that does not exist.
@@ -75,24 +81,19 @@ impl<'a> EntrySlot<'a> {
 
     pub fn at_path(batch: &mut WriteBatch, root: FolderId, path: &'a str) -> Result<Self> {
         let (parent, name) = split(path)?;
-        let folder = find(batch, root, parent).and_then(|parent| parent.folder());
-        Ok(Self::load(batch, folder.ok_or(ServiceError::NoParent)?, name))
+        let folder = find_folder(batch, root, parent).ok_or(ServiceError::NoParent)?;
+        Ok(Self::load(batch, folder, name))
     }
 
     pub fn creating_parents(batch: &mut WriteBatch, root: FolderId, path: &'a str) -> Result<Self> {
         let ((parent, name), mut folder) = (split(path)?, root);
         for name in parent.split('/').filter(|name| !name.is_empty()) {
             let slot = EntrySlot::load(batch, folder, name);
-            folder = match slot.resource() {
-                Some(found) => found.folder(),
-                None => {
-                    let made = new_folder(batch);
-                    let id = made.folder();
-                    slot.set(batch, made);
-                    id
-                }
+            let resource = slot.resource().cloned().unwrap_or_else(|| new_folder(batch));
+            folder = resource.folder().ok_or(ServiceError::NoParent)?;
+            if slot.entry.is_none() {
+                slot.set(batch, resource);
             }
-            .ok_or(ServiceError::NoParent)?;
         }
         Ok(Self::load(batch, folder, name))
     }
@@ -176,4 +177,47 @@ fn cost(name: &str, resource: &Resource) -> u64 {
             + if let PageBody::Inline(body) = &page.body { body.len() } else { 0 }
     });
     (ENTRY_OVERHEAD_BYTES + name.len() + page_bytes + property_bytes(resource)) as u64
+}
+
+/// Walks everything below a folder, as it was before the current operation. A walk can be stored,
+/// and resumed in a later operation.
+#[derive(Serialize, Deserialize)]
+pub struct TreeWalk {
+    open: Vec<WalkCursor>,
+    /// The path of the last entry. Whoever renames that entry must update it.
+    pub path: String,
+    /// The last entry, if that is a folder.
+    entered: Option<FolderId>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct WalkCursor {
+    id: FolderId,
+    next_position: u32,
+    path_bytes: usize,
+}
+
+impl TreeWalk {
+    pub fn below(folder: FolderId, path: &str) -> Self {
+        Self { open: Vec::new(), path: path.trim_end_matches('/').into(), entered: Some(folder) }
+    }
+
+    /// Returns the next entry's folder and resource.
+    pub fn next(&mut self, batch: &WriteBatch) -> Option<(FolderId, Resource)> {
+        let path_bytes = self.path.len();
+        let entered = self.entered.take().map(|id| WalkCursor { id, next_position: 0, path_bytes });
+        self.open.extend(entered);
+        loop {
+            let folder = self.open.last_mut()?;
+            let Some((name, resource)) = peek_at(batch, folder.id, folder.next_position) else {
+                self.open.pop();
+                continue;
+            };
+            folder.next_position += 1;
+            self.path.truncate(folder.path_bytes);
+            self.path.extend(["/", &name]);
+            self.entered = resource.folder();
+            return Some((folder.id, resource));
+        }
+    }
 }

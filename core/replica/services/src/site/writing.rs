@@ -8,10 +8,10 @@ use troika_operations::site::{
 };
 use troika_operations::{Response, ServiceError, ServiceLimit};
 
-use super::locks::{DavLocks, WriteScope};
+use super::locks::{DavLocks, WriteExtent};
 use super::scope::{Scope, check_path};
 use super::tree::{self, EntrySlot};
-use super::{copying, garbage, renaming, summary};
+use super::{garbage, summary, transfer};
 use crate::auth::Requester;
 use crate::storage::WriteBatch;
 use crate::{Result, blobs, ensure};
@@ -73,15 +73,15 @@ impl<'a> Writer<'a> {
         let slot = match EntrySlot::at_path(batch, self.scope.root, self.path) {
             Err(ServiceError::NoParent) => {
                 let first_new = tree::first_missing(batch, self.scope.root, self.path);
-                self.locks.check(first_new, WriteScope::Membership, &self.conditions)?;
+                self.locks.check(first_new, WriteExtent::Membership, &self.conditions)?;
                 EntrySlot::creating_parents(batch, self.scope.root, self.path)?
             }
             slot => slot?,
         };
         let old = slot.resource();
         ensure(old.and_then(Resource::folder).is_none(), ServiceError::IsFolder)?;
-        let lock_scope = if old.is_some() { WriteScope::Resource } else { WriteScope::Membership };
-        self.check(batch, old, lock_scope)?;
+        let extent = if old.is_some() { WriteExtent::Resource } else { WriteExtent::Membership };
+        self.check(batch, old, extent)?;
         let page = blobs::make_page(batch, content)?;
         let mut new = Resource::new(ResourceKind::Page(page), batch.time());
         if let Some(old) = old {
@@ -92,7 +92,7 @@ impl<'a> Writer<'a> {
 
     fn delete(mut self, batch: &mut WriteBatch) -> Result<Response> {
         let slot = self.existing(batch)?;
-        self.check(batch, slot.resource(), WriteScope::Membership)?;
+        self.check(batch, slot.resource(), WriteExtent::Membership)?;
         let gone = slot.remove(batch);
         garbage::discard(batch, gone);
         self.locks.remove_within(batch, self.path);
@@ -102,7 +102,7 @@ impl<'a> Writer<'a> {
     fn make_folder(self, batch: &mut WriteBatch) -> Result<Response> {
         ensure(tree::find(batch, self.scope.root, self.path).is_none(), ServiceError::Exists)?;
         let slot = EntrySlot::at_path(batch, self.scope.root, self.path)?;
-        self.check(batch, None, WriteScope::Membership)?;
+        self.check(batch, None, WriteExtent::Membership)?;
         let folder = tree::new_folder(batch);
         Ok(replace(batch, slot, folder))
     }
@@ -119,14 +119,14 @@ impl<'a> Writer<'a> {
         let source = self.existing(batch)?;
         ensure(!is_within(to, self.path) && !is_within(self.path, to), ServiceError::Overlaps)?;
         self.check_conditions(batch, source.resource())?;
-        self.locks.check(to, WriteScope::Membership, &self.conditions)?;
+        self.locks.check(to, WriteExtent::Membership, &self.conditions)?;
         let moved = match (how, source.resource()) {
             (TransferKind::Move, _) | (_, None) => {
-                self.locks.check(self.path, WriteScope::Membership, &self.conditions)?;
+                self.locks.check(self.path, WriteExtent::Membership, &self.conditions)?;
                 self.locks.remove_within(batch, self.path);
                 source.remove(batch).ok_or(ServiceError::NotFound)?
             }
-            (_, Some(original)) => copying::copy(batch, original, how == TransferKind::Copy)?,
+            (_, Some(original)) => transfer::copy(batch, original, how == TransferKind::Copy)?,
         };
         let destination = EntrySlot::at_path(batch, self.scope.root, to)?;
         ensure(overwrite || destination.resource().is_none(), ServiceError::PreconditionFailed)?;
@@ -134,7 +134,7 @@ impl<'a> Writer<'a> {
         let mut moved = Resource { modified: batch.time(), ..moved };
         if !batch.is_level_3() {
             self.scope.reject_if_mounted(batch, to)?;
-            renaming::apply_rename(batch, &self.scope, self.path, to, &mut moved)?;
+            transfer::rename(batch, &self.scope, to, &mut moved)?;
         }
         Ok(replace(batch, destination, moved))
     }
@@ -145,7 +145,7 @@ impl<'a> Writer<'a> {
         changes: Vec<(PropertyName, Option<String>)>,
     ) -> Result<Response> {
         let slot = self.existing(batch)?;
-        self.check(batch, slot.resource(), WriteScope::Resource)?;
+        self.check(batch, slot.resource(), WriteExtent::Resource)?;
         let mut resource = slot.resource().cloned().ok_or(ServiceError::NotFound)?;
         for (name, xml) in changes {
             resource.properties.retain(|property| property.name != name);
@@ -159,13 +159,12 @@ impl<'a> Writer<'a> {
 
     /// Locking an unused name creates an empty page.
     fn lock(self, batch: &mut WriteBatch, lock: Lock) -> Result<Response> {
-        if lock.path != self.path.trim_end_matches('/') || !self.scope.is_live() {
-            return Err(ServiceError::Malformed);
-        }
+        ensure(lock.path == self.path.trim_end_matches('/'), ServiceError::Malformed)?;
+        ensure(self.scope.is_live(), ServiceError::Malformed)?;
         let found = tree::find(batch, self.scope.root, self.path);
         self.check_conditions(batch, found.as_ref())?;
         if found.is_none() {
-            self.locks.check(self.path, WriteScope::Membership, &self.conditions)?;
+            self.locks.check(self.path, WriteExtent::Membership, &self.conditions)?;
             let slot = EntrySlot::at_path(batch, self.scope.root, self.path)?;
             let content = Content::whole("application/octet-stream", Bytes::new());
             let empty = blobs::make_page(batch, content)?;
@@ -188,10 +187,10 @@ impl<'a> Writer<'a> {
         &self,
         batch: &mut WriteBatch,
         current: Option<&Resource>,
-        lock_scope: WriteScope,
+        extent: WriteExtent,
     ) -> Result<()> {
         self.check_conditions(batch, current)?;
-        self.locks.check(self.path, lock_scope, &self.conditions)
+        self.locks.check(self.path, extent, &self.conditions)
     }
 
     fn check_conditions(&self, batch: &mut WriteBatch, current: Option<&Resource>) -> Result<()> {
@@ -203,12 +202,12 @@ impl<'a> Writer<'a> {
         ensure(hold, ServiceError::PreconditionFailed)
     }
 
-    /// A claim reveals nothing about a page that the client may not read.
+    /// A condition reveals nothing about a page that the client may not read.
     fn is_true(&self, batch: &mut WriteBatch, IfList { path, conditions }: &IfList) -> bool {
         let may_read = self.scope.require(batch, path, Access::Read).is_ok();
         let found = tree::find(batch, self.scope.root, path).filter(|_| may_read);
         let current = found.as_ref().and_then(Resource::page).map(|page| page.etag());
-        conditions.iter().all(|(fact, stated)| match fact {
+        conditions.iter().all(|(condition, stated)| match condition {
             IfCondition::LockedBy(token) => self.locks.has(path, token) == *stated,
             IfCondition::Etag(etag) => (current.as_ref() == Some(etag)) == *stated,
         })

@@ -6,30 +6,41 @@
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use bytes::Bytes;
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use troika_execution::{ScratchTable, Transaction};
-use troika_operations::ServiceError;
 use troika_operations::kv::KeySelector;
 use troika_operations::settings::SiteSettings;
+use troika_operations::{Response, ServiceError};
 use troika_wire::bundle::UnixMs;
 use troika_wire::codec::{decode, encode};
-use troika_wire::envelope::KeyRange;
+use troika_wire::envelope::{KeyRange, Reply};
 use troika_wire::level::LEVEL_MIN;
 
 use super::keys::Key;
-use super::usage::SpaceUsage;
 use crate::{Result, ensure};
 
 /// By encoded key: its table, and its new value or `None` for a deletion.
 pub type Changes = BTreeMap<Bytes, (Option<ScratchTable>, Option<Bytes>)>;
 
+/// The space that sites and apps use, and the source of ids.
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SpaceUsage {
+    pub used_bytes: u64,
+    last_id: u64,
+    /// The indexes in the queue of discarded folders, and in that of retired blobs.
+    pub discarded: Range<u64>,
+    pub retired: Range<u64>,
+    pub retired_bytes: u64,
+}
+
 pub struct WriteBatch<'a, 'state> {
     pub transaction: &'a mut Transaction<'state>,
     pub changes: Changes,
-    freed: Vec<Bytes>,
+    pub freed: Vec<Bytes>,
     marked_written: Vec<Bytes>,
     /// The stored value and the current value.
     space_usage: Option<(SpaceUsage, SpaceUsage)>,
@@ -150,14 +161,10 @@ impl<'a, 'state> WriteBatch<'a, 'state> {
         self.freed.push(key.encode());
     }
 
-    pub fn freed_keys(&self) -> usize {
-        self.freed.len()
-    }
-
     pub fn space_usage(&mut self) -> &mut SpaceUsage {
-        let space_usage = self.space_usage.unwrap_or_else(|| {
-            let stored = self.load_or_default(Key::SpaceUsage);
-            (stored, stored)
+        let space_usage = self.space_usage.take().unwrap_or_else(|| {
+            let stored: SpaceUsage = self.load_or_default(Key::SpaceUsage);
+            (stored.clone(), stored)
         });
         &mut self.space_usage.insert(space_usage).1
     }
@@ -174,28 +181,29 @@ impl<'a, 'state> WriteBatch<'a, 'state> {
 
     /// A full site still accepts any operation that does not increase its size.
     pub fn check_quota(&mut self) -> Result<()> {
-        let grown = self.space_usage.filter(|(before, after)| after.used_bytes > before.used_bytes);
-        let Some((_, SpaceUsage { used_bytes, .. })) = grown else { return Ok(()) };
+        let used_bytes = match &self.space_usage {
+            Some((before, after)) if after.used_bytes > before.used_bytes => after.used_bytes,
+            _ => return Ok(()),
+        };
         let limit_bytes = self.storage_limit_bytes();
         ensure(used_bytes <= limit_bytes, ServiceError::StorageFull { limit_bytes })
     }
 
     /// Runs `operation` on a new batch, and commits that if it succeeds and fits the storage limit.
-    pub fn run<T>(
+    pub fn run(
         transaction: &'a mut Transaction<'state>,
-        operation: impl FnOnce(&mut Self) -> Result<T>,
-    ) -> Result<T> {
+        operation: impl FnOnce(&mut Self) -> Result<Reply>,
+    ) -> Reply {
         let mut batch = Self::new(transaction);
-        let result = operation(&mut batch)?;
-        batch.commit_within_quota().map(|()| result)
-    }
-
-    pub fn commit_within_quota(mut self) -> Result<()> {
-        self.check_quota().map(|()| self.commit())
+        let result = operation(&mut batch).and_then(|reply| batch.check_quota().map(|()| reply));
+        if result.is_ok() {
+            batch.commit();
+        }
+        result.unwrap_or_else(|error| Response::Refused(error).into_reply())
     }
 
     pub fn commit(mut self) {
-        if let Some((_, space_usage)) = self.space_usage.filter(|(before, after)| before != after) {
+        if let Some((_, space_usage)) = self.space_usage.take_if(|(old, new)| old != new) {
             self.store(Key::SpaceUsage, &space_usage);
         }
         if self.changes.values().any(|(table, _)| table.is_some()) {

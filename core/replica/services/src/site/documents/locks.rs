@@ -1,44 +1,37 @@
 //! WebDAV's LOCK.
 
-use troika_operations::site::{Document, DocumentRequest, Lock, ResourceChange, escape_path};
+use troika_operations::site::{Document, Lock, ResourceChange, escape_path};
 use troika_operations::{Response, ServiceError};
 
-use super::markup::escape;
-use super::xml::{self, Element};
+use super::Renderer;
+use super::xml::{self, Element, escape};
 use crate::Result;
-use crate::auth::Requester;
-use crate::storage::WriteBatch;
 
 const OWNER_BYTES_MAX: usize = 4096;
 pub const SUPPORTED: &str = "<D:lockentry><D:lockscope><D:exclusive/></D:lockscope><D:locktype><D:write/></D:locktype></D:lockentry>\
     <D:lockentry><D:lockscope><D:shared/></D:lockscope><D:locktype><D:write/></D:locktype></D:lockentry>";
 
-pub fn lock(
-    batch: &mut WriteBatch,
-    caller: Requester,
-    request: &DocumentRequest,
-    is_deep: bool,
-    seconds: u32,
-    random: [u8; 16],
-) -> Result<Document> {
-    let info = xml::read(&request.body, "lockinfo")?;
-    let change = match &info {
-        Some(info) => ResourceChange::Lock(Lock {
-            token: uuid::Builder::from_random_bytes(random).into_uuid().urn().to_string(),
-            path: request.target.path.trim_end_matches('/').to_owned(),
-            is_exclusive: info.child("lockscope").and_then(|scope| scope.child("shared")).is_none(),
-            is_deep,
-            owner_xml: owner_xml(info)?,
-            seconds,
-        }),
-        None => ResourceChange::Refresh { seconds },
-    };
-    let Response::Locked { lock, made_page } = super::write(batch, caller, request, change)? else {
-        return Err(ServiceError::Malformed);
-    };
-    let discovery = format!("<D:lockdiscovery>{}</D:lockdiscovery>", describe(&lock));
-    let document = xml::document(if made_page { 201 } else { 200 }, "prop", &discovery);
-    Ok(Document { new_lock_token: info.map(|_| lock.token), ..document })
+impl Renderer<'_, '_, '_> {
+    pub fn lock(self, is_deep: bool, seconds: u32, random: [u8; 16]) -> Result<Document> {
+        let info = xml::read(&self.request.body, "lockinfo")?;
+        let change = match &info {
+            Some(info) => ResourceChange::Lock(Lock {
+                token: uuid::Builder::from_random_bytes(random).into_uuid().urn().to_string(),
+                path: self.request.target.path.trim_end_matches('/').to_owned(),
+                is_exclusive: info.child("lockscope").and_then(|it| it.child("shared")).is_none(),
+                is_deep,
+                owner_xml: owner_xml(info)?,
+                seconds,
+            }),
+            None => ResourceChange::Refresh { seconds },
+        };
+        let Response::Locked { lock, made_page } = self.write(change)? else {
+            return Err(ServiceError::Malformed);
+        };
+        let discovery = format!("<D:lockdiscovery>{}</D:lockdiscovery>", describe(&lock));
+        let document = xml::document(if made_page { 201 } else { 200 }, "prop", &discovery);
+        Ok(Document { new_lock_token: info.map(|_| lock.token), ..document })
+    }
 }
 
 pub fn describe(Lock { token, path, is_exclusive, is_deep, owner_xml, seconds }: &Lock) -> String {

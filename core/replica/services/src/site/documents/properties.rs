@@ -4,17 +4,14 @@ use std::collections::BTreeSet;
 
 use troika_operations::ServiceError;
 use troika_operations::site::{
-    Depth, Document, DocumentRequest, Lock, Property, PropertyName, Resource, ResourceChange,
-    escape_path, system_time,
+    Depth, Document, Lock, Property, PropertyName, Resource, ResourceChange, escape_path,
+    system_time,
 };
 
-use super::markup::escape;
-use super::xml::{self, DAV, Element};
-use super::{Part, locks, with_rows};
+use super::xml::{self, DAV, Element, escape};
+use super::{Part, Renderer, locks};
 use crate::Result;
-use crate::auth::Requester;
-use crate::site::{Scope, reading};
-use crate::storage::WriteBatch;
+use crate::site::Scope;
 
 /// The server's own properties. A client may set only the first.
 const LIVE: [&str; 9] = [
@@ -40,74 +37,72 @@ enum RequestedProperties {
     These(Vec<PropertyName>),
 }
 
-pub fn find(
-    batch: &mut WriteBatch,
-    caller: Requester,
-    request: &DocumentRequest,
-    depth: Depth,
-) -> Part {
-    let scope = Scope::resolve(batch, caller, &request.target)?;
-    let (resource, locks) = reading::describe(batch, &scope, &request.target.path)?;
-    let wanted = match xml::read(&request.body, "propfind")? {
-        Some(asked) if asked.child("propname").is_some() => RequestedProperties::Names,
-        Some(asked) => asked.child("prop").map_or(RequestedProperties::All, |names| {
-            // A repeated name would multiply the reply's length.
-            let mut seen = BTreeSet::new();
-            let names = names.elements().map(|one| &one.name);
-            let unique = names.filter(|name| seen.insert((&name.namespace, &name.local)));
-            RequestedProperties::These(unique.cloned().collect())
-        }),
-        None => RequestedProperties::All,
-    };
-    let path = request.target.path.trim_end_matches('/');
-    let own = xml::document(207, "multistatus", &describe(path, &resource, &locks, &wanted)?);
-    match (depth, resource.folder()) {
-        (Depth::Zero, _) | (_, None) => Ok((own, None)),
-        (Depth::Infinity, _) => {
-            Ok((xml::document(403, "error", "<D:propfind-finite-depth/>"), None))
+impl Renderer<'_, '_, '_> {
+    pub fn propfind(self, depth: Depth) -> Part {
+        let scope = Scope::resolve(self.batch, self.caller, &self.request.target)?;
+        let (resource, locks) = scope.describe(self.batch)?;
+        let wanted = match xml::read(&self.request.body, "propfind")? {
+            Some(asked) if asked.child("propname").is_some() => RequestedProperties::Names,
+            Some(asked) => asked.child("prop").map_or(RequestedProperties::All, |names| {
+                // A repeated name would multiply the reply's length.
+                let mut seen = BTreeSet::new();
+                let names = names.elements().map(|one| &one.name);
+                let unique = names.filter(|name| seen.insert((&name.namespace, &name.local)));
+                RequestedProperties::These(unique.cloned().collect())
+            }),
+            None => RequestedProperties::All,
+        };
+        let path = scope.path.trim_end_matches('/');
+        let own = xml::document(207, "multistatus", &describe(path, &resource, &locks, &wanted)?);
+        match (depth, resource.folder()) {
+            (Depth::Zero, _) | (_, None) => Ok((own, None)),
+            (Depth::Infinity, _) => {
+                Ok((xml::document(403, "error", "<D:propfind-finite-depth/>"), None))
+            }
+            (Depth::One, _) => self.with_rows(own, |name, entry| {
+                describe(&format!("{path}/{name}"), entry, &locks, &wanted)
+            }),
         }
-        (Depth::One, _) => with_rows(batch, caller, request, own, |name, entry| {
-            describe(&format!("{path}/{name}"), entry, &locks, &wanted)
-        }),
     }
-}
 
-/// All of the changes are made, or none.
-pub fn patch(
-    batch: &mut WriteBatch,
-    caller: Requester,
-    request: &DocumentRequest,
-) -> Result<Document> {
-    let update = xml::read(&request.body, "propertyupdate")?;
-    let instructions =
-        update.iter().flat_map(Element::elements).filter(|one| one.is("set") || one.is("remove"));
-    let mut changes = Vec::new();
-    for instruction in instructions {
-        let properties = instruction.child("prop").into_iter().flat_map(Element::elements);
-        let is_set = instruction.is("set");
-        changes.extend(properties.map(|one| (one.name.clone(), is_set.then(|| one.to_xml()))));
+    /// All of the changes are made, or none.
+    pub fn proppatch(self) -> Result<Document> {
+        let path = &self.request.target.path;
+        let update = xml::read(&self.request.body, "propertyupdate")?;
+        let instructions = update
+            .iter()
+            .flat_map(Element::elements)
+            .filter(|one| one.is("set") || one.is("remove"));
+        let mut changes = Vec::new();
+        for instruction in instructions {
+            let properties = instruction.child("prop").into_iter().flat_map(Element::elements);
+            let is_set = instruction.is("set");
+            changes.extend(properties.map(|one| (one.name.clone(), is_set.then(|| one.to_xml()))));
+        }
+        if changes.is_empty() {
+            let why = "PROPPATCH needs a property to set or remove.";
+            return Err(ServiceError::Xml(400, why.into()));
+        }
+        let is_protected =
+            |name: &PropertyName| name.namespace == DAV && LIVE[1..].contains(&name.local.as_str());
+        let names = |protected: bool| -> String {
+            let names = changes.iter().map(|(name, _)| name);
+            names.filter(|name| is_protected(name) == protected).map(xml::empty).collect()
+        };
+        let (protected, others) = (names(true), names(false));
+        if self.caller.has_idempotency_key && others.len() > SAVED_NAMES_BYTES_MAX {
+            let why = "With an Idempotency-Key, the properties' names can have 8 KiB together.";
+            return Err(ServiceError::Xml(413, why.into()));
+        }
+        let outcome = if protected.is_empty() {
+            self.write(ResourceChange::Patch(changes))?;
+            with_status(&others, "200 OK")
+        } else {
+            with_status(&protected, "403 Forbidden")
+                + &with_status(&others, "424 Failed Dependency")
+        };
+        Ok(xml::document(207, "multistatus", &response_element(path, &outcome)))
     }
-    if changes.is_empty() {
-        return Err(ServiceError::Xml(400, "PROPPATCH needs a property to set or remove.".into()));
-    }
-    let is_protected =
-        |name: &PropertyName| name.namespace == DAV && LIVE[1..].contains(&name.local.as_str());
-    let names = |protected: bool| -> String {
-        let names = changes.iter().map(|(name, _)| name);
-        names.filter(|name| is_protected(name) == protected).map(xml::empty).collect()
-    };
-    let (protected, others) = (names(true), names(false));
-    if caller.has_idempotency_key && others.len() > SAVED_NAMES_BYTES_MAX {
-        let why = "With an Idempotency-Key, the properties' names can have 8 KiB together.";
-        return Err(ServiceError::Xml(413, why.into()));
-    }
-    let outcome = if protected.is_empty() {
-        super::write(batch, caller, request, ResourceChange::Patch(changes))?;
-        with_status(&others, "200 OK")
-    } else {
-        with_status(&protected, "403 Forbidden") + &with_status(&others, "424 Failed Dependency")
-    };
-    Ok(xml::document(207, "multistatus", &response_element(&request.target.path, &outcome)))
 }
 
 fn describe(

@@ -6,7 +6,6 @@ use xml::name::OwnedName;
 use xml::namespace::{NS_XML_URI, NS_XMLNS_URI};
 use xml::reader::{ParserConfig, XmlEvent};
 
-use super::markup::escape;
 use crate::Result;
 
 pub const DAV: &str = "DAV:";
@@ -47,6 +46,24 @@ pub fn document(status: u16, root: &str, inside: &str) -> Document {
 
 pub fn empty(name: &PropertyName) -> String {
     format!("<{} xmlns=\"{}\"/>", name.local, escape(&name.namespace))
+}
+
+/// The result is safe in the content and the double-quoted attributes of XML and HTML.
+pub fn escape(text: &str) -> String {
+    let mut escaped = String::with_capacity(text.len());
+    for character in text.chars() {
+        match character {
+            '&' => escaped.push_str("&amp;"),
+            '<' => escaped.push_str("&lt;"),
+            '>' => escaped.push_str("&gt;"),
+            '"' => escaped.push_str("&quot;"),
+            '\t' | '\n' | '\r' => escaped.push_str(&format!("&#{};", u32::from(character))),
+            // XML cannot represent these characters.
+            '\0'..' ' | '\u{fffe}' | '\u{ffff}' => escaped.push(char::REPLACEMENT_CHARACTER),
+            _ => escaped.push(character),
+        }
+    }
+    escaped
 }
 
 fn parse(bytes: &[u8]) -> Result<Element, String> {

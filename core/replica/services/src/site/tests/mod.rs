@@ -65,7 +65,7 @@ impl Fixture {
 
     /// Whether nothing is stored but the counters in `SpaceUsage`.
     fn is_empty(&mut self) -> bool {
-        let usage = *WriteBatch::new(&mut self.transaction()).space_usage();
+        let usage = WriteBatch::new(&mut self.transaction()).space_usage().clone();
         (usage.used_bytes, usage.retired_bytes, self.key_count()) == (0, 0, 1)
     }
 }
@@ -284,7 +284,7 @@ fn a_rejected_operation_changes_nothing() {
     );
     assert_eq!(site.change("/", ResourceChange::Delete), refused(ServiceError::IsRoot));
     assert_eq!(site.send_bytes("garbage".into()).0, refused(ServiceError::Malformed));
-    (0..copying::COPIED_ENTRIES_MAX).for_each(|page| _ = site.put(&format!("/folder/{page}"), ""));
+    (0..transfer::COPIED_ENTRIES_MAX).for_each(|page| _ = site.put(&format!("/folder/{page}"), ""));
     assert_eq!(
         site.transfer(TransferKind::Copy, "/folder", "/copy"),
         refused(ServiceError::TooMany(ServiceLimit::CopiedEntries))

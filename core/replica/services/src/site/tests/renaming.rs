@@ -1,7 +1,7 @@
 //! What MOVE and COPY do to types, rules and the length of paths.
 
 use super::*;
-use crate::site::walk::WALKED_ENTRIES_MAX;
+use crate::site::tree::WALKED_ENTRIES_MAX;
 
 #[test]
 fn a_guessed_type_follows_the_name_and_a_declared_one_stays() {
