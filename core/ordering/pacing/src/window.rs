@@ -19,12 +19,18 @@ pub struct OrderingWindow<Proof> {
     proven: BTreeMap<OrderNumber, Proof>,
     stalled_ticks: u32,
     /// A proven checkpoint that execution has not reached, and the ticks spent waiting for it.
-    goal: Option<(OrderNumber, u32)>,
+    target: Option<(OrderNumber, u32)>,
 }
 
 impl<Proof> From<OrderNumber> for OrderingWindow<Proof> {
     fn from(base: OrderNumber) -> Self {
-        Self { stable: base, executed: base, proven: BTreeMap::new(), stalled_ticks: 0, goal: None }
+        Self {
+            stable: base,
+            executed: base,
+            proven: BTreeMap::new(),
+            stalled_ticks: 0,
+            target: None,
+        }
     }
 }
 
@@ -39,8 +45,8 @@ impl<Proof: Clone> OrderingWindow<Proof> {
 
     pub fn record_executed(&mut self, order: OrderNumber) {
         self.executed = order;
-        self.goal.take_if(|(goal, _)| *goal <= order);
-        if self.goal.is_none_or(|(_, ticks)| ticks < SLOW_TICKS) {
+        self.target.take_if(|(target, _)| *target <= order);
+        if self.target.is_none_or(|(_, ticks)| ticks < SLOW_TICKS) {
             self.stalled_ticks = 0;
         }
     }
@@ -70,7 +76,7 @@ impl<Proof: Clone> OrderingWindow<Proof> {
     pub fn tick(&mut self) -> Option<Proof> {
         let (order, highest) = self.proven.last_key_value()?;
         self.stalled_ticks += 1;
-        self.goal.get_or_insert((*order, 0)).1 += 1;
+        self.target.get_or_insert((*order, 0)).1 += 1;
         (self.stalled_ticks > STALL_TICKS + 1).then(|| highest.clone())
     }
 
@@ -78,7 +84,7 @@ impl<Proof: Clone> OrderingWindow<Proof> {
         let rises = order > self.stable;
         if rises {
             self.stable = order;
-            self.goal.take_if(|(goal, _)| *goal <= order);
+            self.target.take_if(|(target, _)| *target <= order);
             self.proven = self.proven.split_off(&(order + 1));
             self.stalled_ticks = 0;
         }

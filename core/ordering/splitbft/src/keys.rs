@@ -35,7 +35,7 @@ impl CompartmentKeys {
         Self { keyring: Keyring { keys, salt }, secret }
     }
 
-    /// Returns one signer per compartment, in the order of [`Role`].
+    /// Returns one signer per compartment, in the order of [`troika_wire::keyring::VoterRole`].
     pub fn into_signers(
         self,
         context: &ReplicaContext,

@@ -36,7 +36,7 @@ pub struct WriteAheadLog {
 struct Segment {
     number: u64,
     file: File,
-    chain: SegmentCipher,
+    cipher: SegmentCipher,
     bytes: usize,
     /// The preallocated zeros after the last record.
     zeroed_bytes: usize,
@@ -113,24 +113,24 @@ impl Segment {
         epoch_min: Epoch,
         sync_folders: SyncFolders,
     ) -> io::Result<Self> {
-        let (chain, header) = SegmentCipher::create(key, number)?;
+        let (cipher, header) = SegmentCipher::create(key, number)?;
         let mut file = File::create_new(path(dir, number))?;
         file.write_all(&header)?;
         file.sync_all()?;
         sync_folders()?;
         let mut segment =
-            Self { number, file, chain, bytes: 0, zeroed_bytes: 0, highest: Position::default() };
+            Self { number, file, cipher, bytes: 0, zeroed_bytes: 0, highest: Position::default() };
         segment.append(&Append { epoch_min, records: Vec::new() })?;
         Ok(segment)
     }
 
     fn append(&mut self, append: &Append) -> io::Result<()> {
-        let sealed = self.chain.encrypt(&encode(append))?;
-        self.file.write_all(&sealed)?;
-        self.bytes += sealed.len();
-        self.zeroed_bytes = match self.zeroed_bytes.checked_sub(sealed.len()) {
+        let encrypted = self.cipher.encrypt(&encode(append))?;
+        self.file.write_all(&encrypted)?;
+        self.bytes += encrypted.len();
+        self.zeroed_bytes = match self.zeroed_bytes.checked_sub(encrypted.len()) {
             Some(left) => left,
-            None if sealed.len() > SHORT_RECORD_BYTES => 0,
+            None if encrypted.len() > SHORT_RECORD_BYTES => 0,
             None => {
                 self.file.write_all(&vec![0; ZEROED_BYTES])?;
                 self.file.seek_relative(-(ZEROED_BYTES as i64))?;

@@ -53,7 +53,7 @@ impl SegmentCipher {
     }
 
     /// Returns the record at the start of `bytes`, and what follows it.
-    fn unseal<'a>(&mut self, bytes: &'a [u8]) -> Option<(Vec<u8>, &'a [u8])> {
+    fn decrypt<'a>(&mut self, bytes: &'a [u8]) -> Option<(Vec<u8>, &'a [u8])> {
         let (length, rest) = bytes.strip_prefix(&self.marker)?.split_first_chunk()?;
         let (ciphertext, rest) = rest.split_at_checked(u32::from_be_bytes(*length) as usize)?;
         let (tag, rest) = rest.split_first_chunk::<TAG_BYTES>()?;
@@ -90,12 +90,12 @@ pub fn read(key: &MacKey, number: u64, bytes: &[u8]) -> Result<Vec<Vec<u8>>, Dis
         return Err(DiskOpenError::NewerFormat(u16::from_be_bytes(*format)));
     }
 
-    let (mut chain, mut records) = (SegmentCipher::from_salt(key, salt), Vec::new());
-    while let Some((record, after)) = chain.unseal(rest) {
+    let (mut cipher, mut records) = (SegmentCipher::from_salt(key, salt), Vec::new());
+    while let Some((record, after)) = cipher.decrypt(rest) {
         records.push(record);
         rest = after;
     }
-    if rest.windows(chain.marker.len()).skip(1).any(|window| window == chain.marker) {
+    if rest.windows(cipher.marker.len()).skip(1).any(|window| window == cipher.marker) {
         return Err(damaged().into());
     }
     if let Some(last) = rest.iter().rposition(|byte| *byte != 0) {

@@ -53,8 +53,8 @@ impl CatchUp {
         catch_up
     }
 
-    pub fn set_goal(&mut self, now: Time, goal: CertifiedCheckpoint, out: &mut Out) {
-        self.newest = goal;
+    pub fn set_newest(&mut self, now: Time, newest: CertifiedCheckpoint, out: &mut Out) {
+        self.newest = newest;
         if self.source.is_none() {
             self.restart(now, out);
         }

@@ -92,9 +92,9 @@ impl Heartbeats {
         }
         (peer.nonce, peer.known_epoch) = (Some(nonce), status.known_epoch);
         if peer.signed != status.signed {
-            let is_genuine =
+            let is_valid =
                 |(start, signature): &_| self.member_keys.is_signed_by(from, start, signature);
-            peer.signed = status.signed.clone().filter(is_genuine);
+            peer.signed = status.signed.clone().filter(is_valid);
         }
 
         let is_fresh =

@@ -72,14 +72,14 @@ impl State {
     ) -> Option<Digest> {
         let mut start = Digest::default();
         start.0[0] = table.0 << 4;
-        let mut place = None;
+        let mut position = None;
         self.root.scan(Some(&after.unwrap_or(start).max(start)), 0, &self.store, &mut |leaf| {
             let is_within = leaf.key[0] == table.0;
-            place = (is_within && !wants_more(leaf.key.slice(1..), leaf.value.clone()))
+            position = (is_within && !wants_more(leaf.key.slice(1..), leaf.value.clone()))
                 .then_some(leaf.path);
-            is_within && place.is_none()
+            is_within && position.is_none()
         });
-        place
+        position
     }
 
     pub fn digest(&self) -> Digest {

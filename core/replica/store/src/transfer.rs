@@ -81,7 +81,7 @@ impl StateTransfer {
                 let Some(leaf) = leaf.filter(|leaf| leaf.digest() == expected) else {
                     return false;
                 };
-                edit_at(root, &path.0, 0, store, |node| *node = store.stage(&leaf));
+                edit_at(root, &path.0, 0, store, |node| *node = store.write_fetched(&leaf));
             }
             StateChunk::Branch(digests) => {
                 if branch_digest(&digests) != expected {
@@ -118,7 +118,7 @@ fn compare(
         *node = TrieNode::Empty;
     } else if node.digest() != target {
         match store.reusable_leaf(&target) {
-            Some(leaf) => *node = store.stage(&leaf),
+            Some(leaf) => *node = store.write_fetched(&leaf),
             None => _ = wanted.insert(path, target),
         }
     }

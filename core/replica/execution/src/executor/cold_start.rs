@@ -9,7 +9,7 @@ use troika_wire::boundary::{AuthenticatorRequest, FromReplica};
 use troika_wire::epoch::{EpochStart, ForcedStart, Position};
 use troika_wire::health::StartProposal;
 use troika_wire::log::ExecutedBatch;
-use troika_wire::ordering::{Checkpoint, FromOrdering, ProofChecker};
+use troika_wire::ordering::{Checkpoint, FromOrdering};
 use troika_wire::stage::Time;
 use troika_wire::{Epoch, Incarnation, Membership, NodeId, ReplicaContext};
 
@@ -28,8 +28,8 @@ const EPOCH_STEP_MAX: Epoch = 64;
 /// multiple of this, so that none of those epochs can appear to be later.
 const FORCED_EPOCH_STEP: Epoch = 100_000_000_000;
 
+#[derive(Default)]
 pub struct ColdStart {
-    check_proof: ProofChecker,
     /// The batches after the last reached checkpoint, for peers that are behind.
     journal: Vec<ExecutedBatch>,
     requested_after: Option<Position>,
@@ -49,21 +49,8 @@ pub struct ColdStart {
 }
 
 impl ColdStart {
-    pub fn new(check_proof: ProofChecker, journal: Vec<ExecutedBatch>) -> Self {
-        Self {
-            check_proof,
-            journal,
-            requested_after: None,
-            verifying: None,
-            verification_id: 0,
-            histories_in_tick: 0,
-            promised: None,
-            promised_in_tick: false,
-            forced_start: ForcedStart::default(),
-            forced_start_expires: 0,
-            forced_epoch: 0,
-            proposal: None,
-        }
+    pub fn new(journal: Vec<ExecutedBatch>) -> Self {
+        Self { journal, ..Self::default() }
     }
 
     pub fn record(&mut self, executed: ExecutedBatch) {
@@ -250,7 +237,7 @@ impl<S: Service> Executor<S> {
             .iter()
             .cloned()
             .map(|(order, batch, proof)| FromOrdering::Committed(order, batch, proof));
-        let check = |claim| (self.cold_start.check_proof)(&context, &claim);
+        let check = |claim| (self.check_proof)(&context, &claim);
         let certificates: Option<Vec<_>> = stable.into_iter().chain(committed).map(check).collect();
         if let Some(certificates) = certificates {
             self.cold_start.verification_id += 1;
@@ -269,13 +256,14 @@ impl<S: Service> Executor<S> {
         if epoch < position.epoch {
             return;
         }
-        // An earlier history may have named a checkpoint that no peer serves, so the goal can also
+        // An earlier history may have named a checkpoint that no peer serves, so the target can also
         // move back.
-        let goal = if certified.position() > position { certified } else { self.reached.0.clone() };
+        let target =
+            if certified.position() > position { certified } else { self.reached.0.clone() };
         let first =
-            goal.checkpoint().order.max(if epoch == position.epoch { position.order } else { 0 });
-        if goal != self.goal {
-            self.set_goal(now, goal, out);
+            target.checkpoint().order.max(if epoch == position.epoch { position.order } else { 0 });
+        if target != self.target {
+            self.set_target(now, target, out);
         }
         let window = first..=first + self.context.settings.window;
         for (order, batch, proof) in

@@ -75,7 +75,7 @@ impl<S: Service> Executor<S> {
         self.cold_start.end();
         out.output(Output::Troxy(FromReplica::Enter(Box::new(certificate.clone()))));
         out.output(Output::Ordering(ToOrdering::Enter(Box::new(certificate.clone()))));
-        self.set_goal(now, CertifiedCheckpoint::from_epoch_base(certificate), out);
+        self.set_target(now, CertifiedCheckpoint::from_epoch_base(certificate), out);
     }
 
     pub(super) fn update_membership(&mut self, ticked: bool, out: &mut Out) {
@@ -154,7 +154,7 @@ impl<S: Service> Executor<S> {
     fn phase(&self) -> Phase {
         if self.context.is_member() {
             let lacks_state =
-                self.machine.position() < self.goal.position() || self.durability.needs_save();
+                self.machine.position() < self.target.position() || self.durability.needs_save();
             return if lacks_state { Phase::CatchingUp } else { Phase::Voting };
         }
         let members = self.heartbeats.present().filter(|(.., status)| status.is_member).count();

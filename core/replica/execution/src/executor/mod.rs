@@ -1,5 +1,5 @@
-//! The stage that drives the state machine. Its *goal* is the latest certified checkpoint that it
-//! knows of. It reaches the goal by executing batches, or else by a state transfer.
+//! The stage that drives the state machine. Its *target* is the latest certified checkpoint that it
+//! knows of. It reaches the target by executing batches, or else by a state transfer.
 
 mod cold_start;
 mod epochs;
@@ -41,11 +41,12 @@ pub struct Executor<S> {
     /// Its members are those of the last epoch that this incarnation entered.
     context: ReplicaContext,
     member_keys: MemberKeys,
+    check_proof: ProofChecker,
     machine: StateMachine<S>,
-    goal: CertifiedCheckpoint,
+    target: CertifiedCheckpoint,
     /// The latest certified checkpoint that the state machine has reached, and its state.
     reached: (CertifiedCheckpoint, State),
-    /// The committed batches of the goal's epoch that await execution.
+    /// The committed batches of the target's epoch that await execution.
     committed: BTreeMap<OrderNumber, Committed>,
     snapshots: Snapshots,
     catch_up: Option<CatchUp>,
@@ -72,7 +73,7 @@ struct Committed {
     batch: Batch,
     proof: Bytes,
     /// The trusted part's verdict on each bundle, once it has arrived.
-    genuine: Option<Vec<BundleVerdict>>,
+    verdicts: Option<Vec<BundleVerdict>>,
 }
 
 impl<S: Service> Executor<S> {
@@ -93,10 +94,10 @@ impl<S: Service> Executor<S> {
 
     fn handle_authenticator(&mut self, now: Time, response: AuthenticatorResponse, out: &mut Out) {
         match response {
-            AuthenticatorResponse::Bundles(Position { epoch, order }, genuine) => {
-                let is_current = epoch == self.goal.position().epoch;
+            AuthenticatorResponse::Bundles(Position { epoch, order }, verdicts) => {
+                let is_current = epoch == self.target.position().epoch;
                 if let Some(committed) = self.committed.get_mut(&order).filter(|_| is_current) {
-                    committed.genuine = Some(genuine);
+                    committed.verdicts = Some(verdicts);
                 }
             }
             AuthenticatorResponse::Verified(id, valid) => self.on_verified(now, id, valid, out),
@@ -134,9 +135,9 @@ impl<S: Service> Stage for Executor<S> {
                 self.add_committed(order, batch, proof, out)
             }
             Input::Ordering(_, FromOrdering::Stable(checkpoint, proof)) => {
-                let certificate = self.goal.certificate.clone();
-                let goal = CertifiedCheckpoint { certificate, stable: Some((checkpoint, proof)) };
-                self.set_goal(now, goal, out);
+                let certificate = self.target.certificate.clone();
+                let target = CertifiedCheckpoint { certificate, stable: Some((checkpoint, proof)) };
+                self.set_target(now, target, out);
             }
             Input::Authenticator(response) => self.handle_authenticator(now, response, out),
             Input::Signed(start, signature) => {

@@ -24,13 +24,13 @@ impl<S: Service> Executor<S> {
         proof: Bytes,
         out: &mut Out,
     ) {
-        let position = Position { epoch: self.goal.position().epoch, order };
+        let position = Position { epoch: self.target.position().epoch, order };
         if position > self.machine.position() && !self.committed.contains_key(&order) {
             let request = AuthenticatorRequest::CheckBundles(position, batch.seals());
             out.output(Output::Authenticator(request));
-            self.committed.insert(order, Committed { batch, proof, genuine: None });
+            self.committed.insert(order, Committed { batch, proof, verdicts: None });
         }
-        // Ordering commits within two windows of its stable checkpoint, so a goal at least that
+        // Ordering commits within two windows of its stable checkpoint, so a target at least that
         // close will arrive eventually.
         if let Some((newest, _)) = self.committed.last_key_value() {
             self.prune_far_below(newest.saturating_sub(2 * self.context.settings.window));
@@ -38,30 +38,34 @@ impl<S: Service> Executor<S> {
     }
 
     /// A state transfer will cover the batches that are dropped here.
-    fn prune_far_below(&mut self, goal: OrderNumber) {
-        let oldest = goal.saturating_sub(2 * self.context.settings.window);
+    fn prune_far_below(&mut self, target: OrderNumber) {
+        let oldest = target.saturating_sub(2 * self.context.settings.window);
         while let Some(first) = self.committed.first_entry().filter(|first| *first.key() < oldest) {
             first.remove();
         }
         self.snapshots.remove_between(self.reached.0.checkpoint().order, oldest);
     }
 
-    pub(super) fn set_goal(&mut self, now: Time, goal: CertifiedCheckpoint, out: &mut Out) {
-        if goal.position().epoch != self.goal.position().epoch {
+    pub(super) fn set_target(&mut self, now: Time, target: CertifiedCheckpoint, out: &mut Out) {
+        if target.position().epoch != self.target.position().epoch {
             self.committed.clear();
         }
-        self.prune_far_below(goal.checkpoint().order);
-        self.catch_up.take_if(|_| self.snapshots.find(goal.checkpoint()).is_some());
+        self.prune_far_below(target.checkpoint().order);
+        self.catch_up.take_if(|_| self.snapshots.find(target.checkpoint()).is_some());
         if let Some(catch_up) = &mut self.catch_up {
-            catch_up.set_goal(now, goal.clone(), out);
+            catch_up.set_newest(now, target.clone(), out);
         }
-        self.goal = goal;
+        self.target = target;
 
-        if self.goal.stable.is_none()
-            && let Some(state) = self.machine.enter(&self.goal.certificate.start)
+        if self.target.stable.is_none()
+            && let Some(state) = self.machine.enter(&self.target.certificate.start)
         {
-            self.durability.log(LogRecord::Epoch(Box::new(self.goal.certificate.clone())), 0, true);
-            self.set_reached(self.goal.clone(), state);
+            self.durability.log(
+                LogRecord::Epoch(Box::new(self.target.certificate.clone())),
+                0,
+                true,
+            );
+            self.set_reached(self.target.clone(), state);
         }
     }
 
@@ -71,15 +75,15 @@ impl<S: Service> Executor<S> {
             self.execute_ready(out);
             let position = self.machine.position();
             let ended = self.catch_up.take_if(|catch_up| catch_up.target().position() <= position);
-            if position >= self.goal.position() {
+            if position >= self.target.position() {
                 self.catch_up = None;
-                return self.verify_goal(out);
+                return self.verify_target(out);
             }
             let catch_up = self.catch_up.get_or_insert_with(|| {
                 let too_slow = ended.and_then(|ended| ended.source());
-                let held = self.snapshots.find(self.goal.checkpoint()).cloned();
+                let held = self.snapshots.find(self.target.checkpoint()).cloned();
                 let from = held.unwrap_or_else(|| self.machine.snapshot());
-                CatchUp::start(&self.context, from, self.goal.clone(), too_slow, now, out)
+                CatchUp::start(&self.context, from, self.target.clone(), too_slow, now, out)
             });
             catch_up.end_turn(now, out);
             let Some(state) = catch_up.finished() else { return };
@@ -89,10 +93,10 @@ impl<S: Service> Executor<S> {
             tracing::info!(from = position.order, to = order, "caught up by state transfer");
             self.machine.restore(&certified, state.clone());
             self.durability.require_save();
-            if certified.position() > self.goal.position() {
-                self.set_goal(now, certified.clone(), out);
+            if certified.position() > self.target.position() {
+                self.set_target(now, certified.clone(), out);
             }
-            if certified.position().epoch == self.goal.position().epoch {
+            if certified.position().epoch == self.target.position().epoch {
                 self.committed = self.committed.split_off(&(order + 1));
             }
             self.set_reached(certified, state);
@@ -109,11 +113,11 @@ impl<S: Service> Executor<S> {
         }
     }
 
-    fn verify_goal(&mut self, out: &mut Out) {
-        let Checkpoint { order, state: digest } = self.goal.checkpoint();
-        let is_new = self.goal.position() > self.reached.0.position();
+    fn verify_target(&mut self, out: &mut Out) {
+        let Checkpoint { order, state: digest } = self.target.checkpoint();
+        let is_new = self.target.position() > self.reached.0.position();
         match self.snapshots.get(order).filter(|_| is_new).cloned() {
-            Some(state) if state.digest() == digest => self.set_reached(self.goal.clone(), state),
+            Some(state) if state.digest() == digest => self.set_reached(self.target.clone(), state),
             Some(_) => self.restart(RestartReason::Diverged, out),
             None => {}
         }
@@ -129,17 +133,17 @@ impl<S: Service> Executor<S> {
     }
 
     fn execute_ready(&mut self, out: &mut Out) {
-        while self.machine.position().epoch == self.goal.position().epoch
+        while self.machine.position().epoch == self.target.position().epoch
             && self.machine.next_epoch().is_none()
             && !self.durability.is_congested()
             && !self.is_stopped
             && self.machine.unsupported_level().is_none()
             && let Some(next) = self.committed.first_entry()
             && *next.key() == self.machine.position().order + 1
-            && next.get().genuine.is_some()
+            && next.get().verdicts.is_some()
         {
-            let Committed { batch, proof, genuine } = next.remove();
-            let verdicts = genuine.unwrap_or_default();
+            let Committed { batch, proof, verdicts } = next.remove();
+            let verdicts = verdicts.unwrap_or_default();
             let result = self.machine.execute(&batch, &verdicts);
             self.check_store(out);
             let position = self.machine.position();

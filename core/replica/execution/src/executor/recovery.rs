@@ -54,7 +54,7 @@ impl<S: Service> Executor<S> {
         }
 
         let position = machine.position();
-        let opened = machine.next_epoch().map_or(0, |start| start.members.epoch());
+        let next_epoch = machine.next_epoch().map_or(0, |start| start.members.epoch());
         let mut snapshots = Snapshots::default();
         snapshots.add(position.order, machine.snapshot());
         snapshots.add(reached.0.checkpoint().order, reached.1.clone());
@@ -62,13 +62,14 @@ impl<S: Service> Executor<S> {
         let genesis = CertifiedCheckpoint::from_epoch_base(member_keys.genesis().clone());
         let is_of_an_earlier_term = position < genesis.position();
         let latest = if is_of_an_earlier_term { &genesis } else { &reached.0 };
-        let epoch_min = log.epoch_min.max(position.epoch).max(opened).max(genesis.position().epoch);
+        let epoch_min =
+            log.epoch_min.max(position.epoch).max(next_epoch).max(genesis.position().epoch);
         let mut executor = Self {
-            goal: reached.0.clone(),
+            target: reached.0.clone(),
             latest_certificate: latest.certificate.clone(),
             durability: Durability::new(epoch_min, saved_position, position),
             heartbeats: Heartbeats::new(&context, &member_keys),
-            cold_start: ColdStart::new(check_proof, journal),
+            cold_start: ColdStart::new(journal),
             committed: BTreeMap::new(),
             catch_up: None,
             recent_replies: RecentReplies::default(),
@@ -81,13 +82,14 @@ impl<S: Service> Executor<S> {
             is_stopped: false,
             context,
             member_keys,
+            check_proof,
             machine,
             reached,
             snapshots,
             alarm_kind,
         };
         if is_of_an_earlier_term {
-            executor.set_goal(Time::ZERO, genesis, &mut Out::default());
+            executor.set_target(Time::ZERO, genesis, &mut Out::default());
         }
         executor
     }

@@ -112,15 +112,15 @@ impl<S: Service> StateMachine<S> {
             .filter(|(cluster, own)| cluster > own)
     }
 
-    pub fn execute(&mut self, batch: &Batch, genuine: &[BundleVerdict]) -> BatchResult {
+    pub fn execute(&mut self, batch: &Batch, verdicts: &[BundleVerdict]) -> BatchResult {
         self.executed += 1;
         let mut changes = Changes { level: self.metadata.system_state.level, ..Changes::default() };
         let (mut digests, mut replies) = (Vec::new(), Vec::new());
-        for (bundle, genuine) in batch.bundles().iter().zip(genuine) {
-            if let BundleVerdict::Encrypted(key) = genuine {
+        for (bundle, verdict) in batch.bundles().iter().zip(verdicts) {
+            if let BundleVerdict::Encrypted(key) = verdict {
                 self.salt = Some(Digest::of("salt", &(self.salt, key)));
             }
-            if let Some(bytes) = self.execute_bundle(bundle, genuine, &mut changes) {
+            if let Some(bytes) = self.execute_bundle(bundle, verdict, &mut changes) {
                 digests.push((bundle.id(), Digest::of_bytes(&bytes)));
                 replies.push(bytes);
             }
@@ -222,7 +222,7 @@ impl<S: Service> StateMachine<S> {
     fn execute_bundle(
         &mut self,
         bundle: &Bundle,
-        genuine: &BundleVerdict,
+        verdict: &BundleVerdict,
         changes: &mut Changes,
     ) -> Option<Bytes> {
         let header = &bundle.seal().header;
@@ -231,7 +231,7 @@ impl<S: Service> StateMachine<S> {
             return None;
         }
         let quorum = self.quorum();
-        match bundle.contents(genuine)? {
+        match bundle.contents(verdict)? {
             BundleContents::Admission(request, clock)
                 if !is_member && changes.admitted.is_none() && self.has_agreed_time() =>
             {

@@ -35,7 +35,7 @@ struct Shared {
 #[derive(Default)]
 struct Writer {
     head: Head,
-    staged_bytes: usize,
+    fetched_bytes: usize,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -65,7 +65,7 @@ impl Store {
         let store = Self(Arc::new(Shared {
             database: Mutex::new(Box::new(database)),
             cache: Mutex::default(),
-            writer: Mutex::new(Writer { head, staged_bytes: 0 }),
+            writer: Mutex::new(Writer { head, fetched_bytes: 0 }),
             pins: Mutex::default(),
             failure: OnceLock::new(),
         }));

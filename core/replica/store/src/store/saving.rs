@@ -12,8 +12,8 @@ use super::{Head, Store, Writer, lock};
 use crate::node::{FANOUT, TrieNode};
 use crate::{Database, StoreError};
 
-/// Leaves that a transfer has staged are committed after this much, to keep the transaction small.
-const STAGED_BYTES_MAX: usize = 32 * 1024 * 1024;
+/// Leaves that a transfer has fetched are committed after this much, to keep the transaction small.
+const FETCHED_BYTES_MAX: usize = 32 * 1024 * 1024;
 /// A commit blocks reads, and in a large store it writes about one page per row.
 const ROWS_PER_COMMIT: usize = 4096;
 /// An upload's chunks would push everything else out of the cache.
@@ -24,7 +24,7 @@ type Changes<'a> = BTreeMap<Digest, Option<&'a TrieNode>>;
 
 impl Store {
     pub(crate) fn save(&self, root: &TrieNode, label: Bytes) -> Result<(), StoreError> {
-        let Writer { head, staged_bytes } = &mut *lock(&self.0.writer);
+        let Writer { head, fetched_bytes } = &mut *lock(&self.0.writer);
         let (mut outdated, mut new) = (Vec::new(), Vec::new());
         self.compare(
             &head.root.map_or(TrieNode::Empty, TrieNode::Stored),
@@ -48,7 +48,7 @@ impl Store {
         head.generation += 1;
         head.garbage.extend(outdated.iter().map(|digest| (*digest, head.generation)));
         head.garbage.retain(|digest, _| !changes.contains_key(digest));
-        (head.root, head.label, *staged_bytes) = (root.reference(), Some(label), 0);
+        (head.root, head.label, *fetched_bytes) = (root.reference(), Some(label), 0);
         self.with_database(|database| database.commit(&encode(head)))?;
         root.mark_saved();
         self.refresh_cache(&outdated, &new);
@@ -128,8 +128,8 @@ impl Store {
     }
 
     /// Moves a fetched leaf out of memory. It is garbage until a saved state uses it.
-    pub(crate) fn stage(&self, leaf: &TrieNode) -> TrieNode {
-        let Writer { head, staged_bytes } = &mut *lock(&self.0.writer);
+    pub(crate) fn write_fetched(&self, leaf: &TrieNode) -> TrieNode {
+        let Writer { head, fetched_bytes } = &mut *lock(&self.0.writer);
         let (Some(row), Some(reference)) = (leaf.to_row(), leaf.reference()) else {
             return leaf.clone();
         };
@@ -139,10 +139,10 @@ impl Store {
             if !is_in_use {
                 head.garbage.insert(reference.digest, head.generation + 1);
                 database.put(&reference.digest, &row)?;
-                *staged_bytes += row.len();
+                *fetched_bytes += row.len();
             }
-            if *staged_bytes > STAGED_BYTES_MAX {
-                *staged_bytes = 0;
+            if *fetched_bytes > FETCHED_BYTES_MAX {
+                *fetched_bytes = 0;
                 database.commit(&encode(head))?;
             }
             Ok(())
@@ -151,7 +151,7 @@ impl Store {
         TrieNode::Stored(reference)
     }
 
-    /// Finds a leaf that an interrupted transfer staged, or that an earlier state held.
+    /// Finds a leaf that an interrupted transfer fetched, or that an earlier state held.
     pub(crate) fn reusable_leaf(&self, digest: &Digest) -> Option<TrieNode> {
         lock(&self.0.writer).head.garbage.get(digest)?;
         self.read(digest).ok().filter(TrieNode::is_leaf)
