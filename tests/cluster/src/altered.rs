@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use troika_agent::NodeConfig;
 use troika_api::CompartmentRole;
-use troika_replica::ExecutionStage;
+use troika_replica::NewExecutor;
 
 use crate::binary_path;
 
@@ -18,10 +18,7 @@ pub const ROLES: [CompartmentRole; 6] = [
 ];
 
 /// Runs as whichever compartment the agent asks for.
-pub fn run_altered<E: ExecutionStage>(
-    trusted: troika_trusted::TrustedComponents,
-    replica: troika_replica::ReplicaComponents<E>,
-) -> ExitCode {
+pub fn run_altered(trusted: troika_trusted::TrustedComponents, replica: NewExecutor) -> ExitCode {
     troika_runtime::agent::run(&ROLES, |launch| match launch.role {
         CompartmentRole::Single => troika_single::serve(launch, trusted, replica),
         CompartmentRole::Trusted => troika_trusted::serve(launch, trusted),

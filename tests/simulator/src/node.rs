@@ -9,10 +9,10 @@ use troika_broker::BrokerLane;
 use troika_execution::{self as execution, Executor, ExecutorInit, LogJob, RestartReason, SaveJob};
 use troika_hybster::messages::PillarMessage;
 use troika_hybster::{HybsterLane, LaneMessage};
-use troika_replica::routing::{self, LaneRoute, TroxyRoute};
+use troika_replica::routing::{self, TroxyRoute};
 use troika_splitbft as splitbft;
 use troika_troxy::{self as troxy, RequestAuthenticator, Troxy};
-use troika_wire::boundary::{AuthenticatorRequest, FromReplica};
+use troika_wire::boundary::{AuthenticatorRequest, FromBroker, FromReplica};
 use troika_wire::codec::{decode, encode_into};
 use troika_wire::counters::{CounterRequest, CounterResponse};
 use troika_wire::epoch::NodeKey;
@@ -284,17 +284,14 @@ impl SimulatedNode {
 
     fn on_lane(&mut self, lane: u8, act: impl Act<HybsterLane>) -> NodeEffects {
         let packet = |(epoch, message)| Packet::Lane(lane, epoch, message);
-        run_lane(
-            &mut self.lanes[usize::from(lane)],
-            act,
-            packet,
-            |output| match routing::from_lane(output) {
-                LaneRoute::Executor(input) => LocalMessage::Executor(input),
-                LaneRoute::Troxy(message) => to_troxy(&message),
-                LaneRoute::Lane(other, input) => LocalMessage::Lane(other, input),
-                LaneRoute::Signer(calls) => LocalMessage::Trinx(lane, round_trip(&calls)),
-            },
-        )
+        run_lane(&mut self.lanes[usize::from(lane)], act, packet, |output| match output {
+            LaneOutput::Execution(epoch, message) => {
+                LocalMessage::Executor(execution::Input::Ordering(epoch, message))
+            }
+            LaneOutput::Troxy(status) => to_troxy(&status.into()),
+            LaneOutput::Lane(other, message) => LocalMessage::Lane(other, LaneInput::Lane(message)),
+            LaneOutput::Trusted(calls) => LocalMessage::Trinx(lane, round_trip(&calls)),
+        })
     }
 }
 
@@ -337,14 +334,12 @@ fn in_compartments(
 
 fn on_broker(broker: &mut BrokerLane, act: impl Act<BrokerLane>) -> NodeEffects {
     let packet = |(epoch, message)| Packet::Broker(epoch, message);
-    run_lane(broker, act, packet, |output| match routing::from_lane::<_, _, ()>(output) {
-        LaneRoute::Executor(execution::Input::Ordering(epoch, claim)) => {
-            LocalMessage::Gate(epoch, round_trip(&claim))
-        }
-        LaneRoute::Troxy(message) => to_troxy(&message),
-        LaneRoute::Signer(calls) => LocalMessage::Compartments(round_trip(&calls)),
-        // The broker is the only lane, and reaches execution only through the gate.
-        LaneRoute::Lane(..) | LaneRoute::Executor(_) => LocalMessage::Votes(Vec::new()),
+    run_lane(broker, act, packet, |output| match output {
+        LaneOutput::Execution(epoch, claim) => LocalMessage::Gate(epoch, round_trip(&claim)),
+        LaneOutput::Troxy(status) => to_troxy(&status.into()),
+        LaneOutput::Trusted(calls) => LocalMessage::Compartments(round_trip(&calls)),
+        // The broker is the only lane.
+        LaneOutput::Lane(..) => LocalMessage::Votes(Vec::new()),
     })
 }
 
@@ -357,7 +352,7 @@ fn run_lane<L: Lane>(
     let act = |stage: &mut L, out: &mut Out<L>| {
         act(stage, out);
         // No stage uses pillar status, so delivering it would only slow the run.
-        out.outputs.retain(|output| !matches!(output, LaneOutput::Pillar(_)));
+        out.outputs.retain(|output| !matches!(output, LaneOutput::Troxy(FromBroker::Pillar(_))));
     };
     run(lane, act, packet, route)
 }

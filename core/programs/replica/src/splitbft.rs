@@ -8,19 +8,17 @@ use troika_runtime::channels::ChannelEnd;
 use troika_runtime::{Mailbox, Outlet, Thread};
 use troika_splitbft::{ExecutionGate, audit};
 
-use crate::components::{ExecutionStage, ReplicaComponents};
 use crate::stages::{self, ReplicaInbox, ReplicaSetup};
 
-pub fn start<E: ExecutionStage>(
+pub fn start(
     gate: ExecutionGate,
     to_broker: ChannelEnd,
-    mut start: ReplicaSetup,
-    components: &ReplicaComponents<E>,
-) -> anyhow::Result<(ReplicaInbox, Vec<Thread>)> {
+    mut setup: ReplicaSetup,
+) -> anyhow::Result<ReplicaInbox> {
     let outbox = Mailbox::default();
     let inbox = ReplicaInbox::new(Outlet::to(&outbox, |message| message));
-    let (spawn_tasks, own) = (start.on_first_pillar_thread.take(), inbox.clone());
-    let gate = Thread::spawn("gate", async move || {
+    let (spawn_tasks, own) = (setup.on_first_pillar_thread.take(), inbox.clone());
+    let thread = Thread::spawn("gate", async move || {
         spawn_tasks.into_iter().for_each(|spawn_tasks| spawn_tasks(own.clone()));
         let (gate, wakes) = (RefCell::new(gate), vec![own.executor.gauge().clone()]);
         // Backpressure: stop reading from a broker that does not read its own input.
@@ -31,8 +29,9 @@ pub fn start<E: ExecutionStage>(
                 own.executor.post(execution::Input::Ordering(epoch, claim));
             }
         };
-        to_broker.open().await?.forward_filtered(forward, outbox, wakes, yields_to, admit).await
+        to_broker.forward(outbox, forward, wakes, yields_to, admit).await
     })?;
-    let execution = stages::start_execution(inbox.clone(), audit, start, components)?;
-    Ok((inbox, vec![gate, execution]))
+    thread.detach();
+    stages::start_execution(inbox.clone(), audit, setup)?;
+    Ok(inbox)
 }

@@ -7,38 +7,49 @@ use anyhow::Context;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use troika_control::start_config::StartConfig;
+use troika_dependent::disk::sync_folders;
 use troika_disk::Disk;
-use troika_execution::{self as execution, ExecutorInit};
+use troika_execution::{Executor, ExecutorInit, Input, Output, PeerMessage};
 use troika_hybster::HybsterLane;
-use troika_runtime::channels::Callee;
 use troika_runtime::links::{EXECUTION_CHANNEL, FIRST_PILLAR_CHANNEL, Links, Mesh};
-use troika_runtime::{ChannelListener, Gauge, Mailbox, Multiplexer, Outlet, Thread, agent, drive};
-use troika_store::RecoveredState;
+use troika_runtime::{Gauge, Mailbox, Multiplexer, Outlet, Thread, drive};
+use troika_services::Router;
 use troika_wire::MacKey;
 use troika_wire::boundary::{AuthenticatorRequest, AuthenticatorResponse, FromReplica, ToReplica};
 use troika_wire::counters::{CounterRequest, CounterResponse};
 use troika_wire::envelope::Credential;
-use troika_wire::ordering::{Lane, LaneInput, ProofChecker, ToOrdering};
+use troika_wire::ordering::{Lane, LaneInput, LaneOutput, ProofChecker, ToOrdering};
+use troika_wire::stage::Stage;
 
-use crate::components::{ExecutionStage, ReplicaComponents};
+use crate::Callee;
 use crate::disk_monitor::DiskMonitor;
-use crate::routing::{self, LaneRoute, TroxyRoute};
+use crate::routing::{self, TroxyRoute};
 use crate::storage::{self, DiskWorkers};
+
+/// Troxy's messages are dropped while this much is queued for a stage. Troxy repeats them.
+const QUEUED_BYTES_MAX: usize = 64 * 1024 * 1024;
 
 type Counters = Callee<Vec<CounterRequest>, Vec<CounterResponse>>;
 /// The component that certifies or signs a lane's messages.
 type Signer<L> = Callee<Vec<<L as Lane>::TrustedRequest>, Vec<<L as Lane>::TrustedResponse>>;
-type Authenticator = Callee<AuthenticatorRequest, AuthenticatorResponse>;
+type ExecutionStage = dyn Stage<Peer = PeerMessage, Input = Input, Output = Output>;
+/// A test or benchmark program can use another function than [`new_executor`].
+pub type NewExecutor = fn(ExecutorInit, Credential) -> Box<ExecutionStage>;
+
+pub fn new_executor(init: ExecutorInit, owner: Credential) -> Box<ExecutionStage> {
+    Box::new(Executor::new(init, Router::new(owner)))
+}
 
 pub struct ReplicaSetup<'a> {
     pub start_config: &'a StartConfig,
+    pub new_executor: NewExecutor,
     pub owner: Credential,
     pub dir: PathBuf,
     pub storage_key: MacKey,
     pub mesh: Arc<Mesh>,
     pub multiplexer: &'a mut Multiplexer,
     pub troxy: Outlet<FromReplica>,
-    pub authenticator: Authenticator,
+    pub authenticator: Callee<AuthenticatorRequest, AuthenticatorResponse>,
     /// Runs on the first pillar's thread, which receives Troxy's bundles, and may spawn tasks
     /// there.
     pub on_first_pillar_thread: Option<Box<dyn FnOnce(ReplicaInbox) + Send>>,
@@ -48,7 +59,7 @@ pub struct ReplicaSetup<'a> {
 #[derive(Clone)]
 pub struct ReplicaInbox {
     ordering: Outlet<ToOrdering>,
-    pub(crate) executor: Mailbox<execution::Input>,
+    pub(crate) executor: Mailbox<Input>,
 }
 
 impl ReplicaInbox {
@@ -58,9 +69,9 @@ impl ReplicaInbox {
 
     pub fn deliver(&self, message: ToReplica) {
         match routing::from_troxy(message) {
-            TroxyRoute::Ordering(message) => self.ordering.offer(message),
-            TroxyRoute::Executor(input @ execution::Input::FindReplies(_)) => {
-                self.executor.offer(input)
+            TroxyRoute::Ordering(message) => self.ordering.offer(message, QUEUED_BYTES_MAX),
+            TroxyRoute::Executor(input @ Input::FindReplies(_)) => {
+                self.executor.offer(input, QUEUED_BYTES_MAX)
             }
             TroxyRoute::Executor(input) => self.executor.post(input),
         }
@@ -73,105 +84,72 @@ impl ReplicaInbox {
 }
 
 /// `counters` must yield one TrInX connection per pillar.
-pub fn start_hybster<E: ExecutionStage>(
+pub fn start_hybster(
     counters: impl Iterator<Item = Counters>,
-    start: ReplicaSetup,
-    components: &ReplicaComponents<E>,
-) -> anyhow::Result<(ReplicaInbox, Vec<Thread>)> {
-    let context = start.start_config.context();
+    setup: ReplicaSetup,
+) -> anyhow::Result<ReplicaInbox> {
+    let context = setup.start_config.context();
     let lanes = (0..context.settings.pillars).map(|index| HybsterLane::new(&context, index));
-    start_with_lanes(lanes.zip(counters).collect(), troika_hybster::audit, start, components)
+    start_with_lanes(lanes.zip(counters).collect(), troika_hybster::audit, setup)
 }
 
 /// Starts a replica whose ordering lanes run in this program.
-pub fn start_with_lanes<
-    L: Lane<TrustedRequest: Serialize, TrustedResponse: DeserializeOwned> + Send + 'static,
-    E: ExecutionStage,
->(
+pub fn start_with_lanes<L>(
     lanes: Vec<(L, Signer<L>)>,
-    audit: ProofChecker,
-    mut start: ReplicaSetup,
-    components: &ReplicaComponents<E>,
-) -> anyhow::Result<(ReplicaInbox, Vec<Thread>)> {
-    let mailboxes: Vec<_> = lanes.iter().map(|_| Mailbox::default()).collect();
+    check_proof: ProofChecker,
+    mut setup: ReplicaSetup,
+) -> anyhow::Result<ReplicaInbox>
+where
+    L: Lane<TrustedRequest: Serialize, TrustedResponse: DeserializeOwned> + Send + 'static,
+{
+    let mailboxes: Vec<Mailbox<L::Input>> = lanes.iter().map(|_| Mailbox::default()).collect();
     let first = mailboxes.first().context("there is no pillar")?;
     let inbox = ReplicaInbox::new(Outlet::to(first, LaneInput::Node));
-    let wiring =
-        Wiring { mesh: start.mesh.clone(), troxy: start.troxy.clone(), inbox: inbox.clone() };
-
-    let mut threads = Vec::new();
-    for (index, (lane, signer)) in (0..).zip(lanes) {
-        let (wiring, mailboxes) = (wiring.clone(), mailboxes.clone());
-        let spawn_tasks = start.on_first_pillar_thread.take();
-        let line = start.multiplexer.add_listener(FIRST_PILLAR_CHANNEL + index);
-        threads.push(Thread::spawn(&format!("pillar-{index}"), move || {
-            spawn_tasks.into_iter().for_each(|spawn_tasks| spawn_tasks(wiring.inbox.clone()));
-            wiring.run_lane(index, lane, mailboxes, line, signer)
-        })?);
+    for (index, (mut lane, signer)) in (0..).zip(lanes) {
+        let (mesh, troxy) = (setup.mesh.clone(), setup.troxy.clone());
+        let (inbox, lanes) = (inbox.clone(), mailboxes.clone());
+        let spawn_tasks = setup.on_first_pillar_thread.take();
+        let listener = setup.multiplexer.add_listener(FIRST_PILLAR_CHANNEL + index);
+        let run = move || async move {
+            spawn_tasks.into_iter().for_each(|spawn_tasks| spawn_tasks(inbox.clone()));
+            let (own, executor) = (lanes[usize::from(index)].clone(), inbox.executor);
+            // All of a replica's work enters through a lane's links, so backpressure is applied here.
+            let all = lanes.iter().map(Mailbox::gauge).chain([executor.gauge(), &troxy.gauge]);
+            let others: Vec<Gauge> = all.filter(|gauge| *gauge != own.gauge()).cloned().collect();
+            let mut call_signer = signer.open().await?;
+            drive(&mut lane, own, Links::open(&mesh, listener), others.clone(), others, |output| {
+                match output {
+                    LaneOutput::Trusted(calls) => {
+                        return Some(LaneInput::Trusted(call_signer(calls)));
+                    }
+                    LaneOutput::Execution(epoch, message) => {
+                        executor.post(Input::Ordering(epoch, message))
+                    }
+                    LaneOutput::Troxy(status) => troxy.post(status.into()),
+                    LaneOutput::Lane(other, message) => {
+                        lanes[usize::from(other)].post(LaneInput::Lane(message))
+                    }
+                }
+                None
+            })
+            .await
+        };
+        Thread::spawn(&format!("pillar-{index}"), run)?.detach();
     }
-    threads.push(start_execution(inbox.clone(), audit, start, components)?);
-    Ok((inbox, threads))
+    start_execution(inbox.clone(), check_proof, setup)?;
+    Ok(inbox)
 }
 
-pub(crate) fn start_execution<E: ExecutionStage>(
-    inbox: ReplicaInbox,
+pub(crate) fn start_execution(
+    ReplicaInbox { ordering, executor: own }: ReplicaInbox,
     check_proof: ProofChecker,
-    start: ReplicaSetup,
-    &ReplicaComponents { execution }: &ReplicaComponents<E>,
-) -> std::io::Result<Thread> {
-    let ReplicaSetup { start_config, owner, mesh, multiplexer, troxy, authenticator, .. } = start;
+    setup: ReplicaSetup,
+) -> std::io::Result<()> {
+    let ReplicaSetup { start_config, new_executor, owner, mesh, troxy, authenticator, .. } = setup;
     let (context, member_keys) = (start_config.context(), start_config.member_keys.clone());
-    let executor = move |recovered| {
-        execution(ExecutorInit { context, member_keys, check_proof, recovered }, owner)
-    };
-    let disk = Disk { dir: start.dir, key: start.storage_key, sync_folders: agent::sync_folders };
-    let (wiring, line) =
-        (Wiring { mesh, troxy, inbox }, multiplexer.add_listener(EXECUTION_CHANNEL));
-    Thread::spawn("execution", move || wiring.run_executor(executor, disk, line, authenticator))
-}
-
-#[derive(Clone)]
-struct Wiring {
-    mesh: Arc<Mesh>,
-    troxy: Outlet<FromReplica>,
-    inbox: ReplicaInbox,
-}
-
-impl Wiring {
-    /// All of a replica's work enters through a lane's links, so backpressure is applied there.
-    async fn run_lane<L: Lane<TrustedRequest: Serialize, TrustedResponse: DeserializeOwned>>(
-        self,
-        index: u8,
-        lane: L,
-        lanes: Vec<Mailbox<L::Input>>,
-        line: ChannelListener,
-        signer: Signer<L>,
-    ) -> anyhow::Result<()> {
-        let Self { mesh, troxy, inbox: ReplicaInbox { executor, .. } } = self;
-        let own = lanes[usize::from(index)].clone();
-        let all = lanes.iter().map(Mailbox::gauge).chain([executor.gauge(), &troxy.gauge]);
-        let others: Vec<Gauge> = all.filter(|gauge| *gauge != own.gauge()).cloned().collect();
-        let mut call_signer = signer.open().await?;
-        drive(lane, own, Links::open(&mesh, line), others.clone(), others, |output| {
-            match routing::from_lane(output) {
-                LaneRoute::Signer(calls) => return Some(LaneInput::Trusted(call_signer(calls))),
-                LaneRoute::Executor(input) => executor.post(input),
-                LaneRoute::Troxy(message) => troxy.post(message),
-                LaneRoute::Lane(other, input) => lanes[usize::from(other)].post(input),
-            }
-            None
-        })
-        .await
-    }
-
-    async fn run_executor<E: ExecutionStage>(
-        self,
-        executor: impl FnOnce(RecoveredState) -> E,
-        disk: Disk,
-        line: ChannelListener,
-        authenticator: Authenticator,
-    ) -> anyhow::Result<()> {
-        let Self { mesh, troxy, inbox: ReplicaInbox { ordering, executor: own } } = self;
+    let disk = Disk { dir: setup.dir, key: setup.storage_key, sync_folders };
+    let listener = setup.multiplexer.add_listener(EXECUTION_CHANNEL);
+    let run = move || async move {
         let error_outlet = troxy.clone();
         let monitor = DiskMonitor::start(move |error| {
             error_outlet.post(FromReplica::DiskError(error));
@@ -179,24 +157,26 @@ impl Wiring {
         })?;
         storage::wait_for_upgraded_quorum(&mesh).await?;
         let (recovered, log) = storage::open(&disk, &monitor).await?;
-        let (executor, storage) =
-            (executor(recovered), DiskWorkers::start(&disk, log, &own, &monitor)?);
+        let init = ExecutorInit { context, member_keys, check_proof, recovered };
+        let mut executor = new_executor(init, owner);
+        let workers = DiskWorkers::start(&disk, log, &own, &monitor)?;
 
         let wakes = vec![troxy.gauge.clone(), ordering.gauge.clone()];
-        let mut call_authenticator = authenticator.open().await?;
-        drive(executor, own, Links::open(&mesh, line), wakes, Vec::new(), |output| {
+        let mut authenticate = authenticator.open().await?;
+        drive(&mut *executor, own, Links::open(&mesh, listener), wakes, Vec::new(), |output| {
             match output {
-                execution::Output::Authenticator(call) => {
-                    return Some(execution::Input::Authenticator(call_authenticator(call)));
+                Output::Authenticator(call) => {
+                    return Some(Input::Authenticator(authenticate(call)));
                 }
-                execution::Output::Ordering(message) => ordering.post(message),
-                execution::Output::Troxy(message) => troxy.post(message),
-                execution::Output::Log(job) => _ = storage.log.send(job),
-                execution::Output::Save(save) => _ = storage.database.send(save),
-                execution::Output::Restart(why) => storage::restart(&disk, &why),
+                Output::Ordering(message) => ordering.post(message),
+                Output::Troxy(message) => troxy.post(message),
+                Output::Log(job) => _ = workers.log.send(job),
+                Output::Save(save) => _ = workers.database.send(save),
+                Output::Restart(why) => storage::restart(&disk, &why),
             }
             None
         })
         .await
-    }
+    };
+    Thread::spawn("execution", run).map(Thread::detach)
 }

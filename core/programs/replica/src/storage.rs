@@ -7,6 +7,8 @@ use std::sync::mpsc::{Sender, channel};
 use std::time::Duration;
 
 use troika_control::EventKind;
+use troika_control::start_config::{AttestationRequest, AttestationResult};
+use troika_dependent::disk::probe;
 use troika_disk::{Disk, DiskOpenError, FREE_BYTES_MIN, WriteAheadLog};
 use troika_execution::{Input, LogJob, RestartReason, SaveJob};
 use troika_runtime::links::Mesh;
@@ -27,15 +29,20 @@ pub struct DiskWorkers {
 /// Waits until a quorum runs this release. Until then the files stay unchanged, so that the older
 /// release can still use them.
 pub async fn wait_for_upgraded_quorum(mesh: &Mesh) -> anyhow::Result<()> {
-    if !mesh.may_open_data().await? {
+    if !may_open_data(mesh).await? {
         tracing::warn!(
             "this node's data is from an earlier release, and stays untouched until a quorum of the nodes runs this one"
         );
-        while !mesh.may_open_data().await? {
+        while !may_open_data(mesh).await? {
             tokio::time::sleep(RETRY_PAUSE).await;
         }
     }
     Ok(())
+}
+
+async fn may_open_data(mesh: &Mesh) -> anyhow::Result<bool> {
+    let result = mesh.attestation.request(AttestationRequest::MayOpenData).await?;
+    Ok(matches!(result, AttestationResult::MayOpenData(true)))
 }
 
 /// Retries while the disk is full or failing, and reports the cause to `monitor`.
@@ -56,8 +63,7 @@ pub async fn open(
                 );
             }
             Err(DiskOpenError::Store(error)) => {
-                let cause =
-                    monitor.track("opening the files", || agent::probe_disk(FREE_BYTES_MIN)).err();
+                let cause = monitor.track("opening the files", || probe(FREE_BYTES_MIN)).err();
                 let mib = FREE_BYTES_MIN / (1024 * 1024);
                 let cause = cause.map(|cause| format!("cannot write {mib} MiB: {cause}"));
                 monitor.set_error(Some(cause.unwrap_or(error.to_string())));

@@ -10,36 +10,33 @@ use anyhow::Context;
 use troika_api::{CompartmentRole, Compartments};
 use troika_control::messages::Launch;
 use troika_platform::{PlatformError, random};
-use troika_replica::{
-    ExecutionStage, ReplicaComponents, ReplicaSetup, start_hybster, start_with_lanes,
-};
-use troika_runtime::channels::Callee;
+use troika_replica::{Callee, NewExecutor, ReplicaSetup, start_hybster, start_with_lanes};
 use troika_splitbft::CompartmentKeys;
 use troika_trusted::{AttachContext, AttachedReplica, ReplicaHandle, TrustedComponents};
 use troika_wire::{Incarnation, Protocol};
 
 pub fn main() -> ExitCode {
     troika_runtime::agent::run(&[CompartmentRole::Single], |launch| {
-        serve(launch, TrustedComponents::PRODUCTION, ReplicaComponents::production())
+        serve(launch, TrustedComponents::PRODUCTION, troika_replica::new_executor)
     })
 }
 
-pub fn serve<E: ExecutionStage>(
+pub fn serve(
     launch: Launch,
     trusted: TrustedComponents,
-    replica: ReplicaComponents<E>,
+    new_executor: NewExecutor,
 ) -> anyhow::Result<()> {
     troika_trusted::serve_with(launch, trusted, |_| {
-        Ok(InProcessReplica { components: replica, keys: None })
+        Ok(InProcessReplica { new_executor, keys: None })
     })
 }
 
-struct InProcessReplica<E> {
-    components: ReplicaComponents<E>,
+struct InProcessReplica {
+    new_executor: NewExecutor,
     keys: Option<CompartmentKeys>,
 }
 
-impl<E: ExecutionStage> ReplicaHandle for InProcessReplica<E> {
+impl ReplicaHandle for InProcessReplica {
     fn compartments(&self) -> Option<Compartments> {
         None
     }
@@ -56,8 +53,9 @@ impl<E: ExecutionStage> ReplicaHandle for InProcessReplica<E> {
 
     fn attach(&mut self, context: AttachContext) -> anyhow::Result<AttachedReplica> {
         let AttachContext { start_config, counters, .. } = context;
-        let start = ReplicaSetup {
+        let setup = ReplicaSetup {
             start_config,
+            new_executor: self.new_executor,
             owner: context.owner,
             dir: context.launch.dir.clone(),
             storage_key: start_config.storage_key(&context.keystore.lock().storage_secret()),
@@ -67,22 +65,19 @@ impl<E: ExecutionStage> ReplicaHandle for InProcessReplica<E> {
             authenticator: Callee::InProcess(context.authenticator),
             on_first_pillar_thread: None,
         };
-        let (inbox, threads) = match start_config.member_keys.protocol() {
-            Protocol::Hybster => {
-                start_hybster(counters.into_iter().map(Callee::InProcess), start, &self.components)
-            }
+        let inbox = match start_config.member_keys.protocol() {
+            Protocol::Hybster => start_hybster(counters.into_iter().map(Callee::InProcess), setup),
             Protocol::SplitBft => {
                 let keys = self.keys.take().context("the compartments have no keys")?;
                 let lane =
                     splitbft::new_lane(keys, &start_config.context(), &start_config.member_keys);
-                start_with_lanes(vec![lane], troika_splitbft::audit, start, &self.components)
+                start_with_lanes(vec![lane], troika_splitbft::audit, setup)
             }
         }?;
         Ok(AttachedReplica {
             gauges: inbox.gauges(),
             deliver: Box::new(move |message| inbox.deliver(message)),
             on_troxy_thread: Box::new(|| ()),
-            threads,
         })
     }
 }

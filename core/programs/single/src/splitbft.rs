@@ -1,7 +1,7 @@
 //! Runs all SplitBFT compartments on one thread, which is equivalent to plain PBFT.
 
 use troika_broker::BrokerLane;
-use troika_runtime::channels::Callee;
+use troika_replica::Callee;
 use troika_splitbft::{
     CompartmentKeys, CompartmentRequest, CompartmentResponse, Confirmation, ExecutionGate,
     Preparation, SignatureCache, Signed,
@@ -26,11 +26,11 @@ pub fn new_lane(
     let [preparing, confirming, executing] = keys.into_signers(context, member_keys, &cache);
     let (mut preparation, mut confirmation) =
         (Preparation::new(preparing), Confirmation::new(confirming));
-    let answer_all = move |calls: Vec<CompartmentRequest>| {
+    let handle_all = move |calls: Vec<CompartmentRequest>| {
         calls.into_iter().map(|call| call.dispatch(&mut preparation, &mut confirmation)).collect()
     };
     let (broker, gate) = (BrokerLane::new(context, cache), ExecutionGate::new(executing));
-    (GatedBroker { broker, gate }, Callee::InProcess(Box::new(answer_all)))
+    (GatedBroker { broker, gate }, Callee::InProcess(Box::new(handle_all)))
 }
 
 impl Lane for GatedBroker {

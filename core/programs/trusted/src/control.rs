@@ -9,6 +9,7 @@ use troika_api::{Blob, EventKind, NodeInfo, Release};
 use troika_attest::{Keystore, KeystoreOptions, SharedKeystore};
 use troika_control::messages::{AgentRequest, CompartmentReply, Launch};
 use troika_platform::SigningKey;
+use troika_runtime::agent::Responder;
 use troika_runtime::{Multiplexer, Thread, agent, listen};
 
 use crate::frontend::FrontendSetup;
@@ -25,8 +26,8 @@ pub struct TrustedProgram {
     https: TcpListener,
 }
 
-/// The running threads and, on a cluster member, the admin service's request queue.
-type Running = (Vec<Thread>, Option<AgentRequestSender>);
+/// The thread of a node that is in no cluster, or the admin service's request queue of a member.
+type Running = (Option<Thread>, Option<AgentRequestSender>);
 
 /// A program that uses OpenSSL before calling [`serve_with`] must call this first.
 pub fn meter_openssl() -> anyhow::Result<()> {
@@ -71,7 +72,7 @@ pub fn serve_with<R: ReplicaHandle>(
 
     let program = TrustedProgram { components, launch, keystore, link_key, peer, https };
     let mut running = program.start_threads(&mut replica)?;
-    agent::serve_requests(program.describe()?, |request, responder| match (request, &running.1) {
+    let handle = |request, responder: Responder| match (request, &running.1) {
         (AgentRequest::Describe, _) => responder.reply(program.describe()),
         (AgentRequest::Claim(administrator), _) => {
             let claimed = program.keystore.update(|store| store.claim(administrator));
@@ -92,7 +93,7 @@ pub fn serve_with<R: ReplicaHandle>(
                 agent::restart()
             }
             if protocol.is_some() {
-                running.0.clear();
+                drop(running.0.take());
                 running = program.start_threads(&mut replica).unwrap_or_else(|error| {
                     tracing::error!("{error:#}");
                     agent::restart()
@@ -101,7 +102,9 @@ pub fn serve_with<R: ReplicaHandle>(
             responder.reply(reply);
         }
         (_, None) => responder.reply(Err(anyhow!("this node is not a member of a cluster"))),
-    })
+    };
+    // This program asks the agent for no disk operation.
+    agent::serve_requests(program.describe()?, drop, handle)
 }
 
 impl TrustedProgram {
@@ -129,8 +132,8 @@ impl TrustedProgram {
         if let Some(member) = member {
             tracing::info!(node = %member.node, term = member.term.number, %mode, "starting");
             let (queue, agent_requests) = AgentRequestSender::new();
-            let threads = member::start(self, member, agent_requests, setup, replica)?;
-            return Ok((threads, Some(queue)));
+            member::start(self, member, agent_requests, setup, replica)?;
+            return Ok((None, Some(queue)));
         }
         let state = self.keystore.lock().membership_state();
         tracing::info!(%mode, ?state, "this node is not a member of a cluster");
@@ -141,6 +144,6 @@ impl TrustedProgram {
             gossip.start(&mut multiplexer);
             multiplexer.serve_public(peer).await
         })?;
-        Ok((vec![waiting], None))
+        Ok((Some(waiting), None))
     }
 }

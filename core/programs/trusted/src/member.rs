@@ -1,13 +1,11 @@
 //! The trusted threads of a node that has joined a cluster.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use troika_admin::{AgentRequestQueue, Gossip};
 use troika_attest::Member;
 use troika_control::start_config::StartConfig;
-use troika_platform::certificates::KeyAndChain;
-use troika_runtime::links::{AttestationClient, Links, Mesh, TROXY_CHANNEL};
+use troika_runtime::links::{Links, Mesh, TROXY_CHANNEL};
 use troika_runtime::{Mailbox, Multiplexer, Outlet, Thread, drive, spawn_critical};
 use troika_trinx::Trinx;
 use troika_troxy::{Credentials, Input, Output, RequestAuthenticator, Troxy};
@@ -28,7 +26,7 @@ pub fn start(
     agent_requests: AgentRequestQueue,
     setup: FrontendSetup,
     replica: &mut impl ReplicaHandle,
-) -> anyhow::Result<Vec<Thread>> {
+) -> anyhow::Result<()> {
     let TrustedProgram { launch, keystore, link_key, .. } = program;
     let TrustedComponents { frontend, clock, .. } = program.components;
     let (key, member_keys) = (member.secrets.cluster_key(), member.member_keys.clone());
@@ -39,10 +37,9 @@ pub fn start(
         incarnation: keystore.lock().evidence().identity.incarnation,
         settings: member.term.settings,
     };
-    let (context, (gate, attestation_requests)) =
-        (start_config.context(), AttestationClient::new());
-    let own = KeyAndChain::for_link(link_key, &keystore.lock().certify_link(link_key.public()?)?)?;
-    let mesh = Arc::new(Mesh::new(&start_config, &own, gate.clone())?);
+    let context = start_config.context();
+    let certificate = keystore.lock().certify_link(link_key.public()?)?;
+    let (mesh, attestation_requests) = Mesh::new(&start_config, link_key, &certificate)?;
 
     let counters = |pillar| -> RequestHandler<Vec<CounterRequest>, Vec<CounterResponse>> {
         let mut trinx = Trinx::new(&key, &member_keys, &context, pillar);
@@ -50,30 +47,28 @@ pub fn start(
     };
     let authenticator = RequestAuthenticator::new(&key, context.protocol);
     let (inbox, mut multiplexer) = (Mailbox::default(), Multiplexer::default());
-    let AttachedReplica { deliver, gauges, on_troxy_thread, mut threads } =
-        replica.attach(AttachContext {
-            launch,
-            keystore,
-            start_config: &start_config,
-            owner: Credentials::new(member.secrets.token_key(), member.secrets.owner_token).owner(),
-            gate,
-            mesh: mesh.clone(),
-            multiplexer: &mut multiplexer,
-            troxy: Outlet::to(&inbox, Input::Replica),
-            counters: (0..context.settings.pillars).map(counters).collect(),
-            authenticator: Box::new(move |call| authenticator.handle_request(call)),
-        })?;
+    let AttachedReplica { deliver, gauges, on_troxy_thread } = replica.attach(AttachContext {
+        launch,
+        keystore,
+        start_config: &start_config,
+        owner: Credentials::new(member.secrets.token_key(), member.secrets.owner_token).owner(),
+        mesh: mesh.clone(),
+        multiplexer: &mut multiplexer,
+        troxy: Outlet::to(&inbox, Input::Replica),
+        counters: (0..context.settings.pillars).map(counters).collect(),
+        authenticator: Box::new(move |call| authenticator.handle_request(call)),
+    })?;
 
-    let troxy = Troxy::new(&context, &member_keys, &key, keystore.lock().node_key());
-    let line = multiplexer.add_listener(TROXY_CHANNEL);
+    let mut troxy = Troxy::new(&context, &member_keys, &key, keystore.lock().node_key());
+    let listener = multiplexer.add_listener(TROXY_CHANNEL);
     let setup = FrontendSetup { troxy: Some((member, agent_requests, inbox.clone())), ..setup };
     let gossip = Gossip::new(keystore.clone());
     let troxy_gossip = gossip.clone();
-    threads.push(Thread::spawn("troxy", move || async move {
+    let run_troxy = move || async move {
         on_troxy_thread();
         spawn_critical(read_clock(clock, inbox.clone()));
         let mut to_clients = frontend(setup)?;
-        drive(troxy, inbox, Links::open(&mesh, line), gauges, Vec::new(), |output| {
+        drive(&mut troxy, inbox, Links::open(&mesh, listener), gauges, Vec::new(), |output| {
             match output {
                 Output::Replica(message) => deliver(message),
                 for_clients => {
@@ -84,16 +79,18 @@ pub fn start(
             None
         })
         .await
-    })?);
+    };
+    Thread::spawn("troxy", run_troxy)?.detach();
 
     let (keystore, peer) = (keystore.clone(), program.peer.try_clone()?);
-    threads.push(Thread::spawn("multiplexer", move || {
+    let serve_peers = move || {
         let handle = async move |request| Ok(keystore.lock().handle_request(request));
         spawn_critical(attestation_requests.serve(handle));
         gossip.start(&mut multiplexer);
         multiplexer.serve_public(peer)
-    })?);
-    Ok(threads)
+    };
+    Thread::spawn("multiplexer", serve_peers)?.detach();
+    Ok(())
 }
 
 async fn read_clock(clock: fn() -> UnixMs, troxy: Mailbox<Input>) -> anyhow::Result<()> {

@@ -50,7 +50,7 @@ impl OrderingChannels {
         &mut self,
         keyring: Keyring,
         replica_port: u16,
-        AttachContext { keystore, start_config, gate, multiplexer, .. }: &mut AttachContext,
+        AttachContext { keystore, start_config, mesh, multiplexer, .. }: &mut AttachContext,
     ) -> anyhow::Result<ChannelEnd> {
         self.voters
             .iter_mut()
@@ -59,7 +59,7 @@ impl OrderingChannels {
         let (start_config, ports) = (start_config.clone(), self.ports);
         let start_config =
             BrokerStartConfig { start_config, link_certificate, ports, replica_port };
-        self.broker.send_config(start_config, Some(gate.unrecorded()));
+        self.broker.send_config(start_config, Some(mesh.attestation.unrecorded()));
         multiplexer.relay(FIRST_PILLAR_CHANNEL, self.broker_peer_port);
         Ok(self.broker.end(TROXY_LOCAL_CHANNEL))
     }

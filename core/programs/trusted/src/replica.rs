@@ -7,8 +7,8 @@ use troika_attest::SharedKeystore;
 use troika_control::messages::Launch;
 use troika_control::start_config::StartConfig;
 use troika_platform::{Platform, PlatformError};
-use troika_runtime::links::{AttestationClient, Mesh};
-use troika_runtime::{Gauge, Multiplexer, Outlet, Thread};
+use troika_runtime::links::Mesh;
+use troika_runtime::{Gauge, Multiplexer, Outlet};
 use troika_wire::boundary::{AuthenticatorRequest, AuthenticatorResponse, FromReplica, ToReplica};
 use troika_wire::counters::{CounterRequest, CounterResponse};
 use troika_wire::envelope::Credential;
@@ -45,7 +45,6 @@ pub struct AttachContext<'a> {
     pub keystore: &'a SharedKeystore,
     pub start_config: &'a StartConfig,
     pub owner: Credential,
-    pub gate: AttestationClient,
     pub mesh: Arc<Mesh>,
     /// The peer port's multiplexer.
     pub multiplexer: &'a mut Multiplexer,
@@ -62,5 +61,4 @@ pub struct AttachedReplica {
     pub gauges: Vec<Gauge>,
     /// Runs on Troxy's thread, and may spawn tasks there.
     pub on_troxy_thread: Box<dyn FnOnce() + Send>,
-    pub threads: Vec<Thread>,
 }

@@ -23,6 +23,9 @@ use crate::config_channel::ConfigChannel;
 use crate::ordering_compartments::OrderingChannels;
 use crate::{AttachContext, AttachedReplica, ReplicaHandle, TrustedComponents, serve_with};
 
+/// The limit is low, because the receiver may never read and this program has little memory.
+const QUEUED_BYTES_MAX: usize = 16 * 1024 * 1024;
+
 struct SeparateReplica {
     /// The replica also receives its link certificate and the owner's credential.
     replica: ConfigChannel<(StartConfig, Vec<u8>, Credential, Option<Keyring>)>,
@@ -66,24 +69,20 @@ impl ReplicaHandle for SeparateReplica {
         };
         let to_broker = ordering.map(send).transpose()?;
 
-        let AttachContext { keystore, start_config, owner, gate, counters, .. } = context;
+        let AttachContext { keystore, start_config, owner, mesh, counters, .. } = context;
         let certificate = keystore.lock().certify_link(self.replica.identity.link_key)?;
-        self.replica
-            .send_config((start_config.clone(), certificate, owner, self.keyring), Some(gate));
+        let config = (start_config.clone(), certificate, owner, self.keyring);
+        self.replica.send_config(config, Some(mesh.attestation.clone()));
         context.multiplexer.relay(EXECUTION_CHANNEL, self.peer_port);
 
-        let to_authenticator = self.replica.end(AUTHENTICATOR_CHANNEL);
-        let mut threads = vec![Thread::spawn("authenticator", async || {
-            to_authenticator.open().await?.serve(context.authenticator).await
-        })?];
+        let end = self.replica.end(AUTHENTICATOR_CHANNEL);
+        let serve = async || end.open().await?.serve(context.authenticator).await;
+        Thread::spawn("authenticator", serve)?.detach();
         for (index, counters) in (0..).zip(counters).filter(|_| to_broker.is_none()) {
             let end = self.replica.end(FIRST_COUNTERS_CHANNEL + index);
-            threads.push(Thread::spawn(&format!("trinx-{index}"), async || {
-                end.open().await?.serve(counters).await
-            })?);
+            let serve = async || end.open().await?.serve(counters).await;
+            Thread::spawn(&format!("trinx-{index}"), serve)?.detach();
         }
-        // The threads block on their channels until the process exits, so they cannot be joined.
-        std::mem::forget(threads);
         Ok(route(self.replica.end(TROXY_LOCAL_CHANNEL), to_broker, context.troxy))
     }
 }
@@ -101,7 +100,7 @@ fn route(
     AttachedReplica {
         deliver: Box::new(move |message| match message {
             ToReplica::Submit(bundle) if has_broker => {
-                broker.offer_with_low_limit(ToOrdering::Submit(bundle))
+                broker.offer(ToOrdering::Submit(bundle), QUEUED_BYTES_MAX)
             }
             ToReplica::TransferLeadership(epoch, view) if has_broker => {
                 broker.post(ToOrdering::TransferLeadership(epoch, view))
@@ -110,7 +109,7 @@ fn route(
             | ToReplica::ForceStart(_)
             | ToReplica::TransferLeadership(..) => replica.post(message),
             ToReplica::Submit(_) | ToReplica::FindReplies(_) => {
-                replica.offer_with_low_limit(message)
+                replica.offer(message, QUEUED_BYTES_MAX)
             }
         }),
         gauges,
@@ -120,7 +119,6 @@ fn route(
                 spawn_critical(relay::<_, FromBroker>(end, for_broker, troxy));
             }
         }),
-        threads: Vec::new(),
     }
 }
 
@@ -133,5 +131,5 @@ async fn relay<Out: Serialize + Weigh, In: DeserializeOwned + Into<FromReplica>>
     let (wakes, yields_to) =
         (vec![troxy.gauge.clone()], vec![troxy.gauge.clone(), outbox.gauge().clone()]);
     let deliver = |message: In| troxy.post(message.into());
-    end.open().await?.forward(outbox, wakes, yields_to, deliver).await
+    end.forward(outbox, Some, wakes, yields_to, deliver).await
 }

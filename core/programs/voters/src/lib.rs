@@ -9,10 +9,8 @@ use serde::de::DeserializeOwned;
 use troika_control::messages::{Launch, OpenPlatform};
 use troika_control::start_config::StartConfig;
 use troika_platform::{CompartmentRole, random};
-use troika_runtime::channels::{
-    BROKER_CHANNEL, ChannelEnd, Pairing, START_CONFIG_CHANNEL, serve_dependent,
-};
-use troika_runtime::{Multiplexer, agent, spawn_critical};
+use troika_runtime::channels::{BROKER_CHANNEL, ChannelEnd, Pairing};
+use troika_runtime::{Multiplexer, agent};
 use troika_splitbft::{
     CompartmentKey, CompartmentResponse, CompartmentSigner, Confirmation, Preparation,
     SignatureCache,
@@ -43,25 +41,20 @@ fn serve<C: 'static, Call: DeserializeOwned + 'static>(
     launch: &Launch,
     open: OpenPlatform,
     new: fn(CompartmentSigner) -> C,
-    answer: fn(&mut C, Call) -> CompartmentResponse,
+    handle: fn(&mut C, Call) -> CompartmentResponse,
 ) -> anyhow::Result<()> {
     let key = CompartmentKey::from_seed(&random()?);
     let trusted = Pairing::new(open(launch)?, key.public(), CompartmentRole::Trusted)?;
     let broker = Pairing::on_host(launch, key.public(), CompartmentRole::Broker)?;
-    serve_dependent("voter", async move |channel_listener| {
-        let mut multiplexer = Multiplexer::default();
-        let config_endpoint =
-            ChannelEnd::Accepting(trusted, multiplexer.add_listener(START_CONFIG_CHANNEL));
-        let to_broker = ChannelEnd::Accepting(broker, multiplexer.add_listener(BROKER_CHANNEL));
-        spawn_critical(multiplexer.serve(channel_listener));
-
-        let mut config_channel = config_endpoint.open().await?;
+    let mut multiplexer = Multiplexer::default();
+    let to_broker = ChannelEnd::Accepting(broker, multiplexer.add_listener(BROKER_CHANNEL));
+    troika_dependent::serve("voter", trusted, multiplexer, move |mut config_channel| async move {
         config_channel.send(&()).await?;
         let (start_config, keyring): (StartConfig, Keyring) = config_channel.receive().await?;
         let (context, cache) = (start_config.context(), SignatureCache::unshared());
         let signer =
             CompartmentSigner::new(key, keyring, &context, &start_config.member_keys, cache);
         let mut compartment = new(signer);
-        to_broker.open().await?.serve(|call| answer(&mut compartment, call)).await
+        to_broker.open().await?.serve(|call| handle(&mut compartment, call)).await
     })
 }

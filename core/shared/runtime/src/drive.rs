@@ -17,8 +17,8 @@ const NO_DEADLINE: Duration = Duration::from_secs(3600);
 ///
 /// `route` delivers an output, and returns the response if there is an immediate one. The stages in
 /// `wakes` are notified after each turn, and no link is read while one in `yields_to` is full.
-pub async fn drive<S: Stage<Input: Weigh>>(
-    mut stage: S,
+pub async fn drive<S: Stage<Input: Weigh> + ?Sized>(
+    stage: &mut S,
     inbox: Mailbox<S::Input>,
     links: Links<S::Peer>,
     wakes: Vec<Gauge>,

@@ -1,15 +1,14 @@
 //! One unencrypted request and response on the peer port, for data that is self-authenticating.
 
-use std::rc::Rc;
+use std::net::SocketAddr;
 
 use anyhow::Context;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::net::TcpStream;
-use tokio::task::spawn_local;
 use tokio::time::timeout;
 
-use crate::multiplexer::{self, HANDSHAKE_TIMEOUT, IncomingConnection, log_dropped};
+use crate::multiplexer::{self, HANDSHAKE_TIMEOUT};
 use crate::{ChannelListener, Shares, frames};
 
 pub const CHANNEL: u8 = u8::MAX - 1;
@@ -30,24 +29,19 @@ pub async fn call<A: DeserializeOwned>(
 }
 
 pub async fn serve<Q: DeserializeOwned, A: Serialize>(
-    mut listener: ChannelListener,
+    listener: ChannelListener,
     handle: impl Fn(Q) -> A + 'static,
 ) -> anyhow::Result<()> {
-    let (handle, callers) = (Rc::new(handle), Shares::new(CALLERS_MAX));
-    while let Some(IncomingConnection { stream, address, permit }) = listener.incoming.recv().await
-    {
-        let (handle, share) = (handle.clone(), callers.try_acquire(address.ip()));
-        let exchange = async move {
-            let _share = share.context("its address has too many connections")?;
-            let mut stream = TcpStream::from_std(stream)?;
+    let callers = Shares::new(CALLERS_MAX);
+    let answer = async move |mut stream: TcpStream, address: SocketAddr| {
+        let share = callers.try_acquire(address.ip());
+        let _share = share.context("its address has too many connections")?;
+        let exchange = async {
             let request = frames::receive_within(&mut stream, REQUEST_BYTES_MAX).await?;
             frames::send(&mut stream, &handle(request)).await
         };
-        spawn_local(async move {
-            let result = timeout(HANDSHAKE_TIMEOUT, exchange).await.context("timed out");
-            result.flatten().unwrap_or_else(|error| log_dropped(address, &error));
-            drop(permit);
-        });
-    }
+        timeout(HANDSHAKE_TIMEOUT, exchange).await.context("timed out")?
+    };
+    listener.serve(answer).await;
     Ok(())
 }

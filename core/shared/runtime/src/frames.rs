@@ -46,6 +46,30 @@ pub fn take<M: DeserializeOwned>(
     Ok(Some(message))
 }
 
+/// Waits for more bytes, and appends them to `buffer`.
+pub async fn read_more(
+    reader: &mut (impl AsyncRead + Unpin),
+    buffer: &mut BytesMut,
+) -> anyhow::Result<()> {
+    if buffer.is_empty() && buffer.try_reclaim(SPARE_BYTES_MAX) {
+        *buffer = BytesMut::new();
+    }
+    buffer.reserve(READ_BYTES);
+    ensure!(reader.read_buf(buffer).await? > 0, CLOSED);
+    Ok(())
+}
+
+/// Writes the frames, and empties their buffer.
+pub async fn flush(
+    writer: &mut (impl AsyncWrite + Unpin),
+    frames: &mut Vec<u8>,
+) -> anyhow::Result<()> {
+    writer.write_all(frames).await?;
+    frames.clear();
+    frames.shrink_to(SPARE_BYTES_MAX);
+    Ok(())
+}
+
 /// Sends one handshake message.
 pub async fn send(
     connection: &mut (impl AsyncWrite + Unpin),

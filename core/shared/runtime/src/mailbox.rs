@@ -12,7 +12,6 @@ use troika_wire::stage::Weigh;
 /// The fixed weight of each message, so that the byte limits also bound the number of messages.
 const MESSAGE_WEIGHT: usize = 4 * 1024;
 const FULL_WEIGHT: usize = 4 * 1024 * 1024;
-const SHEDDING_WEIGHT: usize = 64 * 1024 * 1024;
 
 pub struct Mailbox<T> {
     messages: Arc<Mutex<Vec<T>>>,
@@ -56,16 +55,9 @@ impl<T: Weigh> Mailbox<T> {
         messages.push(message);
     }
 
-    /// Posts a message that its sender will repeat, or drops it if the receiver is far behind.
-    pub fn offer(&self, message: T) {
-        if !self.gauge.is_shedding() {
-            self.post(message);
-        }
-    }
-
-    /// Like [`Self::offer`], for a receiver that may never read and a sender with little memory.
-    pub fn offer_with_low_limit(&self, message: T) {
-        if self.gauge.weight() < SHEDDING_WEIGHT / 4 {
+    /// Posts a message that its sender will repeat, or drops it if the queue weighs `bytes_max`.
+    pub fn offer(&self, message: T, bytes_max: usize) {
+        if self.gauge.weight() < bytes_max {
             self.post(message);
         }
     }
@@ -88,11 +80,8 @@ impl<T: Weigh> Mailbox<T> {
     }
 }
 
-impl<T> Outlet<T> {
-    pub fn to<U: Weigh + Send + 'static>(mailbox: &Mailbox<U>, wrap: fn(T) -> U) -> Self
-    where
-        T: 'static,
-    {
+impl<T: 'static> Outlet<T> {
+    pub fn to<U: Weigh + Send + 'static>(mailbox: &Mailbox<U>, wrap: fn(T) -> U) -> Self {
         let (gauge, mailbox) = (mailbox.gauge.clone(), mailbox.clone());
         Self { post: Arc::new(move |message| mailbox.post(wrap(message))), gauge }
     }
@@ -102,8 +91,8 @@ impl<T> Outlet<T> {
     }
 
     /// See [`Mailbox::offer`].
-    pub fn offer(&self, message: T) {
-        if !self.gauge.is_shedding() {
+    pub fn offer(&self, message: T, bytes_max: usize) {
+        if self.gauge.weight() < bytes_max {
             self.post(message);
         }
     }
@@ -126,10 +115,6 @@ impl Gauge {
         if self.weight() > 0 {
             self.0.filled.notify_one();
         }
-    }
-
-    fn is_shedding(&self) -> bool {
-        self.weight() >= SHEDDING_WEIGHT
     }
 
     pub(crate) fn is_full(&self) -> bool {
@@ -163,7 +148,7 @@ mod tests {
     #[tokio::test]
     async fn a_full_mailbox_holds_back_senders_and_drops_offered_messages() {
         let (mailbox, mut taken) = (Mailbox::default(), Vec::new());
-        (0..100).for_each(|_| mailbox.offer(Megabyte));
+        (0..100).for_each(|_| mailbox.offer(Megabyte, 64 * 1024 * 1024));
         mailbox.post(Megabyte);
 
         let drained_first = std::cell::Cell::new(false);

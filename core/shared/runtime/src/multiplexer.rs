@@ -53,6 +53,7 @@ pub struct Multiplexer {
     listeners: BTreeMap<u8, mpsc::Sender<IncomingConnection>>,
     /// Loopback ports, by the first channel that each serves.
     relays: BTreeMap<u8, u16>,
+    limits: Option<Limits>,
 }
 
 /// One channel's incoming connections.
@@ -85,41 +86,33 @@ impl Multiplexer {
         self.relays.insert(first_channel, port);
     }
 
-    /// Serves a loopback port, for the node's other compartments.
-    pub async fn serve(self, listener: TcpListener) -> anyhow::Result<()> {
-        self.accept(listener, None).await
-    }
-
     /// Serves the peer port, to which anyone may connect.
     pub async fn serve_public(self, listener: TcpListener) -> anyhow::Result<()> {
         let limits = Limits { all: Shares::new(CONNECTIONS_MAX), by_channel: RefCell::default() };
-        self.accept(listener, Some(limits)).await
+        Self { limits: Some(limits), ..self }.serve(listener).await
     }
 
-    async fn accept(self, listener: TcpListener, limits: Option<Limits>) -> anyhow::Result<()> {
-        let shared = Rc::new((self, limits));
+    /// Serves a loopback port, for the node's other compartments.
+    pub async fn serve(self, listener: TcpListener) -> anyhow::Result<()> {
+        let multiplexer = Rc::new(self);
         sockets::accept(listener, CONNECTIONS_MAX, |stream, address, accepted| {
-            let (shared, permit) =
-                (shared.clone(), Permit { _accepted: accepted, shares: Vec::new() });
+            let multiplexer = multiplexer.clone();
+            let permit = Permit { _accepted: accepted, shares: Vec::new() };
             spawn_local(async move {
-                let (multiplexer, limits) = &*shared;
-                if let Err(error) =
-                    multiplexer.connect(stream, address, permit, limits.as_ref()).await
-                {
-                    log_dropped(address, &error);
-                }
+                let result = multiplexer.dispatch(stream, address, permit).await;
+                result.unwrap_or_else(|error| log_dropped(address, &error));
             });
         })
         .await
     }
 
-    async fn connect(
+    async fn dispatch(
         &self,
         mut stream: TcpStream,
         address: SocketAddr,
         mut permit: Permit,
-        limits: Option<&Limits>,
     ) -> anyhow::Result<()> {
+        let limits = self.limits.as_ref();
         limits.map_or(Ok(()), |limits| permit.add_share(&limits.all, address))?;
         let channel = read_preamble(&mut stream).await?;
         if let Some(limits) = limits {
@@ -143,6 +136,25 @@ impl Multiplexer {
             ),
         }
         Ok(())
+    }
+}
+
+impl ChannelListener {
+    /// Handles each connection in a task of its own, which holds the connection's permit.
+    pub(crate) async fn serve(
+        mut self,
+        handle: impl AsyncFn(TcpStream, SocketAddr) -> anyhow::Result<()> + 'static,
+    ) {
+        let handle = Rc::new(handle);
+        while let Some(IncomingConnection { stream, address, permit }) = self.incoming.recv().await
+        {
+            let handle = handle.clone();
+            spawn_local(async move {
+                let handling = async { handle(TcpStream::from_std(stream)?, address).await };
+                handling.await.unwrap_or_else(|error| log_dropped(address, &error));
+                drop(permit);
+            });
+        }
     }
 }
 
@@ -203,7 +215,7 @@ mod tests {
     async fn one_address_with_many_connections_does_not_lock_out_a_peer() {
         let listener = crate::listen((Ipv4Addr::LOCALHOST, 0).into()).unwrap();
         let (port, mut multiplexer) = (listener.local_addr().unwrap(), Multiplexer::default());
-        let mut line = multiplexer.add_listener(1);
+        let mut accepted = multiplexer.add_listener(1);
         let call = async |from: [u8; 4]| {
             let socket = tokio::net::TcpSocket::new_v4().unwrap();
             socket.bind((from, 0).into()).unwrap();
@@ -215,12 +227,12 @@ mod tests {
             spawn_local(multiplexer.serve_public(listener));
             let mut held = Vec::new();
             for _ in 0..CONNECTIONS_PER_CHANNEL_MAX / 2 {
-                held.push((call([127, 0, 1, 1]).await, line.incoming.recv().await));
+                held.push((call([127, 0, 1, 1]).await, accepted.incoming.recv().await));
             }
             assert_eq!(call([127, 0, 1, 1]).await.read(&mut [0]).await.unwrap(), 0);
             let _peer = call([127, 0, 1, 2]).await;
             assert_eq!(
-                line.incoming.recv().await.unwrap().address.ip(),
+                accepted.incoming.recv().await.unwrap().address.ip(),
                 Ipv4Addr::new(127, 0, 1, 2)
             );
         };

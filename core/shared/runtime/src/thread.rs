@@ -12,7 +12,7 @@ pub fn spawn_critical(task: impl Future<Output = anyhow::Result<()>> + 'static) 
     spawn_local(async { or_exit(task.await) });
 }
 
-pub(crate) fn or_exit<T>(result: anyhow::Result<T>) -> T {
+pub fn or_exit<T>(result: anyhow::Result<T>) -> T {
     result.unwrap_or_else(|error| {
         tracing::error!("{error:#}");
         std::process::exit(1)
@@ -38,6 +38,12 @@ impl Thread {
             });
         })?;
         Ok(Self(Some((stop, handle))))
+    }
+
+    /// Lets the thread run until the process exits, which it may do while the thread is blocked on
+    /// a disk or a channel.
+    pub fn detach(self) {
+        std::mem::forget(self);
     }
 }
 

@@ -6,7 +6,7 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::boundary::{OrderingStatus, PillarStatus};
+use crate::boundary::FromBroker;
 use crate::bundle::{Batch, Bundle, BundleSeal};
 use crate::counters::Certificate;
 use crate::epoch::EpochCertificate;
@@ -67,8 +67,7 @@ pub enum LaneInput<LaneMessage, TrustedResponse> {
 #[derive(Clone, Debug)]
 pub enum LaneOutput<LaneMessage, TrustedRequest> {
     Execution(Epoch, FromOrdering),
-    Status(OrderingStatus),
-    Pillar(PillarStatus),
+    Troxy(FromBroker),
     Lane(u8, LaneMessage),
     Trusted(Vec<TrustedRequest>),
 }

@@ -23,12 +23,9 @@ use troika_wire::stage::{Out, Stage, Time};
 const ID_BYTES: usize = 8;
 
 fn main() -> ExitCode {
-    let replica = troika_replica::ReplicaComponents {
-        execution: |origin, _| Unlogged(Executor::new(origin, Echo)),
-    };
     run_altered(
         TrustedComponents { frontend: start_frontend, ..TrustedComponents::PRODUCTION },
-        replica,
+        |init, _| Box::new(Unlogged(Executor::new(init, Echo))),
     )
 }
 

@@ -4,17 +4,13 @@ use std::process::ExitCode;
 
 use troika_cluster_tests::run_altered;
 use troika_execution::{Executor, Service, Transaction};
-use troika_replica::ReplicaComponents;
 use troika_services::Router;
 use troika_wire::envelope::{Reply, Request};
 
 fn main() -> ExitCode {
-    run_altered(
-        troika_trusted::TrustedComponents::PRODUCTION,
-        ReplicaComponents {
-            execution: |origin, owner| Executor::new(origin, Diverging(Router::new(owner))),
-        },
-    )
+    run_altered(troika_trusted::TrustedComponents::PRODUCTION, |init, owner| {
+        Box::new(Executor::new(init, Diverging(Router::new(owner))))
+    })
 }
 
 struct Diverging(Router);

@@ -6,19 +6,15 @@ use std::process::ExitCode;
 use bytes::Bytes;
 use troika_cluster_tests::run_altered;
 use troika_execution::{Executor, Input, Output, PeerMessage};
-use troika_replica::ReplicaComponents;
 use troika_services::Router;
 use troika_wire::boundary::FromReplica;
 use troika_wire::stage::{Out, Stage, Time};
 use troika_wire::{Digest, NodeId};
 
 fn main() -> ExitCode {
-    run_altered(
-        troika_trusted::TrustedComponents::PRODUCTION,
-        ReplicaComponents {
-            execution: |origin, owner| Liar(Executor::new(origin, Router::new(owner))),
-        },
-    )
+    run_altered(troika_trusted::TrustedComponents::PRODUCTION, |init, owner| {
+        Box::new(Liar(Executor::new(init, Router::new(owner))))
+    })
 }
 
 struct Liar(Executor<Router>);

@@ -19,7 +19,7 @@ fn main() -> anyhow::Result<ExitCode> {
                 verifier,
                 ..TrustedComponents::PRODUCTION
             },
-            troika_replica::ReplicaComponents::production(),
+            troika_replica::new_executor,
         ),
         Some("mock-collateral") => {
             let collateral =

@@ -4,7 +4,6 @@ use std::process::ExitCode;
 
 use troika_cluster_tests::run_altered;
 use troika_execution::{Executor, Service, Transaction};
-use troika_replica::ReplicaComponents;
 use troika_services::Router;
 use troika_wire::envelope::{Reply, Request};
 use troika_wire::level::{LEVEL, Level};
@@ -17,9 +16,7 @@ fn main() -> ExitCode {
             level: NEXT,
             ..troika_trusted::TrustedComponents::PRODUCTION
         },
-        ReplicaComponents {
-            execution: |origin, owner| Executor::new(origin, Next(Router::new(owner))),
-        },
+        |init, owner| Box::new(Executor::new(init, Next(Router::new(owner)))),
     )
 }
 

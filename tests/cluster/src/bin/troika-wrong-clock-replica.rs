@@ -11,6 +11,6 @@ fn main() -> ExitCode {
     let clock = || (TrustedComponents::PRODUCTION.clock)() + YEAR_MS;
     run_altered(
         TrustedComponents { clock, ..TrustedComponents::PRODUCTION },
-        troika_replica::ReplicaComponents::production(),
+        troika_replica::new_executor,
     )
 }

@@ -12,7 +12,7 @@ use troika_splitbft::{
     CompartmentRequest, QuorumProof, Signable, SignatureVerifier, Signed, SignedVote,
     ToConfirmation, ToPreparation,
 };
-use troika_wire::boundary::{PillarStatus, SuspicionCause};
+use troika_wire::boundary::{FromBroker, PillarStatus, SuspicionCause};
 use troika_wire::epoch::EpochCertificate;
 use troika_wire::ordering::{Checkpoint, LaneOutput, ToOrdering};
 use troika_wire::stage::Effects;
@@ -199,7 +199,7 @@ impl Broker {
         let (next_order, checkpoint) = (self.next_decision, self.window.stable());
         let status = PillarStatus { pillar: 0, next_order, checkpoint };
         if self.published.replace(status) != Some(status) {
-            self.out.output(LaneOutput::Pillar(status));
+            self.out.output(LaneOutput::Troxy(FromBroker::Pillar(status)));
         }
     }
 

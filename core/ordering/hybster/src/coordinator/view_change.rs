@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 
-use troika_wire::boundary::{OrderingStatus, SuspicionCause};
+use troika_wire::boundary::{FromBroker, OrderingStatus, SuspicionCause};
 use troika_wire::ordering::LaneOutput;
 use troika_wire::{NodeId, ReplicaContext, View};
 
@@ -18,6 +18,7 @@ use crate::view_change::{
     NewView, ViewCertificate, ViewChange, ViewChangePart, ViewProof, ViewStart,
 };
 
+#[derive(Default)]
 pub struct ViewChangeState {
     quorum: usize,
     assembler: PartAssembler,
@@ -48,15 +49,7 @@ struct CurrentView {
 
 impl ViewChangeState {
     pub fn new(context: &ReplicaContext) -> Self {
-        Self {
-            quorum: context.quorum(),
-            assembler: PartAssembler::default(),
-            suspicions: BTreeMap::new(),
-            view_changes: BTreeMap::new(),
-            certificate: None,
-            new_view: None,
-            current: CurrentView::default(),
-        }
+        Self { quorum: context.quorum(), ..Self::default() }
     }
 
     pub fn add_suspicions(&mut self, suspicions: Vec<Suspicion>) {
@@ -292,7 +285,8 @@ impl Coordinator {
         let (view, established) = (self.view, self.established);
         let (epoch, leader) = (self.context.epoch(), self.context.leader(view));
         let cause = self.view_change.current.cause;
-        out.output(LaneOutput::Status(OrderingStatus { epoch, view, leader, established, cause }));
+        let status = OrderingStatus { epoch, view, leader, established, cause };
+        out.output(LaneOutput::Troxy(FromBroker::Status(status)));
     }
 }
 

@@ -4,37 +4,33 @@
 //! Unlike a link, a channel loses nothing and never reconnects: when it breaks, the incarnation
 //! ends.
 
-mod callee;
-mod dependent;
 mod handshake;
 mod socket;
 
 use std::convert::Infallible;
 use std::sync::Arc;
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use bytes::BytesMut;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncWrite};
 use troika_platform::CompartmentRole;
 use troika_wire::PILLARS_MAX;
 use troika_wire::limits::FRAME_BYTES_MAX;
 use troika_wire::stage::Weigh;
 
-pub use self::callee::Callee;
-pub use self::dependent::serve_dependent;
 pub use self::handshake::Pairing;
 use self::socket::Socket;
-use crate::frames::{self, READ_BYTES, SPARE_BYTES_MAX};
+use crate::frames::{self, SPARE_BYTES_MAX};
 use crate::{ChannelListener, Gauge, Mailbox};
 
 /// Larger than the replies to the fullest batch.
-const MESSAGE_BYTES_MAX: usize = 192 * 1024 * 1024;
+pub const MESSAGE_BYTES_MAX: usize = 192 * 1024 * 1024;
 /// A broker sends nothing longer than a peer's frame. The limit is low because anyone can
 /// impersonate the broker, and the smallest enclaves read from it.
 const BROKER_MESSAGE_BYTES_MAX: usize = FRAME_BYTES_MAX + 1024;
-const BROKEN: &str = "the local channel to the other compartment broke";
+pub const BROKEN: &str = "the local channel to the other compartment broke";
 
 /// The channels between a trusted part and its replica. Each pillar has one to its counters.
 pub const START_CONFIG_CHANNEL: u8 = 0;
@@ -69,64 +65,27 @@ impl ChannelEnd {
         let connection = connection.context("cannot open a channel to the other compartment")?;
         Ok(LocalChannel(connection, bytes_max))
     }
-}
 
-impl LocalChannel {
-    pub async fn send(&mut self, message: &impl Serialize) -> anyhow::Result<()> {
-        frames::send(&mut self.0, message).await.context(BROKEN)
-    }
-
-    pub async fn receive<M: DeserializeOwned>(&mut self) -> anyhow::Result<M> {
-        frames::receive(&mut self.0).await.context(BROKEN)
-    }
-
-    /// Serves a [`Callee`]'s requests. This blocks the thread, so nothing else runs on it
-    /// afterwards.
-    pub async fn serve<Q: DeserializeOwned, A: Serialize>(
-        mut self,
-        mut handle: impl FnMut(Q) -> A,
-    ) -> anyhow::Result<()> {
-        self.0.get_mut().set_blocking()?;
-        let (mut requests, mut responses) = (BytesMut::new(), Vec::new());
-        loop {
-            while let Some(request) = frames::take(&mut requests, self.1).context(BROKEN)? {
-                frames::append(&handle(request), MESSAGE_BYTES_MAX, &mut responses);
-                // Short requests can have long responses.
-                if responses.len() >= SPARE_BYTES_MAX {
-                    write_all(&mut self.0, &mut responses).await.context(BROKEN)?;
-                }
-            }
-            write_all(&mut self.0, &mut responses).await.context(BROKEN)?;
-            read_more(&mut self.0, &mut requests).await.context(BROKEN)?;
-        }
-    }
-
-    /// Sends what is posted to `outbox`, and delivers what arrives. As in [`crate::drive`], `wakes`
-    /// are notified after each read, and nothing is read while one of `yields_to` is full.
-    pub async fn forward<Out: Serialize + Weigh, In: DeserializeOwned>(
+    /// Opens the channel, sends what `filter` makes of the messages in `outbox`, and delivers what
+    /// arrives. As in [`crate::drive`], `wakes` are notified after each read, and nothing is read
+    /// while one of `yields_to` is full.
+    pub async fn forward<Posted: Weigh, Out: Serialize, In: DeserializeOwned>(
         self,
-        outbox: Mailbox<Out>,
-        wakes: Vec<Gauge>,
-        yields_to: Vec<Gauge>,
-        deliver: impl FnMut(In),
-    ) -> anyhow::Result<()> {
-        self.forward_filtered(Some, outbox, wakes, yields_to, deliver).await
-    }
-
-    /// Like [`Self::forward`], but maps each outgoing message through `filter`.
-    pub async fn forward_filtered<Posted: Weigh, Out: Serialize, In: DeserializeOwned>(
-        self,
-        filter: impl FnMut(Posted) -> Option<Out>,
         outbox: Mailbox<Posted>,
+        filter: impl FnMut(Posted) -> Option<Out>,
         wakes: Vec<Gauge>,
         yields_to: Vec<Gauge>,
         mut deliver: impl FnMut(In),
     ) -> anyhow::Result<()> {
-        let ((mut reader, writer), bytes_max) = (tokio::io::split(self.0), self.1);
+        let LocalChannel(connection, bytes_max) = self.open().await?;
+        let (mut reader, writer) = tokio::io::split(connection);
         let read = async {
             let mut buffer = BytesMut::new();
             loop {
-                read_some(&mut reader, &mut buffer, bytes_max, &mut deliver).await?;
+                frames::read_more(&mut reader, &mut buffer).await?;
+                while let Some(message) = frames::take(&mut buffer, bytes_max)? {
+                    deliver(message);
+                }
                 wakes.iter().for_each(Gauge::notify);
                 for gauge in &yields_to {
                     gauge.wait_until_not_full().await;
@@ -142,6 +101,42 @@ impl LocalChannel {
     }
 }
 
+impl LocalChannel {
+    pub async fn send(&mut self, message: &impl Serialize) -> anyhow::Result<()> {
+        frames::send(&mut self.0, message).await.context(BROKEN)
+    }
+
+    pub async fn receive<M: DeserializeOwned>(&mut self) -> anyhow::Result<M> {
+        frames::receive(&mut self.0).await.context(BROKEN)
+    }
+
+    /// Returns a connection that blocks its thread, and so is never pending.
+    pub fn into_blocking(mut self) -> std::io::Result<impl AsyncRead + AsyncWrite + Unpin> {
+        self.0.get_mut().set_blocking()?;
+        Ok(self.0)
+    }
+
+    /// Answers requests. This blocks the thread, so nothing else runs on it afterwards.
+    pub async fn serve<Q: DeserializeOwned, A: Serialize>(
+        self,
+        mut handle: impl FnMut(Q) -> A,
+    ) -> anyhow::Result<()> {
+        let (bytes_max, mut connection) = (self.1, self.into_blocking()?);
+        let (mut requests, mut responses) = (BytesMut::new(), Vec::new());
+        loop {
+            while let Some(request) = frames::take(&mut requests, bytes_max).context(BROKEN)? {
+                frames::append(&handle(request), MESSAGE_BYTES_MAX, &mut responses);
+                // Short requests can have long responses.
+                if responses.len() >= SPARE_BYTES_MAX {
+                    frames::flush(&mut connection, &mut responses).await.context(BROKEN)?;
+                }
+            }
+            frames::flush(&mut connection, &mut responses).await.context(BROKEN)?;
+            frames::read_more(&mut connection, &mut requests).await.context(BROKEN)?;
+        }
+    }
+}
+
 async fn drain<M: Weigh, Out: Serialize>(
     outbox: Mailbox<M>,
     mut filter: impl FnMut(M) -> Option<Out>,
@@ -154,52 +149,18 @@ async fn drain<M: Weigh, Out: Serialize>(
         for message in messages.drain(..).filter_map(&mut filter) {
             frames::append(&message, MESSAGE_BYTES_MAX, &mut bytes);
             if bytes.len() >= SPARE_BYTES_MAX {
-                write_all(&mut writer, &mut bytes).await?;
+                frames::flush(&mut writer, &mut bytes).await?;
             }
         }
-        write_all(&mut writer, &mut bytes).await?;
+        frames::flush(&mut writer, &mut bytes).await?;
     }
-}
-
-async fn read_some<M: DeserializeOwned>(
-    reader: &mut (impl AsyncRead + Unpin),
-    buffer: &mut BytesMut,
-    bytes_max: usize,
-    mut each: impl FnMut(M),
-) -> anyhow::Result<()> {
-    read_more(reader, buffer).await?;
-    while let Some(message) = frames::take(buffer, bytes_max)? {
-        each(message);
-    }
-    Ok(())
-}
-
-async fn read_more(
-    reader: &mut (impl AsyncRead + Unpin),
-    buffer: &mut BytesMut,
-) -> anyhow::Result<()> {
-    if buffer.is_empty() && buffer.try_reclaim(SPARE_BYTES_MAX) {
-        *buffer = BytesMut::new();
-    }
-    buffer.reserve(READ_BYTES);
-    ensure!(reader.read_buf(buffer).await? > 0, "the connection was closed");
-    Ok(())
-}
-
-async fn write_all(
-    writer: &mut (impl AsyncWrite + Unpin),
-    bytes: &mut Vec<u8>,
-) -> anyhow::Result<()> {
-    writer.write_all(bytes).await?;
-    bytes.clear();
-    bytes.shrink_to(SPARE_BYTES_MAX);
-    Ok(())
 }
 
 #[cfg(test)]
 mod tests {
     use std::net::Ipv4Addr;
 
+    use tokio::io::AsyncWriteExt;
     use tokio::task::{LocalSet, spawn_local};
     use troika_platform::{HostSecrets, Native};
     use troika_wire::term::PublicKey;

@@ -6,8 +6,6 @@ use troika_control::Evidence;
 use troika_control::start_config::{AttestationRequest, AttestationResult, AttestationVerdict};
 use troika_wire::NodeId;
 
-use crate::channels::LocalChannel;
-
 const WAITING_MAX: usize = 64;
 
 type PendingRequest = (AttestationRequest, oneshot::Sender<AttestationResult>);
@@ -21,7 +19,7 @@ pub struct AttestationClient {
 pub struct AttestationRequests(mpsc::Receiver<PendingRequest>);
 
 impl AttestationClient {
-    pub fn new() -> (Self, AttestationRequests) {
+    pub(super) fn new() -> (Self, AttestationRequests) {
         let (requests, receiver) = mpsc::channel(WAITING_MAX);
         (Self { requests, is_unrecorded: false }, AttestationRequests(receiver))
     }
@@ -67,15 +65,6 @@ impl AttestationClient {
 }
 
 impl AttestationRequests {
-    /// Forwards the requests to the trusted part at the other end of the channel.
-    pub async fn forward(self, mut channel: LocalChannel) -> anyhow::Result<()> {
-        let ask = async |request| {
-            channel.send(&request).await?;
-            channel.receive().await
-        };
-        self.serve(ask).await
-    }
-
     pub async fn serve(
         mut self,
         mut handle: impl AsyncFnMut(AttestationRequest) -> anyhow::Result<AttestationResult>,

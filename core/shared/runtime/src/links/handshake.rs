@@ -5,6 +5,7 @@
 //! the other's. So nothing is sent to an incarnation that has not been verified.
 
 use std::pin::Pin;
+use std::sync::Arc;
 
 use anyhow::{Context, anyhow, ensure};
 use openssl::pkey::{Id, PKey, Public};
@@ -12,17 +13,16 @@ use openssl::ssl::{Ssl, SslContext, SslVerifyMode};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_openssl::SslStream;
-use troika_control::start_config::{
-    AttestationRequest, AttestationResult, AttestationVerdict, StartConfig,
-};
+use troika_control::start_config::{AttestationRequest, AttestationVerdict, StartConfig};
 use troika_control::{Compartments, Evidence};
+use troika_platform::SigningKey;
 use troika_platform::certificates::KeyAndChain;
 use troika_wire::codec::WIRE_FORMAT;
 use troika_wire::term::PublicKey;
 use troika_wire::{Digest, NodeId, ReplicaContext};
 
 use super::budget::PeerBudget;
-use super::{AttestationClient, EXECUTION_CHANNEL, TROXY_CHANNEL};
+use super::{AttestationClient, AttestationRequests, EXECUTION_CHANNEL, TROXY_CHANNEL};
 use crate::multiplexer::{self, HANDSHAKE_TIMEOUT, LINK_TIMEOUT};
 use crate::tls::{self, TlsConnection, short_error};
 use crate::{frames, sockets};
@@ -35,16 +35,17 @@ pub struct Mesh {
     history_digest: Digest,
     keys: Vec<PKey<Public>>,
     tls: SslContext,
-    attestation: AttestationClient,
+    pub attestation: AttestationClient,
 }
 
 impl Mesh {
+    /// The links wait until the caller serves their attestation requests.
     pub fn new(
         start_config: &StartConfig,
-        own: &KeyAndChain,
-        attestation: AttestationClient,
-    ) -> anyhow::Result<Self> {
-        let mut tls = tls::internal(own)?;
+        link_key: &SigningKey,
+        link_certificate: &[u8],
+    ) -> anyhow::Result<(Arc<Self>, AttestationRequests)> {
+        let mut tls = tls::internal(&KeyAndChain::for_link(link_key, link_certificate)?)?;
         // Names and dates are irrelevant here. `identify` checks who signed the certificate.
         let mode = SslVerifyMode::PEER | SslVerifyMode::FAIL_IF_NO_PEER_CERT;
         tls.set_verify_callback(mode, |_, _| true);
@@ -54,13 +55,9 @@ impl Mesh {
         let context = start_config.context();
         let budgets =
             context.others().map(|_| PeerBudget::new(context.members.size() - 1)).collect();
-        Ok(Self { context, budgets, history_digest, keys, tls: tls.build(), attestation })
-    }
-
-    /// Whether the trusted part lets the replica open its files.
-    pub async fn may_open_data(&self) -> anyhow::Result<bool> {
-        let result = self.attestation.request(AttestationRequest::MayOpenData).await?;
-        Ok(matches!(result, AttestationResult::MayOpenData(true)))
+        let (attestation, requests) = AttestationClient::new();
+        let mesh = Self { context, budgets, history_digest, keys, tls: tls.build(), attestation };
+        Ok((Arc::new(mesh), requests))
     }
 
     pub(super) async fn dial(&self, peer: NodeId, channel: u8) -> anyhow::Result<TlsConnection> {

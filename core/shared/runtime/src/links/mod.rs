@@ -16,7 +16,6 @@ use std::sync::Arc;
 use anyhow::Context;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio::net::TcpStream;
 use tokio::sync::{Notify, mpsc};
 use tokio::task::spawn_local;
 use troika_wire::NodeId;
@@ -26,8 +25,6 @@ use troika_wire::stage::Recipient;
 pub use self::attestation::{AttestationClient, AttestationRequests};
 pub use self::handshake::Mesh;
 use self::link::Link;
-use crate::multiplexer::{IncomingConnection, log_dropped};
-use crate::tls::TlsConnection;
 use crate::{ChannelListener, frames};
 
 pub const TROXY_CHANNEL: u8 = 0;
@@ -62,6 +59,7 @@ impl<M: Serialize + DeserializeOwned + 'static> Links<M> {
             filled: Notify::new(),
             drained: Notify::new(),
         });
+        // `callers` has a queue of accepted connections for each node with a lower id.
         let (mut links, mut callers) = (Vec::new(), Vec::new());
         for (peer, budget) in mesh.context.others().zip(&mesh.budgets) {
             let link = Rc::new(Link::new(peer, listener.channel, inbound.clone(), budget));
@@ -73,7 +71,14 @@ impl<M: Serialize + DeserializeOwned + 'static> Links<M> {
             }
             links.push(link);
         }
-        spawn_local(accept(listener, mesh.clone(), callers));
+        let (mesh, channel) = (mesh.clone(), listener.channel);
+        spawn_local(listener.serve(async move |stream, _| {
+            let (peer, connection) = mesh.accept(stream, channel).await?;
+            let link = callers.get(peer.index());
+            let link = link.context("that node has a higher id, so this node must dial it")?;
+            link.send(connection).await.ok();
+            Ok(())
+        }));
         Self { links, inbound, frame: RefCell::default() }
     }
 
@@ -96,31 +101,6 @@ impl<M: Serialize + DeserializeOwned + 'static> Links<M> {
         std::mem::swap(&mut *self.inbound.arrivals.borrow_mut(), into);
         self.inbound.turn.set(self.inbound.turn.get() + 1);
         self.inbound.drained.notify_waiters();
-    }
-}
-
-/// `callers` has a queue of accepted connections for each node with a lower id.
-async fn accept(
-    mut listener: ChannelListener,
-    mesh: Arc<Mesh>,
-    callers: Vec<mpsc::Sender<TlsConnection>>,
-) {
-    let (callers, channel) = (Rc::new(callers), listener.channel);
-    while let Some(IncomingConnection { stream, address, permit }) = listener.incoming.recv().await
-    {
-        let (mesh, callers) = (mesh.clone(), callers.clone());
-        let admit = async move {
-            let (peer, connection) = mesh.accept(TcpStream::from_std(stream)?, channel).await?;
-            let link = callers
-                .get(peer.index())
-                .context("that node has a higher id, so this node must dial it")?;
-            link.send(connection).await.ok();
-            anyhow::Ok(())
-        };
-        spawn_local(async move {
-            admit.await.unwrap_or_else(|error| log_dropped(address, &error));
-            drop(permit);
-        });
     }
 }
 

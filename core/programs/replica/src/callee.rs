@@ -8,10 +8,8 @@ use bytes::BytesMut;
 use futures_util::FutureExt;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-
-use super::{BROKEN, ChannelEnd, LocalChannel, MESSAGE_BYTES_MAX, read_some, write_all};
-use crate::frames;
-use crate::thread::or_exit;
+use troika_runtime::channels::{BROKEN, ChannelEnd, MESSAGE_BYTES_MAX};
+use troika_runtime::{frames, or_exit};
 
 pub enum Callee<Q, A> {
     /// Runs on the caller's thread.
@@ -23,28 +21,25 @@ impl<Q: Serialize + 'static, A: DeserializeOwned + 'static> Callee<Q, A> {
     /// Returns a function that makes calls from this thread. If the channel breaks, the process
     /// exits.
     pub async fn open(self) -> anyhow::Result<Box<dyn FnMut(Q) -> A>> {
-        let LocalChannel(mut connection, bytes_max) = match self {
-            Self::InProcess(answer) => return Ok(answer),
-            Self::Remote(end) => end.open().await?,
+        let mut connection = match self {
+            Self::InProcess(handle) => return Ok(handle),
+            Self::Remote(end) => end.open().await?.into_blocking()?,
         };
-        connection.get_mut().set_blocking()?;
         let (mut requests, mut responses) = (Vec::new(), BytesMut::new());
         Ok(Box::new(move |request| {
             frames::append(&request, MESSAGE_BYTES_MAX, &mut requests);
             let call = async {
                 anyhow::ensure!(!requests.is_empty(), "a request is too large");
-                write_all(&mut connection, &mut requests).await?;
-                let mut answer = None;
+                frames::flush(&mut connection, &mut requests).await?;
                 loop {
-                    read_some(&mut connection, &mut responses, bytes_max, |one| answer = Some(one))
-                        .await?;
-                    if let Some(answer) = answer {
-                        return Ok(answer);
+                    frames::read_more(&mut connection, &mut responses).await?;
+                    if let Some(response) = frames::take(&mut responses, MESSAGE_BYTES_MAX)? {
+                        return Ok(response);
                     }
                 }
             };
-            let answer = call.now_or_never().context("the socket is not in blocking mode");
-            or_exit(answer.flatten().context(BROKEN))
+            let response = call.now_or_never().context("the socket is not in blocking mode");
+            or_exit(response.flatten().context(BROKEN))
         }))
     }
 }
