@@ -48,8 +48,8 @@ pub fn serve(launch: Launch, open: OpenPlatform, new_executor: NewExecutor) -> a
             config_channel.send(&(peer_port, voting_key.public())).await?;
             let (start_config, certificate, owner, keyring): StartMessage =
                 config_channel.receive().await?;
-            // A new secret is stored only now that the node has joined a cluster and will have data to
-            // encrypt.
+            // A new secret is stored only now that the node has joined a cluster and will have
+            // data to encrypt.
             if let Some(sealed) = unsaved_secret {
                 agent::store(sealed);
                 disk::sync_folders().context("cannot store the replica's key")?;

@@ -113,7 +113,7 @@ where
         let run = move || async move {
             spawn_tasks.into_iter().for_each(|spawn_tasks| spawn_tasks(inbox.clone()));
             let (own, executor) = (lanes[usize::from(index)].clone(), inbox.executor);
-            // All of a replica's work enters through a lane's links, so backpressure is applied here.
+            // All of a replica's work enters through a lane's links, so backpressure applies here.
             let all = lanes.iter().map(Mailbox::gauge).chain([executor.gauge(), &troxy.gauge]);
             let others: Vec<Gauge> = all.filter(|gauge| *gauge != own.gauge()).cloned().collect();
             let mut call_signer = signer.open().await?;

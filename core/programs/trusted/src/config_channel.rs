@@ -49,7 +49,7 @@ impl<Config: Serialize + Send + 'static> ConfigChannel<Config> {
         Ok((Self { identity, port, pairing, config_sender: Some(sender) }, hello))
     }
 
-    /// Pass `attestation` for a program with peer links, so that it can have peers' evidence verified.
+    /// Pass `attestation` for a program with peer links, so that it can get evidence verified.
     pub fn send_config(&mut self, start_config: Config, attestation: Option<AttestationClient>) {
         self.config_sender.take().map(|sender| sender.send((start_config, attestation)));
     }

@@ -1,6 +1,6 @@
 //! The startup of the programs that get their configuration from a trusted part: the replica, and
-//! SplitBFT's Preparation, Confirmation and broker. It is trusted as far as each of them is, and the
-//! trusted program does not link it. Start reading at [`serve`].
+//! SplitBFT's Preparation, Confirmation and broker. It is trusted as far as each of them is, and
+//! the trusted program does not link it. Start reading at [`serve`].
 
 pub mod disk;
 

@@ -256,8 +256,8 @@ impl<S: Service> Executor<S> {
         if epoch < position.epoch {
             return;
         }
-        // An earlier history may have named a checkpoint that no peer serves, so the target can also
-        // move back.
+        // An earlier history may have named a checkpoint that no peer serves, so the target can
+        // also move back.
         let target =
             if certified.position() > position { certified } else { self.reached.0.clone() };
         let first =

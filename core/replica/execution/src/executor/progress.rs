@@ -60,11 +60,8 @@ impl<S: Service> Executor<S> {
         if self.target.stable.is_none()
             && let Some(state) = self.machine.enter(&self.target.certificate.start)
         {
-            self.durability.log(
-                LogRecord::Epoch(Box::new(self.target.certificate.clone())),
-                0,
-                true,
-            );
+            let record = LogRecord::Epoch(Box::new(self.target.certificate.clone()));
+            self.durability.log(record, 0, true);
             self.set_reached(self.target.clone(), state);
         }
     }
