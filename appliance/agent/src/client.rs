@@ -2,7 +2,8 @@
 
 use std::path::Path;
 use std::pin::Pin;
-use std::sync::OnceLock;
+use std::sync::LazyLock;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
@@ -13,17 +14,17 @@ use hyper::client::conn::http1::{self, SendRequest};
 use hyper::header::{AUTHORIZATION, HOST};
 use hyper::{Method, Request, Response, Uri};
 use hyper_util::rt::TokioIo;
+use openssl::error::ErrorStack;
 use openssl::ssl::{SslConnector, SslMethod, SslVerifyMode};
 use openssl::x509::store::X509StoreBuilder;
 use openssl::x509::{X509, X509VerifyResult};
 use tokio::net::TcpStream;
+use tokio::time::timeout;
 use tokio_openssl::SslStream;
 use troika_api::PublicKey;
 use troika_platform::certificates::{NODE_SERVER_NAME, is_node_certificate};
 
 use crate::files;
-
-const SHORT_BYTES_MAX: usize = 256 * 1024;
 
 pub type RequestBody = UnsyncBoxBody<Bytes, std::io::Error>;
 
@@ -43,15 +44,12 @@ pub struct HostConnection {
 
 impl HostHttpsClient {
     pub fn trusting(ca: &Path) -> Result<Self> {
-        Self::trusting_pem(&files::read(ca)?).with_context(|| files::cannot_use(ca))
-    }
-
-    fn trusting_pem(pem: &[u8]) -> Result<Self> {
+        let authorities = files::parse_bytes(ca, |pem| {
+            let all = X509::stack_from_pem(pem).ok().filter(|all| !all.is_empty());
+            all.context("it has no certificate in PEM")
+        })?;
         let mut store = X509StoreBuilder::new()?;
-        let authorities = X509::stack_from_pem(pem).ok().filter(|all| !all.is_empty());
-        for authority in authorities.context("it has no certificate in PEM")? {
-            store.add_cert(authority)?;
-        }
+        authorities.into_iter().try_for_each(|authority| store.add_cert(authority))?;
         let mut tls = SslConnector::builder(SslMethod::tls_client())?;
         tls.set_cert_store(store.build());
         Ok(Self { tls: tls.build(), node_keys: None })
@@ -64,16 +62,12 @@ impl HostHttpsClient {
     /// Accepts any certificate. Use it for responses that are verified in another way.
     pub fn unauthenticated() -> Result<Self> {
         // Shared, because loading the system's CA certificates takes tens of milliseconds.
-        static SHARED: OnceLock<SslConnector> = OnceLock::new();
-        let tls = match SHARED.get() {
-            Some(tls) => tls,
-            None => {
-                let mut tls = SslConnector::builder(SslMethod::tls_client())?;
-                tls.set_verify(SslVerifyMode::NONE);
-                SHARED.get_or_init(|| tls.build())
-            }
-        };
-        Ok(Self { tls: tls.clone(), node_keys: None })
+        static SHARED: LazyLock<Result<SslConnector, ErrorStack>> = LazyLock::new(|| {
+            let mut tls = SslConnector::builder(SslMethod::tls_client())?;
+            tls.set_verify(SslVerifyMode::NONE);
+            Ok(tls.build())
+        });
+        Ok(Self { tls: (*SHARED).clone()?, node_keys: None })
     }
 
     /// Authenticates the HTTPS endpoint by these node keys, whatever certificate browsers get.
@@ -133,10 +127,6 @@ impl HostConnection {
     }
 
     /// Limits the size of the response, for untrusted servers.
-    pub async fn get_short(&mut self, path: &str) -> Result<Response<Bytes>> {
-        self.get_within(path, SHORT_BYTES_MAX).await
-    }
-
     pub async fn get_within(&mut self, path: &str, bytes_max: usize) -> Result<Response<Bytes>> {
         self.exchange_within(Request::get(path).body(full_body(""))?, bytes_max).await
     }
@@ -171,6 +161,18 @@ impl HostConnection {
         self.sender.ready().await?;
         Ok(self.sender.send_request(request).await?)
     }
+}
+
+/// Sends one GET over a new connection, and accepts any certificate.
+pub async fn get_unauthenticated(
+    url: &str,
+    path: &str,
+    time_limit: Duration,
+    bytes_max: usize,
+) -> Result<Response<Bytes>> {
+    let client = HostHttpsClient::unauthenticated()?;
+    let get = async { client.connect(url, None).await?.get_within(path, bytes_max).await };
+    timeout(time_limit, get).await.with_context(|| format!("{url} does not answer"))?
 }
 
 pub fn full_body(bytes: impl Into<Bytes>) -> RequestBody {

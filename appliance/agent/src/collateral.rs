@@ -23,22 +23,13 @@ const FILE_INTERVAL: Duration = Duration::from_secs(1);
 #[serde(rename_all = "kebab-case")]
 pub enum CollateralSource {
     Pccs(String),
+    /// Relative to the node's folder.
     File(PathBuf),
 }
 
 pub fn read_collateral(path: &Path) -> Result<Collateral> {
     serde_json::from_str(&files::parse_text(path, Ok)?)
         .with_context(|| format!("{} is not collateral in JSON", path.display()))
-}
-
-impl CollateralSource {
-    /// A file's path is relative to `dir`.
-    pub async fn fetch(&self, dir: &Path, quote: &[u8]) -> Result<Collateral> {
-        match self {
-            Self::Pccs(url) => pccs::fetch(url, quote).await,
-            Self::File(path) => read_collateral(&dir.join(path)),
-        }
-    }
 }
 
 pub struct CollateralUpdater<'a> {
@@ -78,8 +69,11 @@ impl CollateralUpdater<'_> {
     }
 
     async fn fetch(&self) -> Result<Collateral, String> {
-        let source = self.source.ok_or("node.toml names no source of collateral")?;
-        source.fetch(self.dir, self.quote).await.map_err(|error| format!("{error:#}"))
+        let fetched = match self.source.ok_or("node.toml names no source of collateral")? {
+            CollateralSource::Pccs(url) => pccs::fetch(url, self.quote).await,
+            CollateralSource::File(path) => read_collateral(&self.dir.join(path)),
+        };
+        fetched.map_err(|error| format!("{error:#}"))
     }
 
     async fn accepted(&self) -> Option<Collateral> {

@@ -101,13 +101,16 @@ impl CompartmentHandle {
         }
     }
 
-    async fn listen(self: Rc<Self>, output: ChildStdout, folder: Rc<NodeFolder>) -> bool {
-        let restart_requested = self.clone().handle_output(output, folder).await;
-        self.pending.take();
-        restart_requested
+    /// Runs `job` on another thread, because the disk may stall, and sends its result.
+    fn spawn_disk_job(self: Rc<Self>, job: impl FnOnce() -> Result<()> + Send + 'static) {
+        spawn_local(async move {
+            let result = spawn_blocking(job).await.unwrap_or_else(|error| Err(error.into()));
+            let result = result.map_err(|error| format!("{error:#}"));
+            self.write(&AgentMessage::DiskResult(result)).await
+        });
     }
 
-    async fn handle_output(self: Rc<Self>, output: ChildStdout, folder: Rc<NodeFolder>) -> bool {
+    async fn listen(self: Rc<Self>, output: ChildStdout, folder: Rc<NodeFolder>) -> bool {
         let (mut lines, mut unstored) = (BufReader::new(output).split(b'\n'), None);
         let store = |unstored: &mut Option<Sealed>| {
             let stored =
@@ -115,8 +118,8 @@ impl CompartmentHandle {
             unstored.take_if(|_| stored.is_ok());
             stored.or_else(|error| if self.is_member.get() { Ok(()) } else { Err(error) })
         };
-        while let Ok(Some(line)) = lines.next_segment().await {
-            let this = self.clone();
+        let restart_requested = loop {
+            let Ok(Some(line)) = lines.next_segment().await else { break false };
             match serde_json::from_slice(&line) {
                 Ok(CompartmentMessage::Store(sealed)) => {
                     let failure = folder.store_sealed(self.role, &sealed).err();
@@ -129,33 +132,23 @@ impl CompartmentHandle {
                 }
                 Ok(CompartmentMessage::SyncFolders) => {
                     let (stored, dir) = (store(&mut unstored), folder.dir.clone());
-                    spawn_local(async move {
-                        let synced = async {
-                            anyhow::Ok(spawn_blocking(move || folder::sync(&dir)).await??)
-                        };
-                        let synced = stored.and(synced.await).map_err(|error| format!("{error:#}"));
-                        this.write(&AgentMessage::DiskResult(synced)).await
-                    });
+                    self.clone().spawn_disk_job(move || stored.and(folder::sync(&dir)));
                 }
                 Ok(CompartmentMessage::ProbeDisk(bytes)) => {
                     let dir = folder.dir.clone();
-                    spawn_local(async move {
-                        let tried = spawn_blocking(move || folder::try_writing(&dir, bytes)).await;
-                        let tried = tried.map_err(std::io::Error::other).flatten();
-                        let tried = tried.map_err(|error| error.to_string());
-                        this.write(&AgentMessage::DiskResult(tried)).await
-                    });
+                    self.clone().spawn_disk_job(move || folder::try_writing(&dir, bytes));
                 }
                 Ok(CompartmentMessage::Event(kind)) => folder.event_log.record(kind),
                 Ok(CompartmentMessage::Update { ticket, root }) => {
                     folder.permit.grant(&ticket, root)
                 }
-                Ok(CompartmentMessage::Restart) => return true,
+                Ok(CompartmentMessage::Restart) => break true,
                 // Occlum's launcher writes to the same output.
                 Err(_) => tracing::warn!("{}", String::from_utf8_lossy(&line).escape_debug()),
             }
-        }
-        false
+        };
+        self.pending.take();
+        restart_requested
     }
 }
 

@@ -40,23 +40,17 @@ pub struct OcclumInstance {
 
 impl EnclavePackage {
     pub fn open(dir: &Path, mode: Mode) -> Result<Self> {
-        let path = dir.join(MANIFEST);
-        let bytes = files::read_if_present(&path)?;
-        let sgx_mode = if mode == Mode::Sgx { "HW" } else { "SIM" };
-        let bytes = bytes.with_context(|| {
-            format!(
-                "there is no enclave package in {}; `make enclave SGX_MODE={sgx_mode}` makes one",
-                dir.display()
-            )
-        })?;
-        let parse = || {
-            let package: Self = serde_json::from_str(&files::decode_text(&bytes)?)?;
+        let package = files::parse_optional(&dir.join(MANIFEST), |text| {
+            let package: Self = serde_json::from_str(&text)?;
             files::check_format(package.format, FORMAT)?;
             let built = package.mode;
             ensure!(built == mode, "the enclave package is for {built} mode, not for {mode}");
             Ok(Self { dir: dir.canonicalize()?, ..package })
-        };
-        parse().with_context(|| files::cannot_use(&path))
+        })?;
+        let sgx_mode = if mode == Mode::Sgx { "HW" } else { "SIM" };
+        let advice = format!("`make enclave SGX_MODE={sgx_mode}` makes one");
+        package
+            .with_context(|| format!("there is no enclave package in {}; {advice}", dir.display()))
     }
 
     /// A policy that allows this package's signer, from this version on.

@@ -16,9 +16,19 @@ pub fn read(path: &Path) -> Result<Vec<u8>> {
     fs::read(path).with_context(|| format!("cannot read {}", path.display()))
 }
 
-/// Reads a text file and parses it. Every error names the file.
+/// Reads a file and parses it. Every error names the file.
+pub fn parse_bytes<T>(path: &Path, parse: impl FnOnce(&[u8]) -> Result<T>) -> Result<T> {
+    parse(&read(path)?).with_context(|| cannot_use(path))
+}
+
 pub fn parse_text<T>(path: &Path, parse: impl FnOnce(String) -> Result<T>) -> Result<T> {
-    decode_text(&read(path)?).and_then(parse).with_context(|| cannot_use(path))
+    parse_bytes(path, |bytes| parse(decode_text(bytes)?))
+}
+
+/// As [`parse_text`], for a file that may be missing.
+pub fn parse_optional<T>(path: &Path, parse: impl Fn(String) -> Result<T>) -> Result<Option<T>> {
+    let parsed = read_if_present(path)?.map(|bytes| parse(decode_text(&bytes)?));
+    parsed.transpose().with_context(|| cannot_use(path))
 }
 
 pub fn cannot_use(path: &Path) -> String {
@@ -70,14 +80,10 @@ pub fn read_settings<T: DeserializeOwned>(path: &Path, format: u32) -> Result<Op
     struct Versioned {
         format: u32,
     }
-    let parse = |bytes: Vec<u8>| {
-        let text = decode_text(&bytes)?;
-        let Versioned { format: found } = toml::from_str(&text)?;
-        check_format(found, format)?;
-        anyhow::Ok(toml::from_str(&text)?)
-    };
-    let parsed = read_if_present(path)?.map(parse).transpose();
-    parsed.with_context(|| cannot_use(path))
+    parse_optional(path, |text| {
+        check_format(toml::from_str::<Versioned>(&text)?.format, format)?;
+        Ok(toml::from_str(&text)?)
+    })
 }
 
 /// Decodes UTF-8, or UTF-16 with a byte order mark. Anything else is rejected, because guessing the

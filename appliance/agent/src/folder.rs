@@ -3,7 +3,6 @@
 use std::fs::File;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
-use std::rc::Rc;
 
 use anyhow::{Context, Result, bail};
 use openssl::pkey::PKey;
@@ -30,17 +29,18 @@ pub const DATA: &str = "data";
 
 pub struct NodeFolder {
     pub dir: PathBuf,
-    pub event_log: Rc<EventLog>,
+    pub event_log: EventLog,
     pub log_buffer: LogBuffer,
-    pub permit: Rc<UpdatePermit>,
+    pub permit: UpdatePermit,
     _lock: File,
 }
 
 impl NodeFolder {
     pub fn lock(dir: &Path) -> Result<Self> {
         let _lock = files::lock(dir, "`troika node`")?;
-        let (event_log, log_buffer) = (Rc::new(EventLog::open(dir)?), LogBuffer::default());
-        Ok(Self { dir: dir.to_owned(), event_log, log_buffer, permit: Rc::default(), _lock })
+        let event_log = EventLog::open(dir)?;
+        let (log_buffer, permit) = Default::default();
+        Ok(Self { dir: dir.to_owned(), event_log, log_buffer, permit, _lock })
     }
 
     pub fn sealed(&self, role: CompartmentRole) -> Result<Option<Sealed>> {
@@ -111,17 +111,17 @@ fn host_secret_file(secret: &[u8; 32]) -> Vec<u8> {
     [HOST_SECRET_HEADER, secret, &Digest::of("host-secret", secret).0].concat()
 }
 
-pub fn try_writing(dir: &Path, bytes: usize) -> std::io::Result<()> {
+pub fn try_writing(dir: &Path, bytes: usize) -> Result<()> {
     let mut file = tempfile::tempfile_in(dir)?;
     std::io::copy(&mut std::io::Read::take(std::io::repeat(0), bytes as u64), &mut file)?;
-    file.sync_all()
+    Ok(file.sync_all()?)
 }
 
 /// Syncs a node's folder and its data folder, so that their directory entries are durable.
-pub fn sync(dir: &Path) -> std::io::Result<()> {
+pub fn sync(dir: &Path) -> Result<()> {
     match File::open(dir.join(DATA)) {
         Err(error) if error.kind() == ErrorKind::NotFound => {}
         data => data?.sync_all()?,
     }
-    File::open(dir)?.sync_all()
+    Ok(File::open(dir)?.sync_all()?)
 }

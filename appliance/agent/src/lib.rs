@@ -6,7 +6,6 @@
 
 mod api;
 mod backoff;
-mod claim;
 pub mod client;
 mod collateral;
 mod compartment;
@@ -21,7 +20,7 @@ pub mod installer;
 mod log_buffer;
 pub mod membership;
 mod node;
-mod pccs;
+pub mod pccs;
 mod plain_port;
 mod schedule;
 mod signals;
@@ -29,6 +28,7 @@ pub mod terminal;
 
 use std::net::TcpListener;
 use std::path::Path;
+use std::pin::pin;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -40,21 +40,18 @@ use troika_attest::EvidenceVerifier;
 use troika_https::HostCertificates;
 use troika_runtime::{Shares, listen, spawn_critical};
 
-pub use api::{ConsoleFiles, LocalConsole, embed_console};
-pub use claim::{CLAIM_CODE, is_claim_code};
+pub use api::{CLAIM_CODE, ConsoleFiles, LocalConsole, embed_console, is_claim_code};
 pub use collateral::{CollateralSource, read_collateral};
 pub use config::NodeConfig;
 pub use enclave_package::EnclavePackage;
 pub use folder::{CONSOLE_CERTIFICATE, CONSOLE_KEY, DATA, REPLICA_SEALED, SEALED};
-pub use signals::Termination;
+pub use signals::termination;
 
 use crate::api::AgentApi;
-use crate::backoff::Backoff;
-use crate::claim::ClaimCode;
 use crate::collateral::CollateralUpdater;
 use crate::folder::NodeFolder;
 use crate::incarnation::{NodeExit, RunningCompartments};
-use crate::node::{CurrentNode, NodeHandle};
+use crate::node::NodeHandle;
 use crate::plain_port::{CHALLENGES_MAX, PlainPort};
 
 pub const BACKUPS: &str = "backups";
@@ -65,14 +62,12 @@ struct Agent {
     folder: Rc<NodeFolder>,
     console: TcpListener,
     tls: SslAcceptor,
-    claims: Rc<ClaimCode>,
     api: AgentApi,
-    node: CurrentNode,
 }
 
 /// Runs the node in `dir` until a signal stops it or a compartment fails permanently.
 pub async fn run(dir: &Path, verifier: &EvidenceVerifier) -> anyhow::Result<()> {
-    let mut termination = Termination::watch()?;
+    let mut terminated = pin!(termination()?);
     // Fails only for a session leader, which is already a process group leader.
     setpgid(Pid::from_raw(0), Pid::from_raw(0)).ok();
 
@@ -81,22 +76,21 @@ pub async fn run(dir: &Path, verifier: &EvidenceVerifier) -> anyhow::Result<()> 
     let log_buffer = folder.log_buffer.clone();
     troika_runtime::process::copy_log(move |line| log_buffer.add(line));
     let tls = troika_https::acceptor(&folder.console_certificate()?, HostCertificates::default())?;
-    let (console, node) = (listen(config.console)?, Rc::default());
+    let console = listen(config.console)?;
+    let api = AgentApi::new(folder.clone(), &config, verifier);
     if let Some(address) = config.http {
         let https_port = config.public_https_port.unwrap_or(config.https.port());
         let limits = Rc::new(Shares::new(CHALLENGES_MAX));
-        let port = PlainPort { https_port, node: Rc::clone(&node), limits };
+        let port = PlainPort { https_port, node: api.node.clone(), limits };
         spawn_critical(troika_https::serve(listen(address)?, None, config.clients, port));
     }
     tracing::info!(https = %config.https, console = %config.console, peer = %config.peer, "listening");
-    let claims = Rc::new(ClaimCode::new(dir));
-    let api = AgentApi::new(Rc::clone(&node), claims.clone(), &folder, &config, verifier);
-    let mut agent = Agent { config, folder, console, tls, claims, api, node };
-    let mut backoff = Backoff::default();
+    let mut agent = Agent { config, folder, console, tls, api };
+    let mut pause = Duration::ZERO;
     loop {
         let (launched, mut incarnation) = (Instant::now(), RunningCompartments::default());
         let ending = tokio::select! {
-            () = termination.requested() => Ok(None),
+            () = &mut terminated => Ok(None),
             ending = agent.supervise(&mut incarnation) => ending.map(Some),
         };
         let crash = incarnation.stop(ending.as_ref().ok().and_then(Option::as_ref)).await;
@@ -105,13 +99,13 @@ pub async fn run(dir: &Path, verifier: &EvidenceVerifier) -> anyhow::Result<()> 
         }
         let (mut next_launch, has_crashed) = (launched + LAUNCH_INTERVAL_MIN, crash.is_some());
         if let Some(crash) = crash {
-            let pause = backoff.pause_after(launched.elapsed());
+            pause = backoff::next_pause(pause, launched.elapsed());
             tracing::error!("this node starts again in {pause:?}, because {crash}");
             agent.folder.event_log.record(crash);
             next_launch = Instant::now() + pause;
         }
         tokio::select! {
-            () = termination.requested() => return Ok(()),
+            () = &mut terminated => return Ok(()),
             () = sleep_until(next_launch) => {}
             // Serve the events that explain the crash. In a planned restart, callers wait.
             failed = agent.serve_api(), if has_crashed => return failed,
@@ -127,11 +121,11 @@ pub async fn run(dir: &Path, verifier: &EvidenceVerifier) -> anyhow::Result<()> 
 impl Agent {
     /// Returns when the node must be restarted.
     async fn supervise(&self, incarnation: &mut RunningCompartments) -> anyhow::Result<NodeExit> {
-        let Self { config, folder, .. } = self;
+        let Self { config, folder, api, .. } = self;
         let launched = incarnation.launch(config, folder).await;
         // A failed first start is probably a configuration error, so it is reported and not
         // retried.
-        let has_run = self.node.borrow().is_some();
+        let has_run = api.node.borrow().is_some();
         if let Err(error) = &launched
             && has_run
             && let Some(crash) = incarnation.find_crash().await
@@ -143,9 +137,9 @@ impl Agent {
             tracing::info!("`troika doctor --dir` checks this machine's enclaves");
         }
         let (handle, info) = launched?;
-        self.claims.update(info.membership)?;
-        let node = Rc::new(NodeHandle(handle));
-        self.node.replace(Some(node.clone()));
+        api.claims.update(info.membership)?;
+        let node = NodeHandle(handle);
+        api.node.replace(Some(node.clone()));
 
         let updater = CollateralUpdater {
             node: &node,

@@ -1,4 +1,4 @@
-//! The agent's requests to a running node. An inner error is a rejection by the node.
+//! The agent's requests to a running node.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -7,39 +7,24 @@ use anyhow::{Result, anyhow, bail};
 use bytes::Bytes;
 use futures_util::Stream;
 use futures_util::stream::try_unfold;
-use troika_api::{Blob, Collateral, CommandErrorKind, Metrics, NodeInfo, PublicKey, SealedCommand};
-use troika_control::messages::{AgentRequest, AgentSecret, CompartmentReply};
+use troika_api::{Collateral, Metrics, NodeInfo};
+use troika_control::messages::{AgentRequest, CompartmentReply};
 
 use crate::compartment::CompartmentHandle;
 
-const UNEXPECTED_REPLY: &str = "the node sent an unexpected reply";
+pub const UNEXPECTED_REPLY: &str = "the node sent an unexpected reply";
 
+#[derive(Clone)]
 pub struct NodeHandle(pub Rc<CompartmentHandle>);
 
 /// The node of the latest incarnation, once it has started.
-pub type CurrentNode = Rc<RefCell<Option<Rc<NodeHandle>>>>;
+pub type CurrentNode = Rc<RefCell<Option<NodeHandle>>>;
 
 impl NodeHandle {
     pub async fn describe(&self) -> Result<NodeInfo> {
         match self.request(AgentRequest::Describe).await? {
             CompartmentReply::Node(info) => Ok(*info),
             _ => bail!(UNEXPECTED_REPLY),
-        }
-    }
-
-    pub async fn claim(&self, administrator: PublicKey) -> Result<Result<(), String>> {
-        Ok(self.0.request(AgentRequest::Claim(administrator)).await?.map(drop))
-    }
-
-    pub async fn send_command(
-        &self,
-        command: SealedCommand,
-        secret: Option<AgentSecret>,
-    ) -> Result<Result<(Blob, Option<CommandErrorKind>), String>> {
-        match self.0.request(AgentRequest::SealedCommand(command, secret)).await? {
-            Ok(CompartmentReply::SealedCommand(sealed, kind)) => Ok(Ok((sealed, kind))),
-            Ok(_) => bail!(UNEXPECTED_REPLY),
-            Err(refusal) => Ok(Err(refusal)),
         }
     }
 
@@ -61,16 +46,7 @@ impl NodeHandle {
         Ok(*metrics)
     }
 
-    pub async fn challenge(&self, token: &str) -> Result<String> {
-        self.request_text(AgentRequest::Challenge(token.to_owned())).await
-    }
-
-    /// Returns the backup's ticket.
-    pub async fn begin_scheduled_backup(&self) -> Result<String> {
-        self.request_text(AgentRequest::ScheduledBackup).await
-    }
-
-    pub fn backup(self: Rc<Self>, ticket: String) -> impl Stream<Item = Result<Bytes>> {
+    pub fn backup(self, ticket: String) -> impl Stream<Item = Result<Bytes>> {
         try_unfold(Some((self, ticket)), async |rest| {
             let Some((node, ticket)) = rest else { return Ok(None) };
             let CompartmentReply::BackupBytes { bytes, are_last } =
@@ -82,7 +58,7 @@ impl NodeHandle {
         })
     }
 
-    async fn request_text(&self, request: AgentRequest) -> Result<String> {
+    pub async fn request_text(&self, request: AgentRequest) -> Result<String> {
         let CompartmentReply::Text(text) = self.request(request).await? else {
             bail!(UNEXPECTED_REPLY)
         };

@@ -12,13 +12,13 @@ use hyper::{Response, Uri};
 use percent_encoding::percent_decode;
 use serde::Deserialize;
 use serde_json::value::RawValue;
-use tokio::time::timeout;
 use troika_api::Collateral;
 
-use crate::client::HostHttpsClient;
+use crate::client::get_unauthenticated;
 
 const ROUTES: &str = "/sgx/certification/v4";
 const TIMEOUT: Duration = Duration::from_secs(10);
+const RESPONSE_BYTES_MAX: usize = 256 * 1024;
 
 /// The signature covers the exact bytes of the body.
 #[derive(Deserialize)]
@@ -63,14 +63,10 @@ pub async fn probe(url: &str) -> Result<Option<SystemTime>> {
 }
 
 async fn get(url: &str, route: &str) -> Result<Response<Bytes>> {
-    let get = async {
-        let base = url.parse::<Uri>().with_context(|| format!("{url} is not a URL"))?;
-        let base = base.path().trim_end_matches('/').trim_end_matches(ROUTES);
-        let mut connection = HostHttpsClient::unauthenticated()?.connect(url, None).await?;
-        connection.get_short(&format!("{base}{ROUTES}/{route}")).await
-    };
-    let response =
-        timeout(TIMEOUT, get).await.with_context(|| format!("{url} does not answer"))??;
+    let base = url.parse::<Uri>().with_context(|| format!("{url} is not a URL"))?;
+    let base = base.path().trim_end_matches('/').trim_end_matches(ROUTES);
+    let path = format!("{base}{ROUTES}/{route}");
+    let response = get_unauthenticated(url, &path, TIMEOUT, RESPONSE_BYTES_MAX).await?;
     ensure!(response.status().is_success(), "{url} answers {} to {route}", response.status());
     Ok(response)
 }

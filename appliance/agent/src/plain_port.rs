@@ -10,6 +10,7 @@ use hyper::body::Incoming;
 use hyper::header::{HOST, HeaderValue, LOCATION};
 use hyper::http::uri::Authority;
 use hyper::{Method, Request, Response, StatusCode};
+use troika_control::messages::AgentRequest;
 use troika_https::Respond;
 use troika_runtime::Shares;
 
@@ -30,7 +31,7 @@ impl PlainPort {
     async fn challenge(&self, path: &str, client: IpAddr) -> Option<String> {
         let (token, node) = (path.strip_prefix(CHALLENGES)?, self.node.borrow().clone()?);
         let _slot = self.limits.try_acquire(client)?;
-        node.challenge(token).await.ok()
+        node.request_text(AgentRequest::Challenge(token.to_owned())).await.ok()
     }
 
     fn location(&self, request: &Request<Incoming>) -> Option<HeaderValue> {

@@ -2,7 +2,6 @@
 
 use std::path::{Path, PathBuf};
 use std::pin::pin;
-use std::rc::Rc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result};
@@ -10,6 +9,7 @@ use futures_util::TryStreamExt;
 use tokio::io::AsyncWriteExt;
 use tokio::time::sleep;
 use troika_api::{EventKind, Schedule};
+use troika_control::messages::AgentRequest;
 use troika_wire::health::Phase;
 
 use crate::events::EventLog;
@@ -19,7 +19,7 @@ const INTERVAL: Duration = Duration::from_secs(1);
 const RETRY_MAX: Duration = Duration::from_secs(600);
 const EXTENSION: &str = "troika-backup";
 
-pub async fn run(node: Rc<NodeHandle>, dir: PathBuf, event_log: &EventLog) -> ! {
+pub async fn run(node: NodeHandle, dir: PathBuf, event_log: &EventLog) -> ! {
     let mut last = None;
     loop {
         sleep(INTERVAL).await;
@@ -53,13 +53,14 @@ pub async fn run(node: Rc<NodeHandle>, dir: PathBuf, event_log: &EventLog) -> ! 
 }
 
 /// Returns the file's name.
-async fn write(node: &Rc<NodeHandle>, dir: &Path, now: SystemTime, keep: usize) -> Result<String> {
+async fn write(node: &NodeHandle, dir: &Path, now: SystemTime, keep: usize) -> Result<String> {
     let name = format!("{}.{EXTENSION}", troika_attest::date(now).replace(':', "_"));
     let (temporary, path) = (dir.join("unfinished"), dir.join(&name));
     let fill = async {
         tokio::fs::create_dir_all(dir).await?;
         let mut file = tokio::fs::File::create(&temporary).await?;
-        let mut chunks = pin!(node.clone().backup(node.begin_scheduled_backup().await?));
+        let ticket = node.request_text(AgentRequest::ScheduledBackup).await?;
+        let mut chunks = pin!(node.clone().backup(ticket));
         while let Some(bytes) = chunks.try_next().await? {
             file.write_all(&bytes).await?;
         }
@@ -80,9 +81,8 @@ async fn write(node: &Rc<NodeHandle>, dir: &Path, now: SystemTime, keep: usize) 
 
 /// Lists the scheduled backups, oldest first. Files with other names are ignored.
 async fn list_backups(dir: &Path) -> Vec<(SystemTime, PathBuf)> {
-    let (mut all, Ok(mut entries)) = (Vec::new(), tokio::fs::read_dir(dir).await) else {
-        return Vec::new();
-    };
+    let Ok(mut entries) = tokio::fs::read_dir(dir).await else { return Vec::new() };
+    let mut all = Vec::new();
     while let Ok(Some(entry)) = entries.next_entry().await {
         let name = entry.file_name().to_string_lossy().replace('_', ":");
         let stem = name.strip_suffix(EXTENSION);

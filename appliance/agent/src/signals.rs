@@ -1,22 +1,15 @@
 //! Waits for SIGINT or SIGTERM.
 
-use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::signal::unix::{SignalKind, signal};
 
-pub struct Termination([Signal; 2]);
-
-impl Termination {
-    /// Installs the handlers, so these signals no longer terminate the process.
-    pub fn watch() -> std::io::Result<Self> {
-        let kinds = [SignalKind::interrupt(), SignalKind::terminate()];
-        let [interrupt, terminate] = kinds.map(signal);
-        Ok(Self([interrupt?, terminate?]))
-    }
-
-    pub async fn requested(&mut self) {
-        let [interrupt, terminate] = &mut self.0;
+/// Installs the handlers at once, so these signals no longer terminate the process.
+pub fn termination() -> std::io::Result<impl Future<Output = ()>> {
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    Ok(async move {
         tokio::select! {
             _ = interrupt.recv() => {}
             _ = terminate.recv() => {}
         }
-    }
+    })
 }

@@ -8,6 +8,6 @@ pub fn sanitize(text: &str) -> String {
 }
 
 /// For programs that must keep running when their terminal or pipe is closed.
-pub fn print_line(text: &str) {
+pub fn print_sanitized(text: &str) {
     writeln!(std::io::stdout(), "{}", sanitize(text)).ok();
 }

@@ -39,7 +39,7 @@ impl BootRecord {
         let value = |name| {
             lines.clone().find_map(|line| line.strip_prefix(name)).filter(|it| !it.is_empty())
         };
-        let slot = |name| value(name).and_then(|slot| slot.parse().ok());
+        let slot = |name| value(name).and_then(|slot| RootSlot::parse(slot).ok());
         Ok(Self {
             good: slot("good=").unwrap_or(RootSlot::A),
             trial: slot("trial="),
@@ -52,8 +52,7 @@ impl BootRecord {
     }
 
     pub fn save(&self, layout: &MachineLayout) -> Result<()> {
-        let (good, trial) =
-            (self.good, self.trial.map(|slot| slot.to_string()).unwrap_or_default());
+        let (good, trial) = (self.good.name(), self.trial.map_or("", RootSlot::name));
         let tried = self.tried.as_deref().unwrap_or_default();
         let text = format!("{HEADER}good={good}\ntrial={trial}\ntried={tried}\n");
         let write = || {

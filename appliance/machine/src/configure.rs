@@ -98,10 +98,8 @@ fn node_config(layout: &MachineLayout, troika: &NodeSettings) -> Result<NodeConf
         http: Some(open(layout::HTTP_PORT)),
         administrator: troika.administrator,
         mode,
-
         bundle: (mode != Mode::Native).then(|| layout.path(layout::ENCLAVE_PACKAGE)),
         collateral: troika.pccs.clone().filter(|_| mode == Mode::Sgx).map(CollateralSource::Pccs),
-
         installer: Some(layout.path(layout::INSTALLER_SOCKET)),
         public_https_port: troika.public_https_port,
         clients: troika.clients.unwrap_or_default(),

@@ -112,7 +112,7 @@ impl Installer<'_> {
 
         *staged = None;
         BootRecord::committed(running).save(layout)?;
-        write_root(&layout.partition(running.other()), &manifest, update)?;
+        write_root(&layout.partition(running.other().name()), &manifest, update)?;
         tracing::info!("release {} is in the spare partition", manifest.release);
         *staged = Some(manifest.release);
         Ok(())

@@ -1,10 +1,9 @@
 //! The appliance's ports and paths, and information from its image and boot loader.
 
-use std::fmt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use troika_api::Mode;
 
@@ -53,7 +52,7 @@ impl MachineLayout {
         self.0.join(path)
     }
 
-    pub fn partition(&self, name: impl fmt::Display) -> PathBuf {
+    pub fn partition(&self, name: &str) -> PathBuf {
         self.path(format!("dev/disk/by-partlabel/troika-{name}"))
     }
 
@@ -70,7 +69,8 @@ impl MachineLayout {
         let line = String::from_utf8(self.read("proc/cmdline")?)?;
         let value = |name| line.split_whitespace().find_map(|word| word.strip_prefix(name));
         let slot = value("troika.slot=").context("the boot loader named no partition")?;
-        Ok(BootInfo { slot: slot.parse()?, is_trial: value("troika.boot=") == Some("trial") })
+        let is_trial = value("troika.boot=") == Some("trial");
+        Ok(BootInfo { slot: RootSlot::parse(slot)?, is_trial })
     }
 }
 
@@ -78,23 +78,14 @@ impl RootSlot {
     pub fn other(self) -> Self {
         if self == Self::A { Self::B } else { Self::A }
     }
-}
 
-impl std::str::FromStr for RootSlot {
-    type Err = anyhow::Error;
-
-    fn from_str(name: &str) -> Result<Self> {
-        match name {
-            "a" => Ok(Self::A),
-            "b" => Ok(Self::B),
-            _ => bail!("there is no root partition {name:?}"),
-        }
+    pub fn name(self) -> &'static str {
+        if self == Self::A { "a" } else { "b" }
     }
-}
 
-impl fmt::Display for RootSlot {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.write_str(if *self == Self::A { "a" } else { "b" })
+    pub fn parse(name: &str) -> Result<Self> {
+        let slot = [Self::A, Self::B].into_iter().find(|slot| slot.name() == name);
+        slot.with_context(|| format!("there is no root partition {name:?}"))
     }
 }
 

@@ -3,14 +3,13 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use hyper::Method;
-use tokio::time::timeout;
-use troika_agent::client::HostHttpsClient;
+use troika_agent::client::get_unauthenticated;
 use troika_api::{MembershipState, NodeInfo, routes};
 
 use crate::layout::CONSOLE_PORT;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
+const RESPONSE_BYTES_MAX: usize = 4 * 1024 * 1024;
 
 pub async fn membership() -> Option<MembershipState> {
     let info: NodeInfo = serde_json::from_slice(&get(routes::NODE).await?).ok()?;
@@ -23,11 +22,7 @@ pub async fn is_voting() -> bool {
 }
 
 async fn get(route: &str) -> Option<Bytes> {
-    let call = async {
-        let url = format!("https://127.0.0.1:{CONSOLE_PORT}");
-        let mut connection = HostHttpsClient::unauthenticated()?.connect(&url, None).await?;
-        connection.send(Method::GET, route, "").await
-    };
-    let response = timeout(TIMEOUT, call).await.ok()?.ok()?;
+    let url = format!("https://127.0.0.1:{CONSOLE_PORT}");
+    let response = get_unauthenticated(&url, route, TIMEOUT, RESPONSE_BYTES_MAX).await.ok()?;
     response.status().is_success().then(|| response.into_body())
 }

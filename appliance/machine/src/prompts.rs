@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use tokio::sync::mpsc::{Receiver, channel};
 use tokio::time::timeout;
-use troika_agent::terminal::print_line;
+use troika_agent::terminal::print_sanitized;
 use troika_api::Mode;
 
 use crate::configure::apply;
@@ -26,8 +26,10 @@ impl Keyboard {
             let lines = std::io::stdin().lock().split(b'\n').map_while(Result::ok);
             let decode = |line| {
                 let text = String::from_utf8(line);
-                text.inspect_err(|_| print_line("That line is not valid UTF-8. Type it again."))
-                    .ok()
+                text.inspect_err(|_| {
+                    print_sanitized("That line is not valid UTF-8. Type it again.")
+                })
+                .ok()
             };
             lines.filter_map(decode).try_for_each(|line| sender.blocking_send(line.trim().into()))
         })?;
@@ -40,7 +42,7 @@ impl Keyboard {
     }
 
     async fn prompt(&mut self, question: &str) -> Result<String> {
-        print_line(question);
+        print_sanitized(question);
         self.line_within(ANSWER_TIMEOUT).await?.context("there was no answer in five minutes")
     }
 
@@ -60,7 +62,7 @@ impl Keyboard {
                 _ if typed.is_empty() => return Ok(current),
                 _ if typed.eq_ignore_ascii_case(none) => return Ok(Vec::new()),
                 Ok(values) => return Ok(values),
-                Err(_) => print_line(&format!("That is not valid. An example is {example}.")),
+                Err(_) => print_sanitized(&format!("That is not valid. An example is {example}.")),
             }
         }
     }
@@ -79,7 +81,7 @@ impl Keyboard {
 pub async fn change_settings(layout: &MachineLayout, keyboard: &mut Keyboard) -> Result<()> {
     let old = MachineSettings::load(layout).unwrap_or_default();
     let mut new = old.clone();
-    print_line("Press Enter to keep the value in brackets.");
+    print_sanitized("Press Enter to keep the value in brackets.");
     let network = &mut new.network;
     network.address = keyboard.ask(("Address", "192.0.2.10/24", "dhcp"), network.address).await?;
     network.gateway = match network.address {
@@ -105,6 +107,6 @@ pub async fn change_settings(layout: &MachineLayout, keyboard: &mut Keyboard) ->
     if new.troika != old.troika || new.network.name_servers != old.network.name_servers {
         systemctl(&["restart", "--no-block", "troika-node"])?;
     }
-    print_line("They are in force.");
+    print_sanitized("They are in force.");
     Ok(())
 }

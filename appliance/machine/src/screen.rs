@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use openssl::hash::MessageDigest;
-use troika_agent::terminal::print_line;
+use troika_agent::terminal::print_sanitized;
 use troika_agent::{CLAIM_CODE, is_claim_code};
 use troika_api::{MembershipState, Mode};
 
@@ -25,7 +25,7 @@ pub async fn run(layout: &MachineLayout) -> anyhow::Result<()> {
     loop {
         let text = describe(layout, probe::membership().await)?;
         if text != shown {
-            print_line(&format!("\n{text}\n{MENU}"));
+            print_sanitized(&format!("\n{text}\n{MENU}"));
             shown = text;
         }
         let Some(typed) = keyboard.line_within(INTERVAL).await? else { continue };
@@ -44,14 +44,14 @@ pub async fn run(layout: &MachineLayout) -> anyhow::Result<()> {
                 continue;
             }
         };
-        outcome.unwrap_or_else(|error| print_line(&format!("Not done: {error:#}.")));
-        print_line(&format!("\n{MENU}"));
+        outcome.unwrap_or_else(|error| print_sanitized(&format!("Not done: {error:#}.")));
+        print_sanitized(&format!("\n{MENU}"));
     }
 }
 
 fn show(command: &mut Command) -> anyhow::Result<()> {
     let output = command.stdin(Stdio::null()).output()?;
-    print_line(String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).trim_end());
+    print_sanitized(String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).trim_end());
     Ok(())
 }
 

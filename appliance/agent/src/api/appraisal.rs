@@ -10,14 +10,15 @@ use troika_attest::{EvidenceVerifier, is_self_signed, policy};
 use super::http::{self, HttpError};
 use crate::membership::{ExpectedCluster, verify_membership};
 
-pub const CANDIDATE_BYTES_MAX: usize = 4 * 1024 * 1024;
+/// The limit for a node's description.
+pub const BYTES_MAX: usize = 4 * 1024 * 1024;
 
 pub async fn appraise(
     body: Incoming,
     verifier: &EvidenceVerifier,
     expected: Option<&ExpectedCluster>,
 ) -> Result<Appraisal, HttpError> {
-    let AppraisalRequest { node, policy } = http::read(body, CANDIDATE_BYTES_MAX).await?;
+    let AppraisalRequest { node, policy } = http::read(body, BYTES_MAX).await?;
     let claims = verifier.verify_evidence(&node.evidence, SystemTime::now());
     let refusal = match &claims {
         Ok(claims) => policy::check(&policy, claims).err().map(|why| why.to_string()),

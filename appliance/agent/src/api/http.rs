@@ -31,7 +31,7 @@ pub type HttpError = (StatusCode, String);
 pub fn finish(routed: ApiResult) -> ApiResponse {
     let mut response = routed.unwrap_or_else(|(status, error)| json(status, &AgentError { error }));
     if response.status() == StatusCode::TOO_MANY_REQUESTS {
-        response.headers_mut().insert(header::RETRY_AFTER, crate::claim::PAUSE.as_secs().into());
+        response.headers_mut().insert(header::RETRY_AFTER, super::claim::PAUSE.as_secs().into());
     }
     for (name, value) in [
         (header::CACHE_CONTROL, "no-store"),
@@ -76,9 +76,13 @@ pub fn ok(value: &impl Serialize) -> ApiResponse {
 
 pub fn json(status: StatusCode, value: &impl Serialize) -> ApiResponse {
     let text = serde_json::to_string(value).unwrap_or_default() + "\n";
-    let mut response = with_content_type(Either::Left(text.into()), JSON);
+    let mut response = full(text, JSON);
     *response.status_mut() = status;
     response
+}
+
+pub fn full(body: impl Into<Bytes>, content_type: &'static str) -> ApiResponse {
+    with_content_type(Either::Left(Full::new(body.into())), content_type)
 }
 
 pub fn with_content_type(body: ApiBody, content_type: &'static str) -> ApiResponse {

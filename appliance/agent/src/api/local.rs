@@ -12,17 +12,16 @@ use hyper::body::Incoming;
 use hyper::http::request::Parts;
 use hyper::http::uri::Authority;
 use hyper::{Method, Request, StatusCode, header};
-use tokio::time::timeout;
 use troika_api::{Appraisal, ConsoleSession, MembershipState, NodeInfo, routes};
 use troika_attest::EvidenceVerifier;
 use troika_https::Respond;
 
 use super::http::{self, ApiBody, ApiResponse, ApiResult, HttpError, ok};
 use super::{appraisal, pages, relay};
-use crate::client::HostHttpsClient;
+use crate::client::get_unauthenticated;
 use crate::membership::ExpectedCluster;
 
-const DESCRIPTION_TIMEOUT: Duration = Duration::from_secs(3);
+const TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Clone)]
 pub struct LocalConsole {
@@ -93,8 +92,7 @@ impl LocalConsole {
                 // If the browser gives up and this future is dropped, its retry goes to the next
                 // node.
                 let _advance = AdvanceOnDrop(&self.current, (index + 1) % self.consoles.len());
-                let described = timeout(DESCRIPTION_TIMEOUT, describe(url)).await;
-                described.with_context(|| format!("{url} does not answer")).flatten()
+                describe(url).await
             };
             match described {
                 Ok(info) if self.is_acceptable(&info) => {
@@ -125,8 +123,7 @@ impl Drop for AdvanceOnDrop<'_> {
 }
 
 async fn describe(url: &str) -> Result<NodeInfo> {
-    let mut connection = HostHttpsClient::unauthenticated()?.connect(url, None).await?;
-    let response = connection.get_within(routes::NODE, appraisal::CANDIDATE_BYTES_MAX).await?;
+    let response = get_unauthenticated(url, routes::NODE, TIMEOUT, appraisal::BYTES_MAX).await?;
     serde_json::from_slice(response.body())
         .ok()
         .with_context(|| format!("{url} did not return a node description"))

@@ -2,6 +2,7 @@
 //! metrics and the console's files.
 
 mod appraisal;
+mod claim;
 mod http;
 mod local;
 mod metrics;
@@ -12,8 +13,9 @@ mod updates;
 
 use std::net::IpAddr;
 use std::rc::Rc;
+use std::time::Instant;
 
-use anyhow::Context;
+use anyhow::{Context, anyhow};
 use futures_util::stream::{StreamExt, TryStreamExt};
 use http_body_util::{Either, StreamBody};
 use hyper::body::{Frame, Incoming};
@@ -21,23 +23,18 @@ use hyper::{Method, Request, StatusCode};
 use serde_json::value::RawValue;
 use troika_api::{CommandErrorKind, SEALED_COMMAND_BYTES_MAX, SealedCommand, SealedResult, routes};
 use troika_attest::EvidenceVerifier;
-use troika_control::messages::AgentSecret;
+use troika_control::messages::{AgentRequest, AgentSecret, CompartmentReply};
 use troika_https::Respond;
 use troika_runtime::{Share, Shares};
 
-use self::http::{
-    ApiBody, ApiResponse, ApiResult, HttpError, json, ok, read, unavailable, with_content_type,
-};
+pub use self::claim::{CLAIM_CODE, ClaimCode, is_claim_code};
+use self::http::{ApiBody, ApiResponse, ApiResult, HttpError, json, ok, read, unavailable};
 pub use self::local::LocalConsole;
 pub use self::pages::{ConsoleFiles, embed_console};
 use self::sessions::ConsoleSessions;
 use crate::NodeConfig;
-use crate::claim::{ClaimCode, ClaimError};
-use crate::events::EventLog;
 use crate::folder::NodeFolder;
-use crate::installer::UpdatePermit;
-use crate::log_buffer::LogBuffer;
-use crate::node::{CurrentNode, NodeHandle};
+use crate::node::{CurrentNode, NodeHandle, UNEXPECTED_REPLY};
 
 const OPENAPI: &str = include_str!("../../../../console/openapi.json");
 const SHORT_BYTES_MAX: usize = 64 * 1024;
@@ -51,11 +48,9 @@ type Forwarded = Result<(StatusCode, SealedResult), HttpError>;
 #[derive(Clone)]
 pub struct AgentApi {
     /// Shared, because a browser's connection stays open across node restarts.
-    node: CurrentNode,
-    claims: Rc<ClaimCode>,
-    event_log: Rc<EventLog>,
-    log_buffer: LogBuffer,
-    permit: Rc<UpdatePermit>,
+    pub node: CurrentNode,
+    pub claims: Rc<ClaimCode>,
+    folder: Rc<NodeFolder>,
     /// The configuration when the agent started.
     config: Rc<NodeConfig>,
     verifier: Rc<EvidenceVerifier>,
@@ -77,19 +72,11 @@ impl Respond for AgentApi {
 }
 
 impl AgentApi {
-    pub fn new(
-        node: CurrentNode,
-        claims: Rc<ClaimCode>,
-        folder: &NodeFolder,
-        config: &NodeConfig,
-        verifier: &EvidenceVerifier,
-    ) -> Self {
+    pub fn new(folder: Rc<NodeFolder>, config: &NodeConfig, verifier: &EvidenceVerifier) -> Self {
         Self {
-            node,
-            claims,
-            event_log: folder.event_log.clone(),
-            log_buffer: folder.log_buffer.clone(),
-            permit: folder.permit.clone(),
+            node: Rc::default(),
+            claims: Rc::new(ClaimCode::new(&folder.dir)),
+            folder,
             config: Rc::new(config.clone()),
             verifier: Rc::new(verifier.clone()),
             sessions: Rc::default(),
@@ -110,20 +97,22 @@ impl AgentApi {
             }
             (&Method::GET, routes::MACHINE) => updates::describe(installer).await?,
             (method, _) if let Some(ticket) = path.strip_prefix(routes::UPDATES) => {
-                updates::install(installer, (&self.permit, ticket), method, body).await?
+                let update = self.folder.permit.get(ticket);
+                updates::install(installer, update.as_deref(), method, body).await?
             }
             (&Method::GET, routes::EVIDENCE) => {
                 ok(&node.describe().await.map_err(unavailable)?.evidence)
             }
-            (&Method::GET, routes::EVENTS) => ok(&self.event_log.events()),
+            (&Method::GET, routes::EVENTS) => ok(&self.folder.event_log.events()),
             (&Method::GET, routes::OPENAPI) => ok(&serde_json::from_str::<&RawValue>(OPENAPI).ok()),
             (&Method::GET, routes::METRICS) => {
-                let text = metrics::render(node.metrics().await.ok(), self.event_log.last_backup());
-                with_content_type(Either::Left(text.into()), metrics::CONTENT_TYPE)
+                let last_backup = self.folder.event_log.last_backup();
+                let text = metrics::render(node.metrics().await.ok(), last_backup);
+                http::full(text, metrics::CONTENT_TYPE)
             }
             (&Method::POST, routes::CLAIM) => {
                 let claim = read(body, SHORT_BYTES_MAX).await?;
-                ok(&self.claims.handle_claim(node, claim, client).await.map_err(claim_error)?)
+                ok(&self.claims.handle_claim(node, claim, client).await?)
             }
             (&Method::POST, routes::COMMANDS | routes::LOGS | routes::SESSIONS) => {
                 let _slot = self.acquire_slot(&body, client)?;
@@ -136,11 +125,11 @@ impl AgentApi {
                 json(status, &outcome)
             }
             (&Method::POST, routes::APPRAISALS) => {
-                self.sessions.check(&head.headers)?;
+                self.sessions.check(&head.headers, Instant::now())?;
                 ok(&appraisal::appraise(body, &self.verifier, None).await?)
             }
             (_, _) if let Some(rest) = path.strip_prefix(routes::RELAY) => {
-                self.sessions.check(&head.headers)?;
+                self.sessions.check(&head.headers, Instant::now())?;
                 let _slot = self.acquire_slot(&body, client)?;
                 relay::forward(&head.method, rest, body, &self.config.detours).await?
             }
@@ -175,7 +164,7 @@ impl AgentApi {
     async fn send_logs(&self, node: &NodeHandle, command: SealedCommand) -> Forwarded {
         match self.forward(node, command.clone(), Some(AgentSecret::Logs(Vec::new()))).await? {
             (StatusCode::OK, _) => {
-                let lines = self.log_buffer.lines().into();
+                let lines = self.folder.log_buffer.lines().into();
                 self.forward(node, command, Some(AgentSecret::Logs(lines))).await
             }
             refused => Ok(refused),
@@ -188,8 +177,11 @@ impl AgentApi {
         command: SealedCommand,
         secret: Option<AgentSecret>,
     ) -> Forwarded {
-        let response = node.send_command(command, secret).await.map_err(unavailable)?;
-        let (sealed, kind) = response.map_err(|why| (StatusCode::GONE, why))?;
+        let reply = node.0.request(AgentRequest::SealedCommand(command, secret)).await;
+        let reply = reply.map_err(unavailable)?.map_err(|why| (StatusCode::GONE, why))?;
+        let CompartmentReply::SealedCommand(sealed, kind) = reply else {
+            return Err(unavailable(anyhow!(UNEXPECTED_REPLY)));
+        };
         self.claims.remove_if_member(node).await;
         let status = match kind {
             None => StatusCode::OK,
@@ -202,21 +194,10 @@ impl AgentApi {
     }
 }
 
-async fn backup(node: &Rc<NodeHandle>, ticket: &str) -> ApiResult {
+async fn backup(node: &NodeHandle, ticket: &str) -> ApiResult {
     let mut rest = node.clone().backup(ticket.to_owned()).boxed_local();
     let first =
         rest.try_next().await.map_err(|error| (StatusCode::NOT_FOUND, format!("{error:#}")))?;
     let all = futures_util::stream::iter(first.map(Ok)).chain(rest).map_ok(Frame::data);
-    Ok(with_content_type(Either::Right(StreamBody::new(all.boxed_local())), http::BYTES))
-}
-
-fn claim_error(error: ClaimError) -> HttpError {
-    match error {
-        ClaimError::Wrong => (StatusCode::FORBIDDEN, "that is not this node's claim code".into()),
-        ClaimError::TooSoon => {
-            (StatusCode::TOO_MANY_REQUESTS, "too many wrong claim codes; wait ten seconds".into())
-        }
-        ClaimError::Taken(why) => (StatusCode::CONFLICT, why),
-        ClaimError::Failed(error) => unavailable(error),
-    }
+    Ok(http::with_content_type(Either::Right(StreamBody::new(all.boxed_local())), http::BYTES))
 }

@@ -4,7 +4,6 @@
 use std::path::Path;
 use std::sync::OnceLock;
 
-use http_body_util::Either;
 use hyper::http::request::Parts;
 use hyper::{Method, StatusCode, header};
 
@@ -26,12 +25,12 @@ pub async fn serve(head: &Parts) -> ApiResult {
     let (name, content_type) = file_for(head).ok_or_else(http::no_such_route)?;
     let mut embedded = EMBEDDED.get().copied().unwrap_or_default().iter();
     if let Some(&(_, bytes)) = embedded.find(|(own, _)| *own == name) {
-        return Ok(http::with_content_type(Either::Left(bytes.into()), content_type));
+        return Ok(http::full(bytes, content_type));
     }
     let read =
         async { tokio::fs::read(std::env::current_exe()?.with_file_name(FOLDER).join(name)).await };
     match read.await {
-        Ok(bytes) => Ok(http::with_content_type(Either::Left(bytes.into()), content_type)),
+        Ok(bytes) => Ok(http::full(bytes, content_type)),
         Err(_) if name != INDEX => Err(http::no_such_route()),
         Err(error) => Err((
             StatusCode::NOT_FOUND,

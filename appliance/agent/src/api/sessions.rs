@@ -25,11 +25,7 @@ impl ConsoleSessions {
         open.truncate(SESSIONS_MAX);
     }
 
-    pub fn check(&self, headers: &HeaderMap) -> Result<(), HttpError> {
-        self.check_at(headers, Instant::now())
-    }
-
-    fn check_at(&self, headers: &HeaderMap, now: Instant) -> Result<(), HttpError> {
+    pub fn check(&self, headers: &HeaderMap, now: Instant) -> Result<(), HttpError> {
         let ticket =
             headers.get(AUTHORIZATION).and_then(|it| it.as_bytes().strip_prefix(b"Bearer "));
         let shown = ticket.map(Digest::of_bytes);
@@ -51,10 +47,10 @@ mod tests {
         sessions.open(ticket);
         let works = |ticket: &str, after| {
             let header = (AUTHORIZATION, format!("Bearer {ticket}").parse().unwrap());
-            sessions.check_at(&HeaderMap::from_iter([header]), Instant::now() + after).is_ok()
+            sessions.check(&HeaderMap::from_iter([header]), Instant::now() + after).is_ok()
         };
         assert!(works(ticket, LIFETIME / 2));
         assert!(!works(ticket, LIFETIME) && !works(&ticket[1..], Duration::ZERO));
-        assert!(sessions.check(&HeaderMap::new()).is_err());
+        assert!(sessions.check(&HeaderMap::new(), Instant::now()).is_err());
     }
 }

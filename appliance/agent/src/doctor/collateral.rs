@@ -1,25 +1,16 @@
 //! Checks that collateral is available, and that the clock is consistent with it.
 
-use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use humantime::format_rfc3339_seconds as date;
-use troika_api::{Collateral, Policy};
-use troika_attest::{ALARM_BEFORE_EXPIRY, EvidenceVerifier, policy, validity};
+use troika_api::Collateral;
+use troika_attest::{ALARM_BEFORE_EXPIRY, policy, validity};
 
-use super::{CheckError, CheckResult, fail};
+use super::{CheckError, CheckResult, DoctorConfig, fail};
 use crate::{CollateralSource, pccs, read_collateral};
 
 const DRIFT_MAX: Duration = Duration::from_secs(5 * 60);
 const SET_THE_CLOCK: &str = "set the clock, and synchronize it with NTP.";
-
-/// This machine's quote, with the verifier and policy to check it against.
-#[derive(Clone, Copy)]
-pub struct LocalQuote<'a> {
-    pub bytes: &'a [u8],
-    pub verifier: &'a EvidenceVerifier,
-    pub policy: &'a Policy,
-}
 
 /// An independent source of time to compare the clock with.
 pub enum TimeReference {
@@ -27,16 +18,23 @@ pub enum TimeReference {
     CollateralIssued(SystemTime),
 }
 
+/// `quote` is this machine's own, if it could get one.
 pub async fn check(
-    source: Option<&CollateralSource>,
-    quote: Option<LocalQuote<'_>>,
+    config: &DoctorConfig,
+    quote: Option<&[u8]>,
 ) -> (CheckResult, Option<TimeReference>) {
-    match source {
+    match &config.collateral {
         None => {
             let fix = "give --pccs URL or --collateral FILE, or `collateral` in node.toml.";
             (fail("no source of collateral is configured", fix), None)
         }
-        Some(CollateralSource::File(path)) => from_file(path, quote),
+        Some(CollateralSource::File(path)) => match read_collateral(path) {
+            Err(error) => (fail(error, "make the file with `troika attest collateral`."), None),
+            Ok(collateral) => {
+                let issued = validity(&collateral).ok().map(|valid| valid.start);
+                (verify(config, &collateral, quote), issued.map(TimeReference::CollateralIssued))
+            }
+        },
         Some(CollateralSource::Pccs(url)) => {
             let fix = "start the PCCS, or correct its address; it must have this platform's data.";
             let unreachable = |error| fail(error, fix);
@@ -48,23 +46,13 @@ pub async fn check(
                 let detail = "the PCCS answers; without a quote, that is all there is to check";
                 return (Ok(detail.into()), clock);
             };
-            let fetched = pccs::fetch(url, quote.bytes).await;
-            (fetched.map_or_else(unreachable, |one| verify(&one, Some(quote))), clock)
+            let fetched = pccs::fetch(url, quote).await;
+            (fetched.map_or_else(unreachable, |one| verify(config, &one, Some(quote))), clock)
         }
     }
 }
 
-fn from_file(path: &Path, quote: Option<LocalQuote<'_>>) -> (CheckResult, Option<TimeReference>) {
-    match read_collateral(path) {
-        Err(error) => (fail(error, "make the file with `troika attest collateral`."), None),
-        Ok(collateral) => {
-            let issued = validity(&collateral).ok().map(|valid| valid.start);
-            (verify(&collateral, quote), issued.map(TimeReference::CollateralIssued))
-        }
-    }
-}
-
-fn verify(collateral: &Collateral, quote: Option<LocalQuote<'_>>) -> CheckResult {
+fn verify(config: &DoctorConfig, collateral: &Collateral, quote: Option<&[u8]>) -> CheckResult {
     fn stale<T>(cause: impl std::fmt::Display) -> Result<T, CheckError> {
         fail(cause, "refresh the PCCS, or fetch the file again for this platform.")
     }
@@ -77,9 +65,9 @@ fn verify(collateral: &Collateral, quote: Option<LocalQuote<'_>>) -> CheckResult
     let Some(quote) = quote else {
         return Ok(format!("it is valid until {until}; there is no quote to verify with it"));
     };
-    let tcb = quote.verifier.verify_quote(quote.bytes, collateral, now).or_else(stale)?.tcb;
+    let tcb = config.verifier.verify_quote(quote, collateral, now).or_else(stale)?.tcb;
     let advisories = tcb.advisories.join(", ");
-    match policy::check_tcb(quote.policy, &tcb) {
+    match policy::check_tcb(&config.policy, &tcb) {
         Ok(()) => Ok(format!("this machine's quote verifies with it, until {until}")),
         Err(_) => fail(
             format!("Intel rates this platform {:?}, for {advisories}", tcb.status),

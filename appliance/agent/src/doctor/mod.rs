@@ -10,7 +10,6 @@ use std::path::{Path, PathBuf};
 use troika_api::{CompartmentRole, Mode, Policy};
 use troika_attest::EvidenceVerifier;
 
-use self::collateral::LocalQuote;
 use self::host::SgxHost;
 use crate::{CollateralSource, EnclavePackage};
 
@@ -20,39 +19,24 @@ pub struct DoctorConfig {
     pub collateral: Option<CollateralSource>,
     /// For the platform's TCB status.
     pub policy: Policy,
-}
-
-pub struct DoctorCheck {
-    pub subject: &'static str,
-    pub outcome: CheckResult,
+    pub verifier: EvidenceVerifier,
 }
 
 pub type CheckResult = Result<String, CheckError>;
 
 #[derive(Debug)]
 pub struct CheckError {
-    cause: String,
-    fix: String,
+    pub cause: String,
+    pub fix: String,
 }
 
 fn fail<T>(cause: impl fmt::Display, fix: impl Into<String>) -> Result<T, CheckError> {
     Err(CheckError { cause: format!("{cause:#}"), fix: fix.into() })
 }
 
-impl fmt::Display for DoctorCheck {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        let Self { subject, outcome } = self;
-        match outcome {
-            Ok(detail) => write!(formatter, "ok     {subject:<16} {detail}"),
-            Err(CheckError { cause, fix }) => {
-                write!(formatter, "FAULT  {subject:<16} {cause}\n{:24}Fix: {fix}", "")
-            }
-        }
-    }
-}
-
-pub async fn run_checks(config: &DoctorConfig, verifier: &EvidenceVerifier) -> Vec<DoctorCheck> {
-    let DoctorConfig { mode, package: dir, collateral, policy } = config;
+/// Returns the subject and the result of each check.
+pub async fn run_checks(config: &DoctorConfig) -> Vec<(&'static str, CheckResult)> {
+    let DoctorConfig { mode, package: dir, .. } = config;
     let (machine, package) = (SgxHost(Path::new("/")), EnclavePackage::open(dir, *mode));
     let mut checks = Vec::new();
     if *mode == Mode::Sgx {
@@ -80,9 +64,8 @@ pub async fn run_checks(config: &DoctorConfig, verifier: &EvidenceVerifier) -> V
     };
     checks.push(("enclaves", evidence.map(|_| format!("they {works}"))));
     if *mode == Mode::Sgx {
-        let quote = quote.as_deref().map(|bytes| LocalQuote { bytes, verifier, policy });
-        let (outcome, reference) = collateral::check(collateral.as_ref(), quote).await;
+        let (outcome, reference) = collateral::check(config, quote.as_deref()).await;
         checks.extend([("collateral", outcome), ("clock", collateral::check_clock(reference))]);
     }
-    checks.into_iter().map(|(subject, outcome)| DoctorCheck { subject, outcome }).collect()
+    checks
 }

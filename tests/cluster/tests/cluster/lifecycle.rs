@@ -117,7 +117,7 @@ async fn a_node_that_keeps_crashing_serves_its_events_and_is_restarted() -> Test
     cluster.await_log(1, &format!("crashed: {reason}")).await?;
     let fetch = async {
         let mut console = HostHttpsClient::unauthenticated()?.connect(&node.console, None).await?;
-        console.get_short(routes::EVENTS).await
+        console.get_within(routes::EVENTS, 256 * 1024).await
     };
     let events = timeout(Duration::from_secs(60), fetch).await??.into_body();
     assert!(str::from_utf8(&events)?.contains(reason), "{events:?}");

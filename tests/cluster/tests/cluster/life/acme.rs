@@ -58,7 +58,7 @@ impl Pebble {
             HostHttpsClient::unauthenticated()?
                 .connect(&format!("https://127.0.0.1:{management}"), None)
                 .await?
-                .get_short("/roots/0")
+                .get_within("/roots/0", 256 * 1024)
                 .await
         });
         std::fs::write(dir.join("root.pem"), root.await?.body())?;

@@ -7,9 +7,11 @@ use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use anyhow::Context;
+use hyper::StatusCode;
 use troika_api::{Claim, Claimed, MembershipState, claim_proof};
+use troika_control::messages::AgentRequest;
 
+use super::http::{HttpError, unavailable};
 use crate::files;
 use crate::node::NodeHandle;
 
@@ -30,13 +32,6 @@ pub struct ClaimCode {
     /// The number of wrong guesses and the time of the last. They are counted per address, so that
     /// an attacker cannot lock the owner out.
     guesses: RefCell<HashMap<IpAddr, (u32, Instant)>>,
-}
-
-pub enum ClaimError {
-    Wrong,
-    TooSoon,
-    Taken(String),
-    Failed(anyhow::Error),
 }
 
 impl ClaimCode {
@@ -80,39 +75,38 @@ impl ClaimCode {
         node: &NodeHandle,
         Claim { administrator, proof }: Claim,
         client: IpAddr,
-    ) -> Result<Claimed, ClaimError> {
-        let info = node.describe().await.map_err(ClaimError::Failed)?;
-        let code = files::read_if_present(&self.path).map_err(ClaimError::Failed)?;
-        let code = code.filter(|_| {
-            !matches!(info.membership, MembershipState::Member | MembershipState::Removed)
-        });
-        let code = code.ok_or(ClaimError::Taken("this node is claimed already".into()))?;
-        let code = files::decode_text(&code).with_context(|| files::cannot_use(&self.path));
-        let code = code.map_err(ClaimError::Failed)?;
+    ) -> Result<Claimed, HttpError> {
+        let info = node.describe().await.map_err(unavailable)?;
+        let code = match info.membership {
+            MembershipState::Member | MembershipState::Removed => None,
+            _ => files::parse_optional(&self.path, Ok).map_err(unavailable)?,
+        };
+        let code = code.ok_or((StatusCode::CONFLICT, "this node is claimed already".to_owned()))?;
         let node_key = info.evidence.identity.node_key;
         let expected = claim_proof(&code, administrator, node_key);
         self.record_guess(client, openssl::memcmp::eq(&proof.0, &expected.0))?;
-        node.claim(administrator).await.map_err(ClaimError::Failed)?.map_err(ClaimError::Taken)?;
+        let reply = node.0.request(AgentRequest::Claim(administrator)).await;
+        reply.map_err(unavailable)?.map_err(|why| (StatusCode::CONFLICT, why))?;
         Ok(Claimed { proof: claim_proof(&code, node_key, administrator) })
     }
 
-    fn record_guess(&self, client: IpAddr, is_right: bool) -> Result<(), ClaimError> {
+    fn record_guess(&self, client: IpAddr, is_right: bool) -> Result<(), HttpError> {
         let mut guesses = self.guesses.borrow_mut();
         if guesses.len() >= GUESSERS_MAX {
             guesses.retain(|_, (_, last)| last.elapsed() < PAUSE);
         }
-        let is_full = guesses.len() >= GUESSERS_MAX;
-        match guesses.get(&client).copied() {
-            Some((wrong, last)) if wrong >= FREE_GUESSES && last.elapsed() < PAUSE => {
-                Err(ClaimError::TooSoon)
-            }
-            None if is_full => Err(ClaimError::TooSoon),
-            _ if is_right => Ok(()),
-            before => {
-                let wrong = before.map_or(0, |(wrong, _)| wrong).saturating_add(1);
-                guesses.insert(client, (wrong, Instant::now()));
-                Err(ClaimError::Wrong)
-            }
+        let (wrong, must_wait) = match guesses.get(&client) {
+            Some(&(wrong, last)) => (wrong, wrong >= FREE_GUESSES && last.elapsed() < PAUSE),
+            None => (0, guesses.len() >= GUESSERS_MAX),
+        };
+        if must_wait {
+            let why = "too many wrong claim codes; wait ten seconds";
+            return Err((StatusCode::TOO_MANY_REQUESTS, why.into()));
         }
+        if !is_right {
+            guesses.insert(client, (wrong.saturating_add(1), Instant::now()));
+            return Err((StatusCode::FORBIDDEN, "that is not this node's claim code".into()));
+        }
+        Ok(())
     }
 }
