@@ -17,8 +17,7 @@ use troika_platform::SigningKey;
 use troika_wire::Digest;
 use troika_wire::health::Phase;
 
-use crate::agent::{self, AgentClient};
-use crate::{ClusterFile, NodeEntry};
+use crate::{AgentClient, ClusterFile, NodeEntry, agent, print_note};
 
 /// A load balancer may route a connection to another node, so the client reconnects.
 const DIALS_MAX: usize = 32;
@@ -28,6 +27,8 @@ const STATUS_TIMEOUT: Duration = Duration::from_secs(6);
 const QUORUM_TIMEOUT: Duration = Duration::from_secs(60);
 /// Long enough for enclaves to start, and for a new node to fetch a large state.
 const ALL_VOTING_TIMEOUT: Duration = Duration::from_secs(600);
+const OUTCOME_UNKNOWN: &str =
+    "the command may or may not have been carried out; `troika audit` shows which";
 
 pub struct AdminClient {
     pub path: PathBuf,
@@ -63,6 +64,20 @@ pub fn error_kind(error: &anyhow::Error) -> Option<CommandErrorKind> {
 /// Whether the command was rejected, and so was certainly not executed.
 pub fn is_rejected(error: &anyhow::Error) -> bool {
     matches!(error_kind(error), Some(CommandErrorKind::Invalid | CommandErrorKind::Forbidden))
+}
+
+/// Retries until `attempt` succeeds or is rejected, or the time is up.
+pub async fn retry_for<T>(
+    limit: Duration,
+    mut attempt: impl AsyncFnMut() -> Result<T>,
+) -> Result<T> {
+    let deadline = Instant::now() + limit;
+    loop {
+        match attempt().await {
+            Err(error) if !is_rejected(&error) && Instant::now() < deadline => sleep(PAUSE).await,
+            outcome => return outcome,
+        }
+    }
 }
 
 impl AdminClient {
@@ -105,15 +120,13 @@ impl AdminClient {
     }
 
     pub async fn fetch_status(&self, mut agent: AgentClient, fresh: bool) -> Result<MemberStatus> {
-        match agent.send(&self.sign(0, AdminAction::Status { fresh })?).await? {
-            CommandResult::Status(overview)
-                if let Overview { node: Some(node), cluster: Some(cluster) } =
-                    *overview.clone() =>
-            {
-                Ok(MemberStatus { agent, node, cluster })
-            }
-            _ => bail!("{} did not return a status", agent.url),
+        let result = agent.send(&self.sign(0, AdminAction::Status { fresh })?).await?;
+        if let CommandResult::Status(overview) = result
+            && let Overview { node: Some(node), cluster: Some(cluster) } = *overview
+        {
+            return Ok(MemberStatus { agent, node, cluster });
         }
+        bail!("{} did not return a status", agent.url)
     }
 
     /// Fetches each node's local status. No quorum is needed.
@@ -133,7 +146,8 @@ impl AdminClient {
         let (avoided, preferred): (Vec<_>, Vec<_>) = (self.file.nodes.iter())
             .partition(|entry| entry.key.is_some_and(|key| self.avoided.contains(&key)));
         let fetch_status = async |entry| {
-            self.verify_evidence(self.fetch_status(self.connect(entry).await?, true).await?)
+            let member = self.fetch_status(self.connect(entry).await?, true).await?;
+            self.verify_evidence(&member).map(|()| member)
         };
         let mut failure = anyhow!("there are no nodes");
         let member = 'first: {
@@ -156,37 +170,22 @@ impl AdminClient {
         Ok(member)
     }
 
-    fn verify_evidence(&self, seen: MemberStatus) -> Result<MemberStatus> {
-        if let Some(verifier) = &self.verifier {
-            let claims = verifier.verify_evidence(&seen.agent.info.evidence, SystemTime::now());
-            let checked =
-                claims.and_then(|claims| policy::check(&seen.cluster.access.policy.value, &claims));
-            checked
-                .with_context(|| format!("{} cannot be trusted with a secret", seen.agent.url))?;
-        }
-        Ok(seen)
+    fn verify_evidence(&self, MemberStatus { agent, cluster, .. }: &MemberStatus) -> Result<()> {
+        let Some(verifier) = &self.verifier else { return Ok(()) };
+        let claims = verifier.verify_evidence(&agent.info.evidence, SystemTime::now());
+        let checked =
+            claims.and_then(|claims| policy::check(&cluster.access.policy.value, &claims));
+        checked.with_context(|| format!("{} cannot be trusted with a secret", agent.url))
     }
 
     /// Retries for long enough to cover a view change.
     pub async fn voted_status(&mut self) -> Result<MemberStatus> {
-        self.voted_status_within(STATUS_TIMEOUT).await
+        retry_for(STATUS_TIMEOUT, async || self.try_voted_status().await).await
     }
 
     /// Retries for long enough to cover a cold start.
     pub async fn await_quorum(&mut self) -> Result<MemberStatus> {
-        self.voted_status_within(QUORUM_TIMEOUT).await
-    }
-
-    async fn voted_status_within(&mut self, time_limit: Duration) -> Result<MemberStatus> {
-        let deadline = Instant::now() + time_limit;
-        loop {
-            match self.try_voted_status().await {
-                Err(error) if !is_rejected(&error) && Instant::now() < deadline => {
-                    sleep(PAUSE).await
-                }
-                outcome => return outcome,
-            }
-        }
+        retry_for(QUORUM_TIMEOUT, async || self.try_voted_status().await).await
     }
 
     async fn send(
@@ -298,23 +297,14 @@ impl AdminClient {
 
     /// Waits until every node votes in `term` or a later one.
     pub async fn await_all_voting(&mut self, term: u64) -> Result<Vec<MemberStatus>> {
-        let deadline = Instant::now() + ALL_VOTING_TIMEOUT;
-        loop {
-            let verify_member = |(id, seen): (usize, Result<MemberStatus>)| {
-                let seen = seen?;
-                ensure!(
-                    seen.node.term >= term && seen.is_voting(),
-                    "node {id} does not vote; `troika status` says why"
-                );
-                Ok(seen)
-            };
-            match self.poll_nodes().await.into_iter().enumerate().map(verify_member).collect() {
-                Err(error) if !is_rejected(&error) && Instant::now() <= deadline => {
-                    sleep(PAUSE).await
-                }
-                outcome => return outcome,
-            }
-        }
+        let check = |(id, member): (usize, Result<MemberStatus>)| {
+            let member = member?;
+            let is_voting = member.node.term >= term && member.is_voting();
+            ensure!(is_voting, "node {id} does not vote; `troika status` says why");
+            Ok(member)
+        };
+        let poll = async || self.poll_nodes().await.into_iter().enumerate().map(check).collect();
+        retry_for(ALL_VOTING_TIMEOUT, poll).await
     }
 
     /// Updates the cluster file, and returns whether it changed. A failed write is only reported,
@@ -325,14 +315,11 @@ impl AdminClient {
             && self.path.exists()
             && let Err(error) = self.file.save_as(&self.path)
         {
-            crate::commands::print_note(format_args!("{error:#}"));
+            print_note(format_args!("{error:#}"));
         }
         has_changed
     }
 }
-
-const OUTCOME_UNKNOWN: &str =
-    "the command may or may not have been carried out; `troika audit` shows which";
 
 /// The status with the highest term and serial.
 pub fn latest_status(statuses: &[Result<MemberStatus>]) -> Option<&ClusterStatus> {

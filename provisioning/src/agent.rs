@@ -45,9 +45,9 @@ impl AgentClient {
     pub async fn connect(url: &str) -> Result<Self> {
         let connect = async {
             let mut connection = HostHttpsClient::unauthenticated()?.connect(url, None).await?;
-            let info: NodeInfo = call(&mut connection, Method::GET, routes::NODE)
-                .await
-                .with_context(|| format!("{url} did not return a node description"))?;
+            let response = exchange(&mut connection, Method::GET, routes::NODE, Vec::new()).await;
+            let info = response.and_then(|response| parse::<NodeInfo>(&response));
+            let info = info.with_context(|| format!("{url} did not return a node description"))?;
             ensure!(is_self_signed(&info.evidence), "{url} shows forged evidence");
             Ok(Self { url: url.to_owned(), info, connection })
         };
@@ -111,7 +111,7 @@ impl AgentClient {
     }
 
     pub async fn events(&mut self) -> Result<Vec<NodeEvent>> {
-        call(&mut self.connection, Method::GET, routes::EVENTS).await
+        self.call(Method::GET, routes::EVENTS).await
     }
 
     pub async fn backup(&mut self, ticket: &str) -> Result<Incoming> {
@@ -124,49 +124,33 @@ impl AgentClient {
         Ok(response.into_body())
     }
 
-    /// None, unless the node is an appliance.
-    pub async fn machine(&mut self) -> Result<Option<Machine>> {
-        call(&mut self.connection, Method::GET, routes::MACHINE).await
-    }
-
-    pub async fn send_update(
-        &mut self,
-        ticket: &str,
-        length: u64,
-        file: RequestBody,
-    ) -> Result<()> {
-        let request = Request::put(format!("{}{ticket}", routes::UPDATES));
-        let request = request.header(hyper::header::CONTENT_LENGTH, length).body(file)?;
+    pub async fn upload(&mut self, route: &str, length: u64, file: RequestBody) -> Result<()> {
+        let request =
+            Request::put(route).header(hyper::header::CONTENT_LENGTH, length).body(file)?;
         let sent = self.connection.exchange_within(request, SEALED_COMMAND_BYTES_MAX);
         let response = timeout(PERMIT_LIFETIME, sent).await.context("it took over an hour")??;
         parse::<Machine>(&response).map(drop)
     }
 
-    pub async fn try_update(&mut self, ticket: &str) -> Result<()> {
-        let route = format!("{}{ticket}", routes::UPDATES);
-        call::<Machine>(&mut self.connection, Method::POST, &route).await.map(drop)
+    /// Sends a request without a body.
+    pub async fn call<T: DeserializeOwned>(&mut self, method: Method, route: &str) -> Result<T> {
+        parse(&exchange(&mut self.connection, method, route, Vec::new()).await?)
     }
 
     async fn post(&mut self, route: &str, body: &impl Serialize) -> Result<Response<Bytes>> {
-        let request = Request::post(route).body(full_body(serde_json::to_vec(body)?))?;
-        let response = exchange(&mut self.connection, request).await;
-        response.with_context(|| format!("lost the connection to {}", self.url))
+        let response =
+            exchange(&mut self.connection, Method::POST, route, serde_json::to_vec(body)?);
+        response.await.with_context(|| format!("lost the connection to {}", self.url))
     }
-}
-
-/// Sends a request without a body.
-async fn call<T: DeserializeOwned>(
-    to: &mut HostConnection,
-    method: Method,
-    route: &str,
-) -> Result<T> {
-    parse(&exchange(to, Request::builder().method(method).uri(route).body(full_body(""))?).await?)
 }
 
 async fn exchange(
     to: &mut HostConnection,
-    request: Request<RequestBody>,
+    method: Method,
+    route: &str,
+    body: Vec<u8>,
 ) -> Result<Response<Bytes>> {
+    let request = Request::builder().method(method).uri(route).body(full_body(body))?;
     let response = to.exchange_within(request, SEALED_COMMAND_BYTES_MAX);
     timeout(CALL_TIMEOUT, response).await.context("it does not answer")?
 }

@@ -3,7 +3,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use openssl::pkey::{HasPublic, PKey, PKeyRef, Private};
 use openssl::x509::X509;
 use troika_agent::files::{self, PRIVATE, PUBLIC};
@@ -25,27 +25,38 @@ impl OperatorKeys {
     /// Creates the files only for a new cluster. For an existing cluster, a missing file is an
     /// error.
     pub fn open(dir: &Path, is_new: bool) -> Result<Self> {
-        let file = |name: &str, mode| KeyFile { path: dir.join(name), mode, is_new };
-        let administrator = file(ADMINISTRATOR_KEY, PRIVATE)
-            .load(|| Ok(SigningKey::generate()?.to_pem()?), |pem| Ok(SigningKey::from_pem(pem)?))?;
-        let ca_key = file("ca-key.pem", PRIVATE).load(
-            || Ok(generate_tls_key()?.private_key_to_pem_pkcs8()?),
-            |pem| {
-                PKey::private_key_from_pem_passphrase(pem, b"").ok().context("it has no key in PEM")
-            },
-        )?;
-        let ca_file = file("ca.pem", PUBLIC);
-        // Browsers confuse two CAs that have the same name.
-        let name = format!("Troika development CA {}", hex::encode(random::<4>()?));
-        let ca = ca_file.load(
-            || {
-                Ok(issue(CertificatePurpose::LoopbackAuthority, &name, &ca_key, &ca_key, None)?
-                    .to_pem()?)
-            },
-            |pem| X509::from_pem(pem).ok().context("it has no certificate in PEM"),
-        )?;
-        let token = file(TOKEN, PRIVATE).load(|| Ok(new_token()?.into()), parse_token)?;
-        Ok(Self { administrator, token, ca_path: ca_file.path, ca, ca_key })
+        let ensure_file = |name: &str, mode, generate: &dyn Fn() -> Result<Vec<u8>>| {
+            let path = dir.join(name);
+            if !path.exists() {
+                ensure!(is_new, "{} is missing", path.display());
+                files::write_atomically(&path, &generate()?, mode)?;
+            }
+            Ok(path)
+        };
+        let path =
+            ensure_file(ADMINISTRATOR_KEY, PRIVATE, &|| Ok(SigningKey::generate()?.to_pem()?))?;
+        let administrator = files::parse_bytes(&path, |pem| Ok(SigningKey::from_pem(pem)?))?;
+
+        let path = ensure_file("ca-key.pem", PRIVATE, &|| {
+            Ok(generate_tls_key()?.private_key_to_pem_pkcs8()?)
+        })?;
+        let ca_key = files::parse_bytes(&path, |pem| {
+            PKey::private_key_from_pem_passphrase(pem, b"").ok().context("it has no key in PEM")
+        })?;
+
+        let ca_path = ensure_file("ca.pem", PUBLIC, &|| {
+            // Browsers confuse two CAs that have the same name.
+            let name = format!("Troika development CA {}", hex::encode(random::<4>()?));
+            let ca = issue(CertificatePurpose::LoopbackAuthority, &name, &ca_key, &ca_key, None)?;
+            Ok(ca.to_pem()?)
+        })?;
+        let ca = files::parse_bytes(&ca_path, |pem| {
+            X509::from_pem(pem).ok().context("it has no certificate in PEM")
+        })?;
+
+        let path = ensure_file(TOKEN, PRIVATE, &|| Ok(new_token()?.into()))?;
+        let token = files::parse_text(&path, parse_token)?;
+        Ok(Self { administrator, token, ca_path, ca, ca_key })
     }
 
     /// Issues a certificate for `localhost`, in PEM.
@@ -60,33 +71,8 @@ pub fn new_token() -> Result<String> {
     Ok(hex::encode(random::<32>()?))
 }
 
-fn parse_token(bytes: &[u8]) -> Result<String> {
-    let token = files::decode_text(bytes)?.trim().to_owned();
+fn parse_token(text: String) -> Result<String> {
+    let token = text.trim().to_owned();
     let is_word = !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic());
     is_word.then_some(token).context("a token is one word of printable ASCII")
-}
-
-struct KeyFile {
-    path: PathBuf,
-    mode: u32,
-    is_new: bool,
-}
-
-impl KeyFile {
-    fn load<T>(
-        &self,
-        make: impl FnOnce() -> Result<Vec<u8>>,
-        parse: impl FnOnce(&[u8]) -> Result<T>,
-    ) -> Result<T> {
-        let bytes = match files::read_if_present(&self.path)? {
-            Some(bytes) => bytes,
-            None if self.is_new => {
-                let bytes = make()?;
-                files::write_atomically(&self.path, &bytes, self.mode)?;
-                bytes
-            }
-            None => anyhow::bail!("{} is missing", self.path.display()),
-        };
-        parse(&bytes).with_context(|| format!("cannot use {}", self.path.display()))
-    }
 }

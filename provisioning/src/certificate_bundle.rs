@@ -14,10 +14,6 @@ pub struct CertificateBundle {
     pub certificates: Vec<X509>,
 }
 
-#[derive(Debug, thiserror::Error)]
-#[error("it is encrypted, and needs its password")]
-pub struct PasswordRequiredError;
-
 /// Removes the indentation, blank lines and byte order marks that editors and pasting add.
 pub fn normalize_pem(text: &str) -> String {
     let text = text.replace(['\u{feff}', '\0'], "").replace("----------", "-----\n-----");
@@ -31,7 +27,7 @@ pub fn normalize_pem(text: &str) -> String {
 fn decryption_error<T>(password: Option<&str>) -> Result<T> {
     match password {
         Some(_) => bail!("the password does not open it"),
-        None => bail!(PasswordRequiredError),
+        None => bail!("it is encrypted; give its password with --password-file"),
     }
 }
 

@@ -7,15 +7,14 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 use troika_attest::EvidenceVerifier;
 
-use crate::context::{CliContext, GlobalFlags};
-use crate::{administration, attest, commands, console, dev, doctor, vm};
+use crate::{CliContext, administration, attest, commands, console, dev, doctor, vm};
 
 /// A Byzantine-fault-tolerant service for websites, apps and etcd clients.
 #[derive(Parser)]
 #[command(name = "troika", version)]
 struct Cli {
     #[command(flatten)]
-    flags: GlobalFlags,
+    context: CliContext,
     #[arg(long = "token", hide = true)]
     leading_token: Option<String>,
     #[command(subcommand)]
@@ -47,7 +46,7 @@ enum CliCommand {
     #[command(flatten)]
     Administration(administration::AdministrationCommand),
     #[command(flatten)]
-    OnCluster(commands::EndpointCommand),
+    Endpoint(commands::EndpointCommand),
 }
 
 pub fn main(verifier: &EvidenceVerifier) -> ExitCode {
@@ -61,19 +60,19 @@ pub fn main(verifier: &EvidenceVerifier) -> ExitCode {
 }
 
 fn run(arguments: Cli, verifier: &EvidenceVerifier) -> anyhow::Result<()> {
-    let Cli { flags, leading_token, command } = arguments;
+    let Cli { mut context, leading_token, command } = arguments;
     anyhow::ensure!(
-        leading_token.is_none() || matches!(command, CliCommand::OnCluster(_)),
+        leading_token.is_none() || matches!(command, CliCommand::Endpoint(_)),
         "this command takes no token"
     );
     troika_runtime::process::init();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let context = CliContext { flags, verifier };
+    context.verifier = verifier.clone();
     if !matches!(
         command,
         CliCommand::Attest(_)
             | CliCommand::Administration(_)
-            | CliCommand::OnCluster(commands::EndpointCommand::AccessLog(_))
+            | CliCommand::Endpoint(commands::EndpointCommand::AccessLog(_))
     ) {
         context.reject_json()?;
     }
@@ -83,9 +82,7 @@ fn run(arguments: Cli, verifier: &EvidenceVerifier) -> anyhow::Result<()> {
             CliCommand::Attest(command) => command.run(&context).await,
             CliCommand::Administration(command) => command.run(&context).await,
             CliCommand::Doctor(arguments) => doctor::run(arguments, verifier).await,
-            CliCommand::OnCluster(command) => {
-                command.run(&context.flags.cluster, leading_token).await
-            }
+            CliCommand::Endpoint(command) => command.run(&context.cluster, leading_token).await,
             CliCommand::Node { dir } => troika_agent::run(&dir, verifier).await,
             CliCommand::Vm(arguments) => vm::run(arguments).await,
             CliCommand::Machine(arguments) => troika_machine::run(arguments).await,

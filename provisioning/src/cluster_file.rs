@@ -22,7 +22,7 @@ pub struct ClusterFile {
     pub term: u64,
     pub serial: u64,
     /// The CA that issued the nodes' own certificates, if there is one.
-    #[serde(skip_serializing_if = "is_empty")]
+    #[serde(skip_serializing_if = "is_default")]
     pub ca: PathBuf,
     pub token: String,
     /// The new token, while the owner's token is being replaced.
@@ -46,18 +46,14 @@ pub struct NodeEntry {
     pub peer: String,
     /// `dir` and `pid` are set only by `troika dev`. The process is the agent, a process group
     /// leader.
-    #[serde(skip_serializing_if = "is_empty")]
+    #[serde(skip_serializing_if = "is_default")]
     pub dir: PathBuf,
-    #[serde(skip_serializing_if = "is_zero")]
+    #[serde(skip_serializing_if = "is_default")]
     pub pid: u32,
 }
 
-fn is_empty(path: &Path) -> bool {
-    path.as_os_str().is_empty()
-}
-
-fn is_zero(number: &u32) -> bool {
-    *number == 0
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
 
 impl NodeEntry {
@@ -76,24 +72,21 @@ impl ClusterFile {
     }
 
     pub fn load(path: &Path) -> Result<Self> {
-        let bytes = files::read_if_present(path)?;
-        let bytes = bytes.with_context(|| {
-            format!("there is no {}; name a cluster's file with --cluster", path.display())
-        })?;
-        let parse = || {
-            let mut file: Self = serde_json::from_str(&files::decode_text(&bytes)?)?;
+        let file = files::parse_optional(path, |text| {
+            let mut file: Self = serde_json::from_str(&text)?;
             files::check_format(file.format, Self::FORMAT)?;
             let are_named = file.nodes.iter().all(|node| node.url.starts_with("https://"));
             ensure!(
                 are_named && !file.nodes.is_empty(),
                 "it must list nodes, each with an https:// url"
             );
-            if !is_empty(&file.ca) {
+            if !is_default(&file.ca) {
                 file.ca = std::path::absolute(path.with_file_name(&file.ca))?;
             }
             Ok(file)
-        };
-        parse().with_context(|| files::cannot_use(path))
+        })?;
+        let shown = path.display();
+        file.with_context(|| format!("there is no {shown}; name a cluster's file with --cluster"))
     }
 
     pub fn save_as(&self, path: &Path) -> Result<()> {
@@ -106,14 +99,14 @@ impl ClusterFile {
     pub fn client(&self) -> Result<HostHttpsClient> {
         match self.nodes.iter().map(|node| node.key).collect() {
             Some(keys) => HostHttpsClient::trusting_nodes(keys),
-            None if is_empty(&self.ca) => HostHttpsClient::trusting_the_system(),
+            None if is_default(&self.ca) => HostHttpsClient::trusting_the_system(),
             None => HostHttpsClient::trusting(&self.ca),
         }
     }
 
-    pub fn set_nodes(&mut self, keys: &[PublicKey], directory: &AddressBook) {
+    pub fn set_nodes(&mut self, keys: &[PublicKey], addresses: &AddressBook) {
         let entry = |(id, key): (u8, &PublicKey)| {
-            let Addresses { peer, console, url } = directory.get(key).cloned().unwrap_or_default();
+            let Addresses { peer, console, url } = addresses.get(key).cloned().unwrap_or_default();
             let old =
                 self.nodes.iter().find(|old| old.key == Some(*key)).cloned().unwrap_or_default();
             NodeEntry { id, key: Some(*key), url, console, peer, ..old }

@@ -4,13 +4,11 @@ use std::net::Ipv4Addr;
 
 use anyhow::{Context, Result};
 use clap::Args;
-use troika_agent::{LocalConsole, Termination};
+use troika_agent::{LocalConsole, termination};
 use troika_api::ClientSettings;
 
-use crate::ClusterFile;
-use crate::commands::print_line;
-use crate::context::CliContext;
 use crate::membership::NodeSpec;
+use crate::{CliContext, ClusterFile, print_line};
 
 #[derive(Args)]
 pub struct ConsoleArgs {
@@ -23,13 +21,13 @@ pub struct ConsoleArgs {
     port: u16,
 }
 
-pub async fn run(arguments: ConsoleArgs, context: &CliContext<'_>) -> Result<()> {
+pub async fn run(arguments: ConsoleArgs, context: &CliContext) -> Result<()> {
     let ConsoleArgs { nodes, port } = arguments;
-    let mut termination = Termination::watch()?;
+    let terminated = termination()?;
     let (consoles, expected) = match nodes.is_empty() {
         true => {
-            let file = ClusterFile::load(&context.flags.cluster)
-                .context("name a node, or a cluster's file")?;
+            let file =
+                ClusterFile::load(&context.cluster).context("name a node, or a cluster's file")?;
             let expected = file.expected_cluster();
             (file.nodes.into_iter().map(|node| node.console).collect(), expected)
         }
@@ -40,9 +38,9 @@ pub async fn run(arguments: ConsoleArgs, context: &CliContext<'_>) -> Result<()>
         "The console is at http://localhost:{}/, and checks the nodes' evidence here. Ctrl-C ends it.",
         listener.local_addr()?.port()
     ))?;
-    let console = LocalConsole::new(consoles, expected, context.verifier);
+    let console = LocalConsole::new(consoles, expected, &context.verifier);
     tokio::select! {
-        () = termination.requested() => Ok(()),
+        () = terminated => Ok(()),
         failed = troika_https::serve(listener, None, ClientSettings::default(), console) => failed,
     }
 }

@@ -1,7 +1,6 @@
-//! The global flags, and the context that they give to every command.
+//! What every command gets: the global flags, and the verifier of evidence.
 
 use std::fmt::Display;
-use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -12,14 +11,12 @@ use troika_agent::terminal::sanitize;
 use troika_attest::EvidenceVerifier;
 use troika_platform::SigningKey;
 
-use crate::admin_client::AdminClient;
 use crate::authority::ADMINISTRATOR_KEY;
-use crate::commands::{print_line, print_note};
-use crate::{ClusterFile, key_files, shares};
+use crate::{AdminClient, ClusterFile, key_files, print_line, shares};
 
 #[derive(Args)]
 #[command(next_help_heading = "For every command")]
-pub struct GlobalFlags {
+pub struct CliContext {
     /// The cluster file, which says how to reach the cluster
     #[arg(long, global = true, value_name = "FILE", default_value = ".troika/cluster.json")]
     pub cluster: PathBuf,
@@ -36,20 +33,17 @@ pub struct GlobalFlags {
     /// Print the result as JSON
     #[arg(long, global = true)]
     json: bool,
+    #[arg(skip = EvidenceVerifier::INTEL)]
+    pub verifier: EvidenceVerifier,
 }
 
-pub struct CliContext<'a> {
-    pub flags: GlobalFlags,
-    pub verifier: &'a EvidenceVerifier,
-}
-
-impl CliContext<'_> {
+impl CliContext {
     pub fn key_path(&self) -> PathBuf {
-        self.flags.admin_key.clone().unwrap_or(self.flags.cluster.with_file_name(ADMINISTRATOR_KEY))
+        self.admin_key.clone().unwrap_or(self.cluster.with_file_name(ADMINISTRATOR_KEY))
     }
 
     pub fn read_key(&self, path: &Path) -> Result<SigningKey> {
-        let passphrase = key_files::read_password(self.flags.passphrase_file.as_deref())?;
+        let passphrase = key_files::read_password(self.passphrase_file.as_deref())?;
         files::parse_text(path, |pem| key_files::parse_signing_key(&pem, passphrase.as_deref()))
     }
 
@@ -65,38 +59,27 @@ impl CliContext<'_> {
     }
 
     pub fn admin_client_with(&self, key_path: Option<&Path>) -> Result<AdminClient> {
-        let file = ClusterFile::load(&self.flags.cluster)?;
-        let key = match &self.flags.share[..] {
+        let file = ClusterFile::load(&self.cluster)?;
+        let key = match &self.share[..] {
             [] => self.read_key(key_path.unwrap_or(&self.key_path())).context(
                 "an administrator's key is needed (--admin-key), or recovery shares (--share)",
             )?,
             paths => shares::combine(paths)?.signing_key()?,
         };
-        AdminClient::new(&self.flags.cluster, file, key)
+        AdminClient::new(&self.cluster, file, key)
     }
 
     /// Prints `value` as JSON, or else `text`. Control characters, which a node could send, are
     /// replaced.
     pub fn show(&self, value: &impl Serialize, text: impl Display) -> Result<()> {
-        match self.flags.json {
+        match self.json {
             true => print_line(serde_json::to_string_pretty(value)?),
             false => print_line(sanitize(&text.to_string())),
         }
     }
 
     pub fn reject_json(&self) -> Result<()> {
-        ensure!(!self.flags.json, "this command has no --json");
+        ensure!(!self.json, "this command has no --json");
         Ok(())
     }
-}
-
-pub fn confirm(question: &str) -> Result<()> {
-    ensure!(
-        std::io::stdin().is_terminal(),
-        "there is no terminal to ask for approval; pass --yes to approve"
-    );
-    print_note(format_args!("{question} [y/N]"));
-    let answer = std::io::stdin().lines().next().transpose()?.unwrap_or_default();
-    ensure!(["y", "yes"].contains(&&*answer.trim().to_lowercase()), "not approved");
-    Ok(())
 }

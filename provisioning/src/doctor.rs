@@ -4,14 +4,14 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use troika_agent::doctor::{self, DoctorConfig};
+use troika_agent::doctor::{self, CheckError, DoctorConfig};
 use troika_agent::{CollateralSource, NodeConfig};
 use troika_api::Mode;
 use troika_attest::EvidenceVerifier;
 
 use crate::attest::read_policy;
-use crate::commands::print_line;
 use crate::enclave_flags::{EnclaveFlags, default_package};
+use crate::print_line;
 
 #[derive(Args)]
 #[command(after_help = "Without --mode or --dir it checks for sgx mode.")]
@@ -45,11 +45,17 @@ pub async fn run(arguments: DoctorArgs, verifier: &EvidenceVerifier) -> Result<(
     let package = flags.bundle.or(package.map(in_dir)).unwrap_or(default_package(mode));
 
     let policy = policy.as_deref().map(read_policy).transpose()?.unwrap_or_default();
-    let checks =
-        doctor::run_checks(&DoctorConfig { mode, package, collateral, policy }, verifier).await;
-    checks.iter().try_for_each(print_line)?;
-    let faults: Vec<&str> =
-        checks.iter().filter(|check| check.outcome.is_err()).map(|check| check.subject).collect();
+    let config = DoctorConfig { mode, package, collateral, policy, verifier: verifier.clone() };
+    let mut faults = Vec::new();
+    for (subject, result) in doctor::run_checks(&config).await {
+        match result {
+            Ok(detail) => print_line(format_args!("ok     {subject:<16} {detail}"))?,
+            Err(CheckError { cause, fix }) => {
+                print_line(format_args!("FAULT  {subject:<16} {cause}\n{:24}Fix: {fix}", ""))?;
+                faults.push(subject);
+            }
+        }
+    }
     ensure!(faults.is_empty(), "this machine is not ready for {mode} mode: {}", faults.join(", "));
     Ok(())
 }

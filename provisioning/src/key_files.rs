@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::SystemTime;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use openssl::provider::Provider;
 use openssl::x509::X509;
 use troika_agent::files;
@@ -12,7 +12,7 @@ use troika_platform::SigningKey;
 use troika_platform::chains::build_chain;
 use troika_platform::identities::names_of;
 
-use crate::certificate_bundle::{CertificateBundle, PasswordRequiredError, normalize_pem};
+use crate::certificate_bundle::{CertificateBundle, normalize_pem};
 
 pub struct PemIdentity {
     pub chain_pem: String,
@@ -54,11 +54,6 @@ pub fn read(
     Ok(PemIdentity { chain_pem: to_pem(&matched.chain)?, key_pem: Some(key_pem) })
 }
 
-/// Returns the file's certificates in PEM.
-pub fn read_certificates(path: &Path) -> Result<String> {
-    read(path, None, None).map(|identity| identity.chain_pem)
-}
-
 /// Returns the file's first line.
 pub fn read_password(path: Option<&Path>) -> Result<Option<String>> {
     let text = path.map(|path| files::parse_text(path, Ok)).transpose()?;
@@ -84,11 +79,5 @@ fn to_pem(certificates: &[X509]) -> Result<String> {
 fn add_file(bundle: &mut CertificateBundle, path: &Path, password: Option<&str>) -> Result<()> {
     // Windows and older tools use ciphers that OpenSSL 3 has only in its legacy provider.
     std::mem::forget(Provider::try_load(None, "legacy", true));
-    let added = match bundle.add(&files::read(path)?, password) {
-        Err(error) if error.is::<PasswordRequiredError>() => {
-            Err(anyhow!("it is encrypted; give its password with --password-file"))
-        }
-        added => added,
-    };
-    added.with_context(|| files::cannot_use(path))
+    files::parse_bytes(path, |bytes| bundle.add(bytes, password))
 }

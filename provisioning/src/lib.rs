@@ -13,7 +13,7 @@ mod backup_file;
 mod certificate_bundle;
 pub mod cli;
 mod cluster_file;
-pub mod commands;
+mod commands;
 mod console;
 mod context;
 pub mod dev;
@@ -21,10 +21,15 @@ mod doctor;
 mod enclave_flags;
 mod key_files;
 mod membership;
+mod output;
 mod shares;
 #[cfg(test)]
 mod vectors;
 mod vm;
 
+use admin_client::{AdminClient, MemberStatus, error_kind, is_rejected};
+use agent::AgentClient;
 pub use cluster_file::{ClusterFile, NodeEntry};
+use context::CliContext;
 pub use enclave_flags::EnclaveFlags;
+use output::{date, print_line, print_note, table};

@@ -16,7 +16,7 @@ use troika_platform::{ExchangeKey, SigningKey, random};
 use troika_wire::Digest;
 use troika_wire::codec::{decode, encode};
 
-use crate::admin_client::{AdminClient, is_rejected};
+use crate::{AdminClient, is_rejected};
 
 const PREFIX: &str = "TROIKA-SHARE-1-";
 const CHECKSUM_BYTES: usize = 4;

@@ -2,19 +2,16 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use clap::Subcommand;
 use serde_json::json;
 use troika_api::{
     AdminAction, AdminRights, Administrator, CommandErrorKind, CommandResult, PublicKey,
 };
 
-use super::table;
-use crate::admin_client::{AdminClient, MemberStatus, error_kind};
 use crate::attest::parse_digest;
-use crate::commands::print_note;
-use crate::context::CliContext;
 use crate::shares::{self, SharingScheme};
+use crate::{AdminClient, CliContext, MemberStatus, error_kind, print_note, table};
 
 #[derive(Subcommand)]
 pub enum AdminsCommand {
@@ -45,7 +42,7 @@ pub enum RecoveryCommand {
     Create(SharingScheme),
 }
 
-pub async fn run(context: &CliContext<'_>, command: AdminsCommand) -> Result<()> {
+pub async fn run(context: &CliContext, command: AdminsCommand) -> Result<()> {
     match command {
         AdminsCommand::Key { file } => {
             let key = context.read_or_create_key(&file)?.public()?;
@@ -96,7 +93,7 @@ pub async fn run(context: &CliContext<'_>, command: AdminsCommand) -> Result<()>
 }
 
 pub async fn recovery(
-    context: &CliContext<'_>,
+    context: &CliContext,
     RecoveryCommand::Create(split): RecoveryCommand,
 ) -> Result<()> {
     let mut admin = context.admin_client()?;
@@ -108,13 +105,10 @@ pub async fn recovery(
 /// A node that has missed a removal could cold-start with a rolled-back node, from a state in which
 /// the key is still valid.
 async fn confirm(admin: &mut AdminClient, done: &str) -> Result<()> {
-    let request = async {
-        match admin.read(AdminAction::ConfirmAdministrators).await? {
-            CommandResult::Unconfirmed(nodes) => Ok(nodes),
-            _ => bail!("the node sent an unexpected response"),
-        }
-    };
-    let nodes = match request.await {
+    let unknown = format!("{done} Cannot tell whether every node has this change");
+    let nodes = match admin.read(AdminAction::ConfirmAdministrators).await {
+        Ok(CommandResult::Unconfirmed(nodes)) => nodes,
+        Ok(_) => bail!("{unknown}: the node sent an unexpected response"),
         // An administrator who removed their own key can no longer send this request.
         Err(error)
             if !done.is_empty() && error_kind(&error) == Some(CommandErrorKind::Forbidden) =>
@@ -124,8 +118,7 @@ async fn confirm(admin: &mut AdminClient, done: &str) -> Result<()> {
             );
             return Ok(());
         }
-        nodes => nodes
-            .with_context(|| format!("{done} Cannot tell whether every node has this change"))?,
+        Err(error) => return Err(error.context(unknown)),
     };
     let nodes: Vec<_> = nodes.iter().map(|node| format!("node {node}")).collect();
     let incomplete = format!(

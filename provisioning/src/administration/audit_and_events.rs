@@ -6,11 +6,7 @@ use futures_util::future::join_all;
 use serde::Serialize;
 use troika_api::{AdminAction, AuditEntry, AuditOutcome, CommandResult, NodeEvent};
 
-use super::table;
-use crate::agent::AgentClient;
-use crate::commands::print_note;
-use crate::context::CliContext;
-use crate::{ClusterFile, NodeEntry};
+use crate::{AgentClient, CliContext, ClusterFile, NodeEntry, print_note, table};
 
 #[derive(Args)]
 pub struct LastArgs {
@@ -26,7 +22,7 @@ struct EventRow {
     event: NodeEvent,
 }
 
-pub async fn audit(context: &CliContext<'_>, LastArgs { last }: LastArgs) -> Result<()> {
+pub async fn audit(context: &CliContext, LastArgs { last }: LastArgs) -> Result<()> {
     let mut admin = context.admin_client()?;
     let mut entries = Vec::<AuditEntry>::new();
     while entries.len() < last {
@@ -53,8 +49,8 @@ pub async fn audit(context: &CliContext<'_>, LastArgs { last }: LastArgs) -> Res
     context.show(&entries, table(entries.iter().map(row)))
 }
 
-pub async fn events(context: &CliContext<'_>, LastArgs { last }: LastArgs) -> Result<()> {
-    let nodes = ClusterFile::load(&context.flags.cluster)?.nodes;
+pub async fn events(context: &CliContext, LastArgs { last }: LastArgs) -> Result<()> {
+    let nodes = ClusterFile::load(&context.cluster)?.nodes;
     let fetch = async |node: &NodeEntry| AgentClient::connect(&node.console).await?.events().await;
     let (mut all, mut has_answer) = (Vec::new(), false);
     for (node, events) in (0..).zip(join_all(nodes.iter().map(fetch)).await) {

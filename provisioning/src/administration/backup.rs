@@ -14,8 +14,7 @@ use troika_api::{AdminAction, CommandResult, Schedule};
 use troika_wire::Digest;
 
 use crate::backup_file::{self, BackupSummary};
-use crate::context::CliContext;
-use crate::{ClusterFile, shares};
+use crate::{CliContext, ClusterFile, shares};
 
 const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 const SUBCOMMANDS: [&str; 3] = ["verify", "schedule", "help"];
@@ -55,7 +54,7 @@ enum BackupCommand {
     },
 }
 
-pub async fn run(context: &CliContext<'_>, arguments: BackupArgs) -> Result<()> {
+pub async fn run(context: &CliContext, arguments: BackupArgs) -> Result<()> {
     match (arguments.file, arguments.command) {
         (Some(file), None) => create(context, &file).await,
         (None, Some(BackupCommand::Verify { file })) => verify(context, &file),
@@ -97,7 +96,7 @@ fn earlier_backup(path: &Path) -> Result<Option<Digest>> {
 }
 
 /// An earlier backup of that name stays until the new one has been verified.
-async fn create(context: &CliContext<'_>, path: &Path) -> Result<()> {
+async fn create(context: &CliContext, path: &Path) -> Result<()> {
     if let Some(word) = path.to_str().filter(|word| resembles_subcommand(word)) {
         bail!(
             "`troika backup` has no subcommand {word:?}, only verify and schedule. Scheduled backups \
@@ -147,17 +146,17 @@ async fn create(context: &CliContext<'_>, path: &Path) -> Result<()> {
     context.show(&summary, words)
 }
 
-fn verify(context: &CliContext<'_>, path: &Path) -> Result<()> {
-    let paths = &context.flags.share;
+fn verify(context: &CliContext, path: &Path) -> Result<()> {
+    let paths = &context.share;
     let shares = (!paths.is_empty()).then(|| shares::combine(paths)).transpose()?;
     let (summary, _) = backup_file::verify(path, shares.as_ref())?;
-    let expected = ClusterFile::load(&context.flags.cluster).ok().and_then(|file| file.id);
+    let expected = ClusterFile::load(&context.cluster).ok().and_then(|file| file.id);
     let BackupSummary { cluster, node, time, threshold, entries, .. } = &summary;
     let name = hex::encode(&cluster.0[..8]);
     let rest = match (entries, expected) {
         (Some(entries), _) => format!("Its {entries} entries decrypt."),
         (None, Some(expected)) => {
-            ensure!(expected == *cluster, "it is signed by cluster {name}, which is not the one in {}", context.flags.cluster.display());
+            ensure!(expected == *cluster, "it is signed by cluster {name}, which is not the one in {}", context.cluster.display());
             format!("Decryption was not checked: pass {threshold} shares with --share.")
         }
         (None, None) => "Whether this is your cluster was not checked: pass its file with --cluster, or its shares with --share.".to_owned(),

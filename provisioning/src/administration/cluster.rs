@@ -5,16 +5,13 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use clap::Subcommand;
 use serde_json::json;
-use troika_api::{AdminAction, Mode, PublicKey};
-use troika_wire::{Digest, Protocol};
+use troika_api::{AdminAction, PublicKey};
+use troika_wire::Digest;
 
 use super::start_without;
-use crate::admin_client::AdminClient;
 use crate::attest::{parse_digest, read_policy};
-use crate::context::CliContext;
-use crate::enclave_flags::one_of;
 use crate::membership::{self, NodeSpec, Reconfiguration, SpecFile, update_addresses};
-use crate::shares::{self, SharingScheme};
+use crate::{AdminClient, CliContext, shares};
 
 const NODE_HELP: &str = "A node is CONSOLE[,code=CODE][,peer=HOST:PORT][,url=URL]. Give peer and url if they are not at the console's host, or if NAT changes their ports.";
 
@@ -23,24 +20,8 @@ pub enum ClusterCommand {
     /// Create a cluster from 3, 5 or 7 new nodes (4 to 7 with splitbft)
     #[command(after_help = NODE_HELP)]
     Create {
-        #[arg(required = true, value_name = "NODE")]
-        nodes: Vec<NodeSpec>,
-        #[arg(long, default_value = "sgx", value_parser = one_of::<Mode>(&["sgx", "sgx-sim", "native"]))]
-        mode: Mode,
-        #[arg(long, default_value = "hybster", value_parser = one_of::<Protocol>(&["hybster", "splitbft"]))]
-        protocol: Protocol,
-        /// Ordering threads in each replica, 1 to 16 [default: 2]
-        #[arg(long, value_name = "N")]
-        pillars: Option<u8>,
-        /// The attestation policy: which enclaves to accept [default: the first node's signer, from
-        /// its version on]
-        #[arg(long, value_name = "FILE")]
-        policy: Option<PathBuf>,
-        /// The first administrator's name [default: admin]
-        #[arg(long)]
-        name: Option<String>,
         #[command(flatten)]
-        recovery: SharingScheme,
+        spec: SpecFile,
         /// Approve the nodes' evidence without asking
         #[arg(long)]
         yes: bool,
@@ -95,27 +76,17 @@ pub enum ClusterCommand {
     },
 }
 
-pub async fn run(context: &CliContext<'_>, command: ClusterCommand) -> Result<()> {
+pub async fn run(context: &CliContext, command: ClusterCommand) -> Result<()> {
     let unchanged = Reconfiguration::default();
     let reconfigure = async |mut admin: AdminClient, change: Reconfiguration<'_>| {
-        let has_changed = change.execute(&mut admin, context.verifier).await?;
+        let has_changed = change.execute(&mut admin, &context.verifier).await?;
         report(context, &mut admin, has_changed, Vec::new()).await
     };
     match command {
-        ClusterCommand::Create { nodes, mode, protocol, pillars, policy, name, recovery, yes } => {
-            let policy = policy.as_deref().map(read_policy).transpose()?;
-            let spec = SpecFile {
-                mode,
-                protocol,
-                isolation: None,
-                pillars,
-                administrator: name,
-                policy,
-                recovery,
-                nodes,
-            }
-            .validate()?;
-            let is_new = !context.flags.cluster.exists();
+        ClusterCommand::Create { spec, yes } => {
+            let policy = spec.policy_file.as_deref().map(read_policy).transpose()?;
+            let spec = SpecFile { policy, ..spec }.validate()?;
+            let is_new = !context.cluster.exists();
             let mut admin = membership::create(context, &spec, yes, None).await?;
             let members = admin.connect_and_claim(&spec.nodes).await?;
             ensure!(
@@ -134,7 +105,7 @@ pub async fn run(context: &CliContext<'_>, command: ClusterCommand) -> Result<()
             let mut admin = context.admin_client()?;
             let old = find_node_key(&admin.voted_status().await?.cluster.nodes, &id.to_string())?;
             // If an earlier run was interrupted late, the new node already has this id.
-            let is_new = crate::agent::AgentClient::connect(&node.console()?).await?.key() != old;
+            let is_new = crate::AgentClient::connect(&node.console()?).await?.key() != old;
             let (add, remove) = (&[node], is_new.then_some(old).into_iter().collect());
             reconfigure(admin, Reconfiguration { add, remove, is_approved: yes, ..unchanged }).await
         }
@@ -168,8 +139,8 @@ pub async fn run(context: &CliContext<'_>, command: ClusterCommand) -> Result<()
     }
 }
 
-pub async fn apply(context: &CliContext<'_>, file: &Path) -> Result<()> {
-    let (spec, mut has_changed) = (SpecFile::load(file)?, !context.flags.cluster.exists());
+pub async fn apply(context: &CliContext, file: &Path) -> Result<()> {
+    let (spec, mut has_changed) = (SpecFile::load(file)?, !context.cluster.exists());
     let mut admin = membership::create(context, &spec, true, None).await?;
     let mut members = admin.connect_and_claim(&spec.nodes).await?;
     let wanted: Vec<_> = members.iter().map(|one| one.agent.key()).collect();
@@ -209,14 +180,14 @@ pub async fn apply(context: &CliContext<'_>, file: &Path) -> Result<()> {
         is_approved: true,
         ..Reconfiguration::default()
     };
-    has_changed |= change.execute(&mut admin, context.verifier).await?;
+    has_changed |= change.execute(&mut admin, &context.verifier).await?;
     admin.await_all_voting(0).await?;
     finish(context, &mut admin, &spec, has_changed).await
 }
 
 /// Creates recovery shares if the cluster has none yet, and prints the result.
 pub(super) async fn finish(
-    context: &CliContext<'_>,
+    context: &CliContext,
     admin: &mut AdminClient,
     spec: &SpecFile,
     has_changed: bool,
@@ -229,7 +200,7 @@ pub(super) async fn finish(
 }
 
 async fn report(
-    context: &CliContext<'_>,
+    context: &CliContext,
     admin: &mut AdminClient,
     has_changed: bool,
     shares: Vec<PathBuf>,

@@ -6,18 +6,17 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use hyper::Method;
 use indicatif::ProgressBar;
 use tokio::time::{Instant, sleep};
 use troika_agent::installer::Machine;
-use troika_api::{AdminAction, CommandResult};
+use troika_api::{AdminAction, CommandResult, routes};
 use troika_machine::UpdateManifest;
 
 use super::retry::retry_while_busy;
 use super::upgrade::{allow_enclaves, await_ready};
-use crate::NodeEntry;
-use crate::admin_client::{AdminClient, MemberStatus};
-use crate::agent::AgentClient;
-use crate::commands::{file_body, print_note};
+use crate::commands::file_body;
+use crate::{AdminClient, AgentClient, MemberStatus, NodeEntry, print_note};
 
 /// Long enough for two boots with a failed trial between them.
 const TRIAL_TIMEOUT: Duration = Duration::from_secs(1800);
@@ -36,10 +35,10 @@ pub async fn update(admin: &mut AdminClient, path: &Path, ids: &[u8]) -> Result<
         let entry = entry.with_context(|| format!("there is no node {id}"))?;
         let update = async {
             if machine(admin, &entry).await?.release != manifest.release {
-                let ticket = stage(admin, &entry, path, &manifest).await?;
+                let route = stage(admin, &entry, path, &manifest).await?;
                 allow_enclaves(admin, &manifest.all_enclaves(), vec![]).await?;
-                await_ready(admin, Some(id.into())).await?;
-                connect(admin, &entry).await?.try_update(&ticket).await?;
+                await_ready(admin, Some(id)).await?;
+                connect(admin, &entry).await?.call::<Machine>(Method::POST, &route).await?;
                 print_note(format_args!("Node {id} reboots."));
             }
             await_trial(admin, &entry, &manifest.release).await
@@ -56,11 +55,12 @@ async fn connect(admin: &AdminClient, entry: &NodeEntry) -> Result<AgentClient> 
 }
 
 async fn machine(admin: &AdminClient, entry: &NodeEntry) -> Result<Machine> {
-    let machine = connect(admin, entry).await?.machine().await?;
+    let machine: Option<_> =
+        connect(admin, entry).await?.call(Method::GET, routes::MACHINE).await?;
     machine.context("it is not an appliance; use `troika upgrade restart` for it")
 }
 
-/// Uploads the update to the node's spare partition, and returns its ticket.
+/// Uploads the update to the node's spare partition, and returns the route that boots it.
 async fn stage(
     admin: &AdminClient,
     entry: &NodeEntry,
@@ -69,8 +69,7 @@ async fn stage(
 ) -> Result<String> {
     let MemberStatus { mut agent, cluster, .. } =
         admin.fetch_status(connect(admin, entry).await?, true).await?;
-    let action = AdminAction::Update { root: manifest.root_sha256 };
-    let signed = admin.sign_next(&cluster, action)?;
+    let signed = admin.sign_next(&cluster, AdminAction::Update { root: manifest.root_sha256 })?;
     let CommandResult::Update { ticket } = agent.send(&signed).await? else {
         bail!("the node did not return a ticket")
     };
@@ -80,9 +79,10 @@ async fn stage(
     let progress = ProgressBar::new(length >> 10);
     let kib = progress.clone();
     let body = file_body(file, move |bytes| kib.inc(bytes >> 10));
-    let sent = agent.send_update(&ticket, length, body).await;
+    let route = format!("{}{ticket}", routes::UPDATES);
+    let sent = agent.upload(&route, length, body).await;
     progress.finish_and_clear();
-    sent.map(|()| ticket)
+    sent.map(|()| route)
 }
 
 async fn await_trial(admin: &AdminClient, entry: &NodeEntry, release: &str) -> Result<()> {

@@ -13,11 +13,10 @@ mod tls;
 mod upgrade;
 
 use std::path::PathBuf;
-use std::time::{Duration, UNIX_EPOCH};
 
 use clap::Subcommand;
 
-use crate::context::CliContext;
+use crate::CliContext;
 
 #[derive(Subcommand)]
 pub enum AdministrationCommand {
@@ -51,7 +50,7 @@ pub enum AdministrationCommand {
 }
 
 impl AdministrationCommand {
-    pub async fn run(self, context: &CliContext<'_>) -> anyhow::Result<()> {
+    pub async fn run(self, context: &CliContext) -> anyhow::Result<()> {
         match self {
             Self::Status => status::run(context).await,
             Self::Apply { file } => cluster::apply(context, &file).await,
@@ -66,24 +65,4 @@ impl AdministrationCommand {
             Self::Events(arguments) => audit_and_events::events(context, arguments).await,
         }
     }
-}
-
-/// Formats the rows in aligned columns.
-fn table(rows: impl IntoIterator<Item = Vec<String>>) -> String {
-    let rows = Vec::from_iter(rows);
-    let width = |column: usize| {
-        let padded = rows.iter().filter(|row| column + 1 < row.len());
-        padded.map(|row| row[column].chars().count()).max().unwrap_or(0)
-    };
-    let widths: Vec<_> = (0..rows.iter().map(Vec::len).max().unwrap_or(0)).map(width).collect();
-    let line = |row: &Vec<String>| {
-        let cells: Vec<_> =
-            row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}")).collect();
-        cells.join("  ").trim_end().to_owned()
-    };
-    rows.iter().map(line).collect::<Vec<_>>().join("\n")
-}
-
-pub fn date(seconds: u64) -> String {
-    troika_attest::date(UNIX_EPOCH + Duration::from_secs(seconds.min(1 << 40)))
 }

@@ -11,12 +11,9 @@ use troika_api::{AdminAction, Blob, CommandResult};
 use troika_operations::admin::IMPORT_BYTES_MAX;
 use troika_wire::export::ExportEntry;
 
-use crate::admin_client::{AdminClient, is_rejected};
-use crate::agent::AgentClient;
 use crate::backup_file::{self, BackupReader};
-use crate::context::CliContext;
 use crate::membership::{self, SpecFile};
-use crate::shares;
+use crate::{AdminClient, AgentClient, CliContext, is_rejected, shares};
 
 const CHUNKS_PER_COMMAND: usize = 8;
 /// An entry's encoded size, not counting its key and value.
@@ -46,9 +43,9 @@ struct Loader {
     chunks: Vec<Blob>,
 }
 
-pub async fn run(context: &CliContext<'_>, arguments: RestoreArgs) -> Result<()> {
+pub async fn run(context: &CliContext, arguments: RestoreArgs) -> Result<()> {
     let RestoreArgs { file, into, keep_revision } = arguments;
-    let (spec, shares) = (SpecFile::load(&into)?, shares::combine(&context.flags.share)?);
+    let (spec, shares) = (SpecFile::load(&into)?, shares::combine(&context.share)?);
     let (summary, preface) = backup_file::verify(&file, Some(&shares))?;
     let Preface { restore_keys, tls_and_backup_config: tls_and_backup } =
         preface.context("the backup has no preface")?;

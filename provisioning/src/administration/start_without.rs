@@ -10,17 +10,12 @@ use troika_api::{AdminAction, RISK};
 use troika_wire::health::StartProposal;
 use troika_wire::{Digest, NodeId};
 
-use crate::admin_client::{AdminClient, MemberStatus, is_rejected};
-use crate::context::CliContext;
+use crate::{AdminClient, CliContext, MemberStatus, is_rejected};
 
 const TIMEOUT: Duration = Duration::from_secs(120);
 const PAUSE: Duration = Duration::from_millis(200);
 
-pub async fn run(
-    context: &CliContext<'_>,
-    absent: &[u8],
-    state_hash: Option<Digest>,
-) -> Result<()> {
+pub async fn run(context: &CliContext, absent: &[u8], state_hash: Option<Digest>) -> Result<()> {
     let (mut admin, deadline) = (context.admin_client()?, Instant::now() + TIMEOUT);
     let mut absent: Vec<_> = absent.iter().copied().map(NodeId).collect();
     absent.sort();

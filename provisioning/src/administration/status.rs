@@ -8,14 +8,12 @@ use troika_api::{ClusterStatus, Mode};
 use troika_wire::Protocol;
 use troika_wire::health::Phase;
 
-use super::{date, table};
-use crate::NodeEntry;
-use crate::admin_client::{MemberStatus, is_rejected, latest_status};
-use crate::context::CliContext;
+use crate::admin_client::latest_status;
+use crate::{CliContext, MemberStatus, NodeEntry, date, is_rejected, table};
 
 const CERTIFICATE_WARNING: Duration = Duration::from_secs(14 * 24 * 60 * 60);
 
-pub async fn run(context: &CliContext<'_>) -> anyhow::Result<()> {
+pub async fn run(context: &CliContext) -> anyhow::Result<()> {
     let mut admin = context.admin_client()?;
     let mut survey = admin.poll_nodes().await;
     let Some(cluster) = latest_status(&survey).cloned() else {

@@ -9,10 +9,8 @@ use serde_json::json;
 use tokio::time::{Instant, sleep};
 use troika_api::{Acme, AcmeAccount, AcmeCommand, AdminAction, ClusterStatus, CommandResult};
 
-use super::date;
-use crate::admin_client::AdminClient;
-use crate::context::CliContext;
-use crate::key_files::{self, PemIdentity, read_certificates};
+use crate::key_files::{self, PemIdentity};
+use crate::{AdminClient, CliContext, date};
 
 const ACME_TIMEOUT: Duration = Duration::from_secs(240);
 const PROPAGATION_TIMEOUT: Duration = Duration::from_secs(3);
@@ -78,7 +76,7 @@ pub enum TlsCommand {
     },
 }
 
-pub async fn run(context: &CliContext<'_>, command: TlsCommand) -> Result<()> {
+pub async fn run(context: &CliContext, command: TlsCommand) -> Result<()> {
     let mut admin = context.admin_client()?;
     let lowercase = |names: Vec<String>| {
         names.iter().map(|name| name.trim_end_matches('.').to_ascii_lowercase()).collect()
@@ -108,8 +106,9 @@ pub async fn run(context: &CliContext<'_>, command: TlsCommand) -> Result<()> {
         TlsCommand::Acme {
             names, directory, email, server_ca, roots, force, new_account, ..
         } => {
-            let read = |path: Option<PathBuf>| path.as_deref().map(read_certificates).transpose();
-            let (server_ca, roots) = (read(server_ca)?, read(roots)?);
+            let read = |path: PathBuf| key_files::read(&path, None, None).map(|it| it.chain_pem);
+            let server_ca = server_ca.map(read).transpose()?;
+            let roots = roots.map(read).transpose()?;
             let settings = Acme { directory, names: lowercase(names), email, server_ca, roots };
             let before = admin.voted_status().await?.cluster.certificate;
             let deadline = Instant::now() + ACME_TIMEOUT;
@@ -140,13 +139,13 @@ pub async fn run(context: &CliContext<'_>, command: TlsCommand) -> Result<()> {
 
 /// Prints the certificate once the nodes serve it. A status request makes a node load the latest
 /// cluster config.
-async fn show(context: &CliContext<'_>, admin: &mut AdminClient) -> Result<()> {
+async fn show(context: &CliContext, admin: &mut AdminClient) -> Result<()> {
     let status = admin.voted_status().await?.cluster;
     tokio::time::timeout(PROPAGATION_TIMEOUT, admin.poll_nodes()).await.ok();
     describe(context, status)
 }
 
-fn describe(context: &CliContext<'_>, status: ClusterStatus) -> Result<()> {
+fn describe(context: &CliContext, status: ClusterStatus) -> Result<()> {
     let ClusterStatus { certificate, acme, acme_account, acme_failure, .. } = status;
     let mut lines = vec![match &certificate {
         Some(one) => format!(

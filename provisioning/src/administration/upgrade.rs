@@ -10,15 +10,13 @@ use serde_json::json;
 use tokio::time::error::Elapsed;
 use tokio::time::{Instant, sleep};
 use troika_agent::EnclavePackage;
-use troika_api::{AdminAction, Enclave, Policy};
+use troika_api::{AdminAction, ClusterStatus, Enclave, Policy};
 use troika_attest::policy;
 use troika_wire::Digest;
 
 use super::retry::{NotVotingError, retry_while_busy};
-use crate::admin_client::{AdminClient, MemberStatus, is_rejected};
 use crate::attest::parse_digest;
-use crate::commands::print_note;
-use crate::context::CliContext;
+use crate::{AdminClient, CliContext, MemberStatus, is_rejected, print_note};
 
 const STOP_TIMEOUT: Duration = Duration::from_secs(30);
 const REVERSIBLE: &str =
@@ -55,16 +53,25 @@ pub enum UpgradeCommand {
     Finish,
 }
 
-pub async fn run(context: &CliContext<'_>, command: UpgradeCommand) -> Result<()> {
+pub async fn run(context: &CliContext, command: UpgradeCommand) -> Result<()> {
     let mut admin = context.admin_client()?;
     match command {
         UpgradeCommand::Allow { bundle, mrenclave } => {
-            allow(context, &mut admin, bundle, mrenclave).await
+            let mode = admin.voted_status().await?.node.mode;
+            let package = bundle.map(|dir| EnclavePackage::open(&dir, mode)).transpose()?;
+            let enclaves = package.map(|package| package.all_enclaves()).unwrap_or_default();
+            let policy = allow_enclaves(&mut admin, &enclaves, mrenclave).await?;
+            let words = if policy.measurements.is_empty() {
+                "The policy already accepts the new release, because it lists no measurements."
+            } else {
+                "The policy accepts both releases. Name the new one in each node.toml, and run `troika upgrade restart`."
+            };
+            context.show(&policy, words)
         }
         UpgradeCommand::Restart { node } => {
             let ids = named_or_all(&admin, node);
             for id in &ids {
-                restart(&mut admin, usize::from(*id)).await?;
+                restart(&mut admin, *id).await?;
             }
             context.show(&json!({ "restarted": ids }), REVERSIBLE)
         }
@@ -79,25 +86,6 @@ pub async fn run(context: &CliContext<'_>, command: UpgradeCommand) -> Result<()
 
 fn named_or_all(admin: &AdminClient, named: Vec<u8>) -> Vec<u8> {
     if named.is_empty() { admin.file.nodes.iter().map(|one| one.id).collect() } else { named }
-}
-
-async fn allow(
-    context: &CliContext<'_>,
-    admin: &mut AdminClient,
-    bundle: Option<PathBuf>,
-    measurements: Vec<Digest>,
-) -> Result<()> {
-    let mode = admin.voted_status().await?.node.mode;
-    let bundle = bundle.map(|dir| EnclavePackage::open(&dir, mode)).transpose()?;
-    let enclaves = bundle.map(|bundle| bundle.all_enclaves()).unwrap_or_default();
-    let policy = allow_enclaves(admin, &enclaves, measurements).await?;
-    let words = match policy.measurements.is_empty() {
-        true => "The policy already accepts the new release, because it lists no measurements.",
-        false => {
-            "The policy accepts both releases. Name the new one in each node.toml, and run `troika upgrade restart`."
-        }
-    };
-    context.show(&policy, words)
 }
 
 /// Extends the policy to accept these enclaves and measurements, and returns it.
@@ -115,15 +103,13 @@ pub async fn allow_enclaves(
     }
     let checked = enclaves.iter().try_for_each(|one| policy::check_enclave(&policy, one));
     checked.context("the policy cannot accept that enclave package")?;
-    if policy != cluster.access.policy.value {
-        set_policy(admin, cluster.serial, &policy).await?;
-    }
+    set_policy(admin, &cluster, &policy).await?;
     Ok(policy)
 }
 
-async fn restart(admin: &mut AdminClient, id: usize) -> Result<()> {
+async fn restart(admin: &mut AdminClient, id: u8) -> Result<()> {
     let mut all = await_ready(admin, Some(id)).await?;
-    let index = all.iter().position(|one| one.node.node.index() == id);
+    let index = all.iter().position(|one| one.node.node.0 == id);
     let index = index.with_context(|| format!("node {id} does not answer"))?;
     let MemberStatus { mut agent, cluster, .. } =
         admin.fetch_status(all.swap_remove(index).agent, true).await?;
@@ -133,8 +119,9 @@ async fn restart(admin: &mut AdminClient, id: usize) -> Result<()> {
         let all = admin.await_all_voting(cluster.term).await.with_context(|| {
             format!("node {id} has not come back; restore its previous node.toml, and start it")
         })?;
-        if let Some(new) =
-            all.get(id).filter(|one| one.agent.info.evidence.identity.incarnation != old)
+        if let Some(new) = all
+            .get(usize::from(id))
+            .filter(|one| one.agent.info.evidence.identity.incarnation != old)
         {
             let version = &new.node.release.version;
             print_note(format_args!("Node {id} votes again, as release {version}."));
@@ -145,17 +132,16 @@ async fn restart(admin: &mut AdminClient, id: usize) -> Result<()> {
     }
 }
 
-async fn finish(context: &CliContext<'_>, admin: &mut AdminClient) -> Result<()> {
+async fn finish(context: &CliContext, admin: &mut AdminClient) -> Result<()> {
     let all = await_ready(admin, None).await?;
     let first = &all.first().context("there are no nodes")?.node;
     let (release, enclaves) = (&first.release, &first.attestation.claims.enclaves);
-    if let Some(other) = all.iter().find(|one| {
-        (&one.node.release, &one.node.attestation.claims.enclaves) != (release, enclaves)
-    }) {
-        bail!(
+    for MemberStatus { node: other, .. } in &all {
+        ensure!(
+            (&other.release, &other.attestation.claims.enclaves) == (release, enclaves),
             "nodes {} and {} run different releases; run `troika upgrade restart` first",
             first.node,
-            other.node.node
+            other.node
         );
     }
     if release.level > admin.voted_status().await?.cluster.level {
@@ -168,9 +154,7 @@ async fn finish(context: &CliContext<'_>, admin: &mut AdminClient) -> Result<()>
     if !policy.measurements.is_empty() && !enclaves.is_empty() {
         policy.measurements = enclaves.values().map(|one| one.measurement).collect();
     }
-    if policy != status.access.policy.value {
-        set_policy(admin, status.serial, &policy).await?;
-    }
+    set_policy(admin, &status, &policy).await?;
     let words = format!(
         "The cluster runs release {} at level {} (the cluster's version). If the old release could leak secrets, run `troika cluster rotate` and get a new certificate.",
         release.version, status.level
@@ -178,43 +162,40 @@ async fn finish(context: &CliContext<'_>, admin: &mut AdminClient) -> Result<()>
     context.show(&json!({ "release": release, "level": status.level, "policy": policy }), words)
 }
 
-/// Fails if the policy has changed since `serial`, so that no concurrent change is overwritten.
-async fn set_policy(admin: &mut AdminClient, serial: u64, policy: &Policy) -> Result<()> {
-    let change = admin.execute_with(async |seen| {
-        ensure!(
-            seen.cluster.access.policy.serial <= serial,
-            "the policy has changed meanwhile; run this again"
-        );
+/// Fails if the policy has changed since `before`, so that no concurrent change is overwritten.
+async fn set_policy(
+    admin: &mut AdminClient,
+    before: &ClusterStatus,
+    policy: &Policy,
+) -> Result<()> {
+    if *policy == before.access.policy.value {
+        return Ok(());
+    }
+    let change = admin.execute_with(async |member| {
+        let is_unchanged = member.cluster.access.policy.serial <= before.serial;
+        ensure!(is_unchanged, "the policy has changed meanwhile; run this again");
         Ok(AdminAction::SetPolicy { policy: policy.clone(), without_quorum: false })
     });
     change.await.map(drop)
 }
 
 /// Waits until all nodes vote, apart from `except`.
-pub async fn await_ready(
-    admin: &mut AdminClient,
-    except: Option<usize>,
-) -> Result<Vec<MemberStatus>> {
-    retry_while_busy(async || check_ready(admin.poll_nodes().await, except)).await
+pub async fn await_ready(admin: &mut AdminClient, except: Option<u8>) -> Result<Vec<MemberStatus>> {
+    retry_while_busy(async || check_ready(admin, except).await).await
 }
 
-fn check_ready(
-    survey: Vec<Result<MemberStatus>>,
-    except: Option<usize>,
-) -> Result<Vec<MemberStatus>> {
+async fn check_ready(admin: &mut AdminClient, except: Option<u8>) -> Result<Vec<MemberStatus>> {
     let mut all = Vec::new();
-    for (id, seen) in survey.into_iter().enumerate() {
-        let risk = || {
-            format!(
-                "that could cost the quorum, because node {id} does not vote; see `troika status`"
-            )
-        };
+    for (id, seen) in (0..).zip(admin.poll_nodes().await) {
+        let risk = format!(
+            "that could cost the quorum, because node {id} does not vote; see `troika status`"
+        );
         match seen {
             Ok(seen) if seen.is_voting() || except == Some(id) => all.push(seen),
-            Ok(_) => bail!(NotVotingError(risk())),
+            Ok(_) => bail!(NotVotingError(risk)),
             Err(error) if is_rejected(&error) || error.is::<Elapsed>() => return Err(error),
             Err(_) if except == Some(id) => {}
-            Err(error) => return Err(error.context(risk())),
+            Err(error) => return Err(error.context(risk)),
         }
     }
     Ok(all)

@@ -9,7 +9,7 @@ use clap::Subcommand;
 use troika_api::{Enclave, Tcb};
 
 pub use self::requirements::{parse_digest, read_policy};
-use crate::context::CliContext;
+use crate::CliContext;
 
 #[derive(Subcommand)]
 pub enum AttestCommand {
@@ -26,12 +26,12 @@ pub enum AttestCommand {
 }
 
 impl AttestCommand {
-    pub async fn run(self, context: &CliContext<'_>) -> anyhow::Result<()> {
+    pub async fn run(self, context: &CliContext) -> anyhow::Result<()> {
         if !matches!(self, Self::Policy | Self::SetPolicy(_)) {
             context.reject_json()?;
         }
         match self {
-            Self::Verify(arguments) => quote::verify(arguments, context.verifier),
+            Self::Verify(arguments) => quote::verify(arguments, &context.verifier),
             Self::Site(arguments) => site::run(context, arguments).await,
             Self::Collateral(arguments) => quote::fetch_collateral(arguments).await,
             Self::Policy => policy::show(context).await,

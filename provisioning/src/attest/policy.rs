@@ -8,9 +8,7 @@ use troika_api::AdminAction;
 use troika_attest::policy;
 
 use super::read_policy;
-use crate::admin_client::{MemberStatus, is_rejected};
-use crate::commands::print_note;
-use crate::context::CliContext;
+use crate::{CliContext, MemberStatus, is_rejected, print_note};
 
 #[derive(Args)]
 pub struct SetPolicyArgs {
@@ -28,7 +26,7 @@ pub struct SetPolicyArgs {
     without_quorum: bool,
 }
 
-pub async fn show(context: &CliContext<'_>) -> Result<()> {
+pub async fn show(context: &CliContext) -> Result<()> {
     let (statuses, _) = partition(context.admin_client()?.poll_nodes().await)?;
     let policies = statuses.iter().map(|one| &one.cluster.access.policy);
     let latest = policies.max_by_key(|versioned| versioned.serial).context("no node answers")?;
@@ -38,7 +36,7 @@ pub async fn show(context: &CliContext<'_>) -> Result<()> {
     context.show(&latest.value, toml::to_string(&latest.value)?.trim_end())
 }
 
-pub async fn set(context: &CliContext<'_>, arguments: SetPolicyArgs) -> Result<()> {
+pub async fn set(context: &CliContext, arguments: SetPolicyArgs) -> Result<()> {
     let SetPolicyArgs { file, key, force, without_quorum } = arguments;
     let (mut admin, policy) = (context.admin_client_with(key.as_deref())?, read_policy(&file)?);
     let (mut statuses, mut problems) = partition(admin.poll_nodes().await)?;

@@ -1,18 +1,19 @@
 //! The commands that take a quote in a file.
 
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
+use chrono::{DateTime, Datelike};
 use clap::Args;
-use troika_agent::{CollateralSource, files, read_collateral};
+use troika_agent::{files, pccs, read_collateral};
 use troika_api::Evidence;
 use troika_attest::{EvidenceVerifier, VerifiedQuote, policy};
 
 use super::requirements::{PolicyFlags, caveat, refused};
 use super::{describe_enclave, describe_platform};
-use crate::commands::print_line;
+use crate::print_line;
 
 #[derive(Args)]
 pub struct VerifyQuoteArgs {
@@ -54,8 +55,7 @@ pub fn verify(arguments: VerifyQuoteArgs, verifier: &EvidenceVerifier) -> Result
 }
 
 pub async fn fetch_collateral(CollateralArgs { quote, pccs }: CollateralArgs) -> Result<()> {
-    let collateral =
-        CollateralSource::Pccs(pccs).fetch(Path::new(""), &read_quote(&quote)?).await?;
+    let collateral = pccs::fetch(&pccs, &read_quote(&quote)?).await?;
     print_line(serde_json::to_string_pretty(&collateral)?)
 }
 
@@ -70,28 +70,14 @@ fn read_quote(path: &Path) -> Result<Vec<u8>> {
     Ok(in_evidence.or(decoded).unwrap_or(bytes))
 }
 
-/// `humantime` knows only UTC, so an offset is applied here.
+/// A time without an offset is in UTC.
 fn time(text: &str) -> Result<SystemTime, &'static str> {
-    let parse = || {
-        let text = text.to_ascii_uppercase();
-        let Some(at) = text.rfind(['+', '-']).filter(|at| *at > "0000-00-00".len()) else {
-            return humantime::parse_rfc3339_weak(&text).ok();
-        };
-        let (local, (hours, minutes)) =
-            (humantime::parse_rfc3339_weak(&text[..at]).ok()?, text[at + 1..].split_once(':')?);
-        let (hours, minutes) = (hours.parse::<u8>().ok()?, minutes.parse::<u8>().ok()?);
-        let offset = Duration::from_mins(60 * u64::from(hours) + u64::from(minutes));
-        if text[at..].starts_with('+') {
-            local.checked_sub(offset)
-        } else {
-            local.checked_add(offset)
-        }
-    };
+    let parse = |text: &str| DateTime::parse_from_rfc3339(text).ok();
     // `humantime` cannot print years after 9999.
-    let latest = humantime::parse_rfc3339("9999-01-01T00:00:00Z").ok();
-    parse()
-        .filter(|time| Some(*time) < latest)
-        .ok_or("expected a time such as 2025-07-01T12:00:00Z")
+    let time = parse(text).or(parse(&format!("{text}Z"))).filter(|time| time.year() < 9999);
+    let millis = time.and_then(|time| u64::try_from(time.timestamp_millis()).ok());
+    let millis = millis.ok_or("expected a time such as 2025-07-01T12:00:00Z")?;
+    Ok(UNIX_EPOCH + Duration::from_millis(millis))
 }
 
 #[cfg(test)]
@@ -101,6 +87,7 @@ mod tests {
     #[test]
     fn a_time_may_have_any_offset() {
         let noon = time("2025-07-01T12:00:00Z").unwrap();
+        assert_eq!(time("2025-07-01 12:00:00"), Ok(noon));
         for same in
             ["2025-07-01t12:00:00z", "2025-07-01T17:30:00+05:30", "2025-07-01 04:00:00.0-08:00"]
         {

@@ -15,9 +15,7 @@ use troika_wire::Digest;
 
 use super::requirements::{PolicyFlags, parse_digest, refused};
 use super::{describe_enclave, describe_platform};
-use crate::ClusterFile;
-use crate::commands::print_line;
-use crate::context::CliContext;
+use crate::{CliContext, ClusterFile, print_line};
 
 const TIMEOUT: Duration = Duration::from_secs(15);
 /// Generous, because the configuration history grows with each reconfiguration.
@@ -34,7 +32,7 @@ pub struct AttestSiteArgs {
     requirements: PolicyFlags,
 }
 
-pub async fn run(context: &CliContext<'_>, arguments: AttestSiteArgs) -> Result<()> {
+pub async fn run(context: &CliContext, arguments: AttestSiteArgs) -> Result<()> {
     let AttestSiteArgs { url, cluster_id, requirements } = arguments;
     let required = requirements.policy()?;
     let fetched = timeout(TIMEOUT, fetch(&url)).await;
@@ -59,7 +57,7 @@ pub async fn run(context: &CliContext<'_>, arguments: AttestSiteArgs) -> Result<
     let Some(tcb) = &claims.tcb else { bail!("not attested: the node runs in {mode} mode") };
     print_line(describe_platform(tcb))?;
     policy::check(&required, &claims).map_err(refused)?;
-    let cluster = hex::encode(check_cluster(&site, cluster_id, &context.flags.cluster)?.0);
+    let cluster = hex::encode(check_cluster(&site, cluster_id, &context.cluster)?.0);
     print_line(format_args!(
         "Attested. The node is a member of cluster {cluster}. The TLS key of this connection {origin}."
     ))

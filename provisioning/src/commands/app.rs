@@ -11,7 +11,8 @@ use troika_agent::files;
 use troika_api::{AppCommand, AppCommandResult};
 use troika_operations::app::{AppSummary, MountPoint};
 
-use super::{EndpointClient, app_code, app_log, log_tail, print_line, print_note};
+use super::{EndpointClient, app_code, logs};
+use crate::{print_line, print_note};
 
 const DECLARATIONS: &str = include_str!("../../../core/replica/js/runtime/troika.d.ts");
 /// Above the size limit for an app's secrets, in any encoding.
@@ -46,7 +47,7 @@ enum AppSubcommand {
         to: Option<u64>,
     },
     /// Show what apps have logged, and their errors
-    Logs(log_tail::LogArgs),
+    Logs(logs::LogArgs),
     /// List the apps
     List,
     /// Set or delete a secret, which the app reads as env.NAME
@@ -88,7 +89,7 @@ pub async fn run(
     };
     let (request, outcome) = match command {
         AppSubcommand::Types | AppSubcommand::List => return list(&mut client).await,
-        AppSubcommand::Logs(arguments) => return app_log::run(client, named, arguments).await,
+        AppSubcommand::Logs(arguments) => return logs::app_log(client, named, arguments).await,
         AppSubcommand::Deploy { source } => {
             let place = named.context("say where the app is to be mounted: --at /PREFIX")?;
             (AppCommand::Deploy { place, code: app_code::read(&source)? }, None)

@@ -5,19 +5,20 @@ use bytesize::ByteSize;
 use troika_api::site::CacheReport;
 use troika_wire::cache::Miss;
 
-use super::{EndpointClient, print_line, print_note};
+use super::EndpointClient;
+use crate::{print_line, print_note};
 
 const PATHS_SHOWN: usize = 5;
 
 pub async fn run(client: &EndpointClient) -> Result<()> {
     let mut answered = false;
-    for (url, mut node) in client.per_node() {
+    for mut node in client.per_node() {
         match node.get("cache").await {
             Ok(report) => {
                 answered = true;
                 show(&report)?;
             }
-            Err(error) => print_note(format_args!("{url}: {error:#}")),
+            Err(error) => print_note(format_args!("{}: {error:#}", node.url())),
         }
     }
     ensure!(answered, "no node answered");

@@ -19,10 +19,11 @@ use indicatif::{ProgressBar, ProgressStyle};
 use troika_api::site::{NewDraft, PageDigest};
 use troika_operations::site::{KEPT_PAGES_MAX, Rules, is_within};
 
+use super::EndpointClient;
 use super::endpoint_client::{RESPONSE_TIMEOUT, escape};
 use super::folder::{self, LocalPage, SiteFolder};
 use super::site::MakePublicArgs;
-use super::{EndpointClient, print_line};
+use crate::print_line;
 
 const CONNECTIONS: usize = 8;
 const KEPT_PATH_BYTES_MAX: usize = 64 * 1024;

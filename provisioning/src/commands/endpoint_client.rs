@@ -60,9 +60,14 @@ impl EndpointClient {
         self.with_urls(self.urls.clone())
     }
 
-    /// Returns each node's URL, with a client that uses only that node.
-    pub fn per_node(&self) -> Vec<(String, Self)> {
-        self.urls.iter().map(|url| (url.clone(), self.with_urls(vec![url.clone()]))).collect()
+    /// Returns a client for each node, which uses only that node.
+    pub fn per_node(&self) -> Vec<Self> {
+        self.urls.iter().map(|url| self.with_urls(vec![url.clone()])).collect()
+    }
+
+    /// The node that the next request goes to.
+    pub fn url(&self) -> &str {
+        &self.urls[0]
     }
 
     pub async fn get<T: DeserializeOwned>(&mut self, route: &str) -> Result<T> {

@@ -7,9 +7,9 @@ use clap::Subcommand;
 use hyper::Method;
 use troika_api::site::{HostCertificateInput, HostSummary};
 
+use super::EndpointClient;
 use super::endpoint_client::escape;
-use super::{EndpointClient, print_line};
-use crate::key_files;
+use crate::{key_files, print_line};
 
 #[derive(Subcommand)]
 pub enum HostCommand {

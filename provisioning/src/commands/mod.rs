@@ -1,22 +1,18 @@
 //! The commands that work on a running cluster, through its HTTPS endpoint.
 
-mod access_log;
 mod app;
 mod app_code;
-mod app_log;
 mod cache;
 mod deploy;
 mod endpoint_client;
 mod folder;
 mod host;
-mod log_tail;
+mod logs;
 mod rules_file;
 mod settings;
 mod site;
 mod token;
 
-use std::fmt::Display;
-use std::io::{ErrorKind, Write};
 use std::path::Path;
 
 use clap::{Args, Subcommand};
@@ -58,7 +54,7 @@ pub enum EndpointCommand {
     /// Show statistics of each node's fast-read cache
     Cache(WithToken<NoArgs>),
     /// Show the latest requests to all nodes
-    AccessLog(WithToken<log_tail::LogArgs>),
+    AccessLog(WithToken<logs::LogArgs>),
 }
 
 impl EndpointCommand {
@@ -72,19 +68,7 @@ impl EndpointCommand {
             Self::Token(it) => token::run(open(it.token)?, it.arguments.command).await,
             Self::Settings(it) => settings::run(open(it.token)?, it.arguments).await,
             Self::Cache(it) => cache::run(&open(it.token)?).await,
-            Self::AccessLog(it) => access_log::run(open(it.token)?, it.arguments).await,
+            Self::AccessLog(it) => logs::access_log(open(it.token)?, it.arguments).await,
         }
     }
-}
-
-/// Exits successfully if the reader, such as `head`, has closed the pipe.
-pub(crate) fn print_line(line: impl Display) -> anyhow::Result<()> {
-    match writeln!(std::io::stdout(), "{line}") {
-        Err(error) if error.kind() == ErrorKind::BrokenPipe => std::process::exit(0),
-        written => Ok(written?),
-    }
-}
-
-pub(crate) fn print_note(line: impl Display) {
-    writeln!(std::io::stderr(), "{line}").ok();
 }

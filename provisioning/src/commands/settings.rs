@@ -7,8 +7,9 @@ use hyper::Method;
 use troika_operations::settings::{SettingsChange, SiteSettings};
 use troika_wire::cache::CacheMode;
 
-use super::{EndpointClient, print_line};
+use super::EndpointClient;
 use crate::enclave_flags::one_of;
+use crate::print_line;
 
 #[derive(Args)]
 pub struct SettingsArgs {

@@ -10,8 +10,8 @@ use troika_operations::site::{FolderId, KeptRelease, Rules, SiteSummary, to_nfc}
 
 use super::endpoint_client::escape;
 use super::rules_file::RulesFile;
-use super::{EndpointClient, deploy, print_line};
-use crate::administration::date;
+use super::{EndpointClient, deploy};
+use crate::{date, print_line};
 
 #[derive(Args)]
 pub struct SiteArgs {

@@ -9,8 +9,9 @@ use troika_api::site::{NewToken, TokenRights};
 use troika_api::txn::Text;
 use troika_operations::auth::Access;
 
+use super::EndpointClient;
 use super::endpoint_client::escape;
-use super::{EndpointClient, print_line, print_note};
+use crate::{print_line, print_note};
 
 #[derive(Subcommand)]
 pub enum TokenCommand {

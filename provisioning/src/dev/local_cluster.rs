@@ -8,24 +8,24 @@ use anyhow::{Context, Result, bail, ensure};
 use hyper::Method;
 use openssl::pkey::PKey;
 use tokio::time::{Instant, sleep, timeout_at};
-use troika_api::{AddressBook, Mode, PublicKey};
+use troika_api::{AddressBook, ClusterSpec, Mode, PublicKey};
 use troika_attest::EvidenceVerifier;
+use troika_wire::Digest;
 
-use super::DevPlan;
 use super::node_process::NodeProcess;
-use crate::admin_client::AdminClient;
-use crate::agent::AgentClient;
-use crate::membership::{Bootstrap, JoiningNode, join_all_nodes};
-use crate::{ClusterFile, NodeEntry, shares};
+use super::{DevPlan, sample_site};
+use crate::membership::{JoiningNode, address_book, bootstrap, join_all_nodes};
+use crate::shares::{self, SharingScheme};
+use crate::{AdminClient, AgentClient, ClusterFile, NodeEntry};
 
 const START_TIMEOUT: Duration = Duration::from_secs(30);
-const ENCLAVES_START_TIMEOUT: Duration = Duration::from_secs(180);
+const SGX_START_TIMEOUT: Duration = Duration::from_secs(180);
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(5);
 const RETRY_PAUSE: Duration = Duration::from_millis(20);
 
 pub struct LocalCluster {
     pub file: ClusterFile,
-    plan: DevPlan,
+    pub(super) plan: DevPlan,
     processes: Vec<NodeProcess>,
 }
 
@@ -52,23 +52,31 @@ impl LocalCluster {
         Ok(Self { file, plan, processes })
     }
 
-    pub fn mode(&self) -> Mode {
-        self.plan.terms().mode
-    }
-
-    /// Whether the cluster still has to be bootstrapped.
-    pub fn is_new(&self) -> bool {
-        self.plan.is_new()
-    }
-
-    /// Later starts then resume the cluster instead of creating it again.
-    pub fn mark_bootstrapped(&mut self) -> Result<()> {
-        self.plan.mark_bootstrapped()
+    /// Creates the cluster or resumes it, and writes its cluster file once it serves.
+    pub async fn start(
+        &mut self,
+        with_sample_site: bool,
+        verifier: &EvidenceVerifier,
+    ) -> Result<()> {
+        if self.plan.dev.forming {
+            self.bootstrap(verifier).await?;
+            self.await_ready().await?;
+            shares::create(&mut self.admin_client()?, SharingScheme::default()).await?;
+            if with_sample_site {
+                sample_site::upload(&self.file).await?;
+            }
+            self.plan.dev.forming = false;
+            self.plan.dev.save(&self.plan.dir)?;
+        } else {
+            self.resume().await?;
+        }
+        self.await_ready().await?;
+        self.file.save_as(&self.plan.dir.join(ClusterFile::NAME))
     }
 
     pub async fn bootstrap(&mut self, verifier: &EvidenceVerifier) -> Result<()> {
         let agents = self.await_agents().await?;
-        let DevPlan { keys, settings, .. } = &self.plan;
+        let DevPlan { keys, settings, policy, dev, .. } = &self.plan;
         let mut joining = Vec::new();
         for (agent, node) in agents.into_iter().zip(&mut self.file.nodes) {
             let tls_key = PKey::public_key_from_der(&agent.info.evidence.identity.tls_key)?;
@@ -77,26 +85,26 @@ impl LocalCluster {
             node.key = Some(agent.key());
             joining.push(JoiningNode { agent, addresses: node.addresses(), certificate_chain_pem });
         }
-        let bootstrap = Bootstrap {
-            administrator_name: "admin",
-            terms: self.plan.terms(),
-            protocol: self.plan.protocol(),
-            settings: *settings,
-            token: &keys.token,
+        let spec = ClusterSpec {
+            administrator_name: "admin".into(),
+            mode: dev.mode,
+            protocol: dev.protocol.unwrap_or_default(),
+            isolation: dev.isolation,
+            policy: policy.clone(),
+            members: joining.iter().map(|node| node.agent.info.evidence.clone()).collect(),
+            addresses: address_book(&joining),
+            settings: Some(*settings),
+            owner_token: Digest::of_bytes(keys.token.as_bytes()),
             restore_keys: None,
         };
-        let history = bootstrap.execute(&mut joining, &keys.administrator, verifier).await?;
+        let history = bootstrap(spec, &mut joining, &keys.administrator, verifier).await?;
         self.file.id = Some(history.cluster());
         join_all_nodes(&mut joining, &history, &AddressBook::new(), &keys.administrator).await
     }
 
-    pub async fn create_shares(&self) -> Result<()> {
-        shares::create(&mut self.admin_client()?, shares::SharingScheme::default()).await.map(drop)
-    }
-
     /// Resumes an existing cluster, whose members may have changed, and updates the nodes'
     /// addresses.
-    pub async fn resume(&mut self) -> Result<()> {
+    async fn resume(&mut self) -> Result<()> {
         let mut agents = self.await_agents().await?;
         let history =
             agents.iter().filter_map(AgentClient::history).max_by_key(|one| one.handovers.len());
@@ -122,7 +130,7 @@ impl LocalCluster {
         Ok(())
     }
 
-    pub async fn await_ready(&mut self) -> Result<()> {
+    async fn await_ready(&mut self) -> Result<()> {
         let client = self.file.client()?;
         let ready = async |node: &NodeEntry| {
             let mut connection = client.connect(&node.url, None).await?;
@@ -157,12 +165,12 @@ impl LocalCluster {
     /// Retries `attempt` on each local node until it succeeds.
     async fn await_each<T>(
         &mut self,
-        goal: &str,
+        action: &str,
         attempt: impl AsyncFn(&NodeEntry) -> Result<T>,
     ) -> Result<Vec<T>> {
         let mut all = Vec::new();
-        let deadline = Instant::now()
-            + if self.mode() == Mode::Native { START_TIMEOUT } else { ENCLAVES_START_TIMEOUT };
+        let is_native = self.plan.dev.mode == Mode::Native;
+        let deadline = Instant::now() + if is_native { START_TIMEOUT } else { SGX_START_TIMEOUT };
         for node in self.file.nodes.iter().filter(|node| node.pid != 0) {
             all.push(loop {
                 let limit = deadline.min(Instant::now() + ATTEMPT_TIMEOUT);
@@ -177,7 +185,7 @@ impl LocalCluster {
                         bail!("node {id} did not start: {}", why.unwrap_or(status.to_string()));
                     }
                 }
-                ensure!(Instant::now() < deadline, "node {} did not {goal}: {error:#}", node.id);
+                ensure!(Instant::now() < deadline, "node {} did not {action}: {error:#}", node.id);
                 sleep(RETRY_PAUSE).await;
             });
         }

@@ -2,36 +2,68 @@
 
 mod local_cluster;
 mod node_process;
-mod options;
 mod plan;
 mod sample_site;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use troika_agent::Termination;
-use troika_agent::terminal::print_line;
-use troika_api::Mode;
+use anyhow::Result;
+use clap::Args;
+use troika_agent::terminal::print_sanitized;
+use troika_agent::termination;
+use troika_api::{Isolation, Mode};
 use troika_attest::EvidenceVerifier;
-
-use crate::NodeEntry;
+use troika_wire::Protocol;
 
 pub use self::local_cluster::LocalCluster;
-pub use self::options::DevOptions;
 pub use self::plan::DevPlan;
-use crate::ClusterFile;
 use crate::authority::{ADMINISTRATOR_KEY, TOKEN};
+use crate::enclave_flags::{EnclaveFlags, one_of};
+use crate::{ClusterFile, NodeEntry};
 
 const WATCH_INTERVAL: Duration = Duration::from_millis(250);
 
-pub async fn run(options: DevOptions, verifier: &EvidenceVerifier) -> anyhow::Result<()> {
-    let mut termination = Termination::watch()?;
-    let plan = DevPlan::prepare(&options)?;
-    let dir = plan.dir.clone();
-    let mut cluster = LocalCluster::spawn(plan, &std::env::current_exe()?)?;
+#[derive(Args, Clone, Debug, Default)]
+#[command(after_help = "Without --mode a new cluster is native.")]
+pub struct DevOptions {
+    /// The cluster's folder. Omitted flags keep the values that were last used with this folder
+    #[arg(long)]
+    pub dir: PathBuf,
+    /// Node i listens on loopback at P+10i (HTTPS), +1 (console) and +2 (peers) [default: 8443]
+    #[arg(long, value_name = "P", value_parser = clap::value_parser!(u16).range(1..=65436))]
+    pub base_port: Option<u16>,
+    /// The number of nodes: 3, 5 or 7, which tolerate 1, 2 or 3 faulty ones; 4 to 7 with splitbft
+    /// [default: the minimum]
+    #[arg(long, value_name = "N")]
+    pub replicas: Option<u8>,
+    /// Ordering threads in each replica, 1 to 16 [default: 2]
+    #[arg(long, value_name = "N")]
+    pub pillars: Option<u8>,
+    /// The ordering protocol [default: hybster]
+    #[arg(long, value_parser = one_of::<Protocol>(&["hybster", "splitbft"]))]
+    pub protocol: Option<Protocol>,
+    /// Run the trusted part and the replica in one program (single) or two (split) [default: split
+    /// in an enclave]
+    #[arg(long, value_parser = one_of::<Isolation>(&["single", "split"]))]
+    pub isolation: Option<Isolation>,
+    #[command(flatten)]
+    pub enclave: EnclaveFlags,
+    /// The attestation policy of a new cluster. If it names no signer, the enclave package's signer
+    /// is allowed
+    #[arg(long, value_name = "FILE")]
+    pub policy: Option<PathBuf>,
+    /// Create the cluster with no pages
+    #[arg(long)]
+    pub no_sample_site: bool,
+}
+
+pub async fn run(options: DevOptions, verifier: &EvidenceVerifier) -> Result<()> {
+    let terminated = termination()?;
+    let mut cluster = LocalCluster::spawn(DevPlan::prepare(&options)?, &std::env::current_exe()?)?;
     let result = tokio::select! {
-        () = termination.requested() => Ok(()),
-        failed = serve(&mut cluster, &dir, !options.no_sample_site, verifier) => failed,
+        () = terminated => Ok(()),
+        failed = serve(&mut cluster, &options, verifier) => failed,
     };
     cluster.stop().await;
     result
@@ -39,30 +71,17 @@ pub async fn run(options: DevOptions, verifier: &EvidenceVerifier) -> anyhow::Re
 
 async fn serve(
     cluster: &mut LocalCluster,
-    dir: &Path,
-    with_sample_site: bool,
+    options: &DevOptions,
     verifier: &EvidenceVerifier,
-) -> anyhow::Result<()> {
-    if cluster.is_new() {
-        cluster.bootstrap(verifier).await?;
-        cluster.await_ready().await?;
-        cluster.create_shares().await?;
-        if with_sample_site {
-            sample_site::upload(&cluster.file).await?;
-        }
-        cluster.mark_bootstrapped()?;
-    } else {
-        cluster.resume().await?;
-    }
-    cluster.await_ready().await?;
-    cluster.file.save_as(&dir.join(ClusterFile::NAME))?;
-    print_line(&welcome(&cluster.file, cluster.mode(), dir));
+) -> Result<()> {
+    cluster.start(!options.no_sample_site, verifier).await?;
+    print_sanitized(&welcome(&cluster.file, cluster.plan.dev.mode, &cluster.plan.dir));
     loop {
         tokio::time::sleep(WATCH_INTERVAL).await;
         for (node, status) in cluster.newly_exited() {
-            print_line(&format!(
-                "Node {node} has stopped ({status}). The others continue without it."
-            ));
+            let line =
+                format!("Node {node} has stopped ({status}). The others continue without it.");
+            print_sanitized(&line);
         }
     }
 }

@@ -12,7 +12,6 @@ use troika_agent::{
     CONSOLE_CERTIFICATE, CONSOLE_KEY, DATA, EnclavePackage, NodeConfig, REPLICA_SEALED, SEALED,
 };
 use troika_api::{Isolation, Mode, Policy};
-use troika_attest::ClusterRequirements;
 use troika_platform::certificates::generate_tls_key;
 use troika_wire::{Protocol, Settings};
 
@@ -28,27 +27,27 @@ const PORTS_PER_NODE: u16 = 10;
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct DevConfig {
+pub(super) struct DevConfig {
     format: u32,
     replicas: u8,
     base_port: u16,
     pillars: u8,
-    mode: Mode,
+    pub mode: Mode,
     /// Omitted for Hybster, so that a release without SplitBFT can still read the file.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    protocol: Option<Protocol>,
-    isolation: Isolation,
+    pub protocol: Option<Protocol>,
+    pub isolation: Isolation,
     /// True until the first start completes. While it is true, each start creates the cluster
     /// again.
-    forming: bool,
+    pub forming: bool,
 }
 
 pub struct DevPlan {
     pub dir: PathBuf,
     pub settings: Settings,
     pub nodes: Vec<(PathBuf, NodeConfig)>,
-    dev: DevConfig,
-    policy: Policy,
+    pub policy: Policy,
+    pub(super) dev: DevConfig,
     pub(super) keys: OperatorKeys,
     _lock: File,
 }
@@ -102,24 +101,6 @@ impl DevPlan {
         dev.save(&dir)?;
         Ok(Self { dir, settings: dev.settings(), nodes, dev, policy, keys, _lock: lock })
     }
-
-    pub fn terms(&self) -> ClusterRequirements<'_> {
-        let DevConfig { mode, isolation, .. } = self.dev;
-        ClusterRequirements { mode, isolation, policy: &self.policy }
-    }
-
-    pub(super) fn protocol(&self) -> Protocol {
-        self.dev.protocol.unwrap_or_default()
-    }
-
-    pub(super) fn is_new(&self) -> bool {
-        self.dev.forming
-    }
-
-    pub(super) fn mark_bootstrapped(&mut self) -> Result<()> {
-        self.dev.forming = false;
-        self.dev.save(&self.dir)
-    }
 }
 
 impl DevConfig {
@@ -131,7 +112,7 @@ impl DevConfig {
         (Ipv4Addr::LOCALHOST, self.base_port + PORTS_PER_NODE * u16::from(node) + offset).into()
     }
 
-    fn save(&self, dir: &Path) -> Result<()> {
+    pub fn save(&self, dir: &Path) -> Result<()> {
         files::write_atomically(&dir.join(CONFIG_FILE), toml::to_string(self)?.as_bytes(), PUBLIC)
     }
 }

@@ -10,76 +10,51 @@ use troika_api::{
 };
 use troika_attest::{ClusterRequirements, EvidenceVerifier};
 use troika_platform::SigningKey;
-use troika_wire::{Digest, Protocol, Settings};
+use troika_wire::Digest;
 
-use super::joining::directory_of;
+use super::joining::{address_book, review_evidence};
 use super::{JoiningNode, SpecFile, connect_and_claim, join_all_nodes};
-use crate::admin_client::AdminClient;
 use crate::authority::new_token;
-use crate::context::{CliContext, confirm};
-use crate::{ClusterFile, agent};
+use crate::{AdminClient, CliContext, ClusterFile, agent};
 
-pub struct Bootstrap<'a> {
-    pub administrator_name: &'a str,
-    pub terms: ClusterRequirements<'a>,
-    pub protocol: Protocol,
-    pub settings: Settings,
-    pub token: &'a str,
-    pub restore_keys: Option<Blob>,
-}
-
-impl Bootstrap<'_> {
-    pub async fn execute(
-        self,
-        joining: &mut [JoiningNode],
-        key: &SigningKey,
-        verifier: &EvidenceVerifier,
-    ) -> Result<ConfigHistory> {
-        let ClusterRequirements { mode, isolation, policy } = self.terms;
-        joining.iter().try_for_each(|one| one.verify_evidence(self.terms, verifier).map(drop))?;
-        let spec = ClusterSpec {
-            administrator_name: self.administrator_name.to_owned(),
-            mode,
-            protocol: self.protocol,
-            isolation,
-            policy: policy.clone(),
-            members: joining.iter().map(|one| one.agent.info.evidence.clone()).collect(),
-            addresses: directory_of(joining),
-            settings: Some(self.settings),
-            owner_token: Digest::of_bytes(self.token.as_bytes()),
-            restore_keys: self.restore_keys,
-        };
-        let first_node = &mut joining.first_mut().context("there are no nodes")?.agent;
-        let signed = agent::sign(key, None, 0, AdminAction::Bootstrap(Box::new(spec)))?;
-        let outcome = first_node.send(&signed).await;
-        let failed = || format!("{} did not create the cluster", first_node.url);
-        let CommandResult::Bootstrapped(history) = outcome.with_context(failed)? else {
-            bail!(failed())
-        };
-        let history: ConfigHistory = history.decode()?;
-        let (url, protocol) = (&first_node.url, self.protocol);
-        ensure!(
-            history.genesis.protocol == protocol,
-            "the release on {url} does not support {protocol}"
-        );
-        Ok(history)
-    }
+/// `nodes` are the members of `spec`.
+pub async fn bootstrap(
+    spec: ClusterSpec,
+    nodes: &mut [JoiningNode],
+    key: &SigningKey,
+    verifier: &EvidenceVerifier,
+) -> Result<ConfigHistory> {
+    let ClusterSpec { mode, protocol, isolation, .. } = spec;
+    let required = ClusterRequirements { mode, isolation, policy: &spec.policy };
+    nodes.iter().try_for_each(|node| node.verify_evidence(required, verifier).map(drop))?;
+    let first = &mut nodes.first_mut().context("there are no nodes")?.agent;
+    let signed = agent::sign(key, None, 0, AdminAction::Bootstrap(Box::new(spec)))?;
+    let outcome = first.send(&signed).await;
+    let url = &first.url;
+    let failed = || format!("{url} did not create the cluster");
+    let CommandResult::Bootstrapped(history) = outcome.with_context(failed)? else {
+        bail!(failed())
+    };
+    let history: ConfigHistory = history.decode()?;
+    let is_supported = history.genesis.protocol == protocol;
+    ensure!(is_supported, "the release on {url} does not support {protocol}");
+    Ok(history)
 }
 
 /// Creates a cluster, or resumes with the one in the cluster file. Unless `is_approved`, the
 /// operator is asked to approve the nodes.
 pub async fn create(
-    context: &CliContext<'_>,
+    context: &CliContext,
     spec: &SpecFile,
     is_approved: bool,
     restore_keys: Option<Blob>,
 ) -> Result<AdminClient> {
-    let path = &context.flags.cluster;
+    let path = &context.cluster;
     if !path.exists() {
         let dir = std::path::absolute(path)?.with_file_name("");
         let made = std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&dir);
         made.with_context(|| format!("cannot make {}", dir.display()))?;
-        bootstrap_cluster(context, spec, is_approved, restore_keys).await?.save_as(path)?;
+        create_cluster_file(context, spec, is_approved, restore_keys).await?.save_as(path)?;
     }
     let key = context.read_key(&context.key_path())?;
     let mut admin = AdminClient::new(path, ClusterFile::load(path)?, key)?;
@@ -98,8 +73,8 @@ pub async fn create(
     Ok(admin)
 }
 
-async fn bootstrap_cluster(
-    context: &CliContext<'_>,
+async fn create_cluster_file(
+    context: &CliContext,
     spec: &SpecFile,
     is_approved: bool,
     restore_keys: Option<Blob>,
@@ -118,33 +93,30 @@ async fn bootstrap_cluster(
             Policy::allowing(&Vec::from_iter(claims.unwrap_or_default().enclaves.into_values()))
         }
     };
-    let terms = ClusterRequirements {
-        mode: spec.mode,
-        isolation: spec.isolation.unwrap_or(first.identity.isolation()),
-        policy: &policy,
-    };
-    for joiner in &joining {
-        joiner.print_evidence(&joiner.verify_evidence(terms, context.verifier)?);
-    }
+    let isolation = spec.isolation.unwrap_or(first.identity.isolation());
+    let required = ClusterRequirements { mode: spec.mode, isolation, policy: &policy };
+    review_evidence(&joining, required, &context.verifier, is_approved)?;
     if !is_approved {
-        confirm("Trust these nodes with the cluster's secrets?")?;
         // Reconnect, because an idle connection may have been closed during the prompt.
-        let approved = directory_of(&joining);
+        let approved = address_book(&joining);
         joining = connect_and_claim(&spec.nodes, &key, None).await?;
-        ensure!(directory_of(&joining) == approved, "the nodes have changed since they were shown");
+        ensure!(address_book(&joining) == approved, "the nodes have changed since they were shown");
     }
 
-    let (token, administrator_name) =
-        (new_token()?, spec.administrator.as_deref().unwrap_or("admin"));
-    let bootstrap = Bootstrap {
-        administrator_name,
-        terms,
+    let token = new_token()?;
+    let cluster = ClusterSpec {
+        administrator_name: spec.administrator.clone().unwrap_or("admin".into()),
+        mode: spec.mode,
         protocol: spec.protocol,
-        settings: spec.settings(),
-        token: &token,
+        isolation,
+        policy,
+        members: joining.iter().map(|node| node.agent.info.evidence.clone()).collect(),
+        addresses: address_book(&joining),
+        settings: Some(spec.settings()),
+        owner_token: Digest::of_bytes(token.as_bytes()),
         restore_keys,
     };
-    let history = bootstrap.execute(&mut joining, &key, context.verifier).await?;
+    let history = bootstrap(cluster, &mut joining, &key, &context.verifier).await?;
     let mut file = ClusterFile {
         format: ClusterFile::FORMAT,
         id: Some(history.cluster()),
@@ -152,6 +124,6 @@ async fn bootstrap_cluster(
         token,
         ..ClusterFile::default()
     };
-    file.set_nodes(&history.term().nodes, &directory_of(&joining));
+    file.set_nodes(&history.term().nodes, &address_book(&joining));
     Ok(file)
 }

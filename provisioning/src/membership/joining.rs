@@ -1,9 +1,9 @@
 //! Claims a node, verifies its evidence, and makes it join a cluster.
 
+use std::io::IsTerminal;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, bail, ensure};
-use tokio::time::{Instant, sleep};
 use troika_api::{
     AddressBook, Addresses, AdminAction, AttestationClaims, Blob, Compartments, ConfigHistory,
     Isolation, MembershipState,
@@ -13,13 +13,11 @@ use troika_platform::SigningKey;
 use troika_wire::{Digest, Protocol};
 
 use super::NodeSpec;
-use crate::admin_client::AdminClient;
-use crate::agent::{self, AgentClient};
+use crate::admin_client::retry_for;
 use crate::attest::{describe_enclave, describe_platform};
-use crate::commands::print_note;
+use crate::{AdminClient, AgentClient, agent, print_note};
 
 const RESTART_TIMEOUT: Duration = Duration::from_secs(180);
-const PAUSE: Duration = Duration::from_millis(50);
 
 pub struct JoiningNode {
     pub agent: AgentClient,
@@ -81,26 +79,46 @@ impl JoiningNode {
 
     pub fn verify_evidence(
         &self,
-        terms: ClusterRequirements,
+        required: ClusterRequirements,
         verifier: &EvidenceVerifier,
     ) -> Result<AttestationClaims> {
-        let verified = verifier.appraise(&self.agent.info.evidence, terms, SystemTime::now());
+        let verified = verifier.appraise(&self.agent.info.evidence, required, SystemTime::now());
         verified.with_context(|| format!("{} is refused", self.agent.url))
-    }
-
-    pub fn print_evidence(&self, claims: &AttestationClaims) {
-        let mode = self.agent.info.evidence.identity.mode;
-        let attested = if claims.tcb.is_some() { "attested" } else { "not attested" };
-        let (url, key) = (&self.agent.url, self.agent.key().short());
-        print_note(format_args!("{url}: node key {key}, {mode} mode, {attested}"));
-        claims.enclaves.iter().for_each(|(role, enclave)| {
-            print_note(describe_enclave(&format!("Enclave: {role}"), enclave))
-        });
-        claims.tcb.iter().for_each(|tcb| print_note(describe_platform(tcb)));
     }
 }
 
-pub fn directory_of(joining: &[JoiningNode]) -> AddressBook {
+/// Verifies and prints the nodes' evidence. Unless `is_approved`, the operator must approve it.
+pub fn review_evidence(
+    nodes: &[JoiningNode],
+    required: ClusterRequirements,
+    verifier: &EvidenceVerifier,
+    is_approved: bool,
+) -> Result<()> {
+    for node in nodes {
+        let claims = node.verify_evidence(required, verifier)?;
+        let mode = node.agent.info.evidence.identity.mode;
+        let attested = if claims.tcb.is_some() { "attested" } else { "not attested" };
+        let (url, key) = (&node.agent.url, node.agent.key().short());
+        print_note(format_args!("{url}: node key {key}, {mode} mode, {attested}"));
+        for (role, enclave) in &claims.enclaves {
+            print_note(describe_enclave(&format!("Enclave: {role}"), enclave));
+        }
+        claims.tcb.iter().for_each(|tcb| print_note(describe_platform(tcb)));
+    }
+    if !is_approved {
+        let input = std::io::stdin();
+        ensure!(
+            input.is_terminal(),
+            "there is no terminal to ask for approval; pass --yes to approve"
+        );
+        print_note("Trust these nodes with the cluster's secrets? [y/N]");
+        let answer = input.lines().next().transpose()?.unwrap_or_default();
+        ensure!(["y", "yes"].contains(&&*answer.trim().to_lowercase()), "not approved");
+    }
+    Ok(())
+}
+
+pub fn address_book(joining: &[JoiningNode]) -> AddressBook {
     joining.iter().map(|one| (one.agent.key(), one.addresses.clone())).collect()
 }
 
@@ -118,11 +136,10 @@ pub async fn join_all_nodes(
             joiner.agent.confirm_membership(key, Some(history.cluster())).await?;
             continue;
         }
-        let certificate_chain_pem = joiner.certificate_chain_pem.clone();
         let action = AdminAction::Join {
             history: Blob::encode(history),
             addresses: addresses.clone(),
-            certificate_chain_pem,
+            certificate_chain_pem: joiner.certificate_chain_pem.clone(),
         };
         let joined = joiner.agent.send(&agent::sign(key, None, 0, action)?).await;
         joined.with_context(|| format!("{} does not join", joiner.agent.url))?;
@@ -139,14 +156,11 @@ pub async fn join_all_nodes(
 
 /// A new member restarts to launch these compartments, and its agent does not respond meanwhile.
 async fn await_ordering_compartments(url: &str) -> Result<()> {
-    let deadline = Instant::now() + RESTART_TIMEOUT;
-    loop {
-        match AgentClient::connect(url).await.map(|agent| agent.info.evidence.identity.replica) {
-            Ok(Some(Compartments { splitbft: Some(_), .. })) => return Ok(()),
-            _ if Instant::now() < deadline => sleep(PAUSE).await,
-            _ => bail!(
-                "{url} has joined, but SplitBFT's programs do not start there; its log says why"
-            ),
-        }
-    }
+    let check = async || match AgentClient::connect(url).await?.info.evidence.identity.replica {
+        Some(Compartments { splitbft: Some(_), .. }) => Ok(()),
+        _ => bail!("they have not started"),
+    };
+    retry_for(RESTART_TIMEOUT, check).await.ok().with_context(|| {
+        format!("{url} has joined, but SplitBFT's programs do not start there; its log says why")
+    })
 }

@@ -5,7 +5,7 @@ mod joining;
 mod reconfigure;
 mod spec;
 
-pub use self::bootstrap::{Bootstrap, create};
-pub use self::joining::{JoiningNode, connect_and_claim, join_all_nodes};
+pub use self::bootstrap::{bootstrap, create};
+pub use self::joining::{JoiningNode, address_book, connect_and_claim, join_all_nodes};
 pub use self::reconfigure::{Reconfiguration, update_addresses};
 pub use self::spec::{NodeSpec, SpecFile};

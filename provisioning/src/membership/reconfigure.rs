@@ -6,14 +6,10 @@ use troika_api::{AdminAction, ClusterStatus, Genesis, PublicKey};
 use troika_attest::{ClusterRequirements, EvidenceVerifier};
 use troika_wire::Digest;
 
-use super::joining::directory_of;
+use super::joining::{address_book, review_evidence};
 use super::{JoiningNode, NodeSpec, join_all_nodes};
-use crate::NodeEntry;
-use crate::admin_client::{AdminClient, MemberStatus, is_rejected};
-use crate::agent::AgentClient;
 use crate::authority::{TOKEN, new_token};
-use crate::commands::print_note;
-use crate::context::confirm;
+use crate::{AdminClient, AgentClient, MemberStatus, NodeEntry, is_rejected, print_note};
 
 #[derive(Default)]
 pub struct Reconfiguration<'a> {
@@ -28,7 +24,7 @@ pub struct Reconfiguration<'a> {
 
 /// Records the addresses at which these members answered. No quorum is needed.
 pub async fn update_addresses(admin: &mut AdminClient, members: Vec<JoiningNode>) -> Result<()> {
-    let (changed, mut statuses) = (directory_of(&members), Vec::new());
+    let (changed, mut statuses) = (address_book(&members), Vec::new());
     for JoiningNode { agent, .. } in members {
         admin.verify_member(&agent)?;
         statuses.push(admin.fetch_status(agent, false).await?);
@@ -68,27 +64,25 @@ impl Reconfiguration<'_> {
         let history =
             seen.agent.history().context("the node has no valid configuration history")?;
         let Genesis { mode, isolation, .. } = history.genesis;
-        for joiner in &joining {
-            let terms =
-                ClusterRequirements { mode, isolation, policy: &seen.cluster.access.policy.value };
-            joiner.print_evidence(&joiner.verify_evidence(terms, verifier)?);
-        }
-        if !self.is_approved && !joining.is_empty() {
-            confirm("Trust these nodes with the cluster's secrets?")?;
+        let required =
+            ClusterRequirements { mode, isolation, policy: &seen.cluster.access.policy.value };
+        let is_approved = self.is_approved || joining.is_empty();
+        review_evidence(&joining, required, verifier, is_approved)?;
+        if !is_approved {
             // Reconnect, because an idle connection may have closed. `nodes` keeps the approved
             // keys.
             joining = connect(admin).await?;
         }
-        let mut directory = seen.cluster.access.addresses.value.clone();
-        directory.retain(|key, _| seen.cluster.nodes.contains(key));
-        directory.extend(directory_of(&joining));
-        join_all_nodes(&mut joining, &history, &directory, &admin.key).await?;
+        let mut addresses = seen.cluster.access.addresses.value.clone();
+        addresses.retain(|key, _| seen.cluster.nodes.contains(key));
+        addresses.extend(address_book(&joining));
+        join_all_nodes(&mut joining, &history, &addresses, &admin.key).await?;
 
         let owner_token = self.replaces_token.then(|| generate_token(admin)).transpose()?;
         let mut seen = admin.voted_status().await?;
-        if seen.cluster.access.addresses.value != directory {
+        if seen.cluster.access.addresses.value != addresses {
             seen.cluster.serial = admin
-                .broadcast(std::slice::from_mut(&mut seen), AdminAction::SetAddresses(directory))
+                .broadcast(std::slice::from_mut(&mut seen), AdminAction::SetAddresses(addresses))
                 .await?;
         }
         let action = AdminAction::Reconfigure { term, nodes: nodes.clone(), pillars, owner_token };

@@ -1,34 +1,49 @@
-//! `cluster.toml`: the desired state of a cluster.
+//! The desired state of a cluster, from a `cluster.toml` or the flags of `troika cluster create`.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use anyhow::{Context, Result, bail, ensure};
+use clap::Args;
 use hyper::Uri;
 use serde::Deserialize;
 use troika_agent::files;
 use troika_api::{Addresses, Isolation, Mode, NodeInfo, Policy};
+use troika_machine::CONSOLE_PORT;
 use troika_wire::{Protocol, Settings};
 
+use crate::enclave_flags::one_of;
 use crate::shares::SharingScheme;
 
-const CONSOLE_PORT: u16 = 8444;
-
-#[derive(Deserialize)]
+#[derive(Args, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct SpecFile {
-    /// Defaults to `sgx`, so a weaker mode must be chosen explicitly.
+    // The default is `sgx`, so a weaker mode must be chosen explicitly.
+    #[arg(long, default_value = "sgx", value_parser = one_of::<Mode>(&["sgx", "sgx-sim", "native"]))]
     #[serde(default = "attested")]
     pub mode: Mode,
+    #[arg(long, default_value = "hybster", value_parser = one_of::<Protocol>(&["hybster", "splitbft"]))]
     #[serde(default)]
     pub protocol: Protocol,
+    #[arg(skip)]
     pub isolation: Option<Isolation>,
+    /// Ordering threads in each replica, 1 to 16 [default: 2]
+    #[arg(long, value_name = "N")]
     pub pillars: Option<u8>,
-    /// The first administrator's name.
+    /// The attestation policy: which enclaves to accept [default: the first node's signer, from its
+    /// version on]
+    #[arg(long = "policy", value_name = "FILE")]
+    #[serde(skip)]
+    pub policy_file: Option<PathBuf>,
+    /// The first administrator's name [default: admin]
+    #[arg(long = "name", value_name = "NAME")]
     pub administrator: Option<String>,
+    #[arg(skip)]
     pub policy: Option<Policy>,
+    #[command(flatten)]
     #[serde(default)]
     pub recovery: SharingScheme,
+    #[arg(required = true, value_name = "NODE")]
     pub nodes: Vec<NodeSpec>,
 }
 

@@ -24,40 +24,6 @@ pub struct Vm {
     pub qemu: Qemu,
 }
 
-/// The VM's hardware, as QEMU arguments.
-pub struct Hardware(String);
-
-impl Hardware {
-    pub fn choose(vm: &Vm, has_kvm: bool, has_uefi: bool) -> Result<Self> {
-        let opens = |device| OpenOptions::new().read(true).write(true).open(device).is_ok();
-        let mut arguments = if vm.needs_sgx() {
-            let objects = Command::new(qemu::PROGRAM).args(["-object", "help"]).output();
-            let objects = objects.context(qemu::MISSING)?.stdout;
-            ensure!(
-                has_kvm
-                    && ["/dev/sgx_vepc", "/dev/sgx_provision"].into_iter().all(opens)
-                    && String::from_utf8_lossy(&objects).contains("memory-backend-epc"),
-                "an sgx image needs KVM, /dev/sgx_vepc, /dev/sgx_provision, and a QEMU with \
-                 memory-backend-epc. Without those, try one from `make image SGX_MODE=SIM`"
-            );
-            "-accel kvm -cpu host,+sgx-provisionkey -smp 2 \
-             -object memory-backend-epc,id=epc,size=1280M,prealloc=on \
-             -machine sgx-epc.0.memdev=epc,sgx-epc.0.node=0"
-        } else if has_kvm {
-            "-accel kvm -cpu host -smp 2"
-        } else {
-            "-accel tcg -cpu max"
-        }
-        .to_owned();
-        if has_uefi {
-            let firmware = FIRMWARES.into_iter().find(|path| Path::new(path).exists());
-            arguments += " -bios ";
-            arguments += firmware.context("UEFI needs the package ovmf")?;
-        }
-        Ok(Self(arguments))
-    }
-}
-
 impl Vm {
     pub fn new(dir: &Path, number: u8) -> Self {
         Self { number, qemu: Qemu(dir.join(format!("vm-{number}"))) }
@@ -101,7 +67,37 @@ impl Vm {
         Ok(fs::rename(temporary, self.path(DISK))?)
     }
 
-    pub async fn start(&self, Hardware(hardware): &Hardware) -> Result<()> {
+    /// Chooses the VM's hardware, and returns it as QEMU arguments.
+    pub fn hardware(&self, has_kvm: bool, has_uefi: bool) -> Result<String> {
+        let opens = |device| OpenOptions::new().read(true).write(true).open(device).is_ok();
+        let mut arguments = if self.needs_sgx() {
+            let objects = Command::new(qemu::PROGRAM).args(["-object", "help"]).output();
+            let objects = objects.context(qemu::MISSING)?.stdout;
+            ensure!(
+                has_kvm
+                    && ["/dev/sgx_vepc", "/dev/sgx_provision"].into_iter().all(opens)
+                    && String::from_utf8_lossy(&objects).contains("memory-backend-epc"),
+                "an sgx image needs KVM, /dev/sgx_vepc, /dev/sgx_provision, and a QEMU with \
+                 memory-backend-epc. Without those, try one from `make image SGX_MODE=SIM`"
+            );
+            "-accel kvm -cpu host,+sgx-provisionkey -smp 2 \
+             -object memory-backend-epc,id=epc,size=1280M,prealloc=on \
+             -machine sgx-epc.0.memdev=epc,sgx-epc.0.node=0"
+        } else if has_kvm {
+            "-accel kvm -cpu host -smp 2"
+        } else {
+            "-accel tcg -cpu max"
+        }
+        .to_owned();
+        if has_uefi {
+            let firmware = FIRMWARES.into_iter().find(|path| Path::new(path).exists());
+            arguments += " -bios ";
+            arguments += firmware.context("UEFI needs the package ovmf")?;
+        }
+        Ok(arguments)
+    }
+
+    pub async fn start(&self, hardware: &str) -> Result<()> {
         let (number, relay) = (self.number, self.path(network::RELAY));
         fs::remove_file(&relay).ok();
         std::os::unix::fs::symlink(std::env::current_exe()?, relay)?;

@@ -3,7 +3,6 @@
 mod machine;
 mod network;
 mod qemu;
-mod relay;
 mod screen;
 mod supervisor;
 
@@ -17,9 +16,9 @@ use clap::{Args, Subcommand};
 use tokio::time::{Instant, sleep};
 use troika_agent::files;
 
-use self::machine::{Hardware, Vm};
+use self::machine::Vm;
 use self::network::NUMBERS;
-use crate::commands::{print_line, print_note};
+use crate::{print_line, print_note};
 
 const IMAGES: &str = "dist";
 /// Long enough for software emulation on busy cores.
@@ -96,7 +95,7 @@ pub async fn run(VmArgs { dir, command }: VmArgs) -> Result<()> {
         VmCommand::Status => show(&NUMBERS.map(|number| Vm::new(&dir, number))),
         VmCommand::Down(choice) => qemu::stop(choice.machines(&dir).iter().map(|vm| &vm.qemu)),
         // An error would be printed into the connection.
-        VmCommand::Relay { to } => relay::run(to).await.or(Ok(())),
+        VmCommand::Relay { to } => network::relay(to).await.or(Ok(())),
         VmCommand::Keep { arguments } => supervisor::run(&arguments),
     }
 }
@@ -110,7 +109,7 @@ async fn up(dir: &Path, options: &UpArgs) -> Result<()> {
             let image = options.image.clone().map_or_else(latest_image, Ok)?;
             vm.create(&image, options.pccs.as_deref())?;
         }
-        starts.push((vm, Hardware::choose(vm, has_kvm, options.uefi)?));
+        starts.push((vm, vm.hardware(has_kvm, options.uefi)?));
     }
     for (vm, hardware) in &starts {
         vm.start(hardware).await?;
@@ -124,7 +123,7 @@ async fn up(dir: &Path, options: &UpArgs) -> Result<()> {
     let deadline = Instant::now() + BOOT_TIMEOUT;
     for vm in &machines {
         while vm.describe_node().is_none() {
-            vm.qemu.check_running()?;
+            ensure!(vm.qemu.is_running(), vm.qemu.exit_reason());
             if Instant::now() > deadline {
                 bail!("VM {} has no node yet; see {}", vm.number, vm.screen_log().display());
             }

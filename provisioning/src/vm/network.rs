@@ -2,14 +2,17 @@
 //! uses the loopback addresses. Inside a VM, `detours` map them to relays that QEMU starts.
 
 use std::collections::BTreeMap;
+use std::io;
+use std::net::SocketAddr;
+use std::os::fd::AsFd;
 
 use serde_json::json;
+use tokio::net::TcpStream;
+use troika_machine::{CONSOLE_PORT, PEER_PORT};
 
 pub const NUMBERS: [u8; 3] = [1, 2, 3];
 /// Port 443 would need root.
 const PUBLIC_HTTPS_PORT: u16 = 8443;
-const CONSOLE_PORT: u16 = 8444;
-const PEER_PORT: u16 = 8445;
 /// The name of a link to this program in each VM's folder.
 pub const RELAY: &str = "troika";
 
@@ -65,4 +68,14 @@ pub fn seed(number: u8, pccs: Option<&str>) -> [(&'static str, String); 3] {
             format!("{:#}\n", json!({ "version": 2, "ethernets": { "eth0": ethernet } })),
         ),
     ]
+}
+
+/// Relays one connection from a VM to another. QEMU passes the connection as standard input.
+pub async fn relay(to: SocketAddr) -> io::Result<()> {
+    let near = std::net::TcpStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+    near.set_nonblocking(true)?;
+    let (mut near, mut far) = (TcpStream::from_std(near)?, TcpStream::connect(to).await?);
+    near.set_nodelay(true)?;
+    far.set_nodelay(true)?;
+    tokio::io::copy_bidirectional(&mut near, &mut far).await.map(drop)
 }

@@ -52,11 +52,7 @@ impl Qemu {
         self.monitor().is_ok()
     }
 
-    pub fn check_running(&self) -> Result<()> {
-        self.monitor().map(drop).map_err(|_| self.exit_reason())
-    }
-
-    fn exit_reason(&self) -> anyhow::Error {
+    pub fn exit_reason(&self) -> anyhow::Error {
         let log = fs::read_to_string(self.0.join(LOG)).unwrap_or_default();
         anyhow!("the QEMU in {} has ended: {}", self.0.display(), log.trim())
     }

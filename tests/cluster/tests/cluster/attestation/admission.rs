@@ -7,7 +7,7 @@ async fn bootstrap_fails_if_a_node_does_not_meet_the_policy() -> TestResult {
     let (_sandbox, options, _pccs, plan) = prepare()?;
     let administrator =
         SigningKey::from_pem(&std::fs::read(options.dir.join("administrator-key.pem"))?)?;
-    let policy = plan.terms().policy.clone();
+    let policy = plan.policy.clone();
     let console = async |config: &NodeConfig| {
         AgentClient::connect(&format!("https://{}", config.console)).await
     };
