@@ -12,7 +12,7 @@ use troika_hybster::{HybsterLane, LaneMessage};
 use troika_replica::routing::{self, TroxyRoute};
 use troika_splitbft as splitbft;
 use troika_troxy::{self as troxy, RequestAuthenticator, Troxy};
-use troika_wire::boundary::{AuthenticatorRequest, FromBroker, FromReplica};
+use troika_wire::boundary::{AuthenticatorRequest, FromReplica, LaneStatus};
 use troika_wire::codec::{decode, encode_into};
 use troika_wire::counters::{CounterRequest, CounterResponse};
 use troika_wire::epoch::NodeKey;
@@ -352,7 +352,7 @@ fn run_lane<L: Lane>(
     let act = |stage: &mut L, out: &mut Out<L>| {
         act(stage, out);
         // No stage uses pillar status, so delivering it would only slow the run.
-        out.outputs.retain(|output| !matches!(output, LaneOutput::Troxy(FromBroker::Pillar(_))));
+        out.outputs.retain(|output| !matches!(output, LaneOutput::Troxy(LaneStatus::Pillar(_))));
     };
     run(lane, act, packet, route)
 }

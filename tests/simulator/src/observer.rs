@@ -7,7 +7,7 @@ use troika_execution as execution;
 use troika_hybster::messages::PillarMessage;
 use troika_troxy as troxy;
 use troika_wire::boundary::FromReplica;
-use troika_wire::bundle::BundleSeal;
+use troika_wire::bundle::TaggedHeader;
 use troika_wire::epoch::{EpochStart, Position};
 use troika_wire::ordering::{FromOrdering, LaneInput, ToOrdering};
 use troika_wire::{Digest, Epoch, NodeId};
@@ -30,7 +30,7 @@ pub struct IncarnationStats {
     pub requests: usize,
     pub admin_commands: usize,
     /// The bundles that were submitted to the node and not yet executed there.
-    pub pending_bundles: BTreeSet<BundleSeal>,
+    pub pending_bundles: BTreeSet<TaggedHeader>,
     last_receipt: Option<u64>,
     epoch: Epoch,
 }
@@ -70,9 +70,9 @@ impl Observer {
                 }
             }
             NodeInput::Local(LocalMessage::Lane(_, LaneInput::Node(message))) => match message {
-                ToOrdering::Submit(bundle) => _ = seen.pending_bundles.insert(*bundle.seal()),
+                ToOrdering::Submit(bundle) => _ = seen.pending_bundles.insert(*bundle.tagged()),
                 ToOrdering::Executed { bundles, .. } => {
-                    bundles.iter().for_each(|seal| _ = seen.pending_bundles.remove(seal))
+                    bundles.iter().for_each(|tagged| _ = seen.pending_bundles.remove(tagged))
                 }
                 ToOrdering::TransferLeadership(..) => {}
                 ToOrdering::Checkpoint(own) => agree("state", seen.epoch, own.order, own.state)?,
@@ -86,7 +86,7 @@ impl Observer {
                 _,
                 Packet::Lane(.., PillarMessage::Forward(bundle))
                 | Packet::Broker(_, broker::BrokerMessage::Forward(bundle)),
-            ) => _ = seen.pending_bundles.insert(*bundle.seal()),
+            ) => _ = seen.pending_bundles.insert(*bundle.tagged()),
             _ => {}
         }
         Ok(())

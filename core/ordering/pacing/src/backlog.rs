@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use troika_wire::bundle::{Bundle, BundleSeal};
+use troika_wire::bundle::{Bundle, TaggedHeader};
 use troika_wire::limits::{BATCH_BYTES_MAX, BUNDLE_WINDOW, TROXY_BYTES_IN_FLIGHT_MAX};
 use troika_wire::{NodeId, OrderNumber, Settings};
 
@@ -25,7 +25,7 @@ pub enum BundleSource {
 #[derive(Default)]
 pub struct Backlog {
     by_arrival: BTreeMap<u64, PendingBundle>,
-    arrivals: BTreeMap<BundleSeal, u64>,
+    arrivals: BTreeMap<TaggedHeader, u64>,
     usage: BTreeMap<BundleSource, (u64, usize)>,
     next_arrival: u64,
     /// Bundles with a lower arrival number have been proposed in this view.
@@ -44,20 +44,20 @@ impl Backlog {
         let (bundles, bytes) = self.usage.entry(source).or_default();
         let over_quota = *bundles == SOURCE_BUNDLES_MAX || *bytes > SOURCE_BYTES_MAX;
         let too_large = bundle.size_bytes() > BATCH_BYTES_MAX;
-        if over_quota || too_large || self.arrivals.contains_key(bundle.seal()) {
+        if over_quota || too_large || self.arrivals.contains_key(bundle.tagged()) {
             return;
         }
         *bundles += 1;
         *bytes += bundle.size_bytes();
-        self.arrivals.insert(*bundle.seal(), self.next_arrival);
+        self.arrivals.insert(*bundle.tagged(), self.next_arrival);
         self.by_arrival
             .insert(self.next_arrival, PendingBundle { bundle, source, since: self.ticks });
         self.next_arrival += 1;
     }
 
     /// Removes a bundle, and returns its source if it was present.
-    pub fn remove(&mut self, seal: &BundleSeal) -> Option<BundleSource> {
-        let waiting = self.by_arrival.remove(&self.arrivals.remove(seal)?)?;
+    pub fn remove(&mut self, tagged: &TaggedHeader) -> Option<BundleSource> {
+        let waiting = self.by_arrival.remove(&self.arrivals.remove(tagged)?)?;
         let (bundles, bytes) = self.usage.get_mut(&waiting.source)?;
         *bundles -= 1;
         *bytes -= waiting.bundle.size_bytes();
@@ -87,9 +87,10 @@ impl Backlog {
     pub fn reset_for_new_view(&mut self) {
         let forwarded =
             self.by_arrival.values().filter(|w| matches!(w.source, BundleSource::Follower(_)));
-        let forwarded: Vec<BundleSeal> = forwarded.map(|waiting| *waiting.bundle.seal()).collect();
-        for seal in &forwarded {
-            self.remove(seal);
+        let forwarded: Vec<TaggedHeader> =
+            forwarded.map(|waiting| *waiting.bundle.tagged()).collect();
+        for tagged in &forwarded {
+            self.remove(tagged);
         }
         for waiting in self.by_arrival.values_mut() {
             waiting.since = self.ticks;

@@ -12,7 +12,7 @@ use troika_runtime::channels::{
 };
 use troika_runtime::links::EXECUTION_CHANNEL;
 use troika_runtime::{Mailbox, Outlet, Thread, spawn_critical};
-use troika_wire::boundary::{FromBroker, FromReplica, ToReplica};
+use troika_wire::boundary::{FromReplica, LaneStatus, ToReplica};
 use troika_wire::envelope::Credential;
 use troika_wire::keyring::Keyring;
 use troika_wire::ordering::ToOrdering;
@@ -117,7 +117,7 @@ fn route(
         on_troxy_thread: Box::new(move || {
             spawn_critical(relay::<_, FromReplica>(to_replica, for_replica, troxy.clone()));
             if let Some(end) = to_broker {
-                spawn_critical(relay::<_, FromBroker>(end, for_broker, troxy));
+                spawn_critical(relay::<_, LaneStatus>(end, for_broker, troxy));
             }
         }),
     }

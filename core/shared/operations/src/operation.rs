@@ -12,7 +12,7 @@ use crate::blobs::BlobOperation;
 use crate::kv::KvOperation;
 use crate::settings::SettingsOperation;
 use crate::site::SiteOperation;
-use crate::txn::{Age, TxnOperation};
+use crate::txn::{TxnAge, TxnOperation};
 
 /// The first byte of an encoded operation. In the logs of release 0.1.0 it is smaller.
 const FORMAT: u8 = 64;
@@ -27,7 +27,7 @@ pub enum Operation {
     Admin(AdminOperation),
     Site(SiteOperation),
     /// A write that is retried because it met a lock has the age that it was given then.
-    Kv(Box<KvOperation>, Option<Age>),
+    Kv(Box<KvOperation>, Option<TxnAge>),
     Txn(Box<TxnOperation>),
     App(AppOperation),
     Audited(Box<Audited>),
@@ -63,7 +63,7 @@ impl ClientOperation {
         Self(Operation::Ping.encode())
     }
 
-    pub fn kv_with_age(operation: KvOperation, age: Option<Age>) -> Self {
+    pub fn kv_with_age(operation: KvOperation, age: Option<TxnAge>) -> Self {
         Self(Operation::Kv(Box::new(operation), age).encode())
     }
 

@@ -6,7 +6,7 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::bundle::{AdmissionRequest, Bundle, BundleSeal, BundleVerdict};
+use crate::bundle::{AdmissionRequest, Bundle, BundleVerdict, TaggedHeader};
 use crate::counters::Certificate;
 use crate::epoch::{EpochCertificate, EpochStart, ForcedStart, Position, Signature};
 use crate::health::Health;
@@ -52,18 +52,19 @@ pub enum FromReplica {
     Pillar(PillarStatus),
 }
 
-/// The only messages that Troxy accepts from a separate broker, which cannot get receipts MACed.
+/// What ordering reports to Troxy. A separate broker can send nothing else, so it cannot get
+/// receipts MACed.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub enum FromBroker {
+pub enum LaneStatus {
     Status(OrderingStatus),
     Pillar(PillarStatus),
 }
 
-impl From<FromBroker> for FromReplica {
-    fn from(message: FromBroker) -> Self {
+impl From<LaneStatus> for FromReplica {
+    fn from(message: LaneStatus) -> Self {
         match message {
-            FromBroker::Status(status) => Self::Status(status),
-            FromBroker::Pillar(status) => Self::Pillar(status),
+            LaneStatus::Status(status) => Self::Status(status),
+            LaneStatus::Pillar(status) => Self::Pillar(status),
         }
     }
 }
@@ -119,7 +120,7 @@ impl std::fmt::Display for SuspicionCause {
 /// Checks that execution asks of the trusted part, because execution has no keys.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum AuthenticatorRequest {
-    CheckBundles(Position, Vec<BundleSeal>),
+    CheckBundles(Position, Vec<TaggedHeader>),
     /// Verifies the certificates in one epoch's stored proofs. The caller chooses the request
     /// number.
     Verify(u64, Membership, Vec<Certificate>),
@@ -138,7 +139,7 @@ impl Weigh for ToReplica {
     }
 }
 
-impl Weigh for FromBroker {}
+impl Weigh for LaneStatus {}
 
 impl Weigh for FromReplica {
     fn payload_bytes(&self) -> usize {

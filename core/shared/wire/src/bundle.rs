@@ -34,8 +34,9 @@ pub struct BundleHeader {
     pub body: Digest,
 }
 
+/// A header and its MAC, which is all that the trusted part needs to verify a bundle.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct BundleSeal {
+pub struct TaggedHeader {
     pub header: BundleHeader,
     pub tag: Tag,
 }
@@ -92,7 +93,7 @@ type RequestInPlace<'a> = (Option<Credential>, &'a [u8], Option<Box<IdempotencyK
 /// Encoded [`BundleContents`]. The body's digest is computed when decoding, and never read from the
 /// sender. Immutable, so a clone only copies a pointer.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Bundle(Arc<(BundleSeal, Bytes)>);
+pub struct Bundle(Arc<(TaggedHeader, Bytes)>);
 
 impl Bundle {
     pub fn new(
@@ -103,14 +104,14 @@ impl Bundle {
         tag: impl FnOnce(&BundleHeader) -> Tag,
     ) -> Self {
         let header = BundleHeader { id, epoch, sequence_min, body: Digest::of_bytes(&body) };
-        Self(Arc::new((BundleSeal { header, tag: tag(&header) }, body)))
+        Self(Arc::new((TaggedHeader { header, tag: tag(&header) }, body)))
     }
 
     pub fn id(&self) -> BundleId {
-        self.seal().header.id
+        self.tagged().header.id
     }
 
-    pub fn seal(&self) -> &BundleSeal {
+    pub fn tagged(&self) -> &TaggedHeader {
         &self.0.0
     }
 
@@ -143,8 +144,8 @@ impl Bundle {
 
 impl Serialize for Bundle {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let BundleHeader { id, epoch, sequence_min, .. } = self.seal().header;
-        (id, epoch, sequence_min, self.body(), self.seal().tag).serialize(serializer)
+        let BundleHeader { id, epoch, sequence_min, .. } = self.tagged().header;
+        (id, epoch, sequence_min, self.body(), self.tagged().tag).serialize(serializer)
     }
 }
 
@@ -162,7 +163,7 @@ pub struct Batch(Arc<(Digest, Vec<Bundle>)>);
 impl Batch {
     pub fn new(bundles: Vec<Bundle>) -> Self {
         let digest = bundles.iter().fold(Hasher::new("batch"), |hasher, bundle| {
-            let BundleSeal { header, tag } = bundle.seal();
+            let TaggedHeader { header, tag } = bundle.tagged();
             hasher
                 .with(&[header.id.origin.0])
                 .with(&header.id.incarnation.0)
@@ -187,8 +188,8 @@ impl Batch {
         &self.0.1
     }
 
-    pub fn seals(&self) -> Vec<BundleSeal> {
-        self.bundles().iter().map(|bundle| *bundle.seal()).collect()
+    pub fn headers(&self) -> Vec<TaggedHeader> {
+        self.bundles().iter().map(|bundle| *bundle.tagged()).collect()
     }
 
     pub fn size_bytes(&self) -> usize {

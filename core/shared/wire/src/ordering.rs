@@ -6,8 +6,8 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::boundary::FromBroker;
-use crate::bundle::{Batch, Bundle, BundleSeal};
+use crate::boundary::LaneStatus;
+use crate::bundle::{Batch, Bundle, TaggedHeader};
 use crate::counters::Certificate;
 use crate::epoch::EpochCertificate;
 use crate::stage::{Stage, Weigh};
@@ -36,7 +36,7 @@ pub enum ToOrdering {
     /// Execution has reached `order`, and is done with `bundles`.
     Executed {
         order: OrderNumber,
-        bundles: Vec<BundleSeal>,
+        bundles: Vec<TaggedHeader>,
     },
     Checkpoint(Checkpoint),
     /// Suspect this view's leader, if the view is current.
@@ -67,7 +67,7 @@ pub enum LaneInput<LaneMessage, TrustedResponse> {
 #[derive(Clone, Debug)]
 pub enum LaneOutput<LaneMessage, TrustedRequest> {
     Execution(Epoch, FromOrdering),
-    Troxy(FromBroker),
+    Troxy(LaneStatus),
     Lane(u8, LaneMessage),
     Trusted(Vec<TrustedRequest>),
 }

@@ -3,7 +3,7 @@
 
 use futures_util::future::join_all;
 use troika_api::{CommandError, Evidence, PublicKey};
-use troika_attest::{check_level, ClusterConfig};
+use troika_attest::{ClusterConfig, check_level};
 use troika_wire::health::Phase;
 use troika_wire::level::Level;
 use troika_wire::{Digest, Settings};

@@ -115,7 +115,7 @@ pub enum EvidenceError {
     #[error("the collateral is valid only from {}, and the clock says {}", date(*from), date(*now))]
     NotYetValid { from: SystemTime, now: SystemTime },
     #[error("the quote does not verify with this collateral: {0}")]
-    NotGenuine(String),
+    InvalidQuote(String),
     #[error("its quote was made for another key")]
     OtherKey,
     #[error("it is a debug enclave, whose memory its host can read")]

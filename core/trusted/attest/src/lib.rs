@@ -21,7 +21,8 @@ pub use cluster_config::{AcmeState, ClusterConfig, TlsAndBackupConfig};
 pub use collateral::ALARM_BEFORE_EXPIRY;
 pub use error::{AttestError, EvidenceError, date};
 pub use keystore::{
-    AuthorizedCommand, Keystore, KeystoreOptions, Member, SealedMembership, check_level, is_imported_key,
+    AuthorizedCommand, Keystore, KeystoreOptions, Member, SealedMembership, check_level,
+    is_imported_key,
 };
 pub use quotes::{EvidenceVerifier, VerifiedQuote, platform_of, validity};
 pub use secrets::Secrets;

@@ -6,11 +6,11 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use dcap_qvl::quote::Quote;
 use dcap_qvl::verify::QuoteVerifier;
 use dcap_qvl::{QuoteCollateralV3, QuotePolicy, intel};
-use troika_platform::identities::unix_seconds;
 use openssl::x509::X509Crl;
 use serde::Deserialize;
 use troika_api::{Collateral, Tcb};
 use troika_platform::SgxReport;
+use troika_platform::identities::unix_seconds;
 
 use crate::EvidenceError;
 
@@ -54,7 +54,7 @@ impl EvidenceVerifier {
         let claims = verifier
             .allow_debug(true)
             .verify_with_policy(quote, convert(collateral), seconds, &policy)
-            .map_err(|error| EvidenceError::NotGenuine(format!("{error:#}")))?;
+            .map_err(|error| EvidenceError::InvalidQuote(format!("{error:#}")))?;
 
         let status = serde_json::from_value(claims.tcb.status.to_string().into());
         let tcb = Tcb {

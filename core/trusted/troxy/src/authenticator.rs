@@ -3,7 +3,7 @@
 
 use troika_trinx::CertificateVerifier;
 use troika_wire::boundary::{AuthenticatorRequest, AuthenticatorResponse};
-use troika_wire::bundle::{BundleSeal, BundleVerdict};
+use troika_wire::bundle::{BundleVerdict, TaggedHeader};
 use troika_wire::{MacKey, Protocol};
 
 use crate::keys::BundleTags;
@@ -21,8 +21,8 @@ impl RequestAuthenticator {
 
     pub fn handle_request(&self, request: AuthenticatorRequest) -> AuthenticatorResponse {
         match request {
-            AuthenticatorRequest::CheckBundles(position, seals) => {
-                let verified = seals.iter().map(|seal| self.verify_seal(seal));
+            AuthenticatorRequest::CheckBundles(position, headers) => {
+                let verified = headers.iter().map(|tagged| self.verify_bundle(tagged));
                 AuthenticatorResponse::Bundles(position, verified.collect())
             }
             AuthenticatorRequest::Verify(number, members, certificates) => {
@@ -33,11 +33,11 @@ impl RequestAuthenticator {
         }
     }
 
-    fn verify_seal(&self, seal: &BundleSeal) -> BundleVerdict {
-        if !self.bundle_tags.verify(seal) {
+    fn verify_bundle(&self, tagged: &TaggedHeader) -> BundleVerdict {
+        if !self.bundle_tags.verify(tagged) {
             return BundleVerdict::Forged;
         }
-        let key = self.bundle_tags.body_key(&seal.header.id);
+        let key = self.bundle_tags.body_key(&tagged.header.id);
         key.map_or(BundleVerdict::Authentic, BundleVerdict::Encrypted)
     }
 }

@@ -4,7 +4,7 @@
 use std::marker::PhantomData;
 
 use serde::Serialize;
-use troika_wire::bundle::{BodyKey, BundleHeader, BundleId, BundleSeal};
+use troika_wire::bundle::{BodyKey, BundleHeader, BundleId, TaggedHeader};
 use troika_wire::envelope::Credential;
 use troika_wire::{Digest, MacKey, NodeId, Protocol, Tag};
 
@@ -31,7 +31,7 @@ impl BundleTags {
         self.tags.tag(header)
     }
 
-    pub fn verify(&self, BundleSeal { header, tag }: &BundleSeal) -> bool {
+    pub fn verify(&self, TaggedHeader { header, tag }: &TaggedHeader) -> bool {
         self.tags.verify(header, tag)
     }
 }

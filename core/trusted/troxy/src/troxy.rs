@@ -453,7 +453,7 @@ impl Stage for Troxy {
     fn handle_peer(&mut self, now: Time, from: NodeId, message: PeerMessage, out: &mut Out) {
         match message {
             PeerMessage::Bundle(bundle) => {
-                if self.bundle_tags.verify(bundle.seal()) {
+                if self.bundle_tags.verify(bundle.tagged()) {
                     out.output(Output::Replica(ToReplica::Submit(bundle)));
                 }
             }

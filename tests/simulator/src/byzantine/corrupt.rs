@@ -76,5 +76,7 @@ fn forge_write(real: &Bundle) -> Option<Bundle> {
         pages::put(0, u64::MAX),
     )]));
     let id = troika_wire::bundle::BundleId { sequence: real.id().sequence + 1, ..real.id() };
-    Some(Bundle::new(id, real.seal().header.epoch, id.sequence, body.into(), |_| real.seal().tag))
+    Some(Bundle::new(id, real.tagged().header.epoch, id.sequence, body.into(), |_| {
+        real.tagged().tag
+    }))
 }

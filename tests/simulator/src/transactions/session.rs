@@ -3,7 +3,7 @@
 use rand::RngExt;
 use troika_operations::kv::{self, KvStepResult, Revision};
 use troika_operations::txn::{
-    self, AfterSteps, Age, TxnId, TxnOutcome, TxnRequest, TxnState, TxnStep, TxnStepResult,
+    self, AfterSteps, TxnAge, TxnId, TxnOutcome, TxnRequest, TxnState, TxnStep, TxnStepResult,
     TxnTarget,
 };
 use troika_operations::{Operation, Response};
@@ -23,7 +23,7 @@ pub struct ClientTxn {
 }
 
 enum Request {
-    Ordinary(Vec<TxnStep>, Option<Age>),
+    Ordinary(Vec<TxnStep>, Option<TxnAge>),
     Work(TxnRequest),
     /// Carries the steps of a commit whose reply was lost, because that commit may have succeeded.
     Abort(TxnId, Vec<TxnStep>),

@@ -12,7 +12,7 @@ use troika_splitbft::{
     CompartmentRequest, QuorumProof, Signable, SignatureVerifier, Signed, SignedVote,
     ToConfirmation, ToPreparation,
 };
-use troika_wire::boundary::{FromBroker, PillarStatus, SuspicionCause};
+use troika_wire::boundary::{LaneStatus, PillarStatus, SuspicionCause};
 use troika_wire::epoch::EpochCertificate;
 use troika_wire::ordering::{Checkpoint, LaneOutput, ToOrdering};
 use troika_wire::stage::Effects;
@@ -97,7 +97,7 @@ impl Broker {
                 self.backlog.add(BundleSource::Troxy(bundle.id().origin), bundle)
             }
             ToOrdering::Executed { order, bundles } => {
-                bundles.iter().for_each(|seal| _ = self.backlog.remove(seal));
+                bundles.iter().for_each(|tagged| _ = self.backlog.remove(tagged));
                 self.window.record_executed(order);
                 self.advance_window();
             }
@@ -199,7 +199,7 @@ impl Broker {
         let (next_order, checkpoint) = (self.next_decision, self.window.stable());
         let status = PillarStatus { pillar: 0, next_order, checkpoint };
         if self.published.replace(status) != Some(status) {
-            self.out.output(LaneOutput::Troxy(FromBroker::Pillar(status)));
+            self.out.output(LaneOutput::Troxy(LaneStatus::Pillar(status)));
         }
     }
 

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 
 use troika_splitbft::CompartmentRequest::{Confirmation, Preparation};
 use troika_splitbft::{Signed, ToConfirmation, ToPreparation, ViewChange, ViewChangeSet};
-use troika_wire::boundary::{FromBroker, OrderingStatus, SuspicionCause};
+use troika_wire::boundary::{LaneStatus, OrderingStatus, SuspicionCause};
 use troika_wire::bundle::Batch;
 use troika_wire::ordering::LaneOutput;
 use troika_wire::{NodeId, OrderNumber, View};
@@ -202,6 +202,6 @@ impl Broker {
         let ViewState { view, established, cause, .. } = self.current;
         let (epoch, leader) = (self.context().epoch(), self.leader());
         let status = OrderingStatus { epoch, view, leader, established, cause };
-        self.out.output(LaneOutput::Troxy(FromBroker::Status(status)));
+        self.out.output(LaneOutput::Troxy(LaneStatus::Status(status)));
     }
 }

@@ -10,7 +10,7 @@ use troika_pacing::{
     Backlog, BundleSource, ExecutionMonitor, FailureDetector, OrderingWindow, pipeline_depth,
 };
 use troika_wire::boundary::SuspicionCause;
-use troika_wire::bundle::BundleSeal;
+use troika_wire::bundle::TaggedHeader;
 use troika_wire::ordering::{LaneOutput, ToOrdering};
 use troika_wire::{NodeId, OrderNumber, ReplicaContext, View};
 
@@ -73,7 +73,7 @@ impl Coordinator {
                 self.backlog.add(BundleSource::Troxy(bundle.id().origin), bundle)
             }
             ToOrdering::Executed { order, bundles } => {
-                bundles.iter().for_each(|seal| self.on_bundle_executed(seal));
+                bundles.iter().for_each(|tagged| self.on_bundle_executed(tagged));
                 self.window.record_executed(order);
                 self.advance_window(out);
             }
@@ -147,11 +147,11 @@ impl Coordinator {
         self.backlog.retained() + self.window.retained() + self.view_change.retained()
     }
 
-    fn on_bundle_executed(&mut self, seal: &BundleSeal) {
+    fn on_bundle_executed(&mut self, tagged: &TaggedHeader) {
         let (now, timeout) = (self.backlog.ticks(), self.detector.timeout_ticks());
-        if let Some(BundleSource::Troxy(_)) = self.backlog.remove(seal)
+        if let Some(BundleSource::Troxy(_)) = self.backlog.remove(tagged)
             && self.established
-            && self.censorship.record_executed(&seal.header, now, timeout, &self.context.settings)
+            && self.censorship.record_executed(&tagged.header, now, timeout, &self.context.settings)
         {
             self.suspect(SuspicionCause::Unanswered);
         }

@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 
-use troika_wire::boundary::{FromBroker, OrderingStatus, SuspicionCause};
+use troika_wire::boundary::{LaneStatus, OrderingStatus, SuspicionCause};
 use troika_wire::ordering::LaneOutput;
 use troika_wire::{NodeId, ReplicaContext, View};
 
@@ -286,7 +286,7 @@ impl Coordinator {
         let (epoch, leader) = (self.context.epoch(), self.context.leader(view));
         let cause = self.view_change.current.cause;
         let status = OrderingStatus { epoch, view, leader, established, cause };
-        out.output(LaneOutput::Troxy(FromBroker::Status(status)));
+        out.output(LaneOutput::Troxy(LaneStatus::Status(status)));
     }
 }
 

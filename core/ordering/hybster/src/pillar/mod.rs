@@ -10,7 +10,7 @@ mod views;
 use std::collections::VecDeque;
 use std::mem;
 
-use troika_wire::boundary::{FromBroker, PillarStatus};
+use troika_wire::boundary::{LaneStatus, PillarStatus};
 use troika_wire::bundle::Batch;
 use troika_wire::counters::{CounterRequest, CounterResponse, CounterStatement, CounterValue};
 use troika_wire::ordering::{Checkpoint, LaneOutput};
@@ -154,7 +154,7 @@ impl Pillar {
         let (next_order, checkpoint) = (self.log.next_decision(), self.stable.order());
         let status = PillarStatus { pillar: self.index, next_order, checkpoint };
         if self.published.replace(status) != Some(status) {
-            out.output(LaneOutput::Troxy(FromBroker::Pillar(status)));
+            out.output(LaneOutput::Troxy(LaneStatus::Pillar(status)));
             self.reports.push(PillarReport::Decided { pillar: self.index, below: next_order });
         }
     }

@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use troika_store::{RecoveredState, State};
 use troika_wire::boundary::{AuthenticatorResponse, FromReplica};
-use troika_wire::bundle::{Batch, BundleSeal, BundleVerdict};
+use troika_wire::bundle::{Batch, BundleVerdict, TaggedHeader};
 use troika_wire::epoch::{EpochCertificate, EpochStart, MemberKeys, Position, Signature};
 use troika_wire::health::{AlarmKind, Health};
 use troika_wire::log::CertifiedCheckpoint;
@@ -60,7 +60,7 @@ pub struct Executor<S> {
     /// A fault of this node that has not been repaired yet.
     alarm_kind: Option<AlarmKind>,
     /// Executed bundles that have not been reported to ordering yet.
-    executed_bundles: Vec<BundleSeal>,
+    executed_bundles: Vec<TaggedHeader>,
     reported: Position,
     health: Option<Health>,
     next_tick: Time,

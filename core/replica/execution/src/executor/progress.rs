@@ -26,7 +26,7 @@ impl<S: Service> Executor<S> {
     ) {
         let position = Position { epoch: self.target.position().epoch, order };
         if position > self.machine.position() && !self.committed.contains_key(&order) {
-            let request = AuthenticatorRequest::CheckBundles(position, batch.seals());
+            let request = AuthenticatorRequest::CheckBundles(position, batch.headers());
             out.output(Output::Authenticator(request));
             self.committed.insert(order, Committed { batch, proof, verdicts: None });
         }
@@ -152,7 +152,7 @@ impl<S: Service> Executor<S> {
         let BatchResult { receipt, replies, keys_to_save, needs_sync } = result;
         let (order, is_member) = (receipt.order, self.context.is_member());
         if is_member {
-            self.executed_bundles.extend(executed.batch.seals());
+            self.executed_bundles.extend(executed.batch.headers());
         } else {
             self.cold_start.record(executed.clone());
         }

@@ -225,7 +225,7 @@ impl<S: Service> StateMachine<S> {
         verdict: &BundleVerdict,
         changes: &mut Changes,
     ) -> Option<Bytes> {
-        let header = &bundle.seal().header;
+        let header = &bundle.tagged().header;
         let is_member = self.members.includes(header.id.origin, header.id.incarnation);
         if is_member && header.epoch > self.members.epoch() {
             return None;

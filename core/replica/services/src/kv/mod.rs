@@ -16,7 +16,7 @@ use troika_execution::Transaction;
 use troika_operations::Response;
 use troika_operations::auth::Access;
 use troika_operations::kv::{KvError, KvOperation, KvOutcome, KvResponse, KvSummary, Scan};
-use troika_operations::txn::Age;
+use troika_operations::txn::TxnAge;
 use troika_wire::envelope::{Continuation, Reply};
 
 use self::compaction::Retention;
@@ -34,7 +34,7 @@ pub fn execute(
     transaction: &mut Transaction,
     caller: Requester,
     operation: KvOperation,
-    age: Option<Age>,
+    age: Option<TxnAge>,
 ) -> Reply {
     let permissions = KeyPermissions::load(&mut WriteBatch::new(transaction), caller);
     let (mut mvcc, mut next) = (MvccStore::open(transaction), None);
@@ -65,7 +65,7 @@ pub fn skip_revisions(transaction: &mut Transaction) {
 /// A plain write is treated as a transaction that began with its first attempt.
 fn check_locks(
     mvcc: &mut MvccStore,
-    age: Option<Age>,
+    age: Option<TxnAge>,
     next: &mut Option<Continuation>,
 ) -> Result<()> {
     if mvcc.written.is_empty() {

@@ -9,7 +9,7 @@ use troika_operations::blobs::BlobId;
 use troika_operations::kv::KvOperation;
 use troika_operations::settings::SettingsChange;
 use troika_operations::site::{Rules, SiteTarget, SiteWrite};
-use troika_operations::txn::{Age, TxnOperation};
+use troika_operations::txn::{TxnAge, TxnOperation};
 use troika_wire::Digest;
 use troika_wire::envelope::Credential;
 
@@ -64,7 +64,7 @@ pub enum Level3Operation {
     Kv(Box<KvOperation>),
     App(Level3AppOperation),
     Txn(Box<TxnOperation>),
-    KvRetry(Age, Box<KvOperation>),
+    KvRetry(TxnAge, Box<KvOperation>),
 }
 
 #[derive(Serialize, Deserialize)]

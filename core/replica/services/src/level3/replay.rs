@@ -62,7 +62,9 @@ pub fn replay(
             return Ok(Response::Created.into_reply());
         }
         Old::Owner(RevokeToken(name)) => Operation::Auth(AuthOperation::RevokeToken(name)),
-        Old::Owner(AddHost(name, sealed)) => Operation::Site(SiteOperation::AddHost(name, sealed)),
+        Old::Owner(AddHost(name, encrypted)) => {
+            Operation::Site(SiteOperation::AddHost(name, encrypted))
+        }
         Old::Owner(RemoveHost(name)) => Operation::Site(SiteOperation::RemoveHost(name)),
         Old::Owner(ChangeSettings(it)) => Operation::Settings(SettingsOperation::Change(it)),
         Old::Admin(admin) => Operation::Admin(admin),

@@ -18,9 +18,9 @@ pub fn add(batch: &mut WriteBatch, name: &str, certificate: Option<Bytes>) -> Re
     let mut hosts: Hosts = batch.load_or_default(Key::Hosts);
     let is_new = !hosts.contains_key(name);
     let digest = hosts.entry(name.to_owned()).or_default();
-    if let Some(sealed) = certificate {
-        *digest = Some(Digest::of_bytes(&sealed));
-        batch.store_bytes(Key::Certificate(name), sealed);
+    if let Some(encrypted) = certificate {
+        *digest = Some(Digest::of_bytes(&encrypted));
+        batch.store_bytes(Key::Certificate(name), encrypted);
     }
     ensure(hosts.len() <= HOSTS_MAX, ServiceError::TooMany(ServiceLimit::Hosts))?;
     batch.store(Key::Hosts, &hosts);

@@ -8,7 +8,7 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use troika_operations::kv::KeySelector;
-use troika_operations::txn::{Age, TxnLimit};
+use troika_operations::txn::{TxnAge, TxnLimit};
 
 use super::open_txn::{check_own_ranges, range_bytes};
 use super::{Result, check_limit};
@@ -22,7 +22,7 @@ const KEY_LOCK_COST: usize = 64;
 /// A lower value is older, and wins.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Priority {
-    pub age: Age,
+    pub age: TxnAge,
     pub number: u64,
 }
 

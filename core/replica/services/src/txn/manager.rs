@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use troika_execution::Transaction;
-use troika_operations::txn::{Age, IDLE_SECONDS_MAX, TxnId, TxnLimit, TxnOptions, TxnState};
+use troika_operations::txn::{IDLE_SECONDS_MAX, TxnAge, TxnId, TxnLimit, TxnOptions, TxnState};
 use troika_wire::envelope::Credential;
 
 use super::locks::{LockTable, Priority};
@@ -59,7 +59,7 @@ impl TxnManager {
         }
     }
 
-    pub fn begun(&self) -> Age {
+    pub fn begun(&self) -> TxnAge {
         self.counters.begun
     }
 
@@ -76,7 +76,7 @@ impl TxnManager {
         batch: &mut WriteBatch,
         caller: Requester,
         TxnOptions { mode, idle_seconds, salt, .. }: TxnOptions,
-        age: Option<Age>,
+        age: Option<TxnAge>,
     ) -> Result<TxnRecord> {
         if self.is_idle() {
             self.counters.clock.resume(batch.transaction.peek_time());

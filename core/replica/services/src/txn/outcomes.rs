@@ -3,7 +3,7 @@
 //! Outcomes are grouped into pages by transaction number, so that many share one key of the state.
 
 use serde::{Deserialize, Serialize};
-use troika_operations::txn::{Age, TxnId, TxnState};
+use troika_operations::txn::{TxnAge, TxnId, TxnState};
 use troika_wire::envelope::Credential;
 
 use super::open_txn::TxnRecord;
@@ -17,7 +17,7 @@ pub struct FinishedTxn {
     id: TxnId,
     owner: [u8; 8],
     /// The age that one retry may inherit.
-    age: Option<Age>,
+    age: Option<TxnAge>,
     pub state: TxnState,
 }
 
@@ -47,7 +47,7 @@ pub fn find(batch: &WriteBatch, id: TxnId) -> Option<FinishedTxn> {
     batch.peek::<Page>(page_key(id))?.outcomes.into_iter().find(|finished| finished.id == id)
 }
 
-pub fn take_age(batch: &mut WriteBatch, id: TxnId, credential: Credential) -> Option<Age> {
+pub fn take_age(batch: &mut WriteBatch, id: TxnId, credential: Credential) -> Option<TxnAge> {
     let mut page: Page = batch.peek(page_key(id))?;
     let own = page.outcomes.iter_mut().find(|it| it.id == id && it.belongs_to(credential));
     let age = own?.age.take()?;

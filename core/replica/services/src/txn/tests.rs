@@ -100,7 +100,7 @@ impl Fixture {
     fn ordinary(
         &mut self,
         operation: kv::KvOperation,
-        age: Option<Age>,
+        age: Option<TxnAge>,
     ) -> Result<kv::KvOutcome, kv::KvError> {
         let Response::Kv(response) = self.send(ClientOperation::kv_with_age(operation, age)) else {
             panic!()
@@ -108,7 +108,7 @@ impl Fixture {
         response.outcome
     }
 
-    fn write(&mut self, key: &str, lease: i64, age: Option<Age>) -> Result<(), kv::KvError> {
+    fn write(&mut self, key: &str, lease: i64, age: Option<TxnAge>) -> Result<(), kv::KvError> {
         let (key, value) = (key.to_owned().into(), Some("plain".into()));
         let put = KvAction::Put { key, value, lease: Some(lease), with_previous: false };
         self.ordinary(kv::KvOperation::Run(vec![put.into()]), age).map(drop)

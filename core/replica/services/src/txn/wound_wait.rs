@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use troika_operations::kv::KeySelector;
-use troika_operations::txn::{AbortReason, Age, TxnState};
+use troika_operations::txn::{AbortReason, TxnAge, TxnState};
 
 use super::locks::{self, LockMode, LockPurpose, LockRequest, Priority};
 use super::open_txn::{Txn, TxnRecord};
@@ -15,13 +15,13 @@ use crate::storage::WriteBatch;
 const SHOWN_KEY_BYTES_MAX: usize = 200;
 
 impl TxnManager {
-    pub const OLDEST: Age = 0;
+    pub const OLDEST: TxnAge = 0;
 
     /// For a write outside any transaction. The error is the number of the transaction to wait for.
     pub fn resolve_plain_write(
         &mut self,
         batch: &mut WriteBatch,
-        age: Age,
+        age: TxnAge,
         keys: &[Bytes],
     ) -> Result<(), u64> {
         if self.is_empty() {

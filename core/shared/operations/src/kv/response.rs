@@ -105,7 +105,7 @@ pub enum KvError {
     Expired,
     Malformed,
     /// An older transaction holds a lock. Retry with this age when the reply's continuation fires.
-    Locked(crate::txn::Age),
+    Locked(crate::txn::TxnAge),
     /// This and the rest are requests that etcd rejects as invalid.
     EmptyKey,
     LongKey,

@@ -17,7 +17,7 @@ pub const IDLE_SECONDS_MAX: u32 = 300;
 pub const STEPS_MAX: usize = 1000;
 
 /// The number of transactions that had begun at some moment. In a conflict the lower age wins.
-pub type Age = u64;
+pub type TxnAge = u64;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum TxnOperation {

@@ -152,7 +152,8 @@ mod tests {
             confirmation: identity(4),
             broker: PublicKey([5; 32]),
         };
-        let split = |splitbft| Some(Compartments { enclave: None, link_key: PublicKey([2; 32]), splitbft });
+        let split =
+            |splitbft| Some(Compartments { enclave: None, link_key: PublicKey([2; 32]), splitbft });
         let keys = |compartments| {
             [0, 1, 2].map(|channel| key_for(channel, PublicKey([1; 32]), compartments).0[0])
         };

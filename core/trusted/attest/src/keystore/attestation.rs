@@ -65,8 +65,7 @@ impl Keystore {
         let SealedMembership { history, config, .. } = self.membership()?;
         let Versioned { serial, value: policy, .. } = config.access.policy.clone();
         let own = self.platform.enclave().map(|enclave| (self.platform.role(), enclave));
-        let compartments =
-            self.evidence.identity.replica.iter().flat_map(Compartments::enclaves);
+        let compartments = self.evidence.identity.replica.iter().flat_map(Compartments::enclaves);
         let compartments = compartments.filter_map(|(role, enclave)| Some((role, enclave?)));
         Some(AttestationStatus {
             isolation: history.genesis.isolation,

@@ -53,7 +53,8 @@ impl Keystore {
             restore_keys.transpose().or(Err(AttestError::Malformed("inheritance")))?;
         // A new cluster has no older release to go back to.
         let restored = restore_keys.as_ref().map(|keys| keys.level.max(LEVEL_MIN));
-        let level = check_level(&members, restored.unwrap_or(0)).map(|all| restored.unwrap_or(all))?;
+        let level =
+            check_level(&members, restored.unwrap_or(0)).map(|all| restored.unwrap_or(all))?;
         let name = spec.administrator_name;
         let first = Administrator { name, key: administrator, role: AdminRights::Admin };
         let config = ClusterConfig {

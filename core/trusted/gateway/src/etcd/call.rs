@@ -11,7 +11,7 @@ use troika_operations::kv::{
     KeySelector, KeyValue, KvError, KvOperation, KvOutcome, KvResponse, KvSummary, RangeResult,
     Revision, Scan,
 };
-use troika_operations::txn::Age;
+use troika_operations::txn::TxnAge;
 use troika_operations::{ClientOperation, Response};
 use troika_wire::cache::Via;
 use troika_wire::codec::encode;
@@ -133,7 +133,7 @@ struct KvRequest {
     operation: KvOperation,
     timeout: Duration,
     /// Once it has met a lock: the age that it was given, and when to give up.
-    blocked: Option<(Age, Instant)>,
+    blocked: Option<(TxnAge, Instant)>,
 }
 
 impl LockingRequest for KvRequest {

@@ -63,7 +63,8 @@ impl TxnCall<'_> {
         if let TxnTarget::New(TxnOptions { retry_of: Some(_), salt, .. }) = request.target {
             self.throttle.wait(self.caller.credential.unwrap_or_default(), salt).await;
         }
-        let mut pending = PendingRequest { call: self, request, idempotency_key: key, unannounced: None };
+        let mut pending =
+            PendingRequest { call: self, request, idempotency_key: key, unannounced: None };
         let voted = order_until_unblocked(self.caller, &mut pending).await?;
         let outcome = self.to_outcome(voted.answer?)?;
         pending.unannounced = None;
@@ -92,7 +93,9 @@ fn to_reply(outcome: TxnOutcome) -> Result<TxnReply> {
 
 impl LockingRequest for PendingRequest<'_> {
     fn operation(&self, staged: Option<StagedValue>) -> ClientOperation {
-        staged.map_or_else(|| TxnOperation::Run(self.request.clone()), TxnOperation::RunStaged).into()
+        staged
+            .map_or_else(|| TxnOperation::Run(self.request.clone()), TxnOperation::RunStaged)
+            .into()
     }
 
     fn body(&self) -> Vec<u8> {
