@@ -18,10 +18,9 @@ use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, copy, sink};
 use tokio::time::timeout;
 
-use super::Respond;
-use super::budget;
 use super::monitor::{ConnectionMonitor, HEAD_BYTES_MAX, MonitoredBody, MonitoredStream};
 use super::paced::Paced;
+use super::{Respond, budget};
 
 /// The memory budget is the real limit. Some etcd clients open a stream for each watcher.
 const STREAMS_MAX: u32 = 16_384;

@@ -1,6 +1,5 @@
 use troika_wire::bundle::{AdmissionRequest, BodyKey};
-use troika_wire::envelope::IdempotencyKey;
-use troika_wire::envelope::Reply;
+use troika_wire::envelope::{IdempotencyKey, Reply};
 use troika_wire::epoch::EpochCertificate;
 use troika_wire::{Incarnation, NodeId, Tag};
 

@@ -24,14 +24,12 @@ use hyper::{HeaderMap, Method};
 
 use self::encoding::EtcdResponse;
 pub use self::error::EtcdError;
-use self::error::GrpcCode;
-use self::error::Result;
+use self::error::{GrpcCode, Result};
 use self::framing::{EtcdMessage, Framing};
 use self::reader::MessageReader;
 use crate::http::response::HttpResponse;
 use crate::http::token;
-use crate::node::Caller;
-use crate::node::Node;
+use crate::node::{Caller, Node};
 
 /// Pages do not accept POST, so these routes shadow no page.
 pub fn framing_of(head: &Parts) -> Option<Framing> {
