@@ -12,8 +12,7 @@ import { useProgress } from "./pages/setup/progress";
 import { Setup } from "./pages/setup/setup";
 import { SessionContext, useNewSession, useSession } from "./session/session";
 import { SignInPage } from "./session/sign-in";
-import { Page } from "./ui/layout";
-import { Loaded, Loading, Notice } from "./ui/status";
+import { Loaded, Loading, Notice, Page } from "./ui";
 
 export function App(): ReactElement {
   return (

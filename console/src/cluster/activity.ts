@@ -2,7 +2,7 @@
 
 import type { Activity, Sample } from "../api/types";
 import { variant } from "../api/variant";
-import type { QueryState } from "../ui/status";
+import { type QueryState } from "../ui";
 import { useCluster } from "./cluster";
 import { POLL_MS } from "./poll-interval";
 import { combineResults, usePollEachNode } from "./queries";

@@ -2,7 +2,7 @@
 
 import { toSentence } from "../api/errors";
 import type { AlarmKind, NodeStatus } from "../api/types";
-import { duration, nodeList } from "../ui/format";
+import { duration, nodeList } from "../ui";
 import type { Cluster, Member } from "./cluster";
 
 const CERTIFICATE_WARNING_MS = 14 * 86_400_000;

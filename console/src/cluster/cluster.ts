@@ -7,8 +7,7 @@ import { createContext, useContext } from "react";
 import { type AdminClient, isVoting, type NodeReport } from "../api/admin-client";
 import type { Addresses, ClusterStatus, Mode } from "../api/types";
 import { useAdminClient } from "../session/session";
-import { nodeList } from "../ui/format";
-import type { QueryState } from "../ui/status";
+import { nodeList, type QueryState } from "../ui";
 import { pollInterval, timed } from "./poll-interval";
 import { quorumSizes, type QuorumSizes } from "./protocol";
 

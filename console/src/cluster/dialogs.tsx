@@ -4,8 +4,7 @@ import type { ReactElement, ReactNode } from "react";
 
 import type { AdminClient } from "../api/admin-client";
 import type { SiteCommand } from "../api/types";
-import { FormDialog, type FormDialogProps, type FormValues, Select } from "../ui/form";
-import { dateTime } from "../ui/format";
+import { dateTime, FormDialog, type FormDialogProps, type FormValues, Select } from "../ui";
 import { useCluster, useDisabledReason } from "./cluster";
 
 export function QuorumDialog({ disabledReason, ...props }: FormDialogProps): ReactElement {

@@ -6,11 +6,18 @@ import type { ReactElement, ReactNode } from "react";
 import { toSentence } from "../api/errors";
 import type { Addresses, AttestationClaims, NodeInfo, Policy } from "../api/types";
 import { useAdminClient } from "../session/session";
-import { Field, FormDialog, type FormValues } from "../ui/form";
-import { dateTime } from "../ui/format";
-import { Hex } from "../ui/hex";
-import { type Items, Properties } from "../ui/layout";
-import { Badge, Loaded, Notice } from "../ui/status";
+import {
+  Badge,
+  dateTime,
+  Field,
+  FormDialog,
+  type FormValues,
+  Hex,
+  type Items,
+  Loaded,
+  Notice,
+  Properties,
+} from "../ui";
 import { appraiseJoiningNode, consoleUrl, describeMode, type JoiningNode } from "./join";
 
 export function ClaimFields({ suffix = "" }: { suffix?: string }): ReactElement {

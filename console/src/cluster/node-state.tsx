@@ -1,8 +1,7 @@
 import type { ReactElement } from "react";
 
 import type { NodeStatus } from "../api/types";
-import { timeOfDay } from "../ui/format";
-import { Badge, type Tone } from "../ui/status";
+import { Badge, timeOfDay, type Tone } from "../ui";
 import { type Cluster, type Member, useCluster } from "./cluster";
 
 const PHASES: Record<NodeStatus["phase"], string> = {

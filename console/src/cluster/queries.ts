@@ -5,7 +5,7 @@ import { keepPreviousData, useQueries, useQuery, useQueryClient, type UseQueryRe
 import type { NodeReport } from "../api/admin-client";
 import type { Event, SiteCommand, SiteOutcome } from "../api/types";
 import type { Contents, Variant } from "../api/variant";
-import type { QueryState } from "../ui/status";
+import { type QueryState } from "../ui";
 import { isFresh, polled, useCluster } from "./cluster";
 
 export function usePoll<T>(queryKey: unknown[], refetchInterval: number, queryFn: () => Promise<T>): UseQueryResult<T> {

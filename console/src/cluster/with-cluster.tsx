@@ -2,7 +2,7 @@ import { type ReactNode, useEffect } from "react";
 
 import { NOT_AN_ADMINISTRATOR, refusalKind } from "../api/errors";
 import { useSession } from "../session/session";
-import { Loaded } from "../ui/status";
+import { Loaded } from "../ui";
 import { ClusterContext, useLiveCluster } from "./cluster";
 
 export function WithCluster({ children, fallback }: Props): ReactNode {

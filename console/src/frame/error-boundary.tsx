@@ -1,7 +1,7 @@
 import { Component, type ReactNode } from "react";
 
 import { errorMessage } from "../api/errors";
-import { Notice } from "../ui/status";
+import { Notice } from "../ui";
 
 interface State {
   failure: string | null;

@@ -4,7 +4,7 @@ import type { ReactElement, ReactNode } from "react";
 
 import type { Mode } from "../api/types";
 import logo from "../ui/logo.svg";
-import { ThemeSelect } from "../ui/theme";
+import { ThemeSelect } from "../ui";
 
 const UNATTESTED: Partial<Record<Mode, string>> = {
   native: "In native mode, a host can read and change its node's data.",

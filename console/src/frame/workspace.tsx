@@ -16,12 +16,7 @@ import { Store } from "../pages/store/store";
 import { Transactions } from "../pages/transactions/transactions";
 import { ViewChanges } from "../pages/views/view-changes";
 import { useSession } from "../session/session";
-import { Button } from "../ui/button";
-import { timeOfDay } from "../ui/format";
-import { Hex } from "../ui/hex";
-import { ExternalLink, Links, Page, type Routes } from "../ui/layout";
-import { Badge, Notice } from "../ui/status";
-import { ThemeSelect } from "../ui/theme";
+import { Badge, Button, ExternalLink, Hex, Links, Notice, Page, type Routes, ThemeSelect, timeOfDay } from "../ui";
 import { ErrorBoundary } from "./error-boundary";
 import { Brand, SignInLayout, Unattested } from "./sign-in-layout";
 

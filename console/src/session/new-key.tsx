@@ -4,8 +4,7 @@ import type { ReactElement } from "react";
 
 import { type Bytes, random } from "../crypto/bytes";
 import { encryptKeyFile } from "../crypto/key-file";
-import { download } from "../ui/download";
-import { Field, type FormValues } from "../ui/form";
+import { download, Field, type FormValues } from "../ui";
 import { storeKeyFile } from "./store";
 
 export const KEY_FILE_NAME = "troika-administrator-key.pem";

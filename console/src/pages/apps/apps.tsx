@@ -4,9 +4,7 @@ import type { AppSummary } from "../../api/types";
 import { variant } from "../../api/variant";
 import { useCluster } from "../../cluster/cluster";
 import { usePoll } from "../../cluster/queries";
-import { count, dateTime, NONE, size } from "../../ui/format";
-import { Page } from "../../ui/layout";
-import { type Column, TableCard } from "../../ui/table";
+import { type Column, count, dateTime, NONE, Page, size, TableCard } from "../../ui";
 import { Deploy, nameOf, Remove, RollBack, SetSecret } from "./changes";
 import { AppLog } from "./log";
 

@@ -6,8 +6,7 @@ import { variant } from "../../api/variant";
 import { useCluster } from "../../cluster/cluster";
 import { ConfirmDialog, QuorumDialog, RollBackDialog } from "../../cluster/dialogs";
 import { useSiteQuery } from "../../cluster/queries";
-import { Checkbox, Field, type FormValues, Select, TextArea } from "../../ui/form";
-import { plural } from "../../ui/format";
+import { Checkbox, Field, type FormValues, plural, Select, TextArea } from "../../ui";
 import { readCode } from "./code";
 
 export function nameOf({ host, at }: AppMount): string {

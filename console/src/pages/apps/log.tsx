@@ -4,9 +4,7 @@ import type { AppLogLine } from "../../api/types";
 import { variant } from "../../api/variant";
 import { useCluster } from "../../cluster/cluster";
 import { combineResults, usePollEachNode } from "../../cluster/queries";
-import { dateTime } from "../../ui/format";
-import { LogCard } from "../../ui/log";
-import { mapQuery } from "../../ui/status";
+import { dateTime, LogCard, mapQuery } from "../../ui";
 import { nameOf } from "./changes";
 
 const LINES_MAX = 1000;

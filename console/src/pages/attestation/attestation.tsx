@@ -4,11 +4,7 @@ import { toSentence } from "../../api/errors";
 import { type Member, useCluster } from "../../cluster/cluster";
 import { describeMode } from "../../cluster/join";
 import { platformProperties, Verdict } from "../../cluster/joining-node";
-import { nodeList, timeOfDay } from "../../ui/format";
-import { Hex } from "../../ui/hex";
-import { Card, Page, Properties } from "../../ui/layout";
-import { Empty, Loading, Notice } from "../../ui/status";
-import { Table } from "../../ui/table";
+import { Card, Empty, Hex, Loading, nodeList, Notice, Page, Properties, Table, timeOfDay } from "../../ui";
 import { PolicyCard } from "./policy";
 
 export function Attestation(): ReactElement {

@@ -1,7 +1,7 @@
 import type { ReactElement } from "react";
 
 import type { Policy, TcbStatus } from "../../api/types";
-import { Checkbox, Field, type FormValues, NumberField, TextArea } from "../../ui/form";
+import { Checkbox, Field, type FormValues, NumberField, TextArea } from "../../ui";
 
 const LESSER_STATUSES: TcbStatus[] = [
   "SWHardeningNeeded",

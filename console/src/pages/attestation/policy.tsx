@@ -5,13 +5,19 @@ import { type ReactElement, type ReactNode, useState } from "react";
 import { toSentence } from "../../api/errors";
 import type { Policy } from "../../api/types";
 import { useCluster, useDisabledReason } from "../../cluster/cluster";
-import { DialogButton } from "../../ui/dialog";
-import { Form, type FormValues } from "../../ui/form";
-import { nodeList } from "../../ui/format";
-import { Hex } from "../../ui/hex";
-import { Card, Properties } from "../../ui/layout";
-import { Badge, Notice, type Tone } from "../../ui/status";
-import { Table } from "../../ui/table";
+import {
+  Badge,
+  Card,
+  DialogButton,
+  Form,
+  type FormValues,
+  Hex,
+  nodeList,
+  Notice,
+  Properties,
+  Table,
+  type Tone,
+} from "../../ui";
 import { PolicyFields, policyOf } from "./policy-fields";
 
 interface Preview {

@@ -3,11 +3,7 @@ import type { ReactElement } from "react";
 import type { Sample } from "../../api/types";
 import { type Histories, hitRates, rates, sum, timelineOf, useActivity } from "../../cluster/activity";
 import { useCluster } from "../../cluster/cluster";
-import { ChartCard, COLOURS, type Series } from "../../ui/chart";
-import { count, percent, timeOfDay } from "../../ui/format";
-import { Page, Stats } from "../../ui/layout";
-import { Loaded } from "../../ui/status";
-import { TableCard } from "../../ui/table";
+import { ChartCard, COLOURS, count, Loaded, Page, percent, type Series, Stats, TableCard, timeOfDay } from "../../ui";
 import { MostMissed, NodesCard, ReadMode } from "./tables";
 import { CacheSettings } from "./tuning";
 

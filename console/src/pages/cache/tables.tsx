@@ -2,9 +2,7 @@ import type { ReactElement } from "react";
 
 import type { Histories } from "../../cluster/activity";
 import { useCluster } from "../../cluster/cluster";
-import { count, duration, NONE, size } from "../../ui/format";
-import { Badge } from "../../ui/status";
-import { TableCard } from "../../ui/table";
+import { Badge, count, duration, NONE, size, TableCard } from "../../ui";
 
 const PATHS_SHOWN = 10;
 

@@ -2,9 +2,7 @@ import type { ReactElement } from "react";
 
 import type { SiteSettings } from "../../api/types";
 import { useCluster, useDisabledReason } from "../../cluster/cluster";
-import { Form, type FormValues, NumberField, Select } from "../../ui/form";
-import { Card } from "../../ui/layout";
-import { Empty } from "../../ui/status";
+import { Card, Empty, Form, type FormValues, NumberField, Select } from "../../ui";
 
 const MIB = 1024 * 1024;
 const MODES = { auto: "Auto: by the miss rate", on: "On", off: "Off: order all reads" };

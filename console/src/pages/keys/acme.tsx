@@ -4,10 +4,7 @@ import { toSentence } from "../../api/errors";
 import type { ClusterStatus } from "../../api/types";
 import { useCluster } from "../../cluster/cluster";
 import { QuorumDialog } from "../../cluster/dialogs";
-import { Checkbox, Field, type FormValues, TextArea } from "../../ui/form";
-import { Secret } from "../../ui/hex";
-import { Card, Properties } from "../../ui/layout";
-import { Empty, Notice } from "../../ui/status";
+import { Card, Checkbox, Empty, Field, type FormValues, Notice, Properties, Secret, TextArea } from "../../ui";
 
 const LETS_ENCRYPT = "https://acme-v02.api.letsencrypt.org/directory";
 

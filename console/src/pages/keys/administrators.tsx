@@ -5,12 +5,7 @@ import { ConfirmDialog, QuorumDialog } from "../../cluster/dialogs";
 import { usePoll } from "../../cluster/queries";
 import { KEY_FILE_NAME } from "../../session/new-key";
 import { storedKeyFile } from "../../session/store";
-import { Button } from "../../ui/button";
-import { download } from "../../ui/download";
-import { Checkbox, Field, type FormValues } from "../../ui/form";
-import { Hex } from "../../ui/hex";
-import { Notice } from "../../ui/status";
-import { TableCard } from "../../ui/table";
+import { Button, Checkbox, download, Field, type FormValues, Hex, Notice, TableCard } from "../../ui";
 
 export function Administrators(): ReactElement {
   const { admin, status, me } = useCluster();

@@ -4,8 +4,7 @@ import { Link, useSearchParams } from "wouter";
 import type { AuditEntry } from "../../api/types";
 import { useCluster } from "../../cluster/cluster";
 import { usePoll } from "../../cluster/queries";
-import { dateTime } from "../../ui/format";
-import { TableCard } from "../../ui/table";
+import { dateTime, TableCard } from "../../ui";
 
 export function Audit(): ReactElement {
   const { admin, status } = useCluster();

@@ -5,14 +5,22 @@ import { useCluster } from "../../cluster/cluster";
 import { QuorumDialog } from "../../cluster/dialogs";
 import { useEvents } from "../../cluster/queries";
 import { headerDigest } from "../../crypto/backup-file";
-import { DialogButton } from "../../ui/dialog";
-import { download } from "../../ui/download";
-import { type FormValues, NumberField, type Submit } from "../../ui/form";
-import { dateTime, duration, size } from "../../ui/format";
-import { Hex } from "../../ui/hex";
-import { Card, Properties } from "../../ui/layout";
-import { Empty, mapQuery } from "../../ui/status";
-import { TableCard } from "../../ui/table";
+import {
+  Card,
+  dateTime,
+  DialogButton,
+  download,
+  duration,
+  Empty,
+  type FormValues,
+  Hex,
+  mapQuery,
+  NumberField,
+  Properties,
+  size,
+  type Submit,
+  TableCard,
+} from "../../ui";
 import { SharesForm } from "./shares";
 
 const HOUR_SECONDS = 3600;

@@ -4,12 +4,19 @@ import { refusalKind } from "../../api/errors";
 import { variant } from "../../api/variant";
 import { useCluster } from "../../cluster/cluster";
 import { QuorumDialog } from "../../cluster/dialogs";
-import { download } from "../../ui/download";
-import { Checkbox, Field, type FormValues } from "../../ui/form";
-import { dateTime, duration } from "../../ui/format";
-import { Hex, Secret } from "../../ui/hex";
-import { Card, Properties } from "../../ui/layout";
-import { Empty } from "../../ui/status";
+import {
+  Card,
+  Checkbox,
+  dateTime,
+  download,
+  duration,
+  Empty,
+  Field,
+  type FormValues,
+  Hex,
+  Properties,
+  Secret,
+} from "../../ui";
 import { Acme } from "./acme";
 
 const FILES_BYTES_MAX = 512 * 1024;

@@ -1,6 +1,6 @@
 import type { ReactElement } from "react";
 
-import { type Routes, TabbedPage } from "../../ui/layout";
+import { type Routes, TabbedPage } from "../../ui";
 import { Administrators } from "./administrators";
 import { Audit } from "./audit";
 import { Backup } from "./backup";

@@ -3,10 +3,7 @@ import type { ReactElement } from "react";
 import { useCluster, useDisabledReason } from "../../cluster/cluster";
 import { reconfigure, RECONFIGURE_WARNING } from "../../cluster/reconfigure";
 import { random, sha256, toHex, utf8 } from "../../crypto/bytes";
-import { download } from "../../ui/download";
-import { Checkbox, FormDialog, type Submit } from "../../ui/form";
-import { Hex, Secret } from "../../ui/hex";
-import { Card, Properties } from "../../ui/layout";
+import { Card, Checkbox, download, FormDialog, Hex, Properties, Secret, type Submit } from "../../ui";
 
 export function Rotation(): ReactElement {
   const { admin, status } = useCluster();

@@ -4,10 +4,7 @@ import { type ReactElement, useState } from "react";
 
 import { useCluster, useDisabledReason } from "../../cluster/cluster";
 import { createShares, type ShareSet } from "../../crypto/shares";
-import { Button } from "../../ui/button";
-import { download } from "../../ui/download";
-import { Checkbox, Form, type FormValues, NumberField } from "../../ui/form";
-import { numbered } from "../../ui/format";
+import { Button, Checkbox, download, Form, type FormValues, numbered, NumberField } from "../../ui";
 
 export function SharesForm({ onDone }: { onDone?: () => void }): ReactElement {
   const { admin, status } = useCluster();

@@ -3,8 +3,7 @@
 import { type ReactElement, type ReactNode, useState } from "react";
 
 import type { TokenRights } from "../../api/types";
-import { Field, type FormValues, Select } from "../../ui/form";
-import { NONE } from "../../ui/format";
+import { Field, type FormValues, NONE, Select } from "../../ui";
 
 const SCOPES = { pages: "Pages", keys: "etcd's keys", app: "Deploying one app" };
 const ACCESS = { read: "Read", write: "Read and write" };

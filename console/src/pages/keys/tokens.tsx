@@ -4,9 +4,7 @@ import { variant } from "../../api/variant";
 import { useCluster } from "../../cluster/cluster";
 import { ConfirmDialog, QuorumDialog } from "../../cluster/dialogs";
 import { useSiteQuery } from "../../cluster/queries";
-import { Field, type FormValues } from "../../ui/form";
-import { Secret } from "../../ui/hex";
-import { TableCard } from "../../ui/table";
+import { Field, type FormValues, Secret, TableCard } from "../../ui";
 import { appOf, keysOf, pagesOf, rightsOf, ScopeFields } from "./token-scopes";
 
 export function Tokens(): ReactElement {

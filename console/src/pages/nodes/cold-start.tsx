@@ -8,12 +8,19 @@ import type { Action, StartProposal } from "../../api/types";
 import { useCluster, useDisabledReason } from "../../cluster/cluster";
 import { NodeState } from "../../cluster/node-state";
 import { pollUntil } from "../../cluster/retry";
-import { Button } from "../../ui/button";
-import { Checkbox, Form, type Submit } from "../../ui/form";
-import { count, nodeList, numbered } from "../../ui/format";
-import { Hex } from "../../ui/hex";
-import { Card, Properties } from "../../ui/layout";
-import { Notice } from "../../ui/status";
+import {
+  Button,
+  Card,
+  Checkbox,
+  count,
+  Form,
+  Hex,
+  nodeList,
+  Notice,
+  numbered,
+  Properties,
+  type Submit,
+} from "../../ui";
 
 /** The command must contain this exact text. */
 const RISK = "A write that only the absent nodes and a rolled-back one hold is lost for good.";

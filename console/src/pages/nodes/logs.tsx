@@ -4,8 +4,7 @@ import { useSearchParams } from "wouter";
 import { useCluster } from "../../cluster/cluster";
 import { POLL_MS } from "../../cluster/poll-interval";
 import { usePoll } from "../../cluster/queries";
-import { InlineSelect } from "../../ui/form";
-import { LogCard } from "../../ui/log";
+import { InlineSelect, LogCard } from "../../ui";
 
 export function Logs(): ReactElement {
   const { admin, members } = useCluster();

@@ -7,9 +7,7 @@ import { QuorumDialog } from "../../cluster/dialogs";
 import { appraiseJoiningNode, claim, type JoiningNode } from "../../cluster/join";
 import { AddressesDialog, ClaimFields, JoiningNodeCard } from "../../cluster/joining-node";
 import { reconfigure, RECONFIGURE_WARNING } from "../../cluster/reconfigure";
-import { DialogButton } from "../../ui/dialog";
-import { Checkbox, Form, type FormValues, type Submit } from "../../ui/form";
-import { Hex } from "../../ui/hex";
+import { Checkbox, DialogButton, Form, type FormValues, Hex, type Submit } from "../../ui";
 
 const NODES_MAX = 7;
 const SERVES_CONSOLE = "This console is served through that node. Sign in on a node that stays in the cluster.";

@@ -4,7 +4,7 @@ import type { AdminClient } from "../../api/admin-client";
 import { useCluster, useDisabledReason } from "../../cluster/cluster";
 import { retry } from "../../cluster/retry";
 import { requireOthersVoting, waitForRejoin } from "../../cluster/rolling";
-import { FormDialog, type Submit } from "../../ui/form";
+import { FormDialog, type Submit } from "../../ui";
 
 /** Restarts node `only`, or every node in turn. */
 export function Restart({ only }: { only?: number }): ReactElement {

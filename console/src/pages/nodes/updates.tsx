@@ -4,10 +4,7 @@ import type { Machine } from "../../api/types";
 import { useCluster, useDisabledReason } from "../../cluster/cluster";
 import { NodeState } from "../../cluster/node-state";
 import { usePollEachNode } from "../../cluster/queries";
-import { Field, FormDialog, type Submit } from "../../ui/form";
-import { NONE } from "../../ui/format";
-import { Badge } from "../../ui/status";
-import { TableCard } from "../../ui/table";
+import { Badge, Field, FormDialog, NONE, type Submit, TableCard } from "../../ui";
 import { install, readUpdate } from "./install-update";
 
 export function Updates(): ReactElement {

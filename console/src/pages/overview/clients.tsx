@@ -5,8 +5,7 @@ import type { ReactElement } from "react";
 import type { Sample } from "../../api/types";
 import type { Histories } from "../../cluster/activity";
 import { type Member, useCluster } from "../../cluster/cluster";
-import { count, NONE, size } from "../../ui/format";
-import { TableCard } from "../../ui/table";
+import { count, NONE, size, TableCard } from "../../ui";
 
 export function Clients({ histories }: { histories: Histories }): ReactElement {
   const { members } = useCluster();

@@ -5,12 +5,24 @@ import { type Histories, hitRates, latencies, rates, sum, timelineOf, useActivit
 import { alarmsOf } from "../../cluster/alarms";
 import { type Cluster, type Member, useCluster } from "../../cluster/cluster";
 import { NodeState } from "../../cluster/node-state";
-import { ChartCard, COLOURS } from "../../ui/chart";
-import { count, duration, NONE, percent, plural } from "../../ui/format";
-import { Hex } from "../../ui/hex";
-import { Card, ExternalLink, Page, Stats } from "../../ui/layout";
-import { Empty, Loaded, type Tone } from "../../ui/status";
-import { Table } from "../../ui/table";
+import {
+  Card,
+  ChartCard,
+  COLOURS,
+  count,
+  duration,
+  Empty,
+  ExternalLink,
+  Hex,
+  Loaded,
+  NONE,
+  Page,
+  percent,
+  plural,
+  Stats,
+  Table,
+  type Tone,
+} from "../../ui";
 import { Clients } from "./clients";
 
 /** The number of samples that a latency is estimated from. */

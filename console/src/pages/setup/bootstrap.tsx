@@ -13,10 +13,18 @@ import { type Protocol, validateClusterSize } from "../../cluster/protocol";
 import { pollUntil, STARTUP_TIMEOUT_MS } from "../../cluster/retry";
 import { sha256, toHex, utf8 } from "../../crypto/bytes";
 import { useAdminClient } from "../../session/session";
-import { Button } from "../../ui/button";
-import { Checkbox, Field, Form, FormDialog, type FormValues, Select, type Submit } from "../../ui/form";
-import { Card } from "../../ui/layout";
-import { Loaded } from "../../ui/status";
+import {
+  Button,
+  Card,
+  Checkbox,
+  Field,
+  Form,
+  FormDialog,
+  type FormValues,
+  Loaded,
+  Select,
+  type Submit,
+} from "../../ui";
 import { PolicyFields, policyOf } from "../attestation/policy-fields";
 import type { StepProps } from "./progress";
 

@@ -7,9 +7,7 @@ import { createKey, PassphraseFields } from "../../session/new-key";
 import { useAdminClient, useSession } from "../../session/session";
 import { SignIn } from "../../session/sign-in";
 import { storedKeyFile } from "../../session/store";
-import { Button } from "../../ui/button";
-import { Field, Form, type FormValues } from "../../ui/form";
-import { Card } from "../../ui/layout";
+import { Button, Card, Field, Form, type FormValues } from "../../ui";
 import type { StepProps } from "./progress";
 
 export function KeyStep({ originNode }: StepProps): ReactElement {

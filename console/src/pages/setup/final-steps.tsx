@@ -3,10 +3,7 @@
 import type { ReactElement } from "react";
 
 import { useCluster } from "../../cluster/cluster";
-import { Button } from "../../ui/button";
-import { download } from "../../ui/download";
-import { Checkbox, Form } from "../../ui/form";
-import { Card, ExternalLink } from "../../ui/layout";
+import { Button, Card, Checkbox, download, ExternalLink, Form } from "../../ui";
 import { Administrators } from "../keys/administrators";
 import { Certificate } from "../keys/certificate";
 import { SharesForm } from "../keys/shares";

@@ -2,7 +2,7 @@ import type { ReactElement } from "react";
 
 import { WithCluster } from "../../cluster/with-cluster";
 import { useSession } from "../../session/session";
-import { Page } from "../../ui/layout";
+import { Page } from "../../ui";
 import { NodesStep } from "./bootstrap";
 import { ClaimStep, KeyStep } from "./claim-steps";
 import { AdministratorsStep, CertificateStep, DoneStep, RecoveryStep } from "./final-steps";

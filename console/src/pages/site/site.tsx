@@ -5,11 +5,7 @@ import type { FolderEntry } from "../../api/types";
 import { useCluster } from "../../cluster/cluster";
 import { RollBackDialog } from "../../cluster/dialogs";
 import { useSiteQuery } from "../../cluster/queries";
-import { InlineSelect } from "../../ui/form";
-import { dateTime, NONE, size } from "../../ui/format";
-import { Card, ExternalLink, Page, Stats } from "../../ui/layout";
-import { Loaded } from "../../ui/status";
-import { Table } from "../../ui/table";
+import { Card, dateTime, ExternalLink, InlineSelect, Loaded, NONE, Page, size, Stats, Table } from "../../ui";
 import { DropZone } from "./drop-zone";
 
 const POLLING = { refetchInterval: 10_000 };

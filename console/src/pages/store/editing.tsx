@@ -7,9 +7,7 @@ import type { AdminClient } from "../../api/admin-client";
 import type { KeyEntry } from "../../api/types";
 import { useCluster, useDisabledReason } from "../../cluster/cluster";
 import { ConfirmDialog, QuorumDialog } from "../../cluster/dialogs";
-import { DialogButton } from "../../ui/dialog";
-import { Field, Form, type FormValues, NumberField, TextArea } from "../../ui/form";
-import { Loaded, Notice } from "../../ui/status";
+import { DialogButton, Field, Form, type FormValues, Loaded, Notice, NumberField, TextArea } from "../../ui";
 import { editable, encoded, shown } from "./text";
 
 function put(admin: AdminClient, key: string, values: FormValues, modified: number): Promise<unknown> {

@@ -5,11 +5,7 @@ import { Link, useSearchParams } from "wouter";
 import type { KeyEntry } from "../../api/types";
 import { useSiteQuery } from "../../cluster/queries";
 import { fromBase64 } from "../../crypto/bytes";
-import { Field } from "../../ui/form";
-import { count, duration, NONE, plural, size } from "../../ui/format";
-import { Card, Page, Stats } from "../../ui/layout";
-import { Loaded } from "../../ui/status";
-import { type Column, Table } from "../../ui/table";
+import { Card, type Column, count, duration, Field, Loaded, NONE, Page, plural, size, Stats, Table } from "../../ui";
 import { AddKey, DeleteKey, EditKey, KeepHistory } from "./editing";
 import { encoded, shown } from "./text";
 

@@ -3,11 +3,7 @@ import type { ReactElement } from "react";
 import type { TransactionSummary } from "../../api/types";
 import { ConfirmDialog } from "../../cluster/dialogs";
 import { useSiteQuery } from "../../cluster/queries";
-import { count, duration, NONE, plural } from "../../ui/format";
-import { Hex } from "../../ui/hex";
-import { Page } from "../../ui/layout";
-import { Badge, Loaded } from "../../ui/status";
-import { type Column, TableCard } from "../../ui/table";
+import { Badge, type Column, count, duration, Hex, Loaded, NONE, Page, plural, TableCard } from "../../ui";
 
 const REFRESH_MS = 2000;
 const COLUMNS: Column<TransactionSummary>[] = [

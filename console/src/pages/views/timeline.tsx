@@ -6,9 +6,7 @@ import { toSentence } from "../../api/errors";
 import type { ViewChangeCause } from "../../api/types";
 import { LEADERSHIP_TRANSFER } from "../../api/wire-names";
 import { useCluster } from "../../cluster/cluster";
-import { COLOURS } from "../../ui/chart";
-import { dateTime, duration, nodeList, NONE } from "../../ui/format";
-import { Table } from "../../ui/table";
+import { COLOURS, dateTime, duration, nodeList, NONE, Table } from "../../ui";
 import { CAUSES, type ViewSpan } from "./view-spans";
 
 const CHART_SPANS_MAX = 40;

@@ -4,10 +4,7 @@ import { useCluster } from "../../cluster/cluster";
 import { QuorumDialog } from "../../cluster/dialogs";
 import { useEvents } from "../../cluster/queries";
 import { pollUntil } from "../../cluster/retry";
-import { count, duration, nodeList, NONE } from "../../ui/format";
-import { Card, Page, Properties, Stats } from "../../ui/layout";
-import { Loaded, mapQuery } from "../../ui/status";
-import { TableCard } from "../../ui/table";
+import { Card, count, duration, Loaded, mapQuery, nodeList, NONE, Page, Properties, Stats, TableCard } from "../../ui";
 import { History, LeaderChart } from "./timeline";
 import { viewSpansOf } from "./view-spans";
 

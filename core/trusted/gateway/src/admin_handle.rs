@@ -25,7 +25,7 @@ use troika_wire::{Epoch, View};
 
 use crate::adapters::Adapters;
 use crate::admin::commands::{self, CommandSender, OUTDATED, releases};
-use crate::http::problem::Problem;
+use crate::http::Problem;
 use crate::node::client::AdminCapability;
 use crate::node::{Caller, Node, metrics, status};
 use crate::routes::Gateway;

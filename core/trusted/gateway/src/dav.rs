@@ -9,9 +9,8 @@ use troika_operations::site::{
 };
 use troika_operations::{Response, ServiceError};
 
-use crate::http::problem::{Problem, Result};
-use crate::http::response::{self, HttpResponse, METHODS, NOT_ALLOWED};
-use crate::http::{host_name, path};
+use crate::http::response::{self, METHODS, NOT_ALLOWED};
+use crate::http::{HttpResponse, Problem, Result, host_name, path};
 use crate::request::{RequestContext, body, conditions};
 use crate::site::listing;
 

@@ -13,9 +13,8 @@ use troika_https::budget::{MemoryBudget, unmetered};
 use troika_wire::cache::{Miss, Via};
 
 use crate::adapters::Adapters;
-use crate::http::problem::{Problem, Result};
-use crate::http::response::{self, HttpResponse, ResponseBody};
-use crate::http::{CACHE_STATUS, path};
+use crate::http::response::{self, ResponseBody};
+use crate::http::{CACHE_STATUS, HttpResponse, Problem, Result, path};
 use crate::node::metrics::traffic;
 use crate::node::status;
 use crate::request::RequestContext;

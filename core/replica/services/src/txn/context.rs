@@ -6,7 +6,7 @@ use troika_operations::txn::{AfterSteps, TxnError, TxnOutcome, TxnRequest, TxnSt
 use troika_wire::envelope::Continuation;
 
 use super::open_txn::{Txn, TxnRecord};
-use super::{Interruption, LockWait, Result, TxnManager, outcomes};
+use super::{BlockedLock, Interruption, Result, TxnManager, outcomes};
 use crate::auth::Requester;
 use crate::kv::mvcc::MvccStore;
 use crate::storage::Key;
@@ -62,7 +62,7 @@ impl<'a, 'state> TxnContext<'a, 'state> {
 
     /// Troxy waits for a dependency only if the reply wrote nothing. Losing a queued lock request
     /// is harmless, so that is stored untracked, but a new transaction is a write.
-    pub fn wait(mut self, target: TxnTarget, lock_wait: &LockWait) -> Result<Continuation> {
+    pub fn wait(mut self, target: TxnTarget, lock_wait: &BlockedLock) -> Result<Continuation> {
         self.queue(lock_wait)?;
         self.manager.save(&mut self.mvcc.batch, &self.txn)?;
         if let TxnTarget::New(_) = target {

@@ -45,12 +45,12 @@ type Result<T, E = TxnError> = std::result::Result<T, E>;
 /// Why a request stopped early. None of its changes are kept.
 enum Interruption {
     Refused(TxnError),
-    Blocked(LockWait),
+    Blocked(BlockedLock),
     Aborted(AbortReason),
 }
 
 /// A lock that is unavailable until the transaction numbered `behind` has ended.
-struct LockWait {
+struct BlockedLock {
     keys: KeySelector,
     mode: LockMode,
     behind: u64,
@@ -195,8 +195,8 @@ impl From<TxnError> for Interruption {
     }
 }
 
-impl From<LockWait> for Interruption {
-    fn from(wait: LockWait) -> Self {
+impl From<BlockedLock> for Interruption {
+    fn from(wait: BlockedLock) -> Self {
         Self::Blocked(wait)
     }
 }

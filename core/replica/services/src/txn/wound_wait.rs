@@ -9,7 +9,7 @@ use troika_operations::txn::{AbortReason, TxnAge, TxnState};
 
 use super::locks::{self, LockMode, LockPurpose, LockRequest, Priority};
 use super::open_txn::{Txn, TxnRecord};
-use super::{Interruption, LockWait, Result, TxnContext, TxnManager, check_cost};
+use super::{BlockedLock, Interruption, Result, TxnContext, TxnManager, check_cost};
 use crate::storage::WriteBatch;
 
 const SHOWN_KEY_BYTES_MAX: usize = 200;
@@ -40,10 +40,10 @@ impl TxnManager {
         batch: &mut WriteBatch,
         priority: Priority,
         sorted: &[Bytes],
-    ) -> Result<(), LockWait> {
+    ) -> Result<(), BlockedLock> {
         let (requests, keys) = self.locks.held_among(batch, sorted);
         let mode = LockMode::Exclusive;
-        self.wound_or_wait(batch, priority, mode, &requests).map_err(|at| LockWait {
+        self.wound_or_wait(batch, priority, mode, &requests).map_err(|at| BlockedLock {
             keys: KeySelector::One(keys[at].clone()),
             mode,
             behind: requests[at].priority.number,
@@ -98,14 +98,17 @@ impl TxnContext<'_, '_> {
         if matches!(keys, KeySelector::One(_)) && requests.iter().any(suffices) {
             return Ok(());
         }
-        let wait =
-            |at: usize| LockWait { keys: keys.clone(), mode, behind: requests[at].priority.number };
+        let wait = |at: usize| BlockedLock {
+            keys: keys.clone(),
+            mode,
+            behind: requests[at].priority.number,
+        };
         self.manager.wound_or_wait(batch, priority, mode, &requests).map_err(wait)?;
         let request = LockRequest { priority, wanted: mode, held: Some(mode), has_read };
         Ok(self.add_request(keys, request)?)
     }
 
-    pub fn queue(&mut self, wait: &LockWait) -> Result<()> {
+    pub fn queue(&mut self, wait: &BlockedLock) -> Result<()> {
         let start = wait.keys.start();
         self.txn.record.wait =
             Some((wait.behind, start.slice(..start.len().min(SHOWN_KEY_BYTES_MAX))));

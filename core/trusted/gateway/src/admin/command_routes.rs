@@ -11,8 +11,7 @@ use troika_operations::site::FolderId;
 
 use crate::adapters::Adapters;
 use crate::admin::commands::{self, CommandSender};
-use crate::http::problem::{Problem, Result};
-use crate::http::response::{self, HttpResponse};
+use crate::http::{HttpResponse, Problem, Result, response};
 use crate::request::{RequestContext, body};
 
 const JSON_KIB_MAX: usize = 256;

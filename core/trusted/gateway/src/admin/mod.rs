@@ -11,8 +11,8 @@ use troika_operations::{ClientOperation, Response, ServiceError};
 
 use crate::adapters::Adapters;
 use crate::admin::commands::hosts;
-use crate::http::problem::{Problem, Result};
-use crate::http::response::{self, HttpResponse, NOT_ALLOWED};
+use crate::http::response::{self, NOT_ALLOWED};
+use crate::http::{HttpResponse, Problem, Result};
 use crate::node::status;
 use crate::request::RequestContext;
 

@@ -15,10 +15,8 @@ use troika_wire::Digest;
 use troika_wire::envelope::IdempotencyKey;
 
 use super::{AppsState, request, respond};
-use crate::http::IDEMPOTENCY_KEY;
-use crate::http::problem::{Problem, Result};
 use crate::http::reservation::Reservation;
-use crate::http::response::HttpResponse;
+use crate::http::{HttpResponse, IDEMPOTENCY_KEY, Problem, Result};
 use crate::node::Caller;
 use crate::node::staged::{StagedBlob, TAIL_BYTES_MAX};
 use crate::request::RequestContext;

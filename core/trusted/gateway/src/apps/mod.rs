@@ -14,8 +14,7 @@ use troika_operations::app::{AppOperation, AppResponse, MountPoint, MountTable};
 use troika_operations::{Response, ServiceError};
 
 use self::log::AppLog;
-use crate::http::problem::{Problem, Result};
-use crate::http::response::HttpResponse;
+use crate::http::{HttpResponse, Problem, Result};
 use crate::node::Node;
 use crate::request::RequestContext;
 

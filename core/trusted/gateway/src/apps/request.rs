@@ -5,8 +5,7 @@ use hyper::{Method, StatusCode};
 use troika_operations::app::AppRequest;
 use troika_wire::envelope::Headers;
 
-use crate::http::problem::{Problem, Result};
-use crate::http::token;
+use crate::http::{Problem, Result, token};
 use crate::request::RequestContext;
 
 pub const TOO_LARGE: Problem = Problem::too_large("A request to an app can have a body of 4 MiB.");

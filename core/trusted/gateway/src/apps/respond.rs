@@ -7,10 +7,9 @@ use troika_operations::app::AppRun;
 use troika_wire::envelope::Headers;
 
 use super::request::ADDRESS_HEADERS;
-use crate::http::TRANSPORT_HEADERS;
-use crate::http::problem::{Problem, Result};
 use crate::http::reservation::Reservation;
-use crate::http::response::{HttpResponse, value};
+use crate::http::response::value;
+use crate::http::{HttpResponse, Problem, Result, TRANSPORT_HEADERS};
 use crate::request::RequestContext;
 
 const NODE: HeaderName = HeaderName::from_static("troika-node");

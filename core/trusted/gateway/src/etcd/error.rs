@@ -6,7 +6,7 @@ use hyper::StatusCode;
 use troika_https::budget::OutOfMemoryError;
 use troika_operations::kv::KvError;
 
-use crate::http::problem::Problem;
+use crate::http::Problem;
 
 /// gRPC status codes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -18,7 +18,7 @@ use troika_operations::kv::{KvError, REQUEST_BYTES_MAX};
 use super::encoding::EtcdResponse;
 use super::error::{EtcdError, Result};
 use super::writer::{MessageWriter, SLICE_BYTES};
-use crate::http::response::{self, HttpResponse};
+use crate::http::{HttpResponse, response};
 use crate::node::metrics::traffic::FailureStatus;
 
 pub const PREFIX_BYTES: usize = 5;

@@ -27,8 +27,7 @@ pub use self::error::EtcdError;
 use self::error::{GrpcCode, Result};
 use self::framing::{EtcdMessage, Framing};
 use self::reader::MessageReader;
-use crate::http::response::HttpResponse;
-use crate::http::token;
+use crate::http::{HttpResponse, token};
 use crate::node::{Caller, Node};
 
 /// Pages do not accept POST, so these routes shadow no page.

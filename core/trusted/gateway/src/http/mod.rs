@@ -1,7 +1,7 @@
 //! HTTP's building blocks. They know nothing of the node or of any adapter.
 
 pub mod path;
-pub mod problem;
+mod problem;
 pub mod reservation;
 pub mod response;
 pub mod token;
@@ -11,8 +11,8 @@ use hyper::header::{HOST, HeaderName};
 use hyper::http::request::Parts;
 use hyper::http::uri::Authority;
 
-use self::problem::Problem;
-use crate::http::problem::Result;
+pub use self::problem::{Problem, Result, require};
+pub use self::response::HttpResponse;
 
 pub const CACHE_STATUS: HeaderName = HeaderName::from_static("cache-status");
 /// These describe framing or transport, so neither an app nor a site's rule may set them.

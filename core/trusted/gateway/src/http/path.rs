@@ -4,7 +4,7 @@ use hyper::StatusCode;
 use percent_encoding::percent_decode_str;
 use troika_operations::site::{PATH_BYTES_MAX, is_within, to_nfc};
 
-use crate::http::problem::{Problem, Result, require};
+use crate::http::{Problem, Result, require};
 
 /// Maps all equivalent paths to one name: percent-decoded, in one Unicode normal form, and without
 /// repeated slashes.

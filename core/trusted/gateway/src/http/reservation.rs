@@ -5,9 +5,7 @@ use futures_util::stream;
 use hyper::{StatusCode, header};
 use troika_https::budget::{self, Permit};
 
-use crate::http::SHORT_BYTES;
-use crate::http::problem::Result;
-use crate::http::response::{self, HttpResponse};
+use crate::http::{HttpResponse, Result, SHORT_BYTES, response};
 
 const STEP_BYTES: usize = 256 * 1024;
 

@@ -9,7 +9,7 @@ use hyper::body::Frame;
 use hyper::header::{self, HeaderName, HeaderValue};
 use serde::Serialize;
 
-use crate::http::problem::{Problem, Result};
+use crate::http::{Problem, Result};
 
 pub type ResponseBody =
     Either<Full<Bytes>, StreamBody<LocalBoxStream<'static, Result<Frame<Bytes>, String>>>>;

@@ -16,7 +16,7 @@ use troika_wire::cache::{CacheSettings, Via};
 use troika_wire::codec::decode;
 use troika_wire::envelope::{Continuation, Credential, IdempotencyKey, Reply, Request};
 
-use crate::http::problem::{Problem, Result};
+use crate::http::{Problem, Result};
 
 /// The bytes that Troxy is given at once, separately for ordering and for reads. Other requests
 /// wait here in a fair queue, so a request waits behind at most this many bytes. It is well below Troxy's own

@@ -12,7 +12,7 @@ use troika_operations::site::SiteOperation;
 use troika_wire::Digest;
 use troika_wire::cache::CacheSettings;
 
-use crate::http::problem::{Problem, Result};
+use crate::http::{Problem, Result};
 use crate::node::Node;
 use crate::node::client::TroxyClient;
 use crate::node::memory::MemoryLayout;

@@ -11,7 +11,7 @@ use troika_wire::envelope::IdempotencyKey;
 use super::Caller;
 use super::client::VotedReply;
 use super::staged::StagedBlob;
-use crate::http::problem::Result;
+use crate::http::Result;
 
 /// Well before the replicas drop an idle upload's chunks.
 const RESTAGE_AFTER: Duration = Duration::from_secs(60);

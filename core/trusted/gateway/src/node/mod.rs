@@ -30,7 +30,7 @@ use self::members::Members;
 use self::memory::MemoryLayout;
 use self::metrics::GatewayMetrics;
 use self::status::ReplicaView;
-use crate::http::problem::{Problem, Result};
+use crate::http::{Problem, Result};
 
 pub struct Node {
     pub client: TroxyClient,

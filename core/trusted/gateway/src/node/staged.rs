@@ -5,7 +5,7 @@ use troika_operations::Response;
 use troika_operations::blobs::{BlobId, BlobOperation, BlobPurpose, CHUNK_BYTES, Payload};
 
 use super::Caller;
-use crate::http::problem::{Problem, Result};
+use crate::http::{Problem, Result};
 
 /// Leaves room in the operation for a request's headers, or for the cluster config.
 pub const TAIL_BYTES_MAX: usize = CHUNK_BYTES / 2;

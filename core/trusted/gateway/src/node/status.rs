@@ -8,7 +8,7 @@ use troika_troxy::ReplicaStatus;
 use troika_wire::boundary::PillarStatus;
 use troika_wire::health::{Health, Phase};
 
-use crate::http::problem::{Problem, Result};
+use crate::http::{Problem, Result};
 use crate::node::Node;
 
 /// What this node's replica has last reported.

@@ -10,8 +10,7 @@ use serde::de::DeserializeOwned;
 use tokio::time::timeout;
 use troika_https::budget::{self, OutOfMemoryError};
 
-use crate::http::SHORT_BYTES;
-use crate::http::problem::{Problem, Result};
+use crate::http::{Problem, Result, SHORT_BYTES};
 use crate::request::RequestContext;
 
 const LINGER: Duration = Duration::from_secs(5);

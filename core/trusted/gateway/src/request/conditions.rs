@@ -6,7 +6,7 @@ use hyper::header::{self, HeaderName};
 use troika_operations::site::{Conditions, Etags};
 
 use super::if_header;
-use crate::http::problem::Result;
+use crate::http::Result;
 use crate::request::RequestContext;
 
 /// The compressed form has its own entity tag, which identifies the same version of the page.

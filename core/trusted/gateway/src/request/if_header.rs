@@ -2,8 +2,7 @@
 
 use troika_operations::site::{IfCondition, IfList};
 
-use crate::http::path;
-use crate::http::problem::{Problem, Result};
+use crate::http::{Problem, Result, path};
 use crate::request::conditions;
 
 /// Each list costs every replica a page lookup.

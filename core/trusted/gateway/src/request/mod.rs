@@ -22,8 +22,7 @@ use troika_wire::Digest;
 use troika_wire::cache::Via;
 use troika_wire::envelope::IdempotencyKey;
 
-use crate::http::problem::{Problem, Result, require};
-use crate::http::{IDEMPOTENCY_KEY, host, path, token};
+use crate::http::{IDEMPOTENCY_KEY, Problem, Result, host, path, require, token};
 use crate::node::{Caller, Node};
 
 const IDEMPOTENCY_KEY_BYTES_MAX: usize = 255;

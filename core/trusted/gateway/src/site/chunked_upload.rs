@@ -11,8 +11,7 @@ use troika_operations::blobs::{BlobPurpose, CHUNK_BYTES};
 use troika_operations::site::{Content, ResourceChange, SiteOperation, SiteTarget, SiteWrite};
 use troika_wire::StreamDigest;
 
-use crate::http::path;
-use crate::http::problem::{Problem, Result, require};
+use crate::http::{Problem, Result, path, require};
 use crate::node::Caller;
 use crate::node::staged::StagedBlob;
 use crate::site::content_type;

@@ -14,8 +14,8 @@ use troika_https::budget::unmetered;
 use troika_operations::site::Page;
 use troika_wire::Digest;
 
-use crate::http::problem::{Problem, Result};
 use crate::http::response::ChunkStream;
+use crate::http::{Problem, Result};
 use crate::request::RequestContext;
 
 const PAGE_BYTES: std::ops::RangeInclusive<u64> = 1024..=32 * 1024 * 1024;

@@ -3,7 +3,7 @@
 use hyper::header::HeaderValue;
 use troika_operations::site::{CONTENT_TYPE_BYTES_MAX, UNKNOWN_TYPE, media_type_of, with_charset};
 
-use crate::http::problem::{Problem, Result};
+use crate::http::{Problem, Result};
 
 /// What clients send when the user has specified no type.
 const UNSPECIFIC: [&str; 3] = ["", UNKNOWN_TYPE, "application/x-www-form-urlencoded"];

@@ -14,8 +14,8 @@ use troika_operations::site::{
 use troika_operations::{Response, ServiceError};
 
 use super::compression::SharedGzipCache;
-use crate::http::problem::{Problem, Result};
-use crate::http::response::{self, ChunkStream, HttpResponse, value, with_text};
+use crate::http::response::{self, ChunkStream, value, with_text};
+use crate::http::{HttpResponse, Problem, Result};
 use crate::node::Caller;
 use crate::request::RequestContext;
 use crate::request::conditions::{self, GZIP_SUFFIX};

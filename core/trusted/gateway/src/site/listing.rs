@@ -15,8 +15,7 @@ use troika_operations::site::{
 use troika_operations::{Operation, Response};
 use troika_wire::Digest;
 
-use crate::http::problem::{Problem, Result};
-use crate::http::response::{self, HttpResponse};
+use crate::http::{HttpResponse, Problem, Result, response};
 use crate::node::Caller;
 use crate::request::RequestContext;
 

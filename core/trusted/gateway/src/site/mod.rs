@@ -10,13 +10,13 @@ mod upload;
 
 use troika_operations::site::ResourceChange;
 
-use crate::http::problem::Result;
+use crate::http::Result;
 
 pub use self::chunked_upload::Uploads;
 pub use self::compression::SharedGzipCache;
 pub use self::download::get;
 pub use self::upload::put;
-use crate::http::response::{self, HttpResponse};
+use crate::http::{HttpResponse, response};
 use crate::request::RequestContext;
 
 pub async fn delete(context: &RequestContext<'_>) -> Result<HttpResponse> {

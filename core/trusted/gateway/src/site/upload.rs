@@ -8,9 +8,7 @@ use troika_operations::site::{Content, PAGE_BYTES_MAX, ResourceChange, SiteOpera
 use troika_operations::{Response, ServiceError};
 use troika_wire::StreamDigest;
 
-use crate::http::SHORT_BYTES;
-use crate::http::problem::{Problem, Result, require};
-use crate::http::response::{self, HttpResponse};
+use crate::http::{HttpResponse, Problem, Result, SHORT_BYTES, require, response};
 use crate::node::staged::StagedBlob;
 use crate::request::RequestContext;
 use crate::request::body::fill;

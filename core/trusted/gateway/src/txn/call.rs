@@ -14,8 +14,8 @@ use troika_wire::codec::encode;
 use troika_wire::envelope::IdempotencyKey;
 
 use super::{RetryThrottle, responses};
-use crate::http::problem::{Problem, Result};
 use crate::http::reservation::Reservation;
+use crate::http::{Problem, Result};
 use crate::node::Caller;
 use crate::node::locks::{LockingRequest, order_until_unblocked};
 

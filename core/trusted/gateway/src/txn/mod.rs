@@ -19,16 +19,15 @@ use troika_operations::txn::{
 };
 use troika_wire::Digest;
 
-use crate::http::SHORT_BYTES;
-use crate::http::problem::Result;
+use crate::http::{Result, SHORT_BYTES};
 
 pub use self::call::TxnCall;
 use self::call::TxnReply;
 pub use self::responses::error_response;
 pub use self::retry_throttle::RetryThrottle;
-use crate::http::problem::Problem;
 use crate::http::reservation::Reservation;
-use crate::http::response::{self, HttpResponse, NOT_ALLOWED};
+use crate::http::response::{self, NOT_ALLOWED};
+use crate::http::{HttpResponse, Problem};
 use crate::request::{RequestContext, body};
 
 /// Base64 and escapes take room beyond the 1.5 MiB of keys and values.

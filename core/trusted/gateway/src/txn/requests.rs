@@ -7,7 +7,7 @@ use troika_operations::txn::{
     AfterSteps, IDLE_SECONDS_MAX, STEPS_MAX, TxnOptions, TxnRequest, TxnStep, TxnTarget,
 };
 
-use crate::http::problem::{Problem, Result, require};
+use crate::http::{Problem, Result, require};
 
 const DEFAULT_IDLE_SECONDS: u32 = 30;
 

@@ -10,9 +10,8 @@ use troika_operations::kv::KvError;
 use troika_operations::txn::{AbortReason, TxnError, TxnLimit, TxnState, TxnStepResult};
 
 use super::call::TxnReply;
-use crate::http::problem::{Problem, Result};
 use crate::http::reservation::Reservation;
-use crate::http::response::{self, HttpResponse};
+use crate::http::{HttpResponse, Problem, Result, response};
 
 pub const UNKNOWN: Problem = Problem::new(
     StatusCode::NOT_FOUND,

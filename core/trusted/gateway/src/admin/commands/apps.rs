@@ -12,8 +12,7 @@ use troika_wire::Digest;
 use troika_wire::codec::encode;
 
 use super::CommandSender;
-use crate::http::problem::{Problem, Result, require};
-use crate::http::{host_name, path};
+use crate::http::{Problem, Result, host_name, path, require};
 use crate::node::Caller;
 use crate::node::staged::StagedBlob;
 

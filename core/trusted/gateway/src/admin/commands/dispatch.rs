@@ -9,8 +9,7 @@ use troika_operations::{ClientOperation, Response};
 
 use super::releases::{self, root};
 use super::{CommandSender, apps, hosts, keys, reads, tokens};
-use crate::http::path;
-use crate::http::problem::{Problem, Result};
+use crate::http::{Problem, Result, path};
 use crate::txn::{self, TxnCall};
 
 pub async fn run(sender: &CommandSender<'_>, command: SiteCommand) -> Result<SiteCommandResult> {

@@ -11,8 +11,7 @@ use troika_operations::{Response, ServiceError};
 use troika_platform::certificates::{KeyAndChain, NODE_SERVER_NAME};
 use troika_platform::identities::is_dns_name;
 
-use crate::http::host_name;
-use crate::http::problem::{Problem, Result, require};
+use crate::http::{Problem, Result, host_name, require};
 use crate::node::Node;
 
 /// Also returns the text for the audit log.

@@ -11,7 +11,7 @@ use troika_wire::codec::encode;
 
 use super::CommandSender;
 use crate::etcd::EtcdError;
-use crate::http::problem::{Problem, Result, require};
+use crate::http::{Problem, Result, require};
 use crate::node::Caller;
 use crate::node::staged::StagedBlob;
 

@@ -15,7 +15,7 @@ use troika_wire::codec::decode;
 
 pub use self::dispatch::{outcome_of, run};
 pub use self::sender::{CommandSender, OUTDATED};
-use crate::http::problem::Problem;
+use crate::http::Problem;
 
 /// The reason for a rejection, from the response that an audit entry has stored.
 pub fn rejection_reason(answer: &Bytes) -> Option<String> {

@@ -6,7 +6,7 @@ use troika_operations::Response;
 use troika_operations::site::{ReleaseStep, Resource, SiteOperation, SiteTarget};
 
 use super::{CommandSender, hosts};
-use crate::http::problem::{Problem, Result};
+use crate::http::{Problem, Result};
 use crate::site::listing;
 
 const ENTRIES_MAX: usize = 5000;

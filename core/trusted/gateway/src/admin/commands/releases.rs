@@ -7,8 +7,7 @@ use troika_operations::site::{
 };
 use troika_wire::codec::encode;
 
-use crate::http::problem::{Problem, Result, require};
-use crate::http::{TRANSPORT_HEADERS, host_name, path};
+use crate::http::{Problem, Result, TRANSPORT_HEADERS, host_name, path, require};
 
 const HOST_BYTES_MAX: usize = 253;
 /// Troxy sets these for each page, so a rule may not.

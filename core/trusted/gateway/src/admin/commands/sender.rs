@@ -7,7 +7,7 @@ use troika_operations::{ClientOperation, Operation, Response};
 use troika_wire::envelope::IdempotencyKey;
 
 use crate::adapters::Adapters;
-use crate::http::problem::{Problem, Result};
+use crate::http::{Problem, Result};
 use crate::node::Caller;
 use crate::node::client::AdminCapability;
 

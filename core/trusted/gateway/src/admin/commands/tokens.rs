@@ -9,8 +9,7 @@ use troika_operations::auth::{AuthOperation, TokenGrant};
 use super::CommandSender;
 use super::apps::mount_path;
 use super::releases::root;
-use crate::http::path;
-use crate::http::problem::{Problem, Result, require};
+use crate::http::{Problem, Result, path, require};
 
 const NAME_BYTES_MAX: usize = 64;
 const PREFIX_BYTES_MAX: usize = 1024;

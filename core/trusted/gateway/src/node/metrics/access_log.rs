@@ -9,8 +9,7 @@ use hyper::header::{self, HeaderValue};
 use hyper::http::request::Parts;
 use troika_api::site::LoggedRequest;
 
-use crate::http::response::HttpResponse;
-use crate::http::{CACHE_STATUS, path};
+use crate::http::{CACHE_STATUS, HttpResponse, path};
 
 const REQUESTS_MAX: usize = 10_000;
 const TEXT_BYTES_MAX: usize = 512;

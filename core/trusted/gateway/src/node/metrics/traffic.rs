@@ -9,7 +9,7 @@ use http_body_util::{Either, StreamBody};
 use hyper::StatusCode;
 use troika_api::{LATENCY_BOUNDS_US, Traffic};
 
-use crate::http::response::HttpResponse;
+use crate::http::HttpResponse;
 
 const SAMPLE_INTERVAL: u64 = 16;
 
@@ -99,8 +99,7 @@ mod tests {
     use http_body_util::BodyExt;
 
     use super::*;
-    use crate::http::problem::Problem;
-    use crate::http::response;
+    use crate::http::{Problem, response};
 
     impl HasMeter for Rc<RefCell<TrafficMeter>> {
         fn meter(&self) -> &RefCell<TrafficMeter> {
