@@ -48,8 +48,9 @@ pub enum CommandResult {
     Refused(CommandError),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[error("{reason}")]
 pub struct CommandError {
     pub kind: CommandErrorKind,
     pub reason: String,
@@ -134,11 +135,3 @@ impl CommandError {
         Self::new(CommandErrorKind::Unavailable, reason)
     }
 }
-
-impl std::fmt::Display for CommandError {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
-        self.reason.fmt(formatter)
-    }
-}
-
-impl std::error::Error for CommandError {}

@@ -55,7 +55,7 @@ impl Respond for Gateway {
         if let Some(took) = took.filter(|_| is_logged) {
             unmetered(|| node.metrics.access_log.borrow_mut().add(&head, client, &response, took));
         }
-        traffic::count(node.clone(), response)
+        traffic::count(&node.metrics.traffic, response)
     }
 
     fn is_owner(&self, headers: &HeaderMap) -> bool {

@@ -14,7 +14,6 @@ mod task;
 #[cfg(test)]
 mod tests;
 
-use std::fmt;
 use std::rc::Rc;
 
 use tokio::task::{JoinHandle, spawn_local};
@@ -27,7 +26,8 @@ pub use self::memory_budget::MemoryBudget;
 pub(crate) use self::task::Task;
 
 /// The client's share of the budget is used up.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{} MiB of memory for its clients, and no more for this one", budget_bytes >> 20)]
 pub struct OutOfMemoryError {
     budget_bytes: usize,
 }
@@ -113,12 +113,5 @@ impl Drop for ServerWaitGuard {
             account.waits.update(|count| count - 1);
             account.record_activity();
         }
-    }
-}
-
-impl fmt::Display for OutOfMemoryError {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        let mib = self.budget_bytes >> 20;
-        write!(formatter, "{mib} MiB of memory for its clients, and no more for this one")
     }
 }

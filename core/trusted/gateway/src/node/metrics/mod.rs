@@ -15,7 +15,7 @@ use troika_wire::cache::CacheCondition;
 
 use self::access_log::AccessLog;
 use self::read_stats::ReadStats;
-use self::traffic::{HasMeter, TrafficMeter};
+use self::traffic::TrafficMeter;
 use super::Node;
 
 const INTERVAL: Duration = Duration::from_secs(2);
@@ -23,17 +23,11 @@ const SAMPLES_MAX: usize = 450;
 
 #[derive(Default)]
 pub struct GatewayMetrics {
-    pub traffic: RefCell<TrafficMeter>,
+    pub traffic: Rc<RefCell<TrafficMeter>>,
     pub read_stats: RefCell<ReadStats>,
     pub cache: Cell<CacheCondition>,
     pub access_log: RefCell<AccessLog>,
     samples: RefCell<VecDeque<ActivitySample>>,
-}
-
-impl HasMeter for Rc<Node> {
-    fn meter(&self) -> &RefCell<TrafficMeter> {
-        &self.metrics.traffic
-    }
 }
 
 pub async fn run_sampler(node: Rc<Node>) {

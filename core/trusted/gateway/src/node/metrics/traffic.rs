@@ -1,6 +1,7 @@
 //! Counts responses, and times a sample of them, because reading the clock is costly in an enclave.
 
 use std::cell::RefCell;
+use std::rc::Rc;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -19,18 +20,13 @@ pub struct TrafficMeter {
     requests: u64,
 }
 
-/// Lets a response that outlives its request reach the meter.
-pub trait HasMeter: 'static {
-    fn meter(&self) -> &RefCell<TrafficMeter>;
-}
-
 /// A response extension: the status to count if the response fails without its HTTP status showing
 /// it.
 #[derive(Clone, Default)]
 pub struct FailureStatus(Arc<OnceLock<StatusCode>>);
 
-struct OpenStream<O: HasMeter> {
-    owner: O,
+struct OpenStream {
+    meter: Rc<RefCell<TrafficMeter>>,
     status: StatusCode,
     failure: FailureStatus,
 }
@@ -60,24 +56,25 @@ impl FailureStatus {
     }
 }
 
-impl<O: HasMeter> Drop for OpenStream<O> {
+impl Drop for OpenStream {
     fn drop(&mut self) {
-        self.owner.meter().borrow_mut().count(self.failure.0.get().copied().unwrap_or(self.status));
+        self.meter.borrow_mut().count(self.failure.0.get().copied().unwrap_or(self.status));
     }
 }
 
 /// Counts the response once. A stream can still fail, so it is counted when it ends or is dropped.
-pub fn count<O: HasMeter>(owner: O, mut response: HttpResponse) -> HttpResponse {
+pub fn count(meter: &Rc<RefCell<TrafficMeter>>, mut response: HttpResponse) -> HttpResponse {
     let (status, failure) =
         (response.status(), response.extensions_mut().remove::<FailureStatus>());
     response.map(|body| match body {
         Either::Left(whole) => {
             let failure = failure.and_then(|failure| failure.0.get().copied());
-            owner.meter().borrow_mut().count(failure.unwrap_or(status));
+            meter.borrow_mut().count(failure.unwrap_or(status));
             Either::Left(whole)
         }
         Either::Right(frames) => {
-            let stream = OpenStream { owner, status, failure: failure.unwrap_or_default() };
+            let failure = failure.unwrap_or_default();
+            let stream = OpenStream { meter: meter.clone(), status, failure };
             let frames = frames.inspect(move |frame| {
                 // Makes the closure capture all of `stream`, not only one field.
                 let stream = &stream;
@@ -92,20 +89,12 @@ pub fn count<O: HasMeter>(owner: O, mut response: HttpResponse) -> HttpResponse 
 
 #[cfg(test)]
 mod tests {
-    use std::rc::Rc;
-
     use bytes::Bytes;
     use futures_util::{FutureExt, stream};
     use http_body_util::BodyExt;
 
     use super::*;
     use crate::http::{Problem, response};
-
-    impl HasMeter for Rc<RefCell<TrafficMeter>> {
-        fn meter(&self) -> &RefCell<TrafficMeter> {
-            self
-        }
-    }
 
     #[test]
     fn a_download_counts_once_and_as_failed_if_it_is_cut_short() {
@@ -114,7 +103,7 @@ mod tests {
         {
             let meter = Rc::<RefCell<TrafficMeter>>::default();
             let chunks = stream::iter([Ok("first".into()), last]);
-            let response = count(meter.clone(), response::streamed(StatusCode::OK, chunks));
+            let response = count(&meter, response::streamed(StatusCode::OK, chunks));
             assert_eq!(meter.borrow().traffic.responses, [0; 5]);
             drop(response.into_body().collect().now_or_never().unwrap());
             assert_eq!(meter.borrow().traffic.responses, counts);
