@@ -27,7 +27,7 @@ impl OperatorKeys {
     pub fn open(dir: &Path, is_new: bool) -> Result<Self> {
         let ensure_file = |name: &str, mode, generate: &dyn Fn() -> Result<Vec<u8>>| {
             let path = dir.join(name);
-            if !path.exists() {
+            if files::read_if_present(&path)?.is_none() {
                 ensure!(is_new, "{} is missing", path.display());
                 files::write_atomically(&path, &generate()?, mode)?;
             }

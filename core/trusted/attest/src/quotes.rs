@@ -102,8 +102,10 @@ fn json_validity(json: &str) -> Option<Range<SystemTime>> {
 
 fn crl_validity(der: &[u8]) -> Option<Range<SystemTime>> {
     let list = X509Crl::from_der(der).ok()?;
-    let convert = |time| UNIX_EPOCH + Duration::from_secs(unix_seconds(time));
-    Some(convert(list.last_update())..convert(list.next_update()?))
+    let (from, until) = (unix_seconds(list.last_update()), unix_seconds(list.next_update()?));
+    let time = |seconds| UNIX_EPOCH + Duration::from_secs(seconds);
+    // A date that cannot be converted comes out as 0.
+    (from > 0 && until > 0).then(|| time(from)..time(until))
 }
 
 fn parse(quote: &[u8]) -> Result<Quote, EvidenceError> {
