@@ -53,6 +53,7 @@ pub enum LogJob {
 #[derive(Debug)]
 pub struct SaveJob {
     pub state: State,
+    /// The encoded certified checkpoint, which is saved with the state.
     pub label: Bytes,
 }
 

@@ -48,7 +48,7 @@ pub enum FromReplica {
     Sign(Box<EpochStart>),
     Enter(Box<EpochCertificate>),
     /// To be sent to every node as a bundle.
-    Apply(AdmissionRequest),
+    RequestAdmission(AdmissionRequest),
     Pillar(PillarStatus),
 }
 

@@ -87,6 +87,7 @@ impl Membership {
         Self { epoch, base, ..self.clone() }
     }
 
+    /// The checkpoint that the epoch starts from.
     pub fn base(&self) -> Checkpoint {
         self.base
     }

@@ -253,8 +253,8 @@ impl Troxy {
             FromReplica::Health(health) => out.output(Output::Health(health)),
             FromReplica::Pillar(status) => out.output(Output::Pillar(status)),
             FromReplica::DiskError(error) => out.output(Output::DiskError(error)),
-            FromReplica::Apply(application) => {
-                self.announce(&BundleContents::Admission(application, self.clock), out)
+            FromReplica::RequestAdmission(request) => {
+                self.announce(&BundleContents::Admission(request, self.clock), out)
             }
             FromReplica::Executed { receipt, .. }
                 if !self.context.is_member()

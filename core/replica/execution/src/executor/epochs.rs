@@ -146,8 +146,8 @@ impl<S: Service> Executor<S> {
         let member_is_up = self.heartbeats.present().any(|(.., status)| status.is_member);
         let listed = self.latest_certificate.members().incarnation(self.context.me);
         if let Some(replaces) = listed.filter(|_| member_is_up && (ticked || epoch_changed)) {
-            let application = AdmissionRequest { replaces, epoch_min: self.durability.epoch_min() };
-            out.output(Output::Troxy(FromReplica::Apply(application)));
+            let request = AdmissionRequest { replaces, epoch_min: self.durability.epoch_min() };
+            out.output(Output::Troxy(FromReplica::RequestAdmission(request)));
         }
     }
 

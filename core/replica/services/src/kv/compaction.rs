@@ -8,7 +8,7 @@ use troika_operations::kv::{KvError, Revision};
 use troika_wire::bundle::UnixMs;
 
 use super::Result;
-use super::mvcc::{MvccHead, MvccStore};
+use super::mvcc::{MvccMetadata, MvccStore};
 use crate::ensure;
 use crate::storage::{Key, KvKey, clock};
 
@@ -55,7 +55,7 @@ impl Retention {
     }
 }
 
-pub fn check_readable(head: &MvccHead, revision: Revision) -> Result<()> {
+pub fn check_readable(head: &MvccMetadata, revision: Revision) -> Result<()> {
     match head.compacted {
         _ if revision > head.revision => Err(KvError::FutureRevision),
         Some(compacted) if revision < compacted => Err(KvError::Compacted(compacted)),
@@ -157,6 +157,6 @@ pub fn sweep(mvcc: &mut MvccStore, mut budget: u64) {
         {
             mvcc.index.remove(&mvcc.batch, &change.key);
         }
-        (mvcc.head.swept, budget) = (position.next_step(), budget.saturating_sub(cost));
+        (mvcc.head.swept, budget) = (position.next_change(), budget.saturating_sub(cost));
     }
 }

@@ -72,7 +72,7 @@ fn check_locks(
         return Ok(());
     }
     let mut manager = TxnManager::open(&mvcc.batch);
-    let age = age.unwrap_or(manager.begun());
+    let age = age.unwrap_or(manager.begun_count());
     if let Err(blocking_txn) = manager.resolve_plain_write(&mut mvcc.batch, age, &mvcc.written) {
         mvcc.batch.depend_on(Key::TxnEnd(blocking_txn));
         *next = Some(Continuation::WhenWritten(Bytes::new()));

@@ -11,7 +11,7 @@ use crate::storage::tree::BTree;
 use crate::storage::{Key, KvKey, TreeId, WriteBatch};
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct MvccHead {
+pub struct MvccMetadata {
     pub revision: Revision,
     /// Requests for lower revisions are rejected.
     pub compacted: Option<Revision>,
@@ -22,11 +22,11 @@ pub struct MvccHead {
     pub bytes: u64,
 }
 
-const FIRST_HEAD: MvccHead = MvccHead {
+const FIRST_HEAD: MvccMetadata = MvccMetadata {
     revision: 1,
     compacted: None,
     oldest_revision: 0,
-    swept: HistoryPosition { revision: 2, step: 0 },
+    swept: HistoryPosition { revision: 2, sub: 0 },
     bytes: 0,
 };
 
@@ -35,7 +35,7 @@ const FIRST_HEAD: MvccHead = MvccHead {
 pub struct KeyVersion {
     pub position: HistoryPosition,
     pub created: Revision,
-    /// 0 for a deletion.
+    /// etcd's version: the puts since the key was created. It is 0 for a deletion.
     pub number: u64,
     pub lease: LeaseId,
     /// How many changes of the key came before.
@@ -74,8 +74,8 @@ pub struct MvccStore<'a, 'state> {
     pub batch: WriteBatch<'a, 'state>,
     pub index: BTree<KeyVersion>,
     pub leases: Leases,
-    pub head: MvccHead,
-    pub stored_head: MvccHead,
+    pub head: MvccMetadata,
+    pub stored_head: MvccMetadata,
     /// The position of the next change. Reading at it gives the current state.
     pub next_position: HistoryPosition,
     pub written: Vec<Bytes>,
@@ -99,8 +99,8 @@ impl<'a, 'state> MvccStore<'a, 'state> {
     /// Where to continue from a position without a change. A restore may have skipped many
     /// revisions.
     pub fn next_revision(&self, position: HistoryPosition) -> HistoryPosition {
-        let HistoryPosition { revision, step } = position;
-        let after_gap = if step == 0 { self.batch.peek(KvKey::Gap(revision)) } else { None };
+        let HistoryPosition { revision, sub } = position;
+        let after_gap = if sub == 0 { self.batch.peek(KvKey::Gap(revision)) } else { None };
         after_gap.map_or(HistoryPosition::end_of(revision), HistoryPosition::start_of)
     }
 
@@ -167,7 +167,7 @@ impl<'a, 'state> MvccStore<'a, 'state> {
         self.batch.store(KvKey::Change(self.next_position), &change);
         self.head.bytes += change.size_bytes();
         (self.head.revision, self.next_position) =
-            (self.next_position.revision, self.next_position.next_step());
+            (self.next_position.revision, self.next_position.next_change());
     }
 
     /// Returns `None` if the versions in between were compacted, so no reader can go back that far.

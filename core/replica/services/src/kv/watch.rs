@@ -41,7 +41,7 @@ pub fn poll(mvcc: &mut MvccStore, watch: KvWatch) -> Result<(Vec<WatchEvent>, Co
         } else {
             spent += SKIP_COST + change.size_bytes() as usize / 256;
         }
-        position = position.next_step();
+        position = position.next_change();
     }
 
     let is_current = position.revision > head.revision;

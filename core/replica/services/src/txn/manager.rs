@@ -59,7 +59,7 @@ impl TxnManager {
         }
     }
 
-    pub fn begun(&self) -> TxnAge {
+    pub fn begun_count(&self) -> TxnAge {
         self.counters.begun
     }
 

@@ -38,9 +38,11 @@ struct Writer {
     fetched_bytes: usize,
 }
 
+/// The store's root record. Committing it completes a save.
 #[derive(Default, Serialize, Deserialize)]
 struct Head {
     root: Option<NodeRef>,
+    /// What the caller saved with the state: its certified checkpoint.
     label: Option<Bytes>,
     /// Counts the saves.
     generation: u64,

@@ -28,12 +28,13 @@ pub type LeaseId = i64;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct HistoryPosition {
     pub revision: Revision,
-    pub step: u32,
+    /// etcd's sub-revision: the number of earlier changes in this revision.
+    pub sub: u32,
 }
 
 impl HistoryPosition {
     pub fn start_of(revision: Revision) -> Self {
-        Self { revision, step: 0 }
+        Self { revision, sub: 0 }
     }
 
     pub fn end_of(revision: Revision) -> Self {
@@ -41,8 +42,8 @@ impl HistoryPosition {
     }
 
     #[must_use]
-    pub fn next_step(self) -> Self {
-        Self { step: self.step.saturating_add(1), ..self }
+    pub fn next_change(self) -> Self {
+        Self { sub: self.sub.saturating_add(1), ..self }
     }
 }
 
