@@ -3,7 +3,7 @@
 use anyhow::{Context, ensure};
 use troika_control::messages::{Launch, OpenPlatform};
 use troika_control::start_config::StartConfig;
-use troika_dependent::{disk, listen_on_loopback, start_mesh};
+use troika_dependent::{listen_on_loopback, start_mesh};
 use troika_platform::sealing::{self, Sealed};
 use troika_platform::{CompartmentRole, Platform, PlatformError, SigningKey, random};
 use troika_runtime::channels::{
@@ -52,7 +52,7 @@ pub fn serve(launch: Launch, open: OpenPlatform, new_executor: NewExecutor) -> a
             // data to encrypt.
             if let Some(sealed) = unsaved_secret {
                 agent::store(sealed);
-                disk::sync_folders().context("cannot store the replica's key")?;
+                agent::sync_folders().context("cannot store the replica's key")?;
             }
 
             let (outbox, mut multiplexer) = (Mailbox::default(), Multiplexer::default());

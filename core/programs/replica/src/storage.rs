@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use troika_control::EventKind;
 use troika_control::start_config::{AttestationRequest, AttestationResult};
-use troika_dependent::disk::probe;
 use troika_disk::{Disk, DiskOpenError, FREE_BYTES_MIN, WriteAheadLog};
 use troika_execution::{Input, LogJob, RestartReason, SaveJob};
 use troika_runtime::links::Mesh;
@@ -63,7 +62,8 @@ pub async fn open(
                 );
             }
             Err(DiskOpenError::Store(error)) => {
-                let cause = monitor.track("opening the files", || probe(FREE_BYTES_MIN)).err();
+                let cause =
+                    monitor.track("opening the files", || agent::probe_disk(FREE_BYTES_MIN)).err();
                 let mib = FREE_BYTES_MIN / (1024 * 1024);
                 let cause = cause.map(|cause| format!("cannot write {mib} MiB: {cause}"));
                 monitor.set_error(Some(cause.unwrap_or(error.to_string())));

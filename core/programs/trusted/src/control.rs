@@ -103,8 +103,7 @@ pub fn serve_with<R: ReplicaHandle>(
         }
         (_, None) => responder.reply(Err(anyhow!("this node is not a member of a cluster"))),
     };
-    // This program asks the agent for no disk operation.
-    agent::serve_requests(program.describe()?, drop, handle)
+    agent::serve_requests(program.describe()?, handle)
 }
 
 impl TrustedProgram {

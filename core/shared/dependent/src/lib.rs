@@ -2,8 +2,6 @@
 //! SplitBFT's Preparation, Confirmation and broker. It is trusted as far as each of them is, and
 //! the trusted program does not link it. Start reading at [`serve`].
 
-pub mod disk;
-
 use std::net::{Ipv4Addr, TcpListener};
 use std::sync::Arc;
 
@@ -29,7 +27,7 @@ pub fn serve<F: Future<Output = anyhow::Result<()>> + 'static>(
         spawn_critical(multiplexer.serve(listener));
         run(config.open().await?).await
     })?;
-    agent::serve_requests(CompartmentReply::Listening { port }, disk::on_result, |_, responder| {
+    agent::serve_requests(CompartmentReply::Listening { port }, |_, responder| {
         responder.reply(Err(anyhow!("only the trusted part takes requests")))
     })
 }

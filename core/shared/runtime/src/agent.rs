@@ -1,7 +1,9 @@
 //! A compartment's side of its connection to the agent, over standard input and output.
 
-use std::io::{Write, stdin, stdout};
+use std::io::{self, Write, stdin, stdout};
 use std::process::ExitCode;
+use std::sync::mpsc::{Receiver, Sender, channel};
+use std::sync::{LazyLock, Mutex, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
@@ -13,6 +15,14 @@ use troika_control::messages::{
 use troika_platform::CompartmentRole;
 use troika_platform::sealing::Sealed;
 use troika_wire::Digest;
+
+type DiskResult = Result<(), String>;
+
+static DISK_RESULTS: LazyLock<(Sender<DiskResult>, Mutex<Receiver<DiskResult>>)> =
+    LazyLock::new(|| {
+        let (sender, receiver) = channel();
+        (sender, Mutex::new(receiver))
+    });
 
 /// The body of a compartment's `main`. `serve` must reply to the launch, unless it fails.
 pub fn run(
@@ -50,14 +60,13 @@ fn read_line<T: DeserializeOwned>() -> Option<T> {
 /// Replies to the launch, and then passes requests to `handle` until the agent exits.
 pub fn serve_requests(
     launched: CompartmentReply,
-    on_disk_result: fn(Result<(), String>),
     mut handle: impl FnMut(AgentRequest, Responder),
 ) -> ! {
     Responder(0).reply(Ok(launched));
     for line in stdin().lines().map_while(Result::ok) {
         match serde_json::from_str(&line) {
             Ok(AgentMessage::Request(number, request)) => handle(*request, Responder(number)),
-            Ok(AgentMessage::DiskResult(result)) => on_disk_result(result),
+            Ok(AgentMessage::DiskResult(result)) => _ = DISK_RESULTS.0.send(result),
             Err(error) => tracing::error!("the agent's line is malformed: {error}"),
         }
     }
@@ -88,6 +97,21 @@ pub fn store(sealed: Sealed) {
     send(&CompartmentMessage::Store(sealed));
 }
 
+/// Returns once the names of new files in the node's folders are on disk.
+pub fn sync_folders() -> io::Result<()> {
+    disk_request(&CompartmentMessage::SyncFolders)
+}
+
+pub fn probe_disk(bytes: usize) -> io::Result<()> {
+    disk_request(&CompartmentMessage::ProbeDisk(bytes))
+}
+
+fn disk_request(message: &CompartmentMessage) -> io::Result<()> {
+    let results = DISK_RESULTS.1.lock().unwrap_or_else(PoisonError::into_inner);
+    send(message);
+    results.recv().map_err(io::Error::other)?.map_err(io::Error::other)
+}
+
 /// How long to wait before [`restart`], so that the agent can send a pending response.
 pub const RESTART_DELAY: Duration = Duration::from_millis(200);
 
@@ -97,7 +121,7 @@ pub fn restart() -> ! {
 }
 
 /// Write errors are ignored: if the agent is gone, standard input ends and the process exits.
-pub fn send(message: &CompartmentMessage) {
+fn send(message: &CompartmentMessage) {
     if let Ok(json) = serde_json::to_string(message) {
         stdout().write_all((json + "\n").as_bytes()).ok();
     }
