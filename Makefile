@@ -67,9 +67,8 @@ test:
 	echo test-processes test-offline | xargs -n 1 -P 2 $(MAKE) --no-print-directory
 	@echo "Skipped all that needs Occlum or a VM, which \`make test-enclave\` and \`make test-appliance\` run."
 
-# The cluster tests mostly wait, so one more runs at once than there are cores.
 test-processes:
-	$(AS_SHIPPED) cargo test --locked --workspace -- --test-threads $$(($$(nproc) + 1))
+	$(AS_SHIPPED) cargo test --locked --workspace
 	$(AS_SHIPPED) $(HOSTILE_TEST)
 	npm --prefix $(BROWSER) test
 
