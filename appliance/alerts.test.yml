@@ -279,3 +279,39 @@ tests:
           - exp_labels: { severity: warning, job: troika, instance: a }
             exp_annotations:
               summary: "a has missed a scheduled backup. `troika events` says why."
+
+  - name: the store nears its quota at minute 10, and is compacted at minute 20
+    interval: 1m
+    input_series:
+      - { series: 'troika_stored_bytes{job="troika", instance="a"}', values: 700x9 900x9 300x9 }
+      - { series: 'troika_quota_bytes{job="troika", instance="a"}', values: 1000x29 }
+      - { series: 'troika_stored_bytes{job="troika", instance="b"}', values: 700x9 900x9 300x9 }
+      - { series: 'troika_quota_bytes{job="troika", instance="b"}', values: 1000x29 }
+    alert_rule_test:
+      - { eval_time: 9m, alertname: TroikaStoreIsNearlyFull }
+      - eval_time: 16m
+        alertname: TroikaStoreIsNearlyFull
+        exp_alerts:
+          - exp_labels: { severity: warning, job: troika }
+            exp_annotations:
+              summary: "The store uses over 80% of its quota. Delete data, compact the keys' history, or enlarge the disks."
+      - { eval_time: 21m, alertname: TroikaStoreIsNearlyFull }
+
+  - name: at minute 10, the data fills one disk and other files fill another
+    interval: 1m
+    input_series:
+      - { series: 'troika_disk_free_bytes{job="troika", instance="a"}', values: 5e9x9 9e8x9 }
+      - { series: 'troika_disk_capacity_bytes{job="troika", instance="a"}', values: 1e10x19 }
+      - { series: 'troika_disk_free_bytes{job="troika", instance="b"}', values: 5e9x9 1e8x9 }
+      - { series: 'troika_disk_capacity_bytes{job="troika", instance="b"}', values: 5.1e9x9 2e8x9 }
+    alert_rule_test:
+      - { eval_time: 9m, alertname: TroikaDiskIsNearlyFull }
+      - eval_time: 16m
+        alertname: TroikaDiskIsNearlyFull
+        exp_alerts:
+          - exp_labels: { severity: warning, job: troika, instance: a }
+            exp_annotations:
+              summary: "a has little free space. Enlarge its disk, or remove other files from it."
+          - exp_labels: { severity: warning, job: troika, instance: b }
+            exp_annotations:
+              summary: "b has little free space. Enlarge its disk, or remove other files from it."

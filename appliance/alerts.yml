@@ -44,6 +44,18 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "{{ $labels.instance }} cannot use its disk. It returns by itself once it can."
+      - alert: TroikaStoreIsNearlyFull
+        expr: max by (job) (troika_stored_bytes / troika_quota_bytes) > 0.8
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: The store uses over 80% of its quota. Delete data, compact the keys' history, or enlarge the disks.
+      - alert: TroikaDiskIsNearlyFull
+        expr: troika_disk_free_bytes < 0.1 * troika_disk_capacity_bytes or troika_disk_free_bytes < 128 * 1024 * 1024
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} has little free space. Enlarge its disk, or remove other files from it."
       - alert: TroikaNodeNeededRepair
         expr: max by (job, trouble) (max_over_time(troika_alarms[1h])) > 0
         labels: { severity: warning }

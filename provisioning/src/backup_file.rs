@@ -68,7 +68,10 @@ impl BackupReader {
         let read = file.read_exact(&mut opening).ok();
         let format = read.and_then(|()| opening.strip_prefix(MAGIC)?.try_into().ok());
         let format = u16::from_be_bytes(format.context("it is not a Troika backup")?);
-        ensure!(format == FORMAT, "it has format {format}, which this program does not know");
+        ensure!(
+            (1..=FORMAT).contains(&format),
+            "it has format {format}, which this program does not know"
+        );
         let (Frame::Header(header), bytes) = read_frame(&mut file)? else { bail!(ALTERED) };
         contents.add(&bytes);
         ensure!(header.history.verify().is_some(), ALTERED);

@@ -122,7 +122,7 @@ fn sealed_commands_and_their_results_open() {
 fn a_backup_is_identified_by_the_digest_of_its_header() {
     for case in cases(&load("backup-header")) {
         let file = BASE64_STANDARD.decode(text(&case["bytes"])).unwrap();
-        let mut frames = file.strip_prefix(&backup::file_prefix()[..]).unwrap();
+        let mut frames = &file.strip_prefix(backup::MAGIC).unwrap()[size_of_val(&backup::FORMAT)..];
         let (frame, _) = backup_file::read_frame(&mut frames).unwrap();
         assert!(matches!(frame, Frame::Header(it) if json!(it.digest()) == case["digest"]));
     }

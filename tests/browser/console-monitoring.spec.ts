@@ -40,6 +40,8 @@ test("a lower threshold under load makes the nodes order all reads, and a higher
     await operator.go("Overview");
     await expect(operator.page.getByText("Requests per second").first().locator("+ dd")).toHaveText(/^[1-9]/);
     await expect(operator.table("Clients").getByRole("row").nth(1)).toContainText(/[KM]iB of 192 MiB/);
+    await expect(operator.page.getByText("Quota", { exact: true }).locator("+ dd")).toHaveText(/^[\d,.]+ [MGT]iB$/);
+    await expect(operator.table("Disks").getByRole("row").nth(1)).toContainText(/\d [MGT]iB/);
     await operator.checkPage("overview");
   } finally {
     load.abort();

@@ -26,6 +26,8 @@ const HOST_SECRET_HEADER: &[u8] = b"TROIKA\x00\x01";
 pub const SEALED: &str = "identity.sealed";
 pub const REPLICA_SEALED: &str = "replica.sealed";
 pub const DATA: &str = "data";
+/// Where the replica moves its data folder until it has been repaired.
+pub const QUARANTINED: [&str; 2] = ["damaged", "diverged"];
 
 pub struct NodeFolder {
     pub dir: PathBuf,

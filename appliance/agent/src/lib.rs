@@ -10,6 +10,7 @@ pub mod client;
 mod collateral;
 mod compartment;
 mod config;
+mod disk_space;
 pub mod doctor;
 mod enclave_package;
 mod events;
@@ -156,7 +157,8 @@ impl Agent {
             tokio::select! {
                 failed = self.serve_api() => failed,
                 never = updater.run(), if config.mode == Mode::Sgx => never,
-                never = schedule::run(node.clone(), backups, &folder.event_log) => never,
+                never = disk_space::report(&node, &folder.dir) => never,
+                never = schedule::run(node.clone(), backups, folder) => never,
             }
         };
         tokio::select! {

@@ -7,7 +7,7 @@ use anyhow::{Result, anyhow, bail};
 use bytes::Bytes;
 use futures_util::Stream;
 use futures_util::stream::try_unfold;
-use troika_api::{Collateral, Metrics, NodeInfo};
+use troika_api::{Collateral, DiskSpace, Metrics, NodeInfo};
 use troika_control::messages::{AgentRequest, CompartmentReply};
 
 use crate::compartment::CompartmentHandle;
@@ -44,6 +44,10 @@ impl NodeHandle {
             bail!(UNEXPECTED_REPLY)
         };
         Ok(*metrics)
+    }
+
+    pub async fn report_disk_space(&self, disk: DiskSpace) -> Result<()> {
+        self.request(AgentRequest::DiskSpace(disk)).await.map(drop)
     }
 
     pub fn backup(self, ticket: String) -> impl Stream<Item = Result<Bytes>> {

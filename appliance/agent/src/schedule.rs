@@ -12,19 +12,23 @@ use troika_api::{EventKind, Schedule};
 use troika_control::messages::AgentRequest;
 use troika_wire::health::Phase;
 
-use crate::events::EventLog;
+use crate::disk_space::check_backup_fits;
+use crate::folder::NodeFolder;
 use crate::node::NodeHandle;
 
 const INTERVAL: Duration = Duration::from_secs(1);
 const RETRY_MAX: Duration = Duration::from_secs(600);
 const EXTENSION: &str = "troika-backup";
 
-pub async fn run(node: NodeHandle, dir: PathBuf, event_log: &EventLog) -> ! {
-    let mut last = None;
+pub async fn run(node: NodeHandle, dir: PathBuf, folder: &NodeFolder) -> ! {
+    let (event_log, mut last) = (&folder.event_log, None);
     loop {
         sleep(INTERVAL).await;
         let metrics =
             node.metrics().await.ok().filter(|metrics| metrics.status.phase == Phase::Voting);
+        let stored_bytes = metrics.as_ref().and_then(|one| one.status.storage.stored_bytes);
+        // The size is unknown only just after a start, or while an older release's data is migrated.
+        let stored_bytes = stored_bytes.unwrap_or(0);
         let Some(Schedule { every_seconds, keep }) = metrics.and_then(|metrics| metrics.schedule)
         else {
             continue;
@@ -37,7 +41,9 @@ pub async fn run(node: NodeHandle, dir: PathBuf, event_log: &EventLog) -> ! {
         if last.is_some_and(|last| now.duration_since(last).is_ok_and(|since| since < every)) {
             continue;
         }
-        match write(&node, &dir, now, keep.into()).await {
+        let check_fits =
+            async |bytes| check_backup_fits(&folder.dir, &dir, stored_bytes, bytes).await;
+        match write(&node, &dir, now, keep.into(), stored_bytes, check_fits).await {
             Ok(file) => {
                 last = Some(now);
                 event_log.record(EventKind::Backup { file });
@@ -53,15 +59,26 @@ pub async fn run(node: NodeHandle, dir: PathBuf, event_log: &EventLog) -> ! {
 }
 
 /// Returns the file's name.
-async fn write(node: &NodeHandle, dir: &Path, now: SystemTime, keep: usize) -> Result<String> {
+async fn write(
+    node: &NodeHandle,
+    dir: &Path,
+    now: SystemTime,
+    keep: usize,
+    expected_bytes: u64,
+    check_fits: impl AsyncFn(u64) -> Result<()>,
+) -> Result<String> {
     let name = format!("{}.{EXTENSION}", troika_attest::date(now).replace(':', "_"));
     let (temporary, path) = (dir.join("unfinished"), dir.join(&name));
     let fill = async {
         tokio::fs::create_dir_all(dir).await?;
+        // Free what a crash or a lowered `keep` has left behind, before the space is measured.
         let mut file = tokio::fs::File::create(&temporary).await?;
+        remove_oldest(dir, &path, keep.max(1)).await;
+        check_fits(expected_bytes).await?;
         let ticket = node.request_text(AgentRequest::ScheduledBackup).await?;
         let mut chunks = pin!(node.clone().backup(ticket));
         while let Some(bytes) = chunks.try_next().await? {
+            check_fits(bytes.len() as u64).await?;
             file.write_all(&bytes).await?;
         }
         file.flush().await?;
@@ -72,11 +89,16 @@ async fn write(node: &NodeHandle, dir: &Path, now: SystemTime, keep: usize) -> R
     let filled = fill.await;
     tokio::fs::remove_file(&temporary).await.ok();
     filled.with_context(|| format!("cannot write {name}"))?;
-    let others = list_backups(dir).await.into_iter().rev().filter(|(_, other)| *other != path);
-    for (_, old) in others.skip(keep.saturating_sub(1)) {
+    remove_oldest(dir, &path, keep.saturating_sub(1)).await;
+    Ok(name)
+}
+
+/// Leaves `new`, and the latest `keep` of the other backups.
+async fn remove_oldest(dir: &Path, new: &Path, keep: usize) {
+    let others = list_backups(dir).await.into_iter().rev().filter(|(_, other)| other != new);
+    for (_, old) in others.skip(keep) {
         tokio::fs::remove_file(old).await.ok();
     }
-    Ok(name)
 }
 
 /// Lists the scheduled backups, oldest first. Files with other names are ignored.

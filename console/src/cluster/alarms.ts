@@ -2,10 +2,15 @@
 
 import { toSentence } from "../api/errors";
 import type { AlarmKind, NodeStatus } from "../api/types";
-import { duration, nodeList } from "../ui";
+import { duration, nodeList, size } from "../ui";
 import type { Cluster, Member } from "./cluster";
+import { percentOf, storageOf, usageOf } from "./storage";
 
 const CERTIFICATE_WARNING_MS = 14 * 86_400_000;
+// These thresholds are the same as in appliance/alerts.yml.
+const QUOTA_WARNING_PERCENT = 80;
+const FREE_WARNING_PERCENT = 10;
+const FREE_WARNING_BYTES = 128 * 1024 * 1024;
 
 export interface Alarm {
   what: string;
@@ -34,7 +39,12 @@ const ALARM_TEXTS: Record<AlarmKind, [what: string, remedy: string]> = {
 };
 
 export function alarmsOf(cluster: Cluster): Alarm[] {
-  const all = [...quorumAlarms(cluster), ...cluster.members.flatMap(memberAlarms), ...clusterAlarms(cluster)];
+  const all = [
+    ...quorumAlarms(cluster),
+    ...cluster.members.flatMap(memberAlarms),
+    ...quotaAlarms(cluster),
+    ...clusterAlarms(cluster),
+  ];
   const distinct = new Map(all.map((alarm) => [alarm.what, alarm]));
   return [...distinct.values()].toSorted((a, b) => Number(b.isCritical) - Number(a.isCritical));
 }
@@ -63,7 +73,7 @@ function quorumAlarms({ isServing, members, quorum, disconnected }: Cluster): Al
 }
 
 function memberAlarms({ id, live, isUnreachable, addresses }: Member): Alarm[] {
-  if (live) return nodeAlarms(live.node);
+  if (live) return [...nodeAlarms(live.node), ...diskSpaceAlarms(live.node)];
   const remedy = `Start it, or check that ${addresses.console} can be reached. If it is permanently lost, replace it.`;
   return isUnreachable ? [{ what: `Node ${id} does not answer.`, remedy, page: NODES, isCritical: true }] : [];
 }
@@ -89,6 +99,23 @@ function nodeAlarms({ node: id, alarms, disk_error, attestation }: NodeStatus): 
     found.push({ what: toSentence(`node ${peer} is refused: ${why}`), remedy, page: ATTESTATION, isCritical: true });
   }
   return found;
+}
+
+function diskSpaceAlarms(status: NodeStatus): Alarm[] {
+  const { disk } = storageOf(status);
+  if (!disk) return [];
+  const { free_bytes: free, capacity_bytes: capacity } = disk;
+  if (free >= FREE_WARNING_BYTES && percentOf(free, capacity) >= FREE_WARNING_PERCENT) return [];
+  const remedy = "Enlarge its disk, or remove other files from it.";
+  return [{ what: `Node ${status.node} has only ${size(free)} free.`, remedy, isCritical: false }];
+}
+
+function quotaAlarms({ members }: Cluster): Alarm[] {
+  const usage = usageOf(members);
+  const used = usage?.quota == null ? 0 : percentOf(usage.stored, usage.quota);
+  if (used < QUOTA_WARNING_PERCENT) return [];
+  const remedy = "Writes beyond the quota are refused. Delete data, compact the keys' history, or enlarge the disks.";
+  return [{ what: `The store uses ${used}% of its quota.`, remedy, isCritical: used >= 99 }];
 }
 
 function clusterAlarms({ status, isServing, members }: Cluster): Alarm[] {

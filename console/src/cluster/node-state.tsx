@@ -1,8 +1,9 @@
 import type { ReactElement } from "react";
 
 import type { NodeStatus } from "../api/types";
-import { Badge, timeOfDay, type Tone } from "../ui";
+import { Badge, size, timeOfDay, type Tone } from "../ui";
 import { type Cluster, type Member, useCluster } from "./cluster";
+import { percentOf } from "./storage";
 
 const PHASES: Record<NodeStatus["phase"], string> = {
   starting: "Starting",
@@ -14,9 +15,15 @@ const PHASES: Record<NodeStatus["phase"], string> = {
 
 export function NodeState({ member }: { member: Member }): ReactElement {
   const [tone, label] = stateOf(member, useCluster());
+  const transfer = member.live?.node.transfer;
   return (
     <span className="row tight">
       <Badge tone={tone}>{label}</Badge>
+      {transfer && (
+        <span className="hint">
+          fetched {Math.min(100, percentOf(transfer.done_bytes, transfer.total_bytes))}% of {size(transfer.total_bytes)}
+        </span>
+      )}
       {!member.live && member.last && <span className="hint">stale, from {timeOfDay(member.lastAt)}</span>}
     </span>
   );

@@ -3,15 +3,20 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, UNIX_EPOCH};
 
+use bytesize::ByteSize;
 use serde_json::json;
-use troika_api::{ClusterStatus, Mode};
+use troika_api::{ClusterStatus, DiskSpace, Mode, StorageStatus};
 use troika_wire::Protocol;
-use troika_wire::health::Phase;
+use troika_wire::health::{Phase, TransferProgress};
 
 use crate::admin_client::latest_status;
 use crate::{CliContext, MemberStatus, NodeEntry, date, is_rejected, table};
 
 const CERTIFICATE_WARNING: Duration = Duration::from_secs(14 * 24 * 60 * 60);
+/// These thresholds are the same as in appliance/alerts.yml.
+const QUOTA_WARNING_PERCENT: u64 = 80;
+const FREE_WARNING_PERCENT: u64 = 10;
+const FREE_WARNING_BYTES: u64 = 128 << 20;
 
 pub async fn run(context: &CliContext) -> anyhow::Result<()> {
     let mut admin = context.admin_client()?;
@@ -43,7 +48,7 @@ pub async fn run(context: &CliContext) -> anyhow::Result<()> {
         (true, _) => format!("is serving, and can lose {spare} more nodes"),
     };
     let attested = if mode == Mode::Sgx { "attested" } else { "NOT attested" };
-    let header = ["NODE", "KEY", "STATE", "EPOCH", "VIEW", "EXECUTED", "RELEASE", "URL"];
+    let header = ["NODE", "KEY", "STATE", "EPOCH", "VIEW", "EXECUTED", "FREE", "RELEASE", "URL"];
     let rows = entries.iter().zip(&survey).map(row);
     let warnings = warnings(&cluster, &survey);
     let ordering = match cluster.protocol {
@@ -56,7 +61,9 @@ pub async fn run(context: &CliContext) -> anyhow::Result<()> {
         cluster.term,
         cluster.level,
         table([header.map(str::to_owned).into()].into_iter().chain(rows)),
-        table(tls_and_backup_rows(&cluster)),
+        table(
+            [storage_row(latest_storage(&survey))].into_iter().chain(tls_and_backup_rows(&cluster))
+        ),
         warnings.iter().map(|warning| format!("\n! {warning}")).collect::<String>(),
     );
     let to_json = |seen: &anyhow::Result<MemberStatus>| match seen {
@@ -72,7 +79,7 @@ fn row((entry, seen): (&NodeEntry, &anyhow::Result<MemberStatus>)) -> Vec<String
     let mut cells =
         vec![entry.id.to_string(), entry.key.map(|key| key.short()).unwrap_or_default()];
     cells.extend(match seen {
-        Err(_) => ["unreachable", "-", "-", "-", "-"].map(str::to_owned),
+        Err(_) => ["unreachable", "-", "-", "-", "-", "-"].map(str::to_owned),
         Ok(MemberStatus { node, .. }) => {
             let state = match node.phase {
                 _ if node.disk_error.is_some() => "disk error",
@@ -84,17 +91,52 @@ fn row((entry, seen): (&NodeEntry, &anyhow::Result<MemberStatus>)) -> Vec<String
                 Phase::ColdStart => "cold start",
                 Phase::CatchingUp => "catching up",
             };
+            let progress = node.transfer.map(describe_transfer).unwrap_or_default();
             [
-                state.to_owned(),
+                format!("{state}{progress}"),
                 node.epoch.to_string(),
                 node.view.to_string(),
                 node.executed.to_string(),
+                node.storage
+                    .disk
+                    .map_or("-".to_owned(), |disk| ByteSize(disk.free_bytes).to_string()),
                 node.release.version.clone(),
             ]
         }
     });
     cells.push(entry.url.clone());
     cells
+}
+
+fn describe_transfer(TransferProgress { done_bytes, total_bytes }: TransferProgress) -> String {
+    format!(" ({}% of {})", percent(done_bytes, total_bytes).min(100), ByteSize(total_bytes))
+}
+
+fn percent(part: u64, whole: u64) -> u64 {
+    part.saturating_mul(100) / whole.max(1)
+}
+
+/// A node that is behind or cut off has an old reading, so this takes the one that is furthest.
+fn latest_storage(survey: &[anyhow::Result<MemberStatus>]) -> StorageStatus {
+    let nodes = survey.iter().flatten().map(|one| &one.node);
+    let known = nodes.filter(|node| node.storage.stored_bytes.is_some());
+    known
+        .max_by_key(|node| (node.epoch, node.executed))
+        .map(|node| node.storage)
+        .unwrap_or_default()
+}
+
+fn storage_row(storage: StorageStatus) -> Vec<String> {
+    let value = match (storage.stored_bytes.map(ByteSize), storage.quota_bytes.map(ByteSize)) {
+        (Some(stored), Some(quota)) => format!("{stored} of a quota of {quota}"),
+        (Some(stored), None) => stored.to_string(),
+        (None, _) => "not known yet".to_owned(),
+    };
+    vec!["Stored".to_owned(), value]
+}
+
+fn is_nearly_full(DiskSpace { free_bytes, capacity_bytes }: DiskSpace) -> bool {
+    free_bytes < FREE_WARNING_BYTES || percent(free_bytes, capacity_bytes) < FREE_WARNING_PERCENT
 }
 
 fn tls_and_backup_rows(cluster: &ClusterStatus) -> Vec<Vec<String>> {
@@ -130,6 +172,12 @@ fn warnings(cluster: &ClusterStatus, survey: &[anyhow::Result<MemberStatus>]) ->
         all.extend(status.alarms.iter().map(ToString::to_string));
         let disk_error = status.disk_error.iter();
         all.extend(disk_error.map(|error| format!("node {id} cannot use its disk: {error}")));
+        if let Some(disk) = status.storage.disk.filter(|disk| is_nearly_full(*disk)) {
+            let free = ByteSize(disk.free_bytes);
+            all.insert(format!(
+                "node {id} has only {free} free; enlarge its disk, or remove other files from it"
+            ));
+        }
         let (alarm, refused) = (&status.attestation.collateral_alarm, &status.attestation.refused);
         all.extend(alarm.iter().map(|alarm| format!("node {id}: {alarm}")));
         all.extend(refused.iter().map(|(peer, why)| format!("node {peer} is refused: {why}")));
@@ -140,6 +188,11 @@ fn warnings(cluster: &ClusterStatus, survey: &[anyhow::Result<MemberStatus>]) ->
                 all.insert(format!("a cold start waits for node {peer}; if that node is lost, see `troika cluster start-without`"));
             }
         }
+    }
+    let StorageStatus { stored_bytes, quota_bytes, .. } = latest_storage(survey);
+    let used = stored_bytes.zip(quota_bytes).map(|(stored, quota)| percent(stored, quota));
+    if let Some(used) = used.filter(|used| *used >= QUOTA_WARNING_PERCENT) {
+        all.insert(format!("the store uses {used}% of its quota; delete data, compact the keys' history, or enlarge the disks"));
     }
     let soon = (UNIX_EPOCH.elapsed().unwrap_or_default() + CERTIFICATE_WARNING).as_secs();
     let expiring = cluster.certificate.as_ref().filter(|one| {

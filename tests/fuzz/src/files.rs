@@ -1,5 +1,6 @@
 //! Fuzzes the files that a node reads from its folder.
 
+use bytes::Bytes;
 use troika_api::CompartmentRole;
 use troika_api::backup::Frame;
 use troika_disk::segment::{self, SegmentCipher};
@@ -7,7 +8,9 @@ use troika_execution::{Executor, ExecutorInit};
 use troika_platform::sealing::{Sealed, unseal};
 use troika_platform::{HostSecrets, Native};
 use troika_services::Router;
-use troika_store::{Database, RecoveredState, State, Store, StoreError, Table};
+use troika_store::{
+    Commit, Database, Keyspace, RecoveredState, RowId, State, Store, StoreError, Thresholds,
+};
 use troika_wire::codec::decode;
 use troika_wire::epoch::MemberKeys;
 use troika_wire::log::Append;
@@ -26,7 +29,7 @@ pub fn log_file(bytes: &[u8]) {
         .expect("three is a valid cluster size");
     let context =
         ReplicaContext::new(NodeId(0), Incarnation([1; 16]), &member_keys, Settings::default());
-    let state = State::in_memory().expect("memory works");
+    let state = State::in_memory(Thresholds::TINY).expect("memory works").seal();
     let recovered =
         RecoveredState { state, label: None, log: Append::merge([append]), alarm_kind: None };
     Executor::new(
@@ -39,13 +42,14 @@ pub fn log_file(bytes: &[u8]) {
 pub fn database(bytes: &[u8]) {
     let split = bytes.split_first().and_then(|(at, rest)| rest.split_at_checked(usize::from(*at)));
     let Some((head, row)) = split else { return };
-    let Ok((mut state, _)) = Store::open(CorruptDatabase { head: head.into(), row: row.into() })
-    else {
-        return;
-    };
-    assert_eq!(state.get(Table(0), b"key"), None);
-    state.put(Table(0), b"key", "value".into());
-    assert_eq!(state.save("label".into()).is_err(), state.store().failure().is_some());
+    let database =
+        CorruptDatabase { head: Bytes::copy_from_slice(head), row: Bytes::copy_from_slice(row) };
+    let Ok((saved, _)) = Store::open(database, Thresholds::TINY) else { return };
+    let mut state = saved.to_state();
+    assert_eq!(state.get(Keyspace(0), b"key"), None);
+    state.put(Keyspace(0), "key".into(), "value".into());
+    let result = saved.store().save(&state.seal(), "label".into());
+    assert_eq!(result.is_err(), saved.store().failure().is_some());
 }
 
 pub fn sealed_identity(bytes: &[u8]) {
@@ -62,28 +66,24 @@ pub fn backup_frame(bytes: &[u8]) {
 }
 
 struct CorruptDatabase {
-    head: Vec<u8>,
-    row: Vec<u8>,
+    head: Bytes,
+    row: Bytes,
 }
 
 impl Database for CorruptDatabase {
-    fn get(&mut self, _: &Digest) -> Result<Option<Vec<u8>>, StoreError> {
+    fn get(&self, _: RowId) -> Result<Option<Bytes>, StoreError> {
         Ok(Some(self.row.clone()))
     }
 
-    fn head(&mut self) -> Result<Option<Vec<u8>>, StoreError> {
+    fn row_ids(&self, _: RowId, _: usize) -> Result<Vec<RowId>, StoreError> {
+        Ok(Vec::new())
+    }
+
+    fn head(&self) -> Result<Option<Bytes>, StoreError> {
         Ok(Some(self.head.clone()))
     }
 
-    fn put(&mut self, _: &Digest, _: &[u8]) -> Result<(), StoreError> {
-        Ok(())
-    }
-
-    fn delete(&mut self, _: &Digest) -> Result<(), StoreError> {
-        Ok(())
-    }
-
-    fn commit(&mut self, _: &[u8]) -> Result<(), StoreError> {
+    fn commit(&self, _: Commit) -> Result<(), StoreError> {
         Ok(())
     }
 }

@@ -6,7 +6,7 @@ use rand::RngExt;
 use troika_attest::ClusterConfig;
 use troika_disk::segment::{self, SegmentCipher};
 use troika_execution::LogJob;
-use troika_store::{MemoryDatabase, RecoveredState, Store, StoreError};
+use troika_store::{MemoryDatabase, RecoveredState, Store, StoreError, Thresholds};
 use troika_wire::MacKey;
 use troika_wire::codec::{decode, encode};
 use troika_wire::log::Append;
@@ -31,7 +31,7 @@ impl SimulatedDisk {
     #[must_use]
     pub fn image(&self) -> Self {
         Self {
-            database: self.database.committed(),
+            database: self.database.copy(),
             log: self.log.clone(),
             unsynced: None,
             is_damaged: self.is_damaged,
@@ -57,7 +57,7 @@ impl SimulatedDisk {
         if self.is_damaged {
             return Err(StoreError::Damaged("a torn record made the log unreadable".into()));
         }
-        let (state, label) = Store::open(self.database.clone())?;
+        let (state, label) = Store::open(self.database.clone(), Thresholds::TINY)?;
         Ok(RecoveredState { state, label, log: Append::merge(self.log.clone()), alarm_kind: None })
     }
 

@@ -157,7 +157,8 @@ impl World {
             }
             (Job::Watch(number), KvOutcome::Events(events)) => {
                 let next = reply.continuation.as_ref().ok_or_else(unexpected)?;
-                let whole = watchers[number].handle_reply(events, next).ok_or_else(unexpected)?;
+                let whole =
+                    watchers[number].handle_reply(revision, events, next).ok_or_else(unexpected)?;
                 history.watchers[number]
                     .1
                     .push(whole.into_iter().map(|event| event.item).collect());

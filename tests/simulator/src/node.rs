@@ -201,12 +201,10 @@ impl SimulatedNode {
                     NodeEffects::default()
                 }
             }
-            NodeInput::Local(LocalMessage::Save(SaveJob { state, label })) => {
-                single_output(match state.save(label) {
-                    Ok(()) => LocalMessage::Executor(execution::Input::Saved),
-                    Err(error) => LocalMessage::Restart(RestartReason::Store(error)),
-                })
-            }
+            NodeInput::Local(LocalMessage::Save(job)) => single_output(match job.run() {
+                Ok(done) => LocalMessage::Executor(done),
+                Err(error) => LocalMessage::Restart(RestartReason::Store(error)),
+            }),
             NodeInput::EndTurn(StagePort::Troxy) => {
                 self.on_troxy(|stage, out| stage.end_turn(now, out))
             }

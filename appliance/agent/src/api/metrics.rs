@@ -7,7 +7,7 @@ use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, text};
 use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 use serde::Serialize;
-use troika_api::{ClientLoad, LATENCY_BOUNDS_US, Metrics, NodeStatus, Traffic};
+use troika_api::{ClientLoad, LATENCY_BOUNDS_US, Metrics, NodeStatus, StorageStatus, Traffic};
 use troika_wire::health::{AlarmKind, Phase};
 
 pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -34,6 +34,7 @@ impl Collector for Scrape {
         out.gauge("member", "Whether this node is a member of a cluster.", self.metrics.is_some())?;
         let Some(metrics) = &self.metrics else { return Ok(()) };
         out.node_status(&metrics.status, metrics.nodes)?;
+        out.storage(metrics.status.storage)?;
         let quorum = metrics.quorum as u64;
         out.gauge("quorum", "Nodes that must vote for the cluster to serve.", quorum)?;
         out.traffic(&metrics.traffic)?;
@@ -98,6 +99,21 @@ impl MetricsWriter<'_> {
             alarms.encode_family(&[("trouble", name_of(kind))])?.encode_gauge(&count)?;
         }
         Ok(())
+    }
+
+    /// A value that is not known yet is left out, because 0 would raise an alert.
+    fn storage(&mut self, storage: StorageStatus) -> fmt::Result {
+        let StorageStatus { stored_bytes, quota_bytes, disk } = storage;
+        let (free, capacity) = disk.map(|disk| (disk.free_bytes, disk.capacity_bytes)).unzip();
+        let gauges = [
+            ("stored_bytes", "The size of all live data in the store.", stored_bytes),
+            ("quota_bytes", "The limit on that size, which follows from the disks.", quota_bytes),
+            ("disk_free_bytes", "Free space on the disk of this node's data.", free),
+            ("disk_capacity_bytes", "That free space plus this node's data files.", capacity),
+        ];
+        gauges.into_iter().try_for_each(|(name, help, value)| {
+            value.map_or(Ok(()), |value| self.gauge(name, help, value))
+        })
     }
 
     fn traffic(&mut self, traffic: &Traffic) -> fmt::Result {

@@ -24,6 +24,7 @@ import {
   type Tone,
 } from "../../ui";
 import { Clients } from "./clients";
+import { Storage } from "./storage";
 
 /** The number of samples that a latency is estimated from. */
 const LATENCY_SPAN = 5;
@@ -40,6 +41,7 @@ export function Overview(): ReactElement {
       <Alarms />
       <NodesCard />
       <Loaded query={activity}>{(histories) => <Traffic histories={histories} />}</Loaded>
+      <Storage />
     </Page>
   );
 }

@@ -7,8 +7,9 @@ use anyhow::Context;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use troika_control::start_config::StartConfig;
-use troika_disk::Disk;
-use troika_execution::{Executor, ExecutorInit, Input, Output, PeerMessage};
+use troika_disk::{DATABASE, Disk};
+use troika_execution::{Executor, ExecutorInit, Input, Output, PeerMessage, RestartReason};
+use troika_format1::{Conversion, Format1Database, ServingRows};
 use troika_hybster::HybsterLane;
 use troika_runtime::agent::sync_folders;
 use troika_runtime::links::{EXECUTION_CHANNEL, FIRST_PILLAR_CHANNEL, Links, Mesh};
@@ -147,7 +148,8 @@ pub(crate) fn start_execution(
 ) -> std::io::Result<()> {
     let ReplicaSetup { start_config, new_executor, owner, mesh, troxy, authenticator, .. } = setup;
     let (context, member_keys) = (start_config.context(), start_config.member_keys.clone());
-    let disk = Disk { dir: setup.dir, key: setup.storage_key, sync_folders };
+    let mut disk =
+        Disk { dir: setup.dir, key: setup.storage_key, database: DATABASE, sync_folders };
     let listener = setup.multiplexer.add_listener(EXECUTION_CHANNEL);
     let run = move || async move {
         let error_outlet = troxy.clone();
@@ -155,11 +157,35 @@ pub(crate) fn start_execution(
             error_outlet.post(FromReplica::DiskError(error));
             error_outlet.gauge.notify();
         })?;
-        storage::wait_for_upgraded_quorum(&mesh).await?;
-        let (recovered, log) = storage::open(&disk, &monitor).await?;
-        let init = ExecutorInit { context, member_keys, check_proof, recovered };
-        let mut executor = new_executor(init, owner);
-        let workers = DiskWorkers::start(&disk, log, &own, &monitor)?;
+        let old = Format1Database::open(&mut disk)
+            .unwrap_or_else(|error| storage::restart(&disk, &RestartReason::Store(error)));
+        let is_upgrading = old.is_some() || storage::is_upgrading(&mesh).await?;
+        let is_unconverted = || !disk.has_database() || matches!(disk.open_store(), Ok((_, None)));
+        let opened = match is_upgrading && is_unconverted() {
+            true => None,
+            false => Some(storage::open(&disk, &monitor).await?),
+        };
+        let (mut executor, workers): (Box<ExecutionStage>, _) = match opened
+            .filter(|(it, _)| it.label.is_some() || !is_upgrading)
+        {
+            Some((recovered, log)) => {
+                let init = ExecutorInit { context, member_keys, check_proof, recovered };
+                (new_executor(init, owner), Some(DiskWorkers::start(&disk, log, &own, &monitor)?))
+            }
+            None => (
+                Box::new(Conversion::new(
+                    context,
+                    member_keys,
+                    check_proof,
+                    disk.clone(),
+                    old.clone(),
+                )),
+                None,
+            ),
+        };
+        if let Some(old) = old {
+            executor = Box::new(ServingRows::new(executor, old));
+        }
 
         let wakes = vec![troxy.gauge.clone(), ordering.gauge.clone()];
         let mut authenticate = authenticator.open().await?;
@@ -170,8 +196,8 @@ pub(crate) fn start_execution(
                 }
                 Output::Ordering(message) => ordering.post(message),
                 Output::Troxy(message) => troxy.post(message),
-                Output::Log(job) => _ = workers.log.send(job),
-                Output::Save(save) => _ = workers.database.send(save),
+                Output::Log(job) => _ = workers.as_ref().map(|it| it.log.send(job)),
+                Output::Save(save) => _ = workers.as_ref().map(|it| it.database.send(save)),
                 Output::Restart(why) => storage::restart(&disk, &why),
             }
             None

@@ -3,7 +3,7 @@
 //! A failed write or fsync is never retried, because its effect on the disk is unknown. The
 //! incarnation ends, and the next one starts from the data that it can read and write back.
 
-use std::sync::mpsc::{Sender, channel};
+use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::Duration;
 
 use troika_control::EventKind;
@@ -12,11 +12,12 @@ use troika_disk::{Disk, DiskOpenError, FREE_BYTES_MIN, WriteAheadLog};
 use troika_execution::{Input, LogJob, RestartReason, SaveJob};
 use troika_runtime::links::Mesh;
 use troika_runtime::{Mailbox, agent};
-use troika_store::{RecoveredState, StoreError};
+use troika_store::{RecoveredState, Store, StoreError};
 use troika_wire::health::AlarmKind;
 
 use crate::disk_monitor::DiskMonitor;
 
+const DATABASE_WRITE: &str = "a write to the database";
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
 
 /// Execution has at most one append and one save in flight, which bounds both queues.
@@ -25,23 +26,10 @@ pub struct DiskWorkers {
     pub database: Sender<SaveJob>,
 }
 
-/// Waits until a quorum runs this release. Until then the files stay unchanged, so that the older
-/// release can still use them.
-pub async fn wait_for_upgraded_quorum(mesh: &Mesh) -> anyhow::Result<()> {
-    if !may_open_data(mesh).await? {
-        tracing::warn!(
-            "this node's data is from an earlier release, and stays untouched until a quorum of the nodes runs this one"
-        );
-        while !may_open_data(mesh).await? {
-            tokio::time::sleep(RETRY_PAUSE).await;
-        }
-    }
-    Ok(())
-}
-
-async fn may_open_data(mesh: &Mesh) -> anyhow::Result<bool> {
-    let result = mesh.attestation.request(AttestationRequest::MayOpenData).await?;
-    Ok(matches!(result, AttestationResult::MayOpenData(true)))
+/// Whether the cluster may still have the data of release 0.1.0.
+pub async fn is_upgrading(mesh: &Mesh) -> anyhow::Result<bool> {
+    let result = mesh.attestation.request(AttestationRequest::IsUpgrading).await?;
+    Ok(matches!(result, AttestationResult::IsUpgrading(true)))
 }
 
 /// Retries while the disk is full or failing, and reports the cause to `monitor`.
@@ -81,17 +69,35 @@ impl DiskWorkers {
         monitor: &DiskMonitor,
     ) -> std::io::Result<Self> {
         let (log_monitor, save_monitor) = (monitor.clone(), monitor.clone());
-        let write_log = move |job| {
-            log_monitor.track("a write to the log", || match job {
-                LogJob::Append(append) => log.append(&append).map(|()| Some(Input::Appended)),
-                LogJob::Trim(saved) => log.trim(saved).map(|()| None),
+        let write_log = move |jobs: Receiver<LogJob>, report: &dyn Fn(Input)| {
+            jobs.into_iter().try_for_each(|job| {
+                log_monitor.track("a write to the log", || match job {
+                    LogJob::Append(append) => log.append(&append).map(|()| report(Input::Appended)),
+                    LogJob::Trim(saved) => log.trim(saved),
+                })
             })
         };
         let repaired = disk.clone();
-        let save = move |SaveJob { state, label }| {
-            save_monitor.track("a write to the database", || state.save(label))?;
-            repaired.delete_quarantined();
-            Ok(Some(Input::Saved))
+        let save = move |jobs: Receiver<SaveJob>, report: &dyn Fn(Input)| {
+            // Garbage is collected while no job waits.
+            let mut collecting: Option<Store> = None;
+            loop {
+                let job =
+                    if collecting.is_some() { jobs.try_recv().ok() } else { jobs.recv().ok() };
+                if let Some(job) = job {
+                    let done = save_monitor.track(DATABASE_WRITE, || job.run())?;
+                    if let Input::Saved = done {
+                        repaired.delete_quarantined();
+                    }
+                    collecting = Some(job.store().clone());
+                    report(done);
+                } else {
+                    let Some(store) = collecting else { return Ok(()) };
+                    collecting = save_monitor
+                        .track(DATABASE_WRITE, || store.collect_garbage())?
+                        .then_some(store);
+                }
+            }
         };
         Ok(Self {
             log: spawn_worker("log", disk, executor, write_log)?,
@@ -104,16 +110,15 @@ fn spawn_worker<Job: Send + 'static>(
     name: &str,
     disk: &Disk,
     executor: &Mailbox<Input>,
-    mut work: impl FnMut(Job) -> Result<Option<Input>, StoreError> + Send + 'static,
+    work: impl FnOnce(Receiver<Job>, &dyn Fn(Input)) -> Result<(), StoreError> + Send + 'static,
 ) -> std::io::Result<Sender<Job>> {
     let ((sender, jobs), disk, executor) = (channel(), disk.clone(), executor.clone());
+    let report = move |input| {
+        executor.post(input);
+        executor.gauge().notify();
+    };
     std::thread::Builder::new().name(name.to_owned()).spawn(move || {
-        for job in jobs {
-            let done =
-                work(job).unwrap_or_else(|error| restart(&disk, &RestartReason::Store(error)));
-            done.into_iter().for_each(|input| executor.post(input));
-            executor.gauge().notify();
-        }
+        work(jobs, &report).unwrap_or_else(|error| restart(&disk, &RestartReason::Store(error)));
     })?;
     Ok(sender)
 }

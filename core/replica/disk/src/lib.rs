@@ -4,20 +4,25 @@
 
 mod log;
 pub mod segment;
-mod sqlite;
+pub mod sqlite;
 
 use std::path::PathBuf;
 use std::{fs, io};
 
-use troika_store::{RecoveredState, Store, StoreError};
+use bytes::Bytes;
+use troika_store::{RecoveredState, Snapshot, Store, StoreError, Thresholds};
 use troika_wire::MacKey;
 use troika_wire::health::AlarmKind;
+use troika_wire::log::Append;
 
 pub use crate::log::WriteAheadLog;
 use crate::sqlite::Sqlite;
 
-const FORMAT: u16 = 1;
+const FORMAT: u16 = 2;
 const DATA: &str = "data";
+pub const DATABASE: &str = "state.db";
+/// The database's name while a file of format 1 has the usual one.
+pub const CONVERTED_DATABASE: &str = "converted.db";
 const QUARANTINE_FOLDERS: [(&str, AlarmKind); 2] =
     [("damaged", AlarmKind::Damaged), ("diverged", AlarmKind::Diverged)];
 /// A node with less free space would be admitted and then fail again at once.
@@ -42,6 +47,7 @@ impl From<StoreError> for DiskOpenError {
 pub struct Disk {
     pub dir: PathBuf,
     pub key: MacKey,
+    pub database: &'static str,
     /// Fsyncs `dir` and its data folder, so that their file names are durable.
     pub sync_folders: SyncFolders,
 }
@@ -59,10 +65,18 @@ impl Disk {
         }
     }
 
+    pub fn data_dir(&self) -> PathBuf {
+        self.dir.join(DATA)
+    }
+
+    pub fn has_database(&self) -> bool {
+        self.data_dir().join(self.database).exists()
+    }
+
     /// Moves the data folder aside. Only the first such folder is kept, because later data came
     /// from the peers.
     pub fn quarantine(&self, alarm_kind: AlarmKind) -> Result<(), StoreError> {
-        let data = self.dir.join(DATA);
+        let data = self.data_dir();
         let folder = QUARANTINE_FOLDERS.iter().find(|(_, kind)| *kind == alarm_kind);
         let (name, _) = folder.unwrap_or(&QUARANTINE_FOLDERS[0]);
         let moved = match self.alarm_kind() {
@@ -84,8 +98,9 @@ impl Disk {
         found.map(|(_, kind)| *kind)
     }
 
-    fn open_data(&self) -> Result<(RecoveredState, WriteAheadLog), DiskOpenError> {
-        let data = self.dir.join(DATA);
+    /// Opens the database alone. Returns the saved state and its label.
+    pub fn open_store(&self) -> Result<(Snapshot, Option<Bytes>), DiskOpenError> {
+        let data = self.data_dir();
         fs::create_dir_all(&data)
             .and_then(|()| (self.sync_folders)())
             .map_err(unavailable("make the data folder"))?;
@@ -94,11 +109,25 @@ impl Disk {
         fs::remove_file(&probe).ok();
         probe_result.map_err(unavailable("write 8 MiB"))?;
 
-        let (state, label) =
-            Store::open(Sqlite::open(&data.join("state.db"), &self.key.derive("database"))?)?;
-        let (log, appended) =
-            WriteAheadLog::open(&data, self.key.derive("log"), self.sync_folders)?;
+        let database = Sqlite::open(&data.join(self.database), &self.key)?;
+        Ok(Store::open(database, Thresholds::PRODUCTION)?)
+    }
+
+    fn open_data(&self) -> Result<(RecoveredState, WriteAheadLog), DiskOpenError> {
+        let (state, label) = self.open_store()?;
+        let mut quarantined = QUARANTINE_FOLDERS.iter().flat_map(|(name, _)| {
+            [CONVERTED_DATABASE, DATABASE].map(|file| self.dir.join(name).join(file))
+        });
+        if let Some(path) = quarantined.find(|path| path.exists()) {
+            state.store().set_salvage(sqlite::salvage(path, self.key.clone()));
+        }
+        let (log, appended) = self.open_log()?;
         Ok((RecoveredState { state, label, log: appended, alarm_kind: self.alarm_kind() }, log))
+    }
+
+    /// Reads the log, and begins a new file of it.
+    pub fn open_log(&self) -> Result<(WriteAheadLog, Append), DiskOpenError> {
+        WriteAheadLog::open(&self.data_dir(), self.key.derive("log"), self.sync_folders)
     }
 }
 

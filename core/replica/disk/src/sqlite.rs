@@ -1,115 +1,179 @@
-//! The state's rows in SQLite, which SQLCipher encrypts and authenticates page by page.
+//! The store's blocks in SQLite, which SQLCipher encrypts and authenticates page by page.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use rusqlite::{Connection, ErrorCode, OptionalExtension, Params};
-use troika_store::{Database, StoreError};
-use troika_wire::{Digest, MacKey};
+use bytes::Bytes;
+use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension, Params};
+use troika_store::{Commit, Database, RowId, Salvage, StoreError};
+use troika_wire::MacKey;
 
 use crate::{DiskOpenError, FORMAT};
 
-/// An enclave has no coherent shared memory, so the connection locks the file exclusively.
-const SETTINGS: &str = "
-    PRAGMA cipher_hmac_algorithm = HMAC_SHA256;
-    PRAGMA locking_mode = EXCLUSIVE;
+/// An enclave has no coherent shared memory. With this, the process locks the file exclusively, and
+/// its connections share the index of the write-ahead log on the heap.
+const VFS: &str = "unix-excl";
+/// A deleted row is encrypted like the rest, and overwriting it would double its cost.
+const WRITER_SETTINGS: &str = "
     PRAGMA auto_vacuum = INCREMENTAL;
     PRAGMA journal_mode = WAL;
     PRAGMA synchronous = FULL;
+    PRAGMA secure_delete = OFF;
     PRAGMA journal_size_limit = 4194304;
-    PRAGMA cache_size = -32768;
-    PRAGMA temp_store = MEMORY;";
+    PRAGMA cache_size = -4096;";
+/// `block_ids` lists the rows without reading the pages of their bytes.
 const SCHEMA: &str = "
-    CREATE TABLE nodes (digest BLOB NOT NULL UNIQUE, row BLOB NOT NULL);
+    CREATE TABLE blocks (id INTEGER PRIMARY KEY, bytes BLOB NOT NULL);
+    CREATE TABLE block_ids (id INTEGER PRIMARY KEY);
     CREATE TABLE head (id INTEGER PRIMARY KEY, bytes BLOB NOT NULL);";
-/// The file shrinks only if its free pages exceed both this and a quarter of all pages.
+const SELECT_BLOCK: &str = "SELECT bytes FROM blocks WHERE id = ?";
+/// The file begins to shrink once its free pages exceed both this and a quarter of all pages.
 const FREE_PAGES_KEPT: i64 = 1024;
+const SHRINK_STEP: &str = "PRAGMA incremental_vacuum(1024)";
 
-pub struct Sqlite(Connection);
+pub struct Sqlite {
+    reader: Mutex<Connection>,
+    writer: Mutex<Connection>,
+    is_shrinking: AtomicBool,
+}
+
+/// Reads nothing from the file yet.
+pub fn connect(path: &Path, key: &MacKey) -> Result<Connection, StoreError> {
+    let connection = Connection::open_with_flags_and_vfs(path, OpenFlags::default(), VFS)
+        .map_err(to_store_error)?;
+    // SQLCipher would log that Occlum has no `mlock`. Setting its first key resets the log level.
+    let settings = format!(
+        "PRAGMA cipher_log_source = NONE; PRAGMA key = \"x'{}'\";
+         PRAGMA cipher_hmac_algorithm = HMAC_SHA256; PRAGMA temp_store = MEMORY;",
+        hex::encode(key.derive("database").tag("key").0)
+    );
+    // An error here means a lack of memory, not damage.
+    let unusable = |_| StoreError::Unavailable("cannot set the database's key".into());
+    connection.execute_batch(&settings).map_err(unusable)?;
+    Ok(connection)
+}
+
+/// The one column of the query's first row.
+pub fn select(
+    connection: &Connection,
+    query: &str,
+    parameters: impl Params,
+) -> Result<Option<Bytes>, StoreError> {
+    let mut statement = connection.prepare_cached(query).map_err(to_store_error)?;
+    let row = statement.query_row(parameters, |row| row.get::<_, Vec<u8>>(0)).optional();
+    Ok(row.map_err(to_store_error)?.map(Bytes::from))
+}
+
+/// SQLCipher rejects every call after it has met a damaged page, so this then connects again.
+pub fn salvage(path: PathBuf, key: MacKey) -> Salvage {
+    let open =
+        move || connect(&path, &key).ok().filter(|it| it.prepare_cached(SELECT_BLOCK).is_ok());
+    let mut connection = open();
+    Box::new(move |row| {
+        select(connection.as_ref()?, SELECT_BLOCK, [row]).unwrap_or_else(|_| {
+            drop(connection.take());
+            connection = open();
+            None
+        })
+    })
+}
 
 impl Sqlite {
     pub fn open(path: &Path, key: &MacKey) -> Result<Self, DiskOpenError> {
-        let connection = Connection::open(path).map_err(to_store_error)?;
-        // SQLCipher would log that Occlum has no `mlock`. Setting its first key resets the log
-        // level.
-        let key = format!(
-            "PRAGMA cipher_log_source = NONE; PRAGMA key = \"x'{}'\";",
-            hex::encode(key.tag("key").0)
-        );
-        // Setting the key reads no page, so an error here means a lack of memory, not damage.
-        let unusable = |_| StoreError::Unavailable("cannot set the database's key".into());
-        connection.execute_batch(&key).map_err(unusable)?;
-        connection.execute_batch(SETTINGS).map_err(to_store_error)?;
-        let database = Self(connection);
-        match database.pragma_value("user_version")? {
-            0 => database
-                .execute(&format!("BEGIN; {SCHEMA} PRAGMA user_version = {FORMAT}; COMMIT;"))?,
+        let writer = connect(path, key)?;
+        writer.execute_batch(WRITER_SETTINGS).map_err(to_store_error)?;
+        match pragma(&writer, "user_version").map_err(to_store_error)? {
+            0 => writer
+                .execute_batch(&format!("BEGIN; {SCHEMA} PRAGMA user_version = {FORMAT}; COMMIT;"))
+                .map_err(to_store_error)?,
             format if format > FORMAT.into() => {
                 return Err(DiskOpenError::NewerFormat(format as u16));
             }
             _ => {}
         }
-        Ok(database)
+        let (reader, writer) = (Mutex::new(connect(path, key)?), Mutex::new(writer));
+        Ok(Self { reader, writer, is_shrinking: AtomicBool::new(false) })
     }
 
-    fn execute(&self, statements: &str) -> Result<(), StoreError> {
-        self.0.execute_batch(statements).map_err(to_store_error)
-    }
-
-    fn pragma_value(&self, pragma: &str) -> Result<i64, StoreError> {
-        self.0.pragma_query_value(None, pragma, |row| row.get(0)).map_err(to_store_error)
-    }
-
-    fn read(&self, query: &str, parameters: impl Params) -> Result<Option<Vec<u8>>, StoreError> {
-        let mut statement = self.0.prepare_cached(query).map_err(to_store_error)?;
-        statement.query_row(parameters, |row| row.get(0)).optional().map_err(to_store_error)
-    }
-
-    fn write(&self, statement: &str, parameters: impl Params) -> Result<(), StoreError> {
-        if self.0.is_autocommit() {
-            self.execute("BEGIN")?;
+    fn write(&self, Commit { written, deleted, head }: Commit) -> rusqlite::Result<()> {
+        let mut writer = lock(&self.writer);
+        let transaction = writer.transaction()?;
+        for (row, bytes) in written {
+            transaction
+                .prepare_cached("INSERT OR REPLACE INTO blocks VALUES (?, ?)")?
+                .execute((row, &bytes[..]))?;
+            transaction
+                .prepare_cached("INSERT OR IGNORE INTO block_ids VALUES (?)")?
+                .execute([row])?;
         }
-        let mut statement = self.0.prepare_cached(statement).map_err(to_store_error)?;
-        statement.execute(parameters).map(drop).map_err(to_store_error)
+        for row in deleted {
+            transaction.prepare_cached("DELETE FROM blocks WHERE id = ?")?.execute([row])?;
+            transaction.prepare_cached("DELETE FROM block_ids WHERE id = ?")?.execute([row])?;
+        }
+        if let Some(head) = head {
+            transaction
+                .prepare_cached("INSERT OR REPLACE INTO head VALUES (0, ?)")?
+                .execute([head])?;
+        }
+        transaction.commit()
+    }
+
+    fn shrink_once(&self) -> rusqlite::Result<bool> {
+        let writer = lock(&self.writer);
+        let has_much_free = pragma(&writer, "freelist_count")?
+            > FREE_PAGES_KEPT.max(pragma(&writer, "page_count")? / 4);
+        if !has_much_free && !self.is_shrinking.load(Ordering::Relaxed) {
+            return Ok(false);
+        }
+        // The pragma frees one page for each row that it returns.
+        writer.prepare(SHRINK_STEP)?.query_map((), |_| Ok(()))?.collect::<Result<(), _>>()?;
+        let has_more = pragma(&writer, "freelist_count")? > 0;
+        self.is_shrinking.store(has_more, Ordering::Relaxed);
+        if !has_more {
+            writer.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")?;
+        }
+        Ok(has_more)
     }
 }
 
 impl Database for Sqlite {
-    fn get(&mut self, digest: &Digest) -> Result<Option<Vec<u8>>, StoreError> {
-        self.read("SELECT row FROM nodes WHERE digest = ?", [digest.0])
+    fn get(&self, row: RowId) -> Result<Option<Bytes>, StoreError> {
+        select(&lock(&self.reader), SELECT_BLOCK, [row])
     }
 
-    fn put(&mut self, digest: &Digest, row: &[u8]) -> Result<(), StoreError> {
-        self.write("INSERT OR IGNORE INTO nodes VALUES (?, ?)", (digest.0, row))
+    fn row_ids(&self, first: RowId, count: usize) -> Result<Vec<RowId>, StoreError> {
+        let reader = lock(&self.reader);
+        let query = reader.prepare_cached("SELECT id FROM block_ids WHERE id >= ? ORDER BY id");
+        let rows = query.and_then(|mut query| {
+            query.query_map([first], |row| row.get(0))?.take(count).collect()
+        });
+        rows.map_err(to_store_error)
     }
 
-    fn delete(&mut self, digest: &Digest) -> Result<(), StoreError> {
-        self.write("DELETE FROM nodes WHERE digest = ?", [digest.0])
+    fn head(&self) -> Result<Option<Bytes>, StoreError> {
+        select(&lock(&self.reader), "SELECT bytes FROM head", ())
     }
 
-    fn head(&mut self) -> Result<Option<Vec<u8>>, StoreError> {
-        self.read("SELECT bytes FROM head", ())
+    fn commit(&self, commit: Commit) -> Result<(), StoreError> {
+        self.write(commit).map_err(to_store_error)
     }
 
-    fn commit(&mut self, head: &[u8]) -> Result<(), StoreError> {
-        self.write("INSERT OR REPLACE INTO head VALUES (0, ?)", [head])?;
-        let shrinks = self.pragma_value("freelist_count")?
-            > FREE_PAGES_KEPT.max(self.pragma_value("page_count")? / 4);
-        if shrinks {
-            // The pragma frees one page per step.
-            let mut vacuum = self.0.prepare("PRAGMA incremental_vacuum").map_err(to_store_error)?;
-            let steps = vacuum.query_map((), |_| Ok(()));
-            steps.and_then(Iterator::collect::<Result<(), _>>).map_err(to_store_error)?;
-        }
-        self.execute(if shrinks { "COMMIT; PRAGMA wal_checkpoint(TRUNCATE);" } else { "COMMIT" })
-    }
-
-    fn commit_rows(&mut self) -> Result<(), StoreError> {
-        if self.0.is_autocommit() { Ok(()) } else { self.execute("COMMIT") }
+    fn shrink(&self) -> Result<bool, StoreError> {
+        self.shrink_once().map_err(to_store_error)
     }
 }
 
+fn lock(connection: &Mutex<Connection>) -> MutexGuard<'_, Connection> {
+    connection.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub fn pragma(connection: &Connection, name: &str) -> rusqlite::Result<i64> {
+    connection.pragma_query_value(None, name, |row| row.get(0))
+}
+
 /// SQLCipher reports a page that fails its check as a plain error, which is `Unknown` here.
-fn to_store_error(error: rusqlite::Error) -> StoreError {
+pub fn to_store_error(error: rusqlite::Error) -> StoreError {
     match error.sqlite_error_code() {
         Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase | ErrorCode::Unknown) => {
             StoreError::Damaged(format!("the database is damaged: {error}"))

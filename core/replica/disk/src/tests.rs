@@ -1,5 +1,5 @@
 use tempfile::TempDir;
-use troika_store::Table;
+use troika_store::{Keyspace, State, StateTransfer};
 use troika_wire::bundle::Batch;
 use troika_wire::epoch::Position;
 use troika_wire::log::{Append, ExecutedBatch, LogRecord};
@@ -8,8 +8,12 @@ use super::*;
 
 fn disk() -> (TempDir, Disk) {
     let dir = tempfile::tempdir().unwrap();
-    let disk =
-        Disk { dir: dir.path().to_owned(), key: MacKey::new(&[1; 32]), sync_folders: || Ok(()) };
+    let disk = Disk {
+        dir: dir.path().to_owned(),
+        key: MacKey::new(&[1; 32]),
+        database: DATABASE,
+        sync_folders: || Ok(()),
+    };
     (dir, disk)
 }
 
@@ -106,24 +110,30 @@ fn trimming_keeps_later_records_and_the_minimum_epoch() {
     assert_eq!(orders(&disk), (vec![], 3));
 }
 
+const KEYS: Keyspace = Keyspace(0);
+
+fn save(state: &mut State, label: &'static str) {
+    let snapshot = state.seal();
+    state.store().save(&snapshot, label.into()).unwrap();
+    while state.store().collect_garbage().unwrap() {}
+}
+
 #[test]
 fn deleting_data_shrinks_the_database() {
     let (_dir, disk) = disk();
-    let mut state = disk.open().unwrap().0.state;
-    (0..100).for_each(|key| state.put(Table(0), &[key], vec![key; 250_000].into()));
-    state.save("full".into()).unwrap();
-    state.release_saved();
+    let mut state = disk.open().unwrap().0.state.to_state();
+    (0..100).for_each(|key| state.put(KEYS, vec![key].into(), vec![key; 250_000].into()));
+    save(&mut state, "full");
     assert!(data_bytes(&disk) > 25_000_000);
-    (1..100).for_each(|key| assert!(state.delete(Table(0), &[key])));
-    for _ in 0..2 {
-        state.save("emptied".into()).unwrap();
-        state.release_saved();
-    }
+    state.delete_range(KEYS, &[1], None);
+    state.seal();
+    state.end_batch(true);
+    save(&mut state, "emptied");
     assert!(data_bytes(&disk) < 1_000_000);
     drop(state);
     let RecoveredState { state, label, .. } = disk.open().unwrap().0;
     assert_eq!(
-        (state.get(Table(0), &[0]).unwrap().len(), label.unwrap()),
+        (state.to_state().get(KEYS, &[0]).unwrap().len(), label.unwrap()),
         (250_000, "emptied".into())
     );
 }
@@ -131,11 +141,11 @@ fn deleting_data_shrinks_the_database() {
 #[test]
 fn a_flipped_byte_in_the_database_is_damage_wherever_it_is() {
     let (_dir, disk) = disk();
-    let mut state = disk.open().unwrap().0.state;
-    state.put(Table(0), b"key", vec![1; 20_000].into());
-    state.save("label".into()).unwrap();
+    let mut state = disk.open().unwrap().0.state.to_state();
+    state.put(KEYS, "key".into(), vec![1; 20_000].into());
+    save(&mut state, "label");
     drop(state);
-    let path = disk.dir.join(DATA).join("state.db");
+    let path = disk.data_dir().join(DATABASE);
     let intact = fs::read(&path).unwrap();
     // The second page only maps the others for vacuuming, and no read needs it.
     for position in (100..intact.len()).step_by(4096).filter(|position| position / 4096 != 1) {
@@ -144,14 +154,40 @@ fn a_flipped_byte_in_the_database_is_damage_wherever_it_is() {
         fs::write(&path, flipped).unwrap();
         disk.delete_quarantined();
         let RecoveredState { state, alarm_kind, .. } = disk.open().unwrap().0;
-        assert_eq!(state.get(Table(0), b"key"), None);
-        let found_late = matches!(state.store().failure(), Some(StoreError::Damaged(_)));
-        assert!(
-            found_late || alarm_kind == Some(AlarmKind::Damaged),
-            "byte {position}: {:?}",
-            state.store().failure()
-        );
+        let found =
+            state.store().scrub(u64::MAX).and_then(|()| state.store().save(&state, "label".into()));
+        let found_late = matches!(found, Err(StoreError::Damaged(_)));
+        assert!(found_late || alarm_kind == Some(AlarmKind::Damaged), "byte {position}: {found:?}");
     }
+}
+
+#[test]
+fn a_repair_fetches_only_the_blocks_on_the_damaged_page() {
+    let [(_own_dir, own), (_peer_dir, peer)] = [disk(), disk()];
+    let [_, source] = [&own, &peer].map(|disk| {
+        let mut state = disk.open().unwrap().0.state.to_state();
+        (0..100).for_each(|key| state.put(KEYS, vec![key].into(), vec![key; 50_000].into()));
+        save(&mut state, "label");
+        (disk.dir == peer.dir).then(|| state.seal())
+    });
+    let (source, path) = (source.unwrap(), own.data_dir().join(DATABASE));
+    let mut file = fs::read(&path).unwrap();
+    let middle = file.len() / 2;
+    file[middle] ^= 1;
+    fs::write(&path, file).unwrap();
+    own.quarantine(AlarmKind::Damaged).unwrap();
+
+    let (mut transfer, mut fetched) =
+        (StateTransfer::new(own.open().unwrap().0.state, source.digest()), 0);
+    while transfer.finished().is_none() {
+        let wanted: Vec<_> = transfer.wanted().collect();
+        fetched += wanted.len();
+        wanted
+            .into_iter()
+            .for_each(|(id, _)| assert!(transfer.accept(id, source.block(&id).unwrap())));
+        transfer.step();
+    }
+    assert!((2..=4).contains(&fetched), "{fetched} blocks, with the manifest");
 }
 
 #[test]
@@ -161,6 +197,6 @@ fn a_newer_format_is_refused_and_left_alone() {
     let newer =
         [segment::header(&disk.key.derive("log"), 9, FORMAT + 1, &[0; 32]), vec![0; 9]].concat();
     fs::write(disk.dir.join(DATA).join("log-0000000009"), newer).unwrap();
-    assert!(matches!(disk.open(), Err(DiskOpenError::NewerFormat(2))));
+    assert!(matches!(disk.open(), Err(DiskOpenError::NewerFormat(3))));
     assert_eq!(disk.alarm_kind(), None);
 }

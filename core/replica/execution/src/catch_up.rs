@@ -1,193 +1,282 @@
-//! Fetches the state of a stable checkpoint whose batches this replica never received.
+//! Fetches the state of a certified checkpoint whose batches this replica never received.
 //!
-//! Under load, peers keep a checkpoint only briefly unless it is being fetched. So the first
-//! request is broadcast as soon as the checkpoint is known, and the first peer to respond becomes
-//! the source.
+//! All peers are asked at once, for different blocks. Each has one request outstanding, which is
+//! sized to take about a tick on its link. Blocks verify themselves, so a late answer still counts,
+//! and an idle peer takes over what a slow one was asked for.
 
-use troika_store::{NodePath, State, StateChunk, StateTransfer};
+use std::collections::{BTreeMap, HashSet};
+use std::time::Duration;
+
+use bytes::Bytes;
+use troika_store::{BlockId, Snapshot, StateTransfer};
+use troika_wire::health::TransferProgress;
 use troika_wire::log::CertifiedCheckpoint;
-use troika_wire::ordering::Checkpoint;
 use troika_wire::stage::Time;
 use troika_wire::{NodeId, ReplicaContext};
 
-use crate::messages::{Out, PeerMessage};
-use crate::snapshots::{FETCH_RESPONSE_BYTES, PATHS_PER_FETCH_MAX};
+use crate::messages::{Fetch, Out, PeerMessage};
+use crate::snapshots::{BLOCKS_PER_FETCH_MAX, FETCH_RESPONSE_BYTES, PIN_DURATION_MAX};
 
-const TIMEOUT_TICKS: u32 = 3;
+const TIMEOUT_TICKS_MIN: u32 = 3;
+const TIMEOUT_TICKS_MAX: u32 = 64;
+const FETCH_BYTES_MIN: usize = 32 * 1024;
 
 pub struct CatchUp {
-    context: ReplicaContext,
+    tick: Duration,
     transfer: StateTransfer,
     target: CertifiedCheckpoint,
     /// Becomes the target if no peer delivers the current one.
     newest: CertifiedCheckpoint,
-    source: Option<NodeId>,
-    /// The previous transfer's source, if it was too slow to reach the stable checkpoint.
-    slow_source: Option<NodeId>,
-    requested: usize,
-    failures_in_a_row: usize,
-    deadline: Time,
+    peers: BTreeMap<NodeId, Peer>,
+    /// Their answers may still be on their way, so they are asked for again last.
+    overdue: HashSet<BlockId>,
+    last_progress: Time,
+    /// How long to go without progress before changing the target. It doubles each time, so that
+    /// a slow link gets its blocks through.
+    patience: Duration,
+    /// After this long, one peer's lack of blocks is enough, or a faulty peer could hand out the last
+    /// copies slowly. It doubles each time, or that peer could keep the target changing.
+    target_lifetime: Duration,
+    target_since: Time,
+    last_turn: Time,
+}
+
+struct Peer {
+    number: u64,
+    requested: Vec<BlockId>,
+    sent: Time,
+    /// It is asked again then, at the latest.
+    due: Time,
+    timeout: Duration,
+    fastest_answer: Duration,
+    fetch_bytes: usize,
+    lacks_blocks: bool,
 }
 
 impl CatchUp {
     pub fn start(
         context: &ReplicaContext,
-        from: State,
+        from: Snapshot,
         target: CertifiedCheckpoint,
-        slow_source: Option<NodeId>,
         now: Time,
-        out: &mut Out,
     ) -> Self {
-        let mut catch_up = Self {
-            context: context.clone(),
+        let tick = context.settings.tick();
+        let peer = || Peer {
+            // Unlike that of any earlier transfer, whose answer may still arrive.
+            number: now.as_micros() as u64,
+            requested: Vec::new(),
+            sent: now,
+            due: now,
+            timeout: TIMEOUT_TICKS_MIN * tick,
+            fastest_answer: Duration::MAX,
+            fetch_bytes: FETCH_BYTES_MIN,
+            lacks_blocks: false,
+        };
+        Self {
+            tick,
             transfer: StateTransfer::new(from, target.checkpoint().state),
             newest: target.clone(),
             target,
-            source: None,
-            slow_source,
-            requested: 0,
-            failures_in_a_row: 0,
-            deadline: now,
-        };
-        catch_up.send_fetch(now, out);
-        catch_up
-    }
-
-    pub fn set_newest(&mut self, now: Time, newest: CertifiedCheckpoint, out: &mut Out) {
-        self.newest = newest;
-        if self.source.is_none() {
-            self.restart(now, out);
+            peers: context.others().map(|node| (node, peer())).collect(),
+            overdue: HashSet::new(),
+            last_progress: now,
+            patience: TIMEOUT_TICKS_MIN * tick,
+            target_lifetime: PIN_DURATION_MAX,
+            target_since: now,
+            last_turn: now,
         }
     }
 
-    pub fn handle_chunks(
+    pub fn set_newest(&mut self, newest: CertifiedCheckpoint) {
+        self.newest = newest;
+    }
+
+    pub fn handle_blocks(
         &mut self,
         now: Time,
         from: NodeId,
-        checkpoint: Checkpoint,
-        chunks: Vec<(NodePath, StateChunk)>,
-        out: &mut Out,
+        number: u64,
+        blocks: Vec<(BlockId, Bytes)>,
     ) {
-        // Even valid chunks from another peer would make the source's response look incomplete.
-        let is_expected =
-            self.source.map_or(self.slow_source != Some(from), |source| source == from);
-        if checkpoint != self.target.checkpoint() || !is_expected {
-            return;
-        }
-        let (offered, mut count, mut bytes) = (chunks.len(), 0, 0);
-        for (path, chunk) in chunks {
-            let size = chunk.size_bytes();
-            if self.transfer.accept(&path, chunk) {
-                count += 1;
-                bytes += size;
+        for (id, bytes) in blocks {
+            if self.transfer.accept(id, bytes) {
+                self.last_progress = now;
             }
         }
-        if count >= self.requested || bytes >= FETCH_RESPONSE_BYTES {
-            self.source = Some(from);
-            self.failures_in_a_row = 0;
-            self.send_fetch(now, out);
-        } else if self.source.is_some() && (offered == 0 || count > 0) {
-            // The source lacks the checkpoint or sends too little. A response with no useful chunk
-            // may just be stale.
-            self.try_next_source(now, out);
-        }
+        let asked =
+            self.peers.get_mut(&from).filter(|it| it.number == number && !it.requested.is_empty());
+        let Some(peer) = asked else { return };
+        peer.lacks_blocks = peer.requested.drain(..).any(|id| self.transfer.wants(&id));
+        peer.due = if peer.lacks_blocks { now + TIMEOUT_TICKS_MIN * self.tick } else { now };
+
+        let took = now - peer.sent;
+        peer.fastest_answer = peer.fastest_answer.min(took);
+        peer.timeout =
+            (4 * took).clamp(TIMEOUT_TICKS_MIN * self.tick, TIMEOUT_TICKS_MAX * self.tick);
+        let is_quick = took - peer.fastest_answer < self.tick;
+        let bytes = if is_quick { peer.fetch_bytes * 2 } else { peer.fetch_bytes / 2 };
+        peer.fetch_bytes = bytes.clamp(FETCH_BYTES_MIN, FETCH_RESPONSE_BYTES);
     }
 
     pub fn end_turn(&mut self, now: Time, out: &mut Out) {
-        if now >= self.deadline {
-            self.try_next_source(now, out);
+        self.last_turn = now;
+        // This node's own work and its disk are no fault of the peers.
+        if self.transfer.can_step() || self.transfer.store().is_congested() {
+            self.last_progress = now;
+        }
+        self.change_target_if_stuck(now);
+        self.transfer.step();
+        for node in Vec::from_iter(self.peers.keys().copied()) {
+            if self.peers[&node].due <= now && !self.transfer.store().is_congested() {
+                self.send_fetch(now, node, out);
+            }
         }
     }
 
-    pub fn deadline(&self) -> Time {
-        self.deadline
+    /// Timeouts are noticed at the executor's ticks.
+    pub fn deadline(&self) -> Option<Time> {
+        self.transfer.can_step().then_some(self.last_turn)
     }
 
     pub fn target(&self) -> &CertifiedCheckpoint {
         &self.target
     }
 
-    pub fn source(&self) -> Option<NodeId> {
-        self.source
+    pub fn progress(&self) -> Option<TransferProgress> {
+        self.transfer.progress()
     }
 
-    pub fn finished(&self) -> Option<State> {
+    pub fn finished(&self) -> Option<Snapshot> {
         self.transfer.finished()
     }
 
-    fn try_next_source(&mut self, now: Time, out: &mut Out) {
-        self.failures_in_a_row += 1;
-        self.slow_source = None;
-        match self.source.filter(|_| self.failures_in_a_row < self.context.members.size() - 1) {
-            Some(failed) => {
-                self.source = Some(self.context.other_after(failed));
-                self.send_fetch(now, out);
-            }
-            None => self.restart(now, out),
+    fn change_target_if_stuck(&mut self, now: Time) {
+        let is_gone = self.peers.values().all(|peer| peer.lacks_blocks);
+        let is_overdue = now >= self.last_progress + self.patience;
+        let is_old = now >= self.target_since + self.target_lifetime
+            && self.peers.values().any(|peer| peer.lacks_blocks);
+        if self.newest == self.target || self.finished().is_some() {
+            return;
+        }
+        match (is_gone, is_overdue, is_old) {
+            (true, ..) => {}
+            (_, true, _) => self.patience *= 2,
+            (.., true) => self.target_lifetime *= 2,
+            _ => return,
+        }
+        (self.target, self.last_progress, self.target_since) = (self.newest.clone(), now, now);
+        self.transfer.set_target(self.target.checkpoint().state);
+        for peer in self.peers.values_mut().filter(|peer| peer.requested.is_empty()) {
+            (peer.lacks_blocks, peer.due) = (false, now);
         }
     }
 
-    fn restart(&mut self, now: Time, out: &mut Out) {
-        self.source = None;
-        if std::mem::replace(&mut self.target, self.newest.clone()) != self.newest {
-            self.transfer.set_target(self.target.checkpoint().state);
+    fn send_fetch(&mut self, now: Time, node: NodeId, out: &mut Out) {
+        self.overdue.extend(&self.peers[&node].requested);
+        self.overdue.retain(|id| self.transfer.wants(id));
+        let others = self.peers.iter().filter(|(other, _)| **other != node).map(|(_, peer)| peer);
+        let asked_of_others = |is_slow_included: bool| -> HashSet<&BlockId> {
+            let peers =
+                others.clone().filter(|peer| is_slow_included || now < peer.sent + self.tick);
+            peers.flat_map(|peer| &peer.requested).collect()
+        };
+        // A peer keeps a checkpoint only briefly unless it is asked for it. So the manifest and the
+        // roots, whose sizes are unknown, are asked of all.
+        let choose = |taken: HashSet<&BlockId>| -> Vec<BlockId> {
+            let mut room = self.peers[&node].fetch_bytes;
+            let free =
+                self.transfer.wanted().filter(|(id, bytes)| *bytes == 0 || !taken.contains(id));
+            let fitting = free.take(BLOCKS_PER_FETCH_MAX).map_while(|(id, bytes)| {
+                (room > 0).then(|| room = room.saturating_sub(bytes)).map(|()| id)
+            });
+            fitting.collect()
+        };
+        let mut blocks = choose(asked_of_others(true).into_iter().chain(&self.overdue).collect());
+        if blocks.is_empty() {
+            blocks = choose(asked_of_others(false));
         }
-        self.send_fetch(now, out);
-    }
-
-    fn send_fetch(&mut self, now: Time, out: &mut Out) {
-        let paths: Vec<NodePath> =
-            self.transfer.wanted().take(PATHS_PER_FETCH_MAX).cloned().collect();
-        self.requested = paths.len();
-        self.deadline = now + TIMEOUT_TICKS * self.context.settings.tick();
-        let fetch = PeerMessage::Fetch(self.target.checkpoint(), paths);
-        match self.source {
-            _ if self.requested == 0 => {}
-            Some(source) => out.send(source, fetch),
-            None => out.broadcast(fetch),
+        let Some(peer) = self.peers.get_mut(&node) else { return };
+        if !std::mem::replace(&mut peer.requested, blocks.clone()).is_empty() {
+            peer.timeout = (2 * peer.timeout).min(TIMEOUT_TICKS_MAX * self.tick);
+            peer.fetch_bytes = FETCH_BYTES_MIN;
+        }
+        if !blocks.is_empty() {
+            (peer.number, peer.sent, peer.due) = (peer.number + 1, now, now + peer.timeout);
+            let fetch = Fetch { number: peer.number, checkpoint: self.target.checkpoint(), blocks };
+            out.send(node, PeerMessage::Fetch(fetch));
         }
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use troika_store::Table;
+    use troika_store::{Keyspace, State, Thresholds};
     use troika_wire::epoch::MemberKeys;
+    use troika_wire::ordering::Checkpoint;
     use troika_wire::{Digest, Incarnation, Protocol, Settings};
 
     use super::*;
 
-    #[test]
-    fn a_faulty_peer_cannot_make_a_correct_source_be_dropped() {
-        let (faulty, correct) = (NodeId(1), NodeId(2));
+    const FAULTY: NodeId = NodeId(1);
+    const STATE_BYTES: usize = 40 * 200_000;
+
+    /// Both peers share one link. Returns the seconds that the transfer took, and the bytes sent.
+    fn transfer(bytes_per_ms: usize, blocks_from_faulty: usize) -> (u64, usize) {
         let member_keys =
             MemberKeys::new(Protocol::Hybster, Digest::default(), &[[0; 32]; 3]).unwrap();
-        let genesis = member_keys.genesis().clone();
         let context =
             ReplicaContext::new(NodeId(0), Incarnation([1; 16]), &member_keys, Settings::default());
-        let mut state = State::in_memory().unwrap();
-        (0..=255).for_each(|key| state.put(Table(0), &[key], "value".into()));
-        let target = Checkpoint { order: 64, state: state.digest() };
+        let [mut state, mut empty] =
+            [(); 2].map(|()| State::in_memory(Thresholds::PRODUCTION).unwrap());
+        (0..40).for_each(|key| state.put(Keyspace(0), vec![key].into(), vec![key; 200_000].into()));
+        let state = state.seal();
+        let stable = Some((Checkpoint { order: 64, state: state.digest() }, "".into()));
+        let target = CertifiedCheckpoint { certificate: member_keys.genesis().clone(), stable };
 
-        let (now, mut out) = (Time::ZERO, Out::default());
-        let mut catch_up = CatchUp::start(
-            &context,
-            State::in_memory().unwrap(),
-            CertifiedCheckpoint { certificate: genesis, stable: Some((target, "".into())) },
-            None,
-            now,
-            &mut out,
-        );
-        for _ in 0..20 {
-            let Some((to, PeerMessage::Fetch(order, paths))) = out.sends.pop() else { break };
-            let chunks: Vec<_> =
-                paths.into_iter().map(|at| (at.clone(), state.chunk(&at).unwrap())).collect();
-            // The faulty peer always responds first, with only one chunk.
-            catch_up.handle_chunks(now, faulty, order, chunks[..1].to_vec(), &mut out);
-            if to.includes(correct) {
-                catch_up.handle_chunks(now, correct, order, chunks, &mut out);
+        let mut catch_up = CatchUp::start(&context, empty.seal(), target, Time::ZERO);
+        let (mut in_flight, mut link_is_free, mut sent) =
+            (std::collections::VecDeque::<(u64, _, _, _)>::new(), 0, 0);
+        for ms in 0..600_000 {
+            let (now, mut out) = (Time::from_millis(ms), Out::default());
+            while let Some((_, from, number, blocks)) = in_flight.pop_front_if(|(at, ..)| *at <= ms)
+            {
+                catch_up.handle_blocks(now, from, number, blocks);
+            }
+            catch_up.end_turn(now, &mut out);
+            if let Some(copy) = catch_up.finished() {
+                assert_eq!(copy.digest(), state.digest());
+                return (ms / 1000, sent);
+            }
+            for (to, message) in out.sends {
+                let PeerMessage::Fetch(Fetch { number, blocks, .. }) = message else { panic!() };
+                let (from, count) = if to.includes(FAULTY) {
+                    (FAULTY, blocks_from_faulty)
+                } else {
+                    (NodeId(2), usize::MAX)
+                };
+                let blocks = Vec::from_iter(
+                    blocks.iter().take(count).map(|id| (*id, state.block(id).unwrap())),
+                );
+                let bytes: usize = blocks.iter().map(|(_, bytes)| bytes.len()).sum();
+                (link_is_free, sent) =
+                    (link_is_free.max(ms) + (bytes / bytes_per_ms) as u64, sent + bytes);
+                in_flight.push_back((link_is_free, from, number, blocks));
             }
         }
-        assert_eq!(catch_up.finished().map(|copy| copy.digest()), Some(target.state));
+        panic!("the transfer did not end");
+    }
+
+    #[test]
+    fn a_slow_link_carries_each_block_about_once() {
+        for bytes_per_ms in [125, 500, 2500] {
+            let (seconds, sent) = transfer(bytes_per_ms, usize::MAX);
+            assert!(sent < STATE_BYTES * 5 / 4, "{sent} bytes in {seconds} s");
+            assert!(seconds as usize <= STATE_BYTES * 5 / 4 / bytes_per_ms / 1000);
+        }
+    }
+
+    #[test]
+    fn a_peer_that_sends_too_little_does_not_delay_the_transfer() {
+        assert_eq!([0, 1].map(|blocks| transfer(100_000, blocks).0), [0, 0]);
     }
 }

@@ -5,7 +5,7 @@
 
 use std::collections::VecDeque;
 
-use troika_store::State;
+use troika_store::{Snapshot, is_of_format_1};
 use troika_wire::Epoch;
 use troika_wire::codec::encode;
 use troika_wire::epoch::Position;
@@ -21,11 +21,9 @@ const HELD_MAX: usize = 4096;
 const SAVE_BYTES: usize = 16 * 1024 * 1024;
 const SAVE_TICKS: u32 = 20;
 const UNSAVED_BYTES_MAX: usize = 64 * 1024 * 1024;
-/// In a large store a save writes several pages per key, and can take seconds. Execution is
-/// throttled meanwhile: it waits one tick between batches per this many unsaved keys.
-const SAVE_KEYS: usize = 8 * 1024;
-/// The memory that a changed key takes besides its value.
-const KEY_BYTES: usize = 1024;
+/// The scrub reads this much for each tick between saves, about 1 MB/s.
+const SCRUB_BYTES_PER_TICK: u64 = 100_000;
+const SCRUB_TICKS_MAX: u32 = 300;
 const STALL_TICKS: u32 = 50;
 
 #[derive(Default)]
@@ -34,9 +32,7 @@ pub struct Durability {
     unsynced: Vec<LogRecord>,
     unsynced_bytes: usize,
     unsaved_bytes: usize,
-    unsaved_keys: usize,
-    /// Ticks since the last record.
-    idle_ticks: usize,
+    is_writing_blocks: bool,
     appends: JobProgress,
     saves: JobProgress,
     /// Outputs, each with the numbers of the append and the save that it waits for.
@@ -95,11 +91,9 @@ impl Durability {
         self.appends.require_next();
     }
 
-    pub fn log(&mut self, record: LogRecord, keys_to_save: usize, needs_sync: bool) {
+    pub fn log(&mut self, record: LogRecord, needs_sync: bool) {
         self.unsynced_bytes += record.size_bytes();
-        self.unsaved_bytes += record.size_bytes() + keys_to_save * KEY_BYTES;
-        self.unsaved_keys += keys_to_save;
-        self.idle_ticks = 0;
+        self.unsaved_bytes += record.size_bytes();
         self.unsynced.push(record);
         if needs_sync {
             self.appends.require_next();
@@ -119,15 +113,21 @@ impl Durability {
         self.appends.finish();
     }
 
-    /// Returns whether the current state descends from the saved one.
-    pub fn on_saved(&mut self, out: &mut Out) -> bool {
+    pub fn on_saved(&mut self, out: &mut Out) {
         self.saves.finish();
         out.output(Output::Log(LogJob::Trim(self.saves.reached)));
-        !self.saves.has_pending()
+    }
+
+    pub fn on_blocks_written(&mut self) {
+        self.is_writing_blocks = false;
     }
 
     /// Takes the latest certified checkpoint that the replica has reached, with its state.
-    pub fn end_turn(&mut self, (certified, state): &(CertifiedCheckpoint, State), out: &mut Out) {
+    pub fn end_turn(
+        &mut self,
+        (certified, state): &(CertifiedCheckpoint, Snapshot),
+        out: &mut Out,
+    ) {
         if !self.saves.has_pending() {
             self.durable = self.appends.reached.max(self.saves.reached);
         }
@@ -148,18 +148,27 @@ impl Durability {
         }
         let is_due = self.saves.has_pending()
             || self.unsaved_bytes > SAVE_BYTES
-            || self.unsaved_keys > SAVE_KEYS
             || self.saves.ticks > SAVE_TICKS;
-        if self.saves.in_flight.is_none() && is_due && certified.position() > self.saves.reached {
-            (self.unsaved_bytes, self.unsaved_keys) = (0, 0);
+        // The log of release 0.1.0 is kept until the first cold start, for peers that are behind.
+        let is_new = certified.position() > self.saves.reached
+            && !is_of_format_1(certified.checkpoint().state);
+        if self.saves.in_flight.is_some() || self.is_writing_blocks {
+            return;
+        }
+        if is_due && is_new {
+            let scrub_bytes =
+                SCRUB_BYTES_PER_TICK * u64::from(self.saves.ticks.min(SCRUB_TICKS_MAX));
+            self.unsaved_bytes = 0;
             self.saves.begin(certified.position());
-            let label = encode(certified).into();
-            out.output(Output::Save(SaveJob { state: state.clone(), label }));
+            let (state, label) = (state.clone(), encode(certified).into());
+            out.output(Output::Save(SaveJob::Checkpoint { state, label, scrub_bytes }));
+        } else if state.store().has_much_unwritten() {
+            self.is_writing_blocks = true;
+            out.output(Output::Save(SaveJob::Blocks(state.store().clone())));
         }
     }
 
     pub fn tick(&mut self) {
-        self.idle_ticks += 1;
         for jobs in [&mut self.appends, &mut self.saves] {
             jobs.ticks = jobs.ticks.saturating_add(1);
         }
@@ -169,9 +178,7 @@ impl Durability {
     pub fn is_congested(&self) -> bool {
         self.unsynced_bytes > UNSYNCED_BYTES_MAX
             || self.held.len() > HELD_MAX
-            || (self.saves.in_flight.is_some()
-                && (self.unsaved_bytes > UNSAVED_BYTES_MAX
-                    || self.idle_ticks < self.unsaved_keys / SAVE_KEYS))
+            || (self.saves.in_flight.is_some() && self.unsaved_bytes > UNSAVED_BYTES_MAX)
     }
 
     pub fn is_stalled(&self) -> bool {
@@ -180,36 +187,5 @@ impl Durability {
 
     pub fn needs_save(&self) -> bool {
         self.saves.has_pending()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use troika_wire::epoch::MemberKeys;
-    use troika_wire::{Digest, Protocol};
-
-    use super::*;
-
-    #[test]
-    fn a_long_save_slows_execution_down_and_does_not_stop_it() {
-        let member_keys =
-            MemberKeys::new(Protocol::Hybster, Digest::default(), &[[0; 32]; 3]).unwrap();
-        let record = || LogRecord::Epoch(Box::new(member_keys.genesis().clone()));
-        let mut durability = Durability::default();
-        durability.saves.begin(Position::default());
-        for (keys, ticks) in [(SAVE_KEYS - 1, 0), (1, 1), (1, 1), (SAVE_KEYS, 2)] {
-            durability.log(record(), keys, true);
-            for _ in 0..ticks {
-                assert!(durability.is_congested());
-                durability.tick();
-            }
-            assert!(!durability.is_congested());
-        }
-
-        durability.log(record(), UNSAVED_BYTES_MAX / KEY_BYTES, true);
-        (0..100).for_each(|_| durability.tick());
-        assert!(durability.is_congested());
-        durability.on_saved(&mut Out::default());
-        assert!(!durability.is_congested());
     }
 }

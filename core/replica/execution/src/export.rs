@@ -1,137 +1,94 @@
 //! Exports a consistent snapshot of the service's keys while writes continue.
 //!
-//! Once an export has begun, the first write to a key copies its old value to the export's table.
-//! This is all replicated state, so each chunk is voted on like any reply, and an export survives
-//! the loss of a replica.
+//! The snapshot is part of the replicated state, so each chunk is voted on like any reply, and an
+//! export survives the loss of a replica.
+
+use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
-use troika_store::{State, Table};
+use troika_store::{Keyspace, State};
 use troika_wire::bundle::UnixMs;
-use troika_wire::codec::{decode, encode};
-use troika_wire::export::{EXPORT_SLOTS, ExportCursor, ExportEntry, ExportStage};
+use troika_wire::export::{EXPORT_SLOTS, ExportCursor, ExportEntry};
 
-use crate::service::SERVICE;
+use crate::transaction::{FIRST_EXPORTED_KEYSPACE, split};
 
-const FIRST_TABLE: u8 = 8;
 const CHUNK_BYTES: usize = 256 * 1024;
-/// The cost of visiting a key, besides its bytes.
-const KEY_BYTES: usize = 64;
+/// The size of an entry, besides its key and value.
+const ENTRY_BYTES: usize = 8;
 const IDLE_MS_MAX: UnixMs = 5 * 60 * 1000;
 const AGE_MS_MAX: UnixMs = 24 * 60 * 60 * 1000;
-const SWEEP_BYTES_MAX: usize = 16 * 1024 * 1024;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Exports {
     last_id: u64,
-    slots: Vec<Export>,
+    by_slot: BTreeMap<u8, Export>,
 }
 
 #[derive(Serialize, Deserialize)]
 struct Export {
-    slot: u8,
     id: u64,
     began: UnixMs,
     last_used: UnixMs,
-    /// Once this is false, the table only awaits deletion.
-    is_open: bool,
-}
-
-/// The value that a key had when the export began.
-type Preserved = Option<Bytes>;
-
-impl Export {
-    fn table(&self) -> Table {
-        Table(FIRST_TABLE + self.slot)
-    }
-
-    fn has_preserved(&self, key: &[u8], state: &State) -> bool {
-        state.get(self.table(), key).is_some()
-    }
 }
 
 impl Exports {
-    /// Closes the slot's previous export, and returns `None` until its table has been deleted.
+    /// Replaces the slot's previous export.
     pub fn begin(&mut self, slot: u8, time: UnixMs, state: &mut State) -> Option<ExportCursor> {
-        self.slots.iter_mut().filter(|it| it.slot == slot).for_each(|it| it.is_open = false);
-        self.maintain(time, state);
-        if slot >= EXPORT_SLOTS || self.slots.iter().any(|export| export.slot == slot) {
-            return None;
-        }
+        (slot < EXPORT_SLOTS).then_some(())?;
         self.last_id += 1;
-        let id = self.last_id;
-        self.slots.push(Export { slot, id, began: time, last_used: time, is_open: true });
-        Some(ExportCursor { slot, id, stage: ExportStage::Untouched, after: None })
+        self.by_slot.insert(slot, Export { id: self.last_id, began: time, last_used: time });
+        state.retain(slot, Keyspace(FIRST_EXPORTED_KEYSPACE));
+        Some(ExportCursor { slot, id: self.last_id, next_key: Bytes::new() })
     }
 
-    pub fn end(&mut self, cursor: ExportCursor) {
-        self.find_open(cursor).into_iter().for_each(|export| export.is_open = false);
-    }
-
-    pub fn preserve(&self, key: &[u8], state: &mut State) {
-        for export in self.slots.iter().filter(|export| export.is_open) {
-            if !export.has_preserved(key, state) {
-                let preserved: Preserved = state.get(SERVICE, key);
-                state.put(export.table(), key, encode(&preserved).into());
-            }
+    pub fn end(&mut self, cursor: &ExportCursor, state: &mut State) {
+        if self.find(cursor).is_some() {
+            self.by_slot.remove(&cursor.slot);
+            state.release_retained(cursor.slot);
         }
     }
 
-    /// A key that is written between the two stages is returned twice, with the same value.
     pub fn next(
         &mut self,
-        cursor: ExportCursor,
+        cursor: &ExportCursor,
         time: UnixMs,
         state: &State,
     ) -> Option<(Vec<ExportEntry>, Option<ExportCursor>)> {
-        let export = self.find_open(cursor)?;
-        export.last_used = time;
-        let is_first_stage = cursor.stage == ExportStage::Untouched;
+        self.find(cursor)?.last_used = time;
+        let (first, start) = split(&cursor.next_key);
         let (mut entries, mut bytes) = (Vec::new(), 0);
-        let table = if is_first_stage { SERVICE } else { export.table() };
-        let after = state.scan(table, cursor.after, |key, row| {
-            bytes += KEY_BYTES + key.len() + row.len();
-            let value = match is_first_stage {
-                true => Some(row).filter(|_| !export.has_preserved(&key, state)),
-                false => decode::<Preserved>(&row).ok().flatten(),
-            };
-            entries.extend(value.map(|value| ExportEntry { key, value, continues: false }));
-            bytes < CHUNK_BYTES
-        });
-        let stage = if after.is_some() { cursor.stage } else { ExportStage::Overwritten };
-        let has_more = after.is_some() || is_first_stage;
-        Some((entries, has_more.then_some(ExportCursor { stage, after, ..cursor })))
-    }
-
-    /// Closes abandoned exports, and deletes part of the tables of closed ones.
-    pub fn maintain(&mut self, time: UnixMs, state: &mut State) {
-        self.slots.retain_mut(|export| {
-            export.is_open &=
-                time - export.last_used < IDLE_MS_MAX && time - export.began < AGE_MS_MAX;
-            if export.is_open {
-                return true;
+        for (Keyspace(keyspace), rows) in state.retained(cursor.slot, first, start) {
+            for row in rows {
+                let key = Bytes::from([&[keyspace], &row.key[..]].concat());
+                if bytes >= CHUNK_BYTES {
+                    return Some((entries, Some(ExportCursor { next_key: key, ..*cursor })));
+                }
+                bytes += ENTRY_BYTES + key.len() + row.value_bytes();
+                entries.push(ExportEntry { key, value: row.value(), continues: false });
             }
-            let (mut keys, mut bytes) = (Vec::new(), 0);
-            let rest = state.scan(export.table(), None, |key, row| {
-                bytes += 16 * KEY_BYTES + row.len();
-                keys.push(key);
-                bytes < SWEEP_BYTES_MAX
-            });
-            keys.iter().for_each(|key| state.delete_present(export.table(), key));
-            rest.is_some()
-        });
+        }
+        Some((entries, None))
     }
 
-    fn find_open(&mut self, cursor: ExportCursor) -> Option<&mut Export> {
-        self.slots.iter_mut().find(|export| export.id == cursor.id && export.is_open)
+    pub fn end_abandoned(&mut self, time: UnixMs, state: &mut State) {
+        let is_abandoned = |_: &u8, it: &mut Export| {
+            time - it.last_used >= IDLE_MS_MAX || time - it.began >= AGE_MS_MAX
+        };
+        self.by_slot
+            .extract_if(.., is_abandoned)
+            .for_each(|(slot, _)| state.release_retained(slot));
+    }
+
+    fn find(&mut self, cursor: &ExportCursor) -> Option<&mut Export> {
+        self.by_slot.get_mut(&cursor.slot).filter(|export| export.id == cursor.id)
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::collections::BTreeMap;
-
     use proptest::prelude::*;
+    use troika_store::Thresholds;
 
     use super::*;
     use crate::{SystemState, Transaction};
@@ -139,17 +96,13 @@ mod tests {
     type Model = BTreeMap<Bytes, Bytes>;
 
     fn write(transaction: &mut Transaction, model: &mut Model, (key, value): (u8, Option<u8>)) {
-        let key = Bytes::from(vec![key]);
-        match value.map(|byte| Bytes::from(vec![byte; 40_000])) {
-            Some(value) => {
-                model.insert(key.clone(), value.clone());
-                transaction.put(key, value);
-            }
-            None => {
-                model.remove(&key);
-                transaction.delete(key);
-            }
-        }
+        let key = Bytes::from(vec![FIRST_EXPORTED_KEYSPACE - 1 + key % 4, key]);
+        let value = value.map(|byte| Bytes::from(vec![byte; 40_000]));
+        transaction.set(&key, value.clone());
+        match value.filter(|_| key[0] >= FIRST_EXPORTED_KEYSPACE) {
+            Some(value) => model.insert(key, value),
+            None => model.remove(&key),
+        };
     }
 
     proptest! {
@@ -159,27 +112,25 @@ mod tests {
         fn an_export_is_a_consistent_snapshot_and_is_cleaned_up(
             writes in proptest::collection::vec((0u8..50, any::<Option<u8>>()), 150),
         ) {
-            let (mut state, mut system_state) = (State::in_memory().unwrap(), SystemState::default());
+            let (mut state, mut system_state) = (State::in_memory(Thresholds::TINY).unwrap(), SystemState::default());
             let (mut writes, mut model) = (writes.into_iter(), Model::new());
             let mut transaction = Transaction::new(&mut state, &mut system_state, 1, 0);
             let replaced = transaction.begin_export(3).unwrap();
             writes.by_ref().take(60).for_each(|one| write(&mut transaction, &mut model, one));
 
-            let (expected, mut exported) = (model.clone(), Model::new());
+            let (expected, mut exported) = (Vec::from_iter(model.clone()), Vec::new());
             let mut next = transaction.begin_export(3);
-            prop_assert!(transaction.export(replaced).is_none());
+            prop_assert!(transaction.export(&replaced).is_none());
             while let Some(cursor) = next {
                 writes.by_ref().take(9).for_each(|one| write(&mut transaction, &mut model, one));
                 let entries;
-                (entries, next) = transaction.export(cursor).unwrap();
+                (entries, next) = transaction.export(&cursor).unwrap();
                 exported.extend(entries.into_iter().map(|entry| (entry.key, entry.value)));
             }
             prop_assert!(exported == expected);
 
-            system_state.exports.maintain(IDLE_MS_MAX, &mut state);
-            let mut plain = State::in_memory().unwrap();
-            model.into_iter().for_each(|(key, value)| plain.put(SERVICE, &key, value));
-            prop_assert_eq!((state.digest(), system_state.exports.slots.len()), (plain.digest(), 0));
+            system_state.exports.end_abandoned(IDLE_MS_MAX, &mut state);
+            prop_assert_eq!((state.retained(3, Keyspace(0), &[]).count(), system_state.exports.by_slot.len()), (0, 0));
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
-use troika_store::{NodePath, State, StateChunk, StoreError};
+use troika_store::{BlockId, Snapshot, Store, StoreError};
 use troika_wire::boundary::{
     AuthenticatorRequest, AuthenticatorResponse, FromReplica, RepliesQuery,
 };
@@ -12,7 +12,7 @@ use troika_wire::level::Level;
 use troika_wire::log::{Append, CertifiedCheckpoint};
 use troika_wire::ordering::{Checkpoint, FromOrdering, ToOrdering};
 use troika_wire::stage::{Effects, Weigh};
-use troika_wire::{Epoch, OrderNumber};
+use troika_wire::{Digest, Epoch, OrderNumber};
 
 use crate::heartbeats::Heartbeat;
 
@@ -27,8 +27,10 @@ pub enum Input {
     ForceStart(ForcedStart),
     /// The [`LogJob::Append`] in flight is on disk.
     Appended,
-    /// The [`SaveJob`] in flight is on disk.
+    /// The [`SaveJob::Checkpoint`] in flight is on disk.
     Saved,
+    /// The [`SaveJob::Blocks`] in flight is done.
+    BlocksWritten,
 }
 
 #[derive(Debug)]
@@ -50,11 +52,42 @@ pub enum LogJob {
     Trim(Position),
 }
 
-#[derive(Debug)]
-pub struct SaveJob {
-    pub state: State,
-    /// The encoded certified checkpoint, which is saved with the state.
-    pub label: Bytes,
+pub enum SaveJob {
+    /// Frees the memory of new blocks.
+    Blocks(Store),
+    Checkpoint {
+        state: Snapshot,
+        /// The encoded certified checkpoint, which is saved with the state.
+        label: Bytes,
+        /// How much of the saved state to check afterwards.
+        scrub_bytes: u64,
+    },
+}
+
+impl SaveJob {
+    pub fn store(&self) -> &Store {
+        match self {
+            Self::Blocks(store) => store,
+            Self::Checkpoint { state, .. } => state.store(),
+        }
+    }
+
+    /// Returns the input that reports the job as done.
+    pub fn run(&self) -> Result<Input, StoreError> {
+        match self {
+            Self::Blocks(store) => store.write_blocks().map(|()| Input::BlocksWritten),
+            Self::Checkpoint { state, label, scrub_bytes } => {
+                state.store().save(state, label.clone())?;
+                state.store().scrub(*scrub_bytes).map(|()| Input::Saved)
+            }
+        }
+    }
+}
+
+impl std::fmt::Debug for SaveJob {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        formatter.write_str("SaveJob")
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -65,6 +98,8 @@ pub enum RestartReason {
     ColdStart,
     #[error("this replica's state differs from the quorum's")]
     Diverged,
+    #[error("the data of the earlier release has been converted")]
+    Converted,
     /// Restarting does not help.
     #[error(
         "the cluster runs at level {cluster}, and this release only up to {own}; upgrade this node"
@@ -77,12 +112,30 @@ pub enum RestartReason {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum PeerMessage {
     Heartbeat(Box<Heartbeat>),
-    Fetch(Checkpoint, Vec<NodePath>),
-    /// Empty if the sender does not have that state.
-    Chunks(Checkpoint, Vec<(NodePath, StateChunk)>),
+    Fetch(Fetch),
+    /// The number of a fetch, and those of its blocks that the sender has.
+    Blocks(u64, Vec<(BlockId, Bytes)>),
     /// In a cold start, requests the [`ProvenHistory`] after this position.
     FetchHistory(Position),
     History(Box<ProvenHistory>),
+    Upgrade(UpgradeMessage),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Fetch {
+    pub number: u64,
+    pub checkpoint: Checkpoint,
+    pub blocks: Vec<BlockId>,
+}
+
+/// Between nodes that convert the data of release 0.1.0.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum UpgradeMessage {
+    AskSaved,
+    /// The checkpoint that the sender has in format 1.
+    Saved(Option<Box<CertifiedCheckpoint>>),
+    FetchRows(Vec<Digest>),
+    Rows(Vec<Bytes>),
 }
 
 /// A certified checkpoint and later batches, each with its commit proof.

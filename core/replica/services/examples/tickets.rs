@@ -3,12 +3,12 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use troika_execution::{Service, SystemState, Transaction};
-use troika_store::State;
+use troika_store::{State, Thresholds};
 use troika_wire::codec::{decode, encode};
-use troika_wire::envelope::{Reply, Request};
+use troika_wire::envelope::{KeyRange, Reply, Request};
 
-/// The first byte of this service's keys.
-const TICKETS: u8 = 100;
+/// The first byte of this service's keys, which is their keyspace.
+const TICKETS: u8 = 200;
 
 #[derive(Debug, Serialize, Deserialize)]
 enum TicketOperation {
@@ -37,7 +37,8 @@ impl Service for Tickets {
             }
             Ok(TicketOperation::Draw { queue }) => {
                 let next = last(transaction, &queue) + 1;
-                transaction.put(key(&queue), encode(&next).into());
+                transaction.set(&key(&queue), Some(encode(&next).into()));
+                transaction.mark_written(key(&queue));
                 TicketResponse::Ticket(next)
             }
             Err(_) => TicketResponse::Malformed,
@@ -51,12 +52,14 @@ fn key(queue: &str) -> Bytes {
 }
 
 fn last(transaction: &mut Transaction, queue: &str) -> u64 {
-    transaction.get(key(queue)).and_then(|bytes| decode(&bytes).ok()).unwrap_or(0)
+    transaction.depend_on(KeyRange::Key(key(queue)));
+    transaction.get(&key(queue)).and_then(|bytes| decode(&bytes).ok()).unwrap_or(0)
 }
 
 /// Runs the service as a replica would.
 fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let (mut state, mut system_state) = (State::in_memory()?, SystemState::default());
+    let (mut state, mut system_state) =
+        (State::in_memory(Thresholds::PRODUCTION)?, SystemState::default());
     let queue = || "bakery".to_owned();
     let operations =
         [TicketOperation::Draw { queue: queue() }, TicketOperation::Last { queue: queue() }];

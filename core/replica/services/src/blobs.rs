@@ -19,7 +19,7 @@ use troika_wire::codec::decode_prefix;
 
 use crate::auth::Requester;
 use crate::storage::clock::{self, Deadline};
-use crate::storage::{Key, WriteBatch};
+use crate::storage::{Key, WriteBatch, disks};
 use crate::{Result, ensure};
 
 const INLINE_BYTES_MAX: usize = 16 * 1024;
@@ -58,8 +58,7 @@ impl Chunks {
     }
 
     fn free(self, batch: &mut WriteBatch) {
-        let count = self.bytes.div_ceil(CHUNK_BYTES as u64) as u32;
-        (0..count).for_each(|index| batch.free(Key::Chunk(self.id, index)));
+        batch.delete_range(&Key::Chunk(self.id, 0).until(Key::Chunk(self.id, u32::MAX)));
     }
 }
 
@@ -181,11 +180,17 @@ pub fn release(batch: &mut WriteBatch, page: &Page) {
     }
 }
 
+pub fn free_retired(batch: &mut WriteBatch) {
+    let end = batch.begin_pass();
+    while free_oldest_retired(batch) && !batch.is_pass_over(end) {}
+}
+
 /// Returns whether a blob was freed.
-pub fn free_oldest_retired(batch: &mut WriteBatch) -> bool {
+fn free_oldest_retired(batch: &mut WriteBatch) -> bool {
     let Some(index) = batch.space_usage().retired.clone().next() else { return false };
     let now = clock::now(batch);
-    let is_over_limit = batch.space_usage().retired_bytes > RETIRED_BYTES_MAX;
+    let is_over_limit =
+        batch.space_usage().retired_bytes > RETIRED_BYTES_MAX || disks::is_nearly_full(batch);
     let oldest = batch.load::<(Chunks, UnixMs)>(Key::Retired(index));
     let Some((oldest, _)) = oldest.filter(|(_, expires)| is_over_limit || now >= *expires) else {
         return false;

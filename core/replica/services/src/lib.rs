@@ -17,6 +17,7 @@ mod storage;
 mod tests;
 mod txn;
 
+pub use level3::{finish_format_1, import_format_1};
 pub use router::Router;
 
 type Result<T, E = troika_operations::ServiceError> = std::result::Result<T, E>;

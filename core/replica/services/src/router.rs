@@ -7,13 +7,9 @@ use troika_wire::envelope::{Credential, Reply, Request};
 use crate::admin::{self, audit};
 use crate::apps::{self, LazyRuntime};
 use crate::auth::{self, Requester};
-use crate::site::{self, drafts, garbage};
+use crate::site::{self, copying, drafts, garbage};
 use crate::storage::{WriteBatch, clock};
-use crate::{Result, blobs, kv, level3, settings, txn};
-
-/// Bounded because maintenance blocks requests.
-const CLEANUPS_PER_PASS_MAX: usize = 256;
-const FREED_CHUNKS_PER_PASS: usize = 1024;
+use crate::{blobs, kv, level3, settings, txn};
 
 pub struct Router {
     owner: Credential,
@@ -27,24 +23,36 @@ impl Router {
 
     pub(crate) fn route(
         &self,
-        batch: &mut WriteBatch,
+        transaction: &mut Transaction,
         caller: Requester,
         operation: Operation,
-    ) -> Result<Reply> {
-        let transaction = &mut *batch.transaction;
-        Ok(match operation {
+    ) -> Reply {
+        let refuse = |error| Response::Refused(error).into_reply();
+        match operation {
             Operation::Ping => Response::Done.into_reply(),
-            Operation::Auth(auth) => auth::execute(batch, caller, auth)?.into_reply(),
-            Operation::Blobs(blobs) => blobs::execute(batch, caller, blobs)?.into_reply(),
-            Operation::Settings(it) => settings::execute(batch, caller, it)?.into_reply(),
-            Operation::Site(site) => site::execute(batch, caller, site)?,
+            Operation::Auth(it) => WriteBatch::run(transaction, |batch| {
+                auth::execute(batch, caller, it).map(Response::into_reply)
+            }),
+            Operation::Blobs(it) => WriteBatch::run(transaction, |batch| {
+                blobs::execute(batch, caller, it).map(Response::into_reply)
+            }),
+            Operation::Settings(it) => WriteBatch::run(transaction, |batch| {
+                settings::execute(batch, caller, it).map(Response::into_reply)
+            }),
+            Operation::Site(it) => {
+                WriteBatch::run(transaction, |batch| site::execute(batch, caller, it))
+            }
             // The other services make their own write batches, and decide when to commit them.
             Operation::Admin(it) => Response::Admin(admin::execute(transaction, it)).into_reply(),
             Operation::Kv(kv, age) => kv::execute(transaction, caller, *kv, age),
             Operation::Txn(txn) => txn::execute(transaction, caller, *txn),
-            Operation::App(app) => apps::execute(transaction, &self.js_runtime, caller, app)?,
-            Operation::Audited(audited) => audit::run(self, transaction, caller, *audited)?,
-        })
+            Operation::App(app) => {
+                apps::execute(transaction, &self.js_runtime, caller, app).unwrap_or_else(refuse)
+            }
+            Operation::Audited(it) => {
+                audit::run(self, transaction, caller, *it).unwrap_or_else(refuse)
+            }
+        }
     }
 }
 
@@ -55,10 +63,10 @@ impl Service for Router {
             is_owner: request.credential == Some(self.owner),
             has_idempotency_key: request.idempotency_key.is_some(),
         };
-        WriteBatch::run(transaction, |batch| match Operation::decode(&request.operation) {
-            Some(operation) => self.route(batch, caller, operation),
-            None => level3::replay(self, batch, caller, &request.operation),
-        })
+        match Operation::decode(&request.operation) {
+            Some(operation) => self.route(transaction, caller, operation),
+            None => level3::replay(self, transaction, caller, &request.operation),
+        }
     }
 
     fn maintain(&self, transaction: &mut Transaction) {
@@ -69,16 +77,11 @@ impl Service for Router {
         let mut batch = WriteBatch::new(transaction);
         blobs::drop_idlest_uploads(&mut batch);
         drafts::discard_expired(&mut batch);
-        for _ in 0..CLEANUPS_PER_PASS_MAX {
-            let folders = garbage::collect_one(&mut batch);
-            let blobs = blobs::free_oldest_retired(&mut batch);
-            if !(folders || blobs) || batch.freed.len() > FREED_CHUNKS_PER_PASS {
-                break;
-            }
-        }
+        copying::discard_idle(&mut batch);
+        garbage::collect(&mut batch);
+        blobs::free_retired(&mut batch);
         batch.commit();
         kv::maintain(transaction);
         txn::maintain(transaction);
-        apps::sweep(transaction);
     }
 }

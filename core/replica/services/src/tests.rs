@@ -3,13 +3,13 @@
 use std::marker::PhantomData;
 
 use bytes::Bytes;
-use troika_execution::{ScratchTable, Service, SystemState, Transaction};
+use troika_execution::{FIRST_SERVICE_KEYSPACE, Service, SystemState, Transaction};
 use troika_operations::admin::AdminOperation;
 use troika_operations::app::AppResponse;
 use troika_operations::auth::{AuthOperation, TokenGrant};
 use troika_operations::kv::KvResponse;
 use troika_operations::{ClientOperation, Operation, Response};
-use troika_store::{State, Table};
+use troika_store::{Keyspace, State, Thresholds};
 use troika_wire::Tag;
 use troika_wire::codec::decode;
 use troika_wire::envelope::{Credential, IdempotencyKey, Reply, Request};
@@ -39,7 +39,7 @@ impl<S> TestReplica<S> {
     pub fn at_level(level: Level) -> Self {
         let mut replica = Self {
             router: Router::new(OWNER),
-            state: State::in_memory().unwrap(),
+            state: State::in_memory(Thresholds::PRODUCTION).unwrap(),
             system_state: SystemState::default(),
             time: 1 << 40,
             caller: Some(OWNER),
@@ -58,6 +58,7 @@ impl<S> TestReplica<S> {
         let key = IdempotencyKey { key: Default::default(), fingerprint: Default::default() };
         let idempotency_key = self.has_idempotency_key.then(|| key.into());
         let request = Request { idempotency_key, ..Request::new(self.caller, operation) };
+        self.state.end_batch(false);
         self.router.execute(
             &request,
             &mut Transaction::new(&mut self.state, &mut self.system_state, 1, self.time),
@@ -67,14 +68,16 @@ impl<S> TestReplica<S> {
     /// Also checks that a refusal has written nothing, unless it is audited.
     pub fn send_bytes(&mut self, operation: Bytes) -> (Response, Reply) {
         let is_audited = matches!(Operation::decode(&operation), Some(Operation::Audited(_)));
-        let (before, reply) = (self.state.clone(), self.reply_to(operation));
+        self.state.end_batch(false);
+        let start = self.state.savepoint();
+        let reply = self.reply_to(operation);
         let response = decode(&reply.body).unwrap();
         if let Response::Refused(_)
         | Response::Txn(Err(_))
         | Response::Kv(KvResponse { outcome: Err(_), .. })
         | Response::App(AppResponse::Refused(_)) = response
         {
-            assert!(is_audited || self.state.digest() == before.digest(), "a refusal wrote");
+            assert!(is_audited || self.state.savepoint() == start, "a refusal wrote");
         }
         (response, reply)
     }
@@ -107,15 +110,17 @@ impl<S> TestReplica<S> {
         (0..seconds).for_each(|_| self.advance_time(1000));
     }
 
+    pub fn digest(&self) -> troika_wire::Digest {
+        let keyspaces = (FIRST_SERVICE_KEYSPACE..=u8::MAX)
+            .map(|it| (it, self.state.range(Keyspace(it), &[], None)));
+        let rows = keyspaces
+            .flat_map(|(keyspace, rows)| rows.map(move |row| (keyspace, row.value(), row.key)));
+        troika_wire::Digest::of("contents", &Vec::from_iter(rows))
+    }
+
     /// How many keys the services have in the state, besides the clock.
     pub fn key_count(&self) -> usize {
-        let mut count = 0;
-        for table in [0, ScratchTable::ShortLived as u8, ScratchTable::LongLived as u8] {
-            self.state.scan(Table(table), None, |_, _| {
-                count += 1;
-                true
-            });
-        }
-        count - usize::from(self.state.get(Table(0), &Key::Clock.encode()).is_some())
+        let counts = (FIRST_SERVICE_KEYSPACE..=u8::MAX).filter(|it| *it != Key::Clock.encode()[0]);
+        counts.map(|keyspace| self.state.count(Keyspace(keyspace), &[], None) as usize).sum()
     }
 }

@@ -1,9 +1,12 @@
-//! The storage interface for the trie's nodes, and an in-memory implementation.
+//! The storage interface for blocks, and an in-memory implementation.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
-use troika_wire::Digest;
+use bytes::Bytes;
+
+use crate::RowId;
+use crate::store::lock;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum StoreError {
@@ -15,23 +18,28 @@ pub enum StoreError {
     Unavailable(String),
 }
 
-/// Rows keyed by digest, and one head. Changes are visible at once, and durable once committed.
-pub trait Database: Send {
-    fn get(&mut self, digest: &Digest) -> Result<Option<Vec<u8>>, StoreError>;
+#[derive(Default)]
+pub struct Commit<'a> {
+    pub written: &'a [(RowId, Bytes)],
+    pub deleted: &'a [RowId],
+    pub head: Option<&'a [u8]>,
+}
 
-    /// An existing row is left unchanged.
-    fn put(&mut self, digest: &Digest, row: &[u8]) -> Result<(), StoreError>;
+/// Numbered rows, and one head. No read waits for a commit.
+pub trait Database: Send + Sync {
+    fn get(&self, row: RowId) -> Result<Option<Bytes>, StoreError>;
 
-    fn delete(&mut self, digest: &Digest) -> Result<(), StoreError>;
+    /// The ids of the first `count` rows from `first` on.
+    fn row_ids(&self, first: RowId, count: usize) -> Result<Vec<RowId>, StoreError>;
 
-    fn head(&mut self) -> Result<Option<Vec<u8>>, StoreError>;
+    fn head(&self) -> Result<Option<Bytes>, StoreError>;
 
-    fn commit(&mut self, head: &[u8]) -> Result<(), StoreError>;
+    /// Atomic, and durable when it returns.
+    fn commit(&self, commit: Commit) -> Result<(), StoreError>;
 
-    /// Called when the changes so far are consistent with the last head, so they may be committed
-    /// without a new one.
-    fn commit_rows(&mut self) -> Result<(), StoreError> {
-        Ok(())
+    /// Returns some unused space to the file system. Returns whether there is more.
+    fn shrink(&self) -> Result<bool, StoreError> {
+        Ok(false)
     }
 }
 
@@ -39,64 +47,38 @@ pub trait Database: Send {
 #[derive(Clone, Default)]
 pub struct MemoryDatabase(Arc<Mutex<Contents>>);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Contents {
-    rows: BTreeMap<Digest, Vec<u8>>,
-    head: Option<Vec<u8>>,
-    uncommitted: BTreeMap<Digest, Option<Vec<u8>>>,
+    rows: BTreeMap<RowId, Bytes>,
+    head: Option<Bytes>,
 }
 
 impl MemoryDatabase {
-    /// Returns a separate database with what would survive a power failure.
+    /// Returns a separate database with the same contents.
     #[must_use]
-    pub fn committed(&self) -> Self {
-        let Contents { rows, head, .. } = &*self.contents();
-        let contents = Contents { rows: rows.clone(), head: head.clone(), ..Contents::default() };
-        Self(Arc::new(Mutex::new(contents)))
-    }
-
-    pub fn rows(&self) -> usize {
-        self.contents().rows.len()
-    }
-
-    fn contents(&self) -> MutexGuard<'_, Contents> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    pub fn copy(&self) -> Self {
+        Self(Arc::new(Mutex::new(lock(&self.0).clone())))
     }
 }
 
 impl Database for MemoryDatabase {
-    fn get(&mut self, digest: &Digest) -> Result<Option<Vec<u8>>, StoreError> {
-        let Contents { rows, uncommitted, .. } = &*self.contents();
-        Ok(uncommitted.get(digest).cloned().unwrap_or_else(|| rows.get(digest).cloned()))
+    fn get(&self, row: RowId) -> Result<Option<Bytes>, StoreError> {
+        Ok(lock(&self.0).rows.get(&row).cloned())
     }
 
-    fn put(&mut self, digest: &Digest, row: &[u8]) -> Result<(), StoreError> {
-        self.contents().uncommitted.insert(*digest, Some(row.to_vec()));
-        Ok(())
+    fn row_ids(&self, first: RowId, count: usize) -> Result<Vec<RowId>, StoreError> {
+        Ok(lock(&self.0).rows.range(first..).take(count).map(|(row, _)| *row).collect())
     }
 
-    fn delete(&mut self, digest: &Digest) -> Result<(), StoreError> {
-        self.contents().uncommitted.insert(*digest, None);
-        Ok(())
+    fn head(&self) -> Result<Option<Bytes>, StoreError> {
+        Ok(lock(&self.0).head.clone())
     }
 
-    fn head(&mut self) -> Result<Option<Vec<u8>>, StoreError> {
-        Ok(self.contents().head.clone())
-    }
-
-    fn commit(&mut self, head: &[u8]) -> Result<(), StoreError> {
-        self.contents().head = Some(head.to_vec());
-        self.commit_rows()
-    }
-
-    fn commit_rows(&mut self) -> Result<(), StoreError> {
-        let mut contents = self.contents();
-        for (digest, row) in std::mem::take(&mut contents.uncommitted) {
-            match row {
-                Some(row) => contents.rows.insert(digest, row),
-                None => contents.rows.remove(&digest),
-            };
-        }
+    fn commit(&self, Commit { written, deleted, head }: Commit) -> Result<(), StoreError> {
+        let mut contents = lock(&self.0);
+        contents.rows.extend(written.iter().cloned());
+        deleted.iter().for_each(|row| _ = contents.rows.remove(row));
+        contents.head = head.map(Bytes::copy_from_slice).or(contents.head.take());
         Ok(())
     }
 }

@@ -1,17 +1,33 @@
-//! The replicated state: a map with an incremental digest and cheap snapshots, stored mostly in a
-//! database, and a state transfer that sends only differences. It is part of the replica, so it
-//! sees the data but is not trusted for integrity. Start with `state.rs`.
+//! The replicated state: an ordered map that may far exceed memory, with an incremental digest,
+//! cheap snapshots, and a state transfer that sends only differences.
+//!
+//! Each keyspace is a log-structured merge tree, whose runs are immutable Merkle B+ trees. Every
+//! replica seals and merges at the same points, so all have the same blocks. This crate is part of
+//! the replica: it sees the data but is not trusted for integrity. Start with `state.rs`.
 
-mod cache;
+mod block;
+mod builder;
+mod cursor;
 mod database;
-mod node;
+mod filter;
+mod range;
 mod recovered;
+mod run;
+mod snapshot;
 mod state;
 mod store;
+#[cfg(test)]
+mod tests;
+mod thresholds;
 mod transfer;
+mod tree;
 
-pub use database::{Database, MemoryDatabase, StoreError};
+pub use block::{BlockId, RowId};
+pub use database::{Commit, Database, MemoryDatabase, StoreError};
+pub use range::{Range, Row};
 pub use recovered::RecoveredState;
-pub use state::{State, Table};
-pub use store::Store;
-pub use transfer::{NodePath, StateChunk, StateTransfer};
+pub use snapshot::{Snapshot, is_of_format_1};
+pub use state::{Keyspace, Savepoint, State};
+pub use store::{Salvage, Store};
+pub use thresholds::Thresholds;
+pub use transfer::StateTransfer;

@@ -4,11 +4,11 @@ use bytes::Bytes;
 use troika_wire::health::AlarmKind;
 use troika_wire::log::Append;
 
-use crate::State;
+use crate::Snapshot;
 
 /// The recovered state and log. All of it is durable.
 pub struct RecoveredState {
-    pub state: State,
+    pub state: Snapshot,
     /// The encoded certified checkpoint of the saved state.
     pub label: Option<Bytes>,
     pub log: Append,

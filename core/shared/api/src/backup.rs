@@ -8,7 +8,7 @@ use troika_wire::{Digest, NodeId};
 use crate::{Blob, ConfigHistory, PublicKey, RecoveryConfig, Signature};
 
 pub const MAGIC: &[u8; 13] = b"TROIKA-BACKUP";
-pub const FORMAT: u16 = 1;
+pub const FORMAT: u16 = 2;
 pub const FRAME_BYTES_MAX: usize = 16 * 1024 * 1024;
 
 /// In the file, each frame is preceded by its length in four bytes.

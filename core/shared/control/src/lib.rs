@@ -21,4 +21,4 @@ pub use evidence::{Collateral, Evidence, NodeIdentity, Release, SiteEvidence};
 pub use node::{Claim, Claimed, MembershipState, NodeInfo, claim_proof};
 pub use policy::{ActivePolicy, AttestationClaims, Policy, Tcb, TcbStatus};
 pub use sealed_command::{CommandErrorKind, SEALED_COMMAND_BYTES_MAX, SealedCommand};
-pub use status::{AttestationStatus, NodeStatus};
+pub use status::{AttestationStatus, DiskSpace, NodeStatus, StorageStatus};

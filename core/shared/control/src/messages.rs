@@ -13,7 +13,8 @@ use troika_wire::Digest;
 use troika_wire::term::PublicKey;
 
 use crate::{
-    Blob, ClientSettings, Collateral, CommandErrorKind, EventKind, Metrics, NodeInfo, SealedCommand,
+    Blob, ClientSettings, Collateral, CommandErrorKind, DiskSpace, EventKind, Metrics, NodeInfo,
+    SealedCommand,
 };
 
 /// The agent's first line. The compartment with the node's keys replies with [`CompartmentReply::Node`],
@@ -81,6 +82,8 @@ pub enum AgentRequest {
     ScheduledBackup,
     /// The next bytes of the backup with this ticket.
     BackupBytes(String),
+    /// Sent every few seconds. The node also updates its stored size and quota before it replies.
+    DiskSpace(DiskSpace),
 }
 
 /// What the agent gives only to an administrator.
@@ -130,4 +133,5 @@ pub enum CompartmentReply {
         bytes: Blob,
         are_last: bool,
     },
+    Done,
 }

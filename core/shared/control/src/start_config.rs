@@ -71,7 +71,8 @@ pub enum AttestationRequest {
     Address(NodeId),
     /// Gives the same verdict as [`Self::Verify`], but does not record a rejection.
     VerifyUnrecorded(NodeId, Box<Evidence>),
-    MayOpenData,
+    /// Whether the cluster may still have the data of release 0.1.0.
+    IsUpgrading,
 }
 
 impl AttestationRequest {
@@ -84,7 +85,7 @@ impl AttestationRequest {
             Self::OwnEvidence
             | Self::Address(_)
             | Self::VerifyUnrecorded(..)
-            | Self::MayOpenData => Some(self),
+            | Self::IsUpgrading => Some(self),
         }
     }
 }
@@ -95,7 +96,7 @@ pub enum AttestationResult {
     Verified(AttestationVerdict),
     Recorded,
     Address(Option<String>),
-    MayOpenData(bool),
+    IsUpgrading(bool),
 }
 
 #[cfg(test)]

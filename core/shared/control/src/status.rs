@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use troika_platform::{Isolation, Mode};
 use troika_wire::boundary::PillarStatus;
-use troika_wire::health::{Alarm, Phase, StartProposal};
+use troika_wire::health::{Alarm, Phase, StartProposal, TransferProgress};
 use troika_wire::{Epoch, NodeId, OrderNumber, View};
 
 use crate::{ActivePolicy, AttestationClaims, Release};
@@ -23,6 +23,10 @@ pub struct NodeStatus {
     pub waiting_for: Vec<NodeId>,
     pub alarms: Vec<Alarm>,
     pub disk_error: Option<String>,
+    #[serde(default)]
+    pub storage: StorageStatus,
+    /// Null unless the node is fetching the state from its peers.
+    pub transfer: Option<TransferProgress>,
     pub view: View,
     /// Null while the node is not admitted.
     pub leader: Option<NodeId>,
@@ -32,6 +36,26 @@ pub struct NodeStatus {
     pub proposal: Option<StartProposal>,
     pub release: Release,
     pub attestation: AttestationStatus,
+}
+
+/// The latest readings, which are normally a few seconds old. Each is null until the first one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+pub struct StorageStatus {
+    /// The size of all live data in the store.
+    pub stored_bytes: Option<u64>,
+    /// The limit on `stored_bytes` that follows from the nodes' disks.
+    pub quota_bytes: Option<u64>,
+    pub disk: Option<DiskSpace>,
+}
+
+/// The file system of the node's data folder, as the agent measures it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+pub struct DiskSpace {
+    pub free_bytes: u64,
+    /// The free space plus the size of the node's data files.
+    pub capacity_bytes: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -3,11 +3,11 @@
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
-use troika_wire::Digest;
 use troika_wire::bundle::UnixMs;
 use troika_wire::export::{ExportCursor, ExportEntry};
 use troika_wire::level::Level;
 use troika_wire::term::Term;
+use troika_wire::{Digest, NodeId};
 
 use crate::audit::AuditRecord;
 
@@ -25,7 +25,7 @@ pub enum AdminOperation {
     Audit {
         before: u64,
     },
-    /// Snapshots the data in this slot. Returns no cursor while its old export is being deleted.
+    /// Snapshots the data in this slot. That ends the slot's earlier export.
     BeginExport(u8),
     Export(ExportCursor),
     EndExport(ExportCursor),
@@ -47,6 +47,28 @@ pub enum AdminOperation {
         imported: u64,
         keep_revision: bool,
     },
+    /// Stores a node's capacity, from which the quota follows, and returns the usage.
+    ReportDisk(DiskReport),
+    /// Reads the stored size and the quota. The cache never answers this.
+    GetUsage,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DiskReport {
+    pub node: NodeId,
+    /// Reports of earlier terms are dropped, since their nodes may have left.
+    pub term: u64,
+    /// How many faulty nodes the term tolerates.
+    pub faults: u8,
+    /// The size that the node's data folder could grow to.
+    pub capacity_bytes: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StorageUsage {
+    pub stored_bytes: u64,
+    /// Absent until enough nodes have reported their disks.
+    pub quota_bytes: Option<u64>,
 }
 
 /// The cluster configuration. The replicas store it, and only the trusted part reads it.
@@ -90,4 +112,5 @@ pub enum AdminResponse {
     Imported(u64),
     /// The migration has more to do.
     Unfinished,
+    Usage(StorageUsage),
 }

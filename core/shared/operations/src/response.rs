@@ -45,6 +45,8 @@ pub enum Response {
     /// Whether that host name has a site of its own.
     HasSite(bool),
     Document(Box<Document>),
+    /// A part of the work is done, and the same request continues it.
+    Unfinished,
 }
 
 impl Response {
@@ -104,7 +106,7 @@ pub enum ServiceError {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ServiceLimit {
     Uploads,
-    CopiedEntries,
+    Copies,
     Locks,
     Properties,
     Tokens,

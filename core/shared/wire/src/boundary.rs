@@ -50,6 +50,9 @@ pub enum FromReplica {
     /// To be sent to every node as a bundle.
     RequestAdmission(AdmissionRequest),
     Pillar(PillarStatus),
+    /// The reading with this sequence number was executed, and background work remains. Each clock
+    /// reading lets the replicas do a piece of it.
+    RequestClockReading(u64),
 }
 
 /// What ordering reports to Troxy. A separate broker can send nothing else, so it cannot get

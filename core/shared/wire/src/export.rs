@@ -3,26 +3,16 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::Digest;
-
 /// How many exports can run at once: one for each node's schedule, and one for an administrator.
 pub const EXPORT_SLOTS: u8 = 8;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ExportCursor {
     pub slot: u8,
     /// Distinguishes this export from a later one in the same slot.
     pub id: u64,
-    pub stage: ExportStage,
-    pub after: Option<Digest>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum ExportStage {
-    /// The keys that have not been written since the export began.
-    Untouched,
-    /// The remaining keys, with their values from when the export began.
-    Overwritten,
+    /// The key to go on from.
+    pub next_key: Bytes,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -15,6 +15,15 @@ pub struct Health {
     pub unheard: Vec<NodeId>,
     pub alarms: Vec<Alarm>,
     pub proposal: Option<StartProposal>,
+    pub transfer: Option<TransferProgress>,
+}
+
+/// How much of the state a replica has fetched from its peers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+pub struct TransferProgress {
+    pub done_bytes: u64,
+    pub total_bytes: u64,
 }
 
 /// A cold start without some nodes, which the others have agreed on and an administrator must

@@ -20,8 +20,6 @@ pub const NO_SHARES: &str = "a backup is encrypted for the recovery shares, and 
 /// The lower export slots are for each node's scheduled backups.
 pub const ADMINISTRATORS_SLOT: u8 = EXPORT_SLOTS - 1;
 
-const BEGIN_ATTEMPTS_MAX: usize = 16;
-
 /// The backups in progress, by export slot, each with its ticket.
 #[derive(Default)]
 pub struct Backups(RefCell<BTreeMap<u8, (String, Writer)>>);
@@ -56,14 +54,10 @@ impl AdminService {
     }
 
     async fn begin_export(&self, slot: u8) -> Result<ExportCursor> {
-        for _ in 0..BEGIN_ATTEMPTS_MAX {
-            let answer = self.execute_admin(AdminOperation::BeginExport(slot)).await?;
-            if let AdminResponse::Exported(_, Some(cursor)) = answer {
-                return Ok(cursor);
-            }
+        match self.execute_admin(AdminOperation::BeginExport(slot)).await? {
+            AdminResponse::Exported(_, Some(cursor)) => Ok(cursor),
+            _ => Err(crate::service::unexpected()),
         }
-        let why = "the previous backup is still being cleaned up; try again in a minute";
-        Err(CommandError::invalid(why))
     }
 
     /// Returns the backup's ticket and the digest of its header.
@@ -97,7 +91,8 @@ impl AdminService {
     pub async fn backup_bytes(&self, ticket: &str) -> anyhow::Result<(Vec<u8>, bool)> {
         let taken = self.backups.0.borrow_mut().extract_if(.., |_, (one, _)| one == ticket).next();
         let (slot, (ticket, mut writer)) = taken.context("there is no backup with that ticket")?;
-        let export = async || self.execute_admin(AdminOperation::Export(writer.cursor)).await;
+        let export =
+            async || self.execute_admin(AdminOperation::Export(writer.cursor.clone())).await;
         // Retry once, so that a view change or an admission does not abort a long backup.
         let answer = match export().await {
             Err(_) => export().await?,
@@ -112,7 +107,7 @@ impl AdminService {
         ensure!(plain.len() < backup::FRAME_BYTES_MAX - 64, "a value is too large for a backup");
         writer.add_chunk(&plain)?;
         let Some(next) = next else {
-            self.execute_admin(AdminOperation::EndExport(writer.cursor)).await.ok();
+            self.execute_admin(AdminOperation::EndExport(writer.cursor.clone())).await.ok();
             let digest = backup::signed_digest(writer.contents.clone().finish());
             writer.add(&Frame::End(self.keystore.lock().signing_key.sign(digest)?));
             return Ok((writer.unsent, true));

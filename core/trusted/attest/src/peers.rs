@@ -53,10 +53,6 @@ impl PeerVerdicts {
         };
     }
 
-    pub fn accepted(&self) -> usize {
-        self.accepted.len()
-    }
-
     pub fn refused(&self) -> BTreeMap<NodeId, String> {
         self.refused.iter().map(|(peer, (why, _))| (*peer, why.to_string())).collect()
     }

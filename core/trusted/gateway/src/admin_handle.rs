@@ -8,7 +8,7 @@ use hyper::StatusCode;
 use tokio::task::spawn_local;
 use troika_api::{
     Activity, AddressBook, ClientLoad, ClientSettings, CommandError, NodeStatus, SiteCommand,
-    SiteCommandResult, Traffic,
+    SiteCommandResult, StorageStatus, Traffic,
 };
 use troika_attest::{Member, SharedKeystore};
 use troika_https::HostCertificates;
@@ -21,7 +21,7 @@ use troika_runtime::Mailbox;
 use troika_troxy::{Input, Output, RequestError};
 use troika_wire::cache::CacheCondition;
 use troika_wire::epoch::ForcedStart;
-use troika_wire::{Epoch, View};
+use troika_wire::{Epoch, OrderNumber, View};
 
 use crate::adapters::Adapters;
 use crate::admin::commands::{self, CommandSender, OUTDATED, releases};
@@ -136,6 +136,17 @@ impl AdminHandle {
 
     pub fn status(&self) -> Result<NodeStatus> {
         status::node_status(&self.node).map_err(|Problem(_, why)| CommandError::unavailable(why))
+    }
+
+    pub fn update_storage_status(&self, change: impl FnOnce(&mut StorageStatus)) {
+        let mut storage = self.node.status.storage.get();
+        change(&mut storage);
+        self.node.status.storage.set(storage);
+    }
+
+    /// The last batch in which this node's replica changed the store.
+    pub fn last_write(&self) -> OrderNumber {
+        self.node.status.replica.get().map_or(0, |replica| replica.last_write)
     }
 
     pub fn activity(&self, after: u64) -> Activity {

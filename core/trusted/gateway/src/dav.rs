@@ -108,7 +108,7 @@ async fn read_request(
     let body = body::read_all(context, body, BODY_KIB_MAX).await?;
     let is_read = matches!(kind, DocumentKind::PropFind(_));
     let conditions = if is_read { Default::default() } else { conditions::parse(context)? };
-    Ok(DocumentRequest { target: context.target.clone(), conditions, kind, body, below: None })
+    Ok(DocumentRequest { target: context.target.clone(), conditions, kind, body, after: None })
 }
 
 fn whole(answer: Response) -> Result<HttpResponse> {

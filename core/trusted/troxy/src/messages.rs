@@ -84,6 +84,8 @@ pub enum RequestError {
 pub struct ReplicaStatus {
     pub ordering: OrderingStatus,
     pub executed: OrderNumber,
+    /// The last executed batch that changed the store.
+    pub last_write: OrderNumber,
 }
 
 /// Between the Troxies of two nodes.

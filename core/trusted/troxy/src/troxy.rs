@@ -12,7 +12,7 @@ use troika_wire::epoch::{
     EpochCertificate, EpochStart, ForcedStart, MemberKeys, NodeKey, Position,
 };
 use troika_wire::limits::{BATCH_BYTES_MAX, BUNDLE_WINDOW, OPERATION_BYTES_MAX};
-use troika_wire::receipt::Receipt;
+use troika_wire::receipt::{Receipt, WrittenKeys};
 use troika_wire::stage::{Stage, Time};
 use troika_wire::{Digest, MacKey, NodeId, ReplicaContext};
 
@@ -49,6 +49,8 @@ pub struct Troxy {
     /// Frozen while no receipt reaches a quorum. Otherwise fresh readings would queue up, and then
     /// be executed as if the whole outage had passed in an instant.
     announced_clock: UnixMs,
+    /// The sequence number of the last clock reading.
+    last_reading: Option<u64>,
     bundle_tags: BundleTags,
     receipt_macs: NodeMacs<Digest>,
     status: ReplicaStatus,
@@ -87,9 +89,10 @@ impl Troxy {
             waiters: Waiters::default(),
             clock: 0,
             announced_clock: 0,
+            last_reading: None,
             bundle_tags: BundleTags::new(cluster_key, context.protocol),
             receipt_macs: keys::receipt_macs(cluster_key),
-            status: ReplicaStatus { ordering, executed: 0 },
+            status: ReplicaStatus { ordering, executed: 0, last_write: 0 },
             published: None,
             waiting: VecDeque::new(),
             waiting_bytes: 0,
@@ -187,6 +190,9 @@ impl Troxy {
     /// For a bundle that needs no reply. It goes to every replica, so that none can censor it.
     fn announce(&mut self, contents: &BundleContents, out: &mut Out) {
         let bundle = self.make_bundle(encode(contents).into());
+        if let BundleContents::Clock(_) = contents {
+            self.last_reading = Some(bundle.id().sequence);
+        }
         submit(self.context.me, self.context.me, &bundle, out);
         out.broadcast(PeerMessage::Bundle(bundle));
     }
@@ -253,6 +259,11 @@ impl Troxy {
             FromReplica::Health(health) => out.output(Output::Health(health)),
             FromReplica::Pillar(status) => out.output(Output::Pillar(status)),
             FromReplica::DiskError(error) => out.output(Output::DiskError(error)),
+            FromReplica::RequestClockReading(after) => {
+                if self.last_reading == Some(after) {
+                    self.announce_clock(out);
+                }
+            }
             FromReplica::RequestAdmission(request) => {
                 self.announce(&BundleContents::Admission(request, self.clock), out)
             }
@@ -262,6 +273,9 @@ impl Troxy {
                     || !receipt.written.is_within_limit() => {}
             FromReplica::Executed { receipt, own_replies } => {
                 self.status.executed = receipt.order;
+                if !matches!(&receipt.written, WrittenKeys::Keys(keys) if keys.is_empty()) {
+                    self.status.last_write = receipt.order;
+                }
                 let digest = receipt.digest();
                 let mac = self.receipt_macs.tag(self.context.me, &digest);
                 self.fast_reads.advance_read_index(receipt.position());

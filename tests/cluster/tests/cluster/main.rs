@@ -27,6 +27,7 @@ mod memory;
 mod names;
 mod outages;
 mod private;
+mod quota;
 mod quotes;
 mod raw;
 mod relays;

@@ -17,6 +17,7 @@ use tokio::time::sleep;
 use troika_agent::{DATA, NodeConfig, REPLICA_SEALED, SEALED};
 use troika_cluster_tests::fleet::{ALL, Fleet};
 use troika_cluster_tests::{Cluster, Sandbox, binary_path, eventually};
+use troika_wire::health::Phase;
 
 use self::items::OldRevisions;
 use self::sample::{DevFolder, ExpectedData, recovery};
@@ -30,8 +31,6 @@ async fn assert_opens_intact(name: &str) -> TestResult {
     let sandbox = Sandbox::new()?;
     let DevFolder { options, nodes, expected } = DevFolder::unpack(name, &sandbox).await?;
     let mut cluster = Cluster::start_program("troika", options.clone(), sandbox).await?;
-    // The log records the old release's state digest at each epoch start, and replay stops at a
-    // mismatch.
     for (dir, node) in nodes.iter().zip(&expected.nodes) {
         assert!(node.saved.epoch < node.recovered.epoch && node.recovered.replayed > 0);
         assert_eq!(recovery(dir).await?, node.recovered, "{}", dir.display());
@@ -72,21 +71,26 @@ async fn a_killed_splitbft_cluster_opens_intact() -> TestResult {
 }
 
 #[tokio::test]
-async fn a_replay_that_differs_in_one_byte_ends_before_the_last_epoch() -> TestResult {
+async fn no_node_serves_while_a_replay_differs_in_one_byte() -> TestResult {
     let sandbox = Sandbox::new()?;
-    let DevFolder { nodes, expected, .. } = DevFolder::unpack("hybster", &sandbox).await?;
-    let mut running = Vec::new();
-    for dir in &nodes {
-        let program = Some(binary_path("troika-diverging-replica")?);
-        NodeConfig { program, ..NodeConfig::load(dir)? }.save(dir)?;
-        running.push(Cluster::spawn_node(dir)?);
-    }
+    let DevFolder { options, nodes, expected } = DevFolder::unpack("hybster", &sandbox).await?;
+    let (correct, program) =
+        (NodeConfig::load(&nodes[2])?, binary_path("troika-diverging-replica")?);
+    NodeConfig { program: Some(program), ..correct.clone() }.save(&nodes[2])?;
+    let mut running: Vec<_> = nodes.iter().map(|dir| Cluster::spawn_node(dir).unwrap()).collect();
     for (dir, node) in nodes.iter().zip(&expected.nodes) {
-        let reached = recovery(dir).await?;
-        assert!(reached.order > node.saved.order, "{reached:?}");
-        assert!(reached.epoch < node.recovered.epoch, "{reached:?}");
+        assert_eq!(recovery(dir).await?.order, node.recovered.order);
     }
-    Ok(())
+    sleep(SETTLING_TIME).await;
+    let session = ClusterClient::open(&options.dir.join("cluster.json"))?;
+    assert_eq!(session.status(0).await?.phase, Phase::ColdStart);
+
+    // Nothing was saved, so the correct program replays the log again.
+    running[2].kill().await?;
+    correct.save(&nodes[2])?;
+    running[2] = Cluster::spawn_node(&nodes[2])?;
+    eventually(async || session.owner("localhost").json("GET /_troika/tokens", "").await).await?;
+    items::check_stored(&session, &expected, OldRevisions::Kept).await
 }
 
 #[tokio::test]

@@ -10,7 +10,7 @@ use troika_execution::{Service, SystemState, Transaction};
 use troika_gateway::AdminHandle;
 use troika_runtime::Mailbox;
 use troika_services::Router;
-use troika_store::State;
+use troika_store::{State, Thresholds};
 use troika_troxy::{Credentials, Input, Output};
 use troika_wire::cache::Via;
 use troika_wire::envelope::{Reply, Request};
@@ -50,7 +50,7 @@ impl MockCluster {
 
     fn empty(shared_keystore: Arc<SharedKeystore>, member: Rc<Member>, site: Rc<Router>) -> Self {
         let (mut state, mut system_state) =
-            (State::in_memory().expect("memory works"), SystemState::default());
+            (State::in_memory(Thresholds::TINY).expect("memory works"), SystemState::default());
         Transaction::new(&mut state, &mut system_state, 0, 0).raise_level(LEVEL);
         let (state, order, history) =
             (RefCell::new((state, system_state)), Cell::new(0), RefCell::default());
@@ -92,10 +92,11 @@ impl MockCluster {
     fn execute(&self, request: &Request) -> Reply {
         let (state, system_state) = &mut *self.state.borrow_mut();
         self.order.update(|order| order + 1);
-        let (order, before) = (self.order.get(), state.digest());
+        state.release_savepoints();
+        let (order, before) = (self.order.get(), state.savepoint());
         let reply =
             self.site.execute(request, &mut Transaction::new(state, system_state, order, order));
-        if state.digest() != before {
+        if state.savepoint() != before {
             assert!(request.credential.is_some(), "a request without a token has written");
             self.history.borrow_mut().push(request.clone());
         }

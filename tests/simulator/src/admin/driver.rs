@@ -163,6 +163,8 @@ impl World {
             waiting_for: health.unheard.clone(),
             alarms: health.alarms.clone(),
             disk_error: None,
+            storage: Default::default(),
+            transfer: health.transfer,
             view: status.map_or(0, |status| status.ordering.view),
             leader: status.map(|status| status.ordering.leader),
             changing_view: status.is_some_and(|status| !status.ordering.established),

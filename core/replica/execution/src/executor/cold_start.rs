@@ -5,12 +5,12 @@
 //! write. To reach a common position, each replica fetches history from the peer that is furthest
 //! ahead, and verifies its proofs.
 
+use troika_store::is_of_format_1;
 use troika_wire::boundary::{AuthenticatorRequest, FromReplica};
 use troika_wire::epoch::{EpochStart, ForcedStart, Position};
 use troika_wire::health::StartProposal;
-use troika_wire::log::ExecutedBatch;
+use troika_wire::log::{CertifiedCheckpoint, ExecutedBatch};
 use troika_wire::ordering::{Checkpoint, FromOrdering};
-use troika_wire::stage::Time;
 use troika_wire::{Epoch, Incarnation, Membership, NodeId, ReplicaContext};
 
 use super::Executor;
@@ -32,6 +32,9 @@ const FORCED_EPOCH_STEP: Epoch = 100_000_000_000;
 pub struct ColdStart {
     /// The batches after the last reached checkpoint, for peers that are behind.
     journal: Vec<ExecutedBatch>,
+    /// A peer cannot fetch a state that is known by a digest of format 1. So the journal then goes
+    /// back further, through these checkpoints before the last reached one.
+    earlier: Vec<CertifiedCheckpoint>,
     requested_after: Option<Position>,
     /// The history whose proofs the trusted part is verifying.
     verifying: Option<ProvenHistory>,
@@ -49,16 +52,16 @@ pub struct ColdStart {
 }
 
 impl ColdStart {
-    pub fn new(journal: Vec<ExecutedBatch>) -> Self {
-        Self { journal, ..Self::default() }
-    }
-
     pub fn record(&mut self, executed: ExecutedBatch) {
         self.journal.push(executed);
     }
 
-    pub fn trim_through(&mut self, position: Position) {
-        self.journal.retain(|executed| executed.position > position);
+    pub fn on_reached(&mut self, previous: &CertifiedCheckpoint, reached: &CertifiedCheckpoint) {
+        if is_of_format_1(reached.checkpoint().state) {
+            return self.earlier.push(previous.clone());
+        }
+        self.earlier.clear();
+        self.journal.retain(|executed| executed.position > reached.position());
     }
 
     pub fn end(&mut self) {
@@ -91,8 +94,9 @@ impl<S: Service> Executor<S> {
     /// the cluster need not wait for that node's state transfer.
     pub(super) fn start_offer(&mut self) -> Option<(Position, Checkpoint)> {
         let (position, genesis) = (self.machine.position(), self.genesis_position());
-        if position <= genesis && genesis.epoch > 0 {
-            return Some((genesis, self.member_keys.genesis().members().base()));
+        let genesis_base = self.member_keys.genesis().members().base();
+        if position <= genesis && genesis.epoch > 0 && !is_of_format_1(genesis_base.state) {
+            return Some((genesis, genesis_base));
         }
         let base = Checkpoint { order: position.order, state: self.machine.snapshot().digest() };
         (self.durability.position() == position).then_some((position, base))
@@ -204,22 +208,28 @@ impl<S: Service> Executor<S> {
         }
         self.cold_start.histories_in_tick += 1;
         let (journal, mut bytes) = (&self.cold_start.journal, 0);
+        let mut known = self.cold_start.earlier.iter().chain([&self.reached.0]);
+        let certified = known
+            .rfind(|it| it.checkpoint().order <= after.order)
+            .unwrap_or(&self.reached.0)
+            .clone();
         let later = &journal[journal.partition_point(|executed| executed.position <= after)..];
         let fitting =
             later.iter().take(self.context.settings.window as usize).take_while(|executed| {
-                let has_room = bytes < HISTORY_BYTES;
+                let has_room =
+                    bytes < HISTORY_BYTES && executed.position.epoch == certified.position().epoch;
                 bytes += executed.batch.size_bytes();
                 has_room
             });
         let batches =
             fitting.map(|one| (one.position.order, one.batch.clone(), one.proof.clone())).collect();
-        let history = ProvenHistory { certified: self.reached.0.clone(), batches };
+        let history = ProvenHistory { certified, batches };
         out.send(peer, PeerMessage::History(Box::new(history)));
     }
 
-    pub(super) fn handle_history(&mut self, now: Time, history: ProvenHistory, out: &mut Out) {
+    pub(super) fn handle_history(&mut self, history: ProvenHistory, out: &mut Out) {
         let ProvenHistory { certified, batches } = &history;
-        self.handle_certificate(now, certified.certificate.clone(), out);
+        self.handle_certificate(certified.certificate.clone(), out);
         let is_wanted = !self.context.is_member()
             && self.cold_start.requested_after.is_some()
             && self.cold_start.verifying.is_none();
@@ -248,7 +258,7 @@ impl<S: Service> Executor<S> {
         }
     }
 
-    pub(super) fn on_verified(&mut self, now: Time, id: u64, is_valid: bool, out: &mut Out) {
+    pub(super) fn on_verified(&mut self, id: u64, is_valid: bool, out: &mut Out) {
         let is_accepted = is_valid && id == self.cold_start.verification_id;
         let history = self.cold_start.verifying.take().filter(|_| is_accepted);
         let Some(ProvenHistory { certified, batches }) = history else { return };
@@ -263,7 +273,7 @@ impl<S: Service> Executor<S> {
         let first =
             target.checkpoint().order.max(if epoch == position.epoch { position.order } else { 0 });
         if target != self.target {
-            self.set_target(now, target, out);
+            self.set_target(target);
         }
         let window = first..=first + self.context.settings.window;
         for (order, batch, proof) in

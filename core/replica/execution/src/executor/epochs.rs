@@ -7,11 +7,11 @@ use troika_wire::epoch::EpochCertificate;
 use troika_wire::health::{AlarmKind, Health, Phase};
 use troika_wire::log::CertifiedCheckpoint;
 use troika_wire::ordering::ToOrdering;
-use troika_wire::stage::Time;
 use troika_wire::term::Successor;
 
 use super::Executor;
 use crate::Service;
+use crate::catch_up::CatchUp;
 use crate::heartbeats::{Heartbeat, HeartbeatStatus};
 use crate::messages::{Out, Output, RestartReason};
 
@@ -20,31 +20,25 @@ const HANDOVER_TICKS: u32 = 8;
 impl<S: Service> Executor<S> {
     pub(super) fn handle_heartbeat(
         &mut self,
-        now: Time,
         from: NodeId,
         mut heartbeat: Heartbeat,
         out: &mut Out,
     ) {
         if let Some(certificate) = heartbeat.certificate.take() {
-            self.handle_certificate(now, certificate, out);
+            self.handle_certificate(certificate, out);
         }
         self.heartbeats.receive(from, heartbeat);
-        self.collect_signatures(now, out);
+        self.collect_signatures(out);
     }
 
-    pub(super) fn collect_signatures(&mut self, now: Time, out: &mut Out) {
+    pub(super) fn collect_signatures(&mut self, out: &mut Out) {
         let epoch = self.latest_certificate.epoch();
         if let Some(certificate) = self.heartbeats.certificate_above(epoch, self.signed.as_ref()) {
-            self.handle_certificate(now, certificate, out);
+            self.handle_certificate(certificate, out);
         }
     }
 
-    pub(super) fn handle_certificate(
-        &mut self,
-        now: Time,
-        certificate: EpochCertificate,
-        out: &mut Out,
-    ) {
+    pub(super) fn handle_certificate(&mut self, certificate: EpochCertificate, out: &mut Out) {
         if certificate.epoch() <= self.latest_certificate.epoch()
             || !self.member_keys.verify(&certificate)
         {
@@ -60,13 +54,13 @@ impl<S: Service> Executor<S> {
         // anything written in a lower epoch.
         let may_vote = certificate.epoch() >= self.durability.epoch_min();
         if is_named && may_vote {
-            self.enter_epoch(now, certificate, out);
+            self.enter_epoch(certificate, out);
         } else if is_named || self.context.is_member() {
             self.restart(RestartReason::Replaced, out);
         }
     }
 
-    fn enter_epoch(&mut self, now: Time, certificate: EpochCertificate, out: &mut Out) {
+    fn enter_epoch(&mut self, certificate: EpochCertificate, out: &mut Out) {
         let (epoch, cold) = (certificate.epoch(), certificate.start.is_cold());
         tracing::info!(epoch, cold, order = certificate.members().base().order, "entered epoch");
         self.report_execution(out);
@@ -75,7 +69,7 @@ impl<S: Service> Executor<S> {
         self.cold_start.end();
         out.output(Output::Troxy(FromReplica::Enter(Box::new(certificate.clone()))));
         out.output(Output::Ordering(ToOrdering::Enter(Box::new(certificate.clone()))));
-        self.set_target(now, CertifiedCheckpoint::from_epoch_base(certificate), out);
+        self.set_target(CertifiedCheckpoint::from_epoch_base(certificate));
     }
 
     pub(super) fn update_membership(&mut self, ticked: bool, out: &mut Out) {
@@ -107,7 +101,8 @@ impl<S: Service> Executor<S> {
             let (unheard, alarms) = (self.heartbeats.unreachable(), self.heartbeats.alarms());
             self.alarm_kind.take_if(|_| phase == Phase::Voting && ticked && unheard.is_empty());
             let proposal = self.cold_start.proposal;
-            let health = Health { epoch, phase, unheard, alarms, proposal };
+            let transfer = self.catch_up.as_ref().and_then(CatchUp::progress);
+            let health = Health { epoch, phase, unheard, alarms, proposal, transfer };
             if self.health.replace(health.clone()).as_ref() != Some(&health) {
                 out.output(Output::Troxy(FromReplica::Health(health)));
             }

@@ -9,7 +9,7 @@ mod recovery;
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use troika_store::{RecoveredState, State};
+use troika_store::{RecoveredState, Snapshot};
 use troika_wire::boundary::{AuthenticatorResponse, FromReplica};
 use troika_wire::bundle::{Batch, BundleVerdict, TaggedHeader};
 use troika_wire::epoch::{EpochCertificate, EpochStart, MemberKeys, Position, Signature};
@@ -25,7 +25,7 @@ use crate::catch_up::CatchUp;
 use crate::durability::Durability;
 use crate::heartbeats::Heartbeats;
 use crate::machine::StateMachine;
-use crate::messages::{Input, Out, Output, PeerMessage, RestartReason};
+use crate::messages::{Input, Out, Output, PeerMessage, RestartReason, UpgradeMessage};
 use crate::recent_replies::RecentReplies;
 use crate::snapshots::Snapshots;
 
@@ -45,7 +45,7 @@ pub struct Executor<S> {
     machine: StateMachine<S>,
     target: CertifiedCheckpoint,
     /// The latest certified checkpoint that the state machine has reached, and its state.
-    reached: (CertifiedCheckpoint, State),
+    reached: (CertifiedCheckpoint, Snapshot),
     /// The committed batches of the target's epoch that await execution.
     committed: BTreeMap<OrderNumber, Committed>,
     snapshots: Snapshots,
@@ -92,7 +92,7 @@ impl<S: Service> Executor<S> {
         }
     }
 
-    fn handle_authenticator(&mut self, now: Time, response: AuthenticatorResponse, out: &mut Out) {
+    fn handle_authenticator(&mut self, response: AuthenticatorResponse, out: &mut Out) {
         match response {
             AuthenticatorResponse::Bundles(Position { epoch, order }, verdicts) => {
                 let is_current = epoch == self.target.position().epoch;
@@ -100,7 +100,7 @@ impl<S: Service> Executor<S> {
                     committed.verdicts = Some(verdicts);
                 }
             }
-            AuthenticatorResponse::Verified(id, valid) => self.on_verified(now, id, valid, out),
+            AuthenticatorResponse::Verified(id, valid) => self.on_verified(id, valid, out),
         }
     }
 }
@@ -113,21 +113,23 @@ impl<S: Service> Stage for Executor<S> {
     fn handle_peer(&mut self, now: Time, from: NodeId, message: PeerMessage, out: &mut Out) {
         match message {
             _ if self.is_stopped => {}
-            PeerMessage::Heartbeat(heartbeat) => self.handle_heartbeat(now, from, *heartbeat, out),
-            PeerMessage::Fetch(checkpoint, paths) => {
-                self.snapshots.queue_fetch(from, checkpoint, paths)
-            }
-            PeerMessage::Chunks(checkpoint, chunks) => {
+            PeerMessage::Heartbeat(heartbeat) => self.handle_heartbeat(from, *heartbeat, out),
+            PeerMessage::Fetch(fetch) => self.snapshots.queue_fetch(from, fetch),
+            PeerMessage::Blocks(number, blocks) => {
                 if let Some(catch_up) = &mut self.catch_up {
-                    catch_up.handle_chunks(now, from, checkpoint, chunks, out);
+                    catch_up.handle_blocks(now, from, number, blocks);
                 }
             }
             PeerMessage::FetchHistory(after) => self.send_history(from, after, out),
-            PeerMessage::History(history) => self.handle_history(now, *history, out),
+            PeerMessage::History(history) => self.handle_history(*history, out),
+            PeerMessage::Upgrade(UpgradeMessage::AskSaved) => {
+                out.send(from, PeerMessage::Upgrade(UpgradeMessage::Saved(None)))
+            }
+            PeerMessage::Upgrade(_) => {}
         }
     }
 
-    fn handle_input(&mut self, now: Time, input: Input, out: &mut Out) {
+    fn handle_input(&mut self, _now: Time, input: Input, out: &mut Out) {
         match input {
             _ if self.is_stopped => {}
             Input::Ordering(epoch, _) if epoch != self.context.members.epoch() => {}
@@ -137,13 +139,13 @@ impl<S: Service> Stage for Executor<S> {
             Input::Ordering(_, FromOrdering::Stable(checkpoint, proof)) => {
                 let certificate = self.target.certificate.clone();
                 let target = CertifiedCheckpoint { certificate, stable: Some((checkpoint, proof)) };
-                self.set_target(now, target, out);
+                self.set_target(target);
             }
-            Input::Authenticator(response) => self.handle_authenticator(now, response, out),
+            Input::Authenticator(response) => self.handle_authenticator(response, out),
             Input::Signed(start, signature) => {
                 self.signed = Some((*start, signature))
                     .filter(|(start, _)| start.members.epoch() > self.latest_certificate.epoch());
-                self.collect_signatures(now, out);
+                self.collect_signatures(out);
             }
             Input::ForceStart(forced_start) => self.force_start(forced_start, out),
             Input::FindReplies(wanted) => {
@@ -152,11 +154,8 @@ impl<S: Service> Stage for Executor<S> {
                 }
             }
             Input::Appended => self.durability.on_appended(),
-            Input::Saved => {
-                if self.durability.on_saved(out) {
-                    self.machine.release_saved();
-                }
-            }
+            Input::Saved => self.durability.on_saved(out),
+            Input::BlocksWritten => self.durability.on_blocks_written(),
         }
     }
 
@@ -173,7 +172,7 @@ impl<S: Service> Stage for Executor<S> {
             self.heartbeats.tick();
         }
         self.report_execution(out);
-        self.snapshots.respond(now, self.context.settings.tick(), out);
+        self.snapshots.respond(now, self.context.settings.tick(), self.machine.store(), out);
         self.durability.end_turn(&self.reached, out);
         self.update_membership(ticked, out);
         // Run again, in case a cold start was just promised.
@@ -181,7 +180,8 @@ impl<S: Service> Stage for Executor<S> {
     }
 
     fn deadline(&self) -> Option<Time> {
-        let others = self.catch_up.iter().map(CatchUp::deadline).chain(self.snapshots.deadline());
+        let others =
+            self.catch_up.iter().filter_map(CatchUp::deadline).chain(self.snapshots.deadline());
         (!self.is_stopped).then(|| others.fold(self.next_tick, Time::min))
     }
 

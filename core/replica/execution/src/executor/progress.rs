@@ -1,7 +1,7 @@
 //! Advances the state machine by executing batches, entering an epoch, or transferring state.
 
 use bytes::Bytes;
-use troika_store::State;
+use troika_store::{Snapshot, is_of_format_1};
 use troika_wire::OrderNumber;
 use troika_wire::boundary::{AuthenticatorRequest, FromReplica};
 use troika_wire::bundle::Batch;
@@ -46,14 +46,14 @@ impl<S: Service> Executor<S> {
         self.snapshots.remove_between(self.reached.0.checkpoint().order, oldest);
     }
 
-    pub(super) fn set_target(&mut self, now: Time, target: CertifiedCheckpoint, out: &mut Out) {
+    pub(super) fn set_target(&mut self, target: CertifiedCheckpoint) {
         if target.position().epoch != self.target.position().epoch {
             self.committed.clear();
         }
         self.prune_far_below(target.checkpoint().order);
         self.catch_up.take_if(|_| self.snapshots.find(target.checkpoint()).is_some());
         if let Some(catch_up) = &mut self.catch_up {
-            catch_up.set_newest(now, target.clone(), out);
+            catch_up.set_newest(target.clone());
         }
         self.target = target;
 
@@ -61,7 +61,7 @@ impl<S: Service> Executor<S> {
             && let Some(state) = self.machine.enter(&self.target.certificate.start)
         {
             let record = LogRecord::Epoch(Box::new(self.target.certificate.clone()));
-            self.durability.log(record, 0, true);
+            self.durability.log(record, true);
             self.set_reached(self.target.clone(), state);
         }
     }
@@ -71,16 +71,20 @@ impl<S: Service> Executor<S> {
         while !self.is_stopped {
             self.execute_ready(out);
             let position = self.machine.position();
-            let ended = self.catch_up.take_if(|catch_up| catch_up.target().position() <= position);
+            self.catch_up.take_if(|catch_up| catch_up.target().position() <= position);
             if position >= self.target.position() {
                 self.catch_up = None;
                 return self.verify_target(out);
             }
+            let has_next_batch = position.epoch == self.target.position().epoch
+                && self.machine.next_epoch().is_none()
+                && self.committed.contains_key(&(position.order + 1));
+            if has_next_batch && self.catch_up.is_none() {
+                return;
+            }
             let catch_up = self.catch_up.get_or_insert_with(|| {
-                let too_slow = ended.and_then(|ended| ended.source());
-                let held = self.snapshots.find(self.target.checkpoint()).cloned();
-                let from = held.unwrap_or_else(|| self.machine.snapshot());
-                CatchUp::start(&self.context, from, self.target.clone(), too_slow, now, out)
+                let from = self.snapshots.find(self.target.checkpoint()).unwrap_or(&self.reached.1);
+                CatchUp::start(&self.context, from.clone(), self.target.clone(), now)
             });
             catch_up.end_turn(now, out);
             let Some(state) = catch_up.finished() else { return };
@@ -91,7 +95,7 @@ impl<S: Service> Executor<S> {
             self.machine.restore(&certified, state.clone());
             self.durability.require_save();
             if certified.position() > self.target.position() {
-                self.set_target(now, certified.clone(), out);
+                self.set_target(certified.clone());
             }
             if certified.position().epoch == self.target.position().epoch {
                 self.committed = self.committed.split_off(&(order + 1));
@@ -112,7 +116,7 @@ impl<S: Service> Executor<S> {
 
     fn verify_target(&mut self, out: &mut Out) {
         let Checkpoint { order, state: digest } = self.target.checkpoint();
-        let is_new = self.target.position() > self.reached.0.position();
+        let is_new = self.target.position() > self.reached.0.position() && !is_of_format_1(digest);
         match self.snapshots.get(order).filter(|_| is_new).cloned() {
             Some(state) if state.digest() == digest => self.set_reached(self.target.clone(), state),
             Some(_) => self.restart(RestartReason::Diverged, out),
@@ -120,12 +124,12 @@ impl<S: Service> Executor<S> {
         }
     }
 
-    fn set_reached(&mut self, certified: CertifiedCheckpoint, state: State) {
+    fn set_reached(&mut self, certified: CertifiedCheckpoint, state: Snapshot) {
         let order = certified.checkpoint().order;
         self.snapshots.add(order, state.clone());
         self.snapshots.trim(order, self.machine.position().order);
         self.snapshots.promised.take_if(|_| self.context.is_member());
-        self.cold_start.trim_through(certified.position());
+        self.cold_start.on_reached(&self.reached.0, &certified);
         self.reached = (certified, state);
     }
 
@@ -133,6 +137,7 @@ impl<S: Service> Executor<S> {
         while self.machine.position().epoch == self.target.position().epoch
             && self.machine.next_epoch().is_none()
             && !self.durability.is_congested()
+            && !self.machine.store().is_congested()
             && !self.is_stopped
             && self.machine.unsupported_level().is_none()
             && let Some(next) = self.committed.first_entry()
@@ -149,14 +154,14 @@ impl<S: Service> Executor<S> {
     }
 
     fn finish_batch(&mut self, executed: ExecutedBatch, result: BatchResult, out: &mut Out) {
-        let BatchResult { receipt, replies, keys_to_save, needs_sync } = result;
+        let BatchResult { receipt, replies, backlog_after, needs_sync } = result;
         let (order, is_member) = (receipt.order, self.context.is_member());
         if is_member {
             self.executed_bundles.extend(executed.batch.headers());
         } else {
             self.cold_start.record(executed.clone());
         }
-        self.durability.log(LogRecord::Batch(executed), keys_to_save, needs_sync || !is_member);
+        self.durability.log(LogRecord::Batch(executed), needs_sync || !is_member);
 
         let mut own_replies = Vec::new();
         for ((id, digest), bytes) in receipt.replies.iter().zip(replies) {
@@ -167,6 +172,10 @@ impl<S: Service> Executor<S> {
         }
         if is_member {
             self.durability.hold(Output::Troxy(FromReplica::Executed { receipt, own_replies }));
+            for reading in backlog_after.iter().filter(|id| id.origin == self.context.me) {
+                self.durability
+                    .hold(Output::Troxy(FromReplica::RequestClockReading(reading.sequence)));
+            }
         }
 
         // An epoch's last batch gets no checkpoint, so no replica can skip it and miss the end.

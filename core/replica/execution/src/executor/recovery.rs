@@ -16,7 +16,6 @@ use crate::Service;
 use crate::durability::Durability;
 use crate::heartbeats::Heartbeats;
 use crate::machine::StateMachine;
-use crate::messages::Out;
 use crate::recent_replies::RecentReplies;
 use crate::snapshots::Snapshots;
 
@@ -27,8 +26,8 @@ impl<S: Service> Executor<S> {
         let saved = label.and_then(|label| decode(&label).ok());
         let saved = saved.unwrap_or_else(|| empty_state(&member_keys));
         let saved_position = saved.position();
-        let mut machine = StateMachine::new(service, context.protocol, &saved, state.clone());
-        let (mut reached, mut journal) = ((saved, state), Vec::new());
+        let mut machine = StateMachine::new(service, &context, &saved, state.clone());
+        let (mut reached, mut cold_start) = ((saved, state), ColdStart::default());
 
         // A record that is not next in order predates the save, or follows a state transfer that
         // was never saved.
@@ -41,13 +40,18 @@ impl<S: Service> Executor<S> {
                         && machine.unsupported_level().is_none()
                     {
                         machine.execute(&executed.batch, &executed.verdicts);
-                        journal.push(executed);
+                        cold_start.record(executed);
+                        // A failure stays in the store, and the first turn reports it.
+                        if machine.store().has_much_unwritten() {
+                            machine.store().write_blocks().ok();
+                        }
                     }
                 }
                 LogRecord::Epoch(certificate) => {
                     if let Some(state) = machine.enter(&certificate.start) {
-                        reached = (CertifiedCheckpoint::from_epoch_base(*certificate), state);
-                        journal.clear();
+                        let base = CertifiedCheckpoint::from_epoch_base(*certificate);
+                        cold_start.on_reached(&reached.0, &base);
+                        reached = (base, state);
                     }
                 }
             }
@@ -58,7 +62,12 @@ impl<S: Service> Executor<S> {
         let mut snapshots = Snapshots::default();
         snapshots.add(position.order, machine.snapshot());
         snapshots.add(reached.0.checkpoint().order, reached.1.clone());
-        tracing::info!(position.epoch, position.order, replayed = journal.len(), "recovered");
+        tracing::info!(
+            position.epoch,
+            position.order,
+            replayed = position.order - reached.0.checkpoint().order,
+            "recovered"
+        );
         let genesis = CertifiedCheckpoint::from_epoch_base(member_keys.genesis().clone());
         let is_of_an_earlier_term = position < genesis.position();
         let latest = if is_of_an_earlier_term { &genesis } else { &reached.0 };
@@ -69,7 +78,7 @@ impl<S: Service> Executor<S> {
             latest_certificate: latest.certificate.clone(),
             durability: Durability::new(epoch_min, saved_position, position),
             heartbeats: Heartbeats::new(&context, &member_keys),
-            cold_start: ColdStart::new(journal),
+            cold_start,
             committed: BTreeMap::new(),
             catch_up: None,
             recent_replies: RecentReplies::default(),
@@ -89,7 +98,7 @@ impl<S: Service> Executor<S> {
             alarm_kind,
         };
         if is_of_an_earlier_term {
-            executor.set_target(Time::ZERO, genesis, &mut Out::default());
+            executor.set_target(genesis);
         }
         executor
     }

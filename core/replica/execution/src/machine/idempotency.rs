@@ -1,15 +1,15 @@
 //! Saves the replies to writes that had an idempotency key, for one day of agreed time.
 
 use serde::{Deserialize, Serialize};
-use troika_store::{State, Table};
+use troika_store::{Keyspace, State};
 use troika_wire::Digest;
 use troika_wire::bundle::UnixMs;
 use troika_wire::codec::{decode, encode};
 use troika_wire::envelope::{IdempotencyKey, Reply, RequestOutcome};
 
-const REPLIES: Table = Table(3);
+const REPLIES: Keyspace = Keyspace(3);
 /// The keys in the order of their first use, each with its time.
-const QUEUE: Table = Table(4);
+const QUEUE: Keyspace = Keyspace(4);
 pub const RETENTION_MS: UnixMs = 24 * 60 * 60 * 1000;
 /// Spreads the work when many expire at once.
 const EXPIRIES_PER_BATCH_MAX: usize = 1024;
@@ -32,8 +32,12 @@ pub fn saved_outcome(key: &IdempotencyKey, state: &State) -> Option<RequestOutco
 
 impl IdempotentReplies {
     pub fn record(&mut self, key: &IdempotencyKey, reply: &Reply, time: UnixMs, state: &mut State) {
-        state.put(REPLIES, &key.key.0, encode(&(key.fingerprint, reply)).into());
-        state.put(QUEUE, &self.end.to_be_bytes(), encode(&(key.key, time)).into());
+        state.put(REPLIES, key.key.0.to_vec().into(), encode(&(key.fingerprint, reply)).into());
+        state.put_new(
+            QUEUE,
+            self.end.to_be_bytes().to_vec().into(),
+            encode(&(key.key, time)).into(),
+        );
         self.end += 1;
     }
 
@@ -51,8 +55,8 @@ impl IdempotentReplies {
             if time < self.next_expiry {
                 return;
             }
-            state.delete_present(REPLIES, &key.0);
-            state.delete(QUEUE, &number.to_be_bytes());
+            state.delete(REPLIES, key.0.to_vec().into());
+            state.delete(QUEUE, number.to_be_bytes().to_vec().into());
             self.first += 1;
         }
     }

@@ -3,6 +3,7 @@
 //! Each Troxy's window, its saved replies, the time and the running hash are stored next to the
 //! service's keys, so checkpoints and state transfers include them.
 
+mod format_1;
 mod idempotency;
 mod nodes;
 #[cfg(test)]
@@ -10,35 +11,42 @@ mod tests;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
-use troika_store::{State, Table};
+use troika_store::{Keyspace, Snapshot, State, is_of_format_1};
 use troika_wire::bundle::{Batch, Bundle, BundleContents, BundleHeader, BundleId, BundleVerdict};
 use troika_wire::codec::{decode, encode, encode_into};
 use troika_wire::envelope::{Request, RequestOutcome};
 use troika_wire::epoch::{EpochStart, Position};
-use troika_wire::level::Level;
+use troika_wire::level::{LEVEL_MIN, Level};
 use troika_wire::limits::{BUNDLE_REPLY_BYTES, BUNDLE_WINDOW};
 use troika_wire::log::CertifiedCheckpoint;
 use troika_wire::ordering::Checkpoint;
 use troika_wire::receipt::{Receipt, WrittenKeys};
 use troika_wire::term::{Successor, Term};
-use troika_wire::{Digest, Epoch, Membership, OrderNumber, Protocol};
+use troika_wire::{Digest, Epoch, Membership, OrderNumber, Protocol, ReplicaContext};
 
+pub use self::format_1::import_format_1;
 use self::idempotency::IdempotentReplies;
 use self::nodes::NodeTable;
+use crate::budget::{BatchBudget, Debt, REQUEST_WORK_MAX};
 use crate::{Service, SystemState, Transaction};
 
 /// The encoded [`Metadata`], as of the last snapshot, and the salt if there is one.
-const METADATA: Table = Table(1);
+const METADATA: Keyspace = Keyspace(1);
 const SALT_KEY: &[u8] = b"salt";
 /// The replies for duplicates of each executed bundle that is still in its Troxy's window.
-const SAVED_REPLIES: Table = Table(2);
+const SAVED_REPLIES: Keyspace = Keyspace(2);
 
 pub struct StateMachine<S> {
     service: S,
     protocol: Protocol,
     members: Membership,
     began_cold: bool,
+    checkpoint_interval: u64,
+    /// No epoch has begun in this format yet.
+    is_from_format_1: bool,
     state: State,
+    /// Of the current state, if one was taken.
+    snapshot: Option<Snapshot>,
     executed: OrderNumber,
     metadata: Metadata,
     /// A hash of the keys of all encrypted bundles. A broker sees the state's digest, and could
@@ -55,13 +63,15 @@ struct Metadata {
     nodes: NodeTable,
     idempotent_replies: IdempotentReplies,
     system_state: SystemState,
+    debt: Debt,
 }
 
 pub struct BatchResult {
     pub receipt: Receipt,
     /// The replies whose digests are in the receipt.
     pub replies: Vec<Bytes>,
-    pub keys_to_save: usize,
+    /// The clock readings in the batch, if background work remains after them.
+    pub backlog_after: Vec<BundleId>,
     /// Whether a client may observe a change by this batch, which must then be durable first.
     pub needs_sync: bool,
 }
@@ -69,11 +79,13 @@ pub struct BatchResult {
 #[derive(Default)]
 struct Changes {
     written: Vec<Bytes>,
+    wrote_any_key: bool,
     revision: Option<u64>,
+    budget: BatchBudget,
     cost: u64,
     /// A request read the time or changed the system state.
     needs_sync: bool,
-    clock_was_read: bool,
+    clock_readings: Vec<BundleId>,
     admitted: Option<(BundleId, Epoch)>,
     successor: Option<Term>,
     /// The level when the batch began.
@@ -81,14 +93,22 @@ struct Changes {
 }
 
 impl<S: Service> StateMachine<S> {
-    pub fn new(service: S, protocol: Protocol, start: &CertifiedCheckpoint, state: State) -> Self {
+    pub fn new(
+        service: S,
+        context: &ReplicaContext,
+        start: &CertifiedCheckpoint,
+        state: Snapshot,
+    ) -> Self {
         let members = start.certificate.members().clone();
         let mut machine = Self {
             service,
-            protocol,
+            protocol: context.protocol,
+            checkpoint_interval: context.settings.checkpoint_interval,
+            is_from_format_1: false,
+            snapshot: None,
             members,
             began_cold: false,
-            state: state.clone(),
+            state: state.to_state(),
             executed: 0,
             metadata: Metadata::default(),
             salt: None,
@@ -113,8 +133,11 @@ impl<S: Service> StateMachine<S> {
     }
 
     pub fn execute(&mut self, batch: &Batch, verdicts: &[BundleVerdict]) -> BatchResult {
-        self.executed += 1;
-        let mut changes = Changes { level: self.metadata.system_state.level, ..Changes::default() };
+        (self.executed, self.snapshot) = (self.executed + 1, None);
+        let budget =
+            BatchBudget::new(std::mem::take(&mut self.metadata.debt), self.state.unsealed_bytes());
+        let mut changes =
+            Changes { level: self.metadata.system_state.level, budget, ..Changes::default() };
         let (mut digests, mut replies) = (Vec::new(), Vec::new());
         for (bundle, verdict) in batch.bundles().iter().zip(verdicts) {
             if let BundleVerdict::Encrypted(key) = verdict {
@@ -127,16 +150,21 @@ impl<S: Service> StateMachine<S> {
         }
         let time = self.metadata.nodes.time();
         self.metadata.idempotent_replies.expire(time, &mut self.state);
-        if changes.clock_was_read && self.has_agreed_time() {
+        let (has_spare_time, mut has_backlog) = (!changes.clock_readings.is_empty(), false);
+        if has_spare_time && self.has_agreed_time() {
             let system_state = &mut self.metadata.system_state;
-            system_state.exports.maintain(time, &mut self.state);
+            system_state.exports.end_abandoned(time, &mut self.state);
             let mut transaction =
                 Transaction::new(&mut self.state, system_state, self.executed, time);
             transaction.level = changes.level;
             self.service.maintain(&mut transaction);
             changes.written.append(&mut transaction.written);
             changes.revision = transaction.revision.or(changes.revision);
+            changes.wrote_any_key |= transaction.has_written_any_key();
+            has_backlog = transaction.has_backlog || self.state.has_much_to_merge();
         }
+        self.state.end_batch(has_spare_time);
+        self.metadata.debt = changes.budget.debt;
 
         let mut written = changes.written;
         written.sort_unstable();
@@ -146,7 +174,11 @@ impl<S: Service> StateMachine<S> {
             epoch: self.members.epoch(),
             order: self.executed,
             replies: digests,
-            written: WrittenKeys::new(written, changes.revision),
+            written: if changes.wrote_any_key {
+                WrittenKeys::Any
+            } else {
+                WrittenKeys::new(written, changes.revision)
+            },
             previous: self.metadata.running_hash,
         };
         self.metadata.running_hash = receipt.digest();
@@ -154,20 +186,23 @@ impl<S: Service> StateMachine<S> {
         if let Some(term) = changes.successor {
             self.end_term(term);
         } else if let Some((BundleId { origin, incarnation, .. }, epoch)) = changes.admitted {
-            let base = Checkpoint { order: self.executed, state: self.snapshot().digest() };
+            let base = Checkpoint { order: self.executed, state: self.seal().digest() };
             let members = self.members.admitting(origin, incarnation, epoch, base);
             self.next_epoch =
                 Some(EpochStart { members, follows: Some(self.members.epoch()), successor: None });
+        } else if self.executed.is_multiple_of(self.checkpoint_interval) {
+            self.seal();
         }
-        BatchResult { receipt, replies, keys_to_save: self.state.take_dirty_keys(), needs_sync }
+        let backlog_after = if has_backlog { changes.clock_readings } else { Vec::new() };
+        BatchResult { receipt, replies, backlog_after, needs_sync }
     }
 
     /// Node ids may refer to other nodes in the next term, so all per-node state is dropped.
     fn end_term(&mut self, term: Term) {
         for saved in self.metadata.nodes.clear() {
-            self.state.delete(SAVED_REPLIES, &encode(&saved));
+            self.state.delete(SAVED_REPLIES, encode(&saved).into());
         }
-        let base = Checkpoint { order: self.executed, state: self.snapshot().digest() };
+        let base = Checkpoint { order: self.executed, state: self.seal().digest() };
         let (follows, epoch) = (self.members.epoch(), self.members.epoch() + 1);
         self.next_epoch = Some(EpochStart {
             members: self.members.moved_to(epoch, base),
@@ -176,37 +211,44 @@ impl<S: Service> StateMachine<S> {
         });
     }
 
-    pub fn snapshot(&mut self) -> State {
-        let salt = self.salt.map(|salt| (SALT_KEY, encode(&salt)));
-        for (key, value) in [(&[][..], encode(&self.metadata))].into_iter().chain(salt) {
-            if self.state.get(METADATA, key).as_deref() != Some(&value) {
-                self.state.put(METADATA, key, value.into());
-            }
-        }
-        self.state.clone()
+    /// Replicas call this at different positions, so it does not change the state.
+    pub fn snapshot(&mut self) -> Snapshot {
+        let take = || seal_with(&self.metadata, self.salt, &mut self.state.clone());
+        self.snapshot.get_or_insert_with(take).clone()
+    }
+
+    fn seal(&mut self) -> Snapshot {
+        self.snapshot.insert(seal_with(&self.metadata, self.salt, &mut self.state)).clone()
     }
 
     /// Enters a later epoch if its base is the current state, and returns that state.
-    pub fn enter(&mut self, start: &EpochStart) -> Option<State> {
+    pub fn enter(&mut self, start: &EpochStart) -> Option<Snapshot> {
         let (members, base) = (&start.members, start.members.base());
         let follows = members.epoch() > self.members.epoch() && base.order == self.executed;
-        let state =
-            follows.then(|| self.snapshot()).filter(|state| state.digest() == base.state)?;
+        // A digest of format 1 cannot be checked here. The first cold start compares the states.
+        let is_replayed = self.is_from_format_1 && is_of_format_1(base.state);
+        let state = follows
+            .then(|| self.snapshot())
+            .filter(|state| is_replayed || state.digest() == base.state)?;
         (self.members, self.began_cold, self.next_epoch) = (members.clone(), start.is_cold(), None);
+        (self.state, self.is_from_format_1) = (state.to_state(), is_replayed);
         Some(state)
     }
 
-    pub fn restore(&mut self, certified: &CertifiedCheckpoint, state: State) {
+    pub fn restore(&mut self, certified: &CertifiedCheckpoint, snapshot: Snapshot) {
+        let (state, Checkpoint { order, state: digest }) =
+            (snapshot.to_state(), certified.checkpoint());
         self.metadata =
             state.get(METADATA, &[]).and_then(|bytes| decode(&bytes).ok()).unwrap_or_default();
         self.salt = state.get(METADATA, SALT_KEY).and_then(|bytes| decode(&bytes).ok());
         self.members = certified.certificate.members().clone();
         self.began_cold = certified.certificate.start.is_cold();
-        (self.state, self.executed, self.next_epoch) = (state, certified.checkpoint().order, None);
+        self.is_from_format_1 = is_of_format_1(digest) || digest == Digest::default();
+        (self.state, self.snapshot, self.executed, self.next_epoch) = (state, None, order, None);
     }
 
-    pub fn release_saved(&mut self) {
-        self.state.release_saved();
+    pub fn store(&self) -> &troika_store::Store {
+        self.state.store()
     }
 
     /// The agreed time stops while a cluster is down. Until it has caught up, no request runs and
@@ -241,19 +283,20 @@ impl<S: Service> StateMachine<S> {
                 None
             }
             BundleContents::Clock(reading) if is_member && self.slide_window(header) => {
-                changes.clock_was_read |= self.metadata.nodes.record_clock(quorum, header, reading);
+                let is_new = self.metadata.nodes.record_clock(quorum, header, reading);
+                changes.clock_readings.extend(is_new.then_some(header.id));
                 None
             }
             BundleContents::Requests(requests) if is_member && self.slide_window(header) => {
                 let key = encode(&(header.id.origin, header.id.sequence));
                 let saved = self.state.get(SAVED_REPLIES, &key);
-                Some(saved.unwrap_or_else(|| self.run_requests(&key, &requests, changes)))
+                Some(saved.unwrap_or_else(|| self.run_requests(key.into(), &requests, changes)))
             }
             _ => None,
         }
     }
 
-    fn run_requests(&mut self, key: &[u8], requests: &[Request], changes: &mut Changes) -> Bytes {
+    fn run_requests(&mut self, key: Bytes, requests: &[Request], changes: &mut Changes) -> Bytes {
         let mut replies = encode(&requests.len());
         let (mut saved, may_run) = (replies.clone(), self.has_agreed_time());
         for request in requests {
@@ -269,7 +312,7 @@ impl<S: Service> StateMachine<S> {
                 false => encode_into(&RequestOutcome::Retry, &mut saved),
             }
         }
-        self.state.put(SAVED_REPLIES, key, saved.into());
+        self.state.put_new(SAVED_REPLIES, key, saved.into());
         replies.into()
     }
 
@@ -278,23 +321,39 @@ impl<S: Service> StateMachine<S> {
         if let Some(outcome) = key.and_then(|key| idempotency::saved_outcome(key, &self.state)) {
             return (outcome, false);
         }
+        // Release 0.1.0 had no budget, and its log must be replayed as it ran.
+        let limit = changes.budget.limit(request.credential, self.state.unsealed_bytes());
+        let limit = if changes.level < LEVEL_MIN { Some(REQUEST_WORK_MAX) } else { limit };
+        let Some(limit) = limit else { return (RequestOutcome::Retry, false) };
         let time = self.metadata.nodes.time();
         let mut transaction =
             Transaction::new(&mut self.state, &mut self.metadata.system_state, self.executed, time);
-        (transaction.level, transaction.cost) = (changes.level, changes.cost);
+        (transaction.level, transaction.cost, transaction.work_limit) =
+            (changes.level, changes.cost, limit);
+        let start = transaction.savepoint();
         let mut reply = self.service.execute(request, &mut transaction);
         changes.cost = transaction.cost;
+        if transaction.ran_out.get()
+            && limit < REQUEST_WORK_MAX
+            && !transaction.changed_system_state
+        {
+            changes.budget.record_failed_attempt(request.credential, transaction.work());
+            transaction.roll_back(start);
+            return (RequestOutcome::Retry, false);
+        }
+        changes.budget.record(request.credential, transaction.work());
         if transaction.is_deferred && transaction.written.is_empty() {
             return (RequestOutcome::Retry, false);
         }
         changes.revision = transaction.revision.or(changes.revision);
         let wrote = !transaction.written.is_empty() || transaction.changed_system_state;
         changes.needs_sync |= transaction.time_was_read || transaction.changed_system_state;
+        changes.wrote_any_key |= transaction.has_written_any_key();
         changes.successor = changes.successor.take().or(transaction.successor);
         changes.written.append(&mut transaction.written);
         let is_cacheable = !wrote && !transaction.time_was_read;
         reply.depends_on = if is_cacheable { transaction.read } else { Vec::new() };
-        if let Some(key) = key.filter(|_| wrote) {
+        if let Some(key) = key.filter(|_| wrote && !transaction.is_unfinished) {
             self.metadata.idempotent_replies.record(key, &reply, time, &mut self.state);
         }
         (RequestOutcome::Replied(reply), wrote)
@@ -307,8 +366,18 @@ impl<S: Service> StateMachine<S> {
             return false;
         };
         for sequence in forgotten.take(BUNDLE_WINDOW as usize) {
-            self.state.delete(SAVED_REPLIES, &encode(&(id.origin, sequence)));
+            self.state.delete(SAVED_REPLIES, encode(&(id.origin, sequence)).into());
         }
         id.sequence.checked_sub(sequence_min).is_some_and(|ahead| ahead < BUNDLE_WINDOW)
     }
+}
+
+fn seal_with(metadata: &Metadata, salt: Option<Digest>, state: &mut State) -> Snapshot {
+    let salt = salt.map(|salt| (SALT_KEY, encode(&salt)));
+    for (key, value) in [(&[][..], encode(metadata))].into_iter().chain(salt) {
+        if state.get(METADATA, key).as_deref() != Some(&value) {
+            state.put(METADATA, key.into(), value.into());
+        }
+    }
+    state.seal()
 }

@@ -1,19 +1,28 @@
+use troika_store::Thresholds;
 use troika_wire::bundle::{AdmissionRequest, BodyKey};
 use troika_wire::envelope::{IdempotencyKey, Reply};
-use troika_wire::epoch::EpochCertificate;
-use troika_wire::{Incarnation, NodeId, Tag};
+use troika_wire::epoch::{EpochCertificate, MemberKeys};
+use troika_wire::{Incarnation, NodeId, Settings, Tag};
 
 use super::*;
 
-/// Appends each operation to one value and returns it. An empty operation only reads.
+/// Appends each operation to one value and returns it. An empty operation only reads, and "H" is
+/// heavy.
 struct Appender;
+
+const KEY: Bytes = Bytes::from_static(b"value");
 
 impl Service for Appender {
     fn execute(&self, request: &Request, transaction: &mut Transaction) -> Reply {
-        let old = transaction.get("value".into()).unwrap_or_default();
+        let old = transaction.get(&KEY).unwrap_or_default();
         let new = Bytes::from([old, request.operation.clone()].concat());
         if !request.operation.is_empty() {
-            transaction.put("value".into(), new.clone());
+            transaction.set(&KEY, Some(new.clone()));
+            transaction.mark_written(KEY);
+        }
+        if request.operation == "H" {
+            transaction.add_work(60_000_000);
+            transaction.has_budget();
         }
         Reply::new(new)
     }
@@ -60,7 +69,12 @@ fn checkpoint_at(order: OrderNumber) -> CertifiedCheckpoint {
 }
 
 fn machine() -> StateMachine<Appender> {
-    StateMachine::new(Appender, Protocol::Hybster, &checkpoint_at(0), State::in_memory().unwrap())
+    let keys = MemberKeys::new(Protocol::Hybster, Digest::default(), &[[0; 32]; 3]).unwrap();
+    let context = ReplicaContext::new(NodeId(0), MEMBER, &keys, Settings::default());
+    let empty = State::in_memory(Thresholds::TINY).unwrap().seal();
+    let mut machine = StateMachine::new(Appender, &context, &checkpoint_at(0), empty);
+    machine.metadata.system_state.level = LEVEL_MIN;
+    machine
 }
 
 /// Returns the agreed time afterwards.
@@ -102,10 +116,18 @@ fn bundles_run_in_any_order_but_only_inside_the_window() {
 
 #[test]
 fn answered_bundles_leave_nothing_in_the_state() {
-    let (mut busy, mut quiet) = (machine(), machine());
+    let mut busy = machine();
     (0..=50).for_each(|sequence| drop(run(&mut busy, &batch(sequence, sequence, &[""]))));
-    run(&mut quiet, &batch(50, 50, &[""]));
-    assert_eq!(busy.state.digest(), quiet.state.digest());
+    assert_eq!(busy.state.count(SAVED_REPLIES, &[], None), 1);
+}
+
+#[test]
+fn after_a_heavy_request_only_light_ones_run_until_its_debt_is_paid() {
+    let mut machine = machine();
+    assert_eq!(run(&mut machine, &batch(0, 0, &["H", "H", "a"])), ["H", "again", "Ha"]);
+    // One batch pays enough of the debt, and four more are left to other tokens.
+    let later = [1, 2, 3, 4, 5, 6].map(|sequence| run(&mut machine, &batch(sequence, 0, &["H"])));
+    assert_eq!(later.concat(), ["again", "again", "again", "again", "again", "HaH"]);
 }
 
 #[test]
@@ -143,7 +165,7 @@ fn the_digest_after_an_encrypted_request_cannot_be_made_without_its_key() {
     let (one, other) = (run_encrypted(&mut real, 0, 1), run_encrypted(&mut guessed, 0, 2));
     assert!(one.0 == other.0 && one.1 != other.1);
 
-    guessed.restore(&checkpoint_at(1), real.snapshot());
+    guessed.restore(&checkpoint_at(1), real.seal());
     assert_eq!(run_encrypted(&mut real, 1, 3), run_encrypted(&mut guessed, 1, 3));
 }
 

@@ -46,8 +46,9 @@ pub fn run(
     if token.is_some() && is_full && !frees_space {
         return Err(ServiceError::StorageFull { limit_bytes });
     }
+    drop(batch);
 
-    let reply = WriteBatch::run(transaction, |batch| router.route(batch, caller, operation));
+    let reply = router.route(transaction, caller, operation);
     let outcome = match decode(&reply.body) {
         Ok(Response::App(app::AppResponse::RetryLater)) => return Ok(reply),
         Ok(response) if is_done(&response) => CommandOutcome::Done,

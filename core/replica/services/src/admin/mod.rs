@@ -5,40 +5,55 @@ pub mod audit;
 #[cfg(test)]
 mod tests;
 
-use troika_execution::Transaction;
+use troika_execution::{FIRST_EXPORTED_KEYSPACE, Transaction};
 use troika_operations::admin::{AdminOperation, AdminResponse, ConfigUpdate, StoredConfig};
-use troika_wire::codec::encode;
 use troika_wire::export::ExportEntry;
 
 use crate::site::{Releases, releases};
-use crate::storage::{Key, WriteBatch};
+use crate::storage::{Key, WriteBatch, disks};
 use crate::{kv, level3};
 
 pub fn execute(transaction: &mut Transaction, operation: AdminOperation) -> AdminResponse {
-    let mut batch = WriteBatch::new(transaction);
     match operation {
         AdminOperation::GetConfig | AdminOperation::GetConfigAndTime => {
-            let time = (operation == AdminOperation::GetConfigAndTime).then(|| batch.time());
-            AdminResponse::Config(batch.load_or_default(Key::ClusterConfig), time)
+            let time = (operation == AdminOperation::GetConfigAndTime).then(|| transaction.time());
+            AdminResponse::Config(
+                WriteBatch::new(transaction).load_or_default(Key::ClusterConfig),
+                time,
+            )
         }
         AdminOperation::UpdateConfig(update) => update_config(transaction, *update),
-        AdminOperation::Audit { before } => AdminResponse::Audit(audit::page(&mut batch, before)),
-        AdminOperation::LastSigned => {
-            AdminResponse::Audit(Vec::from_iter(audit::last_signed(&mut batch)))
+        AdminOperation::Audit { before } => {
+            AdminResponse::Audit(audit::page(&mut WriteBatch::new(transaction), before))
+        }
+        AdminOperation::LastSigned => AdminResponse::Audit(Vec::from_iter(audit::last_signed(
+            &mut WriteBatch::new(transaction),
+        ))),
+        AdminOperation::ReportDisk(report) => {
+            let mut batch = WriteBatch::new(transaction);
+            disks::report(&mut batch, report);
+            let usage = disks::usage(&batch);
+            batch.commit();
+            AdminResponse::Usage(usage)
+        }
+        // A reply without dependencies is not cached.
+        AdminOperation::GetUsage => {
+            AdminResponse::Usage(disks::usage(&WriteBatch::new(transaction)))
         }
         AdminOperation::BeginExport(slot) => {
             AdminResponse::Exported(Vec::new(), transaction.begin_export(slot))
         }
-        AdminOperation::Export(cursor) => match transaction.export(cursor) {
+        AdminOperation::Export(cursor) => match transaction.export(&cursor) {
             Some((entries, next)) => AdminResponse::Exported(entries, next),
             None => AdminResponse::Outdated,
         },
         AdminOperation::EndExport(cursor) => {
-            transaction.end_export(cursor);
+            transaction.end_export(&cursor);
             AdminResponse::Done
         }
         AdminOperation::Import { number, entries } => import(transaction, number, entries),
         AdminOperation::Migrate { imported } => {
+            let mut batch = WriteBatch::new(transaction);
             if imported_chunks(&mut batch) != imported {
                 return AdminResponse::Outdated;
             }
@@ -84,21 +99,26 @@ fn update_config(transaction: &mut Transaction, update: ConfigUpdate) -> AdminRe
 }
 
 fn import(transaction: &mut Transaction, number: u64, entries: Vec<ExportEntry>) -> AdminResponse {
-    let Some(next) = WriteBatch::new(transaction).load(Key::Import).unwrap_or(Some(0)) else {
+    let mut batch = WriteBatch::new(transaction);
+    let Some(next) = batch.load(Key::Import).unwrap_or(Some(0)) else {
         return AdminResponse::Outdated;
     };
     if number != next {
         return AdminResponse::Imported(next);
     }
-    let own = [Key::ClusterConfig, Key::Import].map(|key| key.encode());
-    for ExportEntry { key, value, continues } in entries {
-        if own.iter().all(|own| *own != key) {
-            let start = continues.then(|| transaction.get(key.clone())).flatten();
-            let value = start.map_or(value.clone(), |start| [start, value].concat().into());
-            transaction.put(key, value);
+    for entry in entries {
+        if entry.key.first().is_none_or(|keyspace| *keyspace < FIRST_EXPORTED_KEYSPACE) {
+            level3::restore_entry(&mut batch, Some(entry));
+            continue;
         }
+        let ExportEntry { key, value, continues } = entry;
+        let start = continues.then(|| batch.transaction.get(&key)).flatten();
+        let value = start.map_or(value.clone(), |start| [start, value].concat().into());
+        batch.transaction.set(&key, Some(value));
     }
-    transaction.put(Key::Import.encode(), encode(&Some(next + 1)).into());
+    batch.store(Key::Import, &Some(next + 1));
+    batch.commit();
+    transaction.mark_any_key_written();
     AdminResponse::Imported(next + 1)
 }
 

@@ -43,7 +43,7 @@ fn an_entry_records_the_caller_and_the_outcome() {
     assert_eq!(site.audited(Some(1), &revoke), refused(ServiceError::NoSuchName));
     assert_eq!(site.audited(None, &add), Response::Created);
 
-    let before = site.state.digest();
+    let before = site.digest();
     let outdated = Response::Admin(AdminResponse::Outdated);
     assert_eq!([1, 3].map(|at| site.audited(Some(at), &revoke)), [outdated.clone(), outdated]);
     for (caller, error) in
@@ -52,7 +52,7 @@ fn an_entry_records_the_caller_and_the_outcome() {
         site.caller = caller;
         assert_eq!(site.audited(None, &revoke), refused(error));
     }
-    assert_eq!(site.state.digest(), before);
+    assert_eq!(site.digest(), before);
 
     let begin = SiteOperation::Release(SiteTarget::at("/"), ReleaseStep::Begin);
     assert!(matches!(site.audited(None, &begin), Response::Draft(_)));

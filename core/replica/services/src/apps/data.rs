@@ -1,31 +1,21 @@
-//! An app's keys, and one request's view of them. Nothing is written before `commit`.
-//!
-//! A value is stored directly under its key. An ordered index holds only the keys, so changing a
-//! value does not touch the index.
+//! An app's keys, and one request's view of them. Its writes are undone unless it commits.
 
-use std::collections::{BTreeSet, HashMap};
-use std::ops::Bound;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use troika_execution::Transaction;
 use troika_js_runtime::{AppStorage, KeyVisitor};
 use troika_wire::bundle::UnixMs;
-use troika_wire::envelope::KeyRange;
 
 use super::registry::AppId;
 use crate::Result;
-use crate::storage::tree::{BTree, TreeCursor};
-use crate::storage::{Key, KvKey, TreeId, WriteBatch};
+use crate::storage::{Key, WriteBatch};
 
-/// This byte never occurs in UTF-8.
-const AFTER_ALL: u8 = 0xff;
-/// Where an app's own key begins in an encoded [`Key::AppValue`].
-const KEY_START: usize = 1 + size_of::<AppId>();
 /// A reply that has read more key bytes than this depends on all of the app's keys.
 const DEPENDENCY_BYTES_MAX: usize = 32 * 1024;
 const KEY_OVERHEAD_BYTES: usize = 64;
-const SWEEP_PAGES_MAX: usize = 16;
+const WORK_PER_SKIPPED_KEY: u64 = 512;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct AppUsage {
@@ -43,73 +33,56 @@ impl AppUsage {
 pub struct AppData<'a, 'state> {
     id: AppId,
     pub batch: WriteBatch<'a, 'state>,
-    index: BTree<()>,
-    /// The length of the stored value of each key that was read or written.
-    lengths: HashMap<Bytes, Option<usize>>,
-    /// The encoded keys that were read, and the prefixes that were listed.
-    read: BTreeSet<(Bytes, bool)>,
-}
-
-fn text(key: &[u8]) -> String {
-    String::from_utf8_lossy(key).into_owned()
-}
-
-fn prefix_range(start: Bytes) -> KeyRange {
-    KeyRange::Span { end: [&start[..], &[AFTER_ALL]].concat().into(), start }
+    /// The length that each key's value had before the request, if the key was read or written.
+    old_lengths: HashMap<String, Option<usize>>,
+    new_lengths: BTreeMap<String, Option<usize>>,
+    /// The keys that were read, and the prefixes that were listed.
+    read: BTreeSet<(String, bool)>,
 }
 
 impl<'a, 'state> AppData<'a, 'state> {
     pub fn new(transaction: &'a mut Transaction<'state>, id: AppId) -> Self {
-        let (batch, index) = (WriteBatch::new(transaction), BTree::new(TreeId::App(id)));
-        Self { id, batch, index, lengths: HashMap::new(), read: BTreeSet::new() }
+        let (old_lengths, new_lengths, read) = Default::default();
+        Self { id, batch: WriteBatch::new(transaction), old_lengths, new_lengths, read }
     }
 
     pub fn has_writes(&self) -> bool {
-        !self.batch.changes.is_empty()
+        !self.new_lengths.is_empty()
     }
 
     /// Returns whether the request wrote.
     pub fn commit(mut self) -> Result<bool> {
         self.declare_reads();
-        let Self { id, mut batch, mut index, lengths, .. } = self;
-        let written = std::mem::take(&mut batch.changes);
-        let wrote = !written.is_empty();
+        let Self { id, mut batch, old_lengths, new_lengths, .. } = self;
         let (mut before, mut after) = (AppUsage::default(), AppUsage::default());
-        for (name, (_, new)) in written {
-            let key = name.slice(KEY_START..);
-            let old = lengths.get(&key).copied().flatten();
-            before.add(&key, old);
-            after.add(&key, new.as_ref().map(Bytes::len));
+        for (key, new) in &new_lengths {
+            let (old, key) = (old_lengths.get(key).copied().flatten(), key.as_bytes());
+            before.add(key, old);
+            after.add(key, *new);
             if old.is_some() != new.is_some() {
-                batch.mark_written(Key::AppKeyExists(id, &key));
-                match old {
-                    Some(_) => index.remove(&batch, &key),
-                    None => index.insert(&mut batch, key.clone(), ()),
-                }
+                batch.mark_written(Key::AppKeyExists(id, key));
             }
-            match new {
-                Some(value) => batch.store_bytes(Key::AppValue(id, &key), value),
-                None if old.is_some() => batch.free(Key::AppValue(id, &key)),
-                // Deleting a missing key is still a write: a retry must not delete a later value.
-                None => batch.mark_written(Key::AppValue(id, &key)),
-            }
+            // Deleting a missing key is still a write: a retry must not delete a later value.
+            batch.mark_written(Key::AppValue(id, key));
         }
         if before != after {
             update_usage(&mut batch, id, before, after)?;
         }
-        index.flush(&mut batch);
         batch.commit();
-        Ok(wrote)
+        Ok(!new_lengths.is_empty())
     }
 
     fn declare_reads(&mut self) {
-        let read = std::mem::take(&mut self.read);
-        let transaction = &mut self.batch.transaction;
-        if read.iter().map(|(name, _)| name.len()).sum::<usize>() > DEPENDENCY_BYTES_MAX {
-            return transaction.depend_on(prefix_range(Key::AppValue(self.id, &[]).encode()));
+        let Self { id, batch, read, .. } = self;
+        let bytes = read.iter().map(|(key, _)| size_of::<AppId>() + key.len()).sum::<usize>();
+        if bytes > DEPENDENCY_BYTES_MAX {
+            return batch.depend_on_span(&Key::AppValue(*id, &[]).as_prefix());
         }
-        for (name, is_prefix) in read {
-            transaction.depend_on(if is_prefix { prefix_range(name) } else { KeyRange::Key(name) });
+        for (key, is_prefix) in &*read {
+            match is_prefix {
+                true => batch.depend_on_span(&Key::AppKeyExists(*id, key.as_bytes()).as_prefix()),
+                false => batch.depend_on(Key::AppValue(*id, key.as_bytes())),
+            }
         }
     }
 }
@@ -128,49 +101,55 @@ fn update_usage(batch: &mut WriteBatch, id: AppId, old: AppUsage, new: AppUsage)
 
 impl AppStorage for AppData<'_, '_> {
     fn get(&mut self, key: &str) -> Option<Bytes> {
-        let name = Key::AppValue(self.id, key.as_bytes()).encode();
-        if let Some((_, own)) = self.batch.changes.get(&name) {
-            return own.clone();
+        let value = self.batch.peek_bytes(Key::AppValue(self.id, key.as_bytes()));
+        if !self.new_lengths.contains_key(key) {
+            self.old_lengths.insert(key.to_owned(), value.as_ref().map(Bytes::len));
+            self.read.insert((key.to_owned(), false));
         }
-        let value = self.batch.transaction.peek(&name);
-        self.lengths.insert(name.slice(KEY_START..), value.as_ref().map(Bytes::len));
-        self.read.insert((name, false));
         value
     }
 
     fn set(&mut self, key: &str, value: Option<Bytes>) -> usize {
         let name = Key::AppValue(self.id, key.as_bytes());
         let mut read_bytes = 0;
-        if !self.lengths.contains_key(key.as_bytes()) {
+        if !self.old_lengths.contains_key(key) {
             let length = self.batch.peek_bytes(name).as_ref().map(Bytes::len);
-            self.lengths.insert(Bytes::copy_from_slice(key.as_bytes()), length);
+            self.old_lengths.insert(key.to_owned(), length);
             read_bytes = length.unwrap_or(0);
         }
-        self.batch.set(name, value);
+        self.new_lengths.insert(key.to_owned(), value.as_ref().map(Bytes::len));
+        self.batch.transaction.set(&name.encode(), value);
         read_bytes
     }
 
     fn list(&mut self, prefix: &str, after: Option<&str>, visit: &mut KeyVisitor) {
-        self.read.insert((Key::AppKeyExists(self.id, prefix.as_bytes()).encode(), true));
-        let start = after.filter(|after| *after >= prefix);
-        let start = start.map_or(Bound::Included(prefix), Bound::Excluded);
-        let own_start = start.map(|key| Key::AppValue(self.id, key.as_bytes()).encode());
-        let own = self.batch.changes.range((own_start, Bound::Unbounded));
-        let mut own =
-            own.map(|(name, (_, value))| (text(&name[KEY_START..]), value.is_some())).peekable();
-        let mut cursor = TreeCursor::new(start.map(|key| Bytes::copy_from_slice(key.as_bytes())));
-        let next_stored = || cursor.next(&mut self.index, &self.batch).map(|(key, ())| text(&key));
-        let mut stored = std::iter::from_fn(next_stored).peekable();
-        loop {
-            let is_next = |(key, _): &(String, _)| stored.peek().is_none_or(|next| key <= next);
-            let (key, exists) = match own.next_if(is_next) {
-                Some((key, exists)) => {
-                    stored.next_if_eq(&key);
-                    (Some(key), exists)
-                }
-                None => (stored.next(), true),
-            };
-            if !key.is_some_and(|key| key.starts_with(prefix) && visit(&key, exists)) {
+        self.read.insert((prefix.to_owned(), true));
+        let mut span = Key::AppValue(self.id, prefix.as_bytes()).as_prefix();
+        if let Some(after) = after.filter(|after| *after >= prefix) {
+            span = span.after(Key::AppValue(self.id, after.as_bytes()));
+        }
+        // The keys that the request has deleted take time to skip, which `visit` charges for.
+        let from_prefix = self.new_lengths.range(after.unwrap_or(prefix).max(prefix).to_owned()..);
+        let mut deleted =
+            from_prefix.filter(|(_, length)| length.is_none()).map(|(key, _)| key).peekable();
+        let stored = self
+            .batch
+            .range(&span)
+            .map(|row| String::from_utf8_lossy(&row.key[size_of::<AppId>()..]).into_owned());
+        let (transaction, is_level_3) = (&*self.batch.transaction, self.batch.is_level_3());
+        let mut paid = transaction.work();
+        for key in stored.map(Some).chain([None]) {
+            // So do keys that were deleted earlier, until the store has merged them away.
+            let unpaid = (transaction.work() - paid) / WORK_PER_SKIPPED_KEY;
+            paid = transaction.work();
+            if !is_level_3 && !(0..unpaid).all(|_| visit("", false)) {
+                return;
+            }
+            let is_skipped =
+                |it: &&String| key.as_ref().map_or(it.starts_with(prefix), |key| *it < key);
+            let may_go_on =
+                std::iter::from_fn(|| deleted.next_if(is_skipped)).all(|it| visit(it, false));
+            if !may_go_on || !key.is_some_and(|key| visit(&key, true)) {
                 return;
             }
         }
@@ -179,24 +158,4 @@ impl AppStorage for AppData<'_, '_> {
     fn now(&mut self) -> UnixMs {
         self.batch.transaction.time()
     }
-}
-
-/// Deletes some keys of an app that has been removed.
-pub fn sweep(transaction: &mut Transaction) {
-    let mut removed: Vec<AppId> = WriteBatch::new(transaction).load_or_default(Key::RemovedApps);
-    let Some(&id) = removed.last() else { return };
-    let AppData { mut batch, mut index, .. } = AppData::new(transaction, id);
-    for _ in 0..SWEEP_PAGES_MAX {
-        for (key, ()) in index.page(&batch, Bound::Unbounded) {
-            index.remove(&batch, &key);
-            batch.free(Key::AppValue(id, &key));
-        }
-    }
-    if index.page(&batch, Bound::Unbounded).is_empty() {
-        batch.delete(KvKey::LastNode(TreeId::App(id)));
-        removed.pop();
-        batch.store_list(Key::RemovedApps, &removed);
-    }
-    index.flush(&mut batch);
-    batch.commit();
 }

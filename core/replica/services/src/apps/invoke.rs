@@ -52,6 +52,7 @@ fn run(
         return Ok(AppResponse::NotMounted);
     };
     let body = read_payload(&mut batch, &call.body)?;
+    drop(batch);
     let ran = |response, names: Vec<String>, log| {
         let (mount_point, nonce) = (place.clone(), call.nonce());
         let digest = call.headers.digest(&names);
@@ -77,10 +78,13 @@ fn run(
         && data.has_writes()
         && bytes > reserved_bytes
     {
+        drop(data);
         rate_limit::record(transaction, steps, steps_max);
         return Ok(AppResponse::ResponseTooLarge(bytes));
     }
-    let committed = if result.as_ref().is_ok_and(is_success) { data.commit() } else { Ok(false) };
+    let committed = Some(data)
+        .filter(|_| result.as_ref().is_ok_and(is_success))
+        .map_or(Ok(false), AppData::commit);
     rate_limit::record(transaction, steps, steps_max);
     let wrote = committed?;
     if drew_random_numbers {

@@ -24,7 +24,6 @@ use crate::auth::Requester;
 use crate::storage::{Key, WriteBatch};
 use crate::{Result, ensure};
 
-pub use self::data::sweep;
 pub use self::registry::{covers, first_with_keys, remove_all_of};
 
 /// Holds only caches of the state. The interpreter is created on first use.
@@ -36,17 +35,23 @@ pub fn execute(
     caller: Requester,
     operation: AppOperation,
 ) -> Result<Reply> {
-    let mut batch = WriteBatch::new(transaction);
     let response = match operation {
         AppOperation::Call(request, reserved_bytes) => {
             invoke::call(transaction, &mut runtime.borrow_mut(), caller, &request, reserved_bytes)?
         }
-        AppOperation::Mounts => AppResponse::Mounts(MountTable {
-            mount_points: registry::mounts(&mut batch).into_iter().map(|(one, _)| one).collect(),
-            hosts: batch.load_or_default::<Hosts>(Key::Hosts).into_keys().collect(),
-        }),
+        AppOperation::Mounts => {
+            let mut batch = WriteBatch::new(transaction);
+            AppResponse::Mounts(MountTable {
+                mount_points: registry::mounts(&mut batch)
+                    .into_iter()
+                    .map(|(one, _)| one)
+                    .collect(),
+                hosts: batch.load_or_default::<Hosts>(Key::Hosts).into_keys().collect(),
+            })
+        }
         // A token sees only the app that it may deploy.
         AppOperation::List => {
+            let mut batch = WriteBatch::new(transaction);
             let grant = caller.grant(&mut batch, Access::Read)?;
             ensure(grant.as_ref().is_none_or(|it| it.app.is_some()), ServiceError::Forbidden)?;
             let mut apps = registry::summarize_all(&mut batch);
@@ -54,7 +59,7 @@ pub fn execute(
             AppResponse::Apps(apps)
         }
         AppOperation::Change(place, change) => {
-            changes::apply(batch, runtime, caller, place, change)?
+            changes::apply(WriteBatch::new(transaction), runtime, caller, place, change)?
         }
     };
     let varies_by = match &response {

@@ -34,7 +34,7 @@ pub fn record(transaction: &mut Transaction, steps: u64, step_limit: u64) {
     transaction.add_cost(steps);
     if steps > SHORT_STEPS && step_limit == STEPS_MAX {
         let paid_at = earned(transaction).saturating_add(debt(transaction) + steps);
-        transaction.put_untracked(&Key::AppRateLimit.encode(), encode(&paid_at).into());
+        transaction.set(&Key::AppRateLimit.encode(), Some(encode(&paid_at).into()));
     }
 }
 
@@ -45,7 +45,7 @@ fn earned(transaction: &Transaction) -> u64 {
 
 fn debt(transaction: &Transaction) -> u64 {
     let paid_at =
-        transaction.peek(&Key::AppRateLimit.encode()).and_then(|bytes| decode(&bytes).ok());
+        transaction.get(&Key::AppRateLimit.encode()).and_then(|bytes| decode(&bytes).ok());
     let debt = paid_at.unwrap_or(0u64).saturating_sub(earned(transaction));
     // No request leaves this much debt. It comes from a backup of a cluster whose time was ahead.
     if debt > 4 * STEPS_MAX { 0 } else { debt }

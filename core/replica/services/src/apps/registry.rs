@@ -42,7 +42,7 @@ pub fn mounts(batch: &mut WriteBatch) -> StoredMounts {
 /// The reply depends on the site's key, which [`store_mounts`] marks as written, and not on the
 /// mounts. So a site without apps replies exactly as it did before apps existed.
 pub fn covers(batch: &WriteBatch, site: &str, path: &str) -> bool {
-    let mounts: StoredMounts = batch.peek_stored(Key::Mounts).unwrap_or_default();
+    let mounts: StoredMounts = batch.peek(Key::Mounts).unwrap_or_default();
     mounts.iter().any(|(place, _)| place.covers(site, path))
 }
 
@@ -89,7 +89,7 @@ pub fn store_code(batch: &mut WriteBatch, id: AppId, version: AppVersion, code: 
 
 /// Only a replica that has not cached the app reads its code, so the read is not tracked.
 pub fn peek_code(transaction: &Transaction, id: AppId, version: AppVersion) -> Option<AppCode> {
-    let chunks = code_keys(id, version).map(|key| transaction.peek(&key.encode()));
+    let chunks = code_keys(id, version).map(|key| transaction.get_unmetered(&key.encode()));
     decode(&chunks.collect::<Option<Vec<_>>>()?.concat()).ok()
 }
 
@@ -98,11 +98,9 @@ pub fn delete_code(batch: &mut WriteBatch, id: AppId, version: AppVersion) {
     batch.space_usage().used_bytes -= version.code_bytes;
 }
 
-/// The removed apps' keys are deleted later, a few at a time.
 pub fn remove(batch: &mut WriteBatch, site: &str, is_removed: impl Fn(&MountPoint) -> bool) {
     let (removed, kept): (StoredMounts, StoredMounts) =
         mounts(batch).into_iter().partition(|(place, _)| is_removed(place));
-    let mut removed_apps: Vec<AppId> = batch.load_or_default(Key::RemovedApps);
     for (_, id) in removed {
         if let Some(app) = batch.load::<StoredApp>(Key::App(id)) {
             kept_versions(batch, id, &app).into_iter().for_each(|it| delete_code(batch, id, it));
@@ -110,15 +108,14 @@ pub fn remove(batch: &mut WriteBatch, site: &str, is_removed: impl Fn(&MountPoin
         let usage: AppUsage = batch.load_or_default(Key::AppUsage(id));
         batch.space_usage().used_bytes -= usage.bytes;
         [Key::App(id), Key::AppUsage(id)].into_iter().for_each(|key| batch.delete(key));
-        batch.delete_above_level_3(Key::Versions(id));
-        removed_apps.push(id);
+        batch.delete(Key::Versions(id));
+        batch.delete_range(&Key::AppValue(id, &[]).as_prefix());
     }
-    batch.store_list(Key::RemovedApps, &removed_apps);
     store_mounts(batch, &kept, site);
 }
 
 pub fn remove_all_of(batch: &mut WriteBatch, site: &str) {
-    let mounts: StoredMounts = batch.peek_stored(Key::Mounts).unwrap_or_default();
+    let mounts: StoredMounts = batch.peek(Key::Mounts).unwrap_or_default();
     if mounts.iter().any(|(place, _)| place.host == site) {
         remove(batch, site, |place| place.host == site);
     }

@@ -128,7 +128,7 @@ fn a_request_that_fails_says_why_and_changes_nothing() {
 #[test]
 fn code_that_does_not_load_is_refused_with_its_file_and_line() {
     let mut replica = Fixture::evaluator(LEVEL);
-    let before = replica.state.digest();
+    let before = replica.digest();
     let importer = ("index.js", "import './lib/a.js'");
     for (modules, why) in [
         (&[("index.js", "\n\nlet x = ;")][..], "index.js:3"),
@@ -149,7 +149,7 @@ fn code_that_does_not_load_is_refused_with_its_file_and_line() {
             "{error:?}"
         );
     }
-    assert_eq!(replica.state.digest(), before);
+    assert_eq!(replica.digest(), before);
 }
 
 #[test]
@@ -433,7 +433,7 @@ proptest! {
                 }
                 let [one, other] = [&mut steady, &mut restarting].map(|it| it.send_bytes(Operation::App(call("")).encode()));
                 prop_assert_eq!(one, other);
-                prop_assert_eq!(steady.state.digest(), restarting.state.digest());
+                prop_assert_eq!(steady.digest(), restarting.digest());
             }
         }
     }

@@ -4,13 +4,13 @@
 use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
-use troika_operations::kv::{KvError, Revision};
+use troika_operations::kv::{HistoryPosition, KvError, Revision};
 use troika_wire::bundle::UnixMs;
 
 use super::Result;
-use super::mvcc::{MvccMetadata, MvccStore};
+use super::mvcc::{KeyChange, MvccMetadata, MvccStore, ReplacedVersion};
 use crate::ensure;
-use crate::storage::{Key, KvKey, clock};
+use crate::storage::{Key, clock, disks};
 
 const GRACE_MS: UnixMs = 60_000;
 /// At level 3, samples were in agreed time, and moved along when that jumped by more than this.
@@ -18,11 +18,10 @@ const LEVEL_3_JUMP_MS: UnixMs = 30_000;
 const LEVEL_3_UPDATE_MS: UnixMs = 10_000;
 const SKIPPED_REVISIONS_MIN: Revision = 1_000_000_000;
 const SAMPLES_PER_HISTORY: u64 = 10;
-/// The cost of freeing a change, besides its bytes.
-const SWEEP_COST: u64 = 4096;
-const MAINTENANCE_SWEEP_BUDGET: u64 = 1024 * SWEEP_COST;
-/// Enough to keep up with the writes.
-pub const SWEEP_BUDGET_PER_WRITE: u64 = 2 * SWEEP_COST;
+/// The grace period while the store is full.
+const SHORT_GRACE_MS: UnixMs = 2000;
+const SWEPT_CHANGES_AT_ONCE: usize = 256;
+const SWEPT_BYTES_AT_ONCE: u32 = 4 << 20;
 
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Retention {
@@ -38,7 +37,7 @@ pub struct Retention {
 impl Retention {
     pub fn load(mvcc: &MvccStore) -> Self {
         let first = Self { history_seconds: 3600, ..Self::default() };
-        mvcc.batch.peek(KvKey::Retention).unwrap_or(first)
+        mvcc.batch.peek(Key::Retention).unwrap_or(first)
     }
 
     /// Also moves the times that level 3 left to the expiry clock, once.
@@ -77,14 +76,13 @@ pub fn skip_revisions(mvcc: &mut MvccStore) {
     // backup.
     let microseconds = mvcc.batch.transaction.time().saturating_mul(1000);
     let revision = mvcc.head.revision.saturating_add(SKIPPED_REVISIONS_MIN).max(microseconds);
-    mvcc.batch.store(KvKey::Gap(mvcc.head.revision + 1), &revision);
     (mvcc.head.revision, mvcc.head.compacted) = (revision, Some(revision));
     mvcc.batch.mark_written(Key::KvCompaction);
 }
 
 pub fn set_retention(mvcc: &mut MvccStore, history_seconds: u64) {
     let retention = Retention { history_seconds, ..Retention::load(mvcc) };
-    mvcc.batch.store(KvKey::Retention, &retention);
+    mvcc.batch.store(Key::Retention, &retention);
 }
 
 pub fn maintain(mvcc: &mut MvccStore) {
@@ -93,7 +91,11 @@ pub fn maintain(mvcc: &mut MvccStore) {
     retention.follow_level_3_time(now, mvcc.batch.is_level_3());
     compact_by_age(mvcc, &mut retention, now);
     let pending = &mut retention.pending_compaction;
-    if let Some((_, oldest)) = pending.take_if(|(since, _)| now.saturating_sub(*since) >= GRACE_MS)
+    let is_full = pending.is_some()
+        && !mvcc.batch.is_level_3()
+        && (!mvcc.has_room_for(1) || disks::is_nearly_full(&mvcc.batch));
+    let grace_ms = if is_full { SHORT_GRACE_MS } else { GRACE_MS };
+    if let Some((_, oldest)) = pending.take_if(|(since, _)| now.saturating_sub(*since) >= grace_ms)
     {
         mvcc.head.oldest_revision = oldest;
     }
@@ -110,9 +112,9 @@ pub fn maintain(mvcc: &mut MvccStore) {
         last_sample.max(retention.pending_compaction.map(|(since, _)| since + GRACE_MS));
     clock::deadline(&mut mvcc.batch, last_deadline.unwrap_or(0).saturating_sub(now));
     if retention != before {
-        mvcc.batch.store(KvKey::Retention, &retention);
+        mvcc.batch.store(Key::Retention, &retention);
     }
-    sweep(mvcc, MAINTENANCE_SWEEP_BUDGET);
+    sweep(mvcc);
 }
 
 fn compact_by_age(mvcc: &mut MvccStore, retention: &mut Retention, now: UnixMs) {
@@ -137,26 +139,31 @@ fn compact_by_age(mvcc: &mut MvccStore, retention: &mut Retention, now: UnixMs) 
 }
 
 /// For each change below `oldest_revision`, frees the key's previous change, and the change itself
-/// if it is a deletion.
-pub fn sweep(mvcc: &mut MvccStore, mut budget: u64) {
-    while budget > 0 && mvcc.head.swept.revision < mvcc.head.oldest_revision {
-        let position = mvcc.head.swept;
-        let Some(change) = mvcc.change(position) else {
-            mvcc.head.swept = mvcc.next_revision(position);
-            continue;
-        };
-        let deletion = (!change.version.exists()).then_some(position);
-        let mut cost = SWEEP_COST + change.size_bytes();
-        for outdated in change.version.previous.into_iter().chain(deletion) {
-            let bytes = mvcc.change(outdated).map_or(0, |change| change.size_bytes());
-            (mvcc.head.bytes, cost) = (mvcc.head.bytes.saturating_sub(bytes), cost + bytes);
-            mvcc.batch.delete(KvKey::Change(outdated));
+/// if it is a deletion. Returns whether none remain after this pass.
+pub fn sweep(mvcc: &mut MvccStore) -> bool {
+    let oldest = HistoryPosition::start_of(mvcc.head.oldest_revision);
+    let end = mvcc.deletions.first().map_or(oldest, |unlogged| oldest.min(unlogged.position));
+    let pass_end = mvcc.batch.begin_pass();
+    while mvcc.head.swept < end {
+        if mvcc.batch.is_pass_over(pass_end) {
+            return false;
         }
-        if deletion.is_some()
-            && deletion == mvcc.index.get(&mvcc.batch, &change.key).map(|latest| latest.position)
-        {
-            mvcc.index.remove(&mvcc.batch, &change.key);
+        let mut bytes = 0;
+        let due = mvcc.changes(mvcc.head.swept).take(SWEPT_CHANGES_AT_ONCE).take_while(|change| {
+            change.version.position < end
+                && (bytes < SWEPT_BYTES_AT_ONCE).then(|| bytes += change.version.bytes).is_some()
+        });
+        let due = Vec::from_iter(due);
+        mvcc.head.swept = due.last().map_or(end, |last| last.version.position.next_change());
+        for KeyChange { version, previous, key, .. } in due {
+            if let Some(previous) = previous {
+                mvcc.batch.delete_present(Key::Replaced(&key, version.position), size_of::<u32>());
+                mvcc.free(previous);
+            }
+            if !version.exists() {
+                mvcc.free(ReplacedVersion { position: version.position, bytes: version.bytes });
+            }
         }
-        (mvcc.head.swept, budget) = (position.next_change(), budget.saturating_sub(cost));
     }
+    true
 }

@@ -1,6 +1,7 @@
 //! The key-value service: keys with a history of revisions, watches and leases, as in etcd.
 
 pub mod compaction;
+mod deletions;
 mod etcd;
 mod leases;
 pub mod mvcc;
@@ -9,6 +10,7 @@ mod program;
 pub mod scan;
 #[cfg(test)]
 mod tests;
+pub mod versions;
 mod watch;
 
 use bytes::Bytes;
@@ -23,11 +25,14 @@ use self::compaction::Retention;
 use crate::auth::Requester;
 use crate::kv::mvcc::MvccStore;
 use crate::kv::permissions::KeyPermissions;
-use crate::storage::{Key, WriteBatch};
+use crate::storage::{Key, WriteBatch, disks};
 use crate::txn::TxnManager;
 use crate::{blobs, ensure};
 
 type Result<T, E = KvError> = std::result::Result<T, E>;
+
+/// The request must wait for a large deletion to be logged. Troxy treats that like a lock.
+const BLOCKED: KvError = KvError::Locked(TxnAge::MAX);
 
 /// `age` is set on a retry: it is the age that was returned when the request last hit a lock.
 pub fn execute(
@@ -40,6 +45,7 @@ pub fn execute(
     let (mut mvcc, mut next) = (MvccStore::open(transaction), None);
     let outcome = permissions
         .and_then(|permissions| execute_operation(&mut mvcc, &permissions, operation, &mut next));
+    let outcome = outcome.map_err(|error| wait_if_blocked(&mut mvcc, error, age, &mut next));
     let outcome = outcome.and_then(|done| check_locks(&mut mvcc, age, &mut next).map(|()| done));
     // An unauthorized client must not learn the revision.
     let revision = if outcome.is_ok() { mvcc.head.revision } else { 0 };
@@ -52,6 +58,7 @@ pub fn execute(
 pub fn maintain(transaction: &mut Transaction) {
     let mut mvcc = MvccStore::open(transaction);
     leases::maintain(&mut mvcc);
+    deletions::maintain(&mut mvcc);
     compaction::maintain(&mut mvcc);
     mvcc.commit();
 }
@@ -60,6 +67,20 @@ pub fn skip_revisions(transaction: &mut Transaction) {
     let mut mvcc = MvccStore::open(transaction);
     compaction::skip_revisions(&mut mvcc);
     mvcc.commit();
+}
+
+fn wait_if_blocked(
+    mvcc: &mut MvccStore,
+    error: KvError,
+    age: Option<TxnAge>,
+    next: &mut Option<Continuation>,
+) -> KvError {
+    if error != BLOCKED {
+        return error;
+    }
+    mvcc.batch.depend_on(Key::Deletions);
+    *next = Some(Continuation::WhenWritten(Bytes::new()));
+    KvError::Locked(age.unwrap_or(TxnManager::open(&mvcc.batch).begun_count()))
 }
 
 /// A plain write is treated as a transaction that began with its first attempt.
@@ -128,38 +149,44 @@ fn execute_operation(
         }
         KvOperation::Renew(id) => {
             permissions.require_writer()?;
-            mvcc.leases.authorize(&mvcc.batch, permissions, Access::Write, id)?;
-            KvOutcome::Lease(mvcc.leases.renew(&mut mvcc.batch, id)?)
+            leases::authorize(&mvcc.batch, permissions, Access::Write, id)?;
+            KvOutcome::Lease(leases::renew(&mut mvcc.batch, id)?)
         }
         KvOperation::Revoke(id) => {
             permissions.require_writer()?;
-            mvcc.leases.authorize(&mvcc.batch, permissions, Access::Write, id)?;
+            leases::authorize(&mvcc.batch, permissions, Access::Write, id)?;
             leases::revoke(mvcc, id).map(|()| KvOutcome::Done)?
         }
         KvOperation::Inspect { id, keys_after } => {
             if keys_after.is_some() {
-                mvcc.leases.authorize(&mvcc.batch, permissions, Access::Read, id)?;
+                leases::authorize(&mvcc.batch, permissions, Access::Read, id)?;
             }
-            KvOutcome::Lease(mvcc.leases.inspect(&mvcc.batch, id, keys_after)?)
+            KvOutcome::Lease(leases::inspect(mvcc, id, keys_after)?)
         }
         KvOperation::ListLeases { after } => {
             permissions.require_all(Access::Read)?;
-            let (ids, has_more) = mvcc.leases.list(&mvcc.batch, after);
+            let (ids, has_more) = leases::list(&mvcc.batch, after);
             KvOutcome::Leases(ids, has_more)
         }
     })
 }
 
+/// Reports the limit that leaves less room: the setting, or the quota of the disks.
 fn summarize(mvcc: &mut MvccStore) -> KvSummary {
+    let setting = (mvcc.head.bytes, mvcc.batch.storage_limit_bytes());
+    let usage = disks::usage(&mvcc.batch);
+    let quota = usage.quota_bytes.map(|quota| (usage.stored_bytes, quota));
+    let room = |(used, limit): &(u64, u64)| limit.saturating_sub(*used);
+    let (used_bytes, limit_bytes) = quota.filter(|it| room(it) < room(&setting)).unwrap_or(setting);
     KvSummary {
         revision: mvcc.head.revision,
         compacted: mvcc.head.compacted.unwrap_or(0),
         history_seconds: Retention::load(mvcc).history_seconds,
-        used_bytes: mvcc.head.bytes,
-        limit_bytes: mvcc.batch.storage_limit_bytes(),
+        used_bytes,
+        limit_bytes,
     }
 }
 
 fn check_quota(mvcc: &mut MvccStore) -> Result<()> {
-    ensure(mvcc.head.bytes <= mvcc.batch.storage_limit_bytes(), KvError::Full)
+    ensure(mvcc.has_room_for(0), KvError::Full)
 }

@@ -1,14 +1,22 @@
-//! The multi-version store: a log of changes, and an index from each key to its latest change.
+//! The multi-version store. Values are in a log of changes, which is only appended to, so no merge
+//! copies them. Two small indexes lead there: each key's latest version, and its replaced ones.
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use troika_execution::Transaction;
-use troika_operations::kv::{HistoryPosition, KeyValue, LeaseId, Revision};
+use troika_operations::kv::{HistoryPosition, KeySelector, KeyValue, LeaseId, Revision};
 use troika_wire::codec::decode;
 
-use super::leases::Leases;
-use crate::storage::tree::BTree;
-use crate::storage::{Key, KvKey, TreeId, WriteBatch};
+use super::deletions::Deletion;
+use super::leases;
+use crate::storage::{Key, KeySpan, WriteBatch, disks};
+
+/// What a change is charged besides its key and value.
+const CHANGE_OVERHEAD_BYTES: usize = 64;
+/// What it takes in the store besides them, about.
+const STORED_OVERHEAD_BYTES: usize = 12;
+/// The log is not in the order of the keys, so each value may need a block from the disk.
+const VALUE_WORK: u64 = 8192;
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct MvccMetadata {
@@ -20,15 +28,19 @@ pub struct MvccMetadata {
     /// The next change that the sweep examines.
     pub swept: HistoryPosition,
     pub bytes: u64,
+    pub has_deletions: bool,
 }
 
-const FIRST_HEAD: MvccMetadata = MvccMetadata {
-    revision: 1,
-    compacted: None,
-    oldest_revision: 0,
-    swept: HistoryPosition { revision: 2, sub: 0 },
-    bytes: 0,
-};
+impl MvccMetadata {
+    pub const FIRST: Self = Self {
+        revision: 1,
+        compacted: None,
+        oldest_revision: 0,
+        swept: HistoryPosition { revision: 2, sub: 0 },
+        bytes: 0,
+        has_deletions: false,
+    };
+}
 
 /// A change's metadata: everything except its key and value.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
@@ -38,17 +50,21 @@ pub struct KeyVersion {
     /// etcd's version: the puts since the key was created. It is 0 for a deletion.
     pub number: u64,
     pub lease: LeaseId,
-    /// How many changes of the key came before.
-    depth: u64,
-    pub previous: Option<HistoryPosition>,
-    /// A skip pointer that goes back by the lowest set bit of `depth`, so that an old version is
-    /// found in few hops.
-    skip: Option<HistoryPosition>,
+    /// Of the key and the value. It is 0 if that is unknown, for data of release 0.1.0.
+    pub bytes: u32,
 }
 
-#[derive(Serialize)]
+/// Enough to free a change without reading it.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct ReplacedVersion {
+    pub position: HistoryPosition,
+    pub bytes: u32,
+}
+
 pub struct KeyChange {
     pub version: KeyVersion,
+    /// `None` if the key did not exist.
+    pub previous: Option<ReplacedVersion>,
     pub key: Bytes,
     pub value: Bytes,
 }
@@ -65,72 +81,111 @@ impl KeyVersion {
 }
 
 impl KeyChange {
-    pub fn size_bytes(&self) -> u64 {
-        (self.key.len() + self.value.len() + size_of::<[u64; 8]>()) as u64
+    pub fn stored(&self) -> impl Serialize {
+        let Self { version: KeyVersion { created, number, lease, .. }, previous, key, value } =
+            self;
+        (created, number, lease, previous, key, value)
+    }
+
+    pub fn from_stored(position: HistoryPosition, stored: &Bytes) -> Option<Self> {
+        let (created, number, lease, previous, key, value): (_, _, _, _, &[u8], &[u8]) =
+            decode(stored).ok()?;
+        let version = KeyVersion {
+            position,
+            created,
+            number,
+            lease,
+            bytes: (key.len() + value.len()) as u32,
+        };
+        Some(Self { version, previous, key: stored.slice_ref(key), value: stored.slice_ref(value) })
     }
 }
 
 pub struct MvccStore<'a, 'state> {
     pub batch: WriteBatch<'a, 'state>,
-    pub index: BTree<KeyVersion>,
-    pub leases: Leases,
     pub head: MvccMetadata,
     pub stored_head: MvccMetadata,
+    /// Large deletions that are not in the log yet, oldest first.
+    pub deletions: Vec<Deletion>,
+    pub have_deletions_changed: bool,
+    /// Whether more keys were deleted than `written` names.
+    pub deleted_many: bool,
     /// The position of the next change. Reading at it gives the current state.
     pub next_position: HistoryPosition,
+    /// The written keys that may be locked.
     pub written: Vec<Bytes>,
 }
 
 impl<'a, 'state> MvccStore<'a, 'state> {
     pub fn open(transaction: &'a mut Transaction<'state>) -> Self {
         let batch = WriteBatch::new(transaction);
-        let head = batch.peek(KvKey::Head).unwrap_or(FIRST_HEAD);
-        let (index, leases) = (BTree::new(TreeId::Keys), Leases::new());
+        let head = batch.peek(Key::KvHead).unwrap_or(MvccMetadata::FIRST);
+        let deletions =
+            head.has_deletions.then(|| batch.peek(Key::Deletions)).flatten().unwrap_or_default();
         let next_position = HistoryPosition::end_of(head.revision);
-        Self { batch, index, leases, head, stored_head: head, next_position, written: Vec::new() }
+        Self {
+            batch,
+            head,
+            stored_head: head,
+            deletions,
+            have_deletions_changed: false,
+            deleted_many: false,
+            next_position,
+            written: Vec::new(),
+        }
     }
 
     pub fn change(&self, position: HistoryPosition) -> Option<KeyChange> {
-        let stored = self.batch.peek_bytes(KvKey::Change(position))?;
-        let (version, key, value) = decode(&stored).ok()?;
-        Some(KeyChange { version, key: stored.slice_ref(key), value: stored.slice_ref(value) })
+        self.batch.transaction.add_work(VALUE_WORK);
+        KeyChange::from_stored(position, &self.batch.peek_bytes(Key::Change(position))?)
     }
 
-    /// Where to continue from a position without a change. A restore may have skipped many
-    /// revisions.
-    pub fn next_revision(&self, position: HistoryPosition) -> HistoryPosition {
-        let HistoryPosition { revision, sub } = position;
-        let after_gap = if sub == 0 { self.batch.peek(KvKey::Gap(revision)) } else { None };
-        after_gap.map_or(HistoryPosition::end_of(revision), HistoryPosition::start_of)
+    /// The log from this position on.
+    pub fn changes(&self, start: HistoryPosition) -> impl Iterator<Item = KeyChange> + use<'_> {
+        let transaction = &*self.batch.transaction;
+        self.batch.range(&Key::Change(start).onwards()).filter_map(move |row| {
+            transaction.add_work(row.value_bytes() as u64);
+            KeyChange::from_stored(crate::storage::position_in(&row.key), &row.value())
+        })
     }
 
-    /// The last version before `at`, or `None` if the key did not exist then.
-    pub fn version_at(&self, mut version: KeyVersion, at: HistoryPosition) -> Option<KeyVersion> {
-        while version.position >= at {
-            let earlier = version.skip.filter(|skip| *skip >= at).or(version.previous)?;
-            version = self.change(earlier)?.version;
-        }
-        Some(version).filter(KeyVersion::exists)
+    /// It may belong to a key that a large deletion has removed.
+    pub fn latest(&self, key: &[u8]) -> Option<KeyVersion> {
+        self.batch.peek(Key::Latest(key))
     }
 
-    pub fn current(&mut self, key: &[u8]) -> Option<KeyVersion> {
-        self.index.get(&self.batch, key).filter(KeyVersion::exists)
+    pub fn current(&self, key: &[u8]) -> Option<KeyVersion> {
+        self.latest(key).filter(|latest| self.deletion_of(key, latest).is_none())
     }
 
     pub fn value(&self, version: &KeyVersion) -> Bytes {
         self.change(version.position).map(|change| change.value).unwrap_or_default()
     }
 
-    pub fn put(&mut self, key: Bytes, value: Bytes, lease: LeaseId) {
-        let (created, before) = self
-            .current(&key)
-            .map_or((self.next_position.revision, 0), |old| (old.created, old.number));
-        let version = KeyVersion { created, number: before + 1, lease, ..KeyVersion::default() };
-        self.record(key, value, version);
+    pub fn depend_on_keys(&mut self, keys: &KeySelector) {
+        match keys {
+            KeySelector::One(key) => self.batch.depend_on(Key::Latest(key)),
+            range => self.batch.depend_on_span(&KeySpan::of(range, |key| Key::Latest(key))),
+        }
     }
 
-    pub fn delete(&mut self, key: Bytes) {
-        self.record(key, Bytes::new(), KeyVersion::default());
+    pub fn has_room_for(&mut self, bytes: u64) -> bool {
+        self.head.bytes + bytes <= self.batch.storage_limit_bytes()
+            && disks::exceeded_quota(&self.batch).is_none()
+    }
+
+    pub fn put(&mut self, key: Bytes, value: Bytes, lease: LeaseId) {
+        let old = self.latest(&key).filter(|latest| !self.log_deletion(&key, latest));
+        let (created, before) =
+            old.map_or((self.next_position.revision, 0), |old| (old.created, old.number));
+        let version = KeyVersion { created, number: before + 1, lease, ..KeyVersion::default() };
+        self.write(key, value, version, old);
+    }
+
+    /// Returns whether the key existed.
+    pub fn delete(&mut self, key: Bytes) -> bool {
+        let old = self.current(&key);
+        old.inspect(|_| self.write(key, Bytes::new(), KeyVersion::default(), old)).is_some()
     }
 
     /// Later writes get a new revision.
@@ -138,46 +193,67 @@ impl<'a, 'state> MvccStore<'a, 'state> {
         self.next_position = HistoryPosition::end_of(self.head.revision);
     }
 
+    /// Deletes a change that must exist, unless its size is unknown.
+    pub fn free(&mut self, ReplacedVersion { position, bytes }: ReplacedVersion) {
+        let known = Some(bytes).filter(|bytes| *bytes > 0);
+        if let Some(bytes) = known.or_else(|| Some(self.change(position)?.version.bytes)) {
+            self.batch
+                .delete_present(Key::Change(position), bytes as usize + STORED_OVERHEAD_BYTES);
+            self.head.bytes = self.head.bytes.saturating_sub(charged_bytes(bytes));
+        }
+    }
+
     pub fn commit(mut self) {
-        self.index.flush(&mut self.batch);
-        self.leases.flush(&mut self.batch);
+        if self.have_deletions_changed {
+            self.batch.store_list(Key::Deletions, &self.deletions);
+            self.head.has_deletions = !self.deletions.is_empty();
+        }
         if self.head != self.stored_head {
-            self.batch.store(KvKey::Head, &self.head);
+            self.batch.store(Key::KvHead, &self.head);
         }
         if self.head.revision != self.stored_head.revision {
             self.batch.transaction.report_revision(self.head.revision);
         }
+        if self.deleted_many {
+            self.batch.transaction.mark_any_key_written();
+        }
         self.batch.commit();
     }
 
-    fn record(&mut self, key: Bytes, value: Bytes, mut version: KeyVersion) {
-        let latest = self.index.get(&self.batch, &key);
-        version.position = self.next_position;
-        if let Some(latest) = latest {
-            (version.depth, version.previous) = (latest.depth + 1, Some(latest.position));
-            version.skip = self.find_depth(latest, version.depth & latest.depth);
+    /// Adds a change to the log and the indexes. `old` is the key's latest version.
+    pub fn log(
+        &mut self,
+        key: Bytes,
+        value: Bytes,
+        mut version: KeyVersion,
+        old: Option<KeyVersion>,
+    ) {
+        version.bytes = (key.len() + value.len()) as u32;
+        leases::move_key(&mut self.batch, &key, old.map_or(0, |old| old.lease), version.lease);
+        match version.exists() {
+            true => self.batch.store(Key::Latest(&key), &version),
+            false => self.batch.delete(Key::Latest(&key)),
         }
-        let held_by = latest.map_or(0, |latest| latest.lease);
-        self.leases.move_key(&mut self.batch, &key, held_by, version.lease);
-        self.index.insert(&mut self.batch, key.clone(), version);
-        self.batch.mark_written(Key::KvEntry(&key));
+        if let Some(old) = old {
+            self.batch.store_new(Key::Replaced(&key, version.position), &old.position);
+        }
+        let previous = old.map(|old| ReplacedVersion { position: old.position, bytes: old.bytes });
+        self.batch.store_new(
+            Key::Change(version.position),
+            &KeyChange { version, previous, key, value }.stored(),
+        );
+        self.head.bytes += charged_bytes(version.bytes);
+    }
+
+    fn write(&mut self, key: Bytes, value: Bytes, version: KeyVersion, old: Option<KeyVersion>) {
+        let position = self.next_position;
+        self.batch.mark_written(Key::Latest(&key));
         self.written.push(key.clone());
-
-        let change = KeyChange { version, key, value };
-        self.batch.store(KvKey::Change(self.next_position), &change);
-        self.head.bytes += change.size_bytes();
-        (self.head.revision, self.next_position) =
-            (self.next_position.revision, self.next_position.next_change());
+        self.log(key, value, KeyVersion { position, ..version }, old);
+        (self.head.revision, self.next_position) = (position.revision, position.next_change());
     }
+}
 
-    /// Returns `None` if the versions in between were compacted, so no reader can go back that far.
-    fn find_depth(&self, mut version: KeyVersion, depth: u64) -> Option<HistoryPosition> {
-        while version.depth > depth {
-            if version.depth & (version.depth - 1) == depth {
-                return version.skip;
-            }
-            version = self.change(version.skip?)?.version;
-        }
-        Some(version.position)
-    }
+fn charged_bytes(bytes: u32) -> u64 {
+    u64::from(bytes) + CHANGE_OVERHEAD_BYTES as u64
 }

@@ -1,6 +1,8 @@
 //! A program is a request of etcd's API, flattened into a list of steps that may depend on earlier
 //! comparisons. This runs one: first its comparisons, then every check that could reject it, then its steps.
 
+use std::cell::Cell;
+
 use bytes::Bytes;
 use troika_operations::auth::Access;
 use troika_operations::kv::{
@@ -8,22 +10,21 @@ use troika_operations::kv::{
     KvProgram, KvStep, KvStepResult, Operand, RangeResult, ReadOptions, Relation, ScanCursor,
 };
 
+use super::deletions::{LEVEL_3_COST_MAX, Target};
+use super::leases;
 use super::mvcc::{KeyVersion, MvccStore};
 use super::permissions::KeyPermissions;
-use super::scan::{IndexIter, REPLY_BUDGET, scan};
+use super::scan::{REPLY_BUDGET, scan};
+use super::versions::Versions;
 use super::{Result, check_quota, compaction};
+use crate::ensure;
 use crate::storage::Key;
-
-/// Bounds a program's work, because it blocks all other requests. Reading a byte costs 1.
-const COST_MAX: usize = 1 << 28;
-const VISIT_COST: usize = 128;
-const COPIED_BYTE_COST: usize = 4;
 
 struct Interpreter<'a, 'batch, 'state> {
     mvcc: &'a mut MvccStore<'batch, 'state>,
     permissions: &'a KeyPermissions,
-    cost_budget: usize,
     reply_budget: usize,
+    level_3_cost: Cell<u64>,
 }
 
 /// A full store still accepts deletions, or it could never be emptied.
@@ -37,18 +38,15 @@ pub fn run(
         // Any write can make a future revision readable.
         let is_future = revision.is_some_and(|revision| revision > mvcc.head.revision);
         let all = KeySelector::From(Bytes::new());
-        mvcc.batch.depend_on_entries(if is_future { &all } else { keys });
+        mvcc.depend_on_keys(if is_future { &all } else { keys });
         mvcc.batch.depend_on(Key::KvCompaction);
     }
     let may_put = program.iter().any(|step| matches!(step.action, KvAction::Put { .. }));
     let results =
-        Interpreter { mvcc, permissions, cost_budget: COST_MAX, reply_budget: REPLY_BUDGET }
+        Interpreter { mvcc, permissions, reply_budget: REPLY_BUDGET, level_3_cost: Cell::new(0) }
             .run(program)?;
-    if mvcc.head != mvcc.stored_head {
-        if may_put {
-            check_quota(mvcc)?;
-        }
-        compaction::sweep(mvcc, compaction::SWEEP_BUDGET_PER_WRITE);
+    if mvcc.head != mvcc.stored_head && may_put {
+        check_quota(mvcc)?;
     }
     Ok(KvOutcome::Ran(results))
 }
@@ -99,9 +97,14 @@ impl Interpreter<'_, '_, '_> {
         path.into_iter().map(|(action, holds)| self.execute(action, holds)).collect()
     }
 
-    fn spend(&mut self, cost: usize) -> Result<()> {
-        self.cost_budget = self.cost_budget.checked_sub(cost).ok_or(KvError::TooCostly)?;
-        Ok(())
+    /// Release 0.1.0 counted a cost of its own, which decides what a replay accepts.
+    fn check_budget(&self, level_3_cost: usize) -> Result<()> {
+        self.level_3_cost.update(|cost| cost + level_3_cost as u64);
+        let has_budget = match self.mvcc.batch.is_level_3() {
+            true => self.level_3_cost.get() <= LEVEL_3_COST_MAX,
+            false => self.mvcc.batch.transaction.has_budget(),
+        };
+        ensure(has_budget, KvError::TooCostly)
     }
 
     /// The steps that run, each test with its outcome.
@@ -124,15 +127,21 @@ impl Interpreter<'_, '_, '_> {
     }
 
     fn holds(&mut self, comparison: &Comparison) -> Result<bool> {
-        let (mut walk, mut is_empty) = (IndexIter::new(&comparison.keys, &Bytes::new()), true);
+        let (mvcc, keys, mut is_empty) = (&*self.mvcc, &comparison.keys, true);
         let is_of_values = matches!(comparison.operand, Operand::Value(_));
-        while let Some((key, version)) = walk.next(self.mvcc) {
-            let value = if is_of_values { self.mvcc.value(&version) } else { Bytes::new() };
-            self.spend(VISIT_COST + key.len() + value.len())?;
-            if version.exists() && !holds_for(comparison, &version, &value) {
+        self.check_budget(0)?;
+        for key in Versions::new(mvcc, keys, mvcc.next_position) {
+            let version = key.version(mvcc);
+            let value =
+                version.filter(|_| is_of_values).map(|it| mvcc.value(&it)).unwrap_or_default();
+            // The keys of a large deletion take time too, but only until they are logged.
+            self.check_budget(128 + key.key.len() + value.len())
+                .or_else(|error| mvcc.check_settled(&Target::Keys(keys.clone())).and(Err(error)))?;
+            let Some(version) = version else { continue };
+            if !holds_for(comparison, &version, &value) {
                 return Ok(false);
             }
-            is_empty &= !version.exists();
+            is_empty = false;
         }
         Ok(!is_empty || (!is_of_values && holds_for(comparison, &KeyVersion::default(), &[])))
     }
@@ -143,7 +152,7 @@ impl Interpreter<'_, '_, '_> {
             self.mvcc.current(key).ok_or(KvError::NoSuchKey)?;
         }
         let Some(lease) = lease.filter(|lease| *lease != 0) else { return Ok(()) };
-        self.mvcc.leases.authorize(&self.mvcc.batch, self.permissions, Access::Write, lease)
+        leases::authorize(&self.mvcc.batch, self.permissions, Access::Write, lease)
     }
 
     fn execute(&mut self, action: KvAction, holds: bool) -> Result<KvStepResult> {
@@ -163,21 +172,17 @@ impl Interpreter<'_, '_, '_> {
             _ => RangeResult::default(),
         };
         if let KvAction::Put { key, value, lease, .. } = action {
-            let old = self.mvcc.current(&key);
+            let old =
+                (value.is_none() || lease.is_none()).then(|| self.mvcc.current(&key)).flatten();
             let value = value.or_else(|| old.map(|old| self.mvcc.value(&old)));
             let lease = lease.or(old.map(|old| old.lease));
             let (value, lease) = value.zip(lease).ok_or(KvError::NoSuchKey)?;
-            self.spend(COPIED_BYTE_COST * value.len())?;
+            self.check_budget(4 * value.len())?;
             self.mvcc.put(key, value, lease);
         } else if let KvAction::Delete { keys, .. } = action {
-            let mut walk = IndexIter::new(&keys, &Bytes::new());
-            while let Some((key, version)) = walk.next(self.mvcc) {
-                self.spend(VISIT_COST + key.len())?;
-                if version.exists() {
-                    self.mvcc.delete(key);
-                    deleted += 1;
-                }
-            }
+            self.check_budget(0)?;
+            let plan = self.mvcc.plan_deletion(Target::Keys(keys))?;
+            deleted = self.mvcc.apply_deletion(plan);
         }
         Ok(KvStepResult::Accessed { revision: self.mvcc.head.revision, deleted, found })
     }

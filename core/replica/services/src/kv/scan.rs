@@ -1,67 +1,68 @@
 //! Reads a range at a fixed revision, in pages of bounded size.
 
-use std::ops::Bound;
+use troika_operations::kv::{HistoryPosition, KeySelector, RangeResult, ScanCursor, key_after};
 
-use bytes::Bytes;
-use troika_operations::kv::{KeySelector, RangeResult, ScanCursor};
-
-use super::mvcc::{KeyVersion, MvccStore};
-use crate::storage::tree::TreeCursor;
+use super::mvcc::MvccStore;
+use super::versions::Versions;
+use crate::storage::{Key, KeySpan};
 
 /// The cost limit of one reply, in bytes. The last item may exceed it.
 pub const REPLY_BUDGET: usize = 256 * 1024;
 const VISIT_COST: usize = 16;
-const LOOKUP_COST: usize = 128;
-
-/// Iterates over the index's entries in a range, including those of deleted keys.
-pub struct IndexIter<'a> {
-    keys: &'a KeySelector,
-    cursor: TreeCursor<KeyVersion>,
-    is_at_start: bool,
-}
-
-impl<'a> IndexIter<'a> {
-    pub fn new(keys: &'a KeySelector, after: &Bytes) -> Self {
-        let from = match after.is_empty() {
-            true => Bound::Included(keys.start().clone()),
-            false => Bound::Excluded(after.clone()),
-        };
-        Self { keys, cursor: TreeCursor::new(from), is_at_start: after.is_empty() }
-    }
-
-    pub fn next(&mut self, mvcc: &mut MvccStore) -> Option<(Bytes, KeyVersion)> {
-        if let KeySelector::One(key) = self.keys {
-            std::mem::take(&mut self.is_at_start).then_some(())?;
-            return Some((key.clone(), mvcc.index.get(&mvcc.batch, key)?));
-        }
-        self.cursor.next(&mut mvcc.index, &mvcc.batch).filter(|(key, _)| self.keys.contains(key))
-    }
-}
+/// A count at an earlier revision undoes up to this many changes. Beyond that it visits the keys.
+const UNDONE_CHANGES_MAX: u64 = 100_000;
+const UNDOING_WORK_MAX: u64 = 1 << 25;
 
 pub fn scan(
-    mvcc: &mut MvccStore,
+    mvcc: &MvccStore,
     keys: &KeySelector,
     mut rest: ScanCursor,
     budget: &mut usize,
 ) -> RangeResult {
-    let (mut found, mut walk) = (RangeResult::default(), IndexIter::new(keys, &rest.after));
-    while let Some((key, latest)) = walk.next(mvcc) {
-        if *budget == 0 {
+    if !mvcc.batch.transaction.has_budget() {
+        return RangeResult { rest: Some(rest), ..RangeResult::default() };
+    }
+    let from = |start| KeySelector::span(start, keys.end());
+    let unread = if rest.after.is_empty() { keys.clone() } else { from(key_after(&rest.after)) };
+    let (mut found, mut may_count) = (RangeResult::default(), !matches!(keys, KeySelector::One(_)));
+    for key in Versions::new(mvcc, &unread, rest.at) {
+        if *budget == 0 || !mvcc.batch.transaction.has_budget() {
             return RangeResult { rest: Some(rest), ..found };
         }
-        let mut cost = VISIT_COST + key.len() / VISIT_COST;
-        cost += if latest.position >= rest.at { LOOKUP_COST } else { 0 };
-        if let Some(version) = mvcc.version_at(latest, rest.at) {
-            found.count += 1;
-            if rest.options.items > 0 {
-                rest.options.items -= 1;
-                let value = if rest.options.values { mvcc.value(&version) } else { Bytes::new() };
-                let item = version.item(key.clone(), value);
-                cost += item.size_bytes();
-                found.items.push(item);
-            }
+        if rest.options.items == 0
+            && std::mem::take(&mut may_count)
+            && let Some(count) = count(mvcc, &from(key.key.clone()), rest.at)
+        {
+            return RangeResult { count: found.count + count, ..found };
         }
-        (*budget, rest.after) = (budget.saturating_sub(cost), key);
+        let mut cost = VISIT_COST + key.key.len() / VISIT_COST;
+        found.count += u64::from(key.position.is_some());
+        if rest.options.items > 0
+            && let Some(item) = key.item(mvcc, rest.options.values)
+        {
+            rest.options.items -= 1;
+            cost += item.size_bytes();
+            found.items.push(item);
+        }
+        (*budget, rest.after) = (budget.saturating_sub(cost), key.key);
     }
     found
+}
+
+/// Returns `None` if visiting the keys is necessary, or cheaper.
+fn count(mvcc: &MvccStore, keys: &KeySelector, at: HistoryPosition) -> Option<u64> {
+    (!mvcc.deletions.iter().any(|it| it.touches(&mvcc.batch, keys))).then_some(())?;
+    let mut count = mvcc.batch.count(&KeySpan::of(keys, |key| Key::Latest(key))).cast_signed();
+    if at < mvcc.next_position {
+        let changes = mvcc.batch.count(&Key::Change(at).onwards());
+        (changes <= UNDONE_CHANGES_MAX.min(count.cast_unsigned())).then_some(())?;
+        let work_max = mvcc.batch.transaction.work() + UNDOING_WORK_MAX;
+        for change in mvcc.changes(at) {
+            (mvcc.batch.transaction.work() < work_max).then_some(())?;
+            if keys.contains(&change.key) {
+                count += i64::from(change.previous.is_some()) - i64::from(change.version.exists());
+            }
+        }
+    }
+    count.try_into().ok()
 }

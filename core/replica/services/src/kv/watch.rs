@@ -7,6 +7,7 @@ use troika_wire::envelope::Continuation;
 use super::Result;
 use super::mvcc::{KeyChange, MvccStore};
 use crate::ensure;
+use crate::storage::Key;
 
 /// Small, because each watcher may hold a reply for a client that does not read.
 const REPLY_BUDGET: usize = 32 * 1024;
@@ -19,18 +20,27 @@ pub fn poll(mvcc: &mut MvccStore, watch: KvWatch) -> Result<(Vec<WatchEvent>, Co
     let compacted = head.compacted.unwrap_or(0);
     let earliest = if watch.is_started { head.oldest_revision } else { compacted };
     ensure(position.revision >= earliest, KvError::Compacted(compacted))?;
-    let (mut events, mut spent) = (Vec::new(), 0);
-    while position.revision <= head.revision.min(watch.until) {
-        let Some(change) = mvcc.change(position) else {
-            position = mvcc.next_revision(position);
-            continue;
-        };
+    let end = HistoryPosition::end_of(head.revision.min(watch.until));
+    let unlogged = mvcc.deletions.iter().find(|it| {
+        watch.deletions
+            && (position.revision..end.revision).contains(&it.position.revision)
+            && it.touches(&mvcc.batch, &watch.keys)
+    });
+    let unlogged = unlogged.map(|deletion| deletion.next_position);
+    let (start, mut events, mut spent) = (position, Vec::new(), 0);
+    position = unlogged.unwrap_or(end).max(start);
+    for change in mvcc.changes(start) {
+        if change.version.position >= position {
+            break;
+        }
         if spent >= REPLY_BUDGET {
+            position = change.version.position;
             break;
         }
         let is_wanted = if change.version.exists() { watch.puts } else { watch.deletions };
         if is_wanted && watch.keys.contains(&change.key) {
-            let previous = match watch.with_previous && position.revision > earliest {
+            let previous = match watch.with_previous && change.version.position.revision > earliest
+            {
                 true => previous_of(mvcc, &change),
                 false => Previous::None,
             };
@@ -39,26 +49,36 @@ pub fn poll(mvcc: &mut MvccStore, watch: KvWatch) -> Result<(Vec<WatchEvent>, Co
             spent += event.size_bytes();
             events.push(event);
         } else {
-            spent += SKIP_COST + change.size_bytes() as usize / 256;
+            spent += SKIP_COST + change.version.bytes as usize / 256;
         }
-        position = position.next_change();
     }
 
+    let awaits_deletion = unlogged.is_some_and(|unlogged| position >= unlogged);
     let is_current = position.revision > head.revision;
-    if is_current {
-        mvcc.batch.depend_on_entries(&watch.keys);
+    if awaits_deletion {
+        mvcc.batch.depend_on(Key::Deletions);
+    } else if is_current {
+        mvcc.depend_on_keys(&watch.keys);
     }
     let next = KvOperation::Watch(KvWatch { from: Some(position), is_started: true, ..watch });
     let next = ClientOperation::from(next).into_bytes();
-    let continuation = if is_current { Continuation::WhenWritten } else { Continuation::AtOnce };
+    let continuation = if is_current || awaits_deletion {
+        Continuation::WhenWritten
+    } else {
+        Continuation::AtOnce
+    };
     Ok((events, continuation(next)))
 }
 
 fn previous_of(mvcc: &MvccStore, change: &KeyChange) -> Previous {
     let start = HistoryPosition::start_of(change.version.position.revision);
-    match mvcc.version_at(change.version, start) {
+    // A revision can change a key twice.
+    let direct = change.previous.map(|it| it.position).filter(|position| *position < start);
+    match direct.or_else(|| mvcc.key_at(&change.key, start).position) {
         None => Previous::None,
         Some(_) if change.value.len() > PAIRED_VALUE_BYTES_MAX => Previous::Omitted,
-        Some(version) => Previous::Included(version.item(change.key.clone(), mvcc.value(&version))),
+        Some(position) => mvcc
+            .change(position)
+            .map_or(Previous::None, |it| Previous::Included(it.version.item(it.key, it.value))),
     }
 }

@@ -40,6 +40,11 @@ pub fn migrate(batch: &mut WriteBatch) -> bool {
 }
 
 fn begin(batch: &mut WriteBatch) -> Progress {
+    super::restore_entry(batch, None);
+    for app in batch.load_or_default::<Vec<u64>>(Key::RemovedApps) {
+        batch.delete_range(&Key::AppValue(app, &[]).as_prefix());
+    }
+    batch.delete(Key::RemovedApps);
     let sites = releases::all_sites(batch);
     for credential in tokens::credentials(batch) {
         migrate_token(batch, credential, &sites);

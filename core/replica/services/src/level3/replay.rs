@@ -1,65 +1,70 @@
-//! Executes an operation from a log of release 0.1.0, and encodes the reply as that release did.
+//! Executes an operation from a log of release 0.1.0.
+//!
+//! Reads run too, because the length of a bundle's replies decided which of its requests ran.
 
-use bytes::Bytes;
-use troika_operations::admin::AdminResponse;
-use troika_operations::app::{AppOperation, AppResponse};
+use troika_execution::Transaction;
+use troika_operations::app::AppOperation;
 use troika_operations::auth::{Access, AuthOperation};
 use troika_operations::blobs::{BlobOperation, BlobPurpose};
 use troika_operations::settings::SettingsOperation;
 use troika_operations::site::{KEPT_PAGES_MAX, Rules, SiteOperation, SiteTarget};
 use troika_operations::{Operation, Response, ServiceError};
-use troika_wire::codec::{decode, encode};
-use troika_wire::envelope::{Continuation, Reply};
+use troika_wire::codec::decode;
+use troika_wire::envelope::Reply;
+use troika_wire::level::LEVEL_MIN;
 
 use super::formats::Level3OwnerOperation::{
     AddHost, AddToken, ChangeSettings, ListTokens, RemoveHost, RevokeToken,
 };
 use super::formats::{
-    Level3AppOperation as OldApp, Level3Grant, Level3Operation as Old, Level3ReleaseStep as Step,
+    Level3AppOperation as OldApp, Level3Operation as Old, Level3ReleaseStep as Step,
 };
 use crate::auth::{Requester, tokens};
 use crate::site::{Releases, Scope, drafts, garbage};
 use crate::storage::{Key, WriteBatch};
 use crate::{Result, Router, blobs};
 
-/// The positions of the responses whose contents have changed.
-const SITE_RESPONSE: u8 = 10;
-const TOKENS_RESPONSE: u8 = 15;
-const AUDIT_RESPONSE: [u8; 2] = [17, 3];
-const APPS_RESPONSE: [u8; 2] = [19, 4];
-
 pub fn replay(
     router: &Router,
-    batch: &mut WriteBatch,
+    transaction: &mut Transaction,
     caller: Requester,
     encoded: &[u8],
-) -> Result<Reply> {
-    let operation = decode(encoded).ok().filter(|_| batch.is_level_3());
+) -> Reply {
+    let malformed = Response::Refused(ServiceError::Malformed).into_reply();
+    let Some(operation) = decode(encoded).ok().filter(|_| transaction.level() < LEVEL_MIN) else {
+        return malformed;
+    };
     let purpose = BlobPurpose::Page;
-    let operation = match operation.ok_or(ServiceError::Malformed)? {
+    let operation = match operation {
         // A new cluster refused these until its first config update had set the level.
-        Old::App(_) | Old::Txn(_) | Old::KvRetry(..) if batch.transaction.level() == 0 => {
-            return Err(ServiceError::Malformed);
+        Old::App(_) | Old::Txn(_) | Old::KvRetry(..) if transaction.level() == 0 => {
+            return malformed;
         }
         Old::Ping => Operation::Ping,
         Old::Get(target) => Operation::Site(SiteOperation::Get(target)),
         Old::GetChunk(blob, index) => Operation::Blobs(BlobOperation::GetChunk { blob, index }),
         Old::Describe(target) => Operation::Site(SiteOperation::Describe(target)),
-        Old::List(target, below) => Operation::Site(SiteOperation::List { target, below }),
+        Old::List(target, _) => Operation::Site(SiteOperation::List { target, after: None }),
         Old::CheckWriter => Operation::Auth(AuthOperation::CheckWriter),
         Old::Stage(blob, chunk) => Operation::Blobs(BlobOperation::Stage { purpose, blob, chunk }),
         Old::Abandon(blob) => Operation::Blobs(BlobOperation::Abandon { purpose, blob }),
         Old::Write(write) => Operation::Site(SiteOperation::Write(write)),
         Old::DryRun(write, bytes) => Operation::Site(SiteOperation::DryRun(write, bytes)),
-        Old::Release(target, step) => return release_step(batch, caller, &target, step),
+        Old::Release(target, step) => {
+            return WriteBatch::run(transaction, |batch| {
+                release_step(batch, caller, &target, step)
+            });
+        }
         Old::Configuration => Operation::Settings(SettingsOperation::Get),
         Old::Certificate(host) => Operation::Site(SiteOperation::Certificate(host)),
-        Old::Owner(ListTokens) => return list_tokens(batch, caller),
+        Old::Owner(ListTokens) => Operation::Auth(AuthOperation::ListTokens),
         Old::Owner(AddToken(credential, grant)) => {
-            caller.require_owner(batch)?;
-            tokens::register(batch, credential, &grant.name, grant.host.as_deref())?;
-            batch.store(Key::Token(credential), &grant);
-            return Ok(Response::Created.into_reply());
+            return WriteBatch::run(transaction, |batch| {
+                caller.require_owner(batch)?;
+                tokens::register(batch, credential, &grant.name, grant.host.as_deref())?;
+                batch.store(Key::Token(credential), &grant);
+                Ok(Response::Created.into_reply())
+            });
         }
         Old::Owner(RevokeToken(name)) => Operation::Auth(AuthOperation::RevokeToken(name)),
         Old::Owner(AddHost(name, encrypted)) => {
@@ -73,18 +78,15 @@ pub fn replay(
         Old::Txn(txn) => Operation::Txn(txn),
         Old::App(OldApp::Mounts) => Operation::App(AppOperation::Mounts),
         Old::App(OldApp::Stage(blob, chunk)) => {
-            return Ok(Response::Staged(blobs::stage(batch, purpose, blob, chunk)?).into_reply());
+            return WriteBatch::run(transaction, |batch| {
+                Ok(Response::Staged(blobs::stage(batch, purpose, blob, chunk)?).into_reply())
+            });
         }
         Old::App(OldApp::Call(call)) => Operation::App(AppOperation::Call(call, u64::MAX)),
         Old::App(OldApp::List) => Operation::App(AppOperation::List),
         Old::App(OldApp::Change(at, change)) => Operation::App(AppOperation::Change(at, change)),
     };
-    let reply = router.route(batch, caller, operation)?;
-    let continuation = reply.continuation.map(|next| match next {
-        Continuation::AtOnce(next) => Continuation::AtOnce(old_continuation(next)),
-        Continuation::WhenWritten(next) => Continuation::WhenWritten(old_continuation(next)),
-    });
-    Ok(Reply { body: old_body(reply.body), continuation, ..reply })
+    router.route(transaction, caller, operation)
 }
 
 /// Level 3 kept only the previous release.
@@ -100,11 +102,7 @@ fn release_step(
     let Scope { site, releases, root, .. } = scope;
     let Releases { live, level_3_previous: previous, .. } = releases;
     match step {
-        Step::Describe => {
-            let rules: Rules = batch.load_or_default(Key::Rules(root));
-            let summary = (site, live, previous, rules, batch.space_usage().used_bytes);
-            return Ok(Reply::new(encode(&(SITE_RESPONSE, summary))));
-        }
+        Step::Describe => {}
         Step::Begin => {
             let draft = drafts::begin(batch, site);
             let rules: Rules = batch.load_or_default(Key::Rules(live));
@@ -142,38 +140,4 @@ fn release_step(
         }
     }
     Ok(Response::Done.into_reply())
-}
-
-fn list_tokens(batch: &mut WriteBatch, caller: Requester) -> Result<Reply> {
-    caller.require_owner(batch)?;
-    let credentials = tokens::credentials(batch).into_iter();
-    let grants: Vec<Level3Grant> =
-        credentials.filter_map(|one| batch.load(Key::Token(one))).collect();
-    Ok(Reply::new(encode(&(TOKENS_RESPONSE, grants))))
-}
-
-fn old_body(body: Bytes) -> Bytes {
-    match decode(&body) {
-        Ok(Response::Admin(AdminResponse::Audit(records))) => {
-            let records = records.into_iter().map(|one| (one.number, one.time, one.event));
-            encode(&(AUDIT_RESPONSE, Vec::from_iter(records))).into()
-        }
-        Ok(Response::App(AppResponse::Apps(apps))) => {
-            let apps = apps.into_iter().map(|app| {
-                (app.place, app.live, app.previous, app.secrets, app.keys, app.data_bytes)
-            });
-            encode(&(APPS_RESPONSE, Vec::from_iter(apps))).into()
-        }
-        _ => body,
-    }
-}
-
-fn old_continuation(next: Bytes) -> Bytes {
-    match Operation::decode(&next) {
-        Some(Operation::Site(SiteOperation::List { target, below })) => {
-            encode(&Old::List(target, below)).into()
-        }
-        Some(Operation::Kv(watch, _)) => encode(&Old::Kv(watch)).into(),
-        _ => next,
-    }
 }

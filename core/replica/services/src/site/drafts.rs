@@ -6,8 +6,8 @@ use troika_operations::site::{FolderId, Resource};
 use troika_wire::Digest;
 use troika_wire::bundle::UnixMs;
 
-use super::garbage;
 use super::tree::{self, EntrySlot};
+use super::{copying, garbage};
 use crate::storage::clock::{self, Deadline};
 use crate::storage::{Key, WriteBatch};
 use crate::{Result, blobs, ensure};
@@ -63,6 +63,7 @@ pub fn add_shared(
     resource.page().into_iter().for_each(|page| blobs::share(batch, page));
     let old = EntrySlot::creating_parents(batch, draft, path)?.set(batch, resource);
     let was_free = old.is_none();
+    copying::record_change(batch, draft, path);
     garbage::discard(batch, old);
     Ok(was_free)
 }

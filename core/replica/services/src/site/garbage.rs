@@ -2,9 +2,12 @@
 
 use troika_operations::site::{FolderId, Resource, ResourceKind};
 
-use super::tree::{self, EntrySlot};
+use super::tree;
 use crate::blobs;
 use crate::storage::{Key, WriteBatch};
+
+const ENTRIES_PER_STEP: usize = 2048;
+const BYTES_PER_STEP: u64 = 8 << 20;
 
 /// Frees a resource that has been removed from its folder.
 pub fn discard(batch: &mut WriteBatch, resource: Option<Resource>) {
@@ -17,31 +20,43 @@ pub fn discard(batch: &mut WriteBatch, resource: Option<Resource>) {
 
 /// Frees a release or a draft.
 pub fn discard_tree(batch: &mut WriteBatch, root: FolderId) {
-    batch.delete_above_level_3(Key::TreeSummary(root));
+    batch.delete(Key::TreeSummary(root));
     discard_folder(batch, root);
 }
 
-fn discard_folder(batch: &mut WriteBatch, folder: FolderId) {
+pub fn discard_folder(batch: &mut WriteBatch, folder: FolderId) {
     let index = batch.space_usage().discarded.end;
     batch.space_usage().discarded.end += 1;
     batch.store(Key::Discarded(index), &folder);
 }
 
-/// Returns whether there was anything to do.
-pub fn collect_one(batch: &mut WriteBatch) -> bool {
-    let Some(index) = batch.space_usage().discarded.clone().next() else { return false };
-    let Some(folder) = batch.load(Key::Discarded(index)) else { return false };
-    let last_group = tree::groups(batch, folder).saturating_sub(1);
-    match tree::names(batch, folder, last_group).pop() {
-        Some(name) => {
-            let resource = EntrySlot::load(batch, folder, &name).remove(batch);
-            discard(batch, resource);
-        }
-        None => {
+pub fn collect(batch: &mut WriteBatch) {
+    let end = batch.begin_pass();
+    while let Some(index) = batch.space_usage().discarded.clone().next()
+        && let Some(folder) = batch.load(Key::Discarded(index))
+        && !batch.is_pass_over(end)
+    {
+        if !delete_first_entries(batch, folder) {
             batch.delete(Key::Rules(folder));
             batch.delete(Key::Discarded(index));
             batch.space_usage().discarded.start += 1;
         }
     }
+}
+
+/// Returns whether the folder had any.
+fn delete_first_entries(batch: &mut WriteBatch, folder: FolderId) -> bool {
+    let mut bytes = 0;
+    let first =
+        tree::entries(batch, folder, None).take(ENTRIES_PER_STEP).map_while(|(name, resource)| {
+            (bytes < BYTES_PER_STEP)
+                .then(|| bytes += tree::cost(&name, &resource))
+                .map(|()| (name, resource))
+        });
+    let entries = Vec::from_iter(first);
+    let Some((last, _)) = entries.last() else { return false };
+    batch.delete_range(&Key::Entry(folder, "").until(Key::Entry(folder, &format!("{last}\0"))));
+    batch.space_usage().used_bytes -= bytes;
+    entries.into_iter().for_each(|(_, resource)| discard(batch, Some(resource)));
     true
 }

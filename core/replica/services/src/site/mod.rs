@@ -1,6 +1,7 @@
 //! The site service: for each host name, a tree of pages that anyone may read and tokens may change.
 
 mod content_type;
+pub mod copying;
 mod documents;
 pub mod drafts;
 pub mod garbage;
@@ -8,12 +9,12 @@ mod hosts;
 mod locks;
 mod reading;
 pub mod releases;
+mod renaming;
 mod rules;
 mod scope;
 pub mod summary;
 #[cfg(test)]
 pub mod tests;
-mod transfer;
 pub mod tree;
 mod writing;
 
@@ -38,9 +39,13 @@ pub fn execute(
             let (resource, locks) = Scope::resolve(batch, caller, &target)?.describe(batch)?;
             Response::Described(resource, locks)
         }
-        SiteOperation::List { target, below } => {
-            let (listing, below) = Scope::resolve(batch, caller, &target)?.list(batch, below)?;
-            return Ok(continued(listing, below.map(|_| SiteOperation::List { target, below })));
+        SiteOperation::List { target, after } => {
+            let (listing, after) =
+                Scope::resolve(batch, caller, &target)?.list(batch, after.as_deref())?;
+            return Ok(continued(
+                listing,
+                after.is_some().then_some(SiteOperation::List { target, after }),
+            ));
         }
         SiteOperation::Write(write) => writing::write(batch, caller, *write)?,
         SiteOperation::DryRun(write, more_bytes) => {

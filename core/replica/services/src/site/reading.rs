@@ -11,10 +11,10 @@ use super::locks::DavLocks;
 use super::scope::Scope;
 use super::{rules, tree};
 use crate::Result;
-use crate::storage::WriteBatch;
+use crate::storage::{Key, WriteBatch};
 
 const INDEX: &str = "index.html";
-const GROUPS_PER_LISTING_MAX: usize = 8;
+const ENTRIES_PER_REPLY_MAX: usize = 1024;
 const LISTING_BYTES: usize = 128 * 1024;
 
 impl Scope<'_> {
@@ -63,29 +63,19 @@ impl Scope<'_> {
         Ok((self.without_body(resource), DavLocks::load(batch, self).related_to(self.path)))
     }
 
-    /// Also returns the `below` for the next page, if there is one.
+    /// Also returns the `after` for the next page, if there is one.
     pub fn list(
         &self,
         batch: &mut WriteBatch,
-        below: Option<u32>,
-    ) -> Result<(Response, Option<u32>)> {
-        let folder = ListableFolder::new(batch, *self)?;
-        let mut end = tree::groups(batch, folder.id).min(below.unwrap_or(u32::MAX));
+        after: Option<&str>,
+    ) -> Result<(Response, Option<String>)> {
         let (mut entries, mut bytes) = (Vec::new(), 0);
-        for group in (0..end).rev().take(GROUPS_PER_LISTING_MAX) {
-            for name in tree::names(batch, folder.id, group) {
-                let shown =
-                    tree::child(batch, folder.id, &name).and_then(|it| folder.shown(&name, it));
-                let Some(resource) = shown else { continue };
-                bytes += name.len() + tree::property_bytes(&resource);
-                entries.push((name, resource));
-            }
-            end = group;
-            if bytes > LISTING_BYTES {
-                break;
-            }
-        }
-        Ok((Response::Listing(entries), (end > 0).then_some(end)))
+        let next = ListableFolder::new(batch, *self)?.visit(batch, after, |name, resource| {
+            bytes += name.len() + tree::cost("", &resource) as usize;
+            entries.push((name.to_owned(), resource));
+            Ok(bytes < LISTING_BYTES)
+        })?;
+        Ok((Response::Listing(entries), next))
     }
 
     fn may_list(&self, batch: &mut WriteBatch, rules: &Rules) -> Result<()> {
@@ -105,7 +95,7 @@ impl Scope<'_> {
 
 /// A folder that the client may list.
 pub struct ListableFolder<'a> {
-    pub id: FolderId,
+    id: FolderId,
     scope: Scope<'a>,
     /// `None` if the client sees private entries too.
     rules: Option<Rules>,
@@ -117,11 +107,29 @@ impl<'a> ListableFolder<'a> {
         scope.may_list(batch, &rules)?;
         let rules = scope.require(batch, scope.path, Access::Read).is_err().then_some(rules);
         let id = tree::find_folder(batch, scope.root, scope.path).ok_or(ServiceError::NotFound)?;
+        batch.depend_on_span(&Key::Entry(id, "").as_prefix());
         Ok(Self { id, scope, rules })
     }
 
+    /// Passes the entries of one reply to `add`, which returns whether there is room for more.
+    /// Returns the name to go on after, if there may be more.
+    pub fn visit(
+        &self,
+        batch: &WriteBatch,
+        after: Option<&str>,
+        mut add: impl FnMut(&str, Resource) -> Result<bool>,
+    ) -> Result<Option<String>> {
+        for (count, (name, resource)) in (1..).zip(tree::entries(batch, self.id, after)) {
+            let has_room = self.shown(&name, resource).map_or(Ok(true), |it| add(&name, it))?;
+            if !has_room || count == ENTRIES_PER_REPLY_MAX || !batch.transaction.has_budget() {
+                return Ok(Some(name));
+            }
+        }
+        Ok(None)
+    }
+
     /// The entry as a listing shows it, or `None` if it is hidden from the client.
-    pub fn shown(&self, name: &str, resource: Resource) -> Option<Resource> {
+    fn shown(&self, name: &str, resource: Resource) -> Option<Resource> {
         let path = self.scope.path.trim_end_matches('/');
         let is_private = |rules: &Rules| rules.is_private(&format!("{path}/{name}"));
         (!self.rules.as_ref().is_some_and(is_private)).then(|| self.scope.without_body(resource))

@@ -78,7 +78,7 @@ pub fn discard_all(batch: &mut WriteBatch, site: &str, releases: Releases) {
     for root in releases.level_3_previous.into_iter().chain(kept.iter().map(|one| one.number)) {
         garbage::discard_tree(batch, root);
     }
-    batch.delete_above_level_3(Key::Releases(site));
+    batch.delete(Key::Releases(site));
 }
 
 fn describe(batch: &mut WriteBatch, scope: &Scope) -> SiteSummary {

@@ -1,5 +1,5 @@
 //! Folders and their entries. An entry is keyed by its folder's id, so moving a folder or switching
-//! a release changes one key. The state is unordered, so a folder also stores its names, in groups.
+//! a release changes one key.
 
 use serde::{Deserialize, Serialize};
 use troika_operations::ServiceError;
@@ -8,24 +8,16 @@ use troika_operations::site::{FolderId, PageBody, Resource, ResourceKind};
 use crate::Result;
 use crate::storage::{Key, WriteBatch};
 
-const NAMES_PER_GROUP: u32 = 32;
 /// The size that an entry is charged besides its name and contents, so that empty pages count too.
 const ENTRY_OVERHEAD_BYTES: usize = 256;
 /// The limit for one request, which blocks all other requests.
 pub const WALKED_ENTRIES_MAX: usize = 10_000;
 
-#[derive(Serialize, Deserialize)]
-struct Entry {
-    /// The index of the entry's name in its folder.
-    position: u32,
-    resource: Resource,
-}
-
 /// A name in a folder, and its entry if there is one. It is stale once that folder has changed.
 pub struct EntrySlot<'a> {
     folder: FolderId,
     name: &'a str,
-    entry: Option<Entry>,
+    entry: Option<Resource>,
 }
 
 pub fn find(batch: &mut WriteBatch, root: FolderId, path: &str) -> Option<Resource> {
@@ -51,23 +43,22 @@ pub fn first_missing<'a>(batch: &mut WriteBatch, root: FolderId, path: &'a str) 
 }
 
 pub fn child(batch: &mut WriteBatch, folder: FolderId, name: &str) -> Option<Resource> {
-    EntrySlot::load(batch, folder, name).entry.map(|entry| entry.resource)
+    EntrySlot::load(batch, folder, name).entry
 }
 
-pub fn groups(batch: &mut WriteBatch, folder: FolderId) -> u32 {
-    batch.load_or_default::<u32>(Key::EntryCount(folder)).div_ceil(NAMES_PER_GROUP)
-}
-
-pub fn names(batch: &mut WriteBatch, folder: FolderId, group: u32) -> Vec<String> {
-    batch.load_or_default(Key::Names(folder, group))
-}
-
-/// Reads the entry from before this operation, without recording a dependency.
-pub fn peek_at(batch: &WriteBatch, folder: FolderId, position: u32) -> Option<(String, Resource)> {
-    let group: Vec<String> = batch.peek_stored(Key::Names(folder, position / NAMES_PER_GROUP))?;
-    let name = group.into_iter().nth((position % NAMES_PER_GROUP) as usize)?;
-    let Entry { resource, .. } = batch.peek_stored(Key::Entry(folder, &name))?;
-    Some((name, resource))
+/// In the order of their names. This records no dependency.
+pub fn entries<'b>(
+    batch: &'b WriteBatch,
+    folder: FolderId,
+    after: Option<&str>,
+) -> impl Iterator<Item = (String, Resource)> + use<'b> {
+    let all = Key::Entry(folder, "").as_prefix();
+    let span = match after {
+        Some(name) => all.after(Key::Entry(folder, name)),
+        None => all,
+    };
+    let rows = batch.entries(&span, size_of::<FolderId>());
+    rows.map(|(name, resource)| (String::from_utf8_lossy(&name).into_owned(), resource))
 }
 
 pub fn new_folder(batch: &mut WriteBatch) -> Resource {
@@ -77,6 +68,11 @@ pub fn new_folder(batch: &mut WriteBatch) -> Resource {
 impl<'a> EntrySlot<'a> {
     pub fn load(batch: &mut WriteBatch, folder: FolderId, name: &'a str) -> Self {
         Self { folder, name, entry: batch.load(Key::Entry(folder, name)) }
+    }
+
+    /// The folder must not have that name.
+    pub fn vacant(folder: FolderId, name: &'a str) -> Self {
+        Self { folder, name, entry: None }
     }
 
     pub fn at_path(batch: &mut WriteBatch, root: FolderId, path: &'a str) -> Result<Self> {
@@ -99,63 +95,30 @@ impl<'a> EntrySlot<'a> {
     }
 
     pub fn resource(&self) -> Option<&Resource> {
-        self.entry.as_ref().map(|entry| &entry.resource)
+        self.entry.as_ref()
     }
 
     /// Returns the previous resource.
     pub fn set(self, batch: &mut WriteBatch, resource: Resource) -> Option<Resource> {
         let Self { folder, name, entry: old } = self;
-        let position = old.as_ref().map(|old| old.position).unwrap_or_else(|| {
-            let count: u32 = batch.load_or_default(Key::EntryCount(folder));
-            let mut group = names(batch, folder, count / NAMES_PER_GROUP);
-            group.push(name.to_owned());
-            batch.store(Key::Names(folder, count / NAMES_PER_GROUP), &group);
-            batch.store(Key::EntryCount(folder), &(count + 1));
-            count
-        });
-        let old = old.map(|old| old.resource);
         let (added, freed) = (cost(name, &resource), old.as_ref().map_or(0, |old| cost(name, old)));
         if added != freed {
             let usage = batch.space_usage();
             usage.used_bytes = usage.used_bytes + added - freed;
         }
-        batch.store(Key::Entry(folder, name), &Entry { position, resource });
+        batch.store(Key::Entry(folder, name), &resource);
         old
     }
 
-    /// The new name must be free. The entry keeps its position.
-    pub fn rename(self, batch: &mut WriteBatch, name: &str) -> Option<()> {
-        let (folder, entry) = (self.folder, self.entry?);
-        let mut group = names(batch, folder, entry.position / NAMES_PER_GROUP);
-        name.clone_into(group.get_mut((entry.position % NAMES_PER_GROUP) as usize)?);
-        batch.store(Key::Names(folder, entry.position / NAMES_PER_GROUP), &group);
-        batch.delete(Key::Entry(folder, self.name));
-        batch.store(Key::Entry(folder, name), &entry);
-        let usage = batch.space_usage();
-        usage.used_bytes = usage.used_bytes + name.len() as u64 - self.name.len() as u64;
-        Some(())
+    /// The new name must be free.
+    pub fn rename(self, batch: &mut WriteBatch, name: &str) {
+        let new = EntrySlot::vacant(self.folder, name);
+        self.remove(batch).map(|resource| new.set(batch, resource));
     }
 
-    /// The folder's last name moves into the freed position. A listing goes from last to first, so
-    /// it still misses nothing.
     pub fn remove(self, batch: &mut WriteBatch) -> Option<Resource> {
-        let (folder, Entry { position, resource }) = (self.folder, self.entry?);
-        let last = batch.load::<u32>(Key::EntryCount(folder))?.checked_sub(1)?;
-        let mut last_group = names(batch, folder, last / NAMES_PER_GROUP);
-        let moved = last_group.pop()?;
-        batch.store_list(Key::Names(folder, last / NAMES_PER_GROUP), &last_group);
-        if position != last {
-            let entry = Entry { position, ..batch.load(Key::Entry(folder, &moved))? };
-            batch.store(Key::Entry(folder, &moved), &entry);
-            let mut group = names(batch, folder, position / NAMES_PER_GROUP);
-            *group.get_mut((position % NAMES_PER_GROUP) as usize)? = moved;
-            batch.store(Key::Names(folder, position / NAMES_PER_GROUP), &group);
-        }
-        match last {
-            0 => batch.delete(Key::EntryCount(folder)),
-            _ => batch.store(Key::EntryCount(folder), &last),
-        }
-        batch.delete(Key::Entry(folder, self.name));
+        let resource = self.entry?;
+        batch.delete(Key::Entry(self.folder, self.name));
         batch.space_usage().used_bytes -= cost(self.name, &resource);
         Some(resource)
     }
@@ -171,7 +134,7 @@ pub fn property_bytes(resource: &Resource) -> usize {
 }
 
 /// A blob is charged separately, because pages share it.
-fn cost(name: &str, resource: &Resource) -> u64 {
+pub fn cost(name: &str, resource: &Resource) -> u64 {
     let page_bytes = resource.page().map_or(0, |page| {
         page.content_type.len()
             + if let PageBody::Inline(body) = &page.body { body.len() } else { 0 }
@@ -179,8 +142,7 @@ fn cost(name: &str, resource: &Resource) -> u64 {
     (ENTRY_OVERHEAD_BYTES + name.len() + page_bytes + property_bytes(resource)) as u64
 }
 
-/// Walks everything below a folder, as it was before the current operation. A walk can be stored,
-/// and resumed in a later operation.
+/// Walks everything below a folder. A walk can be stored, and resumed in a later operation.
 #[derive(Serialize, Deserialize)]
 pub struct TreeWalk {
     open: Vec<WalkCursor>,
@@ -193,7 +155,7 @@ pub struct TreeWalk {
 #[derive(Serialize, Deserialize)]
 struct WalkCursor {
     id: FolderId,
-    next_position: u32,
+    last_name: Option<String>,
     path_bytes: usize,
 }
 
@@ -205,18 +167,19 @@ impl TreeWalk {
     /// Returns the next entry's folder and resource.
     pub fn next(&mut self, batch: &WriteBatch) -> Option<(FolderId, Resource)> {
         let path_bytes = self.path.len();
-        let entered = self.entered.take().map(|id| WalkCursor { id, next_position: 0, path_bytes });
+        let entered = self.entered.take().map(|id| WalkCursor { id, last_name: None, path_bytes });
         self.open.extend(entered);
         loop {
             let folder = self.open.last_mut()?;
-            let Some((name, resource)) = peek_at(batch, folder.id, folder.next_position) else {
+            let Some((name, resource)) =
+                entries(batch, folder.id, folder.last_name.as_deref()).next()
+            else {
                 self.open.pop();
                 continue;
             };
-            folder.next_position += 1;
             self.path.truncate(folder.path_bytes);
             self.path.extend(["/", &name]);
-            self.entered = resource.folder();
+            (self.entered, folder.last_name) = (resource.folder(), Some(name));
             return Some((folder.id, resource));
         }
     }

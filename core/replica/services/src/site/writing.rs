@@ -11,7 +11,7 @@ use troika_operations::{Response, ServiceError, ServiceLimit};
 use super::locks::{DavLocks, WriteExtent};
 use super::scope::{Scope, check_path};
 use super::tree::{self, EntrySlot};
-use super::{garbage, summary, transfer};
+use super::{copying, garbage, renaming, summary};
 use crate::auth::Requester;
 use crate::storage::WriteBatch;
 use crate::{Result, blobs, ensure};
@@ -41,6 +41,9 @@ pub fn write(batch: &mut WriteBatch, caller: Requester, write: SiteWrite) -> Res
         ResourceChange::MakeFolder => Some(summary::fingerprint(path, None)),
         _ => None,
     };
+    let is_copy =
+        matches!(change, ResourceChange::Transfer { how, .. } if how != TransferKind::Move);
+    let keeps_path = is_copy || matches!(change, ResourceChange::Unlock { .. });
     let writer = Writer { locks: DavLocks::load(batch, &scope), scope, path, conditions };
     let response = match change {
         ResourceChange::Put(content) => writer.put(batch, content)?,
@@ -59,6 +62,9 @@ pub fn write(batch: &mut WriteBatch, caller: Requester, write: SiteWrite) -> Res
             writer.locks.unlock(batch, path, &token).map(|()| Response::Done)?
         }
     };
+    if !keeps_path && !matches!(response, Response::Locked { made_page: false, .. }) {
+        copying::record_change(batch, root, path);
+    }
     if !batch.is_level_3() {
         let added = added.filter(|_| response == Response::Created);
         summary::update(batch, root, path.len(), added);
@@ -120,22 +126,29 @@ impl<'a> Writer<'a> {
         ensure(!is_within(to, self.path) && !is_within(self.path, to), ServiceError::Overlaps)?;
         self.check_conditions(batch, source.resource())?;
         self.locks.check(to, WriteExtent::Membership, &self.conditions)?;
+        if how == TransferKind::Move {
+            self.locks.check(self.path, WriteExtent::Membership, &self.conditions)?;
+        }
+        let destination = EntrySlot::at_path(batch, self.scope.root, to)?;
+        ensure(overwrite || destination.resource().is_none(), ServiceError::PreconditionFailed)?;
         let moved = match (how, source.resource()) {
             (TransferKind::Move, _) | (_, None) => {
-                self.locks.check(self.path, WriteExtent::Membership, &self.conditions)?;
                 self.locks.remove_within(batch, self.path);
                 source.remove(batch).ok_or(ServiceError::NotFound)?
             }
-            (_, Some(original)) => transfer::copy(batch, original, how == TransferKind::Copy)?,
+            (TransferKind::Copy, Some(top)) => match copying::copy(batch, &self.scope, top)? {
+                Some(copy) => copy,
+                None => return Ok(Response::Unfinished),
+            },
+            (_, Some(top)) => copying::copy_one(batch, top),
         };
-        let destination = EntrySlot::at_path(batch, self.scope.root, to)?;
-        ensure(overwrite || destination.resource().is_none(), ServiceError::PreconditionFailed)?;
         self.locks.remove_within(batch, to);
         let mut moved = Resource { modified: batch.time(), ..moved };
         if !batch.is_level_3() {
             self.scope.reject_if_mounted(batch, to)?;
-            transfer::rename(batch, &self.scope, to, &mut moved)?;
+            renaming::rename(batch, &self.scope, to, &mut moved)?;
         }
+        copying::record_change(batch, self.scope.root, to);
         Ok(replace(batch, destination, moved))
     }
 

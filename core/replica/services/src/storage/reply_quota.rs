@@ -21,11 +21,11 @@ pub fn record(transaction: &mut Transaction, counter: Key, reply_bytes: usize) {
     let mut hours = bytes_by_hour(transaction, counter);
     let hour = transaction.peek_time() / HOUR_MS;
     *hours.entry(hour).or_default() += OVERHEAD_BYTES + reply_bytes as u64;
-    transaction.put_untracked(&counter.encode(), encode(&hours).into());
+    transaction.set(&counter.encode(), Some(encode(&hours).into()));
 }
 
 fn bytes_by_hour(transaction: &Transaction, counter: Key) -> BTreeMap<u64, u64> {
-    let stored = transaction.peek(&counter.encode());
+    let stored = transaction.get(&counter.encode());
     let mut hours: BTreeMap<u64, u64> = stored.and_then(|it| decode(&it).ok()).unwrap_or_default();
     let now = transaction.peek_time() / HOUR_MS;
     hours.retain(|hour, _| (now.saturating_sub(24)..=now).contains(hour));

@@ -1,30 +1,29 @@
-//! One operation's view of the state. Nothing is written before `commit`, so an error at any point
-//! changes nothing.
+//! One operation's changes, behind a savepoint. Unless the batch is committed, dropping it undoes
+//! them, so an error at any point changes nothing.
 //!
 //! `load` makes the reply depend on the key, so that a write to it invalidates the cached reply.
-//! `peek` does not: a service with its own index peeks, and names its dependencies itself.
+//! `peek` and `range` do not: their callers name the dependencies themselves.
 
-use std::cell::Cell;
-use std::collections::BTreeMap;
 use std::ops::Range;
 
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use troika_execution::{ScratchTable, Transaction};
-use troika_operations::kv::KeySelector;
+use troika_execution::Transaction;
 use troika_operations::settings::SiteSettings;
 use troika_operations::{Response, ServiceError};
+use troika_store::Savepoint;
 use troika_wire::bundle::UnixMs;
 use troika_wire::codec::{decode, encode};
 use troika_wire::envelope::{KeyRange, Reply};
 use troika_wire::level::LEVEL_MIN;
 
-use super::keys::Key;
+use super::disks;
+use super::keys::{Key, KeySpan};
 use crate::{Result, ensure};
 
-/// By encoded key: its table, and its new value or `None` for a deletion.
-pub type Changes = BTreeMap<Bytes, (Option<ScratchTable>, Option<Bytes>)>;
+/// The work of one kind of maintenance in one pass, which blocks requests.
+const PASS_WORK: u64 = 1 << 25;
 
 /// The space that sites and apps use, and the source of ids.
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -39,19 +38,28 @@ pub struct SpaceUsage {
 
 pub struct WriteBatch<'a, 'state> {
     pub transaction: &'a mut Transaction<'state>,
-    pub changes: Changes,
-    pub freed: Vec<Bytes>,
-    marked_written: Vec<Bytes>,
+    /// `None` once the batch is committed.
+    start: Option<Savepoint>,
+    written: Vec<Bytes>,
+    wrote_untracked: bool,
     /// The stored value and the current value.
     space_usage: Option<(SpaceUsage, SpaceUsage)>,
-    /// Each byte that is peeked at costs 1.
-    cost: Cell<usize>,
+}
+
+/// The end of one kind of maintenance in one pass.
+#[derive(Clone, Copy)]
+pub struct PassEnd(u64);
+
+impl Drop for WriteBatch<'_, '_> {
+    fn drop(&mut self) {
+        self.start.into_iter().for_each(|start| self.transaction.roll_back(start));
+    }
 }
 
 impl<'a, 'state> WriteBatch<'a, 'state> {
     pub fn new(transaction: &'a mut Transaction<'state>) -> Self {
-        let (changes, freed, marked_written, space_usage, cost) = Default::default();
-        Self { transaction, changes, freed, marked_written, space_usage, cost }
+        let start = Some(transaction.savepoint());
+        Self { transaction, start, written: Vec::new(), wrote_untracked: false, space_usage: None }
     }
 
     /// The agreed time. A reply that has read it is not cached.
@@ -66,7 +74,9 @@ impl<'a, 'state> WriteBatch<'a, 'state> {
 
     pub fn load_bytes(&mut self, key: Key) -> Option<Bytes> {
         let key = key.encode();
-        self.changes.get(&key).map_or_else(|| self.transaction.get(key), |(_, new)| new.clone())
+        let value = self.transaction.get(&key);
+        self.transaction.depend_on(KeyRange::Key(key));
+        value
     }
 
     pub fn load<T: DeserializeOwned>(&mut self, key: Key) -> Option<T> {
@@ -77,88 +87,109 @@ impl<'a, 'state> WriteBatch<'a, 'state> {
         self.load(key).unwrap_or_default()
     }
 
-    pub fn peek_bytes<'k>(&self, key: impl Into<Key<'k>>) -> Option<Bytes> {
-        let key = key.into();
-        let encoded = key.encode();
-        let value = match (self.changes.get(&encoded), key.scratch_table()) {
-            (Some((_, new)), _) => new.clone(),
-            (None, Some(table)) => self.transaction.get_scratch(table, &encoded),
-            (None, None) => self.transaction.peek(&encoded),
-        };
-        value.inspect(|bytes| self.add_cost(bytes.len()))
+    pub fn peek_bytes(&self, key: Key) -> Option<Bytes> {
+        self.transaction.get(&key.encode())
     }
 
-    pub fn peek<'k, T: DeserializeOwned>(&self, key: impl Into<Key<'k>>) -> Option<T> {
+    pub fn peek<T: DeserializeOwned>(&self, key: Key) -> Option<T> {
         decode(&self.peek_bytes(key)?).ok()
     }
 
-    /// Peeks at the value from before this batch.
-    pub fn peek_stored<T: DeserializeOwned>(&self, key: Key) -> Option<T> {
-        decode(&self.transaction.peek(&key.encode())?).ok()
+    /// The rows' keys lack the byte of their keyspace.
+    pub fn range(&self, span: &KeySpan) -> troika_store::Range<'_> {
+        self.transaction.range(&span.start, span.end.as_ref())
     }
 
-    pub fn cost(&self) -> usize {
-        self.cost.get()
+    /// The rows' keys from byte `skipped` on, and their decoded values.
+    pub fn entries<T: DeserializeOwned>(
+        &self,
+        span: &KeySpan,
+        skipped: usize,
+    ) -> impl Iterator<Item = (Bytes, T)> + use<'_, T> {
+        let transaction = &*self.transaction;
+        self.range(span).filter_map(move |row| {
+            transaction.add_work(row.value_bytes() as u64);
+            Some((row.key.slice(skipped..), decode(&row.value()).ok()?))
+        })
     }
 
-    pub fn add_cost(&self, more: usize) {
-        self.cost.update(|cost| cost.saturating_add(more));
+    pub fn count(&self, span: &KeySpan) -> u64 {
+        self.transaction.count(&span.start, span.end.as_ref())
+    }
+
+    pub fn begin_pass(&self) -> PassEnd {
+        PassEnd(self.transaction.work() + PASS_WORK)
+    }
+
+    /// Call this only if work remains, which then continues soon.
+    pub fn is_pass_over(&mut self, PassEnd(work): PassEnd) -> bool {
+        let is_over = self.transaction.work() >= work;
+        if is_over {
+            self.transaction.report_backlog();
+        }
+        is_over
     }
 
     pub fn depend_on(&mut self, key: Key) {
         self.transaction.depend_on(KeyRange::Key(key.encode()));
     }
 
-    pub fn depend_on_entries(&mut self, keys: &KeySelector) {
-        let start = Key::KvEntry(keys.start()).encode();
-        let end = match keys {
-            KeySelector::One(_) => return self.transaction.depend_on(KeyRange::Key(start)),
-            KeySelector::Between(_, end) => Key::KvEntry(end),
-            // That is the first key after all entries.
-            KeySelector::From(_) => Key::KvCompaction,
-        };
-        self.transaction.depend_on(KeyRange::Span { start, end: end.encode() });
+    pub fn depend_on_span(&mut self, span: &KeySpan) {
+        self.transaction.depend_on(span.to_dependency());
     }
 
     /// Invalidates the replies that depend on the key, as a write would.
     pub fn mark_written(&mut self, key: Key) {
-        self.marked_written.push(key.encode());
+        self.written.push(key.encode());
     }
 
     /// `None` deletes the key.
-    pub fn set<'k>(&mut self, key: impl Into<Key<'k>>, value: Option<Bytes>) {
-        let key = key.into();
-        self.changes.insert(key.encode(), (key.scratch_table(), value));
-    }
-
-    pub fn store_bytes<'k>(&mut self, key: impl Into<Key<'k>>, value: Bytes) {
-        self.set(key, Some(value));
-    }
-
-    pub fn store<'k>(&mut self, key: impl Into<Key<'k>>, value: &impl Serialize) {
-        self.store_bytes(key, encode(value).into());
-    }
-
-    /// An empty list deletes the key.
-    pub fn store_list<'k, T: Serialize>(&mut self, key: impl Into<Key<'k>>, list: &[T]) {
-        if list.is_empty() { self.delete(key) } else { self.store(key, &list) }
-    }
-
-    pub fn delete<'k>(&mut self, key: impl Into<Key<'k>>) {
-        self.set(key, None);
-    }
-
-    /// For a key that level 3 does not have. A backup in progress records even the deletion of a
-    /// missing key.
-    pub fn delete_above_level_3(&mut self, key: Key) {
-        if !self.is_level_3() {
-            self.delete(key);
+    pub fn set(&mut self, key: Key, value: Option<Bytes>) {
+        let encoded = key.encode();
+        if self.transaction.set(&encoded, value) {
+            self.record_write(key, encoded);
         }
     }
 
-    /// Deletes a key that exists, without reading its value. This batch can still read it.
-    pub fn free(&mut self, key: Key) {
-        self.freed.push(key.encode());
+    pub fn store_bytes(&mut self, key: Key, value: Bytes) {
+        self.set(key, Some(value));
+    }
+
+    pub fn store(&mut self, key: Key, value: &impl Serialize) {
+        self.store_bytes(key, encode(value).into());
+    }
+
+    /// For a key that must not exist. That saves looking for it.
+    pub fn store_new(&mut self, key: Key, value: &impl Serialize) {
+        let encoded = key.encode();
+        self.transaction.put_new(&encoded, encode(value).into());
+        self.record_write(key, encoded);
+    }
+
+    /// An empty list deletes the key.
+    pub fn store_list<T: Serialize>(&mut self, key: Key, list: &[T]) {
+        if list.is_empty() { self.delete(key) } else { self.store(key, &list) }
+    }
+
+    pub fn delete(&mut self, key: Key) {
+        self.set(key, None);
+    }
+
+    /// For a key that must exist, with a value of about this length. That saves looking for it.
+    pub fn delete_present(&mut self, key: Key, value_bytes: usize) {
+        let encoded = key.encode();
+        self.transaction.delete_present(&encoded, value_bytes);
+        self.record_write(key, encoded);
+    }
+
+    /// This invalidates no reply, so the keys must have become unreachable by another write.
+    pub fn delete_range(&mut self, span: &KeySpan) {
+        self.transaction.delete_range(&span.start, span.end.as_ref());
+        self.wrote_untracked = true;
+    }
+
+    fn record_write(&mut self, key: Key, encoded: Bytes) {
+        if key.is_tracked() { self.written.push(encoded) } else { self.wrote_untracked = true }
     }
 
     pub fn space_usage(&mut self) -> &mut SpaceUsage {
@@ -185,6 +216,9 @@ impl<'a, 'state> WriteBatch<'a, 'state> {
             Some((before, after)) if after.used_bytes > before.used_bytes => after.used_bytes,
             _ => return Ok(()),
         };
+        if let Some(limit_bytes) = disks::exceeded_quota(self) {
+            return Err(ServiceError::StorageFull { limit_bytes });
+        }
         let limit_bytes = self.storage_limit_bytes();
         ensure(used_bytes <= limit_bytes, ServiceError::StorageFull { limit_bytes })
     }
@@ -206,28 +240,15 @@ impl<'a, 'state> WriteBatch<'a, 'state> {
         if let Some((_, space_usage)) = self.space_usage.take_if(|(old, new)| old != new) {
             self.store(Key::SpaceUsage, &space_usage);
         }
-        if self.changes.values().any(|(table, _)| table.is_some()) {
-            self.mark_written(Key::ScratchTables);
+        if self.wrote_untracked {
+            self.mark_written(Key::Untracked);
         }
-        for (key, change) in self.changes {
-            match change {
-                (Some(table), value) => self.transaction.set_scratch(table, &key, value),
-                (None, Some(value)) => self.transaction.put(key, value),
-                (None, None) => self.transaction.delete(key),
-            }
-        }
-        self.freed.into_iter().for_each(|key| self.transaction.delete_present(key));
-        self.marked_written.into_iter().for_each(|key| self.transaction.mark_written(key));
+        self.written.drain(..).for_each(|key| self.transaction.mark_written(key));
+        self.start = None;
     }
 
-    /// See [`Transaction::put_untracked`].
-    pub fn commit_untracked(self) {
-        for (key, change) in self.changes {
-            match change {
-                (Some(table), value) => self.transaction.set_scratch(table, &key, value),
-                (None, Some(value)) => self.transaction.put_untracked(&key, value),
-                (None, None) => self.transaction.delete_untracked(&key),
-            }
-        }
+    /// For bookkeeping that no reply depends on. This does not make the request a write.
+    pub fn commit_untracked(mut self) {
+        self.start = None;
     }
 }

@@ -1,15 +1,14 @@
 //! The two phases of a commit. Preparing can block or fail; applying can do neither.
 
 use bytes::Bytes;
-use troika_operations::kv::{KeySelector, KvError, Revision};
+use troika_operations::kv::{HistoryPosition, KeySelector, KvError, Revision};
 use troika_operations::txn::{self, AbortReason, TxnMode, TxnState};
 
 use super::locks::{LockMode, LockPurpose};
 use super::open_txn::{KeyAccess, PendingWrite};
 use super::{Interruption, TxnContext};
 use crate::ensure;
-use crate::kv::compaction;
-use crate::kv::scan::IndexIter;
+use crate::kv::versions::Versions;
 
 impl TxnContext<'_, '_> {
     /// Afterwards the transaction's reads are current, and stay so until it ends.
@@ -19,13 +18,13 @@ impl TxnContext<'_, '_> {
         if self.txn.is_committing && self.txn.record.usage.writes == 0 {
             return Ok(());
         }
-        let accesses = self.txn.accesses.entries(&self.mvcc.batch);
+        let accesses = self.txn.accesses(&self.mvcc.batch);
         let put_bytes = |(key, access): &(Bytes, KeyAccess)| match access.write {
             Some(PendingWrite::Put { bytes }) => key.len() as u64 + bytes,
             _ => 0,
         };
         let growth: u64 = accesses.iter().map(put_bytes).sum();
-        if growth > 0 && self.mvcc.head.bytes + growth > self.mvcc.batch.storage_limit_bytes() {
+        if growth > 0 && !self.mvcc.has_room_for(growth) {
             return Err(txn::TxnError::Store(KvError::Full).into());
         }
         let ranges = self.txn.ranges_read(&self.mvcc.batch);
@@ -48,14 +47,13 @@ impl TxnContext<'_, '_> {
     /// All of the transaction's writes share one revision.
     pub fn apply_commit(&mut self) -> TxnState {
         let mvcc = &mut self.mvcc;
-        for (key, access) in self.txn.accesses.entries(&mvcc.batch) {
+        for (key, access) in self.txn.accesses(&mvcc.batch) {
             match self.txn.written(&mvcc.batch, access) {
                 Some(Some(value)) => mvcc.put(key, value, 0),
-                Some(None) if mvcc.current(&key).is_some() => mvcc.delete(key),
-                _ => {}
+                Some(None) => _ = mvcc.delete(key),
+                None => {}
             }
         }
-        compaction::sweep(mvcc, compaction::SWEEP_BUDGET_PER_WRITE * mvcc.written.len() as u64);
         let state = TxnState::Committed(self.txn.record.snapshot.unwrap_or(mvcc.head.revision));
         self.end(state);
         state
@@ -67,7 +65,7 @@ impl TxnContext<'_, '_> {
         accesses: &[(Bytes, KeyAccess)],
         ranges: &[KeySelector],
     ) -> Result<(), AbortReason> {
-        // The index has every deletion only from `oldest_revision` on.
+        // Every change is known only from `oldest_revision` on.
         ensure(snapshot >= self.mvcc.head.oldest_revision, AbortReason::Compacted)?;
         if snapshot == self.mvcc.head.revision {
             return Ok(());
@@ -79,10 +77,12 @@ impl TxnContext<'_, '_> {
         ensure(!is_outdated, AbortReason::Outdated)
     }
 
-    fn has_changed(&mut self, keys: &KeySelector, since: Revision) -> bool {
-        let mut walk = IndexIter::new(keys, &Bytes::new());
-        std::iter::from_fn(|| walk.next(&mut self.mvcc))
-            .any(|(_, latest)| latest.position.revision > since)
+    /// Also true if finding out takes too long, as in a range with very many deleted keys.
+    fn has_changed(&self, keys: &KeySelector, since: Revision) -> bool {
+        let batch = &self.mvcc.batch;
+        let is_too_costly = || !batch.is_level_3() && !batch.transaction.has_budget();
+        let mut versions = Versions::new(&self.mvcc, keys, HistoryPosition::end_of(since));
+        is_too_costly() || versions.any(|key| key.has_changed || is_too_costly())
     }
 
     fn lock_all(

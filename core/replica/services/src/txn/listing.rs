@@ -13,7 +13,7 @@ const LISTED_MAX: usize = 500;
 pub fn list(transaction: &mut Transaction) -> TxnListing {
     let batch = WriteBatch::new(transaction);
     let mut manager = TxnManager::open(&batch);
-    let mut numbers = Vec::from_iter(manager.deadlines.entries(&batch).into_iter().map(|it| it.1));
+    let mut numbers = Vec::from_iter(super::manager::open_numbers(&batch));
     let has_locks = !manager.locks.is_empty(&batch);
     numbers.sort_unstable();
     let oldest = numbers.iter().take(LISTED_MAX);

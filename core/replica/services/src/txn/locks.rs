@@ -12,12 +12,11 @@ use troika_operations::txn::{TxnAge, TxnLimit};
 
 use super::open_txn::{check_own_ranges, range_bytes};
 use super::{Result, check_limit};
-use crate::storage::tree::{BTree, TreeCursor};
-use crate::storage::{KvKey, TreeId, WriteBatch};
+use crate::storage::{Key, KeySpan, WriteBatch};
 
 /// Bounded because every write scans all range locks.
 const ALL_RANGE_BYTES_MAX: u64 = 1 << 20;
-const KEY_LOCK_COST: usize = 64;
+const RANGE_LOCK_WORK: u64 = 16;
 
 /// A lower value is older, and wins.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -50,7 +49,6 @@ pub struct LockRequest {
 }
 
 pub struct LockTable {
-    keys: BTree<Vec<LockRequest>>,
     /// Loaded when first needed.
     ranges: Option<Vec<(KeySelector, LockRequest)>>,
     have_ranges_changed: bool,
@@ -76,36 +74,39 @@ pub fn decide(
 
 impl LockTable {
     pub fn new() -> Self {
-        Self { keys: BTree::new(TreeId::KeyLocks), ranges: None, have_ranges_changed: false }
+        Self { ranges: None, have_ranges_changed: false }
     }
 
     pub fn flush(&self, batch: &mut WriteBatch) {
-        self.keys.flush(batch);
         if let Some(ranges) = self.ranges.as_ref().filter(|_| self.have_ranges_changed) {
-            batch.store_list(KvKey::RangeLocks, ranges);
+            batch.store_list(Key::RangeLocks, ranges);
         }
     }
 
     pub fn is_empty(&mut self, batch: &WriteBatch) -> bool {
-        self.ranges(batch).is_empty() && self.keys.first(batch).is_none()
+        self.ranges(batch).is_empty() && batch.count(&Key::KeyLocks(&[]).onwards()) == 0
     }
 
     pub fn requests_on(&mut self, batch: &WriteBatch, keys: &KeySelector) -> Vec<LockRequest> {
         let mut requests = Vec::new();
         if let KeySelector::One(key) = keys {
-            requests = self.keys.get(batch, key).unwrap_or_default();
+            requests = requests_on_key(batch, key);
         } else {
-            let mut cursor = TreeCursor::at(keys.start());
-            while let Some((key, more)) = cursor.next(&mut self.keys, batch)
-                && keys.contains(&key)
-            {
-                requests.extend(more);
-            }
+            let rows =
+                batch.entries::<Vec<LockRequest>>(&KeySpan::of(keys, |key| Key::KeyLocks(key)), 0);
+            requests.extend(rows.flat_map(|(_, more)| more));
         }
         let ranges = self.ranges(batch);
-        batch.add_cost(KEY_LOCK_COST * requests.len() + ranges.len());
+        batch.transaction.add_work(RANGE_LOCK_WORK * ranges.len() as u64);
         requests.extend(ranges.iter().filter(|(range, _)| range.overlaps(keys)).map(|(_, it)| *it));
         requests
+    }
+
+    /// The locked keys in a range, and all locked ranges.
+    pub fn locked_in(&mut self, batch: &WriteBatch, keys: &KeySelector) -> Vec<KeySelector> {
+        let rows = batch.range(&KeySpan::of(keys, |key| Key::KeyLocks(key)));
+        let ranges = self.ranges(batch).iter().map(|(range, _)| range.clone());
+        rows.map(|row| KeySelector::One(row.key)).chain(ranges).collect()
     }
 
     /// The locks held on any of these sorted keys, with one affected key for each lock.
@@ -116,7 +117,7 @@ impl LockTable {
     ) -> (Vec<LockRequest>, Vec<Bytes>) {
         let mut found = Vec::new();
         for key in keys {
-            let requests = self.keys.get(batch, key).unwrap_or_default();
+            let requests = requests_on_key(batch, key);
             found.extend(requests.into_iter().map(|request| (request, key.clone())));
         }
         for (range, request) in self.ranges(batch) {
@@ -137,7 +138,7 @@ impl LockTable {
         new: LockRequest,
     ) -> Result<()> {
         let KeySelector::One(key) = keys else { return self.add_range(batch, keys, new) };
-        let mut requests = self.keys.get(batch, key).unwrap_or_default();
+        let mut requests = requests_on_key(batch, key);
         match requests.iter_mut().find(|request| request.priority == new.priority) {
             Some(own) => {
                 (own.wanted, own.held) = (own.wanted.max(new.wanted), own.held.max(new.held));
@@ -145,17 +146,14 @@ impl LockTable {
             }
             None => requests.push(new),
         }
-        self.keys.insert(batch, key.clone(), requests);
+        batch.store(Key::KeyLocks(key), &requests);
         Ok(())
     }
 
     pub fn release_key(&mut self, batch: &mut WriteBatch, priority: Priority, key: Bytes) {
-        let mut requests = self.keys.get(batch, &key).unwrap_or_default();
+        let mut requests = requests_on_key(batch, &key);
         requests.retain(|request| request.priority != priority);
-        match requests.is_empty() {
-            true => self.keys.remove(batch, &key),
-            false => self.keys.insert(batch, key, requests),
-        }
+        batch.store_list(Key::KeyLocks(&key), &requests);
     }
 
     pub fn release_ranges(&mut self, batch: &WriteBatch, priority: Priority) {
@@ -187,6 +185,10 @@ impl LockTable {
     }
 
     fn ranges(&mut self, batch: &WriteBatch) -> &mut Vec<(KeySelector, LockRequest)> {
-        self.ranges.get_or_insert_with(|| batch.peek(KvKey::RangeLocks).unwrap_or_default())
+        self.ranges.get_or_insert_with(|| batch.peek(Key::RangeLocks).unwrap_or_default())
     }
+}
+
+fn requests_on_key(batch: &WriteBatch, key: &[u8]) -> Vec<LockRequest> {
+    batch.peek(Key::KeyLocks(key)).unwrap_or_default()
 }

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use troika_execution::Transaction;
 use troika_operations::txn::{IDLE_SECONDS_MAX, TxnAge, TxnId, TxnLimit, TxnOptions, TxnState};
@@ -13,8 +12,7 @@ use super::open_txn::{Txn, TxnRecord, TxnUsage};
 use super::{Result, check_limit, outcomes};
 use crate::auth::Requester;
 use crate::storage::clock::ExpiryClock;
-use crate::storage::tree::BTree;
-use crate::storage::{Key, KvKey, TreeId, WriteBatch};
+use crate::storage::{Key, WriteBatch};
 
 const OPEN_MAX: u64 = 4096;
 const OPEN_PER_TOKEN_MAX: u64 = 1024;
@@ -39,23 +37,19 @@ struct Counters {
 pub struct TxnManager {
     counters: Counters,
     stored: Counters,
-    /// Transaction numbers, ordered by the time of their next expiry check.
-    pub(super) deadlines: BTree<u64>,
     pub(super) locks: LockTable,
 }
 
 impl TxnManager {
     pub fn open(batch: &WriteBatch) -> Self {
-        let counters: Counters = batch.peek(KvKey::TxnCounters).unwrap_or_default();
-        let deadlines = BTree::new(TreeId::TxnDeadlines);
-        Self { stored: counters.clone(), counters, deadlines, locks: LockTable::new() }
+        let counters: Counters = batch.peek(Key::TxnCounters).unwrap_or_default();
+        Self { stored: counters.clone(), counters, locks: LockTable::new() }
     }
 
     pub fn flush(&self, batch: &mut WriteBatch) {
-        self.deadlines.flush(batch);
         self.locks.flush(batch);
         if self.counters != self.stored {
-            batch.store(KvKey::TxnCounters, &self.counters);
+            batch.store(Key::TxnCounters, &self.counters);
         }
     }
 
@@ -118,7 +112,7 @@ impl TxnManager {
     pub(super) fn end(&mut self, batch: &mut WriteBatch, txn: &mut Txn, state: TxnState) {
         let TxnRecord { id, owner, priority, usage, .. } = txn.record;
         outcomes::add(batch, &txn.record, state, self.now_ms());
-        self.deadlines.remove(batch, &deadline_key(&txn.record));
+        batch.delete(deadline_key(&txn.record));
         self.counters.size_units -= txn.stored_bytes / SIZE_UNIT_BYTES;
         let others = self.counters.open.remove(&owner).filter(|open| *open > 1);
         self.counters.open.extend(others.map(|open| (owner, open - 1)));
@@ -131,7 +125,7 @@ impl TxnManager {
 
     fn schedule(&mut self, batch: &mut WriteBatch, record: &mut TxnRecord) {
         record.due_ms = record.deadline().0;
-        self.deadlines.insert(batch, deadline_key(record), record.id.number);
+        batch.store(deadline_key(record), &record.id.number);
     }
 
     /// Nothing is waiting to expire.
@@ -140,12 +134,12 @@ impl TxnManager {
             && self.counters.first_page == self.counters.begun / outcomes::OUTCOMES_PER_PAGE
     }
 
-    /// Returns whether any transaction expired. Requests do not update `deadlines`; this function
+    /// Returns whether any transaction expired. Requests do not update the deadlines; this function
     /// does.
     fn expire(&mut self, batch: &mut WriteBatch) -> bool {
         let (mut budget, mut has_ended_one) = (EXPIRED_KEYS_PER_PASS, false);
         while budget > 0
-            && let Some((_, number)) = self.deadlines.first(batch)
+            && let Some(number) = { open_numbers(batch).next() }
             && let Some(mut record) = TxnRecord::load(batch, number)
             && record.due_ms < self.now_ms()
         {
@@ -155,9 +149,9 @@ impl TxnManager {
                 (budget, has_ended_one) = (budget.saturating_sub(record.usage.keys), true);
                 self.end(batch, &mut Txn::from_record(record), TxnState::Aborted(cause));
             } else {
-                self.deadlines.remove(batch, &deadline_key(&record));
+                batch.delete(deadline_key(&record));
                 self.schedule(batch, &mut record);
-                batch.store(KvKey::Txn(number), &record);
+                batch.store(Key::Txn(number), &record);
             }
         }
         has_ended_one
@@ -180,6 +174,11 @@ pub fn maintain(transaction: &mut Transaction) {
     if has_ended_one { batch.commit() } else { batch.commit_untracked() }
 }
 
-fn deadline_key(record: &TxnRecord) -> Bytes {
-    [record.due_ms.to_be_bytes(), record.id.number.to_be_bytes()].concat().into()
+/// In the order of their next expiry check.
+pub fn open_numbers<'b>(batch: &'b WriteBatch) -> impl Iterator<Item = u64> + use<'b> {
+    batch.entries(&Key::TxnDeadline(0, 0).onwards(), 0).map(|(_, number)| number)
+}
+
+fn deadline_key(record: &TxnRecord) -> Key<'static> {
+    Key::TxnDeadline(record.due_ms, record.id.number)
 }

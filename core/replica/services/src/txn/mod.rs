@@ -34,10 +34,10 @@ use crate::kv::permissions::KeyPermissions;
 use crate::storage::{Key, WriteBatch, reply_quota};
 use crate::{blobs, ensure};
 
+pub use self::locks::LockRequest;
 pub use self::manager::{TxnManager, maintain};
+pub use self::open_txn::KeyAccess;
 
-/// Bounds one request's work, because it blocks all other requests.
-const COST_MAX: u64 = 256 << 20;
 const SHORT_RESPONSE_BYTES: usize = 1024;
 
 type Result<T, E = TxnError> = std::result::Result<T, E>;
@@ -116,6 +116,7 @@ fn run(
         }
         Err(interruption) => interruption,
     };
+    drop(context);
     let mut context = TxnContext::open(transaction, caller, work.target)?;
     let TxnRecord { id, idle_seconds, .. } = context.txn.record;
     match interruption {
@@ -202,7 +203,7 @@ impl From<BlockedLock> for Interruption {
 }
 
 fn check_cost(batch: &WriteBatch) -> Result<()> {
-    check_limit(batch.cost() as u64, COST_MAX, TxnLimit::Cost)
+    ensure(batch.transaction.has_budget(), TxnError::LimitExceeded(TxnLimit::Cost))
 }
 
 fn check_limit(used: u64, limit: u64, which: TxnLimit) -> Result<()> {

@@ -10,8 +10,7 @@ use troika_wire::envelope::Credential;
 use super::locks::Priority;
 use super::{Result, check_limit};
 use crate::storage::clock::STEP_MS_MAX;
-use crate::storage::tree::BTree;
-use crate::storage::{KvKey, TreeId, WriteBatch};
+use crate::storage::{Key, KeySpan, WriteBatch};
 
 const KEYS_MAX: u64 = 10_000;
 const BYTES_MAX: u64 = 16 << 20;
@@ -20,7 +19,6 @@ const RANGE_BYTES_MAX: u64 = 256 << 10;
 
 pub struct Txn {
     pub record: TxnRecord,
-    pub accesses: BTree<KeyAccess>,
     /// The transaction's size when the operation began.
     pub stored_bytes: u64,
     /// It commits within this operation. Nothing can intervene, so it takes no more locks.
@@ -87,8 +85,24 @@ pub fn check_own_ranges<'a>(ranges: impl Iterator<Item = &'a KeySelector>) -> Re
 
 impl Txn {
     pub fn from_record(record: TxnRecord) -> Self {
-        let accesses = BTree::new(TreeId::TxnKeys(record.id.number));
-        Self { stored_bytes: record.usage.bytes, record, accesses, is_committing: false }
+        Self { stored_bytes: record.usage.bytes, record, is_committing: false }
+    }
+
+    pub fn access(&self, batch: &WriteBatch, key: &[u8]) -> Option<KeyAccess> {
+        batch.peek(Key::TxnKey(self.record.id.number, key))
+    }
+
+    pub fn accesses_in<'b>(
+        &self,
+        batch: &'b WriteBatch,
+        keys: &KeySelector,
+    ) -> impl Iterator<Item = (Bytes, KeyAccess)> + use<'b> {
+        let number = self.record.id.number;
+        batch.entries(&KeySpan::of(keys, |key| Key::TxnKey(number, key)), size_of_val(&number))
+    }
+
+    pub fn accesses(&self, batch: &WriteBatch) -> Vec<(Bytes, KeyAccess)> {
+        self.accesses_in(batch, &KeySelector::From(Bytes::new())).collect()
     }
 
     pub fn record_access(
@@ -97,8 +111,8 @@ impl Txn {
         key: &Bytes,
         change: impl FnOnce(&mut KeyAccess),
     ) -> Result<KeyAccess> {
-        let usage = &mut self.record.usage;
-        let mut access = self.accesses.get(batch, key).unwrap_or_else(|| {
+        let (known, usage) = (self.access(batch, key), &mut self.record.usage);
+        let mut access = known.unwrap_or_else(|| {
             usage.keys += 1;
             usage.bytes += (KEY_OVERHEAD_BYTES + key.len()) as u64;
             KeyAccess { ordinal: usage.keys, is_read: false, has_lock_request: false, write: None }
@@ -107,7 +121,7 @@ impl Txn {
         change(&mut access);
         usage.writes += u32::from(before.write.is_none() && access.write.is_some());
         usage.bytes = usage.bytes + access.value_bytes() - before.value_bytes();
-        self.accesses.insert(batch, key.clone(), access);
+        batch.store(Key::TxnKey(self.record.id.number, key), &access);
         check_limit(usage.keys.into(), KEYS_MAX, TxnLimit::Keys)?;
         check_limit(usage.bytes, BYTES_MAX, TxnLimit::Bytes).map(|()| access)
     }
@@ -135,7 +149,7 @@ impl Txn {
     }
 
     pub fn ranges_read(&self, batch: &WriteBatch) -> Vec<KeySelector> {
-        let stored = || batch.peek(KvKey::TxnRanges(self.record.id.number));
+        let stored = || batch.peek(Key::TxnRanges(self.record.id.number));
         self.record.usage.has_read_ranges.then(stored).flatten().unwrap_or_default()
     }
 
@@ -147,41 +161,40 @@ impl Txn {
         }
         self.record.usage.bytes += range_bytes(ranges.iter());
         self.record.usage.has_read_ranges = true;
-        batch.store(KvKey::TxnRanges(self.record.id.number), &ranges);
+        batch.store(Key::TxnRanges(self.record.id.number), &ranges);
         check_own_ranges(ranges.iter())?;
         check_limit(self.record.usage.bytes, BYTES_MAX, TxnLimit::Bytes)
     }
 
     pub fn store(&self, batch: &mut WriteBatch) {
-        self.accesses.flush(batch);
-        batch.store(KvKey::Txn(self.record.id.number), &self.record);
+        batch.store(Key::Txn(self.record.id.number), &self.record);
     }
 
     /// Deletes the transaction's data. Returns the keys that it has locked or is waiting for.
     pub fn erase(&mut self, batch: &mut WriteBatch) -> Vec<Bytes> {
         let (number, mut locked_keys) = (self.record.id.number, Vec::new());
-        for (key, access) in self.accesses.entries(batch) {
+        for (key, access) in self.accesses(batch) {
             if let Some(PendingWrite::Put { .. }) = access.write {
                 batch.delete(self.value_key(access));
             }
+            batch.delete(Key::TxnKey(number, &key));
             locked_keys.extend(access.has_lock_request.then_some(key));
         }
         if self.record.usage.has_read_ranges {
-            batch.delete(KvKey::TxnRanges(number));
+            batch.delete(Key::TxnRanges(number));
         }
-        self.accesses.destroy(batch);
-        batch.delete(KvKey::Txn(number));
+        batch.delete(Key::Txn(number));
         locked_keys
     }
 
-    fn value_key(&self, access: KeyAccess) -> KvKey {
-        KvKey::TxnValue(self.record.id.number, access.ordinal)
+    fn value_key(&self, access: KeyAccess) -> Key<'static> {
+        Key::TxnValue(self.record.id.number, access.ordinal)
     }
 }
 
 impl TxnRecord {
     pub fn load(batch: &WriteBatch, number: u64) -> Option<Self> {
-        batch.peek(KvKey::Txn(number))
+        batch.peek(Key::Txn(number))
     }
 
     pub fn state(&self) -> TxnState {

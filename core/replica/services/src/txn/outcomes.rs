@@ -7,7 +7,7 @@ use troika_operations::txn::{TxnAge, TxnId, TxnState};
 use troika_wire::envelope::Credential;
 
 use super::open_txn::TxnRecord;
-use crate::storage::{KvKey, WriteBatch};
+use crate::storage::{Key, WriteBatch};
 
 pub const OUTCOMES_PER_PAGE: u64 = 32;
 const RETENTION_MS: u64 = 60 * 60 * 1000;
@@ -57,15 +57,15 @@ pub fn take_age(batch: &mut WriteBatch, id: TxnId, credential: Credential) -> Op
 
 /// Returns whether all of the page's transactions ended long enough ago.
 pub fn delete_if_expired(batch: &mut WriteBatch, number: u64, now_ms: u64) -> bool {
-    let page: Page = batch.peek(KvKey::TxnOutcomes(number)).unwrap_or_default();
+    let page: Page = batch.peek(Key::TxnOutcomes(number)).unwrap_or_default();
     let is_old =
         page.outcomes.len() as u64 == OUTCOMES_PER_PAGE && page.latest_ms + RETENTION_MS < now_ms;
     if is_old {
-        batch.delete(KvKey::TxnOutcomes(number));
+        batch.delete(Key::TxnOutcomes(number));
     }
     is_old
 }
 
-fn page_key(id: TxnId) -> KvKey {
-    KvKey::TxnOutcomes(id.number.saturating_sub(1) / OUTCOMES_PER_PAGE)
+fn page_key(id: TxnId) -> Key<'static> {
+    Key::TxnOutcomes(id.number.saturating_sub(1) / OUTCOMES_PER_PAGE)
 }

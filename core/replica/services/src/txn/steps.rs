@@ -8,9 +8,8 @@ use super::locks::{LockMode, LockPurpose};
 use super::open_txn::TxnRecord;
 use super::{Interruption, TxnContext, check_cost, check_limit};
 use crate::ensure;
-use crate::kv::mvcc::KeyVersion;
-use crate::kv::scan::{IndexIter, REPLY_BUDGET};
-use crate::storage::tree::TreeCursor;
+use crate::kv::scan::REPLY_BUDGET;
+use crate::kv::versions::Versions;
 
 /// Bounded because validation visits these entries again, and blocks all other requests.
 const VISITS_MAX: u64 = 1_000_000;
@@ -55,22 +54,22 @@ impl TxnContext<'_, '_> {
     }
 
     fn get(&mut self, key: &Bytes, mode: LockMode) -> StepResult {
-        let access = self.txn.accesses.get(&self.mvcc.batch, key);
+        let access = self.txn.access(&self.mvcc.batch, key);
         if let Some(own) = access.and_then(|access| self.txn.written(&self.mvcc.batch, access)) {
             return Ok(TxnStepResult::Value(own));
         }
-        let snapshot = self.txn.record.snapshot;
-        let latest = self.mvcc.index.get(&self.mvcc.batch, key);
-        if snapshot.zip(latest).is_some_and(|(at, it)| it.position.revision > at) {
+        let mut found = self.read_position().map(|at| self.mvcc.key_at(key, at));
+        if !found.as_ref().is_ok_and(|found| !found.has_changed) {
             self.refresh_snapshot();
+            found = self.read_position().map(|at| self.mvcc.key_at(key, at));
         }
-        let at = self.read_position()?;
+        let value = found?.value(&self.mvcc);
         if self.txn.record.mode == TxnMode::Pessimistic {
             self.lock(&KeySelector::One(key.clone()), LockPurpose::Read(mode))?;
         } else {
             self.txn.record_access(&mut self.mvcc.batch, key, |access| access.is_read = true)?;
         }
-        Ok(TxnStepResult::Value(latest.and_then(|latest| self.value_at(latest, at))))
+        Ok(TxnStepResult::Value(value))
     }
 
     /// Only the part of the range that the page covers is locked or validated.
@@ -79,30 +78,29 @@ impl TxnContext<'_, '_> {
             return Ok(TxnStepResult::Page { entries: Vec::new(), after: None });
         }
         let at = self.read_position()?;
-        let mut walk = IndexIter::new(keys, &Bytes::new());
-        let mut cursor = TreeCursor::at(keys.start());
-        let mut next_own = |context: &mut Self| {
-            let next = cursor.next(&mut context.txn.accesses, &context.mvcc.batch);
-            next.filter(|(key, _)| keys.contains(key))
-        };
-        let (mut stored, mut own) = (walk.next(&mut self.mvcc), next_own(self));
+        let mut stored = Versions::new(&self.mvcc, keys, at).peekable();
+        let mut own = self.txn.accesses_in(&self.mvcc.batch, keys).peekable();
         let (mut entries, mut spent, mut after) = (Vec::new(), 0, None);
         while after.is_none()
-            && let Some(key) =
-                stored.iter().map(|it| &it.0).chain(own.iter().map(|it| &it.0)).min().cloned()
+            && let Some(key) = stored
+                .peek()
+                .map(|it| &it.key)
+                .into_iter()
+                .chain(own.peek().map(|it| &it.0))
+                .min()
+                .cloned()
         {
-            let (latest, access) =
-                (stored.take_if(|it| it.0 == key), own.take_if(|it| it.0 == key));
-            stored = if latest.is_some() { walk.next(&mut self.mvcc) } else { stored };
-            own = if access.is_some() { next_own(self) } else { own };
+            let (found, access) =
+                (stored.next_if(|it| it.key == key), own.next_if(|it| it.0 == key));
             let written = access.and_then(|(_, access)| self.txn.written(&self.mvcc.batch, access));
-            let value = written.unwrap_or_else(|| self.value_at(latest?.1, at));
+            let value = written.unwrap_or_else(|| found?.value(&self.mvcc));
             check_cost(&self.mvcc.batch)?;
             self.txn.record.usage.visits += 1;
             spent += VISIT_BYTES + key.len() + value.as_ref().map_or(0, Bytes::len);
             entries.extend(value.map(|value| (key.clone(), value)));
             after = (entries.len() == limit as usize || spent >= REPLY_BUDGET).then_some(key);
         }
+        drop((stored, own));
         check_limit(self.txn.record.usage.visits, VISITS_MAX, TxnLimit::Visits)?;
 
         let end = after.as_deref().map(key_after).or(keys.end());
@@ -121,7 +119,7 @@ impl TxnContext<'_, '_> {
             return;
         };
         let is_cheap = !is_outdated && usage.keys <= REFRESH_KEYS_MAX && !usage.has_read_ranges;
-        let accesses = is_cheap.then(|| self.txn.accesses.entries(&self.mvcc.batch));
+        let accesses = is_cheap.then(|| self.txn.accesses(&self.mvcc.batch));
         match accesses.is_some_and(|accesses| self.validate(snapshot, &accesses, &[]).is_ok()) {
             true => self.txn.record.snapshot = Some(self.mvcc.head.revision),
             false => self.txn.record.is_outdated = true,
@@ -136,10 +134,6 @@ impl TxnContext<'_, '_> {
         };
         ensure(revision >= head.oldest_revision, Interruption::Aborted(AbortReason::Compacted))?;
         Ok(HistoryPosition::end_of(revision))
-    }
-
-    fn value_at(&self, latest: KeyVersion, at: HistoryPosition) -> Option<Bytes> {
-        self.mvcc.version_at(latest, at).map(|version| self.mvcc.value(&version))
     }
 }
 

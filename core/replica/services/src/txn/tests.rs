@@ -196,7 +196,7 @@ fn a_backup_excludes_open_and_aborted_transactions() {
     assert_eq!(replica.state_after(open, &[], AfterSteps::Prepare), Some(TxnState::Prepared));
     let mut transaction = Transaction::new(&mut replica.state, &mut replica.system_state, 1, 0);
     let cursor = transaction.begin_export(0).unwrap();
-    assert_eq!(transaction.export(cursor).unwrap().0.len(), 0);
+    assert_eq!(transaction.export(&cursor).unwrap().0.len(), 0);
 }
 
 #[test]
@@ -397,14 +397,10 @@ fn an_outcome_is_kept_for_an_hour_and_then_nothing_is_left() {
     assert_eq!(replica.state(TxnId { salt: 8, ..ids[0] }), Err(TxnError::Unknown));
     replica.wait(1);
     assert_eq!(replica.state(ids[63]), Err(TxnError::Unknown));
-    assert_eq!(
-        replica.key_count(),
-        2,
-        "only the tally and the lock table's last node number may stay"
-    );
-    let resting = replica.state.digest();
+    assert_eq!(replica.key_count(), 1, "only the counters may stay");
+    let resting = replica.digest();
     replica.wait(5);
-    assert_eq!(replica.state.digest(), resting);
+    assert_eq!(replica.digest(), resting);
 }
 
 #[test]
@@ -504,12 +500,14 @@ fn a_request_over_a_limit_is_refused_and_the_transaction_goes_on() {
 
 #[test]
 fn a_short_request_cannot_make_the_others_wait_for_long() {
-    let (mut replica, long) = (Fixture::new(), Bytes::from(vec![0; 1 << 20]));
+    let mut replica = Fixture::new();
     let reader = replica.begin(TxnMode::Optimistic);
     replica.run_steps(reader, &[get("snapshot")]);
     for _ in 0..2 {
         let writer = replica.begin(TxnMode::Optimistic);
-        replica.state_after(writer, &[put("p/new", long.clone())], AfterSteps::Commit);
+        let puts = Vec::from_iter((0..900).map(|key| put(&format!("p/{key}"), "")));
+        replica.state_after(writer, &puts, AfterSteps::Commit);
+        replica.state.seal();
     }
     let (holder, locker) =
         (replica.begin(TxnMode::Pessimistic), replica.begin(TxnMode::Pessimistic));

@@ -17,6 +17,11 @@ const SHOWN_KEY_BYTES_MAX: usize = 200;
 impl TxnManager {
     pub const OLDEST: TxnAge = 0;
 
+    /// The locked keys in a range, and all locked ranges.
+    pub fn locked_in(&mut self, batch: &WriteBatch, keys: &KeySelector) -> Vec<KeySelector> {
+        if self.is_empty() { Vec::new() } else { self.locks.locked_in(batch, keys) }
+    }
+
     /// For a write outside any transaction. The error is the number of the transaction to wait for.
     pub fn resolve_plain_write(
         &mut self,

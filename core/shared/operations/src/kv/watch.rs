@@ -40,6 +40,8 @@ pub enum Previous {
 pub struct Watcher {
     watch: KvWatch,
     unfinished: Vec<WatchEvent>,
+    /// The last reply did not reach its own revision, so it may wait for something but a write.
+    is_behind: bool,
 }
 
 impl WatchEvent {
@@ -66,7 +68,7 @@ impl KvWatch {
 
 impl Watcher {
     pub fn new(watch: KvWatch) -> Self {
-        Self { watch, unfinished: Vec::new() }
+        Self { watch, unfinished: Vec::new(), is_behind: false }
     }
 
     pub fn next_operation(&self, until: Revision) -> KvOperation {
@@ -77,6 +79,7 @@ impl Watcher {
     /// watch.
     pub fn handle_reply(
         &mut self,
+        revision: Revision,
         events: Vec<WatchEvent>,
         next: &Continuation,
     ) -> Option<Vec<WatchEvent>> {
@@ -85,6 +88,7 @@ impl Watcher {
         self.watch = next;
         self.unfinished.extend(events);
         let delivered_revision = self.delivered_revision();
+        self.is_behind = delivered_revision < revision;
         let whole =
             self.unfinished.partition_point(|event| event.item.modified <= delivered_revision);
         Some(self.unfinished.drain(..whole).collect())
@@ -92,7 +96,9 @@ impl Watcher {
 
     /// Call when voted receipts show that no write up to `revision` touched the watched keys.
     pub fn skip_through(&mut self, revision: Revision) {
-        self.watch.from = self.watch.from.max(Some(HistoryPosition::end_of(revision)));
+        if !self.is_behind {
+            self.watch.from = self.watch.from.max(Some(HistoryPosition::end_of(revision)));
+        }
     }
 
     /// Every event up to this revision has been delivered, and no later one.

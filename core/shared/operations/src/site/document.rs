@@ -22,8 +22,8 @@ pub struct DocumentRequest {
     pub kind: DocumentKind,
     /// The client's XML.
     pub body: Bytes,
-    /// In a continuation: the rows go on below this position in the folder.
-    pub below: Option<u32>,
+    /// In a continuation: the rows go on after this name.
+    pub after: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -52,7 +52,7 @@ pub struct Document {
     pub status: u16,
     pub new_lock_token: Option<String>,
     pub head: String,
-    /// Each after a key that identifies and sorts it. A row that moves may appear twice.
+    /// Each after a key that sorts it.
     pub rows: Vec<(String, String)>,
     pub tail: String,
 }

@@ -53,10 +53,10 @@ impl SiteTarget {
 pub enum SiteOperation {
     Get(SiteTarget),
     Describe(SiteTarget),
-    /// Lists a folder's entries by group, last group first. An entry that moves may appear twice.
+    /// Lists a folder's entries in the order of their names.
     List {
         target: SiteTarget,
-        below: Option<u32>,
+        after: Option<String>,
     },
     Write(Box<SiteWrite>),
     /// Checks whether the write would succeed now with this many more bytes. It changes nothing.

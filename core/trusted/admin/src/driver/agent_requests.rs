@@ -70,6 +70,10 @@ impl AdminDriver {
                     self.call(|reply| AdminInput::BackupBytes(ticket, reply)).await?;
                 CompartmentReply::BackupBytes { bytes: Blob(bytes), are_last }
             }
+            AgentRequest::DiskSpace(disk) => {
+                self.update_storage(disk).await?;
+                CompartmentReply::Done
+            }
             AgentRequest::Describe | AgentRequest::Claim(_) | AgentRequest::Collateral(_) => {
                 bail!("the admin service does not handle this request")
             }

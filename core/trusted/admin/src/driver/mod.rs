@@ -6,6 +6,7 @@ mod agent_requests;
 mod event_recorder;
 mod gateway;
 mod gossip;
+mod storage;
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -24,6 +25,7 @@ use troika_wire::stage::{Effects, Stage, Time};
 pub use self::agent_requests::{AgentRequestQueue, AgentRequestSender};
 use self::event_recorder::EventRecorder;
 pub use self::gossip::Gossip;
+use self::storage::StorageReports;
 use crate::stage::with_causes;
 use crate::{AdminInput, AdminOutput, AdminStage, Completion, PendingResult, ReplyTo};
 
@@ -32,6 +34,7 @@ pub struct AdminDriver {
     member: Member,
     keystore: Arc<SharedKeystore>,
     event_recorder: RefCell<EventRecorder>,
+    storage: StorageReports,
     /// The limit on the agent's running requests bounds this queue.
     inputs: mpsc::UnboundedSender<AdminInput>,
 }
@@ -45,7 +48,8 @@ impl AdminDriver {
     ) -> Rc<Self> {
         let mut stage = AdminStage::new(member.clone(), keystore.clone());
         let ((inputs, mut inbox), event_recorder) = (mpsc::unbounded_channel(), RefCell::default());
-        let driver = Rc::new(Self { gateway, member, keystore, event_recorder, inputs });
+        let storage = StorageReports::default();
+        let driver = Rc::new(Self { gateway, member, keystore, event_recorder, storage, inputs });
         // The gateway must have the sealed config before it serves a client.
         driver.end_turn(&mut stage, Time::ZERO);
         let (start, own) = (Instant::now(), driver.clone());

@@ -205,6 +205,8 @@ impl TestCluster {
             waiting_for: Vec::new(),
             alarms: Vec::new(),
             disk_error: None,
+            storage: Default::default(),
+            transfer: None,
             view: 0,
             leader: Some(NodeId(0)),
             changing_view: false,

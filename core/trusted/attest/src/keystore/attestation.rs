@@ -33,7 +33,7 @@ impl Keystore {
                     self.membership().and_then(|one| one.history.term().nodes.get(peer.index()));
                 AttestationResult::Address(key.and_then(|key| self.address_of(key)))
             }
-            AttestationRequest::MayOpenData => AttestationResult::MayOpenData(self.may_open_data()),
+            AttestationRequest::IsUpgrading => AttestationResult::IsUpgrading(self.is_upgrading()),
             AttestationRequest::RecordVerdict(peer, verdict) => {
                 self.peers.record_remote_verdict(peer, verdict);
                 AttestationResult::Recorded
@@ -86,12 +86,8 @@ impl Keystore {
         Some(self.address_overrides.get(listed).unwrap_or(listed).clone())
     }
 
-    /// An older release's data is opened only once enough nodes of this one are there to migrate it.
-    fn may_open_data(&self) -> bool {
-        self.membership().is_some_and(|SealedMembership { history, config, .. }| {
-            let quorum = history.genesis.protocol.all_but_faulty(history.term().nodes.len());
-            config.level >= troika_wire::level::LEVEL_MIN || self.peers.accepted() + 1 >= quorum
-        })
+    fn is_upgrading(&self) -> bool {
+        self.membership().is_some_and(|own| own.config.level < troika_wire::level::LEVEL_MIN)
     }
 
     /// Returns `None` for another node's evidence, so that an impostor cannot get the peer

@@ -181,6 +181,9 @@ impl From<Problem> for EtcdError {
 /// For the console, which reaches the keys by signed commands.
 impl From<EtcdError> for Problem {
     fn from(error: EtcdError) -> Self {
+        if matches!(error, EtcdError::Refused(KvError::Full)) {
+            return Self::storage_full("The keys would exceed the quota.");
+        }
         let text = error.text();
         Self(error.status(), text.rsplit_once(": ").map_or(text, |(_, why)| why).to_owned().into())
     }

@@ -76,7 +76,10 @@ impl Subscription {
         };
         let bytes = events.iter().map(WatchEvent::size_bytes).sum();
         check_memory(bytes)?;
-        let whole = self.watcher.handle_reply(events, &next).ok_or(EtcdError::UNEXPECTED)?;
+        let whole = self
+            .watcher
+            .handle_reply(reply.revision, events, &next)
+            .ok_or(EtcdError::UNEXPECTED)?;
         self.waiter = reply.waiter;
         self.unfinished_bytes = if whole.is_empty() { self.unfinished_bytes + bytes } else { 0 };
         // A retry would fail again. Reporting a compaction makes the client reread the keys.

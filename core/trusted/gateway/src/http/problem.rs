@@ -8,6 +8,8 @@ use troika_operations::site::Rules;
 use troika_operations::{ServiceError, ServiceLimit};
 use troika_troxy::RequestError;
 
+const HOW_TO_FREE_SPACE: &str = "Delete data, compact the keys' history, or enlarge the nodes' disks. The setting storage_bytes is a further limit.";
+
 /// An HTTP error. It is sent as plain text, so that no browser interprets it as markup.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Problem(pub StatusCode, pub Cow<'static, str>);
@@ -35,6 +37,10 @@ impl Problem {
 
     pub fn bad_request(text: impl Into<Cow<'static, str>>) -> Self {
         Self(StatusCode::BAD_REQUEST, text.into())
+    }
+
+    pub fn storage_full(why: &str) -> Self {
+        Self(StatusCode::INSUFFICIENT_STORAGE, format!("{why} {HOW_TO_FREE_SPACE}").into())
     }
 
     pub const fn too_large(text: &'static str) -> Self {
@@ -112,10 +118,7 @@ impl From<ServiceError> for Problem {
             ServiceError::NameTaken => conflict("There is a token of that name already."),
             ServiceError::PageTooLarge => Self::too_large("A page can have at most 1 GiB."),
             ServiceError::StorageFull { limit_bytes } => {
-                let text = format!(
-                    "The sites can hold {limit_bytes} bytes, by the setting storage_bytes."
-                );
-                Self(StatusCode::INSUFFICIENT_STORAGE, text.into())
+                Self::storage_full(&format!("This would exceed the quota of {limit_bytes} bytes."))
             }
             ServiceError::TooMany(counted) => too_many(counted),
             ServiceError::Expired => {
@@ -156,8 +159,8 @@ fn too_many(counted: ServiceLimit) -> Problem {
         ServiceLimit::Uploads => {
             return Problem::unavailable("The cluster takes 1,024 long uploads at once.");
         }
-        ServiceLimit::CopiedEntries => {
-            "One COPY takes at most 10,000 pages and folders, and 64 MiB of short pages."
+        ServiceLimit::Copies => {
+            return Problem::unavailable("The cluster copies 16 large folders at once.");
         }
         ServiceLimit::Locks => "A site's locks can have at most 256 KiB together.",
         ServiceLimit::Properties => "A page or folder can have 256 properties, of 16 KiB together.",

@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 
-use troika_api::NodeStatus;
+use troika_api::{NodeStatus, StorageStatus};
 use troika_troxy::ReplicaStatus;
 use troika_wire::boundary::PillarStatus;
 use troika_wire::health::{Health, Phase};
@@ -11,17 +11,19 @@ use troika_wire::health::{Health, Phase};
 use crate::http::{Problem, Result};
 use crate::node::Node;
 
-/// What this node's replica has last reported.
+/// What this node's replica and admin service have last reported.
 #[derive(Default)]
 pub struct ReplicaView {
     pub replica: Cell<Option<ReplicaStatus>>,
     pub health: RefCell<Health>,
     pub pillars: RefCell<BTreeMap<u8, PillarStatus>>,
     pub disk_error: RefCell<Option<String>>,
+    pub storage: Cell<StorageStatus>,
 }
 
 pub fn node_status(node: &Node) -> Result<NodeStatus> {
-    let Health { epoch, phase, unheard, alarms, proposal } = node.status.health.borrow().clone();
+    let Health { epoch, phase, unheard, alarms, proposal, transfer } =
+        node.status.health.borrow().clone();
     let replica = node.status.replica.get().filter(|replica| replica.ordering.epoch > 0);
     let keystore = node.config.keystore.lock();
     let identity = &keystore.evidence().identity;
@@ -34,6 +36,8 @@ pub fn node_status(node: &Node) -> Result<NodeStatus> {
         waiting_for: unheard,
         alarms,
         disk_error: node.status.disk_error.borrow().clone(),
+        storage: node.status.storage.get(),
+        transfer,
         view: replica.map_or(0, |replica| replica.ordering.view),
         leader: replica.map(|replica| replica.ordering.leader),
         changing_view: replica.is_some_and(|replica| !replica.ordering.established),

@@ -122,7 +122,17 @@ impl<'a> RequestContext<'a> {
     pub async fn write(&self, change: ResourceChange) -> Result<Response> {
         let write = self.new_write(change)?;
         let key = self.site_idempotency_key(&(&write.conditions, &write.change)).await?;
-        self.order(SiteOperation::Write(write), key).await
+        let is_repeatable = matches!(write.change, ResourceChange::Transfer { .. });
+        let operation = SiteOperation::Write(write);
+        if !is_repeatable {
+            return self.order(operation, key).await;
+        }
+        loop {
+            match self.order(operation.clone(), key.clone()).await? {
+                Response::Unfinished => {}
+                response => return Ok(response),
+            }
+        }
     }
 
     pub async fn order(

@@ -1,6 +1,5 @@
 //! Fetches what takes several replies: a folder's entries, or a document with a row for each.
 
-use std::collections::HashSet;
 use std::future::ready;
 
 use bytes::Bytes;
@@ -13,7 +12,6 @@ use troika_operations::site::{
     Document, DocumentKind, DocumentRequest, Resource, SiteOperation, SiteTarget,
 };
 use troika_operations::{Operation, Response};
-use troika_wire::Digest;
 
 use crate::http::{HttpResponse, Problem, Result, response};
 use crate::node::Caller;
@@ -26,10 +24,10 @@ const STOPPED: &str = "<p>This list stops at 1 MiB. WebDAV shows the whole folde
 type Keyed<T> = Vec<(String, T)>;
 type Items<T> = LocalBoxStream<'static, Result<T>>;
 
-/// Unordered. Each entry that stays in the folder during the listing appears exactly once.
+/// In the order of their names. Each entry that stays in the folder during the listing appears exactly once.
 pub fn entries(caller: Caller, target: SiteTarget) -> Items<(String, Resource)> {
-    let responses = responses(caller, SiteOperation::List { target, below: None });
-    unique(
+    let responses = responses(caller, SiteOperation::List { target, after: None });
+    flatten(
         responses,
         |response| if let Response::Listing(entries) = response { Some(entries) } else { None },
     )
@@ -48,7 +46,7 @@ pub async fn document(
     let first = Document { rows: std::mem::take(&mut document.rows), ..Document::default() };
     let responses =
         stream::iter([Ok(Response::Document(Box::new(first)))]).chain(responses).boxed_local();
-    let rows = unique(responses, |response| {
+    let rows = flatten(responses, |response| {
         if let Response::Document(part) = response { Some(part.rows) } else { None }
     });
     Ok((*document, rows))
@@ -56,9 +54,9 @@ pub async fn document(
 
 pub async fn page(context: &RequestContext<'_>) -> Result<HttpResponse> {
     budget::check(PAGE_BYTES_MAX)?;
-    let (target, conditions, body, below) =
+    let (target, conditions, body, after) =
         (context.target.clone(), Default::default(), Bytes::new(), None);
-    let request = DocumentRequest { target, conditions, kind: DocumentKind::Index, body, below };
+    let request = DocumentRequest { target, conditions, kind: DocumentKind::Index, body, after };
     let (Document { head, tail, .. }, mut all) = document(context, request).await?;
     let (mut rows, mut bytes) = (Vec::new(), 0);
     while bytes < PAGE_BYTES_MAX
@@ -93,15 +91,13 @@ fn responses(caller: Caller, first: SiteOperation) -> Items<Response> {
     stream::try_unfold(Some(first), fetch).boxed_local()
 }
 
-fn unique<T: 'static>(
+fn flatten<T: 'static>(
     responses: Items<Response>,
     items: fn(Response) -> Option<Keyed<T>>,
 ) -> Items<(String, T)> {
-    let mut seen = HashSet::new();
     responses
         .and_then(move |response| ready(items(response).ok_or(Problem::UNEXPECTED)))
         .map_ok(|items| stream::iter(items).map(Ok))
         .try_flatten()
-        .try_filter(move |(key, _)| ready(seen.insert(Digest::of_bytes(key.as_bytes()))))
         .boxed_local()
 }

@@ -125,10 +125,9 @@ pub fn from_kv_error(error: KvError) -> Problem {
         }
         KvError::Forbidden => ServiceError::Forbidden.into(),
         KvError::Expired => ServiceError::Expired.into(),
-        KvError::Full => Problem::new(
-            StatusCode::INSUFFICIENT_STORAGE,
-            "The keys would exceed the setting storage_bytes. The transaction is still open.",
-        ),
+        KvError::Full => {
+            Problem::storage_full("The keys would exceed the quota. The transaction is still open.")
+        }
         _ => Problem::UNEXPECTED,
     }
 }

@@ -21,7 +21,14 @@ impl Bench {
     }
 
     pub fn is_selected(&self, work: &str) -> bool {
-        self.only.is_empty() || self.only.iter().any(|text| work.contains(text))
+        self.only.is_empty()
+            || self.is_named(work)
+            || self.only.iter().any(|text| work.contains(text))
+    }
+
+    /// Returns whether `--only` gives the whole name, in upper or lower case.
+    pub fn is_named(&self, work: &str) -> bool {
+        self.only.iter().any(|text| text.eq_ignore_ascii_case(work))
     }
 
     /// Warms each system up, and reports the medians of its runs. The runs are interleaved, so that

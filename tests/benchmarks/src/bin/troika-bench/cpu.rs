@@ -52,7 +52,7 @@ pub fn resident_mib(nodes: &[u32]) -> anyhow::Result<f64> {
     Ok(nodes.iter().try_fold(0, most)? as f64 / 1024.0)
 }
 
-fn processes(node: u32) -> impl Iterator<Item = u32> {
+pub fn processes(node: u32) -> impl Iterator<Item = u32> {
     children(node).into_iter().chain([node])
 }
 

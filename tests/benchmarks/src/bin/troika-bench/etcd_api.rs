@@ -10,9 +10,9 @@ use crate::target::{BenchTarget, WriteApi};
 use crate::wrk::PUT;
 
 const CASES: [(&str, EtcdMethod, usize); 4] = [
-    ("etcd's tool, put", EtcdMethod::Put, PUT.connections),
+    ("etcd's tool, put", EtcdMethod::Put { keys: PUT.keys }, PUT.connections),
     ("etcd's tool, range", EtcdMethod::LinearizableRange, PUT.connections),
-    ("One client, put", EtcdMethod::Put, 1),
+    ("One client, put", EtcdMethod::Put { keys: PUT.keys }, 1),
     ("One client, range", EtcdMethod::LinearizableRange, 1),
 ];
 
@@ -45,8 +45,11 @@ pub async fn run(bench: &mut Bench) -> anyhow::Result<()> {
         } else {
             let cpu = ours.cpu_us_all_nodes / theirs.cpu_us_all_nodes;
             report.add_measurement(format!("{name}: CPU a request over etcd's"), cpu).at_most(0.25);
-            let rate = ours.requests_per_second / theirs.requests_per_second;
-            report.add_measurement(format!("{name}: rate over etcd's"), rate).at_least(1.0);
+            // The target for the rate of puts is in `keys.rs`.
+            if matches!(call, EtcdMethod::LinearizableRange) {
+                let rate = ours.requests_per_second / theirs.requests_per_second;
+                report.add_measurement(format!("{name}: rate over etcd's"), rate).at_least(1.0);
+            }
         }
     }
     Ok(())

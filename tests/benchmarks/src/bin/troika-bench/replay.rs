@@ -35,8 +35,12 @@ pub fn run(bench: &mut Bench) -> anyhow::Result<()> {
         return Ok(());
     }
     let dir = tempfile::tempdir()?;
-    let disk =
-        Disk { dir: dir.path().to_owned(), key: MacKey::new(&[2; 32]), sync_folders: || Ok(()) };
+    let disk = Disk {
+        dir: dir.path().to_owned(),
+        key: MacKey::new(&[2; 32]),
+        database: troika_disk::DATABASE,
+        sync_folders: || Ok(()),
+    };
     let (_, mut log) = disk.open().map_err(|error| anyhow!("{error:?}"))?;
     for first in (1..=RECORDS).step_by(1000) {
         log.append(&Append { epoch_min: 0, records: (first..first + 1000).map(record).collect() })?;

@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
+use anyhow::Context;
 use hdrhistogram::Histogram;
 use serde::Serialize;
 
@@ -38,6 +39,8 @@ pub struct BenchReport {
     seconds_per_run: u64,
     rows: Vec<Row>,
     figures: Vec<Measurement>,
+    #[serde(skip)]
+    figures_printed: usize,
 }
 
 #[derive(Clone, Serialize)]
@@ -73,6 +76,14 @@ pub fn median(figures: impl IntoIterator<Item = f64>) -> f64 {
     figures.get(figures.len() / 2).copied().unwrap_or(f64::NAN)
 }
 
+/// Separates the thousands with commas.
+pub fn format_count(count: u32) -> String {
+    match count {
+        ..1000 => count.to_string(),
+        _ => format!("{},{:03}", format_count(count / 1000), count % 1000),
+    }
+}
+
 impl Measurement {
     pub fn with_etcd(&mut self, theirs: f64) -> &mut Self {
         self.etcd = Some(theirs);
@@ -85,6 +96,12 @@ impl Measurement {
 
     pub fn at_least(&mut self, limit: f64) {
         self.limit = Some(Limit::AtLeast(limit));
+    }
+
+    fn print(&self) {
+        let Self { what, troika, etcd, .. } = self;
+        let etcd = etcd.map(|etcd| format!("{etcd:.2}")).unwrap_or_default();
+        println!("| {what:<62} | {troika:>9.2} | {etcd:>9} | {:<17} |", self.verdict());
     }
 
     fn verdict(&self) -> String {
@@ -117,7 +134,14 @@ impl BenchReport {
             "|{:-<36}|{:-<29}|-----------:|--------:|--------:|---------------------:|----------:|",
             "", ""
         );
-        Self { processor, cores, seconds_per_run, rows: Vec::new(), figures: Vec::new() }
+        Self {
+            processor,
+            cores,
+            seconds_per_run,
+            rows: Vec::new(),
+            figures: Vec::new(),
+            figures_printed: 0,
+        }
     }
 
     pub fn rows(&self) -> &[Row] {
@@ -151,13 +175,23 @@ impl BenchReport {
         self.figures.push_mut(Measurement { what: what.into(), troika, etcd: None, limit: None })
     }
 
+    /// Adds etcd's result to an earlier measurement, and prints that again.
+    pub fn add_etcd_to(&mut self, what: &str, theirs: f64) -> anyhow::Result<()> {
+        let figure = self.figures.iter_mut().rfind(|figure| figure.what == what);
+        figure.with_context(|| format!("{what:?} was not measured"))?.with_etcd(theirs).print();
+        Ok(())
+    }
+
+    /// Shows the results of a long benchmark early. The final table repeats them.
+    pub fn print_new_measurements(&mut self) {
+        self.figures[self.figures_printed..].iter().for_each(Measurement::print);
+        self.figures_printed = self.figures.len();
+    }
+
     pub fn finish(&self, json: &Path) -> anyhow::Result<()> {
-        println!("\n| {:<62} |  Troika |    etcd | Target        |", "Measure");
-        println!("|{:-<64}|--------:|--------:|---------------|", "");
-        for figure @ Measurement { what, troika, etcd, .. } in &self.figures {
-            let etcd = etcd.map(|etcd| format!("{etcd:.2}")).unwrap_or_default();
-            println!("| {what:<62} | {troika:>7.2} | {etcd:>7} | {:<13} |", figure.verdict());
-        }
+        println!("\n| {:<62} |    Troika |      etcd | Target            |", "Measure");
+        println!("|{:-<64}|----------:|----------:|-------------------|", "");
+        self.figures.iter().for_each(Measurement::print);
         std::fs::write(json, serde_json::to_string_pretty(&self)? + "\n")?;
         println!("\nThe figures are also in {}.", json.display());
         Ok(())
@@ -167,6 +201,11 @@ impl BenchReport {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn counts_have_commas() {
+        assert_eq!([999, 1000, 10_020_003].map(format_count), ["999", "1,000", "10,020,003"]);
+    }
 
     #[test]
     fn a_missed_or_unmeasured_target_is_reported_as_missed() {

@@ -14,21 +14,22 @@ use troika_agent::client::HostConnection;
 use troika_cluster_tests::{Cluster, eventually, peak_memory_mib};
 
 use crate::Bench;
+use crate::bench::ROUNDS;
+use crate::keys::{LONG_RUN_FACTOR, start_split};
+use crate::meters::DiskMeter;
 use crate::peers::Peer;
-use crate::report::median;
+use crate::report::{format_count, median};
 use crate::target::{BenchTarget, WriteApi};
 use crate::wrk::{GET, LoadSpec, PUT, key_name};
 
 const RESTART: &str = "Restart after kill -9, until it votes";
 const JOIN: &str = "Joining a 2 GiB store";
-const GROWTH: &str = "Write latency";
-const KEY_COUNTS: [u32; 2] = [100_000, 1_000_000];
-const COUNT_LABELS: [&str; 2] = ["100,000", "1,000,000"];
+const GROWTH: &str = "Million pages";
 const VALUE_BYTES: usize = 256;
 /// etcd's limit on operations in one transaction.
 const ETCD_TRANSACTION_PUTS: u32 = 128;
 
-pub async fn run(bench: &mut Bench) -> anyhow::Result<()> {
+pub async fn run(bench: &mut Bench, pages: u32) -> anyhow::Result<()> {
     if bench.is_selected(RESTART) {
         restart(bench).await?;
     }
@@ -36,7 +37,7 @@ pub async fn run(bench: &mut Bench) -> anyhow::Result<()> {
         join(bench).await?;
     }
     if bench.is_selected(GROWTH) {
-        growth(bench).await?;
+        growth(bench, pages).await?;
     }
     Ok(())
 }
@@ -92,55 +93,87 @@ async fn join(bench: &mut Bench) -> anyhow::Result<()> {
     Ok(())
 }
 
-async fn growth(bench: &mut Bench) -> anyhow::Result<()> {
-    let steps = [0..KEY_COUNTS[0], KEY_COUNTS[0]..KEY_COUNTS[1]];
-    let (cluster, mut ours) = (Cluster::start().await?, Vec::new());
-    for (keys, count) in steps.clone().into_iter().zip(COUNT_LABELS) {
-        let start = Instant::now();
+async fn growth(bench: &mut Bench, pages: u32) -> anyhow::Result<()> {
+    let steps = [0..pages / 10, pages / 10..pages];
+    let counts = steps.each_ref().map(|keys| format_count(keys.end));
+    let (cluster, mut ours) = (start_split().await?, Vec::new());
+    let troika = BenchTarget::troika(&cluster);
+    for (keys, count) in steps.clone().into_iter().zip(&counts) {
+        let (meter, start) = (DiskMeter::start(&troika.pids)?, Instant::now());
         let retries = fill(&cluster, keys.clone(), VALUE_BYTES).await?;
         let rate = keys.len() as f64 / start.elapsed().as_secs_f64();
-        bench.report.add_measurement(format!("Filling to {count} keys: writes a second"), rate);
-        bench
-            .report
-            .add_measurement(format!("Filling to {count} keys: writes refused"), retries.into());
+        let report = &mut bench.report;
+        report.add_measurement(format!("Filling to {count} pages: writes a second"), rate);
+        report.add_measurement(format!("Filling to {count} pages: writes refused"), retries.into());
+        report.print_new_measurements();
+        meter.finish().await?;
         let mut connection = cluster.connect(0).await?;
         let write = async |key, seed| {
             WriteApi::Pages.put(&mut connection, &key_name(key), value(seed, VALUE_BYTES)).await
         };
         ours.push(latencies_us(bench.duration, keys.end, write).await?);
-        for (label, work) in [("GET", GET), ("PUT", PUT)] {
-            let (name, work) =
-                (format!("{count} keys, {label}"), LoadSpec { keys: keys.end, ..work });
-            bench.compare(&name, work, [&BenchTarget::troika(&cluster)]).await?;
-        }
     }
-    drop(cluster);
+    let reads = LoadSpec { keys: pages, ..GET };
+    bench.compare(&format!("{} pages, GET", counts[1]), reads, [&troika]).await?;
+    let smaller = start_split().await?;
+    let ratio = put_rate_ratio(bench, &BenchTarget::troika(&smaller), &troika, pages).await?;
+    let ratio_name =
+        format!("{} pages: PUT over its rate at {}", counts[1], format_count(PUT.keys));
+    bench.report.add_measurement(&ratio_name, ratio).at_least(0.7);
+    bench.report.print_new_measurements();
+    drop((cluster, smaller));
 
     let (etcd, mut theirs) = (Peer::etcd().await?, Vec::new());
-    for (keys, count) in steps.into_iter().zip(COUNT_LABELS) {
+    for keys in steps {
+        let meter = DiskMeter::start(&etcd.target.pids)?;
         fill_etcd(&etcd, keys.clone()).await?;
+        meter.finish().await?;
         let mut connection = etcd.target.connect(0).await?;
         let write = async |key, _| put_etcd(&mut connection, key..key + 1).await;
         theirs.push(latencies_us(bench.duration, keys.end, write).await?);
-        let work = LoadSpec { keys: keys.end, ..PUT };
-        bench.compare(&format!("{count} keys, PUT"), work, [&etcd.target]).await?;
     }
+    let smaller = Peer::etcd().await?;
+    let ratio = put_rate_ratio(bench, &smaller.target, &etcd.target, pages).await?;
+    bench.report.add_etcd_to(&ratio_name, ratio)?;
 
     for (label, quantile) in [("p50", 0.5), ("p99", 0.99)] {
         let [ours, theirs] = [&ours, &theirs]
             .map(|runs| [0, 1].map(|run| runs[run].value_at_quantile(quantile) as f64 / 1e3));
-        for (step, count) in COUNT_LABELS.into_iter().enumerate() {
-            let what = format!("{GROWTH} with {count} keys, {label}, ms");
+        for (step, count) in counts.iter().enumerate() {
+            let what = format!("Write latency with {count} pages, {label}, ms");
             bench.report.add_measurement(what, ours[step]).with_etcd(theirs[step]);
         }
-        let what = format!("{GROWTH}, the larger over the smaller, {label}");
+        let what = format!("Write latency, the larger over the smaller, {label}");
         bench
             .report
             .add_measurement(what, ours[1] / ours[0])
             .with_etcd(theirs[1] / theirs[0])
             .at_most(1.5);
     }
+    bench.report.print_new_measurements();
     Ok(())
+}
+
+/// Returns the rate of PUTs over all of a large store's `keys`, divided by that of a small store.
+async fn put_rate_ratio(
+    bench: &mut Bench,
+    small: &BenchTarget,
+    large: &BenchTarget,
+    keys: u32,
+) -> anyhow::Result<f64> {
+    let stores = [(small, PUT.keys), (large, keys)]
+        .map(|(target, keys)| (target.clone().with_label(format_count(keys)), keys));
+    let run = async |system: usize, duration: Duration| {
+        let (target, keys) = &stores[system];
+        let meter = DiskMeter::start(&target.pids)?;
+        let work = LoadSpec { keys: *keys, ..PUT };
+        let sample = work.measure(target, LONG_RUN_FACTOR * duration).await?;
+        meter.finish().await?;
+        Ok(sample)
+    };
+    let systems = stores.each_ref().map(|(target, _)| &*target.name);
+    let [small, large] = bench.run_interleaved("By pages, PUT", systems, ROUNDS, run).await?;
+    Ok(large.requests_per_second / small.requests_per_second)
 }
 
 /// Measures one client that overwrites keys across the store for three times `duration`.
@@ -171,9 +204,9 @@ async fn fill_etcd(etcd: &Peer, keys: Range<u32>) -> anyhow::Result<()> {
 }
 
 async fn put_etcd(connection: &mut HostConnection, keys: Range<u32>) -> anyhow::Result<()> {
-    let put = |key| {
-        let (key, value) =
-            (STANDARD.encode(key_name(key)), STANDARD.encode(value(key, VALUE_BYTES)));
+    let put = |key: u32| {
+        // These must be the keys of `requests.lua`. Any eight digits are valid Base64.
+        let (key, value) = (format!("{key:08}"), STANDARD.encode(value(key, VALUE_BYTES)));
         json!({ "requestPut": { "key": key, "value": value } })
     };
     let body = json!({ "success": keys.map(put).collect::<Vec<_>>() }).to_string();

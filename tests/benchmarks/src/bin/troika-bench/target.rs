@@ -103,7 +103,7 @@ impl WriteApi {
     }
 
     /// Retries while the response is 503, and returns the number of retries.
-    async fn put_with_retries(
+    pub async fn put_with_retries(
         self,
         to: &mut HostConnection,
         key: &str,

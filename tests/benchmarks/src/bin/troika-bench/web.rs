@@ -42,7 +42,7 @@ async fn writes(bench: &mut Bench) -> anyhow::Result<()> {
     let (cluster, etcd) = (Cluster::start().await?, Peer::etcd().await?);
     let (troika, json) = (BenchTarget::troika(&cluster), etcd.target.clone().with_label("JSON"));
     let grpc = etcd.target.clone().with_label("gRPC");
-    let mut tool = EtcdTool::new(&grpc, EtcdMethod::Put, PUT.connections);
+    let mut tool = EtcdTool::new(&grpc, EtcdMethod::Put { keys: PUT.keys }, PUT.connections);
     let run = async |system, duration| match system {
         0 => PUT.measure(&troika, duration).await,
         1 => PUT.measure(&json, duration).await,

@@ -44,7 +44,12 @@ async fn metrics_and_events_report_a_view_change_even_without_a_quorum() -> Test
     fleet.troika("backup schedule --every 1day").await?;
     let leader = fleet.json("status").await?["nodes"][0]["leader"].as_u64().unwrap() as usize;
     let [witness, other] = [1, 2].map(|step| (leader + step) % ALL.len());
-    let (_, before) = console(&fleet, witness, Method::GET, "/metrics").await?;
+    let before = eventually(async || {
+        let (_, metrics) = console(&fleet, witness, Method::GET, "/metrics").await?;
+        ensure!(metrics.contains("troika_quota_bytes"), "the disks have not been reported");
+        Ok(metrics)
+    })
+    .await?;
     let named = ALERTS
         .split(|one: char| !one.is_ascii_lowercase() && one != '_')
         .filter(|word| word.starts_with("troika_"));

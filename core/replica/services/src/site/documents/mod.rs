@@ -13,17 +13,16 @@ use troika_wire::envelope::Reply;
 
 use self::xml::escape;
 use super::reading::ListableFolder;
-use super::{Scope, continued, tree, writing};
+use super::{Scope, continued, writing};
 use crate::Result;
 use crate::auth::Requester;
-use crate::storage::{Key, WriteBatch};
+use crate::storage::WriteBatch;
 
 /// A reply ends with the row that passes this.
 const ROWS_BYTES: usize = 256 * 1024;
-const ENTRIES_PER_REPLY_MAX: u32 = 256;
 
-/// A document, and the `below` of its continuation if it has one.
-type Part = Result<(Document, Option<u32>)>;
+/// A document, and the `after` of its continuation if it has one.
+type Part = Result<(Document, Option<String>)>;
 
 struct Renderer<'a, 'batch, 'state> {
     batch: &'a mut WriteBatch<'batch, 'state>,
@@ -37,7 +36,7 @@ pub fn render(
     request: DocumentRequest,
 ) -> Result<Reply> {
     let renderer = Renderer { batch, caller, request: &request };
-    let (document, below) = match request.kind {
+    let (document, after) = match request.kind {
         DocumentKind::Index => renderer.index()?,
         DocumentKind::PropFind(depth) => renderer.propfind(depth)?,
         DocumentKind::PropPatch => (renderer.proppatch()?, None),
@@ -45,7 +44,9 @@ pub fn render(
             (renderer.lock(is_deep, seconds, random)?, None)
         }
     };
-    let next = below.map(|_| SiteOperation::Render(Box::new(DocumentRequest { below, ..request })));
+    let next = after
+        .is_some()
+        .then(|| SiteOperation::Render(Box::new(DocumentRequest { after, ..request })));
     Ok(continued(Response::Document(Box::new(document)), next))
 }
 
@@ -63,7 +64,6 @@ impl Renderer<'_, '_, '_> {
         self.with_rows(document, |name, resource| Ok(index_row(name, resource)))
     }
 
-    /// The reply has no dependency on the rows, so Troxy must order the request and not cache it.
     fn with_rows(
         self,
         mut document: Document,
@@ -72,23 +72,16 @@ impl Renderer<'_, '_, '_> {
         let Self { batch, caller, request } = self;
         let scope = Scope::resolve(batch, caller, &request.target)?;
         let folder = ListableFolder::new(batch, scope)?;
-        let count: u32 = batch.load_or_default(Key::EntryCount(folder.id));
-        let (mut end, mut bytes) = (count.min(request.below.unwrap_or(u32::MAX)), 0);
-        let last = end.saturating_sub(ENTRIES_PER_REPLY_MAX);
-        // A removal fills its gap with the last entry, so going down misses no entry.
-        while end > last && bytes < ROWS_BYTES {
-            end -= 1;
-            if let Some((name, resource)) = tree::peek_at(batch, folder.id, end)
-                && let Some(resource) = folder.shown(&name, resource)
-            {
-                let text = row(&name, &resource)?;
-                bytes += name.len() + text.len();
-                // Folders sort before pages.
-                let sort_key = format!("{}{name}", u8::from(resource.page().is_some()));
-                document.rows.push((sort_key, text));
-            }
-        }
-        Ok((document, (end > 0).then_some(end)))
+        let mut bytes = 0;
+        let next = folder.visit(batch, request.after.as_deref(), |name, resource| {
+            let text = row(name, &resource)?;
+            bytes += name.len() + text.len();
+            // Folders sort before pages.
+            let sort_key = format!("{}{name}", u8::from(resource.page().is_some()));
+            document.rows.push((sort_key, text));
+            Ok(bytes < ROWS_BYTES)
+        })?;
+        Ok((document, next))
     }
 
     fn write(self, change: ResourceChange) -> Result<Response> {

@@ -6,7 +6,7 @@ fn find(path: &str, depth: Depth, names: &str) -> SiteOperation {
     let body = format!("<propfind xmlns='DAV:'><prop>{names}</prop></propfind>").into();
     let (target, conditions) = (SiteTarget::at(path), Conditions::default());
     let kind = DocumentKind::PropFind(depth);
-    SiteOperation::Render(Box::new(DocumentRequest { target, conditions, kind, body, below: None }))
+    SiteOperation::Render(Box::new(DocumentRequest { target, conditions, kind, body, after: None }))
 }
 
 #[test]
@@ -62,7 +62,7 @@ fn a_long_reply_to_a_patch_is_not_kept_for_an_idempotency_key() {
         conditions,
         kind,
         body,
-        below: None,
+        after: None,
     }));
     assert!(matches!(site.send(patch.clone()), Response::Document(_)));
     site.has_idempotency_key = true;

@@ -1,3 +1,4 @@
+mod copying;
 mod documents;
 mod releases;
 mod renaming;
@@ -9,10 +10,9 @@ use troika_operations::auth::{Access, AuthOperation, TokenGrant};
 use troika_operations::blobs::{BlobId, BlobOperation, BlobPurpose, CHUNK_BYTES};
 use troika_operations::settings::{SettingsChange, SettingsOperation};
 use troika_operations::site::*;
-use troika_operations::{ClientOperation, Operation, Response, ServiceError, ServiceLimit};
+use troika_operations::{ClientOperation, Operation, Response, ServiceError};
 use troika_wire::{Digest, Tag};
 
-use super::*;
 use crate::storage::WriteBatch;
 use crate::storage::clock::STEP_MS_MAX;
 use crate::tests::TestReplica;
@@ -117,7 +117,7 @@ fn a_listing_misses_nothing_that_stays_while_others_go() {
     (0..1000).for_each(|page| _ = site.put(&format!("/{page}"), ""));
     let (mut listed, mut doomed) = (BTreeSet::new(), (0..1000).step_by(7));
     let mut next = Some(
-        Operation::Site(SiteOperation::List { target: SiteTarget::at("/"), below: None }).encode(),
+        Operation::Site(SiteOperation::List { target: SiteTarget::at("/"), after: None }).encode(),
     );
     while let Some(operation) = next {
         let (Response::Listing(entries), reply) = site.send_bytes(operation) else {
@@ -284,11 +284,6 @@ fn a_rejected_operation_changes_nothing() {
     );
     assert_eq!(site.change("/", ResourceChange::Delete), refused(ServiceError::IsRoot));
     assert_eq!(site.send_bytes("garbage".into()).0, refused(ServiceError::Malformed));
-    (0..transfer::COPIED_ENTRIES_MAX).for_each(|page| _ = site.put(&format!("/folder/{page}"), ""));
-    assert_eq!(
-        site.transfer(TransferKind::Copy, "/folder", "/copy"),
-        refused(ServiceError::TooMany(ServiceLimit::CopiedEntries))
-    );
     for stranger in [None, Some(Tag([2; 32]))] {
         site.caller = stranger;
         let answers = [
@@ -323,7 +318,7 @@ fn nothing_private_is_served_by_another_name() {
         assert_eq!(site.body(path), None, "{path}");
     }
     assert_eq!(
-        site.send(SiteOperation::List { target: SiteTarget::at("/"), below: None }),
+        site.send(SiteOperation::List { target: SiteTarget::at("/"), after: None }),
         Response::Listing(vec![])
     );
 }

@@ -1,6 +1,8 @@
 //! Tests that need agreed time or many revisions. The differential test against etcd covers the
 //! rest.
 
+mod deletions;
+
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
@@ -56,6 +58,15 @@ impl Fixture {
         Ok(found.items.into_iter().map(|item| (item.key, item.value)).collect())
     }
 
+    fn poll(&mut self, watcher: &mut Watcher) -> Vec<WatchEvent> {
+        let (KvResponse { outcome: Ok(KvOutcome::Events(events)), revision }, Some(next)) =
+            self.execute(watcher.next_operation(Revision::MAX))
+        else {
+            panic!()
+        };
+        watcher.handle_reply(revision, events, &next).unwrap()
+    }
+
     fn summary(&mut self) -> KvSummary {
         let Ok(KvOutcome::Summary(summary)) = self.request(KvOperation::Summarize) else {
             panic!()
@@ -105,14 +116,14 @@ fn the_same_writes_leave_the_same_state_in_every_release() {
     for number in 0..3000 {
         fixture.write(key(number), Some(number.to_string().into()), [5, 5, 0][number % 3]);
     }
-    digests.push(fixture.state.digest().0[24..].to_vec());
+    digests.push(fixture.digest().0[24..].to_vec());
     (0..1900).for_each(|number| fixture.write(key(number), None, 0));
     fixture.request(KvOperation::Compact(4900)).unwrap();
     fixture.wait(90);
-    digests.push(fixture.state.digest().0[24..].to_vec());
+    digests.push(fixture.digest().0[24..].to_vec());
     assert_eq!(
         digests,
-        [[108, 211, 0, 119, 243, 147, 131, 44], [80, 114, 103, 195, 11, 26, 83, 20]]
+        [[243, 4, 216, 157, 52, 50, 88, 113], [172, 73, 245, 14, 221, 56, 163, 227]]
     );
 }
 
@@ -131,7 +142,7 @@ fn history_is_compacted_by_age_and_its_space_is_freed() {
     fixture.wait(65);
     assert_eq!(
         (fixture.read(None).unwrap().len(), fixture.summary().used_bytes, fixture.key_count()),
-        (1, 68, 5)
+        (1, 68, 4)
     );
 
     fixture.request(KvOperation::KeepHistory(0)).unwrap();
@@ -162,9 +173,9 @@ fn history_does_not_age_when_the_agreed_time_jumps() {
     fixture.wait(1);
     assert!(fixture.summary().used_bytes < whole);
 
-    let at_rest = fixture.state.digest();
+    let at_rest = fixture.digest();
     fixture.wait(30);
-    assert_eq!(fixture.state.digest(), at_rest);
+    assert_eq!(fixture.digest(), at_rest);
 }
 
 #[test]
@@ -188,16 +199,16 @@ fn a_lease_lasts_its_ttl_when_the_agreed_time_lags_or_jumps() {
     assert_eq!((fixture.read(None).unwrap().len(), fixture.summary().revision), (1, 102));
     assert_eq!(fixture.request(KvOperation::Renew(7)), Err(KvError::NoSuchLease));
 
-    let at_rest = fixture.state.digest();
+    let at_rest = fixture.digest();
     fixture.wait(5);
-    assert_eq!(fixture.state.digest(), at_rest);
+    assert_eq!(fixture.digest(), at_rest);
 }
 
 #[test]
 fn a_program_over_the_cost_limit_is_rejected() {
     let mut fixture = Fixture::new();
     fixture.write("long", Some(vec![0; 1 << 20].into()), 0);
-    let before = fixture.state.digest();
+    let before = fixture.digest();
     let operand = Operand::Value(Bytes::new());
     let comparison =
         Comparison { keys: KeySelector::From(Bytes::new()), relation: Relation::Greater, operand };
@@ -205,7 +216,7 @@ fn a_program_over_the_cost_limit_is_rejected() {
     for program in [vec![KvAction::Test(vec![comparison; 300]).into()], vec![copy.into(); 70]] {
         assert_eq!(fixture.request(KvOperation::Run(program)), Err(KvError::TooCostly));
     }
-    assert_eq!(fixture.state.digest(), before);
+    assert_eq!(fixture.digest(), before);
 }
 
 #[test]
@@ -225,12 +236,8 @@ fn long_responses_are_paged_and_a_watcher_delivers_whole_revisions() {
     let (mut watcher, mut delivered) =
         (Watcher::new(KvWatch::new(KeySelector::From(Bytes::new()), Some(3000))), Vec::new());
     while watcher.delivered_revision() < 3002 {
-        let (KvResponse { outcome: Ok(KvOutcome::Events(events)), .. }, Some(next)) =
-            fixture.execute(watcher.next_operation(Revision::MAX))
-        else {
-            panic!()
-        };
-        delivered.push(watcher.handle_reply(events, &next).unwrap().len());
+        delivered.push(fixture.poll(&mut watcher).len());
+        fixture.advance_time(1);
     }
     assert!(delivered.len() > 10);
     delivered.retain(|events| *events > 0);

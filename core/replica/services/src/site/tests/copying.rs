@@ -1,0 +1,76 @@
+use proptest::prelude::*;
+
+use super::*;
+use crate::site::tree::{self, TreeWalk};
+
+const PAGES: usize = 1500;
+
+/// Copying `/from` takes about three operations.
+fn large_folder() -> Fixture {
+    let mut site = Fixture::new();
+    for page in 0..PAGES {
+        let bytes = if page % 100 == 0 { 20_000 } else { 12_000 };
+        site.put(&format!("/from/{}/{}/{page}", page % 3, page % 2), vec![page as u8; bytes]);
+    }
+    site
+}
+
+fn contents(site: &mut Fixture, path: &str) -> Option<Vec<(String, Option<Digest>)>> {
+    let mut transaction = site.transaction();
+    let batch = &mut WriteBatch::new(&mut transaction);
+    let (mut walk, mut all) = (TreeWalk::below(tree::find_folder(batch, 0, path)?, ""), Vec::new());
+    while let Some((_, resource)) = walk.next(batch) {
+        all.push((walk.path.clone(), resource.page().map(|page| page.digest)));
+    }
+    Some(all)
+}
+
+fn assert_nothing_leaked(mut site: Fixture) {
+    for folder in ["/from", "/to", "/0", "/1", "/2"] {
+        site.change(folder, ResourceChange::Delete);
+    }
+    (0..3).for_each(|_| site.pass(2 * MINUTE_MS));
+    assert!(site.is_empty());
+}
+
+#[test]
+fn an_abandoned_copy_is_never_seen_and_is_freed() {
+    let mut site = large_folder();
+    assert_eq!(site.transfer(TransferKind::Copy, "/from", "/to"), Response::Unfinished);
+    assert_eq!(site.put("/from/new", ""), Response::Created);
+    assert_eq!(contents(&mut site, "/to"), None);
+    assert_nothing_leaked(site);
+}
+
+fn any_path() -> impl Strategy<Value = String> {
+    prop_oneof![10 => "/from(/[0-3]){1,4}", 1 => "/[0-2]", 1 => "/from"]
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig::with_cases(12))]
+
+    #[test]
+    fn a_copy_equals_its_original_whatever_is_written_meanwhile(
+        rounds in prop::collection::vec(prop::collection::vec((0..5, any_path(), any_path()), 0..8), 4),
+    ) {
+        let (mut site, mut rounds) = (large_folder(), rounds.into_iter());
+        let mut response = site.transfer(TransferKind::Copy, "/from", "/to");
+        prop_assert_eq!(&response, &Response::Unfinished);
+        while response == Response::Unfinished {
+            prop_assert_eq!(contents(&mut site, "/to"), None);
+            for (kind, path, other) in rounds.next().unwrap_or_default() {
+                match kind {
+                    0 => site.put(&path, other),
+                    1 => site.change(&path, ResourceChange::Delete),
+                    2 => site.change(&path, ResourceChange::MakeFolder),
+                    3 => site.transfer(TransferKind::Move, &path, &other),
+                    _ => site.transfer(TransferKind::Copy, &path, &other),
+                };
+            }
+            site.advance_time(0);
+            response = site.transfer(TransferKind::Copy, "/from", "/to");
+        }
+        prop_assert!(contents(&mut site, "/to") == contents(&mut site, "/from"));
+        assert_nothing_leaked(site);
+    }
+}

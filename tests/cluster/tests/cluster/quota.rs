@@ -1,0 +1,92 @@
+//! Tests the quota that follows from the nodes' disks.
+
+use std::time::Duration;
+
+use anyhow::ensure;
+use hyper::{Method, StatusCode};
+use serde_json::json;
+use troika_api::StorageStatus;
+use troika_cluster_tests::{Cluster, eventually};
+
+use crate::{TestResult, preload, random_bytes};
+
+const MIB: u64 = 1 << 20;
+const PAGE_BYTES: usize = 200_000;
+
+async fn await_storage(cluster: &Cluster, check: impl Fn(StorageStatus) -> bool) -> TestResult {
+    for node in cluster.nodes() {
+        eventually(async || {
+            let storage = cluster.status(node).await?.storage;
+            ensure!(check(storage), "node {node} has {storage:?}");
+            Ok(())
+        })
+        .await?;
+    }
+    Ok(())
+}
+
+async fn call_etcd(cluster: &Cluster, route: &str, body: String) -> anyhow::Result<String> {
+    let (line, token) = (format!("POST /v3/{route}"), cluster.bearer());
+    let response = cluster.request(0, &line, &[("authorization", &token)], body).await?;
+    Ok(String::from_utf8(response.into_body().into())?)
+}
+
+#[tokio::test]
+async fn small_disks_refuse_writes_but_serve_reads_and_deletions() -> TestResult {
+    let mut cluster = Cluster::start().await?;
+    let library = preload("small_disk.c", cluster.sandbox.dir.path()).await?;
+    cluster.kill(cluster.nodes()).await?;
+    cluster.restart_with_env(cluster.nodes(), &[("LD_PRELOAD", &library)])?;
+    // Half of the 64 MiB is the reserve, and the quota is half of the rest.
+    await_storage(&cluster, |storage| {
+        storage.quota_bytes.is_some_and(|quota| quota.abs_diff(16 * MIB) < MIB)
+    })
+    .await?;
+
+    let (mut connection, mut pages) = (cluster.connect(1).await?, 0);
+    let refusal = loop {
+        let (path, page) = (format!("/full/{pages}"), random_bytes(pages, PAGE_BYTES));
+        let response = connection.send(Method::PUT, &path, page).await?;
+        if response.status() != StatusCode::CREATED {
+            break response;
+        }
+        pages += 1;
+        assert!(pages < 100, "the quota is not enforced");
+    };
+    assert_eq!(refusal.status(), StatusCode::INSUFFICIENT_STORAGE);
+    assert!(String::from_utf8_lossy(refusal.body()).contains("enlarge the nodes' disks"));
+    let put = json!({ "key": "YQ==", "value": "AAAA".repeat(80_000) }).to_string();
+    assert!(call_etcd(&cluster, "kv/put", put.clone()).await?.contains("database space exceeded"));
+    assert!(call_etcd(&cluster, "maintenance/alarm", "{}".into()).await?.contains("NOSPACE"));
+    await_storage(&cluster, |storage| {
+        storage.stored_bytes > Some(14 * MIB)
+            && storage.disk.is_some_and(|disk| disk.free_bytes > 0)
+    })
+    .await?;
+    assert!(cluster.troika(&["status"]).await?.contains("% of its quota"));
+
+    assert_eq!(*cluster.get(2, "/full/0").await?.body(), random_bytes(0, PAGE_BYTES));
+    assert_eq!(cluster.connect(2).await?.send(Method::DELETE, "/full/", "").await?.status(), 204);
+    await_storage(&cluster, |storage| storage.stored_bytes < Some(4 * MIB)).await?;
+    assert_eq!(cluster.put(0, "/again", random_bytes(0, PAGE_BYTES)).await?, 201);
+    assert!(call_etcd(&cluster, "kv/put", put).await?.contains("revision"));
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_idle_cluster_knows_its_usage_and_orders_nothing() -> TestResult {
+    let cluster = Cluster::start().await?;
+    assert_eq!(cluster.put(0, "/page", random_bytes(0, PAGE_BYTES)).await?, 201);
+    await_storage(&cluster, |storage| {
+        storage.stored_bytes > Some(PAGE_BYTES as u64) && storage.quota_bytes.is_some()
+    })
+    .await?;
+    eventually(async || {
+        let before = cluster.status(0).await?.executed;
+        // Longer than two of the agent's measurements.
+        tokio::time::sleep(Duration::from_secs(5)).await;
+        ensure!(cluster.status(0).await?.executed == before, "batches are still being ordered");
+        Ok(())
+    })
+    .await
+}
