@@ -67,14 +67,15 @@ async fn small_disks_refuse_writes_but_serve_reads_and_deletions() -> TestResult
 
     assert_eq!(*cluster.get(2, "/full/0").await?.body(), random_bytes(0, PAGE_BYTES));
     assert_eq!(cluster.connect(2).await?.send(Method::DELETE, "/full/", "").await?.status(), 204);
-    await_storage(&cluster, |storage| storage.stored_bytes < Some(4 * MIB)).await?;
+    // The rest is kept a minute longer, for downloads in progress.
+    await_storage(&cluster, |storage| storage.stored_bytes <= Some(12 * MIB)).await?;
     assert_eq!(cluster.put(0, "/again", random_bytes(0, PAGE_BYTES)).await?, 201);
     assert!(call_etcd(&cluster, "kv/put", put).await?.contains("revision"));
     Ok(())
 }
 
 #[tokio::test]
-async fn an_idle_cluster_knows_its_usage_and_orders_nothing() -> TestResult {
+async fn an_idle_cluster_knows_its_usage_and_orders_only_clock_readings() -> TestResult {
     let cluster = Cluster::start().await?;
     assert_eq!(cluster.put(0, "/page", random_bytes(0, PAGE_BYTES)).await?, 201);
     await_storage(&cluster, |storage| {
@@ -83,9 +84,10 @@ async fn an_idle_cluster_knows_its_usage_and_orders_nothing() -> TestResult {
     .await?;
     eventually(async || {
         let before = cluster.status(0).await?.executed;
-        // Longer than two of the agent's measurements.
-        tokio::time::sleep(Duration::from_secs(5)).await;
-        ensure!(cluster.status(0).await?.executed == before, "batches are still being ordered");
+        // Each node reads its clock eight times, and measures its disk four times.
+        tokio::time::sleep(Duration::from_secs(8)).await;
+        let batches = cluster.status(0).await?.executed - before;
+        ensure!(batches <= 9 * cluster.nodes().len() as u64, "{batches} batches were ordered");
         Ok(())
     })
     .await

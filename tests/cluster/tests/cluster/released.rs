@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use nix::sys::signal::Signal;
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
@@ -17,7 +17,6 @@ use tokio::time::sleep;
 use troika_agent::{DATA, NodeConfig, REPLICA_SEALED, SEALED};
 use troika_cluster_tests::fleet::{ALL, Fleet};
 use troika_cluster_tests::{Cluster, Sandbox, binary_path, eventually};
-use troika_wire::health::Phase;
 
 use self::items::OldRevisions;
 use self::sample::{DevFolder, ExpectedData, recovery};
@@ -71,7 +70,7 @@ async fn a_killed_splitbft_cluster_opens_intact() -> TestResult {
 }
 
 #[tokio::test]
-async fn no_node_serves_while_a_replay_differs_in_one_byte() -> TestResult {
+async fn the_old_data_is_kept_while_a_replay_differs_in_one_byte() -> TestResult {
     let sandbox = Sandbox::new()?;
     let DevFolder { options, nodes, expected } = DevFolder::unpack("hybster", &sandbox).await?;
     let (correct, program) =
@@ -81,15 +80,19 @@ async fn no_node_serves_while_a_replay_differs_in_one_byte() -> TestResult {
     for (dir, node) in nodes.iter().zip(&expected.nodes) {
         assert_eq!(recovery(dir).await?.order, node.recovered.order);
     }
-    sleep(SETTLING_TIME).await;
-    let session = ClusterClient::open(&options.dir.join("cluster.json"))?;
-    assert_eq!(session.status(0).await?.phase, Phase::ColdStart);
+    sleep(2 * SETTLING_TIME).await;
+    // A cluster that had started would have deleted the old databases by now.
+    assert!(nodes.iter().all(|dir| dir.join(DATA).join("state.db").exists()));
 
-    // Nothing was saved, so the correct program replays the log again.
-    running[2].kill().await?;
+    for node in &mut running {
+        node.kill().await?;
+    }
     correct.save(&nodes[2])?;
-    running[2] = Cluster::spawn_node(&nodes[2])?;
-    eventually(async || session.owner("localhost").json("GET /_troika/tokens", "").await).await?;
+    let _cluster = Cluster::start_program("troika", options.clone(), sandbox).await?;
+    let session = ClusterClient::open(&options.dir.join("cluster.json"))?;
+    let is_deleted = |dir: &PathBuf| !dir.join(DATA).join("state.db").exists();
+    eventually(async || nodes.iter().all(is_deleted).then_some(()).context("old data remains"))
+        .await?;
     items::check_stored(&session, &expected, OldRevisions::Kept).await
 }
 
