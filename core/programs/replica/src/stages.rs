@@ -160,14 +160,11 @@ pub(crate) fn start_execution(
         let old = Format1Database::open(&mut disk)
             .unwrap_or_else(|error| storage::restart(&disk, &RestartReason::Store(error)));
         let is_upgrading = old.is_some() || storage::is_upgrading(&mesh).await?;
-        let is_unconverted = || !disk.has_database() || matches!(disk.open_store(), Ok((_, None)));
-        let opened = match is_upgrading && is_unconverted() {
+        let opened = match is_upgrading && storage::must_convert(&disk, &monitor).await? {
             true => None,
-            false => Some(storage::open(&disk, &monitor).await?),
+            false => Some(storage::retry(&disk, &monitor, || disk.open()).await?),
         };
-        let (mut executor, workers): (Box<ExecutionStage>, _) = match opened
-            .filter(|(it, _)| it.label.is_some() || !is_upgrading)
-        {
+        let (mut executor, workers): (Box<ExecutionStage>, _) = match opened {
             Some((recovered, log)) => {
                 let init = ExecutorInit { context, member_keys, check_proof, recovered };
                 (new_executor(init, owner), Some(DiskWorkers::start(&disk, log, &own, &monitor)?))

@@ -12,7 +12,7 @@ use troika_disk::{Disk, DiskOpenError, FREE_BYTES_MIN, WriteAheadLog};
 use troika_execution::{Input, LogJob, RestartReason, SaveJob};
 use troika_runtime::links::Mesh;
 use troika_runtime::{Mailbox, agent};
-use troika_store::{RecoveredState, Store, StoreError};
+use troika_store::{Store, StoreError};
 use troika_wire::health::AlarmKind;
 
 use crate::disk_monitor::DiskMonitor;
@@ -32,13 +32,30 @@ pub async fn is_upgrading(mesh: &Mesh) -> anyhow::Result<bool> {
     Ok(matches!(result, AttestationResult::IsUpgrading(true)))
 }
 
+/// Whether an upgrading node has yet to save a converted state. This leaves the log unchanged.
+pub async fn must_convert(disk: &Disk, monitor: &DiskMonitor) -> anyhow::Result<bool> {
+    let check = || {
+        // Peers would rely on the checkpoint of a node that then sets its data aside.
+        disk.data_dir().exists().then(|| disk.check_log()).transpose()?;
+        Ok(!disk.has_database() || disk.open_store()?.1.is_none())
+    };
+    let check_or_restart = || match check() {
+        Err(DiskOpenError::Store(damaged @ StoreError::Damaged(_))) => {
+            restart(disk, &RestartReason::Store(damaged))
+        }
+        other => other,
+    };
+    retry(disk, monitor, check_or_restart).await
+}
+
 /// Retries while the disk is full or failing, and reports the cause to `monitor`.
-pub async fn open(
+pub async fn retry<T>(
     disk: &Disk,
     monitor: &DiskMonitor,
-) -> anyhow::Result<(RecoveredState, WriteAheadLog)> {
+    open: impl Fn() -> Result<T, DiskOpenError>,
+) -> anyhow::Result<T> {
     loop {
-        match monitor.track("opening the files", || disk.open()) {
+        match monitor.track("opening the files", &open) {
             Ok(opened) => {
                 monitor.set_error(None);
                 return Ok(opened);

@@ -125,6 +125,11 @@ impl Disk {
         Ok((RecoveredState { state, label, log: appended, alarm_kind: self.alarm_kind() }, log))
     }
 
+    /// Reads the log, and changes nothing.
+    pub fn check_log(&self) -> Result<(), DiskOpenError> {
+        log::read(&self.data_dir(), &self.key.derive("log")).map(drop)
+    }
+
     /// Reads the log, and begins a new file of it.
     pub fn open_log(&self) -> Result<(WriteAheadLog, Append), DiskOpenError> {
         WriteAheadLog::open(&self.data_dir(), self.key.derive("log"), self.sync_folders)

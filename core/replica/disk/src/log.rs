@@ -20,7 +20,8 @@ const ROTATE_BYTES: usize = 256 * 1024;
 /// An fsync is a third faster if the write changed neither the file's size nor its blocks. So a
 /// short record that extends the file preallocates this many zeros for later records.
 const ZEROED_BYTES: usize = 128 * 1024;
-const SHORT_RECORD_BYTES: usize = ZEROED_BYTES / 4;
+/// The zeros double a record's bytes, which is little only while it fills less than a page.
+const PAGE_BYTES: usize = 4096;
 
 /// Must not be used again after an error.
 pub struct WriteAheadLog {
@@ -51,19 +52,7 @@ impl WriteAheadLog {
         key: MacKey,
         sync_folders: SyncFolders,
     ) -> Result<(Self, Append), DiskOpenError> {
-        let (mut closed, mut appends) = (BTreeMap::new(), Vec::<Append>::new());
-        for number in segment_numbers(dir).map_err(unavailable("list the log"))? {
-            let bytes = fs::read(path(dir, number)).map_err(unavailable("read the log"))?;
-            let mut highest = Position::default();
-            for record in segment::read(&key, number, &bytes)? {
-                let append: Append = decode(&record)
-                    .map_err(|error| StoreError::Damaged(format!("log file {number}: {error}")))?;
-                highest =
-                    append.records.iter().map(LogRecord::position).fold(highest, Position::max);
-                appends.push(append);
-            }
-            closed.insert(number, highest);
-        }
+        let (closed, appends) = read(dir, &key)?;
         let last = appends.iter().rfind(|append| !append.records.is_empty()).cloned();
         let all = Append::merge(appends);
 
@@ -130,9 +119,12 @@ impl Segment {
         self.bytes += encrypted.len();
         self.zeroed_bytes = match self.zeroed_bytes.checked_sub(encrypted.len()) {
             Some(left) => left,
-            None if encrypted.len() > SHORT_RECORD_BYTES => 0,
+            None if encrypted.len() > PAGE_BYTES => 0,
             None => {
-                self.file.write_all(&vec![0; ZEROED_BYTES])?;
+                // Linux caches one long write as one unit, which each later record would dirty whole.
+                for _ in 0..ZEROED_BYTES / PAGE_BYTES {
+                    self.file.write_all(&[0; PAGE_BYTES])?;
+                }
                 self.file.seek_relative(-(ZEROED_BYTES as i64))?;
                 ZEROED_BYTES
             }
@@ -141,6 +133,26 @@ impl Segment {
             append.records.iter().map(LogRecord::position).fold(self.highest, Position::max);
         self.file.sync_data()
     }
+}
+
+/// Returns the highest position in each file, and all appends.
+pub fn read(
+    dir: &Path,
+    key: &MacKey,
+) -> Result<(BTreeMap<u64, Position>, Vec<Append>), DiskOpenError> {
+    let (mut closed, mut appends) = (BTreeMap::new(), Vec::<Append>::new());
+    for number in segment_numbers(dir).map_err(unavailable("list the log"))? {
+        let bytes = fs::read(path(dir, number)).map_err(unavailable("read the log"))?;
+        let mut highest = Position::default();
+        for record in segment::read(key, number, &bytes)? {
+            let append: Append = decode(&record)
+                .map_err(|error| StoreError::Damaged(format!("log file {number}: {error}")))?;
+            highest = append.records.iter().map(LogRecord::position).fold(highest, Position::max);
+            appends.push(append);
+        }
+        closed.insert(number, highest);
+    }
+    Ok((closed, appends))
 }
 
 fn path(dir: &Path, number: u64) -> PathBuf {

@@ -67,7 +67,9 @@ impl BatchBudget {
     pub fn record(&mut self, token: Option<Credential>, work: u64) {
         let debt = &mut self.debt;
         self.work += work;
-        debt.work += work.saturating_sub(LIGHT_WORK_MAX);
+        // Not every request stops at its limit.
+        debt.work =
+            (debt.work + work.saturating_sub(LIGHT_WORK_MAX)).min(DEBT_MAX + REQUEST_WORK_MAX);
         if work >= DEBT_MAX && !debt.debtors.contains(&token) {
             debt.debtors.drain(..debt.debtors.len().saturating_sub(DEBTORS_MAX - 1));
             debt.debtors.push(token);

@@ -200,16 +200,30 @@ impl Node {
         bytes.into()
     }
 
+    /// The bytes from the record's start on.
     #[inline]
-    fn record<'a, T: Deserialize<'a>>(&'a self, index: usize) -> Option<T> {
+    fn record_bytes(&self, index: usize) -> Option<&[u8]> {
         let at = (index < self.len).then_some(self.offsets_start + index * OFFSET_BYTES)?;
         let offset = u32::from_le_bytes(*self.bytes.get(at..)?.first_chunk()?);
-        Some(decode_prefix(self.bytes.get(offset as usize..)?).ok()?.0)
+        self.bytes.get(offset as usize..)
+    }
+
+    fn record<'a, T: Deserialize<'a>>(&'a self, index: usize) -> Option<T> {
+        Some(decode_prefix(self.record_bytes(index)?).ok()?.0)
     }
 
     #[inline]
     pub fn key(&self, index: usize) -> Option<&[u8]> {
-        self.record(index)
+        // Searches spend most of their time here, and most keys have a length of one byte.
+        match self.record_bytes(index)? {
+            [length @ ..0x80, rest @ ..] => rest.get(..usize::from(*length)),
+            _ => self.record(index),
+        }
+    }
+
+    /// A child's filter and id, which is all that a lookup needs.
+    pub fn child_filter(&self, index: usize) -> Option<(&[u8], BlockId)> {
+        self.record::<(&[u8], &[u8], BlockId)>(index).map(|(_, filter, id)| (filter, id))
     }
 
     pub fn entry(&self, index: usize) -> Option<Entry<'_>> {

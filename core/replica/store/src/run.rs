@@ -51,9 +51,10 @@ impl Run {
                 return Some((found.ok()?, below))
                     .map(|(at, it)| (it.unwrap_or_else(|| root.clone()), at));
             }
-            let child = node.child(found.map_or_else(|above| above.checked_sub(1), Some)?)?;
-            filter::may_contain(child.filter, hash).then_some(())?;
-            below = Some(Node::parse(store.load(&child.id, Caching::Keep)));
+            let (filter, id) =
+                node.child_filter(found.map_or_else(|above| above.checked_sub(1), Some)?)?;
+            filter::may_contain(filter, hash).then_some(())?;
+            below = Some(Node::parse(store.load(&id, Caching::Keep)));
         }
     }
 
@@ -106,7 +107,7 @@ impl Run {
         store: &Store,
         last_serial: &mut u64,
     ) -> ([Option<Self>; 2], u64) {
-        let [mut old, mut new] = [self, newer].map(|run| Cursor::new(run, store, Caching::Bypass));
+        let [mut old, mut new] = [self, newer].map(|run| Cursor::new(run, store, Caching::Evict));
         let mut merged = Builder::new(store, last_serial);
         // Dropped entries take time too. Counting starts at the first change, so a step has one.
         let (mut dropped_bytes, step_bytes) = (0, store.thresholds().merge_step_bytes);

@@ -83,7 +83,14 @@ impl State {
 
     /// Puts a key that must not exist, without looking for it.
     pub fn put_new(&mut self, keyspace: Keyspace, key: Bytes, value: Bytes) {
-        self.write(keyspace, key, Some(value), Some(0));
+        let (tree, write) =
+            (self.tree_mut(keyspace), Write { value: Some(value), replaced_bytes: 0 });
+        let old = tree.replace(key.clone(), Some(write.clone()));
+        // The key may have been deleted since the last seal.
+        if let Some(Write { replaced_bytes, .. }) = old {
+            tree.replace(key.clone(), Some(Write { replaced_bytes, ..write }));
+        }
+        self.undo_log.push(Undo::Write(keyspace, key, old));
     }
 
     /// Returns whether the key was there.

@@ -365,3 +365,14 @@ fn a_fetched_node_that_is_built_again_during_its_write_keeps_its_children() {
     save(&built, "built");
     assert_eq!(contents(&open(&database).0.to_state()), contents(&source.to_state()));
 }
+
+#[test]
+fn a_scrub_keeps_to_its_budget_among_long_values() {
+    let database = MemoryDatabase::default();
+    let mut state = Store::open(database.clone(), Thresholds::PRODUCTION).unwrap().0.to_state();
+    (0..20).for_each(|number| state.put(KEYS, key(number), vec![0; 10_000].into()));
+    save(&state.seal(), "label");
+    let last_value = rows(&database)[19];
+    database.commit(Commit { deleted: &[last_value], ..Commit::default() }).unwrap();
+    assert_eq!((1..99).find(|_| state.store().scrub(20_000).is_err()), Some(10));
+}

@@ -35,6 +35,27 @@ async fn litmus_passes() -> TestResult {
 }
 
 #[tokio::test]
+async fn a_folder_of_32_000_pages_is_copied_once_for_its_idempotency_key() -> TestResult {
+    let cluster = Cluster::start().await?;
+    let token = cluster.bearer();
+    let copy = async |from: &str, to: &str| {
+        let headers = [("authorization", &*token), ("destination", to), ("idempotency-key", to)];
+        anyhow::Ok(cluster.request(1, &format!("COPY {from}"), &headers, "").await?.status())
+    };
+    assert_eq!(cluster.put(0, "/0/page", "text").await?, 201);
+    for size in 0..15 {
+        assert_eq!(copy("/0/", &format!("/half-{size}/")).await?, 201);
+        let line = &format!("MOVE /half-{size}/");
+        let headers = [("authorization", &*token), ("destination", &format!("/0/{size}/"))];
+        assert_eq!(cluster.request(0, line, &headers, "").await?.status(), 201);
+    }
+    // A second copy would replace the first, and get 204.
+    assert_eq!([copy("/0/", "/1/").await?, copy("/0/", "/1/").await?], [201, 201]);
+    assert_eq!(cluster.get(2, "/1/14/13/7/0/page").await?.body(), "text");
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_folder_survives_a_round_trip_through_rclone() -> TestResult {
     let cluster = Cluster::start().await?;
     let (film, text) = (random_bytes(1, 2_000_000), "line\n".repeat(9000));

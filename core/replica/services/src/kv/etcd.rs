@@ -143,9 +143,7 @@ fn writes_of(branch: &[RequestOp]) -> Result<Writes> {
     for request in branch.iter().filter_map(|operation| operation.request.as_ref()) {
         match request {
             Request::RequestRange(_) => {}
-            Request::RequestPut(put) => {
-                puts.push(Writes { puts: [put.key.clone()].into(), deletions: Vec::new() })
-            }
+            Request::RequestPut(put) => puts.push(put.key.clone()),
             Request::RequestDeleteRange(delete) => {
                 let keys = Some(KeySelector::from_etcd(&delete.key, &delete.range_end)?);
                 all.deletions.extend(keys.filter(|keys| !matches!(keys, KeySelector::From(_))));
@@ -153,9 +151,16 @@ fn writes_of(branch: &[RequestOp]) -> Result<Writes> {
             Request::RequestTxn(txn) => nested.push(writes_of_either_branch(txn)?),
         }
     }
-    for more in nested.into_iter().chain(puts) {
+    let (count, puts) =
+        (puts.len(), Writes { puts: puts.into_iter().collect(), deletions: Vec::new() });
+    ensure(puts.puts.len() == count, KvError::DuplicateKey)?;
+    for mut more in nested.into_iter().chain([puts]) {
         let is_duplicate = !all.puts.is_disjoint(&more.puts) || more.is_deleted_by(&all);
         ensure(!is_duplicate, KvError::DuplicateKey)?;
+        // The smaller set moves into the larger one.
+        if all.puts.len() < more.puts.len() {
+            std::mem::swap(&mut all.puts, &mut more.puts);
+        }
         all.puts.extend(more.puts);
         all.deletions.extend(more.deletions);
     }

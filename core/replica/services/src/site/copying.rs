@@ -14,8 +14,8 @@ use crate::storage::{Key, WriteBatch, clock};
 use crate::{Result, blobs, ensure};
 
 const UNFINISHED_MAX: usize = 16;
-/// Troxy continues a copy at once, unless its client has left.
-const IDLE_MS: UnixMs = 60 * 1000;
+/// Troxy continues a copy at once, unless it was refused or its client has left.
+const IDLE_MS: UnixMs = 10 * 1000;
 const ENTRIES_AT_ONCE: usize = 128;
 /// Release 0.1.0 copied in one operation, and refused more than this.
 const LEVEL_3_ENTRIES_MAX: usize = 10_000;
@@ -38,6 +38,12 @@ struct OpenFolder {
     from: FolderId,
     to: FolderId,
     last_name: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Changed {
+    Properties,
+    Everything,
 }
 
 /// Copies a page, or a folder without its entries.
@@ -82,13 +88,13 @@ pub fn copy(batch: &mut WriteBatch, scope: &Scope, top: &Resource) -> Result<Opt
 }
 
 /// Call this for each change to a tree.
-pub fn record_change(batch: &mut WriteBatch, root: FolderId, path: &str) {
+pub fn record_change(batch: &mut WriteBatch, root: FolderId, path: &str, changed: Changed) {
     for job in load(batch).iter().filter(|job| job.root == root) {
         if is_within(&job.path, path) {
-            discard_where(batch, |other| other.copy == job.copy);
+            discard_where(batch, |other| other.copy == job.copy && changed == Changed::Everything);
         } else if is_within(path, &job.path) {
-            let below = path[job.path.len()..].trim_matches('/');
-            batch.store(Key::ChangedOriginal(job.copy, below), &());
+            let key = Key::ChangedOriginal(job.copy, path[job.path.len()..].trim_matches('/'));
+            batch.store(key, &changed.max(batch.peek(key).unwrap_or(changed)));
         }
     }
 }
@@ -102,9 +108,9 @@ impl FolderCopy {
     /// Returns how many entries it copied, or `None` if the copy is complete.
     fn step(&mut self, batch: &mut WriteBatch) -> Option<usize> {
         let Some(OpenFolder { from, to, last_name }) = self.open.pop() else {
-            let changed = Key::ChangedOriginal(self.copy, "").as_prefix();
-            let (path, ()) = batch.entries(&changed, size_of::<FolderId>()).next()?;
-            self.copy_again(batch, &String::from_utf8_lossy(&path));
+            let paths = Key::ChangedOriginal(self.copy, "").as_prefix();
+            let (path, changed) = batch.entries(&paths, size_of::<FolderId>()).next()?;
+            self.copy_again(batch, &String::from_utf8_lossy(&path), changed);
             return Some(1);
         };
         let entries = tree::entries(batch, from, last_name.as_deref()).take(ENTRIES_AT_ONCE);
@@ -122,7 +128,7 @@ impl FolderCopy {
     }
 
     /// Replaces the first entry on the path that is not a folder in both trees, or else the last.
-    fn copy_again(&mut self, batch: &mut WriteBatch, path: &str) {
+    fn copy_again(&mut self, batch: &mut WriteBatch, path: &str, changed: Changed) {
         batch.delete(Key::ChangedOriginal(self.copy, path));
         let (mut from, mut to, mut names) = (self.original, self.copy, path.split('/').peekable());
         while let Some(name) = names.next() {
@@ -132,6 +138,13 @@ impl FolderCopy {
             if let ([Some(next_from), Some(next_to)], Some(_)) = (folders, names.peek()) {
                 (from, to) = (next_from, next_to);
                 continue;
+            }
+            if let ([Some(_), Some(_)], Changed::Properties) = (folders, changed)
+                && let Some((Resource { properties, .. }, copy)) =
+                    original.clone().zip(slot.resource().cloned())
+            {
+                slot.set(batch, Resource { properties, ..copy });
+                return;
             }
             let outdated = slot.remove(batch);
             garbage::discard(batch, outdated);

@@ -63,7 +63,7 @@ pub fn add_shared(
     resource.page().into_iter().for_each(|page| blobs::share(batch, page));
     let old = EntrySlot::creating_parents(batch, draft, path)?.set(batch, resource);
     let was_free = old.is_none();
-    copying::record_change(batch, draft, path);
+    copying::record_change(batch, draft, path, copying::Changed::Everything);
     garbage::discard(batch, old);
     Ok(was_free)
 }

@@ -31,7 +31,7 @@ pub fn rename(batch: &mut WriteBatch, scope: &Scope, to: &str, moved: &mut Resou
 /// The longest path if the folder were at `path`, or `None` if it has too many entries to walk.
 fn longest_path(batch: &WriteBatch, folder: FolderId, path: &str) -> Option<usize> {
     let (mut walk, mut longest) = (TreeWalk::below(folder, path), path.len());
-    for _ in 0..=WALKED_ENTRIES_MAX {
+    for _ in (0..=WALKED_ENTRIES_MAX).take_while(|_| batch.transaction.has_budget()) {
         if walk.next(batch).is_none() {
             return Some(longest);
         }

@@ -8,10 +8,11 @@ use troika_operations::site::{
 };
 use troika_operations::{Response, ServiceError, ServiceLimit};
 
+use super::copying::{self, Changed};
 use super::locks::{DavLocks, WriteExtent};
 use super::scope::{Scope, check_path};
 use super::tree::{self, EntrySlot};
-use super::{copying, garbage, renaming, summary};
+use super::{garbage, renaming, summary};
 use crate::auth::Requester;
 use crate::storage::WriteBatch;
 use crate::{Result, blobs, ensure};
@@ -44,6 +45,10 @@ pub fn write(batch: &mut WriteBatch, caller: Requester, write: SiteWrite) -> Res
     let is_copy =
         matches!(change, ResourceChange::Transfer { how, .. } if how != TransferKind::Move);
     let keeps_path = is_copy || matches!(change, ResourceChange::Unlock { .. });
+    let changed = match change {
+        ResourceChange::Patch(_) => Changed::Properties,
+        _ => Changed::Everything,
+    };
     let writer = Writer { locks: DavLocks::load(batch, &scope), scope, path, conditions };
     let response = match change {
         ResourceChange::Put(content) => writer.put(batch, content)?,
@@ -63,7 +68,7 @@ pub fn write(batch: &mut WriteBatch, caller: Requester, write: SiteWrite) -> Res
         }
     };
     if !keeps_path && !matches!(response, Response::Locked { made_page: false, .. }) {
-        copying::record_change(batch, root, path);
+        copying::record_change(batch, root, path, changed);
     }
     if !batch.is_level_3() {
         let added = added.filter(|_| response == Response::Created);
@@ -131,6 +136,9 @@ impl<'a> Writer<'a> {
         }
         let destination = EntrySlot::at_path(batch, self.scope.root, to)?;
         ensure(overwrite || destination.resource().is_none(), ServiceError::PreconditionFailed)?;
+        if !batch.is_level_3() {
+            self.scope.reject_if_mounted(batch, to)?;
+        }
         let moved = match (how, source.resource()) {
             (TransferKind::Move, _) | (_, None) => {
                 self.locks.remove_within(batch, self.path);
@@ -145,10 +153,9 @@ impl<'a> Writer<'a> {
         self.locks.remove_within(batch, to);
         let mut moved = Resource { modified: batch.time(), ..moved };
         if !batch.is_level_3() {
-            self.scope.reject_if_mounted(batch, to)?;
             renaming::rename(batch, &self.scope, to, &mut moved)?;
         }
-        copying::record_change(batch, self.scope.root, to);
+        copying::record_change(batch, self.scope.root, to, Changed::Everything);
         Ok(replace(batch, destination, moved))
     }
 

@@ -67,8 +67,9 @@ struct Unwritten {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Caching {
     Keep,
-    /// For a block that is about to be replaced.
     Bypass,
+    /// For a block that is about to be replaced.
+    Evict,
 }
 
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -226,6 +227,10 @@ impl Blocks {
         let cached = match caching {
             Caching::Keep => self.cache.get(id).cloned(),
             Caching::Bypass => self.cache.peek(id).cloned(),
+            Caching::Evict => self
+                .cache
+                .remove(id)
+                .inspect(|it| self.cached_bytes -= BLOCK_OVERHEAD_BYTES + it.len()),
         };
         cached.or_else(|| self.unwritten.get(id).map(|unwritten| unwritten.bytes.clone()))
     }

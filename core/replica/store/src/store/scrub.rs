@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::saving::Writer;
 use super::{Store, lock};
-use crate::block::{BlockId, Node};
+use crate::block::{BlockId, Node, Value};
 use crate::{Keyspace, StoreError};
 
 /// Runs are numbered from the oldest, which changes least.
@@ -38,22 +38,28 @@ impl Store {
 
     /// Returns the key to go on from, if the budget has run out.
     fn scrub_node(&self, id: &BlockId, start: &[u8], budget: &mut u64) -> Option<Bytes> {
-        let mut read = |id: &BlockId| {
-            let bytes = self.read_or_fail(id);
-            *budget = budget.saturating_sub(bytes.len() as u64);
-            bytes
-        };
-        let node = Node::parse(read(id));
-        if node.height == 0 {
-            node.references().for_each(|value| _ = read(&value.id));
-            return None;
-        }
+        let node = Node::parse(self.scrub_block(id, budget));
         let first = node.search(start).unwrap_or_else(|above| above.saturating_sub(1));
-        (first..node.len).filter_map(|index| Some((index, node.child(index)?))).find_map(
-            |(index, child)| match *budget == 0 && index > first {
-                true => Some(Bytes::copy_from_slice(child.first_key)),
-                false => self.scrub_node(&child.id, start, budget),
-            },
-        )
+        (first..node.len).find_map(|index| {
+            let value = node.entry(index).and_then(|entry| entry.value);
+            let (id, is_node) = match value {
+                Some(Value::External(id, _)) => (id, false),
+                _ => (node.child(index)?.id, true),
+            };
+            if *budget == 0 && index > first {
+                return node.key(index).map(Bytes::copy_from_slice);
+            }
+            if is_node {
+                return self.scrub_node(&id, start, budget);
+            }
+            self.scrub_block(&id, budget);
+            None
+        })
+    }
+
+    fn scrub_block(&self, id: &BlockId, budget: &mut u64) -> Bytes {
+        let bytes = self.read_or_fail(id);
+        *budget = budget.saturating_sub(bytes.len() as u64);
+        bytes
     }
 }

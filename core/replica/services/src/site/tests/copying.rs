@@ -15,12 +15,15 @@ fn large_folder() -> Fixture {
     site
 }
 
-fn contents(site: &mut Fixture, path: &str) -> Option<Vec<(String, Option<Digest>)>> {
+fn contents(
+    site: &mut Fixture,
+    path: &str,
+) -> Option<Vec<(String, Option<Digest>, Vec<Property>)>> {
     let mut transaction = site.transaction();
     let batch = &mut WriteBatch::new(&mut transaction);
     let (mut walk, mut all) = (TreeWalk::below(tree::find_folder(batch, 0, path)?, ""), Vec::new());
     while let Some((_, resource)) = walk.next(batch) {
-        all.push((walk.path.clone(), resource.page().map(|page| page.digest)));
+        all.push((walk.path.clone(), resource.page().map(|page| page.digest), resource.properties));
     }
     Some(all)
 }
@@ -42,6 +45,24 @@ fn an_abandoned_copy_is_never_seen_and_is_freed() {
     assert_nothing_leaked(site);
 }
 
+fn patch(xml: String) -> ResourceChange {
+    let name = PropertyName { namespace: "urn:test".into(), local: "note".into() };
+    ResourceChange::Patch(vec![(name, Some(xml))])
+}
+
+#[test]
+fn changing_the_properties_of_folders_does_not_restart_a_copy() {
+    let mut site = large_folder();
+    let responses = (0..10).map(|round| {
+        for path in ["/from", "/from/0", "/from/1", "/from/2"] {
+            assert_eq!(site.change(path, patch(round.to_string())), Response::Done);
+        }
+        site.transfer(TransferKind::Copy, "/from", "/to")
+    });
+    assert!({ responses }.any(|response| response == Response::Created));
+    assert!(contents(&mut site, "/to") == contents(&mut site, "/from"));
+}
+
 fn any_path() -> impl Strategy<Value = String> {
     prop_oneof![10 => "/from(/[0-3]){1,4}", 1 => "/[0-2]", 1 => "/from"]
 }
@@ -51,7 +72,7 @@ proptest! {
 
     #[test]
     fn a_copy_equals_its_original_whatever_is_written_meanwhile(
-        rounds in prop::collection::vec(prop::collection::vec((0..5, any_path(), any_path()), 0..8), 4),
+        rounds in prop::collection::vec(prop::collection::vec((0..6, any_path(), any_path()), 0..8), 4),
     ) {
         let (mut site, mut rounds) = (large_folder(), rounds.into_iter());
         let mut response = site.transfer(TransferKind::Copy, "/from", "/to");
@@ -64,6 +85,7 @@ proptest! {
                     1 => site.change(&path, ResourceChange::Delete),
                     2 => site.change(&path, ResourceChange::MakeFolder),
                     3 => site.transfer(TransferKind::Move, &path, &other),
+                    4 => site.change(&path, patch(other)),
                     _ => site.transfer(TransferKind::Copy, &path, &other),
                 };
             }
