@@ -1,6 +1,5 @@
 //! A key or a value in JSON.
 
-use std::borrow::Cow;
 use std::fmt;
 
 use bytes::Bytes;
@@ -61,7 +60,7 @@ impl<'de> Visitor<'de> for TextVisitor {
 
 #[cfg(feature = "schema")]
 impl schemars::JsonSchema for Text {
-    fn schema_name() -> Cow<'static, str> {
+    fn schema_name() -> std::borrow::Cow<'static, str> {
         "Text".into()
     }
 
