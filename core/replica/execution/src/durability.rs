@@ -20,6 +20,9 @@ const HELD_MAX: usize = 4096;
 /// A save is due after this many bytes or ticks. Execution pauses at `UNSAVED_BYTES_MAX`.
 const SAVE_BYTES: usize = 16 * 1024 * 1024;
 const SAVE_TICKS: u32 = 20;
+/// Above this many bytes it is due later, so that more short runs are merged away unwritten.
+const BUSY_BYTES: usize = 1024 * 1024;
+const BUSY_SAVE_TICKS: u32 = 100;
 const UNSAVED_BYTES_MAX: usize = 64 * 1024 * 1024;
 /// The scrub reads this much for each tick between saves, about 1 MB/s.
 const SCRUB_BYTES_PER_TICK: u64 = 100_000;
@@ -148,7 +151,8 @@ impl Durability {
         }
         let is_due = self.saves.has_pending()
             || self.unsaved_bytes > SAVE_BYTES
-            || self.saves.ticks > SAVE_TICKS;
+            || self.saves.ticks
+                > if self.unsaved_bytes > BUSY_BYTES { BUSY_SAVE_TICKS } else { SAVE_TICKS };
         // The log of release 0.1.0 is kept until the first cold start, for peers that are behind.
         let is_new = certified.position() > self.saves.reached
             && !is_of_format_1(certified.checkpoint().state);

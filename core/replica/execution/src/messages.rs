@@ -75,7 +75,7 @@ impl SaveJob {
     /// Returns the input that reports the job as done.
     pub fn run(&self) -> Result<Input, StoreError> {
         match self {
-            Self::Blocks(store) => store.write_blocks().map(|()| Input::BlocksWritten),
+            Self::Blocks(store) => store.free_unwritten().map(|()| Input::BlocksWritten),
             Self::Checkpoint { state, label, scrub_bytes } => {
                 state.store().save(state, label.clone())?;
                 state.store().scrub(*scrub_bytes).map(|()| Input::Saved)

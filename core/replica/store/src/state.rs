@@ -16,7 +16,7 @@ use crate::{MemoryDatabase, Range, Snapshot, Store, StoreError, Thresholds};
 /// The most merging after one batch, in steps.
 const MERGE_STEPS_MAX: u64 = 32;
 /// The least merging after a batch that has time to spare.
-const SPARE_MERGE_STEPS: u64 = 8;
+const SPARE_MERGE_STEPS: u64 = 2;
 
 /// A namespace for keys. No range spans two.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

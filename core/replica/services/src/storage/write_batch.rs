@@ -23,7 +23,7 @@ use super::keys::{Key, KeySpan};
 use crate::{Result, ensure};
 
 /// The work of one kind of maintenance in one pass, which blocks requests.
-const PASS_WORK: u64 = 1 << 25;
+const PASS_WORK: u64 = 1 << 23;
 
 /// The space that sites and apps use, and the source of ids.
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]

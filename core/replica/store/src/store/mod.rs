@@ -126,7 +126,7 @@ impl Store {
         self.0.failure.get()
     }
 
-    /// Whether [`Self::write_blocks`] is due.
+    /// Whether [`Self::free_unwritten`] is due.
     pub fn has_much_unwritten(&self) -> bool {
         lock(&self.0.blocks).unwritten_bytes > self.0.thresholds.unwritten_bytes
     }

@@ -34,7 +34,18 @@ pub struct Writer {
 }
 
 impl Store {
-    /// Frees the memory of new blocks, by writing those that are in use.
+    /// Drops the new blocks that merges have replaced, and writes the others if that frees too little.
+    pub fn free_unwritten(&self) -> Result<(), StoreError> {
+        let kept_bytes = {
+            let (_writer, mut blocks) = (lock(&self.0.writer), lock(&self.0.blocks));
+            blocks.drop_unused();
+            blocks.unwritten_bytes
+        };
+        let is_enough = kept_bytes <= self.0.thresholds.unwritten_bytes / 4 * 3;
+        if is_enough { Ok(()) } else { self.write_blocks() }
+    }
+
+    /// Writes the new blocks that are in use.
     pub fn write_blocks(&self) -> Result<(), StoreError> {
         let _writer = lock(&self.0.writer);
         self.write(None)?;
@@ -52,7 +63,7 @@ impl Store {
     }
 
     fn write(&self, head: Option<&[u8]>) -> Result<(), StoreError> {
-        let new = lock(&self.0.blocks).drop_unused();
+        let new = lock(&self.0.blocks).begin_write();
         let mut rest = &new[..];
         loop {
             let mut bytes = 0;
@@ -84,8 +95,8 @@ impl Store {
 }
 
 impl Blocks {
-    /// Returns the unwritten blocks that remain. Most runs are merged away before they are written.
-    fn drop_unused(&mut self) -> Vec<(BlockId, Bytes)> {
+    /// Most runs are merged away before they are written.
+    fn drop_unused(&mut self) {
         let mut unvisited = Vec::from_iter(self.runs_in_use().into_iter().map(|(root, _)| root));
         let mut used = BTreeSet::new();
         // What a written node refers to is written too, or else required.
@@ -101,6 +112,10 @@ impl Blocks {
         for id in Vec::from_iter(unused.map(|(id, _)| *id)) {
             self.remove_unwritten(&id);
         }
+    }
+
+    fn begin_write(&mut self) -> Vec<(BlockId, Bytes)> {
+        self.drop_unused();
         self.unwritten.values_mut().for_each(|unwritten| unwritten.is_being_written = true);
         self.unwritten.iter().map(|(id, unwritten)| (*id, unwritten.bytes.clone())).collect()
     }

@@ -5,7 +5,7 @@ use crate::site::tree::{self, TreeWalk};
 
 const PAGES: usize = 1500;
 
-/// Copying `/from` takes about three operations.
+/// Copying `/from` takes about ten operations.
 fn large_folder() -> Fixture {
     let mut site = Fixture::new();
     for page in 0..PAGES {
@@ -53,7 +53,7 @@ fn patch(xml: String) -> ResourceChange {
 #[test]
 fn changing_the_properties_of_folders_does_not_restart_a_copy() {
     let mut site = large_folder();
-    let responses = (0..10).map(|round| {
+    let responses = (0..20).map(|round| {
         for path in ["/from", "/from/0", "/from/1", "/from/2"] {
             assert_eq!(site.change(path, patch(round.to_string())), Response::Done);
         }
