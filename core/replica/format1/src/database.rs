@@ -15,6 +15,9 @@ use troika_wire::{Digest, Hasher};
 
 pub const FANOUT: usize = 16;
 
+/// The trie's root, and the encoded checkpoint.
+type Head = (Option<(Digest, bool)>, Option<Bytes>);
+
 #[derive(Deserialize)]
 pub enum TrieNode {
     /// The key's first byte is its table.
@@ -65,8 +68,7 @@ impl Format1Database {
         disk.database = CONVERTED_DATABASE;
         let head = sqlite::select(&connection, "SELECT bytes FROM head", ())?;
         let read = |head: Bytes| {
-            let ((_root, label), _): ((Option<(Digest, bool)>, Option<Bytes>), _) =
-                decode_prefix(&head)?;
+            let ((_root, label), _) = decode_prefix::<Head>(&head)?;
             label.map(|label| decode(&label)).transpose()
         };
         let saved = head.map_or(Ok(None), read);

@@ -87,7 +87,7 @@ impl Run {
     ) -> Option<Self> {
         let mut cursor = Cursor::new(self, store, Caching::Keep);
         cursor.seek(start);
-        if !cursor.key().is_some_and(|key| end.is_none_or(|end| key < end)) {
+        if cursor.key().is_none_or(|key| end.is_some_and(|end| key >= end)) {
             return Some(self.clone());
         }
         let mut builder = Builder::new(store, last_serial);

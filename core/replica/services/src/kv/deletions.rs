@@ -52,7 +52,7 @@ pub struct Plan {
 impl Target {
     fn span(&self, within: &KeySelector) -> KeySpan {
         match self {
-            Self::Lease(id) => KeySpan::of(within, |key| Key::LeasedKey(*id, key)),
+            Self::Lease(id) => KeySpan::of(within, |key| Key::Leased(*id, key)),
             Self::Keys(keys) => {
                 let (start, end) = (
                     keys.start().max(within.start()),

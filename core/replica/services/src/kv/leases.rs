@@ -43,10 +43,10 @@ impl Lease {
 /// Lease 0 means no lease.
 pub fn move_key(batch: &mut WriteBatch, key: &[u8], from: LeaseId, to: LeaseId) {
     if from != to && from != 0 {
-        batch.delete_present(Key::LeasedKey(from, key), 0);
+        batch.delete_present(Key::Leased(from, key), 0);
     }
     if from != to && to != 0 {
-        batch.store_new(Key::LeasedKey(to, key), &());
+        batch.store_new(Key::Leased(to, key), &());
     }
 }
 

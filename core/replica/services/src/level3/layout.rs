@@ -239,7 +239,7 @@ fn convert_node(tree: &OldTree, node: &[u8]) -> Option<Records> {
             leaf(node, |id, it: (u64, u64)| Some(record(Key::Lease(lease(id)?), &it)))
         }
         OldTree::LeasedKeys => {
-            leaf(node, |key, (): ()| Some(record(Key::LeasedKey(lease(key)?, &key[8..]), &())))
+            leaf(node, |key, (): ()| Some(record(Key::Leased(lease(key)?, &key[8..]), &())))
         }
         OldTree::Deadlines => {
             leaf(node, |key, id: LeaseId| Some(record(Key::LeaseDeadline(number(key)?, id), &id)))
@@ -248,10 +248,10 @@ fn convert_node(tree: &OldTree, node: &[u8]) -> Option<Records> {
             leaf(node, |key, txn: u64| Some(record(Key::TxnDeadline(number(key)?, txn), &txn)))
         }
         OldTree::TxnKeys(txn) => {
-            leaf(node, |key, it: KeyAccess| Some(record(Key::TxnKey(txn, key), &it)))
+            leaf(node, |key, it: KeyAccess| Some(record(Key::TxnAccess(txn, key), &it)))
         }
         OldTree::KeyLocks => {
-            leaf(node, |key, it: Vec<LockRequest>| Some(record(Key::KeyLocks(key), &it)))
+            leaf(node, |key, it: Vec<LockRequest>| Some(record(Key::PointLocks(key), &it)))
         }
     }
 }

@@ -20,13 +20,13 @@ pub enum Key<'a> {
     TxnCounters,
     /// This and the next three are keyed by the transaction's number.
     Txn(u64),
-    TxnKey(u64, &'a [u8]),
+    TxnAccess(u64, &'a [u8]),
     TxnValue(u64, u32),
     TxnRanges(u64),
     /// By the time of the next expiry check, and the number.
     TxnDeadline(u64, u64),
     TxnOutcomes(u64),
-    KeyLocks(&'a [u8]),
+    PointLocks(&'a [u8]),
     RangeLocks,
 
     /// Nothing is stored under this and the next three. Replies depend on them, and writes mark
@@ -93,7 +93,7 @@ pub enum Key<'a> {
     Deletions,
     Retention,
     Lease(LeaseId),
-    LeasedKey(LeaseId, &'a [u8]),
+    Leased(LeaseId, &'a [u8]),
     LeaseDeadline(u64, LeaseId),
     LeaseClock,
 }
@@ -118,14 +118,14 @@ impl Key<'_> {
             Self::Disks => own(3, &[]),
             Self::TxnCounters => own(4, &[]),
             Self::Txn(number) => own(5, &[&number.to_be_bytes()]),
-            Self::TxnKey(number, key) => own(6, &[&number.to_be_bytes(), key]),
+            Self::TxnAccess(number, key) => own(6, &[&number.to_be_bytes(), key]),
             Self::TxnValue(number, index) => own(7, &[&number.to_be_bytes(), &index.to_be_bytes()]),
             Self::TxnRanges(number) => own(8, &[&number.to_be_bytes()]),
             Self::TxnDeadline(time, number) => {
                 own(9, &[&time.to_be_bytes(), &number.to_be_bytes()])
             }
             Self::TxnOutcomes(page) => own(10, &[&page.to_be_bytes()]),
-            Self::KeyLocks(key) => own(11, &[key]),
+            Self::PointLocks(key) => own(11, &[key]),
             Self::RangeLocks => own(12, &[]),
             Self::KvCompaction => own(13, &[]),
             Self::AppKeyExists(app, key) => own(14, &[&app.to_be_bytes(), key]),
@@ -174,7 +174,7 @@ impl Key<'_> {
             Self::Deletions => data(38, &[]),
             Self::Retention => data(39, &[]),
             Self::Lease(id) => data(40, &[&id.to_be_bytes()]),
-            Self::LeasedKey(id, key) => data(41, &[&id.to_be_bytes(), key]),
+            Self::Leased(id, key) => data(41, &[&id.to_be_bytes(), key]),
             Self::LeaseDeadline(time, id) => data(42, &[&time.to_be_bytes(), &id.to_be_bytes()]),
             Self::LeaseClock => data(43, &[]),
             Self::Copies => data(44, &[]),
@@ -189,12 +189,12 @@ impl Key<'_> {
             self,
             TxnCounters
                 | Txn(_)
-                | TxnKey(..)
+                | TxnAccess(..)
                 | TxnValue(..)
                 | TxnRanges(_)
                 | TxnDeadline(..)
                 | TxnOutcomes(_)
-                | KeyLocks(_)
+                | PointLocks(_)
                 | RangeLocks
                 | KvHead
                 | Latest(_)
@@ -202,7 +202,7 @@ impl Key<'_> {
                 | Replaced(..)
                 | Retention
                 | Lease(_)
-                | LeasedKey(..)
+                | Leased(..)
                 | LeaseDeadline(..)
                 | LeaseClock
         )

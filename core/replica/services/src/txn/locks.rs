@@ -84,7 +84,7 @@ impl LockTable {
     }
 
     pub fn is_empty(&mut self, batch: &WriteBatch) -> bool {
-        self.ranges(batch).is_empty() && batch.count(&Key::KeyLocks(&[]).onwards()) == 0
+        self.ranges(batch).is_empty() && batch.count(&Key::PointLocks(&[]).onwards()) == 0
     }
 
     pub fn requests_on(&mut self, batch: &WriteBatch, keys: &KeySelector) -> Vec<LockRequest> {
@@ -92,8 +92,8 @@ impl LockTable {
         if let KeySelector::One(key) = keys {
             requests = requests_on_key(batch, key);
         } else {
-            let rows =
-                batch.entries::<Vec<LockRequest>>(&KeySpan::of(keys, |key| Key::KeyLocks(key)), 0);
+            let rows = batch
+                .entries::<Vec<LockRequest>>(&KeySpan::of(keys, |key| Key::PointLocks(key)), 0);
             requests.extend(rows.flat_map(|(_, more)| more));
         }
         let ranges = self.ranges(batch);
@@ -104,7 +104,7 @@ impl LockTable {
 
     /// The locked keys in a range, and all locked ranges.
     pub fn locked_in(&mut self, batch: &WriteBatch, keys: &KeySelector) -> Vec<KeySelector> {
-        let rows = batch.range(&KeySpan::of(keys, |key| Key::KeyLocks(key)));
+        let rows = batch.range(&KeySpan::of(keys, |key| Key::PointLocks(key)));
         let ranges = self.ranges(batch).iter().map(|(range, _)| range.clone());
         rows.map(|row| KeySelector::One(row.key)).chain(ranges).collect()
     }
@@ -146,14 +146,14 @@ impl LockTable {
             }
             None => requests.push(new),
         }
-        batch.store(Key::KeyLocks(key), &requests);
+        batch.store(Key::PointLocks(key), &requests);
         Ok(())
     }
 
     pub fn release_key(&mut self, batch: &mut WriteBatch, priority: Priority, key: Bytes) {
         let mut requests = requests_on_key(batch, &key);
         requests.retain(|request| request.priority != priority);
-        batch.store_list(Key::KeyLocks(&key), &requests);
+        batch.store_list(Key::PointLocks(&key), &requests);
     }
 
     pub fn release_ranges(&mut self, batch: &WriteBatch, priority: Priority) {
@@ -190,5 +190,5 @@ impl LockTable {
 }
 
 fn requests_on_key(batch: &WriteBatch, key: &[u8]) -> Vec<LockRequest> {
-    batch.peek(Key::KeyLocks(key)).unwrap_or_default()
+    batch.peek(Key::PointLocks(key)).unwrap_or_default()
 }

@@ -89,7 +89,7 @@ impl Txn {
     }
 
     pub fn access(&self, batch: &WriteBatch, key: &[u8]) -> Option<KeyAccess> {
-        batch.peek(Key::TxnKey(self.record.id.number, key))
+        batch.peek(Key::TxnAccess(self.record.id.number, key))
     }
 
     pub fn accesses_in<'b>(
@@ -98,7 +98,7 @@ impl Txn {
         keys: &KeySelector,
     ) -> impl Iterator<Item = (Bytes, KeyAccess)> + use<'b> {
         let number = self.record.id.number;
-        batch.entries(&KeySpan::of(keys, |key| Key::TxnKey(number, key)), size_of_val(&number))
+        batch.entries(&KeySpan::of(keys, |key| Key::TxnAccess(number, key)), size_of_val(&number))
     }
 
     pub fn accesses(&self, batch: &WriteBatch) -> Vec<(Bytes, KeyAccess)> {
@@ -121,7 +121,7 @@ impl Txn {
         change(&mut access);
         usage.writes += u32::from(before.write.is_none() && access.write.is_some());
         usage.bytes = usage.bytes + access.value_bytes() - before.value_bytes();
-        batch.store(Key::TxnKey(self.record.id.number, key), &access);
+        batch.store(Key::TxnAccess(self.record.id.number, key), &access);
         check_limit(usage.keys.into(), KEYS_MAX, TxnLimit::Keys)?;
         check_limit(usage.bytes, BYTES_MAX, TxnLimit::Bytes).map(|()| access)
     }
@@ -177,7 +177,7 @@ impl Txn {
             if let Some(PendingWrite::Put { .. }) = access.write {
                 batch.delete(self.value_key(access));
             }
-            batch.delete(Key::TxnKey(number, &key));
+            batch.delete(Key::TxnAccess(number, &key));
             locked_keys.extend(access.has_lock_request.then_some(key));
         }
         if self.record.usage.has_read_ranges {

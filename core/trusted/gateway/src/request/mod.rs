@@ -128,7 +128,7 @@ impl<'a> RequestContext<'a> {
             return self.order(operation, key).await;
         }
         loop {
-            match self.order(operation.clone(), key.clone()).await? {
+            match self.order(operation.clone(), key).await? {
                 Response::Unfinished => {}
                 response => return Ok(response),
             }

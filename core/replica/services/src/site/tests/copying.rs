@@ -15,10 +15,9 @@ fn large_folder() -> Fixture {
     site
 }
 
-fn contents(
-    site: &mut Fixture,
-    path: &str,
-) -> Option<Vec<(String, Option<Digest>, Vec<Property>)>> {
+type Entry = (String, Option<Digest>, Vec<Property>);
+
+fn contents(site: &mut Fixture, path: &str) -> Option<Vec<Entry>> {
     let mut transaction = site.transaction();
     let batch = &mut WriteBatch::new(&mut transaction);
     let (mut walk, mut all) = (TreeWalk::below(tree::find_folder(batch, 0, path)?, ""), Vec::new());
