@@ -21,8 +21,9 @@ pub fn log_file(bytes: &[u8]) {
     let key = MacKey::new(&[1; 32]);
     assert!(segment::read(&key, 1, bytes).unwrap_or_default().is_empty());
     let (mut chain, header) = SegmentCipher::create(&key, 1).expect("there is randomness");
-    let file = [&header[..], &chain.encrypt(bytes).expect("it is sealed"), bytes].concat();
-    assert_eq!(segment::read(&key, 1, &file).expect("a torn tail is not corruption"), [bytes]);
+    let file = [&header[..], &chain.encrypt(&bytes).expect("it is sealed"), bytes].concat();
+    let records = segment::read(&key, 1, &file).expect("a torn tail is not corruption");
+    assert_eq!(records, [troika_wire::codec::encode(bytes)]);
 
     let Ok(append) = decode::<Append>(bytes) else { return };
     let member_keys = MemberKeys::new(Protocol::Hybster, Digest::default(), &[[0; 32]; 3])

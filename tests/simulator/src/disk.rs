@@ -8,7 +8,7 @@ use troika_disk::segment::{self, SegmentCipher};
 use troika_execution::LogJob;
 use troika_store::{MemoryDatabase, RecoveredState, Store, StoreError, Thresholds};
 use troika_wire::MacKey;
-use troika_wire::codec::{decode, encode};
+use troika_wire::codec::decode;
 use troika_wire::log::Append;
 
 use crate::Rng;
@@ -81,9 +81,9 @@ impl SimulatedDisk {
 fn tear(synced: &Append, unsynced: &Append, rng: &mut Rng) -> Option<Vec<Append>> {
     let key = MacKey::new(&[0; 32]);
     let (mut chain, mut file) = SegmentCipher::create(&key, 1).ok()?;
-    file.extend(chain.encrypt(&encode(synced)).ok()?);
+    file.extend(chain.encrypt(synced).ok()?);
     let synced_bytes = file.len();
-    file.extend(chain.encrypt(&encode(unsynced)).ok()?);
+    file.extend(chain.encrypt(unsynced).ok()?);
     let position = rng.random_range(synced_bytes..file.len());
     match rng.random_range(0..5) {
         0 => file.truncate(synced_bytes),

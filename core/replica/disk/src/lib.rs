@@ -1,7 +1,10 @@
-//! A replica's encrypted files: the write-ahead log and the SQLite database. This crate is part of
+//! A replica's encrypted files: the write-ahead log, and the store's database. This crate is part of
 //! the replica, so it sees the data but is not trusted for integrity. Start with [`Disk::open`].
 //! docs/internals/storage.md describes the formats.
 
+mod block_file;
+mod cipher;
+mod database;
 mod log;
 pub mod segment;
 pub mod sqlite;
@@ -15,8 +18,8 @@ use troika_wire::MacKey;
 use troika_wire::health::AlarmKind;
 use troika_wire::log::Append;
 
+use crate::database::FileDatabase;
 pub use crate::log::WriteAheadLog;
-use crate::sqlite::Sqlite;
 
 const FORMAT: u16 = 2;
 const DATA: &str = "data";
@@ -89,7 +92,9 @@ impl Disk {
     /// Call this once a state from the peers has been saved.
     pub fn delete_quarantined(&self) {
         for (name, _) in QUARANTINE_FOLDERS {
-            fs::remove_dir_all(self.dir.join(name)).ok();
+            if fs::remove_dir_all(self.dir.join(name)).is_ok() {
+                tracing::info!("the data is repaired, and the folder {name} is deleted");
+            }
         }
     }
 
@@ -109,17 +114,16 @@ impl Disk {
         fs::remove_file(&probe).ok();
         probe_result.map_err(unavailable("write 8 MiB"))?;
 
-        let database = Sqlite::open(&data.join(self.database), &self.key)?;
-        Ok(Store::open(database, Thresholds::PRODUCTION)?)
+        Ok(Store::open(FileDatabase::open(self)?, Thresholds::PRODUCTION)?)
     }
 
     fn open_data(&self) -> Result<(RecoveredState, WriteAheadLog), DiskOpenError> {
         let (state, label) = self.open_store()?;
         let mut quarantined = QUARANTINE_FOLDERS.iter().flat_map(|(name, _)| {
-            [CONVERTED_DATABASE, DATABASE].map(|file| self.dir.join(name).join(file))
+            [CONVERTED_DATABASE, DATABASE].map(|file| (self.dir.join(name), file))
         });
-        if let Some(path) = quarantined.find(|path| path.exists()) {
-            state.store().set_salvage(sqlite::salvage(path, self.key.clone()));
+        if let Some((dir, file)) = quarantined.find(|(dir, file)| dir.join(file).exists()) {
+            state.store().set_salvage(database::salvage(dir, file, self.key.clone()));
         }
         let (log, appended) = self.open_log()?;
         Ok((RecoveredState { state, label, log: appended, alarm_kind: self.alarm_kind() }, log))

@@ -7,7 +7,7 @@ use std::io::{self, Seek, Write};
 use std::path::{Path, PathBuf};
 
 use troika_store::StoreError;
-use troika_wire::codec::{decode, encode};
+use troika_wire::codec::decode;
 use troika_wire::epoch::Position;
 use troika_wire::log::{Append, LogRecord};
 use troika_wire::{Epoch, MacKey};
@@ -114,7 +114,7 @@ impl Segment {
     }
 
     fn append(&mut self, append: &Append) -> io::Result<()> {
-        let encrypted = self.cipher.encrypt(&encode(append))?;
+        let encrypted = self.cipher.encrypt(append)?;
         self.file.write_all(&encrypted)?;
         self.bytes += encrypted.len();
         self.zeroed_bytes = match self.zeroed_bytes.checked_sub(encrypted.len()) {

@@ -5,19 +5,22 @@
 
 use std::io;
 
-use openssl::symm::{Cipher, decrypt_aead, encrypt_aead};
+use serde::Serialize;
 use troika_store::StoreError;
+use troika_wire::codec::encode;
 use troika_wire::{MacKey, Tag};
 
-use crate::{DiskOpenError, FORMAT};
+use crate::cipher::{FileCipher, TAG_BYTES};
+use crate::{DiskOpenError, FORMAT, unavailable};
 
 const MAGIC: &[u8; 6] = b"TROIKA";
 const SALT_BYTES: usize = 32;
 const HEADER_BYTES: usize = MAGIC.len() + 2 + SALT_BYTES + 32;
-const TAG_BYTES: usize = 16;
+/// A record's marker and length.
+const PREFIX_BYTES: usize = 12;
 
 pub struct SegmentCipher {
-    key: [u8; 32],
+    cipher: FileCipher,
     /// Starts each record, so that a damaged record can be distinguished from a torn last one.
     marker: [u8; 8],
     records: u64,
@@ -29,27 +32,26 @@ impl SegmentCipher {
     pub fn create(key: &MacKey, number: u64) -> io::Result<(Self, Vec<u8>)> {
         let mut salt = [0; SALT_BYTES];
         openssl::rand::rand_bytes(&mut salt)?;
-        Ok((Self::from_salt(key, &salt), header(key, number, FORMAT, &salt)))
+        Ok((Self::from_salt(key, &salt)?, header(key, number, FORMAT, &salt)))
     }
 
-    pub fn encrypt(&mut self, plaintext: &[u8]) -> io::Result<Vec<u8>> {
-        let length = u32::try_from(plaintext.len()).map_err(io::Error::other)?;
-        let mut tag = [0; TAG_BYTES];
-        let (cipher, nonce) = (Cipher::aes_256_gcm(), self.nonce());
-        let ciphertext =
-            encrypt_aead(cipher, &self.key, Some(&nonce), &self.last_tag, plaintext, &mut tag)?;
-        (self.records, self.last_tag) = (self.records + 1, tag);
-        Ok([&self.marker[..], &length.to_be_bytes(), &ciphertext, &tag].concat())
+    /// Returns the record that holds the value's encoding.
+    pub fn encrypt(&mut self, value: &impl Serialize) -> io::Result<Vec<u8>> {
+        let mut record = encode(&([0u8; PREFIX_BYTES], value, [0u8; TAG_BYTES]));
+        let (prefix, rest) = record.split_at_mut(PREFIX_BYTES);
+        let (text, tag) = rest.split_at_mut(rest.len() - TAG_BYTES);
+        let length = u32::try_from(text.len()).map_err(io::Error::other)?;
+        prefix.copy_from_slice(&[&self.marker[..], &length.to_be_bytes()].concat());
+        self.last_tag = self.cipher.encrypt(self.records, &self.last_tag, text)?;
+        self.records += 1;
+        tag.copy_from_slice(&self.last_tag);
+        Ok(record)
     }
 
-    fn from_salt(key: &MacKey, salt: &[u8]) -> Self {
+    fn from_salt(key: &MacKey, salt: &[u8]) -> io::Result<Self> {
         let [a, b, c, d, e, f, g, h, ..] = key.tag(&("marker", salt)).0;
-        let key = key.tag(&("key", salt)).0;
-        Self { key, marker: [a, b, c, d, e, f, g, h], records: 0, last_tag: [0; TAG_BYTES] }
-    }
-
-    fn nonce(&self) -> Vec<u8> {
-        [&[0; 4][..], &self.records.to_be_bytes()].concat()
+        let cipher = FileCipher::new(&key.tag(&("key", salt)).0)?;
+        Ok(Self { cipher, marker: [a, b, c, d, e, f, g, h], records: 0, last_tag: [0; TAG_BYTES] })
     }
 
     /// Returns the record at the start of `bytes`, and what follows it.
@@ -57,9 +59,8 @@ impl SegmentCipher {
         let (length, rest) = bytes.strip_prefix(&self.marker)?.split_first_chunk()?;
         let (ciphertext, rest) = rest.split_at_checked(u32::from_be_bytes(*length) as usize)?;
         let (tag, rest) = rest.split_first_chunk::<TAG_BYTES>()?;
-        let (cipher, nonce) = (Cipher::aes_256_gcm(), self.nonce());
-        let plaintext =
-            decrypt_aead(cipher, &self.key, Some(&nonce), &self.last_tag, ciphertext, tag).ok()?;
+        let mut plaintext = ciphertext.to_vec();
+        self.cipher.decrypt(self.records, &self.last_tag, &mut plaintext, tag).ok()?;
         (self.records, self.last_tag) = (self.records + 1, *tag);
         Some((plaintext, rest))
     }
@@ -90,7 +91,8 @@ pub fn read(key: &MacKey, number: u64, bytes: &[u8]) -> Result<Vec<Vec<u8>>, Dis
         return Err(DiskOpenError::NewerFormat(u16::from_be_bytes(*format)));
     }
 
-    let (mut cipher, mut records) = (SegmentCipher::from_salt(key, salt), Vec::new());
+    let mut cipher = SegmentCipher::from_salt(key, salt).map_err(unavailable("read the log"))?;
+    let mut records = Vec::new();
     while let Some((record, after)) = cipher.decrypt(rest) {
         records.push(record);
         rest = after;

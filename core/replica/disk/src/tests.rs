@@ -6,7 +6,7 @@ use troika_wire::log::{Append, ExecutedBatch, LogRecord};
 
 use super::*;
 
-fn disk() -> (TempDir, Disk) {
+pub fn disk() -> (TempDir, Disk) {
     let dir = tempfile::tempdir().unwrap();
     let disk = Disk {
         dir: dir.path().to_owned(),
@@ -15,6 +15,13 @@ fn disk() -> (TempDir, Disk) {
         sync_folders: || Ok(()),
     };
     (dir, disk)
+}
+
+pub fn block_files(disk: &Disk) -> Vec<PathBuf> {
+    let paths = fs::read_dir(disk.data_dir()).unwrap().map(|entry| entry.unwrap().path());
+    paths
+        .filter(|path| path.file_name().unwrap().to_string_lossy().starts_with("blocks-"))
+        .collect()
 }
 
 fn at(order: u64) -> Position {
@@ -162,7 +169,7 @@ fn a_flipped_byte_in_the_database_is_damage_wherever_it_is() {
 }
 
 #[test]
-fn a_repair_fetches_only_the_blocks_on_the_damaged_page() {
+fn a_repair_fetches_only_the_damaged_block() {
     let [(_own_dir, own), (_peer_dir, peer)] = [disk(), disk()];
     let [_, source] = [&own, &peer].map(|disk| {
         let mut state = disk.open().unwrap().0.state.to_state();
@@ -170,7 +177,7 @@ fn a_repair_fetches_only_the_blocks_on_the_damaged_page() {
         save(&mut state, "label");
         (disk.dir == peer.dir).then(|| state.seal())
     });
-    let (source, path) = (source.unwrap(), own.data_dir().join(DATABASE));
+    let (source, path) = (source.unwrap(), block_files(&own).remove(0));
     let mut file = fs::read(&path).unwrap();
     let middle = file.len() / 2;
     file[middle] ^= 1;
@@ -187,7 +194,7 @@ fn a_repair_fetches_only_the_blocks_on_the_damaged_page() {
             .for_each(|(id, _)| assert!(transfer.accept(id, source.block(&id).unwrap())));
         transfer.step();
     }
-    assert!((2..=4).contains(&fetched), "{fetched} blocks, with the manifest");
+    assert_eq!(fetched, 2, "the block and the manifest");
 }
 
 #[test]

@@ -6,11 +6,12 @@ use troika_wire::codec::{decode_prefix, encode_into};
 use crate::block::{BlockId, Child, Entry, Node, OFFSET_BYTES, TRAILER_BYTES, Totals, Value};
 use crate::cursor::Cursor;
 use crate::run::Run;
-use crate::{Store, filter};
+use crate::{Lifetime, Store, filter};
 
 pub struct Builder<'a> {
     store: &'a Store,
     last_serial: &'a mut u64,
+    lifetime: Lifetime,
     /// The unfinished node of each height.
     levels: Vec<Level>,
     /// Of the keys in the unfinished leaf.
@@ -28,9 +29,9 @@ struct Level {
 }
 
 impl<'a> Builder<'a> {
-    pub fn new(store: &'a Store, last_serial: &'a mut u64) -> Self {
+    pub fn new(store: &'a Store, last_serial: &'a mut u64, lifetime: Lifetime) -> Self {
         let (levels, hashes, blocks, built_bytes) = Default::default();
-        Self { store, last_serial, levels, hashes, blocks, built_bytes }
+        Self { store, last_serial, lifetime, levels, hashes, blocks, built_bytes }
     }
 
     pub fn add_write(&mut self, key: &[u8], value: Option<&Bytes>, replaced_bytes: u32) {
@@ -81,7 +82,7 @@ impl<'a> Builder<'a> {
             if height > 0 && above.is_empty() && level.offsets.len() == 1 {
                 let (root, _): (Child, _) = decode_prefix(&level.records).ok()?;
                 let run = Run::new(root.id, root.totals);
-                self.store.publish(std::mem::take(&mut self.blocks), &run);
+                self.store.publish(std::mem::take(&mut self.blocks), self.lifetime, &run);
                 return Some(run);
             }
             self.finish_node(height);

@@ -18,9 +18,17 @@ pub enum StoreError {
     Unavailable(String),
 }
 
+/// How long a row is expected to stay in use. Rows that are stored together should be deleted together.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Lifetime {
+    /// A merge has made it, so another is likely to replace it.
+    Short,
+    Long,
+}
+
 #[derive(Default)]
 pub struct Commit<'a> {
-    pub written: &'a [(RowId, Bytes)],
+    pub written: &'a [(RowId, Bytes, Lifetime)],
     pub deleted: &'a [RowId],
     pub head: Option<&'a [u8]>,
 }
@@ -37,7 +45,7 @@ pub trait Database: Send + Sync {
     /// Atomic, and durable when it returns.
     fn commit(&self, commit: Commit) -> Result<(), StoreError>;
 
-    /// Returns some unused space to the file system. Returns whether there is more.
+    /// Returns some space of deleted rows to the file system. Returns whether there may be more.
     fn shrink(&self) -> Result<bool, StoreError> {
         Ok(false)
     }
@@ -76,7 +84,7 @@ impl Database for MemoryDatabase {
 
     fn commit(&self, Commit { written, deleted, head }: Commit) -> Result<(), StoreError> {
         let mut contents = lock(&self.0);
-        contents.rows.extend(written.iter().cloned());
+        contents.rows.extend(written.iter().map(|(row, bytes, _)| (*row, bytes.clone())));
         deleted.iter().for_each(|row| _ = contents.rows.remove(row));
         contents.head = head.map(Bytes::copy_from_slice).or(contents.head.take());
         Ok(())

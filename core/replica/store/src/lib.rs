@@ -23,7 +23,7 @@ mod transfer;
 mod tree;
 
 pub use block::{BlockId, RowId};
-pub use database::{Commit, Database, MemoryDatabase, StoreError};
+pub use database::{Commit, Database, Lifetime, MemoryDatabase, StoreError};
 pub use range::{Range, Row};
 pub use recovered::RecoveredState;
 pub use snapshot::{Snapshot, is_of_format_1};

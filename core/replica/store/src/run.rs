@@ -10,7 +10,7 @@ use crate::block::{BlockId, Entry, Node, Reference, Totals};
 use crate::builder::Builder;
 use crate::cursor::Cursor;
 use crate::store::Caching;
-use crate::{Store, filter};
+use crate::{Lifetime, Store, filter};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Run {
@@ -90,7 +90,7 @@ impl Run {
         if cursor.key().is_none_or(|key| end.is_some_and(|end| key >= end)) {
             return Some(self.clone());
         }
-        let mut builder = Builder::new(store, last_serial);
+        let mut builder = Builder::new(store, last_serial, Lifetime::Short);
         builder.take_until(&mut Cursor::new(self, store, Caching::Keep), Some(start));
         if let Some(end) = end {
             cursor.seek(end);
@@ -108,7 +108,7 @@ impl Run {
         last_serial: &mut u64,
     ) -> ([Option<Self>; 2], u64) {
         let [mut old, mut new] = [self, newer].map(|run| Cursor::new(run, store, Caching::Evict));
-        let mut merged = Builder::new(store, last_serial);
+        let mut merged = Builder::new(store, last_serial, Lifetime::Short);
         // Dropped entries take time too. Counting starts at the first change, so a step has one.
         let (mut dropped_bytes, step_bytes) = (0, store.thresholds().merge_step_bytes);
         merged.take_until(&mut old, new.key());
@@ -134,7 +134,7 @@ impl Run {
         merged.take_until(&mut old, None);
         let (older, bytes) = (merged.finish(), merged.built_bytes + dropped_bytes);
 
-        let mut rest = Builder::new(store, last_serial);
+        let mut rest = Builder::new(store, last_serial, Lifetime::Short);
         rest.take_until(&mut new, None);
         let is_draining = older.is_some();
         let newer = rest.finish().map(|run| Self { is_draining, ..run });

@@ -62,7 +62,7 @@ impl Snapshot {
 
     pub(crate) fn decode(encoded: &[u8], store: &Store) -> Option<Self> {
         let manifest: Manifest = decode(encoded).ok()?;
-        manifest.runs().for_each(|run| store.publish(Vec::new(), run));
+        manifest.runs().for_each(|run| store.publish(Vec::new(), crate::Lifetime::Long, run));
         Some(Self::new(manifest, store.clone()))
     }
 

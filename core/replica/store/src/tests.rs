@@ -294,7 +294,12 @@ fn a_scrub_finds_any_damaged_block_and_only_that_one_is_fetched() {
     save(&source, "label");
     for row in rows(&intact) {
         let damaged = intact.copy();
-        damaged.commit(Commit { written: &[(row, "damage".into())], ..Commit::default() }).unwrap();
+        damaged
+            .commit(Commit {
+                written: &[(row, "damage".into(), Lifetime::Long)],
+                ..Commit::default()
+            })
+            .unwrap();
         let (saved, _) = open(&damaged);
         let error = (0..rows(&intact).len()).find_map(|_| saved.store().scrub(1).err());
         assert!(matches!(error, Some(StoreError::Damaged(_))));

@@ -17,8 +17,7 @@ pub struct Thresholds {
 
 impl Thresholds {
     pub const PRODUCTION: Self = Self {
-        // With SQLite's and SQLCipher's overhead, this fills two pages.
-        block_bytes: 8040,
+        block_bytes: 8192,
         inline_value_bytes: 4096,
         memtable_bytes: 2 << 20,
         merge_step_bytes: 512 << 10,

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::block::{Node, Totals};
 use crate::builder::Builder;
 use crate::run::Run;
-use crate::{Store, filter};
+use crate::{Lifetime, Store, filter};
 
 const SIZE_RATIO: u64 = 2;
 /// Runs are also merged once that would free this share of the older ones.
@@ -95,7 +95,7 @@ impl Tree {
 
     /// Turns the memtable into the newest run.
     pub fn seal(&mut self, store: &Store, last_serial: &mut u64) {
-        let mut builder = Builder::new(store, last_serial);
+        let mut builder = Builder::new(store, last_serial, Lifetime::Long);
         for (key, write) in std::mem::take(&mut self.memtable) {
             builder.add_write(&key, write.value.as_ref(), write.replaced_bytes);
         }

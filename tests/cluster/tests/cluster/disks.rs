@@ -21,6 +21,12 @@ fn files(dir: &Path) -> Vec<PathBuf> {
     paths.flat_map(|path| if path.is_dir() { files(&path) } else { vec![path] }).collect()
 }
 
+fn named(dir: &Path, prefix: &str) -> Vec<PathBuf> {
+    let has_prefix =
+        |path: &PathBuf| path.file_name().unwrap().to_string_lossy().starts_with(prefix);
+    files(dir).into_iter().filter(has_prefix).collect()
+}
+
 async fn copy(from: &Path, to: &Path) -> TestResult {
     fs::remove_dir_all(to).ok();
     ensure!(Command::new("cp").arg("-a").arg(from).arg(to).status().await?.success());
@@ -55,10 +61,9 @@ async fn assert_repaired(cluster: &mut Cluster, history: &HistoryRecorder) -> Te
 /// Waits until the victim's database holds at least `bytes`.
 async fn await_saved(cluster: &Cluster, bytes: u64) -> TestResult {
     eventually(async || {
-        ensure!(
-            cluster.file.nodes[VICTIM].dir.join("data/state.db").metadata()?.len() > bytes,
-            "nothing is saved"
-        );
+        let blocks = named(&cluster.file.nodes[VICTIM].dir.join("data"), "blocks-");
+        let sizes = blocks.iter().filter_map(|path| Some(path.metadata().ok()?.len()));
+        ensure!(sizes.sum::<u64>() > bytes, "nothing is saved");
         Ok(())
     })
     .await
@@ -136,13 +141,10 @@ async fn a_node_with_corrupt_files_raises_an_alarm_and_is_repaired_or_refuses_to
     };
     cluster.put(0, "/large", random_bytes(0, 6_000_000)).await?;
 
-    for kind in ["log-", "state.db"] {
+    for kind in ["log-", "state.db", "blocks-"] {
         await_saved(&cluster, 5_000_000).await?;
         cluster.kill(ONLY_VICTIM).await?;
-        files(&dir)
-            .iter()
-            .filter(|path| path.file_name().unwrap().to_string_lossy().starts_with(kind))
-            .for_each(|path| flip(path));
+        named(&dir, kind).iter().for_each(|path| flip(path));
         cluster.restart(ONLY_VICTIM)?;
         // Corruption in the database is detected only when it is read.
         eventually(async || {

@@ -11,8 +11,8 @@ use bytes::Bytes;
 use roaring::RoaringTreemap;
 
 use super::{Caching, Store, lock};
-use crate::block::{BlockId, Node, Reference, RowId, serial_of};
-use crate::{Commit, StoreError};
+use crate::block::{Node, Reference, RowId, serial_of};
+use crate::{Commit, Lifetime, StoreError};
 
 /// A collection begins once the garbage may be this share of the live data.
 const GARBAGE_SHARE: u64 = 8;
@@ -24,6 +24,7 @@ const SWEPT_ROWS_PER_STEP: usize = 16 * 1024;
 const DELETED_ROWS_PER_STEP: usize = 512;
 /// Enough to keep up with the writes.
 const STEPS_PER_WRITE: usize = 8;
+const SHRINK_STEPS_PER_WRITE: usize = 16;
 
 #[derive(Default)]
 pub struct Collector {
@@ -66,13 +67,13 @@ impl Drop for CollectionPause {
 }
 
 impl Collector {
-    pub fn on_written(&mut self, blocks: &[(BlockId, Bytes)]) {
-        let bytes: u64 = blocks.iter().map(|(_, bytes)| bytes.len() as u64).sum();
+    pub fn on_written(&mut self, rows: &[(RowId, Bytes, Lifetime)]) {
+        let bytes: u64 = rows.iter().map(|(_, bytes, _)| bytes.len() as u64).sum();
         self.written_bytes += bytes;
         self.row_bytes = self.row_bytes.map(|row_bytes| row_bytes + bytes);
         if let Some(collection) = &mut self.collection {
             collection.marked_bytes += bytes;
-            collection.marked_serials.extend(blocks.iter().map(|(id, _)| serial_of(id.row())));
+            collection.marked_serials.extend(rows.iter().map(|(row, ..)| serial_of(*row)));
         }
     }
 }
@@ -81,7 +82,7 @@ impl Store {
     /// Does one step of the collection in progress. Returns whether more remain.
     pub fn collect_garbage(&self) -> Result<bool, StoreError> {
         let _writer = lock(&self.0.writer);
-        self.collect()
+        Ok(self.collect()? || self.shrink()?)
     }
 
     pub(super) fn collect_after_write(&self, is_save: bool) -> Result<(), StoreError> {
@@ -91,7 +92,19 @@ impl Store {
                 break;
             }
         }
+        for _ in 0..SHRINK_STEPS_PER_WRITE {
+            if !self.shrink()? {
+                break;
+            }
+        }
         Ok(())
+    }
+
+    fn shrink(&self) -> Result<bool, StoreError> {
+        let may_shrink = lock(&self.0.collector).may_shrink;
+        let has_more = may_shrink && self.with_database(|it| it.shrink())?;
+        lock(&self.0.collector).may_shrink = has_more;
+        Ok(has_more)
     }
 
     fn begin_if_due(&self, is_save: bool) {
@@ -121,14 +134,11 @@ impl Store {
         match &mut collector.collection {
             Some(collection) if !collection.unvisited.is_empty() => self.mark(collection),
             Some(collection) => {
+                collector.may_shrink = true;
                 if !self.sweep(collection)? {
-                    (collector.row_bytes, collector.may_shrink) =
-                        (Some(collection.marked_bytes), true);
+                    collector.row_bytes = Some(collection.marked_bytes);
                     collector.collection = None;
                 }
-            }
-            None if collector.may_shrink => {
-                collector.may_shrink = self.with_database(|it| it.shrink())?
             }
             None => return Ok(false),
         }

@@ -20,7 +20,7 @@ use self::saving::{Head, Writer};
 use crate::block::{BlockId, Node, Reference, RowId};
 use crate::run::Run;
 use crate::snapshot::Manifest;
-use crate::{Database, Snapshot, StoreError, Thresholds};
+use crate::{Database, Lifetime, Snapshot, StoreError, Thresholds};
 
 /// An upload's chunks would push everything else out of the cache.
 const CACHED_BLOCK_BYTES_MAX: usize = 160 * 1024;
@@ -58,6 +58,7 @@ struct Blocks {
 
 struct Unwritten {
     bytes: Bytes,
+    lifetime: Lifetime,
     /// A state transfer needs it, although no run may lead to it through unwritten blocks.
     is_required: bool,
     /// It is in the write in progress, and so is every block below it that is known so far.
@@ -155,14 +156,14 @@ impl Store {
     }
 
     /// Adds a run together with its new blocks, so that these never appear to be unused.
-    pub(crate) fn publish(&self, new: Vec<(BlockId, Bytes)>, run: &Run) {
+    pub(crate) fn publish(&self, new: Vec<(BlockId, Bytes)>, lifetime: Lifetime, run: &Run) {
         let mut blocks = lock(&self.0.blocks);
-        new.into_iter().for_each(|(id, bytes)| _ = blocks.add_unwritten(id, bytes));
+        new.into_iter().for_each(|(id, bytes)| _ = blocks.add_unwritten(id, bytes, lifetime));
         blocks.runs.push((run.reference(), Arc::downgrade(&run.handle)));
     }
 
     pub(crate) fn add_fetched(&self, id: BlockId, bytes: Bytes) {
-        lock(&self.0.blocks).add_unwritten(id, bytes).is_required = true;
+        lock(&self.0.blocks).add_unwritten(id, bytes, Lifetime::Long).is_required = true;
     }
 
     /// Returns whether the store has the block, which it then keeps while collection is paused.
@@ -235,10 +236,10 @@ impl Blocks {
         cached.or_else(|| self.unwritten.get(id).map(|unwritten| unwritten.bytes.clone()))
     }
 
-    fn add_unwritten(&mut self, id: BlockId, bytes: Bytes) -> &mut Unwritten {
+    fn add_unwritten(&mut self, id: BlockId, bytes: Bytes, lifetime: Lifetime) -> &mut Unwritten {
         let unwritten = self.unwritten.entry(id).or_insert_with(|| {
             self.unwritten_bytes += BLOCK_OVERHEAD_BYTES + bytes.len();
-            Unwritten { bytes, is_required: false, is_being_written: false }
+            Unwritten { bytes, lifetime, is_required: false, is_being_written: false }
         });
         // A fetched node may be built here again, with children that the next write must find.
         unwritten.is_being_written = false;

@@ -11,9 +11,9 @@ use super::scrub::ScrubPosition;
 use super::{Blocks, Store, lock};
 use crate::block::{BlockId, Node};
 use crate::snapshot::Manifest;
-use crate::{Commit, Snapshot, StoreError};
+use crate::{Commit, Lifetime, Snapshot, StoreError};
 
-/// Bounds the database's own log.
+/// Bounds the memory and the time of one commit.
 const COMMIT_BYTES: usize = 8 * 1024 * 1024;
 
 /// The store's root record. Committing it completes a save.
@@ -67,20 +67,22 @@ impl Store {
         let mut rest = &new[..];
         loop {
             let mut bytes = 0;
-            let has_room = |(_, block): &&(BlockId, Bytes)| {
+            let has_room = |(_, block, _): &&(BlockId, Bytes, Lifetime)| {
                 bytes += block.len();
                 bytes - block.len() < COMMIT_BYTES
             };
             let part;
             (part, rest) = rest.split_at(rest.iter().take_while(has_room).count());
-            let written = Vec::from_iter(part.iter().map(|(id, bytes)| (id.row(), bytes.clone())));
+            let written = Vec::from_iter(
+                part.iter().map(|(id, bytes, lifetime)| (id.row(), bytes.clone(), *lifetime)),
+            );
             let head = head.filter(|_| rest.is_empty());
             if head.is_some() || !written.is_empty() {
                 let commit = Commit { written: &written, head, ..Commit::default() };
                 self.with_database(|database| database.commit(commit))?;
             }
-            lock(&self.0.collector).on_written(part);
-            for (id, bytes) in part {
+            lock(&self.0.collector).on_written(&written);
+            for (id, bytes, _) in part {
                 let mut blocks = lock(&self.0.blocks);
                 if blocks.unwritten.get(id).is_some_and(|it| it.is_being_written) {
                     blocks.remove_unwritten(id);
@@ -114,9 +116,9 @@ impl Blocks {
         }
     }
 
-    fn begin_write(&mut self) -> Vec<(BlockId, Bytes)> {
+    fn begin_write(&mut self) -> Vec<(BlockId, Bytes, Lifetime)> {
         self.drop_unused();
         self.unwritten.values_mut().for_each(|unwritten| unwritten.is_being_written = true);
-        self.unwritten.iter().map(|(id, unwritten)| (*id, unwritten.bytes.clone())).collect()
+        self.unwritten.iter().map(|(id, it)| (*id, it.bytes.clone(), it.lifetime)).collect()
     }
 }
