@@ -43,8 +43,14 @@ struct Chunks {
 type Uploads = Vec<(Chunks, Deadline)>;
 
 impl Chunks {
-    fn append(&mut self, batch: &mut WriteBatch, purpose: BlobPurpose, chunk: Bytes) -> Result<()> {
-        let index = (self.bytes / CHUNK_BYTES as u64) as u32;
+    fn add(
+        &mut self,
+        batch: &mut WriteBatch,
+        purpose: BlobPurpose,
+        index: Option<u32>,
+        chunk: Bytes,
+    ) -> Result<()> {
+        let index = index.unwrap_or((self.bytes / CHUNK_BYTES as u64) as u32);
         self.bytes += chunk.len() as u64;
         if purpose == BlobPurpose::Page {
             batch.space_usage().used_bytes += chunk.len() as u64;
@@ -75,12 +81,12 @@ pub fn execute(
             let chunk = batch.load_bytes(Key::Chunk(blob, index));
             chunk.map(Response::Chunk).ok_or(ServiceError::Expired)
         }
-        BlobOperation::Stage { purpose, blob, chunk } => {
+        BlobOperation::Stage { purpose, blob, index, chunk } => {
             // Requests to apps need no token. Troxy limits how many of those it stages.
             if purpose == BlobPurpose::Page || caller.credential.is_some() {
                 caller.grant(batch, Access::Write)?;
             }
-            stage(batch, purpose, blob, chunk).map(Response::Staged)
+            stage(batch, purpose, blob, index, chunk).map(Response::Staged)
         }
         // No token is needed: only the Troxy that staged the chunks sends this, and its client's
         // token may have been revoked.
@@ -94,11 +100,12 @@ pub fn stage(
     batch: &mut WriteBatch,
     purpose: BlobPurpose,
     id: Option<BlobId>,
+    index: Option<u32>,
     chunk: Bytes,
 ) -> Result<BlobId> {
     ensure(chunk.len() == CHUNK_BYTES, ServiceError::Malformed)?;
     let mut upload = take_upload(batch, purpose, id)?;
-    upload.append(batch, purpose, chunk)?;
+    upload.add(batch, purpose, index, chunk)?;
     let mut uploads: Uploads = batch.load_or_default(uploads_key(purpose));
     ensure(uploads.len() != UPLOADS_MAX, ServiceError::TooMany(ServiceLimit::Uploads))?;
     uploads.push((upload, Deadline::after(batch, UPLOAD_IDLE_MS)));
@@ -146,7 +153,7 @@ pub fn make_page(batch: &mut WriteBatch, content: Content) -> Result<Page> {
         return Ok(Page { content_type, length, digest, body: PageBody::Inline(tail) });
     }
     let mut chunks = take_upload(batch, BlobPurpose::Page, blob)?;
-    chunks.append(batch, BlobPurpose::Page, tail)?;
+    chunks.add(batch, BlobPurpose::Page, None, tail)?;
     batch.store(Key::Blob(chunks.id), &1u64);
     Ok(Page { content_type, length: chunks.bytes, digest, body: PageBody::Blob(chunks.id) })
 }

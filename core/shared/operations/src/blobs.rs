@@ -19,6 +19,9 @@ pub enum BlobOperation {
     Stage {
         purpose: BlobPurpose,
         blob: Option<BlobId>,
+        /// `None` for the next. Chunks may come in any order, but Troxy must send each once, and
+        /// leave no gap before it uses the blob.
+        index: Option<u32>,
         chunk: Bytes,
     },
     Abandon {

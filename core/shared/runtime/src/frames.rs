@@ -54,7 +54,8 @@ pub async fn read_more(
     if buffer.is_empty() && buffer.try_reclaim(SPARE_BYTES_MAX) {
         *buffer = BytesMut::new();
     }
-    buffer.reserve(READ_BYTES);
+    let missing = announced_bytes(buffer).unwrap_or(0).saturating_sub(buffer.len());
+    buffer.reserve(missing.clamp(READ_BYTES, SPARE_BYTES_MAX));
     ensure!(reader.read_buf(buffer).await? > 0, CLOSED);
     Ok(())
 }

@@ -16,10 +16,13 @@ pub enum DecodeError {
 
 /// Measures the size first, which is cheaper than growing and leaves no spare capacity.
 pub fn encode<T: Serialize + ?Sized>(value: &T) -> Vec<u8> {
-    let length = postcard::serialize_with_flavor(value, Size::default());
-    let mut bytes = Vec::with_capacity(length.unwrap_or(0));
+    let mut bytes = Vec::with_capacity(encoded_len(value));
     encode_into(value, &mut bytes);
     bytes
+}
+
+pub fn encoded_len<T: Serialize + ?Sized>(value: &T) -> usize {
+    postcard::serialize_with_flavor(value, Size::default()).unwrap_or(0)
 }
 
 pub fn encode_into<T: Serialize + ?Sized>(value: &T, bytes: &mut Vec<u8>) {

@@ -13,7 +13,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use troika_store::{Keyspace, Snapshot, State, is_of_format_1};
 use troika_wire::bundle::{Batch, Bundle, BundleContents, BundleHeader, BundleId, BundleVerdict};
-use troika_wire::codec::{decode, encode, encode_into};
+use troika_wire::codec::{decode, encode, encode_into, encoded_len};
 use troika_wire::envelope::{Request, RequestOutcome};
 use troika_wire::epoch::{EpochStart, Position};
 use troika_wire::level::{LEVEL_MIN, Level};
@@ -297,23 +297,21 @@ impl<S: Service> StateMachine<S> {
     }
 
     fn run_requests(&mut self, key: Bytes, requests: &[Request], changes: &mut Changes) -> Bytes {
-        let mut replies = encode(&requests.len());
-        let (mut saved, may_run) = (replies.clone(), self.has_agreed_time());
+        let (mut outcomes, mut saved) =
+            (Vec::with_capacity(requests.len()), encode(&requests.len()));
+        let (mut bytes, may_run) = (saved.len(), self.has_agreed_time());
         for request in requests {
-            let start = replies.len();
-            let runs = may_run && start < BUNDLE_REPLY_BYTES && changes.successor.is_none();
+            let runs = may_run && bytes < BUNDLE_REPLY_BYTES && changes.successor.is_none();
             let (outcome, wrote) = match runs {
                 true => self.run_request(request, changes),
                 false => (RequestOutcome::Retry, false),
             };
-            encode_into(&outcome, &mut replies);
-            match wrote {
-                true => saved.extend_from_slice(&replies[start..]),
-                false => encode_into(&RequestOutcome::Retry, &mut saved),
-            }
+            encode_into(if wrote { &outcome } else { &RequestOutcome::Retry }, &mut saved);
+            bytes += encoded_len(&outcome);
+            outcomes.push(outcome);
         }
         self.state.put_new(SAVED_REPLIES, key, saved.into());
-        replies.into()
+        encode(&outcomes).into()
     }
 
     fn run_request(&mut self, request: &Request, changes: &mut Changes) -> (RequestOutcome, bool) {

@@ -46,7 +46,9 @@ pub fn replay(
         Old::Describe(target) => Operation::Site(SiteOperation::Describe(target)),
         Old::List(target, _) => Operation::Site(SiteOperation::List { target, after: None }),
         Old::CheckWriter => Operation::Auth(AuthOperation::CheckWriter),
-        Old::Stage(blob, chunk) => Operation::Blobs(BlobOperation::Stage { purpose, blob, chunk }),
+        Old::Stage(blob, chunk) => {
+            Operation::Blobs(BlobOperation::Stage { purpose, blob, index: None, chunk })
+        }
         Old::Abandon(blob) => Operation::Blobs(BlobOperation::Abandon { purpose, blob }),
         Old::Write(write) => Operation::Site(SiteOperation::Write(write)),
         Old::DryRun(write, bytes) => Operation::Site(SiteOperation::DryRun(write, bytes)),
@@ -79,7 +81,7 @@ pub fn replay(
         Old::App(OldApp::Mounts) => Operation::App(AppOperation::Mounts),
         Old::App(OldApp::Stage(blob, chunk)) => {
             return WriteBatch::run(transaction, |batch| {
-                Ok(Response::Staged(blobs::stage(batch, purpose, blob, chunk)?).into_reply())
+                Ok(Response::Staged(blobs::stage(batch, purpose, blob, None, chunk)?).into_reply())
             });
         }
         Old::App(OldApp::Call(call)) => Operation::App(AppOperation::Call(call, u64::MAX)),

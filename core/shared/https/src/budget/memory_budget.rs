@@ -202,7 +202,7 @@ impl MemoryBudget {
         self.bytes_max.get() / PARTS
     }
 
-    fn admits(&self, account: &Account, bytes: usize) -> bool {
+    pub(super) fn admits(&self, account: &Account, bytes: usize) -> bool {
         let wanted = account.client_bytes() + bytes;
         let free = (self.part() * ADMITTED_PARTS).saturating_sub(self.used_bytes.get() + bytes);
         wanted <= TIMES_FREE_MAX * free

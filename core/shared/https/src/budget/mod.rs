@@ -44,6 +44,11 @@ pub fn can_allocate(bytes: usize) -> bool {
     task::current().is_none_or(|account| account.budget.ensure_available(&account, bytes))
 }
 
+/// Like [`can_allocate`], for memory that only saves time. It closes no connection.
+pub fn has_spare(bytes: usize) -> bool {
+    task::current().is_none_or(|account| account.budget.admits(&account, bytes))
+}
+
 /// Like [`can_allocate`], but a failure is counted as a refused request.
 pub fn check(bytes: usize) -> Result<(), OutOfMemoryError> {
     match task::current() {

@@ -1,6 +1,9 @@
 //! Orders data that is too long for one operation, chunk by chunk.
 
+use std::pin::pin;
+
 use bytes::Bytes;
+use futures_util::{Stream, TryFutureExt, TryStreamExt};
 use troika_operations::Response;
 use troika_operations::blobs::{BlobId, BlobOperation, BlobPurpose, CHUNK_BYTES, Payload};
 
@@ -9,6 +12,7 @@ use crate::http::{Problem, Result};
 
 /// Leaves room in the operation for a request's headers, or for the cluster config.
 pub const TAIL_BYTES_MAX: usize = CHUNK_BYTES / 2;
+const CHUNKS_IN_FLIGHT_MAX: usize = 8;
 
 /// Abandons its chunks when dropped, so that neither a client that disconnects nor a host that
 /// repeats chunks can exhaust the cluster's upload slots.
@@ -37,14 +41,34 @@ impl StagedBlob {
     }
 
     pub async fn append(&mut self, chunk: Bytes) -> Result<()> {
-        let (client, purpose) = (&self.caller.node.client, self.purpose);
-        let _permit = client.acquire_chunk_permit(chunk.len()).await;
-        let stage = BlobOperation::Stage { purpose, blob: self.blob, chunk };
-        let Response::Staged(blob) = self.caller.order(stage).await? else {
-            return Err(Problem::UNEXPECTED);
-        };
-        self.blob = Some(blob);
+        let _permit = self.caller.node.client.acquire_chunk_permit(chunk.len()).await;
+        self.blob = Some(self.stage(None, chunk).await?);
         Ok(())
+    }
+
+    /// Stages the chunks of a new blob, several at a time. The next chunk is taken only once the last
+    /// has its permit, so the permits bound the memory of all that are in flight.
+    pub async fn fill(&mut self, chunks: impl Stream<Item = Result<Bytes>>) -> Result<()> {
+        let mut chunks = pin!(chunks);
+        let Some(first) = chunks.try_next().await? else { return Ok(()) };
+        self.append(first).await?;
+        let (staged, mut index) = (&*self, 0);
+        let client = &staged.caller.node.client;
+        chunks
+            .and_then(async |chunk| Ok((client.acquire_chunk_permit(chunk.len()).await, chunk)))
+            .try_for_each_concurrent(CHUNKS_IN_FLIGHT_MAX, |(permit, chunk)| {
+                index += 1;
+                staged.stage(Some(index), chunk).map_ok(|_| drop(permit))
+            })
+            .await
+    }
+
+    async fn stage(&self, index: Option<u32>, chunk: Bytes) -> Result<BlobId> {
+        let stage = BlobOperation::Stage { purpose: self.purpose, blob: self.blob, index, chunk };
+        match self.caller.order(stage).await? {
+            Response::Staged(blob) => Ok(blob),
+            _ => Err(Problem::UNEXPECTED),
+        }
     }
 }
 

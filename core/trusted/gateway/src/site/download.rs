@@ -14,6 +14,7 @@ use troika_operations::site::{
 use troika_operations::{Response, ServiceError};
 
 use super::compression::SharedGzipCache;
+use super::read_ahead::read_ahead;
 use crate::http::response::{self, ChunkStream, value, with_text};
 use crate::http::{HttpResponse, Problem, Result};
 use crate::node::Caller;
@@ -211,7 +212,7 @@ fn chunk_stream(context: &RequestContext, served: &ServedPage, range: Range<u64>
         let wanted = start.saturating_sub(offset)..CHUNK.min(end - offset);
         async move { slice(&get_chunk(&caller, blob, length, index).await?, wanted) }
     };
-    stream::iter(start / CHUNK..end.div_ceil(CHUNK)).then(fetch_chunk).boxed_local()
+    read_ahead((start / CHUNK..end.div_ceil(CHUNK)).map(fetch_chunk))
 }
 
 fn slice(bytes: &Bytes, range: Range<u64>) -> Result<Bytes> {

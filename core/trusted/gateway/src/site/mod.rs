@@ -6,6 +6,7 @@ pub mod content_type;
 mod download;
 pub mod listing;
 mod ranges;
+mod read_ahead;
 mod upload;
 
 use troika_operations::site::ResourceChange;

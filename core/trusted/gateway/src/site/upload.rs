@@ -1,6 +1,7 @@
 //! PUT. A long body is staged chunk by chunk, and becomes the page only when all of it is there.
 
 use bytes::{Bytes, BytesMut};
+use futures_util::{TryStreamExt, stream};
 use hyper::body::{Body, Incoming};
 use hyper::{StatusCode, header};
 use troika_operations::blobs::{BlobPurpose, CHUNK_BYTES};
@@ -24,11 +25,13 @@ pub async fn put(context: &RequestContext<'_>, body: &mut Incoming) -> Result<Ht
     let declared = context.head.headers.get(header::CONTENT_TYPE);
     let content_type = content_type::choose(declared, &context.target.path, &buffer)?;
     let mut staged = StagedBlob::new(&context.caller, BlobPurpose::Page);
-    while buffer.len() > CHUNK_BYTES {
-        let chunk = buffer.split_to(CHUNK_BYTES).freeze();
-        digest.add(&chunk);
-        staged.append(chunk).await?;
-        fill(context, &mut buffer, body, CHUNK_BYTES).await?;
+    if buffer.len() > CHUNK_BYTES {
+        let chunks = stream::try_unfold((&mut buffer, body), async |(buffer, body)| {
+            fill(context, buffer, body, CHUNK_BYTES).await?;
+            let chunk = (buffer.len() > CHUNK_BYTES).then(|| buffer.split_to(CHUNK_BYTES).freeze());
+            Ok(chunk.map(|chunk| (chunk, (buffer, body))))
+        });
+        Box::pin(staged.fill(chunks.inspect_ok(|chunk| digest.add(chunk)))).await?;
     }
     digest.add(&buffer);
     let digest = digest.finish();

@@ -269,7 +269,7 @@ fn a_long_put_needs_no_room_in_the_site() {
     let limit =
         SettingsChange { storage_bytes: Some(2 * CHUNK_BYTES as u64), ..Default::default() };
     fixture.send(SettingsOperation::Change(limit));
-    let stage = |purpose, blob, chunk| BlobOperation::Stage { purpose, blob, chunk };
+    let stage = |purpose, blob, chunk| BlobOperation::Stage { purpose, blob, index: None, chunk };
     let for_page = || stage(BlobPurpose::Page, None, vec![0; CHUNK_BYTES].into());
     let of_pages = [(); 3].map(|()| fixture.send(for_page()));
     assert!(matches!(

@@ -37,6 +37,7 @@ impl Fixture {
 
     fn stage(&mut self, blob: Option<BlobId>) -> Response {
         self.send(BlobOperation::Stage {
+            index: None,
             purpose: BlobPurpose::Page,
             blob,
             chunk: vec![7; CHUNK_BYTES].into(),
@@ -143,6 +144,21 @@ fn a_full_site_refuses_only_what_would_add_to_it() {
     assert_eq!(site.put("/a", "x".repeat(600)), Response::Done);
     assert_eq!(site.change("/a", ResourceChange::Delete), Response::Done);
     assert_eq!(site.put("/b", ""), Response::Created);
+}
+
+#[test]
+fn chunks_may_be_staged_in_any_order() {
+    let mut site = Fixture::new();
+    let Response::Staged(blob) = site.stage(None) else { panic!("not staged") };
+    let chunk = |byte: u32| Bytes::from(vec![byte as u8; CHUNK_BYTES]);
+    for index in [3, 1, 2] {
+        let (purpose, chunk) = (BlobPurpose::Page, chunk(index));
+        site.send(BlobOperation::Stage { purpose, blob: Some(blob), index: Some(index), chunk });
+    }
+    let content = Content { blob: Some(blob), ..Content::whole("text/plain", "tail".into()) };
+    assert_eq!(site.change("/big", ResourceChange::Put(content)), Response::Created);
+    let chunks = [0, 1, 2, 3, 4].map(|index| site.send(BlobOperation::GetChunk { blob, index }));
+    assert!(chunks == [chunk(7), chunk(1), chunk(2), chunk(3), "tail".into()].map(Response::Chunk));
 }
 
 #[test]
