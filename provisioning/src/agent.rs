@@ -48,7 +48,13 @@ impl AgentClient {
             let response = exchange(&mut connection, Method::GET, routes::NODE, Vec::new()).await;
             let info = response.and_then(|response| parse::<NodeInfo>(&response));
             let info = info.with_context(|| format!("{url} did not return a node description"))?;
-            ensure!(is_self_signed(&info.evidence), "{url} shows forged evidence");
+            if !is_self_signed(&info.evidence) {
+                let claimed = &info.evidence.identity.release.version;
+                ensure!(claimed != env!("CARGO_PKG_VERSION"), "{url} shows forged evidence");
+                anyhow::bail!(
+                    "{url} claims to run release {claimed:.20?}, whose evidence only that release's `troika` command can verify"
+                );
+            }
             Ok(Self { url: url.to_owned(), info, connection })
         };
         timeout(CONNECT_TIMEOUT, connect).await.with_context(|| format!("{url} does not answer"))?

@@ -184,6 +184,11 @@ fn warnings(cluster: &ClusterStatus, survey: &[anyhow::Result<MemberStatus>]) ->
         for peer in &status.waiting_for {
             if survey.get(peer.index()).is_some_and(Result::is_ok) {
                 all.insert(format!("node {id} does not hear node {peer}; if that node has moved, see `troika cluster addresses`"));
+            } else if status.phase == Phase::Starting {
+                all.insert(format!(
+                    "the data is converted only once node {peer} runs release {}",
+                    status.release.version
+                ));
             } else if status.phase == Phase::ColdStart {
                 all.insert(format!("a cold start waits for node {peer}; if that node is lost, see `troika cluster start-without`"));
             }

@@ -9,9 +9,10 @@ use std::time::Duration;
 use troika_disk::{Disk, DiskOpenError};
 use troika_execution::{Input, Output, PeerMessage, RestartReason, UpgradeMessage};
 use troika_store::{StoreError, is_of_format_1};
-use troika_wire::boundary::{AuthenticatorRequest, AuthenticatorResponse};
+use troika_wire::boundary::{AuthenticatorRequest, AuthenticatorResponse, FromReplica};
 use troika_wire::codec::encode;
 use troika_wire::epoch::MemberKeys;
+use troika_wire::health::Health;
 use troika_wire::log::CertifiedCheckpoint;
 use troika_wire::ordering::{FromOrdering, ProofChecker};
 use troika_wire::stage::{Stage, Time};
@@ -37,6 +38,7 @@ pub struct Conversion {
     import: Option<Import>,
     due: Option<Time>,
     next_report: Time,
+    reported_unheard: Vec<NodeId>,
 }
 
 impl Conversion {
@@ -48,7 +50,7 @@ impl Conversion {
         own: Option<Format1Database>,
     ) -> Self {
         let newest = own.as_ref().and_then(|own| own.saved.clone());
-        let (answers, verifying, import, next_report) = Default::default();
+        let (answers, verifying, import, next_report, reported_unheard) = Default::default();
         Self {
             context,
             member_keys,
@@ -61,6 +63,7 @@ impl Conversion {
             import,
             due: Some(Time::ZERO),
             next_report,
+            reported_unheard,
         }
     }
 
@@ -72,6 +75,11 @@ impl Conversion {
         }
         let unheard =
             Vec::from_iter(self.context.others().filter(|it| !self.answers.contains_key(it)));
+        if unheard != self.reported_unheard {
+            self.reported_unheard.clone_from(&unheard);
+            let health = Health { unheard: unheard.clone(), ..Health::default() };
+            out.output(Output::Troxy(FromReplica::Health(health)));
+        }
         if !unheard.is_empty() {
             if is_report_due {
                 let nodes = Vec::from_iter(unheard.iter().map(NodeId::to_string)).join(", ");

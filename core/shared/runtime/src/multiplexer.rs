@@ -204,7 +204,7 @@ async fn read_preamble(stream: &mut TcpStream) -> anyhow::Result<u8> {
 }
 
 pub(crate) fn log_dropped(address: SocketAddr, error: &anyhow::Error) {
-    throttle::warn(format_args!("dropped a connection from {address}: {error:#}"));
+    throttle::warn(format_args!("dropped a connection from {}: {error:#}", address.ip()));
 }
 
 #[cfg(test)]

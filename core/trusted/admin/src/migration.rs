@@ -24,7 +24,9 @@ impl AdminService {
             }
             Ok(())
         })
-        .await
+        .await?;
+        tracing::info!("the data is migrated");
+        Ok(())
     }
 
     pub async fn complete_restore(&self, pieces: u64, keep_revision: bool) -> Result<()> {

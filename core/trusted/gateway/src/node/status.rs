@@ -68,6 +68,9 @@ fn describe_condition(node: &Node) -> String {
         (Some(error), _) => {
             return format!("This node cannot use its disk: {error}. It keeps trying.");
         }
+        (None, Phase::Starting) if !waiting.is_empty() => {
+            "This node converts its data once all nodes run its release."
+        }
         (None, Phase::Starting) => "This node is reading its files.",
         (None, Phase::Applying) => "This node has restarted, and is asking to be admitted.",
         (None, Phase::ColdStart) => {
