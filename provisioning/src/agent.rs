@@ -51,8 +51,9 @@ impl AgentClient {
             if !is_self_signed(&info.evidence) {
                 let claimed = &info.evidence.identity.release.version;
                 ensure!(claimed != env!("CARGO_PKG_VERSION"), "{url} shows forged evidence");
+                let claimed = format!("{claimed:.20}");
                 anyhow::bail!(
-                    "{url} claims to run release {claimed:.20?}, whose evidence only that release's `troika` command can verify"
+                    "{url} shows evidence that is forged or, as it claims, of release {claimed:?}; only that release's `troika` command can tell"
                 );
             }
             Ok(Self { url: url.to_owned(), info, connection })

@@ -21,6 +21,9 @@ const PAGE_BYTES: u64 = 4096;
 /// Small enough to stay in the processor's cache between encrypting and writing.
 const WRITE_BYTES: usize = 256 * 1024;
 
+/// What a bad sector gives. Reading it again will not help, but a repair will.
+const EIO: i32 = 5;
+
 pub type Salt = [u8; 16];
 
 /// Where a block is in its file. The length includes the tag.
@@ -92,6 +95,9 @@ fn unreadable(error: io::Error) -> StoreError {
     match error.kind() {
         ErrorKind::NotFound | ErrorKind::UnexpectedEof => {
             StoreError::Damaged("a file of blocks is missing or cut short".into())
+        }
+        _ if error.raw_os_error() == Some(EIO) => {
+            StoreError::Damaged(format!("cannot read a block: {error}"))
         }
         _ => unavailable("read a block")(error),
     }

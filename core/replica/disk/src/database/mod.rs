@@ -81,6 +81,9 @@ impl Database for FileDatabase {
             bytes += block.len();
             moved.push((row, block, Lifetime::Long));
         }
+        if moved.is_empty() {
+            return Err(StoreError::Damaged("the index of the blocks contradicts itself".into()));
+        }
         self.commit(Commit { written: &moved, ..Commit::default() }).map(|()| true)
     }
 }

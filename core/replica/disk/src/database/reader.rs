@@ -9,11 +9,14 @@ use troika_store::{RowId, Salvage, StoreError};
 use troika_wire::MacKey;
 
 use super::FileId;
-use crate::block_file::{BlockFile, Extent};
+use crate::block_file::{BlockFile, Extent, Salt};
 use crate::sqlite::{self, to_store_error};
 
 const OPEN_FILES_MAX: usize = 256;
-const SELECT_BLOCK: &str = "SELECT file, start, length FROM blocks WHERE id = ?";
+/// One query, because a commit between two could remove the file.
+const SELECT_PLACE: &str = "SELECT file, salt, start, length FROM blocks JOIN files ON files.id = file WHERE blocks.id = ?";
+
+type Place = (FileId, Salt, Extent);
 
 pub struct Reader {
     pub connection: Connection,
@@ -31,32 +34,38 @@ impl Reader {
     }
 
     pub fn get(&mut self, row: RowId) -> Result<Option<Bytes>, StoreError> {
-        let place = |it: &Row| Ok((it.get(0)?, Extent { offset: it.get(1)?, length: it.get(2)? }));
-        let query = self.connection.prepare_cached(SELECT_BLOCK);
-        let found = query.and_then(|mut query| query.query_row([row], place).optional());
-        let Some((id, extent)) = found.map_err(to_store_error)? else { return Ok(None) };
+        self.find(row).map_err(to_store_error)?.map(|place| self.read(row, place)).transpose()
+    }
+
+    fn find(&self, row: RowId) -> rusqlite::Result<Option<Place>> {
+        let place = |it: &Row| {
+            Ok((it.get(0)?, it.get(1)?, Extent { offset: it.get(2)?, length: it.get(3)? }))
+        };
+        self.connection.prepare_cached(SELECT_PLACE)?.query_row([row], place).optional()
+    }
+
+    fn read(&mut self, row: RowId, (id, salt, extent): Place) -> Result<Bytes, StoreError> {
         if let Some(file) = self.open_files.get_mut(&id) {
-            return file.read(row, extent).map(Some);
+            return file.read(row, extent);
         }
-        let query = self.connection.prepare_cached("SELECT salt FROM files WHERE id = ?");
-        let salt = query.and_then(|mut query| query.query_row([id], |it| it.get(0)));
-        let mut file = BlockFile::open(&self.dir, &self.key, &salt.map_err(to_store_error)?)?;
-        let bytes = file.read(row, extent)?;
+        let mut file = BlockFile::open(&self.dir, &self.key, &salt)?;
+        let bytes = file.read(row, extent);
         self.open_files.insert(id, file);
-        Ok(Some(bytes))
+        bytes
     }
 }
 
 /// SQLCipher rejects every call after it has met a damaged page, so this then connects again.
 pub fn salvage(dir: PathBuf, database: &'static str, key: MacKey) -> Salvage {
-    let is_usable = |reader: &Reader| reader.connection.prepare_cached(SELECT_BLOCK).is_ok();
+    let is_usable = |reader: &Reader| reader.connection.prepare_cached(SELECT_PLACE).is_ok();
     let open = move || Reader::open(&dir, database, &key).ok().filter(is_usable);
     let mut reader = open();
     Box::new(move |row| {
-        reader.as_mut()?.get(row).unwrap_or_else(|_| {
+        let Ok(place) = reader.as_ref()?.find(row) else {
             drop(reader.take());
             reader = open();
-            None
-        })
+            return None;
+        };
+        reader.as_mut()?.read(row, place?).ok()
     })
 }

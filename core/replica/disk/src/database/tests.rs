@@ -150,10 +150,31 @@ fn a_changed_short_or_missing_file_is_damage() {
 }
 
 #[test]
-fn after_a_rollback_the_same_row_is_encrypted_under_another_key() {
-    let [one, other] = [disk(), disk()].map(|(_dir, disk)| {
-        open(&disk).commit(Commit { written: &[row(1, 100)], ..Commit::default() }).unwrap();
-        fs::read(&block_files(&disk)[0]).unwrap()
+fn after_a_rollback_the_same_row_is_encrypted_differently() {
+    let (_dir, disk) = disk();
+    let write = |id| {
+        open(&disk).commit(Commit { written: &[row(id, 100)], ..Commit::default() }).unwrap();
+    };
+    write(1);
+    let [first] = &block_files(&disk)[..] else { panic!("not one file") };
+    let before =
+        [first.clone(), disk.data_dir().join(disk.database)].map(|it| (fs::read(&it).unwrap(), it));
+    let [one, other] = [(); 2].map(|()| {
+        before.iter().for_each(|(bytes, path)| fs::write(path, bytes).unwrap());
+        write(2);
+        assert_eq!(fs::read(first).unwrap(), before[0].0);
+        let second = Vec::from_iter(block_files(&disk).into_iter().filter(|path| path != first));
+        assert_eq!(second.len(), 1);
+        fs::read(&second[0]).unwrap()
     });
     assert_ne!(one[..100], other[..100]);
+}
+
+#[test]
+fn an_index_that_counts_rows_which_it_lacks_is_damage() {
+    let (_dir, disk) = disk();
+    let database = open(&disk);
+    let stale = "INSERT INTO files VALUES (1, zeroblob(16), 16000000, 1)";
+    lock(&database.writer).connection.execute_batch(stale).unwrap();
+    assert!(matches!(database.shrink(), Err(StoreError::Damaged(_))));
 }

@@ -24,7 +24,8 @@ const SWEPT_ROWS_PER_STEP: usize = 16 * 1024;
 const DELETED_ROWS_PER_STEP: usize = 512;
 /// Enough to keep up with the writes.
 const STEPS_PER_WRITE: usize = 8;
-const SHRINK_STEPS_PER_WRITE: usize = 16;
+/// A step of shrinking frees at least this much, so one is due for as many written bytes.
+const SHRINK_STEP_BYTES: u64 = 1 << 20;
 
 #[derive(Default)]
 pub struct Collector {
@@ -36,6 +37,7 @@ pub struct Collector {
     pauses: usize,
     collection: Option<Collection>,
     may_shrink: bool,
+    last_write_bytes: u64,
 }
 
 #[derive(Default)]
@@ -70,6 +72,7 @@ impl Collector {
     pub fn on_written(&mut self, rows: &[(RowId, Bytes, Lifetime)]) {
         let bytes: u64 = rows.iter().map(|(_, bytes, _)| bytes.len() as u64).sum();
         self.written_bytes += bytes;
+        self.last_write_bytes += bytes;
         self.row_bytes = self.row_bytes.map(|row_bytes| row_bytes + bytes);
         if let Some(collection) = &mut self.collection {
             collection.marked_bytes += bytes;
@@ -92,7 +95,8 @@ impl Store {
                 break;
             }
         }
-        for _ in 0..SHRINK_STEPS_PER_WRITE {
+        let written_bytes = std::mem::take(&mut lock(&self.0.collector).last_write_bytes);
+        for _ in 0..written_bytes / SHRINK_STEP_BYTES {
             if !self.shrink()? {
                 break;
             }

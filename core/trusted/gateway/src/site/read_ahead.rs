@@ -1,38 +1,111 @@
 //! Fetches a download's next chunks early, while its client keeps up and memory is spare.
 
 use std::collections::VecDeque;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::{StreamExt, stream};
+use futures_util::{FutureExt, StreamExt, stream};
+use tokio::task::JoinHandle;
+use tokio::time::Instant;
 use troika_https::budget;
 use troika_operations::blobs::CHUNK_BYTES;
 
 use crate::http::response::ChunkStream;
 use crate::http::{Problem, Result};
 
-const CHUNKS_AHEAD: usize = 8;
+/// Chunks that start together share a batch. At most two such groups are ahead of the client.
+const GROUP_CHUNKS: usize = 4;
+const SPARE_BYTES_MIN: usize = 8 * GROUP_CHUNKS * CHUNK_BYTES;
 /// A client that needs longer for a chunk gains little, and would hold the memory for long.
-const FAST_CLIENT_WAIT: Duration = Duration::from_millis(10);
+const FAST_CLIENT_WAIT: Duration = Duration::from_millis(20);
+/// Buffers take the first chunks at once, even if the client reads nothing.
+const FAST_CHUNKS_MIN: u32 = 4;
+
+struct ReadAhead<Fetches> {
+    fetches: Fetches,
+    started: VecDeque<JoinHandle<Option<Result<Bytes>>>>,
+    handed_over: Option<Instant>,
+    /// How many chunks in a row the client has taken quickly.
+    fast_chunks: u32,
+}
 
 pub fn read_ahead<Fetch: Future<Output = Result<Bytes>> + 'static>(
     fetches: impl Iterator<Item = Fetch> + 'static,
 ) -> ChunkStream {
-    let start = (fetches, VecDeque::new(), None::<Instant>);
-    let chunks = stream::unfold(start, async |(mut fetches, mut started, handed_over)| {
-        // Those that start together share a batch.
-        if started.len() <= CHUNKS_AHEAD / 2
-            && handed_over.is_some_and(|time| time.elapsed() < FAST_CLIENT_WAIT)
-            && budget::has_spare(4 * CHUNKS_AHEAD * CHUNK_BYTES)
+    let start = ReadAhead { fetches, started: VecDeque::new(), handed_over: None, fast_chunks: 0 };
+    stream::unfold(start, async |mut state| Some((state.next().await?, state))).boxed_local()
+}
+
+impl<Fetches: Iterator<Item: Future<Output = Result<Bytes>> + 'static>> ReadAhead<Fetches> {
+    async fn next(&mut self) -> Option<Result<Bytes>> {
+        let was_fast = self.handed_over.is_some_and(|time| time.elapsed() < FAST_CLIENT_WAIT);
+        self.fast_chunks = if was_fast { self.fast_chunks + 1 } else { 0 };
+        if self.fast_chunks >= FAST_CHUNKS_MIN
+            && self.started.len() <= GROUP_CHUNKS
+            && budget::has_spare(SPARE_BYTES_MIN)
         {
-            // In tasks, so that none keeps its permit while the client does not read.
-            started.extend(fetches.by_ref().take(CHUNKS_AHEAD / 2).map(budget::spawn));
+            for fetch in self.fetches.by_ref().take(GROUP_CHUNKS) {
+                let reserved = budget::reserve(CHUNK_BYTES);
+                // In a task, so that it does not keep its permit while the client does not read.
+                self.started.push_back(budget::spawn(fetch.inspect(|_| drop(reserved))));
+            }
         }
-        let chunk = match started.pop_front() {
+        let chunk = match self.started.front_mut() {
             Some(task) => task.await.ok().flatten().unwrap_or(Err(Problem::UNEXPECTED)),
-            None => fetches.next()?.await,
+            None => self.fetches.next()?.await,
         };
-        Some((chunk, (fetches, started, Some(Instant::now()))))
-    });
-    chunks.boxed_local()
+        self.started.pop_front();
+        self.handed_over = Some(Instant::now());
+        Some(chunk)
+    }
+}
+
+impl<Fetches> Drop for ReadAhead<Fetches> {
+    fn drop(&mut self) {
+        self.started.iter().for_each(JoinHandle::abort);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+    use std::rc::Rc;
+
+    use tokio::task::LocalSet;
+    use tokio::time::sleep;
+
+    use super::*;
+
+    const FETCH_TIME: Duration = Duration::from_secs(1);
+
+    /// Takes 21 chunks and leaves. Returns how long that took, and how many chunks were fetched.
+    async fn download(wait: Duration) -> (Duration, u8) {
+        let (fetched, start) = (Rc::new(Cell::new(0)), Instant::now());
+        let counter = fetched.clone();
+        let mut chunks = read_ahead((0..100).map(move |index| {
+            let counter = counter.clone();
+            sleep(Duration::ZERO).then(|()| sleep(FETCH_TIME)).map(move |()| {
+                counter.update(|count| count + 1);
+                Ok(vec![index].into())
+            })
+        }));
+        for index in 0..21 {
+            sleep(wait).await;
+            assert_eq!(chunks.next().await.unwrap().ok().unwrap()[..], [index]);
+        }
+        let elapsed = start.elapsed();
+        drop(chunks);
+        let when_dropped = fetched.get();
+        sleep(10 * FETCH_TIME).await;
+        assert_eq!(fetched.get(), when_dropped);
+        (elapsed, when_dropped)
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn it_reads_ahead_only_for_a_fast_client_and_stops_when_that_leaves() {
+        let both = async { (download(Duration::from_millis(1)).await, download(FETCH_TIME).await) };
+        let ((fast_time, fast_fetched), (_, slow_fetched)) = LocalSet::new().run_until(both).await;
+        assert!(fast_time < 10 * FETCH_TIME && fast_fetched <= 21 + 8);
+        assert_eq!(slow_fetched, 21);
+    }
 }
