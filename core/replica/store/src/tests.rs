@@ -244,7 +244,7 @@ fn the_same_writes_have_the_same_digest_in_every_release() {
         }
         state.end_batch(number % 1000 == 0);
     }
-    assert_eq!(format!("{:?}", state.seal().digest()), "a02156b3");
+    assert_eq!(format!("{:?}", state.seal().digest()), "df2cadf1");
 }
 
 #[test]

@@ -8,7 +8,7 @@ use serde_json::json;
 use troika_api::StorageStatus;
 use troika_cluster_tests::{Cluster, eventually};
 
-use crate::{TestResult, preload, random_bytes};
+use crate::{TestResult, preload, random_bytes, request_head, send_raw};
 
 const MIB: u64 = 1 << 20;
 const PAGE_BYTES: usize = 200_000;
@@ -42,6 +42,16 @@ async fn small_disks_refuse_writes_but_serve_reads_and_deletions() -> TestResult
         storage.quota_bytes.is_some_and(|quota| quota.abs_diff(16 * MIB) < MIB)
     })
     .await?;
+
+    // Without a Content-Length, the quota is reached while several chunks are in flight.
+    let page = random_bytes(0, 24 << 20);
+    let head = request_head(&cluster, "PUT /long", "Transfer-Encoding: chunked\r\n")
+        + &format!("{:x}\r\n", page.len());
+    let answer =
+        send_raw(&cluster, 0, &[head.as_bytes(), &page, b"\r\n0\r\n\r\n"].concat()).await?;
+    assert!(answer.starts_with("HTTP/1.1 507"), "{answer}");
+    assert_eq!(cluster.get(1, "/long").await?.status(), StatusCode::NOT_FOUND);
+    await_storage(&cluster, |storage| storage.stored_bytes.is_some_and(|it| it < MIB)).await?;
 
     let (mut connection, mut pages) = (cluster.connect(1).await?, 0);
     let refusal = loop {

@@ -1,12 +1,11 @@
 //! Fetches a download's next chunks early, while its client keeps up and memory is spare.
 
 use std::collections::VecDeque;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt, stream};
 use tokio::task::JoinHandle;
-use tokio::time::Instant;
 use troika_https::budget;
 use troika_operations::blobs::CHUNK_BYTES;
 
@@ -71,41 +70,44 @@ mod tests {
     use std::cell::Cell;
     use std::rc::Rc;
 
-    use tokio::task::LocalSet;
+    use tokio::task::{LocalSet, yield_now};
     use tokio::time::sleep;
 
     use super::*;
 
-    const FETCH_TIME: Duration = Duration::from_secs(1);
-
-    /// Takes 21 chunks and leaves. Returns how long that took, and how many chunks were fetched.
-    async fn download(wait: Duration) -> (Duration, u8) {
-        let (fetched, start) = (Rc::new(Cell::new(0)), Instant::now());
-        let counter = fetched.clone();
-        let mut chunks = read_ahead((0..100).map(move |index| {
-            let counter = counter.clone();
-            sleep(Duration::ZERO).then(|()| sleep(FETCH_TIME)).map(move |()| {
-                counter.update(|count| count + 1);
+    /// Takes chunks until some are being fetched ahead, and leaves. Returns whether that happened.
+    async fn reads_ahead(chunks_max: u8, wait: impl AsyncFn()) -> bool {
+        let (begun, fetched) = (Rc::new(Cell::new(0)), Rc::new(Cell::new(0)));
+        let counters = (begun.clone(), fetched.clone());
+        let mut chunks = read_ahead((0..=u8::MAX).map(move |index| {
+            counters.0.update(|count| count + 1);
+            let fetched = counters.1.clone();
+            sleep(Duration::from_millis(1)).map(move |()| {
+                fetched.update(|count| count + 1);
                 Ok(vec![index].into())
             })
         }));
-        for index in 0..21 {
-            sleep(wait).await;
+        for index in 0..chunks_max {
+            wait().await;
             assert_eq!(chunks.next().await.unwrap().ok().unwrap()[..], [index]);
+            assert!(begun.get() <= usize::from(index) + 2 * GROUP_CHUNKS);
+            let when_dropped: usize = fetched.get();
+            if begun.get() > when_dropped {
+                drop(chunks);
+                sleep(Duration::from_millis(10)).await;
+                assert_eq!(fetched.get(), when_dropped);
+                return true;
+            }
         }
-        let elapsed = start.elapsed();
-        drop(chunks);
-        let when_dropped = fetched.get();
-        sleep(10 * FETCH_TIME).await;
-        assert_eq!(fetched.get(), when_dropped);
-        (elapsed, when_dropped)
+        false
     }
 
-    #[tokio::test(start_paused = true)]
+    #[tokio::test]
     async fn it_reads_ahead_only_for_a_fast_client_and_stops_when_that_leaves() {
-        let both = async { (download(Duration::from_millis(1)).await, download(FETCH_TIME).await) };
-        let ((fast_time, fast_fetched), (_, slow_fetched)) = LocalSet::new().run_until(both).await;
-        assert!(fast_time < 10 * FETCH_TIME && fast_fetched <= 21 + 8);
-        assert_eq!(slow_fetched, 21);
+        let test = async {
+            assert!(reads_ahead(200, yield_now).await);
+            assert!(!reads_ahead(10, || sleep(FAST_CLIENT_WAIT)).await);
+        };
+        LocalSet::new().run_until(test).await;
     }
 }
