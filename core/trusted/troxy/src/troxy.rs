@@ -14,7 +14,7 @@ use troika_wire::epoch::{
 use troika_wire::limits::{BATCH_BYTES_MAX, BUNDLE_WINDOW, OPERATION_BYTES_MAX};
 use troika_wire::receipt::{Receipt, WrittenKeys};
 use troika_wire::stage::{Stage, Time};
-use troika_wire::{Digest, MacKey, NodeId, ReplicaContext};
+use troika_wire::{Digest, MacKey, NodeId, OrderNumber, ReplicaContext};
 
 use crate::fast_reads::FastReads;
 use crate::in_flight::{InFlightBundle, PendingRequest, ReplyVote, VoteResult};
@@ -51,6 +51,9 @@ pub struct Troxy {
     announced_clock: UnixMs,
     /// The sequence number of the last clock reading.
     last_reading: Option<u64>,
+    /// The next reading is sent as soon as a quorum has executed this batch. A fast replica's
+    /// background work would otherwise queue up at the others, ahead of the clients' requests.
+    next_reading_after: Option<OrderNumber>,
     bundle_tags: BundleTags,
     receipt_macs: NodeMacs<Digest>,
     status: ReplicaStatus,
@@ -90,6 +93,7 @@ impl Troxy {
             clock: 0,
             announced_clock: 0,
             last_reading: None,
+            next_reading_after: None,
             bundle_tags: BundleTags::new(cluster_key, context.protocol),
             receipt_macs: keys::receipt_macs(cluster_key),
             status: ReplicaStatus { ordering, executed: 0, last_write: 0 },
@@ -198,6 +202,7 @@ impl Troxy {
     }
 
     fn announce_clock(&mut self, out: &mut Out) {
+        self.next_reading_after = None;
         if self.context.is_member() && self.announced_clock > 0 {
             self.announce(&BundleContents::Clock(self.announced_clock), out);
         }
@@ -261,7 +266,7 @@ impl Troxy {
             FromReplica::DiskError(error) => out.output(Output::DiskError(error)),
             FromReplica::RequestClockReading(after) => {
                 if self.last_reading == Some(after) {
-                    self.announce_clock(out);
+                    self.next_reading_after = Some(self.status.executed);
                 }
             }
             FromReplica::RequestAdmission(request) => {
@@ -527,6 +532,9 @@ impl Stage for Troxy {
             self.sweep(now, out);
         }
         self.send_bundles(now, out);
+        if self.next_reading_after.is_some_and(|order| order <= self.fast_reads.last_voted()) {
+            self.announce_clock(out);
+        }
         if self.published.replace(self.status) != Some(self.status) {
             out.output(Output::ReplicaStatus(self.status));
         }
@@ -538,5 +546,46 @@ impl Stage for Troxy {
 
     fn retained(&self) -> usize {
         self.waiting.len() + self.in_flight.len() + self.fast_reads.waiting()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use troika_wire::{Incarnation, Protocol, Settings};
+
+    use super::*;
+
+    #[test]
+    fn background_work_advances_no_faster_than_a_quorum() {
+        let member_keys =
+            MemberKeys::new(Protocol::Hybster, Digest::default(), &[[0; 32]; 3]).unwrap();
+        let (me, incarnation) = (NodeId(0), Incarnation([1; 16]));
+        let mut context = ReplicaContext::new(me, incarnation, &member_keys, Settings::default());
+        context.members = context.members.admitting(me, incarnation, 1, context.members.base());
+        let (key, node_key) = (MacKey::new(&[2; 32]), NodeKey::from_seed(&[3; 32]));
+        let mut troxy = Troxy::new(&context, &member_keys, &key, node_key);
+        troxy.fast_reads.enter(Time::ZERO, &context.members);
+        let readings_sent = |troxy: &mut Troxy| {
+            troxy.end_turn(Time::ZERO, &mut Out::default());
+            troxy.next_sequence
+        };
+
+        let (out, written) = (&mut Out::default(), WrittenKeys::Keys(Vec::new()));
+        let receipt = Receipt {
+            epoch: 1,
+            order: 1,
+            replies: Vec::new(),
+            written,
+            previous: Digest::default(),
+        };
+        let executed = FromReplica::Executed { receipt: receipt.clone(), own_replies: Vec::new() };
+        troxy.handle_input(Time::ZERO, Input::Clock(1000), out);
+        troxy.handle_replica(Time::ZERO, executed, out);
+        troxy.handle_replica(Time::ZERO, FromReplica::RequestClockReading(0), out);
+        assert_eq!(readings_sent(&mut troxy), 1);
+
+        let mac = troxy.receipt_macs.tag(NodeId(1), &receipt.digest());
+        troxy.handle_peer(Time::ZERO, NodeId(1), PeerMessage::Receipt(receipt, mac), out);
+        assert_eq!([readings_sent(&mut troxy), readings_sent(&mut troxy)], [2, 2]);
     }
 }

@@ -118,6 +118,11 @@ impl FastReads {
         });
     }
 
+    /// The last batch of this epoch for which a quorum's receipts agree.
+    pub fn last_voted(&self) -> OrderNumber {
+        self.history.applied().order
+    }
+
     pub fn is_unchanged_since(&self, keys: &[KeyRange], since: Position) -> bool {
         self.history.is_unchanged_since(keys, since)
     }
