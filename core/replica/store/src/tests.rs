@@ -160,6 +160,9 @@ fn run(state: &mut State, steps: &[Step], may_write: bool) -> BTreeMap<Bytes, Mo
         (contents(state), state.count(KEYS, &[], None)),
         (model.clone(), model.len() as u64)
     );
+    let mut all = state.range(KEYS, &[], None);
+    let lent = std::iter::from_fn(|| all.next_with(|key, value| (key.to_vec(), value.to_vec())));
+    assert!(lent.eq(model.iter().map(|(key, value)| (key.to_vec(), value.to_vec()))));
     let kept = state.retained(0, KEYS, &[]).flat_map(|(_, rows)| rows);
     assert_eq!(kept.map(|row| (row.key.clone(), row.value())).collect::<Model>(), retained);
     assert_eq!(state.store().failure(), None);
@@ -236,6 +239,7 @@ proptest! {
 #[test]
 fn the_same_writes_have_the_same_digest_in_every_release() {
     let mut state = State::in_memory(Thresholds::PRODUCTION).unwrap();
+    let mut digests = Vec::new();
     for number in 0..60_000u32 {
         let key = Bytes::from((number * 7919 % 20_000).to_string());
         match number % 5 {
@@ -243,8 +247,11 @@ fn the_same_writes_have_the_same_digest_in_every_release() {
             _ => state.put(KEYS, key, vec![1; if number % 999 == 0 { 5000 } else { 200 }].into()),
         }
         state.end_batch(number % 1000 == 0);
+        // Merges run just after a seal, and their pace counts too.
+        digests.extend((state.unsealed_bytes() < 2000).then(|| state.snapshot().digest()));
     }
-    assert_eq!(format!("{:?}", state.seal().digest()), "df2cadf1");
+    digests.push(state.seal().digest());
+    assert_eq!(format!("{:?}", troika_wire::Digest::of("states", &digests)), "6264ea70");
 }
 
 #[test]

@@ -18,7 +18,7 @@ const SIZE_RATIO: u64 = 2;
 /// Runs are also merged once that would free this share of the older ones.
 const OBSOLETE_SHARE: u64 = 4;
 /// A batch uses this share of the credit, which spreads a merge over many batches.
-const CREDIT_SHARE: u64 = 8;
+const CREDIT_SHARE: u64 = 32;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Tree {
