@@ -31,7 +31,7 @@ use crate::{blobs, ensure};
 
 type Result<T, E = KvError> = std::result::Result<T, E>;
 
-/// The request must wait for a large deletion to be logged. Troxy treats that like a lock.
+/// The request must wait until a large deletion is in the history. Troxy treats that like a lock.
 const BLOCKED: KvError = KvError::Locked(TxnAge::MAX);
 
 /// `age` is set on a retry: it is the age that was returned when the request last hit a lock.
@@ -111,21 +111,21 @@ fn execute_operation(
 ) -> Result<KvOutcome> {
     Ok(match operation {
         KvOperation::Summarize => KvOutcome::Summary(summarize(mvcc)),
-        KvOperation::Run(program) => program::run(mvcc, permissions, program)?,
+        KvOperation::Run(program) => KvOutcome::Ran(program::run(mvcc, permissions, program)?),
         KvOperation::RunStaged(staged) => {
             let program = blobs::read_value(&mut mvcc.batch, &staged)?;
-            program::run(mvcc, permissions, program)?
+            KvOutcome::Ran(program::run(mvcc, permissions, program)?)
         }
-        KvOperation::Etcd(protobuf) => program::run(mvcc, permissions, etcd::compile(protobuf)?)?,
+        KvOperation::Etcd(protobuf) => etcd::run(mvcc, permissions, protobuf)?,
         KvOperation::EtcdStaged(staged) => {
             let protobuf = blobs::read_value(&mut mvcc.batch, &staged)?;
-            program::run(mvcc, permissions, etcd::compile(protobuf)?)?
+            etcd::run(mvcc, permissions, protobuf)?
+        }
+        KvOperation::EtcdScan(protobuf, rest) => {
+            KvOutcome::Scanned(etcd::resume_range(mvcc, permissions, protobuf, rest)?)
         }
         KvOperation::Scan(Scan { keys, rest }) => {
-            permissions.require(Access::Read, &keys)?;
-            let oldest = mvcc.head.oldest_revision;
-            ensure(rest.at.revision >= oldest, KvError::Compacted(oldest))?;
-            KvOutcome::Scanned(scan::scan(mvcc, &keys, rest, &mut { scan::REPLY_BUDGET }))
+            KvOutcome::Scanned(scan::resume(mvcc, permissions, &keys, rest)?)
         }
         KvOperation::Watch(watch) => {
             permissions.require(Access::Read, &watch.keys)?;

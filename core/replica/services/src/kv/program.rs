@@ -6,19 +6,19 @@ use std::cell::Cell;
 use bytes::Bytes;
 use troika_operations::auth::Access;
 use troika_operations::kv::{
-    Comparison, HistoryPosition, KEY_BYTES_MAX, KeySelector, KvAction, KvError, KvOutcome,
-    KvProgram, KvStep, KvStepResult, Operand, RangeResult, ReadOptions, Relation, ScanCursor,
+    Comparison, HistoryPosition, KEY_BYTES_MAX, KeySelector, KvAction, KvError, KvProgram, KvStep,
+    KvStepResult, Operand, RangeResult, ReadOptions, Relation, ScanCursor,
 };
+use troika_wire::codec::decode;
 
 use super::deletions::{LEVEL_3_COST_MAX, Target};
 use super::leases;
 use super::mvcc::{KeyVersion, MvccStore};
 use super::permissions::KeyPermissions;
 use super::scan::{REPLY_BUDGET, scan};
-use super::versions::Versions;
 use super::{Result, check_quota, compaction};
 use crate::ensure;
-use crate::storage::Key;
+use crate::storage::{Key, KeySpan};
 
 struct Interpreter<'a, 'batch, 'state> {
     mvcc: &'a mut MvccStore<'batch, 'state>,
@@ -32,7 +32,7 @@ pub fn run(
     mvcc: &mut MvccStore,
     permissions: &KeyPermissions,
     program: KvProgram,
-) -> Result<KvOutcome> {
+) -> Result<Vec<KvStepResult>> {
     program.iter().try_for_each(|step| authorize(permissions, &step.action))?;
     if let [KvStep { action: KvAction::Read { keys, revision, .. }, .. }] = &program[..] {
         // Any write can make a future revision readable.
@@ -48,7 +48,7 @@ pub fn run(
     if mvcc.head != mvcc.stored_head && may_put {
         check_quota(mvcc)?;
     }
-    Ok(KvOutcome::Ran(results))
+    Ok(results)
 }
 
 /// Branches that are not taken are checked too, so that an error reveals nothing about the data.
@@ -130,20 +130,25 @@ impl Interpreter<'_, '_, '_> {
         let (mvcc, keys, mut is_empty) = (&*self.mvcc, &comparison.keys, true);
         let is_of_values = matches!(comparison.operand, Operand::Value(_));
         self.check_budget(0)?;
-        for key in Versions::new(mvcc, keys, mvcc.next_position) {
-            let version = key.version(mvcc);
-            let value =
-                version.filter(|_| is_of_values).map(|it| mvcc.value(&it)).unwrap_or_default();
-            // The keys of a large deletion take time too, but only until they are logged.
-            self.check_budget(128 + key.key.len() + value.len())
+        let mut test = |key: &[u8], latest: Option<KeyVersion>| {
+            let version = latest.filter(|latest| mvcc.deletion_of(key, latest).is_none());
+            let value = version.filter(|_| is_of_values).map(|it| mvcc.value(&it));
+            let value = value.as_deref().unwrap_or_default();
+            // The keys of a large deletion take time too, but only until they are in the history.
+            self.check_budget(128 + key.len() + value.len())
                 .or_else(|error| mvcc.check_settled(&Target::Keys(keys.clone())).and(Err(error)))?;
-            let Some(version) = version else { continue };
-            if !holds_for(comparison, &version, &value) {
-                return Ok(false);
-            }
-            is_empty = false;
-        }
-        Ok(!is_empty || (!is_of_values && holds_for(comparison, &KeyVersion::default(), &[])))
+            is_empty &= version.is_none();
+            Ok(version.is_none_or(|version| holds_for(comparison, &version, value)))
+        };
+        let outcome = if let KeySelector::One(key) = keys {
+            test(key, mvcc.latest(key))
+        } else {
+            let mut rows = mvcc.batch.range(&KeySpan::of(keys, |key| Key::Latest(key)));
+            let next = || rows.next_with(|key, stored| test(key, decode(stored).ok()));
+            std::iter::from_fn(next).find(|outcome| *outcome != Ok(true)).unwrap_or(Ok(true))
+        };
+        Ok(outcome?
+            && (!is_empty || (!is_of_values && holds_for(comparison, &KeyVersion::default(), &[]))))
     }
 
     fn check_put(&mut self, action: &KvAction) -> Result<()> {

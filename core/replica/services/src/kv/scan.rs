@@ -1,9 +1,15 @@
 //! Reads a range at a fixed revision, in pages of bounded size.
 
-use troika_operations::kv::{HistoryPosition, KeySelector, RangeResult, ScanCursor, key_after};
+use troika_operations::auth::Access;
+use troika_operations::kv::{
+    HistoryPosition, KeySelector, KvError, RangeResult, ScanCursor, key_after,
+};
 
+use super::Result;
 use super::mvcc::MvccStore;
+use super::permissions::KeyPermissions;
 use super::versions::Versions;
+use crate::ensure;
 use crate::storage::{Key, KeySpan};
 
 /// The cost limit of one reply, in bytes. The last item may exceed it.
@@ -12,6 +18,19 @@ const VISIT_COST: usize = 16;
 /// A count at an earlier revision undoes up to this many changes. Beyond that it visits the keys.
 const UNDONE_CHANGES_MAX: u64 = 100_000;
 const UNDOING_WORK_MAX: u64 = 1 << 25;
+
+/// Continues a read where a reply stopped.
+pub(super) fn resume(
+    mvcc: &MvccStore,
+    permissions: &KeyPermissions,
+    keys: &KeySelector,
+    rest: ScanCursor,
+) -> Result<RangeResult> {
+    permissions.require(Access::Read, keys)?;
+    let oldest = mvcc.head.oldest_revision;
+    ensure(rest.at.revision >= oldest, KvError::Compacted(oldest))?;
+    Ok(scan(mvcc, keys, rest, &mut { REPLY_BUDGET }))
+}
 
 pub fn scan(
     mvcc: &MvccStore,

@@ -129,6 +129,10 @@ impl KeySelector {
         joins
     }
 
+    pub fn scan(&self, rest: ScanCursor) -> KvOperation {
+        KvOperation::Scan(Scan { keys: self.clone(), rest })
+    }
+
     pub fn size_bytes(&self) -> usize {
         self.start().len() + if let Self::Between(_, end) = self { end.len() } else { 0 }
     }
@@ -164,4 +168,6 @@ pub enum KvOperation {
     /// etcd's `RequestOp` in protobuf. The replicas validate it, and run it as a program.
     Etcd(Bytes),
     EtcdStaged(StagedValue),
+    /// Continues etcd's `RangeRequest`, in protobuf, where a reply stopped.
+    EtcdScan(Bytes, ScanCursor),
 }

@@ -9,7 +9,7 @@ use troika_https::budget;
 use troika_operations::blobs::StagedValue;
 use troika_operations::kv::{
     KeySelector, KeyValue, KvError, KvOperation, KvOutcome, KvResponse, KvSummary, RangeResult,
-    Revision, Scan,
+    Revision, ScanCursor,
 };
 use troika_operations::txn::TxnAge;
 use troika_operations::{ClientOperation, Response};
@@ -62,8 +62,8 @@ impl Caller {
     /// keys.
     pub async fn scan_rest(
         &self,
-        keys: &KeySelector,
         mut found: RangeResult,
+        continuation: impl Fn(ScanCursor) -> KvOperation,
         mut on_items: impl FnMut(Vec<KeyValue>) -> Result<()>,
     ) -> Result<u64> {
         let mut count = 0;
@@ -71,7 +71,7 @@ impl Caller {
             count += found.count;
             on_items(found.items)?;
             let Some(rest) = found.rest else { return Ok(count) };
-            let reply = self.order_kv(KvOperation::Scan(Scan { keys: keys.clone(), rest })).await?;
+            let reply = self.order_kv(continuation(rest)).await?;
             let KvOutcome::Scanned(next) = reply.outcome else { return Err(EtcdError::UNEXPECTED) };
             found = next;
         }
@@ -83,7 +83,7 @@ impl Caller {
         found: RangeResult,
     ) -> Result<Vec<KeyValue>> {
         let mut all = Vec::new();
-        self.scan_rest(keys, found, |items| append(&mut all, items)).await?;
+        self.scan_rest(found, |rest| keys.scan(rest), |items| append(&mut all, items)).await?;
         Ok(all)
     }
 

@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 
 use bytes::Bytes;
-use prost::Message;
 use troika_etcd_proto::range_request::{SortOrder, SortTarget};
 use troika_etcd_proto::request_op::Request;
 use troika_etcd_proto::{Compare, PutRequest, RangeRequest, RequestOp, TxnRequest, compare};
@@ -12,8 +11,8 @@ use troika_operations::kv::{
     ReadOptions, Relation, TXN_PARTS_MAX,
 };
 
-use super::Result;
 use crate::ensure;
+use crate::kv::Result;
 
 const OPERATIONS_MAX: usize = 128;
 
@@ -23,9 +22,7 @@ struct Writes {
     deletions: Vec<KeySelector>,
 }
 
-pub fn compile(protobuf: Bytes) -> Result<KvProgram> {
-    let request = RequestOp::decode(protobuf).ok().and_then(|operation| operation.request);
-    let request = &request.ok_or(KvError::Malformed)?;
+pub fn compile(request: &Request) -> Result<KvProgram> {
     let mut program = KvProgram::new();
     add(&mut program, None, request, OPERATIONS_MAX)?;
     let comparisons = program
@@ -70,8 +67,7 @@ fn add(
     Ok(())
 }
 
-/// Troxy applies the filters, and any order but that of the keys: those need the whole range, and a
-/// reply has only a part of it.
+/// A filter, or any order but that of the keys, needs the whole range.
 fn range(request: &RangeRequest) -> Result<KvAction> {
     SortOrder::try_from(request.sort_order).or(Err(KvError::InvalidSort))?;
     SortTarget::try_from(request.sort_target).or(Err(KvError::InvalidSort))?;

@@ -2,6 +2,7 @@
 //! rest.
 
 mod deletions;
+mod ranges;
 
 use std::collections::BTreeMap;
 
@@ -48,11 +49,7 @@ impl Fixture {
         };
         let Some(KvStepResult::Accessed { mut found, .. }) = effects.pop() else { panic!() };
         while let Some(rest) = found.rest.take() {
-            let KvOutcome::Scanned(more) =
-                self.request(KvOperation::Scan(Scan { keys: keys.clone(), rest }))?
-            else {
-                panic!()
-            };
+            let KvOutcome::Scanned(more) = self.request(keys.scan(rest))? else { panic!() };
             found = RangeResult { items: [found.items, more.items].concat(), ..more };
         }
         Ok(found.items.into_iter().map(|item| (item.key, item.value)).collect())

@@ -88,7 +88,7 @@ async fn list(
         }
         Ok::<_, EtcdError>(())
     };
-    let count = caller.scan_rest(&keys, found, take).await?;
+    let count = caller.scan_rest(found, |rest| keys.scan(rest), take).await?;
     Ok(SiteCommandResult::Keys(KeyListing { store: caller.summarize().await?, entries, count }))
 }
 
