@@ -4,7 +4,7 @@ use std::path::Path;
 
 use bytes::Bytes;
 use rusqlite::types::FromSql;
-use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension, Params};
+use rusqlite::{Connection, ErrorCode, OpenFlags, Params};
 use troika_store::StoreError;
 use troika_wire::MacKey;
 
@@ -28,15 +28,14 @@ pub fn connect(path: &Path, key: &MacKey) -> Result<Connection, StoreError> {
     Ok(connection)
 }
 
-/// The one column of the query's first row.
+/// The one column of the query's only row.
 pub fn select(
     connection: &Connection,
     query: &str,
     parameters: impl Params,
 ) -> Result<Option<Bytes>, StoreError> {
-    let mut statement = connection.prepare_cached(query).map_err(to_store_error)?;
-    let row = statement.query_row(parameters, |row| row.get::<_, Vec<u8>>(0)).optional();
-    Ok(row.map_err(to_store_error)?.map(Bytes::from))
+    let mut rows: Vec<Vec<u8>> = column(connection, query, parameters)?;
+    Ok(rows.pop().map(Bytes::from))
 }
 
 /// The one column of all the query's rows.

@@ -1,7 +1,7 @@
 //! Persist before send: holds each output until everything that it depends on is on disk.
 //!
 //! One append is in flight at a time, and the records that arrive meanwhile share the next fsync.
-//! Batches that wrote nothing are logged too, but neither wait for an fsync nor cause one.
+//! Batches that neither wrote nor read the time are logged too, but need no fsync.
 
 use std::collections::VecDeque;
 

@@ -28,6 +28,6 @@ pub use range::{Range, Row};
 pub use recovered::RecoveredState;
 pub use snapshot::{Snapshot, is_of_format_1};
 pub use state::{Keyspace, Savepoint, State};
-pub use store::{Salvage, Store};
+pub use store::{Salvage, Store, lock};
 pub use thresholds::Thresholds;
 pub use transfer::StateTransfer;

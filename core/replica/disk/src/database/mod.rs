@@ -1,5 +1,6 @@
-//! The store's rows on disk. Their bytes are in files that are only appended to, and SQLite holds
-//! the head and each row's place. So a row is written once, and SQLite's commit makes it count.
+//! The store's blocks on disk. Their bytes are in files that are only appended to, and SQLite holds
+//! the head and a row with each block's place. So a block is written once, and SQLite's commit makes
+//! it count.
 
 mod reader;
 #[cfg(test)]
@@ -7,10 +8,10 @@ mod tests;
 mod writer;
 
 use std::path::PathBuf;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 
 use bytes::Bytes;
-use troika_store::{Commit, Database, Lifetime, RowId, StoreError};
+use troika_store::{Commit, Database, Lifetime, RowId, StoreError, lock};
 
 use self::reader::Reader;
 pub use self::reader::salvage;
@@ -23,7 +24,7 @@ const SELECT_SPARSEST_FILE: &str = "
     SELECT id FROM files
     WHERE (SELECT sum(bytes - live_bytes) > max(4 << 20, sum(bytes) / 5) FROM files)
     ORDER BY 1.0 * live_bytes / bytes LIMIT 1";
-const SHRINK_STEP_BYTES: usize = 4 << 20;
+const COPIED_BYTES_PER_STEP: usize = 4 << 20;
 
 type FileId = i64;
 
@@ -74,7 +75,7 @@ impl Database for FileDatabase {
             sqlite::column(&writer.connection, "SELECT id FROM blocks WHERE file = ?", [file])?
         };
         let (mut rows, mut moved, mut bytes) = (rows.into_iter(), Vec::new(), 0);
-        while bytes < SHRINK_STEP_BYTES
+        while bytes < COPIED_BYTES_PER_STEP
             && let Some(row) = rows.next()
             && let Some(block) = self.get(row)?
         {
@@ -86,8 +87,4 @@ impl Database for FileDatabase {
         }
         self.commit(Commit { written: &moved, ..Commit::default() }).map(|()| true)
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -13,7 +13,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use troika_store::{Keyspace, Snapshot, State, is_of_format_1};
 use troika_wire::bundle::{Batch, Bundle, BundleContents, BundleHeader, BundleId, BundleVerdict};
-use troika_wire::codec::{decode, encode, encode_into, encoded_len};
+use troika_wire::codec::{decode, encode, encode_into};
 use troika_wire::envelope::{Request, RequestOutcome};
 use troika_wire::epoch::{EpochStart, Position};
 use troika_wire::level::{LEVEL_MIN, Level};
@@ -82,6 +82,7 @@ struct Changes {
     wrote_any_key: bool,
     revision: Option<u64>,
     budget: BatchBudget,
+    /// See [`Transaction::cost`].
     cost: u64,
     /// A request read the time or changed the system state.
     needs_sync: bool,
@@ -150,8 +151,8 @@ impl<S: Service> StateMachine<S> {
         }
         let time = self.metadata.nodes.time();
         self.metadata.idempotent_replies.expire(time, &mut self.state);
-        let (has_spare_time, mut has_backlog) = (!changes.clock_readings.is_empty(), false);
-        if has_spare_time && self.has_agreed_time() {
+        let (has_clock_reading, mut has_backlog) = (!changes.clock_readings.is_empty(), false);
+        if has_clock_reading && self.has_agreed_time() {
             let system_state = &mut self.metadata.system_state;
             system_state.exports.end_abandoned(time, &mut self.state);
             let mut transaction =
@@ -163,7 +164,7 @@ impl<S: Service> StateMachine<S> {
             changes.wrote_any_key |= transaction.has_written_any_key();
             has_backlog = transaction.has_backlog || self.state.has_much_to_merge();
         }
-        self.state.end_batch(has_spare_time);
+        self.state.end_batch(has_clock_reading);
         self.metadata.debt = changes.budget.debt;
 
         let mut written = changes.written;
@@ -297,21 +298,21 @@ impl<S: Service> StateMachine<S> {
     }
 
     fn run_requests(&mut self, key: Bytes, requests: &[Request], changes: &mut Changes) -> Bytes {
-        let (mut outcomes, mut saved) =
-            (Vec::with_capacity(requests.len()), encode(&requests.len()));
-        let (mut bytes, may_run) = (saved.len(), self.has_agreed_time());
+        // Both are encoded lists of outcomes.
+        let (mut outcomes, mut saved) = (encode(&requests.len()), encode(&requests.len()));
+        let may_run = self.has_agreed_time();
         for request in requests {
-            let runs = may_run && bytes < BUNDLE_REPLY_BYTES && changes.successor.is_none();
+            let runs =
+                may_run && outcomes.len() < BUNDLE_REPLY_BYTES && changes.successor.is_none();
             let (outcome, wrote) = match runs {
                 true => self.run_request(request, changes),
                 false => (RequestOutcome::Retry, false),
             };
             encode_into(if wrote { &outcome } else { &RequestOutcome::Retry }, &mut saved);
-            bytes += encoded_len(&outcome);
-            outcomes.push(outcome);
+            encode_into(&outcome, &mut outcomes);
         }
         self.state.put_new(SAVED_REPLIES, key, saved.into());
-        encode(&outcomes).into()
+        outcomes.into()
     }
 
     fn run_request(&mut self, request: &Request, changes: &mut Changes) -> (RequestOutcome, bool) {

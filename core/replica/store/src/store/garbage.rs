@@ -24,8 +24,8 @@ const SWEPT_ROWS_PER_STEP: usize = 16 * 1024;
 const DELETED_ROWS_PER_STEP: usize = 512;
 /// Enough to keep up with the writes.
 const STEPS_PER_WRITE: usize = 8;
-/// A step of shrinking frees at least this much, so one is due for as many written bytes.
-const SHRINK_STEP_BYTES: u64 = 1 << 20;
+/// On average, a step of shrinking frees at least as much.
+const WRITTEN_BYTES_PER_SHRINK_STEP: u64 = 1 << 20;
 
 #[derive(Default)]
 pub struct Collector {
@@ -96,7 +96,7 @@ impl Store {
             }
         }
         let written_bytes = std::mem::take(&mut lock(&self.0.collector).last_write_bytes);
-        for _ in 0..written_bytes / SHRINK_STEP_BYTES {
+        for _ in 0..written_bytes / WRITTEN_BYTES_PER_SHRINK_STEP {
             if !self.shrink()? {
                 break;
             }
