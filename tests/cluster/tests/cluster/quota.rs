@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::ensure;
 use hyper::{Method, StatusCode};
-use serde_json::json;
+use serde_json::{Value, json};
 use troika_api::StorageStatus;
 use troika_cluster_tests::{Cluster, eventually};
 
@@ -51,7 +51,15 @@ async fn small_disks_refuse_writes_but_serve_reads_and_deletions() -> TestResult
         send_raw(&cluster, 0, &[head.as_bytes(), &page, b"\r\n0\r\n\r\n"].concat()).await?;
     assert!(answer.starts_with("HTTP/1.1 507"), "{answer}");
     assert_eq!(cluster.get(1, "/long").await?.status(), StatusCode::NOT_FOUND);
-    await_storage(&cluster, |storage| storage.stored_bytes.is_some_and(|it| it < MIB)).await?;
+    // The upload is freed after its response. A node's own status may still be from before it.
+    eventually(async || {
+        let status = call_etcd(&cluster, "maintenance/status", "{}".into()).await?;
+        let size =
+            serde_json::from_str::<Value>(&status)?["dbSize"].as_str().map(str::parse::<u64>);
+        ensure!(matches!(size, Some(Ok(..MIB))), "{status}");
+        Ok(())
+    })
+    .await?;
 
     let (mut connection, mut pages) = (cluster.connect(1).await?, 0);
     let refusal = loop {
@@ -64,9 +72,11 @@ async fn small_disks_refuse_writes_but_serve_reads_and_deletions() -> TestResult
         assert!(pages < 100, "the quota is not enforced");
     };
     assert_eq!(refusal.status(), StatusCode::INSUFFICIENT_STORAGE);
+    assert!(pages > 70, "the store was full after {pages} pages");
     assert!(String::from_utf8_lossy(refusal.body()).contains("enlarge the nodes' disks"));
     let put = json!({ "key": "YQ==", "value": "AAAA".repeat(80_000) }).to_string();
-    assert!(call_etcd(&cluster, "kv/put", put.clone()).await?.contains("database space exceeded"));
+    let answer = call_etcd(&cluster, "kv/put", put.clone()).await?;
+    assert!(answer.contains("database space exceeded"), "{answer}");
     assert!(call_etcd(&cluster, "maintenance/alarm", "{}".into()).await?.contains("NOSPACE"));
     await_storage(&cluster, |storage| {
         storage.stored_bytes > Some(14 * MIB)
