@@ -1,6 +1,7 @@
 //! What every adapter needs from the node: a client of Troxy, the tokens' key, the configuration,
 //! the status and the metrics. Nothing here knows an adapter.
 
+mod chunk_window;
 pub mod client;
 pub mod configuration;
 pub mod locks;

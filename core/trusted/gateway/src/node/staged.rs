@@ -4,15 +4,16 @@ use std::pin::pin;
 
 use bytes::Bytes;
 use futures_util::{Stream, TryFutureExt, TryStreamExt};
+use tokio::time::Instant;
 use troika_operations::Response;
 use troika_operations::blobs::{BlobId, BlobOperation, BlobPurpose, CHUNK_BYTES, Payload};
 
 use super::Caller;
+use super::chunk_window::ChunkWindow;
 use crate::http::{Problem, Result};
 
 /// Leaves room in the operation for a request's headers, or for the cluster config.
 pub const TAIL_BYTES_MAX: usize = CHUNK_BYTES / 2;
-const CHUNKS_IN_FLIGHT_MAX: usize = 8;
 
 /// Abandons its chunks when dropped, so that neither a client that disconnects nor a host that
 /// repeats chunks can exhaust the cluster's upload slots.
@@ -54,11 +55,19 @@ impl StagedBlob {
         self.append(first).await?;
         let (staged, mut index) = (&*self, 0);
         let client = &staged.caller.node.client;
+        let window = &ChunkWindow::new();
         chunks
-            .and_then(async |chunk| Ok((client.acquire_chunk_permit(chunk.len()).await, chunk)))
-            .try_for_each_concurrent(CHUNKS_IN_FLIGHT_MAX, |(permit, chunk)| {
+            .and_then(async |chunk| {
+                window.wait_for_room().await;
+                Ok((client.acquire_chunk_permit(chunk.len()).await, chunk))
+            })
+            .try_for_each_concurrent(None, |(permit, chunk)| {
+                let sent = Instant::now();
                 index += 1;
-                staged.stage(Some(index), chunk).map_ok(|_| drop(permit))
+                staged.stage(Some(index), chunk).map_ok(move |_| {
+                    window.on_answered(sent.elapsed());
+                    drop(permit)
+                })
             })
             .await
     }
