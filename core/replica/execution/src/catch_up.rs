@@ -51,6 +51,8 @@ struct Peer {
     fastest_answer: Duration,
     fetch_bytes: usize,
     lacks_blocks: bool,
+    /// A request has timed out, and nothing has come from it since.
+    is_silent: bool,
 }
 
 impl CatchUp {
@@ -71,6 +73,7 @@ impl CatchUp {
             fastest_answer: Duration::MAX,
             fetch_bytes: FETCH_BYTES_MIN,
             lacks_blocks: false,
+            is_silent: false,
         };
         Self {
             tick,
@@ -103,9 +106,11 @@ impl CatchUp {
                 self.last_progress = now;
             }
         }
-        let asked =
-            self.peers.get_mut(&from).filter(|it| it.number == number && !it.requested.is_empty());
-        let Some(peer) = asked else { return };
+        let Some(peer) = self.peers.get_mut(&from) else { return };
+        peer.is_silent = false;
+        if peer.number != number || peer.requested.is_empty() {
+            return;
+        }
         peer.lacks_blocks = peer.requested.drain(..).any(|id| self.transfer.wants(&id));
         peer.due = if peer.lacks_blocks { now + TIMEOUT_TICKS_MIN * self.tick } else { now };
 
@@ -151,10 +156,10 @@ impl CatchUp {
     }
 
     fn change_target_if_stuck(&mut self, now: Time) {
-        let is_gone = self.peers.values().all(|peer| peer.lacks_blocks);
+        let is_lacking = self.peers.values().any(|peer| peer.lacks_blocks);
+        let is_gone = is_lacking && self.peers.values().all(|it| it.lacks_blocks || it.is_silent);
         let is_overdue = now >= self.last_progress + self.patience;
-        let is_old = now >= self.target_since + self.target_lifetime
-            && self.peers.values().any(|peer| peer.lacks_blocks);
+        let is_old = is_lacking && now >= self.target_since + self.target_lifetime;
         if self.newest == self.target || self.finished().is_some() {
             return;
         }
@@ -198,7 +203,7 @@ impl CatchUp {
         let Some(peer) = self.peers.get_mut(&node) else { return };
         if !std::mem::replace(&mut peer.requested, blocks.clone()).is_empty() {
             peer.timeout = (2 * peer.timeout).min(TIMEOUT_TICKS_MAX * self.tick);
-            peer.fetch_bytes = FETCH_BYTES_MIN;
+            (peer.fetch_bytes, peer.is_silent) = (FETCH_BYTES_MIN, true);
         }
         if !blocks.is_empty() {
             (peer.number, peer.sent, peer.due) = (peer.number + 1, now, now + peer.timeout);
@@ -220,12 +225,17 @@ mod tests {
     const FAULTY: NodeId = NodeId(1);
     const STATE_BYTES: usize = 40 * 200_000;
 
-    /// Both peers share one link. Returns the seconds that the transfer took, and the bytes sent.
-    fn transfer(bytes_per_ms: usize, blocks_from_faulty: usize) -> (u64, usize) {
+    fn cluster() -> (MemberKeys, ReplicaContext) {
         let member_keys =
             MemberKeys::new(Protocol::Hybster, Digest::default(), &[[0; 32]; 3]).unwrap();
         let context =
             ReplicaContext::new(NodeId(0), Incarnation([1; 16]), &member_keys, Settings::default());
+        (member_keys, context)
+    }
+
+    /// Both peers share one link. Returns the seconds that the transfer took, and the bytes sent.
+    fn transfer(bytes_per_ms: usize, blocks_from_faulty: usize) -> (u64, usize) {
+        let (member_keys, context) = cluster();
         let [mut state, mut empty] =
             [(); 2].map(|()| State::in_memory(Thresholds::PRODUCTION).unwrap());
         (0..40).for_each(|key| state.put(Keyspace(0), vec![key].into(), vec![key; 200_000].into()));
@@ -273,6 +283,27 @@ mod tests {
             assert!(sent < STATE_BYTES * 5 / 4, "{sent} bytes in {seconds} s");
             assert!(seconds as usize <= STATE_BYTES * 5 / 4 / bytes_per_ms / 1000);
         }
+    }
+
+    #[test]
+    fn a_dead_peer_does_not_delay_leaving_a_checkpoint_that_the_other_lacks() {
+        let (member_keys, context) = cluster();
+        let checkpoint = |order| CertifiedCheckpoint {
+            certificate: member_keys.genesis().clone(),
+            stable: Some((Checkpoint { order, state: Digest::of("state", &order) }, "".into())),
+        };
+        let empty = State::in_memory(Thresholds::TINY).unwrap().seal();
+        let mut catch_up = CatchUp::start(&context, empty, checkpoint(0), Time::ZERO);
+        for order in 1..500 {
+            let (now, mut out) = (Time::from_millis(10 * order), Out::default());
+            catch_up.set_newest(checkpoint(order));
+            catch_up.end_turn(now, &mut out);
+            for (_, message) in out.sends.into_iter().filter(|(to, _)| !to.includes(FAULTY)) {
+                let PeerMessage::Fetch(Fetch { number, .. }) = message else { panic!() };
+                catch_up.handle_blocks(now, NodeId(2), number, Vec::new());
+            }
+        }
+        assert_eq!(catch_up.target().checkpoint().order, 499);
     }
 
     #[test]
