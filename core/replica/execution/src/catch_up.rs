@@ -157,7 +157,10 @@ impl CatchUp {
 
     fn change_target_if_stuck(&mut self, now: Time) {
         let is_lacking = self.peers.values().any(|peer| peer.lacks_blocks);
-        let is_gone = is_lacking && self.peers.values().all(|it| it.lacks_blocks || it.is_silent);
+        // Once the manifest is here, a silent peer may only be slow to send a large block.
+        let has_begun = self.transfer.progress().is_some();
+        let is_gone = is_lacking
+            && self.peers.values().all(|peer| peer.lacks_blocks || (peer.is_silent && !has_begun));
         let is_overdue = now >= self.last_progress + self.patience;
         let is_old = is_lacking && now >= self.target_since + self.target_lifetime;
         if self.newest == self.target || self.finished().is_some() {
