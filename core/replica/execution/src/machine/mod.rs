@@ -311,8 +311,9 @@ impl<S: Service> StateMachine<S> {
             encode_into(if wrote { &outcome } else { &RequestOutcome::Retry }, &mut saved);
             encode_into(&outcome, &mut outcomes);
         }
-        self.state.put_new(SAVED_REPLIES, key, saved.into());
-        outcomes.into()
+        // Both are kept and counted by their length, so they must hold no spare capacity.
+        self.state.put_new(SAVED_REPLIES, key, Bytes::copy_from_slice(&saved));
+        Bytes::copy_from_slice(&outcomes)
     }
 
     fn run_request(&mut self, request: &Request, changes: &mut Changes) -> (RequestOutcome, bool) {
