@@ -310,6 +310,35 @@ mod tests {
     }
 
     #[test]
+    fn a_silent_peer_gets_ever_longer_once_the_manifest_is_here() {
+        let (member_keys, context) = cluster();
+        let [mut state, mut empty] =
+            [(); 2].map(|()| State::in_memory(Thresholds::PRODUCTION).unwrap());
+        state.put(Keyspace(0), "key".into(), "value".into());
+        let state = state.seal();
+        let checkpoint = |order| CertifiedCheckpoint {
+            certificate: member_keys.genesis().clone(),
+            stable: Some((Checkpoint { order, state: state.digest() }, "".into())),
+        };
+        let mut catch_up = CatchUp::start(&context, empty.seal(), checkpoint(0), Time::ZERO);
+        let mut targets = HashSet::new();
+        for order in 1..1000 {
+            let (now, mut out) = (Time::from_millis(10 * order), Out::default());
+            catch_up.set_newest(checkpoint(order));
+            catch_up.end_turn(now, &mut out);
+            targets.insert(catch_up.target().checkpoint().order);
+            for (_, message) in out.sends.into_iter().filter(|(to, _)| to.includes(FAULTY)) {
+                let PeerMessage::Fetch(Fetch { number, blocks, .. }) = message else { panic!() };
+                let manifest = blocks.iter().filter(|_| catch_up.progress().is_none());
+                let manifest = manifest.map(|id| (*id, state.block(id).unwrap())).collect();
+                catch_up.handle_blocks(now, FAULTY, number, manifest);
+            }
+        }
+        // Five doublings of three ticks fit in these ten seconds.
+        assert_eq!(targets.len(), 1 + 5);
+    }
+
+    #[test]
     fn a_peer_that_sends_too_little_does_not_delay_the_transfer() {
         assert_eq!([0, 1].map(|blocks| transfer(100_000, blocks).0), [0, 0]);
     }
