@@ -1,6 +1,6 @@
 //! Sizes that every replica must agree on.
 
-/// The largest operation in one request, and the largest body in one reply.
+/// The largest operation in one request.
 pub const OPERATION_BYTES_MAX: usize = 288 * 1024;
 /// The largest batch, which is also the largest bundle.
 pub const BATCH_BYTES_MAX: usize = 512 * 1024;

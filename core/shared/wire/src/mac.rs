@@ -1,4 +1,4 @@
-//! HMAC-SHA-256. Keys exist only in the trusted part; tags travel everywhere.
+//! HMAC-SHA-256. Keys are secret, and tags travel everywhere.
 
 use hmac::{Hmac, KeyInit, Mac};
 use serde::{Deserialize, Serialize};

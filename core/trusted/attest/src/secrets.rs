@@ -43,6 +43,7 @@ impl Secrets {
         Ok(Self { secret: random()?, data_keys, owner_token })
     }
 
+    /// The term's secret as a MAC key. All trusted parts share it, and derive their keys from it.
     pub fn cluster_key(&self) -> MacKey {
         MacKey::new(&self.secret)
     }

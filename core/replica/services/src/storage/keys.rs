@@ -29,11 +29,12 @@ pub enum Key<'a> {
     PointLocks(&'a [u8]),
     RangeLocks,
 
-    /// Nothing is stored under this and the next three. Replies depend on them, and writes mark
-    /// them.
+    /// Nothing is stored under this and the next two. Replies depend on them, and writes mark them.
     KvCompaction,
     AppKeyExists(u64, &'a [u8]),
     TxnEnd(u64),
+    /// Marked in place of keys that are not tracked, because a request counts as a write only if
+    /// it marks some key. Nothing is stored under it, and no reply depends on it.
     Untracked,
 
     /// A backup has this and the rest.
@@ -182,7 +183,8 @@ impl Key<'_> {
         }
     }
 
-    /// Whether a reply can depend on the key, so that a receipt must name it when it is written.
+    /// Whether writing the key names it in the receipt, which invalidates the cached replies that
+    /// read it. A service that lets replies depend on any other key calls `mark_written` itself.
     pub fn is_tracked(self) -> bool {
         use Key::*;
         !matches!(

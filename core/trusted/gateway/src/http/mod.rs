@@ -28,7 +28,7 @@ pub const TRANSPORT_HEADERS: [&str; 9] = [
     "upgrade",
 ];
 pub const IDEMPOTENCY_KEY: &str = "idempotency-key";
-/// An admitted request may hold a body and a response of this size without reserving memory.
+/// Every request may hold a body and a response of this size without reserving more memory.
 pub const SHORT_BYTES: usize = 16 * 1024;
 
 pub fn host(head: &Parts) -> Result<String> {
