@@ -51,8 +51,16 @@ struct Peer {
     fastest_answer: Duration,
     fetch_bytes: usize,
     lacks_blocks: bool,
-    /// A request has timed out, and nothing has come from it since.
-    is_silent: bool,
+    answers: Answers,
+}
+
+#[derive(PartialEq)]
+enum Answers {
+    InTime,
+    /// The last one came after its timeout, so the next timeout does not suggest a crash.
+    Late,
+    /// A request has timed out, and nothing has come since.
+    Missing,
 }
 
 impl CatchUp {
@@ -73,7 +81,7 @@ impl CatchUp {
             fastest_answer: Duration::MAX,
             fetch_bytes: FETCH_BYTES_MIN,
             lacks_blocks: false,
-            is_silent: false,
+            answers: Answers::InTime,
         };
         Self {
             tick,
@@ -107,7 +115,7 @@ impl CatchUp {
             }
         }
         let Some(peer) = self.peers.get_mut(&from) else { return };
-        peer.is_silent = false;
+        peer.answers = if peer.number == number { Answers::InTime } else { Answers::Late };
         if peer.number != number || peer.requested.is_empty() {
             return;
         }
@@ -159,8 +167,9 @@ impl CatchUp {
         let is_lacking = self.peers.values().any(|peer| peer.lacks_blocks);
         // Once the manifest is here, a silent peer may only be slow to send a large block.
         let has_begun = self.transfer.progress().is_some();
-        let is_gone = is_lacking
-            && self.peers.values().all(|peer| peer.lacks_blocks || (peer.is_silent && !has_begun));
+        let seems_dead = |peer: &Peer| peer.answers == Answers::Missing && !has_begun;
+        let is_gone =
+            is_lacking && self.peers.values().all(|peer| peer.lacks_blocks || seems_dead(peer));
         let is_overdue = now >= self.last_progress + self.patience;
         let is_old = is_lacking && now >= self.target_since + self.target_lifetime;
         if self.newest == self.target || self.finished().is_some() {
@@ -206,7 +215,10 @@ impl CatchUp {
         let Some(peer) = self.peers.get_mut(&node) else { return };
         if !std::mem::replace(&mut peer.requested, blocks.clone()).is_empty() {
             peer.timeout = (2 * peer.timeout).min(TIMEOUT_TICKS_MAX * self.tick);
-            (peer.fetch_bytes, peer.is_silent) = (FETCH_BYTES_MIN, true);
+            peer.fetch_bytes = FETCH_BYTES_MIN;
+            if peer.answers == Answers::InTime {
+                peer.answers = Answers::Missing;
+            }
         }
         if !blocks.is_empty() {
             (peer.number, peer.sent, peer.due) = (peer.number + 1, now, now + peer.timeout);
@@ -218,6 +230,8 @@ impl CatchUp {
 
 #[cfg(test)]
 mod tests {
+    use std::collections::VecDeque;
+
     use troika_store::{Keyspace, State, Thresholds};
     use troika_wire::epoch::MemberKeys;
     use troika_wire::ordering::Checkpoint;
@@ -247,8 +261,7 @@ mod tests {
         let target = CertifiedCheckpoint { certificate: member_keys.genesis().clone(), stable };
 
         let mut catch_up = CatchUp::start(&context, empty.seal(), target, Time::ZERO);
-        let (mut in_flight, mut link_is_free, mut sent) =
-            (std::collections::VecDeque::<(u64, _, _, _)>::new(), 0, 0);
+        let (mut in_flight, mut link_is_free, mut sent) = (VecDeque::<(u64, _, _, _)>::new(), 0, 0);
         for ms in 0..600_000 {
             let (now, mut out) = (Time::from_millis(ms), Out::default());
             while let Some((_, from, number, blocks)) = in_flight.pop_front_if(|(at, ..)| *at <= ms)
@@ -336,6 +349,44 @@ mod tests {
         }
         // Five doublings of three ticks fit in these ten seconds.
         assert_eq!(targets.len(), 1 + 5);
+    }
+
+    #[test]
+    fn the_manifest_arrives_from_a_peer_that_is_slower_than_the_longest_timeout() {
+        let (member_keys, context) = cluster();
+        let [mut state, mut empty] =
+            [(); 2].map(|()| State::in_memory(Thresholds::PRODUCTION).unwrap());
+        let mut snapshots = Vec::new();
+        let mut next_checkpoint = |snapshots: &mut Vec<Snapshot>| {
+            let order = snapshots.len() as u64;
+            state.put(Keyspace(0), "key".into(), order.to_string().into());
+            snapshots.push(state.seal());
+            let checkpoint = Checkpoint { order, state: snapshots[order as usize].digest() };
+            let certificate = member_keys.genesis().clone();
+            CertifiedCheckpoint { certificate, stable: Some((checkpoint, "".into())) }
+        };
+        let first = next_checkpoint(&mut snapshots);
+        let mut catch_up = CatchUp::start(&context, empty.seal(), first, Time::ZERO);
+        let (tick, mut in_flight) = (context.settings.tick(), VecDeque::new());
+        let has_arrived = (1..1000).any(|ticks| {
+            let (now, mut out) = (ticks * tick, Out::default());
+            catch_up.set_newest(next_checkpoint(&mut snapshots));
+            catch_up.end_turn(now, &mut out);
+            for (to, message) in out.sends {
+                let PeerMessage::Fetch(fetch) = message else { panic!() };
+                match to.includes(FAULTY) {
+                    true => catch_up.handle_blocks(now, FAULTY, fetch.number, Vec::new()),
+                    false => in_flight.push_back((ticks + TIMEOUT_TICKS_MAX + 6, fetch)),
+                }
+            }
+            if let Some((_, fetch)) = in_flight.pop_front_if(|(at, _)| *at <= ticks) {
+                let snapshot = &snapshots[fetch.checkpoint.order as usize];
+                let blocks = fetch.blocks.iter().map(|id| (*id, snapshot.block(id).unwrap()));
+                catch_up.handle_blocks(now, NodeId(2), fetch.number, blocks.collect());
+            }
+            catch_up.progress().is_some()
+        });
+        assert!(has_arrived);
     }
 
     #[test]
