@@ -54,7 +54,7 @@ pub struct Transaction<'a> {
     pub(crate) has_backlog: bool,
     pub(crate) read: Vec<KeyRange>,
     pub(crate) written: Vec<Bytes>,
-    wrote_any_key: bool,
+    wrote_unlisted_keys: bool,
 }
 
 pub fn split(key: &[u8]) -> (Keyspace, &[u8]) {
@@ -93,7 +93,7 @@ impl<'a> Transaction<'a> {
             has_backlog: false,
             read: Vec::new(),
             written: Vec::new(),
-            wrote_any_key: false,
+            wrote_unlisted_keys: false,
         }
     }
 
@@ -202,12 +202,12 @@ impl<'a> Transaction<'a> {
     }
 
     /// For a write of more keys than can be named.
-    pub fn mark_any_key_written(&mut self) {
-        self.wrote_any_key = true;
+    pub fn mark_unlisted_writes(&mut self) {
+        self.wrote_unlisted_keys = true;
     }
 
-    pub fn has_written_any_key(&self) -> bool {
-        self.wrote_any_key
+    pub fn has_unlisted_writes(&self) -> bool {
+        self.wrote_unlisted_keys
     }
 
     /// Troxies learn the revision from the receipt, so that no cached reply has to depend on it.

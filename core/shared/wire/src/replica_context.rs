@@ -52,6 +52,7 @@ impl ReplicaContext {
         self.members.leader(view)
     }
 
+    /// Whether this incarnation has been admitted to the epoch, and so may vote.
     pub fn is_member(&self) -> bool {
         self.members.includes(self.me, self.incarnation)
     }

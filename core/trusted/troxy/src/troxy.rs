@@ -515,11 +515,11 @@ impl Stage for Troxy {
             Input::Replica(message) => self.handle_replica(now, message, out),
             Input::Clock(reading) => {
                 self.clock = reading;
-                if !self.waiters.is_silent() || self.announced_clock == 0 {
+                if !self.waiters.is_stalled() || self.announced_clock == 0 {
                     self.announced_clock = reading;
                 }
                 self.announce_clock(out);
-                self.waiters.tick(out);
+                self.waiters.count_clock_reading(out);
                 out.output(Output::Cache(self.fast_reads.condition()));
             }
         }

@@ -9,16 +9,16 @@ use troika_wire::receipt::WrittenKeys;
 use crate::dependents::Dependents;
 use crate::messages::{Out, Output, Ticket};
 
-/// Every clock reading is ordered. After this many ticks without a voted receipt, all waiters are
+/// Every clock reading is ordered. After this many of them without a voted receipt, all waiters are
 /// woken, so that they retry and find out that this node is cut off.
-const SILENT_TICKS_MAX: u32 = 3;
+const READINGS_WITHOUT_RECEIPT_MAX: u32 = 3;
 
 #[derive(Default)]
 pub struct Waiters {
     by_ticket: BTreeMap<Ticket, Vec<KeyRange>>,
     dependents: Dependents<Ticket>,
     revision: u64,
-    silent_ticks: u32,
+    readings_without_receipt: u32,
 }
 
 impl Waiters {
@@ -29,7 +29,7 @@ impl Waiters {
     }
 
     pub fn on_written(&mut self, written: &WrittenKeys, out: &mut Out) {
-        self.silent_ticks = 0;
+        self.readings_without_receipt = 0;
         let Some(keys) = written.keys() else { return self.wake_all(out) };
         if !self.dependents.is_empty() {
             for key in keys {
@@ -42,14 +42,14 @@ impl Waiters {
         }
     }
 
-    /// Whether no receipt has reached a quorum since the last tick.
-    pub fn is_silent(&self) -> bool {
-        self.silent_ticks > 0
+    /// Whether no receipt has reached a quorum since the last clock reading.
+    pub fn is_stalled(&self) -> bool {
+        self.readings_without_receipt > 0
     }
 
-    pub fn tick(&mut self, out: &mut Out) {
-        self.silent_ticks = self.silent_ticks.saturating_add(1);
-        if self.silent_ticks > SILENT_TICKS_MAX {
+    pub fn count_clock_reading(&mut self, out: &mut Out) {
+        self.readings_without_receipt = self.readings_without_receipt.saturating_add(1);
+        if self.readings_without_receipt > READINGS_WITHOUT_RECEIPT_MAX {
             self.wake_all(out);
         }
     }

@@ -79,7 +79,7 @@ pub struct BatchResult {
 #[derive(Default)]
 struct Changes {
     written: Vec<Bytes>,
-    wrote_any_key: bool,
+    wrote_unlisted_keys: bool,
     revision: Option<u64>,
     budget: BatchBudget,
     /// See [`Transaction::cost`].
@@ -161,7 +161,7 @@ impl<S: Service> StateMachine<S> {
             self.service.maintain(&mut transaction);
             changes.written.append(&mut transaction.written);
             changes.revision = transaction.revision.or(changes.revision);
-            changes.wrote_any_key |= transaction.has_written_any_key();
+            changes.wrote_unlisted_keys |= transaction.has_unlisted_writes();
             has_backlog = transaction.has_backlog || self.state.has_much_to_merge();
         }
         self.state.end_batch(has_clock_reading);
@@ -175,7 +175,7 @@ impl<S: Service> StateMachine<S> {
             epoch: self.members.epoch(),
             order: self.executed,
             replies: digests,
-            written: if changes.wrote_any_key {
+            written: if changes.wrote_unlisted_keys {
                 WrittenKeys::Any
             } else {
                 WrittenKeys::new(written, changes.revision)
@@ -348,7 +348,7 @@ impl<S: Service> StateMachine<S> {
         changes.revision = transaction.revision.or(changes.revision);
         let wrote = !transaction.written.is_empty() || transaction.changed_system_state;
         changes.needs_sync |= transaction.time_was_read || transaction.changed_system_state;
-        changes.wrote_any_key |= transaction.has_written_any_key();
+        changes.wrote_unlisted_keys |= transaction.has_unlisted_writes();
         changes.successor = changes.successor.take().or(transaction.successor);
         changes.written.append(&mut transaction.written);
         let is_cacheable = !wrote && !transaction.time_was_read;

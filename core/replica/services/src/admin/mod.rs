@@ -118,7 +118,7 @@ fn import(transaction: &mut Transaction, number: u64, entries: Vec<ExportEntry>)
     }
     batch.store(Key::Import, &Some(next + 1));
     batch.commit();
-    transaction.mark_any_key_written();
+    transaction.mark_unlisted_writes();
     AdminResponse::Imported(next + 1)
 }
 

@@ -25,7 +25,7 @@ pub struct MvccMetadata {
     pub compacted: Option<Revision>,
     /// Follows `compacted` after a grace period. Nothing from this revision on has been freed.
     pub oldest_revision: Revision,
-    /// The next change that the sweep examines.
+    /// How far `compaction::sweep` has freed the history that was compacted away.
     pub swept: HistoryPosition,
     pub bytes: u64,
     pub has_deletions: bool,
@@ -215,7 +215,7 @@ impl<'a, 'state> MvccStore<'a, 'state> {
             self.batch.transaction.report_revision(self.head.revision);
         }
         if self.deleted_many {
-            self.batch.transaction.mark_any_key_written();
+            self.batch.transaction.mark_unlisted_writes();
         }
         self.batch.commit();
     }

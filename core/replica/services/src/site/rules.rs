@@ -1,5 +1,5 @@
-//! Changes a site's rules. Every rule must match something, and nothing private becomes public
-//! unless requested.
+//! Changes a site's rules, which are the settings in its `troika.toml`. Every rule must match
+//! something, and nothing private becomes public unless requested.
 
 use std::collections::BTreeMap;
 use std::iter;

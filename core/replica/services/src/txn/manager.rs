@@ -53,6 +53,7 @@ impl TxnManager {
         }
     }
 
+    /// How many transactions have begun, which is the age of one that begins now.
     pub fn begun_count(&self) -> TxnAge {
         self.counters.begun
     }

@@ -153,7 +153,7 @@ fn an_expiry_that_is_logged_in_one_pass_invalidates_all_cached_reads() {
         fixture.time += 1000;
         let mut transaction = fixture.transaction();
         super::super::maintain(&mut transaction);
-        invalidations += usize::from(transaction.has_written_any_key());
+        invalidations += usize::from(transaction.has_unlisted_writes());
     }
     assert_eq!(invalidations, 1);
 }
