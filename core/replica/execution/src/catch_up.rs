@@ -23,6 +23,7 @@ const FETCH_BYTES_MIN: usize = 32 * 1024;
 
 pub struct CatchUp {
     tick: Duration,
+    started: Time,
     transfer: StateTransfer,
     target: CertifiedCheckpoint,
     /// Becomes the target if no peer delivers the current one.
@@ -51,16 +52,10 @@ struct Peer {
     fastest_answer: Duration,
     fetch_bytes: usize,
     lacks_blocks: bool,
-    answers: Answers,
-}
-
-#[derive(PartialEq)]
-enum Answers {
-    InTime,
-    /// The last one came after its timeout, so the next timeout does not suggest a crash.
-    Late,
-    /// A request has timed out, and nothing has come since.
-    Missing,
+    /// A request has timed out, and nothing has come from it since.
+    is_silent: bool,
+    /// Its answers come after their timeouts, so silence does not suggest a crash before then.
+    is_slow_until: Time,
 }
 
 impl CatchUp {
@@ -81,10 +76,12 @@ impl CatchUp {
             fastest_answer: Duration::MAX,
             fetch_bytes: FETCH_BYTES_MIN,
             lacks_blocks: false,
-            answers: Answers::InTime,
+            is_silent: false,
+            is_slow_until: now,
         };
         Self {
             tick,
+            started: now,
             transfer: StateTransfer::new(from, target.checkpoint().state),
             newest: target.clone(),
             target,
@@ -115,7 +112,11 @@ impl CatchUp {
             }
         }
         let Some(peer) = self.peers.get_mut(&from) else { return };
-        peer.answers = if peer.number == number { Answers::InTime } else { Answers::Late };
+        peer.is_silent = false;
+        if peer.number != number {
+            // This answer cannot have taken longer than the whole transfer.
+            peer.is_slow_until = now + 2 * (now - self.started);
+        }
         if peer.number != number || peer.requested.is_empty() {
             return;
         }
@@ -167,7 +168,7 @@ impl CatchUp {
         let is_lacking = self.peers.values().any(|peer| peer.lacks_blocks);
         // Once the manifest is here, a silent peer may only be slow to send a large block.
         let has_begun = self.transfer.progress().is_some();
-        let seems_dead = |peer: &Peer| peer.answers == Answers::Missing && !has_begun;
+        let seems_dead = |peer: &Peer| peer.is_silent && now >= peer.is_slow_until && !has_begun;
         let is_gone =
             is_lacking && self.peers.values().all(|peer| peer.lacks_blocks || seems_dead(peer));
         let is_overdue = now >= self.last_progress + self.patience;
@@ -215,10 +216,7 @@ impl CatchUp {
         let Some(peer) = self.peers.get_mut(&node) else { return };
         if !std::mem::replace(&mut peer.requested, blocks.clone()).is_empty() {
             peer.timeout = (2 * peer.timeout).min(TIMEOUT_TICKS_MAX * self.tick);
-            peer.fetch_bytes = FETCH_BYTES_MIN;
-            if peer.answers == Answers::InTime {
-                peer.answers = Answers::Missing;
-            }
+            (peer.fetch_bytes, peer.is_silent) = (FETCH_BYTES_MIN, true);
         }
         if !blocks.is_empty() {
             (peer.number, peer.sent, peer.due) = (peer.number + 1, now, now + peer.timeout);
@@ -312,6 +310,10 @@ mod tests {
         let mut catch_up = CatchUp::start(&context, empty, checkpoint(0), Time::ZERO);
         for order in 1..500 {
             let (now, mut out) = (Time::from_millis(10 * order), Out::default());
+            if order == 40 {
+                let earlier_fetch = 1;
+                catch_up.handle_blocks(now, FAULTY, earlier_fetch, Vec::new());
+            }
             catch_up.set_newest(checkpoint(order));
             catch_up.end_turn(now, &mut out);
             for (_, message) in out.sends.into_iter().filter(|(to, _)| !to.includes(FAULTY)) {
