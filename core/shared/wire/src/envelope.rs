@@ -107,6 +107,8 @@ impl KeyRange {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Continuation {
     AtOnce(Bytes),
+    /// To be sent once a key that the reply depends on is written. If it is empty, the gateway
+    /// sends the same request again instead.
     WhenWritten(Bytes),
 }
 

@@ -1,5 +1,6 @@
 //! A program is a request of etcd's API, flattened into a list of steps that may depend on earlier
-//! comparisons. This runs one: first its comparisons, then every check that could reject it, then its steps.
+//! comparisons. This authorizes one, evaluates its comparisons, checks the chosen steps and runs
+//! them. A later rejection, for the budget, the quota or a lock, rolls them back.
 
 use std::cell::Cell;
 

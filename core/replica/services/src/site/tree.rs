@@ -133,7 +133,7 @@ pub fn property_bytes(resource: &Resource) -> usize {
     sizes.map(|one| one.name.namespace.len() + one.name.local.len() + one.xml.len()).sum()
 }
 
-/// A blob is charged separately, because pages share it.
+/// The bytes that count against the quota. A blob is charged separately, because pages share it.
 pub fn cost(name: &str, resource: &Resource) -> u64 {
     let page_bytes = resource.page().map_or(0, |page| {
         page.content_type.len()

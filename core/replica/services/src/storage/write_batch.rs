@@ -95,7 +95,7 @@ impl<'a, 'state> WriteBatch<'a, 'state> {
         decode(&self.peek_bytes(key)?).ok()
     }
 
-    /// The rows' keys lack the byte of their keyspace.
+    /// The keys that it yields lack the byte of their keyspace.
     pub fn range(&self, span: &KeySpan) -> troika_store::Range<'_> {
         self.transaction.range(&span.start, span.end.as_ref())
     }

@@ -92,8 +92,8 @@ impl<'a> RequestContext<'a> {
         if is_bearer { Ok(()) } else { Err(Problem::new(StatusCode::FORBIDDEN, why)) }
     }
 
-    /// The site checks the token at each step. Checking first keeps unauthorized bodies out of
-    /// ordering.
+    /// The replicas check the token again for each chunk and for the write. Checking first keeps
+    /// unauthorized bodies out of ordering.
     pub async fn require_writer(&self) -> Result<()> {
         self.require_token()?;
         if !self.caller.is_owner() {
