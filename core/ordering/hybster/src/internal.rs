@@ -69,6 +69,7 @@ pub(crate) enum PillarReport {
     },
     Checkpoint(CheckpointProof),
     Suspicions(Vec<Suspicion>),
+    /// One pillar's share of a view change message. `held` has it with its batches.
     Part {
         from: NodeId,
         pillar: u8,

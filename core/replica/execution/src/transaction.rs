@@ -28,6 +28,7 @@ pub const FIRST_EXPORTED_KEYSPACE: u8 = 128;
 pub struct SystemState {
     /// A change takes effect with the next batch. It is 0 until the first config update.
     pub(crate) level: Level,
+    /// The snapshots that backups in progress are reading.
     pub(crate) exports: Exports,
 }
 
@@ -51,6 +52,7 @@ pub struct Transaction<'a> {
     pub(crate) cost: u64,
     pub(crate) is_deferred: bool,
     pub(crate) is_unfinished: bool,
+    /// Background work remains.
     pub(crate) has_backlog: bool,
     pub(crate) read: Vec<KeyRange>,
     pub(crate) written: Vec<Bytes>,
@@ -112,6 +114,7 @@ impl<'a> Transaction<'a> {
         (self.successor, self.changed_system_state) = (Some(successor), true);
     }
 
+    /// `slot` says whose backup this is: one node's scheduled one, or an administrator's.
     pub fn begin_export(&mut self, slot: u8) -> Option<ExportCursor> {
         self.changed_system_state = true;
         self.system_state.exports.begin(slot, self.time, self.state)

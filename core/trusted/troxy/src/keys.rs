@@ -41,6 +41,7 @@ pub(crate) struct NodeMacs<T>(MacKey, PhantomData<T>);
 
 /// A receipt's MAC proves only that an admitted replica gave this receipt to its Troxy.
 pub(crate) fn receipt_macs(cluster_key: &MacKey) -> NodeMacs<Digest> {
+    // This label and the next only make the keys differ. They have no other meaning.
     NodeMacs(cluster_key.derive("stamp"), PhantomData)
 }
 

@@ -25,6 +25,7 @@ pub struct Coordinator {
     view: View,
     established: bool,
     next_order: OrderNumber,
+    /// The bundles that have not been executed yet.
     backlog: Backlog,
     censorship: CensorshipDetector,
     window: OrderingWindow<CheckpointProof>,
@@ -153,6 +154,7 @@ impl Coordinator {
             && self.established
             && self.censorship.record_executed(&tagged.header, now, timeout, &self.context.settings)
         {
+            // Troxy keeps resending this bundle, so it cannot be getting a quorum of receipts.
             self.suspect(SuspicionCause::Unanswered);
         }
     }

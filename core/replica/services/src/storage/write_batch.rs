@@ -22,7 +22,8 @@ use super::disks;
 use super::keys::{Key, KeySpan};
 use crate::{Result, ensure};
 
-/// The work of one kind of maintenance in one pass, which blocks requests.
+/// A pass is the background work of one kind that follows one clock reading. Requests wait for it,
+/// so it is limited to this much.
 const PASS_WORK: u64 = 1 << 23;
 
 /// The space that sites and apps use, and the source of ids.
@@ -46,7 +47,7 @@ pub struct WriteBatch<'a, 'state> {
     space_usage: Option<(SpaceUsage, SpaceUsage)>,
 }
 
-/// The end of one kind of maintenance in one pass.
+/// The amount of work at which a pass ends.
 #[derive(Clone, Copy)]
 pub struct PassEnd(u64);
 

@@ -93,7 +93,7 @@ impl<'a> RequestContext<'a> {
     }
 
     /// The replicas check the token again for each chunk and for the write. Checking first keeps
-    /// unauthorized bodies out of ordering.
+    /// the body out of ordering if the token may write nothing at all.
     pub async fn require_writer(&self) -> Result<()> {
         self.require_token()?;
         if !self.caller.is_owner() {
