@@ -102,6 +102,7 @@ pub enum SuspicionCause {
     LinkDown,
     Silent,
     BundleWaited,
+    // A Troxy keeps resending a bundle that was executed.
     Unanswered,
     ViewNotEstablished,
     Deposed,

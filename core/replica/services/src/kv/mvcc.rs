@@ -1,4 +1,4 @@
-//! The multi-version store. Values are in a log of changes, which is only appended to, so no merge
+//! The multi-version store. Values are in a log of changes, which grows only at its end, so no merge
 //! copies them. Two small indexes lead there: each key's latest version, and its replaced ones.
 
 use bytes::Bytes;

@@ -25,6 +25,7 @@ struct Interpreter<'a, 'batch, 'state> {
     mvcc: &'a mut MvccStore<'batch, 'state>,
     permissions: &'a KeyPermissions,
     reply_budget: usize,
+    /// See [`Self::check_budget`].
     level_3_cost: Cell<u64>,
 }
 
@@ -98,7 +99,8 @@ impl Interpreter<'_, '_, '_> {
         path.into_iter().map(|(action, holds)| self.execute(action, holds)).collect()
     }
 
-    /// Release 0.1.0 counted a cost of its own, which decides what a replay accepts.
+    /// Release 0.1.0 limited a request by the bytes that it touched, with a written byte counted
+    /// four times. Its log must replay with the same results, so callers pass that count too.
     fn check_budget(&self, level_3_cost: usize) -> Result<()> {
         self.level_3_cost.update(|cost| cost + level_3_cost as u64);
         let has_budget = match self.mvcc.batch.is_level_3() {

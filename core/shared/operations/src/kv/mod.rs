@@ -140,7 +140,7 @@ impl KeySelector {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum KvOperation {
-    /// Allowed for any valid token.
+    /// Returns the revision, size and quota. Any valid token may ask, so it also checks a token.
     Summarize,
     Run(KvProgram),
     /// An encoded program that is too long for one request.

@@ -20,6 +20,7 @@ pub enum ResourceChange {
     Put(Content),
     Delete,
     MakeFolder,
+    /// WebDAV's COPY or MOVE.
     Transfer {
         to: String,
         overwrite: bool,
