@@ -20,9 +20,10 @@ pub type Trees = BTreeMap<Keyspace, Tree>;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Manifest {
+    /// Blocks are numbered as they are built, and this is the highest number so far.
     pub last_serial: u64,
     pub trees: Trees,
-    /// Earlier contents that are part of the state, by slot.
+    /// Earlier contents that are kept for backups in progress, each under a number of its own.
     pub retained: BTreeMap<u8, Trees>,
 }
 

@@ -41,7 +41,7 @@ pub enum Input {
 /// Identifies a request in the cache.
 #[derive(Debug)]
 pub struct CacheVariant {
-    /// The replies of one family are likely to vary by the same headers.
+    /// Identifies the app that replies. Its replies are likely to vary by the same headers.
     pub family: Digest,
     /// The digest of everything that the reply could vary by, except the headers.
     pub rest: Digest,

@@ -45,6 +45,7 @@ impl LiveConfig {
         }
     }
 
+    /// Fails while a backup is being restored, or an older release's data is being migrated.
     pub fn check_data_ready(&self) -> Result<()> {
         if self.is_restoring.get() {
             return Err(Problem::unavailable("The cluster is being restored from a backup."));
