@@ -1,5 +1,6 @@
-//! The multi-version store. Values are in a log of changes, which grows only at its end, so no merge
-//! copies them. Two small indexes lead there: each key's latest version, and its replaced ones.
+//! The multi-version store. Values are in a log of changes, which grows only at its end, so no
+//! merge copies them. Two small indexes lead there: each key's latest version, and its replaced
+//! ones.
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
