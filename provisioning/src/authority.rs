@@ -62,7 +62,7 @@ impl OperatorKeys {
     /// Issues a certificate for `localhost`, in PEM.
     pub fn certify(&self, name: &str, key: &PKeyRef<impl HasPublic>) -> Result<String> {
         let certificate =
-            issue(CertificatePurpose::LoopbackServer, name, key, &self.ca_key, Some(&self.ca))?;
+            issue(CertificatePurpose::LocalhostServer, name, key, &self.ca_key, Some(&self.ca))?;
         Ok(String::from_utf8(certificate.to_pem()?)?)
     }
 }

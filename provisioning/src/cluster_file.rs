@@ -3,11 +3,12 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use hyper::Uri;
 use serde::{Deserialize, Serialize};
 use troika_agent::client::HostHttpsClient;
 use troika_agent::files;
 use troika_agent::membership::ExpectedCluster;
-use troika_api::{AddressBook, Addresses, Blob, ClusterStatus, PublicKey};
+use troika_api::{AddressBook, Addresses, Blob, ClusterStatus, NodeInfo, PublicKey};
 use troika_wire::Digest;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -44,6 +45,9 @@ pub struct NodeEntry {
     pub url: String,
     pub console: String,
     pub peer: String,
+    /// The URL for etcd's clients, which may sign in there with a certificate.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub etcd: Option<String>,
     /// `dir` and `pid` are set only by `troika dev`. The process is the agent, a process group
     /// leader.
     #[serde(skip_serializing_if = "is_default")]
@@ -54,6 +58,10 @@ pub struct NodeEntry {
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
+}
+
+fn with_port(url: &str, port: u16) -> Option<String> {
+    Some(format!("https://{}:{port}", url.parse::<Uri>().ok()?.host()?))
 }
 
 impl NodeEntry {
@@ -109,9 +117,19 @@ impl ClusterFile {
             let Addresses { peer, console, url } = addresses.get(key).cloned().unwrap_or_default();
             let old =
                 self.nodes.iter().find(|old| old.key == Some(*key)).cloned().unwrap_or_default();
-            NodeEntry { id, key: Some(*key), url, console, peer, ..old }
+            let etcd =
+                old.etcd.and_then(|etcd| with_port(&url, etcd.parse::<Uri>().ok()?.port_u16()?));
+            NodeEntry { id, key: Some(*key), url, console, peer, etcd, ..old }
         };
         self.nodes = (0..).zip(keys).map(entry).collect();
+    }
+
+    /// Only the node itself says which port it has for etcd's clients.
+    pub fn set_etcd_port(&mut self, info: &NodeInfo) {
+        let key = Some(info.evidence.identity.node_key);
+        for node in self.nodes.iter_mut().filter(|node| node.key == key) {
+            node.etcd = info.etcd_port.and_then(|port| with_port(&node.url, port));
+        }
     }
 
     /// Returns whether anything changed. Manually edited addresses are kept until the cluster's

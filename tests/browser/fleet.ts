@@ -15,7 +15,7 @@ import { FIRST_PORT, TROIKA } from "./environment.js";
 const BASE_PORT = FIRST_PORT + 100;
 /** The mock's collateral rates this platform version as up to date. */
 const PLATFORM_SVN = 9;
-const PORTS = { https: 0, console: 1, peer: 2, agent: 3 };
+const PORTS = { https: 0, console: 1, peer: 2, agent: 3, etcd: 4 };
 const NGINX_CONF = fileURLToPath(new URL("../../appliance/nginx.conf", import.meta.url));
 /** A build of `troika` whose SGX quotes and root of trust are mocked. */
 export const MOCK_SGX = join(dirname(TROIKA), "troika-mock-sgx");
@@ -28,7 +28,7 @@ export interface HttpResponse {
 
 export function fetchFrom(
   url: string,
-  options: { method?: string; headers?: Record<string, string>; body?: string } = {},
+  options: { method?: string; headers?: Record<string, string>; body?: string; cert?: Buffer; key?: Buffer } = {},
 ): Promise<HttpResponse> {
   return new Promise((resolve, reject) => {
     const call = request(url, { ...options, rejectUnauthorized: false }, (response) => {
@@ -115,7 +115,7 @@ export class Fleet {
     mkdirSync(file(""));
     const line = (name: string, value: string): string => `${name} = ${JSON.stringify(value)}\n`;
     const sgx = `${line("mode", "sgx")}${line("program", MOCK_SGX)}[collateral]\n${line("file", this.path("collateral.json"))}`;
-    const ports = (["https", "peer"] as const).map((port) => line(port, this.address(machine, port))).join("");
+    const ports = (["https", "peer", "etcd"] as const).map((port) => line(port, this.address(machine, port))).join("");
     writeFileSync(
       file("node.toml"),
       `format = 1\n${ports}${line("console", this.address(machine, "agent"))}${this.isMockSgx ? sgx : ""}`,

@@ -36,6 +36,8 @@ pub struct NodeConfig {
     pub installer: Option<PathBuf>,
     /// A plain HTTP port, which redirects to HTTPS and answers ACME challenges.
     pub http: Option<SocketAddr>,
+    /// A port for etcd's API alone, which asks clients for a certificate.
+    pub etcd: Option<SocketAddr>,
     /// The HTTPS port as clients see it, if a load balancer's differs from this node's.
     pub public_https_port: Option<u16>,
     #[serde(default)]
@@ -64,6 +66,7 @@ impl NodeConfig {
             backups: None,
             installer: None,
             http: None,
+            etcd: None,
             public_https_port: None,
             clients: ClientSettings::default(),
             detours: BTreeMap::new(),

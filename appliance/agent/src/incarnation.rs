@@ -191,6 +191,7 @@ impl Launcher<'_> {
             mode: config.mode,
             dir: if package.is_some() { NODE_DIR_INSIDE.into() } else { folder.dir.clone() },
             https: config.https,
+            etcd: config.etcd,
             clients: config.clients,
             peer: config.peer,
             detours: config.detours.clone(),

@@ -96,6 +96,7 @@ fn node_config(layout: &MachineLayout, troika: &NodeSettings) -> Result<NodeConf
     let console = (Ipv4Addr::LOCALHOST, layout::AGENT_PORT).into();
     Ok(NodeConfig {
         http: Some(open(layout::HTTP_PORT)),
+        etcd: Some(open(layout::ETCD_PORT)),
         administrator: troika.administrator,
         mode,
         bundle: (mode != Mode::Native).then(|| layout.path(layout::ENCLAVE_PACKAGE)),

@@ -9,6 +9,7 @@ use troika_api::Mode;
 
 pub const HTTP_PORT: u16 = 80;
 pub const HTTPS_PORT: u16 = 443;
+pub const ETCD_PORT: u16 = 2379;
 pub const CONSOLE_PORT: u16 = 8444;
 pub const PEER_PORT: u16 = 8445;
 /// On loopback, behind nginx.

@@ -21,7 +21,7 @@ use std::path::PathBuf;
 use clap::{Args, Subcommand};
 
 use crate::layout::MachineLayout;
-pub use crate::layout::{CONSOLE_PORT, PEER_PORT};
+pub use crate::layout::{CONSOLE_PORT, ETCD_PORT, PEER_PORT};
 pub use crate::update_file::UpdateManifest;
 
 #[derive(Args)]

@@ -89,12 +89,22 @@ impl EndpointClient {
     }
 
     pub async fn request(&mut self, method: Method, target: &str, json: Vec<u8>) -> Result<Bytes> {
+        self.request_within(RESPONSE_TIMEOUT, method, target, json).await
+    }
+
+    pub async fn request_within(
+        &mut self,
+        time_limit: Duration,
+        method: Method,
+        target: &str,
+        json: Vec<u8>,
+    ) -> Result<Bytes> {
         let key = hex::encode(troika_platform::random::<16>()?);
         let request = |builder: Builder| {
             let builder = builder.method(&method).uri(target).header("idempotency-key", &key);
             Ok(builder.header(CONTENT_TYPE, "application/json").body(full_body(json.clone()))?)
         };
-        self.send(RESPONSE_TIMEOUT, request).await
+        self.send(time_limit, request).await
     }
 
     /// `request` is called for each attempt.

@@ -3,8 +3,10 @@
 mod app;
 mod app_code;
 mod cache;
+mod client_certificate;
 mod deploy;
 mod endpoint_client;
+mod etcd;
 mod folder;
 mod host;
 mod logs;
@@ -47,8 +49,10 @@ pub enum EndpointCommand {
     App(WithToken<app::AppArgs>),
     /// Give host names a site and a certificate of their own
     Host(WithToken<Nested<host::HostCommand>>),
-    /// Create, list and revoke tokens
+    /// Create, list, renew and revoke tokens and client certificates
     Token(WithToken<Nested<token::TokenCommand>>),
+    /// Move in from an existing etcd
+    Etcd(WithToken<Nested<etcd::EtcdCommand>>),
     /// Show the settings, or change them while the cluster runs
     Settings(WithToken<settings::SettingsArgs>),
     /// Show statistics of each node's fast-read cache
@@ -66,6 +70,7 @@ impl EndpointCommand {
             Self::Site(it) => site::run(open(it.token)?, it.arguments).await,
             Self::Host(it) => host::run(open(it.token)?, it.arguments.command).await,
             Self::Token(it) => token::run(open(it.token)?, it.arguments.command).await,
+            Self::Etcd(it) => etcd::run(open(it.token)?, it.arguments.command).await,
             Self::Settings(it) => settings::run(open(it.token)?, it.arguments).await,
             Self::Cache(it) => cache::run(&open(it.token)?).await,
             Self::AccessLog(it) => logs::access_log(open(it.token)?, it.arguments).await,

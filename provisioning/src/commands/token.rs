@@ -3,13 +3,15 @@
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 
+use anyhow::Context;
 use clap::Subcommand;
 use hyper::Method;
-use troika_api::site::{NewToken, TokenRights};
+use troika_api::site::{CertificateToken, NewToken, TokenRights, TokenSummary};
 use troika_api::txn::Text;
 use troika_operations::auth::Access;
 
 use super::EndpointClient;
+use super::client_certificate::{CertificateFlags, describe};
 use super::endpoint_client::escape;
 use crate::{print_line, print_note};
 
@@ -34,6 +36,15 @@ pub enum TokenCommand {
         /// Allow deploying and rolling back the app at this path, and reading its log
         #[arg(long, value_name = "/PREFIX")]
         app: Option<String>,
+        #[command(flatten)]
+        certificate: CertificateFlags,
+    },
+    /// Issue a new certificate for a token, or replace the CAs of its subject. Earlier
+    /// certificates stay valid until they expire or the token is revoked
+    Renew {
+        name: String,
+        #[command(flatten)]
+        certificate: CertificateFlags,
     },
     /// List the tokens and what they may do
     List,
@@ -43,19 +54,30 @@ pub enum TokenCommand {
 
 pub async fn run(mut client: EndpointClient, command: TokenCommand) -> anyhow::Result<()> {
     match command {
-        TokenCommand::Create { name, write, prefix, host, keys, app } => {
+        TokenCommand::Create { name, write, prefix, host, keys, app, certificate } => {
             let access = if write { Access::Write } else { Access::Read };
             let keys = keys.map(|prefix| Text(prefix.into_vec().into()));
             let rights = TokenRights { name, access, prefix, host, keys, app };
+            if let Some(source) = certificate.source()? {
+                let token = CertificateToken { rights, source };
+                return certificate.save(client.call(Method::POST, "certificates", &token).await?);
+            }
             let NewToken { token } = client.call(Method::POST, "tokens", &rights).await?;
             print_note("Keep this token. The cluster stores only a hash of it.");
             print_line(token)
         }
+        TokenCommand::Renew { name, certificate } => {
+            let source =
+                certificate.source()?.context("give --certificate, or --subject and --ca")?;
+            let route = format!("certificates/{}", escape(&name));
+            certificate.save(client.call(Method::POST, &route, &source).await?)
+        }
         TokenCommand::List => {
-            let tokens: Vec<TokenRights> = client.get("tokens").await?;
-            tokens
-                .iter()
-                .try_for_each(|one| print_line(format_args!("{}\t{}", one.name, one.describe())))
+            let tokens: Vec<TokenSummary> = client.get("tokens").await?;
+            tokens.iter().try_for_each(|one| {
+                let certificate = one.certificate.as_ref().map(describe).unwrap_or_default();
+                print_line(format_args!("{}\t{}{certificate}", one.name, one.describe()))
+            })
         }
         TokenCommand::Revoke { name } => {
             client.call::<()>(Method::DELETE, &format!("tokens/{}", escape(&name)), &()).await?;

@@ -40,6 +40,7 @@ impl LocalCluster {
                 key: None,
                 url: format!("https://localhost:{}", config.https.port()),
                 console: format!("https://localhost:{}", config.console.port()),
+                etcd: config.etcd.map(|etcd| format!("https://localhost:{}", etcd.port())),
                 peer: config.peer.to_string(),
                 dir: dir.clone(),
                 pid: process.pid().context("a node has no process id")?,

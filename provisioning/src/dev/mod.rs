@@ -91,6 +91,7 @@ fn welcome(cluster: &ClusterFile, mode: Mode, dir: &Path) -> String {
     let line = |node: &NodeEntry| format!("  node {}  {}/  (pid {})", node.id, node.url, node.pid);
     let nodes: Vec<_> = cluster.nodes.iter().map(line).collect();
     let console = cluster.nodes.first().map_or("", |node| &node.console);
+    let etcd = cluster.nodes.first().and_then(|node| node.etcd.as_deref()).unwrap_or_default();
     let key = quoted(&dir.join(ADMINISTRATOR_KEY));
     let url = |index: usize| cluster.nodes.get(index).map_or("", |node| &node.url);
     let (ca, token) = (quoted(&cluster.ca), quoted(&dir.join(TOKEN)));
@@ -100,6 +101,7 @@ fn welcome(cluster: &ClusterFile, mode: Mode, dir: &Path) -> String {
          Store a page through one node, and read it from another:\n\n  \
          echo hello | curl --cacert {ca} -u \":$(cat {token})\" -T - {}/hello.txt\n  \
          curl --cacert {ca} {}/hello.txt\n\n\
+         etcd's clients can also use {etcd}, and sign in there with a certificate.\n\
          The console is at {console}/. Sign in with {key}.\n\
          Each node logs to node.log in its folder. Ctrl-C stops the cluster, and its pages are kept.",
         nodes.join("\n"),

@@ -172,7 +172,7 @@ fn prepare_node(
         std::fs::remove_dir_all(dir.join(DATA)).ok();
     }
     let old = NodeConfig::load_if_present(dir)?;
-    let [https, console, peer] = [0, 1, 2].map(|offset| dev.address(id, offset));
+    let [https, console, peer, etcd] = [0, 1, 2, 3].map(|offset| dev.address(id, offset));
     let kept = old.clone().unwrap_or(NodeConfig::new(https, console, peer));
     let usual =
         (dev.mode != Mode::Native && kept.program.is_none()).then(|| default_package(dev.mode));
@@ -183,6 +183,7 @@ fn prepare_node(
         https,
         console,
         peer,
+        etcd: Some(etcd),
         administrator: Some(keys.administrator.public()?),
         mode: dev.mode,
         isolation: Some(dev.isolation),

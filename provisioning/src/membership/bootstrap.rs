@@ -125,5 +125,6 @@ async fn create_cluster_file(
         ..ClusterFile::default()
     };
     file.set_nodes(&history.term().nodes, &address_book(&joining));
+    joining.iter().for_each(|node| file.set_etcd_port(&node.agent.info));
     Ok(file)
 }

@@ -99,6 +99,10 @@ impl Reconfiguration<'_> {
             admin.await_all_voting(term).await?.iter().all(is_as_requested),
             "another change was made at the same time; see `troika status`, and run this again"
         );
+        if !joining.is_empty() {
+            joining.iter().for_each(|node| admin.file.set_etcd_port(&node.agent.info));
+            admin.file.save_as(&admin.path)?;
+        }
         update_token_file(admin).map(|()| true)
     }
 

@@ -8,7 +8,7 @@ use std::os::fd::AsFd;
 
 use serde_json::json;
 use tokio::net::TcpStream;
-use troika_machine::{CONSOLE_PORT, PEER_PORT};
+use troika_machine::{CONSOLE_PORT, ETCD_PORT, PEER_PORT};
 
 pub const NUMBERS: [u8; 3] = [1, 2, 3];
 /// Port 443 would need root.
@@ -34,6 +34,7 @@ pub fn netdev(number: u8, allows_outbound: bool) -> String {
     let (host, guest) = (host_address(number), guest_address(number));
     let mut netdev = format!("user,id=cable,ipv6=off,restrict={restrict}");
     netdev += &format!(",hostfwd=tcp:{host}:{PUBLIC_HTTPS_PORT}-{guest}:443");
+    netdev += &format!(",hostfwd=tcp:{host}:{ETCD_PORT}-{guest}:{ETCD_PORT}");
     for port in [CONSOLE_PORT, PEER_PORT] {
         netdev += &format!(",hostfwd=tcp:{host}:{port}-{guest}:{port}");
         for other in NUMBERS.into_iter().filter(|&other| other != number) {

@@ -8,10 +8,13 @@ import (
 	"testing"
 	"time"
 
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/client/v3/concurrency"
+	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/encoding/gzip"
 	"google.golang.org/grpc/status"
 )
 
@@ -27,7 +30,27 @@ func TestClientFindsItsWay(t *testing.T) {
 	}
 	refusal := status.Convert(second(client.UserList(ctx)))
 	same(t, refusal.Code(), codes.Unimplemented)
-	same(t, refusal.Message(), "troika: /etcdserverpb.Auth/UserList is not implemented")
+	same(t, refusal.Message(), "troika: /etcdserverpb.Auth/UserList is not implemented; Troika has no users or roles, so use `troika token`")
+
+	anonymous := must(dial(t, "", 0))
+	check(anonymous.Sync(ctx))
+	same(t, len(anonymous.Endpoints()), len(cluster.Nodes))
+	public := must(anonymous.Status(ctx, cluster.Nodes[0].Url))
+	same(t, []any{public.Version, public.Header.Revision, public.DbSize}, []any{"3.5.13", int64(0), int64(0)})
+}
+
+func TestClientCompressesItsMessages(t *testing.T) {
+	put := func(client *clientv3.Client, length int) error {
+		request := &pb.PutRequest{Key: []byte("compressed"), Value: make([]byte, length)}
+		return second(pb.NewKVClient(client.ActiveConnection()).Put(ctx, request, grpc.UseCompressor(gzip.Name)))
+	}
+	client := owner(t)
+	for _, length := range []int{10, 1 << 20} {
+		check(put(client, length))
+		same(t, len(must(client.Get(ctx, "compressed")).Kvs[0].Value), length)
+	}
+	same(t, rpctypes.Error(put(client, 100<<20)), rpctypes.ErrRequestTooLarge)
+	same(t, rpctypes.Error(put(must(dial(t, "")), 1<<20)), rpctypes.ErrUserEmpty)
 }
 
 func TestClientKeepsToItsToken(t *testing.T) {

@@ -25,7 +25,8 @@ use crate::{Cluster, Sandbox, binary_path, children, eventually, is_running};
 pub const HTTPS: u16 = 0;
 pub const CONSOLE: u16 = 1;
 pub const PEER: u16 = 2;
-pub const PLAIN: u16 = 3;
+pub const ETCD: u16 = 3;
+pub const PLAIN: u16 = 4;
 
 /// The machines of the smallest cluster that the tests' protocol allows.
 pub static ALL: LazyLock<Vec<usize>> = LazyLock::new(|| {
@@ -74,6 +75,7 @@ impl Fleet {
                 console: address(CONSOLE),
                 peer: address(PEER),
                 http: Some(address(PLAIN)),
+                etcd: Some(address(ETCD)),
                 administrator: None,
                 mode: options.enclave.mode.unwrap_or_default(),
                 isolation: options.isolation,

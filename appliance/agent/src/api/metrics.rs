@@ -3,14 +3,36 @@
 use std::fmt;
 
 use prometheus_client::collector::Collector;
-use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, text};
+use prometheus_client::encoding::{DescriptorEncoder, MetricEncoder, NoLabelSet, text};
 use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 use serde::Serialize;
-use troika_api::{ClientLoad, LATENCY_BOUNDS_US, Metrics, NodeStatus, StorageStatus, Traffic};
+use troika_api::{
+    ClientLoad, EtcdMetrics, LATENCY_BOUNDS_US, Metrics, NodeStatus, StorageStatus, Traffic,
+};
 use troika_wire::health::{AlarmKind, Phase};
 
 pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+/// By number, and spelled as in etcd's own metrics.
+const GRPC_CODES: [&str; 17] = [
+    "OK",
+    "Canceled",
+    "Unknown",
+    "InvalidArgument",
+    "DeadlineExceeded",
+    "NotFound",
+    "AlreadyExists",
+    "PermissionDenied",
+    "ResourceExhausted",
+    "FailedPrecondition",
+    "Aborted",
+    "OutOfRange",
+    "Unimplemented",
+    "Internal",
+    "Unavailable",
+    "DataLoss",
+    "Unauthenticated",
+];
 
 #[derive(Debug)]
 struct Scrape {
@@ -38,6 +60,7 @@ impl Collector for Scrape {
         let quorum = metrics.quorum as u64;
         out.gauge("quorum", "Nodes that must vote for the cluster to serve.", quorum)?;
         out.traffic(&metrics.traffic)?;
+        out.etcd(&metrics.etcd)?;
         out.clients(&metrics.clients)?;
         let help = "The cluster's level: the version of its behaviour and formats.";
         out.gauge("level", help, metrics.level)?;
@@ -103,13 +126,15 @@ impl MetricsWriter<'_> {
 
     /// A value that is not known yet is left out, because 0 would raise an alert.
     fn storage(&mut self, storage: StorageStatus) -> fmt::Result {
-        let StorageStatus { stored_bytes, quota_bytes, disk } = storage;
+        let StorageStatus { stored_bytes, quota_bytes, disk, keys, leases } = storage;
         let (free, capacity) = disk.map(|disk| (disk.free_bytes, disk.capacity_bytes)).unzip();
         let gauges = [
             ("stored_bytes", "The size of all live data in the store.", stored_bytes),
             ("quota_bytes", "The limit on that size, which follows from the disks.", quota_bytes),
             ("disk_free_bytes", "Free space on the disk of this node's data.", free),
             ("disk_capacity_bytes", "That free space plus this node's data files.", capacity),
+            ("keys", "The number of etcd's keys.", keys),
+            ("leases", "The number of etcd's leases.", leases),
         ];
         gauges.into_iter().try_for_each(|(name, help, value)| {
             value.map_or(Ok(()), |value| self.gauge(name, help, value))
@@ -120,14 +145,48 @@ impl MetricsWriter<'_> {
         let Traffic { responses, latencies, latency_sum_us } = traffic;
         let classes = ["1xx", "2xx", "3xx", "4xx", "5xx"].into_iter().zip(*responses);
         self.counters("responses", "Responses of the HTTPS endpoint.", "class", classes)?;
-        let bounds =
-            LATENCY_BOUNDS_US.map(|bound| bound as f64 / 1e6).into_iter().chain([f64::INFINITY]);
-        let buckets: Vec<_> = bounds.zip(*latencies).collect();
         let help = "The time until a response begins, sampled for one request in 16.";
-        let (sum, count) = (*latency_sum_us as f64 / 1e6, latencies.iter().sum());
-        self.0
-            .encode_descriptor("response_seconds", help, None, MetricType::Histogram)?
-            .encode_histogram::<NoLabelSet>(sum, count, &buckets, None)
+        let encoder =
+            self.0.encode_descriptor("response_seconds", help, None, MetricType::Histogram)?;
+        encode_latencies(encoder, latencies, *latency_sum_us)
+    }
+
+    fn etcd(&mut self, EtcdMetrics { methods, watchers }: &EtcdMetrics) -> fmt::Result {
+        self.gauge("watchers", "Watchers of etcd's keys on this node.", *watchers)?;
+        let methods = methods.iter().filter_map(|(name, metrics)| {
+            let (service, method) = name.split_once('/')?;
+            Some((vec![("grpc_service", service), ("grpc_method", method)], metrics))
+        });
+        let help = "Calls of etcd's API that have begun, over gRPC or JSON.";
+        let mut started =
+            self.0.encode_descriptor("grpc_started", help, None, MetricType::Counter)?;
+        for (labels, metrics) in methods.clone() {
+            started
+                .encode_family(&labels)?
+                .encode_counter::<NoLabelSet, _, u64>(&metrics.started, None)?;
+        }
+        let help = "Calls that have ended, by their status code.";
+        let mut handled =
+            self.0.encode_descriptor("grpc_handled", help, None, MetricType::Counter)?;
+        for (labels, metrics) in methods.clone() {
+            for (code, count) in GRPC_CODES.into_iter().zip(metrics.handled).filter(|it| it.1 > 0) {
+                let labels = [&labels[..], &[("grpc_code", code)]].concat();
+                handled
+                    .encode_family(&labels)?
+                    .encode_counter::<NoLabelSet, _, u64>(&count, None)?;
+            }
+        }
+        let help = "The duration of a call, sampled for one in 16 of each method.";
+        let mut durations =
+            self.0.encode_descriptor("grpc_handling_seconds", help, None, MetricType::Histogram)?;
+        for (labels, metrics) in methods {
+            encode_latencies(
+                durations.encode_family(&labels)?,
+                &metrics.latencies,
+                metrics.latency_sum_us,
+            )?;
+        }
+        Ok(())
     }
 
     fn clients(&mut self, load: &ClientLoad) -> fmt::Result {
@@ -169,6 +228,13 @@ impl MetricsWriter<'_> {
                 .encode_counter::<NoLabelSet, _, u64>(&count, None),
         })
     }
+}
+
+fn encode_latencies(mut encoder: MetricEncoder, counts: &[u64], sum_us: u64) -> fmt::Result {
+    let bounds =
+        LATENCY_BOUNDS_US.map(|bound| bound as f64 / 1e6).into_iter().chain([f64::INFINITY]);
+    let buckets = Vec::from_iter(bounds.zip(counts.iter().copied()));
+    encoder.encode_histogram::<NoLabelSet>(sum_us as f64 / 1e6, counts.iter().sum(), &buckets, None)
 }
 
 fn name_of(value: impl Serialize) -> String {

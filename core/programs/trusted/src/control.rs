@@ -24,6 +24,7 @@ pub struct TrustedProgram {
     pub link_key: SigningKey,
     pub peer: TcpListener,
     https: TcpListener,
+    etcd: Option<TcpListener>,
 }
 
 /// The thread of a node that is in no cluster, or the admin service's request queue of a member.
@@ -67,10 +68,11 @@ pub fn serve_with<R: ReplicaHandle>(
     }
     let keystore = Arc::new(SharedKeystore::new(store, agent::store));
     let (https, peer) = (listen(launch.https)?, listen(launch.peer)?);
+    let etcd = launch.etcd.map(listen).transpose()?;
     keystore.store_changes()?;
     agent::record_event(EventKind::Started { version: VERSION.to_owned() });
 
-    let program = TrustedProgram { components, launch, keystore, link_key, peer, https };
+    let program = TrustedProgram { components, launch, keystore, link_key, peer, https, etcd };
     let mut running = program.start_threads(&mut replica)?;
     let handle = |request, responder: Responder| match (request, &running.1) {
         (AgentRequest::Describe, _) => responder.reply(program.describe()),
@@ -117,6 +119,7 @@ impl TrustedProgram {
             history: store.membership().map(|membership| Blob::encode(&membership.history)),
             cluster: store.membership().map(|membership| membership.history.cluster()),
             https_port: port(&self.https)?.port(),
+            etcd_port: self.launch.etcd.map(|address| address.port()),
             peer_port: port(&self.peer)?.port(),
         })))
     }
@@ -126,7 +129,9 @@ impl TrustedProgram {
         let certificate = self.keystore.lock().https_certificate()?;
         let (listener, keystore) = (self.https.try_clone()?, self.keystore.clone());
         let clients = self.launch.clients;
-        let setup = FrontendSetup { listener, certificate, keystore, clients, troxy: None };
+        let etcd_listener = self.etcd.as_ref().map(TcpListener::try_clone).transpose()?;
+        let setup =
+            FrontendSetup { listener, etcd_listener, certificate, keystore, clients, troxy: None };
         let (mode, member) = (self.launch.mode, self.keystore.lock().member());
         if let Some(member) = member {
             tracing::info!(node = %member.node, term = member.term.number, %mode, "starting");

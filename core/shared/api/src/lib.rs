@@ -36,10 +36,10 @@ pub use site_command::{
 pub use troika_control::{
     ActivePolicy, AttestationClaims, AttestationStatus, Blob, Claim, Claimed, ClientLoad,
     ClientSettings, Collateral, CommandErrorKind, CompartmentIdentity, Compartments, DiskSpace,
-    EventKind, Evidence, LATENCY_BOUNDS_US, MembershipState, Metrics, NodeEvent, NodeIdentity,
-    NodeInfo, NodeStatus, OrderingCompartments, Policy, RefusedCounts, Release,
-    SEALED_COMMAND_BYTES_MAX, Schedule, SealedCommand, ShedCounts, SiteEvidence, StorageStatus,
-    Tcb, TcbStatus, Traffic, claim_proof,
+    EtcdMetrics, EventKind, Evidence, LATENCY_BOUNDS_US, MembershipState, MethodMetrics, Metrics,
+    NodeEvent, NodeIdentity, NodeInfo, NodeStatus, OrderingCompartments, Policy, RefusedCounts,
+    Release, SEALED_COMMAND_BYTES_MAX, Schedule, SealedCommand, ShedCounts, SiteEvidence,
+    StorageStatus, Tcb, TcbStatus, Traffic, claim_proof,
 };
 pub use troika_platform::{CompartmentRole, Enclave, Isolation, Mode, SealingLevel};
 pub use troika_wire::epoch::Signature;

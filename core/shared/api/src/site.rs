@@ -45,13 +45,66 @@ pub struct TokenRights {
     pub app: Option<String>,
 }
 
-impl From<TokenGrant> for TokenRights {
-    fn from(TokenGrant { name, access, host, pages, keys, app }: TokenGrant) -> Self {
-        Self { name, access, prefix: pages, host, keys: keys.map(Text), app }
+/// A token as it is listed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+pub struct TokenSummary {
+    pub name: String,
+    pub access: Access,
+    pub prefix: Option<String>,
+    pub host: Option<String>,
+    pub keys: Option<Text>,
+    pub app: Option<String>,
+    /// Present if its clients sign in with a certificate.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub certificate: Option<ClientCertificateSummary>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+pub struct ClientCertificateSummary {
+    /// The common name in certificates from a user's CA. Null if the cluster issues them.
+    pub subject: Option<String>,
+    /// When the newest certificate or CA expires, in seconds since 1970.
+    pub not_after: u64,
+}
+
+/// Where a token's certificates come from.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(rename_all = "kebab-case", deny_unknown_fields)]
+pub enum CertificateSource {
+    /// The cluster issues one, which is valid for this many days.
+    Issue { days: u16 },
+    /// Any certificate with this common name that one of these CAs, in PEM, has signed.
+    Trust { subject: String, ca: String },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(deny_unknown_fields)]
+pub struct CertificateToken {
+    pub rights: TokenRights,
+    pub source: CertificateSource,
+}
+
+/// In PEM. The cluster keeps only a hash of the certificate.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+pub struct IssuedCertificate {
+    pub certificate: String,
+    pub key: String,
+}
+
+impl From<TokenGrant> for TokenSummary {
+    fn from(TokenGrant { name, access, host, pages, keys, app, certificate }: TokenGrant) -> Self {
+        let certificate = certificate
+            .map(|it| ClientCertificateSummary { subject: it.subject, not_after: it.not_after });
+        Self { name, access, prefix: pages, host, keys: keys.map(Text), app, certificate }
     }
 }
 
-impl TokenRights {
+impl TokenSummary {
     /// Describes the rights in words, with one phrase for each scope.
     pub fn describe(&self) -> String {
         let Self { access, prefix, host, keys, app, .. } = self;

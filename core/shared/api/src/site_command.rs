@@ -8,7 +8,10 @@ use troika_operations::txn;
 use troika_wire::Digest;
 use troika_wire::bundle::UnixMs;
 
-use crate::site::{HostCertificateInput, HostSummary, PageDigest, TokenRights};
+use crate::site::{
+    CertificateSource, CertificateToken, HostCertificateInput, HostSummary, IssuedCertificate,
+    PageDigest, TokenRights, TokenSummary,
+};
 use crate::{AppCommand, AppCommandResult, Blob, KeyCommand, KeyListing};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -26,6 +29,12 @@ pub enum SiteCommand {
     ListTokens,
 
     CreateToken(TokenRights),
+    /// Creates a token whose clients sign in with a certificate.
+    CreateCertificate(CertificateToken),
+    RenewCertificate {
+        name: String,
+        source: CertificateSource,
+    },
     RevokeToken(String),
     ChangeSettings(SettingsChange),
     BeginDraft {
@@ -122,8 +131,9 @@ pub enum SiteCommandResult {
         entries: Vec<FolderEntry>,
         has_more: bool,
     },
-    Tokens(Vec<TokenRights>),
+    Tokens(Vec<TokenSummary>),
     Token(String),
+    Certificate(IssuedCertificate),
     Draft(FolderId),
     /// The paths that could not be kept.
     Missing(Vec<String>),

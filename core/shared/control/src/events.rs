@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use troika_wire::boundary::SuspicionCause;
 use troika_wire::cache::CacheCondition;
@@ -77,6 +79,7 @@ pub struct Metrics {
     pub quorum: usize,
     pub level: Level,
     pub traffic: Traffic,
+    pub etcd: EtcdMetrics,
     pub clients: crate::ClientLoad,
     pub fast_reads: u64,
     pub ordered_reads: u64,
@@ -93,6 +96,24 @@ pub struct Traffic {
     /// Counts of 1xx to 5xx responses. A failed gRPC call or stream counts by its error.
     pub responses: [u64; 5],
     /// A histogram of sampled requests: one bucket for each bound, and one above the last.
+    pub latencies: [u64; LATENCY_BOUNDS_US.len() + 1],
+    pub latency_sum_us: u64,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct EtcdMetrics {
+    /// By gRPC's service and method, with a slash between them.
+    pub methods: BTreeMap<String, MethodMetrics>,
+    /// Includes the calls that wait for a lock or observe an election.
+    pub watchers: u64,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct MethodMetrics {
+    pub started: u64,
+    /// The calls that have ended, by gRPC's status code.
+    pub handled: [u64; 17],
+    /// Like those of [`Traffic`].
     pub latencies: [u64; LATENCY_BOUNDS_US.len() + 1],
     pub latency_sum_us: u64,
 }

@@ -16,7 +16,9 @@ mod status;
 pub use blob::Blob;
 pub use clients::{ClientLoad, ClientSettings, RefusedCounts, ShedCounts};
 pub use compartments::{CompartmentIdentity, Compartments, OrderingCompartments};
-pub use events::{EventKind, LATENCY_BOUNDS_US, Metrics, NodeEvent, Schedule, Traffic};
+pub use events::{
+    EtcdMetrics, EventKind, LATENCY_BOUNDS_US, MethodMetrics, Metrics, NodeEvent, Schedule, Traffic,
+};
 pub use evidence::{Collateral, Evidence, NodeIdentity, Release, SiteEvidence};
 pub use node::{Claim, Claimed, MembershipState, NodeInfo, claim_proof};
 pub use policy::{ActivePolicy, AttestationClaims, Policy, Tcb, TcbStatus};

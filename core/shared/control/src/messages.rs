@@ -26,6 +26,7 @@ pub struct Launch {
     /// The node's folder, as the compartment sees it.
     pub dir: PathBuf,
     pub https: SocketAddr,
+    pub etcd: Option<SocketAddr>,
     pub clients: ClientSettings,
     pub peer: SocketAddr,
     /// Maps a peer's address in the cluster configuration to the address that this node dials.

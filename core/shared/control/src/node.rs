@@ -18,6 +18,8 @@ pub struct NodeInfo {
     pub cluster: Option<Digest>,
     /// The public port, if node.toml names one.
     pub https_port: u16,
+    /// The port for etcd's clients, if the node has one.
+    pub etcd_port: Option<u16>,
     /// The port that the node listens on, inside any NAT.
     pub peer_port: u16,
 }

@@ -47,6 +47,9 @@ pub struct StorageStatus {
     /// The limit on `stored_bytes` that follows from the nodes' disks.
     pub quota_bytes: Option<u64>,
     pub disk: Option<DiskSpace>,
+    /// The number of etcd's keys.
+    pub keys: Option<u64>,
+    pub leases: Option<u64>,
 }
 
 /// The file system of the node's data folder, as the agent measures it.

@@ -19,9 +19,11 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use bytes::Bytes;
+use futures_util::future::try_join_all;
 use hyper::body::{Body, Incoming};
 use hyper::{HeaderMap, Request, Response, Version};
-use openssl::ssl::{Ssl, SslAcceptor};
+use openssl::ssl::{Ssl, SslAcceptor, SslVerifyMode};
+use openssl::x509::X509;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::task::spawn_local;
@@ -34,7 +36,7 @@ use troika_runtime::{Shares, sockets, throttle};
 use self::budget::{Account, MemoryBudget, Task};
 use self::connection::HttpConnection;
 use self::monitor::ConnectionMonitor;
-pub use self::tls::{HostCertificates, acceptor};
+pub use self::tls::{HostCertificates, acceptor, acceptor_for_certificates};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// A handshake step costs about as much as reading this many bytes.
@@ -57,6 +59,13 @@ pub trait Respond: Clone + 'static {
         client: IpAddr,
     ) -> impl Future<Output = Response<Self::Body>>;
 
+    /// The handler for a connection whose client has this certificate's key. Nothing else about the
+    /// certificate has been checked.
+    #[must_use]
+    fn with_certificate(self, _: X509) -> Self {
+        self
+    }
+
     /// The owner is served even on a connection beyond the limit.
     fn is_owner(&self, _: &HeaderMap) -> bool {
         false
@@ -68,13 +77,19 @@ pub trait Respond: Clone + 'static {
     }
 }
 
-struct Server<R> {
-    tls: Option<SslAcceptor>,
+pub struct Port<R> {
+    /// Without it, the port serves plain HTTP/1.1.
+    pub tls: Option<SslAcceptor>,
+    /// A client may still connect without one.
+    pub asks_for_certificate: bool,
+    pub respond: R,
+}
+
+struct Server {
     clients: ClientSettings,
     budget: Rc<MemoryBudget>,
     connections: Shares,
     refusals: Shares,
-    respond: R,
 }
 
 /// Without `tls`, serves plain HTTP/1.1.
@@ -84,22 +99,44 @@ pub async fn serve(
     clients: ClientSettings,
     respond: impl Respond,
 ) -> anyhow::Result<()> {
+    let budget = respond.budget();
+    serve_ports(
+        vec![(listener, Port { tls, asks_for_certificate: false, respond })],
+        clients,
+        budget,
+    )
+    .await
+}
+
+/// The ports share the limits on connections and memory.
+pub async fn serve_ports<R: Respond>(
+    ports: Vec<(TcpListener, Port<R>)>,
+    clients: ClientSettings,
+    budget: Rc<MemoryBudget>,
+) -> anyhow::Result<()> {
     let connections_max = clients.connections_max.get() as usize;
     let (connections, refusals) = (Shares::new(connections_max), Shares::new(REFUSALS_MAX));
-    let budget = respond.budget();
     // Connections outlast this future if it is dropped.
     spawn_local(budget.clone().run());
-    let server = Rc::new(Server { tls, clients, budget, connections, refusals, respond });
-    sockets::accept(listener, connections_max + 2 * REFUSALS_MAX, |stream, address, permit| {
-        let server = server.clone();
-        spawn_local(async move {
-            if let Err(error) = server.handle_connection(stream, address.ip()).await {
-                throttle::warn(format_args!("dropped client {address}: {error:#}"));
-            }
-            drop(permit);
-        });
-    })
-    .await
+    let server = &Rc::new(Server { clients, budget, connections, refusals });
+    let accepting = ports.into_iter().map(|(listener, port)| {
+        let port = Rc::new(port);
+        sockets::accept(
+            listener,
+            connections_max + 2 * REFUSALS_MAX,
+            move |stream, address, permit| {
+                let (server, port) = (server.clone(), port.clone());
+                spawn_local(async move {
+                    if let Err(error) = server.handle_connection(&port, stream, address.ip()).await
+                    {
+                        throttle::warn(format_args!("dropped client {address}: {error:#}"));
+                    }
+                    drop(permit);
+                });
+            },
+        )
+    });
+    try_join_all(accepting).await.map(drop)
 }
 
 /// Serves one established connection, so that the fuzz targets need no sockets.
@@ -132,9 +169,10 @@ async fn run_to_end(
     result.unwrap_or(Ok(()))
 }
 
-impl<R: Respond> Server<R> {
+impl Server {
     async fn handle_connection(
         &self,
+        port: &Port<impl Respond>,
         mut stream: TcpStream,
         mut client: IpAddr,
     ) -> anyhow::Result<()> {
@@ -148,12 +186,14 @@ impl<R: Respond> Server<R> {
         }
 
         let account = Account::open(&self.budget, client);
-        let serve = Box::pin(self.serve_connection(stream, client, account.clone(), deadline));
+        let serve =
+            Box::pin(self.serve_connection(port, stream, client, account.clone(), deadline));
         run_to_end(account, serve).await
     }
 
     async fn serve_connection(
         &self,
+        port: &Port<impl Respond>,
         stream: TcpStream,
         client: IpAddr,
         account: Rc<Account>,
@@ -172,14 +212,20 @@ impl<R: Respond> Server<R> {
         if !sends_data(&stream, deadline).await {
             return Ok(());
         }
-        let (respond, client) = (self.respond.clone(), client.to_canonical());
-        let begin = || {
+        let (respond, client) = (port.respond.clone(), client.to_canonical());
+        let begin = |respond| {
             let monitor = ConnectionMonitor::new(account.clone());
             HttpConnection { respond, client, idle_timeout, connections_max, monitor }
         };
-        let Some(tls) = &self.tls else { return Box::pin(begin().serve_http1(stream)).await };
+        let Some(tls) = &port.tls else {
+            return Box::pin(begin(respond).serve_http1(stream)).await;
+        };
 
-        let mut stream = SslStream::new(Ssl::new(tls.context())?, stream)?;
+        let mut session = Ssl::new(tls.context())?;
+        if port.asks_for_certificate {
+            session.set_verify_callback(SslVerifyMode::PEER, |_, _| true);
+        }
+        let mut stream = SslStream::new(session, stream)?;
         let handshake = poll_fn(|context| {
             ready!(account.poll_turn_to_read(context));
             account.add_work(HANDSHAKE_WORK_BYTES);
@@ -188,9 +234,13 @@ impl<R: Respond> Server<R> {
         });
         let handshake = timeout_at(deadline, handshake).await;
         handshake.context("no TLS handshake")?.map_err(short_error).context("bad TLS handshake")?;
+        let connection = begin(match stream.ssl().peer_certificate() {
+            Some(certificate) => respond.with_certificate(certificate),
+            None => respond,
+        });
         match stream.ssl().selected_alpn_protocol() {
-            Some(b"h2") => Box::pin(begin().serve_http2(Established::from(stream))).await,
-            _ => Box::pin(begin().serve_http1(Established::from(stream))).await,
+            Some(b"h2") => Box::pin(connection.serve_http2(Established::from(stream))).await,
+            _ => Box::pin(connection.serve_http1(Established::from(stream))).await,
         }
     }
 }

@@ -5,7 +5,7 @@ use std::sync::{Arc, PoisonError, RwLock};
 
 use openssl::ssl::{
     AlpnError, NameType, SniError, SslAcceptor, SslAcceptorBuilder, SslContext, SslMethod,
-    select_next_proto,
+    SslSessionCacheMode, select_next_proto,
 };
 use troika_platform::certificates::KeyAndChain;
 use troika_runtime::tls::set_identity;
@@ -50,6 +50,27 @@ impl HostCertificates {
 /// `identity` is served for every name that `hosts` lacks. Sessions resume by tickets, whose key
 /// lasts as long as the acceptor.
 pub fn acceptor(identity: &KeyAndChain, hosts: HostCertificates) -> anyhow::Result<SslAcceptor> {
+    let mut tls = builder_with_hosts(identity, hosts)?;
+    // For clients without tickets. Bounded, because sessions outlive their connections' accounts.
+    tls.set_session_cache_size(SESSIONS_MAX);
+    Ok(tls.build())
+}
+
+/// For a port that asks for client certificates. It keeps no sessions, because each would hold a
+/// chain of the client's choosing.
+pub fn acceptor_for_certificates(
+    identity: &KeyAndChain,
+    hosts: HostCertificates,
+) -> anyhow::Result<SslAcceptor> {
+    let mut tls = builder_with_hosts(identity, hosts)?;
+    tls.set_session_cache_mode(SslSessionCacheMode::OFF);
+    Ok(tls.build())
+}
+
+fn builder_with_hosts(
+    identity: &KeyAndChain,
+    hosts: HostCertificates,
+) -> anyhow::Result<SslAcceptorBuilder> {
     let mut tls = builder(identity)?;
     tls.set_servername_callback(move |session, _| {
         match hosts.get(session.servername(NameType::HOST_NAME).unwrap_or_default()) {
@@ -57,14 +78,14 @@ pub fn acceptor(identity: &KeyAndChain, hosts: HostCertificates) -> anyhow::Resu
             None => Ok(()),
         }
     });
-    // For clients without tickets. Bounded, because sessions outlive their connections' accounts.
-    tls.set_session_cache_size(SESSIONS_MAX);
-    Ok(tls.build())
+    Ok(tls)
 }
 
 fn builder(identity: &KeyAndChain) -> anyhow::Result<SslAcceptorBuilder> {
     let mut tls = SslAcceptor::mozilla_intermediate_v5(SslMethod::tls_server())?;
     set_identity(&mut tls, identity)?;
+    // OpenSSL resumes no session that may have a client certificate without one.
+    tls.set_session_id_context(b"troika")?;
     tls.set_alpn_select_callback(|_, offered| {
         select_next_proto(PROTOCOLS, offered).ok_or(AlpnError::NOACK)
     });

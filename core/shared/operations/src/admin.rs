@@ -69,6 +69,9 @@ pub struct StorageUsage {
     pub stored_bytes: u64,
     /// Absent until enough nodes have reported their disks.
     pub quota_bytes: Option<u64>,
+    /// etcd's keys and leases. The keys of a large deletion count until it has been carried out.
+    pub keys: u64,
+    pub leases: u64,
 }
 
 /// The cluster configuration. The replicas store it, and only the trusted part reads it.

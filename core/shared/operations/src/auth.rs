@@ -11,10 +11,34 @@ use crate::site::is_within;
 pub enum AuthOperation {
     /// Checks that the request's token has write access to anything.
     CheckWriter,
-    /// This and the rest are only for the owner.
+    /// This and the next four are only for the owner.
     ListTokens,
     AddToken(Credential, TokenGrant),
     RevokeToken(String),
+    /// Adds a token whose clients sign in with a certificate.
+    AddCertificate(TokenGrant, NewCertificate),
+    /// Names such a token, and replaces its certificate or its CAs.
+    RenewCertificate(String, NewCertificate),
+    /// The CAs that are trusted for this common name. It needs no token.
+    Issuers(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NewCertificate {
+    pub grant: CertificateGrant,
+    /// For a subject: the CA of each credential, in DER.
+    pub issuers: Vec<Bytes>,
+}
+
+/// The certificates that stand for a token.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CertificateGrant {
+    /// The common name in certificates from a user's CA. `None` if the cluster issues them.
+    pub subject: Option<String>,
+    /// When the newest certificate or CA expires, in seconds since 1970.
+    pub not_after: u64,
+    /// One for each CA, or for each issued certificate, newest first.
+    pub credentials: Vec<Credential>,
 }
 
 /// What a token may do. Anything not named here is denied.
@@ -32,6 +56,7 @@ pub struct TokenGrant {
     pub keys: Option<Bytes>,
     /// The path of an app that the token may deploy and roll back.
     pub app: Option<String>,
+    pub certificate: Option<CertificateGrant>,
 }
 
 impl TokenGrant {

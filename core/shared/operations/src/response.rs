@@ -47,6 +47,8 @@ pub enum Response {
     Document(Box<Document>),
     /// A part of the work is done, and the same request continues it.
     Unfinished,
+    /// CAs' certificates, in DER.
+    Issuers(Vec<Bytes>),
 }
 
 impl Response {
@@ -101,6 +103,10 @@ pub enum ServiceError {
     },
     /// The request's XML is refused, with this HTTP status and message.
     Xml(u16, String),
+    /// The token with this name already stands for that subject and CA.
+    SubjectTaken(String),
+    /// A renewal must keep the token's kind and subject.
+    NotRenewable,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -112,4 +118,5 @@ pub enum ServiceLimit {
     Tokens,
     Hosts,
     Rules,
+    Issuers,
 }

@@ -33,8 +33,13 @@ pub enum CertificatePurpose {
     /// Can certify only loopback names, so a browser that trusts it risks nothing else.
     LoopbackAuthority,
     LoopbackServer,
+    /// The same without the IP address, which BoringSSL rejects if the CA constrains addresses.
+    LocalhostServer,
     PeerLink,
     OwnServer,
+    Client {
+        days: u16,
+    },
 }
 
 /// P-256, because browsers do not accept Ed25519.
@@ -109,7 +114,11 @@ pub fn issue(
     builder.set_pubkey(subject_key)?;
 
     let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs() as i64;
-    let days = if purpose == CertificatePurpose::LoopbackAuthority { 3650 } else { 365 };
+    let days = match purpose {
+        CertificatePurpose::LoopbackAuthority => 3650,
+        CertificatePurpose::Client { days } => days.into(),
+        _ => 365,
+    };
     builder.set_not_before(&*Asn1Time::from_unix(now - DAY_SECONDS)?)?;
     builder.set_not_after(&*Asn1Time::from_unix(now + days * DAY_SECONDS)?)?;
 
@@ -141,13 +150,20 @@ fn extensions(
             all.push(BasicConstraints::new().critical().ca().pathlen(0).build()?);
             all.push(KeyUsage::new().critical().key_cert_sign().build()?);
         }
-        CertificatePurpose::LoopbackServer => {
+        CertificatePurpose::LoopbackServer | CertificatePurpose::LocalhostServer => {
             all.push(BasicConstraints::new().critical().build()?);
             all.push(KeyUsage::new().critical().digital_signature().build()?);
             all.push(ExtendedKeyUsage::new().server_auth().build()?);
-            all.push(
-                SubjectAlternativeName::new().dns("localhost").ip("127.0.0.1").build(&context)?,
-            );
+            let mut names = SubjectAlternativeName::new();
+            if purpose == CertificatePurpose::LoopbackServer {
+                names.ip("127.0.0.1");
+            }
+            all.push(names.dns("localhost").build(&context)?);
+        }
+        CertificatePurpose::Client { .. } => {
+            all.push(BasicConstraints::new().critical().build()?);
+            all.push(KeyUsage::new().critical().digital_signature().build()?);
+            all.push(ExtendedKeyUsage::new().client_auth().build()?);
         }
         CertificatePurpose::PeerLink | CertificatePurpose::OwnServer => {}
     }

@@ -5,6 +5,7 @@
 pub mod certificates;
 pub mod chains;
 pub mod cipher;
+pub mod client_certificates;
 mod compartment;
 mod error;
 pub mod identities;

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use hyper::StatusCode;
 use tokio::task::spawn_local;
 use troika_api::{
-    Activity, AddressBook, ClientLoad, ClientSettings, CommandError, NodeStatus, SiteCommand,
-    SiteCommandResult, StorageStatus, Traffic,
+    Activity, AddressBook, ClientLoad, ClientSettings, CommandError, EtcdMetrics, NodeStatus,
+    SiteCommand, SiteCommandResult, StorageStatus, Traffic,
 };
 use troika_attest::{Member, SharedKeystore};
 use troika_https::HostCertificates;
@@ -60,7 +60,7 @@ impl AdminHandle {
     }
 
     pub fn gateway(&self) -> Gateway {
-        Gateway(Some(self.adapters.clone()))
+        Gateway::new(self.adapters.clone())
     }
 
     pub fn handle_output(&self, output: Output) {
@@ -157,6 +157,10 @@ impl AdminHandle {
     pub fn load(&self) -> (Traffic, (u64, u64), CacheCondition) {
         let metrics = &self.node.metrics;
         (metrics.traffic.borrow().traffic, metrics.read_stats.borrow().reads(), metrics.cache.get())
+    }
+
+    pub fn etcd_metrics(&self) -> EtcdMetrics {
+        self.node.metrics.etcd_calls.report()
     }
 
     pub fn client_load(&self) -> ClientLoad {

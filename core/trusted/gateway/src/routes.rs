@@ -8,39 +8,67 @@ use http_body_util::{Either, Full};
 use hyper::body::{Body as _, Incoming};
 use hyper::http::request::Parts;
 use hyper::{HeaderMap, Method, Request, StatusCode, Version, header};
+use openssl::x509::X509;
 use troika_https::Respond;
 use troika_https::budget::{MemoryBudget, unmetered};
 use troika_wire::cache::{Miss, Via};
 
 use crate::adapters::Adapters;
+use crate::etcd::Probe;
 use crate::http::response::{self, ResponseBody};
 use crate::http::{CACHE_STATUS, HttpResponse, Problem, Result, path};
+use crate::node::connection::{ClientConnection, ClientPort};
 use crate::node::metrics::traffic;
 use crate::node::status;
 use crate::request::RequestContext;
 use crate::{admin, dav, etcd, site, txn};
 
 const NOT_A_MEMBER: Problem = Problem::unavailable("This node is not a member of a cluster.");
+const ONLY_ETCD: Problem =
+    Problem::new(StatusCode::NOT_FOUND, "This port serves only etcd's v3 API.");
 const NON_MEMBER_BUDGET_BYTES: usize = 16 * 1024 * 1024;
 
 /// Serves a node's clients. The default is that of a node in no cluster, which answers only 503.
 #[derive(Clone, Default)]
-pub struct Gateway(pub(crate) Option<Rc<Adapters>>);
+pub struct Gateway {
+    adapters: Option<Rc<Adapters>>,
+    connection: ClientConnection,
+}
+
+impl Gateway {
+    pub(crate) fn new(adapters: Rc<Adapters>) -> Self {
+        Self { adapters: Some(adapters), connection: ClientConnection::default() }
+    }
+
+    /// Serves only etcd's API, on this port.
+    #[must_use]
+    pub fn for_etcd(&self, port: u16) -> Self {
+        Self { connection: ClientConnection::new(ClientPort::Etcd(port), None), ..self.clone() }
+    }
+}
 
 impl Respond for Gateway {
     type Body = ResponseBody;
 
     async fn respond(self, request: Request<Incoming>, client: IpAddr) -> HttpResponse {
         let (head, mut body) = request.into_parts();
-        let Some(adapters) = self.0 else { return finish(&head, NOT_A_MEMBER.into()) };
+        let Some(adapters) = self.adapters else { return finish(&head, NOT_A_MEMBER.into()) };
         let node = &adapters.node;
         let is_logged = node.config.settings.get().is_some_and(|settings| settings.access_log);
         let is_sampled = node.metrics.traffic.borrow_mut().is_sampled();
         let began = (is_logged || is_sampled).then(Instant::now);
         let response = match etcd::framing_of(&head) {
-            Some(framing) => Box::pin(etcd::respond(node, framing, &head, body)).await,
+            Some(framing) => {
+                Box::pin(etcd::respond(node, framing, &self.connection, &head, body)).await
+            }
             None => {
-                let response = handle_request(&adapters, &head, &mut body, client).await;
+                let response = match (self.connection.port, Probe::at(head.uri.path())) {
+                    (ClientPort::Https, _) => {
+                        handle_request(&adapters, &head, &mut body, client).await
+                    }
+                    (_, Some(probe)) => Box::pin(probe.respond(node, &head)).await,
+                    (_, None) => ONLY_ETCD.into(),
+                };
                 if head.version == Version::HTTP_2 {
                     crate::request::body::discard_rest(body);
                 }
@@ -58,13 +86,17 @@ impl Respond for Gateway {
         traffic::count(&node.metrics.traffic, response)
     }
 
+    fn with_certificate(self, certificate: X509) -> Self {
+        Self { connection: ClientConnection::new(self.connection.port, Some(certificate)), ..self }
+    }
+
     fn is_owner(&self, headers: &HeaderMap) -> bool {
-        let presented = self.0.as_ref().map(|it| &it.node).zip(etcd::token_of(headers));
+        let presented = self.adapters.as_ref().map(|it| &it.node).zip(etcd::token_of(headers));
         presented.is_some_and(|(node, token)| node.credentials.from_token(&token) == node.owner)
     }
 
     fn budget(&self) -> Rc<MemoryBudget> {
-        let own = self.0.as_ref().map(|it| it.node.budget.clone());
+        let own = self.adapters.as_ref().map(|it| it.node.budget.clone());
         own.unwrap_or_else(|| MemoryBudget::new(NON_MEMBER_BUDGET_BYTES))
     }
 }
@@ -121,7 +153,10 @@ async fn route(
         return Ok(response);
     }
     let from_site = match context.head.method {
-        Method::GET | Method::HEAD => site::get(&adapters.gzip_cache, context).await,
+        Method::GET | Method::HEAD => match Probe::at(&context.target.path).filter(|_| is_live) {
+            Some(probe) => Box::pin(page_or_probe(adapters, context, probe)).await,
+            None => site::get(&adapters.gzip_cache, context).await,
+        },
         Method::PUT => Box::pin(site::put(context, body)).await,
         Method::DELETE => Box::pin(site::delete(context)).await,
         Method::OPTIONS => Ok(dav::options()),
@@ -132,6 +167,17 @@ async fn route(
             Box::pin(adapters.apps.route_after_site(context, body, problem)).await
         }
         response => response,
+    }
+}
+
+async fn page_or_probe(
+    adapters: &Adapters,
+    context: &RequestContext<'_>,
+    probe: Probe,
+) -> Result<HttpResponse> {
+    match site::has_page(context).await? {
+        true => site::get(&adapters.gzip_cache, context).await,
+        false => Ok(probe.respond(context.node, context.head).await),
     }
 }
 

@@ -77,6 +77,17 @@ impl Credentials {
         if digest == self.owner_token { self.owner() } else { self.key.tag(&digest) }
     }
 
+    /// For a certificate that the cluster has issued, in DER. Only a client that has proved that it
+    /// has the key may get this or the next.
+    pub fn from_certificate(&self, certificate: &[u8]) -> Credential {
+        self.key.tag(&("certificate", Digest::of_bytes(certificate)))
+    }
+
+    /// For any certificate with this common name from the CA with this name and key.
+    pub fn from_subject(&self, subject: &str, issuer: &[u8]) -> Credential {
+        self.key.tag(&("subject", Digest::of_bytes(issuer), subject))
+    }
+
     /// Independent of the owner's token, so the token can change without involving the replicas.
     pub fn owner(&self) -> Credential {
         self.key.tag("owner")

@@ -24,6 +24,8 @@ pub enum Input {
     /// Like `Request`, but the cache may answer. The operation must contain everything that the
     /// reply could vary by.
     Read(Ticket, Request),
+    /// Like `Read`, but the cache answers without asking the peers, so the reply may be stale.
+    ReadSerializable(Ticket, Request),
     /// Like `Read`, but the reply lists the request headers that it varies by.
     ReadVariant(Ticket, Request, Box<CacheVariant>),
     /// Ends the wait of a reply with a `WhenWritten` continuation, if it is still waiting.
@@ -121,7 +123,9 @@ pub struct ReadIndex {
 impl Weigh for Input {
     fn payload_bytes(&self) -> usize {
         match self {
-            Self::Request(_, request) | Self::Read(_, request) => request.size_bytes(),
+            Self::Request(_, request)
+            | Self::Read(_, request)
+            | Self::ReadSerializable(_, request) => request.size_bytes(),
             Self::ReadVariant(_, request, _) => 2 * request.size_bytes(),
             Self::Replica(message) => message.payload_bytes(),
             Self::Wake(_)

@@ -217,7 +217,7 @@ impl Troxy {
         {
             self.context.members = certificate.members().clone();
             self.fast_reads.enter(now, &self.context.members);
-            self.waiters.wake_all(out);
+            self.waiters.reset(out);
             // The agreed time has not advanced since the last epoch.
             self.announced_clock = self.clock;
             self.announce_clock(out);
@@ -500,6 +500,10 @@ impl Stage for Troxy {
         match input {
             Input::Request(ticket, request) => self.enqueue(self.accept(now, ticket, request, out)),
             Input::Read(ticket, request) => self.read(now, (ticket, request, None), out),
+            Input::ReadSerializable(ticket, request) => match self.fast_reads.cached(&request) {
+                Some(reply) => out.output(Output::Answer(ticket, Ok(reply), Via::Cache)),
+                None => self.read(now, (ticket, request, None), out),
+            },
             Input::ReadVariant(ticket, request, variant) => {
                 self.read(now, (ticket, request, Some(variant)), out)
             }

@@ -30,7 +30,7 @@ impl Waiters {
 
     pub fn on_written(&mut self, written: &WrittenKeys, out: &mut Out) {
         self.readings_without_receipt = 0;
-        let Some(keys) = written.keys() else { return self.wake_all(out) };
+        let Some(keys) = written.keys() else { return self.reset(out) };
         if !self.dependents.is_empty() {
             for key in keys {
                 self.dependents.find(key).into_iter().for_each(|ticket| self.wake(ticket, out));
@@ -61,9 +61,32 @@ impl Waiters {
         }
     }
 
-    pub fn wake_all(&mut self, out: &mut Out) {
+    /// For writes that are not known. They may have lowered the revision, as an aborted import does.
+    pub fn reset(&mut self, out: &mut Out) {
+        self.wake_all(out);
+        self.revision = 0;
+        out.output(Output::Revision(0));
+    }
+
+    fn wake_all(&mut self, out: &mut Out) {
         while let Some((&ticket, _)) = self.by_ticket.first_key_value() {
             self.wake(ticket, out);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_watcher_skips_no_revision_after_the_revision_may_have_fallen() {
+        let (mut waiters, out) = (Waiters::default(), &mut Out::default());
+        waiters.on_written(&WrittenKeys::Revised(Vec::new(), 900), out);
+        waiters.on_written(&WrittenKeys::Any, out);
+        waiters.add(1, vec![KeyRange::Key("a".into())]);
+        out.outputs.clear();
+        waiters.on_written(&WrittenKeys::Revised(vec!["a".into()], 2), out);
+        assert!(matches!(out.outputs[..], [Output::Woken(1, 0), Output::Revision(2)]));
     }
 }

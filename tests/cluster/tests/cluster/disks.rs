@@ -106,6 +106,7 @@ async fn a_rolled_back_or_cloned_node_loses_no_writes() -> TestResult {
     assert_repaired(&mut cluster, &history).await?;
 
     let mut config = NodeConfig::load(&old)?;
+    config.etcd = None;
     for (offset, address) in (90..).zip([&mut config.https, &mut config.console, &mut config.peer])
     {
         address.set_port(cluster.sandbox.base_port + offset);

@@ -337,8 +337,15 @@ fn rollbacks_go_further_back_among_five_kept_versions() {
 fn a_token_for_an_app_only_deploys_that() {
     let (mut replica, token) = (Fixture::evaluator(LEVEL), Tag([2; 32]));
     let (name, app) = ("ci".into(), Some(place().at));
-    let grant =
-        TokenGrant { name, access: Access::Write, host: None, pages: None, keys: None, app };
+    let grant = TokenGrant {
+        name,
+        access: Access::Write,
+        host: None,
+        pages: None,
+        keys: None,
+        app,
+        certificate: None,
+    };
     replica.send(AuthOperation::AddToken(token, grant));
     replica.caller = Some(token);
     assert_eq!(replica.deploy(&[("index.js", &version(2))]), Ok(2));

@@ -1,5 +1,6 @@
 //! The auth service: decides what a request's token may do, and manages the tokens.
 
+mod certificates;
 pub mod tokens;
 
 use troika_operations::auth::{Access, AuthOperation, TokenGrant};
@@ -38,7 +39,7 @@ pub fn execute(
     caller: Requester,
     operation: AuthOperation,
 ) -> Result<Response> {
-    if operation != AuthOperation::CheckWriter {
+    if !matches!(operation, AuthOperation::CheckWriter | AuthOperation::Issuers(_)) {
         caller.require_owner(batch)?;
     }
     match operation {
@@ -52,6 +53,15 @@ pub fn execute(
             tokens::store(batch, credential, &grant);
             Ok(Response::Created)
         }
-        AuthOperation::RevokeToken(name) => tokens::revoke(batch, &name).map(|()| Response::Done),
+        AuthOperation::RevokeToken(name) => tokens::revoke(batch, &name).map(|_| Response::Done),
+        AuthOperation::AddCertificate(grant, new) => {
+            certificates::add(batch, grant, new).map(|()| Response::Created)
+        }
+        AuthOperation::RenewCertificate(name, new) => {
+            certificates::renew(batch, &name, new).map(|()| Response::Done)
+        }
+        AuthOperation::Issuers(subject) => {
+            Ok(Response::Issuers(certificates::issuers(batch, &subject)))
+        }
     }
 }

@@ -8,6 +8,7 @@ use troika_operations::{ServiceError, ServiceLimit};
 use troika_wire::codec::decode;
 use troika_wire::envelope::Credential;
 
+use super::certificates;
 use crate::level3::Level3Grant;
 use crate::storage::{Key, WriteBatch};
 use crate::{Result, ensure};
@@ -60,21 +61,28 @@ pub fn register(
     Ok(())
 }
 
-pub fn revoke(batch: &mut WriteBatch, name: &str) -> Result<()> {
+/// Returns what the token allowed.
+pub fn revoke(batch: &mut WriteBatch, name: &str) -> Result<TokenGrant> {
     let mut names: TokenNames = batch.load_or_default(Key::TokenNames);
-    batch.delete(Key::Token(names.remove(name).ok_or(ServiceError::NoSuchName)?));
+    let credential = names.remove(name).ok_or(ServiceError::NoSuchName)?;
+    let grant = load(batch, credential).ok_or(ServiceError::NoSuchName)?;
+    remove(batch, credential, &grant);
     batch.store(Key::TokenNames, &names);
-    Ok(())
+    Ok(grant)
 }
 
 pub fn revoke_all_for(batch: &mut WriteBatch, host: &str) {
     let mut names: TokenNames = batch.load_or_default(Key::TokenNames);
     names.retain(|_, credential| {
-        let is_kept = load(batch, *credential).is_none_or(|it| it.host.as_deref() != Some(host));
-        if !is_kept {
-            batch.delete(Key::Token(*credential));
-        }
-        is_kept
+        let grant = load(batch, *credential).filter(|it| it.host.as_deref() == Some(host));
+        grant.inspect(|grant| remove(batch, *credential, grant)).is_none()
     });
     batch.store(Key::TokenNames, &names);
+}
+
+fn remove(batch: &mut WriteBatch, credential: Credential, grant: &TokenGrant) {
+    match &grant.certificate {
+        Some(certificate) => certificates::remove(batch, certificate),
+        None => batch.delete(Key::Token(credential)),
+    }
 }

@@ -80,6 +80,12 @@ pub fn skip_revisions(mvcc: &mut MvccStore) {
     mvcc.batch.mark_written(Key::KvCompaction);
 }
 
+/// For a store whose revisions begin anew.
+pub fn forget_revisions(mvcc: &mut MvccStore) {
+    let history_seconds = Retention::load(mvcc).history_seconds;
+    mvcc.batch.store(Key::Retention, &Retention { history_seconds, ..Retention::default() });
+}
+
 pub fn set_retention(mvcc: &mut MvccStore, history_seconds: u64) {
     let retention = Retention { history_seconds, ..Retention::load(mvcc) };
     mvcc.batch.store(Key::Retention, &retention);

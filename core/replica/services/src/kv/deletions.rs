@@ -198,7 +198,7 @@ impl MvccStore<'_, '_> {
         });
         self.next_position.sub = position.sub.saturating_add(count.try_into().unwrap_or(u32::MAX));
         (self.head.revision, self.have_deletions_changed) = (position.revision, true);
-        self.deleted_many = true;
+        self.has_unlisted_writes = true;
         self.written.extend(keys);
         count
     }

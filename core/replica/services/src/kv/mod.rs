@@ -3,6 +3,7 @@
 pub mod compaction;
 mod deletions;
 mod etcd;
+mod import;
 mod leases;
 pub mod mvcc;
 pub mod permissions;
@@ -57,7 +58,9 @@ pub fn execute(
 
 pub fn maintain(transaction: &mut Transaction) {
     let mut mvcc = MvccStore::open(transaction);
-    leases::maintain(&mut mvcc);
+    if !mvcc.head.is_importing {
+        leases::maintain(&mut mvcc);
+    }
     deletions::maintain(&mut mvcc);
     compaction::maintain(&mut mvcc);
     mvcc.commit();
@@ -65,7 +68,10 @@ pub fn maintain(transaction: &mut Transaction) {
 
 pub fn skip_revisions(transaction: &mut Transaction) {
     let mut mvcc = MvccStore::open(transaction);
-    compaction::skip_revisions(&mut mvcc);
+    // No client has seen an unfinished import's revisions, and they must stay the source's.
+    if !mvcc.head.is_importing {
+        compaction::skip_revisions(&mut mvcc);
+    }
     mvcc.commit();
 }
 
@@ -109,7 +115,18 @@ fn execute_operation(
     operation: KvOperation,
     next: &mut Option<Continuation>,
 ) -> Result<KvOutcome> {
+    use KvOperation::{Hash, Import, ImportStaged, Summarize};
+    let is_import = matches!(operation, Import(_) | ImportStaged(_));
+    ensure(!is_import || permissions.is_owner(), KvError::Forbidden)?;
+    let may_run =
+        !mvcc.head.is_importing || is_import || matches!(operation, Summarize | Hash { .. });
+    ensure(may_run, KvError::Importing)?;
     Ok(match operation {
+        KvOperation::Import(step) => KvOutcome::Import(import::run(mvcc, &step)?),
+        KvOperation::ImportStaged(staged) => {
+            let step = blobs::read_value(&mut mvcc.batch, &staged)?;
+            KvOutcome::Import(import::run(mvcc, &step)?)
+        }
         KvOperation::Summarize => KvOutcome::Summary(summarize(mvcc)),
         KvOperation::Run(program) => KvOutcome::Ran(program::run(mvcc, permissions, program)?),
         KvOperation::RunStaged(staged) => {
@@ -126,6 +143,10 @@ fn execute_operation(
         }
         KvOperation::Scan(Scan { keys, rest }) => {
             KvOutcome::Scanned(scan::resume(mvcc, permissions, &keys, rest)?)
+        }
+        KvOperation::Hash { revision, after } => {
+            permissions.require_all(Access::Read)?;
+            scan::hash(mvcc, revision, after)?
         }
         KvOperation::Watch(watch) => {
             permissions.require(Access::Read, &watch.keys)?;
@@ -174,8 +195,8 @@ fn execute_operation(
 /// Reports the limit that leaves less room: the setting, or the quota of the disks.
 fn summarize(mvcc: &mut MvccStore) -> KvSummary {
     let setting = (mvcc.head.bytes, mvcc.batch.storage_limit_bytes());
-    let usage = disks::usage(&mvcc.batch);
-    let quota = usage.quota_bytes.map(|quota| (usage.stored_bytes, quota));
+    let stored_bytes = mvcc.batch.transaction.stored_bytes();
+    let quota = disks::quota_bytes(&mvcc.batch).map(|quota| (stored_bytes, quota));
     let room = |(used, limit): &(u64, u64)| limit.saturating_sub(*used);
     let (used_bytes, limit_bytes) = quota.filter(|it| room(it) < room(&setting)).unwrap_or(setting);
     KvSummary {

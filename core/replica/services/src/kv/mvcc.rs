@@ -30,6 +30,7 @@ pub struct MvccMetadata {
     pub swept: HistoryPosition,
     pub bytes: u64,
     pub has_deletions: bool,
+    pub is_importing: bool,
 }
 
 impl MvccMetadata {
@@ -40,6 +41,7 @@ impl MvccMetadata {
         swept: HistoryPosition { revision: 2, sub: 0 },
         bytes: 0,
         has_deletions: false,
+        is_importing: false,
     };
 }
 
@@ -109,8 +111,8 @@ pub struct MvccStore<'a, 'state> {
     /// Large deletions that are not in the log yet, oldest first.
     pub deletions: Vec<Deletion>,
     pub have_deletions_changed: bool,
-    /// Whether more keys were deleted than `written` names.
-    pub deleted_many: bool,
+    /// Whether more keys were changed than `written` names.
+    pub has_unlisted_writes: bool,
     /// The position of the next change. Reading at it gives the current state.
     pub next_position: HistoryPosition,
     /// The written keys that may be locked.
@@ -130,7 +132,7 @@ impl<'a, 'state> MvccStore<'a, 'state> {
             stored_head: head,
             deletions,
             have_deletions_changed: false,
-            deleted_many: false,
+            has_unlisted_writes: false,
             next_position,
             written: Vec::new(),
         }
@@ -215,7 +217,7 @@ impl<'a, 'state> MvccStore<'a, 'state> {
         if self.head.revision != self.stored_head.revision {
             self.batch.transaction.report_revision(self.head.revision);
         }
-        if self.deleted_many {
+        if self.has_unlisted_writes {
             self.batch.transaction.mark_unlisted_writes();
         }
         self.batch.commit();

@@ -10,6 +10,7 @@ use crate::ensure;
 use crate::storage::WriteBatch;
 
 pub struct KeyPermissions {
+    is_owner: bool,
     access: Access,
     /// `None` means all keys.
     keys: Option<KeySelector>,
@@ -19,11 +20,11 @@ impl KeyPermissions {
     pub fn load(batch: &mut WriteBatch, caller: Requester) -> Result<Self> {
         caller.credential.ok_or(KvError::NoToken)?;
         match caller.grant(batch, Access::Read).or(Err(KvError::UnknownToken))? {
-            None => Ok(Self { access: Access::Write, keys: None }),
+            None => Ok(Self { is_owner: true, access: Access::Write, keys: None }),
             Some(TokenGrant { keys: None, .. }) => Err(KvError::Forbidden),
             Some(TokenGrant { access, keys, .. }) => {
                 let keys = keys.filter(|prefix| !prefix.is_empty()).map(KeySelector::with_prefix);
-                Ok(Self { access, keys })
+                Ok(Self { is_owner: false, access, keys })
             }
         }
     }
@@ -46,6 +47,10 @@ impl KeyPermissions {
 
     pub fn require_writer(&self) -> Result<()> {
         ensure(self.access == Access::Write, KvError::Forbidden)
+    }
+
+    pub fn is_owner(&self) -> bool {
+        self.is_owner
     }
 
     /// `None` means all keys.

@@ -1,11 +1,14 @@
 //! Reads a range at a fixed revision, in pages of bounded size.
 
+use bytes::Bytes;
 use troika_operations::auth::Access;
 use troika_operations::kv::{
-    HistoryPosition, KeySelector, KvError, RangeResult, ScanCursor, key_after,
+    HistoryPosition, KeySelector, KeyValue, KvError, KvOutcome, RangeResult, ReadOptions, Revision,
+    ScanCursor, key_after,
 };
 
 use super::Result;
+use super::compaction::check_readable;
 use super::mvcc::MvccStore;
 use super::permissions::KeyPermissions;
 use super::versions::Versions;
@@ -14,6 +17,7 @@ use crate::storage::{Key, KeySpan};
 
 /// The cost limit of one reply, in bytes. The last item may exceed it.
 pub const REPLY_BUDGET: usize = 256 * 1024;
+const HASH_BUDGET: usize = 4 << 20;
 const VISIT_COST: usize = 16;
 /// A count at an earlier revision undoes up to this many changes. Beyond that it visits the keys.
 const UNDONE_CHANGES_MAX: u64 = 100_000;
@@ -30,6 +34,15 @@ pub(super) fn resume(
     let oldest = mvcc.head.oldest_revision;
     ensure(rest.at.revision >= oldest, KvError::Compacted(oldest))?;
     Ok(scan(mvcc, keys, rest, &mut { REPLY_BUDGET }))
+}
+
+pub(super) fn hash(mvcc: &MvccStore, revision: Revision, after: Bytes) -> Result<KvOutcome> {
+    check_readable(&mvcc.head, revision)?;
+    let rest =
+        ScanCursor { at: HistoryPosition::end_of(revision), after, options: ReadOptions::ALL };
+    let found = scan(mvcc, &KeySelector::From(Bytes::new()), rest, &mut { HASH_BUDGET });
+    let sum = found.items.iter().map(KeyValue::hash).fold(0, u32::wrapping_add);
+    Ok(KvOutcome::Hashed(sum, found.rest.map(|rest| rest.after)))
 }
 
 pub fn scan(

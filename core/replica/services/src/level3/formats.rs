@@ -30,7 +30,7 @@ impl Level3Grant {
             folder => format!("{folder}/"),
         };
         let keys = host.is_none().then(|| keys.into());
-        TokenGrant { name, access, host, pages: Some(prefix), keys, app: None }
+        TokenGrant { name, access, host, pages: Some(prefix), keys, app: None, certificate: None }
     }
 }
 

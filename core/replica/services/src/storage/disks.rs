@@ -39,7 +39,13 @@ pub fn report(
 }
 
 pub fn usage(batch: &WriteBatch) -> StorageUsage {
-    StorageUsage { stored_bytes: batch.transaction.stored_bytes(), quota_bytes: quota_bytes(batch) }
+    let [keys, leases] = [Key::Latest(&[]), Key::Lease(0)].map(|it| batch.count(&it.as_keyspace()));
+    StorageUsage {
+        stored_bytes: batch.transaction.stored_bytes(),
+        quota_bytes: quota_bytes(batch),
+        keys,
+        leases,
+    }
 }
 
 /// The quota, if the store is above it.

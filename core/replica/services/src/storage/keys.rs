@@ -45,6 +45,8 @@ pub enum Key<'a> {
     Certificate(&'a str),
     TokenNames,
     Token(Credential),
+    /// The CAs that are trusted for a common name.
+    Issuers(&'a str),
     AuditLength,
     Audit(u64),
     /// The number of the last signed command's audit entry.
@@ -97,6 +99,7 @@ pub enum Key<'a> {
     Leased(LeaseId, &'a [u8]),
     LeaseDeadline(u64, LeaseId),
     LeaseClock,
+    KvImport,
 }
 
 /// A range of encoded keys in one keyspace.
@@ -180,6 +183,8 @@ impl Key<'_> {
             Self::LeaseClock => data(43, &[]),
             Self::Copies => data(44, &[]),
             Self::ChangedOriginal(copy, path) => data(45, &[&copy.to_be_bytes(), path.as_bytes()]),
+            Self::Issuers(subject) => data(46, &[subject.as_bytes()]),
+            Self::KvImport => data(47, &[]),
         }
     }
 

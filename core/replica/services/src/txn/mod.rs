@@ -30,12 +30,13 @@ use self::context::TxnContext;
 use self::locks::LockMode;
 use self::open_txn::{Txn, TxnRecord};
 use crate::auth::Requester;
+use crate::kv::mvcc::MvccStore;
 use crate::kv::permissions::KeyPermissions;
 use crate::storage::{Key, WriteBatch, reply_quota};
 use crate::{blobs, ensure};
 
 pub use self::locks::LockRequest;
-pub use self::manager::{TxnManager, maintain};
+pub use self::manager::{TxnManager, maintain, open_numbers};
 pub use self::open_txn::KeyAccess;
 
 const SHORT_RESPONSE_BYTES: usize = 1024;
@@ -89,6 +90,8 @@ fn run(
     next: &mut Option<Continuation>,
 ) -> TxnResponse {
     work.steps.iter().try_for_each(|step| authorize(permissions, step))?;
+    let is_new = matches!(work.target, TxnTarget::New(_));
+    ensure(!is_new || !MvccStore::open(transaction).head.is_importing, kv::KvError::Importing)?;
     // Locks delay writers, so only clients with write access may take them.
     if work.then == AfterSteps::Prepare
         || matches!(work.target, TxnTarget::New(begin) if begin.mode == TxnMode::Pessimistic)

@@ -116,7 +116,15 @@ impl Fixture {
 
     fn add_token(&mut self, byte: u8, access: Access, prefix: &str) -> Option<Credential> {
         let (name, keys) = (format!("t{byte}"), Some(prefix.to_owned().into()));
-        let grant = TokenGrant { name, access, host: None, pages: None, keys, app: None };
+        let grant = TokenGrant {
+            name,
+            access,
+            host: None,
+            pages: None,
+            keys,
+            app: None,
+            certificate: None,
+        };
         self.add_grant(byte, grant)
     }
 }

@@ -3,6 +3,7 @@
 //! The service keeps every version of a key until it is compacted. So a response that is too long
 //! for one reply names a [`HistoryPosition`], and the remainder is read as of that position.
 
+mod import;
 mod program;
 mod response;
 mod watch;
@@ -10,6 +11,7 @@ mod watch;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+pub use self::import::*;
 pub use self::program::*;
 pub use self::response::*;
 pub use self::watch::*;
@@ -170,4 +172,12 @@ pub enum KvOperation {
     EtcdStaged(StagedValue),
     /// Continues etcd's `RangeRequest`, in protobuf, where a reply stopped.
     EtcdScan(Bytes, ScanCursor),
+    /// Hashes the next part of all keys as they were at a revision. `after` is empty at first.
+    Hash {
+        revision: Revision,
+        after: Bytes,
+    },
+    /// An encoded [`ImportStep`]. Only the owner may send it.
+    Import(Bytes),
+    ImportStaged(StagedValue),
 }

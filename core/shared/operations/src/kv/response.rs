@@ -2,8 +2,9 @@
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
+use troika_wire::Digest;
 
-use super::{LeaseId, Revision, ScanCursor, WatchEvent};
+use super::{ImportProgress, LeaseId, Revision, ScanCursor, WatchEvent};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct KvResponse {
@@ -23,6 +24,10 @@ pub enum KvOutcome {
     Lease(LeaseState),
     /// The flag says whether there are more leases.
     Leases(Vec<LeaseId>, bool),
+    /// The sum of the keys' hashes, and the key to continue after, if there may be more.
+    Hashed(u32, Option<Bytes>),
+    /// `None` if no import is in progress.
+    Import(Option<ImportProgress>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -59,6 +64,11 @@ pub struct KeyValue {
 impl KeyValue {
     pub fn is_deletion(&self) -> bool {
         self.version == 0
+    }
+
+    /// A store's hash is the wrapping sum of these, so it does not depend on where the replies end.
+    pub fn hash(&self) -> u32 {
+        Digest::of("key", self).0.first_chunk().copied().map_or(0, u32::from_be_bytes)
     }
 
     pub fn size_bytes(&self) -> usize {
@@ -106,7 +116,7 @@ pub enum KvError {
     Malformed,
     /// An older transaction holds a lock. Retry with this age when the reply's continuation fires.
     Locked(crate::txn::TxnAge),
-    /// This and the rest are requests that etcd rejects as invalid.
+    /// This and the next seven are requests that etcd rejects as invalid.
     EmptyKey,
     LongKey,
     ValueProvided,
@@ -115,4 +125,8 @@ pub enum KvError {
     DuplicateKey,
     InvalidSort,
     InvalidComparison,
+    /// An import is in progress.
+    Importing,
+    /// An import cannot begin, because there are keys, leases or open transactions.
+    NotEmpty,
 }

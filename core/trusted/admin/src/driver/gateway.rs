@@ -49,6 +49,7 @@ impl AdminDriver {
             quorum: self.member.member_keys.protocol().ordering_quorum(nodes),
             level: config.level,
             traffic,
+            etcd: self.gateway.etcd_metrics(),
             clients: self.gateway.client_load(),
             fast_reads,
             ordered_reads,

@@ -44,7 +44,8 @@ impl AdminDriver {
         sent.last_write.set(last_write);
         gateway.update_storage_status(|status| {
             (status.stored_bytes, status.quota_bytes) =
-                (Some(usage.stored_bytes), usage.quota_bytes)
+                (Some(usage.stored_bytes), usage.quota_bytes);
+            (status.keys, status.leases) = (Some(usage.keys), Some(usage.leases));
         });
         Ok(())
     }

@@ -37,6 +37,10 @@ pub async fn route(
         ("POST", ["tokens"]) => SiteCommand::CreateToken(json(context, body).await?),
         (_, ["tokens"]) => SiteCommand::ListTokens,
         (_, ["tokens", name]) => SiteCommand::RevokeToken((*name).to_owned()),
+        (_, ["certificates"]) => SiteCommand::CreateCertificate(json(context, body).await?),
+        (_, &["certificates", name]) => {
+            SiteCommand::RenewCertificate { name: name.into(), source: json(context, body).await? }
+        }
         ("PUT", &["hosts", name]) => {
             SiteCommand::AddHost { name: name.into(), certificate: json(context, body).await? }
         }
@@ -45,7 +49,9 @@ pub async fn route(
     };
     // A retry generates a different token, so the first attempt's reply must not be reused.
     let idempotency_key = match command {
-        SiteCommand::CreateToken(_) => None,
+        SiteCommand::CreateToken(_)
+        | SiteCommand::CreateCertificate(_)
+        | SiteCommand::RenewCertificate { .. } => None,
         _ => context.idempotency_key_for_site(site, &command)?,
     };
     let caller = context.caller.clone();
@@ -57,6 +63,7 @@ pub async fn route(
         SiteCommandResult::Apps(apps) => response::json(StatusCode::OK, &apps),
         SiteCommandResult::Tokens(tokens) => response::json(StatusCode::OK, &tokens),
         SiteCommandResult::Token(token) => response::json(StatusCode::CREATED, &NewToken { token }),
+        SiteCommandResult::Certificate(issued) => response::json(StatusCode::CREATED, &issued),
         SiteCommandResult::Draft(draft) => response::json(StatusCode::CREATED, &NewDraft { draft }),
         SiteCommandResult::Missing(paths) => response::json(StatusCode::OK, &paths),
         _ => Err(Problem::UNEXPECTED),

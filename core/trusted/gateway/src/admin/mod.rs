@@ -6,15 +6,17 @@ pub mod commands;
 use hyper::body::Incoming;
 use hyper::{StatusCode, header};
 use troika_operations::app::AppOperation;
+use troika_operations::kv::{IMPORT_STEP_BYTES_MAX, KvOperation, KvOutcome};
 use troika_operations::site::{ReleaseStep, SiteOperation, SiteTarget};
 use troika_operations::{ClientOperation, Response, ServiceError};
+use troika_wire::codec::encode;
 
 use crate::adapters::Adapters;
 use crate::admin::commands::hosts;
 use crate::http::response::{self, NOT_ALLOWED};
 use crate::http::{HttpResponse, Problem, Result};
 use crate::node::status;
-use crate::request::RequestContext;
+use crate::request::{RequestContext, body};
 
 const ONLY_OWNER: &str = "This needs the owner's token.";
 
@@ -31,6 +33,7 @@ pub async fn route(
         }
         ["settings"] => "GET, HEAD, PATCH",
         ["tokens" | "apps"] => "GET, HEAD, POST",
+        ["certificates" | "etcd-import"] | ["certificates", _] => "POST",
         ["tokens", _] | ["site", "releases", _] => "DELETE",
         ["hosts", _] => "PUT, DELETE",
         ["site", "rules"] => "PUT",
@@ -61,6 +64,7 @@ pub async fn route(
         }
         (_, ["hosts"]) => response::json(StatusCode::OK, &hosts::list(node).await?),
         (_, ["site"]) => describe_site(context).await,
+        (_, ["etcd-import"]) => import_step(context, body).await,
         (method, names) => command_routes::route(adapters, context, method, names, body).await,
     }
 }
@@ -101,6 +105,15 @@ async fn ready(context: &RequestContext<'_>) -> Result<HttpResponse> {
         node.refresh_settings().await.map_err(no_quorum)?;
     }
     Ok(response::text(StatusCode::OK, "ready"))
+}
+
+/// For `troika etcd import`. The step and its progress are in the replicas' encoding.
+async fn import_step(context: &RequestContext<'_>, body: &mut Incoming) -> Result<HttpResponse> {
+    let step = body::read_all(context, body, IMPORT_STEP_BYTES_MAX / 1024).await?;
+    match context.caller.order_kv(KvOperation::Import(step)).await?.outcome {
+        KvOutcome::Import(progress) => Ok(response::whole(StatusCode::OK, encode(&progress))),
+        _ => Err(Problem::UNEXPECTED),
+    }
 }
 
 async fn describe_site(context: &RequestContext<'_>) -> Result<HttpResponse> {

@@ -51,9 +51,17 @@ impl Caller {
     }
 
     /// The cache may answer. `key` is what the statistics count it for.
-    pub async fn read_kv(&self, operation: KvOperation, key: &Bytes) -> Result<KvReply> {
+    pub async fn read_kv(
+        &self,
+        operation: KvOperation,
+        key: &Bytes,
+        is_serializable: bool,
+    ) -> Result<KvReply> {
         self.credential.ok_or(KvError::NoToken)?;
-        let reply = self.to_reply(self.read(operation).await)?;
+        let reply = self.to_reply(match is_serializable {
+            true => self.node.client.read_serializable(self.credential, operation.into()).await,
+            false => self.read(operation).await,
+        })?;
         self.node.metrics.read_stats.borrow_mut().count_key(reply.via, key);
         Ok(reply)
     }
@@ -138,14 +146,20 @@ struct KvRequest {
 
 impl LockingRequest for KvRequest {
     fn operation(&self, staged: Option<StagedValue>) -> ClientOperation {
-        let operation = staged.map_or_else(|| self.operation.clone(), KvOperation::EtcdStaged);
+        let operation = match (staged, &self.operation) {
+            (None, operation) => operation.clone(),
+            (Some(staged), KvOperation::Import(_)) => KvOperation::ImportStaged(staged),
+            (Some(staged), _) => KvOperation::EtcdStaged(staged),
+        };
         ClientOperation::kv_with_age(operation, self.blocked.map(|(age, _)| age))
     }
 
     fn body(&self) -> Vec<u8> {
         // No other operation is long.
-        let KvOperation::Etcd(protobuf) = &self.operation else { return Vec::new() };
-        encode(protobuf)
+        let (KvOperation::Etcd(bytes) | KvOperation::Import(bytes)) = &self.operation else {
+            return Vec::new();
+        };
+        encode(bytes)
     }
 
     fn retry_by(&mut self, response: &Response) -> Option<Instant> {

@@ -6,9 +6,10 @@ use std::iter::once;
 use prost::encoding::{WireType, encode_key, encode_varint};
 use troika_etcd_proto::response_op::Response;
 use troika_etcd_proto::{
-    AlarmResponse, AuthenticateResponse, DeleteResponse, Done, Event, KeyValue, LeaseResponse,
-    LeasesResponse, MemberListResponse, PutResponse, RangeResponse, ResponseOp, StatusResponse,
-    TimeToLiveResponse, TxnResponse, WatchResponse,
+    AlarmResponse, AuthenticateResponse, CampaignResponse, DeleteResponse, Done, Event,
+    HashResponse, KeyValue, LeaderResponse, LeaseResponse, LeasesResponse, LockResponse,
+    MemberListResponse, PutResponse, RangeResponse, ResponseOp, StatusResponse, TimeToLiveResponse,
+    TxnResponse, WatchResponse,
 };
 
 use super::framing::{EtcdMessage, Framing, PREFIX_BYTES};
@@ -40,6 +41,7 @@ macro_rules! with_long_list {
 
 without_long_field!(AlarmResponse, AuthenticateResponse, Done, Event, KeyValue, LeaseResponse);
 without_long_field!(LeasesResponse, MemberListResponse, PutResponse, StatusResponse);
+without_long_field!(CampaignResponse, HashResponse, LeaderResponse, LockResponse);
 without_long_field!(TimeToLiveResponse);
 with_long_list!(RangeResponse { kvs = 2 }, DeleteResponse { prev_kvs = 3 });
 with_long_list!(TxnResponse { responses = 3 }, WatchResponse { events = 11 });

@@ -11,6 +11,8 @@ use crate::http::Problem;
 /// gRPC status codes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum GrpcCode {
+    Cancelled = 1,
+    Unknown = 2,
     InvalidArgument = 3,
     NotFound = 5,
     PermissionDenied = 7,
@@ -56,8 +58,9 @@ impl EtcdError {
         Self::Other(GrpcCode::InvalidArgument, format!("troika: malformed request: {why}").into())
     }
 
-    pub fn unimplemented(what: &str) -> Self {
-        Self::Other(GrpcCode::Unimplemented, format!("troika: {what} is not implemented").into())
+    pub fn unimplemented(what: &str, instead: &str) -> Self {
+        let text = format!("troika: {what} is not implemented; {instead}");
+        Self::Other(GrpcCode::Unimplemented, text.into())
     }
 
     /// Turns an overload error into `Unavailable`, which etcd's clients retry.
@@ -88,16 +91,19 @@ impl EtcdError {
             GrpcCode::FailedPrecondition => StatusCode::PRECONDITION_FAILED,
             GrpcCode::Aborted => StatusCode::CONFLICT,
             GrpcCode::Unimplemented => StatusCode::NOT_IMPLEMENTED,
-            GrpcCode::Internal => StatusCode::INTERNAL_SERVER_ERROR,
+            GrpcCode::Cancelled => StatusCode::REQUEST_TIMEOUT,
+            GrpcCode::Unknown | GrpcCode::Internal => StatusCode::INTERNAL_SERVER_ERROR,
             GrpcCode::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
             GrpcCode::Unauthenticated => StatusCode::UNAUTHORIZED,
         }
     }
 
-    /// The status for metrics. An overloaded or full cluster is a server error, not a 429.
+    /// The status for metrics. An overloaded or full cluster is a server error, not a 429. An
+    /// election without a leader is not one, whatever its code.
     pub fn counted_status(&self) -> StatusCode {
         match self.code() {
             GrpcCode::ResourceExhausted => StatusCode::SERVICE_UNAVAILABLE,
+            GrpcCode::Unknown => StatusCode::CONFLICT,
             _ => self.status(),
         }
     }
@@ -144,6 +150,11 @@ impl EtcdError {
             KvError::InvalidComparison => {
                 invalid("troika: malformed request: a comparison has an unknown result or target")
             }
+            KvError::Importing => (GrpcCode::Unavailable, "troika: the keys are being imported"),
+            KvError::NotEmpty => (
+                GrpcCode::Aborted,
+                "troika: an import needs a cluster without keys, leases or open transactions",
+            ),
             KvError::Malformed => {
                 (GrpcCode::Internal, "troika: the replicas cannot read the request")
             }

@@ -1,8 +1,10 @@
 //! The two framings of the same messages: gRPC, and the JSON gateway's.
 
+use std::io::Read;
 use std::time::Duration;
 
 use bytes::{Buf, Bytes, BytesMut};
+use flate2::bufread::GzDecoder;
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use http_body_util::{Either, StreamBody};
 use hyper::body::Frame;
@@ -15,6 +17,7 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use troika_operations::kv::{KvError, REQUEST_BYTES_MAX};
 
+use super::call::check_memory;
 use super::encoding::EtcdResponse;
 use super::error::{EtcdError, Result};
 use super::writer::{MessageWriter, SLICE_BYTES};
@@ -43,14 +46,16 @@ pub enum Framing {
 }
 
 impl Framing {
-    /// Takes the first message out of `buffer`, if all of it is there.
+    /// Takes the first message out of `buffer`, if all of it is there. It may decompress to
+    /// `bytes_max`. After an error for a longer one, it is still in the buffer.
     pub fn decode_next<M: EtcdMessage>(
         self,
         buffer: &mut BytesMut,
         precheck: Precheck,
+        bytes_max: usize,
     ) -> Result<Option<M>> {
         match self {
-            Self::Grpc => decode_grpc(buffer, precheck),
+            Self::Grpc => decode_grpc(buffer, precheck, bytes_max),
             Self::Json => decode_json(buffer),
         }
     }
@@ -106,7 +111,7 @@ impl Framing {
                     Frame::trailers(grpc_status(end.and_then(Result::err).as_ref()))
                 }
                 (Some(Err(error)), Self::Json) => {
-                    Frame::data(format!("{}\n", json!({ "error": json_status(&error) })).into())
+                    Frame::data(format!("{}\n", json_stream_error(&error)).into())
                 }
                 (None, Self::Json) => return None,
             };
@@ -122,22 +127,34 @@ impl Framing {
     }
 }
 
-fn decode_grpc<M: EtcdMessage>(buffer: &mut BytesMut, precheck: Precheck) -> Result<Option<M>> {
+fn decode_grpc<M: EtcdMessage>(
+    buffer: &mut BytesMut,
+    precheck: Precheck,
+    bytes_max: usize,
+) -> Result<Option<M>> {
     let Some(&[is_compressed, length @ ..]) = buffer.first_chunk::<PREFIX_BYTES>() else {
         return Ok(None);
     };
     let length = u32::from_be_bytes(length) as usize;
-    if is_compressed != 0 {
-        return Err(EtcdError::unimplemented("compression"));
-    } else if length > REQUEST_BYTES_MAX {
+    if length > REQUEST_BYTES_MAX {
         return Err(EtcdError::TOO_LARGE);
     }
     let Some(bytes) = buffer.get(PREFIX_BYTES..PREFIX_BYTES + length) else { return Ok(None) };
+    let decompressed = (is_compressed != 0).then(|| gunzip(bytes, bytes_max)).transpose()?;
+    let bytes = decompressed.as_deref().unwrap_or(bytes);
     precheck(bytes)?;
     // Decoding copies, so a watcher's short key does not keep the whole buffer allocated.
     let message = M::decode(bytes);
     buffer.advance(PREFIX_BYTES + length);
     message.map(Some).map_err(EtcdError::malformed)
+}
+
+fn gunzip(compressed: &[u8], bytes_max: usize) -> Result<Vec<u8>> {
+    let (mut bytes, bytes_max) = (Vec::new(), bytes_max.min(REQUEST_BYTES_MAX));
+    check_memory(bytes_max)?;
+    let read = GzDecoder::new(compressed).take(bytes_max as u64 + 1).read_to_end(&mut bytes);
+    read.or(Err(EtcdError::malformed("a compressed message must be in gzip")))?;
+    if bytes.len() <= bytes_max { Ok(bytes) } else { Err(EtcdError::TOO_LARGE) }
 }
 
 fn decode_json<M: EtcdMessage>(buffer: &mut BytesMut) -> Result<Option<M>> {
@@ -154,20 +171,21 @@ fn decode_json<M: EtcdMessage>(buffer: &mut BytesMut) -> Result<Option<M>> {
     let mut value: Value = serde_json::from_str(text).map_err(EtcdError::malformed)?;
     let length = values.byte_offset();
     buffer.advance(length);
-    drop_nulls(&mut value);
+    normalize(&mut value);
     let message: M = serde_json::from_value(value).map_err(EtcdError::malformed)?;
     let fits = message.encoded_len() <= REQUEST_BYTES_MAX;
     if fits { Ok(Some(message)) } else { Err(EtcdError::TOO_LARGE) }
 }
 
-/// In protobuf's JSON, a null is a field that is left out.
-fn drop_nulls(value: &mut Value) {
+/// In protobuf's JSON, a null is a field that is left out, and base64 may be broken into lines.
+fn normalize(value: &mut Value) {
     match value {
         Value::Object(fields) => {
             fields.retain(|_, value| !value.is_null());
-            fields.values_mut().for_each(drop_nulls);
+            fields.values_mut().for_each(normalize);
         }
-        Value::Array(values) => values.iter_mut().for_each(drop_nulls),
+        Value::Array(values) => values.iter_mut().for_each(normalize),
+        Value::String(text) if text.contains('\n') => text.retain(|it| !matches!(it, '\r' | '\n')),
         _ => {}
     }
 }
@@ -185,4 +203,17 @@ fn grpc_status(error: Option<&EtcdError>) -> HeaderMap {
 
 fn json_status(error: &EtcdError) -> Value {
     json!({ "error": error.text(), "code": error.code() as u16, "message": error.text() })
+}
+
+/// etcd 3.5 and before name the code `grpc_code`, and later releases `code`.
+fn json_stream_error(error: &EtcdError) -> Value {
+    let (code, status) = (error.code() as u16, error.status());
+    json!({ "error": {
+        "error": error.text(),
+        "code": code,
+        "message": error.text(),
+        "grpc_code": code,
+        "http_code": status.as_u16(),
+        "http_status": status.canonical_reason(),
+    } })
 }

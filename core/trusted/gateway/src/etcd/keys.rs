@@ -73,14 +73,23 @@ pub fn precheck_txn(bytes: &[u8]) -> Result<()> {
     if is_within_limit { Ok(()) } else { Err(KvError::TooManyOperations.into()) }
 }
 
-async fn run(caller: &Caller, request: Request) -> Result<(Option<Header>, Response)> {
-    check_memory(count_parts(&request) * PART_BYTES)?;
+pub fn to_operation(request: &Request) -> KvOperation {
     let mut protobuf = Vec::with_capacity(request.encoded_len());
     request.encode(&mut protobuf);
-    let operation = KvOperation::Etcd(protobuf.into());
+    KvOperation::Etcd(protobuf.into())
+}
+
+async fn run(caller: &Caller, mut request: Request) -> Result<(Option<Header>, Response)> {
+    check_memory(count_parts(&request) * PART_BYTES)?;
+    // Without the flag, both kinds of read share a cache entry.
+    let is_serializable = match &mut request {
+        Request::RequestRange(range) => std::mem::take(&mut range.serializable),
+        _ => false,
+    };
+    let operation = to_operation(&request);
     let reply = match &request {
         Request::RequestRange(range) if range.encoded_len() < CHUNK_BYTES => {
-            caller.read_kv(operation, &range.key).await?
+            caller.read_kv(operation, &range.key, is_serializable).await?
         }
         _ => caller.order_kv(operation).await?,
     };

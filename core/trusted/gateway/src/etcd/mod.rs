@@ -2,11 +2,16 @@
 
 mod call;
 mod cluster;
+mod election;
 mod encoding;
 mod error;
 mod framing;
 mod keys;
 mod leases;
+mod lock;
+mod methods;
+mod probes;
+mod queue;
 mod range;
 mod reader;
 mod subscription;
@@ -14,28 +19,37 @@ mod watch;
 mod writer;
 
 use std::rc::Rc;
+use std::task::Poll;
 
 use bytes::Bytes;
-use futures_util::{Stream, TryStreamExt};
+use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use hyper::body::Incoming;
 use hyper::header::{AUTHORIZATION, CONTENT_TYPE, ORIGIN};
 use hyper::http::request::Parts;
-use hyper::{HeaderMap, Method};
+use hyper::{HeaderMap, Method, StatusCode};
+use troika_etcd_proto::Nothing;
+use troika_operations::kv::KvError;
 
 use self::encoding::EtcdResponse;
 pub use self::error::EtcdError;
 use self::error::{GrpcCode, Result};
 use self::framing::{EtcdMessage, Framing};
+use self::methods::EtcdMethod;
+pub use self::probes::Probe;
 use self::reader::MessageReader;
-use crate::http::{HttpResponse, token};
+use crate::http::{HttpResponse, Problem, token};
+use crate::node::connection::{ClientConnection, ClientPort};
+use crate::node::metrics::calls::OpenCall;
 use crate::node::{Caller, Node};
+
+const GRPC_OK: u8 = 0;
 
 /// Pages do not accept POST, so these routes shadow no page.
 pub fn framing_of(head: &Parts) -> Option<Framing> {
     let kind = head.headers.get(CONTENT_TYPE).map_or(&[][..], |kind| kind.as_bytes());
     match head.method {
         Method::POST if kind.starts_with(b"application/grpc") => Some(Framing::Grpc),
-        Method::POST => head.uri.path().starts_with("/v3/").then_some(Framing::Json),
+        Method::POST => methods::json_route(head.uri.path()).map(|_| Framing::Json),
         _ => None,
     }
 }
@@ -43,16 +57,37 @@ pub fn framing_of(head: &Parts) -> Option<Framing> {
 pub async fn respond(
     node: &Rc<Node>,
     framing: Framing,
+    connection: &ClientConnection,
     head: &Parts,
     body: Incoming,
 ) -> HttpResponse {
-    let credential = token_of(&head.headers).map(|token| node.credentials.from_token(&token));
+    let (credential, why_not) = match token_of(&head.headers) {
+        Some(token) => (Some(node.credentials.from_token(&token)), None),
+        // A browser presents its certificate for any page's form, as it does a password.
+        None if head.headers.contains_key(ORIGIN) => (None, None),
+        None => {
+            connection.credential(node).await.map_or_else(|why| (None, Some(why)), |it| (it, None))
+        }
+    };
     let caller = Caller { node: node.clone(), credential };
     let reader = MessageReader::new(caller.clone(), framing, body);
     let needs_leader = head.headers.get("hasleader").is_some_and(|value| value == "true");
-    let exchange = Exchange { caller, framing, reader, needs_leader };
-    let routed = route(exchange, head.uri.path()).await;
-    routed.unwrap_or_else(|error| framing.reject(&error))
+    let Some(method) = EtcdMethod::at(framing, head.uri.path()) else {
+        return framing.reject(&methods::not_served(head.uri.path()));
+    };
+    let call = Rc::new(node.metrics.etcd_calls.begin(method.name(), GrpcCode::Cancelled as u8));
+    let exchange = Exchange { caller, framing, reader, needs_leader, call: call.clone() };
+    route(exchange, method, connection.port).await.unwrap_or_else(|error| {
+        let error = match (error, why_not) {
+            (EtcdError::Refused(KvError::NoToken), Some(Problem(StatusCode::FORBIDDEN, why))) => {
+                EtcdError::Other(GrpcCode::Unauthenticated, format!("troika: {why}").into())
+            }
+            (EtcdError::Refused(KvError::NoToken), Some(problem)) => problem.into(),
+            (error, _) => error,
+        };
+        call.code.set(error.code() as u8);
+        framing.reject(&error)
+    })
 }
 
 /// Ignores a password in a request with an Origin, because a browser adds it to any page's form.
@@ -71,43 +106,49 @@ struct Exchange {
     reader: MessageReader,
     /// The client prefers that its stream fails rather than resumes when there is no leader.
     needs_leader: bool,
+    call: Rc<OpenCall>,
 }
 
-async fn route(mut exchange: Exchange, path: &str) -> Result<HttpResponse> {
+async fn route(
+    mut exchange: Exchange,
+    method: EtcdMethod,
+    port: ClientPort,
+) -> Result<HttpResponse> {
     let node = exchange.caller.node.clone();
     node.config.check_data_ready().map_err(|why| EtcdError::Other(GrpcCode::Unavailable, why.1))?;
     node.check_memory_budget(exchange.caller.credential)
         .map_err(|limit| EtcdError::from(limit).retryable())?;
-    let name = match exchange.framing {
-        Framing::Grpc => path.strip_prefix("/etcdserverpb."),
-        Framing::Json => path.strip_prefix("/v3/"),
-    };
-    match name.unwrap_or_default() {
-        "KV/Range" | "kv/range" => exchange.unary(keys::range).await,
-        "KV/Put" | "kv/put" => exchange.unary(keys::put).await,
-        "KV/DeleteRange" | "kv/deleterange" => exchange.unary(keys::delete).await,
-        "KV/Txn" | "kv/txn" => {
+    match method {
+        EtcdMethod::Range => exchange.unary(keys::range).await,
+        EtcdMethod::Put => exchange.unary(keys::put).await,
+        EtcdMethod::DeleteRange => exchange.unary(keys::delete).await,
+        EtcdMethod::Txn => {
             exchange.reader.precheck = keys::precheck_txn;
             exchange.unary(keys::txn).await
         }
-        "KV/Compact" | "kv/compaction" => exchange.unary(keys::compact).await,
-        "Watch/Watch" | "watch" => exchange.streaming(watch::serve).await,
-        "Lease/LeaseGrant" | "lease/grant" => exchange.unary(leases::grant).await,
-        "Lease/LeaseKeepAlive" | "lease/keepalive" => exchange.streaming(leases::keep_alive).await,
-        "Lease/LeaseRevoke" | "lease/revoke" | "kv/lease/revoke" => {
-            exchange.unary(leases::revoke).await
+        EtcdMethod::Compact => exchange.unary(keys::compact).await,
+        EtcdMethod::Watch => exchange.streaming(watch::serve).await,
+        EtcdMethod::LeaseGrant => exchange.unary(leases::grant).await,
+        EtcdMethod::LeaseKeepAlive => exchange.streaming(leases::keep_alive).await,
+        EtcdMethod::LeaseRevoke => exchange.unary(leases::revoke).await,
+        EtcdMethod::LeaseTimeToLive => exchange.unary(leases::time_to_live).await,
+        EtcdMethod::LeaseLeases => exchange.unary(leases::list).await,
+        EtcdMethod::Authenticate => exchange.authenticate().await,
+        EtcdMethod::MemberList => {
+            exchange.unary(async |caller, _: Nothing| cluster::members(caller, port).await).await
         }
-        "Lease/LeaseTimeToLive" | "lease/timetolive" | "kv/lease/timetolive" => {
-            exchange.unary(leases::time_to_live).await
-        }
-        "Lease/LeaseLeases" | "lease/leases" | "kv/lease/leases" => {
-            exchange.unary(leases::list).await
-        }
-        "Auth/Authenticate" | "auth/authenticate" => exchange.authenticate().await,
-        "Cluster/MemberList" | "cluster/member/list" => exchange.unary(cluster::members).await,
-        "Maintenance/Status" | "maintenance/status" => exchange.unary(cluster::status).await,
-        "Maintenance/Alarm" | "maintenance/alarm" => exchange.unary(cluster::alarms).await,
-        _ => Err(EtcdError::unimplemented(path.get(..200).unwrap_or(path))),
+        EtcdMethod::Status => exchange.unary(cluster::status).await,
+        EtcdMethod::Alarm => exchange.unary(cluster::alarms).await,
+        EtcdMethod::Defragment => exchange.unary(cluster::defragment).await,
+        EtcdMethod::HashKv => exchange.unary(cluster::hash).await,
+        EtcdMethod::Unlock => exchange.unary(lock::unlock).await,
+        EtcdMethod::Proclaim => exchange.unary(election::proclaim).await,
+        EtcdMethod::Leader => exchange.unary(election::leader).await,
+        EtcdMethod::Observe => exchange.streaming(election::observe).await,
+        EtcdMethod::Resign => exchange.unary(election::resign).await,
+        // Boxed, so that they do not make the future of every call large.
+        EtcdMethod::Lock => Box::pin(exchange.unary(lock::lock)).await,
+        EtcdMethod::Campaign => Box::pin(exchange.unary(election::campaign)).await,
     }
 }
 
@@ -117,6 +158,7 @@ impl Exchange {
         handle: impl AsyncFnOnce(&Caller, Q) -> Result<A>,
     ) -> Result<HttpResponse> {
         let answer = handle(&self.caller, self.reader.read_one().await?).await?;
+        self.call.code.set(GRPC_OK);
         Ok(self.framing.respond(answer, self.caller.node.clients.idle_timeout()))
     }
 
@@ -138,13 +180,20 @@ impl Exchange {
         self,
         serve: impl FnOnce(Caller, Framing, MessageReader) -> S,
     ) -> Result<HttpResponse> {
-        let Self { caller, framing, reader, needs_leader } = self;
+        let Self { caller, framing, reader, needs_leader, call } = self;
         let reword = move |error| match error {
             error if error == EtcdError::TIMED_OUT && needs_leader => EtcdError::NO_LEADER,
             // Otherwise clients would abandon the stream permanently.
             error => EtcdError::retryable(error),
         };
         caller.check_token().await.map_err(reword)?;
-        Ok(framing.stream(serve(caller, framing, reader).map_err(reword)))
+        let failed = call.clone();
+        let frames = serve(caller, framing, reader).map_err(reword);
+        let frames = frames.inspect_err(move |error| failed.code.set(error.code() as u8));
+        let end = stream::poll_fn(move |_| {
+            call.code.set(GRPC_OK);
+            Poll::Ready(None)
+        });
+        Ok(framing.stream(frames.chain(end)))
     }
 }

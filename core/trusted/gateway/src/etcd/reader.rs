@@ -59,7 +59,13 @@ impl MessageReader {
 
     async fn next<M: EtcdMessage>(&mut self, bytes_max: usize) -> Result<Option<M>> {
         loop {
-            if let Some(message) = self.framing.decode_next(&mut self.buffer, self.precheck)? {
+            let allowed = if self.has_checked_token { bytes_max } else { SHORT_BYTES };
+            let decoded = self.framing.decode_next(&mut self.buffer, self.precheck, allowed);
+            if matches!(&decoded, Err(error) if *error == EtcdError::TOO_LARGE)
+                && allowed < bytes_max
+            {
+                self.check_token().await?;
+            } else if let Some(message) = decoded? {
                 return Ok(Some(message));
             } else if self.buffer.len() > bytes_max {
                 return Err(EtcdError::TOO_LARGE);
@@ -72,11 +78,17 @@ impl MessageReader {
         }
     }
 
-    /// Returns whether there may be more. Checks the token before it buffers a long body.
+    /// Only a client with a token may make this node hold a long message.
+    async fn check_token(&mut self) -> Result<()> {
+        Box::pin(self.caller.check_token()).await?;
+        self.has_checked_token = true;
+        Ok(())
+    }
+
+    /// Returns whether there may be more.
     async fn read(&mut self) -> Result<bool> {
         if self.buffer.len() > SHORT_BYTES && !self.has_checked_token {
-            Box::pin(self.caller.check_token()).await?;
-            self.has_checked_token = true;
+            self.check_token().await?;
         }
         let Some(body) = &mut self.body else { return Ok(false) };
         match body.frame().await.transpose().or(Err(EtcdError::malformed("it is cut short")))? {

@@ -1,5 +1,7 @@
 //! One watcher on a stream. It holds no backlog: its events are fetched when they can be sent.
 
+use std::rc::Rc;
+
 use bytes::Bytes;
 use troika_etcd_proto::watch_create::Filter;
 use troika_etcd_proto::{Event, WatchCreate, WatchResponse, event};
@@ -34,6 +36,7 @@ pub struct Subscription {
     /// The size of the buffered events of an incomplete revision.
     unfinished_bytes: usize,
     _waiter_permit: Permit,
+    _counted: Rc<()>,
 }
 
 pub struct Fetched {
@@ -42,7 +45,7 @@ pub struct Fetched {
 }
 
 impl Subscription {
-    pub fn new(request: &WatchCreate) -> Result<Self> {
+    pub fn new(caller: &Caller, request: &WatchCreate) -> Result<Self> {
         let start = Some(request.key.clone()).filter(|key| !key.is_empty());
         let keys =
             KeySelector::from_etcd(&start.unwrap_or(Bytes::from_static(&[0])), &request.range_end)?;
@@ -66,6 +69,7 @@ impl Subscription {
             accepts_fragments: request.fragment,
             unfinished_bytes: 0,
             _waiter_permit: permit,
+            _counted: caller.node.metrics.etcd_calls.watchers.clone(),
         })
     }
 
@@ -91,6 +95,19 @@ impl Subscription {
             fetched.events.push(complete(caller, event).await?);
         }
         Ok(fetched)
+    }
+
+    /// Waits until there are events.
+    pub async fn next_events(&mut self, caller: &Caller) -> Result<Fetched> {
+        loop {
+            if let Some(waiter) = self.waiter.take() {
+                self.watcher.skip_through(waiter.woken().await);
+            }
+            let fetched = self.fetch(caller, Revision::MAX).await?;
+            if !fetched.events.is_empty() {
+                return Ok(fetched);
+            }
+        }
     }
 
     /// Returns one response, unless it is long and the client accepts fragments.

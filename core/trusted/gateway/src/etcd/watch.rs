@@ -23,7 +23,7 @@ use crate::node::Caller;
 
 const FETCHES_AT_ONCE: usize = 64;
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(5);
-const READER_TIMEOUT: Duration = Duration::from_secs(10);
+pub const READER_TIMEOUT: Duration = Duration::from_secs(10);
 const NO_WATCHER: WatchId = -1;
 const DUPLICATE_ID: EtcdError =
     EtcdError::invalid("mvcc: duplicate watch ID provided on the WatchStream");
@@ -124,7 +124,7 @@ impl Watches {
             if request.watch_id != 0 && self.by_id.contains_key(&request.watch_id) {
                 return Err(DUPLICATE_ID);
             }
-            let mut subscription = Box::new(Subscription::new(&request)?);
+            let mut subscription = Box::new(Subscription::new(&self.caller, &request)?);
             let fetched = subscription.fetch(&self.caller, Revision::MAX).await?;
             Ok((subscription, fetched))
         };

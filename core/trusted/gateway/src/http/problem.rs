@@ -149,6 +149,13 @@ impl From<ServiceError> for Problem {
                 );
                 Self(StatusCode::CONFLICT, text.into())
             }
+            ServiceError::SubjectTaken(name) => Self(
+                StatusCode::CONFLICT,
+                format!("The token {name:?} is for that subject and CA already.").into(),
+            ),
+            ServiceError::NotRenewable => conflict(
+                "Only a token with a certificate can be renewed: with a new certificate if the cluster issued it, and otherwise with new CAs.",
+            ),
             ServiceError::Malformed => Self::UNEXPECTED,
         }
     }
@@ -168,6 +175,7 @@ fn too_many(counted: ServiceLimit) -> Problem {
             "Too many rules keep folders private. Drop those that are not needed, with --make-public."
         }
         ServiceLimit::Tokens => "There can be at most 1,000 tokens.",
+        ServiceLimit::Issuers => "At most 16 CAs can be trusted for one subject.",
         ServiceLimit::Hosts => "There can be at most 1,000 hosts.",
     };
     Problem::new(StatusCode::INSUFFICIENT_STORAGE, text)

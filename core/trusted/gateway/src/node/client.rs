@@ -75,10 +75,15 @@ pub struct WriteWaiter {
 }
 
 impl WriteWaiter {
-    pub async fn wait(mut self, until: Instant) {
-        let Some(woken) = self.woken.take() else { return };
+    pub async fn wait(self, until: Instant) {
+        timeout_at(until, self.woken()).await.ok();
+    }
+
+    /// Waits without a time limit. Returns a revision up to which the keys were not written.
+    pub async fn woken(mut self) -> u64 {
+        let Some(woken) = self.woken.take() else { return 0 };
         let _waiting = budget::wait_for_server();
-        timeout_at(until, woken).await.ok();
+        woken.await.unwrap_or(0)
     }
 
     pub fn cancel(&self) {
@@ -197,6 +202,15 @@ impl TroxyClient {
         operation: impl Into<ClientOperation>,
     ) -> impl Future<Output = VotedReply> {
         self.request(Input::Read, Request::new(credential, operation.into().into_bytes()))
+    }
+
+    /// The same, but a cached reply may be stale.
+    pub fn read_serializable(
+        &self,
+        credential: Option<Credential>,
+        operation: ClientOperation,
+    ) -> impl Future<Output = VotedReply> {
+        self.request(Input::ReadSerializable, Request::new(credential, operation.into_bytes()))
     }
 
     /// The same for a request that the cache knows by `key` instead of by its bytes.

@@ -4,6 +4,7 @@
 mod chunk_window;
 pub mod client;
 pub mod configuration;
+pub mod connection;
 pub mod locks;
 pub mod members;
 pub mod memory;

@@ -47,6 +47,15 @@ pub async fn get(cache: &SharedGzipCache, context: &RequestContext<'_>) -> Resul
     }
 }
 
+/// Whether the site has something at the request's path, other than a fallback or an error page.
+pub async fn has_page(context: &RequestContext<'_>) -> Result<bool> {
+    match context.caller.read(SiteOperation::Get(context.target.clone())).await.answer {
+        Ok(Response::Page(served)) => Ok(served.role == PageRole::Requested),
+        Err(Problem(StatusCode::NOT_FOUND, _)) => Ok(false),
+        answer => answer.map(|_| true),
+    }
+}
+
 /// A request for a missing script or image must not get the fallback page.
 fn requests_a_file(context: &RequestContext) -> bool {
     let has_extension =

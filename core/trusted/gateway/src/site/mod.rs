@@ -15,7 +15,7 @@ use crate::http::Result;
 
 pub use self::chunked_upload::Uploads;
 pub use self::compression::SharedGzipCache;
-pub use self::download::get;
+pub use self::download::{get, has_page};
 pub use self::upload::put;
 use crate::http::{HttpResponse, response};
 use crate::request::RequestContext;

@@ -124,6 +124,7 @@ pub fn from_kv_error(error: KvError) -> Problem {
             Problem::new(StatusCode::UNAUTHORIZED, "That token is unknown.")
         }
         KvError::Forbidden => ServiceError::Forbidden.into(),
+        KvError::Importing => Problem::unavailable("The keys are being imported."),
         KvError::Expired => ServiceError::Expired.into(),
         KvError::Full => {
             Problem::storage_full("The keys would exceed the quota. The transaction is still open.")

@@ -10,7 +10,7 @@ mod probes;
 mod variants;
 
 use troika_wire::cache::{CacheCondition, CacheMode, CacheSettings, Miss, Via};
-use troika_wire::envelope::{KeyRange, Reply};
+use troika_wire::envelope::{KeyRange, Reply, Request};
 use troika_wire::epoch::Position;
 use troika_wire::receipt::{Receipt, WrittenKeys};
 use troika_wire::stage::Time;
@@ -74,7 +74,7 @@ impl FastReads {
         }
         let key = match &read.variant {
             Some(variant) => self.variants.find(variant, &mut self.cache),
-            None => Digest::of("read", &(&read.request.credential, &read.request.operation)),
+            None => cache_key(&read.request),
         };
         read.cache_key = Some(key);
         match self.cache.get(&key).err() {
@@ -86,6 +86,11 @@ impl FastReads {
             }
         }
         Some(read)
+    }
+
+    /// A voted reply that no write has changed, as far as this Troxy knows.
+    pub fn cached(&mut self, request: &Request) -> Option<Reply> {
+        self.cache.get(&cache_key(request)).ok().cloned()
     }
 
     /// Caches the voted reply to a read that was ordered at `position`, if it is still current.
@@ -220,4 +225,8 @@ impl FastReads {
         self.monitor.count_miss(now - read.since);
         (read.via, read.since) = (Via::Miss(why), now);
     }
+}
+
+fn cache_key(request: &Request) -> Digest {
+    Digest::of("read", &(&request.credential, &request.operation))
 }

@@ -76,7 +76,15 @@ const ROLL_BACK: ReleaseStep = ReleaseStep::RollBack { to: None, make_public: Ve
 
 pub fn writer(name: &str, host: Option<String>) -> TokenGrant {
     let (name, pages) = (name.into(), Some("/".into()));
-    TokenGrant { name, access: Access::Write, host, pages, keys: None, app: None }
+    TokenGrant {
+        name,
+        access: Access::Write,
+        host,
+        pages,
+        keys: None,
+        app: None,
+        certificate: None,
+    }
 }
 
 pub fn refused(error: ServiceError) -> Response {

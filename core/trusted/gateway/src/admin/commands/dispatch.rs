@@ -8,7 +8,7 @@ use troika_operations::txn::TxnOperation;
 use troika_operations::{ClientOperation, Response};
 
 use super::releases::{self, root};
-use super::{CommandSender, apps, hosts, keys, reads, tokens};
+use super::{CommandSender, apps, certificates, hosts, keys, reads, tokens};
 use crate::http::{Problem, Result, path};
 use crate::txn::{self, TxnCall};
 
@@ -29,6 +29,10 @@ pub async fn run(sender: &CommandSender<'_>, command: SiteCommand) -> Result<Sit
             outcome_of(sender.order_audited(what, TxnOperation::Evict(id)).await?)
         }
         SiteCommand::CreateToken(rights) => tokens::create(sender, rights).await,
+        SiteCommand::CreateCertificate(token) => certificates::create(sender, token).await,
+        SiteCommand::RenewCertificate { name, source } => {
+            certificates::renew(sender, name, source).await
+        }
         SiteCommand::RevokeToken(name) => {
             let what = format!("ordered the token {name:?} revoked");
             let command = AuthOperation::RevokeToken(tokens::check_name(name)?);

@@ -71,7 +71,7 @@ async fn list(
 ) -> Result<SiteCommandResult> {
     let options = ReadOptions { items: LISTED_MAX, values: true };
     let read = KvAction::Read { keys: keys.clone(), revision: None, options };
-    let reply = caller.read_kv(KvOperation::Run(vec![read.into()]), keys.start()).await?;
+    let reply = caller.read_kv(KvOperation::Run(vec![read.into()]), keys.start(), false).await?;
     let KvOutcome::Ran(mut results) = reply.outcome else {
         return Err(Problem::UNEXPECTED);
     };

@@ -2,6 +2,7 @@
 //! which also records the change and its outcome in the audit log.
 
 mod apps;
+mod certificates;
 mod dispatch;
 pub mod hosts;
 mod keys;

@@ -1,7 +1,7 @@
 //! Named tokens. Troxy generates a token and shows it once; the replicas get only its keyed hash.
 
 use troika_api::SiteCommandResult;
-use troika_api::site::TokenRights;
+use troika_api::site::{TokenRights, TokenSummary};
 use troika_api::txn::Text;
 use troika_operations::Response;
 use troika_operations::auth::{AuthOperation, TokenGrant};
@@ -16,7 +16,7 @@ const PREFIX_BYTES_MAX: usize = 1024;
 
 pub async fn create(sender: &CommandSender<'_>, rights: TokenRights) -> Result<SiteCommandResult> {
     let grant = check(rights)?;
-    let rights = TokenRights::from(grant.clone()).describe();
+    let rights = TokenSummary::from(grant.clone()).describe();
     let what = format!("ordered a token {:?}, to {rights}", grant.name);
     let token = hex::encode(troika_platform::random::<32>().map_err(|_| Problem::UNEXPECTED)?);
     let command =
@@ -39,7 +39,7 @@ pub fn check_name(name: String) -> Result<String> {
     require(is_name, why).map(|()| name)
 }
 
-fn check(rights: TokenRights) -> Result<TokenGrant> {
+pub fn check(rights: TokenRights) -> Result<TokenGrant> {
     let TokenRights { name, access, prefix, host, keys, app } = rights;
     let keys = keys.map(|Text(prefix)| prefix);
     let prefix = prefix.or_else(|| (keys.is_none() && app.is_none()).then(|| "/".to_owned()));
@@ -55,5 +55,6 @@ fn check(rights: TokenRights) -> Result<TokenGrant> {
         pages: prefix.as_deref().map(path::check).transpose()?,
         keys,
         app: app.as_deref().map(mount_path).transpose()?,
+        certificate: None,
     })
 }

@@ -1,6 +1,7 @@
 //! The node's counters and logs. It samples the counters, and keeps the last 15 minutes.
 
 pub mod access_log;
+pub mod calls;
 pub mod read_stats;
 pub mod traffic;
 
@@ -14,6 +15,7 @@ use troika_api::{Activity, ActivitySample, LATENCY_BOUNDS_US};
 use troika_wire::cache::CacheCondition;
 
 use self::access_log::AccessLog;
+use self::calls::CallMeter;
 use self::read_stats::ReadStats;
 use self::traffic::TrafficMeter;
 use super::Node;
@@ -24,6 +26,7 @@ const SAMPLES_MAX: usize = 450;
 #[derive(Default)]
 pub struct GatewayMetrics {
     pub traffic: Rc<RefCell<TrafficMeter>>,
+    pub etcd_calls: Rc<CallMeter>,
     pub read_stats: RefCell<ReadStats>,
     pub cache: Cell<CacheCondition>,
     pub access_log: RefCell<AccessLog>,

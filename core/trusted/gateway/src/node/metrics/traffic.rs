@@ -12,7 +12,7 @@ use troika_api::{LATENCY_BOUNDS_US, Traffic};
 
 use crate::http::HttpResponse;
 
-const SAMPLE_INTERVAL: u64 = 16;
+pub const SAMPLE_INTERVAL: u64 = 16;
 
 #[derive(Default)]
 pub struct TrafficMeter {
@@ -40,8 +40,7 @@ impl TrafficMeter {
 
     pub fn time(&mut self, took: Duration) {
         let microseconds = took.as_micros() as u64;
-        let bucket = LATENCY_BOUNDS_US.partition_point(|bound| *bound < microseconds);
-        self.traffic.latencies[bucket] += 1;
+        self.traffic.latencies[latency_bucket(microseconds)] += 1;
         self.traffic.latency_sum_us += microseconds;
     }
 
@@ -60,6 +59,10 @@ impl Drop for OpenStream {
     fn drop(&mut self) {
         self.meter.borrow_mut().count(self.failure.0.get().copied().unwrap_or(self.status));
     }
+}
+
+pub fn latency_bucket(microseconds: u64) -> usize {
+    LATENCY_BOUNDS_US.partition_point(|bound| *bound < microseconds)
 }
 
 /// Counts the response once. A stream can still fail, so it is counted when it ends or is dropped.

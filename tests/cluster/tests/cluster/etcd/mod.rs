@@ -1,5 +1,10 @@
 //! etcd's API, through etcdctl, curl and the Go tests in `tests/cluster/etcd`.
 
+mod certificates;
+mod import;
+mod services;
+
+use std::collections::BTreeSet;
 use std::process::Stdio;
 
 use anyhow::{Context, bail, ensure};
@@ -86,18 +91,57 @@ async fn execute_command(
     }
 }
 
+struct RealEtcd {
+    url: String,
+    _process: Child,
+    _sandbox: Sandbox,
+}
+
+impl RealEtcd {
+    fn start(scheme: &str, flags: &[&str]) -> anyhow::Result<Self> {
+        let sandbox = Sandbox::new()?;
+        let url = format!("{scheme}://127.0.0.1:{}", sandbox.base_port);
+        let mut etcd = Command::new("etcd");
+        etcd.args(["--listen-client-urls", &url, "--advertise-client-urls", &url]).args(flags);
+        etcd.args(["--listen-peer-urls", &format!("http://127.0.0.1:{}", sandbox.base_port + 1)]);
+        let (process, _) = start(etcd.current_dir(sandbox.dir.path()).stderr(Stdio::null()))?;
+        Ok(Self { url, _process: process, _sandbox: sandbox })
+    }
+}
+
+/// Runs a shell command in the sandbox. Returns its stdout, or fails with its stderr.
+async fn shell(cluster: &Cluster, line: &str) -> anyhow::Result<String> {
+    let mut command = Command::new("sh");
+    command.args(["-ec", line]).env("no_proxy", "*").current_dir(cluster.sandbox.dir.path());
+    let output = command.kill_on_drop(true).output().await?;
+    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    Ok(String::from_utf8(output.stdout)?.trim_end().to_owned())
+}
+
+/// Writes NAME.pem and NAME-key.pem. Without an issuer, it is a CA's.
+async fn make_certificate(
+    cluster: &Cluster,
+    name: &str,
+    subject: &str,
+    issuer: Option<(&str, &str)>,
+) -> TestResult {
+    let issued = issuer.map(|(issuer, extension)| {
+        format!("-CA {issuer}.pem -CAkey {issuer}-key.pem -addext basicConstraints=CA:false -addext {extension}")
+    });
+    let request = "openssl req -x509 -noenc -newkey ec -pkeyopt ec_paramgen_curve:P-256";
+    let files = format!("-out {name}.pem -keyout {name}-key.pem");
+    shell(cluster, &format!("{request} {files} -subj /CN={subject} {}", issued.unwrap_or_default()))
+        .await
+        .map(drop)
+}
+
 async fn compare_with_etcd(seed: u64, steps: u32) -> TestResult {
-    let (mut cluster, peer) = (Cluster::start().await?, Sandbox::new()?);
-    let [url, peers] = [0, 1].map(|offset| format!("http://127.0.0.1:{}", peer.base_port + offset));
-    let mut etcd = Command::new("etcd");
-    etcd.args(["--listen-client-urls", &url, "--advertise-client-urls", &url]);
-    etcd.args(["--listen-peer-urls", &peers]).current_dir(peer.dir.path());
-    let _etcd = start(etcd.stderr(Stdio::null()))?;
+    let (mut cluster, etcd) = (Cluster::start().await?, RealEtcd::start("http", &[])?);
     let (seed, steps) = (seed.to_string(), steps.to_string());
     run_go_tests(
         &mut cluster,
         "AnswersAgree",
-        &[("ETCD_URL", &url), ("SEED", &seed), ("STEPS", &steps)],
+        &[("ETCD_URL", &etcd.url), ("SEED", &seed), ("STEPS", &steps)],
     )
     .await
 }
@@ -226,7 +270,19 @@ async fn etcdctl_works() -> TestResult {
 
     run("compact 4").await?;
     assert_fails(run("get a --rev 3").await, "required revision has been compacted");
-    assert_fails(run("defrag").await, "/etcdserverpb.Maintenance/Defragment is not implemented");
+    assert_eq!(run("defrag").await?.matches("Finished").count(), cluster.nodes().len());
+    assert_eq!(
+        run("endpoint health --cluster").await?.matches("is healthy").count(),
+        cluster.nodes().len()
+    );
+    let hashes = async |revision: u8| {
+        let printed = run(&format!("endpoint hashkv --rev {revision}")).await?;
+        anyhow::Ok(BTreeSet::from_iter(printed.split(' ').skip(1).step_by(2).map(str::to_owned)))
+    };
+    let (earlier, later) = (hashes(4).await?, hashes(5).await?);
+    assert!(earlier.len() == 1 && later.len() == 1 && earlier != later, "{earlier:?} {later:?}");
+    assert_fails(hashes(3).await, "required revision has been compacted");
+    assert_fails(run("member remove 1").await, "change the members with `troika cluster`");
     Ok(())
 }
 
@@ -285,8 +341,12 @@ async fn the_json_gateway_works() -> TestResult {
 
     let lease = post(&cluster, "lease/grant", json!({ "TTL": 600, "ID": "7" })).await?;
     assert_eq!([&lease["ID"], &lease["TTL"]], ["7", "600"]);
-    post(&cluster, "kv/put", json!({ "key": "YQ==", "value": "/w", "lease": 7, "prev_kv": null }))
-        .await?;
+    post(
+        &cluster,
+        "kv/put",
+        json!({ "key": "YQ==", "value": "/\r\nw\n", "lease": 7, "prev_kv": null }),
+    )
+    .await?;
     let range =
         post(&cluster, "kv/range", json!({ "key": "AA==", "rangeEnd": "AA==", "sort_order": 2 }))
             .await?;
@@ -310,7 +370,7 @@ async fn the_json_gateway_works() -> TestResult {
     assert_fails(post(&cluster, "kv/put", json!({ "key": "?" })).await, "400 Bad Request");
     assert_fails(post(&cluster, "kv/put", json!({})).await, "etcdserver: key is not provided");
     assert_fails(post(&cluster, "lease/revoke", json!({ "ID": 8 })).await, "404 Not Found");
-    assert_fails(post(&cluster, "lock/lock", json!({})).await, "/v3/lock/lock is not implemented");
+    assert_fails(post(&cluster, "auth/user/list", json!({})).await, "use `troika token`");
     let by_grpc = [("content-type", "application/grpc"), ("token", &cluster.file.token[..])];
     for seed in 0..200 {
         let garbage = [&[0, 0, 0, 0, 6][..], &random_bytes(seed, 6 - seed as usize % 2)].concat();
@@ -326,10 +386,26 @@ async fn the_json_gateway_works() -> TestResult {
         ["--user", &user, "--header", "Origin: https://a.example", "--data", r#"{"key":"YQ=="}"#];
     assert!(curl(&cluster, 0, "/v3/kv/put", &by_a_form).await?.contains("user name is empty"));
 
+    cluster.set_settings(&["--cache-mode", "on"]).await?;
+    let read_on_last = async |cluster: &Cluster, serializable: bool| {
+        let range =
+            json!({ "key": "YQ==", "revision": 2, "serializable": serializable }).to_string();
+        curl(cluster, 2, "/v3beta/kv/range", &["--user", &user, "--data", &range]).await
+    };
+    assert!(read_on_last(&cluster, false).await?.ends_with("200"));
+
     // A watcher on a node without a quorum gets an error, so that it can switch nodes.
     cluster.kill(0..2).await?;
     cluster.kill(3..cluster.nodes().len()).await?;
-    assert_eq!(next_json(&mut printed).await?["error"]["code"], 14);
+    let (error, linearizable, serializable, health) = tokio::try_join!(
+        next_json(&mut printed),
+        read_on_last(&cluster, false),
+        read_on_last(&cluster, true),
+        services::health_of(&cluster, 2),
+    )?;
+    assert_eq!(["code", "grpc_code", "http_code"].map(|name| &error["error"][name]), [14, 14, 503]);
+    assert!(linearizable.ends_with("503") && serializable.contains("/w=="), "{serializable}");
+    assert_eq!(health, [200, 503, 200, 503]);
     cluster.restart(0..2)?;
     cluster.restart(3..cluster.nodes().len())?;
     let past = eventually(async || {
