@@ -81,6 +81,7 @@ test-offline:
 
 test-full: export PROPTEST_RNG_SEED := $(or $(PROPTEST_RNG_SEED),$(strip $(shell od -An -N4 -tu4 /dev/urandom)))
 test-full: test
+	@tools/install clients
 	$(AS_SHIPPED) $(CLUSTER_TESTS) --ignored --test-threads 1 hostile::
 	TROIKA_TEST_ISOLATION=split $(CLUSTER_TESTS) --ignored --test-threads 1 --skip hostile::
 	$(CLUSTER_TESTS)

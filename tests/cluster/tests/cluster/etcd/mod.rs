@@ -2,6 +2,10 @@
 
 mod certificates;
 mod import;
+mod kubernetes;
+mod libraries;
+mod patroni;
+mod programs;
 mod services;
 
 use std::collections::BTreeSet;
@@ -14,6 +18,7 @@ use tokio::process::{Child, ChildStdout, Command};
 use troika_cluster_tests::{Cluster, Sandbox, binary_path, eventually, peak_memory_mib};
 use troika_provisioning::ClusterFile;
 
+use self::programs::{etcd_urls, installed_clients, retry, serve, shell};
 use crate::relays::Relays;
 use crate::{TestResult, assert_fails, curl, header, random_bytes};
 
@@ -107,15 +112,6 @@ impl RealEtcd {
         let (process, _) = start(etcd.current_dir(sandbox.dir.path()).stderr(Stdio::null()))?;
         Ok(Self { url, _process: process, _sandbox: sandbox })
     }
-}
-
-/// Runs a shell command in the sandbox. Returns its stdout, or fails with its stderr.
-async fn shell(cluster: &Cluster, line: &str) -> anyhow::Result<String> {
-    let mut command = Command::new("sh");
-    command.args(["-ec", line]).env("no_proxy", "*").current_dir(cluster.sandbox.dir.path());
-    let output = command.kill_on_drop(true).output().await?;
-    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    Ok(String::from_utf8(output.stdout)?.trim_end().to_owned())
 }
 
 /// Writes NAME.pem and NAME-key.pem. Without an issuer, it is a CA's.
