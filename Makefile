@@ -84,6 +84,7 @@ test-full: test
 	@tools/install clients
 	$(AS_SHIPPED) $(CLUSTER_TESTS) --ignored --test-threads 1 hostile::
 	TROIKA_TEST_ISOLATION=split $(CLUSTER_TESTS) --ignored --test-threads 1 --skip hostile::
+	PATH="$(CURDIR)/target/clients/etcd:$$PATH" $(CLUSTER_TESTS) --include-ignored real_etcd etcdctl_works
 	$(CLUSTER_TESTS)
 	TROIKA_TEST_PROTOCOL=splitbft $(AS_SHIPPED) $(CLUSTER_TESTS)
 	TROIKA_TEST_PROTOCOL=splitbft $(CLUSTER_TESTS) --skip life::

@@ -1,19 +1,9 @@
 //! Client libraries for Python and Java, with the programs in `tests/cluster/clients`.
 
-use troika_cluster_tests::Cluster;
-
-use super::{etcd_urls, installed_clients, shell};
+use super::{cluster_with_certificate, etcd_urls, installed_clients, shell};
 use crate::TestResult;
 
 const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/clients");
-
-async fn cluster_with_certificate() -> anyhow::Result<Cluster> {
-    let cluster = Cluster::start().await?;
-    cluster
-        .troika(&["token", "create", "app", "--write", "--keys", "", "--certificate", "client"])
-        .await?;
-    Ok(cluster)
-}
 
 #[tokio::test]
 #[ignore = "needs `tools/install clients`"]

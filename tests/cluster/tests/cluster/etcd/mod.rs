@@ -3,6 +3,7 @@
 mod certificates;
 mod import;
 mod kubernetes;
+mod kubernetes_storage;
 mod libraries;
 mod patroni;
 mod programs;
@@ -18,7 +19,7 @@ use tokio::process::{Child, ChildStdout, Command};
 use troika_cluster_tests::{Cluster, Sandbox, binary_path, eventually, peak_memory_mib};
 use troika_provisioning::ClusterFile;
 
-use self::programs::{etcd_urls, installed_clients, retry, serve, shell};
+use self::programs::{cluster_with_certificate, etcd_urls, installed_clients, retry, serve, shell};
 use crate::relays::Relays;
 use crate::{TestResult, assert_fails, curl, header, random_bytes};
 

@@ -50,3 +50,12 @@ pub fn installed_clients() -> anyhow::Result<String> {
 pub fn etcd_urls(cluster: &Cluster) -> String {
     Vec::from_iter(cluster.file.nodes.iter().filter_map(|node| node.etcd.as_deref())).join(",")
 }
+
+/// The certificate is in the folder `client`, and may write all keys.
+pub async fn cluster_with_certificate() -> anyhow::Result<Cluster> {
+    let cluster = Cluster::start().await?;
+    cluster
+        .troika(&["token", "create", "app", "--write", "--keys", "", "--certificate", "client"])
+        .await?;
+    Ok(cluster)
+}
