@@ -8,7 +8,7 @@ use troika_operations::kv::{HistoryPosition, KvError, Revision};
 use troika_wire::bundle::UnixMs;
 
 use super::Result;
-use super::mvcc::{KeyChange, MvccMetadata, MvccStore, ReplacedVersion};
+use super::mvcc::{KeyChange, KeyVersion, MvccMetadata, MvccStore, ReplacedVersion};
 use crate::ensure;
 use crate::storage::{Key, clock, disks};
 
@@ -96,6 +96,7 @@ pub fn maintain(mvcc: &mut MvccStore) {
     let mut retention = before.clone();
     retention.follow_level_3_time(now, mvcc.batch.is_level_3());
     compact_by_age(mvcc, &mut retention, now);
+    compact_past_deletions(mvcc);
     let pending = &mut retention.pending_compaction;
     let is_full = pending.is_some()
         && !mvcc.batch.is_level_3()
@@ -144,32 +145,95 @@ fn compact_by_age(mvcc: &mut MvccStore, retention: &mut Retention, now: UnixMs) 
     }
 }
 
-/// For each change below `oldest_revision`, frees the key's previous change, and the change itself
-/// if it is a deletion. Returns whether none remain after this pass.
+/// The deletions of the latest revision stay until a later one is compacted. If they fill the store,
+/// no write could make that revision, so this makes an empty one.
+fn compact_past_deletions(mvcc: &mut MvccStore) {
+    let revision = mvcc.head.revision;
+    if mvcc.head.previous_freed != HistoryPosition::end_of(revision) || mvcc.head.is_importing {
+        return;
+    }
+    let margin_bytes = mvcc.batch.storage_limit_bytes() / 16;
+    if !mvcc.has_room_for(margin_bytes)
+        && mvcc
+            .changes(HistoryPosition::start_of(revision))
+            .next()
+            .is_some_and(|it| !it.version.exists())
+    {
+        (mvcc.head.revision, mvcc.head.compacted) = (revision + 1, Some(revision + 1));
+        mvcc.batch.mark_written(Key::KvCompaction);
+    }
+}
+
+/// Frees the versions that were replaced up to `oldest_revision`, and the deletions below it. Its
+/// own changes stay, because a watch can start there. Returns whether this pass has done all that.
 pub fn sweep(mvcc: &mut MvccStore) -> bool {
-    let oldest = HistoryPosition::start_of(mvcc.head.oldest_revision);
-    let end = mvcc.deletions.first().map_or(oldest, |unlogged| oldest.min(unlogged.position));
+    let oldest = mvcc.head.oldest_revision;
+    let unlogged = mvcc.deletions.first().map(|deletion| deletion.position);
+    let logged = |end: HistoryPosition| unlogged.map_or(end, |unlogged| end.min(unlogged));
     let pass_end = mvcc.batch.begin_pass();
+
+    let end = logged(HistoryPosition::start_of(oldest));
     while mvcc.head.swept < end {
         if mvcc.batch.is_pass_over(pass_end) {
             return false;
         }
-        let mut bytes = 0;
-        let due = mvcc.changes(mvcc.head.swept).take(SWEPT_CHANGES_AT_ONCE).take_while(|change| {
-            change.version.position < end
-                && (bytes < SWEPT_BYTES_AT_ONCE).then(|| bytes += change.version.bytes).is_some()
-        });
-        let due = Vec::from_iter(due);
-        mvcc.head.swept = due.last().map_or(end, |last| last.version.position.next_change());
-        for KeyChange { version, previous, key, .. } in due {
-            if let Some(previous) = previous {
-                mvcc.batch.delete_present(Key::Replaced(&key, version.position), size_of::<u32>());
-                mvcc.free(previous);
+        let (due, next) = next_changes(mvcc, mvcc.head.swept, end);
+        mvcc.head.swept = next;
+        for change in due {
+            let KeyVersion { position, bytes, .. } = change.version;
+            if position >= mvcc.head.previous_freed || replaces_own_revision(&change) {
+                free_previous(mvcc, &change);
             }
-            if !version.exists() {
-                mvcc.free(ReplacedVersion { position: version.position, bytes: version.bytes });
+            if !change.version.exists() {
+                mvcc.free(ReplacedVersion { position, bytes });
             }
         }
     }
+
+    // An import may still add changes to a revision.
+    if mvcc.batch.is_level_3() || mvcc.head.is_importing {
+        return true;
+    }
+    let end = logged(HistoryPosition::end_of(oldest));
+    while let start = mvcc.head.previous_freed.max(mvcc.head.swept)
+        && start < end
+    {
+        if mvcc.batch.is_pass_over(pass_end) {
+            return false;
+        }
+        let (due, next) = next_changes(mvcc, start, end);
+        mvcc.head.previous_freed = next;
+        for change in due.iter().filter(|change| !replaces_own_revision(change)) {
+            free_previous(mvcc, change);
+        }
+    }
     true
+}
+
+/// Returns a bounded number of the changes before `end`, and where to continue.
+fn next_changes(
+    mvcc: &MvccStore,
+    start: HistoryPosition,
+    end: HistoryPosition,
+) -> (Vec<KeyChange>, HistoryPosition) {
+    let mut bytes = 0;
+    let due = mvcc.changes(start).take(SWEPT_CHANGES_AT_ONCE).take_while(|change| {
+        change.version.position < end
+            && (bytes < SWEPT_BYTES_AT_ONCE).then(|| bytes += change.version.bytes).is_some()
+    });
+    let due = Vec::from_iter(due);
+    let next = due.last().map_or(end, |last| last.version.position.next_change());
+    (due, next)
+}
+
+fn replaces_own_revision(change: &KeyChange) -> bool {
+    change.previous.is_some_and(|it| it.position.revision == change.version.position.revision)
+}
+
+fn free_previous(mvcc: &mut MvccStore, change: &KeyChange) {
+    if let Some(previous) = change.previous {
+        mvcc.batch
+            .delete_present(Key::Replaced(&change.key, change.version.position), size_of::<u32>());
+        mvcc.free(previous);
+    }
 }

@@ -24,10 +24,12 @@ pub struct MvccMetadata {
     pub revision: Revision,
     /// Requests for lower revisions are rejected.
     pub compacted: Option<Revision>,
-    /// Follows `compacted` after a grace period. Nothing from this revision on has been freed.
+    /// Follows `compacted` after a grace period. No change from this revision on has been freed.
     pub oldest_revision: Revision,
     /// How far `compaction::sweep` has freed the history that was compacted away.
     pub swept: HistoryPosition,
+    /// How far it has freed what the changes of `oldest_revision` replaced.
+    pub previous_freed: HistoryPosition,
     pub bytes: u64,
     pub has_deletions: bool,
     pub is_importing: bool,
@@ -39,6 +41,7 @@ impl MvccMetadata {
         compacted: None,
         oldest_revision: 0,
         swept: HistoryPosition { revision: 2, sub: 0 },
+        previous_freed: HistoryPosition { revision: 0, sub: 0 },
         bytes: 0,
         has_deletions: false,
         is_importing: false,

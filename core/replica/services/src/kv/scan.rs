@@ -32,7 +32,7 @@ pub(super) fn resume(
 ) -> Result<RangeResult> {
     permissions.require(Access::Read, keys)?;
     let oldest = mvcc.head.oldest_revision;
-    ensure(rest.at.revision >= oldest, KvError::Compacted(oldest))?;
+    ensure(rest.at >= HistoryPosition::end_of(oldest), KvError::Compacted(oldest))?;
     Ok(scan(mvcc, keys, rest, &mut { REPLY_BUDGET }))
 }
 

@@ -8,7 +8,7 @@ use troika_operations::site::Rules;
 use troika_operations::{ServiceError, ServiceLimit};
 use troika_troxy::RequestError;
 
-const HOW_TO_FREE_SPACE: &str = "Delete data, compact the keys' history, or enlarge the nodes' disks. The setting storage_bytes is a further limit.";
+const HOW_TO_FREE_SPACE: &str = "Delete data and compact the keys' history. For more room, raise the setting storage_bytes, or enlarge the nodes' disks if `troika status` shows the store at its quota.";
 
 /// An HTTP error. It is sent as plain text, so that no browser interprets it as markup.
 #[derive(Clone, Debug, PartialEq, Eq)]

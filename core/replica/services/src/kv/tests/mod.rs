@@ -1,6 +1,7 @@
 //! Tests that need agreed time or many revisions. The differential test against etcd covers the
 //! rest.
 
+mod compaction;
 mod deletions;
 mod import;
 mod ranges;
@@ -122,7 +123,7 @@ fn the_same_writes_leave_the_same_state_in_every_release() {
     digests.push(fixture.digest().0[24..].to_vec());
     assert_eq!(
         digests,
-        [[63, 114, 253, 126, 133, 144, 84, 151], [211, 193, 250, 88, 47, 211, 151, 27]]
+        [[143, 68, 56, 235, 45, 76, 195, 76], [135, 254, 208, 12, 72, 40, 98, 113]]
     );
 }
 
