@@ -149,6 +149,7 @@ func TestClientMeetsTheSizeLimits(t *testing.T) {
 	administer("PATCH", "settings", `{"storage_bytes": 1000}`, nil)
 	same(t, second(client.Put(ctx, "more", "")), rpctypes.ErrNoSpace)
 	same(t, len(must(client.AlarmList(ctx)).Alarms), 1)
+	same(t, len(must(client.Status(ctx, cluster.Nodes[0].Url)).Errors), 1)
 	same(t, must(client.Delete(ctx, "many/", clientv3.WithPrefix())).Deleted, int64(128))
 	administer("PATCH", "settings", `{"storage_bytes": 1000000000}`, nil)
 }

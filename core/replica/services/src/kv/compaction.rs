@@ -98,10 +98,10 @@ pub fn maintain(mvcc: &mut MvccStore) {
     compact_by_age(mvcc, &mut retention, now);
     compact_past_deletions(mvcc);
     let pending = &mut retention.pending_compaction;
-    let is_full = pending.is_some()
+    let is_urgent = pending.is_some()
         && !mvcc.batch.is_level_3()
-        && (!mvcc.has_room_for(1) || disks::is_nearly_full(&mvcc.batch));
-    let grace_ms = if is_full { SHORT_GRACE_MS } else { GRACE_MS };
+        && (is_full(mvcc) || disks::is_nearly_full(&mvcc.batch));
+    let grace_ms = if is_urgent { SHORT_GRACE_MS } else { GRACE_MS };
     if let Some((_, oldest)) = pending.take_if(|(since, _)| now.saturating_sub(*since) >= grace_ms)
     {
         mvcc.head.oldest_revision = oldest;
@@ -122,6 +122,12 @@ pub fn maintain(mvcc: &mut MvccStore) {
         mvcc.batch.store(Key::Retention, &retention);
     }
     sweep(mvcc);
+}
+
+/// With a margin, because a write is refused before the last byte is used.
+fn is_full(mvcc: &mut MvccStore) -> bool {
+    let margin_bytes = mvcc.batch.storage_limit_bytes() / 16;
+    !mvcc.has_room_for(margin_bytes.max(1))
 }
 
 fn compact_by_age(mvcc: &mut MvccStore, retention: &mut Retention, now: UnixMs) {
@@ -145,20 +151,19 @@ fn compact_by_age(mvcc: &mut MvccStore, retention: &mut Retention, now: UnixMs) 
     }
 }
 
-/// The deletions of the latest revision stay until a later one is compacted. If they fill the store,
-/// no write could make that revision, so this makes an empty one.
+/// The deletions of the latest revision stay until a later one is compacted. In a full store no
+/// write can make that revision, so this makes an empty one if they outnumber the remaining keys.
 fn compact_past_deletions(mvcc: &mut MvccStore) {
     let revision = mvcc.head.revision;
-    if mvcc.head.previous_freed != HistoryPosition::end_of(revision) || mvcc.head.is_importing {
+    if mvcc.head.previous_freed != HistoryPosition::end_of(revision)
+        || mvcc.head.is_importing
+        || !is_full(mvcc)
+    {
         return;
     }
-    let margin_bytes = mvcc.batch.storage_limit_bytes() / 16;
-    if !mvcc.has_room_for(margin_bytes)
-        && mvcc
-            .changes(HistoryPosition::start_of(revision))
-            .next()
-            .is_some_and(|it| !it.version.exists())
-    {
+    let changes = mvcc.batch.count(&Key::Change(HistoryPosition::start_of(revision)).onwards());
+    let keys = mvcc.batch.count(&Key::Latest(&[]).as_keyspace());
+    if changes.saturating_sub(keys) > keys {
         (mvcc.head.revision, mvcc.head.compacted) = (revision + 1, Some(revision + 1));
         mvcc.batch.mark_written(Key::KvCompaction);
     }

@@ -32,7 +32,9 @@ pub(super) fn resume(
 ) -> Result<RangeResult> {
     permissions.require(Access::Read, keys)?;
     let oldest = mvcc.head.oldest_revision;
-    ensure(rest.at >= HistoryPosition::end_of(oldest), KvError::Compacted(oldest))?;
+    // Level 3 keeps what `oldest` replaced, and its log must replay with the same replies.
+    let earliest = oldest + u64::from(!mvcc.batch.is_level_3());
+    ensure(rest.at.revision >= earliest, KvError::Compacted(oldest))?;
     Ok(scan(mvcc, keys, rest, &mut { REPLY_BUDGET }))
 }
 

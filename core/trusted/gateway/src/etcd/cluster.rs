@@ -71,7 +71,11 @@ pub async fn status(caller: &Caller, _: Nothing) -> Result<StatusResponse> {
     let (Some(summary), executed) = (summary, own.map_or(0, |own| own.executed)) else {
         return Ok(public);
     };
+    let member_id = caller.node.members.id_of(caller.node.members.me);
     Ok(StatusResponse {
+        errors: Vec::from_iter(
+            is_full(&summary).then(|| format!("memberID:{member_id} alarm:NOSPACE")),
+        ),
         raft_index: executed,
         raft_applied_index: executed,
         db_size: summary.used_bytes.cast_signed(),

@@ -79,8 +79,14 @@ fn a_full_store_takes_writes_again() {
         };
         let keys = fill(&mut fixture);
         let revision = delete_all_and_compact(&mut fixture);
-        fixture.wait(70);
+        fixture.wait(10);
         assert_eq!(fixture.summary().revision, revision + u64::from(value_bytes == 0));
         assert!(fill(&mut fixture) > keys * 9 / 10);
+
+        fixture.write(format!("{:08}", 0), None, 0);
+        let revision = fixture.summary().revision;
+        fixture.request(KvOperation::Compact(revision)).unwrap();
+        fixture.wait(70);
+        assert_eq!(fixture.summary().compacted, revision);
     }
 }
