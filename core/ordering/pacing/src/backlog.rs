@@ -13,6 +13,9 @@ use crate::Ticks;
 const SOURCE_BUNDLES_MAX: u64 = 2 * BUNDLE_WINDOW;
 const SOURCE_BYTES_MAX: usize = 2 * TROXY_BYTES_IN_FLIGHT_MAX;
 const FORWARD_EVERY_TICKS: u64 = 4;
+/// The first tick may come at once, and a bundle that the leader has just executed would be ordered
+/// again.
+const FIRST_FORWARD_TICK: u64 = 2;
 const FORWARD_BYTES_PER_TICK: usize = 2 * 1024 * 1024;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -121,7 +124,9 @@ impl Backlog {
     pub fn due_for_forwarding(&self) -> impl Iterator<Item = &Bundle> {
         let mut bytes = 0;
         (self.by_arrival.values())
-            .filter(|waiting| (self.ticks.all - waiting.since.all) % FORWARD_EVERY_TICKS == 1)
+            .filter(|waiting| {
+                (self.ticks.all - waiting.since.all) % FORWARD_EVERY_TICKS == FIRST_FORWARD_TICK
+            })
             .map(|waiting| &waiting.bundle)
             .take_while(move |bundle| {
                 bytes += bundle.size_bytes();
