@@ -51,7 +51,7 @@ async fn bootstrap_fails_if_a_node_does_not_meet_the_policy() -> TestResult {
     {
         let (dir, mut config) = (
             options.dir.join(format!("unfit-{index}")),
-            NodeConfig { mode, ..plan.nodes[2].1.clone() },
+            NodeConfig { mode, etcd: None, ..plan.nodes[2].1.clone() },
         );
         for (offset, address) in
             (0..).zip([&mut config.https, &mut config.console, &mut config.peer])
