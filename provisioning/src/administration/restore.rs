@@ -85,6 +85,7 @@ pub async fn run(context: &CliContext, arguments: RestoreArgs) -> Result<()> {
     let Loader { mut admin, first: pieces, .. } = loader;
     admin.execute(AdminAction::FinishRestore { pieces, tls_and_backup, keep_revision }).await?;
     admin.await_all_voting(0).await?;
+    crate::print_note(format_args!("Restored the backup of {}.", summary.time));
     super::cluster::finish(context, &mut admin, &spec, true).await
 }
 
