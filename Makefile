@@ -13,6 +13,7 @@ CONSOLE_SOURCES := $(shell find console/src -type f ! -name schema.d.ts) $(wildc
 TEST_KEY := target/enclaves/key.pem
 TEST_UPDATE_KEY := target/update-key.pem
 HAS_OCCLUM = $(shell command -v occlum || ls /opt/occlum/build/bin/occlum 2>/dev/null || docker info >/dev/null 2>&1 && echo yes)
+HAS_MICROMAMBA = $(shell command -v micromamba)
 # A native image is made only where no mode is asked for, and no other could be.
 IMAGE_MODE = $(if $(SGX_MODE)$(BUNDLE)$(HAS_OCCLUM),$(MODE),native)
 JUDGE := tests/cluster/judge
@@ -131,11 +132,13 @@ test-appliance: build test-tools $(BROWSER)/node_modules/.package-lock.json $(TE
 bench: $(TEST_KEY)
 	@tools/install build
 	@tools/install bench
+	$(if $(HAS_MICROMAMBA),@tools/install conda)
 	cargo build --locked --release $(PROGRAMS) --bin troika-empty-replica --bin troika-sqlite-peer --bin troika-bench
 	go -C $(ETCD_PEER) build -buildvcs=false -o $(CURDIR)/target/release/etcd go.etcd.io/etcd/server/v3
 	go -C $(ETCD_PEER) build -buildvcs=false -o $(CURDIR)/target/release/etcd-benchmark go.etcd.io/etcd/v3/tools/benchmark
 	$(if $(HAS_OCCLUM),SGX_MODE=SIM SIGN_KEY=$(TEST_KEY) occlum-image/build target/enclaves/shipped)
-	target/release/troika-bench --json target/bench.json $(if $(HAS_OCCLUM),--bundle target/enclaves/shipped) $(BENCH)
+	target/release/troika-bench --json target/bench.json $(if $(HAS_OCCLUM),--bundle target/enclaves/shipped) \
+		$(if $(HAS_MICROMAMBA),--kube-apiserver target/clients/conda/bin/kube-apiserver) $(BENCH)
 
 sizes: build
 	@tools/sizes

@@ -13,9 +13,12 @@ mod etcd_api;
 mod etcd_tool;
 mod failover;
 mod idle;
+mod import;
 mod isolation;
 mod keys;
+mod kubernetes;
 mod large_file;
+mod leases;
 mod meters;
 mod ordering;
 mod paced;
@@ -60,6 +63,9 @@ struct BenchArgs {
     /// An enclave package built for simulation mode, to measure as well
     #[arg(long)]
     bundle: Option<PathBuf>,
+    /// The program for "Kubernetes", which is skipped without it
+    #[arg(long, value_name = "FILE")]
+    kube_apiserver: Option<PathBuf>,
     /// The number of keys in "Large store", and of pages in "Million pages"
     #[arg(long, default_value_t = 1_000_000, value_parser = parse_key_count)]
     large_keys: u32,
@@ -99,6 +105,9 @@ async fn run(bench: &mut Bench, args: &BenchArgs) -> Vec<anyhow::Error> {
         ordering::run(bench).await,
         web::run(bench).await,
         etcd_api::run(bench).await,
+        leases::run(bench).await,
+        import::run(bench).await,
+        kubernetes::run(bench, args.kube_apiserver.as_deref()).await,
         paced::run(bench).await,
         idle::run(bench).await,
         failover::run(bench, Duration::from_secs(args.overload_seconds)).await,
