@@ -8,7 +8,7 @@ mod target;
 use clap::Subcommand;
 use troika_operations::kv::ImportStep;
 
-use self::source::{Source, SourceFlags};
+use self::source::SourceFlags;
 use self::target::Target;
 use super::EndpointClient;
 use crate::print_line;
@@ -33,9 +33,7 @@ pub enum EtcdCommand {
 pub async fn run(client: EndpointClient, command: EtcdCommand) -> anyhow::Result<()> {
     let mut target = Target::open(client).await?;
     match command {
-        EtcdCommand::Import { source, follow } => {
-            import::run(Source::connect(source).await?, target, follow).await
-        }
+        EtcdCommand::Import { source, follow } => import::run(&source, target, follow).await,
         EtcdCommand::AbortImport => {
             anyhow::ensure!(target.progress.is_some(), "no import is in progress");
             target.send(&ImportStep::Abort).await?;

@@ -124,7 +124,7 @@ impl SourceFlags {
 }
 
 impl Source {
-    pub async fn connect(flags: SourceFlags) -> Result<Self> {
+    pub async fn connect(flags: &SourceFlags) -> Result<Self> {
         let (tls, user, mut failure) =
             (flags.tls()?, flags.user()?, anyhow!("--from names no URL"));
         for given in &flags.from {
@@ -251,6 +251,9 @@ impl Source {
                 if message.ends_with("compacted") =>
             {
                 bail!(Compacted)
+            }
+            Some(CallError::Status { message, .. }) if message.ends_with("user name is empty") => {
+                Err(error.context("it needs a user, which --user gives"))
             }
             _ => Err(error),
         }

@@ -99,7 +99,8 @@ async fn execute_command(
 
 struct RealEtcd {
     url: String,
-    _process: Child,
+    command: Command,
+    process: Child,
     _sandbox: Sandbox,
 }
 
@@ -111,7 +112,13 @@ impl RealEtcd {
         etcd.args(["--listen-client-urls", &url, "--advertise-client-urls", &url]).args(flags);
         etcd.args(["--listen-peer-urls", &format!("http://127.0.0.1:{}", sandbox.base_port + 1)]);
         let (process, _) = start(etcd.current_dir(sandbox.dir.path()).stderr(Stdio::null()))?;
-        Ok(Self { url, _process: process, _sandbox: sandbox })
+        Ok(Self { url, command: etcd, process, _sandbox: sandbox })
+    }
+
+    async fn restart(&mut self) -> TestResult {
+        self.process.kill().await?;
+        (self.process, _) = start(&mut self.command)?;
+        Ok(())
     }
 }
 
