@@ -34,7 +34,6 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use nix::unistd::{Pid, setpgid};
-use openssl::ssl::SslAcceptor;
 use tokio::time::{Instant, sleep_until};
 use troika_api::{ClientSettings, Mode};
 use troika_attest::EvidenceVerifier;
@@ -62,7 +61,7 @@ struct Agent {
     config: NodeConfig,
     folder: Rc<NodeFolder>,
     console: TcpListener,
-    tls: SslAcceptor,
+    tls: troika_https::Acceptor,
     api: AgentApi,
 }
 

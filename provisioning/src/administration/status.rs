@@ -194,7 +194,10 @@ fn warnings(cluster: &ClusterStatus, survey: &[anyhow::Result<MemberStatus>]) ->
             }
         }
     }
-    let StorageStatus { stored_bytes, quota_bytes, .. } = latest_storage(survey);
+    let StorageStatus { stored_bytes, quota_bytes, is_importing, .. } = latest_storage(survey);
+    if is_importing == Some(true) {
+        all.insert("the keys are not served until `troika etcd import` has finished; `troika etcd abort-import` ends it".into());
+    }
     let used = stored_bytes.zip(quota_bytes).map(|(stored, quota)| percent(stored, quota));
     if let Some(used) = used.filter(|used| *used >= QUOTA_WARNING_PERCENT) {
         all.insert(format!("the store uses {used}% of its quota; delete data, compact the keys' history, or enlarge the disks"));

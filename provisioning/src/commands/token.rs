@@ -58,15 +58,21 @@ pub async fn run(mut client: EndpointClient, command: TokenCommand) -> anyhow::R
             let access = if write { Access::Write } else { Access::Read };
             let keys = keys.map(|prefix| Text(prefix.into_vec().into()));
             let rights = TokenRights { name, access, prefix, host, keys, app };
+            certificate.check_replaceable(None)?;
             if let Some(source) = certificate.source()? {
                 let token = CertificateToken { rights, source };
-                return certificate.save(client.call(Method::POST, "certificates", &token).await?);
+                certificate.save(client.call(Method::POST, "certificates", &token).await?)?;
+                if token.rights.keys.is_none() {
+                    print_note("It gives no access to etcd's keys, which needs --keys.");
+                }
+                return Ok(());
             }
             let NewToken { token } = client.call(Method::POST, "tokens", &rights).await?;
             print_note("Keep this token. The cluster stores only a hash of it.");
             print_line(token)
         }
         TokenCommand::Renew { name, certificate } => {
+            certificate.check_replaceable(Some(&name))?;
             let source =
                 certificate.source()?.context("give --certificate, or --subject and --ca")?;
             let route = format!("certificates/{}", escape(&name));

@@ -210,3 +210,22 @@ func TestClientElectsAndTransacts(t *testing.T) {
 	counting.Wait()
 	same(t, string(must(client.Get(ctx, "count")).Kvs[0].Value), "20")
 }
+
+func TestClientNeverLosesALeaseEarly(t *testing.T) {
+	client := owner(t)
+	events := watch(t, client, "timed/", clientv3.WithPrefix(), clientv3.WithFilterPut())
+	asked := map[string]time.Time{}
+	// Spread over a second, which is how far the agreed time lags at most.
+	for round := 0; round < 6; round++ {
+		key := fmt.Sprint("timed/", round)
+		asked[key] = time.Now()
+		must(client.Put(ctx, key, "", clientv3.WithLease(must(client.Grant(ctx, 5)).ID)))
+		time.Sleep(170 * time.Millisecond)
+	}
+	for len(asked) > 0 {
+		for _, event := range next(t, events).Events {
+			same(t, time.Since(asked[string(event.Kv.Key)]) >= 5*time.Second, true)
+			delete(asked, string(event.Kv.Key))
+		}
+	}
+}

@@ -1,10 +1,12 @@
 package etcd
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"fmt"
 	"math/rand"
+	"net/http"
 	"os"
 	"sort"
 	"strconv"
@@ -138,7 +140,7 @@ func (d dice) txn(depth int) *pb.TxnRequest {
 type call func(*grpc.ClientConn) (any, error)
 
 func (d dice) call() (any, call) {
-	switch kind := d.Intn(40); {
+	switch kind := d.Intn(44); {
 	case kind < 12:
 		request := d.put()
 		return request, func(c *grpc.ClientConn) (any, error) { return pb.NewKVClient(c).Put(ctx, request) }
@@ -168,6 +170,37 @@ func (d dice) call() (any, call) {
 			answer.TTL = (answer.TTL + 999) / 1000
 			return answer, nil
 		}
+	case kind == 38:
+		request := &pb.LeaseKeepAliveRequest{ID: d.lease()}
+		return request, func(c *grpc.ClientConn) (any, error) {
+			stream := must(pb.NewLeaseClient(c).LeaseKeepAlive(ctx))
+			defer stream.CloseSend()
+			check(stream.Send(request))
+			return stream.Recv()
+		}
+	case kind == 39:
+		request := &pb.LeaseLeasesRequest{}
+		return request, func(c *grpc.ClientConn) (any, error) {
+			leases := must(pb.NewLeaseClient(c).LeaseLeases(ctx, request)).Leases
+			sort.Slice(leases, func(a, b int) bool { return leases[a].ID < leases[b].ID })
+			return leases, nil
+		}
+	case kind == 40:
+		request := object{"name": []byte("lock"), "lease": d.lease()}
+		return request, func(c *grpc.ClientConn) (any, error) {
+			locked := post(c, "lock/lock", request)
+			return []object{locked, post(c, "lock/unlock", object{"key": locked["key"]})}, nil
+		}
+	case kind == 41:
+		request := object{"name": []byte("election"), "lease": d.lease(), "value": d.value()}
+		return request, func(c *grpc.ClientConn) (any, error) {
+			answers := []object{post(c, "election/campaign", request)}
+			leader := object{"leader": answers[0]["leader"]}
+			for _, step := range []string{"proclaim", "resign", "proclaim", "resign"} {
+				answers = append(answers, post(c, "election/leader", object{"name": request["name"]}), post(c, "election/"+step, leader))
+			}
+			return answers, nil
+		}
 	default:
 		request := &pb.WatchCreateRequest{Key: d.key(), RangeEnd: d.end(), StartRevision: d.someRevision(), PrevKv: !d.rarely()}
 		if d.rarely() {
@@ -175,6 +208,27 @@ func (d dice) call() (any, call) {
 		}
 		return request, func(c *grpc.ClientConn) (any, error) { return replay(c, request, d.revision), nil }
 	}
+}
+
+type object = map[string]any
+
+// The JSON gateway of each connection's server.
+var gateways = map[*grpc.ClientConn]string{}
+
+// The Go client has no stubs for the Lock and Election services.
+func post(connection *grpc.ClientConn, route string, body object) (answer object) {
+	request := must(http.NewRequest("POST", gateways[connection]+"/v3/"+route, bytes.NewReader(must(json.Marshal(body)))))
+	if request.URL.Scheme == "https" {
+		request.Header.Set("Authorization", cluster.Token)
+	}
+	response := must((&http.Transport{TLSClientConfig: trust.Clone(), DisableKeepAlives: true}).RoundTrip(request))
+	defer response.Body.Close()
+	check(json.NewDecoder(response.Body).Decode(&answer))
+	if response.StatusCode != http.StatusOK {
+		return object{"message": answer["message"]}
+	}
+	answer["header"] = answer["header"].(object)["revision"]
+	return answer
 }
 
 // What a watch tells of the past. A write and a deletion of its first key mark the end.
@@ -229,6 +283,7 @@ func TestAnswersAgreeWithEtcd(t *testing.T) {
 	defer etcd.Close()
 	persist(func(bounded context.Context) error { return second(etcd.Get(bounded, "a")) })
 	troika, seed := owner(t), int64(must(strconv.Atoi(os.Getenv("SEED"))))
+	gateways[etcd.ActiveConnection()], gateways[troika.ActiveConnection()] = os.Getenv("ETCD_URL"), cluster.Nodes[0].Url
 	d, refusals := dice{Rand: rand.New(rand.NewSource(seed))}, map[string]bool{}
 	for step := 0; step < must(strconv.Atoi(os.Getenv("STEPS"))); step++ {
 		d.revision = must(etcd.Get(ctx, "a")).Header.Revision

@@ -1,4 +1,4 @@
-// Tests of etcd's API with etcd's own client. The tests in ../tests/cluster/etcd.rs start a
+// Tests of etcd's API with etcd's own client. The tests in ../tests/cluster/etcd start a
 // cluster, and run one of these against it.
 package etcd
 

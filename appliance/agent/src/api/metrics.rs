@@ -126,7 +126,7 @@ impl MetricsWriter<'_> {
 
     /// A value that is not known yet is left out, because 0 would raise an alert.
     fn storage(&mut self, storage: StorageStatus) -> fmt::Result {
-        let StorageStatus { stored_bytes, quota_bytes, disk, keys, leases } = storage;
+        let StorageStatus { stored_bytes, quota_bytes, disk, keys, leases, .. } = storage;
         let (free, capacity) = disk.map(|disk| (disk.free_bytes, disk.capacity_bytes)).unzip();
         let gauges = [
             ("stored_bytes", "The size of all live data in the store.", stored_bytes),

@@ -5,7 +5,7 @@ import { parse } from "smol-toml";
 import { errorMessage } from "../../api/errors";
 import type { Rules } from "../../api/types";
 
-const SETTINGS = /^\s*(not_found|fallback|private|listed)\s*=/i;
+const SETTINGS = /^\s*(not_found|fallback|private|listed|client_certificate)\s*=/i;
 
 export interface RulesFile {
   rules: Partial<Rules>;
@@ -32,9 +32,11 @@ export function addLineNumber({ lines }: RulesFile, refusal: unknown): unknown {
 /** The private folders that contain any of these pages, and that this file would make public. */
 export function foldersMadePublic({ rules }: RulesFile, current: Rules, pages: { path: string }[]): string[] {
   const asFolder = (path: unknown): string => String(path).normalize().replace(/\/*$/, "/");
-  const kept = Array.isArray(rules.private) ? rules.private.map(asFolder) : [];
-  const isWithin = (path: string, folder: string): boolean => `${path}/`.startsWith(asFolder(folder));
-  return current.private.filter(
-    (folder) => !kept.some((other) => isWithin(folder, other)) && pages.some(({ path }) => isWithin(path, folder)),
-  );
+  const isWithin = (path: string, folder: unknown): boolean => `${path}/`.startsWith(asFolder(folder));
+  const notIn = (folders: string[], ...lists: unknown[]): string[] =>
+    folders.filter((folder) => !lists.some((list) => Array.isArray(list) && list.some((it) => isWithin(folder, it))));
+  return [
+    ...notIn(current.private, rules.private, rules.client_certificate),
+    ...notIn(current.client_certificate, rules.client_certificate),
+  ].filter((folder) => pages.some(({ path }) => isWithin(path, folder)));
 }

@@ -39,12 +39,11 @@ pub fn https(setup: FrontendSetup) -> anyhow::Result<OutputHandler> {
     hosts.set(NODE_SERVER_NAME, &keystore.lock().own_certificate()?)?;
     let gateway = state.map(|state| state.gateway()).unwrap_or_default();
     let tls = Some(troika_https::acceptor(&certificate, hosts.clone())?);
-    let mut ports =
-        vec![(listener, Port { tls, asks_for_certificate: false, respond: gateway.clone() })];
+    let mut ports = vec![(listener, Port { tls, respond: gateway.clone() })];
     if let Some(listener) = etcd_listener {
         let tls = Some(troika_https::acceptor_for_certificates(&certificate, hosts)?);
         let respond = gateway.for_etcd(listener.local_addr()?.port());
-        ports.push((listener, Port { tls, asks_for_certificate: true, respond }));
+        ports.push((listener, Port { tls, respond }));
     }
     spawn_critical(troika_https::serve_ports(ports, clients, gateway.budget()));
     Ok(Box::new(move |output| {

@@ -54,6 +54,7 @@ pub struct Transaction<'a> {
     pub(crate) is_unfinished: bool,
     /// Background work remains.
     pub(crate) has_backlog: bool,
+    pub(crate) reading_wanted_at: Option<UnixMs>,
     pub(crate) read: Vec<KeyRange>,
     pub(crate) written: Vec<Bytes>,
     wrote_unlisted_keys: bool,
@@ -93,6 +94,7 @@ impl<'a> Transaction<'a> {
             is_deferred: false,
             is_unfinished: false,
             has_backlog: false,
+            reading_wanted_at: None,
             read: Vec::new(),
             written: Vec::new(),
             wrote_unlisted_keys: false,
@@ -177,6 +179,11 @@ impl<'a> Transaction<'a> {
     /// Asks for the next [`crate::Service::maintain`] to come soon.
     pub fn report_backlog(&mut self) {
         self.has_backlog = true;
+    }
+
+    /// Asks for a [`crate::Service::maintain`] as soon as the nodes' clocks reach this time.
+    pub fn request_clock_reading(&mut self, time: UnixMs) {
+        self.reading_wanted_at = Some(self.reading_wanted_at.map_or(time, |it| it.min(time)));
     }
 
     /// The work so far, in the unit of `budget.rs`.

@@ -16,6 +16,7 @@ pub fn execute(
         SettingsOperation::Get => Ok(Response::Configuration(SiteConfiguration {
             settings: batch.load_or_default(Key::Settings),
             hosts: batch.load_or_default(Key::Hosts),
+            certificate_sites: batch.load_or_default(Key::CertificateSites),
         })),
         SettingsOperation::Change(change) => {
             caller.require_owner(batch)?;

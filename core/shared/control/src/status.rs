@@ -50,6 +50,8 @@ pub struct StorageStatus {
     /// The number of etcd's keys.
     pub keys: Option<u64>,
     pub leases: Option<u64>,
+    /// Whether `troika etcd import` is unfinished, so that the keys are not served.
+    pub is_importing: Option<bool>,
 }
 
 /// The file system of the node's data folder, as the agent measures it.

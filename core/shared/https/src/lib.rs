@@ -22,7 +22,6 @@ use bytes::Bytes;
 use futures_util::future::try_join_all;
 use hyper::body::{Body, Incoming};
 use hyper::{HeaderMap, Request, Response, Version};
-use openssl::ssl::{Ssl, SslAcceptor, SslVerifyMode};
 use openssl::x509::X509;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
@@ -36,7 +35,7 @@ use troika_runtime::{Shares, sockets, throttle};
 use self::budget::{Account, MemoryBudget, Task};
 use self::connection::HttpConnection;
 use self::monitor::ConnectionMonitor;
-pub use self::tls::{HostCertificates, acceptor, acceptor_for_certificates};
+pub use self::tls::{Acceptor, HostCertificates, acceptor, acceptor_for_certificates};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// A handshake step costs about as much as reading this many bytes.
@@ -59,10 +58,10 @@ pub trait Respond: Clone + 'static {
         client: IpAddr,
     ) -> impl Future<Output = Response<Self::Body>>;
 
-    /// The handler for a connection whose client has this certificate's key. Nothing else about the
-    /// certificate has been checked.
+    /// The handler for a connection whose client was asked for a certificate. If it gave one, it has
+    /// the key, and nothing else has been checked.
     #[must_use]
-    fn with_certificate(self, _: X509) -> Self {
+    fn after_asking(self, _: Option<X509>) -> Self {
         self
     }
 
@@ -79,9 +78,7 @@ pub trait Respond: Clone + 'static {
 
 pub struct Port<R> {
     /// Without it, the port serves plain HTTP/1.1.
-    pub tls: Option<SslAcceptor>,
-    /// A client may still connect without one.
-    pub asks_for_certificate: bool,
+    pub tls: Option<Acceptor>,
     pub respond: R,
 }
 
@@ -95,17 +92,12 @@ struct Server {
 /// Without `tls`, serves plain HTTP/1.1.
 pub async fn serve(
     listener: TcpListener,
-    tls: Option<SslAcceptor>,
+    tls: Option<Acceptor>,
     clients: ClientSettings,
     respond: impl Respond,
 ) -> anyhow::Result<()> {
     let budget = respond.budget();
-    serve_ports(
-        vec![(listener, Port { tls, asks_for_certificate: false, respond })],
-        clients,
-        budget,
-    )
-    .await
+    serve_ports(vec![(listener, Port { tls, respond })], clients, budget).await
 }
 
 /// The ports share the limits on connections and memory.
@@ -221,11 +213,7 @@ impl Server {
             return Box::pin(begin(respond).serve_http1(stream)).await;
         };
 
-        let mut session = Ssl::new(tls.context())?;
-        if port.asks_for_certificate {
-            session.set_verify_callback(SslVerifyMode::PEER, |_, _| true);
-        }
-        let mut stream = SslStream::new(session, stream)?;
+        let mut stream = SslStream::new(tls.new_session()?, stream)?;
         let handshake = poll_fn(|context| {
             ready!(account.poll_turn_to_read(context));
             account.add_work(HANDSHAKE_WORK_BYTES);
@@ -234,9 +222,9 @@ impl Server {
         });
         let handshake = timeout_at(deadline, handshake).await;
         handshake.context("no TLS handshake")?.map_err(short_error).context("bad TLS handshake")?;
-        let connection = begin(match stream.ssl().peer_certificate() {
-            Some(certificate) => respond.with_certificate(certificate),
-            None => respond,
+        let connection = begin(match stream.ssl().verify_mode().is_empty() {
+            true => respond,
+            false => respond.after_asking(stream.ssl().peer_certificate()),
         });
         match stream.ssl().selected_alpn_protocol() {
             Some(b"h2") => Box::pin(connection.serve_http2(Established::from(stream))).await,

@@ -1,11 +1,12 @@
 //! TLS 1.2 and 1.3 for clients, with a certificate for each host name.
 
+use std::cell::RefCell;
 use std::collections::HashMap;
 use std::sync::{Arc, PoisonError, RwLock};
 
 use openssl::ssl::{
-    AlpnError, NameType, SniError, SslAcceptor, SslAcceptorBuilder, SslContext, SslMethod,
-    SslSessionCacheMode, select_next_proto,
+    AlpnError, NameType, SniError, Ssl, SslAcceptor, SslAcceptorBuilder, SslContext, SslMethod,
+    SslSessionCacheMode, SslVerifyMode, select_next_proto,
 };
 use troika_platform::certificates::KeyAndChain;
 use troika_runtime::tls::set_identity;
@@ -13,9 +14,15 @@ use troika_runtime::tls::set_identity;
 const PROTOCOLS: &[u8] = b"\x02h2\x08http/1.1";
 const SESSIONS_MAX: i32 = 1024;
 
+/// Whether each host name asks its clients for a certificate. The empty name stands for all others.
+type AskingHosts = HashMap<String, bool>;
+
 /// Certificates by host name. A change applies from the next handshake on.
 #[derive(Clone, Default)]
-pub struct HostCertificates(Arc<RwLock<HashMap<String, SslContext>>>);
+pub struct HostCertificates {
+    contexts: Arc<RwLock<HashMap<String, SslContext>>>,
+    asking: Arc<RwLock<Arc<AskingHosts>>>,
+}
 
 impl HostCertificates {
     /// Matches every name that has no certificate of its own.
@@ -23,12 +30,25 @@ impl HostCertificates {
 
     pub fn set(&self, host: &str, identity: &KeyAndChain) -> anyhow::Result<()> {
         let context = builder(identity)?.build().into_context();
-        self.0.write().unwrap_or_else(PoisonError::into_inner).insert(host.to_owned(), context);
+        self.contexts
+            .write()
+            .unwrap_or_else(PoisonError::into_inner)
+            .insert(host.to_owned(), context);
         Ok(())
     }
 
     pub fn remove(&self, host: &str) {
-        self.0.write().unwrap_or_else(PoisonError::into_inner).remove(host);
+        self.contexts.write().unwrap_or_else(PoisonError::into_inner).remove(host);
+    }
+
+    pub fn set_asking(&self, hosts: AskingHosts) {
+        if *self.asking() != hosts {
+            *self.asking.write().unwrap_or_else(PoisonError::into_inner) = Arc::new(hosts);
+        }
+    }
+
+    fn asking(&self) -> Arc<AskingHosts> {
+        self.asking.read().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
     /// Checks that the key and chain can be used for TLS.
@@ -42,43 +62,79 @@ impl HostCertificates {
     }
 
     fn get(&self, host: &str) -> Option<SslContext> {
-        let all = self.0.read().unwrap_or_else(PoisonError::into_inner);
+        let all = self.contexts.read().unwrap_or_else(PoisonError::into_inner);
         all.get(&host.to_ascii_lowercase()).or(all.get(Self::ANY)).cloned()
     }
 }
 
-/// `identity` is served for every name that `hosts` lacks. Sessions resume by tickets, whose key
-/// lasts as long as the acceptor.
-pub fn acceptor(identity: &KeyAndChain, hosts: HostCertificates) -> anyhow::Result<SslAcceptor> {
-    let mut tls = builder_with_hosts(identity, hosts)?;
-    // For clients without tickets. Bounded, because sessions outlive their connections' accounts.
-    tls.set_session_cache_size(SESSIONS_MAX);
-    Ok(tls.build())
+#[derive(Clone)]
+pub struct Acceptor {
+    identity: KeyAndChain,
+    hosts: HostCertificates,
+    always_asks: bool,
+    current: RefCell<(Arc<AskingHosts>, SslAcceptor)>,
 }
 
-/// For a port that asks for client certificates. It keeps no sessions, because each would hold a
-/// chain of the client's choosing.
+/// `identity` is served for every name that `hosts` lacks.
+pub fn acceptor(identity: &KeyAndChain, hosts: HostCertificates) -> anyhow::Result<Acceptor> {
+    Acceptor::new(identity, hosts, false)
+}
+
+/// For a port that asks every client for a certificate.
 pub fn acceptor_for_certificates(
     identity: &KeyAndChain,
     hosts: HostCertificates,
-) -> anyhow::Result<SslAcceptor> {
-    let mut tls = builder_with_hosts(identity, hosts)?;
-    tls.set_session_cache_mode(SslSessionCacheMode::OFF);
-    Ok(tls.build())
+) -> anyhow::Result<Acceptor> {
+    Acceptor::new(identity, hosts, true)
 }
 
-fn builder_with_hosts(
+impl Acceptor {
+    fn new(
+        identity: &KeyAndChain,
+        hosts: HostCertificates,
+        always_asks: bool,
+    ) -> anyhow::Result<Self> {
+        let asking = Arc::new(AskingHosts::from([(String::new(), always_asks)]));
+        let current = RefCell::new((asking.clone(), build(identity, hosts.clone(), asking)?));
+        Ok(Self { identity: identity.clone(), hosts, always_asks, current })
+    }
+
+    /// A resumed session is not asked for a certificate. So when the hosts that ask change, this
+    /// starts over with a new key for the tickets.
+    pub(crate) fn new_session(&self) -> anyhow::Result<Ssl> {
+        let (mut current, asking) = (self.current.borrow_mut(), self.hosts.asking());
+        if !self.always_asks && !Arc::ptr_eq(&current.0, &asking) {
+            *current = (asking.clone(), build(&self.identity, self.hosts.clone(), asking)?);
+        }
+        Ok(Ssl::new(current.1.context())?)
+    }
+}
+
+fn build(
     identity: &KeyAndChain,
     hosts: HostCertificates,
-) -> anyhow::Result<SslAcceptorBuilder> {
+    asking: Arc<AskingHosts>,
+) -> anyhow::Result<SslAcceptor> {
     let mut tls = builder(identity)?;
+    // For clients without tickets. Bounded, because sessions outlive their connections' accounts.
+    tls.set_session_cache_size(SESSIONS_MAX);
+    if asking.values().any(|asks| *asks) {
+        // Each session would hold a chain of its client's choosing.
+        tls.set_session_cache_mode(SslSessionCacheMode::OFF);
+    }
     tls.set_servername_callback(move |session, _| {
-        match hosts.get(session.servername(NameType::HOST_NAME).unwrap_or_default()) {
+        let name = session.servername(NameType::HOST_NAME).unwrap_or_default();
+        let name = name.trim_end_matches('.').to_ascii_lowercase();
+        if asking.get(&name).or(asking.get("")) == Some(&true) {
+            // The client may go on without one. The handler checks what it gives.
+            session.set_verify_callback(SslVerifyMode::PEER, |_, _| true);
+        }
+        match hosts.get(&name) {
             Some(context) => session.set_ssl_context(&context).map_err(|_| SniError::ALERT_FATAL),
             None => Ok(()),
         }
     });
-    Ok(tls)
+    Ok(tls.build())
 }
 
 fn builder(identity: &KeyAndChain) -> anyhow::Result<SslAcceptorBuilder> {

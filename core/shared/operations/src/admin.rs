@@ -72,6 +72,7 @@ pub struct StorageUsage {
     /// etcd's keys and leases. The keys of a large deletion count until it has been carried out.
     pub keys: u64,
     pub leases: u64,
+    pub is_importing: bool,
 }
 
 /// The cluster configuration. The replicas store it, and only the trusted part reads it.

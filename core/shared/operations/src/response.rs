@@ -107,6 +107,8 @@ pub enum ServiceError {
     SubjectTaken(String),
     /// A renewal must keep the token's kind and subject.
     NotRenewable,
+    /// The rules demand a client certificate for the path.
+    NeedsCertificate,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

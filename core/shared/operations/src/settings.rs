@@ -1,6 +1,6 @@
 //! The settings that the owner changes at run time, and that every Troxy applies.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use troika_wire::cache::{CacheMode, CacheSettings};
@@ -19,6 +19,8 @@ pub enum SettingsOperation {
 pub struct SiteConfiguration {
     pub settings: SiteSettings,
     pub hosts: Hosts,
+    /// The sites whose rules demand a client certificate. The default site has an empty name.
+    pub certificate_sites: BTreeSet<String>,
 }
 
 /// Host names, each with the digest of its encrypted certificate.

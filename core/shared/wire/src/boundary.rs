@@ -53,6 +53,8 @@ pub enum FromReplica {
     /// The reading with this sequence number was executed, and background work remains. Each clock
     /// reading lets the replicas do a piece of it.
     RequestClockReading(u64),
+    /// A lease ends at this time, which may be before the next regular reading.
+    RequestClockReadingAt(crate::bundle::UnixMs),
 }
 
 /// What ordering reports to Troxy. A separate broker can send nothing else, so it cannot get

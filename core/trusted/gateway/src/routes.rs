@@ -11,6 +11,7 @@ use hyper::{HeaderMap, Method, Request, StatusCode, Version, header};
 use openssl::x509::X509;
 use troika_https::Respond;
 use troika_https::budget::{MemoryBudget, unmetered};
+use troika_operations::ServiceError;
 use troika_wire::cache::{Miss, Via};
 
 use crate::adapters::Adapters;
@@ -26,6 +27,11 @@ use crate::{admin, dav, etcd, site, txn};
 const NOT_A_MEMBER: Problem = Problem::unavailable("This node is not a member of a cluster.");
 const ONLY_ETCD: Problem =
     Problem::new(StatusCode::NOT_FOUND, "This port serves only etcd's v3 API.");
+/// Browsers share a connection between host names, and answer this status with a new one.
+const NOT_ASKED: Problem = Problem::new(
+    StatusCode::MISDIRECTED_REQUEST,
+    "This needs a client certificate, which this connection was not asked for. Open a new one, with this site's name.",
+);
 const NON_MEMBER_BUDGET_BYTES: usize = 16 * 1024 * 1024;
 
 /// Serves a node's clients. The default is that of a node in no cluster, which answers only 503.
@@ -43,7 +49,7 @@ impl Gateway {
     /// Serves only etcd's API, on this port.
     #[must_use]
     pub fn for_etcd(&self, port: u16) -> Self {
-        Self { connection: ClientConnection::new(ClientPort::Etcd(port), None), ..self.clone() }
+        Self { connection: ClientConnection::new(ClientPort::Etcd(port)), ..self.clone() }
     }
 }
 
@@ -64,7 +70,7 @@ impl Respond for Gateway {
             None => {
                 let response = match (self.connection.port, Probe::at(head.uri.path())) {
                     (ClientPort::Https, _) => {
-                        handle_request(&adapters, &head, &mut body, client).await
+                        handle_request(&adapters, &self.connection, &head, &mut body, client).await
                     }
                     (_, Some(probe)) => Box::pin(probe.respond(node, &head)).await,
                     (_, None) => ONLY_ETCD.into(),
@@ -86,8 +92,8 @@ impl Respond for Gateway {
         traffic::count(&node.metrics.traffic, response)
     }
 
-    fn with_certificate(self, certificate: X509) -> Self {
-        Self { connection: ClientConnection::new(self.connection.port, Some(certificate)), ..self }
+    fn after_asking(self, certificate: Option<X509>) -> Self {
+        Self { connection: self.connection.after_asking(certificate), ..self }
     }
 
     fn is_owner(&self, headers: &HeaderMap) -> bool {
@@ -103,25 +109,42 @@ impl Respond for Gateway {
 
 async fn handle_request(
     adapters: &Adapters,
+    connection: &ClientConnection,
     head: &Parts,
     body: &mut Incoming,
     client: IpAddr,
 ) -> HttpResponse {
     let node = &adapters.node;
     let asks_options = head.method == Method::OPTIONS && !path::is_reserved(head.uri.path());
-    let context = match RequestContext::new(node, head, client) {
+    let mut context = match RequestContext::new(node, head, client) {
         Ok(context) => context,
         Err(_) if asks_options => return dav::options(),
         Err(problem) => return problem.into(),
     };
+    // A certificate that is of no use must not keep its client from the public pages.
+    let mut why_not = None;
+    if connection.was_asked && context.may_use_certificate() {
+        match Box::pin(connection.credential(node)).await {
+            Ok(credential) => context.certificate = credential,
+            Err(problem) => why_not = Some(problem),
+        }
+    }
+    context.caller.credential = context.caller.credential.or(context.certificate);
     let explain = |problem| match problem {
+        _ if problem == ServiceError::NeedsCertificate.into() => {
+            if connection.was_asked {
+                why_not.unwrap_or(problem)
+            } else {
+                NOT_ASKED
+            }
+        }
         Problem(status @ StatusCode::SERVICE_UNAVAILABLE, why) => {
             Problem(status, status::with_condition(&why, node).into())
         }
         _ => problem,
     };
     let routed = match node.check_memory_budget(context.caller.credential) {
-        Ok(()) => route(adapters, &context, body).await.map_err(explain),
+        Ok(()) => route_with_either(adapters, &mut context, body).await.map_err(explain),
         Err(limit) => Err(limit.into()),
     };
     let response = routed.unwrap_or_else(|problem| {
@@ -130,6 +153,24 @@ async fn handle_request(
     match context.via.get() {
         Some(via) => response::with(response, CACHE_STATUS, cache_status(via)),
         None => response,
+    }
+}
+
+/// A browser goes on sending a password that it was once given, also where a certificate is needed.
+async fn route_with_either(
+    adapters: &Adapters,
+    context: &mut RequestContext<'_>,
+    body: &mut Incoming,
+) -> Result<HttpResponse> {
+    loop {
+        let routed = route(adapters, context, body).await;
+        let has_another =
+            context.certificate.is_some_and(|it| Some(it) != context.caller.credential);
+        let may_retry = has_another && matches!(context.head.method, Method::GET | Method::HEAD);
+        if !may_retry || routed.as_ref().err() != Some(&ServiceError::NeedsCertificate.into()) {
+            return routed;
+        }
+        context.caller.credential = context.certificate;
     }
 }
 

@@ -37,6 +37,7 @@ const LATER_RESEND_TICKS: u32 = 8;
 const GRACE_PER_TICK: u32 = 4;
 /// Timers are checked in one pass over all bundles, at most this many times per tick.
 const SWEEPS_PER_TICK_MAX: u32 = 16;
+const EXTRA_READING_STEP_MS: u64 = 200;
 
 pub struct Troxy {
     context: ReplicaContext,
@@ -46,6 +47,9 @@ pub struct Troxy {
     fast_reads: FastReads,
     waiters: Waiters,
     clock: UnixMs,
+    clock_read_at: Time,
+    /// When the clock will show a time that the replica wants a reading of, and that time.
+    extra_reading: Option<(Time, UnixMs)>,
     /// Frozen while no receipt reaches a quorum. Otherwise fresh readings would queue up, and then
     /// be executed as if the whole outage had passed in an instant.
     announced_clock: UnixMs,
@@ -91,6 +95,8 @@ impl Troxy {
             fast_reads: FastReads::new(cluster_key),
             waiters: Waiters::default(),
             clock: 0,
+            clock_read_at: Time::ZERO,
+            extra_reading: None,
             announced_clock: 0,
             last_reading: None,
             next_reading_after: None,
@@ -268,6 +274,13 @@ impl Troxy {
                 if self.last_reading == Some(after) {
                     self.next_reading_after = Some(self.status.executed);
                 }
+            }
+            FromReplica::RequestClockReadingAt(time) => {
+                // Rounded up, so that many leases share a reading.
+                let time =
+                    time.div_ceil(EXTRA_READING_STEP_MS).saturating_mul(EXTRA_READING_STEP_MS);
+                let wait = Time::from_millis(time.saturating_sub(self.clock));
+                self.extra_reading = self.clock_read_at.checked_add(wait).map(|due| (due, time));
             }
             FromReplica::RequestAdmission(request) => {
                 self.announce(&BundleContents::Admission(request, self.clock), out)
@@ -518,7 +531,7 @@ impl Stage for Troxy {
             }
             Input::Replica(message) => self.handle_replica(now, message, out),
             Input::Clock(reading) => {
-                self.clock = reading;
+                (self.clock, self.clock_read_at) = (reading, now);
                 if !self.waiters.is_stalled() || self.announced_clock == 0 {
                     self.announced_clock = reading;
                 }
@@ -539,13 +552,22 @@ impl Stage for Troxy {
         if self.next_reading_after.is_some_and(|order| order <= self.fast_reads.last_voted()) {
             self.announce_clock(out);
         }
+        // Not while the readings are frozen, or they would step through the time of an outage.
+        if let Some((_, time)) = self.extra_reading.take_if(|(due, _)| now >= *due)
+            && (self.clock..time).contains(&self.announced_clock)
+            && !self.waiters.is_stalled()
+        {
+            self.announced_clock = time;
+            self.announce_clock(out);
+        }
         if self.published.replace(self.status) != Some(self.status) {
             out.output(Output::ReplicaStatus(self.status));
         }
     }
 
     fn deadline(&self) -> Option<Time> {
-        self.sweep_at.into_iter().chain(self.fast_reads.deadline()).min()
+        let extra_reading = self.extra_reading.map(|(due, _)| due);
+        [self.sweep_at, self.fast_reads.deadline(), extra_reading].into_iter().flatten().min()
     }
 
     fn retained(&self) -> usize {
@@ -559,8 +581,7 @@ mod tests {
 
     use super::*;
 
-    #[test]
-    fn background_work_advances_no_faster_than_a_quorum() {
+    fn member() -> Troxy {
         let member_keys =
             MemberKeys::new(Protocol::Hybster, Digest::default(), &[[0; 32]; 3]).unwrap();
         let (me, incarnation) = (NodeId(0), Incarnation([1; 16]));
@@ -569,6 +590,35 @@ mod tests {
         let (key, node_key) = (MacKey::new(&[2; 32]), NodeKey::from_seed(&[3; 32]));
         let mut troxy = Troxy::new(&context, &member_keys, &key, node_key);
         troxy.fast_reads.enter(Time::ZERO, &context.members);
+        troxy
+    }
+
+    #[test]
+    fn an_extra_reading_is_sent_once_and_only_when_the_clock_has_reached_it() {
+        let (mut troxy, out, at) = (member(), &mut Out::default(), Time::from_millis);
+        troxy.handle_input(at(50), Input::Clock(1000), out);
+        troxy.waiters.on_written(&WrittenKeys::Keys(Vec::new()), out);
+        let sent = [(1201, 449), (1201, 450), (1400, 460), (u64::MAX, 900)].map(|(time, now)| {
+            troxy.handle_replica(at(now), FromReplica::RequestClockReadingAt(time), out);
+            assert_eq!(troxy.deadline() == Some(at(450)), time <= 1400);
+            troxy.end_turn(at(now), out);
+            (troxy.next_sequence, troxy.announced_clock)
+        });
+        assert_eq!(sent, [(1, 1000), (2, 1400), (2, 1400), (2, 1400)]);
+
+        // An outage freezes the readings. Its end must be one step.
+        for second in 2..6 {
+            troxy.handle_input(at(1000 * second), Input::Clock(1000 * second), out);
+        }
+        troxy.waiters.on_written(&WrittenKeys::Keys(Vec::new()), out);
+        troxy.handle_replica(at(5100), FromReplica::RequestClockReadingAt(2800), out);
+        troxy.end_turn(at(5100), out);
+        assert_eq!(troxy.announced_clock, 2000);
+    }
+
+    #[test]
+    fn background_work_advances_no_faster_than_a_quorum() {
+        let mut troxy = member();
         let readings_sent = |troxy: &mut Troxy| {
             troxy.end_turn(Time::ZERO, &mut Out::default());
             troxy.next_sequence

@@ -154,7 +154,7 @@ impl<S: Service> Executor<S> {
     }
 
     fn finish_batch(&mut self, executed: ExecutedBatch, result: BatchResult, out: &mut Out) {
-        let BatchResult { receipt, replies, backlog_after, needs_sync } = result;
+        let BatchResult { receipt, replies, backlog_after, reading_wanted_at, needs_sync } = result;
         let (order, is_member) = (receipt.order, self.context.is_member());
         if is_member {
             self.executed_bundles.extend(executed.batch.headers());
@@ -175,6 +175,9 @@ impl<S: Service> Executor<S> {
             for reading in backlog_after.iter().filter(|id| id.origin == self.context.me) {
                 self.durability
                     .hold(Output::Troxy(FromReplica::RequestClockReading(reading.sequence)));
+            }
+            if let Some(time) = reading_wanted_at {
+                self.durability.hold(Output::Troxy(FromReplica::RequestClockReadingAt(time)));
             }
         }
 

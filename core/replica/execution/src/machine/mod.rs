@@ -12,7 +12,9 @@ mod tests;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use troika_store::{Keyspace, Snapshot, State, is_of_format_1};
-use troika_wire::bundle::{Batch, Bundle, BundleContents, BundleHeader, BundleId, BundleVerdict};
+use troika_wire::bundle::{
+    Batch, Bundle, BundleContents, BundleHeader, BundleId, BundleVerdict, UnixMs,
+};
 use troika_wire::codec::{decode, encode, encode_into};
 use troika_wire::envelope::{Request, RequestOutcome};
 use troika_wire::epoch::{EpochStart, Position};
@@ -72,6 +74,8 @@ pub struct BatchResult {
     pub replies: Vec<Bytes>,
     /// The clock readings in the batch, if background work remains after them.
     pub backlog_after: Vec<BundleId>,
+    /// A deadline that may come before the next regular clock reading.
+    pub reading_wanted_at: Option<UnixMs>,
     /// Whether a client may observe a change by this batch, which must then be durable first.
     pub needs_sync: bool,
 }
@@ -152,6 +156,7 @@ impl<S: Service> StateMachine<S> {
         let time = self.metadata.nodes.time();
         self.metadata.idempotent_replies.expire(time, &mut self.state);
         let (has_clock_reading, mut has_backlog) = (!changes.clock_readings.is_empty(), false);
+        let mut reading_wanted_at = None;
         if has_clock_reading && self.has_agreed_time() {
             let system_state = &mut self.metadata.system_state;
             system_state.exports.end_abandoned(time, &mut self.state);
@@ -162,6 +167,7 @@ impl<S: Service> StateMachine<S> {
             changes.written.append(&mut transaction.written);
             changes.revision = transaction.revision.or(changes.revision);
             changes.wrote_unlisted_keys |= transaction.has_unlisted_writes();
+            reading_wanted_at = transaction.reading_wanted_at;
             has_backlog = transaction.has_backlog || self.state.has_much_to_merge();
         }
         self.state.end_batch(has_clock_reading);
@@ -195,7 +201,7 @@ impl<S: Service> StateMachine<S> {
             self.seal();
         }
         let backlog_after = if has_backlog { changes.clock_readings } else { Vec::new() };
-        BatchResult { receipt, replies, backlog_after, needs_sync }
+        BatchResult { receipt, replies, backlog_after, reading_wanted_at, needs_sync }
     }
 
     /// Node ids may refer to other nodes in the next term, so all per-node state is dropped.

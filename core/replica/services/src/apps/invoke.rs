@@ -15,6 +15,7 @@ use super::registry::{self, AppId, StoredApp};
 use crate::Result;
 use crate::auth::Requester;
 use crate::blobs::read_payload;
+use crate::site::certificates;
 use crate::storage::{Key, WriteBatch, reply_quota};
 
 const REPLY_QUOTA_MESSAGE: &str = "The last day's responses to requests with an Idempotency-Key take 1 GiB, so no more are kept. This request had no effect.";
@@ -42,7 +43,7 @@ pub fn call(
 fn run(
     transaction: &mut Transaction,
     runtime: &mut JsRuntime,
-    Requester { has_idempotency_key, .. }: Requester,
+    caller @ Requester { has_idempotency_key, .. }: Requester,
     call: &AppRequest,
     reserved_bytes: u64,
 ) -> Result<AppResponse> {
@@ -51,6 +52,7 @@ fn run(
     let Some((place, id, StoredApp { live, secrets, .. })) = find(&mut batch, call) else {
         return Ok(AppResponse::NotMounted);
     };
+    certificates::check_call(&mut batch, caller, &place.host, &call.path)?;
     let body = read_payload(&mut batch, &call.body)?;
     drop(batch);
     let ran = |response, names: Vec<String>, log| {

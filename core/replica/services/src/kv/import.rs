@@ -129,7 +129,7 @@ fn log(
 fn grant(mvcc: &mut MvccStore, all: Vec<(LeaseId, u64)>) -> Result<()> {
     ensure(all.len() <= IMPORT_ITEMS_MAX, KvError::TooCostly)?;
     for (id, ttl_seconds) in all.into_iter().filter(|(id, _)| *id != 0) {
-        match leases::grant(mvcc, id, ttl_seconds) {
+        match leases::grant(mvcc, id, ttl_seconds, 0) {
             Ok(_) | Err(KvError::LeaseExists) => {}
             Err(error) => return Err(error),
         }

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use troika_operations::auth::Access;
 use troika_operations::kv::{KeySelector, KvError, LeaseId, LeaseState, key_after};
 use troika_wire::Digest;
+use troika_wire::bundle::UnixMs;
 
 use super::Result;
 use super::deletions::{Plan, Target};
@@ -19,6 +20,10 @@ use crate::txn::TxnManager;
 const EXPIRIES_PER_PASS_MAX: usize = 1000;
 const LISTED_MAX: usize = 16 * 1024;
 const LEASE_BYTES: u64 = 64;
+/// A lease does not end early if the nodes' clocks agree this closely.
+const CLOCK_ERROR_MS: u64 = 500;
+/// A longer step of the agreed time means that a clock reading was lost to an outage.
+const OUTAGE_STEP_MS: u64 = 1500;
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 struct Lease {
@@ -33,9 +38,12 @@ struct Counters {
 }
 
 impl Lease {
-    fn state(&self, id: LeaseId, clock: ExpiryClock) -> LeaseState {
-        let left_ms = self.deadline_ms.saturating_sub(clock.elapsed_ms + STEP_MS_MAX);
-        let (ttl_seconds, remaining_seconds) = (self.ttl_seconds, left_ms / 1000);
+    fn state(&self, batch: &WriteBatch, id: LeaseId) -> LeaseState {
+        // The margin, and what the clock lags on average.
+        let extra_ms = if batch.is_level_3() { STEP_MS_MAX } else { 2 * CLOCK_ERROR_MS };
+        let left_ms = self.deadline_ms.saturating_sub(counters(batch).clock.elapsed_ms + extra_ms);
+        let ttl_seconds = self.ttl_seconds;
+        let remaining_seconds = ttl_seconds.min(left_ms / 1000);
         LeaseState { id, ttl_seconds, remaining_seconds, keys: Vec::new(), has_more_keys: false }
     }
 }
@@ -69,15 +77,16 @@ pub fn authorize(
     Ok(())
 }
 
-pub fn renew(batch: &mut WriteBatch, id: LeaseId) -> Result<LeaseState> {
+/// `arrived` is the clock of the client's node at the request's arrival, or 0 if that is unknown.
+pub fn renew(batch: &mut WriteBatch, id: LeaseId, arrived: UnixMs) -> Result<LeaseState> {
     let lease = get(batch, id)?;
     unschedule(batch, id, lease);
-    Ok(start(batch, id, lease.ttl_seconds))
+    Ok(start(batch, id, lease.ttl_seconds, arrived))
 }
 
 pub fn inspect(mvcc: &MvccStore, id: LeaseId, keys_after: Option<Bytes>) -> Result<LeaseState> {
     let (batch, target) = (&mvcc.batch, Target::Lease(id));
-    let (mut state, mut bytes) = (get(batch, id)?.state(id, counters(batch).clock), 0);
+    let (mut state, mut bytes) = (get(batch, id)?.state(batch, id), 0);
     let Some(after) = keys_after else { return Ok(state) };
     for key in target.keys(batch, &KeySelector::From(key_after(&after))) {
         if bytes >= REPLY_BUDGET {
@@ -104,7 +113,12 @@ pub fn list(batch: &WriteBatch, after: Option<LeaseId>) -> (Vec<LeaseId>, bool) 
     (ids, has_more)
 }
 
-pub fn grant(mvcc: &mut MvccStore, mut id: LeaseId, ttl_seconds: u64) -> Result<LeaseState> {
+pub fn grant(
+    mvcc: &mut MvccStore,
+    mut id: LeaseId,
+    ttl_seconds: u64,
+    arrived: UnixMs,
+) -> Result<LeaseState> {
     // Before the time is read, which would drop the dependency that ends the wait.
     mvcc.check_settled(&Target::Lease(id))?;
     let (batch, is_generated) = (&mut mvcc.batch, id == 0);
@@ -121,7 +135,7 @@ pub fn grant(mvcc: &mut MvccStore, mut id: LeaseId, ttl_seconds: u64) -> Result<
     }
     mvcc.batch.store(Key::LeaseClock, &counters);
     mvcc.head.bytes += LEASE_BYTES;
-    Ok(start(&mut mvcc.batch, id, ttl_seconds))
+    Ok(start(&mut mvcc.batch, id, ttl_seconds, arrived))
 }
 
 pub fn revoke(mvcc: &mut MvccStore, id: LeaseId) -> Result<()> {
@@ -135,10 +149,31 @@ pub fn maintain(mvcc: &mut MvccStore) {
     if !has_leases(&mvcc.batch) {
         return;
     }
+    let follows_outage = now.saturating_sub(counters.clock.last_time) > OUTAGE_STEP_MS;
     if counters.clock.advance(now) {
         mvcc.batch.store(Key::LeaseClock, &counters);
     }
-    let (now_ms, end) = (counters.clock.elapsed_ms, mvcc.batch.begin_pass());
+    let now_ms = counters.clock.elapsed_ms;
+    if follows_outage && !mvcc.batch.is_level_3() {
+        mvcc.batch.store(Key::LeaseGrace, &(now_ms + STEP_MS_MAX));
+    }
+    // After an outage, clients need time to reconnect. The delay is bounded, or no lease would end
+    // in a cluster that keeps stalling.
+    if mvcc.batch.peek(Key::LeaseGrace).is_some_and(|until: u64| now_ms < until) {
+        return expire(mvcc, now_ms.saturating_sub(STEP_MS_MAX - CLOCK_ERROR_MS));
+    }
+    expire(mvcc, now_ms);
+    let soon = Key::LeaseDeadline(now_ms, 0).until(Key::LeaseDeadline(now_ms + OUTAGE_STEP_MS, 0));
+    let next = mvcc.batch.entries(&soon, 0).next().map(|(_, id)| get(&mvcc.batch, id));
+    if let Some(Ok(lease)) = next {
+        let due = now.saturating_add(lease.deadline_ms.saturating_sub(now_ms) + 1);
+        mvcc.batch.transaction.request_clock_reading(due);
+    }
+}
+
+/// Ends the leases whose deadlines are before `now_ms`.
+fn expire(mvcc: &mut MvccStore, now_ms: u64) {
+    let end = mvcc.batch.begin_pass();
     let span = Key::LeaseDeadline(0, 0).until(Key::LeaseDeadline(now_ms, 0));
     let due = mvcc.batch.entries(&span, 0).map(|(_, id)| id).take(EXPIRIES_PER_PASS_MAX);
     let due = Vec::<LeaseId>::from_iter(due);
@@ -185,13 +220,17 @@ fn has_leases(batch: &WriteBatch) -> bool {
     batch.count(&Key::Lease(0).as_keyspace()) > 0
 }
 
-fn start(batch: &mut WriteBatch, id: LeaseId, ttl_seconds: u64) -> LeaseState {
-    let clock = counters(batch).clock;
-    let deadline_ms =
-        ttl_seconds.saturating_mul(1000).saturating_add(clock.elapsed_ms + STEP_MS_MAX);
+fn start(batch: &mut WriteBatch, id: LeaseId, ttl_seconds: u64, arrived: UnixMs) -> LeaseState {
+    let ExpiryClock { last_time, elapsed_ms, .. } = counters(batch).clock;
+    // The TTL counts from the request's arrival, which the agreed time has not reached yet. If the
+    // node's clock is evidently slow, the longest lag is assumed.
+    let is_slow = arrived < last_time.saturating_sub(CLOCK_ERROR_MS) || arrived == 0;
+    let lag_ms = if is_slow { STEP_MS_MAX } else { arrived.saturating_sub(last_time) };
+    let margin_ms = lag_ms.saturating_add(CLOCK_ERROR_MS).min(STEP_MS_MAX);
+    let deadline_ms = ttl_seconds.saturating_mul(1000).saturating_add(elapsed_ms + margin_ms);
     let lease = Lease { ttl_seconds, deadline_ms };
     store(batch, id, lease);
-    lease.state(id, clock)
+    lease.state(batch, id)
 }
 
 fn store(batch: &mut WriteBatch, id: LeaseId, lease: Lease) {

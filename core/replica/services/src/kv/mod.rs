@@ -121,6 +121,10 @@ fn execute_operation(
     let may_run =
         !mvcc.head.is_importing || is_import || matches!(operation, Summarize | Hash { .. });
     ensure(may_run, KvError::Importing)?;
+    let arrived = match operation {
+        KvOperation::GrantAt { arrived, .. } | KvOperation::RenewAt(_, arrived) => arrived,
+        _ => 0,
+    };
     Ok(match operation {
         KvOperation::Import(step) => KvOutcome::Import(import::run(mvcc, &step)?),
         KvOperation::ImportStaged(staged) => {
@@ -163,15 +167,15 @@ fn execute_operation(
             compaction::set_retention(mvcc, seconds);
             KvOutcome::Summary(summarize(mvcc))
         }
-        KvOperation::Grant { id, ttl_seconds } => {
+        KvOperation::Grant { id, ttl_seconds } | KvOperation::GrantAt { id, ttl_seconds, .. } => {
             permissions.require_writer()?;
-            let lease = leases::grant(mvcc, id, ttl_seconds)?;
+            let lease = leases::grant(mvcc, id, ttl_seconds, arrived)?;
             check_quota(mvcc).map(|()| KvOutcome::Lease(lease))?
         }
-        KvOperation::Renew(id) => {
+        KvOperation::Renew(id) | KvOperation::RenewAt(id, _) => {
             permissions.require_writer()?;
             leases::authorize(&mvcc.batch, permissions, Access::Write, id)?;
-            KvOutcome::Lease(leases::renew(&mut mvcc.batch, id)?)
+            KvOutcome::Lease(leases::renew(&mut mvcc.batch, id, arrived)?)
         }
         KvOperation::Revoke(id) => {
             permissions.require_writer()?;

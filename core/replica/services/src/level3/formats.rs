@@ -1,5 +1,7 @@
 //! Operations, responses and records as release 0.1.0 encoded them, where that differs from today.
 
+use std::collections::BTreeMap;
+
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use troika_operations::admin::AdminOperation;
@@ -8,7 +10,7 @@ use troika_operations::auth::{Access, TokenGrant};
 use troika_operations::blobs::BlobId;
 use troika_operations::kv::KvOperation;
 use troika_operations::settings::SettingsChange;
-use troika_operations::site::{Rules, SiteTarget, SiteWrite};
+use troika_operations::site::{SiteTarget, SiteWrite};
 use troika_operations::txn::{TxnAge, TxnOperation};
 use troika_wire::Digest;
 use troika_wire::envelope::Credential;
@@ -34,12 +36,21 @@ impl Level3Grant {
     }
 }
 
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Level3Rules {
+    pub not_found: Option<String>,
+    pub fallback: Option<String>,
+    pub private: Vec<String>,
+    pub listed: Vec<String>,
+    pub headers: BTreeMap<String, BTreeMap<String, String>>,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Level3ReleaseStep {
     Describe,
     Begin,
     Keep(Vec<(String, Digest)>),
-    SetRules(Rules),
+    SetRules(Level3Rules),
     Publish,
     RollBack,
 }

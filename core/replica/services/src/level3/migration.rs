@@ -2,11 +2,12 @@
 //! composed Unicode. It takes several operations, and does not change data that is up to date.
 
 use serde::{Deserialize, Serialize};
-use troika_operations::site::{FolderId, Rules, to_nfc};
+use troika_operations::site::{FolderId, to_nfc};
 use troika_wire::envelope::Credential;
 
 use crate::apps::registry::{self, StoredApp};
 use crate::auth::tokens;
+use crate::site::rules::{load_own, to_stored};
 use crate::site::tree::{self, EntrySlot, TreeWalk};
 use crate::site::{Releases, drafts, releases, summary};
 use crate::storage::history::DeployHistory;
@@ -76,11 +77,11 @@ fn migrate_token(batch: &mut WriteBatch, credential: Credential, sites: &[(Strin
 
 /// A rule that exposes a path follows its renaming. A rule that hides a path then hides both names.
 fn migrate_rules(batch: &mut WriteBatch, root: FolderId) {
-    let Some(mut rules) = batch.load::<Rules>(Key::Rules(root)) else { return };
+    let Some(mut rules) = load_own(batch, root) else { return };
     for path in rules.listed.iter_mut().chain(&mut rules.not_found).chain(&mut rules.fallback) {
         *path = migrated_path(batch, root, path);
     }
-    batch.store(Key::Rules(root), &rules.into_nfc());
+    batch.store_bytes(Key::Rules(root), to_stored(&rules.into_nfc()));
 }
 
 fn migrate_apps(batch: &mut WriteBatch) {
@@ -119,10 +120,10 @@ fn migrate_entry(batch: &mut WriteBatch, root: FolderId, folder: FolderId, walk:
         EntrySlot::load(batch, folder, old).rename(batch, &new);
         let renamed = format!("{parent}/{new}");
         let in_rules = format!("{parent}/{}", to_nfc(old));
-        if let Some(mut rules) = batch.load::<Rules>(Key::Rules(root))
+        if let Some(mut rules) = load_own(batch, root)
             && rules.extend_private(&in_rules, &renamed)
         {
-            batch.store(Key::Rules(root), &rules);
+            batch.store_bytes(Key::Rules(root), to_stored(&rules));
         }
         walk.path = renamed;
     }

@@ -7,7 +7,7 @@ use troika_operations::app::AppOperation;
 use troika_operations::auth::{Access, AuthOperation};
 use troika_operations::blobs::{BlobOperation, BlobPurpose};
 use troika_operations::settings::SettingsOperation;
-use troika_operations::site::{KEPT_PAGES_MAX, Rules, SiteOperation, SiteTarget};
+use troika_operations::site::{KEPT_PAGES_MAX, SiteOperation, SiteTarget};
 use troika_operations::{Operation, Response, ServiceError};
 use troika_wire::codec::decode;
 use troika_wire::envelope::Reply;
@@ -17,7 +17,7 @@ use super::formats::Level3OwnerOperation::{
     AddHost, AddToken, ChangeSettings, ListTokens, RemoveHost, RevokeToken,
 };
 use super::formats::{
-    Level3AppOperation as OldApp, Level3Operation as Old, Level3ReleaseStep as Step,
+    Level3AppOperation as OldApp, Level3Operation as Old, Level3ReleaseStep as Step, Level3Rules,
 };
 use crate::auth::{Requester, tokens};
 use crate::site::{Releases, Scope, drafts, garbage};
@@ -107,7 +107,7 @@ fn release_step(
         Step::Describe => {}
         Step::Begin => {
             let draft = drafts::begin(batch, site);
-            let rules: Rules = batch.load_or_default(Key::Rules(live));
+            let rules: Level3Rules = batch.load_or_default(Key::Rules(live));
             batch.store(Key::Rules(draft), &rules);
             return Ok(Response::Draft(draft).into_reply());
         }

@@ -37,8 +37,11 @@ fn names_that_differ_only_in_form_both_stay_and_stay_private() {
     site.put(&format!("{COMPOSED}/third"), "third");
     (0..2500).for_each(|page| _ = site.put(&format!("/many{DECOMPOSED}{page}"), "many"));
     let (folder, token) = (format!("{DECOMPOSED}/"), Tag([2; 32]));
-    let rules =
-        Rules { private: vec![folder.clone()], listed: vec![folder.clone()], ..Rules::default() };
+    let rules = super::formats::Level3Rules {
+        private: vec![folder.clone()],
+        listed: vec![folder.clone()],
+        ..Default::default()
+    };
     let grant = Level3Grant { name: "a".into(), access: Access::Read, prefix: folder, host: None };
     replay(&mut site, Level3Operation::Owner(Level3OwnerOperation::AddToken(token, grant)));
     old_step(&mut site, None, Level3ReleaseStep::SetRules(rules));

@@ -6,7 +6,7 @@ use troika_operations::{Response, ServiceError, ServiceLimit};
 use troika_wire::Digest;
 
 use super::scope::Releases;
-use super::{drafts, releases};
+use super::{certificates, drafts, releases};
 use crate::auth::tokens;
 use crate::storage::{Key, WriteBatch};
 use crate::{Result, apps, ensure};
@@ -48,5 +48,6 @@ pub fn remove(batch: &mut WriteBatch, name: &str) -> Result<Response> {
     for key in [Key::Site(name), Key::Certificate(name), Key::Locks(name)] {
         batch.delete(key);
     }
+    certificates::update_sites(batch, name);
     Ok(Response::Done)
 }

@@ -1,5 +1,6 @@
 //! The site service: for each host name, a tree of pages that anyone may read and tokens may change.
 
+pub mod certificates;
 mod content_type;
 pub mod copying;
 mod documents;
@@ -10,7 +11,7 @@ mod locks;
 mod reading;
 pub mod releases;
 mod renaming;
-mod rules;
+pub mod rules;
 mod scope;
 pub mod summary;
 #[cfg(test)]

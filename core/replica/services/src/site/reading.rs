@@ -26,7 +26,13 @@ impl Scope<'_> {
         let name = if wants_index { &format!("{path}{INDEX}") } else { path };
         let is_private = rules.is_private(name);
         if is_private {
-            self.require(batch, path, Access::Read)?;
+            // A browser would answer a 401 with a prompt for a password.
+            self.require(batch, name, Access::Read).map_err(|error| match error {
+                ServiceError::Unauthorized if rules.needs_certificate(name) => {
+                    ServiceError::NeedsCertificate
+                }
+                error => error,
+            })?;
         }
         let serve = |name: &str, role, resource: Resource| {
             let modified = self.modified(&resource);

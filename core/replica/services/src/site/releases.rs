@@ -4,7 +4,7 @@
 use troika_operations::auth::Access;
 use troika_operations::settings::Hosts;
 use troika_operations::site::{
-    FolderId, KEPT_PAGES_MAX, KeptPage, KeptRelease, ReleaseStep, ResourceKind, Rules, SiteSummary,
+    FolderId, KEPT_PAGES_MAX, KeptPage, KeptRelease, ReleaseStep, ResourceKind, SiteSummary,
     SiteTarget, media_type_of,
 };
 use troika_operations::{Response, ServiceError};
@@ -12,7 +12,7 @@ use troika_wire::bundle::UnixMs;
 
 use super::scope::{Releases, Scope};
 use super::summary::{self, TreeSummary};
-use super::{content_type, drafts, garbage, rules};
+use super::{certificates, content_type, drafts, garbage, rules};
 use crate::auth::Requester;
 use crate::storage::history::DeployHistory;
 use crate::storage::{Key, WriteBatch};
@@ -59,6 +59,7 @@ pub fn execute_step(
             batch.store(Key::Releases(scope.site), &kept);
         }
     }
+    certificates::update_sites(batch, scope.site);
     Ok(Response::Done)
 }
 
@@ -114,8 +115,8 @@ fn keep(batch: &mut WriteBatch, scope: &Scope, pages: Vec<KeptPage>) -> Result<V
 
 fn publish(batch: &mut WriteBatch, scope: &Scope, make_public: &[String]) -> Result<()> {
     let (site, draft, live) = (scope.site, scope.root, scope.releases.live);
-    let current_rules: Rules = batch.load_or_default(Key::Rules(live));
-    let rules = match batch.load(Key::Rules(draft)) {
+    let current_rules = rules::load_own(batch, live).unwrap_or_default();
+    let rules = match rules::load_own(batch, draft) {
         Some(own) => rules::validate_replacement(batch, scope, own, make_public)?,
         None => {
             let mut inherited = current_rules.clone();
@@ -153,9 +154,9 @@ fn roll_back(
         Some(number) => kept.get(number).ok_or(ServiceError::NoSuchRelease)?.number,
         None => kept.before(live).ok_or(ServiceError::NoPreviousRelease)?.number,
     };
-    let [current_rules, mut rules]: [Rules; 2] =
-        [live, back].map(|root| batch.load_or_default(Key::Rules(root)));
-    rules.private.extend(current_rules.made_public_by(&rules, make_public));
+    let [current_rules, mut rules] =
+        [live, back].map(|root| rules::load_own(batch, root).unwrap_or_default());
+    current_rules.private_folders().for_each(|folder| rules.keep_private(&current_rules, folder));
     rules.make_public(make_public);
     rules::store(batch, back, &rules)?;
     let releases = Releases { live: back, rolled_back_at: batch.time(), ..scope.releases };

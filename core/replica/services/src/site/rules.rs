@@ -4,9 +4,10 @@
 use std::collections::BTreeMap;
 use std::iter;
 
+use bytes::Bytes;
 use troika_operations::site::{FolderId, RULES_BYTES_MAX, RuleTarget, Rules};
 use troika_operations::{ServiceError, ServiceLimit};
-use troika_wire::codec::encode;
+use troika_wire::codec::{decode_prefix, encode};
 
 use super::drafts;
 use super::scope::Scope;
@@ -20,10 +21,22 @@ const CARRIED_BYTES_MAX: usize = 4 * RULES_BYTES_MAX;
 
 /// A draft without its own rules uses the live rules.
 pub fn load(batch: &mut WriteBatch, scope: &Scope) -> Rules {
-    match batch.load(Key::Rules(scope.root)) {
-        None if !scope.is_live() => batch.load_or_default(Key::Rules(scope.releases.live)),
+    match load_own(batch, scope.root) {
+        None if !scope.is_live() => load_own(batch, scope.releases.live).unwrap_or_default(),
         own => own.unwrap_or_default(),
     }
+}
+
+/// The last list is not stored if it is empty, as release 0.1.0 had none.
+pub fn load_own(batch: &mut WriteBatch, root: FolderId) -> Option<Rules> {
+    let stored = batch.load_bytes(Key::Rules(root))?;
+    Some(decode_prefix(&[&stored[..], &[0]].concat()).ok()?.0)
+}
+
+pub fn to_stored(rules: &Rules) -> Bytes {
+    let mut encoded = encode(rules);
+    encoded.truncate(encoded.len() - usize::from(rules.client_certificate.is_empty()));
+    encoded.into()
 }
 
 pub fn store(batch: &mut WriteBatch, root: FolderId, rules: &Rules) -> Result<()> {
@@ -31,9 +44,9 @@ pub fn store(batch: &mut WriteBatch, root: FolderId, rules: &Rules) -> Result<()
 }
 
 fn store_within(batch: &mut WriteBatch, root: FolderId, rules: &Rules, limit: usize) -> Result<()> {
-    let encoded = encode(rules);
+    let encoded = to_stored(rules);
     ensure(encoded.len() <= limit, ServiceError::TooMany(ServiceLimit::Rules))?;
-    batch.store_bytes(Key::Rules(root), encoded.into());
+    batch.store_bytes(Key::Rules(root), encoded);
     Ok(())
 }
 
@@ -50,12 +63,12 @@ pub fn validate_replacement(
     if let Some(target) = unmatched {
         return Err(ServiceError::Unmatched(target.text().to_owned()));
     }
-    let current_rules: Rules = batch.load_or_default(Key::Rules(scope.releases.live));
+    let current_rules = load_own(batch, scope.releases.live).unwrap_or_default();
     let (uncovered, gone): (Vec<_>, Vec<_>) = current_rules
         .made_public_by(&next, make_public)
         .into_iter()
         .partition(|folder| tree::find(batch, scope.root, folder).is_some());
-    next.private.extend(gone);
+    gone.iter().for_each(|folder| next.keep_private(&current_rules, folder));
     if uncovered.is_empty() { Ok(next) } else { Err(ServiceError::WouldBecomePublic(uncovered)) }
 }
 
@@ -68,10 +81,10 @@ pub fn check_renamed(
     make_public: &[String],
 ) -> Result<()> {
     let live = draft.releases.live;
-    let mut current_rules: Rules = batch.load_or_default(Key::Rules(live));
+    let mut current_rules = load_own(batch, live).unwrap_or_default();
     current_rules.make_public(make_public);
     let (mut private, mut budget) = (BTreeMap::new(), WALKED_ENTRIES_MAX);
-    for folder in &current_rules.private {
+    for folder in current_rules.private_folders() {
         if tree::find(batch, draft.root, folder).is_none()
             && let Some(found) = tree::find(batch, live, folder)
         {

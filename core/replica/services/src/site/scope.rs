@@ -6,7 +6,7 @@ use troika_operations::auth::Access;
 use troika_operations::site::{FolderId, PATH_BYTES_MAX, Resource, SiteTarget};
 use troika_wire::bundle::UnixMs;
 
-use super::drafts;
+use super::{drafts, rules};
 use crate::auth::Requester;
 use crate::storage::{Key, WriteBatch};
 use crate::{Result, apps, ensure};
@@ -54,9 +54,13 @@ impl<'a> Scope<'a> {
     }
 
     pub fn require(&self, batch: &mut WriteBatch, path: &str, access: Access) -> Result<()> {
-        let grant = self.caller.grant(batch, access)?;
-        let is_allowed = grant.is_none_or(|grant| grant.covers_page(self.site, path));
-        ensure(is_allowed, ServiceError::Forbidden)
+        let Some(grant) = self.caller.grant(batch, access)? else { return Ok(()) };
+        ensure(grant.covers_page(self.site, path), ServiceError::Forbidden)?;
+        // A password that may write is let in, because it could copy the pages elsewhere anyway.
+        let is_let_in = grant.certificate.is_some()
+            || grant.access == Access::Write
+            || !rules::load(batch, self).needs_certificate(path);
+        ensure(is_let_in, ServiceError::NeedsCertificate)
     }
 
     /// A draft may have pages at paths where an app is mounted.

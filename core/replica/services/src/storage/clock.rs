@@ -1,7 +1,7 @@
 //! A clock for deadlines that must not expire during an outage.
 //!
 //! The agreed time lags behind real time, stops without a quorum, and then jumps. This clock
-//! follows it only in short steps, and a lease gets one extra step. Leases and
+//! follows it only in short steps, and a deadline gets up to one extra step. Leases and
 //! transactions each have their own, which stops while they have no deadline. All else uses
 //! [`deadline`] and [`now`].
 
@@ -16,7 +16,7 @@ pub const STEP_MS_MAX: u64 = 2000;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ExpiryClock {
-    last_time: UnixMs,
+    pub last_time: UnixMs,
     pub elapsed_ms: u64,
     has_just_jumped: bool,
 }

@@ -45,6 +45,7 @@ pub fn usage(batch: &WriteBatch) -> StorageUsage {
         quota_bytes: quota_bytes(batch),
         keys,
         leases,
+        is_importing: batch.peek_bytes(Key::KvImport).is_some(),
     }
 }
 

@@ -59,6 +59,8 @@ pub enum Key<'a> {
     Locks(&'a str),
     Drafts,
     Rules(FolderId),
+    /// The sites whose live rules demand a client certificate.
+    CertificateSites,
     /// Keyed by the root of a release or a draft.
     TreeSummary(FolderId),
     Entry(FolderId, &'a str),
@@ -99,6 +101,8 @@ pub enum Key<'a> {
     Leased(LeaseId, &'a [u8]),
     LeaseDeadline(u64, LeaseId),
     LeaseClock,
+    /// The value of that clock up to which leases are spared after an outage.
+    LeaseGrace,
     KvImport,
 }
 
@@ -185,6 +189,8 @@ impl Key<'_> {
             Self::ChangedOriginal(copy, path) => data(45, &[&copy.to_be_bytes(), path.as_bytes()]),
             Self::Issuers(subject) => data(46, &[subject.as_bytes()]),
             Self::KvImport => data(47, &[]),
+            Self::LeaseGrace => data(48, &[]),
+            Self::CertificateSites => data(49, &[]),
         }
     }
 
@@ -212,6 +218,7 @@ impl Key<'_> {
                 | Leased(..)
                 | LeaseDeadline(..)
                 | LeaseClock
+                | LeaseGrace
         )
     }
 

@@ -10,6 +10,7 @@ mod watch;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
+use troika_wire::bundle::UnixMs;
 
 pub use self::import::*;
 pub use self::program::*;
@@ -180,4 +181,12 @@ pub enum KvOperation {
     /// An encoded [`ImportStep`]. Only the owner may send it.
     Import(Bytes),
     ImportStaged(StagedValue),
+    /// Like `Grant` and `Renew`, with the node's clock at the request's arrival. The lease then
+    /// needs a smaller margin for the lag of the agreed time.
+    GrantAt {
+        id: LeaseId,
+        ttl_seconds: u64,
+        arrived: UnixMs,
+    },
+    RenewAt(LeaseId, UnixMs),
 }

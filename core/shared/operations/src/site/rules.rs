@@ -22,6 +22,8 @@ pub struct Rules {
     pub listed: Vec<String>,
     /// Response headers, by path pattern.
     pub headers: BTreeMap<String, BTreeMap<String, String>>,
+    /// Private folders that need a client certificate to read.
+    pub client_certificate: Vec<String>,
 }
 
 /// What one rule applies to.
@@ -52,7 +54,8 @@ impl<'a> RuleTarget<'a> {
 impl Rules {
     /// Catches a misplaced setting: in TOML, one that follows a headers table becomes part of it.
     pub fn check_header_name(name: &str) -> Result<(), String> {
-        let settings = ["not_found", "fallback", "private", "listed", "headers"];
+        let settings =
+            ["not_found", "fallback", "private", "listed", "client_certificate", "headers"];
         if settings.contains(&name.to_ascii_lowercase().as_str()) {
             return Err(format!(
                 "{name:?} is a setting, not a header. It must come before the first [headers] table."
@@ -63,15 +66,16 @@ impl Rules {
 
     pub fn targets(&self) -> impl Iterator<Item = RuleTarget<'_>> {
         let pages = self.not_found.iter().chain(&self.fallback).map(|it| RuleTarget::Page(it));
-        let folders = self.private.iter().chain(&self.listed).map(|it| RuleTarget::Path(it));
+        let folders = self.private_folders().chain(&self.listed).map(|it| RuleTarget::Path(it));
         pages.chain(folders).chain(self.headers.keys().map(|it| RuleTarget::Pattern(it)))
     }
 
     /// Normalizes every name to Unicode NFC.
     #[must_use]
     pub fn into_nfc(mut self) -> Self {
-        let Self { not_found, fallback, private, listed, headers } = &mut self;
-        for name in not_found.iter_mut().chain(fallback).chain(private).chain(listed) {
+        let Self { not_found, fallback, private, listed, headers, client_certificate } = &mut self;
+        let folders = private.iter_mut().chain(listed).chain(client_certificate);
+        for name in not_found.iter_mut().chain(fallback).chain(folders) {
             *name = to_nfc(name).into_owned();
         }
         for (pattern, set) in std::mem::take(headers) {
@@ -81,19 +85,41 @@ impl Rules {
     }
 
     pub fn is_private(&self, path: &str) -> bool {
-        self.private.iter().any(|folder| is_within(path, folder))
+        self.private_folders().any(|folder| is_within(path, folder))
+    }
+
+    pub fn private_folders(&self) -> impl Iterator<Item = &String> {
+        self.private.iter().chain(&self.client_certificate)
+    }
+
+    pub fn needs_certificate(&self, path: &str) -> bool {
+        self.client_certificate.iter().any(|folder| is_within(path, folder))
+    }
+
+    /// Protects `folder` as `earlier` did, unless these rules do that already.
+    pub fn keep_private(&mut self, earlier: &Self, folder: &str) {
+        if earlier.needs_certificate(folder) && !self.needs_certificate(folder) {
+            self.client_certificate.push(folder.to_owned());
+        } else if !self.is_private(folder) {
+            self.private.push(folder.to_owned());
+        }
     }
 
     /// The folders that are private now, would not be under `next`, and are not in `make_public`.
+    /// So is one that no longer needs a certificate, because its apps would be public.
     pub fn made_public_by(&self, next: &Self, make_public: &[String]) -> Vec<String> {
+        let is_weaker = |folder: &str| {
+            !next.is_private(folder)
+                || (self.needs_certificate(folder) && !next.needs_certificate(folder))
+        };
         let becomes_public =
-            |folder: &&String| !next.is_private(folder) && !contains_folder(make_public, folder);
-        self.private.iter().filter(becomes_public).cloned().collect()
+            |folder: &&String| is_weaker(folder) && !contains_folder(make_public, folder);
+        self.private_folders().filter(becomes_public).cloned().collect()
     }
 
     pub fn explain_made_public(folders: &[String]) -> String {
         format!(
-            "That would make {} public. Keep it under `private` in the rules, or ask for it by name: --make-public FOLDER, or make_public in a request.",
+            "That would make {} public. Keep it under `private` or `client_certificate` as it is now, or ask for it by name: --make-public FOLDER, or make_public in a request.",
             folders.join(" and ")
         )
     }
@@ -105,18 +131,25 @@ impl Rules {
     }
 
     pub fn make_public(&mut self, folders: &[String]) {
-        self.private.retain(|folder| !contains_folder(folders, folder));
+        for list in [&mut self.private, &mut self.client_certificate] {
+            list.retain(|folder| !contains_folder(folders, folder));
+        }
     }
 
     /// Makes what is private at or below `from` private at `to` too. Returns whether it added a
     /// rule.
     pub fn extend_private(&mut self, from: &str, to: &str) -> bool {
         let (from, to) = (from.trim_end_matches('/'), to.trim_end_matches('/'));
-        let moved = self.private.iter().filter(|folder| is_within(folder, from));
-        let moved = moved.map(|folder| [to, &folder[from.len()..]].concat());
-        let new: Vec<_> = moved.filter(|folder| !self.is_private(folder)).collect();
-        self.private.extend_from_slice(&new);
-        !new.is_empty()
+        let moved = |list: &[String], is_covered: fn(&Self, &str) -> bool| {
+            let below = list.iter().filter(|folder| is_within(folder, from));
+            let moved = below.map(|folder| [to, &folder[from.len()..]].concat());
+            Vec::from_iter(moved.filter(|folder| !is_covered(self, folder)))
+        };
+        let private = moved(&self.private, Self::is_private);
+        let certified = moved(&self.client_certificate, Self::needs_certificate);
+        self.private.extend_from_slice(&private);
+        self.client_certificate.extend_from_slice(&certified);
+        !private.is_empty() || !certified.is_empty()
     }
 
     /// Headers from longer patterns come later, and take precedence.

@@ -46,6 +46,7 @@ impl AdminDriver {
             (status.stored_bytes, status.quota_bytes) =
                 (Some(usage.stored_bytes), usage.quota_bytes);
             (status.keys, status.leases) = (Some(usage.keys), Some(usage.leases));
+            status.is_importing = Some(usage.is_importing);
         });
         Ok(())
     }

@@ -12,7 +12,7 @@ use troika_operations::app::{
 };
 use troika_troxy::{CacheVariant, RequestError};
 use troika_wire::Digest;
-use troika_wire::envelope::IdempotencyKey;
+use troika_wire::envelope::{Credential, IdempotencyKey};
 
 use super::{AppsState, request, respond};
 use crate::http::reservation::Reservation;
@@ -59,6 +59,8 @@ pub async fn call(
     let (payload, _chunks) = StagedBlob::for_request(&caller, bytes.clone()).await?;
     call.body = payload;
 
+    // Only for the rules that demand a certificate. The app does not see it.
+    let credential = context.certificate;
     let give_up_at = Instant::now() + RETRY_TIMEOUT;
     let mut reservation = Reservation::default();
     let ran = loop {
@@ -67,8 +69,10 @@ pub async fn call(
         let permit = apps.call_permits.acquire_within(1, client.request_timeout).await;
         let permit = permit.ok_or(TOO_MANY_CALLS)?;
         let voted = match is_read {
-            true => client.read_variant(operation, variant(&call, place)).await,
-            false => client.order_with_key(None, operation, idempotency_key).await,
+            true => {
+                client.read_variant(credential, operation, variant(&call, place, credential)).await
+            }
+            false => client.order_with_key(credential, operation, idempotency_key).await,
         };
         drop(permit);
         if is_read {
@@ -104,9 +108,14 @@ pub async fn call(
 }
 
 /// The random seed is left out, because a reply that used it is never cached.
-fn variant(call: &AppRequest, place: &MountPoint) -> Box<CacheVariant> {
+fn variant(
+    call: &AppRequest,
+    place: &MountPoint,
+    credential: Option<Credential>,
+) -> Box<CacheVariant> {
     let AppRequest { host, path, method, url, headers, .. } = call;
-    let (family, rest) = (Digest::of("app", place), Digest::of("call", &(host, path, method, url)));
+    let (family, rest) =
+        (Digest::of("app", place), Digest::of("call", &(host, path, method, url, credential)));
     Box::new(CacheVariant { family, rest, headers: headers.clone() })
 }
 

@@ -1,6 +1,6 @@
 //! Converts an HTTP request to the call that an app sees.
 
-use hyper::header::{HOST, HeaderValue};
+use hyper::header::HeaderValue;
 use hyper::{Method, StatusCode};
 use troika_operations::app::AppRequest;
 use troika_wire::envelope::Headers;
@@ -33,16 +33,17 @@ pub async fn to_call(context: &RequestContext<'_>) -> Result<AppRequest> {
     if has_own_token(context).await? {
         headers.0.remove("authorization");
     }
-    let authority = head.uri.authority().map(|authority| authority.as_str());
-    let authority = authority.or(context.header(HOST)).unwrap_or("localhost");
-    let authority = authority.rsplit('@').next().unwrap_or_default();
+    let authority = context.authority();
     headers.0.insert("host".into(), authority.into());
     let target = head.uri.path_and_query().map_or("/", |target| target.as_str());
+    // The app's URL parser would read a backslash as a slash, and so find a path that the site's
+    // rules were not applied to.
+    let (path, query) = target.split_at(target.find('?').unwrap_or(target.len()));
     Ok(AppRequest {
         host: context.target.host.clone(),
         path: context.target.path.clone(),
         method: head.method.as_str().into(),
-        url: ["https://", authority, target].concat(),
+        url: ["https://", authority, &path.replace('\\', "%5C"), query].concat(),
         headers,
         body: Default::default(),
         seed: troika_platform::random().map_err(|_| Problem::UNEXPECTED)?,

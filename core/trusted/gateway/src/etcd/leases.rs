@@ -1,5 +1,7 @@
 //! The Lease service.
 
+use std::time::UNIX_EPOCH;
+
 use bytes::Bytes;
 use futures_util::{FutureExt, Stream, TryStreamExt};
 use troika_etcd_proto::{
@@ -8,6 +10,7 @@ use troika_etcd_proto::{
 };
 use troika_https::budget;
 use troika_operations::kv::{KvError, KvOperation, KvOutcome, LeaseState, Revision};
+use troika_wire::bundle::UnixMs;
 
 use super::call::check_memory;
 use super::error::{EtcdError, Result};
@@ -28,7 +31,8 @@ pub async fn grant(caller: &Caller, request: GrantRequest) -> Result<LeaseRespon
         return Err(EtcdError::LONG_LEASE);
     }
     let ttl = request.ttl.max(TTL_SECONDS_MIN);
-    let grant = KvOperation::Grant { id: request.id, ttl_seconds: ttl.cast_unsigned() };
+    let grant =
+        KvOperation::GrantAt { id: request.id, ttl_seconds: ttl.cast_unsigned(), arrived: now() };
     let (revision, lease) = order_lease(caller, grant).await?;
     let id = lease.ok_or(EtcdError::UNEXPECTED)?.id;
     Ok(LeaseResponse { header: caller.header(revision), id, ttl })
@@ -48,7 +52,7 @@ pub fn keep_alive(
         // Spawned, because a body is not polled while its client does not read, and a renewal must
         // not hold its permit meanwhile.
         let renewal = budget::spawn(async move {
-            let (revision, lease) = order_lease(&caller, KvOperation::Renew(id)).await?;
+            let (revision, lease) = order_lease(&caller, KvOperation::RenewAt(id, now())).await?;
             let ttl = lease.map_or(0, |lease| lease.ttl_seconds.cast_signed());
             let response = LeaseResponse { header: caller.header(revision), id, ttl };
             Ok(framing.frame(&response, true).into())
@@ -97,6 +101,10 @@ pub async fn list(caller: &Caller, _: Nothing) -> Result<LeasesResponse> {
             return Ok(LeasesResponse { header: caller.header(reply.revision), leases });
         }
     }
+}
+
+fn now() -> UnixMs {
+    UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as UnixMs)
 }
 
 /// Returns `None` instead of an error if the lease does not exist.

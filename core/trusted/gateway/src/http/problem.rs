@@ -154,8 +154,11 @@ impl From<ServiceError> for Problem {
                 format!("The token {name:?} is for that subject and CA already.").into(),
             ),
             ServiceError::NotRenewable => conflict(
-                "Only a token with a certificate can be renewed: with a new certificate if the cluster issued it, and otherwise with new CAs.",
+                "Only a token with a certificate can be renewed: with a new certificate if the cluster issued it, and otherwise with new CAs for the same subject. `troika token list` shows which.",
             ),
+            ServiceError::NeedsCertificate => {
+                forbidden("This needs a client certificate that the cluster knows.")
+            }
             ServiceError::Malformed => Self::UNEXPECTED,
         }
     }

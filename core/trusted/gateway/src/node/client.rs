@@ -214,9 +214,14 @@ impl TroxyClient {
     }
 
     /// The same for a request that the cache knows by `key` instead of by its bytes.
-    pub async fn read_variant(&self, read: ClientOperation, key: Box<CacheVariant>) -> VotedReply {
+    pub async fn read_variant(
+        &self,
+        credential: Option<Credential>,
+        read: ClientOperation,
+        key: Box<CacheVariant>,
+    ) -> VotedReply {
         let input = |ticket, request| Input::ReadVariant(ticket, request, key);
-        self.request(input, Request::new(None, read.into_bytes())).await
+        self.request(input, Request::new(credential, read.into_bytes())).await
     }
 
     pub async fn request_as_admin(

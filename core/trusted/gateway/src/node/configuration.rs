@@ -86,6 +86,11 @@ impl Node {
         let answer = client.read(None, SettingsOperation::Get).await.answer?;
         let Response::Configuration(voted) = answer else { return Err(Problem::UNEXPECTED) };
         config.load_certificates(client, &voted.hosts).await?;
+        let sites = voted.hosts.keys().map(String::as_str).chain([""]);
+        let asking = sites.map(|site| (site.to_owned(), voted.certificate_sites.contains(site)));
+        // Empty unless some site asks, because each change ends the clients' TLS sessions.
+        let asking = asking.filter(|_| !voted.certificate_sites.is_empty());
+        config.certificates.set_asking(asking.collect());
         let settings = voted.settings;
         if config.settings.replace(Some(settings)) != Some(settings) {
             budget.resize(config.memory.client_bytes(settings.cache_bytes));

@@ -7,7 +7,7 @@ use hyper::StatusCode;
 use openssl::x509::{X509, X509VerifyResult};
 use troika_operations::Response;
 use troika_operations::auth::AuthOperation;
-use troika_platform::{chains, client_certificates};
+use troika_platform::{chains, client_certificates, identities};
 use troika_wire::envelope::Credential;
 
 use super::Node;
@@ -24,6 +24,8 @@ pub enum ClientPort {
 #[derive(Clone, Default)]
 pub struct ClientConnection {
     pub port: ClientPort,
+    /// Whether the handshake asked for a certificate.
+    pub was_asked: bool,
     certificate: Option<Rc<Presented>>,
 }
 
@@ -35,12 +37,16 @@ struct Presented {
 }
 
 impl ClientConnection {
-    pub fn new(port: ClientPort, certificate: Option<X509>) -> Self {
+    pub fn new(port: ClientPort) -> Self {
+        Self { port, ..Self::default() }
+    }
+
+    pub fn after_asking(self, certificate: Option<X509>) -> Self {
         let present = |certificate: X509| {
             let is_self_signed = chains::is_self_signed(&certificate);
             Rc::new(Presented { certificate, is_self_signed, credential: Cell::new(None) })
         };
-        Self { port, certificate: certificate.map(present) }
+        Self { was_asked: true, certificate: certificate.map(present), ..self }
     }
 
     /// The certificate is checked once. The replicas check its credential for each request, as they
@@ -68,8 +74,10 @@ async fn authenticate(node: &Node, presented: &Presented) -> Result<Credential> 
         .ok_or_else(|| reject("must have one common name"))?;
     let answer = node.client.read(None, AuthOperation::Issuers(subject.clone())).await.answer?;
     let Response::Issuers(issuers) = answer else { return Err(Problem::UNEXPECTED) };
-    let mut why =
-        "matches no token; `troika token create --subject NAME --ca FILE` makes one".to_owned();
+    let mut why = format!(
+        "for {subject:?} from {:?} matches no token; `troika token create --subject NAME --ca FILE` makes one",
+        identities::common_name(certificate.issuer_name())
+    );
     for der in issuers {
         let issuer = X509::from_der(&der).or(Err(Problem::UNEXPECTED))?;
         if chains::is_issued_by(certificate, &issuer) {

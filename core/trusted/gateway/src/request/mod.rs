@@ -11,7 +11,7 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 use hyper::StatusCode;
-use hyper::header::{AsHeaderName, HeaderName};
+use hyper::header::{AsHeaderName, HOST, HeaderName, ORIGIN};
 use hyper::http::request::Parts;
 use serde::Serialize;
 use troika_api::site::DRAFT_HEADER;
@@ -20,7 +20,7 @@ use troika_operations::site::{ResourceChange, SiteOperation, SiteTarget, SiteWri
 use troika_operations::{ClientOperation, Response, ServiceError};
 use troika_wire::Digest;
 use troika_wire::cache::Via;
-use troika_wire::envelope::IdempotencyKey;
+use troika_wire::envelope::{Credential, IdempotencyKey};
 
 use crate::http::{IDEMPOTENCY_KEY, Problem, Result, host, path, require, token};
 use crate::node::{Caller, Node};
@@ -33,6 +33,8 @@ pub struct RequestContext<'a> {
     pub client: IpAddr,
     pub target: SiteTarget,
     pub caller: Caller,
+    /// The credential of the client's certificate. It is the caller's too, unless there is a token.
+    pub certificate: Option<Credential>,
     /// How the read that determines the response was answered.
     pub via: Cell<Option<Via>>,
     /// Whether some of the body has been read and not put back.
@@ -55,7 +57,17 @@ impl<'a> RequestContext<'a> {
             token::from_headers(&head.headers).map(|token| node.credentials.from_token(&token));
         let caller = Caller { node: node.clone(), credential };
         let (via, has_taken_body, body_put_back) = Default::default();
-        Ok(Self { node, head, client, target, caller, via, has_taken_body, body_put_back })
+        Ok(Self {
+            node,
+            head,
+            client,
+            target,
+            caller,
+            certificate: None,
+            via,
+            has_taken_body,
+            body_put_back,
+        })
     }
 
     /// Puts back all that has been read of the body, for the next reader.
@@ -77,6 +89,25 @@ impl<'a> RequestContext<'a> {
     pub fn header_items(&self, name: &HeaderName) -> impl Iterator<Item = &'a str> + use<'a> {
         let lines = self.head.headers.get_all(name).into_iter();
         lines.flat_map(|line| line.to_str().unwrap_or_default().split(',')).map(str::trim)
+    }
+
+    /// The host and port that the client asked for.
+    pub fn authority(&self) -> &'a str {
+        let authority = self.head.uri.authority().map(|authority| authority.as_str());
+        authority
+            .or(self.header(HOST))
+            .unwrap_or("localhost")
+            .rsplit('@')
+            .next()
+            .unwrap_or_default()
+    }
+
+    /// A browser presents its certificate for any page's form or script. So it does not count
+    /// where [`Self::require_bearer`] applies, or in a write from another origin.
+    pub fn may_use_certificate(&self) -> bool {
+        let is_own = |origin: &str| origin.strip_prefix("https://") == Some(self.authority());
+        !path::is_reserved(&self.target.path)
+            && (self.head.method.is_safe() || self.header(ORIGIN).is_none_or(is_own))
     }
 
     pub fn require_token(&self) -> Result<()> {
@@ -189,8 +220,9 @@ impl<'a> RequestContext<'a> {
             (1..=IDEMPOTENCY_KEY_BYTES_MAX).contains(&key.len()) && keys.next().is_none();
         require(is_valid, "There can be one Idempotency-Key, of 1 to 255 bytes.")?;
         let SiteTarget { draft, path, .. } = &self.target;
+        let key = Digest::of("idempotency-key", &(self.caller.credential, key));
         Ok(Some(IdempotencyKey {
-            key: Digest::of("idempotency-key", &(self.caller.credential, key)),
+            key: self.certificate.map_or(key, |it| Digest::of("key of a certificate", &(key, it))),
             fingerprint: Digest::of("request", &(self.head.method.as_str(), draft, path, contents)),
         }))
     }

@@ -1,7 +1,8 @@
-//! Clients that sign in with a certificate on etcd's port.
+//! Clients that sign in with a certificate on etcd's port, or at a site that demands one.
 
 use std::pin::Pin;
 
+use anyhow::Context;
 use hyper::client::conn::http1;
 use hyper::{Request, Uri};
 use hyper_util::rt::TokioIo;
@@ -13,7 +14,7 @@ use openssl::x509::X509;
 use tokio::net::TcpStream;
 use tokio_openssl::SslStream;
 use troika_agent::client::full_body;
-use troika_cluster_tests::Cluster;
+use troika_cluster_tests::{Cluster, eventually};
 
 use super::{make_certificate, shell};
 use crate::{TestResult, assert_fails};
@@ -76,6 +77,10 @@ async fn an_issued_certificate_is_renewed_and_revoked(cluster: &Cluster) -> Test
     assert_eq!([put(&[]).await?, put(&[("origin", "https://a.example")]).await?], [200, 400]);
     token("renew app --certificate two --days 7").await?;
     token("renew app --certificate three").await?;
+    token("renew app --certificate three").await?;
+    assert_fails(token("create other --keys a --certificate three").await, "another certificate");
+    assert_fails(token("renew other --certificate three").await, "another certificate");
+    assert_fails(token("create other --subject CN=a --ca two/client.pem").await, "without CN=");
     assert_eq!(put(&[]).await?, 200);
     assert_eq!(etcdctl_as(cluster, "two/client", "put a 2").await?, "OK");
     assert_fails(token("renew app --subject a --ca two/client.pem").await, "can be renewed");
@@ -144,6 +149,66 @@ async fn a_subject_is_accepted_only_from_its_ca(cluster: &Cluster) -> TestResult
     Ok(())
 }
 
+async fn a_site_asks_for_a_certificate_once_a_folder_demands_one(cluster: &Cluster) -> TestResult {
+    let troika = async |line: &str| cluster.troika(&Vec::from_iter(line.split(' '))).await;
+    let app = "export default { fetch() { return new Response(`app`) } }";
+    shell(cluster, &format!("mkdir -p site/staff; echo open > site/open; echo pay > site/staff/pay; echo '{app}' > app.js")).await?;
+    troika("host add other.test").await?;
+    troika("site deploy site").await?;
+    troika("app deploy app.js --at /staff/app").await?;
+    troika("token create staff --prefix /staff --certificate staff").await?;
+    troika("token create guest --prefix /guests --certificate guest").await?;
+    let password = format!("-u :{}", troika("token create reader").await?);
+    let address = cluster.file.nodes[0].url.trim_start_matches("https://");
+    let asks = async |flags: &str| {
+        let request = "printf 'GET /open HTTP/1.0\\r\\n\\r\\n'";
+        let line = format!(
+            "{request} | openssl s_client -ign_eof -msg -connect {address} {flags} || true"
+        );
+        anyhow::Ok(shell(cluster, &line).await?.contains("CertificateRequest"))
+    };
+    assert!(!asks("-sess_out session").await?);
+
+    shell(cluster, r#"echo 'client_certificate = ["/staff/"]' > rules.toml"#).await?;
+    troika("site rules rules.toml").await?;
+    eventually(async || asks("").await?.then_some(()).context("it does not ask")).await?;
+    assert!(asks("-sess_in session").await? && asks("-tls1_2").await?);
+    assert!(!asks("-servername other.test").await?);
+
+    let get = async |flags: &str, path: &str| {
+        let ca = cluster.file.ca.display();
+        let line = format!(
+            "curl -s -o /dev/null -w %{{http_code}} --cacert '{ca}' {flags} https://{address}{path}"
+        );
+        shell(cluster, &line).await
+    };
+    let [staff, guest, stranger] = ["staff/client", "guest/client", "other"]
+        .map(|name| format!("--cert {name}.pem --key {name}-key.pem"));
+    for path in ["/staff/pay", "/staff/app", "/staff/app"] {
+        assert_eq!(get(&staff, path).await?, "200");
+        for flags in ["", &password, &guest, &stranger] {
+            assert_eq!([get(flags, path).await?, get(flags, "/open").await?], ["403", "200"]);
+        }
+    }
+    for (flags, path, expected) in [
+        (&password[..], "/staff/pay", "200"),
+        ("-H 'Authorization: Bearer own'", "/staff/app", "200"),
+        ("-H 'Authorization: Bearer é'", "/_troika/site", "401"),
+        (&format!("-d a -H 'Origin: https://{address}'"), "/staff/app", "200"),
+        ("-d a -H 'Origin: https://other.test'", "/staff/app", "403"),
+    ] {
+        assert_eq!(get(&format!("{staff} {flags}"), path).await?, expected, "{flags}");
+    }
+    let port = address.rsplit(':').next().unwrap();
+    let shared = format!(
+        "curl -sk -o /dev/null -w %{{http_code}} --resolve other.test:{port}:127.0.0.1 -H 'Host: localhost' https://other.test:{port}/staff/pay"
+    );
+    assert_eq!(shell(cluster, &shared).await?, "421");
+    troika("token revoke staff").await?;
+    assert_eq!([get(&staff, "/staff/pay").await?, get(&staff, "/staff/app").await?], ["403"; 2]);
+    Ok(())
+}
+
 fn write_expired_copy(cluster: &Cluster) -> TestResult {
     let path = |name: &str| cluster.sandbox.dir.path().join(name);
     let (valid, mut copy) = (X509::from_pem(&std::fs::read(path("api.pem"))?)?, X509::builder()?);
@@ -159,7 +224,7 @@ fn write_expired_copy(cluster: &Cluster) -> TestResult {
 }
 
 #[tokio::test]
-async fn a_certificate_stands_for_a_token_and_only_etcds_port_asks_for_one() -> TestResult {
+async fn a_certificate_stands_for_a_token_and_is_asked_for_only_where_it_is_needed() -> TestResult {
     let cluster = Cluster::start().await?;
     an_issued_certificate_is_renewed_and_revoked(&cluster).await?;
     a_subject_is_accepted_only_from_its_ca(&cluster).await?;
@@ -175,5 +240,5 @@ async fn a_certificate_stands_for_a_token_and_only_etcds_port_asks_for_one() -> 
     let mut connection =
         cluster.client.connect(node.etcd.as_ref().unwrap(), Some(&cluster.file.token)).await?;
     assert_eq!(connection.send(hyper::Method::PUT, "/page", "").await?.status(), 404);
-    Ok(())
+    a_site_asks_for_a_certificate_once_a_folder_demands_one(&cluster).await
 }

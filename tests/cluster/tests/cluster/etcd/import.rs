@@ -23,7 +23,7 @@ async fn an_import_follows_a_real_etcd_and_resumes_with_its_revisions_and_leases
     let flags = format!(
         "--client-cert-auth --trusted-ca-file={dir}/ca.pem --cert-file={dir}/etcd.pem --key-file={dir}/etcd-key.pem"
     );
-    let etcd = RealEtcd::start("https", &Vec::from_iter(flags.split(' ')))?;
+    let mut etcd = RealEtcd::start("https", &Vec::from_iter(flags.split(' ')))?;
     let timeouts = "--dial-timeout=60s --command-timeout=60s";
     let source = format!("etcdctl {timeouts} --endpoints {} {TLS_FLAGS}", etcd.url);
     let (url, ca, token) =
@@ -64,6 +64,7 @@ async fn an_import_follows_a_real_etcd_and_resumes_with_its_revisions_and_leases
     let mut notes = BufReader::new(following.stderr.take().unwrap()).lines();
     while !notes.next_line().await?.unwrap().starts_with("Following the source from revision 31.") {
     }
+    etcd.restart().await?;
     on_source("$E del --prefix many/; $E put a 5").await?;
     eventually(async || {
         let status = post(&cluster, "maintenance/status", json!({})).await?;
@@ -78,6 +79,12 @@ async fn an_import_follows_a_real_etcd_and_resumes_with_its_revisions_and_leases
     assert_eq!(begun.status(), 503);
     assert_eq!(health_of(&cluster, 0).await?, [200, 503, 200, 503]);
     following.kill().await?;
+    eventually(async || {
+        let status = cluster.troika(&["status"]).await?;
+        anyhow::ensure!(status.contains("until `troika etcd import` has finished"), "{status}");
+        Ok(())
+    })
+    .await?;
 
     on_source("$E put b 6").await?;
     assert_eq!(

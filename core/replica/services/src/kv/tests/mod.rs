@@ -4,6 +4,7 @@
 mod compaction;
 mod deletions;
 mod import;
+mod leases;
 mod ranges;
 
 use std::collections::BTreeMap;

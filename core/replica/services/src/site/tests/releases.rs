@@ -164,3 +164,30 @@ fn a_rule_that_matches_nothing_is_refused() {
         assert_eq!(site.set_rules(rules, &[]), Response::Done);
     }
 }
+
+#[test]
+fn a_folder_keeps_demanding_a_certificate_when_it_is_moved_or_rolled_back() {
+    let mut site = Fixture::new();
+    site.deploy("one");
+    let demanding = Rules { client_certificate: named(&["/staff/"]), ..Rules::default() };
+    let draft = site.draft("two", Some(demanding));
+    assert_eq!(site.step(Some(draft), PUBLISH), Response::Done);
+    let reader = site.add_grant(2, TokenGrant { access: Access::Read, ..writer("reader", None) });
+    let is_demanded = |site: &mut Fixture, path: &str| {
+        let owner = std::mem::replace(&mut site.caller, reader);
+        let answer = site.send(SiteOperation::Get(SiteTarget::at(path)));
+        site.caller = owner;
+        let get = troika_operations::settings::SettingsOperation::Get;
+        let Response::Configuration(voted) = site.send(get) else { panic!("no configuration") };
+        [answer == refused(ServiceError::NeedsCertificate), voted.certificate_sites.contains("")]
+    };
+    assert_eq!(is_demanded(&mut site, "/page"), [false, true]);
+    let exposed = ServiceError::WouldBecomePublic(named(&["/staff/"]));
+    assert_eq!(site.set_rules(private(&["/"]), &[]), refused(exposed));
+    site.step(None, ROLL_BACK);
+    assert_eq!(is_demanded(&mut site, "/staff/pay"), [true, true]);
+    site.transfer(TransferKind::Copy, "/staff", "/copy");
+    assert_eq!(is_demanded(&mut site, "/copy/pay"), [true, true]);
+    assert_eq!(site.set_rules(private(&["/"]), &["/staff/", "/copy/"]), Response::Done);
+    assert_eq!(is_demanded(&mut site, "/staff/pay"), [false, false]);
+}

@@ -42,8 +42,9 @@ pub fn keep(pages: Vec<PageDigest>) -> Result<ReleaseStep> {
 /// An error begins with the offending text, in quotes, so that a client can find its line.
 pub fn check_rules(rules: Rules) -> Result<Rules> {
     let mut rules = rules.into_nfc();
-    let Rules { not_found, fallback, private, listed, headers } = &mut rules;
-    for name in not_found.iter_mut().chain(fallback).chain(private).chain(listed) {
+    let Rules { not_found, fallback, private, listed, headers, client_certificate } = &mut rules;
+    let folders = private.iter_mut().chain(listed).chain(client_certificate);
+    for name in not_found.iter_mut().chain(fallback).chain(folders) {
         *name = check_path(name)?;
         // A `*` would be taken literally, leaving public what the author meant to make private.
         if name.contains('*') {
