@@ -1,6 +1,7 @@
 package etcd
 
 import (
+	"encoding/json"
 	"fmt"
 	"strconv"
 	"strings"
@@ -227,5 +228,33 @@ func TestClientNeverLosesALeaseEarly(t *testing.T) {
 			same(t, time.Since(asked[string(event.Kv.Key)]) >= 5*time.Second, true)
 			delete(asked, string(event.Kv.Key))
 		}
+	}
+}
+
+func TestClientStreamsWhatARangeReturns(t *testing.T) {
+	client := owner(t)
+	for key := 0; key < 30; key++ {
+		must(client.Put(ctx, fmt.Sprint("streamed/", key), strings.Repeat("x", 200_000)))
+	}
+	connection := client.ActiveConnection()
+	gateways[connection] = cluster.Nodes[0].Url
+	for _, options := range []object{{}, {"limit": 11}, {"limit": 30}, {"keys_only": true}, {"count_only": true}} {
+		options["key"], options["range_end"] = []byte("streamed/"), []byte("streamed0")
+		want, kvs, parts := post(connection, "kv/range", options), []any(nil), 0
+		var last struct {
+			Result struct {
+				Part object `json:"range_response"`
+			}
+		}
+		response := send(connection, "kv/rangestream", options)
+		for decoder := json.NewDecoder(response.Body); decoder.More(); parts++ {
+			last.Result.Part = nil
+			check(decoder.Decode(&last))
+			more, _ := last.Result.Part["kvs"].([]any)
+			kvs = append(kvs, more...)
+		}
+		whole, _ := want["kvs"].([]any)
+		same(t, []any{kvs, last.Result.Part["count"], last.Result.Part["more"]}, []any{whole, "30", want["more"]})
+		same(t, parts > 1 || len(options) > 2, true)
 	}
 }

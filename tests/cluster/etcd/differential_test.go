@@ -4,19 +4,24 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"math/rand"
 	"net/http"
 	"os"
 	"sort"
 	"strconv"
+	"strings"
 	"testing"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/mvccpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 )
 
 // Up to twelve, etcd's sort keeps ties in their order.
@@ -215,13 +220,17 @@ type object = map[string]any
 // The JSON gateway of each connection's server.
 var gateways = map[*grpc.ClientConn]string{}
 
-// The Go client has no stubs for the Lock and Election services.
-func post(connection *grpc.ClientConn, route string, body object) (answer object) {
+// For the calls that the Go client has no stubs for.
+func send(connection *grpc.ClientConn, route string, body object) *http.Response {
 	request := must(http.NewRequest("POST", gateways[connection]+"/v3/"+route, bytes.NewReader(must(json.Marshal(body)))))
 	if request.URL.Scheme == "https" {
 		request.Header.Set("Authorization", cluster.Token)
 	}
-	response := must((&http.Transport{TLSClientConfig: trust.Clone(), DisableKeepAlives: true}).RoundTrip(request))
+	return must((&http.Transport{TLSClientConfig: trust.Clone(), DisableKeepAlives: true}).RoundTrip(request))
+}
+
+func post(connection *grpc.ClientConn, route string, body object) (answer object) {
+	response := send(connection, route, body)
 	defer response.Body.Close()
 	check(json.NewDecoder(response.Body).Decode(&answer))
 	if response.StatusCode != http.StatusOK {
@@ -278,19 +287,51 @@ func describe(answer any, err error) string {
 	return string(must(json.Marshal(answer)))
 }
 
+// etcd 3.7 reads keys without values from its index, which has no leases. Troika does as 3.5 does.
+func dropLeasesOfBareKeys(request, answer any) {
+	switch request := request.(type) {
+	case *pb.RangeRequest:
+		if request.GetKeysOnly() && request.SortTarget != pb.RangeRequest_VALUE {
+			for _, kv := range answer.(*pb.RangeResponse).Kvs {
+				kv.Lease = 0
+			}
+		}
+	case *pb.TxnRequest:
+		txn, branch := answer.(*pb.TxnResponse), request.GetFailure()
+		if txn.GetSucceeded() {
+			branch = request.Success
+		}
+		for index, operation := range branch {
+			dropLeasesOfBareKeys(operation.GetRequestRange(), txn.Responses[index].GetResponseRange())
+			dropLeasesOfBareKeys(operation.GetRequestTxn(), txn.Responses[index].GetResponseTxn())
+		}
+	}
+}
+
 func TestAnswersAgreeWithEtcd(t *testing.T) {
 	etcd := must(clientv3.New(clientv3.Config{Endpoints: []string{os.Getenv("ETCD_URL")}, Logger: zap.NewNop()}))
 	defer etcd.Close()
 	persist(func(bounded context.Context) error { return second(etcd.Get(bounded, "a")) })
 	troika, seed := owner(t), int64(must(strconv.Atoi(os.Getenv("SEED"))))
 	gateways[etcd.ActiveConnection()], gateways[troika.ActiveConnection()] = os.Getenv("ETCD_URL"), cluster.Nodes[0].Url
+	version := must(etcd.Status(ctx, os.Getenv("ETCD_URL"))).Version
 	d, refusals := dice{Rand: rand.New(rand.NewSource(seed))}, map[string]bool{}
 	for step := 0; step < must(strconv.Atoi(os.Getenv("STEPS"))); step++ {
 		d.revision = must(etcd.Get(ctx, "a")).Header.Revision
 		request, call := d.call()
 		answer, err := call(etcd.ActiveConnection())
 		refusals[fmt.Sprint(err)] = true
-		if want, got := describe(answer, err), describe(call(troika.ActiveConnection())); got != want {
+		own, refusal := call(troika.ActiveConnection())
+		if strings.HasPrefix(version, "3.7.") && refusal == nil {
+			dropLeasesOfBareKeys(request, own)
+		}
+		// Of a Txn's two faults, etcd 3.7 reports the first. 3.5 and Troika report the put's.
+		_, isTxn := request.(*pb.TxnRequest)
+		isAboutPut := errors.Is(refusal, rpctypes.ErrGRPCLeaseNotFound) || errors.Is(refusal, rpctypes.ErrGRPCKeyNotFound)
+		if strings.HasPrefix(version, "3.7.") && isTxn && isAboutPut && status.Code(err) == codes.OutOfRange {
+			continue
+		}
+		if want, got := describe(answer, err), describe(own, refusal); got != want {
 			t.Fatalf("seed %d, step %d: %T %s\netcd:   %s\nTroika: %s", seed, step, request, must(json.Marshal(request)), want, got)
 		}
 	}

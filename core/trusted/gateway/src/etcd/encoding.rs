@@ -8,8 +8,8 @@ use troika_etcd_proto::response_op::Response;
 use troika_etcd_proto::{
     AlarmResponse, AuthenticateResponse, CampaignResponse, DeleteResponse, Done, Event,
     HashResponse, KeyValue, LeaderResponse, LeaseResponse, LeasesResponse, LockResponse,
-    MemberListResponse, PutResponse, RangeResponse, ResponseOp, StatusResponse, TimeToLiveResponse,
-    TxnResponse, WatchResponse,
+    MemberListResponse, PutResponse, RangeResponse, RangeStreamResponse, ResponseOp,
+    StatusResponse, TimeToLiveResponse, TxnResponse, WatchResponse,
 };
 
 use super::framing::{EtcdMessage, Framing, PREFIX_BYTES};
@@ -45,6 +45,12 @@ without_long_field!(CampaignResponse, HashResponse, LeaderResponse, LockResponse
 without_long_field!(TimeToLiveResponse);
 with_long_list!(RangeResponse { kvs = 2 }, DeleteResponse { prev_kvs = 3 });
 with_long_list!(TxnResponse { responses = 3 }, WatchResponse { events = 11 });
+
+impl EtcdResponse for RangeStreamResponse {
+    fn take_long_field(&mut self, framing: Framing) -> Option<EncodedChunks> {
+        Some(framing.field(1, "range_response", self.range_response.take()?))
+    }
+}
 
 impl EtcdResponse for ResponseOp {
     fn take_long_field(&mut self, framing: Framing) -> Option<EncodedChunks> {

@@ -37,6 +37,7 @@ macro_rules! methods {
 
 methods! {
     Range = "etcdserverpb.KV/Range", "kv/range";
+    RangeStream = "etcdserverpb.KV/RangeStream", "kv/rangestream";
     Put = "etcdserverpb.KV/Put", "kv/put";
     DeleteRange = "etcdserverpb.KV/DeleteRange", "kv/deleterange";
     Txn = "etcdserverpb.KV/Txn", "kv/txn";
@@ -73,7 +74,6 @@ pub fn not_served(path: &str) -> EtcdError {
     let instead = match name.to_ascii_lowercase().split_once('/') {
         Some(("auth", _)) => "Troika has no users or roles, so use `troika token`",
         Some(("cluster", _)) => "change the members with `troika cluster`",
-        Some((_, "rangestream")) => "use Range, with a limit",
         Some((_, "snapshot")) => "use `troika backup`",
         Some((_, "hash")) => "use HashKV",
         Some((_, "moveleader" | "transfer-leadership")) => "change the leader in the console",

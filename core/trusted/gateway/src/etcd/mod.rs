@@ -13,6 +13,7 @@ mod methods;
 mod probes;
 mod queue;
 mod range;
+mod range_stream;
 mod reader;
 mod subscription;
 mod watch;
@@ -120,6 +121,7 @@ async fn route(
         .map_err(|limit| EtcdError::from(limit).retryable())?;
     match method {
         EtcdMethod::Range => exchange.unary(keys::range).await,
+        EtcdMethod::RangeStream => exchange.streaming(range_stream::serve).await,
         EtcdMethod::Put => exchange.unary(keys::put).await,
         EtcdMethod::DeleteRange => exchange.unary(keys::delete).await,
         EtcdMethod::Txn => {

@@ -250,7 +250,8 @@ async fn etcdctl_works() -> TestResult {
     assert_eq!([run("get a c").await?, run("get a --rev 2").await?], ["a 2 b 3", "a 1"]);
     let txn = "value(\"a\") = \"2\"\n\nput c 4\nget b\n\nput c wrong\n\n";
     assert_eq!(with_input("txn", txn).await?, "SUCCESS OK b 3");
-    assert_eq!(run("del a c --prev-kv").await?, "2 a 2 b 3");
+    // etcdctl 3.7 adds a warning about any range.
+    assert_eq!(run("del a c --prev-kv").await?.split(" Warning:").next(), Some("2 a 2 b 3"));
 
     let (_watch, mut events) = start(&mut etcdctl(&cluster, "watch --rev 5 b z"))?;
     let lease = run("lease grant 600").await?.split(' ').nth(1).context("no lease")?.to_owned();
