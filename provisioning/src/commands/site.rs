@@ -99,6 +99,12 @@ pub async fn run(mut client: EndpointClient, SiteArgs { host, command }: SiteArg
             let route = make_public.route("site/rollback", Some(to));
             client.call::<()>(Method::POST, &route, &()).await?;
             print_line(format_args!("Release {to} is live, in place of {}.", site.release))?;
+            let SiteSummary { rules, .. } = client.get("site").await?;
+            for folder in rules.client_certificate {
+                print_line(format_args!(
+                    "{folder} needs a client certificate, until --make-public names it."
+                ))?;
+            }
             report_private(&mut client, &site.rules, &make_public).await
         }
         SiteSubcommand::Rules { file, make_public } => {
@@ -148,6 +154,9 @@ async fn report_private(
     let SiteSummary { rules, .. } = client.get("site").await?;
     make_public.folders().iter().try_for_each(|folder| {
         let state = match (before.is_private(folder), rules.is_private(folder)) {
+            (_, true) if before.needs_certificate(folder) && !rules.needs_certificate(folder) => {
+                "needs no certificate now, but is still private"
+            }
             (_, true) => "is still private, by the rules",
             (true, false) => "is public",
             (false, false) => "names no folder that was private",

@@ -62,7 +62,7 @@ pub async fn run(mut client: EndpointClient, command: TokenCommand) -> anyhow::R
             if let Some(source) = certificate.source()? {
                 let token = CertificateToken { rights, source };
                 certificate.save(client.call(Method::POST, "certificates", &token).await?)?;
-                if token.rights.keys.is_none() {
+                if token.rights.keys.is_none() && token.rights.prefix.is_none() {
                     print_note("It gives no access to etcd's keys, which needs --keys.");
                 }
                 return Ok(());

@@ -32,6 +32,10 @@ const NOT_ASKED: Problem = Problem::new(
     StatusCode::MISDIRECTED_REQUEST,
     "This needs a client certificate, which this connection was not asked for. Open a new one, with this site's name.",
 );
+const FROM_ANOTHER_ORIGIN: Problem = Problem::new(
+    StatusCode::FORBIDDEN,
+    "A client certificate does not count in a write that a page of another origin sends.",
+);
 const NON_MEMBER_BUDGET_BYTES: usize = 16 * 1024 * 1024;
 
 /// Serves a node's clients. The default is that of a node in no cluster, which answers only 503.
@@ -123,7 +127,9 @@ async fn handle_request(
     };
     // A certificate that is of no use must not keep its client from the public pages.
     let mut why_not = None;
-    if connection.was_asked && context.may_use_certificate() {
+    if connection.was_asked && !context.may_use_certificate() {
+        why_not = Some(FROM_ANOTHER_ORIGIN);
+    } else if connection.was_asked {
         match Box::pin(connection.credential(node)).await {
             Ok(credential) => context.certificate = credential,
             Err(problem) => why_not = Some(problem),
@@ -147,6 +153,10 @@ async fn handle_request(
         Ok(()) => route_with_either(adapters, &mut context, body).await.map_err(explain),
         Err(limit) => Err(limit.into()),
     };
+    // The rule may be newer than this node's settings. The client's next connection must be asked.
+    if routed.as_ref().err() == Some(&NOT_ASKED) {
+        Box::pin(node.refresh_settings()).await.ok();
+    }
     let response = routed.unwrap_or_else(|problem| {
         if txn::owns(&context.target.path) { txn::error_response(problem) } else { problem.into() }
     });

@@ -102,7 +102,10 @@ pub fn check_renamed(
         let Some((_, resource)) = walk.next(batch) else { break };
         let (path, digest) = (walk.path.as_str(), resource.page().map(|page| page.digest));
         if let Some((digest, folder)) = digest.and_then(|digest| private.get_key_value(&digest))
-            && !next.is_private(path)
+            && !match current_rules.needs_certificate(folder) {
+                true => next.needs_certificate(path),
+                false => next.is_private(path),
+            }
             && drafts::find_same(batch, live, path, *digest).is_none()
         {
             return Err(ServiceError::Republishes { folder: (*folder).clone(), path: path.into() });

@@ -98,7 +98,7 @@ impl Rules {
 
     /// Protects `folder` as `earlier` did, unless these rules do that already.
     pub fn keep_private(&mut self, earlier: &Self, folder: &str) {
-        if earlier.needs_certificate(folder) && !self.needs_certificate(folder) {
+        if contains_folder(&earlier.client_certificate, folder) && !self.needs_certificate(folder) {
             self.client_certificate.push(folder.to_owned());
         } else if !self.is_private(folder) {
             self.private.push(folder.to_owned());
@@ -108,18 +108,14 @@ impl Rules {
     /// The folders that are private now, would not be under `next`, and are not in `make_public`.
     /// So is one that no longer needs a certificate, because its apps would be public.
     pub fn made_public_by(&self, next: &Self, make_public: &[String]) -> Vec<String> {
-        let is_weaker = |folder: &str| {
-            !next.is_private(folder)
-                || (self.needs_certificate(folder) && !next.needs_certificate(folder))
-        };
-        let becomes_public =
-            |folder: &&String| is_weaker(folder) && !contains_folder(make_public, folder);
-        self.private_folders().filter(becomes_public).cloned().collect()
+        let private = self.private.iter().filter(|folder| !next.is_private(folder));
+        let certified = self.client_certificate.iter().filter(|it| !next.needs_certificate(it));
+        private.chain(certified).filter(|it| !contains_folder(make_public, it)).cloned().collect()
     }
 
     pub fn explain_made_public(folders: &[String]) -> String {
         format!(
-            "That would make {} public. Keep it under `private` or `client_certificate` as it is now, or ask for it by name: --make-public FOLDER, or make_public in a request.",
+            "That would make {} public, or drop its need for a certificate. Keep its rule, or ask for it by name: --make-public FOLDER, or make_public in a request.",
             folders.join(" and ")
         )
     }

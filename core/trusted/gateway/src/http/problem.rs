@@ -139,7 +139,7 @@ impl From<ServiceError> for Problem {
             }
             ServiceError::Republishes { folder, path } => {
                 let text = format!(
-                    "The private folder {folder} is gone, and one of its pages would be public as {path}. Put that under `private` in the rules, or ask for it: --make-public {folder}, or make_public in a request."
+                    "The private folder {folder} is gone, and one of its pages would be public as {path}. Give that the same rule, or ask for it: --make-public {folder}, or make_public in a request."
                 );
                 Self(StatusCode::CONFLICT, text.into())
             }

@@ -184,6 +184,16 @@ fn a_folder_keeps_demanding_a_certificate_when_it_is_moved_or_rolled_back() {
     assert_eq!(is_demanded(&mut site, "/page"), [false, true]);
     let exposed = ServiceError::WouldBecomePublic(named(&["/staff/"]));
     assert_eq!(site.set_rules(private(&["/"]), &[]), refused(exposed));
+    let renamed = site.draft("three", Some(private(&["/"])));
+    let target = SiteTarget { draft: Some(renamed), ..SiteTarget::at("/staff") };
+    let change =
+        ResourceChange::Transfer { to: "/new".into(), overwrite: false, how: TransferKind::Move };
+    site.send(SiteOperation::Write(SiteWrite::unconditional(target, change)));
+    let (folder, path) = ("/staff/".into(), "/new/pay".into());
+    assert_eq!(
+        site.step(Some(renamed), PUBLISH),
+        refused(ServiceError::Republishes { folder, path })
+    );
     site.step(None, ROLL_BACK);
     assert_eq!(is_demanded(&mut site, "/staff/pay"), [true, true]);
     site.transfer(TransferKind::Copy, "/staff", "/copy");
