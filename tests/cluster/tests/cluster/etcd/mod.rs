@@ -282,7 +282,8 @@ async fn etcdctl_works() -> TestResult {
     );
     let hashes = async |revision: u8| {
         let printed = run(&format!("endpoint hashkv --rev {revision}")).await?;
-        anyhow::Ok(BTreeSet::from_iter(printed.split(' ').skip(1).step_by(2).map(str::to_owned)))
+        let hashes = printed.split("https://").filter_map(|row| row.split(' ').nth(1));
+        anyhow::Ok(BTreeSet::from_iter(hashes.map(str::to_owned)))
     };
     let (earlier, later) = (hashes(4).await?, hashes(5).await?);
     assert!(earlier.len() == 1 && later.len() == 1 && earlier != later, "{earlier:?} {later:?}");
