@@ -1,10 +1,10 @@
 //! kube-apiserver creates ConfigMaps and lists them in pages, on Troika and on etcd.
 
+use std::fs::File;
 use std::path::Path;
-use std::process::Stdio;
 use std::time::Instant;
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use futures_util::future::try_join_all;
 use hyper::header::CONTENT_TYPE;
 use hyper::{Method, Request};
@@ -89,23 +89,33 @@ async fn measure(
 ) -> anyhow::Result<[f64; 2]> {
     let sandbox = Sandbox::new()?;
     let (dir, port) = (sandbox.dir.path(), sandbox.base_port);
-    std::fs::write(dir.join("key.pem"), generate_tls_key()?.private_key_to_pem_pkcs8()?)?;
+    let key = generate_tls_key()?;
+    std::fs::write(dir.join("key.pem"), key.private_key_to_pem_pkcs8()?)?;
+    std::fs::write(dir.join("public.pem"), key.public_key_to_pem()?)?;
     std::fs::write(dir.join("users.csv"), format!("{TOKEN},admin,1,system:masters"))?;
     let settings = format!(
         "--etcd-servers={} --bind-address=127.0.0.1 --advertise-address=127.0.0.1 --secure-port={port} \
         --endpoint-reconciler-type=none --service-cluster-ip-range=10.0.0.0/24 --cert-dir=. \
         --token-auth-file=users.csv --service-account-issuer=benchmark \
-        --service-account-key-file=key.pem --service-account-signing-key-file=key.pem",
+        --service-account-key-file=public.pem --service-account-signing-key-file=key.pem",
         urls.join(",")
     );
     let mut server = Command::new(program.canonicalize()?);
     server.args(settings.split(' ')).args(flags).arg("--etcd-cafile").arg(ca).env("no_proxy", "*");
-    let mut server = server.current_dir(dir).stderr(Stdio::null()).kill_on_drop(true).spawn()?;
+    let mut server = server
+        .current_dir(dir)
+        .stderr(File::create(dir.join("log"))?)
+        .kill_on_drop(true)
+        .spawn()?;
 
     let (client, url) = (HostHttpsClient::unauthenticated()?, format!("https://127.0.0.1:{port}"));
     let connect = || client.connect(&url, Some(TOKEN));
     for route in ["/readyz", "/api/v1/namespaces/default"] {
-        eventually(async || get(&mut connect().await?, route).await).await?;
+        let ready = eventually(async || get(&mut connect().await?, route).await).await;
+        ready.with_context(|| {
+            let log = std::fs::read_to_string(dir.join("log")).unwrap_or_default();
+            format!("kube-apiserver last logged {:?}", log.lines().last().unwrap_or_default())
+        })?;
     }
     let mut connections = try_join_all((0..CLIENTS).map(|_| connect())).await?;
     let start = Instant::now();
