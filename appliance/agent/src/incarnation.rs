@@ -7,7 +7,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use futures_util::future::select_all;
+use futures_util::future::{join_all, select_all};
 use serde::Serialize;
 use tokio::process::Command;
 use tokio::time::timeout;
@@ -113,6 +113,13 @@ impl RunningCompartments {
         let status = timeout(EXIT_TIMEOUT, child.wait()).await;
         let status = status.context("a compartment closed its output")??;
         bail!("the {role} compartment ended: {status}")
+    }
+
+    /// For a failed launch. A replica that finds its files damaged asks for a restart, and may do
+    /// so while other compartments are still starting.
+    pub async fn has_requested_restart(&mut self) -> bool {
+        let listeners = self.0.iter_mut().map(|one| timeout(EXIT_TIMEOUT, &mut one.listener));
+        join_all(listeners).await.iter().any(|requested| matches!(requested, Ok(Ok(true))))
     }
 
     /// Checks every compartment: when one crashes the others exit too, and may be noticed first.

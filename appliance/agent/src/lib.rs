@@ -123,6 +123,9 @@ impl Agent {
     async fn supervise(&self, incarnation: &mut RunningCompartments) -> anyhow::Result<NodeExit> {
         let Self { config, folder, api, .. } = self;
         let launched = incarnation.launch(config, folder).await;
+        if launched.is_err() && incarnation.has_requested_restart().await {
+            return Ok(NodeExit::Requested);
+        }
         // A failed first start is probably a configuration error, so it is reported and not
         // retried.
         let has_run = api.node.borrow().is_some();
